@@ -1,0 +1,1 @@
+"""The typed, structured SSA form that every stage of the compiler reads and writes."""

@@ -1,0 +1,273 @@
+"""The nodes of the IR.
+
+A region is a list of nodes that ends in a `Jump`, or in a construct that is never left by its end.
+A jump names an enclosing construct: it leaves an `If` or a `Scope` and gives its results, or starts
+the next trip of a loop. A value is visible from its definition to the end of its region, so
+whatever leaves a construct does so as the argument of a jump.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Scalar, Type
+from inbounds.support.location import Location
+
+next_serial = itertools.count().__next__
+
+
+class Value:
+    """An SSA value. Later values have greater serial numbers."""
+
+    __slots__ = ("serial", "type")
+
+    def __init__(self, type: Type) -> None:
+        self.type: Any = type
+        self.serial = next_serial()
+
+
+class Const(Value):
+    """A number that is visible everywhere. A bool is 0 or 1."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, type: Scalar, value: int | float) -> None:
+        super().__init__(type)
+        self.value: Any = type.convert(value)
+
+
+class Role(enum.Enum):
+    """What a parameter tells the kernel about its argument."""
+
+    SCALAR = enum.auto()
+    DATA = enum.auto()  # the address of an array's first element
+    DESCRIPTORS = enum.auto()  # the address of a ragged array's rows of i64: address, shape, strides
+    EXTENT = enum.auto()
+    STRIDE = enum.auto()
+    DOMAIN = enum.auto()  # an extent of the shape given to `forall`
+
+
+class Parameter(Value):
+    """A value given at launch. `name` is how the user would write it, such as `a.shape[1]`."""
+
+    __slots__ = ("bounds", "name", "role")
+
+    def __init__(self, type: Type, name: str, role: Role, bounds: tuple[int, int] | None = None) -> None:
+        super().__init__(type)
+        self.name, self.role = name, role
+        self.bounds = bounds  # an inclusive range that the signature guarantees
+
+
+class Failure(enum.Enum):
+    """What a failed check means, and the values that it reports."""
+
+    INDEX = enum.auto()  # index, shape...
+    SLICE = enum.auto()  # low, high, shape...
+    VECTOR = enum.auto()  # first index, shape...; the detail is the length
+    LAYOUT = enum.auto()  # shape...; the detail says what is wrong
+    DIVISION = enum.auto()  # nothing; the detail is the message
+    ASSERTION = enum.auto()  # the values of the template's fields
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """Text with run-time values in it: a `str.format` pattern and the type of each field."""
+
+    pattern: str
+    types: tuple[Scalar, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """All that is needed to turn a failed check's values into an exception."""
+
+    failure: Failure
+    where: Location
+    subject: str = ""
+    axis: int = 0
+    detail: Template = Template("")
+
+
+Region = list["Node"]
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    args: list[Value]
+    results: list[Value]
+    where: Location
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return ()
+
+
+@dataclass(eq=False, slots=True)
+class Op(Node):
+    code: Code
+    attribute: Any = None
+
+
+@dataclass(eq=False, slots=True)
+class Check(Node):
+    """Stops the thread unless `args[0]` is true. The other arguments are 64-bit integers to report."""
+
+    site: Site
+
+    @property
+    def reported(self) -> list[Value]:
+        return self.args[1:]
+
+
+@dataclass(eq=False, slots=True)
+class RangeCheck(Node):
+    """Stops the thread unless `0 <= args[0] < args[1]`, or `<= args[1]` if `inclusive`.
+
+    The limit `args[1]` is never negative. The other arguments are 64-bit integers to report.
+    A side whose flag is false is known to hold.
+    """
+
+    site: Site
+    inclusive: bool = False
+    lower: bool = True
+    upper: bool = True
+
+    @property
+    def reported(self) -> list[Value]:
+        return self.args[2:]
+
+
+@dataclass(eq=False, slots=True)
+class Jump(Node):
+    target: Construct
+
+
+@dataclass(eq=False, slots=True)
+class Scope(Node):
+    """Runs its body once. It exists to be left: by `break`, or by `return` from an inlined function."""
+
+    body: Region = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class If(Node):
+    """Runs one of two regions, as `args[0]` says."""
+
+    then: Region = field(default_factory=list)
+    otherwise: Region = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.then, self.otherwise)
+
+
+@dataclass(eq=False, slots=True)
+class Loop(Node):
+    """Repeats its body until a jump goes further out. `carried` starts as `args`."""
+
+    carried: list[Value] = field(default_factory=list)
+    body: Region = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class For(Node):
+    """Runs its body for each `index` in Python's `range(*args[:3])`, whose step is not zero.
+
+    `carried` starts as `args[3:]`. When the range is used up, the results are the carried values.
+    """
+
+    index: Value
+    carried: list[Value] = field(default_factory=list)
+    body: Region = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.body,)
+
+
+Construct = Scope | If | Loop | For
+AnyCheck = Check | RangeCheck
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """A launch of blocks of this shape, axis 0 fastest."""
+
+    block: tuple[int, int, int]
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] * self.block[1] * self.block[2]
+
+
+@dataclass(frozen=True, slots=True)
+class Forall:
+    """A launch of one thread per index of a shape, which is given by the last `rank` parameters."""
+
+    rank: int
+
+
+Geometry = Grid | Forall
+
+
+@dataclass(eq=False, slots=True)
+class Program:
+    """One kernel, specialised on the types of its arguments. A thread ends by leaving `body`."""
+
+    name: str
+    geometry: Geometry
+    parameters: list[Parameter]
+    body: Scope
+    fast_math: bool = False
+    # What each `print` writes. If there are any, the last array parameter is the log: a count of the
+    # words used, then for each line its template's number and its values.
+    prints: list[Template] = field(default_factory=list)
+
+    def checks(self) -> list[AnyCheck]:
+        return [node for node in walk(self.body.body) if isinstance(node, Check | RangeCheck)]
+
+    def ops(self, codes: frozenset[Code] | set[Code]) -> list[Op]:
+        return [node for node in walk(self.body.body) if isinstance(node, Op) and node.code in codes]
+
+
+def walk(region: Region) -> Iterator[Node]:
+    """Every node of a region and of those inside it, in source order."""
+    stack = [iter(region)]
+    while stack:
+        for node in stack[-1]:
+            yield node
+            if regions := node.regions:
+                stack.append(itertools.chain(*regions))
+                break
+        else:
+            stack.pop()
+
+
+def receivers(construct: Construct) -> list[Value]:
+    """The values that take the arguments of a jump to `construct`."""
+    return construct.carried if isinstance(construct, Loop | For) else construct.results
+
+
+def initial(loop: Loop | For) -> list[Value]:
+    """What a loop's carried values start as."""
+    return loop.args[3:] if isinstance(loop, For) else loop.args
+
+
+def definitions(node: Node) -> list[Value]:
+    """The values that a node defines, for its own regions and for what follows it."""
+    if isinstance(node, For):
+        return [node.index, *node.carried, *node.results]
+    return node.carried if isinstance(node, Loop) else node.results

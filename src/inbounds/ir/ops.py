@@ -1,0 +1,119 @@
+"""The operations of the IR, and what each means."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Code(enum.Enum):
+    """An operation. Operands and result share one type unless a comment says otherwise.
+
+    Integer arithmetic wraps, and takes its signedness from the type. It is done in 32 or 64 bits, and
+    float arithmetic in f32 or f64: narrower values are only loaded, stored, cast, selected and shuffled.
+    """
+
+    # Integers and floats.
+    ADD = enum.auto()
+    SUB = enum.auto()
+    MUL = enum.auto()
+    # Integers. The divisor is never zero, because a check comes first.
+    FLOORDIV = enum.auto()
+    MOD = enum.auto()
+    MIN = enum.auto()
+    MAX = enum.auto()
+    # Integers and bools.
+    AND = enum.auto()
+    OR = enum.auto()
+    XOR = enum.auto()
+    # (value, count of any integer type). A negative or over-wide count gives 0 or the sign fill.
+    SHL = enum.auto()
+    SHR = enum.auto()
+    # Integers, giving i32. CLZ and CTZ of zero give the width.
+    CLZ = enum.auto()
+    CTZ = enum.auto()
+    POPCOUNT = enum.auto()
+    BIT_REVERSE = enum.auto()
+    # u32: (high, low, count modulo 32), and (low, high, selector).
+    FUNNEL_LEFT = enum.auto()
+    FUNNEL_RIGHT = enum.auto()
+    BYTE_PERMUTE = enum.auto()
+    # Floats.
+    DIV = enum.auto()
+    NEG = enum.auto()
+    FMA = enum.auto()
+    MATH = enum.auto()  # attribute: a name in MATH_FUNCTIONS, with C's meaning
+    # Integers or floats, giving bool. Only NE holds for a NaN.
+    EQ = enum.auto()
+    NE = enum.auto()
+    LT = enum.auto()
+    LE = enum.auto()
+    SELECT = enum.auto()  # (bool, if true, if false)
+    # Between number types. Integers wrap; floats round to nearest even; float to integer truncates and
+    # saturates, NaN giving 0. Nothing is cast to bool; f16 and bf16 come from f32 or f64 and go to f32.
+    CAST = enum.auto()
+    BIT_CAST = enum.auto()
+
+    # i64. The attribute is the axis. A `forall` kernel has only GLOBAL_ID, a grid kernel only the others.
+    GLOBAL_ID = enum.auto()
+    THREAD_ID = enum.auto()
+    BLOCK_ID = enum.auto()
+    GRID_SIZE = enum.auto()
+
+    # Pointers to storage that is 16-byte aligned, the same each time that a thread runs the operation.
+    SHARED = enum.auto()  # attribute: size in bytes
+    LOCAL = enum.auto()  # attribute: size in bytes
+    TABLE = enum.auto()  # attribute: a contiguous NumPy array
+    ELEMENT = enum.auto()  # (pointer, integer index, integer stride in bytes): pointer + index * stride
+    ADDRESS = enum.auto()  # (pointer) -> i64, of which only the low four bits have a meaning
+    # One access of consecutive elements, aligned to their total size. A bool is a byte, true if not 0.
+    LOAD = enum.auto()  # (pointer) -> values; a pointer is loaded only from a ragged array's descriptors
+    STORE = enum.auto()  # (pointer, values...)
+    # (pointer, value) -> the old value. Attribute: add, min, max, and, or, xor or exchange.
+    # On floats, min and max ignore a NaN.
+    ATOMIC = enum.auto()
+    COMPARE_EXCHANGE = enum.auto()  # (pointer, expected, value) -> the old value
+    ATOMIC_LOAD = enum.auto()
+    ATOMIC_STORE = enum.auto()
+    FENCE = enum.auto()
+
+    # Threads are numbered with axis 0 fastest, and a warp is 32 consecutive ones.
+    BARRIER = enum.auto()
+    BLOCK_ANY = enum.auto()
+    BLOCK_BROADCAST = enum.auto()  # (value, i32 thread number within the block)
+    # (value, i32 in 0..31). Attribute: index, xor, up or down; past the edge a lane keeps its value.
+    SHUFFLE = enum.auto()
+    WARP_BROADCAST = enum.auto()  # (value, i32 in 0..31)
+    BALLOT = enum.auto()  # (bool) -> u32
+    WARP_SUM = enum.auto()  # for d in 16, 8, 4, 2, 1: each lane adds the value of lane ^ d
+    WARP_SCAN = enum.auto()  # for d in 1, 2, 4, 8, 16: each lane from d up adds the value of lane - d
+    WARP_SYNC = enum.auto()
+
+
+def _span(first: Code, last: Code) -> frozenset[Code]:
+    return frozenset(code for code in Code if first.value <= code.value <= last.value)
+
+
+COMPARISONS = _span(Code.EQ, Code.LE)
+ARITHMETIC = _span(Code.ADD, Code.BIT_CAST)
+IDENTITIES = _span(Code.GLOBAL_ID, Code.GRID_SIZE)
+ATOMICS = _span(Code.ATOMIC, Code.ATOMIC_STORE)
+BLOCK_COLLECTIVES = _span(Code.BARRIER, Code.BLOCK_BROADCAST)
+WARP_COLLECTIVES = _span(Code.SHUFFLE, Code.WARP_SYNC)
+COLLECTIVES = BLOCK_COLLECTIVES | WARP_COLLECTIVES
+WRITES = frozenset({Code.STORE, Code.ATOMIC, Code.COMPARE_EXCHANGE, Code.ATOMIC_STORE})
+# Operations whose result depends on their operands alone.
+PURE = ARITHMETIC | IDENTITIES | {Code.ELEMENT, Code.ADDRESS, Code.TABLE}
+# Operations that may be dropped when nothing uses their results.
+REMOVABLE = PURE | {Code.LOAD, Code.SHARED, Code.LOCAL}
+
+WARP_SIZE = 32
+
+# The functions of MATH, by number of operands.
+MATH_FUNCTIONS = {
+    **dict.fromkeys(("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "cbrt"), 1),
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 1),
+    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma"), 1),
+    **dict.fromkeys(("pow", "atan2", "hypot", "fmod", "copysign"), 2),
+}

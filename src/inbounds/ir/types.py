@@ -1,0 +1,157 @@
+"""The types of values and of array elements."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# NumPy has no bfloat16, so host arrays of it hold the bit patterns in a record of this name.
+BFLOAT16_STORAGE = np.dtype([("bfloat16", "<u2")])
+
+
+class Scalar:
+    """A number type. There is one object per type, and calling it is a cast."""
+
+    __slots__ = ("bits", "dtype", "is_float", "is_integer", "is_signed", "itemsize", "max", "min", "name")
+
+    def __init__(self, name: str, dtype: Any) -> None:
+        self.name = name
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.itemsize = self.dtype.itemsize
+        self.bits = 1 if name == "bool" else 8 * self.itemsize
+        self.is_integer = self.dtype.kind in "iu"
+        self.is_float = self.dtype.kind in "fV"
+        self.is_signed = self.is_float or self.dtype.kind == "i"
+        self.min: Any
+        self.max: Any
+        if self.is_float:
+            self.max = float.fromhex("0x1.fep127") if name == "bf16" else float(np.finfo(dtype).max)
+            self.min = -self.max
+        else:
+            self.min = -(1 << self.bits - 1) if self.is_signed else 0
+            self.max = self.min + (1 << self.bits) - 1
+
+    @property
+    def alignment(self) -> int:
+        return self.itemsize
+
+    def holds(self, value: int) -> bool:
+        return bool(self.min <= value <= self.max)
+
+    def wrap(self, value: int) -> int:
+        """The integer of this type that is congruent to `value`."""
+        return int((value - self.min) % (1 << self.bits) + self.min)
+
+    def convert(self, value: int | float) -> int | float:
+        """What the language's cast to this type makes of a Python number."""
+        if self is boolean:
+            return int(value != 0)
+        if self.is_float:
+            return _round_float(value, self)
+        if isinstance(value, float):
+            return 0 if value != value else int(min(max(value, self.min), self.max))
+        return self.wrap(value)
+
+    def __call__(self, value: Any) -> Any:
+        number = self.convert(value.item() if isinstance(value, np.generic) else value)
+        if self is bf16:
+            return np.array(np.float32(number).view(np.uint32) >> 16, np.uint16).view(self.dtype)[()]
+        return self.dtype.type(number)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return "boolean" if self is boolean else self.name
+
+
+def _round_float(value: int | float, to: Scalar) -> float:
+    if to is f32 and isinstance(value, int) and abs(value) >> 53:
+        # Keep a sticky bit, or rounding to a double first would round twice.
+        excess = abs(value).bit_length() - 53
+        value = (value >> excess | bool(value & (1 << excess) - 1)) << excess
+    with np.errstate(all="ignore"):
+        if to is not bf16:
+            return float(to.dtype.type(float(value)))
+        step = np.ldexp(1.0, max(int(np.frexp(float(value))[1]), -125) - 8)
+        return float(np.float32(np.rint(float(value) / step) * step))
+
+
+boolean = Scalar("bool", np.bool_)
+i8, i16, i32, i64 = (Scalar(f"i{bits}", f"int{bits}") for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (Scalar(f"u{bits}", f"uint{bits}") for bits in (8, 16, 32, 64))
+f16, f32, f64 = (Scalar(f"f{bits}", f"float{bits}") for bits in (16, 32, 64))
+bf16 = Scalar("bf16", BFLOAT16_STORAGE)
+
+SCALARS = (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64)
+UNSIGNED = {scalar.itemsize: scalar for scalar in (u8, u16, u32, u64)}
+_BY_DTYPE = {scalar.dtype: scalar for scalar in SCALARS}
+
+
+class Pointer(enum.Enum):
+    """An address in one kind of memory. Tables count as global."""
+
+    GLOBAL = "global"
+    SHARED = "shared"
+    LOCAL = "local"
+
+    def __repr__(self) -> str:
+        return f"ptr<{self.value}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    name: str
+    element: Element
+    offset: int
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """The layout of a structured array's element, and the struct class with its methods, if any."""
+
+    fields: tuple[Field, ...]
+    itemsize: int
+    alignment: int
+    struct: type | None
+
+    def __repr__(self) -> str:
+        return self.struct.__name__ if self.struct else f"record({', '.join(f.name for f in self.fields)})"
+
+
+Type = Scalar | Pointer
+Element = Scalar | Record
+
+
+def element_of(dtype: Any) -> Element:
+    """The element type for a NumPy dtype, or anything that names one. Raises TypeError with the cause."""
+    if isinstance(dtype, Scalar | Record):
+        return dtype
+    if dtype is float:
+        return f32
+    dtype = np.dtype(dtype)
+    if scalar := _BY_DTYPE.get(dtype):
+        return scalar
+    if dtype.name == "bfloat16":
+        return bf16
+    if dtype.names:
+        return _record_of(dtype)
+    if not dtype.isnative:
+        raise TypeError(f"dtype {dtype.str} is byte-swapped; convert with `a.astype(a.dtype.newbyteorder())`")
+    raise TypeError(f"dtype {dtype} is not supported")
+
+
+def _record_of(dtype: Any) -> Record:
+    fields = []
+    for name in dtype.names:
+        field_dtype, offset = dtype.fields[name][:2]
+        field = Field(name, element_of(field_dtype.base), offset, field_dtype.shape)
+        if offset % field.element.alignment or dtype.itemsize % field.element.alignment:
+            raise TypeError(f"field `{name}` of {dtype} is misaligned; make the dtype with `align=True`")
+        fields.append(field)
+    alignment = max(field.element.alignment for field in fields)
+    return Record(tuple(fields), dtype.itemsize, alignment, (dtype.metadata or {}).get("struct"))

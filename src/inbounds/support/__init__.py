@@ -1,0 +1,1 @@
+"""Errors, source positions and settings, which every other layer uses."""
