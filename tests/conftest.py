@@ -1,0 +1,101 @@
+"""Fixtures for every suite: the corpus, the devices, and proof without a GPU that kernels assemble."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import inbounds as ib
+
+pytest.register_assert_rewrite("harness")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") is None or ib.cuda_available():
+        return
+    try:
+        ib.device("cuda")
+    except ib.DeviceUnavailableError as error:
+        reason = str(error).splitlines()[0]
+    if ib.settings.require_cuda:
+        pytest.fail(f"INBOUNDS_REQUIRE_CUDA is set, but {reason}", pytrace=False)
+    pytest.skip(f"needs an NVIDIA GPU: {reason}")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of real image files."""
+    folder = os.environ.get("INBOUNDS_CORPUS")
+    if not folder:
+        pytest.skip("needs real image files: set INBOUNDS_CORPUS to their folder")
+    if not Path(folder).is_dir():
+        pytest.fail(f"INBOUNDS_CORPUS is {folder}, which is not a folder", pytrace=False)
+    return Path(folder)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_fault_is_left_behind(request):
+    """A GPU fault that a test did not collect fails that test, instead of the next one."""
+    yield
+    if request.node.get_closest_marker("gpu"):
+        ib.synchronize()
+
+
+class Assembler:
+    """Compiles CPU kernels for the GPU too, as far as the installed tools go."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.ptxas = shutil.which("ptxas")
+        self.pending = []
+        self.assembled = set()
+
+    def observe(self, specialisation):
+        if specialisation.device == "cpu" and not ib.settings.interpret:
+            self.pending.append(specialisation)
+
+    def assemble_pending(self):
+        pending, self.pending = self.pending, []
+        for specialisation in pending:
+            self.assemble(specialisation.ptx())
+
+    def assemble(self, ptx, capability=90):
+        assert ".entry" in ptx
+        digest = hashlib.sha256(f"{capability}\n{ptx}".encode()).hexdigest()
+        if self.ptxas is None or digest in self.assembled:
+            return
+        source = self.folder / f"{digest[:16]}.ptx"
+        source.write_text(ptx)
+        command = [self.ptxas, f"-arch=sm_{capability}", "-o", os.devnull, str(source)]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 0, f"ptxas refused {source}:\n{result.stderr}"
+        source.unlink()
+        self.assembled.add(digest)
+
+
+@pytest.fixture(scope="session")
+def assembler(tmp_path_factory):
+    from inbounds.runtime.specialisation import observers
+
+    assembler = Assembler(tmp_path_factory.mktemp("ptx"))
+    if ib.cuda_available():
+        # The tests' CUDA variants go through the driver's own assembler.
+        yield assembler
+        return
+    observers.append(assembler.observe)
+    yield assembler
+    observers.remove(assembler.observe)
+
+
+@pytest.fixture(autouse=True)
+def cpu_kernels_assemble(assembler):
+    yield
+    assembler.assemble_pending()
