@@ -1,0 +1,181 @@
+"""GPU kernels in Python that cannot go out of bounds, and an image codec written in them."""
+
+import importlib as _importlib
+import typing as _typing
+
+from inbounds.ir import types as _types
+from inbounds.language import annotations as _annotations
+from inbounds.language import block, warp
+from inbounds.language.bits import (
+    bit_cast,
+    bit_reverse,
+    byte_permute,
+    clz,
+    ctz,
+    fma,
+    funnel_shift_left,
+    funnel_shift_right,
+    popcount,
+)
+from inbounds.language.block import barrier
+from inbounds.language.control import unroll
+from inbounds.language.function import function
+from inbounds.language.identity import block_id, block_size, global_id, grid_size, lane_id, thread_id, warp_id
+from inbounds.language.memory import (
+    atomic_add,
+    atomic_and,
+    atomic_compare_exchange,
+    atomic_exchange,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+    atomic_xor,
+    fence,
+    load_vector,
+    local,
+    shared,
+    store_vector,
+)
+from inbounds.language.struct import struct
+from inbounds.language.table import table
+from inbounds.runtime.arrays import empty, pinned, release_memory, zeros
+from inbounds.runtime.device_array import DeviceArray
+from inbounds.runtime.devices import DeviceInfo, cuda_available, device, devices
+from inbounds.runtime.kernel import Kernel, kernel
+from inbounds.runtime.packing import pack
+from inbounds.runtime.streams import Event, Stream, synchronize
+from inbounds.runtime.transfer import copy, to_device
+from inbounds.support.errors import (
+    AssertError,
+    BoundsError,
+    CompileError,
+    DeviceError,
+    DeviceUnavailableError,
+    DivisionError,
+    Error,
+    Fault,
+    LaunchError,
+    OutOfMemoryError,
+    SettingError,
+)
+from inbounds.support.settings import settings
+
+if _typing.TYPE_CHECKING:
+    from inbounds import image, kernels
+
+__version__ = "0.1.0"
+
+# These serve as annotations as well as values, which a type checker allows only for `Any`.
+i8: _typing.Any = _types.i8
+i16: _typing.Any = _types.i16
+i32: _typing.Any = _types.i32
+i64: _typing.Any = _types.i64
+u8: _typing.Any = _types.u8
+u16: _typing.Any = _types.u16
+u32: _typing.Any = _types.u32
+u64: _typing.Any = _types.u64
+f16: _typing.Any = _types.f16
+bf16: _typing.Any = _types.bf16
+f32: _typing.Any = _types.f32
+f64: _typing.Any = _types.f64
+Array: _typing.Any = _annotations.Array
+Const: _typing.Any = _annotations.Const
+Number: _typing.Any = _annotations.Number
+Ragged: _typing.Any = _annotations.Ragged
+
+__all__ = [
+    "Array",
+    "AssertError",
+    "BoundsError",
+    "CompileError",
+    "Const",
+    "DeviceArray",
+    "DeviceError",
+    "DeviceInfo",
+    "DeviceUnavailableError",
+    "DivisionError",
+    "Error",
+    "Event",
+    "Fault",
+    "Kernel",
+    "LaunchError",
+    "Number",
+    "OutOfMemoryError",
+    "Ragged",
+    "SettingError",
+    "Stream",
+    "atomic_add",
+    "atomic_and",
+    "atomic_compare_exchange",
+    "atomic_exchange",
+    "atomic_load",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_store",
+    "atomic_xor",
+    "barrier",
+    "bf16",
+    "bit_cast",
+    "bit_reverse",
+    "block",
+    "block_id",
+    "block_size",
+    "byte_permute",
+    "clz",
+    "copy",
+    "ctz",
+    "cuda_available",
+    "device",
+    "devices",
+    "empty",
+    "f16",
+    "f32",
+    "f64",
+    "fence",
+    "fma",
+    "function",
+    "funnel_shift_left",
+    "funnel_shift_right",
+    "global_id",
+    "grid_size",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "image",
+    "kernel",
+    "kernels",
+    "lane_id",
+    "load_vector",
+    "local",
+    "pack",
+    "pinned",
+    "popcount",
+    "release_memory",
+    "settings",
+    "shared",
+    "store_vector",
+    "struct",
+    "synchronize",
+    "table",
+    "thread_id",
+    "to_device",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "unroll",
+    "warp",
+    "warp_id",
+    "zeros",
+]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """The codec and the kernel library are loaded when first named."""
+    if name in ("image", "kernels"):
+        return _importlib.import_module(f"inbounds.{name}")
+    raise AttributeError(f"module 'inbounds' has no attribute {name!r}")

@@ -20,6 +20,10 @@ from inbounds.support.location import Location
 
 next_serial = itertools.count().__next__
 
+MAX_REPORTED = 10  # values per check: the bounds of a slice and a shape of the greatest rank
+LOG_WORDS = 1 << 20
+FORALL_BLOCK = 256  # under `forall`, a block counts as this many indices of the last axis
+
 
 class Value:
     """An SSA value. Later values have greater serial numbers."""
@@ -218,6 +222,7 @@ class Forall:
     """A launch of one thread per index of a shape, which is given by the last `rank` parameters."""
 
     rank: int
+    small: bool = True  # there are fewer than 2**31 indices
 
 
 Geometry = Grid | Forall
@@ -232,8 +237,8 @@ class Program:
     parameters: list[Parameter]
     body: Scope
     fast_math: bool = False
-    # What each `print` writes. If there are any, the last array parameter is the log: a count of the
-    # words used, then for each line its template's number and its values.
+    # What each `print` writes. If there are any, the parameter after the arguments points to LOG_WORDS
+    # zeroed words: the count of words asked for, then each line's template, from 1, and its values.
     prints: list[Template] = field(default_factory=list)
 
     def checks(self) -> list[AnyCheck]:

@@ -119,6 +119,9 @@ class Record:
     alignment: int
     struct: type | None
 
+    def __hash__(self) -> int:
+        return hash((self.itemsize, self.struct))  # every launch hashes its arguments' types
+
     def __repr__(self) -> str:
         return self.struct.__name__ if self.struct else f"record({', '.join(f.name for f in self.fields)})"
 

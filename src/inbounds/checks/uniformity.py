@@ -1,0 +1,265 @@
+"""Verifying that all threads of a block, or all lanes of a warp, reach each collective together.
+
+Every value gets a `Spread`: the largest group across which it is sure to be equal. Control has one
+too. It is that of the conditions that chose the current path, including those under which some
+threads jumped ahead and have not been met again yet.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, replace
+
+from inbounds.checks.access import Access
+from inbounds.ir import nodes as ir
+from inbounds.ir import ops
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.tidy import same
+from inbounds.ir.types import Pointer
+from inbounds.support.errors import CompileError
+from inbounds.support.location import Location
+
+
+class Level(enum.IntEnum):
+    BLOCK = 0
+    WARP = 1
+    VARYING = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    level: Level = Level.BLOCK
+    # The arguments that must stay unchanged while the kernel runs for `level` to hold.
+    relies_on: frozenset[ir.Parameter] = frozenset()
+    # If the value is `m + k * lane`, with m a warp-uniform multiple of 32 and k 0 or 1: k.
+    lanes: int | None = None
+    cause: Location | None = None  # for control, the condition that set its level
+
+    def __or__(self, other: Spread) -> Spread:
+        """The spread of something that depends on both."""
+        worse = other if other.level > self.level else self
+        return Spread(worse.level, self.relies_on | other.relies_on, None, worse.cause)
+
+
+UNIFORM, PER_WARP, VARYING = (Spread(level) for level in Level)
+
+
+@dataclass(slots=True)
+class _Open:
+    """An enclosing construct, and the spread of control since its entry."""
+
+    node: ir.Node
+    control: Spread
+
+
+def verify(program: ir.Program, access: Access) -> frozenset[ir.Parameter]:
+    """Raises CompileError for a collective that threads may not reach together.
+
+    Returns the arguments whose contents decide whether a collective is reached.
+    """
+    if not program.ops(ops.COLLECTIVES):
+        return frozenset()
+    analysis = _Analysis(program, access)
+    while analysis.changed:
+        analysis.changed = False
+        analysis.construct(program.body, UNIFORM)
+    return frozenset(analysis.relied_on)
+
+
+def _chosen_by_path(program: ir.Program) -> set[ir.Value]:
+    """The results and carried values to which different jumps pass different values."""
+    first: dict[ir.Value, ir.Value] = {}
+    return {
+        receiver
+        for node in ir.walk(program.body.body)
+        if isinstance(node, ir.Jump)
+        for receiver, value in zip(ir.receivers(node.target), node.args, strict=True)
+        if not same(first.setdefault(receiver, value), value)
+    }
+
+
+class _Analysis:
+    """Starts from "everything is uniform" and repeats until nothing gets worse."""
+
+    def __init__(self, program: ir.Program, access: Access) -> None:
+        self.access = access
+        self.chosen = _chosen_by_path(program)
+        self.values: dict[ir.Value, Spread] = {}
+        self.trips: dict[ir.Node, Spread] = {}  # how far threads disagree on when to leave each loop
+        self.open: list[_Open] = []
+        self.relied_on: set[ir.Parameter] = set()
+        self.changed = True
+
+    def of(self, value: ir.Value) -> Spread:
+        if (number := constant(value)) is not None and number % WARP_SIZE == 0:
+            return Spread(lanes=0)
+        return self.values.get(value, UNIFORM)
+
+    def merge(self, receiver: ir.Value, arriving: Spread, control: Spread = UNIFORM) -> None:
+        old = self.values.get(receiver)
+        new = (old or arriving) | arriving | control
+        if (old or arriving).lanes == arriving.lanes and control.level < Level.VARYING:
+            new = replace(new, lanes=arriving.lanes)
+        if new != old:
+            self.values[receiver], self.changed = new, True
+
+    def construct(self, node: ir.Node, control: Spread) -> None:
+        for region in node.regions:
+            self.open.append(_Open(node, control))
+            for inner in region:
+                self.node(inner)
+            self.open.pop()
+
+    def node(self, node: ir.Node) -> None:
+        if isinstance(node, ir.Op):
+            if node.code in ops.COLLECTIVES:
+                self.require_together(node)
+            self.values.update(dict.fromkeys(node.results, self.result(node)))
+        elif isinstance(node, ir.Jump):
+            self.jump(node)
+        elif isinstance(node, ir.If):
+            self.construct(node, replace(self.of(node.args[0]) | UNIFORM, cause=node.where))
+        elif isinstance(node, ir.Scope):
+            self.construct(node, UNIFORM)
+        elif isinstance(node, ir.Loop | ir.For):
+            self.loop(node)
+
+    def loop(self, node: ir.Loop | ir.For) -> None:
+        for carried, value in zip(node.carried, ir.initial(node), strict=True):
+            self.merge(carried, self.of(value))
+        control = self.trips.get(node, UNIFORM)
+        if isinstance(node, ir.For):
+            start, stop, step = map(self.of, node.args[:3])
+            self.values[node.index] = self.sum(start, step) if step.lanes == 0 else start | step
+            # Counting from `global_id()` up to a multiple of 32, whole warps stop together.
+            whole_warps = start.lanes is not None and stop.lanes == step.lanes == 0
+            bounds = (
+                self.within_warp(start | stop | step)
+                if whole_warps and self.ascends(node)
+                else start | stop | step
+            )
+            control |= replace(bounds, cause=node.where)
+        self.construct(node, control)
+        for result, carried in zip(node.results, node.carried, strict=False):
+            self.merge(result, self.of(carried), control)
+
+    def ascends(self, node: ir.For) -> bool:
+        return (constant(node.args[2]) or 0) > 0
+
+    def jump(self, node: ir.Jump) -> None:
+        depth = next(depth for depth, entry in enumerate(self.open) if entry.node is node.target)
+        control = UNIFORM
+        for entry in self.open[depth:]:
+            control |= entry.control
+        leaves_loop = any(isinstance(entry.node, ir.Loop | ir.For) for entry in self.open[depth + 1 :])
+        for receiver, value in zip(ir.receivers(node.target), node.args, strict=True):
+            # If every jump passes the same value, from the same trip, the path taken does not matter.
+            self.merge(
+                receiver, self.of(value), control if leaves_loop or receiver in self.chosen else UNIFORM
+            )
+        # The threads that took this jump are missing from the rest of each construct that it crosses.
+        for entry in self.open[depth:]:
+            entry.control |= control
+            if entry.node is not node.target and isinstance(entry.node, ir.Loop | ir.For):
+                old = self.trips.get(entry.node, UNIFORM)
+                self.trips[entry.node] = old | control
+                self.changed |= self.trips[entry.node] != old
+
+    def require_together(self, op: ir.Op) -> None:
+        block = op.code in ops.BLOCK_COLLECTIVES
+        needed, group = (Level.BLOCK, "thread of a block") if block else (Level.WARP, "lane of a warp")
+        broadcast = f"`ib.{'block' if block else 'warp'}.broadcast`"
+        control = UNIFORM
+        for entry in self.open:
+            control |= entry.control
+        if control.level > needed:
+            raise CompileError(
+                f"every {group} must reach `{op.where.text}` on line {op.where.lineno} together, "
+                "but this condition is not uniform: it may differ between them",
+                control.cause,
+                after=f"If it is the same for all, pass it through {broadcast}; "
+                "otherwise move the collective out from under it, and from behind any early exit.",
+            )
+        if op.code in (Code.BLOCK_BROADCAST, Code.WARP_BROADCAST):
+            control |= self.of(op.args[1])
+            if control.level > needed:
+                fix = "; to read a different lane in each, use `ib.warp.shuffle`" if not block else ""
+                raise CompileError(
+                    f"the source of {broadcast} must be uniform for every {group}{fix}", op.where
+                )
+        self.relied_on |= control.relies_on
+
+    def result(self, op: ir.Op) -> Spread:
+        operands = [self.of(arg) for arg in op.args]
+        spread = UNIFORM
+        for operand in operands:
+            spread |= operand
+        match op.code:
+            case Code.THREAD_ID:
+                # Only kernels whose axis-0 block size is divisible by 32 can make use of these.
+                return PER_WARP if op.attribute else Spread(Level.VARYING, lanes=1)
+            case Code.BLOCK_ANY | Code.BLOCK_BROADCAST:
+                return UNIFORM
+            case Code.BALLOT | Code.WARP_SUM | Code.WARP_BROADCAST:
+                return PER_WARP
+            case Code.LOAD:
+                return spread | self.contents(op)
+            case code if code in ops.PURE or code is Code.SHARED:
+                return self.arithmetic(op, operands, spread) if len(operands) in (1, 2) else spread
+        return VARYING
+
+    def contents(self, load: ir.Op) -> Spread:
+        if load.args[0].type is not Pointer.GLOBAL:
+            return VARYING
+        if load.results[0].type is Pointer.GLOBAL or load.attribute:  # a descriptor, which nothing can write
+            return UNIFORM
+        arguments = frozenset(o for o in self.access.origins[load.args[0]] if isinstance(o, ir.Parameter))
+        return VARYING if arguments & self.access.written else Spread(relies_on=arguments)
+
+    def sum(self, a: Spread, b: Spread) -> Spread:
+        lanes = None if a.lanes is None or b.lanes is None or a.lanes + b.lanes > 1 else a.lanes + b.lanes
+        return replace(a | b, lanes=lanes)
+
+    def within_warp(self, spread: Spread) -> Spread:
+        return replace(spread, level=min(spread.level, Level.WARP))
+
+    def arithmetic(self, op: ir.Op, operands: list[Spread], spread: Spread) -> Spread:
+        """Follows `32 * m + lane` far enough to see where the lane drops out."""
+        if not all(getattr(arg.type, "is_integer", False) for arg in op.args):
+            return spread
+        a, b = operands[0], operands[-1]
+        first, number = constant(op.args[0]), constant(op.args[-1])
+        by_warps = a.lanes is not None and number is not None
+        match op.code:
+            case Code.CAST if op.results[0].type.is_integer:
+                return a
+            case Code.ADD:
+                return self.sum(a, b)
+            case Code.SUB if b.lanes == 0:
+                return self.sum(a, b)
+            case Code.SUB if a.lanes == b.lanes == 1:
+                return replace(self.within_warp(spread), lanes=0)
+            case Code.MUL if spread.level <= Level.WARP and 0 in (a.lanes, b.lanes):
+                return replace(spread, lanes=0)
+            case Code.SHL if spread.level <= Level.WARP and number is not None and number >= 5:
+                return replace(spread, lanes=0)
+            case Code.SHR if by_warps and number is not None and number >= 5:
+                return self.within_warp(spread)
+            case Code.FLOORDIV if by_warps and b.lanes == 0 and number is not None and number > 0:
+                return self.within_warp(spread)
+            case Code.MOD if by_warps and b.lanes == 0 and number is not None and number > 0:
+                return a
+            case Code.AND if a.lanes is not None and b.lanes == 0:
+                return replace(self.within_warp(spread), lanes=0)
+            case Code.AND if by_warps and number is not None and number % WARP_SIZE == WARP_SIZE - 1:
+                return a
+            case Code.LT | Code.LE:
+                # `x < 32 * k` and `32 * k - 1 < x` cut between warps, as do their negations.
+                edge, limit = (b, first) if op.code is Code.LT else (a, number)
+                lanes = a.lanes if op.code is Code.LT else b.lanes
+                if edge.lanes == 0 and lanes is not None:
+                    return self.within_warp(spread)
+                if limit is not None and (limit + 1) % WARP_SIZE == 0 and edge.lanes is not None:
+                    return self.within_warp(spread)
+        return spread

@@ -1,0 +1,160 @@
+"""Arithmetic in LLVM. No result is poison and no input undefined, or LLVM could delete a check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from inbounds.codegen import halves
+from inbounds.codegen.writer import Function, Operand, scalar_type, suffix, word
+from inbounds.ir import nodes as ir
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.ir.types import Scalar, bf16, f16
+
+_INTEGER = {
+    Code.ADD: "add",
+    Code.SUB: "sub",
+    Code.MUL: "mul",
+    Code.AND: "and",
+    Code.OR: "or",
+    Code.XOR: "xor",
+}
+_FLOAT = {Code.ADD: "fadd", Code.SUB: "fsub", Code.MUL: "fmul", Code.DIV: "fdiv"}
+_FLOAT_PREDICATES = {Code.EQ: "oeq", Code.NE: "une", Code.LT: "olt", Code.LE: "ole"}
+_COUNTS = {Code.CLZ: "ctlz", Code.CTZ: "cttz", Code.POPCOUNT: "ctpop"}
+_INTRINSICS = {
+    Code.BIT_REVERSE: "bitreverse",
+    Code.FUNNEL_LEFT: "fshl",
+    Code.FUNNEL_RIGHT: "fshr",
+    Code.FMA: "fma",
+}
+# These are exact, and instructions on both targets.
+_EXACT_MATH = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
+# Not `nnan` or `ninf`, which make poison.
+_FAST = "reassoc contract arcp afn nsz"
+
+
+class Arithmetic:
+    """Portable lowerings. A target overrides those that it has instructions or a library for."""
+
+    def __init__(self, function: Function, fast_math: bool) -> None:
+        self.f, self.fast_math = function, fast_math
+        self.flags = _FAST if fast_math else ""
+
+    def lower(self, op: ir.Op, args: Sequence[Operand]) -> Operand:
+        f, code, type = self.f, op.code, op.args[0].type
+        match code:
+            case Code.SELECT:
+                return f.select(*args)
+            case Code.CAST:
+                return self.cast(args[0], type, op.results[0].type)
+            case Code.BIT_CAST:
+                return f.convert("bitcast", args[0], scalar_type(op.results[0].type))
+            case _ if code in _INTRINSICS:
+                return f.intrinsic(_INTRINSICS[code], *args)
+            case _ if type.is_float:
+                return self.floating(op, args)
+        return self.integer(op, args, "s" if type.is_signed else "u")
+
+    def integer(self, op: ir.Op, args: Sequence[Operand], sign: str) -> Operand:
+        f, code, a, b = self.f, op.code, args[0], args[-1]
+        if code in _INTEGER:
+            return f.binary(_INTEGER[code], a, b)
+        if code in COMPARISONS:
+            return f.compare((sign if code in (Code.LT, Code.LE) else "") + code.name.lower(), a, b)
+        if code in (Code.MIN, Code.MAX):
+            return f.intrinsic(sign + code.name.lower(), a, b)
+        if code in _COUNTS:
+            zero_is_defined = () if code is Code.POPCOUNT else (word(0, "i1"),)
+            return f.resize(f.intrinsic(_COUNTS[code], a, *zero_is_defined), "i32")
+        if code in (Code.SHL, Code.SHR):
+            return self.shift("shl" if code is Code.SHL else "ashr" if sign == "s" else "lshr", a, b)
+        if code is Code.BYTE_PERMUTE:
+            return self.permute(*args)
+        if sign == "u":
+            return f.binary("udiv" if code is Code.FLOORDIV else "urem", a, b)
+        return self.floored(a, b, constant(op.args[1]))[code is Code.MOD]
+
+    def shift(self, opcode: str, value: Operand, count: Operand) -> Operand:
+        f, bits = self.f, int(value.type[1:])
+        if opcode == "ashr":
+            clamped = f.intrinsic("umin", count, word(bits - 1, count.type))
+            return f.binary(opcode, value, f.resize(clamped, value.type))
+        return f.select(
+            f.compare("ult", count, bits), f.binary(opcode, value, f.resize(count, value.type)), 0
+        )
+
+    def floored(self, a: Operand, b: Operand, divisor: int | None) -> tuple[Operand, Operand]:
+        """Python's signed quotient and remainder."""
+        f = self.f
+        if divisor is not None and divisor > 0:
+            if divisor.bit_count() == 1:
+                return f.binary("ashr", a, divisor.bit_length() - 1), f.binary("and", a, divisor - 1)
+            sign = f.binary("ashr", a, int(a.type[1:]) - 1)  # floor(a / d) is ~(~a / d) for a negative a
+            quotient = f.binary("xor", f.binary("udiv", f.binary("xor", a, sign), b), sign)
+        else:
+            overflows = f.compare("eq", b, -1)
+            truncated = f.binary("sdiv", a, f.select(overflows, word(1, b.type), b))
+            truncated = f.select(overflows, f.binary("sub", word(0, a.type), a), truncated)
+            rest = f.binary("sub", a, f.binary("mul", truncated, b))
+            too_high = f.binary(
+                "and", f.compare("ne", rest, 0), f.compare("slt", f.binary("xor", rest, b), 0)
+            )
+            quotient = f.binary("sub", truncated, f.resize(too_high, a.type))
+        return quotient, f.binary("sub", a, f.binary("mul", quotient, b))
+
+    def permute(self, low: Operand, high: Operand, selector: Operand) -> Operand:
+        f, result = self.f, word(0, "i32")
+        both = f.binary("or", f.binary("shl", f.resize(high, "i64"), 32), f.resize(low, "i64"))
+        for byte in range(4):
+            source = f.binary("shl", f.binary("and", f.binary("lshr", selector, 4 * byte), 7), 3)
+            picked = f.binary("and", f.resize(f.binary("lshr", both, f.resize(source, "i64")), "i32"), 0xFF)
+            result = f.binary("or", result, f.binary("shl", picked, 8 * byte))
+        return result
+
+    def floating(self, op: ir.Op, args: Sequence[Operand]) -> Operand:
+        f, code = self.f, op.code
+        if code in _FLOAT:
+            return f.binary(f"{_FLOAT[code]} {self.flags}", *args)
+        if code in COMPARISONS:
+            return self.settle(f.let("i1", f"fcmp {_FLOAT_PREDICATES[code]} {args[0]}, {args[1].name}"))
+        if code is Code.NEG:
+            return f.let(args[0].type, f"fneg {args[0]}")
+        return (
+            f.intrinsic(op.attribute, *args) if op.attribute in _EXACT_MATH else self.math(op.attribute, args)
+        )
+
+    def settle(self, value: Operand) -> Operand:
+        """Fast math lets two copies of a computation differ; a check and its access must see one result."""
+        return self.f.let(value.type, f"freeze {value}") if self.fast_math else value
+
+    def math(self, name: str, args: Sequence[Operand]) -> Operand:
+        return self.f.call(
+            args[0].type, name + "f" * (args[0].type == "float"), *args, attributes="memory(none)"
+        )
+
+    def cast(self, value: Operand, source: Scalar, to: Scalar) -> Operand:
+        f, type = self.f, scalar_type(to)
+        if source in (f16, bf16):
+            return self.from_half(value, source)
+        if to in (f16, bf16):
+            return self.to_half(value, to)
+        if not source.is_float:
+            if to.is_float:
+                return f.convert("sitofp" if source.is_signed else "uitofp", value, type)
+            return f.resize(value, type, source.is_signed)
+        if to.is_float:
+            return f.convert("fpext" if to.bits > source.bits else "fptrunc", value, type)
+        return self.settle(self.saturate(value, to))
+
+    def saturate(self, value: Operand, to: Scalar) -> Operand:
+        type = scalar_type(to)
+        return self.f.call(
+            type, f"llvm.fpto{'s' if to.is_signed else 'u'}i.sat.{type}.{suffix(value.type)}", value
+        )
+
+    def from_half(self, bits: Operand, type: Scalar) -> Operand:
+        return halves.widen(self.f, bits, type)
+
+    def to_half(self, value: Operand, type: Scalar) -> Operand:
+        return halves.narrow(self.f, value, type)

@@ -1,0 +1,44 @@
+"""Compiling LLVM IR for this processor, and loading the result."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from inbounds.codegen import llvm
+
+_library_numbers = itertools.count()
+# Libraries stay loaded: unloading one from a finaliser would use LLVM without its lock.
+_libraries: list[Any] = []
+
+
+@functools.cache
+def _machine() -> Any:
+    with llvm.session() as binding:
+        target = binding.Target.from_triple(binding.get_process_triple())
+        features = binding.get_host_cpu_features().flatten()
+        return target.create_target_machine(binding.get_host_cpu_name(), features, 3, "pic", "small")
+
+
+@functools.cache
+def _linker() -> Any:
+    with llvm.session() as binding:
+        return binding.create_lljit_compiler()
+
+
+def compile_object(text: str, level: int = 3) -> bytes:
+    with llvm.session(), llvm.parsed(text, _machine()) as (module, _):
+        llvm.optimise(module, _machine(), level, vectorise=True)
+        return bytes(_machine().emit_object(module))
+
+
+def load(code: bytes) -> Callable[[int, int], None]:
+    """The entry point of an object file. Calling it releases the GIL."""
+    with llvm.session() as binding:
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("run")
+        library = builder.link(_linker(), f"kernel{next(_library_numbers)}")
+        _libraries.append(library)
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(library["run"])

@@ -1,0 +1,191 @@
+"""One thread's code on the CPU.
+
+It becomes a function `thread(state, ...)` that runs from the start (state 0), or from just after
+collective number `state`, to the next collective, and returns that one's number. Values that cross a
+collective live in the thread's frame. Callers pass a constant state and inline the function, so each
+stretch between collectives turns into a plain loop over threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from inbounds.checks.access import padded
+from inbounds.codegen.cpu import job
+from inbounds.codegen.cpu.liveness import RECOMPUTED, kept_across_collectives
+from inbounds.codegen.lowering import Lowering
+from inbounds.codegen.record import STOP_WORDS
+from inbounds.codegen.writer import Function, Label, Module, Operand, word
+from inbounds.ir import nodes as ir
+from inbounds.ir import ops
+from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.types import Pointer
+
+FINISHED, FAULTED = 0, -1
+
+# Words of the exchange area. Threads OR their contributions into an accumulator, or put them in their
+# lane's slot; between two stretches the scheduler moves the outcome to the matching result.
+BLOCK_ACCUMULATOR, BLOCK_RESULT, WARP_ACCUMULATOR, WARP_RESULT = range(4)
+LANE_SLOTS = 4
+LANE_RESULTS = LANE_SLOTS + WARP_SIZE
+EXCHANGE_WORDS = LANE_RESULTS + WARP_SIZE
+
+
+class Surroundings(NamedTuple):
+    """The pointers that a thread is given."""
+
+    job: Operand
+    shared: Operand
+    frames: Operand
+    exchange: Operand
+
+
+class Thread(Lowering):
+    """Takes the state, its surroundings, its block's and its own number, its position, and the parameters."""
+
+    pointer_types = dict.fromkeys(Pointer, "ptr")
+
+    def __init__(self, program: ir.Program, unshared: frozenset[ir.Parameter]) -> None:
+        super().__init__(program, unshared, "thread")
+        self.pauses = program.ops(ops.COLLECTIVES)
+        self.resumes: dict[ir.Op, Label] = {op: self.f.label() for op in self.pauses}
+        self.slots = {
+            value: 8 * n for n, value in enumerate(kept_across_collectives(program) if self.pauses else ())
+        }
+        self.shared_bytes = 0
+        self.frame_bytes = padded(8 * len(self.slots))
+        self.offsets = {op: self.reserve(op) for op in program.ops({Code.SHARED, Code.LOCAL})}
+        self.write()
+
+    def reserve(self, op: ir.Op) -> int:
+        size = padded(op.attribute)
+        if op.code is Code.SHARED:
+            self.shared_bytes += size
+            return self.shared_bytes - size
+        self.frame_bytes += size if self.pauses else 0
+        return self.frame_bytes - size
+
+    def write(self) -> None:
+        f, geometry = self.f, self.program.geometry
+        state = f.parameter("i32")
+        self.around = Surroundings(*(f.parameter("ptr") for _ in Surroundings._fields))
+        self.block, self.number = f.parameter("i64"), f.parameter("i64")
+        self.position = {key: f.parameter("i64") for key in position_keys(geometry)}
+        for parameter in self.program.parameters:
+            self.receive(parameter, f.parameter("ptr" if parameter.type is Pointer.GLOBAL else "i64"))
+        self.frame = f.offset(self.around.frames, f.binary("mul", self.number, self.frame_bytes))
+        self.lane = f.binary("and", self.number, WARP_SIZE - 1)
+        for op in self.program.ops(RECOMPUTED):
+            super().op(op)
+        start = f.label()
+        f.switch(state, start, dict(enumerate(self.resumes.values(), 1)))
+        f.begin(start)
+        self.region([self.program.body])
+        if self.labels[self.program.body].arrivals:
+            f.do(f"ret i32 {FINISHED}")
+        f.finish("i32", attributes="alwaysinline")
+
+    def op(self, op: ir.Op) -> None:
+        if op.code not in RECOMPUTED:
+            super().op(op)
+
+    def define(self, value: ir.Value, operand: Operand) -> None:
+        if value in self.slots:
+            self.f.store(operand, self.f.offset(self.frame, self.slots[value]))
+        else:
+            super().define(value, operand)
+
+    def use(self, value: ir.Value) -> Operand:
+        if value in self.slots:
+            return self.f.load(self.type_of(value.type), self.f.offset(self.frame, self.slots[value]))
+        return super().use(value)
+
+    def identity(self, code: Code, axis: int) -> Operand:
+        return self.position[code, axis]
+
+    def storage(self, op: ir.Op) -> Operand:
+        if op.code is Code.SHARED:
+            return self.f.offset(self.around.shared, self.offsets[op])
+        return (
+            self.f.offset(self.frame, self.offsets[op])
+            if self.pauses
+            else self.f.allocate(f"[{op.attribute} x i8]")
+        )
+
+    def stop(self, site: int, reported: Sequence[Operand]) -> None:
+        record_stop(self.f, self.around.job, [word(site), self.block, self.number, *reported])
+        self.f.do(f"ret i32 {FAULTED}")
+
+    def poll(self, waits_on: set[Code]) -> None:
+        if waits_on & ops.ATOMICS:  # a fault ends its own block at once, so only other blocks can wait for it
+            with self.f.unless(is_running(self.f, self.around.job)):
+                self.f.do(f"ret i32 {FAULTED}")
+
+    def exchanged(self, first: int, lane: Operand | None = None) -> Operand:
+        base = self.f.offset(self.around.exchange, first, "i64")
+        return self.f.offset(base, lane, "i64") if lane else base
+
+    def collective(self, op: ir.Op) -> Operand | None:
+        f, code, args = self.f, op.code, self.uses(op.args)
+        by_block = code in ops.BLOCK_COLLECTIVES
+        by_lane = code in (Code.SHUFFLE, Code.WARP_SUM, Code.WARP_SCAN)
+        if by_lane:
+            f.store(f.to_bits(args[0]), self.exchanged(LANE_SLOTS, self.lane))
+        elif args:
+            bits = f.to_bits(args[0])
+            if code is Code.BALLOT:
+                bits = f.binary("shl", bits, self.lane)
+            elif code is not Code.BLOCK_ANY:
+                bits = f.select(
+                    f.compare("eq", f.resize(args[1], "i64"), self.number if by_block else self.lane), bits, 0
+                )
+            accumulator = self.exchanged(BLOCK_ACCUMULATOR if by_block else WARP_ACCUMULATOR)
+            f.store(f.binary("or", f.load("i64", accumulator), bits), accumulator)
+        f.do(f"ret i32 {self.pauses.index(op) + 1}")
+        f.begin(self.resumes[op])
+        if not op.results:
+            return None
+        if by_lane:
+            result = self.exchanged(LANE_RESULTS, self.source_lane(op) if code is Code.SHUFFLE else self.lane)
+        else:
+            result = self.exchanged(BLOCK_RESULT if by_block else WARP_RESULT)
+        return f.from_bits(f.load("i64", result), self.type_of(op.results[0].type))
+
+    def source_lane(self, shuffle: ir.Op) -> Operand:
+        f, operand = self.f, self.f.resize(self.use(shuffle.args[1]), "i64")
+        if shuffle.attribute == "index":
+            return operand
+        source = f.binary({"xor": "xor", "up": "sub", "down": "add"}[shuffle.attribute], self.lane, operand)
+        return f.select(f.compare("ult", source, WARP_SIZE), source, self.lane)
+
+
+def position_keys(geometry: ir.Geometry) -> list[tuple[Code, int]]:
+    if isinstance(geometry, ir.Forall):
+        return [(Code.GLOBAL_ID, axis) for axis in range(geometry.rank)]
+    return [(code, axis) for code in (Code.THREAD_ID, Code.BLOCK_ID, Code.GRID_SIZE) for axis in range(3)]
+
+
+def is_running(f: Function, shared_job: Operand) -> Operand:
+    flag = f.offset(shared_job, job.FAULTED, "i64")
+    return f.compare("eq", f.let("i64", f"load atomic i64, {flag} monotonic, align 8"), 0)
+
+
+def record_stop(f: Function, shared_job: Operand, words: Sequence[Operand]) -> None:
+    assert len(words) <= STOP_WORDS
+    name = f"record{len(words)}"
+    if name not in f.module.definitions:
+        _write_recorder(f.module, name, len(words))
+    f.call("void", name, shared_job, *words)
+
+
+def _write_recorder(module: Module, name: str, count: int) -> None:
+    f = Function(module, name)
+    shared_job, words = f.parameter("ptr"), [f.parameter("i64") for _ in range(count)]
+    earlier = f.let("i64", f"atomicrmw xchg {f.offset(shared_job, job.FAULTED, 'i64')}, i64 1 seq_cst")
+    with f.unless(f.compare("eq", earlier, 0)):
+        f.do("ret void")
+    for position, value in enumerate(words):
+        f.store(value, f.offset(shared_job, job.STOP + position, "i64"))
+    f.do("ret void")
+    f.finish(attributes="cold noinline")

@@ -1,0 +1,75 @@
+"""What a GPU thread does when it fails a check. It never traps, so the context lives on.
+
+A kernel takes two more parameters: the address of its stream's fault state, and the number of the
+launch. The first thread to claim the state writes a record to mapped host memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from inbounds.codegen.record import STOP_WORDS
+from inbounds.codegen.writer import Function, Module, Operand, word
+
+# 64-bit words of the state, in device memory.
+CLAIMED, STOPPED_LAUNCH, RECORD_ADDRESS = range(3)
+STATE_WORDS = 3
+# 64-bit words of the record. The launch is written last, and is never 0.
+LAUNCH, STOP = range(2)
+RECORD_WORDS = STOP + STOP_WORDS
+
+GLOBAL = "ptr addrspace(1)"
+
+
+def special(f: Function, register: str, axis: int) -> Operand:
+    return f.resize(f.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[axis]}"), "i64")
+
+
+def end_thread(f: Function) -> None:
+    """Barriers and warp operations do not wait for a thread that has exited."""
+    f.do('call void asm sideeffect "exit;", "~{memory}"() noreturn nounwind')
+    f.do("unreachable")
+
+
+def stop(f: Function, state: Operand, launch: Operand, site: int, reported: Sequence[Operand]) -> None:
+    name = f"stop{len(reported)}"
+    if name not in f.module.definitions:
+        _write_stop(f.module, name, len(reported))
+    f.call("void", name, state, launch, word(site, "i32"), *reported)
+    f.do("unreachable")
+
+
+def has_stopped(f: Function, state: Operand, launch: Operand) -> Operand:
+    return f.compare(
+        "eq", f.let("i64", f"load volatile i64, {f.offset(state, STOPPED_LAUNCH, 'i64')}"), launch
+    )
+
+
+def _flat(f: Function, position: str, extent: str) -> Operand:
+    flat = special(f, position, 2)
+    for axis in (1, 0):
+        flat = f.binary("add", f.binary("mul", flat, special(f, extent, axis)), special(f, position, axis))
+    return flat
+
+
+def _write_stop(module: Module, name: str, count: int) -> None:
+    f = Function(module, name)
+    state, launch, site = f.parameter(GLOBAL), f.parameter("i64"), f.parameter("i32")
+    reported = [f.parameter("i64") for _ in range(count)]
+    # Millions of threads may get here; all but the first few leave after one read.
+    with f.unless(f.binary("xor", has_stopped(f, state, launch), 1)):
+        end_thread(f)
+    f.do(f"store volatile {launch}, {f.offset(state, STOPPED_LAUNCH, 'i64')}")
+    claimed = f.let(
+        "i64", f'atomicrmw xchg {f.offset(state, CLAIMED, "i64")}, i64 1 syncscope("device") monotonic'
+    )
+    with f.unless(f.compare("eq", claimed, 0)):
+        end_thread(f)
+    record = f.load(GLOBAL, f.offset(state, RECORD_ADDRESS, "i64"))
+    words = [f.resize(site, "i64"), _flat(f, "ctaid", "nctaid"), _flat(f, "tid", "ntid"), *reported]
+    for position, value in enumerate(words):
+        f.do(f"store volatile {value}, {f.offset(record, STOP + position, 'i64')}")
+    f.do("fence seq_cst")
+    f.do(f"store volatile {launch}, {f.offset(record, LAUNCH, 'i64')}")
+    end_thread(f)
+    f.finish(attributes="cold noinline noreturn")

@@ -1,0 +1,232 @@
+"""A kernel in LLVM IR for NVIDIA GPUs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from inbounds.checks.access import padded
+from inbounds.codegen.cuda import faults
+from inbounds.codegen.cuda.arithmetic import CudaArithmetic
+from inbounds.codegen.cuda.faults import GLOBAL, special
+from inbounds.codegen.lowering import Lowering
+from inbounds.codegen.writer import Operand, word
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.types import Pointer
+
+STATIC_SHARED_LIMIT = 48 << 10
+_POLL_EVERY = 256  # trips of a loop that may be waiting for a stopped thread
+_SHARED = "ptr addrspace(3)"
+_ALL_LANES = word(-1, "i32")
+_REGISTERS = {Code.THREAD_ID: "tid", Code.BLOCK_ID: "ctaid", Code.GRID_SIZE: "nctaid"}
+# The PTX name of each shuffle, and the lane beyond which a source counts as past the edge.
+_SHUFFLES = {"index": ("idx", 31), "xor": ("bfly", 31), "up": ("up", 0), "down": ("down", 31)}
+
+
+class CudaSource(NamedTuple):
+    llvm: str
+    entry: str
+    dynamic_shared_bytes: int
+
+
+def lower(program: ir.Program, unshared: frozenset[ir.Parameter], capability: int) -> CudaSource:
+    kernel = _Kernel(program, unshared, capability)
+    return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes)
+
+
+def reciprocals(shape: Sequence[int]) -> list[int]:
+    """The words that follow a `forall` kernel's parameters, one for each axis but the first.
+
+    With the multiplier in the low half and the shift in the high one, `n * multiplier >> shift` is
+    `n // extent` for every n below 2**31.
+    """
+    shifts = [31 + (extent - 1).bit_length() for extent in shape[1:]]
+    return [shift << 32 | (1 << shift) // extent + 1 for shift, extent in zip(shifts, shape[1:], strict=True)]
+
+
+class _Kernel(Lowering):
+    pointer_types: ClassVar = {Pointer.GLOBAL: GLOBAL, Pointer.SHARED: _SHARED, Pointer.LOCAL: "ptr"}
+    atomic_scope = 'syncscope("device")'
+    arithmetic_class = CudaArithmetic
+
+    def __init__(self, program: ir.Program, unshared: frozenset[ir.Parameter], capability: int) -> None:
+        super().__init__(program, unshared, "ib_" + re.sub(r"\W", "_", program.name, flags=re.ASCII))
+        f, geometry = self.f, program.geometry
+        self.capability = capability
+        for parameter in program.parameters:
+            self.receive(parameter, self.declare(f, parameter))
+        rank = geometry.rank if isinstance(geometry, ir.Forall) else 0
+        divisors = [f.parameter("i64") for _ in range(rank - 1)]
+        self.fault_state, self.launch = f.parameter(GLOBAL), f.parameter("i64")
+
+        broadcasts = bool(program.ops({Code.BLOCK_BROADCAST}))
+        needed = sum(padded(op.attribute) for op in program.ops({Code.SHARED})) + 16 * broadcasts
+        self.is_dynamic, self.dynamic_bytes = needed > STATIC_SHARED_LIMIT, 0
+        if broadcasts:
+            self.mailbox = self.shared(8)
+        self.trips = f.allocate("i32")
+        f.store(word(0, "i32"), self.trips)
+        if isinstance(geometry, ir.Forall):
+            self.index = self.forall_index(self.uses(program.parameters[-rank:]), divisors, geometry.small)
+
+        self.region([program.body])
+        if self.labels[program.body].arrivals:
+            f.do("ret void")
+        block = geometry.block if isinstance(geometry, ir.Grid) else (ir.FORALL_BLOCK,)
+        f.finish(prefix="ptx_kernel", attributes=f'convergent "nvvm.reqntid"="{",".join(map(str, block))}"')
+
+    def forall_index(self, shape: list[Operand], divisors: list[Operand], small: bool) -> list[Operand]:
+        """Threads are numbered through the whole shape, so that short rows waste none."""
+        f, type = self.f, "i32" if small else "i64"
+        shape = [f.resize(extent, type) for extent in shape]
+        block, thread = (f.resize(special(f, register, 0), type) for register in ("ctaid", "tid"))
+        flat, total = f.binary("add nuw", f.binary("mul nuw", block, ir.FORALL_BLOCK), thread), shape[0]
+        for extent in shape[1:]:
+            total = f.binary("mul", total, extent)
+        with f.unless(f.compare("ult", flat, total)):
+            f.do("ret void")
+        index = []
+        for extent, divisor in zip(shape[:0:-1], divisors[::-1], strict=True):
+            if small:
+                product = f.binary("mul", f.resize(flat, "i64"), f.binary("and", divisor, 0xFFFFFFFF))
+                outer = f.resize(f.binary("lshr", product, f.binary("lshr", divisor, 32)), type)
+            else:
+                outer = f.binary("udiv", flat, extent)
+            index.append(f.binary("sub", flat, f.binary("mul", outer, extent)))
+            flat = outer
+        return [f.convert("zext nneg", coordinate, "i64") for coordinate in (flat, *index[::-1])]
+
+    def identity(self, code: Code, axis: int) -> Operand:
+        return self.index[axis] if code is Code.GLOBAL_ID else special(self.f, _REGISTERS[code], axis)
+
+    def storage(self, op: ir.Op) -> Operand:
+        return (
+            self.shared(op.attribute) if op.code is Code.SHARED else self.f.allocate(f"[{op.attribute} x i8]")
+        )
+
+    def shared(self, size: int) -> Operand:
+        definitions = self.module.definitions
+        if self.is_dynamic:
+            definitions["shared"] = "@shared = external addrspace(3) global [0 x i8], align 16"
+            self.dynamic_bytes += padded(size)
+            return self.f.offset(Operand(_SHARED, "@shared"), self.dynamic_bytes - padded(size))
+        name = f"shared{len(definitions)}"
+        definitions[name] = f"@{name} = internal addrspace(3) global [{max(size, 1)} x i8] undef, align 16"
+        return Operand(_SHARED, f"@{name}")
+
+    def stop(self, site: int, reported: Sequence[Operand]) -> None:
+        faults.stop(self.f, self.fault_state, self.launch, site, reported)
+
+    def poll(self, waits_on: set[Code]) -> None:
+        f, onward = self.f, self.f.label()
+        trips = f.binary("add", f.load("i32", self.trips), 1)
+        f.store(trips, self.trips)
+        with f.unless(f.compare("ne", f.binary("and", trips, _POLL_EVERY - 1), 0)):
+            with f.unless(f.binary("xor", faults.has_stopped(f, self.fault_state, self.launch), 1)):
+                faults.end_thread(f)
+            f.goto(onward)
+        f.goto(onward)
+        f.begin(onward)
+
+    def collective(self, op: ir.Op) -> Operand | None:
+        f, args = self.f, self.uses(op.args)
+        match op.code:
+            case Code.BARRIER:
+                self.barrier()
+            case Code.WARP_SYNC:
+                f.call("void", "llvm.nvvm.bar.warp.sync", _ALL_LANES)
+            case Code.BLOCK_ANY:
+                return self.barrier_any(args[0])
+            case Code.BLOCK_BROADCAST:
+                return self.block_broadcast(*args)
+            case Code.BALLOT:
+                return self.ballot(args[0])
+            case Code.SHUFFLE:
+                return self.shuffle(op.attribute, *args)
+            case Code.WARP_BROADCAST:
+                self.require_lanes(f.binary("shl", word(1, "i32"), args[1]))
+                return self.shuffle("index", *args)
+            case Code.WARP_SUM:
+                return self.warp_sum(args[0], op.results[0].type.is_float)
+            case Code.WARP_SCAN:
+                return self.warp_scan(args[0], op.results[0].type.is_float)
+        return None
+
+    def barrier(self) -> None:
+        self.f.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", word(0, "i32"))
+
+    def barrier_any(self, condition: Operand) -> Operand:
+        return self.f.call("i1", "llvm.nvvm.barrier.cta.red.or.aligned.all", word(0, "i32"), condition)
+
+    def ballot(self, condition: Operand) -> Operand:
+        return self.f.call("i32", "llvm.nvvm.vote.ballot.sync", _ALL_LANES, condition)
+
+    def require_lanes(self, lanes: Operand) -> None:
+        """Whoever would take a uniform value from a stopped lane stops too."""
+        if self.sites:
+            present = self.f.binary("and", self.ballot(word(1, "i1")), lanes)
+            with self.f.unless(self.f.compare("eq", present, lanes)):
+                faults.end_thread(self.f)
+
+    def block_broadcast(self, value: Operand, source: Operand) -> Operand:
+        f, geometry, onward = self.f, self.program.geometry, self.f.label()
+        assert isinstance(geometry, ir.Grid)
+        number = word(0)
+        for axis in (2, 1, 0):
+            number = f.binary("add", f.binary("mul", number, geometry.block[axis]), special(f, "tid", axis))
+        is_source = f.compare("eq", f.resize(number, "i32"), source)
+        self.barrier()  # everyone has read the previous broadcast
+        with f.unless(f.binary("xor", is_source, 1)):
+            f.store(f.to_bits(value), self.mailbox)
+            f.goto(onward)
+        f.goto(onward)
+        f.begin(onward)
+        with f.unless(self.barrier_any(is_source)):
+            faults.end_thread(f)
+        return f.from_bits(f.let("i64", f"freeze {f.load('i64', self.mailbox)}"), value.type)
+
+    def shuffle(self, mode: str, value: Operand, operand: Operand) -> Operand:
+        f, (name, edge) = self.f, _SHUFFLES[mode]
+
+        def move(bits: Operand) -> Operand:
+            half = f.resize(bits, "i32")
+            moved = f.call(
+                "i32", f"llvm.nvvm.shfl.sync.{name}.i32", _ALL_LANES, half, operand, word(edge, "i32")
+            )
+            return f.resize(moved, "i64")
+
+        bits = f.to_bits(value)
+        moved = move(bits)
+        if value.type in ("i64", "double"):
+            moved = f.binary("or", moved, f.binary("shl", move(f.binary("lshr", bits, 32)), 32))
+        return f.from_bits(moved, value.type)
+
+    def warp_sum(self, value: Operand, is_float: bool) -> Operand:
+        self.require_lanes(_ALL_LANES)
+        if value.type == "i32" and self.capability >= 80:
+            return self.f.call("i32", "llvm.nvvm.redux.sync.add", value, _ALL_LANES)
+        for distance in (16, 8, 4, 2, 1):
+            value = self.f.binary(
+                "fadd" if is_float else "add", value, self.shuffle("xor", value, word(distance, "i32"))
+            )
+        return value
+
+    def warp_scan(self, value: Operand, is_float: bool) -> Operand:
+        f = self.f
+        lane = f.binary("and", f.resize(special(f, "tid", 0), "i32"), WARP_SIZE - 1)
+        for distance in (1, 2, 4, 8, 16):
+            if value.type in ("i32", "float"):  # the shuffle's own predicate says whether its source exists
+                register, add = ("f", "add.rn.f32") if is_float else ("r", "add.s32")
+                code = f"{{ .reg .b32 t; .reg .pred p; shfl.sync.up.b32 t|p, $0, {distance}, 0, -1; @p {add} $0, $0, t; }}"
+                value = f.let(
+                    value.type,
+                    f'call {value.type} asm sideeffect "{code}", "={register},0"({value}) convergent',
+                )
+            else:
+                sum = f.binary(
+                    "fadd" if is_float else "add", value, self.shuffle("up", value, word(distance, "i32"))
+                )
+                value = f.select(f.compare("uge", lane, distance), sum, value)
+        return value

@@ -1,0 +1,67 @@
+"""Compiling LLVM IR to PTX. This needs no GPU and no driver."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+from inbounds.codegen import llvm
+from inbounds.support.errors import DeviceUnavailableError
+
+# The oldest PTX version used for each architecture. LLVM aborts the process on a pair that does not fit.
+_PTX_VERSIONS = {75: 78, 80: 78, 86: 78, 87: 78, 89: 78, 90: 78, 100: 86, 103: 88, 120: 87, 121: 88}
+OLDEST_CAPABILITY = min(_PTX_VERSIONS)
+
+
+@functools.cache
+def _machine(capability: int) -> Any:
+    if capability < OLDEST_CAPABILITY:
+        raise DeviceUnavailableError(
+            f"compute capability {capability / 10} is too old; 7.5 or later is needed"
+        )
+    # PTX for an older architecture runs on a newer one.
+    known = max(known for known in _PTX_VERSIONS if known <= capability)
+    with llvm.session() as binding:
+        target = binding.Target.from_triple("nvptx64-nvidia-cuda")
+        return target.create_target_machine(
+            f"sm_{known}", f"+ptx{_PTX_VERSIONS[known]}", 3, codemodel="default"
+        )
+
+
+def find_libdevice() -> Path | None:
+    """NVIDIA's maths library, from the `nvidia-nvvm` package or a CUDA toolkit."""
+    package = importlib.util.find_spec("nvidia")
+    roots = [
+        root
+        for folder in (package and package.submodule_search_locations) or ()
+        for root in Path(folder).iterdir()
+    ]
+    roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
+    candidates = (root / "nvvm/libdevice/libdevice.10.bc" for root in (*roots, Path("/usr/local/cuda")))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+@functools.cache
+def _libdevice() -> bytes:
+    path = find_libdevice()
+    if path is None:
+        raise DeviceUnavailableError(
+            "`math` functions on the GPU need NVIDIA's libdevice; install it with `pip install nvidia-nvvm`"
+        )
+    return path.read_bytes()
+
+
+def compile_ptx(text: str, capability: int, level: int = 3) -> str:
+    with llvm.session() as binding, llvm.parsed(text, _machine(capability)) as (module, context):
+        if "@__nv_" in text:
+            library = binding.parse_bitcode(_libdevice(), context)
+            library.triple, library.data_layout = module.triple, module.data_layout
+            for function in library.functions:
+                if not function.is_declaration:
+                    function.linkage = "linkonce_odr"  # linked only if it is called, and dropped once inlined
+            module.link_in(library)
+        llvm.optimise(module, _machine(capability), level, vectorise=False)
+        return str(_machine(capability).emit_assembly(module))

@@ -1,0 +1,55 @@
+"""Running LLVM. It is not thread-safe, so all use of it holds one lock."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import binding
+
+_lock = threading.RLock()
+# A child must not inherit the lock, or LLVM's state, from the middle of a compile.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@functools.cache
+def _initialise() -> None:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
+
+
+@contextlib.contextmanager
+def session() -> Iterator[Any]:
+    """Holds the lock, and gives llvmlite's binding."""
+    with _lock:
+        _initialise()
+        yield binding
+
+
+@contextlib.contextmanager
+def parsed(text: str, machine: Any) -> Iterator[tuple[Any, Any]]:
+    """A module for a target machine, and its own context, so that a compile leaves nothing behind."""
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    with (
+        session(),
+        binding.create_context() as context,
+        binding.parse_assembly(header + text, context) as module,
+    ):
+        module.verify()
+        yield module, context
+
+
+def optimise(module: Any, machine: Any, level: int, vectorise: bool) -> None:
+    with binding.create_pipeline_tuning_options(speed_level=level) as tuning:
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorise
+        with (
+            binding.create_pass_builder(machine, tuning) as builder,
+            builder.getModulePassManager() as passes,
+        ):
+            passes.run(module, builder)

@@ -1,0 +1,276 @@
+"""The lowering of one thread's code to LLVM, which both targets share.
+
+A target supplies thread identity, address spaces and storage, collectives, and what a fault does.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from inbounds.codegen.arithmetic import Arithmetic
+from inbounds.codegen.writer import Function, Label, Module, Operand, literal, scalar_type, word
+from inbounds.ir import nodes as ir
+from inbounds.ir import ops
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Pointer, Type, bf16, boolean, f16
+
+
+class Lowering(abc.ABC):
+    pointer_types: dict[Pointer, str]
+    atomic_scope = ""
+    arithmetic_class = Arithmetic
+
+    def __init__(self, program: ir.Program, unshared: frozenset[ir.Parameter], name: str) -> None:
+        """`unshared` are the arrays that nothing writes while the kernel runs."""
+        self.program, self.unshared = program, unshared
+        self.module = Module()
+        self.f = Function(self.module, name)
+        self.arithmetic = self.arithmetic_class(self.f, program.fast_math)
+        self.sites = {check: number for number, check in enumerate(program.checks())}
+        self.values: dict[ir.Value, Operand] = {}
+        self.labels: dict[ir.Node, Label] = {}
+        self.tables: dict[int, Operand] = {}
+
+    @abc.abstractmethod
+    def identity(self, code: Code, axis: int) -> Operand: ...
+
+    @abc.abstractmethod
+    def storage(self, op: ir.Op) -> Operand:
+        """The address of a shared or local array."""
+
+    @abc.abstractmethod
+    def collective(self, op: ir.Op) -> Operand | None: ...
+
+    @abc.abstractmethod
+    def stop(self, site: int, reported: Sequence[Operand]) -> None:
+        """Records a fault and ends the thread."""
+
+    @abc.abstractmethod
+    def poll(self, waits_on: set[Code]) -> None:
+        """Ends a thread whose launch has faulted, at the top of a loop that may be waiting for another."""
+
+    def type_of(self, type: Type) -> str:
+        return self.pointer_types[type] if isinstance(type, Pointer) else scalar_type(type)
+
+    def use(self, value: ir.Value) -> Operand:
+        return literal(value.type, value.value) if isinstance(value, ir.Const) else self.values[value]
+
+    def uses(self, values: Sequence[ir.Value]) -> list[Operand]:
+        return [self.use(value) for value in values]
+
+    def define(self, value: ir.Value, operand: Operand) -> None:
+        self.values[value] = operand
+
+    def declare(self, f: Function, parameter: ir.Parameter) -> Operand:
+        """Every parameter travels as a 64-bit word."""
+        if not isinstance(parameter.type, Pointer):
+            return f.parameter("i64", "noundef")
+        untouched = parameter in self.unshared or parameter.role is ir.Role.DESCRIPTORS
+        return f.parameter(self.type_of(parameter.type), "noalias readonly" if untouched else "")
+
+    def receive(self, parameter: ir.Parameter, passed: Operand) -> None:
+        f, type = self.f, parameter.type
+        if type in (f16, bf16):
+            passed = self.arithmetic.to_half(f.from_bits(passed, "float"), type)
+        elif parameter.bounds and parameter.bounds[1] < 2**31:
+            passed = self.within(passed, parameter.bounds)
+        elif not isinstance(type, Pointer):
+            passed = f.from_bits(passed, scalar_type(type))
+        self.values[parameter] = passed
+
+    def within(self, value: Operand, bounds: tuple[int, int]) -> Operand:
+        """Shows LLVM that a word fits in 32 bits."""
+        short = self.f.resize(value, "i32")
+        return self.f.convert("zext nneg" if bounds[0] >= 0 else "sext", short, "i64")
+
+    # Control
+
+    def region(self, region: ir.Region) -> None:
+        for node in region:
+            match node:
+                case ir.Op():
+                    self.op(node)
+                case ir.Check() | ir.RangeCheck():
+                    with self.f.unless(self.holds(node)):
+                        self.stop(self.sites[node], [self.reportable(value) for value in node.reported])
+                case ir.Jump():
+                    self.f.goto(self.labels[node.target], *self.uses(node.args))
+                case ir.Scope() | ir.If():
+                    self.forward(node)
+                case ir.Loop():
+                    self.loop(node)
+                case ir.For():
+                    self.counted_loop(node)
+                case _:
+                    raise TypeError(f"cannot lower {type(node).__name__}")
+
+    def reportable(self, value: ir.Value) -> Operand:
+        return self.f.resize(self.use(value), "i64", value.type.is_signed)
+
+    def holds(self, check: ir.AnyCheck) -> Operand:
+        if isinstance(check, ir.Check):
+            return self.use(check.args[0])
+        index, limit = self.uses(check.args[:2])
+        if not check.upper:
+            return self.f.compare("sge", index, 0)
+        # The limit is never negative, so one unsigned comparison tests both sides.
+        return self.f.compare("ule" if check.inclusive else "ult", index, limit)
+
+    def label_for(self, values: Sequence[ir.Value]) -> Label:
+        return self.f.label(*(self.type_of(value.type) for value in values))
+
+    def enter(self, label: Label, values: Sequence[ir.Value]) -> None:
+        for value, operand in zip(values, self.f.begin(label), strict=True):
+            self.define(value, operand)
+
+    def forward(self, node: ir.Scope | ir.If) -> None:
+        after = self.labels[node] = self.label_for(node.results)
+        if isinstance(node, ir.Scope):
+            self.region(node.body)
+        else:
+            arms = self.f.label(), self.f.label()
+            self.f.branch(self.use(node.args[0]), *arms)
+            for arm, region in zip(arms, node.regions, strict=True):
+                self.f.begin(arm)
+                self.region(region)
+        if after.arrivals:
+            self.enter(after, node.results)
+
+    def loop(self, node: ir.Loop) -> None:
+        head = self.labels[node] = self.label_for(node.carried)
+        self.f.goto(head, *self.uses(node.args))
+        self.enter(head, node.carried)
+        if self.sites:
+            codes = {inner.code for inner in ir.walk(node.body) if isinstance(inner, ir.Op)}
+            if waits_on := codes & (ops.COLLECTIVES | ops.ATOMICS):
+                self.poll(waits_on)
+        self.region(node.body)
+
+    def counted_loop(self, node: ir.For) -> None:
+        f = self.f
+        head = self.label_for([node.index, *node.carried])
+        latch = self.labels[node] = self.label_for(node.carried)
+        after = self.label_for(node.results)
+        start, stop, step, *initial = self.uses(node.args)
+        upwards = f.compare("sgt", step, 0)
+        with f.unless(f.select(upwards, f.compare("slt", start, stop), f.compare("sgt", start, stop)), False):
+            f.goto(after, *initial)
+        f.goto(head, start, *initial)
+        self.enter(head, [node.index, *node.carried])
+        self.region(node.body)
+
+        carried = f.begin(latch)
+        index, stop, step = self.uses([node.index, *node.args[1:3]])
+        if constant(node.args[2]) in (1, -1):
+            following = f.binary("add nsw", index, step)
+            more = f.compare("ne", following, stop)
+        else:  # compares distances, because `index + step` may wrap
+            following, upwards = f.binary("add", index, step), f.compare("sgt", step, 0)
+            left = f.select(upwards, f.binary("sub", stop, index), f.binary("sub", index, stop))
+            more = f.compare("ugt", left, f.intrinsic("abs", step, word(0, "i1")))
+        with f.unless(more, likely=False):
+            f.goto(after, *carried)
+        f.goto(head, following, *carried)
+        self.enter(after, node.results)
+
+    # Operations
+
+    def op(self, op: ir.Op) -> None:
+        if op.code is Code.LOAD:
+            results = self.load(op)
+        else:
+            result = (
+                self.collective(op) if op.code in ops.COLLECTIVES else self.simple(op, self.uses(op.args))
+            )
+            results = [result] if result else []
+        for value, operand in zip(op.results, results, strict=True):
+            self.define(value, operand)
+
+    def simple(self, op: ir.Op, args: list[Operand]) -> Operand | None:
+        f, code = self.f, op.code
+        if code in ops.ARITHMETIC:
+            return self.arithmetic.lower(op, args)
+        if code in ops.IDENTITIES:
+            return f.resize(self.identity(code, op.attribute), scalar_type(op.results[0].type))
+        if code in ops.ATOMICS:
+            return self.atomic(op, args)
+        match code:
+            case Code.SHARED | Code.LOCAL:
+                return self.storage(op)
+            case Code.TABLE:
+                return self.table(op.attribute)
+            case Code.ELEMENT:
+                index, stride = (f.resize(args[n], "i64", op.args[n].type.is_signed) for n in (1, 2))
+                return f.offset(args[0], f.binary("mul", index, stride))
+            case Code.ADDRESS:
+                return f.resize(f.convert("ptrtoint", args[0], "i64"), scalar_type(op.results[0].type))
+            case Code.STORE:
+                self.store(op, args[0], args[1:])
+            case Code.FENCE:
+                f.do(f"fence {self.atomic_scope} seq_cst")
+            case _:
+                raise TypeError(f"cannot lower {code}")
+        return None
+
+    def table(self, array: np.ndarray[Any, Any]) -> Operand:
+        if id(array) not in self.tables:
+            name, type = f"table{len(self.tables)}", self.pointer_types[Pointer.GLOBAL]
+            data = array.tobytes() or b"\0"
+            text = "\\" + data.hex("\\")
+            space = type.removeprefix("ptr")
+            self.module.definitions[name] = (
+                f'@{name} = internal {space} constant [{len(data)} x i8] c"{text}", align 16'
+            )
+            self.tables[id(array)] = Operand(type, f"@{name}")
+        return self.tables[id(array)]
+
+    def load(self, op: ir.Op) -> list[Operand]:
+        f, element, count = self.f, op.results[0].type, len(op.results)
+        if isinstance(element, Pointer):
+            return [f.load(self.type_of(element), self.use(op.args[0]))]
+        single = "i8" if element is boolean else scalar_type(element)
+        type = single if count == 1 else f"<{count} x {single}>"
+        loaded = f.let(type, f"load {type}, {self.use(op.args[0])}, align {count * element.itemsize}")
+        # Memory that is unwritten, or raced on, reads as undef, which could differ at each use.
+        loaded = f.let(type, f"freeze {loaded}")
+        if count > 1:
+            return [f.let(single, f"extractelement {loaded}, i32 {lane}") for lane in range(count)]
+        if op.attribute and op.attribute[1] < 2**31:
+            return [self.within(loaded, op.attribute)]
+        return [f.compare("ne", loaded, 0) if element is boolean else loaded]
+
+    def store(self, op: ir.Op, pointer: Operand, values: list[Operand]) -> None:
+        f, element, stored = self.f, op.args[1].type, values[0]
+        if element is boolean:
+            stored = f.resize(stored, "i8")
+        if len(values) > 1:
+            stored = Operand(f"<{len(values)} x {stored.type}>", "poison")
+            for lane, value in enumerate(values):
+                stored = f.let(stored.type, f"insertelement {stored}, {value}, i32 {lane}")
+        f.do(f"store {stored}, {pointer}, align {len(values) * element.itemsize}")
+
+    def atomic(self, op: ir.Op, args: list[Operand]) -> Operand | None:
+        f, scope, pointer = self.f, self.atomic_scope, args[0]
+        element = (op.results or op.args[1:])[0].type
+        type, align = scalar_type(element), f"align {element.itemsize}"
+        if op.code is Code.ATOMIC_STORE:
+            f.do(f"store atomic {args[1]}, {pointer} {scope} release, {align}")
+            return None
+        if op.code is Code.ATOMIC_LOAD:
+            old = f.let(type, f"load atomic {type}, {pointer} {scope} acquire, {align}")
+        elif op.code is Code.COMPARE_EXCHANGE:
+            pair = f.let(
+                f"{{{type}, i1}}", f"cmpxchg {pointer}, {args[1]}, {args[2]} {scope} monotonic monotonic"
+            )
+            old = f.let(type, f"extractvalue {pair}, 0")
+        else:
+            name = "xchg" if op.attribute == "exchange" else op.attribute
+            if name in ("min", "max") or (name == "add" and element.is_float):
+                name = ("f" if element.is_float else "" if element.is_signed else "u") + name
+            old = f.let(type, f"atomicrmw {name} {pointer}, {args[1]} {scope} monotonic")
+        return f.let(type, f"freeze {old}")

@@ -1,0 +1,1 @@
+"""From Python source to IR, with a check before every access."""

@@ -1,0 +1,101 @@
+"""Enforcing the annotations of parameters, variables and results."""
+
+from __future__ import annotations
+
+import types
+import typing
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend import numbers
+from inbounds.frontend.context import Context
+from inbounds.frontend.values import (
+    Instance,
+    Number,
+    Ragged,
+    Reference,
+    View,
+    describe,
+    is_number,
+    is_static,
+    known,
+)
+from inbounds.ir.types import Scalar
+from inbounds.language import annotations as language
+from inbounds.language.struct import scalar_named, struct_of
+from inbounds.language.table import Table
+
+
+def enforce(cx: Context, annotation: Any, value: Any, what: str) -> Any:
+    """The value as its annotation wants it."""
+    if problem := mismatch(annotation, value):
+        cx.fail(f"{what} {problem}")
+    if annotation == language.Const:
+        return known(value)
+    if annotation is float:
+        if numbers.is_float(value):
+            return value
+        return (
+            float(value)
+            if isinstance(value, int)
+            else Number(numbers.convert(cx, value, numbers.type_of(0.0)))
+        )
+    if isinstance(annotation, Scalar):
+        return Number(numbers.convert(cx, value, annotation), pinned=True)
+    if (type := scalar_named(annotation)) and not (type.bits == 1 and isinstance(value, bool)):
+        return Number(numbers.convert(cx, value, type))
+    return value
+
+
+def mismatch(annotation: Any, value: Any) -> str | None:
+    """Why an annotation refuses a value, if it does."""
+    if _accepts(annotation, value):
+        return None
+    shown = getattr(annotation, "__name__", None) or repr(annotation)
+    if annotation == language.Const:
+        return "is annotated `ib.Const`, but its value is not known at compile time"
+    fix = "; cast it if it is meant to wrap" if scalar_named(annotation) and is_number(value) else ""
+    return f"is annotated `{shown}`, but is {describe(value)}{fix}"
+
+
+def _accepts(annotation: Any, value: Any) -> bool:
+    if typing.get_origin(annotation) in (types.UnionType, typing.Union):
+        return any(_accepts(option, value) for option in typing.get_args(annotation))
+    if annotation is None or annotation is types.NoneType:
+        return value is None
+    if annotation == language.Const:
+        return is_static(known(value))
+    if annotation is float:
+        return is_number(value)
+    if type := scalar_named(annotation):
+        return is_number(value) and _holds(type, value)
+    if struct := struct_of(annotation):
+        if isinstance(value, Reference):
+            return [field.name for field in value.record.fields] == list(struct.fields)
+        return isinstance(value, Instance) and value.struct is struct
+    if annotation is np.ndarray or typing.get_origin(annotation) is np.ndarray:
+        annotation = language.Array
+    return not isinstance(annotation, language.ArrayAnnotation) or _is_array_of(annotation, value)
+
+
+def _holds(type: Scalar, value: Any) -> bool:
+    if numbers.is_loose(value):
+        return numbers.misfit(value, type) is None
+    own = numbers.type_of(value)
+    if type.is_float:
+        return not own.is_float or own is type or own.bits < type.bits
+    return not own.is_float and type.holds(own.min) and type.holds(own.max)
+
+
+def _is_array_of(annotation: language.ArrayAnnotation, value: Any) -> bool:
+    match value:
+        case Ragged() if annotation.ragged:
+            element, ndim = value.item.element, value.item.ndim
+        case View() if not annotation.ragged:
+            element, ndim = value.element, len(value.shape)
+        case Table() if not annotation.ragged:
+            element, ndim = value.element, value.array.ndim
+        case _:
+            return value is None and annotation.optional
+    return annotation.element in (None, element) and annotation.ndim in (None, ndim)

@@ -1,0 +1,144 @@
+"""Reading and assigning attributes: of arrays, of structs and of constants."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from typing import Any
+
+from inbounds.frontend import annotations, calls, memory, numbers, operators, views
+from inbounds.frontend.context import Context
+from inbounds.frontend.values import (
+    Instance,
+    Method,
+    Number,
+    Ragged,
+    Reference,
+    Unusable,
+    View,
+    Weak,
+    describe,
+    is_static,
+)
+from inbounds.ir.ops import Code
+from inbounds.ir.types import i32
+from inbounds.language.function import Function
+from inbounds.language.struct import Struct, scalar_named, struct_of
+
+
+def get(cx: Context, owner: Any, name: str, subject: str) -> Any:
+    owner = memory.as_view(cx, owner)
+    match owner:
+        case View():
+            found = _of_view(cx, owner, name, subject)
+        case Ragged():
+            found = {"dtype": owner.item.element}.get(name)
+        case Number() | Weak():
+            found = _of_number(owner, name)
+        case Instance() if name in owner.struct.fields:
+            value = cx.variables.get((owner, name), Unusable("may not have been set here"))
+            if isinstance(value, Unusable):
+                cx.fail(f"`{subject}.{name}` {value.reason}")
+            return value
+        case Instance():
+            return _of_struct(cx, owner, owner.struct, name)
+        case Reference():
+            for field in owner.record.fields:
+                if field.name == name:
+                    return memory.read(cx, memory.field_of(cx, owner, field))
+            return _of_struct(cx, owner, struct_of(owner.record.struct), name)
+        case _ if struct := struct_of(owner):
+            return _of_class(cx, struct, name)
+        case _ if is_static(owner) or name in getattr(owner, "_fields", ()):
+            return operators.at_compile_time(cx, getattr, owner, name)
+        case _:
+            found = None
+    if found is None:
+        cx.fail(f"{describe(owner)} has no attribute `{name}` in a kernel")
+    return found
+
+
+def _of_view(cx: Context, view: View, name: str, subject: str) -> Any:
+    if name == "size":
+        return Number(views.size(cx, view.shape))
+    return {
+        "shape": tuple(map(Number, view.shape)),
+        "ndim": len(view.shape),
+        "dtype": view.element,
+        "itemsize": view.element.itemsize,
+        "T": View(view.pointer, view.element, view.shape[::-1], view.strides[::-1]),
+        "view": Method(lambda cx, dtype: views.reinterpret(cx, view, subject, dtype)),
+        "reshape": Method(lambda cx, *shape: views.reshape(cx, view, subject, *shape)),
+    }.get(name)
+
+
+def _of_number(number: Number | Weak, name: str) -> Any:
+    def magnitude(cx: Context) -> Any:
+        value = numbers.integer(cx, number, "this")
+        return cx.op(Code.MAX, value, cx.op(Code.SUB, 0, value)) if value.type.is_signed else value
+
+    def bit_length(cx: Context) -> Number:
+        value = magnitude(cx)
+        return Number(cx.op(Code.SUB, value.type.bits, cx.op(Code.CLZ, value, type=i32)))
+
+    return {
+        "dtype": numbers.type_of(number),
+        "bit_length": Method(bit_length),
+        "bit_count": Method(lambda cx: Number(cx.op(Code.POPCOUNT, magnitude(cx), type=i32))),
+    }.get(name)
+
+
+def _of_class(cx: Context, struct: Struct, name: str) -> Any:
+    member = inspect.getattr_static(struct.cls, name, None)
+    if isinstance(member, classmethod):
+        return _bound(struct.method(member.__func__), struct.cls)
+    if isinstance(member, staticmethod):
+        member = member.__func__
+    if isinstance(member, types.FunctionType | Function):
+        return struct.method(member)
+    return operators.at_compile_time(cx, getattr, struct.cls, name)
+
+
+def _bound(method: Function, receiver: Any) -> Method:
+    return Method(lambda cx, /, *args, **keywords: calls.inline(cx, method, [receiver, *args], keywords))
+
+
+def _of_struct(cx: Context, owner: Instance | Reference, struct: Struct | None, name: str) -> Any:
+    member = inspect.getattr_static(struct.cls, name, None) if struct else None
+    if struct is None or member is None:
+        if name != "copy":
+            cx.fail(f"{describe(owner)} has no field or method `{name}`")
+        return Method(lambda cx: copy(cx, owner))
+    if isinstance(member, property):
+        return calls.inline(cx, struct.method(member.fget), [owner], {})
+    if isinstance(member, types.FunctionType | Function):
+        return _bound(struct.method(member), owner)
+    return _of_class(cx, struct, name)
+
+
+def copy(cx: Context, value: Any) -> Any:
+    """A struct in registers that shares nothing with the original."""
+    if isinstance(value, Reference):
+        return memory.snapshot(cx, View(value.pointer, value.record, (), ()))
+    if not isinstance(value, Instance):
+        return value
+    made = Instance(value.struct)
+    for name in value.struct.fields:
+        field = get(cx, value, name, value.struct.cls.__name__)
+        cx.variables[made, name] = copy(cx, field) if isinstance(field, Instance) else field
+    return made
+
+
+def assign(cx: Context, owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Instance) and name in owner.struct.fields:
+        annotation = owner.struct.fields[name]
+        if type := scalar_named(annotation):
+            cx.variables[owner, name] = Number(numbers.convert(cx, value, type), pinned=True)
+        else:
+            cx.variables[owner, name] = annotations.enforce(cx, annotation, value, f"the field `{name}`")
+    elif isinstance(owner, Reference) and (fields := [f for f in owner.record.fields if f.name == name]):
+        memory.write(cx, memory.field_of(cx, owner, fields[0]), value)
+    elif isinstance(owner, Instance | Reference):
+        cx.fail(f"{describe(owner)} has no field `{name}`; declare it in the class, with a type")
+    else:
+        cx.fail(f"only the fields of a struct can be assigned, and this is {describe(owner)}")

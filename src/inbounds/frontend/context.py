@@ -1,0 +1,102 @@
+"""The state of one translation."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from inbounds.frontend import source
+from inbounds.frontend.values import Instance
+from inbounds.ir import nodes as ir
+from inbounds.ir.builder import Builder
+from inbounds.language.function import Function
+from inbounds.support.errors import CompileError
+from inbounds.support.location import Location
+
+
+class Unreachable(Exception):
+    """Control does not go on from here: it jumped, or is in a loop that never ends."""
+
+
+@dataclass(eq=False)
+class Arrival:
+    """A jump whose arguments are not known until every path to its target has been seen."""
+
+    region: ir.Region
+    variables: Variables
+    where: Location
+
+
+@dataclass(eq=False)
+class Join:
+    """A construct that is open, and the paths that have reached it so far."""
+
+    node: ir.Construct
+    arrivals: list[Arrival] = field(default_factory=list)
+    first_serial: int = field(default_factory=ir.next_serial)
+
+
+@dataclass(eq=False)
+class Frame:
+    """One inlined call, or one comprehension."""
+
+    function: Function
+    definition: source.Definition
+    name: str
+    caller: Location | None
+    local_names: frozenset[str]
+    enclosing: Frame | None = None  # where a nested function or a comprehension was written
+    exit: Join | None = None
+    loops: list[tuple[Join, Join]] = field(default_factory=list)  # the targets of break and continue
+    declared: dict[str, Any] = field(default_factory=dict)
+
+    def locate(self, node: ast.expr | ast.stmt) -> Location:
+        return source.locate(self.function, self.name, node, self.caller)
+
+
+Key = tuple[Frame | Instance | Join, str]
+Variables = dict[Key, Any]
+
+
+class Context(Builder):
+    """A builder that also knows the variables, the calls in progress and the launch."""
+
+    def __init__(self, program: ir.Program, frame: Frame) -> None:
+        super().__init__(program.body.body, program.body.where)
+        self.program = program
+        self.frame = frame
+        self.calls: list[source.Definition] = []
+        self.variables: Variables = {}
+        self.joins: list[Join] = []
+        self.domain: list[ir.Parameter] = []
+        self.log: ir.Parameter | None = None
+        self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
+
+    def fail(self, message: str) -> NoReturn:
+        raise CompileError(message, self.where)
+
+    @contextlib.contextmanager
+    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
+        outer, self.where = self.where, self.frame.locate(node)
+        try:
+            yield
+        finally:
+            self.where = outer
+
+    @contextlib.contextmanager
+    def entering(self, frame: Frame) -> Iterator[None]:
+        outer, self.frame = self.frame, frame
+        try:
+            yield
+        finally:
+            self.frame = outer
+
+    def forget(self, frame: Frame) -> None:
+        for name in frame.local_names:
+            self.variables.pop((frame, name), None)
+
+    def site(self, failure: ir.Failure, subject: str = "", axis: int = 0, detail: str = "") -> ir.Site:
+        return ir.Site(failure, self.where, subject, axis, ir.Template(detail))

@@ -1,0 +1,293 @@
+"""Translating expressions."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend import attributes, calls, control, memory, numbers, operators, source, statements
+from inbounds.frontend.context import Context, Frame
+from inbounds.frontend.library.text import Field, Text
+from inbounds.frontend.values import (
+    Number,
+    Ragged,
+    Reference,
+    Unusable,
+    View,
+    describe,
+    is_static,
+    known,
+    lift,
+)
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Code
+from inbounds.support.errors import CompileError
+
+MAX_UNROLL = 4096
+
+
+def evaluate(cx: Context, node: ast.expr) -> Any:
+    with cx.at(node):
+        if type(node) not in _RULES:
+            cx.fail(f"{_NAMES.get(type(node), 'this kind of expression')} is not supported in a kernel")
+        return _RULES[type(node)](cx, node)
+
+
+def test(cx: Context, node: ast.expr) -> bool | ir.Value:
+    """An expression of which only the truth matters, so that its parts need not share a type."""
+    with cx.at(node):
+        if isinstance(node, ast.BoolOp):
+            parts = [functools.partial(_tested, cx, value) for value in node.values]
+            return numbers.truth(cx, _short_circuit(cx, isinstance(node.op, ast.And), parts))
+        return numbers.truth(cx, evaluate(cx, node))
+
+
+def _tested(cx: Context, node: ast.expr) -> bool | Number:
+    holds = test(cx, node)
+    return holds if isinstance(holds, bool) else Number(holds)
+
+
+def _short_circuit(cx: Context, conjunction: bool, parts: Sequence[Callable[[], Any]]) -> Any:
+    first = parts[0]()
+    if len(parts) == 1:
+        return first
+
+    def decided() -> Any:
+        return not conjunction if isinstance(first, Number) and first.type.bits == 1 else first
+
+    arms = (lambda: _short_circuit(cx, conjunction, parts[1:]), decided)
+    return control.branch(cx, numbers.truth(cx, first), *(arms if conjunction else arms[::-1]))
+
+
+def _boolean(cx: Context, node: ast.BoolOp) -> Any:
+    parts = [functools.partial(evaluate, cx, value) for value in node.values]
+    return _short_circuit(cx, isinstance(node.op, ast.And), parts)
+
+
+def _compare(cx: Context, node: ast.Compare) -> Any:
+    operands = [evaluate(cx, node.left)]
+
+    def link(kind: ast.cmpop, right: ast.expr) -> Any:
+        operands.append(evaluate(cx, right))
+        return operators.compare(cx, type(kind), operands[-2], operands[-1])
+
+    links = zip(node.ops, node.comparators, strict=True)
+    return _short_circuit(cx, True, [functools.partial(link, *pair) for pair in links])
+
+
+def _unary(cx: Context, node: ast.UnaryOp) -> Any:
+    operand = _tested(cx, node.operand) if isinstance(node.op, ast.Not) else evaluate(cx, node.operand)
+    return operators.unary(cx, type(node.op), operand)
+
+
+def _conditional(cx: Context, node: ast.IfExp) -> Any:
+    holds = test(cx, node.test)
+    return control.branch(cx, holds, lambda: evaluate(cx, node.body), lambda: evaluate(cx, node.orelse))
+
+
+def _name(cx: Context, node: ast.Name) -> Any:
+    frame: Frame | None = cx.frame
+    while frame and node.id not in frame.local_names:
+        frame = frame.enclosing
+    if frame is None:
+        try:
+            return lift(cx.frame.function.lookup(node.id))
+        except KeyError:
+            cx.fail(f"the name `{node.id}` is not defined")
+    value = cx.variables.get((frame, node.id), Unusable("is unbound here: nothing has assigned it yet"))
+    if isinstance(value, Unusable):
+        merge = (
+            f"The paths meet after line {value.where.lineno}: {value.where.line.strip()}"
+            if value.where
+            else ""
+        )
+        raise CompileError(f"`{node.id}` {value.reason}", cx.where, after=merge)
+    return value
+
+
+def _named(cx: Context, node: ast.NamedExpr) -> Any:
+    value = evaluate(cx, node.value)
+    statements.assign(cx, node.target, value)
+    return value
+
+
+def items_of(cx: Context, value: Any) -> Sequence[Any]:
+    """The items of something whose length is known at compile time."""
+    if isinstance(value, tuple):
+        return value
+    if not isinstance(value, range | str | bytes):
+        cx.fail(f"expected a tuple or a constant range, not {describe(value)}")
+    if value[MAX_UNROLL:]:
+        cx.fail(f"more than {MAX_UNROLL} items cannot be unrolled; use a plain `for`")
+    return value
+
+
+def spread(cx: Context, nodes: Sequence[ast.expr]) -> Iterator[Any]:
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            yield from items_of(cx, evaluate(cx, node.value))
+        else:
+            yield evaluate(cx, node)
+
+
+def _comprehension(cx: Context, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
+    names = frozenset(name for clause in node.generators for name in source.assigned_in(clause))
+    frame = dataclasses.replace(cx.frame, local_names=names, enclosing=cx.frame, declared={})
+
+    def expand(clauses: list[ast.comprehension], items: Any) -> Iterator[Any]:
+        for item in items_of(cx, items):
+            statements.assign(cx, clauses[0].target, item)
+            filters = [test(cx, condition) for condition in clauses[0].ifs]
+            if not all(isinstance(holds, bool) for holds in filters):
+                cx.fail("the `if` of a comprehension must be known at compile time")
+            if all(filters) and clauses[1:]:
+                yield from expand(clauses[1:], evaluate(cx, clauses[1].iter))
+            elif all(filters):
+                yield evaluate(cx, node.elt)
+
+    outermost = evaluate(cx, node.generators[0].iter)
+    with cx.entering(frame):
+        result = tuple(expand(node.generators, outermost))
+    cx.forget(frame)
+    return result
+
+
+def _subscript_item(cx: Context, node: ast.expr) -> Any:
+    match node:
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))) if number > 0:
+            return memory.FromEnd(-number)
+        case ast.Slice(lower=lower, upper=upper, step=step):
+            bounds = [bound and _subscript_item(cx, bound) for bound in (lower, upper)]
+            return slice(*bounds, step and evaluate(cx, step))
+    return evaluate(cx, node)
+
+
+def subscript_items(cx: Context, node: ast.expr) -> list[Any]:
+    if isinstance(node, ast.Tuple) and not any(isinstance(item, ast.Starred) for item in node.elts):
+        return [_subscript_item(cx, item) for item in node.elts]
+    item = _subscript_item(cx, node)
+    return list(item) if isinstance(item, tuple) else [item]
+
+
+def place(cx: Context, owner: Any, node: ast.Subscript) -> View | None:
+    """The memory that a subscript names, if its owner is in memory."""
+    owner, subject = memory.as_view(cx, owner), ast.unparse(node.value)
+    if not isinstance(owner, View | Ragged | Reference):
+        return None
+    items = subscript_items(cx, node.slice)
+    if isinstance(owner, View):
+        return memory.narrow(cx, owner, items, subject)
+    if isinstance(owner, Ragged):
+        if len(items) != 1 or isinstance(items[0], slice):
+            cx.fail(f"a list of arrays takes one index: write `{subject}[i][j]`")
+        return memory.ragged_item(cx, owner, items[0], subject)
+    for field in owner.record.fields:
+        if items == [field.name]:
+            return memory.field_of(cx, owner, field)
+    cx.fail(f"{describe(owner)} is indexed by the name of a field")
+
+
+def _subscript(cx: Context, node: ast.Subscript) -> Any:
+    owner, subject = evaluate(cx, node.value), ast.unparse(node.value)
+    if found := place(cx, owner, node):
+        return memory.read(cx, found)
+    if isinstance(owner, np.ndarray):
+        cx.fail(
+            f"`{subject}` is a NumPy array from outside; pass it as an argument, or wrap it in `ib.table`"
+        )
+    if not isinstance(owner, tuple) and not is_static(owner):
+        cx.fail(f"`{subject}` is {describe(owner)}, which cannot be indexed")
+    items = subscript_items(cx, node.slice)
+    keys = [_constant_key(cx, item) for item in items]
+    if all(map(is_static, keys)):
+        return operators.at_compile_time(
+            cx, operator.getitem, owner, keys[0] if len(keys) == 1 else tuple(keys)
+        )
+    if not isinstance(owner, tuple) or not owner or len(items) != 1:
+        cx.fail(f"`{subject}` cannot be indexed at run time; make it an `ib.table`")
+    index = memory.checked_index(cx, items[0], [memory.int64(len(owner))], 0, subject)
+    return _choose(cx, owner, index, 0)
+
+
+def _constant_key(cx: Context, item: Any) -> Any:
+    if isinstance(item, slice):
+        parts = tuple(_constant_key(cx, part) for part in (item.start, item.stop, item.step))
+        if not is_static(parts):
+            cx.fail("the bounds of a tuple's slice must be known at compile time")
+        return slice(*parts)
+    return item.offset if isinstance(item, memory.FromEnd) else known(item)
+
+
+def _choose(cx: Context, items: tuple[Any, ...], index: ir.Value, first: int) -> Any:
+    """Item `index - first`, by bisection."""
+    if len(items) == 1:
+        return items[0]
+    half = len(items) // 2
+    return control.branch(
+        cx,
+        cx.op(Code.LT, index, first + half),
+        lambda: _choose(cx, items[:half], index, first),
+        lambda: _choose(cx, items[half:], index, first + half),
+    )
+
+
+def _call(cx: Context, node: ast.Call) -> Any:
+    callee, args = evaluate(cx, node.func), list(spread(cx, node.args))
+    if any(keyword.arg is None for keyword in node.keywords):
+        cx.fail("`**` arguments are not supported in a kernel")
+    keywords = {str(keyword.arg): evaluate(cx, keyword.value) for keyword in node.keywords}
+    cx.call = node
+    return calls.call(cx, callee, args, keywords)
+
+
+def _formatted(cx: Context, node: ast.JoinedStr) -> Text:
+    pieces = []
+    for part in node.values:
+        if isinstance(part, ast.FormattedValue):
+            spec = (
+                _formatted(cx, part.format_spec).constant(cx)
+                if isinstance(part.format_spec, ast.JoinedStr)
+                else ""
+            )
+            pieces.append(Field(evaluate(cx, part.value), spec))
+        else:
+            pieces.append(Field(evaluate(cx, part), ""))
+    return Text(tuple(pieces))
+
+
+_RULES: dict[type, Callable[[Context, Any], Any]] = {
+    ast.Attribute: lambda cx, node: attributes.get(
+        cx, evaluate(cx, node.value), node.attr, ast.unparse(node.value)
+    ),
+    ast.BinOp: lambda cx, node: operators.binary(cx, type(node.op), *spread(cx, [node.left, node.right])),
+    ast.BoolOp: _boolean,
+    ast.Call: _call,
+    ast.Compare: _compare,
+    ast.Constant: lambda cx, node: node.value,
+    ast.GeneratorExp: _comprehension,
+    ast.IfExp: _conditional,
+    ast.JoinedStr: _formatted,
+    ast.Lambda: lambda cx, node: calls.closure(cx, node),
+    ast.List: lambda cx, node: tuple(spread(cx, node.elts)),
+    ast.ListComp: _comprehension,
+    ast.Name: _name,
+    ast.NamedExpr: _named,
+    ast.Subscript: _subscript,
+    ast.Tuple: lambda cx, node: tuple(spread(cx, node.elts)),
+    ast.UnaryOp: _unary,
+}
+_NAMES: dict[type, str] = {
+    ast.Await: "`await`",
+    ast.Dict: "a dict",
+    ast.DictComp: "a dict",
+    ast.Set: "a set",
+    ast.SetComp: "a set",
+    ast.Yield: "`yield`",
+    ast.YieldFrom: "`yield`",
+}

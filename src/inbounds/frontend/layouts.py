@@ -1,0 +1,283 @@
+"""How a variable crosses a merge of control flow: which of its parts differ, and in what type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from inbounds.frontend import numbers
+from inbounds.frontend.context import Context, Variables
+from inbounds.frontend.values import (
+    RUN_TIME,
+    Instance,
+    Number,
+    Ragged,
+    Range,
+    Reference,
+    Unusable,
+    View,
+    Weak,
+    describe,
+    is_number,
+    same_tuple,
+)
+from inbounds.ir import nodes as ir
+from inbounds.ir import tidy
+from inbounds.ir.types import Type, f32, f64, i64, u64
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    """The same on every path, so nothing is passed."""
+
+    value: Any
+    variables: Variables
+
+
+@dataclass(frozen=True)
+class Typed:
+    type: Any
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class Loose:
+    """Literals so far."""
+
+    is_float: bool
+    low: int
+    high: int
+    probing: bool
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A compound value, passed part by part. `like` is one such value."""
+
+    like: Any = field(compare=False)
+    parts: tuple[Layout, ...]
+
+
+Layout = Fixed | Typed | Loose | Parts | Unusable
+
+
+def _parts(value: Any, variables: Variables) -> list[Any] | None:
+    match value:
+        case tuple():
+            return list(value)
+        case Instance():
+            return [variables.get((value, name), Unusable("is not set")) for name in value.struct.fields]
+        case View():
+            return [Number(part) for part in (value.pointer, *value.shape, *value.strides)]
+        case Reference():
+            return [Number(value.pointer)]
+        case Ragged():
+            return [Number(value.descriptors), Number(value.count)]
+        case Range():
+            return [Number(value.start), Number(value.stop), Number(value.step)]
+    return None
+
+
+def _assemble(like: Any, parts: list[Any], variables: Variables) -> Any:
+    if isinstance(like, tuple):
+        return same_tuple(like, parts)
+    if isinstance(like, Instance):
+        made = Instance(like.struct)
+        variables.update({(made, name): part for name, part in zip(like.struct.fields, parts, strict=True)})
+        return made
+    first, *rest = (part.value for part in parts)
+    match like:
+        case View():
+            return View(first, like.element, tuple(rest[: len(like.shape)]), tuple(rest[len(like.shape) :]))
+        case Reference():
+            return Reference(first, like.record)
+        case Ragged():
+            return Ragged(first, rest[0], like.item)
+    return Range(first, rest[0], rest[1], like.backwards)
+
+
+def _kind(value: Any) -> Any:
+    """Compound values merge if their kinds are equal."""
+    match value:
+        case tuple():
+            return len(value)
+        case Instance():
+            return value.struct
+        case View():
+            return View, value.element, len(value.shape), value.pointer.type
+        case Reference():
+            return Reference, value.record, value.pointer.type
+        case Ragged():
+            return value.item
+        case Range():
+            return Range, value.backwards
+    return None
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Number):
+        return tidy.same(a.value, b.value)
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return (
+        repr(a) == repr(b) if isinstance(a, int | float | str | range) else isinstance(a, RUN_TIME) and a == b
+    )
+
+
+def _opened(value: Any, variables: Variables) -> Layout:
+    """The layout that passes a value, or that looks at each of its parts."""
+    if isinstance(value, Number | bool):
+        return Typed(numbers.type_of(value), isinstance(value, Number) and value.pinned)
+    if numbers.is_loose(value):
+        is_float = numbers.is_float(value)
+        low, high = (0, 0) if is_float else numbers.literal_range(value)
+        return Loose(is_float, low, high, isinstance(value, Weak) and value.probing)
+    if (parts := _parts(value, variables)) is not None:
+        return Parts(value, tuple(Fixed(part, variables) for part in parts))
+    return Fixed(value, variables)
+
+
+def leaving(layout: Layout, first_serial: int) -> Layout:
+    """The layout for leaving a construct: whatever was made inside it has to be passed."""
+    if isinstance(layout, Parts):
+        return replace(layout, parts=tuple(leaving(part, first_serial) for part in layout.parts))
+    if not isinstance(layout, Fixed) or isinstance(layout.value, Instance | int | float):
+        return layout
+    value = layout.value
+    if isinstance(value, Number | Weak):
+        inside = value.value.serial > first_serial and not isinstance(value.value, ir.Const)
+        return _opened(value, layout.variables) if inside else layout
+    opened = _opened(value, layout.variables)
+    if isinstance(opened, Parts) and (passed := leaving(opened, first_serial)) != opened:
+        return passed
+    return layout
+
+
+def changing(value: Any, variables: Variables) -> Layout:
+    """A first guess for a variable that a loop assigns: its numbers change, its constants do not."""
+    if isinstance(value, tuple):
+        return Parts(value, tuple(changing(item, variables) for item in value))
+    if not is_number(value):
+        return value if isinstance(value, Unusable) else leaving(Fixed(value, variables), -1)
+    return probed(_opened(value, variables))
+
+
+def probed(layout: Layout) -> Layout:
+    if isinstance(layout, Parts):
+        return replace(layout, parts=tuple(map(probed, layout.parts)))
+    return replace(layout, probing=True) if isinstance(layout, Loose) else layout
+
+
+def settled(layout: Layout) -> Layout:
+    """Gives the default types to what is still made of literals."""
+    if isinstance(layout, Parts):
+        return replace(layout, parts=tuple(map(settled, layout.parts)))
+    return Typed(f32 if layout.is_float else i64) if isinstance(layout, Loose) else layout
+
+
+def widen(layout: Layout, value: Any, variables: Variables) -> Layout:
+    """The least layout that also covers `value`."""
+    if isinstance(layout, Unusable) or isinstance(value, Unusable):
+        return layout if isinstance(layout, Unusable) else value
+    if isinstance(layout, Fixed):
+        if _same(layout.value, value):
+            return layout
+        layout = _opened(layout.value, layout.variables)
+    other = _opened(value, variables)
+    match layout, other:
+        case Parts(), Parts() if _kind(layout.like) == _kind(value):
+            pairs = zip(layout.parts, _parts(value, variables) or (), strict=True)
+            parts = tuple(widen(part, item, variables) for part, item in pairs)
+            return next((part for part in parts if isinstance(part, Unusable)), Parts(layout.like, parts))
+        case Typed(), Typed() if layout.type is other.type:
+            return Typed(layout.type, layout.pinned or other.pinned)
+        case Typed(), Loose():
+            return layout
+        case Loose(), Typed():
+            return other
+        case Loose(), Loose():
+            low, high = min(layout.low, other.low), max(layout.high, other.high)
+            if low >= 0 and high > i64.max:
+                return Typed(u64)
+            return Loose(layout.is_float or other.is_float, low, high, layout.probing or other.probing)
+    fix = (
+        "; cast one of them so that the types agree" if isinstance(layout, Typed) and is_number(value) else ""
+    )
+    return Unusable(f"is {_describe(layout)} on one path and {describe(value)} on another{fix}")
+
+
+def _describe(layout: Layout) -> str:
+    match layout:
+        case Typed():
+            return describe(Number(ir.Value(layout.type)))
+        case Parts():
+            return describe(layout.like)
+        case Fixed():
+            return describe(layout.value)
+    return "a number"
+
+
+def checked(layout: Layout, value: Any, variables: Variables) -> Layout:
+    """`layout`, or the reason that `value` cannot be passed in it."""
+    if (
+        isinstance(layout, Typed)
+        and numbers.is_loose(value)
+        and (problem := numbers.misfit(value, layout.type))
+    ):
+        return Unusable(f"takes the type {layout.type} from an assignment, but {problem}; cast one of them")
+    if isinstance(layout, Parts):
+        if isinstance(value, Instance) and sum(found is value for found in instances(variables)) > 1:
+            return Unusable("is one of two structs that also have other names; choose their fields instead")
+        for part, item in zip(layout.parts, _parts(value, variables) or (), strict=True):
+            if isinstance(result := checked(part, item, variables), Unusable):
+                return result
+    return layout
+
+
+def instances(variables: Variables) -> Iterator[Instance]:
+    """Each struct that a variable leads to, once for every reference to it."""
+    pending = [value for (owner, _), value in variables.items() if not isinstance(owner, Instance)]
+    seen = set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, tuple):
+            pending += value
+        elif isinstance(value, Instance):
+            yield value
+            if value not in seen:
+                seen.add(value)
+                pending += _parts(value, variables) or ()
+
+
+def _passed_as(layout: Typed | Loose) -> Type:
+    type: Type = layout.type if isinstance(layout, Typed) else f64 if layout.is_float else i64
+    return type
+
+
+def flatten(cx: Context, layout: Layout, value: Any, variables: Variables) -> Iterator[ir.Value]:
+    """The arguments that a jump passes for a value."""
+    if isinstance(layout, Parts):
+        for part, item in zip(layout.parts, _parts(value, variables) or (), strict=True):
+            yield from flatten(cx, part, item, variables)
+    elif isinstance(layout, Typed | Loose):
+        type: Any = _passed_as(layout)
+        yield numbers.convert(cx, value, type)
+
+
+def receive(layout: Layout, receivers: list[ir.Value], variables: Variables) -> Any:
+    """The value after a merge. The IR values that it is made of are added to `receivers`."""
+    if isinstance(layout, Parts):
+        return _assemble(
+            layout.like, [receive(part, receivers, variables) for part in layout.parts], variables
+        )
+    if isinstance(layout, Fixed | Unusable):
+        return layout.value if isinstance(layout, Fixed) else layout
+    receivers.append(ir.Value(_passed_as(layout)))
+    if isinstance(layout, Typed):
+        return Number(receivers[-1], layout.pinned)
+    return Weak(receivers[-1], layout.low, layout.high, layout.probing)

@@ -1,0 +1,125 @@
+"""What the threads of a block, or the lanes of a warp, do together."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from inbounds.frontend import numbers, operators
+from inbounds.frontend.context import Context
+from inbounds.frontend.library.identity import lane_id
+from inbounds.frontend.library.rules import RULES, implements
+from inbounds.frontend.values import Instance, Number, describe, is_number, is_static, same_tuple
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.types import i32, i64, u32
+from inbounds.language import block, warp
+
+
+def grid(cx: Context) -> ir.Grid:
+    """The launch of a kernel that needs to know its blocks."""
+    if not isinstance(cx.program.geometry, ir.Grid):
+        cx.fail(
+            "collectives and shared memory need whole blocks, which `forall` does not give; "
+            f"launch with `{cx.program.name}[blocks, threads](...)`"
+        )
+    return cx.program.geometry
+
+
+def _each_number(cx: Context, value: Any, move: Callable[[ir.Value], ir.Value]) -> Any:
+    grid(cx)
+    if isinstance(value, tuple):
+        return same_tuple(value, [_each_number(cx, item, move) for item in value])
+    if isinstance(value, Instance):
+        made = Instance(value.struct)
+        for name in value.struct.fields:
+            field = cx.variables.get((value, name))
+            cx.variables[made, name] = field if is_static(field) else _each_number(cx, field, move)
+        return made
+    if not is_number(value):
+        cx.fail(f"only numbers, and tuples and structs of them, pass between threads, not {describe(value)}")
+    return Number(move(numbers.typed(cx, value)), isinstance(value, Number) and value.pinned)
+
+
+def _modulo(cx: Context, value: Any, count: int) -> ir.Value:
+    return cx.cast(cx.op(Code.MOD, numbers.integer(cx, value, "a lane or thread"), count), i32)
+
+
+def _wait(code: Code, cx: Context) -> None:
+    grid(cx)
+    cx.emit(code)
+
+
+RULES[block.barrier] = functools.partial(_wait, Code.BARRIER)
+RULES[warp.sync] = functools.partial(_wait, Code.WARP_SYNC)
+
+
+@implements(block.any)
+def _block_any(cx: Context, condition: Any) -> Number:
+    grid(cx)
+    return Number(cx.op(Code.BLOCK_ANY, numbers.condition(cx, condition)))
+
+
+@implements(block.broadcast)
+def _block_broadcast(cx: Context, value: Any, thread: Any = 0) -> Any:
+    source = _modulo(cx, thread, grid(cx).threads)
+    return _each_number(cx, value, lambda number: cx.op(Code.BLOCK_BROADCAST, number, source))
+
+
+@implements(warp.broadcast)
+def _warp_broadcast(cx: Context, value: Any, lane: Any = 0) -> Any:
+    source = _modulo(cx, lane, WARP_SIZE)
+    return _each_number(cx, value, lambda number: cx.op(Code.WARP_BROADCAST, number, source))
+
+
+def _exchange(cx: Context, mode: str, value: Any, operand: Any) -> Any:
+    lanes = _modulo(cx, operand, WARP_SIZE)
+    return _each_number(cx, value, lambda number: cx.op(Code.SHUFFLE, number, lanes, attribute=mode))
+
+
+def _slide(mode: str, cx: Context, value: Any, delta: Any) -> Any:
+    distance = numbers.integer(cx, delta, "the distance")
+    if isinstance(distance, ir.Const) and 0 <= distance.value < WARP_SIZE:
+        return _exchange(cx, mode, value, delta)
+    distance = cx.cast(cx.op(Code.MIN, distance, WARP_SIZE), i64)
+    lane = lane_id(cx).value
+    source = cx.op(Code.SUB if mode == "up" else Code.ADD, lane, cx.op(Code.MAX, distance, -WARP_SIZE))
+    inside = cx.op(Code.EQ, cx.op(Code.AND, source, -WARP_SIZE), 0)
+    return _exchange(cx, "index", value, Number(cx.select(inside, source, lane)))
+
+
+RULES[warp.shuffle] = lambda cx, value, lane: _exchange(cx, "index", value, lane)
+RULES[warp.shuffle_xor] = lambda cx, value, mask: _exchange(cx, "xor", value, mask)
+RULES[warp.shuffle_up] = functools.partial(_slide, "up")
+RULES[warp.shuffle_down] = functools.partial(_slide, "down")
+
+
+@implements(warp.ballot)
+def _ballot(cx: Context, condition: Any) -> Number:
+    grid(cx)
+    return Number(cx.op(Code.BALLOT, numbers.condition(cx, condition), type=u32))
+
+
+@implements(warp.any)
+def _warp_any(cx: Context, condition: Any) -> Number:
+    return Number(cx.op(Code.NE, _ballot(cx, condition).value, 0))
+
+
+def _all(any_rule: Callable[[Context, Any], Number], cx: Context, condition: Any) -> Any:
+    return operators.unary(cx, ast.Not, any_rule(cx, operators.unary(cx, ast.Not, condition)))
+
+
+RULES[block.all] = functools.partial(_all, _block_any)
+RULES[warp.all] = functools.partial(_all, _warp_any)
+
+
+def _add_up(code: Code, cx: Context, value: Any) -> Number:
+    grid(cx)
+    type = numbers.common_type(cx, value)
+    return Number(cx.cast(cx.op(code, cx.cast(numbers.adapt(cx, value, type), numbers.working(type))), type))
+
+
+RULES[warp.sum] = functools.partial(_add_up, Code.WARP_SUM)
+RULES[warp.scan] = functools.partial(_add_up, Code.WARP_SCAN)

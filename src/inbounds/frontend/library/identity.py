@@ -1,0 +1,94 @@
+"""Thread identity, in terms of the few values that a back end provides."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from inbounds.frontend import numbers
+from inbounds.frontend.context import Context
+from inbounds.frontend.library.rules import implements
+from inbounds.frontend.memory import int64
+from inbounds.frontend.values import Number
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.language import identity
+
+
+def _axis(cx: Context, axis: Any) -> int:
+    number, geometry = numbers.constant_integer(cx, axis, "the axis"), cx.program.geometry
+    if isinstance(geometry, ir.Forall) and not 0 <= number < geometry.rank:
+        cx.fail(f"there is no axis {number}: the shape given to `forall` has {geometry.rank}")
+    if isinstance(geometry, ir.Grid) and not 0 <= number < 3:
+        cx.fail(f"there is no axis {number}: a grid has the axes 0, 1 and 2")
+    return number
+
+
+def _block_size(cx: Context, axis: int) -> int:
+    geometry = cx.program.geometry
+    if isinstance(geometry, ir.Grid):
+        return geometry.block[axis]
+    return ir.FORALL_BLOCK if axis == geometry.rank - 1 else 1
+
+
+def _position(cx: Context, code: Code, axis: int) -> ir.Value:
+    """A THREAD_ID or a BLOCK_ID."""
+    if isinstance(cx.program.geometry, ir.Grid):
+        return cx.op(code, attribute=axis)
+    split = Code.MOD if code is Code.THREAD_ID else Code.FLOORDIV
+    return cx.op(split, cx.op(Code.GLOBAL_ID, attribute=axis), _block_size(cx, axis))
+
+
+@implements(identity.thread_id)
+def _thread_id(cx: Context, axis: Any = 0) -> Number:
+    return Number(_position(cx, Code.THREAD_ID, _axis(cx, axis)))
+
+
+@implements(identity.block_id)
+def _block_id(cx: Context, axis: Any = 0) -> Number:
+    return Number(_position(cx, Code.BLOCK_ID, _axis(cx, axis)))
+
+
+@implements(identity.block_size)
+def _block_size_rule(cx: Context, axis: Any = 0) -> Number:
+    return Number(int64(_block_size(cx, _axis(cx, axis))))
+
+
+@implements(identity.global_id)
+def _global_id(cx: Context, axis: Any = 0) -> Number:
+    axis = _axis(cx, axis)
+    if isinstance(cx.program.geometry, ir.Forall):
+        return Number(cx.op(Code.GLOBAL_ID, attribute=axis))
+    first = cx.op(Code.MUL, _position(cx, Code.BLOCK_ID, axis), _block_size(cx, axis))
+    return Number(cx.op(Code.ADD, first, _position(cx, Code.THREAD_ID, axis)))
+
+
+@implements(identity.grid_size)
+def _grid_size(cx: Context, axis: Any = 0) -> Number:
+    axis = _axis(cx, axis)
+    if isinstance(cx.program.geometry, ir.Grid):
+        return Number(cx.op(Code.GRID_SIZE, attribute=axis))
+    size = _block_size(cx, axis)
+    return Number(cx.op(Code.FLOORDIV, cx.op(Code.ADD, cx.domain[axis], size - 1), size))
+
+
+def _thread_number(cx: Context) -> ir.Value:
+    """The thread's place in its block, with the fastest axis counted first."""
+    geometry = cx.program.geometry
+    if isinstance(geometry, ir.Forall):
+        return _position(cx, Code.THREAD_ID, geometry.rank - 1)
+    number, stride = int64(0), 1
+    for axis, size in enumerate(geometry.block):
+        if size > 1:
+            number = cx.op(Code.ADD, number, cx.op(Code.MUL, _position(cx, Code.THREAD_ID, axis), stride))
+        stride *= size
+    return number
+
+
+@implements(identity.lane_id)
+def lane_id(cx: Context) -> Number:
+    return Number(cx.op(Code.AND, _thread_number(cx), WARP_SIZE - 1))
+
+
+@implements(identity.warp_id)
+def _warp_id(cx: Context) -> Number:
+    return Number(cx.op(Code.FLOORDIV, _thread_number(cx), WARP_SIZE))

@@ -1,0 +1,107 @@
+"""Scratch arrays, vector accesses and atomics."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+from typing import Any
+
+from inbounds.frontend import memory, numbers, views
+from inbounds.frontend.context import Context
+from inbounds.frontend.library import collectives
+from inbounds.frontend.library.rules import RULES, implements
+from inbounds.frontend.values import Number, View, describe
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Pointer, Scalar
+from inbounds.language import memory as language
+
+_FLOAT_ATOMICS = ("add", "min", "max", "exchange", "load", "store")
+
+
+def _allocate(code: Code, kind: Pointer, cx: Context, shape: Any, dtype: Any) -> View:
+    if kind is Pointer.SHARED:
+        collectives.grid(cx)
+    given = shape if isinstance(shape, tuple) else (shape,)
+    extents = [numbers.constant_integer(cx, extent, f"the shape of a {kind.value} array") for extent in given]
+    if not 1 <= len(extents) <= memory.MAX_RANK or not all(0 <= extent < 2**31 for extent in extents):
+        cx.fail(f"{tuple(extents)} is not a valid shape")
+    element = numbers.element_type(cx, dtype)
+    pointer = cx.op(code, type=kind, attribute=math.prod(extents) * element.itemsize)
+    return memory.dense_view(pointer, element, extents)
+
+
+RULES[language.shared] = functools.partial(_allocate, Code.SHARED, Pointer.SHARED)
+RULES[language.local] = functools.partial(_allocate, Code.LOCAL, Pointer.LOCAL)
+
+
+def _accessed(cx: Context, array: Any, index: Any) -> tuple[View, str, tuple[Any, ...]]:
+    """The array that a call accesses, its name, and one index per axis."""
+    view, indices = memory.as_view(cx, array), index if isinstance(index, tuple) else (index,)
+    if not isinstance(view, View):
+        cx.fail(f"expected an array, not {describe(array)}")
+    if len(indices) != len(view.shape):
+        cx.fail(f"{describe(view)} needs {len(view.shape)} indices here, not {len(indices)}")
+    return view, ast.unparse(cx.call.args[0]) if cx.call and cx.call.args else "array", indices
+
+
+@implements(language.load_vector)
+def _load_vector(cx: Context, array: Any, index: Any, count: Any) -> tuple[Number, ...]:
+    count = numbers.constant_integer(cx, count, "the length of a vector")
+    pointer, element = views.vector(cx, *_accessed(cx, array, index), count)
+    return tuple(map(Number, cx.emit(Code.LOAD, [pointer], [element] * count)))
+
+
+@implements(language.store_vector)
+def _store_vector(cx: Context, array: Any, index: Any, values: Any) -> None:
+    if not isinstance(values, tuple):
+        cx.fail(f"a vector is a tuple of numbers, not {describe(values)}")
+    pointer, element = views.vector(cx, *_accessed(cx, array, index), len(values))
+    cx.emit(Code.STORE, [pointer, *(numbers.convert(cx, value, element) for value in values)])
+
+
+def _cell(cx: Context, name: str, array: Any, index: Any) -> tuple[ir.Value, Scalar]:
+    view, subject, indices = _accessed(cx, array, index)
+    element, floats = view.element, name in _FLOAT_ATOMICS
+    if not isinstance(element, Scalar) or element.bits < 32 or (element.is_float and not floats):
+        allowed = "integers and floats" if floats else "integers"
+        cx.fail(f"`ib.atomic_{name}` works on 32- and 64-bit {allowed}, not on {element}")
+    if view.pointer.type is Pointer.LOCAL:
+        cx.fail("a local array belongs to one thread; access it without atomics")
+    return memory.narrow(cx, view, indices, subject).pointer, element
+
+
+def _atomic(name: str, cx: Context, array: Any, index: Any, value: Any) -> Number:
+    pointer, element = _cell(cx, name, array, index)
+    return Number(
+        cx.op(Code.ATOMIC, pointer, numbers.convert(cx, value, element), type=element, attribute=name)
+    )
+
+
+for _name in ("add", "min", "max", "and", "or", "xor", "exchange"):
+    RULES[getattr(language, f"atomic_{_name}")] = functools.partial(_atomic, _name)
+
+
+@implements(language.atomic_compare_exchange)
+def _compare_exchange(cx: Context, array: Any, index: Any, expected: Any, value: Any) -> Number:
+    pointer, element = _cell(cx, "compare_exchange", array, index)
+    operands = [numbers.convert(cx, operand, element) for operand in (expected, value)]
+    return Number(cx.op(Code.COMPARE_EXCHANGE, pointer, *operands, type=element))
+
+
+@implements(language.atomic_load)
+def _atomic_load(cx: Context, array: Any, index: Any) -> Number:
+    pointer, element = _cell(cx, "load", array, index)
+    return Number(cx.op(Code.ATOMIC_LOAD, pointer, type=element))
+
+
+@implements(language.atomic_store)
+def _atomic_store(cx: Context, array: Any, index: Any, value: Any) -> None:
+    pointer, element = _cell(cx, "store", array, index)
+    cx.emit(Code.ATOMIC_STORE, [pointer, numbers.convert(cx, value, element)])
+
+
+@implements(language.fence)
+def _fence(cx: Context) -> None:
+    cx.emit(Code.FENCE)

@@ -1,0 +1,195 @@
+"""Subscripts, loads and stores. Every address that a kernel can form is made, and checked, here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from inbounds.frontend import numbers
+from inbounds.frontend.context import Context
+from inbounds.frontend.values import ArraySpec, Instance, Number, Ragged, Reference, View, describe
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Element, Field, Pointer, Record, i32, i64, u64
+from inbounds.language.struct import struct_of
+from inbounds.language.table import Table
+
+MAX_RANK = 8
+
+
+@dataclass(frozen=True, slots=True)
+class FromEnd:
+    """A negative number written in a subscript."""
+
+    offset: int
+
+
+def int64(value: int) -> ir.Value:
+    return ir.Const(i64, value)
+
+
+def extent_bounds(spec: ArraySpec) -> tuple[int, int]:
+    return 0, (i32 if spec.small else i64).max
+
+
+def stride_bounds(spec: ArraySpec) -> tuple[int, int]:
+    return (-i32.max, i32.max) if spec.small else (i64.min, i64.max)
+
+
+def argument_view(spec: ArraySpec, pointer: ir.Value, words: Sequence[ir.Value]) -> View:
+    """The view of an array whose extents and strides, in that order, are `words`."""
+    strides = list(words[spec.ndim :])
+    if spec.unit_stride and strides:
+        strides[-1] = int64(spec.element.itemsize)
+    return View(pointer, spec.element, tuple(words[: spec.ndim]), tuple(strides))
+
+
+def dense_view(pointer: ir.Value, element: Element, shape: Sequence[int]) -> View:
+    strides = [element.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return View(pointer, element, tuple(map(int64, shape)), tuple(map(int64, strides)))
+
+
+def as_view(cx: Context, value: Any) -> Any:
+    """A table as a view. Anything else is left as it is."""
+    if not isinstance(value, Table):
+        return value
+    pointer = cx.op(Code.TABLE, type=Pointer.GLOBAL, attribute=value.array)
+    return dense_view(pointer, value.element, value.array.shape)
+
+
+def advance(cx: Context, pointer: ir.Value, index: ir.Value, stride: ir.Value) -> ir.Value:
+    return cx.op(Code.ELEMENT, pointer, index, stride)
+
+
+def position(cx: Context, index: Any, extent: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """An index as an i64, and as it should be reported. A u64 above i64's range turns negative."""
+    if isinstance(index, FromEnd):
+        written = numbers.integer(cx, index.offset, "an index")
+        return cx.op(Code.ADD, extent, written), written
+    value = numbers.integer(cx, index, "an index")
+    wide = cx.cast(value, i64)
+    return wide, value if value.type is u64 else wide
+
+
+def checked_index(cx: Context, index: Any, shape: Sequence[ir.Value], axis: int, subject: str) -> ir.Value:
+    value, shown = position(cx, index, shape[axis])
+    cx.check_range(value, shape[axis], cx.site(ir.Failure.INDEX, subject, axis), [shown, *shape])
+    return value
+
+
+def narrow(cx: Context, view: View, items: Sequence[Any], subject: str) -> View:
+    """Applies indices and slices to a view's first axes. With no axis left, the result is one element."""
+    if len(items) > len(view.shape):
+        cx.fail(f"too many indices: `{subject}` is {describe(view)}")
+    pointer, shape, strides = view.pointer, [], []
+    for axis, item in enumerate(items):
+        stride = view.strides[axis]
+        if isinstance(item, slice):
+            first, length, step = _checked_slice(cx, item, view.shape, axis, subject)
+            shape.append(length)
+            strides.append(cx.op(Code.MUL, stride, step))
+        else:
+            first = checked_index(cx, item, view.shape, axis, subject)
+        pointer = advance(cx, pointer, first, stride)
+    rest = slice(len(items), None)
+    return View(pointer, view.element, (*shape, *view.shape[rest]), (*strides, *view.strides[rest]))
+
+
+def _checked_slice(
+    cx: Context, item: slice, shape: Sequence[ir.Value], axis: int, subject: str
+) -> tuple[ir.Value, ir.Value, int]:
+    """The first index, the length and the step of a slice."""
+    step = 1 if item.step is None else numbers.constant_integer(cx, item.step, "the step of a slice")
+    whole = item.start is None and item.stop is None
+    if not 0 < abs(step) <= i32.max or (step < 0 and not whole):
+        cx.fail("the step of a slice must be from 1 to 2**31 - 1; to reverse a part, write `a[lo:hi][::-1]`")
+    extent = shape[axis]
+    low, shown_low = (int64(0),) * 2 if item.start is None else position(cx, item.start, extent)
+    high, shown_high = (extent,) * 2 if item.stop is None else position(cx, item.stop, extent)
+    site, reported = cx.site(ir.Failure.SLICE, subject, axis), [shown_low, shown_high, *shape]
+    if item.stop is not None:
+        cx.check_range(high, extent, site, reported, inclusive=True)
+    if item.start is not None:
+        cx.check_range(low, high, site, reported, inclusive=True)
+    length = cx.op(Code.SUB, high, low)
+    if abs(step) > 1:
+        length = cx.op(Code.ADD, cx.op(Code.FLOORDIV, cx.op(Code.SUB, length, 1), abs(step)), 1)
+    return cx.op(Code.SUB, extent, 1) if step < 0 else low, length, step
+
+
+def ragged_item(cx: Context, ragged: Ragged, index: Any, subject: str) -> View:
+    spec = ragged.item
+    row = checked_index(cx, index, [ragged.count], 0, subject)
+    descriptor = advance(cx, ragged.descriptors, row, int64(8 * (1 + 2 * spec.ndim)))
+    words = [
+        cx.op(Code.LOAD, advance(cx, descriptor, int64(1 + word), int64(8)), type=i64, attribute=bounds)
+        for word, bounds in enumerate([extent_bounds(spec)] * spec.ndim + [stride_bounds(spec)] * spec.ndim)
+    ]
+    return argument_view(spec, cx.op(Code.LOAD, descriptor, type=Pointer.GLOBAL), words)
+
+
+def read(cx: Context, place: View) -> Any:
+    """What a subscript evaluates to: a view, a reference to a record, or a loaded number."""
+    if place.shape:
+        return place
+    if isinstance(place.element, Record):
+        return Reference(place.pointer, place.element)
+    return Number(cx.op(Code.LOAD, place.pointer, type=place.element))
+
+
+def write(cx: Context, place: View, value: Any) -> None:
+    if place.shape:
+        cx.fail("a whole row or slice cannot be assigned; store its elements in a loop")
+    if isinstance(value, View | Ragged | Table):
+        cx.fail("a view cannot be stored in an array; store an index instead")
+    if not isinstance(place.element, Record):
+        cx.emit(Code.STORE, [place.pointer, numbers.convert(cx, value, place.element)])
+        return
+    record = place.element
+    if isinstance(value, Reference) and value.record == record:
+        value = tuple(snapshot(cx, field_of(cx, value, field)) for field in record.fields)
+    elif isinstance(value, Instance) and list(value.struct.fields) == [field.name for field in record.fields]:
+        value = tuple(cx.variables.get((value, field.name)) for field in record.fields)
+    if not isinstance(value, tuple) or len(value) != len(record.fields):
+        cx.fail(f"cannot store {describe(value)} in an array of {record}")
+    for field, item in zip(record.fields, value, strict=True):
+        _write_all(cx, field_of(cx, Reference(place.pointer, record), field), item)
+
+
+def _rows(cx: Context, place: View) -> list[View]:
+    """The items of a sub-array field, whose shape is constant."""
+    count = numbers.constant_integer(cx, Number(place.shape[0]), "an extent")
+    return [narrow(cx, place, [index], "the field") for index in range(count)]
+
+
+def _write_all(cx: Context, place: View, value: Any) -> None:
+    if not place.shape:
+        return write(cx, place, value)
+    rows = _rows(cx, place)
+    if not isinstance(value, tuple) or len(value) != len(rows):
+        cx.fail(f"cannot store {describe(value)} in a field of {len(rows)} items")
+    for row, item in zip(rows, value, strict=True):
+        _write_all(cx, row, item)
+
+
+def snapshot(cx: Context, place: View) -> Any:
+    """Loads all of a field or element: a record becomes an instance of its struct, or else a tuple."""
+    if place.shape:
+        return tuple(snapshot(cx, row) for row in _rows(cx, place))
+    value = read(cx, place)
+    if isinstance(value, Number):
+        return Number(value.value, pinned=True)
+    items = {field.name: snapshot(cx, field_of(cx, value, field)) for field in value.record.fields}
+    struct = struct_of(value.record.struct)
+    if struct is None:
+        return tuple(items.values())
+    instance = Instance(struct)
+    cx.variables.update({(instance, name): item for name, item in items.items()})
+    return instance
+
+
+def field_of(cx: Context, reference: Reference, field: Field) -> View:
+    pointer = advance(cx, reference.pointer, int64(field.offset), int64(1))
+    return dense_view(pointer, field.element, field.shape)

@@ -1,0 +1,145 @@
+"""The types of numbers: conversion, promotion and truth."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from inbounds.frontend.context import Context
+from inbounds.frontend.values import Number, Weak, describe, is_number, is_static, known
+from inbounds.ir import nodes as ir
+from inbounds.ir.types import Element, Scalar, bf16, boolean, element_of, f16, f32, f64, i32, i64, u64
+
+
+def is_loose(value: Any) -> bool:
+    """Whether a number takes its type from its surroundings."""
+    return isinstance(value, Weak | int | float) and not isinstance(value, bool)
+
+
+def is_float(value: Any) -> bool:
+    return bool(value.value.type.is_float) if isinstance(value, Number | Weak) else isinstance(value, float)
+
+
+def literal_range(value: Weak | int) -> tuple[int, int]:
+    return (value.low, value.high) if isinstance(value, Weak) else (value, value)
+
+
+def misfit(value: Any, type: Scalar) -> str | None:
+    """Why a loose number cannot take a type, if it cannot."""
+    if type.is_float:
+        return None
+    if is_float(value):
+        return f"a float literal cannot be {type}"
+    outside = [bound for bound in literal_range(value) if not type.holds(bound)]
+    return f"the literal {outside[0]} does not fit in {type}" if outside else None
+
+
+def require_number(cx: Context, value: Any) -> None:
+    if not is_number(value):
+        cx.fail(f"expected a number, not {describe(value)}")
+
+
+def convert(cx: Context, value: Any, type: Scalar) -> ir.Value:
+    """A cast or a store: integers wrap."""
+    require_number(cx, value)
+    if isinstance(value, Number | Weak):
+        return cx.cast(value.value, type)
+    try:
+        return ir.Const(type, value)
+    except OverflowError:
+        cx.fail(f"the literal is too large for {type}")
+
+
+def adapt(cx: Context, value: Any, type: Scalar) -> ir.Value:
+    """An operand as the type of its operation: a literal has to fit."""
+    if is_loose(value) and (problem := misfit(value, type)):
+        cx.fail(f"{problem}; cast it, or the other operand, to the type that you want")
+    return convert(cx, value, type)
+
+
+def type_of(value: Any) -> Scalar:
+    """The type that a number has when nothing else decides it."""
+    if isinstance(value, Number):
+        return value.type
+    if isinstance(value, bool):
+        return boolean
+    return f32 if is_float(value) else i64
+
+
+def typed(cx: Context, value: Any) -> ir.Value:
+    require_number(cx, value)
+    return adapt(cx, value, type_of(value))
+
+
+def widened(type: Scalar) -> Scalar:
+    return i32 if not type.is_float and type.bits < 32 else type
+
+
+def working(type: Scalar) -> Scalar:
+    """The type that arithmetic on `type` is done in."""
+    return f32 if type in (f16, bf16) else widened(type)
+
+
+def common_type(cx: Context, *operands: Any) -> Scalar:
+    """The type of arithmetic on these operands."""
+    for operand in operands:
+        require_number(cx, operand)
+    types = {type_of(operand) for operand in operands if not is_loose(operand)}
+    if floats := {type for type in types if type.is_float}:
+        return floats.pop() if len(floats) == 1 else f64 if f64 in floats else f32
+    if any(map(is_float, operands)):
+        return f32
+    if u64 in types:
+        if signed := sorted(type.name for type in types if type.is_signed):
+            cx.fail(f"no type holds both u64 and {signed[0]}; cast one of them, with `ib.u64()` or `int()`")
+        return u64
+    types = set(map(widened, types))
+    return types.pop() if len(types) == 1 else i64
+
+
+def float_type(cx: Context, *operands: Any) -> Scalar:
+    return common_type(cx, *operands, 0.0)
+
+
+def integer(cx: Context, value: Any, what: str) -> ir.Value:
+    """An index, extent or count, in its own type but at least 32 bits wide."""
+    if not is_number(value) or is_float(value):
+        fix = "; convert it with `int()`, or divide with `//`" if is_number(value) else ""
+        cx.fail(f"{what} must be an integer, not {describe(value)}{fix}")
+    return adapt(cx, value, widened(type_of(value)))
+
+
+def truth(cx: Context, value: Any) -> bool | ir.Value:
+    """What a value means as a condition: a Python bool if that is known now."""
+    value = known(value)
+    if isinstance(value, Number | Weak):
+        return cx.cast(value.value, boolean)
+    if not is_static(value) and not isinstance(value, tuple):
+        cx.fail(f"{describe(value)} is neither true nor false")
+    try:
+        return bool(value)
+    except (TypeError, ValueError):
+        cx.fail(f"{describe(value)} is neither true nor false")
+
+
+def condition(cx: Context, value: Any) -> ir.Value:
+    result = truth(cx, value)
+    return ir.Const(boolean, result) if isinstance(result, bool) else result
+
+
+def constant_integer(cx: Context, value: Any, what: str) -> int:
+    value = known(value)
+    if not isinstance(value, int):
+        cx.fail(
+            f"{what} must be an integer that is known at compile time, not {describe(value)}; "
+            "use a literal, a global or an `ib.Const` parameter"
+        )
+    return int(value)
+
+
+def element_type(cx: Context, dtype: Any) -> Element:
+    if dtype is None or not is_static(dtype):
+        cx.fail(f"expected a dtype such as `ib.f32`, not {describe(dtype)}")
+    try:
+        return element_of(dtype)
+    except (TypeError, ValueError) as error:
+        cx.fail(str(error))

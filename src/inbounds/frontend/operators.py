@@ -1,0 +1,282 @@
+"""Python's operators on kernel values."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend import numbers
+from inbounds.frontend.context import Context
+from inbounds.frontend.numbers import adapt, common_type, is_float, is_loose, type_of, widened, working
+from inbounds.frontend.values import Number, Weak, describe, is_number, is_static, known, lift
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Record, Scalar, boolean, f32, f64, i64, u64
+
+_BINARY: dict[type, tuple[Callable[[Any, Any], Any], Code]] = {
+    ast.Add: (operator.add, Code.ADD),
+    ast.Sub: (operator.sub, Code.SUB),
+    ast.Mult: (operator.mul, Code.MUL),
+    ast.Div: (operator.truediv, Code.DIV),
+    ast.FloorDiv: (operator.floordiv, Code.FLOORDIV),
+    ast.Mod: (operator.mod, Code.MOD),
+    ast.Pow: (operator.pow, Code.MATH),
+    ast.BitAnd: (operator.and_, Code.AND),
+    ast.BitOr: (operator.or_, Code.OR),
+    ast.BitXor: (operator.xor, Code.XOR),
+    ast.LShift: (operator.lshift, Code.SHL),
+    ast.RShift: (operator.rshift, Code.SHR),
+}
+# Each comparison as an operation of the IR, and whether the operands change places.
+_COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], Code, bool]] = {
+    ast.Eq: (operator.eq, Code.EQ, False),
+    ast.NotEq: (operator.ne, Code.NE, False),
+    ast.Lt: (operator.lt, Code.LT, False),
+    ast.LtE: (operator.le, Code.LE, False),
+    ast.Gt: (operator.gt, Code.LT, True),
+    ast.GtE: (operator.ge, Code.LE, True),
+}
+_BITWISE = {Code.AND, Code.OR, Code.XOR}
+_SHIFTS = {Code.SHL, Code.SHR}
+_DIVISIONS = {Code.DIV, Code.FLOORDIV, Code.MOD}
+# The low bits of these results depend only on the low bits of the operands.
+_MODULAR = {Code.ADD, Code.SUB, Code.MUL} | _BITWISE
+
+
+def at_compile_time(cx: Context, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    try:
+        result = function(*args, **keywords)
+    except Exception as error:
+        cx.fail(f"this constant expression raises {type(error).__name__}: {error}")
+    return lift(result)
+
+
+def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
+    if kind not in _BINARY:
+        cx.fail("the operator `@` is not supported in a kernel")
+    python, code = _BINARY[kind]
+    if isinstance(left, tuple) or isinstance(right, tuple):
+        operands = [side if isinstance(side, tuple) else known(side) for side in (left, right)]
+        return at_compile_time(cx, python, *operands)
+    if is_static(left) and is_static(right) and not _differs_from_python(code, right):
+        return at_compile_time(cx, python, left, right)
+    if not (is_number(left) and is_number(right)):
+        cx.fail(f"this operator needs numbers, not {describe(left)} and {describe(right)}")
+    if code in _BITWISE | _SHIFTS and (is_float(left) or is_float(right)):
+        cx.fail("this operator needs integers; `ib.bit_cast` gives the bits of a float")
+    if code is Code.MATH:
+        return power(cx, left, right)
+    if is_loose(left) and is_loose(right):
+        return _loosely(cx, code, left, right)
+    if code in _SHIFTS:
+        type = widened(type_of(right if is_loose(left) else left))
+        count = min(max(right, -1), 64) if isinstance(right, int) else right
+        return Number(cx.op(code, adapt(cx, left, type), numbers.integer(cx, count, "a shift count")))
+    both_bool = type_of(left) is type_of(right) is boolean
+    type = boolean if both_bool and code in _BITWISE else common_type(cx, left, right)
+    if code is Code.DIV and not type.is_float:
+        _check_divisor(cx, numbers.integer(cx, right, "a divisor"))
+        type = f32
+    return Number(arithmetic(cx, code, adapt(cx, left, type), adapt(cx, right, type)))
+
+
+def _differs_from_python(code: Code, right: Any) -> bool:
+    """A zero divisor is a fault only if it is reached, and a negative shift is no error at all."""
+    if not isinstance(right, int | float):
+        return False
+    return (code in _DIVISIONS and right == 0) or (code in _SHIFTS and right < 0)
+
+
+def _loosely(cx: Context, code: Code, left: Any, right: Any) -> Any:
+    """Arithmetic in which no operand has a type of its own."""
+    type = f64 if is_float(left) or is_float(right) else i64
+    if code is Code.DIV and type is i64:
+        _check_divisor(cx, adapt(cx, right, i64))
+        type = f64
+    probing = any(isinstance(side, Weak) and side.probing for side in (left, right))
+    operand = numbers.convert if probing else adapt
+    result = arithmetic(cx, code, operand(cx, left, type), operand(cx, right, type))
+    return Weak(result, probing=probing) if probing or type is f64 else Number(result)
+
+
+def _check_divisor(cx: Context, divisor: ir.Value) -> None:
+    site = cx.site(ir.Failure.DIVISION, detail="integer division or modulo by zero")
+    cx.check(cx.op(Code.NE, divisor, 0), site)
+
+
+def arithmetic(cx: Context, code: Code, left: ir.Value, right: ir.Value) -> ir.Value:
+    type = left.type
+    if not type.is_float:
+        if code in _DIVISIONS:
+            _check_divisor(cx, right)
+        return cx.op(code, left, right)
+    left, right = cx.cast(left, working(type)), cx.cast(right, working(type))
+    if code in (Code.FLOORDIV, Code.MOD):
+        return cx.cast(_float_divmod(cx, left, right)[code is Code.MOD], type)
+    return cx.cast(cx.op(code, left, right), type)
+
+
+def _float_divmod(cx: Context, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """Floored division as NumPy does it, from the exact truncated remainder."""
+
+    def math(name: str, *args: ir.Value | int) -> ir.Value:
+        return cx.op(Code.MATH, *args, attribute=name)
+
+    remainder, ratio = math("fmod", a, b), cx.op(Code.DIV, a, b)
+    quotient = cx.op(Code.DIV, cx.op(Code.SUB, a, remainder), b)
+    exact = cx.op(Code.EQ, remainder, 0)
+    opposite = cx.op(Code.XOR, cx.op(Code.LT, remainder, 0), cx.op(Code.LT, b, 0))
+    adjust = cx.op(Code.AND, opposite, cx.negate(exact))
+    remainder = cx.select(adjust, cx.op(Code.ADD, remainder, b), remainder)
+    quotient = cx.select(adjust, cx.op(Code.SUB, quotient, 1), quotient)
+    floor = math("floor", quotient)
+    round_up = cx.op(Code.LT, ir.Const(a.type, 0.5), cx.op(Code.SUB, quotient, floor))
+    floor = cx.select(round_up, cx.op(Code.ADD, floor, 1), floor)
+    floor = cx.select(cx.op(Code.EQ, quotient, 0), math("copysign", 0, ratio), floor)
+    return cx.select(cx.op(Code.EQ, b, 0), ratio, floor), cx.select(exact, math("copysign", 0, b), remainder)
+
+
+def math_function(cx: Context, name: str, *operands: Any) -> Number:
+    type = numbers.float_type(cx, *operands)
+    args = [cx.cast(adapt(cx, operand, type), working(type)) for operand in operands]
+    return Number(cx.cast(cx.op(Code.MATH, *args, attribute=name), type))
+
+
+def power(cx: Context, base: Any, exponent: Any) -> Any:
+    count = known(exponent)
+    floats = is_float(base) or is_float(exponent)
+    if isinstance(count, int) and 0 <= count <= (4 if floats else 1 << 16):
+        result: Any = Number(ir.Const(common_type(cx, base), 1))
+        for position, bit in enumerate(bin(count)[2:] if count else ""):
+            if position:
+                result = binary(cx, ast.Mult, result, result)
+            if bit == "1":
+                result = binary(cx, ast.Mult, result if position else 1, base)
+        return result
+    if floats:
+        return math_function(cx, "pow", base, exponent)
+    if isinstance(base, int) and base == 2:
+        return binary(cx, ast.LShift, base, exponent)
+    cx.fail("an integer's exponent must be a constant that is not negative; make the base a float")
+
+
+def update(cx: Context, kind: type, old: Any, operand: Any) -> Any:
+    """The result of `old op= operand`."""
+    if not (isinstance(old, Number) and old.pinned):
+        return binary(cx, kind, old, operand)
+    integers = old.type.is_integer and isinstance(operand, Number) and operand.type.is_integer
+    if integers and kind in _BINARY and _BINARY[kind][1] in _MODULAR:
+        operand = Number(cx.cast(operand.value, old.type))
+    return Number(numbers.convert(cx, binary(cx, kind, old, operand), old.type), pinned=True)
+
+
+def unary(cx: Context, kind: type, operand: Any) -> Any:
+    if kind is ast.Not:
+        holds = numbers.truth(cx, operand)
+        return not holds if isinstance(holds, bool) else Number(cx.negate(holds))
+    if is_static(operand):
+        python = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}[kind]
+        return at_compile_time(cx, python, operand)
+    type = common_type(cx, operand)
+    if kind is ast.Invert:
+        return binary(cx, ast.BitXor, operand, type.wrap(-1) if type.is_integer else 0)
+    if kind is ast.UAdd:
+        return operand if is_loose(operand) else Number(adapt(cx, operand, type))
+    if not type.is_float:
+        return binary(cx, ast.Sub, 0, operand)
+    if isinstance(operand, Weak):
+        return Weak(cx.op(Code.NEG, operand.value), probing=operand.probing)
+    return Number(cx.cast(cx.op(Code.NEG, cx.cast(operand.value, working(type))), type))
+
+
+def compare(cx: Context, kind: type, left: Any, right: Any) -> Any:
+    if kind in (ast.IsNot, ast.NotIn):
+        return unary(cx, ast.Not, compare(cx, ast.Is if kind is ast.IsNot else ast.In, left, right))
+    if kind is ast.Is:
+        if any(isinstance(side, Number | Weak) for side in (left, right)) and None not in (left, right):
+            cx.fail("`is` cannot compare numbers; use `==`")
+        return left is right
+    if kind is ast.In:
+        return _contains(cx, right, left)
+    python, code, swapped = _COMPARISONS[kind]
+    if is_static(left) and is_static(right):
+        if any(isinstance(side, Scalar | Record) for side in (left, right)) and None not in (left, right):
+            left, right = numbers.element_type(cx, left), numbers.element_type(cx, right)
+        return at_compile_time(cx, python, left, right)
+    if isinstance(left, tuple) and isinstance(right, tuple) and code in (Code.EQ, Code.NE):
+        items = [compare(cx, ast.Eq, a, b) for a, b in zip(left, right, strict=False)]
+        equal = combine(cx, ast.BitAnd, [len(left) == len(right), *items])
+        return equal if code is Code.EQ else unary(cx, ast.Not, equal)
+    if not (is_number(left) and is_number(right)):
+        cx.fail(f"cannot compare {describe(left)} with {describe(right)}")
+    return Number(_compare_numbers(cx, code, *((right, left) if swapped else (left, right))))
+
+
+def combine(cx: Context, kind: type, conditions: list[Any]) -> Any:
+    """The conjunction (`ast.BitAnd`) or disjunction (`ast.BitOr`) of conditions that are all evaluated."""
+    values = [Number(numbers.condition(cx, condition)) for condition in conditions]
+    return known(functools.reduce(functools.partial(binary, cx, kind), values, kind is ast.BitAnd))
+
+
+def _contains(cx: Context, container: Any, item: Any) -> Any:
+    if isinstance(container, tuple | set | frozenset):
+        return combine(cx, ast.BitOr, [compare(cx, ast.Eq, item, lift(member)) for member in container])
+    if is_static(container) and is_static(known(item)) and not isinstance(container, np.ndarray):
+        return at_compile_time(cx, operator.contains, container, known(item))
+    cx.fail(f"`in` needs a tuple, not {describe(container)}")
+
+
+def _compare_numbers(cx: Context, code: Code, left: Any, right: Any) -> ir.Value:
+    sides = (left, right)
+    if is_float(left) or is_float(right):
+        type = f64 if all(map(is_loose, sides)) else numbers.float_type(cx, left, right)
+        if any(isinstance(side, Number) and not side.type.is_float for side in sides):
+            return _compare_integer_with_float(cx, code, left, right)
+        return cx.op(code, *(cx.cast(adapt(cx, side, type), working(type)) for side in sides))
+    a, b = (_exactly(cx, side, other) for side, other in (sides, sides[::-1]))
+    if isinstance(a, int) or isinstance(b, int):  # a literal that is beyond every value of the other side
+        python = next(python for python, own, _ in _COMPARISONS.values() if own is code)
+        return ir.Const(boolean, python(*(side if isinstance(side, int) else 0 for side in (a, b))))
+    if u64 not in (a.type, b.type) or not (a.type.is_signed or b.type.is_signed):
+        type = common_type(cx, Number(a), Number(b))
+        return cx.op(code, cx.cast(a, type), cx.cast(b, type))
+    negative = cx.op(Code.LT, a if a.type.is_signed else b, 0)
+    if_negative = code is Code.NE or (code is not Code.EQ and a.type.is_signed)
+    return cx.select(negative, ir.Const(boolean, if_negative), cx.op(code, cx.cast(a, u64), cx.cast(b, u64)))
+
+
+def _exactly(cx: Context, side: Any, other: Any) -> ir.Value | int:
+    """An integer operand in a type that holds it, or a literal that the other operand's type does not."""
+    if not is_loose(side):
+        return numbers.integer(cx, side, "an operand")
+    type = widened(type_of(other))
+    if not numbers.misfit(side, type):
+        return adapt(cx, side, type)
+    return side.value if isinstance(side, Weak) else int(side)
+
+
+def _compare_integer_with_float(cx: Context, code: Code, left: Any, right: Any) -> ir.Value:
+    """Rounding keeps order, so only an integer that rounds to the float itself needs a second look."""
+    integer_first = not is_float(left)
+    whole, real = (left, right) if integer_first else (right, left)
+    type = working(type_of(real))
+    if is_loose(real) and not (isinstance(real, float) and f32.convert(real) == real):
+        type = f64
+    real = adapt(cx, real, type)
+    rounded = cx.cast(whole.value, type)
+
+    def ordered(a: ir.Value, b: ir.Value) -> ir.Value:
+        return cx.op(code, a, b) if integer_first else cx.op(code, b, a)
+
+    digits = 24 if type is f32 else 53
+    if whole.type.bits <= digits or (isinstance(real, ir.Const) and abs(real.value) < 2**digits):
+        return ordered(rounded, real)
+    beyond = cx.op(Code.EQ, real, ir.Const(type, whole.type.max + 1))
+    below = ordered(ir.Const(i64, 0), ir.Const(i64, 1))
+    tie = cx.select(beyond, below, ordered(whole.value, cx.cast(real, whole.type)))
+    return cx.select(cx.op(Code.EQ, rounded, real), tie, ordered(rounded, real))

@@ -1,0 +1,72 @@
+"""Finding a function's syntax tree, and positions in it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterable
+
+from inbounds.language.function import Function
+from inbounds.support.errors import CompileError
+from inbounds.support.location import Location
+
+Definition = ast.FunctionDef | ast.Lambda
+_OWN_SCOPE = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
+
+
+@functools.lru_cache(maxsize=64)
+def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
+    """A file's functions, by the name and first line that their code objects have."""
+    found: dict[tuple[str, int], list[Definition]] = {}
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.FunctionDef):
+            first = node.decorator_list[0] if node.decorator_list else node
+            found.setdefault((node.name, first.lineno), []).append(node)
+        elif isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append(node)
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def definition_of(function: Function) -> Definition:
+    code = function.python.__code__
+    try:
+        candidates = _definitions("".join(function.lines)).get((code.co_name, code.co_firstlineno), [])
+    except SyntaxError:
+        candidates = []
+    if len(candidates) > 1:
+        raise CompileError(f"{code.co_filename} has several lambdas on line {code.co_firstlineno}; use `def`")
+    if not candidates:
+        raise CompileError(
+            f"cannot read the source of `{code.co_name}` from {code.co_filename}; "
+            "define kernels with `def` in a file or a notebook cell"
+        )
+    return candidates[0]
+
+
+def locate(function: Function, name: str, node: ast.expr | ast.stmt, caller: Location | None) -> Location:
+    """The first line of a node."""
+    line = function.lines[node.lineno - 1].rstrip()
+    start = node.col_offset
+    end = node.end_col_offset if node.end_lineno == node.lineno else None
+    if not line.isascii():  # the parser counts bytes
+        start = len(line.encode()[:start].decode())
+        end = len(line.encode()[:end].decode())
+    filename = function.python.__code__.co_filename
+    return Location(filename, name, node.lineno, line, start, len(line) if end is None else end, caller)
+
+
+@functools.lru_cache(maxsize=4096)
+def assigned_in(root: ast.AST) -> tuple[str, ...]:
+    """The names that a statement or a function's body binds, in source order."""
+    return tuple(dict.fromkeys(_bindings(ast.iter_child_nodes(root))))
+
+
+def _bindings(nodes: Iterable[ast.AST]) -> Iterable[str]:
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.FunctionDef):
+            yield node.name
+        elif not isinstance(node, _OWN_SCOPE):
+            yield from _bindings(ast.iter_child_nodes(node))

@@ -1,0 +1,243 @@
+"""Translating statements."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from inbounds.frontend import annotations, attributes, calls, control, expressions, memory, operators, source
+from inbounds.frontend.context import Context, Join
+from inbounds.frontend.library import text
+from inbounds.frontend.values import Number, Ragged, Range, View, describe
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Code
+from inbounds.ir.types import boolean, i64, u64
+from inbounds.support.errors import CompileError
+
+
+def run(cx: Context, body: Sequence[ast.stmt]) -> None:
+    for node in body:
+        with cx.at(node):
+            if type(node) not in _RULES:
+                word = cx.where.text.split()[0].rstrip(":")
+                cx.fail(f"`{word}` is not supported in a kernel{_INSTEAD.get(type(node), '')}")
+            _RULES[type(node)](cx, node)
+
+
+def assign(cx: Context, target: ast.expr, value: Any) -> None:
+    with cx.at(target):
+        match target:
+            case ast.Name(id=name):
+                if name in cx.frame.declared:
+                    value = annotations.enforce(cx, cx.frame.declared[name], value, f"`{name}`")
+                cx.variables[cx.frame, name] = value
+            case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                _unpack(cx, targets, list(expressions.items_of(cx, value)))
+            case ast.Attribute():
+                attributes.assign(cx, expressions.evaluate(cx, target.value), target.attr, value)
+            case ast.Subscript():
+                memory.write(cx, _destination(cx, target), value)
+
+
+def _unpack(cx: Context, targets: list[ast.expr], items: list[Any]) -> None:
+    for position, target in enumerate(targets):
+        if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
+            gathered = slice(position, position + len(items) - len(targets) + 1)
+            items[gathered] = [tuple(items[gathered])]
+    if len(items) != len(targets):
+        cx.fail(f"cannot unpack {len(items)} values into {len(targets)} names")
+    for target, item in zip(targets, items, strict=True):
+        assign(cx, target.value if isinstance(target, ast.Starred) else target, item)
+
+
+def _destination(cx: Context, target: ast.Subscript) -> View:
+    owner = expressions.evaluate(cx, target.value)
+    if found := expressions.place(cx, owner, target):
+        return found
+    fix = "use `ib.local` for scratch" if isinstance(owner, tuple) else "pass an array as an argument"
+    cx.fail(f"`{ast.unparse(target.value)}` is {describe(owner)}, which a kernel cannot change; {fix}")
+
+
+def _assign(cx: Context, node: ast.Assign) -> None:
+    value = expressions.evaluate(cx, node.value)
+    for target in node.targets:
+        assign(cx, target, value)
+
+
+def _annotated(cx: Context, node: ast.AnnAssign) -> None:
+    if isinstance(node.target, ast.Name):
+        try:
+            cx.frame.declared[node.target.id] = expressions.evaluate(cx, node.annotation)
+        except CompileError:  # Python makes no closure cell for a name that only an annotation uses
+            cx.frame.declared[node.target.id] = cx.frame.function.evaluate(ast.unparse(node.annotation))
+    if node.value:
+        assign(cx, node.target, expressions.evaluate(cx, node.value))
+
+
+def _augmented(cx: Context, node: ast.AugAssign) -> None:
+    def updated(old: Any) -> Any:
+        return operators.update(cx, type(node.op), old, expressions.evaluate(cx, node.value))
+
+    match target := node.target:
+        case ast.Subscript():
+            with cx.at(target):
+                place = _destination(cx, target)
+            memory.write(cx, place, updated(_as_stored(memory.read(cx, place))))
+        case ast.Attribute():
+            owner = expressions.evaluate(cx, target.value)
+            old = attributes.get(cx, owner, target.attr, ast.unparse(target.value))
+            attributes.assign(cx, owner, target.attr, updated(_as_stored(old)))
+        case ast.Name():
+            assign(cx, target, updated(expressions.evaluate(cx, target)))
+
+
+def _as_stored(value: Any) -> Any:
+    """The result goes back into this type, so `counts[k] += i` needs no cast even for u64 counts."""
+    return Number(value.value, pinned=True) if isinstance(value, Number) and value.type is u64 else value
+
+
+def _if(cx: Context, node: ast.If) -> None:
+    holds = expressions.test(cx, node.test)
+    with cx.at(node.test):
+        control.branch(cx, holds, lambda: run(cx, node.body), lambda: run(cx, node.orelse))
+
+
+def _trip(cx: Context, node: ast.For | ast.While, exit: Join, item: Any, next_trip: Join) -> None:
+    if isinstance(node, ast.For):
+        assign(cx, node.target, item() if isinstance(item, functools.partial) else item)
+    cx.frame.loops.append((exit, next_trip))
+    try:
+        run(cx, node.body)
+    finally:
+        cx.frame.loops.pop()
+
+
+def _while(cx: Context, node: ast.While) -> None:
+    def whole(exit: Join) -> None:
+        def finish() -> None:
+            run(cx, node.orelse)
+            control.jump(cx, exit)
+
+        def trip(next_trip: Join) -> None:
+            holds = expressions.test(cx, node.test)
+            with cx.at(node.test):
+                control.branch(cx, holds, lambda: None, finish)
+            _trip(cx, node, exit, None, next_trip)
+
+        control.loop(cx, ir.Loop([], [], cx.where), source.assigned_in(node), trip)
+
+    control.scope(cx, whole)
+
+
+def _for(cx: Context, node: ast.For) -> None:
+    over = memory.as_view(cx, expressions.evaluate(cx, node.iter))
+
+    def whole(exit: Join) -> None:
+        if isinstance(over, tuple):
+            for item in over:
+                control.scope(cx, functools.partial(_trip, cx, node, exit, item))
+        else:
+            with cx.at(node.iter):
+                bounds, item_at = _iteration(cx, over, ast.unparse(node.iter))
+                loop = ir.For(bounds, [], cx.where, ir.Value(i64))
+                trip = functools.partial(_trip, cx, node, exit, functools.partial(item_at, loop.index))
+                control.loop(cx, loop, source.assigned_in(node), trip)
+        run(cx, node.orelse)
+
+    control.scope(cx, whole)
+
+
+def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
+    """The range that a loop counts through, and the item for each index."""
+    zero, one = memory.int64(0), memory.int64(1)
+    if isinstance(over, range):
+        if not all(map(i64.holds, (over.start, over.stop, over.step))):
+            cx.fail("the bounds of a range must fit in 64 bits")
+        return [memory.int64(bound) for bound in (over.start, over.stop, over.step)], Number
+    if isinstance(over, Range) and not over.backwards:
+        return [over.start, over.stop, over.step], Number
+    if isinstance(over, Range):
+        return _reversed(cx, over)
+    if isinstance(over, Ragged):
+        return [zero, over.count, one], lambda i: memory.ragged_item(cx, over, Number(i), subject)
+    if isinstance(over, View) and over.shape:
+        return [zero, over.shape[0], one], lambda i: memory.read(
+            cx, memory.narrow(cx, over, [Number(i)], subject)
+        )
+    cx.fail(f"a `for` runs over a range, an array or a tuple, not {describe(over)}")
+
+
+def _reversed(cx: Context, over: Range) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
+    """Counts down from just past the last item, so that no bound wraps."""
+    if isinstance(over.step, ir.Const) and over.step.value == 1:
+        return [over.stop, over.start, memory.int64(-1)], lambda i: Number(cx.op(Code.SUB, i, 1))
+    upwards = cx.op(Code.LT, 0, over.step)
+    low, high = cx.select(upwards, over.start, over.stop), cx.select(upwards, over.stop, over.start)
+    distance = cx.cast(cx.op(Code.SUB, cx.op(Code.SUB, high, low), 1), u64)
+    stride = cx.cast(cx.select(upwards, over.step, cx.op(Code.SUB, 0, over.step)), u64)
+    last = cx.cast(cx.op(Code.MIN, cx.op(Code.FLOORDIV, distance, stride), i64.max), i64)
+    bounds = [
+        cx.select(cx.op(Code.LT, low, high), last, memory.int64(-1)),
+        memory.int64(-1),
+        memory.int64(-1),
+    ]
+    return bounds, lambda i: Number(cx.op(Code.ADD, over.start, cx.op(Code.MUL, i, over.step)))
+
+
+def leave(cx: Context, value: Any) -> NoReturn:
+    """Returns from the current function."""
+    frame = cx.frame
+    if frame.caller is None and value is not None:
+        cx.fail("a kernel returns nothing; store the result in an array")
+    if "return" in frame.declared:
+        value = annotations.enforce(cx, frame.declared["return"], value, f"the result of `{frame.name}`")
+    assert frame.exit is not None
+    cx.forget(frame)
+    control.jump(cx, frame.exit, value)
+
+
+def _assert(cx: Context, node: ast.Assert) -> None:
+    def check(condition: bool | ir.Value) -> None:
+        message = expressions.evaluate(cx, node.msg) if node.msg else ast.unparse(node.test)
+        template, values = text.template(cx, [message])
+        if len(values) > ir.MAX_REPORTED:
+            cx.fail(f"the message of an `assert` can show at most {ir.MAX_REPORTED} run-time values")
+        site = ir.Site(ir.Failure.ASSERTION, cx.where, detail=template)
+        cx.check(ir.Const(boolean, condition) if isinstance(condition, bool) else condition, site, values)
+
+    holds = expressions.test(cx, node.test)
+    if node.msg is None or isinstance(node.msg, ast.Constant):
+        check(holds)
+    else:  # as in Python, the message is evaluated only if the assertion fails
+        control.branch(cx, holds, lambda: None, lambda: check(False))
+
+
+def _define(cx: Context, node: ast.FunctionDef) -> None:
+    cx.variables[cx.frame, node.name] = calls.closure(cx, node)
+
+
+_RULES: dict[type, Callable[[Context, Any], Any]] = {
+    ast.AnnAssign: _annotated,
+    ast.Assert: _assert,
+    ast.Assign: _assign,
+    ast.AugAssign: _augmented,
+    ast.Break: lambda cx, node: control.jump(cx, cx.frame.loops[-1][0]),
+    ast.Continue: lambda cx, node: control.jump(cx, cx.frame.loops[-1][1]),
+    ast.Expr: lambda cx, node: expressions.evaluate(cx, node.value),
+    ast.For: _for,
+    ast.FunctionDef: _define,
+    ast.If: _if,
+    ast.Pass: lambda cx, node: None,
+    ast.Return: lambda cx, node: leave(cx, node.value and expressions.evaluate(cx, node.value)),
+    ast.While: _while,
+}
+_INSTEAD: dict[type, str] = {
+    ast.Global: "; globals are constants here, so write to an array",
+    ast.Import: "; import at the top of the file",
+    ast.ImportFrom: "; import at the top of the file",
+    ast.Match: "; use `if` and `elif`",
+    ast.Nonlocal: "; keep the state in an `@ib.struct`",
+    ast.Raise: "; use `assert`",
+}

@@ -1,0 +1,115 @@
+"""Translating a whole kernel for the types of its arguments."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from inbounds.frontend import annotations, attributes, calls, memory, source
+from inbounds.frontend.context import Context, Unreachable
+from inbounds.frontend.values import ArraySpec, Instance, Number, Ragged, Weak, lift, same_tuple
+from inbounds.ir import nodes as ir
+from inbounds.ir.tidy import tidy
+from inbounds.ir.types import Pointer, Scalar, f64, i32, i64
+from inbounds.language.function import Function
+from inbounds.language.struct import Struct
+from inbounds.support.errors import CompileError, LaunchError
+
+
+@dataclass(frozen=True, slots=True)
+class RaggedSpec:
+    item: ArraySpec
+
+
+@dataclass(frozen=True, slots=True)
+class PythonFloatSpec:
+    """A float that is passed as f64, and takes the type of what it meets."""
+
+
+@dataclass(frozen=True, slots=True)
+class ConstantSpec:
+    key: Hashable  # tells apart what Python counts as equal, such as 1, 1.0 and True
+    value: Any = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class GroupSpec:
+    """A tuple, a named tuple or a struct."""
+
+    kind: type | Struct
+    items: tuple[Spec, ...]
+
+
+Spec = Scalar | PythonFloatSpec | ArraySpec | RaggedSpec | ConstantSpec | GroupSpec
+
+MAX_FORALL_THREADS = 1 << 38
+
+
+def translate(
+    function: Function, specs: Mapping[str, Spec], geometry: ir.Geometry, fast_math: bool
+) -> ir.Program:
+    """The IR of a kernel. Its parameters are the arguments' words, then the log, then `forall`'s shape."""
+    definition = source.definition_of(function)
+    frame = calls.new_frame(function, definition, None)
+    body = ir.Scope([], [], frame.locate(definition))
+    program = ir.Program(frame.name, geometry, [], body, fast_math)
+    cx = Context(program, frame)
+    if isinstance(geometry, ir.Forall):
+        bounds = (1, i32.max if geometry.small else MAX_FORALL_THREADS)
+        cx.domain = [
+            ir.Parameter(i64, f"forall[{axis}]", ir.Role.DOMAIN, bounds) for axis in range(geometry.rank)
+        ]
+
+    values = {name: _argument(cx, spec, name) for name, spec in specs.items()}
+    for name, value in values.items():
+        if name in function.annotations:
+            if problem := annotations.mismatch(function.annotations[name], value):
+                raise LaunchError(f"argument `{name}` of `{frame.name}` {problem}")
+            values[name] = annotations.enforce(cx, function.annotations[name], value, name)
+    try:
+        with contextlib.suppress(Unreachable):
+            calls.run(cx, frame, values)
+            cx.region.append(ir.Jump([], [], body.where, body))
+    except RecursionError:
+        raise CompileError(f"`{frame.name}` nests branches and calls too deeply", body.where) from None
+    program.parameters += [cx.log, *cx.domain] if cx.log else cx.domain
+    tidy(program)
+    return program
+
+
+def _argument(cx: Context, spec: Spec, name: str) -> Any:
+    def parameter(type: Any, name: str, role: ir.Role, bounds: tuple[int, int] | None = None) -> ir.Parameter:
+        cx.program.parameters.append(ir.Parameter(type, name, role, bounds))
+        return cx.program.parameters[-1]
+
+    match spec:
+        case Scalar():
+            return Number(parameter(spec, name, ir.Role.SCALAR))
+        case PythonFloatSpec():
+            return Weak(parameter(f64, name, ir.Role.SCALAR))
+        case ConstantSpec():
+            return lift(spec.value)
+        case RaggedSpec():
+            descriptors = parameter(Pointer.GLOBAL, name, ir.Role.DESCRIPTORS)
+            return Ragged(
+                descriptors, parameter(i64, f"len({name})", ir.Role.EXTENT, (0, i32.max)), spec.item
+            )
+        case ArraySpec():
+            pointer, words = parameter(Pointer.GLOBAL, name, ir.Role.DATA), []
+            for axis in range(spec.ndim):
+                extent = f"len({name})" if spec.ndim == 1 else f"{name}.shape[{axis}]"
+                words.append(parameter(i64, extent, ir.Role.EXTENT, memory.extent_bounds(spec)))
+            for axis in range(spec.ndim):
+                words.append(
+                    parameter(i64, f"{name}.strides[{axis}]", ir.Role.STRIDE, memory.stride_bounds(spec))
+                )
+            return memory.argument_view(spec, pointer, words)
+        case GroupSpec(kind=Struct() as struct):
+            instance = Instance(struct)
+            for member, item in zip(struct.fields, spec.items, strict=True):
+                attributes.assign(cx, instance, member, _argument(cx, item, f"{name}.{member}"))
+            return instance
+    items = [_argument(cx, item, f"{name}[{position}]") for position, item in enumerate(spec.items)]
+    return same_tuple(tuple.__new__(spec.kind), items)  # type: ignore[arg-type]

@@ -1,0 +1,182 @@
+"""What an expression evaluates to while a kernel is being translated.
+
+Anything not defined here is a compile-time constant and stands for itself: a Python number (a
+literal), string, dtype, module or function. A Python tuple may hold values of any kind.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inbounds.ir import nodes as ir
+from inbounds.ir.types import Element, Record, Scalar, element_of
+from inbounds.language.struct import Struct
+from inbounds.support.location import Location
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    """A typed number. `pinned` marks one made by a cast, whose type survives `+=`."""
+
+    value: ir.Value
+    pinned: bool = False
+
+    @property
+    def type(self) -> Scalar:
+        scalar: Scalar = self.value.type
+        return scalar
+
+
+@dataclass(frozen=True, slots=True)
+class Weak:
+    """A number known only at run time that adapts like a literal. It is held as i64 or f64.
+
+    It is a choice among literals from `low` to `high`, or a Python float argument. While the types of
+    a loop are being worked out, it also stands in for a variable that starts as a literal: `probing`.
+    """
+
+    value: ir.Value
+    low: int = 0
+    high: int = 0
+    probing: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """An array or a part of one. Extents are never negative; strides are in bytes."""
+
+    pointer: ir.Value
+    element: Element
+    shape: tuple[ir.Value, ...]
+    strides: tuple[ir.Value, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ArraySpec:
+    """What is known of an array argument when its kernel is compiled."""
+
+    element: Element
+    ndim: int
+    unit_stride: bool  # the last axis is contiguous
+    small: bool  # every extent and stride fits in i32
+
+
+@dataclass(frozen=True, slots=True)
+class Ragged:
+    descriptors: ir.Value
+    count: ir.Value
+    item: ArraySpec
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """An element of a structured array."""
+
+    pointer: ir.Value
+    record: Record
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Instance:
+    """A struct in registers. Its fields are variables, keyed by `(instance, name)`."""
+
+    struct: Struct
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """A `range` with a run-time part."""
+
+    start: ir.Value
+    stop: ir.Value
+    step: ir.Value
+    backwards: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """Something callable that the front end implements: `call(context, *args, **keywords)`."""
+
+    call: Callable[..., Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Unusable:
+    """A variable that cannot be read, and why. It is an error only if it is."""
+
+    reason: str
+    where: Location | None = None
+
+
+RUN_TIME = (Number, Weak, View, Ragged, Reference, Instance, Range, Method)
+
+
+def is_static(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_static, value))
+    return not isinstance(value, RUN_TIME)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Number | Weak | int | float)
+
+
+def lift(value: Any) -> Any:
+    """A Python object as the front end holds it."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        scalar = element_of(value.dtype)
+        assert isinstance(scalar, Scalar)
+        return Number(ir.Const(scalar, value.item()), pinned=True)  # type: ignore[arg-type]
+    if isinstance(value, list):
+        return tuple(map(lift, value))
+    if isinstance(value, tuple):
+        return same_tuple(value, [lift(item) for item in value])
+    return value
+
+
+def same_tuple(like: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    """A tuple of `items`, which is a named tuple if `like` is."""
+    return tuple.__new__(type(like), items) if hasattr(like, "_fields") else tuple(items)
+
+
+def known(value: Any) -> Any:
+    """A typed constant, or a tuple of them, as plain Python numbers. Anything else is left as it is."""
+    if isinstance(value, Number) and isinstance(value.value, ir.Const):
+        return bool(value.value.value) if value.type.bits == 1 else value.value.value
+    if isinstance(value, tuple):
+        return same_tuple(value, [known(item) for item in value])
+    return value
+
+
+def describe(value: Any) -> str:
+    """A value's kind in words, for error messages."""
+    match value:
+        case Number():
+            return f"{value.type}" if value.type.name != "i64" else "int (i64)"
+        case Weak():
+            return "a float" if value.value.type.is_float else "an integer literal"
+        case View():
+            memory = value.pointer.type.value
+            return (
+                f"a {len(value.shape)}-d {'' if memory == 'global' else memory + ' '}array of {value.element}"
+            )
+        case Ragged():
+            return f"a list of {value.item.ndim}-d arrays of {value.item.element}"
+        case Reference():
+            return f"an array element of type {value.record}"
+        case Instance():
+            return f"a {value.struct.cls.__name__}"
+        case Range() | range():
+            return "a range"
+        case tuple():
+            return f"a tuple of {len(value)}"
+        case Method():
+            return "a function"
+        case None | int() | float() | str() | enum.Enum():
+            return f"`{value!r}`"
+    return f"the Python object `{getattr(value, '__name__', type(value).__name__)}`"

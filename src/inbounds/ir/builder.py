@@ -1,0 +1,74 @@
+"""Appending nodes to a region."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from inbounds.ir.folding import constant, fold
+from inbounds.ir.nodes import Check, Const, Op, RangeCheck, Region, Site, Value
+from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.ir.types import Scalar, Type, bf16, boolean, f16, f32, f64, i64, u64
+from inbounds.support.location import Location
+
+
+class Builder:
+    """Emits into `region`, at the source position `where`, folding constants on the way."""
+
+    def __init__(self, region: Region, where: Location) -> None:
+        self.region = region
+        self.where = where
+
+    @contextlib.contextmanager
+    def inside(self, region: Region) -> Iterator[None]:
+        outer, self.region = self.region, region
+        try:
+            yield
+        finally:
+            self.region = outer
+
+    def emit(
+        self, code: Code, args: Sequence[Value] = (), types: Sequence[Type] = (), attribute: Any = None
+    ) -> list[Value]:
+        results = [Value(type) for type in types]
+        self.region.append(Op(list(args), results, self.where, code, attribute))
+        return list(results)
+
+    def op(self, code: Code, *args: Value | int, type: Type | None = None, attribute: Any = None) -> Value:
+        """An operation with one result. Plain integers take the type of the first operand that has one."""
+        first = next((arg.type for arg in args if isinstance(arg, Value)), i64)
+        values = [arg if isinstance(arg, Value) else Const(first, arg) for arg in args]
+        result = type or (boolean if code in COMPARISONS else first)
+        return fold(code, values, result) or self.emit(code, values, [result], attribute)[0]
+
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return self.op(Code.SELECT, condition, if_true, if_false, type=if_true.type)
+
+    def negate(self, condition: Value) -> Value:
+        return self.op(Code.XOR, condition, 1)
+
+    def cast(self, value: Value, to: Scalar) -> Value:
+        """Any number as any other type, in the steps that CAST allows."""
+        source = value.type
+        if source is to:
+            return value
+        if isinstance(value, Const):
+            return Const(to, value.value)
+        if source in (f16, bf16) and to is not f32:
+            return self.cast(self.cast(value, f32), to)
+        if to is boolean:
+            return self.op(Code.NE, value if source.bits >= 32 else self.cast(value, i64), 0)
+        if to in (f16, bf16) and not source.is_float:
+            value = self.cast(value, f32 if source.bits <= 16 else f64)
+        return self.op(Code.CAST, value, type=to)
+
+    def check(self, condition: Value, site: Site, reported: Sequence[Value] = ()) -> None:
+        assert all(value.type in (i64, u64) for value in reported)
+        if constant(condition) != 1:
+            self.region.append(Check([condition, *reported], [], self.where, site))
+
+    def check_range(
+        self, index: Value, limit: Value, site: Site, reported: Sequence[Value], inclusive: bool = False
+    ) -> None:
+        self.region.append(RangeCheck([index, limit, *reported], [], self.where, site, inclusive))

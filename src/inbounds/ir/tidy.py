@@ -1,0 +1,107 @@
+"""Removing what the front end emits for simplicity: values that never change, and values nobody uses."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import REMOVABLE
+
+
+def tidy(program: ir.Program) -> None:
+    while _forward_unchanging(program):
+        pass
+    remove_unused(program)
+
+
+def sources(program: ir.Program) -> dict[ir.Value, list[ir.Value]]:
+    """For each value that a construct defines from others, the values that flow into it."""
+    flows: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+    for node in ir.walk(program.body.body):
+        if isinstance(node, ir.Jump):
+            pairs = list(zip(ir.receivers(node.target), node.args, strict=True))
+        elif isinstance(node, ir.Loop | ir.For):
+            pairs = list(zip(node.carried, ir.initial(node), strict=True))
+            pairs += zip(node.results, node.carried, strict=False)
+        else:
+            continue
+        for receiver, value in pairs:
+            flows[receiver].append(value)
+    return flows
+
+
+def same(a: ir.Value, b: ir.Value) -> bool:
+    if isinstance(a, ir.Const) and isinstance(b, ir.Const):
+        return a.type is b.type and repr(a.value) == repr(b.value)  # repr tells -0.0 from 0.0
+    return a is b
+
+
+def _forward_unchanging(program: ir.Program) -> bool:
+    """Replaces each carried value or result that always equals one value from outside its construct."""
+    flows = sources(program)
+    replacements: dict[ir.Value, ir.Value] = {}
+    depth: dict[ir.Value, int] = {}
+
+    def resolve(value: ir.Value) -> ir.Value:
+        while value in replacements:
+            value = replacements[value]
+        return value
+
+    def visit(region: ir.Region, level: int) -> None:
+        for node in region:
+            if node.regions:
+                depth.update(dict.fromkeys(ir.definitions(node), level + 1))
+                for inner in node.regions:
+                    visit(inner, level + 1)
+                for receiver in ir.definitions(node):
+                    others = [v for v in map(resolve, flows.get(receiver, ())) if v is not receiver]
+                    if (
+                        others
+                        and depth.get(others[0], 0) <= level
+                        and all(same(v, others[0]) for v in others)
+                    ):
+                        replacements[receiver] = others[0]
+            depth.update(dict.fromkeys(node.results, level))
+
+    visit(program.body.body, 0)
+    if replacements:
+        for node in ir.walk(program.body.body):
+            node.args = [resolve(arg) for arg in node.args]
+        remove_unused(program)
+    return bool(replacements)
+
+
+def remove_unused(program: ir.Program) -> None:
+    needs = sources(program)
+    pending: list[ir.Value] = []
+    for node in ir.walk(program.body.body):
+        if isinstance(node, ir.Op) and node.code in REMOVABLE:
+            needs.update(dict.fromkeys(node.results, node.args))
+        elif not isinstance(node, ir.Jump | ir.Loop):
+            pending += node.args[:3] if isinstance(node, ir.For) else node.args
+    used: set[ir.Value] = set()
+    while pending:
+        if (value := pending.pop()) not in used:
+            used.add(value)
+            pending += needs.get(value, ())
+    _sweep(program.body.body, used, {program.body: []})
+
+
+def _sweep(region: ir.Region, used: set[ir.Value], kept: dict[ir.Node, list[bool]]) -> None:
+    region[:] = [
+        node
+        for node in region
+        if not (isinstance(node, ir.Op) and node.code in REMOVABLE and used.isdisjoint(node.results))
+    ]
+    for node in region:
+        if isinstance(node, ir.Jump):
+            node.args = list(itertools.compress(node.args, kept[node.target]))
+        elif isinstance(node, ir.Construct):
+            keep = kept[node] = [value in used for value in ir.receivers(node)]
+            node.results = list(itertools.compress(node.results, keep))
+            if isinstance(node, ir.Loop | ir.For):
+                node.carried = list(itertools.compress(node.carried, keep))
+                node.args = list(itertools.compress(node.args, [True] * (len(node.args) - len(keep)) + keep))
+            for inner in node.regions:
+                _sweep(inner, used, kept)

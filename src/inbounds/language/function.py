@@ -1,0 +1,107 @@
+"""Python functions whose source the compiler reads."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+import linecache
+import sys
+import types
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+from inbounds.support.errors import CompileError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def surrounding_names() -> dict[str, Any]:
+    """The locals of the function that is applying a decorator, which string annotations may name."""
+    frame: Any = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith(("inbounds.language.", "inbounds.runtime.kernel")):
+        frame = frame.f_back
+    if frame.f_locals is frame.f_globals:
+        return {}
+    # Holding on to anything else would keep the caller's arrays alive.
+    return {
+        name: value
+        for name, value in frame.f_locals.items()
+        if isinstance(value, type | types.ModuleType | int) or type(value).__module__.startswith(_OUR_TYPES)
+    }
+
+
+_OUR_TYPES = ("inbounds.ir", "inbounds.language")
+
+
+def evaluate_annotation(annotation: Any, names: Mapping[str, Any], owner: str) -> Any:
+    while isinstance(annotation, str):
+        try:
+            annotation = eval(annotation, {}, names)
+        except Exception as error:
+            raise CompileError(
+                f"cannot evaluate the annotation `{annotation}` of `{owner}`: {error}"
+            ) from None
+    return annotation
+
+
+class Function:
+    """A function that kernels may call. Called from Python, it runs as Python."""
+
+    def __init__(self, python: Callable[..., Any], surroundings: Mapping[str, Any]) -> None:
+        if not isinstance(python, types.FunctionType):
+            raise CompileError(f"expected a Python function, not {python!r}")
+        functools.update_wrapper(self, python)
+        self.python = python
+        self.surroundings = surroundings
+        # Taken now, so that editing the file of a running program does not change its kernels.
+        linecache.checkcache(python.__code__.co_filename)
+        self.lines = linecache.getlines(python.__code__.co_filename, python.__globals__)
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.python, follow_wrapped=False)
+
+    @functools.cached_property
+    def annotations(self) -> dict[str, Any]:
+        return {name: self.evaluate(value) for name, value in self.python.__annotations__.items()}
+
+    def evaluate(self, annotation: Any) -> Any:
+        names = ChainMap(self.closure(), dict(self.surroundings), self.python.__globals__)
+        return evaluate_annotation(annotation, names, self.python.__name__)
+
+    def closure(self) -> dict[str, Any]:
+        cells = zip(self.python.__code__.co_freevars, self.python.__closure__ or (), strict=True)
+        return {name: cell.cell_contents for name, cell in cells if _is_filled(cell)}
+
+    def lookup(self, name: str) -> Any:
+        """The value of a name that is not local. Raises KeyError if it has none."""
+        if name in self.python.__code__.co_freevars:
+            return self.closure()[name]
+        return ChainMap(self.python.__globals__, vars(builtins))[name]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.python(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.python.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<ib.function {self.python.__qualname__}>"
+
+
+def function(python: F) -> F:
+    """Makes a helper that kernels can call. It is inlined at each call, and may not recurse."""
+    return cast(F, Function(python, surrounding_names()))
+
+
+def _is_filled(cell: types.CellType) -> bool:
+    try:
+        _ = cell.cell_contents
+    except ValueError:
+        return False
+    return True

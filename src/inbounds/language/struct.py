@@ -1,0 +1,94 @@
+"""Records with methods."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import sys
+import types
+from collections import ChainMap
+from typing import Any, TypeVar, dataclass_transform
+
+import numpy as np
+
+from inbounds.ir.types import Scalar, boolean, f32, i64
+from inbounds.language.function import Function, evaluate_annotation, surrounding_names
+
+T = TypeVar("T")
+
+_BUILTIN_TYPES = {int: i64, float: f32, bool: boolean}
+
+
+def scalar_named(annotation: object) -> Scalar | None:
+    """The number type that an annotation or a cast names, if it names one."""
+    if isinstance(annotation, Scalar):
+        return annotation
+    return _BUILTIN_TYPES.get(annotation) if isinstance(annotation, type) else None
+
+
+class Struct:
+    """What the compiler knows of a class decorated with `ib.struct`."""
+
+    def __init__(self, cls: type, surroundings: dict[str, Any]) -> None:
+        self.cls = cls
+        self.surroundings = {**surroundings, cls.__name__: cls}
+        self.methods: dict[Any, Function] = {}
+        self.initialiser = self.method(vars(cls)["__init__"]) if "__init__" in vars(cls) else None
+
+    def method(self, python: Any) -> Function:
+        if isinstance(python, Function):
+            return python
+        if python not in self.methods:
+            self.methods[python] = Function(python, self.surroundings)
+        return self.methods[python]
+
+    @functools.cached_property
+    def fields(self) -> dict[str, Any]:
+        """Each field's annotation, in order."""
+        module = sys.modules.get(self.cls.__module__)
+        names = ChainMap(self.surroundings, vars(module) if module else {})
+        return {
+            field.name: evaluate_annotation(field.type, names, self.cls.__name__)
+            for field in dataclasses.fields(self.cls)
+        }
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.cls)
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        layout = []
+        for name, annotation in self.fields.items():
+            stored = scalar_named(annotation) or struct_of(annotation)
+            if stored is None:
+                raise TypeError(
+                    f"`{self.cls.__name__}` cannot be stored in an array: its field `{name}` is not a number"
+                )
+            layout.append((name, stored.dtype))
+        return np.dtype(layout, align=True, metadata={"struct": self.cls})
+
+
+class _Dtype:
+    def __get__(self, instance: object, owner: Any) -> np.dtype[Any]:
+        definition: Struct = owner.__inbounds_struct__
+        return definition.dtype
+
+
+def struct_of(cls: object) -> Struct | None:
+    return vars(cls).get("__inbounds_struct__") if isinstance(cls, type) else None
+
+
+@dataclass_transform()
+def struct(cls: type[T]) -> type[T]:
+    """Makes a mutable record with methods for kernels. In Python it is a dataclass with a NumPy `dtype`."""
+    definition = Struct(cls, surrounding_names())
+    for member in vars(cls).values():
+        if isinstance(member, types.FunctionType):
+            definition.method(member)
+    made: Any = dataclasses.dataclass(cls, init=definition.initialiser is None)
+    made.__inbounds_struct__ = definition
+    if "dtype" not in made.__dataclass_fields__:
+        made.dtype = _Dtype()
+    return cls

@@ -1,0 +1,1 @@
+"""Launching kernels: arguments, devices, arrays, streams and faults."""

@@ -1,0 +1,176 @@
+"""Turning a launch's Python arguments into types, for the compiler, and words, for the kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import types
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend.translate import ConstantSpec, GroupSpec, PythonFloatSpec, RaggedSpec, Spec
+from inbounds.ir.types import Scalar, bf16, boolean, i64
+from inbounds.language import annotations
+from inbounds.language.function import Function
+from inbounds.language.struct import scalar_named, struct_of
+from inbounds.language.table import Table
+from inbounds.runtime import ragged
+from inbounds.runtime.buffers import Buffer, describe, element_for
+from inbounds.runtime.devices import Device, name_of
+from inbounds.runtime.ragged import Items, Pack
+from inbounds.support.errors import LaunchError
+
+_ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table, enum.Enum)
+_PYTHON_FLOAT = PythonFloatSpec()
+
+
+@dataclass(slots=True)
+class Memory:
+    """An array or a ragged array among the arguments, and the position of its address among the words."""
+
+    name: str
+    position: int
+    contents: Buffer | Items
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.contents, Buffer)
+
+    @property
+    def buffers(self) -> Any:
+        return self.contents.buffers if isinstance(self.contents, Items) else (self.contents,)
+
+    def why_unwritable(self) -> str | None:
+        if isinstance(self.contents, Items):
+            return self.contents.unwritable and f"its {self.contents.unwritable}"
+        problem = ragged.why_unwritable(self.contents)
+        return problem and f"it {problem}"
+
+    def spans(self) -> Any:
+        return self.contents.spans if isinstance(self.contents, Items) else np.array([self.contents.span])
+
+    def overlaps(self, other: Memory) -> bool:
+        """Whether any bytes between the lowest and the highest of two arrays are the same."""
+        if isinstance(self.contents, Buffer) and isinstance(other.contents, Buffer):
+            (low, high), (other_low, other_high) = self.contents.span, other.contents.span
+            return low < other_high and other_low < high
+        ours, theirs = (spans[spans[:, 0] < spans[:, 1]] for spans in (self.spans(), other.spans()))
+        # Each of ours overlaps those that start before its end, less those that end by its start.
+        starting = np.searchsorted(np.sort(theirs[:, 0]), ours[:, 1], "left")
+        return bool((starting > np.searchsorted(np.sort(theirs[:, 1]), ours[:, 0], "right")).any())
+
+
+class Arguments:
+    """A snapshot of one launch's arguments."""
+
+    def __init__(self, function: Function, values: dict[str, Any]) -> None:
+        self.kernel = function.python.__name__
+        self.words: list[Any] = []
+        self.memories: list[Memory] = []
+        declared = function.annotations
+        self.specs = tuple([self.add(name, value, declared.get(name)) for name, value in values.items()])
+
+    def refuse(self, name: str, problem: object) -> LaunchError:
+        return LaunchError(f"argument `{name}` of `{self.kernel}`: {problem}")
+
+    def add(self, name: str, value: Any, annotation: Any) -> Spec:
+        if annotation is annotations.Const:
+            return ConstantSpec(self.constant_key(name, value), value)
+        if isinstance(value, int | float | np.generic):
+            return self.number(name, value, annotation)
+        if isinstance(value, _ALWAYS_CONSTANT):
+            return ConstantSpec(self.constant_key(name, value), value)
+        if isinstance(value, tuple):
+            return GroupSpec(
+                type(value), tuple(self.add(f"{name}[{n}]", item, None) for n, item in enumerate(value))
+            )
+        if struct := struct_of(type(value)):
+            fields = struct.fields.items()
+            return GroupSpec(
+                struct, tuple(self.add(f"{name}.{key}", getattr(value, key), kind) for key, kind in fields)
+            )
+        try:
+            return self.memory(name, value, annotation)
+        except TypeError as error:
+            raise self.refuse(name, error) from None
+
+    def memory(self, name: str, value: Any, annotation: Any) -> Spec:
+        if isinstance(value, list | Pack):
+            items = value._items if isinstance(value, Pack) else ragged.snapshot(value)
+            self.memories.append(Memory(name, len(self.words), items))
+            self.words += (
+                items.uploaded.address if items.uploaded else items.rows.ctypes.data,
+                len(items.rows),
+            )
+            if len(items.rows) or not isinstance(annotation, annotations.ArrayAnnotation):
+                return RaggedSpec(items.spec)
+            # An empty list is of whatever type the kernel wants.
+            element, ndim = annotation.element or items.spec.element, annotation.ndim or items.spec.ndim
+            return RaggedSpec(dataclasses.replace(items.spec, element=element, ndim=ndim))
+        buffer = describe(value)
+        spec = ragged.spec_of(buffer)
+        self.memories.append(Memory(name, len(self.words), buffer))
+        self.words += (buffer.address, *buffer.shape, *buffer.strides)
+        return spec
+
+    def number(self, name: str, value: Any, annotation: Any) -> Spec:
+        own: Any = boolean if isinstance(value, bool) else i64 if isinstance(value, int) else None
+        if isinstance(value, np.generic):
+            try:
+                own = element_for(value.dtype)
+            except TypeError as error:
+                raise self.refuse(name, error) from None
+            if not isinstance(own, Scalar):
+                raise self.refuse(name, "a record cannot be passed alone; pass a struct, or an array of one")
+            value = (
+                float((np.frombuffer(b"\0\0" + value.tobytes(), np.float32))[0])
+                if own is bf16
+                else value.item()
+            )
+        wanted = None if annotation is float else scalar_named(annotation)
+        if annotation is float and not (own and own.is_float):
+            own = None
+        elif wanted and (wanted.is_float or not isinstance(value, float)):
+            own = wanted
+        if own and not own.is_float and not own.holds(value):
+            raise self.refuse(name, f"{value} does not fit in {own}")
+        try:
+            self.words.append(own.convert(value) if own else float(value))
+        except OverflowError:
+            raise self.refuse(name, "it is too large for a float") from None
+        spec: Spec = own or _PYTHON_FLOAT
+        return spec
+
+    def constant_key(self, name: str, value: Any) -> Hashable:
+        if isinstance(value, tuple | list):
+            return type(value), *(self.constant_key(name, item) for item in value)
+        if isinstance(value, float | np.generic):
+            return type(value), np.asarray(value).tobytes()
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return type(value), *(
+                self.constant_key(name, getattr(value, f.name)) for f in dataclasses.fields(value)
+            )
+        if isinstance(value, np.dtype):
+            return value, (value.metadata or {}).get("struct")
+        if not isinstance(value, Hashable) or hasattr(value, "__dlpack__"):
+            raise self.refuse(
+                name, f"a `{type(value).__name__}` cannot be an `ib.Const`; for an array, use `ib.table`"
+            )
+        return type(value), value
+
+    def device(self) -> Device:
+        """The one device that all the arrays are on."""
+        placed = [m for m in self.memories if isinstance(m.contents, Buffer) or len(m.contents.rows)]
+        for memory in placed[1:]:
+            if memory.contents.device is not placed[0].contents.device:
+                first, second = (
+                    f"`{m.name}` is on {name_of(m.contents.device)}" for m in (placed[0], memory)
+                )
+                raise LaunchError(
+                    f"the arrays of `{self.kernel}` must be on one device, but {first} and {second}; "
+                    "move one with `ib.to_device`, or a list with `ib.pack`"
+                )
+        return placed[0].contents.device if placed else None

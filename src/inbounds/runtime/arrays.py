@@ -1,0 +1,81 @@
+"""Making arrays on any device."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from inbounds.runtime import devices, streams
+from inbounds.runtime import strides as layout
+from inbounds.runtime.cuda import driver, memory, staging
+from inbounds.runtime.cuda.memory import Allocation
+from inbounds.runtime.cuda.queue import Queue
+from inbounds.runtime.device_array import DeviceArray, numpy_dtype
+from inbounds.runtime.strides import Shape
+
+_ALIGNMENT = 64
+
+
+class HostArray(np.ndarray[Any, Any]):
+    """A NumPy array that also has `.numpy()`, so that the same code serves every device."""
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        return self.view(np.ndarray)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
+
+
+def _measure(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any], int]:
+    shape, dtype = layout.as_shape(shape), numpy_dtype(dtype)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"the shape {shape} has a negative extent")
+    return shape, dtype, math.prod(shape) * dtype.itemsize
+
+
+def _on_host(make: Any, shape: Any, dtype: Any) -> HostArray:
+    shape, dtype, nbytes = _measure(shape, dtype)
+    raw = make(nbytes + _ALIGNMENT, np.uint8)
+    return HostArray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
+
+
+def on_queue(queue: Queue, shape: Any, dtype: Any) -> DeviceArray:
+    shape, dtype, nbytes = _measure(shape, dtype)
+    allocation = Allocation(queue, nbytes)
+    return DeviceArray(
+        allocation, allocation.block.address, shape, layout.dense(shape, dtype.itemsize), dtype
+    )
+
+
+def empty(shape: Any, dtype: Any, device: object = "cpu") -> Any:
+    """A contiguous array with unspecified contents: a NumPy array on the CPU, else a `DeviceArray`."""
+    gpu = devices.resolve(device)
+    return on_queue(streams.current_queue(gpu), shape, dtype) if gpu else _on_host(np.empty, shape, dtype)
+
+
+def zeros(shape: Any, dtype: Any, device: object = "cpu") -> Any:
+    """Like `empty`, filled with zeros."""
+    gpu = devices.resolve(device)
+    if not gpu:
+        return _on_host(np.zeros, shape, dtype)
+    queue = streams.current_queue(gpu)
+    array = on_queue(queue, shape, dtype)
+    if array.nbytes:
+        gpu.call("cuMemsetD8Async", array._address, 0, array.nbytes, queue.handle)
+    return array
+
+
+def pinned(shape: Any, dtype: Any) -> Any:
+    """A NumPy array in page-locked memory, with unspecified contents. It needs CUDA."""
+    shape, dtype, nbytes = _measure(shape, dtype)
+    gpu = next(iter(driver.in_use()), None) or driver.gpu(0)
+    return HostArray(shape, dtype, staging.allocate(gpu, nbytes))
+
+
+def release_memory() -> None:
+    """Returns the pools' unused device and pinned memory to the system. It waits for the GPUs."""
+    for gpu in driver.in_use():
+        memory.release(gpu)
+        staging.release(gpu)

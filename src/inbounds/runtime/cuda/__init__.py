@@ -1,0 +1,1 @@
+"""The CUDA driver, its memory and its streams. Nothing here runs until a GPU is asked for."""

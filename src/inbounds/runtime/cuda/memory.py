@@ -1,0 +1,106 @@
+"""Device memory, from a stream-ordered pool."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import threading
+from typing import Any
+
+from inbounds.runtime.cuda import queue as queues
+from inbounds.runtime.cuda.driver import Gpu
+from inbounds.runtime.cuda.queue import Queue
+from inbounds.support.errors import OutOfMemoryError
+
+_lock = threading.RLock()
+
+
+class _Block:
+    """A piece of the pool, and the streams that may still be using it."""
+
+    __slots__ = ("address", "readers", "untracked", "writer")
+
+    def __init__(self, address: int, writer: Queue) -> None:
+        self.address, self.writer = address, writer
+        self.readers: set[Queue] = set()
+        self.untracked = False  # another library may use it on a stream that we cannot wait for
+
+
+_dropped: collections.deque[_Block] = collections.deque()
+
+
+class Allocation:
+    """Owns a block. Dropping it only puts the block on a list: finalisers never call the driver."""
+
+    __slots__ = ("__weakref__", "block", "gpu")
+
+    def __init__(self, queue: Queue, nbytes: int) -> None:
+        self.gpu = queue.gpu
+        self.block = _Block(_take(queue, max(nbytes, 1)), queue)
+
+    def __del__(self, dropped: collections.deque[_Block] = _dropped) -> None:
+        if hasattr(self, "block"):
+            dropped.append(self.block)
+
+    def acquire(self, queue: Queue, write: bool) -> None:
+        """Orders the next work on `queue` after the earlier uses that it could conflict with."""
+        block = self.block
+        with _lock:
+            if queue not in block.readers:
+                queue.wait_for(block.writer)
+            if write:
+                for reader in block.readers:
+                    queue.wait_for(reader)
+                block.writer, block.readers = queue, set()
+            elif queue is not block.writer:
+                block.readers.add(queue)
+
+
+@functools.cache
+def _pool(gpu: Gpu) -> Any:
+    api = gpu.api
+    properties = api.CUmemPoolProps()
+    properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = gpu.ordinal
+    pool = gpu.call("cuMemPoolCreate", properties)
+    keep = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    gpu.call("cuMemPoolSetAttribute", pool, keep, api.cuuint64_t(2**64 - 1))
+    return pool
+
+
+def _take(queue: Queue, nbytes: int) -> int:
+    gpu = queue.gpu
+    free_dropped()
+    for last_try in (False, True):
+        try:
+            return int(gpu.call("cuMemAllocFromPoolAsync", min(nbytes, 2**62), _pool(gpu), queue.handle))
+        except OutOfMemoryError:
+            if not last_try:
+                release(gpu)
+    free, total = gpu.call("cuMemGetInfo")
+    raise OutOfMemoryError(
+        f"{gpu.name} has no room for {nbytes:,} bytes: {free:,} of {total:,} are free; "
+        "drop arrays that are no longer needed, or work in smaller batches"
+    )
+
+
+def free_dropped() -> None:
+    with _lock:
+        while _dropped:
+            block = _dropped.popleft()
+            queue = block.writer
+            if block.untracked:
+                queue.gpu.call("cuCtxSynchronize")
+            for reader in block.readers:
+                queue.wait_for(reader)
+            queue.gpu.call("cuMemFreeAsync", block.address, queue.handle)
+
+
+def release(gpu: Gpu) -> None:
+    """Gives the pool's unused memory back to the driver."""
+    gpu.call("cuCtxSynchronize")
+    queues.retire_all()
+    free_dropped()
+    gpu.call("cuCtxSynchronize")
+    gpu.call("cuMemPoolTrimTo", _pool(gpu), 0)

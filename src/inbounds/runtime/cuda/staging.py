@@ -1,0 +1,58 @@
+"""Page-locked host memory. Locking pages is slow, so blocks are kept and used again."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import weakref
+from typing import Any
+
+import numpy as np
+
+from inbounds.runtime.cuda import queue as queues
+from inbounds.runtime.cuda.driver import Gpu
+from inbounds.support.errors import OutOfMemoryError
+
+_PORTABLE = 1
+
+_unused: dict[int, list[int]] = collections.defaultdict(list)
+_sizes: dict[int, int] = {}  # of every block, by address
+
+
+def allocate(gpu: Gpu, nbytes: int) -> np.ndarray[Any, Any]:
+    """Bytes whose block goes back to the pool when the last view of them is dropped."""
+    size = max(1 << (nbytes - 1).bit_length(), 4096)
+    if size > 1 << 28:  # doubling would waste too much here
+        size = -(-nbytes >> 26) << 26
+    if not _unused[size]:
+        queues.retire_all()
+    address = queues.reuse(_unused[size], lambda: _lock_pages(gpu, size))
+    block = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(block, _unused[size].append, address)
+    return np.frombuffer(block, np.uint8, nbytes)
+
+
+def _lock_pages(gpu: Gpu, size: int) -> int:
+    try:
+        address = int(gpu.call("cuMemHostAlloc", size, _PORTABLE))
+    except OutOfMemoryError:
+        if not release(gpu):
+            raise OutOfMemoryError(f"cannot page-lock {size:,} more bytes of host memory") from None
+        return _lock_pages(gpu, size)
+    _sizes[address] = size
+    return address
+
+
+def holds(address: int) -> bool:
+    return any(start <= address < start + size for start, size in list(_sizes.items()))
+
+
+def release(gpu: Gpu) -> int:
+    """Unlocks the unused blocks, and says how many there were."""
+    count = 0
+    for addresses in list(_unused.values()):
+        while address := queues.reuse(addresses, lambda: None):
+            del _sizes[address]
+            gpu.call("cuMemFreeHost", address)
+            count += 1
+    return count

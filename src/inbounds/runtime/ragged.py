@@ -1,0 +1,132 @@
+"""Lists of arrays as one argument."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend.memory import MAX_RANK
+from inbounds.frontend.values import ArraySpec
+from inbounds.ir.types import i32, u8
+from inbounds.runtime import devices
+from inbounds.runtime import strides as layout
+from inbounds.runtime.buffers import Buffer, describe, element_for
+from inbounds.runtime.devices import Device
+
+Words = np.ndarray[Any, np.dtype[np.int64]]
+
+# CPython keeps the data of a `bytes` at a fixed distance from the object, which saves a call per item.
+_PROBE = b"probe"
+_BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
+
+
+def spec_of(buffer: Buffer) -> ArraySpec:
+    """Raises TypeError, with the cause, for an array that a kernel cannot take."""
+    element, shape, strides = element_for(buffer.dtype), buffer.shape, buffer.strides
+    if len(shape) > MAX_RANK:
+        raise TypeError(f"it has {len(shape)} axes, and the limit is {MAX_RANK}")
+    bits, largest = buffer.address, 0
+    for extent, stride in zip(shape, strides, strict=True):
+        bits |= stride if extent > 1 else 0
+        largest = max(largest, extent, abs(stride))
+    if bits % element.alignment and 0 not in shape:
+        raise TypeError(
+            f"it is misaligned: {element} needs multiples of {element.alignment} bytes; pass a copy"
+        )
+    unit = not shape or shape[-1] <= 1 or strides[-1] == element.itemsize
+    return ArraySpec(element, len(shape), unit, largest <= i32.max)
+
+
+@dataclass(slots=True)
+class Items:
+    """A snapshot of a list of arrays."""
+
+    spec: ArraySpec
+    device: Device
+    rows: Words  # for each item: address, shape, strides
+    spans: Words  # for each item: its lowest byte, and the one after its highest
+    unwritable: str | None  # why a kernel may not write to it
+    buffers: Sequence[Buffer]  # whose owners and streams a launch must respect
+    owner: object = None
+    uploaded: Buffer | None = None  # the rows, if they are on the GPU already
+
+
+def snapshot(items: Sequence[Any]) -> Items:
+    """Raises TypeError, with the cause, unless all are arrays of one dtype, rank and device."""
+    items = tuple(items)
+    if set(map(type, items)) <= {bytes}:
+        rows = np.ones((len(items), 3), np.int64)
+        rows[:, 0] = np.fromiter(map(id, items), np.int64, len(items)) + _BYTES_OFFSET
+        rows[:, 1] = np.fromiter(map(len, items), np.int64, len(items))
+        spec = ArraySpec(u8, 1, True, bool(rows[:, 1].max(initial=0) <= i32.max))
+        return Items(
+            spec, None, rows, rows[:, :2].cumsum(1), "item 0 is read-only" if items else None, (), items
+        )
+    buffers, specs, unwritable = [], [], None
+    for position, item in enumerate(items):
+        try:
+            buffer = describe(item)
+            spec = spec_of(buffer)
+        except TypeError as error:
+            raise TypeError(f"item {position}: {error}") from None
+        buffers.append(buffer)
+        specs.append(spec)
+        if (spec.element, spec.ndim, buffer.device) != (specs[0].element, specs[0].ndim, buffers[0].device):
+            raise TypeError(
+                f"the items of a list need one dtype, rank and device, but item 0 is {_kind(buffers[0])} "
+                f"and item {position} is {_kind(buffer)}"
+            )
+        if not unwritable and (problem := why_unwritable(buffer)):
+            unwritable = f"item {position} {problem}"
+    spec = dataclasses.replace(
+        specs[0], unit_stride=all(s.unit_stride for s in specs), small=all(s.small for s in specs)
+    )
+    rows = np.array([(buffer.address, *buffer.shape, *buffer.strides) for buffer in buffers], np.int64)
+    return Items(
+        spec, buffers[0].device, rows, np.array([b.span for b in buffers], np.int64), unwritable, buffers
+    )
+
+
+def _kind(buffer: Buffer) -> str:
+    return f"{len(buffer.shape)}-d {element_for(buffer.dtype)} on {devices.name_of(buffer.device)}"
+
+
+def why_unwritable(buffer: Buffer) -> str | None:
+    if buffer.readonly:
+        return "is read-only"
+    if layout.may_overlap_itself(buffer.shape, buffer.strides, buffer.dtype.itemsize):
+        return "overlaps itself, as a broadcast does"
+    return None
+
+
+class Pack(Sequence[Any]):
+    """A ragged array that is ready to pass to kernels. `ib.pack` makes one."""
+
+    def __init__(self, items: Items, data: Any, offsets: list[int], dtype: np.dtype[Any]) -> None:
+        self._items, self._data, self._offsets, self._dtype = items, data, offsets, dtype
+
+    @property
+    def device(self) -> str:
+        return devices.name_of(self._items.device)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        start, (low, high) = self._offsets[index], self._items.spans[index].tolist()
+        shape = self._items.rows[index, 1 : 1 + self._items.spec.ndim].tolist()
+        return self._data[start : start + high - low].view(self._dtype).reshape(shape)
+
+    def __repr__(self) -> str:
+        return f"<ib.pack of {len(self)} arrays of {self._items.spec.element} on {self.device}>"

@@ -1,0 +1,67 @@
+"""Arithmetic on shapes and on strides in bytes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+Shape = tuple[int, ...]
+
+
+def as_shape(shape: Any) -> Shape:
+    """An integer or a sequence of them as a tuple. Raises TypeError for anything else."""
+    return tuple(map(operator.index, shape)) if hasattr(shape, "__len__") else (operator.index(shape),)
+
+
+def dense(shape: Sequence[int], itemsize: int) -> Shape:
+    """The strides of a C-contiguous array."""
+    strides = []
+    for extent in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= max(extent, 1)
+    return tuple(strides[::-1])
+
+
+def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    wanted = dense(shape, itemsize)
+    return (
+        strides == wanted
+        or 0 in shape
+        or all(n == 1 or a == b for n, a, b in zip(shape, strides, wanted, strict=True))
+    )
+
+
+def span(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """The lowest byte of an array and the one after its highest."""
+    low, high = address, address + itemsize
+    for extent, stride in zip(shape, strides, strict=True):
+        if extent == 0:
+            return 0, 0
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high
+
+
+def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """False if each axis steps over all the finer ones, which holds for every slice and transpose."""
+    if 0 in shape:
+        return False
+    reach = itemsize
+    for stride, extent in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
+        if stride < reach:
+            return True
+        reach += (extent - 1) * stride
+    return False
+
+
+def reshaped(size: int, wanted: Shape) -> Shape:
+    """A shape of this size, with its -1 filled in."""
+    stated = math.prod(extent for extent in wanted if extent != -1)
+    shape = tuple(size // stated if extent == -1 and stated else extent for extent in wanted)
+    if wanted.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != size:
+        raise ValueError(f"cannot reshape an array of {size} elements to {wanted}")
+    return shape
