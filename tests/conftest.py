@@ -36,9 +36,27 @@ def corpus():
     return Path(folder)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["cpu", CUDA])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["interpreter", "cpu", CUDA])
+def backend(request):
+    from harness import BACKENDS
+
+    return BACKENDS[request.param]
+
+
+@pytest.fixture(params=["interpreter", "cpu", "cpu-reversed", CUDA])
+def block_backend(request):
+    """For kernels whose threads cooperate, where the order in which they run could matter."""
+    from harness import BACKENDS
+
+    return BACKENDS[request.param]
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,106 @@
+"""Binds a program to its arguments and runs all of its threads."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from inbounds.codegen.interpreter import memory, numbers
+from inbounds.codegen.interpreter.arithmetic import Rule, rule_for
+from inbounds.codegen.interpreter.block import run_block
+from inbounds.codegen.interpreter.errors import FailedCheck, InvalidProgramError
+from inbounds.codegen.interpreter.thread import Storage, Thread
+from inbounds.codegen.record import Stop
+from inbounds.ir.nodes import Const, Forall, Op, Parameter, Program, Value, walk
+from inbounds.ir.ops import ARITHMETIC, Code
+from inbounds.ir.types import Pointer
+
+Spans = Mapping[Parameter, Sequence[tuple[int, int]]]
+Identity = Mapping[Code, Sequence[int]]
+
+_ON_POINTERS: dict[Code, Rule] = {Code.ELEMENT: memory.element, Code.ADDRESS: memory.address}
+
+
+def run(
+    program: Program, values: Sequence[int | float], blocks: tuple[int, int, int], spans: Spans
+) -> Stop | None:
+    """Runs a launch on host memory, block by block, up to the first failed check.
+
+    `values` parallels the program's parameters, with addresses for pointers. `spans` gives the byte ranges
+    that each pointer may reach. Under `forall`, `blocks` is ignored and each index counts as a block.
+    """
+    known, rules = _prepare(program)
+    for parameter, value in zip(program.parameters, values, strict=True):
+        known[parameter] = _argument(parameter, value, spans)
+    with np.errstate(all="ignore"):
+        for block, identities in enumerate(_identities(program, values, blocks)):
+            shared: Storage = {}
+            threads = [
+                Thread(number, identity, dict(known), rules, shared).run(program.body)
+                for number, identity in enumerate(identities)
+            ]
+            try:
+                run_block(threads)
+            except FailedCheck as failure:
+                return Stop(program.checks().index(failure.check), block, failure.thread, failure.values)
+    return None
+
+
+def _prepare(program: Program) -> tuple[dict[Value, Any], dict[Op, Rule]]:
+    """The program's constants, and the function of each operation that needs only its operands."""
+    constants: dict[Value, Any] = {}
+    rules: dict[Op, Rule] = {}
+    for node in walk(program.body.body):
+        for arg in node.args:
+            if isinstance(arg, Const):
+                constants[arg] = numbers.round_float(arg.value, arg.type) if arg.type.is_float else arg.value
+        if isinstance(node, Op) and (rule := _rule(node)):
+            rules[node] = rule
+    return constants, rules
+
+
+def _rule(op: Op) -> Rule | None:
+    if op.code in ARITHMETIC:
+        return rule_for(op.code, op.args[0].type, op.results[0].type, op.attribute)
+    if op.code is Code.TABLE:
+        table = memory.allocate("a table", op.attribute.tobytes(), writable=False)
+        return lambda: table
+    return _ON_POINTERS.get(op.code)
+
+
+def _argument(parameter: Parameter, value: int | float, spans: Spans) -> Any:
+    if isinstance(parameter.type, Pointer):
+        return memory.Reference(int(value), memory.Origin(f"`{parameter.name}`", spans[parameter]))
+    if parameter.type.is_float:
+        return numbers.round_float(value, parameter.type)
+    low, high = parameter.bounds or numbers.limits(parameter.type)
+    if not low <= value <= high:
+        raise InvalidProgramError(f"`{parameter.name}` is {value}, outside its promised {low}..{high}")
+    return int(value)
+
+
+def _identities(
+    program: Program, values: Sequence[int | float], blocks: tuple[int, int, int]
+) -> Iterator[list[Identity]]:
+    """For each block in order, what each of its threads knows of its position."""
+    geometry = program.geometry
+    if isinstance(geometry, Forall):
+        extents = [int(extent) for extent in values[len(values) - geometry.rank :]]
+        for index in _indices(extents):
+            yield [{Code.GLOBAL_ID: index}]
+        return
+    threads = [index[::-1] for index in _indices(geometry.block[::-1])]
+    for index in _indices(blocks[::-1]):
+        block = {Code.BLOCK_ID: index[::-1], Code.GRID_SIZE: blocks}
+        yield [{Code.THREAD_ID: thread, **block} for thread in threads]
+
+
+def _indices(extents: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Every index in C order, lazily: a launch far too large to finish may still fault at once."""
+    if not extents:
+        return iter([()])
+    outer = _indices(extents[:-1]) if all(extents) else ()
+    return itertools.chain.from_iterable(((*head, last) for last in range(extents[-1])) for head in outer)

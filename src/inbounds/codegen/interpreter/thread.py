@@ -1,0 +1,176 @@
+"""One thread's walk through a program."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from inbounds.codegen.interpreter import memory
+from inbounds.codegen.interpreter.arithmetic import Rule
+from inbounds.codegen.interpreter.errors import FailedCheck, InvalidProgramError
+from inbounds.ir.nodes import (
+    AnyCheck,
+    Check,
+    Construct,
+    For,
+    If,
+    Jump,
+    Loop,
+    Op,
+    RangeCheck,
+    Region,
+    Scope,
+    Value,
+)
+from inbounds.ir.ops import COLLECTIVES, IDENTITIES, Code
+
+
+class Arrival(NamedTuple):
+    """A thread waiting at a collective."""
+
+    op: Op
+    trips: tuple[int, ...]  # of the enclosing loops: the same collective on another trip is another one
+    operands: list[Any]
+
+
+class Exit(NamedTuple):
+    """A jump on its way to its target."""
+
+    target: Construct
+    operands: list[Any]
+
+
+# A walk yields at each collective, and is sent that collective's result.
+Walk = Generator[Arrival, Any, Exit | None]
+Storage = dict[Op, memory.Reference]
+
+
+class Thread:
+    """The state of one thread. `shared` is its block's storage, and `rules` holds the pure operations."""
+
+    def __init__(
+        self,
+        number: int,
+        identity: Mapping[Code, Sequence[int]],
+        values: dict[Value, Any],
+        rules: Mapping[Op, Rule],
+        shared: Storage,
+    ) -> None:
+        self.number, self.identity, self.values, self.rules = number, identity, values, rules
+        self.storage: dict[Code, Storage] = {Code.SHARED: shared, Code.LOCAL: {}}
+        self.trips: list[int] = []
+
+    def run(self, body: Scope) -> Walk:
+        if (yield from self._scope(body)) is not None:
+            raise InvalidProgramError("a jump's target does not enclose it")
+        return None
+
+    def _region(self, region: Region) -> Generator[Arrival, Any, Exit]:
+        values, rules = self.values, self.rules
+        for node in region:
+            try:
+                operands = [values[arg] for arg in node.args]
+            except KeyError:
+                raise InvalidProgramError("a value is used before it is defined").at(node.where) from None
+            if isinstance(node, Jump):
+                return Exit(node.target, operands)
+            if enter := _CONSTRUCTS.get(type(node)):
+                if exit := (yield from enter(self, node, *operands)):
+                    return exit
+                continue
+            try:
+                if not isinstance(node, Op):
+                    _CHECKS[type(node)](self, node, *operands)
+                elif rule := rules.get(node):
+                    values[node.results[0]] = rule(*operands)
+                elif node.code in COLLECTIVES:
+                    result = yield Arrival(node, tuple(self.trips), operands)
+                    values.update(dict.fromkeys(node.results, result))
+                else:
+                    self._bind(node.results, self._perform(node, operands))
+            except InvalidProgramError as error:
+                raise error.at(node.where) from None
+        raise InvalidProgramError("a thread ran off the end of a region")
+
+    def _bind(self, names: Sequence[Value], operands: Sequence[Any]) -> None:
+        if len(names) != len(operands):
+            raise InvalidProgramError(f"{len(operands)} values are given where {len(names)} are expected")
+        self.values.update(zip(names, operands, strict=True))
+
+    def _perform(self, op: Op, operands: list[Any]) -> Sequence[Any]:
+        if access := memory.ACCESSES.get(op.code):
+            return access(op, *operands)
+        if op.code in IDENTITIES:
+            if op.code not in self.identity:
+                raise InvalidProgramError(f"this kind of launch has no {op.code.name}")
+            return [self.identity[op.code][op.attribute]]
+        storage = self.storage[op.code]
+        if op not in storage:
+            storage[op] = memory.allocate(f"a {op.code.name.lower()} array", memory.JUNK * op.attribute)
+        return [storage[op]]
+
+    def _check(self, check: Check, holds: int, *reported: int) -> None:
+        if not holds:
+            self._fail(check, reported)
+
+    def _range_check(self, check: RangeCheck, index: int, limit: int, *reported: int) -> None:
+        if limit < 0:
+            raise InvalidProgramError(f"a range check's limit is {limit}")
+        below, above = index < 0, index > limit if check.inclusive else index >= limit
+        if (below and not check.lower) or (above and not check.upper):
+            raise InvalidProgramError(f"{index} fails a side of the limit {limit} that is said to hold")
+        if below or above:
+            self._fail(check, reported)
+
+    def _fail(self, check: AnyCheck, reported: tuple[int, ...]) -> None:
+        raise FailedCheck(check, self.number, reported)
+
+    def _once(self, construct: Scope | If, region: Region) -> Walk:
+        exit = yield from self._region(region)
+        if exit.target is not construct:
+            return exit
+        self._bind(construct.results, exit.operands)
+        return None
+
+    def _scope(self, scope: Scope) -> Walk:
+        return self._once(scope, scope.body)
+
+    def _if(self, branch: If, condition: int) -> Walk:
+        return self._once(branch, branch.then if condition else branch.otherwise)
+
+    def _trip(self, loop: Loop | For, number: int) -> Walk:
+        self.trips.append(number)
+        exit = yield from self._region(loop.body)
+        self.trips.pop()
+        if exit.target is not loop:
+            return exit
+        self._bind(loop.carried, exit.operands)
+        return None
+
+    def _loop(self, loop: Loop, *initial: Any) -> Walk:
+        self._bind(loop.carried, initial)
+        trips = itertools.count()
+        while not (exit := (yield from self._trip(loop, next(trips)))):
+            pass
+        return exit
+
+    def _for(self, loop: For, start: int, stop: int, step: int, *initial: Any) -> Walk:
+        if step == 0:
+            raise InvalidProgramError("no check stopped a range with the step 0").at(loop.where)
+        self._bind(loop.carried, initial)
+        for trip, index in enumerate(range(start, stop, step)):
+            self.values[loop.index] = index
+            if exit := (yield from self._trip(loop, trip)):
+                return exit
+        self._bind(loop.results, [self.values[carried] for carried in loop.carried])
+        return None
+
+
+_CHECKS: dict[type, Callable[..., None]] = {Check: Thread._check, RangeCheck: Thread._range_check}
+_CONSTRUCTS: dict[type, Callable[..., Walk]] = {
+    Scope: Thread._scope,
+    If: Thread._if,
+    Loop: Thread._loop,
+    For: Thread._for,
+}
