@@ -1,0 +1,28 @@
+"""The error that a bad file gives."""
+
+from typing import Any, Literal
+
+import inbounds as ib
+
+Kind = Literal["damaged", "truncated", "unsupported"]
+
+
+class DecodeError(ib.Error, ValueError):
+    """A file cannot be decoded.
+
+    `kind` says whether it is "damaged", "truncated" or "unsupported", `cause` what was found, and `offset`
+    at which byte. `filename` is its path, if it has one, and `index` its place in a batch.
+    """
+
+    __module__ = "inbounds.image"
+
+    def __init__(
+        self, kind: Kind, cause: str, offset: int, filename: str | None = None, index: int | None = None
+    ) -> None:
+        names = ([] if index is None else [f"file {index} of the batch"]) + ([filename] if filename else [])
+        super().__init__(": ".join([*names, kind, f"{cause} (at byte {offset})"]))
+        self.kind, self.cause, self.offset = kind, cause, offset
+        self.filename, self.index = filename, index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.kind, self.cause, self.offset, self.filename, self.index), self.__dict__

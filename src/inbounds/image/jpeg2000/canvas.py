@@ -1,0 +1,30 @@
+"""Stores for GPU threads that each hold a few neighbouring samples."""
+
+import inbounds as ib
+from inbounds.image.jpeg2000.tables import Region
+
+
+@ib.struct
+class Canvas:
+    """A region of an array that is aligned to 16 bytes."""
+
+    samples: ib.Array
+    origin: ib.i32
+    """The low bits of the first sample's index, which with `stride` tell what is aligned."""
+    stride: ib.i32
+
+    def __init__(self, array: ib.Array, region: Region) -> None:
+        self.samples = region.of(array)
+        self.origin, self.stride = region.start + region.x, region.stride
+
+    def put(self, y: ib.i32, x: ib.i32, values: tuple[ib.Number, ...]) -> None:
+        """Store the values that fall inside, from column `x` on: as one vector if they can be."""
+        height, width = self.samples.shape
+        if 0 <= y < height:
+            row = self.samples[y]
+            if 0 <= x <= width - len(values) and (self.origin + y * self.stride + x) % len(values) == 0:
+                ib.store_vector(row, x, tuple(row.dtype(value) for value in values))
+            else:
+                for k, value in enumerate(values):
+                    if 0 <= x + k < width:
+                        row[x + k] = value

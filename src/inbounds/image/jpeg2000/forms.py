@@ -1,0 +1,116 @@
+"""The two forms of the device stages, and how each is launched."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.jpeg2000.ht import serial as serial_blocks
+from inbounds.image.jpeg2000.ht import warp as warp_blocks
+from inbounds.image.jpeg2000.pixels import write_outputs
+from inbounds.image.jpeg2000.wavelet import serial as serial_wavelet
+from inbounds.image.jpeg2000.wavelet import warp as warp_wavelet
+
+
+@dataclass(frozen=True)
+class Work:
+    """A chunk's bytes and tables on the device."""
+
+    device: str
+    data: ib.Array
+    blocks: ib.Array
+    levels: ib.Array
+    outputs: ib.Array
+    strips: ib.Array
+    damage: ib.Array
+    """For each file, the least `start` of an invalid code-block."""
+    pair_words: int
+
+
+class Form(ABC):
+    strip_size: tuple[int, int]
+    output_threads: int
+    chunk_bytes: int
+    """The most input in a chunk, unless it is one file."""
+    chunk_scratch: int
+    """Likewise, the most bytes of tables and coefficients."""
+    chunks_in_flight: int
+
+    @abstractmethod
+    def decode_blocks(self, work: Work, coefficients: ib.Array) -> None: ...
+
+    @abstractmethod
+    def invert_level(self, work: Work, coefficients: ib.Array, strips: ib.Array) -> None: ...
+
+    @abstractmethod
+    def invert_to_pixels(
+        self, work: Work, coefficients: ib.Array, strips: ib.Array, pixels: ib.Array, channels: int
+    ) -> None: ...
+
+    def write_outputs(self, work: Work, coefficients: ib.Array, strips: ib.Array, pixels: ib.Array) -> None:
+        launch = write_outputs[len(strips), self.output_threads]
+        launch(pixels, coefficients, work.outputs, strips, *self.strip_size)
+
+
+class SerialForm(Form):
+    """A thread per code-block and per strip, for the CPU, where warp operations are slow."""
+
+    strip_size = serial_wavelet.STRIP_WIDTH, serial_wavelet.STRIP_HEIGHT
+    output_threads = 1
+    chunk_bytes = 16 << 20
+    chunk_scratch = 32 << 20
+    chunks_in_flight = 1
+
+    def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
+        serial_blocks.decode_blocks.forall(len(work.blocks))(
+            coefficients, work.damage, work.data, work.blocks
+        )
+
+    def invert_level(self, work: Work, coefficients: ib.Array, strips: ib.Array) -> None:
+        serial_wavelet.invert_level.forall(len(strips))(coefficients, work.levels, strips)
+
+    def invert_to_pixels(
+        self, work: Work, coefficients: ib.Array, strips: ib.Array, pixels: ib.Array, channels: int
+    ) -> None:
+        launch = serial_wavelet.invert_to_pixels.forall(len(strips))
+        launch(pixels, coefficients, work.levels, work.outputs, strips, channels)
+
+
+class WarpForm(Form):
+    """A warp per code-block and per strip, for the GPU."""
+
+    strip_size = warp_wavelet.STRIP_WIDTH, warp_wavelet.STRIP_HEIGHT
+    output_threads = 128
+    chunk_bytes = 24 << 20
+    chunk_scratch = 480 << 20
+    chunks_in_flight = 4
+
+    def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
+        count, pairs = len(work.blocks), ib.empty(work.pair_words, np.int32, work.device)
+        threads = warp_blocks.VLC_THREADS
+        warp_blocks.decode_vlc[-(-count // threads), threads](pairs, work.data, work.blocks)
+        launch = warp_blocks.decode_magsgn[_warp_each(count, warp_blocks.MAGSGN_WARPS)]
+        launch(coefficients, work.damage, pairs, work.data, work.blocks)
+
+    def invert_level(self, work: Work, coefficients: ib.Array, strips: ib.Array) -> None:
+        launch = warp_wavelet.invert_level[_warp_each(len(strips), warp_wavelet.WARPS)]
+        launch(coefficients, work.levels, strips)
+
+    def invert_to_pixels(
+        self, work: Work, coefficients: ib.Array, strips: ib.Array, pixels: ib.Array, channels: int
+    ) -> None:
+        launch = warp_wavelet.invert_to_pixels[_warp_each(len(strips), warp_wavelet.WARPS)]
+        launch(pixels, coefficients, work.levels, work.outputs, strips, channels)
+
+
+def _warp_each(items: int, warps_per_block: int) -> tuple[int, int]:
+    return -(-items // warps_per_block), 32 * warps_per_block
+
+
+CPU_FORM: Form = SerialForm()
+GPU_FORM: Form = WarpForm()
+
+
+def form_for(device: str) -> Form:
+    return CPU_FORM if device == "cpu" else GPU_FORM

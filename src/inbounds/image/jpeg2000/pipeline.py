@@ -1,0 +1,83 @@
+"""Cuts a batch into chunks, and keeps several in flight so that planning, upload and decoding overlap."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from itertools import cycle
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.jpeg2000.batch import Batch, Decoded
+from inbounds.image.jpeg2000.chunk import Chunk, scratch_bytes
+from inbounds.image.jpeg2000.tables import Need
+
+
+def decode_files(batch: Batch, device: str) -> Decoded:
+    """Decode the files that have no problem yet, and wait for them."""
+    decoded = Decoded(batch)
+    in_flight: deque[tuple[Chunk, ib.Stream]] = deque()
+    try:
+        for members, stream in zip(_cut(batch), cycle(_streams.on(device, batch.form.chunks_in_flight))):
+            if len(in_flight) == batch.form.chunks_in_flight:
+                _finish(*in_flight.popleft())
+            if chunk := _plan(batch, members, device):
+                in_flight.append((chunk, stream))
+                with stream:
+                    decoded.add(chunk.members, chunk.launch(), chunk.starts[:, Need.PIXEL_BYTES])
+    finally:  # Queued copies use the staging buffers, which must outlive them.
+        while in_flight:
+            _finish(*in_flight.popleft())
+    return decoded
+
+
+def _cut(batch: Batch) -> Iterator[ib.Array]:
+    """The files of each chunk. They take the same kernel variants, and fit the form's bounds together."""
+    (files,) = (batch.problems == 0).nonzero()
+    if len(files) == 1:
+        yield files
+        return
+    variants = batch.summaries["variants"][files]
+    shares = np.maximum(
+        batch.needs[:, Need.BYTES] / batch.form.chunk_bytes,
+        scratch_bytes(batch.needs) / batch.form.chunk_scratch,
+    )
+    for variant in np.unique(variants):
+        alike = files[variants == variant]
+        ends = shares[alike].cumsum()
+        first = 0
+        while first < len(alike):
+            last = max(int(ends.searchsorted(1 + (ends[first - 1] if first else 0), "right")), first + 1)
+            yield alike[first:last]
+            first = last
+
+
+def _plan(batch: Batch, members: ib.Array, device: str) -> Chunk | None:
+    """A file with a bad packet header leaves its tables unfinished, so the others are planned again."""
+    while len(members):
+        chunk = Chunk(batch, members, device)
+        problems = batch.problems[members]
+        if not np.count_nonzero(problems):
+            return chunk
+        members = members[problems == 0]
+    return None
+
+
+def _finish(chunk: Chunk, stream: ib.Stream) -> None:
+    stream.synchronize()
+    chunk.collect()
+
+
+class _Streams(threading.local):
+    """Each thread keeps its streams: they are slow to make, and the memory pool is ordered by them."""
+
+    def __init__(self) -> None:
+        self._made: dict[str, list[ib.Stream]] = {}
+
+    def on(self, device: str, count: int) -> list[ib.Stream]:
+        streams = self._made.setdefault(device, [])
+        streams.extend(ib.Stream(device) for _ in range(count - len(streams)))
+        return streams[:count]
+
+
+_streams = _Streams()

@@ -1,0 +1,175 @@
+"""The flat tables that the host writes and the device reads: all that the device knows about a batch."""
+
+import enum
+
+import inbounds as ib
+from inbounds.image.jpeg2000.limits import MAX_LEVELS
+
+
+@ib.struct
+class Region:
+    """A rectangle in a flat array: columns `x` to `x + width` of `height` rows, the first at `start`."""
+
+    start: int = 0
+    stride: ib.i32 = 0
+    x: ib.i32 = 0
+    width: ib.i32 = 0
+    height: ib.i32 = 0
+
+    def of(self, array: ib.Array) -> ib.Array:
+        rows = array[self.start :][: int(self.height) * self.stride].reshape((self.height, self.stride))
+        return rows[:, self.x :][:, : self.width]
+
+    def part(self, x: int, y: int, width: int, height: int) -> "Region":
+        return Region(self.start + y * self.stride, self.stride, self.x + x, width, height)
+
+
+@ib.struct
+class CodeBlock:
+    samples: Region
+    start: int = 0
+    """Where its cleanup segment is in the chunk's bytes."""
+    pairs: int = 0
+    """Where the words of its quad pairs go, between the two kernels of the GPU form."""
+    length: ib.i32 = 0
+    """Lcup; 0 if all its samples are zero."""
+    image: ib.i32 = 0
+    half_step: ib.f32 = 0.0
+    """Irreversible: half of Δb·2^p."""
+    plane: ib.u8 = 0
+    """Reversible: p, the lowest bit-plane that was coded."""
+    max_bound: ib.u8 = 0
+    """S_blk + 2, which no exponent bound U may exceed."""
+    reversible: bool = False
+
+
+@ib.struct
+class Axis:
+    """The samples of a resolution along one axis, numbered from 0 or 1 so as to keep their parity.
+
+    Even samples are low-pass and odd ones high-pass; sample `i` is entry `i >> 1` of its sub-band's plane.
+    """
+
+    first: ib.i32
+    length: ib.i32
+
+    @property
+    def end(self) -> ib.i32:
+        return self.first + self.length
+
+    @property
+    def pairs(self) -> ib.i32:
+        return (self.end + 1) >> 1
+
+    def has(self, parity: ib.Number) -> ib.Number:
+        return self.length > 1 or self.first == parity
+
+    def entry(self, i: ib.i32) -> ib.i32:
+        """Where sample `i` is in its plane, after periodic symmetric extension (F.3.7)."""
+        period = 2 * (self.length - 1)
+        distance = abs(i - self.first)
+        if distance > period:
+            distance %= max(period, 1)
+        return (self.first + min(distance, period - distance)) >> 1
+
+
+@ib.struct
+class Level:
+    """One step of the inverse wavelet transform of one tile-component."""
+
+    bands: Region
+    """The planes LL, HL, LH and HH, one below the other, of `y.pairs` rows each."""
+    target: Region
+    x: Axis
+    y: Axis
+    reversible: bool
+
+
+@ib.struct
+class Output:
+    """How one tile-component becomes pixels. Those of a tile are consecutive."""
+
+    plane: Region
+    """Its samples after the last level; unused if the tile is fused."""
+    pixels: Region
+    """The rectangle that it fills, with all channels of its pixels."""
+    level: ib.i32
+    """Its last level."""
+    channel: ib.i32
+    channels: ib.i32
+    colour: ib.i32
+    """Its place among the three inputs of the colour transform, or -1."""
+    half_range: ib.i32
+    level_shift: ib.i32
+    dx: ib.i32
+    dy: ib.i32
+    x_lead: ib.i32
+    """Pixel `x` shows sample `(x - x_lead) // dx`, or the first if that is negative."""
+    y_lead: ib.i32
+    itemsize: ib.u8
+    reversible: bool
+
+
+@ib.struct
+class Strip:
+    """The work of a warp or a CPU thread: a rectangle, of the form's size, of a level or an output."""
+
+    owner: ib.i32
+    x: ib.i32
+    y: ib.i32
+
+
+class Stage(enum.IntEnum):
+    """The launches that take strips. They run from the highest number down."""
+
+    OUTPUT = 0
+    """Planes to pixels, for tiles that are not fused."""
+    FUSED_GREY = 1
+    FUSED_COLOUR = 2
+    LEVEL = 3
+    """The finest level; each coarser one has the next number."""
+
+
+STAGES = Stage.LEVEL + MAX_LEVELS
+
+
+class Need(enum.IntEnum):
+    """The columns of the ledger, which has a row per file: how much it takes of each table and buffer."""
+
+    BYTES = 0
+    BLOCKS = 1
+    LEVELS = 2
+    OUTPUTS = 3
+    PAIRS = 4
+    COEFFICIENTS = 5
+    PIXEL_BYTES = 6
+    TILES = 7
+    RESOLUTIONS = 8
+    PRECINCTS = 9
+    TAG_NODES = 10
+    STRIPS = 11
+    """The first of one column per stage."""
+
+
+NEEDS = Need.STRIPS + STAGES
+
+# The bits of a file's `variants`: which kernel variants decode it. Files of a chunk agree in all of them.
+ITEMSIZES = 1 | 2 | 4
+REVERSIBLE = 8
+WIDE = 16
+"""Its reversible coefficients need 32 bits."""
+IRREVERSIBLE = 32
+
+PLANE_ALIGNMENT = 64
+"""Bytes to which each image, and each plane of a planar one, is aligned."""
+
+
+@ib.function
+def round_up(value: ib.Number, unit: ib.Const) -> ib.Number:
+    return (value + (unit - 1)) // unit * unit
+
+
+@ib.function
+def is_for(record: ib.Number, coefficients: ib.Array) -> ib.Number:
+    """Whether this launch decodes the record: a file that uses both wavelets goes through twice."""
+    return record.reversible != coefficients.dtype.is_float

@@ -1,0 +1,1 @@
+"""The inverse wavelet transform (annex F)."""

@@ -1,0 +1,68 @@
+"""The lifting steps of the 5/3 and 9/7 synthesis filters (F.3.8).
+
+A *stage* updates the even samples from their odd neighbours, then predicts the odd from the even. It reaches
+one pair of samples to each side. The 5/3 filter has one stage, and the 9/7 two.
+"""
+
+import inbounds as ib
+
+_ALPHA, _BETA = -1.586134342059924, -0.052980118572961
+_GAMMA, _DELTA = 0.882911075530934, 0.443506852043971
+_K = 1.230174104914001
+
+_UPDATES, _PREDICTIONS = (_DELTA, _BETA), (_GAMMA, _ALPHA)
+_GAINS = (_K * _K, 1.0, 1.0, 1 / (_K * _K))  # Of LL, HL, LH and HH, for both directions at once.
+
+MAX_STAGES = 2
+
+
+@ib.struct
+class Filter:
+    """The filter for coefficients of a type: 9/7 for floats, 5/3 for integers."""
+
+    dtype: ib.Const
+
+    @property
+    def stages(self) -> ib.Const:
+        return 2 if self.dtype.is_float else 1
+
+    @property
+    def number(self) -> ib.Const:
+        """The type that it computes in."""
+        return ib.f32 if self.dtype.is_float else ib.i32
+
+    def scaled(self, coefficient: ib.Number, orientation: ib.Const, exists: bool) -> ib.Number:
+        """A coefficient as the first stage takes it.
+
+        A line of one sample has only one of its sub-bands. With zeros for the other, the filters give just
+        what F.3.6 asks for: the sample if it is even, and half of it if it is odd.
+        """
+        value = coefficient * _GAINS[orientation] if self.dtype.is_float else ib.i32(coefficient)
+        return value if exists else self.number(0)
+
+    def update(self, stage: ib.Const, even: ib.Number, before: ib.Number, after: ib.Number) -> ib.Number:
+        if self.dtype.is_float:
+            return ib.fma(before + after, -_UPDATES[stage], even)
+        return even - (before + after + 2 >> 2)
+
+    def predict(self, stage: ib.Const, odd: ib.Number, before: ib.Number, after: ib.Number) -> ib.Number:
+        if self.dtype.is_float:
+            return ib.fma(before + after, -_PREDICTIONS[stage], odd)
+        return odd + (before + after >> 1)
+
+    def rows_to_feed(self, begin: ib.i32, end: ib.i32) -> tuple[ib.i32, ib.i32, int]:
+        """The range of even rows that `push` must be given to finish rows `begin` to `end`."""
+        return begin - 2 * self.stages, end + 2 * self.stages, 2
+
+    def push(self, held: tuple[ib.Number, ...], even: ib.Number, odd: ib.Number) -> tuple[ib.Number, ...]:
+        """Feed a column its next two samples. It holds two values per stage from one call to the next.
+
+        Gives the two finished samples of `stages` pairs ago, followed by the values to hold.
+        """
+        holding: tuple[ib.Number, ...] = ()
+        for stage in ib.unroll(range(self.stages)):
+            last_even, last_odd = held[2 * stage : 2 * stage + 2]
+            updated = self.update(stage, even, last_odd, odd)
+            holding = (*holding, updated, odd)
+            even, odd = last_even, self.predict(stage, last_odd, last_even, updated)
+        return even, odd, *holding

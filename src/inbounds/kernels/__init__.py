@@ -1,0 +1,6 @@
+"""Ready kernels and helpers, written in the public language."""
+
+from inbounds.kernels.concatenate import concatenate
+from inbounds.kernels.sort import heap_sort
+
+__all__ = ["concatenate", "heap_sort"]
