@@ -85,14 +85,14 @@ def test_with(a):
         pass
 
 
-@rejected("lambda x: x", "ib.function")
-def test_lambda(a):
-    identity = lambda x: x
+@rejected("lambda x=1: x", "ib.function")
+def test_lambda_with_a_default(a):
+    identity = lambda x=1: x
 
 
-@rejected("def inner():", "ib.function")
-def test_nested_definition(a):
-    def inner():
+@rejected("def inner(*items):", "ib.function")
+def test_nested_definition_with_a_star(a):
+    def inner(*items):
         pass
 
 
@@ -207,7 +207,7 @@ def test_float_index(a, reals):
     a[reals[0]] = 1
 
 
-@rejected("a[0, 0]", "1 ax")
+@rejected("a[0, 0]", "1-d")
 def test_too_many_indices(a):
     a[0, 0] = 1
 
@@ -440,6 +440,6 @@ def test_storing_a_number_in_a_record(pairs):
     pairs[0] = 1
 
 
-@rejected("1 // 0", "zero")
+@rejected("0.0**-1", "ZeroDivisionError")
 def test_an_error_in_a_constant_expression(a):
-    a[0] = 1 // 0
+    a[0] = 0.0**-1

@@ -134,7 +134,8 @@ def test_python_conversions(backend):
     def conversions(x):
         return int(x), bool(x), round(x), math.floor(x), math.ceil(x), math.trunc(x), int(float(x))
 
-    backend.check(conversions, np.array([-2.5, -1.5, -0.75, 0, 0.25, 0.5, 1.5, 2.5, 3e9], np.float32))
+    values = np.array([-2.5, -1.5, -0.75, 0, 0.25, 0.5, 1.5, 2.5, 3e9], np.float32)
+    backend.check(conversions, values, expect=lambda x: conversions(float(x)))
 
 
 def test_rounding_to_int_saturates(backend):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from harness import assert_same, product
+from harness import assert_same, product, raises_at
 
 import inbounds as ib
 
@@ -118,13 +118,12 @@ def test_mixed_operands_take_the_float_type(backend):
     backend.check(mixtures, *columns, expect=expect, dtype=np.float64)
 
 
-def test_true_division_of_integers_by_zero_is_no_fault(backend):
+def test_true_division_of_integers_by_zero_is_a_fault_as_in_python(backend):
     def divide(a, b):
         return a / b
 
-    backend.check(
-        divide, [1, -1, 0], [0, 0, 0], expect=lambda a, b: np.float32(a) / np.float32(b), dtype=np.float64
-    )
+    with raises_at(ZeroDivisionError, "a / b"):
+        backend.check(divide, [1, -1, 0], [1, 0, 1], expect=lambda a, b: 0, dtype=np.float64)
 
 
 def test_a_float_argument_takes_the_other_operands_type(backend):

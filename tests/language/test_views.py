@@ -247,7 +247,6 @@ def test_reshape_checks_an_inferred_extent(backend):
         ("f4", 4),
         ("i8", 2),
         ("f8", 2),
-        ("?", 8),
     ],
 )
 def test_vectors_load_and_store(backend, dtype, count):

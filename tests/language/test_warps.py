@@ -165,7 +165,7 @@ def test_warps_take_their_own_paths(backend):
         value, trips = a[w, lane], 0
         while ib.warp.any(value > 0):
             trips += 1
-            if lane % 2:
+            if lane % 3:
                 value -= 1
             if ib.warp.sum(value) % 2:
                 continue
@@ -180,7 +180,7 @@ def test_warps_take_their_own_paths(backend):
         trips = 0
         while (value > 0).any():
             trips += 1
-            value = value - LANES % 2
+            value = value - (LANES % 3 > 0)
             if value.sum() % 2 == 0:
                 value = value[LANES ^ 1] // 2
                 if trips >= 6 + w:

@@ -49,7 +49,7 @@ def messages(folder, preamble="", **environment):
 
 def test_without_the_cuda_extra(tmp_path):
     for message in messages(tmp_path, 'sys.modules["cuda"] = sys.modules["nvtx"] = None'):
-        assert re.search(r"pip install .?inbounds\[cuda\]", message)
+        assert re.search(r"pip install \S+\[cuda\]", message)
 
 
 def test_without_a_driver_or_a_visible_gpu(tmp_path):

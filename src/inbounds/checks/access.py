@@ -40,7 +40,7 @@ def analyse(program: ir.Program) -> Access:
             if total > limit:
                 kind = code.name.lower()
                 raise CompileError(
-                    f"{kind} arrays take {total} bytes in all, over the limit of {limit}", op.where
+                    f"{kind} arrays take {total} bytes in all, over the limit of {limit >> 10} KiB", op.where
                 )
     return Access(origins, frozenset(written))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from inbounds.ir.types import Pointer, Type, bf16, boolean, f16
 
 
 class Lowering(abc.ABC):
-    pointer_types: dict[Pointer, str]
+    pointer_types: ClassVar[dict[Pointer, str]]
     atomic_scope = ""
     arithmetic_class = Arithmetic
 

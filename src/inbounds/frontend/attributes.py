@@ -6,7 +6,7 @@ import inspect
 import types
 from typing import Any
 
-from inbounds.frontend import annotations, calls, memory, numbers, operators, views
+from inbounds.frontend import calls, declared, memory, numbers, operators, views
 from inbounds.frontend.context import Context
 from inbounds.frontend.values import (
     Instance,
@@ -135,7 +135,7 @@ def assign(cx: Context, owner: Any, name: str, value: Any) -> None:
         if type := scalar_named(annotation):
             cx.variables[owner, name] = Number(numbers.convert(cx, value, type), pinned=True)
         else:
-            cx.variables[owner, name] = annotations.enforce(cx, annotation, value, f"the field `{name}`")
+            cx.variables[owner, name] = declared.enforce(cx, annotation, value, f"the field `{name}`")
     elif isinstance(owner, Reference) and (fields := [f for f in owner.record.fields if f.name == name]):
         memory.write(cx, memory.field_of(cx, owner, fields[0]), value)
     elif isinstance(owner, Instance | Reference):

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend import (
-    annotations,
     attributes,
     control,
+    declared,
     expressions,
     numbers,
     operators,
@@ -84,7 +84,7 @@ def _bind(
     try:
         bound = signature.bind(*args, **keywords)
     except TypeError as error:
-        cx.fail(f"the arguments do not fit this call: {error}")
+        cx.fail(f"the arguments do not fit `{cx.where.text.partition('(')[0]}`: {error}")
     bound.apply_defaults()
     return bound.arguments
 
@@ -113,36 +113,31 @@ def _construct(cx: Context, struct: Struct, args: Sequence[Any], keywords: Keywo
 def new_frame(function: Function, definition: source.Definition, cx: Context | None) -> Frame:
     parameters = [node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)]
     names = frozenset([*parameters, *source.assigned_in(definition)])
-    return Frame(function, definition, getattr(definition, "name", "<lambda>"), cx and cx.where, names)
+    return Frame(
+        function, definition, getattr(definition, "name", "<lambda>"), cx.where if cx else None, names
+    )
 
 
 def inline(cx: Context, function: Function, args: Sequence[Any], keywords: Keywords) -> Any:
     try:
-        frame, declared = new_frame(function, source.definition_of(function), cx), function.annotations
+        frame, hints = new_frame(function, source.definition_of(function), cx), function.annotations
     except CompileError as error:
         cx.fail(str(error))
     values = _bind(cx, function.signature, args, keywords)
     for name, value in values.items():
         values[name] = lift(value)
-        if name in declared and function.signature.parameters[name].kind != inspect.Parameter.VAR_POSITIONAL:
-            values[name] = annotations.enforce(
-                cx, declared[name], values[name], f"`{name}` of `{frame.name}`"
-            )
-    if "return" in declared:
-        frame.declared["return"] = declared["return"]
+        if name in hints and function.signature.parameters[name].kind != inspect.Parameter.VAR_POSITIONAL:
+            values[name] = declared.enforce(cx, hints[name], values[name], f"`{name}` of `{frame.name}`")
+    if "return" in hints:
+        frame.declared["return"] = hints["return"]
     return run(cx, frame, values)
 
 
 def closure(cx: Context, definition: source.Definition) -> Method:
     """A function defined inside another, which sees that one's variables as they are when it is called."""
     spec, enclosing = definition.args, cx.frame
-    if (
-        spec.defaults
-        or spec.kwonlyargs
-        or spec.vararg
-        or spec.kwarg
-        or getattr(definition, "decorator_list", ())
-    ):
+    decorated = isinstance(definition, ast.FunctionDef) and definition.decorator_list
+    if spec.defaults or spec.kwonlyargs or spec.vararg or spec.kwarg or decorated:
         cx.fail("a function inside a kernel takes only plain parameters; move it out, as an `@ib.function`")
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     signature = inspect.Signature([inspect.Parameter(arg.arg, kind) for arg in spec.posonlyargs + spec.args])

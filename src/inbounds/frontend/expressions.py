@@ -163,8 +163,8 @@ def _subscript_item(cx: Context, node: ast.expr) -> Any:
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))) if number > 0:
             return memory.FromEnd(-number)
         case ast.Slice(lower=lower, upper=upper, step=step):
-            bounds = [bound and _subscript_item(cx, bound) for bound in (lower, upper)]
-            return slice(*bounds, step and evaluate(cx, step))
+            low, high = (bound and _subscript_item(cx, bound) for bound in (lower, upper))
+            return slice(low, high, step and evaluate(cx, step))
     return evaluate(cx, node)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from inbounds.frontend import numbers
+from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context, Variables
 from inbounds.frontend.values import (
     RUN_TIME,
@@ -24,7 +24,8 @@ from inbounds.frontend.values import (
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir import tidy
-from inbounds.ir.types import Type, f32, f64, i64, u64
+from inbounds.ir.types import Pointer, Type, f32, f64, i64, u64
+from inbounds.language.table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +63,15 @@ class Parts:
 Layout = Fixed | Typed | Loose | Parts | Unusable
 
 
+def _viewed(value: Any) -> Any:
+    """A table merges as a view. Its address is made only when a jump passes it."""
+    if isinstance(value, Table):
+        return memory.dense_view(ir.Value(Pointer.GLOBAL), value.element, value.array.shape)
+    return value
+
+
 def _parts(value: Any, variables: Variables) -> list[Any] | None:
-    match value:
+    match value := _viewed(value):
         case tuple():
             return list(value)
         case Instance():
@@ -99,7 +107,7 @@ def _assemble(like: Any, parts: list[Any], variables: Variables) -> Any:
 
 def _kind(value: Any) -> Any:
     """Compound values merge if their kinds are equal."""
-    match value:
+    match value := _viewed(value):
         case tuple():
             return len(value)
         case Instance():
@@ -138,7 +146,7 @@ def _opened(value: Any, variables: Variables) -> Layout:
         low, high = (0, 0) if is_float else numbers.literal_range(value)
         return Loose(is_float, low, high, isinstance(value, Weak) and value.probing)
     if (parts := _parts(value, variables)) is not None:
-        return Parts(value, tuple(Fixed(part, variables) for part in parts))
+        return Parts(_viewed(value), tuple(Fixed(part, variables) for part in parts))
     return Fixed(value, variables)
 
 
@@ -146,7 +154,7 @@ def leaving(layout: Layout, first_serial: int) -> Layout:
     """The layout for leaving a construct: whatever was made inside it has to be passed."""
     if isinstance(layout, Parts):
         return replace(layout, parts=tuple(leaving(part, first_serial) for part in layout.parts))
-    if not isinstance(layout, Fixed) or isinstance(layout.value, Instance | int | float):
+    if not isinstance(layout, Fixed) or isinstance(layout.value, Instance | Table | int | float):
         return layout
     value = layout.value
     if isinstance(value, Number | Weak):
@@ -262,6 +270,7 @@ def _passed_as(layout: Typed | Loose) -> Type:
 def flatten(cx: Context, layout: Layout, value: Any, variables: Variables) -> Iterator[ir.Value]:
     """The arguments that a jump passes for a value."""
     if isinstance(layout, Parts):
+        value = memory.as_view(cx, value)
         for part, item in zip(layout.parts, _parts(value, variables) or (), strict=True):
             yield from flatten(cx, part, item, variables)
     elif isinstance(layout, Typed | Loose):

@@ -130,7 +130,7 @@ def constant_integer(cx: Context, value: Any, what: str) -> int:
     value = known(value)
     if not isinstance(value, int):
         cx.fail(
-            f"{what} must be an integer that is known at compile time, not {describe(value)}; "
+            f"{what} must be an integer constant, known at compile time, not {describe(value)}; "
             "use a literal, a global or an `ib.Const` parameter"
         )
     return int(value)

@@ -41,6 +41,11 @@ _COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], Code, bool]] = {
     ast.Gt: (operator.gt, Code.LT, True),
     ast.GtE: (operator.ge, Code.LE, True),
 }
+_UNARY: dict[type, Callable[[Any], Any]] = {
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+}
 _BITWISE = {Code.AND, Code.OR, Code.XOR}
 _SHIFTS = {Code.SHL, Code.SHR}
 _DIVISIONS = {Code.DIV, Code.FLOORDIV, Code.MOD}
@@ -161,7 +166,7 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
     if floats:
         return math_function(cx, "pow", base, exponent)
     if isinstance(base, int) and base == 2:
-        return binary(cx, ast.LShift, base, exponent)
+        return binary(cx, ast.LShift, 1, exponent)
     cx.fail("an integer's exponent must be a constant that is not negative; make the base a float")
 
 
@@ -180,8 +185,7 @@ def unary(cx: Context, kind: type, operand: Any) -> Any:
         holds = numbers.truth(cx, operand)
         return not holds if isinstance(holds, bool) else Number(cx.negate(holds))
     if is_static(operand):
-        python = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}[kind]
-        return at_compile_time(cx, python, operand)
+        return at_compile_time(cx, _UNARY[kind], operand)
     type = common_type(cx, operand)
     if kind is ast.Invert:
         return binary(cx, ast.BitXor, operand, type.wrap(-1) if type.is_integer else 0)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from inbounds.frontend import annotations, attributes, calls, control, expressions, memory, operators, source
+from inbounds.frontend import attributes, calls, control, declared, expressions, memory, operators, source
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.library import text
 from inbounds.frontend.values import Number, Ragged, Range, View, describe
@@ -31,7 +31,7 @@ def assign(cx: Context, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Name(id=name):
                 if name in cx.frame.declared:
-                    value = annotations.enforce(cx, cx.frame.declared[name], value, f"`{name}`")
+                    value = declared.enforce(cx, cx.frame.declared[name], value, f"`{name}`")
                 cx.variables[cx.frame, name] = value
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 _unpack(cx, targets, list(expressions.items_of(cx, value)))
@@ -192,7 +192,7 @@ def leave(cx: Context, value: Any) -> NoReturn:
     if frame.caller is None and value is not None:
         cx.fail("a kernel returns nothing; store the result in an array")
     if "return" in frame.declared:
-        value = annotations.enforce(cx, frame.declared["return"], value, f"the result of `{frame.name}`")
+        value = declared.enforce(cx, frame.declared["return"], value, f"the result of `{frame.name}`")
     assert frame.exit is not None
     cx.forget(frame)
     control.jump(cx, frame.exit, value)

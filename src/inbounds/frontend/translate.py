@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from inbounds.frontend import annotations, attributes, calls, memory, source
+from inbounds.frontend import attributes, calls, declared, memory, source
 from inbounds.frontend.context import Context, Unreachable
 from inbounds.frontend.values import ArraySpec, Instance, Number, Ragged, Weak, lift, same_tuple
 from inbounds.ir import nodes as ir
@@ -65,9 +65,9 @@ def translate(
     values = {name: _argument(cx, spec, name) for name, spec in specs.items()}
     for name, value in values.items():
         if name in function.annotations:
-            if problem := annotations.mismatch(function.annotations[name], value):
+            if problem := declared.mismatch(function.annotations[name], value):
                 raise LaunchError(f"argument `{name}` of `{frame.name}` {problem}")
-            values[name] = annotations.enforce(cx, function.annotations[name], value, name)
+            values[name] = declared.enforce(cx, function.annotations[name], value, name)
     try:
         with contextlib.suppress(Unreachable):
             calls.run(cx, frame, values)

@@ -131,7 +131,7 @@ def lift(value: Any) -> Any:
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         scalar = element_of(value.dtype)
         assert isinstance(scalar, Scalar)
-        return Number(ir.Const(scalar, value.item()), pinned=True)  # type: ignore[arg-type]
+        return Number(ir.Const(scalar, value.item()), pinned=True)
     if isinstance(value, list):
         return tuple(map(lift, value))
     if isinstance(value, tuple):

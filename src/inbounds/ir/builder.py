@@ -59,9 +59,19 @@ class Builder:
             return self.cast(self.cast(value, f32), to)
         if to is boolean:
             return self.op(Code.NE, value if source.bits >= 32 else self.cast(value, i64), 0)
+        if to is bf16 and source in (i64, u64):
+            value = self._rounded_to_odd(value)
         if to in (f16, bf16) and not source.is_float:
             value = self.cast(value, f32 if source.bits <= 16 else f64)
         return self.op(Code.CAST, value, type=to)
+
+    def _rounded_to_odd(self, value: Value) -> Value:
+        """An integer that fits a double and rounds to any shorter float as `value` does."""
+        sticky = self.op(Code.ADD, self.op(Code.AND, value, 0x7FF), 0x7FF)
+        cut = self.op(Code.AND, self.op(Code.OR, value, sticky), ~0x7FF)
+        top = self.op(Code.SHR, value, 53)
+        fits = self.op(Code.EQ, top, self.op(Code.SHR, top, 11))
+        return self.select(fits, value, cut)
 
     def check(self, condition: Value, site: Site, reported: Sequence[Value] = ()) -> None:
         assert all(value.type in (i64, u64) for value in reported)

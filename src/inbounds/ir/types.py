@@ -20,7 +20,7 @@ class Scalar:
     def __init__(self, name: str, dtype: Any) -> None:
         self.name = name
         self.dtype: np.dtype[Any] = np.dtype(dtype)
-        self.itemsize = self.dtype.itemsize
+        self.itemsize: int = self.dtype.itemsize
         self.bits = 1 if name == "bool" else 8 * self.itemsize
         self.is_integer = self.dtype.kind in "iu"
         self.is_float = self.dtype.kind in "fV"
@@ -69,7 +69,7 @@ class Scalar:
 
 
 def _round_float(value: int | float, to: Scalar) -> float:
-    if to is f32 and isinstance(value, int) and abs(value) >> 53:
+    if to is not f64 and isinstance(value, int) and abs(value) >> 53:
         # Keep a sticky bit, or rounding to a double first would round twice.
         excess = abs(value).bit_length() - 53
         value = (value >> excess | bool(value & (1 << excess) - 1)) << excess

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from inbounds.support.errors import CompileError
+from inbounds.support.lazy import lazy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,11 +60,11 @@ class Function:
         linecache.checkcache(python.__code__.co_filename)
         self.lines = linecache.getlines(python.__code__.co_filename, python.__globals__)
 
-    @functools.cached_property
+    @lazy
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.python, follow_wrapped=False)
 
-    @functools.cached_property
+    @lazy
     def annotations(self) -> dict[str, Any]:
         return {name: self.evaluate(value) for name, value in self.python.__annotations__.items()}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import inspect
 import sys
 import types
@@ -14,6 +13,7 @@ import numpy as np
 
 from inbounds.ir.types import Scalar, boolean, f32, i64
 from inbounds.language.function import Function, evaluate_annotation, surrounding_names
+from inbounds.support.lazy import lazy
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Struct:
             self.methods[python] = Function(python, self.surroundings)
         return self.methods[python]
 
-    @functools.cached_property
+    @lazy
     def fields(self) -> dict[str, Any]:
         """Each field's annotation, in order."""
         module = sys.modules.get(self.cls.__module__)
@@ -53,11 +53,11 @@ class Struct:
             for field in dataclasses.fields(self.cls)
         }
 
-    @functools.cached_property
+    @lazy
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.cls)
 
-    @functools.cached_property
+    @lazy
     def dtype(self) -> np.dtype[Any]:
         layout = []
         for name, annotation in self.fields.items():

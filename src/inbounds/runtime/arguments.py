@@ -13,7 +13,7 @@ import numpy as np
 
 from inbounds.frontend.translate import ConstantSpec, GroupSpec, PythonFloatSpec, RaggedSpec, Spec
 from inbounds.ir.types import Scalar, bf16, boolean, i64
-from inbounds.language import annotations
+from inbounds.language.annotations import ArrayAnnotation, Const
 from inbounds.language.function import Function
 from inbounds.language.struct import scalar_named, struct_of
 from inbounds.language.table import Table
@@ -77,7 +77,7 @@ class Arguments:
         return LaunchError(f"argument `{name}` of `{self.kernel}`: {problem}")
 
     def add(self, name: str, value: Any, annotation: Any) -> Spec:
-        if annotation is annotations.Const:
+        if annotation is Const:
             return ConstantSpec(self.constant_key(name, value), value)
         if isinstance(value, int | float | np.generic):
             return self.number(name, value, annotation)
@@ -105,7 +105,7 @@ class Arguments:
                 items.uploaded.address if items.uploaded else items.rows.ctypes.data,
                 len(items.rows),
             )
-            if len(items.rows) or not isinstance(annotation, annotations.ArrayAnnotation):
+            if len(items.rows) or not isinstance(annotation, ArrayAnnotation):
                 return RaggedSpec(items.spec)
             # An empty list is of whatever type the kernel wants.
             element, ndim = annotation.element or items.spec.element, annotation.ndim or items.spec.ndim
@@ -144,7 +144,7 @@ class Arguments:
         spec: Spec = own or _PYTHON_FLOAT
         return spec
 
-    def constant_key(self, name: str, value: Any) -> Hashable:
+    def constant_key(self, name: str, value: Any) -> tuple[Any, ...]:
         if isinstance(value, tuple | list):
             return type(value), *(self.constant_key(name, item) for item in value)
         if isinstance(value, float | np.generic):
@@ -154,7 +154,7 @@ class Arguments:
                 self.constant_key(name, getattr(value, f.name)) for f in dataclasses.fields(value)
             )
         if isinstance(value, np.dtype):
-            return value, (value.metadata or {}).get("struct")
+            return value, value.metadata and value.metadata.get("struct")
         if not isinstance(value, Hashable) or hasattr(value, "__dlpack__"):
             raise self.refuse(
                 name, f"a `{type(value).__name__}` cannot be an `ib.Const`; for an array, use `ib.table`"

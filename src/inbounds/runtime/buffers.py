@@ -152,7 +152,7 @@ def _of_dlpack(value: Any) -> Buffer:
     if kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise TypeError(f"it is on a device that is neither the CPU nor CUDA (DLPack type {int(kind)})")
     gpu = driver.gpu(ordinal) if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
-    queue = gpu and streams.current_queue(gpu)
+    queue = streams.current_queue(gpu) if gpu else None
     options = {"stream": queue.handle or 1} if queue else {}
     try:
         capsule = value.__dlpack__(max_version=(1, 0), **options)

@@ -20,7 +20,8 @@ from inbounds.runtime.strides import Shape
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     """Anything that names a type which kernels support, as a NumPy dtype. As in a kernel, `float` is f32."""
     element = element_of(dtype)
-    return np.dtype(getattr(element, "dtype", dtype))
+    made: np.dtype[Any] = np.dtype(getattr(element, "dtype", dtype))
+    return made
 
 
 class DeviceArray:

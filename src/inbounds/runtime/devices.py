@@ -30,7 +30,7 @@ def name_of(device: Device) -> str:
 
 
 def device(name: object) -> str:
-    """A device's full name, such as "cuda:0". Raises DeviceUnavailableError, with the fix, if it is unusable."""
+    """A device's full name, such as "cuda:0". Raises DeviceUnavailableError, with the fix, if unusable."""
     return name_of(resolve(name))
 
 

@@ -18,7 +18,7 @@ from inbounds.support.errors import AssertError, BoundsError, DivisionError, Fau
 def explain(program: ir.Program, domain: Sequence[int], device: str, after: str, stop: Stop) -> Fault:
     """`domain` is the grid in blocks, or the shape given to `forall`."""
     if stop.site == DIVERGED:
-        problem = "the threads of a block met at different collectives: an array that decides this changed meanwhile"
+        problem = "a block's threads met at different collectives: an array that decides this was changed"
         return Fault(problem, program.body.where, f"block {stop.block}, {device}")
     check = program.checks()[stop.site]
     site, note = check.site, f"{_position(program.geometry, domain, stop)}, {device}"

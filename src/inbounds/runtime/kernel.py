@@ -71,9 +71,8 @@ class Kernel:
         return Launch(self, ir.Forall(len(extents), total <= i32.max), extents)
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
-        raise LaunchError(
-            f"a kernel needs a grid: write `{self._name}.forall(shape)(...)` or `{self._name}[blocks, threads](...)`"
-        )
+        forms = f"`{self._name}.forall(shape)(...)` or `{self._name}[blocks, threads](...)`"
+        raise LaunchError(f"a kernel needs a grid: write {forms}")
 
     @property
     def _name(self) -> str:
@@ -177,8 +176,8 @@ def _is_aliased(arguments: Arguments, analysed: Analysed) -> bool:
             if memory.overlaps(output):
                 aliased = True
                 if relied_on:
-                    problem = f"its contents decide which collectives are reached, but the output `{output.name}` overlaps it"
-                    raise arguments.refuse(memory.name, f"{problem}; pass a copy")
+                    problem = f"it decides which collectives are reached, but `{output.name}` overlaps it"
+                    raise arguments.refuse(memory.name, f"{problem} and is written; pass a copy")
     return aliased
 
 

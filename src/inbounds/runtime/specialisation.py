@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 
 from inbounds.checks import access, uniformity
@@ -18,7 +17,8 @@ from inbounds.language.function import Function
 from inbounds.runtime import workers
 from inbounds.runtime.cuda.launch import LoadedKernel
 from inbounds.runtime.devices import Device, name_of
-from inbounds.support.errors import LaunchError
+from inbounds.support.errors import CompileError
+from inbounds.support.lazy import lazy
 
 # Called with each new specialisation, so that tests can compile every kernel for a GPU without one.
 observers: list[Callable[[Specialisation], None]] = []
@@ -35,11 +35,11 @@ class Analysed:
         if (
             isinstance(geometry, ir.Grid)
             and geometry.block[0] % ops.WARP_SIZE
-            and program.ops(ops.WARP_COLLECTIVES)
+            and (by_warp := program.ops(ops.WARP_COLLECTIVES))
         ):
-            raise LaunchError(
-                f"`{program.name}` has warp operations, so its block size on axis 0 must be a multiple of 32, "
-                f"not {geometry.block[0]}"
+            raise CompileError(
+                f"a warp operation needs an axis-0 block size divisible by 32, not {geometry.block[0]}",
+                by_warp[0].where,
             )
         found = access.analyse(program)
         relied_on = uniformity.verify(program, found)
@@ -65,7 +65,7 @@ class Specialisation:
     def ptx(self, capability: int = 90) -> str:
         return compile_ptx(cuda.lower(self.program, self.unshared, capability).llvm, capability)
 
-    @functools.cached_property
+    @lazy
     def on_gpu(self) -> LoadedKernel:
         assert self.gpu
         geometry = self.program.geometry
@@ -75,7 +75,7 @@ class Specialisation:
             self.gpu, source, compile_ptx(source.llvm, self.gpu.capability), self.layout + reciprocals
         )
 
-    @functools.cached_property
+    @lazy
     def on_cpu(self) -> workers.NativeKernel:
         geometry = self.program.geometry
         source = scheduler.lower(self.program, self.unshared, self.reverse)

@@ -41,7 +41,7 @@ def copy(destination: Any, source: Any, wait: bool = True) -> None:
     if to.shape != of.shape or (to.dtype != of.dtype and element_for(to.dtype) != element_for(of.dtype)):
         raise ValueError(f"cannot copy {of.dtype} of shape {of.shape} to {to.dtype} of shape {to.shape}")
     if to.readonly or layout.may_overlap_itself(to.shape, to.strides, to.dtype.itemsize):
-        raise ValueError("the destination of a copy must be writable, and may not overlap itself")
+        raise ValueError("the destination of a copy may not be read-only, or overlap itself")
     if to.device and of.device is to.device:
         _within_gpu(to, of)
     elif to.device and of.device:
@@ -95,14 +95,14 @@ def _upload(to: Buffer, of: Buffer, wait: bool) -> None:
 
 
 def _download(to: Buffer, of: Buffer, wait: bool) -> None:
-    assert of.device
+    gpu = of.device
+    assert gpu
     producer = of.owner.block.writer if isinstance(of.owner, Allocation) else None
     if not of.is_dense:
         _within_gpu(scratch := _scratch_like(of), of)
         of = dataclasses.replace(scratch, queue=of.queue)
-    assert of.device
-    order = Ordering(of.device, [of])
-    gpu, queue = of.device, order.queue
+    order = Ordering(gpu, [of])
+    queue = order.queue
     order.use(of, write=False)
     host = to.host_array() if to.is_dense else np.empty(to.shape, to.dtype)
     if _nbytes(of):  # into pageable memory the driver stages the copy itself, and waits

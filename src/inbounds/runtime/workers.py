@@ -93,7 +93,7 @@ class NativeKernel:
         job = self.job_type()
         job[fields.TOTAL] = total
         job[fields.CHUNK] = total if workers == 1 else -(-total // (workers * _CHUNKS_PER_WORKER))
-        job[fields.GRID : fields.GRID + 3] = blocks
+        job[fields.GRID : fields.GRID + 3] = list(blocks)
         self.layout.pack_into(job, 8 * fields.PARAMETERS, *words)
 
         def work(

@@ -219,7 +219,8 @@ class _Kernel(Lowering):
         for distance in (1, 2, 4, 8, 16):
             if value.type in ("i32", "float"):  # the shuffle's own predicate says whether its source exists
                 register, add = ("f", "add.rn.f32") if is_float else ("r", "add.s32")
-                code = f"{{ .reg .b32 t; .reg .pred p; shfl.sync.up.b32 t|p, $0, {distance}, 0, -1; @p {add} $0, $0, t; }}"
+                fetch = f"shfl.sync.up.b32 t|p, $0, {distance}, 0, -1;"
+                code = f"{{ .reg .b32 t; .reg .pred p; {fetch} @p {add} $0, $0, t; }}"
                 value = f.let(
                     value.type,
                     f'call {value.type} asm sideeffect "{code}", "={register},0"({value}) convergent',

@@ -59,7 +59,7 @@ def _tuple(cx: Context, items: Any = (), /) -> tuple[Any, ...]:
 @implements(control.unroll)
 def _unroll(cx: Context, items: Any) -> tuple[Any, ...]:
     if isinstance(items, Range):
-        cx.fail("`ib.unroll` needs a range that is known at compile time; make its bounds `ib.Const`")
+        cx.fail("`ib.unroll` needs a constant range; make its bounds `ib.Const`")
     return _tuple(cx, items)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from inbounds.codegen.cuda.ptx import OLDEST_CAPABILITY
 from inbounds.support.errors import DeviceError, DeviceUnavailableError, OutOfMemoryError
+from inbounds.support.lazy import lazy
 
 _OUT_OF_MEMORY, _NO_DEVICE, NOT_READY = 2, 100, 600
 _OLDEST_DRIVER = 12000
@@ -26,7 +27,8 @@ def _load() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        return f'the CUDA bindings are not installed; run `pip install ".[cuda]"` in the inbounds checkout to get the [cuda] extra, {_ON_THE_CPU}'
+        fix = 'run `pip install ".[cuda]"` in the inbounds checkout'
+        return f"the [cuda] extra is not installed; {fix}, {_ON_THE_CPU}"
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
@@ -47,7 +49,7 @@ def api() -> Any:
         raise DeviceUnavailableError(f"CUDA is not available: {driver}")
     if _initialised_in != os.getpid():
         raise DeviceUnavailableError(
-            f'CUDA cannot be used after `fork` from a process that used it; use the "spawn" method, {_ON_THE_CPU}'
+            f'CUDA cannot be used in a `fork` of a process that used it; use "spawn", {_ON_THE_CPU}'
         )
     return driver
 
@@ -85,7 +87,7 @@ class Gpu:
         attribute = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", attribute, self.handle))
 
-    @functools.cached_property
+    @lazy
     def context(self) -> Any:
         return call("cuDevicePrimaryCtxRetain", self.handle)
 

@@ -29,7 +29,7 @@ def allocate(gpu: Gpu, nbytes: int) -> np.ndarray[Any, Any]:
     address = queues.reuse(_unused[size], lambda: _lock_pages(gpu, size))
     block = (ctypes.c_char * size).from_address(address)
     weakref.finalize(block, _unused[size].append, address)
-    return np.frombuffer(block, np.uint8, nbytes)
+    return np.frombuffer(memoryview(block), np.uint8, nbytes)
 
 
 def _lock_pages(gpu: Gpu, size: int) -> int:
