@@ -43,7 +43,7 @@ def write_outputs(
     strip_width: int,
     strip_height: int,
 ) -> None:
-    """One channel of a strip per block, for any tile: planar, subsampled, without levels, of many channels."""
+    """One channel of a strip per block, for any tile: planar, subsampled, of no levels or many channels."""
     dtype = coefficients.dtype
     strip = strips[ib.block_id()].copy()
     output = outputs[strip.owner].copy()

@@ -17,6 +17,9 @@ from inbounds.image.jpeg2000.tables import CodeBlock, Need
 _SOP_SIZE = 6
 _MAX_LBLOCK = 32
 _MAX_LCUP = 65534
+# OpenJPEG's high-pass gain is 33 parts in a million low, up to 3 in a 16-bit sample. Half of that keeps
+# within 2 of both it and the exact filter.
+_HIGH_PASS_BIAS = 1.65e-5
 _PASS_COUNT_FIELDS = ib.table(np.array([1, 1, 2, 5, 7]))  # Table B.4: a field of all ones leads to the next.
 
 
@@ -90,6 +93,7 @@ class PacketReader:
         quantisation = Quantisation(source, resolution.quantisation, self.components)
         magnitude_bits, exponent, mantissa = quantisation.band(resolution.number, orientation)
         step_exponent = resolution.depth + ib.popcount(orientation) - exponent  # Rb - εb, of E-3 and E-4
+        gain = 1 - _HIGH_PASS_BIAS * ib.popcount(orientation)
 
         for y in range(cells.height):
             for x in range(cells.width):
@@ -108,7 +112,7 @@ class PacketReader:
                         if missing >= MAX_MAGNITUDE_BITS:
                             return int(Problem.MAGNITUDE)
                         block.length, block.plane, block.max_bound = length, plane, missing + 2
-                        block.half_step = _float(step_exponent + plane - 1, mantissa)
+                        block.half_step = _float(step_exponent + plane - 1, mantissa) * gain
                         block.pairs = self.ledger.take(Need.PAIRS, pair_words(samples.width, samples.height))
                 self.tables.blocks[self.ledger.take(Need.BLOCKS, 1)] = block
         return 0

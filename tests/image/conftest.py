@@ -1,0 +1,14 @@
+"""The three ways in which an image is decoded."""
+
+import pytest
+
+from inbounds.image.jpeg2000 import forms
+
+
+@pytest.fixture(params=["cpu", "gpu-form-on-cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def any_form(request, monkeypatch):
+    """Like `device`, but also runs the GPU's kernels on the CPU. That is slow: keep the images small."""
+    if request.param == "gpu-form-on-cpu":
+        monkeypatch.setattr(forms, "CPU_FORM", forms.GPU_FORM)
+        return "cpu"
+    return request.param

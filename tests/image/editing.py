@@ -1,0 +1,60 @@
+"""Builds boxes and changes marker segments, for the files that no encoder at hand writes."""
+
+import struct
+
+SIZ, COD, COC, QCD, QCC, RGN, POC, PPM, PPT = 0x51, 0x52, 0x53, 0x5C, 0x5D, 0x5E, 0x5F, 0x60, 0x61
+COM, SOT, SOD = 0x64, 0x90, 0x93
+
+
+def segment(marker, body):
+    return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
+
+
+def find(data, marker):
+    """The offset of a marker of the main header or the first tile-part's."""
+    at = data.index(b"\xff\x4f\xff\x51") + 2
+    while data[at + 1] != marker:
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    return at
+
+
+def patched(data, marker, offset, replacement):
+    at = find(data, marker) + offset
+    return data[:at] + bytes(replacement) + data[at + len(replacement) :]
+
+
+def with_segment(data, marker, body):
+    """With one more segment at the end of the main header."""
+    at = find(data, SOT)
+    return data[:at] + segment(marker, body) + data[at:]
+
+
+def as_signed(data, components=None):
+    """The same coefficients, which now mean samples that are lower by half their range."""
+    at = find(data, SIZ)
+    for index in components or range(int.from_bytes(data[at + 38 : at + 40])):
+        data = patched(data, SIZ, 40 + 3 * index, [data[at + 40 + 3 * index] | 0x80])
+    return data
+
+
+def resized(data, width, height, tile=None):
+    data = patched(data, SIZ, 6, struct.pack(">II", width, height))
+    return patched(data, SIZ, 22, struct.pack(">II", *(tile or (width, height))))
+
+
+def box(kind, body):
+    return struct.pack(">I", len(body) + 8) + kind + body
+
+
+def colour_box(space):
+    return box(b"colr", struct.pack(">BBBI", 1, 0, 0, space))
+
+
+def wrapped(codestream, *header, brand=b"jph ", before=b"", after=b""):
+    """A JPH or JP2 file with these boxes in its header box."""
+    x1, y1, x0, y0 = struct.unpack_from(">4I", codestream, 8)
+    components, depth = struct.unpack_from(">HB", codestream, 40)
+    ihdr = box(b"ihdr", struct.pack(">IIHBBBB", y1 - y0, x1 - x0, components, depth, 7, 0, 0))
+    header = header or (colour_box(16 if components >= 3 else 17),)
+    opening = box(b"jP  ", b"\r\n\x87\n") + box(b"ftyp", brand + bytes(4) + brand)
+    return opening + box(b"jp2h", ihdr + b"".join(header)) + before + box(b"jp2c", codestream) + after
