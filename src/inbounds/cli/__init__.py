@@ -1,0 +1,45 @@
+"""The `inbounds` command. Each subcommand is a module."""
+
+from typing import Annotated
+
+import typer
+
+import inbounds as ib
+from inbounds.cli import decode, doctor, info
+from inbounds.cli.messages import complain
+
+app = typer.Typer(
+    help="Decode HTJ2K images on the GPU or the CPU, with kernels that cannot go out of bounds.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(decode.decode)
+app.command()(info.info)
+app.command()(doctor.doctor)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"inbounds {ib.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Declares the options that come before a subcommand. Their callbacks do the work."""
+
+
+def main(args: list[str] | None = None) -> None:
+    """Exits with 0 on success, 1 if a file or a device failed, and 2 for a bad command line."""
+    try:
+        app(args, prog_name="inbounds")
+    except ib.Error as error:
+        complain(error)
+        raise SystemExit(1) from None

@@ -1,0 +1,80 @@
+"""`inbounds decode`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from inbounds.cli.batches import Outcome, decode_files
+from inbounds.cli.devices import DeviceOption, choose_device
+from inbounds.cli.formats import Format, format_of, write_pixels
+from inbounds.cli.messages import FILE_ERRORS, complain, counted, refuse
+from inbounds.cli.outputs import check_targets, make_folder, names_a_folder, replacing
+
+
+def decode(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE", readable=False, help="HTJ2K files, raw or JPH.")
+    ],
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output", "-o", metavar="OUT", help="A .png, .tif, .tiff or .npy file; with --format, a folder."
+        ),
+    ],
+    format: Annotated[
+        Format | None,
+        typer.Option("--format", "-f", case_sensitive=False, help="The format of the files in a folder."),
+    ] = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Decode images to PNG, TIFF or NumPy files.
+
+    Samples keep their values: a 12-bit image is written as 16-bit samples from 0 to 4095. A file that
+    fails is reported, the others are still written, and the exit status is 1. An existing output is
+    replaced, unless it is one of the inputs.
+    """
+    format, targets = _choose_targets(files, output, format)
+    check_targets(files, targets)
+    device = choose_device(device)
+    make_folder(targets[0].parent)
+
+    written = 0
+    for source, target, outcome in zip(files, targets, decode_files(files, device), strict=True):
+        written += _deliver(source, target, outcome, format)
+    share = "" if written == len(files) else f"{written:,} of "
+    typer.echo(f"decoded {share}{counted(len(files), 'file')} on {device}")
+    if written < len(files):
+        raise typer.Exit(1)
+
+
+def _choose_targets(files: list[Path], output: str, format: Format | None) -> tuple[Format, list[Path]]:
+    """OUT means the same for one input as for many, since a wildcard may match either."""
+    if not output:
+        refuse("the output's name is empty")
+    if names_a_folder(output) or (named := format_of(Path(output))) is None:
+        if format is None:
+            refuse(
+                f"cannot tell which format to write to {output}: name a .png, .tif, .tiff or .npy file, "
+                "or give --format png, tiff or npy to fill a folder"
+            )
+        return format, [Path(output, f"{file.stem}.{format}") for file in files]
+    if len(files) > 1:
+        refuse(f"{len(files)} images do not fit in the one file {output}; give a folder and --format {named}")
+    if format not in (None, named):
+        refuse(f"--format {format} does not match the name {output}")
+    return named, [Path(output)]
+
+
+def _deliver(source: Path, target: Path, outcome: Outcome, format: Format) -> bool:
+    """Writes an image, or says why not."""
+    if isinstance(outcome, Exception):
+        complain(outcome, source)
+        return False
+    try:
+        with replacing(target) as file:
+            write_pixels(file, outcome, format)
+    except FILE_ERRORS as error:
+        complain(error, target if isinstance(error, OSError) else source)
+        return False
+    return True

@@ -1,0 +1,27 @@
+"""The `--device` option."""
+
+from typing import Annotated
+
+import typer
+
+import inbounds as ib
+from inbounds.cli.messages import refuse
+
+DeviceOption = Annotated[
+    str,
+    typer.Option(
+        "--device",
+        metavar="auto|cpu|cuda[:N]",
+        help="auto takes the GPU if there is one, and else the CPU, unless INBOUNDS_REQUIRE_CUDA is set.",
+    ),
+]
+
+
+def choose_device(name: str) -> str:
+    """The full name of the device to use. Only "auto" ever falls back to the CPU."""
+    if name == "auto":
+        name = "cuda" if ib.settings.require_cuda or ib.cuda_available() else "cpu"
+    try:
+        return ib.device(name)
+    except ValueError:
+        refuse(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}")

@@ -1,0 +1,73 @@
+"""The formats that pixels are written in. Samples keep their values in all of them."""
+
+import enum
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+import inbounds as ib
+
+
+class FormatError(ib.Error):
+    """A format cannot hold an image."""
+
+
+class Format(enum.StrEnum):
+    PNG = "png"
+    TIFF = "tiff"
+    NPY = "npy"
+
+
+_BY_SUFFIX = {".tif": Format.TIFF} | {f".{format}": format for format in Format}
+
+
+def format_of(path: Path) -> Format | None:
+    return _BY_SUFFIX.get(path.suffix.lower())
+
+
+def write_pixels(file: BinaryIO, pixels: NDArray[Any], format: Format) -> None:
+    """Writes an array of shape (H, W) or (H, W, C)."""
+    _WRITERS[format](file, pixels)
+
+
+def _channels(pixels: NDArray[Any]) -> int:
+    return 1 if pixels.ndim == 2 else int(pixels.shape[2])
+
+
+def _write_png(file: BinaryIO, pixels: NDArray[Any]) -> None:
+    import png
+
+    channels = _channels(pixels)
+    if pixels.dtype.kind == "i":
+        raise FormatError("PNG cannot hold signed samples; write TIFF or .npy instead")
+    if channels > 4:
+        raise FormatError(f"PNG cannot hold {channels} channels; write TIFF or .npy instead")
+    height, width = pixels.shape[:2]
+    writer = png.Writer(
+        width, height, greyscale=channels < 3, alpha=channels in (2, 4), bitdepth=8 * pixels.itemsize
+    )
+    big_endian = pixels.dtype.newbyteorder(">")
+    writer.write_packed(file, (row.astype(big_endian).tobytes() for row in pixels))
+
+
+def _write_tiff(file: BinaryIO, pixels: NDArray[Any]) -> None:
+    import tifffile
+
+    # Left to guess, tifffile would take most channel counts for a stack of pages.
+    channels = _channels(pixels)
+    tifffile.imwrite(
+        file,
+        pixels,
+        photometric="rgb" if channels in (3, 4) else "minisblack",
+        planarconfig="contig" if channels > 1 else None,
+        metadata=None,
+    )
+
+
+def _write_npy(file: BinaryIO, pixels: NDArray[Any]) -> None:
+    np.save(file, pixels, allow_pickle=False)
+
+
+_WRITERS = {Format.PNG: _write_png, Format.TIFF: _write_tiff, Format.NPY: _write_npy}

@@ -1,0 +1,42 @@
+"""What the commands say when something goes wrong."""
+
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+import inbounds as ib
+
+FILE_ERRORS = (OSError, MemoryError, ib.Error)
+"""What can go wrong with one file, and leave the others to be tried."""
+
+
+def reason(error: BaseException) -> str:
+    """The cause alone, without the file's name or its place in a batch."""
+    if isinstance(error, ib.image.DecodeError):
+        return f"{error.kind}: {error.cause} (at byte {error.offset})"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    if isinstance(error, MemoryError):
+        return f"out of memory: {error}".removesuffix(": ")
+    return str(error)
+
+
+def printable(text: str | Path) -> str:
+    """A path need not be valid Unicode, and may hold characters that a terminal would obey."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def complain(error: BaseException, path: Path | None = None) -> None:
+    subject = "" if path is None else f"{printable(path)}: "
+    typer.echo(f"error: {subject}{reason(error)}", err=True)
+
+
+def refuse(message: str) -> NoReturn:
+    """Ends a command whose arguments make no sense, before it has done anything."""
+    typer.echo(f"error: {printable(message)}", err=True)
+    raise typer.Exit(2)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,65 @@
+"""Where results go: never over an input or each other, and never half written."""
+
+import contextlib
+import os
+import secrets
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from inbounds.cli.messages import reason, refuse
+
+_IGNORES_CASE = sys.platform in ("darwin", "win32")
+
+
+def names_a_folder(output: str) -> bool:
+    return output.endswith(("/", os.sep)) or os.path.isdir(output)
+
+
+def check_targets(sources: Sequence[Path], targets: Sequence[Path]) -> None:
+    """Refuses the command if writing each source's target would lose something."""
+    inputs = {identity: source for source in sources if (identity := _identity(source))}
+    taken: dict[str, Path] = {}
+    for source, target in zip(sources, targets, strict=True):
+        if overwritten := inputs.get(_identity(target) or (0, 0)):
+            refuse(f"writing {target} would overwrite the input {overwritten}; choose another output")
+        if os.path.exists(target) and not os.path.isfile(target):
+            refuse(f"{target} exists and is not a regular file; choose another output")
+        name = os.path.realpath(target)
+        name = name.casefold() if _IGNORES_CASE else name
+        if name in taken:
+            refuse(f"{taken[name]} and {source} would both be written to {target}; use separate folders")
+        taken[name] = source
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same for every name of one file, links included."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        refuse(f"cannot make the folder {folder}: {reason(error)}")
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[BinaryIO]:
+    """A new file, which takes the place and the permissions of `target` only if the block succeeds."""
+    target = Path(os.path.realpath(target))
+    temporary = target.with_name(f".inbounds-{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            with contextlib.suppress(OSError):  # The target may be new, or its file system have no modes.
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+            yield file
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,23 @@
+"""The ways to start the command."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import inbounds as ib
+
+
+def test_version_through_python_m():
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", "inbounds", "--version"]
+    assert subprocess.check_output(command, env=environment, text=True) == f"inbounds {ib.__version__}\n"
+
+
+@pytest.mark.parametrize("command", ["decode", "info", "doctor"])
+def test_help(cli, command):
+    assert command in cli("--help").out
+    result = cli(command, "-h")
+    assert result.status == 0
+    assert f"inbounds {command}" in result.out
