@@ -179,6 +179,16 @@ class Function:
         self.begin(onward)
 
     @contextlib.contextmanager
+    def when(self, condition: Operand) -> Iterator[None]:
+        """Writes code that runs only under a condition, and then goes on."""
+        inside, onward = self.label(), self.label()
+        self.branch(condition, inside, onward)
+        self.begin(inside)
+        yield
+        self.goto(onward)
+        self.begin(onward)
+
+    @contextlib.contextmanager
     def counting(self, start: Operand, stop: Operand | int) -> Iterator[Operand]:
         """A loop from `start` up to `stop`, which must be greater. Neither is negative."""
         head, again, after = self.label(start.type), self.label(), self.label()

@@ -148,6 +148,18 @@ def element_of(dtype: Any) -> Element:
     raise TypeError(f"dtype {dtype} is not supported")
 
 
+_elements: dict[int, tuple[np.dtype[Any], Element]] = {}
+
+
+def element_for(dtype: np.dtype[Any]) -> Element:
+    """Remembered by identity: dtypes that compare equal may belong to different structs."""
+    if (entry := _elements.get(id(dtype))) is None:
+        if len(_elements) > 1024:
+            _elements.clear()
+        entry = _elements[id(dtype)] = dtype, element_of(dtype)
+    return entry[1]
+
+
 def _record_of(dtype: Any) -> Record:
     fields = []
     for name in dtype.names:

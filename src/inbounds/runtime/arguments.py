@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from inbounds.frontend.translate import ConstantSpec, GroupSpec, PythonFloatSpec, RaggedSpec, Spec
-from inbounds.ir.types import Scalar, bf16, boolean, i64
+from inbounds.ir.types import Scalar, bf16, boolean, element_for, i64
 from inbounds.language.annotations import ArrayAnnotation, Const
 from inbounds.language.function import Function
 from inbounds.language.struct import scalar_named, struct_of
 from inbounds.language.table import Table
 from inbounds.runtime import ragged
-from inbounds.runtime.buffers import Buffer, describe, element_for
+from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.devices import Device, name_of
 from inbounds.runtime.ragged import Items, Pack
 from inbounds.support.errors import LaunchError

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.ir.types import BFLOAT16_STORAGE, Element, element_of
+from inbounds.ir.types import BFLOAT16_STORAGE
 from inbounds.language.table import Table
 from inbounds.runtime import dlpack, streams
 from inbounds.runtime import strides as layout
@@ -52,18 +52,6 @@ class Buffer:
             return np.empty(self.shape, self.dtype)
         contents = dlpack.Contents(self.address, self.shape, self.strides, self.dtype, self.readonly)
         return np.asarray(dlpack.Described(contents, self.owner)).view(self.dtype)
-
-
-_elements: dict[int, tuple[np.dtype[Any], Element]] = {}
-
-
-def element_for(dtype: np.dtype[Any]) -> Element:
-    """Remembered by identity: dtypes that compare equal may belong to different structs."""
-    if (entry := _elements.get(id(dtype))) is None:
-        if len(_elements) > 1024:
-            _elements.clear()
-        entry = _elements[id(dtype)] = dtype, element_of(dtype)
-    return entry[1]
 
 
 def describe(value: Any) -> Buffer:

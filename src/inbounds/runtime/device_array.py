@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.ir.types import element_of
+from inbounds.ir.types import element_for, element_of
 from inbounds.runtime import dlpack, streams
 from inbounds.runtime import strides as layout
 from inbounds.runtime.cuda import queue as queues
@@ -19,7 +19,7 @@ from inbounds.runtime.strides import Shape
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     """Anything that names a type which kernels support, as a NumPy dtype. As in a kernel, `float` is f32."""
-    element = element_of(dtype)
+    element = element_for(dtype) if isinstance(dtype, np.dtype) else element_of(dtype)
     made: np.dtype[Any] = np.dtype(getattr(element, "dtype", dtype))
     return made
 

@@ -38,7 +38,7 @@ def on_cpu(code: Specialisation, arguments: Arguments, domain: tuple[int, ...]) 
     if settings.interpret:
         stop = interpreter.run(program, words, blocks, _spans(program, arguments, log))
     else:
-        stop = code.on_cpu.run(math.prod(domain), blocks, words, (arguments, log))
+        stop = code.on_cpu.run(math.prod(domain), blocks, words)
     if log is not None:
         faults.print_log(program, log)
     if stop:

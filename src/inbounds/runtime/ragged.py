@@ -12,10 +12,10 @@ import numpy as np
 
 from inbounds.frontend.memory import MAX_RANK
 from inbounds.frontend.values import ArraySpec
-from inbounds.ir.types import i32, u8
+from inbounds.ir.types import element_for, i32, u8
 from inbounds.runtime import devices
 from inbounds.runtime import strides as layout
-from inbounds.runtime.buffers import Buffer, describe, element_for
+from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.devices import Device
 
 Words = np.ndarray[Any, np.dtype[np.int64]]

@@ -81,8 +81,9 @@ class Specialisation:
         source = scheduler.lower(self.program, self.unshared, self.reverse)
         has_loops = any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(self.program.body.body))
         light = workers.light_items(geometry.threads if isinstance(geometry, ir.Grid) else 1, has_loops)
-        entry = native.load(native.compile_object(source.llvm))
-        return workers.NativeKernel(entry, source.workspace_bytes, self.layout, light)
+        return workers.NativeKernel(
+            native.compile_object(source.llvm), source.workspace_bytes, self.layout, light
+        )
 
 
 def _format(parameter: ir.Parameter) -> str:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.ir.types import UNSIGNED
+from inbounds.ir.types import UNSIGNED, element_for
 from inbounds.language import identity
 from inbounds.runtime import arrays, devices
 from inbounds.runtime import strides as layout
-from inbounds.runtime.buffers import Buffer, Ordering, describe, element_for
+from inbounds.runtime.buffers import Buffer, Ordering, describe
 from inbounds.runtime.cuda import staging
 from inbounds.runtime.cuda.memory import Allocation
 from inbounds.runtime.kernel import kernel
@@ -118,7 +118,8 @@ def _download(to: Buffer, of: Buffer, wait: bool) -> None:
 
 
 def _within_gpu(to: Buffer, of: Buffer) -> None:
-    assert to.device
+    gpu = to.device
+    assert gpu
     (low, high), (other_low, other_high) = to.span, of.span
     if low == high:
         return
@@ -130,10 +131,10 @@ def _within_gpu(to: Buffer, of: Buffer) -> None:
         size = math.gcd(8, to.dtype.itemsize, to.address, of.address, *to.strides, *of.strides)
         to, of = _as_words(to, size), _as_words(of, size)
         return _copy_strided.forall(to.shape)(to, of)
-    order = Ordering(to.device, [to, of])
+    order = Ordering(gpu, [to, of])
     order.use(of, write=False)
     order.use(to, write=True)
-    to.device.call("cuMemcpyDtoDAsync", to.address, of.address, _nbytes(to), order.queue.handle)
+    gpu.call("cuMemcpyDtoDAsync", to.address, of.address, _nbytes(to), order.queue.handle)
     order.queue.hold(order.holds)
     order.finish()
 

@@ -3,75 +3,74 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
-import queue
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from inbounds.codegen.cpu import job as fields
+from inbounds.codegen.cpu import native, pool
 from inbounds.codegen.record import STOP_WORDS, Stop
 from inbounds.support.settings import settings
 
 # Work without loops that is smaller than this, in threads, is not worth waking another core for.
 _LIGHT_WORK = 1 << 15
 _CHUNKS_PER_WORKER = 16
+_MAX_HELPERS = 1023
+
+_WORD = ctypes.c_int64
+_allocate_lock = ctypes.PYFUNCTYPE(_WORD)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, _WORD, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+_allocate_zeros = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD)(("PyMem_RawCalloc", ctypes.pythonapi))
 
 
-class _Job:
-    """A launch that helpers may join until its caller has run out of work."""
+def _held_lock() -> int:
+    lock = int(_allocate_lock())
+    _acquire_lock(lock, 1)
+    return lock
 
-    def __init__(self, work: Callable[[], None]) -> None:
-        self.work: Callable[[], None] | None = work
-        self.helping = 0
-        self.idle = threading.Condition(threading.Lock())
 
-    def help(self) -> None:
-        with self.idle:
-            work = self.work
-            self.helping += 1
-        try:
-            if work:
-                work()
-        except MemoryError:  # no room for its workspace: the others take its share
-            pass
-        finally:
-            del work
-            with self.idle:
-                self.helping -= 1
-                self.idle.notify()
-
-    def close(self) -> None:
-        with self.idle:
-            self.work = None
-            self.idle.wait_for(lambda: not self.helping)
+@functools.cache
+def _pool_code() -> tuple[Any, Any]:
+    serve, launch = native.load(native.compile_object(pool.source(), level=1), "serve", "launch")
+    return ctypes.CFUNCTYPE(None, _WORD, _WORD)(serve), ctypes.CFUNCTYPE(_WORD, *[_WORD] * 6)(launch)
 
 
 class _Pool:
     def __init__(self) -> None:
-        self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        words = pool.FIRST_BED + pool.BED_WORDS * _MAX_HELPERS
+        self.address = _allocate_zeros(words, 8)  # never freed: helpers read it until the process is gone
+        self.board = (_WORD * words).from_address(self.address)
+        self.board[pool.NEVER_FREE] = _held_lock()
+        self.free_notices = list(range(pool.NOTICES))
         self.lock = threading.Lock()
-        self.size = 0
 
-    def serve(self) -> None:
-        while True:
-            self.jobs.get().help()
-
-    def run(self, work: Callable[[], None], helpers: int) -> None:
+    def hire(self, helpers: int) -> None:
         with self.lock:
-            while self.size < helpers:
-                threading.Thread(target=self.serve, name=f"inbounds-{self.size}", daemon=True).start()
-                self.size += 1
-        job = _Job(work)
+            for helper in range(self.board[pool.HELPERS], helpers):
+                self.board[pool.FIRST_BED + pool.BED_WORDS * helper + pool.LOCK] = _held_lock()
+                self.board[pool.HELPERS] = helper + 1
+                serve = functools.partial(_pool_code()[0], self.address, helper)
+                threading.Thread(target=serve, name=f"inbounds-{helper}", daemon=True).start()
+
+    def run(self, helpers: int, entry: int, job: int, workspace_bytes: int) -> bool:
+        """False if nothing was run, as so many other launches are running that no core can be idle."""
+        if self.board[pool.HELPERS] < helpers:
+            self.hire(helpers)
         try:
-            for _ in range(helpers):
-                self.jobs.put(job)
-            work()
+            notice = self.free_notices.pop()
+        except IndexError:
+            return False
+        try:
+            if not _pool_code()[1](self.address, notice, helpers, entry, job, workspace_bytes):
+                raise MemoryError(f"there is no room for a block's {workspace_bytes:,} bytes of scratch")
         finally:
-            job.close()
+            self.free_notices.append(notice)
+        return True
 
 
 _pool = _Pool()
@@ -80,32 +79,24 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
 
 
 class NativeKernel:
-    def __init__(
-        self, entry: Callable[[int, int], None], workspace_bytes: int, layout: str, light_items: int
-    ) -> None:
+    def __init__(self, code: bytes, workspace_bytes: int, layout: str, light_items: int) -> None:
         """`light_items` is the number of work items that make it worth using another core."""
-        self.entry, self.workspace_bytes, self.light_items = entry, workspace_bytes, light_items
+        (self.address,) = native.load(code, "run")
+        self.entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
+        self.workspace_bytes, self.light_items = workspace_bytes, light_items
         self.layout = struct.Struct(layout)
-        self.job_type = ctypes.c_int64 * (fields.PARAMETERS + self.layout.size // 8)
+        self.job_type = _WORD * (fields.PARAMETERS + self.layout.size // 8)
 
-    def run(self, total: int, blocks: Sequence[int], words: Sequence[Any], holds: object) -> Stop | None:
-        workers = max(1, min(settings.cpu_threads, total // self.light_items))
-        job = self.job_type()
+    def run(self, total: int, blocks: Sequence[int], words: Sequence[Any]) -> Stop | None:
+        workers = max(1, min(settings.cpu_threads, _MAX_HELPERS + 1, total // self.light_items))
+        job, size = self.job_type(), self.workspace_bytes
         job[fields.TOTAL] = total
         job[fields.CHUNK] = total if workers == 1 else -(-total // (workers * _CHUNKS_PER_WORKER))
         job[fields.GRID : fields.GRID + 3] = list(blocks)
         self.layout.pack_into(job, 8 * fields.PARAMETERS, *words)
-
-        def work(
-            holds: object = holds,
-        ) -> None:  # a helper keeps the arrays alive even if the caller is interrupted
-            workspace = np.empty(self.workspace_bytes + 16, np.uint8) if self.workspace_bytes else None
-            self.entry(ctypes.addressof(job), 0 if workspace is None else workspace.ctypes.data + 15 & -16)
-
-        if workers == 1:
-            work()
-        else:
-            _pool.run(work, workers - 1)
+        if workers == 1 or not _pool.run(workers - 1, self.address, ctypes.addressof(job), size):
+            workspace = ctypes.create_string_buffer(size + 16)
+            self.entry(job, ctypes.addressof(workspace) + 15 & -16)
         return Stop.from_words(job[fields.STOP : fields.STOP + STOP_WORDS]) if job[fields.FAULTED] else None
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 from inbounds.codegen import llvm
@@ -35,10 +33,12 @@ def compile_object(text: str, level: int = 3) -> bytes:
         return bytes(_machine().emit_object(module))
 
 
-def load(code: bytes) -> Callable[[int, int], None]:
-    """The entry point of an object file. Calling it releases the GIL."""
+def load(code: bytes, *names: str) -> list[int]:
+    """The addresses of an object file's functions."""
     with llvm.session() as binding:
-        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("run")
-        library = builder.link(_linker(), f"kernel{next(_library_numbers)}")
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        library = builder.link(_linker(), f"library{next(_library_numbers)}")
         _libraries.append(library)
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(library["run"])
+    return [library[name] for name in names]

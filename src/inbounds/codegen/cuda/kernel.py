@@ -171,18 +171,15 @@ class _Kernel(Lowering):
                 faults.end_thread(self.f)
 
     def block_broadcast(self, value: Operand, source: Operand) -> Operand:
-        f, geometry, onward = self.f, self.program.geometry, self.f.label()
+        f, geometry = self.f, self.program.geometry
         assert isinstance(geometry, ir.Grid)
         number = word(0)
         for axis in (2, 1, 0):
             number = f.binary("add", f.binary("mul", number, geometry.block[axis]), special(f, "tid", axis))
         is_source = f.compare("eq", f.resize(number, "i32"), source)
         self.barrier()  # everyone has read the previous broadcast
-        with f.unless(f.binary("xor", is_source, 1)):
+        with f.when(is_source):
             f.store(f.to_bits(value), self.mailbox)
-            f.goto(onward)
-        f.goto(onward)
-        f.begin(onward)
         with f.unless(self.barrier_any(is_source)):
             faults.end_thread(f)
         return f.from_bits(f.let("i64", f"freeze {f.load('i64', self.mailbox)}"), value.type)
