@@ -1,0 +1,46 @@
+# Each target first sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The [cuda] extra is installed where there is an NVIDIA driver. CUDA=yes or CUDA=no overrides that.
+CUDA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes || echo no)
+EXTRAS := $(if $(filter yes,$(CUDA)),cuda)
+needs = $(addprefix $(VENV)/.installed-,$(1) $(EXTRAS))
+
+.PHONY: help demo setup test lint format
+.NOTPARALLEL:
+
+help:
+	@echo "make demo    run a kernel, catch an access out of bounds and decode an image"
+	@echo "make setup   install inbounds and its development tools in $(VENV)"
+	@echo "make test    run the tests on all cores; ARGS='-k name' goes to pytest"
+	@echo "make lint    check style, types and the layers of imports"
+	@echo "make format  format the code and sort its imports"
+
+demo: $(call needs,examples)
+	$(BIN)/python examples/demo.py
+
+setup: $(call needs,dev)
+
+test: setup
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src
+	$(BIN)/lint-imports
+
+format: setup
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "inbounds needs Python 3.11 or later: name one with PYTHON=python3.11" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	@touch $@
