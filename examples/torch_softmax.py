@@ -1,0 +1,52 @@
+"""A softmax on torch tensors, with a warp for each row. Tensors are passed as they are. Needs torch."""
+
+import math
+
+import torch
+
+import inbounds as ib
+
+ROWS_PER_BLOCK = 4
+
+
+@ib.function
+def warp_max(value):
+    for distance in (16, 8, 4, 2, 1):
+        value = max(value, ib.warp.shuffle_xor(value, distance))
+    return value
+
+
+@ib.kernel
+def softmax_rows(out, scores):
+    y = ib.global_id() // 32
+    if y >= len(scores):  # The lanes of a warp leave together, so the shuffles below are safe.
+        return
+    row = scores[y]
+
+    peak = -math.inf
+    for x in range(ib.lane_id(), len(row), 32):
+        peak = max(peak, row[x])
+    peak = warp_max(peak)
+
+    total = 0.0
+    for x in range(ib.lane_id(), len(row), 32):
+        total += math.exp(row[x] - peak)
+    total = ib.warp.sum(total)
+
+    for x in range(ib.lane_id(), len(row), 32):
+        out[y, x] = math.exp(row[x] - peak) / total
+
+
+def softmax(scores):
+    """On a GPU the launch joins torch's current stream, like any torch operation."""
+    out = torch.empty_like(scores)
+    softmax_rows[math.ceil(len(scores) / ROWS_PER_BLOCK), 32 * ROWS_PER_BLOCK](out, scores)
+    return out
+
+
+device = "cuda" if ib.cuda_available() and torch.cuda.is_available() else "cpu"
+scores = torch.randn(250, 1000, device=device)
+
+for view in (scores, scores.T, scores[::2, 100:]):  # Any strides will do.
+    torch.testing.assert_close(softmax(view), torch.softmax(view, dim=1))
+print(f"matched torch.softmax on {device}")
