@@ -35,7 +35,7 @@ JOBS = {
     ),
 }
 # The peer's CPU threads and CUDA streams. It is timed at the best of them.
-PEER_SETTINGS = ((1, 1), (4, 4), (8, 8), (16, 4), (16, 16))
+PEER_SETTINGS = ((4, 4), (8, 8), (15, 4), (15, 15))
 
 
 def encoded(job: Job, workload: str) -> list[bytes]:

@@ -18,7 +18,11 @@ def _machine() -> Any:
     with llvm.session() as binding:
         target = binding.Target.from_triple(binding.get_process_triple())
         features = binding.get_host_cpu_features().flatten()
-        return target.create_target_machine(binding.get_host_cpu_name(), features, 3, "pic", "small")
+        # The loader may put an object's sections more than 2 GiB apart, which only the large model allows.
+        relocation = "static" if target.name.startswith("x86") else "default"
+        return target.create_target_machine(
+            binding.get_host_cpu_name(), features, 3, relocation, "jitdefault"
+        )
 
 
 @functools.cache

@@ -82,9 +82,9 @@ class WarpForm(Form):
 
     strip_size = warp_wavelet.STRIP_WIDTH, warp_wavelet.STRIP_HEIGHT
     output_threads = 128
-    chunk_bytes = 24 << 20
-    chunk_scratch = 480 << 20
-    chunks_in_flight = 4
+    chunk_bytes = 64 << 20
+    chunk_scratch = 640 << 20
+    chunks_in_flight = 3
 
     def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
         count, pairs = len(work.blocks), ib.empty(work.pair_words, np.int32, work.device)

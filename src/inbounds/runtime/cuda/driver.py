@@ -28,7 +28,7 @@ def _load() -> Any:
         from cuda.bindings import driver
     except ImportError:
         fix = 'run `pip install ".[cuda]"` in the inbounds checkout'
-        return f"the [cuda] extra is not installed; {fix}, {_ON_THE_CPU}"
+        return f"the [cuda] extra is not installed; if there is an NVIDIA GPU, {fix}; {_ON_THE_CPU}"
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
