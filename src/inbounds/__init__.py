@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from inbounds.checks.report import Report
 from inbounds.ir import types as _types
 from inbounds.language import annotations as _annotations
 from inbounds.language import block, warp
@@ -18,7 +19,7 @@ from inbounds.language.bits import (
     popcount,
 )
 from inbounds.language.block import barrier
-from inbounds.language.control import unroll
+from inbounds.language.control import require, unroll
 from inbounds.language.function import function
 from inbounds.language.identity import block_id, block_size, global_id, grid_size, lane_id, thread_id, warp_id
 from inbounds.language.memory import (
@@ -104,6 +105,7 @@ __all__ = [
     "Number",
     "OutOfMemoryError",
     "Ragged",
+    "Report",
     "SettingError",
     "Stream",
     "atomic_add",
@@ -155,6 +157,7 @@ __all__ = [
     "pinned",
     "popcount",
     "release_memory",
+    "require",
     "settings",
     "shared",
     "store_vector",

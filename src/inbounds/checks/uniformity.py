@@ -60,6 +60,10 @@ def verify(program: ir.Program, access: Access) -> frozenset[ir.Parameter]:
     """
     if not program.ops(ops.COLLECTIVES):
         return frozenset()
+    assert isinstance(program.geometry, ir.Grid)
+    if (width := program.geometry.block[0]) % WARP_SIZE and (by_warp := program.ops(ops.WARP_COLLECTIVES)):
+        problem = f"a warp operation needs an axis-0 block size divisible by 32, not {width}"
+        raise CompileError(problem, by_warp[0].where)
     analysis = _Analysis(program, access)
     while analysis.changed:
         analysis.changed = False

@@ -1,4 +1,4 @@
-"""Arithmetic in LLVM. No result is poison and no input undefined, or LLVM could delete a check."""
+"""Arithmetic in LLVM. Short of a proof, nothing is poison or undefined, or LLVM could delete a check."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from inbounds.codegen import halves
 from inbounds.codegen.writer import Function, Operand, scalar_type, suffix, word
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.ir.ops import COMPARISONS, PROVED, Code
 from inbounds.ir.types import Scalar, bf16, f16
 
 _INTEGER = {
@@ -59,7 +59,7 @@ class Arithmetic:
     def integer(self, op: ir.Op, args: Sequence[Operand], sign: str) -> Operand:
         f, code, a, b = self.f, op.code, args[0], args[-1]
         if code in _INTEGER:
-            return f.binary(_INTEGER[code], a, b)
+            return f.binary(_INTEGER[code] + f" n{sign}w" * (op.attribute == PROVED), a, b)
         if code in COMPARISONS:
             return f.compare((sign if code in (Code.LT, Code.LE) else "") + code.name.lower(), a, b)
         if code in (Code.MIN, Code.MAX):
@@ -68,7 +68,10 @@ class Arithmetic:
             zero_is_defined = () if code is Code.POPCOUNT else (word(0, "i1"),)
             return f.resize(f.intrinsic(_COUNTS[code], a, *zero_is_defined), "i32")
         if code in (Code.SHL, Code.SHR):
-            return self.shift("shl" if code is Code.SHL else "ashr" if sign == "s" else "lshr", a, b)
+            opcode = "shl" if code is Code.SHL else "ashr" if sign == "s" else "lshr"
+            if op.attribute == PROVED:
+                return f.binary(opcode, a, f.resize(b, a.type))
+            return self.shift(opcode, a, b)
         if code is Code.BYTE_PERMUTE:
             return self.permute(*args)
         if sign == "u":

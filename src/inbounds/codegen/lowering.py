@@ -54,6 +54,9 @@ class Lowering(abc.ABC):
     def poll(self, waits_on: set[Code]) -> None:
         """Ends a thread whose launch has faulted, at the top of a loop that may be waiting for another."""
 
+    def locate(self, node: ir.Node) -> None:  # noqa: B027
+        """Says which source the next instructions come from."""
+
     def type_of(self, type: Type) -> str:
         return self.pointer_types[type] if isinstance(type, Pointer) else scalar_type(type)
 
@@ -92,6 +95,7 @@ class Lowering(abc.ABC):
 
     def region(self, region: ir.Region) -> None:
         for node in region:
+            self.locate(node)
             match node:
                 case ir.Op():
                     self.op(node)
@@ -157,7 +161,7 @@ class Lowering(abc.ABC):
         latch = self.labels[node] = self.label_for(node.carried)
         after = self.label_for(node.results)
         start, stop, step, *initial = self.uses(node.args)
-        upwards = f.compare("sgt", step, 0)
+        upwards = word(1, "i1") if node.exact else f.compare("sgt", step, 0)
         with f.unless(f.select(upwards, f.compare("slt", start, stop), f.compare("sgt", start, stop)), False):
             f.goto(after, *initial)
         f.goto(head, start, *initial)
@@ -166,7 +170,11 @@ class Lowering(abc.ABC):
 
         carried = f.begin(latch)
         index, stop, step = self.uses([node.index, *node.args[1:3]])
-        if constant(node.args[2]) in (1, -1):
+        self.locate(node)
+        if node.exact:
+            following = f.binary("add nsw", index, step)
+            more = f.compare("slt", following, stop)
+        elif constant(node.args[2]) in (1, -1):
             following = f.binary("add nsw", index, step)
             more = f.compare("ne", following, stop)
         else:  # compares distances, because `index + step` may wrap

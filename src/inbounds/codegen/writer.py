@@ -72,6 +72,7 @@ class Function:
         self.allocations: list[str] = []
         self.block = "entry"
         self.numbers = itertools.count()
+        self.attachment = ""  # of the instructions being written
 
     def fresh(self, type: str) -> Operand:
         return Operand(type, f"%v{next(self.numbers)}")
@@ -87,7 +88,7 @@ class Function:
         self.module.definitions[self.name] = "\n".join(body)
 
     def do(self, instruction: str) -> None:
-        self.lines.append(instruction)
+        self.lines.append(instruction + self.attachment)
 
     def let(self, type: str, instruction: str) -> Operand:
         made = self.fresh(type)

@@ -31,11 +31,11 @@ def int64(value: int) -> ir.Value:
 
 
 def extent_bounds(spec: ArraySpec) -> tuple[int, int]:
-    return 0, (i32 if spec.small else i64).max
+    return 0, ir.SMALL if spec.small else i64.max
 
 
 def stride_bounds(spec: ArraySpec) -> tuple[int, int]:
-    return (-i32.max, i32.max) if spec.small else (i64.min, i64.max)
+    return (-ir.SMALL, ir.SMALL) if spec.small else (i64.min, i64.max)
 
 
 def argument_view(spec: ArraySpec, pointer: ir.Value, words: Sequence[ir.Value]) -> View:

@@ -29,6 +29,11 @@ class PythonFloatSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class SmallIntSpec:
+    """An i64 that is within SMALL."""
+
+
+@dataclass(frozen=True, slots=True)
 class ConstantSpec:
     key: Hashable  # tells apart what Python counts as equal, such as 1, 1.0 and True
     value: Any = field(compare=False)
@@ -42,7 +47,7 @@ class GroupSpec:
     items: tuple[Spec, ...]
 
 
-Spec = Scalar | PythonFloatSpec | ArraySpec | RaggedSpec | ConstantSpec | GroupSpec
+Spec = Scalar | SmallIntSpec | PythonFloatSpec | ArraySpec | RaggedSpec | ConstantSpec | GroupSpec
 
 MAX_FORALL_THREADS = 1 << 38
 
@@ -57,7 +62,7 @@ def translate(
     program = ir.Program(frame.name, geometry, [], body, fast_math)
     cx = Context(program, frame)
     if isinstance(geometry, ir.Forall):
-        bounds = (1, i32.max if geometry.small else MAX_FORALL_THREADS)
+        bounds = (1, ir.SMALL if geometry.small else MAX_FORALL_THREADS)
         cx.domain = [
             ir.Parameter(i64, f"forall[{axis}]", ir.Role.DOMAIN, bounds) for axis in range(geometry.rank)
         ]
@@ -87,6 +92,8 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
     match spec:
         case Scalar():
             return Number(parameter(spec, name, ir.Role.SCALAR))
+        case SmallIntSpec():
+            return Number(parameter(i64, name, ir.Role.SCALAR, (-ir.SMALL, ir.SMALL)))
         case PythonFloatSpec():
             return Weak(parameter(f64, name, ir.Role.SCALAR))
         case ConstantSpec():

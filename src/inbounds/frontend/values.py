@@ -63,7 +63,7 @@ class ArraySpec:
     element: Element
     ndim: int
     unit_stride: bool  # the last axis is contiguous
-    small: bool  # every extent and stride fits in i32
+    small: bool  # every extent and stride is within SMALL
 
 
 @dataclass(frozen=True, slots=True)

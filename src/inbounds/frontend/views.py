@@ -96,7 +96,9 @@ def _product_fits(cx: Context, extents: Sequence[ir.Value]) -> ir.Value:
     estimate = functools.reduce(
         functools.partial(cx.op, Code.MUL), [cx.cast(extent, f64) for extent in extents]
     )
-    return cx.op(Code.LT, estimate, 2**62)
+    modest = [cx.op(Code.LT, extent, 2 ** (62 // len(extents))) for extent in extents]  # which can be proved
+    all_modest = functools.reduce(functools.partial(cx.op, Code.AND), modest)
+    return cx.op(Code.OR, all_modest, cx.op(Code.LT, estimate, 2**62))
 
 
 def _dense_strides(cx: Context, shape: Sequence[ir.Value], step: ir.Value) -> tuple[ir.Value, ...]:

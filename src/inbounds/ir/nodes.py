@@ -22,6 +22,10 @@ next_serial = itertools.count().__next__
 
 MAX_REPORTED = 10  # values per check: the bounds of a slice and a shape of the greatest rank
 LOG_WORDS = 1 << 20
+MAX_GRID = (2**31 - 1, 65535, 65535)
+# Kernels are specialised on whether extents, strides, integers and thread counts are at most this. Then an
+# index plus an extent is still an i32, and the product of two an i64.
+SMALL = 1 << 30
 FORALL_BLOCK = 256  # under `forall`, a block counts as this many indices of the last axis
 
 
@@ -76,6 +80,7 @@ class Failure(enum.Enum):
     LAYOUT = enum.auto()  # shape...; the detail says what is wrong
     DIVISION = enum.auto()  # nothing; the detail is the message
     ASSERTION = enum.auto()  # the values of the template's fields
+    REQUIREMENT = enum.auto()  # nothing; the detail is the source. Launches test it, so it never fails
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +201,7 @@ class For(Node):
     index: Value
     carried: list[Value] = field(default_factory=list)
     body: Region = field(default_factory=list)
+    exact: bool = False  # the step is positive, and adding it to the index never wraps
 
     @property
     def regions(self) -> tuple[Region, ...]:
@@ -211,6 +217,7 @@ class Grid:
     """A launch of blocks of this shape, axis 0 fastest."""
 
     block: tuple[int, int, int]
+    small: bool = True  # no axis has more than SMALL threads
 
     @property
     def threads(self) -> int:
@@ -222,7 +229,7 @@ class Forall:
     """A launch of one thread per index of a shape, which is given by the last `rank` parameters."""
 
     rank: int
-    small: bool = True  # there are fewer than 2**31 indices
+    small: bool = True  # there are at most SMALL indices
 
 
 Geometry = Grid | Forall

@@ -108,6 +108,9 @@ REMOVABLE = PURE | {Code.LOAD, Code.SHARED, Code.LOCAL}
 
 WARP_SIZE = 32
 
+# The attribute of an integer ADD, SUB or MUL that cannot wrap, or of a shift whose count is within the width.
+PROVED = "proved"
+
 # The functions of MATH, by number of operands.
 MATH_FUNCTIONS = {
     **dict.fromkeys(("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "cbrt"), 1),

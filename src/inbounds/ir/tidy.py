@@ -6,10 +6,11 @@ import itertools
 from collections import defaultdict
 
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import REMOVABLE
+from inbounds.ir.ops import IDENTITIES, REMOVABLE, Code
 
 
 def tidy(program: ir.Program) -> None:
+    _gather_sources(program)
     while _forward_unchanging(program):
         pass
     remove_unused(program)
@@ -35,6 +36,28 @@ def same(a: ir.Value, b: ir.Value) -> bool:
     if isinstance(a, ir.Const) and isinstance(b, ir.Const):
         return a.type is b.type and repr(a.value) == repr(b.value)  # repr tells -0.0 from 0.0
     return a is b
+
+
+def _gather_sources(program: ir.Program) -> None:
+    """Moves thread identity and storage to the start, with one value for each identity and table."""
+    first: dict[object, ir.Op] = {}
+    replacements: dict[ir.Value, ir.Value] = {}
+
+    def visit(region: ir.Region) -> None:
+        kept = []
+        for node in region:
+            node.args = [replacements.get(arg, arg) for arg in node.args]
+            for inner in node.regions:
+                visit(inner)
+            if not (isinstance(node, ir.Op) and node.code in REMOVABLE and not node.args):
+                kept.append(node)
+                continue
+            keys = {Code.TABLE: id(node.attribute), **dict.fromkeys(IDENTITIES, (node.code, node.attribute))}
+            replacements[node.results[0]] = first.setdefault(keys.get(node.code, node), node).results[0]
+        region[:] = kept
+
+    visit(program.body.body)
+    program.body.body[:0] = first.values()
 
 
 def _forward_unchanging(program: ir.Program) -> bool:

@@ -11,7 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend.translate import ConstantSpec, GroupSpec, PythonFloatSpec, RaggedSpec, Spec
+from inbounds.frontend.translate import (
+    ConstantSpec,
+    GroupSpec,
+    PythonFloatSpec,
+    RaggedSpec,
+    SmallIntSpec,
+    Spec,
+)
+from inbounds.ir.nodes import SMALL
 from inbounds.ir.types import Scalar, bf16, boolean, element_for, i64
 from inbounds.language.annotations import ArrayAnnotation, Const
 from inbounds.language.function import Function
@@ -24,7 +32,7 @@ from inbounds.runtime.ragged import Items, Pack
 from inbounds.support.errors import LaunchError
 
 _ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table, enum.Enum)
-_PYTHON_FLOAT = PythonFloatSpec()
+_PYTHON_FLOAT, _SMALL_INT = PythonFloatSpec(), SmallIntSpec()
 
 
 @dataclass(slots=True)
@@ -141,6 +149,8 @@ class Arguments:
             self.words.append(own.convert(value) if own else float(value))
         except OverflowError:
             raise self.refuse(name, "it is too large for a float") from None
+        if own is i64 and abs(value) <= SMALL:
+            return _SMALL_INT
         spec: Spec = own or _PYTHON_FLOAT
         return spec
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.codegen import interpreter
-from inbounds.codegen.cuda.kernel import reciprocals
+from inbounds.codegen.cuda.forall import reciprocals
 from inbounds.codegen.record import Stop
 from inbounds.ir import nodes as ir
 from inbounds.runtime import arrays, faults
@@ -28,7 +28,7 @@ from inbounds.support.settings import settings
 
 def on_cpu(code: Specialisation, arguments: Arguments, domain: tuple[int, ...]) -> None:
     """`domain` is the grid in blocks, or the shape given to `forall`."""
-    program, words = code.program, list(arguments.words)
+    program, words = code.original if settings.interpret else code.program, list(arguments.words)
     log = np.zeros(ir.LOG_WORDS, np.uint64) if program.prints else None
     if log is not None:
         words.append(log.ctypes.data)
@@ -75,7 +75,7 @@ def on_gpu(
         words.append(log._address)
     if isinstance(program.geometry, ir.Forall):
         words += (*domain, *(reciprocals(domain) if program.geometry.small else [0] * (len(domain) - 1)))
-        blocks, threads = (-(-math.prod(domain) // ir.FORALL_BLOCK), 1, 1), (ir.FORALL_BLOCK, 1, 1)
+        blocks, threads = (-(-math.prod(domain) // loaded.indices_per_block), 1, 1), (ir.FORALL_BLOCK, 1, 1)
     else:
         blocks, threads = domain, program.geometry.block  # type: ignore[assignment]
     number = queues.next_launch()
@@ -102,6 +102,6 @@ def _explain(
     code: Specialisation, domain: Sequence[int], number: int, filename: str, lineno: int, stop: Stop
 ) -> Fault:
     if isinstance(code.program.geometry, ir.Forall):
-        stop = stop._replace(block=stop.block * ir.FORALL_BLOCK + stop.thread)
+        stop = stop._replace(block=stop.block * code.on_gpu.indices_per_block + stop.thread)
     origin = f'It happened in launch {number}, of `{code.program.name}`, made at "{filename}", line {lineno}.'
     return faults.explain(code.program, domain, code.device, origin, stop)

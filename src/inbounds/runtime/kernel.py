@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import math
@@ -11,22 +12,22 @@ import threading
 from collections.abc import Callable
 from typing import Any, overload
 
+from inbounds.checks.options import Options, Request
+from inbounds.checks.report import Report
 from inbounds.frontend.memory import MAX_RANK
 from inbounds.frontend.translate import MAX_FORALL_THREADS, Spec
 from inbounds.ir import nodes as ir
-from inbounds.ir.types import i32
 from inbounds.language.function import Function, surrounding_names
-from inbounds.runtime import execution, specialisation
+from inbounds.runtime import execution
 from inbounds.runtime.arguments import Arguments
-from inbounds.runtime.specialisation import Analysed, Specialisation
+from inbounds.runtime.specialisation import Analysed, Specialisation, Variant
 from inbounds.runtime.strides import as_shape
-from inbounds.support.errors import LaunchError
+from inbounds.support.errors import LaunchError, SettingError
 from inbounds.support.settings import settings
 
 # CUDA's limits hold on every device, so that a launch which works on one works on all.
 _MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -38,26 +39,27 @@ if hasattr(os, "register_at_fork"):
 class Kernel:
     """A function compiled for the CPU or a GPU. Launch it with `[blocks, threads]` or `.forall(shape)`."""
 
-    def __init__(self, function: Function, fast_math: bool) -> None:
+    def __init__(self, function: Function, request: Request) -> None:
         functools.update_wrapper(self, function.python)
-        self._function, self._fast_math = function, fast_math
+        self._function, self._request = function, request
         parameters = function.signature.parameters.values()
         self._names = tuple(parameter.name for parameter in parameters)
         self._positional = all(
             parameter.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for parameter in parameters
         )
-        self._analysed: dict[tuple[tuple[Spec, ...], ir.Geometry], Analysed] = {}
+        self._analysed: dict[tuple[tuple[Spec, ...], ir.Geometry, Options], Analysed] = {}
 
     def __getitem__(self, configuration: Any) -> Launch:
         if not isinstance(configuration, tuple) or len(configuration) != 2:
             raise LaunchError(
                 f"write `{self._name}[blocks, threads](...)`, each an integer or a tuple of up to 3"
             )
-        blocks = _extents("blocks", configuration[0], 0, _MAX_GRID)
+        blocks = _extents("blocks", configuration[0], 0, ir.MAX_GRID)
         threads = _extents("threads", configuration[1], 1, _MAX_BLOCK)
         if math.prod(threads) > _MAX_THREADS:
             raise LaunchError(f"a block has at most {_MAX_THREADS} threads, not {math.prod(threads)}")
-        return Launch(self, ir.Grid(threads), blocks)
+        small = all(n * size <= ir.SMALL for n, size in zip(blocks, threads, strict=True))
+        return Launch(self, ir.Grid(threads, small), blocks)
 
     def forall(self, shape: Any) -> Launch:
         """A launch of exactly one thread for each index of `shape`."""
@@ -68,7 +70,7 @@ class Kernel:
                 f"the shape of `forall` needs 1 to {MAX_RANK} extents, none negative, "
                 f"and at most 2**{MAX_FORALL_THREADS.bit_length() - 1} indices, not {extents}"
             )
-        return Launch(self, ir.Forall(len(extents), total <= i32.max), extents)
+        return Launch(self, ir.Forall(len(extents), total <= ir.SMALL), extents)
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
         forms = f"`{self._name}.forall(shape)(...)` or `{self._name}[blocks, threads](...)`"
@@ -91,14 +93,12 @@ class Kernel:
         return Arguments(self._function, bound.arguments)
 
     def _analyse(self, arguments: Arguments, geometry: ir.Geometry) -> Analysed:
-        key = arguments.specs, geometry
+        key = arguments.specs, geometry, self._request.resolve()
         if (analysed := self._analysed.get(key)) is None:
             with _compiling:
                 if (analysed := self._analysed.get(key)) is None:
                     specs = dict(zip(self._names, arguments.specs, strict=True))
-                    analysed = self._analysed[key] = Analysed(
-                        self._function, specs, geometry, self._fast_math
-                    )
+                    analysed = self._analysed[key] = Analysed(self._function, specs, *key[1:])
         return analysed
 
     def __reduce__(self) -> str:
@@ -145,18 +145,24 @@ class Launch:
         """The PTX for these arguments, which may be host arrays. It needs no GPU."""
         return self._prepare(args, keywords)[2].ptx(capability)
 
+    def explain(self, /, *args: Any, **keywords: Any) -> Report:
+        """What becomes of each check with these arguments, and why. Nothing runs."""
+        arguments = self._kernel._arguments(args, keywords)
+        analysed = self._kernel._analyse(arguments, self._geometry)
+        return analysed.plan.report(analysed.failed_tests(arguments.words, self._domain))
+
     def _prepare(
         self, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Arguments, Analysed, Specialisation]:
         arguments = self._kernel._arguments(args, keywords)
         device = arguments.device()
         analysed = self._kernel._analyse(arguments, self._geometry)
-        key = device, _is_aliased(arguments, analysed), settings.reverse_threads and not device
-        if (code := analysed.specialisations.get(key)) is None:
-            code = analysed.specialisations.setdefault(key, Specialisation(analysed, *key))
-            for observer in specialisation.observers:
-                observer(code)
-        return arguments, analysed, code
+        aliased, failed = (
+            _is_aliased(arguments, analysed),
+            analysed.failed_tests(arguments.words, self._domain),
+        )
+        variant = Variant(device, aliased, settings.reverse_threads and not device, failed)
+        return arguments, analysed, analysed.specialisation(variant)
 
 
 def _is_aliased(arguments: Arguments, analysed: Analysed) -> bool:
@@ -182,13 +188,23 @@ def _is_aliased(arguments: Arguments, analysed: Analysed) -> bool:
 
 
 @overload
-def kernel(python: Callable[..., None], /) -> Kernel: ...
+def kernel(python: Callable[..., None], /, **options: Any) -> Kernel: ...
 @overload
-def kernel(*, fast_math: bool = ...) -> Callable[[Callable[..., None]], Kernel]: ...
-def kernel(python: Callable[..., None] | None = None, /, *, fast_math: bool = False) -> Any:
-    """Makes a kernel of a function. `fast_math` lets the compiler fuse and reorder float arithmetic."""
+def kernel(**options: Any) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(python: Callable[..., None] | None = None, /, **options: Any) -> Any:
+    """Makes a kernel of a function, as `@ib.kernel` or with options as `@ib.kernel(...)`.
+
+    `checks` is the policy: "release", "debug" or "in_place". `strict=True` refuses a kernel that would keep a
+    check on the device. `fast_math=True` lets the compiler fuse and reorder float arithmetic. `opt_level` is
+    LLVM's, from 0 to 3. `lineinfo=True` shows source lines in profilers. `debug=True` turns off every
+    optimiser, the driver's too. `sanitize=True` makes code for compute-sanitizer.
+    """
+    known = [field.name for field in dataclasses.fields(Request)]
+    if unknown := options.keys() - set(known):
+        raise SettingError(f"a kernel has no option `{min(unknown)}`; it has {', '.join(known)}")
+    request = Request(**options)
 
     def decorate(python: Callable[..., None]) -> Kernel:
-        return Kernel(Function(python, surrounding_names()), fast_math)
+        return Kernel(Function(python, surrounding_names()), request)
 
     return decorate if python is None else decorate(python)

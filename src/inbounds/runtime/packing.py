@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.checks.access import padded
-from inbounds.ir.types import i32
+from inbounds.ir.nodes import SMALL
 from inbounds.runtime import arrays, devices, ragged, transfer
 from inbounds.runtime import strides as layout
 from inbounds.runtime.buffers import describe
@@ -38,7 +38,7 @@ def pack(items: Iterable[Any], device: object = "cpu") -> Pack:
     for row, source in zip(rows, sources, strict=True):
         row[1 + ndim :] = layout.dense(source.shape, dtype.itemsize)
     spans = np.stack([rows[:, 0], rows[:, 0] + np.array(sizes, np.int64)], axis=1)
-    small = bool(rows[:, 1:].max(initial=0) <= i32.max)
+    small = bool(rows[:, 1:].max(initial=0) <= SMALL)
     spec = dataclasses.replace(found.spec, unit_stride=True, small=small)
     # The rows lead the allocation, where no item's view can reach them.
     described = Items(spec, gpu, rows, spans, None, [whole], uploaded=whole if gpu else None)

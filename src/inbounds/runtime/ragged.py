@@ -12,7 +12,8 @@ import numpy as np
 
 from inbounds.frontend.memory import MAX_RANK
 from inbounds.frontend.values import ArraySpec
-from inbounds.ir.types import element_for, i32, u8
+from inbounds.ir.nodes import SMALL
+from inbounds.ir.types import element_for, u8
 from inbounds.runtime import devices
 from inbounds.runtime import strides as layout
 from inbounds.runtime.buffers import Buffer, describe
@@ -39,7 +40,7 @@ def spec_of(buffer: Buffer) -> ArraySpec:
             f"it is misaligned: {element} needs multiples of {element.alignment} bytes; pass a copy"
         )
     unit = not shape or shape[-1] <= 1 or strides[-1] == element.itemsize
-    return ArraySpec(element, len(shape), unit, largest <= i32.max)
+    return ArraySpec(element, len(shape), unit, largest <= SMALL)
 
 
 @dataclass(slots=True)
@@ -63,7 +64,7 @@ def snapshot(items: Sequence[Any]) -> Items:
         rows = np.ones((len(items), 3), np.int64)
         rows[:, 0] = np.fromiter(map(id, items), np.int64, len(items)) + _BYTES_OFFSET
         rows[:, 1] = np.fromiter(map(len, items), np.int64, len(items))
-        spec = ArraySpec(u8, 1, True, bool(rows[:, 1].max(initial=0) <= i32.max))
+        spec = ArraySpec(u8, 1, True, bool(rows[:, 1].max(initial=0) <= SMALL))
         return Items(
             spec, None, rows, rows[:, :2].cumsum(1), "item 0 is read-only" if items else None, (), items
         )

@@ -27,12 +27,26 @@ def _count(text: str) -> int:
     return int(text)
 
 
+POLICIES = ("release", "debug", "in_place")
+
+
+def _policy(text: str) -> str:
+    if text.lower() not in POLICIES:
+        raise ValueError("release, debug or in_place")
+    return text.lower()
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 _VARIABLES: dict[str, tuple[Callable[[str], Any], Any]] = {
+    "checks": (_policy, None),
     "cpu_threads": (_count, _cores()),
+    "dump": (str, None),
+    "hoist": (_flag, True),
+    "launch_checks": (_flag, True),
+    "optimize": (_flag, True),
     "interpret": (_flag, False),
     "require_cuda": (_flag, False),
     "reverse_threads": (_flag, False),
@@ -44,7 +58,12 @@ class Settings:
 
     __slots__ = tuple(_VARIABLES)
 
+    checks: str | None
     cpu_threads: int
+    dump: str | None
+    hoist: bool
+    launch_checks: bool
+    optimize: bool
     interpret: bool
     require_cuda: bool
     reverse_threads: bool
@@ -57,10 +76,13 @@ class Settings:
 
     @contextlib.contextmanager
     def override(self, **values: Any) -> Iterator[None]:
-        """Changes settings, for every thread, until the `with` block ends."""
+        """Changes settings, for every thread, until the `with` block ends. None is a setting's default."""
         if unknown := values.keys() - _VARIABLES.keys():
             raise SettingError(f"there is no setting `{min(unknown)}`; there are {', '.join(_VARIABLES)}")
-        parsed = {name: _parse(name, str(value), name) for name, value in values.items()}
+        parsed = {
+            name: _VARIABLES[name][1] if value is None else _parse(name, str(value), name)
+            for name, value in values.items()
+        }
         before = {name: getattr(self, name) for name in values}
         try:
             for name, value in parsed.items():

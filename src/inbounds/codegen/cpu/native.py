@@ -14,14 +14,14 @@ _libraries: list[Any] = []
 
 
 @functools.cache
-def _machine() -> Any:
+def _machine(level: int) -> Any:
     with llvm.session() as binding:
         target = binding.Target.from_triple(binding.get_process_triple())
         features = binding.get_host_cpu_features().flatten()
         # The loader may put an object's sections more than 2 GiB apart, which only the large model allows.
         relocation = "static" if target.name.startswith("x86") else "default"
         return target.create_target_machine(
-            binding.get_host_cpu_name(), features, 3, relocation, "jitdefault"
+            binding.get_host_cpu_name(), features, level, relocation, "jitdefault"
         )
 
 
@@ -32,9 +32,9 @@ def _linker() -> Any:
 
 
 def compile_object(text: str, level: int = 3) -> bytes:
-    with llvm.session(), llvm.parsed(text, _machine()) as (module, _):
-        llvm.optimise(module, _machine(), level, vectorise=True)
-        return bytes(_machine().emit_object(module))
+    with llvm.session(), llvm.parsed(text, _machine(level)) as (module, _):
+        llvm.optimise(module, _machine(level), level, vectorise=True)
+        return bytes(_machine(level).emit_object(module))
 
 
 def load(code: bytes, *names: str) -> list[int]:

@@ -31,11 +31,14 @@ def end_thread(f: Function) -> None:
     f.do("unreachable")
 
 
-def stop(f: Function, state: Operand, launch: Operand, site: int, reported: Sequence[Operand]) -> None:
+def stop(
+    f: Function, state: Operand, launch: Operand, site: int, turn: Operand, reported: Sequence[Operand]
+) -> None:
+    """`turn` is added to the thread's number."""
     name = f"stop{len(reported)}"
     if name not in f.module.definitions:
         _write_stop(f.module, name, len(reported))
-    f.call("void", name, state, launch, word(site, "i32"), *reported)
+    f.call("void", name, state, launch, word(site, "i32"), turn, *reported)
     f.do("unreachable")
 
 
@@ -54,7 +57,7 @@ def _flat(f: Function, position: str, extent: str) -> Operand:
 
 def _write_stop(module: Module, name: str, count: int) -> None:
     f = Function(module, name)
-    state, launch, site = f.parameter(GLOBAL), f.parameter("i64"), f.parameter("i32")
+    state, launch, site, turn = (f.parameter(type) for type in (GLOBAL, "i64", "i32", "i32"))
     reported = [f.parameter("i64") for _ in range(count)]
     # Millions of threads may get here; all but the first few leave after one read.
     with f.unless(f.binary("xor", has_stopped(f, state, launch), 1)):
@@ -66,7 +69,8 @@ def _write_stop(module: Module, name: str, count: int) -> None:
     with f.unless(f.compare("eq", claimed, 0)):
         end_thread(f)
     record = f.load(GLOBAL, f.offset(state, RECORD_ADDRESS, "i64"))
-    words = [f.resize(site, "i64"), _flat(f, "ctaid", "nctaid"), _flat(f, "tid", "ntid"), *reported]
+    thread = f.binary("add", _flat(f, "tid", "ntid"), f.resize(turn, "i64"))
+    words = [f.resize(site, "i64"), _flat(f, "ctaid", "nctaid"), thread, *reported]
     for position, value in enumerate(words):
         f.do(f"store volatile {value}, {f.offset(record, STOP + position, 'i64')}")
     f.do("fence seq_cst")

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from inbounds.checks.access import padded
+from inbounds.checks.options import Options
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.cuda.arithmetic import CudaArithmetic
 from inbounds.codegen.cuda.faults import GLOBAL, special
+from inbounds.codegen.cuda.forall import IndexSpace, turns_for
+from inbounds.codegen.cuda.lines import LineTable
 from inbounds.codegen.lowering import Lowering
 from inbounds.codegen.writer import Operand, word
 from inbounds.ir import nodes as ir
@@ -29,21 +32,14 @@ class CudaSource(NamedTuple):
     llvm: str
     entry: str
     dynamic_shared_bytes: int
+    indices_per_block: int  # under `forall`, whose blocks have FORALL_BLOCK threads
 
 
-def lower(program: ir.Program, unshared: frozenset[ir.Parameter], capability: int) -> CudaSource:
-    kernel = _Kernel(program, unshared, capability)
-    return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes)
-
-
-def reciprocals(shape: Sequence[int]) -> list[int]:
-    """The words that follow a `forall` kernel's parameters, one for each axis but the first.
-
-    With the multiplier in the low half and the shift in the high one, `n * multiplier >> shift` is
-    `n // extent` for every n below 2**31.
-    """
-    shifts = [31 + (extent - 1).bit_length() for extent in shape[1:]]
-    return [shift << 32 | (1 << shift) // extent + 1 for shift, extent in zip(shifts, shape[1:], strict=True)]
+def lower(
+    program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: Options
+) -> CudaSource:
+    kernel = _Kernel(program, unshared, capability, options)
+    return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes, kernel.turns * ir.FORALL_BLOCK)
 
 
 class _Kernel(Lowering):
@@ -51,10 +47,14 @@ class _Kernel(Lowering):
     atomic_scope = 'syncscope("device")'
     arithmetic_class = CudaArithmetic
 
-    def __init__(self, program: ir.Program, unshared: frozenset[ir.Parameter], capability: int) -> None:
+    def __init__(
+        self, program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: Options
+    ) -> None:
         super().__init__(program, unshared, "ib_" + re.sub(r"\W", "_", program.name, flags=re.ASCII))
         f, geometry = self.f, program.geometry
         self.capability = capability
+        self.lines = LineTable(self.module, f.name, program.body.where) if options.lineinfo else None
+        self.locate(program.body)
         for parameter in program.parameters:
             self.receive(parameter, self.declare(f, parameter))
         rank = geometry.rank if isinstance(geometry, ir.Forall) else 0
@@ -68,35 +68,45 @@ class _Kernel(Lowering):
             self.mailbox = self.shared(8)
         self.trips = f.allocate("i32")
         f.store(word(0, "i32"), self.trips)
+        self.turn = word(0, "i32")
+        self.index: list[Operand] = []
+        self.turns = turns_for(program, options)
         if isinstance(geometry, ir.Forall):
-            self.index = self.forall_index(self.uses(program.parameters[-rank:]), divisors, geometry.small)
-
-        self.region([program.body])
-        if self.labels[program.body].arrivals:
+            self.forall(
+                IndexSpace(f, self.uses(program.parameters[-rank:]), divisors, geometry.small, self.turns)
+            )
+        else:
+            self.region([program.body])
+        if rank or self.labels[program.body].arrivals:
             f.do("ret void")
         block = geometry.block if isinstance(geometry, ir.Grid) else (ir.FORALL_BLOCK,)
-        f.finish(prefix="ptx_kernel", attributes=f'convergent "nvvm.reqntid"="{",".join(map(str, block))}"')
+        attributes = f'convergent "nvvm.reqntid"="{",".join(map(str, block))}"'
+        f.finish(
+            prefix="ptx_kernel",
+            attributes=attributes + (f" !dbg {self.lines.function}" if self.lines else ""),
+        )
 
-    def forall_index(self, shape: list[Operand], divisors: list[Operand], small: bool) -> list[Operand]:
-        """Threads are numbered through the whole shape, so that short rows waste none."""
-        f, type = self.f, "i32" if small else "i64"
-        shape = [f.resize(extent, type) for extent in shape]
-        block, thread = (f.resize(special(f, register, 0), type) for register in ("ctaid", "tid"))
-        flat, total = f.binary("add nuw", f.binary("mul nuw", block, ir.FORALL_BLOCK), thread), shape[0]
-        for extent in shape[1:]:
-            total = f.binary("mul", total, extent)
-        with f.unless(f.compare("ult", flat, total)):
-            f.do("ret void")
-        index = []
-        for extent, divisor in zip(shape[:0:-1], divisors[::-1], strict=True):
-            if small:
-                product = f.binary("mul", f.resize(flat, "i64"), f.binary("and", divisor, 0xFFFFFFFF))
-                outer = f.resize(f.binary("lshr", product, f.binary("lshr", divisor, 32)), type)
-            else:
-                outer = f.binary("udiv", flat, extent)
-            index.append(f.binary("sub", flat, f.binary("mul", outer, extent)))
-            flat = outer
-        return [f.convert("zext nneg", coordinate, "i64") for coordinate in (flat, *index[::-1])]
+    def locate(self, node: ir.Node) -> None:
+        if self.lines:
+            self.f.attachment = self.lines.attachment(node.where)
+
+    def forall(self, space: IndexSpace) -> None:
+        """A thread's indices advance through the kernel side by side, so that their loads overlap."""
+        f, body = self.f, self.program.body
+        if space.turns > 1:
+            with f.unless(space.is_ragged(), likely=False):
+                states = [(dict(self.values), *space.turn(word(n, "i32"))[1:]) for n in range(space.turns)]
+                for node in body.body[:-1]:
+                    for self.values, self.index, self.turn in states:
+                        self.region([node])
+                f.do("ret void")
+        with f.counting(word(0, "i32"), space.turns) as turn:
+            exists, self.index, self.turn = space.turn(turn)
+            with f.unless(exists):
+                f.do("ret void")
+            self.region([body])
+            if not self.labels[body].arrivals:
+                f.begin(f.label())
 
     def identity(self, code: Code, axis: int) -> Operand:
         return self.index[axis] if code is Code.GLOBAL_ID else special(self.f, _REGISTERS[code], axis)
@@ -117,7 +127,7 @@ class _Kernel(Lowering):
         return Operand(_SHARED, f"@{name}")
 
     def stop(self, site: int, reported: Sequence[Operand]) -> None:
-        faults.stop(self.f, self.fault_state, self.launch, site, reported)
+        faults.stop(self.f, self.fault_state, self.launch, site, self.turn, reported)
 
     def poll(self, waits_on: set[Code]) -> None:
         f, onward = self.f, self.f.label()

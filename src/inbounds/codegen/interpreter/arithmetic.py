@@ -108,3 +108,16 @@ def _integer_rule(code: Code, operand: Scalar, result: Scalar) -> Rule:
         raise InvalidProgramError(f"{code.name} is not defined on {operand}")
     exact = _INTEGER[code]
     return lambda *operands: wrap(exact(*operands))
+
+
+def proved(code: Code, type: Scalar) -> Rule:
+    """An operation that a pass says cannot wrap, or shift too far. The interpreter holds it to that."""
+    plain = rule_for(code, type, type)
+    exact = {Code.ADD: operator.add, Code.SUB: operator.sub, Code.MUL: operator.mul}.get(code)
+
+    def verified(a: int, b: int) -> Any:
+        if not (type.holds(exact(a, b)) if exact else 0 <= b < type.bits):
+            raise InvalidProgramError(f"{code.name} of {a} and {b} is said to be exact in {type}")
+        return plain(a, b)
+
+    return verified

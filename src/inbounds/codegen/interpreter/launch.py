@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from inbounds.codegen.interpreter import memory, numbers
-from inbounds.codegen.interpreter.arithmetic import Rule, rule_for
+from inbounds.codegen.interpreter.arithmetic import Rule, proved, rule_for
 from inbounds.codegen.interpreter.block import run_block
 from inbounds.codegen.interpreter.errors import FailedCheck, InvalidProgramError
 from inbounds.codegen.interpreter.thread import Storage, Thread
 from inbounds.codegen.record import Stop
 from inbounds.ir.nodes import Const, Forall, Op, Parameter, Program, Value, walk
-from inbounds.ir.ops import ARITHMETIC, Code
+from inbounds.ir.ops import ARITHMETIC, PROVED, Code
 from inbounds.ir.types import Pointer
 
 Spans = Mapping[Parameter, Sequence[tuple[int, int]]]
@@ -63,6 +63,8 @@ def _prepare(program: Program) -> tuple[dict[Value, Any], dict[Op, Rule]]:
 
 
 def _rule(op: Op) -> Rule | None:
+    if op.code in ARITHMETIC and op.attribute == PROVED:
+        return proved(op.code, op.args[0].type)
     if op.code in ARITHMETIC:
         return rule_for(op.code, op.args[0].type, op.results[0].type, op.attribute)
     if op.code is Code.TABLE:

@@ -160,6 +160,8 @@ class Thread:
             raise InvalidProgramError("no check stopped a range with the step 0").at(loop.where)
         self._bind(loop.carried, initial)
         for trip, index in enumerate(range(start, stop, step)):
+            if loop.exact and not (step > 0 and loop.index.type.holds(index + step)):
+                raise InvalidProgramError(f"a step of {step} from {index} is said not to wrap").at(loop.where)
             self.values[loop.index] = index
             if exit := (yield from self._trip(loop, trip)):
                 return exit

@@ -1,6 +1,14 @@
 """The functions that the front end implements: Python's own, `math`, and the language's intrinsics."""
 
-from inbounds.frontend.library import arithmetic, collectives, identity, sequences, storage, text
+from inbounds.frontend.library import (
+    arithmetic,
+    collectives,
+    identity,
+    requirements,
+    sequences,
+    storage,
+    text,
+)
 from inbounds.frontend.library.rules import RULES
 
-__all__ = ["RULES", "arithmetic", "collectives", "identity", "sequences", "storage", "text"]
+__all__ = ["RULES", "arithmetic", "collectives", "identity", "requirements", "sequences", "storage", "text"]

@@ -1,0 +1,158 @@
+"""Using the prover's ranges to make integer arithmetic cheaper."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from inbounds.checks.prover import Findings
+from inbounds.checks.ranges import Range
+from inbounds.ir import nodes as ir
+from inbounds.ir.copier import Copier
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import COMPARISONS, IDENTITIES, PROVED, Code
+from inbounds.ir.types import i32, i64, u32, u64
+
+# The low half of these results depends only on the low halves of the operands.
+_MODULAR = {Code.ADD, Code.SUB, Code.MUL, Code.AND, Code.OR, Code.XOR}
+_ORDERED = {Code.MIN, Code.MAX, Code.FLOORDIV, Code.MOD}
+
+
+class Cheapener(Copier):
+    """Marks what cannot wrap, and divides without signs where there are none.
+
+    If `narrows`, an i64 is also computed in 32 bits, and each use takes that form if the value fits there.
+    Whichever form is left unused is removed afterwards.
+    """
+
+    def __init__(self, original: ir.Program, findings: Findings, cheapens: bool, narrows: bool) -> None:
+        super().__init__(original)
+        self.operands, self.ranges = (findings.operands, findings.values) if cheapens else ({}, {})
+        self.narrows = narrows and cheapens
+        self.low_halves: dict[ir.Value, ir.Value] = {}  # by the copy of an i64
+
+    def low(self, value: ir.Value) -> ir.Value:
+        copy = self.get(value)
+        return self.low_halves.get(copy) or self.cast(copy, i32)
+
+    def widened(self, short: ir.Value) -> ir.Value:
+        wide = self.cast(short, i64)
+        self.low_halves[wide] = short
+        return wide
+
+    def is_short(self, value: ir.Value, *known: Range | None) -> bool:
+        return self.narrows and value.type is i64 and all(range and range.fits(i32) for range in known)
+
+    def operation(self, op: ir.Op) -> None:
+        known, code = self.operands.get(op), op.code
+        if known and (result := self.cheaper(op, known)):
+            self.copies[op.results[0]] = result
+        elif code in IDENTITIES and self.is_short(op.results[0], self.ranges.get(op.results[0])):
+            self.copies[op.results[0]] = self.widened(self.op(code, type=i32, attribute=op.attribute))
+        elif code is Code.SELECT and self.is_short(op.results[0], self.ranges.get(op.results[0])):
+            chosen = self.select(self.get(op.args[0]), *map(self.low, op.args[1:]))
+            self.copies[op.results[0]] = self.widened(chosen)
+        else:
+            super().operation(op)
+
+    def cheaper(self, op: ir.Op, known: Sequence[Range]) -> ir.Value | None:
+        code, first, result = op.code, op.args[0], op.results[0]
+        if code is Code.ELEMENT:
+            pairs = zip(op.args[1:], known, strict=True)
+            return self.op(code, self.get(first), *(self.shortest(*pair) for pair in pairs))
+        if code in COMPARISONS:
+            return self.op(code, *map(self.low, op.args)) if self.is_short(first, *known) else None
+        if code is Code.CAST:
+            return self.conversion(first, result, known[0])
+        if code in _MODULAR:
+            return self.modular(op, known)
+        if code in (Code.SHL, Code.SHR):
+            return self.shift(op, known)
+        if code in (Code.FLOORDIV, Code.MOD) and known[0].low >= 0 and known[1].low >= 0:
+            fits = known[0].fits(u32) and known[1].fits(u32)
+            args = map(self.low, op.args) if fits else self.all(op.args)
+            unsigned = self.op(code, *(self.cast(arg, u32 if fits else u64) for arg in args))
+            if self.is_short(result, known[2]):
+                return self.widened(self.cast(unsigned, i32))
+            return self.cast(unsigned, result.type)
+        if code in _ORDERED and self.is_short(first, *known):
+            return self.widened(self.op(code, *map(self.low, op.args)))
+        return None
+
+    def shortest(self, value: ir.Value, known: Range) -> ir.Value:
+        return self.low(value) if self.is_short(value, known) else self.get(value)
+
+    def conversion(self, source: ir.Value, result: ir.Value, known: Range) -> ir.Value | None:
+        type = result.type
+        if not self.narrows:
+            return None
+        if type is i64:
+            short = self.cast(self.get(source), i32)
+            wide = self.cast(short if known.fits(i32) else self.get(source), i64)
+            self.low_halves[wide] = short
+            return wide
+        if source.type is i64 and (known.fits(i32) or (type.is_integer and type.bits <= 32)):
+            return self.cast(self.low(source), type)
+        return None
+
+    def modular(self, op: ir.Op, known: Sequence[Range]) -> ir.Value:
+        code, type = op.code, op.results[0].type
+
+        def marked(is_exact: bool) -> str | None:
+            return PROVED if is_exact and code in (Code.ADD, Code.SUB, Code.MUL) else None
+
+        if not (self.narrows and type is i64):
+            return self.op(code, *self.all(op.args), attribute=marked(known[2].fits(type)))
+        short = self.op(code, *map(self.low, op.args), attribute=marked(all(r.fits(i32) for r in known)))
+        if known[2].fits(i32):
+            return self.widened(short)
+        pairs = zip(op.args, known, strict=False)
+        args = [self.cast(self.shortest(*pair), i64) for pair in pairs]
+        return self.paired(self.op(code, *args, attribute=marked(known[2].fits(type))), short)
+
+    def paired(self, wide: ir.Value, short: ir.Value) -> ir.Value:
+        if self.region and wide in self.region[-1].results:  # not folded to an older value, seen further out
+            self.low_halves[wide] = short
+        return wide
+
+    def shift(self, op: ir.Op, known: Sequence[Range]) -> ir.Value:
+        code, (value, count), (own, counts, exact) = op.code, op.args, known
+        by = self.low(count) if counts.fits(i32) else self.get(count)
+
+        def shifted(operand: ir.Value) -> ir.Value:
+            in_range = counts.low >= 0 and counts.high < operand.type.bits and constant(by) is None
+            return self.op(code, operand, by, attribute=PROVED if in_range else None)
+
+        if self.is_short(value, exact, own if code is Code.SHR else exact):
+            return self.widened(shifted(self.low(value)))
+        if self.is_short(value) and code is Code.SHL:
+            short = shifted(self.low(value))
+            return self.paired(shifted(self.get(value)), short)
+        return shifted(self.get(value))
+
+    def range_check(self, check: ir.RangeCheck, lower: bool, upper: bool) -> ir.RangeCheck:
+        args, known = self.all(check.args), self.operands.get(check)
+        if known and self.is_short(check.args[0], *known):
+            args[:2] = map(self.low, check.args[:2])
+        return dataclasses.replace(check, args=args, lower=lower, upper=upper)
+
+    def outline(self, node: ir.Construct) -> ir.Construct:
+        made = super().outline(node)
+        if isinstance(made, ir.For) and (known := self.operands.get(node)):
+            _, stop, step = known
+            furthest = Range(stop.low + 1 + min(step.low, 0), stop.high - 1 + max(step.high, 0))
+            if self.is_short(made.index, *known):
+                made.index, made.args[:3] = ir.Value(i32), map(self.low, node.args[:3])
+            made.exact = step.low >= 0 and furthest.fits(made.index.type)
+        return made
+
+    def receiver(self, value: ir.Value) -> ir.Value:
+        return ir.Value(i32 if self.is_short(value, self.ranges.get(value)) else value.type)
+
+    def passed(self, values: Sequence[ir.Value], receivers: Sequence[ir.Value]) -> list[ir.Value]:
+        pairs = zip(values, receivers, strict=True)
+        return [self.get(value) if value.type is to.type else self.low(value) for value, to in pairs]
+
+    def received(self, values: Sequence[ir.Value], receivers: Sequence[ir.Value]) -> None:
+        for value, receiver in zip(values, receivers, strict=True):
+            self.copies[value] = receiver if receiver.type is value.type else self.widened(receiver)

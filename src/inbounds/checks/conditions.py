@@ -1,0 +1,76 @@
+"""Tests on values that are known early, which are enough for a later check to pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from inbounds.checks.forms import Form
+from inbounds.ir import nodes as ir
+
+_MOST_ALTERNATIVES = 4
+
+
+@dataclass(frozen=True)
+class NotNegative:
+    form: Form
+
+
+@dataclass(frozen=True)
+class Multiple:
+    form: Form
+    power_of_two: int
+
+
+@dataclass(frozen=True)
+class Equals:
+    value: ir.Value
+    truth: bool
+
+
+@dataclass(frozen=True)
+class All:
+    parts: tuple[Test, ...]
+
+
+@dataclass(frozen=True)
+class Some:
+    parts: tuple[Test, ...]
+
+
+# True needs no testing, and False means that no test was found.
+Test = bool | NotNegative | Multiple | Equals | All | Some
+
+
+def every(tests: Iterable[Test]) -> Test:
+    """It takes no more of `tests` than it needs, and nor does `some`."""
+    parts: list[Test] = []
+    for test in tests:
+        if test is False:
+            return False
+        for part in clauses(test):
+            if not any(_implies(other, part) for other in parts):
+                parts = [*(other for other in parts if not _implies(part, other)), part]
+    return parts[0] if len(parts) == 1 else All(tuple(parts)) if parts else True
+
+
+def some(tests: Iterable[Test]) -> Test:
+    parts: list[Test] = []
+    for test in tests:
+        if test is True:
+            return True
+        for part in test.parts if isinstance(test, Some) else [test] if test else []:
+            if not any(_implies(part, other) for other in parts):
+                parts = [*(other for other in parts if not _implies(other, part)), part]
+    return parts[0] if len(parts) == 1 else Some(tuple(parts[:_MOST_ALTERNATIVES])) if parts else False
+
+
+def _implies(a: Test, b: Test) -> bool:
+    if isinstance(a, NotNegative) and isinstance(b, NotNegative):
+        slack = (b.form - a.form).number
+        return slack is not None and slack >= 0
+    return a == b
+
+
+def clauses(test: Test) -> tuple[Test, ...]:
+    return test.parts if isinstance(test, All) else () if test is True else (test,)

@@ -1,0 +1,184 @@
+"""Polynomials over the values that the prover cannot look into. Their arithmetic is exact: nothing wraps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from inbounds.checks.ranges import Range
+from inbounds.ir import nodes as ir
+
+# Where an atom's value is first known: at the launch, in a thread, or at THREAD plus the depth of a loop.
+NOWHERE, LAUNCH, THREAD = -1, 0, 1
+UPPER, LOWER = False, True
+
+
+class Fact(NamedTuple):
+    """`form >= 0`, provided that every premise is `>= 0`."""
+
+    form: Form
+    premises: tuple[Form, ...] = ()
+
+
+class Case(NamedTuple):
+    """One thing that an atom may equal. `enter` learns what holds then, and gives False if it cannot be."""
+
+    form: Form
+    enter: Callable[[], bool]
+
+
+class Atom(int):
+    """An unknown integer. As a number it is its rank: by tier, then by age. The highest goes first."""
+
+    tier: int
+    low: int
+    high: int
+    """What is known of it here. `Knowledge` narrows these, and restores them."""
+    defined: Range
+    given: tuple[list[Fact], list[Fact]]
+    learned: tuple[list[Fact], list[Fact]]
+    """Its upper and lower bounds: those that follow from its definition, and those of the current path."""
+    cases: tuple[Case, ...] = ()
+    value: ir.Value | None = None
+    quotient: tuple[Form, int] | None = None
+    """How to compute it, if it has no `value`."""
+    congruent: tuple[Form, int] | None = None
+    """A form that it equals modulo a number."""
+    counts = False
+    """It numbers threads or trips, so it is likely to reach its bounds."""
+
+    def __new__(cls, tier: int, defined: Range) -> Atom:
+        atom = super().__new__(cls, tier << 40 | ir.next_serial())
+        atom.tier, atom.defined, atom.low, atom.high = tier, defined, defined.low, defined.high
+        atom.given, atom.learned = ([], []), ([], [])
+        return atom
+
+    @property
+    def form(self) -> Form:
+        return Form({(self,): 1})
+
+
+Monomial = tuple[Atom, ...]
+
+
+class Form(dict[Monomial, int]):
+    """Coefficients, none of them 0, by monomial. A monomial's atoms descend. Forms are never changed."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def of(number: int) -> Form:
+        return Form([((), number)] if number else [])
+
+    def plus(self, other: Form, times: int) -> Form:
+        total = Form(self)
+        for monomial, coefficient in other.items():
+            if sum := total.get(monomial, 0) + times * coefficient:
+                total[monomial] = sum
+            else:
+                total.pop(monomial, None)
+        return total
+
+    def __add__(self, other: Form | int) -> Form:
+        return self.plus(other, 1) if isinstance(other, Form) else self.plus(ONE, other)
+
+    def __sub__(self, other: Form | int) -> Form:
+        return self.plus(other, -1) if isinstance(other, Form) else self.plus(ONE, -other)
+
+    def __neg__(self) -> Form:
+        return self * -1
+
+    def __mul__(self, other: Form | int) -> Form:
+        if not isinstance(other, Form):
+            return Form({monomial: own * other for monomial, own in self.items()} if other else ())
+        product: dict[Monomial, int] = {}
+        for left, a in self.items():
+            for right, b in other.items():
+                monomial = tuple(sorted(left + right, reverse=True)) if left and right else left or right
+                product[monomial] = product.get(monomial, 0) + a * b
+        return Form({monomial: coefficient for monomial, coefficient in product.items() if coefficient})
+
+    @property
+    def number(self) -> int | None:
+        """Its value, if it is a constant."""
+        return self.get(()) if len(self) == 1 else None if self else 0
+
+    @property
+    def top(self) -> Atom:
+        """The highest atom of a form that is not a constant."""
+        return max(self)[0]
+
+    @property
+    def tier(self) -> int:
+        return LAUNCH if self.number is not None else self.top.tier
+
+    @property
+    def content(self) -> int:
+        """The greatest common divisor of the coefficients, the constant's aside."""
+        return math.gcd(*[coefficient for monomial, coefficient in self.items() if monomial])
+
+    @property
+    def key(self) -> frozenset[tuple[Monomial, int]]:
+        return frozenset(self.items())
+
+    def atoms(self) -> Iterator[Atom]:
+        return (atom for monomial in self for atom in monomial)
+
+    def bounds(self) -> tuple[int, int]:
+        low = high = 0
+        for monomial, coefficient in self.items():
+            least = most = coefficient
+            for atom in monomial:
+                if least == most:
+                    least, most = least * atom.low, least * atom.high
+                    if least > most:
+                        least, most = most, least
+                else:
+                    ends = least * atom.low, least * atom.high, most * atom.low, most * atom.high
+                    least, most = min(ends), max(ends)
+            low += least
+            high += most
+        return low, high
+
+    def slope(self, top: Atom) -> Form | None:
+        """What the highest atom is multiplied by, unless that is the atom again."""
+        slope = Form({monomial[1:]: own for monomial, own in self.items() if monomial and monomial[0] is top})
+        return None if any(monomial and monomial[0] is top for monomial in slope) else slope
+
+    def divided(self, divisor: int) -> tuple[Form, Form]:
+        """Whole and rest, such that this is `divisor * whole + rest`. Each term goes to just one of them."""
+        whole, rest = Form(), Form()
+        for monomial, coefficient in self.items():
+            if monomial and coefficient % divisor:
+                rest[monomial] = coefficient
+            elif monomial:
+                whole[monomial] = coefficient // divisor
+        times, left = divmod(self.get((), 0), divisor)
+        return whole + times, rest + left
+
+    def tightened(self) -> Form:
+        """The form with the smallest coefficients that is `>= 0` for the same integers."""
+        content = self.content
+        return self.divided(content)[0] if content > 1 else self
+
+    def modulo(self, modulus: int) -> Form:
+        """A simple form that is congruent to this one."""
+        total = Form()
+        for monomial, coefficient in self.items():
+            term = Form({monomial: coefficient})
+            for atom in monomial:
+                if coefficient * atom.defined.alignment % modulus == 0 and modulus.bit_count() == 1:
+                    term = Form()
+                elif atom.congruent and coefficient * atom.congruent[1] % modulus == 0 and len(total) < 16:
+                    others = list(monomial)
+                    others.remove(atom)
+                    term = (Form({tuple(others): coefficient}) * atom.congruent[0]).modulo(modulus)
+                else:
+                    continue
+                break
+            total += term
+        return Form({monomial: own % modulus for monomial, own in total.items() if own % modulus})
+
+
+ONE = Form.of(1)

@@ -1,0 +1,163 @@
+"""Values that follow from a launch's arguments and grid alone, as Python expressions for the launcher.
+
+In an expression `w3` is word 3 of the arguments, and `d0` is axis 0 of the grid or of `forall`'s shape. It
+never raises, and has the kernel's value wherever the kernel gets as far as computing that.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from inbounds.checks.conditions import All, Equals, Multiple, NotNegative, Some, Test
+from inbounds.checks.forms import Atom, Form
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import REMOVABLE, Code
+from inbounds.ir.types import SCALARS, Pointer, boolean
+
+_LONGEST = 2000
+_WRAPPING = {Code.ADD: "{} + {}", Code.SUB: "{} - {}", Code.MUL: "{} * {}", Code.FLOORDIV: "{} // ({} or 1)"}
+_WRAPPING[Code.SHL] = "{} << count({})"
+_PLAIN = {
+    Code.MOD: "({} % ({} or 1))",
+    Code.MIN: "min({}, {})",
+    Code.MAX: "max({}, {})",
+    Code.AND: "({} & {})",
+    Code.OR: "({} | {})",
+    Code.XOR: "({} ^ {})",
+    Code.SHR: "({} >> count({}))",
+}
+_ON_ANY_TYPE = {
+    Code.EQ: "({} == {})",
+    Code.NE: "({} != {})",
+    Code.LT: "({} < {})",
+    Code.LE: "({} <= {})",
+    Code.SELECT: "({1} if {0} else {2})",
+}
+_VARIABLE = re.compile(r"\b[wd]\d+\b")
+
+# All that an expression may name, besides its variables.
+NAMES: dict[str, Any] = {
+    "__builtins__": {},
+    "min": min,
+    "max": max,
+    "inf": math.inf,
+    "nan": math.nan,
+    "count": lambda count: count if 0 <= count < 64 else 64,
+    **{scalar.name: scalar.convert for scalar in SCALARS},
+}
+
+
+def evaluator(expressions: Sequence[str], words: int, axes: int) -> Callable[..., tuple[Any, ...]]:
+    """A function of the words, followed by the axes, that gives the value of each expression."""
+    variables = [*(f"w{n}" for n in range(words)), *(f"d{n}" for n in range(axes))]
+    source = f"lambda {', '.join(variables)}: ({''.join(f'{text}, ' for text in expressions)})"
+    function: Callable[..., tuple[Any, ...]] = eval(source, NAMES)
+    return function
+
+
+def variables(expression: str) -> list[str]:
+    return list(dict.fromkeys(_VARIABLE.findall(expression)))
+
+
+class Host:
+    def __init__(self, program: ir.Program) -> None:
+        self.texts: dict[ir.Value, str | None] = {}
+        self.names = {f"d{axis}": f"grid_size({axis})" for axis in range(3)}
+        """How the user would write each variable."""
+        axes = [parameter for parameter in program.parameters if parameter.role is ir.Role.DOMAIN]
+        for position, parameter in enumerate(program.parameters):
+            variable = f"d{axes.index(parameter)}" if parameter in axes else f"w{position}"
+            self.texts[parameter] = variable
+            self.names[variable] = (
+                f"&{parameter.name}" if parameter.type is Pointer.GLOBAL else parameter.name
+            )
+        self._region(program.body.body)
+
+    def _region(self, region: ir.Region) -> None:
+        for node in region:
+            for inner in node.regions:
+                self._region(inner)
+            if isinstance(node, ir.Op) and len(node.results) == 1:
+                self._define(node.results[0], self._operation(node))
+            elif isinstance(node, ir.If) and node.results and self.of(node.args[0]) and _only_chooses(node):
+                for position, result in enumerate(node.results):
+                    arms = [self.of(region[-1].args[position]) for region in node.regions]
+                    if None not in arms and not isinstance(result.type, Pointer):
+                        self._define(result, _ON_ANY_TYPE[Code.SELECT].format(self.of(node.args[0]), *arms))
+
+    def _define(self, value: ir.Value, text: str | None) -> None:
+        if text and len(text) <= _LONGEST:
+            self.texts[value] = text
+
+    def _operation(self, op: ir.Op) -> str | None:
+        if op.code is Code.GRID_SIZE:
+            return f"d{op.attribute}"
+        args, type = [self.of(arg) for arg in op.args], op.results[0].type
+        if None in args or isinstance(type, Pointer):
+            return None
+        if op.code is Code.CAST:
+            source = op.args[0].type
+            widens = (
+                not (source.is_float or type.is_float) and type.holds(source.min) and type.holds(source.max)
+            )
+            return args[0] if widens else f"{type.name}({args[0]})"
+        if op.code in _ON_ANY_TYPE:
+            return _ON_ANY_TYPE[op.code].format(*args)
+        if op.code in _WRAPPING and type.is_integer:
+            return f"{type.name}({_WRAPPING[op.code].format(*args)})"
+        return _PLAIN[op.code].format(*args) if op.code in _PLAIN else None
+
+    def of(self, value: ir.Value) -> str | None:
+        if isinstance(value, ir.Const):
+            return repr(bool(value.value) if value.type is boolean else value.value)
+        return self.texts.get(value)
+
+    def for_people(self, expression: str) -> str:
+        return _VARIABLE.sub(lambda match: self.names[match[0]], expression)
+
+    def test(self, test: Test) -> str:
+        match test:
+            case NotNegative(form):
+                left = Form({monomial: -own for monomial, own in form.items() if own < 0})
+                return f"{self._sum(left)} <= {self._sum(form + left)}"
+            case Multiple(form, modulus):
+                return f"{self._sum(form, enclosed=True)} % {modulus} == 0"
+            case Equals(value, truth):
+                return f"{'' if truth else 'not '}{self.of(value)}"
+            case All(parts) | Some(parts):
+                texts = sorted(map(self.test, parts), key=len)
+                return f"({(' and ' if isinstance(test, All) else ' or ').join(texts)})"
+        return repr(test)
+
+    def _sum(self, form: Form, enclosed: bool = False) -> str:
+        terms = [
+            " * ".join([*[str(own)][: own != 1 or not monomial], *map(self._atom, monomial)])
+            for monomial, own in sorted(form.items(), reverse=True)
+        ]
+        text = " + ".join(terms).replace("+ -", "- ") or "0"
+        return f"({text})" if enclosed and " " in text else text
+
+    def _atom(self, atom: Atom) -> str:
+        if atom.quotient:
+            return f"({self._sum(atom.quotient[0], enclosed=True)} // {atom.quotient[1]})"
+        text = atom.value and self.of(atom.value)
+        assert text
+        return text
+
+
+def _only_chooses(branch: ir.If) -> bool:
+    """Whether each arm does nothing but compute the results."""
+    return all(
+        isinstance(region[-1], ir.Jump)
+        and region[-1].target is branch
+        and all(
+            isinstance(node, ir.Check | ir.RangeCheck)
+            or (isinstance(node, ir.Op) and node.code in REMOVABLE)
+            or (isinstance(node, ir.If) and _only_chooses(node))
+            for node in region[:-1]
+        )
+        for region in branch.regions
+    )

@@ -1,0 +1,62 @@
+"""How a kernel is compiled: what its decorator asks for, and what that comes to under the settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from inbounds.support.errors import SettingError
+from inbounds.support.settings import POLICIES, settings
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that decides a kernel's code, besides its source, its arguments' types and the device."""
+
+    proves: bool
+    at_launch: bool
+    hoists: bool
+    optimise: bool
+    strict: bool
+    fast_math: bool
+    opt_level: int
+    lineinfo: bool
+    debug: bool
+    sanitize: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `ib.kernel`."""
+
+    checks: str = "release"
+    strict: bool = False
+    fast_math: bool = False
+    opt_level: int | None = None
+    lineinfo: bool | None = None
+    debug: bool = False
+    sanitize: bool = False
+
+    def __post_init__(self) -> None:
+        if self.checks not in POLICIES:
+            raise SettingError(f"`checks` is {self.checks!r}, but must be one of {', '.join(POLICIES)}")
+        if self.opt_level not in (None, 0, 1, 2, 3):
+            raise SettingError(f"`opt_level` is {self.opt_level!r}, but must be from 0 to 3")
+        for name in ("strict", "fast_math", "lineinfo", "debug", "sanitize"):
+            if getattr(self, name) not in (None, False, True):
+                raise SettingError(f"`{name}` is {getattr(self, name)!r}, but must be True or False")
+
+    def resolve(self) -> Options:
+        policy = settings.checks or self.checks
+        proves, debugs = policy != "in_place", bool(self.debug) or policy == "debug"
+        return Options(
+            proves=proves,
+            at_launch=proves and settings.launch_checks,
+            hoists=policy == "release" and settings.hoist,
+            optimise=proves and settings.optimize and not self.debug,
+            strict=bool(self.strict),
+            fast_math=bool(self.fast_math),
+            opt_level=(0 if debugs else 3) if self.opt_level is None else int(self.opt_level),
+            lineinfo=bool(debugs or self.sanitize if self.lineinfo is None else self.lineinfo),
+            debug=bool(self.debug),
+            sanitize=bool(self.sanitize),
+        )

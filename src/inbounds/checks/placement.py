@@ -1,0 +1,150 @@
+"""Giving each check its fate, and making the program that has only those that are left.
+
+Placement never changes the verdict. A test is only ever enough for its checks to pass, so when one fails,
+code that has the checks runs instead: another variant of the kernel, or a second copy of the loop.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from inbounds.checks.cheapening import Cheapener
+from inbounds.checks.conditions import All, Equals, Multiple, NotNegative, Some, Test, clauses, every
+from inbounds.checks.forms import Atom, Form
+from inbounds.checks.horizons import BeforeLoop, sides
+from inbounds.checks.options import Options
+from inbounds.checks.prover import Finding, Findings
+from inbounds.ir import nodes as ir
+from inbounds.ir import ops, tidy
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Pointer, boolean, i64, u32
+
+
+class Fate(enum.Enum):
+    PROVED = "proved"
+    AT_LAUNCH = "at launch"
+    HOISTED = "hoisted"
+    IN_PLACE = "in place"
+
+
+def fate_of(finding: Finding, passes_at_launch: bool, hoists: bool) -> Fate:
+    if finding.proved:
+        return Fate.PROVED
+    if finding.at_launch and passes_at_launch:
+        return Fate.AT_LAUNCH
+    return Fate.HOISTED if finding.before and hoists else Fate.IN_PLACE
+
+
+def place(
+    program: ir.Program,
+    findings: Findings,
+    fates: Mapping[ir.AnyCheck, Fate],
+    options: Options,
+    narrows: bool,
+) -> ir.Program:
+    placed = _Placer(program, findings, fates, options.optimise, narrows).program()
+    tidy.remove_unused(placed)
+    return placed
+
+
+class _Placer(Cheapener):
+    def __init__(
+        self,
+        original: ir.Program,
+        findings: Findings,
+        fates: Mapping[ir.AnyCheck, Fate],
+        cheapens: bool,
+        narrows: bool,
+    ) -> None:
+        super().__init__(original, findings, cheapens, narrows)
+        self.findings, self.fates = findings.checks, fates
+        self.hoisted: dict[ir.Node, list[Finding]] = defaultdict(list)
+        for check, finding in self.findings.items():
+            if fates[check] is Fate.HOISTED and finding.before:
+                self.hoisted[finding.before.loop].append(finding)
+        self.is_fallback = False
+
+    def copy_check(self, check: ir.AnyCheck) -> None:
+        fate, finding = self.fates[check], self.findings.get(check, Finding())
+        if fate is not Fate.IN_PLACE and not (fate is Fate.HOISTED and self.is_fallback):
+            return
+        if isinstance(check, ir.Check):
+            super().copy_check(check)
+        else:
+            self.region.append(self.range_check(check, not finding.lower, not finding.upper))
+
+    def construct(self, node: ir.Construct) -> None:
+        if self.is_fallback or node not in self.hoisted:
+            return super().construct(node)
+        found = self.hoisted[node]
+        assert found[0].before
+        holds = _Tester(self, found[0].before).test(every(finding.hoisted for finding in found))
+        results = [self.receiver(value) for value in getattr(node, "carried", ())[: len(node.results)]]
+        choice = ir.If([self.agreed(holds, node)], results, node.where)
+        self.region.append(choice)
+        for region, self.is_fallback in zip(choice.regions, (False, True), strict=True):
+            with self.inside(region):
+                super().construct(node)
+                if isinstance(node, ir.For):
+                    self.region.append(ir.Jump(self.passed(node.results, results), [], node.where, choice))
+        self.is_fallback = False
+        self.received(node.results, results)
+
+    def agreed(self, holds: ir.Value, loop: ir.Construct) -> ir.Value:
+        """Threads that meet inside a loop must all take the same copy of it."""
+        codes = {node.code for node in ir.walk(loop.regions[0]) if isinstance(node, ir.Op)}
+        if codes & ops.BLOCK_COLLECTIVES:
+            return self.negate(self.op(Code.BLOCK_ANY, self.negate(holds)))
+        if codes & ops.WARP_COLLECTIVES:
+            return self.op(Code.EQ, self.op(Code.BALLOT, self.negate(holds), type=u32), 0)
+        return holds
+
+
+class _Tester:
+    """Writes the code of a test before a loop."""
+
+    def __init__(self, placer: _Placer, horizon: BeforeLoop) -> None:
+        self.out, self.repeated = placer, horizon.repeated
+        self.value = functools.cache(self._value)
+
+    def test(self, test: Test) -> ir.Value:
+        out = self.out
+        match test:
+            case NotNegative(form):
+                return out.op(Code.LE, *map(self.form, sides(form)))
+            case Multiple(form, modulus):
+                return out.op(Code.EQ, out.op(Code.AND, self.form(form), modulus - 1), 0)
+            case Equals(value, truth):
+                return self.value(value) if truth else out.negate(self.value(value))
+            case Some(parts):
+                return self.combined(Code.OR, map(self.test, parts))
+        assert isinstance(test, All | bool)
+        return self.combined(Code.AND, [ir.Const(boolean, True), *map(self.test, clauses(test))])
+
+    def combined(self, code: Code, values: Iterable[ir.Value]) -> ir.Value:
+        return functools.reduce(functools.partial(self.out.op, code), values)
+
+    def form(self, form: Form) -> ir.Value:
+        terms: Sequence[ir.Value] = [
+            self.combined(Code.MUL, [*map(self.atom, monomial), ir.Const(i64, coefficient)])
+            for monomial, coefficient in form.items()
+        ]
+        return self.combined(Code.ADD, terms or [ir.Const(i64, 0)])
+
+    def atom(self, atom: Atom) -> ir.Value:
+        if atom.quotient:
+            return self.out.op(Code.FLOORDIV, self.form(atom.quotient[0]), atom.quotient[1])
+        assert atom.value
+        value = self.value(atom.value)
+        if isinstance(value.type, Pointer):
+            return self.out.op(Code.ADDRESS, value, type=i64)
+        return self.out.cast(value, i64)
+
+    def _value(self, value: ir.Value) -> ir.Value:
+        """A repeated operation is not made cheaper: what was proved of it holds only in its place."""
+        if (op := self.repeated.get(value)) is None:
+            return self.out.get(value)
+        return self.out.op(op.code, *map(self.value, op.args), type=value.type, attribute=op.attribute)

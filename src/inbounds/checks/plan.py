@@ -1,0 +1,120 @@
+"""A kernel's checks: which tests its launches make, and the program for each outcome of those."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from inbounds.checks import placement, prover, reasons
+from inbounds.checks.conditions import clauses
+from inbounds.checks.host import Host
+from inbounds.checks.options import Options
+from inbounds.checks.placement import Fate
+from inbounds.checks.report import Entry, Report
+from inbounds.ir import nodes as ir
+from inbounds.support.errors import CompileError
+from inbounds.support.location import Location
+
+
+class LaunchTest(NamedTuple):
+    """An expression for `host.evaluator`. If it is false, a launch is refused or runs another variant."""
+
+    expression: str
+    where: Location
+    refusal: str | None = None
+    is_required: bool = False  # by `ib.require`, and so even if no thread runs
+
+
+class Plan:
+    def __init__(self, program: ir.Program, options: Options) -> None:
+        self.program, self.options, self.host = program, options, Host(program)
+        analyses = options.proves or options.strict
+        self.findings = prover.analyse(program, self.host) if analyses else prover.Findings()
+        self.tests: list[LaunchTest] = []
+        self._positions: dict[tuple[str, bool, bool], int] = {}
+        self.needs: dict[ir.Node, set[int]] = {}
+        """For each check that launch tests can stand in for, their positions."""
+        for check in program.checks():
+            if check.site.failure is ir.Failure.REQUIREMENT:
+                self._require(check)
+            elif finding := self.findings.checks.get(check):
+                self._add_tests(check, finding)
+
+    def _position(self, test: LaunchTest) -> int:
+        key = test.expression, test.refusal is None, test.is_required
+        if key not in self._positions:
+            self._positions[key] = len(self.tests)
+            self.tests.append(test)
+        return self._positions[key]
+
+    def _require(self, check: ir.AnyCheck) -> None:
+        if (expression := self.host.of(check.args[0])) is None:
+            raise CompileError(
+                "`ib.require` takes a condition on shapes, scalar arguments and the grid, made of integer "
+                "arithmetic and comparisons; for anything else, use `assert`",
+                check.where,
+            )
+        self._position(
+            LaunchTest(expression, check.where, f"it requires `{check.site.detail.pattern}`", True)
+        )
+
+    def _add_tests(self, check: ir.AnyCheck, finding: prover.Finding) -> None:
+        is_strict = self.options.strict and check.site.failure is not ir.Failure.ASSERTION
+        if is_strict and not (finding.proved or finding.at_launch):
+            raise CompileError(
+                f"`{self.program.name}` is strict, but this check would stay in its code: "
+                + reasons.obstacle(check, finding),
+                check.where,
+                after=reasons.remedy(check, finding),
+            )
+        if finding.at_launch and (is_strict or self.options.at_launch):
+            self.needs[check] = set()
+            for expression in map(self.host.test, clauses(finding.at_launch)):
+                refusal = f"it is strict, and this needs `{self.host.for_people(expression)}`"
+                self.needs[check].add(
+                    self._position(LaunchTest(expression, check.where, refusal if is_strict else None))
+                )
+
+    def fates(self, failed: Collection[int]) -> dict[ir.AnyCheck, Fate]:
+        """`failed` has the positions of the launch tests that are false."""
+        fates: dict[ir.AnyCheck, Fate] = {}
+        options = self.options
+        for check in self.program.checks():
+            passes = options.at_launch and self.needs.get(check, set()).isdisjoint(failed)
+            if check.site.failure is ir.Failure.REQUIREMENT:
+                fates[check] = Fate.AT_LAUNCH
+            elif options.proves:
+                fates[check] = placement.fate_of(self.findings.checks[check], passes, options.hoists)
+            else:
+                fates[check] = Fate.IN_PLACE
+        return fates
+
+    def placed(self, failed: Collection[int], narrows: bool) -> ir.Program:
+        """`narrows` is for a device on which 32-bit arithmetic is quicker."""
+        findings = self.findings if self.options.proves else prover.Findings()
+        return placement.place(self.program, findings, self.fates(failed), self.options, narrows)
+
+    def report(self, failed: Collection[int]) -> Report:
+        entries = [
+            Entry(check.where, reasons.subject(check), fate.value, self._reason(check, fate, failed))
+            for check, fate in self.fates(failed).items()
+            if check.site.failure not in (ir.Failure.ASSERTION, ir.Failure.REQUIREMENT)
+        ]
+        return Report(self.program.name, tuple(entries))
+
+    def _reason(self, check: ir.AnyCheck, fate: Fate, failed: Collection[int]) -> str:
+        if not self.options.proves:
+            return "the policy `in_place` analyses nothing"
+        finding, needs = self.findings.checks[check], sorted(self.needs.get(check, ()))
+        if fate is Fate.PROVED:
+            return reasons.proof(finding)
+        tests = {n: self.host.for_people(self.tests[n].expression) for n in needs}
+        if fate is Fate.AT_LAUNCH:
+            return " and ".join(tests.values())
+        if false := [test for n, test in tests.items() if n in failed]:
+            return f"these arguments fail its launch test, {false[0]}"
+        if fate is Fate.HOISTED and finding.before:
+            return f"one test before the loop on line {finding.before.loop.where.lineno} covers every trip"
+        if finding.at_launch or finding.before:
+            return f"{'launch tests are' if finding.at_launch else 'hoisting is'} switched off"
+        return f"{reasons.obstacle(check, finding)}. {reasons.remedy(check, finding)}"
