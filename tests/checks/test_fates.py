@@ -263,6 +263,14 @@ def vectors(a):
         ib.store_vector(a, i, ib.load_vector(a, i, 4)[::-1])
 
 
+@case((3, 1, 0, 0), 1, vector(N, np.int32), vector(10) * 3)
+def vectors_where_they_are_aligned(a, starts):
+    for start in starts:
+        i = 2 * start + 4
+        if 0 <= i <= len(a) - 4 and i % 4 == 0:
+            ib.store_vector(a, i, (1, 2, 3, 4))
+
+
 @case((3, 2, 0, 0), 10, vector(10), vector())
 def slices(out, a):
     i = ib.global_id()

@@ -30,6 +30,10 @@ class Cheapener(Copier):
         self.operands, self.ranges = (findings.operands, findings.values) if cheapens else ({}, {})
         self.narrows = narrows and cheapens
         self.low_halves: dict[ir.Value, ir.Value] = {}  # by the copy of an i64
+        self.scaled: dict[ir.Value, tuple[ir.Value, ir.Value]] = {}  # likewise, an i32 and a constant factor
+        self.origins: dict[
+            ir.Value, ir.Value
+        ] = {}  # what is added to the index of a loop that now starts at 0
 
     def low(self, value: ir.Value) -> ir.Value:
         copy = self.get(value)
@@ -42,6 +46,12 @@ class Cheapener(Copier):
 
     def is_short(self, value: ir.Value, *known: Range | None) -> bool:
         return self.narrows and value.type is i64 and all(range and range.fits(i32) for range in known)
+
+    def range_of(self, value: ir.Value) -> Range | None:
+        """Wherever it is used."""
+        if isinstance(value, ir.Parameter):
+            return value.bounds and Range(*value.bounds)
+        return Range(value.value, value.value) if isinstance(value, ir.Const) else self.ranges.get(value)
 
     def operation(self, op: ir.Op) -> None:
         known, code = self.operands.get(op), op.code
@@ -58,8 +68,11 @@ class Cheapener(Copier):
     def cheaper(self, op: ir.Op, known: Sequence[Range]) -> ir.Value | None:
         code, first, result = op.code, op.args[0], op.results[0]
         if code is Code.ELEMENT:
-            pairs = zip(op.args[1:], known, strict=True)
-            return self.op(code, self.get(first), *(self.shortest(*pair) for pair in pairs))
+            index, stride = (self.shortest(*pair) for pair in zip(op.args[1:], known, strict=True))
+            if index.type is i32 and stride in self.scaled:
+                elements, stride = self.scaled[stride]
+                index = self.op(Code.MUL_WIDE, index, elements, type=i64)
+            return self.op(code, self.get(first), index, stride)
         if code in COMPARISONS:
             return self.op(code, *map(self.low, op.args)) if self.is_short(first, *known) else None
         if code is Code.CAST:
@@ -106,9 +119,16 @@ class Cheapener(Copier):
         short = self.op(code, *map(self.low, op.args), attribute=marked(all(r.fits(i32) for r in known)))
         if known[2].fits(i32):
             return self.widened(short)
-        pairs = zip(op.args, known, strict=False)
-        args = [self.cast(self.shortest(*pair), i64) for pair in pairs]
-        return self.paired(self.op(code, *args, attribute=marked(known[2].fits(type))), short)
+        args = [self.shortest(*pair) for pair in zip(op.args, known, strict=False)]
+        if code is Code.MUL and all(arg.type is i32 for arg in args):
+            wide = self.op(Code.MUL_WIDE, *args, type=i64)
+            if constants := [arg for arg in args if isinstance(arg, ir.Const)]:
+                self.scaled[wide] = args[args[0] is constants[0]], constants[0]
+        else:
+            wide = self.op(
+                code, *(self.cast(arg, i64) for arg in args), attribute=marked(known[2].fits(type))
+            )
+        return self.paired(wide, short)
 
     def paired(self, wide: ir.Value, short: ir.Value) -> ir.Value:
         if self.region and wide in self.region[-1].results:  # not folded to an older value, seen further out
@@ -134,12 +154,22 @@ class Cheapener(Copier):
         args, known = self.all(check.args), self.operands.get(check)
         if known and self.is_short(check.args[0], *known):
             args[:2] = map(self.low, check.args[:2])
+        for position, value in enumerate(check.reported, 2):
+            if self.is_short(value, known[0] if known and value is check.args[0] else self.range_of(value)):
+                args[position] = self.low(value)
         return dataclasses.replace(check, args=args, lower=lower, upper=upper)
 
     def outline(self, node: ir.Construct) -> ir.Construct:
         made = super().outline(node)
         if isinstance(made, ir.For) and (known := self.operands.get(node)):
-            _, stop, step = known
+            start, stop, step = known
+            if trips := _fixed_trips(start, stop, step):
+                # Such as `range(thread_id(), 1024, 256)`. Counted from 0 instead, it can be unrolled.
+                first = self.shortest(node.args[0], Range(start.low, stop.high + step.high))
+                made.index = ir.Value(first.type)
+                made.args[:3] = (ir.Const(first.type, n) for n in (0, trips * step.low, step.low))
+                made.exact, self.origins[made.index] = True, first
+                return made
             furthest = Range(stop.low + 1 + min(step.low, 0), stop.high - 1 + max(step.high, 0))
             if self.is_short(made.index, *known):
                 made.index, made.args[:3] = ir.Value(i32), map(self.low, node.args[:3])
@@ -155,4 +185,14 @@ class Cheapener(Copier):
 
     def received(self, values: Sequence[ir.Value], receivers: Sequence[ir.Value]) -> None:
         for value, receiver in zip(values, receivers, strict=True):
+            if receiver in self.origins:
+                receiver = self.op(Code.ADD, self.origins[receiver], receiver, attribute=PROVED)
             self.copies[value] = receiver if receiver.type is value.type else self.widened(receiver)
+
+
+def _fixed_trips(start: Range, stop: Range, step: Range) -> int:
+    """The number of trips of a loop whose start varies too little to change it, or 0."""
+    if not (0 <= start.low < start.high and 1 < step.low == step.high and stop.high + step.high <= i32.max):
+        return 0
+    least, most = len(range(start.high, stop.low, step.low)), len(range(start.low, stop.high, step.low))
+    return least if least == most else 0

@@ -19,6 +19,8 @@ class Fact(NamedTuple):
 
     form: Form
     premises: tuple[Form, ...] = ()
+    incidental: bool = False
+    """It comes from the length of some other array, which a value may stay far below."""
 
 
 class Case(NamedTuple):

@@ -78,7 +78,7 @@ class Knowledge:
             if low > known_low or high < known_high:
                 self.note((form - offset).key, (max(low, known_low) - offset, min(high, known_high) - offset))
 
-    def learn(self, form: Form, depth: int = 0) -> bool:
+    def learn(self, form: Form, incidental: bool = False, depth: int = 0) -> bool:
         """Records that `form >= 0`."""
         form = form.tightened()
         low, high = form.bounds()
@@ -94,15 +94,16 @@ class Knowledge:
         leading = max(form)
         top, slope = leading[0], form[leading]
         if len(leading) > 1 or len(form) - (() in form) > 1:
-            if Fact(form) in top.learned[slope > 0][-8:]:
+            if (fact := Fact(form, (), incidental)) in top.learned[slope > 0][-8:]:
                 return True
-            self.append(top.learned[slope > 0], Fact(form))
+            self.append(top.learned[slope > 0], fact)
         if depth == _DEPTH or len(leading) > 1:
             return True
         possible = True
-        for other, premises in top.given[slope < 0] + top.learned[slope < 0][-_COMBINED:]:
+        for other, premises, also in top.given[slope < 0] + top.learned[slope < 0][-_COMBINED:]:
             if not premises and max(other) == leading:
-                possible &= self.learn((form * abs(other[leading])).plus(other, abs(slope)), depth + 1)
+                combined = (form * abs(other[leading])).plus(other, abs(slope))
+                possible &= self.learn(combined, incidental or also, depth + 1)
         return possible
 
     def learn_if(self, form: Form, *premises: Form) -> None:

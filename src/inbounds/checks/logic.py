@@ -32,11 +32,11 @@ class Logic:
         self.parts = 0
         integers.assume = self.assume
 
-    def order(self, small: Known, large: Known, gap: int) -> bool:
+    def order(self, small: Known, large: Known, gap: int, incidental: bool = False) -> bool:
         """Learns that `small + gap <= large`."""
         self.knowledge.confine(small.form, small.range.low, min(small.range.high, large.range.high - gap))
         self.knowledge.confine(large.form, max(large.range.low, small.range.low + gap), large.range.high)
-        return self.knowledge.learn(large.form - small.form - gap)
+        return self.knowledge.learn(large.form - small.form - gap, incidental)
 
     def assume(self, condition: ir.Value, truth: bool, depth: int = 0) -> bool:
         """Learns that a condition is true, or false. Gives False if it is known that it cannot be."""

@@ -147,7 +147,7 @@ class _Prover:
             self.record(check, check.args[:2])
             self.findings.checks[check] = self.settle_range(index, limit.form - (not check.inclusive))
         self.logic.order(Known(Form(), ranges.exactly(0)), index, 0)
-        self.logic.order(self.integers.of(check.args[0]), limit, not check.inclusive)
+        self.logic.order(self.integers.of(check.args[0]), limit, not check.inclusive, incidental=True)
 
     def settle_range(self, index: Known, last: Form) -> Finding:
         prove = self.logic.solver.prove

@@ -96,15 +96,18 @@ class Solver:
         sign = 1 if rising else -1
         weight = slope * sign
         signs = () if weight.number is not None else (weight,)
-        for fact, premises in (*top.learned[rising][: -_RECENT - 1 : -1], *top.given[rising]):
+        for fact, premises, incidental in (*top.learned[rising][: -_RECENT - 1 : -1], *top.given[rising]):
             if (own := fact.slope(top)) is None:
                 continue
             scale = own * sign
             if scale == weight:
-                yield goal - fact, premises, True
+                # One index into two arrays suggests that they match. Longer chains give tests that fail.
+                rest = goal - fact
+                is_direct = horizon is not None and len(self.pending) == 1 and rest.tier <= horizon.tier
+                yield rest, premises, is_direct or not incidental
             else:  # if scale * (goal + 1) is at least 1, and scale is not negative, then neither is the goal
-                yield scale * (goal + 1) - 1 - weight * fact, (*premises, *signs, scale), True
-            if horizon and (rounded := _rounded(fact, top, scale, sign, horizon)):
+                yield scale * (goal + 1) - 1 - weight * fact, (*premises, *signs, scale), not incidental
+            if horizon and not incidental and (rounded := _rounded(fact, top, scale, sign, horizon)):
                 yield goal - weight * rounded, (*premises, *signs), True
         end = top.low if rising else top.high
         yield goal - slope * (top.form - end), signs, not horizon or _is_plausible(top, rising, horizon)
@@ -113,9 +116,8 @@ class Solver:
         """Whether a power of two divides a form."""
         form = form.modulo(modulus)
         for known, divisor in self.knowledge.multiples[:-9:-1]:
-            for times in (1, -1):
-                rest = form.plus(known, times * modulus // math.gcd(modulus, divisor)).modulo(modulus)
-                form = rest if len(rest) < len(form) else form
+            times = modulus // math.gcd(modulus, divisor)
+            form = min(form, *(form.plus(known, sign * times).modulo(modulus) for sign in (1, -1)), key=len)
         if not form or not horizon:
             return not form
         # Each product of late atoms has a coefficient that is known early. It will do if all are multiples.

@@ -60,6 +60,8 @@ class Arithmetic:
         f, code, a, b = self.f, op.code, args[0], args[-1]
         if code in _INTEGER:
             return f.binary(_INTEGER[code] + f" n{sign}w" * (op.attribute == PROVED), a, b)
+        if code is Code.MUL_WIDE:
+            return self.multiply_wide(a, b)
         if code in COMPARISONS:
             return f.compare((sign if code in (Code.LT, Code.LE) else "") + code.name.lower(), a, b)
         if code in (Code.MIN, Code.MAX):
@@ -77,6 +79,9 @@ class Arithmetic:
         if sign == "u":
             return f.binary("udiv" if code is Code.FLOORDIV else "urem", a, b)
         return self.floored(a, b, constant(op.args[1]))[code is Code.MOD]
+
+    def multiply_wide(self, a: Operand, b: Operand) -> Operand:
+        return self.f.binary("mul nsw", self.f.resize(a, "i64", True), self.f.resize(b, "i64", True))
 
     def shift(self, opcode: str, value: Operand, count: Operand) -> Operand:
         f, bits = self.f, int(value.type[1:])

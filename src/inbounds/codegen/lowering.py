@@ -17,7 +17,7 @@ from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Code
-from inbounds.ir.types import Pointer, Type, bf16, boolean, f16
+from inbounds.ir.types import Pointer, Type, bf16, boolean, f16, i32
 
 
 class Lowering(abc.ABC):
@@ -48,7 +48,7 @@ class Lowering(abc.ABC):
 
     @abc.abstractmethod
     def stop(self, site: int, reported: Sequence[Operand]) -> None:
-        """Records a fault and ends the thread."""
+        """Records a fault and ends the thread. Each value has 64 bits, or is an i32."""
 
     @abc.abstractmethod
     def poll(self, waits_on: set[Code]) -> None:
@@ -101,7 +101,7 @@ class Lowering(abc.ABC):
                     self.op(node)
                 case ir.Check() | ir.RangeCheck():
                     with self.f.unless(self.holds(node)):
-                        self.stop(self.sites[node], [self.reportable(value) for value in node.reported])
+                        self.stop(self.sites[node], self.uses(node.reported))
                 case ir.Jump():
                     self.f.goto(self.labels[node.target], *self.uses(node.args))
                 case ir.Scope() | ir.If():
@@ -112,9 +112,6 @@ class Lowering(abc.ABC):
                     self.counted_loop(node)
                 case _:
                     raise TypeError(f"cannot lower {type(node).__name__}")
-
-    def reportable(self, value: ir.Value) -> Operand:
-        return self.f.resize(self.use(value), "i64", value.type.is_signed)
 
     def holds(self, check: ir.AnyCheck) -> Operand:
         if isinstance(check, ir.Check):
@@ -212,6 +209,13 @@ class Lowering(abc.ABC):
                 return self.storage(op)
             case Code.TABLE:
                 return self.table(op.attribute)
+            case Code.ELEMENT if 0 < (size := constant(op.args[2]) or 0) <= ir.SMALL:
+                # In this form LLVM moves a constant that is added to the index into the access itself.
+                return f.offset(
+                    args[0], f.resize(args[1], "i64", op.args[1].type.is_signed), f"[{size} x i8]"
+                )
+            case Code.ELEMENT if op.args[1].type is op.args[2].type is i32:
+                return f.offset(args[0], self.arithmetic.multiply_wide(args[1], args[2]))
             case Code.ELEMENT:
                 index, stride = (f.resize(args[n], "i64", op.args[n].type.is_signed) for n in (1, 2))
                 return f.offset(args[0], f.binary("mul", index, stride))

@@ -124,7 +124,7 @@ class Op(Node):
 
 @dataclass(eq=False, slots=True)
 class Check(Node):
-    """Stops the thread unless `args[0]` is true. The other arguments are 64-bit integers to report."""
+    """Stops the thread unless `args[0]` is true. The other arguments are integers to report."""
 
     site: Site
 
@@ -137,7 +137,7 @@ class Check(Node):
 class RangeCheck(Node):
     """Stops the thread unless `0 <= args[0] < args[1]`, or `<= args[1]` if `inclusive`.
 
-    The limit `args[1]` is never negative. The other arguments are 64-bit integers to report.
+    The limit `args[1]` is never negative. The other arguments are integers to report.
     A side whose flag is false is known to hold.
     """
 

@@ -16,6 +16,7 @@ class Code(enum.Enum):
     ADD = enum.auto()
     SUB = enum.auto()
     MUL = enum.auto()
+    MUL_WIDE = enum.auto()  # (i32, i32) -> i64
     # Integers. The divisor is never zero, because a check comes first.
     FLOORDIV = enum.auto()
     MOD = enum.auto()

@@ -114,7 +114,8 @@ class Thread(Lowering):
         )
 
     def stop(self, site: int, reported: Sequence[Operand]) -> None:
-        record_stop(self.f, self.around.job, [word(site), self.block, self.number, *reported])
+        words = [self.f.resize(value, "i64", signed=True) for value in reported]
+        record_stop(self.f, self.around.job, [word(site), self.block, self.number, *words])
         self.f.do(f"ret i32 {FAULTED}")
 
     def poll(self, waits_on: set[Code]) -> None:

@@ -9,6 +9,7 @@ from inbounds.codegen.writer import Operand, word
 from inbounds.ir.types import Scalar, f16
 
 _APPROXIMATED = {"exp", "log", "log2", "log10", "sin", "cos", "tan", "pow"}
+_REGISTERS = {"i32": "r", "i64": "l", "float": "f"}
 
 
 class CudaArithmetic(Arithmetic):
@@ -17,16 +18,25 @@ class CudaArithmetic(Arithmetic):
         fast = "fast_" if self.fast_math and single and name in _APPROXIMATED else ""
         return self.f.call(args[0].type, f"__nv_{fast}{name}{'f' * single}", *args)
 
+    def multiply_wide(self, a: Operand, b: Operand) -> Operand:
+        if not (a.name.startswith("%") and b.name.startswith("%")):
+            return super().multiply_wide(a, b)
+        # LLVM takes four instructions once it has learned that one factor, but not the other, is positive.
+        return self.instruction("i64", "mul.wide.s32", a, b)
+
+    def instruction(self, type: str, name: str, *args: Operand) -> Operand:
+        places = ", ".join(f"${n}" for n in range(len(args) + 1))
+        registers = ",".join(_REGISTERS[each] for each in (type, *(arg.type for arg in args)))
+        call = f'call {type} asm "{name} {places};", "={registers}"({", ".join(map(str, args))})'
+        return self.f.let(type, f"{call} nounwind willreturn memory(none)")
+
     def shift(self, opcode: str, value: Operand, count: Operand) -> Operand:
         if count.type != "i64" or opcode == "ashr" or not count.name.startswith("%"):
             return super().shift(opcode, value, count)
         # LLVM turns the portable form into PTX's clamping shift, and drops the upper half of the count.
         clamped = self.f.resize(self.f.intrinsic("umin", count, word(64)), "i32")
-        name, register = "shl.b" if opcode == "shl" else "shr.u", "l" if value.type == "i64" else "r"
-        code = f'"{name}{value.type[1:]} $0, $1, $2;", "={register},{register},r"'
-        return self.f.let(
-            value.type, f"call {value.type} asm {code}({value}, {clamped}) nounwind memory(none)"
-        )
+        name = "shl.b" if opcode == "shl" else "shr.u"
+        return self.instruction(value.type, name + value.type[1:], value, clamped)
 
     def permute(self, low: Operand, high: Operand, selector: Operand) -> Operand:
         return self.f.call("i32", "llvm.nvvm.prmt", low, high, self.f.binary("and", selector, 0x7777))
@@ -34,8 +44,7 @@ class CudaArithmetic(Arithmetic):
     def saturate(self, value: Operand, to: Scalar) -> Operand:
         if value.type != "float" or to.bits != 32:  # only these conversions also turn a NaN into 0
             return super().saturate(value, to)
-        instruction = f"cvt.rzi.{'s' if to.is_signed else 'u'}32.f32 $0, $1;"
-        return self.f.let("i32", f'call i32 asm "{instruction}", "=r,f"({value}) nounwind memory(none)')
+        return self.instruction("i32", f"cvt.rzi.{'s' if to.is_signed else 'u'}32.f32", value)
 
     def from_half(self, bits: Operand, type: Scalar) -> Operand:
         if type is not f16:

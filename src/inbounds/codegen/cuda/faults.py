@@ -35,9 +35,9 @@ def stop(
     f: Function, state: Operand, launch: Operand, site: int, turn: Operand, reported: Sequence[Operand]
 ) -> None:
     """`turn` is added to the thread's number."""
-    name = f"stop{len(reported)}"
+    name = "_".join(["stop", *(value.type for value in reported)])
     if name not in f.module.definitions:
-        _write_stop(f.module, name, len(reported))
+        _write_stop(f.module, name, [value.type for value in reported])
     f.call("void", name, state, launch, word(site, "i32"), turn, *reported)
     f.do("unreachable")
 
@@ -55,10 +55,10 @@ def _flat(f: Function, position: str, extent: str) -> Operand:
     return flat
 
 
-def _write_stop(module: Module, name: str, count: int) -> None:
+def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
     f = Function(module, name)
     state, launch, site, turn = (f.parameter(type) for type in (GLOBAL, "i64", "i32", "i32"))
-    reported = [f.parameter("i64") for _ in range(count)]
+    reported = [f.resize(f.parameter(type), "i64", signed=True) for type in types]
     # Millions of threads may get here; all but the first few leave after one read.
     with f.unless(f.binary("xor", has_stopped(f, state, launch), 1)):
         end_thread(f)
@@ -76,4 +76,5 @@ def _write_stop(module: Module, name: str, count: int) -> None:
     f.do("fence seq_cst")
     f.do(f"store volatile {launch}, {f.offset(record, LAUNCH, 'i64')}")
     end_thread(f)
-    f.finish(attributes="cold noinline noreturn")
+    # Merging two calls would put the choice of their arguments on the path that passes.
+    f.finish(attributes="cold noinline noreturn nomerge")

@@ -48,6 +48,7 @@ _INTEGER: dict[Code, Rule] = {
     Code.ADD: operator.add,
     Code.SUB: operator.sub,
     Code.MUL: operator.mul,
+    Code.MUL_WIDE: operator.mul,
     Code.FLOORDIV: lambda a, b: a // _nonzero(b),
     Code.MOD: lambda a, b: a % _nonzero(b),
     Code.MIN: min,
