@@ -51,6 +51,7 @@ from inbounds.runtime.transfer import copy, to_device
 from inbounds.support.errors import (
     AssertError,
     BoundsError,
+    CaptureError,
     CompileError,
     DeviceError,
     DeviceUnavailableError,
@@ -61,7 +62,9 @@ from inbounds.support.errors import (
     OutOfMemoryError,
     SettingError,
 )
+from inbounds.support.profile import Profile, profile
 from inbounds.support.settings import settings
+from inbounds.support.tracing import span
 
 if _typing.TYPE_CHECKING:
     from inbounds import image, kernels
@@ -90,6 +93,7 @@ __all__ = [
     "Array",
     "AssertError",
     "BoundsError",
+    "CaptureError",
     "CompileError",
     "Const",
     "DeviceArray",
@@ -104,6 +108,7 @@ __all__ = [
     "LaunchError",
     "Number",
     "OutOfMemoryError",
+    "Profile",
     "Ragged",
     "Report",
     "SettingError",
@@ -156,10 +161,12 @@ __all__ = [
     "pack",
     "pinned",
     "popcount",
+    "profile",
     "release_memory",
     "require",
     "settings",
     "shared",
+    "span",
     "store_vector",
     "struct",
     "synchronize",

@@ -39,6 +39,7 @@ def _options(
 def main(args: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 if a file or a device failed, and 2 for a bad command line."""
     try:
+        ib.settings.verify()
         app(args, prog_name="inbounds")
     except ib.Error as error:
         complain(error)

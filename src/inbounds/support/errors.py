@@ -64,6 +64,12 @@ class LaunchError(Error):
     __module__ = "inbounds"
 
 
+class CaptureError(Error):
+    """This cannot be done while a graph is being recorded."""
+
+    __module__ = "inbounds"
+
+
 class DeviceUnavailableError(Error):
     """The device that was asked for cannot be used."""
 

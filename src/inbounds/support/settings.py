@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from inbounds.support.errors import SettingError
 
@@ -41,48 +41,95 @@ def _cores() -> int:
 
 
 _VARIABLES: dict[str, tuple[Callable[[str], Any], Any]] = {
+    "audit": (_flag, False),
+    "cache": (_flag, True),
+    "cache_dir": (str, None),
+    "cache_max_bytes": (_count, 1 << 30),
     "checks": (_policy, None),
     "cpu_threads": (_count, _cores()),
     "dump": (str, None),
+    "graph_replay": (_flag, True),
     "hoist": (_flag, True),
+    "host_fallback": (_flag, False),
     "launch_checks": (_flag, True),
+    "nvtx": (_flag, False),
     "optimize": (_flag, True),
     "interpret": (_flag, False),
     "require_cuda": (_flag, False),
     "reverse_threads": (_flag, False),
+    "sync": (_flag, False),
+    "trace": (_flag, False),
 }
+
+# Called after each change, by whatever has decisions to forget.
+watchers: list[Callable[[], None]] = []
+
+
+def announce_change() -> None:
+    for watcher in watchers:
+        watcher()
 
 
 class Settings:
-    """One attribute per variable: `cpu_threads` is `INBOUNDS_CPU_THREADS`. They are read at import."""
+    """One attribute per variable: `cpu_threads` is `INBOUNDS_CPU_THREADS`.
 
-    __slots__ = tuple(_VARIABLES)
+    They are read at import. A bad value is raised by the first launch, or use of that setting, so that a
+    program which imports the package can still report it in its own way.
+    """
 
+    __slots__ = ("_problems", *_VARIABLES)
+
+    _problems: dict[str, str]
+    audit: bool
+    cache: bool
+    cache_dir: str | None
+    cache_max_bytes: int
     checks: str | None
     cpu_threads: int
     dump: str | None
+    graph_replay: bool
     hoist: bool
+    host_fallback: bool
     launch_checks: bool
+    nvtx: bool
     optimize: bool
     interpret: bool
     require_cuda: bool
     reverse_threads: bool
+    sync: bool
+    trace: bool
 
     def __init__(self, environment: Mapping[str, str]) -> None:
+        object.__setattr__(self, "_problems", {})
         for name, (_, default) in _VARIABLES.items():
             variable = f"INBOUNDS_{name.upper()}"
             text = environment.get(variable, "").strip()
-            setattr(self, name, _parse(name, text, variable) if text else default)
+            try:
+                object.__setattr__(self, name, _parse(name, text, variable) if text else default)
+            except SettingError as error:
+                self._problems[name] = str(error)
+
+    def verify(self) -> None:
+        """Raises SettingError if a variable has a value that it cannot take."""
+        if self._problems:
+            raise SettingError("\n".join(self._problems.values()))
+
+    if not TYPE_CHECKING:  # which would then take any name for a setting
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _VARIABLES:
+                self.verify()
+            raise AttributeError(_no_such(name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, _checked(name, value))
+        self._problems.pop(name, None)
+        announce_change()
 
     @contextlib.contextmanager
     def override(self, **values: Any) -> Iterator[None]:
         """Changes settings, for every thread, until the `with` block ends. None is a setting's default."""
-        if unknown := values.keys() - _VARIABLES.keys():
-            raise SettingError(f"there is no setting `{min(unknown)}`; there are {', '.join(_VARIABLES)}")
-        parsed = {
-            name: _VARIABLES[name][1] if value is None else _parse(name, str(value), name)
-            for name, value in values.items()
-        }
+        parsed = {name: _checked(name, value) for name, value in values.items()}
         before = {name: getattr(self, name) for name in values}
         try:
             for name, value in parsed.items():
@@ -94,6 +141,16 @@ class Settings:
 
     def __repr__(self) -> str:
         return f"Settings({', '.join(f'{name}={getattr(self, name)!r}' for name in _VARIABLES)})"
+
+
+def _no_such(name: str) -> str:
+    return f"there is no setting `{name}`; there are {', '.join(_VARIABLES)}"
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name not in _VARIABLES:
+        raise SettingError(_no_such(name))
+    return _VARIABLES[name][1] if value is None else _parse(name, str(value), name)
 
 
 def _parse(name: str, text: str, shown_as: str) -> Any:
