@@ -261,6 +261,7 @@ class _Writer(Expressions):
             (6, lambda: f"range({self.leaf()}, {self.loaded()}, {pick(1, 1, 1, step)})"),
             (2, lambda: f"range({self.value(1)}, {self.value(1)}, {pick(1, -1, step, self.value(1))})"),
             (2, lambda: f"range({(x := self.leaf())}, {x} + {pick(2, 3, 'k')})"),
+            (1, lambda: f"range({self.leaf()} & {pick(1, 1, 3)}, {pick(4, 4, 5, 8)}, {pick(2, 4)})"),
             (1, lambda: f"range(0, min({self.value()}, {end}))"),
             (0.5, lambda: f"range({(e := pick(2**31, 2**63) - 1) - 4}, {e} - (k & 1), {pick(2, 3, 'k')})"),
             (0.5, lambda: f"ib.unroll(range({pick(2, 3)}))" if self.budget < 1 else "range(3)"),

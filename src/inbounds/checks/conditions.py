@@ -14,6 +14,8 @@ _MOST_ALTERNATIVES = 4
 @dataclass(frozen=True)
 class NotNegative:
     form: Form
+    fragile: bool = False
+    """With another constant it could wrap in 64 bits, so no test that is stricter on paper can replace it."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def some(tests: Iterable[Test]) -> Test:
 
 
 def _implies(a: Test, b: Test) -> bool:
-    if isinstance(a, NotNegative) and isinstance(b, NotNegative):
+    if isinstance(a, NotNegative) and isinstance(b, NotNegative) and not (a.fragile or b.fragile):
         slack = (b.form - a.form).number
         return slack is not None and slack >= 0
     return a == b

@@ -12,6 +12,7 @@ from inbounds.ir import nodes as ir
 # Where an atom's value is first known: at the launch, in a thread, or at THREAD plus the depth of a loop.
 NOWHERE, LAUNCH, THREAD = -1, 0, 1
 UPPER, LOWER = False, True
+_MOST_EXPANSIONS = 16  # of atoms into what they are congruent to, which may go back a long way
 
 
 class Fact(NamedTuple):
@@ -45,6 +46,8 @@ class Atom(int):
     value: ir.Value | None = None
     quotient: tuple[Form, int] | None = None
     """How to compute it, if it has no `value`."""
+    divisions = 0
+    """How many it takes to compute it, when nothing is shared."""
     congruent: tuple[Form, int] | None = None
     """A form that it equals modulo a number."""
     counts = False
@@ -166,20 +169,21 @@ class Form(dict[Monomial, int]):
 
     def modulo(self, modulus: int) -> Form:
         """A simple form that is congruent to this one."""
-        total = Form()
-        for monomial, coefficient in self.items():
-            term = Form({monomial: coefficient})
+        total: dict[Monomial, int] = {}
+        pending, expansions = list(self.items()), _MOST_EXPANSIONS
+        while pending:
+            monomial, coefficient = pending.pop()
             for atom in monomial:
                 if coefficient * atom.defined.alignment % modulus == 0 and modulus.bit_count() == 1:
-                    term = Form()
-                elif atom.congruent and coefficient * atom.congruent[1] % modulus == 0 and len(total) < 16:
+                    break
+                if atom.congruent and coefficient * atom.congruent[1] % modulus == 0 and expansions:
                     others = list(monomial)
                     others.remove(atom)
-                    term = (Form({tuple(others): coefficient}) * atom.congruent[0]).modulo(modulus)
-                else:
-                    continue
-                break
-            total += term
+                    pending += (Form({tuple(others): coefficient}) * atom.congruent[0]).items()
+                    expansions -= 1
+                    break
+            else:
+                total[monomial] = total.get(monomial, 0) + coefficient
         return Form({monomial: own % modulus for monomial, own in total.items() if own % modulus})
 
 

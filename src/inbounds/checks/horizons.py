@@ -80,7 +80,7 @@ class BeforeLoop:
         if not self.can_compute(form):
             return False
         if _is_comparable(form):
-            return NotNegative(form)
+            return NotNegative(form, _is_fragile(form))
         # It could wrap, so the test also demands that the atoms which may be large are not.
         limit = 1 << 52 // len(max(form, key=len))
         large = {atom: (atom.low, atom.high) for atom in form.atoms() if max(-atom.low, atom.high) > limit}
@@ -89,10 +89,10 @@ class BeforeLoop:
         guards = [NotNegative(atom.form * sign + limit) for atom in large for sign in (1, -1)]
         for atom in large:
             atom.low, atom.high = max(atom.low, -limit), min(atom.high, limit)
-        is_safe = _is_comparable(form)
+        is_safe, is_fragile = _is_comparable(form), _is_fragile(form)
         for atom, (low, high) in large.items():
             atom.low, atom.high = low, high
-        return is_safe and every([*guards, NotNegative(form)])
+        return is_safe and every([*guards, NotNegative(form, is_fragile)])
 
 
 def sides(form: Form) -> tuple[Form, Form]:
@@ -105,6 +105,13 @@ def sides(form: Form) -> tuple[Form, Form]:
 
 def _is_comparable(form: Form) -> bool:
     return all(map(_fits, sides(form)))
+
+
+def _is_fragile(form: Form) -> bool:
+    """A test is exact only where its own check is reached, and one that replaces it must be exact there."""
+    left, right = sides(form)
+    is_added = left.number is None and right.number is None
+    return is_added and (right.bounds()[0] < i64.min // 2 or abs(form.get((), 0)) > i64.max // 8)
 
 
 def _fits(form: Form) -> bool:

@@ -17,7 +17,7 @@ from inbounds.ir import nodes as ir
 from inbounds.ir.ops import REMOVABLE, Code
 from inbounds.ir.types import SCALARS, Pointer, boolean
 
-_LONGEST = 2000
+_LONGEST, _MOST_PARENTHESES = 2000, 120  # Python refuses to nest more than 200
 _WRAPPING = {Code.ADD: "{} + {}", Code.SUB: "{} - {}", Code.MUL: "{} * {}", Code.FLOORDIV: "{} // ({} or 1)"}
 _WRAPPING[Code.SHL] = "{} << count({})"
 _PLAIN = {
@@ -89,7 +89,7 @@ class Host:
                         self._define(result, _ON_ANY_TYPE[Code.SELECT].format(self.of(node.args[0]), *arms))
 
     def _define(self, value: ir.Value, text: str | None) -> None:
-        if text and len(text) <= _LONGEST:
+        if text and len(text) <= _LONGEST and text.count("(") <= _MOST_PARENTHESES:
             self.texts[value] = text
 
     def _operation(self, op: ir.Op) -> str | None:

@@ -19,6 +19,7 @@ from inbounds.ir import nodes as ir
 _STEPS = 48
 _RECENT = 5  # of the bounds that an atom has in one direction, only this many are tried
 _MOST_TERMS = 24
+_MOST_DIVISIONS = 16  # in a quotient that a test may compute
 _LARGEST_STATED = 1 << 23  # a greater constant bound is likely to come from a type, not from the kernel
 
 # A form that is enough for the goal if the premises hold too, and whether it is fit to become a test.
@@ -134,7 +135,8 @@ class Solver:
 def quotient_atom(dividend: Form, divisor: int, low: int, high: int) -> Atom:
     """The floor of a dividend from `low` to `high` over a positive number."""
     atom = Atom(dividend.tier, ranges.between(low // divisor, high // divisor))
-    atom.quotient = dividend, divisor
+    atom.divisions = 1 + sum(part.divisions for part in dividend.atoms())
+    atom.quotient = (dividend, divisor) if atom.divisions <= _MOST_DIVISIONS else None
     atom.counts = all(part.counts for part in dividend.atoms())
     give(atom, dividend - atom.form * divisor)
     give(atom, atom.form * divisor + (divisor - 1) - dividend)
