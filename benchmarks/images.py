@@ -11,6 +11,7 @@ import numpy as np
 from measure import command_line, is_wanted, median_seconds, report
 from pictures import COUNTS, Picture, pictures
 
+import inbounds as ib
 from inbounds import image
 
 
@@ -26,6 +27,10 @@ def _htj2k(**options: Any) -> Callable[[Picture], bytes]:
     return functools.partial(imagecodecs.htj2k_encode, resolutions=5, **options)
 
 
+def _part1(**options: Any) -> Callable[[Picture], bytes]:
+    return functools.partial(imagecodecs.jpeg2k_encode, codecformat="j2k", resolutions=6, **options)
+
+
 JOBS = {
     "htj2k lossless": Job(
         _htj2k(reversible=True), 0, {"tiles256": 10, "tiles512": 5, "mixed": 4, "grey16": 6, "frames4k": 2.5}
@@ -33,7 +38,16 @@ JOBS = {
     "htj2k lossy": Job(
         _htj2k(reversible=False, level=0.024), 1, {"tiles256": 10, "tiles512": 6, "mixed": 5, "frames4k": 2}
     ),
+    "part1 lossless": Job(
+        _part1(reversible=True), 0, {"tiles256": 10, "tiles512": 4, "mixed": 4, "grey16": 6, "frames4k": 1.3}
+    ),
+    "part1 lossy": Job(
+        _part1(reversible=False, level=41), 1, {"tiles256": 10, "tiles512": 6, "mixed": 6, "frames4k": 1.3}
+    ),
 }
+TENSOR = {"dtype": "float16", "size": 224, "scale": 1 / 255, "mean": 0.45, "std": 0.225}
+TENSOR_TARGET = 0.85
+"""Of the rate of our own plain decoding."""
 # The peer's CPU threads and CUDA streams. It is timed at the best of them.
 PEER_SETTINGS = ((4, 4), (8, 8), (15, 4), (15, 15))
 
@@ -87,6 +101,25 @@ def race(job: Job, workload: str) -> dict[str, Any]:
     }
 
 
+def tensor_against_plain(job: Job, workload: str) -> dict[str, Any]:
+    files, pixels = encoded(job, workload), sum(p.shape[0] * p.shape[1] for p in pictures(workload))
+    fused = image.decode_tensor(files, "cuda", **TENSOR).numpy()
+    assert np.abs(fused[:8] - image.decode_tensor(files[:8], "cpu", **TENSOR)).max() < 0.02, (
+        "the devices disagree"
+    )
+    plain = median_seconds(lambda: image.decode_batch(files, "cuda"), runs=11, warm_up=2)
+    ours = median_seconds(lambda: image.decode_tensor(files, "cuda", **TENSOR), runs=11, warm_up=2)
+    with ib.settings.override(fuse=False):
+        apart = median_seconds(lambda: image.decode_tensor(files, "cuda", **TENSOR), runs=5, warm_up=2)
+    return {
+        "ours ms": 1e3 * ours,
+        "ours Mpixel/s": pixels / ours / 1e6,
+        "unfused ms": 1e3 * apart,
+        "ratio": plain / ours,
+        "target": TENSOR_TARGET,
+    }
+
+
 def main() -> None:
     options = command_line(__doc__).parse_args()
     rows = [
@@ -94,6 +127,11 @@ def main() -> None:
         for name, job in JOBS.items()
         for workload in COUNTS
         if workload in job.targets and is_wanted(f"{name} {workload}", options)
+    ]
+    rows += [
+        {"row": f"tensor {name} mixed", **tensor_against_plain(JOBS[name], "mixed")}
+        for name in ("htj2k lossless", "part1 lossy")
+        if is_wanted(f"tensor {name} mixed", options)
     ]
     report(rows, options.json)
 

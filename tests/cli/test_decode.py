@@ -235,3 +235,12 @@ def test_a_file_that_exhausts_memory_fails_alone(cli, image, monkeypatch):
     result = cli("decode", "vast.jph", "a.jph", "-o", "out", "-f", "npy")
     assert (result.status, result.err) == (1, "error: vast.jph: out of memory\n")
     assert_array_equal(read("out/a.npy"), pixels)
+
+
+def test_a_reduced_region_of_the_first_layers(cli, image):
+    image("a.jph", (40, 60), np.uint8)
+    result = cli("decode", "a.jph", "-o", "a.npy", "--reduce", "1", "--region", "4,6,30,50", "--layers", "1")
+    assert result.status == 0
+    assert_array_equal(read("a.npy"), ib.image.decode("a.jph", reduce=1)[2:15, 3:25])
+    assert "a.jph: request: the region" in cli("decode", "a.jph", "-o", "b.npy", "--region", "0,0,41,9").err
+    assert "--region must be four numbers" in cli("decode", "a.jph", "-o", "b.npy", "--region", "9,0,3,x").err

@@ -51,3 +51,11 @@ def test_a_bad_file_does_not_hide_the_next(cli, image):
 
 def test_a_name_that_is_not_text_is_escaped(cli):
     assert cli("info", "a\udcff\x1b.jph").err.startswith(r"error: a\udcff\x1b.jph: ")
+
+
+def test_the_colour_space_and_other_boxes_are_listed(cli):
+    data = imagecodecs.jpeg2k_encode(np.zeros((40, 40), np.uint8), codecformat="jp2")
+    Path("a.jp2").write_bytes(data + b"\0\0\0\x0cxml <a/>")
+    assert cli("info", "a.jp2").out.splitlines()[-2:] == ["  colour      grey", "  other boxes 'xml '"]
+    (record,) = json.loads(cli("info", "--json", "a.jp2").out)
+    assert record["boxes"] == [{"type": "xml ", "offset": len(data), "size": 4}]

@@ -58,3 +58,52 @@ def wrapped(codestream, *header, brand=b"jph ", before=b"", after=b""):
     header = header or (colour_box(16 if components >= 3 else 17),)
     opening = box(b"jP  ", b"\r\n\x87\n") + box(b"ftyp", brand + bytes(4) + brand)
     return opening + box(b"jp2h", ihdr + b"".join(header)) + before + box(b"jp2c", codestream) + after
+
+
+def palette_boxes(columns, depths, mapping=None):
+    """`depths` are as coded: the bits less 1, plus 128 if signed. `mapping` has (component, type, column)."""
+    sizes = [(depth % 128 + 8) // 8 for depth in depths]
+    rows = (
+        (int(value) % (2 << depth % 128)).to_bytes(size)
+        for row in zip(*columns, strict=True)
+        for value, depth, size in zip(row, depths, sizes, strict=True)
+    )
+    pclr = box(b"pclr", struct.pack(">HB", len(columns[0]), len(columns)) + bytes(depths) + b"".join(rows))
+    mapping = mapping or [(0, 1, column) for column in range(len(columns))]
+    return pclr + box(b"cmap", b"".join(struct.pack(">HBB", *entry) for entry in mapping))
+
+
+def definition_box(*channels):
+    """Each is (channel, type, colour)."""
+    return box(b"cdef", len(channels).to_bytes(2) + b"".join(struct.pack(">3H", *each) for each in channels))
+
+
+def tile_part(body, number=0, count=0, header=b"", tile=0, is_stated=True):
+    length = 14 + len(header) + len(body) if is_stated else 0
+    return segment(SOT, struct.pack(">HIBB", tile, length, number, count)) + header + b"\xff\x93" + body
+
+
+def with_tile_parts(data, *parts):
+    return data[: find(data, SOT)] + b"".join(parts) + b"\xff\xd9"
+
+
+def packets_of(data):
+    """The packets of a codestream of one tile-part with SOP markers."""
+    return [b"\xff\x91" + packet for packet in data[find(data, SOD) + 2 : -2].split(b"\xff\x91")[1:]]
+
+
+def with_packed_headers(data, marker, piece=40):
+    """Two tile-parts, with the packet headers in PPM or PPT markers, last first. It needs SOP and EPH."""
+
+    def segments(contents):
+        starts = reversed(range(0, len(contents), piece))
+        return b"".join(segment(marker, bytes([at // piece]) + contents[at : at + piece]) for at in starts)
+
+    packets = [(packet[:6], *packet[6:].partition(b"\xff\x92")) for packet in packets_of(data)]
+    halves = packets[: len(packets) // 2], packets[len(packets) // 2 :]
+    headers = [b"".join(header + eph for _, header, eph, _ in half) for half in halves]
+    bodies = [b"".join(sop + body for sop, _, _, body in half) for half in halves]
+    if marker == PPT:
+        return with_tile_parts(data, *(tile_part(bodies[k], k, 2, segments(headers[k])) for k in range(2)))
+    ppm = segments(b"".join(len(header).to_bytes(4) + header for header in headers))
+    return with_tile_parts(data, ppm, *(tile_part(bodies[k], k, 2) for k in range(2)))

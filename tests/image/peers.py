@@ -1,5 +1,6 @@
 """Other codecs, which make the tests' files and say what they hold."""
 
+import re
 import shutil
 import subprocess
 import tempfile
@@ -55,3 +56,32 @@ def ojph_expand(data, shapes):
     ends = np.cumsum([height * width for height, width in shapes])
     assert ends[-1] == len(raw)
     return [part.reshape(shape) for part, shape in zip(np.split(raw, ends[:-1]), shapes, strict=True)]
+
+
+def part1(pixels, reversible=True, **options):
+    options = {"codecformat": "j2k", "planar": False, **options}
+    return bytes(imagecodecs.jpeg2k_encode(pixels, reversible=reversible, **options))
+
+
+def opj_compress(planes, options="", bits=8, signed=False, size=None, sampling=None):
+    """`planes` may also be pixels of shape (H, W, C)."""
+    planes = planes if isinstance(planes, list) else list(np.atleast_3d(planes).transpose(2, 0, 1))
+    width, height = size or planes[0].shape[::-1]
+    form = f"{width},{height},{len(planes)},{bits},{'us'[signed]}"
+    form += "@" + ":".join(f"{dx}x{dy}" for dx, dy in sampling) if sampling else ""
+    raw = b"".join(plane.astype(dtype_for(bits, signed)).tobytes() for plane in planes)
+    return run_tool("opj_compress", raw, ("rawl", "j2k"), "-F", form, *options.split())[0]
+
+
+def opj_decompress(data, options=""):
+    """The components of a bare codestream. It converts three that look like 4:2:0 or 4:2:2 to RGB."""
+    return [read_pgx(file) for file in run_tool("opj_decompress", data, ("j2k", "pgx"), *options.split())]
+
+
+def read_pgx(data):
+    header, _, body = data.partition(b"\n")
+    order, sign, bits, width, height = re.match(
+        rb"PG\s+(ML|LM)\s*([+-]?)\s*(\d+)\s+(\d+)\s+(\d+)", header
+    ).groups()
+    dtype = dtype_for(int(bits), sign == b"-").newbyteorder(">" if order == b"ML" else "<")
+    return np.frombuffer(body, dtype).reshape(int(height), int(width))

@@ -1,7 +1,7 @@
 import numpy as np
 
 import inbounds as ib
-from inbounds.kernels import heap_sort
+from inbounds.kernels import counting_order, heap_sort
 
 
 @ib.struct
@@ -26,3 +26,10 @@ def test_heap_sort_orders_every_length(device):
     sort_prefixes.forall(len(rows))(result)
     for length, (row, before) in enumerate(zip(result.numpy(), rows, strict=True)):
         assert row.tolist() == sorted(before[:length].tolist()) + before[length:].tolist()
+
+
+def test_counting_order_is_a_stable_argsort():
+    keys = np.random.default_rng(1).integers(0, 300, 5000).astype(np.uint16)
+    order = np.empty(len(keys), np.int32)
+    counting_order(order, keys, 300)
+    assert np.array_equal(order, np.argsort(keys, kind="stable"))

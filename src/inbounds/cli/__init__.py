@@ -9,7 +9,7 @@ from inbounds.cli import decode, doctor, info
 from inbounds.cli.messages import complain
 
 app = typer.Typer(
-    help="Decode HTJ2K images on the GPU or the CPU, with kernels that cannot go out of bounds.",
+    help="Decode JPEG 2000 images on the GPU or the CPU, with kernels that cannot go out of bounds.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

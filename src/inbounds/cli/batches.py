@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +17,27 @@ BATCH_FILES = 4096
 Outcome: TypeAlias = NDArray[Any] | Exception
 
 
-def decode_files(paths: Iterable[Path], device: str) -> Iterator[Outcome]:
+class Part(NamedTuple):
+    """What is wanted of each image."""
+
+    reduce: int = 0
+    regions: tuple[int, ...] | None = None
+    layers: int | None = None
+
+
+def decode_files(paths: Iterable[Path], device: str, part: Part) -> Iterator[Outcome]:
     """Each file's pixels in host memory, or what went wrong with it, in order."""
-    for batch in _read_batches(paths):
-        images = iter(_decode([item for item in batch if isinstance(item, bytes)], device))
+    for batch in _read_batches(paths, part):
+        images = iter(_decode([item for item in batch if not isinstance(item, Exception)], device, part))
         for item in batch:
-            yield next(images) if isinstance(item, bytes) else item
+            yield item if isinstance(item, Exception) else next(images)
 
 
-def _read_batches(paths: Iterable[Path]) -> Iterator[list[bytes | Exception]]:
-    batch: list[bytes | Exception] = []
+def _read_batches(paths: Iterable[Path], part: Part) -> Iterator[list[bytes | Path | Exception]]:
+    batch: list[bytes | Path | Exception] = []
     total = 0
     for path in paths:
-        item, size = _read(path)
+        item, size = _read(path, part)
         if batch and (total + size > BATCH_BYTES or len(batch) == BATCH_FILES):
             yield batch
             batch, total = [], 0
@@ -38,28 +46,33 @@ def _read_batches(paths: Iterable[Path]) -> Iterator[list[bytes | Exception]]:
     yield batch
 
 
-def _read(path: Path) -> tuple[bytes | Exception, int]:
-    """A file's bytes, and the memory that they and their pixels take: a tiny file can hold a vast image."""
+def _read(path: Path, part: Part) -> tuple[bytes | Path | Exception, int]:
+    """A file's bytes, and the memory that they and their pixels take: a tiny file can hold a vast image.
+
+    If only a part of the image is wanted, the decoder gets the path, and reads what it needs.
+    """
     try:
-        data = path.read_bytes()
+        data = path if part != Part() and path.is_file() else path.read_bytes()
         header = ib.image.info(data)
     except FILE_ERRORS as error:
         return _detached(error), 0
-    samples = header.width * header.height * len(header.components)
-    return data, len(data) + samples * -(-header.bits // 8)
+    samples = header.width * header.height * header.channels >> 2 * part.reduce
+    return data, (len(data) if isinstance(data, bytes) else path.stat().st_size) + samples * -(
+        -header.bits // 8
+    )
 
 
-def _decode(files: list[bytes], device: str) -> list[Outcome]:
+def _decode(files: list[bytes | Path], device: str, part: Part) -> list[Outcome]:
     if not files:
         return []
     try:
-        images = ib.image.decode_batch(files, device, errors="return")
+        images = ib.image.decode_batch(files, device, errors="return", **part._asdict())
         return [image if isinstance(image, Exception) else np.asarray(image.numpy()) for image in images]
     except FILE_ERRORS as error:
         if len(files) == 1:
             return [_detached(error)]
     # The batch failed as a whole, for want of memory perhaps. Its files may succeed one at a time.
-    return [outcome for file in files for outcome in _decode([file], device)]
+    return [outcome for file in files for outcome in _decode([file], device, part)]
 
 
 def _detached(error: Exception) -> Exception:

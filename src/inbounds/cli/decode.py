@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from inbounds.cli.batches import Outcome, decode_files
+from inbounds.cli.batches import Outcome, Part, decode_files
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.formats import Format, format_of, write_pixels
 from inbounds.cli.messages import FILE_ERRORS, complain, counted, refuse
@@ -14,7 +14,7 @@ from inbounds.cli.outputs import check_targets, make_folder, names_a_folder, rep
 
 def decode(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", readable=False, help="HTJ2K files, raw or JPH.")
+        list[Path], typer.Argument(metavar="FILE", readable=False, help="JPEG 2000 or HTJ2K files.")
     ],
     output: Annotated[
         str,
@@ -27,6 +27,13 @@ def decode(
         typer.Option("--format", "-f", case_sensitive=False, help="The format of the files in a folder."),
     ] = None,
     device: DeviceOption = "auto",
+    reduce: Annotated[int, typer.Option(min=0, metavar="N", help="Halve the size N times.")] = 0,
+    region: Annotated[
+        str | None, typer.Option(metavar="Y0,X0,Y1,X1", help="Only these pixels, counted at full size.")
+    ] = None,
+    layers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the first N quality layers.")
+    ] = None,
 ) -> None:
     """Decode images to PNG, TIFF or NumPy files.
 
@@ -34,18 +41,26 @@ def decode(
     fails is reported, the others are still written, and the exit status is 1. An existing output is
     replaced, unless it is one of the inputs.
     """
+    part = Part(reduce, None if region is None else _parse_region(region), layers)
     format, targets = _choose_targets(files, output, format)
     check_targets(files, targets)
     device = choose_device(device)
     make_folder(targets[0].parent)
 
     written = 0
-    for source, target, outcome in zip(files, targets, decode_files(files, device), strict=True):
+    for source, target, outcome in zip(files, targets, decode_files(files, device, part), strict=True):
         written += _deliver(source, target, outcome, format)
     share = "" if written == len(files) else f"{written:,} of "
     typer.echo(f"decoded {share}{counted(len(files), 'file')} on {device}")
     if written < len(files):
         raise typer.Exit(1)
+
+
+def _parse_region(text: str) -> tuple[int, ...]:
+    edges = tuple(int(edge) if edge.strip().isdecimal() else -1 for edge in text.split(","))
+    if len(edges) != 4 or not (0 <= edges[0] < edges[2] < 1 << 32 and 0 <= edges[1] < edges[3] < 1 << 32):
+        refuse(f"--region must be four numbers Y0,X0,Y1,X1 with Y0 < Y1 and X0 < X1, not {text}")
+    return edges
 
 
 def _choose_targets(files: list[Path], output: str, format: Format | None) -> tuple[Format, list[Path]]:

@@ -42,6 +42,8 @@ def _write_png(file: BinaryIO, pixels: NDArray[Any]) -> None:
     channels = _channels(pixels)
     if pixels.dtype.kind == "i":
         raise FormatError("PNG cannot hold signed samples; write TIFF or .npy instead")
+    if pixels.itemsize > 2:
+        raise FormatError("PNG cannot hold samples of more than 16 bits; write TIFF or .npy instead")
     if channels > 4:
         raise FormatError(f"PNG cannot hold {channels} channels; write TIFF or .npy instead")
     height, width = pixels.shape[:2]

@@ -39,6 +39,10 @@ def info(
             continue
         if as_json:
             fields = dataclasses.asdict(header) | {"bits": header.bits, "signed": header.signed}
+            fields["icc_profile"] = None if header.icc_profile is None else {"size": len(header.icc_profile)}
+            fields["boxes"] = [
+                {"type": b.type, "offset": b.offset, "size": len(b.data)} for b in header.boxes
+            ]
             records.append({"file": str(path), **fields})
         else:
             typer.echo("\n".join([printable(path), *(f"  {name:12}{text}" for name, text in _rows(header))]))
@@ -64,6 +68,11 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     yield "code-blocks", _pair(header.block_size)
     yield "progression", header.progression
     yield "layers", str(header.layers)
+    if header.colour_space:
+        extras = f", {header.channels} channels from a palette" * header.has_palette
+        yield "colour", header.colour_space + extras + ", with alpha" * header.has_alpha
+    if header.boxes:
+        yield "other boxes", ", ".join(ascii(box.type) for box in header.boxes)
 
 
 def _describe(component: ib.image.ComponentInfo) -> str:

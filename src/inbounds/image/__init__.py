@@ -1,7 +1,19 @@
-"""Decodes HTJ2K images on the CPU or the GPU, a batch at a time."""
+"""Decodes JPEG 2000 and HTJ2K images on the CPU or the GPU, a batch at a time."""
 
-from inbounds.image.api import decode, decode_batch, decode_components, info
+from inbounds.image.api import decode, decode_batch, decode_components, decode_tensor, info
 from inbounds.image.errors import DecodeError
-from inbounds.image.metadata import ComponentInfo, ImageInfo
+from inbounds.image.limits import Limits
+from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
-__all__ = ["ComponentInfo", "DecodeError", "ImageInfo", "decode", "decode_batch", "decode_components", "info"]
+__all__ = [
+    "Box",
+    "ComponentInfo",
+    "DecodeError",
+    "ImageInfo",
+    "Limits",
+    "decode",
+    "decode_batch",
+    "decode_components",
+    "decode_tensor",
+    "info",
+]

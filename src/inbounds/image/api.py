@@ -1,52 +1,210 @@
 """The public functions."""
 
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import inbounds as ib
+from inbounds.image import arguments
+from inbounds.image.arguments import Color, Errors, Region, Regions
 from inbounds.image.inputs import Input, read_inputs
-from inbounds.image.jpeg2000.batch import Batch, Decoded
+from inbounds.image.jpeg2000.batch import Batch, Decoded, dtype_of, shape_of
+from inbounds.image.jpeg2000.description import describe
 from inbounds.image.jpeg2000.forms import form_for
+from inbounds.image.jpeg2000.limits import MAX_CODE_BLOCKS, MAX_LAYERS
 from inbounds.image.jpeg2000.pipeline import decode_files
+from inbounds.image.jpeg2000.request import AUTO_REDUCE, Request
+from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.metadata import ImageInfo
+from inbounds.image.tensor import TensorWriter, settle_shape
 
 
-def info(data: Input) -> ImageInfo:
-    """Describe a JPEG 2000 file from its main header, whether or not it can be decoded."""
-    batch = Batch(read_inputs([data]), form_for("cpu"), planar=True)
+def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
+    """Describe a JPEG 2000 file from its boxes and main header, whether or not it can be decoded."""
+    batch = _survey([data], "cpu", limits, only_describe=True)
     if not batch.summaries[0]["described"]:
         raise batch.error(0)
-    return batch.describe(0)
+    return describe(batch, 0)
 
 
-def decode(data: Input, device: str = "cpu") -> Any:
-    """An image as an array of shape (H, W) or (H, W, C), with subsampled components replicated."""
-    return _decode([data], device, planar=False, numbered=False, tolerant=False)[0]
+def decode(
+    data: Input,
+    device: str = "cpu",
+    reduce: int = 0,
+    region: Region | None = None,
+    layers: int | None = None,
+    out: Any = None,
+    *,
+    color: Color = None,
+    partial: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Any:
+    """An image as an array of shape (H, W) or (H, W, C), in the channels that its file declares.
+
+    `reduce` halves its size that many times, `region` is (y0, x0, y1, x1) at full size, and `layers` stops at
+    that many quality layers. `color` says what the components are, if the caller knows better than the file.
+    With `partial`, a file that is cut short gives the best picture that it can.
+    """
+    device, regions = ib.device(device), None if region is None else [region]
+    batch = _survey([data], device, limits, arguments.as_reduce(reduce), regions, layers, color, partial)
+    batch.raise_first_error()
+    if out is None:
+        return _decode(batch, device, "raise")[0]
+    shown = batch.summaries["shown"][0]
+    arguments.check_out(out, shape_of(shown), dtype_of(shown))
+    ib.copy(out, _decode(batch, device, "raise")[0])
+    return out
 
 
-def decode_components(data: Input, device: str = "cpu") -> list[Any]:
+def decode_components(
+    data: Input,
+    device: str = "cpu",
+    reduce: int = 0,
+    *,
+    region: Region | None = None,
+    layers: int | None = None,
+    partial: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+) -> list[Any]:
     """An image's components as they are coded: each at its own size, with no palette or colour-space step."""
-    return _decode([data], device, planar=True, numbered=False, tolerant=False).planes(0)
+    device, regions = ib.device(device), None if region is None else [region]
+    batch = _survey(
+        [data], device, limits, arguments.as_reduce(reduce), regions, layers, None, partial, planar=True
+    )
+    return _decode(batch, device, "raise").planes(0)
 
 
 def decode_batch(
-    files: Iterable[Input], device: str = "cpu", errors: Literal["raise", "return"] = "raise"
+    files: Iterable[Input],
+    device: str = "cpu",
+    errors: Errors = "raise",
+    *,
+    reduce: int = 0,
+    regions: Regions = None,
+    layers: int | None = None,
+    color: Color = None,
+    partial: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> Sequence[Any]:
-    """What `decode` gives for each file. With `errors="return"`, a bad file's place holds its DecodeError."""
-    if errors not in ("raise", "return"):
-        raise ValueError(f'errors must be "raise" or "return", not {errors!r}')
-    if isinstance(files, bytes | bytearray | memoryview | str | os.PathLike) or hasattr(files, "read"):
-        raise TypeError("decode_batch takes a list of files; decode takes a single one")
-    return _decode(files, device, planar=False, numbered=True, tolerant=errors == "return")
+    """What `decode` gives for each file. With `errors="return"`, a bad file's place holds its DecodeError.
+
+    `regions` is one region for all files, or one for each, where None is the whole image.
+    """
+    arguments.one_of("errors", errors, ("raise", "return"))
+    device, files = ib.device(device), arguments.as_list(files, "decode_batch")
+    batch = _survey(
+        files, device, limits, arguments.as_reduce(reduce), regions, layers, color, partial, numbered=True
+    )
+    return _decode(batch, device, errors)
 
 
-def _decode(files: Iterable[Input], device: str, *, planar: bool, numbered: bool, tolerant: bool) -> Decoded:
-    device = ib.device(device)
-    batch = Batch(read_inputs(files), form_for(device), planar=planar, numbered=numbered)
-    if not tolerant:
+def decode_tensor(
+    files: Iterable[Input],
+    device: str = "cpu",
+    dtype: Any = "float32",
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    size: int | tuple[int, int] | None = None,
+    regions: Regions = None,
+    flips: Any = None,
+    channels: int | None = None,
+    scale: Any = None,
+    mean: Any = None,
+    std: Any = None,
+    *,
+    errors: Errors = "raise",
+    reduce: int | Literal["auto"] = 0,
+    layers: int | None = None,
+    color: Color = None,
+    partial: bool = False,
+    out: Any = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Any:
+    """A batch as one tensor: each image cropped, resized to `size`, flipped and normalised.
+
+    A value is (sample * scale - mean) / std. `flips` has a bool for each file, left to right, or a pair
+    (vertical, horizontal). `reduce="auto"` starts from the lowest resolution that is no smaller than `size`.
+    With `errors="return"` it gives the tensor, in which a bad file is all zeros, and a list with a
+    DecodeError or None for each file.
+    """
+    arguments.one_of("errors", errors, ("raise", "return"))
+    arguments.one_of("layout", layout, ("NCHW", "NHWC"))
+    device, files = ib.device(device), arguments.as_list(files, "decode_tensor")
+    dtype, size, flips = (
+        arguments.as_dtype(dtype),
+        arguments.as_size(size),
+        arguments.as_flips(flips, len(files)),
+    )
+    if mean is not None and scale is None:
+        raise ValueError("mean needs an explicit scale: 1 / 255 if it is a fraction of an 8-bit sample, or 1")
+    if reduce == "auto" and size is None:
+        raise ValueError('reduce="auto" needs a size')
+    if dtype is ib.bf16 and device == "cpu" and out is None:
+        raise ValueError("NumPy has no bfloat16: pass a torch tensor as out")
+    channels = None if channels is None else arguments.at_least("channels", channels, 1)
+    levels = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce)
+    batch = _survey(files, device, limits, levels, regions, layers, color, partial, least=size, numbered=True)
+    height, width, channels = shape = settle_shape(batch, size, channels)
+    if errors == "raise":
         batch.raise_first_error()
-    decoded = decode_files(batch, device)
-    if not tolerant:
+
+    affine = ib.to_device(arguments.as_affine(channels, scale, mean, std), device)
+    extents = (len(files), *shape) if layout == "NHWC" else (len(files), channels, height, width)
+    if out is None:
+        out = ib.empty(extents, dtype, device)
+    else:
+        arguments.check_out(out, extents, dtype)
+    writer = TensorWriter(batch, out, shape, layout == "NHWC", flips, affine)
+    decode_files(batch, device, writer.add)
+    if errors == "raise":
+        batch.raise_first_error()
+        return out
+    writer.blank_failures(device)
+    return out, [
+        batch.error(index) if problem else None for index, problem in enumerate(batch.problems.tolist())
+    ]
+
+
+def _survey(
+    files: list[Input],
+    device: str,
+    limits: Limits,
+    reduce: int = 0,
+    regions: Regions = None,
+    layers: int | None = None,
+    color: Color = None,
+    partial: bool = False,
+    *,
+    least: tuple[int, int] | None = None,
+    planar: bool = False,
+    only_describe: bool = False,
+    numbered: bool = False,
+) -> Batch:
+    if not isinstance(limits, Limits):
+        raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
+    form, rows = form_for(device), arguments.as_regions(regions, len(files))
+    request = Request(
+        only_describe,
+        planar,
+        bool(partial),
+        ib.settings.fuse,
+        reduce,
+        *(least or (0, 0)),
+        arguments.as_layers(layers),
+        arguments.as_colour(color),
+        limits.decoded_bytes,
+        limits.tiles,
+        min(limits.code_blocks, MAX_CODE_BLOCKS),
+        limits.box_depth,
+        *form.strip_size,
+    )
+    is_sparse = only_describe or reduce != 0 or len(rows) > 0 or request.layers < MAX_LAYERS
+    return Batch(read_inputs(files, is_sparse), form, request, rows, limits, numbered)
+
+
+def _decode(batch: Batch, device: str, errors: Errors) -> Decoded:
+    decoded = Decoded(batch)
+    if errors == "raise":
+        batch.raise_first_error()
+    decode_files(batch, device, lambda chunk, pixels, starts: decoded.add(chunk.members, pixels, starts))
+    if errors == "raise":
         batch.raise_first_error()
     return decoded

@@ -4,14 +4,15 @@ from typing import Any, Literal
 
 import inbounds as ib
 
-Kind = Literal["damaged", "truncated", "unsupported"]
+Kind = Literal["damaged", "truncated", "unsupported", "request"]
 
 
 class DecodeError(ib.Error, ValueError):
     """A file cannot be decoded.
 
-    `kind` says whether it is "damaged", "truncated" or "unsupported", `cause` what was found, and `offset`
-    at which byte. `filename` is its path, if it has one, and `index` its place in a batch.
+    `kind` says whether it is "damaged", "truncated" or "unsupported", or whether the "request" does not fit
+    it; `cause` says what was found, and `offset` at which byte. `filename` is its path, if it has one, and
+    `index` its place in a batch.
     """
 
     __module__ = "inbounds.image"

@@ -1,6 +1,6 @@
 """What `info` gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -16,8 +16,17 @@ class ComponentInfo:
 
 
 @dataclass(frozen=True)
+class Box:
+    """A box of a JP2 or JPH file that decoding has no use for, such as "xml " or "uuid"."""
+
+    type: str
+    offset: int
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class ImageInfo:
-    """A file's main header. Single tiles and components may override the coding parameters.
+    """A file's boxes and main header. Single tiles and components may override the coding parameters.
 
     Every pair is (across, down).
     """
@@ -36,6 +45,14 @@ class ImageInfo:
     progression: str
     layers: int
     block_size: tuple[int, int]
+    channels: int
+    """Of what `decode` gives, which a palette makes differ from the components."""
+    has_palette: bool
+    has_alpha: bool
+    colour_space: str | None
+    """As the file declares it: "sRGB", "grey", "sYCC", "CMYK", "ICC" and so on."""
+    icc_profile: bytes | None = field(repr=False)
+    boxes: tuple[Box, ...]
 
     @property
     def bits(self) -> int:

@@ -49,6 +49,7 @@ _VARIABLES: dict[str, tuple[Callable[[str], Any], Any]] = {
     "cpu_threads": (_count, _cores()),
     "dump": (str, None),
     "graph_replay": (_flag, True),
+    "fuse": (_flag, True),
     "hoist": (_flag, True),
     "host_fallback": (_flag, False),
     "launch_checks": (_flag, True),
@@ -88,6 +89,7 @@ class Settings:
     cpu_threads: int
     dump: str | None
     graph_replay: bool
+    fuse: bool
     hoist: bool
     host_fallback: bool
     launch_checks: bool

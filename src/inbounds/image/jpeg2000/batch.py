@@ -1,8 +1,9 @@
 """A surveyed batch of files, and its decoded images."""
 
+import math
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -10,46 +11,63 @@ import inbounds as ib
 from inbounds.image.errors import DecodeError
 from inbounds.image.inputs import Files
 from inbounds.image.jpeg2000.codestream.siz import COMPONENTS_AT
-from inbounds.image.jpeg2000.codestream.styles import Progression
 from inbounds.image.jpeg2000.codestream.survey import Summary, survey
 from inbounds.image.jpeg2000.forms import Form
 from inbounds.image.jpeg2000.problems import decode_error
+from inbounds.image.jpeg2000.request import Request
 from inbounds.image.jpeg2000.tables import NEEDS, PLANE_ALIGNMENT
-from inbounds.image.metadata import ComponentInfo, ImageInfo
+from inbounds.image.limits import Limits
+from inbounds.image.metadata import ComponentInfo
 
-_CONTAINERS: dict[int, Literal["jph", "jpx"] | None] = {
-    0: None,
-    int.from_bytes(b"jph "): "jph",
-    int.from_bytes(b"jpx "): "jpx",
-}
 _DTYPES = {
     (size, signed): np.dtype(f"{'ui'[signed]}{size}") for size in (1, 2, 4) for signed in (False, True)
 }
 
 
+def shape_of(shape: Any) -> tuple[int, ...]:
+    """Of a `Shape` record, as an array has it."""
+    extents: tuple[int, ...] = shape.item()[:3]
+    return extents[:2] if extents[2] == 1 else extents
+
+
+def dtype_of(shape: Any) -> np.dtype[Any]:
+    return _DTYPES[shape.item()[3:5]]
+
+
 class Batch:
     """Files with their summaries and needs. Each later stage adds the problems it finds to the summaries."""
 
-    def __init__(self, files: Files, form: Form, *, planar: bool, numbered: bool = False) -> None:
-        self.files, self.form, self.numbered = files, form, numbered
+    def __init__(
+        self, files: Files, form: Form, request: Request, regions: ib.Array, limits: Limits, numbered: bool
+    ) -> None:
+        self.files, self.form, self.request, self.limits, self.numbered = (
+            files,
+            form,
+            request,
+            limits,
+            numbered,
+        )
         count = len(files.contents)
-        self.summaries = np.zeros(count, Summary.dtype)
+        self.requests = np.array([tuple(vars(request).values())], Request.dtype)
+        self.summaries: ib.Array = np.zeros(count, Summary.dtype)
         self.needs = np.zeros((count, NEEDS), np.int64)
         self.problems = self.summaries["problem"]
         if count:
-            survey.forall(count)(self.summaries, self.needs, files.contents, planar, *form.strip_size)
+            survey.forall(count)(self.summaries, self.needs, files.contents, self.requests, regions)
 
     def error(self, index: int) -> DecodeError:
         problem, offset = int(self.problems[index]), int(self.summaries["offset"][index])
-        return decode_error(problem, offset, self.files.names.get(index), index if self.numbered else None)
+        name = self.files.names.get(index)
+        return decode_error(problem, offset, self.limits, name, index if self.numbered else None)
 
     def raise_first_error(self) -> None:
         if np.count_nonzero(self.problems):
             raise self.error(int(self.problems.nonzero()[0][0]))
 
-    def components(self, index: int) -> tuple[ComponentInfo, ...]:
+    def components(self, index: int, area: tuple[int, ...] | None = None) -> tuple[ComponentInfo, ...]:
+        """With their sizes in this part of the reference grid, by default the whole image."""
         siz = self.summaries["siz"][index]
-        x0, y0, x1, y1 = siz["area"].item()
+        x0, y0, x1, y1 = area or siz["area"].item()
         at = siz["at"] + COMPONENTS_AT
         fields = bytes(self.files.contents[index][at : at + 3 * siz["components"]])
         return tuple(
@@ -59,35 +77,12 @@ class Batch:
             for ssiz, dx, dy in zip(fields[0::3], fields[1::3], fields[2::3], strict=True)
         )
 
-    def describe(self, index: int) -> ImageInfo:
-        summary = self.summaries[index]
-        x0, y0, x1, y1 = summary["siz"]["area"].item()
-        tx0, ty0, tx1, ty1 = summary["siz"]["first_tile"].item()
-        xcb, ycb = summary["code_blocks"].item()
-        style = summary["style"]
-        return ImageInfo(
-            format="htj2k" if summary["is_ht"] else "j2k",
-            container=_CONTAINERS.get(int(summary["container"]["brand"]), "jp2"),
-            width=x1 - x0,
-            height=y1 - y0,
-            components=self.components(index),
-            origin=(x0, y0),
-            tiles=((tx0 - x1) // (tx1 - tx0)) * ((ty0 - y1) // (ty1 - ty0)),
-            tile_size=(tx1 - tx0, ty1 - ty0),
-            levels=int(summary["levels"]),
-            reversible=bool(summary["reversible"]),
-            colour_transform=bool(style["colour_transform"]),
-            progression=Progression(style["progression"]).name,
-            layers=int(style["layers"]),
-            block_size=(1 << xcb, 1 << ycb),
-        )
-
 
 class Decoded(Sequence[Any]):
     """The images of a batch. Each is made when it is asked for, as a view of its chunk's pixel buffer."""
 
     def __init__(self, batch: Batch) -> None:
-        self._batch = batch
+        self._batch, self._shapes = batch, batch.summaries["shown"]
         self._buffers: list[ib.Array] = []
         self._places = np.zeros((len(batch.summaries), 2), np.int64)  # A buffer, and a byte in it.
 
@@ -107,19 +102,20 @@ class Decoded(Sequence[Any]):
         index = range(len(self))[operator.index(index)]
         if self._batch.problems[index]:
             return self._batch.error(index)
-        _, itemsize, signed, _, height, width, channels = self._batch.summaries["picture"][index].item()
-        buffer, start = self._places[index].tolist()
-        pixels = self._buffers[buffer][start : start + height * width * channels * itemsize]
-        shape = (height, width) if channels == 1 else (height, width, channels)
-        return pixels.view(_DTYPES[itemsize, signed]).reshape(shape)
+        shape, (buffer, start) = self._shapes[index], self._places[index].tolist()
+        return _array_at(self._buffers[buffer], start, shape_of(shape), dtype_of(shape))
 
     def planes(self, index: int) -> list[Any]:
         buffer, start = self._places[index].tolist()
         planes = []
-        for component in self._batch.components(index):
-            dtype = _DTYPES[1 if component.bits <= 8 else 2, component.signed]
-            size = component.height * component.width * dtype.itemsize
-            plane = self._buffers[buffer][start : start + size].view(dtype)
-            planes.append(plane.reshape((component.height, component.width)))
-            start += size + -size % PLANE_ALIGNMENT
+        for component in self._batch.components(
+            index, self._batch.summaries["picture"]["window"][index].item()
+        ):
+            dtype = _DTYPES[1 if component.bits <= 8 else 2 if component.bits <= 16 else 4, component.signed]
+            planes.append(_array_at(self._buffers[buffer], start, (component.height, component.width), dtype))
+            start += planes[-1].nbytes + -planes[-1].nbytes % PLANE_ALIGNMENT
         return planes
+
+
+def _array_at(buffer: ib.Array, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    return buffer[start : start + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)

@@ -1,116 +1,82 @@
-"""Some files that are decoded together: one buffer, one upload and a handful of launches."""
-
-from itertools import accumulate
+"""The device's work on some files that are decoded together: an upload and a handful of launches."""
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.jpeg2000 import tables
 from inbounds.image.jpeg2000.batch import Batch
-from inbounds.image.jpeg2000.codestream.ledger import Tables
-from inbounds.image.jpeg2000.codestream.plan import plan
-from inbounds.image.jpeg2000.codestream.precincts import Precinct, Resolution, Tile
+from inbounds.image.jpeg2000.codestream.channels import Channel
+from inbounds.image.jpeg2000.codestream.ledger import Found
 from inbounds.image.jpeg2000.forms import Work
+from inbounds.image.jpeg2000.ht.refinement import refine
+from inbounds.image.jpeg2000.painting import Painting, paint, plan_paintings
+from inbounds.image.jpeg2000.planning import UNDAMAGED, Plan, Sections, staging
 from inbounds.image.jpeg2000.problems import Problem
-from inbounds.image.jpeg2000.tables import (
-    IRREVERSIBLE,
-    ITEMSIZES,
-    NEEDS,
-    REVERSIBLE,
-    STAGES,
-    WIDE,
-    CodeBlock,
-    Level,
-    Need,
-    Output,
-    Stage,
-    Strip,
-)
-from inbounds.kernels import concatenate
+from inbounds.image.jpeg2000.roi import descale
+from inbounds.image.jpeg2000.tables import PLANE_ALIGNMENT, STAGES, Need, Stage
 
-_UNDAMAGED = np.iinfo(np.int64).max
-_SECTION_ALIGNMENT = 256
-_SECTIONS = (np.dtype(np.uint8), CodeBlock.dtype, Level.dtype, Output.dtype, Strip.dtype, np.dtype(np.int64))
-"""The types in the buffer, in the order of `Work`'s arrays."""
-_HOST_TABLES = {
-    Need.TILES: Tile.dtype,
-    Need.RESOLUTIONS: Resolution.dtype,
-    Need.PRECINCTS: Precinct.dtype,
-    Need.TAG_NODES: np.dtype(np.uint8),
-}
-
-_UNIT_BYTES = np.zeros(NEEDS, np.int64)
-_UNIT_BYTES[: Need.OUTPUTS + 1] = [dtype.itemsize for dtype in _SECTIONS[: Need.OUTPUTS + 1]]
-_UNIT_BYTES[[Need.PAIRS, Need.COEFFICIENTS]] = 4
-_UNIT_BYTES[Need.STRIPS :] = Strip.dtype.itemsize
-
-
-def scratch_bytes(needs: ib.Array) -> ib.Array:
-    """A bound on the device memory that each file takes while it is decoded, its pixels aside."""
-    return needs @ _UNIT_BYTES
+_PAINTED_RUN, _MOST_RUNS = 4096, 1024
 
 
 class Chunk:
-    """Making one stages its files and writes their tables; a bad packet header shows in the batch's problems."""
+    def __init__(self, batch: Batch, plan: Plan, device: str) -> None:
+        self.batch, self.plan, self.members, self.device = batch, plan, plan.members, device
+        self._staged: list[ib.Array] = []  # Queued copies read these, so they live as long as the chunk.
 
-    def __init__(self, batch: Batch, members: ib.Array, device: str) -> None:
-        self.batch, self.members, self.device = batch, members, device
-        needs = batch.needs[members]
-        ends = needs.cumsum(axis=0)
-        self.starts = ends - needs
-        self.totals: list[int] = ends[-1].tolist()
-        self.stage_starts = list(accumulate(self.totals[Need.STRIPS :], initial=0))
+    def upload(self, array: ib.Array) -> ib.Array:
+        """A copy on the device, which is only queued."""
+        buffer = staging(array.nbytes, self.device)
+        buffer.view(array.dtype)[:] = array.reshape(-1)
+        return self._sent(buffer).view(array.dtype).reshape(array.shape)
 
-        counts = (*self.totals[: Need.OUTPUTS + 1], self.stage_starts[-1], len(members))
-        self.sections, size = [], 0
-        for count, dtype in zip(counts, _SECTIONS, strict=True):
-            self.sections.append((slice(size, size + count * dtype.itemsize), dtype))
-            size += count * dtype.itemsize + -count * dtype.itemsize % _SECTION_ALIGNMENT
-        self.staging = ib.empty(size, np.uint8) if device == "cpu" else ib.pinned(size, np.uint8)
-        self._plan()
+    def _sent(self, buffer: ib.Array) -> ib.Array:
+        if self.device == "cpu":
+            return buffer
+        self._staged.append(buffer)
+        copy = ib.empty(len(buffer), np.uint8, self.device)
+        ib.copy(copy, buffer, wait=False)
+        return copy
 
-    def _split(self, buffer: ib.Array) -> list[ib.Array]:
-        return [buffer[span].view(dtype) for span, dtype in self.sections]
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        """Queue the upload, the decoding and the return of the verdicts.
 
-    def _plan(self) -> None:
-        data, *for_device, self.damage = self._split(self.staging)
-        self.damage[:] = _UNDAMAGED
-        counters = self.starts.copy()
-        counters[:, Need.STRIPS :] += self.stage_starts[:-1]
-        contents = list(map(self.batch.files.contents.__getitem__, self.members.tolist()))
-        concatenate(data, contents, self.starts[:, Need.BYTES].copy())
-        tables = Tables(
-            *for_device, *(np.empty(self.totals[need], dtype) for need, dtype in _HOST_TABLES.items())
-        )
-        launch = plan.forall(len(self.members))
-        launch(tables, self.batch.summaries, counters, self.members, data, *self.batch.form.strip_size)
+        Gives the buffer of pixels, and the byte at which each file's are.
+        """
+        plan, variants = self.plan, self.plan.variants
+        work = Work(self.device, plan.totals, *plan.sections.of(self._sent(plan.staging)))
+        if variants & tables.GATHERED:
+            work.data, order = plan.gathered_sections.of(self._sent(plan.gathered))
+            if variants & tables.PART_1_BLOCKS:
+                self.batch.form.decode_planes(work, order[: plan.found[Found.PART_1_BLOCKS]])
 
-    def launch(self) -> ib.Array:
-        """Queue the upload, the decoding and the return of the verdicts. Gives the buffer of pixels."""
-        buffer = self.staging
-        if self.device != "cpu":
-            buffer = ib.empty(len(self.staging), np.uint8, self.device)
-            ib.copy(buffer, self.staging, wait=False)
-        work = Work(self.device, *self._split(buffer), pair_words=self.totals[Need.PAIRS])
-        pixels = ib.empty(self.totals[Need.PIXEL_BYTES], np.uint8, self.device)
-
-        variants = int(self.batch.summaries["variants"][self.members[0]])
-        views = [pixels.view(f"u{size}") for size in (1, 2, 4) if variants & ITEMSIZES & size]
-        if variants & REVERSIBLE:
-            self._decode(work, np.int32 if variants & WIDE else np.int16, views)
-        if variants & IRREVERSIBLE:
+        pixels = ib.empty(plan.totals[Need.PIXEL_BYTES], np.uint8, self.device)
+        views = [pixels.view(f"u{size}") for size in (1, 2, 4) if variants & tables.ITEMSIZES & size]
+        if variants & tables.REVERSIBLE:
+            self._decode(work, np.int32 if variants & tables.WIDE else np.int16, views)
+        if variants & tables.IRREVERSIBLE:
             self._decode(work, np.float32, views)
         if self.device != "cpu":
-            ib.copy(self.damage, work.damage, wait=False)
-        return pixels
+            ib.copy(plan.damage, work.damage, wait=False)
+        if itemsize := variants >> tables.PAINTED_SHIFT:
+            return self._paint(views[0], itemsize)
+        return pixels, plan.starts[:, Need.PIXEL_BYTES]
 
     def _decode(self, work: Work, dtype: type[np.generic], pixel_views: list[ib.Array]) -> None:
-        form = self.batch.form
-        coefficients = ib.empty(self.totals[Need.COEFFICIENTS], dtype, self.device)
-        form.decode_blocks(work, coefficients)
+        form, plan = self.batch.form, self.plan
+        coefficients = ib.empty(plan.totals[Need.COEFFICIENTS], dtype, self.device)
+        if plan.variants & tables.HT_BLOCKS:
+            form.decode_blocks(work, coefficients)
+        if plan.found[Found.REFINED_BLOCKS]:
+            refine.forall(len(work.blocks))(coefficients, work.data, work.blocks)
+        if plan.variants & tables.PART_1_BLOCKS:
+            form.assemble(work, coefficients)
+        if plan.variants & tables.ROI:
+            descale[len(work.blocks), form.lanes](coefficients, work.blocks)
+
         for stage in reversed(range(STAGES)):
-            if self.stage_starts[stage] == self.stage_starts[stage + 1]:
+            if plan.stage_starts[stage] == plan.stage_starts[stage + 1]:
                 continue
-            strips = work.strips[self.stage_starts[stage] : self.stage_starts[stage + 1]]
+            strips = work.strips[plan.stage_starts[stage] : plan.stage_starts[stage + 1]]
             if stage >= Stage.LEVEL:
                 form.invert_level(work, coefficients, strips)
             elif stage == Stage.OUTPUT:
@@ -120,10 +86,41 @@ class Chunk:
                 channels = 1 if stage == Stage.FUSED_GREY else 3
                 form.invert_to_pixels(work, coefficients, strips, pixel_views[0], channels)
 
+    def _paint(self, components: ib.Array, itemsize: int) -> tuple[ib.Array, ib.Array]:
+        summaries = self.batch.summaries
+        shapes = summaries["shown"][self.members]
+        pixels = shapes["height"] * shapes["width"]
+        samples = pixels * shapes["channels"]
+        counts = np.stack(
+            [
+                samples + -samples % PLANE_ALIGNMENT,
+                shapes["channels"],
+                summaries["palette_size"][self.members],
+            ]
+        )
+        ends = counts.cumsum(axis=1)
+        size, channels, entries = ends[:, -1].tolist()
+        sections = Sections(
+            ((len(shapes), Painting.dtype), (channels, Channel.dtype), (entries, np.dtype(np.int32)))
+        )
+        buffer = staging(sections.size, self.device)
+        paintings, *others = sections.of(buffer)
+        paintings["source"] = self.plan.starts[:, Need.PIXEL_BYTES] // components.dtype.itemsize
+        paintings["target"], paintings["first_channel"], paintings["palette"] = ends - counts
+        plan_paintings.forall(len(shapes))(paintings, *others, summaries, self.members, self.plan.files)
+
+        painted = ib.empty(size * itemsize, np.uint8, self.device)
+        runs = min(-(-int(pixels.max()) // _PAINTED_RUN), _MOST_RUNS)
+        launch = paint[(len(shapes), runs), self.batch.form.output_threads]
+        launch(painted.view(f"u{itemsize}"), components, *sections.of(self._sent(buffer)))
+        return painted, paintings["target"] * itemsize
+
     def collect(self) -> None:
         """Add the invalid code-blocks to the batch's problems. The launches must have finished."""
-        (damaged,) = (self.damage != _UNDAMAGED).nonzero()
-        if len(damaged):
-            files = self.members[damaged]
-            self.batch.problems[files] = Problem.CODE_BLOCK
-            self.batch.summaries["offset"][files] = self.damage[damaged] - self.starts[damaged, Need.BYTES]
+        problem = Problem.MAGNITUDE if self.plan.variants & tables.OVERSIZED else Problem.CODE_BLOCK
+        for image in (self.plan.damage != UNDAMAGED).nonzero()[0].tolist():
+            summary = self.batch.summaries[self.members[image]]
+            summary["problem"], summary["offset"] = (
+                problem,
+                self.plan.offset_of(image, int(self.plan.damage[image])),
+            )

@@ -8,34 +8,47 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.jpeg2000.ht import serial as serial_blocks
 from inbounds.image.jpeg2000.ht import warp as warp_blocks
+from inbounds.image.jpeg2000.part1.coefficients import assemble
+from inbounds.image.jpeg2000.part1.planes import decode_planes
 from inbounds.image.jpeg2000.pixels import write_outputs
+from inbounds.image.jpeg2000.tables import Need
 from inbounds.image.jpeg2000.wavelet import serial as serial_wavelet
 from inbounds.image.jpeg2000.wavelet import warp as warp_wavelet
 
 
-@dataclass(frozen=True)
+@dataclass
 class Work:
     """A chunk's bytes and tables on the device."""
 
     device: str
-    data: ib.Array
+    totals: list[int]
+    """Indexed by `Need`."""
     blocks: ib.Array
     levels: ib.Array
     outputs: ib.Array
     strips: ib.Array
     damage: ib.Array
     """For each file, the least `start` of an invalid code-block."""
-    pair_words: int
+    data: ib.Array
+    planes: ib.Array = None
+    """The scratch words of the Part 1 blocks."""
 
 
 class Form(ABC):
     strip_size: tuple[int, int]
+    lanes: int
+    """The threads that share a code-block."""
     output_threads: int
     chunk_bytes: int
     """The most input in a chunk, unless it is one file."""
     chunk_scratch: int
-    """Likewise, the most bytes of tables and coefficients."""
+    """Likewise, the most bytes of tables, coefficients and pixels."""
     chunks_in_flight: int
+    part_1_threads: int
+    part_1_warps: int
+    """The warps over which a chunk's Part 1 blocks are spread, if that leaves at most `lanes` to each."""
+    assembly_blocks: int
+    """The code-blocks that a block of threads assembles."""
 
     @abstractmethod
     def decode_blocks(self, work: Work, coefficients: ib.Array) -> None: ...
@@ -48,6 +61,18 @@ class Form(ABC):
         self, work: Work, coefficients: ib.Array, strips: ib.Array, pixels: ib.Array, channels: int
     ) -> None: ...
 
+    def decode_planes(self, work: Work, order: ib.Array) -> None:
+        work.planes = ib.empty(work.totals[Need.PLANES], np.uint32, work.device)
+        if len(order):
+            per_warp = min(-(-len(order) // self.part_1_warps), self.lanes)
+            per_block = per_warp * (self.part_1_threads // self.lanes)
+            launch = decode_planes[-(-len(order) // per_block), self.part_1_threads]
+            launch(work.planes, work.damage, work.data, work.blocks, order, per_warp)
+
+    def assemble(self, work: Work, coefficients: ib.Array) -> None:
+        launch = assemble[-(-len(work.blocks) // self.assembly_blocks), (self.lanes, self.assembly_blocks)]
+        launch(coefficients, work.planes, work.blocks)
+
     def write_outputs(self, work: Work, coefficients: ib.Array, strips: ib.Array, pixels: ib.Array) -> None:
         launch = write_outputs[len(strips), self.output_threads]
         launch(pixels, coefficients, work.outputs, strips, *self.strip_size)
@@ -57,7 +82,7 @@ class SerialForm(Form):
     """A thread per code-block and per strip, for the CPU, where warp operations are slow."""
 
     strip_size = serial_wavelet.STRIP_WIDTH, serial_wavelet.STRIP_HEIGHT
-    output_threads = 1
+    lanes = output_threads = part_1_threads = part_1_warps = assembly_blocks = 1
     chunk_bytes = 16 << 20
     chunk_scratch = 32 << 20
     chunks_in_flight = 1
@@ -81,13 +106,17 @@ class WarpForm(Form):
     """A warp per code-block and per strip, for the GPU."""
 
     strip_size = warp_wavelet.STRIP_WIDTH, warp_wavelet.STRIP_HEIGHT
+    lanes = 32
     output_threads = 128
+    part_1_threads = 64
+    part_1_warps = 792
+    assembly_blocks = 4
     chunk_bytes = 64 << 20
     chunk_scratch = 640 << 20
     chunks_in_flight = 3
 
     def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
-        count, pairs = len(work.blocks), ib.empty(work.pair_words, np.int32, work.device)
+        count, pairs = len(work.blocks), ib.empty(work.totals[Need.PAIRS], np.int32, work.device)
         threads = warp_blocks.VLC_THREADS
         warp_blocks.decode_vlc[-(-count // threads), threads](pairs, work.data, work.blocks)
         launch = warp_blocks.decode_magsgn[_warp_each(count, warp_blocks.MAGSGN_WARPS)]

@@ -1,15 +1,18 @@
-"""What one file may ask for. All are checked before anything is allocated for it."""
+"""The limits that cannot be raised: those of the standard, and of the kernels' 32-bit arithmetic."""
 
 MAX_FILE_BYTES = (1 << 32) - 1
-MAX_DECODED_BYTES = 1 << 32
 MAX_SIDE = 1 << 30
-"""Rows, and samples in a row of all components together: kernels hold them in 32 bits."""
-MAX_DEPTH = 16
-MAX_COMPONENTS = 1024
+"""Rows, and samples in a row of all components together."""
+MAX_DEPTH = 32
+MAX_COMPONENTS = 16384
 MAX_TILES = 65535
-MAX_TILE_COMPONENTS = 1 << 20
-MAX_PRECINCTS = 1 << 22
-MAX_CODE_BLOCKS = 1 << 22
+MAX_CODE_BLOCKS = 1 << 26
+MAX_LEVELS = 32
+MAX_LAYERS = 65535
+MAX_ROI_SHIFT = 64
+
 MAX_MAGNITUDE_BITS = 30
 """A MagSgn value has one bit more, and must be a positive `i32`."""
-MAX_LEVELS = 32
+SAFE_DEPTH = 28
+DEEP_MAGNITUDE_BITS = 26
+"""Samples of more than `SAFE_DEPTH` bits could overflow the wavelet, unless its inputs are this small."""

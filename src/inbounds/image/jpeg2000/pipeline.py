@@ -2,20 +2,23 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.jpeg2000.batch import Batch, Decoded
-from inbounds.image.jpeg2000.chunk import Chunk, scratch_bytes
+from inbounds.image.jpeg2000.batch import Batch
+from inbounds.image.jpeg2000.chunk import Chunk
+from inbounds.image.jpeg2000.planning import Plan, scratch_bytes
 from inbounds.image.jpeg2000.tables import Need
 
 
-def decode_files(batch: Batch, device: str) -> Decoded:
-    """Decode the files that have no problem yet, and wait for them."""
-    decoded = Decoded(batch)
+def decode_files(batch: Batch, device: str, deliver: Callable[[Chunk, ib.Array, ib.Array], None]) -> None:
+    """Decode the files that have no problem yet, and wait for them.
+
+    `deliver` gets each chunk with what its `launch` gives, and may queue more work on the chunk's stream.
+    """
     in_flight: deque[tuple[Chunk, ib.Stream]] = deque()
     try:
         for members, stream in zip(_cut(batch), cycle(_streams.on(device, batch.form.chunks_in_flight))):
@@ -24,11 +27,10 @@ def decode_files(batch: Batch, device: str) -> Decoded:
             if chunk := _plan(batch, members, device):
                 in_flight.append((chunk, stream))
                 with stream:
-                    decoded.add(chunk.members, chunk.launch(), chunk.starts[:, Need.PIXEL_BYTES])
+                    deliver(chunk, *chunk.launch())
     finally:  # Queued copies use the staging buffers, which must outlive them.
         while in_flight:
             _finish(*in_flight.popleft())
-    return decoded
 
 
 def _cut(batch: Batch) -> Iterator[ib.Array]:
@@ -40,7 +42,7 @@ def _cut(batch: Batch) -> Iterator[ib.Array]:
     variants = batch.summaries["variants"][files]
     shares = np.maximum(
         batch.needs[:, Need.BYTES] / batch.form.chunk_bytes,
-        scratch_bytes(batch.needs) / batch.form.chunk_scratch,
+        (scratch_bytes(batch.needs) + batch.needs[:, Need.PIXEL_BYTES]) / batch.form.chunk_scratch,
     )
     for variant in np.unique(variants):
         alike = files[variants == variant]
@@ -55,11 +57,10 @@ def _cut(batch: Batch) -> Iterator[ib.Array]:
 def _plan(batch: Batch, members: ib.Array, device: str) -> Chunk | None:
     """A file with a bad packet header leaves its tables unfinished, so the others are planned again."""
     while len(members):
-        chunk = Chunk(batch, members, device)
-        problems = batch.problems[members]
-        if not np.count_nonzero(problems):
-            return chunk
-        members = members[problems == 0]
+        plan = Plan(batch, members, device)
+        if not plan.is_spoilt:
+            return Chunk(batch, plan, device)
+        members = members[batch.problems[members] == 0]
     return None
 
 

@@ -1,5 +1,7 @@
 """Samples to pixels: the inverse colour transform, clamping and the level shift (annex G)."""
 
+import math
+
 import inbounds as ib
 from inbounds.image.jpeg2000.tables import Output, is_for
 
@@ -19,8 +21,14 @@ def inverse_colour(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.
 
 
 @ib.function
-def to_sample(value: ib.Number, output: Output, dtype: ib.Const) -> ib.i32:
-    whole = ib.bit_cast(value + _ROUNDER, ib.i32) - _ROUNDER_BITS if dtype.is_float else value
+def to_sample(value: ib.Number, output: Output, dtype: ib.Const, itemsize: ib.Const) -> ib.i32:
+    """At 32 bits `half_range` wraps, and so do the bounds that are made of it."""
+    if not dtype.is_float:
+        whole = value
+    elif itemsize == 4:
+        whole = ib.i32(value + math.copysign(0.5, value))
+    else:
+        whole = ib.bit_cast(value + _ROUNDER, ib.i32) - _ROUNDER_BITS
     return min(max(whole, -output.half_range), output.half_range - 1) + output.level_shift
 
 
@@ -31,7 +39,7 @@ def to_pixel(
     """The channels of a pixel of a fused tile."""
     if len(outputs) == 3 and outputs[0].colour == 0:
         samples = inverse_colour(samples, dtype)
-    return tuple(to_sample(samples[c], outputs[c], dtype) for c in range(len(outputs)))
+    return tuple(to_sample(samples[c], outputs[c], dtype, 2) for c in range(len(outputs)))
 
 
 @ib.kernel
@@ -62,7 +70,7 @@ def write_outputs(
             value = +sources[0][column]
             if output.colour >= 0:
                 value = inverse_colour((value, sources[1][column], sources[2][column]), dtype)[output.colour]
-            row[x * output.channels + output.channel] = to_sample(value, output, dtype)
+            row[x * output.channels + output.channel] = to_sample(value, output, dtype, pixels.dtype.itemsize)
 
 
 @ib.function

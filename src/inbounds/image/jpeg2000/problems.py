@@ -4,8 +4,7 @@ import enum
 
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.jpeg2000 import limits
-
-_USE_COMPONENTS = "decode_components gives the components as they are coded"
+from inbounds.image.limits import Limits
 
 
 class Problem(enum.IntEnum):
@@ -25,22 +24,25 @@ class Problem(enum.IntEnum):
     NO_EOC = "truncated", "the codestream ends without an EOC marker"
 
     BOX = "damaged", "a box has an impossible length"
+    PALETTE = "damaged", "the palette and component mapping boxes do not fit the codestream"
     NO_SIZ = "damaged", "the codestream does not start with the SOC and SIZ markers"
     MARKER = "damaged", "a marker is missing or out of place"
     MARKER_LENGTH = "damaged", "a marker segment has an impossible length"
     SIZ = "damaged", "the SIZ marker has an impossible size, origin, depth or subsampling"
     NO_DEFAULTS = "damaged", "the main header lacks its COD or QCD marker"
-    COMPONENT = "damaged", "a COC or QCC marker names a component that does not exist"
+    COMPONENT = "damaged", "a COC, QCC or RGN marker names a component that does not exist"
     CODING_STYLE = "damaged", "a COD or COC marker has an impossible value"
     QUANTISATION = "damaged", "a QCD or QCC marker does not fit the sub-bands"
     COLOUR_TRANSFORM = "damaged", "the colour transform needs three components of one size and wavelet"
+    POC = "damaged", "a POC marker has an impossible value"
+    PPM = "damaged", "the PPM markers do not fit the tile-parts"
     SOT = "damaged", "a tile-part has an impossible length or number"
     TILE_MISSING = "damaged", "a tile is missing"
-    PACKET_MISSING = "damaged", "a tile has too few packets"
+    PACKET_MISSING = "damaged", "a tile lacks some of its tile-parts"
     PACKET_EXTRA = "damaged", "a tile has data after its last packet"
     PACKET_HEADER = "damaged", "a packet header is invalid"
     PACKET_LENGTH = "damaged", "a packet runs past the end of its tile-part"
-    CODE_BLOCK = "damaged", "a code-block is not a valid HT cleanup segment"
+    CODE_BLOCK = "damaged", "a code-block's coded data is invalid"
 
     UNKNOWN_FORMAT = "unsupported", "this is not a JPEG 2000 file"
     JPEG = "unsupported", "this is a JPEG file, not JPEG 2000"
@@ -48,36 +50,35 @@ class Problem(enum.IntEnum):
     TIFF = "unsupported", "this is a TIFF file; pass the bytes of its tiles"
     DICOM = "unsupported", "this is a DICOM file; pass the bytes of its frames"
     HTML = "unsupported", "this is HTML or XML, perhaps the error page of a failed download"
-    PART_1 = "unsupported", "JPEG 2000 Part 1 code-blocks; only HTJ2K is decoded"
     PART_2 = "unsupported", "JPEG 2000 Part 2 extensions"
-    MIXED_MODE = "unsupported", "mixed mode (HT and Part 1 code-blocks together)"
-    REFINEMENT = "unsupported", "HT refinement passes (SigProp and MagRef)"
-    LAYERS = "unsupported", "several quality layers"
-    POC = "unsupported", "progression order changes (POC)"
-    PACKED_HEADERS = "unsupported", "packed packet headers (PPM or PPT)"
-    RGN = "unsupported", "a region of interest (RGN)"
-    PALETTE = "unsupported", f"a palette; {_USE_COMPONENTS}"
-    CHANNEL_ORDER = "unsupported", f"reordered channels; {_USE_COMPONENTS}"
-    SYCC = "unsupported", f"the sYCC colour space; {_USE_COMPONENTS}"
-    EMPTY_COMPONENT = "unsupported", "a component that subsampling leaves without samples"
-
-    DEPTH = "unsupported", f"samples of more than {limits.MAX_DEPTH} bits"
-    MAGNITUDE = "unsupported", f"coefficients of more than {limits.MAX_MAGNITUDE_BITS} bits"
-    FILE_SIZE = "unsupported", "the file is too large: the limit is 4 GiB"
-    IMAGE_SIZE = "unsupported", "the image is too large: the limit is 4 GiB decoded, and 2^30 samples a side"
-    COMPONENTS = "unsupported", f"too many components: the limit is {limits.MAX_COMPONENTS:,}"
-    TILES = (
+    EMPTY_COMPONENT = (
         "unsupported",
-        f"too many tiles: the limit is {limits.MAX_TILES:,}, "
-        f"and {limits.MAX_TILE_COMPONENTS:,} tile-components",
+        "a component has no samples at this size; decode_components gives the others",
     )
-    PRECINCTS = "unsupported", f"too many precincts: the limit is {limits.MAX_PRECINCTS:,}"
-    CODE_BLOCKS = "unsupported", f"too many code-blocks: the limit is {limits.MAX_CODE_BLOCKS:,}"
+    DEPTH = "unsupported", f"samples of more than {limits.MAX_DEPTH} bits"
+    MAGNITUDE = "unsupported", "coefficients that do not fit 32-bit arithmetic"
+    FILE_SIZE = "unsupported", "the file is too large: the limit is 4 GiB"
+    SIDE = "unsupported", "the image is too large: the limit is 2^30 samples a side"
+
+    IMAGE_SIZE = "unsupported", "the image is too large: the limit is {decoded_bytes:,} decoded bytes"
+    TILES = "unsupported", "too many tiles, or components of tiles: the limit is {tiles:,} tiles"
+    CODE_BLOCKS = "unsupported", "too many code-blocks or precincts: the limit is {code_blocks:,} code-blocks"
+    EFFORT = "unsupported", "too many layers or markers to read: the limit is {code_blocks:,} code-blocks"
+    BOX_DEPTH = "unsupported", "boxes are nested too deeply: the limit is {box_depth:,} levels"
+
+    REDUCE = "request", "`reduce` is more than the image's decomposition levels"
+    REGION = "request", "the region is not inside the image"
+    NO_PIXELS = "request", "no pixel of the image or region is left at this `reduce`"
+    NOT_YCBCR = "request", 'color="ycbcr" needs three components'
+    TENSOR_SIZE = "request", "its size is not that of the batch's first image: give `size`"
+    TENSOR_CHANNELS = "request", "its channels do not fit the tensor's: see `channels`"
 
 
 _BY_NUMBER = {int(problem): problem for problem in Problem}
 
 
-def decode_error(number: int, offset: int, filename: str | None, index: int | None) -> DecodeError:
+def decode_error(
+    number: int, offset: int, given: Limits, filename: str | None, index: int | None
+) -> DecodeError:
     problem = _BY_NUMBER[number]
-    return DecodeError(problem.kind, problem.cause, offset, filename, index)
+    return DecodeError(problem.kind, problem.cause.format(**vars(given)), offset, filename, index)

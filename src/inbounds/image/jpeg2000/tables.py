@@ -4,10 +4,11 @@ import enum
 
 import inbounds as ib
 from inbounds.image.jpeg2000.limits import MAX_LEVELS
+from inbounds.image.record import Record
 
 
 @ib.struct
-class Region:
+class Region(Record):
     """A rectangle in a flat array: columns `x` to `x + width` of `height` rows, the first at `start`."""
 
     start: int = 0
@@ -25,22 +26,31 @@ class Region:
 
 
 @ib.struct
-class CodeBlock:
+class CodeBlock(Record):
     samples: Region
     start: int = 0
-    """Where its cleanup segment is in the chunk's bytes."""
+    """Where its bytes are among the chunk's."""
     pairs: int = 0
-    """Where the words of its quad pairs go, between the two kernels of the GPU form."""
+    """Where its scratch words are: for HT those of its quad pairs, for Part 1 its state and bit-planes."""
     length: ib.i32 = 0
-    """Lcup; 0 if all its samples are zero."""
+    """Lcup; 0 if it has no HT passes."""
     image: ib.i32 = 0
     half_step: ib.f32 = 0.0
     """Irreversible: half of Δb·2^p."""
+    refinement: ib.u16 = 0
+    """Lref. The refinement segment follows the cleanup segment."""
+    mantissa: ib.u16 = 0
+    """Of Δb. With a region of interest, `half_step` leaves it out and so rounds nothing."""
     plane: ib.u8 = 0
-    """Reversible: p, the lowest bit-plane that was coded."""
+    """p: the bit-plane of the HT cleanup pass, or of the last Part 1 pass."""
     max_bound: ib.u8 = 0
     """S_blk + 2, which no exponent bound U may exceed."""
     reversible: bool = False
+    passes: ib.u8 = 0
+    """Of its HT set, or all its Part 1 passes; 0 if all its samples are zero."""
+    style: ib.u8 = 0
+    orientation: ib.u8 = 0
+    roi_shift: ib.u8 = 0
 
 
 @ib.struct
@@ -52,6 +62,9 @@ class Axis:
 
     first: ib.i32
     length: ib.i32
+    begin: ib.i32
+    stop: ib.i32
+    """The samples that go to the target: all of them, unless a region needs the others as a margin."""
 
     @property
     def end(self) -> ib.i32:
@@ -74,11 +87,12 @@ class Axis:
 
 
 @ib.struct
-class Level:
+class Level(Record):
     """One step of the inverse wavelet transform of one tile-component."""
 
     bands: Region
-    """The planes LL, HL, LH and HH, one below the other, of `y.pairs` rows each."""
+    """The planes LL, HL, LH and HH, of `y.pairs` rows each, and each `pitch` rows below the last."""
+    pitch: ib.i32
     target: Region
     x: Axis
     y: Axis
@@ -86,7 +100,7 @@ class Level:
 
 
 @ib.struct
-class Output:
+class Output(Record):
     """How one tile-component becomes pixels. Those of a tile are consecutive."""
 
     plane: Region
@@ -111,7 +125,7 @@ class Output:
 
 
 @ib.struct
-class Strip:
+class Strip(Record):
     """The work of a warp or a CPU thread: a rectangle, of the form's size, of a level or an output."""
 
     owner: ib.i32
@@ -141,13 +155,17 @@ class Need(enum.IntEnum):
     LEVELS = 2
     OUTPUTS = 3
     PAIRS = 4
-    COEFFICIENTS = 5
-    PIXEL_BYTES = 6
-    TILES = 7
-    RESOLUTIONS = 8
-    PRECINCTS = 9
-    TAG_NODES = 10
-    STRIPS = 11
+    PLANES = 5
+    COEFFICIENTS = 6
+    PIXEL_BYTES = 7
+    TILES = 8
+    TILE_PARTS = 9
+    LISTED = 10
+    RESOLUTIONS = 11
+    PRECINCTS = 12
+    STATES = 13
+    PIECES = 14
+    STRIPS = 15
     """The first of one column per stage."""
 
 
@@ -159,6 +177,17 @@ REVERSIBLE = 8
 WIDE = 16
 """Its reversible coefficients need 32 bits."""
 IRREVERSIBLE = 32
+HT_BLOCKS = 64
+PART_1_BLOCKS = 128
+ROI = 256
+GATHERED = 512
+"""The chunk holds only the bytes of its wanted code-blocks, each in one run, and not the whole file."""
+OVERSIZED = 1024
+"""Its sub-bands allow coefficients that are too large, so that an invalid code-block may be just that."""
+SIGNED = 2048
+"""Its pixels are."""
+PAINTED_SHIFT = 12
+"""From here up: the item size after a palette, a channel order or a colour space, if it has any."""
 
 PLANE_ALIGNMENT = 64
 """Bytes to which each image, and each plane of a planar one, is aligned."""
@@ -167,6 +196,11 @@ PLANE_ALIGNMENT = 64
 @ib.function
 def round_up(value: ib.Number, unit: ib.Const) -> ib.Number:
     return (value + (unit - 1)) // unit * unit
+
+
+@ib.function
+def power_of_two(exponent: ib.Number) -> ib.f32:
+    return ib.bit_cast(ib.i32(exponent) + 127 << 23, ib.f32)
 
 
 @ib.function

@@ -25,7 +25,7 @@ class HeaderBits:
         return self.byte >> self.left & 1
 
     def bits(self, count: int) -> int:
-        value = 0
+        value: int = 0
         while count > 0:
             if self.left == 0:
                 self._next_byte()
@@ -40,31 +40,21 @@ class HeaderBits:
         return self.position + (self.byte == 0xFF)
 
 
-@ib.function
-def most_tag_nodes(leaves: int) -> int:
-    """A bound on a tree's nodes: a level has at most half of the one below, rounded up twice."""
-    return 3 * leaves + 32
+NODES_PER_LEAF = 3
+"""A bound on a tree's size: a level has at most two thirds of the nodes of the one below."""
 
 
 @ib.struct
 class TagTree:
-    nodes: ib.Array[ib.u8]
+    nodes: ib.Array[ib.i32]
     """From the root down, row by row: twice a node's lower bound, plus 1 once that is known to be exact."""
     width: int
     height: int
-    depth: int
-
-    def __init__(self, nodes: ib.Array, width: int, height: int) -> None:
-        self.nodes = nodes[: most_tag_nodes(width * height)]
-        self.width, self.height = width, height
-        self.depth = (max(width, height) - 1).bit_length()
-        for index in range(len(self.nodes)):
-            self.nodes[index] = 0
 
     def value(self, bits: HeaderBits, x: int, y: int, threshold: int) -> int:
-        """A leaf's value, or `threshold` (at most 127) if it is no less than that."""
-        low, first = 0, 0
-        for level in reversed(range(self.depth + 1)):
+        """A leaf's value, or `threshold` if it is no less than that."""
+        low, first = ib.i64(0), ib.i64(0)
+        for level in reversed(range((max(self.width, self.height) - 1).bit_length() + 1)):
             across = ceil_shift(self.width, level)
             index = first + (y >> level) * across + (x >> level)
             node = int(self.nodes[index])
@@ -74,4 +64,4 @@ class TagTree:
                 low += 1 - exact
             self.nodes[index] = low << 1 | exact
             first += across * ceil_shift(self.height, level)
-        return low
+        return int(low)

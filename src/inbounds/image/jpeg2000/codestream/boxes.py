@@ -3,6 +3,7 @@
 import inbounds as ib
 from inbounds.image.jpeg2000.codestream.source import Source, big_endian
 from inbounds.image.jpeg2000.problems import Problem
+from inbounds.image.record import Record
 
 _SOC = tuple(b"\xff\x4f")
 _SIGNATURE_BOX = tuple(b"\0\0\0\x0cjP  \r\n\x87\n")
@@ -16,38 +17,45 @@ _OTHER_FORMATS = (
 _BEFORE_MARKUP = tuple(b" \t\r\n\xef\xbb\xbf")  # White space and UTF-8's byte order mark.
 _TAG_OPENING = ord("<")
 
-_FTYP, _JP2H, _COLR, _PCLR, _CDEF, _JP2C = (
-    int.from_bytes(name) for name in (b"ftyp", b"jp2h", b"colr", b"pclr", b"cdef", b"jp2c")
+_FTYP, _JP2H, _COLR, _PCLR, _CMAP, _CDEF, _JP2C = (
+    int.from_bytes(name) for name in (b"ftyp", b"jp2h", b"colr", b"pclr", b"cmap", b"cdef", b"jp2c")
 )
 _ENUMERATED = 1
-_YCC_SPACES = (1, 3, 4, 18, 24)  # sYCC is 18; the others are its relatives in Part 2.
+
+
+@ib.struct
+class Span(Record):
+    """Some bytes of a file; `end` is 0 if there are none."""
+
+    start: int
+    end: int
+
+    def of(self, source: Source) -> ib.Array:
+        return source.data[self.start : self.end]
 
 
 @ib.struct
 class Container:
-    start: int = 0
-    end: int = 0
-    """The codestream's bytes; `end` is 0 if none was found."""
+    codestream: Span
+    palette: Span
+    mapping: Span
+    definitions: Span
+    """The contents of the pclr, cmap and cdef boxes."""
     brand: int = 0
     """From the file type box; 0 for a bare codestream."""
-    unapplied: int = 0
-    """The problem with showing the components as they are, such as a palette, and its box's offset."""
-    unapplied_at: int = 0
-
-    def needs(self, problem: int, at: int) -> None:
-        if not self.unapplied:
-            self.unapplied, self.unapplied_at = problem, at
+    colour_space: int = -1
+    """The enumerated one of the first colour specification box."""
 
 
 @ib.function
-def read_container(source: Source) -> Container:
-    container = Container()
+def read_container(source: Source, max_depth: int) -> Container:
+    container = Container(Span(0, 0), Span(0, 0), Span(0, 0), Span(0, 0))
     if len(source.data) == 0:
         source.fail(Problem.EMPTY, 0)
     elif _agrees(source.data, 0, _SOC):
-        container.end = len(source.data)
+        container.codestream.end = len(source.data)
     elif _agrees(source.data, 0, _SIGNATURE_BOX):
-        _read_boxes(source, container)
+        _read_boxes(source, container, max_depth)
     else:
         source.fail(_other_format(source), 0)
     return container
@@ -76,10 +84,10 @@ def _other_format(source: Source) -> int:
 
 
 @ib.function
-def _read_boxes(source: Source, container: Container) -> None:
+def _read_boxes(source: Source, container: Container, max_depth: int) -> None:
     size = len(source.data)
     at = len(_SIGNATURE_BOX)
-    has_colour_space = False
+    has_colour_space, depth = False, ib.i64(1)
     while source.holds(at, 16):  # Even the shortest box has a codestream after it.
         length, kind, header = source.u32(at), source.u32(at + 4), 8
         if length == 1:
@@ -90,30 +98,28 @@ def _read_boxes(source: Source, container: Container) -> None:
             source.fail(Problem.BOX, at)
             return
         if kind == _JP2C:
-            container.start, container.end = at + header, at + min(length, size - at)
+            container.codestream = Span(at + header, at + min(length, size - at))
             return
         if not source.holds(at, length):
             break
-        body = source.data[at + header : at + length]
+        span = Span(at + header, at + length)
+        body = span.of(source)
         if kind == _FTYP and len(body) >= 4:
             container.brand = big_endian(body, 0, 4)
         elif kind == _PCLR:
-            container.needs(Problem.PALETTE, at)
-        elif kind == _CDEF and _reorders(body):
-            container.needs(Problem.CHANNEL_ORDER, at)
+            container.palette = span.copy()
+        elif kind == _CMAP:
+            container.mapping = span.copy()
+        elif kind == _CDEF:
+            container.definitions = span.copy()
         elif kind == _COLR and not has_colour_space:  # Only the first counts.
             has_colour_space = True
-            if len(body) >= 7 and body[0] == _ENUMERATED and big_endian(body, 3, 4) in _YCC_SPACES:
-                container.needs(Problem.SYCC, at)
-        at += header if kind == _JP2H else length  # The header box holds only boxes: step into it.
+            if len(body) >= 7 and body[0] == _ENUMERATED:
+                container.colour_space = big_endian(body, 3, 4)
+        elif kind == _JP2H:  # It holds only boxes: step into it. A valid file has just one.
+            length, depth = header, depth + 1
+            if depth > max_depth:
+                source.fail(Problem.BOX_DEPTH, at)
+                return
+        at += length
     source.fail(Problem.CUT_BOX, size)
-
-
-@ib.function
-def _reorders(definitions: ib.Array) -> bool:
-    """Whether a channel definition box gives some colour to another channel than its own (I.5.3.6)."""
-    for at in range(2, len(definitions) - 5, 6):
-        channel, kind, colour = tuple(big_endian(definitions, at + 2 * k, 2) for k in range(3))
-        if kind == 0 and 0 < colour < 0xFFFF and colour != channel + 1:
-            return True
-    return False

@@ -1,6 +1,7 @@
 """Rectangles on the reference grid and the grids derived from it (annex B)."""
 
 import inbounds as ib
+from inbounds.image.record import Record
 
 
 @ib.function
@@ -14,7 +15,7 @@ def ceil_shift(value: int, shift: int) -> int:
 
 
 @ib.struct
-class Rect:
+class Rect(Record):
     x0: int
     y0: int
     x1: int
@@ -32,8 +33,29 @@ class Rect:
     def empty(self) -> bool:
         return self.x1 <= self.x0 or self.y1 <= self.y0
 
+    def holds(self, x: int, y: int) -> bool:
+        return self.x0 <= x < self.x1 and self.y0 <= y < self.y1
+
+    def index_of(self, x: int, y: int) -> int:
+        """Counted row by row; -1 outside."""
+        return (y - self.y0) * self.width + x - self.x0 if self.holds(x, y) else -1
+
     def clip(self, x0: int, y0: int, x1: int, y1: int) -> "Rect":
         return Rect(max(self.x0, x0), max(self.y0, y0), min(self.x1, x1), min(self.y1, y1))
+
+    def within(self, other: "Rect") -> "Rect":
+        return self.clip(other.x0, other.y0, other.x1, other.y1)
+
+    def grown(self, margin: int) -> "Rect":
+        return Rect(self.x0 - margin, self.y0 - margin, self.x1 + margin, self.y1 + margin)
+
+    def reduced(self, levels: int) -> "Rect":
+        """What is left after discarding some resolution levels (B-14)."""
+        return Rect(*(ceil_shift(edge, levels) for edge in (self.x0, self.y0, self.x1, self.y1)))
+
+    def pairs(self) -> "Rect":
+        """The smallest rectangle that holds all four sub-bands of this resolution."""
+        return Rect(self.x0 >> 1, self.y0 >> 1, self.x1 + 1 >> 1, self.y1 + 1 >> 1)
 
     def sampled(self, dx: int, dy: int) -> "Rect":
         """The samples of a component that lie in this part of the reference grid (B-12)."""
@@ -60,6 +82,11 @@ class Partition:
             return Rect(0, 0, 0, 0)
         x1, y1 = ceil_shift(area.x1, self.x), ceil_shift(area.y1, self.y)
         return Rect(area.x0 >> self.x, area.y0 >> self.y, x1, y1)
+
+    def around(self, area: Rect) -> Rect:
+        """`area`, grown to whole cells."""
+        cells = self.cells(area)
+        return Rect(cells.x0 << self.x, cells.y0 << self.y, cells.x1 << self.x, cells.y1 << self.y)
 
     def cell(self, area: Rect, i: int, j: int) -> Rect:
         """The part of `area` in column `i` and row `j`."""

@@ -1,5 +1,7 @@
 """Hands out places in a chunk's tables, so that files can be planned side by side."""
 
+import enum
+
 import inbounds as ib
 
 
@@ -24,6 +26,9 @@ class Ledger:
     def at_least(self, need: int, count: int) -> None:
         self.counters[need] = max(self.counters[need], count)
 
+    def at_most(self, need: int, count: int) -> None:
+        self.counters[need] = min(self.counters[need], count)
+
 
 @ib.struct
 class Tables:
@@ -34,6 +39,22 @@ class Tables:
     outputs: ib.Array
     strips: ib.Array
     tiles: ib.Array
+    tile_parts: ib.Array
+    listed: ib.Array
+    """The joined contents of PPM, PPT, PLT and POC markers."""
     resolutions: ib.Array
     precincts: ib.Array
+    states: ib.Array
     tag_nodes: ib.Array
+    pieces: ib.Array
+    chains: ib.Array
+    found: ib.Array
+    """Sums over the chunk, indexed by `Found`."""
+
+
+class Found(enum.IntEnum):
+    """What only the packet headers tell."""
+
+    GATHERED_BYTES = 0
+    REFINED_BLOCKS = 1
+    PART_1_BLOCKS = 2

@@ -3,9 +3,9 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.jpeg2000.codestream.source import Source
-from inbounds.image.jpeg2000.limits import MAX_COMPONENTS
+from inbounds.image.jpeg2000.codestream.source import Source, big_endian
 from inbounds.image.jpeg2000.problems import Problem
+from inbounds.image.record import Record
 
 
 class Marker(enum.IntEnum):
@@ -13,6 +13,7 @@ class Marker(enum.IntEnum):
     SIZ = 0xFF51
     COD = 0xFF52
     COC = 0xFF53
+    PLT = 0xFF58
     QPD = 0xFF5A
     QPC = 0xFF5B
     QCD = 0xFF5C
@@ -32,37 +33,56 @@ class Marker(enum.IntEnum):
 
 _FIRST_BARE, _LAST_BARE = 0xFF30, 0xFF3F  # Reserved markers without a segment.
 SOT_SIZE = 12
+_NO_INDEX = 256
 
 
 @ib.function
 def index_size(components: int) -> int:
-    """The bytes in which COC and QCC name a component."""
+    """The bytes in which a marker names a component."""
     return 1 if components <= 256 else 2
 
 
+@ib.function
+def component_index(data: ib.Array, at: int, components: int) -> int:
+    return int(data[at]) if index_size(components) == 1 else big_endian(data, at, 2)
+
+
+@ib.function
+def after_marker(source: Source, at: int) -> int:
+    return at + 2 if source.u16(at) <= _LAST_BARE else at + 2 + source.u16(at + 2)
+
+
+@ib.function
+def append(out: ib.Array, size: int, more: ib.Array) -> int:
+    for index in range(len(more)):
+        out[size + index] = more[index]
+    return size + len(more)
+
+
 @ib.struct
-class Header:
-    """Where the coding and quantisation markers of a main or tile-part header are; 0 for an absent one."""
+class Header(Record):
+    """A main or tile-part header whose markers have been checked."""
 
-    coc: ib.Array[ib.u32]
-    qcc: ib.Array[ib.u32]
-    components: int
-    cod: int
-    qcd: int
-    end: int
+    start: int = 0
+    end: int = 0
     """The offset of the marker that ends it."""
+    cod: int = 0
+    qcd: int = 0
+    """Their offsets, or 0."""
+    has_overrides: bool = False
+    """COC, QCC or RGN."""
+    is_packed: bool = False
+    """PPM or PPT."""
+    listed: int = 0
+    """The bytes of its PPM, PPT, PLT and POC markers."""
 
-    def __init__(self, components: int) -> None:
-        self.coc = ib.local(MAX_COMPONENTS, ib.u32)
-        self.qcc = ib.local(MAX_COMPONENTS, ib.u32)
-        self.components = components
-        self.cod, self.qcd, self.end = 0, 0, 0
+    def clear(self, at: int) -> None:
+        self.start, self.end, self.cod, self.qcd, self.listed = at, at, 0, 0, 0
+        self.has_overrides, self.is_packed = False, False
 
-    def read(self, source: Source, at: int, last: int) -> bool:
+    def read(self, source: Source, at: int, last: int, components: int) -> bool:
         """Read up to the marker `last`. An unsupported marker is recorded, but does not stop it."""
-        self.cod, self.qcd = 0, 0
-        for component in range(min(self.components, MAX_COMPONENTS)):
-            self.coc[component], self.qcc[component] = 0, 0
+        self.start = at
         while source.holds(at, 2):
             marker = source.u16(at)
             if marker == last:
@@ -71,75 +91,110 @@ class Header:
             if marker < _FIRST_BARE or marker >= Marker.SOT or marker in (Marker.SOC, Marker.SIZ):
                 return source.fail(Problem.MARKER, at)
             if marker > _LAST_BARE:
-                if not source.holds(at, 4) or not source.holds(at + 2, source.u16(at + 2)):
+                length = source.u16(at + 2) if source.holds(at, 4) else 2
+                if not source.holds(at + 2, length):
                     break
-                if not self._note(source, marker, at):
-                    return False
-                at += source.u16(at + 2)
+                if length < _least_length(marker, index_size(components)):
+                    return source.fail(Problem.MARKER_LENGTH, at)
+                self._note(source, marker, at, length, components)
+                at += length
             at += 2
-        return source.fail(Problem.CUT_HEADER, len(source.data))
+        return source.cut(Problem.CUT_HEADER)
 
-    def _note(self, source: Source, marker: int, at: int) -> bool:
-        if source.u16(at + 2) < self._least_length(marker):
-            return source.fail(Problem.MARKER_LENGTH, at)
+    def _note(self, source: Source, marker: int, at: int, length: int, components: int) -> None:
         if marker == Marker.COD:
             self.cod = at
         elif marker == Marker.QCD:
             self.qcd = at
-        elif marker in (Marker.COC, Marker.QCC):
-            component = source.u8(at + 4) if index_size(self.components) == 1 else source.u16(at + 4)
-            if component >= min(self.components, MAX_COMPONENTS):
+        elif marker in (Marker.COC, Marker.QCC, Marker.RGN):
+            self.has_overrides = True
+            if component_index(source.data, at + 4, components) >= components:
                 source.fail(Problem.COMPONENT, at)
-            elif marker == Marker.COC:
-                self.coc[component] = at
-            else:
-                self.qcc[component] = at
-        elif marker == Marker.POC:
-            source.fail(Problem.POC, at)
-        elif marker == Marker.RGN:
-            source.fail(Problem.RGN, at)
-        elif marker in (Marker.PPM, Marker.PPT):
-            source.fail(Problem.PACKED_HEADERS, at)
+            if marker == Marker.RGN and source.u8(at + 4 + index_size(components)):
+                source.fail(Problem.PART_2, at)  # Part 1 has only the maximum-shift style.
+        elif marker in (Marker.PPM, Marker.PPT, Marker.PLT, Marker.POC):
+            self.is_packed |= marker in (Marker.PPM, Marker.PPT)
+            self.listed += length
         elif marker in (Marker.QPD, Marker.QPC) or Marker.DCO <= marker <= Marker.ATK:
             source.fail(Problem.PART_2, at)
-        return True
 
-    def _least_length(self, marker: int) -> int:
-        if marker == Marker.COD:
-            return 12
-        if marker == Marker.COC:
-            return 8 + index_size(self.components)
-        if marker == Marker.QCC:
-            return 4 + index_size(self.components)
-        return 4 if marker == Marker.QCD else 2
+    def join(self, source: Source, marker: int, out: ib.Array, size: int) -> int:
+        """Append the contents of all markers of a kind, without their indices. Gives the new size of `out`.
+
+        PPM and PPT markers go in the order of their indices, and the others as they come.
+        """
+        turn: int = 0 if self.listed else _NO_INDEX
+        while turn < _NO_INDEX and source.spend(1, self.start):
+            at, following = self.start, ib.i64(_NO_INDEX)
+            while at < self.end:
+                after = after_marker(source, at)
+                if source.u16(at) == marker:
+                    index = source.u8(at + 4) if marker in (Marker.PPM, Marker.PPT) else 0
+                    if index == turn:
+                        size = append(out, size, source.data[at + 4 + (marker != Marker.POC) : after])
+                    elif index > turn:
+                        following = min(following, index)
+                at = after
+                source.steps_left -= 1
+            turn = following
+        return size
+
+
+@ib.function
+def _least_length(marker: int, index: int) -> int:
+    if marker in (Marker.COD, Marker.COC):
+        return 12 if marker == Marker.COD else 8 + index
+    if marker in (Marker.QCC, Marker.RGN):
+        return 4 + index
+    if marker == Marker.POC:
+        return 7 + 2 * index
+    return 4 if marker == Marker.QCD else 3 if marker in (Marker.PPM, Marker.PPT, Marker.PLT) else 2
 
 
 @ib.struct
-class TilePart:
+class TilePart(Record):
+    header: Header
+    end: int
     start: int = 0
-    end: int = 0
     tile: int = 0
     number: int = 0
+    count: int = 0
+    """Of its tile's parts, or 0 if it does not say."""
+    packed_start: int = 0
+    packed_end: int = 0
+    """Its share of the PPM markers' contents."""
+    next: int = -1
+    """The place of its tile's next part in their table."""
 
-    def read(self, source: Source, at: int, tiles: int) -> bool:
-        """Read the SOT marker at `at`. Gives False at the end of the codestream, and on a problem."""
-        size = len(source.data)
+    @property
+    def body(self) -> int:
+        return self.header.end + 2
+
+    def advance(self, source: Source, tiles: int, components: int) -> bool:
+        """Become the tile-part that follows. Gives False at the end of the codestream, and on a problem."""
+        at, size = self.end, len(source.data)
         if not source.holds(at, 2):
-            return source.fail(Problem.NO_EOC, size)
+            return source.cut(Problem.NO_EOC)
         if source.u16(at) == Marker.EOC:
             return False
         if source.u16(at) != Marker.SOT:
             return source.fail(Problem.MARKER, at)
         if not source.holds(at, SOT_SIZE):
-            return source.fail(Problem.CUT_HEADER, size)
-        self.start, self.tile, self.number = at, source.u16(at + 4), source.u8(at + 10)
+            return source.cut(Problem.CUT_HEADER)
+        self.start, self.tile = at, source.u16(at + 4)
+        self.number, self.count = source.u8(at + 10), source.u8(at + 11)
         length = source.u32(at + 6)
         self.end = at + length if length else _find_eoc(source, at + SOT_SIZE)
         if self.end > size:
-            return source.fail(Problem.CUT_TILE_PART, size)
-        if source.u16(at + 2) != SOT_SIZE - 2 or self.tile >= tiles or self.end < at + SOT_SIZE + 2:
+            source.cut(Problem.CUT_TILE_PART)
+            self.end = size
+        if source.u16(at + 2) != SOT_SIZE - 2 or self.tile >= tiles or 0 < length < SOT_SIZE:
             return source.fail(Problem.SOT, at)
-        return True
+        self.header.clear(self.end - 2)
+        is_bare = length == SOT_SIZE  # Some encoders leave the SOD marker out of an empty tile-part.
+        if not is_bare and not self.header.read(source, at + SOT_SIZE, Marker.SOD, components):
+            return False
+        return not source.problem and (self.body <= self.end or source.fail(Problem.SOT, at))
 
 
 @ib.function

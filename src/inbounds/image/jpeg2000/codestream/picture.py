@@ -1,60 +1,67 @@
-"""Where a decoded image's samples go in the chunk's pixel buffer."""
+"""The part of an image that is wanted, and where its samples go in the chunk's pixel buffer."""
 
 import inbounds as ib
 from inbounds.image.jpeg2000.codestream.geometry import Rect
-from inbounds.image.jpeg2000.codestream.siz import Component, Siz
-from inbounds.image.jpeg2000.codestream.source import Source
+from inbounds.image.jpeg2000.codestream.siz import Component, itemsize_for
 from inbounds.image.jpeg2000.tables import PLANE_ALIGNMENT, Region, round_up
 
 
 @ib.struct
-class Picture:
-    """Either one array of interleaved pixels at full size, or a plane per component at its own size."""
+class Shape:
+    """An array of interleaved pixels, in the smallest type that holds the samples of every channel."""
 
-    planar: bool
+    height: int
+    width: int
+    channels: int = 0
     itemsize: int = 1
     signed: bool = False
-    """The smallest type that holds the samples of every component."""
-    size: int = 0
-    """In bytes."""
-    height: int = 0
-    width: int = 0
-    channels: int = 0
+    bits: int = 0
+    """Of the widest channel, with a sign bit if any has one."""
 
-    def measure(self, source: Source, siz: Siz) -> None:
-        unsigned_bits, signed_bits, planes = 0, 0, 0
-        for index in range(siz.components):
-            component = siz.component(source, index)
-            planes += plane_bytes(siz.area, component)
-            if component.signed:
-                signed_bits = max(signed_bits, component.depth)
-            else:
-                unsigned_bits = max(unsigned_bits, component.depth)
-        self.signed = signed_bits > 0
-        bits = max(signed_bits, unsigned_bits + self.signed)
-        self.itemsize = 1 if bits <= 8 else 2 if bits <= 16 else 4
-        self.height, self.width, self.channels = siz.area.height, siz.area.width, siz.components
-        samples = self.height * self.width * self.channels
-        self.size = planes if self.planar else round_up(samples * self.itemsize, PLANE_ALIGNMENT)
+    def add(self, depth: int, signed: bool) -> None:
+        self.bits = max(self.bits + (signed and not self.signed), depth + (self.signed and not signed))
+        self.signed |= signed
+        self.itemsize = itemsize_for(self.bits)
+        self.channels += 1
+
+    @property
+    def size(self) -> int:
+        return self.height * self.width * self.channels * self.itemsize
 
 
-@ib.function
-def plane_bytes(image: Rect, component: Component) -> int:
-    plane = image.sampled(component.dx, component.dy)
-    return int(round_up(plane.width * plane.height * component.itemsize, PLANE_ALIGNMENT))
+@ib.struct
+class Picture:
+    """Either one array of interleaved pixels, or a plane per component at its own size."""
 
+    planar: bool
+    reduce: int
+    image: Rect
+    window: Rect
+    """The whole image and the wanted part, on the reference grid after the reduction."""
+    itemsize: int
 
-@ib.function
-def covered(image: Rect, component: Component, samples: Rect) -> Rect:
-    """The pixels that show these samples when the component is replicated to full size.
+    def plane_bytes(self, component: Component) -> int:
+        plane = self.window.sampled(component.dx, component.dy)
+        return int(round_up(plane.width * plane.height * component.itemsize, PLANE_ALIGNMENT))
 
-    A sample covers the pixels from its own position on; the first also covers those before it.
-    """
-    dx, dy = component.dx, component.dy
-    plane = image.sampled(dx, dy)
-    x0 = samples.x0 * dx if samples.x0 > plane.x0 else image.x0
-    y0 = samples.y0 * dy if samples.y0 > plane.y0 else image.y0
-    return image.clip(x0, y0, samples.x1 * dx, samples.y1 * dy)
+    def share(self, tile: Rect, component: Component) -> tuple[Rect, Rect]:
+        """The part of the output that a tile-component fills, and the samples that this takes.
+
+        When a component is replicated, a sample covers the pixels from its own position on; the first also
+        covers those before it.
+        """
+        dx, dy = component.dx, component.dy
+        samples = tile.reduced(self.reduce).sampled(dx, dy)
+        if self.planar or samples.empty:
+            own = samples.within(self.window.sampled(dx, dy))
+            return (Rect(0, 0, 0, 0), Rect(0, 0, 0, 0)) if own.empty else (own.copy(), own.copy())
+        x0 = samples.x0 * dx if (samples.x0 - 1) * dx >= self.image.x0 else self.image.x0
+        y0 = samples.y0 * dy if (samples.y0 - 1) * dy >= self.image.y0 else self.image.y0
+        shown = self.window.clip(x0, y0, samples.x1 * dx, samples.y1 * dy)
+        if shown.empty:
+            return Rect(0, 0, 0, 0), Rect(0, 0, 0, 0)
+        x1, y1 = max((shown.x1 - 1) // dx, samples.x0) + 1, max((shown.y1 - 1) // dy, samples.y0) + 1
+        return shown.copy(), samples.clip(shown.x0 // dx, shown.y0 // dy, x1, y1)
 
 
 @ib.function

@@ -1,49 +1,122 @@
 """The second pass, over the files of a chunk that passed the survey: writes the tables."""
 
 import inbounds as ib
+from inbounds.image.jpeg2000.codestream.cursor import Cursor, Tile
 from inbounds.image.jpeg2000.codestream.layout import Layout
-from inbounds.image.jpeg2000.codestream.ledger import Ledger, Tables
-from inbounds.image.jpeg2000.codestream.markers import SOT_SIZE, Header, Marker, TilePart
+from inbounds.image.jpeg2000.codestream.ledger import Found, Ledger, Tables
+from inbounds.image.jpeg2000.codestream.markers import Header, Marker, TilePart
 from inbounds.image.jpeg2000.codestream.packets import PacketReader
-from inbounds.image.jpeg2000.codestream.precincts import Tile
-from inbounds.image.jpeg2000.codestream.source import Source
-from inbounds.image.jpeg2000.codestream.styles import tile_style
+from inbounds.image.jpeg2000.codestream.progression import read_packets
+from inbounds.image.jpeg2000.codestream.source import Source, big_endian
+from inbounds.image.jpeg2000.codestream.styles import Styles
+from inbounds.image.jpeg2000.ht.vlc import pair_words
+from inbounds.image.jpeg2000.part1.schedule import planes_in, scratch_words
 from inbounds.image.jpeg2000.problems import Problem
-from inbounds.image.jpeg2000.tables import Need
-from inbounds.kernels import heap_sort
+from inbounds.image.jpeg2000.tables import GATHERED, Need, power_of_two
 
 
-@ib.kernel
+@ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
 def plan(
     tables: Tables,
     summaries: ib.Array,
     counters: ib.Array,
     members: ib.Array,
-    data: ib.Array,
-    strip_width: int,
-    strip_height: int,
+    files: ib.Ragged,
+    requests: ib.Array,
 ) -> None:
     """File `i` of the chunk is `members[i]` of the batch; `counters[i]` are the first of its places."""
     image = ib.global_id()
-    summary, ledger = summaries[members[image]], Ledger(counters[image])
-    siz, start = summary.siz.copy(), ledger.next(Need.BYTES)
-    source = Source(data[start : start + summary.container.end])
-    layout = Layout(tables, ledger, siz, summary.picture.copy(), strip_width, strip_height)
-    packets = PacketReader(tables, ledger, image, start, siz.components)
-    tiles = tables.tiles[ledger.next(Need.TILES) :][: siz.tiles_across * siz.tiles_down]
+    summary, ledger, request = summaries[members[image]], Ledger(counters[image]), requests[0].copy()
+    siz, main = summary.siz.copy(), summary.main.copy()
+    source = Source(files[image][: summary.container.codestream.end], may_be_cut=request.partial)
+    source.allow_steps(request.max_code_blocks)
+    first_block = ledger.next(Need.BLOCKS)
 
-    main, header = Header(siz.components), Header(siz.components)
-    main.read(source, siz.end, Marker.SOT)
-    part = TilePart(end=main.end)
-    while not source.problem and part.read(source, part.end, len(tiles)):
-        header.read(source, part.start + SOT_SIZE, Marker.SOD)
-        if part.number == 0:
-            style, first = tile_style(source, main, header), ledger.next(Need.PRECINCTS)
-            layout.add_tile(source, main, header, style, part.tile)
-            tiles[part.tile] = Tile(style, first, ledger.next(Need.PRECINCTS))
-            heap_sort(tables.precincts[first : ledger.next(Need.PRECINCTS)])
-        packets.read_tile_part(source, part, header.end + 2, tiles[part.tile])
-    for tile in tiles:
-        if not source.problem and tile.next_precinct < tile.end_precinct:
-            source.fail(Problem.PACKET_MISSING, part.end)
+    room = tables.listed[ledger.next(Need.LISTED) :]
+    middle = main.join(source, Marker.PPM, room, 0)
+    end = main.join(source, Marker.POC, room, middle)
+    ppm, main_changes, room = room[:middle], room[middle:end], room[end:]
+    tiles = tables.tiles[ledger.next(Need.TILES) :][: siz.tiles_across * siz.tiles_down]
+    parts = tables.tile_parts[ledger.next(Need.TILE_PARTS) :]
+    _link_parts(source, main, tiles, parts, ppm, siz.components)
+
+    layout = Layout(tables, ledger, siz, summary.picture.copy(), request, image)
+    for index in range(len(tiles)):
+        if source.problem:
+            break
+        tile = tiles[index]
+        styles = Styles(
+            main, parts[tile.first_part].header.copy() if tile.parts else Header(), siz.components
+        )
+        style = styles.of_tile(source)
+        if layout.add_tile(source, styles, style, index):
+            cursor = Cursor(source, main, parts, tile.first_part, ppm, room, summary.skips)
+            reader = PacketReader(
+                tables, ledger, cursor, siz.components, style.has_eph, ledger.next(Need.STATES)
+            )
+            precincts = tables.precincts[ledger.next(Need.PRECINCTS) :][: layout.precincts]
+            changes = cursor.changes if len(cursor.changes) else main_changes
+            is_whole = read_packets(source, reader, precincts, style, changes, request.layers)
+            if not (is_whole or source.is_cut) and tile.parts < tile.stated_parts:
+                source.fail(Problem.PACKET_MISSING, parts[tile.last_part].end)
+    if not source.problem:
+        _finish_blocks(tables, ledger, first_block, summary.variants & GATHERED != 0)
     summary.problem, summary.offset = source.problem, source.offset
+
+
+@ib.function
+def _link_parts(
+    source: Source, main: Header, tiles: ib.Array, parts: ib.Array, ppm: ib.Array, components: int
+) -> None:
+    for index in range(len(tiles)):
+        tiles[index] = Tile()
+    part, count = TilePart(Header(), main.end), ib.i64(0)
+    while not source.problem and part.advance(source, len(tiles), components):
+        if main.is_packed:
+            start = part.packed_end + 4
+            end = start + (big_endian(ppm, start - 4, 4) if start <= len(ppm) else 0)
+            if end > len(ppm):
+                source.fail(Problem.PPM, part.start)
+            part.packed_start, part.packed_end = start, end
+        tile = tiles[part.tile]
+        if part.number != tile.parts:
+            source.fail(Problem.SOT, part.start)
+        if tile.parts:
+            parts[tile.last_part].next = count
+        else:
+            tile.first_part = count
+        tile.last_part, tile.stated_parts = count, max(tile.stated_parts, part.count)
+        tile.parts += 1
+        parts[count] = part
+        count += 1
+
+
+@ib.function
+def _finish_blocks(tables: Tables, ledger: Ledger, first: int, is_gathered: bool) -> None:
+    """Now that their passes are known, give the file's code-blocks their steps, bytes and scratch words."""
+    blocks = tables.blocks[first : ledger.next(Need.BLOCKS)]
+    chains = tables.chains[first:][: len(blocks)]
+    start = ledger.next(Need.BYTES)
+    if is_gathered:
+        size: int = 0
+        for chain in chains:
+            size += chain.size
+        start = ib.atomic_add(tables.found, Found.GATHERED_BYTES, size)
+    refined, part_1 = ib.i64(0), ib.i64(0)
+    for index in range(len(blocks)):
+        block = blocks[index]
+        width, height = block.samples.width, block.samples.height
+        block.start = start if is_gathered else start + block.start
+        start += chains[index].size if is_gathered else 0
+        block.half_step *= power_of_two(block.plane)
+        if block.length:
+            block.pairs = ledger.take(Need.PAIRS, pair_words(width, height))
+            if block.refinement == 0 or block.plane == 0:
+                block.passes = 1
+            refined += block.passes > 1
+        elif block.passes:
+            block.pairs = ledger.take(Need.PLANES, scratch_words(width, height, planes_in(block.passes)))
+            part_1 += 1
+    if refined or part_1:
+        ib.atomic_add(tables.found, Found.REFINED_BLOCKS, refined)
+        ib.atomic_add(tables.found, Found.PART_1_BLOCKS, part_1)

@@ -1,25 +1,29 @@
-"""Resolutions, their precincts, and the order in which a tile's packets come (B.6, B.7 and B.12)."""
+"""Resolutions, their sub-bands and their precincts (B.5 to B.7)."""
 
 import inbounds as ib
 from inbounds.image.jpeg2000.codestream.geometry import Partition, Rect
-from inbounds.image.jpeg2000.codestream.styles import Progression, TileStyle
-from inbounds.image.jpeg2000.tables import Region
+from inbounds.image.jpeg2000.codestream.styles import Progression
+from inbounds.image.jpeg2000.limits import DEEP_MAGNITUDE_BITS, MAX_MAGNITUDE_BITS, SAFE_DEPTH
+from inbounds.image.record import Record
 
 
 @ib.struct
-class Resolution:
+class Resolution(Record):
     """One resolution of a tile-component: LL if `number` is 0, else HL, LH and HH."""
 
     number: int
     area: Rect
-    storage: Region
-    """LL itself, or the four planes of a level."""
+    window: Rect
+    """The part that is wanted. Its code-blocks follow `first_block`, sub-band by sub-band, row by row."""
+    first_block: int
     precincts: Partition
     code_blocks: Partition
     """As coded, before the precincts cut them down."""
     quantisation: int
     """The offset of its QCD or QCC marker."""
-    depth: int
+    style: ib.u8
+    roi_shift: ib.u8
+    depth: ib.u8
     reversible: bool
 
     @property
@@ -36,28 +40,50 @@ class Resolution:
         precincts = self.band_precincts
         return Partition(min(self.code_blocks.x, precincts.x), min(self.code_blocks.y, precincts.y))
 
-    def band(self, orientation: int) -> Rect:
-        area = self.area
-        return area.band(orientation) if self.number else Rect(area.x0, area.y0, area.x1, area.y1)
+    @property
+    def room(self) -> int:
+        """The magnitude bits that a reversible coefficient may have."""
+        return MAX_MAGNITUDE_BITS if self.depth <= SAFE_DEPTH else DEEP_MAGNITUDE_BITS
 
-    def place(self, orientation: int, part: Rect) -> Region:
-        """Where part of a sub-band is stored."""
-        halved = min(self.number, 1)
-        x = part.x0 - (self.area.x0 >> halved)
-        y = part.y0 - (self.area.y0 >> halved) + orientation * (self.storage.height >> 2)
-        return self.storage.part(x, y, part.width, part.height)
+    def band(self, orientation: int) -> Rect:
+        return self._band_of(self.area, orientation)
+
+    def wanted_blocks(self, orientation: int) -> Rect:
+        return self.band_code_blocks.cells(self._band_of(self.window, orientation))
+
+    def _band_of(self, area: Rect, orientation: int) -> Rect:
+        return area.band(orientation) if self.number else Rect(area.x0, area.y0, area.x1, area.y1)
 
 
 @ib.struct
-class Precinct:
+class Precinct(Record):
     resolution: ib.i32
     """Its index in the table of resolutions."""
     column: ib.u32
     row: ib.u32
-    major: ib.i32
+    component: ib.u16
+    number: ib.u8
+    """That of its resolution."""
+    is_wanted: bool
     position: int
-    minor: ib.i32
-    """Packets come in the order of (major, position, minor)."""
+    major: ib.i32 = 0
+    minor: ib.i32 = 0
+    """Layers aside, packets come in the order of (major, position, minor)."""
+    layer: ib.i32 = 0
+    """That of its next packet."""
+    first_state: ib.i32 = -1
+    """Where the states of its code-blocks are, from its first packet that is not empty."""
+
+    def rank(self, progression: int) -> None:
+        """Make one number each of the loops outside and inside the one over positions (B.12.1)."""
+        if progression == Progression.RPCL:
+            self.major, self.minor = self.number, self.component
+        elif progression == Progression.PCRL:
+            self.major, self.minor = 0, self.component << 6 | self.number
+        elif progression == Progression.CPRL:
+            self.major, self.minor = self.component, self.number
+        else:
+            self.major, self.minor = self.number << 16 | self.component, 0
 
     def precedes(self, other: "Precinct") -> ib.Number:
         if self.major != other.major:
@@ -68,28 +94,6 @@ class Precinct:
 
 
 @ib.function
-def ranks(progression: int, component: int, resolution: int) -> tuple[int, int]:
-    """The loops of a progression outside and inside the one over positions, each as one number."""
-    if progression == Progression.RPCL:
-        return resolution, component
-    if progression == Progression.PCRL:
-        return 0, component << 6 | resolution
-    if progression == Progression.CPRL:
-        return component, resolution
-    return resolution << 16 | component, 0  # With one layer, LRCP and RLCP are the same.
-
-
-@ib.function
 def raster_position(tile: Rect, x: int, y: int) -> int:
     """Orders points of the reference grid. A precinct that starts outside its tile counts from the edge."""
     return max(y - tile.y0, 0) << 32 | max(x - tile.x0, 0)
-
-
-@ib.struct
-class Tile:
-    """How far a tile's packets have been read: they may be spread over interleaved tile-parts."""
-
-    style: TileStyle
-    next_precinct: int
-    end_precinct: int
-    parts: int = 0

@@ -6,11 +6,17 @@ from inbounds.image.jpeg2000.codestream.geometry import Rect, ceil_div
 from inbounds.image.jpeg2000.codestream.markers import Marker
 from inbounds.image.jpeg2000.codestream.source import Source
 from inbounds.image.jpeg2000.problems import Problem
+from inbounds.image.record import Record
 
 COMPONENTS_AT = 40
 """From the marker to the first component's three bytes."""
 _RSIZ_HT, _RSIZ_PART_2 = 0x4000, 0x8000
 _DEEPEST = 38
+
+
+@ib.function
+def itemsize_for(bits: int) -> int:
+    return 1 if bits <= 8 else 2 if bits <= 16 else 4
 
 
 @ib.struct
@@ -22,7 +28,7 @@ class Component:
 
     @property
     def itemsize(self) -> int:
-        return 1 if self.depth <= 8 else 2
+        return itemsize_for(self.depth)
 
 
 @ib.function
@@ -40,7 +46,7 @@ def has_siz(source: Source, start: int) -> bool:
 
 
 @ib.struct
-class Siz:
+class Siz(Record):
     at: int
     rsiz: int
     area: Rect
@@ -87,8 +93,8 @@ class Siz:
             return source.fail(Problem.SIZ, self.at)
         if self.rsiz & _RSIZ_PART_2:
             source.fail(Problem.PART_2, self.at + 4)
-        if not self.is_ht:
-            source.fail(Problem.PART_1, self.at + 4)
+        if self.components > limits.MAX_COMPONENTS:
+            return source.fail(Problem.SIZ, self.at)
         for index in range(self.components):
             component = self.component(source, index)
             at = self.at + COMPONENTS_AT + 3 * index
@@ -96,10 +102,6 @@ class Siz:
                 return source.fail(Problem.SIZ, at)
             if component.depth > limits.MAX_DEPTH:
                 source.fail(Problem.DEPTH, at)
-            if area.sampled(component.dx, component.dy).empty:
-                source.fail(Problem.EMPTY_COMPONENT, at)
-        if self.components > limits.MAX_COMPONENTS:
-            source.fail(Problem.COMPONENTS, self.at)
         if max(area.width * self.components, area.height) > limits.MAX_SIDE:
-            source.fail(Problem.IMAGE_SIZE, self.at)
+            source.fail(Problem.SIDE, self.at)
         return True

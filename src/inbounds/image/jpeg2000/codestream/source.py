@@ -1,6 +1,9 @@
 """A file's bytes, and the first thing found wrong with them."""
 
 import inbounds as ib
+from inbounds.image.jpeg2000.problems import Problem
+
+_STEPS_EACH = 64
 
 
 @ib.function
@@ -14,12 +17,28 @@ class Source:
     data: ib.Array[ib.u8]
     problem: int = 0
     offset: int = 0
+    may_be_cut: bool = False
+    is_cut: bool = False
+    steps_left: int = 0
 
     def fail(self, problem: int, offset: int) -> bool:
         """Record a problem, unless there is an earlier one. Gives False, for a check to return."""
         if not self.problem:
             self.problem, self.offset = problem, offset
         return False
+
+    def cut(self, problem: int) -> bool:
+        """Record that the data ends early, which is a problem unless the caller allows it. Gives False."""
+        self.is_cut = True
+        return not self.may_be_cut and self.fail(problem, len(self.data))
+
+    def allow_steps(self, code_blocks: int) -> None:
+        """A few bytes can make a reader visit every code-block or marker again, so the visits are counted."""
+        self.steps_left = _STEPS_EACH * (code_blocks + len(self.data))
+
+    def spend(self, steps: int, at: int) -> bool:
+        self.steps_left -= steps
+        return self.steps_left >= 0 or self.fail(Problem.EFFORT, at)
 
     def holds(self, at: int, size: int) -> bool:
         return size <= len(self.data) - at

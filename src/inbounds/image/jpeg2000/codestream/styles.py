@@ -1,12 +1,19 @@
-"""Coding and quantisation parameters: COD, COC, QCD and QCC (A.6)."""
+"""Coding and quantisation parameters: COD, COC, QCD, QCC and RGN (A.6)."""
 
 import enum
 
 import inbounds as ib
 from inbounds.image.jpeg2000.codestream.geometry import Partition
-from inbounds.image.jpeg2000.codestream.markers import Header, Marker, index_size
+from inbounds.image.jpeg2000.codestream.markers import (
+    Header,
+    Marker,
+    after_marker,
+    component_index,
+    index_size,
+)
 from inbounds.image.jpeg2000.codestream.source import Source, big_endian
 from inbounds.image.jpeg2000.limits import MAX_LEVELS
+from inbounds.image.jpeg2000.part1.schedule import BYPASS, HT, MIXED, TERMINATE_ALL
 from inbounds.image.jpeg2000.problems import Problem
 
 
@@ -18,8 +25,8 @@ class Progression(enum.IntEnum):
     CPRL = 4
 
 
-_HAS_PRECINCTS, _HAS_SOP, _HAS_EPH = 1, 2, 4  # Scod
-_HT, _MIXED = 0x40, 0x80  # Code-block style
+_HAS_PRECINCTS, _HAS_EPH = 1, 4  # Scod
+_PAGE = 256  # Components whose overrides are looked up together.
 _UNQUANTISED, _DERIVED, _EXPOUNDED = 0, 1, 2  # Sqcd
 
 
@@ -38,18 +45,17 @@ class TileStyle:
         return TileStyle(at, source.u8(at + 4), source.u8(at + 5), source.u16(at + 6), source.u8(at + 8))
 
     @property
-    def has_sop(self) -> bool:
-        return self.scod & _HAS_SOP != 0
-
-    @property
     def has_eph(self) -> bool:
         return self.scod & _HAS_EPH != 0
 
     def check(self, source: Source) -> None:
-        if self.scod > 7 or self.progression > Progression.CPRL or self.colour_transform > 1:
+        if (
+            self.scod > 7
+            or self.progression > Progression.CPRL
+            or self.colour_transform > 1
+            or not self.layers
+        ):
             source.fail(Problem.CODING_STYLE, self.at)
-        if self.layers != 1:
-            source.fail(Problem.LAYERS if self.layers else Problem.CODING_STYLE, self.at + 6)
 
 
 @ib.struct
@@ -83,11 +89,11 @@ class CodingStyle:
         sizes = int(self.fields[5 + resolution]) if self.has_precincts else 0xFF
         return Partition(sizes & 15, sizes >> 4)
 
-    def check_coder(self, source: Source) -> None:
-        if not self.fields[3] & _HT:
-            source.fail(Problem.PART_1, self.at)
-        elif self.fields[3] & _MIXED:
-            source.fail(Problem.MIXED_MODE, self.at)
+    @property
+    def block_style(self) -> int:
+        """Mixed mode needs one codeword segment per Part 1 block, and means nothing without HT."""
+        style = int(self.fields[3])
+        return style & ~(BYPASS | TERMINATE_ALL if style & HT else MIXED)
 
     def check(self, source: Source) -> bool:
         if self.levels > MAX_LEVELS or self.code_blocks.x + self.code_blocks.y > 12 or self.fields[4] > 1:
@@ -133,24 +139,53 @@ class Quantisation:
         return self.guard_bits + exponent - 1, exponent, mantissa
 
 
-@ib.function
-def _first_present(offsets: tuple[ib.Number, ...]) -> int:
-    for offset in offsets:
-        if offset:
-            return int(offset)
-    return 0
+@ib.struct
+class Styles:
+    """The markers in force in one tile.
 
+    Its own override the main header's, and within a header a component's override the default.
+    """
 
-@ib.function
-def tile_style(source: Source, main: Header, tile: Header) -> TileStyle:
-    return TileStyle.read(source, _first_present((tile.cod, main.cod)))
+    main: Header
+    tile: Header
+    components: int
+    overrides: ib.Array[ib.u32, 2]
+    """For each component of one page, the offsets of its COC, QCC and RGN markers, or 0."""
+    page: int
 
+    def __init__(self, main: Header, tile: Header, components: int) -> None:
+        self.main, self.tile, self.components = main, tile, components
+        self.overrides, self.page = ib.local((_PAGE, 3), ib.u32), -1
 
-@ib.function
-def component_style(
-    source: Source, main: Header, tile: Header, index: int
-) -> tuple[CodingStyle, Quantisation]:
-    """A tile's markers override the main header's, and within a header a component's override the default."""
-    coding = _first_present((tile.coc[index], tile.cod, main.coc[index], main.cod))
-    quantisation = _first_present((tile.qcc[index], tile.qcd, main.qcc[index], main.qcd))
-    return CodingStyle(source, coding, main.components), Quantisation(source, quantisation, main.components)
+    def of_tile(self, source: Source) -> TileStyle:
+        return TileStyle.read(source, self.tile.cod if self.tile.cod else self.main.cod)
+
+    def of_component(self, source: Source, index: int) -> tuple[CodingStyle, Quantisation, int]:
+        """Its coding style, its quantisation, and the shift of its region of interest."""
+        coc, qcc, rgn = 0, 0, 0
+        if self.main.has_overrides or self.tile.has_overrides:
+            if self.page != index // _PAGE:
+                self._turn_to(source, index // _PAGE)
+            coc, qcc, rgn = tuple(int(self.overrides[index % _PAGE, k]) for k in range(3))
+        coding = CodingStyle(source, self._in_force(coc, self.tile.cod, self.main.cod), self.components)
+        steps = Quantisation(source, self._in_force(qcc, self.tile.qcd, self.main.qcd), self.components)
+        return coding, steps, source.u8(rgn + 5 + index_size(self.components)) if rgn else 0
+
+    def _in_force(self, own: int, of_tile: int, of_main: int) -> int:
+        if of_tile and own < self.main.end:
+            return of_tile
+        return own if own else of_main
+
+    def _turn_to(self, source: Source, page: int) -> None:
+        self.page = page
+        for row in self.overrides[: min(self.components, _PAGE)]:
+            row[0], row[1], row[2] = 0, 0, 0
+        for k in range(2):
+            at, end = (self.tile.start, self.tile.end) if k else (self.main.start, self.main.end)
+            while at < end and source.spend(1, at):
+                marker = source.u16(at)
+                if marker in (Marker.COC, Marker.QCC, Marker.RGN):
+                    index = component_index(source.data, at + 4, self.components)
+                    if index // _PAGE == page:
+                        self.overrides[index % _PAGE, (marker != Marker.COC) + (marker == Marker.RGN)] = at
+                at = after_marker(source, at)

@@ -3,28 +3,38 @@
 import inbounds as ib
 from inbounds.image.jpeg2000 import limits
 from inbounds.image.jpeg2000.codestream.boxes import Container, read_container
-from inbounds.image.jpeg2000.codestream.geometry import Partition
+from inbounds.image.jpeg2000.codestream.channels import YCC_SPACES, Channels
+from inbounds.image.jpeg2000.codestream.geometry import Partition, Rect
 from inbounds.image.jpeg2000.codestream.layout import Layout
 from inbounds.image.jpeg2000.codestream.ledger import Ledger
-from inbounds.image.jpeg2000.codestream.markers import SOT_SIZE, Header, Marker, TilePart
-from inbounds.image.jpeg2000.codestream.picture import Picture
+from inbounds.image.jpeg2000.codestream.markers import Header, Marker, TilePart
+from inbounds.image.jpeg2000.codestream.picture import Picture, Shape
 from inbounds.image.jpeg2000.codestream.siz import Siz, has_siz
 from inbounds.image.jpeg2000.codestream.source import Source
-from inbounds.image.jpeg2000.codestream.styles import (
-    CodingStyle,
-    Progression,
-    TileStyle,
-    component_style,
-    tile_style,
-)
+from inbounds.image.jpeg2000.codestream.styles import CodingStyle, Progression, Styles, TileStyle
 from inbounds.image.jpeg2000.problems import Problem
-from inbounds.image.jpeg2000.tables import Need, round_up
+from inbounds.image.jpeg2000.request import AUTO_REDUCE, Colour, Request
+from inbounds.image.jpeg2000.tables import (
+    GATHERED,
+    NEEDS,
+    PAINTED_SHIFT,
+    PART_1_BLOCKS,
+    PLANE_ALIGNMENT,
+    SIGNED,
+    Need,
+    round_up,
+)
+from inbounds.image.record import Record
 
 _FILE_ALIGNMENT = 64
+_COMPONENTS_PER_TILE = 16  # On average, at the limit on tiles.
+_WORDS_PER_BYTE, _SPARE_WORDS = 3, 1 << 20  # Of scratch, against the limit on decoded bytes.
+_PIECES_PER_BYTE = 3  # A length field has at least 3 bits.
+_TOO_REDUCED = (Problem.REDUCE, Problem.EMPTY_COMPONENT)
 
 
 @ib.struct
-class Summary:
+class Summary(Record):
     """What is known about a file. It starts as zeros."""
 
     problem: int
@@ -33,126 +43,215 @@ class Summary:
     """The main header was read, so `container` to `reversible` are set even if there is a problem."""
     container: Container
     siz: Siz
+    main: Header
     is_ht: bool
     style: TileStyle
     levels: int
     code_blocks: Partition
     reversible: bool
     picture: Picture
+    coded: Shape
+    shown: Shape
+    """The components, and the channels that are made of them."""
+    is_ycc: bool
+    palette_size: int
+    skips: bool
+    """Some packets may not be wanted."""
     variants: int
 
 
-@ib.kernel
+@ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
 def survey(
-    summaries: ib.Array, needs: ib.Array, files: ib.Ragged, planar: bool, strip_width: int, strip_height: int
+    summaries: ib.Array, needs: ib.Array, files: ib.Ragged, requests: ib.Array, regions: ib.Array
 ) -> None:
+    """`regions` is empty, or has a row (y0, x0, y1, x1) per file, which is all 0 for the whole image."""
     index = ib.global_id()
-    summary, ledger, source = summaries[index], Ledger(needs[index]), Source(files[index])
-    ledger.take(Need.BYTES, round_up(len(source.data), _FILE_ALIGNMENT))
-    _survey_file(source, summary, ledger, Picture(planar), strip_width, strip_height)
+    summary, source, request = summaries[index], Source(files[index]), requests[0].copy()
+    if _describe(source, summary, request) and not (source.problem or request.only_describe):
+        region = summary.siz.area.copy()
+        if len(regions) and regions[index, 2]:
+            y0, x0, y1, x1 = tuple(regions[index, k] for k in range(4))
+            if y1 > region.height or x1 > region.width:
+                source.fail(Problem.REGION, summary.siz.at)
+            region = Rect(region.x0 + x0, region.y0 + y0, region.x0 + x1, region.y0 + y1)
+        source.allow_steps(request.max_code_blocks)
+        source.may_be_cut = request.partial
+        reduce = (
+            _fitting_reduction(summary, request, region) if request.reduce == AUTO_REDUCE else request.reduce
+        )
+        while not source.problem:
+            _survey_picture(source, summary, Ledger(needs[index]), request, region, reduce)
+            if not (request.reduce == AUTO_REDUCE and reduce and source.problem in _TOO_REDUCED):
+                break
+            source.problem, reduce = 0, reduce - 1  # Some tile or component has fewer levels than most.
+            for need in range(NEEDS):
+                needs[index, need] = 0
     summary.problem, summary.offset = source.problem, source.offset
 
 
 @ib.function
-def _survey_file(
-    source: Source, summary: Summary, ledger: Ledger, picture: Picture, strip_width: int, strip_height: int
-) -> None:
-    container = read_container(source)
+def _describe(source: Source, summary: Summary, request: Request) -> bool:
+    container = read_container(source, request.max_box_depth)
     if source.problem:
-        return
+        return False
     if len(source.data) > limits.MAX_FILE_BYTES:
         source.fail(Problem.FILE_SIZE, 0)
-    source.data = source.data[: container.end]
-    if not has_siz(source, container.start):
-        return
-    siz = Siz.read(source, container.start + 2)
-    main = Header(siz.components)
-    if not (
-        siz.check(source) and main.read(source, siz.end, Marker.SOT) and _describe(source, summary, main)
+    source.data = source.data[: container.codestream.end]
+    if not has_siz(source, container.codestream.start):
+        return False
+    siz, main = Siz.read(source, container.codestream.start + 2), Header()
+    if not (siz.check(source) and main.read(source, siz.end, Marker.SOT, siz.components)):
+        return False
+    if not (main.cod and main.qcd):
+        return source.fail(Problem.NO_DEFAULTS, main.end)
+    style, coding = TileStyle.read(source, main.cod), CodingStyle(source, main.cod, siz.components)
+    if style.progression > Progression.CPRL:
+        return source.fail(Problem.CODING_STYLE, main.cod)
+    summary.container, summary.siz, summary.main, summary.is_ht = container, siz, main, siz.is_ht
+    summary.style, summary.levels = style, coding.levels
+    summary.code_blocks, summary.reversible = coding.code_blocks, coding.reversible
+    summary.described = coding.check(source)
+    return summary.described
+
+
+@ib.function
+def _fitting_reduction(summary: Summary, request: Request, region: Rect) -> int:
+    reduce = summary.levels
+    while reduce and (
+        region.height >> reduce < request.least_height or region.width >> reduce < request.least_width
     ):
-        return
-    summary.described, summary.container, summary.siz, summary.is_ht = True, container, siz, siz.is_ht
-    if container.unapplied and not picture.planar:
-        source.fail(container.unapplied, container.unapplied_at)
+        reduce -= 1
+    return reduce
+
+
+@ib.function
+def _survey_picture(
+    source: Source, summary: Summary, ledger: Ledger, request: Request, region: Rect, reduce: int
+) -> None:
+    siz = summary.siz
+    picture = Picture(request.planar, reduce, siz.area.reduced(reduce), region.reduced(reduce), 1)
+    size = _measure(source, summary, picture)
+    is_painted = not request.planar and _measure_channels(source, summary)
+    tiles = siz.tiles_across * siz.tiles_down
+    if max(size, 0 if request.planar else summary.shown.size) > request.max_bytes:
+        source.fail(Problem.IMAGE_SIZE, siz.at)
+    most_tiles = min(request.max_tiles, limits.MAX_TILES)
+    if tiles > most_tiles or tiles * siz.components > max(_COMPONENTS_PER_TILE * most_tiles, siz.components):
+        source.fail(Problem.TILES, siz.at)
     if source.problem:
         return
 
-    picture.measure(source, siz)
-    tiles = siz.tiles_across * siz.tiles_down
-    if picture.size > limits.MAX_DECODED_BYTES:
-        source.fail(Problem.IMAGE_SIZE, siz.at)
-    elif tiles > limits.MAX_TILES or tiles * siz.components > limits.MAX_TILE_COMPONENTS:
-        source.fail(Problem.TILES, siz.at)
+    layout = Layout(None, ledger, siz.copy(), picture, request)
+    layers, is_transformed = _survey_tiles(source, layout, summary.main.copy(), tiles)
+    if picture.window.empty:
+        source.fail(Problem.NO_PIXELS, siz.at)
+    if request.colour == Colour.YCBCR and summary.shown.channels < 3:
+        source.fail(Problem.NOT_YCBCR, siz.at)
+    is_ycc = request.colour == Colour.YCBCR or (
+        request.colour == Colour.AS_DECLARED and summary.container.colour_space in YCC_SPACES
+    )
+    summary.is_ycc = is_ycc and summary.shown.channels >= 3 and not (is_transformed or request.planar)
+    is_cropped = region.width * region.height < siz.area.width * siz.area.height
+    summary.picture, summary.skips = picture, is_cropped or reduce > 0 or request.layers < layers
+    summary.variants = layout.variants | (SIGNED if summary.shown.signed else 0)
+    if is_painted or summary.is_ycc:
+        summary.variants |= summary.shown.itemsize << PAINTED_SHIFT
+
+    file_bytes = len(source.data)
+    if summary.skips or layers > 1 or layout.variants & PART_1_BLOCKS:
+        summary.variants |= GATHERED
+        ledger.take(Need.BYTES, min(file_bytes, 4 * ledger.next(Need.COEFFICIENTS)))  # Only to size chunks.
     else:
-        layout = Layout(None, ledger, siz, picture, strip_width, strip_height)
-        _survey_tiles(source, layout, main, tiles)
-        ledger.take(Need.TILES, tiles)
-        ledger.take(Need.PIXEL_BYTES, picture.size)
-        summary.picture, summary.variants = picture, layout.variants
+        ledger.take(Need.BYTES, round_up(file_bytes, _FILE_ALIGNMENT))
+    ledger.at_most(Need.PIECES, _PIECES_PER_BYTE * file_bytes)
+    ledger.take(Need.TILES, tiles)
+    ledger.take(Need.PIXEL_BYTES, round_up(size, PLANE_ALIGNMENT))
 
 
 @ib.function
-def _describe(source: Source, summary: Summary, main: Header) -> bool:
-    if not (main.cod and main.qcd):
-        return source.fail(Problem.NO_DEFAULTS, main.end)
-    style, coding = TileStyle.read(source, main.cod), CodingStyle(source, main.cod, main.components)
-    if style.progression > Progression.CPRL:
-        return source.fail(Problem.CODING_STYLE, main.cod)
-    summary.style, summary.levels = style, coding.levels
-    summary.code_blocks, summary.reversible = coding.code_blocks, coding.reversible
-    return coding.check(source)
+def _measure(source: Source, summary: Summary, picture: Picture) -> int:
+    """Find the shape of the components. Gives the bytes that they take."""
+    siz, shape, planes = summary.siz, Shape(picture.window.height, picture.window.width), ib.i64(0)
+    for index in range(siz.components):
+        component = siz.component(source, index)
+        planes += picture.plane_bytes(component)
+        shape.add(component.depth, component.signed)
+        if (
+            not (picture.planar or picture.image.empty)
+            and picture.image.sampled(component.dx, component.dy).empty
+        ):
+            source.fail(Problem.EMPTY_COMPONENT, siz.at)
+    if shape.bits > limits.MAX_DEPTH and not picture.planar:
+        source.fail(Problem.DEPTH, siz.at)
+    summary.coded, summary.shown, picture.itemsize = shape, shape, shape.itemsize
+    return planes if picture.planar else shape.size
 
 
 @ib.function
-def _survey_tiles(source: Source, layout: Layout, main: Header, tiles: int) -> None:
+def _measure_channels(source: Source, summary: Summary) -> bool:
+    """Find the shape of the channels. Gives whether they differ from the components."""
+    container, siz = summary.container, summary.siz
+    if not (container.palette.end or container.definitions.end):
+        return False
+    channels = Channels(source, container, siz.components)
+    if not channels.check(source, container.palette.start):
+        return False
+    shape, last_rank, is_reordered = Shape(summary.coded.height, summary.coded.width), 0, False
+    for index in range(channels.count):
+        channel, rank = channels.channel(source, siz, index), channels.rank(index)
+        if channel.component < 0:
+            return source.fail(Problem.PALETTE, container.mapping.start)
+        shape.add(channel.depth, channel.signed)
+        is_reordered, last_rank = is_reordered or rank < last_rank, rank
+    if shape.bits > limits.MAX_DEPTH:
+        return source.fail(Problem.DEPTH, container.palette.start)
+    if shape.width * shape.channels > limits.MAX_SIDE:
+        return source.fail(Problem.SIDE, container.mapping.start)
+    summary.shown, summary.palette_size = shape, channels.entries * channels.columns
+    return is_reordered or channels.columns > 0
+
+
+@ib.function
+def _survey_tiles(source: Source, layout: Layout, main: Header, tiles: int) -> tuple[int, bool]:
+    """Gives the most layers in a tile, and whether any has the colour transform."""
+    ledger, request, components = layout.ledger, layout.request, layout.siz.components
     seen = ib.local(limits.MAX_TILES // 8 + 1, ib.u8)
     for index in range(tiles // 8 + 1):
         seen[index] = 0
-    part, header = TilePart(end=main.end), Header(main.components)
-    missing = tiles
-    while not source.problem and part.read(source, part.end, tiles):
-        if not header.read(source, part.start + SOT_SIZE, Marker.SOD):
-            return
-        bit = 1 << part.tile % 8
-        is_first = seen[part.tile // 8] & bit == 0
-        if header.end + 2 > part.end or is_first != (part.number == 0):
+    ledger.take(Need.LISTED, 2 * main.listed)  # What PPM markers hold is joined once more for each tile.
+    part, has_parts, absent = TilePart(Header(), main.end), True, ib.i64(0)
+    layers, is_transformed, code_blocks = ib.i64(0), False, ib.i64(0)
+    while not source.problem:
+        has_parts = has_parts and part.advance(source, tiles, components)
+        if has_parts:
+            ledger.take(Need.TILE_PARTS, 1)
+            ledger.take(Need.LISTED, part.header.listed)
+        else:  # The tiles that a cut file lacks are laid out as the main header says.
+            while absent < tiles and seen[absent // 8] >> absent % 8 & 1:
+                absent += 1
+            if absent == tiles or not (source.is_cut or source.fail(Problem.TILE_MISSING, part.end)):
+                break
+            part.header.clear(0)
+            part.tile, part.number = absent, 0
+        is_first = seen[part.tile // 8] >> part.tile % 8 & 1 == 0
+        seen[part.tile // 8] |= 1 << part.tile % 8
+        if is_first != (part.number == 0):
             source.fail(Problem.SOT, part.start)
-        elif is_first:
-            seen[part.tile // 8] |= bit
-            missing -= 1
-            style = tile_style(source, main, header)
-            _check_tile(source, layout.siz, main, header, style)
-            if not source.problem:
-                layout.add_tile(source, main, header, style, part.tile)
-                _check_counts(source, layout.ledger, part.start)
-    if missing:
-        source.fail(Problem.TILE_MISSING, part.end)
+        if source.problem or not is_first:
+            continue
 
-
-@ib.function
-def _check_tile(source: Source, siz: Siz, main: Header, header: Header, style: TileStyle) -> None:
-    if style.colour_transform and siz.components < 3:
-        source.fail(Problem.COLOUR_TRANSFORM, style.at)
-    first, reversible = siz.component(source, 0), False
-    for index in range(siz.components):
-        component = siz.component(source, index)
-        coding, quantisation = component_style(source, main, header, index)
-        coding.check_coder(source)
-        coding.check(source)
-        quantisation.check(source, coding.levels)
-        if index == 0:
-            reversible = coding.reversible
-        alike = component.dx == first.dx and component.dy == first.dy and coding.reversible == reversible
-        if style.colour_transform and index < 3 and not alike:
-            source.fail(Problem.COLOUR_TRANSFORM, style.at)
-    style.check(source)
-
-
-@ib.function
-def _check_counts(source: Source, ledger: Ledger, at: int) -> None:
-    if ledger.next(Need.BLOCKS) > limits.MAX_CODE_BLOCKS:
-        source.fail(Problem.CODE_BLOCKS, at)
-    if ledger.next(Need.PRECINCTS) > limits.MAX_PRECINCTS:
-        source.fail(Problem.PRECINCTS, at)
-    if ledger.next(Need.PRECINCTS) > len(source.data):  # A packet takes at least a byte.
-        source.fail(Problem.PACKET_MISSING, at)
+        styles = Styles(main, part.header.copy(), components)
+        style = styles.of_tile(source)
+        style.check(source)
+        layers, is_transformed = max(layers, style.layers), is_transformed or style.colour_transform == 1
+        if layout.add_tile(source, styles, style, part.tile):
+            ledger.at_least(Need.RESOLUTIONS, layout.resolutions)
+            ledger.at_least(Need.PRECINCTS, layout.precincts)
+            ledger.at_least(Need.STATES, layout.code_blocks)
+            code_blocks += max(layout.code_blocks, layout.precincts)
+            if code_blocks > request.max_code_blocks:
+                source.fail(Problem.CODE_BLOCKS, style.at)
+            words = ledger.next(Need.COEFFICIENTS) + ledger.next(Need.PAIRS) + ledger.next(Need.PLANES)
+            if words > _WORDS_PER_BYTE * request.max_bytes + _SPARE_WORDS:
+                source.fail(Problem.IMAGE_SIZE, style.at)
+    return layers, is_transformed

@@ -39,13 +39,13 @@ class _Window:
             values[index] = 0  # Left as they are they might be subnormal, which is slow.
 
     def feeds(self) -> tuple[ib.i32, ib.i32, int]:
-        return self.filter.rows_to_feed(self.strip.y, min(self.strip.y + STRIP_HEIGHT, self.y.end))
+        return self.filter.rows_to_feed(self.strip.y, min(self.strip.y + STRIP_HEIGHT, self.y.stop))
 
-    def feed(self, bands: ib.Array, component: int, y: int) -> None:
+    def feed(self, bands: ib.Array, pitch: ib.i32, component: int, y: int) -> None:
         """Take in rows `y` and `y + 1`, and leave two earlier ones, finished, in `rows`."""
         rows, held = self.rows[component], self.held[component]
-        self._across(rows[0], bands, ib.i32(y), 0)
-        self._across(rows[1], bands, ib.i32(y + 1), 1)
+        self._across(rows[0], bands, pitch, ib.i32(y), 0)
+        self._across(rows[1], bands, pitch, ib.i32(y + 1), 1)
         for x in range(2 * self.pairs):
             column = self.filter.push(
                 tuple(held[k, x] for k in range(2 * self.filter.stages)), rows[0, x], rows[1, x]
@@ -54,10 +54,10 @@ class _Window:
             for k, value in enumerate(column[2:]):
                 held[k, x] = value
 
-    def _across(self, row: ib.Array, bands: ib.Array, y: ib.i32, parity: ib.Const) -> None:
+    def _across(self, row: ib.Array, bands: ib.Array, pitch: ib.i32, y: ib.i32, parity: ib.Const) -> None:
         even, odd = self.lines[0], self.lines[1]
-        self._load(even, bands, y, 2 * parity)
-        self._load(odd, bands, y, 2 * parity + 1)
+        self._load(even, bands, pitch, y, 2 * parity)
+        self._load(odd, bands, pitch, y, 2 * parity + 1)
         for stage in ib.unroll(range(self.filter.stages)):
             for i in range(1, self.pairs + 2 * _MARGIN):
                 even[i] = self.filter.update(stage, even[i], odd[i - 1], odd[i])
@@ -66,9 +66,9 @@ class _Window:
         for i in range(self.pairs):
             row[2 * i], row[2 * i + 1] = even[_MARGIN + i], odd[_MARGIN + i]
 
-    def _load(self, line: ib.Array, bands: ib.Array, y: ib.i32, orientation: ib.Const) -> None:
+    def _load(self, line: ib.Array, bands: ib.Array, pitch: ib.i32, y: ib.i32, orientation: ib.Const) -> None:
         parity = orientation % 2
-        source = bands[orientation * self.y.pairs + self.y.entry(y)]
+        source = bands[orientation * pitch + self.y.entry(y)]
         exists = self.x.has(parity) & self.y.has(orientation // 2)
         first, count = self.strip.x // 2 - _MARGIN, self.pairs + 2 * _MARGIN
         # From `begin` on, `inside` entries of the line are in the sub-band; the others are mirrored.
@@ -86,16 +86,20 @@ class _Window:
     def finished(self, fed: int) -> tuple[int, int]:
         """Which of the two `rows` are part of the strip, after feeding row `fed`."""
         y = fed - 2 * self.filter.stages
-        return max(max(self.strip.y, self.y.first) - y, 0), min(self.y.end - y, 2)
+        return max(max(self.strip.y, self.y.begin) - y, 0), min(self.y.stop - y, 2)
 
     def row(self, fed: int, k: int) -> int:
         """The place of `rows[k]` in the target."""
-        return int(fed - 2 * self.filter.stages + k - self.y.first)
+        return int(fed - 2 * self.filter.stages + k - self.y.begin)
 
     def columns(self) -> tuple[int, int, int]:
         """The strip's first column in `rows` and in the target, and its number of columns."""
-        begin = int(max(self.strip.x, self.x.first))
-        return begin - self.strip.x, begin - self.x.first, min(self.strip.x + STRIP_WIDTH, self.x.end) - begin
+        begin = int(max(self.strip.x, self.x.begin))
+        return (
+            begin - self.strip.x,
+            begin - self.x.begin,
+            min(self.strip.x + STRIP_WIDTH, self.x.stop) - begin,
+        )
 
 
 @ib.kernel
@@ -108,7 +112,7 @@ def invert_level(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> 
     skipped, first, count = window.columns()
     bands, target = level.bands.of(coefficients), level.target.of(coefficients)[:, first:][:, :count]
     for fed in range(*window.feeds()):
-        window.feed(bands, 0, fed)
+        window.feed(bands, level.pitch, 0, fed)
         for k in range(*window.finished(fed)):
             row, samples = target[window.row(fed, k)], window.rows[0, k, skipped:][:count]
             for x in range(count):
@@ -134,7 +138,8 @@ def invert_to_pixels(
     target = own[0].pixels.of(pixels)[:, first * channels :][:, : count * channels]
     for fed in range(*window.feeds()):
         for c in range(channels):
-            window.feed(levels[outputs[strip.owner + c].level].bands.of(coefficients), c, fed)
+            level = levels[outputs[strip.owner + c].level]
+            window.feed(level.bands.of(coefficients), level.pitch, c, fed)
         for k in range(*window.finished(fed)):
             row = target[window.row(fed, k)].reshape((count, channels))
             samples = window.rows[:, k, skipped:][:, :count]

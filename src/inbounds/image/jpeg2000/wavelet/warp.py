@@ -24,6 +24,7 @@ class _Window:
     bands: tuple[ib.Array, ...]
     x: Axis
     y: Axis
+    pitches: tuple[ib.i32, ...]
     column: ib.i32
     """The first of them, counted in the level's target."""
     entries: tuple[ib.i32, ...]
@@ -33,13 +34,14 @@ class _Window:
         self.filter = Filter(coefficients.dtype)
         self.bands = tuple(level.bands.of(coefficients) for level in levels)
         self.x, self.y = levels[0].x, levels[0].y
+        self.pitches = tuple(level.pitch for level in levels)
         first = strip.x + _COLUMNS * (ib.i32(ib.lane_id()) - 1)
-        self.column = first - self.x.first
+        self.column = first - self.x.begin
         self.entries = tuple(self.x.entry(first + k) for k in range(_COLUMNS))
         self.held = ((self.filter.number(0),) * (2 * self.filter.stages),) * (_COLUMNS * len(levels))
 
     def feeds(self, strip: Strip) -> tuple[ib.i32, ib.i32, int]:
-        return self.filter.rows_to_feed(strip.y, min(strip.y + STRIP_HEIGHT, self.y.end))
+        return self.filter.rows_to_feed(strip.y, min(strip.y + STRIP_HEIGHT, self.y.stop))
 
     def feed(self, y: ib.i32) -> tuple[ib.i32, tuple[ib.Number, ...], tuple[ib.Number, ...]]:
         """Take in rows `y` and `y + 1`. Gives an earlier row's number, that row and the next, finished."""
@@ -53,13 +55,13 @@ class _Window:
         """The lane's samples of a row after horizontal synthesis, component by component."""
         entry = self.y.entry(y)
         row: tuple[ib.Number, ...] = ()
-        for bands in self.bands:
-            samples = tuple(self._load(bands, 2 * parity + k % 2, entry, k) for k in range(_COLUMNS))
+        for c in ib.unroll(range(len(self.bands))):
+            samples = tuple(self._load(c, 2 * parity + k % 2, entry, k) for k in range(_COLUMNS))
             row = (*row, *self._across(samples))
         return row
 
-    def _load(self, bands: ib.Array, orientation: ib.Const, entry: ib.i32, k: ib.Const) -> ib.Number:
-        coefficient = bands[orientation * self.y.pairs + entry, self.entries[k]]
+    def _load(self, c: ib.Const, orientation: ib.Const, entry: ib.i32, k: ib.Const) -> ib.Number:
+        coefficient = self.bands[c][orientation * self.pitches[c] + entry, self.entries[k]]
         exists = self.x.has(orientation % 2) & self.y.has(orientation // 2)
         return self.filter.scaled(coefficient, orientation, exists)
 
@@ -91,8 +93,8 @@ def invert_level(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> 
     for fed in range(*window.feeds(strip)):
         y, upper, lower = window.feed(ib.i32(fed))
         if _is_finished(y, strip):
-            canvas.put(y - level.y.first, window.column, upper)
-            canvas.put(y - level.y.first + 1, window.column, lower)
+            canvas.put(y - level.y.begin, window.column, upper)
+            canvas.put(y - level.y.begin + 1, window.column, lower)
 
 
 @ib.kernel
@@ -123,5 +125,5 @@ def invert_to_pixels(
                     run = (*run, *to_pixel(row[k::_COLUMNS], own, coefficients.dtype))
                 for k in ib.unroll(range(0, len(run), _COLUMNS)):
                     canvas.put(
-                        y - window.y.first + parity, window.column * channels + k, run[k : k + _COLUMNS]
+                        y - window.y.begin + parity, window.column * channels + k, run[k : k + _COLUMNS]
                     )

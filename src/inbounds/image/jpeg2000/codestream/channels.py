@@ -1,0 +1,100 @@
+"""The channels that a JP2 or JPH file makes of its components: palette, mapping and order (I.5.3)."""
+
+import inbounds as ib
+from inbounds.image.jpeg2000.codestream.boxes import Container
+from inbounds.image.jpeg2000.codestream.siz import Siz
+from inbounds.image.jpeg2000.codestream.source import Source, big_endian
+from inbounds.image.jpeg2000.limits import MAX_COMPONENTS, MAX_DEPTH
+from inbounds.image.jpeg2000.problems import Problem
+from inbounds.image.record import Record
+
+YCC_SPACES = (3, 18, 24)
+"""sYCC is 18; the others have its matrix and its full range."""
+MAX_DEFINED = 256
+"""The channel definitions that are read."""
+
+_COLOUR = 0
+_UNDEFINED, _NOT_COLOUR = 1 << 16, 2 << 16
+
+
+@ib.struct
+class Channel(Record):
+    component: ib.i32
+    column: ib.i32
+    """Of the palette, or -1 if it shows the component itself."""
+    depth: ib.i32
+    signed: bool
+
+
+@ib.struct
+class Channels:
+    palette: ib.Array[ib.u8]
+    mapping: ib.Array[ib.u8]
+    definitions: ib.Array[ib.u8]
+    count: int
+    entries: int
+    columns: int
+
+    def __init__(self, source: Source, container: Container, components: int) -> None:
+        self.palette, self.mapping = container.palette.of(source), container.mapping.of(source)
+        self.definitions = container.definitions.of(source)
+        self.count, self.entries, self.columns = components, 0, 0
+        if len(self.palette) >= 3:
+            self.entries, self.columns = big_endian(self.palette, 0, 2), self.palette[2]
+            self.count = len(self.mapping) // 4
+
+    def check(self, source: Source, at: int) -> bool:
+        """Whether the palette, if there is one, is whole."""
+        if len(self.palette) == 0:
+            return True
+        if not (
+            self.entries and 0 < self.count <= MAX_COMPONENTS and 0 < self.columns <= len(self.palette) - 3
+        ):
+            return source.fail(Problem.PALETTE, at)
+        for column in range(self.columns):
+            if self._depth(column) > MAX_DEPTH:
+                return source.fail(Problem.DEPTH, at)
+        return self._offset(self.entries, 0) <= len(self.palette) or source.fail(Problem.PALETTE, at)
+
+    def channel(self, source: Source, siz: Siz, index: int) -> Channel:
+        """Before any reordering. A component of -1 means that the mapping is wrong."""
+        number, column = index, -1
+        if self.columns:
+            number = big_endian(self.mapping, 4 * index, 2)
+            column = int(self.mapping[4 * index + 3]) if self.mapping[4 * index + 2] else -1
+        if number >= siz.components or column >= self.columns:
+            return Channel(-1, -1, 1, False)
+        if column >= 0:
+            return Channel(number, column, self._depth(column), self.palette[3 + column] >= 0x80)
+        component = siz.component(source, number)
+        return Channel(number, -1, component.depth, component.signed)
+
+    def rank(self, index: int) -> int:
+        """Channels are shown by rising rank: the colours in their order, and opacity last."""
+        for at in range(2, min(len(self.definitions) - 5, 6 * MAX_DEFINED), 6):
+            channel, kind, colour = tuple(big_endian(self.definitions, at + 2 * k, 2) for k in range(3))
+            if channel == index:
+                return colour if kind == _COLOUR and 0 < colour < 0xFFFF else _NOT_COLOUR
+        return _UNDEFINED if index < MAX_DEFINED else _NOT_COLOUR
+
+    def copy_column(self, column: int, out: ib.Array) -> None:
+        depth, first, row = (
+            self._depth(column),
+            self._offset(0, column),
+            self._offset(1, 0) - self._offset(0, 0),
+        )
+        for entry in range(self.entries):
+            value = 0
+            for byte in self.palette[first + entry * row :][: depth + 7 >> 3]:
+                value = value << 8 | int(byte)
+            value &= (1 << depth) - 1
+            out[entry] = value - (value >> depth - 1 << depth if self.palette[3 + column] >= 0x80 else 0)
+
+    def _depth(self, column: int) -> int:
+        return int(self.palette[3 + column] & 0x7F) + 1
+
+    def _offset(self, entry: int, column: int) -> int:
+        offset = 3 + self.columns
+        for each in range(self.columns):
+            offset += (entry + (each < column)) * (self._depth(each) + 7 >> 3)
+        return offset

@@ -1,0 +1,109 @@
+"""A tile's bytes, which may be spread over tile-parts and packed headers, as one stream of packets."""
+
+import inbounds as ib
+from inbounds.image.jpeg2000.codestream.markers import Header, Marker, append
+from inbounds.image.jpeg2000.codestream.source import Source
+from inbounds.image.jpeg2000.problems import Problem
+from inbounds.image.record import Record
+
+_LISTS = (Marker.POC, Marker.PPT, Marker.PLT)
+_LONGEST = 1 << 40
+
+
+@ib.struct
+class Tile(Record):
+    first_part: ib.i32 = -1
+    last_part: ib.i32 = -1
+    parts: ib.i32 = 0
+    stated_parts: ib.i32 = 0
+
+
+@ib.struct
+class Cursor:
+    parts: ib.Array
+    next_part: int
+    at: int
+    end: int
+    """What is left of the current tile-part's body."""
+    is_packed: bool
+    packed: ib.Array[ib.u8]
+    packed_at: int
+    """The packet headers, if they are not in the bodies, and the place of the next."""
+    lengths: ib.Array[ib.u8]
+    lengths_at: int
+    """Likewise the coded lengths of the packets. It is at their end unless they are sound and of use."""
+    changes: ib.Array[ib.u8]
+    """The tile's own progression order changes."""
+
+    def __init__(
+        self,
+        source: Source,
+        main: Header,
+        parts: ib.Array,
+        first: int,
+        ppm: ib.Array,
+        room: ib.Array,
+        skips: bool,
+    ) -> None:
+        """It joins the contents of markers in `room`. `skips` says that not every packet is wanted."""
+        self.parts, self.next_part, self.at, self.end = parts, first, 0, 0
+        self.is_packed, self.packed_at, self.lengths_at = main.is_packed, 0, 0
+        ends, size, body_bytes = ib.local(len(_LISTS), ib.i64), ib.i64(0), ib.i64(0)
+        for k in range(len(_LISTS)):
+            marker, index = _LISTS[k], int(first)
+            while index >= 0 and (skips or marker != Marker.PLT):
+                part = parts[index]
+                if marker == Marker.PPT:
+                    self.is_packed |= part.header.is_packed
+                    body_bytes += part.end - part.body
+                    size = append(room, size, ppm[part.packed_start : part.packed_end])
+                size = part.header.join(source, marker, room, size)
+                index = int(part.next)
+            ends[k] = size
+        self.changes, self.packed, self.lengths = (
+            room[: ends[0]],
+            room[ends[0] : ends[1]],
+            room[ends[1] : size],
+        )
+
+        # The lengths are optional, and so are only trusted if they account for every byte.
+        while self.has_lengths and body_bytes >= 0:
+            body_bytes -= self.next_length()
+        self.lengths_at = len(self.lengths) if body_bytes or self.is_packed else 0
+
+    @property
+    def has_lengths(self) -> bool:
+        return self.lengths_at < len(self.lengths)
+
+    def next_length(self) -> int:
+        length: int = 0
+        while self.has_lengths:
+            byte = int(self.lengths[self.lengths_at])
+            length = min(length << 7 | byte & 0x7F, _LONGEST)
+            self.lengths_at += 1
+            if byte < 0x80:
+                break
+        return length
+
+    def has_bytes(self) -> bool:
+        """Moves on to the next tile-part that has some, if this one is used up."""
+        while self.at >= self.end and self.next_part >= 0:
+            part = self.parts[self.next_part]
+            self.at, self.end, self.next_part = part.body, part.end, part.next
+        return self.at < self.end
+
+    def has_packet(self) -> bool:
+        has_bytes = self.has_bytes()
+        return self.packed_at < len(self.packed) if self.is_packed else has_bytes
+
+    def overrun(self, source: Source, at: int) -> bool:
+        """The packet at `at` is incomplete, which only the end of a cut file excuses. Gives False."""
+        return not (source.is_cut and self.next_part < 0) and source.fail(Problem.PACKET_LENGTH, at)
+
+    def check_rest(self, source: Source) -> None:
+        """Only padding may follow the last packet."""
+        while self.has_bytes():
+            if source.data[self.at]:
+                source.fail(Problem.PACKET_EXTRA, self.at)
+                return
+            self.at += 1

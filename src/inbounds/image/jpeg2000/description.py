@@ -1,0 +1,94 @@
+"""Makes the `ImageInfo` of a surveyed file."""
+
+import struct
+from collections.abc import Iterator
+from typing import Literal
+
+from inbounds.image.jpeg2000.batch import Batch
+from inbounds.image.jpeg2000.codestream.styles import Progression
+from inbounds.image.jpeg2000.problems import Problem, decode_error
+from inbounds.image.metadata import Box, ImageInfo
+
+_CONTAINERS: dict[int, Literal["jph", "jpx"] | None] = {
+    0: None,
+    int.from_bytes(b"jph "): "jph",
+    int.from_bytes(b"jpx "): "jpx",
+}
+_SPACES = {
+    12: "CMYK",
+    14: "CIELab",
+    16: "sRGB",
+    17: "grey",
+    18: "sYCC",
+    20: "e-sRGB",
+    21: "ROMM-RGB",
+    24: "e-sYCC",
+}
+_SUPERBOXES = {"jp2h", "res ", "uinf", "asoc"}
+_INTERPRETED = {"jP  ", "ftyp", "ihdr", "bpcc", "colr", "pclr", "cmap", "cdef", "jp2c"}
+_ICC_METHODS = (2, 3)
+_OPACITIES = (1, 2)
+
+
+def describe(batch: Batch, index: int) -> ImageInfo:
+    summary = batch.summaries[index]
+    x0, y0, x1, y1 = summary["siz"]["area"].item()
+    tx0, ty0, tx1, ty1 = summary["siz"]["first_tile"].item()
+    xcb, ycb = summary["code_blocks"].item()
+    style, container, components = summary["style"], summary["container"], batch.components(index)
+
+    found = list(_boxes(batch, index)) if container["codestream"]["start"] else []
+    colours = [box.data for box in found if box.type == "colr" and len(box.data) > 3]
+    profile = next((data[3:] for data in colours if data[0] in _ICC_METHODS), None)
+    kinds = [
+        box.data[at : at + 2] for box in found if box.type == "cdef" for at in range(4, len(box.data), 6)
+    ]
+    space, (start, end) = int(container["colour_space"]), container["mapping"].item()
+    has_palette = bool(container["palette"]["end"])
+    return ImageInfo(
+        format="htj2k" if summary["is_ht"] else "j2k",
+        container=_CONTAINERS.get(int(container["brand"]), "jp2"),
+        width=x1 - x0,
+        height=y1 - y0,
+        components=components,
+        origin=(x0, y0),
+        tiles=((tx0 - x1) // (tx1 - tx0)) * ((ty0 - y1) // (ty1 - ty0)),
+        tile_size=(tx1 - tx0, ty1 - ty0),
+        levels=int(summary["levels"]),
+        reversible=bool(summary["reversible"]),
+        colour_transform=bool(style["colour_transform"]),
+        progression=Progression(style["progression"]).name,
+        layers=int(style["layers"]),
+        block_size=(1 << xcb, 1 << ycb),
+        channels=(end - start) // 4 if has_palette else len(components),
+        has_palette=has_palette,
+        has_alpha=any(int.from_bytes(kind) in _OPACITIES for kind in kinds),
+        colour_space=_SPACES.get(space, f"enumerated {space}") if space >= 0 else "ICC" if profile else None,
+        icc_profile=profile,
+        boxes=tuple(box for box in found if box.type not in _INTERPRETED),
+    )
+
+
+def _boxes(batch: Batch, index: int) -> Iterator[Box]:
+    """Every box that holds no others, without a codestream's data. Damage ends the box that holds it."""
+    data = memoryview(batch.files.contents[index])
+    at, ends = 0, [len(data)]
+    while ends:
+        room, length, kind, header = ends[-1] - at, -1, "", 8
+        if room >= 8:
+            length, kind = (
+                int.from_bytes(data[at : at + 4]) or room,
+                bytes(data[at + 4 : at + 8]).decode("latin-1"),
+            )
+        if length == 1 and room >= 16:
+            (length,), header = struct.unpack_from(">Q", data, at + 8), 16
+        if not header <= length <= room:
+            at = ends.pop()
+        elif kind in _SUPERBOXES:
+            if len(ends) >= batch.limits.box_depth:
+                raise decode_error(Problem.BOX_DEPTH, at, batch.limits, batch.files.names.get(index), None)
+            ends.append(at + length)
+            at += header
+        else:
+            yield Box(kind, at, b"" if kind == "jp2c" else bytes(data[at + header : at + length]))
+            at += length

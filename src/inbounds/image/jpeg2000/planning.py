@@ -1,0 +1,146 @@
+"""The host's work on a chunk: its tables and bytes, in buffers that are ready to upload."""
+
+import threading
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.jpeg2000.batch import Batch
+from inbounds.image.jpeg2000.codestream.contributions import BlockState
+from inbounds.image.jpeg2000.codestream.cursor import Tile
+from inbounds.image.jpeg2000.codestream.gather import KEYS, gather
+from inbounds.image.jpeg2000.codestream.ledger import Found, Tables
+from inbounds.image.jpeg2000.codestream.markers import TilePart
+from inbounds.image.jpeg2000.codestream.packets import NODES_PER_STATE
+from inbounds.image.jpeg2000.codestream.pieces import Chain, Piece
+from inbounds.image.jpeg2000.codestream.plan import plan
+from inbounds.image.jpeg2000.codestream.precincts import Precinct, Resolution
+from inbounds.image.jpeg2000.tables import GATHERED, NEEDS, CodeBlock, Level, Need, Output, Strip
+from inbounds.kernels import concatenate, counting_order
+
+UNDAMAGED = np.iinfo(np.int64).max
+
+_ALIGNMENT = 256
+_KEPT_BYTES = 64 << 20
+_BYTE, _INDEX, _OFFSET = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
+_DEVICE_TABLES = ((Need.BLOCKS, CodeBlock.dtype), (Need.LEVELS, Level.dtype), (Need.OUTPUTS, Output.dtype))
+_HOST_TABLES = (
+    (Need.TILES, 1, Tile.dtype),
+    (Need.TILE_PARTS, 1, TilePart.dtype),
+    (Need.LISTED, 1, _BYTE),
+    (Need.RESOLUTIONS, 1, Resolution.dtype),
+    (Need.PRECINCTS, 1, Precinct.dtype),
+    (Need.STATES, 1, BlockState.dtype),
+    (Need.STATES, NODES_PER_STATE, _INDEX),
+    (Need.PIECES, 1, Piece.dtype),
+    (Need.BLOCKS, 1, Chain.dtype),
+)
+"""In the order of `Tables`: what counts each, and how many elements of which type it has for one of that."""
+
+_UNIT_BYTES = np.zeros(NEEDS, np.int64)
+_UNIT_BYTES[[Need.BYTES, Need.PAIRS, Need.PLANES, Need.COEFFICIENTS]] = 1, 4, 4, 4
+_UNIT_BYTES[Need.STRIPS :] = Strip.dtype.itemsize
+for _need, _count, _dtype in (*_HOST_TABLES, *((need, 1, dtype) for need, dtype in _DEVICE_TABLES)):
+    _UNIT_BYTES[_need] += _count * _dtype.itemsize
+
+
+def scratch_bytes(needs: ib.Array) -> ib.Array:
+    """A bound on the memory that each file takes while it is decoded, its pixels aside."""
+    return needs @ _UNIT_BYTES
+
+
+class Sections:
+    """Several arrays in one buffer, so that they take one allocation and one upload."""
+
+    def __init__(self, arrays: Iterable[tuple[int, np.dtype[Any]]]) -> None:
+        self.places, self.size = [], 0
+        for count, dtype in arrays:
+            self.places.append((self.size, count, dtype))
+            self.size += count * dtype.itemsize + -count * dtype.itemsize % _ALIGNMENT
+
+    def of(self, buffer: ib.Array) -> list[ib.Array]:
+        if isinstance(buffer, np.ndarray):
+            return [np.ndarray(count, dtype, buffer, start) for start, count, dtype in self.places]
+        return [
+            buffer[start : start + count * dtype.itemsize].view(dtype) for start, count, dtype in self.places
+        ]
+
+
+def staging(size: int, device: str) -> ib.Array:
+    return ib.empty(size, np.uint8) if device == "cpu" else ib.pinned(size, np.uint8)
+
+
+class _Workspace(threading.local):
+    """Each thread keeps the memory of its host tables, since fresh pages cost more than filling them."""
+
+    buffer = np.empty(0, np.int64)
+
+    def take(self, size: int) -> ib.Array:
+        if size <= self.buffer.nbytes:
+            return self.buffer
+        buffer = np.empty(size // 8, np.int64)
+        if size <= _KEPT_BYTES:
+            self.buffer = buffer
+        return buffer
+
+
+_workspace = _Workspace()
+
+
+class Plan:
+    """Making one reads the files' packet headers; a bad one shows in the batch's problems, and spoils it."""
+
+    def __init__(self, batch: Batch, members: ib.Array, device: str) -> None:
+        self.members = members
+        self.variants = int(batch.summaries["variants"][members[0]])
+        self.files = list(map(batch.files.contents.__getitem__, members.tolist()))
+        needs = batch.needs[members]
+        ends = needs.cumsum(axis=0)
+        self.starts = ends - needs
+        self.totals: list[int] = ends[-1].tolist()
+        self.stage_starts = list(accumulate(self.totals[Need.STRIPS :], initial=0))
+        is_gathered = self.variants & GATHERED
+
+        counted = ((self.totals[need], dtype) for need, dtype in _DEVICE_TABLES)
+        file_bytes = 0 if is_gathered else self.totals[Need.BYTES]
+        strips, damage = (self.stage_starts[-1], Strip.dtype), (len(members), _OFFSET)
+        self.sections = Sections((*counted, strips, damage, (file_bytes, _BYTE)))
+        self.staging = staging(self.sections.size, device)
+        *for_device, self.damage, data = self.sections.of(self.staging)
+        self.damage[:] = UNDAMAGED
+        host = Sections((self.totals[need] * count, dtype) for need, count, dtype in _HOST_TABLES)
+        tables = Tables(*for_device, *host.of(_workspace.take(host.size)), np.zeros(len(Found), np.int64))  # type: ignore[call-arg]
+
+        counters = self.starts.copy()
+        counters[:, Need.STRIPS :] += self.stage_starts[:-1]
+        plan.forall(len(members))(tables, batch.summaries, counters, members, self.files, batch.requests)
+        self.blocks, self.found = tables.blocks, tables.found.tolist()
+        self.is_spoilt = bool(np.count_nonzero(batch.problems[members]))
+        if self.is_spoilt:
+            return
+        if is_gathered:
+            self._gather(tables, device)
+        else:
+            concatenate(data, self.files, self.starts[:, Need.BYTES].copy())
+
+    def _gather(self, tables: Tables, device: str) -> None:
+        """Fill a second buffer with the code-blocks' bytes, and with the order of the Part 1 blocks."""
+        count, size = len(self.blocks), self.found[Found.GATHERED_BYTES]
+        self.gathered_sections = Sections(((size + -size % 4, _BYTE), (count, _INDEX)))
+        self.gathered = staging(self.gathered_sections.size, device)
+        data, order = self.gathered_sections.of(self.gathered)
+        keys, self.origins = np.empty(count, np.uint16), np.empty(count, np.uint32)
+        gather.forall(count)(data, keys, self.origins, self.blocks, tables.chains, tables.pieces, self.files)
+        if self.found[Found.PART_1_BLOCKS]:
+            counting_order(order, keys, KEYS)
+
+    def offset_of(self, image: int, start: int) -> int:
+        """Where a file has the code-block whose bytes are at `start` of the chunk's."""
+        if not self.variants & GATHERED:
+            return start - int(self.starts[image, Need.BYTES])
+        ends = (*self.starts[image + 1 :][:1, Need.BLOCKS], len(self.blocks))
+        own = slice(self.starts[image, Need.BLOCKS], ends[0])
+        return int(self.origins[own][self.blocks["start"][own] == start].max())

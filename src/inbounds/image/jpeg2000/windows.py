@@ -1,0 +1,43 @@
+"""A bit for each sample of a *group*, 8 columns of a stripe of 4 rows, and for each of its neighbours.
+
+A *window* is a `u64` with 6 bits to a column. Rising bit numbers are the order of the scan:
+
+     0 |  6 12 18 24 30 36 42 48 | 54       the stripe above
+     1 |  7 13 ...            49 | 55
+     2 |  8                   50 | 56
+     3 |  9                   51 | 57
+     4 | 10                   52 | 58
+     5 | 11 17 ...            53 | 59       the stripe below
+"""
+
+import inbounds as ib
+
+COLUMNS = 8
+FIRST = 7
+"""The bit of the group's first sample, and the distance from any sample to its first neighbour."""
+TOP_ROW = sum(1 << FIRST + 6 * column for column in range(COLUMNS))
+ROW_ABOVE, ROW_BELOW = TOP_ROW >> 1, TOP_ROW << 4
+LATER_NEIGHBOURS = 0b11100010
+"""Of a sample at bit 0: the one below, and the three to its right."""
+
+
+@ib.function
+def samples_in(columns: ib.i32, rows: ib.i32) -> ib.u64:
+    """The bits of a group that the block's edges leave this many columns and rows, or more."""
+    return ib.u64(TOP_ROW) * ib.u64((1 << min(rows, 4)) - 1) & (ib.u64(64) << 6 * min(columns, COLUMNS)) - 1
+
+
+@ib.function
+def neighbours(window: ib.u64) -> ib.u64:
+    """The samples that have a neighbour in `window`. Only the group's own bits mean anything."""
+    beside = window << 6 | window >> 6
+    return beside | (beside | window) << 1 | (beside | window) >> 1
+
+
+@ib.function
+def packed(window: ib.u64) -> ib.u32:
+    """The group's own 32 bits, 4 to a column."""
+    bits = window >> FIRST
+    bits = bits & 0x00F00F00F00F | bits >> 2 & 0x0F00F00F00F0
+    bits = bits & 0x0000FF0000FF | bits >> 4 & 0x00FF0000FF00
+    return ib.u32(bits & 0xFFFF | bits >> 8 & 0xFFFF0000)

@@ -1,0 +1,24 @@
+"""What one file may ask for."""
+
+import dataclasses
+import operator
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """A file beyond one of these is refused from its headers, before anything is allocated for it."""
+
+    decoded_bytes: int = 1 << 32
+    """Of what is asked for: a region or a reduction of a larger image is allowed."""
+    tiles: int = 65535
+    code_blocks: int = 1 << 22
+    """In the tiles that are read. It also bounds their precincts, and the work of reading their packets."""
+    box_depth: int = 16
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not 0 < operator.index(value) <= 1 << 48:
+                raise ValueError(f"the limit {name} must be from 1 to 2**48, not {value}")
+
+
+DEFAULT_LIMITS = Limits()

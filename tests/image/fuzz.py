@@ -1,0 +1,173 @@
+"""A mutation fuzzer. For a long run: `PYTHONPATH=tests python -m image.fuzz --cases 1000000`.
+
+Every case must give pixels or a DecodeError, within the limits, and leave the sound files in its batch right.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import resource
+import time
+from collections import Counter
+
+import numpy as np
+from image import editing, ht_sets
+from image.peers import htj2k, ojph_compress, opj_compress
+from image.samples import host, picture
+
+import inbounds as ib
+from inbounds import image
+
+LIMITS = image.Limits(decoded_bytes=1 << 16, tiles=256, code_blocks=1 << 12)
+BATCH = 1000
+_EDGES = np.array(
+    [0, 1, 2, 3, 4, 7, 8, 15, 16, 31, 32, 63, 64, 127, 128, 0x8F, 0x90, 0xC0, 254, 255], np.uint8
+)
+_REQUESTS = (
+    {},
+    {},
+    {"partial": True},
+    {"reduce": 1, "partial": True},
+    {"regions": (3, 5, 11, 14), "layers": 2},
+    {"color": "ycbcr"},
+    {"size": (5, 7), "channels": 3, "reduce": "auto"},
+)
+
+
+@functools.cache
+def seeds():
+    """Small files that between them use every part of the syntax."""
+    grey, rgb, deep = picture(0, (19, 23)), picture(1, (17, 22, 3)), picture(2, (16, 16), 16, signed=True)
+    layered = opj_compress(rgb, "-n 3 -b 8,8 -r 8,4,2 -SOP -EPH")
+    planes, sampling = [rgb[:16, :, 0], rgb[:16:2, ::2, 1], rgb[:16:2, ::2, 2]], [(1, 1), (2, 2), (2, 2)]
+    subsampled = opj_compress(planes, "-n 2 -mct 0 -t 13,9 -p PCRL", size=(22, 16), sampling=sampling)
+    cleanup = ht_sets.cleanup_segment(grey // 16 - np.int64(8))
+    refined = ht_sets.codestream(
+        grey.shape,
+        3,
+        [(4, cleanup), (1, bytes(range(30)))],
+        [(1, b"\xff\x7f" * 9), (1, cleanup), (2, b"abc")],
+    )
+    palette = editing.palette_boxes([range(99), range(99, 0, -1)], [7, 7], [(0, 1, 0), (0, 1, 1), (0, 0, 0)])
+    changes = bytes([0, 0, 0, 1, 3, 3, 0, 0, 0, 0, 3, 3, 3, 0])
+    return (
+        htj2k(rgb, resolutions=2),
+        htj2k(grey, reversible=False, resolutions=2, tile=(16, 16), tlm=True, tilepart=1),
+        htj2k(deep, resolutions=2),
+        ojph_compress(
+            [grey], (23, 19), num_decomps=2, block_size=(4, 8), precincts=[(8, 8)], image_offset=(3, 1)
+        ),
+        refined,
+        editing.with_segment(refined, editing.RGN, bytes([0, 0, 2])),
+        editing.patched(opj_compress(grey, "-n 2 -r 6,2"), editing.COD, 12, [0xC0]),
+        layered,
+        editing.with_packed_headers(layered, editing.PPM),
+        editing.with_packed_headers(layered, editing.PPT),
+        editing.with_segment(layered, editing.POC, changes),
+        editing.with_segment(opj_compress(rgb, "-n 2 -I -r 6"), editing.COC, bytes([1, 0, 1, 4, 4, 0, 0])),
+        editing.with_segment(opj_compress(grey, "-n 2 -I -r 3"), editing.RGN, bytes([0, 0, 3])),
+        opj_compress(grey, "-n 3 -M 63 -r 4,1 -d 5,3 -p RPCL -c [8,8] -PLT -TP R"),
+        opj_compress(deep, "-n 2 -M 1 -r 3,1", 16, signed=True),
+        editing.wrapped(
+            subsampled, editing.colour_box(18), editing.definition_box((0, 0, 1), (1, 0, 3), (2, 0, 2))
+        ),
+        editing.wrapped(htj2k(grey, resolutions=1), editing.colour_box(16), palette),
+    )
+
+
+def mutated(rng, data, other):
+    """Half of all changes are in the headers, where a byte means most."""
+    out, headers = bytearray(data), data.index(b"\xff\x93") + 8
+    for kind, where, value, size in rng.integers(1 << 30, size=(rng.integers(1, 4), 4)).tolist():
+        at = (where >> 1) % max(min(headers, len(out)) if where & 1 else len(out), 1)
+        kind, size = kind % 16, size % 12 + 1
+        if kind < 4:
+            out[at : at + 1] = bytes([value % 256])
+        elif kind < 8:
+            out[at : at + 1] = bytes([_EDGES[value % len(_EDGES)]])
+        elif kind < 12:
+            out[at : at + 1] = bytes(
+                (byte ^ 1 << value % 8 if kind < 10 else byte + value % 5 - 2) % 256
+                for byte in out[at : at + 1]
+            )
+        elif kind == 12:
+            out[at : at + size] = bytes([_EDGES[value % 2 * -1]]) * size
+        elif kind == 13:
+            out[at : at + size * (value & 1)] = other[(value >> 1) % len(other) :][:size]
+        else:
+            del out[at : at + size if kind == 14 else None]
+    return bytes(out)
+
+
+def _decode(files, device, request):
+    if "size" not in request:
+        return image.decode_batch(files, device, "return", limits=LIMITS, **request)
+    tensor, errors = image.decode_tensor(files, device, errors="return", limits=LIMITS, **request)
+    return [error or slot for slot, error in zip(host(tensor), errors, strict=True)]
+
+
+@functools.cache
+def _expected(device, request):
+    return [
+        each if isinstance(each, Exception) else host(each)
+        for each in _decode(seeds(), device, _REQUESTS[request])
+    ]
+
+
+def run_batch(number, device="cpu", cases=BATCH):
+    """Gives how often each outcome occurred."""
+    rng, request, sound = np.random.default_rng(number), number % len(_REQUESTS), seeds()
+    files = [mutated(rng, sound[a], sound[b]) for a, b in rng.integers(len(sound), size=(cases, 2)).tolist()]
+    files += sound
+    order = rng.permutation(len(files)).tolist()
+    outcomes = Counter()
+    try:
+        results = _decode([files[index] for index in order], device, _REQUESTS[request])
+    except ib.Error as error:
+        error.add_note(f"in batch {number}")
+        raise
+    for index, result in zip(order, results, strict=True):
+        failed = isinstance(result, image.DecodeError)
+        if index < len(files) - len(sound):
+            assert failed or result.nbytes <= LIMITS.decoded_bytes, f"batch {number}"
+            outcomes[result.cause if failed else "pixels"] += 1
+        elif isinstance(expected := _expected(device, request)[index - len(files)], Exception):
+            assert failed and result.cause == expected.cause, f"batch {number}"
+        else:
+            assert not failed and np.array_equal(host(result), expected), (
+                f"batch {number} altered a neighbour"
+            )
+    return outcomes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=1_000_000)
+    parser.add_argument("--first", type=int, default=0, help="the first batch, which is also its seed")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    numbers = range(options.first, options.first + -(-options.cases // BATCH))
+    run, started = functools.partial(run_batch, device=options.device), time.perf_counter()
+    if options.device != "cpu" or options.processes == 1:
+        outcomes = sum(map(run, numbers), Counter())
+    else:
+        outcomes = sum(map(run, numbers[: len(_REQUESTS)]), Counter())  # Compile before forking.
+        with (
+            ib.settings.override(cpu_threads=1),
+            multiprocessing.get_context("fork").Pool(options.processes) as pool,
+        ):
+            results = pool.imap_unordered(run, numbers[len(_REQUESTS) :])
+            for _ in numbers[len(_REQUESTS) :]:
+                outcomes += results.next(timeout=120)  # A crash or a hang ends here.
+    for outcome, count in outcomes.most_common():
+        print(f"{count:9,}  {outcome}")
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    print(
+        f"{outcomes.total():9,}  cases in {time.perf_counter() - started:.0f} s, in at most {peak >> 10} MiB"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,167 @@
+"""`decode_tensor`."""
+
+import numpy as np
+import pytest
+from image.editing import colour_box, wrapped
+from image.peers import htj2k, part1
+from image.samples import host, picture
+
+import inbounds as ib
+from inbounds import image
+
+SHAPES = ((40, 50), (301, 97), (7, 900), (1, 1), (64, 48), (130, 1400))
+PICTURES = [picture(seed, (*shape, 3)) for seed, shape in enumerate(SHAPES)]
+FILES = [(part1 if index % 2 and index != 3 else htj2k)(pixels) for index, pixels in enumerate(PICTURES)]
+
+
+def weights(inputs, outputs):
+    """The antialiased bilinear filter along one axis, as a matrix."""
+    scale = inputs / outputs
+    distances = np.arange(inputs) + 0.5 - scale * (np.arange(outputs)[:, None] + 0.5)
+    matrix = np.maximum(1 - abs(distances) / max(scale, 1), 0)
+    return matrix / matrix.sum(axis=1, keepdims=True)
+
+
+def resized(pixels, size):
+    """As (C, H, W)."""
+    planes = np.atleast_3d(pixels).transpose(2, 0, 1)
+    return weights(planes.shape[1], size[0]) @ planes @ weights(planes.shape[2], size[1]).T
+
+
+def assert_near(actual, expected, tolerance=0.01):
+    assert actual.shape == np.shape(expected)
+    assert abs(host(actual).astype(np.float64) - expected).max() <= tolerance
+
+
+@pytest.mark.parametrize("size", [(64, 48), (1, 1), (5, 300)])
+def test_any_sizes_and_formats_to_one_tensor(any_form, size):
+    tensor = image.decode_tensor(FILES, any_form, size=size)
+    assert tensor.dtype == np.float32
+    assert_near(tensor, [resized(pixels, size) for pixels in PICTURES])
+
+
+def test_the_resize_is_torch_s(device):
+    torch = pytest.importorskip("torch")
+    tensor = host(image.decode_tensor(FILES, device, size=(56, 77)))
+    for slot, pixels in zip(tensor, PICTURES, strict=True):
+        source = torch.from_numpy(pixels).permute(2, 0, 1)[None].float()
+        assert_near(
+            slot,
+            torch.nn.functional.interpolate(source, (56, 77), mode="bilinear", antialias=True)[0].numpy(),
+            0.05,
+        )
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_crop_resize_flip_and_normalise(device, layout, fuse):
+    regions = [(3, 4, 33, 47), None, (0, 100, 7, 800), None, (10, 10, 42, 34), (1, 1, 129, 1399)]
+    flips, mean, std = [(0, 1), (1, 0), (1, 1), (0, 0), (0, 1), (0, 0)], (0.48, 0.45, 0.4), (0.23, 0.22, 0.25)
+    with ib.settings.override(fuse=fuse):
+        tensor = image.decode_tensor(
+            FILES, device, "float16", layout, (32, 24), regions, flips, None, 1 / 255, mean, std
+        )
+    expected = []
+    for pixels, region, (down, across) in zip(PICTURES, regions, flips, strict=True):
+        y0, x0, y1, x1 = region or (0, 0, None, None)
+        expected.append(resized(pixels[y0:y1, x0:x1], (32, 24))[:, :: 1 - 2 * down, :: 1 - 2 * across])
+    expected = (np.transpose(expected, (0, 2, 3, 1)) / 255 - mean) / std
+    assert tensor.dtype == np.float16
+    assert_near(tensor, expected if layout == "NHWC" else expected.transpose(0, 3, 1, 2), 0.002)
+
+
+def test_without_a_resize_the_samples_are_exact(device):
+    tensor = image.decode_tensor(
+        FILES[:2], device, np.uint8, "NHWC", regions=(2, 3, 39, 44), flips=[False, True]
+    )
+    assert tensor.dtype == np.uint8
+    assert_near(tensor, [PICTURES[0][2:39, 3:44], PICTURES[1][2:39, 43:2:-1]], 0)
+
+
+def test_deep_signed_and_many_channels(device):
+    pixels = picture(7, (33, 300, 13), 16, signed=True)
+    assert_near(
+        image.decode_tensor([htj2k(pixels)], device, size=(20, 200)), [resized(pixels, (20, 200))], 0.1
+    )
+    assert_near(image.decode_tensor([htj2k(pixels)], device, layout="NHWC", channels=5), [pixels[..., :5]], 0)
+
+
+def test_channels_are_made_to_agree(device):
+    rgba = picture(8, (20, 30, 4))
+    files = [
+        htj2k(np.ascontiguousarray(pixels)) for pixels in (rgba[..., 0], rgba[..., ::3], rgba[..., :3], rgba)
+    ]
+    (r, g, b, a), opaque = rgba.transpose(2, 0, 1), np.full((20, 30), 255)
+    luma = 0.299 * r + 0.587 * g + 0.114 * b
+    expected = {
+        1: [[r], [r], [luma], [luma]],
+        2: [[r, opaque], [r, a], [luma, opaque], [luma, a]],
+        3: [[r, r, r], [r, r, r], [r, g, b], [r, g, b]],
+        4: [[r, r, r, opaque], [r, r, r, a], [r, g, b, opaque], [r, g, b, a]],
+    }
+    for channels, planes in expected.items():
+        assert_near(image.decode_tensor(files, device, channels=channels), planes)
+    with pytest.raises(image.DecodeError, match="file 1 of the batch: request: its channels"):
+        image.decode_tensor(files, device)
+
+
+def test_colour_is_converted_before_the_resize(device):
+    data = htj2k(PICTURES[0], rgb=False)
+    expected = [resized(image.decode(data, color="ycbcr"), (16, 16))]
+    assert_near(image.decode_tensor([data], device, size=16, color="ycbcr"), expected)
+    assert_near(image.decode_tensor([wrapped(data, colour_box(18))], device, size=16), expected)
+
+
+def test_only_auto_starts_from_a_lower_resolution(device):
+    pixels = picture(9, (200, 260, 3))
+    files = [htj2k(pixels), htj2k(pixels, resolutions=1), FILES[0]]
+    starts = [image.decode(files[0], reduce=2), image.decode(files[1], reduce=1), PICTURES[0]]
+    assert_near(
+        image.decode_tensor(files, device, size=50, reduce="auto"),
+        [resized(each, (50, 50)) for each in starts],
+    )
+    assert_near(image.decode_tensor(files[:1], device, size=50), [resized(pixels, (50, 50))])
+
+
+def test_bad_files_are_zeros_and_leave_the_others_right(device):
+    files = [b"", FILES[0], FILES[0][:-4] + b"\xff\xff\xff\xd9", FILES[1], FILES[0]]
+    tensor, errors = image.decode_tensor(files, device, errors="return")
+    assert [error and error.kind for error in errors] == ["truncated", None, "damaged", "request", None]
+    assert_near(tensor, [PICTURES[0].transpose(2, 0, 1) * (error is None) for error in errors], 0)
+    with pytest.raises(image.DecodeError, match="file 1 of the batch: damaged"):
+        image.decode_tensor(files[1:3], device)
+    assert image.decode_tensor([], device, size=8, channels=3).shape == (0, 3, 8, 8)
+    assert image.decode_tensor([b""], device, errors="return")[0].shape == (1, 0, 0, 0)
+
+
+def test_it_goes_to_torch_without_a_copy(device):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs torch with CUDA")
+    tensor = image.decode_tensor(FILES[:2], device, torch.float32, size=8)
+    torch.from_dlpack(tensor).fill_(5)
+    assert (host(tensor) == 5).all()
+    out = torch.zeros((2, 3, 8, 8), dtype=torch.bfloat16, device=device)
+    assert image.decode_tensor(FILES[:2], device, "bfloat16", size=8, out=out) is out
+    assert_near(out.float().cpu().numpy(), [resized(pixels, (8, 8)) for pixels in PICTURES[:2]], 0.51)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mean": 0.5}, "mean needs an explicit scale"),
+        ({"scale": 1, "mean": (1, 2)}, "mean has 2 values for 3 channels"),
+        ({"std": 0}, "std must be finite and not 0"),
+        ({"layout": "CHW"}, "layout must be"),
+        ({"dtype": "complex64"}, "dtype must be"),
+        ({"size": (1, 2, 3)}, "size must be"),
+        ({"size": 0}, "size must be at least 1"),
+        ({"flips": [True] * 3}, "flips must be"),
+        ({"regions": [None] * 3}, "3 regions for 1 files"),
+        ({"reduce": "auto"}, "needs a size"),
+        ({"out": np.zeros((1, 3, 9, 9), np.float32)}, "out must be float32 of shape"),
+    ],
+)
+def test_wrong_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        image.decode_tensor(FILES[:1], **options)
