@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from inbounds.checks import access, placement, prover, uniformity
+from inbounds.checks import access, placement, prover, scheduling, uniformity
 from inbounds.codegen import interpreter
 from inbounds.codegen.cpu import native, scheduler
 from inbounds.codegen.interpreter import InvalidProgramError, block, errors, launch, thread
@@ -39,7 +39,10 @@ class Prepared:
 
     def placed(self, narrows):
         """The very object that a native launch compiles."""
-        program = self.plan.placed(self.failed, narrows)
+        memories, written = self.arguments.memories, self.analysed.written
+        outputs = [memory for memory in memories if memory.position in written]
+        aliased = any(m.overlaps(output) for m in memories if m.position not in written for output in outputs)
+        program = self.plan.placed(self.failed, narrows, aliased)
         specialisation.verify(program)
         return program
 
@@ -56,6 +59,13 @@ class Prepared:
         _Thread.trips_left, _Thread.faults, _Thread.block = trips, [], 0
         interpreter.run(program, words, blocks, execution._spans(program, self.arguments, None))
         return _Thread.faults
+
+
+def runs_trips_side_by_side(program):
+    """Then a thread that will fail in one trip may first fail in a later one."""
+    nodes = list(ir.walk(program.body.body))
+    ends = {node.results[0] for node in nodes if isinstance(node, ir.Scope) and node.results}
+    return any(isinstance(node, ir.For) and node.independent and node.args[0] in ends for node in nodes)
 
 
 class _Thread(thread.Thread):
@@ -117,6 +127,7 @@ def one_program():
         (access, "analyse", id),
         (uniformity, "verify", lambda program, _: program),
         (placement, "place", _placement),
+        (scheduling, "schedule", lambda *args: args),
         (scheduler, "lower", lambda *args: args),
         (native, "compile_object", lambda *args: args),
         (launch, "_prepare", id),

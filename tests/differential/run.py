@@ -12,7 +12,7 @@ Each seed gives one random kernel, which goes through this:
    launch checks, hoisting, both or our rewrites switched off, as the seed chooses. It verifies every access
    and every claim of a pass, in every thread, even after another has faulted. Each thread must fail the
    oracle's check with the oracle's values, and all memory must be the oracle's. Only the verdict is compared
-   when a kernel with collectives faults.
+   when a kernel with collectives faults, or a thread whose trips run side by side.
 3. `release`, `debug` and `in_place` are each launched natively through the public API, once the interpreter
    has passed that very program on those arguments. The verdict must be the oracle's, and so must every byte
    without a fault, and every byte outside the writable arguments with one. To bound the cost, a policy

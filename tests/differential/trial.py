@@ -6,7 +6,7 @@ from collections import Counter
 
 import inbounds as ib
 from differential import internals, kernels
-from differential.internals import Outcome, Prepared
+from differential.internals import Outcome, Prepared, runs_trips_side_by_side
 from differential.launches import Launches
 
 POLICIES = ("release", "debug", "in_place")
@@ -106,7 +106,17 @@ class _Trial:
             prepared = Prepared(self.launch.of(self.kernels[policy]), self.launch.arguments)
         if (program := prepared.placed(narrows)) not in self.verified:
             actual = self.outcome(prepared, program, self.trips)
-            if not (self.source.cooperates and actual.faults and expected.faults):  # a block stops somewhere
+            if (
+                narrows
+                and expected.faults
+                and not self.source.cooperates
+                and runs_trips_side_by_side(program)
+            ):
+                threads = [[fault[:2] for fault in outcome.faults] for outcome in (actual, expected)]
+                assert threads[0] == threads[1], f"it has {_show(actual)}, not {_show(expected)}"
+            elif not (
+                self.source.cooperates and actual.faults and expected.faults
+            ):  # a block stops somewhere
                 assert actual.faults == expected.faults, f"it has {_show(actual)}, not {_show(expected)}"
                 assert actual.memory == expected.memory, "the memory differs"
             self.verified.add(program)

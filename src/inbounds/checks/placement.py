@@ -65,7 +65,7 @@ class _Placer(Cheapener):
         for check, finding in self.findings.items():
             if fates[check] is Fate.HOISTED and finding.before:
                 self.hoisted[finding.before.loop].append(finding)
-        self.is_fallback = False
+        self.independent, self.is_fallback = findings.independent, False
 
     def copy_check(self, check: ir.AnyCheck) -> None:
         fate, finding = self.fates[check], self.findings.get(check, Finding())
@@ -92,6 +92,12 @@ class _Placer(Cheapener):
                     self.region.append(ir.Jump(self.passed(node.results, results), [], node.where, choice))
         self.is_fallback = False
         self.received(node.results, results)
+
+    def outline(self, node: ir.Construct) -> ir.Construct:
+        made = super().outline(node)
+        if isinstance(made, ir.For):
+            made.independent = node in self.independent and not self.is_fallback
+        return made
 
     def agreed(self, holds: ir.Value, loop: ir.Construct) -> ir.Value:
         """Threads that meet inside a loop must all take the same copy of it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from inbounds.checks import placement, prover, reasons
+from inbounds.checks import placement, prover, reasons, scheduling
 from inbounds.checks.conditions import clauses
 from inbounds.checks.host import Host
 from inbounds.checks.options import Options
@@ -89,10 +89,12 @@ class Plan:
                 fates[check] = Fate.IN_PLACE
         return fates
 
-    def placed(self, failed: Collection[int], narrows: bool) -> ir.Program:
-        """`narrows` is for a device on which 32-bit arithmetic is quicker."""
+    def placed(self, failed: Collection[int], narrows: bool, aliased: bool = True) -> ir.Program:
+        """`narrows` shapes the code for a GPU. `aliased` says that an output may overlap an input."""
         findings = self.findings if self.options.proves else prover.Findings()
-        return placement.place(self.program, findings, self.fates(failed), self.options, narrows)
+        program = placement.place(self.program, findings, self.fates(failed), self.options, narrows)
+        reorders = narrows and self.options.optimise and not self.options.sanitize
+        return scheduling.schedule(program, aliased) if reorders else program
 
     def report(self, failed: Collection[int]) -> Report:
         entries = [

@@ -57,6 +57,8 @@ class Findings:
     operands: dict[ir.Node, tuple[Range, ...]] = field(default_factory=dict)
     """The ranges of a node's integer operands there, and then of an operation's result before it wraps."""
     values: dict[ir.Value, Range] = field(default_factory=dict)
+    independent: set[ir.Node] = field(default_factory=set)
+    """The loops in which no carried value is tied to the index."""
 
 
 def analyse(program: ir.Program, host: Host) -> Findings:
@@ -235,6 +237,8 @@ class _Prover:
         self.trips(node, invariants)
         if isinstance(node, ir.For):
             invariants.assume(node.results, inside=False)
+            if not rehearsing and not any(guess.paced for guess in invariants.guesses.values()):
+                self.findings.independent.add(node)
 
     def trips(self, node: ir.Loop | ir.For, invariants: loops.Invariants) -> None:
         """Analyses the body until what is assumed for it holds. Only the last pass leaves anything behind."""

@@ -104,7 +104,10 @@ class Solver:
             if scale == weight:
                 # One index into two arrays suggests that they match. Longer chains give tests that fail.
                 rest = goal - fact
-                is_direct = horizon is not None and len(self.pending) == 1 and rest.tier <= horizon.tier
+                compares_lengths = (
+                    () not in rest and sorted(rest.values()) == [-1, 1] and len(self.pending) == 1
+                )
+                is_direct = horizon is not None and compares_lengths and rest.tier <= horizon.tier
                 yield rest, premises, is_direct or not incidental
             else:  # if scale * (goal + 1) is at least 1, and scale is not negative, then neither is the goal
                 yield scale * (goal + 1) - 1 - weight * fact, (*premises, *signs, scale), not incidental

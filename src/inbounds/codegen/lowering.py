@@ -6,7 +6,8 @@ A target supplies thread identity, address spaces and storage, collectives, and 
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,7 @@ class Lowering(abc.ABC):
     pointer_types: ClassVar[dict[Pointer, str]]
     atomic_scope = ""
     arithmetic_class = Arithmetic
+    joins_checks = False
 
     def __init__(self, program: ir.Program, unshared: frozenset[ir.Parameter], name: str) -> None:
         """`unshared` are the arrays that nothing writes while the kernel runs."""
@@ -34,6 +36,7 @@ class Lowering(abc.ABC):
         self.sites = {check: number for number, check in enumerate(program.checks())}
         self.values: dict[ir.Value, Operand] = {}
         self.labels: dict[ir.Node, Label] = {}
+        self.unsettled: list[tuple[Operand, Callable[[], None]]] = []
         self.tables: dict[int, Operand] = {}
 
     @abc.abstractmethod
@@ -47,8 +50,8 @@ class Lowering(abc.ABC):
     def collective(self, op: ir.Op) -> Operand | None: ...
 
     @abc.abstractmethod
-    def stop(self, site: int, reported: Sequence[Operand]) -> None:
-        """Records a fault and ends the thread. Each value has 64 bits, or is an i32."""
+    def stopper(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
+        """What writes the code to record a fault and end the thread. Each value is an i32 or has 64 bits."""
 
     @abc.abstractmethod
     def poll(self, waits_on: set[Code]) -> None:
@@ -96,12 +99,17 @@ class Lowering(abc.ABC):
     def region(self, region: ir.Region) -> None:
         for node in region:
             self.locate(node)
+            if not _is_harmless(node):
+                self.settle()
             match node:
                 case ir.Op():
                     self.op(node)
                 case ir.Check() | ir.RangeCheck():
-                    with self.f.unless(self.holds(node)):
-                        self.stop(self.sites[node], self.uses(node.reported))
+                    self.unsettled.append(
+                        (self.holds(node), self.stopper(self.sites[node], self.uses(node.reported)))
+                    )
+                    if not self.joins_checks:
+                        self.settle()
                 case ir.Jump():
                     self.f.goto(self.labels[node.target], *self.uses(node.args))
                 case ir.Scope() | ir.If():
@@ -112,6 +120,18 @@ class Lowering(abc.ABC):
                     self.counted_loop(node)
                 case _:
                     raise TypeError(f"cannot lower {type(node).__name__}")
+
+    def settle(self) -> None:
+        """One branch for the checks since the last. Only a thread that fails finds out which it was."""
+        f, unsettled, self.unsettled = self.f, self.unsettled, []
+        if unsettled:
+            # Not `and`: once a check has failed, the conditions after it may be poison.
+            holds = functools.reduce(lambda a, b: f.select(a, b, 0), [holds for holds, _ in unsettled])
+            with f.unless(holds):
+                for holds, stop in unsettled[:-1]:
+                    with f.unless(holds):
+                        stop()
+                unsettled[-1][1]()
 
     def holds(self, check: ir.AnyCheck) -> Operand:
         if isinstance(check, ir.Check):
@@ -286,3 +306,12 @@ class Lowering(abc.ABC):
                 name = ("f" if element.is_float else "" if element.is_signed else "u") + name
             old = f.let(type, f"atomicrmw {name} {pointer}, {args[1]} {scope} monotonic")
         return f.let(type, f"freeze {old}")
+
+
+def _is_harmless(node: ir.Node) -> bool:
+    """Whether a node may run although an earlier check has failed."""
+    if not isinstance(node, ir.Op):
+        return isinstance(node, ir.Check | ir.RangeCheck)
+    return node.code in ops.PURE and (
+        node.code not in (Code.FLOORDIV, Code.MOD) or bool(constant(node.args[1]))
+    )

@@ -70,7 +70,8 @@ class Copier(Builder):
         if isinstance(node, ir.Loop):
             return ir.Loop(first, [], node.where, carried)
         results, index = [ir.Value(value.type) for value in carried], ir.Value(node.index.type)
-        return ir.For(self.all(node.args[:3]) + first, results, node.where, index, carried, exact=node.exact)
+        args = self.all(node.args[:3]) + first
+        return dataclasses.replace(node, args=args, results=results, index=index, carried=carried, body=[])
 
     def receiver(self, value: ir.Value) -> ir.Value:
         return ir.Value(value.type)

@@ -202,6 +202,7 @@ class For(Node):
     carried: list[Value] = field(default_factory=list)
     body: Region = field(default_factory=list)
     exact: bool = False  # the step is positive, and adding it to the index never wraps
+    independent: bool = False  # nothing proved of its index rests on the checks of an earlier trip
 
     @property
     def regions(self) -> tuple[Region, ...]:

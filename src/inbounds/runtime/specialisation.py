@@ -107,7 +107,7 @@ class Specialisation:
         self.layout = "=" + "".join(map(_format, self.original.parameters))
 
     def placed(self, for_gpu: bool) -> ir.Program:
-        program = self.plan.placed(self.variant.failed, narrows=for_gpu)
+        program = self.plan.placed(self.variant.failed, for_gpu, self.variant.aliased)
         verify(program)
         return program
 

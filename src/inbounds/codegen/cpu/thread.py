@@ -8,7 +8,8 @@ stretch between collectives turns into a plain loop over threads.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from inbounds.checks.access import padded
@@ -112,6 +113,9 @@ class Thread(Lowering):
             if self.pauses
             else self.f.allocate(f"[{op.attribute} x i8]")
         )
+
+    def stopper(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
+        return functools.partial(self.stop, site, reported)
 
     def stop(self, site: int, reported: Sequence[Operand]) -> None:
         words = [self.f.resize(value, "i64", signed=True) for value in reported]

@@ -35,9 +35,9 @@ def stop(
     f: Function, state: Operand, launch: Operand, site: int, turn: Operand, reported: Sequence[Operand]
 ) -> None:
     """`turn` is added to the thread's number."""
-    name = "_".join(["stop", *(value.type for value in reported)])
+    name = "_".join(["stop", *(value.type for value in (turn, *reported))])
     if name not in f.module.definitions:
-        _write_stop(f.module, name, [value.type for value in reported])
+        _write_stop(f.module, name, [value.type for value in (turn, *reported)])
     f.call("void", name, state, launch, word(site, "i32"), turn, *reported)
     f.do("unreachable")
 
@@ -57,8 +57,8 @@ def _flat(f: Function, position: str, extent: str) -> Operand:
 
 def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
     f = Function(module, name)
-    state, launch, site, turn = (f.parameter(type) for type in (GLOBAL, "i64", "i32", "i32"))
-    reported = [f.resize(f.parameter(type), "i64", signed=True) for type in types]
+    state, launch, site = (f.parameter(type) for type in (GLOBAL, "i64", "i32"))
+    turn, *reported = [f.resize(f.parameter(type), "i64", signed=True) for type in types]
     # Millions of threads may get here; all but the first few leave after one read.
     with f.unless(f.binary("xor", has_stopped(f, state, launch), 1)):
         end_thread(f)
@@ -69,7 +69,7 @@ def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
     with f.unless(f.compare("eq", claimed, 0)):
         end_thread(f)
     record = f.load(GLOBAL, f.offset(state, RECORD_ADDRESS, "i64"))
-    thread = f.binary("add", _flat(f, "tid", "ntid"), f.resize(turn, "i64"))
+    thread = f.binary("add", _flat(f, "tid", "ntid"), turn)
     words = [f.resize(site, "i64"), _flat(f, "ctaid", "nctaid"), thread, *reported]
     for position, value in enumerate(words):
         f.do(f"store volatile {value}, {f.offset(record, STOP + position, 'i64')}")

@@ -1,19 +1,21 @@
 """How the indices of a `forall` are dealt to GPU threads.
 
-They are numbered through the whole shape, so that short rows waste no thread. A block takes a run of them,
-in one or more turns of FORALL_BLOCK.
+They are numbered through the whole shape, so that short rows waste no thread. A thread may have several
+turns: FORALL_BLOCK indices apart, or, where there are rows, one below the other, since they share neighbours.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from inbounds.checks.options import Options
 from inbounds.codegen.cuda.faults import special
-from inbounds.codegen.writer import Function, Operand
+from inbounds.codegen.writer import Function, Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import WARP_SIZE, Code
 
 # One access at a time from each thread is too few to fill the memory bus, so a short kernel gets several.
 _TURNS = 4
@@ -42,6 +44,12 @@ def reciprocals(shape: Sequence[int]) -> list[int]:
     return [shift << 32 | (1 << shift) // extent + 1 for shift, extent in zip(shifts, shape[1:], strict=True)]
 
 
+class Turn(NamedTuple):
+    coordinates: list[Operand]
+    distance: Operand
+    """From the number of the block's first index plus the thread's own, to this index's number."""
+
+
 class IndexSpace:
     def __init__(
         self, f: Function, shape: list[Operand], divisors: list[Operand], small: bool, turns: int
@@ -49,35 +57,61 @@ class IndexSpace:
         self.f, self.divisors, self.small, self.turns = f, divisors, small, turns
         self.type = "i32" if small else "i64"
         self.shape = [f.resize(extent, self.type) for extent in shape]
-        block, self.thread = (f.resize(special(f, register, 0), self.type) for register in ("ctaid", "tid"))
-        self.start, self.total = f.binary("mul nuw nsw", block, ir.FORALL_BLOCK * turns), self.shape[0]
-        for extent in self.shape[1:]:
-            self.total = f.binary("mul", self.total, extent)
+        self.total = functools.reduce(functools.partial(f.binary, "mul"), self.shape)
+        block, thread = (f.resize(special(f, register, 0), self.type) for register in ("ctaid", "tid"))
+        self.own = self.sum(f.binary("mul nuw nsw", block, ir.FORALL_BLOCK * turns), thread)
+        self.first, self.step = self.own, word(ir.FORALL_BLOCK, self.type)
+        self.stacked: tuple[Operand, Operand] | None = None
+        last = self.sum(self.own, ir.FORALL_BLOCK * (turns - 1))
+        self.has_every_turn = f.compare("ult", last, self.total)
+        if len(shape) > 1 and turns > 1:
+            self.stack(self.sum(f.binary("mul nuw nsw", block, ir.FORALL_BLOCK), thread))
 
-    def is_ragged(self) -> Operand:
-        """Whether the shape ends within this block's run."""
-        return self.f.compare(
-            "ugt", self.f.binary("add", self.start, ir.FORALL_BLOCK * self.turns), self.total
-        )
+    def sum(self, a: Operand, b: Operand | int) -> Operand:
+        return self.f.binary("add nuw nsw", a, b)
 
-    def turn(self, number: Operand) -> tuple[Operand, list[Operand], Operand]:
-        """Whether this thread has an index in a turn, that index, and its distance from the first turn's."""
-        f = self.f
-        distance = f.binary("mul nuw nsw", number, ir.FORALL_BLOCK)
-        flat = f.binary(
-            "add nuw nsw", f.binary("add nuw nsw", self.start, self.thread), f.resize(distance, self.type)
-        )
-        exists, index = f.compare("ult", flat, self.total), []
-        for extent, divisor in zip(self.shape[:0:-1], self.divisors[::-1], strict=True):
-            if self.small:
-                product = f.binary("mul", f.resize(flat, "i64"), f.binary("and", divisor, 0xFFFFFFFF))
-                outer = f.resize(f.binary("lshr", product, f.binary("lshr", divisor, 32)), self.type)
+    def stack(self, thread: Operand) -> None:
+        """Gives a thread one column of a few rows. Those of the last rows, if too few, go to it in a run."""
+        f, width = self.f, self.shape[-1]
+        group, column = self.split(thread, len(self.shape) - 1)
+        self.stacked = f.binary("mul nuw nsw", group, self.turns), column
+        is_wide = f.compare("uge", width, WARP_SIZE)
+        last_row = self.sum(self.stacked[0], self.turns - 1)
+        rows = functools.reduce(functools.partial(f.binary, "mul"), self.shape[:-1])
+        self.has_every_turn = f.binary("and", is_wide, f.compare("ult", last_row, rows))
+        self.first = f.select(is_wide, f.binary("mul nuw nsw", thread, self.turns), self.first)
+        self.step = f.select(is_wide, word(1, self.type), self.step)
+
+    def split(self, flat: Operand, axis: int) -> tuple[Operand, Operand]:
+        """The quotient and the remainder by an extent."""
+        f, extent, divisor = self.f, self.shape[axis], self.divisors[axis - 1]
+        if self.small:
+            product = f.binary("mul", f.resize(flat, "i64"), f.binary("and", divisor, 0xFFFFFFFF))
+            outer = f.resize(f.binary("lshr", product, f.binary("lshr", divisor, 32)), self.type)
+        else:
+            outer = f.binary("udiv", flat, extent)
+        return outer, f.binary("sub", flat, f.binary("mul", outer, extent))
+
+    def locate(self, flat: Operand, outer: Operand, inner: list[Operand]) -> Turn:
+        for axis in range(len(self.shape) - len(inner) - 1, 0, -1):
+            outer, coordinate = self.split(outer, axis)
+            inner = [coordinate, *inner]
+        coordinates = [self.f.convert("zext nneg", coordinate, "i64") for coordinate in (outer, *inner)]
+        return Turn(coordinates, self.f.binary("sub", flat, self.own))
+
+    def together(self) -> Iterator[Turn]:
+        """The turns of a thread that has every one."""
+        for number in range(self.turns):
+            if self.stacked:
+                row, column = self.sum(self.stacked[0], number), self.stacked[1]
+                yield self.locate(self.sum(self.f.binary("mul", row, self.shape[-1]), column), row, [column])
             else:
-                outer = f.binary("udiv", flat, extent)
-            index.append(f.binary("sub", flat, f.binary("mul", outer, extent)))
-            flat = outer
-        return (
-            exists,
-            [f.convert("zext nneg", coordinate, "i64") for coordinate in (flat, *index[::-1])],
-            distance,
-        )
+                flat = self.sum(self.own, number * ir.FORALL_BLOCK)
+                yield self.locate(flat, flat, [])
+
+    def alone(self, number: Operand) -> Turn:
+        """A turn of any other thread, which ends here if it does not have it."""
+        flat = self.sum(self.first, self.f.binary("mul nuw nsw", number, self.step))
+        with self.f.unless(self.f.compare("ult", flat, self.total)):
+            self.f.do("ret void")
+        return self.locate(flat, flat, [])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 from inbounds.checks.access import padded
@@ -11,7 +12,7 @@ from inbounds.checks.options import Options
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.cuda.arithmetic import CudaArithmetic
 from inbounds.codegen.cuda.faults import GLOBAL, special
-from inbounds.codegen.cuda.forall import IndexSpace, turns_for
+from inbounds.codegen.cuda.forall import IndexSpace, Turn, turns_for
 from inbounds.codegen.cuda.lines import LineTable
 from inbounds.codegen.lowering import Lowering
 from inbounds.codegen.writer import Operand, word
@@ -52,7 +53,7 @@ class _Kernel(Lowering):
     ) -> None:
         super().__init__(program, unshared, "ib_" + re.sub(r"\W", "_", program.name, flags=re.ASCII))
         f, geometry = self.f, program.geometry
-        self.capability = capability
+        self.capability, self.joins_checks = capability, options.optimise and not options.sanitize
         self.lines = LineTable(self.module, f.name, program.body.where) if options.lineinfo else None
         self.locate(program.body)
         for parameter in program.parameters:
@@ -68,8 +69,7 @@ class _Kernel(Lowering):
             self.mailbox = self.shared(8)
         self.trips = f.allocate("i32")
         f.store(word(0, "i32"), self.trips)
-        self.turn = word(0, "i32")
-        self.index: list[Operand] = []
+        self.turn = Turn([], word(0, "i32"))
         self.turns = turns_for(program, options)
         if isinstance(geometry, ir.Forall):
             self.forall(
@@ -94,22 +94,23 @@ class _Kernel(Lowering):
         """A thread's indices advance through the kernel side by side, so that their loads overlap."""
         f, body = self.f, self.program.body
         if space.turns > 1:
-            with f.unless(space.is_ragged(), likely=False):
-                states = [(dict(self.values), *space.turn(word(n, "i32"))[1:]) for n in range(space.turns)]
+            with f.unless(f.binary("xor", space.has_every_turn, 1), likely=False):
+                states = [(dict(self.values), turn) for turn in space.together()]
                 for node in body.body[:-1]:
-                    for self.values, self.index, self.turn in states:
+                    for self.values, self.turn in states:
                         self.region([node])
+                self.settle()
                 f.do("ret void")
-        with f.counting(word(0, "i32"), space.turns) as turn:
-            exists, self.index, self.turn = space.turn(turn)
-            with f.unless(exists):
-                f.do("ret void")
+        with f.counting(word(0, space.type), space.turns) as number:
+            self.turn = space.alone(number)
             self.region([body])
             if not self.labels[body].arrivals:
                 f.begin(f.label())
 
     def identity(self, code: Code, axis: int) -> Operand:
-        return self.index[axis] if code is Code.GLOBAL_ID else special(self.f, _REGISTERS[code], axis)
+        return (
+            self.turn.coordinates[axis] if code is Code.GLOBAL_ID else special(self.f, _REGISTERS[code], axis)
+        )
 
     def storage(self, op: ir.Op) -> Operand:
         return (
@@ -126,8 +127,10 @@ class _Kernel(Lowering):
         definitions[name] = f"@{name} = internal addrspace(3) global [{max(size, 1)} x i8] undef, align 16"
         return Operand(_SHARED, f"@{name}")
 
-    def stop(self, site: int, reported: Sequence[Operand]) -> None:
-        faults.stop(self.f, self.fault_state, self.launch, site, self.turn, reported)
+    def stopper(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
+        return functools.partial(
+            faults.stop, self.f, self.fault_state, self.launch, site, self.turn.distance, reported
+        )
 
     def poll(self, waits_on: set[Code]) -> None:
         f, onward = self.f, self.f.label()

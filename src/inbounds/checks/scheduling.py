@@ -1,0 +1,150 @@
+"""Getting checks out from between loads. A GPU thread issues no load until the branches before it resolve.
+
+Both passes only ever move a check earlier, to a point from which the thread was sure to reach it or to fault,
+and keep it behind the checks that its proof may rest on. So the verdict stays as it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from inbounds.checks import access
+from inbounds.ir import nodes as ir
+from inbounds.ir import ops
+from inbounds.ir.copier import Copier
+from inbounds.ir.ops import PROVED, Code
+from inbounds.ir.types import UNSIGNED, Pointer
+
+_TRIPS = 4  # that run side by side
+_LONGEST = 80  # nodes in the body of such a loop
+_REACH = 400  # nodes that a check is moved past
+_PASSABLE = ops.REMOVABLE | {Code.SHUFFLE}
+
+
+def schedule(program: ir.Program, aliased: bool) -> ir.Program:
+    found = access.analyse(program)
+
+    def is_unchanging(pointer: ir.Value) -> bool:
+        return (
+            pointer.type is Pointer.GLOBAL
+            and not aliased
+            and found.origins[pointer].isdisjoint(found.written)
+        )
+
+    scheduled = _Interleaver(program, is_unchanging).program()
+    _gather_checks(scheduled.body.body)
+    return scheduled
+
+
+def _gather_checks(region: ir.Region) -> None:
+    """Moves each check, with the arithmetic that it needs, up to the check or load that it must follow."""
+    done: list[ir.Node] = []
+    waiting: list[ir.Node] = []
+    for node in region:
+        for inner in node.regions:
+            _gather_checks(inner)
+        if isinstance(node, ir.Op) and node.code in _PASSABLE and len(waiting) < _REACH:
+            waiting.append(node)
+            continue
+        needed = _needed_by(node, waiting) if isinstance(node, ir.Check | ir.RangeCheck) else None
+        done += [*(op for op in waiting if needed is None or op in needed), node]
+        waiting = [op for op in waiting if needed is not None and op not in needed]
+    region[:] = done + waiting
+
+
+def _needed_by(check: ir.Node, earlier: list[ir.Node]) -> set[ir.Node] | None:
+    """The operations that compute a check's operands, unless a load or a shuffle is among them."""
+    wanted, needed = set(check.args), set[ir.Node]()
+    for op in reversed(earlier):
+        if not wanted.isdisjoint(op.results):
+            assert isinstance(op, ir.Op)
+            if op.code not in ops.PURE:
+                return None
+            needed.add(op)
+            wanted.update(op.args)
+    return needed
+
+
+class _Interleaver(Copier):
+    """Runs the first parts of several trips of a short loop side by side, so that their loads overlap."""
+
+    def __init__(self, original: ir.Program, is_unchanging: Callable[[ir.Value], bool]) -> None:
+        """`is_unchanging` says of a pointer whether nothing writes there while the kernel runs."""
+        super().__init__(original)
+        self.is_unchanging = is_unchanging
+
+    def construct(self, node: ir.Construct) -> None:
+        if not (isinstance(node, ir.For) and (early := self.early_part(node))):
+            return super().construct(node)
+        start, stop, step, *first = self.all(node.args)
+        rest = ir.Scope([], [ir.Value(value.type) for value in (start, *first)], node.where)
+        loop = ir.Loop([start, *first], [], node.where, [ir.Value(value.type) for value in rest.results])
+        self.region.append(rest)
+        rest.body.append(loop)
+        with self.inside(loop.body):
+            self.leave_unless(self.has_room(loop.carried[0], stop, step), rest, loop.carried)
+            self.region.append(ir.Jump(self.trips(node, early, loop.carried, step), [], node.where, loop))
+        position = len(self.region)
+        super().construct(node)
+        self.region[position].args = [rest.results[0], stop, step, *rest.results[1:]]
+
+    def early_part(self, loop: ir.For) -> list[ir.Node]:
+        """What can run before the previous trips have ended, if that is worth doing."""
+        *body, end = loop.body
+        is_straight = isinstance(end, ir.Jump) and end.target is loop and not any(n.regions for n in body)
+        is_fixed = all(isinstance(bound, ir.Const) for bound in loop.args[:3])
+        if not (loop.exact and loop.independent and is_straight) or is_fixed or len(body) > _LONGEST:
+            return []
+        codes = {node.code for node in body if isinstance(node, ir.Op)}
+        if not codes <= ops.REMOVABLE | {Code.STORE, Code.ATOMIC} or self.original.prints:
+            return []
+        early, late = list[ir.Node](), set(loop.carried)
+        for node in body:
+            code = node.code if isinstance(node, ir.Op) else None
+            is_stale = code is Code.LOAD and codes & ops.WRITES and not self.is_unchanging(node.args[0])
+            if late.isdisjoint(node.args) and not is_stale and code not in ops.WRITES:
+                early.append(node)
+            elif code is None:
+                break
+            else:
+                late.update(node.results)
+        # With a constant step and no check, the assembler does this itself.
+        is_held_up = not isinstance(loop.args[2], ir.Const) or not all(isinstance(n, ir.Op) for n in early)
+        has_load = any(isinstance(node, ir.Op) and node.code is Code.LOAD for node in early)
+        return early if has_load and is_held_up else []
+
+    def has_room(self, index: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
+        unsigned = UNSIGNED[index.type.itemsize]
+        distance = self.cast(self.op(Code.SUB, self.op(Code.SUB, stop, 1), index), unsigned)
+        fits = self.op(Code.LE, self.cast(step, unsigned), self.op(Code.FLOORDIV, distance, _TRIPS - 1))
+        return self.op(Code.AND, self.op(Code.LT, index, stop), fits)
+
+    def leave_unless(self, condition: ir.Value, target: ir.Scope, values: list[ir.Value]) -> None:
+        branch = ir.If([condition], [], self.where)
+        branch.then.append(ir.Jump([], [], self.where, branch))
+        branch.otherwise.append(ir.Jump(list(values), [], self.where, target))
+        self.region.append(branch)
+
+    def trips(
+        self, loop: ir.For, early: list[ir.Node], state: list[ir.Value], step: ir.Value
+    ) -> list[ir.Value]:
+        """Gives the index and the carried values after them."""
+        (index, *carried), versions = state, []
+        for _ in range(_TRIPS):
+            versions.append({loop.index: index})
+            index = self.op(Code.ADD, index, step, attribute=PROVED)
+        for node in early:
+            for version in versions:
+                self.copy_in(version, node)
+        *late, end = (node for node in loop.body if node not in early)
+        for version in versions:
+            version.update(zip(loop.carried, carried, strict=True))
+            for node in late:
+                self.copy_in(version, node)
+            carried = [version.get(value) or self.get(value) for value in end.args]
+        return [index, *carried]
+
+    def copy_in(self, version: dict[ir.Value, ir.Value], node: ir.Node) -> None:
+        self.copies.update((arg, version[arg]) for arg in node.args if arg in version)
+        self.node(node)
+        version.update((result, self.copies[result]) for result in node.results)
