@@ -18,6 +18,8 @@ def read(name):
     """Through libpng and libtiff, which had no part in writing the file."""
     if name.endswith(".npy"):
         return np.load(name)
+    if not (imagecodecs.PNG.available and imagecodecs.TIFF.available):
+        pytest.skip("needs imagecodecs with libpng and libtiff")
     decode = imagecodecs.png_decode if name.lower().endswith(".png") else imagecodecs.tiff_decode
     return decode(Path(name).read_bytes())
 
