@@ -25,6 +25,16 @@ def pytest_runtest_setup(item):
     pytest.skip(f"needs an NVIDIA GPU: {reason}")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests, and the processes that they start, never use the user's cache. A session's workers share one."""
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+    with pytest.MonkeyPatch.context() as patch, ib.settings.override(cache_dir=folder):
+        patch.setenv("INBOUNDS_CACHE_DIR", folder)
+        yield
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """The folder of real image files."""
@@ -83,7 +93,8 @@ class Assembler:
     def assemble_pending(self):
         pending, self.pending = self.pending, []
         for specialisation in pending:
-            self.assemble(specialisation.ptx())
+            if specialisation.analysed.has_ir:  # or else it came from the cache, and so has been here
+                self.assemble(specialisation.ptx())
 
     def assemble(self, ptx, capability=90):
         assert ".entry" in ptx

@@ -27,6 +27,7 @@ from inbounds.frontend.values import (
 )
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
+from inbounds.language import outside
 from inbounds.support.errors import CompileError
 
 MAX_UNROLL = 4096
@@ -97,7 +98,7 @@ def _name(cx: Context, node: ast.Name) -> Any:
         frame = frame.enclosing
     if frame is None:
         try:
-            return lift(cx.frame.function.lookup(node.id))
+            return lift(outside.read("name", cx.frame.function, node.id))
         except KeyError:
             cx.fail(f"the name `{node.id}` is not defined")
     value = cx.variables.get((frame, node.id), Unusable("is unbound here: nothing has assigned it yet"))

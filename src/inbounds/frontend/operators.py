@@ -17,6 +17,7 @@ from inbounds.frontend.values import Number, Weak, describe, is_number, is_stati
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
 from inbounds.ir.types import Record, Scalar, boolean, f32, f64, i64, u64
+from inbounds.language import outside
 
 _BINARY: dict[type, tuple[Callable[[Any, Any], Any], Code]] = {
     ast.Add: (operator.add, Code.ADD),
@@ -55,7 +56,7 @@ _MODULAR = {Code.ADD, Code.SUB, Code.MUL} | _BITWISE
 
 def at_compile_time(cx: Context, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     try:
-        result = function(*args, **keywords)
+        result = outside.call(function, *args, **keywords)
     except Exception as error:
         cx.fail(f"this constant expression raises {type(error).__name__}: {error}")
     return lift(result)

@@ -14,6 +14,7 @@ from inbounds.frontend.values import Number, Ragged, Range, View, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
 from inbounds.ir.types import boolean, i64, u64
+from inbounds.language import outside
 from inbounds.support.errors import CompileError
 
 
@@ -71,7 +72,8 @@ def _annotated(cx: Context, node: ast.AnnAssign) -> None:
         try:
             cx.frame.declared[node.target.id] = expressions.evaluate(cx, node.annotation)
         except CompileError:  # Python makes no closure cell for a name that only an annotation uses
-            cx.frame.declared[node.target.id] = cx.frame.function.evaluate(ast.unparse(node.annotation))
+            annotation = ast.unparse(node.annotation)
+            cx.frame.declared[node.target.id] = outside.read("annotation", cx.frame.function, annotation)
     if node.value:
         assign(cx, node.target, expressions.evaluate(cx, node.value))
 

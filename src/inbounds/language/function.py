@@ -68,6 +68,30 @@ class Function:
     def annotations(self) -> dict[str, Any]:
         return {name: self.evaluate(value) for name, value in self.python.__annotations__.items()}
 
+    @lazy
+    def own_lines(self) -> list[str]:
+        """From the first decorator to the end of the body, found without parsing the file."""
+        code = self.python.__code__
+        first = code.co_firstlineno - 1
+        if first >= len(self.lines):
+            return []
+        end = max(line or 0 for _, line, _, _ in code.co_positions())
+        end, indent = max(end, first + 1), _indent(self.lines[first])
+        # Code that Python dropped has no position, but is indented.
+        for number in range(end, len(self.lines)):
+            line = self.lines[number]
+            if line.strip() and not line.lstrip().startswith("#"):
+                if _indent(line) <= indent and line.lstrip()[0] not in ")]}":
+                    break
+                end = number + 1
+        return self.lines[first:end]
+
+    def definition(self) -> tuple[Any, ...]:
+        """All that a call depends on, besides the names in the body."""
+        defaults = [p.default for p in self.signature.parameters.values() if p.default is not p.empty]
+        source = "".join(self.own_lines)
+        return self.python.__code__.co_name, source, tuple(self.annotations.items()), tuple(defaults)
+
     def evaluate(self, annotation: Any) -> Any:
         names = ChainMap(self.closure(), dict(self.surroundings), self.python.__globals__)
         return evaluate_annotation(annotation, names, self.python.__name__)
@@ -98,6 +122,10 @@ class Function:
 def function(python: F) -> F:
     """Makes a helper that kernels can call. It is inlined at each call, and may not recurse."""
     return cast(F, Function(python, surrounding_names()))
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _is_filled(cell: types.CellType) -> bool:

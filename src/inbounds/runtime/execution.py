@@ -28,21 +28,21 @@ from inbounds.support.settings import settings
 
 def on_cpu(code: Specialisation, arguments: Arguments, domain: tuple[int, ...]) -> None:
     """`domain` is the grid in blocks, or the shape given to `forall`."""
-    program, words = code.original if settings.interpret else code.program, list(arguments.words)
-    log = np.zeros(ir.LOG_WORDS, np.uint64) if program.prints else None
+    legend, words = code.original_legend if settings.interpret else code.loaded.legend, list(arguments.words)
+    log = np.zeros(ir.LOG_WORDS, np.uint64) if legend.prints else None
     if log is not None:
         words.append(log.ctypes.data)
     blocks: Any = domain
-    if isinstance(program.geometry, ir.Forall):
+    if isinstance(code.geometry, ir.Forall):
         words, blocks = [*words, *domain], (1, 1, 1)
     if settings.interpret:
-        stop = interpreter.run(program, words, blocks, _spans(program, arguments, log))
+        stop = interpreter.run(code.original, words, blocks, _spans(code.original, arguments, log))
     else:
-        stop = code.on_cpu.run(math.prod(domain), blocks, words)
+        stop = code.loaded.run(math.prod(domain), blocks, words)
     if log is not None:
-        faults.print_log(program, log)
+        faults.print_log(legend, log)
     if stop:
-        raise faults.explain(program, domain, "cpu", "", stop)
+        raise faults.explain(legend, domain, "cpu", "", stop)
 
 
 def _spans(program: ir.Program, arguments: Arguments, log: Any) -> dict[ir.Parameter, list[tuple[int, int]]]:
@@ -59,7 +59,7 @@ def on_gpu(
     code: Specialisation, arguments: Arguments, written: set[int], domain: tuple[int, ...], caller: FrameType
 ) -> None:
     assert code.gpu
-    program, loaded, words = code.program, code.on_gpu, list(arguments.words)
+    program, loaded, words = code.loaded.legend, code.loaded, list(arguments.words)
     order = Ordering(code.gpu, (buffer for memory in arguments.memories for buffer in memory.buffers))
     queue = order.queue
     queue.retire()
@@ -101,7 +101,9 @@ def _upload(queue: Queue, rows: np.ndarray[Any, Any], holds: list[object]) -> in
 def _explain(
     code: Specialisation, domain: Sequence[int], number: int, filename: str, lineno: int, stop: Stop
 ) -> Fault:
-    if isinstance(code.program.geometry, ir.Forall):
-        stop = stop._replace(block=stop.block * code.on_gpu.indices_per_block + stop.thread)
-    origin = f'It happened in launch {number}, of `{code.program.name}`, made at "{filename}", line {lineno}.'
-    return faults.explain(code.program, domain, code.device, origin, stop)
+    if isinstance(code.geometry, ir.Forall):
+        stop = stop._replace(block=stop.block * code.loaded.indices_per_block + stop.thread)
+    origin = (
+        f'It happened in launch {number}, of `{code.analysed.name}`, made at "{filename}", line {lineno}.'
+    )
+    return faults.explain(code.loaded.legend, domain, code.device, origin, stop)

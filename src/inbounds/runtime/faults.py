@@ -12,20 +12,17 @@ import numpy as np
 from inbounds.codegen.record import DIVERGED, Stop
 from inbounds.ir import nodes as ir
 from inbounds.ir.types import boolean, f64, u64
+from inbounds.runtime.legend import Legend
 from inbounds.support.errors import AssertError, BoundsError, DivisionError, Fault
 
 
-def explain(program: ir.Program, domain: Sequence[int], device: str, after: str, stop: Stop) -> Fault:
+def explain(legend: Legend, domain: Sequence[int], device: str, after: str, stop: Stop) -> Fault:
     """`domain` is the grid in blocks, or the shape given to `forall`."""
     if stop.site == DIVERGED:
         problem = "a block's threads met at different collectives: an array that decides this was changed"
-        return Fault(problem, program.body.where, f"block {stop.block}, {device}")
-    check = program.checks()[stop.site]
-    site, note = check.site, f"{_position(program.geometry, domain, stop)}, {device}"
-    values = [
-        u64.wrap(word) if value.type is u64 else word
-        for value, word in zip(check.reported, stop.values, strict=False)
-    ]
+        return Fault(problem, legend.where, f"block {stop.block}, {device}")
+    site, values = legend.site(stop.site, stop.values)
+    note = f"{_position(legend.geometry, domain, stop)}, {device}"
     if site.failure is ir.Failure.DIVISION:
         return DivisionError(site.detail.pattern, site.where, note, after)
     if site.failure is ir.Failure.ASSERTION:
@@ -82,17 +79,17 @@ def fill(template: ir.Template, words: Sequence[int]) -> str:
     return template.pattern.format(*values)
 
 
-def print_log(program: ir.Program, log: np.ndarray[Any, Any]) -> None:
+def print_log(legend: Legend, log: np.ndarray[Any, Any]) -> None:
     asked = int(log[0])
     words, position, lines = log[1 : asked + 1].tolist(), 0, []
     while position < len(words) and words[position]:
-        template = program.prints[words[position] - 1]
+        template = legend.prints[words[position] - 1]
         end = position + 1 + len(template.types)
         lines.append(fill(template, words[position + 1 : end]))
         position = end
     sys.stdout.write("".join(lines))
     if position < asked:
         print(
-            f"`{program.name}` printed too much: only the first {len(lines):,} lines were kept",
+            f"`{legend.name}` printed too much: only the first {len(lines):,} lines were kept",
             file=sys.stderr,
         )

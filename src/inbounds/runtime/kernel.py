@@ -6,11 +6,9 @@ import dataclasses
 import functools
 import inspect
 import math
-import os
 import sys
-import threading
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from inbounds.checks.options import Options, Request
 from inbounds.checks.report import Report
@@ -20,7 +18,7 @@ from inbounds.ir import nodes as ir
 from inbounds.language.function import Function, surrounding_names
 from inbounds.runtime import execution
 from inbounds.runtime.arguments import Arguments
-from inbounds.runtime.specialisation import Analysed, Specialisation, Variant
+from inbounds.runtime.specialisation import Analysed, Changed, Specialisation, Variant, compiling
 from inbounds.runtime.strides import as_shape
 from inbounds.support.errors import LaunchError, SettingError
 from inbounds.support.settings import settings
@@ -29,11 +27,7 @@ from inbounds.support.settings import settings
 _MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
 
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
+T = TypeVar("T")
 
 
 class Kernel:
@@ -95,11 +89,23 @@ class Kernel:
     def _analyse(self, arguments: Arguments, geometry: ir.Geometry) -> Analysed:
         key = arguments.specs, geometry, self._request.resolve()
         if (analysed := self._analysed.get(key)) is None:
-            with _compiling:
+            with compiling:
+                settings.verify()
                 if (analysed := self._analysed.get(key)) is None:
                     specs = dict(zip(self._names, arguments.specs, strict=True))
                     analysed = self._analysed[key] = Analysed(self._function, specs, *key[1:])
         return analysed
+
+    def _steadily(self, work: Callable[[], T]) -> T:
+        """Starts again with a fresh compile if a cached one turns out to be out of date."""
+        try:
+            return work()
+        except Changed as changed:
+            (old,) = changed.args
+        with compiling:
+            key = tuple(old.specs.values()), old.geometry, old.options
+            self._analysed[key] = Analysed(self._function, old.specs, *key[1:], afresh=True)
+        return work()
 
     def __reduce__(self) -> str:
         return self._function.python.__qualname__
@@ -133,7 +139,13 @@ class Launch:
         self._kernel, self._geometry, self._domain = kernel, geometry, domain
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
-        arguments, analysed, code = self._prepare(args, keywords)
+        def load() -> tuple[Arguments, Analysed, Specialisation]:
+            prepared = _, _, code = self._prepare(args, keywords)
+            if 0 not in self._domain:
+                _ = code.original if settings.interpret and not code.gpu else code.loaded
+            return prepared
+
+        arguments, analysed, code = self._kernel._steadily(load)
         if 0 in self._domain:
             return
         if code.gpu:
@@ -143,13 +155,17 @@ class Launch:
 
     def ptx(self, /, *args: Any, capability: int = 90, **keywords: Any) -> str:
         """The PTX for these arguments, which may be host arrays. It needs no GPU."""
-        return self._prepare(args, keywords)[2].ptx(capability)
+        return self._kernel._steadily(lambda: self._prepare(args, keywords)[2].ptx(capability))
 
     def explain(self, /, *args: Any, **keywords: Any) -> Report:
         """What becomes of each check with these arguments, and why. Nothing runs."""
         arguments = self._kernel._arguments(args, keywords)
-        analysed = self._kernel._analyse(arguments, self._geometry)
-        return analysed.plan.report(analysed.failed_tests(arguments.words, self._domain))
+
+        def report() -> Report:
+            analysed = self._kernel._analyse(arguments, self._geometry)
+            return analysed.plan.report(analysed.failed_tests(arguments.words, self._domain))
+
+        return self._kernel._steadily(report)
 
     def _prepare(
         self, args: tuple[Any, ...], keywords: dict[str, Any]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,19 +14,31 @@ from inbounds.checks.options import Options
 from inbounds.checks.plan import Plan
 from inbounds.codegen.cpu import native, scheduler
 from inbounds.codegen.cuda import kernel as cuda
-from inbounds.codegen.cuda.ptx import compile_ptx
+from inbounds.codegen.cuda.ptx import compile_ptx, libdevice_identity
 from inbounds.frontend.translate import Spec, translate
 from inbounds.ir import nodes as ir
 from inbounds.ir.printer import render
-from inbounds.ir.types import Pointer, f64, u64
 from inbounds.ir.verifier import verify
 from inbounds.language.function import Function
-from inbounds.runtime import workers
+from inbounds.runtime import legend, workers
+from inbounds.runtime.cache import store, summaries
+from inbounds.runtime.cache.places import Places
+from inbounds.runtime.cache.reads import Reads
+from inbounds.runtime.cache.summaries import Summary
 from inbounds.runtime.cuda.launch import LoadedKernel
 from inbounds.runtime.devices import Device, name_of
+from inbounds.runtime.legend import Legend
 from inbounds.support.errors import LaunchError
 from inbounds.support.lazy import lazy
 from inbounds.support.settings import settings
+from inbounds.support.tracing import timed
+
+# One lock for all compiling, so that threads never repeat each other's work.
+compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+    )
 
 # Called with each new specialisation, so that tests can compile every kernel for a GPU without one.
 observers: list[Callable[[Specialisation], None]] = []
@@ -42,43 +56,85 @@ class Variant(NamedTuple):
     failed: frozenset[int]  # the positions of the launch tests that are false
 
 
+class Changed(Exception):
+    """Something that a cached kernel read was changed in place before its IR was needed."""
+
+
 class Analysed:
-    """A kernel's IR, and what a launch must verify about its arguments."""
+    """What a launch must verify about its arguments. If the cache has that, the IR is made only on demand."""
 
     def __init__(
-        self, function: Function, specs: Mapping[str, Spec], geometry: ir.Geometry, options: Options
+        self,
+        function: Function,
+        specs: Mapping[str, Spec],
+        geometry: ir.Geometry,
+        options: Options,
+        afresh: bool = False,
     ) -> None:
-        self.program = program = translate(function, specs, geometry, options.fast_math)
-        verify(program)
-        found = access.analyse(program)
-        relied_on = uniformity.verify(program, found)
-        # As positions among the parameters.
-        self.written = {n for n, parameter in enumerate(program.parameters) if parameter in found.written}
-        self.relied_on = {n for n, parameter in enumerate(program.parameters) if parameter in relied_on}
-        self.options, self.plan = options, Plan(program, options)
-        axes = geometry.rank if isinstance(geometry, ir.Forall) else 3
-        words = sum(parameter.role is not ir.Role.DOMAIN for parameter in program.parameters) - bool(
-            program.prints
+        self.function, self.specs, self.geometry, self.options = function, specs, geometry, options
+        self.name, self.signature = (
+            function.python.__code__.co_name,
+            (tuple(specs.items()), geometry, options),
         )
-        self.run_tests = host.evaluator([test.expression for test in self.plan.tests], words, axes)
+        self._plan: Plan | None = None
+        with timed("compile", f"analyse {self.name}"):
+            with timed("compile", "look up"):
+                found = None if afresh else summaries.find(function, self.signature)
+            self.reads, self.summary = found or self._run_passes(None)
+            if not found:
+                summaries.save(self.reads, self.summary)
+        self.written, self.relied_on = set(self.summary.written), set(self.summary.relied_on)
+        axes = geometry.rank if isinstance(geometry, ir.Forall) else 3
+        self.run_tests = host.evaluator([t.expression for t in self.summary.tests], self.summary.words, axes)
         self.outcomes: set[frozenset[int]] = set()
         self.specialisations: dict[Variant, Specialisation] = {}
 
+    def _run_passes(self, cached: Reads | None) -> tuple[Reads, Summary]:
+        reads = Reads(self.function, self.signature, cached)
+        with timed("compile", "front end"), reads.watching():
+            program = translate(self.function, self.specs, self.geometry, self.options.fast_math)
+            verify(program)
+        with timed("compile", "uniformity"):
+            found = access.analyse(program)
+            relied_on = uniformity.verify(program, found)
+        with timed("compile", "prover"):
+            plan = Plan(program, self.options)
+        summary = summaries.summarise(plan, found.written, relied_on, reads)
+        # Code from this plan would run under the cached launch tests, so they must be the plan's own.
+        if cached and (reads.key, summary) != (cached.key, self.summary):
+            raise Changed(self)
+        self._plan = plan
+        return reads, summary
+
+    @property
+    def has_ir(self) -> bool:
+        return self._plan is not None
+
+    @property
+    def plan(self) -> Plan:
+        if self._plan is None:
+            with compiling:
+                if self._plan is None:
+                    self._run_passes(self.reads)
+        assert self._plan
+        return self._plan
+
+    @property
+    def program(self) -> ir.Program:
+        return self.plan.program
+
     def failed_tests(self, words: Sequence[Any], domain: Sequence[int]) -> frozenset[int]:
         """Raises LaunchError for one that the kernel insists on. An empty launch makes no access."""
-        failed = frozenset(n for n, passed in enumerate(self.run_tests(*words, *domain)) if not passed)
-        for test in (self.plan.tests[position] for position in sorted(failed)):
+        failed = [n for n, passed in enumerate(self.run_tests(*words, *domain)) if not passed]
+        for position in failed:
+            test = self.summary.tests[position]
             if test.refusal and (test.is_required or 0 not in domain):
-                values = {f"w{n}": word for n, word in enumerate(words)} | {
-                    f"d{n}": d for n, d in enumerate(domain)
-                }
-                shown = [
-                    f"{self.plan.host.names[name]} = {values[name]}"
-                    for name in host.variables(test.expression)
-                ]
+                values = {"w": words, "d": domain}
+                shown = [f"{text} = {values[name[0]][int(name[1:])]}" for name, text in test.variables]
                 problem = f"{test.refusal}{', but ' * bool(shown)}{', '.join(shown)}"
-                raise LaunchError(f"`{self.program.name}` cannot run: {problem}\n{test.where.render()}")
-        return failed
+                where = Places(self.reads.functions, self.summary.places)[test.place]
+                raise LaunchError(f"`{self.name}` cannot run: {problem}\n{where.render()}")
+        return frozenset(failed)
 
     def specialisation(self, variant: Variant) -> Specialisation:
         if variant.failed and variant.failed not in self.outcomes:
@@ -86,8 +142,9 @@ class Analysed:
                 variant = variant._replace(failed=frozenset(range(len(self.plan.tests))))
             self.outcomes.add(variant.failed)
         if (code := self.specialisations.get(variant)) is None:
-            code = self.specialisations.setdefault(variant, Specialisation(self, variant))
-            for observer in observers:
+            made = Specialisation(self, variant)
+            code = self.specialisations.setdefault(variant, made)
+            for observer in observers if code is made else ():
                 observer(code)
         return code
 
@@ -96,51 +153,98 @@ class Specialisation:
     """The code for one variant. The interpreter runs `original`, which has every check."""
 
     def __init__(self, analysed: Analysed, variant: Variant) -> None:
-        self.original, self.plan, self.options = analysed.program, analysed.plan, analysed.options
+        self.analysed, self.options, self.geometry = analysed, analysed.options, analysed.geometry
         self.variant, self.gpu, self.device = variant, variant.device, name_of(variant.device)
-        assumes = not (variant.aliased or self.options.sanitize)
-        self.unshared = frozenset(
+
+    @property
+    def original(self) -> ir.Program:
+        return self.analysed.program
+
+    @property
+    def plan(self) -> Plan:
+        return self.analysed.plan
+
+    @lazy
+    def unshared(self) -> frozenset[ir.Parameter]:
+        assumes = not (self.variant.aliased or self.options.sanitize)
+        return frozenset(
             parameter
             for position, parameter in enumerate(self.original.parameters)
-            if parameter.role is ir.Role.DATA and position not in analysed.written and assumes
+            if parameter.role is ir.Role.DATA and position not in self.analysed.written and assumes
         )
-        self.layout = "=" + "".join(map(_format, self.original.parameters))
 
     def placed(self, for_gpu: bool) -> ir.Program:
-        program = self.plan.placed(self.variant.failed, for_gpu, self.variant.aliased)
-        verify(program)
+        plan = self.plan
+        with timed("compile", "placement"):
+            program = plan.placed(self.variant.failed, for_gpu, self.variant.aliased)
+            verify(program)
         return program
 
-    @lazy
-    def program(self) -> ir.Program:
-        return self.placed(self.gpu is not None)
-
     def ptx(self, capability: int = 90) -> str:
-        return self._for_gpu(self.placed(True), capability)[1]
+        return self._for_gpu(capability).code.decode()
 
-    def _for_gpu(self, program: ir.Program, capability: int) -> tuple[cuda.CudaSource, str]:
-        source = cuda.lower(program, self.unshared, capability, self.options)
-        ptx = compile_ptx(source.llvm, capability, self.options.opt_level)
+    def _for_gpu(self, capability: int) -> store.Entry:
+        program = self.placed(True)
+        with timed("compile", "lowering"):
+            source = cuda.lower(program, self.unshared, capability, self.options)
+        with timed("compile", "LLVM"):
+            ptx = compile_ptx(source.llvm, capability, self.options.opt_level)
         self._dump(program, ll=source.llvm, ptx=ptx)
-        return source, ptx
+        return self._entry(program, source[1:], ptx.encode())
+
+    def _for_cpu(self) -> store.Entry:
+        program = self.placed(False)
+        with timed("compile", "lowering"):
+            source = scheduler.lower(program, self.unshared, self.variant.reverse)
+        self._dump(program, ll=source.llvm)
+        has_loops = any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(program.body.body))
+        light = workers.light_items(
+            self.geometry.threads if isinstance(self.geometry, ir.Grid) else 1, has_loops
+        )
+        with timed("compile", "LLVM"):
+            code = native.compile_object(source.llvm, self.options.opt_level)
+        return self._entry(program, (source.workspace_bytes, light), code)
+
+    def _entry(self, program: ir.Program, details: Sequence[Any], code: bytes) -> store.Entry:
+        return store.Entry([legend.facts_of(program, self.analysed.reads.functions), *details], code)
+
+    def _cached(self, kind: str, target: str, make: Callable[[], store.Entry]) -> store.Entry:
+        reads, (_, aliased, reverse, failed) = self.analysed.reads, self.variant
+        if settings.dump or not reads.is_complete:
+            return make()
+        parts = [self.analysed.summary, aliased, reverse, sorted(failed)]
+        if self.options.lineinfo:  # the code itself names files and lines
+            codes = [function.python.__code__ for function in reads.functions]
+            parts.append([(os.path.abspath(code.co_filename), code.co_firstlineno) for code in codes])
+        return store.fetch(store.key(kind, reads.key, target, repr(parts)), make)
+
+    def gpu_entry(self, capability: int) -> store.Entry:
+        return self._cached("ptx", f"{capability} {libdevice_identity()}", lambda: self._for_gpu(capability))
+
+    def _legend(self, facts: dict[str, Any]) -> Legend:
+        return Legend(facts, self.analysed.reads.functions, self.geometry)
 
     @lazy
-    def on_gpu(self) -> LoadedKernel:
-        assert self.gpu
-        geometry = self.program.geometry
-        reciprocals = "Q" * (geometry.rank - 1) if isinstance(geometry, ir.Forall) else ""
-        source, ptx = self._for_gpu(self.program, self.gpu.capability)
-        return LoadedKernel(self.gpu, source, ptx, self.layout + reciprocals, self.options)
+    def original_legend(self) -> Legend:
+        return self._legend(legend.facts_of(self.original, self.analysed.reads.functions))
 
     @lazy
-    def on_cpu(self) -> workers.NativeKernel:
-        geometry = self.program.geometry
-        source = scheduler.lower(self.program, self.unshared, self.variant.reverse)
-        self._dump(self.program, ll=source.llvm)
-        has_loops = any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(self.program.body.body))
-        light = workers.light_items(geometry.threads if isinstance(geometry, ir.Grid) else 1, has_loops)
-        code = native.compile_object(source.llvm, self.options.opt_level)
-        return workers.NativeKernel(code, source.workspace_bytes, self.layout, light)
+    def loaded(self) -> Any:
+        """A `LoadedKernel` on a GPU, and a `NativeKernel` on the CPU."""
+        with compiling:
+            if "loaded" not in vars(self):  # unless another thread made it meanwhile
+                with timed("compile", f"compile {self.analysed.name} for {self.device}"):
+                    vars(self)["loaded"] = self._load()
+            return vars(self)["loaded"]
+
+    def _load(self) -> LoadedKernel | workers.NativeKernel:
+        formats = self.analysed.summary.formats
+        if self.gpu:
+            (facts, *details), ptx = self.gpu_entry(self.gpu.capability)
+            return LoadedKernel(self.gpu, ptx, formats, self.options, self._legend(facts), *details)
+        (facts, *details), code = self._cached("cpu", native.target(), self._for_cpu)
+        with timed("compile", "load"):
+            return workers.NativeKernel(code, formats, self._legend(facts), *details)
 
     def _dump(self, program: ir.Program, **texts: str) -> None:
         if settings.dump:
@@ -152,10 +256,3 @@ class Specialisation:
             folder.mkdir(parents=True, exist_ok=True)
             for suffix, text in texts.items():
                 (folder / f"{program.name}-{digest}.{suffix}").write_text(text)
-
-
-def _format(parameter: ir.Parameter) -> str:
-    """Each parameter fills a 64-bit word. Halves travel as f32."""
-    if isinstance(parameter.type, Pointer) or parameter.type is u64:
-        return "Q"
-    return "d" if parameter.type is f64 else "f4x" if parameter.type.is_float else "q"

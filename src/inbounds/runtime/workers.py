@@ -13,6 +13,8 @@ from typing import Any
 from inbounds.codegen.cpu import job as fields
 from inbounds.codegen.cpu import native, pool
 from inbounds.codegen.record import STOP_WORDS, Stop
+from inbounds.runtime.cache import objects
+from inbounds.runtime.legend import Legend
 from inbounds.support.settings import settings
 
 # Work without loops that is smaller than this, in threads, is not worth waking another core for.
@@ -36,7 +38,7 @@ def _held_lock() -> int:
 
 @functools.cache
 def _pool_code() -> tuple[Any, Any]:
-    serve, launch = native.load(native.compile_object(pool.source(), level=1), "serve", "launch")
+    serve, launch = objects.load(pool.source(), "serve", "launch")
     return ctypes.CFUNCTYPE(None, _WORD, _WORD)(serve), ctypes.CFUNCTYPE(_WORD, *[_WORD] * 6)(launch)
 
 
@@ -79,12 +81,14 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
 
 
 class NativeKernel:
-    def __init__(self, code: bytes, workspace_bytes: int, layout: str, light_items: int) -> None:
+    def __init__(
+        self, code: bytes, formats: Sequence[str], legend: Legend, workspace_bytes: int, light_items: int
+    ) -> None:
         """`light_items` is the number of work items that make it worth using another core."""
         (self.address,) = native.load(code, "run")
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
         self.workspace_bytes, self.light_items = workspace_bytes, light_items
-        self.layout = struct.Struct(layout)
+        self.layout, self.legend = struct.Struct("=" + "".join(formats)), legend
         self.job_type = _WORD * (fields.PARAMETERS + self.layout.size // 8)
 
     def run(self, total: int, blocks: Sequence[int], words: Sequence[Any]) -> Stop | None:

@@ -26,6 +26,14 @@ def _machine(level: int) -> Any:
 
 
 @functools.cache
+def target() -> str:
+    """All that the code depends on in this processor."""
+    with llvm.session() as binding:
+        features = sorted(binding.get_host_cpu_features().items())
+        return f"{binding.get_process_triple()} {binding.get_host_cpu_name()} {features}"
+
+
+@functools.cache
 def _linker() -> Any:
     with llvm.session() as binding:
         return binding.create_lljit_compiler()

@@ -45,6 +45,13 @@ def find_libdevice() -> Path | None:
 
 
 @functools.cache
+def libdevice_identity() -> str:
+    """Text that tells one release of the library from another, without reading it."""
+    path = find_libdevice()
+    return f"{path} {path.stat().st_size} {int(path.stat().st_mtime)}" if path else ""
+
+
+@functools.cache
 def _libdevice() -> bytes:
     path = find_libdevice()
     if path is None:

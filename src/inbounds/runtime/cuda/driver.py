@@ -73,6 +73,7 @@ class Gpu:
         if ordinal >= (count := call("cuDeviceGetCount")):
             raise DeviceUnavailableError(f"there is no {self.name}: the last GPU is cuda:{count - 1}")
         self.handle = call("cuDeviceGet", ordinal)
+        self.driver_version = int(call("cuDriverGetVersion"))
         self.description = call("cuDeviceGetName", 256, self.handle).split(b"\0")[0].decode()
         self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute(
             "COMPUTE_CAPABILITY_MINOR"

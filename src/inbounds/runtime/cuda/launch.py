@@ -9,30 +9,37 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from inbounds.checks.options import Options
-from inbounds.codegen.cuda.kernel import CudaSource
 from inbounds.codegen.record import Stop
+from inbounds.ir import nodes as ir
+from inbounds.runtime.cuda import modules
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.cuda.queue import Queue
+from inbounds.runtime.legend import Legend
 from inbounds.support.errors import Error, LaunchError
 
 
 class LoadedKernel:
-    def __init__(self, gpu: Gpu, source: CudaSource, ptx: str, layout: str, options: Options) -> None:
-        """`layout` is the `struct` format of the kernel's words, without the two for faults."""
-        self.gpu, self.shared_bytes = gpu, source.dynamic_shared_bytes
-        self.indices_per_block = source.indices_per_block
+    def __init__(
+        self,
+        gpu: Gpu,
+        ptx: bytes,
+        formats: Sequence[str],
+        options: Options,
+        legend: Legend,
+        entry: str,
+        shared_bytes: int,
+        indices_per_block: int,
+    ) -> None:
+        self.gpu, self.legend = gpu, legend
+        self.shared_bytes, self.indices_per_block = shared_bytes, indices_per_block
+        reciprocals = "Q" * (legend.geometry.rank - 1) if isinstance(legend.geometry, ir.Forall) else ""
+        layout = "=" + "".join(formats) + reciprocals
         if self.shared_bytes > (limit := gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
             raise LaunchError(
                 f"the kernel needs {self.shared_bytes} bytes of shared memory; {gpu.name} has {limit}"
             )
-        wishes = {"GENERATE_LINE_INFO": 1} if options.lineinfo else {}
-        if options.debug:
-            wishes["OPTIMIZATION_LEVEL"] = 0
-        names = [getattr(gpu.api.CUjit_option, f"CU_JIT_{name}") for name in wishes]
-        self.module = gpu.call(
-            "cuModuleLoadDataEx", ptx.encode() + b"\0", len(names), names, [*wishes.values()]
-        )
-        self.function = gpu.call("cuModuleGetFunction", self.module, source.entry.encode())
+        self.module = modules.load(gpu, ptx, options)
+        self.function = gpu.call("cuModuleGetFunction", self.module, entry.encode())
         if self.shared_bytes:
             attribute = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             gpu.call("cuFuncSetAttribute", self.function, attribute, self.shared_bytes)

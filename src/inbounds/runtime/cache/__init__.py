@@ -1,0 +1,1 @@
+"""The compile cache: what a compile read, the keys that follow from that, and the files."""

@@ -1,0 +1,149 @@
+"""Python values as text that is the same in every process, exactly when they would compile alike."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import hashlib
+import inspect
+import types
+import typing
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend.translate import ConstantSpec
+from inbounds.ir.types import Scalar
+from inbounds.language.function import Function
+from inbounds.language.struct import Struct, struct_of
+from inbounds.language.table import Table
+
+_SHOWN = (types.NoneType, bool, str, bytes, range, complex, types.EllipsisType, Scalar)
+_COMPILER = tuple(f"inbounds.{part}." for part in ("checks", "frontend", "ir", "language", "support"))
+
+
+def is_library(thing: Any) -> bool:
+    """Whether a class or function is Python's, NumPy's or the compiler's, so that its name says it all."""
+    module = str(getattr(thing, "__module__", None))
+    standard = module.partition(".")[0] in ("builtins", "numpy", "enum", "typing", "inbounds")
+    return standard and (not module.startswith("inbounds.") or module.startswith(_COMPILER))
+
+
+def has_own_behaviour(cls: type) -> bool:
+    """Whether the user's code would run if an enum or a named tuple were made, compared or shown."""
+    return any(
+        (name.startswith("__") or name == "_missing_")
+        and isinstance(python := getattr(member, "__func__", member), types.FunctionType)
+        and not python.__module__.startswith(("enum", "collections", "namedtuple_"))
+        and name not in ("__init__", "__new_member__", "__annotate_func__")
+        for base in cls.__mro__
+        if not is_library(base)
+        for name, member in vars(base).items()
+    )
+
+
+class Fingerprints:
+    """Objects with an identity are numbered as they are met, so that later reads can name them.
+
+    Those in `opaque` are not described whole: only what is read from them counts.
+    """
+
+    def __init__(self) -> None:
+        self.objects: list[Any] = []
+        self.numbers: dict[int, int] = {}
+        self.opaque: set[int] = set()
+
+    def of(self, value: Any) -> str:
+        kind = type(value)
+        if kind is int:
+            return hex(value)
+        if kind in _SHOWN:
+            return repr(value)
+        if kind is float or isinstance(value, np.generic):
+            return f"{kind.__name__}({self.of(np.asarray(value).dtype)} {np.asarray(value).tobytes().hex()})"
+        if kind is tuple:
+            return f"({self._all(value)})"
+        if isinstance(value, tuple) and hasattr(kind, "_fields"):
+            return f"{self.of(kind)}({self._all(tuple.__iter__(value))})"
+        if isinstance(value, np.dtype):
+            fields = [(name, *value.fields[name][:2]) for name in value.names or ()]  # type: ignore[index]
+            struct = value.metadata and value.metadata.get("struct")
+            return f"dtype({self._all([value.str, value.name, value.subdtype, struct, *fields])})"
+        if kind is ConstantSpec:
+            return f"constant({self.of(value.value)})"
+        if kind is Struct:
+            return self.of(value.cls)
+        if dataclasses.is_dataclass(kind) and is_library(kind):
+            return f"{kind.__name__}({self._all(getattr(value, f.name) for f in dataclasses.fields(kind))})"
+        if (origin := typing.get_origin(value)) is not None:
+            return f"{self.of(origin)}{self.of(typing.get_args(value))}"
+        if id(value) in self.numbers:
+            return f"#{self.numbers[id(value)]}"
+        self.numbers[id(value)] = len(self.objects)
+        self.objects.append(value)
+        return f"<{self._contents(value)}>"
+
+    def _all(self, values: Any) -> str:
+        return ",".join(map(self.of, values))
+
+    def _contents(self, value: Any) -> str:
+        kind = type(value)
+        if kind is list:
+            return f"list {self._all(value)}"
+        if kind is dict:
+            return f"dict {self._all(value.items())}"
+        if kind in (set, frozenset):
+            return f"set {self._all(sorted(value, key=repr))}"
+        if kind is slice:
+            return f"slice {self._all([value.start, value.stop, value.step])}"
+        if kind is Table or (kind is np.ndarray and not value.dtype.hasobject):
+            array = value.array if kind is Table else value
+            contents = hashlib.sha256(array.tobytes()).hexdigest()
+            return f"{kind.__name__} {self._all([array.dtype, array.shape])} {contents}"
+        if isinstance(value, enum.Enum):
+            return f"member {self._all([kind, value._name_, value._value_])}"
+        if kind is types.BuiltinFunctionType:
+            return f"builtin {self._all([value.__qualname__, value.__self__])}"
+        if isinstance(value, type | types.FunctionType) and is_library(value):
+            return f"{value.__module__}.{value.__qualname__}"
+        if isinstance(value, type) and issubclass(value, enum.Enum):
+            return f"enum {self._all([value.__name__, value.__bases__, *value.__members__.items()])}"
+        if isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields"):
+            return f"named {self._all([value.__name__, value._fields, getattr(value, '_field_defaults', 0)])}"
+        self.opaque.add(id(value))
+        if struct := struct_of(value):
+            return self._struct(struct)
+        if kind is Function:
+            return "function"
+        if isinstance(value, types.ModuleType):
+            return f"module {value.__name__}"
+        return f"object {kind.__qualname__!r} {self._all(_implicit_meanings(value))}"
+
+    def _struct(self, struct: Struct) -> str:
+        parts: list[Any] = [struct.cls.__name__, struct.initialiser, *struct.fields.items()]
+        for field in dataclasses.fields(struct.cls):
+            parts.append((field.kw_only, *[field.default][: field.default is not dataclasses.MISSING]))
+        for name in dir(struct.cls):
+            member = None if name.startswith("__") else inspect.getattr_static(struct.cls, name, None)
+            python = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+            if isinstance(python, types.FunctionType | Function):
+                parts.append((name, type(member).__name__, struct.method(python)))
+            elif member is not None:
+                parts.append(name)
+        return f"struct {self._all(parts)}"
+
+
+def _implicit_meanings(value: Any) -> list[Any]:
+    """What the front end can make of an object without reading an attribute: a truth, a dtype, a number."""
+    meanings: list[Any] = []
+    for convert in (bool, np.dtype):
+        try:
+            meanings.append(convert(value))
+        except Exception:
+            meanings.append(None)
+    for base in (int, float, str):
+        if isinstance(value, base):
+            meanings.append(base.__repr__(value))
+    if isinstance(value, tuple | list | set | frozenset):
+        meanings.append(tuple(value))
+    return meanings

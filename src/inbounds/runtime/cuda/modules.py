@@ -1,0 +1,53 @@
+"""Assembling PTX with the driver's linker, and loading the result."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from inbounds.checks.options import Options
+from inbounds.runtime.cache import store
+from inbounds.runtime.cuda.driver import Gpu
+from inbounds.support.errors import DeviceError
+from inbounds.support.tracing import timed
+
+
+def cubin_key(ptx: bytes, capability: int, driver_version: int, options: Options) -> str:
+    return store.key("cubin", ptx, repr((capability, driver_version, options.lineinfo, options.debug)))
+
+
+def load(gpu: Gpu, ptx: bytes, options: Options) -> Any:
+    """A module. A cached cubin that the driver refuses is made again."""
+    key = cubin_key(ptx, gpu.capability, gpu.driver_version, options)
+    if entry := store.load(key):
+        with timed("compile", "load"):
+            status, module = gpu.attempt("cuModuleLoadData", entry.code)
+        if not status:
+            return module
+    with timed("compile", "assemble"):
+        cubin = _assemble(gpu, ptx, options)
+    with timed("compile", "load"):
+        module = gpu.call("cuModuleLoadData", cubin)
+    store.save(key, store.Entry(None, cubin))
+    return module
+
+
+def _assemble(gpu: Gpu, ptx: bytes, options: Options) -> bytes:
+    log = bytearray(4096)
+    wishes: dict[str, Any] = {"ERROR_LOG_BUFFER": log, "ERROR_LOG_BUFFER_SIZE_BYTES": len(log)}
+    if options.lineinfo:
+        wishes["GENERATE_LINE_INFO"] = 1
+    if options.debug:
+        wishes["OPTIMIZATION_LEVEL"] = 0
+    names = [getattr(gpu.api.CUjit_option, f"CU_JIT_{name}") for name in wishes]
+    linker = gpu.call("cuLinkCreate", len(names), names, [*wishes.values()])
+    try:
+        kind = gpu.api.CUjitInputType.CU_JIT_INPUT_PTX
+        gpu.call("cuLinkAddData", linker, kind, ptx + b"\0", len(ptx) + 1, b"kernel.ptx", 0, [], [])
+        address, size = gpu.call("cuLinkComplete", linker)
+        return ctypes.string_at(int(address), size)
+    except DeviceError as error:
+        complaint = log.partition(b"\0")[0].decode(errors="replace")
+        raise type(error)(f"{error}\n{complaint}".strip()) from None
+    finally:
+        gpu.attempt("cuLinkDestroy", linker)
