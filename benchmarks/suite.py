@@ -118,9 +118,9 @@ def across_block(combine: ib.Const, value):
     if ib.lane_id() == 0:
         partial[ib.warp_id()] = value
     ib.barrier()
-    value = partial[0]
-    for warp in range(1, 8):
-        value = combine(value, partial[warp])
+    value = partial[ib.lane_id() % 8]
+    for distance in (4, 2, 1):
+        value = combine(value, ib.warp.shuffle_xor(value, distance))
     return value
 
 
@@ -131,16 +131,17 @@ def plus(a, b):
 
 @ib.kernel
 def softmax_kernel(out, a, per_thread: ib.Const):
+    ib.require(a.shape[1] % 4 == 0)
     row, result = a[ib.block_id()], out[ib.block_id()]
-    columns = tuple(ib.thread_id() + k * ib.block_size() for k in range(per_thread))
-    values = tuple(row[x] if x < len(row) else -math.inf for x in columns)
-    greatest = across_block(max, max(values))
-    values = tuple(math.exp(value - greatest) for value in values)
-    scale = 1 / across_block(plus, sum(values))
-    for x, value in zip(columns, values, strict=True):
-        if x < len(row):
-            result[x] = value * scale
+    columns = tuple(4 * (ib.thread_id() + k * ib.block_size()) for k in range(per_thread))
+    quads = tuple(ib.load_vector(row, x, 4) if x + 4 <= len(row) else (-math.inf,) * 4 for x in columns)
+    greatest = across_block(max, max(max(quad) for quad in quads))
+    quads = tuple(tuple(math.exp(value - greatest) for value in quad) for quad in quads)
+    scale = 1 / across_block(plus, sum(sum(quad) for quad in quads))
+    for x, quad in zip(columns, quads, strict=True):
+        if x + 4 <= len(row):
+            ib.store_vector(result, x, tuple(value * scale for value in quad))
 
 
 def softmax(out, a):
-    return softmax_kernel[len(a), 256], (out, a, -(-a.shape[1] // 256))
+    return softmax_kernel[len(a), 256], (out, a, -(-a.shape[1] // 1024))

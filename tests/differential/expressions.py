@@ -84,7 +84,12 @@ class Expressions:
                 3,
                 lambda: f"({x} {pick('//', '%')} {pick(2, 3, 4, 8, -2, -1, self.divisor(), self.divisor())})",
             ),
-            (2, lambda: f"({x} {pick('>>', '>>', '<<')} {pick(1, 1, 2, 31, 32, 63, 64, self.leaf())})"),
+            (
+                2,
+                lambda: (
+                    f"(ib.i64({x}) {pick('>>', '>>', '<<')} {pick(1, 1, 2, 31, 32, 63, 64, self.leaf())})"
+                ),
+            ),
             (2, lambda: f"({x} & {pick(1, 3, 7, 6, -2, -4, 255, self.leaf())})"),
             (1, lambda: f"({x} {pick('|', '^')} {other()})"),
             (3, lambda: f"{pick('min', 'max')}({x}, {pick(0, other())})"),

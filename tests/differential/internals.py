@@ -97,9 +97,12 @@ def _run_block(threads):
 def _remembered(function, key):
     results = {}
 
-    def remembering(*args):
-        if (known := key(*args)) not in results:
-            results[known] = function(*args), args  # the arguments live on, so no other gets their `id`
+    def remembering(*args, **keywords):
+        if (known := key(*args, **keywords)) not in results:
+            results[known] = (
+                function(*args, **keywords),
+                args,
+            )  # the arguments live on, so no other gets their `id`
         return results[known][0]
 
     return remembering
@@ -129,7 +132,7 @@ def one_program():
         (placement, "place", _placement),
         (scheduling, "schedule", lambda *args: args),
         (scheduler, "lower", lambda *args: args),
-        (native, "compile_object", lambda *args: args),
+        (native, "compile_object", lambda *args, **keywords: (*args, *keywords.items())),
         (launch, "_prepare", id),
     )
     with pytest.MonkeyPatch.context() as patch:

@@ -105,7 +105,7 @@ class _Trial:
         with ib.settings.override(**settings):
             prepared = Prepared(self.launch.of(self.kernels[policy]), self.launch.arguments)
         if (program := prepared.placed(narrows)) not in self.verified:
-            actual = self.outcome(prepared, program, self.trips)
+            actual = self.outcome(prepared, program, 8 * self.trips)  # a loop may have become several
             if (
                 narrows
                 and expected.faults

@@ -15,8 +15,8 @@ from inbounds.ir.copier import Copier
 from inbounds.ir.ops import PROVED, Code
 from inbounds.ir.types import UNSIGNED, Pointer
 
-_TRIPS = 4  # that run side by side
-_LONGEST = 80  # nodes in the body of such a loop
+# By the most nodes in a loop's body: how many trips run side by side while that many are left, and then.
+_SIDE_BY_SIDE = {16: (8, 4, 2), 80: (4,)}
 _REACH = 400  # nodes that a check is moved past
 _PASSABLE = ops.REMOVABLE | {Code.SHUFFLE}
 
@@ -77,23 +77,32 @@ class _Interleaver(Copier):
         if not (isinstance(node, ir.For) and (early := self.early_part(node))):
             return super().construct(node)
         start, stop, step, *first = self.all(node.args)
-        rest = ir.Scope([], [ir.Value(value.type) for value in (start, *first)], node.where)
-        loop = ir.Loop([start, *first], [], node.where, [ir.Value(value.type) for value in rest.results])
-        self.region.append(rest)
-        rest.body.append(loop)
-        with self.inside(loop.body):
-            self.leave_unless(self.has_room(loop.carried[0], stop, step), rest, loop.carried)
-            self.region.append(ir.Jump(self.trips(node, early, loop.carried, step), [], node.where, loop))
+        state = [start, *first]
+        for count in next(counts for longest, counts in _SIDE_BY_SIDE.items() if len(node.body) <= longest):
+            rest = ir.Scope([], [ir.Value(value.type) for value in state], node.where)
+            loop = ir.Loop(state, [], node.where, [ir.Value(value.type) for value in state])
+            self.region.append(rest)
+            rest.body.append(loop)
+            with self.inside(loop.body):
+                self.leave_unless(self.has_room(loop.carried[0], stop, step, count), rest, loop.carried)
+                self.region.append(
+                    ir.Jump(self.trips(node, early, loop.carried, step, count), [], node.where, loop)
+                )
+            state = list(rest.results)
         position = len(self.region)
         super().construct(node)
-        self.region[position].args = [rest.results[0], stop, step, *rest.results[1:]]
+        self.region[position].args = [state[0], stop, step, *state[1:]]
 
     def early_part(self, loop: ir.For) -> list[ir.Node]:
         """What can run before the previous trips have ended, if that is worth doing."""
         *body, end = loop.body
         is_straight = isinstance(end, ir.Jump) and end.target is loop and not any(n.regions for n in body)
         is_fixed = all(isinstance(bound, ir.Const) for bound in loop.args[:3])
-        if not (loop.exact and loop.independent and is_straight) or is_fixed or len(body) > _LONGEST:
+        if (
+            not (loop.exact and loop.independent and is_straight)
+            or is_fixed
+            or len(body) >= max(_SIDE_BY_SIDE)
+        ):
             return []
         codes = {node.code for node in body if isinstance(node, ir.Op)}
         if not codes <= ops.REMOVABLE | {Code.STORE, Code.ATOMIC} or self.original.prints:
@@ -113,10 +122,10 @@ class _Interleaver(Copier):
         has_load = any(isinstance(node, ir.Op) and node.code is Code.LOAD for node in early)
         return early if has_load and is_held_up else []
 
-    def has_room(self, index: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
+    def has_room(self, index: ir.Value, stop: ir.Value, step: ir.Value, count: int) -> ir.Value:
         unsigned = UNSIGNED[index.type.itemsize]
         distance = self.cast(self.op(Code.SUB, self.op(Code.SUB, stop, 1), index), unsigned)
-        fits = self.op(Code.LE, self.cast(step, unsigned), self.op(Code.FLOORDIV, distance, _TRIPS - 1))
+        fits = self.op(Code.LE, self.cast(step, unsigned), self.op(Code.FLOORDIV, distance, count - 1))
         return self.op(Code.AND, self.op(Code.LT, index, stop), fits)
 
     def leave_unless(self, condition: ir.Value, target: ir.Scope, values: list[ir.Value]) -> None:
@@ -126,11 +135,11 @@ class _Interleaver(Copier):
         self.region.append(branch)
 
     def trips(
-        self, loop: ir.For, early: list[ir.Node], state: list[ir.Value], step: ir.Value
+        self, loop: ir.For, early: list[ir.Node], state: list[ir.Value], step: ir.Value, count: int
     ) -> list[ir.Value]:
         """Gives the index and the carried values after them."""
         (index, *carried), versions = state, []
-        for _ in range(_TRIPS):
+        for _ in range(count):
             versions.append({loop.index: index})
             index = self.op(Code.ADD, index, step, attribute=PROVED)
         for node in early:
