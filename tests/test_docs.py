@@ -1,4 +1,4 @@
-"""The code in the README and the tutorial runs, and prints what they say it does.
+"""The code in the README and the guides runs, and prints what they say it does.
 
 A page's blocks run in order and share their variables. Of a shell block, the `inbounds` commands run.
 A `text` block is how the output of the block before it starts, where `...` stands for anything.
@@ -17,7 +17,7 @@ import pytest
 from inbounds.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/tutorial.md"]
+PAGES = ["README.md", "docs/tutorial.md", "docs/checks.md"]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -61,8 +61,8 @@ def write_the_readmes_images():
         Path(name).write_bytes(data)
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))])
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", BLOCK.sub("", (ROOT / page).read_text()))
-    assert links
+    assert links or page != "README.md"
     assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []

@@ -369,3 +369,29 @@ def test_assignment_to_several_targets(backend):
     a = np.array([1, 2, 0, 0, 0, 0])
     backend.forall(kernel, 1)(a)
     assert a.tolist() == [2, 1, 4, 4, 0, 9]
+
+
+def test_each_level_of_nesting_adds_only_a_pass_or_two(tmp_path):
+    lines = ["def kernel(out):", "    total = 0"]
+    for depth in range(1, 13):
+        indent = "    " * depth
+        lines += [f"{indent}count{depth} = 0", f"{indent}for _ in range(len(out)):"]
+        lines += [f"{indent}    count{depth} += ib.i32(1)", f"{indent}    total += count{depth}"]
+    lines += ["    " * 13 + "total += Probe.one", "    out[0] = total"]
+
+    class Probe:
+        passes = 0
+
+        @property
+        def one(self):
+            self.passes += 1
+            return 1
+
+    path, names = tmp_path / "nested.py", {"ib": ib, "Probe": Probe()}
+    path.write_text("\n".join(lines) + "\n")
+    exec(compile(path.read_text(), path, "exec"), names)
+    out = np.zeros(1, np.int64)
+    with ib.settings.override(interpret=True):
+        ib.kernel(names["kernel"]).forall(1)(out)
+    assert out[0] == 13
+    assert names["Probe"].passes < 50

@@ -49,7 +49,7 @@ class Solver:
 
     def prove(self, goal: Form, horizon: Horizon | None = None) -> Test:
         self.steps = _STEPS
-        return self._prove(goal, horizon)
+        return self._prove(goal, horizon) or (horizon is not None and some(_matching_lengths(goal, horizon)))
 
     def _prove(self, goal: Form, horizon: Horizon | None) -> Test:
         low, high = goal.bounds()
@@ -102,13 +102,7 @@ class Solver:
                 continue
             scale = own * sign
             if scale == weight:
-                # One index into two arrays suggests that they match. Longer chains give tests that fail.
-                rest = goal - fact
-                compares_lengths = (
-                    () not in rest and sorted(rest.values()) == [-1, 1] and len(self.pending) == 1
-                )
-                is_direct = horizon is not None and compares_lengths and rest.tier <= horizon.tier
-                yield rest, premises, is_direct or not incidental
+                yield goal - fact, premises, not incidental
             else:  # if scale * (goal + 1) is at least 1, and scale is not negative, then neither is the goal
                 yield scale * (goal + 1) - 1 - weight * fact, (*premises, *signs, scale), not incidental
             if horizon and not incidental and (rounded := _rounded(fact, top, scale, sign, horizon)):
@@ -144,6 +138,20 @@ def quotient_atom(dividend: Form, divisor: int, low: int, high: int) -> Atom:
     give(atom, dividend - atom.form * divisor)
     give(atom, atom.form * divisor + (divisor - 1) - dividend)
     return atom
+
+
+def _matching_lengths(goal: Form, horizon: Horizon) -> Iterator[Test]:
+    """One index into two arrays suggests that they are as long. Other uses of a length give false tests."""
+    if goal.number is None:
+        for fact in goal.top.learned[goal[max(goal)] > 0][-_RECENT:]:
+            rest = goal - fact.form
+            if (
+                fact.incidental
+                and () not in rest
+                and sorted(rest.values()) == [-1, 1]
+                and rest.tier <= horizon.tier
+            ):
+                yield horizon.test(rest)
 
 
 def _rounded(fact: Form, top: Atom, scale: Form, sign: int, horizon: Horizon) -> Form | None:

@@ -70,6 +70,7 @@ class Context(Builder):
         self.frame = frame
         self.calls: list[source.Definition] = []
         self.variables: Variables = {}
+        self.settled_loops: dict[Any, Any] = {}  # see `recall`
         self.joins: list[Join] = []
         self.domain: list[ir.Parameter] = []
         self.log: ir.Parameter | None = None

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from inbounds.frontend import layouts
+from inbounds.frontend import layouts, source
 from inbounds.frontend.context import Arrival, Context, Frame, Join, Key, Unreachable, Variables
 from inbounds.frontend.layouts import Fixed, Layout
+from inbounds.frontend.recall import Recall
 from inbounds.frontend.values import Unusable, is_number
 from inbounds.ir import nodes as ir
 from inbounds.support.location import Location
@@ -122,10 +124,11 @@ def _finish_jumps(cx: Context, join: Join, plan: dict[Key, Layout]) -> None:
         arrival.region.append(ir.Jump(args, [], arrival.where, join.node))
 
 
-def loop(cx: Context, node: ir.Loop | ir.For, assigned: Iterable[str], body: Callable[[Join], Any]) -> None:
+def loop(cx: Context, node: ir.Loop | ir.For, statement: ast.stmt, body: Callable[[Join], Any]) -> None:
     """Runs `body` repeatedly. It is translated again until the types of the variables stop changing."""
-    before, keys = cx.variables, [(cx.frame, name) for name in assigned]
-    plan = _first_plan(before, keys)
+    before, keys = cx.variables, [(cx.frame, name) for name in source.assigned_in(statement)]
+    recall = Recall(cx, statement)
+    plan = recall.improve(_first_plan(before, keys))
     outer_arrivals = [len(join.arrivals) for join in cx.joins]
     while True:
         node.carried, node.body = [], []
@@ -140,6 +143,7 @@ def loop(cx: Context, node: ir.Loop | ir.For, assigned: Iterable[str], body: Cal
         plan = revised
         for outer, count in zip(cx.joins, outer_arrivals, strict=True):
             del outer.arrivals[count:]
+    recall.remember(plan)
     _finish_jumps(cx, join, plan)
     node.args += _arguments(cx, plan, before)
     cx.region.append(node)

@@ -63,15 +63,15 @@ class Parts:
 Layout = Fixed | Typed | Loose | Parts | Unusable
 
 
-def _viewed(value: Any) -> Any:
+def viewed(value: Any) -> Any:
     """A table merges as a view. Its address is made only when a jump passes it."""
     if isinstance(value, Table):
         return memory.dense_view(ir.Value(Pointer.GLOBAL), value.element, value.array.shape)
     return value
 
 
-def _parts(value: Any, variables: Variables) -> list[Any] | None:
-    match value := _viewed(value):
+def parts_of(value: Any, variables: Variables) -> list[Any] | None:
+    match value := viewed(value):
         case tuple():
             return list(value)
         case Instance():
@@ -105,9 +105,9 @@ def _assemble(like: Any, parts: list[Any], variables: Variables) -> Any:
     return Range(first, rest[0], rest[1], like.backwards)
 
 
-def _kind(value: Any) -> Any:
+def kind_of(value: Any) -> Any:
     """Compound values merge if their kinds are equal."""
-    match value := _viewed(value):
+    match value := viewed(value):
         case tuple():
             return len(value)
         case Instance():
@@ -145,8 +145,8 @@ def _opened(value: Any, variables: Variables) -> Layout:
         is_float = numbers.is_float(value)
         low, high = (0, 0) if is_float else numbers.literal_range(value)
         return Loose(is_float, low, high, isinstance(value, Weak) and value.probing)
-    if (parts := _parts(value, variables)) is not None:
-        return Parts(_viewed(value), tuple(Fixed(part, variables) for part in parts))
+    if (parts := parts_of(value, variables)) is not None:
+        return Parts(viewed(value), tuple(Fixed(part, variables) for part in parts))
     return Fixed(value, variables)
 
 
@@ -198,8 +198,8 @@ def widen(layout: Layout, value: Any, variables: Variables) -> Layout:
         layout = _opened(layout.value, layout.variables)
     other = _opened(value, variables)
     match layout, other:
-        case Parts(), Parts() if _kind(layout.like) == _kind(value):
-            pairs = zip(layout.parts, _parts(value, variables) or (), strict=True)
+        case Parts(), Parts() if kind_of(layout.like) == kind_of(value):
+            pairs = zip(layout.parts, parts_of(value, variables) or (), strict=True)
             parts = tuple(widen(part, item, variables) for part, item in pairs)
             return next((part for part in parts if isinstance(part, Unusable)), Parts(layout.like, parts))
         case Typed(), Typed() if layout.type is other.type:
@@ -241,7 +241,7 @@ def checked(layout: Layout, value: Any, variables: Variables) -> Layout:
     if isinstance(layout, Parts):
         if isinstance(value, Instance) and sum(found is value for found in instances(variables)) > 1:
             return Unusable("is one of two structs that also have other names; choose their fields instead")
-        for part, item in zip(layout.parts, _parts(value, variables) or (), strict=True):
+        for part, item in zip(layout.parts, parts_of(value, variables) or (), strict=True):
             if isinstance(result := checked(part, item, variables), Unusable):
                 return result
     return layout
@@ -259,7 +259,7 @@ def instances(variables: Variables) -> Iterator[Instance]:
             yield value
             if value not in seen:
                 seen.add(value)
-                pending += _parts(value, variables) or ()
+                pending += parts_of(value, variables) or ()
 
 
 def _passed_as(layout: Typed | Loose) -> Type:
@@ -271,7 +271,7 @@ def flatten(cx: Context, layout: Layout, value: Any, variables: Variables) -> It
     """The arguments that a jump passes for a value."""
     if isinstance(layout, Parts):
         value = memory.as_view(cx, value)
-        for part, item in zip(layout.parts, _parts(value, variables) or (), strict=True):
+        for part, item in zip(layout.parts, parts_of(value, variables) or (), strict=True):
             yield from flatten(cx, part, item, variables)
     elif isinstance(layout, Typed | Loose):
         type: Any = _passed_as(layout)

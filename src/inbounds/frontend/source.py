@@ -62,6 +62,11 @@ def assigned_in(root: ast.AST) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_bindings(ast.iter_child_nodes(root))))
 
 
+@functools.lru_cache(maxsize=4096)
+def named_in(root: ast.AST) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(node.id for node in ast.walk(root) if isinstance(node, ast.Name)))
+
+
 def _bindings(nodes: Iterable[ast.AST]) -> Iterable[str]:
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from inbounds.frontend import attributes, calls, control, declared, expressions, memory, operators, source
+from inbounds.frontend import attributes, calls, control, declared, expressions, memory, operators
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.library import text
 from inbounds.frontend.values import Number, Ragged, Range, View, describe
@@ -128,7 +128,7 @@ def _while(cx: Context, node: ast.While) -> None:
                 control.branch(cx, holds, lambda: None, finish)
             _trip(cx, node, exit, None, next_trip)
 
-        control.loop(cx, ir.Loop([], [], cx.where), source.assigned_in(node), trip)
+        control.loop(cx, ir.Loop([], [], cx.where), node, trip)
 
     control.scope(cx, whole)
 
@@ -145,7 +145,7 @@ def _for(cx: Context, node: ast.For) -> None:
                 bounds, item_at = _iteration(cx, over, ast.unparse(node.iter))
                 loop = ir.For(bounds, [], cx.where, ir.Value(i64))
                 trip = functools.partial(_trip, cx, node, exit, functools.partial(item_at, loop.index))
-                control.loop(cx, loop, source.assigned_in(node), trip)
+                control.loop(cx, loop, node, trip)
         run(cx, node.orelse)
 
     control.scope(cx, whole)
