@@ -30,6 +30,21 @@ def test_a_hoisted_test_is_not_replaced_by_a_stricter_one_that_wraps(limit, coun
     assert faults(kernel, np.array([1, limit])) == count
 
 
+@pytest.mark.parametrize("as_list", [False, True])
+def test_a_load_stays_behind_a_store_that_may_change_it(as_list):
+    def kernel(out, source, step):
+        items = source[0]
+        for i in range(0, len(out), max(step, 1)):
+            out[i] = items[i] + 1
+
+    memory = np.zeros(10, np.int64)
+    with one_program():
+        source = [memory] if as_list else memory[None]
+        prepared = Prepared(ib.kernel(kernel).forall(1), (memory[1:], source, 1))
+        prepared.interpret(prepared.placed(True), 100)
+    assert memory.tolist() == list(range(10))
+
+
 def sums_that_wrap(a, words, n):
     x, y = ib.u32(words[0]), ib.u32(words[1])
     for _ in ib.unroll(range(60)):

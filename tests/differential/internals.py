@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import pytest
 
+import inbounds as ib
 from inbounds.checks import access, placement, prover, scheduling, uniformity
 from inbounds.codegen import interpreter
 from inbounds.codegen.cpu import native, scheduler
 from inbounds.codegen.interpreter import InvalidProgramError, block, errors, launch, thread
 from inbounds.ir import nodes as ir
 from inbounds.runtime import execution, specialisation
+from inbounds.runtime.kernel import _is_aliased
 
 
 class Exhausted(Exception):
@@ -39,9 +41,7 @@ class Prepared:
 
     def placed(self, narrows):
         """The very object that a native launch compiles."""
-        memories, written = self.arguments.memories, self.analysed.written
-        outputs = [memory for memory in memories if memory.position in written]
-        aliased = any(m.overlaps(output) for m in memories if m.position not in written for output in outputs)
+        aliased = _is_aliased(self.arguments, self.analysed)
         program = self.plan.placed(self.failed, narrows, aliased)
         specialisation.verify(program)
         return program
@@ -57,6 +57,7 @@ class Prepared:
         if isinstance(program.geometry, ir.Forall):
             words, blocks = [*words, *self.domain], (1, 1, 1)
         _Thread.trips_left, _Thread.faults, _Thread.block = trips, [], 0
+        _Thread.ranges = self.plan.findings.values if program is self.original else {}
         interpreter.run(program, words, blocks, execution._spans(program, self.arguments, None))
         return _Thread.faults
 
@@ -69,13 +70,18 @@ def runs_trips_side_by_side(program):
 
 
 class _Thread(thread.Thread):
-    trips_left, faults, block = 0, None, 0
+    trips_left, faults, block, ranges = 0, None, 0, None
 
     def run(self, body):
         try:
             yield from super().run(body)
         except errors.FailedCheck as failure:
             _Thread.faults.append((_Thread.block, self.number, failure.check.site, failure.values))
+        for value, known in _Thread.ranges.items():
+            if (number := self.values.get(value)) is not None:
+                assert known.low <= number <= known.high and not number & ~known.bits, (
+                    f"{number} not in {known}"
+                )
 
     def _trip(self, loop, number):
         _Thread.trips_left -= 1
@@ -98,11 +104,8 @@ def _remembered(function, key):
     results = {}
 
     def remembering(*args, **keywords):
-        if (known := key(*args, **keywords)) not in results:
-            results[known] = (
-                function(*args, **keywords),
-                args,
-            )  # the arguments live on, so no other gets their `id`
+        if (known := (key(*args), *keywords.items())) not in results:
+            results[known] = function(*args, **keywords), args  # they live on, so no other gets their `id`
         return results[known][0]
 
     return remembering
@@ -114,7 +117,7 @@ def _placement(program, findings, fates, options, narrows):
 
 @contextlib.contextmanager
 def one_program():
-    """Within it, the policies of one kernel share the work that is the same for them."""
+    """Within it, the policies of one kernel share the work that is the same for them. The cache is off."""
     analyse = _remembered(
         lambda program, host, analyse=prover.analyse: (analyse(program, host), host), lambda p, _: p
     )
@@ -132,10 +135,10 @@ def one_program():
         (placement, "place", _placement),
         (scheduling, "schedule", lambda *args: args),
         (scheduler, "lower", lambda *args: args),
-        (native, "compile_object", lambda *args, **keywords: (*args, *keywords.items())),
+        (native, "compile_object", lambda *args: args),
         (launch, "_prepare", id),
     )
-    with pytest.MonkeyPatch.context() as patch:
+    with ib.settings.override(cache=False), pytest.MonkeyPatch.context() as patch:
         for module, name, key in shared:
             patch.setattr(module, name, _remembered(getattr(module, name), key))
         patch.setattr(launch, "_prepare", lambda program, prepare=launch._prepare: _own(*prepare(program)))
@@ -147,8 +150,3 @@ def one_program():
 
 def _own(constants, rules):
     return dict(constants), rules
-
-
-def without_cache(settings):
-    """The overrides under which no compiled kernel is read from disk or written there."""
-    return {"cache": False} if hasattr(settings, "cache") else {}

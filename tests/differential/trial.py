@@ -30,7 +30,7 @@ def run(seed, device="cpu"):
     trial = _Trial(seed, device)
     try:
         with (
-            ib.settings.override(**_DEFAULTS, **internals.without_cache(ib.settings)),
+            ib.settings.override(**_DEFAULTS),
             internals.one_program(),
         ):
             trial.run()
@@ -106,22 +106,20 @@ class _Trial:
             prepared = Prepared(self.launch.of(self.kernels[policy]), self.launch.arguments)
         if (program := prepared.placed(narrows)) not in self.verified:
             actual = self.outcome(prepared, program, 8 * self.trips)  # a loop may have become several
-            if (
-                narrows
-                and expected.faults
-                and not self.source.cooperates
-                and runs_trips_side_by_side(program)
-            ):
-                threads = [[fault[:2] for fault in outcome.faults] for outcome in (actual, expected)]
-                assert threads[0] == threads[1], f"it has {_show(actual)}, not {_show(expected)}"
-            elif not (
-                self.source.cooperates and actual.faults and expected.faults
-            ):  # a block stops somewhere
-                assert actual.faults == expected.faults, f"it has {_show(actual)}, not {_show(expected)}"
-                assert actual.memory == expected.memory, "the memory differs"
+            self.compare(actual, expected, program)
             self.verified.add(program)
             self.counts["interpreted"] += 1
         return prepared
+
+    def compare(self, actual, expected, program):
+        problem = f"it has {_show(actual)}, not {_show(expected)}"
+        if expected.faults and self.source.cooperates:  # a block stops at its next collective
+            assert actual.faults, problem
+        elif expected.faults and runs_trips_side_by_side(program):
+            assert [fault[:2] for fault in actual.faults] == [fault[:2] for fault in expected.faults], problem
+        else:
+            assert actual.faults == expected.faults, problem
+            assert actual.memory == expected.memory, "the memory differs"
 
     def launch_natively(self, expected):
         for policy, kernel in self.kernels.items():

@@ -23,12 +23,14 @@ _PASSABLE = ops.REMOVABLE | {Code.SHUFFLE}
 
 def schedule(program: ir.Program, aliased: bool) -> ir.Program:
     found = access.analyse(program)
+    # A launch does not look for overlaps with the items of a list.
+    lists = {parameter for parameter in program.parameters if parameter.role is ir.Role.DESCRIPTORS}
 
     def is_unchanging(pointer: ir.Value) -> bool:
         return (
             pointer.type is Pointer.GLOBAL
             and not aliased
-            and found.origins[pointer].isdisjoint(found.written)
+            and found.origins[pointer].isdisjoint(found.written | lists)
         )
 
     scheduled = _Interleaver(program, is_unchanging).program()
