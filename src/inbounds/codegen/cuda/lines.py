@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from inbounds.codegen.writer import Module
 from inbounds.support.location import Location
@@ -30,8 +31,8 @@ class LineTable:
         return self.numbers[text]
 
     def _file(self, where: Location) -> str:
-        # The assembler takes only printable ASCII in a name.
-        plain = os.path.abspath(where.filename).encode("ascii", "replace").decode()
+        # The assembler takes only printable ASCII in a name, and no quotation mark even if it is escaped.
+        plain = re.sub(r'[^ -~]|"', "?", os.path.abspath(where.filename))
         folder, name = ("\\" + part.encode().hex("\\") for part in os.path.split(plain))
         return self._node(f'!DIFile(filename: "{name}", directory: "{folder}")')
 
