@@ -59,13 +59,17 @@ class Expressions:
         """Mostly a valid index, which only the data can show."""
         return f"int(ix[{self.pick('me', 'me', '0', '1', self.variable() + ' % len(ix)')}])"
 
+    def wild(self):
+        """Often near the end of a type."""
+        return f"int(wild[{self.pick('me', 0, 1)}])"
+
     def leaf(self):
         return self.one_of(
             (12, self.variable),
             (3, self.scalar),
             (2, self.loaded),
             (1, self.extent),
-            (1, lambda: f"int(wild[{self.pick('me', 0, 1)}])"),
+            (1, self.wild),
             (0.3, lambda: "huge"),
         )
 
@@ -82,7 +86,9 @@ class Expressions:
             (2, lambda: f"({x} * {pick(2, 3, 4, -1, self.leaf())})"),
             (
                 3,
-                lambda: f"({x} {pick('//', '%')} {pick(2, 3, 4, 8, -2, -1, self.divisor(), self.divisor())})",
+                lambda: (
+                    f"({x} {pick('//', '%')} {pick(2, 3, 4, -3, -2, -1, self.divisor(), self.divisor())})"
+                ),
             ),
             (
                 2,
@@ -178,6 +184,7 @@ class Expressions:
             (2, lambda: f"{near()} {pick('+', '+', '-')} {pick(near(), 'k', self.loaded())}"),
             (1, lambda: f"{near()} * {pick('k', 2, near())} + {pick(0, 1, near())}"),
             (2, lambda: self.wrapping(near())),
+            (2, lambda: f"{pick('', f'{near()} + ')}{self.wrapping(self.scalar())}"),
             (2, lambda: f"{self.value()} % {self.nudged(extent)}"),
             (2, lambda: f"min(max({self.value()}, {pick(0, 0, 0, -1)}), {last()})"),
             (1, lambda: f"{pick('min', 'max')}({self.value(1)}, {pick(0, last())})"),

@@ -161,10 +161,13 @@ class _Writer(Expressions):
             (3, self.early_exit),
             (3, self.merge),
             (1, self.assignment),
+            (4, self.arithmetic),
             (9 * may_loop, self.for_loop),
             (4 * may_loop, self.while_loop),
-            (3 * may_loop, self.carrying_loop),
+            (4 * may_loop, self.carrying_loop),
+            (5 * may_loop, self.extreme_loop),
             (0.5 * may_loop, self.search),
+            (may_loop * (12 if self.alone else 2), self.stream),
             (3, self.view),
             (1, self.vector),
             (0.7, self.cursor),
@@ -240,6 +243,22 @@ class _Writer(Expressions):
                     self.use(x)
         self.access_by(x, array)
 
+    def arithmetic(self):
+        """Operators on operands with small ranges of either sign, so that every claim about them is tight."""
+        pick = self.pick
+
+        def operand():
+            return f"(({self.leaf()} & {pick(1, 3, 6, 7, 63)}) - {pick(0, 0, 0, 1, 3, 8)})"
+
+        for _ in range(2):
+            operator, type = (
+                pick("+", "-", "*", "//", "%", "&", "|", "^", "<<", ">>"),
+                pick("i64", "i32", "u32"),
+            )
+            right = f"({operand()} | 1)" if operator in ("//", "%") else operand()
+            self.use(self.bind(f"int(ib.{type}({operand()}) {operator} ib.{type}({right}))"))
+        self.access()
+
     def assignment(self):
         mutable = [variable.name for variable in self.variables if variable.mutable]
         if not mutable:
@@ -259,11 +278,16 @@ class _Writer(Expressions):
             (1, lambda: f"reversed(range({pick(0, 1, self.variable())}, {end}, {pick(1, 2, 3)}))"),
             (6, lambda: f"range({self.loaded()})"),
             (6, lambda: f"range({self.leaf()}, {self.loaded()}, {pick(1, 1, 1, step)})"),
+            (
+                2,
+                lambda: (
+                    f"range({self.loaded()}, {self.nudged(self.loaded())}, {pick('k - 2', '1 - k', 'k')})"
+                ),
+            ),
             (2, lambda: f"range({self.value(1)}, {self.value(1)}, {pick(1, -1, step, self.value(1))})"),
             (2, lambda: f"range({(x := self.leaf())}, {x} + {pick(2, 3, 'k')})"),
             (1, lambda: f"range({self.leaf()} & {pick(1, 1, 3)}, {pick(4, 4, 5, 8)}, {pick(2, 4)})"),
             (1, lambda: f"range(0, min({self.value()}, {end}))"),
-            (0.5, lambda: f"range({(e := pick(2**31, 2**63) - 1) - 4}, {e} - (k & 1), {pick(2, 3, 'k')})"),
             (0.5, lambda: f"ib.unroll(range({pick(2, 3)}))" if self.budget < 1 else "range(3)"),
         )
 
@@ -326,10 +350,53 @@ class _Writer(Expressions):
             ]
             with self.suite(f"if {self.condition()}") if self.chance(0.4) else contextlib.nullcontext():
                 self.emit(pick(*updates))
+            if self.chance(0.4):
+                with self.suite(f"if {self.condition(0)}"):
+                    self.emit(pick(*updates))
             if not early:
                 self.body()
         if self.chance(0.5):
             self.access_by(x, array)
+
+    def extreme_loop(self):
+        """A short loop in which the index, or a test that would cover it, comes close to wrapping."""
+        array, pick, i = self.array(), self.pick, self.fresh("i")
+        x, y = self.bind(self.wild()), self.bind(pick(self.wild(), self.loaded(), "huge"))
+        if self.chance(0.4):
+            top = pick(2**31, 2**63) - 1
+            start = pick(f"{top - 4} + (me & 1)", f"{top - 3}", x, f"int(ib.i32({x}))")
+            first = self.bind(f"int({start})")
+            stop = pick(top, top, f"min({first}, {top - 3}) + 3", f"{first} - 3")
+            with self.suite(
+                f"for {i} in range({first}, {stop}, {pick(1, 2, 3, 3, 3, 'k', '-k', '-2')})", loop=True
+            ):
+                return self.access(array, self.nudged(pick(f"{i} - {first}", f"{i} & 3", f"{first} - {i}")))
+        trips = pick(self.loaded(), f"ib.i32({self.loaded()}) + 2", "k + 1", 3)
+        with self.suite(f"for {i} in range({trips})", loop=True):
+            for _ in range(pick(1, 2)):
+                guard = pick(None, None, None, f"{x} >= 0", f"{x} > {y}", f"{x} < {y}", f"0 <= {x} < 100")
+                index = pick(
+                    *[f"{x} + {i}"] * 3, f"{x} * {i}", f"{x} - {i}", f"{x} + {y} + {i}", f"{x} * {y} + {i}"
+                )
+                with self.suite(f"if {guard}") if guard else contextlib.nullcontext():
+                    if self.chance(0.25):
+                        self.emit(f"assert {i} + {pick(0, 1, 2, 6)} <= {pick(x, f'{x} + {y}', f'{x} - {y}')}")
+                    else:
+                        self.access(array, self.nudged(f"({index})", 0.3))
+        return None
+
+    def stream(self):
+        """A loop without branches, whose trips a GPU may run side by side. It may read what it wrote."""
+        pick, i, source = self.pick, self.fresh("i"), self.fresh("s")
+        self.emit(f"{source} = {pick('a', 'b', 'b', 'files[0]')}")
+        step, counter = pick(1, "max(k - 1, 1)", "max(k - 2, 1)"), self.bind("int(0)")
+        with self.suite(f"for {i} in range(0, {pick('len(a) - 2', 'len(a) - 2', 'n')}, {step})", loop=True):
+            self.use(f"{source}[{pick(i, i, i, f'ix[{i}]', f'{i} * k')}]")
+            if self.chance(0.3):
+                self.use(f"{self.array()}[{counter}]")
+                self.emit(f"{counter} += 1")
+            if self.alone:
+                self.emit(f"a[{i} + {pick(1, 2, 2)}] = total")
 
     def search(self):
         array = self.array()

@@ -11,6 +11,7 @@ import inbounds as ib
 _SIZE, _ALIGNMENT, _GUARD = 1 << 15, 256, 64
 _WILD = [sign * 2**bits + nudge for bits in (8, 31, 32, 62, 63) for sign in (1, -1) for nudge in range(-3, 4)]
 _WILD = [number for number in _WILD if -(2**63) <= number < 2**63]
+_ENDS = [2**63 - 1, 2**63 - 1, 2**63 - 2, 2**63 - 3, -(2**63), -(2**63) + 1, -(2**63) + 3, 2**62, 2**31 - 1]
 _HUGE = [number for number in _WILD if abs(number) > 2**30]
 
 
@@ -92,12 +93,12 @@ class Launches:
         self.random, self.source = random, source
         pick = random.choice
         self.dtypes = {
-            **dict.fromkeys(("a", "b"), pick(["i8", "i8", "i4", "u1", "i2", "u4"])),
-            **{name: pick(["i8", "i8", "i4", "i1", "u1", "u4"]) for name in ("ix", "m", "files")},
+            **dict.fromkeys(("a", "b", "files"), pick(["i8", "i8", "i4", "u1", "i2", "u4"])),
+            **{name: pick(["i8", "i8", "i4", "i1", "u1", "u4"]) for name in ("ix", "m")},
         }
         self.steps = {name: pick([1] * 8 + [2, -1, -3]) for name in ("out", "a", "b", "ix", "m", "rows")}
         self.narrow = pick([np.int32, np.uint32, np.uint8, np.int8, np.uint64])
-        self.overlaps = random.random() < 0.25
+        self.overlaps = random.random() < (0.6 if source.alone else 0.2)
         self.huge = pick(["n", "k"]) if random.random() < 0.04 else None
 
     def draw(self, oddity):
@@ -111,8 +112,8 @@ class Launches:
         else:
             blocks = (pick([1, 2]) if math.prod(source.block) < 4 else 1, 1)[: len(source.block)]
             grid, threads = [blocks, source.block], math.prod(blocks) * math.prod(source.block)
-        launch, size = Launch(grid), max(threads, pick([4, 4, 5, 6, 8]))
-        bound = min(size, 8) // pick([1, 2])
+        launch, size = Launch(grid), max(threads, pick([4, 4, 5, 6, 8 + 3 * source.alone]))
+        bound, is_wild = min(size, 8) // pick([1, 2]), random.random() < 0.5
 
         def odd():
             return random.random() < oddity
@@ -128,6 +129,9 @@ class Launches:
                 return pick([-1, -1, -2, size, size, size - 1, size + 1, pick(_WILD)])
             return random.randrange(bound)
 
+        def wild():
+            return pick(pick([_WILD, _ENDS])) if is_wild and random.random() < 0.6 else number()
+
         def array(name, *shape, fill=number, dtype=None):
             numbers = np.array([fill() for _ in range(math.prod(shape))], np.int64).reshape(shape)
             skew = odd() and pick([1, 2])
@@ -138,25 +142,26 @@ class Launches:
                 return pick(_HUGE)
             return pick([0, -1, -2, usual + 1, usual - 1, size, 2**30, -(2**30)]) if odd() else usual
 
-        def second():
+        def second(name):
             first = windows.get("a")
             if not (self.overlaps and first and first.shape[0] > 2):
-                return array("b", length("b"))
+                return array(name, length(name))
             return Window(first.offset + first.strides[0], first.dtype, (first.shape[0] - 1,), first.strides)
 
         makers = {
             "out": lambda: array("out", length("out") if odd() else size, fill=int, dtype="i8"),
             "a": lambda: array("a", length("a")),
-            "b": second,
+            "b": lambda: second("b"),
             "ix": lambda: array("ix", length("ix") if odd() else size),
-            "wild": lambda: array(
-                "wild", size, fill=lambda: pick(_WILD) if odd() or odd() else number(), dtype="i8"
-            ),
+            "wild": lambda: array("wild", size, fill=wild, dtype="i8"),
             "m": lambda: array("m", min(length("m"), 9), min(length("m"), 9)),
             "rows": lambda: array("rows", size, min(length("rows"), 9), fill=int, dtype="i4"),
             "sums": lambda: array("sums", length("sums"), fill=int, dtype="i8"),
             "quads": lambda: array("quads", max(4 * length("quads") - odd() * pick([1, 2]), 0), dtype="i4"),
-            "files": lambda: [array("files", length("files")) for _ in range(pick([2, 4, 4]))],
+            "files": lambda: [
+                second("files"),
+                *(array("files", length("files")) for _ in range(pick([1, 3, 3]))),
+            ],
             "n": lambda: scalar("n", min(size, 8)),
             "k": lambda: scalar("k", pick([1, 1, 2, 2, 3])),
             "w": lambda: np.int64(pick(_WILD) if odd() else number()).astype(self.narrow),

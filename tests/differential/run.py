@@ -6,7 +6,8 @@
 Each seed gives one random kernel, which goes through this:
 
 1. Up to 6 sets of arguments are drawn, and the interpreter runs the unplaced program on each. That is the
-   oracle. Up to 2 sets that fault and 2 that do not are kept. One that breaks an `ib.require`, or needs more
+   oracle. Each integer that a thread ends with must be in the range that the prover found for it.
+   Up to 2 sets that fault and 2 that do not are kept. One that breaks an `ib.require`, or needs more
    than 150 loop trips (400 for a warp), is dropped.
 2. For each launch the interpreter runs the `release` placement, narrowed and not, and one more: with
    launch checks, hoisting, both or our rewrites switched off, as the seed chooses. It verifies every access
