@@ -15,6 +15,8 @@ import inbounds as ib
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
+    if ib.settings.host_fallback:
+        raise SystemExit("error: INBOUNDS_HOST_FALLBACK is set, which makes timings invalid; unset it")
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("filter", nargs="*", help="measure only the rows whose name holds one of these")
     parser.add_argument("--json", type=Path, help="where to write the rows")

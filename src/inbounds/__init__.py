@@ -44,10 +44,13 @@ from inbounds.language.table import table
 from inbounds.runtime.arrays import empty, pinned, release_memory, zeros
 from inbounds.runtime.device_array import DeviceArray
 from inbounds.runtime.devices import DeviceInfo, cuda_available, device, devices
+from inbounds.runtime.graph import Graph, graph
 from inbounds.runtime.kernel import Kernel, kernel
+from inbounds.runtime.ops import Op, join, value
 from inbounds.runtime.packing import pack
 from inbounds.runtime.streams import Event, Stream, synchronize
-from inbounds.runtime.transfer import copy, to_device
+from inbounds.runtime.transfer import public_copy as copy
+from inbounds.runtime.transfer import to_device
 from inbounds.support.errors import (
     AssertError,
     BoundsError,
@@ -104,9 +107,11 @@ __all__ = [
     "Error",
     "Event",
     "Fault",
+    "Graph",
     "Kernel",
     "LaunchError",
     "Number",
+    "Op",
     "OutOfMemoryError",
     "Profile",
     "Ragged",
@@ -147,12 +152,14 @@ __all__ = [
     "funnel_shift_left",
     "funnel_shift_right",
     "global_id",
+    "graph",
     "grid_size",
     "i8",
     "i16",
     "i32",
     "i64",
     "image",
+    "join",
     "kernel",
     "kernels",
     "lane_id",
@@ -178,6 +185,7 @@ __all__ = [
     "u32",
     "u64",
     "unroll",
+    "value",
     "warp",
     "warp_id",
     "zeros",

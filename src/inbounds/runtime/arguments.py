@@ -25,17 +25,18 @@ from inbounds.language.annotations import ArrayAnnotation, Const
 from inbounds.language.function import Function
 from inbounds.language.struct import scalar_named, struct_of
 from inbounds.language.table import Table
-from inbounds.runtime import ragged
+from inbounds.runtime import ragged, scope
 from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.devices import Device, name_of
 from inbounds.runtime.ragged import Items, Pack
+from inbounds.runtime.strides import address_of
 from inbounds.support.errors import LaunchError
 
-_ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table, enum.Enum)
+ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table, enum.Enum)
 _PYTHON_FLOAT, _SMALL_INT = PythonFloatSpec(), SmallIntSpec()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Memory:
     """An array or a ragged array among the arguments, and the position of its address among the words."""
 
@@ -74,8 +75,11 @@ class Memory:
 class Arguments:
     """A snapshot of one launch's arguments."""
 
-    def __init__(self, function: Function, values: dict[str, Any]) -> None:
-        self.kernel = function.python.__name__
+    def __init__(
+        self, function: Function, values: dict[str, Any], stand_ins: dict[str, Any] | None = None
+    ) -> None:
+        """`stand_ins` replace arrays, by their names, such as `pair[0]`."""
+        self.kernel, self.stand_ins = function.python.__name__, stand_ins or {}
         self.words: list[Any] = []
         self.memories: list[Memory] = []
         declared = function.annotations
@@ -84,12 +88,16 @@ class Arguments:
     def refuse(self, name: str, problem: object) -> LaunchError:
         return LaunchError(f"argument `{name}` of `{self.kernel}`: {problem}")
 
+    def verify_writable(self, output: Memory) -> None:
+        if problem := output.why_unwritable():
+            raise self.refuse(output.name, f"the kernel writes to it, but {problem}; pass a writable copy")
+
     def add(self, name: str, value: Any, annotation: Any) -> Spec:
         if annotation is Const:
             return ConstantSpec(self.constant_key(name, value), value)
         if isinstance(value, int | float | np.generic):
             return self.number(name, value, annotation)
-        if isinstance(value, _ALWAYS_CONSTANT):
+        if isinstance(value, ALWAYS_CONSTANT):
             return ConstantSpec(self.constant_key(name, value), value)
         if isinstance(value, tuple):
             return GroupSpec(
@@ -101,7 +109,7 @@ class Arguments:
                 struct, tuple(self.add(f"{name}.{key}", getattr(value, key), kind) for key, kind in fields)
             )
         try:
-            return self.memory(name, value, annotation)
+            return self.memory(name, self.stand_ins.get(name, value), annotation)
         except TypeError as error:
             raise self.refuse(name, error) from None
 
@@ -110,7 +118,7 @@ class Arguments:
             items = value._items if isinstance(value, Pack) else ragged.snapshot(value)
             self.memories.append(Memory(name, len(self.words), items))
             self.words += (
-                items.uploaded.address if items.uploaded else items.rows.ctypes.data,
+                items.uploaded.address if items.uploaded else address_of(items.rows),
                 len(items.rows),
             )
             if len(items.rows) or not isinstance(annotation, ArrayAnnotation):
@@ -171,9 +179,13 @@ class Arguments:
             )
         return type(value), value
 
+    def placed(self) -> list[Memory]:
+        """All but the empty lists, which are on any device."""
+        return [m for m in self.memories if isinstance(m.contents, Buffer) or len(m.contents.rows)]
+
     def device(self) -> Device:
         """The one device that all the arrays are on."""
-        placed = [m for m in self.memories if isinstance(m.contents, Buffer) or len(m.contents.rows)]
+        placed = self.placed()
         for memory in placed[1:]:
             if memory.contents.device is not placed[0].contents.device:
                 first, second = (
@@ -183,4 +195,4 @@ class Arguments:
                     f"the arrays of `{self.kernel}` must be on one device, but {first} and {second}; "
                     "move one with `ib.to_device`, or a list with `ib.pack`"
                 )
-        return placed[0].contents.device if placed else None
+        return placed[0].contents.device if placed else scope.default_device()

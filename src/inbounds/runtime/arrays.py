@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.runtime import devices, streams
+from inbounds.runtime import devices, scope, streams
 from inbounds.runtime import strides as layout
 from inbounds.runtime.cuda import driver, memory, staging
 from inbounds.runtime.cuda.memory import Allocation
@@ -16,12 +16,14 @@ from inbounds.runtime.device_array import DeviceArray, numpy_dtype
 from inbounds.runtime.strides import Shape
 
 _ALIGNMENT = 64
+_BEFOREHAND = "make it before the `with` block"
 
 
 class HostArray(np.ndarray[Any, Any]):
     """A NumPy array that also has `.numpy()`, so that the same code serves every device."""
 
     def numpy(self) -> np.ndarray[Any, Any]:
+        scope.refuse_in_graph("read an array back")
         return self.view(np.ndarray)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -30,7 +32,7 @@ class HostArray(np.ndarray[Any, Any]):
 
 def _measure(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any], int]:
     shape, dtype = layout.as_shape(shape), numpy_dtype(dtype)
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise ValueError(f"the shape {shape} has a negative extent")
     return shape, dtype, math.prod(shape) * dtype.itemsize
 
@@ -38,7 +40,7 @@ def _measure(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any], int]:
 def _on_host(make: Any, shape: Any, dtype: Any) -> HostArray:
     shape, dtype, nbytes = _measure(shape, dtype)
     raw = make(nbytes + _ALIGNMENT, np.uint8)
-    return HostArray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
+    return HostArray(shape, dtype, raw, -layout.address_of(raw) % _ALIGNMENT)
 
 
 def on_queue(queue: Queue, shape: Any, dtype: Any) -> DeviceArray:
@@ -51,12 +53,14 @@ def on_queue(queue: Queue, shape: Any, dtype: Any) -> DeviceArray:
 
 def empty(shape: Any, dtype: Any, device: object = "cpu") -> Any:
     """A contiguous array with unspecified contents: a NumPy array on the CPU, else a `DeviceArray`."""
+    scope.refuse_in_graph("allocate an array", _BEFOREHAND)
     gpu = devices.resolve(device)
     return on_queue(streams.current_queue(gpu), shape, dtype) if gpu else _on_host(np.empty, shape, dtype)
 
 
 def zeros(shape: Any, dtype: Any, device: object = "cpu") -> Any:
     """Like `empty`, filled with zeros."""
+    scope.refuse_in_graph("allocate an array", _BEFOREHAND)
     gpu = devices.resolve(device)
     if not gpu:
         return _on_host(np.zeros, shape, dtype)
@@ -69,6 +73,7 @@ def zeros(shape: Any, dtype: Any, device: object = "cpu") -> Any:
 
 def pinned(shape: Any, dtype: Any) -> Any:
     """A NumPy array in page-locked memory, with unspecified contents. It needs CUDA."""
+    scope.refuse_in_graph("allocate an array", _BEFOREHAND)
     shape, dtype, nbytes = _measure(shape, dtype)
     gpu = next(iter(driver.in_use()), None) or driver.gpu(0)
     return HostArray(shape, dtype, staging.allocate(gpu, nbytes))
@@ -76,6 +81,7 @@ def pinned(shape: Any, dtype: Any) -> Any:
 
 def release_memory() -> None:
     """Returns the pools' unused device and pinned memory to the system. It waits for the GPUs."""
+    scope.refuse_in_graph("release memory")
     for gpu in driver.in_use():
         memory.release(gpu)
         staging.release(gpu)

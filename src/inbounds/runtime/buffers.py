@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,6 @@ from inbounds.runtime import strides as layout
 from inbounds.runtime.cuda import driver
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.driver import Gpu
-from inbounds.runtime.cuda.memory import Allocation
 from inbounds.runtime.cuda.queue import Queue
 from inbounds.runtime.device_array import DeviceArray
 from inbounds.runtime.devices import Device
@@ -35,6 +35,12 @@ class Buffer:
     owner: object
     device: Device = None
     queue: Queue | None = None  # the stream on which another library is using it
+    library: Callable[[Gpu], Queue] | None = None  # which finds that stream again, if it can change
+    storage: tuple[int, int] | None = None  # the address and size of an owner that can be resized
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def span(self) -> tuple[int, int]:
@@ -56,9 +62,14 @@ class Buffer:
 
 def describe(value: Any) -> Buffer:
     """Raises TypeError, with the cause, for anything that is not an array that we can use."""
-    if isinstance(value, np.ndarray):
+    if issubclass(type(value), np.ndarray):  # not `isinstance`, which a proxy passes too
         return Buffer(
-            value.ctypes.data, value.shape, value.strides, value.dtype, not value.flags.writeable, value
+            layout.address_of(value),
+            value.shape,
+            value.strides,
+            value.dtype,
+            not value.flags.writeable,
+            value,
         )
     if isinstance(value, DeviceArray):
         owner = value._allocation
@@ -80,6 +91,7 @@ def describe(value: Any) -> Buffer:
             value,
             gpu,
             streams.cupy_queue(gpu),
+            streams.cupy_queue,
         )
     if (interface := _cuda_interface(value)) is not None:
         return _of_interface(value, interface)
@@ -103,10 +115,12 @@ def _of_torch(torch: Any, tensor: Any) -> Buffer:
     dtype = BFLOAT16_STORAGE if name == "bfloat16" else np.dtype(name)
     strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
     # The storage, because `set_` and `.data =` can take the memory away from the tensor itself.
-    buffer = Buffer(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, False, tensor.untyped_storage())
+    storage = tensor.untyped_storage()
+    buffer = Buffer(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, False, storage)
+    buffer.storage = storage.data_ptr(), storage.nbytes()
     if tensor.is_cuda:
         buffer.device = driver.gpu(tensor.get_device())
-        buffer.queue = streams.torch_queue(buffer.device)
+        buffer.queue, buffer.library = streams.torch_queue(buffer.device), streams.torch_queue
     return buffer
 
 
@@ -149,27 +163,3 @@ def _of_dlpack(value: Any) -> Buffer:
     contents = dlpack.read(capsule)
     immutable = type(value).__module__.startswith("jax")  # its capsules do not say so
     return Buffer(*contents[:4], contents.readonly or immutable, capsule, gpu, queue)
-
-
-class Ordering:
-    """Chooses the stream for some work, and orders it with the other users of its buffers."""
-
-    def __init__(self, gpu: Gpu, buffers: Iterable[Buffer]) -> None:
-        self.owners = list(dict.fromkeys(buffer.queue for buffer in buffers if buffer.queue))
-        self.entered = streams.entered_queue(gpu)
-        self.queue = self.entered or (self.owners[0] if self.owners else queues.default_queue(gpu))
-        self.holds: list[object] = []
-        for owner in self.owners:
-            self.queue.wait_for(owner)
-
-    def use(self, buffer: Buffer, write: bool) -> None:
-        if isinstance(buffer.owner, Allocation):  # it is freed in stream order, so need not be held
-            buffer.owner.acquire(self.queue, write)
-        else:
-            self.holds.append(buffer.owner)
-
-    def finish(self) -> None:
-        """Lets each library's current stream see the result. Inside `with stream:` that is up to the user."""
-        if not self.entered:
-            for owner in self.owners:
-                owner.wait_for(self.queue)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterator
@@ -9,18 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.ir.types import element_for, element_of
-from inbounds.runtime import dlpack, streams
+from inbounds.ir.types import Scalar, element_for, element_of
+from inbounds.runtime import dlpack, scope, streams
 from inbounds.runtime import strides as layout
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.memory import Allocation
 from inbounds.runtime.strides import Shape
 
+_NAMES = (type, str, Scalar)
+
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     """Anything that names a type which kernels support, as a NumPy dtype. As in a kernel, `float` is f32."""
-    element = element_for(dtype) if isinstance(dtype, np.dtype) else element_of(dtype)
-    made: np.dtype[Any] = np.dtype(getattr(element, "dtype", dtype))
+    if isinstance(dtype, np.dtype):
+        element = element_for(dtype)
+        return element.dtype if type(element) is Scalar else dtype
+    return _named(dtype) if isinstance(dtype, _NAMES) else _named.__wrapped__(dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _named(name: Any) -> np.dtype[Any]:
+    made: np.dtype[Any] = np.dtype(getattr(element_of(name), "dtype", name))
     return made
 
 
@@ -75,6 +85,7 @@ class DeviceArray:
         """A copy on the host. It waits for the work that writes this array, and raises that work's fault."""
         from inbounds.runtime.transfer import copy  # which launches kernels, and so comes after arrays
 
+        scope.refuse_in_graph("read an array back")
         host = np.empty(self._shape, self._dtype)
         copy(host, self)
         return host
@@ -91,6 +102,11 @@ class DeviceArray:
         return bool(self.numpy())
 
     def __getitem__(self, key: Any) -> DeviceArray:
+        if type(key) is slice and key.step is None and self._shape:  # by far the most common
+            start, stop, _ = key.indices(self._shape[0])
+            address = self._address + start * self._strides[0] if start < stop else self._address
+            shape = (stop - start if start < stop else 0, *self._shape[1:])
+            return DeviceArray(self._allocation, address, shape, self._strides, self._dtype)
         items = list(key) if isinstance(key, tuple) else [key]
         spare = self.ndim - sum(item is not None and item is not Ellipsis for item in items)
         if spare < 0:
@@ -123,10 +139,10 @@ class DeviceArray:
     def view(self, dtype: Any) -> DeviceArray:
         """The same bytes as another type."""
         dtype, shape, strides = numpy_dtype(dtype), self._shape, self._strides
-        if dtype.itemsize != self.itemsize:
-            if not shape or (shape[-1] > 1 and strides[-1] != self.itemsize):
+        if dtype.itemsize != (itemsize := self._dtype.itemsize):
+            if not shape or (shape[-1] > 1 and strides[-1] != itemsize):
                 raise ValueError("the last axis must be contiguous to change the size of its elements")
-            length, rest = divmod(shape[-1] * self.itemsize, dtype.itemsize)
+            length, rest = divmod(shape[-1] * itemsize, dtype.itemsize)
             if rest:
                 raise ValueError(
                     f"rows of {shape[-1] * self.itemsize} bytes are not a whole number of {dtype}"
@@ -177,6 +193,7 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         # Some consumers ignore the interface's stream, so the data is made ready for any.
+        scope.refuse_in_graph("export an array through `__cuda_array_interface__`, which waits,")
         allocation = self._allocation
         allocation.block.writer.synchronize()
         for consumer in (*streams.library_queues(allocation.gpu), queues.default_queue(allocation.gpu)):

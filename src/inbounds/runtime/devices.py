@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import platform
-import re
 from dataclasses import dataclass
 
+from inbounds.runtime import scope
 from inbounds.runtime.cuda import driver
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.support.errors import DeviceUnavailableError
@@ -20,8 +20,10 @@ def resolve(name: object) -> Device:
     text = str(name)
     if text == "cpu":
         return None
-    if match := re.fullmatch(r"cuda(?::(\d+))?", text):
-        return driver.gpu(int(match[1] or 0))
+    if text == "cuda":
+        return scope.default_device() or driver.current_gpu()
+    if text.startswith("cuda:") and text[5:].isdecimal():
+        return driver.gpu(int(text[5:]))
     raise ValueError(f'there is no device {name!r}; use "cpu", "cuda" or "cuda:N"')
 
 

@@ -49,6 +49,23 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
+class _Exchange(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("others", ctypes.c_void_p * 4),
+        ("dltensor_from_py_object_no_sync", ctypes.c_void_p),
+    )
+
+
+def exchange_reader(kind: type) -> int | None:
+    """The address of a library's C function that describes one of its arrays, strides included."""
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if not _is_valid(capsule, b"dlpack_exchange_api"):
+        return None
+    table = _Exchange.from_address(_pointer(capsule, b"dlpack_exchange_api"))
+    return table.dltensor_from_py_object_no_sync if table.version[0] == 1 else None
+
+
 class Contents(NamedTuple):
     address: int
     shape: tuple[int, ...]

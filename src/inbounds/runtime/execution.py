@@ -1,109 +1,203 @@
-"""Running a specialised kernel on its device."""
+"""A launch whose arguments have passed every test, and running it on its device, now or in a graph."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-from types import FrameType
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from inbounds.codegen import interpreter
-from inbounds.codegen.cuda.forall import reciprocals
 from inbounds.codegen.record import Stop
 from inbounds.ir import nodes as ir
-from inbounds.runtime import arrays, faults
+from inbounds.runtime import arrays, audit, faults, scope
 from inbounds.runtime.arguments import Arguments
-from inbounds.runtime.buffers import Ordering, describe
+from inbounds.runtime.buffers import Buffer, describe
+from inbounds.runtime.cuda import memory, staging
 from inbounds.runtime.cuda import queue as queues
-from inbounds.runtime.cuda import staging
+from inbounds.runtime.cuda.graphs import KernelNode
+from inbounds.runtime.cuda.launch import reciprocals
 from inbounds.runtime.cuda.queue import Queue
+from inbounds.runtime.ordering import Ordering
 from inbounds.runtime.ragged import Items
 from inbounds.runtime.specialisation import Specialisation
-from inbounds.support.errors import Fault
+from inbounds.runtime.strides import address_of
+from inbounds.support.errors import CaptureError
 from inbounds.support.settings import settings
+from inbounds.support.tracing import timed
+
+Origin = tuple[CodeType, int]  # the caller, and its instruction
 
 
-def on_cpu(code: Specialisation, arguments: Arguments, domain: tuple[int, ...]) -> None:
-    """`domain` is the grid in blocks, or the shape given to `forall`."""
-    legend, words = code.original_legend if settings.interpret else code.loaded.legend, list(arguments.words)
-    log = np.zeros(ir.LOG_WORDS, np.uint64) if legend.prints else None
-    if log is not None:
-        words.append(log.ctypes.data)
-    blocks: Any = domain
-    if isinstance(code.geometry, ir.Forall):
-        words, blocks = [*words, *domain], (1, 1, 1)
-    if settings.interpret:
-        stop = interpreter.run(code.original, words, blocks, _spans(code.original, arguments, log))
-    else:
-        stop = code.loaded.run(math.prod(domain), blocks, words)
-    if log is not None:
-        faults.print_log(legend, log)
-    if stop:
-        raise faults.explain(legend, domain, "cpu", "", stop)
+class Call:
+    """`domain` is the grid in blocks, or the shape given to `forall`. An empty one runs nothing."""
+
+    def __init__(
+        self, launch: Any, code: Specialisation, arguments: Arguments, values: tuple[Any, ...], origin: Origin
+    ) -> None:
+        domain: tuple[int, ...] = launch._domain
+        self.code, self.arguments, self.domain, self.origin = code, arguments, domain, origin
+        self.device, self.name, self.is_empty = code.gpu, code.analysed.name, 0 in domain
+        self.launch, self.values = launch, values
+        self.is_recorded = False
+        self.interprets = settings.interpret and not code.gpu
+        if not self.is_empty:
+            self.legend = code.original_legend if self.interprets else code.loaded.legend
+            if settings.audit:
+                audit.verify_launch(code, arguments, domain)
+
+    @property
+    def uses(self) -> list[tuple[Buffer, bool]]:
+        """Each buffer, and whether it is written."""
+        written = self.code.analysed.written
+        return [(b, each.position in written) for each in self.arguments.memories for b in each.buffers]
+
+
+class CpuCall(Call):
+    def record(self) -> None:
+        self.is_recorded = True
+
+    def run(self) -> None:
+        if self.is_empty:
+            return
+        code, words, log = self.code, list(self.arguments.words), None
+        if self.legend.prints:
+            log = np.zeros(ir.LOG_WORDS, np.uint64)
+            words.append(address_of(log))
+        blocks: Any = self.domain
+        if isinstance(code.geometry, ir.Forall):
+            words, blocks = [*words, *self.domain], (1, 1, 1)
+        with timed("launch", self.name):
+            if self.interprets:
+                stop = interpreter.run(
+                    code.original, words, blocks, _spans(code.original, self.arguments, log)
+                )
+            else:
+                stop = code.loaded.run(math.prod(self.domain), blocks, words)
+        if log is not None:
+            faults.print_log(self.legend, log)
+        if stop:
+            raise self._explain(stop)
+
+    def _explain(self, stop: Stop) -> Exception:
+        after = faults.origin("a launch", self.name, *self.origin, replayed=True) if self.is_recorded else ""
+        return faults.explain(self.legend, self.domain, "cpu", after, stop)
 
 
 def _spans(program: ir.Program, arguments: Arguments, log: Any) -> dict[ir.Parameter, list[tuple[int, int]]]:
     spans = {}
-    for memory in arguments.memories:
-        descriptors = [describe(memory.contents.rows).span] if isinstance(memory.contents, Items) else []
-        spans[program.parameters[memory.position]] = descriptors + list(map(tuple, memory.spans().tolist()))
+    for each in arguments.memories:
+        descriptors = [describe(each.contents.rows).span] if isinstance(each.contents, Items) else []
+        spans[program.parameters[each.position]] = descriptors + list(map(tuple, each.spans().tolist()))
     if log is not None:
         spans[program.parameters[len(arguments.words)]] = [describe(log).span]
     return spans
 
 
-def on_gpu(
-    code: Specialisation, arguments: Arguments, written: set[int], domain: tuple[int, ...], caller: FrameType
-) -> None:
-    assert code.gpu
-    program, loaded, words = code.loaded.legend, code.loaded, list(arguments.words)
-    order = Ordering(code.gpu, (buffer for memory in arguments.memories for buffer in memory.buffers))
-    queue = order.queue
-    queue.retire()
-    queue.raise_fault()
-    for memory in arguments.memories:
-        for buffer in memory.buffers:
-            order.use(buffer, memory.position in written)
-        if isinstance(memory.contents, Items) and not memory.contents.uploaded:
-            words[memory.position] = _upload(queue, memory.contents.rows, order.holds)
-    if program.prints:
-        log = arrays.on_queue(queue, ir.LOG_WORDS, np.uint64)
-        code.gpu.call("cuMemsetD8Async", log._address, 0, log.nbytes, queue.handle)
-        words.append(log._address)
-    if isinstance(program.geometry, ir.Forall):
-        words += (*domain, *(reciprocals(domain) if program.geometry.small else [0] * (len(domain) - 1)))
-        blocks, threads = (-(-math.prod(domain) // loaded.indices_per_block), 1, 1), (ir.FORALL_BLOCK, 1, 1)
-    else:
-        blocks, threads = domain, program.geometry.block  # type: ignore[assignment]
-    number = queues.next_launch()
-    explain = functools.partial(_explain, code, domain, number, caller.f_code.co_filename, caller.f_lineno)
-    loaded.launch(queue, blocks, threads, words, number, order.holds, explain)
-    order.finish()
-    if program.prints:
-        lines = np.empty(ir.LOG_WORDS, np.uint64)
-        code.gpu.call("cuMemcpyDtoHAsync", lines.ctypes.data, log._address, log.nbytes, queue.handle)
-        code.gpu.call("cuStreamSynchronize", queue.handle)
-        faults.print_log(program, lines)
+class GpuCall(Call):
+    def _complete(self, words: list[Any]) -> None:
+        """Adds all but the last two words, and gives the launch its number."""
+        geometry, domain, loaded = self.code.geometry, self.domain, self.code.loaded
+        self.blocks: Sequence[int] = domain
+        if isinstance(geometry, ir.Forall):
+            words += (*domain, *(reciprocals(domain) if geometry.small else [0] * (len(domain) - 1)))
+            self.blocks = (-(-math.prod(domain) // loaded.indices_per_block), 1, 1)
+        self.words, self.number = words, queues.next_launch()
+        self.entry = (self.number, loaded, domain, *self.origin)
+
+    def _lists(self) -> list[tuple[int, Any]]:
+        """The position and rows of each ragged argument that is not on the GPU yet."""
+        memories = self.arguments.memories
+        return [
+            (m.position, m.contents.rows)
+            for m in memories
+            if isinstance(m.contents, Items) and not m.contents.uploaded
+        ]
+
+    def record(self) -> None:
+        """Makes it ready for any number of replays, on any stream."""
+        self.is_recorded = True
+        if self.is_empty:
+            return
+        if self.legend.prints:
+            raise CaptureError(
+                f"`{self.name}` prints, which needs a wait, so it cannot be part of a GPU's graph"
+            )
+        gpu, words = self.code.loaded.gpu, list(self.arguments.words)
+        self.descriptors = []
+        for position, rows in self._lists():
+            with gpu.despite_capture():
+                service = queues.service_queue(gpu)
+                self.descriptors.append(memory.Allocation(service, rows.nbytes, tidies=False))
+                words[position] = self.descriptors[-1].block.address
+                if rows.nbytes:
+                    gpu.call(
+                        "cuMemcpyHtoDAsync", words[position], address_of(rows), rows.nbytes, service.handle
+                    )
+                gpu.call("cuStreamSynchronize", service.handle)
+        self._complete(words)
+        queues.recorded[self.number] = self
+
+    def node(self, fault_state: int) -> KernelNode:
+        return KernelNode(self.code.loaded, self.blocks, [*self.words, fault_state, self.number])
+
+    def enqueue(self, queue: Queue, fault_state: int) -> None:
+        status = self.code.loaded.launch(queue.handle, *self.blocks, *self.words, fault_state, self.number)
+        queue.gpu.check("cuLaunchKernel", status)
+
+    def run(self) -> None:
+        if self.is_empty:
+            return
+        gpu, uses = self.code.loaded.gpu, self.uses
+        order = Ordering(gpu, [buffer.queue for buffer, _ in uses])
+        queue = order.queue
+        if order.captured:
+            self.record()
+            with gpu.despite_capture():
+                state = queues.service_queue(gpu).fault_state()
+            self.enqueue(queue, state)
+            return order.add((0, self))
+        queue.synchronize() if settings.sync else queue.raise_fault()
+        with timed("launch", self.name) as span:
+            for buffer, write in uses:
+                order.use(buffer, write)
+            words = list(self.arguments.words)
+            for position, rows in self._lists():
+                words[position] = _upload(queue, rows, order.holds)
+            if self.legend.prints:
+                log = arrays.on_queue(queue, ir.LOG_WORDS, np.uint64)
+                gpu.call("cuMemsetD8Async", log._address, 0, log.nbytes, queue.handle)
+                words.append(log._address)
+            self._complete(words)
+            state = queue.fault_state()
+            with queue.lock:
+                with order.measured(span):
+                    self.enqueue(queue, state)
+                order.add((*self.entry, order.holds), queues.ROOM if order.holds else 0)
+            order.finish()
+        if self.legend.prints:
+            lines = np.empty(ir.LOG_WORDS, np.uint64)
+            gpu.call("cuMemcpyDtoHAsync", address_of(lines), log._address, log.nbytes, queue.handle)
+            queue.wait()
+            faults.print_log(self.legend, lines)
+        if self.legend.prints or settings.sync:
+            queue.synchronize()
 
 
 def _upload(queue: Queue, rows: np.ndarray[Any, Any], holds: list[object]) -> int:
     staged, copy = staging.allocate(queue.gpu, rows.nbytes), arrays.on_queue(queue, rows.shape, rows.dtype)
     staged[:] = rows.reshape(-1).view(np.uint8)
     if rows.nbytes:
-        queue.gpu.call("cuMemcpyHtoDAsync", copy._address, staged.ctypes.data, rows.nbytes, queue.handle)
+        queue.gpu.call("cuMemcpyHtoDAsync", copy._address, address_of(staged), rows.nbytes, queue.handle)
     holds += (staged, copy)
     return copy._address
 
 
-def _explain(
-    code: Specialisation, domain: Sequence[int], number: int, filename: str, lineno: int, stop: Stop
-) -> Fault:
-    if isinstance(code.geometry, ir.Forall):
-        stop = stop._replace(block=stop.block * code.loaded.indices_per_block + stop.thread)
-    origin = (
-        f'It happened in launch {number}, of `{code.analysed.name}`, made at "{filename}", line {lineno}.'
-    )
-    return faults.explain(code.loaded.legend, domain, code.device, origin, stop)
+def submit(step: Any) -> None:
+    """Runs a call or a copy, or adds it to the graph that is being recorded."""
+    if graph := scope.recording():
+        graph.add(step)
+    else:
+        step.run()

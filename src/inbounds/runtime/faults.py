@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 import sys
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,13 @@ def explain(legend: Legend, domain: Sequence[int], device: str, after: str, stop
     error = BoundsError(message, site.where, note, after)
     error.index, error.shape, error.axis = index, shape, site.axis if count else None
     return error
+
+
+def origin(launch: str, kernel: str, caller: CodeType, instruction: int, replayed: bool) -> str:
+    """Where a launch was made, for a fault that is raised somewhere else."""
+    lineno = next((line for start, end, line in caller.co_lines() if start <= instruction < end), None)
+    how = "replayed by a graph and recorded" if replayed else "made"
+    return f'It happened in {launch}, of `{kernel}`, {how} at "{caller.co_filename}", line {lineno}.'
 
 
 def _position(geometry: ir.Geometry, domain: Sequence[int], stop: Stop) -> str:

@@ -6,19 +6,19 @@ import dataclasses
 import functools
 import inspect
 import math
-import sys
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from inbounds.checks.options import Options, Request
-from inbounds.checks.report import Report
 from inbounds.frontend.memory import MAX_RANK
 from inbounds.frontend.translate import MAX_FORALL_THREADS, Spec
 from inbounds.ir import nodes as ir
 from inbounds.language.function import Function, surrounding_names
-from inbounds.runtime import execution
+from inbounds.runtime import shortcuts
 from inbounds.runtime.arguments import Arguments
-from inbounds.runtime.specialisation import Analysed, Changed, Specialisation, Variant, compiling
+from inbounds.runtime.launch import Launch
+from inbounds.runtime.specialisation import Analysed, Changed, compiling
 from inbounds.runtime.strides import as_shape
 from inbounds.support.errors import LaunchError, SettingError
 from inbounds.support.settings import settings
@@ -26,6 +26,8 @@ from inbounds.support.settings import settings
 # CUDA's limits hold on every device, so that a launch which works on one works on all.
 _MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
+
+_MOST_LAUNCHES = 256  # that a kernel remembers, by their grid
 
 T = TypeVar("T")
 
@@ -38,9 +40,12 @@ class Kernel:
         self._function, self._request = function, request
         parameters = function.signature.parameters.values()
         self._names = tuple(parameter.name for parameter in parameters)
-        self._positional = all(
+        positional = all(
             parameter.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for parameter in parameters
         )
+        self._count = len(self._names) if positional else -1  # of arguments that need no binding
+        self._launches: dict[Any, Launch] = {}
+        self._tables: dict[Any, tuple[ir.Geometry, shortcuts.Table]] = {}
         self._analysed: dict[tuple[tuple[Spec, ...], ir.Geometry, Options], Analysed] = {}
 
     def __getitem__(self, configuration: Any) -> Launch:
@@ -48,15 +53,20 @@ class Kernel:
             raise LaunchError(
                 f"write `{self._name}[blocks, threads](...)`, each an integer or a tuple of up to 3"
             )
+        plain = type(configuration[0]) is int and type(configuration[1]) is int
+        if plain and (launch := self._launches.get(configuration)):
+            return launch
         blocks = _extents("blocks", configuration[0], 0, ir.MAX_GRID)
         threads = _extents("threads", configuration[1], 1, _MAX_BLOCK)
         if math.prod(threads) > _MAX_THREADS:
             raise LaunchError(f"a block has at most {_MAX_THREADS} threads, not {math.prod(threads)}")
-        small = all(n * size <= ir.SMALL for n, size in zip(blocks, threads, strict=True))
-        return Launch(self, ir.Grid(threads, small), blocks)
+        small = max(map(operator.mul, blocks, threads)) <= ir.SMALL
+        return self._launch(configuration if plain else None, (ir.Grid, threads, small), blocks)
 
     def forall(self, shape: Any) -> Launch:
         """A launch of exactly one thread for each index of `shape`."""
+        if type(shape) is int and (launch := self._launches.get(shape)):
+            return launch
         extents = _integers("the shape of `forall`", shape)
         total = math.prod(extents)
         if not 1 <= len(extents) <= MAX_RANK or min(extents) < 0 or total > MAX_FORALL_THREADS:
@@ -64,7 +74,20 @@ class Kernel:
                 f"the shape of `forall` needs 1 to {MAX_RANK} extents, none negative, "
                 f"and at most 2**{MAX_FORALL_THREADS.bit_length() - 1} indices, not {extents}"
             )
-        return Launch(self, ir.Forall(len(extents), total <= ir.SMALL), extents)
+        return self._launch(
+            shape if type(shape) is int else None, (ir.Forall, len(extents), total <= ir.SMALL), extents
+        )
+
+    def _launch(self, grid: Any, geometry: tuple[Any, ...], domain: tuple[int, ...]) -> Launch:
+        """`geometry` is a class and its arguments. The launch is remembered under `grid`, if there is one."""
+        if (known := self._tables.get(geometry)) is None:
+            known = self._tables.setdefault(geometry, (geometry[0](*geometry[1:]), shortcuts.Table()))
+        launch = Launch(self, *known, domain)
+        if grid is not None:
+            if len(self._launches) >= _MOST_LAUNCHES:
+                self._launches.clear()
+            self._launches[grid] = launch
+        return launch
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
         forms = f"`{self._name}.forall(shape)(...)` or `{self._name}[blocks, threads](...)`"
@@ -74,9 +97,10 @@ class Kernel:
     def _name(self) -> str:
         return self._function.python.__name__
 
-    def _arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
-        if self._positional and len(args) == len(self._names) and not keywords:
-            return Arguments(self._function, dict(zip(self._names, args, strict=True)))
+    def _bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter."""
+        if len(args) == self._count and not keywords:
+            return args
         try:
             bound = self._function.signature.bind(*args, **keywords)
         except TypeError as error:
@@ -84,7 +108,13 @@ class Kernel:
                 f"the arguments do not fit `{self._name}({', '.join(self._names)})`: {error}"
             ) from None
         bound.apply_defaults()
-        return Arguments(self._function, bound.arguments)
+        return tuple(bound.arguments.values())
+
+    def _snapshot(self, values: tuple[Any, ...], stand_ins: dict[str, Any] | None = None) -> Arguments:
+        return Arguments(self._function, dict(zip(self._names, values, strict=True)), stand_ins)
+
+    def _arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
+        return self._snapshot(self._bind(args, keywords))
 
     def _analyse(self, arguments: Arguments, geometry: ir.Geometry) -> Analysed:
         key = arguments.specs, geometry, self._request.resolve()
@@ -123,84 +153,9 @@ def _integers(what: str, given: Any) -> tuple[int, ...]:
 
 def _extents(what: str, given: Any, least: int, limits: tuple[int, int, int]) -> Any:
     extents = _integers(what, given)
-    if not 1 <= len(extents) <= 3 or not all(
-        least <= n <= limit for n, limit in zip(extents, limits, strict=False)
-    ):
+    if not 1 <= len(extents) <= 3 or min(extents) < least or any(map(operator.gt, extents, limits)):
         raise LaunchError(f"{what} must have 1 to 3 axes, from {least} up to {limits}, not {given!r}")
     return (*extents, 1, 1)[:3]
-
-
-class Launch:
-    """A kernel with its grid. Call it with the arguments to run it."""
-
-    __slots__ = ("_domain", "_geometry", "_kernel")
-
-    def __init__(self, kernel: Kernel, geometry: ir.Geometry, domain: tuple[int, ...]) -> None:
-        self._kernel, self._geometry, self._domain = kernel, geometry, domain
-
-    def __call__(self, /, *args: Any, **keywords: Any) -> None:
-        def load() -> tuple[Arguments, Analysed, Specialisation]:
-            prepared = _, _, code = self._prepare(args, keywords)
-            if 0 not in self._domain:
-                _ = code.original if settings.interpret and not code.gpu else code.loaded
-            return prepared
-
-        arguments, analysed, code = self._kernel._steadily(load)
-        if 0 in self._domain:
-            return
-        if code.gpu:
-            execution.on_gpu(code, arguments, analysed.written, self._domain, sys._getframe(1))
-        else:
-            execution.on_cpu(code, arguments, self._domain)
-
-    def ptx(self, /, *args: Any, capability: int = 90, **keywords: Any) -> str:
-        """The PTX for these arguments, which may be host arrays. It needs no GPU."""
-        return self._kernel._steadily(lambda: self._prepare(args, keywords)[2].ptx(capability))
-
-    def explain(self, /, *args: Any, **keywords: Any) -> Report:
-        """What becomes of each check with these arguments, and why. Nothing runs."""
-        arguments = self._kernel._arguments(args, keywords)
-
-        def report() -> Report:
-            analysed = self._kernel._analyse(arguments, self._geometry)
-            return analysed.plan.report(analysed.failed_tests(arguments.words, self._domain))
-
-        return self._kernel._steadily(report)
-
-    def _prepare(
-        self, args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[Arguments, Analysed, Specialisation]:
-        arguments = self._kernel._arguments(args, keywords)
-        device = arguments.device()
-        analysed = self._kernel._analyse(arguments, self._geometry)
-        aliased, failed = (
-            _is_aliased(arguments, analysed),
-            analysed.failed_tests(arguments.words, self._domain),
-        )
-        variant = Variant(device, aliased, settings.reverse_threads and not device, failed)
-        return arguments, analysed, analysed.specialisation(variant)
-
-
-def _is_aliased(arguments: Arguments, analysed: Analysed) -> bool:
-    """Verifies the written arguments, and says whether one overlaps an array that is only read."""
-    aliased = False
-    written = [memory for memory in arguments.memories if memory.position in analysed.written]
-    for output in written:
-        if problem := output.why_unwritable():
-            raise arguments.refuse(
-                output.name, f"the kernel writes to it, but {problem}; pass a writable copy"
-            )
-    for memory in arguments.memories:
-        relied_on = memory.position in analysed.relied_on
-        if memory.position in analysed.written or not (relied_on or memory.is_array):
-            continue
-        for output in written:
-            if memory.overlaps(output):
-                aliased = True
-                if relied_on:
-                    problem = f"it decides which collectives are reached, but `{output.name}` overlaps it"
-                    raise arguments.refuse(memory.name, f"{problem} and is written; pass a copy")
-    return aliased
 
 
 @overload

@@ -41,7 +41,7 @@ def pack(items: Iterable[Any], device: object = "cpu") -> Pack:
     small = bool(rows[:, 1:].max(initial=0) <= SMALL)
     spec = dataclasses.replace(found.spec, unit_stride=True, small=small)
     # The rows lead the allocation, where no item's view can reach them.
-    described = Items(spec, gpu, rows, spans, None, [whole], uploaded=whole if gpu else None)
+    described = Items(spec, gpu, rows, spans, None, [whole], uploaded=whole if gpu else None, dtype=dtype)
     result = Pack(described, data, offsets, dtype)
 
     staged = Pack(described, arrays.pinned(total, np.uint8), offsets, dtype) if gpu else result

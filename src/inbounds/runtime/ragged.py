@@ -24,6 +24,7 @@ Words = np.ndarray[Any, np.dtype[np.int64]]
 # CPython keeps the data of a `bytes` at a fixed distance from the object, which saves a call per item.
 _PROBE = b"probe"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
+_BYTES = {small: ArraySpec(u8, 1, True, small) for small in (False, True)}
 
 
 def spec_of(buffer: Buffer) -> ArraySpec:
@@ -50,24 +51,39 @@ class Items:
     spec: ArraySpec
     device: Device
     rows: Words  # for each item: address, shape, strides
-    spans: Words  # for each item: its lowest byte, and the one after its highest
+    known_spans: Words | None  # None for `bytes`, whose spans are seldom needed
     unwritable: str | None  # why a kernel may not write to it
     buffers: Sequence[Buffer]  # whose owners and streams a launch must respect
-    owner: object = None
+    owner: Any = None
     uploaded: Buffer | None = None  # the rows, if they are on the GPU already
+    dtype: np.dtype[Any] | None = None  # of a pack, whose only buffer is bytes
+
+    @property
+    def spans(self) -> Words:
+        """For each item: its lowest byte, and the one after its highest."""
+        return self.rows[:, :2].cumsum(1) if self.known_spans is None else self.known_spans
+
+    def arrays(self) -> list[Buffer]:
+        """The items of one that is on the host."""
+        if self.known_spans is None:
+            return [describe(item) for item in self.owner]
+        ndim, dtype = self.spec.ndim, self.buffers[0].dtype if self.dtype is None else self.dtype
+        return [
+            Buffer(
+                row[0], tuple(row[1 : 1 + ndim]), tuple(row[1 + ndim :]), dtype, bool(self.unwritable), self
+            )
+            for row in self.rows.tolist()
+        ]
 
 
 def snapshot(items: Sequence[Any]) -> Items:
     """Raises TypeError, with the cause, unless all are arrays of one dtype, rank and device."""
     items = tuple(items)
     if set(map(type, items)) <= {bytes}:
-        rows = np.ones((len(items), 3), np.int64)
-        rows[:, 0] = np.fromiter(map(id, items), np.int64, len(items)) + _BYTES_OFFSET
-        rows[:, 1] = np.fromiter(map(len, items), np.int64, len(items))
-        spec = ArraySpec(u8, 1, True, bool(rows[:, 1].max(initial=0) <= SMALL))
-        return Items(
-            spec, None, rows, rows[:, :2].cumsum(1), "item 0 is read-only" if items else None, (), items
-        )
+        rows, lengths = np.empty((len(items), 3), np.int64), list(map(len, items))
+        rows[:, 0], rows[:, 1], rows[:, 2] = [id(item) + _BYTES_OFFSET for item in items], lengths, 1
+        spec = _BYTES[max(lengths, default=0) <= SMALL]
+        return Items(spec, None, rows, None, "item 0 is read-only" if items else None, (), items)
     buffers, specs, unwritable = [], [], None
     for position, item in enumerate(items):
         try:

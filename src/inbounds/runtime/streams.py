@@ -2,42 +2,69 @@
 
 from __future__ import annotations
 
-import contextvars
+import functools
 import sys
 import time
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
-from inbounds.runtime import devices
+from inbounds.runtime import devices, scope
 from inbounds.runtime.cuda import driver, memory
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.cuda.queue import Queue
 
-_entered: contextvars.ContextVar[tuple[Stream, ...]] = contextvars.ContextVar("streams", default=())
 _spare_events: dict[tuple[Gpu, bool], list[Any]] = defaultdict(list)
-
-
-def entered_queue(gpu: Gpu) -> Queue | None:
-    """The stream of the innermost `with` block for this GPU."""
-    for stream in reversed(_entered.get()):
-        if stream._queue and stream._queue.gpu is gpu:
-            return stream._queue
-    return None
+# By handle. torch never destroys its streams.
+torch_queues: dict[Gpu, dict[int, Queue]] = defaultdict(dict)
+_last_of_cupy: dict[Gpu, Queue] = {}  # kept, as it will probably be needed again
 
 
 def current_queue(gpu: Gpu) -> Queue:
-    return entered_queue(gpu) or queues.default_queue(gpu)
+    return scope.current().entered(gpu) or queues.default_queue(gpu)
+
+
+@functools.cache
+def torch_stream_getter() -> Callable[[int], int]:
+    """A function from a device's number to the handle of torch's current stream."""
+    torch = sys.modules["torch"]
+    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return quick or (lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream)
+
+
+def _lent(library: str, gpu: Gpu) -> Any:
+    return (scope.current().lent or {}).get((library, gpu.ordinal))
 
 
 def torch_queue(gpu: Gpu) -> Queue:
-    return queues.queue_for(gpu, sys.modules["torch"].cuda.current_stream(gpu.ordinal).cuda_stream)
+    handle = _lent("torch", gpu)
+    handle = torch_stream_getter()(gpu.ordinal) if handle is None else handle
+    if (queue := torch_queues[gpu].get(handle)) is None:
+        queue = torch_queues[gpu][handle] = queues.queue_for(gpu, handle)
+        queue.lasts = True
+    return queue
 
 
 def cupy_queue(gpu: Gpu) -> Queue:
-    stream = sys.modules["cupy"].cuda.get_current_stream(gpu.ordinal)
-    return queues.queue_for(gpu, stream.ptr, stream)
+    stream = _lent("cupy", gpu) or sys.modules["cupy"].cuda.get_current_stream(gpu.ordinal)
+    queue = _last_of_cupy[gpu] = queues.queue_for(gpu, stream.ptr, stream)
+    queue.lasts |= queue.owner is stream
+    return queue
+
+
+def lend() -> dict[tuple[str, int], Any]:
+    """The libraries' current streams, which are this thread's own, for work that another does for it."""
+    torch, cupy, found = sys.modules.get("torch"), sys.modules.get("cupy"), dict[tuple[str, int], Any]()
+    ordinals = {gpu.ordinal for gpu in driver.in_use()}
+    if torch and torch.cuda.is_initialized():
+        for ordinal in {*ordinals, torch.cuda.current_device()}:
+            found["torch", ordinal] = torch_stream_getter()(ordinal)
+    if cupy and devices.cuda_available():
+        for ordinal in {*ordinals, driver.current_gpu().ordinal}:
+            found["cupy", ordinal] = cupy.cuda.get_current_stream(ordinal)
+    return found
 
 
 def library_queues(gpu: Gpu) -> list[Queue]:
@@ -56,7 +83,7 @@ class Stream:
     def __init__(self, device: object = "cuda") -> None:
         gpu = devices.resolve(device)
         self.device = devices.name_of(gpu)
-        self._queue = gpu and queues.new_queue(gpu)
+        self._queue = queues.new_queue(gpu) if gpu else None
 
     @property
     def handle(self) -> int:
@@ -68,11 +95,13 @@ class Stream:
 
     def synchronize(self) -> None:
         """Waits for the stream's work, and raises its fault if it has one."""
+        scope.refuse_in_graph("wait for a stream")
         if self._queue:
             self._queue.synchronize()
 
     def wait(self, other: Event | Stream) -> None:
         """Makes later work on this stream wait for an event, or for what another stream holds now."""
+        scope.refuse_in_graph("make a stream wait", "a graph runs its steps in order")
         if not self._queue:
             other.synchronize()
         elif isinstance(other, Event):
@@ -82,11 +111,14 @@ class Stream:
             self._queue.wait_for(other._queue)
 
     def __enter__(self) -> Stream:
-        _entered.set((*_entered.get(), self))
+        around = scope.current()
+        scope.variable.set(scope.Scope((*around.streams, self._queue), *around[1:]))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.set(_entered.get()[:-1])
+        around = scope.current()
+        outer = scope.Scope(around.streams[:-1], *around[1:])
+        scope.variable.set(scope.PLAIN if outer == scope.PLAIN else outer)
 
     def __repr__(self) -> str:
         return f"<ib.Stream on {self.device}>"
@@ -107,10 +139,12 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> Event:
         """Marks the end of the work queued so far on `stream`, or on the current one."""
+        scope.refuse_in_graph("record an event")
         if stream and stream.device != self.device:
             raise ValueError(f"an event of {self.device} cannot be recorded on a stream of {stream.device}")
         if self._gpu:
             self._queue = (stream and stream._queue) or current_queue(self._gpu)
+            self._count = self._queue.count  # of the entries that are done when this is
             self._gpu.call("cuEventRecord", self._event, self._queue.handle)
         self._recorded_at = time.perf_counter()
         return self
@@ -120,10 +154,11 @@ class Event:
 
     def synchronize(self) -> None:
         """Waits for the marked work, and raises its stream's fault if it has one."""
+        scope.refuse_in_graph("wait for an event")
         if self._queue:
             self._queue.gpu.call("cuEventSynchronize", self._event)
-            self._queue.retire()
-            self._queue.raise_fault()
+            self._queue.release(self._count)
+            self._queue.collect()
 
     def seconds_since(self, earlier: Event) -> float:
         """The time between two recorded events. It waits for both."""
@@ -140,7 +175,8 @@ class Event:
 
 def synchronize(device: object = None) -> None:
     """Waits for all work on a device, or on every device in use, and raises a fault if there was one."""
+    scope.refuse_in_graph("wait for a device")
     for gpu in driver.in_use() if device is None else [devices.resolve(device)]:
         if gpu:
             queues.synchronize(gpu)
-            memory.free_dropped()
+            memory.tidy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 from collections.abc import Sequence
@@ -9,14 +10,25 @@ from typing import Any
 
 Shape = tuple[int, ...]
 
+_pointer_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def address_of(array: Any) -> int:
+    """Of a NumPy array's data: the first field of its C struct, which `.ctypes` is slow to give."""
+    return _pointer_at(id(array) + _HEADER).value
+
 
 def as_shape(shape: Any) -> Shape:
     """An integer or a sequence of them as a tuple. Raises TypeError for anything else."""
+    if type(shape) is int:
+        return (shape,)
     return tuple(map(operator.index, shape)) if hasattr(shape, "__len__") else (operator.index(shape),)
 
 
 def dense(shape: Sequence[int], itemsize: int) -> Shape:
     """The strides of a C-contiguous array."""
+    if len(shape) == 1:
+        return (itemsize,)
     strides = []
     for extent in reversed(shape):
         strides.append(itemsize)
@@ -48,7 +60,7 @@ def span(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int
 
 def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
     """False if each axis steps over all the finer ones, which holds for every slice and transpose."""
-    if 0 in shape:
+    if 0 in shape or strides == (itemsize,):
         return False
     reach = itemsize
     for stride, extent in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
@@ -60,6 +72,8 @@ def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
 
 def reshaped(size: int, wanted: Shape) -> Shape:
     """A shape of this size, with its -1 filled in."""
+    if math.prod(wanted) == size and min(wanted, default=0) >= 0:
+        return wanted
     stated = math.prod(extent for extent in wanted if extent != -1)
     shape = tuple(size // stated if extent == -1 and stated else extent for extent in wanted)
     if wanted.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != size:

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from inbounds.ir.types import UNSIGNED, element_for
 from inbounds.language import identity
-from inbounds.runtime import arrays, devices
+from inbounds.runtime import arrays, devices, execution, scope
 from inbounds.runtime import strides as layout
-from inbounds.runtime.buffers import Buffer, Ordering, describe
+from inbounds.runtime.buffers import Buffer, describe
+from inbounds.runtime.copies import Copy
 from inbounds.runtime.cuda import staging
 from inbounds.runtime.cuda.memory import Allocation
+from inbounds.runtime.cuda.queue import ROOM
 from inbounds.runtime.kernel import kernel
+from inbounds.runtime.ops import Op
+from inbounds.runtime.ordering import Ordering
+from inbounds.support.errors import CaptureError
+from inbounds.support.tracing import timed
 
 # Pageable memory goes through pinned pieces of this size, so that staging overlaps the transfer.
 _PIECE = 16 << 20
+
+T = TypeVar("T")
 
 
 def to_device(array: Any, device: object = "cuda") -> Any:
@@ -33,16 +41,14 @@ def to_device(array: Any, device: object = "cuda") -> Any:
 
 
 def copy(destination: Any, source: Any, wait: bool = True) -> None:
-    """Copies between arrays of one shape and dtype, on any devices.
-
-    Host memory is free to use on return, unless it is pinned and `wait` is false.
-    """
     to, of = describe(destination), describe(source)
     if to.shape != of.shape or (to.dtype != of.dtype and element_for(to.dtype) != element_for(of.dtype)):
         raise ValueError(f"cannot copy {of.dtype} of shape {of.shape} to {to.dtype} of shape {to.shape}")
     if to.readonly or layout.may_overlap_itself(to.shape, to.strides, to.dtype.itemsize):
         raise ValueError("the destination of a copy may not be read-only, or overlap itself")
-    if to.device and of.device is to.device:
+    if scope.recording():
+        _record(to, of)
+    elif to.device and of.device is to.device:
         _within_gpu(to, of)
     elif to.device and of.device:
         copy(to, to_device(of, "cpu"))
@@ -51,11 +57,53 @@ def copy(destination: Any, source: Any, wait: bool = True) -> None:
     elif of.device:
         _download(to, of, wait)
     else:
-        np.copyto(to.host_array(), of.host_array().view(to.dtype))
+        with timed("copy", "copy"):
+            Copy(to, of).run()
 
 
-def _nbytes(buffer: Buffer) -> int:
-    return math.prod(buffer.shape) * buffer.dtype.itemsize
+class _PublicCopy:
+    """`ib.copy(destination, source, wait=True)` copies between arrays of one shape and dtype, on any devices.
+
+    Host memory is free to use on return, unless it is pinned and `wait` is false.
+    """
+
+    __call__ = staticmethod(copy)
+
+    def op(self, destination: T, source: Any) -> Op[T]:
+        """The copy as a lazy operation, whose value is `destination`."""
+
+        def work() -> T:
+            copy(destination, source, wait=False)
+            return destination
+
+        return Op(work)
+
+    def __repr__(self) -> str:
+        return "<function ib.copy>"
+
+
+public_copy = _PublicCopy()
+
+
+def _record(to: Buffer, of: Buffer) -> None:
+    if to.device and to.device is of.device:
+        if _overlap(to, of):
+            raise CaptureError("a GPU's graph cannot copy between arrays that overlap; copy through a third")
+        if not (to.is_dense and of.is_dense):
+            return _by_kernel(to, of)
+    elif to.device and of.device:
+        raise CaptureError("a graph cannot copy between two GPUs")
+    elif (to.device or of.device) and not all(b.is_dense if b.device else _is_pinned(b) for b in (to, of)):
+        raise CaptureError(
+            "a graph copies between the host and a GPU only if both arrays are contiguous "
+            "and the host's is from `ib.pinned`"
+        )
+    execution.submit(Copy(to, of))
+
+
+def _overlap(a: Buffer, b: Buffer) -> bool:
+    (low, high), (other_low, other_high) = a.span, b.span
+    return low < other_high and other_low < high
 
 
 def _is_pinned(buffer: Buffer) -> bool:
@@ -64,7 +112,9 @@ def _is_pinned(buffer: Buffer) -> bool:
 
 def _scratch_like(buffer: Buffer) -> Buffer:
     assert buffer.device
-    return describe(arrays.on_queue(Ordering(buffer.device, [buffer]).queue, buffer.shape, buffer.dtype))
+    order = Ordering(buffer.device, [buffer.queue])
+    order.refuse_capture("copy through scratch memory")
+    return describe(arrays.on_queue(order.queue, buffer.shape, buffer.dtype))
 
 
 def _bytes_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
@@ -73,24 +123,27 @@ def _bytes_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 def _upload(to: Buffer, of: Buffer, wait: bool) -> None:
     assert to.device
+    order = Ordering(to.device, [to.queue])
+    order.refuse_capture("copy from the host")
     if not to.is_dense:
         _upload(scratch := _scratch_like(to), of, wait)
         return _within_gpu(to, scratch)
-    order = Ordering(to.device, [to])
     gpu, queue = to.device, order.queue
     order.use(to, write=True)
-    if _is_pinned(of) and not wait:
-        gpu.call("cuMemcpyHtoDAsync", to.address, of.address, _nbytes(of), queue.handle)
-        queue.hold((of.owner, order.holds))
-    else:
-        data = _bytes_of(np.ascontiguousarray(of.host_array()))
-        for start in range(0, len(data), _PIECE):
-            piece = staging.allocate(gpu, min(_PIECE, len(data) - start))
-            piece[:] = data[start : start + _PIECE]
-            gpu.call("cuMemcpyHtoDAsync", to.address + start, piece.ctypes.data, len(piece), queue.handle)
-            queue.hold((piece, order.holds))
-            if len(data) > 4 * _PIECE and start % (4 * _PIECE) == 0:  # bounds the pinned memory in flight
-                gpu.call("cuStreamSynchronize", queue.handle)
+    with timed("copy", "upload") as span, order.measured(span):
+        if not wait and _is_pinned(of):
+            gpu.call("cuMemcpyHtoDAsync", to.address, of.address, nbytes := of.nbytes, queue.handle)
+            order.add((0, of.owner, order.holds), nbytes)
+        else:
+            data = _bytes_of(np.ascontiguousarray(of.host_array()))
+            for start in range(0, len(data), _PIECE):
+                piece = staging.allocate(gpu, min(_PIECE, len(data) - start))
+                piece[:] = data[start : start + _PIECE]
+                source = layout.address_of(piece)
+                gpu.call("cuMemcpyHtoDAsync", to.address + start, source, len(piece), queue.handle)
+                order.add((0, piece, order.holds), ROOM)  # so that the piece is soon free again
+                if len(data) > 4 * _PIECE and start % (4 * _PIECE) == 0:  # bounds the pinned memory in flight
+                    queue.wait()
     order.finish()
 
 
@@ -98,45 +151,52 @@ def _download(to: Buffer, of: Buffer, wait: bool) -> None:
     gpu = of.device
     assert gpu
     producer = of.owner.block.writer if isinstance(of.owner, Allocation) else None
+    order = Ordering(gpu, [of.queue])
+    order.refuse_capture("copy to the host")
     if not of.is_dense:
         _within_gpu(scratch := _scratch_like(of), of)
-        of = dataclasses.replace(scratch, queue=of.queue)
-    order = Ordering(gpu, [of])
-    queue = order.queue
+        of = scratch
+    queue, is_dense = order.queue, to.is_dense
     order.use(of, write=False)
-    host = to.host_array() if to.is_dense else np.empty(to.shape, to.dtype)
-    if _nbytes(of):  # into pageable memory the driver stages the copy itself, and waits
-        gpu.call("cuMemcpyDtoHAsync", host.ctypes.data, of.address, _nbytes(of), queue.handle)
-    if _is_pinned(to) and not wait:
-        return queue.hold((to.owner, order.holds))
+    host = to if is_dense else describe(np.empty(to.shape, to.dtype))
+    with timed("copy", "download") as span, order.measured(span):
+        if nbytes := of.nbytes:  # into pageable memory the driver stages the copy itself, and waits
+            gpu.call("cuMemcpyDtoHAsync", host.address, of.address, nbytes, queue.handle)
+    if not wait and _is_pinned(to):
+        return order.add((0, to.owner, order.holds), nbytes)
     queue.synchronize()
     for other in (producer, *order.owners):
         if other:
             other.raise_fault()
-    if not to.is_dense:
-        np.copyto(to.host_array(), host)
+    if not is_dense:
+        np.copyto(to.host_array(), host.host_array())
 
 
 def _within_gpu(to: Buffer, of: Buffer) -> None:
     gpu = to.device
     assert gpu
-    (low, high), (other_low, other_high) = to.span, of.span
-    if low == high:
+    if 0 in to.shape:
         return
-    if low < other_high and other_low < high:
+    if _overlap(to, of):
         _within_gpu(scratch := _scratch_like(of), of)
         return _within_gpu(to, scratch)
     if not (to.is_dense and of.is_dense):
-        # The widest words that tile an element and keep every address aligned.
-        size = math.gcd(8, to.dtype.itemsize, to.address, of.address, *to.strides, *of.strides)
-        to, of = _as_words(to, size), _as_words(of, size)
-        return _copy_strided.forall(to.shape)(to, of)
-    order = Ordering(gpu, [to, of])
+        return _by_kernel(to, of)
+    order = Ordering(gpu, [to.queue, of.queue])
     order.use(of, write=False)
     order.use(to, write=True)
-    gpu.call("cuMemcpyDtoDAsync", to.address, of.address, _nbytes(to), order.queue.handle)
-    order.queue.hold(order.holds)
+    with timed("copy", "copy") as span, order.measured(span):
+        gpu.call("cuMemcpyDtoDAsync", to.address, of.address, nbytes := to.nbytes, order.queue.handle)
+    if order.holds:
+        order.add((0, order.holds), 2 * nbytes)
     order.finish()
+
+
+def _by_kernel(to: Buffer, of: Buffer) -> None:
+    # The widest words that tile an element and keep every address aligned.
+    size = math.gcd(8, to.dtype.itemsize, to.address, of.address, *to.strides, *of.strides)
+    to, of = _as_words(to, size), _as_words(of, size)
+    _copy_strided.forall(to.shape)(to, of)
 
 
 def _as_words(buffer: Buffer, size: int) -> Buffer:

@@ -13,6 +13,7 @@ from typing import Any
 from inbounds.codegen.cpu import job as fields
 from inbounds.codegen.cpu import native, pool
 from inbounds.codegen.record import STOP_WORDS, Stop
+from inbounds.runtime import locks
 from inbounds.runtime.cache import objects
 from inbounds.runtime.legend import Legend
 from inbounds.support.settings import settings
@@ -23,17 +24,8 @@ _CHUNKS_PER_WORKER = 16
 _MAX_HELPERS = 1023
 
 _WORD = ctypes.c_int64
-_allocate_lock = ctypes.PYFUNCTYPE(_WORD)(("PyThread_allocate_lock", ctypes.pythonapi))
-_acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, _WORD, ctypes.c_int)(
-    ("PyThread_acquire_lock", ctypes.pythonapi)
-)
+_HEAD = struct.Struct("=5q")  # a job's TOTAL, CHUNK and GRID
 _allocate_zeros = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD)(("PyMem_RawCalloc", ctypes.pythonapi))
-
-
-def _held_lock() -> int:
-    lock = int(_allocate_lock())
-    _acquire_lock(lock, 1)
-    return lock
 
 
 @functools.cache
@@ -47,14 +39,14 @@ class _Pool:
         words = pool.FIRST_BED + pool.BED_WORDS * _MAX_HELPERS
         self.address = _allocate_zeros(words, 8)  # never freed: helpers read it until the process is gone
         self.board = (_WORD * words).from_address(self.address)
-        self.board[pool.NEVER_FREE] = _held_lock()
+        self.board[pool.NEVER_FREE] = locks.held()
         self.free_notices = list(range(pool.NOTICES))
         self.lock = threading.Lock()
 
     def hire(self, helpers: int) -> None:
         with self.lock:
             for helper in range(self.board[pool.HELPERS], helpers):
-                self.board[pool.FIRST_BED + pool.BED_WORDS * helper + pool.LOCK] = _held_lock()
+                self.board[pool.FIRST_BED + pool.BED_WORDS * helper + pool.LOCK] = locks.held()
                 self.board[pool.HELPERS] = helper + 1
                 serve = functools.partial(_pool_code()[0], self.address, helper)
                 threading.Thread(target=serve, name=f"inbounds-{helper}", daemon=True).start()
@@ -89,17 +81,18 @@ class NativeKernel:
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
         self.workspace_bytes, self.light_items = workspace_bytes, light_items
         self.layout, self.legend = struct.Struct("=" + "".join(formats)), legend
+        self.workspace_type = ctypes.c_char * (workspace_bytes + 16)
         self.job_type = _WORD * (fields.PARAMETERS + self.layout.size // 8)
 
     def run(self, total: int, blocks: Sequence[int], words: Sequence[Any]) -> Stop | None:
-        workers = max(1, min(settings.cpu_threads, _MAX_HELPERS + 1, total // self.light_items))
+        workers = total // self.light_items
+        workers = min(settings.cpu_threads, _MAX_HELPERS + 1, workers) if workers > 1 else 1
         job, size = self.job_type(), self.workspace_bytes
-        job[fields.TOTAL] = total
-        job[fields.CHUNK] = total if workers == 1 else -(-total // (workers * _CHUNKS_PER_WORKER))
-        job[fields.GRID : fields.GRID + 3] = list(blocks)
+        chunk = total if workers == 1 else -(-total // (workers * _CHUNKS_PER_WORKER))
+        _HEAD.pack_into(job, 8 * fields.TOTAL, total, chunk, *blocks)
         self.layout.pack_into(job, 8 * fields.PARAMETERS, *words)
         if workers == 1 or not _pool.run(workers - 1, self.address, ctypes.addressof(job), size):
-            workspace = ctypes.create_string_buffer(size + 16)
+            workspace = self.workspace_type()
             self.entry(job, ctypes.addressof(workspace) + 15 & -16)
         return Stop.from_words(job[fields.STOP : fields.STOP + STOP_WORDS]) if job[fields.FAULTED] else None
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from inbounds.codegen.cuda.ptx import OLDEST_CAPABILITY
@@ -13,17 +15,26 @@ from inbounds.support.lazy import lazy
 
 _OUT_OF_MEMORY, _NO_DEVICE, NOT_READY = 2, 100, 600
 _OLDEST_DRIVER = 12000
+_LEGACY_STREAM = 1
 _ON_THE_CPU = 'or use device="cpu"'
 
 _lock = threading.Lock()
 _gpus: dict[int, Gpu] = {}
-_initialised_in: int | None = None
+_is_forked = False  # from a process that had loaded the driver
+
+
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = bool(_load.cache_info().currsize)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 @functools.cache
 def _load() -> Any:
     """The driver's module, or a message that says why there is none."""
-    global _initialised_in
     try:
         from cuda.bindings import driver
     except ImportError:
@@ -39,7 +50,6 @@ def _load() -> Any:
         return f"the NVIDIA driver did not start ({status.name}); check `nvidia-smi`, {_ON_THE_CPU}"
     if driver.cuDriverGetVersion()[1] < _OLDEST_DRIVER:
         return f"the NVIDIA driver is too old; install one that supports CUDA 12 or later, {_ON_THE_CPU}"
-    _initialised_in = os.getpid()
     return driver
 
 
@@ -47,7 +57,7 @@ def api() -> Any:
     driver = _load()
     if isinstance(driver, str):
         raise DeviceUnavailableError(f"CUDA is not available: {driver}")
-    if _initialised_in != os.getpid():
+    if _is_forked:
         raise DeviceUnavailableError(
             f'CUDA cannot be used in a `fork` of a process that used it; use "spawn", {_ON_THE_CPU}'
         )
@@ -73,6 +83,7 @@ class Gpu:
         if ordinal >= (count := call("cuDeviceGetCount")):
             raise DeviceUnavailableError(f"there is no {self.name}: the last GPU is cuda:{count - 1}")
         self.handle = call("cuDeviceGet", ordinal)
+        self._addresses: dict[str, int] = {}
         self.driver_version = int(call("cuDriverGetVersion"))
         self.description = call("cuDeviceGetName", 256, self.handle).split(b"\0")[0].decode()
         self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute(
@@ -92,21 +103,49 @@ class Gpu:
     def context(self) -> Any:
         return call("cuDevicePrimaryCtxRetain", self.handle)
 
-    def attempt(self, name: str, *args: Any) -> tuple[Any, ...]:
+    @lazy
+    def _context_address(self) -> int:
+        return int(self.context)
+
+    def attempt(self, name: str, *args: Any) -> Any:
         """Calls the driver in this GPU's context, leaving the thread's own choice of device as it was."""
-        driver, context = self.api, self.context
+        driver = self.api
         current = int(driver.cuCtxGetCurrent()[1] or 0)
-        if current == int(context):
-            return tuple(getattr(driver, name)(*args))
-        call("cuCtxPushCurrent", context)
+        if current == self._context_address:
+            return getattr(driver, name)(*args)
+        call("cuCtxPushCurrent", self.context)
         try:
-            return tuple(getattr(driver, name)(*args))
+            return getattr(driver, name)(*args)
         finally:
             if current or self.ordinal:  # the first GPU is every library's default, and may stay current
                 driver.cuCtxPopCurrent()
 
     def call(self, name: str, *args: Any) -> Any:
-        return _result(name, *self.attempt(name, *args))
+        result = self.attempt(name, *args)
+        return result[1] if len(result) == 2 and not result[0] else _result(name, *result)
+
+    def check(self, name: str, status: int) -> None:
+        """For a status that native code got."""
+        if status:
+            _result(name, self.api.CUresult(status))
+
+    def address_of(self, name: str) -> int:
+        """Of a driver function, as it is in CUDA 12."""
+        if name not in self._addresses:
+            self._addresses[name] = int(
+                call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, _LEGACY_STREAM)[0]
+            )
+        return self._addresses[name]
+
+    @contextlib.contextmanager
+    def despite_capture(self) -> Iterator[None]:
+        """For chores on our own streams, which the driver would refuse during another's capture."""
+        exchange = "cuThreadExchangeStreamCaptureMode"
+        before = self.call(exchange, self.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            yield
+        finally:
+            self.call(exchange, before)
 
     def is_done(self, event: Any) -> bool:
         (status,) = self.attempt("cuEventQuery", event)
@@ -116,7 +155,7 @@ class Gpu:
 
 
 def gpu(ordinal: int) -> Gpu:
-    if ordinal not in _gpus or _initialised_in != os.getpid():
+    if ordinal not in _gpus or _is_forked:
         api()
         with _lock:
             if ordinal not in _gpus:
@@ -124,6 +163,20 @@ def gpu(ordinal: int) -> Gpu:
     return _gpus[ordinal]
 
 
+@functools.cache
+def _count() -> int:
+    return int(call("cuDeviceGetCount"))
+
+
+def current_gpu() -> Gpu:
+    """The one that torch, CuPy or the CUDA runtime has made this thread's, or else the first."""
+    if _count() > 1:
+        status, handle = api().cuCtxGetDevice()
+        if not status:
+            return gpu(int(handle))
+    return gpu(0)
+
+
 def in_use() -> list[Gpu]:
     """The GPUs on which this process has done anything."""
-    return [gpu for gpu in list(_gpus.values()) if "context" in vars(gpu) and _initialised_in == os.getpid()]
+    return [gpu for gpu in list(_gpus.values()) if "context" in vars(gpu) and not _is_forked]

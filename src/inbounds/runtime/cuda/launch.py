@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-import ctypes
+import functools
 import struct
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import CodeType
 
 from inbounds.checks.options import Options
+from inbounds.codegen import launcher
+from inbounds.codegen.cuda import forall
 from inbounds.codegen.record import Stop
 from inbounds.ir import nodes as ir
+from inbounds.runtime import faults, stubs
 from inbounds.runtime.cuda import modules
 from inbounds.runtime.cuda.driver import Gpu
-from inbounds.runtime.cuda.queue import Queue
 from inbounds.runtime.legend import Legend
-from inbounds.support.errors import Error, LaunchError
+from inbounds.support.errors import Fault, LaunchError
+
+# In the order of the plan's words.
+_DRIVER_FUNCTIONS = (
+    "cuLaunchKernel",
+    "cuCtxGetCurrent",
+    "cuCtxPushCurrent",
+    "cuCtxPopCurrent",
+    "cuStreamIsCapturing",
+)
+
+reciprocals = functools.lru_cache(maxsize=1024)(forall.reciprocals)
 
 
 class LoadedKernel:
+    """Its words are the program's parameters, then `forall`'s reciprocals, the fault state and the number."""
+
     def __init__(
         self,
         gpu: Gpu,
@@ -30,49 +44,40 @@ class LoadedKernel:
         shared_bytes: int,
         indices_per_block: int,
     ) -> None:
-        self.gpu, self.legend = gpu, legend
+        self.gpu, self.legend, geometry = gpu, legend, legend.geometry
         self.shared_bytes, self.indices_per_block = shared_bytes, indices_per_block
-        reciprocals = "Q" * (legend.geometry.rank - 1) if isinstance(legend.geometry, ir.Forall) else ""
-        layout = "=" + "".join(formats) + reciprocals
-        if self.shared_bytes > (limit := gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
+        self.threads = geometry.block if isinstance(geometry, ir.Grid) else (ir.FORALL_BLOCK, 1, 1)
+        if shared_bytes and shared_bytes > (limit := gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
             raise LaunchError(
-                f"the kernel needs {self.shared_bytes} bytes of shared memory; {gpu.name} has {limit}"
+                f"the kernel needs {shared_bytes} bytes of shared memory; {gpu.name} has {limit}"
             )
-        self.module = modules.load(gpu, ptx, options)
-        self.function = gpu.call("cuModuleGetFunction", self.module, entry.encode())
-        if self.shared_bytes:
-            attribute = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            gpu.call("cuFuncSetAttribute", self.function, attribute, self.shared_bytes)
-        self.layout = struct.Struct(layout + "QQ")
-        self.words = ctypes.create_string_buffer(self.layout.size)
-        first = ctypes.addressof(self.words)
-        self.pointers = (ctypes.c_void_p * (self.layout.size // 8))(
-            *range(first, first + self.layout.size, 8)
-        )
-        self.lock = threading.Lock()
+        with gpu.despite_capture():
+            self.module = modules.load(gpu, ptx, options)
+            self.function = gpu.call("cuModuleGetFunction", self.module, entry.encode())
+            if shared_bytes:
+                attribute = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                gpu.call("cuFuncSetAttribute", self.function, attribute, shared_bytes)
+        self.formats = [*formats, *"Q" * (geometry.rank + 1 if isinstance(geometry, ir.Forall) else 2)]
+        self.layout = struct.Struct("=" + "".join(self.formats))
+        self.launch = self.launcher(despite_capture=True)
 
-    def launch(
+    def launcher(self, despite_capture: bool) -> Callable[..., int]:
+        """A function of the stream, the grid and the words, which gives 0 if it launched."""
+        plan = [*map(self.gpu.address_of, _DRIVER_FUNCTIONS), int(self.gpu.context), int(self.function)]
+        if despite_capture:
+            plan[launcher.IS_CAPTURING] = 0
+        return stubs.launch([*plan, *self.threads, self.shared_bytes], "".join(f[0] for f in self.formats))
+
+    def explain(
         self,
-        queue: Queue,
-        blocks: Sequence[int],
-        threads: Sequence[int],
-        words: Sequence[Any],
+        stop: Stop,
         number: int,
-        holds: object,
-        explain: Callable[[Stop], Error],
-    ) -> None:
-        with queue.lock:
-            state, parameters = queue.fault_state(), ctypes.addressof(self.pointers)
-            with self.lock:
-                self.layout.pack_into(self.words, 0, *words, state, number)
-                self.gpu.call(
-                    "cuLaunchKernel",
-                    self.function,
-                    *blocks,
-                    *threads,
-                    self.shared_bytes,
-                    queue.handle,
-                    parameters,
-                    0,
-                )
-            queue.hold(holds, number, explain)
+        domain: Sequence[int],
+        caller: CodeType,
+        instruction: int,
+        replayed: bool,
+    ) -> Fault:
+        if isinstance(self.legend.geometry, ir.Forall):
+            stop = stop._replace(block=stop.block * self.indices_per_block + stop.thread)
+        origin = faults.origin(f"launch {number}", self.legend.name, caller, instruction, replayed)
+        return faults.explain(self.legend, domain, self.gpu.name, origin, stop)

@@ -7,6 +7,7 @@ import functools
 import threading
 from typing import Any
 
+from inbounds.runtime.cuda import capture, graphs
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.cuda.queue import Queue
@@ -34,8 +35,11 @@ class Allocation:
 
     __slots__ = ("__weakref__", "block", "gpu")
 
-    def __init__(self, queue: Queue, nbytes: int) -> None:
+    def __init__(self, queue: Queue, nbytes: int, tidies: bool = True) -> None:
+        """`tidies` frees the dropped blocks first, which may use any stream."""
         self.gpu = queue.gpu
+        if tidies and _dropped:
+            free_dropped()
         self.block = _Block(_take(queue, max(nbytes, 1)), queue)
 
     def __del__(self, dropped: collections.deque[_Block] = _dropped) -> None:
@@ -45,6 +49,8 @@ class Allocation:
     def acquire(self, queue: Queue, write: bool) -> None:
         """Orders the next work on `queue` after the earlier uses that it could conflict with."""
         block = self.block
+        if block.writer is queue and not block.readers:
+            return
         with _lock:
             if queue not in block.readers:
                 queue.wait_for(block.writer)
@@ -71,7 +77,6 @@ def _pool(gpu: Gpu) -> Any:
 
 def _take(queue: Queue, nbytes: int) -> int:
     gpu = queue.gpu
-    free_dropped()
     for last_try in (False, True):
         try:
             return int(gpu.call("cuMemAllocFromPoolAsync", min(nbytes, 2**62), _pool(gpu), queue.handle))
@@ -97,10 +102,16 @@ def free_dropped() -> None:
             queue.gpu.call("cuMemFreeAsync", block.address, queue.handle)
 
 
+def tidy() -> None:
+    """Frees what is no longer used. Call it only after a wait, when no capture can be going on."""
+    capture.forget_destroyed()
+    graphs.destroy_dropped()
+    free_dropped()
+
+
 def release(gpu: Gpu) -> None:
     """Gives the pool's unused memory back to the driver."""
-    gpu.call("cuCtxSynchronize")
-    queues.retire_all()
-    free_dropped()
+    queues.wait_for_all(gpu)
+    tidy()
     gpu.call("cuCtxSynchronize")
     gpu.call("cuMemPoolTrimTo", _pool(gpu), 0)

@@ -11,24 +11,28 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.record import Stop
 from inbounds.runtime.cuda import driver
 from inbounds.runtime.cuda.driver import Gpu
-from inbounds.support.errors import Error
+from inbounds.support.errors import Error, Fault
 
 _NON_BLOCKING, _NO_TIMING, _MAPPED = 1, 2, 2
 
+# An event costs as much as a launch, so one is recorded only when this many bytes have been held since the
+# last. Every piece of work counts for at least a 64th of that.
+ROOM = 64 << 20
+LEAST_COST = ROOM // 64
+
 next_launch = itertools.count(1).__next__
 
-
-class _InFlight(NamedTuple):
-    event: Any
-    holds: object
-    launch: int
-    explain: Callable[[Stop], Error] | None
+# An entry of `Queue.in_flight` is a launch's number, its `LoadedKernel`, its domain, the caller's code object
+# and instruction, and what it holds. For other work it is 0, and what that holds.
+Entry = tuple[Any, ...]
+# The launches in graphs, which fault under the same number in every replay. Each has an `entry`.
+recorded: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class _FaultState:
@@ -36,7 +40,9 @@ class _FaultState:
 
     def __init__(self, gpu: Gpu) -> None:
         host = int(gpu.call("cuMemHostAlloc", 8 * (faults.RECORD_WORDS + faults.STATE_WORDS), _MAPPED))
-        self.record = (ctypes.c_int64 * faults.RECORD_WORDS).from_address(host)
+        self.record = (
+            memoryview((ctypes.c_char * (8 * faults.RECORD_WORDS)).from_address(host)).cast("B").cast("q")
+        )
         self.initial = (ctypes.c_int64 * faults.STATE_WORDS).from_address(host + 8 * faults.RECORD_WORDS)
         self.initial[:] = [0] * faults.STATE_WORDS
         self.initial[faults.RECORD_ADDRESS] = int(gpu.call("cuMemHostGetDevicePointer", host, 0))
@@ -46,6 +52,8 @@ class _FaultState:
         self.record[faults.LAUNCH] = 0
         source = ctypes.addressof(self.initial)
         queue.gpu.call("cuMemcpyHtoDAsync", self.address, source, 8 * faults.STATE_WORDS, queue.handle)
+        if queue is queue.spares.service:  # whose state is used from other streams
+            queue.gpu.call("cuStreamSynchronize", queue.handle)
 
 
 class _Spares:
@@ -53,15 +61,16 @@ class _Spares:
 
     def __init__(self) -> None:
         self.queues: weakref.WeakValueDictionary[int, Queue] = weakref.WeakValueDictionary()
+        self.service: Queue | None = None
         self.streams: list[int] = []
         self.events: list[Any] = []
         self.fault_states: list[_FaultState] = []
 
 
 _spares: dict[Gpu, _Spares] = collections.defaultdict(_Spares)
-_registry_lock = threading.Lock()
+_registry_lock = threading.RLock()
 # The queues with work in flight or a fault to report. Being here keeps them alive.
-_busy: set[Queue] = set()
+busy: set[Queue] = set()
 
 
 def reuse(spares: list[Any], make: Callable[[], Any]) -> Any:
@@ -76,18 +85,32 @@ class Queue:
 
     def __init__(self, gpu: Gpu, handle: int, owner: object) -> None:
         self.gpu, self.handle, self.owner, self.spares = gpu, handle, owner, _spares[gpu]
+        self.lasts = not handle  # the stream exists for as long as this object
+        self.is_ours = not handle  # and no other library captures it
         self.lock = threading.RLock()
-        self.in_flight: collections.deque[_InFlight] = collections.deque()
+        self.in_flight: list[Entry] = []
+        self.released = 0  # entries that were before those
+        self.marks: collections.deque[tuple[Any, int]] = (
+            collections.deque()
+        )  # events, and the entries done then
+        self.room = ROOM
         self.state: _FaultState | None = None
+        self.record: Any = (1,)  # not 0 if a launch has more to do first: make the state, or raise a fault
+        self.address = 0
         self.fault: Error | None = None
 
     def fault_state(self) -> int:
-        """The address that a kernel on this stream reports to. Call it with the lock held."""
-        if self.state is None:
-            self.state = reuse(self.spares.fault_states, functools.partial(_FaultState, self.gpu))
-            self.state.reset(self)
-            weakref.finalize(self, self.spares.fault_states.append, self.state)
-        return self.state.address
+        """The address that a kernel on this stream reports to."""
+        with self.lock:
+            if self.state is None:
+                state = reuse(self.spares.fault_states, functools.partial(_FaultState, self.gpu))
+                state.reset(self)
+                weakref.finalize(self, self.spares.fault_states.append, state)
+                self.state, self.address, self.record = state, state.address, state.record
+        return self.address
+
+    def is_capturing(self) -> bool:
+        return bool(self.handle and self.gpu.call("cuStreamIsCapturing", self.handle))
 
     def mark(self) -> Any:
         """An event at this point of the stream."""
@@ -101,43 +124,99 @@ class Queue:
             self.gpu.call("cuStreamWaitEvent", self.handle, event, 0)
             other.spares.events.append(event)
 
-    def hold(self, holds: object, launch: int = 0, explain: Callable[[Stop], Error] | None = None) -> None:
-        """Keeps `holds` alive until the work queued so far is done."""
+    def add(self, entry: Entry, nbytes: int = 0) -> None:
+        """Keeps an entry until the work queued so far is done. A shortcut does the same, inline."""
         with self.lock:
-            self.in_flight.append(_InFlight(self.mark(), holds, launch, explain))
-            _busy.add(self)
+            self.in_flight.append(entry)
+            busy.add(self)
+            self.room -= nbytes + LEAST_COST
+            if self.room < 0:
+                self.checkpoint()
+
+    def hold(self, holds: object, nbytes: int = 0) -> None:
+        self.add((0, holds), nbytes)
+
+    def checkpoint(self) -> None:
+        with self.lock:
+            if self.in_flight and not (self.marks and self.marks[-1][1] == self.count):
+                self.marks.append((self.mark(), self.count))
+            self.room = ROOM
+            self.retire()
+
+    @property
+    def count(self) -> int:
+        with self.lock:
+            return self.released + len(self.in_flight)
 
     def retire(self) -> None:
-        """Lets go of the work that is done, and notes its fault if it has one."""
+        """Lets go of the work that an event shows to be done."""
         with self.lock:
-            while self.in_flight and self.gpu.is_done(self.in_flight[0].event):
-                done = self.in_flight.popleft()
-                self.spares.events.append(done.event)
-                if done.explain and self.state and self.state.record[faults.LAUNCH] == done.launch:
-                    self.fault = done.explain(Stop.from_words(self.state.record[faults.STOP :]))
-            if not self.in_flight and not self.fault:
-                _busy.discard(self)
+            while self.marks and self.gpu.is_done(self.marks[0][0]):
+                self.release(self.marks[0][1])
+
+    def release(self, count: int) -> None:
+        """Lets go of the entries up to `count`, which are done."""
+        with self.lock:
+            self._note_fault()
+            while self.marks and self.marks[0][1] <= count:
+                self.spares.events.append(self.marks.popleft()[0])
+            if (done := count - self.released) > 0:
+                self.released = count
+                del self.in_flight[:done]
+            if not self.in_flight:
+                self.room = ROOM
+                if not self.fault:
+                    busy.discard(self)
+
+    def _note_fault(self) -> None:
+        """While its launch's entry is still there."""
+        if self.state and not self.fault and (number := self.record[faults.LAUNCH]):
+            step = recorded.get(number)
+            entry = step.entry if step else next((e for e in self.in_flight if e[0] == number), None)
+            stop = Stop.from_words(self.record[faults.STOP :].tolist())
+            # Only if another library has captured a stream of ours without our seeing it.
+            unknown = f"a thread of launch {number} failed a check on {self.gpu.name}"
+            self.fault = (
+                entry[1].explain(stop, number, *entry[2:5], replayed=bool(step)) if entry else Fault(unknown)
+            )
+
+    @property
+    def has_fault(self) -> bool:
+        return bool(self.state and self.record[faults.LAUNCH])
 
     def raise_fault(self) -> None:
         """Raises the fault that has happened on this stream, if any. Only then does it wait."""
+        if not self.has_fault:
+            return
         with self.lock:
-            if not (self.state and self.state.record[faults.LAUNCH]):
+            if not (self.state and self.has_fault):
                 return
-            self.gpu.call("cuStreamSynchronize", self.handle)
-            self.retire()
+            if self is self.spares.service:
+                self.gpu.call("cuCtxSynchronize")
+            self.wait()
             fault, self.fault = self.fault, None
             self.state.reset(self)
-            _busy.discard(self)
+            busy.discard(self)
         assert fault is not None
         try:
             raise fault
         finally:
             del fault  # or the traceback would keep it, and the caller's arrays, in a cycle
 
-    def synchronize(self) -> None:
+    def wait(self) -> None:
+        count = self.count
         self.gpu.call("cuStreamSynchronize", self.handle)
-        self.retire()
+        self.release(count)
+
+    def collect(self) -> None:
+        """Raises this stream's fault, or one from the replay of another library's graph."""
         self.raise_fault()
+        if self.spares.service:
+            self.spares.service.raise_fault()
+
+    def synchronize(self) -> None:
+        self.wait()
+        self.collect()
 
 
 def queue_for(gpu: Gpu, handle: int, owner: object = None) -> Queue:
@@ -165,30 +244,49 @@ def default_queue(gpu: Gpu) -> Queue:
 def new_queue(gpu: Gpu) -> Queue:
     spares = _spares[gpu]
     queue = queue_for(gpu, reuse(spares.streams, lambda: int(gpu.call("cuStreamCreate", _NON_BLOCKING))))
+    queue.is_ours = queue.lasts = True
     weakref.finalize(queue, spares.streams.append, queue.handle)
     return queue
 
 
+def service_queue(gpu: Gpu) -> Queue:
+    """A stream for chores that wait for nobody's work. Launches in other libraries' graphs report to it."""
+    with _registry_lock:
+        spares = _spares[gpu]
+        spares.service = spares.service or new_queue(gpu)
+        return spares.service
+
+
 def retire_all() -> None:
-    for queue in list(_busy):
-        queue.retire()
+    for queue in list(busy):
+        queue.checkpoint() if queue.is_ours else queue.retire()
+
+
+def wait_for_all(gpu: Gpu) -> list[Queue]:
+    """Gives the queues that may have a fault."""
+    counts = {queue: queue.count for queue in list(busy) if queue.gpu is gpu}
+    gpu.call("cuCtxSynchronize")
+    for queue, count in counts.items():
+        queue.release(count)
+    return [*counts, *filter(None, [_spares[gpu].service])]
 
 
 def synchronize(gpu: Gpu) -> None:
-    gpu.call("cuCtxSynchronize")
-    retire_all()
-    for queue in list(_busy):
-        if queue.gpu is gpu:
-            queue.raise_fault()
+    for queue in wait_for_all(gpu):
+        queue.raise_fault()
 
 
 @atexit.register
 def _report_uncollected() -> None:
-    for queue in list(_busy):
+    for gpu in driver.in_use():
         try:
-            if queue.gpu in driver.in_use():
-                queue.synchronize()
+            found = dict.fromkeys(wait_for_all(gpu) if busy or recorded else ())
+            for queue in found:
+                queue.release(0)
+            errors = [queue.fault for queue in found if queue.fault]
         except Error as error:
+            errors = [error]
+        for each in errors:
             print(
-                f"A GPU fault was never collected:\ninbounds.{type(error).__name__}: {error}", file=sys.stderr
+                f"A GPU fault was never collected:\ninbounds.{type(each).__name__}: {each}", file=sys.stderr
             )

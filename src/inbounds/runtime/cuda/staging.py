@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import collections
-import ctypes
-import weakref
 from typing import Any
 
 import numpy as np
@@ -27,9 +25,23 @@ def allocate(gpu: Gpu, nbytes: int) -> np.ndarray[Any, Any]:
     if not _unused[size]:
         queues.retire_all()
     address = queues.reuse(_unused[size], lambda: _lock_pages(gpu, size))
-    block = (ctypes.c_char * size).from_address(address)
-    weakref.finalize(block, _unused[size].append, address)
-    return np.frombuffer(memoryview(block), np.uint8, nbytes)
+    return np.asarray(_Block(address, nbytes, _unused[size]))
+
+
+class _Block:
+    __slots__ = ("__array_interface__", "address", "pool")
+
+    def __init__(self, address: int, nbytes: int, pool: list[int]) -> None:
+        self.address, self.pool = address, pool
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (nbytes,),
+            "typestr": "|u1",
+        }
+
+    def __del__(self) -> None:
+        self.pool.append(self.address)
 
 
 def _lock_pages(gpu: Gpu, size: int) -> int:
@@ -44,7 +56,10 @@ def _lock_pages(gpu: Gpu, size: int) -> int:
 
 
 def holds(address: int) -> bool:
-    return any(start <= address < start + size for start, size in list(_sizes.items()))
+    for start, size in list(_sizes.items()):  # noqa: SIM110, as a generator takes twice as long
+        if start <= address < start + size:
+            return True
+    return False
 
 
 def release(gpu: Gpu) -> int:

@@ -1,0 +1,20 @@
+"""CPython's own locks, by address. Native code can use them without the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+
+_WORD = ctypes.c_int64
+_allocate = ctypes.PYFUNCTYPE(_WORD)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, _WORD, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+free = ctypes.PYFUNCTYPE(None, _WORD)(("PyThread_free_lock", ctypes.pythonapi))
+
+
+def held() -> int:
+    lock = int(_allocate())
+    _acquire(lock, 1)
+    return lock
+
+
+def is_released(lock: int) -> bool:
+    return bool(_acquire(lock, 0))

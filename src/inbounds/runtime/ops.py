@@ -1,0 +1,159 @@
+"""Lazy operations: descriptions of work, which runs when one is waited for or recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Generator
+from typing import Any, Generic, TypeVar, overload
+
+from inbounds.runtime import scope, streams
+from inbounds.runtime.cuda.queue import Queue
+from inbounds.runtime.streams import Stream
+from inbounds.support.errors import LaunchError
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Op(Generic[T]):
+    """Work that has not run. Make one with `.op(...)` of a launch, `ib.copy.op`, `ib.value` or `ib.join`.
+
+    It runs again each time that it is used, unless it is `shared()`.
+    """
+
+    __slots__ = ("_after", "_work")
+
+    def __init__(self, work: Callable[..., Any], after: Op[Any] | None = None) -> None:
+        self._work, self._after = work, after
+
+    @overload
+    def then(self, function: Callable[[T], Op[U]]) -> Op[U]: ...
+    @overload
+    def then(self, function: Callable[[T], U]) -> Op[U]: ...
+    def then(self, function: Callable[[T], Any]) -> Op[Any]:
+        """Calls `function` with this op's value once its work is queued. An op that it returns runs next."""
+        if not callable(function):
+            fix = "; write `.then(lambda _: op)`" if isinstance(function, Op) else ""
+            raise TypeError(f"`then` takes a function, not a `{type(function).__name__}`{fix}")
+        return Op(function, self)
+
+    def shared(self) -> Op[T]:
+        """An op that runs this one at most once, and gives every user the same value or error."""
+        return Op(_Once(self))
+
+    def sync(self, stream: Stream | None = None) -> T:
+        """Runs the work, waits for it, and gives its value or raises its fault."""
+        if stream is not None and not isinstance(stream, Stream):
+            raise TypeError(f"`sync` takes an `ib.Stream`, not a `{type(stream).__name__}`")
+        _refuse_to_run()
+        with stream or contextlib.nullcontext():
+            return _collect(*self._complete(None))
+
+    def __await__(self) -> Generator[Any, None, T]:
+        """Compiling, CPU kernels and waiting all block, so they happen in another thread."""
+        import asyncio  # which takes longer to import than this package needs otherwise
+
+        _refuse_to_run()
+        # A fault is collected here, so that a cancelled task leaves it on its stream.
+        return _collect(*(yield from asyncio.to_thread(self._complete, streams.lend()).__await__()))
+
+    def _complete(self, lent: Any) -> tuple[T, set[Queue]]:
+        used: set[Queue] = set()
+        with scope.changed(used=used, lent=lent):
+            value = self._submit()
+        for queue in used:
+            queue.wait()
+        return value, used
+
+    def _submit(self) -> T:
+        """A chain may be longer than Python's stack is deep."""
+        pending: list[Op[Any] | Callable[[Any], Any]] = [self]
+        value: Any = None
+        while pending:
+            item = pending.pop()
+            if not isinstance(item, Op):
+                if isinstance(value := item(value), Op):
+                    pending.append(value)
+            elif item._after:
+                pending += (item._work, item._after)
+            else:
+                value = item._work()
+        result: T = value
+        return result
+
+    def __repr__(self) -> str:
+        return "<ib.Op: run it with `.sync()` or `await`>"
+
+
+def _collect(value: T, used: set[Queue]) -> T:
+    for queue in used:
+        queue.collect()
+    return value
+
+
+def _refuse_to_run() -> None:
+    scope.refuse_in_graph("wait for an op", "use `graph.record(op)`, and run `graph.launch()` afterwards")
+    refuse_nesting()
+
+
+def refuse_nesting() -> None:
+    if scope.current().used is not None:
+        raise LaunchError(
+            "an op cannot be run from inside another; return it from the function given to `then`"
+        )
+
+
+class _Once:
+    def __init__(self, op: Op[Any]) -> None:
+        self.op, self.lock = op, threading.RLock()
+        self.is_running = False
+        self.outcome: tuple[Any, Exception | None] | None = None
+        self.used: set[Queue] = set()
+
+    def __call__(self) -> Any:
+        with self.lock:
+            if self.is_running:
+                raise LaunchError("a shared op cannot depend on itself")
+            graph = scope.recording()
+            if self.outcome is None and graph:  # nothing runs now, so it is done only for this graph
+                if self not in graph.shared:
+                    graph.shared[self] = self._run()
+                value, error = graph.shared[self]
+            elif self.outcome is None:
+                with scope.changed(used=self.used):
+                    value, error = self.outcome = self._run()
+            else:
+                value, error = self.outcome
+                for queue in () if graph else self.used:
+                    for user in {streams.current_queue(queue.gpu), *streams.library_queues(queue.gpu)}:
+                        user.wait_for(queue)
+        if (used := scope.current().used) is not None:
+            used |= self.used
+        if error:
+            raise error
+        return value
+
+    def _run(self) -> tuple[Any, Exception | None]:
+        self.is_running = True
+        try:
+            return self.op._submit(), None
+        except Exception as error:
+            return None, error
+        finally:
+            self.is_running = False
+
+
+def value(result: T) -> Op[T]:
+    """An op that does nothing, and gives `result`."""
+    return Op(lambda: result)
+
+
+def join(*ops: Op[Any]) -> Op[tuple[Any, ...]]:
+    """An op that runs these in order, and gives the tuple of their values."""
+    for position, op in enumerate(ops):
+        if not isinstance(op, Op):
+            raise TypeError(
+                f"`join` takes ops, but item {position} is a `{type(op).__name__}`; use `ib.value`"
+            )
+    return Op(lambda: tuple([op._submit() for op in ops]))

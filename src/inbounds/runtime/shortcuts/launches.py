@@ -1,0 +1,118 @@
+"""The part of a shortcut that tests the words and launches, as `Launch` and `Call.run` would."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from inbounds.ir import nodes as ir
+from inbounds.runtime import faults, scope, streams
+from inbounds.runtime.cuda import queue as queues
+from inbounds.runtime.cuda.launch import reciprocals
+from inbounds.runtime.execution import Call
+from inbounds.runtime.shortcuts.guards import Guards, Unusual
+
+
+def write(call: Call, failed: frozenset[int]) -> tuple[str, dict[str, Any]]:
+    """The source of `shortcut(args, domain)`, and its globals. `failed` has the false launch tests."""
+    if call.legend.prints or not call.arguments.placed():
+        raise Unusual
+    g = Guards(call)
+    axes = [f"d{axis}" for axis in range(len(call.domain))]
+    g.assign(axes, "domain")
+    _overlaps(g)
+    g.refuse(
+        *(
+            f"({test.expression})" if position in failed else f"not ({test.expression})"
+            for position, test in enumerate(g.analysed.summary.tests)
+        )
+    )
+    reading, g.lines = g.lines, []
+    g.names.update(current=scope.current, PLAIN=scope.PLAIN)
+    (_on_gpu if g.gpu else _on_cpu)(g, [f"w{n}" for n in range(g.words)], axes)
+    body = ["try:", *(f"    {line}" for line in reading), "except Exception:", "    return False", *g.lines]
+    return "\n    ".join(["def shortcut(args, domain):", *body, "return True"]), g.names
+
+
+def _overlaps(g: Guards) -> None:
+    written, relied_on, pairs = g.analysed.written, g.analysed.relied_on, []
+    for position, array in g.arrays.items():
+        for output in (g.arrays[n] for n in sorted(written) if n in g.arrays and position not in written):
+            overlap = f"{array.address} < {output.end} and {output.address} < {array.end}"
+            if position in relied_on or not g.call.code.variant.aliased:
+                g.refuse(overlap)
+            else:
+                pairs.append(overlap)
+    if g.call.code.variant.aliased:
+        g.refuse(f"not ({' or '.join(pairs)})")
+
+
+def _on_cpu(g: Guards, words: list[str], axes: list[str]) -> None:
+    is_forall = isinstance(g.analysed.geometry, ir.Forall)
+    blocks, words = ("(1, 1, 1)", words + axes) if is_forall else ("domain", words)
+    g.refuse("current().graph")
+    g.lines += [
+        f"stop = {g.bind(g.call.code.loaded.run)}({' * '.join(axes)}, {blocks}, [{', '.join(words)}])",
+        f"if stop: raise {g.bind(faults.explain)}({g.bind(g.call.legend)}, domain, 'cpu', '', stop)",
+    ]
+
+
+def _choose_queue(g: Guards) -> None:
+    gpu = g.gpu
+    assert gpu
+    if len(g.libraries) > 1:
+        raise Unusual
+    if "torch" in g.libraries:
+        owner = (
+            f"{g.bind(streams.torch_queues[gpu].get)}({g.bind(streams.torch_stream_getter())}({gpu.ordinal}))"
+        )
+    else:
+        owner = (
+            f"{g.bind(streams.cupy_queue)}({g.bind(gpu)})"
+            if g.libraries
+            else g.bind(queues.default_queue(gpu))
+        )
+    g.lines += [f"queue = {owner}", "around = current()"]
+    g.refuse(*["queue is None"][: bool(g.libraries)])
+    g.lines += [
+        "if around is not PLAIN:",
+        f"    queue = around.only_queue({g.bind(gpu)}, {'queue' if g.libraries else None})",
+        "    if queue is None: return False",
+    ]
+    if g.libraries and g.allocations:  # a captured launch must not wait for other streams
+        g.refuse("queue.is_capturing()")
+
+
+def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
+    loaded, geometry, blocks = g.call.code.loaded, g.analysed.geometry, axes
+    if isinstance(geometry, ir.Forall):
+        size, divided = loaded.indices_per_block, geometry.rank - 1
+        blocks, words = [f"({' * '.join(axes)} + {size - 1}) // {size}", "1", "1"], words + axes
+        words += (
+            g.unpack(f"{g.bind(reciprocals)}(domain)", divided)
+            if divided and geometry.small
+            else ["0"] * divided
+        )
+    _choose_queue(g)
+    for allocation, written in g.allocations:
+        waits = "is not queue or block.readers" if written else "is not queue and queue not in block.readers"
+        g.lines += [
+            f"block = {allocation}.block",
+            f"if block.writer {waits}: {allocation}.acquire(queue, {written})",
+        ]
+    entry = ["number", g.bind(loaded), "domain", "caller.f_code", "caller.f_lasti", *(x for x, _ in g.holds)]
+    parameters = ", ".join([*blocks, *words, "queue.address", "number"])
+    cost = "".join(f" + ({array.end} - {array.address})" for _, array in g.holds)
+    launch = g.bind(loaded.launcher(despite_capture=False))
+    g.lines += [
+        f"caller = {g.bind(sys._getframe)}(2)",
+        "with queue.lock:",
+        f"    number = {g.bind(queues.next_launch)}()",
+        f"    if queue.record[0] or {launch}(queue.handle, {parameters}):",
+        "        return False",
+        "    in_flight = queue.in_flight",
+        f"    if not in_flight: {g.bind(queues.busy.add)}(queue)",
+        f"    in_flight.append(({', '.join(entry)}))",
+        f"    queue.room = room = queue.room - ({queues.LEAST_COST}{cost})",
+        f"    if not 0 <= room < {queues.ROOM}: queue.checkpoint()",
+    ]
