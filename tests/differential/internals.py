@@ -13,7 +13,7 @@ from inbounds.codegen.cpu import native, scheduler
 from inbounds.codegen.interpreter import InvalidProgramError, block, errors, launch, thread
 from inbounds.ir import nodes as ir
 from inbounds.runtime import execution, specialisation
-from inbounds.runtime.kernel import _is_aliased
+from inbounds.runtime.launch import _is_aliased
 
 
 class Exhausted(Exception):
