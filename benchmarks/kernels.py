@@ -39,6 +39,7 @@ def workloads(device: str) -> dict[str, Callable[[], list[torch.Tensor]]]:
         "reduction": lambda: [zeros(1), floats(2 * n)],
         "histogram": lambda: [zeros(256, dtype=torch.int32), integers(256, (2 * n,), dtype=torch.uint8)],
         "stencil": lambda: [zeros(side, side), floats(side, side)],
+        "vector_stencil": lambda: [zeros(side, side), floats(side, side)],
         "csr": sparse,
         "softmax": lambda: [zeros(n // 4096, 4096), floats(n // 4096, 4096)],
     }

@@ -66,7 +66,7 @@ def reduction_kernel(out, a):
 
 
 def reduction(out, a):
-    return reduction_kernel[GRID_STRIDE_BLOCKS, 256], (out, a)
+    return reduction_kernel[-(-len(a) // 8192), 256], (out, a)
 
 
 @ib.kernel
@@ -95,6 +95,22 @@ def stencil_kernel(out, a):
 
 def stencil(out, a):
     return stencil_kernel.forall(a.shape), (out, a)
+
+
+@ib.kernel
+def vector_stencil_kernel(out, a):
+    y, x = ib.global_id(0), 4 * ib.global_id(1)
+    height, width = a.shape
+    row = (a[y, max(x - 1, 0)], *ib.load_vector(a, (y, x), 4), a[y, min(x + 4, width - 1)])
+    above = ib.load_vector(a, (max(y - 1, 0), x), 4)
+    below = ib.load_vector(a, (min(y + 1, height - 1), x), 4)
+    sums = tuple(row[k + 1] + (row[k] + row[k + 2]) + (above[k] + below[k]) for k in range(4))
+    ib.store_vector(out, (y, x), tuple(0.2 * total for total in sums))
+
+
+def vector_stencil(out, a):
+    """The same, four columns at a time, as Triton does it unasked. The width must be a multiple of 4."""
+    return vector_stencil_kernel.forall((a.shape[0], a.shape[1] // 4)), (out, a)
 
 
 @ib.kernel

@@ -132,6 +132,8 @@ def stencil(out, a):
     return {"torch": in_torch, **_in_triton(_stencil, grid, out, a, *a.shape, sizes=[(1024, 4), (1024, 8)])}
 
 
+vector_stencil = stencil
+
 _CSR = """
 extern "C" __global__ void csr(float *out, const int *__restrict__ start, const int *__restrict__ columns,
                                const float *__restrict__ values, const float *__restrict__ x, int rows) {

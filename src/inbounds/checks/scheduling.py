@@ -15,8 +15,10 @@ from inbounds.ir.copier import Copier
 from inbounds.ir.ops import PROVED, Code
 from inbounds.ir.types import UNSIGNED, Pointer
 
-# By the most nodes in a loop's body: how many trips run side by side while that many are left, and then.
-_SIDE_BY_SIDE = {16: (8, 4, 2), 80: (4,)}
+# How many trips run side by side while that many are left, and how many after that. A loop gets the first
+# choice whose widest group stays within the limits on nodes and on loaded bytes, which take registers.
+_SIDE_BY_SIDE = ((16, 4, 2), (8, 2), (4,))
+_MOST_NODES, _MOST_BYTES = 320, 192
 _REACH = 400  # nodes that a check is moved past
 _PASSABLE = ops.REMOVABLE | {Code.SHUFFLE}
 
@@ -67,6 +69,13 @@ def _needed_by(check: ir.Node, earlier: list[ir.Node]) -> set[ir.Node] | None:
     return needed
 
 
+def _group_sizes(loop: ir.For) -> tuple[int, ...]:
+    loads = [node for node in loop.body if isinstance(node, ir.Op) and node.code is Code.LOAD]
+    loaded = sum(max(getattr(value.type, "itemsize", 8), 4) for load in loads for value in load.results)
+    widest = min(_MOST_NODES // len(loop.body), _MOST_BYTES // max(loaded, 1))
+    return next((sizes for sizes in _SIDE_BY_SIDE if sizes[0] <= widest), ())
+
+
 class _Interleaver(Copier):
     """Runs the first parts of several trips of a short loop side by side, so that their loads overlap."""
 
@@ -80,7 +89,7 @@ class _Interleaver(Copier):
             return super().construct(node)
         start, stop, step, *first = self.all(node.args)
         state = [start, *first]
-        for count in next(counts for longest, counts in _SIDE_BY_SIDE.items() if len(node.body) <= longest):
+        for count in _group_sizes(node):
             rest = ir.Scope([], [ir.Value(value.type) for value in state], node.where)
             loop = ir.Loop(state, [], node.where, [ir.Value(value.type) for value in state])
             self.region.append(rest)
@@ -100,11 +109,7 @@ class _Interleaver(Copier):
         *body, end = loop.body
         is_straight = isinstance(end, ir.Jump) and end.target is loop and not any(n.regions for n in body)
         is_fixed = all(isinstance(bound, ir.Const) for bound in loop.args[:3])
-        if (
-            not (loop.exact and loop.independent and is_straight)
-            or is_fixed
-            or len(body) >= max(_SIDE_BY_SIDE)
-        ):
+        if not (loop.exact and loop.independent and is_straight) or is_fixed or not _group_sizes(loop):
             return []
         codes = {node.code for node in body if isinstance(node, ir.Op)}
         if not codes <= ops.REMOVABLE | {Code.STORE, Code.ATOMIC} or self.original.prints:
