@@ -8,7 +8,8 @@ Each seed gives one random kernel, which goes through this:
 1. Up to 6 sets of arguments are drawn, and the interpreter runs the unplaced program on each. That is the
    oracle. Each integer that a thread ends with must be in the range that the prover found for it.
    Up to 2 sets that fault and 2 that do not are kept. One that breaks an `ib.require`, or needs more
-   than 150 loop trips (400 for a warp), is dropped.
+   than 150 loop trips (400 for a warp), is dropped. A program has no launch if all are, or if the
+   language refuses one of its constants as too large.
 2. For each launch the interpreter runs the `release` placement, narrowed and not, and one more: with
    launch checks, hoisting, both or our rewrites switched off, as the seed chooses. It verifies every access
    and every claim of a pass, in every thread, even after another has faulted. Each thread must fail the
@@ -80,7 +81,8 @@ def in_a_process(seeds, options):
 def summary(counts):
     fates = ", ".join(f"{counts[fate]:,} {fate}" for fate in FATES)
     return (
-        f"{counts['programs']:,} programs, {counts['launches']:,} launches, {counts['faults']:,} faults, "
+        f"{counts['programs']:,} programs ({counts['idle']:,} with no launch), "
+        f"{counts['launches']:,} launches, {counts['faults']:,} faults, "
         f"{counts['disagreements']:,} disagreements; checks: {fates}; runs: {counts['interpreted']:,} "
         f"interpreted, {counts['native']:,} native; {1000 * counts['seconds'] / counts['programs']:.0f} ms "
         "of processor time a program"

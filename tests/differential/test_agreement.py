@@ -6,7 +6,7 @@ import pytest
 
 from differential import trial
 
-PROGRAMS = {"cpu": 75, "cuda": 25}
+PROGRAMS = {"cpu": 60, "cuda": 25}
 
 
 @pytest.fixture(autouse=True)

@@ -44,7 +44,7 @@ def a_dropped_lower_bound(patch):
     wrap(patch, prover._Prover, "settle_range", settle_range)
 
 
-@bug(4)
+@bug(9)
 def an_upper_bound_that_is_off_by_one(patch):
     wrap(patch, prover._Prover, "settle_range", lambda original, self, i, last: original(self, i, last + 1))
 
@@ -54,7 +54,7 @@ def an_ignored_wrap(patch):
     patch.setattr(integers.Integers, "_wrapped", lambda self, result, form, exact: form)
 
 
-@bug(8)
+@bug(14)
 def a_fact_kept_across_a_merge(patch):
     def forward(original, self, node):
         original(self, node)
@@ -64,12 +64,12 @@ def a_fact_kept_across_a_merge(patch):
     wrap(patch, prover._Prover, "forward", forward)
 
 
-@bug(17)
+@bug(16)
 def a_merge_that_forgets_a_path(patch):
     wrap(patch, prover._Prover, "merge", lambda original, *args: original(*args[:-1], args[-1][-1:]))
 
 
-@bug(4)
+@bug(7)
 def an_invariant_that_is_never_verified(patch):
     patch.setattr(loops.Invariants, "verify", lambda self, jump: None)
 
@@ -87,7 +87,7 @@ def a_pace_that_is_never_verified(patch):
     wrap(patch, loops.Invariants, "verify", verify)
 
 
-@bug(75)
+@bug(42)
 def a_step_taken_to_be_positive(patch):
     def enter_counted(original, loop, logic):
         step = logic.integers.of(loop.args[2])
@@ -102,7 +102,7 @@ def a_premise_that_is_taken_for_granted(patch):
     wrap(patch, knowledge, "conditional", lambda original, form, premises: original(form, ()))
 
 
-@bug(4)
+@bug(100)
 def at_most_taken_for_less_than(patch):
     def order(original, self, small, large, gap, *args, **keywords):
         return original(self, small, large, gap or small.form.number is None, *args, **keywords)
@@ -110,7 +110,7 @@ def at_most_taken_for_less_than(patch):
     wrap(patch, logic.Logic, "order", order)
 
 
-@bug(223)
+@bug(127)
 def a_remainder_with_the_sign_of_its_dividend(patch):
     def modulo(a, b, type):
         return ranges.between(0, max(b.high - 1, -b.low - 1, 0)) if a.low >= 0 else ranges._modulo(a, b, type)
@@ -123,7 +123,7 @@ def a_launch_test_that_is_off_by_one(patch):
     wrap(patch, horizons.AtLaunch, "test", lambda original, self, form: original(self, form + 1))
 
 
-@bug(86)
+@bug(372)
 def a_launch_test_that_does_not_wrap(patch):
     def operation(original, self, op):
         narrows = op.code is Code.CAST and op.args[0].type.is_integer and op.results[0].type.is_integer
@@ -132,12 +132,12 @@ def a_launch_test_that_does_not_wrap(patch):
     wrap(patch, Host, "_operation", operation)
 
 
-@bug(4)
+@bug(9)
 def a_hoisted_test_that_is_off_by_one(patch):
     wrap(patch, horizons.BeforeLoop, "test", lambda original, self, form: original(self, form + 1))
 
 
-@bug(98)
+@bug(68)
 def a_hoisted_test_that_wraps(patch):
     patch.setattr(horizons, "_fits", lambda form: True)
 
@@ -151,7 +151,7 @@ def a_second_copy_of_a_loop_without_its_checks(patch):
     wrap(patch, placement._Placer, "copy_check", copy_check)
 
 
-@bug(78)
+@bug(67)
 def threads_that_choose_their_own_copy_of_a_loop(patch):
     patch.setattr(placement._Placer, "agreed", lambda self, holds, loop: holds)
 
@@ -161,7 +161,7 @@ def a_vector_taken_to_be_aligned(patch):
     patch.setattr(integers.Integers, "address", lambda self, pointer: self._origin(pointer)[1])
 
 
-@bug(37)
+@bug(23)
 def narrowing_of_what_fits_only_without_a_sign(patch):
     def is_short(self, value, *known):
         return (
@@ -184,7 +184,7 @@ def a_step_said_not_to_wrap(patch):
     wrap(patch, cheapening.Cheapener, "outline", outline)
 
 
-@bug(0)
+@bug(120)
 def loads_that_overtake_an_overlapping_store(patch):
     wrap(patch, scheduling, "schedule", lambda original, program, aliased: original(program, False))
 

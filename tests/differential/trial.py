@@ -82,6 +82,10 @@ class _Trial:
                 expected = self.outcome(prepared, prepared.original, self.trips)
             except internals.Exhausted:
                 continue
+            except ib.CompileError as error:
+                if "does not fit in" not in str(error):
+                    raise
+                break  # arithmetic on constants is exact, and now and then it outgrows 64 bits
             except ib.LaunchError as error:
                 assert "it requires" in str(error), error
                 continue
@@ -91,6 +95,7 @@ class _Trial:
             oddity = oddity / 3 if expected.faults else min(oddity + 0.15, 0.6)
             if len(cases) == _LAUNCHES:
                 break
+        self.counts["idle"] += not cases
         for _, expected in cases:
             self.counts.update(launches=1, faults=int(bool(expected.faults)))
         return cases
