@@ -6,18 +6,26 @@ from pathlib import Path
 import pytest
 
 import inbounds as ib
+from inbounds.runtime import specialisation
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+# The only accesses that may keep a check in place: what they reach depends on the contents of memory.
+LOADED_INDICES = {"src[index[i]]", "self.data[byte]", "palette[depths[y, x], channel]"}
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_example_runs_on_the_best_device(path, capsys):
+def test_example_runs_on_the_best_device(path, capsys, monkeypatch):
+    compiled = []
+    monkeypatch.setattr(specialisation, "observers", [*specialisation.observers, compiled.append])
     on_gpu = ib.cuda_available()
     if "import torch" in path.read_text():
         on_gpu &= pytest.importorskip("torch").cuda.is_available()
     runpy.run_path(str(path), run_name="__main__")
     assert f" on {'cuda' if on_gpu else 'cpu'}" in capsys.readouterr().out.splitlines()[-1]
+    own = [code for code in compiled if code.analysed.function.python.__module__ == "__main__"]
+    checks = [check for code in own for check in code.plan.report(code.variant.failed).checks]
+    assert {check.text for check in checks if check.fate == "in place"} <= LOADED_INDICES
 
 
 def test_the_tutorial_lists_every_example():

@@ -165,8 +165,11 @@ class _Prover:
             index.range,
         )
         finding.by_range = index.range.low >= 0 and index.range.high <= last.bounds()[0]
-        if index.form.number is None and (value := index.form.top.value):
-            finding.culprit = self.integers.makers.get(value)
+        form = index.form
+        while form.number is None and form.top.quotient:
+            form = form.top.quotient[0]
+        if form.number is None and form.top.value:
+            finding.culprit = self.integers.makers.get(form.top.value)
         return finding
 
     def settle(self, prove: Callable[[Horizon | None], Test], tried: bool = False) -> Finding:
