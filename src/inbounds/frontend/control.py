@@ -57,19 +57,19 @@ def branch(
         cx.region += arrival.region
         arrival.region[:] = [ir.Jump([], [], cx.where, node)]
         return _resume(cx, join, arrival.variables)
-    return _close(cx, join)
+    return _close(cx, join, before)
 
 
 def scope(cx: Context, body: Callable[[Join], Any]) -> Any:
     """Runs code that may be left early, by a jump to the join that it is given."""
-    node = ir.Scope([], [], cx.where)
+    node, before = ir.Scope([], [], cx.where), cx.variables
     cx.region.append(node)
     with _open(cx, Join(node)) as join:
-        _path(cx, join, node.body, cx.variables, lambda: body(join))
+        _path(cx, join, node.body, before, lambda: body(join))
     if len(join.arrivals) == 1 and join.arrivals[0].region is node.body:  # it was not left early
         cx.region[-1:] = node.body
         return _resume(cx, join, join.arrivals[0].variables)
-    return _close(cx, join)
+    return _close(cx, join, before)
 
 
 def _resume(cx: Context, join: Join, variables: Variables) -> Any:
@@ -80,13 +80,22 @@ def _resume(cx: Context, join: Join, variables: Variables) -> Any:
     return value
 
 
-def _close(cx: Context, join: Join) -> Any:
+def _close(cx: Context, join: Join, before: Variables) -> Any:
     if not join.arrivals:
         raise Unreachable
     first, *others = (arrival.variables for arrival in join.arrivals)
-    merged: Variables = {key: _UNBOUND for path in others for key in path if isinstance(key[0], Frame)}
+    # Most variables are as they were before the construct, and need no layout.
+    kept = before
+    for path in (first, *others):
+        kept = {key: value for key, value in kept.items() if path.get(key, _UNBOUND) is value}
+    merged: Variables = {
+        key: _UNBOUND for path in others for key in path if key not in kept and isinstance(key[0], Frame)
+    }
+    merged |= kept
     plan: dict[Key, Layout] = {}
     for key, value in first.items():
+        if key in kept:
+            continue
         if any(key not in path for path in others):
             if isinstance(key[0], Frame):
                 merged[key] = _UNBOUND
