@@ -23,13 +23,22 @@ class Job:
     targets: dict[str, float]
 
 
-def _htj2k(**options: Any) -> Callable[[Picture], bytes]:
-    return functools.partial(imagecodecs.htj2k_encode, resolutions=5, **options)
+LEVELS = 5
 
 
-def _part1(**options: Any) -> Callable[[Picture], bytes]:
-    return functools.partial(imagecodecs.jpeg2k_encode, codecformat="j2k", resolutions=6, **options)
+@functools.cache
+def _resolutions(encode: Callable[..., bytes]) -> int:
+    """What gives `LEVELS`: codecs, and versions of imagecodecs, count them in different ways."""
+    probe = encode(np.ones((512, 512), np.uint8), reversible=True, resolutions=LEVELS)
+    return 2 * LEVELS - image.info(probe).levels
 
+
+def _encoder(encode: Callable[..., bytes], **options: Any) -> Callable[[Picture], bytes]:
+    return lambda picture: encode(picture, resolutions=_resolutions(encode), **options)
+
+
+_htj2k = functools.partial(_encoder, imagecodecs.htj2k_encode)
+_part1 = functools.partial(_encoder, imagecodecs.jpeg2k_encode, codecformat="j2k")
 
 JOBS = {
     "htj2k lossless": Job(
@@ -54,7 +63,10 @@ PEER_SETTINGS = ((4, 4), (8, 8), (15, 4), (15, 15))
 
 def encoded(job: Job, workload: str) -> list[bytes]:
     with ThreadPoolExecutor() as pool:
-        return [bytes(file) for file in pool.map(job.encode, pictures(workload))]
+        files = [bytes(file) for file in pool.map(job.encode, pictures(workload))]
+    # imagecodecs gives a Part 1 picture with a side under 256 one level fewer.
+    assert max(image.info(file).levels for file in files[:16]) == LEVELS, "the encoder chose other levels"
+    return files
 
 
 def peer(threads: int, streams: int) -> Callable[[list[bytes]], Any]:

@@ -52,9 +52,9 @@ def seeds():
     palette = editing.palette_boxes([range(99), range(99, 0, -1)], [7, 7], [(0, 1, 0), (0, 1, 1), (0, 0, 0)])
     changes = bytes([0, 0, 0, 1, 3, 3, 0, 0, 0, 0, 3, 3, 3, 0])
     return (
-        htj2k(rgb, resolutions=2),
-        htj2k(grey, reversible=False, resolutions=2, tile=(16, 16), tlm=True, tilepart=1),
-        htj2k(deep, resolutions=2),
+        htj2k(rgb, levels=2),
+        htj2k(grey, reversible=False, levels=2, tile=(16, 16), tlm=True, tilepart=1),
+        htj2k(deep, levels=2),
         ojph_compress(
             [grey], (23, 19), num_decomps=2, block_size=(4, 8), precincts=[(8, 8)], image_offset=(3, 1)
         ),
@@ -72,7 +72,7 @@ def seeds():
         editing.wrapped(
             subsampled, editing.colour_box(18), editing.definition_box((0, 0, 1), (1, 0, 3), (2, 0, 2))
         ),
-        editing.wrapped(htj2k(grey, resolutions=1), editing.colour_box(16), palette),
+        editing.wrapped(htj2k(grey, levels=1), editing.colour_box(16), palette),
     )
 
 

@@ -1,5 +1,6 @@
 """Other codecs, which make the tests' files and say what they hold."""
 
+import functools
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+from image.editing import COD, find
 from image.samples import dtype_for
 
 
@@ -26,7 +28,15 @@ def run_tool(tool, data, suffixes, *options):
         return [path.read_bytes() for path in made]
 
 
-def htj2k(pixels, reversible=True, **options):
+@functools.cache
+def _resolutions_beyond_levels():
+    """Some versions of imagecodecs take `resolutions` for the number of levels."""
+    data = imagecodecs.htj2k_encode(np.ones((8, 8), np.uint8), reversible=True, resolutions=2)
+    return 2 - data[find(data, COD) + 9]
+
+
+def htj2k(pixels, reversible=True, levels=5, **options):
+    options["resolutions"] = levels + _resolutions_beyond_levels()
     return bytes(imagecodecs.htj2k_encode(pixels, reversible=reversible, planar=False, **options))
 
 

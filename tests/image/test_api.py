@@ -15,7 +15,7 @@ from inbounds import image
 from inbounds.image.jpeg2000 import forms
 
 PIXELS = picture(0, (45, 67, 3))
-DATA = htj2k(PIXELS, resolutions=3)
+DATA = htj2k(PIXELS, levels=3)
 
 
 def test_every_kind_of_input(tmp_path, device):
@@ -33,7 +33,7 @@ def test_results_are_on_the_device_that_was_asked_for(device):
 
 
 def test_info():
-    found = image.info(wrapped(htj2k(PIXELS, resolutions=3, tile=(32, 32))))
+    found = image.info(wrapped(htj2k(PIXELS, levels=3, tile=(32, 32))))
     assert (found.format, found.container, found.width, found.height) == ("htj2k", "jph", 67, 45)
     assert (found.tiles, found.tile_size, found.block_size, found.layers) == (6, (32, 32), (64, 64), 1)
     assert found.components == (image.ComponentInfo(67, 45, 8, False, (1, 1)),) * 3

@@ -9,7 +9,7 @@ from image.samples import assert_close, picture
 from inbounds import image
 
 PIXELS = picture(5, (40, 50, 3))
-DATA = htj2k(PIXELS, resolutions=2)
+DATA = htj2k(PIXELS, levels=2)
 
 REFUSALS = {
     "empty": (b"", "truncated", "empty"),

@@ -7,6 +7,7 @@ from image.peers import htj2k, ojph_compress, openjpeg
 from image.samples import assert_close, assert_planes, dtype_for, host, lossy_tolerance, picture
 
 from inbounds import image
+from inbounds.image.jpeg2000 import chunk, forms, planning
 
 PROGRESSIONS = ("LRCP", "RLCP", "RPCL", "PCRL", "CPRL")
 
@@ -16,7 +17,7 @@ def random_case(seed, largest, reversible, depths=(8, 8, 16), channels=(1, 3, 3,
     height, width = (int(side) for side in np.exp(rng.uniform(0, np.log(largest), 2)) + rng.integers(0, 9, 2))
     bits, count = int(rng.choice(depths)), int(rng.choice(channels))
     pixels = picture(seed, (height, width, count)[: 2 + (count > 1)], bits, signed=bool(rng.random() < 0.25))
-    options = {"resolutions": int(rng.integers(1, 7)), "rgb": count == 3 and bool(rng.random() < 0.8)}
+    options = {"levels": int(rng.integers(1, 7)), "rgb": count == 3 and bool(rng.random() < 0.8)}
     if rng.random() < 0.4:
         options["tile"] = tuple(rng.integers(16, 100, 2).tolist())
     if not reversible:
@@ -105,6 +106,11 @@ def test_depths_signed_or_not(device, bits):
     assert_close(signed, pixels.astype(int) - (1 << bits - 1))
 
 
+def test_deep_coefficients_in_every_form(any_form):
+    pixels = picture(5, (70, 90), 25, signed=True)
+    assert_close(image.decode(htj2k(pixels), any_form), pixels)
+
+
 def test_components_of_both_signs_share_a_wider_type(device):
     pixels = picture(2, (20, 30, 2))
     decoded = host(image.decode(as_signed(htj2k(pixels), [1]), device))
@@ -117,3 +123,12 @@ def test_tile_parts_lengths_and_boxes(device):
     files = [htj2k(pixels, tile=(64, 64), tlm=True, tilepart=division) for division in range(4)]
     for decoded in image.decode_batch([*files, wrapped(files[0])], device):
         assert_close(decoded, pixels)
+
+
+def test_single_layer_htj2k_launches_nothing_of_part_1(device, monkeypatch):
+    monkeypatch.delattr(forms, "decode_planes")
+    monkeypatch.delattr(forms, "assemble")
+    monkeypatch.delattr(planning, "gather")
+    monkeypatch.delattr(chunk, "refine")
+    pixels = picture(4, (70, 80, 3))
+    assert_close(image.decode(htj2k(pixels), device), pixels)

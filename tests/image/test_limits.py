@@ -1,5 +1,6 @@
 """What one file may ask for."""
 
+import struct
 import tracemalloc
 
 import pytest
@@ -10,7 +11,7 @@ from image.samples import assert_close, picture
 from inbounds import image
 
 PIXELS = picture(0, (128, 128))
-DATA = htj2k(PIXELS, tile=(64, 64), resolutions=1)
+DATA = htj2k(PIXELS, tile=(64, 64), levels=1)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_box_nesting(kind, function):
     assert function(data, limits=image.Limits(box_depth=2002)) is not None
 
 
-@pytest.mark.parametrize("size", [(70_000, 70_000), (1, 1 << 30), ((1 << 32) - 1, (1 << 32) - 1)])
+@pytest.mark.parametrize("size", [(70_000, 70_000), (1, 1 << 29), (1, 1 << 30), (2**32 - 1, 2**32 - 1)])
 def test_a_small_file_that_claims_a_huge_image_allocates_nothing(device, size):
     data = editing.resized(htj2k(PIXELS), *size)
     image.decode(DATA, device)
@@ -57,6 +58,14 @@ def test_a_small_file_that_claims_a_huge_image_allocates_nothing(device, size):
         assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_an_origin_at_the_far_end_of_the_grid(any_form):
+    origin = (1 << 32) - (1 << 20)
+    fields = struct.pack(">8I", origin + 128, origin + 128, origin, origin, 64, 64, origin, origin)
+    data = editing.patched(DATA, editing.SIZ, 6, fields)
+    assert_close(image.decode(data, any_form), PIXELS)
+    assert_close(image.decode(data, any_form, region=(60, 3, 70, 99)), PIXELS[60:70, 3:99])
 
 
 def test_a_few_bytes_cannot_ask_for_endless_work():

@@ -140,7 +140,7 @@ def test_empty_tile_parts_and_a_last_one_of_unstated_length(device):
     packets = editing.packets_of(data)
     bodies = b"", b"".join(packets[:4]), b"", b"".join(packets[4:])
     parts = [editing.tile_part(body, k, is_stated=k < 3) for k, body in enumerate(bodies)]
-    for padding in (b"", b"\0"):
+    for padding in (b"", b"\0", b"\xffjunk"):
         assert_close(image.decode(editing.with_tile_parts(data, *parts) + padding, device), PIXELS)
 
 
@@ -151,6 +151,20 @@ def test_a_tile_may_leave_out_its_last_packets_but_not_a_part_that_it_counts(dev
     assert_close(image.decode(shortened, device), np.dstack(opj_decompress(data, "-l 1")))
     with pytest.raises(image.DecodeError, match="lacks some of its tile-parts"):
         image.decode(editing.with_tile_parts(data, editing.tile_part(first_layer, count=2)), device)
+
+
+def test_the_colour_transform_of_a_grey_image_is_ignored(device):
+    grey = PIXELS[..., 0]
+    assert_close(image.decode(editing.patched(opj_compress(grey), editing.COD, 8, [1]), device), grey)
+
+
+def test_the_most_components_that_the_standard_allows(device):
+    data = opj_compress(PIXELS[:2, :2, 0], "-n 1")
+    siz, packet = editing.find(data, editing.SIZ), data[editing.find(data, editing.SOD) + 2 : -2]
+    fields = data[siz + 4 : siz + 38] + (16384).to_bytes(2) + data[siz + 40 : siz + 43] * 16384
+    data = data[:siz] + editing.segment(editing.SIZ, fields) + data[siz + 43 :]
+    decoded = image.decode(editing.with_tile_parts(data, editing.tile_part(packet * 16384)), device)
+    assert_close(decoded, PIXELS[:2, :2, :1].repeat(16384, axis=2))
 
 
 def test_a_wrong_segmentation_symbol_is_damage(any_form):

@@ -1,7 +1,7 @@
 """`reduce`, `layers`, `region`, `partial` and `out`."""
 
 import itertools
-import mmap
+import os
 
 import numpy as np
 import pytest
@@ -33,7 +33,7 @@ def test_reductions_and_layers_match_openjpeg(device, options):
 
 
 def test_reductions_of_htj2k_match_openjpeg(device):
-    data = htj2k(PIXELS, resolutions=4, tile=(100, 64))
+    data = htj2k(PIXELS, levels=4, tile=(100, 64))
     for reduce in range(4):
         assert_close(image.decode(data, device, reduce), np.dstack(opj_decompress(data, f"-r {reduce}")))
 
@@ -47,7 +47,7 @@ def subsampled():
 @pytest.mark.parametrize("kind", [*OPTIONS, "ht", "lossy ht", "subsampled"])
 def test_a_region_is_the_crop_of_the_whole_at_any_reduction(any_form, kind):
     data = opj_compress(PIXELS, kind) if kind in OPTIONS else subsampled() if kind == "subsampled" else None
-    data = data or htj2k(PIXELS, kind == "ht", resolutions=4)
+    data = data or htj2k(PIXELS, kind == "ht", levels=4)
     (left, top), rng = image.info(data).origin, np.random.default_rng(len(kind))
     for reduce in range(4):
         whole, step = host(image.decode(data, any_form, reduce)), 1 << reduce
@@ -69,7 +69,7 @@ def test_a_region_of_planes(device):
 
 def test_a_window_of_a_large_image_takes_few_of_its_code_blocks(device):
     pixels = np.tile(picture(2, (500, 500)) >> 6, (20, 20))
-    data, region = htj2k(pixels, resolutions=5), (4321, 5678, 4833, 6190)
+    data, region = htj2k(pixels, levels=5), (4321, 5678, 4833, 6190)
     part, whole = (
         api._survey([data], device, image.Limits(), regions=each).needs[0] for each in (region, None)
     )
@@ -85,14 +85,24 @@ def mapped_bytes(path):
         return 1024 * int(next(line for line in lines if line.startswith("Rss:")).split()[1])
 
 
-@pytest.mark.skipif(not hasattr(mmap, "MADV_RANDOM"), reason="reads /proc")
+@pytest.mark.skipif(not os.path.exists("/proc/self/smaps"), reason="reads /proc")
 def test_only_the_needed_parts_of_a_path_are_read(tmp_path):
     pixels = np.random.default_rng(3).integers(0, 256, (6000, 6000), np.uint8)
     path = tmp_path / "large.j2c"
     path.write_bytes(htj2k(pixels, tile=(2000, 2000)))
-    decoded = image.decode_batch([path], regions=(2100, 2100, 2200, 2200))  # It keeps the map open.
-    assert_close(decoded[0], pixels[2100:2200, 2100:2200])
+    batch = api._survey([path], "cpu", image.Limits(), regions=(2100, 2100, 2200, 2200))  # It holds the map.
+    assert_close(api._decode(batch, "cpu", "raise")[0], pixels[2100:2200, 2100:2200])
     assert 0 < mapped_bytes(path) < path.stat().st_size * 0.7  # The system maps up to 2 MiB round a page.
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="reads /proc")
+def test_results_keep_no_files_open(tmp_path):
+    pixels = np.random.default_rng(4).integers(0, 256, (600, 600), np.uint8)
+    path = tmp_path / "noise.j2c"
+    path.write_bytes(htj2k(pixels))
+    decoded = image.decode_batch([path] * 200, regions=(0, 0, 9, 9))
+    assert str(path) not in {os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")}
+    assert_close(decoded[-1], pixels[:9, :9])
 
 
 def test_packets_that_are_not_wanted_are_skipped_by_their_lengths():

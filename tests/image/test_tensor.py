@@ -114,7 +114,7 @@ def test_colour_is_converted_before_the_resize(device):
 
 def test_only_auto_starts_from_a_lower_resolution(device):
     pixels = picture(9, (200, 260, 3))
-    files = [htj2k(pixels), htj2k(pixels, resolutions=1), FILES[0]]
+    files = [htj2k(pixels), htj2k(pixels, levels=1), FILES[0]]
     starts = [image.decode(files[0], reduce=2), image.decode(files[1], reduce=1), PICTURES[0]]
     assert_near(
         image.decode_tensor(files, device, size=50, reduce="auto"),

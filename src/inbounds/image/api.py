@@ -94,7 +94,9 @@ def decode_batch(
     batch = _survey(
         files, device, limits, arguments.as_reduce(reduce), regions, layers, color, partial, numbered=True
     )
-    return _decode(batch, device, errors)
+    decoded = _decode(batch, device, errors)
+    batch.files.contents.clear()  # The result should not keep the files in memory, or their maps open.
+    return decoded
 
 
 def decode_tensor(
@@ -153,7 +155,7 @@ def decode_tensor(
     else:
         arguments.check_out(out, extents, dtype)
     writer = TensorWriter(batch, out, shape, layout == "NHWC", flips, affine)
-    decode_files(batch, device, writer.add)
+    decode_files(batch, device, writer.add, keeps_pixels=False)
     if errors == "raise":
         batch.raise_first_error()
         return out
@@ -204,7 +206,9 @@ def _decode(batch: Batch, device: str, errors: Errors) -> Decoded:
     decoded = Decoded(batch)
     if errors == "raise":
         batch.raise_first_error()
-    decode_files(batch, device, lambda chunk, pixels, starts: decoded.add(chunk.members, pixels, starts))
+    decode_files(
+        batch, device, lambda chunk, pixels, starts: decoded.add(chunk.members, pixels, starts), True
+    )
     if errors == "raise":
         batch.raise_first_error()
     return decoded

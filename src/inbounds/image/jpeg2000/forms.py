@@ -42,7 +42,7 @@ class Form(ABC):
     chunk_bytes: int
     """The most input in a chunk, unless it is one file."""
     chunk_scratch: int
-    """Likewise, the most bytes of tables, coefficients and pixels."""
+    """Likewise, the most bytes of tables and coefficients."""
     chunks_in_flight: int
     part_1_threads: int
     part_1_warps: int
@@ -109,7 +109,7 @@ class WarpForm(Form):
     lanes = 32
     output_threads = 128
     part_1_threads = 64
-    part_1_warps = 792
+    part_1_warps = 1320
     assembly_blocks = 4
     chunk_bytes = 64 << 20
     chunk_scratch = 640 << 20

@@ -14,14 +14,19 @@ from inbounds.image.jpeg2000.planning import Plan, scratch_bytes
 from inbounds.image.jpeg2000.tables import Need
 
 
-def decode_files(batch: Batch, device: str, deliver: Callable[[Chunk, ib.Array, ib.Array], None]) -> None:
+def decode_files(
+    batch: Batch, device: str, deliver: Callable[[Chunk, ib.Array, ib.Array], None], keeps_pixels: bool
+) -> None:
     """Decode the files that have no problem yet, and wait for them.
 
     `deliver` gets each chunk with what its `launch` gives, and may queue more work on the chunk's stream.
+    Unless it keeps the pixels, they count as scratch memory.
     """
     in_flight: deque[tuple[Chunk, ib.Stream]] = deque()
     try:
-        for members, stream in zip(_cut(batch), cycle(_streams.on(device, batch.form.chunks_in_flight))):
+        for members, stream in zip(
+            _cut(batch, keeps_pixels), cycle(_streams.on(device, batch.form.chunks_in_flight))
+        ):
             if len(in_flight) == batch.form.chunks_in_flight:
                 _finish(*in_flight.popleft())
             if chunk := _plan(batch, members, device):
@@ -33,16 +38,16 @@ def decode_files(batch: Batch, device: str, deliver: Callable[[Chunk, ib.Array, 
             _finish(*in_flight.popleft())
 
 
-def _cut(batch: Batch) -> Iterator[ib.Array]:
+def _cut(batch: Batch, keeps_pixels: bool) -> Iterator[ib.Array]:
     """The files of each chunk. They take the same kernel variants, and fit the form's bounds together."""
     (files,) = (batch.problems == 0).nonzero()
     if len(files) == 1:
         yield files
         return
     variants = batch.summaries["variants"][files]
+    scratch = scratch_bytes(batch.needs) + (0 if keeps_pixels else batch.needs[:, Need.PIXEL_BYTES])
     shares = np.maximum(
-        batch.needs[:, Need.BYTES] / batch.form.chunk_bytes,
-        (scratch_bytes(batch.needs) + batch.needs[:, Need.PIXEL_BYTES]) / batch.form.chunk_scratch,
+        batch.needs[:, Need.BYTES] / batch.form.chunk_bytes, scratch / batch.form.chunk_scratch
     )
     for variant in np.unique(variants):
         alike = files[variants == variant]

@@ -58,7 +58,7 @@ class Problem(enum.IntEnum):
     DEPTH = "unsupported", f"samples of more than {limits.MAX_DEPTH} bits"
     MAGNITUDE = "unsupported", "coefficients that do not fit 32-bit arithmetic"
     FILE_SIZE = "unsupported", "the file is too large: the limit is 4 GiB"
-    SIDE = "unsupported", "the image is too large: the limit is 2^30 samples a side"
+    SIDE = "unsupported", "the image is too large: the limit is 2^29 samples a side"
 
     IMAGE_SIZE = "unsupported", "the image is too large: the limit is {decoded_bytes:,} decoded bytes"
     TILES = "unsupported", "too many tiles, or components of tiles: the limit is {tiles:,} tiles"

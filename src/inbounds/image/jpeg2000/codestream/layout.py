@@ -95,7 +95,7 @@ class Layout:
             if self.tables is None:
                 coding.check(source)
                 quantisation.check(source, coding.levels)
-                if style.colour_transform and index < 3 and not (is_alike and siz.components >= 3):
+                if style.colour_transform and index < 3 and not is_alike:
                     source.fail(Problem.COLOUR_TRANSFORM, style.at)
                 if roi_shift > MAX_ROI_SHIFT:
                     source.fail(Problem.MAGNITUDE, quantisation.at)

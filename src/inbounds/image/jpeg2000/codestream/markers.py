@@ -199,8 +199,8 @@ class TilePart(Record):
 
 @ib.function
 def _find_eoc(source: Source, start: int) -> int:
-    """The end of a last tile-part of unstated length, or past the file's end. Padding may follow EOC."""
+    """The end of a last tile-part of unstated length, or past the file's end. Anything may follow EOC."""
     at = len(source.data) - 2
-    while at > start and source.u8(at + 1) == 0:
+    while at > start and source.u16(at) != Marker.EOC:
         at -= 1
     return at if source.u16(at) == Marker.EOC else len(source.data) + 1

@@ -29,6 +29,8 @@ class PacketReader:
     cursor: Cursor
     components: int
     has_eph: bool
+    keeps_pieces: bool
+    """If not, each packet's take the place of the last one's, which are still in the cache."""
     next_state: int
     body_size: int = 0
 
@@ -66,6 +68,8 @@ class PacketReader:
                 break
             if not accept(self.tables, index, cursor.at):
                 return source.fail(Problem.PACKET_HEADER, start)
+        if not self.keeps_pieces:
+            self.ledger.at_most(Need.PIECES, first_piece)
         cursor.at += self.body_size
         return cursor.at <= cursor.end or cursor.overrun(source, start)
 

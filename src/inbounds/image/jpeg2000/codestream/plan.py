@@ -30,7 +30,7 @@ def plan(
     siz, main = summary.siz.copy(), summary.main.copy()
     source = Source(files[image][: summary.container.codestream.end], may_be_cut=request.partial)
     source.allow_steps(request.max_code_blocks)
-    first_block = ledger.next(Need.BLOCKS)
+    first_block, is_gathered = ledger.next(Need.BLOCKS), summary.variants & GATHERED != 0
 
     room = tables.listed[ledger.next(Need.LISTED) :]
     middle = main.join(source, Marker.PPM, room, 0)
@@ -52,7 +52,7 @@ def plan(
         if layout.add_tile(source, styles, style, index):
             cursor = Cursor(source, main, parts, tile.first_part, ppm, room, summary.skips)
             reader = PacketReader(
-                tables, ledger, cursor, siz.components, style.has_eph, ledger.next(Need.STATES)
+                tables, ledger, cursor, siz.components, style.has_eph, is_gathered, ledger.next(Need.STATES)
             )
             precincts = tables.precincts[ledger.next(Need.PRECINCTS) :][: layout.precincts]
             changes = cursor.changes if len(cursor.changes) else main_changes
@@ -60,7 +60,7 @@ def plan(
             if not (is_whole or source.is_cut) and tile.parts < tile.stated_parts:
                 source.fail(Problem.PACKET_MISSING, parts[tile.last_part].end)
     if not source.problem:
-        _finish_blocks(tables, ledger, first_block, summary.variants & GATHERED != 0)
+        _finish_blocks(tables, ledger, first_block, is_gathered)
     summary.problem, summary.offset = source.problem, source.offset
 
 

@@ -158,7 +158,10 @@ class Styles:
         self.overrides, self.page = ib.local((_PAGE, 3), ib.u32), -1
 
     def of_tile(self, source: Source) -> TileStyle:
-        return TileStyle.read(source, self.tile.cod if self.tile.cod else self.main.cod)
+        style = TileStyle.read(source, self.tile.cod if self.tile.cod else self.main.cod)
+        if self.components < 3 and style.colour_transform == 1:  # Some encoders always set it.
+            style.colour_transform = 0
+        return style
 
     def of_component(self, source: Source, index: int) -> tuple[CodingStyle, Quantisation, int]:
         """Its coding style, its quantisation, and the shift of its region of interest."""

@@ -45,6 +45,7 @@ class _PairWriter:
 @ib.function
 def decode_pairs(pairs: ib.Array, codes: ib.Array, segment: Segment, width: ib.i32, height: ib.i32) -> None:
     """Write a word per pair of quads, row by row: the left one's quad word, and above it the right one's."""
+    assert 0 < width <= MAX_WIDTH
     mel, vlc = MelReader(segment.bytes, segment.pcup), VlcReader(segment)
     writer = _PairWriter(pairs, (ib.i32(0),) * 4)
     across = pairs_across(width)

@@ -91,6 +91,7 @@ def _decode_quads(
     dtype = canvas.samples.dtype
     lane = ib.i32(ib.lane_id())
     width, height = block.samples.width, block.samples.height
+    assert 0 < width <= MAX_WIDTH
     for column in range(lane, width + 3 & ~1, 32):
         exponents[0, column], exponents[1, column] = 0, 0
     ib.warp.sync()

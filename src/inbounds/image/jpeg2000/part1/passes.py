@@ -79,15 +79,21 @@ class Group:
         return self.significant ^ before
 
     def _label(self, around: ib.u32) -> ib.i32:
-        return ib.i32(self.labels[contexts.significance_pattern(around)])
+        return _in_range(self.labels[contexts.significance_pattern(around)])
 
     def _sign(self, at: ib.i32, around: ib.u32) -> ib.u32:
         entry = ib.u32(self.sign_labels[contexts.sign_pattern(around, ib.u32(self.negative >> at))])
-        return self.mq.decision(entry >> 1) ^ entry & 1
+        return self.mq.decision(_in_range(entry >> 1)) ^ entry & 1
 
     def _set(self, at: ib.i32, sign: ib.u32) -> None:
         self.significant |= ib.u64(1 << FIRST) << at
         self.negative |= ib.u64(sign << FIRST) << at
+
+
+@ib.function
+def _in_range(label: ib.Number) -> ib.i32:
+    """A label from shared memory could be anything. A clamp holds up the next load less than a check."""
+    return ib.i32(min(label, contexts.CONTEXTS - 1))
 
 
 @ib.function

@@ -21,10 +21,10 @@ class _Window:
     """The columns of one lane, in the levels of some components of the same size."""
 
     filter: Filter
-    bands: tuple[ib.Array, ...]
+    bands: tuple[tuple[ib.Array, ...], ...]
+    """By component and orientation. All have one shape, so that one check of an index serves them all."""
     x: Axis
     y: Axis
-    pitches: tuple[ib.i32, ...]
     column: ib.i32
     """The first of them, counted in the level's target."""
     entries: tuple[ib.i32, ...]
@@ -32,9 +32,12 @@ class _Window:
 
     def __init__(self, coefficients: ib.Array, levels: tuple[Level, ...], strip: Strip) -> None:
         self.filter = Filter(coefficients.dtype)
-        self.bands = tuple(level.bands.of(coefficients) for level in levels)
         self.x, self.y = levels[0].x, levels[0].y
-        self.pitches = tuple(level.pitch for level in levels)
+        height, width = self.y.pairs, self.x.pairs
+        self.bands = tuple(
+            tuple(level.bands.of(coefficients)[k * level.pitch :][:height, :width] for k in range(4))
+            for level in levels
+        )
         first = strip.x + _COLUMNS * (ib.i32(ib.lane_id()) - 1)
         self.column = first - self.x.begin
         self.entries = tuple(self.x.entry(first + k) for k in range(_COLUMNS))
@@ -55,13 +58,15 @@ class _Window:
         """The lane's samples of a row after horizontal synthesis, component by component."""
         entry = self.y.entry(y)
         row: tuple[ib.Number, ...] = ()
-        for c in ib.unroll(range(len(self.bands))):
-            samples = tuple(self._load(c, 2 * parity + k % 2, entry, k) for k in range(_COLUMNS))
+        for bands in self.bands:
+            samples = tuple(self._load(bands, 2 * parity + k % 2, entry, k) for k in range(_COLUMNS))
             row = (*row, *self._across(samples))
         return row
 
-    def _load(self, c: ib.Const, orientation: ib.Const, entry: ib.i32, k: ib.Const) -> ib.Number:
-        coefficient = self.bands[c][orientation * self.pitches[c] + entry, self.entries[k]]
+    def _load(
+        self, bands: tuple[ib.Array, ...], orientation: ib.Const, entry: ib.i32, k: ib.Const
+    ) -> ib.Number:
+        coefficient = bands[orientation][entry, self.entries[k]]
         exists = self.x.has(orientation % 2) & self.y.has(orientation // 2)
         return self.filter.scaled(coefficient, orientation, exists)
 
