@@ -1,8 +1,10 @@
 """Kernels made to mislead the prover, or to make its work explode. The interpreter verifies the result."""
 
+import itertools
+
 import numpy as np
 import pytest
-from differential.internals import Prepared, one_program
+from differential.internals import Prepared, one_program, runs_trips_side_by_side
 
 import inbounds as ib
 
@@ -43,6 +45,27 @@ def test_a_load_stays_behind_a_store_that_may_change_it(as_list):
         prepared = Prepared(ib.kernel(kernel).forall(1), (memory[1:], source, 1))
         prepared.interpret(prepared.placed(True), 100)
     assert memory.tolist() == list(range(10))
+
+
+def test_trips_that_run_side_by_side_are_each_run_once_and_checked():
+    def kernel(out, a, index, step):
+        total = 0
+        for i in range(1, len(index), max(step, 1)):
+            total = total * 3 + a[index[i]]
+        out[0] = total
+
+    launch, a = ib.kernel(kernel).forall(1), np.arange(50, dtype=np.int32)
+    with one_program():
+        for length, step in itertools.product(range(50), (1, 2)):
+            for last, count in [(length - 1, 0), (50, int(length > 1 and length % step == 0))]:
+                index, out = np.array([*range(length - 1), last][:length], np.int32), np.zeros(1, np.int64)
+                prepared = Prepared(launch, (out, a, index, step))
+                program, results = prepared.placed(True), []
+                assert runs_trips_side_by_side(program)
+                for each in (program, prepared.original):
+                    assert len(prepared.interpret(each, 100)) == count
+                    results.append(int(out[0]))
+                assert results[0] == results[1]
 
 
 def sums_that_wrap(a, words, n):
