@@ -235,6 +235,13 @@ def csr(out, start, columns, values, x):
     out[r] = total
 
 
+@case((0, 3, 1, 0), 1, vector(1), vector(), np.array([5, 20]))
+def loaded_window(out, a, window):
+    start = window[0]
+    for j in range(window[1]):
+        out[0] += a[start + j]
+
+
 @case((1, 2, 0, 0), N, vector(), vector(40) * 3, vector())
 def binary_search(out, haystack, needles):
     needle = needles[ib.global_id()]

@@ -51,7 +51,8 @@ def run_seeds(seeds, options):
     with ib.settings.override(cpu_threads=1):
         for seed in seeds:
             try:
-                counts += trial.run(seed, None if options.device == "interpreter" else options.device)
+                device = None if options.device == "interpreter" else options.device
+                counts += trial.run(seed, device, thorough=seed % options.thorough_every == 0)
             except trial.Disagreement as disagreement:
                 counts += save(seed, str(disagreement), options)
     counts["seconds"] = time.process_time() - started
@@ -96,6 +97,13 @@ def main():
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--device", default="cpu", help="cpu, cuda, or interpreter to run nothing natively")
+    parser.add_argument(
+        "--thorough-every",
+        type=int,
+        default=1,
+        metavar="N",
+        help="in step 2, only every Nth seed gets the placements that do not run natively",
+    )
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--failures", type=Path, default=Path("build/differential"), help="where they go")
     options = parser.parse_args()

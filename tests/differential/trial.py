@@ -25,7 +25,7 @@ class Disagreement(AssertionError):
     """Its text is the program, followed by comments on the launch and on what went wrong."""
 
 
-def run(seed, device="cpu"):
+def run(seed, device="cpu", thorough=True):
     """Gives counts of what happened. With the device None, nothing runs natively."""
     trial = _Trial(seed, device)
     try:
@@ -33,7 +33,7 @@ def run(seed, device="cpu"):
             ib.settings.override(**_DEFAULTS),
             internals.one_program(),
         ):
-            trial.run()
+            trial.run(thorough)
     except Exception as error:
         notes = [f"seed {seed}, {trial.stage}", f"{type(error).__name__}: {error}"]
         if trial.launch:
@@ -52,7 +52,7 @@ class _Trial:
         self.counts, self.stage, self.launch = Counter(programs=1), "compiling", None
         self.trips = _TRIPS_OF_A_WARP if self.source.block == (32,) else _TRIPS
 
-    def run(self):
+    def run(self, thorough):
         text, names = self.source.text, {"__name__": "program"}
         linecache.cache[self.filename] = len(text), None, text.splitlines(keepends=True), self.filename
         exec(compile(text, self.filename, "exec"), names)
@@ -66,9 +66,10 @@ class _Trial:
         switches, narrows = self.random.choice(_SWITCHES), self.random.random() < 0.5
         for self.launch, expected in cases:
             self.verified = set()
-            self.counts.update(self.interpret("release", {}, True, expected).fates)
-            self.interpret("release", {}, False, expected)
-            self.interpret("release", switches, narrows, expected)
+            self.counts.update(self.interpret("release", {}, self.device != "cpu", expected).fates)
+            if thorough:
+                self.interpret("release", {}, self.device == "cpu", expected)
+                self.interpret("release", switches, narrows, expected)
             if self.device:
                 self.launch_natively(expected)
 

@@ -90,8 +90,11 @@ class BeforeLoop:
         for atom in large:
             atom.low, atom.high = max(atom.low, -limit), min(atom.high, limit)
         is_safe, is_fragile = _is_comparable(form), _is_fragile(form)
+        follows = form.bounds()[0] >= 0
         for atom, (low, high) in large.items():
             atom.low, atom.high = low, high
+        if follows:
+            return every(guards)
         return is_safe and every([*guards, NotNegative(form, is_fragile)])
 
 

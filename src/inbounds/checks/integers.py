@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from inbounds.checks.ranges import Range
 from inbounds.checks.solver import quotient_atom
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import IDENTITIES, Code
-from inbounds.ir.types import Pointer, i64, u64
+from inbounds.ir.types import Pointer, Scalar, i64, u64
 
 _MOST_TERMS, _HIGHEST_DEGREE = 12, 4
 _STORAGE = (Code.SHARED, Code.LOCAL, Code.TABLE)
@@ -35,6 +35,7 @@ class Integers:
             value: node for node in ir.walk(program.body.body) for value in ir.definitions(node)
         }
         self.tier = THREAD
+        self.contents: dict[Hashable, Range | None] = {}  # of parts of tables
         self.assume: Callable[[ir.Value, bool], bool]
         self.grid = [Atom(LAUNCH, ranges.between(1, limit)) for limit in _most_blocks(program.geometry)]
         for axis, blocks in enumerate(self.grid):  # a test may need these, even if the kernel does not
@@ -262,16 +263,23 @@ class Integers:
         if not (isinstance(op, ir.Op) and op.code is Code.TABLE):
             return None
         type, offset = load.results[0].type, self._origin(load.args[0])[1]
-        entries = np.frombuffer(op.attribute.tobytes(), type.dtype, op.attribute.nbytes // type.itemsize)
         low, high = offset.bounds()
-        if len(load.results) == 1 and i64.holds(low) and i64.holds(high):
-            places = np.arange(len(entries)) * type.itemsize
-            period = offset.content if 0 < offset.content <= i64.max else 1
-            reachable = (low <= places) & (places <= high) & (places % period == offset.get((), 0) % period)
-            entries = entries[reachable]
-        if not len(entries):
-            return None
-        return ranges.between(int(entries.min()), int(entries.max()), int(np.bitwise_or.reduce(entries)))
+        is_exact = len(load.results) == 1 and i64.holds(low) and i64.holds(high) and offset.content <= i64.max
+        period = offset.content or 1
+        reach = (low, high, period, offset.get((), 0) % period) if is_exact else (0, i64.max, 1, 0)
+        if (key := (op, type, reach)) not in self.contents:
+            self.contents[key] = _range_of_entries(op.attribute, type, *reach)
+        return self.contents[key]
+
+
+def _range_of_entries(table: Any, type: Scalar, low: int, high: int, period: int, phase: int) -> Range | None:
+    """Of those whose offsets in bytes are from `low` to `high`, and are `phase` modulo `period`."""
+    entries = np.frombuffer(table.tobytes(), type.dtype, table.nbytes // type.itemsize)
+    places = np.arange(len(entries)) * type.itemsize
+    entries = entries[(low <= places) & (places <= high) & (places % period == phase)]
+    if not len(entries):
+        return None
+    return ranges.between(int(entries.min()), int(entries.max()), int(np.bitwise_or.reduce(entries)))
 
 
 def _most_blocks(geometry: ir.Geometry) -> list[int]:
