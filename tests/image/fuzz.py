@@ -50,6 +50,7 @@ def seeds():
         [(1, b"\xff\x7f" * 9), (1, cleanup), (2, b"abc")],
     )
     palette = editing.palette_boxes([range(99), range(99, 0, -1)], [7, 7], [(0, 1, 0), (0, 1, 1), (0, 0, 0)])
+    trailer = editing.box(b"xml ", bytes(100))
     changes = bytes([0, 0, 0, 1, 3, 3, 0, 0, 0, 0, 3, 3, 3, 0])
     return (
         htj2k(rgb, levels=2),
@@ -72,7 +73,7 @@ def seeds():
         editing.wrapped(
             subsampled, editing.colour_box(18), editing.definition_box((0, 0, 1), (1, 0, 3), (2, 0, 2))
         ),
-        editing.wrapped(htj2k(grey, levels=1), editing.colour_box(16), palette),
+        editing.wrapped(htj2k(grey, levels=1), editing.colour_box(16), palette, after=trailer),
     )
 
 

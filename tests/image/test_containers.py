@@ -86,6 +86,12 @@ def test_colour_is_converted_exactly_once(device):
         image.decode(htj2k(YCC[..., 0]), device, color="ycbcr")
 
 
+def test_boxes_after_the_codestream_take_no_room_from_other_files(device):
+    data = wrapped(htj2k(YCC), after=box(b"xml ", bytes(300_000)))
+    for decoded in image.decode_batch([data, htj2k(YCC), data], device):
+        assert_close(decoded, YCC)
+
+
 def test_info_exposes_the_profile_and_the_other_boxes():
     profile = bytes(range(200))
     after = box(b"asoc", box(b"lbl ", b"gml") + box(b"xml ", b"<a/>")) + b"\0\0\1\0cut!"

@@ -40,7 +40,9 @@ class Summary(Record):
     problem: int
     offset: int
     described: bool
-    """The main header was read, so `container` to `reversible` are set even if there is a problem."""
+    """The main header was read, so `file_bytes` to `reversible` are set even if there is a problem."""
+    file_bytes: int
+    """With any boxes that follow the codestream."""
     container: Container
     siz: Siz
     main: Header
@@ -96,6 +98,7 @@ def _describe(source: Source, summary: Summary, request: Request) -> bool:
         return False
     if len(source.data) > limits.MAX_FILE_BYTES:
         source.fail(Problem.FILE_SIZE, 0)
+    summary.file_bytes = len(source.data)
     source.data = source.data[: container.codestream.end]
     if not has_siz(source, container.codestream.start):
         return False
@@ -157,7 +160,7 @@ def _survey_picture(
     if is_painted or summary.is_ycc:
         summary.variants |= summary.shown.itemsize << PAINTED_SHIFT
 
-    file_bytes = len(source.data)
+    file_bytes = summary.file_bytes
     if summary.skips or layers > 1 or layout.variants & PART_1_BLOCKS:
         summary.variants |= GATHERED
         ledger.take(Need.BYTES, min(file_bytes, 4 * ledger.next(Need.COEFFICIENTS)))  # Only to size chunks.
