@@ -107,13 +107,17 @@ def graphs() -> Iterator[Row]:
             theirs.add_(one)
     replay = graph.launch()
 
-    def by_torch() -> None:
-        peer.replay()
+    def by_torch(count: int) -> None:
+        for _ in range(count):
+            peer.replay()
         torch.cuda.current_stream().synchronize()
 
-    times = host_microseconds(replay.sync, by_torch, calls=20)
+    many, name = ib.join(*[replay] * 50), "replay of 100 kernels"
+    times = host_microseconds(many.sync, lambda: by_torch(50), calls=1)
+    yield row(f"{name}, one after another", "µs", times[0] / 50, "torch's CUDA graph", times[1] / 50, 1.05)
+    times = host_microseconds(replay.sync, lambda: by_torch(1), calls=20)
+    yield row(f"{name}, with a wait for each", "µs", times[0], "torch's CUDA graph", times[1])
     assert torch.equal(ours, theirs)
-    yield row("graph of 100 kernels, and the wait", "µs", times[0], "torch's CUDA graph", times[1], 1.05)
 
 
 def time_compiling(job: str) -> float:

@@ -17,7 +17,7 @@ import pytest
 from inbounds.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/tutorial.md", "docs/checks.md"]
+PAGES = ["README.md", "docs/tutorial.md", "docs/checks.md", "docs/graphs.md", "docs/tracing.md"]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -61,7 +61,9 @@ def write_the_readmes_images():
         Path(name).write_bytes(data)
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+)
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", BLOCK.sub("", (ROOT / page).read_text()))
     assert links or page != "README.md"

@@ -15,7 +15,7 @@ def test_version_through_python_m():
     assert subprocess.check_output(command, env=environment, text=True) == f"inbounds {ib.__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["decode", "info", "doctor"])
+@pytest.mark.parametrize("command", ["decode", "info", "doctor", "cache"])
 def test_help(cli, command):
     assert command in cli("--help").out
     result = cli(command, "-h")

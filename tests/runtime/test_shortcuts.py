@@ -104,6 +104,7 @@ def test_tensors(compare, reader, monkeypatch):
     base, complex_ = torch.zeros(64), torch.zeros(8, dtype=torch.complex64)
     askew = torch.frombuffer(bytearray(40), dtype=torch.float32, offset=1, count=8)
     odd = [base[:1].expand(8), base.int(), complex_.conj().imag, base.to_sparse(), base.to("meta"), askew]
+    odd.append(torch.nn.Parameter(torch.zeros(8)))
     compare(move.forall(8), list(itertools.product(views(base) + odd, [base[:8], base[16:23], odd[2]])))
 
 

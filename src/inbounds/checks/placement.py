@@ -21,6 +21,8 @@ from inbounds.ir import nodes as ir
 from inbounds.ir import ops, tidy
 from inbounds.ir.ops import Code
 from inbounds.ir.types import Pointer, boolean, i64, u32
+from inbounds.ir.verifier import verify
+from inbounds.support.settings import settings
 
 
 class Fate(enum.Enum):
@@ -46,6 +48,8 @@ def place(
     narrows: bool,
 ) -> ir.Program:
     placed = _Placer(program, findings, fates, options.optimise, narrows).program()
+    if settings.audit:
+        verify(placed)
     tidy.remove_unused(placed)
     return placed
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import inbounds as ib
-from inbounds.cli import decode, doctor, info
+from inbounds.cli import cache, decode, doctor, info
 from inbounds.cli.messages import complain
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(decode.decode)
 app.command()(info.info)
 app.command()(doctor.doctor)
+app.add_typer(cache.app, name="cache")
 
 
 def _show_version(wanted: bool) -> None:

@@ -20,9 +20,9 @@ _NULL = Operand("ptr", "null")
 def source() -> str:
     """`launch(stream, *grid, *words)` gives the driver's status, or CAPTURING if the plan asks about that.
 
-    `read_tensor(tensor)` gives `(kind, address, end, *shape, *strides)`, in bytes. `kind` stands for the
-    device, rank and dtype, and for whether the last axis is contiguous. It is negative unless the tensor is
-    aligned, and its extents and strides are from 0 to below SMALL.
+    `read_tensor(tensor)` gives `(address, end, *shape, *strides)`, in bytes, if the tensor is of the plan's
+    kind, and else only its kind. That stands for the device, rank and dtype, and for whether the last axis is
+    contiguous. It is -1 unless the tensor is aligned, with extents and strides from 0 to below SMALL.
     """
     module = Module()
     _launch(Function(module, "launch"))
@@ -95,49 +95,54 @@ def _launch(f: Function) -> None:
 
 
 def _read_tensor(f: Function) -> None:
-    """The plan has DLPack's `dltensor_from_py_object_no_sync`, which fills in the six words of a DLTensor."""
+    """The plan has DLPack's `dltensor_from_py_object_no_sync`, which fills in a DLTensor, and a kind."""
     plan, tensor = f.call("ptr", "PyBytes_AsString", f.parameter("ptr")), f.parameter("ptr")
     described = f.allocate("[6 x i64]")
     with f.unless(f.compare("eq", _through(f, plan, 0, tensor, described), 0)):
         f.do("ret ptr null")
     data, device, rank_and_type, offset = (_field(f, "i64", described, n) for n in (0, 1, 2, 5))
-    shape, strides = _field(f, "ptr", described, 3), _field(f, "ptr", described, 4)
+    shape, steps = _field(f, "ptr", described, 3), _field(f, "ptr", described, 4)
     address, rank = f.binary("add", data, offset), f.binary("and", rank_and_type, 0xFFFFFFFF)
     itemsize = f.binary("and", f.binary("lshr", rank_and_type, 43), 0x1F)
-    result = f.call("ptr", "PyTuple_New", f.binary("add", f.binary("shl", rank, 1), 3))
-    with f.unless(f.let("i1", f"icmp ne {result}, null")):
-        f.do("ret ptr null")
-
-    def put(position: Operand, value: Operand) -> None:
-        number = f.call("ptr", "PyLong_FromLongLong", value)
-        with f.unless(f.let("i1", f"icmp ne {number}, null")):
-            f.call("void", "Py_DecRef", result)
-            f.do("ret ptr null")
-        f.call("i32", "PyTuple_SetItem", result, position, number)
 
     bits, end, gaps = f.allocate("i64"), f.allocate("i64"), f.allocate("i1")
     f.store(word(0), bits)
     f.store(f.binary("add", address, itemsize), end)
     f.store(word(0, "i1"), gaps)
     with f.when(f.compare("ne", rank, 0)), f.counting(word(0), rank) as axis:
-        extent, step = _field(f, "i64", shape, axis), _field(f, "i64", strides, axis)
+        extent, step = _field(f, "i64", shape, axis), _field(f, "i64", steps, axis)
         stride = f.binary("mul", step, itemsize)
-        f.store(
-            f.binary("or", f.binary("or", f.load("i64", bits), step), f.binary("or", extent, stride)), bits
-        )
+        for part in (extent, step, stride):
+            f.store(f.binary("or", f.load("i64", bits), part), bits)
         f.store(f.binary("add", f.load("i64", end), f.binary("mul", f.binary("sub", extent, 1), stride)), end)
         f.store(f.binary("and", f.compare("ne", step, 1), f.compare("sgt", extent, 1)), gaps)
-        put(f.binary("add", axis, 3), extent)
-        put(f.binary("add", f.binary("add", axis, rank), 3), stride)
     is_aligned = f.compare("eq", f.binary("and", address, f.binary("sub", itemsize, 1)), 0)
     is_ordinary = f.binary("and", is_aligned, f.compare("ult", f.load("i64", bits), SMALL))
     is_ordinary = f.binary("and", is_ordinary, f.compare("ult", rank, 256))
-    # The dtype is in the upper half. Below it: the device's number, its type, the gaps and the rank.
-    number, kind = f.binary("lshr", device, 32), f.binary("and", device, 0x7F)
+    # From the top: the dtype, the gaps, the device's number and its type, and a byte of rank.
+    kind, number = f.binary("and", device, 0x7F), f.binary("lshr", device, 32)
     for part, shift in ((number, 7), (f.resize(f.load("i1", gaps), "i64"), 23)):
         kind = f.binary("or", kind, f.binary("shl", part, shift))
-    put(word(0), f.select(is_ordinary, f.binary("or", f.binary("shl", kind, 8), rank_and_type), -1))
-    put(word(1), address)
-    put(word(2), f.load("i64", end))
+    kind = f.select(is_ordinary, f.binary("or", f.binary("shl", kind, 8), rank_and_type), -1)
+    with f.unless(f.compare("eq", kind, _field(f, "i64", plan, 1))):
+        f.do(f"ret {f.call('ptr', 'PyLong_FromLongLong', kind)}")
+
+    result = f.call("ptr", "PyTuple_New", f.binary("add", f.binary("shl", rank, 1), 2))
+    with f.unless(f.let("i1", f"icmp ne {result}, null")):
+        f.do("ret ptr null")
+
+    def put(position: Operand, value: Operand) -> None:
+        made = f.call("ptr", "PyLong_FromLongLong", value)
+        with f.unless(f.let("i1", f"icmp ne {made}, null")):
+            f.call("void", "Py_DecRef", result)
+            f.do("ret ptr null")
+        f.call("i32", "PyTuple_SetItem", result, position, made)
+
+    put(word(0), address)
+    put(word(1), f.load("i64", end))
+    with f.when(f.compare("ne", rank, 0)), f.counting(word(0), rank) as axis:
+        position = f.binary("add", axis, 2)
+        put(position, _field(f, "i64", shape, axis))
+        put(f.binary("add", position, rank), f.binary("mul", _field(f, "i64", steps, axis), itemsize))
     f.do(f"ret {result}")
     f.finish("ptr", prefix="")

@@ -13,9 +13,11 @@ from inbounds.frontend.values import ArraySpec, Instance, Number, Ragged, Weak, 
 from inbounds.ir import nodes as ir
 from inbounds.ir.tidy import tidy
 from inbounds.ir.types import Pointer, Scalar, f64, i32, i64
+from inbounds.ir.verifier import verify
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct
 from inbounds.support.errors import CompileError, LaunchError
+from inbounds.support.settings import settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,8 @@ def translate(
     except RecursionError:
         raise CompileError(f"`{frame.name}` nests branches and calls too deeply", body.where) from None
     program.parameters += [cx.log, *cx.domain] if cx.log else cx.domain
+    if settings.audit:
+        verify(program)
     tidy(program)
     return program
 

@@ -4,6 +4,7 @@ from inbounds.image.api import decode, decode_batch, decode_components, decode_t
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import Limits
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
+from inbounds.image.warming import warm
 
 __all__ = [
     "Box",
@@ -16,4 +17,5 @@ __all__ = [
     "decode_components",
     "decode_tensor",
     "info",
+    "warm",
 ]

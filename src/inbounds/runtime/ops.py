@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar, overload
@@ -47,7 +46,9 @@ class Op(Generic[T]):
         if stream is not None and not isinstance(stream, Stream):
             raise TypeError(f"`sync` takes an `ib.Stream`, not a `{type(stream).__name__}`")
         _refuse_to_run()
-        with stream or contextlib.nullcontext():
+        if stream is None:
+            return _collect(*self._complete(None))
+        with stream:
             return _collect(*self._complete(None))
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -60,8 +61,11 @@ class Op(Generic[T]):
 
     def _complete(self, lent: Any) -> tuple[T, set[Queue]]:
         used: set[Queue] = set()
-        with scope.changed(used=used, lent=lent):
+        token = scope.variable.set(scope.Scope(scope.current().streams, None, used, lent))
+        try:
             value = self._submit()
+        finally:
+            scope.variable.reset(token)
         for queue in used:
             queue.wait()
         return value, used

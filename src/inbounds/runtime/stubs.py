@@ -41,8 +41,16 @@ def launch(plan: list[int], formats: str) -> Callable[..., int]:
     return made
 
 
-@functools.cache
-def tensor_reader(kind: type) -> Any:
-    """None for a library that lacks DLPack's C interface."""
-    address = dlpack.exchange_reader(kind)
-    return address and _new_builtin(ctypes.addressof(_definitions()[1]), struct.pack("Q", address), None)
+def tensor_reader(like: Any) -> Any:
+    """For tensors of this one's kind. None if it is unusual, or its library lacks DLPack's C interface."""
+    if not (address := dlpack.exchange_reader(type(like))):
+        return None
+
+    def reader(kind: int) -> Any:
+        return _new_builtin(ctypes.addressof(_definitions()[1]), struct.pack("Qq", address, kind), None)
+
+    try:
+        kind = reader(0)(like)
+    except (BufferError, RuntimeError):  # DLPack cannot describe every tensor
+        return None
+    return reader(kind) if kind > 0 else None

@@ -53,7 +53,8 @@ class Batch:
         self.needs = np.zeros((count, NEEDS), np.int64)
         self.problems = self.summaries["problem"]
         if count:
-            survey.forall(count)(self.summaries, self.needs, files.contents, self.requests, regions)
+            with ib.span("headers"):
+                survey.forall(count)(self.summaries, self.needs, files.contents, self.requests, regions)
 
     def error(self, index: int) -> DecodeError:
         problem, offset = int(self.problems[index]), int(self.summaries["offset"][index])

@@ -16,6 +16,10 @@ from inbounds.image.jpeg2000.roi import descale
 from inbounds.image.jpeg2000.tables import PLANE_ALIGNMENT, STAGES, Need, Stage
 
 _PAINTED_RUN, _MOST_RUNS = 4096, 1024
+_STAGE_NAMES = [
+    "pixels" if stage == Stage.OUTPUT else f"wavelet level {max(stage - Stage.LEVEL, 0) + 1}"
+    for stage in range(STAGES)
+]
 
 
 class Chunk:
@@ -47,7 +51,8 @@ class Chunk:
         if variants & tables.GATHERED:
             work.data, order = plan.gathered_sections.of(self._sent(plan.gathered))
             if variants & tables.PART_1_BLOCKS:
-                self.batch.form.decode_planes(work, order[: plan.found[Found.PART_1_BLOCKS]])
+                with ib.span("code-blocks"):
+                    self.batch.form.decode_planes(work, order[: plan.found[Found.PART_1_BLOCKS]])
 
         pixels = ib.empty(plan.totals[Need.PIXEL_BYTES], np.uint8, self.device)
         views = [pixels.view(f"u{size}") for size in (1, 2, 4) if variants & tables.ITEMSIZES & size]
@@ -58,12 +63,22 @@ class Chunk:
         if self.device != "cpu":
             ib.copy(plan.damage, work.damage, wait=False)
         if itemsize := variants >> tables.PAINTED_SHIFT:
-            return self._paint(views[0], itemsize)
+            with ib.span("paint"):
+                return self._paint(views[0], itemsize)
         return pixels, plan.starts[:, Need.PIXEL_BYTES]
 
     def _decode(self, work: Work, dtype: type[np.generic], pixel_views: list[ib.Array]) -> None:
+        coefficients = ib.empty(self.plan.totals[Need.COEFFICIENTS], dtype, self.device)
+        with ib.span("code-blocks"):
+            self._decode_blocks(work, coefficients)
+        starts = self.plan.stage_starts
+        for stage in reversed(range(STAGES)):
+            if starts[stage] < starts[stage + 1]:
+                with ib.span(_STAGE_NAMES[stage]):
+                    self._run_stage(stage, work, coefficients, pixel_views)
+
+    def _decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
         form, plan = self.batch.form, self.plan
-        coefficients = ib.empty(plan.totals[Need.COEFFICIENTS], dtype, self.device)
         if plan.variants & tables.HT_BLOCKS:
             form.decode_blocks(work, coefficients)
         if plan.found[Found.REFINED_BLOCKS]:
@@ -73,18 +88,17 @@ class Chunk:
         if plan.variants & tables.ROI:
             descale[len(work.blocks), form.lanes](coefficients, work.blocks)
 
-        for stage in reversed(range(STAGES)):
-            if plan.stage_starts[stage] == plan.stage_starts[stage + 1]:
-                continue
-            strips = work.strips[plan.stage_starts[stage] : plan.stage_starts[stage + 1]]
-            if stage >= Stage.LEVEL:
-                form.invert_level(work, coefficients, strips)
-            elif stage == Stage.OUTPUT:
-                for pixels in pixel_views:
-                    form.write_outputs(work, coefficients, strips, pixels)
-            else:
-                channels = 1 if stage == Stage.FUSED_GREY else 3
-                form.invert_to_pixels(work, coefficients, strips, pixel_views[0], channels)
+    def _run_stage(self, stage: int, work: Work, coefficients: ib.Array, pixel_views: list[ib.Array]) -> None:
+        form, starts = self.batch.form, self.plan.stage_starts
+        strips = work.strips[starts[stage] : starts[stage + 1]]
+        if stage >= Stage.LEVEL:
+            form.invert_level(work, coefficients, strips)
+        elif stage == Stage.OUTPUT:
+            for pixels in pixel_views:
+                form.write_outputs(work, coefficients, strips, pixels)
+        else:
+            channels = 1 if stage == Stage.FUSED_GREY else 3
+            form.invert_to_pixels(work, coefficients, strips, pixel_views[0], channels)
 
     def _paint(self, components: ib.Array, itemsize: int) -> tuple[ib.Array, ib.Array]:
         summaries = self.batch.summaries

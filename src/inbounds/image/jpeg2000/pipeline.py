@@ -62,7 +62,8 @@ def _cut(batch: Batch, keeps_pixels: bool) -> Iterator[ib.Array]:
 def _plan(batch: Batch, members: ib.Array, device: str) -> Chunk | None:
     """A file with a bad packet header leaves its tables unfinished, so the others are planned again."""
     while len(members):
-        plan = Plan(batch, members, device)
+        with ib.span("packets"):
+            plan = Plan(batch, members, device)
         if not plan.is_spoilt:
             return Chunk(batch, plan, device)
         members = members[batch.problems[members] == 0]

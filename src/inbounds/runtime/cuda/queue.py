@@ -22,9 +22,9 @@ from inbounds.support.errors import Error, Fault
 _NON_BLOCKING, _NO_TIMING, _MAPPED = 1, 2, 2
 
 # An event costs as much as a launch, so one is recorded only when this many bytes have been held since the
-# last. Every piece of work counts for at least a 64th of that.
+# last. Every piece of work counts for at least a 256th of that.
 ROOM = 64 << 20
-LEAST_COST = ROOM // 64
+LEAST_COST = ROOM // 256
 
 next_launch = itertools.count(1).__next__
 

@@ -43,6 +43,7 @@ class Array(NamedTuple):
     end: str
     shape: list[str]
     strides: list[str]
+    size: str  # roughly, in bytes, and quicker to compute than the distance to its end
 
 
 class Guards:
@@ -141,7 +142,11 @@ class Guards:
         if max((*buffer.shape, *buffer.strides, 0)) >= SMALL or min(buffer.strides, default=0) < 0:
             raise Unusual
         address, *axes = self.take_words(1 + 2 * spec.ndim)
-        array = self.arrays[position] = Array(address, f"e{position}", axes[: spec.ndim], axes[spec.ndim :])
+        shape, strides, size = axes[: spec.ndim], axes[spec.ndim :], "0"
+        if spec.ndim:
+            outer = max(range(spec.ndim), key=lambda axis: buffer.shape[axis] * buffer.strides[axis])
+            size = f"{shape[outer]} * {strides[outer]}"
+        array = self.arrays[position] = Array(address, f"e{position}", shape, strides, size)
         written = position in self.analysed.written
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
         if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
@@ -179,13 +184,9 @@ class Guards:
         self.allocations.append((allocation, written))
 
     def tensor(self, x: str, value: Any, array: Array, spec: ArraySpec, torch: Any) -> None:
-        if read := stubs.tensor_reader(torch.Tensor):
-            if (kind := read(value)[0]) < 0:
-                raise Unusual
-            self.assign(
-                ["kind", array.address, array.end, *array.shape, *array.strides], f"{self.bind(read)}({x})"
-            )
-            self.refuse(f"kind != {kind}", f"{x}.is_neg()")
+        if read := stubs.tensor_reader(value):
+            self.assign([array.address, array.end, *array.shape, *array.strides], f"{self.bind(read)}({x})")
+            self.refuse(f"{x}.is_neg()")
         else:
             self.refuse(
                 f"{x}.dtype is not {self.bind(value.dtype)}", f"{x}.device != {self.bind(value.device)}"

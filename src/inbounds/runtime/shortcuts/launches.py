@@ -102,7 +102,7 @@ def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
         ]
     entry = ["number", g.bind(loaded), "domain", "caller.f_code", "caller.f_lasti", *(x for x, _ in g.holds)]
     parameters = ", ".join([*blocks, *words, "queue.address", "number"])
-    cost = "".join(f" + ({array.end} - {array.address})" for _, array in g.holds)
+    cost = "".join(f" + {array.size}" for _, array in g.holds)
     launch = g.bind(loaded.launcher(despite_capture=False))
     g.lines += [
         f"caller = {g.bind(sys._getframe)}(2)",
@@ -114,5 +114,5 @@ def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
         f"    if not in_flight: {g.bind(queues.busy.add)}(queue)",
         f"    in_flight.append(({', '.join(entry)}))",
         f"    queue.room = room = queue.room - ({queues.LEAST_COST}{cost})",
-        f"    if not 0 <= room < {queues.ROOM}: queue.checkpoint()",
+        "    if room < 0: queue.checkpoint()",
     ]

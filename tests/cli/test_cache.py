@@ -1,0 +1,66 @@
+"""`inbounds cache`."""
+
+import os
+import subprocess
+import sys
+
+import imagecodecs
+import numpy as np
+import pytest
+from harness import run_script
+
+import inbounds as ib
+from inbounds.runtime.cache import store
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with ib.settings.override(cache_dir=tmp_path / "cache"):
+        yield tmp_path / "cache"
+
+
+def test_info_and_clear(cli, folder):
+    assert "entries  0," in cli("cache", "info").out
+    store.save(store.key("test"), store.Entry(None, bytes(1 << 20)))
+    (folder / "mine.txt").touch()
+    assert cli("cache", "info").out.splitlines() == [
+        f"folder   {folder}",
+        "entries  1, 1.0 MiB of at most 1,024.0",
+        "state    in use",
+    ]
+    result = cli("cache", "clear")
+    assert (result.status, result.out.split()[-1]) == (0, "1")
+    assert [path.name for path in folder.iterdir()] == ["mine.txt"]
+
+
+def test_a_cache_that_cannot_work_is_explained(cli, folder):
+    with ib.settings.override(cache=False):
+        assert "INBOUNDS_CACHE is off" in cli("cache", "info").out
+    folder.mkdir()
+    folder.chmod(0o777)
+    result = cli("cache", "warm", "--device", "cpu")
+    assert result.status == 1
+    assert "nothing would be kept" in result.err and "chmod go-w" in result.err
+
+
+def test_after_warm_a_new_process_decodes_without_compiling(cli, tmp_path, device):
+    """It uses the session's cache, which has whatever this process compiled earlier."""
+    assert cli("cache", "warm", "--device", device).status == 0
+    pixels = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)
+    (tmp_path / "a.jph").write_bytes(imagecodecs.htj2k_encode(pixels, reversible=True))
+    script = f"""
+        import inbounds as ib
+
+        with ib.profile() as profile:
+            print(ib.image.decode("a.jph", "{device}").numpy().sum())
+        print([row.path for row in profile.rows if row.name in ("front end", "LLVM", "assemble")])
+    """
+    assert run_script(tmp_path, script).stdout.splitlines() == [str(pixels.sum()), "[]"]
+
+
+def test_a_bad_variable_is_one_line():
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "INBOUNDS_CACHE_MAX_BYTES": "lots"}
+    command = [sys.executable, "-m", "inbounds", "cache", "info"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr == "error: INBOUNDS_CACHE_MAX_BYTES is 'lots', but must be a positive integer\n"
