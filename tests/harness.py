@@ -277,3 +277,13 @@ def fill_late(out, value, trips):
 def copy_late(out, source, trips):
     i = ib.global_id() + delay(trips)
     out[i] = source[i]
+
+
+@ib.kernel
+def wait_for_python(flags, patience):
+    """Sets flag 0, and then flag 2 if flag 1 gets set in time."""
+    ib.atomic_store(flags, 0, 1)
+    for _ in range(patience):
+        if ib.atomic_load(flags, 1):
+            flags[2] = 1
+            return

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import BACKENDS, out_of_bounds, run_script
+from harness import BACKENDS, out_of_bounds, run_script, wait_for_python
 
 import inbounds as ib
 
@@ -37,14 +37,6 @@ def test_many_threads_compile_launch_and_fault_at_once(device):
 
 
 def test_a_cpu_launch_releases_the_gil():
-    @ib.kernel
-    def wait_for_python(flags, patience):
-        ib.atomic_store(flags, 0, 1)
-        for _ in range(patience):
-            if ib.atomic_load(flags, 1):
-                flags[2] = 1
-                return
-
     flags = np.zeros(3, np.int32)
     with ThreadPoolExecutor(1) as pool:
         launch = pool.submit(wait_for_python.forall(1), flags, BACKENDS["cpu"].patience)

@@ -48,6 +48,7 @@ def test_a_thousand_faults_in_one_process(backend):
 
 @pytest.mark.gpu
 def test_torch_works_after_a_thousand_faults_in_its_tensors():
+    """Trap 37."""
     torch = cuda_torch()
     bystander = torch.arange(1000, device="cuda")
     for args, expected in faulty_launches(1000):

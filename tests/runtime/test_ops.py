@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import BACKENDS, DELAY, copy_late, cuda_torch, fill_late, out_of_bounds
+from harness import BACKENDS, DELAY, copy_late, cuda_torch, fill_late, out_of_bounds, wait_for_python
 
 import inbounds as ib
 
@@ -135,18 +135,10 @@ def test_await_gives_the_value_or_the_fault(a):
 
 
 def test_await_leaves_the_event_loop_running():
-    @ib.kernel
-    def wait_for_the_loop(flags, patience):
-        ib.atomic_store(flags, 0, 1)
-        for _ in range(patience):
-            if ib.atomic_load(flags, 1):
-                flags[2] = 1
-                return
-
     flags = np.zeros(3, np.int32)
 
     async def main():
-        task = asyncio.ensure_future(wait_for_the_loop.forall(1).op(flags, BACKENDS["cpu"].patience))
+        task = asyncio.ensure_future(wait_for_python.forall(1).op(flags, BACKENDS["cpu"].patience))
         while not flags[0] and not task.done():
             await asyncio.sleep(0.001)
         flags[1] = 1

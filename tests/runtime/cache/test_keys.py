@@ -53,6 +53,7 @@ INPUTS = {
     "object": ("class C:\n    p = property(lambda self: X)\nc = C()\nX = ?", "c.p"),
     "missing attribute": ("class C: ...\nif ? == 2:\n    C.x = 2", "getattr(C, 'x', 1)"),
     "truth": ("class C:\n    __bool__ = lambda self: ? == 2\nc = C()", "2 if c else 1"),
+    "class without a module": ("exec('class C: x = ?', names := {})\nC = names['C']", "C.x"),
     "enum": ("class E(enum.IntEnum):\n    A = ?", "E['A'] + 0"),
     "named tuple": ("class N(typing.NamedTuple):\n    x: int = ?", "N().x"),
 }

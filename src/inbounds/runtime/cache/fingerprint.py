@@ -19,13 +19,16 @@ from inbounds.language.struct import Struct, struct_of
 from inbounds.language.table import Table
 
 _SHOWN = (types.NoneType, bool, str, bytes, range, complex, types.EllipsisType, Scalar)
+_HEAP_TYPE = 1 << 9
 _COMPILER = tuple(f"inbounds.{part}." for part in ("checks", "frontend", "ir", "language", "support"))
 
 
 def is_library(thing: Any) -> bool:
     """Whether a class or function is Python's, NumPy's or the compiler's, so that its name says it all."""
     module = str(getattr(thing, "__module__", None))
-    standard = module.partition(".")[0] in ("builtins", "numpy", "enum", "typing", "inbounds")
+    if module == "builtins":  # as is every class that `exec` makes without a `__name__`
+        return not getattr(thing, "__flags__", _HEAP_TYPE) & _HEAP_TYPE
+    standard = module.partition(".")[0] in ("numpy", "enum", "typing", "inbounds")
     return standard and (not module.startswith("inbounds.") or module.startswith(_COMPILER))
 
 
@@ -122,7 +125,9 @@ class Fingerprints:
     def _struct(self, struct: Struct) -> str:
         parts: list[Any] = [struct.cls.__name__, struct.initialiser, *struct.fields.items()]
         for field in dataclasses.fields(struct.cls):
-            parts.append((field.kw_only, *[field.default][: field.default is not dataclasses.MISSING]))
+            parts.append(
+                (field.init, field.kw_only, *[field.default][: field.default is not dataclasses.MISSING])
+            )
         for name in dir(struct.cls):
             member = None if name.startswith("__") else inspect.getattr_static(struct.cls, name, None)
             python = member.fget if isinstance(member, property) else getattr(member, "__func__", member)

@@ -12,6 +12,7 @@ import json
 import os
 import re
 import stat
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -41,7 +42,7 @@ def digest(*parts: str | bytes) -> str:
 
 def source_digest(package: Path) -> str:
     files = sorted(path for part in _COMPILER for path in (package / part).rglob("*.py"))
-    parts: list[str | bytes] = [llvmlite.__version__, np.__version__]
+    parts: list[str | bytes] = [sys.version, llvmlite.__version__, np.__version__]
     for path in files:
         parts += (path.relative_to(package).as_posix(), path.read_bytes())
     # Without its source, one compiler cannot be told from another.

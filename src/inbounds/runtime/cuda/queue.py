@@ -174,7 +174,7 @@ class Queue:
             step = recorded.get(number)
             entry = step.entry if step else next((e for e in self.in_flight if e[0] == number), None)
             stop = Stop.from_words(self.record[faults.STOP :].tolist())
-            # Only if another library has captured a stream of ours without our seeing it.
+            # The entry is missing only if an interrupt came between the launch and noting it.
             unknown = f"a thread of launch {number} failed a check on {self.gpu.name}"
             self.fault = (
                 entry[1].explain(stop, number, *entry[2:5], replayed=bool(step)) if entry else Fault(unknown)
@@ -265,10 +265,12 @@ def retire_all() -> None:
 def wait_for_all(gpu: Gpu) -> list[Queue]:
     """Gives the queues that may have a fault."""
     counts = {queue: queue.count for queue in list(busy) if queue.gpu is gpu}
+    if service := _spares[gpu].service:
+        counts.setdefault(service, 0)
     gpu.call("cuCtxSynchronize")
     for queue, count in counts.items():
         queue.release(count)
-    return [*counts, *filter(None, [_spares[gpu].service])]
+    return list(counts)
 
 
 def synchronize(gpu: Gpu) -> None:
@@ -280,10 +282,7 @@ def synchronize(gpu: Gpu) -> None:
 def _report_uncollected() -> None:
     for gpu in driver.in_use():
         try:
-            found = dict.fromkeys(wait_for_all(gpu) if busy or recorded else ())
-            for queue in found:
-                queue.release(0)
-            errors = [queue.fault for queue in found if queue.fault]
+            errors = [queue.fault for queue in wait_for_all(gpu) if queue.fault] if busy or recorded else []
         except Error as error:
             errors = [error]
         for each in errors:
