@@ -43,7 +43,7 @@ class Array(NamedTuple):
     end: str
     shape: list[str]
     strides: list[str]
-    size: str  # roughly, in bytes, and quicker to compute than the distance to its end
+    outer: tuple[str, str]  # an extent and a stride whose product is about its size, and quick to compute
 
 
 class Guards:
@@ -142,11 +142,12 @@ class Guards:
         if max((*buffer.shape, *buffer.strides, 0)) >= SMALL or min(buffer.strides, default=0) < 0:
             raise Unusual
         address, *axes = self.take_words(1 + 2 * spec.ndim)
-        shape, strides, size = axes[: spec.ndim], axes[spec.ndim :], "0"
+        shape, strides, outer = axes[: spec.ndim], axes[spec.ndim :], ("0", "0")
         if spec.ndim:
-            outer = max(range(spec.ndim), key=lambda axis: buffer.shape[axis] * buffer.strides[axis])
-            size = f"{shape[outer]} * {strides[outer]}"
-        array = self.arrays[position] = Array(address, f"e{position}", shape, strides, size)
+            axis = max(range(spec.ndim), key=lambda axis: buffer.shape[axis] * buffer.strides[axis])
+            is_run = spec.ndim == 1 and spec.unit_stride
+            outer = shape[axis], str(spec.element.itemsize) if is_run else strides[axis]
+        array = self.arrays[position] = Array(address, f"e{position}", shape, strides, outer)
         written = position in self.analysed.written
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
         if torch and type(value) in (torch.Tensor, torch.nn.Parameter):

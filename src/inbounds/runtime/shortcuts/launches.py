@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import sys
 from typing import Any
 
@@ -102,11 +103,15 @@ def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
         ]
     entry = ["number", g.bind(loaded), "domain", "caller.f_code", "caller.f_lasti", *(x for x, _ in g.holds)]
     parameters = ", ".join([*blocks, *words, "queue.address", "number"])
-    cost = "".join(f" + {array.size}" for _, array in g.holds)
+    by_step = collections.defaultdict(list)
+    for _, array in g.holds:
+        by_step[array.outer[1]].append(array.outer[0])
+    cost = "".join(f" + ({' + '.join(extents)}) * {step}" for step, extents in by_step.items())
     launch = g.bind(loaded.launcher(despite_capture=False))
     g.lines += [
         f"caller = {g.bind(sys._getframe)}(2)",
-        "with queue.lock:",
+        "try:",  # which takes half as long as `with`
+        "    queue.lock.acquire()",
         f"    number = {g.bind(queues.next_launch)}()",
         f"    if queue.record[0] or {launch}(queue.handle, {parameters}):",
         "        return False",
@@ -115,4 +120,6 @@ def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
         f"    in_flight.append(({', '.join(entry)}))",
         f"    queue.room = room = queue.room - ({queues.LEAST_COST}{cost})",
         "    if room < 0: queue.checkpoint()",
+        "finally:",
+        "    queue.lock.release()",
     ]
