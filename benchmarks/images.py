@@ -94,14 +94,22 @@ def compare(job: Job, workload: str, files: list[bytes]) -> None:
         list(pool.map(check, pictures(workload), ours, theirs))
 
 
+def time_peer(files: list[bytes]) -> tuple[float, tuple[int, int]]:
+    """A slow setting is timed once, and a quick one three times."""
+
+    def seconds(setting: tuple[int, int]) -> float:
+        decode = functools.partial(peer(*setting), files)
+        first = median_seconds(decode, runs=1)
+        return first if first > 0.5 else median_seconds(decode, runs=3, warm_up=0)
+
+    return min((seconds(setting), setting) for setting in PEER_SETTINGS)
+
+
 def race(job: Job, workload: str) -> dict[str, Any]:
     files, pixels = encoded(job, workload), sum(p.shape[0] * p.shape[1] for p in pictures(workload))
     compare(job, workload, files)
     ours = median_seconds(lambda: image.decode_batch(files, device="cuda"), runs=11, warm_up=2)
-    theirs, setting = min(
-        (median_seconds(functools.partial(peer(*setting), files), runs=3), setting)
-        for setting in PEER_SETTINGS
-    )
+    theirs, setting = time_peer(files)
     return {
         "bits/pixel": 8 * sum(map(len, files)) / pixels,
         "ours ms": 1e3 * ours,

@@ -62,3 +62,10 @@ def test_arithmetic_is_rounded_explicitly_so_that_the_assembler_cannot_fuse_it()
 def test_a_gpu_older_than_turing_is_refused():
     with pytest.raises(ib.Error, match=r"7\.5"):
         axpy.forall(4).ptx(*AXPY_ARGUMENTS, capability=70)
+
+
+def test_the_assemblers_known_hazards_are_avoided():
+    arrays = (np.zeros(128, dtype) for dtype in (np.float64, np.float16, ib.bf16.dtype, np.int32))
+    ptx = everything[1, 32].ptx(*arrays)
+    assert ".func stop" in ptx and ".noreturn" not in ptx
+    assert '.pragma "nounroll";' in ptx[: ptx.index(".func")]

@@ -55,6 +55,8 @@ def run_seeds(seeds, options):
                 counts += trial.run(seed, device, thorough=seed % options.thorough_every == 0)
             except trial.Disagreement as disagreement:
                 counts += save(seed, str(disagreement), options)
+                if isinstance(disagreement.__cause__, ib.DeviceError):
+                    break  # the context is lost, so every later seed would fail too
     counts["seconds"] = time.process_time() - started
     return counts
 

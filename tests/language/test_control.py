@@ -196,6 +196,21 @@ def test_range_with_constant_steps(backend):
     backend.check(walk, SMALL)
 
 
+@pytest.mark.parametrize("step", [-2, -3])
+def test_a_descending_loop_ends_at_the_start_of_its_array(backend, step):
+    @ib.kernel
+    def kernel(out, a):
+        total = 0
+        for i in range(len(a) - 1, -1, step):
+            total = total * 3 + a[i]
+        out[ib.global_id()] = total
+
+    for size in range(2, 20):
+        out, a = np.zeros(1, np.int64), np.arange(1, size + 1)
+        backend.forall(kernel, 1)(out, a)
+        assert out[0] == np.polyval(a[::step], 3)
+
+
 def test_range_never_wraps(backend):
     def walk(start, stop, step):
         trips, last = 0, 0

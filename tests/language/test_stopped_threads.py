@@ -161,3 +161,22 @@ def test_an_earlier_fault_does_not_stop_a_later_loop(backend):
         backend.grid(kernel, 1, 1)(counter, 1)
     backend.grid(kernel, 1, 1)(counter, 0)
     assert counter[0] == 5001
+
+
+def test_lanes_that_go_on_keep_their_addresses(backend):
+    """Some lanes of a warp stop inside a loop while the others go on to load and store."""
+
+    @ib.kernel
+    def kernel(out, a, counts):
+        t = ib.thread_id()
+        total = t
+        for i in range(counts[t]):
+            total = total * 3 + a[i]
+        out[t] = total + a[t % len(a)]
+
+    counts = np.arange(32) % 7
+    out = np.zeros(32, np.int64)
+    with out_of_bounds("a[i]", 3, (3,)):
+        backend.grid(kernel, 1, 32)(out, np.arange(3), counts)
+    backend.grid(kernel, 1, 32)(out, np.ones(3, np.int64), counts % 2)
+    assert list(out) == [3 * t + 2 if counts[t] % 2 else t + 1 for t in range(32)]

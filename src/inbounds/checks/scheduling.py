@@ -124,10 +124,8 @@ class _Interleaver(Copier):
                 break
             else:
                 late.update(node.results)
-        # With a constant step and no check, the assembler does this itself.
-        is_held_up = not isinstance(loop.args[2], ir.Const) or not all(isinstance(n, ir.Op) for n in early)
         has_load = any(isinstance(node, ir.Op) and node.code is Code.LOAD for node in early)
-        return early if has_load and is_held_up else []
+        return early if has_load else []
 
     def has_room(self, index: ir.Value, stop: ir.Value, step: ir.Value, count: int) -> ir.Value:
         unsigned = UNSIGNED[index.type.itemsize]

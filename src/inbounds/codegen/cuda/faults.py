@@ -39,7 +39,7 @@ def stop(
     if name not in f.module.definitions:
         _write_stop(f.module, name, [value.type for value in (turn, *reported)])
     f.call("void", name, state, launch, word(site, "i32"), turn, *reported)
-    f.do("unreachable")
+    end_thread(f)
 
 
 def has_stopped(f: Function, state: Operand, launch: Operand) -> Operand:
@@ -56,18 +56,20 @@ def _flat(f: Function, position: str, extent: str) -> Operand:
 
 
 def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
+    """The function must return. NVIDIA's assembler takes a call that does not for the end of the whole warp,
+    and lets it overwrite uniform registers in which the other lanes still hold addresses."""
     f = Function(module, name)
     state, launch, site = (f.parameter(type) for type in (GLOBAL, "i64", "i32"))
     turn, *reported = [f.resize(f.parameter(type), "i64", signed=True) for type in types]
     # Millions of threads may get here; all but the first few leave after one read.
     with f.unless(f.binary("xor", has_stopped(f, state, launch), 1)):
-        end_thread(f)
+        f.do("ret void")
     f.do(f"store volatile {launch}, {f.offset(state, STOPPED_LAUNCH, 'i64')}")
     claimed = f.let(
         "i64", f'atomicrmw xchg {f.offset(state, CLAIMED, "i64")}, i64 1 syncscope("device") monotonic'
     )
     with f.unless(f.compare("eq", claimed, 0)):
-        end_thread(f)
+        f.do("ret void")
     record = f.load(GLOBAL, f.offset(state, RECORD_ADDRESS, "i64"))
     thread = f.binary("add", _flat(f, "tid", "ntid"), turn)
     words = [f.resize(site, "i64"), _flat(f, "ctaid", "nctaid"), thread, *reported]
@@ -75,6 +77,6 @@ def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
         f.do(f"store volatile {value}, {f.offset(record, STOP + position, 'i64')}")
     f.do("fence seq_cst")
     f.do(f"store volatile {launch}, {f.offset(record, LAUNCH, 'i64')}")
-    end_thread(f)
+    f.do("ret void")
     # Merging two calls would put the choice of their arguments on the path that passes.
-    f.finish(attributes="cold noinline noreturn nomerge")
+    f.finish(attributes="cold noinline nomerge")

@@ -14,6 +14,9 @@ from inbounds.support.errors import DeviceUnavailableError
 # The oldest PTX version used for each architecture. LLVM aborts the process on a pair that does not fit.
 _PTX_VERSIONS = {75: 78, 80: 78, 86: 78, 87: 78, 89: 78, 90: 78, 100: 86, 103: 88, 120: 87, 121: 88}
 OLDEST_CAPABILITY = min(_PTX_VERSIONS)
+# NVIDIA's assembler miscounts the trips of a loop whose counter ends by wrapping round, which is how LLVM
+# writes some descending loops, and its unrolled copy then runs past the array. LLVM unrolls instead.
+_NO_UNROLLING = '.pragma "nounroll";\n'
 
 
 @functools.cache
@@ -71,4 +74,6 @@ def compile_ptx(text: str, capability: int, level: int = 3) -> str:
                     function.linkage = "linkonce_odr"  # linked only if it is called, and dropped once inlined
             module.link_in(library)
         llvm.optimise(module, _machine(capability), level, vectorise=False)
-        return str(_machine(capability).emit_assembly(module))
+        ptx = str(_machine(capability).emit_assembly(module))
+    head, header_end, body = ptx.partition(".address_size 64\n")
+    return head + header_end + _NO_UNROLLING + body
