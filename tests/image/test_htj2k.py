@@ -22,6 +22,9 @@ def random_case(seed, largest, reversible, depths=(8, 8, 16), channels=(1, 3, 3,
         options["tile"] = tuple(rng.integers(16, 100, 2).tolist())
     if not reversible:
         options["level"] = float(rng.choice([0.002, 0.01, 0.05]))
+    if min(height, width) == 1:
+        # Some versions of imagecodecs give this no wavelet, and OpenJPH then fails to code the lowest value.
+        pixels = np.maximum(pixels, np.iinfo(pixels.dtype).min + 1)
     return pixels, htj2k(pixels, reversible, **options)
 
 

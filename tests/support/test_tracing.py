@@ -5,10 +5,10 @@ import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import imagecodecs
 import numpy as np
 import pytest
 from harness import DELAY, fill_late
+from image.peers import htj2k
 
 import inbounds as ib
 from inbounds.support import tracing
@@ -115,7 +115,7 @@ def test_nvtx_without_its_package_says_so(monkeypatch):
 
 
 def test_the_decoders_stages_are_spans(device):
-    data = imagecodecs.htj2k_encode(np.zeros((70, 90, 3), np.uint8), reversible=True, resolutions=3)
+    data = htj2k(np.zeros((70, 90, 3), np.uint8), levels=3)
     with ib.profile() as profile:
         ib.image.decode(data, device)
     stages = [row.name for row in profile.rows if row.kind == "span"]
