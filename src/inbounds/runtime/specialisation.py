@@ -139,7 +139,7 @@ class Analysed:
     def specialisation(self, variant: Variant) -> Specialisation:
         if variant.failed and variant.failed not in self.outcomes:
             if len(self.outcomes) >= _MOST_OUTCOMES:
-                variant = variant._replace(failed=frozenset(range(len(self.plan.tests))))
+                variant = variant._replace(failed=frozenset(range(len(self.summary.tests))))
             self.outcomes.add(variant.failed)
         if (code := self.specialisations.get(variant)) is None:
             made = Specialisation(self, variant)

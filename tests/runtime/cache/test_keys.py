@@ -55,6 +55,21 @@ INPUTS = {
     "truth": ("class C:\n    __bool__ = lambda self: ? == 2\nc = C()", "2 if c else 1"),
     "class without a module": ("exec('class C: x = ?', names := {})\nC = names['C']", "C.x"),
     "enum": ("class E(enum.IntEnum):\n    A = ?", "E['A'] + 0"),
+    "member's truth": ("class E(enum.Enum):\n    A = 0\n    __bool__ = lambda _: ? == 2", "2 if E.A else 1"),
+    "member's dtype": (
+        "class E(enum.Enum):\n    A = 0\n    dtype = property(lambda _: np.dtype('u?'))",
+        "ib.local(1, E.A).itemsize",
+    ),
+    "member's number": (
+        "class E(int, enum.Enum):\n    A = 0\n    def __new__(cls, value):\n"
+        "        made = int.__new__(cls, ?)\n        made._value_ = value\n        return made",
+        "E.A",
+    ),
+    "tuple's truth": (
+        "class N(typing.NamedTuple):\n    x: int\n    __bool__ = lambda _: ? == 2\nn = N(0)",
+        "2 if n else 1",
+    ),
+    "index": ("class C:\n    __index__ = lambda _: ?\nc = C()", "(0, 1, 2)[c]"),
     "named tuple": ("class N(typing.NamedTuple):\n    x: int = ?", "N().x"),
 }
 # These run the user's own Python at compile time, so nothing can say when they are out of date.
@@ -62,6 +77,10 @@ UNKNOWABLE = {
     "operator": ("class C:\n    __getitem__ = lambda self, _: ?\nc = C()", "c[0]"),
     "tuple's property": ("class N(typing.NamedTuple):\n    x: int\n    p = property(lambda _: ?)", "N(0).p"),
     "enum's operator": ("class E(enum.Enum):\n    A = 0\n    __neg__ = lambda _: ?", "-E.A"),
+    "operator in `enums.py`": (
+        "__name__ = 'enums'\nclass E(enum.Enum):\n    A = 0\n    __neg__ = lambda _: ?",
+        "-E.A",
+    ),
 }
 
 
@@ -256,6 +275,15 @@ def test_new_code_never_runs_under_cached_tests_that_are_not_its_own(load):
     a = np.ones(4, np.int32)
     with pytest.raises(ib.LaunchError, match="requires"):
         module.kernel.forall(4)(a, a)
+
+
+def test_the_variant_for_too_many_outcomes_is_cached_too(load, phases, monkeypatch):
+    def fault(module):
+        with out_of_bounds("source[i]", 3, (3,)):
+            gather(module, 4, length=3)
+
+    monkeypatch.setattr(specialisation, "_MOST_OUTCOMES", 0)
+    assert [bool(phases(fault, load(GATHER))) for _ in range(2)] == [True, False]
 
 
 def test_the_ir_of_a_cached_kernel_is_there_on_demand(load, tmp_path):

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import hashlib
 import inspect
+import operator
 import types
 import typing
 from typing import Any
@@ -37,12 +38,18 @@ def has_own_behaviour(cls: type) -> bool:
     return any(
         (name.startswith("__") or name == "_missing_")
         and isinstance(python := getattr(member, "__func__", member), types.FunctionType)
-        and not python.__module__.startswith(("enum", "collections", "namedtuple_"))
+        and not _is_generated(python)
         and name not in ("__init__", "__new_member__", "__annotate_func__")
         for base in cls.__mro__
         if not is_library(base)
         for name, member in vars(base).items()
     )
+
+
+def _is_generated(method: types.FunctionType) -> bool:
+    """Whether Python itself gave it to an enum or a named tuple."""
+    module = str(method.__module__)
+    return module in ("enum", "collections") or module.startswith("namedtuple_")
 
 
 class Fingerprints:
@@ -67,7 +74,7 @@ class Fingerprints:
         if kind is tuple:
             return f"({self._all(value)})"
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
-            return f"{self.of(kind)}({self._all(tuple.__iter__(value))})"
+            return f"{self.of(kind)}({self._all([bool(value), *tuple.__iter__(value)])})"
         if isinstance(value, np.dtype):
             fields = [(name, *value.fields[name][:2]) for name in value.names or ()]  # type: ignore[index]
             struct = value.metadata and value.metadata.get("struct")
@@ -104,7 +111,7 @@ class Fingerprints:
             contents = hashlib.sha256(array.tobytes()).hexdigest()
             return f"{kind.__name__} {self._all([array.dtype, array.shape])} {contents}"
         if isinstance(value, enum.Enum):
-            return f"member {self._all([kind, value._name_, value._value_])}"
+            return f"member {self._all([kind, value._name_, value._value_, *_implicit_meanings(value)])}"
         if kind is types.BuiltinFunctionType:
             return f"builtin {self._all([value.__qualname__, value.__self__])}"
         if isinstance(value, type | types.FunctionType) and is_library(value):
@@ -141,7 +148,8 @@ class Fingerprints:
 def _implicit_meanings(value: Any) -> list[Any]:
     """What the front end can make of an object without reading an attribute: a truth, a dtype, a number."""
     meanings: list[Any] = []
-    for convert in (bool, np.dtype):
+    # Text says for itself which dtype it names, and NumPy warns of some names.
+    for convert in (bool,) if isinstance(value, str) else (bool, np.dtype, operator.index):
         try:
             meanings.append(convert(value))
         except Exception:
