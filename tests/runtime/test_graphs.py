@@ -295,6 +295,27 @@ def test_an_update_runs_the_launch_tests_again(device, a):
     assert (launch.name, a.numpy().tolist()) == ("shift", [0, 1, 2, 3])
 
 
+def test_an_update_keeps_the_other_lists_and_structs_as_they_were_given(device, a):
+    @ib.struct
+    class Step:
+        size: ib.i32
+
+    @ib.kernel
+    def total(out, pair, extra):
+        out[0] = pair[0].size + 10 * len(pair[1]) + extra
+
+    step, items = Step(1), [numbers(1, device)]
+    with ib.graph(device) as g:
+        total.forall(1)(a, (step, items), 0)
+    for expected in (111, 122):
+        step.size += 1
+        items.append(items[0])
+        g.launches[0].update(extra=100)
+        g.launch().sync()
+        assert a.numpy()[0] == expected
+        g.launches[0].update(pair=(step, items))
+
+
 def test_a_refused_update_changes_nothing(device, a):
     """Trap 39."""
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
+import operator
 import types
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -34,6 +36,20 @@ from inbounds.support.errors import LaunchError
 
 ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table, enum.Enum)
 _PYTHON_FLOAT, _SMALL_INT = PythonFloatSpec(), SmallIntSpec()
+
+
+def detached(value: Any) -> Any:
+    """An argument that later changes to the caller's lists and structs do not reach. Arrays are shared."""
+    if isinstance(value, list):
+        return [*map(detached, value)]
+    if isinstance(value, tuple):
+        items = [*map(detached, value)]
+        return value if all(map(operator.is_, items, value)) else tuple.__new__(type(value), items)
+    if struct := struct_of(type(value)):
+        value = copy.copy(value)
+        for name in struct.fields:
+            setattr(value, name, detached(getattr(value, name)))
+    return value
 
 
 @dataclass(slots=True, eq=False)

@@ -9,6 +9,7 @@ import weakref
 from typing import Any, TypeVar
 
 from inbounds.runtime import devices, ops, scope
+from inbounds.runtime.arguments import detached
 from inbounds.runtime.cuda.graphs import Executable
 from inbounds.runtime.cuda.queue import Queue
 from inbounds.runtime.execution import Call
@@ -124,6 +125,7 @@ class RecordedLaunch:
                 values = tuple(
                     keywords.get(name, old) for name, old in zip(kernel._names, values, strict=True)
                 )
+            values = detached(values)
             with scope.changed(graph=(recording := Recording(graph._gpu))):
                 recording.add(launch._prepare(kernel._snapshot(values), values, origin)[0])
             (steps[self._position],) = recording.close()

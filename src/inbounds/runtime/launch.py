@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from inbounds.checks.report import Report
 from inbounds.ir import nodes as ir
-from inbounds.runtime import execution, fallback, shortcuts
-from inbounds.runtime.arguments import Arguments
+from inbounds.runtime import execution, fallback, scope, shortcuts
+from inbounds.runtime.arguments import Arguments, detached
 from inbounds.runtime.execution import Call, CpuCall, GpuCall, Origin
 from inbounds.runtime.ops import Op
 from inbounds.runtime.specialisation import Analysed, Specialisation, Variant
@@ -63,6 +63,8 @@ class Launch:
         return self._kernel._steadily(report)
 
     def _submit(self, values: tuple[Any, ...], origin: Origin) -> None:
+        if scope.recording():  # an update of one argument reads the others again
+            values = detached(values)
         since, arguments = shortcuts.changes(), self._kernel._snapshot(values)
         if settings.host_fallback and (gpu := fallback.target(arguments)):
             copies = fallback.Copies(arguments, gpu)
