@@ -1,6 +1,7 @@
 """Launches from several threads, and from forked processes."""
 
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -86,3 +87,25 @@ def test_a_forked_child_compiles_and_launches(tmp_path):
     """
     result = run_script(tmp_path, script, "-W", "ignore::DeprecationWarning")
     assert (result.stdout.split(), result.stderr) == (["0"] * 6, "")
+
+
+def test_a_profile_may_start_at_any_moment_of_anothers_end():
+    """A trace function stands in for a thread that is switched to as a call returns."""
+    started = []
+
+    def interrupt(frame, event, _):
+        if event == "return":
+            started.append(ib.profile().__enter__())
+        return interrupt
+
+    first, earlier = ib.profile().__enter__(), sys.gettrace()
+    sys.settrace(interrupt)
+    try:
+        first.__exit__()
+    finally:
+        sys.settrace(earlier)
+    with ib.span("seen"):
+        pass
+    for profile in started:
+        profile.__exit__()
+    assert {len(profile.rows) for profile in started} == {1}

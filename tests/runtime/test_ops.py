@@ -134,6 +134,26 @@ def test_await_gives_the_value_or_the_fault(a):
     asyncio.run(main())
 
 
+def test_stop_iteration_does_not_hang_an_await():
+    with pytest.raises(RuntimeError, match="raised StopIteration"):
+        asyncio.run(asyncio.wait_for(ib.value(iter(())).then(next), 5))
+
+
+def test_a_task_that_outlives_its_span_is_traced(capsys):
+    async def later():
+        with ib.span("later"):
+            pass
+
+    async def main():
+        with ib.span("start"):
+            task = asyncio.ensure_future(later())
+        await task
+
+    with ib.settings.override(trace=True):
+        asyncio.run(main())
+    assert [line.split()[1] for line in capsys.readouterr().err.splitlines()] == ["start:", "later:"]
+
+
 def test_await_leaves_the_event_loop_running():
     flags = np.zeros(3, np.int32)
 

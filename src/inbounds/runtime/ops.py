@@ -55,9 +55,15 @@ class Op(Generic[T]):
         """Compiling, CPU kernels and waiting all block, so they happen in another thread."""
         import asyncio  # which takes longer to import than this package needs otherwise
 
+        def complete(lent: Any) -> tuple[T, set[Queue]]:
+            try:
+                return self._complete(lent)
+            except StopIteration as error:  # a future cannot hold one, and would never finish
+                raise RuntimeError("a function given to `then` raised StopIteration") from error
+
         _refuse_to_run()
         # A fault is collected here, so that a cancelled task leaves it on its stream.
-        return _collect(*(yield from asyncio.to_thread(self._complete, streams.lend()).__await__()))
+        return _collect(*(yield from asyncio.to_thread(complete, streams.lend()).__await__()))
 
     def _complete(self, lent: Any) -> tuple[T, set[Queue]]:
         used: set[Queue] = set()

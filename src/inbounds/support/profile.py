@@ -33,12 +33,12 @@ class Profile:
         self._spans: list[Span] = []
 
     def __enter__(self) -> Profile:
-        tracing.listeners.append(self._spans)
+        tracing.listeners[id(self._spans)] = self._spans
         announce_change()
         return self
 
     def __exit__(self, *_: object) -> None:
-        tracing.listeners[:] = [spans for spans in tracing.listeners if spans is not self._spans]
+        tracing.listeners.pop(id(self._spans), None)
 
     @property
     def rows(self) -> list[Row]:

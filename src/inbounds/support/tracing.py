@@ -22,7 +22,8 @@ class DeviceTime(NamedTuple):
 
 
 # Where each span goes when it ends: the list of every open profile.
-listeners: list[list[Span]] = []
+# By their ids, so that a thread can add or remove its own in one step.
+listeners: dict[int, list[Span]] = {}
 
 _open: contextvars.ContextVar[Span | None] = contextvars.ContextVar("span", default=None)
 _NOTHING = contextlib.nullcontext()
@@ -32,7 +33,11 @@ class Span:
     """`path` has the names of the enclosing spans, then its own."""
 
     def __init__(self, name: str, kind: str) -> None:
-        self.parent = parent = _open.get()
+        parent = _open.get()
+        while parent and parent.has_ended:  # a task can outlive the span that it was started in
+            parent = parent.parent
+        self.parent: Span | None = parent
+        self.has_ended: bool = False
         self.path: tuple[str, ...] = (*parent.path, name) if parent else (name,)
         self.kind, self.thread = kind, threading.get_native_id()
         self.start = self.seconds = 0.0
@@ -51,10 +56,11 @@ class Span:
 
     def __exit__(self, *_: object) -> None:
         self.seconds = time.perf_counter() - self.start
+        self.has_ended = True
         _open.set(self.parent)
         if self.ranges:
             self.ranges.pop_range(domain="inbounds")
-        for spans in listeners:
+        for spans in listeners.copy().values():
             spans.append(self)
         if not self.parent and self.family:
             _print(self.family)
