@@ -8,6 +8,9 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
+from image import editing
+from image.peers import opj_compress
 from numpy.testing import assert_array_equal
 
 import inbounds as ib
@@ -246,3 +249,27 @@ def test_a_reduced_region_of_the_first_layers(cli, image):
     assert_array_equal(read("a.npy"), ib.image.decode("a.jph", reduce=1)[2:15, 3:25])
     assert "a.jph: request: the region" in cli("decode", "a.jph", "-o", "b.npy", "--region", "0,0,41,9").err
     assert "--region must be four numbers" in cli("decode", "a.jph", "-o", "b.npy", "--region", "9,0,3,x").err
+
+
+def test_later_layers_are_left_out(cli, image):
+    pixels = image("a.jph", (40, 60))
+    Path("a.j2k").write_bytes(opj_compress(pixels, "-n 3 -r 8,1"))
+    assert cli("decode", "a.j2k", "-o", "a.npy", "--layers", "1").status == 0
+    assert_array_equal(read("a.npy"), ib.image.decode("a.j2k", layers=1))
+    assert (read("a.npy") != pixels).any()
+
+
+@pytest.mark.parametrize("channels", [4, 5])
+@pytest.mark.parametrize(
+    "colour",
+    [editing.colour_box(12), editing.box(b"colr", b"\3\0\0" + bytes(16) + b"CMYK")],
+    ids=["enumerated", "profile"],
+)
+def test_cmyk_is_not_passed_off_as_rgb_and_alpha(cli, image, colour, channels):
+    pixels = image("a.jph", (9, 14, channels))
+    Path("a.jph").write_bytes(editing.wrapped(Path("a.jph").read_bytes(), colour))
+    assert "PNG cannot hold CMYK" in cli("decode", "a.jph", "-o", "a.png").err
+    assert cli("decode", "a.jph", "-o", "a.tif").status == 0
+    with tifffile.TiffFile("a.tif") as file:
+        assert file.pages.first.photometric == tifffile.PHOTOMETRIC.SEPARATED
+        assert_array_equal(file.asarray(), pixels)

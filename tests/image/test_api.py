@@ -1,6 +1,7 @@
 """Inputs, results and batches."""
 
 import io
+import mmap
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,6 +29,15 @@ def test_every_kind_of_input(tmp_path, device):
             assert_close(decoded, PIXELS)
 
 
+def test_a_memory_map_is_bytes_and_not_a_file_that_is_used_up():
+    with mmap.mmap(-1, len(DATA)) as mapped:
+        mapped[:] = DATA
+        assert image.info(mapped).width == 67
+        assert_close(image.decode(mapped), PIXELS)
+    with pytest.raises(image.DecodeError), mmap.mmap(-1, 100) as mapped:
+        image.decode(mapped)
+
+
 def test_results_are_on_the_device_that_was_asked_for(device):
     assert isinstance(image.decode(DATA, device), np.ndarray if device == "cpu" else ib.DeviceArray)
 
@@ -45,6 +55,11 @@ def test_wrong_arguments_say_what_is_expected(tmp_path):
         image.decode(5)
     with pytest.raises(TypeError, match="takes a list of files"):
         image.decode_batch(DATA)
+    with pytest.raises(TypeError, match="takes a list of files"):
+        image.decode_batch(np.frombuffer(DATA, np.uint8))
+    (tmp_path / "a.j2c").write_bytes(DATA)
+    with open(tmp_path / "a.j2c") as text, pytest.raises(TypeError, match="binary mode, not TextIOWrapper"):
+        image.decode(text)
     with pytest.raises(ValueError, match='"raise" or "return"'):
         image.decode_batch([DATA], errors="ignore")
     with pytest.raises(FileNotFoundError):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from image.editing import colour_box, wrapped
+from image.editing import colour_box, tile_part, with_tile_parts, wrapped
 from image.peers import htj2k, part1
 from image.samples import host, picture
 
@@ -134,6 +134,38 @@ def test_bad_files_are_zeros_and_leave_the_others_right(device):
     assert image.decode_tensor([b""], device, errors="return")[0].shape == (1, 0, 0, 0)
 
 
+@pytest.mark.parametrize("size", [None, (40, 50)])
+def test_a_damaged_first_file_does_not_set_the_shape(device, size):
+    grey = htj2k(picture(1, (30, 20)))
+    bad_block, bad_packet = grey[:-4] + b"\xff\xff\xff\xd9", with_tile_parts(grey, tile_part(b"\xfe" * 20))
+    files = [bad_block, bad_packet, FILES[0], grey, FILES[0]]
+    tensor, errors = image.decode_tensor(files, device, size=size, errors="return")
+    assert [error and error.kind for error in errors] == ["damaged", "damaged", None, "request", None]
+    assert_near(tensor, [PICTURES[0].transpose(2, 0, 1) * (error is None) for error in errors], 0)
+
+
+@pytest.mark.parametrize(("layout", "shape"), [("NCHW", (1, 3, 8, 9)), ("NHWC", (1, 8, 9, 3))])
+@pytest.mark.parametrize("size", [None, (8, 9)])
+def test_out_is_cleared_if_every_file_is_bad(device, layout, shape, size):
+    out = ib.to_device(np.ones(shape, np.float32), device)
+    tensor, (error,) = image.decode_tensor([b""], device, layout=layout, size=size, errors="return", out=out)
+    assert tensor is out and error.kind == "truncated"
+    assert not host(out).any()
+
+
+def test_flips_may_mix_bools_and_pairs(device):
+    tensor = image.decode_tensor(FILES[:1] * 2, device, layout="NHWC", flips=[True, (True, False)])
+    assert_near(tensor, [PICTURES[0][:, ::-1], PICTURES[0][::-1]], 0)
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_the_stages_run_apart_only_if_asked(device, fuse):
+    with ib.settings.override(fuse=fuse), ib.profile() as profile:
+        image.decode_tensor(FILES[:1], device, size=8)
+    calls = {row.name: row.calls for row in profile.rows}
+    assert (calls["resample"], "pixels" in calls) == ((1, False) if fuse else (2, True))
+
+
 def test_it_goes_to_torch_without_a_copy(device):
     torch = pytest.importorskip("torch")
     if device == "cuda" and not torch.cuda.is_available():
@@ -154,6 +186,8 @@ def test_it_goes_to_torch_without_a_copy(device):
         ({"std": 0}, "std must be finite and not 0"),
         ({"layout": "CHW"}, "layout must be"),
         ({"dtype": "complex64"}, "dtype must be"),
+        ({"dtype": None}, "dtype must be"),
+        ({"flips": [True, (True, False, True)]}, "flips must be"),
         ({"size": (1, 2, 3)}, "size must be"),
         ({"size": 0}, "size must be at least 1"),
         ({"flips": [True] * 3}, "flips must be"),

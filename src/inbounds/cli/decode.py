@@ -7,7 +7,7 @@ import typer
 
 from inbounds.cli.batches import Outcome, Part, decode_files
 from inbounds.cli.devices import DeviceOption, choose_device
-from inbounds.cli.formats import Format, format_of, write_pixels
+from inbounds.cli.formats import Format, format_of, write_picture
 from inbounds.cli.messages import FILE_ERRORS, complain, counted, refuse
 from inbounds.cli.outputs import check_targets, make_folder, names_a_folder, replacing
 
@@ -88,7 +88,7 @@ def _deliver(source: Path, target: Path, outcome: Outcome, format: Format) -> bo
         return False
     try:
         with replacing(target) as file:
-            write_pixels(file, outcome, format)
+            write_picture(file, outcome, format)
     except FILE_ERRORS as error:
         complain(error, target if isinstance(error, OSError) else source)
         return False

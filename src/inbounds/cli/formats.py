@@ -2,7 +2,7 @@
 
 import enum
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,12 @@ import inbounds as ib
 
 class FormatError(ib.Error):
     """A format cannot hold an image."""
+
+
+class Picture(NamedTuple):
+    pixels: NDArray[Any]
+    """Of shape (H, W) or (H, W, C)."""
+    is_cmyk: bool
 
 
 class Format(enum.StrEnum):
@@ -27,19 +33,20 @@ def format_of(path: Path) -> Format | None:
     return _BY_SUFFIX.get(path.suffix.lower())
 
 
-def write_pixels(file: BinaryIO, pixels: NDArray[Any], format: Format) -> None:
-    """Writes an array of shape (H, W) or (H, W, C)."""
-    _WRITERS[format](file, pixels)
+def write_picture(file: BinaryIO, picture: Picture, format: Format) -> None:
+    _WRITERS[format](file, picture)
 
 
 def _channels(pixels: NDArray[Any]) -> int:
     return 1 if pixels.ndim == 2 else int(pixels.shape[2])
 
 
-def _write_png(file: BinaryIO, pixels: NDArray[Any]) -> None:
+def _write_png(file: BinaryIO, picture: Picture) -> None:
     import png
 
-    channels = _channels(pixels)
+    pixels, channels = picture.pixels, _channels(picture.pixels)
+    if picture.is_cmyk:
+        raise FormatError("PNG cannot hold CMYK; write TIFF or .npy instead")
     if pixels.dtype.kind == "i":
         raise FormatError("PNG cannot hold signed samples; write TIFF or .npy instead")
     if pixels.itemsize > 2:
@@ -54,22 +61,22 @@ def _write_png(file: BinaryIO, pixels: NDArray[Any]) -> None:
     writer.write_packed(file, (row.astype(big_endian).tobytes() for row in pixels))
 
 
-def _write_tiff(file: BinaryIO, pixels: NDArray[Any]) -> None:
+def _write_tiff(file: BinaryIO, picture: Picture) -> None:
     import tifffile
 
     # Left to guess, tifffile would take most channel counts for a stack of pages.
-    channels = _channels(pixels)
+    channels = _channels(picture.pixels)
     tifffile.imwrite(
         file,
-        pixels,
-        photometric="rgb" if channels in (3, 4) else "minisblack",
+        picture.pixels,
+        photometric="separated" if picture.is_cmyk else "rgb" if channels in (3, 4) else "minisblack",
         planarconfig="contig" if channels > 1 else None,
         metadata=None,
     )
 
 
-def _write_npy(file: BinaryIO, pixels: NDArray[Any]) -> None:
-    np.save(file, pixels, allow_pickle=False)
+def _write_npy(file: BinaryIO, picture: Picture) -> None:
+    np.save(file, picture.pixels, allow_pickle=False)
 
 
 _WRITERS = {Format.PNG: _write_png, Format.TIFF: _write_tiff, Format.NPY: _write_npy}

@@ -15,7 +15,7 @@ from inbounds.image.jpeg2000.pipeline import decode_files
 from inbounds.image.jpeg2000.request import AUTO_REDUCE, Request
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.metadata import ImageInfo
-from inbounds.image.tensor import TensorWriter, settle_shape
+from inbounds.image.tensor import TensorWriter, blank_shape, settle_shape
 
 
 def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
@@ -144,7 +144,8 @@ def decode_tensor(
     channels = None if channels is None else arguments.at_least("channels", channels, 1)
     levels = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce)
     batch = _survey(files, device, limits, levels, regions, layers, color, partial, least=size, numbered=True)
-    height, width, channels = shape = settle_shape(batch, size, channels)
+    settled = settle_shape(batch, size, channels, device if errors == "return" else None)
+    height, width, channels = shape = settled or blank_shape(size, channels, out, layout == "NHWC")
     if errors == "raise":
         batch.raise_first_error()
 

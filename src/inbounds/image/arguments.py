@@ -18,6 +18,7 @@ Errors: TypeAlias = Literal["raise", "return"]
 Color: TypeAlias = Literal["rgb", "ycbcr"] | None
 
 _COLOURS = {None: Colour.AS_DECLARED, "rgb": Colour.RGB, "ycbcr": Colour.YCBCR}
+_SINGLE_INPUTS = (bytes, bytearray, memoryview, str, os.PathLike)
 _NO_REGIONS = np.zeros((1, 4), np.int64)[:0]  # With the strides of any other, so that it takes the same code.
 
 
@@ -50,7 +51,8 @@ def as_colour(color: Any) -> Colour:
 
 
 def as_list(files: Any, function: str) -> list[Any]:
-    if isinstance(files, bytes | bytearray | memoryview | str | os.PathLike) or hasattr(files, "read"):
+    is_bytes = isinstance(files, np.ndarray) and files.ndim == 1 and files.dtype == np.uint8
+    if is_bytes or isinstance(files, _SINGLE_INPUTS) or hasattr(files, "read"):
         raise TypeError(f"{function} takes a list of files; decode takes a single one")
     return list(files)
 
@@ -94,7 +96,12 @@ def as_size(size: Any) -> tuple[int, int] | None:
 
 def as_flips(flips: Any, count: int) -> ib.Array:
     """(top to bottom, left to right) for each file."""
-    given, pairs = np.asarray(False if flips is None else flips), np.zeros((count, 2), bool)
+    pairs = np.zeros((count, 2), bool)
+    try:
+        given = np.asarray(False if flips is None else flips)
+    except ValueError:  # Some files have a bool, and others a pair.
+        mixed = [(False, each) if np.ndim(each) == 0 else each for each in flips]
+        given = np.asarray(mixed if all(np.shape(each) == (2,) for each in mixed) else None)
     if given.shape not in ((), (count,), (count, 2)) or (given.size and given.dtype.kind not in "biu"):
         raise ValueError(f"flips must be a bool, or a pair (vertical, horizontal), for each of {count} files")
     pairs[:, slice(None) if given.ndim == 2 else 1] = given
@@ -121,7 +128,7 @@ def as_dtype(dtype: Any) -> Any:
     if name in ("bfloat16", "bf16"):
         return ib.bf16
     try:
-        found = np.dtype(name if type(dtype).__module__ == "torch" else dtype)
+        found = np.dtype(name if dtype is None or type(dtype).__module__ == "torch" else dtype)
     except TypeError:
         found = None
     if found is None or found.kind not in "fiu" or found.itemsize > (8 if found.kind == "f" else 4):

@@ -1,6 +1,7 @@
 """Turns what a user passes into bytes that a kernel can read."""
 
 import contextlib
+import io
 import mmap
 import os
 from collections.abc import Iterable
@@ -33,7 +34,9 @@ def read_inputs(inputs: Iterable[Input], is_sparse: bool) -> Files:
             files.names[index] = os.fsdecode(item)
             item = _load(files.names[index], may_map=maps_left > 0)
             maps_left -= isinstance(item, mmap.mmap)
-        elif hasattr(item, "read"):
+        elif isinstance(item, mmap.mmap):
+            item = item[:]  # Its owner could not close it while a traceback held a view.
+        elif hasattr(item, "read") and not isinstance(item, io.TextIOBase):
             if isinstance(name := getattr(item, "name", None), str):
                 files.names[index] = name
             item = item.read()

@@ -8,29 +8,46 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.jpeg2000.batch import Batch, dtype_of
 from inbounds.image.jpeg2000.chunk import Chunk
+from inbounds.image.jpeg2000.pipeline import try_file
 from inbounds.image.jpeg2000.problems import Problem
 from inbounds.image.resampling import MAX_CHANNELS, Job, blank, resample, span_for
 
 _MAX_JOBS = 65535  # The extent of a grid's second axis.
 
 
-def settle_shape(batch: Batch, size: tuple[int, int] | None, channels: int | None) -> tuple[int, int, int]:
-    """The height, width and channels of the tensor, by default the first image's. Refuses what cannot fit."""
-    shapes, is_good = batch.summaries["shown"], batch.problems == 0
-    heights, widths, counts = shapes["height"], shapes["width"], shapes["channels"]
-    first = (0, 0, 0)
-    if is_good.any():
-        first = shapes[is_good.argmax()].item()[:3]
-    if size is None:
-        size = first[:2]
-        batch.problems[is_good & ((heights != size[0]) | (widths != size[1]))] = Problem.TENSOR_SIZE
-    if channels is None:
-        channels = first[2]
-        fits = counts == channels
-    else:
-        fits = counts >= (channels if channels > 4 else 1)
-    batch.problems[is_good & ~(fits & (counts <= MAX_CHANNELS))] = Problem.TENSOR_CHANNELS
-    return *size, channels
+def settle_shape(
+    batch: Batch, size: tuple[int, int] | None, channels: int | None, trial_device: str | None
+) -> tuple[int, int, int] | None:
+    """The height, width and channels of the tensor, by default the first image's. Refuses what cannot fit.
+
+    Gives None if that leaves no image. With a `trial_device`, an image must decode there before others are
+    refused for differing from it: its headers may be what is damaged.
+    """
+    shapes, problems = batch.summaries["shown"], batch.problems
+    counts, least = shapes["channels"], channels if channels and channels > 4 else 1
+    problems[(problems == 0) & ((counts < least) | (counts > MAX_CHANNELS))] = Problem.TENSOR_CHANNELS
+    is_good = problems == 0
+    while is_good.any():
+        first = int(is_good.argmax())
+        height, width, count = shapes[first].item()[:3]
+        other_size = is_good & (size is None) & ((shapes["height"] != height) | (shapes["width"] != width))
+        other_count = is_good & (channels is None) & (counts != count)
+        if not (trial_device and (other_size | other_count).any()) or try_file(batch, first, trial_device):
+            problems[other_size], problems[other_count] = Problem.TENSOR_SIZE, Problem.TENSOR_CHANNELS
+            height, width = size or (height, width)
+            return height, width, channels or count
+        is_good[first] = False
+    return None
+
+
+def blank_shape(
+    size: tuple[int, int] | None, channels: int | None, out: Any, channels_last: bool
+) -> tuple[int, int, int]:
+    """Of a tensor without a good image. What the options leave open is as in `out`, or else 0."""
+    extents = tuple(getattr(out, "shape", ()))
+    _, a, b, c = extents if len(extents) == 4 else (0, 0, 0, 0)
+    height, width, count = (a, b, c) if channels_last else (b, c, a)
+    return *(size or (height, width)), channels or count
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,18 @@ def decode_files(
             _finish(*in_flight.popleft())
 
 
+def try_file(batch: Batch, index: int, device: str) -> bool:
+    """Decode one file that has no problem yet, only to find out whether it has one."""
+    if chunk := _plan(batch, np.array([index]), device):
+        (stream,) = _streams.on(device, 1)
+        try:
+            with stream:
+                chunk.launch()
+        finally:
+            _finish(chunk, stream)
+    return not batch.problems[index]
+
+
 def _cut(batch: Batch, keeps_pixels: bool) -> Iterator[ib.Array]:
     """The files of each chunk. They take the same kernel variants, and fit the form's bounds together."""
     (files,) = (batch.problems == 0).nonzero()
