@@ -140,3 +140,18 @@ def test_a_dump_has_each_stage(tmp_path):
     stages = {path.name.partition(".")[2]: path.read_text() for path in tmp_path.glob("new/unflatten-*")}
     assert stages["ptx"] == text and "define" in stages["ll"]
     assert "check" in stages["ir"] and "check" not in stages["placed.ir"]
+
+
+def test_many_loops_share_one_allowance_for_running_trips_side_by_side():
+    def loads_a_loop(loops):
+        def kernel(out, a, index):
+            total = 0.0
+            for n in ib.unroll(range(loops)):
+                for k in range(n, len(index)):
+                    total += a[index[k]]
+            out[0] = total
+
+        code = ptx(kernel, np.zeros(9), np.zeros(9), np.zeros(9, np.int32), opt_level=0)
+        return code.count("ld.global") / loops
+
+    assert loads_a_loop(1) > 2 * loads_a_loop(24)

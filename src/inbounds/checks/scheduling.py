@@ -19,6 +19,7 @@ from inbounds.ir.types import UNSIGNED, Pointer
 # choice whose widest group stays within the limits on nodes and on loaded bytes, which take registers.
 _SIDE_BY_SIDE = ((16, 4, 2), (8, 2), (4,))
 _MOST_NODES, _MOST_BYTES = 320, 192
+_MOST_NODES_IN_ALL = 1280  # shared by a kernel's loops, since LLVM's time grows faster than its input
 _REACH = 400  # nodes that a check is moved past
 _PASSABLE = ops.REMOVABLE | {Code.SHUFFLE}
 
@@ -69,10 +70,10 @@ def _needed_by(check: ir.Node, earlier: list[ir.Node]) -> set[ir.Node] | None:
     return needed
 
 
-def _group_sizes(loop: ir.For) -> tuple[int, ...]:
+def _group_sizes(loop: ir.For, most_nodes: int = _MOST_NODES) -> tuple[int, ...]:
     loads = [node for node in loop.body if isinstance(node, ir.Op) and node.code is Code.LOAD]
     loaded = sum(max(getattr(value.type, "itemsize", 8), 4) for load in loads for value in load.results)
-    widest = min(_MOST_NODES // len(loop.body), _MOST_BYTES // max(loaded, 1))
+    widest = min(most_nodes // len(loop.body), _MOST_BYTES // max(loaded, 1))
     return next((sizes for sizes in _SIDE_BY_SIDE if sizes[0] <= widest), ())
 
 
@@ -83,13 +84,16 @@ class _Interleaver(Copier):
         """`is_unchanging` says of a pointer whether nothing writes there while the kernel runs."""
         super().__init__(original)
         self.is_unchanging = is_unchanging
+        loops = (node for node in ir.walk(original.body.body) if isinstance(node, ir.For))
+        self.early = {loop: early for loop in loops if (early := self.early_part(loop))}
+        self.most_nodes = min(_MOST_NODES, _MOST_NODES_IN_ALL // max(len(self.early), 1))
 
     def construct(self, node: ir.Construct) -> None:
-        if not (isinstance(node, ir.For) and (early := self.early_part(node))):
+        if not (isinstance(node, ir.For) and (early := self.early.get(node))):
             return super().construct(node)
         start, stop, step, *first = self.all(node.args)
         state = [start, *first]
-        for count in _group_sizes(node):
+        for count in _group_sizes(node, self.most_nodes):
             rest = ir.Scope([], [ir.Value(value.type) for value in state], node.where)
             loop = ir.Loop(state, [], node.where, [ir.Value(value.type) for value in state])
             self.region.append(rest)
