@@ -96,6 +96,17 @@ def test_a_shared_op_gives_everyone_its_error():
         loop.sync()
 
 
+def test_a_shared_op_gives_everyone_its_fault(device, a):
+    @ib.kernel
+    def chase(a):
+        a[a[0] + 7] = 1
+
+    shared = chase.forall(1).op(a).shared()
+    for _ in range(2):
+        with out_of_bounds("a[a[0] + 7]", 7, (4,)):
+            shared.sync()
+
+
 def test_an_op_cannot_be_run_inside_another():
     with pytest.raises(ib.LaunchError, match="inside another; return it"):
         ib.value(1).then(lambda n: ib.value(n).sync()).sync()

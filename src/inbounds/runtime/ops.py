@@ -38,7 +38,10 @@ class Op(Generic[T]):
         return Op(function, self)
 
     def shared(self) -> Op[T]:
-        """An op that runs this one at most once, and gives every user the same value or error."""
+        """An op that runs this one at most once, and gives every user the same value or error.
+
+        The first use waits for the work, since a kernel's fault is not known sooner.
+        """
         return Op(_Once(self))
 
     def sync(self, stream: Stream | None = None) -> T:
@@ -119,7 +122,6 @@ class _Once:
         self.op, self.lock = op, threading.RLock()
         self.is_running = False
         self.outcome: tuple[Any, Exception | None] | None = None
-        self.used: set[Queue] = set()
 
     def __call__(self) -> Any:
         with self.lock:
@@ -128,26 +130,28 @@ class _Once:
             graph = scope.recording()
             if self.outcome is None and graph:  # nothing runs now, so it is done only for this graph
                 if self not in graph.shared:
-                    graph.shared[self] = self._run()
+                    graph.shared[self] = self._run(self.op._submit)
                 value, error = graph.shared[self]
             elif self.outcome is None:
-                with scope.changed(used=self.used):
-                    value, error = self.outcome = self._run()
+                value, error = self.outcome = self._run(self._finish)
             else:
                 value, error = self.outcome
-                for queue in () if graph else self.used:
-                    for user in {streams.current_queue(queue.gpu), *streams.library_queues(queue.gpu)}:
-                        user.wait_for(queue)
-        if (used := scope.current().used) is not None:
-            used |= self.used
         if error:
             raise error
         return value
 
-    def _run(self) -> tuple[Any, Exception | None]:
+    def _finish(self) -> Any:
+        used: set[Queue] = set()
+        with scope.changed(used=used):
+            value = self.op._submit()
+        for queue in used:
+            queue.wait()
+        return _collect(value, used)
+
+    def _run(self, work: Callable[[], Any]) -> tuple[Any, Exception | None]:
         self.is_running = True
         try:
-            return self.op._submit(), None
+            return work(), None
         except Exception as error:
             return None, error
         finally:
