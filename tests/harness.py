@@ -234,13 +234,13 @@ def refused(source, match):
 _script_numbers = itertools.count()
 
 
-def run_script(folder, source, *options, **environment):
+def run_script(folder, source, *options, timeout=120, **environment):
     """Runs Python source in a fresh process. It goes through a file, since kernels are read from theirs."""
     script = folder / f"script_{next(_script_numbers)}.py"
     script.write_text(textwrap.dedent(source))
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment}
     command = [sys.executable, *options, str(script)]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
     assert result.returncode == 0, result.stdout + result.stderr
     return result
 

@@ -1,5 +1,6 @@
 """`inbounds cache`."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import imagecodecs
 import numpy as np
 import pytest
 from harness import run_script
+from image.peers import htj2k, part1
+from image.samples import picture
 
 import inbounds as ib
 from inbounds.runtime.cache import store
@@ -56,6 +59,26 @@ def test_after_warm_a_new_process_decodes_without_compiling(cli, tmp_path, devic
         print([row.path for row in profile.rows if row.name in ("front end", "LLVM", "assemble")])
     """
     assert run_script(tmp_path, script).stdout.splitlines() == [str(pixels.sum()), "[]"]
+
+
+def test_warm_leaves_nothing_to_load_for_ordinary_files(tmp_path, device):
+    for shape, bits in (((200, 300), 8), ((200, 300, 3), 8), ((200, 300), 16)):
+        for encode, reversible in itertools.product((htj2k, part1), (True, False)):
+            name = f"{encode.__name__}_{reversible}_{len(shape)}_{bits}.j2c"
+            (tmp_path / name).write_bytes(encode(picture(0, shape, bits), reversible))
+    script = f"""
+        from pathlib import Path
+
+        import inbounds as ib
+
+        with ib.profile() as first:
+            ib.image.warm("{device}")
+        with ib.profile() as second:
+            print(len([ib.image.decode(path, "{device}") for path in Path("{tmp_path}").glob("*.j2c")]))
+        print(any(row.kind == "compile" for row in first.rows))
+        print([row.path for row in second.rows if row.kind == "compile"])
+    """
+    assert run_script(tmp_path, script, timeout=600).stdout.splitlines() == ["12", "True", "[]"]
 
 
 def test_a_bad_variable_is_one_line():
