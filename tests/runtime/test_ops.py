@@ -45,6 +45,23 @@ def test_a_chain_may_be_longer_than_the_stack():
     assert op.sync() == 5000
 
 
+def test_joins_may_nest_deeper_than_the_stack():
+    op = ib.value(0)
+    for _ in range(3000):
+        op = ib.join(op, ib.value(1)).then(sum)
+    assert op.sync() == op.sync() == 3000
+
+
+def test_a_task_started_by_an_op_may_run_ops():
+    async def later():
+        return await ib.value(7)
+
+    async def main():
+        return await ib.value(0).then(lambda _: asyncio.ensure_future(later())).sync()
+
+    assert asyncio.run(main()) == 7
+
+
 def test_join_runs_in_order_and_gives_a_tuple(a):
     both = ib.join(fill_late.forall(4).op(a, 7, DELAY // 64), bump.forall(4).op(a), ib.value("done"))
     assert both.sync() == (None, None, "done")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar, overload
@@ -13,6 +14,13 @@ from inbounds.support.errors import LaunchError
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+class _Running(threading.local):
+    depth = 0
+
+
+_this_thread = _Running()
 
 
 class Op(Generic[T]):
@@ -83,15 +91,19 @@ class Op(Generic[T]):
         """A chain may be longer than Python's stack is deep."""
         pending: list[Op[Any] | Callable[[Any], Any]] = [self]
         value: Any = None
-        while pending:
-            item = pending.pop()
-            if not isinstance(item, Op):
-                if isinstance(value := item(value), Op):
-                    pending.append(value)
-            elif item._after:
-                pending += (item._work, item._after)
-            else:
-                value = item._work()
+        _this_thread.depth += 1
+        try:
+            while pending:
+                item = pending.pop()
+                if not isinstance(item, Op):
+                    if isinstance(value := item(value), Op):
+                        pending.append(value)
+                elif item._after:
+                    pending += (item._work, item._after)
+                else:
+                    value = item._work()
+        finally:
+            _this_thread.depth -= 1
         result: T = value
         return result
 
@@ -111,7 +123,8 @@ def _refuse_to_run() -> None:
 
 
 def refuse_nesting() -> None:
-    if scope.current().used is not None:
+    """A task that a `then` function starts inherits the op's scope, but runs outside the op."""
+    if _this_thread.depth and scope.current().used is not None:
         raise LaunchError(
             "an op cannot be run from inside another; return it from the function given to `then`"
         )
@@ -170,4 +183,12 @@ def join(*ops: Op[Any]) -> Op[tuple[Any, ...]]:
             raise TypeError(
                 f"`join` takes ops, but item {position} is a `{type(op).__name__}`; use `ib.value`"
             )
-    return Op(lambda: tuple([op._submit() for op in ops]))
+
+    def in_order(_: None) -> Op[tuple[Any, ...]]:
+        values: list[Any] = []
+        chain = value(None)
+        for op in ops:
+            chain = chain.then(functools.partial(lambda op, _: op, op)).then(values.append)
+        return chain.then(lambda _: tuple(values))
+
+    return value(None).then(in_order)
