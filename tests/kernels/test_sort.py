@@ -7,8 +7,6 @@ from inbounds.kernels import onesweep
 from inbounds.runtime import specialisation
 from inbounds.runtime.launch import Launch
 
-LENGTHS = (0, 1, 2, 15, 17, 255, 511, 512, 513, 6143, 6144, 6145, 140_001)
-
 
 @pytest.fixture(autouse=True)
 def small_tiles_on_the_cpu(request, monkeypatch):
@@ -36,16 +34,33 @@ def stable_order(keys, descending):
     return keys.argsort(kind="stable")
 
 
-def check_sort(device, dtype, descending=False, lengths=LENGTHS):
-    for length in lengths:
+def edge_lengths(device, itemsize):
+    """Round a team, a block and a tile, and one of many tiles."""
+    tile = onesweep.RADIX * onesweep.keys_per_thread(itemsize, ib.device(device))
+    return (
+        0,
+        1,
+        2,
+        onesweep.TEAM - 1,
+        onesweep.TEAM + 1,
+        onesweep.RADIX - 1,
+        tile - 1,
+        tile,
+        tile + 1,
+        140_001,
+    )
+
+
+def check_sort(device, dtype, descending=False, lengths=None):
+    for length in lengths or edge_lengths(device, np.dtype(dtype).itemsize):
         keys = keys_of(dtype, length)
         array = ib.to_device(keys.copy(), device)
         kernels.sort(array, array, descending=descending)
         assert array.numpy().tobytes() == keys[stable_order(keys, descending)].tobytes()
 
 
-def check_argsort(device, dtype, descending=False, lengths=LENGTHS):
-    for length in lengths:
+def check_argsort(device, dtype, descending=False, lengths=None):
+    for length in lengths or edge_lengths(device, np.dtype(dtype).itemsize + 4):
         keys, order = keys_of(dtype, length), ib.empty(length, np.int64, device)
         given = ib.to_device(keys.copy(), device)
         kernels.argsort(order, given, descending=descending)

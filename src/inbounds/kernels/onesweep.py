@@ -28,11 +28,15 @@ TICKETS, TOTALS, TILES = range(3)
 """The rows of a pass's state. From `TILES` on, each is a tile's words for look-back."""
 
 
+def keys_per_thread(itemsize: int, device: str) -> int:
+    """`itemsize` is that of a key together with its index, if it has one."""
+    return min(MOST_KEYS, (HOPPER_BYTES if is_hopper(device) else MOST_BYTES) // itemsize)
+
+
 def sort_by_tiles(passes: Sequence[Any], given: ib.ArrayInfo, descending: bool, workspace: Workspace) -> None:
     (length,), keys, has_order = given.shape, passes[0].keys, passes[0].new_order is not None
     word = np.dtype(np.uint32 if length < 1 << 29 else np.uint64)
-    most_bytes = HOPPER_BYTES if is_hopper(given.device) else MOST_BYTES
-    run = min(MOST_KEYS, most_bytes // (given.dtype.itemsize + word.itemsize * has_order))
+    run = keys_per_thread(given.dtype.itemsize + word.itemsize * has_order, given.device)
     tiles = -(-length // (RADIX * run))
     state = workspace.empty("digit counts", (len(passes), TILES + tiles, RADIX), word, given.device)
     clear(state.reshape(-1), beside=keys)
