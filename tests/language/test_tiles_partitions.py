@@ -1,5 +1,6 @@
 """Partitioned arguments. A piece has no check, so all rests on what the launch verifies."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from harness import assert_same, out_of_bounds
 
 import inbounds as ib
+from inbounds.frontend.values import ArraySpec
+from inbounds.runtime.partitions import fit_to_tiles, misfits
 
 
 @ib.kernel
@@ -201,6 +204,19 @@ def test_only_aligned_rows_lose_the_code_for_single_elements(first, width):
     for shift in (0, 2, 4):
         has_single_loads = "ld.global.nc.b32" in kernel.tiled(32).ptx(piece, a, shift)
         assert has_single_loads == any(each % 4 for each in (first, width, shift))
+
+
+@pytest.mark.parametrize("rank", [0, 1, 2])
+def test_a_shortcut_takes_just_the_layouts_that_its_code_was_made_for(rank):
+    shapes, steps = (itertools.product(each, repeat=rank) for each in ((0, 1, 4, 6, 8), (0, 4, 16, 24)))
+    layouts = list(itertools.product((64, 68), shapes, steps))
+    fits = [fit_to_tiles(*layout, 4, 8) for layout in layouts]
+    names = ([f"{name}[{axis}]" for axis in range(rank)] for name in ("shape", "strides"))
+    variables = "address", *names
+    for axis, width in set(fits):
+        spec = ArraySpec(ib.f32, rank, False, True, axis, width)
+        refuses = eval(f"lambda address, shape, strides: any([{', '.join(misfits(*variables, spec, 8))}])")
+        assert [refuses(*layout) for layout in layouts] == [fit != (axis, width) for fit in fits]
 
 
 def test_rows_as_long_as_the_tile_have_no_edge_but_others_keep_theirs(device):

@@ -28,14 +28,15 @@ def shape_of(name: str, array: Any, rank: int) -> tuple[int, ...]:
 def require_shape(shape: tuple[int, ...], **arrays: Any) -> None:
     """Tiles are padded and clipped, so a kernel would not notice a small difference. None is left out."""
     for name, array in arrays.items():
-        if array is not None and (found := _shape(array)) != shape:
-            raise ValueError(f"`{name}` must have the shape {shape}, not {found}")
+        if array is not None and getattr(array, "shape", None) != shape and _shape(array) != shape:
+            raise ValueError(f"`{name}` must have the shape {shape}, not {_shape(array)}")
 
 
 def power_above(extent: int) -> int:
     return 1 << max(extent - 1, 0).bit_length()
 
 
+@functools.lru_cache
 def whole_rows(columns: int) -> tuple[tuple[int, int], int]:
     """A tile that holds whole rows, and the threads for it."""
     if columns > LONGEST_ROW:
@@ -45,6 +46,7 @@ def whole_rows(columns: int) -> tuple[tuple[int, int], int]:
     return tile, min(math.prod(tile) // _PER_THREAD, 1024)
 
 
+@functools.lru_cache
 def filling(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
     """A tile of up to `size` elements that wastes few on an array of this shape."""
     tile: tuple[int, ...] = ()

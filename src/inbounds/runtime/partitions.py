@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from inbounds.frontend.multiples import VECTOR_BYTES
+from inbounds.frontend.values import ArraySpec
 from inbounds.language.struct import struct_of
 from inbounds.runtime.buffers import describe
 from inbounds.runtime.strides import Shape, as_shape
@@ -24,9 +26,16 @@ class Partition:
     @property
     def grid(self) -> Shape:
         """The tiles along each axis of the array."""
-        shape = _shape_of(self.array)
-        sizes = (1,) * (len(shape) - len(self.tile_shape)) + self.tile_shape
-        return tuple(-(-extent // size) for extent, size in zip(shape, sizes, strict=True))
+        return _grid(_shape_of(self.array), self.tile_shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _grid(shape: Shape, tile: Shape) -> Shape:
+    rank = len(shape)
+    if not 1 <= len(tile) <= rank or any(extent < 1 or extent.bit_count() != 1 for extent in tile):
+        raise LaunchError(f"a tile of this array has 1 to {rank} extents, all powers of two, not {tile}")
+    sizes = (1,) * (rank - len(tile)) + tile
+    return tuple(-(-extent // size) for extent, size in zip(shape, sizes, strict=True))
 
 
 def _shape_of(array: Any) -> Shape:
@@ -41,12 +50,11 @@ def partition(array: Any, tile_shape: Any) -> Partition:
     A tile with fewer axes than the array has one element along the first.
     """
     try:
-        shape, rank = as_shape(tile_shape), len(_shape_of(array))
+        tile = as_shape(tile_shape)
+        _grid(_shape_of(array), tile)  # which refuses a tile that does not suit
     except TypeError as error:
         raise LaunchError(f"`ib.partition` takes an array and the shape of a tile: {error}") from None
-    if not 1 <= len(shape) <= rank or any(extent < 1 or extent.bit_count() != 1 for extent in shape):
-        raise LaunchError(f"a tile of this array has 1 to {rank} extents, all powers of two, not {shape}")
-    return Partition(array, shape)
+    return Partition(array, tile)
 
 
 def tile_width(arguments: Any) -> int:
@@ -70,7 +78,25 @@ def fit_to_tiles(
     return None, None
 
 
+def misfits(
+    address: str, shape: Sequence[str], strides: Sequence[str], spec: ArraySpec, width: int
+) -> list[str]:
+    """Python conditions on an array's variables. One holds if `fit_to_tiles` would not give the spec's."""
+    size, axis = spec.element.itemsize, spec.aligned_axis
+
+    def unaligned(axis: int) -> str:
+        sizes = address, f"{shape[axis]} * {size}", *strides[:axis], *strides[axis + 1 :]
+        return f"({' | '.join(sizes)}) & {VECTOR_BYTES - 1}"
+
+    if axis is None:
+        return [f"({stride} == {size} and not {unaligned(at)})" for at, stride in enumerate(strides)]
+    found = [f"{strides[axis]} != {size}", unaligned(axis)]
+    return found + [f"{shape[axis]} {'!=' if spec.width else '=='} {width}"] * (axis == len(shape) - 1)
+
+
 def blocks_for(kernel: str, arguments: Any) -> int:
+    if arguments and type(arguments[0]) is Partition:  # as is usual, and quicker than a search
+        return math.prod(arguments[0].grid)
     for each in partitions_in(arguments):
         return math.prod(each.grid)
     raise LaunchError(

@@ -29,7 +29,7 @@ from inbounds.runtime.arguments import ALWAYS_CONSTANT, Arguments
 from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.device_array import DeviceArray
 from inbounds.runtime.execution import Call
-from inbounds.runtime.partitions import fit_to_tiles
+from inbounds.runtime.partitions import misfits
 from inbounds.runtime.ragged import Items, Pack
 from inbounds.runtime.strides import address_of
 
@@ -188,8 +188,7 @@ class Guards:
             )
             self.layout(array, spec, *fields[:3])
         if (width := self.call.arguments.tile_width) and isinstance(spec.element, Scalar):
-            found = f"{address}, [{', '.join(shape)}], [{', '.join(strides)}], {spec.element.itemsize}"
-            self.refuse(f"{self.bind(fit_to_tiles)}({found}, {width}) != {(spec.aligned_axis, spec.width)}")
+            self.refuse(*misfits(address, shape, strides, spec, width))
         if written:
             self.one_to_one(array, spec, buffer)
 
