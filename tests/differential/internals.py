@@ -12,7 +12,8 @@ from inbounds.codegen import interpreter
 from inbounds.codegen.cpu import native, scheduler
 from inbounds.codegen.interpreter import InvalidProgramError, block, errors, launch, thread
 from inbounds.ir import nodes as ir
-from inbounds.runtime import execution, specialisation
+from inbounds.ir.verifier import verify
+from inbounds.runtime import execution, passes
 from inbounds.runtime.launch import _is_aliased
 
 
@@ -43,7 +44,7 @@ class Prepared:
         """The very object that a native launch compiles."""
         aliased = _is_aliased(self.arguments, self.analysed)
         program = self.plan.placed(self.failed, narrows, aliased)
-        specialisation.verify(program)
+        verify(program)
         return program
 
     @property
@@ -128,8 +129,8 @@ def one_program():
         return found
 
     shared = (
-        (specialisation, "translate", lambda _, specs, *rest: (*specs.values(), *rest)),
-        (specialisation, "verify", id),
+        (passes, "translate", lambda _, specs, *rest: (*specs.values(), *rest)),
+        (passes, "verify", id),
         (access, "analyse", id),
         (uniformity, "verify", lambda program, _: program),
         (placement, "place", _placement),

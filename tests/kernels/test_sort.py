@@ -4,7 +4,7 @@ import pytest
 import inbounds as ib
 from inbounds import kernels
 from inbounds.kernels import onesweep
-from inbounds.runtime import specialisation
+from inbounds.runtime import passes
 from inbounds.runtime.launch import Launch
 
 
@@ -130,14 +130,14 @@ def test_bad_arguments(function, out, error, message):
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_a_tile_fits_the_shared_memory_of_the_oldest_gpus(monkeypatch, dtype):
     monkeypatch.undo()
-    sizes, lower = [], specialisation.cuda.lower
+    sizes, lower = [], passes.cuda.lower
 
     def noting(*args):
         sizes.append((source := lower(*args)).dynamic_shared_bytes)
         return source
 
-    monkeypatch.setattr(specialisation.cuda, "lower", noting)
-    monkeypatch.setattr(specialisation, "compile_ptx", lambda *_: "")
+    monkeypatch.setattr(passes.cuda, "lower", noting)
+    monkeypatch.setattr(passes, "compile_ptx", lambda *_: "")
     monkeypatch.setattr(Launch, "_submit", lambda self, values, _: self.ptx(*values, capability=75))
     monkeypatch.setitem(kernels.sort.__globals__, "sort_by_parts", onesweep.sort_by_tiles)
     kernels.argsort(np.empty(99, np.int32), np.zeros(99, dtype))

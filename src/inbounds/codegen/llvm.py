@@ -9,8 +9,6 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from llvmlite import binding
-
 _lock = threading.RLock()
 # A child must not inherit the lock, or LLVM's state, from the middle of a compile.
 if hasattr(os, "register_at_fork"):
@@ -18,18 +16,20 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _initialise() -> None:
+def _binding() -> Any:
+    from llvmlite import binding  # It is slow to load, so it waits until there is a kernel.
+
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     binding.initialize_native_asmparser()
+    return binding
 
 
 @contextlib.contextmanager
 def session() -> Iterator[Any]:
     """Holds the lock, and gives llvmlite's binding."""
     with _lock:
-        _initialise()
-        yield binding
+        yield _binding()
 
 
 def _header(machine: Any) -> str:
@@ -40,7 +40,7 @@ def _header(machine: Any) -> str:
 def parsed(text: str, machine: Any) -> Iterator[tuple[Any, Any]]:
     """A module for a target machine, and its own context, so that a compile leaves nothing behind."""
     with (
-        session(),
+        session() as binding,
         binding.create_context() as context,
         binding.parse_assembly(_header(machine) + text, context) as module,
     ):
@@ -49,7 +49,7 @@ def parsed(text: str, machine: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def optimise(module: Any, machine: Any, level: int, vectorise: bool) -> None:
-    with binding.create_pipeline_tuning_options(speed_level=level) as tuning:
+    with session() as binding, binding.create_pipeline_tuning_options(speed_level=level) as tuning:
         tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorise
         with (
             binding.create_pass_builder(machine, tuning) as builder,
@@ -60,6 +60,7 @@ def optimise(module: Any, machine: Any, level: int, vectorise: bool) -> None:
 
 def inline(module: Any, context: Any, machine: Any, bodies: str) -> None:
     """Puts in the bodies of functions that the module only declares."""
+    binding = _binding()
     module.link_in(binding.parse_assembly(_header(machine) + bodies, context))
     with (
         binding.create_pipeline_tuning_options() as tuning,

@@ -9,14 +9,13 @@ from typing import Any
 
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import AnyTile, ArraySpec, Instance, Number, Ragged, Reference, View, describe
+from inbounds.frontend.specs import ArraySpec
+from inbounds.frontend.values import AnyTile, Instance, Number, Ragged, Reference, View, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
 from inbounds.ir.types import Element, Field, Pointer, Record, i32, i64, u64
 from inbounds.language.struct import struct_of
 from inbounds.language.table import Table
-
-MAX_RANK = 8
 
 
 @dataclass(frozen=True, slots=True)

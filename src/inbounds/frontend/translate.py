@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
 from inbounds.frontend import attributes, calls, declared, memory, source
 from inbounds.frontend.context import Context, Unreachable
 from inbounds.frontend.multiples import VECTOR_BYTES
+from inbounds.frontend.specs import (
+    MAX_FORALL_THREADS,
+    ArraySpec,
+    ConstantSpec,
+    GroupSpec,
+    PartitionSpec,
+    PythonFloatSpec,
+    RaggedSpec,
+    SmallIntSpec,
+    Spec,
+)
 from inbounds.frontend.tiles import pieces, threads
-from inbounds.frontend.values import ArraySpec, Instance, Number, Ragged, View, Weak, lift, same_tuple
+from inbounds.frontend.values import Instance, Number, Ragged, View, Weak, lift, same_tuple
 from inbounds.ir import nodes as ir
 from inbounds.ir.tidy import tidy
 from inbounds.ir.types import Pointer, Scalar, f64, i32, i64
@@ -21,55 +31,6 @@ from inbounds.language.function import Function
 from inbounds.language.struct import Struct
 from inbounds.support.errors import CompileError, LaunchError
 from inbounds.support.settings import settings
-
-
-@dataclass(frozen=True, slots=True)
-class RaggedSpec:
-    item: ArraySpec
-
-
-@dataclass(frozen=True, slots=True)
-class PartitionSpec:
-    array: ArraySpec
-    tile_shape: tuple[int, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class PythonFloatSpec:
-    """A float that is passed as f64, and takes the type of what it meets."""
-
-
-@dataclass(frozen=True, slots=True)
-class SmallIntSpec:
-    """An i64 that is within SMALL."""
-
-
-@dataclass(frozen=True, slots=True)
-class ConstantSpec:
-    key: Hashable  # tells apart what Python counts as equal, such as 1, 1.0 and True
-    value: Any = field(compare=False)
-
-
-@dataclass(frozen=True, slots=True)
-class GroupSpec:
-    """A tuple, a named tuple or a struct."""
-
-    kind: type | Struct
-    items: tuple[Spec, ...]
-
-
-Spec = (
-    Scalar
-    | SmallIntSpec
-    | PythonFloatSpec
-    | ArraySpec
-    | RaggedSpec
-    | PartitionSpec
-    | ConstantSpec
-    | GroupSpec
-)
-
-MAX_FORALL_THREADS = 1 << 38
 
 
 def translate(

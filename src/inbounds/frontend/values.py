@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from inbounds.frontend.specs import ArraySpec
 from inbounds.ir import nodes as ir
 from inbounds.ir.types import Element, Record, Scalar, element_of
 from inbounds.language.struct import Struct
@@ -54,18 +55,6 @@ class View:
     element: Element
     shape: tuple[ir.Value, ...]
     strides: tuple[ir.Value, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class ArraySpec:
-    """What is known of an array argument when its kernel is compiled."""
-
-    element: Element
-    ndim: int
-    unit_stride: bool  # the last axis is contiguous
-    small: bool  # every extent and stride is within SMALL
-    aligned_axis: int | None = None  # it is contiguous, and its runs start and end at multiples of 16 bytes
-    width: int | None = None  # the last extent, if that axis is aligned and exactly one tile long
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import Any
 from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.memory import int64
+from inbounds.frontend.specs import MAX_RANK
 from inbounds.frontend.values import Number, View, describe, known
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
@@ -64,8 +65,8 @@ def reinterpret(cx: Context, view: View, subject: str, dtype: Any) -> View:
 def reshape(cx: Context, view: View, subject: str, *given: Any) -> View:
     wanted = given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
     inferred = [axis for axis, extent in enumerate(wanted) if isinstance(extent, int) and extent == -1]
-    if len(inferred) > 1 or not 1 <= len(wanted) <= memory.MAX_RANK:
-        cx.fail(f"a shape has 1 to {memory.MAX_RANK} extents, of which at most one is -1")
+    if len(inferred) > 1 or not 1 <= len(wanted) <= MAX_RANK:
+        cx.fail(f"a shape has 1 to {MAX_RANK} extents, of which at most one is -1")
     shape = [cx.cast(numbers.integer(cx, extent, "an extent"), i64) for extent in wanted]
     total, mismatch = size(cx, view.shape), "cannot be reshaped, as the new shape has another size"
     stated = [extent for axis, extent in enumerate(shape) if axis not in inferred]

@@ -7,19 +7,24 @@ from inbounds.image.api import decode, decode_batch, decode_components, decode_t
 from inbounds.image.errors import DecodeError, EncodeError
 from inbounds.image.limits import Limits
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
-from inbounds.image.tiff.levels import SlideLevel
-from inbounds.image.tiff.slide import Slide, open_tiff
-from inbounds.image.volume import Volume, read_dicom
 
 if _typing.TYPE_CHECKING:
     from inbounds.image.encoding import encode, encode_batch
+    from inbounds.image.tiff.levels import SlideLevel
+    from inbounds.image.tiff.slide import Slide, open_tiff
     from inbounds.image.transcoding import transcode, transcode_batch
+    from inbounds.image.volume import Volume, read_dicom
     from inbounds.image.warming import warm
 else:
-    # The encoders are loaded when first named, so that a process that only decodes starts sooner.
+    # These are loaded when first named, so that a process that only decodes starts sooner.
     _MODULES = {
+        "Slide": "tiff.slide",
+        "SlideLevel": "tiff.levels",
+        "Volume": "volume",
         "encode": "encoding",
         "encode_batch": "encoding",
+        "open_tiff": "tiff.slide",
+        "read_dicom": "volume",
         "transcode": "transcoding",
         "transcode_batch": "transcoding",
         "warm": "warming",

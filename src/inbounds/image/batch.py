@@ -13,14 +13,14 @@ import inbounds as ib
 from inbounds.image import arguments
 from inbounds.image.arguments import Color, Regions, Tables
 from inbounds.image.decoder import Decoder, Task
+from inbounds.image.formats import decoder_for
 from inbounds.image.inputs import JPEG_SIGNATURE, Input, read_inputs
-from inbounds.image.jpeg.decoder import JpegDecoder
-from inbounds.image.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.jpeg2000.limits import MAX_CODE_BLOCKS, MAX_LAYERS
 from inbounds.image.limits import Limits
 from inbounds.image.problems import Problem
 from inbounds.image.request import Request
 from inbounds.image.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shape_of
+from inbounds.image.waking import wake
 
 
 class Batch:
@@ -43,14 +43,13 @@ class Batch:
         """
         contents = self.task.files.contents
         starts_with_jpeg = len(contents) > 0 and bytes(contents[0][:2]) == JPEG_SIGNATURE
-        first, second = (JpegDecoder, Jpeg2000Decoder)[:: 1 if starts_with_jpeg else -1]
-        decoders: list[Decoder] = [first(self.task, None)]
+        decoders: list[Decoder] = [decoder_for(starts_with_jpeg)(self.task, None)]
         (others,) = (
             self.problems == (Problem.UNKNOWN_FORMAT if starts_with_jpeg else Problem.JPEG)
         ).nonzero()
         if len(others):
             self.owners[others] = 1
-            decoders.append(second(self.task, others))
+            decoders.append(decoder_for(not starts_with_jpeg)(self.task, others))
         return decoders
 
     def decoder_of(self, index: int) -> Decoder:
@@ -77,6 +76,7 @@ def survey_files(
     """Check the options, read the files, and survey their headers."""
     if not isinstance(limits, Limits):
         raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
+    wake(device)
     rows = arguments.as_regions(None if callable(regions) else regions, len(files))
     given = arguments.as_tables(tables, len(files))
     request = Request(

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend.translate import (
+from inbounds.frontend.specs import (
     ConstantSpec,
     GroupSpec,
     PartitionSpec,

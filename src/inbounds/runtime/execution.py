@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.codegen import interpreter
 from inbounds.codegen.record import Stop
 from inbounds.ir import nodes as ir
-from inbounds.runtime import arrays, audit, faults, hazards, scope
+from inbounds.runtime import arrays, audit, faults, scope
 from inbounds.runtime.arguments import Arguments
 from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.cuda import memory, staging
@@ -81,6 +80,9 @@ class CpuCall(Call):
             raise self._explain(stop)
 
     def _interpret(self, words: list[Any], blocks: Any, log: Any) -> Stop | None:
+        from inbounds.codegen import interpreter  # Few processes need it.
+        from inbounds.runtime import hazards
+
         program = self.code.original
         try:
             return interpreter.run(

@@ -11,8 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from inbounds.checks.options import Options, Request
-from inbounds.frontend.memory import MAX_RANK
-from inbounds.frontend.translate import MAX_FORALL_THREADS, Spec
+from inbounds.frontend.specs import MAX_FORALL_THREADS, MAX_RANK, Spec
 from inbounds.ir import nodes as ir
 from inbounds.language.function import Function, surrounding_names
 from inbounds.language.pickling import Picklable

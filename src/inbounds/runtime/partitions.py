@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inbounds.frontend.multiples import VECTOR_BYTES
-from inbounds.frontend.values import ArraySpec
+from inbounds.frontend.specs import ArraySpec
 from inbounds.language.struct import struct_of
 from inbounds.runtime.buffers import describe
 from inbounds.runtime.strides import Shape, as_shape

@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from inbounds.frontend.memory import MAX_RANK
-from inbounds.frontend.values import ArraySpec
+from inbounds.frontend.specs import MAX_RANK, ArraySpec
 from inbounds.ir.nodes import SMALL
 from inbounds.ir.types import element_for, u8
 from inbounds.runtime import devices

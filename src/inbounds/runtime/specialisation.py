@@ -1,24 +1,18 @@
-"""A kernel compiled for one signature: the passes in order, and the code for each target."""
+"""A kernel compiled for one signature: its launch tests, and the code for each target, cached or fresh."""
 
 from __future__ import annotations
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from inbounds.checks import access, host, uniformity
+from inbounds.checks import host
 from inbounds.checks.options import Options
-from inbounds.checks.plan import Plan
-from inbounds.codegen.cpu import native, scheduler
-from inbounds.codegen.cuda import kernel as cuda
-from inbounds.codegen.cuda.ptx import compile_ptx, libdevice_identity
-from inbounds.frontend.translate import Spec, translate
+from inbounds.codegen.cpu import native
+from inbounds.codegen.cuda.ptx import libdevice_identity
+from inbounds.frontend.specs import Spec
 from inbounds.ir import nodes as ir
-from inbounds.ir.printer import render
-from inbounds.ir.verifier import verify
 from inbounds.language.function import Function
 from inbounds.runtime import legend, workers
 from inbounds.runtime.cache import store, summaries
@@ -32,6 +26,10 @@ from inbounds.support.errors import LaunchError
 from inbounds.support.lazy import lazy
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
+
+if TYPE_CHECKING:
+    from inbounds.checks.plan import Plan
+    from inbounds.runtime.passes import Passes
 
 # One lock for all compiling, so that threads never repeat each other's work.
 compiling = threading.RLock()
@@ -76,7 +74,7 @@ class Analysed:
             function.python.__code__.co_name,
             (tuple(specs.items()), geometry, options),
         )
-        self._plan: Plan | None = None
+        self._passes: Passes | None = None
         with timed("compile", f"analyse {self.name}"):
             with timed("compile", "look up"):
                 found = None if afresh else summaries.find(function, self.signature)
@@ -90,34 +88,33 @@ class Analysed:
         self.specialisations: dict[Variant, Specialisation] = {}
 
     def _run_passes(self, cached: Reads | None) -> tuple[Reads, Summary]:
+        # The compiler is a large part of the package, and a process that finds its kernels never loads it.
+        from inbounds.runtime.passes import Passes
+
         reads = Reads(self.function, self.signature, cached)
-        with timed("compile", "front end"), reads.watching():
-            program = translate(self.function, self.specs, self.geometry, self.options.fast_math)
-            verify(program)
-        with timed("compile", "uniformity"):
-            found = access.analyse(program)
-            relied_on = uniformity.verify(program, found)
-        with timed("compile", "prover"):
-            plan = Plan(program, self.options)
-        summary = summaries.summarise(plan, found.written, relied_on, reads)
+        passes = Passes(self.function, self.specs, self.geometry, self.options, reads)
         # Code from this plan would run under the cached launch tests, so they must be the plan's own.
-        if cached and (reads.key, summary) != (cached.key, self.summary):
+        if cached and (reads.key, passes.summary) != (cached.key, self.summary):
             raise Changed(self)
-        self._plan = plan
-        return reads, summary
+        self._passes = passes
+        return reads, passes.summary
 
     @property
     def has_ir(self) -> bool:
-        return self._plan is not None
+        return self._passes is not None
+
+    @property
+    def passes(self) -> Passes:
+        if self._passes is None:
+            with compiling:
+                if self._passes is None:
+                    self._run_passes(self.reads)
+        assert self._passes
+        return self._passes
 
     @property
     def plan(self) -> Plan:
-        if self._plan is None:
-            with compiling:
-                if self._plan is None:
-                    self._run_passes(self.reads)
-        assert self._plan
-        return self._plan
+        return self.passes.plan
 
     @property
     def program(self) -> ir.Program:
@@ -164,49 +161,14 @@ class Specialisation:
     def plan(self) -> Plan:
         return self.analysed.plan
 
-    @lazy
-    def unshared(self) -> frozenset[ir.Parameter]:
-        assumes = not (self.variant.aliased or self.options.sanitize)
-        return frozenset(
-            parameter
-            for position, parameter in enumerate(self.original.parameters)
-            if parameter.role is ir.Role.DATA and position not in self.analysed.written and assumes
-        )
-
-    def placed(self, for_gpu: bool) -> ir.Program:
-        plan = self.plan
-        with timed("compile", "placement"):
-            program = plan.placed(self.variant.failed, for_gpu, self.variant.aliased)
-            verify(program)
-        return program
-
     def ptx(self, capability: int = 90) -> str:
         return self._for_gpu(capability).code.decode()
 
     def _for_gpu(self, capability: int) -> store.Entry:
-        program = self.placed(True)
-        with timed("compile", "lowering"):
-            source = cuda.lower(program, self.unshared, capability, self.options)
-        with timed("compile", "LLVM"):
-            ptx = compile_ptx(source.llvm, capability, self.options.opt_level)
-        self._dump(program, ll=source.llvm, ptx=ptx)
-        return self._entry(program, source[1:], ptx.encode())
+        return self.analysed.passes.for_gpu(self.variant.failed, self.variant.aliased, capability)
 
     def _for_cpu(self) -> store.Entry:
-        program = self.placed(False)
-        with timed("compile", "lowering"):
-            source = scheduler.lower(program, self.unshared, self.variant.reverse)
-        self._dump(program, ll=source.llvm)
-        has_loops = any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(program.body.body))
-        light = workers.light_items(
-            self.geometry.threads if isinstance(self.geometry, ir.Grid) else 1, has_loops
-        )
-        with timed("compile", "LLVM"):
-            code = native.compile_object(source.llvm, self.options.opt_level)
-        return self._entry(program, (source.workspace_bytes, light), code)
-
-    def _entry(self, program: ir.Program, details: Sequence[Any], code: bytes) -> store.Entry:
-        return store.Entry([legend.facts_of(program, self.analysed.reads.functions), *details], code)
+        return self.analysed.passes.for_cpu(self.variant.failed, self.variant.aliased, self.variant.reverse)
 
     def _cached(self, kind: str, target: str, make: Callable[[], store.Entry]) -> store.Entry:
         reads, (_, aliased, reverse, failed) = self.analysed.reads, self.variant
@@ -245,14 +207,3 @@ class Specialisation:
         (facts, *details), code = self._cached("cpu", native.target(), self._for_cpu)
         with timed("compile", "load"):
             return workers.NativeKernel(code, formats, self._legend(facts), *details)
-
-    def _dump(self, program: ir.Program, **texts: str) -> None:
-        if settings.dump:
-            folder, texts = (
-                Path(settings.dump),
-                {"ir": render(self.original), "placed.ir": render(program), **texts},
-            )
-            digest = hashlib.sha256("".join(texts.values()).encode()).hexdigest()[:8]
-            folder.mkdir(parents=True, exist_ok=True)
-            for suffix, text in texts.items():
-                (folder / f"{program.name}-{digest}.{suffix}").write_text(text)

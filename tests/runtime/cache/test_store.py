@@ -138,6 +138,21 @@ def test_eight_processes_at_once(tmp_path, folder, compiles):
     assert len(list(folder.iterdir())) == 6
 
 
+def test_a_process_that_finds_its_kernel_does_not_load_the_compiler(tmp_path, compiles):
+    assert compiles(0)
+    script = FILL + "\n    run(0)\n    import sys\n    print(*sys.modules)"
+    loaded = set(run_script(tmp_path, script).stdout.split())
+    assert "inbounds.runtime.kernel" in loaded
+    parts = "frontend.context", "checks.prover", "codegen.lowering", "codegen.interpreter"
+    assert not loaded & {f"inbounds.{part}" for part in parts}
+
+
+def test_a_compiler_that_changed_before_it_was_loaded_saves_nothing(tmp_path, folder):
+    change = "\n    from inbounds.runtime.cache import store\n    store.source_digest = lambda _: 'another'"
+    run_script(tmp_path, FILL + change + "\n    run(0)")
+    assert not list(folder.glob("*"))
+
+
 def test_a_writer_killed_half_way(tmp_path, folder, compiles):
     script = (
         FILL

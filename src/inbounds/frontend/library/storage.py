@@ -10,6 +10,7 @@ from typing import Any
 from inbounds.frontend import memory, numbers, views
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.rules import RULES, implements
+from inbounds.frontend.specs import MAX_RANK
 from inbounds.frontend.values import Number, View, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
@@ -24,7 +25,7 @@ def _allocate(code: Code, kind: Pointer, cx: Context, shape: Any, dtype: Any) ->
         cx.grid()
     given = shape if isinstance(shape, tuple) else (shape,)
     extents = [numbers.constant_integer(cx, extent, f"the shape of a {kind.value} array") for extent in given]
-    if not 1 <= len(extents) <= memory.MAX_RANK or not all(0 <= extent < 2**31 for extent in extents):
+    if not 1 <= len(extents) <= MAX_RANK or not all(0 <= extent < 2**31 for extent in extents):
         cx.fail(f"{tuple(extents)} is not a valid shape")
     element = numbers.element_type(cx, dtype)
     pointer = cx.op(code, type=kind, attribute=math.prod(extents) * element.itemsize)

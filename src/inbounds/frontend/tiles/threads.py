@@ -10,6 +10,7 @@ from typing import Any
 
 from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
+from inbounds.frontend.specs import MAX_RANK
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import WARP_SIZE, Code
@@ -30,9 +31,7 @@ def count(cx: Context) -> int:
 def as_shape(cx: Context, given: Any) -> Shape:
     items = given if isinstance(given, tuple) else (given,)
     shape = tuple(numbers.constant_integer(cx, extent, "the shape of a tile") for extent in items)
-    if not 1 <= len(shape) <= memory.MAX_RANK or any(
-        extent < 1 or extent.bit_count() != 1 for extent in shape
-    ):
+    if not 1 <= len(shape) <= MAX_RANK or any(extent < 1 or extent.bit_count() != 1 for extent in shape):
         cx.fail(f"the extents of a tile must be powers of two, not {shape}; its edge is padded and clipped")
     if math.prod(shape) > MOST_VALUES * count(cx):
         cx.fail(f"a tile of shape {shape} is over {MOST_VALUES} elements for each of {count(cx)} threads")

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend.translate import ConstantSpec
+from inbounds.frontend.specs import ConstantSpec
 from inbounds.ir.types import Scalar
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of

@@ -49,8 +49,16 @@ def source_digest(package: Path) -> str:
     return digest(*parts) if files else os.urandom(32).hex()
 
 
+_PACKAGE = Path(__file__).parents[2]
 # Taken at import: the files may have changed by the first compile, while the code that runs has not.
-COMPILER = source_digest(Path(__file__).parents[2])
+COMPILER = source_digest(_PACKAGE)
+_is_mixed = False
+
+
+def confirm_source() -> None:
+    """For the part of the compiler that loads late: what a mixture of two versions makes must not be kept."""
+    global _is_mixed
+    _is_mixed = source_digest(_PACKAGE) != COMPILER
 
 
 def key(kind: str, *parts: str | bytes) -> str:
@@ -77,6 +85,8 @@ def why_unused() -> str | None:
     """Why nothing is read or written, if so. A folder that does not exist yet is fine."""
     if not settings.cache:
         return "INBOUNDS_CACHE is off"
+    if _is_mixed:
+        return "inbounds was changed while this process ran"
     try:
         status = os.stat(folder())
     except FileNotFoundError:

@@ -7,16 +7,18 @@ gives the key of a summary.
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inbounds.checks import host
-from inbounds.checks.plan import Plan
 from inbounds.ir import nodes as ir
 from inbounds.ir.types import Pointer, f64, u64
 from inbounds.language.function import Function
 from inbounds.runtime.cache import store
 from inbounds.runtime.cache.places import Places
 from inbounds.runtime.cache.reads import Reads
+
+if TYPE_CHECKING:
+    from inbounds.checks.plan import Plan
 
 _MOST_SCRIPTS = 8
 

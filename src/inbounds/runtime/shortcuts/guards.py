@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inbounds.checks import host
-from inbounds.frontend.translate import (
+from inbounds.frontend.specs import (
+    ArraySpec,
     ConstantSpec,
     GroupSpec,
     PartitionSpec,
@@ -20,7 +21,6 @@ from inbounds.frontend.translate import (
     SmallIntSpec,
     Spec,
 )
-from inbounds.frontend.values import ArraySpec
 from inbounds.ir.nodes import SMALL
 from inbounds.ir.types import Scalar, element_for, f32, f64, i64
 from inbounds.language.struct import Struct

@@ -1,0 +1,72 @@
+"""What a kernel is specialised on in each argument. A cached launch needs no more of the front end."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from inbounds.ir.types import Element, Scalar
+from inbounds.language.struct import Struct
+
+MAX_RANK = 8
+MAX_FORALL_THREADS = 1 << 38
+
+
+@dataclass(frozen=True, slots=True)
+class ArraySpec:
+    """What is known of an array argument when its kernel is compiled."""
+
+    element: Element
+    ndim: int
+    unit_stride: bool  # the last axis is contiguous
+    small: bool  # every extent and stride is within SMALL
+    aligned_axis: int | None = None  # it is contiguous, and its runs start and end at multiples of 16 bytes
+    width: int | None = None  # the last extent, if that axis is aligned and exactly one tile long
+
+
+@dataclass(frozen=True, slots=True)
+class RaggedSpec:
+    item: ArraySpec
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionSpec:
+    array: ArraySpec
+    tile_shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PythonFloatSpec:
+    """A float that is passed as f64, and takes the type of what it meets."""
+
+
+@dataclass(frozen=True, slots=True)
+class SmallIntSpec:
+    """An i64 that is within SMALL."""
+
+
+@dataclass(frozen=True, slots=True)
+class ConstantSpec:
+    key: Hashable  # tells apart what Python counts as equal, such as 1, 1.0 and True
+    value: Any = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class GroupSpec:
+    """A tuple, a named tuple or a struct."""
+
+    kind: type | Struct
+    items: tuple[Spec, ...]
+
+
+Spec = (
+    Scalar
+    | SmallIntSpec
+    | PythonFloatSpec
+    | ArraySpec
+    | RaggedSpec
+    | PartitionSpec
+    | ConstantSpec
+    | GroupSpec
+)
