@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import run_script
 from image.editing import wrapped
 from image.peers import htj2k
 from image.samples import assert_close, picture
@@ -41,18 +40,6 @@ def test_a_memory_map_is_bytes_and_not_a_file_that_is_used_up():
 
 def test_results_are_on_the_device_that_was_asked_for(device):
     assert isinstance(image.decode(DATA, device), np.ndarray if device == "cpu" else ib.DeviceArray)
-
-
-def test_decoding_loads_only_the_format_that_it_starts_with(tmp_path):
-    script = """
-        import sys
-        from inbounds import image
-        image.decode_batch([])
-        print(*sys.modules)
-    """
-    loaded = set(run_script(tmp_path, script).stdout.split())
-    assert "inbounds.image.jpeg2000" in loaded
-    assert not loaded & {f"inbounds.image.{part}" for part in ("jpeg", "tiff", "dicom", "encoding")}
 
 
 def test_info():

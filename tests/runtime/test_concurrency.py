@@ -1,5 +1,6 @@
 """Launches from several threads, and from forked processes."""
 
+import gc
 import os
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 from harness import BACKENDS, out_of_bounds, run_script, wait_for_python
 
 import inbounds as ib
+from inbounds.codegen.cpu import native
 
 
 def test_many_threads_compile_launch_and_fault_at_once(device):
@@ -87,6 +89,27 @@ def test_a_forked_child_compiles_and_launches(tmp_path):
     """
     result = run_script(tmp_path, script, "-W", "ignore::DeprecationWarning")
     assert (result.stdout.split(), result.stderr) == (["0"] * 6, "")
+
+
+def test_a_kernel_is_analysed_while_another_is_in_llvm(monkeypatch):
+    @ib.kernel
+    def fill(out, value: ib.Const):
+        out[ib.global_id()] = value
+
+    out, compile_object, was_stuck = np.zeros(3), native.compile_object, []
+
+    def meanwhile(*args):
+        other = threading.Thread(target=fill.forall(0), args=(out, 2))
+        other.start()
+        other.join(20)
+        was_stuck.append(other.is_alive())
+        return compile_object(*args)
+
+    monkeypatch.setattr(native, "compile_object", meanwhile)
+    with ib.settings.override(cache=False):
+        fill.forall(3)(out, 1)
+    assert (was_stuck[0], out.tolist(), len(fill._analysed)) == (False, [1] * 3, 2)
+    assert gc.isenabled()
 
 
 def test_a_profile_may_start_at_any_moment_of_anothers_end():

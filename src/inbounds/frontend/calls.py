@@ -115,8 +115,7 @@ def _construct(cx: Context, struct: Struct, args: Sequence[Any], keywords: Keywo
 
 
 def new_frame(function: Function, definition: source.Definition, cx: Context | None) -> Frame:
-    parameters = [node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)]
-    names = frozenset([*parameters, *source.assigned_in(definition)])
+    names = source.local_names(definition)
     return Frame(
         function, definition, getattr(definition, "name", "<lambda>"), cx.where if cx else None, names
     )

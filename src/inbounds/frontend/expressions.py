@@ -34,13 +34,17 @@ from inbounds.language import outside
 from inbounds.support.errors import CompileError
 
 MAX_UNROLL = 4096
+_UNASSIGNED = Unusable("is unbound here: nothing has assigned it yet")
 
 
 def evaluate(cx: Context, node: ast.expr) -> Any:
-    with cx.at(node):
+    outer, cx.where = cx.where, cx.frame.locate(node)  # `cx.at` would cost more than most expressions do.
+    try:
         if type(node) not in _RULES:
             cx.fail(f"{_NAMES.get(type(node), 'this kind of expression')} is not supported in a kernel")
         return _RULES[type(node)](cx, node)
+    finally:
+        cx.where = outer
 
 
 def test(cx: Context, node: ast.expr) -> bool | ir.Value:
@@ -104,7 +108,7 @@ def _name(cx: Context, node: ast.Name) -> Any:
             return lift(outside.read("name", cx.frame.function, node.id))
         except KeyError:
             cx.fail(f"the name `{node.id}` is not defined")
-    value = cx.variables.get((frame, node.id), Unusable("is unbound here: nothing has assigned it yet"))
+    value = cx.variables.get((frame, node.id), _UNASSIGNED)
     if isinstance(value, Unusable):
         merge = (
             f"The paths meet after line {value.where.lineno}: {value.where.line.strip()}"
@@ -181,7 +185,7 @@ def subscript_items(cx: Context, node: ast.expr) -> list[Any]:
 
 def place(cx: Context, owner: Any, node: ast.Subscript) -> View | None:
     """The memory that a subscript names, if its owner is in memory."""
-    owner, subject = memory.as_view(cx, owner), ast.unparse(node.value)
+    owner, subject = memory.as_view(cx, owner), source.text_of(node.value)
     if not isinstance(owner, View | Ragged | Reference):
         return None
     items = subscript_items(cx, node.slice)
@@ -198,7 +202,7 @@ def place(cx: Context, owner: Any, node: ast.Subscript) -> View | None:
 
 
 def _subscript(cx: Context, node: ast.Subscript) -> Any:
-    owner, subject = evaluate(cx, node.value), ast.unparse(node.value)
+    owner, subject = evaluate(cx, node.value), source.text_of(node.value)
     if found := place(cx, owner, node):
         return memory.read(cx, found)
     if isinstance(owner, TileGrid):
@@ -271,7 +275,7 @@ def _formatted(cx: Context, node: ast.JoinedStr) -> Text:
 
 _RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.Attribute: lambda cx, node: attributes.get(
-        cx, evaluate(cx, node.value), node.attr, ast.unparse(node.value)
+        cx, evaluate(cx, node.value), node.attr, source.text_of(node.value)
     ),
     ast.BinOp: lambda cx, node: operators.binary(cx, type(node.op), *spread(cx, [node.left, node.right])),
     ast.BoolOp: _boolean,

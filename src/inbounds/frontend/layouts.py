@@ -83,6 +83,7 @@ class Tiled:
 
 Layout = Fixed | Typed | Loose | Parts | Tiled | Unusable
 
+_NOT_SET = Unusable("is not set")
 _LOST_OWNER = Unusable(
     "holds a method of a value from inside a loop or branch; keep the value, and call its method here"
 )
@@ -100,7 +101,7 @@ def parts_of(value: Any, variables: Variables) -> list[Any] | None:
         case tuple():
             return list(value)
         case Instance():
-            return [variables.get((value, name), Unusable("is not set")) for name in value.struct.fields]
+            return [variables.get((value, name), _NOT_SET) for name in value.struct.fields]
         case View():
             return [Number(part) for part in (value.pointer, *value.shape, *value.strides)]
         case Reference():

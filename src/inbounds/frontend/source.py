@@ -56,10 +56,19 @@ def locate(function: Function, name: str, node: ast.expr | ast.stmt, caller: Loc
     return Location(filename, name, node.lineno, line, start, len(line) if end is None else end, caller)
 
 
+text_of = functools.lru_cache(maxsize=4096)(ast.unparse)
+
+
 @functools.lru_cache(maxsize=4096)
 def assigned_in(root: ast.AST) -> tuple[str, ...]:
     """The names that a statement or a function's body binds, in source order."""
     return tuple(dict.fromkeys(_bindings(ast.iter_child_nodes(root))))
+
+
+@functools.lru_cache(maxsize=1024)
+def local_names(definition: Definition) -> frozenset[str]:
+    parameters = [node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)]
+    return frozenset([*parameters, *assigned_in(definition)])
 
 
 @functools.lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from inbounds.frontend import attributes, calls, control, declared, expressions, memory, operators
+from inbounds.frontend import attributes, calls, control, declared, expressions, memory, operators, source
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.library import text
 from inbounds.frontend.tiles import grids, pipelines
@@ -63,14 +63,14 @@ def _destination(cx: Context, target: ast.Subscript) -> View | TileGrid:
     owner = expressions.evaluate(cx, target.value)
     if isinstance(owner, TileGrid):
         return grids.narrow(
-            cx, owner, expressions.subscript_items(cx, target.slice), ast.unparse(target.value)
+            cx, owner, expressions.subscript_items(cx, target.slice), source.text_of(target.value)
         )
     if found := expressions.place(cx, owner, target):
         return found
     fix = "use `ib.local` for scratch" if isinstance(owner, tuple) else "pass an array as an argument"
     if isinstance(owner, AnyTile):
         fix = "make another with `ib.tile.where`"
-    cx.fail(f"`{ast.unparse(target.value)}` is {describe(owner)}, which a kernel cannot change; {fix}")
+    cx.fail(f"`{source.text_of(target.value)}` is {describe(owner)}, which a kernel cannot change; {fix}")
 
 
 def _assign(cx: Context, node: ast.Assign) -> None:
@@ -84,7 +84,7 @@ def _annotated(cx: Context, node: ast.AnnAssign) -> None:
         try:
             cx.frame.declared[node.target.id] = expressions.evaluate(cx, node.annotation)
         except CompileError:  # Python makes no closure cell for a name that only an annotation uses
-            annotation = ast.unparse(node.annotation)
+            annotation = source.text_of(node.annotation)
             cx.frame.declared[node.target.id] = outside.read("annotation", cx.frame.function, annotation)
     if node.value:
         assign(cx, node.target, expressions.evaluate(cx, node.value))
@@ -102,7 +102,7 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
             _write(cx, place, updated(_as_stored(old)))
         case ast.Attribute():
             owner = expressions.evaluate(cx, target.value)
-            old = attributes.get(cx, owner, target.attr, ast.unparse(target.value))
+            old = attributes.get(cx, owner, target.attr, source.text_of(target.value))
             attributes.assign(cx, owner, target.attr, updated(_as_stored(old)))
         case ast.Name():
             assign(cx, target, updated(expressions.evaluate(cx, target)))
@@ -155,7 +155,7 @@ def _for(cx: Context, node: ast.For) -> None:
                 control.scope(cx, functools.partial(_trip, cx, node, exit, item))
         else:
             with cx.at(node.iter):
-                bounds, item_at = _iteration(cx, over, ast.unparse(node.iter))
+                bounds, item_at = _iteration(cx, over, source.text_of(node.iter))
                 loop = ir.For(bounds, [], cx.where, ir.Value(i64))
                 trip = functools.partial(_trip, cx, node, exit, functools.partial(item_at, loop.index))
                 control.loop(cx, loop, node, trip)
@@ -220,7 +220,7 @@ def leave(cx: Context, value: Any) -> NoReturn:
 
 def _assert(cx: Context, node: ast.Assert) -> None:
     def check(condition: bool | ir.Value) -> None:
-        message = expressions.evaluate(cx, node.msg) if node.msg else ast.unparse(node.test)
+        message = expressions.evaluate(cx, node.msg) if node.msg else source.text_of(node.test)
         template, values = text.template(cx, [message])
         if len(values) > ir.MAX_REPORTED:
             cx.fail(f"the message of an `assert` can show at most {ir.MAX_REPORTED} run-time values")

@@ -12,6 +12,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image import arguments
 from inbounds.image.arguments import Color, Regions, Tables
+from inbounds.image.background import wake
 from inbounds.image.decoder import Decoder, Task
 from inbounds.image.formats import decoder_for
 from inbounds.image.inputs import JPEG_SIGNATURE, Input, read_inputs
@@ -20,7 +21,6 @@ from inbounds.image.limits import Limits
 from inbounds.image.problems import Problem
 from inbounds.image.request import Request
 from inbounds.image.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shape_of
-from inbounds.image.waking import wake
 
 
 class Batch:

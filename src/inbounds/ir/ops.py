@@ -12,6 +12,8 @@ class Code(enum.Enum):
     float arithmetic in f32 or f64: narrower values are only loaded, stored, cast, selected and shuffled.
     """
 
+    __hash__ = object.__hash__  # Enum's own is in Python, and passes look codes up all the time.
+
     # Integers and floats.
     ADD = enum.auto()
     SUB = enum.auto()

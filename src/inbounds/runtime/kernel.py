@@ -18,7 +18,7 @@ from inbounds.language.pickling import Picklable
 from inbounds.runtime import shortcuts
 from inbounds.runtime.arguments import Arguments
 from inbounds.runtime.launch import Launch, TiledLaunch
-from inbounds.runtime.specialisation import Analysed, Changed, compiling
+from inbounds.runtime.specialisation import Analysed, Changed, analysing
 from inbounds.runtime.strides import as_shape
 from inbounds.support.errors import LaunchError, SettingError
 from inbounds.support.settings import settings
@@ -123,7 +123,7 @@ class Kernel(Picklable):
     def _analyse(self, arguments: Arguments, geometry: ir.Geometry) -> Analysed:
         key = arguments.specs, geometry, self._request.resolve()
         if (analysed := self._analysed.get(key)) is None:
-            with compiling:
+            with analysing:
                 settings.verify()
                 if (analysed := self._analysed.get(key)) is None:
                     specs = dict(zip(self._names, arguments.specs, strict=True))
@@ -136,7 +136,7 @@ class Kernel(Picklable):
             return work()
         except Changed as changed:
             (old,) = changed.args
-        with compiling:
+        with analysing:
             key = tuple(old.specs.values()), old.geometry, old.options
             self._analysed[key] = Analysed(self._function, old.specs, *key[1:], afresh=True)
         return work()

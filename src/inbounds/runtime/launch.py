@@ -95,6 +95,8 @@ class Launch:
             arguments.verify_partitions()
         aliased = _is_aliased(arguments, analysed)
         failed = analysed.failed_tests(arguments.words, self._domain)
+        if 0 in self._domain:  # It runs nothing, so it should not use up one of the kernel's variants.
+            failed = frozenset()
         variant = Variant(device, aliased, settings.reverse_threads and not device, failed)
         return analysed.specialisation(variant), failed
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +30,22 @@ from inbounds.support.tracing import timed
 store.confirm_source()
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """The passes make a great many objects that stay alive, and the collector would visit them repeatedly."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Passes:
     """Making one runs those that all variants share. `failed` has the positions of the false launch tests."""
 
+    @_without_collections()
     def __init__(
         self,
         function: Function,

@@ -31,12 +31,11 @@ if TYPE_CHECKING:
     from inbounds.checks.plan import Plan
     from inbounds.runtime.passes import Passes
 
-# One lock for all compiling, so that threads never repeat each other's work.
-compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
-    )
+# Threads never repeat each other's work, but one can analyse a kernel while another is in LLVM, which needs
+# no GIL. Whoever needs both locks takes `_compiling` first, as a fork does.
+analysing, _compiling = threading.RLock(), threading.RLock()
+for _lock in (analysing, _compiling) if hasattr(os, "register_at_fork") else ():
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 # Called with each new specialisation, so that tests can compile every kernel for a GPU without one.
 observers: list[Callable[[Specialisation], None]] = []
@@ -106,7 +105,7 @@ class Analysed:
     @property
     def passes(self) -> Passes:
         if self._passes is None:
-            with compiling:
+            with analysing:
                 if self._passes is None:
                     self._run_passes(self.reads)
         assert self._passes
@@ -193,7 +192,7 @@ class Specialisation:
     @lazy
     def loaded(self) -> Any:
         """A `LoadedKernel` on a GPU, and a `NativeKernel` on the CPU."""
-        with compiling:
+        with _compiling:
             if "loaded" not in vars(self):  # unless another thread made it meanwhile
                 with timed("compile", f"compile {self.analysed.name} for {self.device}"):
                     vars(self)["loaded"] = self._load()

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 from typing import Any
 
-from inbounds.frontend import numbers
+from inbounds.frontend import numbers, source
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.rules import implements
 from inbounds.ir import nodes as ir
@@ -16,5 +15,5 @@ from inbounds.language import control
 def _require(cx: Context, condition: Any) -> None:
     if not all(isinstance(join.node, ir.Scope) and not join.arrivals for join in cx.joins):
         cx.fail("`ib.require` holds for the whole launch; move it before any loop, branch or early exit")
-    text = ast.unparse(cx.call.args[0]) if cx.call and cx.call.args else cx.where.text
+    text = source.text_of(cx.call.args[0]) if cx.call and cx.call.args else cx.where.text
     cx.check(numbers.condition(cx, condition), cx.site(ir.Failure.REQUIREMENT, detail=text))

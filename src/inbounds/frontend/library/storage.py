@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import math
 from typing import Any
 
-from inbounds.frontend import memory, numbers, views
+from inbounds.frontend import memory, numbers, source, views
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.rules import RULES, implements
 from inbounds.frontend.specs import MAX_RANK
@@ -43,7 +42,7 @@ def _accessed(cx: Context, array: Any, index: Any) -> tuple[View, str, tuple[Any
         cx.fail(f"expected an array, not {describe(array)}")
     if len(indices) != len(view.shape):
         cx.fail(f"{describe(view)} needs {len(view.shape)} indices here, not {len(indices)}")
-    return view, ast.unparse(cx.call.args[0]) if cx.call and cx.call.args else "array", indices
+    return view, source.text_of(cx.call.args[0]) if cx.call and cx.call.args else "array", indices
 
 
 @implements(language.load_vector)

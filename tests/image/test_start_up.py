@@ -1,0 +1,64 @@
+"""What a process's first decode loads, and what it does early on other threads."""
+
+import threading
+
+import pytest
+from harness import run_script
+from image.peers import htj2k
+from image.samples import picture
+
+import inbounds as ib
+from inbounds import image
+from inbounds.image import background
+from inbounds.image.jpeg2000 import forms, rehearsal
+from inbounds.runtime.launch import Launch
+
+HOST_KERNELS = "survey", "plan"
+
+
+def test_decoding_loads_only_the_format_that_it_starts_with(tmp_path):
+    script = """
+        import sys
+        from inbounds import image
+        image.decode_batch([])
+        print(*sys.modules)
+    """
+    loaded = set(run_script(tmp_path, script).stdout.split())
+    assert "inbounds.image.jpeg2000" in loaded
+    assert not loaded & {f"inbounds.image.{part}" for part in ("jpeg", "tiff", "dicom", "encoding")}
+
+
+@pytest.mark.parametrize("form", [forms.CPU_FORM, forms.GPU_FORM], ids=["serial", "warp"])
+@pytest.mark.parametrize(
+    ("shape", "bits", "reversible"), [((70, 70, 3), 8, True), ((70, 70, 3), 8, False), ((70, 70), 16, True)]
+)
+def test_the_rehearsal_has_the_signatures_of_the_launches(monkeypatch, form, shape, bits, reversible):
+    signatures, submit = {True: set(), False: set()}, Launch._submit
+
+    def note(launch, values, origin):
+        kernel = launch._kernel
+        if kernel._name in HOST_KERNELS:
+            submit(launch, values, origin)
+        elif ".jpeg2000." in kernel.__module__:
+            signatures[0 in launch._domain].add((kernel, kernel._snapshot(values).specs, launch._geometry))
+
+    monkeypatch.setattr(Launch, "_submit", note)
+    monkeypatch.setattr(forms, "CPU_FORM", form)
+    monkeypatch.setattr(rehearsal, "_is_first", True)
+    with ib.settings.override(sync=True):  # which leaves no shortcut round `_submit`
+        image.decode(htj2k(picture(0, shape, bits), reversible))
+    assert len(signatures[True]) >= 3
+    assert signatures[True] == signatures[False]
+
+
+def test_an_error_in_the_background_is_left_for_the_caller_to_meet(monkeypatch):
+    threads, unhandled = [], []
+
+    def work():
+        threads.append(threading.current_thread())
+        ib.Event("cuda:99")
+
+    monkeypatch.setattr(threading, "excepthook", unhandled.append)
+    background.start(work)()
+    assert threads != [threading.current_thread()] and not threads[0].is_alive()
+    assert not unhandled
