@@ -12,6 +12,8 @@ from image.samples import assert_close, dtype_for, host, picture, psnr
 import inbounds as ib
 from inbounds import image
 from inbounds.image.jpeg2000 import forms
+from inbounds.image.jpeg2000.encoder import writer
+from inbounds.image.jpeg2000.encoder.blueprint import Blueprint
 
 FORMATS = ("htj2k", "j2k")
 ORDERS = ("LRCP", "RLCP", "RPCL", "PCRL", "CPRL")
@@ -262,6 +264,20 @@ def test_a_batch_of_all_kinds_keeps_its_order_over_many_chunks(device, monkeypat
     for format in FORMATS:
         for pixels, file in zip(pictures, encode_all(pictures, format, device), strict=True):
             assert_close(image.decode(file), pixels)
+
+
+@both_formats
+def test_the_bytes_depend_neither_on_the_room_for_headers_nor_on_the_threads_shares(format, monkeypatch):
+    pictures = random_pictures(np.random.default_rng(5), 6, 3, 8, False)
+    options = {"tile": 40, "block": 16, "tlm": True, "plt": True, "container": "file"}
+    files = image.encode_batch(pictures, format, **options)
+    monkeypatch.setattr(writer, "_SHARES_PER_THREAD", 1 << 30)
+    for room, share in (((0, 0), 1), ((150, 1 << 12), 7), ((1 << 16, 2), 1000)):
+        monkeypatch.setattr(Blueprint, "usual_rooms", np.tile(room, (len(pictures), 1)))
+        monkeypatch.setattr(writer, "_LEAST_SHARE", share)
+        # Kept until the end, so that no file is made in memory that holds the right bytes already.
+        files += image.encode_batch(pictures, format, **options)
+    assert files == files[: len(pictures)] * 4
 
 
 def test_other_types_of_samples():

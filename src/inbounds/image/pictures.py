@@ -45,7 +45,7 @@ class Pictures:
     def select(self, members: ib.Array) -> tuple[Any, ib.Array]:
         """What a kernel indexes to get these pictures, and their indices in it."""
         if isinstance(self.arrays, list):
-            return [self.arrays[member] for member in members], np.arange(len(members))
+            return [self.arrays[member] for member in members.tolist()], np.arange(len(members))
         return self.arrays, members
 
     def error(self, member: int, cause: str) -> EncodeError:

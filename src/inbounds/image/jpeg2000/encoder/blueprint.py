@@ -9,7 +9,10 @@ from inbounds.image.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.jpeg2000.encoder.codestream.outline import Grid, Outline, outline
 from inbounds.image.jpeg2000.encoder.tasks import Task, Total, make_tasks
 from inbounds.image.jpeg2000.planning import Plan
+from inbounds.image.jpeg2000.tables import Need
 from inbounds.image.staging import Uploader, staging
+
+_HEADER_BYTES, _TILE_BYTES, _ITEM_BYTES = 256, 32, 8  # An item is a packet or a code-block.
 
 
 class Blueprint(Uploader):
@@ -41,3 +44,11 @@ class Blueprint(Uploader):
                 outlines, grids, plan.tables, summaries, plan.starts, needs, plan.files
             )
         return outlines, grids
+
+    @functools.cached_property
+    def usual_rooms(self) -> ib.Array:
+        """The bytes and splices that are nearly always enough for each file's draft, if it has one layer."""
+        needs = self._decoder.needs[self.plan.members]
+        tiles, packets, blocks = needs[:, [Need.TILES, Need.PRECINCTS, Need.BLOCKS]].T
+        headers = self.outlines_and_grids[0]["main"]["end"] + _HEADER_BYTES + _TILE_BYTES * tiles
+        return np.stack([headers + _ITEM_BYTES * (packets + blocks), blocks], axis=1)

@@ -42,7 +42,9 @@ class Job:
         self._last = [] if last is None else last
         self._options, self._pictures, self._steps = options, pictures, steps
         self.files = [b""] * len(pictures)
-        templates = [template(picture, options, step) for picture, step in zip(pictures, steps, strict=True)]
+        kinds = list(zip(pictures, steps, strict=True))
+        made = {(picture, step): template(picture, options, step) for picture, step in set(kinds)}
+        templates = [made[kind] for kind in kinds]
         batch = survey_files(templates, device, NO_LIMITS, partial=True, planar=planar, to_rewrite=True)  # type: ignore[arg-type]
         self.problems, self.error = batch.problems, batch.task.error
         """Of the pictures that are beyond the limits of the format. No chunk has them."""

@@ -1,4 +1,4 @@
-"""The host's work on a chunk once its code-blocks are coded: measuring and writing its files."""
+"""The host's work on a chunk once its code-blocks are coded: drafting and filling its files."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,14 @@ from inbounds.image.errors import EncodeError
 from inbounds.image.jpeg2000.codestream.packets import NODES_PER_STATE
 from inbounds.image.jpeg2000.encoder.blocks import BlockCoder
 from inbounds.image.jpeg2000.encoder.blueprint import Blueprint
-from inbounds.image.jpeg2000.encoder.codestream.files import Contents, write_files
-from inbounds.image.jpeg2000.encoder.codestream.packets import Blocks, Progress, Splice, copy_splices
+from inbounds.image.jpeg2000.encoder.codestream.drafts import Drafts, Splice, assemble
+from inbounds.image.jpeg2000.encoder.codestream.files import Contents, write_drafts
+from inbounds.image.jpeg2000.encoder.codestream.packets import Blocks, Progress
 from inbounds.image.jpeg2000.encoder.codestream.sink import Node
 from inbounds.image.jpeg2000.limits import MAX_FILE_BYTES
 
-_NOTHING = np.empty(0, np.uint8)
+_LEAST_SHARE = 1 << 18  # Bytes of the files, for a thread.
+_SHARES_PER_THREAD = 2
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,9 @@ class Writer:
         self._templates, self._coder = blueprint.plan.files, coder
         self.layers = np.zeros(len(coder.cuts), np.uint16)
         """That of each pass, if the blocks can be truncated."""
-        self._splices = np.zeros(max(len(coder.cuts), count), Splice.dtype)
+        self._rooms = blueprint.usual_rooms
         memory = np.empty(count, Progress.dtype), np.empty(NODES_PER_STATE * count, Node.dtype)
-        blocks = Blocks(
-            coder.tasks, coder.coded, coder.starts, coder.cuts, self.layers, self._splices, *memory
-        )
+        blocks = Blocks(coder.tasks, coder.coded, coder.starts, coder.cuts, self.layers, *memory)
         self.contents = Contents(
             outlines,
             tables.tiles,
@@ -57,21 +57,30 @@ class Writer:
 
     def blanks(self) -> ib.Blanks:
         """Room for the files. It does not need the bytes of the blocks yet."""
-        sizes = self._run([])
+        sizes = self._draft()
+        if (self._drafts.counts > self._rooms).any():
+            self._rooms = np.maximum(self._rooms, self._drafts.counts)
+            self._draft()
         if sizes.max() > MAX_FILE_BYTES:
             raise EncodeError(f"a file would have {sizes.max():,} bytes, and the limit is 4 GiB")
-        return ib.Blanks(sizes.tolist())
+        self._size = int(sizes.sum())
+        with ib.span("blanks"):
+            return ib.Blanks(sizes.tolist())
 
     def fill(self, files: ib.Blanks) -> list[bytes]:
-        self._run(files)
+        """Takes the latest `blanks`."""
+        share = max(-(-self._size // (_SHARES_PER_THREAD * ib.settings.cpu_threads)), _LEAST_SHARE)
         with ib.span("assembly"):
-            copy_splices.forall(len(self._splices))(files, self._coder.data, self._splices)
-        if len(self.layers):  # It may be written again, with other passes.
-            self._splices["length"] = 0
+            assemble.forall(-(-self._size // share))(files, self._drafts, self._coder.data, share)
         return files.finish()
 
-    def _run(self, files: ib.Ragged) -> ib.Array:
-        sizes = np.empty(len(self._templates), np.int64)
+    def _draft(self) -> ib.Array:
+        """Gives the sizes of the files."""
+        count = len(self._rooms)
+        starts, sizes = np.zeros((count + 1, 2), np.int64), np.empty(count, np.int64)
+        size, splices = self._rooms.cumsum(axis=0, out=starts[1:])[-1].tolist()
+        memory = np.empty(size, np.uint8), np.empty(splices, Splice.dtype)
+        self._drafts = Drafts(*memory, starts, np.empty_like(self._rooms))
         with ib.span("packets"):
-            write_files.forall(len(sizes))(files, sizes, self.contents, self._templates, _NOTHING)
+            write_drafts.forall(count)(self._drafts, sizes, self.contents, self._templates)
         return sizes

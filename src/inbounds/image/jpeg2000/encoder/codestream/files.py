@@ -1,4 +1,4 @@
-"""Writes whole files: the boxes of their templates, and one tile-part for each tile."""
+"""Drafts whole files: the boxes of their templates, and one tile-part for each tile."""
 
 import inbounds as ib
 from inbounds.image.jpeg2000.codestream.boxes import FTYP, JP2C, JP2H
@@ -6,6 +6,7 @@ from inbounds.image.jpeg2000.codestream.cursor import Tile
 from inbounds.image.jpeg2000.codestream.markers import SOT_SIZE, Marker
 from inbounds.image.jpeg2000.codestream.progression import Volume
 from inbounds.image.jpeg2000.encoder.codestream import headers
+from inbounds.image.jpeg2000.encoder.codestream.drafts import Bodies, Drafts
 from inbounds.image.jpeg2000.encoder.codestream.outline import Outline
 from inbounds.image.jpeg2000.encoder.codestream.packets import Blocks, write_packet
 from inbounds.image.jpeg2000.encoder.codestream.sink import Sink
@@ -32,22 +33,22 @@ class Contents:
 
 
 @ib.kernel(checks="in_place", opt_level=1)  # More takes several times as long to compile, and gains little.
-def write_files(
-    files: ib.Ragged, sizes: ib.Array, contents: Contents, templates: ib.Ragged, nothing: ib.Array
-) -> None:
-    """All but the bodies of the packets. If `files` is empty, it only finds their sizes."""
+def write_drafts(drafts: Drafts, sizes: ib.Array, contents: Contents, templates: ib.Ragged) -> None:
+    """`sizes` are those of the whole files."""
     index = ib.global_id()
-    sink, template = Sink(files[index] if len(files) else nothing), Source(templates[index])
+    data, splices = drafts.room(index)
+    sink, bodies, template = Sink(data), Bodies(splices), Source(templates[index])
     outline = contents.outlines[index].copy()
     box = outline.codestream_box
     if box:
         _copy_leading_boxes(sink, template, box, contents.is_ht)
         sink.position += 8
-    _write_codestream(sink, template, outline, contents, index)
+    _write_codestream(sink, bodies, template, outline, contents)
     if box:
-        sink.patch(box, sink.position - box << 32 | JP2C, 8)
+        sink.patch(box, sink.position + bodies.size - box << 32 | JP2C, 8)
         sink.append(template.data[outline.codestream.end :])
-    sizes[index] = sink.position
+    drafts.counts[index, 0], drafts.counts[index, 1] = sink.position, bodies.count
+    sizes[index] = sink.position + bodies.size
 
 
 @ib.function
@@ -69,14 +70,16 @@ def _copy_leading_boxes(sink: Sink, template: Source, end: int, is_ht: bool) -> 
 
 
 @ib.function
-def _write_codestream(sink: Sink, template: Source, outline: Outline, contents: Contents, file: int) -> None:
+def _write_codestream(
+    sink: Sink, bodies: Bodies, template: Source, outline: Outline, contents: Contents
+) -> None:
     has_tlm = outline.has_tlm or contents.adds_tlm
     headers.write_opening(sink, template, outline, contents.is_ht)
     headers.copy_header(sink, template, outline.main, outline.components, contents.is_ht, contents.layers)
     tlm = sink.position
     headers.reserve_tlm(sink, outline.tiles if has_tlm else 0)
     for number in range(outline.tiles):
-        tile, start = contents.tiles[outline.first_tile + number], sink.position
+        tile, start, earlier = contents.tiles[outline.first_tile + number], sink.position, bodies.size
         sink.position += SOT_SIZE
         link = int(tile.first_part)
         while link >= 0:
@@ -86,16 +89,17 @@ def _write_codestream(sink: Sink, template: Source, outline: Outline, contents: 
             )
             link = part.next
         for turn in range(0 if outline.has_plt or contents.adds_plt else 1, 2):
-            _write_packets(sink, tile, contents, file, only_lengths=turn == 0)
+            _write_packets(sink, bodies, tile, contents, only_lengths=turn == 0)
+        length = sink.position - start + bodies.size - earlier
         sink.patch(start, Marker.SOT << 32 | SOT_SIZE - 2 << 16 | number, 6)
-        sink.patch(start + 6, sink.position - start << 16 | 1, 6)  # Tile-part 0 of 1.
+        sink.patch(start + 6, length << 16 | 1, 6)  # Tile-part 0 of 1.
         if has_tlm:
-            headers.fill_tlm(sink, tlm, number, sink.position - start)
+            headers.fill_tlm(sink, tlm, number, length)
     sink.put(Marker.EOC, 2)
 
 
 @ib.function
-def _write_packets(sink: Sink, tile: Tile, contents: Contents, file: int, only_lengths: bool) -> None:
+def _write_packets(sink: Sink, bodies: Bodies, tile: Tile, contents: Contents, only_lengths: bool) -> None:
     precincts = contents.precincts[tile.first_precinct :][: tile.precincts]
     volume, lengths = Volume(0, 0, 0, 0, 0, tile.progression), headers.PacketLengths()
     if not only_lengths:
@@ -106,9 +110,11 @@ def _write_packets(sink: Sink, tile: Tile, contents: Contents, file: int, only_l
         for layer in range(contents.layers):
             for grids in contents.grids[tile.first_precinct :][first:end]:
                 packet = Sink(sink.out[: 0 if only_lengths else len(sink.out)], sink.position)
-                write_packet(packet, contents.blocks, grids, layer, file)
+                count, size = bodies.count, bodies.size
+                write_packet(packet, bodies, contents.blocks, grids, layer)
                 if only_lengths:
-                    lengths.add(sink, packet.position - sink.position)
+                    lengths.add(sink, packet.position - sink.position + bodies.size - size)
+                    bodies.count, bodies.size = count, size
                 else:
                     sink.position = packet.position
         first = end

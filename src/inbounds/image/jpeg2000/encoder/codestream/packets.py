@@ -3,6 +3,7 @@
 import inbounds as ib
 from inbounds.image.jpeg2000.codestream.bits import NODES_PER_LEAF
 from inbounds.image.jpeg2000.codestream.contributions import FIRST_LBLOCK, PASS_COUNT_FIELDS
+from inbounds.image.jpeg2000.encoder.codestream.drafts import Bodies, Splice
 from inbounds.image.jpeg2000.encoder.codestream.outline import Grid
 from inbounds.image.jpeg2000.encoder.codestream.sink import NEVER, HeaderBits, Sink, TagTree
 from inbounds.image.record import Record
@@ -20,16 +21,6 @@ class Progress(Record):
 
 
 @ib.struct
-class Splice(Record):
-    """Bytes to copy from the code-blocks' data into a file."""
-
-    source: int
-    target: int
-    length: ib.i32
-    file: ib.i32
-
-
-@ib.struct
 class Blocks:
     """The coded blocks of a chunk, and the memory in which their packets are worked out."""
 
@@ -40,8 +31,6 @@ class Blocks:
     cuts: ib.Array
     layers: ib.Array
     """By pass: the bytes that it needs, and its layer. Both are empty if one layer takes all passes."""
-    splices: ib.Array
-    """By the first pass of what they copy."""
     progress: ib.Array
     nodes: ib.Array
 
@@ -60,7 +49,7 @@ class Blocks:
 
 
 @ib.function
-def write_packet(sink: Sink, blocks: Blocks, grids: ib.Array, layer: int, file: int) -> None:
+def write_packet(sink: Sink, bodies: Bodies, blocks: Blocks, grids: ib.Array, layer: int) -> None:
     has_passes = False
     for grid in grids:
         if layer == 0:
@@ -72,7 +61,7 @@ def write_packet(sink: Sink, blocks: Blocks, grids: ib.Array, layer: int, file: 
         _write_header(bits, blocks, grid, layer)
     sink.position = bits.finish()
     for grid in grids:
-        _add_body(sink, blocks, grid, file)
+        _add_body(bodies, sink.position, blocks, grid)
 
 
 @ib.function
@@ -149,26 +138,12 @@ def _write_lengths(bits: HeaderBits, progress: Progress, passes: int, refinement
 
 
 @ib.function
-def _add_body(sink: Sink, blocks: Blocks, grid: Grid, file: int) -> None:
+def _add_body(bodies: Bodies, position: int, blocks: Blocks, grid: Grid) -> None:
     for y in range(grid.height):
         for x in range(grid.width):
             block = grid.block(x, y)
             progress = blocks.progress[block]
             length = progress.next_length - progress.length
-            if length and len(sink.out):
-                splice = Splice(blocks.starts[block] + progress.length, sink.position, length, file)
-                blocks.splices[blocks.tasks[block].first_pass + progress.passes] = splice
-            sink.position += length
+            if length:
+                bodies.add(Splice(position, blocks.starts[block] + progress.length, length))
             progress.passes, progress.length = progress.next_passes, progress.next_length
-
-
-@ib.kernel
-def copy_splices(files: ib.Ragged, data: ib.Array, splices: ib.Array) -> None:
-    splice = splices[ib.global_id()].copy()
-    if splice.length:
-        source, target = (
-            data[splice.source :][: splice.length],
-            files[splice.file][splice.target :][: splice.length],
-        )
-        for k in range(splice.length):
-            target[k] = source[k]

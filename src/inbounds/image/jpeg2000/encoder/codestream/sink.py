@@ -10,7 +10,7 @@ NEVER = 0xFFFF
 
 @ib.struct
 class Sink:
-    """With an empty `out` it only counts, so the code that writes a file also measures it."""
+    """What `out` has no room for is only counted, so the code that writes a draft also measures it."""
 
     out: ib.Array[ib.u8]
     position: int = 0
@@ -20,11 +20,11 @@ class Sink:
         self.position += size
 
     def patch(self, at: int, value: int, size: int = 1) -> None:
-        for k in range(size if len(self.out) else 0):
+        for k in range(size if at + size <= len(self.out) else 0):
             self.out[at + k] = value >> 8 * (size - 1 - k)
 
     def append(self, data: ib.Array) -> None:
-        for k in range(len(data) if len(self.out) else 0):
+        for k in range(len(data) if self.position + len(data) <= len(self.out) else 0):
             self.out[self.position + k] = data[k]
         self.position += len(data)
 
