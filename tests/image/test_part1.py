@@ -127,6 +127,23 @@ def test_progression_changes(device, in_tile_parts):
     assert_close(image.decode(data, device), PIXELS)
 
 
+def test_packets_that_no_progression_change_covers_count_as_empty(device):
+    data = opj_compress(PIXELS, "-n 3 -SOP")
+    kept = {k: packet for k, packet in enumerate(editing.packets_of(data)) if k in (1, 2, 4, 5)}
+    padded = editing.with_tile_parts(data, editing.tile_part(b"".join(kept.get(k, b"\0") for k in range(9))))
+    short = editing.with_tile_parts(data, editing.tile_part(b"".join(kept.values())))
+    short = editing.with_segment(short, editing.POC, bytes([0, 1, 0, 1, 2, 3, 0]))
+    assert_close(image.decode(short, device), np.stack(opj_decompress(padded), axis=2))
+
+
+def test_packets_that_a_progression_change_repeats_are_refused():
+    """OpenJPEG 2.5 writes such files where two changes overlap, though each packet may come only once."""
+    data = opj_compress(PIXELS, "-n 3 -SOP")
+    twice = editing.with_tile_parts(data, editing.tile_part(b"".join(editing.packets_of(data) * 2)))
+    with pytest.raises(image.DecodeError, match="data after its last packet"):
+        image.decode(editing.with_segment(twice, editing.POC, bytes([0, 0, 0, 1, 3, 3, 0]) * 2))
+
+
 @pytest.mark.parametrize("marker", [editing.PPM, editing.PPT])
 def test_packed_packet_headers(device, marker):
     data = opj_compress(PIXELS, "-n 3 -b 16,16 -r 20,5,1 -SOP -EPH")
