@@ -39,15 +39,15 @@ def test_the_rehearsal_has_the_signatures_of_the_launches(monkeypatch, form, sha
         kernel = launch._kernel
         if kernel._name in HOST_KERNELS:
             submit(launch, values, origin)
-        elif ".jpeg2000." in kernel.__module__:
+        if ".jpeg2000." in kernel.__module__:
             signatures[0 in launch._domain].add((kernel, kernel._snapshot(values).specs, launch._geometry))
 
     monkeypatch.setattr(Launch, "_submit", note)
     monkeypatch.setattr(forms, "CPU_FORM", form)
-    monkeypatch.setattr(rehearsal, "_is_first", True)
+    monkeypatch.setattr(rehearsal, "_pending", set(HOST_KERNELS))
     with ib.settings.override(sync=True):  # which leaves no shortcut round `_submit`
         image.decode(htj2k(picture(0, shape, bits), reversible))
-    assert len(signatures[True]) >= 3
+    assert len(signatures[True]) >= 5
     assert signatures[True] == signatures[False]
 
 

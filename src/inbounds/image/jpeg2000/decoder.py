@@ -11,7 +11,7 @@ from inbounds.image.jpeg2000.codestream.survey import Summary, survey
 from inbounds.image.jpeg2000.description import components_in, describe
 from inbounds.image.jpeg2000.forms import form_for
 from inbounds.image.jpeg2000.planning import Plan, scratch_bytes
-from inbounds.image.jpeg2000.rehearsal import rehearsing
+from inbounds.image.jpeg2000.rehearsal import beside_plan, beside_survey
 from inbounds.image.jpeg2000.tables import NEEDS, Need
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 from inbounds.image.request import as_record
@@ -31,7 +31,8 @@ class Jpeg2000Decoder(Decoder):
     ) -> tuple[ib.Array, ib.Array]:
         summaries, needs = np.zeros(len(files), Summary.dtype), np.zeros((len(files), NEEDS), np.int64)
         if files:
-            survey.forall(len(files))(summaries, needs, files, self.requests, regions)
+            with beside_survey(summaries, needs, files, self.requests, regions):
+                survey.forall(len(files))(summaries, needs, files, self.requests, regions)
         return summaries, needs
 
     def shares(self, keeps_pixels: bool) -> ib.Array:
@@ -40,7 +41,7 @@ class Jpeg2000Decoder(Decoder):
         return np.maximum(inputs / self.form.chunk_bytes, scratch / self.form.chunk_scratch)
 
     def plan(self, members: ib.Array) -> Chunk | None:
-        with ib.span("packets"), rehearsing(self.form, self.summaries, self.needs, members[0]):
+        with ib.span("packets"), beside_plan(self.form, self.summaries, self.needs, members[0]):
             plan = Plan(self, self.requests, members)
         return None if plan.is_spoilt else Jpeg2000Chunk(self, self.form, plan)
 
