@@ -56,7 +56,7 @@ class Lowering(abc.ABC):
 
     @abc.abstractmethod
     def poll(self, waits_on: set[Code]) -> None:
-        """Ends a thread whose launch has faulted, at the top of a loop that may be waiting for another."""
+        """Ends a thread whose launch has faulted, between trips of a loop that may be waiting for another."""
 
     def locate(self, node: ir.Node) -> None:  # noqa: B027
         """Says which source the next instructions come from."""
@@ -167,13 +167,16 @@ class Lowering(abc.ABC):
 
     def loop(self, node: ir.Loop) -> None:
         head = self.labels[node] = self.label_for(node.carried)
+        codes = {inner.code for inner in ir.walk(node.body) if isinstance(inner, ir.Op)}
+        if waits_on := self.sites and codes & (ops.COLLECTIVES | ops.ATOMICS):
+            self.labels[node] = self.label_for(node.carried)
         self.f.goto(head, *self.uses(node.args))
         self.enter(head, node.carried)
-        if self.sites:
-            codes = {inner.code for inner in ir.walk(node.body) if isinstance(inner, ir.Op)}
-            if waits_on := codes & (ops.COLLECTIVES | ops.ATOMICS):
-                self.poll(waits_on)
         self.region(node.body)
+        if waits_on:
+            carried = self.f.begin(self.labels[node])
+            self.poll(waits_on)
+            self.f.goto(head, *carried)
 
     def counted_loop(self, node: ir.For) -> None:
         f = self.f
