@@ -49,6 +49,15 @@ def test_every_form_on_small_images(any_form, reversible):
         assert_close(decoded, openjpeg(files[index]), 0 if reversible else 1, f"seed {300 + index}")
 
 
+def test_runs_of_empty_quads_of_any_length(any_form):
+    rng = np.random.default_rng(0)
+    shares = (0.0005, 0.002, 0.01, 0.03, 0.1, 0.3)
+    pictures = [np.where(rng.random((128, 122)) < share, 131, 128).astype(np.uint8) for share in shares]
+    files = [htj2k(pixels, True, levels=1) for pixels in pictures]
+    for decoded, pixels in zip(image.decode_batch(files, any_form), pictures, strict=True):
+        assert_close(decoded, pixels)
+
+
 def test_every_form_on_deep_samples(any_form):
     cases = [random_case(seed, 200, True, (16,), (1,)) for seed in range(400, 415)]
     for (pixels, _), decoded in zip(

@@ -35,7 +35,7 @@ def stuffed_backwards(previous: ib.u32, word: ib.u32) -> ib.u32:
 
 @ib.function
 def mel_exponent(state: ib.i32) -> ib.i32:
-    return max(state // 3, state - 7)  # 0 0 0 1 1 1 2 2 2 3 3 4 5
+    return ib.i32(ib.u64(0x5433222111000) >> 4 * state) & 7  # A digit for each state, from the right.
 
 
 @ib.function
@@ -83,12 +83,11 @@ class Segment:
 
     def magsgn_bits(self, index: ib.i32) -> tuple[ib.u32, ib.i32]:
         """The MagSgn bits of word `index`, and their number. Words can be unstuffed in any order."""
-        first = 4 * index - self.skew
-        if first >= self.pcup:
+        if not 0 <= index < len(self.words):
             return ib.u32(_ONES), ib.i32(32)
-        word = self.words[index] & ib.u32(_ONES) << max(-8 * first, 0)
-        fill = ib.u32(_ONES) << 8 * (self.pcup - first)
-        previous = word << 8 | ib.u32(self.bytes[first - 1] if first > 0 else 0)
+        word = self.words[index] & ib.u32(_ONES) << (0 if index else 8 * self.skew)
+        fill = ib.u32(_ONES) << max(8 * (self.skew + self.pcup - 4 * index), 0)
+        previous = word << 8 | (self.words[index - 1] >> 24 if index > 0 else ib.u32(0))
         return _drop_bits(word | fill, stuffed_forwards(previous) & ~fill)
 
 
@@ -97,10 +96,10 @@ class VlcReader:
     """Reads backwards, four bytes at a time."""
 
     words: ib.Array[ib.u32]
-    index: ib.i32
+    """Those up to `low`."""
     high: ib.u32
     low: ib.u32
-    """The two words that hold the next four bytes. `low` is `words[index]`, loaded one refill early."""
+    """The two words that hold the next four bytes."""
     selector: ib.u32
     unread: ib.i32
     """Bits of the stream that are not yet in the buffer, stuffing included."""
@@ -110,20 +109,23 @@ class VlcReader:
 
     def __init__(self, segment: Segment) -> None:
         first = segment.skew + segment.pcup + segment.scup - 2
-        self.words = segment.words
-        self.index = max((first >> 2) - 1, 0)
-        self.high = self.words[first >> 2] | ib.u32(15) << 8 * (first & 3)
-        self.low = self.words[self.index]
+        self.words = segment.words[: first >> 2]
+        self.high, self.low = segment.words[first >> 2] | ib.u32(15) << 8 * (first & 3), 0
         self.selector = 0x1234 + 0x1111 * (first & 3)
         self.unread = 8 * (segment.scup - 1)
         self.last_byte, self.buffer, self.count = 0xFF, 0, 0
-        self._refill()
+        self._load()
+        self.peek()
         self.skip(4)  # They belong to Scup.
+
+    def _load(self) -> None:
+        if len(self.words) > 0:
+            self.low = self.words[-1]
 
     def _refill(self) -> None:
         word = ib.byte_permute(self.low, self.high, self.selector) & ~(ib.u32(_ONES) << self.unread)
-        self.index, self.unread = max(self.index - 1, 0), max(self.unread - 32, 0)
-        self.high, self.low = self.low, self.words[self.index]
+        self.high, self.unread = self.low, max(self.unread - 32, 0)
+        self.words = self.words[: max(len(self.words) - 1, 0)]
         previous = word << 8 | self.last_byte
         bits, count = _drop_bits(word, stuffed_backwards(previous, word))
         self.buffer |= ib.u64(bits) << self.count
@@ -134,6 +136,7 @@ class VlcReader:
         """The next 30 bits or more, which is enough for a pair of quads."""
         if self.count < 32:
             self._refill()
+        self._load()  # As part of the refill, a GPU would load to a spare register, and wait to copy it.
         return ib.i32(self.buffer)
 
     def skip(self, count: ib.i32) -> None:
@@ -143,46 +146,56 @@ class VlcReader:
 
 @ib.struct
 class MelReader:
-    """The adaptive run-length code for whether a quad without significant neighbours is significant."""
+    """The adaptive run-length code for whether a quad without significant neighbours is significant.
+
+    Runs are decoded ahead, several at once, so that taking an event needs no branch.
+    """
 
     bytes: ib.Array[ib.u8]
-    position: ib.i32
+    """Those that are not yet read, but for the last of the segment."""
     last_byte: ib.i32 = 0
     buffer: ib.i32 = 0
     count: ib.i32 = 0
     state: ib.i32 = 0
-    queued: ib.i32 = 0
-    """Events decoded but not taken: zeros, except that the last may be a one."""
-    ends_in_one: bool = False
+    events: ib.u64 = 0
+    """A bit for each that is decoded, from the lowest."""
+    decoded: ib.i32 = 0
+    taken: ib.i32 = 0
 
-    def event(self) -> ib.Number:
-        if self.queued == 0:
+    def prepare(self, count: ib.i32) -> None:
+        """Makes sure of the next events, at most 31."""
+        self.events >>= self.taken
+        self.decoded, self.taken = self.decoded - self.taken, 0
+        while self.decoded < count:
             self._decode_run()
-        self.queued -= 1
-        return self.queued == 0 and self.ends_in_one
+
+    def event(self, is_wanted: ib.Number) -> ib.i32:
+        """The next event, which stays the next unless it is wanted."""
+        event = ib.i32(self.events) >> (self.taken & 31) & 1
+        self.taken += ib.i32(is_wanted)
+        return event
 
     def _decode_run(self) -> None:
         if self.count < 6:
             self._refill()
         exponent = mel_exponent(self.state)
         self.count -= 1
-        self.ends_in_one = self.buffer >> self.count & 1 == 0
-        if self.ends_in_one:
-            self.count -= exponent
-            self.queued = (self.buffer >> self.count & low_mask(exponent)) + 1
-            self.state = max(self.state - 1, 0)
-        else:
-            self.queued = ib.i32(1) << exponent
+        if self.buffer >> self.count & 1:
+            self.decoded += ib.i32(1) << exponent
             self.state = min(self.state + 1, 12)
+        else:
+            self.count -= exponent
+            self.decoded += (self.buffer >> self.count & low_mask(exponent)) + 1
+            self.events |= ib.u64(1) << self.decoded - 1
+            self.state = max(self.state - 1, 0)
 
     def _refill(self) -> None:
         byte = ib.i32(0xFF)  # The bits of Scup read as ones.
-        if self.position < len(self.bytes) - 1:
-            byte = self.bytes[self.position] | ib.i32(15 if self.position == len(self.bytes) - 2 else 0)
+        if len(self.bytes) > 0:
+            byte, self.bytes = self.bytes[0] | ib.i32(15 if len(self.bytes) == 1 else 0), self.bytes[1:]
         width = ib.i32(7 if self.last_byte == 0xFF else 8)
         self.buffer = self.buffer << width | byte & low_mask(width)
         self.count += width
-        self.position += 1
         self.last_byte = byte
 
 

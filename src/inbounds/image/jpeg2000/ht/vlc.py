@@ -46,7 +46,7 @@ class _PairWriter:
 def decode_pairs(pairs: ib.Array, codes: ib.Array, segment: Segment, width: ib.i32, height: ib.i32) -> None:
     """Write a word per pair of quads, row by row: the left one's quad word, and above it the right one's."""
     assert 0 < width <= MAX_WIDTH
-    mel, vlc = MelReader(segment.bytes, segment.pcup), VlcReader(segment)
+    mel, vlc = MelReader(segment.bytes[segment.pcup : -1]), VlcReader(segment)
     writer = _PairWriter(pairs, (ib.i32(0),) * 4)
     across = pairs_across(width)
     spans = (across + _SPAN - 1) // _SPAN
@@ -63,6 +63,7 @@ def decode_pairs(pairs: ib.Array, codes: ib.Array, segment: Segment, width: ib.i
             near = above | above << 1 | carry
             carry = above >> 31 & 1
             below, column = ib.u32(0), ib.i32(0)
+            mel.prepare(ib.i32(_SPAN * (2 if y else 3)))
             while column < min(remaining, 4 * _SPAN):
                 has_b = column + 2 < remaining
                 word, lower, entry = _decode_pair(codes, mel, vlc, y == 0, has_b, ib.i32(near), entry)
@@ -82,16 +83,14 @@ def _decode_pair(
     """The pair's word, the significance of its four lower samples, and the CxtVLC entry of its quad B."""
     table = ib.i32(0 if first_row else LATER_ROWS)
     bits = vlc.peek()
-    a = _codeword(codes, mel, table, ((near & 5) << 7 | left) & _CONTEXT, bits)
+    a = _codeword(codes, mel, table, ((near & 5) << 7 | left) & _CONTEXT, bits, True)
     used = a & 7
-    b = ib.i32(0)
-    if has_b:
-        b = _codeword(codes, mel, table, ((near & 20) << 5 | a) & _CONTEXT, bits >> used)
+    b = _codeword(codes, mel, table, ((near & 20) << 5 | a) & _CONTEXT, bits >> used, has_b)
     used += b & 7
 
     mode = a >> 3 & 1 | b >> 2 & 2
     if first_row and mode == 3:
-        mode = ib.i32(FIRST_ROW_MODE) + mel.event()
+        mode = ib.i32(FIRST_ROW_MODE) + mel.event(True)
     u = codes[UVLC + (mode << 6 | bits >> used & 63)]
     used += u & 7
     length_a, length_b = u >> 3 & 7, u >> 16 & 7
@@ -104,8 +103,9 @@ def _decode_pair(
 
 
 @ib.function
-def _codeword(codes: ib.Array, mel: MelReader, table: ib.i32, context: ib.i32, bits: ib.i32) -> ib.i32:
+def _codeword(
+    codes: ib.Array, mel: MelReader, table: ib.i32, context: ib.i32, bits: ib.i32, exists: bool
+) -> ib.i32:
     entry = codes[table | context | bits & 127]
-    if context == 0 and not mel.event():
-        return ib.i32(0)
-    return entry
+    is_coded = (mel.event(exists & (context == 0)) | context) != 0
+    return entry if exists & is_coded else ib.i32(0)

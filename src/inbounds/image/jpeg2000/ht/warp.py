@@ -32,7 +32,7 @@ def _pairs_of(block: CodeBlock, pairs: ib.Array) -> ib.Array:
     return pairs[block.pairs :][: pair_words(block.samples.width, block.samples.height)]
 
 
-@ib.kernel
+@ib.kernel(max_registers=64)  # Eight blocks then fit on a multiprocessor.
 def decode_magsgn(
     coefficients: ib.Array, damage: ib.Array, pairs: ib.Array, data: ib.Array, blocks: ib.Array
 ) -> None:
@@ -96,16 +96,17 @@ def _decode_quads(
         exponents[0, column], exponents[1, column] = 0, 0
     ib.warp.sync()
 
+    rows, across = int(height) + 1 >> 1, 2 * pairs_across(int(width))
+    words = quad_words[: rows * across].reshape((rows, across))
     position, greatest = segment.magsgn_start, ib.i32(0)
-    for row in range(height + 1 >> 1):
+    for row in range(rows):
         y = ib.i32(2 * row)
-        words = quad_words[y * pairs_across(width) :]
         above, below = exponents[row & 1], exponents[~row & 1]
         for first in range(0, width, 64):
             x = ib.i32(first) + 2 * lane
             quad, bound = Quad(0), ib.i32(0)
             if x < width:
-                quad = Quad(words[x >> 1])
+                quad = Quad(words[row, x >> 1])
                 bound = quad.exponent_bound(max(above[x], above[x + 1], above[x + 2], above[x + 3]))
             greatest = max(greatest, bound)
             bound = min(bound, block.max_bound)
