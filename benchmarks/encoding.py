@@ -102,13 +102,18 @@ def for_peer(workload: str) -> list[Any]:
     return nv.as_images(on_device(workload))
 
 
+@functools.cache
+def _encoder(threads: int, streams: int) -> Any:
+    from nvidia import nvimgcodec as nv
+
+    options = f":num_cuda_streams={streams}"
+    return nv.Encoder(max_num_cpu_threads=threads, backends=images.gpu_backends(nv), options=options)
+
+
 def peer(job: Job, threads: int, streams: int) -> Callable[[list[Any]], list[Any]]:
     from nvidia import nvimgcodec as nv
 
-    encoder = nv.Encoder(
-        max_num_cpu_threads=threads, backends=images.gpu_backends(nv), options=f":num_cuda_streams={streams}"
-    )
-    parameters = job.peer_parameters(nv)
+    encoder, parameters = _encoder(threads, streams), job.peer_parameters(nv)
     return lambda sources: encoder.encode(sources, job.peer_codec, params=parameters)
 
 

@@ -29,6 +29,8 @@ def main() -> int:
     options, start = command_line(__doc__).parse_args(), time.perf_counter()
     if options.json:
         options.json.mkdir(parents=True, exist_ok=True)
+    if not options.filter:
+        subprocess.check_call([sys.executable, HERE / "prepare.py"])
     statuses = {}
     for name in SCRIPTS:
         print(f"{name}.py, after {time.perf_counter() - start:.0f} s", flush=True)

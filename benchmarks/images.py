@@ -73,7 +73,7 @@ TENSOR_TARGET = 0.85
 ALONE_TARGET = 0.8
 # The peer's CPU threads and CUDA streams. It is timed at the best of them.
 PEER_SETTINGS = ((4, 4), (8, 8), (15, 4), (15, 15))
-_TRIAL = 128  # pictures
+_SHORT, _SLOW = 128, 0.5  # pictures, and seconds
 
 
 def encoded(job: Job, workload: str) -> list[bytes]:
@@ -97,17 +97,20 @@ def gpu_backends(nv: Any) -> list[Any]:
     return [nv.Backend(kind) for kind in kinds]
 
 
+@functools.cache
+def _decoder(threads: int, streams: int) -> Any:
+    from nvidia import nvimgcodec as nv
+
+    options = f":num_cuda_streams={streams}"
+    return nv.Decoder(max_num_cpu_threads=threads, backends=gpu_backends(nv), options=options)
+
+
 def peer(job: Job, threads: int, streams: int) -> Callable[[list[bytes]], Any]:
     from nvidia import nvimgcodec as nv
 
-    decoder = nv.Decoder(
-        max_num_cpu_threads=threads,
-        backends=gpu_backends(nv),
-        options=f":num_cuda_streams={streams}",
-    )
     colours = nv.ColorSpec.SRGB if job.is_jpeg else nv.ColorSpec.UNCHANGED
     parameters = nv.DecodeParams(allow_any_depth=True, color_spec=colours)
-    return functools.partial(decoder.decode, params=parameters)
+    return functools.partial(_decoder(threads, streams).decode, params=parameters)
 
 
 def compare(job: Job, workload: str, files: list[bytes]) -> None:
@@ -126,18 +129,22 @@ def compare(job: Job, workload: str, files: list[bytes]) -> None:
 def best_setting(
     prepare: Callable[[int, int], Callable[[list[Any]], Any]], batch: list[Any]
 ) -> tuple[float, tuple[int, int]]:
-    """The peer's time for a batch at its best setting. Of a long batch, a part is enough to choose that.
+    """The peer's time for a batch at its best setting.
 
-    A time of over half a second is from one run, and any other the median of three.
+    If the batch takes it over `_SLOW` seconds, an eighth of a long one chooses the setting, and one run gives
+    the time. Otherwise the whole batch chooses, and the time is the median of three runs.
     """
+    peers = {setting: prepare(*setting) for setting in PEER_SETTINGS}
 
-    def seconds(setting: tuple[int, int], items: list[Any]) -> float:
-        work = functools.partial(prepare(*setting), items)
-        first = median_seconds(work, runs=1)
-        return first if first > 0.5 else median_seconds(work, runs=3, warm_up=0)
+    def trials(items: list[Any], warm_up: int) -> tuple[float, tuple[int, int]]:
+        return min((median_seconds(functools.partial(peers[s], items), 1, warm_up), s) for s in peers)
 
-    least, best = min((seconds(setting, batch[:_TRIAL]), setting) for setting in PEER_SETTINGS)
-    return least if len(batch) <= _TRIAL else seconds(best, batch), best
+    part = batch[: len(batch) // 8] if len(batch) > _SHORT else batch
+    seconds, best = trials(part, warm_up=1)
+    is_slow = seconds * len(batch) / len(part) > _SLOW
+    if not is_slow:
+        best = trials(batch, warm_up=0)[1]
+    return median_seconds(functools.partial(peers[best], batch), 1 if is_slow else 3, warm_up=0), best
 
 
 def time_peer(job: Job, files: list[bytes]) -> tuple[float, tuple[int, int]]:

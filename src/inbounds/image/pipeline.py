@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle
 from typing import TypeAlias
 
@@ -11,9 +12,13 @@ import inbounds as ib
 from inbounds.image.batch import Batch
 from inbounds.image.chunking import cut, streams
 from inbounds.image.decoder import Chunk, Decoder
+from inbounds.image.lookahead import Lookahead
 from inbounds.image.shape import shape_of
 
 Deliver: TypeAlias = Callable[[Chunk, ib.Array, ib.Array], None]
+
+PLANNED_AHEAD = 2
+"""Chunks that other threads plan while one is launched. Most of planning is in kernels, and needs no GIL."""
 
 
 def decode_files(batch: Batch, deliver: Deliver, keeps_pixels: bool) -> None:
@@ -49,25 +54,30 @@ class _Run:
     def _attempt(self) -> tuple[Decoder, ib.Array, str] | None:
         """Gives the files that found no memory, and the message: the error would hold their chunk."""
         own = streams.on(self.batch.task.device, self.at_once)
+        parts = list(self._cut())
+        plans = Lookahead(
+            [partial(plan_chunk, *part) for part in parts], min(self.at_once - 1, PLANNED_AHEAD)
+        )
         try:
-            for (decoder, members), stream in zip(self._cut(), cycle(own)):
+            for (decoder, members), stream in zip(parts, cycle(own)):
                 if len(self.in_flight) == len(own):
                     _finish(*self.in_flight.popleft())
                 try:
-                    self._start(decoder, members, stream)
+                    self._start(plans.take(), stream)
                 except MemoryError as error:
                     return decoder, members, str(error)
+                self.is_pending[members] = False
         finally:  # Queued copies use the staging buffers, which must outlive them.
+            plans.close()
             while self.in_flight:
                 _finish(*self.in_flight.popleft())
         return None
 
-    def _start(self, decoder: Decoder, members: ib.Array, stream: ib.Stream) -> None:
-        if chunk := plan_chunk(decoder, members):
+    def _start(self, chunk: Chunk | None, stream: ib.Stream) -> None:
+        if chunk:
             self.in_flight.append((chunk, stream))
             with stream:
                 self.deliver(chunk, *chunk.launch())
-        self.is_pending[members] = False
 
     def _cut(self) -> Iterator[tuple[Decoder, ib.Array]]:
         """The decoder and the files of each chunk."""

@@ -4,6 +4,7 @@ import inbounds as ib
 
 PIECE = 1 << 17
 """Elements per thread. The destination is what is divided, so a few long arrays spread as well as many."""
+_MOST_ALONE = 4 * PIECE  # Waking another core would take longer than copying this.
 
 
 def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
@@ -12,7 +13,8 @@ def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
     `starts` ascends, and leaves room for each item before the next and before the end of `out`.
     """
     if len(out) and len(items):
-        _copy_piece.forall(-(-len(out) // PIECE))(out, items, starts)
+        piece = PIECE if len(out) > _MOST_ALONE else len(out)
+        _copy_piece.forall(-(-len(out) // piece))(out, items, starts, piece)
 
 
 @ib.function
@@ -28,9 +30,9 @@ def _last_at_or_before(starts: ib.Array, position: int) -> int:
 
 
 @ib.kernel
-def _copy_piece(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
-    begin = ib.global_id() * PIECE
-    end = begin + PIECE
+def _copy_piece(out: ib.Array, items: ib.Ragged, starts: ib.Array, piece: int) -> None:
+    begin = ib.global_id() * piece
+    end = begin + piece
     for index in range(_last_at_or_before(starts, begin), len(items)):
         start, item = starts[index], items[index]
         if start >= end:

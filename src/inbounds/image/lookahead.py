@@ -1,0 +1,51 @@
+"""Works out the next few results on other threads, while the caller uses this one."""
+
+import contextlib
+import contextvars
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _threads() -> "Executor":
+    from concurrent.futures import ThreadPoolExecutor  # which a single picture should not wait for
+
+    return ThreadPoolExecutor(thread_name_prefix="inbounds-planner")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.cache_clear)
+
+
+class Lookahead(Generic[T]):
+    """Runs up to `depth` jobs beyond the one that was last taken. None is running once it is closed."""
+
+    def __init__(self, jobs: Sequence[Callable[[], T]], depth: int) -> None:
+        self._waiting, self._depth = deque(jobs), depth
+        self._started: deque[Future[T]] = deque()
+
+    def take(self) -> T:
+        """The next job's result, or its error."""
+        own = None if self._started else self._waiting.popleft()
+        with contextlib.suppress(RuntimeError):  # Once the main thread has ended, Python lends no others.
+            while self._waiting and len(self._started) < self._depth + (own is None):
+                self._started.append(_threads().submit(contextvars.copy_context().run, self._waiting[0]))
+                self._waiting.popleft()
+        if own:
+            return own()
+        self._started[0].exception()  # If this wait is interrupted, `close` must still see the job.
+        return self._started.popleft().result()
+
+    def close(self) -> None:
+        while self._started:
+            if not self._started[0].cancel():
+                self._started[0].exception()
+            self._started.popleft()

@@ -1,0 +1,64 @@
+import functools
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from inbounds.image.lookahead import Lookahead
+
+
+@pytest.mark.parametrize("depth", [0, 1, 3, 9])
+def test_results_come_in_order_and_no_further_ahead_than_asked(depth):
+    started = []
+
+    def job(number):
+        started.append(number)
+        return number
+
+    ahead = Lookahead([functools.partial(job, number) for number in range(6)], depth)
+    for number in range(6):
+        assert ahead.take() == number
+        assert max(started) <= number + depth
+    assert sorted(started) == list(range(6))
+
+
+def test_a_later_job_runs_beside_the_first():
+    meeting = threading.Barrier(2, timeout=30)
+    ahead = Lookahead([meeting.wait, meeting.wait], 1)
+    assert {ahead.take(), ahead.take()} == {0, 1}
+
+
+def test_an_error_waits_for_its_turn():
+    ahead = Lookahead([lambda: 1, lambda: 1 // 0, lambda: 3], 2)
+    assert ahead.take() == 1
+    with pytest.raises(ZeroDivisionError):
+        ahead.take()
+    assert ahead.take() == 3
+
+
+def test_closing_waits_for_a_job_that_has_begun():
+    begun, may_end, ended = threading.Event(), threading.Event(), []
+
+    def slow():
+        begun.set()
+        ended.append(may_end.wait(30))
+
+    ahead = Lookahead([functools.partial(begun.wait, 30), slow], 1)
+    assert ahead.take()
+    threading.Timer(0.05, may_end.set).start()
+    ahead.close()
+    assert ended == [True]
+
+
+def test_it_works_after_the_main_thread_has_ended():
+    program = """
+import atexit
+from inbounds.image.lookahead import Lookahead
+
+@atexit.register
+def late():
+    ahead = Lookahead([lambda: 1, lambda: 2], 1)
+    print(ahead.take(), ahead.take())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"1", b"2"]
