@@ -36,6 +36,8 @@ def compile_encoder(name: str, device: str) -> None:
 def main() -> None:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         tasks = [pool.submit(make_files, workload) for workload in COUNTS]
+        for shared in [pool.submit(compile_decoder, name, "cuda") for name in ("htj2k lossless", "jpeg")]:
+            shared.result()  # The others all need these two's host kernels.
         for device in ("cuda", "cpu"):
             tasks += [pool.submit(compile_decoder, name, device) for name in images.JOBS]
             tasks += [pool.submit(compile_encoder, name, device) for name in encoding.JOBS]

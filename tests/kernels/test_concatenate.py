@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from inbounds.kernels import concatenate
 
@@ -12,3 +13,19 @@ def test_items_land_at_their_starts_and_gaps_stay():
         expected[start : start + len(item)] = np.frombuffer(item, np.uint8)
     concatenate(out, items, starts[:-1])
     assert np.array_equal(out, expected)
+
+
+@pytest.mark.parametrize(("dtype", "step"), [("u1", 1), ("u1", 2), ("f4", 1)])
+def test_every_alignment_and_length(dtype, step):
+    rng = np.random.default_rng(1)
+    items = [
+        rng.integers(8, 256, size + 3).astype(dtype)[size % 4 :][:size] for size in (*range(50), 600_000)
+    ]
+    starts = np.cumsum([0] + [len(item) + 1 for item in items])
+    for skew in range(17):
+        whole = np.full(step * starts[-1] + 40, 7, dtype)
+        expected = whole.copy()
+        for start, item in zip(starts, items, strict=False):
+            expected[skew::step][start:][: len(item)] = item
+        concatenate(whole[skew::step][: starts[-1] - 1], items, starts[:-1])
+        assert np.array_equal(whole, expected)

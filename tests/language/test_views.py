@@ -299,3 +299,26 @@ def test_a_vector_is_checked_at_both_ends_and_for_layout(backend, kernel, source
     for view, k, cause in [(a, 2, "align"), (a[1:], 0, "align"), (a[::2], 0, "contiguous")]:
         with raises_at(ib.BoundsError, source, cause):
             backend.forall(kernel, 1)(out, view, k)
+
+
+def test_a_store_past_the_caches_is_an_ordinary_store(backend):
+    @ib.kernel
+    def kernel(out, a):
+        first = 4 * ib.global_id()
+        ib.store_vector(out, first, ib.load_vector(a, first, 4), cached=False)
+        out[first] += out[first + 3]
+
+    out, a = np.zeros(8, np.int32), np.arange(8, dtype=np.int32)
+    backend.forall(kernel, 2)(out, a)
+    assert out.tolist() == [3, 1, 2, 3, 11, 5, 6, 7]
+    with pytest.raises(ib.BoundsError):
+        backend.forall(kernel, 2)(out[:7], a)
+
+
+def test_the_hint_is_a_constant():
+    @ib.kernel
+    def kernel(out):
+        ib.store_vector(out, 0, (1, 2), cached=out[0] > 0)
+
+    with pytest.raises(ib.CompileError, match="`cached` must be a constant bool"):
+        kernel.forall(1)(np.zeros(2, np.int32))

@@ -310,7 +310,10 @@ class Lowering(abc.ABC):
             stored = Operand(f"<{len(values)} x {stored.type}>", "poison")
             for lane, value in enumerate(values):
                 stored = f.let(stored.type, f"insertelement {stored}, {value}, i32 {lane}")
-        f.do(f"store {stored}, {pointer}, align {len(values) * element.itemsize}")
+        f.do(f"store {stored}, {pointer}, align {len(values) * element.itemsize}{self.hint(op)}")
+
+    def hint(self, store: ir.Op) -> str:
+        return ""
 
     def atomic(self, op: ir.Op, args: list[Operand]) -> Operand | None:
         f, scope, pointer = self.f, self.atomic_scope, args[0]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import inbounds as ib
 from inbounds.image import arguments
 from inbounds.image.arguments import Color, Errors, Region, Regions, Tables
-from inbounds.image.batch import Batch, Decoded, survey_files
+from inbounds.image.batch import Batch, Decoded, array_at, survey_files
 from inbounds.image.chunking import streams
 from inbounds.image.inputs import Input
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
@@ -54,10 +54,10 @@ def decode(
     )
     batch.task.raise_first_error()
     if out is None:
-        return _decode(batch, "raise")[0]
+        return _decode_one(batch)
     shown = batch.shapes[0]
     arguments.check_out(out, shape_of(shown), dtype_of(shown))
-    ib.copy(out, _decode(batch, "raise")[0])
+    ib.copy(out, _decode_one(batch))
     return out
 
 
@@ -209,6 +209,18 @@ def decode_tensor(
     return out, [
         batch.task.error(index) if problem else None for index, problem in enumerate(batch.problems.tolist())
     ]
+
+
+def _decode_one(batch: Batch) -> Any:
+    """The array is made while the device is still at work."""
+    shown, made = batch.shapes[0], [None]
+
+    def deliver(_: object, pixels: ib.Array, starts: ib.Array) -> None:
+        made[0] = array_at(pixels, int(starts[0]), shape_of(shown), dtype_of(shown))
+
+    decode_files(batch, deliver, keeps_pixels=True)
+    batch.task.raise_first_error()
+    return made[0]
 
 
 def _decode(batch: Batch, errors: Errors) -> Decoded:

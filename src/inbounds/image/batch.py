@@ -138,17 +138,17 @@ class Decoded(Sequence[Any]):
         if self._batch.problems[index]:
             return self._batch.task.error(index)
         shape, (buffer, start) = self._batch.shapes[index], self._places[index].tolist()
-        return _array_at(self._buffers[buffer], start, shape_of(shape), dtype_of(shape))
+        return array_at(self._buffers[buffer], start, shape_of(shape), dtype_of(shape))
 
     def planes(self, index: int) -> list[Any]:
         buffer, start = self._places[index].tolist()
         planes = []
         for component in self._batch.decoder_of(index).planes(index):
             dtype = dtype_for(component.bits, component.signed)
-            planes.append(_array_at(self._buffers[buffer], start, (component.height, component.width), dtype))
+            planes.append(array_at(self._buffers[buffer], start, (component.height, component.width), dtype))
             start += planes[-1].nbytes + -planes[-1].nbytes % PLANE_ALIGNMENT
         return planes
 
 
-def _array_at(buffer: ib.Array, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def array_at(buffer: ib.Array, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return buffer[start : start + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)

@@ -17,9 +17,6 @@ from inbounds.image.shape import shape_of
 
 Deliver: TypeAlias = Callable[[Chunk, ib.Array, ib.Array], None]
 
-PLANNED_AHEAD = 2
-"""Chunks that other threads plan while one is launched. Most of planning is in kernels, and needs no GIL."""
-
 
 def decode_files(batch: Batch, deliver: Deliver, keeps_pixels: bool) -> None:
     """Decode the files that have no problem yet, and wait for them.
@@ -55,9 +52,7 @@ class _Run:
         """Gives the files that found no memory, and the message: the error would hold their chunk."""
         own = streams.on(self.batch.task.device, self.at_once)
         parts = list(self._cut())
-        plans = Lookahead(
-            [partial(plan_chunk, *part) for part in parts], min(self.at_once - 1, PLANNED_AHEAD)
-        )
+        plans = Lookahead([partial(plan_chunk, *part) for part in parts], self._depth(parts))
         try:
             for (decoder, members), stream in zip(parts, cycle(own)):
                 if len(self.in_flight) == len(own):
@@ -72,6 +67,12 @@ class _Run:
             while self.in_flight:
                 _finish(*self.in_flight.popleft())
         return None
+
+    def _depth(self, parts: list[tuple[Decoder, ib.Array]]) -> int:
+        """Planning has a thread for each file, so chunks of a few large files are planned side by side."""
+        if len(parts) < 2:
+            return 0
+        return max(min(self.at_once, ib.settings.cpu_threads // len(parts[0][1])) - 1, 0)
 
     def _start(self, chunk: Chunk | None, stream: ib.Stream) -> None:
         if chunk:

@@ -1,10 +1,13 @@
 """Many arrays into one, on all cores."""
 
+import numpy as np
+
 import inbounds as ib
 
 PIECE = 1 << 17
 """Elements per thread. The destination is what is divided, so a few long arrays spread as well as many."""
 _MOST_ALONE = 4 * PIECE  # Waking another core would take longer than copying this.
+_VECTOR = 16
 
 
 def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
@@ -14,7 +17,9 @@ def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
     """
     if len(out) and len(items):
         piece = PIECE if len(out) > _MOST_ALONE else len(out)
-        _copy_piece.forall(-(-len(out) // piece))(out, items, starts, piece)
+        is_flat = isinstance(out, np.ndarray) and out.dtype == np.uint8 and out.strides == (1,)
+        skew = out.ctypes.data % _VECTOR if is_flat else None
+        _copy_piece.forall(-(-len(out) // piece))(out, items, starts, piece, skew)
 
 
 @ib.function
@@ -30,7 +35,8 @@ def _last_at_or_before(starts: ib.Array, position: int) -> int:
 
 
 @ib.kernel
-def _copy_piece(out: ib.Array, items: ib.Ragged, starts: ib.Array, piece: int) -> None:
+def _copy_piece(out: ib.Array, items: ib.Ragged, starts: ib.Array, piece: int, skew: int | None) -> None:
+    """If `out` is contiguous bytes, `skew` is its address modulo a vector's size."""
     begin = ib.global_id() * piece
     end = begin + piece
     for index in range(_last_at_or_before(starts, begin), len(items)):
@@ -41,5 +47,26 @@ def _copy_piece(out: ib.Array, items: ib.Ragged, starts: ib.Array, piece: int) -
         count = min(end, start + len(item)) - first
         if count > 0:
             source, target = item[first - start :][:count], out[first:][:count]
-            for k in range(count):
-                target[k] = source[k]
+            if skew is None:
+                _copy(target, source)
+            else:
+                _stream(target, source, min(-(skew + first) % _VECTOR, count))
+
+
+@ib.function
+def _copy(target: ib.Array, source: ib.Array) -> None:
+    for k in range(len(source)):
+        target[k] = source[k]
+
+
+@ib.function
+def _stream(target: ib.Array, source: ib.Array, lead: int) -> None:
+    """Past the caches, the old contents need not be read, and an upload need not fetch from each core."""
+    count = (len(source) - lead) // _VECTOR
+    end = lead + count * _VECTOR
+    _copy(target[:lead], source[:lead])
+    rows = target[lead:end].reshape((count, _VECTOR))
+    for row in range(count):
+        run = source[lead + row * _VECTOR :][:_VECTOR]
+        ib.store_vector(rows, (row, 0), tuple(run[k] for k in range(_VECTOR)), cached=False)
+    _copy(target[end:], source[end:])

@@ -21,8 +21,11 @@ def load_vector(array: Any, index: Any, count: int) -> Any:
 
 
 @intrinsic
-def store_vector(array: Any, index: Any, values: Any) -> None:
-    """Writes a tuple to consecutive elements in one aligned access of 4, 8 or 16 bytes."""
+def store_vector(array: Any, index: Any, values: Any, cached: bool = True) -> None:
+    """Writes a tuple to consecutive elements in one aligned access of 4, 8 or 16 bytes.
+
+    `cached=False` is a hint to write past the CPU's caches, for long runs that it will not read soon.
+    """
 
 
 @intrinsic

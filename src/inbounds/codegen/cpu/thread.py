@@ -116,6 +116,11 @@ class Thread(Lowering):
             else self.f.allocate(f"[{op.attribute} x i8]")
         )
 
+    def hint(self, store: ir.Op) -> str:
+        """On x86 only a locked instruction orders such a store. A launch ends in one; a release is none."""
+        is_wanted = store.attribute == ops.UNCACHED and not self.program.ops({Code.ATOMIC_STORE})
+        return ", !nontemporal !{i32 1}" if is_wanted else ""
+
     def stopper(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
         return functools.partial(self.stop, site, reported)
 

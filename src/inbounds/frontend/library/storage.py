@@ -12,7 +12,7 @@ from inbounds.frontend.library.rules import RULES, implements
 from inbounds.frontend.specs import MAX_RANK
 from inbounds.frontend.values import Number, View, describe
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import UNCACHED, Code
 from inbounds.ir.types import Pointer, Scalar
 from inbounds.language import memory as language
 
@@ -53,11 +53,14 @@ def _load_vector(cx: Context, array: Any, index: Any, count: Any) -> tuple[Numbe
 
 
 @implements(language.store_vector)
-def _store_vector(cx: Context, array: Any, index: Any, values: Any) -> None:
+def _store_vector(cx: Context, array: Any, index: Any, values: Any, cached: Any = True) -> None:
+    if not isinstance(cached, bool):
+        cx.fail(f"`cached` must be a constant bool, not {describe(cached)}")
     if not isinstance(values, tuple):
         cx.fail(f"a vector is a tuple of numbers, not {describe(values)}")
     pointer, element = views.vector(cx, *_accessed(cx, array, index), len(values))
-    cx.emit(Code.STORE, [pointer, *(numbers.convert(cx, value, element) for value in values)])
+    stored = [numbers.convert(cx, value, element) for value in values]
+    cx.emit(Code.STORE, [pointer, *stored], attribute=None if cached else UNCACHED)
 
 
 def _cell(cx: Context, name: str, array: Any, index: Any) -> tuple[ir.Value, Scalar]:
