@@ -144,3 +144,10 @@ def test_single_layer_htj2k_launches_nothing_of_part_1(device, monkeypatch):
     monkeypatch.delattr(chunk, "refine")
     pixels = picture(4, (70, 80, 3))
     assert_close(image.decode(htj2k(pixels), device), pixels)
+
+
+@pytest.mark.parametrize("warps", [1, 5])
+def test_any_number_of_blocks_to_a_warp(any_form, monkeypatch, warps):
+    monkeypatch.setattr(forms.GPU_FORM, "vlc_warps", warps)
+    pixels = picture(3, (70, 45, 3))
+    assert_close(image.decode(htj2k(pixels, True, tile=(32, 32)), any_form), pixels)

@@ -28,3 +28,23 @@ class Canvas:
                 for k, value in enumerate(values):
                     if 0 <= x + k < width:
                         row[x + k] = value
+
+    def put_run(self, y: ib.i32, x: ib.i32, values: tuple[ib.Number, ...]) -> None:
+        """Like `put`, for any multiple of four values, and with fewer registers."""
+        height, width = self.samples.shape
+        if not 0 <= y < height:
+            return
+        row = self.samples[y]
+        if 0 <= x <= width - len(values):
+            run = row[x:][: len(values)]
+            if (self.origin + y * self.stride + x) % 4 == 0:
+                for k in ib.unroll(range(0, len(values), 4)):
+                    ib.store_vector(run, k, tuple(run.dtype(value) for value in values[k : k + 4]))
+            else:
+                for k, value in enumerate(values):
+                    run[k] = value
+        else:  # Unrolled, this would hold each value's place throughout the caller's loop.
+            for column in range(x, min(int(x) + len(values), width)):
+                if column >= 0:
+                    row[column] = values[0]
+                values = (*values[1:], values[0])

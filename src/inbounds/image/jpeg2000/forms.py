@@ -66,9 +66,12 @@ class Form(ABC):
 
     def spread(self, count: int) -> tuple[tuple[int, int], int]:
         """The grid for so many Part 1 blocks, and how many each warp takes."""
-        per_warp = min(-(-count // self.part_1_warps), self.lanes)
-        per_block = per_warp * (self.part_1_threads // self.lanes)
-        return (-(-count // per_block), self.part_1_threads), per_warp
+        return self._spread(count, self.part_1_warps, self.part_1_threads)
+
+    def _spread(self, count: int, warps: int, threads: int) -> tuple[tuple[int, int], int]:
+        per_warp = min(max(-(-count // warps), 1), self.lanes)
+        per_block = per_warp * (threads // self.lanes)
+        return (-(-count // per_block), threads), per_warp
 
     def decode_planes(self, work: Work, order: ib.Array) -> None:
         work.planes = ib.empty(work.totals[Need.PLANES], np.uint32, work.device)
@@ -123,11 +126,13 @@ class WarpForm(Form):
     chunks_in_flight = 3
     encoder_scratch = 960 << 20
     encoder_chunks = 2
+    vlc_warps = 528
+    """Like `part_1_warps`, for the MEL and VLC streams of HT blocks."""
 
     def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
         count, pairs = len(work.blocks), ib.empty(work.totals[Need.PAIRS], np.int32, work.device)
-        threads = warp_blocks.VLC_THREADS
-        warp_blocks.decode_vlc[-(-count // threads), threads](pairs, work.data, work.blocks)
+        grid, per_warp = self._spread(count, self.vlc_warps, warp_blocks.VLC_THREADS)
+        warp_blocks.decode_vlc[grid](pairs, work.data, work.blocks, per_warp)
         launch = warp_blocks.decode_magsgn[warp_each(count, warp_blocks.MAGSGN_WARPS)]
         launch(coefficients, work.damage, pairs, work.data, work.blocks)
 

@@ -15,13 +15,14 @@ _RING = 256  # Words; 32 quads take at most 124, and a refill adds 32.
 
 
 @ib.kernel
-def decode_vlc(pairs: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
+def decode_vlc(pairs: ib.Array, data: ib.Array, blocks: ib.Array, per_warp: int) -> None:
     codes = ib.shared(CODES_SIZE, ib.i32)
     for index in range(ib.thread_id(), CODES_SIZE, ib.block_size()):
         codes[index] = CODES[index]
     ib.barrier()
-    if ib.global_id() < len(blocks):
-        block = blocks[ib.global_id()].copy()
+    own = ib.global_id() // 32 * per_warp + ib.lane_id()
+    if ib.lane_id() < per_warp and own < len(blocks):
+        block = blocks[own].copy()
         segment = Segment(data, block)
         if segment.is_valid:
             decode_pairs(_pairs_of(block, pairs), codes, segment, block.samples.width, block.samples.height)
@@ -99,14 +100,18 @@ def _decode_quads(
     rows, across = int(height) + 1 >> 1, 2 * pairs_across(int(width))
     words = quad_words[: rows * across].reshape((rows, across))
     position, greatest = segment.magsgn_start, ib.i32(0)
+    ahead = ib.i32(words[0, lane] if rows > 0 and lane < across else 0)
     for row in range(rows):
+        word = ahead
+        if row + 1 < rows and lane < across:  # It arrives while this row is worked on.
+            ahead = ib.i32(words[row + 1, lane])
         y = ib.i32(2 * row)
         above, below = exponents[row & 1], exponents[~row & 1]
         for first in range(0, width, 64):
             x = ib.i32(first) + 2 * lane
             quad, bound = Quad(0), ib.i32(0)
             if x < width:
-                quad = Quad(words[row, x >> 1])
+                quad = Quad(ib.i32(words[row, x >> 1]) if first else word)
                 bound = quad.exponent_bound(max(above[x], above[x + 1], above[x + 2], above[x + 3]))
             greatest = max(greatest, bound)
             bound = min(bound, block.max_bound)
