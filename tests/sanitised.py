@@ -1,0 +1,122 @@
+"""Runs the codec's and the library's GPU kernels on small, ragged inputs, for compute-sanitizer to watch.
+
+It names the kernels that ran. The tests check results; this only checks that sound input raises nothing.
+"""
+
+import argparse
+import itertools
+import os
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+from image import jpegs, peers
+from image.corpus import dicom_frames
+from image.dicoms import dicom
+from image.samples import picture
+from image.slides import pyramid
+
+import inbounds as ib
+from inbounds import image, kernels
+
+PICTURES = [picture(seed, shape) for seed, shape in enumerate([(131, 150, 3), (70, 301, 3), (1, 1, 3)])]
+DEEP = picture(3, (67, 90), 12)
+
+
+def decode_corpus(folders, device):
+    files = []
+    for folder in folders:
+        for path in sorted(Path(os.environ["INBOUNDS_CORPUS"], folder).rglob("*.*")):
+            data = path.read_bytes()
+            files += dicom_frames(data)[:2] if path.suffix == ".dcm" else [data]
+    results = image.decode_batch(files, device, "return", limits=image.Limits(decoded_bytes=1 << 20))
+    assert any(not isinstance(result, Exception) for result in results)
+
+
+def decoding(device):
+    coders = peers.htj2k, peers.part1, imagecodecs.jpeg8_encode, jpegs.pillow
+    files = [bytes(encode(pixels)) for encode, pixels in itertools.product(coders, PICTURES)]
+    files += [peers.htj2k(PICTURES[0], reversible=False), peers.htj2k(DEEP)]
+    image.decode_batch(files, device)
+    image.decode_batch(files[:2], device, reduce=1, regions=(9, 7, 66, 99))
+    damaged = [file[:-900] + b"\xff" * 60 + file[-840:] for file in files[:12:3]]
+    image.decode_tensor([*files[:12], *damaged, b""], device, size=(37, 50), errors="return")
+    cmyk = imagecodecs.jpeg8_encode(picture(4, (20, 30, 4)), colorspace="cmyk", outcolorspace="cmyk")
+    image.decode_tensor([cmyk], device, channels=3)
+    image.open_tiff(pyramid(PICTURES[:1], 34712, peers.htj2k)).read_region((3, 5, 99, 77), 0, device)
+    image.read_dicom([dicom(DEEP[None], bits=12, RescaleSlope=2, RescaleIntercept=1)], device, rescale=True)
+
+
+def encoding(device):
+    pictures = [ib.to_device(pixels, device) for pixels in PICTURES]
+    for options in {}, {"step": 0.02}, {"psnr": 35}:
+        image.encode_batch(pictures[:2], "htj2k", **options)
+    image.encode(ib.to_device(DEEP, device), "htj2k", levels=0, block=(32, 128))
+    with ib.settings.override(fuse=False):
+        image.encode_batch(pictures, "htj2k", step=0.02)
+
+
+def recoding(device):
+    pictures = [ib.to_device(pixels, device) for pixels in PICTURES]
+    files = image.encode_batch(pictures, "j2k") + image.encode_batch(pictures[:1], "j2k", bpp=2, layers=2)
+    for options in {"subsampling": "420"}, {"subsampling": "444", "optimize": True}:
+        files += image.encode_batch(pictures, "jpeg", **options)
+    image.transcode_batch(files, "htj2k", device)
+
+
+def library(device):
+    random = np.random.default_rng(0)
+
+    def made(*shape, dtype="f4"):
+        return ib.to_device(random.uniform(0, 9, shape).astype(dtype), device)
+
+    for dtype in "i4", "f4", "i8":
+        kernels.scan(made(30_011, dtype=dtype), made(30_011, dtype=dtype))
+        kernels.sort(made(30_011, dtype=dtype), made(30_011, dtype=dtype))
+    kernels.argsort(made(30_011, dtype="i4"), made(30_011))
+    kernels.histogram(made(9, dtype="i4"), made(30_011, dtype="u1"))
+    kernels.histogram(made(9, dtype="i4"), made(30_011), range=(1, 8))
+    kernels.adamw(*(made(5001) for _ in range(4)), 2)
+    for (rows, columns), dtype in ((5, 4096), "f2"), ((131, 333), "f4"):
+        x, y, z = (made(rows, columns, dtype=dtype) for _ in range(3))
+        mean, rstd, labels = made(rows), made(rows), made(rows, dtype="i8")
+        weight, dweight, dbias = (made(columns, dtype=dtype) for _ in range(3))
+        kernels.reduce(mean, x)
+        kernels.reduce(made(columns), x, axis=0)
+        kernels.transpose(made(columns, rows, dtype=dtype), x)
+        kernels.softmax(y, x)
+        kernels.softmax_backward(z, x, y)
+        kernels.layer_norm(y, mean, rstd, x, weight, dbias)
+        kernels.layer_norm_backward(z, dweight, dbias, y, mean, rstd, x, weight)
+        kernels.rms_norm(y, rstd, x, weight)
+        kernels.rms_norm_backward(z, dweight, y, rstd, x, weight)
+        kernels.cross_entropy(mean, rstd, x, labels)
+        kernels.cross_entropy_backward(z, mean, rstd, x, labels)
+
+
+def tensor_cores(device):
+    def made(*shape, dtype="f2"):
+        return ib.to_device(np.ones(shape, dtype), device)
+
+    for (m, k, n), dtype in ((70, 333, 99), "f2"), ((70, 200, 96), "f4"), ((1800, 328, 1848), "f2"):
+        kernels.matmul(made(m, n, dtype=dtype), made(m, k, dtype=dtype), made(k, n, dtype=dtype))
+    for width, causal in (64, False), (128, True):
+        kernels.attention(*(made(1, 2, 300, width) for _ in range(4)), causal)
+
+
+PARTS = {
+    **{part.__name__: part for part in (decoding, encoding, recoding, library, tensor_cores)},
+    "corpus_jpeg2000": lambda device: decode_corpus(("ht", "part1", "jp2"), device),
+    "corpus_others": lambda device: decode_corpus(("jpeg", "dicom", "field"), device),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"some of {', '.join(PARTS)}")
+    parser.add_argument("--device", default="cuda")
+    options = parser.parse_args()
+    with ib.profile() as profile:
+        for name in options.parts:
+            PARTS[name](options.device)
+        ib.synchronize()
+    print(*sorted({row.name for row in profile.rows if row.kind == "launch" and row.gpu_seconds}))
