@@ -12,17 +12,32 @@ from typing import NamedTuple
 
 from inbounds.checks.options import Options
 from inbounds.codegen.cuda.faults import special
+from inbounds.codegen.cuda.stencils import Stencil, find_stencil
 from inbounds.codegen.writer import Function, Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.types import Pointer
 
 # One access at a time from each thread is too few to fill the memory bus, so a short kernel gets several.
 _TURNS = 4
 _LONGEST = 160  # nodes
+# Most of a stencil's loads hit the cache, so it needs more turns for as many bytes on the bus, without
+# losing threads. The assembler spills rather than load late, so that is only for one whose loads all fit.
+_STENCIL_TURNS = 8
+_STENCIL_REGISTERS = 40
+_REGISTERS_PER_ARRAY = 7  # for its addresses
+_LONGEST_STENCIL = 48  # nodes
+_COSTLY = frozenset({Code.DIV, Code.FLOORDIV, Code.MOD, Code.MATH})
 
 
-def turns_for(program: ir.Program, options: Options) -> int:
+class Deal(NamedTuple):
+    turns: int
+    max_registers: int | None
+    stencil: Stencil | None = None
+
+
+def deal_for(program: ir.Program, options: Options) -> Deal:
     nodes = list(ir.walk(program.body.body))
     is_plain = (
         len(nodes) <= _LONGEST
@@ -31,7 +46,24 @@ def turns_for(program: ir.Program, options: Options) -> int:
         and not program.ops(ops.ATOMICS | {Code.LOCAL})
     )
     is_wanted = options.optimise and options.opt_level > 0 and not options.sanitize
-    return _TURNS if is_plain and is_wanted and isinstance(program.geometry, ir.Forall) else 1
+    if not (is_plain and is_wanted and isinstance(program.geometry, ir.Forall)):
+        return Deal(1, options.max_registers)
+    stencil = find_stencil(program, _STENCIL_TURNS)
+    if stencil and not options.max_registers and _is_light(program, stencil):
+        return Deal(_STENCIL_TURNS, _STENCIL_REGISTERS, stencil)
+    return Deal(_TURNS, options.max_registers, find_stencil(program, _TURNS))
+
+
+def _is_light(program: ir.Program, stencil: Stencil) -> bool:
+    arrays = {op.args[0] for op in program.ops({Code.ELEMENT}) if isinstance(op.args[0], ir.Parameter)}
+    types = {result.type for node in program.body.body for result in node.results}
+    return (
+        stencil.loaded + _REGISTERS_PER_ARRAY * len(arrays) <= _STENCIL_REGISTERS
+        and len(program.body.body) <= _LONGEST_STENCIL
+        and [len(store.args[1:]) for store in program.ops({Code.STORE})] == [1]
+        and not program.ops(_COSTLY)
+        and all(isinstance(type, Pointer) or type.itemsize <= 4 for type in types)
+    )
 
 
 def reciprocals(shape: Sequence[int]) -> list[int]:
@@ -81,6 +113,13 @@ class IndexSpace:
         self.has_every_turn = f.binary("and", is_wide, f.compare("ult", last_row, rows))
         self.first = f.select(is_wide, f.binary("mul nuw nsw", thread, self.turns), self.first)
         self.step = f.select(is_wide, word(1, self.type), self.step)
+
+    def require_rows_up_to(self, limit: Operand) -> None:
+        """Leaves a thread to take its turns alone if it has a row beyond the limit."""
+        assert self.stacked
+        f, last_row = self.f, self.sum(self.stacked[0], self.turns - 1)
+        is_within = f.compare("sle", f.resize(last_row, limit.type), limit)
+        self.has_every_turn = f.binary("and", self.has_every_turn, is_within)
 
     def split(self, flat: Operand, axis: int) -> tuple[Operand, Operand]:
         """The quotient and the remainder by an extent."""

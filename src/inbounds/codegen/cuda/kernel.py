@@ -12,8 +12,9 @@ from inbounds.checks.options import Options
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.cuda.arithmetic import CudaArithmetic
 from inbounds.codegen.cuda.faults import GLOBAL, special
-from inbounds.codegen.cuda.forall import IndexSpace, Turn, turns_for
+from inbounds.codegen.cuda.forall import IndexSpace, Turn, deal_for
 from inbounds.codegen.cuda.lines import LineTable
+from inbounds.codegen.cuda.stencils import Stencil
 from inbounds.codegen.cuda.tiles import TileLowering
 from inbounds.codegen.writer import Operand, word
 from inbounds.ir import nodes as ir
@@ -77,11 +78,10 @@ class _Kernel(TileLowering):
         self.trips = f.allocate("i32")
         f.store(word(0, "i32"), self.trips)
         self.turn = Turn([], word(0, "i32"))
-        self.turns = turns_for(program, options)
+        self.turns, registers, stencil = deal_for(program, options)
         if isinstance(geometry, ir.Forall):
-            self.forall(
-                IndexSpace(f, self.uses(program.parameters[-rank:]), divisors, geometry.small, self.turns)
-            )
+            shape = self.uses(program.parameters[-rank:])
+            self.forall(IndexSpace(f, shape, divisors, geometry.small, self.turns), stencil or Stencil())
         else:
             self.region([program.body])
         if rank or self.labels[program.body].arrivals:
@@ -91,8 +91,8 @@ class _Kernel(TileLowering):
         attributes = f'convergent "nvvm.reqntid"="{",".join(map(str, block))}"'
         # A limit above what the block's size leaves would replace it, and the launch would be refused.
         warps = 4 * -(-math.prod(block) // (4 * WARP_SIZE))
-        if options.max_registers and options.max_registers <= _REGISTER_FILE // (warps * WARP_SIZE) // 8 * 8:
-            attributes += f' "nvvm.maxnreg"="{options.max_registers}"'
+        if registers and registers <= _REGISTER_FILE // (warps * WARP_SIZE) // 8 * 8:
+            attributes += f' "nvvm.maxnreg"="{registers}"'
         f.finish(
             prefix="ptx_kernel",
             attributes=attributes + (f" !dbg {self.lines.function}" if self.lines else ""),
@@ -102,15 +102,22 @@ class _Kernel(TileLowering):
         if self.lines:
             self.f.attachment = self.lines.attachment(node.where)
 
-    def forall(self, space: IndexSpace) -> None:
+    def forall(self, space: IndexSpace, stencil: Stencil) -> None:
         """A thread's indices advance through the kernel side by side, so that their loads overlap."""
         f, body = self.f, self.program.body
         if space.turns > 1:
+            self.region(stencil.prelude)
+            for limit in stencil.limits:
+                space.require_rows_up_to(self.use(limit))
             with f.unless(f.binary("xor", space.has_every_turn, 1), likely=False):
                 states = [(dict(self.values), turn) for turn in space.together()]
                 for node in body.body[:-1]:
-                    for self.values, self.turn in states:
-                        self.region([node])
+                    for turn, (self.values, self.turn) in enumerate(states):
+                        if (node, turn) in stencil.rows:
+                            row, result = states[stencil.rows[node, turn]][1].coordinates[0], node.results[0]
+                            self.define(result, f.resize(row, self.type_of(result.type)))
+                        else:
+                            self.region([node])
                 self.settle()
                 f.do("ret void")
         with f.counting(word(0, space.type), space.turns) as number:

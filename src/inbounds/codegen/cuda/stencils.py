@@ -1,0 +1,74 @@
+"""Finding the loads that the turns of a 2-d `forall`, one below the other, have in common.
+
+LLVM merges them once it sees that they name the same row, which a clamp such as `min(y + 1, height - 1)`
+hides. A clamp does nothing to a thread's own rows if the last of them is within its limit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from inbounds.ir import nodes as ir
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import Code
+
+
+@dataclass(frozen=True)
+class _Row:
+    offset: int  # from the thread's first
+
+
+@dataclass
+class Stencil:
+    prelude: list[ir.Node] = field(default_factory=list)
+    """The operations that the limits need."""
+    limits: list[ir.Value] = field(default_factory=list)
+    rows: dict[tuple[ir.Node, int], int] = field(default_factory=dict)
+    """For an operation in a turn, the turn whose row it gives, if no row is beyond a limit."""
+    loaded: int = 0
+    """The values that all turns together then load."""
+
+
+def find_stencil(program: ir.Program, turns: int) -> Stencil | None:
+    """None if the kernel has a branch or a check, or if no turn loads a neighbour that another does."""
+    body = [node for node in program.body.body if isinstance(node, ir.Op)]
+    if program.geometry != ir.Forall(2) or body != program.body.body[:-1]:
+        return None
+    stencil, uniform, shares = Stencil(), set[ir.Value](program.parameters), False
+    for op in body:
+        if op.code in (Code.CAST, Code.SUB) and all(a in uniform or isinstance(a, ir.Const) for a in op.args):
+            uniform.update(op.results)
+            stencil.prelude.append(op)
+
+    # Values that are equal get the same name: a constant, a row, or the operation and turn that came first.
+    firsts: dict[Hashable, tuple[ir.Op, int]] = {}
+    for turn in range(turns):
+        names: dict[ir.Value, Hashable] = {}
+        for op in body:
+            args = [names.get(a, a) if constant(a) is None else constant(a) for a in op.args]
+            limit = next((a for a in op.args if a in uniform), None)
+            match op.code, *args:
+                case (Code.GLOBAL_ID,) if op.attribute == 0:
+                    row = turn
+                case (Code.ADD, _Row(offset), int(step)) | (Code.ADD, int(step), _Row(offset)):
+                    row = offset + step
+                case Code.SUB, _Row(offset), int(step):
+                    row = offset - step
+                case (Code.MAX, _Row(row), 0) | (Code.MAX, 0, _Row(row)) if 0 <= row < turns:
+                    pass
+                case (Code.MIN, _Row(row), _) | (Code.MIN, _, _Row(row)) if limit and 0 <= row < turns:
+                    stencil.limits.append(limit)
+                case _:
+                    key = op.code, str(op.attribute), *(result.type for result in op.results), *args
+                    first = firsts.setdefault(key, (op, turn))
+                    names.update((result, (first, k)) for k, result in enumerate(op.results))
+                    if op.code is Code.LOAD:
+                        stencil.loaded += len(op.results) * (first == (op, turn))
+                        shares |= first[0] is not op and first[1] != turn
+                    continue
+            names[op.results[0]] = _Row(row)
+            if 0 <= row < turns:
+                stencil.rows[op, turn] = row
+    stencil.limits = list(dict.fromkeys(stencil.limits))
+    return stencil if shares else None
