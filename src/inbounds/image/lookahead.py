@@ -18,7 +18,7 @@ T = TypeVar("T")
 def _threads() -> "Executor":
     from concurrent.futures import ThreadPoolExecutor  # which a single picture should not wait for
 
-    return ThreadPoolExecutor(thread_name_prefix="inbounds-planner")
+    return ThreadPoolExecutor(thread_name_prefix="inbounds-lookahead")
 
 
 if hasattr(os, "register_at_fork"):
@@ -32,13 +32,18 @@ class Lookahead(Generic[T]):
         self._waiting, self._depth = deque(jobs), depth
         self._started: deque[Future[T]] = deque()
 
+    @property
+    def untaken(self) -> int:
+        return len(self._waiting) + len(self._started)
+
+    def add(self, job: Callable[[], T]) -> None:
+        self._waiting.append(job)
+        self._start(self._depth)
+
     def take(self) -> T:
         """The next job's result, or its error."""
         own = None if self._started else self._waiting.popleft()
-        with contextlib.suppress(RuntimeError):  # Once the main thread has ended, Python lends no others.
-            while self._waiting and len(self._started) < self._depth + (own is None):
-                self._started.append(_threads().submit(contextvars.copy_context().run, self._waiting[0]))
-                self._waiting.popleft()
+        self._start(self._depth + (own is None))
         if own:
             return own()
         self._started[0].exception()  # If this wait is interrupted, `close` must still see the job.
@@ -49,3 +54,9 @@ class Lookahead(Generic[T]):
             if not self._started[0].cancel():
                 self._started[0].exception()
             self._started.popleft()
+
+    def _start(self, most: int) -> None:
+        with contextlib.suppress(RuntimeError):  # Once the main thread has ended, Python lends no others.
+            while self._waiting and len(self._started) < most:
+                self._started.append(_threads().submit(contextvars.copy_context().run, self._waiting[0]))
+                self._waiting.popleft()

@@ -49,16 +49,15 @@ def _transcode_chunk(
     subsampling = _subsampling(chunk.planes(), members)
     is_whole = subsampling.min(axis=(1, 2)) > 0
     pictures = _pictures(decoder, members[is_whole], subsampling[is_whole])
-    job = Job(options, pictures, [options.step] * len(pictures), task.device, planar=True, last=last)
+    steps = [options.step] * len(pictures)
+    job = Job(options, pictures, steps, task.device, files, members[is_whole], planar=True, last=last)
     for part in job.chunks():
         samples = planes.view(np.uint16 if pictures[part[0]].bits > 8 else np.uint8)
         yield from job.encode(part, job.blueprint(part, starts[is_whole][part]), samples)
-    yield
+    yield None
     chunk.collect()
     task.problems[members[~is_whole]] = Problem.FRACTIONAL_SAMPLING
     task.problems[members[is_whole][job.problems != 0]] = job.problems[job.problems != 0]
-    for member, file in zip(members[is_whole].tolist(), job.files, strict=True):
-        files[member] = file
 
 
 def _subsampling(planes: ib.Array, members: ib.Array) -> ib.Array:

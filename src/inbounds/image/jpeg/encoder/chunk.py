@@ -71,7 +71,7 @@ class Chunk:
         tables = (yield from self._optimise(strips, frames)) if job.optimize else standard_tables()
         with ib.span("code"):
             slots, bit_ends, byte_ends, sizes = self._code(strips, frames, tables)
-        yield
+        yield None
         packed.check()
         del packed, strips  # Their memory goes to the files.
         with ib.span("stuff"):
@@ -80,7 +80,7 @@ class Chunk:
             starts = self._uploader.upload(bounds[1:] - sizes)
             write_scans[self._by_piece](files, starts, slots, bit_ends, byte_ends, frames, job.layout)
             files = self._uploader.fetch(files)
-        yield
+        yield None
         with ib.span("assembly"):
             job.header.write(files, bounds, self._frames, tables.listings)
             job.files[self._members[0] : self._members[-1] + 1] = split(files, bounds)
@@ -90,7 +90,7 @@ class Chunk:
             counts = ib.zeros((len(frames), TABLES, 256), np.int64, self._device)
             count_symbols[self._by_piece](counts, strips, frames, self._job.layout)
             counts = self._uploader.fetch(counts)
-        yield
+        yield None
         with ib.span("tables"):
             return optimal_tables(counts)
 

@@ -53,7 +53,7 @@ class BlockCoder(Uploader):
         with ib.span("bit-planes"):
             slice_planes[count, form.output_threads](scratch, extents, coefficients, self._tasks)
         found = self.fetch(extents)
-        yield
+        yield None
 
         keys, order = np.empty(count, np.uint16), np.empty(count, np.int32)
         work_keys.forall(count)(keys, found, self.tasks)
@@ -77,7 +77,7 @@ class BlockCoder(Uploader):
     def _collect(self, coded: ib.Array) -> Errand:
         """The return of the bytes is only queued when it ends."""
         self.coded = self.fetch(coded)
-        yield
+        yield None
         if self.device == "cpu":
             self.data, self.starts = self._slots, self.tasks["slot"].copy()
             return

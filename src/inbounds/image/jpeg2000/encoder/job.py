@@ -35,13 +35,18 @@ class Job:
         pictures: Sequence[Picture],
         steps: Sequence[float | None],
         device: str,
+        files: list[bytes],
+        places: ib.Array,
         planar: bool = False,
         last: list[Any] | None = None,
     ) -> None:
-        """Jobs that are parts of one batch share `last`, where the latest blueprint is kept with its key."""
+        """Each picture's file goes to its place in `files`.
+
+        Jobs that are parts of one batch share `last`, where the latest blueprint is kept with its key.
+        """
         self._last = [] if last is None else last
         self._options, self._pictures, self._steps = options, pictures, steps
-        self.files = [b""] * len(pictures)
+        self._files, self._places = files, places
         kinds = list(zip(pictures, steps, strict=True))
         made = {(picture, step): template(picture, options, step) for picture, step in set(kinds)}
         templates = [made[kind] for kind in kinds]
@@ -93,14 +98,16 @@ class Job:
             first_blocks = blueprint.plan.starts[:, Need.BLOCKS]
             is_coloured = self._pictures[members[0]].colour_transform
             truncator = rates.Truncator(writer, coder, first_blocks, options, is_coloured)
-            yield
-            files = truncator.meet(target) if target else truncator.files()
+            yield None
+            self._keep(chunk, truncator.meet(target) if target else truncator.files())
         else:
             blanks = writer.blanks()
-            yield
-            files = writer.fill(blanks)
-        for member, file in zip(members, files, strict=True):
-            self.files[member] = file
+            yield None
+            yield lambda: self._keep(chunk, writer.fill(blanks))
+
+    def _keep(self, chunk: ib.Array, files: list[bytes]) -> None:
+        for place, file in zip(self._places[chunk].tolist(), files, strict=True):
+            self._files[place] = file
 
     def _factors(self, members: list[int]) -> ib.Array | None:
         if self._steps[members[0]] is None:

@@ -65,7 +65,8 @@ def _encode(
 ) -> list[bytes]:
     nature = pictures.bits, pictures.signed, options.colour_transform
     described = [_picture(*shape, *nature) for shape in pictures.shapes[members].tolist()]
-    job = Job(options, described, steps, pictures.device)
+    files = [b""] * len(members)
+    job = Job(options, described, steps, pictures.device, files, np.arange(len(members)))
     for index in job.problems.nonzero()[0].tolist():
         raise pictures.error(members[index], job.error(index).cause)
 
@@ -82,4 +83,4 @@ def _encode(
         yield from job.encode(chunk, blueprint, packed.samples, packed.check, target)
 
     take_turns(map(errand, job.chunks()), pictures.device, job.form.encoder_chunks)
-    return job.files
+    return files

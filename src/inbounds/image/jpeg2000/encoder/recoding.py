@@ -64,6 +64,10 @@ def _recode_chunk(
     chunk.collect()
     writer = Writer(blueprint, coder, Packaging(tlm=options.tlm, plt=options.plt))
     blanks = writer.blanks()
-    yield
-    for member, file in zip(plan.members.tolist(), writer.fill(blanks), strict=True):
-        files[member] = file
+    yield None
+
+    def fill() -> None:
+        for member, file in zip(plan.members.tolist(), writer.fill(blanks), strict=True):
+            files[member] = file
+
+    yield fill

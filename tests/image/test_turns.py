@@ -1,0 +1,79 @@
+"""Errands take turns, and leave their chores to other threads."""
+
+import subprocess
+import sys
+import threading
+from functools import partial
+
+import pytest
+
+from inbounds.image.turns import take_turns
+
+
+def errand(chore):
+    yield None
+    yield chore
+
+
+@pytest.mark.parametrize(("count", "at_once", "elsewhere"), [(5, 1, 0), (1, 2, 0), (5, 2, 5)])
+def test_every_chore_is_done_and_by_the_caller_only_if_it_is_idle(count, at_once, elsewhere):
+    done = []
+
+    def note(number):
+        done.append((number, threading.current_thread()))
+
+    take_turns((errand(partial(note, number)) for number in range(count)), "cpu", at_once)
+    assert sorted(number for number, _ in done) == list(range(count))
+    assert sum(thread is not threading.current_thread() for _, thread in done) == elsewhere
+
+
+def test_the_oldest_errand_that_can_go_on_does():
+    turns = []
+
+    def noting(name):
+        for _ in range(2):
+            turns.append(name)
+            yield None
+        turns.append(name)
+
+    take_turns(map(noting, "abc"), "cpu", 2)
+    assert "".join(turns) == "abaacbbcc"
+
+
+@pytest.mark.parametrize("failing", range(5))
+def test_the_caller_gets_a_chores_error(failing):
+    def chore(number):
+        if number >= failing:
+            raise MemoryError(f"chore {number}")
+
+    with pytest.raises(MemoryError, match=f"chore {failing}"):
+        take_turns((errand(partial(chore, number)) for number in range(5)), "cpu", 2)
+
+
+def test_no_chore_outlasts_an_errands_error():
+    begun, may_end, ended = threading.Event(), threading.Event(), []
+
+    def slow():
+        begun.set()
+        ended.append(may_end.wait(30))
+
+    def failing():
+        yield None
+        assert begun.wait(30)
+        threading.Timer(0.05, may_end.set).start()
+        raise MemoryError
+
+    with pytest.raises(MemoryError):
+        take_turns([errand(slow), failing()], "cpu", 2)
+    assert ended == [True]
+
+
+def test_chores_are_done_after_the_main_thread_has_ended():
+    program = """
+import atexit, functools
+from inbounds.image.turns import take_turns
+
+errands = [iter([None, functools.partial(print, number)]) for number in range(4)]
+atexit.register(take_turns, errands, "cpu", 2)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"0", b"1", b"2", b"3"]
