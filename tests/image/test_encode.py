@@ -14,6 +14,7 @@ from inbounds import image
 from inbounds.image.jpeg2000 import forms
 from inbounds.image.jpeg2000.encoder import writer
 from inbounds.image.jpeg2000.encoder.blueprint import Blueprint
+from inbounds.image.jpeg2000.encoder.job import cut_evenly
 
 FORMATS = ("htj2k", "j2k")
 ORDERS = ("LRCP", "RLCP", "RPCL", "PCRL", "CPRL")
@@ -264,6 +265,22 @@ def test_a_batch_of_all_kinds_keeps_its_order_over_many_chunks(device, monkeypat
     for format in FORMATS:
         for pixels, file in zip(pictures, encode_all(pictures, format, device), strict=True):
             assert_close(image.decode(file), pixels)
+
+
+@pytest.mark.parametrize(
+    ("shares", "variants", "lengths"),
+    [
+        ([0.19] * 16, [0] * 16, [4, 4, 4, 4]),
+        ([0.19] * 18, [0] * 18, [5, 5, 5, 3]),  # Six chunks would be too many more.
+        ([0.19] * 16, [0] * 15 + [1], [5, 5, 5, 1]),
+        ([0.1, 0.1, 0.6, 0.6], [0] * 4, [3, 1]),
+        ([], [], []),
+    ],
+)
+def test_chunks_have_one_length_where_that_costs_little(shares, variants, lengths):
+    chunks = cut_evenly(np.arange(len(shares)), np.array(variants), np.array(shares))
+    assert [len(chunk) for chunk in chunks] == lengths
+    assert [file for chunk in chunks for file in chunk] == list(range(len(shares)))
 
 
 @both_formats

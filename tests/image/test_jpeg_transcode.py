@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from inbounds import image
 from inbounds.image.jpeg import forms as jpeg_forms
 from inbounds.image.jpeg import keeping
 from inbounds.image.jpeg2000 import forms
+from inbounds.image.jpeg2000.encoder import job
 
 
 def assert_transcoded(result, source, note=""):
@@ -59,6 +61,17 @@ def test_any_size_and_sampling_among_other_formats(device, monkeypatch):
     assert results[7:9] == [image.transcode(others[0], "htj2k"), others[1]]
     for source, result in zip(sources, results[:7] + results[9:], strict=True):
         assert_transcoded(result, source)
+
+
+def test_files_of_one_shape_are_laid_out_once_over_many_chunks(device, monkeypatch):
+    sources = [jpegs.pillow(picture(k, (40, 50, 3))) for k in range(24)]
+    expected = [image.transcode(source, "htj2k", device) for source in sources]
+    monkeypatch.setattr(forms.form_for(device), "encoder_scratch", 200_000)
+    monkeypatch.setattr(forms.form_for(device), "encoder_chunks", 2)
+    monkeypatch.setattr(job, "Plan", plan := mock.Mock(wraps=job.Plan))
+    assert image.transcode_batch(sources, "htj2k", device) == expected
+    assert plan.call_count == 1
+    assert len(plan.call_args.args[2]) <= 6
 
 
 @pytest.mark.parametrize("predictor", [0, 1], ids=["dct", "lossless"])

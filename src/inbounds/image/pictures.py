@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -57,14 +58,14 @@ def group_pictures(images: Any, bits: int | None, numbered: bool) -> Iterator[Pi
     groups: dict[tuple[Any, ...], tuple[list[Any], list[int], list[tuple[int, ...]]]] = {}
     if isinstance(images, list):
         for index, image in enumerate(images):
-            image, (shape, dtype, device, _) = _readable(image, index if numbered else None)
+            image, shape, dtype, device = _readable(image, index if numbered else None)
             key = device, dtype, len(shape), min(shape[2], _MOST_UNROLLED + 1) if len(shape) > 2 else 1
             arrays, indices, shapes = groups.get(key) or groups.setdefault(key, ([], [], []))
             arrays.append(image)
             indices.append(index)
             shapes.append(shape)
     else:
-        images, (shape, dtype, device, _) = _readable(images, None)
+        images, shape, dtype, device = _readable(images, None)
         if len(shape) not in (3, 4):
             raise ValueError(f"a batch must have the shape (N, H, W) or (N, H, W, C), not {shape}")
         if shape[0]:
@@ -75,7 +76,7 @@ def group_pictures(images: Any, bits: int | None, numbered: bool) -> Iterator[Pi
         if rank not in (2, 3):
             raise EncodeError(f"an image must have the shape (H, W) or (H, W, C), not {shapes[0]}", place)
         extents = np.ones((len(shapes), 3), np.int64)
-        extents[:, :rank] = shapes
+        extents[:, :rank] = np.fromiter(chain.from_iterable(shapes), np.int64).reshape(-1, rank)
         depth = _depth(dtype, bits, place)
         pictures = Pictures(arrays, np.array(indices), extents, device, depth, dtype.kind == "i", numbered)
         if not extents.all():
@@ -84,13 +85,15 @@ def group_pictures(images: Any, bits: int | None, numbered: bool) -> Iterator[Pi
         yield pictures
 
 
-def _readable(image: Any, index: int | None) -> tuple[Any, ib.ArrayInfo]:
+def _readable(image: Any, index: int | None) -> tuple[Any, tuple[int, ...], np.dtype[Any], str]:
+    if isinstance(image, ib.DeviceArray):  # A large batch notices the time that the general way takes.
+        return image, image.shape, image.dtype, image.device
     if not isinstance(image, np.ndarray) and hasattr(image, "__array_interface__"):
         image = np.asarray(image)  # One of Pillow's, for instance.
     if isinstance(image, np.ndarray) and not (image.dtype.isnative and image.flags.aligned):
         image = image.astype(image.dtype.newbyteorder("="))
     try:
-        return image, ib.array_info(image)
+        return image, *ib.array_info(image)[:3]
     except TypeError as error:
         subject = "" if index is None else f"image {index} of the batch: "
         raise TypeError(f"{subject}an image must be an array of pixels: {error}") from None

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.chunking import cut
 from inbounds.image.jpeg.chunk import JpegChunk
 from inbounds.image.jpeg.decoder import JpegDecoder
 from inbounds.image.jpeg.headers.applications import ColourSpace
@@ -15,7 +14,7 @@ from inbounds.image.jpeg.keeping import density_box, metadata_boxes
 from inbounds.image.jpeg.standard import Process
 from inbounds.image.jpeg.tables import Need
 from inbounds.image.jpeg2000.codestream.boxes import UPSAMPLING_UUID, Upsampling
-from inbounds.image.jpeg2000.encoder.job import Job
+from inbounds.image.jpeg2000.encoder.job import Job, cut_evenly
 from inbounds.image.jpeg2000.encoder.labels import profile_box
 from inbounds.image.jpeg2000.encoder.options import Options
 from inbounds.image.jpeg2000.encoder.template import GREY, SRGB, Picture, box, colour_space_box
@@ -36,7 +35,8 @@ def transcode_jpegs(
     encoding = (
         _ENCODER_BYTES * decoder.needs[:, Need.PIXEL_BYTES] / form_for(decoder.task.device).encoder_scratch
     )
-    for some in cut(members, decoder.summaries["variants"], np.maximum(decoder.shares(False), encoding)):
+    shares = np.maximum(decoder.shares(False), encoding)
+    for some in cut_evenly(members, decoder.summaries["variants"], shares):
         yield _transcode_chunk(decoder, some, options, files, last)
 
 
@@ -52,8 +52,9 @@ def _transcode_chunk(
     steps = [options.step] * len(pictures)
     job = Job(options, pictures, steps, task.device, files, members[is_whole], planar=True, last=last)
     for part in job.chunks():
-        samples = planes.view(np.uint16 if pictures[part[0]].bits > 8 else np.uint8)
-        yield from job.encode(part, job.blueprint(part, starts[is_whole][part]), samples)
+        own = starts[is_whole][part]
+        samples = planes[int(own[0]) :].view(np.uint16 if pictures[part[0]].bits > 8 else np.uint8)
+        yield from job.encode(part, job.blueprint(part, own - own[0]), samples)
     yield None
     chunk.collect()
     task.problems[members[~is_whole]] = Problem.FRACTIONAL_SAMPLING

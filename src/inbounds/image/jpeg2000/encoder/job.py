@@ -1,5 +1,6 @@
 """The way of some pictures from their templates to their files, a chunk at a time."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.batch import survey_files
 from inbounds.image.chunking import cut
+from inbounds.image.inputs import Files
 from inbounds.image.jpeg2000 import tables
 from inbounds.image.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.jpeg2000.encoder import rates
@@ -24,6 +26,27 @@ from inbounds.image.limits import NO_LIMITS
 from inbounds.image.turns import Errand
 
 _SLOT_PADDING = 400  # Bytes for each block, with its task.
+
+
+def cut_evenly(files: ib.Array, variants: ib.Array, shares: ib.Array) -> list[ib.Array]:
+    """As `cut`, or into a few more chunks if that gives all one length: alike chunks share a blueprint."""
+    chunks = list(cut(files, variants, shares))
+    if len(chunks) > 1 and np.ptp(variants[files]) == 0:
+        for count in range(len(chunks), len(chunks) * 4 // 3 + 1):
+            if len(files) % count == 0 and shares[files].reshape(count, -1).sum(axis=1).max() <= 1:
+                return list(files.reshape(count, -1))
+    return chunks
+
+
+def _survey(templates: list[bytes], kinds: list[int], device: str, planar: bool) -> Jpeg2000Decoder:
+    """The decoder of a batch that has the template of each of `kinds`. Each is read only once."""
+    batch = survey_files([*templates], device, NO_LIMITS, partial=True, planar=planar, to_rewrite=True)
+    decoder, rows = batch.decoders[0], np.array(kinds, np.intp)
+    assert isinstance(decoder, Jpeg2000Decoder)
+    decoder.task = dataclasses.replace(batch.task, files=Files([templates[kind] for kind in kinds]))
+    decoder.summaries, decoder.needs = decoder.summaries.take(rows), decoder.needs[rows]
+    decoder.report(slice(None))
+    return decoder
 
 
 class Job:
@@ -47,15 +70,12 @@ class Job:
         self._last = [] if last is None else last
         self._options, self._pictures, self._steps = options, pictures, steps
         self._files, self._places = files, places
-        kinds = list(zip(pictures, steps, strict=True))
-        made = {(picture, step): template(picture, options, step) for picture, step in set(kinds)}
-        templates = [made[kind] for kind in kinds]
-        batch = survey_files(templates, device, NO_LIMITS, partial=True, planar=planar, to_rewrite=True)  # type: ignore[arg-type]
-        self.problems, self.error = batch.problems, batch.task.error
-        """Of the pictures that are beyond the limits of the format. No chunk has them."""
-        decoder = batch.decoders[0]
-        assert isinstance(decoder, Jpeg2000Decoder)
-        self._decoder, self.form = decoder, decoder.form
+        numbers: dict[tuple[Picture, float | None], int] = {}
+        kinds = [numbers.setdefault(kind, len(numbers)) for kind in zip(pictures, steps, strict=True)]
+        templates = [template(picture, options, step) for picture, step in numbers]
+        self._decoder = decoder = _survey(templates, kinds, device, planar)
+        self.form, self.problems, self.error = decoder.form, decoder.task.problems, decoder.task.error
+        """The problems are of the pictures that are beyond the limits of the format. No chunk has them."""
 
     def chunks(self) -> list[ib.Array]:
         needs = self._decoder.needs
@@ -64,7 +84,7 @@ class Job:
             np.where(is_narrow, 0, 4 * needs[:, Need.COEFFICIENTS]) + _SLOT_PADDING * needs[:, Need.BLOCKS]
         )
         shares = (scratch_bytes(needs) + slots + 2 * needs[:, Need.PIXEL_BYTES]) / self.form.encoder_scratch
-        return list(cut(np.flatnonzero(self.problems == 0), self._decoder.summaries["variants"], shares))
+        return cut_evenly(np.flatnonzero(self.problems == 0), self._decoder.summaries["variants"], shares)
 
     def blueprint(self, chunk: ib.Array, pixel_starts: ib.Array | None = None) -> Blueprint:
         """`pixel_starts` are the bytes at which the pictures lie, if that is not for the plan to choose."""
