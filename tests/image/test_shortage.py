@@ -103,6 +103,19 @@ def test_any_allocation_may_fail_with_chunks_in_flight(device, budget, monkeypat
     assert budget.refusals == calls > 12
 
 
+def test_an_allocation_may_fail_while_files_are_being_filled(device, budget, monkeypatch):
+    monkeypatch.setattr(forms.form_for(device), "encoder_scratch", 2_000_000)
+    monkeypatch.setattr(forms.form_for(device), "encoder_chunks", 2)
+    pictures = on(device)
+    before = budget.calls
+    expected = image.encode_batch(pictures, "htj2k")
+    calls = range(0, budget.calls - before, 5)
+    for call in calls:
+        budget.refused_call = budget.calls + 1 + call
+        assert image.encode_batch(pictures, "htj2k") == expected
+    assert budget.refusals == len(calls) > 3
+
+
 @pytest.mark.parametrize("job", JOBS)
 def test_the_error_holds_no_memory(device, budget, job):
     expected = plain(JOBS[job](device))
