@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from harness import BACKENDS, assert_same, out_of_bounds
+from harness import BACKENDS, assert_same, out_of_bounds, watched
 
 import inbounds as ib
 from inbounds.runtime.specialisation import Specialisation
@@ -198,6 +198,80 @@ def test_a_product_runs_on_into_the_next_trip_only_if_nothing_disturbs_it(stages
     out, a = np.zeros((64, 64), np.float32), np.zeros((64, 256), np.float16)
     ptx = kernel.tiled().ptx(ib.partition(out, (64, 64)), a)
     assert set(re.findall(r"wgmma\.wait_group\.sync\.aligned (\d)", ptx)) == set(waits)
+
+
+def test_a_refill_goes_between_the_steps_of_a_product(assembler):
+    case = Case(ib.f16, 64, 64, 64, 128, "piped", "piped", 4)
+    ptx = case.kernel().tiled(case.threads).ptx(*case.arguments(64, 512, 64)[0])
+    found = re.findall(r"wgmma\.(m)ma_async|cp\.async\.(c)g|cp\.async\.commit_(g)roup", ptx)
+    assert re.fullmatch("(c{8}g){2}(mcccmcccmccgm)+", "".join(map("".join, found)))
+    assembler.assemble(ptx, 90)
+
+
+@pytest.mark.parametrize(
+    ("backend", "depth", "stages"),
+    [
+        ("interpreter", 16, 5),
+        ("cpu", 16, 5),
+        *(pytest.param("cuda", *each, marks=pytest.mark.gpu) for each in ((16, 3), (32, 5), (64, 4))),
+    ],
+    indirect=["backend"],
+)
+def test_a_pipeline_with_fewer_tiles_than_stages(backend, depth, stages):
+    rows, threads = block_for(backend)
+    lengths = (8, depth, 2 * depth + 8, depth + 1, 0, *[7 * depth] * (backend.device == "cuda"))
+    case = Case(ib.f16, rows, depth, 16, threads, "piped", "piped", stages)
+    case.check(backend, *[(5, inner, 8) for inner in lengths])
+
+
+def test_a_pipeline_reads_nothing_beyond_its_last_trip():
+    """Else the first block would race with the second, which writes the rest of both arrays."""
+
+    @ib.kernel
+    def kernel(out, a, b):
+        left, right = ib.tiles(a, (8, 16))[0, :], ib.tiles(b, (8, 16))[0, :]
+        if ib.block_id():
+            left[1] = right[1] = 0
+        else:
+            for x, y in ib.tile.pipeline(left[:1], right, stages=4):
+                ib.tiles(out, (8, 16))[0, 0] = x + y
+
+    out, a, b = np.zeros((8, 16), np.float32), np.ones((8, 32), np.float32), np.ones((8, 32), np.float32)
+    with watched() as names:
+        kernel[2, 32](out, a, b)
+    assert names and (out == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("backend", "type"),
+    [
+        *(("interpreter", type) for type in (ib.f16, ib.bf16, ib.i16)),
+        ("cpu", ib.bf16),
+        *(pytest.param(name, type, marks=pytest.mark.gpu) for name in GPUS for type in (ib.f16, ib.bf16)),
+    ],
+    indirect=["backend"],
+    ids=str,
+)
+def test_a_product_is_stored_in_16_bits(backend, type):
+    """Lanes trade values first. The rows are aligned, ragged by whole vectors, ragged, and unaligned."""
+    rows, threads = block_for(backend)
+    launch = backend.tiled(Case(ib.f16, rows, 16, 64, threads, "piped", "piped").kernel(), threads)
+    for height, first, width in (rows, 0, 64), (5, 8, 40), (9, 0, 35), (3, 1, 32):
+        a, b, expected = integers(height, 8), integers(8, width, seed=1), np.full((height + 1, 72), 200)
+        frame = stored(expected, type)
+        out = ib.partition(frame[:height, first : first + width], (rows, 64))
+        launch(out, stored(a, ib.f16), stored(b, ib.f16))
+        expected[:height, first : first + width] = a @ b
+        assert frame.tobytes() == stored(expected, type).tobytes()
+
+
+@pytest.mark.parametrize("capability", [75, 80, 90])
+def test_a_thread_stores_16_bytes_of_a_product_at_once(assembler, capability):
+    out, a = np.zeros((64, 32), np.float16), np.zeros((64, 16), np.float16)
+    kernel = Case(ib.f16, 64, 16, 32, 128, "piped", "pipedT").kernel()
+    ptx = kernel.tiled().ptx(ib.partition(out, (64, 32)), a, a[:32], capability=capability)
+    assert set(re.findall(r"st\.global\S*", ptx)) == {"st.global.v4.b32"}
+    assembler.assemble(ptx, capability)
 
 
 def block_for(backend):

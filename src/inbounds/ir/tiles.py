@@ -20,6 +20,8 @@ LANE_BITS = 5
 OPERAND_ALIGNMENT = 1024  # of a matrix in shared memory, whose storage is a multiple of this too
 LAGGING = "lagging"
 """On the barrier that starts a loop's trip: what the last trip read is not overwritten before the next's."""
+PAIRING = "pairing"
+"""On a BYTE_PERMUTE that joins the low halves of two words."""
 
 
 def bits_of(extent: int) -> range:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from inbounds.codegen.products import share
-from inbounds.codegen.writer import Function, Operand, word
+from inbounds.codegen.writer import Function, Operand
 from inbounds.ir.tiles import LANE_BITS, Factor, Product
 from inbounds.ir.types import f32
 
 AMPERE, HOPPER = 80, 90
 
-_REGISTERS = {"i32": "r", "i64": "l", "float": "f"}
+_REGISTERS = {"i1": "b", "i32": "r", "i64": "l", "float": "f"}
 _STEP_BYTES = 32  # of the inner axis, in one instruction
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _GROUP_BITS, _GROUP_ROWS, _WIDEST = 7, 64, 256  # four warps make a group, and its instruction has this shape
@@ -47,12 +47,8 @@ def _address(f: Function, pointer: Operand, type: str = "i32") -> Operand:
 
 
 def copy(f: Function, target: Operand, source: Operand, is_wanted: Operand) -> None:
-    size = f.select(is_wanted, word(16, "i32"), 0)
-    assembly(
-        f,
-        "cp.async.cg.shared.global [$0], [$1], 16, $2;",
-        [_address(f, target), _address(f, source, "i64"), size],
-    )
+    operands = [_address(f, target), _address(f, source, "i64"), f.compare("eq", is_wanted, 0)]
+    assembly(f, "cp.async.cg.shared.global [$0], [$1], 16, $2;", operands)
 
 
 def _type_name(product: Product) -> str:
@@ -110,8 +106,13 @@ def suits_groups(product: Product) -> bool:
     return has_bands and (product.b.is_outer_major or width * matrix.type.itemsize >= matrix.width)
 
 
-def by_groups(f: Function, product: Product, args: Sequence[Operand]) -> list[Operand]:
-    """`wgmma`. The results may be used only after `await_groups`."""
+def by_groups(
+    f: Function, product: Product, args: Sequence[Operand], meanwhile: Sequence[Callable[[], None]]
+) -> list[Operand]:
+    """`wgmma`. The results may be used only after `await_groups`.
+
+    What `meanwhile` writes is spread between the steps, where the thread would wait for the tensor cores.
+    """
     a, b, thread, *sums = args
     step, name, count = _STEP_BYTES // product.a.matrix.type.itemsize, _type_name(product), len(sums)
     columns = product.columns[::2]
@@ -121,19 +122,27 @@ def by_groups(f: Function, product: Product, args: Sequence[Operand]) -> list[Op
         if name == "tf32"
         else "".join(f", {int(not each.is_outer_major)}" for each in (product.a, product.b))
     )
-    lines = ["{ .reg .b64 a, b; .reg .pred p; setp.eq.u32 p, 0, 0;", "wgmma.fence.sync.aligned;"]
-    for k in range(0, product.inner, step):
+    descriptors = [_descriptor(f, product, axis, pointer, thread) for axis, pointer in enumerate((a, b))]
+    gaps = max(product.inner // step - 1, 1)
+    for gap, k in enumerate(range(0, product.inner, step)):
+        lines = ["{ .reg .b64 a, b; .reg .b32 low; .reg .pred p; setp.eq.u32 p, 0, 0;"]
+        lines += ["wgmma.fence.sync.aligned;"] * (k == 0)
         for row in product.rows[::2]:
             for first in range(0, len(columns), width // 8):
                 own = ", ".join(f"${at}" for at in _pieces(product, row, columns[first:][: width // 8]))
                 lines += (
-                    f"add.s64 a, ${count}, {product.a.place(row, k) >> 4};",
-                    f"add.s64 b, ${count + 1}, {product.b.place(columns[first], k) >> 4};",
+                    f"add.s32 low, ${count}, {product.a.place(row, k) >> 4};",
+                    f"mov.b64 a, {{low, {_high_word(product.a)}}};",
+                    f"add.s32 low, ${count + 1}, {product.b.place(columns[first], k) >> 4};",
+                    f"mov.b64 b, {{low, {_high_word(product.b)}}};",
                     f"wgmma.mma_async.sync.aligned.m{_GROUP_ROWS}n{width}k{step}.f32.{name}.{name} "
                     f"{{{own}}}, a, b, p, 1, 1{turns};",
                 )
-    descriptors = [_descriptor(f, product, axis, pointer, thread) for axis, pointer in enumerate((a, b))]
-    return assembly(f, " ".join([*lines, "wgmma.commit_group.sync.aligned; }"]), descriptors, updated=sums)
+        lines += ["wgmma.commit_group.sync.aligned;"] * (k + step == product.inner)
+        sums = assembly(f, " ".join([*lines, "}"]), descriptors, updated=sums)
+        for write in meanwhile[len(meanwhile) * gap // gaps : len(meanwhile) * (gap + 1) // gaps]:
+            write()
+    return sums
 
 
 def await_groups(f: Function, sums: Sequence[Operand], unfinished: int = 0) -> list[Operand]:
@@ -141,16 +150,17 @@ def await_groups(f: Function, sums: Sequence[Operand], unfinished: int = 0) -> l
 
 
 def _descriptor(f: Function, product: Product, axis: int, pointer: Operand, thread: Operand) -> Operand:
-    """Of the group's part of a factor. All is in units of 16 bytes:
+    """The low word for the group's part of a factor: its address, and from bit 16 the step between panels.
 
-    0-13   its address
-    16-29  from one panel to the next
-    32-45  from eight rows to the next eight
-    62-63  the swizzling
+    All of a descriptor is in units of 16 bytes.
     """
     factor = (product.a, product.b)[axis]
     matrix, steps = factor.matrix, product.result.steps(lambda *at: factor.place(at[axis], 0))
     start = f.binary("add", _address(f, pointer), share(f, thread, [0] * _GROUP_BITS + steps[_GROUP_BITS:]))
     panels = 1 if factor.is_outer_major else matrix.rows * matrix.width >> 4
-    fields = panels << 16 | 8 * matrix.width >> 4 << 32 | _SWIZZLE_MODES[matrix.width] << 62
-    return f.binary("or", f.resize(f.binary("lshr", f.binary("and", start, 0x3FFFF), 4), "i64"), fields)
+    return f.binary("or", f.binary("lshr", f.binary("and", start, 0x3FFFF), 4), panels << 16)
+
+
+def _high_word(factor: Factor) -> int:
+    """Of a descriptor: the step from eight rows to the next eight, and from bit 30 the swizzling."""
+    return 8 * factor.matrix.width >> 4 | _SWIZZLE_MODES[factor.matrix.width] << 30

@@ -12,9 +12,10 @@ from inbounds.codegen.lowering import Lowering
 from inbounds.codegen.writer import Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import COLLECTIVES, Code
-from inbounds.ir.tiles import LAGGING
+from inbounds.ir.tiles import LAGGING, PAIRING
 
 _DISTURBING = COLLECTIVES | {Code.MATMUL}
+_REFILLING = {Code.COPY, Code.COMMIT_COPIES}
 
 
 class TileLowering(Lowering):
@@ -23,9 +24,12 @@ class TileLowering(Lowering):
     capability: int
     running: ir.Op | None = None
     chained: ir.Op | None = None  # It runs on into its loop's next trip.
+    refill: Sequence[ir.Op] = ()  # The copies that its trip starts with, put off until it is under way.
 
     def region(self, region: ir.Region) -> None:
         for node in region:
+            if node in self.refill:
+                continue
             if self.running and _must_follow(node, self.running):
                 self.finish_product()
             running, self.running = self.running, None
@@ -45,8 +49,17 @@ class TileLowering(Lowering):
         if product is None:
             return super().counted_loop(node)
         self.chained = product
+        before = node.body[: node.body.index(product)]
+        self.refill = [each for each in before if isinstance(each, ir.Op) and each.code in _REFILLING]
         super().counted_loop(node)
         self.wait_for([node.results[node.carried.index(each)] for each in product.args[3:]])
+
+    def simple(self, op: ir.Op, args: list[Operand]) -> Operand | None:
+        if op.code is not Code.BYTE_PERMUTE or op.attribute != PAIRING:
+            return super().simple(op, args)
+        # In this form the assembler rounds two floats with one instruction.
+        low, high = (self.f.resize(each, "i16") for each in args[:2])
+        return self.f.let("i32", f'call i32 asm "mov.b32 $0, {{$1, $2}};", "=r,h,h"({low}, {high})')
 
     def matmul(self, op: ir.Op, args: list[Operand]) -> list[Operand]:
         f, geometry = self.f, self.program.geometry
@@ -61,7 +74,8 @@ class TileLowering(Lowering):
                 self.end_thread()
         if self.capability != HOPPER or not tensor_cores.suits_groups(op.attribute):
             return tensor_cores.by_warps(f, op.attribute, args)
-        sums = tensor_cores.by_groups(f, op.attribute, args)
+        copies = [functools.partial(self.op, each) for each in self.refill if op is self.chained]
+        sums = tensor_cores.by_groups(f, op.attribute, args, copies)
         if self.sites:
             return tensor_cores.await_groups(f, sums)
         if op is self.chained:

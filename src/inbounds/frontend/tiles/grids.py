@@ -51,7 +51,10 @@ def counts(cx: Context, grid: TileGrid) -> list[ir.Value]:
 
 
 def moved(cx: Context, grid: TileGrid, axis: int, first: ir.Value, end: ir.Value | None = None) -> TileGrid:
-    """From tile `first` of an axis, which must be there. Without an `end`, that closes the axis."""
+    """From tile `first` of an axis. Without an `end`, that closes the axis.
+
+    A tile past the end is empty: its extent is 0, and its pointer is outside the array.
+    """
     view, size = grid.view, grid.sizes[axis]
     start, shape = cx.op(Code.MUL, first, size), list(view.shape)
     stop = shape[axis] if end is None else cx.op(Code.MIN, shape[axis], cx.op(Code.MUL, end, size))

@@ -14,8 +14,8 @@ from inbounds.frontend.tiles.threads import int32
 from inbounds.frontend.values import AnyTile
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
-from inbounds.ir.tiles import Arrangement, Shape, Swizzled
-from inbounds.ir.types import Scalar, boolean
+from inbounds.ir.tiles import PAIRING, Arrangement, Shape, Swizzled
+from inbounds.ir.types import Scalar, boolean, u16, u32
 
 
 def held(arrangement: Arrangement, values: Sequence[ir.Value]) -> Held:
@@ -55,6 +55,39 @@ def vector_length(arrangement: Arrangement, type: Scalar) -> int:
     """The elements that one access can move."""
     run = min(arrangement.run, 16 // type.itemsize)
     return run if run * type.itemsize >= 4 and type is not boolean else 1
+
+
+def in_longer_runs(cx: Context, tile: Held) -> Held:
+    """Lanes trade a product's pairs of 16-bit values, until each has 16 bytes that lie together.
+
+    Four lanes have a pair each of every 8 columns, and end with 8 columns each of every 32. Any other tile is
+    left as it is.
+    """
+    old, last = tile.arrangement, len(tile.shape) - 1
+    if tile.type.itemsize != 2 or old.run != 2 or old.owners[:2] != ((last, 1), (last, 2)):
+        return tile
+    if tile.shape[-1] < 32 or old.mask(last) & (8 | 16):
+        return tile
+    halves = [cx.cast(_as_bits(cx, value, u16), u32) for value in tile.values]
+    pairs = zip(list(old.offsets)[::2], halves[::2], halves[1::2], strict=True)
+    words = {at: cx.op(Code.BYTE_PERMUTE, low, high, 0x5410, attribute=PAIRING) for at, low, high in pairs}
+    for lane_bit in (0, 1):
+        near, far = 2 << lane_bit, 8 << lane_bit  # what the bit adds to a column, before and after
+        is_upper = cx.op(Code.NE, cx.op(Code.AND, threads.number(cx), 1 << lane_bit), 0)
+        for *row, column in [at for at in words if not at[-1] & far]:
+            own, other = words[*row, column], words.pop((*row, column + far))
+            given = cx.select(is_upper, own, other)
+            traded = cx.op(Code.SHUFFLE, given, int32(1 << lane_bit), attribute="xor")
+            words[*row, column] = cx.select(is_upper, traded, own)
+            words[*row, column + near] = cx.select(is_upper, other, traded)
+    new = Arrangement(tile.shape, ((last, 3), (last, 4), *old.owners[2:]))
+    halves = [cx.op(Code.SHR, words[at], shift) for at in list(new.offsets)[::2] for shift in (0, 16)]
+    return held(new, [_as_bits(cx, cx.cast(half, u16), tile.type) for half in halves])
+
+
+def _as_bits(cx: Context, value: ir.Value, type: Scalar) -> ir.Value:
+    is_plain = type.is_integer and value.type.is_integer
+    return cx.cast(value, type) if is_plain else cx.op(Code.BIT_CAST, value, type=type)
 
 
 def _computed(cx: Context, tile: Formula, wanted: Arrangement) -> list[ir.Value]:

@@ -3,6 +3,9 @@
 A trip starts by waiting for its copies, meeting the other threads, and refilling a stage. That cannot be at
 the end of the trip before, where a tile that outlives it is still to be read. With three stages or more, the
 last trip's stage is left alone, so that Hopper's tensor cores can go on reading it.
+
+The last trips refill with empty tiles, which read nothing. So there is no branch round the copies, and they
+can go between the steps of a product.
 """
 
 from __future__ import annotations
@@ -47,6 +50,9 @@ class Ring:
         self.trips = functools.reduce(functools.partial(cx.op, Code.MIN), lengths)
         for each in self.sequences:
             grids.agree_on(cx, each)
+        self.sequences = tuple(  # A longer one is not read beyond the last trip.
+            grids.moved(cx, each, each.open_axes[0], int64(0), self.trips) for each in self.sequences
+        )
         self.matrices = [Swizzled(*each.tile_shape, each.view.element) for each in self.sequences]  # type: ignore[arg-type, call-arg]
         self.rings = [
             cx.op(Code.SHARED, type=Pointer.SHARED, attribute=self.stages * m.nbytes) for m in self.matrices
@@ -73,7 +79,6 @@ class Ring:
 
     def _fetch(self, trip: ir.Value) -> None:
         cx = self.cx
-        with threads.when(cx, cx.op(Code.LT, trip, self.trips)):
-            for each, target in zip(self.sequences, self._stage(trip), strict=True):
-                transfers.copy_to_shared(cx, grids.moved(cx, each, each.open_axes[0], trip), target)
+        for each, target in zip(self.sequences, self._stage(trip), strict=True):
+            transfers.copy_to_shared(cx, grids.moved(cx, each, each.open_axes[0], trip), target)
         cx.emit(Code.COMMIT_COPIES)

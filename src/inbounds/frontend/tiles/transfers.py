@@ -3,6 +3,9 @@
 The caller has checked that the tile's first element is in the array. No other access is checked: each is made
 only if its coordinates are under the extents that are left. A load that may not be made reads a table of the
 padding instead, so that no branch stands between the loads.
+
+Only along an axis on which a tile has one element is that check relied on. A tile in shared memory has no
+such axis, so `copy_to_shared` may be given one that is past the end.
 """
 
 from __future__ import annotations
@@ -118,15 +121,14 @@ def store(cx: Context, grid: TileGrid, value: Any) -> None:
     arrangement = usual = threads.usual(cx, shape)
     if isinstance(tile, Held) and tile.shape == shape and _is_along_rows(tile.arrangement):
         arrangement = tile.arrangement
-    values = [
-        cx.cast(each, window.type)
-        for each in holding.spread(cx, shapes.of_rank(cx, tile, len(shape)), arrangement)
-    ]
+    values = holding.spread(cx, shapes.of_rank(cx, tile, len(shape)), arrangement)
+    own = holding.in_longer_runs(cx, holding.held(arrangement, [cx.cast(v, window.type) for v in values]))
+    arrangement = own.arrangement
 
     def in_runs(run: int) -> None:
         for k, (pointer, is_inside) in enumerate(window.places(arrangement, run)):
             with threads.when(cx, is_inside):
-                cx.emit(Code.STORE, [pointer, *values[k * run :][:run]])
+                cx.emit(Code.STORE, [pointer, *own.values[k * run :][:run]])
 
     # A load of the same tile, before or after, must not need a barrier of the user's.
     order = [Code.BARRIER] if arrangement != usual or usual.copies else []
@@ -145,7 +147,7 @@ def _is_along_rows(arrangement: Arrangement) -> bool:
 
 
 def copy_to_shared(cx: Context, grid: TileGrid, target: Staged) -> None:
-    """Asynchronously, if the rows are aligned and the padding is zero."""
+    """Asynchronously, if the rows are aligned and the padding is zero. An empty tile may be left out."""
     window, matrix, count = _Window(cx, grid), target.matrix, threads.count(cx)
     run = _COPY_BYTES // window.type.itemsize
 
@@ -159,7 +161,10 @@ def copy_to_shared(cx: Context, grid: TileGrid, target: Staged) -> None:
                 cx.emit(Code.COPY, [destination, *place])
 
     def one_by_one() -> None:
-        with threads.counting(cx, threads.number(cx), matrix.rows * matrix.columns, count) as index:
+        with (
+            threads.when(cx, threads.all_of(cx, [cx.op(Code.LT, int32(0), each) for each in window.extents])),
+            threads.counting(cx, threads.number(cx), matrix.rows * matrix.columns, count) as index,
+        ):
             at = [cx.cast(cx.op(code, index, matrix.columns), i32) for code in (Code.FLOORDIV, Code.MOD)]
             source, place = window.pointer, int32(0)
             for axis, coordinate in enumerate(at):
