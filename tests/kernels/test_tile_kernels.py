@@ -81,6 +81,16 @@ def test_norms(shape, is_centred, device):
         assert_near([(dx * direction).sum(axis=1)], [(dy * slope(norm, x, direction)).sum(axis=1)], 2e-4)
 
 
+@pytest.mark.parametrize(("rows", "dtype"), [(0, "f4"), (2200, "f2")])
+def test_the_sums_of_a_norms_gradient_in_no_parts_and_in_many(rows, dtype, device):
+    """The second has more tiles of rows than blocks, and more parts than are added at once."""
+    x, dy = (rng.integers(-3, 4, (rows, 520)).astype(dtype) for _ in range(2))
+    mean, rstd = np.ones(rows, np.float32), np.full(rows, 2, np.float32)
+    arguments = dy, mean, rstd, x, np.ones(520, dtype)
+    _, *sums = run(device, kernels.layer_norm_backward, [x.shape, (520,), (520,)], *arguments)
+    assert_near(sums, [each.sum(axis=0, dtype=np.float64) for each in (dy * (x - 1) * 2, dy)], 0)
+
+
 @pytest.mark.parametrize("shape", [*SHAPES[:2], (3, 9001)], ids=str)
 def test_cross_entropy(shape, device):
     logits, labels, dloss = 20 * normal(*shape), rng.integers(shape[1], size=shape[0]), normal(shape[0])
@@ -116,6 +126,7 @@ def test_adamw(shape, device):
     [
         ((0,), 0, "sum", "f4", "f4"),
         ((100_001,), 0, "sum", "f2", "f4"),
+        ((1_100_000,), 0, "sum", "u1", "i4"),
         ((100_001,), -1, "min", "i2", "i2"),
         ((700, 130), 0, "sum", "u1", "i8"),
         ((700, 130), 1, "max", "f8", "f8"),
@@ -135,6 +146,8 @@ def test_transpose(device):
     for shape in ((1, 1), (70, 129), (128, 64), (0, 3)):
         x = normal(*shape)
         assert_near(run(device, kernels.transpose, [shape[::-1]], x), [x.T], 0)
+    x = normal(1030, 1096, dtype=np.float16)  # in larger tiles
+    assert_near(run(device, kernels.transpose, [np.zeros_like(x.T, order="C")], x), [x.T], 0)
 
 
 @pytest.fixture(params=["small", "large"])

@@ -7,6 +7,8 @@ import inbounds as ib
 from inbounds.kernels.tiling import filling, power_above, require_shape, shape_of
 
 _TILE, _PER_THREAD = 4096, 16
+_AT_ONCE = 8  # tiles of a row whose loads are under way together
+_LEAST_STEP, _MOST_STEP = 128, 1024
 _LOWEST = -3.4e38  # Unlike -inf, it can be subtracted from itself.
 
 
@@ -16,8 +18,8 @@ def cross_entropy(
     """Each row's loss, which is 0 if its label is `ignore`; and its `logsumexp`, for the gradient."""
     rows, classes = shape_of("logits", logits, 2)
     require_shape((rows,), loss=loss, logsumexp=logsumexp, labels=labels)
-    step = min(power_above(classes), _TILE)
-    launch = _cross_entropy.tiled(max(step // _PER_THREAD, 32))
+    step = min(max(power_above(classes // (2 * _AT_ONCE)), _LEAST_STEP), _MOST_STEP)
+    launch = _cross_entropy.tiled(step // 4)
     launch(ib.partition(loss, 1), ib.partition(logsumexp, 1), logits, labels, ignore, step)
 
 
@@ -37,6 +39,16 @@ def cross_entropy_backward(
     _cross_entropy_backward.tiled(_TILE // _PER_THREAD)(piece, dloss, logsumexp, logits, labels, ignore)
 
 
+@ib.function
+def _take_in(tiles: Any, tops: Any, sums: Any) -> Any:
+    """The sums are of `exp(logit - top)`, so they shrink as the tops grow."""
+    new_tops = max(tops, *tiles)
+    sums = sums * math.exp(tops - new_tops)
+    for tile in tiles:
+        sums += math.exp(tile - new_tops)
+    return new_tops, sums
+
+
 @ib.kernel(strict=True, fast_math=True)
 def _cross_entropy(
     loss: Any, logsumexp: Any, logits: ib.Array, labels: ib.Array, ignore: int, step: ib.Const
@@ -44,10 +56,12 @@ def _cross_entropy(
     row, label = logits[loss.index[0]], labels[loss.index[0]]
     # Each place in the tile has its own greatest logit, so that the loop has no barrier.
     tops, sums = ib.tile.full(step, _LOWEST, ib.f32), ib.tile.zeros(step, ib.f32)
-    for tile in ib.tiles(row, step, -math.inf):
-        rise = ib.f32(tile) - tops
-        ratio = math.exp(-abs(rise))
-        tops, sums = max(tops, ib.f32(tile)), ib.tile.where(rise > 0, sums * ratio + 1, sums + ratio)
+    tiles = ib.tiles(row, step, -math.inf)
+    for group in range(len(tiles) // _AT_ONCE):
+        places = tuple(min(len(tiles) - 1, group * _AT_ONCE + k) for k in range(_AT_ONCE))
+        tops, sums = _take_in(tuple(ib.f32(tiles[at]) for at in places), tops, sums)
+    for k in range(len(tiles) % _AT_ONCE):
+        tops, sums = _take_in((ib.f32(tiles[len(tiles) - 1 - k]),), tops, sums)
     top = tops.max()
     total, lost = top + math.log((sums * math.exp(tops - top)).sum()), ib.f32(0)
     if label != ignore and 0 <= label < len(row):

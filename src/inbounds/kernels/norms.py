@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.kernels.reductions import reduce
 from inbounds.kernels.tiling import require_shape, shape_of, whole_rows
 from inbounds.kernels.workspace import Workspace
 
-_THREADS_IN_ALL = 132 * 512  # For the gradients: about what a large GPU runs at once.
+_ELEMENTS_IN_ALL = 132 * 8192  # For the gradients: about what a large GPU has the registers for.
+_FEW_PARTS = 16
 
 
 def layer_norm(
@@ -47,14 +47,16 @@ def layer_norm_backward(
     require_shape(shape, dx=dx, dy=dy)
     require_shape((rows,), mean=mean, rstd=rstd)
     require_shape((columns,), weight=weight, dweight=dweight, dbias=dbias)
-    tile, threads = whole_rows(columns)
-    parts, workspace = min(-(-rows // tile[0]), _THREADS_IN_ALL // threads), workspace or Workspace()
-    wanted = {name: each for name, each in (("dweight", dweight), ("dbias", dbias)) if each is not None}
-    sums = [workspace.empty(name, (parts, columns), np.float32, ib.array_info(x).device) for name in wanted]
-    pieces = tuple(ib.partition(each, tile[1]) for each in sums)
-    _norm_backward.tiled(threads)(pieces, dx, dy, mean, rstd, x, weight, tile[0], max(parts, 1))
-    for total, partial in zip(wanted.values(), sums, strict=True):
-        reduce(total, partial, axis=0, workspace=workspace)
+    found, (tile, _) = ib.array_info(x), whole_rows(columns)
+    per_thread = 8 if found.dtype.itemsize == 4 else 16
+    threads, workspace = min(math.prod(tile) // per_thread, 1024), workspace or Workspace()
+    parts = min(-(-rows // tile[0]), _ELEMENTS_IN_ALL // (threads * per_thread))
+    totals = {"dweight": dweight} if dbias is None else {"dweight": dweight, "dbias": dbias}
+    sums = tuple([workspace.empty(name, (parts, columns), np.float32, found.device) for name in totals])
+    pieces = tuple([ib.partition(each, tile[1]) for each in sums])
+    _BACKWARD[per_thread].tiled(threads)(pieces, dx, dy, mean, rstd, x, weight, tile[0], max(parts, 1))
+    height, width = (_FEW_PARTS, 256) if parts <= _FEW_PARTS else (256, 16)
+    _add_parts.tiled(256)(tuple([ib.partition(each, width) for each in totals.values()]), sums, height)
 
 
 def rms_norm_backward(
@@ -90,7 +92,6 @@ def _norm(out: Any, mean: Any, rstd: Any, x: ib.Array, weight: ib.Array, bias: A
     rstd.store(scale[:, 0])
 
 
-@ib.kernel(strict=True, fast_math=True, max_registers=128)
 def _norm_backward(
     sums: Any,
     dx: ib.Array,
@@ -116,4 +117,18 @@ def _norm_backward(
         ib.tiles(dx, shape)[i, 0] = (weighted - drift - normal * _row_means(weighted * normal, x)) * scale
         dweight, dbias = dweight + slope * normal, dbias + slope
     for piece, total in zip(sums, (dweight, dbias), strict=False):
+        piece.store(total.sum(axis=0))
+
+
+# By the elements that a thread has, each of which needs 8 registers.
+_BACKWARD = {n: ib.kernel(_norm_backward, strict=True, fast_math=True, max_registers=8 * n) for n in (8, 16)}
+
+
+@ib.kernel(strict=True)
+def _add_parts(totals: Any, sums: Any, height: ib.Const) -> None:
+    shape = height, totals[0].tile_shape[0]
+    for piece, parts in zip(totals, sums, strict=True):
+        total = ib.tile.zeros(shape, ib.f32)
+        for tile in ib.tiles(parts, shape)[:, piece.index[0]]:
+            total += tile
         piece.store(total.sum(axis=0))

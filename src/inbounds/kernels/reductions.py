@@ -9,7 +9,8 @@ import inbounds as ib
 from inbounds.kernels.tiling import power_above, require_shape
 from inbounds.kernels.workspace import Workspace
 
-_TILE, _THREADS, _COLUMNS = 4096, 256, 128
+_TILE, _PER_THREAD, _COLUMNS = 4096, 16, 128
+_LONG_ROW = 1 << 20  # From here on, tiles twice as large are quicker.
 _ENOUGH_BLOCKS = 2048, 16384  # down columns, and along rows
 
 
@@ -34,16 +35,17 @@ def reduce(
     if how != "sum" and not length:
         raise ValueError(f"an axis without elements has no {how}")
 
-    across = min(power_above(lines), _COLUMNS if axis == 0 else max(_TILE // power_above(length), 1))
-    along = _TILE // across
+    tile = 2 * _TILE if axis and length >= _LONG_ROW else _TILE
+    across = min(power_above(lines), _COLUMNS if axis == 0 else max(tile // power_above(length), 1))
+    along, launch = tile // across, _reduce.tiled(tile // _PER_THREAD)
     parts = min(-(-length // (4 * along)), _ENOUGH_BLOCKS[axis] * across // max(lines, 1))
     if parts > 1:  # There are too few lines to keep every block busy, so each is first reduced in parts.
         wide = result if result.itemsize >= 4 else np.int32 if result.kind in "iu" else np.float32
         partial = (workspace or Workspace()).empty("partial results", (parts, lines), wide, found.device)
-        _reduce.tiled(_THREADS)(ib.partition(partial, across), x, how, axis, along, parts)
+        launch(ib.partition(partial, across), x, how, axis, along, parts)
         x, axis, across = partial, 0, min(across, 16)
-        along = _TILE // across
-    _reduce.tiled(_THREADS)(ib.partition(out, across), x, how, axis, along, 1)
+        along = tile // across
+    launch(ib.partition(out, across), x, how, axis, along, 1)
 
 
 @ib.function

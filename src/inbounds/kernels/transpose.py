@@ -5,11 +5,15 @@ from typing import Any
 import inbounds as ib
 from inbounds.kernels.tiling import require_shape, shape_of
 
+_LONG = 1024  # With a shorter side, large tiles would be too few, or partly empty.
+
 
 def transpose(out: ib.Array, x: ib.Array) -> None:
     """`out[:] = x.T`"""
-    require_shape(shape_of("x", x, 2)[::-1], out=out)
-    _transpose.tiled(128)(ib.partition(out, (64, 64)), x)
+    shape = shape_of("x", x, 2)
+    require_shape(shape[::-1], out=out)
+    side = 128 if min(shape) >= _LONG and ib.array_info(x).dtype.itemsize <= 2 else 64
+    _transpose.tiled(256)(ib.partition(out, (side, side)), x)
 
 
 @ib.kernel(strict=True)
