@@ -2,9 +2,12 @@ import functools
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
+from inbounds.image import lookahead
 from inbounds.image.lookahead import Lookahead
 
 
@@ -49,6 +52,18 @@ def test_closing_waits_for_a_job_that_has_begun():
     threading.Timer(0.05, may_end.set).start()
     ahead.close()
     assert ended == [True]
+
+
+def test_a_job_runs_once_even_if_its_thread_did_not_start(monkeypatch):
+    ran, threads = [], ThreadPoolExecutor(1)
+    monkeypatch.setattr(lookahead, "_threads", lambda: threads)
+    with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start new thread")):
+        ahead = Lookahead([functools.partial(ran.append, number) for number in range(4)], 1)
+        for _ in range(3):
+            ahead.take()
+        ahead.close()
+    threads.submit(int).result()
+    assert ran == [0, 1, 2]
 
 
 def test_it_works_after_the_main_thread_has_ended():

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -58,5 +59,17 @@ class Lookahead(Generic[T]):
     def _start(self, most: int) -> None:
         with contextlib.suppress(RuntimeError):  # Once the main thread has ended, Python lends no others.
             while self._waiting and len(self._started) < most:
-                self._started.append(_threads().submit(contextvars.copy_context().run, self._waiting[0]))
-                self._waiting.popleft()
+                self._start_next()
+
+    def _start_next(self) -> None:
+        """An executor keeps a task even if it fails to start a thread, so only an accepted one gets a job."""
+        deciding, jobs = threading.Lock(), list[Callable[[], T]]()
+
+        def task() -> T:
+            with deciding:
+                job = jobs.pop()
+            return job()
+
+        with deciding:
+            self._started.append(_threads().submit(contextvars.copy_context().run, task))
+            jobs.append(self._waiting.popleft())
