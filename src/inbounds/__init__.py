@@ -227,3 +227,7 @@ def __getattr__(name: str) -> _typing.Any:
     if name in ("image", "kernels"):
         return _importlib.import_module(f"inbounds.{name}")
     raise AttributeError(f"module 'inbounds' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -28,6 +28,28 @@ def test_decoding_loads_only_the_format_that_it_starts_with(tmp_path):
     assert not loaded & {f"inbounds.image.{part}" for part in ("jpeg", "tiff", "dicom", "encoding")}
 
 
+def test_public_names_are_listed_before_they_are_loaded(tmp_path):
+    script = """
+        import inbounds as ib
+        print(*set(ib.__all__) - set(dir(ib)), *set(ib.image.__all__) - set(dir(ib.image)))
+    """
+    assert run_script(tmp_path, script).stdout.split() == []
+
+
+def test_a_batch_imports_nothing_that_one_file_does_not(tmp_path):
+    """No lock would keep a fork out of such an import."""
+    (path := tmp_path / "file").write_bytes(htj2k(picture(0, (70, 70, 3))))
+    script = f"""
+        import sys
+        from inbounds import image
+        image.decode({str(path)!r})
+        before = set(sys.modules)
+        image.decode_batch([{str(path)!r}] * 2)
+        print(*set(sys.modules) - before)
+    """
+    assert run_script(tmp_path, script).stdout.split() == []
+
+
 @pytest.mark.parametrize("form", [forms.CPU_FORM, forms.GPU_FORM], ids=["serial", "warp"])
 @pytest.mark.parametrize(
     ("shape", "bits", "reversible"), [((70, 70, 3), 8, True), ((70, 70, 3), 8, False), ((70, 70), 16, True)]

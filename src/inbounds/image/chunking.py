@@ -4,15 +4,14 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-import numpy as np
-
 import inbounds as ib
 
 
 def cut(files: ib.Array, variants: ib.Array, shares: ib.Array) -> Iterator[ib.Array]:
     """The files of each chunk. They take the same kernel variants, and their shares add up to at most 1."""
     variants = variants[files]
-    for variant in np.unique(variants):
+    # `np.unique` imports `numpy.ma`, and a child that was forked meanwhile would wait for that for ever.
+    for variant in sorted(set(variants.tolist())):
         alike = files[variants == variant]
         ends = shares[alike].cumsum()
         first = 0
