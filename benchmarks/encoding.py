@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,7 +42,8 @@ def _lossless(nv: Any, is_ht: bool) -> Any:
 def _both_exact(ours: bytes, theirs: bytes, picture: Any) -> None:
     assert image.info(ours).format == image.info(theirs).format, "the peer wrote another format"
     for file in (ours, theirs):
-        assert np.array_equal(imagecodecs.jpeg2k_decode(file), picture), "the pixels are not the original's"
+        pixels = imagecodecs.jpeg2k_decode(file, numthreads=8)
+        assert np.array_equal(pixels, picture), "the pixels are not the original's"
 
 
 def _baseline(nv: Any) -> Any:
@@ -143,8 +145,8 @@ def race(name: str, workload: str) -> dict[str, Any]:
     job = JOBS[name]
     encode = functools.partial(image.encode_batch, on_device(workload), job.format, **job.options)
     files, theirs, some = encode(), peer(job, *images.PEER_SETTINGS[1])(for_peer(workload)), sample(workload)
-    for file, other, picture in zip(files[some], theirs[some], pictures(workload)[some], strict=True):
-        job.check(file, bytes(other), picture)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(job.check, files[some], map(bytes, theirs[some]), pictures(workload)[some]))
     size = sum(map(len, files)) / sum(len(bytes(other)) for other in theirs)
     seconds, setting = time_peer(name, workload)
     row = figures(workload, files, median_seconds(encode, runs=7), seconds)

@@ -14,7 +14,7 @@ import inbounds as ib
 from inbounds import image
 
 PICTURES = 8  # of tiles512, for each core
-TURNS = 5
+TURNS = 3
 SCALING_TARGET = 10 / 16  # of the cores
 # A peer's decoder, the format that we encode, and the target.
 CODECS = {

@@ -15,6 +15,7 @@ from measure import command_line, is_wanted, median_seconds, report
 import inbounds as ib
 
 TURNS, DEPTH = 5, 10
+HOT_TURNS = 25  # Tensor cores take the card to its power limit, where its clock swings.
 
 
 def results_of(work: Work) -> list[torch.Tensor]:
@@ -40,7 +41,7 @@ def run(name: str, race: Race) -> dict[str, Any]:
     # In turns, so that a change of clock speed falls on all alike, and with several launches queued.
     works = {"ours": race.ours, **race.peers}
     times = {label: list[float]() for label in works}
-    for _ in range(TURNS):
+    for _ in range(HOT_TURNS if race.flops else TURNS):
         for label, work in works.items():
             times[label].append(median_seconds(lambda work=work: repeat(work), runs=1, warm_up=0) / DEPTH)
     ms = {label: 1e3 * statistics.median(runs) for label, runs in times.items()}

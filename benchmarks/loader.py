@@ -126,7 +126,6 @@ def torchvision(work: Work) -> Epoch:
 # each axis of the resize, and nvJPEG upsamples chroma in another way.
 CONTENDERS: dict[str, tuple[Callable[[Work], Epoch], float, float]] = {
     "inbounds, paths": (ours, 0, 0),
-    "inbounds, paths, 4 readers, prefetch 4": (functools.partial(ours, readers=4, prefetch=4), 0, 0),
     "inbounds, bytes": (functools.partial(ours, in_memory=True), 0, 0),
     f"DataLoader, paths, {WORKERS} Pillow workers": (pillow, 1.25, 0.5),
     "torchvision decode_jpeg, bytes": (torchvision, 255, 1.5),

@@ -1,4 +1,4 @@
-"""Makes the image benchmarks' files and compiles their kernels, all at once, so that no later step waits."""
+"""Makes the benchmarks' files and compiles their kernels, all at once, so that no later step waits."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -9,6 +9,8 @@ from pictures import COUNTS, make_picture
 
 import inbounds as ib
 from inbounds import image
+
+_LIBRARY_SHARES = 3
 
 
 def make_files(workload: str) -> None:
@@ -33,9 +35,20 @@ def compile_encoder(name: str, device: str) -> None:
     image.encode_batch([ib.to_device(picture, device) for _ in range(2)], job.format, **job.options)
 
 
+def compile_library(share: int) -> None:
+    from library import ROWS  # which imports torch
+
+    for make in list(ROWS.values())[share::_LIBRARY_SHARES]:
+        race = make()
+        for work in (race.ours, *race.peers.values()):
+            work()
+    ib.synchronize()
+
+
 def main() -> None:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         tasks = [pool.submit(make_files, workload) for workload in COUNTS]
+        tasks += [pool.submit(compile_library, share) for share in range(_LIBRARY_SHARES)]
         for shared in [pool.submit(compile_decoder, name, "cuda") for name in ("htj2k lossless", "jpeg")]:
             shared.result()  # The others all need these two's host kernels.
         for device in ("cuda", "cpu"):

@@ -61,9 +61,7 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     options = parser.parse_args()
-    names = [
-        name for name in ("htj2k lossless", "part1 lossless", "jpeg") if is_wanted(f"growth {name}", options)
-    ]
+    names = [name for name in JOBS if is_wanted(f"growth {name}", options)]
     rows = [row for name in names for row in growth(name, options.device)]
     report([*rows, *(start_up(options.device) if is_wanted("start-up", options) else ())], options.json)
 

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 
 import inbounds as ib
 
+CPU_CHUNK = min(max(32, 8 * ib.settings.cpu_threads), 512) << 20
+"""The bytes of scratch in a chunk on the CPU. Each of its launches must have work for every core."""
+
 
 def cut(files: ib.Array, variants: ib.Array, shares: ib.Array) -> Iterator[ib.Array]:
     """The files of each chunk. They take the same kernel variants, and their shares add up to at most 1."""

@@ -25,6 +25,7 @@ Words = np.ndarray[Any, np.dtype[np.int64]]
 _PROBE = b"probe"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
 _BYTES = {small: ArraySpec(u8, 1, True, small) for small in (False, True)}
+_MANY = 16  # items, from which NumPy's loops are quicker than Python's
 
 
 def spec_of(buffer: Buffer) -> ArraySpec:
@@ -80,9 +81,7 @@ def snapshot(items: Sequence[Any]) -> Items:
     """Raises TypeError, with the cause, unless all are arrays of one dtype, rank and device."""
     items = tuple(items)
     if set(map(type, items)) <= {bytes}:
-        rows, lengths = np.empty((len(items), 3), np.int64), list(map(len, items))
-        rows[:, 0], rows[:, 1], rows[:, 2] = [id(item) + _BYTES_OFFSET for item in items], lengths, 1
-        spec = _BYTES[max(lengths, default=0) <= SMALL]
+        rows, spec = _rows_of_bytes(items)
         return Items(spec, None, rows, None, "item 0 is read-only" if items else None, (), items)
     buffers = _described(items)
     first, ndim = buffers[0], len(buffers[0].shape)
@@ -108,6 +107,16 @@ def snapshot(items: Sequence[Any]) -> Items:
     is_small = bool(abs(rows[:, 1:]).max(initial=0) <= SMALL)
     spec = dataclasses.replace(spec, unit_stride=bool(is_unit.all()), small=is_small)
     return Items(spec, first.device, rows, spans, next(problems, None), buffers)
+
+
+def _rows_of_bytes(items: tuple[bytes, ...]) -> tuple[Words, ArraySpec]:
+    count = len(items)
+    if count < _MANY:
+        rows = np.array([(id(item) + _BYTES_OFFSET, len(item), 1) for item in items], np.int64).reshape(-1, 3)
+        return rows, _BYTES[max(map(len, items), default=0) <= SMALL]
+    rows, lengths = np.ones((count, 3), np.int64), np.fromiter(map(len, items), np.int64, count)
+    rows[:, 0], rows[:, 1] = np.fromiter(map(id, items), np.int64, count) + _BYTES_OFFSET, lengths
+    return rows, _BYTES[int(lengths.max()) <= SMALL]
 
 
 def _of_item(position: Any, function: Callable[[Any], T], item: Any) -> T:

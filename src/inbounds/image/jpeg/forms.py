@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.chunking import CPU_CHUNK
 from inbounds.image.jpeg import samples as kernels
 from inbounds.image.jpeg.entropy import parallel, serial
 from inbounds.image.jpeg.entropy.dc import add_differences
@@ -129,8 +130,7 @@ class SerialForm(Form):
     run_units = 512
     piece_bytes = group_pieces = lead_pieces = 0
     lanes = progressive_blocks = prediction_threads = output_threads = 1
-    chunk_bytes = 16 << 20
-    chunk_scratch = 32 << 20
+    chunk_bytes = chunk_scratch = CPU_CHUNK
     chunks_in_flight = 1
 
     def decode_sequential(self, work: Work) -> None:

@@ -12,7 +12,7 @@ from inbounds.image.jpeg2000.description import components_in, describe
 from inbounds.image.jpeg2000.forms import form_for
 from inbounds.image.jpeg2000.planning import Plan, scratch_bytes
 from inbounds.image.jpeg2000.rehearsal import beside_plan, beside_survey
-from inbounds.image.jpeg2000.tables import IRREVERSIBLE, NEEDS, WIDE, Need
+from inbounds.image.jpeg2000.tables import IRREVERSIBLE, NEEDS, PART_1_BLOCKS, WIDE, Need
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 from inbounds.image.request import as_record
 
@@ -39,6 +39,8 @@ class Jpeg2000Decoder(Decoder):
         scratch = scratch_bytes(self.needs) + (0 if keeps_pixels else self.needs[:, Need.PIXEL_BYTES])
         has_16_bits = self.summaries["variants"] & (WIDE | IRREVERSIBLE) == 0
         scratch -= 2 * self.needs[:, Need.COEFFICIENTS] * has_16_bits
+        # Part 1 keeps every stream busy, and the pool then needs a fifth more than it lends.
+        scratch += scratch // 4 * (self.summaries["variants"] & PART_1_BLOCKS != 0)
         inputs = self.needs[:, Need.BYTES]
         return np.maximum(inputs / self.form.chunk_bytes, scratch / self.form.chunk_scratch)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.chunking import CPU_CHUNK
 from inbounds.image.jpeg2000.ht import serial as serial_blocks
 from inbounds.image.jpeg2000.ht import warp as warp_blocks
 from inbounds.image.jpeg2000.part1.coefficients import assemble
@@ -93,8 +94,7 @@ class SerialForm(Form):
 
     strip_size = serial_wavelet.STRIP_WIDTH, serial_wavelet.STRIP_HEIGHT
     lanes = output_threads = part_1_threads = part_1_warps = assembly_blocks = 1
-    chunk_bytes = 16 << 20
-    chunk_scratch = encoder_scratch = 32 << 20
+    chunk_bytes = chunk_scratch = encoder_scratch = CPU_CHUNK
     chunks_in_flight = encoder_chunks = 1
 
     def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:

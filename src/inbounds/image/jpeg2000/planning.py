@@ -97,8 +97,7 @@ class Plan:
         )
         self.tables = tables = Tables(*for_device, *host.of(memory), np.zeros(len(Found), np.int64))  # type: ignore[call-arg]
 
-        counters = self.starts.copy()
-        counters[:, Need.STRIPS :] += self.stage_starts[:-1]
+        counters = self.starts + np.array([0] * Need.STRIPS + self.stage_starts[:-1])
         plan.forall(len(members))(tables, decoder.summaries, counters, members, self.files, requests)
         self.blocks, self.found = tables.blocks, tables.found.tolist()
         self.is_spoilt = bool(np.count_nonzero(decoder.summaries["problem"][members]))
