@@ -242,6 +242,24 @@ def test_a_pipeline_reads_nothing_beyond_its_last_trip():
     assert names and (out == 2).all()
 
 
+@pytest.mark.parametrize("columns", [16, 15], ids=["aligned", "unaligned"])
+def test_a_pipeline_along_an_axis_that_its_tiles_lack_stops_at_the_end(backend, columns):
+    """The interpreter verifies every access."""
+
+    @ib.kernel
+    def kernel(out, a):
+        total = ib.tile.zeros((8, 16), ib.f32)
+        for tile in ib.tile.pipeline(ib.tiles(a, (8, 16))[:, 0, 0], stages=4):
+            total += tile
+        out.store(total)
+
+    for count in (3, 1, 0):
+        a = np.arange(count * 7 * columns, dtype=np.float32).reshape(count, 7, columns)
+        out = np.ones((7, columns), np.float32)
+        backend.tiled(kernel, 32)(ib.partition(out, (8, 16)), a)
+        assert_same(out, a.sum(axis=0))
+
+
 @pytest.mark.parametrize(
     ("backend", "type"),
     [

@@ -51,10 +51,7 @@ def counts(cx: Context, grid: TileGrid) -> list[ir.Value]:
 
 
 def moved(cx: Context, grid: TileGrid, axis: int, first: ir.Value, end: ir.Value | None = None) -> TileGrid:
-    """From tile `first` of an axis. Without an `end`, that closes the axis.
-
-    A tile past the end is empty: its extent is 0, and its pointer is outside the array.
-    """
+    """From tile `first` of an axis. Without an `end`, that closes the axis."""
     view, size = grid.view, grid.sizes[axis]
     start, shape = cx.op(Code.MUL, first, size), list(view.shape)
     stop = shape[axis] if end is None else cx.op(Code.MIN, shape[axis], cx.op(Code.MUL, end, size))
@@ -64,6 +61,17 @@ def moved(cx: Context, grid: TileGrid, axis: int, first: ir.Value, end: ir.Value
     return dataclasses.replace(
         grid, view=View(pointer, view.element, tuple(shape), view.strides), open_axes=open_axes
     )
+
+
+def tile_or_empty(cx: Context, grid: TileGrid, index: ir.Value) -> TileGrid:
+    """Along the one open axis. Past the end, the pointer is outside the array and one of the extents is 0."""
+    (axis,), rows = grid.open_axes, len(grid.sizes) - grid.rank
+    tile = moved(cx, grid, axis, index)
+    if axis >= rows:
+        return tile
+    shape = list(tile.view.shape)  # The tile lacks that axis, so it must lose its rows instead.
+    shape[rows] = cx.select(cx.op(Code.LT, index, grid.view.shape[axis]), shape[rows], int64(0))
+    return dataclasses.replace(tile, view=dataclasses.replace(tile.view, shape=tuple(shape)))
 
 
 def narrow(cx: Context, grid: TileGrid, items: Sequence[Any], subject: str) -> TileGrid:

@@ -80,5 +80,5 @@ class Ring:
     def _fetch(self, trip: ir.Value) -> None:
         cx = self.cx
         for each, target in zip(self.sequences, self._stage(trip), strict=True):
-            transfers.copy_to_shared(cx, grids.moved(cx, each, each.open_axes[0], trip), target)
+            transfers.copy_to_shared(cx, grids.tile_or_empty(cx, each, trip), target)
         cx.emit(Code.COMMIT_COPIES)

@@ -5,7 +5,7 @@ only if its coordinates are under the extents that are left. A load that may not
 padding instead, so that no branch stands between the loads.
 
 Only along an axis on which a tile has one element is that check relied on. A tile in shared memory has no
-such axis, so `copy_to_shared` may be given one that is past the end.
+such axis, so `copy_to_shared` may be given one that is past the end, if one of its own extents is 0.
 """
 
 from __future__ import annotations
