@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import inbounds as ib
 from inbounds.kernels import concatenate
+from inbounds.kernels.concatenate import PIECE
 
 
 def test_items_land_at_their_starts_and_gaps_stay():
@@ -29,3 +31,18 @@ def test_every_alignment_and_length(dtype, step):
             expected[skew::step][start:][: len(item)] = item
         concatenate(whole[skew::step][: starts[-1] - 1], items, starts[:-1])
         assert np.array_equal(whole, expected)
+
+
+@pytest.mark.parametrize("length", [100, 5 * PIECE, 5 * PIECE + 100])
+@pytest.mark.parametrize("excess", [1, 40, 90])
+def test_an_item_that_does_not_fit_is_a_fault(length, excess):
+    with pytest.raises(ib.BoundsError):
+        concatenate(np.zeros(length, np.uint8), [b"a", bytes(40)], np.array([0, length - 40 + excess]))
+
+
+@pytest.mark.gpu
+def test_the_fallback_may_move_an_unaligned_destination():
+    out, item = np.zeros(65, np.uint8)[1:], np.arange(64, dtype=np.uint8)
+    with ib.settings.override(host_fallback=True):
+        concatenate(out, [item], ib.to_device(np.array([0]), "cuda"))
+    assert np.array_equal(out, item)

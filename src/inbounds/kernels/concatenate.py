@@ -8,6 +8,7 @@ PIECE = 1 << 17
 """Elements per thread. The destination is what is divided, so a few long arrays spread as well as many."""
 _MOST_ALONE = 4 * PIECE  # Waking another core would take longer than copying this.
 _VECTOR = 16
+_ENDLESS = 1 << 62  # The last piece takes all that is left, so an item that does not fit is a fault.
 
 
 def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
@@ -18,7 +19,8 @@ def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
     if len(out) and len(items):
         piece = PIECE if len(out) > _MOST_ALONE else len(out)
         is_flat = isinstance(out, np.ndarray) and out.dtype == np.uint8 and out.strides == (1,)
-        skew = out.ctypes.data % _VECTOR if is_flat else None
+        # The fallback may give the kernel a copy, which has another address.
+        skew = out.ctypes.data % _VECTOR if is_flat and not ib.settings.host_fallback else None
         _copy_piece.forall(-(-len(out) // piece))(out, items, starts, piece, skew)
 
 
@@ -38,7 +40,7 @@ def _last_at_or_before(starts: ib.Array, position: int) -> int:
 def _copy_piece(out: ib.Array, items: ib.Ragged, starts: ib.Array, piece: int, skew: int | None) -> None:
     """If `out` is contiguous bytes, `skew` is its address modulo a vector's size."""
     begin = ib.global_id() * piece
-    end = begin + piece
+    end = begin + piece if begin + piece < len(out) else _ENDLESS
     for index in range(_last_at_or_before(starts, begin), len(items)):
         start, item = starts[index], items[index]
         if start >= end:
