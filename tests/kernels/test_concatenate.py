@@ -46,3 +46,9 @@ def test_the_fallback_may_move_an_unaligned_destination():
     with ib.settings.override(host_fallback=True):
         concatenate(out, [item], ib.to_device(np.array([0]), "cuda"))
     assert np.array_equal(out, item)
+
+
+def test_an_empty_destination_takes_only_empty_items():
+    concatenate(np.zeros(0, np.uint8), [b"", b""], np.zeros(2, np.int64))
+    with pytest.raises(ib.BoundsError):
+        concatenate(np.zeros(0, np.uint8), [b"x"], np.zeros(1, np.int64))

@@ -3,11 +3,18 @@
 import contextlib
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import inbounds as ib
 
-CPU_CHUNK = min(max(32, 8 * ib.settings.cpu_threads), 512) << 20
-"""The bytes of scratch in a chunk on the CPU. Each of its launches must have work for every core."""
+
+class _PerCore:
+    def __get__(self, *_: object) -> int:
+        return min(max(32, 8 * ib.settings.cpu_threads), 512) << 20
+
+
+CPU_CHUNK: Any = _PerCore()
+"""As a form's attribute, the bytes in a chunk on the CPU. Each launch must have work for every core."""
 
 
 def cut(files: ib.Array, variants: ib.Array, shares: ib.Array) -> Iterator[ib.Array]:

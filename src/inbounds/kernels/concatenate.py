@@ -16,12 +16,12 @@ def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
 
     `starts` ascends, and leaves room for each item before the next and before the end of `out`.
     """
-    if len(out) and len(items):
-        piece = PIECE if len(out) > _MOST_ALONE else len(out)
+    if len(items):
+        piece = PIECE if len(out) > _MOST_ALONE else max(len(out), 1)
         is_flat = isinstance(out, np.ndarray) and out.dtype == np.uint8 and out.strides == (1,)
         # The fallback may give the kernel a copy, which has another address.
         skew = out.ctypes.data % _VECTOR if is_flat and not ib.settings.host_fallback else None
-        _copy_piece.forall(-(-len(out) // piece))(out, items, starts, piece, skew)
+        _copy_piece.forall(max(-(-len(out) // piece), 1))(out, items, starts, piece, skew)
 
 
 @ib.function
