@@ -260,6 +260,24 @@ def test_a_pipeline_along_an_axis_that_its_tiles_lack_stops_at_the_end(backend, 
         assert_same(out, a.sum(axis=0))
 
 
+@pytest.mark.parametrize("backend", ["interpreter", "cpu"], indirect=True)
+def test_a_slice_or_pipeline_of_tiles_whose_last_one_ends_at_2_to_the_63(backend):
+    @ib.kernel
+    def kernel(out, a, first):
+        row, results = ib.tiles(a, (8, 32))[0, :], ib.tiles(out, (8, 32))[:, 0]
+        for tile in row[first:]:
+            results[0] += tile
+        for tile in ib.tile.pipeline(row):
+            results[1] = tile
+            break
+
+    out, a = np.zeros((16, 32), np.uint8), np.broadcast_to(np.ones(1, np.uint8), (1, 2**63 - 31))
+    backend.grid(kernel, 1, 32)(out, a, 2**58 - 2)
+    expected = np.zeros_like(out)
+    expected[[0, 8]], expected[0, 0] = 1, 2
+    assert_same(out, expected)
+
+
 @pytest.mark.parametrize(
     ("backend", "type"),
     [

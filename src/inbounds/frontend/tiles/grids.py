@@ -54,8 +54,10 @@ def moved(cx: Context, grid: TileGrid, axis: int, first: ir.Value, end: ir.Value
     """From tile `first` of an axis. Without an `end`, that closes the axis."""
     view, size = grid.view, grid.sizes[axis]
     start, shape = cx.op(Code.MUL, first, size), list(view.shape)
-    stop = shape[axis] if end is None else cx.op(Code.MIN, shape[axis], cx.op(Code.MUL, end, size))
-    shape[axis] = cx.op(Code.MAX, cx.op(Code.SUB, stop, start), 0)
+    if end is not None:  # `end * size` would wrap if the extent were within a tile of 2**63.
+        last = cx.op(Code.MUL, cx.op(Code.SUB, end, 1), size)
+        shape[axis] = cx.op(Code.ADD, cx.op(Code.MIN, cx.op(Code.SUB, shape[axis], size), last), size)
+    shape[axis] = cx.op(Code.MAX, cx.op(Code.SUB, shape[axis], start), 0)
     pointer = memory.advance(cx, view.pointer, start, view.strides[axis])
     open_axes = tuple(each for each in grid.open_axes if each != axis or end is not None)
     return dataclasses.replace(
