@@ -46,7 +46,8 @@ class Launch:
         numbers, size = np.asarray(numbers, np.int64), np.dtype(dtype).itemsize
         reach = numbers.shape[-1] * abs(step) * size
         start = self.used + skew * size + (reach - abs(step) * size if step < 0 < reach else 0)
-        window = Window(start, np.dtype(dtype), numbers.shape, (reach, step * size)[-numbers.ndim :])
+        strides = [reach * math.prod(numbers.shape[axis:-1]) for axis in range(1, numbers.ndim)]
+        window = Window(start, np.dtype(dtype), numbers.shape, (*strides, step * size))
         window.of(self.memory)[...] = numbers.astype(dtype)
         self.used += (reach * math.prod(numbers.shape[:-1]) + 2 * _GUARD) // _GUARD * _GUARD
         return window

@@ -17,6 +17,7 @@ from inbounds.checks import (
 )
 from inbounds.checks.host import Host
 from inbounds.codegen.interpreter import InvalidProgramError
+from inbounds.frontend.tiles import grids
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
 from inbounds.ir.types import i64
@@ -25,9 +26,9 @@ BUGS = []
 MOST_SEEDS = 2000
 
 
-def bug(first_seed):
+def bug(first_seed, tiles=False):
     """The search starts at the seed that last caught the bug, to be quick. Any other would do."""
-    return lambda plant: BUGS.append(pytest.param(plant, first_seed, id=plant.__name__))
+    return lambda plant: BUGS.append(pytest.param(plant, first_seed, tiles, id=plant.__name__))
 
 
 def wrap(patch, owner, name, replacement):
@@ -189,12 +190,17 @@ def loads_that_overtake_an_overlapping_store(patch):
     wrap(patch, scheduling, "schedule", lambda original, program, aliased: original(program, False))
 
 
-@pytest.mark.parametrize(("plant", "first_seed"), BUGS)
-def test_a_planted_bug_is_caught(plant, first_seed):
+@bug(6, tiles=True)
+def a_pipeline_that_runs_off_a_leading_axis(patch):
+    patch.setattr(grids, "tile_or_empty", lambda cx, grid, at: grids.moved(cx, grid, *grid.open_axes, at))
+
+
+@pytest.mark.parametrize(("plant", "first_seed", "tiles"), BUGS)
+def test_a_planted_bug_is_caught(plant, first_seed, tiles):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(trial.Disagreement) as caught:
         plant(patch)
         for seed in range(first_seed, first_seed + MOST_SEEDS):
-            trial.run(seed, device=None)
+            trial.run(seed, device=None, thorough=not tiles, tiles=tiles)
     # It must be a wrong program that gives the bug away, and not a crash of the patched prover.
     assert isinstance(caught.value.__cause__, AssertionError | InvalidProgramError), caught.value
-    assert trial.run(seed, device=None)["programs"] == 1
+    assert trial.run(seed, device=None, thorough=not tiles, tiles=tiles)["programs"] == 1

@@ -27,6 +27,7 @@ class Source:
     block: tuple[int]
     piece: tuple[int, int] | None  # the shape of `out`'s tiles, if it is a partition
     factor: str  # the type of `p` and `q`
+    batches: dict[str, int]  # how many axes an array has before its rows, if any
     cooperates = True
 
 
@@ -46,6 +47,7 @@ class _Writer:
             self.shape = self.some_shape(2)
         self.is_partitioned = self.chance(0.4)
         self.budget = self.pick(1, 1, 2, 2, 3, 4)
+        self.batches = {name: self.pick(0, 0, 1, 1, 1, 2) for name in "bpq"}
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -73,9 +75,8 @@ class _Writer:
         parameters = tuple(name for name in PARAMETERS if name in words)
         text = f"import inbounds as ib\n\n{LOOK_UP * ('look_up' in words)}\n"
         text += f"def kernel({', '.join(parameters)}):\n{body}\n"
-        return Source(
-            text, parameters, (self.threads,), self.shape if self.is_partitioned else None, self.factor
-        )
+        piece = self.shape if self.is_partitioned else None
+        return Source(text, parameters, (self.threads,), piece, self.factor, self.batches)
 
     # Expressions
 
@@ -98,12 +99,16 @@ class _Writer:
     def array(self, name):
         return self.pick(*[name] * 8, f"{name}.T", f"{name}[k:]", f"{name}[:, :n + 1]", f"{name}[::-1]")
 
-    def grid(self, shape):
-        return f"ib.tiles({self.array(self.pick('a', 'b'))}, {shape}{self.pick('', '', ', 1', ', 77')})"
+    def read(self, name, shape, padding, is_sequence=False):
+        """One tile, or those along any one axis of the grid."""
+        items = [self.index() for _ in range(2 + self.batches.get(name, 0))]
+        if is_sequence:
+            axis = self.pick(-1, -2, *[*range(len(items) - 2)] * 2)
+            items[axis] = self.pick(":", ":", ":", ":", ":", "k:", ":n", "1:", "k:n", "n:n")
+        return f"ib.tiles({self.array(name)}, {shape}{padding})[{', '.join(items)}]"
 
-    def row_of(self, grid):
-        part = self.pick(":", ":", ":", ":", "k:", ":n", "1:")
-        return f"{grid}[{self.pick(f'{self.index()}, {part}', f'{part}, {self.index()}')}]"
+    def integers(self, shape, is_sequence=False):
+        return self.read(self.pick("a", "b"), shape, self.pick("", "", ", 1", ", 77"), is_sequence)
 
     def number(self):
         if self.tiles and self.chance(0.3):
@@ -119,7 +124,7 @@ class _Writer:
             axis = self.random.randrange(len(shape))
             axes = ", ".join(":" if each == axis else "None" for each in range(len(shape)))
             return f"(ib.tile.full({shape}, {self.number()}, ib.i32) + ib.tile.arange({shape[axis]})[{axes}])"
-        return f"ib.i32({self.grid(shape)}[{self.index()}, {self.index()}])"
+        return f"ib.i32({self.integers(shape)})"
 
     def operand(self, shape, depth):
         """Anything that broadcasts to the shape."""
@@ -180,7 +185,7 @@ class _Writer:
 
     def statement(self):
         self.budget -= 1
-        nested = (self.branch, self.count, self.count, self.iterate, self.repeat) * (self.depth < 3)
+        nested = (self.branch, *[self.count] * 2, *[self.iterate] * 2, self.repeat) * (self.depth < 3)
         simple = self.assign, self.update, self.update, self.store, self.store, self.share, self.single
         self.pick(*simple, *nested, *[self.pipeline] * (self.multiplies and self.depth < 3))()
 
@@ -253,13 +258,16 @@ class _Writer:
             self.body()
 
     def iterate(self):
-        name, shape = self.name("t"), self.pick(self.shape, (8, 32))
-        over = self.row_of(self.grid(shape))
-        if shape == (8, 32) and self.chance(0.6):
+        is_piped = self.chance(0.5)
+        shape = (8, 32) if is_piped else self.pick(self.shape, self.shape, self.some_shape(self.pick(1, 2)))
+        names = [self.name("t") for _ in range(1 + is_piped * self.chance(0.4))]
+        over = ", ".join(self.integers(shape, is_sequence=True) for _ in names)
+        if is_piped:
             over = f"ib.tile.pipeline({over}, stages={self.pick(2, 3, 4)})"
-        with self.block(f"for {name} in {over}:", True, **{name: shape}):
-            self.emit(f"{name} = ib.i32({name})")
-            self.emit(f"total += {name}" if shape == self.shape else f"total += ib.i32({name}.sum())")
+        with self.block(f"for {', '.join(names)} in {over}:", True, **dict.fromkeys(names, shape)):
+            for name in names:
+                self.emit(f"{name} = ib.i32({name})")
+                self.emit(f"total += {name}" if shape == self.shape else f"total += ib.i32({name}.sum())")
             self.body()
 
     def pipeline(self):
@@ -269,7 +277,7 @@ class _Writer:
             names, "pq", ((self.shape[0], inner), (inner, self.shape[1])), strict=True
         ):
             is_turned, padding = self.chance(0.4), ", 1" * self.chance(0.1)
-            rows.append(self.row_of(f"ib.tiles({array}, {shape[:: -1 if is_turned else 1]}{padding})"))
+            rows.append(self.read(array, shape[:: -1 if is_turned else 1], padding, is_sequence=True))
             factors.append(name + ".T" * is_turned)
         self.emit(f"{sums}, {counter} = ib.tile.zeros({self.shape}, ib.f32), -1")
         over = f"ib.tile.pipeline({', '.join(rows)}, stages={self.pick(2, 3, 4)})"

@@ -1,4 +1,4 @@
-"""Random arguments for kernels of tile code: ragged, empty, strided and misaligned matrices."""
+"""Random arguments for kernels of tile code: ragged, empty, strided and misaligned matrices, and stacks."""
 
 import dataclasses
 import math
@@ -7,7 +7,7 @@ import numpy as np
 
 from differential.launches import Launch, Partitioned
 
-_SIZE = 1 << 17
+_SIZE = 1 << 20
 _WILD = (-1, -1, 2, 3, 5, 2**26, -(2**30))
 
 
@@ -31,16 +31,16 @@ class Launches:
 
         def matrix(name, shape):
             """Half have aligned rows of whole vectors."""
-            rows, columns = shape
+            *outer, columns = shape
             is_aligned = random.random() < 0.5
             pitch = columns + -columns % 16 if is_aligned else columns + pick([0, 1, 3])
-            numbers = np.random.default_rng(random.getrandbits(32)).integers(0, 8, (rows, pitch))
+            numbers = np.random.default_rng(random.getrandbits(32)).integers(0, 8, (*outer, pitch))
             skew = 0 if is_aligned else pick([0, 1, 2])
             window = launch.add(numbers, self.dtypes[name], self.steps[name], skew)
             return dataclasses.replace(window, shape=shape)
 
-        def extents():
-            usual = (17, 32, 33, 40), (16, 24, 37, 40, 48)
+        def extents(name):
+            usual = *[(2, 2, 3)] * source.batches.get(name, 0), (17, 32, 33, 40), (16, 24, 37, 40, 48)
             return tuple(pick([0, 1, 2, 3, 8] if random.random() < oddity / 2 else own) for own in usual)
 
         def index():
@@ -53,7 +53,7 @@ class Launches:
                 shape = tuple((np.multiply(counts, source.piece) - ragged).tolist())
                 value, blocks = Partitioned(matrix(name, shape), source.piece), math.prod(counts)
             elif name in self.dtypes:
-                value = matrix(name, extents())
+                value = matrix(name, extents(name))
             elif name == "ix":
                 value = launch.add([index(), pick([0, 1]), index(), index()][: 3 if odd() else 4], "i8")
             elif name == "n":

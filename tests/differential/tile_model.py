@@ -1,6 +1,7 @@
 """What tile code means, in NumPy. The interpreter cannot say: it gets tiles as code for single threads."""
 
 import itertools
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -67,32 +68,29 @@ class Piece(View):
         self.grid[0, 0] = tile
 
 
-def _sizes(shape):
-    return (1, *shape)[-2:]
+def _window(sizes, index):
+    return tuple(slice(at * size, (at + 1) * size) for at, size in zip(index, sizes, strict=True))
 
 
-def _window(shape, index):
-    return tuple(slice(at * size, (at + 1) * size) for at, size in zip(index, _sizes(shape), strict=True))
-
-
-def _counts(array, shape):
-    return [-(-extent // size) for extent, size in zip(array.shape, _sizes(shape), strict=True)]
+def _counts(array, sizes):
+    return [-(-extent // size) for extent, size in zip(array.shape, sizes, strict=True)]
 
 
 class Grid:
-    """Of a matrix. A subscript names both axes, and gives a tile or a list of them."""
+    """A subscript names every axis, and gives a tile or a list of them."""
 
     def __init__(self, view, shape, padding=0):
         self.array, self.shape, self.padding = view.array, shape, padding
+        self.sizes = (1,) * (self.array.ndim - len(shape)) + shape
 
     def _parts(self, items):
-        counts = _counts(self.array, self.shape)
+        counts = _counts(self.array, self.sizes)
         chosen = [np.arange(count)[item] for count, item in zip(counts, _checked(items, counts), strict=True)]
-        return [self.array[_window(self.shape, at)] for at in itertools.product(*map(np.ravel, chosen))]
+        return [self.array[_window(self.sizes, at)] for at in itertools.product(*map(np.ravel, chosen))]
 
     def _padded(self, part):
-        tile = np.full(_sizes(self.shape), self.padding, part.dtype)
-        tile[: len(part), : part.shape[1]] = part
+        tile = np.full(self.sizes, self.padding, part.dtype)
+        tile[tuple(map(slice, part.shape))] = part
         return tile.reshape(self.shape).view(Tile)
 
     def __getitem__(self, items):
@@ -101,7 +99,7 @@ class Grid:
 
     def __setitem__(self, items, tile):
         (part,) = self._parts(items)
-        part[...] = np.broadcast_to(tile, _sizes(self.shape))[: len(part), : part.shape[1]]
+        part[...] = np.broadcast_to(tile, self.sizes)[tuple(map(slice, part.shape))]
 
 
 def _cast(dtype):
@@ -140,8 +138,7 @@ _IB = SimpleNamespace(
 def faults(source, arguments):
     """Runs a kernel on NumPy arrays."""
     text = source.text.replace("import inbounds as ib", "")
-    for written in "[-1,", ", -1]":
-        text = text.replace(written, written.replace("-1", "LAST"))
+    text = re.sub(r"(\[|, )-1(?=[],])", r"\1LAST", text)
     names = {"ib": _IB, "LAST": _LAST}
     exec(text, names)
     out, *others = (View(each) if isinstance(each, np.ndarray) else each for each in arguments)
