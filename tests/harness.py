@@ -159,6 +159,7 @@ class ForeignArray:
             "shape": like.shape,
             "strides": like.strides,
             "typestr": like.dtype.str,
+            "descr": like.dtype.descr,
             "data": (buffer.__cuda_array_interface__["data"][0] + offset, not like.flags.writeable),
         }
 

@@ -10,7 +10,7 @@ import pytest
 from harness import DELAY, copy_late, cuda_torch, fill_late, out_of_bounds
 
 import inbounds as ib
-from inbounds.runtime import stubs
+from inbounds.runtime import shortcuts, stubs
 from inbounds.runtime.launch import Launch
 from inbounds.runtime.workers import NativeKernel
 
@@ -25,6 +25,7 @@ def general(monkeypatch):
         submit(self, values, origin)
 
     monkeypatch.setattr(Launch, "_submit", counting)
+    shortcuts._forget()  # Earlier tests' misses would make a shared kernel slower to learn.
     return taken
 
 

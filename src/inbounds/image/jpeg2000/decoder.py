@@ -17,6 +17,9 @@ from inbounds.image.metadata import ComponentInfo, ImageInfo
 from inbounds.image.request import as_record
 
 _UNDECLARED, _CMYK = -1, 12
+_PART_1_FILL = 0.8
+"""A chunk ends with the file that takes it this far. Part 1 keeps every stream busy, and the pool then
+reserves about a fifth more than it lends."""
 
 
 class Jpeg2000Decoder(Decoder):
@@ -39,10 +42,11 @@ class Jpeg2000Decoder(Decoder):
         scratch = scratch_bytes(self.needs) + (0 if keeps_pixels else self.needs[:, Need.PIXEL_BYTES])
         has_16_bits = self.summaries["variants"] & (WIDE | IRREVERSIBLE) == 0
         scratch -= 2 * self.needs[:, Need.COEFFICIENTS] * has_16_bits
-        # Part 1 keeps every stream busy, and the pool then needs a fifth more than it lends.
-        scratch += scratch // 4 * (self.summaries["variants"] & PART_1_BLOCKS != 0)
-        inputs = self.needs[:, Need.BYTES]
-        return np.maximum(inputs / self.form.chunk_bytes, scratch / self.form.chunk_scratch)
+        shares = scratch / self.form.chunk_scratch
+        if (is_part_1 := self.summaries["variants"] & PART_1_BLOCKS != 0).any():
+            files = np.ceil(_PART_1_FILL / shares.clip(1e-9))
+            shares = np.maximum(shares, is_part_1 / (files + 1e-3))  # so that rounding cannot leave one out
+        return np.maximum(self.needs[:, Need.BYTES] / self.form.chunk_bytes, shares)
 
     def plan(self, members: ib.Array) -> Chunk | None:
         with ib.span("packets"), beside_plan(self.form, self.summaries, self.needs, members[0]):
