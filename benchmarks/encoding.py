@@ -145,8 +145,9 @@ def race(name: str, workload: str) -> dict[str, Any]:
     job = JOBS[name]
     encode = functools.partial(image.encode_batch, on_device(workload), job.format, **job.options)
     files, theirs, some = encode(), peer(job, *images.PEER_SETTINGS[1])(for_peer(workload)), sample(workload)
+    cases = zip(files[some], map(bytes, theirs[some]), pictures(workload)[some], strict=True)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(job.check, files[some], map(bytes, theirs[some]), pictures(workload)[some]))
+        list(pool.map(lambda case: job.check(*case), cases))
     size = sum(map(len, files)) / sum(len(bytes(other)) for other in theirs)
     seconds, setting = time_peer(name, workload)
     row = figures(workload, files, median_seconds(encode, runs=7), seconds)

@@ -35,20 +35,11 @@ def stable_order(keys, descending):
 
 
 def edge_lengths(device, itemsize):
-    """Round a team, a block and a tile, and one of many tiles."""
-    tile = onesweep.RADIX * onesweep.keys_per_thread(itemsize, ib.device(device))
-    return (
-        0,
-        1,
-        2,
-        onesweep.TEAM - 1,
-        onesweep.TEAM + 1,
-        onesweep.RADIX - 1,
-        tile - 1,
-        tile,
-        tile + 1,
-        140_001,
-    )
+    """Round a team, one block, two blocks and a tile, and one of many tiles."""
+    team, block = onesweep.TEAM, onesweep.RADIX
+    tile = block * onesweep.keys_per_thread(itemsize, ib.device(device))
+    around = [edge + step for edge in (1, 2 * block, tile) for step in (-1, 0, 1)]
+    return *around, team - 1, team + 1, block - 1, 140_001
 
 
 def check_sort(device, dtype, descending=False, lengths=None):

@@ -8,7 +8,7 @@ import pytest
 from harness import assert_same, out_of_bounds
 
 import inbounds as ib
-from inbounds.frontend.values import ArraySpec
+from inbounds.frontend.specs import ArraySpec
 from inbounds.runtime.partitions import fit_to_tiles, misfits
 
 
