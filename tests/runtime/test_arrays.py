@@ -250,7 +250,3 @@ def test_memory_usage_follows_the_arrays():
     assert before.used + size <= during.used <= during.reserved and during.pinned >= 1 << 20
     del arrays
     assert ib.memory_usage().used <= during.used - size
-
-
-def test_the_cpu_has_no_pool():
-    assert ib.memory_usage("cpu")[:2] == (0, 0)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from inbounds.runtime import devices, scope, streams
+from inbounds.runtime import devices, host_pool, scope, streams
 from inbounds.runtime import strides as layout
 from inbounds.runtime.buffers import describe
 from inbounds.runtime.cuda import driver, memory, staging
@@ -50,9 +51,9 @@ def _measure(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any], int]:
     return shape, dtype, math.prod(shape) * dtype.itemsize
 
 
-def _on_host(make: Any, shape: Any, dtype: Any) -> HostArray:
+def _on_host(make: Callable[[int], host_pool.Bytes], shape: Any, dtype: Any) -> HostArray:
     shape, dtype, nbytes = _measure(shape, dtype)
-    raw = make(nbytes + _ALIGNMENT, np.uint8)
+    raw = make(nbytes + _ALIGNMENT)
     return HostArray(shape, dtype, raw, -layout.address_of(raw) % _ALIGNMENT)
 
 
@@ -68,7 +69,9 @@ def empty(shape: Any, dtype: Any, device: object = "cpu") -> Any:
     """A contiguous array with unspecified contents: a NumPy array on the CPU, else a `DeviceArray`."""
     scope.refuse_allocation()
     gpu = devices.resolve(device)
-    return on_queue(streams.current_queue(gpu), shape, dtype) if gpu else _on_host(np.empty, shape, dtype)
+    if not gpu:
+        return _on_host(host_pool.empty, shape, dtype)
+    return on_queue(streams.current_queue(gpu), shape, dtype)
 
 
 def zeros(shape: Any, dtype: Any, device: object = "cpu") -> Any:
@@ -76,7 +79,7 @@ def zeros(shape: Any, dtype: Any, device: object = "cpu") -> Any:
     scope.refuse_allocation()
     gpu = devices.resolve(device)
     if not gpu:
-        return _on_host(np.zeros, shape, dtype)
+        return _on_host(host_pool.zeros, shape, dtype)
     queue = streams.current_queue(gpu)
     array = on_queue(queue, shape, dtype)
     if array.nbytes:
@@ -101,18 +104,19 @@ class MemoryUsage(NamedTuple):
 
 
 def memory_usage(device: object = "cuda") -> MemoryUsage:
-    """What this process's pools hold. It waits for the GPU. The CPU has no pool, so its first two are 0."""
+    """What this process's pools hold. It waits for the GPU. The CPU's pool serves only large arrays."""
     gpu = devices.resolve(device)
     streams.synchronize(device)
     if gpu:
         gpu.call("cuCtxSynchronize")  # for the blocks that have just been freed
-    used, reserved = memory.usage(gpu) if gpu else (0, 0)
+    used, reserved = memory.usage(gpu) if gpu else host_pool.usage()
     return MemoryUsage(used, reserved, staging.locked_bytes())
 
 
 def release_memory() -> None:
-    """Returns the pools' unused device and pinned memory to the system. It waits for the GPUs."""
+    """Returns the pools' unused memory to the system. It waits for the GPUs."""
     scope.refuse_in_graph("release memory")
+    host_pool.release()
     for gpu in driver.in_use():
         memory.release(gpu)
         staging.release(gpu)

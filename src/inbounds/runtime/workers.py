@@ -20,11 +20,12 @@ from inbounds.support.settings import settings
 
 # Work without loops that is smaller than this, in threads, is not worth waking another core for.
 _LIGHT_WORK = 1 << 15
-_CHUNKS_PER_WORKER = 16
+_CHUNKS_PER_WORKER = 64
+_CHUNKS_PER_LIGHT_WORK = 16  # Taking a chunk costs as much as a few hundred such threads.
 _MAX_HELPERS = 1023
 
 _WORD = ctypes.c_int64
-_HEAD = struct.Struct("=5q")  # a job's TOTAL, CHUNK and GRID
+_HEAD = struct.Struct("=6q")  # a job's TOTAL, CHUNK, STRIPES and GRID
 _allocate_zeros = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD)(("PyMem_RawCalloc", ctypes.pythonapi))
 
 
@@ -80,6 +81,7 @@ class NativeKernel:
         (self.address,) = native.load(code, "run")
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
         self.workspace_bytes, self.light_items = workspace_bytes, light_items
+        self.least_chunk = -(-light_items // _CHUNKS_PER_LIGHT_WORK)
         self.layout, self.legend = struct.Struct("=" + "".join(formats)), legend
         self.workspace_type = ctypes.c_char * (workspace_bytes + 16)
         self.job_type = _WORD * (fields.PARAMETERS + self.layout.size // 8)
@@ -88,8 +90,8 @@ class NativeKernel:
         workers = total // self.light_items
         workers = min(settings.cpu_threads, _MAX_HELPERS + 1, workers) if workers > 1 else 1
         job, size = self.job_type(), self.workspace_bytes
-        chunk = total if workers == 1 else -(-total // (workers * _CHUNKS_PER_WORKER))
-        _HEAD.pack_into(job, 8 * fields.TOTAL, total, chunk, *blocks)
+        chunk = max(total if workers == 1 else -(-total // (workers * _CHUNKS_PER_WORKER)), self.least_chunk)
+        _HEAD.pack_into(job, 8 * fields.TOTAL, total, chunk, workers, *blocks)
         self.layout.pack_into(job, 8 * fields.PARAMETERS, *words)
         if workers == 1 or not _pool.run(workers - 1, self.address, ctypes.addressof(job), size):
             workspace = self.workspace_type()

@@ -59,12 +59,19 @@ class _Scheduler:
         f, geometry = self.f, self.code.program.geometry
         total, chunk = self.job_word(job.TOTAL), self.job_word(job.CHUNK)
         grid = [self.job_word(job.GRID + axis) for axis in range(3)]
+        stripes = self.job_word(job.STRIPES) if isinstance(geometry, ir.Forall) else word(1)
+        per_turn = f.binary("mul", chunk, stripes)
+        turns = f.binary("udiv", f.binary("add", total, f.binary("sub", per_turn, 1)), per_turn)
         claim = f.label()
         f.goto(claim)
         f.begin(claim)
-        first = f.let("i64", f"atomicrmw add {f.offset(self.around.job, job.NEXT, 'i64')}, {chunk} monotonic")
-        with f.unless(f.binary("and", f.compare("ult", first, total), thread.is_running(f, self.around.job))):
+        ticket = f.let("i64", f"atomicrmw add {f.offset(self.around.job, job.NEXT, 'i64')}, i64 1 monotonic")
+        stripe, turn = self.split(ticket, [stripes, turns])
+        with f.unless(f.binary("and", f.compare("ult", turn, turns), thread.is_running(f, self.around.job))):
             f.do("ret void")
+        first = f.binary("mul", f.binary("add", f.binary("mul", stripe, turns), turn), chunk)
+        with f.unless(f.compare("ult", first, total)):
+            f.goto(claim)
         end = f.intrinsic("umin", f.binary("add", first, chunk), total)
         if isinstance(geometry, ir.Forall):
             self.indices(first, end, self.parameters[-geometry.rank :])

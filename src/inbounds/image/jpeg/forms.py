@@ -61,7 +61,12 @@ class Work:
         return axes if self.variants & COMMON_SAMPLING else None
 
     def new_coefficients(self) -> ib.Array:
-        return ib.zeros(self.totals[Need.BATCHES] * 64 * BATCHED_BLOCKS, np.int16, self.device)
+        count = self.totals[Need.BATCHES] * 64 * BATCHED_BLOCKS
+        if self.device != "cpu":
+            return ib.zeros(count, np.int16, self.device)
+        coefficients = ib.empty(count, np.int16)  # which, unlike `ib.zeros`, takes no fresh pages
+        kernels.clear.forall(count)(coefficients)
+        return coefficients
 
     def new_differences(self) -> ib.Array:
         return ib.zeros(self.totals[Need.UNITS], np.int16, self.device)

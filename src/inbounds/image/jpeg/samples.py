@@ -135,3 +135,8 @@ def decode_blocks(
             if size > 1:
                 read_ac(Bits(coded.words, position), table, block)
         _transform_block(samples, plane, x, y, block, own_steps, size)
+
+
+@ib.kernel
+def clear(coefficients: ib.Array) -> None:
+    coefficients[ib.global_id()] = 0
