@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +22,7 @@ from inbounds.runtime.cuda.launch import LoadedKernel
 from inbounds.runtime.devices import Device, name_of
 from inbounds.runtime.legend import Legend
 from inbounds.support.errors import LaunchError
+from inbounds.support.forking import lock_against_fork
 from inbounds.support.lazy import lazy
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
@@ -33,9 +33,7 @@ if TYPE_CHECKING:
 
 # Threads never repeat each other's work, but one can analyse a kernel while another is in LLVM, which needs
 # no GIL. Whoever needs both locks takes `_compiling` first, as a fork does.
-analysing, _compiling = threading.RLock(), threading.RLock()
-for _lock in (analysing, _compiling) if hasattr(os, "register_at_fork") else ():
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+analysing, _compiling = lock_against_fork(), lock_against_fork()
 
 # Called with each new specialisation, so that tests can compile every kernel for a GPU without one.
 observers: list[Callable[[Specialisation], None]] = []

@@ -42,7 +42,10 @@ def _linker() -> Any:
 
 def compile_object(text: str, level: int = 3) -> bytes:
     with llvm.session(), llvm.parsed(text, _machine(level)) as (module, context):
-        llvm.optimise(module, _machine(level), level, vectorise=True)
+        if level == 1:
+            llvm.optimise_quickly(module, _machine(level))
+        else:
+            llvm.optimise(module, _machine(level), level, vectorise=True)
         if division.PREFIX in text:
             llvm.inline(module, context, _machine(level), division.bodies())
         return bytes(_machine(level).emit_object(module))
