@@ -50,6 +50,28 @@ def test_a_batch_imports_nothing_that_one_file_does_not(tmp_path):
     assert run_script(tmp_path, script).stdout.split() == []
 
 
+def test_a_fork_waits_for_another_threads_first_use_of_a_name(tmp_path):
+    script = """
+        import os, sys, threading, time
+        from inbounds import image
+
+        class Slow:
+            def find_spec(self, name, *_):
+                if name == "inbounds.image.encoding":
+                    has_begun.set()
+                    time.sleep(0.2)
+
+        has_begun = threading.Event()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=lambda: image.encode).start()
+        has_begun.wait()
+        if os.fork() == 0:
+            os._exit(hasattr(sys.modules.get("inbounds.image.encoding"), "encode_batch"))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(tmp_path, script).stdout.split() == ["1"]
+
+
 @pytest.mark.parametrize("form", [forms.CPU_FORM, forms.GPU_FORM], ids=["serial", "warp"])
 @pytest.mark.parametrize(
     ("shape", "bits", "reversible"), [((70, 70, 3), 8, True), ((70, 70, 3), 8, False), ((70, 70), 16, True)]

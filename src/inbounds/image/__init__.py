@@ -1,11 +1,11 @@
 """Decodes and encodes JPEG 2000, HTJ2K and JPEG images on the CPU or the GPU, a batch at a time."""
 
-import importlib as _importlib
 import typing as _typing
 
 from inbounds.image.api import decode, decode_batch, decode_components, decode_tensor, info
 from inbounds.image.errors import DecodeError, EncodeError
 from inbounds.image.limits import Limits
+from inbounds.image.loading import load as _load
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
 if _typing.TYPE_CHECKING:
@@ -33,7 +33,7 @@ else:
     def __getattr__(name: str) -> _typing.Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(_importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(_load(f".{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *_MODULES]

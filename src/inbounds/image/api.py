@@ -15,7 +15,7 @@ from inbounds.image.pipeline import decode_files
 from inbounds.image.request import AUTO_REDUCE
 from inbounds.image.shape import dtype_of, shape_of
 from inbounds.image.shortage import lets_go
-from inbounds.image.tensor import TensorWriter, blank_shape, find_inks, settle_shape
+from inbounds.image.tensor import TensorWriter, blank_shape, find_inks, make_jobs, settle_shape
 
 
 def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
@@ -200,7 +200,7 @@ def decode_tensor(
         out = ib.empty(extents, dtype, device)
     else:
         arguments.check_out(out, extents, dtype)
-    writer = TensorWriter(batch, out, shape, layout == "NHWC", flips, affine, inks)
+    writer = TensorWriter(batch, out, shape, layout == "NHWC", make_jobs(batch.shapes, flips), affine, inks)
     decode_files(batch, writer.add, keeps_pixels=False)
     if errors == "raise":
         batch.task.raise_first_error()

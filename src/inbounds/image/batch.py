@@ -14,13 +14,17 @@ from inbounds.image import arguments
 from inbounds.image.arguments import Color, Regions, Tables
 from inbounds.image.background import wake
 from inbounds.image.decoder import Decoder, Task
-from inbounds.image.formats import decoder_for
 from inbounds.image.inputs import JPEG_SIGNATURE, Input, read_inputs
 from inbounds.image.jpeg2000.limits import MAX_CODE_BLOCKS, MAX_LAYERS
 from inbounds.image.limits import Limits
+from inbounds.image.loading import load
 from inbounds.image.problems import Problem
 from inbounds.image.request import Request
 from inbounds.image.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shape_of
+
+
+def _decoder_for(is_jpeg: bool) -> Any:
+    return load(".jpeg.decoder").JpegDecoder if is_jpeg else load(".jpeg2000.decoder").Jpeg2000Decoder
 
 
 class Batch:
@@ -43,13 +47,13 @@ class Batch:
         """
         contents = self.task.files.contents
         starts_with_jpeg = len(contents) > 0 and bytes(contents[0][:2]) == JPEG_SIGNATURE
-        decoders: list[Decoder] = [decoder_for(starts_with_jpeg)(self.task, None)]
+        decoders: list[Decoder] = [_decoder_for(starts_with_jpeg)(self.task, None)]
         (others,) = (
             self.problems == (Problem.UNKNOWN_FORMAT if starts_with_jpeg else Problem.JPEG)
         ).nonzero()
         if len(others):
             self.owners[others] = 1
-            decoders.append(decoder_for(not starts_with_jpeg)(self.task, others))
+            decoders.append(_decoder_for(not starts_with_jpeg)(self.task, others))
         return decoders
 
     def decoder_of(self, index: int) -> Decoder:

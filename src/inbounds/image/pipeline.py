@@ -72,7 +72,7 @@ class _Run:
         """Planning has a thread for each file, so chunks of a few large files are planned side by side."""
         if len(parts) < 2:
             return 0
-        return max(min(self.at_once, ib.settings.cpu_threads // len(parts[0][1])) - 1, 0)
+        return max(min(2 * self.at_once - 1, ib.settings.cpu_threads // len(parts[0][1])) - 1, 0)
 
     def _start(self, chunk: Chunk | None, stream: ib.Stream) -> None:
         if chunk:

@@ -68,6 +68,17 @@ def find_inks(batch: Batch) -> ib.Array:
     return inks
 
 
+def make_jobs(shapes: ib.Array, flips: ib.Array) -> ib.Array:
+    """A `Job` for each file, all but its `start`."""
+    jobs = np.zeros(len(shapes), Job.dtype)
+    for name in ("height", "width", "channels"):
+        jobs[name] = shapes[name]
+    bits = np.minimum(shapes["bits"] - shapes["signed"], 32)  # A bad file may have more.
+    jobs["slot"], jobs["opaque"] = np.arange(len(jobs)), 2.0**bits - 1
+    jobs["flip_down"], jobs["flip_across"] = flips.T
+    return jobs
+
+
 @dataclass(frozen=True)
 class TensorWriter:
     batch: Batch
@@ -75,37 +86,31 @@ class TensorWriter:
     shape: tuple[int, int, int]
     """Height, width and channels."""
     channels_last: bool
-    flips: ib.Array
+    jobs: ib.Array
     affine: ib.Array
     """On the device."""
     inks: ib.Array | None
     """For each file, if CMYK is to become RGB."""
 
     def add(self, chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
-        shapes = self.batch.shapes[chunk.members]
-        source = pixels.view(dtype_of(shapes[0]))
-        jobs = np.zeros(len(shapes), Job.dtype)
-        jobs["start"], jobs["opaque"] = (
-            starts // source.dtype.itemsize,
-            2.0 ** (shapes["bits"] - shapes["signed"]) - 1,
-        )
-        for name in ("height", "width", "channels"):
-            jobs[name] = shapes[name]
-        if self.inks is not None and (inks := self.inks[chunk.members]).any():
-            convert(chunk, source, jobs["start"], shapes, inks, self.batch.decoders[0].output_threads)
-        if not self.batch.task.request.fuse:
+        batch, members = self.batch, chunk.members
+        source, jobs = pixels.view(dtype_of(batch.shapes[members[0]])), self.jobs.take(members)
+        jobs["start"] = starts // source.dtype.itemsize
+        if self.inks is not None and (inks := self.inks[members]).any():
+            threads = batch.decoders[0].output_threads
+            convert(chunk, source, jobs["start"], batch.shapes[members], inks, threads)
+        if not batch.task.request.fuse:
             source = self._resize_alone(chunk, source, jobs)
-        jobs["slot"] = chunk.members
-        jobs["flip_down"], jobs["flip_across"] = self.flips[chunk.members].T
         self._launch(chunk, self.out, source, jobs, self.affine, self.channels_last)
 
     def _resize_alone(self, chunk: Chunk, source: ib.Array, jobs: ib.Array) -> ib.Array:
         """Make the jobs those of the resized images, which it gives."""
         resized = ib.empty((len(jobs), *self.shape), np.float32, chunk.device)
         identity = chunk.upload(np.array([(1, 0)] * self.shape[2], np.float32))
-        jobs["slot"] = np.arange(len(jobs))
-        self._launch(chunk, resized, source, jobs, identity, channels_last=True)
-        jobs["start"] = jobs["slot"] * (resized.size // len(jobs))
+        upright = jobs.copy()
+        upright["slot"], upright["flip_down"], upright["flip_across"] = np.arange(len(jobs)), False, False
+        self._launch(chunk, resized, source, upright, identity, channels_last=True)
+        jobs["start"] = upright["slot"] * (resized.size // len(jobs))
         jobs["height"], jobs["width"], jobs["channels"] = self.shape
         return resized.reshape(-1)
 

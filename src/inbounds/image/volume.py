@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 import inbounds as ib
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
+from inbounds.image.loading import load
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,5 @@ def read_dicom(
     `frames` is an index, a slice or a list of indices into the sorted volume. `rescale` gives floats, with
     each frame's own slope and intercept applied. It needs the extra `inbounds[dicom]`.
     """
-    from inbounds.image.dicom.series import read_series
-
-    return read_series(paths, ib.device(device), frames, rescale, limits)
+    volume: Volume = load(".dicom.series").read_series(paths, ib.device(device), frames, rescale, limits)
+    return volume

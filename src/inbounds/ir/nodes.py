@@ -72,6 +72,11 @@ class Parameter(Value):
         # The only value that it allows. The prover is not told, so that no check's fate depends on it.
         self.fixed: int | None = None
 
+    @property
+    def promised(self) -> tuple[int, int] | None:
+        """The inclusive range that the code may assume."""
+        return self.bounds if self.fixed is None else (self.fixed, self.fixed)
+
 
 class Failure(enum.Enum):
     """What a failed check means, and the values that it reports."""

@@ -36,8 +36,8 @@ def verify_launch(code: Specialisation, arguments: Arguments, domain: Sequence[i
         if received != word and word == word:
             raise fail(f"`{parameter.name}` is {word!r}, but the kernel would get {received!r}")
         # A stride that is never used may be anything.
-        if parameter.bounds and parameter.role is not ir.Role.STRIDE:
-            low, high = parameter.bounds if parameter.fixed is None else (parameter.fixed,) * 2
+        if parameter.promised and parameter.role is not ir.Role.STRIDE:
+            low, high = parameter.promised
             if not low <= word <= high:
                 raise fail(f"`{parameter.name}` is {word}, but the code assumes {low} to {high}")
 

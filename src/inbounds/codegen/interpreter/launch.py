@@ -88,9 +88,7 @@ def _argument(parameter: Parameter, value: int | float, spans: Spans) -> Any:
         return memory.Reference(int(value), memory.Origin(f"`{parameter.name}`", spans[parameter]))
     if parameter.type.is_float:
         return numbers.round_float(value, parameter.type)
-    low, high = parameter.bounds or numbers.limits(parameter.type)
-    if parameter.fixed is not None:
-        low = high = parameter.fixed
+    low, high = parameter.promised or numbers.limits(parameter.type)
     if not low <= value <= high:
         raise InvalidProgramError(f"`{parameter.name}` is {value}, outside its promised {low}..{high}")
     return int(value)

@@ -18,28 +18,16 @@ class Canvas:
         self.origin, self.stride = region.start + region.x, region.stride
 
     def put(self, y: ib.i32, x: ib.i32, values: tuple[ib.Number, ...]) -> None:
-        """Store the values that fall inside, from column `x` on: as one vector if they can be."""
-        height, width = self.samples.shape
-        if 0 <= y < height:
-            row = self.samples[y]
-            if 0 <= x <= width - len(values) and (self.origin + y * self.stride + x) % len(values) == 0:
-                ib.store_vector(row, x, tuple(row.dtype(value) for value in values))
-            else:
-                for k, value in enumerate(values):
-                    if 0 <= x + k < width:
-                        row[x + k] = value
-
-    def put_run(self, y: ib.i32, x: ib.i32, values: tuple[ib.Number, ...]) -> None:
-        """Like `put`, for any multiple of four values, and with fewer registers."""
+        """Store those that fall inside, of two values or a multiple of four, from column `x` on."""
         height, width = self.samples.shape
         if not 0 <= y < height:
             return
-        row = self.samples[y]
+        row, lanes = self.samples[y], min(len(values), 4)
         if 0 <= x <= width - len(values):
             run = row[x:][: len(values)]
-            if (self.origin + y * self.stride + x) % 4 == 0:
-                for k in ib.unroll(range(0, len(values), 4)):
-                    ib.store_vector(run, k, tuple(run.dtype(value) for value in values[k : k + 4]))
+            if (self.origin + y * self.stride + x) % lanes == 0:
+                for k in ib.unroll(range(0, len(values), lanes)):
+                    ib.store_vector(run, k, tuple(run.dtype(value) for value in values[k : k + lanes]))
             else:
                 for k, value in enumerate(values):
                     run[k] = value

@@ -10,7 +10,7 @@ from inbounds.image.jpeg2000.codestream.ledger import Found
 from inbounds.image.jpeg2000.forms import Form, Work
 from inbounds.image.jpeg2000.ht.refinement import refine
 from inbounds.image.jpeg2000.painting import Painting, paint, plan_paintings
-from inbounds.image.jpeg2000.planning import UNDAMAGED, Plan
+from inbounds.image.jpeg2000.planning import UNDAMAGED, Plan, coefficient_types
 from inbounds.image.jpeg2000.roi import descale
 from inbounds.image.jpeg2000.tables import STAGES, Need, Stage
 from inbounds.image.problems import Problem
@@ -48,10 +48,8 @@ class Jpeg2000Chunk(Chunk):
         plan, variants, work = self.plan, self.plan.variants, self.start()
         pixels = ib.empty(plan.totals[Need.PIXEL_BYTES], np.uint8, self.device)
         views = [pixels.view(f"u{size}") for size in (1, 2, 4) if variants & tables.ITEMSIZES & size]
-        if variants & tables.REVERSIBLE:
-            self._decode(work, np.int32 if variants & tables.WIDE else np.int16, views)
-        if variants & tables.IRREVERSIBLE:
-            self._decode(work, np.float32, views)
+        for dtype in coefficient_types(variants):
+            self._decode(work, dtype, views)
         self.return_damage(work)
         if itemsize := variants >> tables.PAINTED_SHIFT:
             with ib.span("paint"):

@@ -12,7 +12,7 @@ from inbounds.image.jpeg2000.description import components_in, describe
 from inbounds.image.jpeg2000.forms import form_for
 from inbounds.image.jpeg2000.planning import Plan, scratch_bytes
 from inbounds.image.jpeg2000.rehearsal import beside_plan, beside_survey
-from inbounds.image.jpeg2000.tables import IRREVERSIBLE, NEEDS, PART_1_BLOCKS, WIDE, Need
+from inbounds.image.jpeg2000.tables import NEEDS, PART_1_BLOCKS, Need
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 from inbounds.image.request import as_record
 
@@ -39,11 +39,9 @@ class Jpeg2000Decoder(Decoder):
         return summaries, needs
 
     def shares(self, keeps_pixels: bool) -> ib.Array:
-        scratch = scratch_bytes(self.needs) + (0 if keeps_pixels else self.needs[:, Need.PIXEL_BYTES])
-        has_16_bits = self.summaries["variants"] & (WIDE | IRREVERSIBLE) == 0
-        scratch -= 2 * self.needs[:, Need.COEFFICIENTS] * has_16_bits
-        shares = scratch / self.form.chunk_scratch
-        if (is_part_1 := self.summaries["variants"] & PART_1_BLOCKS != 0).any():
+        variants, pixels = self.summaries["variants"], 0 if keeps_pixels else self.needs[:, Need.PIXEL_BYTES]
+        shares = (scratch_bytes(self.needs, variants) + pixels) / self.form.chunk_scratch
+        if (is_part_1 := variants & PART_1_BLOCKS != 0).any():
             files = np.ceil(_PART_1_FILL / shares.clip(1e-9))
             shares = np.maximum(shares, is_part_1 / (files + 1e-3))  # so that rounding cannot leave one out
         return np.maximum(self.needs[:, Need.BYTES] / self.form.chunk_bytes, shares)

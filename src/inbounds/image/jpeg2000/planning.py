@@ -17,7 +17,18 @@ from inbounds.image.jpeg2000.codestream.pieces import Chain, Piece
 from inbounds.image.jpeg2000.codestream.plan import plan
 from inbounds.image.jpeg2000.codestream.precincts import Precinct, Resolution
 from inbounds.image.jpeg2000.part1.schedule import WORK_KEYS
-from inbounds.image.jpeg2000.tables import GATHERED, NEEDS, CodeBlock, Level, Need, Output, Strip
+from inbounds.image.jpeg2000.tables import (
+    GATHERED,
+    IRREVERSIBLE,
+    NEEDS,
+    REVERSIBLE,
+    WIDE,
+    CodeBlock,
+    Level,
+    Need,
+    Output,
+    Strip,
+)
 from inbounds.image.staging import Sections, staging
 from inbounds.kernels import concatenate, counting_order
 
@@ -46,9 +57,21 @@ for _need, _count, _dtype in (*_HOST_TABLES, *((need, 1, dtype) for need, dtype 
     _UNIT_BYTES[_need] += _count * _dtype.itemsize
 
 
-def scratch_bytes(needs: ib.Array) -> ib.Array:
+def scratch_bytes(needs: ib.Array, variants: ib.Array) -> ib.Array:
     """A bound on the memory that each file takes while it is decoded, its pixels aside."""
-    return needs @ _UNIT_BYTES
+    has_16_bits = variants & (WIDE | IRREVERSIBLE) == 0
+    return needs @ _UNIT_BYTES - 2 * needs[:, Need.COEFFICIENTS] * has_16_bits
+
+
+def coefficient_types(variants: int) -> list[type[np.generic]]:
+    """A chunk is decoded once for each."""
+    kinds = (REVERSIBLE, np.int32 if variants & WIDE else np.int16), (IRREVERSIBLE, np.float32)
+    return [kind for flag, kind in kinds if variants & flag]
+
+
+def empty_tables() -> Tables:
+    on_device, on_host = ([table[-1] for table in tables] for tables in (_DEVICE_TABLES, _HOST_TABLES))
+    return Tables(*(np.empty(0, dtype) for dtype in (*on_device, Strip.dtype, *on_host, _OFFSET)))
 
 
 class _Workspace(threading.local):

@@ -5,23 +5,17 @@ An empty launch has its kernel analysed, for every device, and runs nothing.
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.image import background
 from inbounds.image.jpeg2000 import tables
-from inbounds.image.jpeg2000.codestream.contributions import BlockState
-from inbounds.image.jpeg2000.codestream.cursor import Tile
-from inbounds.image.jpeg2000.codestream.ledger import Tables
-from inbounds.image.jpeg2000.codestream.markers import TilePart
-from inbounds.image.jpeg2000.codestream.pieces import Chain, Piece
 from inbounds.image.jpeg2000.codestream.plan import plan
-from inbounds.image.jpeg2000.codestream.precincts import Precinct, Resolution
 from inbounds.image.jpeg2000.codestream.survey import survey
 from inbounds.image.jpeg2000.forms import Form, Work
-from inbounds.image.jpeg2000.tables import NEEDS, CodeBlock, Level, Need, Output, Stage, Strip
+from inbounds.image.jpeg2000.planning import coefficient_types, empty_tables
+from inbounds.image.jpeg2000.tables import NEEDS, Need, Stage
 
 _pending = {"survey", "plan"}
 
@@ -42,10 +36,8 @@ def beside_survey(
         return contextlib.nullcontext()
     _pending.discard("survey")
     survey.forall(0)(summaries, needs, files, requests, regions)  # so that it does not wait for its turn
-    on_device = CodeBlock, Level, Output, Strip
-    on_host = Tile, TilePart, np.uint8, Resolution, Precinct, BlockState, np.int32, Piece, Chain, np.int64
-    blank = Tables(*_blanks(*on_device, *on_host))
-    return _beside(lambda: plan.forall(0)(blank, summaries, needs, *_blanks(np.int64), files, requests))
+    members = np.empty(0, np.int64)
+    return _beside(lambda: plan.forall(0)(empty_tables(), summaries, needs, members, files, requests))
 
 
 def beside_plan(
@@ -57,16 +49,12 @@ def beside_plan(
     return _beside(lambda: _launch_chunk(form, int(summaries["variants"][file]), needs[file]))
 
 
-def _blanks(*kinds: Any) -> list[ib.Array]:
-    return [np.empty(0, kind if issubclass(kind, np.generic) else kind.dtype) for kind in kinds]
-
-
 def _launch_chunk(form: Form, variants: int, needs: ib.Array) -> None:
     """Only the largest of the kernels that a file needs."""
-    work = Work("cpu", [0] * NEEDS, *_blanks(CodeBlock, Level, Output, Strip, np.int64, np.uint8))
+    blank, damage, data = empty_tables(), np.empty(0, np.int64), np.empty(0, np.uint8)
+    work = Work("cpu", [0] * NEEDS, blank.blocks, blank.levels, blank.outputs, blank.strips, damage, data)
     strips = needs[Need.STRIPS :]
-    integer = np.int32 if variants & tables.WIDE else np.int16
-    coefficients = np.empty(0, integer if variants & tables.REVERSIBLE else np.float32)
+    coefficients: ib.Array = np.empty(0, next(iter(coefficient_types(variants)), np.float32))
     pixels = np.empty(0, np.uint8 if variants & 1 else np.uint16 if variants & 2 else np.uint32)
     if variants & tables.HT_BLOCKS:
         form.decode_blocks(work, coefficients)

@@ -12,6 +12,7 @@ from inbounds.image import arguments
 from inbounds.image.arguments import Errors, Region
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
+from inbounds.image.loading import load
 from inbounds.image.shortage import lets_go
 from inbounds.image.tiff.levels import Page, SlideLevel, levels_of, microns_per_pixel
 from inbounds.image.tiff.pasting import Grid, Mosaic
@@ -53,8 +54,7 @@ class Slide:
             raise
 
     def _read_directories(self) -> None:
-        import tifffile  # It is slow to import.
-
+        tifffile = load("tifffile")
         if (start := self._source.file.read(4)) not in _SIGNATURES:
             if not start:
                 raise self._error("truncated", "the input is empty")

@@ -56,7 +56,7 @@ class Allocation:
         `awaited` has the streams that this work already waits for, and gets the others.
         """
         block = self.block
-        if block.writer is queue and not block.readers:
+        if (block.writer is queue and not block.readers) or (not write and queue in block.readers):
             return
         with _lock:
             awaited = set() if awaited is None else awaited

@@ -78,13 +78,11 @@ class Job:
         """The problems are of the pictures that are beyond the limits of the format. No chunk has them."""
 
     def chunks(self) -> list[ib.Array]:
-        needs = self._decoder.needs
-        is_narrow = self._decoder.summaries["variants"] & (tables.WIDE | tables.IRREVERSIBLE) == 0
-        slots = (
-            np.where(is_narrow, 0, 4 * needs[:, Need.COEFFICIENTS]) + _SLOT_PADDING * needs[:, Need.BLOCKS]
-        )
-        shares = (scratch_bytes(needs) + slots + 2 * needs[:, Need.PIXEL_BYTES]) / self.form.encoder_scratch
-        return cut_evenly(np.flatnonzero(self.problems == 0), self._decoder.summaries["variants"], shares)
+        needs, variants = self._decoder.needs, self._decoder.summaries["variants"]
+        slot_bytes = np.where(variants & (tables.WIDE | tables.IRREVERSIBLE), 4, 2)  # for each coefficient
+        slots = slot_bytes * needs[:, Need.COEFFICIENTS] + _SLOT_PADDING * needs[:, Need.BLOCKS]
+        scratch = scratch_bytes(needs, variants) + slots + 2 * needs[:, Need.PIXEL_BYTES]
+        return cut_evenly(np.flatnonzero(self.problems == 0), variants, scratch / self.form.encoder_scratch)
 
     def blueprint(self, chunk: ib.Array, pixel_starts: ib.Array | None = None) -> Blueprint:
         """`pixel_starts` are the bytes at which the pictures lie, if that is not for the plan to choose."""

@@ -134,8 +134,8 @@ def invert_level(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> 
     for fed in range(*window.feeds(strip)):
         y, upper, lower = window.feed(ib.i32(fed))
         if _is_finished(y, strip):
-            canvas.put_run(y - level.y.begin, window.column, upper)
-            canvas.put_run(y - level.y.begin + 1, window.column, lower)
+            canvas.put(y - level.y.begin, window.column, upper)
+            canvas.put(y - level.y.begin + 1, window.column, lower)
 
 
 @ib.kernel(max_registers=168)  # Three blocks then fit on a multiprocessor.
@@ -164,4 +164,4 @@ def invert_to_pixels(
                 run: tuple[ib.i32, ...] = ()
                 for k in ib.unroll(range(_COLUMNS)):
                     run = (*run, *to_pixel(row[k::_COLUMNS], own, coefficients.dtype))
-                canvas.put_run(y - window.y.begin + parity, window.column * channels, run)
+                canvas.put(y - window.y.begin + parity, window.column * channels, run)
