@@ -96,7 +96,9 @@ def test_any_allocation_may_fail_with_chunks_in_flight(device, budget, monkeypat
     for module in (forms, jpeg_forms):
         monkeypatch.setattr(module.form_for(device), "chunk_scratch", 800_000)
         monkeypatch.setattr(module.form_for(device), "chunks_in_flight", 3)
-    expected, calls = plain(image.decode_batch(MIXED, device, "return")), budget.calls
+    image.decode_batch(MIXED, device, "return")  # A first call also allocates what later ones reuse.
+    before = budget.calls
+    expected, calls = plain(image.decode_batch(MIXED, device, "return")), budget.calls - before
     for call in range(calls):
         budget.refused_call = budget.calls + 1 + call
         assert plain(image.decode_batch(MIXED, device, "return")) == expected
