@@ -7,7 +7,6 @@ import inbounds as ib
 from inbounds.image import arguments
 from inbounds.image.arguments import Color, Errors, Region, Regions, Tables
 from inbounds.image.batch import Batch, Decoded, array_at, survey_files
-from inbounds.image.chunking import streams
 from inbounds.image.inputs import Input
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.metadata import ImageInfo
@@ -15,7 +14,7 @@ from inbounds.image.pipeline import decode_files
 from inbounds.image.request import AUTO_REDUCE
 from inbounds.image.shape import dtype_of, shape_of
 from inbounds.image.shortage import lets_go
-from inbounds.image.tensor import TensorWriter, blank_shape, find_inks, make_jobs, settle_shape
+from inbounds.image.tensor import TensorWriter, blank_shape, find_inks, settle_shape
 
 
 def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
@@ -193,14 +192,13 @@ def decode_tensor(
     if errors == "raise":
         batch.task.raise_first_error()
 
-    with streams.on(device, 1)[0]:  # The default stream may have a long queue of the caller's own work.
-        affine = ib.to_device(arguments.as_affine(channels, scale, mean, std), device)
+    affine = arguments.as_affine(channels, scale, mean, std)
     extents = (len(files), *shape) if layout == "NHWC" else (len(files), channels, height, width)
     if out is None:
         out = ib.empty(extents, dtype, device)
     else:
         arguments.check_out(out, extents, dtype)
-    writer = TensorWriter(batch, out, shape, layout == "NHWC", make_jobs(batch.shapes, flips), affine, inks)
+    writer = TensorWriter(batch, out, shape, layout == "NHWC", flips, affine, inks)
     decode_files(batch, writer.add, keeps_pixels=False)
     if errors == "raise":
         batch.task.raise_first_error()

@@ -133,9 +133,11 @@ def as_affine(channels: int, scale: Any, mean: Any, std: Any) -> ib.Array:
             raise ValueError(f"{name} has {len(column)} values for {channels} channels")
         if not np.isfinite(column).all() or (name == "std" and not column.all()):
             raise ValueError(f"{name} must be finite{' and not 0' * (name == 'std')}, not {value!r}")
-        columns.append(np.resize(column, channels))
+        columns.append(column[:channels])
     scales, means, deviations = columns
-    return np.stack([scales / deviations, -means / deviations], axis=1).astype(np.float32)
+    affine = np.empty((channels, 2), np.float32)
+    affine[:, 0], affine[:, 1] = scales / deviations, -means / deviations
+    return affine
 
 
 def as_dtype(dtype: Any) -> Any:

@@ -9,12 +9,17 @@ import inbounds as ib
 
 
 class _PerCore:
+    def __init__(self, mebibytes: int) -> None:
+        self._each = mebibytes
+
     def __get__(self, *_: object) -> int:
-        return min(max(32, 8 * ib.settings.cpu_threads), 512) << 20
+        return min(max(32, self._each * ib.settings.cpu_threads), 512) << 20
 
 
-CPU_CHUNK: Any = _PerCore()
+CPU_CHUNK: Any = _PerCore(16)
 """As a form's attribute, the bytes in a chunk on the CPU. Each launch must have work for every core."""
+CPU_ENCODER_CHUNK: Any = _PerCore(32)
+"""Much of this is room for the longest possible code-blocks, which is never touched."""
 
 
 def cut(files: ib.Array, variants: ib.Array, shares: ib.Array) -> Iterator[ib.Array]:

@@ -39,7 +39,7 @@ class _Run:
     def __init__(self, batch: Batch, deliver: Deliver, keeps_pixels: bool, is_pending: ib.Array) -> None:
         self.batch, self.deliver = batch, deliver
         self.keeps_pixels, self.is_pending = keeps_pixels, is_pending
-        self.at_once = max(decoder.chunks_in_flight for decoder in batch.decoders)
+        self.at_once = min(decoder.chunks_in_flight for decoder in batch.decoders)
         self.room = 1.0
         """The fraction of a usual chunk that one may take."""
         self.in_flight: deque[tuple[Chunk, ib.Stream]] = deque()
@@ -55,8 +55,8 @@ class _Run:
         plans = Lookahead([partial(plan_chunk, *part) for part in parts], self._depth(parts))
         try:
             for (decoder, members), stream in zip(parts, cycle(own)):
-                if len(self.in_flight) == len(own):
-                    _finish(*self.in_flight.popleft())
+                if self.at_once == 1:  # Then not even a plan is made beside another chunk.
+                    self._finish_all_but(0)
                 try:
                     self._start(plans.take(), stream)
                 except MemoryError as error:
@@ -64,21 +64,25 @@ class _Run:
                 self.is_pending[members] = False
         finally:  # Queued copies use the staging buffers, which must outlive them.
             plans.close()
-            while self.in_flight:
-                _finish(*self.in_flight.popleft())
+            self._finish_all_but(0)
         return None
 
     def _depth(self, parts: list[tuple[Decoder, ib.Array]]) -> int:
         """Planning has a thread for each file, so chunks of a few large files are planned side by side."""
         if len(parts) < 2:
             return 0
-        return max(min(2 * self.at_once - 1, ib.settings.cpu_threads // len(parts[0][1])) - 1, 0)
+        return min(2 * (self.at_once - 1), (ib.settings.cpu_threads - 1) // len(parts[0][1]))
 
     def _start(self, chunk: Chunk | None, stream: ib.Stream) -> None:
+        self._finish_all_but(self.at_once - 1)
         if chunk:
             self.in_flight.append((chunk, stream))
             with stream:
                 self.deliver(chunk, *chunk.launch())
+
+    def _finish_all_but(self, count: int) -> None:
+        while len(self.in_flight) > count:
+            _finish(*self.in_flight.popleft())
 
     def _cut(self) -> Iterator[tuple[Decoder, ib.Array]]:
         """The decoder and the files of each chunk."""

@@ -40,9 +40,15 @@ class Uploader:
 
     def upload(self, array: ib.Array) -> ib.Array:
         """A copy of any host array."""
-        buffer = staging(array.nbytes, self.device)
-        buffer.view(array.dtype)[:] = array.reshape(-1)
-        return self.send(buffer).view(array.dtype).reshape(array.shape)
+        return self.upload_all(array)[0]
+
+    def upload_all(self, *arrays: ib.Array) -> list[ib.Array]:
+        sections = Sections((array.size, array.dtype) for array in arrays)
+        buffer = staging(sections.size, self.device)
+        for array, (start, _, _) in zip(arrays, sections.places, strict=True):
+            buffer[start : start + array.nbytes] = array.ravel().view(np.uint8)  # Records would go by fields.
+        copies = zip(sections.of(self.send(buffer)), arrays, strict=True)
+        return [copy if array.ndim == 1 else copy.reshape(array.shape) for copy, array in copies]
 
     def send(self, buffer: ib.Array) -> ib.Array:
         """A copy of a `staging` buffer; on the CPU, the buffer itself."""

@@ -68,33 +68,35 @@ def find_inks(batch: Batch) -> ib.Array:
     return inks
 
 
-def make_jobs(shapes: ib.Array, flips: ib.Array) -> ib.Array:
-    """A `Job` for each file, all but its `start`."""
-    jobs = np.zeros(len(shapes), Job.dtype)
-    for name in ("height", "width", "channels"):
-        jobs[name] = shapes[name]
-    bits = np.minimum(shapes["bits"] - shapes["signed"], 32)  # A bad file may have more.
-    jobs["slot"], jobs["opaque"] = np.arange(len(jobs)), 2.0**bits - 1
-    jobs["flip_down"], jobs["flip_across"] = flips.T
-    return jobs
-
-
-@dataclass(frozen=True)
+@dataclass
 class TensorWriter:
     batch: Batch
     out: Any
     shape: tuple[int, int, int]
     """Height, width and channels."""
     channels_last: bool
-    jobs: ib.Array
+    flips: ib.Array
     affine: ib.Array
-    """On the device."""
     inks: ib.Array | None
     """For each file, if CMYK is to become RGB."""
+    _all_jobs: ib.Array | None = None
+
+    def _jobs(self, members: ib.Array) -> ib.Array:
+        """All but their `start`. They are made once, when the device already has a chunk to work on."""
+        if self._all_jobs is None:
+            shapes = self.batch.shapes
+            jobs = np.zeros(len(shapes), Job.dtype)
+            for name in ("height", "width", "channels"):
+                jobs[name] = shapes[name]
+            bits = np.minimum(shapes["bits"] - shapes["signed"], 32)  # A bad file may have more.
+            jobs["slot"], jobs["opaque"] = np.arange(len(jobs)), 2.0**bits - 1
+            jobs["flip_down"], jobs["flip_across"] = self.flips.T
+            self._all_jobs = jobs
+        return self._all_jobs.take(members)
 
     def add(self, chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
         batch, members = self.batch, chunk.members
-        source, jobs = pixels.view(dtype_of(batch.shapes[members[0]])), self.jobs.take(members)
+        source, jobs = pixels.view(dtype_of(batch.shapes[members[0]])), self._jobs(members)
         jobs["start"] = starts // source.dtype.itemsize
         if self.inks is not None and (inks := self.inks[members]).any():
             threads = batch.decoders[0].output_threads
@@ -106,7 +108,7 @@ class TensorWriter:
     def _resize_alone(self, chunk: Chunk, source: ib.Array, jobs: ib.Array) -> ib.Array:
         """Make the jobs those of the resized images, which it gives."""
         resized = ib.empty((len(jobs), *self.shape), np.float32, chunk.device)
-        identity = chunk.upload(np.array([(1, 0)] * self.shape[2], np.float32))
+        identity = np.array([(1, 0)] * self.shape[2], np.float32)
         upright = jobs.copy()
         upright["slot"], upright["flip_down"], upright["flip_across"] = np.arange(len(jobs)), False, False
         self._launch(chunk, resized, source, upright, identity, channels_last=True)
@@ -118,7 +120,7 @@ class TensorWriter:
         self, chunk: Chunk, out: Any, source: ib.Array, jobs: ib.Array, affine: ib.Array, channels_last: bool
     ) -> None:
         channels, (height, width, _) = int(jobs["channels"].max()), self.shape
-        uploaded, threads = chunk.upload(jobs), self.batch.decoders[0].output_threads
+        (uploaded, affine), threads = chunk.upload_all(jobs, affine), self.batch.decoders[0].output_threads
         share: int | None
         if threads == 1:
             kernel, share = serial.resample, serial.span_for(channels)

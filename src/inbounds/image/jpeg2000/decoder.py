@@ -17,6 +17,8 @@ from inbounds.image.metadata import ComponentInfo, ImageInfo
 from inbounds.image.request import as_record
 
 _UNDECLARED, _CMYK = -1, 12
+_HT_CHUNKS = 2
+"""HTJ2K is bound by the host's work on each chunk, so fewer and larger ones share the scratch memory."""
 _PART_1_FILL = 0.8
 """A chunk ends with the file that takes it this far. Part 1 keeps every stream busy, and the pool then
 reserves about a fifth more than it lends."""
@@ -25,9 +27,11 @@ reserves about a fifth more than it lends."""
 class Jpeg2000Decoder(Decoder):
     def __init__(self, task: Task, members: ib.Array | None) -> None:
         self.form = form = form_for(task.device)
-        self.chunks_in_flight, self.output_threads = form.chunks_in_flight, form.output_threads
-        self.requests = as_record(task.request, form.strip_size)
+        self.requests, self.output_threads = as_record(task.request, form.strip_size), form.output_threads
         super().__init__(task, members)
+        self.chunks_in_flight = form.chunks_in_flight
+        if not np.count_nonzero(self.summaries["variants"] & PART_1_BLOCKS):
+            self.chunks_in_flight = min(self.chunks_in_flight, _HT_CHUNKS)
 
     def _survey(
         self, files: list[ib.Array], regions: ib.Array, members: ib.Array | slice
@@ -40,7 +44,8 @@ class Jpeg2000Decoder(Decoder):
 
     def shares(self, keeps_pixels: bool) -> ib.Array:
         variants, pixels = self.summaries["variants"], 0 if keeps_pixels else self.needs[:, Need.PIXEL_BYTES]
-        shares = (scratch_bytes(self.needs, variants) + pixels) / self.form.chunk_scratch
+        room = self.form.chunk_scratch * self.form.chunks_in_flight / self.chunks_in_flight
+        shares = (scratch_bytes(self.needs, variants) + pixels) / room
         if (is_part_1 := variants & PART_1_BLOCKS != 0).any():
             files = np.ceil(_PART_1_FILL / shares.clip(1e-9))
             shares = np.maximum(shares, is_part_1 / (files + 1e-3))  # so that rounding cannot leave one out

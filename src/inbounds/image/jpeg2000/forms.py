@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.chunking import CPU_CHUNK
+from inbounds.image.chunking import CPU_CHUNK, CPU_ENCODER_CHUNK
 from inbounds.image.jpeg2000.ht import serial as serial_blocks
 from inbounds.image.jpeg2000.ht import warp as warp_blocks
 from inbounds.image.jpeg2000.part1.coefficients import assemble
@@ -94,7 +94,8 @@ class SerialForm(Form):
 
     strip_size = serial_wavelet.STRIP_WIDTH, serial_wavelet.STRIP_HEIGHT
     lanes = output_threads = part_1_threads = part_1_warps = assembly_blocks = 1
-    chunk_bytes = chunk_scratch = encoder_scratch = CPU_CHUNK
+    chunk_bytes = chunk_scratch = CPU_CHUNK
+    encoder_scratch = CPU_ENCODER_CHUNK
     chunks_in_flight = encoder_chunks = 1
 
     def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
