@@ -104,3 +104,15 @@ def test_an_error_names_its_file_and_survives_pickling(tmp_path):
     copy = pickle.loads(pickle.dumps(caught.value))
     assert isinstance(copy, ValueError) and isinstance(copy, ib.Error)
     assert (copy.kind, copy.index, copy.filename, copy.offset) == ("truncated", 1, str(path), len(DATA) - 40)
+
+
+def test_a_pickled_batch_holds_only_its_images(monkeypatch):
+    def used_before(*args, empty=ib.empty):
+        array = empty(*args)
+        array.view(np.uint8)[...] = ord("!")
+        return array
+
+    monkeypatch.setattr(ib, "empty", used_before)
+    pixels = np.ones((31, 31), np.uint8)
+    pickled = pickle.dumps(image.decode_batch([htj2k(pixels, levels=1)] * 3))
+    assert b"!" * 8 not in pickled and np.array_equal(pickle.loads(pickled), [pixels] * 3)

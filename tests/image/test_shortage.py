@@ -16,6 +16,7 @@ import inbounds as ib
 from inbounds import image
 from inbounds.image.jpeg import forms as jpeg_forms
 from inbounds.image.jpeg2000 import forms
+from inbounds.image.jpeg2000.chunk import Jpeg2000Chunk
 from inbounds.runtime.cuda import memory
 
 PICTURES = [picture(seed, (128, 160, 3)) for seed in range(24)]
@@ -103,6 +104,31 @@ def test_any_allocation_may_fail_with_chunks_in_flight(device, budget, monkeypat
         budget.refused_call = budget.calls + 1 + call
         assert plain(image.decode_batch(MIXED, device, "return")) == expected
     assert budget.refusals == calls > 12
+
+
+def test_a_verdict_outlasts_a_shortage_while_it_is_collected(device, monkeypatch):
+    monkeypatch.setattr(forms.form_for(device), "chunk_scratch", 1000)
+    monkeypatch.setattr(forms.form_for(device), "chunks_in_flight", 3)
+    files, collect, failures = [DAMAGED, *FILES[::3]], Jpeg2000Chunk.collect, [MemoryError()]
+    expected = plain(image.decode_batch(files, device, "return"))
+
+    def fail_once(chunk):
+        if failures:
+            raise failures.pop()
+        collect(chunk)
+
+    monkeypatch.setattr(Jpeg2000Chunk, "collect", fail_once)
+    assert plain(image.decode_batch(files, device, "return")) == expected
+    assert "code-block" in expected[0] and not failures
+
+
+@pytest.mark.parametrize("job", ["decode_batch", "encode htj2k"])
+def test_a_shortage_empties_the_hosts_pool(device, budget, job):
+    budget.empty(64 << 20, np.uint8)
+    before = ib.memory_usage("cpu")
+    budget.refused_call = 3
+    JOBS[job](device)
+    assert budget.refusals and ib.memory_usage("cpu").reserved - before.used < 64 << 20 < before.reserved
 
 
 def test_an_allocation_may_fail_while_files_are_being_filled(device, budget, monkeypatch):

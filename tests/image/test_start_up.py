@@ -72,6 +72,36 @@ def test_a_fork_waits_for_another_threads_first_use_of_a_name(tmp_path):
     assert run_script(tmp_path, script).stdout.split() == ["1"]
 
 
+def test_a_fork_does_not_hold_a_lock_that_the_awaited_import_needs(tmp_path):
+    script = """
+        import contextlib, faulthandler, os, sys, threading, time
+        from inbounds import image
+        import logging
+
+        class Slow:
+            def find_spec(self, name, *_):
+                if name == "tifffile":
+                    has_begun.set()
+                    time.sleep(0.2)
+                    logging.getLogger(name)
+
+        def work():
+            with contextlib.suppress(image.DecodeError):
+                image.open_tiff(b"")
+
+        faulthandler.dump_traceback_later(30, exit=True)
+        has_begun = threading.Event()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=work).start()
+        has_begun.wait()
+        if os.fork() == 0:
+            os._exit(7)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    result = run_script(tmp_path, script)
+    assert result.stdout.split() == ["7"] and "Exception ignored" not in result.stderr
+
+
 @pytest.mark.parametrize("form", [forms.CPU_FORM, forms.GPU_FORM], ids=["serial", "warp"])
 @pytest.mark.parametrize(
     ("shape", "bits", "reversible"), [((70, 70, 3), 8, True), ((70, 70, 3), 8, False), ((70, 70), 16, True)]

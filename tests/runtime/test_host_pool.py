@@ -63,12 +63,19 @@ def test_the_pool_keeps_only_the_latest_that_fit(settings, most):
         assert ib.empty(7 * MIB, np.uint8).ctypes.data == latest
 
 
-def test_the_pool_gives_way_when_memory_runs_out():
+@pytest.mark.parametrize("make", [ib.empty, ib.zeros, lambda size, _: ib.Blanks([size])])
+def test_the_pool_gives_way_when_memory_runs_out(make):
     ib.empty(2 * MIB, np.uint8)
     assert kept() > 0
     with pytest.raises(MemoryError):
-        ib.empty(1 << 60, np.uint8)
+        make(1 << 60, np.uint8)
     assert kept() == 0
+
+
+def test_an_array_that_fits_only_at_its_own_size_is_made(monkeypatch):
+    empty = np.empty
+    monkeypatch.setattr(np, "empty", lambda size, dtype: empty(size if size < 9 * MIB else 1 << 60, dtype))
+    assert ib.empty(8 * MIB, np.uint8).nbytes == 8 * MIB
 
 
 def test_threads_never_share_a_block():

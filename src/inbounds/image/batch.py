@@ -135,6 +135,9 @@ class Decoded(Sequence[Any]):
     def __repr__(self) -> str:
         return f"<{len(self)} decoded images>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self[:],)  # The gaps in the buffers may hold the pixels of earlier calls.
+
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]

@@ -7,18 +7,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 
 @functools.cache
-def _threads() -> "Executor":
-    from concurrent.futures import ThreadPoolExecutor  # which a single picture should not wait for
-
+def _threads() -> Executor:
     return ThreadPoolExecutor(thread_name_prefix="inbounds-lookahead")
 
 

@@ -82,7 +82,8 @@ class _Run:
 
     def _finish_all_but(self, count: int) -> None:
         while len(self.in_flight) > count:
-            _finish(*self.in_flight.popleft())
+            _finish(*self.in_flight[0])  # If this runs out of memory, its verdicts are still to be collected.
+            self.in_flight.popleft()
 
     def _cut(self) -> Iterator[tuple[Decoder, ib.Array]]:
         """The decoder and the files of each chunk."""
@@ -96,6 +97,7 @@ class _Run:
                 yield decoder, members
 
     def _economise(self, decoder: Decoder, members: ib.Array, shortage: str) -> None:
+        ib.release_memory()
         if len(members) > 1:
             self.room = min(self.room, float(decoder.shares(self.keeps_pixels)[members].sum())) / 2
         elif self.at_once == 1:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+import inbounds as ib
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -16,8 +18,9 @@ def lets_go(function: Callable[P, T]) -> Callable[P, T]:
         try:
             return function(*args, **options)
         except MemoryError as error:
-            error.__context__ = None
-            raise error.with_traceback(None)  # noqa: B904, as it is the same error
+            error.__context__ = error.__traceback__ = None
+            ib.release_memory()
+            raise
 
     return call
 
@@ -28,8 +31,11 @@ def in_parts(count: int, work: Callable[[slice], None]) -> None:
     while size := min(size, count - start):
         try:
             work(slice(start, start + size))
-            start += size
         except MemoryError:
             if size == 1:
                 raise
-            size = -(-size // 2)
+        else:
+            start += size
+            continue
+        ib.release_memory()  # only now that the error has let go of the work's arrays
+        size = -(-size // 2)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.runtime import ragged, scope
+from inbounds.runtime import host_pool, ragged, scope
 
 _LEAST_HUGE = 4 << 20
 
@@ -31,7 +31,7 @@ class Blanks(ragged.Pack):
         lengths = list(map(operator.index, sizes))
         if min(lengths, default=0) < 0:
             raise ValueError(f"a size cannot be negative, as {min(lengths)} is")
-        objects = [_new_bytes(None, length) for length in lengths]
+        objects = host_pool.giving_way(lambda: [_new_bytes(None, length) for length in lengths])
         super().__init__(ragged.snapshot(objects), objects, lengths, np.dtype(np.uint8))
         rows, self._items.unwritable = self._items.rows, None
         for address, length, _ in rows[rows[:, 1] >= _LEAST_HUGE].tolist():

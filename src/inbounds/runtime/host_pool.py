@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from inbounds.runtime.strides import address_of
 from inbounds.support.settings import settings
 
+T = TypeVar("T")
 Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
 
 _LEAST_POOLED = 1 << 20
@@ -27,8 +28,11 @@ _unused: dict[int, Bytes] = {}  # by their ids, the oldest first
 def empty(nbytes: int) -> Bytes:
     """Bytes whose block goes back to the pool when the last view of them is dropped."""
     if not _LEAST_POOLED <= nbytes <= _room():
-        return _fresh(np.empty, nbytes)
-    block = _take(nbytes + -nbytes % (1 << nbytes.bit_length() - _SIZE_BITS))
+        return giving_way(np.empty, nbytes, np.uint8)
+    try:
+        block = _take(nbytes + -nbytes % (1 << nbytes.bit_length() - _SIZE_BITS))
+    except MemoryError:
+        return np.empty(nbytes, np.uint8)
     loan, _lent[id(block)] = _Loan(block, nbytes), len(block)
     weakref.finalize(loan, _take_back, block).atexit = False
     return np.asarray(loan)
@@ -36,7 +40,18 @@ def empty(nbytes: int) -> Bytes:
 
 def zeros(nbytes: int) -> Bytes:
     """Never from the pool, so that pages which nobody touches cost nothing."""
-    return _fresh(np.zeros, nbytes)
+    return giving_way(np.zeros, nbytes, np.uint8)
+
+
+def giving_way(allocate: Callable[..., T], *args: Any) -> T:
+    """If there is no memory, tries again with the pool empty."""
+    try:
+        return allocate(*args)
+    except MemoryError:
+        if not _unused:
+            raise
+    release()
+    return allocate(*args)
 
 
 def release() -> None:
@@ -64,7 +79,7 @@ def _take(size: int) -> Bytes:
     for key, block in reversed(_unused.copy().items()):
         if len(block) == size and _unused.pop(key, None) is block:
             return block
-    return _fresh(np.empty, size)
+    return giving_way(np.empty, size, np.uint8)
 
 
 def _take_back(block: Bytes) -> None:
@@ -73,13 +88,3 @@ def _take_back(block: Bytes) -> None:
     for key, kept in reversed(_unused.copy().items()):
         if (room := room - len(kept)) < 0:
             _unused.pop(key, None)
-
-
-def _fresh(make: Callable[..., Bytes], nbytes: int) -> Bytes:
-    try:
-        return make(nbytes, np.uint8)
-    except MemoryError:
-        if not _unused:
-            raise
-    release()
-    return make(nbytes, np.uint8)
