@@ -77,6 +77,9 @@ def library(device):
     kernels.histogram(made(9, dtype="i4"), made(30_011, dtype="u1"))
     kernels.histogram(made(9, dtype="i4"), made(30_011), range=(1, 8))
     kernels.adamw(*(made(5001) for _ in range(4)), 2)
+    # These two take larger tiles.
+    kernels.transpose(made(1101, 1030, dtype="f2"), made(1030, 1101, dtype="f2"))
+    kernels.reduce(made(2), made(2, 1_050_001))
     for (rows, columns), dtype in ((5, 4096), "f2"), ((131, 333), "f4"):
         x, y, z = (made(rows, columns, dtype=dtype) for _ in range(3))
         mean, rstd, labels = made(rows), made(rows), made(rows, dtype="i8")
