@@ -116,7 +116,7 @@ def graphs() -> Iterator[Row]:
     times = host_microseconds(many.sync, lambda: by_torch(50), calls=1)
     yield row(f"{name}, one after another", "µs", times[0] / 50, "torch's CUDA graph", times[1] / 50, 1.05)
     times = host_microseconds(replay.sync, lambda: by_torch(1), calls=20)
-    yield row(f"{name}, with a wait for each", "µs", times[0], "torch's CUDA graph", times[1])
+    yield row(f"{name}, with a wait for each", "µs", times[0], "torch's CUDA graph", times[1], 1.05)
     assert torch.equal(ours, theirs)
 
 

@@ -10,6 +10,7 @@ import pytest
 from harness import DELAY, copy_late, cuda_torch, out_of_bounds
 
 import inbounds as ib
+from inbounds.runtime.replay import Replay
 
 
 @pytest.fixture(
@@ -244,12 +245,13 @@ def test_a_resized_tensor_is_refused(device):
     tensor = torch.zeros(4, dtype=torch.int32, device=device)
     with ib.graph(device) as g:
         bump.forall(4)(tensor)
+    g.launch().sync()
     tensor.resize_(1 << 20)
     with pytest.raises(ib.LaunchError, match="`bump` uses has been resized"):
         g.launch().sync()
     g.launches[0].update(tensor)
     g.launch().sync()
-    assert tensor[:4].tolist() == [1] * 4
+    assert tensor[:4].tolist() == [2] * 4
 
 
 def test_a_fault_in_a_replay_raises_and_the_next_replay_works(device, a):
@@ -351,3 +353,63 @@ def test_an_update_leaves_a_queued_replay_its_arrays(device, a):
 
     g.launch().then(update).sync()
     assert (a.numpy().tolist(), b.numpy().tolist()) == ([0, 1, 2, 3], [9] * 4)
+
+
+@pytest.fixture
+def general(monkeypatch):
+    """An entry for each replay on a GPU that takes the general path."""
+    taken, on_gpu = [], Replay.on_gpu
+    monkeypatch.setattr(Replay, "on_gpu", lambda *args: taken.append(1) or on_gpu(*args))
+    return taken
+
+
+@pytest.mark.gpu
+def test_only_a_streams_first_replay_of_each_version_takes_the_general_path(general):
+    a, stream = ib.zeros(4, np.int32, "cuda"), ib.Stream("cuda")
+    with ib.graph("cuda") as g:
+        bump.forall(4)(a, 1)
+    replay = g.launch()
+    for step in (10, 100):
+        for where in (None, stream) * 3:
+            replay.sync(where)
+        g.launches[0].update(by=step)
+    assert (len(general), a.numpy().tolist()) == (4, [66] * 4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("setting", [{"sync": True}, {"graph_replay": False}, {"trace": True}], ids=str)
+def test_a_setting_ends_the_shortcut_of_a_replay(general, setting):
+    a = ib.zeros(4, np.int32, "cuda")
+    with ib.graph("cuda") as g:
+        bump.forall(4)(a)
+    g.launch().sync()
+    with ib.settings.override(**setting):
+        g.launch().sync()
+    assert (len(general), a.numpy().tolist()) == (2, [2] * 4)
+
+
+def test_a_repeated_replay_keeps_every_rule(device, a):
+    @ib.kernel
+    def poke(a, where):
+        a[where[0]] += 1
+
+    where = ib.zeros(1, np.int32, device)
+    with ib.graph(device) as g:
+        poke.forall(1)(a, where)
+    replay = g.launch()
+    replay.sync()
+    with ib.Stream(device):
+        copy_late.forall(1)(where, numbers(3, device)[2:], DELAY // 8)
+    replay.sync()
+    ib.copy(where, np.array([4], np.int32))
+    with out_of_bounds("a[where[0]]", 4, (4,), match="replayed by a graph"):
+        replay.sync()
+    ib.copy(where, np.array([3], np.int32))
+    replay.sync()
+    with pytest.raises(ib.LaunchError, match="inside another"):
+        ib.value(1).then(lambda _: replay.sync()).sync()
+    with pytest.raises(ib.CaptureError, match="cannot wait for an op"), ib.graph(device):
+        replay.sync()
+    with pytest.raises(TypeError, match=r"takes an `ib\.Stream`"):
+        replay.sync(0)
+    assert a.numpy().tolist() == [1, 0, 1, 1]

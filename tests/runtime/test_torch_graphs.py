@@ -97,3 +97,17 @@ def test_our_replay_follows_torchs_current_stream(torch):
         a.fill_(4)
         g.launch().sync()
         assert b.tolist() == [4] * 32
+
+
+def test_a_repeated_replay_is_refused_in_torchs_capture(torch):
+    a, b = torch.zeros(2, 4, device="cuda")
+    with ib.graph("cuda") as g:
+        copy_late.forall(4)(b, a, 0)
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        g.launch().sync()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=side):
+        b += 1
+        with pytest.raises(ib.CaptureError, match="wait for an op"):
+            g.launch().sync()
+    graph.replay()
+    assert b.tolist() == [1] * 4

@@ -1,15 +1,18 @@
-"""The native code of the launch path: two CPython builtins, which cost a tenth of a call through ctypes.
+"""The native code of the launch path: CPython builtins, which cost a tenth of a call through ctypes.
 
 Each is bound to a `bytes`, its plan, that holds the addresses of the functions that it calls.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from inbounds.codegen.writer import Function, Module, Operand, word
 from inbounds.ir.nodes import SMALL
 
 # 64-bit words of the plan of `launch`, which one byte for each parameter follows: "d", "f" or an integer's.
-LAUNCH_KERNEL, GET_CONTEXT, PUSH_CONTEXT, POP_CONTEXT, IS_CAPTURING, CONTEXT, FUNCTION = range(7)
+# The plan of `replay` ends at FUNCTION, which is its graph.
+LAUNCH, GET_CONTEXT, PUSH_CONTEXT, POP_CONTEXT, IS_CAPTURING, CONTEXT, FUNCTION = range(7)
 THREADS, SHARED_BYTES, PLAN_WORDS = 7, 10, 11
 _LEADING = 4  # arguments before the parameters: the stream, and the grid
 CAPTURING = -1
@@ -20,12 +23,15 @@ _NULL = Operand("ptr", "null")
 def source() -> str:
     """`launch(stream, *grid, *words)` gives the driver's status, or CAPTURING if the plan asks about that.
 
+    `replay(stream)` does the same for a graph.
+
     `read_tensor(tensor)` gives `(address, end, *shape, *strides)`, in bytes, if the tensor is of the plan's
     kind, and else only its kind. That stands for the device, rank and dtype, and for whether the last axis is
     contiguous. It is -1 unless the tensor is aligned, with extents and strides from 0 to below SMALL.
     """
     module = Module()
     _launch(Function(module, "launch"))
+    _replay(Function(module, "replay"))
     _read_tensor(Function(module, "read_tensor"))
     return str(module)
 
@@ -65,6 +71,23 @@ def _launch(f: Function) -> None:
         f.goto(done)
         f.begin(done)
     stream, *grid = (_integer(f, _field(f, "ptr", args, n)) for n in range(_LEADING))
+
+    def arguments() -> list[Operand]:
+        sizes = [*grid, *(_field(f, "i64", plan, field) for field in range(THREADS, SHARED_BYTES + 1))]
+        return [*(f.resize(size, "i32") for size in sizes), stream, pointers, _NULL]
+
+    _finish_with_launch(f, plan, stream, arguments)
+
+
+def _replay(f: Function) -> None:
+    plan, stream = f.call("ptr", "PyBytes_AsString", f.parameter("ptr")), _integer(f, f.parameter("ptr"))
+    _finish_with_launch(f, plan, stream, lambda: [stream])
+
+
+def _finish_with_launch(
+    f: Function, plan: Operand, stream: Operand, arguments: Callable[[], list[Operand]]
+) -> None:
+    """Gives the plan's function and `arguments` to the driver, in the plan's context."""
     with f.unless(f.let("i1", f"icmp eq {f.call('ptr', 'PyErr_Occurred')}, null")):
         f.do("ret ptr null")
 
@@ -83,10 +106,7 @@ def _launch(f: Function) -> None:
     with f.when(f.binary("and", asks, f.compare("ne", stream, 0))):
         _through(f, plan, IS_CAPTURING, stream, capture)
     with f.when(f.compare("eq", f.load("i32", capture), 0)):
-        sizes = [*grid, *(_field(f, "i64", plan, field) for field in range(THREADS, SHARED_BYTES + 1))]
-        narrow = [f.resize(size, "i32") for size in sizes]
-        function = _field(f, "ptr", plan, FUNCTION)
-        f.store(_through(f, plan, LAUNCH_KERNEL, function, *narrow, stream, pointers, _NULL), status)
+        f.store(_through(f, plan, LAUNCH, _field(f, "ptr", plan, FUNCTION), *arguments()), status)
     with f.when(is_foreign):
         _through(f, plan, POP_CONTEXT, current)
     f.call("void", "PyEval_RestoreThread", thread)

@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 
 from inbounds.runtime import devices, ops, scope
 from inbounds.runtime.arguments import detached
-from inbounds.runtime.cuda.graphs import Executable
-from inbounds.runtime.cuda.queue import Queue
 from inbounds.runtime.execution import Call
 from inbounds.runtime.launch import origin_of
 from inbounds.runtime.ops import Op
-from inbounds.runtime.replay import Replay
+from inbounds.runtime.replay import Executables, Replay
 from inbounds.runtime.scope import Recording
+from inbounds.runtime.streams import Stream
 from inbounds.support.errors import CaptureError, LaunchError
 
 T = TypeVar("T")
@@ -33,9 +32,7 @@ class Graph:
         self._exit = contextlib.ExitStack()
         self._lock = threading.Lock()
         # A kernel reports faults to its stream, so each stream that replays the graph has its own copy.
-        self._executables: weakref.WeakKeyDictionary[Queue, tuple[Executable, Replay]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._executables: Executables = weakref.WeakKeyDictionary()
 
     def __enter__(self) -> Graph:
         scope.refuse_in_graph("record another graph")
@@ -69,7 +66,7 @@ class Graph:
     def launch(self) -> Op[None]:
         """An op that replays the graph. Each run of it has the updates made by then."""
         self._finished()
-        return Op(self._run)
+        return _Replaying(self)
 
     @property
     def launches(self) -> list[RecordedLaunch]:
@@ -96,6 +93,25 @@ class Graph:
     def __repr__(self) -> str:
         size = f" of {len(self._replay.steps)} steps" if self._replay else ""
         return f"<ib.graph{size} on {self.device}>"
+
+
+class _Replaying(Op[None]):
+    """The GPU is idle from one wait to the next replay, so `sync` tries a shortcut."""
+
+    __slots__ = ("_graph",)
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph._run)
+        self._graph = graph
+
+    def sync(self, stream: Stream | None = None) -> None:
+        if isinstance(stream, Stream):
+            with stream:
+                return self.sync()
+        graph = self._graph
+        with graph._lock:
+            queue = graph._finished().again(graph._executables) if stream is None else None
+        return queue.synchronize() if queue else super().sync(stream)
 
 
 class RecordedLaunch:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
+from inbounds.runtime import scope
 from inbounds.runtime.cuda.graphs import Executable
 from inbounds.runtime.cuda.memory import Allocation
 from inbounds.runtime.cuda.queue import Queue
@@ -13,7 +14,9 @@ from inbounds.runtime.ordering import Ordering
 from inbounds.support.errors import LaunchError
 from inbounds.support.lazy import lazy
 from inbounds.support.settings import settings
-from inbounds.support.tracing import timed
+from inbounds.support.tracing import is_listening, timed
+
+Executables = MutableMapping[Queue, tuple[Executable, "Replay"]]
 
 
 class Uses:
@@ -33,6 +36,8 @@ class Uses:
                     self.streams.add(buffer.queue)
                 if buffer.storage:
                     self.storages[buffer.storage] = buffer.owner, step.name
+        self.is_plain = not self.streams and len(self.libraries) < 2  # no two streams need ordering
+        self.library = next(iter(self.libraries), None)
 
     def verify(self) -> None:
         for place, (storage, name) in self.storages.items():
@@ -58,7 +63,7 @@ class Replay:
             for step in self.running:
                 step.run()
 
-    def on_gpu(self, executables: MutableMapping[Queue, tuple[Executable, Replay]]) -> None:
+    def on_gpu(self, executables: Executables) -> None:
         gpu, uses = self.gpu, self.uses
         assert gpu
         if not self.running:
@@ -75,7 +80,7 @@ class Replay:
                 if settings.graph_replay:
                     executable = self._executable(executables, queue, state)
                     with order.measured(span):
-                        gpu.call("cuGraphLaunch", executable.handle, queue.handle)
+                        gpu.check("cuGraphLaunch", executable.launch(queue.handle))
                 else:
                     self._one_by_one(order, state)
             finally:
@@ -84,6 +89,27 @@ class Replay:
         if settings.sync:
             queue.synchronize()
 
+    def again(self, executables: Executables) -> Queue | None:
+        """A shortcut for `on_gpu`, outside any op. Gives the stream, or None, having done nothing."""
+        gpu, uses = self.gpu, self.uses
+        if not (gpu and uses.is_plain and settings.graph_replay) or settings.sync or is_listening():
+            return None
+        around, owner = scope.current(), uses.library and uses.library(gpu)
+        queue = around.only_queue(gpu, owner) if around.used is None else None
+        if not queue or not queue.lasts or queue.record[0] or (owner and owner.is_capturing()):
+            return None
+        executable, version = executables.get(queue, (None, None))
+        if not executable or version is not self:
+            return None
+        uses.verify()
+        for allocation, write in uses.allocations.items():
+            allocation.acquire(queue, write)
+        try:
+            gpu.check("cuGraphLaunch", executable.launch(queue.handle))
+        finally:
+            queue.hold(self)
+        return queue
+
     def _one_by_one(self, order: Ordering, state: int) -> None:
         for step in self.running:
             with timed("launch", step.name) as span, order.measured(span):
@@ -91,9 +117,7 @@ class Replay:
             if settings.sync:
                 order.queue.synchronize()
 
-    def _executable(
-        self, executables: MutableMapping[Queue, tuple[Executable, Replay]], queue: Queue, state: int
-    ) -> Executable:
+    def _executable(self, executables: Executables, queue: Queue, state: int) -> Executable:
         executable, version = executables.get(queue, (None, self))
         if executable and version is self:
             return executable

@@ -103,6 +103,10 @@ def is_timing() -> bool:
     return bool(listeners or settings.trace)
 
 
+def is_listening() -> bool:
+    return bool(listeners or settings.trace or settings.nvtx)
+
+
 def timed(kind: str, name: str) -> contextlib.AbstractContextManager[Span | None]:
     return Span(name, kind) if listeners or settings.trace or settings.nvtx else _NOTHING
 

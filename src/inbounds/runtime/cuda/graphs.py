@@ -11,6 +11,7 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from inbounds.runtime import stubs
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.cuda.launch import LoadedKernel
 
@@ -55,6 +56,7 @@ class Executable:
             self.handles.append(handle)
         self.handle = gpu.call("cuGraphInstantiate", graph, 0)
         self.owned.append((gpu, "cuGraphExecDestroy", self.handle))
+        self.launch = stubs.replay(gpu, self.handle)
 
     def __del__(self, dropped: collections.deque[tuple[Gpu, str, Any]] = _dropped) -> None:
         dropped.extend(self.owned[::-1])

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 
 from inbounds.checks.options import Options
-from inbounds.codegen import launcher
 from inbounds.codegen.cuda import forall
 from inbounds.codegen.record import Stop
 from inbounds.ir import nodes as ir
@@ -17,15 +16,6 @@ from inbounds.runtime.cuda import modules
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.legend import Legend
 from inbounds.support.errors import Fault, LaunchError
-
-# In the order of the plan's words.
-_DRIVER_FUNCTIONS = (
-    "cuLaunchKernel",
-    "cuCtxGetCurrent",
-    "cuCtxPushCurrent",
-    "cuCtxPopCurrent",
-    "cuStreamIsCapturing",
-)
 
 reciprocals = functools.lru_cache(maxsize=1024)(forall.reciprocals)
 
@@ -63,9 +53,7 @@ class LoadedKernel:
 
     def launcher(self, despite_capture: bool) -> Callable[..., int]:
         """A function of the stream, the grid and the words, which gives 0 if it launched."""
-        plan = [*map(self.gpu.address_of, _DRIVER_FUNCTIONS), int(self.gpu.context), int(self.function)]
-        if despite_capture:
-            plan[launcher.IS_CAPTURING] = 0
+        plan = stubs.plan_for(self.gpu, "cuLaunchKernel", self.function, despite_capture)
         return stubs.launch([*plan, *self.threads, self.shared_bytes], "".join(f[0] for f in self.formats))
 
     def explain(

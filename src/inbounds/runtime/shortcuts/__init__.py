@@ -39,7 +39,7 @@ class Table:
         """Notes a launch by the general path, which began at `changes()`. Attempts get rarer if they fail."""
         if settings.interpret or settings.detect_races:
             return
-        if settings.audit or settings.sync or settings.nvtx or tracing.is_timing():
+        if settings.audit or settings.sync or tracing.is_listening():
             return
         _tables.add(self)
         misses = self.misses[call.code] = self.misses[call.code] + 1
