@@ -5,6 +5,7 @@ One chunk runs at a time here, so that no stage's GPU time includes another's.
 
 import contextlib
 import functools
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,7 +21,7 @@ from inbounds import image
 from inbounds.image.jpeg import forms as jpeg_forms
 from inbounds.image.jpeg2000 import forms
 
-WORKLOAD = "tiles512"
+WORKLOAD, RUNS = "tiles512", 5
 BUS, MEMORY = 49e9, 3e12  # An H100's, in bytes a second.
 
 
@@ -36,8 +37,8 @@ def floors(name: str, files: list[bytes]) -> dict[str, float]:
     return {"bus": coded / BUS} | {stage: size / MEMORY for stage, size in moved.items()}
 
 
-def stages(label: str, work: Callable[[], Any], least: dict[str, float]) -> Iterator[dict[str, Any]]:
-    work()
+def profiled(work: Callable[[], Any]) -> tuple[Counter[str], Counter[str]]:
+    """Each stage's seconds on the host and on the GPU."""
     with ib.profile() as profile:
         work()
     host, device = Counter[str](), Counter[str]()
@@ -46,8 +47,15 @@ def stages(label: str, work: Callable[[], Any], least: dict[str, float]) -> Iter
             stage = "bus" if row.kind == "copy" else row.name.split(" level")[0]
             host[stage] += row.seconds
             device[stage] += row.gpu_seconds or 0
-    for stage in host:
-        times = {"host ms": host[stage], "GPU ms": device[stage], "floor ms": least.get(stage)}
+    return host, device
+
+
+def stages(label: str, work: Callable[[], Any], least: dict[str, float]) -> Iterator[dict[str, Any]]:
+    work()
+    sides = list(zip(*(profiled(work) for _ in range(RUNS)), strict=True))
+    for stage in sides[0][0]:
+        host, device = (statistics.median(run[stage] for run in side) for side in sides)
+        times = {"host ms": host, "GPU ms": device, "floor ms": least.get(stage)}
         yield {"row": label, "stage": stage, **{name: 1e3 * time for name, time in times.items() if time}}
 
 

@@ -5,8 +5,6 @@ Each is bound to a `bytes`, its plan, that holds the addresses of the functions 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from inbounds.codegen.writer import Function, Module, Operand, word
 from inbounds.ir.nodes import SMALL
 
@@ -72,22 +70,23 @@ def _launch(f: Function) -> None:
         f.begin(done)
     stream, *grid = (_integer(f, _field(f, "ptr", args, n)) for n in range(_LEADING))
 
-    def arguments() -> list[Operand]:
-        sizes = [*grid, *(_field(f, "i64", plan, field) for field in range(THREADS, SHARED_BYTES + 1))]
-        return [*(f.resize(size, "i32") for size in sizes), stream, pointers, _NULL]
-
-    _finish_with_launch(f, plan, stream, arguments)
+    # A CUlaunchConfig. The driver takes one a little sooner than it takes `cuLaunchKernel`'s arguments.
+    config = f.allocate("[7 x i64]")
+    sizes = [*grid, *(_field(f, "i64", plan, field) for field in range(THREADS, SHARED_BYTES + 1))]
+    for position, size in enumerate(sizes):
+        f.store(f.resize(size, "i32"), f.offset(config, position, "i32"))
+    for position, value in enumerate((stream, word(0), word(0)), start=4):  # and no attributes
+        f.store(value, f.offset(config, position, "i64"))
+    _finish_with_launch(f, plan, stream, config, _field(f, "ptr", plan, FUNCTION), pointers, _NULL)
 
 
 def _replay(f: Function) -> None:
     plan, stream = f.call("ptr", "PyBytes_AsString", f.parameter("ptr")), _integer(f, f.parameter("ptr"))
-    _finish_with_launch(f, plan, stream, lambda: [stream])
+    _finish_with_launch(f, plan, stream, _field(f, "ptr", plan, FUNCTION), stream)
 
 
-def _finish_with_launch(
-    f: Function, plan: Operand, stream: Operand, arguments: Callable[[], list[Operand]]
-) -> None:
-    """Gives the plan's function and `arguments` to the driver, in the plan's context."""
+def _finish_with_launch(f: Function, plan: Operand, stream: Operand, *arguments: Operand) -> None:
+    """Calls the driver's function in the plan's context, and returns the status."""
     with f.unless(f.let("i1", f"icmp eq {f.call('ptr', 'PyErr_Occurred')}, null")):
         f.do("ret ptr null")
 
@@ -106,7 +105,7 @@ def _finish_with_launch(
     with f.when(f.binary("and", asks, f.compare("ne", stream, 0))):
         _through(f, plan, IS_CAPTURING, stream, capture)
     with f.when(f.compare("eq", f.load("i32", capture), 0)):
-        f.store(_through(f, plan, LAUNCH, _field(f, "ptr", plan, FUNCTION), *arguments()), status)
+        f.store(_through(f, plan, LAUNCH, *arguments), status)
     with f.when(is_foreign):
         _through(f, plan, POP_CONTEXT, current)
     f.call("void", "PyEval_RestoreThread", thread)

@@ -116,7 +116,7 @@ class GpuCall(Call):
         if isinstance(geometry, ir.Forall):
             words += (*domain, *(reciprocals(domain) if geometry.small else [0] * (len(domain) - 1)))
             self.blocks = (-(-math.prod(domain) // loaded.indices_per_block), 1, 1)
-        self.words, self.number = words, queues.next_launch()
+        self.words, self.number = words, next(queues.launch_numbers)
         self.entry = (self.number, loaded, domain, *self.origin)
 
     def _lists(self) -> list[tuple[int, Any]]:
@@ -157,7 +157,7 @@ class GpuCall(Call):
 
     def enqueue(self, queue: Queue, fault_state: int) -> None:
         status = self.code.loaded.launch(queue.handle, *self.blocks, *self.words, fault_state, self.number)
-        queue.gpu.check("cuLaunchKernel", status)
+        queue.gpu.check("cuLaunchKernelEx", status)
 
     def run(self) -> None:
         if self.is_empty:

@@ -53,7 +53,7 @@ class LoadedKernel:
 
     def launcher(self, despite_capture: bool) -> Callable[..., int]:
         """A function of the stream, the grid and the words, which gives 0 if it launched."""
-        plan = stubs.plan_for(self.gpu, "cuLaunchKernel", self.function, despite_capture)
+        plan = stubs.plan_for(self.gpu, "cuLaunchKernelEx", self.function, despite_capture)
         return stubs.launch([*plan, *self.threads, self.shared_bytes], "".join(f[0] for f in self.formats))
 
     def explain(

@@ -26,7 +26,7 @@ _NON_BLOCKING, _NO_TIMING, _MAPPED = 1, 2, 2
 ROOM = 64 << 20
 LEAST_COST = ROOM // 256
 
-next_launch = itertools.count(1).__next__
+launch_numbers = itertools.count(1)
 
 # An entry of `Queue.in_flight` is a launch's number, its `LoadedKernel`, its domain, the caller's code object
 # and instruction, and what it holds. For other work it is 0, and what that holds.

@@ -115,7 +115,7 @@ def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
         f"caller = {g.bind(sys._getframe)}(2)",
         "try:",  # which takes half as long as `with`
         "    queue.lock.acquire()",
-        f"    number = {g.bind(queues.next_launch)}()",
+        f"    number = {g.bind(next)}({g.bind(queues.launch_numbers)})",
         f"    if queue.record[0] or {launch}(queue.handle, {parameters}):",
         "        return False",
         "    in_flight = queue.in_flight",

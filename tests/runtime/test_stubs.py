@@ -1,0 +1,69 @@
+"""What the native launch path gives to the driver, seen through stand-ins for its functions."""
+
+import ctypes
+import struct
+
+import pytest
+
+from inbounds.codegen import launcher
+from inbounds.runtime import stubs
+
+CONTEXT, HANDLE = 0x1234_5678_9ABC, 0x2345_6789_ABCD
+WORD = ctypes.c_uint64
+
+
+class Driver:
+    """`launch` gets the words that the driver's launching function would."""
+
+    def __init__(self, launch, count, current=CONTEXT, capturing=0):
+        self.context, self.stack = CONTEXT, [current]
+        stand_ins = {
+            "cuCtxGetCurrent": (1, lambda at: setattr(WORD.from_address(at), "value", self.stack[-1])),
+            "cuCtxPushCurrent": (1, self.stack.append),
+            "cuCtxPopCurrent": (1, lambda _: self.stack.pop() and 0),
+            "cuStreamIsCapturing": (
+                2,
+                lambda _, at: setattr(ctypes.c_int.from_address(at), "value", capturing),
+            ),
+            None: (count, launch),
+        }
+        self.functions = {
+            name: ctypes.CFUNCTYPE(ctypes.c_int, *[WORD] * size)(lambda *args, f=f: f(*args) or 0)
+            for name, (size, f) in stand_ins.items()
+        }
+
+    def address_of(self, name):
+        return ctypes.cast(self.functions.get(name, self.functions[None]), ctypes.c_void_p).value
+
+    def launcher(self, formats):
+        plan = stubs.plan_for(self, "cuLaunchKernelEx", HANDLE, despite_capture=False)
+        return stubs.launch([*plan, 4, 5, 6, 7], formats)
+
+
+def test_a_launch_fills_in_the_drivers_own_struct():
+    api, seen = pytest.importorskip("cuda.bindings.driver"), []
+
+    def launch(config, function, parameters, extra):
+        c = api.CUlaunchConfig(config)
+        seen.append((c.gridDimX, c.gridDimY, c.gridDimZ, c.blockDimX, c.blockDimY, c.blockDimZ))
+        seen.append((c.sharedMemBytes, int(c.hStream), c.numAttrs, function, extra))
+        for at, format in zip((WORD * 3).from_address(parameters), "qfd", strict=True):
+            seen.extend(struct.unpack_from(format, ctypes.string_at(at, 8)))
+
+    driver = Driver(launch, 4)
+    assert driver.launcher("qfd")(2**40, 1, 2, 3, -8, 0.5, 0.1) == 0
+    assert seen == [(1, 2, 3, 4, 5, 6), (7, 2**40, 0, HANDLE, 0), -8, 0.5, 0.1]
+
+
+def test_a_captured_stream_gets_no_launch():
+    seen = []
+    driver = Driver(lambda *args: seen.append(args), 4, capturing=1)
+    assert (driver.launcher("q")(9, 1, 1, 1, 0), seen) == (launcher.CAPTURING, [])
+
+
+@pytest.mark.parametrize("current", [CONTEXT, 0, 77])
+def test_a_replay_runs_in_its_context_and_gives_the_status(current):
+    seen = []
+    driver = Driver(lambda *args: seen.append((*args, driver.stack[-1])) or 700, 2, current)
+    assert stubs.replay(driver, HANDLE)(2**40) == 700
+    assert (seen, driver.stack) == ([(HANDLE, 2**40, CONTEXT)], [current])
