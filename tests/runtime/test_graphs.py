@@ -2,12 +2,13 @@
 
 import asyncio
 import gc
+import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import DELAY, copy_late, cuda_torch, out_of_bounds
+from harness import DELAY, copy_late, cuda_torch, out_of_bounds, run_script
 
 import inbounds as ib
 from inbounds.runtime.replay import Replay
@@ -164,6 +165,8 @@ def test_misuse_is_named(device, a):
         g.__enter__()
     with pytest.raises(ib.CaptureError, match="cannot replay a graph"), ib.graph(device) as outer:
         outer.record(g.launch())
+    with pytest.raises(TypeError, match="not a `Op`"):
+        ib.value(1).then(g.launch())
     with pytest.raises(ib.LaunchError, match="no argument `step`"):
         g.launches[0].update(step=1)
 
@@ -413,3 +416,41 @@ def test_a_repeated_replay_keeps_every_rule(device, a):
     with pytest.raises(TypeError, match=r"takes an `ib\.Stream`"):
         replay.sync(0)
     assert a.numpy().tolist() == [1, 0, 1, 1]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_replays_on_the_cpu_and_is_told_why_not_on_a_gpu(device, tmp_path):
+    script = f"""
+        import os
+        import signal
+
+        import inbounds as ib
+
+        @ib.kernel
+        def bump(a):
+            a[ib.global_id()] += 1
+
+        a = ib.zeros(4, ib.i32, {device!r})
+        with ib.graph({device!r}) as g:
+            bump.forall(4)(a)
+        g.launch().sync()
+        if os.fork() == 0:
+            signal.alarm(15)
+            try:
+                g.launch().sync()
+                print(a.numpy()[0], flush=True)
+            except ib.DeviceUnavailableError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert ("2\n" if device == "cpu" else 'use "spawn"') in run_script(tmp_path, script).stdout
+
+
+def test_a_cpus_replay_does_not_wait_for_an_update():
+    a = ib.zeros(4, np.int32)
+    with ib.graph("cpu") as g:
+        bump.forall(4)(a)
+    with ThreadPoolExecutor(1) as pool, g._lock:
+        pool.submit(g.launch().sync).result(timeout=20)
+    assert a.tolist() == [1] * 4

@@ -30,7 +30,7 @@ class Graph:
         self._recording: Recording | None = None
         self._replay: Replay | None = None
         self._exit = contextlib.ExitStack()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may replay during a replay
         # A kernel reports faults to its stream, so each stream that replays the graph has its own copy.
         self._executables: Executables = weakref.WeakKeyDictionary()
 
@@ -66,7 +66,7 @@ class Graph:
     def launch(self) -> Op[None]:
         """An op that replays the graph. Each run of it has the updates made by then."""
         self._finished()
-        return _Replaying(self)
+        return _Replaying(self) if self._gpu else Op(self._run)
 
     @property
     def launches(self) -> list[RecordedLaunch]:

@@ -42,7 +42,7 @@ class Op(Generic[T]):
         """Calls `function` with this op's value once its work is queued. An op that it returns runs next."""
         if not callable(function):
             fix = "; write `.then(lambda _: op)`" if isinstance(function, Op) else ""
-            raise TypeError(f"`then` takes a function, not a `{type(function).__name__}`{fix}")
+            raise TypeError(f"`then` takes a function, not a `{_kind(function)}`{fix}")
         return Op(function, self)
 
     def shared(self) -> Op[T]:
@@ -55,7 +55,7 @@ class Op(Generic[T]):
     def sync(self, stream: Stream | None = None) -> T:
         """Runs the work, waits for it, and gives its value or raises its fault."""
         if stream is not None and not isinstance(stream, Stream):
-            raise TypeError(f"`sync` takes an `ib.Stream`, not a `{type(stream).__name__}`")
+            raise TypeError(f"`sync` takes an `ib.Stream`, not a `{_kind(stream)}`")
         _refuse_to_run()
         if stream is None:
             return _collect(*self._complete(None))
@@ -109,6 +109,10 @@ class Op(Generic[T]):
 
     def __repr__(self) -> str:
         return "<ib.Op: run it with `.sync()` or `await`>"
+
+
+def _kind(given: object) -> str:
+    return "Op" if isinstance(given, Op) else type(given).__name__
 
 
 def _collect(value: T, used: set[Queue]) -> T:

@@ -125,9 +125,9 @@ class Gpu:
         return result[1] if len(result) == 2 and not result[0] else _result(name, *result)
 
     def check(self, name: str, status: int) -> None:
-        """For a status that native code got."""
+        """For a status that native code got. In a forked child, `api` raises the better error."""
         if status:
-            _result(name, self.api.CUresult(status))
+            _result(name, api().CUresult(status))
 
     def address_of(self, name: str) -> int:
         """Of a driver function, as it is in CUDA 12."""
