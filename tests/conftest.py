@@ -39,8 +39,9 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def quick_collections():
     """The compiled kernels of earlier files stay alive, and each full collection would visit all their IR."""
-    gc.collect()
-    gc.freeze()
+    if not ib.cuda_available():  # A frozen cycle is never freed, and could hold a GPU's memory.
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(scope="session")
