@@ -54,7 +54,7 @@ from inbounds.runtime.arrays import (
 )
 from inbounds.runtime.blanks import Blanks
 from inbounds.runtime.device_array import DeviceArray
-from inbounds.runtime.devices import DeviceInfo, cuda_available, device, devices
+from inbounds.runtime.devices import DeviceInfo, cuda_available, device, device_info, devices
 from inbounds.runtime.graph import Graph, graph
 from inbounds.runtime.kernel import Kernel, kernel
 from inbounds.runtime.ops import Op, join, value
@@ -166,6 +166,7 @@ __all__ = [
     "ctz",
     "cuda_available",
     "device",
+    "device_info",
     "devices",
     "empty",
     "f16",

@@ -166,6 +166,22 @@ def test_devices_lists_the_cpu_and_each_gpu():
     assert cpu.memory > 2**20
     assert bool(gpus) == ib.cuda_available()
     assert [gpu.name for gpu in gpus] == [f"cuda:{k}" for k in range(len(gpus))]
+    assert [ib.device_info(each.name) for each in (cpu, *gpus)] == [cpu, *gpus]
+
+
+def test_a_block_can_have_all_the_shared_memory_that_the_device_reports(device):
+    @ib.kernel
+    def through_the_last_byte(out, size: ib.Const):
+        scratch = ib.shared(size, ib.u8)
+        scratch[size - 1 - ib.thread_id()] = ib.thread_id()
+        ib.barrier()
+        out[ib.thread_id()] = scratch[size - 32 + ib.thread_id()]
+
+    info, out = ib.device_info(device), ib.zeros(32, np.uint8, device)
+    through_the_last_byte[1, 32](out, info.shared_memory_per_block)
+    assert out.numpy().tolist() == list(range(32))[::-1]
+    assert 64 << 10 <= info.shared_memory_per_block <= info.shared_memory_per_multiprocessor
+    assert info.multiprocessors >= 1 and info.threads_per_multiprocessor in (1024, 1536, 2048)
 
 
 @pytest.mark.gpu
@@ -211,7 +227,7 @@ def test_pinned_memory_is_not_recycled_under_a_queued_copy():
 
 @pytest.mark.gpu
 def test_dropped_arrays_are_recycled():
-    memory = next(info.memory for info in ib.devices() if info.name == "cuda:0")
+    memory = ib.device_info("cuda").memory
     size = 1 << 28
     for _ in range(2 * memory // size):
         a = ib.empty(size, np.uint8, "cuda")

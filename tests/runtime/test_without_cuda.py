@@ -18,6 +18,7 @@ SCRIPT = """
     out = ib.zeros(4, ib.i32)
     fill.forall(4)(out)
     ib.synchronize()
+    assert ib.device_info("cpu").multiprocessors == ib.settings.cpu_threads
     assert out.tolist() == [3] * 4
     assert not [name for name, module in sys.modules.items() if module and name.startswith("cuda.")]
 
@@ -26,6 +27,7 @@ SCRIPT = """
     messages = set()
     for request in (
         lambda: ib.device("cuda"),
+        lambda: ib.device_info("cuda"),
         lambda: ib.empty(1, ib.u8, "cuda:0"),
         lambda: ib.to_device(out, "cuda"),
         lambda: ib.pack([b"a"], "cuda"),

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
+from inbounds.checks.access import LIMITS
+from inbounds.ir.ops import Code
 from inbounds.runtime import scope
 from inbounds.runtime.cuda import driver
 from inbounds.runtime.cuda.driver import Gpu
@@ -13,6 +17,8 @@ from inbounds.support.errors import DeviceUnavailableError
 from inbounds.support.settings import settings
 
 Device = Gpu | None
+
+_LARGEST_BLOCK = 1024
 
 
 def resolve(name: object) -> Device:
@@ -49,26 +55,62 @@ def cuda_available() -> bool:
 
 @dataclass(frozen=True)
 class DeviceInfo:
+    """What a device is, and the limits by which grids and tiles are sized. Memory is in bytes.
+
+    A multiprocessor of the CPU is one of the `cpu_threads`, which runs one block at a time.
+    """
+
     name: str
     description: str
     memory: int
     compute_capability: tuple[int, int] | None = None
     driver_version: tuple[int, int] | None = None  # the newest CUDA that the driver supports
+    _: KW_ONLY
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    shared_memory_per_block: int
+    shared_memory_per_multiprocessor: int
+
+
+@functools.cache
+def _cpu_info(threads: int) -> DeviceInfo:
+    return DeviceInfo(
+        "cpu",
+        f"{platform.machine()}, {threads} threads",
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0,
+        multiprocessors=threads,
+        threads_per_multiprocessor=_LARGEST_BLOCK,
+        shared_memory_per_block=LIMITS[Code.SHARED],
+        shared_memory_per_multiprocessor=LIMITS[Code.SHARED],
+    )
+
+
+@functools.cache
+def _gpu_info(gpu: Gpu) -> DeviceInfo:
+    return DeviceInfo(
+        gpu.name,
+        gpu.description,
+        int(driver.call("cuDeviceTotalMem", gpu.handle)),
+        divmod(gpu.capability, 10),
+        divmod(gpu.driver_version // 10, 100),
+        multiprocessors=gpu.attribute("MULTIPROCESSOR_COUNT"),
+        threads_per_multiprocessor=gpu.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        shared_memory_per_block=gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        shared_memory_per_multiprocessor=gpu.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+    )
+
+
+def device_info(device: object) -> DeviceInfo:
+    """Describes one device and touches no other, so asking about "cpu" leaves CUDA alone."""
+    gpu = resolve(device)
+    return _gpu_info(gpu) if gpu else _cpu_info(settings.cpu_threads)
 
 
 def devices() -> list[DeviceInfo]:
-    """The CPU, and each GPU that can be used."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
-    found = [DeviceInfo("cpu", f"{platform.machine()}, {settings.cpu_threads} threads", memory)]
-    try:
-        count, version = driver.call("cuDeviceGetCount"), divmod(driver.call("cuDriverGetVersion") // 10, 100)
-    except DeviceUnavailableError:
-        return found
-    for ordinal in range(count):
-        try:
-            gpu = driver.gpu(ordinal)
-        except DeviceUnavailableError:
-            continue
-        total = int(driver.call("cuDeviceTotalMem", gpu.handle))
-        found.append(DeviceInfo(gpu.name, gpu.description, total, divmod(gpu.capability, 10), version))
+    """The CPU, and each GPU that can be used. Listing them initialises CUDA."""
+    found = [device_info("cpu")]
+    with contextlib.suppress(DeviceUnavailableError):
+        for ordinal in range(driver.call("cuDeviceGetCount")):
+            with contextlib.suppress(DeviceUnavailableError):
+                found.append(_gpu_info(driver.gpu(ordinal)))
     return found
