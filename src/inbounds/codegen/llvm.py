@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from inbounds.support import float_mode
 from inbounds.support.forking import lock_against_fork
 
 _lock = lock_against_fork()  # A child must not inherit LLVM's state from the middle of a compile.
@@ -37,8 +38,8 @@ def _binding() -> Any:
 
 @contextlib.contextmanager
 def session() -> Iterator[Any]:
-    """Holds the lock, and gives llvmlite's binding."""
-    with _lock:
+    """Holds the lock, and gives llvmlite's binding. LLVM folds `math` calls in this thread's float mode."""
+    with _lock, float_mode.standard():
         yield _binding()
 
 
