@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import inbounds as ib
+from inbounds.checks import host
 
 TYPES = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64")
 NUMBERS = [
@@ -63,3 +64,46 @@ def test_a_requirement_has_the_interpreters_value(first):
             requires.explain(*arguments, int(out[0]))
             with pytest.raises(ib.LaunchError, match="it requires"):
                 requires.explain(*arguments, int(out[0]) ^ 1)
+
+
+def by_a_choice(a, x):
+    a[len(a) if x > 0 else 0] = 1
+
+
+def by_a_branch(a, x):
+    k = 0
+    if x != 0:
+        k = len(a)
+    a[k] = 1
+
+
+def by_a_cast(a, x):
+    a[int(x)] = 1
+
+
+def by_rounding(a, x):
+    a[int(ib.f32(len(a))) - 1] = 1
+
+
+@pytest.mark.parametrize("function", [by_a_choice, by_a_branch, by_a_cast, by_rounding])
+def test_no_launch_test_rests_on_a_float(function):
+    """The launching thread may flush denormals, or round, in another way than the kernel's."""
+    report = ib.kernel(function).forall(1).explain(np.zeros(4), np.float64(0))
+    assert [entry.fate for entry in report.checks] == ["in place"]
+
+
+def test_a_requirement_on_a_float_refuses_launches_and_stays_in_the_kernel(monkeypatch):
+    @ib.kernel(strict=True)
+    def kernel(a, x):
+        k = int(x)
+        ib.require(x >= 0 and 0 <= k < len(a))
+        a[k] = 1
+
+    a = np.zeros(8)
+    kernel.forall(1)(a[:4], 3.5)
+    with pytest.raises(ib.LaunchError, match="it requires"):
+        kernel.forall(1)(a[:4], 4.5)
+    monkeypatch.setitem(host.NAMES, "i64", lambda _: 0)  # Now the launcher's cast is not the kernel's.
+    with pytest.raises(ib.AssertError, match="requirement is false"):
+        kernel.forall(1)(a[:4], 4.5)
+    assert np.flatnonzero(a).tolist() == [3]

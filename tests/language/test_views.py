@@ -190,6 +190,45 @@ def test_view_checks_the_alignment_of_every_row(backend):
         backend.forall(kernel, 1)(np.zeros((2, 6), np.uint8)[:, :4])
 
 
+@pytest.mark.parametrize(
+    ("source", "target", "longest"),
+    [("i8", ib.u8, 2**60 - 1), ("f4", ib.u8, 2**61 - 1), ("u8", ib.u16, 2**60 - 1)],
+)
+def test_view_refuses_empty_rows_whose_length_would_wrap(backend, source, target, longest):
+    @ib.kernel
+    def kernel(out, a, shape):
+        out[0] = a[:0].reshape((shape[0], shape[1])).view(target).shape[1]
+
+    out, a = np.zeros(1, np.int64), np.zeros(4, source)
+    backend.forall(kernel, 1)(out, a, np.array([0, longest]))
+    assert out[0] == longest * a.itemsize // target.itemsize
+    for columns in (longest + 1, 2 * longest + 3, 2**63 - 1):  # The second wraps to a small length.
+        with raises_at(ib.BoundsError, ".view(target)", "longer than", shape=(0, columns)):
+            backend.forall(kernel, 1)(out, a, np.array([0, columns]))
+
+
+def test_views_of_ordinary_arguments_have_no_check_for_wrapping():
+    @ib.kernel
+    def kernel(out, a, rows):
+        out[0] = len(a[rows[0] :].view(ib.u8)) + len(a[rows[0] :].reshape(-1))
+
+    checks = kernel.forall(1).explain(np.zeros(1), np.zeros((3, 4)), np.zeros(1, np.int64)).checks
+    assert [entry.subject for entry in checks if entry.fate == "in place"] == ["axis 0 of a"] * 2
+
+
+def test_reshape_takes_a_broadcast_of_any_size():
+    @ib.kernel
+    def kernel(out, a, rows, columns):
+        matrix = a.reshape((rows, columns))
+        out[0], out[1] = matrix.size, matrix[rows - 1, columns - 1]
+
+    out, a = np.zeros(2, np.int64), np.broadcast_to(np.int8(5), 2**63 - 1)
+    kernel.forall(1)(out, a, 7, a.size // 7)
+    assert out.tolist() == [a.size, 5]
+    with raises_at(ib.BoundsError, "a.reshape((rows, columns))", "another size"):
+        kernel.forall(1)(out, a, 11, pow(11, -1, 2**64) * a.size % 2**64)
+
+
 def as_matrix(a, rows):
     return a.reshape((rows, -1))
 

@@ -2,6 +2,9 @@
 
 In an expression `w3` is word 3 of the arguments, and `d0` is axis 0 of the grid or of `forall`'s shape. It
 never raises, and has the kernel's value wherever the kernel gets as far as computing that.
+
+Floats are the exception: the launching thread may flush denormals or round in another way than the kernel.
+So a value that depends on one can make `ib.require` refuse a launch, but the prover is never given it.
 """
 
 from __future__ import annotations
@@ -65,6 +68,8 @@ def variables(expression: str) -> list[str]:
 class Host:
     def __init__(self, program: ir.Program) -> None:
         self.texts: dict[ir.Value, str | None] = {}
+        self.inexact: set[ir.Value] = set()
+        """The values whose expressions depend on a float."""
         self.names = {f"d{axis}": f"grid_size({axis})" for axis in range(3)}
         """How the user would write each variable."""
         axes = [parameter for parameter in program.parameters if parameter.role is ir.Role.DOMAIN]
@@ -81,21 +86,24 @@ class Host:
             for inner in node.regions:
                 self._region(inner)
             if isinstance(node, ir.Op) and len(node.results) == 1:
-                self._define(node.results[0], self._operation(node))
-            elif isinstance(node, ir.If) and node.results and self.of(node.args[0]) and _only_chooses(node):
+                self._define(node.results[0], self._operation(node), node.args)
+            elif isinstance(node, ir.If) and node.results and self.text(node.args[0]) and _only_chooses(node):
                 for position, result in enumerate(node.results):
-                    arms = [self.of(region[-1].args[position]) for region in node.regions]
-                    if None not in arms and not isinstance(result.type, Pointer):
-                        self._define(result, _ON_ANY_TYPE[Code.SELECT].format(self.of(node.args[0]), *arms))
+                    operands = [node.args[0], *(region[-1].args[position] for region in node.regions)]
+                    texts = [self.text(operand) for operand in operands]
+                    if None not in texts and not isinstance(result.type, Pointer):
+                        self._define(result, _ON_ANY_TYPE[Code.SELECT].format(*texts), operands)
 
-    def _define(self, value: ir.Value, text: str | None) -> None:
+    def _define(self, value: ir.Value, text: str | None, operands: Sequence[ir.Value]) -> None:
         if text and len(text) <= _LONGEST and text.count("(") <= _MOST_PARENTHESES:
             self.texts[value] = text
+            if any(each in self.inexact or getattr(each.type, "is_float", False) for each in operands):
+                self.inexact.add(value)
 
     def _operation(self, op: ir.Op) -> str | None:
         if op.code is Code.GRID_SIZE:
             return f"d{op.attribute}"
-        args, type = [self.of(arg) for arg in op.args], op.results[0].type
+        args, type = [self.text(arg) for arg in op.args], op.results[0].type
         if None in args or isinstance(type, Pointer):
             return None
         if op.code is Code.CAST:
@@ -111,6 +119,10 @@ class Host:
         return _PLAIN[op.code].format(*args) if op.code in _PLAIN else None
 
     def of(self, value: ir.Value) -> str | None:
+        """The expression of an integer or a bool, if it is sure to have the kernel's value."""
+        return None if value in self.inexact else self.text(value)
+
+    def text(self, value: ir.Value) -> str | None:
         if isinstance(value, ir.Const):
             return repr(bool(value.value) if value.type is boolean else value.value)
         return self.texts.get(value)

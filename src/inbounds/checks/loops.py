@@ -52,7 +52,7 @@ def enter_counted(loop: ir.For, logic: Logic) -> None:
 
 
 @dataclass
-class _Guess:
+class Guess:
     """What may hold of one carried value."""
 
     range: Range
@@ -67,7 +67,7 @@ class _Guess:
 class Invariants:
     def __init__(self, loop: ir.Loop | ir.For, logic: Logic) -> None:
         self.loop, self.logic, self.integers = loop, logic, logic.integers
-        self.guesses: dict[int, _Guess] = {}
+        self.guesses: dict[int, Guess] = {}
         self.first: dict[int, Known] = {}
         self.rounds, self.refuted = 0, False
 
@@ -78,7 +78,7 @@ class Invariants:
                 first = self.first[position] = self.integers.of(value)
                 if position not in self.guesses:
                     pace = self._pace(self.loop.carried[position])
-                    self.guesses[position] = _Guess(first.range, pace=pace, paced={1, -1} if pace else set())
+                    self.guesses[position] = Guess(first.range, pace=pace, paced={1, -1} if pace else set())
                 self.guesses[position].range = ranges.hull([self.guesses[position].range, first.range])
 
     def _pace(self, carried: ir.Value) -> int:
@@ -136,7 +136,7 @@ class Invariants:
         self.rounds += self.refuted
         if self.refuted and self.rounds > _MOST_ROUNDS:
             for position in self.guesses:
-                self.guesses[position] = _Guess(ranges.whole(self.loop.carried[position].type), set())
+                self.guesses[position] = Guess(ranges.whole(self.loop.carried[position].type), set())
         return not self.refuted
 
 

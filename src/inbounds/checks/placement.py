@@ -6,6 +6,7 @@ code that has the checks runs instead: another variant of the kernel, or a secon
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
 from collections import defaultdict
@@ -79,7 +80,11 @@ class _Placer(Cheapener):
         fate, finding = self.fates[check], self.findings.get(check, Finding())
         if fate is not Fate.IN_PLACE and not (fate is Fate.HOISTED and self.is_fallback):
             return
-        if isinstance(check, ir.Check):
+        if check.site.failure is ir.Failure.REQUIREMENT:
+            detail = ir.Template("the requirement is false in the kernel's floating-point mode")
+            site = dataclasses.replace(check.site, failure=ir.Failure.ASSERTION, detail=detail)
+            super().copy_check(dataclasses.replace(check, site=site))
+        elif isinstance(check, ir.Check):
             super().copy_check(check)
         else:
             self.region.append(self.range_check(check, not finding.lower, not finding.upper))

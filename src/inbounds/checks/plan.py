@@ -48,7 +48,7 @@ class Plan:
         return self._positions[key]
 
     def _require(self, check: ir.AnyCheck) -> None:
-        if (expression := self.host.of(check.args[0])) is None:
+        if (expression := self.host.text(check.args[0])) is None:
             raise CompileError(
                 "`ib.require` takes a condition on shapes, scalar arguments and the grid, made of integer "
                 "arithmetic and comparisons; for anything else, use `assert`",
@@ -82,7 +82,8 @@ class Plan:
         for check in self.program.checks():
             passes = options.at_launch and self.needs.get(check, set()).isdisjoint(failed)
             if check.site.failure is ir.Failure.REQUIREMENT:
-                fates[check] = Fate.AT_LAUNCH
+                # The kernel repeats one on floats, since the code after it relies on its own values.
+                fates[check] = Fate.AT_LAUNCH if self.host.of(check.args[0]) else Fate.IN_PLACE
             elif options.proves:
                 fates[check] = placement.fate_of(self.findings.checks[check], passes, options.hoists)
             else:

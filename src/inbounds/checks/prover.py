@@ -57,6 +57,8 @@ class Findings:
     operands: dict[ir.Node, tuple[Range, ...]] = field(default_factory=dict)
     """The ranges of a node's integer operands there, and then of an operation's result before it wraps."""
     values: dict[ir.Value, Range] = field(default_factory=dict)
+    invariants: dict[ir.Node, dict[int, loops.Guess]] = field(default_factory=dict)
+    """What was shown of each loop's carried integers, by their positions. Only the audit reads it."""
     independent: set[ir.Node] = field(default_factory=set)
     """The loops in which no carried value is tied to the index."""
 
@@ -238,6 +240,7 @@ class _Prover:
         if not rehearsing:
             invariants.tighten()
         self.trips(node, invariants)
+        self.findings.invariants[node] = invariants.guesses
         if isinstance(node, ir.For):
             invariants.assume(node.results, inside=False)
             if not rehearsing and not any(guess.paced for guess in invariants.guesses.values()):

@@ -1,4 +1,8 @@
-"""Seeing an array in another shape or type, and vector accesses."""
+"""Seeing an array in another shape or type, and vector accesses.
+
+Every view has extents that are not negative, a size in bytes that fits an i64, and aligned elements that lie
+in the view that it was made from. The prover relies on that, so each operation here has to keep it true.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,7 @@ from inbounds.ir.types import Scalar, boolean, f64, i64
 
 
 def size(cx: Context, shape: Sequence[ir.Value]) -> ir.Value:
+    """The product of a view's extents is exact. A part of it wraps only if a later extent is 0."""
     return functools.reduce(functools.partial(cx.op, Code.MUL), shape, int64(1))
 
 
@@ -48,6 +53,9 @@ def reinterpret(cx: Context, view: View, subject: str, dtype: Any) -> View:
     shape, strides = list(view.shape), list(view.strides)
     if element.itemsize != view.element.itemsize:
         _require_unit_stride(cx, view, subject, action)
+        if view.element.itemsize > 1:  # The rows of an empty view can have any length.
+            fits = cx.op(Code.LE, shape[-1], i64.max // view.element.itemsize)
+            _require(cx, view, subject, f"{action}, as its rows are longer than 2**63 - 1 bytes", fits)
         length = cx.op(Code.MUL, shape[-1], view.element.itemsize)
         if view.element.itemsize % element.itemsize:
             whole = cx.op(Code.EQ, cx.op(Code.MOD, length, element.itemsize), 0)
@@ -75,6 +83,8 @@ def reshape(cx: Context, view: View, subject: str, *given: Any) -> View:
     if len(stated) > 1:
         _require(cx, view, subject, mismatch, _product_fits(cx, stated))
     if inferred:
+        if len(view.shape) > 1:  # so that the new extent does not rest on how the launch bounds a product
+            _require(cx, view, subject, "cannot be reshaped, as it is too large", cx.op(Code.LE, 0, total))
         _require(cx, view, subject, mismatch, cx.op(Code.LT, 0, size(cx, stated)))
         shape[inferred[0]] = cx.op(Code.FLOORDIV, total, size(cx, stated))
     if stated:
@@ -90,16 +100,16 @@ def reshape(cx: Context, view: View, subject: str, *given: Any) -> View:
 
 
 def _product_fits(cx: Context, extents: Sequence[ir.Value]) -> ir.Value:
-    """Whether a product of extents stays clear of wrapping, which could make a wrong shape look right."""
+    """Whether a product of extents is under 2**64, so that it can only wrap to a negative number."""
     if all(isinstance(extent, ir.Const) for extent in extents):
         product = functools.reduce(lambda a, b: a * b, known(tuple(map(Number, extents))))
-        return ir.Const(boolean, product < 2**62)
+        return ir.Const(boolean, product < 2**64)
     estimate = functools.reduce(
         functools.partial(cx.op, Code.MUL), [cx.cast(extent, f64) for extent in extents]
     )
     modest = [cx.op(Code.LT, extent, 2 ** (62 // len(extents))) for extent in extents]  # which can be proved
     all_modest = functools.reduce(functools.partial(cx.op, Code.AND), modest)
-    return cx.op(Code.OR, all_modest, cx.op(Code.LT, estimate, 2**62))
+    return cx.op(Code.OR, all_modest, cx.op(Code.LT, estimate, 3 * 2**62))  # with room for its rounding
 
 
 def _dense_strides(cx: Context, shape: Sequence[ir.Value], step: ir.Value) -> tuple[ir.Value, ...]:
