@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import threading
@@ -10,12 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from inbounds.codegen.cuda.ptx import OLDEST_CAPABILITY
+from inbounds.runtime.cuda import entry_points
 from inbounds.support.errors import DeviceError, DeviceUnavailableError, OutOfMemoryError
 from inbounds.support.lazy import lazy
 
 _OUT_OF_MEMORY, _NO_DEVICE, NOT_READY = 2, 100, 600
-_OLDEST_DRIVER = 12000
-_LEGACY_STREAM = 1
 _ON_THE_CPU = 'or use device="cpu"'
 
 _lock = threading.Lock()
@@ -34,7 +34,7 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _load() -> Any:
-    """The driver's module, or a message that says why there is none."""
+    """The driver's functions and types, or a message that says why there is none."""
     try:
         from cuda.bindings import driver
     except ImportError:
@@ -43,14 +43,26 @@ def _load() -> Any:
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
-        return f"no NVIDIA driver was found; install one from https://www.nvidia.com/drivers, {_ON_THE_CPU}"
+        fix = "install one from https://www.nvidia.com/drivers"
+        return f"no NVIDIA driver for CUDA 12.0 or later was found; {fix}, {_ON_THE_CPU}"
     if status == _NO_DEVICE:
         return f"the NVIDIA driver sees no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, {_ON_THE_CPU}"
     if status:
         return f"the NVIDIA driver did not start ({status.name}); check `nvidia-smi`, {_ON_THE_CPU}"
-    if driver.cuDriverGetVersion()[1] < _OLDEST_DRIVER:
-        return f"the NVIDIA driver is too old; install one that supports CUDA 12 or later, {_ON_THE_CPU}"
-    return driver
+    if driver.cuDriverGetVersion()[1] < entry_points.OLDEST_DRIVER:
+        return f"the NVIDIA driver is too old; install one for CUDA 12.0 or later, {_ON_THE_CPU}"
+    return entry_points.for_oldest_driver(driver)
+
+
+def is_initialised() -> bool:
+    """Whether any library in this process has initialised CUDA. Asking neither loads nor initialises it."""
+    if _load.cache_info().currsize or os.name != "posix":  # Windows cannot tell without doing so
+        return not isinstance(_load(), str)
+    try:
+        library = ctypes.CDLL(entry_points.LIBRARY, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return not library.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
 
 
 def api() -> Any:
@@ -83,7 +95,6 @@ class Gpu:
         if ordinal >= (count := call("cuDeviceGetCount")):
             raise DeviceUnavailableError(f"there is no {self.name}: the last GPU is cuda:{count - 1}")
         self.handle = call("cuDeviceGet", ordinal)
-        self._addresses: dict[str, int] = {}
         self.driver_version = int(call("cuDriverGetVersion"))
         self.description = call("cuDeviceGetName", 256, self.handle).split(b"\0")[0].decode()
         self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute(
@@ -111,13 +122,15 @@ class Gpu:
         """Calls the driver in this GPU's context, leaving the thread's own choice of device as it was."""
         driver = self.api
         current = int(driver.cuCtxGetCurrent()[1] or 0)
-        if current == self._context_address:
-            return getattr(driver, name)(*args)
-        call("cuCtxPushCurrent", self.context)
+        if is_foreign := current != self._context_address:
+            call("cuCtxPushCurrent", self.context)
         try:
             return getattr(driver, name)(*args)
+        except RuntimeError as error:  # which is how the bindings say that they found no entry point
+            raise entry_points.missing(name) from error
         finally:
-            if current or self.ordinal:  # the first GPU is every library's default, and may stay current
+            # The first GPU is every library's default, and may stay current.
+            if is_foreign and (current or self.ordinal):
                 driver.cuCtxPopCurrent()
 
     def call(self, name: str, *args: Any) -> Any:
@@ -130,12 +143,8 @@ class Gpu:
             _result(name, api().CUresult(status))
 
     def address_of(self, name: str) -> int:
-        """Of a driver function, as it is in CUDA 12."""
-        if name not in self._addresses:
-            self._addresses[name] = int(
-                call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, _LEGACY_STREAM)[0]
-            )
-        return self._addresses[name]
+        """The address of a driver function, as it is in CUDA 12.0."""
+        return entry_points.address_of(name)
 
     @contextlib.contextmanager
     def despite_capture(self) -> Iterator[None]:

@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import collections
 import threading
-from typing import Any
 
 from inbounds.runtime.cuda import capture, graphs
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.driver import Gpu
+from inbounds.runtime.cuda.pools import Pool, new_pool
 from inbounds.runtime.cuda.queue import Queue
 from inbounds.support.errors import OutOfMemoryError
 from inbounds.support.settings import settings
 
-_POOL_STEP = 32 << 20  # by which the driver grows a pool
-
 _lock = threading.RLock()
 # By their limits, which the driver takes only when a pool is made.
-_pools: dict[Gpu, dict[int | None, Any]] = collections.defaultdict(dict)
+_pools: dict[Gpu, dict[int | None, Pool]] = collections.defaultdict(dict)
 
 
 class _Block:
     """A piece of the pool, and the streams that may still be using it."""
 
-    __slots__ = ("address", "readers", "untracked", "writer")
+    __slots__ = ("address", "pool", "readers", "untracked", "writer")
 
-    def __init__(self, address: int, writer: Queue) -> None:
-        self.address, self.writer = address, writer
+    def __init__(self, pool: Pool, address: int, writer: Queue) -> None:
+        self.pool, self.address, self.writer = pool, address, writer
         self.readers: set[Queue] = set()
         self.untracked = False  # another library may use it on a stream that we cannot wait for
 
@@ -44,7 +42,7 @@ class Allocation:
         self.gpu = queue.gpu
         if tidies and _dropped:
             free_dropped()
-        self.block = _Block(_take(queue, max(nbytes, 1)), queue)
+        self.block = _take(queue, max(nbytes, 1))
 
     def __del__(self, dropped: collections.deque[_Block] = _dropped) -> None:
         if hasattr(self, "block"):
@@ -70,34 +68,21 @@ class Allocation:
                 block.readers.add(queue)
 
 
-def _pool(gpu: Gpu) -> Any:
+def _pool(gpu: Gpu) -> Pool:
     pools, limit = _pools[gpu], settings.pool_max_bytes
     if limit not in pools:
         with _lock:
             if limit not in pools:
-                pools[limit] = _make_pool(gpu, limit)
+                pools[limit] = new_pool(gpu, limit)
     return pools[limit]
 
 
-def _make_pool(gpu: Gpu, limit: int | None) -> Any:
-    api = gpu.api
-    properties = api.CUmemPoolProps()
-    if limit:
-        properties.maxSize = limit + -limit % _POOL_STEP
-    properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-    properties.location.id = gpu.ordinal
-    pool = gpu.call("cuMemPoolCreate", properties)
-    keep = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    gpu.call("cuMemPoolSetAttribute", pool, keep, api.cuuint64_t(2**64 - 1))
-    return pool
-
-
-def _take(queue: Queue, nbytes: int) -> int:
+def _take(queue: Queue, nbytes: int) -> _Block:
     gpu = queue.gpu
+    pool = _pool(gpu)
     for last_try in (False, True):
         try:
-            return int(gpu.call("cuMemAllocFromPoolAsync", min(nbytes, 2**62), _pool(gpu), queue.handle))
+            return _Block(pool, pool.allocate(queue, min(nbytes, 2**62), last_try), queue)
         except OutOfMemoryError:
             if not last_try:
                 release(gpu)
@@ -119,7 +104,7 @@ def free_dropped() -> None:
                 queue.gpu.call("cuCtxSynchronize")
             for reader in block.readers:
                 queue.wait_for(reader)
-            queue.gpu.call("cuMemFreeAsync", block.address, queue.handle)
+            block.pool.free(queue, block.address)
 
 
 def tidy() -> None:
@@ -135,14 +120,10 @@ def release(gpu: Gpu) -> None:
     tidy()
     gpu.call("cuCtxSynchronize")
     for pool in list(_pools[gpu].values()):
-        gpu.call("cuMemPoolTrimTo", pool, 0)
+        pool.trim()
 
 
 def usage(gpu: Gpu) -> tuple[int, int]:
     """The bytes in blocks that have not been freed, and those that the pool has from the driver."""
-    names, pools = gpu.api.CUmemPool_attribute, list(_pools[gpu].values())
-    used, reserved = (
-        sum(int(gpu.call("cuMemPoolGetAttribute", pool, name)) for pool in pools)
-        for name in (names.CU_MEMPOOL_ATTR_USED_MEM_CURRENT, names.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)
-    )
-    return used, reserved
+    each = [pool.usage() for pool in list(_pools[gpu].values())]
+    return sum(used for used, _ in each), sum(reserved for _, reserved in each)

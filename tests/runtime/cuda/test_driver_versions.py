@@ -1,0 +1,96 @@
+"""Every driver from CUDA 12.0 works, whichever release of the bindings is installed."""
+
+import ast
+import re
+from pathlib import Path
+
+import inbounds as ib
+
+EVERYTHING = """
+    from inbounds.runtime.cuda import driver
+
+    @ib.kernel
+    def roomy(a):
+        scratch = ib.shared(60000, ib.u8)
+        scratch[a[0]] = 1
+        ib.barrier()
+        a[0] = scratch[a[1]]
+
+    assert ib.device_info("cuda") == ib.DeviceInfo(
+        "cuda:0", "Mock GPU", 1 << 30, (8, 0), (12, 0), multiprocessors=108, threads_per_multiprocessor=2048,
+        shared_memory_per_block=163 << 10, shared_memory_per_multiprocessor=164 << 10,
+    )
+    a, b = ib.to_device(np.arange(4), "cuda"), ib.zeros(4, np.int64, "cuda")
+    start = ib.Event(timing=True).record()
+    with ib.settings.override(audit=True), ib.Stream():
+        roomy[1, 1](a)
+    end = ib.Event(timing=True).record()
+    assert end.done() and end.seconds_since(start) == 1.5e-3
+    with ib.profile() as profile:
+        ib.copy(b, a)
+    assert "1.5" in str(profile)
+
+    host = ib.pinned(4, np.int64)
+    with ib.graph() as graph:
+        poke.forall(1)(a, 0)
+        ib.copy(host, b)
+    for replays in (True, True, False):
+        with ib.settings.override(graph_replay=replays):
+            host[:] = 0
+            graph.launch().sync()
+            graph.launches[0].update(k=1)
+            assert host.tolist() == [0, 1, 2, 3] == b.numpy().tolist()
+
+    theirs = Foreign(a, stream := cuda.new_stream())
+    with cuda.capture(stream) as captured:
+        poke.forall(1)(theirs, 0)
+    assert len(captured.actions) == len(captured.destructors) == 1
+
+    with ib.settings.override(pool_max_bytes=1 << 20):
+        ib.empty(4, np.uint8, "cuda")
+        raised(ib.OutOfMemoryError, ib.empty, 33 << 20, np.uint8, "cuda")
+    driver._count = lambda: 2  # only then is the driver asked which GPU is current
+    assert ib.device("cuda") == "cuda:0"
+    in_thread(poke.forall(1), a, 0)
+    del b, host, graph, roomy
+    gc.collect()
+    ib.release_memory()
+    assert ib.memory_usage().used == 32
+    print(*cuda.called())
+"""
+BASE_NAMES = {"cuGraphInstantiate": "cuGraphInstantiateWithFlags", "cuGetProcAddress_v2": "cuGetProcAddress"}
+
+
+def functions_in_the_source():
+    """The driver functions that the package names, in a string or as an attribute."""
+    for path in Path(ib.__file__).parent.glob("runtime/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            name = getattr(node, "attr", None) or getattr(node, "value", None)
+            if isinstance(name, str) and re.fullmatch(r"cu[A-Z]\w+", name):
+                yield BASE_NAMES.get(name, name)
+
+
+def test_every_function_that_the_package_names_works_on_cuda_12_0(on_mock):
+    """A new call must be added to the script, which shows whether the bindings find it on that driver."""
+    called = on_mock(EVERYTHING, version=12000).stdout.split()
+    named = set(functions_in_the_source())
+    assert len(named) > 50
+    assert named - set(called) == set()
+
+
+def test_a_function_that_the_driver_lacks_is_named(on_mock):
+    script = """
+        from inbounds.runtime.cuda import driver
+
+        print(raised(ib.DeviceUnavailableError, driver.gpu(0).call, "cuFuncGetName", 1))
+    """
+    assert "lacks the version of cuFuncGetName" in on_mock(script, version=12000).stdout
+
+
+def test_an_older_driver_is_refused_with_the_version_that_is_needed(on_mock):
+    script = """
+        assert ib.device("auto") == "cpu"
+        print(raised(ib.DeviceUnavailableError, ib.device, "cuda"))
+    """
+    result = on_mock(script, version=11080, environment={"INBOUNDS_REQUIRE_CUDA": "0"})
+    assert "CUDA 12.0 or later" in result.stdout
