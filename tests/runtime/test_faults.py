@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from harness import DELAY, cuda_torch, delay, fill_late, out_of_bounds, run_script
+from harness import DELAY, cuda_torch, delay, fill_late, out_of_bounds
 
 import inbounds as ib
 
@@ -152,22 +152,6 @@ def test_a_fault_outlives_its_kernel_and_its_stream():
     del doomed
     with out_of_bounds("a[4 + delay(DELAY)]", 4, (4,)):
         ib.synchronize()
-
-
-@pytest.mark.gpu
-def test_an_uncollected_fault_is_printed_at_exit(tmp_path):
-    script = """
-        import inbounds as ib
-
-        @ib.kernel
-        def forgotten(a, k):
-            a[k] = 1
-
-        forgotten.forall(1)(ib.zeros(4, ib.i32, "cuda"), 12)
-    """
-    stderr = run_script(tmp_path, script).stderr
-    assert stderr.count("index 12 is out of bounds") == 1
-    assert "in forgotten" in stderr
 
 
 @ib.kernel

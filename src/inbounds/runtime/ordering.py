@@ -11,7 +11,7 @@ from inbounds.runtime.cuda import capture, timing
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.cuda.memory import Allocation
-from inbounds.runtime.cuda.queue import Entry, Queue
+from inbounds.runtime.cuda.queue import Entry, PerThreadQueue, Queue
 from inbounds.support import tracing
 from inbounds.support.errors import CaptureError
 
@@ -24,7 +24,11 @@ class Ordering:
     __slots__ = ("awaited", "captured", "entered", "holds", "owners", "queue")
 
     def __init__(self, gpu: Gpu, owners: Iterable[Queue | None]) -> None:
-        self.owners, around = [owner for owner in dict.fromkeys(owners) if owner], scope.current()
+        around = scope.current()
+        if around.lent is not None:
+            # The data is on the awaiting thread's own default stream, which only the legacy one follows.
+            owners = [queues.default_queue(gpu) if isinstance(o, PerThreadQueue) else o for o in owners]
+        self.owners = [owner for owner in dict.fromkeys(owners) if owner]
         self.entered = around.entered(gpu)
         self.queue = queue = self.entered or (self.owners[0] if self.owners else queues.default_queue(gpu))
         self.holds: list[object] = []

@@ -14,7 +14,7 @@ from inbounds.runtime import devices, scope
 from inbounds.runtime.cuda import driver, memory
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.driver import Gpu
-from inbounds.runtime.cuda.queue import Queue
+from inbounds.runtime.cuda.queue import PerThreadQueue, Queue
 
 _spare_events: dict[tuple[Gpu, bool], list[Any]] = defaultdict(list)
 # By handle. torch never destroys its streams.
@@ -42,8 +42,9 @@ def torch_queue(gpu: Gpu) -> Queue:
     handle = _lent("torch", gpu)
     handle = torch_stream_getter()(gpu.ordinal) if handle is None else handle
     if (queue := torch_queues[gpu].get(handle)) is None:
-        queue = torch_queues[gpu][handle] = queues.queue_for(gpu, handle)
-        queue.lasts = True
+        queue = queues.queue_for(gpu, handle)
+        if not isinstance(queue, PerThreadQueue):
+            torch_queues[gpu][handle], queue.lasts = queue, True
     return queue
 
 
@@ -61,7 +62,7 @@ def lend() -> dict[tuple[str, int], Any]:
     if torch and torch.cuda.is_initialized():
         for ordinal in {*ordinals, torch.cuda.current_device()}:
             found["torch", ordinal] = torch_stream_getter()(ordinal)
-    if cupy and devices.cuda_available():
+    if cupy and driver.is_initialised() and devices.cuda_available():
         for ordinal in {*ordinals, driver.current_gpu().ordinal}:
             found["cupy", ordinal] = cupy.cuda.get_current_stream(ordinal)
     return found

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import atexit
 import collections
 import ctypes
 import functools
 import itertools
+import math
+import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.record import Stop
-from inbounds.runtime.cuda import driver
+from inbounds.runtime.cuda import driver, watchdog
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.support.errors import Error, Fault
 
 _NON_BLOCKING, _NO_TIMING, _MAPPED = 1, 2, 2
+_LEGACY, _PER_THREAD = 1, 2  # the handles that name the two kinds of default stream
+# Native code skips a query for handle 0, but this variable makes the bindings take 0 for _PER_THREAD.
+_DEFAULT = _LEGACY if os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM") else 0
 
 # An event costs as much as a launch, so one is recorded only when this many bytes have been held since the
 # last. Every piece of work counts for at least a 256th of that.
@@ -85,8 +90,8 @@ class Queue:
 
     def __init__(self, gpu: Gpu, handle: int, owner: object) -> None:
         self.gpu, self.handle, self.owner, self.spares = gpu, handle, owner, _spares[gpu]
-        self.lasts = not handle  # the stream exists for as long as this object
-        self.is_ours = not handle  # and no other library captures it
+        self.lasts = handle <= _PER_THREAD  # the stream can be used for as long as this object exists
+        self.is_ours = handle <= _LEGACY  # and no other library captures it
         self.lock = threading.RLock()
         self.in_flight: list[Entry] = []
         self.released = 0  # entries that were before those
@@ -98,6 +103,11 @@ class Queue:
         self.record: Any = (1,)  # not 0 if a launch has more to do first: make the state, or raise a fault
         self.address = 0
         self.fault: Error | None = None
+        self.unreported_since = math.inf  # when `fault` was noted, until the watchdog prints it
+
+    @property
+    def name(self) -> str:
+        return f"{self.gpu.name} stream {self.handle:#x}"
 
     def fault_state(self) -> int:
         """The address that a kernel on this stream reports to."""
@@ -107,6 +117,7 @@ class Queue:
                 state.reset(self)
                 weakref.finalize(self, self.spares.fault_states.append, state)
                 self.state, self.address, self.record = state, state.address, state.record
+                watchdog.watch(self)
         return self.address
 
     def is_capturing(self) -> bool:
@@ -136,10 +147,15 @@ class Queue:
     def hold(self, holds: object, nbytes: int = 0) -> None:
         self.add((0, holds), nbytes)
 
-    def checkpoint(self) -> None:
+    def mark_in_flight(self) -> None:
+        """Records an event by which `retire` can tell that the entries so far are done."""
         with self.lock:
             if self.in_flight and not (self.marks and self.marks[-1][1] == self.count):
                 self.marks.append((self.mark(), self.count))
+
+    def checkpoint(self) -> None:
+        with self.lock:
+            self.mark_in_flight()
             self.room = ROOM
             self.retire()
 
@@ -157,7 +173,7 @@ class Queue:
     def release(self, count: int) -> None:
         """Lets go of the entries up to `count`, which are done."""
         with self.lock:
-            self._note_fault()
+            self.note_fault()
             while self.marks and self.marks[0][1] <= count:
                 self.spares.events.append(self.marks.popleft()[0])
             if (done := count - self.released) > 0:
@@ -168,8 +184,8 @@ class Queue:
                 if not self.fault:
                     busy.discard(self)
 
-    def _note_fault(self) -> None:
-        """While its launch's entry is still there."""
+    def note_fault(self) -> None:
+        """Makes the exception for a new fault, while its launch's entry is still there. Hold the lock."""
         if self.state and not self.fault and (number := self.record[faults.LAUNCH]):
             step = recorded.get(number)
             entry = step.entry if step else next((e for e in self.in_flight if e[0] == number), None)
@@ -179,6 +195,17 @@ class Queue:
             self.fault = (
                 entry[1].explain(stop, number, *entry[2:5], replayed=bool(step)) if entry else Fault(unknown)
             )
+            self.unreported_since = time.monotonic()
+
+    @property
+    def may_fault(self) -> bool:
+        """Whether there is a fault, or work that could have one, such as a launch in another's graph."""
+        return bool(self.fault or self in busy or (self is self.spares.service and recorded))
+
+    @property
+    def fault_flag_address(self) -> int:
+        """The address of a word of host memory that is 0 unless there is a fault to collect."""
+        return ctypes.addressof(ctypes.c_int64.from_buffer(self.record, 8 * faults.LAUNCH))
 
     @property
     def has_fault(self) -> bool:
@@ -219,10 +246,74 @@ class Queue:
         self.collect()
 
 
+class PerThreadQueue(Queue):
+    """One thread's own default stream, which no other thread can name.
+
+    Other threads use the legacy default stream in its place. Work there follows all that the per-thread
+    streams held before, and precedes all that they are given later.
+    """
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.thread: int | None = threading.get_ident()  # None once it has ended, as its number may be reused
+        self.native_thread = threading.get_native_id()
+        super().__init__(gpu, _PER_THREAD, None)
+
+    @property
+    def handle(self) -> int:
+        return self._handle if self.thread == threading.get_ident() else _DEFAULT
+
+    @handle.setter
+    def handle(self, handle: int) -> None:
+        self._handle = handle
+
+    @property
+    def name(self) -> str:
+        return f"{self.gpu.name} default stream of thread {self.native_thread}"
+
+    def wait(self) -> None:
+        count, event = self.count, self.mark()  # recording is work, which a mere wait for the stream is not
+        self.gpu.call("cuEventSynchronize", event)
+        self.spares.events.append(event)
+        self.release(count)
+
+
+class _ThreadQueues(dict[Gpu, PerThreadQueue]):
+    """A thread's own default streams. It drops this as it ends, which is its last chance to name them."""
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        for gpu, queue in self.items():
+            try:
+                if not is_finalizing() and gpu in driver.in_use() and queue.thread == threading.get_ident():
+                    queue.mark_in_flight()
+            finally:
+                queue.thread = None
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.queues = _ThreadQueues()
+
+
+_this_thread = _ThisThread()
+
+
+def _per_thread_queue(gpu: Gpu) -> Queue:
+    queues = _this_thread.queues
+    if gpu not in queues:
+        queues[gpu] = PerThreadQueue(gpu)
+        with gpu.despite_capture():  # No later launch will retire the work of a thread that has ended.
+            for queue in list(busy):
+                if isinstance(queue, PerThreadQueue) and queue.thread is None:
+                    queue.retire()
+    return queues[gpu]
+
+
 def queue_for(gpu: Gpu, handle: int, owner: object = None) -> Queue:
-    """Handles 0 and 1 both name the default stream."""
+    """Handles 0 and 1 both name the legacy default stream, and 2 names this thread's own."""
     if handle in (0, 1):
         return default_queue(gpu)
+    if handle == _PER_THREAD:
+        return _per_thread_queue(gpu)
     with _registry_lock:
         queue = _spares[gpu].queues.get(handle)
         if queue is None:
@@ -231,14 +322,14 @@ def queue_for(gpu: Gpu, handle: int, owner: object = None) -> Queue:
 
 
 def known_queue(gpu: Gpu, handle: int) -> Queue | None:
-    return default_queue(gpu) if handle in (0, 1) else _spares[gpu].queues.get(handle)
+    return queue_for(gpu, handle) if handle in (0, 1, _PER_THREAD) else _spares[gpu].queues.get(handle)
 
 
 _defaults: dict[Gpu, Queue] = {}
 
 
 def default_queue(gpu: Gpu) -> Queue:
-    return _defaults.get(gpu) or _defaults.setdefault(gpu, Queue(gpu, 0, None))
+    return _defaults.get(gpu) or _defaults.setdefault(gpu, Queue(gpu, _DEFAULT, None))
 
 
 def new_queue(gpu: Gpu) -> Queue:
@@ -276,16 +367,3 @@ def wait_for_all(gpu: Gpu) -> list[Queue]:
 def synchronize(gpu: Gpu) -> None:
     for queue in wait_for_all(gpu):
         queue.raise_fault()
-
-
-@atexit.register
-def _report_uncollected() -> None:
-    for gpu in driver.in_use():
-        try:
-            errors = [queue.fault for queue in wait_for_all(gpu) if queue.fault] if busy or recorded else []
-        except Error as error:
-            errors = [error]
-        for each in errors:
-            print(
-                f"A GPU fault was never collected:\ninbounds.{type(each).__name__}: {each}", file=sys.stderr
-            )

@@ -48,7 +48,7 @@ def _origin(gpu: Gpu) -> tuple[Stamp, float]:
 def measured(span: Span, queue: Queue) -> Iterator[None]:
     (origin, host_time), start = _origin(queue.gpu), Stamp(queue)
     yield
-    end, track = Stamp(queue), f"{queue.gpu.name} stream {queue.handle:#x}"
+    end, track = Stamp(queue), queue.name
     span.on_device = functools.cache(
         lambda: DeviceTime(track, host_time + start.since(origin), end.since(start))
     )
