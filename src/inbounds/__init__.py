@@ -56,6 +56,7 @@ from inbounds.runtime.blanks import Blanks
 from inbounds.runtime.device_array import DeviceArray
 from inbounds.runtime.devices import DeviceInfo, cuda_available, device, device_info, devices
 from inbounds.runtime.graph import Graph, graph
+from inbounds.runtime.interrupts import cancel_on
 from inbounds.runtime.kernel import Kernel, kernel
 from inbounds.runtime.ops import Op, join, value
 from inbounds.runtime.packing import pack
@@ -161,6 +162,7 @@ __all__ = [
     "block_id",
     "block_size",
     "byte_permute",
+    "cancel_on",
     "clz",
     "copy",
     "ctz",

@@ -13,9 +13,9 @@ from typing import Any
 from inbounds.codegen.cpu import job as fields
 from inbounds.codegen.cpu import native, pool
 from inbounds.codegen.record import STOP_WORDS, Stop
-from inbounds.runtime import locks
-from inbounds.runtime.cache import objects
+from inbounds.runtime import interrupts, locks, pool_code
 from inbounds.runtime.legend import Legend
+from inbounds.support import float_mode
 from inbounds.support.settings import settings
 
 # Work without loops that is smaller than this, in threads, is not worth waking another core for.
@@ -25,14 +25,9 @@ _CHUNKS_PER_LIGHT_WORK = 16  # Taking a chunk costs as much as a few hundred suc
 _MAX_HELPERS = 1023
 
 _WORD = ctypes.c_int64
-_HEAD = struct.Struct("=6q")  # a job's TOTAL, CHUNK, STRIPES and GRID
+# The format of a job's words before its parameters. Those from TOTAL to BOARD are given.
+_HEAD = f"={8 * fields.TOTAL}x{fields.CALLER - fields.TOTAL}Q{8 * (fields.PARAMETERS - fields.CALLER)}x"
 _allocate_zeros = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD)(("PyMem_RawCalloc", ctypes.pythonapi))
-
-
-@functools.cache
-def _pool_code() -> tuple[Any, Any]:
-    serve, launch = objects.load(pool.source(), "serve", "launch")
-    return ctypes.CFUNCTYPE(None, _WORD, _WORD)(serve), ctypes.CFUNCTYPE(_WORD, *[_WORD] * 6)(launch)
 
 
 class _Pool:
@@ -41,36 +36,26 @@ class _Pool:
         self.address = _allocate_zeros(words, 8)  # never freed: helpers read it until the process is gone
         self.board = (_WORD * words).from_address(self.address)
         self.board[pool.NEVER_FREE] = locks.held()
-        self.free_notices = list(range(pool.NOTICES))
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # A signal handler may launch meanwhile.
 
     def hire(self, helpers: int) -> None:
         with self.lock:
-            for helper in range(self.board[pool.HELPERS], helpers):
+            while (helper := self.board[pool.HELPERS]) < helpers:
                 self.board[pool.FIRST_BED + pool.BED_WORDS * helper + pool.LOCK] = locks.held()
                 self.board[pool.HELPERS] = helper + 1
-                serve = functools.partial(_pool_code()[0], self.address, helper)
+                serve = functools.partial(pool_code.load().serve, self.address, helper)
                 threading.Thread(target=serve, name=f"inbounds-{helper}", daemon=True).start()
 
-    def run(self, helpers: int, entry: int, job: int, workspace_bytes: int) -> bool:
-        """False if nothing was run, as so many other launches are running that no core can be idle."""
-        if self.board[pool.HELPERS] < helpers:
-            self.hire(helpers)
-        try:
-            notice = self.free_notices.pop()
-        except IndexError:
-            return False
-        try:
-            if not _pool_code()[1](self.address, notice, helpers, entry, job, workspace_bytes):
-                raise MemoryError(f"there is no room for a block's {workspace_bytes:,} bytes of scratch")
-        finally:
-            self.free_notices.append(notice)
-        return True
+    def restart(self) -> None:
+        """A forked child has none of its parent's threads, so no launch may wait for them."""
+        for index in range(pool.FIRST_NOTICE, pool.FIRST_BED):
+            self.board[index] = 0
+        _Pool.__init__(self)
 
 
 _pool = _Pool()
-if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
-    os.register_at_fork(after_in_child=lambda: _Pool.__init__(_pool))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.restart)
 
 
 class NativeKernel:
@@ -83,19 +68,30 @@ class NativeKernel:
         self.workspace_bytes, self.light_items = workspace_bytes, light_items
         self.least_chunk = -(-light_items // _CHUNKS_PER_LIGHT_WORK)
         self.layout, self.legend = struct.Struct("=" + "".join(formats)), legend
+        self.pack = self.pack_in_any_mode = struct.Struct(_HEAD + "".join(formats)).pack_into
+        if "f" in self.layout.format:  # Packing narrows those words, which could flush them.
+            self.pack_in_any_mode = float_mode.in_standard(self.pack)
         self.workspace_type = ctypes.c_char * (workspace_bytes + 16)
         self.job_type = _WORD * (fields.PARAMETERS + self.layout.size // 8)
 
     def run(self, total: int, blocks: Sequence[int], words: Sequence[Any]) -> Stop | None:
-        workers = total // self.light_items
-        workers = min(settings.cpu_threads, _MAX_HELPERS + 1, workers) if workers > 1 else 1
-        job, size = self.job_type(), self.workspace_bytes
-        chunk = max(total if workers == 1 else -(-total // (workers * _CHUNKS_PER_WORKER)), self.least_chunk)
-        _HEAD.pack_into(job, 8 * fields.TOTAL, total, chunk, workers, *blocks)
-        self.layout.pack_into(job, 8 * fields.PARAMETERS, *words)
-        if workers == 1 or not _pool.run(workers - 1, self.address, ctypes.addressof(job), size):
+        """Raises what a signal handler raises meanwhile, but only once every worker has stopped."""
+        job, (x, y, z) = self.job_type(), blocks
+        if total < self.light_items and float_mode.is_standard():  # It needs neither help nor interrupting.
+            self.pack(job, 0, total, total, 1, x, y, z, 0, 0, 0, *words)
             workspace = self.workspace_type()
             self.entry(job, ctypes.addressof(workspace) + 15 & -16)
+        else:
+            workers, chunk, size = total // self.light_items or 1, total, self.workspace_bytes
+            if workers > 1 and (workers := min(settings.cpu_threads, _MAX_HELPERS + 1, workers)) > 1:
+                chunk = max(-(-total // (workers * _CHUNKS_PER_WORKER)), self.least_chunk)
+                if _pool.board[pool.HELPERS] < workers - 1:
+                    _pool.hire(workers - 1)
+            self.pack_in_any_mode(
+                job, 0, total, chunk, workers, x, y, z, self.address, size, _pool.address, *words
+            )
+            if not interrupts.launch(job):
+                raise MemoryError(f"there is no room for a block's {size:,} bytes of scratch")
         return Stop.from_words(job[fields.STOP : fields.STOP + STOP_WORDS]) if job[fields.FAULTED] else None
 
 

@@ -3,17 +3,40 @@
 A work item is a block, or under `forall` one index. The entry point is `run(job, workspace)`: it takes
 `CHUNK` items at a time, until none is left or a thread has faulted.
 
-Blocks are taken in order. The indices of a `forall` are cut into `STRIPES`, which give a chunk each in turn.
-That keeps the workers far apart, since each of those that touch a fresh page together pays for clearing it.
+Blocks are taken in order. The indices of a `forall` are cut into one stripe for each worker, and the stripes
+give a chunk each in turn. That keeps the workers far apart, since each of those that touch a fresh page
+together pays for clearing it.
 """
 
 from inbounds.codegen.record import STOP_WORDS
+from inbounds.codegen.writer import Function, Operand
 
 NEXT = 0  # alone in its cache line, as every worker writes it
 TOTAL = 8
 CHUNK = 9
-STRIPES = 10
+WORKERS = 10
 GRID = 11  # three extents
-FAULTED = 14
-STOP = 15
+ENTRY = 14
+WORKSPACE_BYTES = 15
+BOARD = 16  # the pool's
+CALLER = 17  # the launching thread, while it may be sent a signal
+THREAD_STATE = 18  # CPython's, of that thread
+DUE = 19  # the signal that has asked the caller to run Python's handlers, until it does
+STOPPING = 20  # the signal that stops the workers, once the launch is to be abandoned
+FAULTED = 21
+STOP = 22
 PARAMETERS = STOP + STOP_WORDS
+
+
+def at(f: Function, base: Operand, field: int) -> Operand:
+    return f.offset(base, field, "i64")
+
+
+def read(f: Function, base: Operand, field: int) -> Operand:
+    """Loads a word that other threads change."""
+    return f.let("i64", f"load atomic i64, {at(f, base, field)} seq_cst, align 8")
+
+
+def change(f: Function, how: str, base: Operand, field: int, value: Operand) -> Operand:
+    """Updates a word atomically, and gives its old value."""
+    return f.let("i64", f"atomicrmw {how} {at(f, base, field)}, {value} seq_cst")

@@ -59,7 +59,7 @@ class _Scheduler:
         f, geometry = self.f, self.code.program.geometry
         total, chunk = self.job_word(job.TOTAL), self.job_word(job.CHUNK)
         grid = [self.job_word(job.GRID + axis) for axis in range(3)]
-        stripes = self.job_word(job.STRIPES) if isinstance(geometry, ir.Forall) else word(1)
+        stripes = self.job_word(job.WORKERS) if isinstance(geometry, ir.Forall) else word(1)
         per_turn = f.binary("mul", chunk, stripes)
         turns = f.binary("udiv", f.binary("add", total, f.binary("sub", per_turn, 1)), per_turn)
         claim = f.label()
