@@ -59,6 +59,7 @@ from inbounds.runtime.graph import Graph, graph
 from inbounds.runtime.interrupts import cancel_on
 from inbounds.runtime.kernel import Kernel, kernel
 from inbounds.runtime.ops import Op, join, value
+from inbounds.runtime.overlap import Overlap, find_overlaps
 from inbounds.runtime.packing import pack
 from inbounds.runtime.partitions import partition
 from inbounds.runtime.streams import Event, Stream, synchronize
@@ -133,6 +134,7 @@ __all__ = [
     "Number",
     "Op",
     "OutOfMemoryError",
+    "Overlap",
     "Profile",
     "RaceError",
     "Ragged",
@@ -175,6 +177,7 @@ __all__ = [
     "f32",
     "f64",
     "fence",
+    "find_overlaps",
     "fma",
     "function",
     "funnel_shift_left",
