@@ -1,9 +1,13 @@
 """The three ways in which an image is coded, and the corpus's files."""
 
+import dataclasses
+
 import numpy as np
 import pytest
+from gpus import TURING, shared_bytes
 from image.corpus import dicom_frames, read_table
 
+import inbounds as ib
 from inbounds.image.jpeg import forms as jpeg_forms
 from inbounds.image.jpeg.encoder import forms as jpeg_encoder_forms
 from inbounds.image.jpeg2000 import forms
@@ -17,6 +21,24 @@ def any_form(request, monkeypatch):
             monkeypatch.setattr(module, "CPU_FORM", module.GPU_FORM)
         return "cpu"
     return request.param
+
+
+@pytest.fixture
+def one_multiprocessor(monkeypatch):
+    """Every device seems to have one, so that a form's warps for each are all that there are."""
+    real = ib.device_info
+    monkeypatch.setattr(ib, "device_info", lambda name: dataclasses.replace(real(name), multiprocessors=1))
+
+
+@pytest.fixture(autouse=True)
+def cpu_kernels_assemble(assembler):
+    """Replaces the suite's fixture: the codec is the same for every GPU, so it is held to the smallest."""
+    yield
+    pending, assembler.pending = assembler.pending, []
+    for code in pending:
+        if code.analysed.has_ir:  # or else it came from the cache, and so has been here
+            needed = shared_bytes(code, TURING, assembler)
+            assert needed <= TURING.shared_memory_per_block, f"{code.analysed.name} does not fit Turing"
 
 
 @pytest.fixture(scope="session")

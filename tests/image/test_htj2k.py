@@ -147,7 +147,7 @@ def test_single_layer_htj2k_launches_nothing_of_part_1(device, monkeypatch):
 
 
 @pytest.mark.parametrize("warps", [1, 5])
-def test_any_number_of_blocks_to_a_warp(any_form, monkeypatch, warps):
+def test_any_number_of_blocks_to_a_warp(any_form, one_multiprocessor, monkeypatch, warps):
     monkeypatch.setattr(forms.GPU_FORM, "vlc_warps", warps)
     pixels = picture(3, (70, 45, 3))
     assert_close(image.decode(htj2k(pixels, True, tile=(32, 32)), any_form), pixels)

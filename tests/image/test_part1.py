@@ -64,7 +64,7 @@ def test_extreme_block_shapes(any_form, block):
 
 
 @pytest.mark.parametrize("warps", [1, 5, 1000])
-def test_any_number_of_blocks_to_a_warp(any_form, monkeypatch, warps):
+def test_any_number_of_blocks_to_a_warp(any_form, one_multiprocessor, monkeypatch, warps):
     monkeypatch.setattr(forms.form_for(any_form), "part_1_warps", warps)
     assert_close(image.decode(opj_compress(PIXELS, "-b 16,16"), any_form), PIXELS)
 

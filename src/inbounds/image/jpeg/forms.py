@@ -82,7 +82,7 @@ class Form(ABC):
     lanes: int
     """The threads that share a Huffman table's making, or a few progressive intervals."""
     progressive_blocks: int
-    """The blocks over which a wave's intervals are spread, if that leaves at most `lanes` to each."""
+    """For each multiprocessor, the blocks over which a wave's intervals are spread, up to `lanes` to each."""
     prediction_threads: int
     output_threads: int
     chunk_bytes: int
@@ -112,9 +112,10 @@ class Form(ABC):
     def decode_progressive(self, work: Work, waves: list[ib.Array]) -> None:
         coefficients = work.new_coefficients()
         masks = ib.zeros(work.totals[Need.MASKS], np.uint64, work.device)
+        blocks = self.progressive_blocks * ib.device_info(work.device).multiprocessors
         with ib.span("Huffman"):
             for order in waves:
-                per_block = min(-(-len(order) // self.progressive_blocks), self.lanes)
+                per_block = min(-(-len(order) // blocks), self.lanes)
                 launch = serial.read_progressive[-(-len(order) // per_block), self.lanes]
                 launch(coefficients, masks, work.planes, work.coded, order, per_block)
         with ib.span("inverse DCT"):
@@ -168,7 +169,7 @@ class ParallelForm(Form):
     piece_bytes = 132  # An odd number of words, so that the threads start in different banks.
     group_pieces, lead_pieces = 128, 16
     lanes = 32
-    progressive_blocks = 4224
+    progressive_blocks = 32
     prediction_threads = output_threads = 128
     sum_threads = 512
     chunk_bytes = 32 << 20

@@ -50,7 +50,7 @@ class Form(ABC):
     """The last two again, for the encoder."""
     part_1_threads: int
     part_1_warps: int
-    """The warps over which a chunk's Part 1 blocks are spread, if that leaves at most `lanes` to each."""
+    """For each multiprocessor, the warps over which a chunk's Part 1 blocks are spread."""
     assembly_blocks: int
     """The code-blocks that a block of threads assembles."""
 
@@ -65,11 +65,12 @@ class Form(ABC):
         self, work: Work, coefficients: ib.Array, strips: ib.Array, pixels: ib.Array, channels: int
     ) -> None: ...
 
-    def spread(self, count: int) -> tuple[tuple[int, int], int]:
-        """The grid for so many Part 1 blocks, and how many each warp takes."""
-        return self._spread(count, self.part_1_warps, self.part_1_threads)
+    def spread(self, count: int, device: str) -> tuple[tuple[int, int], int]:
+        """The grid for so many Part 1 blocks, and how many each warp takes, which is at most `lanes`."""
+        return self._spread(count, device, self.part_1_warps, self.part_1_threads)
 
-    def _spread(self, count: int, warps: int, threads: int) -> tuple[tuple[int, int], int]:
+    def _spread(self, count: int, device: str, warps: int, threads: int) -> tuple[tuple[int, int], int]:
+        warps *= ib.device_info(device).multiprocessors
         per_warp = min(max(-(-count // warps), 1), self.lanes)
         per_block = per_warp * (threads // self.lanes)
         return (-(-count // per_block), threads), per_warp
@@ -77,7 +78,7 @@ class Form(ABC):
     def decode_planes(self, work: Work, order: ib.Array) -> None:
         work.planes = ib.empty(work.totals[Need.PLANES], np.uint32, work.device)
         if len(order):
-            grid, per_warp = self.spread(len(order))
+            grid, per_warp = self.spread(len(order), work.device)
             decode_planes[grid](work.planes, work.damage, work.data, work.blocks, order, per_warp)
 
     def assemble(self, work: Work, coefficients: ib.Array) -> None:
@@ -120,19 +121,19 @@ class WarpForm(Form):
     lanes = 32
     output_threads = 128
     part_1_threads = 64
-    part_1_warps = 1320
+    part_1_warps = 10
     assembly_blocks = 4
     chunk_bytes = 64 << 20
     chunk_scratch = 640 << 20
     chunks_in_flight = 3
     encoder_scratch = 960 << 20
     encoder_chunks = 2
-    vlc_warps = 528
+    vlc_warps = 4
     """Like `part_1_warps`, for the MEL and VLC streams of HT blocks."""
 
     def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
         count, pairs = len(work.blocks), ib.empty(work.totals[Need.PAIRS], np.int32, work.device)
-        grid, per_warp = self._spread(count, self.vlc_warps, warp_blocks.VLC_THREADS)
+        grid, per_warp = self._spread(count, work.device, self.vlc_warps, warp_blocks.VLC_THREADS)
         warp_blocks.decode_vlc[grid](pairs, work.data, work.blocks, per_warp)
         launch = warp_blocks.decode_magsgn[warp_each(count, warp_blocks.MAGSGN_WARPS)]
         launch(coefficients, work.damage, pairs, work.data, work.blocks)

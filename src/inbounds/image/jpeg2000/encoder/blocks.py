@@ -65,7 +65,7 @@ class BlockCoder(Uploader):
         )
         with ib.span("code-blocks"):
             if busy:
-                grid, per_warp = form.spread(busy)
+                grid, per_warp = form.spread(busy, device)
                 order = self.upload(order[:busy])
                 encode_planes[grid](self._slots, coded, cuts, scratch, extents, self._tasks, order, per_warp)
             if self._is_truncated:

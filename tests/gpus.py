@@ -1,0 +1,42 @@
+"""The kinds of GPU that we support, for compiling without one.
+
+The limits are from the table of compute capabilities in the CUDA C++ Programming Guide.
+"""
+
+import re
+
+import inbounds as ib
+
+
+def _gpu(name, capability, multiprocessors, threads, block_kib, multiprocessor_kib):
+    return ib.DeviceInfo(
+        name,
+        name,
+        0,
+        capability,
+        multiprocessors=multiprocessors,
+        threads_per_multiprocessor=threads,
+        shared_memory_per_block=block_kib << 10,
+        shared_memory_per_multiprocessor=multiprocessor_kib << 10,
+    )
+
+
+TURING = _gpu("T4", (7, 5), 40, 1024, 64, 64)
+HOPPER = _gpu("H100", (9, 0), 132, 2048, 227, 228)
+GPUS = [
+    TURING,
+    _gpu("A100", (8, 0), 108, 2048, 163, 164),
+    _gpu("A10", (8, 6), 72, 1536, 99, 100),
+    _gpu("L4", (8, 9), 58, 1536, 99, 100),
+    HOPPER,
+    _gpu("B200", (10, 0), 148, 2048, 227, 228),
+    _gpu("RTX5090", (12, 0), 170, 1536, 99, 100),
+]
+
+
+def shared_bytes(code, gpu, assembler):
+    """Compiles and assembles a specialisation for a GPU, and gives its static and dynamic shared memory."""
+    major, minor = gpu.compute_capability
+    (_, _, dynamic, *_), ptx = code._for_gpu(10 * major + minor)
+    assembler.assemble(ptx.decode(), 10 * major + minor)
+    return dynamic + sum(map(int, re.findall(rb"\.shared .*\[(\d+)\];", ptx)))
