@@ -158,7 +158,7 @@ def size(request, monkeypatch, device):
         pytest.skip("needs a Hopper GPU's shared memory")
     for function in (kernels.matmul, kernels.attention):
         monkeypatch.setitem(function.__globals__, "is_hopper", lambda device: is_large)
-    monkeypatch.setitem(kernels.matmul.__globals__, "_MANY_TILES", 0)
+    monkeypatch.setitem(kernels.matmul.__globals__, "_LEAST_BUSY", -1)
 
 
 @pytest.mark.parametrize(("dtype", "turned"), [("f2", "nn"), ("f2", "tt"), ("f4", "nn"), ("f4", "tt")])

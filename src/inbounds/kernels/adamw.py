@@ -5,6 +5,7 @@ import numbers
 from typing import Any
 
 import inbounds as ib
+from inbounds.kernels.precision import float_type
 from inbounds.kernels.tiling import filling, require_shape
 
 _TILE, _THREADS = 2048, 256
@@ -31,11 +32,10 @@ def adamw(
     if (ib.array_info(step).shape not in ((), (1,))) if is_stored else step < 1:
         raise ValueError("`step` must be a number that counts from 1, or an array of one element")
     require_shape(shape, mean=mean, square=square, gradient=gradient)
+    real = float_type(parameters=parameters, mean=mean, square=square, gradient=gradient).dtype.type
     pieces = (ib.partition(each, filling(shape, _TILE)) for each in (parameters, mean, square))
-    rests = 1.0 - betas[0], 1.0 - betas[1]  # Which f32 holds more exactly than the betas.
-    _adamw.tiled(_THREADS)(
-        *pieces, gradient, step, is_stored, float(lr), rests, float(eps), float(weight_decay)
-    )
+    rests = 1 - float(betas[0]), 1 - float(betas[1])  # Which f32 holds more exactly than the betas.
+    _adamw.tiled(_THREADS)(*pieces, gradient, step, is_stored, real(lr), rests, real(eps), real(weight_decay))
 
 
 @ib.kernel(strict=True, fast_math=True)
@@ -46,16 +46,17 @@ def _adamw(
     gradient: ib.Array,
     step: Any,
     is_stored: ib.Const,
-    lr: ib.f32,
+    lr: ib.Number,
     rests: tuple[float, float],
-    eps: ib.f32,
-    weight_decay: ib.f32,
+    eps: ib.Number,
+    weight_decay: ib.Number,
 ) -> None:
-    g = ib.f32(ib.tiles(gradient, parameters.tile_shape)[parameters.index])
-    p, m, v = tuple(ib.f32(each.load()) for each in (parameters, mean, square))
+    real = lr.dtype
+    g = real(ib.tiles(gradient, parameters.tile_shape)[parameters.index])
+    p, m, v = tuple(real(each.load()) for each in (parameters, mean, square))
     m, v = m + (g - m) * rests[0], v + (g * g - v) * rests[1]
-    steps = ib.f32(step[(0,) * step.ndim] if is_stored else step)
-    first, second = tuple(-math.expm1(steps * math.log1p(-ib.f32(rest))) for rest in rests)
+    steps = real(step[(0,) * step.ndim] if is_stored else step)
+    first, second = tuple(-math.expm1(steps * math.log1p(-real(rest))) for rest in rests)
     parameters.store(p * (1 - lr * weight_decay) - lr / first * m / (math.sqrt(v / second) + eps))
     mean.store(m)
     square.store(v)

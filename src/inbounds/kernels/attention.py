@@ -4,9 +4,12 @@ import math
 from typing import Any
 
 import inbounds as ib
+from inbounds.kernels.hardware import limits
+from inbounds.kernels.precision import dtype_of, float_type, require_factors
 from inbounds.kernels.tiling import is_hopper, power_above, require_shape, shape_of
 
-_WIDEST = 128
+_WIDEST, _LONGEST = 128, 1 << 30  # Positions are counted in 32 bits.
+_WIDE_F32_BYTES = 76 << 10  # The shared memory for 64 queries of f32 at the full width.
 
 
 def attention(
@@ -16,17 +19,31 @@ def attention(
 
     `scale` is by default 1 / sqrt(width). With `causal`, query i sees only keys 0 to i.
     """
-    (batch, heads, _, width), length = shape_of("q", q, 4), shape_of("k", k, 4)[2]
-    require_shape(ib.array_info(q).shape, out=out)
+    (batch, heads, queries, width), length = shape_of("q", q, 4), shape_of("k", k, 4)[2]
+    require_shape((batch, heads, queries, width), out=out)
     require_shape((batch, heads, length, width), k=k, v=v)
     if not (0 < width <= _WIDEST and length):
         raise ValueError(f"attention needs a key, and a width from 1 to {_WIDEST}, not {length} and {width}")
+    if max(queries, length) > _LONGEST:
+        raise ValueError(
+            f"attention takes at most {_LONGEST:,} queries and keys, not {max(queries, length):,}"
+        )
+    require_factors(q=q, k=k)
+    require_factors(v=v)
+    float_type(out=out)
     found = ib.array_info(q)
-    is_narrow = found.dtype.itemsize == 2
-    rows, keys = (128, 128) if is_hopper(found.device) and is_narrow else (64, 32 if is_narrow else 16)
+    rows, keys = _tile(found.device, width, found.dtype.itemsize == dtype_of("v", v).itemsize == 2)
     piece = ib.partition(out, (rows, max(power_above(width), 16)))
-    factor = math.log2(math.e) * (width**-0.5 if scale is None else scale)
+    factor = math.log2(math.e) * (width**-0.5 if scale is None else float(scale))
     _attention.tiled(2 * rows)(piece, q, k, v, factor, bool(causal), keys)
+
+
+def _tile(device: str, width: int, is_narrow: bool) -> tuple[int, int]:
+    """The queries that a block takes, and the keys that it takes at a time."""
+    if is_narrow:
+        return (128, 128) if is_hopper(device) else (64, 32)
+    fits = width <= _WIDEST // 2 or limits(device).shared_memory_per_block >= _WIDE_F32_BYTES
+    return 64 if fits else 32, 16
 
 
 @ib.kernel(strict=True, fast_math=True)

@@ -3,6 +3,7 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.kernels.aliasing import require_disjoint
 
 PIECE = 1 << 17
 """Elements per thread. The destination is what is divided, so a few long arrays spread as well as many."""
@@ -16,6 +17,13 @@ def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
 
     `starts` ascends, and leaves room for each item before the next and before the end of `out`.
     """
+    arrays = {f"items[{n}]": item for n, item in enumerate(items) if type(item) is not bytes}
+    require_disjoint({"out": out}, {"starts": starts, **arrays})
+    concatenate_disjoint(out, items, starts)
+
+
+def concatenate_disjoint(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
+    """Does `concatenate` for an `out` that was just allocated, and so needs no test against each item."""
     if len(items):
         piece = PIECE if len(out) > _MOST_ALONE else max(len(out), 1)
         is_flat = isinstance(out, np.ndarray) and out.dtype == np.uint8 and out.strides == (1,)

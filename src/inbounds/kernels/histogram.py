@@ -4,11 +4,13 @@ import math
 from typing import Any
 
 import inbounds as ib
+from inbounds.kernels.aliasing import require_disjoint
+from inbounds.kernels.hardware import blocks_in_wave
 from inbounds.kernels.shares import load, parts_for, share
-from inbounds.kernels.vectors import vector
+from inbounds.kernels.vectors import require_capacity, vector
 from inbounds.kernels.workspace import clear
 
-THREADS, AT_ONCE, MOST_BLOCKS = 256, 16, 2048
+THREADS, AT_ONCE, WAVES = 256, 16, 2
 PRIVATE_BINS = (256, 2048, 8192)
 """How many counters a block or a CPU's thread may keep for itself. More bins are counted in place."""
 
@@ -38,10 +40,12 @@ def histogram(counts: ib.Array, values: ib.Array, range: tuple[float, float] | N
     (length,), (count,) = given.shape, wanted.shape
     if wanted.dtype.itemsize < 4:
         raise TypeError(f"`counts` must hold 32- or 64-bit integers, not {wanted.dtype}")
+    require_capacity("counts", wanted.dtype, "count", length)
+    require_disjoint({"counts": counts}, {"values": values})
     bins = None if range is None else _bins(range, count)
     private = next((size for size in PRIVATE_BINS if count <= size), 0)
     clear(counts, beside=values)
-    (count_by_parts if given.device == "cpu" else count_by_tiles)(counts, values, length, bins, private)
+    (count_by_parts if given.device == "cpu" else count_by_tiles)(counts, values, given, bins, private)
 
 
 def _bins(range: tuple[float, float], count: int) -> Bins:
@@ -51,13 +55,17 @@ def _bins(range: tuple[float, float], count: int) -> Bins:
     return Bins(low, high, (high - low) / count, count / (high - low))
 
 
-def count_by_tiles(counts: ib.Array, values: ib.Array, length: int, bins: Bins | None, private: int) -> None:
-    blocks = min(-(-length // (THREADS * AT_ONCE)), MOST_BLOCKS)
+def count_by_tiles(
+    counts: ib.Array, values: ib.Array, given: ib.ArrayInfo, bins: Bins | None, private: int
+) -> None:
+    blocks = min(-(-given.shape[0] // (THREADS * AT_ONCE)), WAVES * blocks_in_wave(given.device, THREADS))
     _count_tiles[blocks, THREADS](counts, values, bins, private)
 
 
-def count_by_parts(counts: ib.Array, values: ib.Array, length: int, bins: Bins | None, private: int) -> None:
-    parts = parts_for(length)
+def count_by_parts(
+    counts: ib.Array, values: ib.Array, given: ib.ArrayInfo, bins: Bins | None, private: int
+) -> None:
+    parts = parts_for(given.shape[0])
     _count_part.forall(parts)(counts, values, parts, bins, private)
 
 

@@ -3,10 +3,12 @@
 from typing import Any
 
 import inbounds as ib
+from inbounds.kernels.hardware import limits
+from inbounds.kernels.precision import float_type, require_factors
 from inbounds.kernels.tiling import is_hopper, require_shape, shape_of
 
 _STEP_BYTES = 128
-_MANY_TILES = 100  # With fewer large tiles than this, much of the GPU would be idle.
+_LEAST_BUSY = 0.75  # Large tiles are used only if they occupy more than this part of the multiprocessors.
 
 
 def matmul(out: ib.Array, a: ib.Array, b: ib.Array) -> None:
@@ -14,9 +16,12 @@ def matmul(out: ib.Array, a: ib.Array, b: ib.Array) -> None:
     (rows, inner), (_, columns) = shape_of("a", a, 2), shape_of("b", b, 2)
     require_shape((inner, columns), b=b)
     require_shape((rows, columns), out=out)
+    require_factors(a=a, b=b)
+    float_type(out=out)
     left, right = ib.array_info(a), ib.array_info(b)
     turned = tuple(abs(each.strides[0]) < abs(each.strides[1]) for each in (left, right))
-    is_large = is_hopper(left.device) and rows * columns >= _MANY_TILES * 128 * 256
+    large_tiles = rows * columns // (128 * 256)
+    is_large = is_hopper(left.device) and large_tiles > _LEAST_BUSY * limits(left.device).multiprocessors
     tile, threads, stages = ((128, 256), 256, 4) if is_large else ((64, 64), 128, 3)
     if left.dtype.itemsize == 4 and turned != (False, True):
         stages = 3  # A factor needs room to be turned round.

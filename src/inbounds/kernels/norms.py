@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-import numpy as np
-
 import inbounds as ib
+from inbounds.kernels.aliasing import require_disjoint
+from inbounds.kernels.hardware import limits
+from inbounds.kernels.precision import float_type, require_statistics
 from inbounds.kernels.tiling import require_shape, shape_of, whole_rows
 from inbounds.kernels.workspace import Workspace
 
-_ELEMENTS_IN_ALL = 132 * 8192  # For the gradients: about what a large GPU has the registers for.
+_ELEMENTS_AT_ONCE = 8192  # For the gradients: what a multiprocessor has the registers for.
 _FEW_PARTS = 16
 
 
@@ -21,9 +22,10 @@ def layer_norm(
     require_shape(shape, out=out)
     require_shape(shape[:1], mean=mean, rstd=rstd)
     require_shape(shape[1:], weight=weight, bias=bias)
+    real = float_type(out=out, mean=mean, rstd=rstd, x=x, weight=weight, bias=bias)
     tile, threads = whole_rows(shape[1])
     means, scales = (None if each is None else ib.partition(each, tile[0]) for each in (mean, rstd))
-    _norm.tiled(threads)(ib.partition(out, tile), means, scales, x, weight, bias, float(eps))
+    _norm.tiled(threads)(ib.partition(out, tile), means, scales, x, weight, bias, real.dtype.type(eps))
 
 
 def rms_norm(out: ib.Array, rstd: ib.Array, x: ib.Array, weight: ib.Array, eps: float = 1e-5) -> None:
@@ -47,12 +49,18 @@ def layer_norm_backward(
     require_shape(shape, dx=dx, dy=dy)
     require_shape((rows,), mean=mean, rstd=rstd)
     require_shape((columns,), weight=weight, dweight=dweight, dbias=dbias)
+    outputs = {"dx": dx, "dweight": dweight, "dbias": dbias}
+    inputs = {"dy": dy, "mean": mean, "rstd": rstd, "x": x, "weight": weight}
+    real = float_type(**outputs, **inputs)
+    require_statistics(x, mean=mean, rstd=rstd)
+    require_disjoint(outputs, inputs)
     found, (tile, _) = ib.array_info(x), whole_rows(columns)
-    per_thread = 8 if found.dtype.itemsize == 4 else 16
+    per_thread = 8 if found.dtype.itemsize >= 4 else 16
     threads, workspace = min(math.prod(tile) // per_thread, 1024), workspace or Workspace()
-    parts = min(-(-rows // tile[0]), _ELEMENTS_IN_ALL // (threads * per_thread))
+    blocks = limits(found.device).multiprocessors * _ELEMENTS_AT_ONCE // (threads * per_thread)
+    parts = min(-(-rows // tile[0]), max(blocks, 1))
     totals = {"dweight": dweight} if dbias is None else {"dweight": dweight, "dbias": dbias}
-    sums = tuple([workspace.empty(name, (parts, columns), np.float32, found.device) for name in totals])
+    sums = tuple([workspace.empty(name, (parts, columns), real.dtype, found.device) for name in totals])
     pieces = tuple([ib.partition(each, tile[1]) for each in sums])
     _BACKWARD[per_thread].tiled(threads)(pieces, dx, dy, mean, rstd, x, weight, tile[0], max(parts, 1))
     height, width = (_FEW_PARTS, 256) if parts <= _FEW_PARTS else (256, 16)
@@ -74,13 +82,13 @@ def rms_norm_backward(
 
 @ib.function
 def _row_means(tile: Any, x: ib.Array) -> Any:
-    return tile.sum(axis=1, keepdims=True) * (1 / ib.f32(x.shape[1]))
+    return tile.sum(axis=1, keepdims=True) * (1 / tile.dtype(x.shape[1]))
 
 
 @ib.kernel(strict=True, fast_math=True)
-def _norm(out: Any, mean: Any, rstd: Any, x: ib.Array, weight: ib.Array, bias: Any, eps: ib.f32) -> None:
+def _norm(out: Any, mean: Any, rstd: Any, x: ib.Array, weight: ib.Array, bias: Any, eps: ib.Number) -> None:
     width = out.tile_shape[1]
-    rows = ib.f32(ib.tiles(x, out.tile_shape)[out.index])
+    rows = eps.dtype(ib.tiles(x, out.tile_shape)[out.index])
     factors, offsets = ib.tiles(weight, width)[0], 0 if bias is None else ib.tiles(bias, width)[0]
     if mean is not None:
         centre = _row_means(rows, x)
@@ -105,12 +113,12 @@ def _norm_backward(
 ) -> None:
     """A block takes every `parts`-th tile of rows, and adds up its own part of the parameters' gradients."""
     ib.require(parts > 0)
-    shape = height, sums[0].tile_shape[0]
+    shape, real = (height, sums[0].tile_shape[0]), sums[0].dtype
     factors = ib.tiles(weight, shape[1])[0]
     inputs, slopes = ib.tiles(x, shape)[:, 0], ib.tiles(dy, shape)[:, 0]
-    dweight = dbias = ib.tile.zeros(shape, ib.f32)
+    dweight = dbias = ib.tile.zeros(shape, real)
     for i in range(sums[0].index[0], len(inputs), parts):
-        rows, slope, scale = ib.f32(inputs[i]), ib.f32(slopes[i]), ib.tiles(rstd, height)[i][:, None]
+        rows, slope, scale = real(inputs[i]), real(slopes[i]), ib.tiles(rstd, height)[i][:, None]
         normal = (rows if mean is None else rows - ib.tiles(mean, height)[i][:, None]) * scale
         weighted = slope * factors
         drift = 0 if mean is None else _row_means(weighted, x)
@@ -128,7 +136,7 @@ _BACKWARD = {n: ib.kernel(_norm_backward, strict=True, fast_math=True, max_regis
 def _add_parts(totals: Any, sums: Any, height: ib.Const) -> None:
     shape = height, totals[0].tile_shape[0]
     for piece, parts in zip(totals, sums, strict=True):
-        total = ib.tile.zeros(shape, ib.f32)
+        total = ib.tile.zeros(shape, parts.dtype)
         for tile in ib.tiles(parts, shape)[:, piece.index[0]]:
             total += tile
         piece.store(total.sum(axis=0))

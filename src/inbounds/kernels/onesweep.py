@@ -11,18 +11,20 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.kernels.digits import RADIX, digit_of
+from inbounds.kernels.hardware import blocks_in_wave, limits
 from inbounds.kernels.lookback import INCLUSIVE, OWN, count_before, publish_count
 from inbounds.kernels.prefix import add_up, block_scan
 from inbounds.kernels.shares import load, spaced, take_tile
-from inbounds.kernels.tiling import is_hopper
 from inbounds.kernels.workspace import Workspace, clear
 
 TEAM = 16
 """Lanes that rank their keys together: as many as have a bit each beside a 16-bit cursor in a word."""
 TEAMS = RADIX // TEAM
-MOST_KEYS, MOST_BYTES, HOPPER_BYTES = 38, 176, 232
-"""What one thread takes of a tile. A block on Turing has only 64 KiB of shared memory."""
-COUNTING_BLOCKS, COUNTED_AT_ONCE = 1024, 16
+MOST_KEYS, MOST_BYTES, LARGE_BYTES = 38, 176, 232
+"""What one thread takes of a tile. With `MOST_BYTES`, a block fits Turing's 64 KiB of shared memory."""
+LARGE_SHARED_BYTES = 160 << 10
+"""With `LARGE_BYTES`, what the two blocks need that a multiprocessor has the registers for."""
+COUNTED_AT_ONCE = 16
 
 TICKETS, TOTALS, TILES = range(3)
 """The rows of a pass's state. From `TILES` on, each is a tile's words for look-back."""
@@ -30,7 +32,8 @@ TICKETS, TOTALS, TILES = range(3)
 
 def keys_per_thread(itemsize: int, device: str) -> int:
     """`itemsize` is that of a key together with its index, if it has one."""
-    return min(MOST_KEYS, (HOPPER_BYTES if is_hopper(device) else MOST_BYTES) // itemsize)
+    is_large = limits(device).shared_memory_per_multiprocessor >= LARGE_SHARED_BYTES
+    return min(MOST_KEYS, (LARGE_BYTES if is_large else MOST_BYTES) // itemsize)
 
 
 def sort_by_tiles(passes: Sequence[Any], given: ib.ArrayInfo, descending: bool, workspace: Workspace) -> None:
@@ -40,7 +43,7 @@ def sort_by_tiles(passes: Sequence[Any], given: ib.ArrayInfo, descending: bool, 
     tiles = -(-length // (RADIX * run))
     state = workspace.empty("digit counts", (len(passes), TILES + tiles, RADIX), word, given.device)
     clear(state.reshape(-1), beside=keys)
-    _count_digits[min(tiles, COUNTING_BLOCKS), RADIX](state, keys, descending)
+    _count_digits[min(tiles, blocks_in_wave(given.device, RADIX)), RADIX](state, keys, descending)
     for place, arrays in enumerate(passes):
         _sort_tile[tiles, RADIX](*arrays, state[place], place, descending, run, keys)
 

@@ -6,14 +6,19 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.kernels.aliasing import require_disjoint
 from inbounds.kernels.digits import RADIX, digit_of
 from inbounds.kernels.prefix import scan_run
 from inbounds.kernels.shares import parts_for, share
+from inbounds.kernels.vectors import require_capacity, vector
 from inbounds.kernels.workspace import Workspace
 
 
 def counting_order(order: ib.Array, keys: ib.Array, buckets: int) -> None:
     """Fill `order` with the indices that sort `keys`, which are under `buckets`. Stable; made for the CPU."""
+    (length,) = vector("keys", keys).shape
+    require_capacity("order", vector("order", order, integers=True).dtype, "index", length - 1)
+    require_disjoint({"order": order}, {"keys": keys})
     _count_and_place.forall(1)(order, keys, np.zeros(buckets, np.int64))
 
 

@@ -6,12 +6,14 @@ from typing import Any, Literal
 import numpy as np
 
 import inbounds as ib
+from inbounds.kernels.aliasing import require_disjoint
+from inbounds.kernels.precision import dtype_of, sum_type
 from inbounds.kernels.tiling import power_above, require_shape
 from inbounds.kernels.workspace import Workspace
 
 _TILE, _PER_THREAD, _COLUMNS = 4096, 16, 128
 _LONG_ROW = 1 << 20  # From here on, tiles twice as large are quicker.
-_ENOUGH_BLOCKS = 2048, 16384  # down columns, and along rows
+_ENOUGH_BLOCKS = 2048, 16384  # down columns, and along rows; no device may change the order
 
 
 def reduce(
@@ -23,9 +25,9 @@ def reduce(
 ) -> None:
     """Reduces a matrix along an axis, or a vector to the one element of `out`. `min` and `max` skip NaNs.
 
-    It computes in the type of `out`, or in 32 bits if that is narrower.
+    Integer sums wrap in the type of `out`. Floats are added in f32, or in f64 if `out` or `x` needs it.
     """
-    found, result = ib.array_info(x), ib.array_info(out).dtype
+    found, result = ib.array_info(x), dtype_of("out", out)
     shape, rank = found.shape, len(found.shape)
     if how not in ("sum", "min", "max") or rank not in (1, 2) or not -rank <= axis < rank:
         raise ValueError(f"cannot take the {how!r} along axis {axis} of an array of shape {shape}")
@@ -34,18 +36,23 @@ def reduce(
     require_shape((lines,), out=out)
     if how != "sum" and not length:
         raise ValueError(f"an axis without elements has no {how}")
+    if how != "sum" and result.kind in "biu" and not np.can_cast(found.dtype, result):
+        raise TypeError(f"`out` is of {result}, which cannot hold every {how} of {found.dtype}")
+    wide = ib.i32 if how != "sum" and result.kind == "b" else sum_type(result, "x", found.dtype)
 
     tile = 2 * _TILE if axis and length >= _LONG_ROW else _TILE
     across = min(power_above(lines), _COLUMNS if axis == 0 else max(tile // power_above(length), 1))
     along, launch = tile // across, _reduce.tiled(tile // _PER_THREAD)
     parts = min(-(-length // (4 * along)), _ENOUGH_BLOCKS[axis] * across // max(lines, 1))
     if parts > 1:  # There are too few lines to keep every block busy, so each is first reduced in parts.
-        wide = result if result.itemsize >= 4 else np.int32 if result.kind in "iu" else np.float32
-        partial = (workspace or Workspace()).empty("partial results", (parts, lines), wide, found.device)
-        launch(ib.partition(partial, across), x, how, axis, along, parts)
+        require_disjoint({"out": out}, {"x": x})
+        partial = (workspace or Workspace()).empty(
+            "partial results", (parts, lines), wide.dtype, found.device
+        )
+        launch(ib.partition(partial, across), x, how, axis, along, parts, wide)
         x, axis, across = partial, 0, min(across, 16)
         along = tile // across
-    launch(ib.partition(out, across), x, how, axis, along, 1)
+    launch(ib.partition(out, across), x, how, axis, along, 1, wide)
 
 
 @ib.function
@@ -58,11 +65,12 @@ def _neutral(how: ib.Const, dtype: ib.Const) -> ib.Const:
 
 
 @ib.kernel(strict=True)
-def _reduce(out: Any, x: ib.Array, how: ib.Const, axis: ib.Const, along: ib.Const, parts: int) -> None:
+def _reduce(
+    out: Any, x: ib.Array, how: ib.Const, axis: ib.Const, along: ib.Const, parts: int, dtype: ib.Const
+) -> None:
     """A block takes some lines, and along them every `parts`-th tile."""
     ib.require(parts > 0)
     (across,), (*part, line) = out.tile_shape, out.index
-    dtype = out.dtype if out.dtype.bits >= 32 else ib.f32 if out.dtype.is_float else ib.i32
     shape, padding = (across, along) if axis else (along, across), _neutral(how, x.dtype)
     if x.ndim == 1:
         tiles = ib.tiles(x, along, padding)

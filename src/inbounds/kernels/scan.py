@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.kernels.aliasing import unshared
 from inbounds.kernels.lookback import sum_before
+from inbounds.kernels.precision import sum_type
 from inbounds.kernels.prefix import add_up, block_scan, scan_run
 from inbounds.kernels.shares import load, parts_for, share, spaced, take_tile
 from inbounds.kernels.vectors import vector
@@ -21,18 +23,16 @@ def scan(
 ) -> None:
     """Set `out[i]` to the sum of `values[: i + 1]`, or with `exclusive` of `values[:i]`.
 
-    `out` may be `values`. Sums have its type, widened to 32 bits. On a GPU, the order of float additions
-    varies from run to run.
+    `out` may be `values`, or overlap them. Integer sums wrap in its type. Floats are added in f32, or in f64
+    if `out` or `values` needs it, and on a GPU in an order that varies from run to run.
     """
     given = vector("values", values)
-    dtype = vector("out", out, like=given).dtype
-    if dtype.kind == "b":
-        raise TypeError("`out` must hold integers or floats, not bool")
-    if dtype.itemsize < 4:
-        dtype = np.dtype(np.int32 if dtype.kind in "iu" else np.float32)
+    dtype = sum_type(vector("out", out, like=given).dtype, "values", given.dtype).dtype
     if given.shape[0]:
+        workspace = workspace or Workspace()
+        values = unshared(values, out, workspace, in_place=True)
         form = scan_by_parts if given.device == "cpu" else scan_by_tiles
-        form(out, values, given, dtype, bool(exclusive), workspace or Workspace())
+        form(out, values, given, dtype, bool(exclusive), workspace)
 
 
 def scan_by_tiles(

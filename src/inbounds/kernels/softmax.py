@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import inbounds as ib
+from inbounds.kernels.precision import float_type
 from inbounds.kernels.tiling import require_shape, shape_of, whole_rows
 
 
@@ -12,7 +13,7 @@ def softmax(out: ib.Array, x: ib.Array) -> None:
     shape = shape_of("x", x, 2)
     require_shape(shape, out=out)
     tile, threads = whole_rows(shape[1])
-    _softmax.tiled(threads)(ib.partition(out, tile), x)
+    _softmax.tiled(threads)(ib.partition(out, tile), x, float_type(out=out, x=x))
 
 
 def softmax_backward(dx: ib.Array, dy: ib.Array, y: ib.Array) -> None:
@@ -20,17 +21,17 @@ def softmax_backward(dx: ib.Array, dy: ib.Array, y: ib.Array) -> None:
     shape = shape_of("y", y, 2)
     require_shape(shape, dx=dx, dy=dy)
     tile, threads = whole_rows(shape[1])
-    _softmax_backward.tiled(threads)(ib.partition(dx, tile), dy, y)
+    _softmax_backward.tiled(threads)(ib.partition(dx, tile), dy, y, float_type(dx=dx, dy=dy, y=y))
 
 
 @ib.kernel(strict=True, fast_math=True)
-def _softmax(out: Any, x: ib.Array) -> None:
-    rows = ib.f32(ib.tiles(x, out.tile_shape, -math.inf)[out.index])
+def _softmax(out: Any, x: ib.Array, real: ib.Const) -> None:
+    rows = real(ib.tiles(x, out.tile_shape, -math.inf)[out.index])
     powers: Any = math.exp(rows - rows.max(axis=1, keepdims=True))
     out.store(powers * (1 / powers.sum(axis=1, keepdims=True)))
 
 
 @ib.kernel(strict=True, fast_math=True)
-def _softmax_backward(dx: Any, dy: ib.Array, y: ib.Array) -> None:
-    slopes, shares = tuple(ib.f32(ib.tiles(each, dx.tile_shape)[dx.index]) for each in (dy, y))
+def _softmax_backward(dx: Any, dy: ib.Array, y: ib.Array, real: ib.Const) -> None:
+    slopes, shares = tuple(real(ib.tiles(each, dx.tile_shape)[dx.index]) for each in (dy, y))
     dx.store(shares * (slopes - (slopes * shares).sum(axis=1, keepdims=True)))

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.kernels.aliasing import unshared
 from inbounds.kernels.onesweep import sort_by_tiles
 from inbounds.kernels.order import sort_by_parts
-from inbounds.kernels.vectors import vector
+from inbounds.kernels.vectors import require_capacity, vector
 from inbounds.kernels.workspace import Workspace
 
 
@@ -24,7 +25,7 @@ class Pass(NamedTuple):
 def sort(
     out: ib.Array, keys: ib.Array, *, descending: bool = False, workspace: Workspace | None = None
 ) -> None:
-    """Fill `out`, which may be `keys`, with the keys in order. It is stable, and NaNs are the greatest."""
+    """Fill `out`, which may overlap `keys`, with the keys in order. It is stable, and NaNs are greatest."""
     given, workspace = vector("keys", keys), workspace or Workspace()
     if (dtype := vector("out", out, like=given).dtype) != given.dtype:
         raise TypeError(f"`out` must have the dtype of `keys`, {given.dtype}, not {dtype}")
@@ -42,8 +43,9 @@ def argsort(
     """Fill `order` with the indices that sort `keys`. It is stable, and NaNs are the greatest."""
     given, workspace = vector("keys", keys), workspace or Workspace()
     (length,), dtype = given.shape, vector("order", order, like=given, integers=True).dtype
-    if length - 1 > np.iinfo(dtype).max:
-        raise ValueError(f"`order` is of {dtype}, which cannot hold the index {length - 1}")
+    require_capacity("order", dtype, "index", length - 1)
+    if given.dtype.itemsize == 1:  # The only pass both reads `keys` and writes `order`.
+        keys = unshared(keys, order, workspace, in_place=False)
 
     def between_passes(name: str, dtype: Any) -> list[ib.Array]:
         turns = range(given.dtype.itemsize - 1)

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import inbounds as ib
+from inbounds.kernels.hardware import limits
 
 LONGEST_ROW = 1 << 17
 
@@ -55,7 +56,6 @@ def filling(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
     return tile
 
 
-@functools.cache
 def is_hopper(device: str) -> bool:
     """There a block has the shared memory for larger tiles, and for more of them on their way."""
-    return any(each.name == device and each.compute_capability == (9, 0) for each in ib.devices())
+    return limits(device).compute_capability == (9, 0)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import inbounds as ib
 
 
@@ -18,3 +20,9 @@ def vector(name: str, array: Any, like: ib.ArrayInfo | None = None, integers: bo
     if info.dtype.kind not in ("iu" if integers else "biuf") and (integers or info.dtype != ib.bf16.dtype):
         raise TypeError(f"`{name}` must hold {'integers' if integers else 'real numbers'}, not {info.dtype}")
     return info
+
+
+def require_capacity(name: str, dtype: np.dtype[Any], what: str, greatest: int) -> None:
+    """Refuses an output of integers that would wrap."""
+    if greatest >= 1 << 8 * dtype.itemsize - (dtype.kind == "i"):
+        raise ValueError(f"`{name}` is of {dtype}, which cannot hold the {what} {greatest}")

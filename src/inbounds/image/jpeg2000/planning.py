@@ -30,7 +30,8 @@ from inbounds.image.jpeg2000.tables import (
     Strip,
 )
 from inbounds.image.staging import Sections, staging
-from inbounds.kernels import concatenate, counting_order
+from inbounds.kernels import counting_order
+from inbounds.kernels.concatenate import concatenate_disjoint
 
 UNDAMAGED = np.iinfo(np.int64).max
 
@@ -130,7 +131,7 @@ class Plan:
         if is_gathered:
             self._gather(tables, device)
         else:
-            concatenate(data, self.files, self.starts[:, Need.BYTES].copy())
+            concatenate_disjoint(data, self.files, self.starts[:, Need.BYTES].copy())
 
     def _gather(self, tables: Tables, device: str) -> None:
         """Fill a second buffer with the code-blocks' bytes, and with the order of the Part 1 blocks."""

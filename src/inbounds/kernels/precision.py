@@ -1,0 +1,69 @@
+"""The types that the library computes in. Only the store to an output loses precision."""
+
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+
+_dtypes: dict[Any, np.dtype[Any]] = {}  # by each library's own name for them
+
+
+def dtype_of(name: str, array: Any) -> np.dtype[Any]:
+    """Gives `ib.array_info(array).dtype`, in a fraction of its time."""
+    own = getattr(array, "dtype", None)
+    if (dtype := _dtypes.get(own)) is None:
+        try:
+            dtype = ib.array_info(array).dtype
+        except TypeError as error:
+            raise TypeError(f"`{name}`: {error}") from None
+        if own is not None:
+            _dtypes[own] = dtype
+    return dtype
+
+
+def float_type(**arrays: Any) -> Any:
+    """The type to compute in: f64 if any array is, and otherwise f32. Each must hold floats, or be None."""
+    widest = ib.f32
+    for name, array in arrays.items():
+        if array is not None:
+            dtype = dtype_of(name, array)
+            if dtype.kind in "biu":
+                raise TypeError(f"`{name}` must hold floats, not {dtype}")
+            if dtype.itemsize == 8:
+                widest = ib.f64
+    return widest
+
+
+def sum_type(out: np.dtype[Any], name: str, values: np.dtype[Any]) -> Any:
+    """The type in which values are combined for `out`. An integer sum that wraps still has the right bits."""
+    is_integer = values.kind in "biu"
+    if out.kind == "b":
+        raise TypeError("`out` must hold integers or floats, not bool")
+    if out.kind not in "iu":
+        needs_f64 = out.itemsize == 8 or values.itemsize >= (4 if is_integer else 8)
+        return ib.f64 if needs_f64 else ib.f32
+    if not is_integer:
+        raise TypeError(f"`out` must hold floats, as `{name}` does, not {out}")
+    return getattr(ib, f"{out.kind}{8 * out.itemsize}") if out.itemsize >= 4 else ib.i32
+
+
+def require_statistics(data: Any, **statistics: Any) -> None:
+    """A gradient subtracts statistics from the data, so a rounded one would spoil all its digits."""
+    size = 8 if dtype_of("data", data).itemsize == 8 else 4
+    for name, array in statistics.items():
+        if array is not None and (found := dtype_of(name, array).itemsize) < size:
+            raise TypeError(
+                f"`{name}` must be at least f{8 * size} for this data, but has {8 * found} bits; "
+                "give the forward call such an array too"
+            )
+
+
+def require_factors(**factors: Any) -> None:
+    """The factors of a product on tensor cores have one type, which is not f64."""
+    (first, wanted), *_ = dtypes = [(name, dtype_of(name, array)) for name, array in factors.items()]
+    for name, dtype in dtypes:
+        if dtype.kind in "biu" or dtype.itemsize == 8:
+            raise TypeError(f"`{name}` must hold f16, bf16 or f32 for the tensor cores, not {dtype}")
+        if (dtype.kind, dtype.itemsize) != (wanted.kind, wanted.itemsize):
+            raise TypeError(f"`{name}` must have the dtype of `{first}`")

@@ -1,0 +1,132 @@
+"""The library's launches suit each kind of GPU. They are compiled for it here, and not run."""
+
+import dataclasses
+import os
+
+import numpy as np
+import pytest
+from gpus import GPUS, HOPPER, TURING, shared_bytes
+
+import inbounds as ib
+from inbounds import kernels
+from inbounds.kernels import hardware
+from inbounds.runtime.launch import Launch, TiledLaunch
+
+pytestmark = pytest.mark.parametrize("form", ["cpu-tiles"], indirect=True)
+
+
+@pytest.fixture
+def launches(form, monkeypatch):
+    """Collects each launch with its arguments, instead of running it."""
+    found = []
+    monkeypatch.setattr(Launch, "__call__", lambda self, *args: found.append((self, args)))
+    monkeypatch.setattr(TiledLaunch, "__call__", lambda self, *args: self._for(args, {})(*args))
+    return found
+
+
+def empty(*shape, dtype="f4"):
+    """An array whose pages are never touched."""
+    return np.empty(shape, dtype)
+
+
+def attention(width, dtype, values=None):
+    q, k, out = (empty(1, 1, 200, width, dtype=dtype) for _ in range(3))
+    kernels.attention(out, q, k, empty(*q.shape, dtype=values or dtype))
+
+
+def matmul(rows, dtype, is_turned=False):
+    a = empty(64, rows, dtype=dtype).T if is_turned else empty(rows, 64, dtype=dtype)
+    kernels.matmul(empty(rows, 256), a, empty(64, 256, dtype=dtype))
+
+
+def norm_backward(rows, columns):
+    (dx, dy, x), (dweight, weight) = empty(3, rows, columns), empty(2, columns)
+    kernels.rms_norm_backward(dx, dweight, dy, empty(rows), x, weight)
+
+
+def argsort(length, dtype):
+    kernels.argsort(empty(length, dtype="i8"), empty(length, dtype=dtype))
+
+
+# The calls that take the most shared memory, for each tile that a function can choose.
+LARGEST = {
+    "attention f32": lambda: attention(128, "f4"),
+    "attention f32, narrow": lambda: attention(64, "f4"),
+    "attention f16": lambda: attention(128, "f2"),
+    "attention f16 and f32": lambda: attention(128, "f2", "f4"),
+    "matmul f32": lambda: matmul(1 << 15, "f4", is_turned=True),
+    "matmul f16": lambda: matmul(1 << 15, "f2"),
+    "argsort": lambda: argsort(1 << 29, "u1"),
+    "sort": lambda: kernels.sort(keys := empty(1 << 29, dtype="i8"), keys),
+    "scan": lambda: kernels.scan(*empty(2, 99, dtype="f8")),
+    "histogram": lambda: kernels.histogram(empty(8192, dtype="i8"), empty(99, dtype="i4")),
+    "transpose": lambda: kernels.transpose(empty(1024, 1024, dtype="f8"), empty(1024, 1024, dtype="f2")),
+    "transpose f64": lambda: kernels.transpose(*empty(2, 1024, 1024, dtype="f8")),
+}
+# Turing is given every call, and the GPUs with 99 KiB one each. With EVERY_GPU=1, all are given every call.
+OTHERS = {"A10": "attention f32", "L4": "matmul f16", "RTX5090": "matmul f32"}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "name"),
+    [
+        pytest.param(gpu, name, id=f"{gpu.name}-{name}")
+        for gpu in GPUS
+        for name in LARGEST
+        if gpu is TURING or OTHERS.get(gpu.name) == name or os.environ.get("EVERY_GPU")
+    ],
+)
+def test_the_largest_tiles_fit_and_assemble(gpu, name, launches, assembler, monkeypatch):
+    monkeypatch.setattr(hardware, "CPU", gpu)
+    LARGEST[name]()
+    codes = {launch._choose(launch._kernel._snapshot(args))[0] for launch, args in launches}
+    assembler.pending.clear()  # which would assemble them for Hopper too
+    assert 16 << 10 < max(shared_bytes(code, gpu, assembler) for code in codes) <= gpu.shared_memory_per_block
+
+
+def shapes(launches):
+    """Gives the blocks and the threads of the launches so far, and forgets those."""
+    found = [(launch._domain[0], getattr(launch._geometry, "threads", None)) for launch, _ in launches]
+    launches.clear()
+    return found
+
+
+def test_the_cpu_takes_the_tiles_of_the_smallest_gpu(launches, monkeypatch):
+    chosen = []
+    for device in hardware.CPU, TURING:
+        monkeypatch.setattr(hardware, "CPU", device)
+        for name in "attention f32", "attention f16", "matmul f16":
+            LARGEST[name]()
+        chosen.append(shapes(launches))
+    assert chosen[0] == chosen[1]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "parts", "counting", "histogram"), [(HOPPER, 264, 1024, 2048), (TURING, 80, 155, 310)]
+)
+def test_grids_grow_with_the_device(gpu, parts, counting, histogram, launches, monkeypatch):
+    monkeypatch.setattr(hardware, "CPU", gpu)
+    norm_backward(1000, 4096)
+    assert shapes(launches)[0] == (parts, 512)
+    argsort(1 << 26, "u1")
+    assert shapes(launches)[1] == (counting, 256)
+    kernels.histogram(empty(256, dtype="i4"), empty(1 << 26, dtype="u1"))
+    assert shapes(launches)[1] == (histogram, 256)
+    kernels.reduce(empty(1), empty(1 << 26))
+    assert shapes(launches) == [(2048, 512), (1, 512)]
+
+
+@pytest.mark.parametrize(("multiprocessors", "least"), [(132, 100), (114, 86)])
+def test_large_tiles_must_occupy_most_of_a_hopper(multiprocessors, least, launches, monkeypatch):
+    monkeypatch.setattr(hardware, "CPU", dataclasses.replace(HOPPER, multiprocessors=multiprocessors))
+    for tiles in least - 1, least:
+        matmul(128 * tiles, "f2")
+    assert shapes(launches) == [(8 * (least - 1), 128), (least, 256)]
+
+
+def test_the_cpu_rounds_alike_with_any_number_of_threads(launches):
+    for threads in 1, 3:
+        with ib.settings.override(cpu_threads=threads):
+            norm_backward(1000, 4096)
+    first, _, second, _ = shapes(launches)
+    assert first == second
