@@ -4,6 +4,9 @@ import ast
 import re
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import inbounds as ib
 
 EVERYTHING = """
@@ -94,3 +97,13 @@ def test_an_older_driver_is_refused_with_the_version_that_is_needed(on_mock):
     """
     result = on_mock(script, version=11080, environment={"INBOUNDS_REQUIRE_CUDA": "0"})
     assert "CUDA 12.0 or later" in result.stdout
+
+
+@pytest.mark.parametrize("capability", [75, 80, 86, 87, 89, 90])
+def test_the_ptx_for_a_gpu_of_its_time_is_no_newer_than_cuda_12_0(capability):
+    @ib.kernel
+    def clear(a):
+        a[0] = 0
+
+    ptx = clear.forall(1).ptx(np.ones(1), capability=capability)
+    assert float(re.search(r"^\.version (\S+)", ptx, re.MULTILINE)[1]) <= 8.0

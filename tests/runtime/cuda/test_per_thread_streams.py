@@ -119,16 +119,24 @@ def test_an_awaited_op_follows_the_stream_of_the_thread_that_awaits(on_either):
 def test_threads_that_end_leave_nothing_behind(on_mock):
     script = """
         import weakref
+        from types import SimpleNamespace as Bag
+
+        class ndarray:
+            "What a launch reads of CuPy's arrays, whose shortcut records no event."
+            data, device = Bag(ptr=a.array._address, device_id=0), Bag(id=0)
+            shape, strides, dtype = (4,), (4,), np.dtype(np.int32)
+
+        sys.modules["cupy"] = Bag(ndarray=ndarray, cuda=Bag(get_current_stream=lambda _: Bag(ptr=2)))
 
         def work():
-            for _ in range(4):  # the last by the shortcut, if there is one
-                poke.forall(1)(theirs := Foreign(a.array, 2), 0)
+            for _ in range(4):
+                poke.forall(1)(theirs := ndarray(), 0)
             return weakref.ref(theirs)
 
         cuda.calls.clear()
         watched = [in_thread(work) for _ in range(20)]
         assert not any(each() for each in watched[:-1])
-        assert cuda.called()["cuMemHostAlloc"] <= 2
+        assert cuda.called()["cuMemHostAlloc"] <= 2 and cuda.called()["cuEventRecord"] < 60
         assert len({launch.stream for launch in cuda.launches[2:]}) == 20
     """
     on_mock(ARRAYS, script)
