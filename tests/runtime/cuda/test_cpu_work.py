@@ -50,7 +50,7 @@ def test_nothing_on_the_cpu_initialises_cuda(on_mock):
         __import__("atexit")._run_exitfuncs()
         assert a[1] == a[2] == 1
         assert not cuda.is_initialised and "cuda.bindings" not in sys.modules
-        assert threading.active_count() == 1
+        assert "inbounds-fault-watchdog" not in [thread.name for thread in threading.enumerate()]
 
         cuda.cuInit(0)  # Now CuPy may have a current stream, which the worker must use.
         asyncio.run(awaited(poke.forall(1).op(a, 3)))

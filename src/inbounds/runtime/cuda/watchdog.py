@@ -38,7 +38,7 @@ def watch(queue: Queue) -> None:
     with _lock:
         _watched.add(queue)
         if not _thread:
-            _thread = threading.Thread(target=_poll, name="inbounds fault watchdog", daemon=True)
+            _thread = threading.Thread(target=_poll, name="inbounds-fault-watchdog", daemon=True)
             with contextlib.suppress(RuntimeError):  # an exiting interpreter starts no threads
                 _thread.start()
             _finish_before_os_exit()
