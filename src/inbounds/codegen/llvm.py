@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from inbounds.support import float_mode
 from inbounds.support.forking import lock_against_fork
 
 _lock = lock_against_fork()  # A child must not inherit LLVM's state from the middle of a compile.
+_dropped: collections.deque[Any] = collections.deque()
 _QUICK_PASSES = (
     "always_inliner",
     "sroa",
@@ -41,6 +43,23 @@ def session() -> Iterator[Any]:
     """Holds the lock, and gives llvmlite's binding. LLVM folds `math` calls in this thread's float mode."""
     with _lock, float_mode.standard():
         yield _binding()
+        _close_dropped()
+
+
+def drop(resource: Any) -> None:
+    """Closes an llvmlite object for a finaliser: now if the lock is free, and otherwise as a session ends."""
+    _dropped.append(resource)
+    if _lock.acquire(blocking=False):
+        try:
+            _close_dropped()
+        finally:
+            _lock.release()
+
+
+def _close_dropped() -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            _dropped.popleft().close()
 
 
 def _header(machine: Any) -> str:
@@ -62,11 +81,8 @@ def parsed(text: str, machine: Any) -> Iterator[tuple[Any, Any]]:
 def optimise(module: Any, machine: Any, level: int, vectorise: bool) -> None:
     with session() as binding, binding.create_pipeline_tuning_options(speed_level=level) as tuning:
         tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorise
-        with (
-            binding.create_pass_builder(machine, tuning) as builder,
-            builder.getModulePassManager() as passes,
-        ):
-            passes.run(module, builder)
+        with binding.create_pass_builder(machine, tuning) as builder:
+            _run_once(builder.getModulePassManager(), module, builder)
 
 
 def optimise_quickly(module: Any, machine: Any) -> None:
@@ -85,8 +101,17 @@ def _run(module: Any, machine: Any, names: Iterable[str]) -> None:
         session() as binding,
         binding.create_pipeline_tuning_options() as tuning,
         binding.create_pass_builder(machine, tuning) as builder,
-        binding.create_new_module_pass_manager() as passes,
     ):
+        passes = binding.create_new_module_pass_manager()
         for name in names:
             getattr(passes, f"add_{name}_pass")()
+        _run_once(passes, module, builder)
+
+
+def _run_once(passes: Any, module: Any, builder: Any) -> None:
+    """Then it frees the pass manager, whose `close` in llvmlite inherits a method that frees nothing."""
+    try:
         passes.run(module, builder)
+    finally:
+        _binding().NewPassManager._dispose(passes)
+        passes.detach()

@@ -13,7 +13,7 @@ from inbounds.codegen.cuda.ptx import libdevice_identity
 from inbounds.frontend.specs import Spec
 from inbounds.ir import nodes as ir
 from inbounds.language.function import Function
-from inbounds.runtime import legend, workers
+from inbounds.runtime import legend, unloading, workers
 from inbounds.runtime.cache import store, summaries
 from inbounds.runtime.cache.places import Places
 from inbounds.runtime.cache.reads import Reads
@@ -200,6 +200,7 @@ class Specialisation:
         formats = self.analysed.summary.formats
         if self.gpu:
             (facts, *details), ptx = self.gpu_entry(self.gpu.capability)
+            unloading.unload_dropped(self.gpu)
             return LoadedKernel(self.gpu, ptx, formats, self.options, self._legend(facts), *details)
         (facts, *details), code = self._cached("cpu", native.target(), self._for_cpu)
         with timed("compile", "load"):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from inbounds.codegen.cpu import job as fields
-from inbounds.codegen.cpu import native, pool
+from inbounds.codegen.cpu import linker, pool
 from inbounds.codegen.record import STOP_WORDS, Stop
 from inbounds.runtime import interrupts, locks, pool_code
 from inbounds.runtime.legend import Legend
@@ -63,7 +63,8 @@ class NativeKernel:
         self, code: bytes, formats: Sequence[str], legend: Legend, workspace_bytes: int, light_items: int
     ) -> None:
         """`light_items` is the number of work items that make it worth using another core."""
-        (self.address,) = native.load(code, "run")
+        self.library = linker.load(code, "run")
+        (self.address,) = self.library.addresses
         self.entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
         self.workspace_bytes, self.light_items = workspace_bytes, light_items
         self.least_chunk = -(-light_items // _CHUNKS_PER_LIGHT_WORK)

@@ -6,8 +6,10 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from inbounds.codegen.cpu import native
+from inbounds.codegen.cpu import linker, native
 from inbounds.runtime.cache import store
+
+_kept: list[linker.Library] = []
 
 # CPython's calling conventions METH_O and METH_FASTCALL.
 ONE_ARGUMENT, FAST_CALL = 0x8, 0x80
@@ -17,10 +19,11 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 
 
 def load(llvm: str, *names: str) -> list[int]:
-    """The addresses of some functions of a module."""
+    """The addresses of some functions of a module, which stays loaded until the process ends."""
     key = store.key("object", llvm, native.target())
     entry = store.fetch(key, lambda: store.Entry(None, native.compile_object(llvm, level=1)))
-    return native.load(entry.code, *names)
+    _kept.append(library := linker.load(entry.code, *names))
+    return library.addresses
 
 
 class Method(ctypes.Structure):

@@ -42,7 +42,7 @@ class LoadedKernel:
                 f"the kernel needs {shared_bytes} bytes of shared memory; {gpu.name} has {limit}"
             )
         with gpu.despite_capture():
-            self.module = modules.load(gpu, ptx, options)
+            self.module = modules.load(gpu, ptx, options, self)
             self.function = gpu.call("cuModuleGetFunction", self.module, entry.encode())
             if shared_bytes:
                 attribute = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import threading
 
-from inbounds.runtime.cuda import capture, graphs
+from inbounds.runtime.cuda import capture, graphs, modules
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.cuda.pools import Pool, new_pool
@@ -118,6 +118,7 @@ def release(gpu: Gpu) -> None:
     """Gives the pool's unused memory back to the driver."""
     queues.wait_for_all(gpu)
     tidy()
+    modules.unload_dropped(gpu)
     gpu.call("cuCtxSynchronize")
     for pool in list(_pools[gpu].values()):
         pool.trim()

@@ -1,8 +1,10 @@
-"""Assembling PTX with the driver's linker, and loading the result."""
+"""Assembling PTX with the driver's linker, and loading and unloading the result."""
 
 from __future__ import annotations
 
+import collections
 import ctypes
+import weakref
 from typing import Any
 
 from inbounds.checks.options import Options
@@ -11,13 +13,33 @@ from inbounds.runtime.cuda.driver import Gpu
 from inbounds.support.errors import DeviceError
 from inbounds.support.tracing import timed
 
+# The modules that nothing can run any more. Finalisers only put them here.
+dropped: dict[Gpu, collections.deque[Any]] = collections.defaultdict(collections.deque)
+
 
 def cubin_key(ptx: bytes, capability: int, driver_version: int, options: Options) -> str:
     return store.key("cubin", ptx, repr((capability, driver_version, options.lineinfo, options.debug)))
 
 
-def load(gpu: Gpu, ptx: bytes, options: Options) -> Any:
-    """A module. A cached cubin that the driver refuses is made again."""
+def load(gpu: Gpu, ptx: bytes, options: Options, owner: object) -> Any:
+    """A module that lasts as long as `owner`, which work in flight and graphs must therefore hold."""
+    module = _load(gpu, ptx, options)
+    weakref.finalize(owner, dropped[gpu].append, module).atexit = False
+    return module
+
+
+def unload_dropped(gpu: Gpu) -> None:
+    """The driver may wait for all of the GPU's work to do this."""
+    while True:
+        try:
+            module = dropped[gpu].popleft()
+        except IndexError:
+            return
+        gpu.call("cuModuleUnload", module)
+
+
+def _load(gpu: Gpu, ptx: bytes, options: Options) -> Any:
+    """A cached cubin that the driver refuses is made again."""
     key = cubin_key(ptx, gpu.capability, gpu.driver_version, options)
     if entry := store.load(key):
         with timed("compile", "load"):
