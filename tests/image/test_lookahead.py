@@ -2,10 +2,13 @@ import functools
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import numpy as np
 import pytest
+from harness import BACKENDS, wait_for_python
 
 from inbounds.image import lookahead
 from inbounds.image.lookahead import Lookahead
@@ -38,6 +41,22 @@ def test_an_error_waits_for_its_turn():
     with pytest.raises(ZeroDivisionError):
         ahead.take()
     assert ahead.take() == 3
+
+
+@pytest.mark.parametrize(("error", "finishes"), [(KeyboardInterrupt, 0), (MemoryError, 1)])
+def test_closing_stops_a_jobs_kernel_only_after_an_interrupt(error, finishes):
+    flags, ahead = np.zeros(3, np.int32), Lookahead([], 1)
+    ahead.add(functools.partial(wait_for_python.forall(1), flags, BACKENDS["cpu"].patience))
+    while not flags[0]:
+        time.sleep(0.001)
+    release = threading.Timer(0.3 if finishes else 2, flags.put, (1, 1))
+    release.start()
+    try:
+        raise error
+    except error:
+        ahead.close()
+    release.cancel()
+    assert flags.tolist() == [1, finishes, finishes]
 
 
 def test_closing_waits_for_a_job_that_has_begun():

@@ -1,10 +1,13 @@
 import gc
 import itertools
 import threading
+import time
+from concurrent.futures import CancelledError
 
 import imagecodecs
 import numpy as np
 import pytest
+from harness import BACKENDS, wait_for_python
 from image.peers import htj2k
 from image.samples import picture
 
@@ -231,6 +234,26 @@ def test_it_works_ahead_but_not_far(monkeypatch):
         assert all(done.acquire(timeout=60) for _ in range(3))
         break
     assert not done.acquire(blocking=False) and 12 <= len(files.asked) <= 24
+
+
+def test_leaving_early_stops_the_kernels_of_later_batches(monkeypatch):
+    flags, stopped, real = np.zeros(3, np.int32), [], image.decode_tensor
+
+    def slow_but_for_the_first(files, *args, **options):
+        if files[0] != FILES[0]:
+            try:
+                wait_for_python.forall(1)(flags, BACKENDS["cpu"].patience)
+            except CancelledError:
+                stopped.append(True)
+                raise
+        return real(files, *args, **options)
+
+    monkeypatch.setattr(image, "decode_tensor", slow_but_for_the_first)
+    for _ in loader(FILES[:8], prefetch=1):
+        while not flags[0]:
+            time.sleep(0.001)
+        break
+    assert stopped == [True] and not our_threads()
 
 
 def test_leaving_early_leaves_no_thread(device):

@@ -4,11 +4,14 @@ import contextlib
 import contextvars
 import functools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
+
+import inbounds as ib
 
 T = TypeVar("T")
 
@@ -28,6 +31,7 @@ class Lookahead(Generic[T]):
     def __init__(self, jobs: Sequence[Callable[[], T]], depth: int) -> None:
         self._waiting, self._depth = deque(jobs), depth
         self._started: deque[Future[T]] = deque()
+        self._interrupted = threading.Event()
 
     @property
     def untaken(self) -> int:
@@ -47,6 +51,9 @@ class Lookahead(Generic[T]):
         return self._started.popleft().result()
 
     def close(self) -> None:
+        """After Ctrl-C it stops the jobs' kernels. An error lets them finish, as the caller may try again."""
+        if not isinstance(sys.exception(), Exception | None):
+            self._interrupted.set()
         while self._started:
             if not self._started[0].cancel():
                 self._started[0].exception()
@@ -64,7 +71,8 @@ class Lookahead(Generic[T]):
         def task() -> T:
             with deciding:
                 job = jobs.pop()
-            return job()
+            with ib.cancel_on(self._interrupted):
+                return job()
 
         with deciding:
             self._started.append(_threads().submit(contextvars.copy_context().run, task))

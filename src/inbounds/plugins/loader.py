@@ -198,7 +198,8 @@ class ImageLoader:
         # With the indices, the ranks of a distributed job crop differently although they share a seed.
         random, crop = np.random.default_rng([*seed, int(files.indices[0]), 1]), self._crop
         count = len(files.indices)
-        with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
+        on_stream = torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext()
+        with on_stream, ib.cancel_on(stop):
             images = torch.empty((count, *self._shape), dtype=self._options["dtype"], device=self.device)
             _, errors = image.decode_tensor(
                 files.contents,
