@@ -3,9 +3,14 @@
 The limits are from the table of compute capabilities in the CUDA C++ Programming Guide.
 """
 
+import contextlib
 import re
+from unittest import mock
+
+import pytest
 
 import inbounds as ib
+from inbounds.runtime.cuda import driver
 
 
 def _gpu(name, capability, multiprocessors, threads, block_kib, multiprocessor_kib):
@@ -32,6 +37,24 @@ GPUS = [
     _gpu("B200", (10, 0), 148, 2048, 227, 228),
     _gpu("RTX5090", (12, 0), 170, 1536, 99, 100),
 ]
+
+
+@contextlib.contextmanager
+def cuda_left_alone():
+    """Fails if the block asks for the driver. With a GPU it cannot tell, as other threads may ask too."""
+    if ib.cuda_available():
+        yield
+        return
+    with mock.patch.object(driver, "_load", wraps=driver._load) as load:
+        yield
+    assert not load.called, "work on the CPU initialised CUDA"
+
+
+@pytest.fixture(autouse=True)
+def cpu_work_leaves_cuda_alone(request):
+    """Holds every test of a folder whose `conftest.py` imports it, but those marked `asks_for_cuda`."""
+    with contextlib.nullcontext() if request.node.get_closest_marker("asks_for_cuda") else cuda_left_alone():
+        yield
 
 
 def shared_bytes(code, gpu, assembler):

@@ -1,11 +1,13 @@
 """Runs the command in this process, where the decoder is compiled only once."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pytest
+from gpus import cuda_left_alone
 
 import inbounds as ib
 from inbounds.cli import main
@@ -25,7 +27,8 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.delenv("FORCE_COLOR", raising=False)
 
     def run(*args):
-        with pytest.raises(SystemExit) as stop:
+        is_on_cpu = "cpu" in args or args[:1] == ("info",)
+        with cuda_left_alone() if is_on_cpu else contextlib.nullcontext(), pytest.raises(SystemExit) as stop:
             main(list(args))
         return Result(stop.value.code, *capsys.readouterr())
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from gpus import TURING, shared_bytes
+from gpus import TURING, cpu_work_leaves_cuda_alone, shared_bytes  # noqa: F401
 from image.corpus import dicom_frames, read_table
 
 import inbounds as ib

@@ -66,6 +66,7 @@ def test_wrong_arguments_say_what_is_expected(tmp_path):
         image.decode(tmp_path / "absent.jph")
 
 
+@pytest.mark.asks_for_cuda
 @pytest.mark.skipif(ib.cuda_available(), reason="needs a machine without a GPU")
 def test_cuda_never_falls_back():
     with pytest.raises(ib.DeviceUnavailableError):

@@ -125,6 +125,7 @@ def test_the_rehearsal_has_the_signatures_of_the_launches(monkeypatch, form, sha
     assert signatures[True] == signatures[False]
 
 
+@pytest.mark.asks_for_cuda
 def test_an_error_in_the_background_is_left_for_the_caller_to_meet(monkeypatch):
     threads, unhandled = [], []
 

@@ -1,6 +1,7 @@
 import importlib
 
 import pytest
+from gpus import cpu_work_leaves_cuda_alone  # noqa: F401
 
 
 @pytest.fixture(params=["cpu", "cpu-tiles", pytest.param("cuda", marks=pytest.mark.gpu)])
