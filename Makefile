@@ -8,13 +8,14 @@ CUDA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes || echo no)
 EXTRAS := $(if $(filter yes,$(CUDA)),cuda)
 needs = $(addprefix $(VENV)/.installed-,$(1) $(EXTRAS))
 
-.PHONY: help demo setup test lint format docs release
+.PHONY: help demo setup test test-oldest lint format docs release
 .NOTPARALLEL:
 
 help:
 	@echo "make demo    run a kernel, catch an access out of bounds and decode an image"
 	@echo "make setup   install inbounds and its development tools in $(VENV)"
 	@echo "make test    run the tests on all cores; ARGS='-k name' goes to pytest"
+	@echo "make test-oldest  run them with the oldest libraries admitted; TORCH=no saves 3 GB of downloads"
 	@echo "make lint    check style, types and the layers of imports"
 	@echo "make format  format the code and sort its imports"
 	@echo "make docs    build the site in build/site"
@@ -27,6 +28,18 @@ setup: $(call needs,dev)
 
 test: setup
 	$(BIN)/pytest -n auto $(ARGS)
+
+# The libraries that users need are pinned at their lower bounds. The tools of the tests are the newest that fit.
+OLDEST := build/oldest
+OLDEST_EXTRAS := cuda dask dicom examples pillow zarr $(if $(filter no,$(TORCH)),,torch)
+
+test-oldest: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct --no-deps \
+		$(addprefix --extra ,$(OLDEST_EXTRAS)) --output-file $(OLDEST)/pins.txt pyproject.toml
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --requirements $(OLDEST)/pins.txt --editable ".[test]"
+	$(OLDEST)/bin/pytest -n auto $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,6 +1,5 @@
 """The errors that a bad file, an unfit picture and a missing library give."""
 
-import importlib
 from typing import Any, Literal
 
 import inbounds as ib
@@ -52,14 +51,3 @@ class EncodeError(ib.Error, ValueError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause, self.index), self.__dict__
-
-
-class MissingExtraError(ib.Error, ImportError):
-    """An optional library is not installed."""
-
-
-def require(module: str, extra: str, purpose: str) -> None:
-    try:
-        importlib.import_module(module)
-    except ImportError as error:
-        raise MissingExtraError(f"{purpose} needs the extra inbounds[{extra}]: {error}") from None

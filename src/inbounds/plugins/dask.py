@@ -11,9 +11,9 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import inbounds as ib
-from inbounds.image.errors import require
+from inbounds.image.extras import require
 
-require("distributed", "dask", "a cluster")
+require("dask", "a cluster")
 
 __all__ = ["Cluster", "ClusterError", "worker_device"]
 

@@ -17,7 +17,10 @@ import torch
 import inbounds as ib
 from inbounds import image
 from inbounds.image import arguments
+from inbounds.image.extras import require
 from inbounds.image.limits import DEFAULT_LIMITS
+
+require("torch", "`inbounds.plugins.torch`")
 
 T = TypeVar("T")
 Crop: TypeAlias = Callable[[ib.Array, np.random.Generator], Any]

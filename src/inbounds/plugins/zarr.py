@@ -8,14 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 import zarr
-from zarr.abc.codec import ArrayBytesCodec
-from zarr.registry import register_codec
 
 import inbounds as ib
 from inbounds import image
 from inbounds.image import arguments
+from inbounds.image.extras import require
 from inbounds.image.jpeg2000.encoder.options import as_options
 from inbounds.image.pictures import MAX_BITS
+
+require("zarr", "`inbounds.plugins.zarr`")
+
+from zarr.abc.codec import ArrayBytesCodec  # noqa: E402  (which zarr 2 lacks)
+from zarr.registry import register_codec  # noqa: E402
 
 __all__ = ["Htj2kCodec", "configure"]
 

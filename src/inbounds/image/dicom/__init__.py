@@ -1,5 +1,5 @@
 """Reads and rewrites DICOM files. pydicom parses their elements, so this is loaded only when it is needed."""
 
-from inbounds.image.errors import require
+from inbounds.image.extras import require
 
-require("pydicom.pixels", "dicom", "DICOM")
+require("dicom", "DICOM")
