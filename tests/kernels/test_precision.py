@@ -85,6 +85,18 @@ def test_sums_are_rounded_only_when_they_are_stored(dtype, form):
     assert run(form, kernels.reduce, [np.zeros(1, "f4")], values) == [70_000]
 
 
+@ib.kernel
+def scan_halves(totals, values):
+    totals[0, ib.thread_id()] = kernels.block_scan(values.dtype(2048))[1]
+    ib.barrier()
+    totals[1, ib.thread_id()] = kernels.scan_in_block(values)
+
+
+def test_a_block_adds_halves_in_single_precision(device):
+    totals, values = run(device, scan_halves[1, 32], [(2, 32), np.ones(100_001, np.float16)])
+    assert totals[:, 0].tolist() == [65536, 100_001] and values[59_999] == 60_000
+
+
 def zeros(*shape, dtype="f8"):
     return np.zeros(shape, dtype)
 

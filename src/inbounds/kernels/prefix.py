@@ -21,14 +21,21 @@ def scan_run(out: ib.Array, values: ib.Array, total: ib.Number, exclusive: ib.Co
 
 
 @ib.function
+def _widened(value: ib.Number) -> ib.Number:
+    """A sum in 16-bit floats would soon stop growing."""
+    return ib.f32(value) if value.dtype.is_float and value.dtype.bits < 32 else +value
+
+
+@ib.function
 def block_scan(value: ib.Number) -> tuple[ib.Number, ib.Number]:
     """The sum of the values of the threads before this one, and that of the whole block's.
 
     It is a collective, for blocks of one axis that are one thread or a multiple of 32.
     """
+    own = _widened(value)
     if ib.block_size() == 1:
-        return (+value).dtype(0), +value
-    within = ib.warp.scan(+value)
+        return own.dtype(0), own
+    within = ib.warp.scan(own)
     sums, before = ib.shared(ib.block_size() // 32, within.dtype), ib.warp.shuffle_up(within, 1)
     if ib.lane_id() == 31:
         sums[ib.warp_id()] = within
@@ -47,6 +54,6 @@ def scan_in_block(values: ib.Array) -> ib.Number:
     """Replace an array by its inclusive prefix sums, and give the total. A collective, like `block_scan`."""
     start, end = share(len(values), ib.thread_id(), ib.block_size())
     run = values[start:end]
-    before, total = block_scan(add_up(run, +values.dtype(0)))
+    before, total = block_scan(add_up(run, _widened(values.dtype(0))))
     scan_run(run, run, before)
     return total

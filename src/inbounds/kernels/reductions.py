@@ -46,9 +46,8 @@ def reduce(
     parts = min(-(-length // (4 * along)), _ENOUGH_BLOCKS[axis] * across // max(lines, 1))
     if parts > 1:  # There are too few lines to keep every block busy, so each is first reduced in parts.
         require_disjoint({"out": out}, {"x": x})
-        partial = (workspace or Workspace()).empty(
-            "partial results", (parts, lines), wide.dtype, found.device
-        )
+        workspace = workspace or Workspace()
+        partial = workspace.empty("partial results", (parts, lines), wide.dtype, found.device)
         launch(ib.partition(partial, across), x, how, axis, along, parts, wide)
         x, axis, across = partial, 0, min(across, 16)
         along = tile // across
