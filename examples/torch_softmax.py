@@ -49,4 +49,8 @@ scores = torch.randn(250, 1000, device=device)
 
 for view in (scores, scores.T, scores[::2, 100:]):  # Any strides will do.
     torch.testing.assert_close(softmax(view), torch.softmax(view, dim=1))
+
+# `total` starts as a Python float, so a long row of bf16 is summed in f32.
+logits = torch.randn(2, 128_256, device=device).bfloat16()
+torch.testing.assert_close(softmax(logits).float().sum(dim=1).cpu(), torch.ones(2), rtol=0.01, atol=0)
 print(f"matched torch.softmax on {device}")

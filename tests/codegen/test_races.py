@@ -302,12 +302,12 @@ def test_only_the_setting_turns_reports_on(tmp_path):
         import inbounds as ib
 
         @ib.kernel
-        def kernel(out):
-            out[0] += 1
+        def kernel(out, index):
+            out[index[ib.global_id()]] += 1
 
-        out = np.zeros(1, np.int64)
+        out, index = np.zeros(1, np.int64), np.zeros(3, np.int64)
         try:
-            kernel.forall(3)(out)
+            kernel.forall(3)(out, index)
             print(out[0])
         except ib.RaceError as error:
             print(error.lineno, error.other_lineno)

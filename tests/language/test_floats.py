@@ -61,6 +61,7 @@ def test_exact_functions(backend, dtype):
         return math.sqrt(a), math.fabs(a), math.fmod(a, b), math.copysign(a, b), *tests
 
     def expect(a, b):
+        a, b = np.float64(a), np.float64(b)
         return np.sqrt(a), np.fabs(a), np.fmod(a, b), np.copysign(a, b), a != a, np.isinf(a), np.isfinite(a)
 
     backend.check(functions, *operands(dtype), expect=expect, dtype=np.float64)
@@ -96,22 +97,21 @@ def test_only_fma_fuses(backend, dtype):
 def test_bf16_arithmetic_rounds_after_each_operation(backend):
     def sums(a, b):
         x, y = ib.bf16(a), ib.bf16(b)
-        return x + y, x + y + y, x * 3, x + ib.f16(b)
+        return x + y, x + y + y, x * ib.bf16(3), x + ib.f16(b)
 
     # A bf16 has 8 significant bits, so from 256 on it steps by 2, and from 512 by 4.
     expected = {256: (256, 256, 768, 257), 258: (260, 260, 776, 259), 100: (101, 102, 300, 101)}
     backend.check(sums, list(expected), [1, 1, 1], expect=lambda a, b: expected[a], dtype=np.float64)
 
 
-def test_mixed_operands_take_the_float_type(backend):
+def test_mixed_operands_are_promoted_as_in_numpy(backend):
     def mixtures(n, half, single, double):
-        with_integers = n + half, n * single, n / double, n / 7, n + 0.1
-        return *with_integers, half * single, single * double, half * 0.1, single * 0.1, double * 0.1
+        whole = int(n)
+        with_integers = whole * single, n * single, n + half, n / double, n / 7, n + 0.1, whole / 7 * single
+        return *with_integers, n / 7 * single, half * single, single * double, single * 0.1, double * 0.1
 
-    def expect(n, half, single, double):
-        f16, f32 = np.float16, np.float32
-        with_integers = f16(n) + half, f32(n) * single, n / double, f32(n) / f32(7), f32(n) + f32(0.1)
-        return *with_integers, f32(half) * single, single * double, half * 0.1, single * 0.1, double * 0.1
+    def expect(n, *floats):
+        return mixtures(np.int64(n), *floats)
 
     values = np.array([0.3, -7.7, 1001.1])
     columns = [3, -1000, 2049], *(values.astype(dtype) for dtype in DTYPES)
@@ -135,7 +135,7 @@ def test_a_float_argument_takes_the_other_operands_type(backend):
 
     out = np.zeros(3)
     backend.forall(kernel, 1)(out, np.full(1, 7, np.float32), np.full(1, 7.0), 0.1)
-    assert out.tolist() == [float(np.float32(7) * np.float32(0.1)), 7 * 0.1, float(3 * np.float32(0.1))]
+    assert out.tolist() == [float(np.float32(7) * np.float32(0.1)), 7 * 0.1, 3 * 0.1]
 
 
 INSIDE_UNIT = [-0.9, -0.3, 1e-5, 0.2, 0.75]

@@ -105,3 +105,56 @@ def test_a_fault_names_its_block_and_thread(backend):
         assert lines[0] == "index 1000 is out of bounds for axis 0 of `src` with shape (1000,)"
         assert f"in gather ({position}, {ib.device(backend.device)})" in lines[1]
         assert frames(caught.value)[0].underlined == "src[index[i]]"
+
+
+def by_range(y):
+    for i in range(ib.global_id(), len(y), ib.grid_size() * ib.block_size()):
+        y[i] += 1
+
+
+def by_while(y):
+    i = ib.block_id() * ib.block_size() + ib.thread_id()
+    while i < len(y):
+        y[i] += 1
+        i += ib.block_size() * ib.grid_size()
+
+
+def two_at_a_time(y):
+    width = 2 * ib.block_size()
+    for start in range(ib.block_id() * width, len(y), ib.grid_size() * width):
+        for i in range(start + ib.thread_id(), min(start + width, len(y)), ib.block_size()):
+            y[i] += 1
+
+
+def in_chunks(y):
+    chunk = -(-len(y) // (ib.grid_size() * ib.block_size()))
+    for i in range(ib.global_id() * chunk, min((ib.global_id() + 1) * chunk, len(y))):
+        y[i] += 1
+
+
+def by_blocks(y):
+    for block in range(ib.block_id(), len(y), ib.grid_size()):
+        if (i := block * ib.block_size() + ib.thread_id()) < len(y):
+            y[i] += 1
+
+
+@pytest.mark.parametrize("function", [by_range, by_while, two_at_a_time, in_chunks, by_blocks])
+def test_a_grid_stride_loop_under_forall_visits_every_element(backend, function):
+    kernel = ib.kernel(function)
+    for threads in (3, 300):
+        y = np.zeros(700, np.int32)
+        backend.forall(kernel, threads)(y)
+        assert (y == 1).all()
+
+
+def test_a_block_stride_loop_under_forall_needs_whole_blocks(backend):
+    @ib.kernel
+    def kernel(y):
+        for x in range(ib.thread_id(), y.shape[1], ib.block_size()):
+            y[ib.block_id(), x] += 1
+
+    y = np.zeros((2, 300), np.int32)
+    backend.forall(kernel, 512)(y)
+    with pytest.raises(ib.LaunchError, match="a multiple of 256 threads"):
+        backend.forall(kernel, 300)(y)
+    assert (y == 1).all()

@@ -1,9 +1,12 @@
 """Structs in registers, and arrays of them."""
 
+import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
-from harness import out_of_bounds
+import pytest
+from harness import out_of_bounds, refused
 
 import inbounds as ib
 
@@ -268,3 +271,52 @@ def test_shared_and_local_arrays_of_structs(block_backend):
     out = np.zeros(8)
     block_backend.grid(kernel, 1, 8)(out)
     assert out.tolist() == [1.5 * (7 - t) + 1 for t in range(8)]
+
+
+def test_post_init_runs_as_in_python(backend):
+    @ib.struct
+    class Base:
+        value: int
+        factor: dataclasses.InitVar[int] = 2
+
+        def __post_init__(self, factor):
+            self.value *= factor
+
+    @ib.struct
+    class Derived(Base):
+        unset: int = dataclasses.field(default=5, init=False)
+
+    def values(n):
+        return Base(n).value, Base(n, 3).value, Derived(n, factor=4).value, Derived(n).unset
+
+    backend.check(values, [1, 7])
+
+
+@pytest.mark.parametrize("name", ["__new__", "__setattr__", "__getattribute__", "__del__"])
+def test_a_method_that_kernels_would_not_run_is_refused(name):
+    base = type("Base", (), {name: lambda *args: None})
+    with pytest.raises(ib.CompileError, match=f"would not run `Record.{name}`"):
+        ib.struct(type("Record", (base,), {"__annotations__": {"value": int}}))
+
+
+def test_factories_and_descriptors_are_refused_where_they_would_run():
+    @ib.struct
+    class Record:
+        value: int = dataclasses.field(default_factory=int)
+
+        @functools.cached_property
+        def is_zero(self):
+            return self.value == 0
+
+    @ib.kernel
+    def by_factory(out):
+        out[0] = Record().value
+
+    @ib.kernel
+    def by_descriptor(out):
+        out[0] = 1 if Record(1).is_zero else 2
+
+    with refused("Record()", "default_factory"):
+        by_factory.forall(1)(np.zeros(1))
+    with refused("Record(1).is_zero", "cached_property"):
+        by_descriptor.forall(1)(np.zeros(1))

@@ -53,7 +53,7 @@ def test_operators_broadcast(backend):
 @ib.function
 def types(octets, halves, words):
     wide, product = octets * octets, halves * halves
-    assert (wide.dtype, product.dtype, (words / 2).dtype) == (ib.i32, ib.f16, ib.f32)
+    assert (wide.dtype, product.dtype, (words / 2).dtype) == (ib.i32, ib.f16, ib.f64)
     return wide, product, ib.u8(words), words.astype(ib.bf16), ib.tile.where(words < 0, octets, 0.5)
 
 

@@ -52,13 +52,12 @@ def test_a_variable_that_starts_as_a_literal_takes_its_other_type(backend):
         return total, untouched, real, plain, chosen - 2
 
     def expect(word, double):
-        tenth = np.float32(0.1)
         chosen = word if word > 5 else 1
         return (
             3 * word % 2**32,
             3 * 2**31,
             double + double + double,
-            tenth + tenth + tenth,
+            0.1 + 0.1 + 0.1,
             (chosen - 2) % 2**32,
         )
 
@@ -153,7 +152,7 @@ def test_scalar_arguments_keep_their_types(backend):
     real = ib.f16(2048), ib.bf16(256), np.float32(0.1), np.float64(0.1)
     backend.forall(kernel, 1)(integers, reals, *whole, *real)
     assert integers.tolist() == [-3, 0, 1, 1, 0]
-    assert reals.tolist() == [2048, 256, float(np.float32(0.1)), 0.1]
+    assert reals.tolist() == [2049, 257, float(np.float32(0.1)), 0.1]
 
 
 def test_annotations_convert_arguments(backend):
@@ -202,12 +201,12 @@ def test_constants_select_code(backend):
 def test_constants_that_python_calls_equal_are_compiled_apart(backend):
     @ib.kernel
     def kernel(out, big, constant: ib.Const):
-        out[0] = big + constant
+        out[0] = int(big + constant) - big
         out[1] = 1 / ib.f32(constant)
 
-    big, out = 2**24 + 2, np.zeros(2)
-    # 2 ** 24 + 3 has no f32, so a float constant shows in the sum.
-    cases = [(1, [big + 1, 1]), (1.0, [big + 2, 1]), (0.0, [big, np.inf]), (-0.0, [big, -np.inf])]
+    big, out = 2**53 + 2, np.zeros(2)
+    # 2 ** 53 + 3 has no f64, so a float constant shows in the sum.
+    cases = [(1, [1, 1]), (1.0, [2, 1]), (0.0, [0, np.inf]), (-0.0, [0, -np.inf])]
     for constant, expected in cases:
         backend.forall(kernel, 1)(out, big, constant)
         assert out.tolist() == expected

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from inbounds.checks import placement, prover, reasons, scheduling
 from inbounds.checks.conditions import clauses
 from inbounds.checks.host import Host
+from inbounds.checks.lost_updates import PROBLEM, Race
 from inbounds.checks.options import Options
 from inbounds.checks.placement import Fate
-from inbounds.checks.report import Entry, Report
+from inbounds.checks.report import Entry, Report, doubles
 from inbounds.ir import nodes as ir
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
@@ -23,10 +24,11 @@ class LaunchTest(NamedTuple):
     where: Location
     refusal: str | None = None
     is_required: bool = False  # by `ib.require`, and so even if no thread runs
+    is_race: bool = False  # the fault is the kernel's, and not its arguments'
 
 
 class Plan:
-    def __init__(self, program: ir.Program, options: Options) -> None:
+    def __init__(self, program: ir.Program, options: Options, races: Sequence[Race] = ()) -> None:
         self.program, self.options, self.host = program, options, Host(program)
         analyses = options.proves or options.strict
         self.findings = prover.analyse(program, self.host) if analyses else prover.Findings()
@@ -34,6 +36,8 @@ class Plan:
         self._positions: dict[tuple[str, bool, bool], int] = {}
         self.needs: dict[ir.Node, set[int]] = {}
         """For each check that launch tests can stand in for, their positions."""
+        for race in races:
+            self._position(LaunchTest(f"not ({race.condition})", race.where, PROBLEM, is_race=True))
         for check in program.checks():
             if check.site.failure is ir.Failure.REQUIREMENT:
                 self._require(check)
@@ -103,7 +107,7 @@ class Plan:
             for check, fate in self.fates(failed).items()
             if check.site.failure not in (ir.Failure.ASSERTION, ir.Failure.REQUIREMENT)
         ]
-        return Report(self.program.name, tuple(entries))
+        return Report(self.program.name, tuple(entries), doubles(self.program))
 
     def _reason(self, check: ir.AnyCheck, fate: Fate, failed: Collection[int]) -> str:
         if not self.options.proves:

@@ -8,10 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from inbounds.ir import nodes as ir
+from inbounds.ir.ops import ARITHMETIC, Code
+from inbounds.ir.types import f64
 from inbounds.support.location import Location
 
 _COLOURS = {"proved": "#2da44e", "at launch": "#218bff", "hoisted": "#bf8700", "in place": "#e5534b"}
 _CONTEXT = 12  # lines between two checks that are still shown
+_COMPUTING = ARITHMETIC - {Code.CAST, Code.BIT_CAST, Code.SELECT} | {Code.WARP_SUM, Code.WARP_SCAN}
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,20 @@ class Entry:
         return self.where.lineno
 
 
+def doubles(program: ir.Program) -> tuple[Location, ...]:
+    """The last operation on each line that computes in f64. Conversions and choices do not count."""
+    places = (op.where for op in program.ops(_COMPUTING) if op.args[0].type is f64)
+    return tuple({(at.filename, at.lineno): at for at in places}.values())
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """The fate of each check of a launch. A check in a helper counts once for each call."""
 
     kernel: str
     checks: tuple[Entry, ...]
+    f64: tuple[Location, ...] = ()
+    """A place on each line that computes in f64, with its `filename`, `lineno` and `text`."""
 
     def _count(self, fate: str) -> int:
         return sum(entry.fate == fate for entry in self.checks)
@@ -64,6 +76,10 @@ class Report:
         functions: dict[tuple[str, str], dict[int, list[Entry]]] = defaultdict(lambda: defaultdict(list))
         for entry in self.checks:
             functions[entry.where.filename, entry.where.function][entry.lineno].append(entry)
+        sources = {(entry.where.filename, entry.lineno): entry.where.line for entry in self.checks}
+        for at in self.f64:
+            functions[at.filename, at.function].setdefault(at.lineno, [])
+            sources[at.filename, at.lineno] = f"{at.line}  # computes in f64"
         for (filename, function), lines in functions.items():
             yield f'\nFile "{filename}", in {function}', None
             numbers = sorted(lines)
@@ -73,7 +89,7 @@ class Report:
                 else:
                     for between in range(previous + 1, number):
                         yield f"{between:5} {linecache.getline(filename, between).rstrip()}", None
-                yield f"{number:5} {lines[number][0].where.line}", None
+                yield f"{number:5} {sources[filename, number]}", None
                 notes = Counter(
                     (e.where.start, e.where.end, e.fate, e.subject, e.reason) for e in lines[number]
                 )

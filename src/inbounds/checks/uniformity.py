@@ -8,6 +8,8 @@ threads jumped ahead and have not been met again yet.
 from __future__ import annotations
 
 import enum
+import functools
+import operator
 from dataclasses import dataclass, replace
 
 from inbounds.checks.access import Access
@@ -65,10 +67,8 @@ def verify(program: ir.Program, access: Access) -> frozenset[ir.Parameter]:
     if (width := program.geometry.block[0]) % WARP_SIZE and (by_warp := program.ops(ops.WARP_COLLECTIVES)):
         problem = f"a warp operation needs an axis-0 block size divisible by 32, not {width}"
         raise CompileError(problem, by_warp[0].where)
-    analysis = _Analysis(program, access)
-    while analysis.changed:
-        analysis.changed = False
-        analysis.construct(program.body, UNIFORM)
+    analysis = Analysis(program, access)
+    analysis.run()
     return frozenset(analysis.relied_on)
 
 
@@ -84,17 +84,28 @@ def _chosen_by_path(program: ir.Program) -> set[ir.Value]:
     }
 
 
-class _Analysis:
+class Analysis:
     """Starts from "everything is uniform" and repeats until nothing gets worse."""
 
     def __init__(self, program: ir.Program, access: Access) -> None:
-        self.access = access
+        self.program, self.access = program, access
         self.chosen = _chosen_by_path(program)
         self.values: dict[ir.Value, Spread] = {}
         self.trips: dict[ir.Node, Spread] = {}  # how far threads disagree on when to leave each loop
         self.open: list[_Open] = []
         self.relied_on: set[ir.Parameter] = set()
         self.changed = True
+
+    def run(self) -> None:
+        while self.changed:
+            self.changed = False
+            self.construct(self.program.body, UNIFORM)
+
+    def control(self) -> Spread:
+        return functools.reduce(operator.or_, (entry.control for entry in self.open), UNIFORM)
+
+    def operands(self, op: ir.Op) -> Spread:
+        return functools.reduce(operator.or_, map(self.of, op.args), UNIFORM)
 
     def of(self, value: ir.Value) -> Spread:
         if (number := constant(value)) is not None and number % WARP_SIZE == 0:
@@ -175,9 +186,7 @@ class _Analysis:
         block = op.code in ops.NEEDS_WHOLE_BLOCK
         needed, group = (Level.BLOCK, "thread of a block") if block else (Level.WARP, "lane of a warp")
         broadcast = f"`ib.{'block' if block else 'warp'}.broadcast`"
-        control = UNIFORM
-        for entry in self.open:
-            control |= entry.control
+        control = self.control()
         if control.level > needed:
             raise CompileError(
                 f"every {group} must reach `{op.where.text}` on line {op.where.lineno} together, "
@@ -194,8 +203,7 @@ class _Analysis:
                     f"the source of {broadcast} must be uniform for every {group}{fix}", op.where
                 )
         if op.code is Code.TOGETHER:
-            for arg in op.args:
-                control |= self.of(arg)
+            control |= self.operands(op)
             if control.level > needed:
                 raise CompileError(
                     f"every {group} must name the same tile, but this one may differ between them",

@@ -23,6 +23,7 @@ from inbounds.frontend.values import (
     Weak,
     describe,
     is_static,
+    python_int,
 )
 from inbounds.ir.ops import Code
 from inbounds.ir.types import i32
@@ -78,9 +79,9 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
 
 def _of_view(cx: Context, view: View, name: str, subject: str) -> Any:
     if name == "size":
-        return Number(views.size(cx, view.shape))
+        return python_int(views.size(cx, view.shape))
     return {
-        "shape": tuple(map(Number, view.shape)),
+        "shape": tuple(map(python_int, view.shape)),
         "ndim": len(view.shape),
         "dtype": view.element,
         "itemsize": view.element.itemsize,
@@ -131,6 +132,10 @@ def _of_struct(cx: Context, owner: Instance | Reference, struct: Struct | None, 
         return calls.inline(cx, struct.method(member.fget), [owner], {})
     if isinstance(member, types.FunctionType | Function):
         return _bound(struct.method(member), owner)
+    if hasattr(member, "__get__") and not isinstance(member, classmethod | staticmethod | type):
+        cx.fail(
+            f"kernels do not run a `{type(member).__name__}`; make `{name}` a plain method or a `property`"
+        )
     return _of_class(cx, struct, name)
 
 
@@ -150,8 +155,9 @@ def copy(cx: Context, value: Any) -> Any:
 def assign(cx: Context, owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Instance) and name in owner.struct.fields:
         annotation = owner.struct.fields[name]
-        if type := scalar_named(annotation):
-            cx.variables[owner, name] = Number(numbers.convert(cx, value, type), pinned=True)
+        if annotation is not float and (type := scalar_named(annotation)):
+            converted = numbers.convert(cx, value, type)
+            cx.variables[owner, name] = Number(converted, pinned=True, python=annotation is int)
         else:
             cx.variables[owner, name] = declared.enforce(cx, annotation, value, f"the field `{name}`")
     elif isinstance(owner, Reference) and (fields := [f for f in owner.record.fields if f.name == name]):

@@ -103,14 +103,23 @@ def _apply(cx: Context, rule: Callable[..., Any], args: Sequence[Any], keywords:
 
 
 def _construct(cx: Context, struct: Struct, args: Sequence[Any], keywords: Keywords) -> Instance:
-    instance = Instance(struct)
+    instance, cls = Instance(struct), struct.cls
     for name, default in struct.defaults.items():
         attributes.assign(cx, instance, name, lift(default))
     if struct.initialiser:
         inline(cx, struct.initialiser, [instance, *args], keywords)
-    else:
-        for name, value in _bind(cx, struct.signature, args, keywords).items():
-            attributes.assign(cx, instance, name, lift(value))
+        return instance
+    given = _bind(cx, struct.signature, args, keywords)
+    for name in struct.factories:
+        if name not in given or given[name] is struct.signature.parameters[name].default:
+            cx.fail(f"kernels do not run the `default_factory` of `{cls.__name__}.{name}`; give it a value")
+    for name in struct.fields:
+        if name in given:
+            attributes.assign(cx, instance, name, lift(given.pop(name)))
+    if hasattr(cls, "__post_init__"):  # It takes what is left, which are the `InitVar`s.
+        call(
+            cx, attributes.get(cx, instance, "__post_init__", cls.__name__), [*map(lift, given.values())], {}
+        )
     return instance
 
 

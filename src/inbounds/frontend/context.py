@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 
 from inbounds.frontend import source
 from inbounds.frontend.multiples import Multiples
+from inbounds.frontend.powers import Power
+from inbounds.frontend.precision import Precision
 from inbounds.frontend.values import Instance
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
@@ -67,7 +69,7 @@ Variables = dict[Key, Any]
 class Context(Builder):
     """A builder that also knows the variables, the calls in progress and the launch."""
 
-    def __init__(self, program: ir.Program, frame: Frame) -> None:
+    def __init__(self, program: ir.Program, frame: Frame, forall_block: int) -> None:
         super().__init__(program.body.body, program.body.where)
         self.program = program
         self.frame = frame
@@ -76,12 +78,18 @@ class Context(Builder):
         self.settled_loops: dict[Any, Any] = {}  # see `recall`
         self.joins: list[Join] = []
         self.domain: list[ir.Parameter] = []
+        self.forall_block = forall_block  # the indices that count as a block
+        self.grid_sizes: list[ir.Value] = []  # under `forall`, those of the last axis
+        self.thread_ids: list[ir.Value] = []  # likewise
+        self.is_elementwise = False  # the code is for one element of a tile
         self.log: ir.Parameter | None = None
         self.scratch: set[ir.Value] = set()  # shared memory that tile operations take in turn
         self.paddings: dict[bytes, Any] = {}  # the tables that stand in for what lies past an edge
         self.partition: Any = None  # the first one's name, grid and index
         self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
         self.multiples = Multiples()
+        self.precision = Precision()
+        self.powers: dict[ir.Value, Power] = {}
 
     def emit(
         self, code: Code, args: Sequence[ir.Value] = (), types: Sequence[Type] = (), attribute: Any = None

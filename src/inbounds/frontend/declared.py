@@ -11,17 +11,19 @@ import numpy as np
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.values import (
+    FloatKind,
     Instance,
     Number,
     Ragged,
     Reference,
     View,
+    Weak,
     describe,
     is_number,
     is_static,
     known,
 )
-from inbounds.ir.types import Scalar
+from inbounds.ir.types import Scalar, f32, f64
 from inbounds.language import annotations as language
 from inbounds.language.struct import scalar_named, struct_of
 from inbounds.language.table import Table
@@ -34,18 +36,21 @@ def enforce(cx: Context, annotation: Any, value: Any, what: str) -> Any:
     if annotation == language.Const:
         return known(value)
     if annotation is float:
-        if numbers.is_float(value):
-            return value
-        return (
-            float(value)
-            if isinstance(value, int)
-            else Number(numbers.convert(cx, value, numbers.type_of(0.0)))
-        )
+        return _as_float(cx, value)
     if isinstance(annotation, Scalar):
         return Number(numbers.convert(cx, value, annotation), pinned=True)
     if (type := scalar_named(annotation)) and not (type.bits == 1 and isinstance(value, bool)):
-        return Number(numbers.convert(cx, value, type))
+        return Number(numbers.convert(cx, value, type), python=annotation is int)
     return value
+
+
+def _as_float(cx: Context, value: Any) -> Any:
+    """An integer becomes a Python float, and 16-bit data is widened."""
+    if isinstance(value, int):
+        return float(value)
+    if not numbers.is_float(value):
+        return Weak(numbers.convert(cx, value, f64), kind=FloatKind.PYTHON)
+    return value if numbers.type_of(value).bits > 16 else Weak(cx.cast(value.value, f32), kind=FloatKind.HALF)
 
 
 def mismatch(annotation: Any, value: Any) -> str | None:

@@ -89,6 +89,14 @@ def _compare(cx: Context, node: ast.Compare) -> Any:
     return _short_circuit(cx, True, [functools.partial(link, *pair) for pair in links])
 
 
+def _binary(cx: Context, node: ast.BinOp) -> Any:
+    left, right = spread(cx, [node.left, node.right])
+    is_negated = isinstance(node.right, ast.UnaryOp) and isinstance(node.right.op, ast.USub)
+    if isinstance(node.op, ast.Pow) and is_negated and not is_static(right):  # as in `2 ** -i`
+        left = float(left) if isinstance(left, int) else left
+    return operators.binary(cx, type(node.op), left, right)
+
+
 def _unary(cx: Context, node: ast.UnaryOp) -> Any:
     operand = _tested(cx, node.operand) if isinstance(node.op, ast.Not) else evaluate(cx, node.operand)
     return operators.unary(cx, type(node.op), operand)
@@ -277,7 +285,7 @@ _RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.Attribute: lambda cx, node: attributes.get(
         cx, evaluate(cx, node.value), node.attr, source.text_of(node.value)
     ),
-    ast.BinOp: lambda cx, node: operators.binary(cx, type(node.op), *spread(cx, [node.left, node.right])),
+    ast.BinOp: _binary,
     ast.BoolOp: _boolean,
     ast.Call: _call,
     ast.Compare: _compare,

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from inbounds.frontend import memory, numbers
+from inbounds.frontend import memory, numbers, promotion
 from inbounds.frontend.context import Context, Variables
-from inbounds.frontend.tiles import holding, threads
+from inbounds.frontend.promotion import ResultType
+from inbounds.frontend.tiles import holding, padding, threads
 from inbounds.frontend.tiles.kinds import Held, Pipeline, TileGrid
 from inbounds.frontend.values import (
     RUN_TIME,
     AnyTile,
+    FloatKind,
     Instance,
     Method,
     Number,
@@ -29,7 +31,7 @@ from inbounds.frontend.values import (
 from inbounds.ir import nodes as ir
 from inbounds.ir import tidy
 from inbounds.ir.tiles import Arrangement, blocked
-from inbounds.ir.types import Pointer, Type, f32, f64, i64, u64
+from inbounds.ir.types import Pointer, boolean, i64, u64
 from inbounds.language.table import Table
 
 
@@ -45,16 +47,24 @@ class Fixed:
 class Typed:
     type: Any
     pinned: bool = False
+    python: bool = False
 
 
 @dataclass(frozen=True)
 class Loose:
-    """Literals so far."""
+    """Integer literals so far."""
 
-    is_float: bool
     low: int
     high: int
     probing: bool
+
+
+@dataclass(frozen=True)
+class WeakFloat:
+    """If `is_mixed`, it is f32 data on some paths, and a bool that tells which is passed with it."""
+
+    kind: FloatKind
+    is_mixed: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,18 +80,18 @@ class Tiled:
     """A tile. Until some path has it in registers, any arrangement will do."""
 
     shape: tuple[int, ...]
-    type: Any
+    element: ResultType
     arrangement: Arrangement | None
     probing: bool = False
 
-    def joined(self, other: Tiled) -> Tiled:
+    def joined(self, other: Tiled, element: ResultType) -> Tiled:
         """An unusual arrangement is likely to be that of a matrix product, which will want it again."""
         found = [each.arrangement for each in (self, other) if each.arrangement]
         unusual = [each for each in found if each != blocked(each.shape, 1 << len(each.owners))]
-        return Tiled(self.shape, self.type, (unusual or found)[0]) if found else self
+        return Tiled(self.shape, element, (unusual or found)[0]) if found else replace(self, element=element)
 
 
-Layout = Fixed | Typed | Loose | Parts | Tiled | Unusable
+Layout = Fixed | Typed | Loose | WeakFloat | Parts | Tiled | Unusable
 
 _NOT_SET = Unusable("is not set")
 _LOST_OWNER = Unusable(
@@ -178,13 +188,14 @@ def _same(a: Any, b: Any) -> bool:
 def _opened(value: Any, variables: Variables) -> Layout:
     """The layout that passes a value, or that looks at each of its parts."""
     if isinstance(value, Number | bool):
-        return Typed(numbers.type_of(value), isinstance(value, Number) and value.pinned)
+        return Typed(value.type, value.pinned, value.python) if isinstance(value, Number) else Typed(boolean)
     if isinstance(value, AnyTile):
-        return Tiled(value.shape, value.type, value.arrangement if isinstance(value, Held) else None)
+        arrangement = value.arrangement if isinstance(value, Held) else None
+        return Tiled(value.shape, ResultType(value.type, value.kind), arrangement)
+    if numbers.is_loose(value) and numbers.is_float(value):
+        return WeakFloat(numbers.float_kind(value), isinstance(value, Weak) and bool(value.is_f32))
     if numbers.is_loose(value):
-        is_float = numbers.is_float(value)
-        low, high = (0, 0) if is_float else numbers.literal_range(value)
-        return Loose(is_float, low, high, isinstance(value, Weak) and value.probing)
+        return Loose(*numbers.literal_range(value), isinstance(value, Weak) and value.probing)
     if (parts := parts_of(value, variables)) is not None:
         return Parts(viewed(value), tuple(Fixed(part, variables) for part in parts))
     return Fixed(value, variables)
@@ -202,7 +213,8 @@ def leaving(layout: Layout, first_serial: int) -> Layout:
         return layout
     value = layout.value
     if isinstance(value, Number | Weak):
-        inside = value.value.serial > first_serial and not isinstance(value.value, ir.Const)
+        parts = value.value, getattr(value, "is_f32", None)
+        inside = any(part and part.serial > first_serial and not isinstance(part, ir.Const) for part in parts)
         return _opened(value, layout.variables) if inside else layout
     if isinstance(value, Method):
         owner = Fixed(value.owner, layout.variables)
@@ -238,8 +250,8 @@ def settled(cx: Context, layout: Layout) -> Layout:
     if isinstance(layout, Parts):
         return replace(layout, parts=tuple(settled(cx, part) for part in layout.parts))
     if isinstance(layout, Tiled):
-        return Tiled(layout.shape, layout.type, layout.arrangement or threads.usual(cx, layout.shape))
-    return Typed(f32 if layout.is_float else i64) if isinstance(layout, Loose) else layout
+        return Tiled(layout.shape, layout.element, layout.arrangement or threads.usual(cx, layout.shape))
+    return Typed(i64, python=True) if isinstance(layout, Loose) else layout
 
 
 def widen(layout: Layout, value: Any, variables: Variables) -> Layout:
@@ -256,18 +268,17 @@ def widen(layout: Layout, value: Any, variables: Variables) -> Layout:
             pairs = zip(layout.parts, parts_of(value, variables) or (), strict=True)
             return _whole(layout.like, tuple(widen(part, item, variables) for part, item in pairs))
         case Typed(), Typed() if layout.type is other.type:
-            return Typed(layout.type, layout.pinned or other.pinned)
-        case Tiled(), Tiled() if (layout.shape, layout.type) == (other.shape, other.type):
-            return layout.joined(other)
-        case Typed(), Loose():
-            return layout
-        case Loose(), Typed():
-            return other
+            return Typed(layout.type, layout.pinned or other.pinned, layout.python and other.python)
+        case Tiled(), Tiled() if layout.shape == other.shape:
+            if element := promotion.merged(layout.element, other.element):
+                return layout.joined(other, element)
         case Loose(), Loose():
             low, high = min(layout.low, other.low), max(layout.high, other.high)
             if low >= 0 and high > i64.max:
                 return Typed(u64)
-            return Loose(layout.is_float or other.is_float, low, high, layout.probing or other.probing)
+            return Loose(low, high, layout.probing or other.probing)
+        case (Typed(), Loose() | WeakFloat()) | (Loose() | WeakFloat(), Typed() | Loose() | WeakFloat()):
+            return _with_loose(layout, other)
     is_retyped = (isinstance(layout, Typed) and is_number(value)) or (
         isinstance(layout, Tiled) and isinstance(value, AnyTile) and layout.shape == value.shape
     )
@@ -275,12 +286,30 @@ def widen(layout: Layout, value: Any, variables: Variables) -> Layout:
     return Unusable(f"is {_describe(layout)} on one path and {describe(value)} on another{fix}")
 
 
+def _with_loose(*sides: Any) -> Layout:
+    """The layout of two numbers, of which one or both adapt."""
+    typed = next((side for side in sides if isinstance(side, Typed)), None)
+    types = [_as_float(side) for side in sides]
+    type = promotion.merged(*types)
+    if type is None or type.kind is None:
+        assert typed
+        return typed
+    is_mixed = any(getattr(side, "is_mixed", False) for side in sides) or types[0].type is not types[1].type
+    return WeakFloat(type.kind, is_mixed and type.kind > FloatKind.HALF)
+
+
+def _as_float(layout: Typed | Loose | WeakFloat) -> ResultType:
+    if isinstance(layout, Loose):
+        return promotion.weak(numbers.float_kind(max(-layout.low, layout.high)))
+    return promotion.weak(layout.kind) if isinstance(layout, WeakFloat) else ResultType(layout.type)
+
+
 def _describe(layout: Layout) -> str:
     match layout:
         case Typed():
             return describe(Number(ir.Value(layout.type)))
         case Tiled():
-            return describe(AnyTile(layout.shape, layout.type))
+            return describe(AnyTile(layout.shape, layout.element.type, kind=layout.element.kind))
         case Parts():
             return describe(layout.like)
         case Fixed():
@@ -295,7 +324,8 @@ def checked(layout: Layout, value: Any, variables: Variables) -> Layout:
         and numbers.is_loose(value)
         and (problem := numbers.misfit(value, layout.type))
     ):
-        return Unusable(f"takes the type {layout.type} from an assignment, but {problem}; cast one of them")
+        fix = "start it as a float, or divide with `//`" if numbers.is_float(value) else "cast one of them"
+        return Unusable(f"takes the type {layout.type} from an assignment, but {problem}; {fix}")
     if isinstance(layout, Parts):
         if isinstance(value, Instance) and sum(found is value for found in instances(variables)) > 1:
             return Unusable("is one of two structs that also have other names; choose their fields instead")
@@ -320,9 +350,10 @@ def instances(variables: Variables) -> Iterator[Instance]:
                 pending += parts_of(value, variables) or ()
 
 
-def _passed_as(layout: Typed | Loose) -> Type:
-    type: Type = layout.type if isinstance(layout, Typed) else f64 if layout.is_float else i64
-    return type
+def _passed_as(layout: Typed | Loose | WeakFloat) -> Any:
+    if isinstance(layout, WeakFloat):
+        return promotion.weak(layout.kind).type
+    return layout.type if isinstance(layout, Typed) else i64
 
 
 def flatten(cx: Context, layout: Layout, value: Any, variables: Variables) -> Iterator[ir.Value]:
@@ -332,10 +363,13 @@ def flatten(cx: Context, layout: Layout, value: Any, variables: Variables) -> It
         for part, item in zip(layout.parts, parts_of(value, variables) or (), strict=True):
             yield from flatten(cx, part, item, variables)
     elif isinstance(layout, Tiled):
-        yield from holding.arranged(cx, value, layout.arrangement or threads.usual(cx, layout.shape)).values
-    elif isinstance(layout, Typed | Loose):
-        type: Any = _passed_as(layout)
-        yield numbers.convert(cx, value, type)
+        tile = holding.arranged(cx, value, layout.arrangement or threads.usual(cx, layout.shape))
+        yield from (numbers.convert(cx, value.element(each), layout.element.type) for each in tile.values)
+        yield from padding.lengths(cx, value)
+    elif isinstance(layout, Typed | Loose | WeakFloat):
+        yield numbers.convert(cx, value, _passed_as(layout))
+        if isinstance(layout, WeakFloat) and layout.is_mixed:
+            yield promotion.is_f32(value)
 
 
 def receive(cx: Context, layout: Layout, receivers: list[ir.Value], variables: Variables) -> Any:
@@ -347,12 +381,18 @@ def receive(cx: Context, layout: Layout, receivers: list[ir.Value], variables: V
     if isinstance(layout, Fixed | Unusable):
         return layout.value if isinstance(layout, Fixed) else layout
     if isinstance(layout, Tiled):
+        type, kind, _ = layout.element
         if layout.probing:  # This translation is only to learn the arrangement, and is thrown away.
-            return holding.splat(layout.shape, ir.Value(layout.type))
+            return replace(holding.splat(layout.shape, ir.Value(type)), kind=kind)
         arrangement = layout.arrangement or threads.usual(cx, layout.shape)
-        receivers += (ir.Value(layout.type) for _ in arrangement.offsets)
-        return holding.held(arrangement, receivers[-len(arrangement.offsets) :])
-    receivers.append(ir.Value(_passed_as(layout)))
+        receivers += (ir.Value(type) for _ in arrangement.offsets)
+        tile = holding.held(arrangement, receivers[-len(arrangement.offsets) :])
+        receivers += (ir.Value(i64) for _ in layout.shape)
+        return replace(tile, kind=kind, extents=tuple((length,) for length in receivers[-len(tile.shape) :]))
+    receivers.append(value := ir.Value(_passed_as(layout)))
     if isinstance(layout, Typed):
-        return Number(receivers[-1], layout.pinned)
-    return Weak(receivers[-1], layout.low, layout.high, layout.probing)
+        return Number(value, layout.pinned, layout.python)
+    if isinstance(layout, Loose):
+        return Weak(value, layout.low, layout.high, layout.probing)
+    receivers += [ir.Value(boolean)] * layout.is_mixed
+    return Weak(value, kind=layout.kind, is_f32=receivers[-1] if layout.is_mixed else None)

@@ -1,13 +1,14 @@
-"""The types of numbers: conversion, promotion and truth."""
+"""The types of numbers: conversion and truth."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from inbounds.frontend.context import Context
-from inbounds.frontend.values import AnyTile, Number, Weak, describe, is_number, is_static, known
+from inbounds.frontend.values import AnyTile, FloatKind, Number, Weak, describe, is_number, is_static, known
 from inbounds.ir import nodes as ir
-from inbounds.ir.types import Element, Scalar, bf16, boolean, element_of, f16, f32, f64, i32, i64, u64
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Element, Scalar, bf16, boolean, element_of, f16, f32, f64, i32, i64
 
 
 def is_loose(value: Any) -> bool:
@@ -23,12 +24,23 @@ def literal_range(value: Weak | int) -> tuple[int, int]:
     return (value.low, value.high) if isinstance(value, Weak) else (value, value)
 
 
+def float_kind(value: Weak | int | float) -> FloatKind:
+    """The kind of weak float that a loose number is, or would be among floats."""
+    if isinstance(value, float):
+        is_exact = value != value or f32.convert(value) == value
+    elif isinstance(value, Weak) and value.kind:
+        return value.kind
+    else:
+        is_exact = max(map(abs, literal_range(value))) <= 1 << 24
+    return FloatKind.LITERAL if is_exact else FloatKind.PYTHON
+
+
 def misfit(value: Any, type: Scalar) -> str | None:
     """Why a loose number cannot take a type, if it cannot."""
     if type.is_float:
         return None
     if is_float(value):
-        return f"a float literal cannot be {type}"
+        return f"a float cannot be {type}"
     outside = [bound for bound in literal_range(value) if not type.holds(bound)]
     return f"the literal {outside[0]} does not fit in {type}" if outside else None
 
@@ -41,6 +53,11 @@ def require_number(cx: Context, value: Any) -> None:
 def convert(cx: Context, value: Any, type: Scalar) -> ir.Value:
     """A cast or a store: integers wrap."""
     require_number(cx, value)
+    if isinstance(value, Number) and value.type is f64:
+        cx.precision.typed.add(value.value)
+    if isinstance(value, Number) and (power := cx.powers.get(value.value)) and type.is_float:
+        exponent = cx.cast(power.exponent, working(type))
+        return cx.cast(cx.op(Code.MATH, exponent, attribute="exp2"), type)
     if isinstance(value, Number | Weak):
         return cx.cast(value.value, type)
     try:
@@ -58,11 +75,12 @@ def adapt(cx: Context, value: Any, type: Scalar) -> ir.Value:
 
 def type_of(value: Any) -> Scalar:
     """The type that a number has when nothing else decides it."""
-    if isinstance(value, Number):
-        return value.type
+    if isinstance(value, Number | Weak):
+        scalar: Scalar = value.value.type
+        return scalar
     if isinstance(value, bool):
         return boolean
-    return f32 if is_float(value) else i64
+    return f64 if is_float(value) else i64
 
 
 def typed(cx: Context, value: Any) -> ir.Value:
@@ -77,27 +95,6 @@ def widened(type: Scalar) -> Scalar:
 def working(type: Scalar) -> Scalar:
     """The type that arithmetic on `type` is done in."""
     return f32 if type in (f16, bf16) else widened(type)
-
-
-def common_type(cx: Context, *operands: Any) -> Scalar:
-    """The type of arithmetic on these operands."""
-    for operand in operands:
-        require_number(cx, operand)
-    types = {type_of(operand) for operand in operands if not is_loose(operand)}
-    if floats := {type for type in types if type.is_float}:
-        return floats.pop() if len(floats) == 1 else f64 if f64 in floats else f32
-    if any(map(is_float, operands)):
-        return f32
-    if u64 in types:
-        if signed := sorted(type.name for type in types if type.is_signed):
-            cx.fail(f"no type holds both u64 and {signed[0]}; cast one of them, with `ib.u64()` or `int()`")
-        return u64
-    types = set(map(widened, types))
-    return types.pop() if len(types) == 1 else i64
-
-
-def float_type(cx: Context, *operands: Any) -> Scalar:
-    return common_type(cx, *operands, 0.0)
 
 
 def integer(cx: Context, value: Any, what: str) -> ir.Value:

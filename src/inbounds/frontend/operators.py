@@ -12,12 +12,24 @@ import numpy as np
 
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.numbers import adapt, common_type, is_float, is_loose, type_of, widened, working
+from inbounds.frontend.numbers import adapt, float_kind, is_float, is_loose, type_of, widened, working
+from inbounds.frontend.powers import Power
+from inbounds.frontend.promotion import compute, promote, promote_to_float
 from inbounds.frontend.tiles import elementwise, products
-from inbounds.frontend.values import AnyTile, Number, Weak, describe, is_number, is_static, known, lift
+from inbounds.frontend.values import (
+    AnyTile,
+    FloatKind,
+    Number,
+    Weak,
+    describe,
+    is_number,
+    is_static,
+    known,
+    lift,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
-from inbounds.ir.types import Record, Scalar, boolean, f32, f64, i64, u64
+from inbounds.ir.types import Record, Scalar, boolean, f32, i64, u64
 from inbounds.language import outside
 
 _BINARY: dict[type, tuple[Callable[[Any, Any], Any], Code]] = {
@@ -82,18 +94,23 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
         cx.fail("this operator needs integers; `ib.bit_cast` gives the bits of a float")
     if code is Code.MATH:
         return power(cx, left, right)
+    if code is Code.DIV and not (is_float(left) or is_float(right)):
+        _check_divisor(cx, numbers.integer(cx, right, "a divisor"))
+    if code is Code.DIV or is_float(left) or is_float(right):
+        type = promote_to_float(cx, left, right)
+        return compute(cx, functools.partial(_float_arithmetic, cx, code), (left, right), type)
     if is_loose(left) and is_loose(right):
         return _loosely(cx, code, left, right)
     if code in _SHIFTS:
-        type = widened(type_of(right if is_loose(left) else left))
+        type = promote(cx, right if is_loose(left) else left)
         count = min(max(right, -1), 64) if isinstance(right, int) else right
-        return Number(cx.op(code, adapt(cx, left, type), numbers.integer(cx, count, "a shift count")))
-    both_bool = type_of(left) is type_of(right) is boolean
-    type = boolean if both_bool and code in _BITWISE else common_type(cx, left, right)
-    if code is Code.DIV and not type.is_float:
-        _check_divisor(cx, numbers.integer(cx, right, "a divisor"))
-        type = f32
-    return Number(arithmetic(cx, code, adapt(cx, left, type), adapt(cx, right, type)))
+        return type.number(
+            cx.op(code, adapt(cx, left, type.type), numbers.integer(cx, count, "a shift count"))
+        )
+    if type_of(left) is type_of(right) is boolean and code in _BITWISE:
+        return Number(cx.op(code, adapt(cx, left, boolean), adapt(cx, right, boolean)))
+    type = promote(cx, left, right)
+    return type.number(_integer_arithmetic(cx, code, adapt(cx, left, type.type), adapt(cx, right, type.type)))
 
 
 def _differs_from_python(code: Code, right: Any) -> bool:
@@ -104,15 +121,11 @@ def _differs_from_python(code: Code, right: Any) -> bool:
 
 
 def _loosely(cx: Context, code: Code, left: Any, right: Any) -> Any:
-    """Arithmetic in which no operand has a type of its own."""
-    type = f64 if is_float(left) or is_float(right) else i64
-    if code is Code.DIV and type is i64:
-        _check_divisor(cx, adapt(cx, right, i64))
-        type = f64
+    """Integer arithmetic in which no operand has a type of its own."""
     probing = any(isinstance(side, Weak) and side.probing for side in (left, right))
     operand = numbers.convert if probing else adapt
-    result = arithmetic(cx, code, operand(cx, left, type), operand(cx, right, type))
-    return Weak(result, probing=probing) if probing or type is f64 else Number(result)
+    result = _integer_arithmetic(cx, code, operand(cx, left, i64), operand(cx, right, i64))
+    return Weak(result, probing=True) if probing else Number(result, python=True)
 
 
 def _check_divisor(cx: Context, divisor: ir.Value) -> None:
@@ -120,16 +133,16 @@ def _check_divisor(cx: Context, divisor: ir.Value) -> None:
     cx.check(cx.op(Code.NE, divisor, 0), site)
 
 
-def arithmetic(cx: Context, code: Code, left: ir.Value, right: ir.Value) -> ir.Value:
-    type = left.type
-    if not type.is_float:
-        if code in _DIVISIONS:
-            _check_divisor(cx, right)
-        return cx.op(code, left, right)
-    left, right = cx.cast(left, working(type)), cx.cast(right, working(type))
+def _integer_arithmetic(cx: Context, code: Code, left: ir.Value, right: ir.Value) -> ir.Value:
+    if code in _DIVISIONS:
+        _check_divisor(cx, right)
+    return cx.op(code, left, right)
+
+
+def _float_arithmetic(cx: Context, code: Code, left: ir.Value, right: ir.Value) -> ir.Value:
     if code in (Code.FLOORDIV, Code.MOD):
-        return cx.cast(_float_divmod(cx, left, right)[code is Code.MOD], type)
-    return cx.cast(cx.op(code, left, right), type)
+        return _float_divmod(cx, left, right)[code is Code.MOD]
+    return cx.op(code, left, right)
 
 
 def _float_divmod(cx: Context, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -152,32 +165,41 @@ def _float_divmod(cx: Context, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.V
     return cx.select(cx.op(Code.EQ, b, 0), ratio, floor), cx.select(exact, math("copysign", 0, b), remainder)
 
 
-def math_function(cx: Context, name: str, *operands: Any) -> Number:
-    type = numbers.float_type(cx, *operands)
-    args = [cx.cast(adapt(cx, operand, type), working(type)) for operand in operands]
-    return Number(cx.cast(cx.op(Code.MATH, *args, attribute=name), type))
+def float_operation(cx: Context, code: Code, *operands: Any, attribute: str | None = None) -> Any:
+    """An operation whose operands are promoted as those of an operator are."""
+    operation = functools.partial(cx.op, code, attribute=attribute)
+    return compute(cx, operation, operands, promote_to_float(cx, *operands))
 
 
 def power(cx: Context, base: Any, exponent: Any) -> Any:
     count = known(exponent)
     floats = is_float(base) or is_float(exponent)
     if isinstance(count, int) and 0 <= count <= (4 if floats else 1 << 16):
-        result: Any = Number(ir.Const(common_type(cx, base), 1))
+        type = promote(cx, base)
+        result: Any = type.number(ir.Const(type.type, 1))
         for position, bit in enumerate(bin(count)[2:] if count else ""):
             if position:
                 result = binary(cx, ast.Mult, result, result)
             if bit == "1":
                 result = binary(cx, ast.Mult, result if position else 1, base)
         return result
-    if floats:
-        return math_function(cx, "pow", base, exponent)
-    if isinstance(base, int) and base == 2:
-        return binary(cx, ast.LShift, 1, exponent)
-    cx.fail("an integer's exponent must be a constant that is not negative; make the base a float")
+    is_two = isinstance(base, int | float) and base == 2
+    if floats and is_two and not is_float(exponent):  # Unlike `pow`, this is exact on every device.
+        return float_operation(cx, Code.MATH, exponent, attribute="exp2")
+    if floats or (isinstance(count, int) and count < 0):
+        return float_operation(cx, Code.MATH, base, exponent, attribute="pow")
+    if not is_two:
+        cx.fail("an integer's exponent must be a constant, unless the base is 2; make the base a float")
+    result, count = binary(cx, ast.LShift, 1, exponent), numbers.integer(cx, exponent, "an exponent")
+    problem = "an integer cannot hold 2 to a negative power; make the base a float"
+    site = cx.site(ir.Failure.ASSERTION, detail=problem)
+    cx.check(cx.op(Code.LE, 0, count), site)
+    cx.powers[result.value] = Power(count, site)
+    return result
 
 
 def update(cx: Context, kind: type, old: Any, operand: Any) -> Any:
-    """The result of `old op= operand`."""
+    """The result of `old op= operand`. It keeps a cast's type, but never cuts a float to an integer."""
     if isinstance(operand, AnyTile) and not isinstance(old, AnyTile):
         cx.fail(f"{describe(old)} cannot be updated with {describe(operand)}; reduce that with `.sum()`")
     if not (isinstance(old, Number) and old.pinned):
@@ -185,32 +207,26 @@ def update(cx: Context, kind: type, old: Any, operand: Any) -> Any:
     integers = old.type.is_integer and isinstance(operand, Number) and operand.type.is_integer
     if integers and kind in _BINARY and _BINARY[kind][1] in _MODULAR:
         operand = Number(cx.cast(operand.value, old.type))
-    return Number(numbers.convert(cx, binary(cx, kind, old, operand), old.type), pinned=True)
+    result = binary(cx, kind, old, operand)
+    if is_float(result) and not old.type.is_float:
+        return result
+    return Number(numbers.convert(cx, result, old.type), pinned=True, python=old.python)
 
 
 def unary(cx: Context, kind: type, operand: Any) -> Any:
-    if kind is ast.Not:
+    if isinstance(operand, AnyTile) and kind is not ast.Not:
+        return elementwise.apply(cx, functools.partial(unary, cx, kind), (operand,))
+    if kind is ast.Not or (kind is ast.Invert and is_number(operand) and type_of(operand) is boolean):
         holds = numbers.truth(cx, operand)
         return not holds if isinstance(holds, bool) else Number(cx.negate(holds))
-    if isinstance(operand, AnyTile):
-        return elementwise.apply(cx, functools.partial(_of_element, cx, kind), (operand,))
     if is_static(operand):
         return at_compile_time(cx, _UNARY[kind], operand)
-    type = common_type(cx, operand)
+    type = promote(cx, operand)
     if kind is ast.Invert:
-        return binary(cx, ast.BitXor, operand, type.wrap(-1) if type.is_integer else 0)
+        return binary(cx, ast.BitXor, operand, type.type.wrap(-1) if type.type.is_integer else 0)
     if kind is ast.UAdd:
-        return operand if is_loose(operand) else Number(adapt(cx, operand, type))
-    if not type.is_float:
-        return binary(cx, ast.Sub, 0, operand)
-    if isinstance(operand, Weak):
-        return Weak(cx.op(Code.NEG, operand.value), probing=operand.probing)
-    return Number(cx.cast(cx.op(Code.NEG, cx.cast(operand.value, working(type))), type))
-
-
-def _of_element(cx: Context, kind: type, element: Number) -> Any:
-    """As in NumPy, `~` negates a mask."""
-    return unary(cx, ast.Not if kind is ast.Invert and element.type is boolean else kind, element)
+        return operand if is_loose(operand) else type.number(adapt(cx, operand, type.type))
+    return float_operation(cx, Code.NEG, operand) if is_float(operand) else binary(cx, ast.Sub, 0, operand)
 
 
 def compare(cx: Context, kind: type, left: Any, right: Any) -> Any:
@@ -255,16 +271,16 @@ def _contains(cx: Context, container: Any, item: Any) -> Any:
 def _compare_numbers(cx: Context, code: Code, left: Any, right: Any) -> ir.Value:
     sides = (left, right)
     if is_float(left) or is_float(right):
-        type = f64 if all(map(is_loose, sides)) else numbers.float_type(cx, left, right)
         if any(isinstance(side, Number) and not side.type.is_float for side in sides):
             return _compare_integer_with_float(cx, code, left, right)
-        return cx.op(code, *(cx.cast(adapt(cx, side, type), working(type)) for side in sides))
+        holds: ir.Value = float_operation(cx, code, left, right).value
+        return holds
     a, b = (_exactly(cx, side, other) for side, other in (sides, sides[::-1]))
     if isinstance(a, int) or isinstance(b, int):  # a literal that is beyond every value of the other side
         python = next(python for python, own, _ in _COMPARISONS.values() if own is code)
         return ir.Const(boolean, python(*(side if isinstance(side, int) else 0 for side in (a, b))))
     if u64 not in (a.type, b.type) or not (a.type.is_signed or b.type.is_signed):
-        type = common_type(cx, Number(a), Number(b))
+        type = promote(cx, Number(a), Number(b)).type
         return cx.op(code, cx.cast(a, type), cx.cast(b, type))
     negative = cx.op(Code.LT, a if a.type.is_signed else b, 0)
     if_negative = code is Code.NE or (code is not Code.EQ and a.type.is_signed)
@@ -285,9 +301,7 @@ def _compare_integer_with_float(cx: Context, code: Code, left: Any, right: Any) 
     """Rounding keeps order, so only an integer that rounds to the float itself needs a second look."""
     integer_first = not is_float(left)
     whole, real = (left, right) if integer_first else (right, left)
-    type = working(type_of(real))
-    if is_loose(real) and not (isinstance(real, float) and f32.convert(real) == real):
-        type = f64
+    type = f32 if is_loose(real) and float_kind(real) is FloatKind.LITERAL else working(type_of(real))
     real = adapt(cx, real, type)
     rounded = cx.cast(whole.value, type)
 

@@ -16,7 +16,7 @@ from inbounds.frontend.values import AnyTile, Instance, Method, Number, Unusable
 from inbounds.ir import nodes as ir
 from inbounds.language.table import Table
 
-_TILE_TRAITS = ("arrangement", "matrix", "is_transposed")
+_TILE_TRAITS = ("arrangement", "matrix", "is_transposed", "kind")
 
 
 class Recall:
@@ -33,9 +33,10 @@ class Recall:
 
     def kind(self, value: Any) -> Any:
         if isinstance(value, Number):
-            return value.type, value.pinned, isinstance(value.value, ir.Const) and repr(value.value.value)
+            constant = isinstance(value.value, ir.Const) and repr(value.value.value)
+            return value.type, value.pinned, value.python, constant
         if isinstance(value, Weak):
-            return value.value.type, value.low, value.high, value.probing
+            return value.value.type, value.low, value.high, value.probing, value.kind, bool(value.is_f32)
         if isinstance(value, AnyTile):
             return (
                 type(value),

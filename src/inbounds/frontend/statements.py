@@ -7,16 +7,27 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from inbounds.frontend import attributes, calls, control, declared, expressions, memory, operators, source
+from inbounds.frontend import (
+    attributes,
+    calls,
+    control,
+    declared,
+    expressions,
+    memory,
+    numbers,
+    operators,
+    source,
+)
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.library import text
 from inbounds.frontend.tiles import grids, pipelines
 from inbounds.frontend.tiles.kinds import Pipeline, TileGrid
-from inbounds.frontend.values import AnyTile, Number, Ragged, Range, View, describe
+from inbounds.frontend.values import AnyTile, Instance, Number, Ragged, Range, View, describe, python_int
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import UPDATE, Code
 from inbounds.ir.types import boolean, i64, u64
 from inbounds.language import outside
+from inbounds.language.struct import scalar_named
 from inbounds.support.errors import CompileError
 
 
@@ -98,12 +109,20 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
         case ast.Subscript():
             with cx.at(target):
                 place = _destination(cx, target)
+            if isinstance(place, TileGrid):
+                cx.emit(Code.TOGETHER, [place.view.pointer], attribute=UPDATE)
             old = grids.read(cx, place) if isinstance(place, TileGrid) else memory.read(cx, place)
             _write(cx, place, updated(_as_stored(old)))
         case ast.Attribute():
             owner = expressions.evaluate(cx, target.value)
             old = attributes.get(cx, owner, target.attr, source.text_of(target.value))
-            attributes.assign(cx, owner, target.attr, updated(_as_stored(old)))
+            new = updated(_as_stored(old))
+            is_typed = isinstance(owner, Instance) and scalar_named(owner.struct.fields.get(target.attr))
+            if is_typed and numbers.is_float(new) and not numbers.is_float(old):
+                cx.fail(
+                    f"this gives a float, but the field is {describe(old)}; use `//=`, or assign `int(...)`"
+                )
+            attributes.assign(cx, owner, target.attr, new)
         case ast.Name():
             assign(cx, target, updated(expressions.evaluate(cx, target)))
 
@@ -170,9 +189,9 @@ def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Ca
     if isinstance(over, range):
         if not all(map(i64.holds, (over.start, over.stop, over.step))):
             cx.fail("the bounds of a range must fit in 64 bits")
-        return [memory.int64(bound) for bound in (over.start, over.stop, over.step)], Number
+        return [memory.int64(bound) for bound in (over.start, over.stop, over.step)], python_int
     if isinstance(over, Range) and not over.backwards:
-        return [over.start, over.stop, over.step], Number
+        return [over.start, over.stop, over.step], python_int
     if isinstance(over, Range):
         return _reversed(cx, over)
     if isinstance(over, TileGrid):
@@ -192,7 +211,7 @@ def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Ca
 def _reversed(cx: Context, over: Range) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
     """Counts down from just past the last item, so that no bound wraps."""
     if isinstance(over.step, ir.Const) and over.step.value == 1:
-        return [over.stop, over.start, memory.int64(-1)], lambda i: Number(cx.op(Code.SUB, i, 1))
+        return [over.stop, over.start, memory.int64(-1)], lambda i: python_int(cx.op(Code.SUB, i, 1))
     upwards = cx.op(Code.LT, 0, over.step)
     low, high = cx.select(upwards, over.start, over.stop), cx.select(upwards, over.stop, over.start)
     distance = cx.cast(cx.op(Code.SUB, cx.op(Code.SUB, high, low), 1), u64)
@@ -203,7 +222,7 @@ def _reversed(cx: Context, over: Range) -> tuple[list[ir.Value], Callable[[ir.Va
         memory.int64(-1),
         memory.int64(-1),
     ]
-    return bounds, lambda i: Number(cx.op(Code.ADD, over.start, cx.op(Code.MUL, i, over.step)))
+    return bounds, lambda i: python_int(cx.op(Code.ADD, over.start, cx.op(Code.MUL, i, over.step)))
 
 
 def leave(cx: Context, value: Any) -> NoReturn:

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from inbounds.frontend import attributes, calls, declared, memory, source
+from inbounds.frontend import attributes, calls, declared, memory, powers, precision, source, stride_loops
 from inbounds.frontend.context import Context, Unreachable
 from inbounds.frontend.multiples import VECTOR_BYTES
 from inbounds.frontend.specs import (
@@ -22,7 +22,17 @@ from inbounds.frontend.specs import (
     Spec,
 )
 from inbounds.frontend.tiles import pieces, threads
-from inbounds.frontend.values import Instance, Number, Ragged, View, Weak, lift, same_tuple
+from inbounds.frontend.values import (
+    FloatKind,
+    Instance,
+    Number,
+    Ragged,
+    View,
+    Weak,
+    lift,
+    python_int,
+    same_tuple,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.tidy import tidy
 from inbounds.ir.types import Pointer, Scalar, f64, i32, i64
@@ -37,11 +47,24 @@ def translate(
     function: Function, specs: Mapping[str, Spec], geometry: ir.Geometry, fast_math: bool
 ) -> ir.Program:
     """The IR of a kernel. Its parameters are the arguments' words, then the log, then `forall`'s shape."""
+    cx = _translate(function, specs, geometry, fast_math, ir.FORALL_BLOCK)
+    if stride_loops.counts_threads(cx):  # Blocks of one thread make the count exact.
+        cx = _translate(function, specs, geometry, fast_math, 1)
+    stride_loops.require_whole_blocks(cx)
+    powers.drop_unused_checks(cx.program, cx.powers)
+    precision.narrow(cx.program, cx.precision)
+    threads.join_scratch(cx.program, cx.scratch)
+    return cx.program
+
+
+def _translate(
+    function: Function, specs: Mapping[str, Spec], geometry: ir.Geometry, fast_math: bool, forall_block: int
+) -> Context:
     definition = source.definition_of(function)
     frame = calls.new_frame(function, definition, None)
     body = ir.Scope([], [], frame.locate(definition))
     program = ir.Program(frame.name, geometry, [], body, fast_math)
-    cx = Context(program, frame)
+    cx = Context(program, frame, forall_block)
     if isinstance(geometry, ir.Forall):
         bounds = (1, ir.SMALL if geometry.small else MAX_FORALL_THREADS)
         cx.domain = [
@@ -64,8 +87,7 @@ def translate(
     if settings.audit:
         verify(program)
     tidy(program)
-    threads.join_scratch(program, cx.scratch)
-    return program
+    return cx
 
 
 def _argument(cx: Context, spec: Spec, name: str) -> Any:
@@ -75,11 +97,11 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
 
     match spec:
         case Scalar():
-            return Number(parameter(spec, name, ir.Role.SCALAR))
+            return Number(parameter(spec, name, ir.Role.SCALAR), python=spec is i64)
         case SmallIntSpec():
-            return Number(parameter(i64, name, ir.Role.SCALAR, (-ir.SMALL, ir.SMALL)))
+            return python_int(parameter(i64, name, ir.Role.SCALAR, (-ir.SMALL, ir.SMALL)))
         case PythonFloatSpec():
-            return Weak(parameter(f64, name, ir.Role.SCALAR))
+            return Weak(parameter(f64, name, ir.Role.SCALAR), kind=FloatKind.PYTHON)
         case ConstantSpec():
             return lift(spec.value)
         case RaggedSpec():
@@ -88,7 +110,9 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
                 descriptors, parameter(i64, f"len({name})", ir.Role.EXTENT, (0, i32.max)), spec.item
             )
         case PartitionSpec():
-            return pieces.own_piece(cx, _argument(cx, spec.array, name), spec.tile_shape, name)
+            whole = _argument(cx, spec.array, name)
+            cx.program.partitioned.add(whole.pointer)
+            return pieces.own_piece(cx, whole, spec.tile_shape, name)
         case ArraySpec():
             pointer, words = parameter(Pointer.GLOBAL, name, ir.Role.DATA), []
             for axis in range(spec.ndim):

@@ -22,10 +22,14 @@ from inbounds.support.location import Location
 
 @dataclass(frozen=True, slots=True)
 class Number:
-    """A typed number. `pinned` marks one made by a cast, whose type survives `+=`."""
+    """A typed number. `pinned` marks one made by a cast, whose type survives `+=`.
+
+    `python` marks an i64 that Python would hold as an `int`, such as an extent, and not as a NumPy scalar.
+    """
 
     value: ir.Value
     pinned: bool = False
+    python: bool = False
 
     @property
     def type(self) -> Scalar:
@@ -33,18 +37,39 @@ class Number:
         return scalar
 
 
+def python_int(value: ir.Value) -> Number:
+    return Number(value, python=True)
+
+
+class FloatKind(enum.IntEnum):
+    """What a weak float is. Where paths meet, a later kind holds an earlier one."""
+
+    LITERAL = 1
+    """A choice among literals that an f32 holds exactly."""
+    HALF = 2
+    """The result of 16-bit data and a scalar. It is held as f32, and the other kinds as f64."""
+    PYTHON = 3
+    """A Python float, which takes the type of f32 data that it meets."""
+    NUMPY = 4
+    """The `np.float64` that NumPy makes of integer data, which stays one when it meets f32 data."""
+
+
 @dataclass(frozen=True, slots=True)
 class Weak:
-    """A number known only at run time that adapts like a literal. It is held as i64 or f64.
+    """A number known only at run time whose type the source does not state, so that it adapts like a literal.
 
-    It is a choice among literals from `low` to `high`, or a Python float argument. While the types of
-    a loop are being worked out, it also stands in for a variable that starts as a literal: `probing`.
+    An integer is held as i64, and is a choice among literals from `low` to `high`. While the types of a loop
+    are being worked out, it also stands in for a variable that starts as a literal: `probing`.
+
+    A float has a `kind`. If it is f32 data on some paths, `is_f32` tells at run time whether one was taken.
     """
 
     value: ir.Value
     low: int = 0
     high: int = 0
     probing: bool = False
+    kind: FloatKind | None = None
+    is_f32: ir.Value | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +138,9 @@ class Described:
         raise NotImplementedError
 
 
+Extents = tuple[tuple[ir.Value, ...], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class AnyTile(Described):
     """An array of constant shape that the threads of a block hold together."""
@@ -120,9 +148,16 @@ class AnyTile(Described):
     shape: tuple[int, ...]
     type: Scalar
     serial: int = field(default_factory=ir.next_serial, init=False)
+    kind: FloatKind | None = field(default=None, kw_only=True)
+    """Its elements are weak floats of this kind."""
+    extents: Extents = field(default=(), kw_only=True)
+    """Where its padding starts: see `tiles.padding`."""
+
+    def element(self, value: ir.Value) -> Number | Weak:
+        return Weak(value, kind=self.kind) if self.kind else Number(value)
 
     def describe(self) -> str:
-        return f"a {self.shape} tile of {self.type}"
+        return f"a {self.shape} tile of {'floats' if self.kind else self.type}"
 
 
 RUN_TIME = (Number, Weak, View, Ragged, Reference, Instance, Range, Method, Described)

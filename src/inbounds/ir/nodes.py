@@ -255,6 +255,10 @@ class Program:
     # What each `print` writes. If there are any, the parameter after the arguments points to LOG_WORDS
     # zeroed words: the count of words asked for, then each line's template, from 1, and its values.
     prints: list[Template] = field(default_factory=list)
+    partitioned: set[Value] = field(default_factory=set)  # the arrays of which each block has its own piece
+    # The numbers that tiles are reduced to, and the atomics that are not applied to a tile's elements.
+    reduced: set[Value] = field(default_factory=set)
+    scalar_atomics: set[Node] = field(default_factory=set)
 
     def checks(self) -> list[AnyCheck]:
         return [node for node in walk(self.body.body) if isinstance(node, Check | RangeCheck)]

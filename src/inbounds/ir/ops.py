@@ -127,6 +127,8 @@ WARP_SIZE = 32
 
 # The attribute of an integer ADD, SUB or MUL that cannot wrap, or of a shift whose count is within the width.
 PROVED = "proved"
+# The attribute of a TOGETHER that marks `+=` or the like on the tile at its first operand.
+UPDATE = "update"
 # The attribute of a STORE that had better not go through the caches. It changes no result.
 UNCACHED = "uncached"
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import IDENTITIES, REMOVABLE, Code
+
+Edges = dict[ir.Value, list[ir.Value]]
 
 
 def tidy(program: ir.Program) -> None:
@@ -16,9 +19,9 @@ def tidy(program: ir.Program) -> None:
     remove_unused(program)
 
 
-def sources(program: ir.Program) -> dict[ir.Value, list[ir.Value]]:
+def sources(program: ir.Program) -> Edges:
     """For each value that a construct defines from others, the values that flow into it."""
-    flows: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+    flows: Edges = defaultdict(list)
     for node in ir.walk(program.body.body):
         if isinstance(node, ir.Jump):
             pairs = list(zip(ir.receivers(node.target), node.args, strict=True))
@@ -30,6 +33,16 @@ def sources(program: ir.Program) -> dict[ir.Value, list[ir.Value]]:
         for receiver, value in pairs:
             flows[receiver].append(value)
     return flows
+
+
+def closure(values: Iterable[ir.Value], edges: Edges) -> set[ir.Value]:
+    """These values, and all that the edges lead to from them."""
+    found, pending = set[ir.Value](), list(values)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += edges.get(value, ())
+    return found
 
 
 def same(a: ir.Value, b: ir.Value) -> bool:
@@ -103,12 +116,7 @@ def remove_unused(program: ir.Program) -> None:
             needs.update(dict.fromkeys(node.results, node.args))
         elif not isinstance(node, ir.Jump | ir.Loop):
             pending += node.args[:3] if isinstance(node, ir.For) else node.args
-    used: set[ir.Value] = set()
-    while pending:
-        if (value := pending.pop()) not in used:
-            used.add(value)
-            pending += needs.get(value, ())
-    _sweep(program.body.body, used, {program.body: []})
+    _sweep(program.body.body, closure(pending, needs), {program.body: []})
 
 
 def _sweep(region: ir.Region, used: set[ir.Value], kept: dict[ir.Node, list[bool]]) -> None:

@@ -134,8 +134,6 @@ def element_of(dtype: Any) -> Element:
     """The element type for a NumPy dtype, or anything that names one. Raises TypeError with the cause."""
     if isinstance(dtype, Scalar | Record):
         return dtype
-    if dtype is float:
-        return f32
     dtype = np.dtype(dtype)
     if scalar := _BY_DTYPE.get(dtype):
         return scalar

@@ -11,13 +11,22 @@ from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
-from inbounds.ir.types import Scalar, boolean, f32, i64
+from inbounds.ir.types import Scalar, boolean, f64, i64
 from inbounds.language.function import Function, evaluate_annotation, surrounding_names
+from inbounds.support.errors import CompileError
 from inbounds.support.lazy import lazy
 
 T = TypeVar("T")
 
-_BUILTIN_TYPES = {int: i64, float: f32, bool: boolean}
+_BUILTIN_TYPES = {int: i64, float: f64, bool: boolean}
+
+# Python calls these without their being named. Any other special method is run, or its use is refused.
+_NEVER_RUN = {
+    "__new__": "move its work to `__init__` or `__post_init__`",
+    "__setattr__": "write a method that sets the field",
+    "__getattribute__": "write a property with another name than the field's",
+    "__del__": "write a method, and call it",
+}
 
 
 def scalar_named(annotation: object) -> Scalar | None:
@@ -34,6 +43,11 @@ class Struct:
         self.cls = cls
         self.surroundings = {**surroundings, cls.__name__: cls}
         self.methods: dict[Any, Function] = {}
+        for name in _NEVER_RUN:
+            if any(name in vars(base) for base in cls.__mro__[:-1]):
+                raise CompileError(f"kernels would not run `{cls.__name__}.{name}`; {_NEVER_RUN[name]}")
+        if type(cls).__call__ is not type.__call__:
+            raise CompileError(f"kernels would not run the metaclass of `{cls.__name__}`; use `__init__`")
         self.initialiser = self.method(vars(cls)["__init__"]) if "__init__" in vars(cls) else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,6 +77,11 @@ class Struct:
         """Of the fields that have one. In a class that was pickled by value, `MISSING` is a copy."""
         fields, missing = dataclasses.fields(self.cls), type(dataclasses.MISSING)
         return {field.name: field.default for field in fields if type(field.default) is not missing}
+
+    @lazy
+    def factories(self) -> list[str]:
+        """The fields that have a `default_factory`."""
+        return [field.name for field in dataclasses.fields(self.cls) if callable(field.default_factory)]
 
     @lazy
     def signature(self) -> inspect.Signature:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from inbounds.checks import access, uniformity
+from inbounds.checks import access, block_atomics, lost_updates, uniformity
 from inbounds.checks.options import Options
 from inbounds.checks.plan import Plan
 from inbounds.codegen.cpu import native, scheduler
@@ -24,6 +24,7 @@ from inbounds.language.function import Function
 from inbounds.runtime import legend, workers
 from inbounds.runtime.cache import store, summaries
 from inbounds.runtime.cache.reads import Reads
+from inbounds.support import float_mode
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
 
@@ -45,6 +46,7 @@ def _without_collections() -> Iterator[None]:
 class Passes:
     """Making one runs those that all variants share. `failed` has the positions of the false launch tests."""
 
+    @float_mode.in_standard
     @_without_collections()
     def __init__(
         self,
@@ -60,11 +62,14 @@ class Passes:
             verify(program)
         with timed("compile", "uniformity"):
             found = access.analyse(program)
+            block_atomics.run_once(program, found)
             relied_on = uniformity.verify(program, found)
+            races = lost_updates.find(program, found)
         with timed("compile", "prover"):
-            self.plan = Plan(program, options)
+            self.plan = Plan(program, options, races)
         self.summary = summaries.summarise(self.plan, found.written, relied_on, reads)
 
+    @float_mode.in_standard
     def for_gpu(self, failed: frozenset[int], aliased: bool, capability: int) -> store.Entry:
         program = self._placed(failed, True, aliased)
         with timed("compile", "lowering"):
@@ -74,6 +79,7 @@ class Passes:
         self._dump(program, ll=source.llvm, ptx=ptx)
         return self._entry(program, source[1:], ptx.encode())
 
+    @float_mode.in_standard
     def for_cpu(self, failed: frozenset[int], aliased: bool, reverse: bool) -> store.Entry:
         program = self._placed(failed, False, aliased)
         with timed("compile", "lowering"):

@@ -21,7 +21,7 @@ from inbounds.runtime.cache.summaries import Summary
 from inbounds.runtime.cuda.launch import LoadedKernel
 from inbounds.runtime.devices import Device, name_of
 from inbounds.runtime.legend import Legend
-from inbounds.support.errors import LaunchError
+from inbounds.support.errors import CompileError, LaunchError
 from inbounds.support.forking import lock_against_fork
 from inbounds.support.lazy import lazy
 from inbounds.support.settings import settings
@@ -127,6 +127,8 @@ class Analysed:
                 shown = [f"{text} = {values[name[0]][int(name[1:])]}" for name, text in test.variables]
                 problem = f"{test.refusal}{', but ' * bool(shown)}{', '.join(shown)}"
                 where = Places(self.reads.functions, self.summary.places)[test.place]
+                if test.is_race:
+                    raise CompileError(test.refusal, where, after=f"This launch has {', '.join(shown)}.")
                 raise LaunchError(f"`{self.name}` cannot run: {problem}\n{where.render()}")
         return frozenset(failed)
 

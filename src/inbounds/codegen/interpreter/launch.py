@@ -19,6 +19,7 @@ from inbounds.codegen.record import Stop
 from inbounds.ir.nodes import Const, Forall, Node, Op, Parameter, Program, Value, walk
 from inbounds.ir.ops import ARITHMETIC, PROVED, Code
 from inbounds.ir.types import Pointer
+from inbounds.support import float_mode
 
 Spans = Mapping[Parameter, Sequence[tuple[int, int]]]
 Identity = Mapping[Code, Sequence[int]]
@@ -26,6 +27,7 @@ Identity = Mapping[Code, Sequence[int]]
 _ON_POINTERS: dict[Code, Rule] = {Code.ELEMENT: memory.element, Code.ADDRESS: memory.address}
 
 
+@float_mode.in_standard
 def run(
     program: Program,
     values: Sequence[int | float],

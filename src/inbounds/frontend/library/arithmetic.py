@@ -8,13 +8,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from inbounds.frontend import numbers, operators
+from inbounds.frontend import numbers, operators, promotion
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.rules import RULES, implements
-from inbounds.frontend.numbers import adapt, common_type, is_float, is_loose, working
-from inbounds.frontend.operators import binary, math_function
-from inbounds.frontend.values import Number, Weak, describe, is_static
-from inbounds.ir import nodes as ir
+from inbounds.frontend.numbers import adapt, is_float, is_loose
+from inbounds.frontend.operators import binary, float_operation
+from inbounds.frontend.values import FloatKind, Number, Weak, describe, is_static, python_int
 from inbounds.ir.ops import MATH_FUNCTIONS, Code
 from inbounds.ir.types import Scalar, boolean, f32, f64, i32, i64, u32
 from inbounds.language import bits
@@ -22,12 +21,26 @@ from inbounds.language import bits
 
 @implements(int)
 def _int(cx: Context, value: Any, /) -> Number:
-    return Number(numbers.convert(cx, value, i64), pinned=True)
+    return Number(numbers.convert(cx, value, i64), pinned=True, python=True)
 
 
 @implements(float)
 def _float(cx: Context, value: Any, /) -> Any:
-    return value if is_float(value) else Number(numbers.convert(cx, value, f32), pinned=True)
+    result = _python_float(cx, value)
+    if isinstance(result, Weak) and not isinstance(value, Weak):
+        cx.precision.exact.add(result.value)
+    return result
+
+
+def _python_float(cx: Context, value: Any) -> Any:
+    """A number as `math` takes it. An f64 stays typed, since what is computed from it keeps its precision."""
+    if isinstance(value, Number) and value.type is f64:
+        return value
+    return Weak(numbers.convert(cx, value, f64), kind=FloatKind.PYTHON)
+
+
+def math_function(cx: Context, name: str, *operands: Any) -> Any:
+    return float_operation(cx, Code.MATH, *(_python_float(cx, each) for each in operands), attribute=name)
 
 
 @implements(bool)
@@ -38,9 +51,7 @@ def _bool(cx: Context, value: Any, /) -> Number:
 @implements(abs)
 def _abs(cx: Context, value: Any, /) -> Any:
     if is_float(value):
-        if isinstance(value, Weak):
-            return Weak(cx.op(Code.MATH, value.value, attribute="fabs"), probing=value.probing)
-        return math_function(cx, "fabs", value)
+        return float_operation(cx, Code.MATH, value, attribute="fabs")
     return _extreme(Code.MAX, cx, value, binary(cx, ast.Sub, 0, value) if _is_signed(value) else value)
 
 
@@ -55,23 +66,18 @@ def _extreme(code: Code, cx: Context, /, *values: Any) -> Any:
         values = values[0]
     if is_static(values):
         return operators.at_compile_time(cx, min if code is Code.MIN else max, values)
-    type = common_type(cx, *values)
-    probing = all(map(is_loose, values)) and any(
-        isinstance(value, Weak) and value.probing for value in values
-    )
-    loose = probing or (type.is_float and all(map(is_loose, values)))
-    if loose and type.is_float:
-        type = f64
+    if any(map(is_float, values)):
+        return functools.reduce(functools.partial(_float_extreme, cx, code), values)
+    type = promotion.promote(cx, *values)
+    best = functools.reduce(functools.partial(cx.op, code), [adapt(cx, each, type.type) for each in values])
+    is_probing = all(map(is_loose, values)) and any(getattr(each, "probing", False) for each in values)
+    return Weak(best, probing=True) if is_probing else type.number(best)
 
-    def choose(best: ir.Value, other: ir.Value) -> ir.Value:
-        if not type.is_float:
-            return cx.op(code, best, other)
-        # Python's rule, which settles NaN and signed zero in the same way on every device.
-        better = cx.op(Code.LT, *((other, best) if code is Code.MIN else (best, other)))
-        return cx.select(better, other, best)
 
-    result = functools.reduce(choose, [cx.cast(adapt(cx, value, type), working(type)) for value in values])
-    return Weak(result, probing=probing) if loose else Number(cx.cast(result, type))
+def _float_extreme(cx: Context, code: Code, best: Any, other: Any) -> Any:
+    """Python's rule, which settles NaN and signed zero in the same way on every device."""
+    better = float_operation(cx, Code.LT, *((other, best) if code is Code.MIN else (best, other)))
+    return promotion.choose(cx, better.value, other, best)
 
 
 RULES[min] = functools.partial(_extreme, Code.MIN)
@@ -88,18 +94,17 @@ def _pow(cx: Context, base: Any, exp: Any) -> Any:
     return binary(cx, ast.Pow, base, exp)
 
 
-def _to_integer(name: str, cx: Context, value: Any, /) -> Number:
+def _to_integer(name: str, cx: Context, value: Any, /) -> Any:
     if not is_float(value):
-        return Number(numbers.integer(cx, value, "the argument"))
-    exact = Number(value.value) if isinstance(value, Weak) else value
-    return Number(cx.cast(math_function(cx, name, exact).value, i64))
+        return promotion.promote(cx, value).number(numbers.integer(cx, value, "the argument"))
+    return python_int(cx.cast(float_operation(cx, Code.MATH, value, attribute=name).value, i64))
 
 
 for _function, _name in ((math.floor, "floor"), (math.ceil, "ceil"), (math.trunc, "trunc"), (round, "rint")):
     RULES[_function] = functools.partial(_to_integer, _name)
 
 
-def _math_rule(name: str) -> Callable[..., Number]:
+def _math_rule(name: str) -> Callable[..., Any]:
     if MATH_FUNCTIONS[name] == 1:
         return lambda cx, x, /: math_function(cx, name, x)
     return lambda cx, x, y, /: math_function(cx, name, x, y)
@@ -120,18 +125,21 @@ def _log(cx: Context, x: Any, base: Any = None, /) -> Any:
     return binary(cx, ast.Div, natural, scale)
 
 
-RULES[math.degrees] = lambda cx, x, /: binary(cx, ast.Mult, x, math.degrees(1))
-RULES[math.radians] = lambda cx, x, /: binary(cx, ast.Mult, x, math.radians(1))
+RULES[math.degrees] = lambda cx, x, /: binary(cx, ast.Mult, _python_float(cx, x), math.degrees(1))
+RULES[math.radians] = lambda cx, x, /: binary(cx, ast.Mult, _python_float(cx, x), math.radians(1))
 RULES[math.isnan] = lambda cx, x, /: operators.compare(cx, ast.NotEq, x, x)
 RULES[math.isinf] = lambda cx, x, /: operators.compare(cx, ast.Eq, _abs(cx, x), math.inf)
 RULES[math.isfinite] = lambda cx, x, /: operators.compare(cx, ast.Lt, _abs(cx, x), math.inf)
 
 
 @implements(bits.fma)
-def _fma(cx: Context, a: Any, b: Any, c: Any) -> Number:
-    type = numbers.float_type(cx, a, b, c)
-    wide = f32 if type is f32 else f64  # a double holds the product of two halves exactly
-    return Number(cx.cast(cx.op(Code.FMA, *(cx.cast(adapt(cx, x, type), wide) for x in (a, b, c))), type))
+def _fma(cx: Context, a: Any, b: Any, c: Any) -> Any:
+    type = promotion.promote_to_float(cx, a, b, c)
+    if type.type.bits > 16:
+        return float_operation(cx, Code.FMA, a, b, c)
+    # A double holds the product of two halves exactly.
+    exact = float_operation(cx, Code.FMA, *(Number(numbers.convert(cx, x, f64)) for x in (a, b, c)))
+    return Number(numbers.convert(cx, exact, type.type))
 
 
 def _count_bits(code: Code, cx: Context, value: Any) -> Number:
@@ -166,6 +174,8 @@ RULES[bits.byte_permute] = lambda cx, low, high, selector: _on_words(
 @implements(bits.bit_cast)
 def _bit_cast(cx: Context, value: Any, dtype: Any) -> Number:
     to, source = numbers.element_type(cx, dtype), numbers.typed(cx, value)
+    if is_loose(value) and is_float(value) and to.itemsize == f32.itemsize:
+        source = cx.cast(source, f32)
     if not isinstance(to, Scalar) or boolean in (to, source.type) or to.bits != source.type.bits:
         cx.fail(f"`ib.bit_cast` needs two number types of one size, not {source.type} and {to}")
     code = Code.CAST if to is source.type or (to.is_integer and source.type.is_integer) else Code.BIT_CAST

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from inbounds.frontend import numbers, operators
+from inbounds.frontend import numbers, operators, promotion
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.identity import lane_id
 from inbounds.frontend.library.rules import RULES, implements
-from inbounds.frontend.values import Instance, Number, describe, is_number, is_static, same_tuple
+from inbounds.frontend.values import Instance, Number, Weak, describe, is_number, is_static, same_tuple
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Code
 from inbounds.ir.types import i32, i64, u32
@@ -30,7 +31,11 @@ def _each_number(cx: Context, value: Any, move: Callable[[ir.Value], ir.Value]) 
         return made
     if not is_number(value):
         cx.fail(f"only numbers, and tuples and structs of them, pass between threads, not {describe(value)}")
-    return Number(move(numbers.typed(cx, value)), isinstance(value, Number) and value.pinned)
+    moved = move(numbers.typed(cx, value))
+    if isinstance(value, Number):
+        return dataclasses.replace(value, value=moved)
+    is_f32 = value.is_f32 if isinstance(value, Weak) else None
+    return promotion.own(value).number(moved, is_f32 and move(is_f32))
 
 
 def _modulo(cx: Context, value: Any, count: int) -> ir.Value:
@@ -105,10 +110,11 @@ RULES[block.all] = functools.partial(_all, _block_any)
 RULES[warp.all] = functools.partial(_all, _warp_any)
 
 
-def _add_up(code: Code, cx: Context, value: Any) -> Number:
+def _add_up(code: Code, cx: Context, value: Any) -> Any:
     cx.grid()
-    type = numbers.common_type(cx, value)
-    return Number(cx.cast(cx.op(code, cx.cast(numbers.adapt(cx, value, type), numbers.working(type))), type))
+    type = promotion.promote(cx, value)
+    operand = cx.cast(numbers.adapt(cx, value, type.type), numbers.working(type.type))
+    return type.number(cx.cast(cx.op(code, operand), type.type))
 
 
 RULES[warp.sum] = functools.partial(_add_up, Code.WARP_SUM)

@@ -8,7 +8,7 @@ from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.rules import implements
 from inbounds.frontend.memory import int64
-from inbounds.frontend.values import Number
+from inbounds.frontend.values import Number, python_int
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Code
 from inbounds.language import identity
@@ -27,48 +27,54 @@ def _block_size(cx: Context, axis: int) -> int:
     geometry = cx.program.geometry
     if isinstance(geometry, ir.Grid):
         return geometry.block[axis]
-    return ir.FORALL_BLOCK if axis == geometry.rank - 1 else 1
+    return cx.forall_block if axis == geometry.rank - 1 else 1
 
 
 def _position(cx: Context, code: Code, axis: int) -> ir.Value:
     """A THREAD_ID or a BLOCK_ID."""
     if isinstance(cx.program.geometry, ir.Grid):
         return cx.op(code, attribute=axis)
+    if code is Code.THREAD_ID and _block_size(cx, axis) == 1:
+        return int64(0)
     split = Code.MOD if code is Code.THREAD_ID else Code.FLOORDIV
-    return cx.op(split, cx.op(Code.GLOBAL_ID, attribute=axis), _block_size(cx, axis))
+    position = cx.op(split, cx.op(Code.GLOBAL_ID, attribute=axis), _block_size(cx, axis))
+    cx.thread_ids += [position] * (code is Code.THREAD_ID)
+    return position
 
 
 @implements(identity.thread_id)
 def _thread_id(cx: Context, axis: Any = 0) -> Number:
-    return Number(_position(cx, Code.THREAD_ID, _axis(cx, axis)))
+    return python_int(_position(cx, Code.THREAD_ID, _axis(cx, axis)))
 
 
 @implements(identity.block_id)
 def _block_id(cx: Context, axis: Any = 0) -> Number:
-    return Number(_position(cx, Code.BLOCK_ID, _axis(cx, axis)))
+    return python_int(_position(cx, Code.BLOCK_ID, _axis(cx, axis)))
 
 
 @implements(identity.block_size)
 def _block_size_rule(cx: Context, axis: Any = 0) -> Number:
-    return Number(int64(_block_size(cx, _axis(cx, axis))))
+    return python_int(int64(_block_size(cx, _axis(cx, axis))))
 
 
 @implements(identity.global_id)
 def _global_id(cx: Context, axis: Any = 0) -> Number:
     axis = _axis(cx, axis)
     if isinstance(cx.program.geometry, ir.Forall):
-        return Number(cx.op(Code.GLOBAL_ID, attribute=axis))
+        return python_int(cx.op(Code.GLOBAL_ID, attribute=axis))
     first = cx.op(Code.MUL, _position(cx, Code.BLOCK_ID, axis), _block_size(cx, axis))
-    return Number(cx.op(Code.ADD, first, _position(cx, Code.THREAD_ID, axis)))
+    return python_int(cx.op(Code.ADD, first, _position(cx, Code.THREAD_ID, axis)))
 
 
 @implements(identity.grid_size)
 def _grid_size(cx: Context, axis: Any = 0) -> Number:
     axis = _axis(cx, axis)
     if isinstance(cx.program.geometry, ir.Grid):
-        return Number(cx.op(Code.GRID_SIZE, attribute=axis))
+        return python_int(cx.op(Code.GRID_SIZE, attribute=axis))
     size = _block_size(cx, axis)
-    return Number(cx.op(Code.FLOORDIV, cx.op(Code.ADD, cx.domain[axis], size - 1), size))
+    blocks = cx.op(Code.FLOORDIV, cx.op(Code.ADD, cx.domain[axis], size - 1), size)
+    cx.grid_sizes += [blocks] * (size > 1)
+    return python_int(blocks)
 
 
 def _thread_number(cx: Context) -> ir.Value:
@@ -86,9 +92,9 @@ def _thread_number(cx: Context) -> ir.Value:
 
 @implements(identity.lane_id)
 def lane_id(cx: Context) -> Number:
-    return Number(cx.op(Code.AND, _thread_number(cx), WARP_SIZE - 1))
+    return python_int(cx.op(Code.AND, _thread_number(cx), WARP_SIZE - 1))
 
 
 @implements(identity.warp_id)
 def _warp_id(cx: Context) -> Number:
-    return Number(cx.op(Code.FLOORDIV, _thread_number(cx), WARP_SIZE))
+    return python_int(cx.op(Code.FLOORDIV, _thread_number(cx), WARP_SIZE))

@@ -12,7 +12,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.library.rules import RULES, implements
 from inbounds.frontend.tiles import grids
 from inbounds.frontend.tiles.kinds import TileGrid
-from inbounds.frontend.values import Number, Ragged, Range, View, describe, is_static, known
+from inbounds.frontend.values import Ragged, Range, View, describe, is_static, known, python_int
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
 from inbounds.ir.types import i64, u64
@@ -24,12 +24,12 @@ def _len(cx: Context, value: Any, /) -> Any:
     if isinstance(value, tuple):
         return len(value)
     if isinstance(value, Ragged):
-        return Number(value.count)
+        return python_int(value.count)
     if isinstance(value, TileGrid):
-        return Number(grids.counts(cx, value)[0])
+        return python_int(grids.counts(cx, value)[0])
     if not (isinstance(value, View) and value.shape):
         cx.fail(f"{describe(value)} has no length")
-    return Number(value.shape[0])
+    return python_int(value.shape[0])
 
 
 @implements(range)

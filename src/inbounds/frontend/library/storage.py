@@ -76,9 +76,14 @@ def _cell(cx: Context, name: str, array: Any, index: Any) -> tuple[ir.Value, Sca
 
 def _atomic(name: str, cx: Context, array: Any, index: Any, value: Any) -> Number:
     pointer, element = _cell(cx, name, array, index)
-    return Number(
-        cx.op(Code.ATOMIC, pointer, numbers.convert(cx, value, element), type=element, attribute=name)
-    )
+    return _update(cx, Code.ATOMIC, [pointer, numbers.convert(cx, value, element)], name)
+
+
+def _update(cx: Context, code: Code, args: list[ir.Value], name: str | None = None) -> Number:
+    (old,) = cx.emit(code, args, [args[1].type], name)
+    if not cx.is_elementwise:
+        cx.program.scalar_atomics.add(cx.region[-1])
+    return Number(old)
 
 
 for _name in ("add", "min", "max", "and", "or", "xor", "exchange"):
@@ -89,7 +94,7 @@ for _name in ("add", "min", "max", "and", "or", "xor", "exchange"):
 def _compare_exchange(cx: Context, array: Any, index: Any, expected: Any, value: Any) -> Number:
     pointer, element = _cell(cx, "compare_exchange", array, index)
     operands = [numbers.convert(cx, operand, element) for operand in (expected, value)]
-    return Number(cx.op(Code.COMPARE_EXCHANGE, pointer, *operands, type=element))
+    return _update(cx, Code.COMPARE_EXCHANGE, [pointer, *operands])
 
 
 @implements(language.atomic_load)

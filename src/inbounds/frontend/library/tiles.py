@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
-from inbounds.frontend import calls, numbers
+from inbounds.frontend import calls, numbers, promotion
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.rules import RULES, implements
 from inbounds.frontend.tiles import elementwise, grids, holding, pipelines, products, threads
-from inbounds.frontend.values import AnyTile, Number
-from inbounds.ir.types import Scalar, boolean
+from inbounds.frontend.values import AnyTile
+from inbounds.ir.types import Scalar
 from inbounds.language import tile
 
 RULES[tile.tiles] = grids.of_array
@@ -24,7 +25,8 @@ def _full(cx: Context, shape: Any, value: Any, dtype: Any = None) -> AnyTile:
     type = numbers.type_of(value) if dtype is None else numbers.element_type(cx, dtype)
     if not isinstance(type, Scalar):
         cx.fail(f"a tile holds numbers, not {type}")
-    return holding.splat(threads.as_shape(cx, shape), numbers.convert(cx, value, type))
+    made = holding.splat(threads.as_shape(cx, shape), numbers.convert(cx, value, type))
+    return dataclasses.replace(made, kind=promotion.own(value).kind if dtype is None else None)
 
 
 RULES[tile.zeros] = lambda cx, shape, dtype: _full(cx, shape, 0, dtype)
@@ -32,12 +34,8 @@ RULES[tile.zeros] = lambda cx, shape, dtype: _full(cx, shape, 0, dtype)
 
 @implements(tile.where)
 def _where(cx: Context, condition: Any, if_true: Any, if_false: Any) -> Any:
-    def choose(holds: Any, a: Any, b: Any) -> Number:
-        both_bool = numbers.type_of(a) is numbers.type_of(b) is boolean
-        type = boolean if both_bool else numbers.common_type(cx, a, b)
-        return Number(
-            cx.select(numbers.condition(cx, holds), numbers.adapt(cx, a, type), numbers.adapt(cx, b, type))
-        )
+    def choose(holds: Any, a: Any, b: Any) -> Any:
+        return promotion.choose(cx, numbers.condition(cx, holds), a, b)
 
     operands = condition, if_true, if_false
     return elementwise.apply(cx, choose, operands) if elementwise.has_tile(operands) else choose(*operands)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from inbounds.frontend import control, numbers
+from inbounds.frontend import control, numbers, promotion
 from inbounds.frontend.context import Context, Unreachable
-from inbounds.frontend.tiles import holding, shapes, threads
+from inbounds.frontend.promotion import ResultType
+from inbounds.frontend.tiles import holding, padding, shapes, threads
 from inbounds.frontend.tiles.kinds import Coordinates, Formula, Held, Memo
-from inbounds.frontend.values import AnyTile, Number
+from inbounds.frontend.values import AnyTile, FloatKind, Number
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import COLLECTIVES, NEEDS_WHOLE_BLOCK, PURE, WRITES
 from inbounds.ir.tiles import Arrangement, Shape
-from inbounds.ir.types import Pointer, Scalar, i32
+from inbounds.ir.types import Pointer, Scalar, boolean, f32, i32
 
 _DEEPEST = 24  # a formula is computed by recursion
 _MEETINGS = COLLECTIVES | NEEDS_WHOLE_BLOCK
@@ -36,33 +38,56 @@ def apply(
     tiles = [each for each in operands if isinstance(each, AnyTile)]
 
     def call(*elements: ir.Value) -> Any:
-        own = iter(elements)
-        return function(*(Number(next(own)) if isinstance(each, AnyTile) else each for each in operands))
+        own, outer, cx.is_elementwise = iter(elements), cx.is_elementwise, True
+        try:
+            return function(
+                *(each.element(next(own)) if isinstance(each, AnyTile) else each for each in operands)
+            )
+        finally:
+            cx.is_elementwise = outer
 
-    type, nodes = _rehearse(cx, call, tiles)
+    result, nodes = _rehearse(cx, call, tiles)
+    result = _as_array(result, operands) if may_defer else result
 
     def on(*elements: ir.Value) -> ir.Value:
-        return numbers.convert(cx, call(*elements), type)
+        return numbers.convert(cx, call(*elements), result.type)
 
-    if may_defer and (deferred := _deferred(on, tiles, shape, type, nodes)):
-        return deferred
-    arrangement = _common_arrangement(cx, tiles, shape)
-    columns = [holding.spread(cx, tile, arrangement) for tile in tiles]
-    if arrangement.copies and _must_run_once(nodes):
-        return _in_first_copies(cx, on, columns, arrangement, type)
-    return holding.held(arrangement, list(map(functools.cache(on) if may_defer else on, *columns)))
+    made: AnyTile | None = _deferred(on, tiles, shape, result.type, nodes) if may_defer else None
+    if made is None:
+        arrangement = _common_arrangement(cx, tiles, shape)
+        columns = [holding.spread(cx, tile, arrangement) for tile in tiles]
+        if _writes(nodes):
+            meets = any(isinstance(node, ir.Op) and node.code in _MEETINGS for node in nodes)
+            made = _once_for_each(cx, on, columns, tiles, arrangement, result, meets)
+        else:
+            made = holding.held(arrangement, list(map(functools.cache(on) if may_defer else on, *columns)))
+    return dataclasses.replace(made, kind=result.kind, extents=padding.combined(tiles))
+
+
+def converted(cx: Context, tile: AnyTile, type: Scalar) -> AnyTile:
+    return apply(cx, lambda element: Number(numbers.convert(cx, element, type)), [tile])
+
+
+def _as_array(result: ResultType, operands: Sequence[Any]) -> ResultType:
+    """Where a number's function gives a Python float, NumPy's function of f32 or narrower data gives f32."""
+    elements = [each.element(ir.Value(each.type)) if isinstance(each, AnyTile) else each for each in operands]
+    data = [promotion.own(each) for each in elements if numbers.is_float(each)]
+    if result.kind is not FloatKind.PYTHON or all(each.type.bits > 32 for each in data):
+        return result
+    return ResultType(f32) if ResultType(f32) in data else promotion.weak(FloatKind.HALF)
 
 
 def _rehearse(
     cx: Context, call: Callable[..., Any], tiles: Sequence[AnyTile]
-) -> tuple[Scalar, list[ir.Node]]:
+) -> tuple[ResultType, list[ir.Node]]:
     """The type and the code for unknown elements. Constant ones fold branches, so their types could differ.
 
     Places in shared memory are worked out from a tile's type, so all of its elements must have that.
     """
-    before, cx.variables, type = cx.variables, dict(cx.variables), i32
+    before, cx.variables, type = cx.variables, dict(cx.variables), ResultType(i32)
     with cx.inside(trial := list[ir.Node]()), contextlib.suppress(Unreachable):
-        type = numbers.typed(cx, call(*(ir.Value(tile.type) for tile in tiles))).type
+        numbers.typed(cx, result := call(*(ir.Value(tile.type) for tile in tiles)))
+        type = promotion.own(result)
     cx.variables = before
     return type, list(ir.walk(trial))
 
@@ -81,29 +106,50 @@ def _deferred(
     return Formula(shape, type, compute, max(tile.depth for tile in formulas) + 1)
 
 
-def _must_run_once(nodes: list[ir.Node]) -> bool:
-    """Whether they write what other threads see. A collective has to be left to all threads, though."""
-    found = [node for node in nodes if isinstance(node, ir.Op)]
-    writes = any(op.code in WRITES and op.args[0].type is not Pointer.LOCAL for op in found)
-    return writes and not any(op.code in _MEETINGS for op in found)
+def _writes(nodes: list[ir.Node]) -> bool:
+    """Whether some code writes what other threads see."""
+    found = (node for node in nodes if isinstance(node, ir.Op) and node.code in WRITES)
+    return any(op.args[0].type is not Pointer.LOCAL for op in found)
 
 
-def _in_first_copies(
+def _once_for_each(
     cx: Context,
     on: Callable[..., ir.Value],
     columns: Sequence[Sequence[ir.Value]],
+    tiles: Sequence[AnyTile],
     arrangement: Arrangement,
-    type: Scalar,
+    type: ResultType,
+    has_collective: bool,
 ) -> Held:
-    """Of the threads that hold an element, one calls the function, and passes its result to the others."""
+    """Calls a function that writes once for each element, and not for padding, whose result is 0.
+
+    Of the threads that hold an element, one makes the call and passes its result to the others. No thread can
+    be left out of a collective, so a function with one must have neither copies nor padding.
+    """
+    zero, mask = type.number(ir.Const(type.type, 0)), padding.mask(cx, tiles, arrangement.shape)
+    always = [ir.Const(boolean, True)] * len(arrangement.offsets)
+    wanted = holding.spread(cx, mask, arrangement) if mask else always
+    if has_collective:
+        problem = "a helper that writes and also has a collective needs a tile"
+        if arrangement.copies:
+            cx.fail(f"{problem} with an element for every thread")
+        cx.check(
+            threads.all_of(cx, wanted), cx.site(ir.Failure.ASSERTION, detail=f"{problem} without padding")
+        )
+        wanted = always
+
+    def if_wanted(is_wanted: ir.Value, *elements: ir.Value) -> Any:
+        holds = numbers.truth(cx, Number(is_wanted))
+        return control.branch(cx, holds, lambda: type.number(on(*elements)), lambda: zero)
+
+    is_first = numbers.truth(cx, Number(threads.is_first_copy(cx, arrangement.copies)))
     results = control.branch(
-        cx,
-        threads.is_first_copy(cx, arrangement.copies),
-        lambda: tuple(map(Number, map(on, *columns))),
-        lambda: (Number(ir.Const(type, 0)),) * len(arrangement.offsets),
+        cx, is_first, lambda: tuple(map(if_wanted, wanted, *columns)), lambda: (zero,) * len(wanted)
     )
-    firsts = holding.held(arrangement, [each.value for each in results])
-    return holding.held(arrangement, holding._exchanged(cx, firsts, arrangement))
+    made = holding.held(arrangement, [each.value for each in results])
+    return (
+        holding.held(arrangement, holding._exchanged(cx, made, arrangement)) if arrangement.copies else made
+    )
 
 
 def _common_arrangement(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> Arrangement:

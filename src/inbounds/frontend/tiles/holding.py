@@ -15,7 +15,7 @@ from inbounds.frontend.values import AnyTile
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
 from inbounds.ir.tiles import PAIRING, Arrangement, Shape, Swizzled
-from inbounds.ir.types import Scalar, boolean, u16, u32
+from inbounds.ir.types import Scalar, boolean, f64, u16, u32
 
 
 def held(arrangement: Arrangement, values: Sequence[ir.Value]) -> Held:
@@ -111,10 +111,14 @@ def _exchanged(cx: Context, tile: Held, wanted: Arrangement) -> list[ir.Value]:
             yield memory.advance(cx, first, int32(sum(map(int.__mul__, offset, strides))), int32(size))
 
     with threads.when(cx, threads.is_first_copy(cx, tile.arrangement.copies)):
-        for place, value in zip(places(tile.arrangement), tile.values, strict=True):
+        written = list(places(tile.arrangement))
+        for place, value in zip(written, tile.values, strict=True):
             cx.emit(Code.STORE, [place, value])
     cx.emit(Code.BARRIER)
-    return [cx.op(Code.LOAD, place, type=tile.type) for place in places(wanted)]
+    read = list(places(wanted))
+    if tile.type is f64:
+        cx.precision.passes_through(written + read)
+    return [cx.op(Code.LOAD, place, type=tile.type) for place in read]
 
 
 def swizzled_places(cx: Context, tile: Staged, arrangement: Arrangement, run: int) -> Iterator[ir.Value]:

@@ -9,7 +9,7 @@ from inbounds.frontend import calls, numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import grids, products, reductions, shapes
 from inbounds.frontend.tiles.kinds import Piece, TileGrid
-from inbounds.frontend.values import AnyTile, Method, Number
+from inbounds.frontend.values import AnyTile, Method, python_int
 
 OF_PIECE = "index", "tile_shape", "load", "store"
 
@@ -30,13 +30,13 @@ def of_tile(cx: Context, tile: AnyTile, name: str) -> Any:
 
 def of_grid(cx: Context, grid: TileGrid, name: str) -> Any:
     if name == "shape":
-        return tuple(map(Number, grids.counts(cx, grid)))
+        return tuple(map(python_int, grids.counts(cx, grid)))
     return {"tile_shape": grid.tile_shape, "dtype": grid.view.element}.get(name)
 
 
 def of_piece(piece: Piece, name: str) -> Any:
     return {
-        "index": tuple(map(Number, piece.index)),
+        "index": tuple(map(python_int, piece.index)),
         "tile_shape": piece.tile.tile_shape,
         "load": Method(lambda cx, padding=0: grids.read(cx, grids.padded(cx, piece.tile, padding))),
         "store": Method(lambda cx, tile: grids.write(cx, piece.tile, tile)),

@@ -10,13 +10,14 @@ can go between the steps of a product.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any
 
 from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.memory import int64
-from inbounds.frontend.tiles import grids, holding, products, threads, transfers
+from inbounds.frontend.tiles import grids, holding, padding, products, threads, transfers
 from inbounds.frontend.tiles.kinds import Pipeline, Staged, TileGrid
 from inbounds.frontend.values import describe
 from inbounds.ir import nodes as ir
@@ -67,7 +68,11 @@ class Ring:
         self.cx.emit(Code.AWAIT_COPIES, attribute=self.ahead - 1)
         self.cx.emit(Code.BARRIER, attribute=LAGGING if self.stages > 2 else None)
         self._fetch(self.cx.op(Code.ADD, trip, self.ahead))
-        tiles = self._stage(trip)
+        sources = (grids.moved(self.cx, each, each.open_axes[0], trip) for each in self.sequences)
+        tiles = tuple(
+            dataclasses.replace(tile, extents=padding.of_grid(source))
+            for tile, source in zip(self._stage(trip), sources, strict=True)
+        )
         return tiles if len(tiles) > 1 else tiles[0]
 
     def _stage(self, trip: ir.Value) -> tuple[Staged, ...]:

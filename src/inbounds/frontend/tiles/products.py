@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from inbounds.frontend import memory
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import holding, shapes, threads
+from inbounds.frontend.tiles import elementwise, holding, padding, shapes, threads
 from inbounds.frontend.tiles.kinds import Held, Staged
-from inbounds.frontend.values import AnyTile, describe
+from inbounds.frontend.values import AnyTile, FloatKind, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
 from inbounds.ir.tiles import Factor, Product, Shape, Swizzled, for_products
@@ -24,6 +25,7 @@ def require_stageable(cx: Context, shape: Shape, type: Scalar) -> None:
 
 def keep_in_shared(tile: AnyTile, cx: Context) -> Staged:
     """With storage of its own, until this line runs again."""
+    tile = _typed(cx, tile)
     require_stageable(cx, tile.shape, tile.type)
     nbytes = Swizzled(tile.shape[0], tile.shape[1], tile.type).nbytes
     own = holding.as_held(cx, tile)
@@ -33,12 +35,21 @@ def keep_in_shared(tile: AnyTile, cx: Context) -> Staged:
     cx.emit(Code.BARRIER)
     holding.stage(cx, own, target)
     holding.publish(cx)
-    return target
+    return dataclasses.replace(target, extents=tile.extents)
+
+
+def _typed(cx: Context, tile: Any, other: Any = None) -> Any:
+    """Weak floats enter a product as f32. Scaled 16-bit data takes the type of the other factor."""
+    if not (isinstance(tile, AnyTile) and tile.kind):
+        return tile
+    follows = tile.kind is FloatKind.HALF and isinstance(other, AnyTile) and other.type in (f16, bf16)
+    return elementwise.converted(cx, tile, other.type if follows else f32)
 
 
 def matmul(cx: Context, a: Any, b: Any, accumulator: Any = None) -> Held:
     if not all(isinstance(each, AnyTile) and len(each.shape) == 2 for each in (a, b)):
         cx.fail(f"a matrix product takes two 2-d tiles, not {describe(a)} and {describe(b)}")
+    a, b, accumulator = _typed(cx, a, b), _typed(cx, b, a), _typed(cx, accumulator)
     if a.type is not b.type or a.type not in (f16, bf16, f32):
         cx.fail(f"the factors must both be f16, bf16 or f32, not {a.type} and {b.type}; cast them")
     if a.shape[1] != b.shape[0] or min(*a.shape, *b.shape) < _LEAST:
@@ -51,13 +62,17 @@ def matmul(cx: Context, a: Any, b: Any, accumulator: Any = None) -> Held:
     ):
         cx.fail(f"the accumulator must be a tile of f32 of shape {shape}, not {describe(start)}")
     arrangement = for_products(shape, threads.count(cx))
-    sums = holding.spread(cx, shapes.of_rank(cx, start, 2), arrangement)
+    start = shapes.of_rank(cx, start, 2)
+    sums = holding.spread(cx, start, arrangement)
 
     left, right = _staged(cx, a, b)
     factors = Factor(left.matrix, not left.is_transposed), Factor(right.matrix, right.is_transposed)
     arguments = [left.pointer, right.pointer, threads.number(cx), *sums]
     results = cx.emit(Code.MATMUL, arguments, [f32] * len(sums), Product(*factors, a.shape[1], arrangement))
-    return holding.held(arrangement, results)
+    product = dataclasses.replace(
+        holding.held(arrangement, results), extents=(padding.along(a, 0), padding.along(b, 1))
+    )
+    return dataclasses.replace(product, extents=padding.combined([product, start]))
 
 
 def _staged(cx: Context, a: AnyTile, b: AnyTile) -> list[Staged]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +13,11 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import holding, shapes, threads
 from inbounds.frontend.tiles.kinds import Held
 from inbounds.frontend.tiles.threads import int32
-from inbounds.frontend.values import AnyTile, Number, describe
+from inbounds.frontend.values import AnyTile, FloatKind, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
 from inbounds.ir.tiles import LANE_BITS, Arrangement
+from inbounds.ir.types import f64
 
 Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
@@ -31,6 +34,7 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
     else:
         combine = functools.partial(cx.op, {"sum": Code.ADD, "min": Code.MIN, "max": Code.MAX}[name])
 
+    kind = FloatKind.PYTHON if tile.kind is FloatKind.LITERAL else tile.kind
     shape = tuple(1 if each in axes else extent for each, extent in enumerate(tile.shape))
     result = own.arrangement.narrowed(shape)
     groups: dict[tuple[int, ...], list[ir.Value]] = {offset: [] for offset in result.offsets}
@@ -45,10 +49,9 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
     for bit in (bit for bit in bits if bit < LANE_BITS):
         values = [combine(v, cx.op(Code.SHUFFLE, v, int32(1 << bit), attribute="xor")) for v in values]
     if warp_bits := [bit for bit in bits if bit >= LANE_BITS]:
-        values = _across_warps(cx, combine, values, result, warp_bits)
-    return _shaped(
-        cx, holding.held(result, values), axes, numbers.constant_integer(cx, keepdims, "`keepdims`")
-    )
+        values = _across_warps(cx, combine, values, result, warp_bits, bool(tile.kind) and type is f64)
+    reduced = dataclasses.replace(holding.held(result, values), kind=kind, extents=tile.extents)
+    return _shaped(cx, reduced, axes, numbers.constant_integer(cx, keepdims, "`keepdims`"))
 
 
 def _by_halves(combine: Combine, values: Sequence[ir.Value]) -> ir.Value:
@@ -58,7 +61,12 @@ def _by_halves(combine: Combine, values: Sequence[ir.Value]) -> ir.Value:
 
 
 def _across_warps(
-    cx: Context, combine: Combine, values: list[ir.Value], result: Arrangement, bits: list[int]
+    cx: Context,
+    combine: Combine,
+    values: list[ir.Value],
+    result: Arrangement,
+    bits: list[int],
+    may_narrow: bool,
 ) -> list[ir.Value]:
     """The partial results lie by value, by the threads that have other results, and by warp."""
     type, parts = values[0].type, 1 << len(bits)
@@ -77,11 +85,14 @@ def _across_warps(
     rows = [memory.advance(cx, first, int32(k * parts << len(others)), size) for k in range(len(values))]
     with threads.when(cx, threads.is_first_copy(cx, result.copies - sum(1 << bit for bit in bits))):
         part = packed(bits, 1)
-        for row, value in zip(rows, values, strict=True):
-            cx.emit(Code.STORE, [memory.advance(cx, row, part, size), value])
+        written = [memory.advance(cx, row, part, size) for row in rows]
+        for place, value in zip(written, values, strict=True):
+            cx.emit(Code.STORE, [place, value])
     cx.emit(Code.BARRIER)
-    run = min(parts, 16 // type.itemsize)
-    places = ([memory.advance(cx, row, int32(k), size) for k in range(0, parts, run)] for row in rows)
+    run = 1 if may_narrow else min(parts, 16 // type.itemsize)
+    places = [[memory.advance(cx, row, int32(k), size) for k in range(0, parts, run)] for row in rows]
+    if may_narrow:
+        cx.precision.passes_through(itertools.chain(written, *places))
     return [
         _by_halves(combine, [v for at in row for v in cx.emit(Code.LOAD, [at], [type] * run)])
         for row in places
@@ -90,4 +101,7 @@ def _across_warps(
 
 def _shaped(cx: Context, tile: Held, axes: set[int], keeps_axes: int) -> Any:
     kept = [axis for axis in range(len(tile.shape)) if keeps_axes or axis not in axes]
-    return shapes.with_axes(cx, tile, kept) if kept else Number(tile.values[0])
+    if kept:
+        return shapes.with_axes(cx, tile, kept)
+    cx.program.reduced.add(tile.values[0])
+    return tile.element(tile.values[0])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import holding, threads
+from inbounds.frontend.tiles import holding, padding, threads
 from inbounds.frontend.tiles.kinds import Formula, Staged
 from inbounds.frontend.values import AnyTile, describe
 from inbounds.ir.tiles import Shape
@@ -17,6 +17,11 @@ def with_axes(cx: Context, tile: AnyTile, sources: Sequence[int | None]) -> AnyT
     """Each new axis is one of the tile's, or None for a new one. Those left out have one element."""
     if list(sources) == list(range(len(tile.shape))):
         return tile
+    extents = tuple(padding.along(tile, axis) for axis in sources)
+    return dataclasses.replace(_rearranged(cx, tile, sources), kind=tile.kind, extents=extents)
+
+
+def _rearranged(cx: Context, tile: AnyTile, sources: Sequence[int | None]) -> AnyTile:
     shape = tuple(1 if axis is None else tile.shape[axis] for axis in sources)
     places = {axis: place for place, axis in enumerate(sources) if axis is not None}
 

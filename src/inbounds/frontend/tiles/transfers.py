@@ -10,6 +10,7 @@ such axis, so `copy_to_shared` may be given one that is past the end, if one of 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 
 from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import holding, shapes, threads
+from inbounds.frontend.tiles import holding, padding, shapes, threads
 from inbounds.frontend.tiles.kinds import Held, Staged, TileGrid
 from inbounds.frontend.tiles.threads import int32
 from inbounds.frontend.values import AnyTile, describe
@@ -106,9 +107,8 @@ def load(cx: Context, grid: TileGrid) -> Held:
         return [value for place in window.places(arrangement, run) for value in window.read(*place, run)]
 
     run = holding.vector_length(arrangement, window.type)
-    return holding.held(
-        arrangement, threads.either(cx, window.has_vectors(run), lambda: in_runs(run), lambda: in_runs(1))
-    )
+    values = threads.either(cx, window.has_vectors(run), lambda: in_runs(run), lambda: in_runs(1))
+    return dataclasses.replace(holding.held(arrangement, values), extents=padding.of_grid(grid))
 
 
 def store(cx: Context, grid: TileGrid, value: Any) -> None:

@@ -37,12 +37,12 @@ class Taps:
     slope: ib.f32
 
     def __init__(self, index: ib.i32, inputs: ib.i32, outputs: ib.i32) -> None:
-        scale = inputs / outputs
-        centre, reach = scale * (index + 0.5), max(scale, 1.0)
+        scale = ib.f32(inputs) / ib.f32(outputs)
+        centre, reach = scale * (ib.f32(index) + 0.5), max(scale, 1.0)
         self.first = min(max(ib.i32(centre - reach + 0.5), 0), inputs - 1)
         self.end = min(ib.i32(centre + reach + 0.5), inputs) if inputs != outputs else self.first + 1
         exact = (2 * int(self.first) + 1) * outputs - (2 * int(index) + 1) * inputs
-        self.offset, self.slope = ib.f32(exact) * (0.5 / outputs), 1 / reach
+        self.offset, self.slope = ib.f32(exact) * (0.5 / ib.f32(outputs)), 1 / reach
 
     def weight(self, index: ib.Number) -> ib.f32:
         return max(1 - abs(self.offset + ib.f32(ib.i32(index) - self.first)) * self.slope, 0.0)

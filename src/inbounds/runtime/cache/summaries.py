@@ -30,6 +30,7 @@ class Test(NamedTuple):
     place: int
     refusal: str | None
     is_required: bool
+    is_race: bool
     variables: list[list[str]]  # each with how the user would write it
 
 
@@ -52,6 +53,7 @@ def summarise(
             places.add(test.where),
             test.refusal,
             test.is_required,
+            test.is_race,
             [[name, plan.host.names[name]] for name in host.variables(test.expression)],
         )
         for test in plan.tests

@@ -1,0 +1,89 @@
+"""Atomics on the number that a tile was reduced to, which happen once for the block.
+
+Every thread has that number, so each would otherwise add it. An atomic whose address, operands or path differ
+between threads is code for single threads, and is left as it is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from inbounds.checks.access import Access
+from inbounds.checks.uniformity import UNIFORM, VARYING, Analysis, Level, Spread
+from inbounds.ir import nodes as ir
+from inbounds.ir.builder import Builder
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Pointer, i32, i64
+from inbounds.support.errors import CompileError
+
+# The analysis follows the arguments that a value relies on, so this one marks what comes from a reduction.
+_REDUCTION = ir.Parameter(i64, "<reduction>", ir.Role.SCALAR)
+_REDUCED = Spread(relies_on=frozenset({_REDUCTION}))
+
+
+def run_once(program: ir.Program, access: Access) -> None:
+    """Changes the program in place."""
+    atomics = [op for op in program.ops({Code.ATOMIC, Code.COMPARE_EXCHANGE}) if op in program.scalar_atomics]
+    if not (atomics and program.reduced):
+        return
+    analysis = _Sameness(program, access)
+    analysis.run()
+    nodes = [program.body, *ir.walk(program.body.body)]
+    used = {arg for node in nodes for arg in node.args}
+    chosen = {op for op in atomics if analysis.is_the_blocks(op)}
+    for region in (region for node in nodes for region in node.regions if not chosen.isdisjoint(region)):
+        old, region[:] = region[:], []
+        for node in old:
+            if node in chosen:
+                _in_first_thread(Builder(region, node.where), node, not used.isdisjoint(node.results))
+            else:
+                region.append(node)
+
+
+def _in_first_thread(out: Builder, atomic: ir.Node, shares_result: bool) -> None:
+    (result,), where = atomic.results, atomic.where
+    atomic.results = [ir.Value(result.type)]
+    branch = ir.If([out.op(Code.EQ, out.op(Code.THREAD_ID, attribute=0), 0)], [ir.Value(result.type)], where)
+    branch.then += [atomic, ir.Jump(atomic.results[:], [], where, branch)]
+    branch.otherwise.append(ir.Jump([ir.Const(result.type, 0)], [], where, branch))
+    out.region.append(branch)
+    if shares_result:
+        out.region.append(ir.Op([*branch.results, ir.Const(i32, 0)], [result], where, Code.BLOCK_BROADCAST))
+
+
+class _Sameness(Analysis):
+    """Uniformity as it is in a kernel without races, where threads that load one element get one value."""
+
+    def __init__(self, program: ir.Program, access: Access) -> None:
+        super().__init__(program, access)
+        self.paths: dict[ir.Op, Spread] = {}
+
+    def of(self, value: ir.Value) -> Spread:
+        return _REDUCED if value in self.program.reduced else super().of(value)
+
+    def contents(self, load: ir.Op) -> Spread:
+        return VARYING if load.args[0].type is Pointer.LOCAL else UNIFORM
+
+    def require_together(self, op: ir.Op) -> None:
+        """That is verified afterwards, on the changed program."""
+
+    def result(self, op: ir.Op) -> Spread:
+        if op in self.program.scalar_atomics:
+            self.paths[op] = self.control()
+            if (spread := self.operands(op) | self.control()).level is Level.BLOCK and spread.relies_on:
+                return _REDUCED
+        if op.code is Code.BLOCK_BROADCAST:
+            return replace(UNIFORM, relies_on=self.of(op.args[0]).relies_on)
+        return super().result(op)
+
+    def is_the_blocks(self, atomic: ir.Op) -> bool:
+        operands, path = self.operands(atomic), self.paths[atomic]
+        if (operands | path).level is not Level.BLOCK:
+            return False
+        if path.relies_on and not operands.relies_on and atomic.attribute in ("add", "xor"):
+            raise CompileError(
+                "a tile's result decides that this atomic runs, but every thread of the block would run it",
+                atomic.where,
+                after="To run it once for the block, put it under `if ib.thread_id() == 0:`.",
+            )
+        return bool(operands.relies_on)

@@ -1,0 +1,306 @@
+"""Finding plain read-modify-writes that two threads are sure to make to one element.
+
+The proof is a pair of threads, such as 0 and 1, that both get there on the first trip of every loop. Their
+addresses and paths are worked out from the launch's arguments alone, so what depends on data proves nothing,
+and a kernel is never refused for an update that only one thread may make.
+"""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from inbounds.checks import host
+from inbounds.checks.access import Access
+from inbounds.ir import nodes as ir
+from inbounds.ir import ops, tidy
+from inbounds.ir.builder import Builder
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import Code
+from inbounds.ir.types import Pointer, boolean, i64
+from inbounds.support.errors import CompileError
+from inbounds.support.location import Location
+
+PROBLEM = (
+    "several threads read and write the same element here, so updates would be lost; use an atomic such as "
+    "`ib.atomic_add`, or leave the update to one thread"
+)
+_DEEPEST = 40  # operations that are followed back from an address or a condition
+_MOST_VISITED = 64  # values that are searched for a load or a modulus
+_SAMPLES, _SAMPLED_WORDS = 32, (0, 1, 2, 4, 1000, 4096)
+_ORDERING = ops.BLOCK_COLLECTIVES | {Code.WARP_SYNC}
+_TRUE, _FALSE = ir.Const(boolean, True), ir.Const(boolean, False)
+
+Axis = tuple[Code, int]
+
+
+class Race(NamedTuple):
+    condition: str
+    """An expression for `host.evaluator`, which is true for the launches that have the race."""
+    where: Location
+
+
+def find(program: ir.Program, access: Access) -> list[Race]:
+    """Raises CompileError for a race that every launch has."""
+    search = _Search(program, access)
+    found = [(search.races(load, store), store.where) for load, store in search.updates()]
+    if not any(constant(condition) != 0 for conditions, _ in found for condition in conditions):
+        return []
+    scratch = ir.Scope([], [], program.body.where, search.out.region)
+    texts = host.Host(ir.Program(program.name, program.geometry, program.parameters, scratch))
+    races = []
+    for conditions, where in found:
+        if any(constant(condition) for condition in conditions):
+            raise CompileError(PROBLEM, where)
+        known = dict.fromkeys(text for condition in conditions if (text := texts.of(condition)))
+        if plausible := known and _plausible([*known], program):
+            races.append(Race(" or ".join(plausible), where))
+    return races
+
+
+def _plausible(conditions: list[str], program: ir.Program) -> list[str]:
+    """Leaves out those that add nothing for some sample arguments, since each launch has to evaluate them."""
+    words, choose = len(program.parameters), random.Random(0).choice
+    axes = program.geometry.rank if isinstance(program.geometry, ir.Forall) else 3
+    evaluate, needed = host.evaluator(conditions, words, axes), set()
+    samples = [[word] * words + [4096] * axes for word in _SAMPLED_WORDS]
+    for _ in range(_SAMPLES):
+        samples.append(
+            [choose(_SAMPLED_WORDS) for _ in range(words)] + [choose((1, 4096)) for _ in range(axes)]
+        )
+    for sample in samples:
+        needed.update([position for position, holds in enumerate(evaluate(*sample)) if holds][:1])
+    return [conditions[position] for position in sorted(needed)]
+
+
+class _Search:
+    def __init__(self, program: ir.Program, access: Access) -> None:
+        self.program, self.access = program, access
+        self.out = Builder([], program.body.where)
+        self.expressions: dict[Any, ir.Value] = {}
+        self.elements: dict[ir.Value, list[ir.Value]] = {}  # the operands of each address among those
+        self.threads: dict[Any, _Thread] = {}
+        self.nodes = list(ir.walk(program.body.body))
+
+    @functools.cached_property
+    def makers(self) -> dict[ir.Value, ir.Node]:
+        return {value: node for node in self.nodes for value in ir.definitions(node)}
+
+    @functools.cached_property
+    def sources(self) -> tidy.Edges:
+        return tidy.sources(self.program)
+
+    @functools.cached_property
+    def parents(self) -> dict[ir.Node, tuple[ir.Node, ir.Region]]:
+        owners = self.program.body, *self.nodes
+        return {node: (owner, region) for owner in owners for region in owner.regions for node in region}
+
+    def ancestors(self, node: ir.Node) -> Iterator[tuple[ir.Node, ir.Region]]:
+        while node in self.parents:
+            yield self.parents[node]
+            node = self.parents[node][0]
+
+    def inputs(self, values: list[ir.Value]) -> Iterator[ir.Op]:
+        """The nearest operations that some values are computed from, up to loads."""
+        queue = values[:]
+        for value in queue:
+            maker = self.makers.get(value)
+            if isinstance(maker, ir.Op):
+                yield maker
+            more = (
+                maker.args * (maker.code in ops.PURE) if isinstance(maker, ir.Op) else self.sources.get(value)
+            )
+            queue += [each for each in more or () if each not in queue and len(queue) < _MOST_VISITED]
+
+    def updates(self) -> Iterator[tuple[ir.Op, ir.Op]]:
+        """Each load whose value is stored in the same array. One operation stands for a tile's update."""
+        origins, accesses = self.access.origins, [node for node in self.nodes if isinstance(node, ir.Op)]
+        read = {origin for op in accesses if op.code is Code.LOAD for origin in origins[op.args[0]]}
+        for op in accesses:
+            if op.code is Code.TOGETHER and op.attribute == ops.UPDATE:
+                yield op, op
+            elif (
+                op.code is Code.STORE and op.args[0].type is not Pointer.LOCAL and read & origins[op.args[0]]
+            ):
+                loads = (each for each in self.inputs(op.args[1:]) if each.code is Code.LOAD)
+                yield from ((load, op) for load in loads if origins[load.args[0]] == origins[op.args[0]])
+
+    def races(self, load: ir.Op, store: ir.Op) -> list[ir.Value]:
+        """For some pairs of threads, the condition under which both make the update to one element."""
+        conditions = []
+        for first, second in self.pairs(load, store):
+            address = first.value(store.args[0])
+            others = second.value(store.args[0]), first.value(load.args[0]), second.value(load.args[0])
+            same = self.all([self.is_same(address, other) for other in others])
+            if constant(same) != 0:
+                paths = [thread.reaches(op) for thread in (first, second) for op in (load, store)]
+                conditions.append(self.all([same, first.exists(), second.exists(), *paths]))
+        return conditions
+
+    def pairs(self, load: ir.Op, store: ir.Op) -> Iterator[tuple[_Thread, _Thread]]:
+        """Neighbours at the start of each axis, and threads that a remainder in the address makes alike."""
+        counts = self.counts
+        axes = [axis for axis, count in counts.items() if constant(count) != 1]
+        is_own_piece = not self.program.partitioned.isdisjoint(self.access.origins[store.args[0]])
+        if is_own_piece or store.args[0].type is Pointer.SHARED:
+            axes = [axis for axis in axes if axis[0] is Code.THREAD_ID]
+        if load is store or self.is_ordered(load, store):
+            axes = [axis for axis in axes if axis[0] is not Code.THREAD_ID]
+        zeros = dict.fromkeys(counts, self.number(0))
+        inside = {
+            axis: self.op(Code.MIN, self.op(Code.SUB, n, self.number(1)), self.number(1))
+            for axis, n in counts.items()
+        }
+        steps = [self.number(1), *self.moduli(self.thread(zeros), store)]
+        for axis in axes:
+            yield from ((self.thread(zeros), self.thread(zeros | {axis: step})) for step in steps)
+            for base in (zeros, inside):
+                yield self.thread(base | {axis: self.number(1)}), self.thread(base | {axis: self.number(2)})
+
+    def is_ordered(self, load: ir.Op, store: ir.Op) -> bool:
+        """Whether a block's threads all load before any stores, which is right if they store alike."""
+        start, end = sorted(map(self.nodes.index, (load, store)))
+        return any(isinstance(node, ir.Op) and node.code in _ORDERING for node in self.nodes[start:end])
+
+    def moduli(self, thread: _Thread, store: ir.Op) -> Iterator[ir.Value]:
+        for op in self.inputs(store.args[:1]):
+            if op.code is Code.MOD and op.results[0].type is i64:
+                yield self.op(Code.MAX, thread.value(op.args[1]), self.number(1))
+            elif op.code is Code.AND and 0 < (mask := constant(op.args[1]) or 0) < ir.SMALL:
+                yield self.number(1 << mask.bit_length())
+
+    @functools.cached_property
+    def counts(self) -> dict[Axis, ir.Value]:
+        geometry = self.program.geometry
+        if isinstance(geometry, ir.Forall):
+            shape = self.program.parameters[-geometry.rank :]
+            return {(Code.GLOBAL_ID, axis): extent for axis, extent in enumerate(shape)}
+        threads = {(Code.THREAD_ID, axis): self.number(size) for axis, size in enumerate(geometry.block)}
+        return threads | {(Code.BLOCK_ID, axis): self.op(Code.GRID_SIZE, attribute=axis) for axis in range(3)}
+
+    def thread(self, position: dict[Axis, ir.Value]) -> _Thread:
+        return self.threads.setdefault(tuple(position.values()), _Thread(self, position))
+
+    def shared(self, value: ir.Value) -> ir.Value:
+        """The one object for all equal constants."""
+        if isinstance(value, ir.Const):
+            return self.expressions.setdefault((value.type, repr(value.value)), value)
+        return value
+
+    def number(self, number: int) -> ir.Value:
+        return self.shared(ir.Const(i64, number))
+
+    def op(self, code: Code, *args: ir.Value, type: Any = None, attribute: Any = None) -> ir.Value:
+        """The same operation on the same operands gives the same object."""
+        key = code, args, type, attribute
+        if key not in self.expressions:
+            self.expressions[key] = self.shared(self.out.op(code, *args, type=type, attribute=attribute))
+        return self.expressions[key]
+
+    def all(self, conditions: list[ir.Value]) -> ir.Value:
+        return functools.reduce(functools.partial(self.op, Code.AND), dict.fromkeys([_TRUE, *conditions]))
+
+    def is_same(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        """Whether two addresses are formed from one pointer by equal indices."""
+        (base, ours), (other, theirs) = self.subscripts(a), self.subscripts(b)
+        zero = self.number(0)
+        pairs = [(ours.get(stride, zero), theirs.get(stride, zero)) for stride in ours | theirs]
+        return self.all([self.op(Code.EQ, x, y) for x, y in pairs if x is not y]) if base is other else _FALSE
+
+    def subscripts(self, pointer: ir.Value) -> tuple[ir.Value, dict[ir.Value, ir.Value]]:
+        """The pointer that an address is formed from, and the index for each stride."""
+        indices: dict[ir.Value, ir.Value] = {}
+        while pointer in self.elements:
+            pointer, index, stride = self.elements[pointer]
+            index = self.op(Code.CAST, index, type=i64)
+            indices[stride] = self.op(Code.ADD, indices.get(stride, self.number(0)), index)
+        return pointer, indices
+
+
+class _Thread:
+    """The values of one thread on the first trip of every loop. One that is unknown is a new `Value`."""
+
+    def __init__(self, search: _Search, position: dict[Axis, ir.Value]) -> None:
+        self.search, self.position = search, position
+        self.values: dict[ir.Value, ir.Value] = {}
+
+    def exists(self) -> ir.Value:
+        search = self.search
+        inner = [(at, search.counts[axis]) for axis, at in self.position.items() if constant(at) != 0]
+        return search.all([search.op(Code.LT, *pair) for pair in inner])
+
+    def value(self, value: ir.Value, depth: int = 0) -> ir.Value:
+        if isinstance(value, ir.Const | ir.Parameter):
+            return self.search.shared(value)
+        if value not in self.values:
+            found = self._evaluate(value, depth + 1) if depth < _DEEPEST else None
+            self.values[value] = found or ir.Value(value.type)
+        return self.values[value]
+
+    def _evaluate(self, value: ir.Value, depth: int) -> ir.Value | None:
+        search = self.search
+        maker, incoming = search.makers[value], search.sources.get(value, [])
+        if isinstance(maker, ir.Op):
+            return self._operation(maker, value, depth)
+        if isinstance(maker, ir.For) and value is maker.index:
+            return self.value(maker.args[0], depth)
+        if isinstance(maker, ir.Loop | ir.For):
+            return self.value(incoming[0], depth) if value in maker.carried else None
+        ends = [region[-1] for region in maker.regions]
+        if (
+            isinstance(maker, ir.If)
+            and len(incoming) == 2
+            and all(getattr(e, "target", 0) is maker for e in ends)
+        ):
+            args = (self.value(each, depth) for each in (maker.args[0], *incoming))
+            return search.op(Code.SELECT, *args, type=value.type)
+        return None
+
+    def _operation(self, op: ir.Op, result: ir.Value, depth: int) -> ir.Value | None:
+        search = self.search
+        if op.code in ops.IDENTITIES and op.code is not Code.GRID_SIZE:
+            return self.position[op.code, op.attribute]
+        if op.code in (Code.SHARED, Code.TABLE):
+            return result
+        is_input = op.code is Code.LOAD and op.args[0].type is Pointer.GLOBAL
+        if is_input and search.access.written.isdisjoint(search.access.origins[op.args[0]]):
+            key = self.value(op.args[0], depth), op.results.index(result), result.type
+            return search.expressions.setdefault(key, ir.Value(result.type))
+        if op.code not in ops.PURE:
+            return None
+        args = [self.value(arg, depth) for arg in op.args]
+        made = search.op(op.code, *args, type=result.type, attribute=op.attribute)
+        if op.code is Code.ELEMENT and made is not args[0]:
+            search.elements[made] = args
+        return made
+
+    def reaches(self, node: ir.Node) -> ir.Value:
+        """A condition under which the thread is sure to run a node, unless it faults first."""
+        search = self.search
+        around = {owner for owner, _ in search.ancestors(node)}
+        conditions = [self._enters(node)]
+        for earlier in search.nodes[: search.nodes.index(node)]:
+            is_jump = isinstance(earlier, ir.Jump) and earlier.target in around
+            if is_jump or (isinstance(earlier, ir.Op) and earlier.code in ops.ATOMICS):
+                owners = (owner for owner, _ in search.ancestors(earlier) if owner not in around)
+                if any(isinstance(owner, ir.Loop | ir.For) for owner in owners):
+                    return _FALSE  # A later trip may jump away, or wait for a lock.
+            if is_jump:
+                conditions.append(search.op(Code.XOR, self._enters(earlier), _TRUE))
+        return search.all(conditions)
+
+    def _enters(self, node: ir.Node) -> ir.Value:
+        """Whether the branches and loops round a node lead to it."""
+        search, conditions = self.search, []
+        for owner, region in search.ancestors(node):
+            if isinstance(owner, ir.If):
+                holds = self.value(owner.args[0])
+                conditions.append(holds if region is owner.then else search.op(Code.XOR, holds, _TRUE))
+            elif isinstance(owner, ir.For):
+                start, stop, step = map(self.value, owner.args[:3])
+                up, down = search.op(Code.LT, start, stop), search.op(Code.LT, stop, start)
+                rises = search.op(Code.LT, search.number(0), step)
+                conditions.append(search.op(Code.SELECT, rises, up, down, type=boolean))
+        return search.all(conditions)

@@ -1,0 +1,181 @@
+"""Computing weak floats in f32 where all that they meet is f32 or narrower data.
+
+The front end emits them as f64, which is what they mean. The f64 values that flow into each other form a
+group. A group is narrowed as a whole, so that nothing is computed from a rounded copy of a value that keeps
+its precision: the fraction `x - int(x)` stays right.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from inbounds.ir import nodes as ir
+from inbounds.ir import ops, tidy
+from inbounds.ir.folding import fold
+from inbounds.ir.ops import Code
+from inbounds.ir.tidy import Edges, closure
+from inbounds.ir.types import f32, f64
+
+_ROUNDING = {Code.ADD, Code.SUB, Code.MUL, Code.DIV, Code.FMA, Code.MATH, Code.WARP_SUM, Code.WARP_SCAN}
+# These mean the same for both types, but for the rounding.
+_NARROWABLE = _ROUNDING | {Code.NEG, Code.SELECT, Code.SHUFFLE, Code.WARP_BROADCAST, Code.BLOCK_BROADCAST}
+_SMALLEST = float(np.finfo(np.float32).smallest_normal)
+
+
+@dataclass
+class Precision:
+    """What the front end knows of a program's f64 values, and the IR does not show."""
+
+    typed: set[ir.Value] = field(default_factory=set)
+    """The values that the source made f64."""
+    exact: set[ir.Value] = field(default_factory=set)
+    """The results of `float()`, which count as Python floats even if they come from f32 data."""
+    scratch: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    """For the addresses by which a tile changes threads, a value that stands for all that is there."""
+
+    def passes_through(self, pointers: Iterable[ir.Value]) -> None:
+        """Notes scratch memory that is accessed one f64 at a time, and so could as well hold f32."""
+        self.scratch.update(dict.fromkeys(pointers, ir.Value(f64)))
+
+
+def narrow(program: ir.Program, precision: Precision) -> None:
+    nodes = list(ir.walk(program.body.body))
+    if any(value.type is f64 for node in nodes for value in (*node.args, *node.results)):
+        _retype(program, _Groups(program, nodes, precision).narrowed())
+
+
+def _is_given(value: ir.Value) -> bool:
+    return isinstance(value, ir.Const | ir.Parameter)
+
+
+class _Groups:
+    def __init__(self, program: ir.Program, nodes: list[ir.Node], precision: Precision) -> None:
+        self.program, self.nodes, self.precision = program, nodes, precision
+        self.ops = [node for node in nodes if isinstance(node, ir.Op)]
+        self.users: Edges = defaultdict(list)  # from an f64 to the f64, and from an integer to the integers
+        self.neighbours: Edges = defaultdict(list)
+        for source, result in self._flows():
+            if source.type is result.type is f64:
+                self.users[source].append(result)
+                self._join(source, result)
+            elif all(getattr(value.type, "is_integer", False) for value in (source, result)):
+                self.users[source].append(result)
+        widenings = (op.results[0] for op in self.ops if op.code is Code.CAST and op.args[0].type is f32)
+        self.from_f32 = closure(
+            (v for v in widenings if v.type is f64 and v not in precision.exact), self.users
+        )
+        """The values that carry the rounding of f32 data already."""
+
+    def _flows(self) -> Iterator[tuple[ir.Value, ir.Value]]:
+        for receiver, values in tidy.sources(self.program).items():
+            yield from ((value, receiver) for value in values)
+        for op in self.ops:
+            if op.code in ops.ARITHMETIC or op.code in _NARROWABLE:
+                yield from ((arg, op.results[0]) for arg in op.args)
+            elif contents := self._scratch(op):
+                yield (op.args[1], contents) if op.code is Code.STORE else (contents, op.results[0])
+
+    def _scratch(self, op: ir.Op) -> ir.Value | None:
+        return self.precision.scratch.get(op.args[0]) if op.code in (Code.LOAD, Code.STORE) else None
+
+    def _join(self, a: ir.Value, b: ir.Value) -> None:
+        if not any(isinstance(value, ir.Const) and value not in self.precision.typed for value in (a, b)):
+            self.neighbours[a].append(b)
+            self.neighbours[b].append(a)
+
+    def narrowed(self) -> set[ir.Value]:
+        needed = [*self.precision.typed, *self._compared(), *self._used(), *self._from_wide_integers()]
+        kept = closure([*needed, *self._recurrences()], self.neighbours)
+        return {v for node in self.nodes for v in ir.definitions(node) if v.type is f64 and v not in kept}
+
+    def _compared(self) -> Iterator[ir.Value]:
+        """A comparison of Python floats is exact. Arguments and constants are at hand in f64 in any case."""
+        for op in self.ops:
+            if op.code in ops.COMPARISONS and op.args[0].type is f64 and not all(map(_is_given, op.args)):
+                self._join(*op.args)
+                if self.from_f32.isdisjoint(op.args):
+                    yield from op.args
+
+    def _used(self) -> Iterator[ir.Value]:
+        """The values that come from or go to f64 data, become integers, or meet a constant beyond f32."""
+        integers = {op.results[0] for op in self.ops if op.code is Code.CAST and not op.args[0].type.is_float}
+        for op in self.ops:
+            if op.code is Code.CAST:  # An integer goes to 16 bits by way of f64 so that it is rounded once.
+                to = op.results[0].type
+                is_needed = not to.is_float or (to.bits == 16 and op.args[0] in integers)
+            elif op.code in _NARROWABLE:
+                is_needed = op.code in _ROUNDING and any(map(_is_beyond_f32, op.args))
+            else:
+                is_needed = op.code not in ops.COMPARISONS and not self._scratch(op)
+            if is_needed:
+                yield from (value for value in (*op.args, *op.results) if value.type is f64)
+
+    def _from_wide_integers(self) -> Iterator[ir.Value]:
+        """Integer data of 32 or 64 bits has more digits than an f32. The former may be scaled by f32 data."""
+        data: list[ir.Value] = [
+            p for p in self.program.parameters if p.role is ir.Role.SCALAR and not p.bounds
+        ]
+        for op in self.ops:
+            if (op.code is Code.LOAD and not op.attribute) or op.code in ops.ATOMICS:
+                data += op.results
+        words, longs = (
+            closure(
+                (v for v in data if getattr(v.type, "is_integer", False) and v.type.bits == bits), self.users
+            )
+            for bits in (32, 64)
+        )
+        for op in self.ops:
+            if op.code is Code.CAST and (result := op.results[0]).type is f64:
+                is_scaled = self.from_f32.issuperset(self.users.get(result, ()))
+                if op.args[0] in longs or (op.args[0] in words and not is_scaled):
+                    yield result
+
+    def _recurrences(self) -> Iterator[ir.Value]:
+        """A Python float that a loop computes from itself would gather an error on every trip."""
+        rounding = {op.results[0] for op in self.ops if op.code in _ROUNDING}
+        for node in self.nodes:
+            for value in node.carried if isinstance(node, ir.Loop | ir.For) else ():
+                if value.type is f64 and value not in self.from_f32:
+                    computed = rounding & closure([value], self.users)
+                    yield from {value} & closure(computed, self.users)
+
+
+def _is_beyond_f32(value: ir.Value) -> bool:
+    size = abs(value.value) if isinstance(value, ir.Const) and value.type is f64 else 0
+    return 0 < size < _SMALLEST or f32.max < size < math.inf
+
+
+def _retype(program: ir.Program, narrowed: set[ir.Value]) -> None:
+    """Makes these values f32, converts the constants and arguments that meet them, and drops casts."""
+    for value in narrowed:
+        value.type = f32
+    same: dict[ir.Value, ir.Value] = {}
+    conversions: dict[ir.Value, ir.Op] = {}
+
+    def as_f32(value: ir.Value) -> ir.Value:
+        if value.type is not f64:
+            return value
+        if isinstance(value, ir.Const):
+            return ir.Const(f32, value.value)
+        if value not in conversions:
+            conversions[value] = ir.Op([value], [ir.Value(f32)], program.body.where, Code.CAST)
+        return conversions[value].results[0]
+
+    for node in ir.walk(program.body.body):
+        if isinstance(node, ir.Jump | ir.Loop | ir.For):
+            receivers = ir.receivers(node.target if isinstance(node, ir.Jump) else node)
+            for position, receiver in enumerate(receivers, len(node.args) - len(receivers)):
+                if receiver in narrowed:
+                    node.args[position] = as_f32(node.args[position])
+        elif not narrowed.isdisjoint((*node.args, *node.results)):
+            node.args = [as_f32(arg) for arg in node.args]
+        node.args = [same.get(arg, arg) for arg in node.args]
+        if isinstance(node, ir.Op) and node.code in (Code.CAST, Code.SELECT):
+            same[node.results[0]] = fold(node.code, node.args, node.results[0].type) or node.results[0]
+    program.body.body[:0] = conversions.values()
+    tidy.remove_unused(program)

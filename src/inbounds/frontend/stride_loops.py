@@ -1,0 +1,59 @@
+"""Loops that step by the size of the grid or of a block, under `forall`.
+
+There a block counts as 256 indices, but the last has fewer threads. A loop that shares out its trips as if
+they all ran would skip those of the missing threads.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from inbounds.frontend.context import Context
+from inbounds.ir import nodes as ir
+from inbounds.ir import tidy
+from inbounds.ir.folding import constant
+from inbounds.ir.ops import ARITHMETIC, Code
+
+
+def _computed_from(program: ir.Program, values: Iterable[ir.Value]) -> set[ir.Value]:
+    users: tidy.Edges = defaultdict(list)
+    for receiver, sources in tidy.sources(program).items():
+        for source in sources:
+            users[source].append(receiver)
+    for op in program.ops(ARITHMETIC):
+        for arg in op.args:
+            users[arg] += op.results
+    return tidy.closure(values, users)
+
+
+def _is_whole_blocks(value: ir.Value) -> bool:
+    return (constant(value) or 1) % ir.FORALL_BLOCK == 0
+
+
+def counts_threads(cx: Context) -> bool:
+    """Whether `grid_size()` is multiplied by a number of whole blocks, or moves a loop on."""
+    counts = _computed_from(cx.program, cx.grid_sizes) if cx.grid_sizes else set()
+    for node in ir.walk(cx.program.body.body) if counts else ():
+        if isinstance(node, ir.Loop | ir.For):
+            strides = node.carried + node.args[2:3] * isinstance(node, ir.For)
+        else:
+            is_product = isinstance(node, ir.Op) and node.code is Code.MUL
+            strides = node.args * (is_product and any(map(_is_whole_blocks, node.args)))
+        if not counts.isdisjoint(strides):
+            return True
+    return False
+
+
+def require_whole_blocks(cx: Context) -> None:
+    """Makes a kernel with a loop from `thread_id()` in steps of `block_size()` refuse a partial block."""
+    starts = _computed_from(cx.program, cx.thread_ids) if cx.thread_ids else set()
+    for node in ir.walk(cx.program.body.body) if starts else ():
+        if isinstance(node, ir.For) and node.args[0] in starts and _is_whole_blocks(node.args[2]):
+            cx.where, size = node.where, ir.FORALL_BLOCK
+            detail = f"a multiple of {size} threads, which this loop counts on, or kernel[blocks, threads]"
+            with cx.inside(start := list[ir.Node]()):
+                is_whole = cx.op(Code.EQ, cx.op(Code.MOD, cx.domain[-1], size), 0)
+                cx.check(is_whole, cx.site(ir.Failure.REQUIREMENT, detail=detail))
+            cx.program.body.body[:0] = start
+            return
