@@ -58,7 +58,7 @@ def test_sycc_with_its_chroma_upsampled(device, steps):
     assert_close(
         image.decode(data, device, color="ycbcr", region=(7, 9, 41, 40)), to_rgb(smooth)[7:41, 9:40], 2
     )
-    assert_close(image.decode(data, device), full)
+    assert_close(image.decode(data, device, color="rgb"), full)
 
 
 def test_deep_sycc_with_signed_chroma(device):

@@ -18,6 +18,7 @@ from inbounds.image.inputs import JPEG_SIGNATURE, Input, read_inputs
 from inbounds.image.jpeg2000.limits import MAX_CODE_BLOCKS, MAX_LAYERS
 from inbounds.image.limits import Limits
 from inbounds.image.loading import load
+from inbounds.image.photometric import Label
 from inbounds.image.problems import Problem
 from inbounds.image.request import Request
 from inbounds.image.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shape_of
@@ -76,6 +77,7 @@ def survey_files(
     only_describe: bool = False,
     numbered: bool = False,
     to_rewrite: bool = False,
+    label: Label = Label.NONE,
 ) -> Batch:
     """Check the options, read the files, and survey their headers."""
     if not isinstance(limits, Limits):
@@ -97,6 +99,7 @@ def survey_files(
         min(limits.code_blocks, MAX_CODE_BLOCKS),
         limits.box_depth,
         to_rewrite,
+        label,
     )
     is_sparse = only_describe or reduce != 0 or regions is not None or request.layers < MAX_LAYERS
     task = Task(read_inputs(files, is_sparse), device, request, rows, given, limits, numbered)

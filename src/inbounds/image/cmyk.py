@@ -10,7 +10,6 @@ from inbounds.image.metadata import ImageInfo
 from inbounds.image.record import Record
 from inbounds.image.staging import Uploader
 
-PROFILE_SPACE = slice(16, 20)  # Where an ICC profile names its colour space.
 _PIXELS_EACH, _MOST_BLOCKS = 4096, 1024
 
 
@@ -23,13 +22,12 @@ class Inks(enum.IntEnum):
 
 def inks_of(found: ImageInfo) -> Inks:
     """Like Pillow, it takes every JPEG file to have Adobe's polarity. So has what was transcoded from one."""
-    has_profile = found.colour_space == "ICC" and (found.icc_profile or b"")[PROFILE_SPACE] == b"CMYK"
     was_jpeg = any(box.type == "uuid" and box.data.startswith(UPSAMPLING_UUID) for box in found.boxes)
     if found.channels < 4 or found.signed:
         return Inks.NONE
     if found.format == "jpeg" or found.colour_space == "YCCK" or was_jpeg:
         return Inks.INVERTED
-    return Inks.PLAIN if found.colour_space == "CMYK" or has_profile else Inks.NONE
+    return Inks.PLAIN if found.photometric == "CMYK" else Inks.NONE
 
 
 @ib.struct

@@ -4,6 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from inbounds.image.exif import orientation_of
+from inbounds.image.photometric import Label, is_ycbcr
+
+PROFILE_SPACE = slice(16, 20)  # Where an ICC profile names its colour space.
+_PROFILE_SPACES = {b"GRAY": "grey", b"RGB ": "RGB", b"CMYK": "CMYK", b"Lab ": "CIELab"}
+_DECLARED_SPACES = {"grey": "grey", "CMYK": "CMYK", "YCCK": "CMYK", "CIELab": "CIELab"}
+_LEAST_CHANNELS = {"grey": 1, "RGB": 3, "CIELab": 3, "CMYK": 4}
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,23 @@ class ImageInfo:
     """A TIFF structure."""
     restart_interval: int = 0
     """In MCUs, at the first scan of a JPEG file."""
+    _evidence: int = field(default=0, repr=False, compare=False)
+
+    def is_ycbcr(self, label: Label = Label.NONE) -> bool:
+        """Whether the first three components are YCbCr, in a container with this label or in none."""
+        return self.channels >= 3 and is_ycbcr(self._evidence, label)
+
+    @property
+    def photometric(self) -> str:
+        """What the first channels that `decode` gives are: "grey", "RGB", "CMYK", "CIELab" or "bands"."""
+        space = self.colour_space or ("grey" if self.channels <= 2 else "RGB" if self.channels <= 4 else "")
+        if space == "ICC":
+            found = _PROFILE_SPACES.get((self.icc_profile or b"")[PROFILE_SPACE])
+        else:
+            found = _DECLARED_SPACES.get(space, "RGB" if "RGB" in space or self.is_ycbcr() else None)
+        if found and self.channels >= _LEAST_CHANNELS[found]:
+            return found
+        return "grey" if self.channels == 1 else "bands"
 
     @property
     def orientation(self) -> int:

@@ -5,6 +5,7 @@ import enum
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.photometric import is_ycbcr
 from inbounds.image.record import Record
 
 AUTO_REDUCE = -1
@@ -35,6 +36,8 @@ class Request(Record):
     max_box_depth: int
     to_rewrite: bool = False
     """Planning keeps the precincts of every tile, so that the packets can be written again."""
+    label: int = 0
+    """The `Label` that a container gives the files."""
     strip_width: int = 0
     strip_height: int = 0
     """The rectangle of a decoder's unit of work, which `as_record` fills in."""
@@ -48,10 +51,11 @@ class Request(Record):
             reduce -= 1
         return reduce
 
-    def wants_rgb(self, is_declared_ycc: bool) -> bool:
-        """Whether the first three channels are to be converted from YCbCr."""
-        is_ycc = self.colour == Colour.YCBCR or (self.colour == Colour.AS_DECLARED and is_declared_ycc)
-        return is_ycc and not self.planar
+    def wants_rgb(self, evidence: int) -> bool:
+        """Whether the first three channels of a file with this `Evidence` are to be converted from YCbCr."""
+        if self.colour == Colour.AS_DECLARED:
+            return is_ycbcr(evidence, self.label) and not self.planar
+        return self.colour == Colour.YCBCR and not self.planar
 
 
 def as_record(request: Request, strip_size: tuple[int, int] = (0, 0)) -> ib.Array:

@@ -11,11 +11,12 @@ from PIL import Image, ImageFile, Jpeg2KImagePlugin
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.cmyk import PROFILE_SPACE, Inks, inks_of
+from inbounds.image.cmyk import Inks, inks_of
 from inbounds.image.contents import CODESTREAM_SIGNATURE
 from inbounds.image.extras import require
 from inbounds.image.jpeg2000.codestream.boxes import SIGNATURE_BOX
 from inbounds.image.jpeg2000.encoder import labels
+from inbounds.image.metadata import PROFILE_SPACE
 
 require("pillow", "`inbounds.plugins.pillow`")
 

@@ -73,6 +73,7 @@ def describe(data: Any, summary: Any) -> ImageInfo:
         boxes=tuple(box for box in boxes if box.offset not in interpreted),
         exif=exif[0].data[len(EXIF) :] if exif else None,
         restart_interval=int(summary["restart"]),
+        _evidence=int(summary["evidence"]),
     )
 
 

@@ -83,6 +83,7 @@ def describe(task: Task, index: int, summary: Any) -> ImageInfo:
         icc_profile=profile,
         boxes=tuple(box for box in found if box.type not in _INTERPRETED),
         exif=exif and exif[len(EXIF_UUID) :].removeprefix(b"Exif\0\0"),
+        _evidence=int(summary["evidence"]),
     )
 
 

@@ -6,12 +6,14 @@ import inbounds as ib
 from inbounds.image.jpeg.headers.frame import Frame
 from inbounds.image.jpeg.headers.segments import Segment
 from inbounds.image.jpeg.standard import Marker
+from inbounds.image.photometric import Evidence, Label, is_ycbcr
 from inbounds.image.record import Record
 from inbounds.image.source import Source
 
 EXIF, ICC = b"Exif\0\0", b"ICC_PROFILE\0"
 _JFIF, _ADOBE, _RGB = map(tuple, (b"JFIF\0", b"Adobe", b"RGB"))
 _UNIT_AT, _TRANSFORM_AT = 7, 11
+_LOWER_CASE = 0x20
 
 
 class ColourSpace(enum.IntEnum):
@@ -41,13 +43,32 @@ class Applications(Record):
         elif Marker.APP0 <= segment.marker <= Marker.APP15 or segment.marker == Marker.COM:
             self.has_metadata = True
 
-    def colour_space(self, source: Source, frame: Frame) -> int:
-        """The standard has no word on it, so this is libjpeg's guess."""
-        if frame.components == 4:
-            return int(ColourSpace.YCCK if self.transform > 0 else ColourSpace.CMYK)
-        if frame.components != 3:
-            return int(ColourSpace.GREY if frame.components == 1 else ColourSpace.UNKNOWN)
-        is_rgb = frame.is_lossless or all(tuple(frame.component(source, c).name == _RGB[c] for c in range(3)))
-        if self.has_jfif or self.transform >= 0:
-            is_rgb = not self.has_jfif and self.transform == 0
-        return int(ColourSpace.RGB if is_rgb else ColourSpace.YCBCR)
+    def evidence(self, source: Source, frame: Frame) -> int:
+        """The `Evidence` for the colour rule. As in libjpeg, four components go by Adobe's segment alone."""
+        found = ib.i64(Evidence.MARKED_YCBCR if self.transform > 0 else 0)
+        if frame.components < 3 or (frame.components > 3 and not found):
+            return 0
+        luma, cb, cr = tuple(frame.component(source, c) for c in range(3))
+        is_finest = luma.across == frame.most_across and luma.down == frame.most_down
+        if is_finest and max(cb.across * cb.down, cr.across * cr.down) < luma.across * luma.down:
+            found |= Evidence.SUBSAMPLED
+        if frame.components == 3:
+            is_named = all(
+                tuple(each.name & ~_LOWER_CASE == _RGB[c] for c, each in enumerate((luma, cb, cr)))
+            )
+            found |= Evidence.NAMED_RGB if is_named else 0
+            found |= Evidence.MARKED_RGB if self.transform == 0 else 0
+            found |= Evidence.JFIF if self.has_jfif else 0
+            found |= 0 if frame.is_lossless else Evidence.USUALLY_YCBCR
+        return int(found)
+
+
+@ib.function
+def colour_space(components: int, evidence: int) -> int:
+    """That of a file on its own."""
+    is_ycc = is_ycbcr(evidence, int(Label.NONE))
+    if components == 4:
+        return int(ColourSpace.YCCK if is_ycc else ColourSpace.CMYK)
+    if components == 3:
+        return int(ColourSpace.YCBCR if is_ycc else ColourSpace.RGB)
+    return int(ColourSpace.GREY if components == 1 else ColourSpace.UNKNOWN)

@@ -2,7 +2,7 @@
 
 import inbounds as ib
 from inbounds.image.jpeg import tables as bits
-from inbounds.image.jpeg.headers.applications import Applications, ColourSpace
+from inbounds.image.jpeg.headers.applications import Applications, colour_space
 from inbounds.image.jpeg.headers.definitions import Definitions
 from inbounds.image.jpeg.headers.frame import Frame, starts_frame
 from inbounds.image.jpeg.headers.layout import Layout, Picture, Tables
@@ -32,6 +32,7 @@ class Summary(Record):
     """The headers before the first scan were read, so `frame` to `restart` are set even with a problem."""
     frame: Frame
     applications: Applications
+    evidence: int
     colour_space: int
     restart: int
     picture: Picture
@@ -102,7 +103,8 @@ def _describe(source: Source, segment: Segment, definitions: Definitions, summar
     if source.problem:
         return False
     summary.frame, summary.applications, summary.restart = frame, applications, definitions.restart
-    summary.colour_space, summary.described = applications.colour_space(source, frame), True
+    summary.evidence = applications.evidence(source, frame)
+    summary.colour_space, summary.described = colour_space(frame.components, summary.evidence), True
     return len(source.data) <= MAX_FILE_BYTES or source.fail(Problem.FILE_SIZE, 0)
 
 
@@ -133,7 +135,7 @@ def _choose(source: Source, summary: Summary, request: Request, regions: ib.Arra
         return source.fail(Problem.NO_PIXELS, frame.at)
     if request.colour == Colour.YCBCR and frame.components < 3:
         return source.fail(Problem.NOT_YCBCR, frame.at)
-    is_ycc = request.wants_rgb(summary.colour_space in (ColourSpace.YCBCR, ColourSpace.YCCK))
+    is_ycc = request.wants_rgb(summary.evidence)
     summary.picture = Picture(region, reduce, request.planar, is_ycc)
     itemsize = itemsize_for(frame.precision)
     summary.shown = Shape(window.height, window.width, frame.components, itemsize, False, frame.precision)

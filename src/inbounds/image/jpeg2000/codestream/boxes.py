@@ -28,7 +28,7 @@ FTYP, JP2H, JP2C = (int.from_bytes(name) for name in (b"ftyp", b"jp2h", b"jp2c")
 _COLR, _PCLR, _CMAP, _CDEF, _UUID = (
     int.from_bytes(name) for name in (b"colr", b"pclr", b"cmap", b"cdef", b"uuid")
 )
-_ENUMERATED = 1
+_ENUMERATED, _RESTRICTED_ICC = 1, 2
 
 UPSAMPLING_UUID = bytes.fromhex("6b1f0c5e8d4a4f27b3e95a70c2d816f4")
 """Of our own box, whose one byte is an `Upsampling`. The standard leaves that choice to the reader."""
@@ -63,7 +63,7 @@ class Container:
     brand: int = 0
     """From the file type box; 0 for a bare codestream."""
     colour_space: int = -1
-    """The enumerated one of the first colour specification box."""
+    """The enumerated one of the first colour specification box whose method JP2 defines."""
     upsampling: int = 0
     codestream_box: int = 0
 
@@ -140,8 +140,8 @@ def _read_boxes(source: Source, container: Container, max_depth: int) -> None:
             container.mapping = span.copy()
         elif kind == _CDEF:
             container.definitions = span.copy()
-        elif kind == _COLR and not has_colour_space:  # Only the first counts.
-            has_colour_space = True
+        elif kind == _COLR and not has_colour_space and len(body) > 0:
+            has_colour_space = body[0] in (_ENUMERATED, _RESTRICTED_ICC)  # Others are ignored (I.5.3.3).
             if len(body) >= 7 and body[0] == _ENUMERATED:
                 container.colour_space = big_endian(body, 3, 4)
         elif kind == _UUID and len(body) > len(_UPSAMPLING) and _agrees(body, 0, _UPSAMPLING):

@@ -1,9 +1,10 @@
 """The channels that a JP2 or JPH file makes of its components: palette, mapping and order (I.5.3)."""
 
 import inbounds as ib
-from inbounds.image.jpeg2000.codestream.boxes import Container
+from inbounds.image.jpeg2000.codestream.boxes import Container, Upsampling
 from inbounds.image.jpeg2000.codestream.siz import Siz
 from inbounds.image.jpeg2000.limits import MAX_COMPONENTS, MAX_DEPTH
+from inbounds.image.photometric import Evidence
 from inbounds.image.problems import Problem
 from inbounds.image.record import Record
 from inbounds.image.source import Source, big_endian
@@ -14,8 +15,28 @@ YCC_SPACES = (3, YCCK, 18, 24)
 MAX_DEFINED = 256
 """The channel definitions that are read."""
 
+_SRGB = 16
 _COLOUR = 0
 _UNDEFINED, _NOT_COLOUR = 1 << 16, 2 << 16
+
+
+@ib.function
+def colour_evidence(source: Source, container: Container, siz: Siz, is_transformed: bool) -> int:
+    """The `Evidence` for the colour rule."""
+    found, space = ib.i64(Evidence.TRANSFORMED if is_transformed else 0), container.colour_space
+    if space in YCC_SPACES:
+        return int(found | Evidence.DECLARED_YCBCR)
+    if container.upsampling != Upsampling.USUAL:
+        found |= Evidence.MARKED_RGB
+    is_bare = container.codestream.start == 0
+    may_be_rgb = space == _SRGB or is_bare or (space < 0 and siz.components == 3)
+    if may_be_rgb and siz.components in (3, 4) and not container.palette.end:
+        luma, cb, cr = tuple(siz.component(source, c) for c in range(3))
+        is_coarser = cb.dx >= luma.dx and cb.dy >= luma.dy and cb.dx * cb.dy > luma.dx * luma.dy
+        # As in OpenJPEG, only halved chroma outranks a box that says RGB.
+        if is_coarser and cb.dx == cr.dx and cb.dy == cr.dy and (is_bare or max(cb.dx, cb.dy) == 2):
+            found |= Evidence.SUBSAMPLED
+    return int(found)
 
 
 @ib.struct

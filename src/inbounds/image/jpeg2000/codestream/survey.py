@@ -3,7 +3,7 @@
 import inbounds as ib
 from inbounds.image.jpeg2000 import limits
 from inbounds.image.jpeg2000.codestream.boxes import Container, read_container
-from inbounds.image.jpeg2000.codestream.channels import YCC_SPACES, Channels
+from inbounds.image.jpeg2000.codestream.channels import Channels, colour_evidence
 from inbounds.image.jpeg2000.codestream.geometry import Partition, Rect
 from inbounds.image.jpeg2000.codestream.layout import Layout
 from inbounds.image.jpeg2000.codestream.ledger import Ledger
@@ -20,6 +20,7 @@ from inbounds.image.jpeg2000.tables import (
     Need,
     round_up,
 )
+from inbounds.image.photometric import Evidence
 from inbounds.image.problems import Problem
 from inbounds.image.record import Record
 from inbounds.image.request import AUTO_REDUCE, Colour, Request
@@ -50,6 +51,7 @@ class Summary(Record):
     style: TileStyle
     levels: int
     code_blocks: Partition
+    evidence: int
     reversible: bool
     picture: Picture
     wanted: Rect
@@ -113,6 +115,7 @@ def _describe(source: Source, summary: Summary, request: Request) -> bool:
     summary.container, summary.siz, summary.main, summary.is_ht = container, siz, main, siz.is_ht
     summary.style, summary.levels = style, coding.levels
     summary.code_blocks, summary.reversible = coding.code_blocks, coding.reversible
+    summary.evidence = colour_evidence(source, container, siz, bool(style.colour_transform))
     summary.described = coding.check(source)
     return summary.described
 
@@ -122,7 +125,8 @@ def _survey_picture(
     source: Source, summary: Summary, ledger: Ledger, request: Request, region: Rect, reduce: int
 ) -> None:
     siz = summary.siz
-    is_ycc, wanted = request.wants_rgb(summary.container.colour_space in YCC_SPACES), region.reduced(reduce)
+    # Tiles may overrule the main header's colour transform, so that is settled once they are read.
+    is_ycc, wanted = request.wants_rgb(summary.evidence & ~Evidence.TRANSFORMED), region.reduced(reduce)
     interpolates = summary.container.interpolates(is_ycc) and not request.planar
     has_margin = interpolates and not wanted.empty and _has_halved_component(source, siz)
     whole = siz.area.reduced(reduce)
