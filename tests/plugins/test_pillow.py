@@ -130,13 +130,50 @@ def photograph():
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA"])
 def test_saving_keeps_the_metadata(photograph, tmp_path, mode):
-    (original := photograph.convert(mode)).save(path := tmp_path / "a.jph", tlm=True)
+    asked = {name: photograph.info[name] for name in ("exif", "xmp")}
+    (original := photograph.convert(mode)).save(path := tmp_path / "a.jph", tlm=True, **asked)
     with Image.open(path) as found, Image.open(path, formats=["JPEG2000"]) as theirs:
         for name in ("icc_profile", "exif", "xmp"):
             assert found.info[name] == photograph.info[name]
         assert found.info["dpi"] == theirs.info["dpi"] == (300, 72)
         assert found.tobytes() == theirs.tobytes() == original.tobytes()
     assert image.info(path).has_alpha == (mode == "RGBA")
+
+
+@pytest.mark.parametrize("format", ["HTJ2K", "PNG"])
+def test_private_metadata_is_written_only_when_asked_for(photograph, format):
+    photograph.info["comment"] = b"taken at home"
+    photograph.save(file := io.BytesIO(), format)
+    assert not any(each in file.getvalue() for each in (photograph.info["exif"][6:], b"xmpmeta", b"at home"))
+    assert Image.open(file).info["icc_profile"] == photograph.info["icc_profile"]
+
+
+def test_no_frame_is_dropped_in_silence(tmp_path):
+    first, second, path = Image.fromarray(RGB), Image.fromarray(~RGB), tmp_path / "a.jph"
+    first.save(file := io.BytesIO(), "TIFF", save_all=True, append_images=[second])
+    pages = Image.open(file)
+    for source, options in [
+        (first, {"append_images": [second]}),
+        (first, {"append_images": iter([second]), "save_all": True}),
+        (first, {"append_images": [second], "save_all": False}),
+        (pages, {"save_all": True}),
+    ]:
+        with pytest.raises(OSError, match="cannot write several frames"):
+            source.save(path, **options)
+        assert not path.exists()
+    pages.seek(1)
+    with pytest.warns(UserWarning, match="only the current frame") as caught:
+        pages.save(path)
+    assert caught[0].filename == __file__
+    assert_close(image.decode(path), ~RGB)
+    first.save(path, save_all=True)
+    assert_close(image.decode(path), RGB)
+
+
+def test_a_lost_transparent_colour_is_reported():
+    (keyed := Image.fromarray(RGB)).info["transparency"] = (0, 0, 0)
+    with pytest.warns(UserWarning, match="transparent colour is left out"):
+        keyed.save(io.BytesIO(), "HTJ2K")
 
 
 def test_options_replace_the_metadata(photograph):
@@ -149,7 +186,7 @@ def test_options_replace_the_metadata(photograph):
 
 def test_lost_metadata_is_reported(photograph, tmp_path):
     with pytest.warns(UserWarning, match="cannot keep icc_profile or exif or xmp") as caught:
-        photograph.save(tmp_path / "a.jhc")
+        photograph.save(tmp_path / "a.jhc", exif=photograph.getexif(), xmp=photograph.info["xmp"])
     assert caught[0].filename == __file__
     with pytest.warns(UserWarning, match="icc_profile is left out: it is not one for mode L"):
         photograph.convert("L").save(tmp_path / "a.jph")

@@ -32,7 +32,9 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _WRITTEN_MODES = *_MODES.values(), "I;16", "I;16L", "I;16B"
 _OPTIONS = "step", "bpp", "psnr", "levels", "tile", "block", "precincts", "progression", "tlm", "plt"
 _METADATA = "icc_profile", "exif", "xmp"
+_INHERITED = "icc_profile", "dpi"  # Exif and XMP may be private, so they are written only when asked for.
 _LEAST_DPI, _MOST_DPI = 0.01, 1e12
+_ONE_FRAME = "cannot write several frames as HTJ2K, which holds one; save each to a file of its own"
 
 _device = "cpu"
 
@@ -43,6 +45,7 @@ def enable(device: str = "cpu") -> None:
     _device = ib.device(device)
     Image.register_open(FORMAT, Htj2kImageFile, lambda start: start.startswith(_SIGNATURES))
     Image.register_save(FORMAT, _save)
+    Image.register_save_all(FORMAT, _save_all)
     Image.register_extensions(FORMAT, list(_EXTENSIONS))
     Image.register_mime(FORMAT, "image/jph")
     Image.ID.sort(key=lambda name: name != FORMAT)  # Pillow's own JPEG 2000 accepts the same signatures.
@@ -52,7 +55,7 @@ def disable() -> None:
     """Takes the format away again."""
     if FORMAT in Image.ID:
         Image.ID.remove(FORMAT)
-    for table in (Image.OPEN, Image.SAVE, Image.MIME):
+    for table in (Image.OPEN, Image.SAVE, Image.SAVE_ALL, Image.MIME):
         table.pop(FORMAT, None)
     for extension in _EXTENSIONS:
         if Image.EXTENSION.get(extension) == FORMAT:
@@ -162,7 +165,23 @@ def _as_in_pillow(samples: ib.Array, found: image.ImageInfo, bits: int) -> ib.Ar
     return ~samples if inks_of(found) == Inks.INVERTED else samples
 
 
+def _save_all(picture: Any, file: IO[bytes], filename: str | bytes) -> None:
+    if getattr(picture, "is_animated", False) or list(picture.encoderinfo.get("append_images") or ()):
+        raise OSError(_ONE_FRAME)
+    _write(picture, file, filename)
+
+
 def _save(picture: Any, file: IO[bytes], filename: str | bytes) -> None:
+    if list(picture.encoderinfo.get("append_images") or ()):  # Older versions of Pillow bring them here.
+        raise OSError(_ONE_FRAME)
+    if getattr(picture, "is_animated", False):
+        warnings.warn(
+            "HTJ2K holds only the current frame; save `image.copy()` if that is meant", stacklevel=3
+        )
+    _write(picture, file, filename)
+
+
+def _write(picture: Any, file: IO[bytes], filename: str | bytes) -> None:
     if picture.mode not in _WRITTEN_MODES:
         raise OSError(f"cannot write mode {picture.mode} as HTJ2K, only {', '.join(_WRITTEN_MODES)}")
     given, is_bare = picture.encoderinfo, os.fsdecode(filename).lower().endswith(_BARE_EXTENSIONS)
@@ -170,16 +189,19 @@ def _save(picture: Any, file: IO[bytes], filename: str | bytes) -> None:
     container = given.get("container", "raw" if is_bare else "file")
     pixels = np.asarray(picture)
     pixels = ib.to_device(pixels.astype(pixels.dtype.newbyteorder("="), copy=False), _device)
-    data, wanted = image.encode(pixels, "htj2k", container=container, **options), picture.info | given
+    data = image.encode(pixels, "htj2k", container=container, **options)
+    wanted = {name: picture.info.get(name) for name in _INHERITED} | given
+    if picture.info.get("transparency") is not None and not picture.mode.endswith("A"):
+        warnings.warn('the transparent colour is left out; `convert("RGBA")` keeps it', stacklevel=4)
     metadata = {name: value for name in _METADATA if (value := _as_bytes(wanted.get(name)))}
     space = b"RGB " if picture.mode.startswith("RGB") else b"GRAY"
     if "icc_profile" in metadata and metadata["icc_profile"][PROFILE_SPACE] != space:  # As after `convert`.
         del metadata["icc_profile"]
-        warnings.warn(f"icc_profile is left out: it is not one for mode {picture.mode}", stacklevel=3)
+        warnings.warn(f"icc_profile is left out: it is not one for mode {picture.mode}", stacklevel=4)
     if container != "raw":
         data = _with_metadata(data, 1 if space == b"GRAY" else 3, metadata, wanted.get("dpi"))
     elif metadata:
-        warnings.warn(f"a bare codestream cannot keep {' or '.join(metadata)}; a .jph file can", stacklevel=3)
+        warnings.warn(f"a bare codestream cannot keep {' or '.join(metadata)}; a .jph file can", stacklevel=4)
     file.write(data)
 
 
