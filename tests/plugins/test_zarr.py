@@ -1,11 +1,14 @@
+import itertools
 import json
 import pickle
 import pkgutil
+import struct
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from image import editing
 from image.peers import htj2k, openjph
 from image.samples import assert_close, picture, psnr
 
@@ -19,10 +22,14 @@ RGB = picture(0, (100, 130, 3))
 
 
 def stored(pixels, chunks, store=None, codec=None, **options):
-    options |= {"serializer": codec or Htj2kCodec(), "compressors": None}
-    array = zarr.create_array(store or {}, shape=pixels.shape, dtype=pixels.dtype, chunks=chunks, **options)
+    array = empty(pixels, chunks, store, codec, **options)
     array[...] = pixels
     return array
+
+
+def empty(like, chunks, store=None, codec=None, **options):
+    options = {"serializer": codec or Htj2kCodec(), "compressors": None, **options}
+    return zarr.create_array(store or {}, shape=like.shape, dtype=like.dtype, chunks=chunks, **options)
 
 
 @pytest.fixture
@@ -88,6 +95,125 @@ def test_missing_chunks_and_partial_writes():
 
 def test_lossy():
     assert 35 <= psnr(stored(RGB, RGB.shape, codec=Htj2kCodec(psnr=35))[:], RGB) <= 35.2
+
+
+PIPELINES = {
+    "alone": {},
+    "compressed": {"compressors": "auto", "fill_value": 200},
+    "transposed": {"filters": [zarr.codecs.TransposeCodec(order=(0, 2, 1))]},
+    "sharded": {"shards": (8, 64, 64)},
+}
+VOLUME = np.stack([picture(seed, (33, 40)) for seed in range(5)])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("pipeline", PIPELINES)
+def test_edge_chunks_meet_the_psnr(pipeline):
+    with configure():
+        array = stored(VOLUME, (4, 32, 32), codec=Htj2kCodec(psnr=32), **PIPELINES[pipeline])
+    found = array[:]
+    for corner in itertools.product((0, 4), (0, 32), (0, 32)):
+        chunk = tuple(slice(start, start + side) for start, side in zip(corner, (4, 32, 32), strict=True))
+        assert psnr(found[chunk], VOLUME[chunk]) >= 32
+    assert psnr(found[:4, :32, :32], VOLUME[:4, :32, :32]) <= 32.2
+    assert psnr(found[4, :32, :32], VOLUME[4, :32, :32]) <= 34
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES)
+@pytest.mark.parametrize("loss", [{"psnr": 32}, {"step": 0.05}, {"bpp": 1}], ids=str)
+def test_a_partial_write_leaves_the_rest_of_a_lossy_chunk_as_it_was(pipeline, loss):
+    with configure():
+        array = stored(VOLUME, (4, 32, 32), codec=Htj2kCodec(**loss), **PIPELINES[pipeline])
+    expected = array[:]
+    for place in (1, np.s_[2:, 5:9, ::3], VOLUME > 200):
+        expected[place] = ~VOLUME[place]
+        with pytest.warns(UserWarning, match="stored losslessly"):
+            array[place] = ~VOLUME[place]
+        assert_close(array[:], expected)
+    array[:4, :32, :32] = VOLUME[:4, :32, :32]
+    assert (array[:4, :32, :32] != VOLUME[:4, :32, :32]).mean() > 0.5
+
+
+@pytest.mark.filterwarnings("ignore:a write to part", "ignore:divide by zero")
+def test_every_slice_that_is_written_alone_meets_the_psnr():
+    array = empty(VOLUME, VOLUME.shape, codec=Htj2kCodec(psnr=32))
+    for z, plane in enumerate(VOLUME):
+        array[z] = plane
+    assert min(map(psnr, array[:], VOLUME)) >= 32
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks"),
+    [
+        ((9, 50, 60), (6, 40, 32)),
+        ((3, 4, 30, 20, 3), (2, 4, 30, 20, 3)),
+        ((300,), (256,)),
+        ((9, 2, 70), (9, 1, 64)),
+    ],
+)
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_windows(monkeypatch, shape, chunks, is_sharded):
+    monkeypatch.setattr("inbounds.plugins.chunk_decoding._LEAST_WINDOWED_BYTES", 0)
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(-999, 999, shape, np.int16)
+    with configure():
+        array = stored(pixels, chunks, shards=chunks if is_sharded else None)
+    for _ in range(12):
+        spans = [sorted(rng.choice(side + 1, 2, replace=False).tolist()) for side in shape]
+        basic = tuple(a if rng.random() < 0.4 else slice(a, b, int(rng.integers(1, 4))) for a, b in spans)
+        np.testing.assert_array_equal(array[basic], pixels[basic])
+        points = tuple(rng.integers(a, b, 3) for a, b in spans)
+        np.testing.assert_array_equal(array.vindex[points], pixels[points])
+        if not is_sharded:
+            for last in (points[-1], np.isin(np.arange(shape[-1]), points[-1])):
+                np.testing.assert_array_equal(array.oindex[*basic[:-1], last], pixels[basic[:-1]][..., last])
+
+
+def blank(side):
+    """A codestream of a few bytes for a square of mid-grey."""
+    size = struct.pack(">8I", side, side, 0, 0, side, side, 0, 0)
+    return editing.patched(htj2k(np.full((64, 64), 128, np.uint8), levels=5), editing.SIZ, 6, size)
+
+
+def test_a_window_of_a_huge_chunk_costs_the_window(tmp_path):
+    like = np.broadcast_to(np.uint8(0), (1 << 14, 1 << 14))
+    array = empty(like, like.shape, tmp_path)
+    (tmp_path / "c/0").mkdir(parents=True)
+    (tmp_path / "c/0/0").write_bytes(blank(1 << 14))
+    with configure(limits=image.Limits(decoded_bytes=100)):
+        assert_close(array[9000:9010, 70:80], np.full((10, 10), 128, np.uint8))
+        with pytest.raises(image.DecodeError, match=r"110 bytes.*the limit is 100 decoded bytes"):
+            array[9000:9010, 70:81]
+        (tmp_path / "c/0/0").write_bytes(blank(1 << 15))
+        with pytest.raises(image.DecodeError, match=r"holds uint8 of shape \(32768, 32768\)"):
+            array[9000:9010, 70:80]
+
+
+@pytest.mark.parametrize("compressors", [None, "auto"])
+def test_limits_bound_a_batch(calls, compressors):
+    with configure(limits=image.Limits(decoded_bytes=3 * 64 * 64 * 3)):
+        array = stored(RGB, (64, 64, 3), compressors=compressors)
+        assert_close(array[:64], RGB[:64])
+        calls.clear()
+        with pytest.raises(image.DecodeError, match="the limit is 36,864 decoded bytes"):
+            array[:]
+    assert not calls
+    with configure(limits=image.Limits(code_blocks=2)), pytest.raises(image.DecodeError, match="code-blocks"):
+        array[:9, :9]
+
+
+def test_a_chunk_of_another_size_is_refused_from_its_header(tmp_path, monkeypatch):
+    array = stored(RGB[:16, :16, 0], (16, 16), tmp_path)
+    (tmp_path / "c/0/0").write_bytes(blank(1 << 14))
+    monkeypatch.setattr("inbounds.image.api.decode_files", lambda *_: pytest.fail("it was decoded"))
+    with pytest.raises(image.DecodeError, match=r"damaged: .*holds uint8 of shape \(16384, 16384\)"):
+        array[:]
+
+
+@pytest.mark.parametrize("configuration", [{"quality": 9}, {"psnr": "high"}, {"step": 10**400}, [], None])
+def test_a_bad_configuration_is_a_value_error(configuration):
+    with pytest.raises(ValueError, match=r"the configuration of inbounds\.htj2k"):
+        Htj2kCodec.from_dict({"name": "inbounds.htj2k", "configuration": configuration})
 
 
 def test_what_cannot_be_stored_is_refused():

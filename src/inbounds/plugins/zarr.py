@@ -2,8 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,35 +17,59 @@ from inbounds import image
 from inbounds.image import arguments
 from inbounds.image.extras import require
 from inbounds.image.jpeg2000.encoder.options import as_options
+from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.pictures import MAX_BITS
+from inbounds.plugins.chunk_decoding import Read, decode_chunks
+from inbounds.plugins.chunks import picture_shape, written_samples
 
 require("zarr", "`inbounds.plugins.zarr`")
 
-from zarr.abc.codec import ArrayBytesCodec  # noqa: E402  (which zarr 2 lacks)
+from packaging.version import Version  # noqa: E402  (which zarr needs)
+from zarr.abc.codec import ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin  # noqa: E402  (not in zarr 2)
+from zarr.core.common import concurrent_map  # noqa: E402
 from zarr.registry import register_codec  # noqa: E402
 
 __all__ = ["Htj2kCodec", "configure"]
 
 NAME = "inbounds.htj2k"
 
-_DEVICE = "inbounds.device"  # In zarr's configuration: where an array is read is no part of its metadata.
-_MOST_CHANNELS = 4
+# In zarr's configuration: where and under which limits an array is read is no part of its metadata.
+_DEVICE, _LIMITS = "inbounds.device", "inbounds.limits"
+_MERGED = (
+    "a write to part of a stored chunk of a lossy zarr array is stored losslessly, so that the rest of the "
+    "chunk loses nothing more; write whole chunks, once each, to keep the array small"
+)
+_STEPS_PER_DB = 4  # Chunks whose targets round up to the same step are coded in one call.
 
-Pairs = list[tuple[Any, Any]]
-"""Chunks, each with its `ArraySpec`."""
+# Earlier versions misplace the result of a partial decode if an orthogonal selection drops an axis.
+_PartialDecode: Any = (
+    ArrayBytesCodecPartialDecodeMixin if Version(zarr.__version__) >= Version("3.1.6") else object
+)
+
+_was_stored: ContextVar[tuple[bool, ...]] = ContextVar("was_stored", default=())
+"""For each chunk of the batch that this task last decoded, whether the store had it.
+
+zarr writes a batch in a task of its own, which decodes the stored chunks that the write does not cover,
+merges the new samples into them, and encodes the batch. Nothing else tells a codec of a partial write.
+"""
 
 
-def configure(device: str = "cpu", batch_size: int = 256) -> Any:
-    """Sets where chunks are coded, and how many at a time in the arrays that are opened from now on.
+def configure(device: str = "cpu", batch_size: int = 256, limits: image.Limits = DEFAULT_LIMITS) -> Any:
+    """Sets where chunks are coded, what a batch of them may ask for, and how many make a batch.
 
-    As a context manager, it puts zarr's configuration back at the end.
+    The batch size holds for the arrays that are opened from now on. As a context manager, it puts zarr's
+    configuration back at the end.
     """
     batch_size = arguments.at_least("batch_size", batch_size, 1)
-    return zarr.config.set({_DEVICE: ib.device(device), "codec_pipeline.batch_size": batch_size})
+    if not isinstance(limits, image.Limits):
+        raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
+    return zarr.config.set(
+        {_DEVICE: ib.device(device), _LIMITS: limits, "codec_pipeline.batch_size": batch_size}
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Htj2kCodec(ArrayBytesCodec):
+class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
     """An array's `serializer`. The options are those of `image.encode`: without the first three, lossless."""
 
     is_fixed_size = False
@@ -61,7 +88,13 @@ class Htj2kCodec(ArrayBytesCodec):
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        return cls(**data.get("configuration", {}))
+        given, known = data.get("configuration", {}), [field.name for field in fields(cls)]
+        if not isinstance(given, dict) or not given.keys() <= set(known):
+            raise ValueError(f"the configuration of {NAME} may hold {', '.join(known)}, not {given!r:.200}")
+        try:
+            return cls(**given)
+        except (TypeError, OverflowError) as error:
+            raise ValueError(f"the configuration of {NAME} is not valid: {error}") from None
 
     def to_dict(self) -> dict[str, Any]:
         given = {name: np.asarray(value).item() for name, value in asdict(self).items() if value is not None}
@@ -82,51 +115,77 @@ class Htj2kCodec(ArrayBytesCodec):
         raise NotImplementedError("the size of an HTJ2K chunk depends on its contents")
 
     async def decode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> list[Any]:
-        return await _in_one_call(_decode, list(chunks_and_specs))
+        triples = [(chunk, None, spec) for chunk, spec in chunks_and_specs]
+        _was_stored.set(tuple(chunk is not None for chunk, _, _ in triples))
+        return await _decode(triples)
+
+    async def decode_partial(self, batch_info: Iterable[tuple[Any, Any, Any]]) -> list[Any]:
+        wanted, concurrency = list(batch_info), zarr.config.get("async.concurrency")
+        chunks = await concurrent_map(wanted, lambda getter, _, spec: getter.get(spec.prototype), concurrency)
+        return await _decode([(chunk, *rest) for chunk, (_, *rest) in zip(chunks, wanted, strict=True)])
 
     async def encode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> list[Any]:
-        return await _in_one_call(self._encode, list(chunks_and_specs))
+        pairs = list(chunks_and_specs)
+        merged = {place for place, was_stored in enumerate(_was_stored.get()) if was_stored}
+        _was_stored.set(())
+        if all(chunk is None for chunk, _ in pairs):
+            return [None] * len(pairs)
+        return await asyncio.to_thread(self._encode, pairs, merged, zarr.config.get(_DEVICE, "cpu"))
 
-    def _encode(self, pairs: Pairs, device: str) -> list[Any]:
-        chunks = [chunk.as_numpy_array().reshape(_picture_shape(chunk.shape)) for chunk, _ in pairs]
-        native = [chunk.astype(chunk.dtype.newbyteorder("="), copy=False) for chunk in chunks]
-        pictures = [ib.to_device(each, device) for each in native]
+    def _encode(self, pairs: list[tuple[Any, Any]], merged: set[int], device: str) -> list[Any]:
+        """A chunk that is not to be stored is None, and stays so. `merged` are the places of partial writes."""
+        groups: dict[Htj2kCodec, dict[int, ib.Array]] = defaultdict(dict)
+        for place, (chunk, spec) in enumerate(pairs):
+            if chunk is not None:
+                samples = chunk.as_numpy_array()
+                codec = self._for_chunk(samples, spec.fill_value, place in merged)
+                native = samples.astype(samples.dtype.newbyteorder("="), copy=False)
+                groups[codec][place] = ib.to_device(native.reshape(picture_shape(chunk.shape)), device)
+        results = [None] * len(pairs)
+        for codec, pictures in groups.items():
+            for place, file in zip(pictures, codec._encode_pictures([*pictures.values()]), strict=True):
+                results[place] = pairs[place][1].prototype.buffer.from_bytes(file)
+        return results
+
+    def _for_chunk(self, samples: ib.Array, fill_value: Any, is_merged: bool) -> Self:
+        """The options with which a chunk keeps the quality that this codec promises."""
+        if is_merged and (self.step or self.bpp or self.psnr):
+            warnings.warn(_MERGED, stacklevel=1)
+            return self._lossless()
+        if self.psnr is None:
+            return self
+        # Padding is easy to code, so the whole chunk's error is charged to the other samples.
+        margin = 10 * math.log10(samples.size / written_samples(samples, fill_value))
+        return replace(self, psnr=self.psnr + math.ceil(margin * _STEPS_PER_DB) / _STEPS_PER_DB)
+
+    def _lossless(self) -> Self:
+        return replace(self, step=None, bpp=None, psnr=None)
+
+    def _encode_pictures(self, pictures: list[ib.Array]) -> list[bytes]:
         try:
-            files = image.encode_batch(pictures, "htj2k", **asdict(self))
+            return image.encode_batch(pictures, "htj2k", **asdict(self))
         except image.EncodeError as error:
-            raise image.EncodeError(f"a chunk of the zarr array: {error.cause}") from None
-        return [spec.prototype.buffer.from_bytes(file) for file, (_, spec) in zip(files, pairs, strict=True)]
+            if self.psnr is None:
+                raise image.EncodeError(f"a chunk of the zarr array: {error.cause}") from None
+        return self._lossless()._encode_pictures(pictures)  # It meets a `psnr` that lossy coding cannot.
 
 
-async def _in_one_call(code: Callable[[Pairs, str], list[Any]], pairs: Pairs) -> list[Any]:
-    """A chunk that is not stored is None, and stays so. Meanwhile zarr's event loop fetches other batches."""
-    stored = [pair for pair in pairs if pair[0] is not None]
-    results = iter(await asyncio.to_thread(code, stored, zarr.config.get(_DEVICE, "cpu")) if stored else ())
-    return [None if chunk is None else next(results) for chunk, _ in pairs]
+async def _decode(triples: list[tuple[Any, ...]]) -> list[Any]:
+    """Each is a chunk's bytes, a selection or None, and its `ArraySpec`. One that is not stored stays None.
 
-
-def _picture_shape(chunk: tuple[int, ...]) -> tuple[int, ...]:
-    """A short last axis holds channels, and the planes of a volume lie one under another."""
-    sides = [side for side in chunk if side != 1] or [1]
-    channels = [sides.pop()] if len(sides) > 2 and sides[-1] <= _MOST_CHANNELS else []
-    return math.prod(sides[:-1]), sides[-1], *channels
-
-
-def _decode(pairs: Pairs, device: str) -> list[Any]:
-    try:
-        pictures = image.decode_batch([chunk.as_numpy_array() for chunk, _ in pairs], device)
-    except image.DecodeError as error:  # zarr does not tell a codec which chunk it has.
-        cause = f"a chunk of the zarr array: {error.cause}"
-        raise image.DecodeError(error.kind, cause, error.offset) from None
-    return [_as_chunk(picture.numpy(), spec) for picture, (_, spec) in zip(pictures, pairs, strict=True)]
-
-
-def _as_chunk(samples: ib.Array, spec: Any) -> Any:
-    dtype, shape = spec.dtype.to_native_dtype(), _picture_shape(spec.shape)
-    if samples.shape != shape or not np.can_cast(samples.dtype, np.uint8 if dtype.kind == "b" else dtype):
-        found = f"{samples.dtype} of shape {samples.shape}, not {dtype} of shape {shape}"
-        raise image.DecodeError("damaged", f"a chunk of the zarr array holds {found}", None)
-    return spec.prototype.nd_buffer.from_numpy_array(np.asarray(samples, dtype).reshape(spec.shape))
+    Meanwhile zarr's event loop fetches other batches.
+    """
+    reads = [
+        Read(chunk.as_numpy_array(), spec.shape, spec.dtype.to_native_dtype(), selection)
+        for chunk, selection, spec in triples
+        if chunk is not None
+    ]
+    device, limits = zarr.config.get(_DEVICE, "cpu"), zarr.config.get(_LIMITS, DEFAULT_LIMITS)
+    results = iter(await asyncio.to_thread(decode_chunks, reads, device, limits) if reads else ())
+    return [
+        None if chunk is None else spec.prototype.nd_buffer.from_numpy_array(next(results))
+        for chunk, _, spec in triples
+    ]
 
 
 register_codec(NAME, Htj2kCodec)

@@ -1,0 +1,79 @@
+"""How the chunks of an n-dimensional array map to pictures."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import inbounds as ib
+
+_MOST_CHANNELS = 4
+
+
+class Window(NamedTuple):
+    """The part of a chunk that a read decodes."""
+
+    region: tuple[int, int, int, int] | None
+    """Of the chunk's picture, or None for all of it."""
+    shape: tuple[int, ...]
+    """Of that region, with the chunk's axes."""
+    selection: tuple[Any, ...]
+    """What the read takes from it."""
+
+
+def _picture_axes(chunk: tuple[int, ...]) -> tuple[list[int], list[int], list[int]]:
+    """The axes that make the rows, the columns and the channels. Those of length 1 make none."""
+    axes = [axis for axis, side in enumerate(chunk) if side != 1]
+    channels = [axes.pop()] if len(axes) > 2 and chunk[axes[-1]] <= _MOST_CHANNELS else []
+    return axes[:-1], axes[-1:], channels
+
+
+def picture_shape(chunk: tuple[int, ...]) -> tuple[int, ...]:
+    """A short last axis holds channels, and the planes of a volume lie one under another."""
+    rows, columns, channels = ([chunk[axis] for axis in axes] for axes in _picture_axes(chunk))
+    return math.prod(rows), math.prod(columns), *channels
+
+
+def window_of(chunk: tuple[int, ...], selection: tuple[Any, ...]) -> Window:
+    """The smallest region that holds a selection, which has an integer, a slice or an array for each axis."""
+    rows, (column,), _ = _picture_axes(chunk)
+    starts, shape, shifted = [0] * len(chunk), list(chunk), list(selection)
+
+    def narrow(axis: int) -> None:
+        starts[axis], shape[axis], shifted[axis] = _span(selection[axis], chunk[axis])
+
+    narrow(column)
+    top = 0
+    for number, axis in enumerate(rows):
+        if all(shape[outer] == 1 for outer in rows[:number]):  # Otherwise its rows would not be adjacent.
+            narrow(axis)
+        top = top * chunk[axis] + starts[axis]
+    bottom = top + math.prod(shape[axis] for axis in rows)
+    return Window((top, starts[column], bottom, starts[column] + shape[column]), tuple(shape), tuple(shifted))
+
+
+def _span(index: Any, side: int) -> tuple[int, int, Any]:
+    """The start and length of what an index reaches along an axis, and the index counted from that start."""
+    if isinstance(index, slice):
+        taken = range(side)[index]
+        return taken.start, taken[-1] - taken.start + 1, slice(None, None, taken.step)
+    places = np.asarray(index)
+    places = np.flatnonzero(places) if places.dtype.kind == "b" else places
+    start = int(places.min())
+    return start, int(places.max()) - start + 1, places - start
+
+
+def written_samples(chunk: ib.Array, fill_value: Any) -> int:
+    """A lower bound on the samples that are not padding: those in the bounding box of all other values.
+
+    A filter may have changed the fill value, but any chunk at the array's edge ends with padding.
+    """
+    return min(_bounding_box_size(chunk != padding) for padding in {fill_value, chunk.flat[-1]})
+
+
+def _bounding_box_size(mask: ib.Array) -> int:
+    size = 1
+    for axis in range(mask.ndim):
+        (places,) = mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis)).nonzero()
+        size *= int(places[-1] - places[0] + 1) if len(places) else 1
+    return size
