@@ -43,5 +43,5 @@ def read_whole(file: io.FileIO, version: tuple[int, int, int]) -> bytes:
     """The whole of a file that was just opened, which must still have this version afterwards."""
     data = file.readall()
     if version_of(file) != version:
-        raise FileChangedError(file.name)  # type: ignore[arg-type]
+        raise FileChangedError(file.name)
     return data
