@@ -234,3 +234,21 @@ def test_cmyk_becomes_rgb_as_in_pillow(device):
             image.decode_tensor(files, device, layout="NHWC", channels=channels), expected[..., :channels]
         )
     assert_near(image.decode_tensor(files[2:], device, layout="NHWC"), [inks, inks])
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_the_scale_can_follow_each_file_s_depth(any_form, fuse):
+    depths = [(1, "u1", 1), (8, "u1", 255), (12, "u2", 4095), (16, "u2", 65535), (12, "i2", 2047)]
+    ramps = [np.linspace(0, white, 12).astype(dtype).reshape(3, 4) for _, dtype, white in depths]
+    files = [image.encode(ramp, "htj2k", bits=bits) for ramp, (bits, _, _) in zip(ramps, depths, strict=True)]
+    with ib.settings.override(fuse=fuse):
+        tensor = image.decode_tensor(files, any_form, channels=2, scale="depth", mean=0.5, std=0.25)
+    expected = np.array([(ramp / ramp.max(), np.ones((3, 4))) for ramp in ramps])
+    assert_near(tensor, (expected - 0.5) / 0.25, 1e-5)
+    with pytest.raises(ValueError, match='or "depth", not'):
+        image.decode_tensor(files, scale="auto")
+
+
+def test_float16_saturates(device):
+    files = [htj2k(np.array([[0, 2048, 65535]], np.uint16))]
+    assert host(image.decode_tensor(files, device, "float16")).ravel().tolist() == [0, 2048, 65504]

@@ -1,5 +1,6 @@
 import gc
 import itertools
+import os
 import threading
 import time
 from concurrent.futures import CancelledError
@@ -304,3 +305,41 @@ def test_a_batch_outlives_the_steps_that_are_queued_on_it():
 def test_wrong_options_are_refused_at_once(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         loader(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "whites"),
+    [
+        ({}, [1, 1, 1]),
+        ({"mean": 0.5, "std": 0.25}, [2, 2, 2]),
+        ({"dtype": torch.uint8}, [255, 255, 255]),
+        ({"dtype": torch.uint8, "mean": 55, "std": (2, 2, 2)}, [100, 100, 100]),
+        ({"dtype": torch.int32}, [255, 4095, 65535]),
+        ({"scale": 1}, [255, 4095, 65535]),
+    ],
+)
+def test_the_default_scale_follows_each_file_s_depth(device, options, whites):
+    files = [
+        image.encode(np.full((16, 16), 2**bits - 1, np.uint16), "htj2k", bits=bits) for bits in (8, 12, 16)
+    ]
+    ((images, _),) = loader(files, device=device, **options)
+    assert is_near(images, torch.tensor(whites).reshape(3, 1, 1, 1).expand(3, 3, 16, 16))
+
+
+def test_partial_serves_cut_files():
+    files = [each[: len(each) * 9 // 10] for each in FILES[:2]]
+    with pytest.raises(image.DecodeError, match="truncated"):
+        list(loader(files))
+    ((images, _),) = loader(files, partial=True)
+    assert is_near(images, torch.stack([resized(image.decode(each, partial=True)) for each in files]))
+
+
+def test_color_overrules_the_files():
+    ((images, _),) = loader(FILES[:1], color="ycbcr")
+    assert is_near(images[0], resized(image.decode(FILES[0], color="ycbcr")))
+
+
+def test_a_named_pipe_is_a_bad_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "a.jpg")
+    with pytest.warns(BadFileWarning, match="a.jpg"):
+        assert indices_of(loader([FILES[0], pipe], errors="skip")) == [[0]]

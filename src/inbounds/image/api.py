@@ -154,6 +154,7 @@ def decode_tensor(
 
     A value is (sample * scale - mean) / std. `flips` has a bool for each file, left to right, or a pair
     (vertical, horizontal). `reduce="auto"` starts from the lowest resolution that is no smaller than `size`.
+    `scale="depth"` divides by the greatest sample of each file's depth.
     With `errors="return"` it gives the tensor, in which a bad file is all zeros, and a list with a
     DecodeError or None for each file.
     """
@@ -198,7 +199,9 @@ def decode_tensor(
         out = ib.empty(extents, dtype, device)
     else:
         arguments.check_out(out, extents, dtype)
-    writer = TensorWriter(batch, out, shape, layout == "NHWC", flips, affine, inks)
+    writer = TensorWriter(
+        batch, out, shape, layout == "NHWC", flips, affine, inks, arguments.follows_depth(scale)
+    )
     decode_files(batch, writer.add, keeps_pixels=False)
     if errors == "raise":
         batch.task.raise_first_error()

@@ -124,9 +124,18 @@ def as_flips(flips: Any, count: int) -> ib.Array:
     return pairs
 
 
+def follows_depth(scale: Any) -> bool:
+    if isinstance(scale, str) and scale != "depth":
+        raise ValueError(f'scale must be a number, one for each channel, or "depth", not {scale!r}')
+    return isinstance(scale, str)
+
+
 def as_affine(channels: int, scale: Any, mean: Any, std: Any) -> ib.Array:
-    """(sample * scale - mean) / std as a factor and an offset for each channel."""
-    columns = []
+    """(sample * scale - mean) / std as a factor and an offset for each channel.
+
+    If the scale follows each file's depth, they are those of 8-bit samples.
+    """
+    columns, scale = [], 1 / 255 if follows_depth(scale) else scale
     for name, value, default in (("scale", scale, 1), ("mean", mean, 0), ("std", std, 1)):
         column = np.asarray(default if value is None else value, np.float64).reshape(-1)
         if channels and len(column) not in (1, channels):

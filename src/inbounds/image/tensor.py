@@ -79,6 +79,8 @@ class TensorWriter:
     affine: ib.Array
     inks: ib.Array | None
     """For each file, if CMYK is to become RGB."""
+    follows_depth: bool
+    """Whether each file's greatest sample is to count as that of 8 bits."""
     _all_jobs: ib.Array | None = None
 
     def _jobs(self, members: ib.Array) -> ib.Array:
@@ -90,6 +92,7 @@ class TensorWriter:
                 jobs[name] = shapes[name]
             bits = np.minimum(shapes["bits"] - shapes["signed"], 32)  # A bad file may have more.
             jobs["slot"], jobs["opaque"] = np.arange(len(jobs)), 2.0**bits - 1
+            jobs["gain"] = 255 / jobs["opaque"].clip(1) if self.follows_depth else 1
             jobs["flip_down"], jobs["flip_across"] = self.flips.T
             self._all_jobs = jobs
         return self._all_jobs.take(members)
@@ -111,6 +114,7 @@ class TensorWriter:
         identity = np.array([(1, 0)] * self.shape[2], np.float32)
         upright = jobs.copy()
         upright["slot"], upright["flip_down"], upright["flip_across"] = np.arange(len(jobs)), False, False
+        upright["gain"] = 1
         self._launch(chunk, resized, source, upright, identity, channels_last=True)
         jobs["start"] = upright["slot"] * (resized.size // len(jobs))
         jobs["height"], jobs["width"], jobs["channels"] = self.shape

@@ -64,7 +64,8 @@ def decode_chunks(reads: list[Read], device: str, limits: image.Limits) -> list[
         _check_headers(reads[error.index], limits)
         raise _of_chunk(error) from None
     return [
-        _select(each.numpy(), *rest, limits) for each, *rest in zip(pictures, reads, windows, strict=True)
+        _select(picture.numpy(), read, window, limits)
+        for picture, read, window in zip(pictures, reads, windows, strict=True)
     ]
 
 

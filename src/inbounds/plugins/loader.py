@@ -19,6 +19,7 @@ from inbounds import image
 from inbounds.image import arguments
 from inbounds.image.extras import require
 from inbounds.image.limits import DEFAULT_LIMITS
+from inbounds.image.reading import read_file
 
 require("torch", "`inbounds.plugins.torch`")
 
@@ -50,10 +51,12 @@ class ImageLoader:
     """Yields `(images, labels)` on a device, from a sequence of paths or bytes. Each loop is an epoch.
 
     An image is cropped by `crop`, resized to `size`, mirrored half of the time with `flip`, and normalised to
-    (sample * scale - mean) / std. Without `labels`, an image's label is its index in `files`.
+    (sample * scale - mean) / std. By default the scale follows each file's depth, so that white is 1 in a
+    float tensor and 255 in one of `uint8`. Without `labels`, an image's label is its index in `files`.
 
     A bad file raises its error in the loop. With `errors="skip"` its batch is smaller instead, and with
-    "replace" another image of the batch takes its place; both warn, and note it in `failures`.
+    "replace" another image of the batch takes its place; both warn, and note it in `failures`. With
+    `partial`, a file that is cut or damaged gives what can be had of it.
     """
 
     failures: dict[int, Exception]
@@ -81,6 +84,8 @@ class ImageLoader:
         std: Any = None,
         errors: Literal["raise", "skip", "replace"] = "raise",
         reduce: int | Literal["auto"] = 0,
+        color: arguments.Color = None,
+        partial: bool = False,
         limits: image.Limits = DEFAULT_LIMITS,
         readers: int = 2,
         prefetch: int = 2,
@@ -107,9 +112,11 @@ class ImageLoader:
         sides, channels = arguments.as_size(size), arguments.at_least("channels", channels, 1)
         if sides is None:
             raise TypeError("size must be a number or (height, width), not None")
-        scale = (1 / 255 if dtype.is_floating_point else 1) if scale is None else scale
         arguments.as_dtype(dtype)
         arguments.as_affine(channels, scale, mean, std)
+        arguments.as_colour(color)
+        if scale is None:
+            scale, mean, std = _default_scale(dtype, mean, std)
         self._shape = (*sides, channels) if channels_last else (channels, *sides)
         self._options: dict[str, Any] = {
             "dtype": dtype,
@@ -120,6 +127,8 @@ class ImageLoader:
             "mean": mean,
             "std": std,
             "reduce": reduce if reduce == "auto" else arguments.as_reduce(reduce),
+            "color": color,
+            "partial": partial,
             "limits": limits,
         }
         # On the loop's stream, a batch would wait for the steps that are queued there.
@@ -184,8 +193,7 @@ class ImageLoader:
             item, name = b"", f"files[{index}]"
             try:
                 if isinstance(given := items[index], str | os.PathLike):
-                    with open(name := os.fsdecode(given), "rb", buffering=0) as file:
-                        given = file.read()
+                    given = read_file(name := os.fsdecode(given))
                 item = given if hasattr(given, "read") else _as_contents(given, name)
             except OSError as error:
                 error.filename = error.filename or (name if error.errno else None)
@@ -252,6 +260,14 @@ def _ahead(items: Iterator[T], count: int) -> Iterator[T]:
     while taken:
         taken.extend(itertools.islice(items, 1))
         yield taken.popleft()
+
+
+def _default_scale(dtype: torch.dtype, mean: Any, std: Any) -> tuple[Any, Any, Any]:
+    """The scale, with the mean and deviation in its units. Other integer types keep the samples' values."""
+    if dtype != torch.uint8:
+        return "depth" if dtype.is_floating_point else 1, mean, std
+    mean, std = 0 if mean is None else mean, 1 if std is None else std
+    return "depth", np.asarray(mean, float) / 255, np.asarray(std, float) / 255
 
 
 def _as_contents(given: Any, name: str) -> Any:

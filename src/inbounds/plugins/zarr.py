@@ -133,7 +133,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
         return await asyncio.to_thread(self._encode, pairs, merged, zarr.config.get(_DEVICE, "cpu"))
 
     def _encode(self, pairs: list[tuple[Any, Any]], merged: set[int], device: str) -> list[Any]:
-        """A chunk that is not to be stored is None, and stays so. `merged` are the places of partial writes."""
+        """`merged` has the places of the partial writes. A chunk that is not to be stored stays None."""
         groups: dict[Htj2kCodec, dict[int, ib.Array]] = defaultdict(dict)
         for place, (chunk, spec) in enumerate(pairs):
             if chunk is not None:

@@ -6,6 +6,7 @@ import inbounds as ib
 from inbounds.image.record import Record
 
 MAX_CHANNELS = 1023
+_LARGEST_HALF = 65504.0
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -18,6 +19,8 @@ class Job(Record):
     channels: ib.i32
     opaque: ib.f32
     """The alpha of an image that has none."""
+    gain: ib.f32
+    """The factor that brings its samples to the depth that the tensor's scale is for."""
     flip_down: bool
     flip_across: bool
 
@@ -68,7 +71,9 @@ class Slot:
         (height, width, _), dtype = self.shape, self.target.dtype
         row = height - 1 - y if self.job.flip_down else y
         column = width - 1 - x if self.job.flip_across else x
-        value = ib.fma(sample, self.affine[c, 0], self.affine[c, 1])
+        value = ib.fma(sample * self.job.gain, self.affine[c, 0], self.affine[c, 1])
+        if dtype == ib.f16:  # The brightest 16-bit samples would round to infinity.
+            value = min(max(value, -_LARGEST_HALF), _LARGEST_HALF)
         result = value if dtype.is_float else min(max(round(value), dtype.min), dtype.max)
         if self.channels_last:
             self.target[row, column, c] = result
