@@ -371,6 +371,8 @@ class MockDriver:
         return 0 if any(0 <= address - start < len(m) for start, m in self.mappings.items()) else NOT_FOUND
 
     def cuPointerGetAttribute(self, out, attribute, address):
+        if not any(start <= address < start + len(mapping) for start, mapping in self.mappings.items()):
+            return INVALID_VALUE
         put(out, 0, "i")
 
     def cuMemHostAlloc(self, out, size, flags):

@@ -234,7 +234,7 @@ def test_globals_and_closure_values_are_constants(backend, scale):
     backend.check(shift, [1, 10])
 
 
-def test_a_closure_value_is_read_when_the_kernel_is_compiled(backend):
+def test_a_closure_value_is_read_at_each_launch(backend):
     @ib.kernel
     def kernel(out):
         out[0] = value
@@ -244,4 +244,4 @@ def test_a_closure_value_is_read_when_the_kernel_is_compiled(backend):
     backend.forall(kernel, 1)(out)
     value = 5
     backend.forall(kernel, 1)(out)
-    assert out[0] == 4
+    assert out[0] == 5

@@ -48,7 +48,7 @@ def run(kernel):
     flags = np.ones(3, np.int32)
     for _ in range(3):  # which makes a shortcut
         kernel.forall(1)(flags, 1)
-    (analysed,) = kernel._analysed.values()
+    ((analysed,),) = kernel._analysed.values()
     (code,) = analysed.specialisations.values()
     return flags[2], code.loaded.address
 

@@ -105,7 +105,7 @@ def test_ctrl_c_stops_every_kind_of_endless_launch(tmp_path):
         def nested_loops(a, n):
             for i in range(n):
                 for j in range(n):
-                    for k in range(len(a)):
+                    for k in range(ib.global_id(), len(a), 5):
                         a[k] += math.sin(a[k] + j)
 
         @ib.kernel
@@ -141,7 +141,7 @@ def test_ctrl_c_stops_every_kind_of_endless_launch(tmp_path):
             a = np.zeros(64)
             for _ in range(3):  # The next one takes the shortcut.
                 launch(a, 0)
-            threading.Thread(target=press_ctrl_c).start()
+            threading.Thread(target=press_ctrl_c, daemon=True).start()
             try:
                 launch(a, n)
             except KeyboardInterrupt:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import enum
+import gc
 import itertools
+import sys
 import weakref
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from harness import DELAY, copy_late, cuda_torch, fill_late, out_of_bounds
 
 import inbounds as ib
-from inbounds.runtime import shortcuts, stubs
+from inbounds.runtime import dlpack, shortcuts
 from inbounds.runtime.launch import Launch
 from inbounds.runtime.workers import NativeKernel
 
@@ -101,12 +103,49 @@ def test_matrices(compare):
 def test_tensors(compare, reader, monkeypatch):
     torch = pytest.importorskip("torch")
     if reader == "attributes":
-        monkeypatch.setattr(stubs, "tensor_reader", lambda _: None)
+        monkeypatch.setattr(dlpack, "exchange_reader", lambda _: None)
     base, complex_ = torch.zeros(64), torch.zeros(8, dtype=torch.complex64)
     askew = torch.frombuffer(bytearray(40), dtype=torch.float32, offset=1, count=8)
     odd = [base[:1].expand(8), base.int(), complex_.conj().imag, base.to_sparse(), base.to("meta"), askew]
     odd.append(torch.nn.Parameter(torch.zeros(8)))
     compare(move.forall(8), list(itertools.product(views(base) + odd, [base[:8], base[16:23], odd[2]])))
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_random_layouts(compare, library):
+    """Some leave their memory by a little, overlap themselves or each other, or are empty."""
+    random = np.random.default_rng(5)
+    base = np.zeros(24, np.int32) if library == "numpy" else pytest.importorskip("torch").zeros(128)
+
+    def view():
+        start, shape, steps = (
+            random.integers(0, most, size).tolist() for most, size in ((20, ()), (4, 3), (7, 3))
+        )
+        if library == "torch":
+            return base.as_strided(shape, steps, start)
+        return np.lib.stride_tricks.as_strided(base[start:], shape, [4 * step for step in steps])
+
+    cases = [(view(), view()) for _ in range(100)]
+    if library == "torch":
+        base.untyped_storage().resize_(4 * 24)
+    compare(move.forall((1, 1, 1)), cases)
+
+
+def test_the_native_guards_keep_no_reference():
+    torch = pytest.importorskip("torch")
+    data, tensor = bytearray(32), torch.zeros(8)
+    array, storage = np.ndarray(8, np.float32, data), tensor.untyped_storage()
+
+    def references():
+        for _ in range(5):
+            move.forall(8)(array, tensor)
+            with pytest.raises(ib.LaunchError):  # The guard refuses only its second array.
+                move.forall(8)(array, torch._neg_view(tensor))
+            move.forall(8)(tensor, array)
+        gc.collect()
+        return [sys.getrefcount(each) for each in (data, array, tensor, storage)]
+
+    assert references() == references()
 
 
 class Mode(enum.IntEnum):
@@ -122,9 +161,20 @@ def test_numbers_and_constants(compare):
 
     out, usual = np.zeros(1), [1, 1, 0.1, 1]
     choices = [
-        [2**30, 2**30 + 1, -(2**63), 2**63, True, 1.0, np.int32(1), Mode.ONE],
+        [
+            2**30,
+            2**30 + 1,
+            -(2**63),
+            2**63,
+            True,
+            1.0,
+            np.int32(1),
+            np.float32(0.1),
+            np.float64(0.1),
+            Mode.ONE,
+        ],
         [255, 256, -1, True],
-        [1e300, 3],
+        [1e300, 3, np.float32(0.1), np.float64(0.1)],
         [1.0, True, 0.0, -0.0, (1,), (1.0,), None],
     ]
     cases = [

@@ -55,6 +55,23 @@ def test_a_launch_fills_in_the_drivers_own_struct():
     assert seen == [(1, 2, 3, 4, 5, 6), (7, 2**40, 0, HANDLE, 0), -8, 0.5, 0.1]
 
 
+def test_an_f32_word_does_not_depend_on_the_float_mode():
+    torch, seen = pytest.importorskip("torch"), []
+    words = [1, 0x007F_FFFF, 0x0080_0000, 0x8000_0000, 0x8000_0003, 0x7F80_0000, 0x3FC0_0000]
+    numbers = struct.unpack("7f", struct.pack("7I", *words))
+
+    def launch(config, function, parameters, extra):
+        seen.extend(ctypes.c_uint32.from_address(at).value for at in (WORD * 7).from_address(parameters))
+
+    driver = Driver(launch, 4)
+    try:
+        torch.set_flush_denormal(True)
+        driver.launcher("f" * 7)(0, 1, 1, 1, *numbers)
+    finally:
+        torch.set_flush_denormal(False)
+    assert seen == words
+
+
 def test_a_captured_stream_gets_no_launch():
     seen = []
     driver = Driver(lambda *args: seen.append(args), 4, capturing=1)

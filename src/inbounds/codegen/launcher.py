@@ -5,8 +5,8 @@ Each is bound to a `bytes`, its plan, that holds the addresses of the functions 
 
 from __future__ import annotations
 
-from inbounds.codegen.writer import Function, Module, Operand, word
-from inbounds.ir.nodes import SMALL
+from inbounds.codegen.writer import Function, Module, Operand, literal, word
+from inbounds.ir.types import f64
 
 # 64-bit words of the plan of `launch`, which one byte for each parameter follows: "d", "f" or an integer's.
 # The plan of `replay` ends at FUNCTION, which is its graph.
@@ -22,15 +22,10 @@ def source() -> str:
     """`launch(stream, *grid, *words)` gives the driver's status, or CAPTURING if the plan asks about that.
 
     `replay(stream)` does the same for a graph.
-
-    `read_tensor(tensor)` gives `(address, end, *shape, *strides)`, in bytes, if the tensor is of the plan's
-    kind, and else only its kind. That stands for the device, rank and dtype, and for whether the last axis is
-    contiguous. It is -1 unless the tensor is aligned, with extents and strides from 0 to below SMALL.
     """
     module = Module()
     _launch(Function(module, "launch"))
     _replay(Function(module, "replay"))
-    _read_tensor(Function(module, "read_tensor"))
     return str(module)
 
 
@@ -44,6 +39,14 @@ def _through(f: Function, plan: Operand, field: int, *args: Operand) -> Operand:
 
 def _integer(f: Function, value: Operand) -> Operand:
     return f.call("i64", "PyLong_AsUnsignedLongLongMask", value)
+
+
+def _single_bits(f: Function, number: Operand) -> Operand:
+    """The bits of an f32 that is held in a double. A denormal is scaled, since `fptrunc` may flush it."""
+    bits, size = f.to_bits(f.convert("fptrunc", number, "float"), "i32"), f.intrinsic("fabs", number)
+    denormal = f.convert("fptoui", f.binary("fmul", size, literal(f64, 2.0**149)), "i32")
+    is_denormal = f.let("i1", f"fcmp olt {size}, {literal(f64, 2.0**-126).name}")
+    return f.select(is_denormal, f.binary("or", f.binary("and", bits, -(1 << 31)), denormal), bits)
 
 
 def _launch(f: Function) -> None:
@@ -60,9 +63,10 @@ def _launch(f: Function) -> None:
         f.store(slot, f.offset(pointers, n, "ptr"))
         double, single, integer, done = (f.label() for _ in range(4))
         f.switch(format, integer, {ord("d"): double, ord("f"): single})
-        for label, type in ((double, "double"), (single, "float")):
+        for label in (double, single):
             f.begin(label)
-            f.store(f.convert("fptrunc", f.call("double", "PyFloat_AsDouble", value), type), slot)
+            number = f.call("double", "PyFloat_AsDouble", value)
+            f.store(number if label is double else _single_bits(f, number), slot)
             f.goto(done)
         f.begin(integer)
         f.store(_integer(f, value), slot)
@@ -110,58 +114,4 @@ def _finish_with_launch(f: Function, plan: Operand, stream: Operand, *arguments:
         _through(f, plan, POP_CONTEXT, current)
     f.call("void", "PyEval_RestoreThread", thread)
     f.do(f"ret {f.call('ptr', 'PyLong_FromLongLong', f.resize(f.load('i32', status), 'i64', signed=True))}")
-    f.finish("ptr", prefix="")
-
-
-def _read_tensor(f: Function) -> None:
-    """The plan has DLPack's `dltensor_from_py_object_no_sync`, which fills in a DLTensor, and a kind."""
-    plan, tensor = f.call("ptr", "PyBytes_AsString", f.parameter("ptr")), f.parameter("ptr")
-    described = f.allocate("[6 x i64]")
-    with f.unless(f.compare("eq", _through(f, plan, 0, tensor, described), 0)):
-        f.do("ret ptr null")
-    data, device, rank_and_type, offset = (_field(f, "i64", described, n) for n in (0, 1, 2, 5))
-    shape, steps = _field(f, "ptr", described, 3), _field(f, "ptr", described, 4)
-    address, rank = f.binary("add", data, offset), f.binary("and", rank_and_type, 0xFFFFFFFF)
-    itemsize = f.binary("and", f.binary("lshr", rank_and_type, 43), 0x1F)
-
-    bits, end, gaps = f.allocate("i64"), f.allocate("i64"), f.allocate("i1")
-    f.store(word(0), bits)
-    f.store(f.binary("add", address, itemsize), end)
-    f.store(word(0, "i1"), gaps)
-    with f.when(f.compare("ne", rank, 0)), f.counting(word(0), rank) as axis:
-        extent, step = _field(f, "i64", shape, axis), _field(f, "i64", steps, axis)
-        stride = f.binary("mul", step, itemsize)
-        for part in (extent, step, stride):
-            f.store(f.binary("or", f.load("i64", bits), part), bits)
-        f.store(f.binary("add", f.load("i64", end), f.binary("mul", f.binary("sub", extent, 1), stride)), end)
-        f.store(f.binary("and", f.compare("ne", step, 1), f.compare("sgt", extent, 1)), gaps)
-    is_aligned = f.compare("eq", f.binary("and", address, f.binary("sub", itemsize, 1)), 0)
-    is_ordinary = f.binary("and", is_aligned, f.compare("ult", f.load("i64", bits), SMALL))
-    is_ordinary = f.binary("and", is_ordinary, f.compare("ult", rank, 256))
-    # From the top: the dtype, the gaps, the device's number and its type, and a byte of rank.
-    kind, number = f.binary("and", device, 0x7F), f.binary("lshr", device, 32)
-    for part, shift in ((number, 7), (f.resize(f.load("i1", gaps), "i64"), 23)):
-        kind = f.binary("or", kind, f.binary("shl", part, shift))
-    kind = f.select(is_ordinary, f.binary("or", f.binary("shl", kind, 8), rank_and_type), -1)
-    with f.unless(f.compare("eq", kind, _field(f, "i64", plan, 1))):
-        f.do(f"ret {f.call('ptr', 'PyLong_FromLongLong', kind)}")
-
-    result = f.call("ptr", "PyTuple_New", f.binary("add", f.binary("shl", rank, 1), 2))
-    with f.unless(f.let("i1", f"icmp ne {result}, null")):
-        f.do("ret ptr null")
-
-    def put(position: Operand, value: Operand) -> None:
-        made = f.call("ptr", "PyLong_FromLongLong", value)
-        with f.unless(f.let("i1", f"icmp ne {made}, null")):
-            f.call("void", "Py_DecRef", result)
-            f.do("ret ptr null")
-        f.call("i32", "PyTuple_SetItem", result, position, made)
-
-    put(word(0), address)
-    put(word(1), f.load("i64", end))
-    with f.when(f.compare("ne", rank, 0)), f.counting(word(0), rank) as axis:
-        position = f.binary("add", axis, 2)
-        put(position, _field(f, "i64", shape, axis))
-        put(f.binary("add", position, rank), f.binary("mul", _field(f, "i64", steps, axis), itemsize))
-    f.do(f"ret {result}")
     f.finish("ptr", prefix="")

@@ -1,23 +1,36 @@
-"""All that a compile reads from the surrounding program passes through here, so that the cache can watch."""
+"""All that a compile reads from the surrounding program passes through here, so that it can be watched."""
 
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable
 from typing import Any, Protocol
 
-READERS: dict[str, Callable[[Any, str], Any]] = {
+
+def _contents(container: Any, _: str) -> tuple[Any, ...]:
+    """Everything in a dict or a NumPy array."""
+    if isinstance(container, dict):
+        return tuple(container.items())
+    elements = tuple(container.flat) if container.dtype.hasobject else container.tobytes()
+    return container.dtype, container.shape, elements
+
+
+READERS: dict[str, Callable[[Any, Any], Any]] = {
     "attribute": getattr,
     "name": lambda function, name: function.lookup(name),
     "annotation": lambda function, text: function.evaluate(text),
     "definition": lambda function, _: function.definition(),
+    "item": operator.getitem,
+    "length": lambda container, _: len(container),
+    "contents": _contents,
 }
 
 
 class Watcher(Protocol):
     def read(self, how: str, owner: Any, name: str) -> Any: ...
 
-    def note(self, function: Callable[..., Any], args: Sequence[Any]) -> None: ...
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 
 
 watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar("watcher", default=None)
@@ -37,6 +50,5 @@ def call(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
             if len(args) == 2:
                 raise
             return args[2]
-    if watching := watcher.get():
-        watching.note(function, [*args, *keywords.values()])
-    return function(*args, **keywords)
+    watching = watcher.get()
+    return watching.call(function, args, keywords) if watching else function(*args, **keywords)

@@ -38,6 +38,7 @@ from inbounds.runtime.partitions import Partition, fit_to_tiles, tile_width
 from inbounds.runtime.ragged import Items, Pack
 from inbounds.runtime.strides import address_of
 from inbounds.support.errors import LaunchError
+from inbounds.support.float_mode import in_standard
 
 ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table, enum.Enum)
 _PYTHON_FLOAT, _SMALL_INT = PythonFloatSpec(), SmallIntSpec()
@@ -110,6 +111,7 @@ class Memory:
 class Arguments:
     """A snapshot of one launch's arguments."""
 
+    @in_standard
     def __init__(
         self, function: Function, values: dict[str, Any], stand_ins: dict[str, Any] | None = None
     ) -> None:
@@ -139,7 +141,7 @@ class Arguments:
     def add(self, name: str, value: Any, annotation: Any) -> Spec:
         if annotation is Const:
             return ConstantSpec(self.constant_key(name, value), value)
-        if isinstance(value, int | float | np.generic):
+        if isinstance(value, (int, float, np.generic)):
             return self.number(name, value, annotation)
         if isinstance(value, ALWAYS_CONSTANT):
             return ConstantSpec(self.constant_key(name, value), value)
@@ -158,11 +160,11 @@ class Arguments:
                 self.memories[-1].is_partitioned = True
                 return PartitionSpec(array, value.tile_shape)
             return self.memory(name, self.stand_ins.get(name, value), annotation)
-        except TypeError as error:
+        except (TypeError, LaunchError) as error:
             raise self.refuse(name, error) from None
 
     def memory(self, name: str, value: Any, annotation: Any) -> Spec:
-        if isinstance(value, list | Pack):
+        if isinstance(value, (list, Pack)):
             if isinstance(value, Blanks):
                 scope.refuse_in_graph("use `ib.Blanks`", "a replay could change finished `bytes`")
             items = value._items if isinstance(value, Pack) else ragged.snapshot(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.ir.types import BFLOAT16_STORAGE
 from inbounds.language.table import Table
-from inbounds.runtime import dlpack, streams
+from inbounds.runtime import dlpack, scope, storages, streams, tensors
 from inbounds.runtime import strides as layout
 from inbounds.runtime.cuda import driver
 from inbounds.runtime.cuda import queue as queues
@@ -21,6 +21,7 @@ from inbounds.runtime.cuda.queue import Queue
 from inbounds.runtime.device_array import DeviceArray
 from inbounds.runtime.devices import Device
 from inbounds.runtime.strides import Shape
+from inbounds.support.errors import LaunchError
 
 
 @dataclass(slots=True)
@@ -37,6 +38,8 @@ class Buffer:
     queue: Queue | None = None  # the stream on which another library is using it
     library: Callable[[Gpu], Queue] | None = None  # which finds that stream again, if it can change
     storage: tuple[int, int] | None = None  # the address and size of an owner that can be resized
+    tensor: Any = None  # the torch tensor whose version a write increments
+    is_copy: bool = False  # which its library made for us, and which is therefore read-only
 
     @property
     def nbytes(self) -> int:
@@ -57,20 +60,22 @@ class Buffer:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
         contents = dlpack.Contents(self.address, self.shape, self.strides, self.dtype, self.readonly)
-        return np.asarray(dlpack.Described(contents, self.owner)).view(self.dtype)
+        base = self.owner if self.tensor is None else storages.TensorBase(self.tensor, self.owner)
+        return np.asarray(dlpack.Described(contents, base)).view(self.dtype)
 
 
 def describe(value: Any) -> Buffer:
-    """Raises TypeError, with the cause, for anything that is not an array that we can use."""
+    """Raises TypeError, with the cause, for anything that is not an array that we can use.
+
+    Raises LaunchError for an array whose elements are not all in its owner's memory.
+    """
     if issubclass(type(value), np.ndarray):  # not `isinstance`, which a proxy passes too
-        return Buffer(
-            layout.address_of(value),
-            value.shape,
-            value.strides,
-            value.dtype,
-            not value.flags.writeable,
-            value,
-        )
+        address, flags = layout.address_of(value), value.flags
+        buffer = Buffer(address, value.shape, value.strides, value.dtype, not flags.writeable, value)
+        if value.base is not None:
+            low, high = (address, address + value.nbytes) if flags.forc else buffer.span
+            buffer.tensor = storages.verify_view(value, low, high)
+        return buffer
     if isinstance(value, DeviceArray):
         owner = value._allocation
         return Buffer(value._address, value._shape, value._strides, value._dtype, False, owner, owner.gpu)
@@ -81,18 +86,7 @@ def describe(value: Any) -> Buffer:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return _of_torch(torch, value)
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-        gpu = driver.gpu(value.device.id)
-        return Buffer(
-            value.data.ptr,
-            value.shape,
-            value.strides,
-            value.dtype,
-            False,
-            value,
-            gpu,
-            streams.cupy_queue(gpu),
-            streams.cupy_queue,
-        )
+        return _of_cupy(value)
     if (interface := _cuda_interface(value)) is not None:
         return _of_interface(value, interface)
     if hasattr(value, "__dlpack__"):
@@ -104,24 +98,31 @@ def describe(value: Any) -> Buffer:
 
 
 def _of_torch(torch: Any, tensor: Any) -> Buffer:
-    if (
-        tensor.layout != torch.strided
-        or tensor.is_neg()
-        or tensor.is_nested
-        or not (tensor.is_cuda or tensor.is_cpu)
+    # The owner is the storage, because `set_` and `.data =` can take the memory away from the tensor itself.
+    storage, start = tensors.storage_of(torch, tensor)
+    address, shape, dtype = tensor.data_ptr(), tuple(tensor.shape), tensors.numpy_dtype(tensor.dtype)
+    itemsize, nbytes = dtype.itemsize, len(storage)
+    strides = tuple([stride * itemsize for stride in tensor.stride()])
+    # A tensor that fills a part of its storage exactly, as most do, needs no other test.
+    end = address + tensor.nbytes
+    if not (
+        0 < start <= address < end <= start + nbytes and tensor.is_contiguous() and sum(strides) >> 63 == 0
     ):
-        raise TypeError("only dense tensors on the CPU or on a CUDA device can be used")
-    name = str(tensor.dtype).removeprefix("torch.")
-    dtype = BFLOAT16_STORAGE if name == "bfloat16" else np.dtype(name)
-    strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
-    # The storage, because `set_` and `.data =` can take the memory away from the tensor itself.
-    storage = tensor.untyped_storage()
-    buffer = Buffer(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, False, storage)
-    buffer.storage = storage.data_ptr(), storage.nbytes()
+        low, high = storages.verify_layout(address, shape, strides, itemsize)
+        storages.verify_span(low, high, start, start + nbytes, "its storage")
+    buffer = Buffer(address, shape, strides, dtype, False, storage, None, None, None, (start, nbytes), tensor)
     if tensor.is_cuda:
         buffer.device = driver.gpu(tensor.get_device())
         buffer.queue, buffer.library = streams.torch_queue(buffer.device), streams.torch_queue
     return buffer
+
+
+def _of_cupy(array: Any) -> Buffer:
+    address, shape, strides, dtype = array.data.ptr, array.shape, array.strides, array.dtype
+    storages.verify_cupy(array, *storages.verify_layout(address, shape, strides, dtype.itemsize))
+    gpu = driver.gpu(array.device.id)
+    queue = streams.cupy_queue(gpu)
+    return Buffer(address, shape, strides, dtype, False, array, gpu, queue, streams.cupy_queue)
 
 
 def _cuda_interface(value: Any) -> dict[str, Any] | None:
@@ -134,15 +135,23 @@ def _cuda_interface(value: Any) -> dict[str, Any] | None:
 def _of_interface(value: Any, interface: dict[str, Any]) -> Buffer:
     if interface.get("mask") is not None:
         raise TypeError("a masked device array cannot be used")
-    (address, readonly), shape = interface["data"], tuple(interface["shape"])
+    (address, readonly), shape = interface["data"], layout.as_shape(interface["shape"])
     dtype = np.dtype(interface["typestr"])
     if dtype.kind == "V" and "descr" in interface:
         dtype = np.lib.format.descr_to_dtype(interface["descr"])
-    strides = tuple(interface.get("strides") or layout.dense(shape, dtype.itemsize))
+    strides = layout.as_shape(interface.get("strides") or layout.dense(shape, dtype.itemsize))
+    if len(strides) != len(shape):
+        raise LaunchError(f"the array's shape {shape} and strides {strides} differ in length")
+    address = operator.index(address or 0)
+    storages.verify_span(*storages.verify_layout(address, shape, strides, dtype.itemsize), *storages.ANYWHERE)
     gpu = driver.gpu(0)
     if address:
         attribute = gpu.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        gpu = driver.gpu(int(gpu.call("cuPointerGetAttribute", attribute, address)))
+        status, ordinal = gpu.attempt("cuPointerGetAttribute", attribute, address)
+        if status == gpu.api.CUresult.CUDA_ERROR_INVALID_VALUE:
+            raise LaunchError(f"the array's address {address:#x} is not in any memory that CUDA knows")
+        gpu.check("cuPointerGetAttribute", status)
+        gpu = driver.gpu(int(ordinal))
     handle = interface.get("stream")
     return Buffer(
         address, shape, strides, dtype, readonly, value, gpu, handle and queues.queue_for(gpu, handle, value)
@@ -150,16 +159,14 @@ def _of_interface(value: Any, interface: dict[str, Any]) -> Buffer:
 
 
 def _of_dlpack(value: Any) -> Buffer:
-    kind, ordinal = value.__dlpack_device__()
-    if kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.CUDA, dlpack.CUDA_MANAGED):
-        raise TypeError(f"it is on a device that is neither the CPU nor CUDA (DLPack type {int(kind)})")
-    gpu = driver.gpu(ordinal) if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
+    device = value.__dlpack_device__()
+    gpu = None if (ordinal := dlpack.place_of(*device)) is None else driver.gpu(ordinal)
     queue = streams.current_queue(gpu) if gpu else None
-    options = {"stream": queue.handle or 1} if queue else {}
-    try:
-        capsule = value.__dlpack__(max_version=(1, 0), **options)
-    except TypeError:
-        capsule = value.__dlpack__(**options)
-    contents = dlpack.read(capsule)
+    contents, capsule = dlpack.request(value, device, (queue.handle or 1) if queue else None)
+    low, high = storages.verify_layout(*contents[:3], contents.dtype.itemsize)
+    storages.verify_span(low, high, *storages.ANYWHERE)
+    if contents.is_copy and (graph := scope.recording()) and not graph.allocates:
+        raise TypeError("its library exports only a copy of it, so a replay would not see its changes")
     immutable = type(value).__module__.startswith("jax")  # its capsules do not say so
-    return Buffer(*contents[:4], contents.readonly or immutable, capsule, gpu, queue)
+    readonly = contents.readonly or contents.is_copy or immutable
+    return Buffer(*contents[:4], readonly, capsule, gpu, queue, is_copy=contents.is_copy)

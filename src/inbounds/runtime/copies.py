@@ -17,6 +17,7 @@ class Copy:
     def __init__(self, to: Buffer, of: Buffer) -> None:
         self.to, self.of, self.device = to, of, to.device or of.device
         self.uses, self.is_empty = [(of, False), (to, True)], 0 in to.shape
+        self.written_tensors = [] if to.tensor is None else [to.tensor]
 
     def record(self) -> None:
         """It has nothing to prepare."""

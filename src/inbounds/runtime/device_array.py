@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from inbounds.runtime import dlpack, scope, streams
 from inbounds.runtime import strides as layout
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.memory import Allocation
+from inbounds.runtime.cuda.queue import Queue
 from inbounds.runtime.strides import Shape
 
 _NAMES = (type, str, Scalar)
@@ -175,20 +176,52 @@ class DeviceArray:
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> object:
-        if copy or (dl_device is not None and tuple(map(int, dl_device)) != self.__dlpack_device__()):
-            raise BufferError("this array is exported only in place; call `.numpy()` for a copy on the host")
-        allocation, gpu = self._allocation, self._allocation.gpu
-        writer, alive = allocation.block.writer, streams.library_queues(gpu)
-        if consumer := next((q for q in alive if q.handle == stream), None) or queues.known_queue(
-            gpu, stream or 0
-        ):
+        own = self.__dlpack_device__()
+        device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        if device not in (own, (dlpack.CPU, 0)):
+            raise BufferError(
+                f"an array on {self.device} is exported only there or to the CPU, not to {device}"
+            )
+        if stream is not None and (device != own or operator.index(stream) < -1):
+            raise ValueError(f"{stream} is not a stream of DLPack device {device}")
+        if device == own:
+            array = self._copy_for(stream) if copy else self
+            array._lend_to(stream)
+            address, strides, owner = array._address, array._strides, cast(Any, array._allocation)
+        elif copy is False:
+            raise BufferError(f"an array on {self.device} cannot be exported to the CPU without a copy")
+        else:
+            owner = self.numpy()
+            address, strides = layout.address_of(owner), owner.strides
+        contents = dlpack.Contents(
+            address, self._shape, strides, self._dtype, False, bool(copy) or device != own
+        )
+        return dlpack.export(contents, device, owner, max_version)
+
+    def _copy_for(self, stream: int | None) -> DeviceArray:
+        """A contiguous copy, made on a consumer's stream if that is one that we can follow."""
+        from inbounds.runtime import arrays, transfer  # which are built on this class
+
+        scope.refuse_allocation()
+        queue = self._queue_of(stream) or streams.current_queue(self._allocation.gpu)
+        with scope.changed(streams=(queue,)):
+            transfer.copy(made := arrays.on_queue(queue, self._shape, self._dtype), self)
+        return made
+
+    def _queue_of(self, stream: int | None) -> Queue | None:
+        gpu = self._allocation.gpu
+        current = (queue for queue in streams.library_queues(gpu) if queue.handle == stream)
+        return next(current, None) or queues.known_queue(gpu, stream or 0)
+
+    def _lend_to(self, stream: int | None) -> None:
+        """Orders a DLPack consumer's stream after the work on this array. -1 asks for no ordering."""
+        allocation = self._allocation
+        if consumer := self._queue_of(stream):
             allocation.acquire(consumer, write=True)
         else:  # the stream may be gone by the time that the array is, so it is not remembered
             allocation.block.untracked = True
             if stream != -1:
-                queues.Queue(gpu, stream or 0, None).wait_for(writer)
-        contents = dlpack.Contents(self._address, self._shape, self._strides, self._dtype, False)
-        return dlpack.export(contents, gpu.ordinal, allocation)
+                queues.Queue(allocation.gpu, stream or 0, None).wait_for(allocation.block.writer)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

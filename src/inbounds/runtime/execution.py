@@ -11,7 +11,7 @@ import numpy as np
 
 from inbounds.codegen.record import Stop
 from inbounds.ir import nodes as ir
-from inbounds.runtime import arrays, audit, faults, scope
+from inbounds.runtime import arrays, audit, faults, scope, tensors
 from inbounds.runtime.arguments import Arguments
 from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.cuda import memory, staging
@@ -53,6 +53,12 @@ class Call:
         """Each buffer, and whether it is written."""
         written = self.code.analysed.written
         return [(b, each.position in written) for each in self.arguments.memories for b in each.buffers]
+
+    @property
+    def written_tensors(self) -> list[Any]:
+        written = () if self.is_empty else self.code.analysed.written
+        outputs = [each.buffers for each in self.arguments.memories if each.position in written]
+        return [buffer.tensor for buffers in outputs for buffer in buffers if buffer.tensor is not None]
 
 
 class CpuCall(Call):
@@ -212,4 +218,5 @@ def submit(step: Any) -> None:
     if graph := scope.recording():
         graph.add(step)
     else:
+        tensors.mark_written(step.written_tensors)
         step.run()

@@ -28,8 +28,10 @@ _MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
 
 _MOST_LAUNCHES = 256  # that a kernel remembers, by their grid
+_MOST_VERSIONS = 8  # of one signature, which differ in what they read from the surrounding program
 
 T = TypeVar("T")
+_Signature = tuple[tuple[Spec, ...], ir.Geometry, Options]
 
 
 class Kernel(Picklable):
@@ -44,9 +46,10 @@ class Kernel(Picklable):
             parameter.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for parameter in parameters
         )
         self._count = len(self._names) if positional else -1  # of arguments that need no binding
+        self._options: tuple[int, Options | None] = 0, None  # as they were after so many changes of settings
         self._launches: dict[Any, Launch] = {}
         self._tables: dict[Any, tuple[ir.Geometry, shortcuts.Table]] = {}
-        self._analysed: dict[tuple[tuple[Spec, ...], ir.Geometry, Options], Analysed] = {}
+        self._analysed: dict[_Signature, tuple[Analysed, ...]] = {}  # the newest version first
 
     def __getitem__(self, configuration: Any) -> Launch:
         if not isinstance(configuration, tuple) or len(configuration) != 2:
@@ -121,13 +124,28 @@ class Kernel(Picklable):
         return self._snapshot(self._bind(args, keywords))
 
     def _analyse(self, arguments: Arguments, geometry: ir.Geometry) -> Analysed:
-        key = arguments.specs, geometry, self._request.resolve()
-        if (analysed := self._analysed.get(key)) is None:
-            with analysing:
-                settings.verify()
-                if (analysed := self._analysed.get(key)) is None:
-                    specs = dict(zip(self._names, arguments.specs, strict=True))
-                    analysed = self._analysed[key] = Analysed(self._function, specs, *key[1:])
+        """The version of the kernel for these arguments, and for today's globals."""
+        since, options = self._options
+        if options is None or since != shortcuts.changes():
+            self._options = _, options = shortcuts.changes(), self._request.resolve()
+        key = arguments.specs, geometry, options
+        for analysed in (versions := self._analysed.get(key, ())):
+            if analysed.reads.bindings.hold():
+                return analysed
+        with analysing:
+            settings.verify()
+            specs = dict(zip(self._names, arguments.specs, strict=True))
+            for analysed in self._analysed.get(key, ()):  # Another thread may have added one.
+                if (analysed not in versions and analysed.reads.bindings.hold()) or analysed.rebind(specs):
+                    return analysed
+            return self._remember(key, Analysed(self._function, specs, *key[1:]))
+
+    def _remember(self, key: _Signature, analysed: Analysed, replaced: Analysed | None = None) -> Analysed:
+        others = [each for each in self._analysed.get(key, ()) if each is not replaced]
+        self._analysed[key] = analysed, *others[: _MOST_VERSIONS - 1]
+        if replaced or len(others) >= _MOST_VERSIONS:  # Shortcuts would keep the dropped version alive.
+            for _, table in list(self._tables.values()):
+                table.clear()
         return analysed
 
     def _steadily(self, work: Callable[[], T]) -> T:
@@ -138,7 +156,7 @@ class Kernel(Picklable):
             (old,) = changed.args
         with analysing:
             key = tuple(old.specs.values()), old.geometry, old.options
-            self._analysed[key] = Analysed(self._function, old.specs, *key[1:], afresh=True)
+            self._remember(key, Analysed(self._function, old.specs, *key[1:], afresh=True), replaced=old)
         return work()
 
     def _state(self) -> dict[str, Any]:

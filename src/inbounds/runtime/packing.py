@@ -24,7 +24,7 @@ def pack(items: Iterable[Any], device: object = "cpu") -> Pack:
     gpu, items = devices.resolve(device), list(items)
     try:
         found = ragged.snapshot(items)
-    except TypeError as error:
+    except (TypeError, LaunchError) as error:
         raise LaunchError(f"cannot pack these items: {error}") from None
     sources, ndim = found.buffers or [describe(item) for item in items], found.spec.ndim
     dtype = sources[0].dtype if sources else np.dtype(np.uint8)

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from inbounds.frontend.specs import MAX_RANK, ArraySpec
 from inbounds.ir.nodes import SMALL
-from inbounds.ir.types import element_for, u8
+from inbounds.ir.types import Scalar, element_for, i32, u8
 from inbounds.runtime import devices
 from inbounds.runtime import strides as layout
 from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.devices import Device
+from inbounds.support.errors import LaunchError
 
-T = TypeVar("T")
 Words = np.ndarray[Any, np.dtype[np.int64]]
 
 # CPython keeps the data of a `bytes` at a fixed distance from the object, which saves a call per item.
 _PROBE = b"probe"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
 _BYTES = {small: ArraySpec(u8, 1, True, small) for small in (False, True)}
+_plain_spec = functools.cache(ArraySpec)  # Making a frozen dataclass is slow.
 _MANY = 16  # items, from which NumPy's loops are quicker than Python's
 
 
@@ -42,7 +44,9 @@ def spec_of(buffer: Buffer) -> ArraySpec:
             f"it is misaligned: {element} needs multiples of {element.alignment} bytes; pass a copy"
         )
     unit = not shape or shape[-1] <= 1 or strides[-1] == element.itemsize
-    return ArraySpec(element, len(shape), unit, largest <= SMALL)
+    return (_plain_spec if type(element) is Scalar else ArraySpec)(
+        element, len(shape), unit, largest <= SMALL
+    )
 
 
 @dataclass(slots=True)
@@ -68,7 +72,9 @@ class Items:
         """The items of one that is on the host."""
         if self.known_spans is None:
             return [describe(item) for item in self.owner]
-        ndim, dtype = self.spec.ndim, self.buffers[0].dtype if self.dtype is None else self.dtype
+        if self.dtype is None:
+            return list(self.buffers)
+        ndim, dtype = self.spec.ndim, self.dtype
         return [
             Buffer(
                 row[0], tuple(row[1 : 1 + ndim]), tuple(row[1 + ndim :]), dtype, bool(self.unwritable), self
@@ -79,22 +85,29 @@ class Items:
 
 def snapshot(items: Sequence[Any]) -> Items:
     """Raises TypeError, with the cause, unless all are arrays of one dtype, rank and device."""
+    if len(items) > i32.max:
+        raise TypeError(f"a list has at most {i32.max:,} items")
     items = tuple(items)
     if set(map(type, items)) <= {bytes}:
         rows, spec = _rows_of_bytes(items)
         return Items(spec, None, rows, None, "item 0 is read-only" if items else None, (), items)
     buffers = _described(items)
     first, ndim = buffers[0], len(buffers[0].shape)
-    rows = np.array([(buffer.address, *buffer.shape, *buffer.strides) for buffer in buffers], np.int64)
+    words: list[int] = []
+    for buffer in buffers:
+        words.append(buffer.address)
+        words += buffer.shape
+        words += buffer.strides
+    rows = np.array(words, np.int64).reshape(len(buffers), -1)
     addresses, shapes, strides = rows[:, 0], rows[:, 1 : 1 + ndim], rows[:, 1 + ndim :]
     steps, has_elements = np.where(shapes > 1, strides, 0), shapes.all(axis=1, keepdims=True)
 
     # What is usual is seen for all items at once. Each of the others is examined as a single array is.
-    spec, itemsize = _of_item(0, spec_of, first), first.dtype.itemsize
+    spec, itemsize = _spec_of_item(0, first), first.dtype.itemsize
     for position in np.flatnonzero(
         (addresses | np.bitwise_or.reduce(steps, axis=1)) % spec.element.alignment
     ):
-        _of_item(position, spec_of, buffers[position])
+        _spec_of_item(position, buffers[position])
     is_dense = (strides[:, :-1] == strides[:, 1:] * shapes[:, 1:]).all(axis=1)
     is_unit = ((shapes[:, -1:] <= 1) | (strides[:, -1:] == itemsize)).all(axis=1)
     is_dense &= (strides[:, -1:] == itemsize).all(axis=1)
@@ -104,7 +117,7 @@ def snapshot(items: Sequence[Any]) -> Items:
     reaches = steps * (shapes - 1)
     low, high = np.minimum(reaches, 0).sum(axis=1), np.maximum(reaches, 0).sum(axis=1) + itemsize
     spans = np.stack([addresses + low, addresses + high], axis=1) * has_elements
-    is_small = bool(abs(rows[:, 1:]).max(initial=0) <= SMALL)
+    is_small = bool(abs(rows[:, 1:]).view(np.uint64).max(initial=0) <= SMALL)  # Unsigned, for -2**63.
     spec = dataclasses.replace(spec, unit_stride=bool(is_unit.all()), small=is_small)
     return Items(spec, first.device, rows, spans, next(problems, None), buffers)
 
@@ -119,20 +132,24 @@ def _rows_of_bytes(items: tuple[bytes, ...]) -> tuple[Words, ArraySpec]:
     return rows, _BYTES[int(lengths.max()) <= SMALL]
 
 
-def _of_item(position: Any, function: Callable[[Any], T], item: Any) -> T:
+def _spec_of_item(position: Any, buffer: Buffer) -> ArraySpec:
     try:
-        return function(item)
+        return spec_of(buffer)
     except TypeError as error:
         raise TypeError(f"item {position}: {error}") from None
 
 
 def _described(items: Sequence[Any]) -> list[Buffer]:
-    buffers = [_of_item(position, describe, item) for position, item in enumerate(items)]
+    buffers: list[Buffer] = []
+    try:
+        buffers.extend(map(describe, items))
+    except (TypeError, LaunchError) as error:
+        raise type(error)(f"item {len(buffers)}: {error}") from None
     first = buffers[0]
     for position, buffer in enumerate(buffers):
         is_alike = buffer.device is first.device and len(buffer.shape) == len(first.shape)
         if not is_alike or buffer.dtype is not first.dtype:
-            ours, theirs = _of_item(0, spec_of, first), _of_item(position, spec_of, buffer)
+            ours, theirs = _spec_of_item(0, first), _spec_of_item(position, buffer)
             if not is_alike or ours.element != theirs.element:
                 raise TypeError(
                     f"the items of a list need one dtype, rank and device, but item 0 is {_kind(first)} "
@@ -146,6 +163,8 @@ def _kind(buffer: Buffer) -> str:
 
 
 def why_unwritable(buffer: Buffer) -> str | None:
+    if buffer.is_copy:
+        return "is exported by its library only as a copy, in which the writes would be lost"
     if buffer.readonly:
         return "is read-only"
     if layout.may_overlap_itself(buffer.shape, buffer.strides, buffer.dtype.itemsize):

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
-from inbounds.runtime import scope
+import numpy as np
+
+from inbounds.runtime import scope, storages, streams, tensors
 from inbounds.runtime.cuda.graphs import Executable
 from inbounds.runtime.cuda.memory import Allocation
 from inbounds.runtime.cuda.queue import Queue
@@ -25,7 +27,9 @@ class Uses:
     def __init__(self, steps: Sequence[Any]) -> None:
         self.allocations: dict[Allocation, bool] = {}  # whether each is written
         self.streams, self.libraries = set[Queue](), set[Any]()
-        self.storages: dict[tuple[int, int], tuple[Any, str]] = {}
+        self.storages: dict[int, tuple[Any, int, int, str]] = {}  # each with its address and size
+        self.arrays: dict[tuple[int, ...], tuple[Any, str]] = {}  # NumPy's and CuPy's, by their ids and spans
+        self.written_tensors = list({id(t): t for step in steps for t in step.written_tensors}.values())
         for step in steps:
             for buffer, write in step.uses:
                 if isinstance(buffer.owner, Allocation):
@@ -35,30 +39,49 @@ class Uses:
                 elif buffer.queue:
                     self.streams.add(buffer.queue)
                 if buffer.storage:
-                    self.storages[buffer.storage] = buffer.owner, step.name
+                    self.storages[id(buffer.owner)] = buffer.owner, *buffer.storage, step.name
+                elif isinstance(buffer.owner, np.ndarray) or buffer.library is streams.cupy_queue:
+                    self.arrays[id(buffer.owner), *buffer.span] = buffer.owner, step.name
         self.is_plain = not self.streams and len(self.libraries) < 2  # no two streams need ordering
         self.library = next(iter(self.libraries), None)
 
     def verify(self) -> None:
-        for place, (storage, name) in self.storages.items():
-            if (storage.data_ptr(), storage.nbytes()) != place:
-                raise LaunchError(
-                    f"a tensor that `{name}` uses has been resized since the graph was recorded; "
-                    "pass it again with `graph.launches[...].update(...)`, or record a new graph"
-                )
+        """Raises LaunchError if some memory is no longer where it was recorded."""
+        for storage, address, nbytes, name in self.storages.values():
+            if storage.data_ptr() != address or len(storage) != nbytes:
+                raise _moved(f"a tensor that `{name}` uses has been resized since the graph was recorded")
+        for (_, low, high), (array, name) in self.arrays.items():
+            verify = storages.verify_view if isinstance(array, np.ndarray) else storages.verify_cupy
+            try:
+                verify(array, low, high)
+            except LaunchError as error:
+                raise _moved(f"an array that `{name}` uses has lost its recorded memory: {error}") from None
+
+
+def _moved(problem: str) -> LaunchError:
+    return LaunchError(
+        f"{problem}; pass it again with `graph.launches[...].update(...)`, or record a new graph"
+    )
 
 
 class Replay:
-    def __init__(self, gpu: Device, steps: Sequence[Any]) -> None:
-        self.gpu, self.steps = gpu, tuple(steps)
+    """A replay increments the versions of the tensors that it writes, unless the caller restores them."""
+
+    def __init__(self, gpu: Device, steps: Sequence[Any], is_undone: bool = False) -> None:
+        self.gpu, self.steps, self.is_undone = gpu, tuple(steps), is_undone
         self.running = [step for step in steps if not step.is_empty]
 
     @lazy
     def uses(self) -> Uses:
         return Uses(self.running)
 
-    def on_cpu(self) -> None:
+    def _begin(self) -> None:
         self.uses.verify()
+        if not self.is_undone:
+            tensors.mark_written(self.uses.written_tensors)
+
+    def on_cpu(self) -> None:
+        self._begin()
         with timed("launch", "graph"):
             for step in self.running:
                 step.run()
@@ -68,7 +91,7 @@ class Replay:
         assert gpu
         if not self.running:
             return
-        uses.verify()
+        self._begin()
         order = Ordering(gpu, [*(library(gpu) for library in uses.libraries), *uses.streams])
         queue = order.queue
         queue.synchronize() if settings.sync else queue.raise_fault()
@@ -108,6 +131,7 @@ class Replay:
             gpu.check("cuGraphLaunch", executable.launch(queue.handle))
         finally:
             queue.hold(self)
+        tensors.mark_written(uses.written_tensors)  # only now, since the GPU is no longer waiting
         return queue
 
     def _one_by_one(self, order: Ordering, state: int) -> None:

@@ -22,6 +22,7 @@ from inbounds.runtime.cuda.launch import LoadedKernel
 from inbounds.runtime.devices import Device, name_of
 from inbounds.runtime.legend import Legend
 from inbounds.support.errors import CompileError, LaunchError
+from inbounds.support.float_mode import in_standard
 from inbounds.support.forking import lock_against_fork
 from inbounds.support.lazy import lazy
 from inbounds.support.settings import settings
@@ -58,6 +59,7 @@ class Changed(Exception):
 class Analysed:
     """What a launch must verify about its arguments. If the cache has that, the IR is made only on demand."""
 
+    @in_standard
     def __init__(
         self,
         function: Function,
@@ -95,6 +97,20 @@ class Analysed:
             raise Changed(self)
         self._passes = passes
         return reads, passes.summary
+
+    @in_standard
+    def rebind(self, specs: Mapping[str, Spec]) -> bool:
+        """Reads the program again. If its new objects would compile as the old did, the code is theirs."""
+        if not self.reads.is_complete:
+            return False
+        signature = tuple(specs.items()), self.geometry, self.options
+        reads = Reads(self.function, signature)
+        reads.play(self.reads.script)
+        # The code's messages name the lines of its own functions.
+        if not reads.is_complete or (reads.key, reads.functions) != (self.reads.key, self.reads.functions):
+            return False
+        self.specs, self.signature, self.reads = specs, signature, reads
+        return True
 
     @property
     def has_ir(self) -> bool:

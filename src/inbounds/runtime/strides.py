@@ -5,17 +5,20 @@ from __future__ import annotations
 import ctypes
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 Shape = tuple[int, ...]
 
-_pointer_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
+
+def _address_reader() -> Callable[[Any], int]:
+    # Item `n` is the first field of the object at address `8 * n`. No other way to read it is as quick.
+    fields = memoryview((ctypes.c_char * (1 << 62)).from_address(object.__basicsize__)).cast("B").cast("Q")
+    return lambda array: fields[id(array) >> 3]
 
 
-def address_of(array: Any) -> int:
-    """Of a NumPy array's data: the first field of its C struct, which `.ctypes` is slow to give."""
-    return _pointer_at(id(array) + _HEADER).value
+# The address of a NumPy array's data is the first field of its C struct, which `.ctypes` is slow to give.
+address_of = _address_reader()
 
 
 def as_shape(shape: Any) -> Shape:
@@ -37,24 +40,21 @@ def dense(shape: Sequence[int], itemsize: int) -> Shape:
 
 
 def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
-    wanted = dense(shape, itemsize)
-    return (
-        strides == wanted
-        or 0 in shape
-        or all(n == 1 or a == b for n, a, b in zip(shape, strides, wanted, strict=True))
-    )
+    if strides == (itemsize,) or strides == (wanted := dense(shape, itemsize)) or 0 in shape:
+        return True
+    return all(n == 1 or a == b for n, a, b in zip(shape, strides, wanted, strict=True))
 
 
 def span(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """The lowest byte of an array and the one after its highest."""
+    if 0 in shape:
+        return 0, 0
     low, high = address, address + itemsize
-    for extent, stride in zip(shape, strides, strict=True):
-        if extent == 0:
-            return 0, 0
+    for axis, stride in enumerate(strides):  # which takes half as long as a strict `zip`
         if stride < 0:
-            low += (extent - 1) * stride
+            low += (shape[axis] - 1) * stride
         else:
-            high += (extent - 1) * stride
+            high += (shape[axis] - 1) * stride
     return low, high
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from inbounds.ir.types import UNSIGNED, element_for
 from inbounds.language import identity
-from inbounds.runtime import arrays, devices, execution, scope
+from inbounds.runtime import arrays, devices, execution, ragged, scope, tensors
 from inbounds.runtime import strides as layout
 from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.copies import Copy
@@ -21,7 +21,7 @@ from inbounds.runtime.kernel import kernel
 from inbounds.runtime.ops import Op
 from inbounds.runtime.ordering import Ordering
 from inbounds.support.errors import CaptureError
-from inbounds.support.tracing import timed
+from inbounds.support.tracing import is_listening, timed
 
 # Pageable memory goes through pinned pieces of this size, so that staging overlaps the transfer.
 _PIECE = 16 << 20
@@ -44,11 +44,13 @@ def copy(destination: Any, source: Any, wait: bool = True) -> None:
     to, of = describe(destination), describe(source)
     if to.shape != of.shape or (to.dtype != of.dtype and element_for(to.dtype) != element_for(of.dtype)):
         raise ValueError(f"cannot copy {of.dtype} of shape {of.shape} to {to.dtype} of shape {to.shape}")
-    if to.readonly or layout.may_overlap_itself(to.shape, to.strides, to.dtype.itemsize):
-        raise ValueError("the destination of a copy may not be read-only, or overlap itself")
+    if problem := ragged.why_unwritable(to):
+        raise ValueError(f"the destination of a copy {problem}")
     if scope.recording():
-        _record(to, of)
-    elif to.device and of.device is to.device:
+        return _record(to, of)
+    if to.tensor is not None:
+        tensors.mark_written([to.tensor])
+    if to.device and of.device is to.device:
         _within_gpu(to, of)
     elif to.device and of.device:
         copy(to, to_device(of, "cpu"))
@@ -121,6 +123,15 @@ def _bytes_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return np.asarray(array).reshape(-1).view(np.uint8)
 
 
+def _enqueue(order: Ordering, name: str, function: str, destination: int, source: int, nbytes: int) -> None:
+    queue = order.queue
+    if not is_listening():  # Even spans that do nothing would add a tenth to a small copy's time.
+        queue.gpu.call(function, destination, source, nbytes, queue.handle)
+        return
+    with timed("copy", name) as span, order.measured(span):
+        queue.gpu.call(function, destination, source, nbytes, queue.handle)
+
+
 def _upload(to: Buffer, of: Buffer, wait: bool) -> None:
     assert to.device
     order = Ordering(to.device, [to.queue])
@@ -130,20 +141,20 @@ def _upload(to: Buffer, of: Buffer, wait: bool) -> None:
         return _within_gpu(to, scratch)
     gpu, queue = to.device, order.queue
     order.use(to, write=True)
+    if not wait and _is_pinned(of):
+        _enqueue(order, "upload", "cuMemcpyHtoDAsync", to.address, of.address, nbytes := of.nbytes)
+        order.add((0, of.owner, order.holds), nbytes)
+        return order.finish()
     with timed("copy", "upload") as span, order.measured(span):
-        if not wait and _is_pinned(of):
-            gpu.call("cuMemcpyHtoDAsync", to.address, of.address, nbytes := of.nbytes, queue.handle)
-            order.add((0, of.owner, order.holds), nbytes)
-        else:
-            data = _bytes_of(np.ascontiguousarray(of.host_array()))
-            for start in range(0, len(data), _PIECE):
-                piece = staging.allocate(gpu, min(_PIECE, len(data) - start))
-                piece[:] = data[start : start + _PIECE]
-                source = layout.address_of(piece)
-                gpu.call("cuMemcpyHtoDAsync", to.address + start, source, len(piece), queue.handle)
-                order.add((0, piece, order.holds), ROOM)  # so that the piece is soon free again
-                if len(data) > 4 * _PIECE and start % (4 * _PIECE) == 0:  # bounds the pinned memory in flight
-                    queue.wait()
+        data = _bytes_of(np.ascontiguousarray(of.host_array()))
+        for start in range(0, len(data), _PIECE):
+            piece = staging.allocate(gpu, min(_PIECE, len(data) - start))
+            piece[:] = data[start : start + _PIECE]
+            source = layout.address_of(piece)
+            gpu.call("cuMemcpyHtoDAsync", to.address + start, source, len(piece), queue.handle)
+            order.add((0, piece, order.holds), ROOM)  # so that the piece is soon free again
+            if len(data) > 4 * _PIECE and start % (4 * _PIECE) == 0:  # bounds the pinned memory in flight
+                queue.wait()
     order.finish()
 
 
@@ -159,9 +170,8 @@ def _download(to: Buffer, of: Buffer, wait: bool) -> None:
     queue, is_dense = order.queue, to.is_dense
     order.use(of, write=False)
     host = to if is_dense else describe(np.empty(to.shape, to.dtype))
-    with timed("copy", "download") as span, order.measured(span):
-        if nbytes := of.nbytes:  # into pageable memory the driver stages the copy itself, and waits
-            gpu.call("cuMemcpyDtoHAsync", host.address, of.address, nbytes, queue.handle)
+    if nbytes := of.nbytes:  # into pageable memory the driver stages the copy itself, and waits
+        _enqueue(order, "download", "cuMemcpyDtoHAsync", host.address, of.address, nbytes)
     if not wait and _is_pinned(to):
         return order.add((0, to.owner, order.holds), nbytes)
     queue.synchronize()
@@ -185,8 +195,7 @@ def _within_gpu(to: Buffer, of: Buffer) -> None:
     order = Ordering(gpu, [to.queue, of.queue])
     order.use(of, write=False)
     order.use(to, write=True)
-    with timed("copy", "copy") as span, order.measured(span):
-        gpu.call("cuMemcpyDtoDAsync", to.address, of.address, nbytes := to.nbytes, order.queue.handle)
+    _enqueue(order, "copy", "cuMemcpyDtoDAsync", to.address, of.address, nbytes := to.nbytes)
     if order.holds:
         order.add((0, order.holds), 2 * nbytes)
     order.finish()

@@ -14,6 +14,7 @@ import inbounds as ib
 from inbounds.codegen.cpu import native
 from inbounds.runtime import specialisation
 from inbounds.runtime.cache import store
+from inbounds.runtime.cache.bindings import Bindings
 from inbounds.runtime.cuda import driver, modules
 
 STRUCT = "@ib.struct\nclass S:\n    x: "
@@ -257,22 +258,22 @@ def test_a_new_driver_or_a_refused_cubin_only_assembles_again(load, phases, fold
     assert phases(run) == {"assemble"}
 
 
-def test_a_later_variant_sees_the_globals_of_the_first_launch(load):
+def test_a_later_variant_sees_todays_globals(load):
     gather(load(GATHER))
     module = load(GATHER)
     gather(module)
     module.OFFSET = 5
     a = np.ones(4, np.int32)
     module.kernel.forall(4)(a, a)
-    assert a.tolist() == [1] * 4
+    assert a.tolist() == [5] * 4
 
 
-def test_new_code_never_runs_under_cached_tests_that_are_not_its_own(load):
-    """Trap 38. The list is changed in place, and then the IR is needed for a variant that is not cached."""
+def test_new_code_never_runs_under_cached_tests_that_are_not_its_own(load, monkeypatch):
+    """Trap 38. The list changes just after it was tested, and then the IR is needed for a new variant."""
     gather(load(GATHER))
     module = load(GATHER)
     gather(module)
-    module.LIMITS[0] = 3
+    monkeypatch.setattr(Bindings, "hold", lambda _: module.LIMITS.__setitem__(0, 3) or True)
     a = np.ones(4, np.int32)
     with pytest.raises(ib.LaunchError, match="requires"):
         module.kernel.forall(4)(a, a)

@@ -123,7 +123,8 @@ def test_threads_that_end_leave_nothing_behind(on_mock):
 
         class ndarray:
             "What a launch reads of CuPy's arrays, whose shortcut records no event."
-            data, device = Bag(ptr=a.array._address, device_id=0), Bag(id=0)
+            data = Bag(ptr=a.array._address, device_id=0, mem=Bag(ptr=a.array._address, size=16))
+            device = Bag(id=0)
             shape, strides, dtype = (4,), (4,), np.dtype(np.int32)
 
         sys.modules["cupy"] = Bag(ndarray=ndarray, cuda=Bag(get_current_stream=lambda _: Bag(ptr=2)))

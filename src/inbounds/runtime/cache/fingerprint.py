@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 import enum
 import hashlib
-import inspect
 import operator
 import types
 import typing
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from inbounds.language.table import Table
 
 _SHOWN = (types.NoneType, bool, str, bytes, range, complex, types.EllipsisType, Scalar)
 _HEAP_TYPE = 1 << 9
+# Containers of which a kernel may read only a part, so that a change elsewhere in one does not matter.
+DEFERRED = dict, np.ndarray
 _COMPILER = tuple(f"inbounds.{part}." for part in ("checks", "frontend", "ir", "language", "support"))
 
 
@@ -52,13 +54,25 @@ def _is_generated(method: types.FunctionType) -> bool:
     return module in ("enum", "collections") or module.startswith("namedtuple_")
 
 
+def members_of(struct: Struct) -> Iterator[tuple[str, Any, Function | None]]:
+    """The attributes of a struct's class by name, each with the function that it runs, if any."""
+    members = {name: member for base in struct.cls.__mro__[-2::-1] for name, member in vars(base).items()}
+    for name, member in sorted(members.items()):
+        if member is not None and not name.startswith("__"):
+            python = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+            is_method = isinstance(python, types.FunctionType | Function)
+            yield name, member, struct.method(python) if is_method else None
+
+
 class Fingerprints:
     """Objects with an identity are numbered as they are met, so that later reads can name them.
 
-    Those in `opaque` are not described whole: only what is read from them counts.
+    Those in `opaque`, and those of the `deferred` types, are not described whole: only what is read from them
+    counts.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, deferred: tuple[type, ...] = ()) -> None:
+        self.deferred = deferred
         self.objects: list[Any] = []
         self.numbers: dict[int, int] = {}
         self.opaque: set[int] = set()
@@ -98,6 +112,8 @@ class Fingerprints:
 
     def _contents(self, value: Any) -> str:
         kind = type(value)
+        if kind in self.deferred:
+            return f"{kind.__name__} {self._all(_implicit_meanings(value))}"
         if kind is list:
             return f"list {self._all(value)}"
         if kind is dict:
@@ -119,7 +135,8 @@ class Fingerprints:
         if isinstance(value, type) and issubclass(value, enum.Enum):
             return f"enum {self._all([value.__name__, value.__bases__, *value.__members__.items()])}"
         if isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields"):
-            return f"named {self._all([value.__name__, value._fields, getattr(value, '_field_defaults', 0)])}"
+            defaults = getattr(value, "_field_defaults", {}).items()
+            return f"named {self._all([value.__name__, value._fields, *defaults])}"
         self.opaque.add(id(value))
         if struct := struct_of(value):
             return self._struct(struct)
@@ -133,13 +150,8 @@ class Fingerprints:
         parts: list[Any] = [struct.cls.__name__, struct.initialiser, *struct.fields.items()]
         for field in dataclasses.fields(struct.cls):
             parts.append((field.init, field.kw_only, *[field.default][: field.name in struct.defaults]))
-        for name in dir(struct.cls):
-            member = None if name.startswith("__") else inspect.getattr_static(struct.cls, name, None)
-            python = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-            if isinstance(python, types.FunctionType | Function):
-                parts.append((name, type(member).__name__, struct.method(python)))
-            elif member is not None:
-                parts.append(name)
+        for name, member, method in members_of(struct):
+            parts.append((name, type(member).__name__, method) if method else name)
         return f"struct {self._all(parts)}"
 
 

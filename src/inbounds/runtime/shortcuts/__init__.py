@@ -1,9 +1,10 @@
 """Launching again without the general path.
 
 When a kernel is launched twice with the same kinds of arguments, a Python function is written for just those:
-straight-line guards, the overlap and launch tests, and the launch. It remembers nothing about values. If a
-guard fails it gives False, having done nothing, and the general path runs and finds any error. Guards need
-only be sufficient: what is rare, such as a negative stride, simply has no shortcut.
+straight-line guards, native calls that test the arrays and the kernel's globals, the launch tests, and the
+launch. It remembers nothing about the arguments' values. If a guard fails it gives False, having done
+nothing, and the general path runs and finds any error. Guards need only be sufficient: what is rare, such as
+a negative stride, simply has no shortcut.
 """
 
 from __future__ import annotations
@@ -34,6 +35,10 @@ class Table:
     def __init__(self) -> None:
         self.functions: list[Shortcut] = []
         self.misses: collections.Counter[Specialisation] = collections.Counter()
+
+    def clear(self) -> None:
+        self.functions.clear()
+        self.misses.clear()
 
     def learn(self, call: Call, failed: frozenset[int], since: int) -> None:
         """Notes a launch by the general path, which began at `changes()`. Attempts get rarer if they fail."""
@@ -73,8 +78,7 @@ def _forget() -> None:
             table = _tables.pop()
         except KeyError:
             return
-        table.functions.clear()
-        table.misses.clear()
+        table.clear()
 
 
 watchers.append(_forget)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import itertools
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from inbounds.checks import host
+from inbounds.codegen.guards import ArrayPlan, ArraysHead, Pair, Source
 from inbounds.frontend.specs import (
     ArraySpec,
     ConstantSpec,
@@ -24,32 +25,23 @@ from inbounds.frontend.specs import (
 from inbounds.ir.nodes import SMALL
 from inbounds.ir.types import Scalar, element_for, f32, f64, i64
 from inbounds.language.struct import Struct
-from inbounds.runtime import ragged, stubs
+from inbounds.runtime import dlpack, ragged, storages, stubs
 from inbounds.runtime.arguments import ALWAYS_CONSTANT, Arguments
-from inbounds.runtime.buffers import Buffer, describe
+from inbounds.runtime.buffers import Buffer
+from inbounds.runtime.cuda.queue import LEAST_COST
 from inbounds.runtime.device_array import DeviceArray
 from inbounds.runtime.execution import Call
 from inbounds.runtime.partitions import misfits
 from inbounds.runtime.ragged import Items, Pack
 from inbounds.runtime.strides import address_of
+from inbounds.support import float_mode
+
+_ANYWHERE = ", ".join(map(str, storages.ANYWHERE))
+_TENSOR_METHODS = "is_neg", "storage_offset", "untyped_storage"
 
 
 class Unusual(Exception):
     """A launch like this has no shortcut."""
-
-
-class Array(NamedTuple):
-    """The variables of an array."""
-
-    address: str
-    end: str
-    shape: list[str]
-    strides: list[str]
-    outer: tuple[str, str]  # an extent and a stride whose product is about its size, and quick to compute
-
-
-def overlap(one: Array, other: Array) -> str:
-    return f"{one.address} < {other.end} and {other.address} < {one.end}"
 
 
 class Guards:
@@ -61,10 +53,17 @@ class Guards:
         self.names: dict[str, Any] = {**host.NAMES, "type": type, "len": len, "Exception": Exception}
         self.lines: list[str] = []
         self.words, self.temporaries = 0, itertools.count()
-        self.arrays: dict[int, Array] = {}  # by position
-        self.partitioned: set[int] = set()  # the positions of some of those
+        self.arrays: dict[
+            int, tuple[str, ArrayPlan]
+        ] = {}  # by position: what `read_arrays` is given, and how
+        self.results: list[str] = []  # the variables that it gives
+        self.named: list[Any] = []  # the objects that its plan names
+        self.later: list[str] = []  # the lines that need those
+        self.partitioned: set[int] = set()  # the positions of some of the arrays
         self.allocations: list[tuple[str, bool]] = []  # ours, each with whether it is written
-        self.holds: list[tuple[str, Array]] = []  # what keeps another library's memory alive
+        self.holds: list[str] = []  # what keeps another library's memory alive
+        self.written_tensors: list[str] = []
+        self.written_bases: list[str] = []  # each is the tensor behind a NumPy array, or None
         self.libraries: set[str] = set()
         declared = self.analysed.function.annotations
         variables = self.unpack("args", len(call.values))
@@ -72,11 +71,18 @@ class Guards:
             variables, call.values, self.analysed.specs.items(), strict=True
         ):
             self.add(variable, value, spec, declared.get(name))
+        if self.arrays:
+            self.read_arrays()
 
     def bind(self, value: Any) -> str:
         name = f"c{len(self.names)}"
         self.names[name] = value
         return name
+
+    def address(self, value: Any) -> int:
+        """The address of an object that a native guard's plan names."""
+        self.named.append(value)
+        return id(value)
 
     def let(self, expression: str) -> str:
         name = f"t{next(self.temporaries)}"
@@ -95,12 +101,16 @@ class Guards:
         if conditions:
             self.lines.append(f"if {' or '.join(conditions)}: return False")
 
+    def require_type(self, x: str, value: Any) -> None:
+        self.refuse(f"type({x}) is not {self.bind(type(value))}")
+
     def take_words(self, count: int) -> list[str]:
         self.words += count
         return [f"w{n}" for n in range(self.words - count, self.words)]
 
     def add(self, x: str, value: Any, spec: Spec, annotation: Any) -> None:
-        self.refuse(f"type({x}) is not {self.bind(type(value))}")
+        if not isinstance(spec, ArraySpec):
+            self.require_type(x, value)
         match spec:
             case ConstantSpec():
                 self.constant(x, value, spec)
@@ -141,10 +151,18 @@ class Guards:
             self.refuse(
                 f"not {spec.min} <= {x} <= {spec.max}", *[f"{-SMALL} <= {x} <= {SMALL}"][: spec is i64]
             )
-        elif type(value) is float and spec is f32:
-            x = f"{self.bind(ctypes.c_float)}({x}).value"
-        elif not (type(value) is float and (spec is f64 or isinstance(spec, PythonFloatSpec))):
-            x = f"{self.bind(_converter(self.analysed.function, annotation, spec))}({x})"
+        elif type(value) in (float, np.float64) and (spec is f64 or isinstance(spec, PythonFloatSpec)):
+            x = x if type(value) is float else f"{self.bind(float)}({x})"
+        else:
+            converted = f"{self.bind(_converter(self.analysed.function, annotation, spec))}({x})"
+            if type(value) in (float, np.float32) and spec is f32:
+                quick = (
+                    f"{self.bind(ctypes.c_float)}({x}).value"
+                    if type(value) is float
+                    else f"{self.bind(float)}({x})"
+                )
+                converted = f"{quick} if {self.bind(float_mode.is_standard)}() else {converted}"
+            x = converted
         self.lines.append(f"{word} = {x}")
 
     def array(self, x: str, value: Any, spec: ArraySpec) -> None:
@@ -153,88 +171,105 @@ class Guards:
         if max((*buffer.shape, *buffer.strides, 0)) >= SMALL or min(buffer.strides, default=0) < 0:
             raise Unusual
         address, *axes = self.take_words(1 + 2 * spec.ndim)
-        shape, strides, outer = axes[: spec.ndim], axes[spec.ndim :], ("0", "0")
-        if spec.ndim:
-            axis = max(range(spec.ndim), key=lambda axis: buffer.shape[axis] * buffer.strides[axis])
-            is_run = spec.ndim == 1 and spec.unit_stride
-            outer = shape[axis], str(spec.element.itemsize) if is_run else strides[axis]
-        array = self.arrays[position] = Array(address, f"e{position}", shape, strides, outer)
-        written = position in self.analysed.written
+        extra, element, written = f"x{position}", spec.element, position in self.analysed.written
+        self.results += [address, *axes, extra]
+        plan = ArrayPlan(
+            Source.FIELDS,
+            id(tuple),
+            spec.ndim,
+            element.itemsize,
+            element.alignment,
+            1,
+            not spec.unit_stride,
+            written,
+            False,
+        )
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
         if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
-            self.tensor(x, value, array, spec, torch)
-        else:
-            if issubclass(type(value), np.ndarray):
-                fields = f"{self.bind(address_of)}({x})", f"{x}.shape", f"{x}.strides", f"{x}.dtype"
-                self.refuse(*[f"not {x}.flags.writeable"][:written])
-            elif type(value) is DeviceArray:
-                fields = f"{x}._address", f"{x}._shape", f"{x}._strides", f"{x}._dtype"
-                self.ours(f"{x}._allocation", written)
-            elif cupy and type(value) is cupy.ndarray and self.gpu:
-                pointer = self.let(f"{x}.data")
-                fields = f"{pointer}.ptr", f"{x}.shape", f"{x}.strides", f"{x}.dtype"
-                self.refuse(f"{pointer}.device_id != {self.gpu.ordinal}")
-                self.holds.append((x, array))
-                self.libraries.add("cupy")
-            elif type(value) in (bytes, bytearray, memoryview):
-                held = self.let(f"{self.bind(describe)}({x})")
-                fields = f"{held}.address", f"{held}.shape", f"{held}.strides", f"{held}.dtype"
-                self.refuse(*[f"{held}.readonly"][:written])
-            else:
-                raise Unusual
-            dtype, element = fields[3], f"{self.bind(element_for)}({fields[3]})"
-            self.refuse(
-                f"{dtype} is not {self.bind(buffer.dtype)} and {element} != {self.bind(spec.element)}"
+            self.arrays[position] = self.tensor(x, value, plan, extra)
+        elif type(value) is DeviceArray:
+            self.require_type(x, value)
+            self.dtype(f"{x}._dtype", buffer, spec)
+            self.ours(f"{x}._allocation", written)
+            self.arrays[position] = f"({x}._address, {x}._shape, {x}._strides, {_ANYWHERE})", plan
+        elif cupy and type(value) is cupy.ndarray and self.gpu:
+            self.require_type(x, value)
+            self.dtype(f"{x}.dtype", buffer, spec)
+            self.arrays[position] = self.cupy(x, plan)
+        elif issubclass(type(value), np.ndarray | bytes | bytearray | memoryview) and not self.gpu:
+            if not isinstance(value, np.ndarray):
+                self.require_type(x, value)
+                x = self.let(f"{self.bind(np.asarray)}({self.bind(memoryview)}({x}))")
+            self.dtype(f"{x}.dtype", buffer, spec)
+            self.arrays[position] = (
+                x,
+                plan._replace(source=Source.NUMPY, type=self.address(type(buffer.owner))),
             )
-            self.layout(array, spec, *fields[:3])
-        if (width := self.call.arguments.tile_width) and isinstance(spec.element, Scalar):
-            self.refuse(*misfits(address, shape, strides, spec, width))
-        if written:
-            self.one_to_one(array, spec, buffer)
+            self.later.append(f"if {extra}: {extra} = {self.bind(storages.verify_view)}(*{extra})")
+            self.written_bases += [extra] * written
+        else:
+            raise Unusual
+        if (width := self.call.arguments.tile_width) and isinstance(element, Scalar):
+            conditions = misfits(address, axes[: spec.ndim], axes[spec.ndim :], spec, width)
+            self.later += [f"if {condition}: return False" for condition in conditions]
+
+    def dtype(self, dtype: str, buffer: Buffer, spec: ArraySpec) -> None:
+        element = f"{self.bind(element_for)}({dtype})"
+        self.refuse(f"{dtype} is not {self.bind(buffer.dtype)} and {element} != {self.bind(spec.element)}")
 
     def ours(self, allocation: str, written: bool) -> None:
         allocation = self.let(allocation)
         self.refuse(f"{allocation}.gpu is not {self.bind(self.gpu)}")
         self.allocations.append((allocation, written))
 
-    def tensor(self, x: str, value: Any, array: Array, spec: ArraySpec, torch: Any) -> None:
-        if read := stubs.tensor_reader(value):
-            self.assign([array.address, array.end, *array.shape, *array.strides], f"{self.bind(read)}({x})")
-            self.refuse(f"{x}.is_neg()")
-        else:
-            self.refuse(
-                f"{x}.dtype is not {self.bind(value.dtype)}", f"{x}.device != {self.bind(value.device)}"
-            )
-            self.refuse(f"{x}.layout is not {self.bind(torch.strided)}", f"{x}.is_neg()")
-            strides = f"[step * {spec.element.itemsize} for step in {x}.stride()]"
-            self.layout(array, spec, f"{x}.data_ptr()", f"{x}.shape", strides)
-        self.holds.append((self.let(f"{x}.untyped_storage()"), array))
+    def cupy(self, x: str, plan: ArrayPlan) -> tuple[str, ArrayPlan]:
+        assert self.gpu
+        pointer = self.let(f"{x}.data")
+        self.refuse(f"{pointer}.device_id != {self.gpu.ordinal}")
+        start, end = self.unpack(f"{self.bind(storages.bounds_of_cupy)}({pointer}.mem)", 2)
+        self.holds.append(x)
+        self.libraries.add("cupy")
+        return f"({pointer}.ptr, {x}.shape, {x}.strides, {start}, {end})", plan._replace(is_held=True)
+
+    def tensor(self, x: str, value: Any, plan: ArrayPlan, extra: str) -> tuple[str, ArrayPlan]:
         self.libraries.add("torch")
+        self.written_tensors += [x] * plan.is_written
+        plan = plan._replace(stride_unit=plan.itemsize, is_held=bool(self.gpu))
+        methods = [stubs.c_function(getattr(value, name)) for name in _TENSOR_METHODS]
+        if all(methods) and (exchange := dlpack.exchange_reader(value)):
+            self.holds.append(extra)
+            native = dict(
+                zip(
+                    (*_TENSOR_METHODS, "describe", "device", "rank_and_type"),
+                    (*methods, *exchange),
+                    strict=True,
+                )
+            )
+            return x, plan._replace(source=Source.TENSOR, type=self.address(type(value)), **native)
+        self.require_type(x, value)
+        self.refuse(f"{x}.dtype is not {self.bind(value.dtype)}", f"{x}.device != {self.bind(value.device)}")
+        self.refuse(f"{x}.layout is not {self.bind(value.layout)}", f"{x}.is_neg()")
+        self.holds.append(storage := self.let(f"{x}.untyped_storage()"))
+        start = self.let(f"{storage}.data_ptr()")
+        return f"({x}.data_ptr(), {x}.shape, {x}.stride(), {start}, {start} + len({storage}))", plan
 
-    def layout(self, array: Array, spec: ArraySpec, address: str, shape: str, strides: str) -> None:
-        """The end of an empty array may be anywhere, which can only make an overlap where there is none."""
-        size, mask = spec.element.itemsize, spec.element.alignment - 1
-        self.lines.append(f"{array.address} = {address}")
-        self.assign(array.shape, shape)
-        self.assign(array.strides, strides)
-        if spec.ndim:
-            gaps = f"({array.strides[-1]} != {size} and {array.shape[-1]} > 1)"
-            self.refuse(f"not 0 <= {' | '.join(array.shape + array.strides)} < {SMALL}")
-            self.refuse(gaps if spec.unit_stride else f"not {gaps}")
-        if mask:
-            self.refuse(f"({' | '.join([*array.strides, array.address])}) & {mask}")
-        steps = [f"({n} - 1) * {stride}" for n, stride in zip(array.shape, array.strides, strict=True)]
-        self.lines.append(f"{array.end} = {' + '.join([*steps, str(size), array.address])}")
+    def read_arrays(self) -> None:
+        """One native call reads the layouts of all the arrays, and tests them and their overlaps."""
+        given, plans = zip(*self.arrays.values(), strict=True)
+        pairs, aliased = list(self.pairs()), self.call.code.variant.aliased
+        head = ArraysHead(len(self.results) + 1, len(pairs), aliased, LEAST_COST, id(None), id(np.ndarray))
+        read = stubs.guard("read_arrays", [head, *plans, *pairs], self.named)
+        self.assign([*self.results, "cost"], f"{self.bind(read)}({', '.join(given)})")
+        self.lines += self.later
 
-    def one_to_one(self, array: Array, spec: ArraySpec, buffer: Buffer) -> None:
-        """Each axis steps over all the finer ones, in the order that they have in this launch."""
-        if spec.ndim == 1 and spec.unit_stride:
-            return
-        reach = str(spec.element.itemsize)
-        for axis in sorted(range(spec.ndim), key=lambda axis: (buffer.strides[axis], -axis)):
-            extent, stride = array.shape[axis], array.strides[axis]
-            self.refuse(f"{stride} < {reach} and {extent} > 1")
-            reach += f" + ({extent} - 1) * {stride}"
+    def pairs(self) -> Iterator[Pair]:
+        """The arrays whose overlap decides whether the launch is refused, or which variant it runs."""
+        written, relied_on = self.analysed.written, self.analysed.relied_on
+        for (first, one), (second, other) in itertools.combinations(enumerate(self.arrays), 2):
+            if self.partitioned & {one, other}:
+                yield Pair(first, second, may_overlap=False)
+            elif len(inputs := {one, other} - written) == 1:
+                yield Pair(first, second, self.call.code.variant.aliased and not inputs & relied_on)
 
     def ragged(self, x: str, value: Any, spec: RaggedSpec) -> None:
         """Only one that is just read, decides no collective and meets no partition may overlap others."""
@@ -257,6 +292,7 @@ class Guards:
 
 
 def _converter(function: Any, annotation: Any, spec: Spec) -> Callable[[Any], Any]:
+    @float_mode.in_standard
     def convert(value: Any) -> Any:
         arguments = Arguments(function, {})
         if arguments.number("", value, annotation) != spec:

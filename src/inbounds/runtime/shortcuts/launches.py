@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import collections
-import itertools
 import sys
 from typing import Any
 
 from inbounds.ir import nodes as ir
-from inbounds.runtime import faults, scope, streams
+from inbounds.runtime import faults, scope, streams, tensors
 from inbounds.runtime.cuda import queue as queues
 from inbounds.runtime.cuda.launch import reciprocals
 from inbounds.runtime.execution import Call
-from inbounds.runtime.shortcuts.guards import Guards, Unusual, overlap
+from inbounds.runtime.shortcuts.guards import Guards, Unusual
 
 
 def write(call: Call, failed: frozenset[int]) -> tuple[str, dict[str, Any]]:
@@ -22,13 +20,13 @@ def write(call: Call, failed: frozenset[int]) -> tuple[str, dict[str, Any]]:
     g = Guards(call)
     axes = [f"d{axis}" for axis in range(len(call.domain))]
     g.assign(axes, "domain")
-    _overlaps(g)
     g.refuse(
         *(
             f"({test.expression})" if position in failed else f"not ({test.expression})"
             for position, test in enumerate(g.analysed.summary.tests)
         )
     )
+    g.refuse(f"not {g.bind(g.analysed.reads.bindings.test)}()")
     reading, g.lines = g.lines, []
     g.names.update(current=scope.current, PLAIN=scope.PLAIN)
     (_on_gpu if g.gpu else _on_cpu)(g, [f"w{n}" for n in range(g.words)], axes)
@@ -36,19 +34,11 @@ def write(call: Call, failed: frozenset[int]) -> tuple[str, dict[str, Any]]:
     return "\n    ".join(["def shortcut(args, domain):", *body, "return True"]), g.names
 
 
-def _overlaps(g: Guards) -> None:
-    written, relied_on, pairs = g.analysed.written, g.analysed.relied_on, []
-    for position, array in g.arrays.items():
-        for output in (g.arrays[n] for n in sorted(written) if n in g.arrays and position not in written):
-            if position in relied_on or not g.call.code.variant.aliased:
-                g.refuse(overlap(array, output))
-            else:
-                pairs.append(overlap(array, output))
-    for pair in itertools.combinations(g.arrays, 2):
-        if not g.partitioned.isdisjoint(pair):
-            g.refuse(overlap(*map(g.arrays.__getitem__, pair)))
-    if g.call.code.variant.aliased:
-        g.refuse(f"not ({' or '.join(pairs)})")
+def _mark_written(g: Guards) -> list[str]:
+    lines = [f"if {x} is not None: {g.bind(tensors.mark_written)}(({x},))" for x in g.written_bases]
+    if g.written_tensors:
+        lines.append(f"{g.bind(tensors.version_incrementer())}(({', '.join(g.written_tensors)},))")
+    return lines
 
 
 def _on_cpu(g: Guards, words: list[str], axes: list[str]) -> None:
@@ -56,6 +46,7 @@ def _on_cpu(g: Guards, words: list[str], axes: list[str]) -> None:
     blocks, words = ("(1, 1, 1)", words + axes) if is_forall else ("domain", words)
     g.refuse("current().graph")
     g.lines += [
+        *_mark_written(g),
         f"stop = {g.bind(g.call.code.loaded.run)}({' * '.join(axes)}, {blocks}, [{', '.join(words)}])",
         f"if stop: raise {g.bind(faults.explain)}({g.bind(g.call.legend)}, domain, 'cpu', '', stop)",
     ]
@@ -104,12 +95,8 @@ def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
             f"block = {allocation}.block",
             f"if block.writer {waits}: {allocation}.acquire(queue, {written})",
         ]
-    entry = ["number", g.bind(loaded), "domain", "caller.f_code", "caller.f_lasti", *(x for x, _ in g.holds)]
+    entry = ["number", g.bind(loaded), "domain", "caller.f_code", "caller.f_lasti", *g.holds]
     parameters = ", ".join([*blocks, *words, "queue.address", "number"])
-    by_step = collections.defaultdict(list)
-    for _, array in g.holds:
-        by_step[array.outer[1]].append(array.outer[0])
-    cost = "".join(f" + ({' + '.join(extents)}) * {step}" for step, extents in by_step.items())
     launch = g.bind(loaded.launcher(despite_capture=False))
     g.lines += [
         f"caller = {g.bind(sys._getframe)}(2)",
@@ -121,8 +108,9 @@ def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
         "    in_flight = queue.in_flight",
         f"    if not in_flight: {g.bind(queues.busy.add)}(queue)",
         f"    in_flight.append(({', '.join(entry)}))",
-        f"    queue.room = room = queue.room - ({queues.LEAST_COST}{cost})",
+        f"    queue.room = room = queue.room - {'cost' if g.holds else queues.LEAST_COST}",
         "    if room < 0: queue.checkpoint()",
         "finally:",
         "    queue.lock.release()",
+        *_mark_written(g),
     ]

@@ -58,11 +58,11 @@ def _refuse_resized(buffers: Iterable[Buffer]) -> None:
 
 
 def _as_bytes(buffer: Buffer) -> Buffer:
-    """Elements of no type, so that a struct's padding is copied too."""
+    """Elements of no type, so that a struct's padding is copied too. Restoring them changes no version."""
     dtype = np.dtype((np.void, buffer.dtype.itemsize))
-    if buffer.device:
-        return dataclasses.replace(buffer, dtype=dtype)
-    return describe(np.asarray(buffer.host_array()).view(dtype))
+    if not buffer.device:
+        buffer = describe(np.asarray(buffer.host_array()).view(dtype))
+    return dataclasses.replace(buffer, dtype=dtype, tensor=None)
 
 
 def _copy_of(original: Buffer) -> Buffer:

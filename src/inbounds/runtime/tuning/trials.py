@@ -100,7 +100,7 @@ def _record(call: Callable[..., Any], choice: Choice, device: Device) -> Replay:
         raise
     finally:
         steps = recording.close()
-    return Replay(device, steps)
+    return Replay(device, steps, is_undone=True)
 
 
 def _least_time(replay: Replay) -> float:

@@ -1,0 +1,147 @@
+"""What a compile read from the surrounding program, as a test that is cheap enough for every launch."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import enum
+import operator
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from inbounds.codegen.guards import BindingPlan, Lookup
+from inbounds.language import outside
+from inbounds.language.function import Function
+from inbounds.language.struct import Struct, struct_of
+from inbounds.language.table import Table
+from inbounds.runtime import stubs
+from inbounds.runtime.cache.fingerprint import Fingerprints, members_of
+from inbounds.support.lazy import lazy
+
+ABSENT = object()  # the result of a read that found nothing
+_BY_EQUALITY = int, str, bytes, types.MethodType, types.BuiltinMethodType
+# Objects whose truth and dtype stay as they are.
+_UNCHANGING = type, Function, Table, types.ModuleType, types.FunctionType, enum.Enum, str, frozenset
+
+
+class Bindings:
+    """Lookups, each with the value that it gave. The code is right for as long as they all give that."""
+
+    def __init__(self) -> None:
+        self.lookups: dict[Hashable, tuple[Lookup, Any, Any, Any]] = {}
+        self.methods: dict[Function, list[tuple[type, str, Any]]] = {}  # where each is found, and as what
+
+    def hold(self) -> bool:
+        try:
+            return self.test()
+        except Exception:  # which a new compile will meet too, and explain
+            return False
+
+    @lazy
+    def test(self) -> Callable[[], bool]:
+        """`hold` as native code, which raises whatever a lookup does. No lookup may be added after this."""
+        lookups = tuple(self.lookups.values())
+        plans = [
+            BindingPlan(how, id(owner), id(key), 0 if value is ABSENT else id(value))
+            for how, owner, key, value in lookups
+        ]
+        return stubs.guard("bindings_hold", [(id(are_alike), id(True)), *plans], [are_alike, lookups])
+
+    def _add(self, how: Lookup, owner: Any, key: Any, value: Any) -> None:
+        self.lookups.setdefault((how, id(owner), key), (how, owner, key, value))
+
+    def add_call(self, function: Callable[..., Any], args: tuple[Any, ...], value: Any) -> None:
+        self.lookups.setdefault((id(function), *map(id, args)), (Lookup.CALL, function, args, value))
+
+    def add_read(self, how: str, owner: Any, name: Any, value: Any) -> None:
+        """Takes note of one of `outside.READERS`, and its result."""
+        if how == "name":
+            self._add_name(owner, name, value)
+        elif how == "attribute":
+            self._add_attribute(owner, name, value)
+        elif how == "item":
+            self._add(Lookup.ENTRY, owner, name, value)
+        elif value is ABSENT:  # Any other read that raises also ends the compile.
+            return
+        elif how == "definition":
+            for cls, method_name, member in self.methods.get(owner, ()):
+                self._add(Lookup.ATTRIBUTE, cls, method_name, member)
+        elif how == "annotation" and all(map(str.isidentifier, parts := name.split("."))):
+            self._add_dotted_annotation(owner, *parts)
+        elif how == "contents" and type(owner) is dict:
+            self._add_items(owner)
+            self._add_items(owner.values())
+        else:
+            self.add_call(outside.READERS[how], (owner, name), value)
+
+    def _add_name(self, function: Function, name: str, value: Any) -> None:
+        python = function.python
+        if name in (free := python.__code__.co_freevars):
+            self._add_attribute((python.__closure__ or ())[free.index(name)], "cell_contents", value)
+        elif name in python.__globals__:
+            self._add(Lookup.ENTRY, python.__globals__, name, value)
+        else:
+            self._add(Lookup.ENTRY, python.__globals__, name, ABSENT)
+            self._add(Lookup.ENTRY, vars(builtins), name, value)
+
+    def _add_attribute(self, owner: Any, name: str, value: Any) -> None:
+        if value is ABSENT:
+            self.add_call(hasattr, (owner, name), False)
+        elif type(owner) is types.ModuleType and name in vars(owner):
+            self._add(Lookup.ENTRY, vars(owner), name, value)
+        elif not _is_fixed(owner, name):
+            self._add(Lookup.ATTRIBUTE, owner, name, value)
+
+    def _add_dotted_annotation(self, function: Function, name: str, *attributes: str) -> None:
+        """An annotation such as `ib.u8` is followed by lookups, since evaluating it is slow."""
+        if name in function.surroundings and name not in function.python.__code__.co_freevars:
+            value = function.surroundings[name]
+        else:
+            self._add_name(function, name, value := function.lookup(name))
+        for attribute in attributes:
+            owner, value = value, getattr(value, attribute)
+            self._add_attribute(owner, attribute, value)
+
+    def _add_items(self, container: Any) -> None:
+        self.add_call(tuple, (container,), tuple(container))
+
+    def add_object(self, value: Any) -> None:
+        """Takes note of what the front end sees of an object without a read, as its fingerprint does."""
+        if isinstance(value, list | set):
+            self._add_items(value)
+        elif struct := struct_of(value):
+            self._add_struct(struct)
+        elif not isinstance(value, _UNCHANGING):
+            has_truth = hasattr(type(value), "__bool__") or hasattr(type(value), "__len__")
+            for convert in (bool, np.dtype, operator.index) if has_truth else (np.dtype, operator.index):
+                with contextlib.suppress(Exception):
+                    self.add_call(convert, (value,), convert(value))
+
+    def _add_struct(self, struct: Struct) -> None:
+        for name, _, method in members_of(struct):
+            if method:
+                self.methods.setdefault(method, []).append((struct.cls, name, getattr(struct.cls, name)))
+
+
+def _is_fixed(owner: Any, name: str) -> bool:
+    """Whether an attribute is a member of an enum, or such a member's name or value."""
+    if isinstance(owner, enum.EnumType):
+        return name in owner.__members__
+    return isinstance(owner, enum.Enum) and name in ("name", "value")
+
+
+def are_alike(one: Any, other: Any) -> bool:
+    """Whether two objects compile alike: numbers, text and dtypes count by type and bits."""
+    if one is other or (kind := type(one)) is not type(other):
+        return one is other
+    if kind in _BY_EQUALITY or (kind is float and one == other != 0):
+        return bool(one == other)
+    if kind in (tuple, list) or (isinstance(one, tuple) and hasattr(kind, "_fields")):
+        return len(one) == len(other) and all(map(are_alike, one, other))
+    if kind in (float, complex, range) or isinstance(one, np.generic | np.dtype):
+        prints = Fingerprints()
+        return prints.of(one) == prints.of(other) and not prints.objects
+    return False

@@ -1,0 +1,66 @@
+"""What is particular to torch's tensors: which of them have memory, and telling autograd of a write."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from inbounds.ir.types import BFLOAT16_STORAGE
+from inbounds.support.errors import LaunchError
+
+
+def storage_of(torch: Any, tensor: Any) -> tuple[Any, int]:
+    """A tensor's storage and its address, if the tensor's elements are plain numbers in it."""
+    if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cuda or tensor.is_cpu):
+        if tensor.is_meta:
+            raise LaunchError("a tensor on the meta device has no memory")
+        raise TypeError("only dense tensors on the CPU or on a CUDA device can be used")
+    if tensor.is_neg():
+        raise LaunchError(
+            "the tensor is a negated view, whose memory has the other sign; use `.resolve_neg()`"
+        )
+    try:
+        storage = tensor.untyped_storage()
+        # A FakeTensor has a meta storage, and warns if that is asked for its address.
+        if type(tensor) is torch.Tensor or storage.device.type != "meta":
+            return storage, storage.data_ptr()
+    except (RuntimeError, ValueError):
+        pass
+    raise LaunchError(
+        f"this `{type(tensor).__name__}` has no memory of its own, as fake, zero and wrapper tensors and "
+        "those inside `torch.func` have none; pass a plain tensor, or launch from a `custom_op`"
+    )
+
+
+@functools.cache
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    name = str(dtype).removeprefix("torch.")
+    return BFLOAT16_STORAGE if name == "bfloat16" else np.dtype(name)
+
+
+def mark_written(tensors: Sequence[Any]) -> None:
+    """Increments their versions, so that autograd refuses to use what it saved of them."""
+    if tensors:
+        version_incrementer()(tensors)
+
+
+@functools.cache
+def version_incrementer() -> Callable[[Sequence[Any]], None]:
+    """A function of some tensors. It passes over inference tensors, which have no version."""
+    torch = sys.modules["torch"]
+
+    def one_by_one(tensors: Sequence[Any]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+
+    try:  # From torch 2.5, the builtin behind the public function does all that, in half of its time.
+        builtin: Callable[[Sequence[Any]], None] = torch._C._increment_version
+        builtin(())
+    except (AttributeError, RuntimeError, TypeError):
+        return one_by_one
+    return builtin
