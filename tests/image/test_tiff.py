@@ -76,9 +76,9 @@ def test_every_level_is_tifffile_s(device, kind):
             assert_regions(slide, expected(data, level), device, level, tolerance)
 
 
-def test_33003_is_ycbcr_even_if_it_is_not_subsampled(device):
+def test_aperio_s_33003_is_ycbcr_even_if_it_is_not_subsampled(device):
     """There tifffile gives the samples as they are coded."""
-    data = pyramid([PIXELS], 33003, lambda tile: part1(tile, mct=False))
+    data = pyramid([PIXELS], 33003, lambda tile: part1(tile, mct=False), description="Aperio Image Library")
     assert_regions(image.open_tiff(data), to_rgb(PIXELS).astype(np.uint8), device, tolerance=1)
 
 

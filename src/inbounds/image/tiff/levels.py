@@ -1,20 +1,18 @@
 """The levels of a pyramid, and where their tiles are. tifffile reads the directories, and no pixels."""
 
-import contextlib
-import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.arguments import Color
+from inbounds.image.request import Colour
+from inbounds.image.tiff.colours import APERIO_YCBCR, Samples, palette_of
+from inbounds.image.tiff.pyramids import Stack
 
-_JPEG, _JPEG_2000, _APERIO_YCBCR = (7, 33007, 34892), (33003, 33004, 33005, 34712), 33003
-_RGB, _YCBCR = 2, 6  # Photometric interpretations.
+_JPEG, _JPEG_2000 = (7, 33007, 34892), (APERIO_YCBCR, 33004, 33005, 34712)
 _SEPARATE_PLANES = 2
-_MICRONS = {2: 25_400, 3: 10_000, 4: 1_000, 5: 1}  # In each resolution unit.
-_NUMBER = r"(\d+\.?\d*(?:[eE][-+]?\d+)?)"
+_LONGEST_SIDE, _MOST_CHANNELS, _MOST_TILES = 1 << 32, 1 << 16, 1 << 48
 
 
 class Page(NamedTuple):
@@ -22,13 +20,16 @@ class Page(NamedTuple):
     lengths: ib.Array
     """Of each tile: by plane, then row, then column. A length of 0 is a tile that was left out."""
     tables: bytes | None
+    palette: ib.Array | None
 
 
 class Storage(NamedTuple):
-    pages: list[Page | None]
+    pages: dict[int, Page]
+    """Those that are in this file."""
     planes: int
     """1 if a tile holds every channel."""
-    color: Color
+    tiles: int
+    samples: Samples
     background: int
     refusal: str | None
     """Why the level cannot be read."""
@@ -50,6 +51,8 @@ class SlideLevel:
     """TIFF's number for it."""
     pages: int
     """The images of this size, such as focal planes, or stains that are stored apart."""
+    photometric: str
+    """What its first channels are when they are read: "grey", "RGB", "CMYK", "CIELab" or "bands"."""
     _storage: Storage = field(repr=False, compare=False)
 
     @property
@@ -57,36 +60,45 @@ class SlideLevel:
         return (self.height, self.width, self.channels)[: 2 if self.channels == 1 else 3]
 
 
-def levels_of(series: Any) -> tuple[SlideLevel, ...]:
-    return tuple(_level(each, series.keyframe) for each in series.levels)
+def levels_of(stacks: list[Stack], is_aperio: bool, colour: Colour) -> tuple[SlideLevel, ...]:
+    return tuple(_level(stack, stacks[0].first, is_aperio, colour) for stack in stacks)
 
 
-def _level(series: Any, base: Any) -> SlideLevel:
-    first = series.keyframe
-    height, width, channels = map(int, (first.imagelength, first.imagewidth, first.samplesperpixel))
-    tile = (first.tilelength, first.tilewidth) if first.is_tiled else (min(first.rowsperstrip, height), width)
-    tile_height, tile_width = map(int, tile)
-    if min(height, width, channels, tile_height, tile_width) < 1:
+def _level(stack: Stack, base: Any, is_aperio: bool, colour: Colour) -> SlideLevel:
+    first = stack.first.keyframe
+    height, width, channels, tile_height, tile_width = layout = _layout(first)
+    if min(layout) < 1:
         raise ValueError("an image or its tiles have no size")
     planes = channels if first.planarconfig == _SEPARATE_PLANES else 1
-    pages = [_page(page) for page in series.pages]
     tiles = planes * -(-height // tile_height) * -(-width // tile_width)
-    refusal = _refusal(first)
-    if not refusal and any(page and min(len(page.offsets), len(page.lengths)) < tiles for page in pages):
-        raise ValueError(f"an image of {tiles:,} tiles lists fewer")
+    if max(layout) >= _LONGEST_SIDE or channels >= _MOST_CHANNELS or tiles > _MOST_TILES:
+        raise ValueError("an image or its tiles have an impossible size")
+    tables = first.jpegtables
+    pages = {
+        number: _page(page, tables)
+        for number, page in stack.pages.items()
+        if _layout(page.keyframe) == layout and page.keyframe.planarconfig == first.planarconfig
+    }
     background = int(first.nodata) if np.isfinite(first.nodata) else 0
-    storage = Storage(pages, planes, _colour(first) if planes == 1 else None, background, refusal)
-    downsample = (base.imagelength / height + base.imagewidth / width) / 2
-    nature = channels, np.dtype(first.dtype or np.uint8), tile_height, tile_width
-    return SlideLevel(height, width, *nature, downsample, int(first.compression), len(pages), storage)
+    samples = Samples.of(first, is_aperio, planes > 1)
+    storage = Storage(pages, planes, tiles, samples, background, _refusal(first))
+    downsample = float(base.keyframe.imagelength / height + base.keyframe.imagewidth / width) / 2
+    nature = *samples.shown(colour), tile_height, tile_width, downsample, int(first.compression)
+    return SlideLevel(height, width, *nature, stack.size, samples.meaning(colour), storage)
 
 
-def _page(page: Any) -> Page | None:
-    if page is None:  # It is in another file.
-        return None
+def _layout(page: Any) -> tuple[int, ...]:
+    height, width = page.imagelength, page.imagewidth
+    tile = (page.tilelength, page.tilewidth) if page.is_tiled else (min(page.rowsperstrip, height), width)
+    return tuple(map(int, (height, width, page.samplesperpixel, *tile)))
+
+
+def _page(page: Any, usual_tables: Any) -> Page:
     places = (np.array(each, np.uint64).clip(0, 1 << 60) for each in (page.dataoffsets, page.databytecounts))
-    offsets, lengths = (each.astype(np.int64) for each in places)
-    return Page(offsets, lengths, page.jpegtables or page.keyframe.jpegtables)
+    offsets, lengths = (each.astype(np.int64).reshape(-1) for each in places)
+    listed, tables = min(len(offsets), len(lengths)), page.jpegtables or usual_tables
+    tables = tables if isinstance(tables, bytes) else None
+    return Page(offsets[:listed], lengths[:listed], tables, palette_of(page.keyframe))
 
 
 def _refusal(page: Any) -> str | None:
@@ -97,6 +109,8 @@ def _refusal(page: Any) -> str | None:
         return "it is a Hamamatsu NDPI image, which is one JPEG stream and has no tiles"
     if page.dtype is None or page.dtype.kind not in "iu" or page.dtype.itemsize > 4:
         return "its samples are not integers of up to 32 bits"
+    if not isinstance(page.bitspersample, int):
+        return "its samples differ in their bits"
     if page.imagedepth > 1:
         return "it is a volume (ImageDepth)"
     if page.predictor != 1:
@@ -104,29 +118,5 @@ def _refusal(page: Any) -> str | None:
     return None
 
 
-def _colour(page: Any) -> Color:
-    """Tiles seldom say what their components are. Where a JPEG tile does, it is believed."""
-    if page.samplesperpixel < 3:
-        return None
-    if page.compression in _JPEG:
-        return "rgb" if page.photometric == _RGB and not page.is_jfif else None
-    return "ycbcr" if page.compression == _APERIO_YCBCR or page.photometric == _YCBCR else None
-
-
 def holds_jpeg_2000(level: SlideLevel) -> bool:
     return level.compression in _JPEG_2000
-
-
-def microns_per_pixel(page: Any) -> float | None:
-    """Across, from Aperio's or OME's description, or else from the resolution tags."""
-    text = page.description
-    if found := re.search(rf"\|\s*MPP = {_NUMBER}", text):
-        return float(found[1])
-    if found := re.search(rf'PhysicalSizeX="{_NUMBER}"', text):
-        unit = re.search(r'PhysicalSizeXUnit="([^"]*)"', text)
-        factor = {"nm": 1e-3, "µm": 1, "&#181;m": 1, "um": 1, "mm": 1e3}.get(unit[1] if unit else "µm")
-        return factor and float(found[1]) * factor
-    with contextlib.suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
-        pixels, units = page.tags["XResolution"].value
-        return float(_MICRONS[page.resolutionunit] * units / pixels)
-    return None

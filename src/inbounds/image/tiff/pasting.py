@@ -71,6 +71,12 @@ class Grid:
         """The height and the width of each one's part of the image."""
         return np.minimum(self.tile, self.size - self.places(tiles) * self.tile)
 
+    def spans(self, regions: ib.Array) -> tuple[ib.Array, ib.Array]:
+        """The place of the first tile that each region touches, and its rows and columns of tiles."""
+        low, high = regions[:, :2].clip(0, self.size), regions[:, 2:].clip(0, self.size)
+        first = low // self.tile
+        return first, np.where(low < high, -(-high // self.tile) - first, 0)
+
 
 class Mosaic:
     """Regions that lie end to end in one flat array, and the pieces that they take from each tile."""
@@ -80,25 +86,24 @@ class Mosaic:
         sizes = self.shapes.prod(axis=1) * grid.channels
         self.starts, self.size = sizes.cumsum() - sizes, int(sizes.sum())
         low, high = self.corners.clip(0, grid.size), regions[:, 2:].clip(0, grid.size)
-        self.protrudes = (high - low != self.shapes).any(axis=1)
+        self._insides = np.hstack([low, high])
 
-        first = low // grid.tile
-        spans = np.where(low < high, -(-high // grid.tile) - first, 0)
+        first, spans = grid.spans(regions)
         owners, numbers = runs(spans.prod(axis=1) * grid.planes)
         numbers, planes = np.divmod(numbers, grid.planes)
         places = first[owners] + np.stack(np.divmod(numbers, spans[owners, 1]), axis=1)
         tiles = (planes * grid.counts[0] + places[:, 0]) * grid.counts[1] + places[:, 1]
 
         order = tiles.argsort(kind="stable")
-        self.tiles, self._firsts, self._counts = np.unique(
-            tiles[order], return_index=True, return_counts=True
-        )
-        """Each tile that some region touches, once. The methods name tiles by their places in this."""
-        self._owners, origins = owners[order], places[order] * grid.tile
-        tops = np.maximum(low[self._owners], origins)
-        self._insets = tops - origins
-        extents = np.minimum(high[self._owners], origins + grid.tile) - tops
-        self._pieces = self._targets(self._owners, tops, extents, planes[order])
+        self.tiles, self.firsts, self.counts = np.unique(tiles[order], return_index=True, return_counts=True)
+        """Each tile that some region touches, once, and its run of pieces."""
+        self.owners, origins = owners[order], places[order] * grid.tile
+        tops = np.maximum(low[self.owners], origins)
+        self.insets = tops - origins
+        self.extents = np.minimum(high[self.owners], origins + grid.tile) - tops
+        """The region of each piece, its corner in its tile, and its size."""
+        self.pieces = self._targets(self.owners, tops, self.extents, planes[order])
+        """Until they are given a source, every row is taken from its start."""
 
     def _targets(self, owners: ib.Array, tops: ib.Array, extents: ib.Array, planes: ib.Array) -> ib.Array:
         pieces, channels = np.zeros(len(owners), Piece.dtype), self.grid.channels
@@ -108,27 +113,16 @@ class Mosaic:
         pieces["rows"], pieces["length"] = extents[:, 0], extents[:, 1] * self.grid.tile_channels
         return pieces
 
-    def _of(self, tiles: ib.Array) -> tuple[ib.Array, ib.Array]:
-        """For each piece of these tiles: which of them it is from, and its own number."""
-        which, numbers = runs(self._counts[tiles])
-        return which, self._firsts[tiles][which] + numbers
-
-    def pieces(self, tiles: ib.Array, starts: ib.Array, widths: ib.Array) -> ib.Array:
-        """Those of some tiles, which were decoded to these places of a buffer."""
-        (which, numbers), channels = self._of(tiles), self.grid.tile_channels
-        pieces, (y, x) = self._pieces[numbers], self._insets[numbers].T
-        pieces["source_stride"] = widths[which] * channels
-        pieces["source"] = starts[which] + y * pieces["source_stride"] + x * channels
-        return pieces
-
-    def gaps(self, tiles: ib.Array) -> ib.Array:
-        """The pieces of some tiles, with every row taken from the start of the source."""
-        return self._pieces[self._of(tiles)[1]]
-
     def surroundings(self) -> ib.Array:
-        """Likewise, the whole of each region that is not inside the image."""
-        owners, planes = runs(self.protrudes * self.grid.planes)
-        return self._targets(owners, self.corners[owners], self.shapes[owners], planes)
-
-    def regions_of(self, tile: int) -> ib.Array:
-        return self._owners[self._firsts[tile] :][: self._counts[tile]]
+        """The pieces outside the image: those above, below, left and right of it in each region."""
+        regions = np.hstack([self.corners, self.corners + self.shapes])
+        (owners,) = (regions != self._insides).any(axis=1).nonzero()
+        if not len(owners):
+            return self.pieces[:0]
+        y0, x0, y1, x1 = regions[owners].T
+        top, left, bottom, right = self._insides[owners].T.clip([y0, x0, y0, x0], [y1, x1, y1, x1])
+        sides = (y0, x0, top, x1), (bottom, x0, y1, x1), (top, x0, bottom, left), (top, right, bottom, x1)
+        boxes = np.hstack(sides).T
+        kept, planes = runs((boxes[:, :2] < boxes[:, 2:]).all(axis=1) * self.grid.planes)
+        tops, extents = boxes[kept, :2], boxes[kept, 2:] - boxes[kept, :2]
+        return self._targets(np.tile(owners, len(sides))[kept], tops, extents, planes)

@@ -1,10 +1,12 @@
-"""Fills the regions of one page. Each tile is read and decoded once, and dropped once it is pasted."""
+"""Fills the regions of one page. Each tile is read once, and its pixels are dropped once they are pasted."""
 
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.arguments import Color, as_colour
 from inbounds.image.batch import Batch, survey_files
 from inbounds.image.chunking import own_stream
 from inbounds.image.decoder import Chunk
@@ -15,29 +17,64 @@ from inbounds.image.pipeline import decode_files
 from inbounds.image.problems import Problem
 from inbounds.image.shape import dtype_of
 from inbounds.image.staging import Uploader
+from inbounds.image.tiff.colours import Conversion, convert
 from inbounds.image.tiff.levels import Page, SlideLevel, holds_jpeg_2000
 from inbounds.image.tiff.pasting import Mosaic, paste
 from inbounds.image.tiff.source import TileSource
+from inbounds.image.tiff.windows import SPARE_BYTES, choose_windows, tile_ranges
+
+_WORK_PER_BYTE = 16  # The bytes that may be parsed and decoded for each byte of the limit.
+_SAMPLES_PER_CODE_BLOCK, _SPARE_CODE_BLOCKS = 4, 1024
+_MCU_ROWS = 16  # Some writers code the last strip up to the end of its last row of MCUs.
+
+
+class Options(NamedTuple):
+    device: str
+    reduce: int
+    color: Color
+    partial: bool
+    fill: int | None
+    limits: Limits
 
 
 class Reading:
-    """Making one reads the tiles and their headers. Tiles are named by their places in `mosaic.tiles`."""
+    """Tiles are named by their places in `mosaic.tiles`, and the files of the batch are `windows`."""
 
     def __init__(
-        self, source: TileSource, level: SlideLevel, name: str, page: Page, mosaic: Mosaic, device: str
+        self, source: TileSource, level: SlideLevel, name: str, page: Page, mosaic: Mosaic, options: Options
     ) -> None:
         self.source, self.level, self.name, self.page = source, level, name, page
-        self.mosaic, self.device = mosaic, device
-        self.offsets, self.lengths = page.offsets[mosaic.tiles], page.lengths[mosaic.tiles]
-        self.is_stored = (self.offsets > 0) & (self.lengths > 0)
-        (self.stored,) = self.is_stored.nonzero()
-        """The tile of each file of the batch."""
+        self.mosaic, self.options, self.samples = mosaic, options, level._storage.samples
+        self.conversion = self.samples.conversion(as_colour(options.color))
+        self.pixel_bytes = mosaic.grid.tile_channels * self.samples.dtype.itemsize
+        tile_bytes = level.tile_height * level.tile_width * self.pixel_bytes
+        self.offsets, self.lengths = tile_ranges(page, mosaic.tiles, tile_bytes, source.size)
+        self.is_blank = (self.offsets == 0) | (self.lengths == 0)
+        (stored,) = (~self.is_blank).nonzero()
+        self.present = self.lengths.clip(0, (source.size - self.offsets).clip(0))
+        """The bytes that the file has of each tile."""
+        most_pixels = options.limits.decoded_bytes // self.pixel_bytes
+        self.windows = choose_windows(mosaic, stored, self.present[stored], most_pixels)
         self.errors: dict[int, DecodeError] = {}
 
-    def survey(self, reduce: int, limits: Limits) -> Batch:
-        files: list[Any] = self.source.read(self.offsets[self.stored], self.lengths[self.stored])
-        color, tables = self.level._storage.color, self.page.tables
-        batch = survey_files(files, self.device, limits, reduce, color=color, tables=tables)
+    def survey(self) -> Batch:
+        """Read the tiles and their headers."""
+        device, reduce, color, partial, *_ = self.options
+        windows, regions = self.windows, None
+        if not windows.are_whole:
+            ends = self._full_extents()
+            regions = np.minimum(windows.boxes << reduce, np.hstack([ends, ends]))
+        batch = survey_files(
+            self._read(),
+            device,
+            self._limits_of_a_tile(),
+            reduce,
+            regions,
+            color=None if self.samples.is_planar else color,
+            partial=partial,
+            tables=self.page.tables,
+            label=self.samples.label,
+        )
         for decoder in batch.decoders:
             if holds_jpeg_2000(self.level) and isinstance(decoder, Jpeg2000Decoder):
                 decoder.replicate_chroma()
@@ -45,69 +82,145 @@ class Reading:
         self._note_errors(batch)
         return batch
 
+    def _full_extents(self) -> ib.Array:
+        """The size of the part of the image that each window's tile covers, before any reduction."""
+        level, places = self.level, self.mosaic.grid.places(self.mosaic.tiles[self.windows.tiles])
+        tile = np.array([level.tile_height, level.tile_width])
+        return np.minimum(tile, np.array(level.shape[:2]) - places * tile)
+
+    def _read(self) -> list[Any]:
+        """The coded data of each window. Tiles that start at one byte, as blank ones often do, share it."""
+        tiles, boxes, limit = self.windows.tiles, self.windows.boxes, self.options.limits.decoded_bytes
+        offsets, ranges = np.unique(self.offsets[tiles], return_inverse=True)
+        lengths = np.zeros_like(offsets)
+        np.maximum.at(lengths, ranges, self.present[tiles])
+        coded, pixels = lengths.sum(), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1, dtype=np.float64).sum()
+        work = lengths[ranges].sum(dtype=np.float64) + pixels * self.pixel_bytes
+        if coded > limit + SPARE_BYTES or work > _WORK_PER_BYTE * limit + SPARE_BYTES:
+            found = f"the tiles of {self.name} that are needed hold too much coded data"
+            raise self.source.error("unsupported", f"{found}: the limit is {limit:,} decoded bytes")
+        if coded > 2 * self.source.size + SPARE_BYTES:
+            raise self.source.error("damaged", f"the tiles of {self.name} overlap in the file")
+        return list(map(self.source.read(offsets, lengths).__getitem__, ranges.tolist()))
+
+    def _limits_of_a_tile(self) -> Limits:
+        """Each has its share of the call's code-blocks, or if that is more, all that its size could need."""
+        limits, level = self.options.limits, self.level
+        samples = level.tile_height * level.tile_width * self.mosaic.grid.tile_channels
+        share = limits.code_blocks // max(len(self.windows.tiles), 1)
+        needed = samples // _SAMPLES_PER_CODE_BLOCK + _SPARE_CODE_BLOCKS
+        return dataclasses.replace(limits, code_blocks=min(limits.code_blocks, max(share, needed)))
+
     def _refuse_misfits(self, batch: Batch) -> None:
         """A tile at the edge may stop where the image does."""
-        grid, shapes = self.mosaic.grid, batch.shapes
-        sizes = np.stack([shapes["height"], shapes["width"]], axis=1)
-        fits = ((grid.extents(self.mosaic.tiles[self.stored]) <= sizes) & (sizes <= grid.tile)).all(axis=1)
-        fits &= (shapes["channels"] == grid.tile_channels) & (shapes["itemsize"] <= self.level.dtype.itemsize)
-        for index in (~fits & (batch.problems == 0)).nonzero()[0].tolist():
-            found = f"{dtype_of(shapes[index])} of shape {shapes[index].item()[:3]}"
-            listed = f"{self.level.dtype} of shape {(*grid.tile.tolist(), grid.tile_channels)}"
-            self._fail(int(self.stored[index]), "damaged", f"it holds {found}, not {listed}", 0)
+        level, shapes, boxes = self.level, batch.shapes, self.windows.boxes
+        sizes, is_described = np.zeros((len(shapes), 2), np.int64), np.zeros(len(shapes), bool)
+        for number, decoder in enumerate(batch.decoders):
+            is_known = (batch.owners == number) & decoder.summaries["described"]
+            sizes[is_known], is_described[is_known] = decoder.sizes()[is_known], True
+        most = level.tile_height + -level.tile_height % _MCU_ROWS, level.tile_width
+        is_wrong = is_described & ((sizes < self._full_extents()) | (sizes > most)).any(axis=1)
+        channels, dtype = self.mosaic.grid.tile_channels, self.samples.dtype
+        covers = (np.stack([shapes["height"], shapes["width"]], axis=1) >= boxes[:, 2:] - boxes[:, :2]).all(1)
+        fits = covers & (shapes["channels"] == channels) & (shapes["itemsize"] <= dtype.itemsize)
+        for index in (is_wrong | (~fits & (batch.problems == 0))).nonzero()[0].tolist():
+            shape = shapes[index]
+            found = "an image of {} by {}".format(*sizes[index].tolist())
+            if not batch.problems[index]:
+                found = f"{dtype_of(shape)} of shape {(*sizes[index].tolist(), int(shape['channels']))}"
+            listed = f"{dtype} of shape {(level.tile_height, level.tile_width, channels)}"
+            self._fail(int(self.windows.tiles[index]), "damaged", f"it holds {found}, not {listed}", 0)
             batch.problems[index] = Problem.REGION
 
     def _note_errors(self, batch: Batch) -> None:
         for index in batch.problems.nonzero()[0].tolist():
-            tile, error = int(self.stored[index]), batch.task.error(index)
-            start = int(self.offsets[tile])
-            if start + self.lengths[tile] > self.source.size:
-                self._fail(tile, "truncated", "the file ends before the tile does", self.source.size - start)
+            tile, error = int(self.windows.tiles[index]), batch.task.error(index)
+            if self.present[tile] < self.lengths[tile] and error.kind != "request":
+                self._fail(tile, "truncated", "the file ends before the tile does", int(self.present[tile]))
+            elif batch.problems[index] in (Problem.UNKNOWN_FORMAT, Problem.HTML):
+                self._fail(tile, "damaged", Problem.UNKNOWN_FORMAT.cause, 0)
             else:
                 self._fail(tile, error.kind, error.cause, error.offset or 0)
 
     def _fail(self, tile: int, kind: Kind, cause: str, offset: int) -> None:
-        row, column = self.mosaic.grid.places(self.mosaic.tiles[tile]).tolist()
-        cause = f"the tile at row {row}, column {column} of {self.name}: {cause}"
-        error = DecodeError(kind, cause, int(self.offsets[tile]) + offset, self.source.name)
-        self.errors.setdefault(tile, error)
+        """A tile's first failure is the one that counts."""
+        if not self.is_blank[tile] and not (self.options.partial and kind in ("damaged", "truncated")):
+            row, column = self.mosaic.grid.places(self.mosaic.tiles[tile]).tolist()
+            cause = f"the tile at row {row}, column {column} of {self.name}: {cause}"
+            self.errors[tile] = self.source.error(kind, cause, int(self.offsets[tile]) + offset)
+        self.is_blank[tile] = True
 
     def raise_first_error(self) -> None:
         if self.errors:
             raise self.errors[min(self.errors)]
 
-    def decode(self, batch: Batch, fill: int) -> ib.Array:
+    def decode(self, batch: Batch) -> ib.Array:
         """The regions, end to end."""
-        mosaic = self.mosaic
-        with own_stream(self.device):
-            out = ib.empty(mosaic.size, self.level.dtype, self.device)
-            self._fill(out, mosaic.surroundings(), fill)
+        mosaic, windows, device = self.mosaic, self.windows, self.options.device
+        with own_stream(device):
+            allocate = ib.empty if self.conversion is Conversion.NONE else ib.zeros
+            out = allocate(mosaic.size, self.samples.dtype, device)
 
         def deliver(chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
-            shapes = batch.shapes[chunk.members]
-            dtype = dtype_of(shapes[0])
-            pieces = mosaic.pieces(self.stored[chunk.members], starts // dtype.itemsize, shapes["width"])
+            shapes, channels = batch.shapes[chunk.members], mosaic.grid.tile_channels
+            (which, numbers), dtype = windows.pieces_of(chunk.members), dtype_of(shapes[0])
+            pieces, (y, x) = (
+                mosaic.pieces[numbers],
+                (mosaic.insets[numbers] - windows.boxes[chunk.members[which], :2]).T,
+            )
+            pieces["source_stride"] = shapes["width"][which] * channels
+            pieces["source"] = starts[which] // dtype.itemsize + y * pieces["source_stride"] + x * channels
             with ib.span("paste"):
                 paste(chunk, out, pixels.view(dtype), pieces, mosaic.grid.planes)
 
         decode_files(batch, deliver, keeps_pixels=False)
         self._note_errors(batch)
-        is_blank = ~self.is_stored
-        is_blank[list(self.errors)] = True
-        if is_blank.any():
-            with own_stream(self.device):
-                self._fill(out, mosaic.gaps(is_blank.nonzero()[0]), fill)
-        return out
+        blanks = self._blanks()
+        if not mosaic.size or (self.conversion is Conversion.NONE and not len(blanks)):
+            return out
+        uploader = Uploader(device)
+        with own_stream(device):
+            shown = convert(uploader, out, self.samples, self.conversion, self.page.palette)
+            self._fill(uploader, shown, blanks)
+        return shown
 
-    def _fill(self, out: ib.Array, pieces: ib.Array, value: int) -> None:
-        if len(pieces):
-            uploader, row = Uploader(self.device), np.full(pieces["length"].max(), value, self.level.dtype)
-            paste(uploader, out, uploader.upload(row), pieces, self.mosaic.grid.planes)
+    def _blanks(self) -> ib.Array:
+        """The pieces that lie outside the image, or whose tiles gave no pixels."""
+        mosaic, is_blank = self.mosaic, self.is_blank
+        if not is_blank.any():
+            return mosaic.surroundings()
+        if self.conversion is Conversion.PLANAR_YCBCR:  # A colour needs all its planes.
+            places = mosaic.tiles % mosaic.grid.counts.prod()
+            is_blank = np.isin(places, places[is_blank])
+        return np.concatenate([mosaic.surroundings(), mosaic.pieces[is_blank.repeat(mosaic.counts)]])
+
+    def _fill(self, uploader: Uploader, out: ib.Array, pieces: ib.Array) -> None:
+        if not len(pieces):
+            return
+        if self.conversion is Conversion.PALETTE:
+            for field in ("target", "target_stride", "length"):
+                pieces[field] *= 3
+        pixel = self._background() if self.options.fill is None else self.options.fill
+        dtype = self.samples.shown(as_colour(self.options.color))[1]
+        row = np.tile(np.array(pixel, dtype), pieces["length"].max() // np.size(pixel))
+        paste(uploader, out, uploader.upload(row), pieces, self.mosaic.grid.planes)
+
+    def _background(self) -> Any:
+        """The file's no-data value, as it would be shown if it were stored."""
+        extremes, palette = np.iinfo(self.samples.dtype), self.page.palette
+        value = min(max(self.level._storage.background, extremes.min), extremes.max)
+        if self.conversion is Conversion.INVERT:
+            low, high = self.samples.range
+            return low + high - min(max(value, low), high)
+        if self.conversion is Conversion.PALETTE and palette is not None:
+            return palette[min(max(value, 0), len(palette) - 1)]
+        return value
 
     def errors_by_region(self) -> list[DecodeError | None]:
         """That of each region's first bad tile."""
-        found: list[DecodeError | None] = [None] * len(self.mosaic.starts)
+        mosaic = self.mosaic
+        found: list[DecodeError | None] = [None] * len(mosaic.starts)
         for tile in sorted(self.errors, reverse=True):
-            for region in self.mosaic.regions_of(tile).tolist():
+            for region in mosaic.owners[mosaic.firsts[tile] :][: mosaic.counts[tile]].tolist():
                 found[region] = self.errors[tile]
         return found

@@ -1,4 +1,4 @@
-"""Reads the tiles of an open file, from any number of threads."""
+"""Reads ranges of an open file, from any number of threads, and notices if the file changes."""
 
 import io
 import os
@@ -6,8 +6,12 @@ import threading
 from typing import Any, BinaryIO, TypeAlias
 
 import inbounds as ib
+from inbounds.image.errors import DecodeError, Kind
+from inbounds.image.reading import FileChangedError, open_regular, version_of
 
 TiffInput: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+
+_LONGEST_READ = 1 << 30  # One system call gives less than 2 GiB.
 
 
 class TileSource:
@@ -15,7 +19,7 @@ class TileSource:
         self.path = os.path.abspath(given) if isinstance(given, str | os.PathLike) else None
         self.file: Any = given
         if isinstance(given, str | os.PathLike):
-            self.file = open(os.fspath(given), "rb")  # noqa: SIM115, as `close` closes it
+            self.file = io.BufferedReader(open_regular(os.fspath(given)))
         elif isinstance(given, bytes | bytearray | memoryview):
             self.file = io.BytesIO(given)
         elif isinstance(given, io.TextIOBase) or not hasattr(given, "seek"):
@@ -23,28 +27,53 @@ class TileSource:
             raise TypeError(f"a TIFF file must be {expected}, not {type(given).__name__}")
         name = getattr(self.file, "name", None)
         self.name = name if isinstance(name, str) else None
+        self._is_ours, self._is_closed, self._lock = self.file is not given, False, threading.Lock()
+        self._is_on_disk = isinstance(getattr(self.file, "raw", self.file), io.FileIO)
         self.file.seek(0, os.SEEK_END)
         self.size: int = self.file.tell()
-        self.file.seek(0)
-        self._is_ours, self._is_closed, self._lock = self.file is not given, False, threading.Lock()
+        self._version = self._current_version()
+
+    def error(self, kind: Kind, cause: str, offset: int = 0) -> DecodeError:
+        return DecodeError(kind, cause, offset, self.name)
 
     def read(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
         """What the file has of each range."""
         if self._is_closed:
             raise ValueError("the slide is closed")
         offsets = offsets.clip(0, self.size)
-        ranges = zip(offsets.tolist(), lengths.clip(0, self.size - offsets).tolist(), strict=True)
-        if self.path and hasattr(os, "pread"):  # It leaves alone the position, which a forked process shares.
+        lengths = lengths.clip(0, self.size - offsets)
+        ranges = zip(offsets.tolist(), lengths.tolist(), strict=True)
+        # `pread` leaves alone the position, which a forked process shares.
+        if self.path and hasattr(os, "pread"):
             descriptor = self.file.fileno()
-            return [os.pread(descriptor, length, offset) for offset, length in ranges]
-        with self._lock:
-            return [self._seek_and_read(offset, length) for offset, length in ranges]
+            read = os.pread if lengths.max(initial=0) <= _LONGEST_READ else _read_in_parts
+            found = [read(descriptor, length, offset) for offset, length in ranges]
+        else:
+            found = [self.seek_and_read(offset, length) for offset, length in ranges]
+        self.check_unchanged()
+        return found
 
-    def _seek_and_read(self, offset: int, length: int) -> bytes:
-        self.file.seek(offset)
-        return bytes(self.file.read(length))
+    def seek_and_read(self, offset: int, length: int) -> bytes:
+        with self._lock:
+            self.file.seek(offset)
+            return bytes(self.file.read(length))
+
+    def _current_version(self) -> tuple[int, ...] | None:
+        return version_of(self.file) if self._is_on_disk else None
+
+    def check_unchanged(self) -> None:
+        """The directories of a file that was written over would lead to another picture's bytes."""
+        if self._current_version() != self._version:
+            raise FileChangedError(self.name or "the slide")
 
     def close(self) -> None:
         self._is_closed = True
         if self._is_ours:
             self.file.close()
+
+
+def _read_in_parts(descriptor: int, length: int, offset: int) -> bytes:
+    end = offset + length
+    return b"".join(
+        os.pread(descriptor, min(_LONGEST_READ, end - at), at) for at in range(offset, end, _LONGEST_READ)
+    )
