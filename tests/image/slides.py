@@ -38,3 +38,19 @@ def random_regions(seed, shape, count, margin=0):
         for side in (height, width)
     )
     return np.stack([ys[:, 0], xs[:, 0], ys[:, 1], xs[:, 1]], axis=1)
+
+
+def retagged(data, page=0, **tags):
+    """With other values for some tags of a directory."""
+    with tifffile.TiffFile(file := io.BytesIO(data), mode="r+") as tiff:
+        for name, value in tags.items():
+            tiff.pages[page].tags[name].overwrite(value)
+    return file.getvalue()
+
+
+def chained(*directories):
+    """A JPEG file with a directory for each pair of pixels and options, and no SubIFDs."""
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        for pixels, options in directories:
+            writer.write(pixels, **{"tile": (32, 32), "compression": "jpeg", "metadata": None, **options})
+    return file.getvalue()

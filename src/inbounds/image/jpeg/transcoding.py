@@ -103,8 +103,6 @@ def _plain_picture(
     if 2 in steps and is_lossless == (space in _CONVERTED):
         way = Upsampling.REPLICATED if is_lossless else Upsampling.INTERPOLATED
         upsampling = box(b"uuid", UPSAMPLING_UUID + bytes([way]))
-    elif space == ColourSpace.RGB and 2 in steps:  # The box also shows that this is not subsampled chroma.
-        upsampling = box(b"uuid", UPSAMPLING_UUID + bytes([Upsampling.REPLICATED]))
     elif space == ColourSpace.CMYK:  # The box also shows that the samples have a JPEG file's polarity.
         upsampling = box(b"uuid", UPSAMPLING_UUID + bytes([Upsampling.USUAL]))
     return Picture(height, width, subsampling, bits, False, False, colours, upsampling)

@@ -2,6 +2,7 @@
 
 import inbounds as ib
 from inbounds.image.jpeg2000.codestream.boxes import Container, Upsampling
+from inbounds.image.jpeg2000.codestream.markers import Header, after_marker
 from inbounds.image.jpeg2000.codestream.siz import Siz
 from inbounds.image.jpeg2000.limits import MAX_COMPONENTS, MAX_DEPTH
 from inbounds.image.photometric import Evidence
@@ -15,19 +16,19 @@ YCC_SPACES = (3, YCCK, 18, 24)
 MAX_DEFINED = 256
 """The channel definitions that are read."""
 
-_SRGB = 16
+_SRGB, _COM, _JPH = 16, 0xFF64, int.from_bytes(b"jph ")
 _COLOUR = 0
 _UNDEFINED, _NOT_COLOUR = 1 << 16, 2 << 16
 
 
 @ib.function
-def colour_evidence(source: Source, container: Container, siz: Siz, is_transformed: bool) -> int:
+def colour_evidence(
+    source: Source, container: Container, siz: Siz, main: Header, is_transformed: bool
+) -> int:
     """The `Evidence` for the colour rule."""
     found, space = ib.i64(Evidence.TRANSFORMED if is_transformed else 0), container.colour_space
     if space in YCC_SPACES:
         return int(found | Evidence.DECLARED_YCBCR)
-    if container.upsampling != Upsampling.USUAL:
-        found |= Evidence.MARKED_RGB
     is_bare = container.codestream.start == 0
     may_be_rgb = space == _SRGB or is_bare or (space < 0 and siz.components == 3)
     if may_be_rgb and siz.components in (3, 4) and not container.palette.end:
@@ -35,8 +36,20 @@ def colour_evidence(source: Source, container: Container, siz: Siz, is_transform
         is_coarser = cb.dx >= luma.dx and cb.dy >= luma.dy and cb.dx * cb.dy > luma.dx * luma.dy
         # As in OpenJPEG, only halved chroma outranks a box that says RGB.
         if is_coarser and cb.dx == cr.dx and cb.dy == cr.dy and (is_bare or max(cb.dx, cb.dy) == 2):
-            found |= Evidence.SUBSAMPLED
+            found |= Evidence.SUBSAMPLED | (Evidence.MARKED_RGB if _was_jpeg(source, container, main) else 0)
     return int(found)
+
+
+@ib.function
+def _was_jpeg(source: Source, container: Container, main: Header) -> bool:
+    """Whether `transcode` made it of a JPEG file, so that its colr box is right however it is sampled.
+
+    Not all such files have our upsampling box, but none has the comment with which other encoders sign.
+    """
+    at = main.start
+    while at < main.end and source.u16(at) != _COM:
+        at = after_marker(source, at)
+    return container.upsampling != Upsampling.USUAL or (container.brand == _JPH and at >= main.end)
 
 
 @ib.struct

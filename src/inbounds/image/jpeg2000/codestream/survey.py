@@ -115,7 +115,7 @@ def _describe(source: Source, summary: Summary, request: Request) -> bool:
     summary.container, summary.siz, summary.main, summary.is_ht = container, siz, main, siz.is_ht
     summary.style, summary.levels = style, coding.levels
     summary.code_blocks, summary.reversible = coding.code_blocks, coding.reversible
-    summary.evidence = colour_evidence(source, container, siz, bool(style.colour_transform))
+    summary.evidence = colour_evidence(source, container, siz, main, bool(style.colour_transform))
     summary.described = coding.check(source)
     return summary.described
 
