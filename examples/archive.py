@@ -12,10 +12,10 @@ from pydicom import examples, uid
 import inbounds as ib
 
 
-def transcode(folder, *flags):
+def transcode(folder):
     """Runs the command as a shell would, and gives its exit status."""
-    print("$ inbounds transcode old new", *flags, flush=True)
-    command = [sys.executable, "-m", "inbounds", "transcode", "old", "new", *flags]
+    print("$ inbounds transcode old new", flush=True)
+    command = [sys.executable, "-m", "inbounds", "transcode", "old", "new"]
     return subprocess.run(command, cwd=folder).returncode
 
 
@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as folder:
     (old / "notes.txt").write_text("Files of other kinds are copied.")
     (old / "download.jpg").write_text("<html>404 Not Found</html>")
 
-    assert transcode(folder, "--verify") == 1  # One file failed, and the others were written.
+    assert transcode(folder) == 1  # One file failed, and the others were written.
     (old / "download.jpg").write_bytes(ib.image.encode(pixels[::-1], "jpeg"))
     assert transcode(folder) == 0  # This converts only what is missing.
 

@@ -32,7 +32,7 @@ def main(old, new):
         (old / f"{number:02}.jp2").write_bytes(data)
 
     with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster:
-        command = ["inbounds", "transcode", old, new, "--verify", "--scheduler", cluster.scheduler_address]
+        command = ["inbounds", "transcode", old, new, "--scheduler", cluster.scheduler_address]
         subprocess.run([sys.executable, "-m", *command], check=True)
         with Client(cluster) as client:
             negatives = client.gather(client.map(negative, sorted(new.iterdir())))

@@ -1,6 +1,7 @@
 """`inbounds transcode` on a folder tree: what goes where, and what survives failures and kills."""
 
 import errno
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -21,6 +22,7 @@ SOURCES = {
     ".hidden": b"",
 }
 OUTPUTS = {"a.jpg": "a.jph", "deep/er/b.jp2": "deep/er/b.jph", "deep/c.j2k": "deep/c.j2c"}
+OCCUPIED = "exists with other contents; give --force to replace it"
 
 
 @pytest.fixture
@@ -155,9 +157,10 @@ def test_loops_and_pipes_are_skipped_and_listed(run):
 def test_verify_keeps_a_wrong_result_out_of_the_archive(run, monkeypatch):
     wrong = peers.htj2k(PIXELS ^ 1)
     monkeypatch.setattr(ib.image, "transcode_batch", lambda files, *args, **options: [wrong] * len(files))
-    result = run("--verify")
+    result = run()
     assert (result.status, sorted(contents("out"))) == (1, [".hidden", "deep/notes.txt"])
     assert result.err.count("verification failed for the result: the samples differ") == 3
+    assert run("--no-verify").status == 0
 
 
 def test_verify_checks_an_archive_that_is_there(run):
@@ -166,8 +169,8 @@ def test_verify_checks_an_archive_that_is_there(run):
     plant("out", {"deep/c.j2c": peers.htj2k(PIXELS ^ 1), "a.jph": contents("out")["a.jph"][:-200]})
     before, result = contents("out"), run("--verify")
     assert (result.status, contents("out")) == (1, before)
-    assert "out/deep/c.j2c, which --force would replace: the samples differ" in result.err
-    assert "out/a.jph, which --force would replace: truncated" in result.err
+    assert f"out/deep/c.j2c {OCCUPIED} (the samples differ)" in result.err
+    assert f"out/a.jph {OCCUPIED} (truncated" in result.err
     assert run("--verify", "--step", "0.01").status == 2
 
 
@@ -213,22 +216,93 @@ def test_a_source_that_was_replaced_but_kept_its_date_is_not_taken_for_done(run)
     source, status = Path("in/a.jpg"), os.stat("in/a.jpg")
     source.write_bytes(jpegs.pillow(PIXELS[::-1].copy()))
     os.utime(source, ns=(0, status.st_mtime_ns))
-    while source.stat().st_ctime_ns == os.stat("out/a.jph").st_ctime_ns:  # The clock is coarse.
-        source.chmod(status.st_mode)
     assert "error: in/a.jpg: out/a.jph exists with other contents" in run().err
 
 
-def test_a_namesake_of_the_same_date_is_not_taken_for_done(cli):
-    plant(".", {"one/a.jpg": JPEG, "two/a.jpg": jpegs.pillow(PIXELS[1:])})
-    for disc in ("one", "two"):
-        os.utime(f"{disc}/a.jpg", (8, 8))
-    assert [cli("transcode", disc, "out", "--device", "cpu").status for disc in ("one", "two")] == [0, 1]
+def commented(codestream, text):
+    at = codestream.index(b"\xff\x90\0\x0a")
+    return codestream[:at] + b"\xff\x64" + (4 + len(text)).to_bytes(2) + b"\0\1" + text + codestream[at:]
+
+
+NAMESAKES = {
+    "samples": (JPEG, jpegs.pillow(PIXELS[::-1].copy())),
+    "comment": (jpegs.pillow(PIXELS, comment="Doe"), JPEG),
+    "density": (jpegs.pillow(PIXELS, dpi=(300, 300)), jpegs.pillow(PIXELS, dpi=(600, 600))),
+    "profile": (jpegs.pillow(PIXELS, icc_profile=b"one"), jpegs.pillow(PIXELS, icc_profile=b"two")),
+    "tail": (JPEG + b"Doe", JPEG),
+    "box": tuple(SOURCES["deep/er/b.jp2"] + b"\0\0\0\x0bxml " + name for name in (b"Doe", b"Roe")),
+    "marker": tuple(commented(SOURCES["deep/c.j2k"], name) for name in (b"Doe", b"Roe")),
+    "large copy": tuple(b"text" * 300_000 + name for name in (b"Doe", b"Roe")),
+}
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-verify",), ("--step", "0.01")], ids=str)
+def test_namesakes_of_the_same_date_are_not_taken_for_done(cli, flags):
+    for side, disc in enumerate(("one", "two")):
+        plant(disc, {name: pair[side] for name, pair in NAMESAKES.items()})
+        for name in NAMESAKES:
+            os.utime(Path(disc, name), (8, 8))
+    first, again = (cli("transcode", "one", "out", "--device", "cpu", *flags) for _ in range(2))
+    assert (first.status, again.out) == (0, f"transcoded 0 files on cpu; {len(NAMESAKES)} already done\n")
+    before, other = contents("out"), cli("transcode", "two", "out", "--device", "cpu", *flags)
+    assert (other.status, other.err.count(OCCUPIED), contents("out")) == (1, len(NAMESAKES), before)
+
+
+def test_an_output_with_other_bytes_but_the_same_contents_is_done(run):
+    plant("out", {"a.jph": (other := ib.image.transcode(JPEG, "htj2k", levels=2, block=16))})
+    assert run().out.endswith("; 1 already done\n") and contents("out")["a.jph"] == other
+
+
+def test_an_output_that_lacks_only_what_the_first_release_dropped_is_completed(run):
+    run()
+    late = JPEG[:-2] + b"\xff\xfe\0\x09Caption" + JPEG[-2:]
+    plant("in", {"a.jpg": late, "deep/c.j2k": SOURCES["deep/c.j2k"] + b"Caption"})
+    assert run().status == 0 and sum(b"Caption" in data for data in contents("out").values()) == 2
+
+
+def test_verify_finds_a_result_that_lost_its_metadata(run, monkeypatch):
+    plant("in", {"a.jpg": jpegs.pillow(PIXELS, comment="Caption"), "e.jpg": JPEG + b"Caption"})
+    transcode = ib.image.transcode_batch
+    monkeypatch.setattr(
+        ib.image,
+        "transcode_batch",
+        lambda files, *a, **k: transcode([JPEG if b"Caption" in each else each for each in files], *a, **k),
+    )
+    assert run().err.count("verification failed for the result") == 2
+
+
+def test_an_unexpected_error_is_one_files_failure(run, monkeypatch):
+    transcode = ib.image.transcode_batch
+    monkeypatch.setattr(
+        ib.image,
+        "transcode_batch",
+        lambda files, *a, **k: {}[0] if JPEG in files else transcode(files, *a, **k),
+    )
+    result = run()
+    assert (result.status, len(contents("out"))) == (1, 4) and "in/a.jpg: unexpected KeyError" in result.err
+
+
+def test_folders_that_all_link_to_each_other_are_soon_done(cli):
+    plant("in", {f"{number}/a.txt": b"%d" % number for number in range(9)})
+    for number, other in itertools.permutations(range(9), 2):
+        Path(f"in/{number}/to{other}").symlink_to(f"../{other}")
+    assert cli("transcode", "in", "out", "--device", "cpu").status == 0
+    written = contents("out")
+    assert len(written) <= 9 + 2 * 72 and all(written[f"0/to{n}/a.txt"] == b"%d" % n for n in range(1, 9))
+
+
+def test_a_named_file_keeps_its_second_picture_and_says_where(cli):
+    second = jpegs.pillow(PIXELS[::-1].copy())
+    plant(".", {"a.jpg": JPEG + second, "b.j2k": SOURCES["deep/c.j2k"] + second})
+    result = cli("transcode", "a.jpg", "b.j2k", "out/", "--device", "cpu")
+    assert result.status == 0 and result.out.count(f": {len(second):,} bytes after its end") == 2
+    assert [second in data for data in contents("out").values()] == [True, True]
 
 
 def test_verify_finds_stale_metadata(run):
     run()
     plant("in", {"a.jpg": jpegs.pillow(PIXELS, comment="A new caption")})
-    assert "out/a.jph, which --force would replace: the metadata differs" in run("--verify").err
+    assert f"out/a.jph {OCCUPIED} (the metadata differs)" in run().err
 
 
 @pytest.mark.parametrize("flags", [(), ("--verify",)])

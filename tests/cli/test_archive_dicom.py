@@ -1,5 +1,6 @@
 """What `inbounds transcode` makes of DICOM files, as pydicom and pylibjpeg read it."""
 
+import itertools
 import os
 import shutil
 import struct
@@ -10,6 +11,7 @@ import pytest
 
 pydicom = pytest.importorskip("pydicom")
 
+from cli.trees import contents, plant  # noqa: E402
 from image import peers  # noqa: E402
 from image.dicoms import CODERS, dataset, dicom, item, mutations, parsed, saved, through, words  # noqa: E402
 from image.samples import assert_close, picture  # noqa: E402
@@ -17,7 +19,7 @@ from pydicom import encaps, uid  # noqa: E402
 from pydicom.fileset import FileSet  # noqa: E402
 
 import inbounds as ib  # noqa: E402
-from inbounds.image.dicom import rewriting  # noqa: E402
+from inbounds.image.dicom import conversion, rewriting  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
 
@@ -30,6 +32,8 @@ HISTORY = {
     "LossyImageCompressionMethod": ["ISO_10918_1", "ISO_15444_1"],
 }
 NAME = b"\x10\0\x10\0PN\x08\0Doe^Jane"
+SYNTAX = b"\2\0\x10\0UI\x14\x001.2.840.10008.1.2.1\0"
+EXIF = b"\xff\xe1\0\x0cExif\0\0II*\0"
 ENCODING = {"PixelData", "PhotometricInterpretation", "PlanarConfiguration"}
 
 
@@ -55,6 +59,25 @@ def deflated_with_a_long_tail():
     made = dataset(GREY[:1], uid.DeflatedExplicitVRLittleEndian, 12)
     made.private_block(0x7FE1, "A MAKER", create=True).add_new(0x01, "OB", b"long" * 9000)
     return saved(made)
+
+
+def with_overlay_in_the_sign():
+    made = dataset(GREY, bits=15)
+    made.add_new(0x60000100, "US", 16)
+    made.add_new(0x60000102, "US", 15)
+    return saved(made)
+
+
+def with_lookup_table(start, entries=4096, frames=None, **attributes):
+    (table,) = item()
+    table.add_new("LUTDescriptor", "US", [entries, start & 0xFFFF, 16])
+    table.add_new("LUTData", "OW", np.arange(entries, dtype="<u2").tobytes())
+    frames = words(GREY, 12) if frames is None else frames
+    return dicom(frames, uid.ImplicitVRLittleEndian, 12, VOILUTSequence=[table], **attributes)
+
+
+def with_frames_edited(syntax, edit):
+    return dicom(GREY, syntax, 12, [edit(CODERS[syntax](frame, 12)) for frame in GREY])
 
 
 def kept(made):
@@ -200,6 +223,18 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
         (lambda: dicom(GREY, DigitalSignaturesSequence=item(MACIDNumber=1)), "digital signature"),
         (lambda: dicom(GREY).replace(NAME, NAME + NAME.replace(b"Doe", b"Roe")), "two elements (0010,0010)"),
         (lambda: deflated_with_a_long_tail(), "after its last element would be lost"),
+        (lambda: dicom(GREY).replace(NAME, NAME + SYNTAX), "(0002,0010) has no place in a data set"),
+        (lambda: dicom(np.abs(GREY) | np.int16(-0x8000), bits=15), "such as an overlay"),
+        (lambda: with_overlay_in_the_sign(), "hold an overlay"),
+        (lambda: with_lookup_table(-1024, RescaleIntercept=-1024, RescaleSlope=1), "its lookup table"),
+        (lambda: with_lookup_table(0, 40000, GREY), "its lookup table"),
+        (lambda: dicom(COLOUR, uid.JPEG2000Lossless, PhotometricInterpretation="YBR_FULL"), "its colours"),
+        (
+            lambda: with_frames_edited(uid.JPEG2000Lossless, lambda frame: frame + b"Caption"),
+            "end of frame 0",
+        ),
+        (lambda: with_frames_edited(uid.JPEGLosslessSV1, lambda f: f[:2] + EXIF + f[2:]), "inside frame 0"),
+        (lambda: dicom(COLOUR, SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage), "only --slides"),
         (lambda: dicom(COLOUR, SamplesPerPixel=1, BitsAllocated=24), "BitsAllocated 24"),
     ],
 )
@@ -207,6 +242,78 @@ def test_what_would_grow_or_lose_something_is_copied_and_listed(convert, make, w
     output, (line,) = convert(source := make())
     assert output == source
     assert line.startswith("copied: in/IM1: ") and why in line
+
+
+@pytest.mark.parametrize("entries", [1, 4096, 40000])
+def test_a_lookup_table_whose_sign_is_plain_is_converted(convert, entries):
+    for source in (
+        with_lookup_table(100, entries, RescaleIntercept=-1024, RescaleSlope=1),
+        with_lookup_table(-1024, min(entries, 4096), GREY, RescaleIntercept=-1024, RescaleSlope=1),
+        with_lookup_table(40000, entries),
+    ):
+        check(source, convert(source)[0], uid.HTJ2KLossless)
+
+
+def test_comments_in_frames_are_kept(convert):
+    source = with_frames_edited(uid.JPEGLosslessSV1, lambda f: f[:2] + b"\xff\xfe\0\x09Caption" + f[2:])
+    new = check(source, convert(source)[0], uid.HTJ2KLossless)
+    assert [b"Caption" in frame for frame in frames_in(new)] == [True] * 3
+
+
+@pytest.mark.parametrize("syntax", [uid.JPEG2000Lossless, uid.JPEGLosslessSV1], ids=["part 1", "jpeg"])
+def test_frames_of_another_depth_or_sign_read_back_equal_in_pydicom(cli, syntax):
+    sources = {}
+    for signed, depth, stored, frames in itertools.product((0, 1), (12, 16), (10, 12, 16), (0, 1, 2)):
+        samples = (GREY[0] >> 2, words(GREY[0] >> 2, stored), words(GREY[0], 12))[frames]
+        if samples.max() < 1 << depth:
+            stream = CODERS[syntax](samples, depth)
+            made = dicom(GREY[:1], syntax, stored, [stream], PixelRepresentation=signed)
+            sources[f"{signed} {depth} {stored} {frames}"] = made
+    plant("in", sources)
+    assert cli("transcode", "in", "out", "--device", "cpu").status == 0
+    converted = {name: data for name, data in contents("out").items() if data != sources[name]}
+    assert len(converted) > len(sources) // 3
+    for name, output in converted.items():
+        assert_close(through("pylibjpeg", output), through("pylibjpeg", sources[name]), note=name)
+
+
+def test_a_slide_is_converted_only_on_request(cli):
+    plant("in", {"a": (source := dicom(COLOUR, SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage))})
+    assert cli("transcode", "in/a", "named/", "--device", "cpu").out.startswith("copied: in/a: a slide")
+    assert cli("transcode", "in", "out", "--slides", "--device", "cpu").status == 0
+    check(source, output := contents("out")["a"], uid.HTJ2KLossless)
+    again = cli("transcode", "in", "out", "--device", "cpu")
+    assert (again.status, contents("out")["a"], contents("named")["a"]) == (0, output, source)
+    assert again.out.startswith("already done: in/a: its output is no copy")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [(b"Doe^Jane", b"Roe^Jane", "PatientName"), (b"MONOCHROME2", b"MONOCHROME1", "labelled MONOCHROME1")],
+)
+def test_verify_finds_an_element_that_the_writer_changed(cli, monkeypatch, old, new, said):
+    plant("in", {"a": dicom(GREY, bits=12)})
+    monkeypatch.setattr(conversion, "rewritten", lambda *given: rewriting.rewritten(*given).replace(old, new))
+    result = cli("transcode", "in", "out", "--device", "cpu")
+    assert (result.status, contents("out")) == (1, {}) and said in result.err
+
+
+def test_pixel_data_of_another_vr_and_a_damaged_dicomdir_stop_no_other_file(cli):
+    files = FileSet()
+    study = {"StudyDate": "20200101", "StudyTime": "12", "StudyID": "1", "StudyInstanceUID": "2.25.2"}
+    study |= {"PatientID": "1", "Modality": "OT", "SeriesNumber": 1, "InstanceNumber": 1}
+    files.add(dataset(GREY, bits=12, **study))
+    files.write("in")
+    index, good = Path("in/DICOMDIR").read_bytes(), dicom(GREY, bits=12)
+    head = good[: good.index(b"\xe0\x7f\x10\0") + 4]
+    bad = {"DICOMDIR": index.replace(b"\4\0\0\x15CS", b"\4\0\0\x15US"), "LO": head + b"LO\4\0abcd"}
+    bad |= {"SQ": head + b"SQ\0\0\x08\0\0\0\xfe\xff\0\xe0\0\0\0\0", "UL": head + b"UL\4\0\xc0\x21\0\0"}
+    at = index.index(b"\4\0\0\x14UL") + 8  # The first record is made its own successor.
+    first = parsed(index).OffsetOfTheFirstDirectoryRecordOfTheRootDirectoryEntity
+    plant("in", bad | {"LOOP": index[:at] + struct.pack("<I", first) + index[at + 4 :]})
+    result = cli("transcode", "in", "out", "--device", "cpu")
+    failed = {line.split(": ")[1][3:] for line in result.err.splitlines() if line.startswith("error: ")}
+    assert (failed, len(contents("out"))) == (set(bad), 2) and "unexpected" not in result.err
 
 
 def test_a_dicomdir_follows_its_files(cli):
@@ -218,7 +325,10 @@ def test_a_dicomdir_follows_its_files(cli):
     for each in new:
         assert each.ReferencedTransferSyntaxUIDInFile == uid.HTJ2KLossless
         assert each.load().file_meta.TransferSyntaxUID == uid.HTJ2KLossless
-    assert cli("transcode", "in", "out", "--device", "cpu").out.count("\n") == 1
+    index = Path("out/DICOMDIR")
+    index.write_bytes(index.read_bytes().replace(b"INBOUNDS ", b"ANOTHER  "))
+    again = cli("transcode", "in", "out", "--device", "cpu")
+    assert (again.status, again.out.count("\n")) == (0, 1)
 
 
 def test_verify_finds_a_wrong_sample(cli, convert):
@@ -244,8 +354,7 @@ def test_verify_finds_stale_elements_and_plain_copies(cli, convert):
 
 def test_another_patients_file_of_the_same_name_and_date_is_not_taken_for_done(cli):
     for disc in ("one", "two"):
-        Path(disc).mkdir()
-        Path(disc, "IM1").write_bytes(dicom(GREY, bits=12))
+        plant(disc, {"IM1": dicom(GREY, bits=12, SOPInstanceUID="2.25.3", PatientName=disc)})
         os.utime(f"{disc}/IM1", (8, 8))
     statuses = [cli("transcode", disc, "out", "--device", "cpu").status for disc in ("one", "one", "two")]
     assert statuses == [0, 0, 1]

@@ -79,9 +79,11 @@ def test_names_and_padding_change_nothing(cli, kind):
         assert sorted(Path(folder).iterdir()) == sorted(outputs)
         for pixels in ib.image.decode_batch(outputs):
             assert_close(pixels, expected)
-        result, keeps_its_tail = ib.image.transcode(clean, "htj2k"), kind in ("jp2", "htj2k")
-        for path, data in zip(outputs, files.values(), strict=True):
-            assert path.read_bytes() == result + data[len(clean) :] * keeps_its_tail
+        result, keeps_padding = ib.image.transcode(clean, "htj2k"), kind in ("jp2", "htj2k")
+        *padded, (remarked, _) = zip(outputs, files.values(), strict=True)
+        for path, data in padded:
+            assert path.read_bytes() == result + data[len(clean) :] * keeps_padding
+        assert PADDINGS[-1] in remarked.read_bytes()
 
 
 @pytest.mark.parametrize("syntax", ["ImplicitVRLittleEndian", "ExplicitVRLittleEndian", "JPEG2000Lossless"])

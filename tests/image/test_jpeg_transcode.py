@@ -122,10 +122,48 @@ def test_a_mutated_file_is_refused_or_keeps_its_planes(format, device):
     assert fuzz.transcode_batch(0, device, 1500, format)["the same planes"] > 100
 
 
-def test_captions_comments_and_resolution_are_kept():
-    def segment(marker, body):
-        return bytes([0xFF, marker]) + (2 + len(body)).to_bytes(2) + body
+def segment(marker, body):
+    return bytes([0xFF, marker]) + (2 + len(body)).to_bytes(2) + body
 
+
+def test_unusual_segments_and_trailing_data_are_kept():
+    plain, progressive = (jpegs.pillow(picture(0, (20, 20, 3)), progressive=each) for each in (False, True))
+    second_scan, comment = progressive.index(b"\xff\xc4", progressive.index(b"\xff\xda")), segment(0xFE, b"A")
+    aspect, thumbnail = (
+        segment(0xE0, plain[6:13] + b"\0\0\2\0\1\0\0"),
+        segment(0xE0, plain[6:18] + b"\1\1rgb"),
+    )
+    from_0, half = segment(0xE2, b"ICC_PROFILE\0\0\1whole"), segment(0xE2, b"ICC_PROFILE\0\1\2half")
+    unusual, trailing = keeping.UNUSUAL_SEGMENTS_UUID, keeping.TRAILING_DATA_UUID
+    cases = {
+        progressive[:second_scan] + comment + progressive[second_scan:]: [unusual + comment],
+        plain[:-2] + comment + plain[-2:]: [unusual + comment],
+        **{plain[:2] + each + plain[20:]: [unusual + each] for each in (aspect, thumbnail)},
+        **{plain[:20] + each + plain[20:]: [unusual + each] for each in (from_0, half)},
+        plain + b"x": [trailing + b"x"],
+        plain + progressive: [trailing + progressive],
+        plain[:-2] + progressive: [trailing + progressive],
+        plain + bytes(100): [],
+    }
+    for (source, kept), result in zip(cases.items(), image.transcode_batch(cases, "htj2k"), strict=True):
+        assert [box.data for box in image.info(result).boxes] == kept
+        assert_transcoded(result, source)
+    assert image.info(plain[:20] + from_0 + plain[20:]).icc_profile == b"whole"
+
+
+def test_what_follows_a_part_1_codestream_is_kept():
+    pixels = picture(0, (20, 20, 3))
+    bare, boxed = part1(pixels), part1(pixels, codecformat="jp2")
+    at, after = boxed.index(b"jp2c") - 4, b"\0\0\0\x0cxml <a/>"
+    longer = boxed[:at] + (len(boxed) - at + len(bare)).to_bytes(4) + boxed[at + 4 :] + bare + after
+    for source, ending in ((bare + bare, bare), (longer, bare + after)):
+        result = image.transcode(source, "htj2k")
+        assert result.endswith(b"\xff\xd9" + ending) and image.info(result).format == "htj2k"
+        assert_close(image.decode(result), pixels)
+    assert image.info(result).boxes[-1].data == b"<a/>"
+
+
+def test_captions_comments_and_resolution_are_kept():
     pixels, others = picture(0, (20, 20, 3)), segment(0xFE, b"Box 7, folder 2") + segment(0xE5, b"maker")
     xmp = segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0<x:xmpmeta/>")
     iptc = segment(0xED, b"Photoshop 3.0\08BIM") + segment(0xED, b"Photoshop 3.0\0\4\4")

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from inbounds.cli.messages import FILE_ERRORS
-
 BATCH_BYTES = 256 << 20
 """Of files and what is made of them together. A larger image is a batch of its own."""
 BATCH_FILES = 4096
@@ -19,7 +17,10 @@ def in_batches(
     read: Callable[[S], tuple[T, int]],
     convert: Callable[[list[T]], Sequence[R | Exception]],
 ) -> Iterator[R | Exception]:
-    """What becomes of each file, in order. `read` also says how much memory that takes."""
+    """What becomes of each file, in order. `read` also says how much memory that takes.
+
+    An error of any class is the file's own, since other libraries raise all kinds for a damaged one.
+    """
     for batch in _read_batches(sources, read):
         results = iter(_converted([item for item in batch if not isinstance(item, Exception)], convert))
         for item in batch:
@@ -33,7 +34,7 @@ def _read_batches(sources: Iterable[S], read: Callable[[S], tuple[T, int]]) -> I
         item: T | Exception
         try:
             item, size = read(source)
-        except FILE_ERRORS as error:
+        except Exception as error:
             item, size = _detached(error), 0
         if batch and (total + size > BATCH_BYTES or len(batch) == BATCH_FILES):
             yield batch
@@ -48,7 +49,7 @@ def _converted(
 ) -> Sequence[R | Exception]:
     try:
         return convert(items) if items else []
-    except FILE_ERRORS as error:
+    except Exception as error:
         if len(items) == 1:
             return [_detached(error)]
     # The batch failed as a whole, for want of memory perhaps. Its files may succeed one at a time.

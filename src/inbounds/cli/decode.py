@@ -46,7 +46,7 @@ def decode(
     format, targets = _choose_targets(files, output, format)
     check_targets(files, targets)
     device = choose_device(device)
-    make_folder(targets[0].parent)
+    make_folder(targets[0].parent, files)
 
     write = functools.partial(write_picture, format=format)
     deliver_all("decoded", device, files, targets, decode_files(files, device, part), write)

@@ -111,7 +111,7 @@ def encode(
         refuse(str(error))
     check_targets(files, targets)
     device = choose_device(device)
-    make_folder(targets[0].parent)
+    make_folder(targets[0].parent, files)
     outcomes = _encode_files(files, codec, device, options)
     deliver_all("encoded", device, files, targets, outcomes, lambda file, data: file.write(data))
 

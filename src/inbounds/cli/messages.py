@@ -9,7 +9,7 @@ import inbounds as ib
 from inbounds.image.errors import printable as printable
 
 FILE_ERRORS = (OSError, MemoryError, ib.Error)
-"""What can go wrong with one file, and leave the others to be tried."""
+"""What is expected to go wrong with one file."""
 
 
 def reason(error: BaseException) -> str:
@@ -22,7 +22,7 @@ def reason(error: BaseException) -> str:
         return error.strerror
     if isinstance(error, MemoryError):
         return f"out of memory: {error}".removesuffix(": ")
-    return str(error)
+    return str(error) if isinstance(error, FILE_ERRORS) else f"unexpected {type(error).__name__}: {error}"
 
 
 def complain(error: BaseException, path: Path | None = None) -> None:

@@ -2,10 +2,10 @@
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import secrets
-import stat
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,8 @@ from typing import BinaryIO, TypeVar
 
 import typer
 
-from inbounds.cli.messages import FILE_ERRORS, complain, counted, reason, refuse
+from inbounds.cli.messages import complain, counted, reason, refuse
+from inbounds.cli.permissions import access_for, grant, make_folder_like
 
 T = TypeVar("T")
 
@@ -55,27 +56,35 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def make_folder(folder: Path, mode: int = 0o777) -> None:
+def make_folder(folder: Path, sources: Iterable[Path]) -> None:
+    """For the outputs of these files, or of this one folder. Its names tell no more than theirs do."""
+    origins = {source if os.path.isdir(source) else source.parent for source in sources}
     try:
-        folder.mkdir(mode, parents=True, exist_ok=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        make_folder_like(folder, [each for each in origins if os.path.isdir(each)])
     except OSError as error:
         refuse(f"cannot make the folder {folder}: {reason(error)}")
 
 
 @contextlib.contextmanager
-def replacing(target: Path, may_exist: bool = True, like: os.stat_result | None = None) -> Iterator[BinaryIO]:
-    """A new file, which takes the place and the permissions of `target` only if the block succeeds.
+def replacing(
+    target: Path, source: Path, may_exist: bool = True, like: os.stat_result | None = None
+) -> Iterator[BinaryIO]:
+    """A new file, never more readable than `source`, which takes the place of `target` if the block succeeds.
 
-    `like` is the status of a source whose date and permissions it takes instead. A link is then replaced,
-    not followed, since nobody has checked where it leads.
+    `like` is the source's status, if the file is to have its date and its permissions. A link is then
+    replaced, not followed, since nobody has checked where it leads.
     """
     target = target if like else Path(os.path.realpath(target))
     temporary = target.with_name(f".inbounds-{secrets.token_hex(8)}.tmp")
+    access = access_for(source, target, is_mirror=like is not None)
     try:
-        with temporary.open("xb") as file:
-            with contextlib.suppress(OSError):  # The target may be new, or its file system have no modes.
-                temporary.chmod(stat.S_IMODE(like.st_mode & 0o777 if like else target.stat().st_mode))
+        with open(
+            temporary, "xb", opener=functools.partial(os.open, mode=0o600 if access else 0o666)
+        ) as file:
             yield file
+        if access:
+            grant(temporary, access)
         if like:
             with contextlib.suppress(OSError):  # Some shares refuse.
                 os.utime(temporary, ns=(like.st_atime_ns, like.st_mtime_ns))
@@ -122,10 +131,10 @@ def deliver_all(
             complain(outcome, source)
             continue
         try:
-            with replacing(target) as file:
+            with replacing(target, source) as file:
                 write(file, outcome)
             written += 1
-        except FILE_ERRORS as error:
+        except Exception as error:
             complain(error, target if isinstance(error, OSError) else source)
     share = "" if written == len(sources) else f"{written:,} of "
     typer.echo(f"{verb} {share}{counted(len(sources), 'file')} on {device}")

@@ -11,7 +11,6 @@ import inbounds as ib
 from inbounds.cli.archive import running
 from inbounds.cli.archive.jobs import SUFFIXES, Job, Options, Status
 from inbounds.cli.archive.report import line_for
-from inbounds.cli.archive.tree import mode_for
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.messages import counted, refuse
 from inbounds.cli.outputs import check_targets, make_folder, names_a_folder
@@ -36,7 +35,15 @@ def transcode(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace outputs that exist.")] = False,
     verify: Annotated[
-        bool, typer.Option("--verify", help="Decode each output, and compare all samples with its source's.")
+        bool | None,
+        typer.Option(
+            "--verify/--no-verify",
+            help="Compare each output's samples and metadata with its source's. It is on by default.",
+            show_default=False,
+        ),
+    ] = None,
+    slides: Annotated[
+        bool, typer.Option("--slides", help="Convert DICOM slides too, which OpenSlide then cannot read.")
     ] = False,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")
@@ -58,7 +65,7 @@ def transcode(
     if not destination:
         refuse("the destination's name is empty")
     is_tree = len(sources) == 1 and os.path.isdir(sources[0])
-    options = Options(device, step, force, verify, is_tree)
+    options = Options(device, step, force, verify is not False, is_tree, slides)
     if is_tree:
         _convert_tree(sources[0], Path(destination), options, scheduler)
     else:
@@ -81,9 +88,11 @@ def _convert_tree(source: Path, destination: Path, options: Options, scheduler: 
         refuse(f"{destination} is the source, which is never changed; choose another folder")
     options = _with_device(options, scheduler)
     with running.connect(scheduler) as cluster:
-        make_folder(destination, mode_for(source))
+        make_folder(destination, [source])
         report = running.convert_tree(source, destination, options, cluster)
-        typer.echo(report.summary(running.place_of(options, cluster), options.verify))
+        typer.echo(
+            report.summary(running.place_of(options, cluster), options.verify and options.step is None)
+        )
     if report.counts[Status.FAILED]:
         raise typer.Exit(1)
 
@@ -98,7 +107,7 @@ def _convert_files(sources: list[Path], destination: str, options: Options, sche
     jobs = [Job(source, target.parent, target.name) for source, target in zip(sources, targets, strict=True)]
     written = copied = 0
     with running.connect(scheduler) as cluster:
-        make_folder(targets[0].parent)
+        make_folder(targets[0].parent, sources)
         for job, outcome in running.run(jobs, options, cluster):
             written += outcome.status in (Status.TRANSCODED, Status.DONE)
             copied += outcome.status is Status.COPIED

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from inbounds.image.inputs import JPEG_SIGNATURE
 from inbounds.image.jpeg2000.codestream.boxes import SIGNATURE_BOX
+from inbounds.image.reading import open_regular
 
 HEAD_SIZE = 1024
 """The bytes that are enough for it."""
@@ -81,7 +82,7 @@ def recognise(head: bytes) -> Contents:
 
 
 def contents_of(path: Path) -> Contents:
-    with path.open("rb") as file:
+    with open_regular(path) as file:
         return recognise(file.read(HEAD_SIZE))
 
 

@@ -8,16 +8,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import inbounds as ib
-from inbounds.cli.archive import delivery
+from inbounds.cli.archive import delivery, verification
 from inbounds.cli.archive.delivery import ArchiveError, failure
 from inbounds.cli.archive.jobs import SUFFIXES, Job, Options, Outcome, Status
-from inbounds.cli.archive.tails import tail_size
 from inbounds.cli.batches import in_batches
+from inbounds.cli.inputs import read_input
 from inbounds.cli.messages import FILE_ERRORS, reason
 from inbounds.image.contents import REMAINS, Contents, contents_of, mistaken_for_image, recognise
+from inbounds.image.trailing_data import may_be_picture, trailing_data
 
 _GROWTH = 8  # Of a file, with its result, at about the most.
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|jp[2cfhx]|j2[ck]|jhc|dcm|dicom|ima)", re.IGNORECASE)
@@ -37,18 +36,28 @@ class _File(NamedTuple):
     def target(self) -> Path:
         return self.job.target_for(self.contents)
 
+    def is_lossy(self, options: Options) -> bool:
+        return self.contents is Contents.JPEG and options.step is not None
+
+    def tail_size(self) -> int:
+        """The size of what follows its end, if that may be another picture. Boxes do not count."""
+        tail = trailing_data(self.data) if self.contents in (Contents.JPEG, Contents.CODESTREAM) else b""
+        return len(tail) if may_be_picture(tail) else 0
+
 
 def outcomes_of(jobs: Sequence[Job], options: Options) -> Iterator[Outcome]:
     # It warns of each oddity in each file, without the file's name. What matters here is an error.
     warnings.filterwarnings("ignore", module="pydicom")
     read, convert = functools.partial(_read, options), functools.partial(_convert, options)
     for job, result in zip(jobs, in_batches(jobs, read, convert), strict=True):
-        if isinstance(result, Exception):
-            yield _keep_or_fail(job, result, options)
-        elif isinstance(result, Outcome):
-            yield result
-        else:
-            yield _deliver(*result, options)
+        try:
+            if isinstance(result, Exception):
+                result = _keep_or_fail(job, result, options)
+            elif not isinstance(result, Outcome):
+                result = _deliver(*result, options)
+        except Exception as error:  # Whatever it is, the other files must still be done.
+            result = failure(error)
+        yield result
 
 
 def on_worker(options: Options, jobs: list[Job]) -> list[Outcome]:
@@ -60,53 +69,48 @@ def on_worker(options: Options, jobs: list[Job]) -> list[Outcome]:
 def _read(options: Options, job: Job) -> tuple[_File | Outcome, int]:
     """What there is to convert, if anything, and the memory that it takes."""
     status = job.source.stat()
-    if options.is_tree and (outcome := _without_reading(job, status, options)):
+    if options.is_tree and (outcome := _unless_image(job, options)):
         return outcome, 0
-    data = job.source.read_bytes()
+    data = read_input(job.source)
     file = _File(job, status, recognise(data), data)
-    if file.contents is not Contents.DICOM:
-        return file, _GROWTH * len(data)
+    if file.contents is Contents.DICOM:
+        return _read_dicom(file, options)
+    if not file.is_lossy(options) and _is_done(file, options):
+        return delivery.done(job.source, file.target), 0
+    return file, _GROWTH * len(data)
+
+
+def _read_dicom(file: _File, options: Options) -> tuple[_File | Outcome, int]:
     from inbounds.image.dicom import conversion, directory, instance
 
-    parsed = instance.Instance.of_bytes(data, None)
-    if options.is_tree and directory.is_directory(parsed):
-        return Outcome(Status.LATER), 0
     try:
-        plan = conversion.plan(parsed)
+        parsed = instance.Instance.of_bytes(file.data, None)
+        if options.is_tree and directory.is_directory(parsed):
+            return Outcome(Status.LATER), 0
+        plan = conversion.plan(parsed, options.slides)
     except ib.image.DecodeError as error:
-        return _keep_or_fail(job, error, options, is_dicom=True), 0
-    return file._replace(data=b"", plan=plan), plan.size
+        return _keep_dicom_or_fail(file, error, options), 0
+    if _is_done(file, options):
+        return delivery.done(file.job.source, file.target), 0
+    return file._replace(plan=plan), plan.size + len(file.data)
 
 
-def _without_reading(job: Job, status: os.stat_result, options: Options) -> Outcome | None:
+def _unless_image(job: Job, options: Options) -> Outcome | None:
     contents = contents_of(job.source)
     if contents is Contents.DICOM or contents in SUFFIXES:
-        is_wanted_afresh = options.force or options.verify
-        is_done = not is_wanted_afresh and _is_finished(job, status, contents, options)
-        return Outcome(Status.DONE) if is_done else None
+        return None
     if contents in _NO_IMAGES and _IMAGE_SUFFIX.fullmatch(job.source.suffix):
         return Outcome(Status.FAILED, mistaken_for_image(contents))
     return copy(job, contents.value, options)
 
 
-def _is_finished(job: Job, source: os.stat_result, contents: Contents, options: Options) -> bool:
-    """A plain copy has the source's date too, and so may the output of a namesake from another disc."""
-    target = job.target_for(contents)
-    if not delivery.has_date_of(source, target) or target.stat().st_size == source.st_size:
-        return False
-    if contents is Contents.DICOM:
-        from inbounds.image.dicom import instance, parsing
-
-        identity = parsing.instance_in(job.source)
-        is_same = identity is not None and identity == parsing.instance_in(target)
-        return is_same and parsing.syntax_in(target) in instance.HTJ2K
+def _is_done(file: _File, options: Options) -> bool:
+    """Whether its output is there already, by its contents. Another version's may have other bytes."""
     try:
-        wanted, found = ib.image.info(job.source), ib.image.info(target)
-    except FILE_ERRORS:
+        output = delivery.existing(file.target, options)
+    except FILE_ERRORS:  # It is reported if the output is wanted, for the file may be copied instead.
         return False
-    is_reversible = not options.step if contents is Contents.JPEG else wanted.reversible
-    is_same = (found.components, found.exif) == (wanted.components, wanted.exif)
-    return is_same and (found.format, found.reversible) == ("htj2k", is_reversible)
+    return output is not None and _difference(file, output, options) is None
 
 
 def _convert(
@@ -136,77 +140,85 @@ def _convert_dicom(plans: list[Any], device: str) -> list[Any]:
 
 
 def _deliver(file: _File, result: bytes | Exception, options: Options) -> Outcome:
+    job, target = file.job, file.target
     if isinstance(result, Exception):
-        return _keep_or_fail(file.job, result, options, is_dicom=bool(file.plan))
-    if options.is_tree and (size := tail_size(file.data, file.contents)) and result != file.data:
-        return copy(
-            file.job, f"{size:,} bytes after its end, such as another picture, would be lost", options
+        return (
+            _keep_dicom_or_fail(file, result, options) if file.plan else _keep_or_fail(job, result, options)
         )
+    if options.is_tree and result != file.data and (size := file.tail_size()):
+        return copy(job, f"{size:,} bytes after its end, such as another picture, would be hidden", options)
+    if (output := delivery.existing(target, options)) is not None:
+        if (difference := _difference(file, output, options, result)) is None:
+            return delivery.done(job.source, target)
+        if difference != verification.INCOMPLETE:
+            raise delivery.occupied(target, difference)
+        options = options._replace(force=True)  # The result has all that it has.
+    if options.verify and (difference := _difference(file, result, options, result)):
+        raise ArchiveError(f"verification failed for the result: {difference}")
     try:
-        if options.verify and not options.force and file.target.is_file() and not file.target.is_symlink():
-            _verify_existing(file, result, options)
-            return Outcome(Status.DONE)
-        if options.verify:
-            _verify(file, result, options, "the result")
+        is_new = delivery.write(result, job.source, file.status, target, options)
     except FILE_ERRORS as error:
-        return failure(error)
-    try:
-        is_new = delivery.write(result, file.status, file.target, options)
-    except FILE_ERRORS as error:
-        return failure(error, file.target)
+        return failure(error, target)
     if is_new and options.is_tree and result == file.data:
         return Outcome(Status.COPIED, "already HTJ2K")
-    return Outcome(Status.TRANSCODED, size=len(result)) if is_new else Outcome(Status.DONE)
+    return Outcome(Status.TRANSCODED, _remark(file, options), len(result)) if is_new else Outcome(Status.DONE)
 
 
-def _verify_existing(file: _File, result: bytes, options: Options) -> None:
-    """Another version's output may have other bytes, but no other samples or metadata."""
-    existing, subject = file.target.read_bytes(), f"{file.target}, which --force would replace"
-    _verify(file, existing, options, subject)
-    if existing != result and _metadata(file, existing) != _metadata(file, result):
-        raise ArchiveError(f"verification failed for {subject}: the metadata differs")
+def _remark(file: _File, options: Options) -> str:
+    """What the output holds that other programs will not show as they show the source."""
+    if not options.is_tree and (size := file.tail_size()):
+        return f"{size:,} bytes after its end, such as another picture, are kept where viewers do not look"
+    if file.contents is Contents.JPEG and ib.image.info(file.data).channels == 4:
+        return "its inks keep JPEG's polarity, so other programs may show a negative"
+    return ""
 
 
-def _metadata(file: _File, output: bytes) -> object:
-    if file.plan:
-        from inbounds.image.dicom import rewriting
-
-        return rewriting.metadata_of(output)
-    found = ib.image.info(output)
-    return found.colour_space, found.icc_profile, found.exif, [(box.type, box.data) for box in found.boxes]
-
-
-def _verify(file: _File, result: bytes, options: Options, subject: str) -> None:
+def _difference(file: _File, output: bytes, options: Options, result: bytes | None = None) -> str | None:
+    """How an output differs from its source, if it does. A lossy one needs the `result` of converting it."""
     try:
-        difference = _difference(file, result, options.device)
+        if file.contents is Contents.DICOM:
+            from inbounds.image.dicom import comparison
+
+            return comparison.difference(file.data, output, options.device)
+        return verification.difference(
+            file.data, output, options.device, result if file.is_lossy(options) else None
+        )
     except ib.image.DecodeError as error:
-        difference = reason(error)
-    if difference:
-        raise ArchiveError(f"verification failed for {subject}: {difference}")
+        return reason(error)
 
 
-def _difference(file: _File, result: bytes, device: str) -> str | None:
-    if file.plan:
-        from inbounds.image.dicom import conversion
-
-        return conversion.difference(file.plan.instance, result, device)
-    if ib.image.info(result).format != "htj2k":
-        return "it is not HTJ2K"
-    wanted, got = (ib.image.decode(data, device).numpy() for data in (file.data, result))
-    return None if wanted.dtype == got.dtype and np.array_equal(wanted, got) else "the samples differ"
-
-
-def _keep_or_fail(job: Job, error: Exception, options: Options, is_dicom: bool = False) -> Outcome:
+def _keep_or_fail(job: Job, error: Exception, options: Options) -> Outcome:
     """A sound file that cannot be converted still belongs in the archive."""
-    may_copy = options.is_tree or (is_dicom and job.source.is_file())
-    if may_copy and isinstance(error, ib.image.DecodeError) and error.kind == "unsupported":
+    if options.is_tree and isinstance(error, ib.image.DecodeError) and error.kind == "unsupported":
         return copy(job, error.cause, options)
     return failure(error)
 
 
+def _keep_dicom_or_fail(file: _File, error: Exception, options: Options) -> Outcome:
+    """A DICOM file keeps its name, so a named one can be copied too."""
+    from inbounds.image.dicom import conversion
+
+    if not (isinstance(error, ib.image.DecodeError) and error.kind == "unsupported"):
+        return failure(error)
+    source, target = file.job.source, file.target
+    if (output := delivery.existing(target, options)) not in (None, file.data):
+        if difference := _difference(file, output, options):
+            raise delivery.occupied(target, difference)
+        if error.cause in (conversion.SLIDE, conversion.ALREADY_HTJ2K):
+            return delivery.done(
+                source, target, f"its output is no copy, but has its contents: {error.cause}"
+            )
+        options = options._replace(force=True)  # An earlier version converted it, and the copy has more.
+    try:
+        is_new = delivery.write(file.data, source, file.status, target, options)
+    except FILE_ERRORS as trouble:
+        return failure(trouble, target)
+    return Outcome(Status.COPIED, error.cause) if is_new else delivery.done(source, target)
+
+
 def copy(job: Job, why: str, options: Options) -> Outcome:
     try:
-        is_new = delivery.copy(job.source, job.source.stat(), job.target, options)
+        is_new = delivery.copy(job.source, job.target, options)
     except FILE_ERRORS as error:
         return failure(error, None if getattr(error, "filename", None) == str(job.source) else job.target)
-    return Outcome(Status.COPIED, why) if is_new else Outcome(Status.DONE)
+    return Outcome(Status.COPIED, why) if is_new else delivery.done(job.source, job.target)

@@ -1,7 +1,6 @@
 """Puts an output in its place, or finds it there already.
 
-No journal is kept. An output appears whole, with its source's date, and that marks it as finished. In doubt
-the file is made again, and is finished if the bytes are the same.
+No journal is kept, and no date is trusted. An output appears whole, and only its contents show whose it is.
 """
 
 import contextlib
@@ -9,7 +8,6 @@ import errno
 import filecmp
 import os
 import shutil
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -18,10 +16,9 @@ import inbounds as ib
 from inbounds.cli.archive.jobs import Options, Outcome, Status
 from inbounds.cli.messages import reason
 from inbounds.cli.outputs import replacing
+from inbounds.cli.permissions import restrict
+from inbounds.image.reading import open_regular
 
-_TICKS = (1, 100, 1000, 10**6, 10**7, 10**9, 2 * 10**9)
-"""In nanoseconds, of the clocks that file systems have."""
-_LEAST_TRUSTED = 1 << 20  # A smaller copy takes hardly longer to compare than to look at.
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EROFS
 
 
@@ -29,36 +26,35 @@ class ArchiveError(ib.Error):
     """A file cannot be put in the archive."""
 
 
-def has_date_of(source: os.stat_result, target: Path) -> bool:
-    """And is no older than its last change: a file that is edited or replaced may keep its date."""
-    try:
-        output = target.lstat()
-    except OSError:
-        return False
-    made, wanted = output.st_mtime_ns, source.st_mtime_ns
-    is_dated = any(made % tick == 0 and abs(made - wanted) < tick for tick in _TICKS)
-    return is_dated and stat.S_ISREG(output.st_mode) and source.st_ctime_ns <= output.st_ctime_ns
+def existing(target: Path, options: Options) -> bytes | None:
+    """The file in an output's place, unless it is to be replaced."""
+    return target.read_bytes() if _is_occupied(target, options) else None
 
 
-def write(data: bytes, status: os.stat_result, target: Path, options: Options) -> bool:
+def done(source: Path, target: Path, note: str = "") -> Outcome:
+    """For an output that is there already. Its source may have been closed to some readers since."""
+    restrict(target, source)
+    return Outcome(Status.DONE, note)
+
+
+def write(data: bytes, source: Path, status: os.stat_result, target: Path, options: Options) -> bool:
     """Gives False if it was there already. `status` is the source's, from before it was read."""
     if _is_occupied(target, options):
         if target.stat().st_size != len(data) or target.read_bytes() != data:
-            raise _occupied(target)
+            raise occupied(target)
         return False
-    with _output(status, target, options) as file:
+    with _output(source, status, target, options) as file:
         file.write(data)
     return True
 
 
-def copy(source: Path, status: os.stat_result, target: Path, options: Options) -> bool:
+def copy(source: Path, target: Path, options: Options) -> bool:
     """Gives False if it was there already."""
     if _is_occupied(target, options):
-        is_trusted = not options.verify and _LEAST_TRUSTED <= status.st_size == target.stat().st_size
-        if not (is_trusted and has_date_of(status, target)) and not _are_equal(source, target):
-            raise _occupied(target)
+        if not _are_equal(source, target):
+            raise occupied(target)
         return False
-    with source.open("rb") as original, _output(status, target, options) as file:
+    with open_regular(source) as original, _output(source, source.stat(), target, options) as file:
         shutil.copyfileobj(original, file)
         file.flush()
         if options.verify and not _are_equal(source, Path(file.name)):
@@ -81,8 +77,9 @@ def _is_occupied(target: Path, options: Options) -> bool:
     return not options.force and os.path.lexists(target)
 
 
-def _occupied(target: Path) -> ArchiveError:
-    return ArchiveError(f"{target} exists with other contents; give --force to replace it")
+def occupied(target: Path, difference: str | None = None) -> ArchiveError:
+    how = f" ({difference})" if difference else ""
+    return ArchiveError(f"{target} exists with other contents; give --force to replace it{how}")
 
 
 def _are_equal(a: Path, b: Path) -> bool:
@@ -91,9 +88,9 @@ def _are_equal(a: Path, b: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _output(source: os.stat_result, target: Path, options: Options) -> Iterator[BinaryIO]:
-    like = source if options.is_tree else None
-    with replacing(target, may_exist=options.force, like=like) as file:
+def _output(source: Path, status: os.stat_result, target: Path, options: Options) -> Iterator[BinaryIO]:
+    like = status if options.is_tree else None
+    with replacing(target, source, may_exist=options.force, like=like) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())  # Or a power cut could leave the name with half its contents.

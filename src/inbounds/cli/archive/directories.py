@@ -8,29 +8,44 @@ from inbounds.cli.archive import delivery
 from inbounds.cli.archive.conversion import copy
 from inbounds.cli.archive.delivery import ArchiveError, failure
 from inbounds.cli.archive.jobs import Job, Options, Outcome, Status
-from inbounds.cli.messages import FILE_ERRORS
-from inbounds.image.dicom.directory import updated
+from inbounds.cli.messages import FILE_ERRORS, reason
+from inbounds.image.dicom.directory import difference, updated
 from inbounds.image.dicom.instance import Instance
 from inbounds.image.dicom.parsing import syntax_in
+from inbounds.image.errors import DecodeError
+from inbounds.image.reading import read_file
 
 
 def update_directory(job: Job, options: Options) -> Outcome:
     try:
-        status = job.source.stat()
-        data = updated(Instance.of_bytes(job.source.read_bytes(), None), _FileSet(job).syntax_of)
-    except FILE_ERRORS as error:
+        return _update(job, options)
+    except Exception as error:  # Whatever it is, the run must still be summed up.
         return failure(error)
+
+
+def _update(job: Job, options: Options) -> Outcome:
+    status, source = job.source.stat(), read_file(job.source)
+    data = updated(Instance.of_bytes(source, None), _FileSet(job).syntax_of)
     if data is None:
         return copy(job, "a DICOMDIR that is still right", options)
+    if (output := delivery.existing(job.target, options)) is not None:
+        if found := _difference(data, output, syntaxes_may_differ=False):
+            raise delivery.occupied(job.target, found)
+        return delivery.done(job.source, job.target)
+    if options.verify and (found := _difference(source, data, syntaxes_may_differ=True)):
+        raise ArchiveError(f"verification failed for the result: {found}")
     try:
-        is_new = delivery.write(data, status, job.target, options)
+        delivery.write(data, job.source, status, job.target, options)
     except FILE_ERRORS as error:
         return failure(error, job.target)
-    return (
-        Outcome(Status.COPIED, "a DICOMDIR, with the new transfer syntaxes")
-        if is_new
-        else Outcome(Status.DONE)
-    )
+    return Outcome(Status.COPIED, "a DICOMDIR, with the new transfer syntaxes")
+
+
+def _difference(source: bytes, output: bytes, syntaxes_may_differ: bool) -> str | None:
+    try:
+        return difference(source, output, syntaxes_may_differ)
+    except DecodeError as error:
+        return reason(error)
 
 
 class _FileSet:

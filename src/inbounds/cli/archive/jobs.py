@@ -19,7 +19,9 @@ class Options(NamedTuple):
     force: bool
     verify: bool
     is_tree: bool
-    """Files that are no images are copied, and outputs take their sources' dates, which resuming needs."""
+    """Files that are no images are copied, and outputs take their sources' dates and permissions."""
+    slides: bool = False
+    """DICOM slides are converted, not copied."""
 
 
 class Job(NamedTuple):

@@ -86,7 +86,9 @@ class Report:
 
     def summary(self, place: str, is_verified: bool) -> str:
         count = self.counts[Status.TRANSCODED]
-        text = f"transcoded {'and verified ' * is_verified}{counted(count, 'file')} on {place}"
+        text = (
+            f"transcoded {'and verified ' * (is_verified and count > 0)}{counted(count, 'file')} on {place}"
+        )
         text += f", from {decimal(self._read)} to {decimal(self._written)}" * bool(count)
         others = [each for each in Status if self.counts[each] and each is not Status.TRANSCODED]
         return "; ".join([text, *(f"{self.counts[each]:,} {each.value}" for each in others)])

@@ -12,6 +12,7 @@ from pathlib import Path
 from inbounds.cli.archive.jobs import SUFFIXES, Job, Outcome, Status
 from inbounds.cli.messages import reason
 from inbounds.cli.outputs import comparable, is_temporary
+from inbounds.cli.permissions import make_folder_like, restrict
 from inbounds.image.contents import contents_of
 
 _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z][A-Za-z0-9]{0,4}\Z", re.DOTALL)
@@ -30,6 +31,7 @@ class Tree:
 
     def __post_init__(self) -> None:
         self._from, self._to = _real(self.source), _real(self.destination)
+        self._followed: set[Path] = set()
         pending: list[tuple[Path, Path, tuple[Path, ...]]] = [(self.source, self.destination, (self._from,))]
         while pending:
             folder, target, ancestors = pending.pop()
@@ -54,7 +56,9 @@ class Tree:
         if not self._is_output(_real(target)):
             self._settle(folder, Status.FAILED, f"its output {target} leads to the sources, or out of DST")
             return
-        target.mkdir(mode_for(folder), exist_ok=True)
+        make_folder_like(target, [folder])
+        if target != self.destination:  # That may be anyone's, but the folders in it are the archive's.
+            restrict(target, folder)
         self.folders.append(target)
         sizes = {}
         for name in names:
@@ -83,16 +87,22 @@ class Tree:
             self._settle(path, Status.SKIPPED, "a link to a folder that holds it")
         elif real and self._is_output(real):
             self._settle(path, Status.FAILED, "it links into the destination, where it could be overwritten")
+        elif is_link and is_folder and self._is_repeated(path, ancestors[-1]):
+            self._settle(path, Status.SKIPPED, "a link that has been followed by another path")
         elif not is_folder and not stat.S_ISREG(status.st_mode):
             self._settle(path, Status.SKIPPED, "not a regular file")
         else:
             return status
         return None
 
-
-def mode_for(folder: Path) -> int:
-    """Of its counterpart. Whoever cannot read the one cannot read the other; the umask decides who writes."""
-    return folder.stat().st_mode & 0o055 | 0o722
+    def _is_repeated(self, link: Path, real_folder: Path) -> bool:
+        """Folders that link to each other have countless paths, so one indirect path to a link is enough."""
+        place = real_folder / link.name
+        if place == self._from / link.relative_to(self.source):
+            return False
+        is_repeated = place in self._followed
+        self._followed.add(place)
+        return is_repeated
 
 
 def _real(path: Path) -> Path:

@@ -10,8 +10,9 @@ import numpy as np
 from pydicom import uid
 
 import inbounds as ib
-from inbounds.image.dicom.frames import Frame, all_frames, on_host, samples_of, values_of
+from inbounds.image.dicom.frames import Frame, all_frames, on_host, samples_of
 from inbounds.image.dicom.instance import CODED, HTJ2K, LOSSY_JPEG, Instance
+from inbounds.image.dicom.losses import comments_of, is_slide, lost_from_data_set, lost_from_frames
 from inbounds.image.dicom.parsing import blaming
 from inbounds.image.dicom.rewriting import rewritten
 from inbounds.image.dicom.samples import Header, is_subsampled
@@ -19,11 +20,15 @@ from inbounds.image.encoding import encode_batch
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.pictures import MAX_BITS
+from inbounds.image.trailing_data import end_of_image
 from inbounds.image.transcoding import transcode_batch
+
+ALREADY_HTJ2K = "already HTJ2K"
+SLIDE = "a slide, which OpenSlide cannot read as HTJ2K; only --slides converts it"
 
 _SAMPLES = {"MONOCHROME1": 1, "MONOCHROME2": 1, "PALETTE COLOR": 1, "RGB": 3, "YBR_FULL": 3}
 """What PS3.5 table 8.2.14-1 allows, besides the two labels for RGB after a colour transform."""
-_SIGNATURES = 0xFFFAFFFA
+_COM, _SOT = b"\xff\x64", b"\xff\x90"
 
 
 @dataclass
@@ -51,9 +56,14 @@ class Plan:
         return first.meaning.photometric
 
 
-def plan(instance: Instance) -> Plan:
+def plan(instance: Instance, slides: bool = False) -> Plan:
     """An error of the kind "unsupported" says why a sound file is better left as it is."""
-    if reason := _reason_to_keep(instance):
+    with blaming(instance.name):
+        return _plan(instance, slides)
+
+
+def _plan(instance: Instance, slides: bool) -> Plan:
+    if reason := _reason_to_keep(instance, slides):
         raise instance.error("unsupported", reason)
     header, frames = instance.header, all_frames(instance, DEFAULT_LIMITS)
     streams = [frame.found for frame in frames if frame.found]
@@ -68,23 +78,25 @@ def plan(instance: Instance) -> Plan:
         raise instance.error("unsupported", f"HTJ2K may not hold {header.photometric} with {header}")
     if not can_recode and not can_encode:
         raise instance.error("unsupported", _why_neither(header, is_lossy, is_jpeg_2000))
+    if reason := lost_from_frames(instance, frames):
+        raise instance.error("unsupported", reason)
     agrees = all((found.bits, found.signed) == (header.stored, header.signed) for found in streams)
     return Plan(instance, frames, is_lossy, is_recoded=can_recode and (agrees or not can_encode))
 
 
-def _reason_to_keep(instance: Instance) -> str | None:
+def _reason_to_keep(instance: Instance, slides: bool) -> str | None:
     if instance.keyword is None:
         return "DICOM without pixel data"
     if instance.syntax in HTJ2K:
-        return "already HTJ2K"
+        return ALREADY_HTJ2K
     if instance.syntax in LOSSY_JPEG:
         return "lossy JPEG in DICOM, which would only grow"
     if not instance.is_native and instance.syntax not in CODED:
         return f"the transfer syntax is {instance.syntax.name}"
-    if _SIGNATURES in instance.dataset:
-        return "it has a digital signature, which would no longer hold"
-    if instance.stray:
-        return f"{instance.stray} would be lost"
+    if is_slide(instance) and not slides:
+        return SLIDE
+    if reason := lost_from_data_set(instance):
+        return reason
     header = instance.header
     if instance.keyword != "PixelData":
         return "HTJ2K may not hold floating-point samples"
@@ -129,7 +141,7 @@ def _file(of: Plan) -> bytes | DecodeError:
 
 
 def _recode(plans: list[Plan], device: str) -> None:
-    sources = [frame.data for each in plans for frame in each.frames]
+    sources = [frame.data[: end_of_image(frame.data)] for each in plans for frame in each.frames]
     results = iter(transcode_batch(sources, "htj2k", device, "return") if sources else ())
     for each in plans:
         each.streams = list(itertools.islice(results, len(each.frames)))
@@ -157,8 +169,20 @@ def _encode(plans: list[Plan], device: str) -> None:
     for (bits, transforms), members in groups.items():
         pictures = [picture for _, values in members for picture in values]
         streams = iter(encode_batch(pictures, "htj2k", bits=bits, colour_transform=transforms))
-        for each, values in members:
-            each.streams = list(itertools.islice(streams, len(values)))
+        for each, _ in members:
+            each.streams = [_with_comments(next(streams), frame) for frame in each.frames]
+
+
+def _with_comments(stream: bytes, frame: Frame) -> bytes:
+    """Puts the comments of a frame that was encoded afresh at the end of its new main header."""
+    if not (comments := comments_of(frame)):
+        return stream
+    at = 2
+    while stream[at : at + 2] != _SOT:
+        at += 2 + int.from_bytes(stream[at + 2 : at + 4])
+    return (
+        stream[:at] + b"".join(_COM + (2 + len(each)).to_bytes(2) + each for each in comments) + stream[at:]
+    )
 
 
 def _values(of: Plan, decoded: list[Any]) -> Any:
@@ -167,9 +191,14 @@ def _values(of: Plan, decoded: list[Any]) -> Any:
     for frame, samples in zip(of.frames, map(on_host, decoded), strict=True):
         wanted = frame.meaning._replace(bits=header.stored)
         values.append(frame.meaning.values(samples))
-        if wanted.fits(values[-1]) and _has_only_value(samples, values[-1], frame.meaning.bits):
+        is_jpeg_2000 = frame.found is not None and frame.found.format != "jpeg"
+        width = frame.found.bits if frame.found else header.allocated
+        # Some readers take a JPEG 2000 sample at its coded depth, and others at BitsStored.
+        is_agreed = not is_jpeg_2000 or np.array_equal(values[-1], _at_depth(samples, width, header.signed))
+        is_whole = is_jpeg_2000 or _has_only_value(samples, values[-1], frame.meaning.bits, width)
+        if wanted.fits(values[-1]) and is_agreed and is_whole:
             continue
-        if frame.found and frame.found.format != "jpeg" and not is_subsampled(frame.found):
+        if is_jpeg_2000:
             of.is_recoded = True
         else:
             of.error = of.instance.error(
@@ -181,31 +210,13 @@ def _values(of: Plan, decoded: list[Any]) -> Any:
     return joined.reshape(len(values), header.rows, header.columns, *[3][: header.samples - 1])
 
 
-def _has_only_value(samples: Any, values: Any, bits: int) -> bool:
-    """Whether the unused bits of each sample are all 0, or else all copies of its sign."""
-    if samples is values:
-        return True
+def _at_depth(samples: Any, bits: int, signed: bool) -> Any:
+    sign = signed << bits - 1
+    return (samples.astype(np.int64) + sign & (1 << bits) - 1) - sign
+
+
+def _has_only_value(samples: Any, values: Any, bits: int, width: int) -> bool:
+    """Whether the unused bits, up to `width`, are 0 in all samples, or copies of the sign in all."""
     unused = samples.view(f"u{samples.itemsize}") >> bits
-    ones = (1 << int(unused.max()).bit_length()) - 1
-    is_negative = (values < 0) | (samples < 0)
-    return bool(((unused == 0) | (is_negative & (unused == ones))).all())
-
-
-def difference(source: Instance, file: bytes, device: str) -> str | None:
-    """How a converted file differs from its source when both are decoded, if it does."""
-    result = Instance.of_bytes(file, source.name)
-    if result.syntax not in HTJ2K:
-        return "it is not HTJ2K"
-    with blaming(source.name):
-        if result.dataset.get("SOPInstanceUID") != source.dataset.get("SOPInstanceUID"):
-            return "it is another instance"
-    if (result.header[:-1], result.count) != (source.header[:-1], source.count):
-        return "its frames have another size or depth"
-    frames = all_frames(source, DEFAULT_LIMITS), all_frames(result, DEFAULT_LIMITS)
-    values = (values_of(each, device, DEFAULT_LIMITS) for each in frames)
-    for old, new, wanted, got in zip(*frames, *values, strict=True):
-        if old.meaning.photometric != new.meaning.photometric:
-            return f"frame {old.number} is {new.meaning.photometric}, not {old.meaning.photometric}"
-        if not np.array_equal(wanted.reshape(-1), got.reshape(-1)):
-            return f"the samples of frame {old.number} differ"
-    return None
+    ones = (1 << max(width - bits, 0)) - 1
+    return not unused.any() or np.array_equal(unused & ones, (values < 0).astype(unused.dtype) * ones)

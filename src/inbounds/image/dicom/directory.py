@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from pydicom import uid
+from pydicom.multival import MultiValue
 
+from inbounds.image.dicom.comparison import element_difference, meta_difference
 from inbounds.image.dicom.elements import element, encoded, even, file_header, item
 from inbounds.image.dicom.instance import Instance
 from inbounds.image.dicom.parsing import blaming
@@ -29,6 +31,8 @@ def updated(instance: Instance, syntax_of: Callable[[list[str]], str | None]) ->
     after = [(parts and syntax_of(parts)) or old for parts, old in zip(files, before, strict=True)]
     if after == before:
         return None
+    if instance.stray:
+        raise instance.error("damaged", f"{instance.stray} would be lost")
     with blaming(instance.name):
         syntaxes = [
             {} if new == old else {_SYNTAX: element(_SYNTAX, "UI", even(new.encode()))}
@@ -47,8 +51,30 @@ def updated(instance: Instance, syntax_of: Callable[[list[str]], str | None]) ->
         return header + encoded(dataset, changes)
 
 
+def difference(source: bytes, output: bytes, syntaxes_may_differ: bool) -> str | None:
+    """How one DICOMDIR differs from another, wherever in the files their records lie."""
+    old, new = (Instance.of_bytes(each, None).dataset for each in (source, output))
+    with blaming(None):
+        befores, afters = ([each, *each[_RECORDS].value] for each in (old, new))
+        if _structure(befores) != _structure(afters):
+            return "its records are linked differently"
+        ignored = {_RECORDS, *_ROOT_LINKS, *_RECORD_LINKS, *[_SYNTAX] * syntaxes_may_differ}
+        found = (element_difference(a, b, ignored) for a, b in zip(befores, afters, strict=True))
+        return meta_difference(old, new) or next(filter(None, found), None)
+
+
+def _structure(datasets: list[Any]) -> list[dict[int, int | None]]:
+    """For the root and then each record, the numbers of the records that it links to."""
+    numbers = {record.seq_item_tell: number for number, record in enumerate(datasets[1:])}
+    tags = (*_ROOT_LINKS, *_RECORD_LINKS)
+    return [{tag: numbers.get(each[tag].value) for tag in tags if tag in each} for each in datasets]
+
+
 def _parts(file_id: Any) -> list[str]:
-    return [file_id] if file_id and isinstance(file_id, str) else list(file_id or ())
+    parts = list(file_id) if isinstance(file_id, MultiValue) else [] if file_id in (None, "") else [file_id]
+    if not all(isinstance(part, str) for part in parts):
+        raise ValueError("a ReferencedFileID is not text")
+    return parts
 
 
 def _links(dataset: Any, tags: tuple[int, ...], places: dict[int, int]) -> dict[int, bytes]:

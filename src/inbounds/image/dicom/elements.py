@@ -74,6 +74,11 @@ def even(value: bytes, padding: bytes = b"\0") -> bytes:
     return value + padding * (len(value) % 2)
 
 
+def in_little_endian(value: bytes, vr: str) -> bytes:
+    """Takes a big-endian value."""
+    return np.frombuffer(value, f"u{_WORD_SIZES[vr]}").byteswap().tobytes() if vr in _WORD_SIZES else value
+
+
 def nested_images(dataset: Any) -> Iterator[Any]:
     """The items at any depth that have pixel data, such as an icon."""
     for tag in list(dataset.keys()):
@@ -95,8 +100,7 @@ def _kept(dataset: Any, tag: Any, signed: bool) -> bytes:
         write_data_element(file, found, dataset.get("SpecificCharacterSet"))
         return bytes(file.getvalue())
     value = found.value or b""
-    if not found.is_little_endian and vr in _WORD_SIZES:
-        value = np.frombuffer(value, f"u{_WORD_SIZES[vr]}").byteswap().tobytes()
+    value = value if found.is_little_endian else in_little_endian(value, vr)
     return element(tag, vr, value, found.length == UNDEFINED_LENGTH)
 
 
@@ -110,6 +114,8 @@ def _vr_of(found: Any, signed: bool) -> str:
         choices = dictionary_VR(found.tag).split(" or ")
     except KeyError:
         return "UN"
+    if "OW" in choices and "US" in choices and found.length == 2:  # A lookup table of one entry.
+        return "US"
     return choices[0] if len(choices) == 1 else "OW" if "OW" in choices else "SS" if signed else "US"
 
 

@@ -17,6 +17,8 @@ _PHOTOMETRIC, _PLANAR = 0x00280004, 0x00280006
 _OFFSETS, _LENGTHS, _TOTAL_LENGTH = 0x7FE00001, 0x7FE00002, 0x7FE00003
 _ITEM_HEADER = 8
 MOST_BASIC_OFFSET = 0xFFFFFFFF
+ENCODING_TAGS = _PHOTOMETRIC, _PLANAR, _OFFSETS, _LENGTHS, _TOTAL_LENGTH, PIXEL_DATA
+"""The elements that are written anew."""
 
 
 def rewritten(instance: Instance, streams: Sequence[bytes], syntax: uid.UID, photometric: str) -> bytes:
@@ -29,14 +31,6 @@ def rewritten(instance: Instance, streams: Sequence[bytes], syntax: uid.UID, pho
             _PLANAR: element(_PLANAR, "US", bytes(2)) if instance.header.samples > 1 else b"",
         }
         return file_header(instance.dataset, syntax) + encoded(instance.dataset, changes)
-
-
-def metadata_of(file: bytes) -> tuple[str, bytes]:
-    """The transfer syntax, and the elements that do not depend on how long the frames are."""
-    instance = Instance.of_bytes(file, None)
-    with blaming(None):
-        frames = dict.fromkeys((_OFFSETS, _LENGTHS, _TOTAL_LENGTH, PIXEL_DATA), b"")
-        return instance.syntax, encoded(instance.dataset, frames)
 
 
 def _encapsulated(instance: Instance, streams: Sequence[bytes]) -> dict[int, bytes]:

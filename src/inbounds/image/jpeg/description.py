@@ -1,6 +1,5 @@
 """Makes the `ImageInfo` of a surveyed file."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ from inbounds.image.jpeg.headers.frame import ARITHMETIC, COMPONENTS_AT, HIERARC
 from inbounds.image.jpeg.standard import Marker, Process
 from inbounds.image.jpeg.tables import MAX_REDUCE
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
+from inbounds.image.trailing_data import APPLICATIONS, jpeg_segments
 
 _SPACES = {
     ColourSpace.UNKNOWN: None,
@@ -18,7 +18,6 @@ _SPACES = {
     ColourSpace.CMYK: "CMYK",
     ColourSpace.YCCK: "YCCK",
 }
-_SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 
 
 def components_in(region: tuple[int, ...], reduce: int, data: Any, frame: Any) -> tuple[ComponentInfo, ...]:
@@ -49,7 +48,8 @@ def describe(data: Any, summary: Any) -> ImageInfo:
     is_lossless = marker & 3 == Process.LOSSLESS
     parts = [box for box in boxes if box.type == "APP2" and box.data.startswith(ICC)]
     exif = [box for box in boxes if box.type == "APP1" and box.data.startswith(EXIF)][:1]
-    interpreted = {box.offset for box in parts + exif}
+    profile = _joined_profile([part.data[len(ICC) :] for part in parts])
+    interpreted = {box.offset for box in (parts if profile else []) + exif}
     return ImageInfo(
         format="jpeg",
         container=None,
@@ -69,7 +69,7 @@ def describe(data: Any, summary: Any) -> ImageInfo:
         has_palette=False,
         has_alpha=False,
         colour_space=_SPACES[summary["colour_space"]],
-        icc_profile=_joined_profile([part.data[len(ICC) :] for part in parts]),
+        icc_profile=profile,
         boxes=tuple(box for box in boxes if box.offset not in interpreted),
         exif=exif[0].data[len(EXIF) :] if exif else None,
         restart_interval=int(summary["restart"]),
@@ -85,18 +85,25 @@ def _process(marker: int) -> str:
 
 def _applications(data: memoryview) -> Iterator[Box]:
     """The application and comment segments before the first scan, which the survey has been through."""
-    end = 2
-    while (found := _SEGMENT.search(data, end)) and (marker := found[0][1]) != Marker.SOS:
-        at = found.start()
-        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
-        if Marker.APP0 <= marker <= Marker.APP15 or marker == Marker.COM:
-            name = "COM" if marker == Marker.COM else f"APP{marker - Marker.APP0}"
-            yield Box(name, at, bytes(data[at + 4 : end]))
+    for marker, start, end in jpeg_segments(data):
+        if marker == Marker.SOS:
+            return
+        if marker in APPLICATIONS:
+            yield Box(name_of(marker), start, bytes(data[start + 4 : end]))
+
+
+def name_of(marker: int) -> str:
+    """The type that `ImageInfo.boxes` gives to an application or comment segment."""
+    return "COM" if marker == Marker.COM else f"APP{marker - Marker.APP0}"
 
 
 def _joined_profile(parts: list[bytes]) -> bytes | None:
-    """Each part starts with its number, from 1, and the number of parts. An incomplete profile is none."""
+    """Each part starts with its number and the number of parts. An incomplete profile is none.
+
+    The numbers should start at 1, but some writers start at 0.
+    """
     parts = sorted(parts)
-    if parts and [tuple(part[:2]) for part in parts] == [(k + 1, len(parts)) for k in range(len(parts))]:
+    numbers = [tuple(part[:2]) for part in parts]
+    if parts and any(numbers == [(k + first, len(parts)) for k in range(len(parts))] for first in (0, 1)):
         return b"".join(part[2:] for part in parts)
     return None

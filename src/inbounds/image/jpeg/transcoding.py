@@ -10,7 +10,7 @@ import inbounds as ib
 from inbounds.image.jpeg.chunk import JpegChunk
 from inbounds.image.jpeg.decoder import JpegDecoder
 from inbounds.image.jpeg.headers.applications import ColourSpace
-from inbounds.image.jpeg.keeping import density_box, metadata_boxes
+from inbounds.image.jpeg.keeping import density_box, may_have_metadata, metadata_boxes
 from inbounds.image.jpeg.standard import Process
 from inbounds.image.jpeg.tables import Need
 from inbounds.image.jpeg2000.codestream.boxes import UPSAMPLING_UUID, Upsampling
@@ -80,7 +80,8 @@ def _pictures(decoder: JpegDecoder, members: ib.Array, subsampling: ib.Array) ->
     )
     rows = np.column_stack([*columns, subsampling.reshape(len(members), 2 * subsampling.shape[1])]).tolist()
     pictures = [_plain_picture(*row) for row in rows]
-    for index in applications["has_metadata"].nonzero()[0].tolist():
+    files = decoder.task.contents_of(members)
+    for index in (applications["has_metadata"] | may_have_metadata(files)).nonzero()[0].tolist():
         found, picture = decoder.describe(members[index]), pictures[index]
         is_converted = summaries["colour_space"][index] in _CONVERTED
         profile = profile_box(found.icc_profile, len(picture.subsampling)) if found.icc_profile else b""
@@ -88,7 +89,7 @@ def _pictures(decoder: JpegDecoder, members: ib.Array, subsampling: ib.Array) ->
         colours = picture.colour_boxes + profile if is_converted else profile + picture.colour_boxes
         pictures[index] = picture._replace(
             colour_boxes=colours + density_box(found),
-            other_boxes=picture.other_boxes + metadata_boxes(found),
+            other_boxes=picture.other_boxes + metadata_boxes(found, bytes(files[index])),
         )
     return pictures
 
