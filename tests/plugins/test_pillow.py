@@ -229,6 +229,8 @@ def test_errors_are_pillows_kind(monkeypatch, tmp_path):
     assert isinstance(caught.value.__cause__, image.DecodeError)
     with pytest.raises(OSError, match="no mode for 5 channels"):
         opened(image.encode(picture(5, (8, 8, 5)), "htj2k"))
+    with pytest.raises(OSError, match="no mode for JPEG 2000's CIELab"):
+        opened(wrapped(htj2k(RGB), colour_box(14)))
     with pytest.raises(OSError, match="cannot write mode P as HTJ2K"):
         Image.new("P", (4, 4)).save(tmp_path / "a.jph")
     assert not list(tmp_path.iterdir())

@@ -147,6 +147,8 @@ def _is_htj2k(file: IO[bytes]) -> bool:
 def _mode_of(found: image.ImageInfo) -> str:
     if found.channels not in _MODES:
         raise OSError(f"Pillow has no mode for {found.channels} channels; inbounds.image.decode reads them")
+    if found.photometric == "CIELab":
+        raise OSError("Pillow has no mode for JPEG 2000's CIELab samples; inbounds.image.decode reads them")
     if found.channels == 1 and found.bits > 8:
         return "I;16"
     return "CMYK" if inks_of(found) else _MODES[found.channels]
