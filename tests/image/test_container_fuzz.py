@@ -1,0 +1,59 @@
+"""A short, seeded run of the container fuzzer, and tests of its guards, for which this module is a kind."""
+
+import importlib
+import os
+import signal
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+from image.container_fuzz import running
+
+GROUP = 4
+
+
+def check(seeds, folder):
+    for seed in seeds:
+        if seed == 1:
+            raise TypeError("no 17")
+        if seed == 4:
+            np.empty(2 << 30, np.uint8)
+        if seed == 8:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if seed == 9:
+            time.sleep(60)
+        if seed == 12:
+            started = time.process_time()
+            while time.process_time() - started < 0.3:
+                pass
+    if len(seeds) > 1 and 16 in seeds:
+        raise KeyError
+    return ["pixels"] * len(seeds)
+
+
+def test_every_kind_of_failure_is_found_and_blamed_on_its_seed():
+    caps = running.Caps(seconds=0.2, patience=3)
+    reports = list(running.run("image.test_container_fuzz", range(20), jobs=2, caps=caps))
+    found = {each.seed: each.signature for each in reports if isinstance(each, running.Finding)}
+    assert found.pop(4).startswith("MemoryError in")
+    assert found.pop(16).startswith("only with the next 3 cases, KeyError")
+    assert found == {
+        1: "TypeError in test_container_fuzz.py:check: no N",
+        8: "it ends with signal 9",
+        9: "it hangs or exits",
+        12: "it takes over 0.2 s",
+    }
+    assert sum(len(each.outcomes) for each in reports if isinstance(each, running.Passed)) == 15
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("kind", "library", "cases", "success"),
+    [("tiff", "tifffile", 300, "pixels"), ("zarr", "zarr", 300, "pixels")],
+)
+def test_mutated_containers_give_pixels_or_a_typed_error(tmp_path, kind, library, cases, success):
+    pytest.importorskip(library)
+    outcomes = Counter(importlib.import_module(running.KINDS[kind]).check(range(cases), tmp_path))
+    assert outcomes.total() == cases and len(outcomes) >= 3
+    assert cases // 10 < sum(count for outcome, count in outcomes.items() if success in outcome) < cases
