@@ -1,7 +1,9 @@
 """The order, geometry and rescaling of a volume, and which files belong to it."""
 
 import io
+import os
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -172,3 +174,130 @@ def test_a_volume_goes_to_other_libraries_and_processes(folder):
     copy = pickle.loads(pickle.dumps(volume))
     assert_close(copy[1:], SLICES[1:])
     assert (copy.spacing, copy.datasets) == (volume.spacing, volume.datasets)
+
+
+AXIAL, CORONAL = [1, 0, 0, 0, 1, 0], [1, 0, 0, 0, 0, -1]
+
+
+def axial(z, number, **attributes):
+    """A slice whose samples are its instance number."""
+    usual = {"ImagePositionPatient": [0, 0, z], "ImageOrientationPatient": AXIAL, "InstanceNumber": number}
+    return dataset(np.full((1, 4, 4), number, np.int16), **usual | attributes)
+
+
+def numbers_in(volume):
+    return volume.numpy()[:, 0, 0].tolist()
+
+
+def choices_for(files, cause):
+    """The volumes that the error for a mix offers."""
+    with pytest.raises(image.DecodeError, match=f"a mix of .* volumes, by {cause};") as caught:
+        image.read_dicom(files)
+    assert caught.value.kind == "request"
+    choices = re.findall(r"frames=(slice\(.*?\)|\[.*?\]) has", caught.value.cause)
+    return [image.read_dicom(files, frames=eval(choice)) for choice in choices]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "a localiser"),
+        ({"ImageOrientationPatient": CORONAL}, "ImageOrientationPatient"),
+        ({"ImageOrientationPatient": None}, "ImageOrientationPatient"),
+        ({"ImagePositionPatient": None}, "a missing position"),
+    ],
+)
+def test_another_kind_of_image_is_not_a_slice(attributes, cause):
+    files = [axial(8, 1, **attributes), *(axial(6 - 2 * n, n + 2) for n in range(4))]
+    volume, other = choices_for(files, cause)
+    assert (numbers_in(volume), numbers_in(other)) == ([5, 4, 3, 2], [1])
+    assert (volume.spacing[0], volume.orientation.tolist()) == (2, AXIAL)
+    assert len(image.read_dicom(files, frames="all")) == 5
+
+
+@pytest.mark.parametrize(
+    ("keyword", "values", "offset", "cause"),
+    [
+        ("SeriesNumber", (1, 1), 0, "repeated positions"),
+        ("SeriesNumber", (1, 1), 0.01, "repeated positions"),
+        ("EchoNumbers", (1, 2), 0, "EchoNumbers"),
+        ("EchoTime", (2.3, 4.6), 1, "EchoTime"),
+        ("TemporalPositionIdentifier", (1, 2), 6, "TemporalPositionIdentifier"),
+        ("AcquisitionNumber", (1, 2), 0.4, "AcquisitionNumber"),
+    ],
+)
+def test_a_second_phase_is_not_mixed_in(keyword, values, offset, cause):
+    files = [
+        axial(2 * n + offset * phase, 3 * phase + n, **{keyword: values[phase]})
+        for phase in range(2)
+        for n in range(3)
+    ]
+    assert list(map(numbers_in, choices_for(files, cause))) == [[0, 1, 2], [3, 4, 5]]
+    with pytest.raises(image.DecodeError, match="a mix of 2"):
+        image.read_dicom(files, frames=[0, -1], partial=True)
+
+
+def test_phases_in_one_file():
+    frames = np.arange(6, dtype=np.int16).reshape(6, 1, 1)
+    own = [
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=[0, 0, n % 3]),
+            FrameContentSequence=item(TemporalPositionIndex=n // 3 + 1),
+        )[0]
+        for n in range(6)
+    ]
+    enhanced = dicom(frames, PerFrameFunctionalGroupsSequence=own, ImageOrientationPatient=AXIAL)
+    gated = dicom(frames, SliceVector=[1, 2, 3] * 2)
+    for data, cause in ((enhanced, "TemporalPositionIndex"), (gated, "repeats in SliceVector")):
+        assert list(map(numbers_in, choices_for(data, cause))) == [[0, 1, 2], [3, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: axial(n + n // 3 / 2, n, AcquisitionNumber=n // 3),
+        lambda n: axial(n, n, AcquisitionNumber=n % 2, EchoTime=90 + n / 10),
+        lambda n: axial(0, n, TemporalPositionIdentifier=n),
+        lambda n: axial(0, n, ImageOrientationPatient=[*np.round([np.cos(n), np.sin(n)], 6), 0, 0, 0, 1]),
+        lambda n: axial(n, n, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]),
+        lambda n: axial(n / 200, n),
+    ],
+    ids=["slabs", "interleaved", "cine", "rotation", "localisers", "thin"],
+)
+def test_what_is_not_a_mix(make):
+    assert numbers_in(image.read_dicom(map(make, (3, 0, 5, 4, 2, 1)))) == list(range(6))
+
+
+@pytest.mark.parametrize("name", ["LOCKFILE", "empty.dcm", "session_01"])
+def test_an_empty_file_is_passed_over_unless_a_slice_is_missing(folder, name):
+    (folder / name).touch()
+    assert_close(image.read_dicom(folder).pixels, SLICES)
+    (folder / "IM2").unlink()
+    with pytest.raises(image.DecodeError, match=f"{name}: truncated: the input is empty; it may be a lost"):
+        image.read_dicom(folder)
+    volume = image.read_dicom(folder, partial=True)
+    assert_close(volume.pixels, SLICES[[0, 1, 2, 4]])
+    assert [error.filename for error in volume.errors] == [str(folder / name)]
+
+
+@pytest.mark.parametrize("contents", [b"", bytes(4096)], ids=["empty", "zeros"])
+def test_a_lost_first_slice_is_known_by_its_name(folder, contents):
+    (folder / "IM3").write_bytes(contents)
+    with pytest.raises(image.DecodeError, match=r"IM3: .* may be a lost slice"):
+        image.read_dicom(folder)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_pipes_and_looping_links_do_not_hang(folder):
+    for name in ("pipe", "pipe.dcm"):
+        os.mkfifo(folder / name)
+    (folder / "here").symlink_to("there")
+    (folder / "there").symlink_to("here")
+    assert_close(image.read_dicom(folder).pixels, SLICES)
+    with pytest.raises(OSError, match="pipe or a device"):
+        image.read_dicom(folder / "pipe.dcm")
+    for make, cause in ((os.mkfifo, "a pipe"), (lambda path: path.symlink_to(path), "leads nowhere")):
+        make(folder / "IM5")
+        with pytest.raises(image.DecodeError, match=f"IM5: .*{cause}"):
+            image.read_dicom(folder)
+        (folder / "IM5").unlink()

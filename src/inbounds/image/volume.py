@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
+from inbounds.image.arguments import Color
+from inbounds.image.errors import DecodeError
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.loading import load
 
@@ -22,7 +24,7 @@ class Volume:
     spacing: tuple[float | None, float | None, float | None]
     """In millimetres, between frames, rows and columns. Each is None if it is unknown or not uniform."""
     photometric_interpretation: str
-    """Of `pixels`, so "RGB" for a file in YCbCr."""
+    """What `pixels` are, so "RGB" for a file in YCbCr."""
     positions: NDArray[np.float64] | None = field(repr=False)
     """Of each frame's first pixel, in the patient's coordinates."""
     orientation: NDArray[np.float64] | None = field(repr=False)
@@ -31,6 +33,8 @@ class Volume:
     """For each frame, the name of its file and its index there."""
     datasets: tuple[Any, ...] = field(repr=False)
     """For each frame, its file's `pydicom.Dataset` up to the pixel data."""
+    errors: tuple[DecodeError, ...] = field(default=(), repr=False)
+    """What `partial=True` got past. If there are none, the volume is whole."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,13 +85,19 @@ def read_dicom(
     frames: Any = None,
     rescale: bool = False,
     *,
+    partial: bool = False,
+    color: Color = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Volume:
     """A DICOM file or series, decoded as one batch and sorted along the slice normal.
 
     `paths` is a file, a folder, bytes or a `pydicom.Dataset`, or any number of them from one series.
-    `frames` is an index, a slice or a list of indices into the sorted volume. `rescale` gives floats, with
-    each frame's own slope and intercept applied. It needs the extra `inbounds[dicom]`.
+    `frames` is an index, a slice or a list of indices into the sorted frames. Frames of several volumes, such
+    as two echoes or a localiser, are an error unless it is "all". `rescale` gives floats, with each frame's
+    own slope and intercept applied. With `partial`, damaged files give what they can, and the volume lists
+    their errors. `color` says what three samples are, if the caller knows better than the files. `limits`
+    bound the whole call. It needs the extra `inbounds[dicom]`.
     """
-    volume: Volume = load(".dicom.series").read_series(paths, ib.device(device), frames, rescale, limits)
+    read = load(".dicom.series").read_series
+    volume: Volume = read(paths, ib.device(device), frames, rescale, partial, color, limits)
     return volume

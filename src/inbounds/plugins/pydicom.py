@@ -1,13 +1,27 @@
 """Lets pydicom decode JPEG, JPEG 2000 and HTJ2K pixel data with inbounds, once `enable` is called."""
 
+import dataclasses
+import functools
+import weakref
 from typing import Any
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.arguments import as_colour
 from inbounds.image.dicom.frames import bare
 from inbounds.image.dicom.instance import CODED
-from inbounds.image.dicom.samples import FULL_YBR, Header, coded_meaning, misfit
+from inbounds.image.dicom.samples import (
+    Header,
+    Meaning,
+    coded_meaning,
+    coded_shape,
+    disagreement,
+    has_coded_width,
+    misfit,
+)
+from inbounds.image.limits import DEFAULT_LIMITS
+from inbounds.image.request import Colour
 
 __all__ = ["disable", "enable"]
 
@@ -16,6 +30,19 @@ LABEL = "inbounds"
 DECODER_DEPENDENCIES = dict.fromkeys(CODED, ("inbounds",))
 
 _device = "cpu"
+
+
+@dataclasses.dataclass
+class _Run:
+    """What one of pydicom 3.0's runners does not keep for itself."""
+
+    label: str
+    """The data set's photometric interpretation."""
+    decoded_as: str | None = None
+    """That of the frames so far."""
+
+
+_runs: weakref.WeakKeyDictionary[Any, _Run] = weakref.WeakKeyDictionary()
 
 
 def enable(device: str = "cpu") -> None:
@@ -27,6 +54,7 @@ def enable(device: str = "cpu") -> None:
         decoder.add_plugin(LABEL, (__name__, "decode_frame"))
         # pydicom tries plug-ins in the order in which they came, and has no public way to change it.
         decoder._available = {LABEL: decoder._available[LABEL]} | decoder._available
+    _keep_labels()
 
 
 def disable() -> None:
@@ -34,6 +62,35 @@ def disable() -> None:
     for decoder in _decoders():
         if LABEL in decoder.available_plugins:
             decoder.remove_plugin(LABEL)
+    runner = _runner_class()
+    if original := getattr(runner.set_decoders, "without_inbounds", None):
+        runner.set_decoders = original
+
+
+def _keep_labels() -> None:
+    """Notes each runner's label before it decodes.
+
+    pydicom 3.0 replaces the label with a guess from a frame's markers before it calls a plug-in, and keeps
+    neither the label nor the data set. Later versions put their guess in the frame's own options.
+    """
+    runner = _runner_class()
+    if hasattr(runner, "set_frame_option"):
+        return
+    original = runner.set_decoders
+
+    @functools.wraps(original)
+    def set_decoders(self: Any, decoders: Any) -> None:
+        _runs[self] = _Run(str(self.get_option("photometric_interpretation")))
+        original(self, decoders)
+
+    vars(set_decoders)["without_inbounds"] = original
+    runner.set_decoders = set_decoders
+
+
+def _runner_class() -> Any:
+    from pydicom.pixels.decoders.base import DecodeRunner
+
+    return DecodeRunner
 
 
 def _decoders() -> list[Any]:
@@ -47,29 +104,59 @@ def is_available(uid: str) -> bool:
 
 
 def decode_frame(frame: bytes, runner: Any) -> bytearray:
-    """pydicom's hook. It converts the colours and clears unused bits afterwards, if its options say so."""
+    """pydicom's hook. It converts the colours and clears unused bits afterwards, if its options say so.
+
+    `partial`, `color` and `limits` are taken from those options too.
+    """
     frame, header = bytes(frame), _header_of(runner)
-    found = ib.image.info(frame)
+    partial, limits = runner.get_option("partial", False), runner.get_option("limits", DEFAULT_LIMITS)
+    colour = as_colour(runner.get_option("color", None))
+    if colour == Colour.YCBCR and header.samples != 3:
+        raise ib.image.DecodeError("request", 'color="ycbcr" needs three samples', None)
+    found = ib.image.info(frame, limits=limits)
     if problem := misfit(header, found):
         raise ib.image.DecodeError("damaged", problem, None)
-    meaning = coded_meaning(header, found, frame)
-    samples = np.asarray(ib.image.decode(bare(frame, found), _device, color="rgb").numpy())
+    meaning = coded_meaning(header, found, colour)
+    decoded = ib.image.decode(bare(frame, found), _device, color="rgb", partial=partial, limits=limits)
+    samples = np.asarray(decoded.numpy())
+    if coded_shape(found) != header.shape and has_coded_width(header, [meaning.values(samples)]):
+        raise _left_to_read_dicom(disagreement(header, found))
     if found.format != "jpeg" and runner.get_option("apply_j2k_sign_correction", True):
         samples = meaning.values(samples)
-    elif meaning.bits > header.stored:
-        runner.set_option("correct_unused_bits", False)
     if meaning.bits > header.allocated and not meaning._replace(bits=header.allocated).fits(samples):
-        cause = f"samples of {found.bits} bits do not fit BitsAllocated; `image.read_dicom` reads them"
-        raise ib.image.DecodeError("unsupported", cause, None)
+        raise _left_to_read_dicom(f"samples of {found.bits} bits do not fit BitsAllocated")
 
-    if header.samples > 1:
-        runner.set_option("planar_configuration", 0)
-        if meaning.photometric != "YBR_FULL" or header.photometric not in FULL_YBR:
-            runner.set_option("photometric_interpretation", meaning.photometric)
+    # Options are set last, since another plug-in may have to decode a frame that failed here.
+    _describe_frame(runner, header, meaning)
+    if meaning.bits > header.stored:
+        runner.set_option("correct_unused_bits", False)
     return bytearray(samples.astype(runner.pixel_dtype, copy=False).data)
 
 
+def _left_to_read_dicom(cause: str) -> Exception:
+    return ib.image.DecodeError("unsupported", f"{cause}; `image.read_dicom` reads them", None)
+
+
+def _describe_frame(runner: Any, header: Header, meaning: Meaning) -> None:
+    """Tells pydicom what the samples are: for the frame since version 3.1, and before that for all frames."""
+    options: dict[str, Any] = {}
+    if header.samples > 1:
+        options = {"planar_configuration": 0, "photometric_interpretation": meaning.photometric}
+    if hasattr(runner, "set_frame_option"):
+        options |= {"decoding_plugin": LABEL, "bits_allocated": max(header.allocated, 8)}
+        for name, value in options.items():
+            runner.set_frame_option(runner.index, name, value)
+        return
+    run = _runs.setdefault(runner, _Run(header.photometric))
+    if run.decoded_as not in (None, meaning.photometric):
+        raise _left_to_read_dicom("pydicom 3.0 cannot take frames in different colour spaces")
+    run.decoded_as = meaning.photometric
+    for name, value in options.items():
+        runner.set_option(name, value)
+
+
 def _header_of(runner: Any) -> Header:
+    run = None if hasattr(runner, "set_frame_option") else _runs.get(runner)
     return Header(
         rows=runner.rows,
         columns=runner.columns,
@@ -78,5 +165,5 @@ def _header_of(runner: Any) -> Header:
         stored=runner.bits_stored,
         high_bit=runner.bits_stored - 1,
         signed=bool(runner.pixel_representation),
-        photometric=str(runner.photometric_interpretation),
+        photometric=run.label if run else str(runner.photometric_interpretation),
     )

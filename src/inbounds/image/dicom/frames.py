@@ -1,7 +1,8 @@
 """The frames of some instances, described from their headers and then decoded together."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +10,15 @@ from numpy.typing import NDArray
 from inbounds.image.api import decode_batch
 from inbounds.image.batch import survey_files
 from inbounds.image.contents import CODESTREAM_SIGNATURE
+from inbounds.image.dicom.budget import check_frames
 from inbounds.image.dicom.instance import Instance
 from inbounds.image.dicom.samples import Meaning, coded_meaning, misfit, native_meaning
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import Limits
 from inbounds.image.metadata import ImageInfo
+from inbounds.image.request import Colour
+
+T = TypeVar("T")
 
 
 class Frame(NamedTuple):
@@ -29,6 +34,11 @@ class Frame(NamedTuple):
     def blame(self, error: DecodeError) -> DecodeError:
         return _blame(self.instance, self.number, error)
 
+    def misfit(self) -> DecodeError | None:
+        """The error for a codestream that does not have its header's size."""
+        problem = self.found and misfit(self.instance.header, self.found)
+        return self.instance.error("damaged", f"frame {self.number}: {problem}") if problem else None
+
 
 def _blame(instance: Instance, number: int, error: DecodeError) -> DecodeError:
     return instance.error(error.kind, f"frame {number}: {error.cause} (at its byte {error.offset})")
@@ -39,33 +49,60 @@ def bare(frame: bytes, found: ImageInfo) -> bytes:
     return frame[frame.find(CODESTREAM_SIGNATURE, frame.find(b"jp2c")) :] if found.container else frame
 
 
-def frames_of(places: Iterable[tuple[Instance, int]], limits: Limits) -> list[Frame]:
-    """The frames with these numbers in these instances."""
-    places = list(places)
-    stored: dict[Instance, Any] = {
-        instance: instance.native_frames() if instance.is_native else instance.coded_frames()
-        for instance in dict(places)
-    }
+def without_errors(results: Iterable[T | DecodeError]) -> list[T]:
+    """Raises the first error among these, if there is one."""
+    kept = []
+    for each in results:
+        if isinstance(each, DecodeError):
+            raise each
+        kept.append(each)
+    return kept
+
+
+def frames_of(
+    places: Sequence[tuple[Instance, int]], limits: Limits, colour: Colour = Colour.AS_DECLARED
+) -> list[Frame | DecodeError]:
+    """Reads the frames with these numbers in these instances. A codestream may have any size."""
+    wanted = defaultdict(list)
+    for instance, number in places:
+        wanted[instance].append(number)
+    for instance in wanted:
+        _check_colour(instance, colour)
+    stored = {instance: instance.read(numbers) for instance, numbers in wanted.items()}
     coded = [stored[instance][number] for instance, number in places if not instance.is_native]
     descriptions = iter(_describe(coded, limits))
-    frames = []
+    frames: list[Frame | DecodeError] = []
     for instance, number in places:
         data, header = stored[instance][number], instance.header
         if instance.is_native:
-            frames.append(Frame(instance, number, data, None, native_meaning(header, data.dtype)))
+            frames.append(Frame(instance, number, data, None, native_meaning(header, data.dtype, colour)))
         elif isinstance(found := next(descriptions), DecodeError):
-            raise _blame(instance, number, found)
-        elif problem := misfit(header, found):
-            raise instance.error("damaged", f"frame {number}: {problem}")
+            frames.append(_blame(instance, number, found))
         else:
-            frames.append(
-                Frame(instance, number, bare(data, found), found, coded_meaning(header, found, data))
-            )
+            meaning = coded_meaning(header, found, colour)
+            frames.append(Frame(instance, number, bare(data, found), found, meaning))
     return frames
 
 
+def _check_colour(instance: Instance, colour: Colour) -> None:
+    header = instance.header
+    if colour == Colour.YCBCR and header.samples != 3:
+        raise instance.error("request", 'color="ycbcr" needs three samples')
+    is_expanded = instance.is_native and header.says_422 and not instance.layout.is_subsampled
+    if is_expanded and colour == Colour.AS_DECLARED:  # A decompressor left the label, and may have converted.
+        cause = (
+            f"it says {header.photometric} but is not subsampled, so `color` must say if it is RGB or YCbCr"
+        )
+        raise instance.error("unsupported", cause)
+
+
 def all_frames(instance: Instance, limits: Limits) -> list[Frame]:
-    return frames_of(((instance, number) for number in range(instance.count)), limits)
+    """Every frame of an instance that lacks none."""
+    if damage := instance.damage:
+        raise damage
+    check_frames(limits, instance.count, instance.name, are_decoded=False)
+    frames = without_errors(frames_of([(instance, number) for number in range(instance.count)], limits))
+    return without_errors(frame.misfit() or frame for frame in frames)
 
 
 def _describe(streams: list[Any], limits: Limits) -> list[ImageInfo | DecodeError]:
@@ -79,10 +116,14 @@ def _describe(streams: list[Any], limits: Limits) -> list[ImageInfo | DecodeErro
     ]
 
 
-def samples_of(frames: Sequence[Frame], device: str, limits: Limits) -> list[Any]:
+def samples_of(frames: Sequence[Frame], device: str, limits: Limits, partial: bool = False) -> list[Any]:
     """Each frame's samples or its DecodeError. Those that were not compressed are still on the host."""
     streams = [frame.data for frame in frames if frame.found]
-    decoded = iter(decode_batch(streams, device, "return", color="rgb", limits=limits) if streams else ())
+    decoded = iter(
+        decode_batch(streams, device, "return", color="rgb", partial=partial, limits=limits)
+        if streams
+        else ()
+    )
     results = ((frame, next(decoded) if frame.found else frame.data) for frame in frames)
     return [frame.blame(each) if isinstance(each, DecodeError) else each for frame, each in results]
 
@@ -93,9 +134,5 @@ def on_host(samples: Any) -> NDArray[Any]:
 
 def values_of(frames: Sequence[Frame], device: str, limits: Limits) -> list[NDArray[Any]]:
     """The stored values of each frame, on the host, with its colours as they are coded."""
-    values = []
-    for frame, samples in zip(frames, samples_of(frames, device, limits), strict=True):
-        if isinstance(samples, DecodeError):
-            raise samples
-        values.append(frame.meaning.values(on_host(samples)))
-    return values
+    decoded = without_errors(samples_of(frames, device, limits))
+    return [frame.meaning.values(on_host(samples)) for frame, samples in zip(frames, decoded, strict=True)]

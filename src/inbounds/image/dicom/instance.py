@@ -1,19 +1,29 @@
 """One DICOM object, and its frames as they are stored."""
 
 import io
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from pydicom import encaps, uid
-from pydicom.pixels.decoders.base import get_decoder
+from pydicom import uid
 
-from inbounds.image.contents import CODESTREAM_SIGNATURE
-from inbounds.image.dicom.parsing import ITEM, blaming, parse, syntax_of
+from inbounds.image.dicom.budget import Budget
+from inbounds.image.dicom.fragments import Fragment, find_frames
+from inbounds.image.dicom.native import NativeLayout
+from inbounds.image.dicom.parsing import (
+    ITEM,
+    PIXEL_KEYWORDS,
+    UNDEFINED_LENGTH,
+    Parsed,
+    PixelElement,
+    blaming,
+    parse,
+    syntax_of,
+)
 from inbounds.image.dicom.samples import Header
+from inbounds.image.dicom.source import Source, read_range
 from inbounds.image.errors import DecodeError, Kind, printable
-from inbounds.image.jpeg2000.codestream.boxes import SIGNATURE_BOX
+from inbounds.image.limits import DEFAULT_LIMITS
 
 NATIVE = tuple(uid.UncompressedTransferSyntaxes)
 LOSSY_JPEG = uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit
@@ -22,28 +32,48 @@ PART_1 = uid.JPEG2000Lossless, uid.JPEG2000
 HTJ2K = uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K
 CODED = *LOSSY_JPEG, *LOSSLESS_JPEG, *PART_1, *HTJ2K
 
-_KEYWORDS = "PixelData", "FloatPixelData", "DoubleFloatPixelData"
-_FRAME_SIGNATURES = b"\xff\xd8\xff", CODESTREAM_SIGNATURE, SIGNATURE_BOX
+_BYTE_VRS = None, "OB", "OW", "OB or OW", "OF", "OD", "OL", "OV", "UN"
+_NATIVE_BITS = {"PixelData": (1, 8, 16, 32, 64), "FloatPixelData": (32,), "DoubleFloatPixelData": (64,)}
+_COMPARED_AT_ONCE, _DELIMITER_SIZE = 1 << 20, 8
 
 
 class Instance:
-    def __init__(
-        self, dataset: Any, name: str | None, syntax: uid.UID | None = None, stray: str | None = None
-    ) -> None:
-        self.dataset, self.name, self.syntax = dataset, name, syntax or syntax_of(dataset)
-        self.stray = stray
-        """What the file has that is neither in the data set nor padding."""
-        self.keyword = next((keyword for keyword in _KEYWORDS if keyword in dataset), None)
-        """Of the element that holds the pixels."""
+    def __init__(self, dataset: Any, name: str | None, syntax: uid.UID | None = None) -> None:
+        self.dataset, self.name = dataset, name
+        with blaming(name):
+            self.syntax = syntax or syntax_of(dataset)
+        self.keyword = next((keyword for tag, keyword in PIXEL_KEYWORDS.items() if tag in dataset), None)
+        """The keyword of the element that holds the pixels."""
+        self._parsed = Parsed(dataset)
 
     @classmethod
     def of_bytes(cls, data: bytes, name: str | None) -> "Instance":
-        dataset, stray = parse(data, name)
+        """An instance whose data set has all of the file's elements."""
+        parsed = parse(Source(bytes(data), name), Budget(DEFAULT_LIMITS), whole=True)
+        if parsed.damage:
+            raise parsed.damage
+        return cls._of(parsed, name)
+
+    @classmethod
+    def of_source(cls, source: Source, budget: Budget) -> "Instance":
+        """An instance whose data set ends before the pixels. They are read when frames are asked for."""
+        return cls._of(parse(source, budget, whole=False), source.name)
+
+    @classmethod
+    def _of(cls, parsed: Parsed, name: str | None) -> "Instance":
+        instance = cls(parsed.dataset, name)
+        instance._parsed = parsed
+        if parsed.pixels:
+            instance.keyword = parsed.pixels.keyword
         with blaming(name):
-            instance = cls(dataset, name, stray=stray)
             if instance.keyword is None and instance._promises_pixels():
-                raise DecodeError("truncated", "the image ends before its pixel data", len(data), name)
+                raise parsed.damage or instance.error("truncated", "the image ends before its pixel data")
         return instance
+
+    @property
+    def stray(self) -> str | None:
+        """What the file has that is neither in the data set nor padding."""
+        return self._parsed.stray
 
     def _promises_pixels(self) -> bool:
         meta = self.dataset.file_meta
@@ -82,76 +112,125 @@ class Instance:
         return header
 
     @cached_property
-    def count(self) -> int:
-        """Of its frames."""
+    def declared_count(self) -> int:
+        """NumberOfFrames."""
         with blaming(self.name):
             count = int(self._attribute("NumberOfFrames", 1)) or 1
-        if not 0 < count <= 8 * len(self.pixel_data):
-            raise self.error("truncated", f"the pixel data is too short for NumberOfFrames, which is {count}")
+        if count < 0:
+            raise self.error("damaged", f"NumberOfFrames is {count}")
         return count
+
+    @cached_property
+    def count(self) -> int:
+        """How many frames the pixel data has, whole or not. `damage` says whether that is too few."""
+        if self.is_native:
+            return self.layout.frames_in(self._pixels, self.declared_count)
+        return len(self._fragments)
+
+    @property
+    def damage(self) -> DecodeError | None:
+        """Why some samples are missing, as far as that is known without decoding."""
+        count, declared = self.count, self.declared_count
+        if self._parsed.damage:
+            return self._parsed.damage
+        if self.is_native:
+            size, needed = self._pixels.size, self.native_size
+            cause = f"the pixel data has {size:,} of its {needed:,} bytes"
+            return self.error("truncated", cause) if size < needed else None
+        if any(fragment.is_cut for frame in self._fragments[-1:] for fragment in frame):
+            return self.error("truncated", f"the pixel data ends inside frame {count - 1}")
+        if count < declared:
+            kind: Kind = "truncated" if self._lacks_delimiter() else "damaged"
+            return self.error(kind, f"NumberOfFrames is {declared}, but there are {count}")
+        return None
+
+    def _lacks_delimiter(self) -> bool:
+        """Whether a file ends too soon after its last fragment to have one. A data set never has one."""
+        pixels, last = self._parsed.pixels, [each for frame in self._fragments[-1:] for each in frame]
+        if pixels is None or pixels.length != UNDEFINED_LENGTH:
+            return False
+        return not last or pixels.start + pixels.size - last[-1].start - last[-1].size < _DELIMITER_SIZE
+
+    @cached_property
+    def _pixels(self) -> PixelElement:
+        if self._parsed.pixels:
+            self._check_vr(self._parsed.pixels.vr)
+            return self._parsed.pixels
+        data, element = self.pixel_data, self.dataset[self.keyword]
+        length = UNDEFINED_LENGTH if element.is_undefined_length else len(data)
+        return PixelElement(str(self.keyword), element.VR, Source(data, self.name), 0, len(data), length)
+
+    def _check_vr(self, vr: str | None) -> None:
+        if vr not in _BYTE_VRS:
+            raise self.error("damaged", f"the pixel data has the VR {vr}, which does not hold bytes")
 
     @property
     def pixel_data(self) -> bytes:
+        """The value of the element, for an instance whose data set has it."""
         with blaming(self.name):
-            value = self.dataset[self.keyword].value or b""
-        if isinstance(value, io.BufferedIOBase):
-            raise self.error("unsupported", "pixel data in a buffer; give its bytes")
-        return bytes(value)
+            self._check_vr(self.dataset.get_item(self.keyword, keep_deferred=True).VR)
+            value = self.dataset[self.keyword].value
+            if isinstance(value, io.BufferedIOBase):
+                raise self.error("unsupported", "pixel data in a buffer; give its bytes")
+            return value if isinstance(value, bytes) else b"" if value is None else bytes(memoryview(value))
+
+    def has_pixels_of(self, other: "Instance") -> bool:
+        own, theirs = self._pixels, other._pixels
+        if own.size != theirs.size:
+            return False
+        with own.source.open() as first, theirs.source.open() as second:
+            parts = (
+                (at, min(_COMPARED_AT_ONCE, own.size - at)) for at in range(0, own.size, _COMPARED_AT_ONCE)
+            )
+            return all(
+                read_range(first, own.start + at, size) == read_range(second, theirs.start + at, size)
+                for at, size in parts
+            )
 
     @property
     def is_native(self) -> bool:
         return self.syntax in NATIVE
 
-    def native_frames(self) -> NDArray[Any]:
-        """Of shape (frames, rows, columns, samples), with all of each sample's allocated bits."""
-        header, element = self.header, self.dataset[self.keyword]
-        if element.is_undefined_length:
+    @cached_property
+    def layout(self) -> NativeLayout:
+        """How the frames lie if they are not compressed."""
+        header, pixels = self.header, self._pixels
+        if self.is_native and pixels.length == UNDEFINED_LENGTH:
             raise self.error("damaged", f"the pixel data is compressed, but claims to be {self.syntax.name}")
-        if (size := len(self.pixel_data)) < self.native_size:
-            raise self.error("truncated", f"the pixel data has {size:,} of its {self.native_size:,} bytes")
-        options: dict[str, Any] = {
-            "rows": header.rows,
-            "columns": header.columns,
-            "samples_per_pixel": header.samples,
-            "number_of_frames": self.count,
-            "bits_allocated": header.allocated,
-            "bits_stored": header.allocated,
-            "pixel_representation": int(header.signed),
-            "photometric_interpretation": header.photometric,
-            "pixel_keyword": self.keyword,
-            "pixel_vr": element.VR,
-        }
+        if self.is_native and header.allocated not in _NATIVE_BITS[pixels.keyword]:
+            raise self.error("unsupported", f"{pixels.keyword} with BitsAllocated {header.allocated}")
         with blaming(self.name):
-            options["planar_configuration"] = int(self._attribute("PlanarConfiguration", 0))
-            decoder = get_decoder(self.syntax)
-            pixels, _ = decoder.as_array(self.pixel_data, raw=True, validate=False, **options)
-        pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
-        return pixels.reshape(self.count, header.rows, header.columns, header.samples)
+            planar = int(self._attribute("PlanarConfiguration", 0)) if header.samples > 1 else 0
+        full = NativeLayout(header, self.syntax, planar, is_subsampled=False)
+        is_short = self.is_native and pixels.size < full.size(self.declared_count)
+        return full._replace(planar=0, is_subsampled=True) if header.says_422 and is_short else full
 
     @property
     def native_size(self) -> int:
-        """The bytes that the frames take if they are not compressed."""
-        header = self.header
-        samples = 2 if header.photometric == "YBR_FULL_422" else header.samples
-        return -(-self.count * header.rows * header.columns * samples * header.allocated // 8)
+        """The bytes that the declared frames take if they are not compressed."""
+        return self.layout.size(self.declared_count)
 
-    def coded_frames(self) -> list[bytes]:
-        """Offset tables are often wrong, and are not needed: a frame starts with its format's signature."""
+    @cached_property
+    def _fragments(self) -> list[list[Fragment]]:
         if self.syntax not in CODED:
             raise self.error("unsupported", f"the transfer syntax is {self.syntax.name}")
-        if not self.pixel_data.startswith(ITEM):
-            raise self.error(
-                "damaged", f"the pixel data is not compressed, but claims to be {self.syntax.name}"
-            )
-        with blaming(self.name):
-            _, *fragments = encaps.generate_fragments(self.pixel_data)
-        if len(fragments) == self.count:
-            return fragments
-        frames: list[list[bytes]] = []
-        for fragment in fragments:
-            if not frames or fragment.startswith(_FRAME_SIGNATURES):
-                frames.append([])
-            frames[-1].append(fragment)
-        if len(frames) != self.count:
-            raise self.error("damaged", f"NumberOfFrames is {self.count}, but there are {len(frames)}")
-        return list(map(b"".join, frames))
+        pixels = self._pixels
+        with pixels.source.open() as file:
+            if not ITEM.startswith(read_range(file, pixels.start, min(len(ITEM), pixels.size))):
+                cause = f"the pixel data is not compressed, but claims to be {self.syntax.name}"
+                raise self.error("damaged", cause)
+            return find_frames(file, pixels.start, pixels.start + pixels.size, self.declared_count)
+
+    def coded_size(self, number: int) -> int:
+        return 0 if self.is_native else sum(fragment.size for fragment in self._fragments[number])
+
+    def read(self, numbers: Iterable[int]) -> dict[int, Any]:
+        """These frames as they are stored: codestreams, or else arrays of shape (rows, columns, samples)."""
+        with self._pixels.source.open() as file:
+            if self.is_native:
+                with blaming(self.name):
+                    return self.layout.read(file, self._pixels, numbers)
+            return {
+                number: b"".join(read_range(file, each.start, each.size) for each in self._fragments[number])
+                for number in sorted(set(numbers))
+            }

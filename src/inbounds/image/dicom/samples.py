@@ -1,6 +1,6 @@
 """What a frame's samples mean, where the header and the codestream may disagree."""
 
-import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 import inbounds as ib
 from inbounds.image.metadata import ImageInfo
+from inbounds.image.photometric import Label, dicom_label
+from inbounds.image.request import Colour
 
-FULL_YBR = "YBR_FULL", "YBR_FULL_422"
-_TRANSFORMED = "YBR_RCT", "YBR_ICT"
-_NAMED_RGB = re.compile(rb"\xff[\xc0-\xc3]\x00\x11.{5}\x03(R..G..B|r..g..b)", re.DOTALL)
-_ADOBE_TRANSFORM_AT = 11
+_RGB_ONCE_DECODED = "YBR_FULL", "YBR_PARTIAL", "YBR_RCT", "YBR_ICT"
+_CLEARLY_SMOOTHER = 0.8
 
 
 class Header(NamedTuple):
@@ -26,6 +26,14 @@ class Header(NamedTuple):
     high_bit: int
     signed: bool
     photometric: str
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.rows, self.columns, self.samples
+
+    @property
+    def says_422(self) -> bool:
+        return self.samples == 3 and self.photometric in ("YBR_FULL_422", "YBR_PARTIAL_422")
 
     def __str__(self) -> str:
         size = f"{self.columns} x {self.rows} x {self.samples}"
@@ -45,8 +53,13 @@ class Meaning(NamedTuple):
     bits: int
     """Of a value, with its sign."""
     photometric: str
-    """Of the decoded samples, so never subsampled, nor what a codestream's own transform undoes."""
+    """What the decoded samples are, so never YBR_FULL_422, nor what a codestream's own transform undoes."""
+    is_ycbcr: bool
     shift: int = 0
+
+    @property
+    def has_partial_range(self) -> bool:
+        return self.is_ycbcr and self.photometric.startswith("YBR_PARTIAL")
 
     @property
     def field(self) -> tuple[int, int, int]:
@@ -66,18 +79,23 @@ class Meaning(NamedTuple):
         return samples.astype(self.dtype, copy=False)
 
 
-def native_meaning(header: Header, dtype: np.dtype[Any]) -> Meaning:
+def native_meaning(header: Header, dtype: np.dtype[Any], colour: Colour = Colour.AS_DECLARED) -> Meaning:
     is_shifted = header.stored <= header.high_bit < header.allocated
     shift = header.high_bit + 1 - header.stored if is_shifted else 0
-    return Meaning(dtype, header.stored, _decoded_as(header, header.photometric in FULL_YBR), shift)
+    is_labelled = dicom_label(header.photometric) == Label.YCBCR
+    is_ycbcr = is_labelled if colour == Colour.AS_DECLARED else colour == Colour.YCBCR
+    return Meaning(dtype, header.stored, *_decoded_as(header, is_ycbcr, colour), shift)
 
 
-def coded_meaning(header: Header, found: ImageInfo, frame: bytes) -> Meaning:
+def coded_meaning(header: Header, found: ImageInfo, colour: Colour = Colour.AS_DECLARED) -> Meaning:
     """The header gives the sign. The codestream gives the rest, as far as its format can say."""
-    bits = _value_bits(header, found)
+    bits = min(_value_bits(header, found), 64)
     size = next(size for size in (1, 2, 4, 8) if 8 * size >= max(bits, header.allocated))
-    is_ycbcr = header.samples == 3 and _is_ycbcr(header, found, frame)
-    return Meaning(np.dtype(f"{'ui'[header.signed]}{size}"), bits, _decoded_as(header, is_ycbcr))
+    if colour == Colour.AS_DECLARED:
+        is_ycbcr = found.is_ycbcr(dicom_label(header.photometric))
+    else:
+        is_ycbcr = colour == Colour.YCBCR and not found.colour_transform
+    return Meaning(np.dtype(f"{'ui'[header.signed]}{size}"), bits, *_decoded_as(header, is_ycbcr, colour))
 
 
 def _value_bits(header: Header, found: ImageInfo) -> int:
@@ -89,41 +107,48 @@ def _value_bits(header: Header, found: ImageInfo) -> int:
     return found.bits
 
 
-def _decoded_as(header: Header, is_ycbcr: bool) -> str:
-    if header.samples == 3 and is_ycbcr:
-        return "YBR_FULL"
-    return (
-        "RGB" if header.samples == 3 and header.photometric in FULL_YBR + _TRANSFORMED else header.photometric
-    )
-
-
-def _is_ycbcr(header: Header, found: ImageInfo, frame: bytes) -> bool:
-    is_labelled = header.photometric in FULL_YBR
-    if found.format != "jpeg":
-        return not found.colour_transform and (is_labelled or found.colour_space == "sYCC")
-    if _NAMED_RGB.search(frame):
-        return False
-    segments = [(box.type, box.data) for box in found.boxes]
-    if not found.reversible and any(kind == "APP0" and data.startswith(b"JFIF") for kind, data in segments):
-        return True
-    for kind, data in segments:
-        if kind == "APP14" and data.startswith(b"Adobe") and len(data) > _ADOBE_TRANSFORM_AT:
-            return data[_ADOBE_TRANSFORM_AT] != 0
-    return is_labelled or is_subsampled(found)
+def _decoded_as(header: Header, is_ycbcr: bool, colour: Colour) -> tuple[str, bool]:
+    """The photometric interpretation of the decoded samples, and whether they are YCbCr."""
+    label = header.photometric
+    if header.samples != 3:
+        return label, False
+    if is_ycbcr:
+        return label if label.startswith("YBR_PARTIAL") else "YBR_FULL", True
+    return "RGB" if colour != Colour.AS_DECLARED or label.startswith(_RGB_ONCE_DECODED) else label, False
 
 
 def is_subsampled(found: ImageInfo) -> bool:
     return any(component.subsampling != (1, 1) for component in found.components)
 
 
+def coded_shape(found: ImageInfo) -> tuple[int, int, int]:
+    return found.height, found.width, len(found.components)
+
+
 def misfit(header: Header, found: ImageInfo) -> str | None:
-    """Why a codestream cannot be a frame of this header."""
-    coded, declared = (
-        (found.width, found.height, len(found.components)),
-        (header.columns, header.rows, header.samples),
-    )
-    if coded == declared:
+    """Why a codestream cannot be a frame of this header. One with rows and columns exchanged can."""
+    if coded_shape(found) in (header.shape, (header.columns, header.rows, header.samples)):
         return None
-    return "the codestream has {} x {} x {} samples, but the header says {} x {} x {}".format(
-        *coded, *declared
-    )
+    return disagreement(header, found)
+
+
+def disagreement(header: Header, found: ImageInfo) -> str:
+    coded = f"{found.width} x {found.height} x {len(found.components)}"
+    declared = f"{header.columns} x {header.rows} x {header.samples}"
+    return f"the codestream has {coded} samples, but the header says {declared}"
+
+
+def has_coded_width(header: Header, frames: Sequence[NDArray[Any]]) -> bool:
+    """Whether frames whose codestreams exchange the header's rows and columns are as wide as those say.
+
+    Writers have made the mistake on either side. The samples are in raster order both ways, and at the true
+    width each is most like the one below it. Unless the codestream's is clearly that, the header's holds.
+    """
+
+    def roughness(width: int) -> float:
+        rasters = (frame.reshape(-1, width * header.samples).astype(np.float32) for frame in frames)
+        return sum(float(np.abs(np.diff(raster, axis=0)).mean()) for raster in rasters)
+
+    if min(header.rows, header.columns) == 1:
+        return False
+    return roughness(header.rows) < _CLEARLY_SMOOTHER * roughness(header.columns)

@@ -3,55 +3,64 @@
 import operator
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from pydicom import Dataset
 
-from inbounds.image.contents import REMAINS, Contents, contents_of
-from inbounds.image.dicom.frames import Frame, frames_of, samples_of
+from inbounds.image.arguments import Color, as_colour
+from inbounds.image.dicom.assembly import Call, assemble
+from inbounds.image.dicom.budget import Budget, check_frames
+from inbounds.image.dicom.folder import Stray, lost_slices, search
 from inbounds.image.dicom.geometry import stack_of
 from inbounds.image.dicom.instance import Instance
 from inbounds.image.dicom.parsing import blaming
-from inbounds.image.dicom.stacking import stack
+from inbounds.image.dicom.partition import check_one_volume
+from inbounds.image.dicom.source import source_of
 from inbounds.image.errors import DecodeError, printable
-from inbounds.image.inputs import read_inputs
 from inbounds.image.limits import Limits
 from inbounds.image.volume import Volume
 
-_SUFFIXES = ".dcm", ".dicom", ".ima"
 _IDENTITY = "SOPInstanceUID", "InstanceNumber", "ImagePositionPatient"
 _SERIES_NAMED = 4
+_PIXEL_GROUP = 0x7FE00000
 
 
-def read_series(paths: Any, device: str, frames: Any, rescale: bool, limits: Limits) -> Volume:
-    instances = [instance for item in _as_items(paths) for instance in _instances_in(item)]
-    if not instances:
-        raise ValueError("read_dicom needs at least one file")
+def read_series(
+    paths: Any, device: str, frames: Any, rescale: bool, partial: bool, color: Color, limits: Limits
+) -> Volume:
+    call = Call(device, bool(rescale), bool(partial), as_colour(color), Budget(limits))
+    instances, strays = _open_all(paths, call)
     _check_one_series(instances)
     _check_no_copies(instances)
-    chosen = stack_of(instances)
-    chosen = chosen.select(_as_indices(frames, len(chosen.slices)))
-    described = frames_of(chosen.slices, limits)
-    photometric = _check_alike(described)
-    scales = [each.rescale() for each in chosen.slices] if rescale else None
+    instances = [instance for instance in instances if _has_frames(instance, call)]
+    if not instances:
+        raise call.errors[0]
+    name = instances[0].name if len(instances) == 1 else None
+    check_frames(limits, sum(instance.count for instance in instances), name, are_decoded=False)
+    stack = stack_of(instances)
+    if strays:
+        for error in lost_slices(strays, [each.name for each in instances if each.name], stack.lacks_slice()):
+            call.get_past(error)
 
-    samples = samples_of(described, device, limits)
-    for each in samples:
-        if isinstance(each, DecodeError):
-            raise each
-    header = described[0].instance.header
-    shape = len(described), header.rows, header.columns, header.samples
-    headers = {instance: _without_pixels(instance) for instance in dict(chosen.slices)}
+    takes_mix = isinstance(frames, str) and frames == "all"
+    indices = _as_indices(None if takes_mix else frames, len(stack))
+    if not takes_mix:
+        check_one_volume(stack, indices)
+    chosen = stack.select(indices)
+    pixels, photometric = assemble(chosen, call)
+    places = chosen.places
+    headers = {instance: _without_pixels(instance) for instance in dict(places)}
     return Volume(
-        pixels=stack(described, samples, scales, device).reshape(shape if header.samples > 1 else shape[:3]),
+        pixels=pixels,
         spacing=chosen.spacing,
         photometric_interpretation=photometric,
         positions=chosen.positions,
         orientation=chosen.orientation,
-        sources=tuple((instance.name, number) for instance, number in chosen.slices),
-        datasets=tuple(headers[instance] for instance, _ in chosen.slices),
+        sources=tuple((instance.name, number) for instance, number in places),
+        datasets=tuple(headers[instance] for instance, _ in places),
+        errors=tuple(call.errors),
     )
 
 
@@ -65,45 +74,59 @@ def _as_items(paths: Any) -> list[Any]:
     )
 
 
-def _instances_in(item: Any) -> list[Instance]:
-    if isinstance(item, Dataset):
-        name = getattr(item, "filename", None)
-        return [Instance(item, name if isinstance(name, str) else None)]
-    if not isinstance(item, str | os.PathLike) or not os.path.isdir(item):
-        return [_read(item)]
-    instances = [instance for instance in map(_read, _dicom_files(Path(item), set())) if instance.keyword]
+def _open_all(paths: Any, call: Call) -> tuple[list[Instance], list[Stray]]:
+    """Reads the headers of the images. It also gives the files in folders that are not DICOM."""
+    instances, strays = [], []
+    for item in _as_items(paths):
+        if isinstance(item, str | os.PathLike) and os.path.isdir(item):
+            files, others = search(Path(os.fsdecode(item)))
+            found = [instance for path in files if (instance := _open(path, call, needs_image=False))]
+            if not found:
+                cause = "the folder holds no DICOM image"
+                lost = [stray.error for stray in others if stray.is_suspect]
+                call.get_past(lost[0] if lost else DecodeError("request", cause, None, os.fsdecode(item)))
+            instances += found
+            strays += others if found else []
+        elif instance := _open(item, call, needs_image=True):
+            instances.append(instance)
     if not instances:
-        raise DecodeError("request", "the folder holds no DICOM image", None, os.fsdecode(item))
-    return instances
+        raise call.errors[0] if call.errors else ValueError("read_dicom needs at least one file")
+    return instances, strays
 
 
-def _read(item: Any) -> Instance:
-    files = read_inputs([item], is_sparse=False)
-    return Instance.of_bytes(bytes(files.contents[0]), files.names.get(0))
+def _open(item: Any, call: Call, needs_image: bool) -> Instance | None:
+    left = call.budget.left
+    call.budget.add_file()
+    try:
+        if isinstance(item, Dataset):
+            name = getattr(item, "filename", None)
+            instance = Instance(item, name if isinstance(name, str) else None)
+        else:
+            instance = Instance.of_source(source_of(item, call.budget), call.budget)
+        if instance.keyword or needs_image:
+            _ = instance.header  # A file without an image is told so, whatever its series.
+            return instance
+    except DecodeError as error:
+        call.get_past(error)
+    call.budget.left = left  # Nothing of it is kept.
+    return None
 
 
-def _dicom_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """With those that may once have been DICOM: to pass over them would lose a slice in silence."""
-    seen.add(real := folder.resolve())
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.is_dir():
-            if (inner := path.resolve()) not in seen and not real.is_relative_to(inner):
-                yield from _dicom_files(path, seen)
-        elif path.suffix.lower() in _SUFFIXES or not path.exists():
-            yield path
-        elif path.is_file():
-            contents = contents_of(path)
-            if contents is Contents.DICOM or (contents in REMAINS and not path.suffix[1:].isalpha()):
-                yield path
+def _has_frames(instance: Instance, call: Call) -> bool:
+    """Raises what is known to be missing, whichever frames are wanted, unless the call is partial."""
+    try:
+        damage, count = instance.damage, instance.count
+    except DecodeError as error:
+        damage, count = error, 0
+    if damage:
+        call.get_past(damage)
+    return count > 0
 
 
 def _check_one_series(instances: list[Instance]) -> None:
     members: dict[str, Instance] = {}
     sizes = Counter[str]()
     for instance in instances:
-        _ = instance.header  # A file without an image is told so, whatever its series.
         with blaming(instance.name):
             series = str(instance.dataset.get("SeriesInstanceUID") or "no UID")
         members.setdefault(series, instance)
@@ -124,7 +147,7 @@ def _check_no_copies(instances: list[Instance]) -> None:
         with blaming(instance.name):
             key = tuple(str(instance.dataset.get(keyword)) for keyword in _IDENTITY)
         first = seen.setdefault(key, instance)
-        if first is not instance and first.pixel_data == instance.pixel_data:
+        if first is not instance and first.has_pixels_of(instance):
             raise instance.error("request", f"it is a copy of {first.name or 'another'}; give each file once")
 
 
@@ -134,7 +157,8 @@ def _as_indices(frames: Any, count: int) -> list[int]:
     else:
         given = list(frames) if isinstance(frames, Iterable) else [frames]
         if any(isinstance(each, bool) or not hasattr(each, "__index__") for each in given):
-            raise TypeError(f"frames must be an integer, a slice or a list of integers, not {frames!r}")
+            expected = 'an integer, a slice, a list of integers or "all"'
+            raise TypeError(f"frames must be {expected}, not {frames!r}")
         indices = list(map(operator.index, given))
     for index in indices:
         if not -count <= index < count:
@@ -144,28 +168,8 @@ def _as_indices(frames: Any, count: int) -> list[int]:
     return indices
 
 
-def _check_alike(frames: list[Frame]) -> str:
-    """Gives the volume's photometric interpretation."""
-
-    def kind(frame: Frame) -> tuple[int, int, int, str]:
-        header, photometric = frame.instance.header, frame.meaning.photometric
-        is_converted = photometric == "YBR_FULL" and header.samples == 3
-        return header.columns, header.rows, header.samples, "RGB" if is_converted else photometric
-
-    first = kind(frames[0])
-    for frame in frames:
-        if frame.meaning.photometric == "YBR_FULL" and (
-            kind(frame)[2] != 3 or frame.meaning.dtype.kind != "u"
-        ):
-            raise frame.instance.error("damaged", "YBR_FULL needs three unsigned samples")
-        if kind(frame) != first:
-            own, other = ("{} x {} x {} {}".format(*each) for each in (kind(frame), first))
-            subject = frames[0].instance.name or "the first"
-            raise frame.instance.error("request", f"its frames are {own}, but those of {subject} are {other}")
-    return first[3]
-
-
 def _without_pixels(instance: Instance) -> Any:
-    header = instance.dataset[:0x7FE00000]
+    with blaming(instance.name):
+        header = instance.dataset[:_PIXEL_GROUP]
     header.file_meta = getattr(instance.dataset, "file_meta", None)
     return header

@@ -1,0 +1,50 @@
+"""Holds a whole call, with all its files and frames, to its limits."""
+
+import dataclasses
+
+from inbounds.image.errors import DecodeError
+from inbounds.image.limits import Limits
+
+_HEADER_ALLOWANCE = 1 << 18
+_FRAMES_PER_TILE = 16
+
+
+class Budget:
+    """Counts what a call holds besides its volume: headers, inflated data sets and outsize codestreams."""
+
+    def __init__(self, limits: Limits) -> None:
+        if not isinstance(limits, Limits):
+            raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
+        self.limits, self.left = limits, limits.decoded_bytes
+
+    def add_file(self) -> None:
+        """An ordinary header is free, so that a limit of just the volume's size is enough."""
+        self.left += _HEADER_ALLOWANCE
+
+    def spend(self, size: int, name: str | None) -> None:
+        """Call this before the bytes are read or made."""
+        self.left -= size
+        if self.left < 0:
+            limit = f"the limit is {self.limits.decoded_bytes:,} decoded bytes"
+            raise DecodeError("unsupported", f"the DICOM data is too large: {limit}", None, name)
+
+
+def check_frames(limits: Limits, count: int, name: str | None, *, are_decoded: bool) -> None:
+    """A frame counts as a tile. More may be sorted than are decoded."""
+    if count > limits.tiles * (1 if are_decoded else _FRAMES_PER_TILE):
+        rule = "to decode" if are_decoded else f"to sort, at {_FRAMES_PER_TILE} for a tile"
+        cause = f"{count:,} frames are too many {rule}: the limit is {limits.tiles:,} tiles"
+        raise DecodeError("unsupported", cause, None, name)
+
+
+def check_volume(limits: Limits, size: int, name: str | None) -> None:
+    if size > limits.decoded_bytes:
+        cause = (
+            f"a volume of {size:,} bytes is too large: the limit is {limits.decoded_bytes:,} decoded bytes"
+        )
+        raise DecodeError("unsupported", cause, None, name)
+
+
+def share_of(limits: Limits, frames: int) -> Limits:
+    """The limits of each of so many frames. They have one size, so they share the code-blocks equally."""
+    return dataclasses.replace(limits, code_blocks=max(limits.code_blocks // max(frames, 1), 1))
