@@ -222,7 +222,6 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
         (lambda: dicom(GREY, NumberOfFrames=2), "bytes after its last frame would be lost"),
         (lambda: dicom(GREY, DigitalSignaturesSequence=item(MACIDNumber=1)), "digital signature"),
         (lambda: dicom(GREY).replace(NAME, NAME + NAME.replace(b"Doe", b"Roe")), "two elements (0010,0010)"),
-        (lambda: deflated_with_a_long_tail(), "after its last element would be lost"),
         (lambda: dicom(GREY).replace(NAME, NAME + SYNTAX), "(0002,0010) has no place in a data set"),
         (lambda: dicom(np.abs(GREY) | np.int16(-0x8000), bits=15), "such as an overlay"),
         (lambda: with_overlay_in_the_sign(), "hold an overlay"),
@@ -379,3 +378,10 @@ def test_damaged_elements_stop_no_other_file(cli):
     written = {path.name for path in Path("out").iterdir()}
     assert result.status == 1 and failed and written
     assert failed ^ written == {path.name for path in Path("in").iterdir()}
+
+
+def test_an_element_longer_than_its_deflated_file_is_kept(convert):
+    output, lines = convert(deflated_with_a_long_tail())
+    converted = parsed(output)
+    assert not lines and converted.file_meta.TransferSyntaxUID == uid.HTJ2KLossless
+    assert converted[0x7FE11001].value == b"long" * 9000
