@@ -264,6 +264,26 @@ def test_reshape_checks_size_and_contiguity(backend):
             backend.forall(kernel, 1)(scattered, 6, 2)
 
 
+def test_reshape_to_three_extents_is_exact(backend):
+    @ib.kernel
+    def kernel(a, shape):
+        a[0] = a[: shape[3]].reshape((shape[0], shape[1], shape[2])).size
+
+    a = np.ones(12, np.int64)
+    for shape in [(2, 3, 2, 12), (2**40, 2**40, 0, 0), (0, 2**62, 2**62, 0)]:
+        backend.forall(kernel, 1)(a, np.array(shape))
+        assert a[0] == shape[3]
+    # Each product is the length modulo 2 ** 64.
+    for shape in [
+        (2**32, 2**32, 1, 0),
+        (2, 2**62 + 3, 2, 12),
+        (2**22, 2**21, 2**21, 0),
+        (2**62 + 1, 2, 2, 4),
+    ]:
+        with raises_at(ib.BoundsError, ".reshape((shape[0], shape[1], shape[2]))", "another size"):
+            backend.forall(kernel, 1)(a, np.array(shape))
+
+
 def test_reshape_checks_an_inferred_extent(backend):
     @ib.kernel
     def kernel(a, rows):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import os
+import queue
 import signal
 import socket
 import threading
@@ -226,9 +227,11 @@ def test_a_launch_in_a_handler_can_be_interrupted_too():
 
 
 def test_a_launch_on_another_thread_is_not_interrupted():
+    gate = queue.SimpleQueue()
     with ThreadPoolExecutor(1) as pool, signalled(ring) as flags:
+        launch = pool.submit(lambda: wait_for_python.forall(gate.get())(flags, PATIENCE))
         with pytest.raises(Alarm):
-            launch = pool.submit(wait_for_python.forall(2), flags, PATIENCE)
+            gate.put(2)
             time.sleep(10)
         time.sleep(0.02)
         release(flags)

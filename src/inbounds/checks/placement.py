@@ -20,6 +20,7 @@ from inbounds.checks.options import Options
 from inbounds.checks.prover import Finding, Findings
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops, tidy
+from inbounds.ir.copier import Copier
 from inbounds.ir.ops import Code
 from inbounds.ir.types import Pointer, boolean, i64, u32
 from inbounds.ir.verifier import verify
@@ -94,7 +95,7 @@ class _Placer(Cheapener):
             return super().construct(node)
         found = self.hoisted[node]
         assert found[0].before
-        holds = _Tester(self, found[0].before).test(every(finding.hoisted for finding in found))
+        holds = LoopTest(self, found[0].before).test(every(finding.hoisted for finding in found))
         results = [self.receiver(value) for value in getattr(node, "carried", ())[: len(node.results)]]
         choice = ir.If([self.agreed(holds, node)], results, node.where)
         self.region.append(choice)
@@ -122,11 +123,11 @@ class _Placer(Cheapener):
         return holds
 
 
-class _Tester:
+class LoopTest:
     """Writes the code of a test before a loop."""
 
-    def __init__(self, placer: _Placer, horizon: BeforeLoop) -> None:
-        self.out, self.repeated = placer, horizon.repeated
+    def __init__(self, out: Copier, horizon: BeforeLoop) -> None:
+        self.out, self.repeated = out, horizon.repeated
         self.value = functools.cache(self._value)
 
     def test(self, test: Test) -> ir.Value:

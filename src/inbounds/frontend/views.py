@@ -17,7 +17,7 @@ from inbounds.frontend.specs import MAX_RANK
 from inbounds.frontend.values import Number, View, describe, known
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
-from inbounds.ir.types import Scalar, boolean, f64, i64
+from inbounds.ir.types import Scalar, boolean, i32, i64
 
 
 def size(cx: Context, shape: Sequence[ir.Value]) -> ir.Value:
@@ -25,9 +25,14 @@ def size(cx: Context, shape: Sequence[ir.Value]) -> ir.Value:
     return functools.reduce(functools.partial(cx.op, Code.MUL), shape, int64(1))
 
 
+def _joined(cx: Context, code: Code, conditions: Sequence[ir.Value]) -> ir.Value:
+    return functools.reduce(functools.partial(cx.op, code), conditions)
+
+
 def _require(cx: Context, view: View, subject: str, problem: str, *alternatives: ir.Value) -> None:
-    holds = functools.reduce(functools.partial(cx.op, Code.OR), alternatives)
-    cx.check(holds, cx.site(ir.Failure.LAYOUT, subject, detail=problem), view.shape)
+    cx.check(
+        _joined(cx, Code.OR, alternatives), cx.site(ir.Failure.LAYOUT, subject, detail=problem), view.shape
+    )
 
 
 def _is_multiple(cx: Context, value: ir.Value, power_of_two: int) -> ir.Value:
@@ -100,16 +105,19 @@ def reshape(cx: Context, view: View, subject: str, *given: Any) -> View:
 
 
 def _product_fits(cx: Context, extents: Sequence[ir.Value]) -> ir.Value:
-    """Whether a product of extents is under 2**64, so that it can only wrap to a negative number."""
+    """True if a product of extents is under 2**63, and false if it could wrap to a wrong size."""
     if all(isinstance(extent, ir.Const) for extent in extents):
         product = functools.reduce(lambda a, b: a * b, known(tuple(map(Number, extents))))
         return ir.Const(boolean, product < 2**64)
-    estimate = functools.reduce(
-        functools.partial(cx.op, Code.MUL), [cx.cast(extent, f64) for extent in extents]
-    )
+    product, steps = extents[0], []
+    for extent in extents[2:]:  # If it ends as 0, it may wrap on the way.
+        product = cx.select(cx.op(Code.EQ, extent, 0), int64(0), product)
+    for extent in extents[1:]:  # Factors that have over 64 bits between them give at least 2**63.
+        zeros = (cx.op(Code.CLZ, factor, type=i32) for factor in (product, extent))
+        steps.append(cx.op(Code.LE, 64, cx.op(Code.ADD, *zeros)))
+        product = cx.op(Code.MUL, product, extent)
     modest = [cx.op(Code.LT, extent, 2 ** (62 // len(extents))) for extent in extents]  # which can be proved
-    all_modest = functools.reduce(functools.partial(cx.op, Code.AND), modest)
-    return cx.op(Code.OR, all_modest, cx.op(Code.LT, estimate, 3 * 2**62))  # with room for its rounding
+    return cx.op(Code.OR, _joined(cx, Code.AND, modest), _joined(cx, Code.AND, steps))
 
 
 def _dense_strides(cx: Context, shape: Sequence[ir.Value], step: ir.Value) -> tuple[ir.Value, ...]:

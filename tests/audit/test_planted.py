@@ -1,0 +1,174 @@
+"""Faults planted in the compiler, each of which the audit must refute. Without the fault, it confirms all."""
+
+import numpy as np
+from differential.internals import Prepared
+
+import inbounds as ib
+from audit import forms, rules, views
+from audit.auditor import audit
+from audit.solver import Verdict
+from inbounds.checks import horizons, host, integers, loops, ranges
+from inbounds.checks.knowledge import give
+from inbounds.frontend import views as frontend_views
+from inbounds.ir.ops import Code
+from inbounds.ir.types import i8, i64, u8
+
+
+def doubts(function, *arguments):
+    """The kind, verdict and source of each obligation that is not confirmed."""
+    with ib.settings.override(cache=False):
+        plan = Prepared(ib.kernel(function).forall(1), arguments).analysed.plan
+    return {(each.kind, each.verdict, each.node.where.text) for each in audit(plan) if each.verdict}
+
+
+def refutes(monkeypatch, plant, kind, source, function, *arguments):
+    assert not doubts(function, *arguments)
+    plant(monkeypatch)
+    assert (kind, Verdict.REFUTED, source) in doubts(function, *arguments)
+
+
+WORDS = np.zeros(8, np.int64)
+
+
+def let_a_views_rows_wrap(monkeypatch):
+    def require(cx, view, subject, problem, *alternatives, require=frontend_views._require):
+        if "longer than" not in problem:
+            require(cx, view, subject, problem, *alternatives)
+
+    monkeypatch.setattr(frontend_views, "_require", require)
+
+
+def test_an_extent_that_wraps_in_a_kernel(monkeypatch):
+    def kernel(out, data, header):
+        k, columns = header[0], header[1]
+        table = data[:0].reshape((0, columns)).view(ib.u8)
+        column = table.T[k]
+        if table.shape[1] <= len(out):
+            out[k] = len(column)
+
+    refutes(monkeypatch, let_a_views_rows_wrap, "axiom", "table.T[k]", kernel, WORDS, WORDS, WORDS)
+    assert ("check", Verdict.REFUTED, "out[k]") in doubts(kernel, WORDS, WORDS, WORDS)
+
+
+def test_an_extent_that_wraps_in_the_operation(monkeypatch):
+    let_a_views_rows_wrap(monkeypatch)
+    assert Verdict.REFUTED in views.reinterpreted(i64, u8)
+
+
+def bound_an_exclusive_or_by_its_operands(monkeypatch):
+    monkeypatch.setitem(ranges.RULES, Code.XOR, lambda a, b, _: ranges.hull([ranges.exactly(0), a, b]))
+
+
+def test_an_unsound_range_in_the_rule(monkeypatch):
+    bound_an_exclusive_or_by_its_operands(monkeypatch)
+    assert Verdict.REFUTED in rules.range_rule(Code.XOR, i8)
+
+
+def test_an_unsound_range_in_a_kernel(monkeypatch):
+    def kernel(a):
+        scratch = ib.local(3, ib.i64)
+        scratch[a[0] % 3 ^ a[1] % 3] = 1
+
+    refutes(
+        monkeypatch,
+        bound_an_exclusive_or_by_its_operands,
+        "check",
+        "scratch[a[0] % 3 ^ a[1] % 3]",
+        kernel,
+        WORDS,
+    )
+
+
+def test_a_range_that_only_narrowing_uses(monkeypatch):
+    def plant(monkeypatch):
+        monkeypatch.setitem(
+            ranges.RULES, Code.MUL, lambda a, b, _: ranges.between(a.low * b.low, a.high * b.high)
+        )
+
+    def kernel(a, b):
+        a[0] = int(b[0]) * int(b[1])
+
+    refutes(monkeypatch, plant, "lemma", "int(b[0]) * int(b[1])", kernel, WORDS, np.zeros(2, np.int32))
+
+
+def forget_that_a_divisor_may_be_negative(monkeypatch):
+    def relate(self, atom, code, a, b, relate=integers.Integers._relate):
+        relate(self, atom, code, a, b)
+        if code is Code.MOD:
+            give(atom, b - 1 - atom.form)
+            give(atom, atom.form)
+
+    monkeypatch.setattr(integers.Integers, "_relate", relate)
+
+
+def test_an_unsound_fact_in_the_rule(monkeypatch):
+    forget_that_a_divisor_may_be_negative(monkeypatch)
+    first = list(ranges.RULES).index(Code.MOD)
+    seeds = range(first, 2000, len(ranges.RULES))
+    assert any(Verdict.REFUTED in forms.verdicts(forms.chain(seed)) for seed in seeds)
+
+
+def test_an_unsound_fact_in_a_kernel(monkeypatch):
+    def kernel(a):
+        k, n = a[0], a[1]
+        if n <= len(a):
+            a[k % n] = 1
+
+    refutes(monkeypatch, forget_that_a_divisor_may_be_negative, "check", "a[k % n]", kernel, WORDS)
+
+
+def test_an_invariant_that_is_not_shown(monkeypatch):
+    def kernel(a):
+        k = 0
+        while a[k]:
+            k += 1
+
+    assert not doubts(kernel, WORDS)
+    monkeypatch.setattr(loops.Invariants, "verify", lambda self, jump: None)
+    assert ("lemma", Verdict.REFUTED) in {doubt[:2] for doubt in doubts(kernel, WORDS)}
+
+
+def test_a_loops_test_that_wraps(monkeypatch):
+    def plant(monkeypatch):
+        monkeypatch.setattr(horizons, "_is_comparable", lambda form: True)
+
+    def kernel(a):
+        for k in range(a[0]):
+            a[4 * k] = 1
+
+    refutes(monkeypatch, plant, "check", "a[4 * k]", kernel, WORDS)
+
+
+def test_a_launch_test_that_is_written_wrongly(monkeypatch):
+    def plant(monkeypatch):
+        monkeypatch.setitem(host._PLAIN, Code.XOR, "({} & {})")
+
+    def kernel(a, m, n):
+        a[m ^ n] = 1
+
+    refutes(monkeypatch, plant, "check", "a[m ^ n]", kernel, WORDS, 1, 2)
+
+
+def test_a_launch_test_on_a_float(monkeypatch):
+    def plant(monkeypatch):
+        monkeypatch.setattr(host.Host, "of", host.Host.text)
+
+    def kernel(a, x):
+        a[len(a) if x > 0 else 0] = 1
+
+    refutes(monkeypatch, plant, "check", "a[len(a) if x > 0 else 0]", kernel, WORDS, np.float64(0))
+
+
+def test_a_tables_entry_that_is_overlooked(monkeypatch):
+    def plant(monkeypatch):
+        def entries(table, type, low, high, *rest, entries=integers._range_of_entries):
+            return entries(table, type, low, high - 1, *rest)
+
+        monkeypatch.setattr(integers, "_range_of_entries", entries)
+
+    table = ib.table([0, 1, 2, 9, 99])
+
+    def kernel(a):
+        ib.local(3, ib.i64)[table[a[0] & 3]] = 1
+
+    refutes(monkeypatch, plant, "lemma", "table[a[0] & 3]", kernel, WORDS)

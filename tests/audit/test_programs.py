@@ -1,0 +1,26 @@
+"""A seeded part of the audit of whole programs. `run.py` has the rest."""
+
+import pytest
+from differential.families import FAMILIES
+
+from audit import workloads
+from audit.auditor import audit
+from inbounds import kernels
+
+
+def assert_confirmed(plans):
+    obligations = [each for plan in plans if plan for each in audit(plan)]
+    assert any(each.kind == "check" for each in obligations)
+    assert not [str(each) for each in obligations if each.verdict]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_programs(family):
+    assert_confirmed(workloads.random_plan(family, seed) for seed in range(4))
+
+
+def test_the_librarys_smallest_kernels_and_that_the_long_run_reaches_all():
+    found = workloads.library()
+    assert workloads.unreached(kernels, found) == []
+    plans = {each.function.python: each.plan for each in found}.values()
+    assert_confirmed(sorted(plans, key=lambda plan: len(plan.findings.values))[:8])

@@ -1,0 +1,144 @@
+"""The programs to audit: the library's kernels, the codec's, and random ones. None needs a GPU."""
+
+import contextlib
+import dataclasses
+import importlib
+import linecache
+import os
+import pkgutil
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sanitised
+from differential import families
+from differential.internals import Prepared
+
+import inbounds as ib
+from inbounds import image, kernels
+from inbounds.checks.options import Request
+from inbounds.image.jpeg2000.encoder import tasks
+from inbounds.kernels import hardware
+from inbounds.runtime import execution, specialisation
+from inbounds.runtime.kernel import Kernel
+
+_DRAWS = 6  # of a random program's arguments, until its `ib.require` takes some
+_HOPPER = dataclasses.replace(
+    hardware.CPU,
+    compute_capability=(9, 0),
+    shared_memory_per_block=227 << 10,
+    shared_memory_per_multiprocessor=228 << 10,
+)
+
+
+@contextlib.contextmanager
+def _collecting(found):
+    """Adds each signature that is launched to a dictionary, which keeps their order."""
+
+    def observe(code):
+        found[code.analysed] = None
+
+    with pytest.MonkeyPatch.context() as patch, ib.settings.override(cache=False):
+        patch.setattr(specialisation, "observers", [observe])
+        yield patch
+
+
+def _module(name):
+    return importlib.import_module(f"inbounds.{name}")
+
+
+def library():
+    """Nothing is compiled or run, since no launch of the library depends on the results of another."""
+    found = {}
+    with _collecting(found) as patch, ib.settings.override(interpret=True):
+        patch.setattr(execution.CpuCall, "run", lambda call: None)
+        _call_library()
+        for name, verb in ("scan", "scan"), ("sort", "sort"), ("histogram", "count"):
+            module = _module(f"kernels.{name}")
+            patch.setattr(module, f"{verb}_by_parts", getattr(module, f"{verb}_by_tiles"))
+        for device in hardware.CPU, _HOPPER:  # The first has the least shared memory of any GPU.
+            patch.setattr(hardware, "CPU", device)
+            _call_library()
+    return list(found)
+
+
+def _call_library():
+    sanitised.library("cpu")
+    sanitised.tensor_cores("cpu")
+    words, data = np.zeros(3, np.int64), np.zeros(9, np.uint8)
+    kernels.concatenate(data, [b"a", b"b", b"c"], np.arange(3))
+    kernels.scan(*np.zeros((2, 1 << 22), np.int32))  # A long array is taken in parts.
+    kernels.counting_order(words, words.copy(), 2)
+    kernels.scan(*np.zeros((2, 99)), exclusive=True)
+    kernels.sort(*np.zeros((2, 99), np.uint8), descending=True)
+    kernels.matmul(np.zeros((70, 99), "f2"), np.zeros((33, 70), "f2").T, np.zeros((99, 33), "f2").T)
+    kernels.attention(*np.zeros((4, 1, 2, 300, 128), "f4"))
+
+
+def codec():
+    """Its kernels have to run, but LLVM need not optimise them: that changes no plan."""
+    found, resolve = {}, Request.resolve
+    with _collecting(found) as patch:
+        patch.setattr(Request, "resolve", lambda request: resolve(dataclasses.replace(request, opt_level=0)))
+        _call_codec()
+        for name in "jpeg2000", "jpeg", "jpeg.encoder":
+            module = _module(f"image.{name}.forms")
+            patch.setattr(module, "CPU_FORM", module.GPU_FORM)
+        _call_codec()
+        form = _module("image.jpeg2000.forms").GPU_FORM
+        data, records = np.zeros(0, np.uint8), np.zeros(0, tasks.Task.dtype)
+        tasks.compact[0, (form.lanes, form.assembly_blocks)](data, data, np.zeros(0, np.int64), records)
+    return [*found, *filter(None, map(_with_gpu_block, found))]
+
+
+def _call_codec():
+    for name, part in sanitised.PARTS.items():
+        if part not in (sanitised.library, sanitised.tensor_cores) and (
+            "corpus" not in name or "INBOUNDS_CORPUS" in os.environ
+        ):
+            part("cpu")
+    image.decode_batch(
+        [path.read_bytes() for path in sorted(Path(image.__file__).with_name("samples").iterdir())]
+    )
+
+
+def _with_gpu_block(analysed):
+    """Some kernels have one form, which gets one thread a block on the CPU, and `_GPU_THREADS` on a GPU."""
+    threads = analysed.function.python.__globals__.get("_GPU_THREADS")
+    if not threads or getattr(analysed.geometry, "block", None) != (1, 1, 1):
+        return None
+    geometry = dataclasses.replace(analysed.geometry, block=(threads, 1, 1))
+    return specialisation.Analysed(analysed.function, analysed.specs, geometry, analysed.options)
+
+
+def name_of(function):
+    return f"{function.__module__.removeprefix('inbounds.')}.{function.__name__}"
+
+
+def unreached(package, found):
+    """The names of a package's kernels that are not among those found."""
+    reached = {analysed.function.python for analysed in found}
+    modules = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    return sorted(
+        {
+            name_of(each)
+            for module in modules
+            for each in vars(importlib.import_module(module.name)).values()
+            if isinstance(each, Kernel) and each.__wrapped__ not in reached
+        }
+    )
+
+
+def random_plan(family, seed):
+    """The plan of one of the differential tests' programs, or None if it has no launch."""
+    chance, filename, names = random.Random(seed), f"<{family} {seed}>", {"__name__": "program"}
+    source = families.FAMILIES[family].generate(chance)
+    linecache.cache[filename] = len(source.text), None, source.text.splitlines(keepends=True), filename
+    exec(compile(source.text, filename, "exec"), names)
+    kernel, launches = ib.kernel(names["kernel"]), families.FAMILIES[family].launches(chance, source)
+    for _ in range(_DRAWS):
+        launch = launches.draw(0.3)
+        with contextlib.suppress(ib.LaunchError, ib.CompileError), ib.settings.override(cache=False):
+            return Prepared(launch.of(kernel), launch.arguments).analysed.plan
+    return None
