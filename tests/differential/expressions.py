@@ -18,6 +18,7 @@ class Expressions:
         self.random = random
         self.variables = []
         self.arrays = random.choice([["a"], ["a", "b"], ["a", "b"], ["a", "b", "TABLE"]])
+        self.floats = self.chance(0.25)  # it has conditions on floats, and casts them to indices
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -71,6 +72,56 @@ class Expressions:
             (1, self.extent),
             (1, self.wild),
             (0.3, lambda: "huge"),
+            (3 * self.floats, self.truncated),
+        )
+
+    def real(self, depth=1):
+        """A float that is not a constant."""
+        pick = self.pick
+        if depth == 0 or self.chance(0.6):
+            return pick("f", "f", "f", "g", "reals[me]", "reals[0]")
+        x = self.real(depth - 1)
+        other = pick(self.real(0), self.real_constant(), f"ib.{pick('f32', 'f64')}({self.variable()})")
+        return self.one_of(
+            (6, lambda: f"({x} {pick('+', '-', '*', '*', '/', '//', '%')} {other})"),
+            (2, lambda: f"({x} * {self.extent()})"),
+            (2, lambda: f"ib.{pick('f16', 'bf16', 'f32', 'f32', 'f64')}({x})"),
+            (2, lambda: f"{pick('min', 'max')}({x}, {other})"),
+            (2, lambda: pick(f"abs({x})", f"(-{x})", f"math.sqrt({x})")),
+            (1, lambda: f"({self.variable()} / {self.divisor()})"),
+        )
+
+    def real_constant(self):
+        return self.pick(0, 0, 0, 0.0, 1, 0.5, 3.0, 1e-310, 1e-40, 1e30, "math.inf")
+
+    def truncated(self):
+        x = self.real()
+        return self.one_of(
+            (4, lambda: f"int({x})"),
+            (2, lambda: f"int(ib.{self.pick(*NARROW, 'u64')}({x}))"),
+            (2, lambda: f"{self.pick('math.floor', 'math.ceil', 'round')}({x})"),
+        )
+
+    def real_condition(self):
+        pick, x = self.pick, self.real()
+        other = self.real(0) if self.chance(0.25) else self.real_constant()
+        test = f"{x} {pick('<', '<=', '>', '>', '>=', '==', '!=')} {other}"
+        return self.one_of(
+            (8, lambda: test),
+            (2, lambda: f"(not {test})"),
+            (1, lambda: f"{pick('bool', 'math.isnan', 'math.isinf', 'math.isfinite')}({x})"),
+        )
+
+    def real_index(self, extent, near):
+        """A float chooses the index, or is cast to it under a guard that NaN or rounding may get past."""
+        pick, x = self.pick, self.real()
+        offsets = self.random.sample([0, pick(extent, "n", "k", 1, -1)], 2)
+        guard = pick(f"0 <= {x} < {extent}", f"not ({x} < 0 or {x} >= {extent})", f"-1 < {x} <= {extent}")
+        return self.one_of(
+            (4, lambda: f"{near} + ({offsets[0]} if {self.real_condition()} else {offsets[1]})"),
+            (2, lambda: f"(int({x}) if {guard} else 0)"),
+            (1, lambda: f"int(min(max({x}, 0), {self.nudged(f'{extent} - 1')}))"),
+            (2, lambda: f"{pick('', f'{near} + ')}{self.truncated()}"),
         )
 
     def value(self, depth=2):
@@ -159,6 +210,7 @@ class Expressions:
             (6, lambda: f"{x} {pick('<', '<=', '>', '>=', '==', '!=')} {pick(0, 1, 2, 3, self.leaf())}"),
             (2, lambda: f"{x} {pick('% 2', '& 1', '% 4', '& 3', '% 3')} {pick('==', '!=')} 0"),
             (2 * depth, lambda: f"({self.condition(0)} {pick('and', 'or')} {self.condition(0)})"),
+            (8 * self.floats, self.real_condition),
         )
 
     def index(self, extent):
@@ -195,8 +247,5 @@ class Expressions:
             (1, lambda: f"TABLE[{self.value(1)} & {pick(3, 7, 6)}]"),
             (1, lambda: pick("0", "1", "3", "-1", "-2")),
             (2, self.value),
+            (16 * self.floats, lambda: self.real_index(extent, near())),
         )
-
-    def element(self):
-        array = self.array()
-        return f"{array}[{self.index(f'len({array})')}]"

@@ -1,4 +1,4 @@
-"""All that the differential tests need from inside the compiler."""
+"""All that the differential tests need from inside the compiler and the runtime."""
 
 import contextlib
 import functools
@@ -7,60 +7,111 @@ from typing import NamedTuple
 import pytest
 
 import inbounds as ib
+from differential.outcomes import Outcome
 from inbounds.checks import access, placement, prover, scheduling, uniformity
-from inbounds.codegen import interpreter
+from inbounds.codegen import interpreter, llvm
 from inbounds.codegen.cpu import native, scheduler
 from inbounds.codegen.interpreter import InvalidProgramError, block, errors, launch, thread
 from inbounds.ir import nodes as ir
-from inbounds.ir.verifier import verify
-from inbounds.runtime import execution, passes
-from inbounds.runtime.launch import _is_aliased
+from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.runtime import execution, passes, specialisation, workers
+from inbounds.runtime.launch import Launch, _is_aliased
 
 
 class Exhausted(Exception):
     """A launch took more loop trips than it was allowed."""
 
 
-class Outcome(NamedTuple):
-    faults: list  # for each thread that failed a check: its block, its number, the site and the values
-    memory: bytes
+class Failure(NamedTuple):
+    """A thread's first failing check."""
+
+    block: int
+    thread: int
+    site: ir.Site
+    values: tuple
+
+    def __repr__(self):
+        where = f"line {self.site.where.lineno}, `{self.site.where.text}`"
+        return f"block {self.block}, thread {self.thread}, {where}, values {self.values}"
 
 
 class Prepared:
     """A launch up to the point where code would run. Raises LaunchError if it is refused."""
 
     def __init__(self, launcher, arguments):
-        kernel = launcher._kernel
-        self.domain, self.arguments = launcher._domain, kernel._arguments(tuple(arguments), {})
-        self.analysed = kernel._analyse(self.arguments, launcher._geometry)
-        self.failed = self.analysed.failed_tests(self.arguments.words, self.domain)
-        self.original, self.plan = self.analysed.program, self.analysed.plan
+        self.launcher, self.domain = launcher, launcher._domain
+        self.arguments = launcher._kernel._arguments(tuple(arguments), {})
+        self.signature = self.arguments.specs, launcher._geometry  # Each one costs an analysis.
 
     @functools.cached_property
-    def fates(self):
-        return tuple(fate.value for fate in self.plan.fates(self.failed).values())
+    def analysed(self):
+        return self.launcher._kernel._analyse(self.arguments, self.launcher._geometry)
 
-    def placed(self, narrows):
-        """The very object that a native launch compiles."""
-        aliased = _is_aliased(self.arguments, self.analysed)
-        program = self.plan.placed(self.failed, narrows, aliased)
-        verify(program)
-        return program
+    @functools.cached_property
+    def failed(self):
+        return self.analysed.failed_tests(self.arguments.words, self.domain)
 
     @property
-    def key(self):
-        """Equal for launches that run the same code."""
-        return id(self.original), self.fates
+    def original(self):
+        return self.analysed.program
+
+    @property
+    def fates(self):
+        return tuple(fate.value for fate in self.analysed.plan.fates(self.failed).values())
+
+    def placed(self, narrows):
+        """The program for this outcome of the launch tests."""
+        return _placed(self.analysed.plan, self.failed, narrows, _is_aliased(self.arguments, self.analysed))
+
+    def selected(self, narrows):
+        """The very object that a native launch compiles. The runtime may rely on fewer tests than passed."""
+        variant = self.launcher._choose(self.arguments)[0].variant
+        return _placed(self.analysed.plan, variant.failed, narrows, variant.aliased)
 
     def interpret(self, program, trips):
         """Runs every thread, even after a fault, as a GPU does. Gives the faults."""
+        return self.outcome(program, trips).faults
+
+    def outcome(self, program, trips):
         words, blocks = list(self.arguments.words), self.domain
         if isinstance(program.geometry, ir.Forall):
             words, blocks = [*words, *self.domain], (1, 1, 1)
-        _Thread.trips_left, _Thread.faults, _Thread.block = trips, [], 0
-        _Thread.ranges = self.plan.findings.values if program is self.original else {}
+        _Thread.trips_left, _Thread.outcome, _Thread.block = trips, Outcome(), 0
+        _Thread.ranges = self.analysed.plan.findings.values if program is self.original else {}
+        _Thread.floats = _deciding_floats(program) if program is self.original else []
         interpreter.run(program, words, blocks, execution._spans(program, self.arguments, None))
-        return _Thread.faults
+        return _Thread.outcome
+
+
+@functools.lru_cache(64)
+def _placed(plan, failed, narrows, aliased):
+    program = plan.placed(failed, narrows, aliased)
+    passes.verify(program)
+    return program
+
+
+@functools.lru_cache(4)
+def _deciding_floats(program):
+    """The use and the value of each float that is compared, or is cast to a part of an index."""
+    found, in_indices = [], set()
+    for node in reversed(list(ir.walk(program.body.body))):
+        if isinstance(node, ir.RangeCheck):
+            in_indices.add(node.args[0])
+        elif isinstance(node, ir.Jump) and not in_indices.isdisjoint(node.target.results):
+            in_indices.update(node.args)
+        elif isinstance(node, ir.Op):
+            floats = [
+                arg
+                for arg in node.args
+                if getattr(arg.type, "is_float", False) and not isinstance(arg, ir.Const)
+            ]
+            if node.code in COMPARISONS:
+                found += [("compared", arg) for arg in floats]
+                found += [("argument", arg) for arg in floats if isinstance(arg, ir.Parameter)]
+            elif node.code is not Code.LOAD and not in_indices.isdisjoint(node.results):
+                found += [("cast to an index", arg) for arg in floats]
+                in_indices.update(set(node.args) - set(floats))
+    return found
 
 
 def runs_trips_side_by_side(program):
@@ -71,18 +122,25 @@ def runs_trips_side_by_side(program):
 
 
 class _Thread(thread.Thread):
-    trips_left, faults, block, ranges = 0, None, 0, None
+    trips_left, outcome, block, ranges, floats = 0, None, 0, None, None
 
     def run(self, body):
         try:
             yield from super().run(body)
         except errors.FailedCheck as failure:
-            _Thread.faults.append((_Thread.block, self.number, failure.check.site, failure.values))
-        for value, known in _Thread.ranges.items():
+            self.outcome.faults.append(Failure(self.block, self.number, failure.check.site, failure.values))
+        self.outcome.floats += [
+            (use, self.values[value]) for use, value in self.floats if value in self.values
+        ]
+        for value, known in self.ranges.items():
             if (number := self.values.get(value)) is not None:
                 assert known.low <= number <= known.high and not number & ~known.bits, (
                     f"{number} not in {known}"
                 )
+
+    def _range_check(self, check, index, limit, *reported):
+        self.outcome.checks.append((index, limit - (not check.inclusive)))
+        super()._range_check(check, index, limit, *reported)
 
     def _trip(self, loop, number):
         _Thread.trips_left -= 1
@@ -92,11 +150,11 @@ class _Thread(thread.Thread):
 
 
 def _run_block(threads):
-    count = len(_Thread.faults)
+    count = len(_Thread.outcome.faults)
     try:
         block.run_block(threads)
     except InvalidProgramError as error:
-        if len(_Thread.faults) == count or "some threads ended" not in str(error):
+        if len(_Thread.outcome.faults) == count or "some threads ended" not in str(error):
             raise
     _Thread.block += 1
 
@@ -151,3 +209,36 @@ def one_program():
 
 def _own(constants, rules):
     return dict(constants), rules
+
+
+def _uses_helpers(kernel, total, *_):
+    return min(ib.settings.cpu_threads, total // kernel.light_items) > 1
+
+
+def _is_vectorised(module, machine, level):
+    return level == 3 and "vector.body" in str(module)
+
+
+@contextlib.contextmanager
+def watched_runtime(most_outcomes):
+    """Gives a set that collects what native launches do.
+
+    A kernel gets variants for only `most_outcomes` of its launch tests, since each costs a compile.
+    """
+    events = set()
+
+    def note(owner, name, event, applies=lambda *args: True):
+        def noting(*args, **keywords):
+            result = original(*args, **keywords)
+            events.update([event] * applies(*args))
+            return result
+
+        original = getattr(owner, name)
+        patch.setattr(owner, name, noting)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(specialisation, "_MOST_OUTCOMES", most_outcomes)
+        note(Launch, "_prepare", "general path")
+        note(workers.NativeKernel, "run", "helpers", _uses_helpers)
+        note(llvm, "optimise", "vectorised", _is_vectorised)
+        yield events

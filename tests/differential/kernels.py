@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from differential.expressions import NARROW, Expressions, Variable
 
-PARAMETERS = ("out", "a", "b", "ix", "wild", "m", "rows", "sums", "quads", "files", "n", "k", "w", "huge")
+ARRAYS = ("out", "a", "b", "ix", "wild", "m", "rows", "sums", "quads", "files", "reals")
+PARAMETERS = (*ARRAYS, "n", "k", "w", "huge", "f", "g")
 DEFINITIONS = {
     "clamp": """
 @ib.function
@@ -59,6 +60,14 @@ class Source:
     block: tuple[int, ...]
     alone: bool  # it needs a launch of one thread
     cooperates: bool
+    large: bool  # it works near the ends of its arrays, which may have billions of elements
+    writes_a: bool
+    floats: bool
+
+    @property
+    def trips(self):
+        """How many loop trips a launch may take."""
+        return 400 if self.block == (32,) else 150
 
 
 def generate(random):
@@ -82,6 +91,8 @@ class _Writer(Expressions):
                 strict=True,
             )
         )[0]
+        self.large = self.chance(0.2)
+        self.writes_a = self.alone and self.chance(0.5 if self.large else 1)
         self.uniform = True  # all of a block's threads are here together
         self.budget = self.pick(1, 2, 2, 2, 2, 3, 3, 4, 6) if self.chance(0.99) else 16
 
@@ -93,13 +104,14 @@ class _Writer(Expressions):
         body = "\n".join(self.lines)
         words = set(re.findall(r"\w+", body))
         parameters = tuple(name for name in PARAMETERS if name in words)
-        parts = ["import numpy as np\n\nimport inbounds as ib\n"]
+        parts = ["import math\n\nimport numpy as np\n\nimport inbounds as ib\n"]
         if "TABLE" in words:
             entries = [self.random.randrange(self.pick(4, 4, 6, 9)) - self.chance(0.03) for _ in range(8)]
             parts.append(f"TABLE = ib.table(np.array({entries}, np.{self.pick('int8', 'int32', 'int64')}))\n")
         parts += [text for name, text in DEFINITIONS.items() if name in words]
         parts.append(f"\ndef kernel({', '.join(parameters)}):\n{body}\n")
-        return Source("\n".join(parts), parameters, self.rank, self.block, self.alone, self.cooperates)
+        geometry = self.rank, self.block, self.alone, self.cooperates
+        return Source("\n".join(parts), parameters, *geometry, self.large, self.writes_a, self.floats)
 
     def prologue(self):
         if self.chance(0.08):
@@ -114,7 +126,14 @@ class _Writer(Expressions):
             self.emit("me = ib.global_id()")
         self.variables.append(Variable("me", "len(out)"))
         self.emit("total = me")
-        if self.alone:
+        if self.large:
+            extent = self.pick("len(a)", "len(a)", "n", f"len({self.array()})")
+            starts = [
+                *[f"{extent} - 1 - me", f"{extent} - 4 + me"] * 2,
+                f"min({extent} - 4, {2**31 - 2}) + me",
+            ]
+            self.bind(self.pick(*starts), "len(a)")
+        if self.writes_a:
             self.writable.add("a")
         if self.cooperates:
             self.emit("t = ib.thread_id()")
@@ -173,6 +192,7 @@ class _Writer(Expressions):
             (0.7, self.cursor),
             (0.5, self.scratch),
             (0.5, self.assertion),
+            (30 * self.floats, self.float_access),
             (20 * (self.cooperates and self.uniform), self.collective),
         )
 
@@ -268,9 +288,25 @@ class _Writer(Expressions):
             self.emit(self.pick(f"{x} += 1", f"{x} -= 1", f"{x} //= 2", f"{x} = {self.value(1)}"))
         self.access()
 
+    def start(self, end, *usual):
+        """Where a loop starts, so that it gets to `end` in a few trips."""
+        if not self.large:
+            return self.pick(*usual)
+        return self.pick(f"max({end} - 4, 0)", f"({end} - 3)", f"({end} - 1 - me)")
+
     def range(self, extent):
         pick, end = self.pick, self.nudged(extent)
         step = pick(1, 2, 2, 3, 4, "k", "max(k, 1)", self.loaded())
+        if self.large and self.chance(0.8):
+            start, x = self.start(extent), self.loaded()
+            return pick(
+                f"range({start}, {end})",
+                f"range({start}, {end}, {step})",
+                f"range({self.nudged(f'{extent} - 1')}, {start}, -{step})",
+                f"reversed(range({start}, {end}, {pick(1, 2, 3)}))",
+                f"range({x}, {x} + {pick(2, 3, 'k')})",
+                f"range({pick(0, 'me')}, {end}, max({extent} // {pick(2, 3)}, 1))",
+            )
         return self.one_of(
             (6, lambda: f"range({end})"),
             (3, lambda: f"range({pick(0, 1, self.variable(), self.scalar())}, {end}, {step})"),
@@ -310,9 +346,13 @@ class _Writer(Expressions):
         extent = f"len({array})"
         end = self.nudged(pick(extent, extent, "n", self.leaf()))
         start, test, update = pick(
-            (pick("0", "me", self.leaf()), f"< {end}", pick("+= 1", "+= 2", "+= k", f"+= {self.loaded()}")),
-            (pick("0", "me"), f"{pick('<', '!=', '<=')} {end}", "+= 1"),
-            (f"{end} - 1", pick(">= 0", "> 0", "!= 0"), pick("-= 1", "-= 1", "-= 2")),
+            (
+                self.start(end, "0", "me", self.leaf()),
+                f"< {end}",
+                pick("+= 1", "+= 2", "+= k", f"+= {self.loaded()}"),
+            ),
+            (self.start(end, "0", "me"), f"{pick('<', '!=', '<=')} {end}", "+= 1"),
+            (f"{end} - 1", f"{pick('>=', '>', '!=')} {self.start(end, 0)}", pick("-= 1", "-= 1", "-= 2")),
             (f"{end} - 1", "> 0", pick("//= 2", ">>= 1")),
             (pick("1", "me + 1"), f"< {end}", pick("*= 2", "<<= 1", "*= 3")),
         )
@@ -390,12 +430,13 @@ class _Writer(Expressions):
         pick, i, source = self.pick, self.fresh("i"), self.fresh("s")
         self.emit(f"{source} = {pick('a', 'b', 'b', 'files[0]')}")
         step, counter = pick(1, "max(k - 1, 1)", "max(k - 2, 1)"), self.bind("int(0)")
-        with self.suite(f"for {i} in range(0, {pick('len(a) - 2', 'len(a) - 2', 'n')}, {step})", loop=True):
+        end = pick("len(a) - 2", "len(a) - 2", "n")
+        with self.suite(f"for {i} in range({self.start(end, 0)}, {end}, {step})", loop=True):
             self.use(f"{source}[{pick(i, i, i, f'ix[{i}]', f'{i} * k')}]")
             if self.chance(0.3):
                 self.use(f"{self.array()}[{counter}]")
                 self.emit(f"{counter} += 1")
-            if self.alone:
+            if self.writes_a:
                 self.emit(f"a[{i} + {pick(1, 2, 2)}] = total")
 
     def search(self):
@@ -444,9 +485,8 @@ class _Writer(Expressions):
         ):
             self.writable.add(name)
         if self.chance(0.4) and self.loops < 3:
-            with self.suite(
-                f"for {(i := self.fresh('i'))} in range({self.nudged(f'len({name})')})", loop=True
-            ):
+            i, end = self.fresh("i"), f"len({name})"
+            with self.suite(f"for {i} in range({self.start(end, 0)}, {self.nudged(end)})", loop=True):
                 self.access_by(i, name)
         else:
             self.access(name, self.index(f"len({name})"))
@@ -488,6 +528,11 @@ class _Writer(Expressions):
         array, x = self.array(), self.variable()
         self.emit(f"assert {self.guard(x, f'len({array})') if self.chance(0.7) else self.condition()}")
         self.access_by(x, array)
+
+    def float_access(self):
+        array = self.array()
+        with self.suite(f"if {self.real_condition()}") if self.chance(0.3) else contextlib.nullcontext():
+            self.access(array, self.real_index(f"len({array})", self.variable()))
 
     def collective(self):
         threads = math.prod(self.block)

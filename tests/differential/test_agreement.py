@@ -4,9 +4,11 @@ from collections import Counter
 
 import pytest
 
-from differential import trial
+from differential import reach, trial
 
-PROGRAMS, TILE_PROGRAMS = {"cpu": 60, "cuda": 25}, 3
+# The hard cases that the quick run of each family must reach on the CPU. Scalar code has all the others.
+OF_VIEWS = {"chain of four views", "empty view with a huge extent", "empty argument with a huge extent"}
+OF_LONG_ARRAYS = {"vectorised at level 3", "several threads"}
 
 
 @pytest.fixture(autouse=True)
@@ -17,24 +19,44 @@ def cpu_kernels_assemble(assembler):
     assembler.assemble_pending()
 
 
-@pytest.mark.parametrize("batch", range(4))
-def test_every_policy_agrees_with_the_interpreter(device, batch):
-    seeds = range(1000 * batch, 1000 * batch + PROGRAMS[device])
-    counts = sum((trial.run(seed, device) for seed in seeds), Counter())
+def totals(device, family, seeds, launches):
+    counts = sum((trial.run(seed, device, family, launches) for seed in seeds), Counter())
+    assert counts["native"] > counts["distinct"] > launches * len(seeds) / 2
+    return counts
 
-    assert counts["launches"] > 2 * len(seeds)
-    assert counts["native"] > 2 * counts["launches"]
-    assert 0.35 < counts["faults"] / counts["launches"] < 0.7
+
+def assert_reaches(device, counts, kinds):
+    assert 0.35 < counts["faults"] / counts["distinct"] < 0.65
+    if device == "cpu":  # A GPU gets fewer programs, and some kinds never.
+        assert {kind for kind in kinds if not counts[kind]} == set()
+
+
+def test_every_policy_agrees_with_the_interpreter(device):
+    counts = totals(device, "scalar", range(140 if device == "cpu" else 60), 8)
+
+    assert_reaches(device, counts, set(reach.KINDS) - OF_VIEWS - OF_LONG_ARRAYS)
     fates = {fate: counts[fate] for fate in ("proved", "at launch", "hoisted", "in place")}
     assert min(fates.values()) > (0.04 if device == "cpu" else 0) * sum(fates.values()), fates
 
 
+def test_chains_of_views_agree_with_the_interpreter_and_with_python(device):
+    counts = totals(device, "views", range(30 if device == "cpu" else 15), 16)
+
+    assert_reaches(device, counts, OF_VIEWS)
+    assert counts["modelled"] == counts["distinct"]
+
+
+def test_loops_over_long_arrays_agree_with_the_interpreter_and_with_numpy(device):
+    counts = totals(device, "long", range(8), 16 if device == "cpu" else 4)
+
+    assert_reaches(device, counts, OF_LONG_ARRAYS)
+    assert counts["modelled"]
+
+
 @pytest.mark.parametrize("batch", range(3))
 def test_tile_code_agrees_with_the_interpreter_and_with_numpy(device, batch, assembler):
-    seeds = range(TILE_PROGRAMS * batch, TILE_PROGRAMS * (batch + 1))
-    counts = sum((trial.run(seed, device, tiles=True) for seed in seeds), Counter())
+    counts = totals(device, "tiles", range(3 * batch, 3 * batch + 3), 4)
     del assembler.pending[2:]
 
-    assert counts["native"] > counts["launches"] > 2 * len(seeds)
-    assert 0 < counts["faults"] < counts["launches"]
+    assert 0 < counts["faults"] < counts["distinct"] == counts["modelled"]
     assert counts["watched"]

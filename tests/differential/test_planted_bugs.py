@@ -1,4 +1,4 @@
-"""The differential tests can fail: they catch each of these bugs, in the interpreter."""
+"""The differential tests can fail: they catch each of these bugs, in the interpreter or a model."""
 
 import pytest
 
@@ -17,18 +17,19 @@ from inbounds.checks import (
 )
 from inbounds.checks.host import Host
 from inbounds.codegen.interpreter import InvalidProgramError
+from inbounds.frontend import memory, views
 from inbounds.frontend.tiles import grids
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Code
-from inbounds.ir.types import i64
+from inbounds.ir.types import boolean, i64
 
 BUGS = []
-MOST_SEEDS = 2000
+MOST_SEEDS, LAUNCHES = 2000, 12
 
 
-def bug(first_seed, tiles=False):
+def bug(first_seed, family="scalar"):
     """The search starts at the seed that last caught the bug, to be quick. Any other would do."""
-    return lambda plant: BUGS.append(pytest.param(plant, first_seed, tiles, id=plant.__name__))
+    return lambda plant: BUGS.append(pytest.param(plant, first_seed, family, id=plant.__name__))
 
 
 def wrap(patch, owner, name, replacement):
@@ -37,7 +38,7 @@ def wrap(patch, owner, name, replacement):
     patch.setattr(owner, name, lambda *args, **keywords: replacement(original, *args, **keywords))
 
 
-@bug(3)
+@bug(0)
 def a_dropped_lower_bound(patch):
     def settle_range(original, self, index, last):
         return original(self, index._replace(range=index.range._replace(low=max(index.range.low, 0))), last)
@@ -45,17 +46,17 @@ def a_dropped_lower_bound(patch):
     wrap(patch, prover._Prover, "settle_range", settle_range)
 
 
-@bug(9)
+@bug(1)
 def an_upper_bound_that_is_off_by_one(patch):
     wrap(patch, prover._Prover, "settle_range", lambda original, self, i, last: original(self, i, last + 1))
 
 
-@bug(0)
+@bug(1)
 def an_ignored_wrap(patch):
     patch.setattr(integers.Integers, "_wrapped", lambda self, result, form, exact: form)
 
 
-@bug(14)
+@bug(19)
 def a_fact_kept_across_a_merge(patch):
     def forward(original, self, node):
         original(self, node)
@@ -65,17 +66,17 @@ def a_fact_kept_across_a_merge(patch):
     wrap(patch, prover._Prover, "forward", forward)
 
 
-@bug(16)
+@bug(2)
 def a_merge_that_forgets_a_path(patch):
     wrap(patch, prover._Prover, "merge", lambda original, *args: original(*args[:-1], args[-1][-1:]))
 
 
-@bug(7)
+@bug(0)
 def an_invariant_that_is_never_verified(patch):
     patch.setattr(loops.Invariants, "verify", lambda self, jump: None)
 
 
-@bug(57)
+@bug(26)
 def a_pace_that_is_never_verified(patch):
     def verify(original, self, jump):
         paced = {position: guess.paced for position, guess in self.guesses.items()}
@@ -88,7 +89,7 @@ def a_pace_that_is_never_verified(patch):
     wrap(patch, loops.Invariants, "verify", verify)
 
 
-@bug(42)
+@bug(34)
 def a_step_taken_to_be_positive(patch):
     def enter_counted(original, loop, logic):
         step = logic.integers.of(loop.args[2])
@@ -98,12 +99,12 @@ def a_step_taken_to_be_positive(patch):
     wrap(patch, loops, "enter_counted", enter_counted)
 
 
-@bug(0)
+@bug(4)
 def a_premise_that_is_taken_for_granted(patch):
     wrap(patch, knowledge, "conditional", lambda original, form, premises: original(form, ()))
 
 
-@bug(100)
+@bug(2)
 def at_most_taken_for_less_than(patch):
     def order(original, self, small, large, gap, *args, **keywords):
         return original(self, small, large, gap or small.form.number is None, *args, **keywords)
@@ -111,7 +112,7 @@ def at_most_taken_for_less_than(patch):
     wrap(patch, logic.Logic, "order", order)
 
 
-@bug(127)
+@bug(54)
 def a_remainder_with_the_sign_of_its_dividend(patch):
     def modulo(a, b, type):
         return ranges.between(0, max(b.high - 1, -b.low - 1, 0)) if a.low >= 0 else ranges._modulo(a, b, type)
@@ -119,12 +120,12 @@ def a_remainder_with_the_sign_of_its_dividend(patch):
     patch.setitem(ranges.RULES, Code.MOD, modulo)
 
 
-@bug(3)
+@bug(1)
 def a_launch_test_that_is_off_by_one(patch):
     wrap(patch, horizons.AtLaunch, "test", lambda original, self, form: original(self, form + 1))
 
 
-@bug(372)
+@bug(1)
 def a_launch_test_that_does_not_wrap(patch):
     def operation(original, self, op):
         narrows = op.code is Code.CAST and op.args[0].type.is_integer and op.results[0].type.is_integer
@@ -133,12 +134,12 @@ def a_launch_test_that_does_not_wrap(patch):
     wrap(patch, Host, "_operation", operation)
 
 
-@bug(9)
+@bug(4)
 def a_hoisted_test_that_is_off_by_one(patch):
     wrap(patch, horizons.BeforeLoop, "test", lambda original, self, form: original(self, form + 1))
 
 
-@bug(68)
+@bug(30)
 def a_hoisted_test_that_wraps(patch):
     patch.setattr(horizons, "_fits", lambda form: True)
 
@@ -152,17 +153,17 @@ def a_second_copy_of_a_loop_without_its_checks(patch):
     wrap(patch, placement._Placer, "copy_check", copy_check)
 
 
-@bug(67)
+@bug(25)
 def threads_that_choose_their_own_copy_of_a_loop(patch):
     patch.setattr(placement._Placer, "agreed", lambda self, holds, loop: holds)
 
 
-@bug(45)
+@bug(39)
 def a_vector_taken_to_be_aligned(patch):
     patch.setattr(integers.Integers, "address", lambda self, pointer: self._origin(pointer)[1])
 
 
-@bug(23)
+@bug(45)
 def narrowing_of_what_fits_only_without_a_sign(patch):
     def is_short(self, value, *known):
         return (
@@ -174,7 +175,7 @@ def narrowing_of_what_fits_only_without_a_sign(patch):
     patch.setattr(cheapening.Cheapener, "is_short", is_short)
 
 
-@bug(62)
+@bug(4)
 def a_step_said_not_to_wrap(patch):
     def outline(original, self, node):
         made = original(self, node)
@@ -185,22 +186,59 @@ def a_step_said_not_to_wrap(patch):
     wrap(patch, cheapening.Cheapener, "outline", outline)
 
 
-@bug(120)
+@bug(38)
 def loads_that_overtake_an_overlapping_store(patch):
     wrap(patch, scheduling, "schedule", lambda original, program, aliased: original(program, False))
 
 
-@bug(6, tiles=True)
+def omit_layout_check(patch, words):
+    def require(original, cx, view, subject, problem, *alternatives):
+        if words not in problem:
+            original(cx, view, subject, problem, *alternatives)
+
+    wrap(patch, views, "_require", require)
+
+
+@bug(73, "views")
+def a_view_whose_extent_wraps(patch):
+    omit_layout_check(patch, "longer than")
+
+
+@bug(58, "views")
+def a_reshape_whose_size_wraps(patch):
+    patch.setattr(views, "_product_fits", lambda cx, extents: ir.Const(boolean, True))
+
+
+@bug(0, "views")
+def a_reshape_of_a_transposed_view(patch):
+    omit_layout_check(patch, "as it is not contiguous")
+
+
+@bug(4, "views")
+def a_stepped_slice_that_loses_elements(patch):
+    def checked_slice(original, cx, item, *rest):
+        first, length, step = original(cx, item, *rest)
+        return first, cx.op(Code.MIN, length, 2) if step > 1 else length, step
+
+    wrap(patch, memory, "checked_slice", checked_slice)
+
+
+@bug(8, "long")
+def a_launch_test_on_a_float(patch):
+    patch.setattr(Host, "of", Host.text)
+
+
+@bug(0, "tiles")
 def a_pipeline_that_runs_off_a_leading_axis(patch):
     patch.setattr(grids, "tile_or_empty", lambda cx, grid, at: grids.moved(cx, grid, *grid.open_axes, at))
 
 
-@pytest.mark.parametrize(("plant", "first_seed", "tiles"), BUGS)
-def test_a_planted_bug_is_caught(plant, first_seed, tiles):
+@pytest.mark.parametrize(("plant", "first_seed", "family"), BUGS)
+def test_a_planted_bug_is_caught(plant, first_seed, family):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(trial.Disagreement) as caught:
         plant(patch)
         for seed in range(first_seed, first_seed + MOST_SEEDS):
-            trial.run(seed, device=None, thorough=not tiles, tiles=tiles)
+            trial.run(seed, None, family, LAUNCHES)
     # It must be a wrong program that gives the bug away, and not a crash of the patched prover.
     assert isinstance(caught.value.__cause__, AssertionError | InvalidProgramError), caught.value
-    assert trial.run(seed, device=None, thorough=not tiles, tiles=tiles)["programs"] == 1
+    assert trial.run(seed, None, family, LAUNCHES)["programs"] == 1

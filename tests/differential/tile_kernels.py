@@ -28,7 +28,7 @@ class Source:
     piece: tuple[int, int] | None  # the shape of `out`'s tiles, if it is a partition
     factor: str  # the type of `p` and `q`
     batches: dict[str, int]  # how many axes an array has before its rows, if any
-    cooperates = True
+    cooperates, trips = True, 20_000
 
 
 def generate(random):

@@ -5,26 +5,29 @@ import math
 
 import numpy as np
 
-from differential.launches import Launch, Partitioned
+from differential.memory import Launch, Partitioned, steps_of
+from differential.search import Inputs
 
-_SIZE = 1 << 20
 _WILD = (-1, -1, 2, 3, 5, 2**26, -(2**30))
 
 
 class Launches:
-    """Launches of one kernel. Their types and kinds of stride are the same, since each costs a compile."""
+    """Launches of one kernel. Their types and kinds of stride are the same, since each costs a compile.
 
-    def __init__(self, random, source):
+    They have no inputs to mutate, so each is drawn anew.
+    """
+
+    def __init__(self, random, source, device="cpu"):
         self.random, self.source, pick = random, source, random.choice
         self.dtypes = {name: pick(["i4", "i4", "i2", "u1", "i1", "i8"]) for name in "ab"}
         self.dtypes |= dict.fromkeys("pq", {"f16": "f2", "f32": "f4"}[source.factor]) | {"out": "i4"}
         self.steps = {name: pick([1] * 8 + [2, -1]) for name in self.dtypes}
         self.wild = (2**58, -(2**63), 2**63 - 1, 2**32) if random.random() < 0.05 else None
 
-    def draw(self, oddity):
+    def draw(self, oddity, given=None):
         """`oddity` is the chance of each flaw. Without any, most kernels stay in bounds."""
         random, source, pick = self.random, self.source, self.random.choice
-        launch, blocks = Launch(None, _SIZE), 1
+        launch, blocks = Launch(None, Inputs()), 1
 
         def odd():
             return random.random() < oddity
@@ -36,7 +39,8 @@ class Launches:
             pitch = columns + -columns % 16 if is_aligned else columns + pick([0, 1, 3])
             numbers = np.random.default_rng(random.getrandbits(32)).integers(0, 8, (*outer, pitch))
             skew = 0 if is_aligned else pick([0, 1, 2])
-            window = launch.add(numbers, self.dtypes[name], self.steps[name], skew)
+            steps = steps_of(numbers.shape, self.steps[name])
+            window = launch.add(numbers, self.dtypes[name], numbers.shape, steps, skew)
             return dataclasses.replace(window, shape=shape)
 
         def extents(name):
@@ -55,7 +59,7 @@ class Launches:
             elif name in self.dtypes:
                 value = matrix(name, extents(name))
             elif name == "ix":
-                value = launch.add([index(), pick([0, 1]), index(), index()][: 3 if odd() else 4], "i8")
+                value = launch.add([index(), pick([0, 1]), index(), index()], "i8", (3 if odd() else 4,))
             elif name == "n":
                 value = pick([0, 0, 3, 4]) if odd() else pick([1, 1, 2])
             else:
@@ -63,5 +67,4 @@ class Launches:
             launch.values.append(value)
         launch.grid = [(blocks,), source.block]
         launch.writable = [getattr(launch.values[0], "window", launch.values[0])]
-        launch.seal()
-        return launch
+        return launch.seal()

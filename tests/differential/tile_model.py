@@ -6,11 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from differential.outcomes import Fault
 from differential.tile_kernels import CHOSEN_THREAD
-
-
-class Fault(Exception):
-    pass
 
 
 class Tile(np.ndarray):
@@ -135,20 +132,15 @@ _IB = SimpleNamespace(
 )
 
 
-def faults(source, arguments):
-    """Runs a kernel on NumPy arrays."""
+def run(source, launch, outcome):
+    """Runs a kernel on a launch's NumPy arrays."""
     text = source.text.replace("import inbounds as ib", "")
     text = re.sub(r"(\[|, )-1(?=[],])", r"\1LAST", text)
     names = {"ib": _IB, "LAST": _LAST}
     exec(text, names)
-    out, *others = (View(each) if isinstance(each, np.ndarray) else each for each in arguments)
+    out, *others = (View(each) if isinstance(each, np.ndarray) else each for each in launch.arguments)
     if source.piece:
         places = itertools.product(*map(range, _counts(out.array, source.piece)))
         outs = [Piece(out.array, source.piece, index) for index in places]
-    try:
-        with np.errstate(divide="raise", over="ignore"):
-            for own in outs if source.piece else [out]:
-                names["kernel"](own, *others)
-    except (Fault, FloatingPointError):
-        return True
-    return False
+    for own in outs if source.piece else [out]:
+        names["kernel"](own, *others)

@@ -1,15 +1,20 @@
-"""What one random program goes through."""
+"""What one random program goes through. `run.py` describes it."""
 
+import contextlib
 import linecache
 import random
 from collections import Counter
 
-import inbounds as ib
-from differential import internals, kernels, tile_kernels, tile_launches, tile_model
-from differential.internals import Outcome, Prepared, runs_trips_side_by_side
-from differential.launches import Launches
+import float_modes
+import numpy as np
 
-POLICIES = ("release", "debug", "in_place")
+import inbounds as ib
+from differential import internals, reach
+from differential.families import FAMILIES
+from differential.internals import Prepared, runs_trips_side_by_side
+from differential.outcomes import Fault, Outcome
+from differential.search import Search
+
 _SWITCHES = (
     {"hoist": False},
     *[{"launch_checks": False}] * 5,
@@ -17,25 +22,27 @@ _SWITCHES = (
     {"optimize": False},
 )
 _DEFAULTS = {"checks": None, "hoist": True, "launch_checks": True, "optimize": True, "interpret": False}
-_LAUNCHES, _DRAWS = 4, 6
-_TRIPS, _TRIPS_OF_A_WARP, _TRIPS_OF_TILES = 150, 400, 20_000
+_THOROUGH = 2  # launches of each verdict that get every policy and placement
+_MOST_SIGNATURES = 2
+_OPT_LEVELS_ON_A_GPU = (1, 1, 1, 5)
 
 
 class Disagreement(AssertionError):
     """Its text is the program, followed by comments on the launch and on what went wrong."""
 
 
-def run(seed, device="cpu", thorough=True, tiles=False):
-    """Gives counts of what happened. With the device None, nothing runs natively."""
-    trial = (_TileTrial if tiles else _Trial)(seed, device)
+def run(seed, device="cpu", family="scalar", launches=4):
+    """Tries for that many distinct launches, and gives counts. With no device, nothing runs natively."""
+    trial = _Trial(seed, device, FAMILIES[family])
     try:
         with (
-            ib.settings.override(**_DEFAULTS),
+            ib.settings.override(**_DEFAULTS, cpu_threads=trial.family.cpu_threads),
             internals.one_program(),
+            internals.watched_runtime(trial.random.choice([0, 0, 1, 1, 1, 3])) as trial.events,
         ):
-            trial.run(thorough)
+            trial.run(min(launches, trial.family.most_launches or launches))
     except Exception as error:
-        notes = [f"seed {seed}, {trial.stage}", f"{type(error).__name__}: {error}"]
+        notes = [f"seed {seed} of the family {family}, {trial.stage}", f"{type(error).__name__}: {error}"]
         if trial.launch:
             notes.append(trial.launch.describe(trial.source.parameters))
         comments = "".join(f"# {line}\n" for line in "\n".join(notes).splitlines())
@@ -46,145 +53,173 @@ def run(seed, device="cpu", thorough=True, tiles=False):
 
 
 class _Trial:
-    generate, launches = staticmethod(kernels.generate), Launches
-
-    def __init__(self, seed, device):
-        self.random, self.device, self.filename = random.Random(seed), device, f"<program {seed}>"
-        self.source = self.generate(self.random)
+    def __init__(self, seed, device, family):
+        self.random, self.device, self.family = random.Random(seed), device, family
+        self.source, self.filename = family.generate(self.random), f"<program {seed}>"
         self.counts, self.stage, self.launch = Counter(programs=1), "compiling", None
-        self.trips = _TRIPS_OF_A_WARP if self.source.block == (32,) else _TRIPS
+        self.on_gpu = device not in ("cpu", None)
+        self.signatures, self.only_variant, self.vectorised = set(), {}, set()
 
-    def run(self, thorough):
+    def run(self, wanted):
         text, names = self.source.text, {"__name__": "program"}
         linecache.cache[self.filename] = len(text), None, text.splitlines(keepends=True), self.filename
         exec(compile(text, self.filename, "exec"), names)
-        level = self.random.choices((0, 1, 2, 3), (95, 1, 1, 3) if self.device == "cpu" else (1, 1, 1, 5))[0]
         self.kernels = {
-            policy: ib.kernel(names["kernel"], checks=policy, opt_level=level) for policy in POLICIES
+            policy: ib.kernel(names["kernel"], checks=policy, opt_level=self.opt_level(policy))
+            for policy in ("release", "debug", "in_place")
         }
-        self.compiled = {policy: set() for policy in POLICIES}
-        self.variants = {"release": self.random.choice([1, 1, 1, 3]), "debug": 1, "in_place": 1}
-        cases = self.draw()
-        switches, narrows = self.random.choice(_SWITCHES), self.random.random() < 0.5
-        for self.launch, expected in cases:
-            self.verified = set()
-            self.counts.update(self.interpret("release", {}, self.device != "cpu", expected).fates)
-            if thorough:
-                self.examine(expected)
-                self.interpret("release", {}, self.device == "cpu", expected)
-                self.interpret("release", switches, narrows, expected)
-            if self.device:
-                self.launch_natively(expected)
+        self.switches = self.random.choice(_SWITCHES)
+        launches = self.family.launches(self.random, self.source, "cuda" if self.on_gpu else self.device)
+        search = Search(self.random, launches, wanted)
+        try:
+            for self.launch in search:
+                self.launch.flushes &= not self.on_gpu
+                if (expected := self.oracle()) and search.keeps(self.launch, expected):
+                    self.examine(expected, search.kept[bool(expected.faults)] <= _THOROUGH)
+        except ib.CompileError as error:
+            # Arithmetic on constants is exact, and now and then it outgrows 64 bits.
+            if "does not fit in" not in str(error):
+                raise
+        self.counts["idle"] += not search.kept.total()
 
-    def draw(self):
-        """Launches that end soon, with what the oracle makes of them. It tries for as many faults as not."""
-        launches, cases, oddity = self.launches(self.random, self.source), [], 0.1
-        for _ in range(_DRAWS):
-            self.launch = launches.draw(oddity)
-            try:
-                prepared = Prepared(self.launch.of(self.kernels["release"]), self.launch.arguments)
-                expected = self.outcome(prepared, prepared.original, self.trips)
-            except internals.Exhausted:
-                continue
-            except ib.CompileError as error:
-                if "does not fit in" not in str(error):
-                    raise
-                break  # arithmetic on constants is exact, and now and then it outgrows 64 bits
-            except ib.LaunchError as error:
-                assert "it requires" in str(error), error
-                continue
-            alike = sum(bool(other.faults) == bool(expected.faults) for _, other in cases)
-            if alike < _LAUNCHES // 2:
-                cases.append((self.launch, expected))
-            oddity = oddity / 3 if expected.faults else min(oddity + 0.15, 0.6)
-            if len(cases) == _LAUNCHES:
-                break
-        self.counts["idle"] += not cases
-        for _, expected in cases:
-            self.counts.update(launches=1, faults=int(bool(expected.faults)))
-        return cases
+    def opt_level(self, policy):
+        weights = _OPT_LEVELS_ON_A_GPU if self.on_gpu else self.family.opt_levels
+        level = self.random.choices(range(4), weights)[0]
+        return level if self.on_gpu or policy == "release" or self.random.random() < 0.2 else 0
 
-    def examine(self, expected):
-        """Tests the oracle itself, where something can."""
+    def prepared(self, policy, arguments=None):
+        return Prepared(self.launch.of(self.kernels[policy]), arguments or self.launch.arguments)
 
-    def outcome(self, prepared, program, trips):
+    def float_mode(self):
+        """That of the thread that makes the launch. Oracles always run in the standard one."""
+        return float_modes.in_mode("flush") if self.launch.flushes else contextlib.nullcontext()
+
+    # The oracles
+
+    def oracle(self):
+        """What the launch must do. Gives None if it is refused, too long, or not worth another analysis."""
+        self.stage, self.reference = "the oracle", self.prepared("release")
+        if len(self.signatures | {self.reference.signature}) > _MOST_SIGNATURES:
+            return None
+        self.signatures.add(self.reference.signature)
+        try:
+            self.reference.failed  # noqa: B018
+        except ib.LaunchError as error:
+            assert "it requires" in str(error), error
+            return None
+        if not self.launch.is_interpreted:
+            return self.modelled()
+        with contextlib.suppress(internals.Exhausted):
+            return self.interpreted(self.reference.original, self.source.trips)
+
+    def interpreted(self, program, trips):
         _, read = self.launch.stage("cpu")
-        return Outcome(prepared.interpret(program, trips), read())
+        outcome = self.reference.outcome(program, trips)
+        outcome.memory = read()
+        return outcome
 
-    def interpret(self, policy, settings, narrows, expected):
-        """Placement changes neither a thread's first failing check nor what the thread does before it."""
-        self.stage = f"{policy} with {settings}, {'narrowed' if narrows else 'not narrowed'}, interpreted"
-        with ib.settings.override(**settings):
-            prepared = Prepared(self.launch.of(self.kernels[policy]), self.launch.arguments)
-        if (program := prepared.placed(narrows)) not in self.verified:
-            actual = self.outcome(prepared, program, 8 * self.trips)  # a loop may have become several
-            self.compare(actual, expected, program)
-            self.verified.add(program)
-            self.counts["interpreted"] += 1
-        return prepared
+    def modelled(self):
+        outcome, (_, read) = Outcome(), self.launch.stage("cpu")
+        try:
+            with np.errstate(all="ignore", divide="raise"):
+                self.family.model(self.source, self.launch, outcome)
+        except (Fault, FloatingPointError):
+            outcome.faults.append("the model's")
+        outcome.memory = read()
+        return outcome
 
-    def compare(self, actual, expected, program):
-        problem = f"it has {_show(actual)}, not {_show(expected)}"
-        if expected.faults and self.source.cooperates:  # a block stops at its next collective
-            assert actual.faults, problem
-        elif expected.faults and runs_trips_side_by_side(program):
-            assert [fault[:2] for fault in actual.faults] == [fault[:2] for fault in expected.faults], problem
-        else:
-            assert actual.faults == expected.faults, problem
-            assert actual.memory == expected.memory, "the memory differs"
-
-    def launch_natively(self, expected):
-        for policy, kernel in self.kernels.items():
-            launcher, compiled = self.launch.of(kernel), self.compiled[policy]
-            prepared = Prepared(launcher, self.launch.arguments)
-            if prepared.key not in compiled and len(compiled) >= self.variants[policy]:
-                continue
-            compiled.add(prepared.key)
-            self.interpret(policy, {}, self.device != "cpu", expected)
-            self.stage = f"{policy} on {self.device}"
-            arguments, read = self.launch.stage(self.device)
-            if self.device != "cpu":
-                assert Prepared(launcher, arguments).key == prepared.key, "it was not interpreted"
-            try:
-                launcher(*arguments)
-                ib.synchronize(self.device)
-            except ib.Fault as fault:
-                assert expected.faults, f"it faults, and the interpreter does not: {fault}"
-                assert self.launch.guards(read()) == self.launch.guards(expected.memory), (
-                    "guard bytes changed"
-                )
-            else:
-                assert not expected.faults, f"it misses {_show(expected)}"
-                assert read() == expected.memory, "the memory differs"
-            self.counts["native"] += 1
-
-
-class _TileTrial(_Trial):
-    generate, launches = staticmethod(tile_kernels.generate), tile_launches.Launches
-
-    def __init__(self, seed, device):
-        super().__init__(seed, device)
-        self.trips = _TRIPS_OF_TILES
-
-    def examine(self, expected):
-        self.stage = "NumPy's model"
-        arguments, read = self.launch.stage("cpu")
-        assert tile_model.faults(self.source, arguments) == bool(expected.faults), (
-            f"against {_show(expected)}"
-        )
-        if expected.faults:
-            return
-        assert read() == expected.memory, "the memory differs"
-        if not self.counts["watched"]:
-            self.stage, (arguments, read) = "the race detector", self.launch.stage("cpu")
+    def verify_oracle(self, expected):
+        """The interpreter shares the front end with native code, so whatever does not must agree with it."""
+        self.stage = "the interpreter's stores"
+        self.verify_guards(expected.memory)
+        if self.family.model and self.launch.is_modelled:
+            self.stage, model = "the model", self.modelled()
+            if not (model.may_fault and expected.faults):
+                self.verify(model.faults, model.memory, expected)
+            expected.chain, expected.largest_empty = model.chain, model.largest_empty
+            self.counts["modelled"] += 1
+        if self.family.looks_for_races and not expected.faults and not self.counts["watched"]:
+            self.stage, (arguments, _) = "the race detector", self.launch.stage("cpu")
             with ib.settings.override(detect_races=True):
                 self.launch.of(self.kernels["release"])(*arguments)
             self.counts["watched"] += 1
 
+    def verify_guards(self, memory):
+        assert self.launch.guards(memory) == self.launch.guards(self.launch.initial), "guard bytes changed"
 
-def _show(outcome):
-    faults = [
-        f"block {block}, thread {thread}, line {site.where.lineno}, `{site.where.text}`, values {values}"
-        for block, thread, site, values in outcome.faults[:4]
-    ]
-    return f"the faults [{'; '.join(faults)}]"
+    def verify(self, faults, memory, expected):
+        if faults or memory != expected.memory:
+            self.verify_guards(memory)
+        assert bool(faults) == bool(expected.faults), f"it has the faults {faults}, not {expected.faults[:4]}"
+        assert faults or memory == expected.memory, "the memory differs"
+
+    # What is held to them
+
+    def examine(self, expected, is_thorough):
+        self.passed, self.seen = set(), set()
+        if self.launch.is_interpreted:
+            self.verify_oracle(expected)
+        if is_thorough:
+            self.counts.update(self.reference.fates)
+            for settings, narrows in (({}, False), ({}, True), (self.switches, self.random.random() < 0.5)):
+                with ib.settings.override(**settings), self.float_mode():
+                    program = self.prepared("release").placed(narrows)
+                self.interpret(
+                    program, expected, f"release with {settings}, {'not ' * (not narrows)}narrowed"
+                )
+        elif self.random.random() < 0.3:
+            self.interpret(self.reference.selected(not self.on_gpu), expected, "release for the other device")
+        for policy in self.kernels if is_thorough else ["release"]:
+            self.launch_natively(policy, expected)
+        self.counts.update(
+            reach.kinds(self.launch, expected, self.seen), distinct=1, faults=int(bool(expected.faults))
+        )
+
+    def interpret(self, program, expected, name):
+        """Placement changes neither a thread's first failing check nor what the thread does before it."""
+        if program in self.passed or not self.launch.is_interpreted:
+            return
+        self.stage = f"{name}, interpreted"
+        actual = self.interpreted(program, 8 * self.source.trips)  # a loop may have become several
+        problem = f"it has the faults {actual.faults[:4]}, not {expected.faults[:4]}"
+        if expected.faults and self.source.cooperates:  # a block stops at its next collective
+            assert actual.faults, problem
+        elif actual.faults != expected.faults or actual.memory != expected.memory:
+            assert expected.faults and runs_trips_side_by_side(program), (
+                "the memory differs" if actual.faults == expected.faults else problem
+            )
+            assert [fault[:2] for fault in actual.faults] == [fault[:2] for fault in expected.faults], problem
+        self.passed.add(program)
+        self.counts["interpreted"] += 1
+
+    def launch_natively(self, policy, expected):
+        """On a GPU, code runs only on arguments on which the interpreter has passed that very program."""
+        with self.float_mode():
+            is_known = policy == "release" and not self.launch.flushes
+            program = (self.reference if is_known else self.prepared(policy)).selected(self.on_gpu)
+        if policy != "release" and self.only_variant.setdefault(policy, program) is not program:
+            return
+        self.interpret(program, expected, policy)
+        if not self.device:
+            return
+        self.stage, (arguments, read), faults = (
+            f"{policy} on {self.device}",
+            self.launch.stage(self.device),
+            [],
+        )
+        if self.on_gpu:
+            assert self.prepared(policy, arguments).selected(True) in self.passed, "it was not interpreted"
+        self.events.clear()
+        try:
+            with self.float_mode():
+                self.launch.of(self.kernels[policy])(*arguments)
+            ib.synchronize(self.device)
+        except ib.Fault as fault:
+            faults.append(fault)
+        self.verify(faults, read(), expected)
+        self.counts["native"] += 1
+        # Only the launch that compiles some code shows whether it is vectorised.
+        self.vectorised.update([(policy, program)] * ("vectorised" in self.events))
+        events = {"vectorised": (policy, program) in self.vectorised, "helpers": "helpers" in self.events}
+        events["shortcut"] = "general path" not in self.events
+        self.seen.update(event for event, happened in events.items() if happened)
