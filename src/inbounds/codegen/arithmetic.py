@@ -41,6 +41,11 @@ class Arithmetic:
         self.f, self.fast_math = function, fast_math
         self.flags = _FAST if fast_math else ""
 
+    def opaque(self, integer: Operand) -> Operand:
+        """The same number, of which LLVM knows nothing. It costs no instruction."""
+        call = f'call {integer.type} asm "", "=r,0"({integer}) nounwind willreturn memory(none)'
+        return self.f.let(integer.type, call)
+
     def lower(self, op: ir.Op, args: Sequence[Operand]) -> Operand:
         f, code, type = self.f, op.code, op.args[0].type
         match code:

@@ -14,6 +14,7 @@ import numpy as np
 
 from inbounds.codegen import products
 from inbounds.codegen.arithmetic import Arithmetic
+from inbounds.codegen.long_sums import long_sums
 from inbounds.codegen.writer import Function, Label, Module, Operand, literal, scalar_type, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
@@ -39,6 +40,7 @@ class Lowering(abc.ABC):
         self.unsettled: list[tuple[Operand, Callable[[], None]]] = []
         self.tables: dict[int, Operand] = {}
         self.tabled: list[Any] = []
+        self.long_sums = long_sums(program)
 
     @abc.abstractmethod
     def identity(self, code: Code, axis: int) -> Operand: ...
@@ -222,7 +224,7 @@ class Lowering(abc.ABC):
             )
             results = [result] if result else []
         for value, operand in zip(op.results, results, strict=True):
-            self.define(value, operand)
+            self.define(value, self.arithmetic.opaque(operand) if value in self.long_sums else operand)
 
     def simple(self, op: ir.Op, args: list[Operand]) -> Operand | None:
         f, code = self.f, op.code

@@ -8,8 +8,9 @@ stretch between collectives turns into a plain loop over threads.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from inbounds.checks.access import padded
@@ -25,6 +26,7 @@ from inbounds.ir.ops import WARP_SIZE, Code
 from inbounds.ir.types import Pointer
 
 FINISHED, FAULTED = 0, -1
+_MOST_UNSWITCHED = 24  # checks in one loop
 
 # Words of the exchange area. Threads OR their contributions into an accumulator, or put them in their
 # lane's slot; between two stretches the scheduler moves the outcome to the matching result.
@@ -59,6 +61,7 @@ class Thread(Lowering):
         self.shared_bytes = 0
         self.frame_bytes = padded(8 * len(self.slots))
         self.offsets = {op: self.reserve(op) for op in program.ops({Code.SHARED, Code.LOCAL})}
+        self.checks_in_loop = 0  # so far in the innermost loop, which may be the one over threads
         self.write()
 
     def reserve(self, op: ir.Op) -> int:
@@ -88,6 +91,32 @@ class Thread(Lowering):
         if self.labels[self.program.body].arrivals:
             f.do(f"ret i32 {FINISHED}")
         f.finish("i32", attributes="alwaysinline")
+
+    def holds(self, check: ir.AnyCheck) -> Operand:
+        """LLVM copies a whole loop for each invariant check that it unswitches, which takes cubic time.
+
+        It copies no loop that holds a convergent call, so each long loop gets one that does nothing.
+        """
+        self.checks_in_loop += 1
+        if self.checks_in_loop >= _MOST_UNSWITCHED:
+            self.module.definitions["llvm.sideeffect"] = "declare void @llvm.sideeffect()"
+            self.f.do("call void @llvm.sideeffect() convergent")
+            self.checks_in_loop = 0
+        return super().holds(check)
+
+    @contextlib.contextmanager
+    def counting_checks(self) -> Iterator[None]:
+        outer, self.checks_in_loop = self.checks_in_loop, 0
+        yield
+        self.checks_in_loop += outer
+
+    def loop(self, node: ir.Loop) -> None:
+        with self.counting_checks():
+            super().loop(node)
+
+    def counted_loop(self, node: ir.For) -> None:
+        with self.counting_checks():
+            super().counted_loop(node)
 
     def op(self, op: ir.Op) -> None:
         if op.code not in RECOMPUTED:

@@ -32,6 +32,9 @@ class CudaArithmetic(Arithmetic):
             return self.instruction("float", "sqrt.approx.f32", value)
         return super().sqrt(value)
 
+    def opaque(self, integer: Operand) -> Operand:
+        return self.instruction(integer.type, f"mov.b{integer.type[1:]}", integer)
+
     def multiply_wide(self, a: Operand, b: Operand) -> Operand:
         if not (a.name.startswith("%") and b.name.startswith("%")):
             return super().multiply_wide(a, b)
