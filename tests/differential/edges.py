@@ -12,10 +12,10 @@ HUGE = [number for number in WILD if abs(number) > SMALL]
 ENDS = [2**63 - 1, 2**63 - 1, 2**63 - 2, 2**63 - 3, -(2**63), -(2**63) + 1, -(2**63) + 3, 2**62, 2**31 - 1]
 
 
-def some_float(random, dtype, oddity):
+def some_float(random, dtype, oddity, is_denormal=False):
     """A float that a type can hold. Most of the ordinary ones make valid indices."""
     kind, limits = random.random(), np.finfo(dtype)
-    if kind < 0.2:
+    if kind < 0.2 or is_denormal:
         least, normal = float(limits.smallest_subnormal), float(limits.smallest_normal)
         return random.choice([least, normal / 2, normal - least]) * random.choice([1, 1, -1])
     if kind < 0.4 + oddity / 2:

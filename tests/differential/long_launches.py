@@ -45,6 +45,8 @@ class Launches:
         launch = Launch(grids[source.driver], inputs)
         launch.is_interpreted, launch.is_modelled = size not in (_LONG, _HUGE), not self.overlaps
         launch.elements = count = long_model.elements(source.driver, launch.grid, n)
+        has_floats = not {"f", "reals"}.isdisjoint(source.parameters)
+        launch.flushes = inputs.take("flushes", lambda: has_floats and random.random() < 0.4)
         data = np.random.default_rng(inputs.take("data", lambda: random.getrandbits(32)))
 
         def odd():
@@ -103,7 +105,10 @@ class Launches:
                 "k", lambda: pick([-1, 2, 4, count, SMALL]) if odd() else pick([0, 0, 1]), -SMALL, SMALL
             ),
             "f": lambda: np.dtype(self.dtypes["f"]).type(
-                inputs.take("f", lambda: some_float(random, self.dtypes["f"], oddity))
+                inputs.take(
+                    "f",
+                    lambda: some_float(random, self.dtypes["f"], oddity, launch.flushes and pick([0, 1, 1])),
+                )
             ),
         }
         values = {}
@@ -114,8 +119,5 @@ class Launches:
         launch.values, launch.writable = (
             list(values.values()),
             [values[name] for name in ("out", "sums") if name in values],
-        )
-        launch.flushes = inputs.take(
-            "flushes", lambda: not {"f", "reals"}.isdisjoint(values) and random.random() < 0.4
         )
         return launch.seal()

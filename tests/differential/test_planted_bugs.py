@@ -223,12 +223,12 @@ def a_stepped_slice_that_loses_elements(patch):
     wrap(patch, memory, "checked_slice", checked_slice)
 
 
-@bug(8, "long")
+@bug(5, "long")
 def a_launch_test_on_a_float(patch):
     patch.setattr(Host, "of", Host.text)
 
 
-@bug(0, "tiles")
+@bug(6, "tiles")
 def a_pipeline_that_runs_off_a_leading_axis(patch):
     patch.setattr(grids, "tile_or_empty", lambda cx, grid, at: grids.moved(cx, grid, *grid.open_axes, at))
 
