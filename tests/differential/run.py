@@ -114,9 +114,10 @@ def campaign(options):
     with ThreadPoolExecutor(options.jobs) as pool:
         while True:
             free = 0 if is_over(totals, options.launches, options) else options.jobs - len(running)
+            share = (options.launches - totals["distinct"]) / options.jobs
             for start in itertools.islice(starts, free):
                 seeds = range(start, min(start + size, end))
-                running.add(pool.submit(in_a_process, seeds, options.launches / options.jobs, options))
+                running.add(pool.submit(in_a_process, seeds, share, options))
             if not running:
                 return
             ended, running = wait(running, return_when=FIRST_COMPLETED)

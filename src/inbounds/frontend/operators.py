@@ -186,6 +186,8 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
     is_two = isinstance(base, int | float) and base == 2
     if floats and is_two and not is_float(exponent):  # Unlike `pow`, this is exact on every device.
         return float_operation(cx, Code.MATH, exponent, attribute="exp2")
+    if isinstance(count, int) and -(1 if floats else 4) <= count < 0:  # `/` is exact where it can be.
+        return binary(cx, ast.Div, 1, power(cx, binary(cx, ast.Div, base, 1), -count))
     if floats or (isinstance(count, int) and count < 0):
         return float_operation(cx, Code.MATH, base, exponent, attribute="pow")
     if not is_two:

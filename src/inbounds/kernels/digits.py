@@ -14,7 +14,7 @@ def digit_of(key: ib.Number, place: int, descending: ib.Const) -> int:
     dtype = key.dtype
     wide, top = ib.u64 if dtype.itemsize == 8 else ib.u32, 8 * dtype.itemsize - 1
     if dtype.is_float:
-        bits = wide(ib.bit_cast(key + 0, _UNSIGNED[dtype.itemsize]))
+        bits = wide(ib.bit_cast(dtype(key + 0), _UNSIGNED[dtype.itemsize]))
         bits = bits ^ (-(bits >> top) | wide(1) << top) | -wide(math.isnan(key))
     else:
         bits = wide(key) ^ wide(dtype.is_signed) << top
