@@ -6,9 +6,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from image import fuzz, jpegs
+from image import editing, fuzz, jpegs
 from image.corpus import read_table
-from image.peers import htj2k, openjpeg, opj_decompress, part1
+from image.peers import htj2k, openjpeg, opj_compress, opj_decompress, part1
 from image.samples import assert_close, assert_planes, picture, psnr
 from PIL import Image
 
@@ -161,6 +161,16 @@ def test_what_follows_a_part_1_codestream_is_kept():
         assert result.endswith(b"\xff\xd9" + ending) and image.info(result).format == "htj2k"
         assert_close(image.decode(result), pixels)
     assert image.info(result).boxes[-1].data == b"<a/>"
+
+
+def test_a_jp2_file_with_subsampled_chroma_and_no_comment_keeps_its_colours():
+    planes = image.decode_components(jpegs.pillow(picture(0, (20, 20, 3)), subsampling=2))
+    signed = opj_compress(planes, "-n 1 -mct 0", size=(20, 20), sampling=[(1, 1), (2, 2), (2, 2)])
+    at = signed.index(b"\xff\x64")
+    unsigned = signed[:at] + signed[at + 2 + int.from_bytes(signed[at + 2 : at + 4]) :]
+    source = editing.wrapped(unsigned, editing.colour_box(16)).replace(b"jph ", b"jp2 ")
+    assert image.info(source).is_ycbcr()
+    assert_close(image.decode(image.transcode(source, "htj2k")), image.decode(source))
 
 
 def test_captions_comments_and_resolution_are_kept():

@@ -35,10 +35,16 @@ def decode(
     layers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Only the first N quality layers.")
     ] = None,
+    pixels_only: Annotated[
+        bool,
+        typer.Option("--pixels-only", help="Write the first picture's samples, unscaled, and nothing else."),
+    ] = False,
 ) -> None:
-    """Decode images to PNG, TIFF or NumPy files.
+    """Decode images to PNG, TIFF or NumPy files, with the metadata that the format can hold.
 
-    Samples keep their values: a 12-bit image is written as 16-bit samples from 0 to 4095. A file that
+    A file is refused if the output would lose a picture, or would be shown with other colours or turned.
+    Other metadata that is left out is listed. Samples of a depth that the format lacks are scaled, so that
+    white stays white, but TIFF keeps the values of those deeper than 8 bits, and .npy of all. A file that
     fails is reported, the others are still written, and the exit status is 1. An existing output is
     replaced, unless it is one of the inputs.
     """
@@ -48,7 +54,7 @@ def decode(
     device = choose_device(device)
     make_folder(targets[0].parent, files)
 
-    write = functools.partial(write_picture, format=format)
+    write = functools.partial(write_picture, format=format, pixels_only=pixels_only)
     deliver_all("decoded", device, files, targets, decode_files(files, device, part), write)
 
 

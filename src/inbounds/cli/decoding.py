@@ -10,6 +10,16 @@ import numpy as np
 import inbounds as ib
 from inbounds.cli.batches import in_batches
 from inbounds.cli.formats import Picture
+from inbounds.cli.inputs import read_input
+from inbounds.cli.metadata import coded
+from inbounds.cli.metadata.record import Item, Metadata
+from inbounds.image.cmyk import Inks, inks_of
+from inbounds.image.contents import Contents, contents_of
+from inbounds.image.reading import open_regular
+
+_HEAD_BYTES = 1 << 20  # Besides its profile, no JP2 file has more before the end of its header box.
+_OF_ANY_PART = {Item.PROFILE, Item.ORIENTATION, Item.PREMULTIPLIED, Item.DENSITY, Item.COMMENTS}
+"""The rest may hold a thumbnail of what was cut off, or coordinates that no longer fit."""
 
 
 class Part(NamedTuple):
@@ -22,8 +32,9 @@ class Part(NamedTuple):
 
 class _File(NamedTuple):
     data: bytes | Path
-    is_cmyk: bool
-    no_ink: int
+    inks: Inks
+    depths: tuple[int, ...]
+    metadata: Metadata
 
 
 def decode_files(paths: Iterable[Path], device: str, part: Part) -> Iterator[Picture | Exception]:
@@ -33,25 +44,34 @@ def decode_files(paths: Iterable[Path], device: str, part: Part) -> Iterator[Pic
 def _read(part: Part, path: Path) -> tuple[_File, int]:
     """A file's bytes, and the memory that they and their pixels take: a tiny file can hold a vast image.
 
-    If only a part of the image is wanted, the decoder gets the path, and reads what it needs.
+    If only a part of a JPEG 2000 image is wanted, the decoder gets the path, and reads what it needs.
     """
-    data = path if part != Part() and path.is_file() else path.read_bytes()
+    is_sparse = part != Part() and path.is_file() and contents_of(path) is not Contents.JPEG
+    data = path if is_sparse else read_input(path)
     header = ib.image.info(data)
+    if isinstance(data, bytes):
+        head, size = data, len(data)
+    else:
+        with open_regular(path) as file:
+            head, size = file.read(_HEAD_BYTES + len(header.icc_profile or b"")), path.stat().st_size
+    metadata = _of_part(coded.read(head, header, not is_sparse), part)
     samples = header.width * header.height * header.channels >> 2 * part.reduce
-    size = len(data) if isinstance(data, bytes) else path.stat().st_size
-    return _File(data, is_cmyk(header), _no_ink(header)), size + samples * -(-header.bits // 8)
+    inks = inks_of(header)
+    return _File(data, inks, coded.depths_of(head, header), metadata), size + samples * -(-header.bits // 8)
 
 
-def is_cmyk(header: ib.image.ImageInfo) -> bool:
-    """Bytes 16 to 19 of an ICC profile name its colour space."""
-    has_cmyk_profile = header.colour_space == "ICC" and (header.icc_profile or b"")[16:20] == b"CMYK"
-    return header.channels >= 4 and (header.colour_space in ("CMYK", "YCCK") or has_cmyk_profile)
-
-
-def _no_ink(header: ib.image.ImageInfo) -> int:
-    is_adobes = any(box.type == "APP14" and box.data.startswith(b"Adobe") for box in header.boxes)
-    is_inverted = is_cmyk(header) and (is_adobes or header.colour_space == "YCCK")
-    return (1 << header.bits) - 1 if is_inverted else 0
+def _of_part(metadata: Metadata, part: Part) -> Metadata:
+    if density := metadata.density:
+        scale = 0.5**part.reduce if density.is_per_inch else 1
+        metadata.density = density._replace(across=density.across * scale, down=density.down * scale)
+    if part.regions:
+        metadata.minor += [item.value for item in metadata.items() if item not in _OF_ANY_PART]
+        metadata.exif, metadata.xmp = metadata.exif_for(_OF_ANY_PART), b""
+        metadata.segments, metadata.boxes = [], []
+    if (part.regions or part.reduce) and metadata.geotiff_tags:
+        metadata.minor.append(Item.GEOREFERENCING.value)
+        metadata.geotiff_tags = []
+    return metadata
 
 
 def _decode(device: str, part: Part, files: list[_File]) -> list[Picture | Exception]:

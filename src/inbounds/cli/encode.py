@@ -5,15 +5,19 @@ import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO, NamedTuple
 
 import numpy as np
 import typer
+from numpy.typing import NDArray
 
 import inbounds as ib
 from inbounds.cli.batches import in_batches
+from inbounds.cli.depths import scaled
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.messages import refuse
+from inbounds.cli.metadata import jpeg, jpeg2000
+from inbounds.cli.metadata.record import Metadata
 from inbounds.cli.outputs import check_targets, deliver_all, make_folder, names_a_folder
 from inbounds.cli.sources import Source, read_source
 
@@ -35,6 +39,12 @@ _SUFFIXES = {
 }
 """The codecs that each may hold, the usual one first, and its container."""
 _PROBE = np.zeros((0, 1, 1), np.uint8)
+
+
+class _Encoded(NamedTuple):
+    data: bytes
+    left_out: str
+    """The names of the metadata that it lacks."""
 
 
 def _option(metavar: str, text: str, panel: str) -> Any:
@@ -68,6 +78,9 @@ def encode(
     bits: Annotated[
         int | None, typer.Option(metavar="N", help="Of a sample, if not what the file says.")
     ] = None,
+    pixels_only: Annotated[
+        bool, typer.Option("--pixels-only", help="Write the first picture's samples and nothing else.")
+    ] = False,
     bpp: Annotated[float | None, _j2k("X", "Lossy, at most this many bits a pixel.")] = None,
     psnr: Annotated[float | None, _j2k("DB", "Lossy, at least this quality.")] = None,
     step: Annotated[float | None, _j2k("X", "Lossy, with this fraction of the range as the step.")] = None,
@@ -85,9 +98,10 @@ def encode(
     optimize: Annotated[bool | None, _jpeg("", "Make Huffman tables for each picture.")] = None,
     restart_interval: Annotated[int | None, _jpeg("N", "The MCUs between restart markers.")] = None,
 ) -> None:
-    """Encode pictures as HTJ2K, JPEG 2000 or JPEG.
+    """Encode pictures as HTJ2K, JPEG 2000 or JPEG, with the metadata that the format can hold.
 
-    HTJ2K and JPEG 2000 are lossless by default. Only the pixels are taken over, and no metadata. A file that
+    HTJ2K and JPEG 2000 are lossless by default. A file is refused if the output would lose a page or a frame,
+    or would be shown with other colours or turned. Other metadata that is left out is listed. A file that
     fails is reported, the others are still written, and the exit status is 1. An existing output is replaced,
     unless it is one of the inputs.
     """
@@ -112,8 +126,13 @@ def encode(
     check_targets(files, targets)
     device = choose_device(device)
     make_folder(targets[0].parent, files)
-    outcomes = _encode_files(files, codec, device, options)
-    deliver_all("encoded", device, files, targets, outcomes, lambda file, data: file.write(data))
+    outcomes = _encode_files(files, codec, device, options, pixels_only)
+    deliver_all("encoded", device, files, targets, outcomes, _write)
+
+
+def _write(file: BinaryIO, encoded: _Encoded) -> str:
+    file.write(encoded.data)
+    return encoded.left_out
 
 
 def _parse_size(name: str, text: str) -> tuple[int, ...]:
@@ -151,17 +170,34 @@ def _choose_targets(
 
 
 def _encode_files(
-    paths: list[Path], codec: Codec, device: str, options: dict[str, Any]
-) -> Iterator[bytes | Exception]:
-    def read(path: Path) -> tuple[Source, int]:
-        source = read_source(path)
-        return source, 2 * source.pixels.nbytes
+    paths: list[Path], codec: Codec, device: str, options: dict[str, Any], pixels_only: bool
+) -> Iterator[_Encoded | Exception]:
+    is_raw = options.get("container") == "raw"
 
-    def encode_some(sources: list[Source]) -> list[bytes]:
+    def read(path: Path) -> tuple[tuple[Source, str], int]:
+        pixels, bits, metadata = read_source(path)
+        held = jpeg.held(metadata) if codec is Codec.JPEG else set() if is_raw else jpeg2000.HELD
+        left_out = "" if pixels_only else metadata.left_out(held)
+        if codec is Codec.JPEG and bits and bits < 8 and pixels.dtype.kind != "i" and "bits" not in options:
+            pixels, bits = scaled(pixels, [bits] * _channels(pixels), 8), 8
+        metadata = Metadata(extras=metadata.extras) if pixels_only else metadata
+        return (Source(pixels, bits, metadata), left_out), 2 * pixels.nbytes
+
+    def with_metadata(file: bytes, source: Source) -> bytes:
+        if codec is Codec.JPEG:
+            return jpeg.written(file, source.metadata)
+        return file if is_raw else jpeg2000.written(file, source.metadata, _channels(source.pixels))
+
+    def encode_some(items: list[tuple[Source, str]]) -> list[_Encoded]:
         files: list[bytes] = []
-        for bits, alike in itertools.groupby(sources, lambda source: source.bits):
+        for bits, alike in itertools.groupby((source for source, _ in items), lambda source: source.bits):
             pictures = [ib.to_device(source.pixels, device) for source in alike]
             files += ib.image.encode_batch(pictures, codec.value, **{"bits": bits, **options})
-        return files
+        pairs = zip(files, items, strict=True)
+        return [_Encoded(with_metadata(file, source), left_out) for file, (source, left_out) in pairs]
 
     return in_batches(paths, read, encode_some)
+
+
+def _channels(pixels: NDArray[Any]) -> int:
+    return int(pixels.shape[2]) if pixels.ndim > 2 else 1

@@ -1,25 +1,31 @@
-"""The formats that pixels are written in. Samples keep their values, but for inverted CMYK in TIFF."""
+"""The formats that pixels are written in."""
 
 import enum
+import io
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-import inbounds as ib
+from inbounds.cli.depths import packed, scaled
+from inbounds.cli.metadata import png as png_metadata
+from inbounds.cli.metadata import tiff as tiff_metadata
+from inbounds.cli.metadata.record import FormatError, Item, Metadata
+from inbounds.image.cmyk import Inks
 
-
-class FormatError(ib.Error):
-    """A format cannot hold an image."""
+_MAX_SAMPLE_VALUE = 281
+_PACKED = (1,), (2,), (4,)
+"""The depths of the grey pictures that PNG and TIFF hold in less than a byte a sample."""
 
 
 class Picture(NamedTuple):
     pixels: NDArray[Any]
     """Of shape (H, W) or (H, W, C)."""
-    is_cmyk: bool
-    no_ink: int = 0
-    """The CMYK sample for none. Adobe's JPEG files have the greatest, and TIFF needs 0."""
+    inks: Inks
+    depths: tuple[int, ...]
+    """The bits of each channel."""
+    metadata: Metadata
 
 
 class Format(enum.StrEnum):
@@ -35,19 +41,25 @@ def format_of(path: Path) -> Format | None:
     return _BY_SUFFIX.get(path.suffix.lower())
 
 
-def write_picture(file: BinaryIO, picture: Picture, format: Format) -> None:
-    _WRITERS[format](file, picture)
+def write_picture(file: BinaryIO, picture: Picture, format: Format, pixels_only: bool) -> str:
+    """Gives the names of what is left out. With `pixels_only` it writes just the samples, unscaled."""
+    if pixels_only:
+        picture = picture._replace(metadata=Metadata(extras=picture.metadata.extras))
+    write, held = _WRITERS[format]
+    left_out = "" if pixels_only else picture.metadata.left_out(held, is_array=format is Format.NPY)
+    write(file, picture, not pixels_only)
+    return left_out
 
 
 def _channels(pixels: NDArray[Any]) -> int:
     return 1 if pixels.ndim == 2 else int(pixels.shape[2])
 
 
-def _write_png(file: BinaryIO, picture: Picture) -> None:
+def _write_png(file: BinaryIO, picture: Picture, may_scale: bool) -> None:
     import png
 
     pixels, channels = picture.pixels, _channels(picture.pixels)
-    if picture.is_cmyk:
+    if picture.inks:
         raise FormatError("PNG cannot hold CMYK; write TIFF or .npy instead")
     if pixels.dtype.kind == "i":
         raise FormatError("PNG cannot hold signed samples; write TIFF or .npy instead")
@@ -55,30 +67,60 @@ def _write_png(file: BinaryIO, picture: Picture) -> None:
         raise FormatError("PNG cannot hold samples of more than 16 bits; write TIFF or .npy instead")
     if channels > 4:
         raise FormatError(f"PNG cannot hold {channels} channels; write TIFF or .npy instead")
-    height, width = pixels.shape[:2]
-    writer = png.Writer(
-        width, height, greyscale=channels < 3, alpha=channels in (2, 4), bitdepth=8 * pixels.itemsize
-    )
+    (height, width), depth, significant_bits = pixels.shape[:2], 8 * pixels.itemsize, b""
+    if may_scale and picture.depths in _PACKED:
+        pixels = packed(pixels, depth := picture.depths[0])
+    elif may_scale and set(picture.depths) != {depth}:
+        pixels, significant_bits = scaled(pixels, picture.depths, depth), bytes(picture.depths)
+    writer = png.Writer(width, height, greyscale=channels < 3, alpha=channels in (2, 4), bitdepth=depth)
     big_endian = pixels.dtype.newbyteorder(">")
-    writer.write_packed(file, (row.astype(big_endian).tobytes() for row in pixels))
+    writer.write_packed(plain := io.BytesIO(), (row.astype(big_endian).tobytes() for row in pixels))
+    file.write(png_metadata.written(plain.getvalue(), picture.metadata, significant_bits))
 
 
-def _write_tiff(file: BinaryIO, picture: Picture) -> None:
+def _write_tiff(file: BinaryIO, picture: Picture, may_scale: bool) -> None:
     import tifffile
 
+    pixels, depths, extras = picture.pixels, picture.depths, picture.metadata.extras
+    channels, may_scale = _channels(pixels), may_scale and pixels.dtype.kind == "u"
+    options = tiff_metadata.options_for(picture.metadata)
+    if picture.inks is Inks.INVERTED:
+        pixels = (1 << max(depths)) - 1 - pixels
+    is_packed = may_scale and depths in _PACKED
+    if is_packed:
+        pixels = packed(pixels, depths[0])
+    elif may_scale and pixels.itemsize == 1:
+        pixels = scaled(pixels, depths, 8)
+    elif may_scale and pixels.itemsize == 2 and set(depths) != {16}:
+        options["extratags"].append((_MAX_SAMPLE_VALUE, "H", channels, [(1 << n) - 1 for n in depths], True))
     # Left to guess, tifffile would take most channel counts for a stack of pages.
-    channels = _channels(picture.pixels)
+    is_rgb = channels in (3, 4) if extras is None else channels - len(extras) == 3
+    out = io.BytesIO() if is_packed else file
     tifffile.imwrite(
-        file,
-        picture.no_ink - picture.pixels if picture.no_ink else picture.pixels,
-        photometric="separated" if picture.is_cmyk else "rgb" if channels in (3, 4) else "minisblack",
+        out,
+        pixels,
+        photometric="separated" if picture.inks else "rgb" if is_rgb else "minisblack",
         planarconfig="contig" if channels > 1 else None,
+        extrasamples=[int(each) for each in extras] if extras and not picture.inks else None,
         metadata=None,
+        **options,
     )
+    if is_packed:  # tifffile needs imagecodecs to pack samples, so it was given their bytes as a picture.
+        out.seek(0)
+        with tifffile.TiffFile(out) as written:
+            written.pages.first.tags["ImageWidth"].overwrite(picture.pixels.shape[1])
+            written.pages.first.tags["BitsPerSample"].overwrite(depths[0])
+        out.seek(0)
+        file.write(out.read())
 
 
-def _write_npy(file: BinaryIO, picture: Picture) -> None:
+def _write_npy(file: BinaryIO, picture: Picture, may_scale: bool) -> None:
     np.save(file, picture.pixels, allow_pickle=False)
 
 
-_WRITERS = {Format.PNG: _write_png, Format.TIFF: _write_tiff, Format.NPY: _write_npy}
+_WRITERS = {
+    Format.PNG: (_write_png, png_metadata.HELD),
+    Format.TIFF: (_write_tiff, tiff_metadata.HELD),
+    Format.NPY: (_write_npy, set[Item]()),
+}
+"""For each format, what writes it and the metadata that it holds."""

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import inbounds as ib
+from inbounds.cli.inputs import read_input
 from inbounds.cli.messages import FILE_ERRORS, complain, counted, printable, reason
 
 _FORMATS = {"htj2k": "HTJ2K", "j2k": "JPEG 2000 Part 1", "jpeg": "JPEG"}
@@ -33,7 +34,7 @@ def info(
     failed = False
     for path in files:
         try:
-            header = ib.image.info(path)
+            header = ib.image.info(path if path.is_file() else read_input(path))
         except FILE_ERRORS as error:
             complain(error, path)
             records.append({"file": str(path), "error": reason(error)})

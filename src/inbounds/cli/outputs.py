@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 
 import typer
 
-from inbounds.cli.messages import complain, counted, reason, refuse
+from inbounds.cli.messages import complain, counted, printable, reason, refuse
 from inbounds.cli.permissions import access_for, grant, make_folder_like
 
 T = TypeVar("T")
@@ -122,9 +122,12 @@ def deliver_all(
     sources: Sequence[Path],
     targets: Sequence[Path],
     outcomes: Iterable[T | Exception],
-    write: Callable[[BinaryIO, T], object],
+    write: Callable[[BinaryIO, T], str],
 ) -> None:
-    """Writes each result or says why not, and then sums up. The command fails if any file did."""
+    """Writes each result or says why not, and then sums up. The command fails if any file did.
+
+    `write` gives the names of the metadata that it leaves out.
+    """
     written = 0
     for source, target, outcome in zip(sources, targets, outcomes, strict=True):
         if isinstance(outcome, Exception):
@@ -132,8 +135,10 @@ def deliver_all(
             continue
         try:
             with replacing(target, source) as file:
-                write(file, outcome)
+                left_out = write(file, outcome)
             written += 1
+            if left_out:
+                typer.echo(printable(f"{verb}: {source}: the output lacks {left_out}"))
         except Exception as error:
             complain(error, target if isinstance(error, OSError) else source)
     share = "" if written == len(sources) else f"{written:,} of "

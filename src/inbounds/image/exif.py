@@ -6,6 +6,11 @@ _ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
 _ORIENTATION, _SHORT, _ENTRY_BYTES = 0x0112, 3, 12
 
 
+def exif_with(orientation: int) -> bytes:
+    """A TIFF structure that holds nothing else."""
+    return b"MM\0*" + struct.pack(">IH2HIH2xI", 8, 1, _ORIENTATION, _SHORT, 1, orientation, 0)
+
+
 def orientation_of(exif: bytes) -> int:
     """From the first directory of a TIFF structure. It is 1 if that is damaged or lacks a valid one."""
     if (order := _ORDERS.get(exif[:4])) is None or len(exif) < 8:

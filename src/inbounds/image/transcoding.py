@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
-
 import inbounds as ib
 from inbounds.image import arguments
 from inbounds.image.arguments import Errors, Tables
@@ -14,16 +12,14 @@ from inbounds.image.decoder import Decoder
 from inbounds.image.inputs import Input
 from inbounds.image.jpeg.decoder import JpegDecoder
 from inbounds.image.jpeg.transcoding import transcode_jpegs
-from inbounds.image.jpeg2000.codestream.markers import SOT_SIZE, Marker
 from inbounds.image.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.jpeg2000.encoder.options import Options, as_options
 from inbounds.image.jpeg2000.encoder.recoding import recode
 from inbounds.image.jpeg2000.forms import form_for
 from inbounds.image.jpeg2000.tables import HT_BLOCKS
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
+from inbounds.image.recoded import keep_chroma, keep_trailing_data
 from inbounds.image.shortage import in_parts, lets_go
-from inbounds.image.source import Source
-from inbounds.image.trailing_data import extent_of, unless_padding
 from inbounds.image.turns import take_turns
 
 _OPTIONS = ("step", "levels", "tile", "block", "precincts", "progression", "tlm", "plt", "container")
@@ -109,29 +105,7 @@ def _transcode_part(
     else:
         assert isinstance(decoder, Jpeg2000Decoder)
         take_turns(recode(decoder, members, options, files), device, decoder.chunks_in_flight)
-        _keep_trailing_data(decoder, members[decoder.task.problems[members] == 0], files)
-
-
-def _keep_trailing_data(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -> None:
-    """Puts what followed each Part 1 codestream, inside its box if it has one, after the new codestream."""
-    members = members[decoder.summaries["variants"][members] & HT_BLOCKS == 0]
-    spans, flags = decoder.summaries["container"]["codestream"][members], np.empty(len(members), bool)
-    _find_early_ends.forall(len(members))(flags, decoder.task.contents_of(members), spans)
-    for index in members[flags].tolist():
-        source, file = bytes(decoder.task.files.contents[index]), files[index]
-        old, new = extent_of(source), extent_of(file)
-        if tail := unless_padding(source[old.end : old.box_end]):
-            length = (new.end + len(tail) - new.box).to_bytes(4) if new.box else b""
-            files[index] = file[: new.box] + length + file[new.box + len(length) : new.end]
-            files[index] += tail + file[new.end :]
-
-
-@ib.kernel
-def _find_early_ends(flags: ib.Array, files: ib.Ragged, spans: ib.Array) -> None:
-    """Flags each codestream whose segments and tile-parts do not lead to the last two bytes of its span."""
-    index = ib.global_id()
-    source, end = Source(files[index]), spans[index].end
-    at = spans[index].start + 2
-    while source.holds(at, SOT_SIZE) and source.u16(at) != Marker.EOC:
-        at += (source.u32(at + 6) or end) if source.u16(at) == Marker.SOT else 2 + source.u16(at + 2)
-    flags[index] = at + 2 != end
+        is_recoded = decoder.summaries["variants"][members] & HT_BLOCKS == 0
+        members = members[is_recoded & (decoder.task.problems[members] == 0)]
+        keep_trailing_data(decoder, members, files)
+        keep_chroma(decoder, members, files)

@@ -206,7 +206,7 @@ def _keep_dicom_or_fail(file: _File, error: Exception, options: Options) -> Outc
             raise delivery.occupied(target, difference)
         if error.cause in (conversion.SLIDE, conversion.ALREADY_HTJ2K):
             return delivery.done(
-                source, target, f"its output is no copy, but has its contents: {error.cause}"
+                source, target, f"its output is no copy, unless --force makes one: {error.cause}"
             )
         options = options._replace(force=True)  # An earlier version converted it, and the copy has more.
     try:

@@ -10,6 +10,7 @@ from inbounds.image.jpeg import keeping
 from inbounds.image.jpeg.headers.applications import ICC
 from inbounds.image.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.metadata import ImageInfo
+from inbounds.image.recoded import SIGNATURE
 from inbounds.image.trailing_data import extent_of, top_boxes, unless_padding
 
 INCOMPLETE = "it lacks the source's trailing data or unusual segments"
@@ -77,4 +78,9 @@ def _around_codestream(data: bytes) -> tuple[object, ...]:
     boxes = top_boxes(data[: extent.box])
     before = [data[start:end] for kind, start, end in boxes if kind not in (b"ftyp", b"jp2h")]
     after, tail = data[extent.box_end :], data[extent.end : extent.box_end]
-    return before, sorted(extent.comments), unless_padding(after), unless_padding(tail)
+    return (
+        before,
+        sorted(each for each in extent.comments if each != SIGNATURE),
+        unless_padding(after),
+        unless_padding(tail),
+    )

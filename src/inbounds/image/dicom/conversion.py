@@ -20,6 +20,7 @@ from inbounds.image.encoding import encode_batch
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.pictures import MAX_BITS
+from inbounds.image.recoded import with_comments
 from inbounds.image.trailing_data import end_of_image
 from inbounds.image.transcoding import transcode_batch
 
@@ -28,7 +29,6 @@ SLIDE = "a slide, which OpenSlide cannot read as HTJ2K; only --slides converts i
 
 _SAMPLES = {"MONOCHROME1": 1, "MONOCHROME2": 1, "PALETTE COLOR": 1, "RGB": 3, "YBR_FULL": 3}
 """What PS3.5 table 8.2.14-1 allows, besides the two labels for RGB after a colour transform."""
-_COM, _SOT = b"\xff\x64", b"\xff\x90"
 
 
 @dataclass
@@ -95,11 +95,11 @@ def _reason_to_keep(instance: Instance, slides: bool) -> str | None:
         return f"the transfer syntax is {instance.syntax.name}"
     if is_slide(instance) and not slides:
         return SLIDE
-    if reason := lost_from_data_set(instance):
-        return reason
     header = instance.header
     if instance.keyword != "PixelData":
         return "HTJ2K may not hold floating-point samples"
+    if reason := lost_from_data_set(instance):
+        return reason
     if header.allocated % 8 or (instance.is_native and header.allocated.bit_count() > 1):
         return f"its samples are packed, with BitsAllocated {header.allocated}"
     if header.high_bit != header.stored - 1:
@@ -170,19 +170,7 @@ def _encode(plans: list[Plan], device: str) -> None:
         pictures = [picture for _, values in members for picture in values]
         streams = iter(encode_batch(pictures, "htj2k", bits=bits, colour_transform=transforms))
         for each, _ in members:
-            each.streams = [_with_comments(next(streams), frame) for frame in each.frames]
-
-
-def _with_comments(stream: bytes, frame: Frame) -> bytes:
-    """Puts the comments of a frame that was encoded afresh at the end of its new main header."""
-    if not (comments := comments_of(frame)):
-        return stream
-    at = 2
-    while stream[at : at + 2] != _SOT:
-        at += 2 + int.from_bytes(stream[at + 2 : at + 4])
-    return (
-        stream[:at] + b"".join(_COM + (2 + len(each)).to_bytes(2) + each for each in comments) + stream[at:]
-    )
+            each.streams = [with_comments(next(streams), comments_of(frame)) for frame in each.frames]
 
 
 def _values(of: Plan, decoded: list[Any]) -> Any:

@@ -3,23 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydicom import encaps, uid
+from pydicom import uid
 
-from inbounds.image.contents import CODESTREAM_SIGNATURE, PADDING
+from inbounds.image.contents import PADDING
 from inbounds.image.dicom.frames import Frame
 from inbounds.image.dicom.instance import Instance
 from inbounds.image.dicom.samples import is_subsampled
-from inbounds.image.inputs import JPEG_SIGNATURE
 from inbounds.image.jpeg.keeping import unusual_segments
-from inbounds.image.jpeg2000.codestream.boxes import SIGNATURE_BOX
 from inbounds.image.trailing_data import extent_of, trailing_data
 
 _LUT_DESCRIPTOR, _SIGNATURES = 0x00283002, 0xFFFAFFFA
-_FIRST_GROUP = 0x0004  # Those before it belong to commands and to the file meta information.
+_GROUPS = range(0x0004, 0xFFFE)  # The others belong to commands, the file meta information and sequences.
+_REQUIRED = "Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation"
 _OVERLAY_GROUPS = range(0x6000, 0x6100, 2)
 _OVERLAY_POSITION, _OVERLAY_DATA = 0x0102, 0x3000
 _FUNCTIONAL_GROUPS = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
-_FRAME_SIGNATURES = JPEG_SIGNATURE + b"\xff", CODESTREAM_SIGNATURE, SIGNATURE_BOX
 _KEPT_SEGMENTS = ("COM", b""), ("APP0", b"JFIF"), ("APP14", b"Adobe")
 _LATIN_TEXT, _LONGEST_COMMENT = b"\0\1", 0xFFFF - 4
 
@@ -46,8 +44,16 @@ def lost_from_data_set(instance: Instance) -> str | None:
         return "it has a digital signature, which would no longer hold"
     if instance.stray:
         return f"{instance.stray} would be lost"
-    if (first := min(instance.dataset.keys())).group < _FIRST_GROUP:
-        return f"the element {first} has no place in a data set, and would be taken for part of the header"
+    for tag in (min(tags := instance.dataset.keys()), max(tags)):
+        if tag.group not in _GROUPS:
+            return f"the element {tag} has no place in a data set, and would be misread in a new one"
+    for keyword in _REQUIRED:
+        if not isinstance(instance.dataset.get(keyword), int):
+            return f"it has no {keyword}, without which other readers decode no HTJ2K"
+    if instance.dataset.PixelRepresentation > 1:
+        return (
+            f"its PixelRepresentation is {instance.dataset.PixelRepresentation}, which other readers refuse"
+        )
     return misread_on_conversion(instance)
 
 
@@ -107,18 +113,13 @@ def _with_functional_groups(dataset: Any) -> Iterator[Any]:
 
 def lost_from_frames(instance: Instance, frames: list[Frame]) -> str | None:
     """Why its frames cannot be written again so that every reader sees what it saw, if they cannot."""
-    dataset = instance.dataset
-    declared = int(dataset.get("NumberOfFrames") or 1)
-    if len(frames) != declared:
+    if len(frames) != (declared := instance.declared_count):
         return f"NumberOfFrames is {declared:,}, but it has {len(frames):,}"
     if instance.header.photometric.startswith("YBR_FULL") != (frames[0].meaning.photometric == "YBR_FULL"):
         return f"readers disagree on its colours, for its frames are not {instance.header.photometric}"
     if frames[0].found is None:
         return None
-    _, *fragments = encaps.generate_fragments(instance.pixel_data)
-    if sum(fragment.startswith(_FRAME_SIGNATURES) for fragment in fragments) > declared:
-        return "the frames that NumberOfFrames does not count would be lost"
-    size = dataset.get("Columns"), dataset.get("Rows"), dataset.get("SamplesPerPixel") or 1
+    size = instance.header.columns, instance.header.rows, instance.header.samples
     return next(filter(None, (_lost_from_frame(frame, size) for frame in frames)), None)
 
 

@@ -232,17 +232,9 @@ def syntax_of(dataset: Any) -> uid.UID:
 
 
 def syntax_in(path: Path) -> uid.UID | None:
-    return _uid_in(path, "TransferSyntaxUID")
-
-
-def instance_in(path: Path) -> uid.UID | None:
-    return _uid_in(path, "MediaStorageSOPInstanceUID")
-
-
-def _uid_in(path: Path, keyword: str) -> uid.UID | None:
     """From a file's meta information alone."""
     try:
-        named = read_file_meta_info(path).get(keyword)
+        named = read_file_meta_info(path).get("TransferSyntaxUID")
     except Exception:  # Whatever is wrong with it, it names none.
         return None
     return uid.UID(named) if isinstance(named, str) and named else None

@@ -29,15 +29,15 @@ JFIF, _ADOBE, _ICC = ("APP0", b"JFIF\0"), ("APP14", b"Adobe"), ("APP2", ICC)
 _JFIF_BYTES, _ADOBE_BYTES = 14, 12  # Of their bodies, without a thumbnail or any other addition.
 _DENSITY_AT = 7
 _DENSITY = struct.Struct(f">{_DENSITY_AT}xBHH")
-_UNITS_AN_INCH = {1: 1, 2: 2.54}
+UNITS_AN_INCH = {1: 1, 2: 2.54}
 
 
 def dots_per_inch(found: ImageInfo) -> tuple[float, float] | None:
     """Across and down, if JFIF gives a density."""
     for segment in [each for each in found.boxes if _is(each, JFIF)][:1]:
         unit, across, down = _density(segment)
-        if unit in _UNITS_AN_INCH and across and down:
-            return across * _UNITS_AN_INCH[unit], down * _UNITS_AN_INCH[unit]
+        if unit in UNITS_AN_INCH and across and down:
+            return across * UNITS_AN_INCH[unit], down * UNITS_AN_INCH[unit]
     return None
 
 
@@ -86,7 +86,7 @@ def unusual_segments(data: bytes) -> list[bytes]:
         elif _is(segment, JFIF):
             unit, across, down = _density(segment)
             # The resolution box has only the first density, and none that is a bare aspect ratio.
-            is_lost = has_jfif if unit in _UNITS_AN_INCH else across != down
+            is_lost = has_jfif if unit in UNITS_AN_INCH else across != down
             if (is_lost and across and down) or len(segment.data) > _JFIF_BYTES:
                 unusual.append(whole)
             has_jfif = True

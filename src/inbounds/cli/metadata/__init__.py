@@ -1,0 +1,1 @@
+"""What `encode` and `decode` carry from a source to its output, besides the samples."""
