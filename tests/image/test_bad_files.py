@@ -13,13 +13,14 @@ DATA = htj2k(PIXELS, levels=2)
 
 REFUSALS = {
     "empty": (b"", "truncated", "empty"),
-    "jpeg": (b"\xff\xd8\xff\xe0" + bytes(20), "damaged", "impossible length"),
+    "jpeg": (b"\xff\xd8\xff\xdb" + bytes(20), "damaged", "impossible length"),
     "png": (b"\x89PNG\r\n\x1a\n" + bytes(20), "unsupported", "PNG"),
     "tiff": (b"II*\0" + bytes(20), "unsupported", "TIFF"),
     "dicom": (bytes(128) + b"DICM" + bytes(20), "unsupported", "DICOM"),
     "html": (b"\n<html>404</html>", "unsupported", "HTML"),
     "noise": (b"abcdefgh" * 9, "unsupported", "not a JPEG or JPEG 2000 file"),
-    "part 2": (patched(DATA, SIZ, 4, [0xC0]), "unsupported", "Part 2"),
+    "part 2": (patched(DATA, SIZ, 4, [0xC0, 0x10]), "unsupported", "Part 2"),
+    "part 2 wavelet": (patched(patched(DATA, SIZ, 4, [0xC0]), COD, 13, [2]), "unsupported", "Part 2"),
     "part 2 marker": (with_segment(DATA, 0x74, bytes(8)), "unsupported", "Part 2"),
     "huge": (resized(DATA, 1 << 20, 1 << 20), "unsupported", "too large"),
     "tiles": (resized(DATA, 4000, 4000, tile=(4, 4)), "unsupported", "too many tiles"),

@@ -53,7 +53,7 @@ REFUSALS = {
     "no codes": (patched(DATA, SOS, 6, [0x22]), "damaged", "missing or invalid"),
     "component": (patched(DATA, SOS, 5, [9]), "damaged", "scan header"),
     "band": (patched(PROGRESSIVE, SOS, 12, [5]), "damaged", "scan header"),
-    "repeated scan": (HEAD + SCANS[0] + b"".join(SCANS) + EOI, "damaged", "repeats or skips"),
+    "skipped scan": (HEAD + b"".join(SCANS[1:]) + EOI, "damaged", "repeats or skips"),
     "missing scan": (SEPARATE[: SEPARATE.rindex(b"\xff\xda")] + EOI, "damaged", "has no scan"),
     "predictor": (patched(LOSSLESS, SOS, 7, [0]), "damaged", "scan header"),
     "restart in a row": (patched(LOSSLESS, DRI, 5, [25]), "damaged", "inside a row"),
@@ -62,7 +62,11 @@ REFUSALS = {
 SCAN_DAMAGE = {
     "short": (DATA[:-40] + EOI, "before its last block", len(DATA) - 40),
     "short interval": (RESTARTED.replace(b"\xff\xd1", b"\xff\xd1\xff\xd2"), "before its last block", None),
-    "restart": (RESTARTED.replace(b"\xff\xd1", b"\xff\xd5"), "out of sequence", RESTARTED.index(b"\xff\xd1")),
+    "restart": (
+        RESTARTED[: RESTARTED.index(b"\xff\xd1")] + RESTARTED[RESTARTED.index(b"\xff\xd2") :],
+        "out of sequence",
+        RESTARTED.index(b"\xff\xd1"),
+    ),
     "ones": (DATA[:-90] + b"\xff\0" * 9 + DATA[-90:], "Huffman", len(DATA) - 90),
     "progressive": (PROGRESSIVE[:-30] + b"\xff\0" * 40 + EOI, "Huffman", len(PROGRESSIVE) - 30),
     "lossless": (LOSSLESS[:-9] + b"\xff\0" * 9 + EOI, "Huffman", len(LOSSLESS) - 9),

@@ -1,7 +1,6 @@
 """`reduce`, `layers`, `region`, `partial` and `out`."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from image.samples import assert_close, assert_planes, host, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image import api
 from inbounds.image.batch import survey_files
 from inbounds.image.jpeg2000.tables import Need
 
@@ -78,33 +76,6 @@ def test_a_window_of_a_large_image_takes_few_of_its_code_blocks(device):
     assert part[Need.BLOCKS] < 0.02 * whole[Need.BLOCKS]
     assert part[Need.COEFFICIENTS] < 0.02 * whole[Need.COEFFICIENTS]
     assert_close(image.decode(data, device, region=region), pixels[4321:4833, 5678:6190])
-
-
-def mapped_bytes(path):
-    """How much of a file this process has touched through a map."""
-    with open("/proc/self/smaps") as file:
-        lines = itertools.dropwhile(lambda line: str(path) not in line, file)
-        return 1024 * int(next(line for line in lines if line.startswith("Rss:")).split()[1])
-
-
-@pytest.mark.skipif(not os.path.exists("/proc/self/smaps"), reason="reads /proc")
-def test_only_the_needed_parts_of_a_path_are_read(tmp_path):
-    pixels = np.random.default_rng(3).integers(0, 256, (6000, 6000), np.uint8)
-    path = tmp_path / "large.j2c"
-    path.write_bytes(htj2k(pixels, tile=(2000, 2000)))
-    batch = survey_files([path], "cpu", image.Limits(), regions=(2100, 2100, 2200, 2200))  # It holds the map.
-    assert_close(api._decode(batch, "raise")[0], pixels[2100:2200, 2100:2200])
-    assert 0 < mapped_bytes(path) < path.stat().st_size * 0.7  # The system maps up to 2 MiB round a page.
-
-
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="reads /proc")
-def test_results_keep_no_files_open(tmp_path):
-    pixels = np.random.default_rng(4).integers(0, 256, (600, 600), np.uint8)
-    path = tmp_path / "noise.j2c"
-    path.write_bytes(htj2k(pixels))
-    decoded = image.decode_batch([path] * 200, regions=(0, 0, 9, 9))
-    assert str(path) not in {os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")}
-    assert_close(decoded[-1], pixels[:9, :9])
 
 
 def test_packets_that_are_not_wanted_are_skipped_by_their_lengths():

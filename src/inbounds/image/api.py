@@ -123,7 +123,7 @@ def decode_batch(
         numbered=True,
     )
     decoded = _decode(batch, errors)
-    batch.task.files.contents.clear()  # The result should not keep the files in memory, or their maps open.
+    batch.task.files.clear()  # The result should not keep the files in memory.
     return decoded
 
 

@@ -15,7 +15,7 @@ from inbounds.image.arguments import Color, Regions, Tables
 from inbounds.image.background import wake
 from inbounds.image.decoder import Decoder, Task
 from inbounds.image.inputs import JPEG_SIGNATURE, Input, read_inputs
-from inbounds.image.jpeg2000.limits import MAX_CODE_BLOCKS, MAX_LAYERS
+from inbounds.image.jpeg2000.limits import MAX_CODE_BLOCKS, MAX_FILE_BYTES, MAX_LAYERS
 from inbounds.image.limits import Limits
 from inbounds.image.loading import load
 from inbounds.image.photometric import Label
@@ -102,7 +102,7 @@ def survey_files(
         label,
     )
     is_sparse = only_describe or reduce != 0 or regions is not None or request.layers < MAX_LAYERS
-    task = Task(read_inputs(files, is_sparse), device, request, rows, given, limits, numbered)
+    task = Task(read_inputs(files, is_sparse, MAX_FILE_BYTES), device, request, rows, given, limits, numbered)
     if callable(regions):
         task.regions = arguments.as_regions(regions(_sizes(task)), len(files))
     return Batch(task)

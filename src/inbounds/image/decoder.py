@@ -10,8 +10,9 @@ from inbounds.image.errors import DecodeError
 from inbounds.image.inputs import Files
 from inbounds.image.limits import Limits
 from inbounds.image.metadata import ComponentInfo, ImageInfo
-from inbounds.image.problems import decode_error
+from inbounds.image.problems import Problem, decode_error
 from inbounds.image.request import Request
+from inbounds.image.sparse import SparseFile
 from inbounds.image.staging import Uploader
 
 
@@ -79,6 +80,8 @@ class Decoder(ABC):
     def __init__(self, task: Task, members: ib.Array | None) -> None:
         """Read the headers of these files, by default all."""
         self.task = task
+        for index in task.files.sparse:
+            task.files.load(index, self._load_headers)
         if members is None:
             self.summaries, self.needs = self._survey(task.files.contents, task.regions, slice(None))
         else:
@@ -89,8 +92,15 @@ class Decoder(ABC):
 
     def report(self, members: ib.Array | slice) -> None:
         """Pass these files' problems from their summaries to the task."""
+        if changed := list(self.task.files.changed):
+            for name, value in (("problem", Problem.CHANGED), ("offset", 0), ("described", False)):
+                self.summaries[name][changed] = value
         self.task.problems[members] = self.summaries["problem"][members]
         self.task.offsets[members] = self.summaries["offset"][members]
+
+    @abstractmethod
+    def _load_headers(self, file: SparseFile) -> None:
+        """Read all that the survey will look at, if the file is of this format."""
 
     @abstractmethod
     def _survey(

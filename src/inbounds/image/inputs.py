@@ -1,21 +1,22 @@
 """Turns what a user passes into bytes that a kernel can read."""
 
-import contextlib
 import io
 import mmap
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
+from inbounds.image.reading import FileChangedError, open_regular, read_whole, version_of
+from inbounds.image.sparse import SparseFile
+
 Input: TypeAlias = bytes | bytearray | memoryview | np.ndarray[Any, Any] | str | os.PathLike[str] | BinaryIO
 
 JPEG_SIGNATURE = b"\xff\xd8"
 
-_LEAST_MAPPED = 1 << 18
-_MOST_MAPS = 128  # Each holds a file descriptor.
+_LEAST_SPARSE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -23,20 +24,39 @@ class Files:
     contents: list[Any]
     """`bytes`, or flat arrays of them."""
     names: dict[int, str] = field(default_factory=dict)
+    sparse: dict[int, SparseFile] = field(default_factory=dict)
+    """Those that are read in parts. Their contents are right only where they have been loaded."""
+    changed: set[int] = field(default_factory=set)
+    """Those that changed while they were being read."""
+
+    def load(self, index: int, how: Callable[[SparseFile], object]) -> None:
+        """Read more of a sparse file, or note that it has changed."""
+        try:
+            how(self.sparse[index])
+        except FileChangedError:
+            self.changed.add(index)
+
+    def read(self, index: int, start: int, end: int) -> bytes:
+        """A range of any file."""
+        file = self.sparse.get(index)
+        return bytes(file.read(start, end) if file else self.contents[index][start:end])
+
+    def clear(self) -> None:
+        self.contents.clear()
+        self.sparse.clear()
 
 
-def read_inputs(inputs: Iterable[Input], is_sparse: bool) -> Files:
-    """If only parts of each file are wanted, large ones are mapped: what is not touched is not read."""
+def read_inputs(inputs: Iterable[Input], is_sparse: bool, most_bytes: int | None = None) -> Files:
+    """If only parts of each file are wanted, large paths are left sparse. So is any beyond `most_bytes`."""
     files = Files(list(inputs))
     if set(map(type, files.contents)) <= {bytes}:
         return files
-    maps_left = _MOST_MAPS if is_sparse else 0
     for index, item in enumerate(files.contents):
         if isinstance(item, str | os.PathLike):
             files.names[index] = os.fsdecode(item)
-            item = _load(files.names[index], may_map=maps_left > 0)
-            maps_left -= isinstance(item, mmap.mmap)
-        elif isinstance(item, mmap.mmap):
+            files.contents[index] = _read_path(files, index, _LEAST_SPARSE - 1 if is_sparse else most_bytes)
+            continue
+        if isinstance(item, mmap.mmap):
             item = item[:]  # Its owner could not close it while a traceback held a view.
         elif hasattr(item, "read") and not isinstance(item, io.TextIOBase):
             if isinstance(name := getattr(item, "name", None), str):
@@ -46,15 +66,17 @@ def read_inputs(inputs: Iterable[Input], is_sparse: bool) -> Files:
     return files
 
 
-def _load(path: str, may_map: bool) -> Any:
-    with open(path, "rb") as file:
-        if may_map and os.fstat(file.fileno()).st_size >= _LEAST_MAPPED:
-            with contextlib.suppress(OSError):  # Some file systems cannot map.
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                if hasattr(mmap, "MADV_RANDOM") and file.read(2) != JPEG_SIGNATURE:  # JPEG is read in order.
-                    mapped.madvise(mmap.MADV_RANDOM)
-                return mapped
-        return file.read()
+def _read_path(files: Files, index: int, most_bytes: int | None) -> Any:
+    with open_regular(files.names[index]) as file:
+        version = version_of(file)
+        try:
+            if most_bytes is None or version[0] <= most_bytes:
+                return read_whole(file, version)
+            files.sparse[index] = SparseFile(file, version)
+            return files.sparse[index].data
+        except FileChangedError:
+            files.changed.add(index)
+            return b""
 
 
 def _as_bytes(item: Any) -> Any:

@@ -17,8 +17,12 @@ class Source:
     data: ib.Array[ib.u8]
     problem: int = 0
     offset: int = 0
-    may_be_cut: bool = False
+    is_partial: bool = False
+    """The caller takes whatever picture can be had."""
     is_cut: bool = False
+    """The data ends without its end marker."""
+    is_irregular: bool = False
+    """Lengths, numbers or the end marker are wrong, so only the coded data can show that all is there."""
     steps_left: int = 0
 
     def fail(self, problem: int, offset: int) -> bool:
@@ -27,10 +31,14 @@ class Source:
             self.problem, self.offset = problem, offset
         return False
 
+    def damage(self, problem: int, offset: int) -> bool:
+        """Record damage that loses only a part of the picture, unless the caller allows it. Gives False."""
+        return not self.is_partial and self.fail(problem, offset)
+
     def cut(self, problem: int) -> bool:
-        """Record that the data ends early, which is a problem unless the caller allows it. Gives False."""
+        """Record that the data ends early, unless the caller allows it. Gives False."""
         self.is_cut = True
-        return not self.may_be_cut and self.fail(problem, len(self.data))
+        return self.damage(problem, len(self.data))
 
     def allow_steps(self, code_blocks: int) -> None:
         """A few bytes can make a reader visit every code-block or marker again, so the visits are counted."""

@@ -6,14 +6,18 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.decoder import Chunk, Decoder, Task
+from inbounds.image.inputs import JPEG_SIGNATURE
 from inbounds.image.jpeg.chunk import JpegChunk, scratch_bytes, sections_for
 from inbounds.image.jpeg.description import components_in, describe
 from inbounds.image.jpeg.forms import form_for
 from inbounds.image.jpeg.headers.layout import Tables
 from inbounds.image.jpeg.headers.reader import Summary, read_headers
+from inbounds.image.jpeg.prefetch import load_headers
 from inbounds.image.jpeg.tables import MAX_COMPONENTS, Need, Plane
+from inbounds.image.jpeg2000.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 from inbounds.image.request import as_record
+from inbounds.image.sparse import SparseFile
 
 _ROOM = sections_for(1, [1] * len(Need))
 _UNWRITTEN = _ROOM.of(ib.empty(_ROOM.size, np.uint8))[1:7]
@@ -26,6 +30,15 @@ class JpegDecoder(Decoder):
         self.chunks_in_flight, self.output_threads = form.chunks_in_flight, form.output_threads
         self._requests, self._grains = as_record(task.request), form.grains()
         super().__init__(task, members)
+
+    def _load_headers(self, file: SparseFile) -> None:
+        """A scan has no index, so any decoding reads the whole file."""
+        if file.read(0, 2) != JPEG_SIGNATURE:
+            return
+        if self.task.request.only_describe or file.size > MAX_FILE_BYTES:
+            load_headers(file)
+        else:
+            file.read(0, file.size)
 
     def _survey(
         self, files: list[Any], regions: ib.Array, members: ib.Array | slice

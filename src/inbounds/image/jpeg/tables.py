@@ -118,6 +118,8 @@ class Scan(Record):
     """In a progressive file, it builds only on scans of earlier waves."""
     restart: int = 0
     """The MCUs of a restart interval; without restart markers, all."""
+    mcus: int = 0
+    """All that it codes."""
     first_mcu: int = 0
     end_mcu: int = 0
     """The MCUs that are decoded. They start with an interval."""
@@ -161,7 +163,7 @@ class Damage(enum.IntEnum):
     CUT = 2
     RESTART = 3
     FORGIVEN = 4
-    """It is cut short, and the caller allows that."""
+    """The caller takes whatever picture can be had."""
 
 
 UNDAMAGED = (1 << 63) - 1
@@ -179,7 +181,7 @@ class Interval(Record):
     """Where it starts in its file."""
     scan: ib.i32 = 0
     shortage: ib.i32 = Damage.SHORT
-    """What it means if its bytes run out."""
+    """What it means if its bytes run out. If that is forgiven, so are invalid codes."""
 
 
 @ib.function
@@ -260,6 +262,10 @@ class CodeKind(enum.IntEnum):
     DC = 0
     AC = 1
     LOSSLESS = 2
+
+
+LENIENT = 4
+"""Added to a `CodeKind`: bits that are no code mean the symbol 0, as in libjpeg."""
 
 
 # The bits of a file's `variants`: which kernel variants decode it. Files of a chunk agree in all of them.

@@ -121,6 +121,8 @@ class Jpeg2000Chunk(Chunk):
     def collect(self) -> None:
         task, plan = self.decoder.task, self.plan
         problem = Problem.MAGNITUDE if plan.variants & tables.OVERSIZED else Problem.CODE_BLOCK
+        if task.request.partial and problem == Problem.CODE_BLOCK:
+            return
         for image in (plan.damage != UNDAMAGED).nonzero()[0].tolist():
             index = self.members[image]
             task.problems[index], task.offsets[index] = (

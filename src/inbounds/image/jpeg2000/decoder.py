@@ -10,11 +10,14 @@ from inbounds.image.jpeg2000.codestream.channels import YCCK
 from inbounds.image.jpeg2000.codestream.survey import Summary, survey
 from inbounds.image.jpeg2000.description import components_in, describe
 from inbounds.image.jpeg2000.forms import form_for
+from inbounds.image.jpeg2000.limits import MAX_FILE_BYTES
 from inbounds.image.jpeg2000.planning import Plan, scratch_bytes
+from inbounds.image.jpeg2000.prefetch import load_headers
 from inbounds.image.jpeg2000.rehearsal import beside_plan, beside_survey
 from inbounds.image.jpeg2000.tables import NEEDS, PART_1_BLOCKS, Need
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 from inbounds.image.request import as_record
+from inbounds.image.sparse import SparseFile
 
 _UNDECLARED, _CMYK = -1, 12
 _HT_CHUNKS = 2
@@ -32,6 +35,9 @@ class Jpeg2000Decoder(Decoder):
         self.chunks_in_flight = form.chunks_in_flight
         if not np.count_nonzero(self.summaries["variants"] & PART_1_BLOCKS):
             self.chunks_in_flight = min(self.chunks_in_flight, _HT_CHUNKS)
+
+    def _load_headers(self, file: SparseFile) -> None:
+        load_headers(file, not self.task.request.only_describe and file.size <= MAX_FILE_BYTES)
 
     def _survey(
         self, files: list[ib.Array], regions: ib.Array, members: ib.Array | slice

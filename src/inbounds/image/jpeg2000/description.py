@@ -1,6 +1,5 @@
 """Makes the `ImageInfo` of a surveyed file."""
 
-import struct
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -52,15 +51,15 @@ def describe(task: Task, index: int, summary: Any) -> ImageInfo:
     style, container = summary["style"], summary["container"]
     components = components_in((x0, y0, x1, y1), task.files.contents[index], summary)
 
-    found = list(_boxes(task, index)) if container["codestream"]["start"] else []
-    colours = [box.data for box in found if box.type == "colr" and len(box.data) > 3]
-    profile = next((data[3:] for data in colours if data[0] in _ICC_METHODS), None)
+    found = list(_boxes(task, index, container)) if container["codestream"]["start"] else []
+    colours = [box for box in found if box.type == "colr" and len(box.data) > 3]
+    colours.sort(key=lambda box: box.offset != container["colour_box"])
+    profile = next((box.data[3:] for box in colours if box.data[0] in _ICC_METHODS), None)
     kinds = [
         box.data[at : at + 2] for box in found if box.type == "cdef" for at in range(4, len(box.data), 6)
     ]
     exif = next((box.data for box in found if box.type == "uuid" and box.data.startswith(EXIF_UUID)), None)
-    space, (start, end) = int(container["colour_space"]), container["mapping"].item()
-    has_palette = bool(container["palette"]["end"])
+    space = int(container["colour_space"])
     return ImageInfo(
         format="htj2k" if summary["is_ht"] else "j2k",
         container=_CONTAINERS.get(int(container["brand"]), "jp2"),
@@ -76,8 +75,8 @@ def describe(task: Task, index: int, summary: Any) -> ImageInfo:
         progression=Progression(style["progression"]).name,
         layers=int(style["layers"]),
         block_size=(1 << xcb, 1 << ycb),
-        channels=(end - start) // 4 if has_palette else len(components),
-        has_palette=has_palette,
+        channels=int(summary["channels"]),
+        has_palette=bool(container["palette"]["end"]),
         has_alpha=any(int.from_bytes(kind) in _OPACITIES for kind in kinds),
         colour_space=_SPACES.get(space, f"enumerated {space}") if space >= 0 else "ICC" if profile else None,
         icc_profile=profile,
@@ -87,19 +86,18 @@ def describe(task: Task, index: int, summary: Any) -> ImageInfo:
     )
 
 
-def _boxes(task: Task, index: int) -> Iterator[Box]:
+def _boxes(task: Task, index: int, container: Any) -> Iterator[Box]:
     """Every box that holds no others, without a codestream's data. Damage ends the box that holds it."""
-    data = memoryview(task.files.contents[index])
-    at, ends = 0, [len(data)]
+    at, ends = 0, [len(task.files.contents[index])]
     while ends:
         room, length, kind, header = ends[-1] - at, -1, "", 8
+        head = task.files.read(index, at, at + 16)
         if room >= 8:
-            length, kind = (
-                int.from_bytes(data[at : at + 4]) or room,
-                bytes(data[at + 4 : at + 8]).decode("latin-1"),
-            )
+            length, kind = int.from_bytes(head[:4]) or room, head[4:8].decode("latin-1")
         if length == 1 and room >= 16:
-            (length,), header = struct.unpack_from(">Q", data, at + 8), 16
+            length, header = int.from_bytes(head[8:]), 16
+        if at == container["codestream_box"]:
+            length = int(container["codestream"]["end"]) - at
         if not header <= length <= room or kind == _PADDING:
             at = ends.pop()
         elif kind in _SUPERBOXES:
@@ -108,5 +106,5 @@ def _boxes(task: Task, index: int) -> Iterator[Box]:
             ends.append(at + length)
             at += header
         else:
-            yield Box(kind, at, b"" if kind == "jp2c" else bytes(data[at + header : at + length]))
+            yield Box(kind, at, b"" if kind == "jp2c" else task.files.read(index, at + header, at + length))
             at += length

@@ -11,11 +11,11 @@ from inbounds.image.jpeg2000.codestream.contributions import BlockState
 from inbounds.image.jpeg2000.codestream.cursor import Tile
 from inbounds.image.jpeg2000.codestream.gather import gather
 from inbounds.image.jpeg2000.codestream.ledger import Found, Tables
-from inbounds.image.jpeg2000.codestream.markers import TilePart
 from inbounds.image.jpeg2000.codestream.packets import NODES_PER_STATE
 from inbounds.image.jpeg2000.codestream.pieces import Chain, Piece
 from inbounds.image.jpeg2000.codestream.plan import plan
 from inbounds.image.jpeg2000.codestream.precincts import Precinct, Resolution
+from inbounds.image.jpeg2000.codestream.tile_parts import TilePart
 from inbounds.image.jpeg2000.part1.schedule import WORK_KEYS
 from inbounds.image.jpeg2000.tables import (
     GATHERED,
@@ -29,11 +29,15 @@ from inbounds.image.jpeg2000.tables import (
     Output,
     Strip,
 )
+from inbounds.image.problems import Problem
+from inbounds.image.sparse import SparseFile
 from inbounds.image.staging import Sections, staging
 from inbounds.kernels import counting_order
 from inbounds.kernels.concatenate import concatenate_disjoint
 
 UNDAMAGED = np.iinfo(np.int64).max
+
+NO_PAGES = [np.empty(0, np.uint8)]
 
 _KEPT_BYTES = 64 << 20
 _BYTE, _INDEX, _OFFSET = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
@@ -122,7 +126,12 @@ class Plan:
         self.tables = tables = Tables(*for_device, *host.of(memory), np.zeros(len(Found), np.int64))  # type: ignore[call-arg]
 
         counters = self.starts + np.array([0] * Need.STRIPS + self.stage_starts[:-1])
-        plan.forall(len(members))(tables, decoder.summaries, counters, members, self.files, requests)
+        if decoder.task.files.sparse:
+            self._plan_sparse(decoder, counters, requests)
+        else:
+            plan.forall(len(members))(
+                tables, decoder.summaries, counters, members, self.files, NO_PAGES, requests
+            )
         self.blocks, self.found = tables.blocks, tables.found.tolist()
         self.is_spoilt = bool(np.count_nonzero(decoder.summaries["problem"][members]))
         if self.is_spoilt:
@@ -132,6 +141,26 @@ class Plan:
             self._gather(tables, device)
         else:
             concatenate_disjoint(data, self.files, self.starts[:, Need.BYTES].copy())
+
+    def _plan_sparse(self, decoder: Decoder, counters: ib.Array, requests: ib.Array) -> None:
+        """Plan and read the pages that were asked for by turns, until no packet header is missing."""
+        files, summaries, members = decoder.task.files, decoder.summaries, self.members.tolist()
+        sparse = [index for index in members if index in files.sparse]
+        pages = [files.sparse[index].states if index in files.sparse else NO_PAGES[0] for index in members]
+        for index in sparse:
+            if summaries["checks_all"][index] or not summaries["skips"][index]:
+                files.load(index, lambda file: file.read(0, file.size))
+        launch = plan.forall(len(members))
+        while files.changed.isdisjoint(sparse):
+            self.tables.found[:] = 0
+            launch(self.tables, summaries, counters.copy(), self.members, self.files, pages, requests)
+            for index in sparse:
+                files.load(index, SparseFile.load_wanted)
+            if not self.tables.found[Found.STALLED_TILES]:
+                break
+        if changed := list(files.changed.intersection(sparse)):
+            summaries["problem"][self.members] = 0  # The others may have been left half read.
+            summaries["problem"][changed] = Problem.CHANGED
 
     def _gather(self, tables: Tables, device: str) -> None:
         """Fill a second buffer with the code-blocks' bytes, and with the order of the Part 1 blocks."""

@@ -14,7 +14,7 @@ from inbounds.image.jpeg2000 import tables
 from inbounds.image.jpeg2000.codestream.plan import plan
 from inbounds.image.jpeg2000.codestream.survey import survey
 from inbounds.image.jpeg2000.forms import Form, Work
-from inbounds.image.jpeg2000.planning import coefficient_types, empty_tables
+from inbounds.image.jpeg2000.planning import NO_PAGES, coefficient_types, empty_tables
 from inbounds.image.jpeg2000.tables import NEEDS, Need, Stage
 
 _pending = {"survey", "plan"}
@@ -37,7 +37,9 @@ def beside_survey(
     _pending.discard("survey")
     survey.forall(0)(summaries, needs, files, requests, regions)  # so that it does not wait for its turn
     members = np.empty(0, np.int64)
-    return _beside(lambda: plan.forall(0)(empty_tables(), summaries, needs, members, files, requests))
+    return _beside(
+        lambda: plan.forall(0)(empty_tables(), summaries, needs, members, files, NO_PAGES, requests)
+    )
 
 
 def beside_plan(

@@ -16,7 +16,10 @@ def read_ac(bits: Bits, table: ib.Array, block: ib.Array) -> bool:
         symbol = bits.symbol(table)
         k += symbol.advance
         if k > 63:
-            return END <= symbol.advance < INVALID  # type: ignore[no-any-return]
+            if END <= symbol.advance < INVALID:
+                return True
+            block[63] = symbol.value  # For a partial picture, where libjpeg puts it.
+            return False
         block[k] = symbol.value
     return True
 

@@ -3,19 +3,20 @@
 A table is a row of 16-bit words. The next 16 bits of a stream choose its entry: by their first ten, or by
 their last nine if the first seven are ones, which is where long codes are. For the few codes that fit neither
 the entry is 0, and the rest of the row serves a search: the first code of more than ten bits, the number of
-codes of each greater length, and an entry for each of those.
+codes of each greater length, the entry for bits that are no code, and an entry for each long code.
 
 Bits 0 to 4 of an entry are the length of the code and of the value after it, bits 5 to 8 the value's length,
 and the others its advance: how far the symbol moves along the block's coefficients.
 """
 
 import inbounds as ib
-from inbounds.image.jpeg.tables import CODE_BYTES, CodeKind
+from inbounds.image.jpeg.tables import CODE_BYTES, LENIENT, CodeKind
 
 _SHORT_BITS = 10
 _FIRST_LONG = 0xFE00
 _SHORT_ENTRIES = _FIRST_LONG >> 16 - _SHORT_BITS
 _SEARCH_AT = _SHORT_ENTRIES + (1 << 16) - _FIRST_LONG
+_NO_CODE_AT = _SEARCH_AT + 7
 _ENTRIES_AT = _SEARCH_AT + 8
 TABLE_WORDS = _ENTRIES_AT + 256
 
@@ -25,18 +26,23 @@ END = 64
 _HALF_RANGE = END + 16
 """Category 16 of a lossless scan: a difference of 32768, with no bits after the code."""
 INVALID = 127
-_NO_CODE = INVALID << 9 | 16
+
+
+@ib.function
+def _invalid_advance(kind: ib.Number) -> ib.i32:
+    """A lenient table has that of the symbol 0 instead."""
+    return ib.i32(INVALID if kind < LENIENT else 1 if kind == LENIENT + CodeKind.DC else END)
 
 
 @ib.function
 def _entry(kind: ib.Number, length: ib.Number, symbol: ib.Number) -> ib.i32:
     size, advance = ib.i32(symbol & 15), ib.i32(symbol >> 4) + 1
-    if kind == CodeKind.AC:
+    if kind % LENIENT == CodeKind.AC:
         advance += END - 1 if size == 0 and advance != ZERO_RUN else 0
-    elif kind == CodeKind.LOSSLESS:
-        advance = ib.i32(END if symbol < 16 else _HALF_RANGE if symbol == 16 else INVALID)
+    elif kind % LENIENT == CodeKind.LOSSLESS and symbol <= 16:
+        advance = ib.i32(END if symbol < 16 else _HALF_RANGE)
     elif symbol > 15:
-        advance = INVALID
+        advance = _invalid_advance(kind)
     return advance << 9 | size << 5 | ib.i32(length) + size
 
 
@@ -63,11 +69,12 @@ def build_tables(tables: ib.Array, codes: ib.Array) -> None:
         for bits in range(max(start, _FIRST_LONG) + lane, end, lanes):
             table[_SHORT_ENTRIES + bits - _FIRST_LONG] = _entry(kind, length, symbols[bits - start >> spare])
         start, first = end, first + count
-    table[_SEARCH_AT] = short_end
+    no_code = _invalid_advance(kind) << 9 | 17  # libjpeg reads so many bits before it gives up.
+    table[_SEARCH_AT], table[_NO_CODE_AT] = short_end, no_code
     for slot in range(filled + lane, _SHORT_ENTRIES, lanes):
         table[slot] = 0
     for bits in range(max(start, _FIRST_LONG) + lane, 1 << 16, lanes):
-        table[_SHORT_ENTRIES + bits - _FIRST_LONG] = _NO_CODE
+        table[_SHORT_ENTRIES + bits - _FIRST_LONG] = no_code
 
 
 @ib.function
@@ -130,7 +137,7 @@ def _search(table: ib.Array, bits: ib.i32) -> ib.i32:
         if rest >> 16 - length < count:
             return ib.i32(table[_ENTRIES_AT + (first + (rest >> 16 - length) & 255)])
         rest, first = rest - (count << 16 - length), first + count
-    return ib.i32(_NO_CODE)
+    return ib.i32(table[_NO_CODE_AT])
 
 
 @ib.function

@@ -242,7 +242,8 @@ def _record(
             difference, rest = symbol.difference, reader.position
         if k >= END:
             is_spent = reader.position > limit
-            if is_spent or symbol.advance == INVALID or (k > END and symbol.advance < END):
+            is_invalid = symbol.advance == INVALID or (k > END and symbol.advance < END)
+            if is_spent or (is_invalid and interval.shortage != Damage.FORGIVEN):
                 kind = interval.shortage if is_spent else Damage.INVALID
                 report(damage, scan.image, share.index, share.base + (start >> 3) - interval.start, kind)
                 return

@@ -80,7 +80,7 @@ class _Cursor:
 
     def advance(self, coded: Coded, is_valid: bool) -> bool:
         """Move on after reading a unit. If it was bad, report that and give False."""
-        if self.is_spent or not is_valid:
+        if self.is_spent or not (is_valid or self.interval.shortage == Damage.FORGIVEN):
             kind = self.interval.shortage if self.is_spent else Damage.INVALID
             report(
                 coded.damage, self.scan.image, self.index, (self.unit_start >> 3) - self.interval.start, kind

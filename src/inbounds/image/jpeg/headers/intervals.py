@@ -35,26 +35,70 @@ def split_scans(
     for slot in range(len(own)):
         own[slot] = Interval(scan=index)
     coded, at, start = files[scan.image][scan.origin :][: scan.length], ib.i64(0), scan.start
-    slot, number = ib.i64(0), ib.i64(0)
-    while slot < len(own):
+    slot, number, total = ib.i64(0), ib.i64(0), -(-scan.mcus // scan.restart)
+    is_counted, has_all = False, False
+    while slot < len(own) and number * scan.restart < (scan.end_mcu if partial else scan.mcus):
         size, after, marker = _unstuff(data[start:], coded, at)
         first, end = number * scan.restart, min((number + 1) * scan.restart, scan.end_mcu)
-        is_wanted, shortage = first >= scan.first_mcu, int(Damage.SHORT)
-        if marker == _END:
-            shortage = int(Damage.FORGIVEN if partial else Damage.CUT)
+        is_wanted = scan.first_mcu <= first < scan.end_mcu
+        shortage = int(Damage.FORGIVEN if partial else Damage.CUT if marker == _END else Damage.SHORT)
         own[slot] = Interval(
             start, start + size, first, end if is_wanted else first, scan.origin + at, index, shortage
         )
-        if end < scan.end_mcu and marker != Marker.RST0 + number % 8:
-            kind = int(Damage.RESTART) if is_restart(marker) else shortage
+        is_astray = number + 1 < total and marker != Marker.RST0 + number % 8
+        if is_astray and is_restart(marker):  # Wrong numbers do no harm if every interval is there.
+            has_all, is_counted = has_all if is_counted else _has_all_intervals(coded, total), True
+            is_astray = not has_all
+        if not partial and (is_astray or size == 0):
+            kind = int(Damage.RESTART) if size and is_restart(marker) else shortage
             report(damage, scan.image, scan.first_interval + slot, size, kind)
-            slot += is_wanted
-            break
+            number = total
+        elif is_astray:
+            after, lost = _resynchronise(coded, after, marker, number)
+            number = total if lost < 0 else number + lost
         slot, start, at, number = slot + is_wanted, start + size * is_wanted, after, number + 1
     if len(pieces):
         grain = grains[0].copy()
         count = _cut_pieces(pieces[scan.first_piece :], own[:slot], scan, grain)
         _form_groups(groups, group_count, index, scan.first_piece, count, grain)
+
+
+@ib.function
+def _next_marker(coded: ib.Array, start: int) -> tuple[int, int]:
+    """Gives the place after it, and the marker."""
+    for at in range(start + 1, len(coded)):
+        if coded[at - 1] == 0xFF and 0 < coded[at] < 0xFF:
+            return at + 1, int(coded[at])
+    return len(coded), _END
+
+
+@ib.function
+def _has_all_intervals(coded: ib.Array, total: int) -> bool:
+    """Whether a scan has the right number of restart markers, and not just the right ones out of order."""
+    count, balance, start = ib.i64(0), ib.i64(0), ib.i64(0)
+    after, marker = _next_marker(coded, start)
+    while is_restart(marker):
+        balance += (1 << 8 * (marker & 7)) - (1 << 8 * (count & 7))  # A byte counts each number.
+        count, start = count + 1, after
+        after, marker = _next_marker(coded, start)
+    is_last_empty = after - start <= 2  # Some writers put a marker after the last interval too.
+    return bool(count + 1 - is_last_empty == total and balance != 0)
+
+
+@ib.function
+def _resynchronise(coded: ib.Array, start: int, found: int, number: int) -> tuple[int, int]:
+    """After interval `number` came the wrong marker. Gives where to go on, and the intervals lost, or -1.
+
+    As in libjpeg, a restart marker up to two ahead means a loss, one up to two behind is passed over, and
+    any other is taken for the right one.
+    """
+    after, marker = start, found
+    while marker not in (_END, Marker.EOI, Marker.SOS):
+        ahead = marker - number & 7
+        if is_restart(marker) and ahead < 6:
+            return after, ahead if ahead <= 2 else 0
+        after, marker = _next_marker(coded, after)
+    return after, -1
 
 
 @ib.function

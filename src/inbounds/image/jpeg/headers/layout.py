@@ -60,6 +60,8 @@ class Picture(Record):
     reduce: int
     planar: bool
     is_ycc: bool
+    reads_all: bool = False
+    """The file has no EOI marker, so only its last code can show whether it was cut short."""
 
 
 @ib.struct
@@ -82,7 +84,7 @@ class Layout:
             component = frame.component(source, index)
             shown = _own_window(frame, component, picture) if picture.planar else window.copy()
             plane = _plane_for(frame, component, picture, shown)
-            self._add_plane(frame, component, plane, index)
+            self._add_plane(frame, component, plane, index, picture.reads_all)
             if picture.planar or index == 0:
                 size += self._add_output(frame, picture, shown, index)
             sizes |= plane.size
@@ -98,13 +100,16 @@ class Layout:
                 return 0
         return COMMON_SAMPLING | across * CHROMA_ACROSS | down * CHROMA_DOWN
 
-    def _add_plane(self, frame: Frame, component: Component, plane: Plane, index: int) -> None:
+    def _add_plane(
+        self, frame: Frame, component: Component, plane: Plane, index: int, reads_all: bool
+    ) -> None:
         ledger = self.ledger
         plane.scan = ledger.next(Need.SCANS)
         plane.start = ledger.take(Need.SAMPLES, round_up(plane.units * plane.size**2, PLANE_ALIGNMENT))
         if frame.is_progressive:
             across = ceil_div(frame.width * component.across, 8 * frame.most_across)
-            plane.first_mask = ledger.take(Need.MASKS, across * plane.y.end)
+            down = ceil_div(frame.height * component.down, 8 * frame.most_down)
+            plane.first_mask = ledger.take(Need.MASKS, across * (down if reads_all else int(plane.y.end)))
         if not frame.is_lossless:
             if frame.is_progressive or not self.grain.piece_bytes:
                 plane.first_batch = ledger.take(Need.BATCHES, plane.units // BATCHED_BLOCKS + 1)

@@ -6,8 +6,9 @@ from inbounds.image.jpeg.headers.applications import Applications, colour_space
 from inbounds.image.jpeg.headers.definitions import Definitions
 from inbounds.image.jpeg.headers.frame import Frame, starts_frame
 from inbounds.image.jpeg.headers.layout import Layout, Picture, Tables
-from inbounds.image.jpeg.headers.scans import Progress, ScanReader
-from inbounds.image.jpeg.headers.segments import Segment
+from inbounds.image.jpeg.headers.progress import Progress
+from inbounds.image.jpeg.headers.scans import ScanReader
+from inbounds.image.jpeg.headers.segments import Segment, is_skipped
 from inbounds.image.jpeg.standard import Marker
 from inbounds.image.jpeg.tables import BATCHED_BLOCKS, MAX_COMPONENTS, MAX_REDUCE, Need, Scan
 from inbounds.image.jpeg2000.codestream.geometry import Rect
@@ -69,10 +70,13 @@ def read_headers(
     elif _describe(source, segment, definitions, summary) and not request.only_describe:
         frame = summary.frame.copy()
         if frame.check_support(source) and (writes or _choose(source, summary, request, regions, image)):
+            if not (writes or request.partial or summary.picture.region.height == frame.height):
+                summary.picture.reads_all = not _has_eoi(source, segment)
             size, sizes = layout.add_picture(source, frame, summary.picture.copy())
             if size > request.max_bytes:
                 source.fail(Problem.IMAGE_SIZE, frame.at)
-            reader = ScanReader(frame, layout, definitions, Progress(), ib.local(2 * MAX_COMPONENTS, ib.i64))
+            slots = ib.local(2 * MAX_COMPONENTS, ib.i64)
+            reader = ScanReader(frame, layout, definitions, Progress(), slots, summary.picture.reads_all)
             most_codes = _read_scans(source, segment, reader, request)
             if not writes:
                 _check_needs(source, layout.ledger, frame, request)
@@ -92,7 +96,10 @@ def _describe(source: Source, segment: Segment, definitions: Definitions, summar
         elif starts_frame(segment.marker) and not frame.at:
             frame.read(source, segment)
         elif segment.marker == Marker.EOI:
-            source.fail(Problem.NO_IMAGE, segment.at)
+            end = segment.at  # A stream of tables may come before that of the image (B.5).
+            if frame.at or not (segment.advance(source) and segment.marker == Marker.SOI):
+                source.fail(Problem.NO_IMAGE, end)
+            definitions.restart = 0
         elif frame.marker != Marker.DHP or segment.marker == Marker.SOI:
             _read_between(source, segment, definitions)
             applications.read(source, segment)
@@ -114,7 +121,7 @@ def _read_between(source: Source, segment: Segment, definitions: Definitions) ->
     marker = segment.marker
     if marker in (Marker.DQT, Marker.DHT, Marker.DRI):
         definitions.read(source, segment)
-    elif not (Marker.APP0 <= marker <= Marker.APP15 or marker in (Marker.COM, Marker.DAC, Marker.DNL)):
+    elif not is_skipped(marker):
         source.fail(Problem.MARKER, segment.at)
 
 
@@ -143,47 +150,63 @@ def _choose(source: Source, summary: Summary, request: Request, regions: ib.Arra
 
 
 @ib.function
+def _has_eoi(source: Source, first_scan: Segment) -> bool:
+    if source.u16(len(source.data) - 2) == 0xFF00 | Marker.EOI:
+        return True
+    segment, own = Segment(end=first_scan.end), Source(source.data)
+    while segment.advance(own):
+        if segment.marker == Marker.EOI:
+            return True
+    return False
+
+
+@ib.function
 def _read_scans(source: Source, segment: Segment, reader: ScanReader, request: Request) -> int:
     """From the first, up to the one that completes the image. Gives the most Huffman tables in any."""
     frame, progress, ledger, size = reader.frame, reader.progress, reader.layout.ledger, len(source.data)
     progress.begin(frame.components)
     source.allow_steps(request.max_code_blocks)
-    source.may_be_cut, most_codes = request.partial, ib.i64(0)
-    while not source.problem:
+    source.is_partial, most_codes, goes_on = request.partial, ib.i64(0), True
+    while goes_on and not source.problem and segment.marker == Marker.SOS:
         scan = Scan(reader.layout.image, frame.precision, ledger.next(Need.CODES), origin=segment.end)
-        if not reader.read(source, segment, scan):
-            break
-        goes_on = progress.unfinished > 0 and segment.advance(source)
-        # With the marker after it, which tells a short scan from a cut file.
-        scan.length = (segment.at + 2 if segment.at >= scan.origin else size) - scan.origin
-        _check_effort(source, scan, frame)
-        reader.add(scan)
-        most_codes = max(most_codes, scan.codes)
+        is_taken = reader.read(source, segment, scan) and progress.take(source, segment, scan, frame)
+        _forgive(source, progress)
+        goes_on = not source.problem and progress.unfinished > 0 and segment.advance(source)
+        if is_taken:
+            # With the marker after it, which tells a short scan from a cut file.
+            scan.length = (segment.at + 2 if segment.at >= scan.origin else size) - scan.origin
+            _check_effort(source, scan, frame)
+            reader.add(scan)
+            most_codes = max(most_codes, scan.codes)
         while goes_on and not source.problem and segment.marker not in (Marker.SOS, Marker.EOI):
             _read_between(source, segment, reader.definitions)
-            goes_on = segment.advance(source)
-        if not goes_on:
-            if progress.unfinished:
-                source.cut(Problem.CUT_SCANS)
-            break
-        if segment.marker == Marker.EOI:
-            if progress.started != (1 << frame.components) - 1:
-                source.fail(Problem.SCAN_MISSING, segment.at)
-            break
+            goes_on = not source.problem and segment.advance(source)
+        _forgive(source, progress)
+    if progress.unfinished and not goes_on:
+        source.cut(Problem.CUT_SCANS)
+    if progress.started != (1 << frame.components) - 1 and not (request.partial and progress.started):
+        source.fail(Problem.SCAN_MISSING, segment.at)
     return int(most_codes)
+
+
+@ib.function
+def _forgive(source: Source, progress: Progress) -> None:
+    """Once there is a scan, no damage can take a partial picture away. A limit still can."""
+    if source.is_partial and progress.started and source.problem != Problem.SCANS:
+        source.problem = 0
 
 
 @ib.function
 def _check_effort(source: Source, scan: Scan, frame: Frame) -> None:
     """A DC code has a bit at least, but a few bytes of an AC scan can make a decoder visit every block."""
-    units, end = (scan.end_mcu - scan.first_mcu) * scan.units, scan.origin + scan.length
+    end = scan.origin + scan.length
     if frame.is_progressive and scan.band_start > 0:
-        source.steps_left -= units
+        source.steps_left -= scan.end_mcu - scan.first_mcu
         if source.steps_left < 0:
-            source.fail(Problem.SCANS, scan.origin)
-    elif units > 8 * scan.length:
+            source.problem, source.offset = Problem.SCANS, scan.origin
+    elif scan.mcus * scan.units > 8 * scan.length:
         if end < len(source.data) or source.u16(end - 2) == 0xFF00 | Marker.EOI:
-            source.fail(Problem.SHORT_SCAN, end - 2)
+            source.damage(Problem.SHORT_SCAN, end - 2)
         else:
             source.cut(Problem.CUT_SCAN)
 

@@ -5,55 +5,14 @@ from inbounds.image.jpeg.headers.definitions import AC, Definitions
 from inbounds.image.jpeg.headers.frame import Frame
 from inbounds.image.jpeg.headers.intervals import SLACK
 from inbounds.image.jpeg.headers.layout import Layout
+from inbounds.image.jpeg.headers.progress import Progress
 from inbounds.image.jpeg.headers.segments import Segment
-from inbounds.image.jpeg.tables import CODE_BYTES, MAX_COMPONENTS, MAX_UNITS, CodeKind, Need, Scan
+from inbounds.image.jpeg.tables import CODE_BYTES, LENIENT, MAX_COMPONENTS, MAX_UNITS, CodeKind, Need, Scan
 from inbounds.image.jpeg2000.codestream.geometry import ceil_div
 from inbounds.image.problems import Problem
 from inbounds.image.source import Source
 
 _MAX_SHIFT = 13
-_UNCODED = 16
-
-
-@ib.struct
-class Progress:
-    """How far each coefficient of each component has come."""
-
-    shifts: ib.Array
-    """Al of its last scan."""
-    waves: ib.Array
-    """The scans that it has had."""
-    started: int
-    """A bit for each component that has had a scan."""
-    unfinished: int
-    """The coefficients that still lack bits."""
-
-    def __init__(self) -> None:
-        self.shifts, self.waves = ib.local((MAX_COMPONENTS, 64), ib.u8), ib.local((MAX_COMPONENTS, 64), ib.u8)
-        self.started, self.unfinished = 0, 0
-
-    def begin(self, components: int) -> None:
-        self.unfinished = 64 * components
-        for component in range(components):
-            for k in range(64):
-                self.shifts[component, k], self.waves[component, k] = _UNCODED, 0
-
-    def add(self, component: int, band: tuple[ib.Number, ib.Number], before: int, shift: ib.Number) -> int:
-        """Gives the first wave in which the scan can run, or -1 if it does not follow from earlier ones."""
-        wave: int = 0
-        for k in range(band[0], band[1] + 1):
-            if self.shifts[component, k] != before:
-                return -1
-            wave = max(wave, int(self.waves[component, k]))
-            self.shifts[component, k] = shift
-            self.unfinished -= shift == 0
-        self.started |= 1 << component
-        return wave
-
-    def mark(self, scan: Scan) -> None:
-        for unit in range(scan.units):
-            for k in range(scan.band_start, scan.band_end + 1):
-                self.waves[scan.place(unit)[0], k] = scan.wave + 1
 
 
 @ib.struct
@@ -64,6 +23,8 @@ class ScanReader:
     progress: Progress
     slots: ib.Array
     """Those of the current scan's distinct Huffman tables."""
+    reads_all: bool
+    """Scans are decoded to their ends, whatever is wanted."""
 
     def read(self, source: Source, segment: Segment, scan: Scan) -> bool:
         """Fill in what the header says, and the wanted MCUs."""
@@ -88,7 +49,6 @@ class ScanReader:
             down = rows.factor if count > 1 else 1
             first_row, end_row = min(first_row, rows.first // down), max(end_row, ceil_div(rows.end, down))
         if frame.is_progressive:  # A refinement scan needs the history of every block that it passes.
-            self.progress.mark(scan)
             first_row = 0
         else:
             self._find_repetition(scan)
@@ -122,7 +82,7 @@ class ScanReader:
         self, source: Source, scan: Scan, index: int, selectors: int, interleaved: bool
     ) -> int:
         """Gives the problem with it, or 0."""
-        frame, layout, component = self.frame, self.layout, self.frame.component(source, index)
+        frame, component = self.frame, self.frame.component(source, index)
         across, down = (component.across, component.down) if interleaved else (1, 1)
         if scan.units + across * down > MAX_UNITS:
             return int(Problem.SCAN)
@@ -130,21 +90,14 @@ class ScanReader:
             frame.is_lossless or self.progress.started >> index & 1 or self._fix_steps(index, component.steps)
         ):
             return int(Problem.NO_TABLE)
-        band, shift = ((scan.band_start, scan.band_end), scan.shift) if frame.is_progressive else ((0, 63), 0)
-        wave = self.progress.add(index, band, scan.shift + 1 if scan.is_refinement else _UNCODED, shift)
-        if wave < 0:
-            return int(Problem.PROGRESSION)
         has_dc = frame.is_lossless or (scan.band_start == 0 and not scan.is_refinement)
         has_ac = not frame.is_lossless and scan.band_end > 0
         dc, ac = ib.i64(0), ib.i64(0)
         for is_ac in range(0 if has_dc else 1, 2 if has_ac else 1):
-            code = self._take_code(scan, selectors & 15 if is_ac else selectors >> 4, is_ac)
+            code = self._take_code(source, scan, selectors & 15 if is_ac else selectors >> 4, is_ac)
             if code < 0:
                 return int(Problem.NO_TABLE)
             dc, ac = (dc, code) if is_ac else (code, ac)
-        plane = layout.plane(index)
-        plane.is_coded = True
-        plane.scan, plane.slot, scan.wave = layout.ledger.next(Need.SCANS), scan.units, max(scan.wave, wave)
         for unit in range(across * down):
             scan.places |= (index | unit % across << 2 | unit // across << 4) << 6 * scan.units
             scan.dc_codes |= dc << 3 * scan.units
@@ -162,7 +115,7 @@ class ScanReader:
                 steps[k] = self.definitions.steps[slot, k]
         return True
 
-    def _take_code(self, scan: Scan, number: int, is_ac: int) -> int:
+    def _take_code(self, source: Source, scan: Scan, number: int, is_ac: int) -> int:
         """Which of the scan's Huffman tables this is, or -1 if it is not defined."""
         slot = number + AC * is_ac
         if number >= AC or not self.definitions.has_code(slot):
@@ -175,7 +128,8 @@ class ScanReader:
             row = self.layout.tables.codes[at:]
             for k in range(CODE_BYTES):
                 row[k] = self.definitions.codes[slot, k]
-            row[CODE_BYTES] = CodeKind.LOSSLESS if self.frame.is_lossless else is_ac
+            kind = CodeKind.LOSSLESS if self.frame.is_lossless else is_ac
+            row[CODE_BYTES] = kind | (LENIENT if source.is_partial else 0)
         self.slots[scan.codes] = slot
         scan.codes += 1
         return scan.codes - 1  # type: ignore[no-any-return]
@@ -183,10 +137,12 @@ class ScanReader:
     def _place_mcus(self, source: Source, scan: Scan, first_row: int, end_row: int) -> bool:
         """Gives False if a lossless scan restarts inside a row."""
         frame, restart = self.frame, self.definitions.restart
-        factor = 1 if scan.units > 1 else frame.component(source, scan.place(0)[0]).across
-        scan.across = ceil_div(frame.width * factor, frame.most_across * frame.unit)
-        scan.end_mcu = end_row * scan.across
-        scan.restart = restart if restart else max(scan.end_mcu, 1)
+        component = frame.component(source, scan.place(0)[0])
+        across, down = (1, 1) if scan.units > 1 else (component.across, component.down)
+        scan.across = ceil_div(frame.width * across, frame.most_across * frame.unit)
+        scan.mcus = scan.across * ceil_div(frame.height * down, frame.most_down * frame.unit)
+        scan.end_mcu = scan.mcus if self.reads_all else end_row * scan.across
+        scan.restart = restart if restart else scan.mcus
         scan.first_mcu = first_row * scan.across // scan.restart * scan.restart
         return not frame.is_lossless or restart % scan.across == 0
 
@@ -195,7 +151,8 @@ class ScanReader:
         ledger, grain = self.layout.ledger, self.layout.grain
         scan.start = ledger.take(Need.BYTES, scan.length + SLACK)
         wanted = ceil_div(scan.end_mcu - scan.first_mcu, scan.restart)
-        scan.intervals = min(wanted, scan.length // 2 + 1)
+        has_rest = ceil_div(scan.end_mcu, scan.restart) * scan.restart < scan.mcus
+        scan.intervals = min(wanted, scan.length // 2 + 1) + has_rest  # The unwanted ones are checked too.
         scan.first_interval = ledger.take(Need.INTERVALS, scan.intervals)
         is_parallel = grain.piece_bytes > 0 and not self.frame.is_progressive
         if is_parallel or self.frame.is_lossless:
@@ -206,6 +163,9 @@ class ScanReader:
             scan.first_piece = ledger.take(Need.PIECES, pieces)
             ledger.take(Need.GROUPS, ceil_div(pieces, grain.group_pieces - grain.lead_pieces))
         index = ledger.take(Need.SCANS, 1)
+        for unit in reversed(range(scan.units)):
+            plane = self.layout.plane(scan.place(unit)[0])
+            plane.is_coded, plane.scan, plane.slot = True, index, unit
         if self.layout.writes:
             self.layout.tables.scans[index] = scan
 

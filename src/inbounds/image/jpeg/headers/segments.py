@@ -11,6 +11,12 @@ def is_restart(marker: ib.Number) -> bool:
     return bool(marker & 0xF8 == Marker.RST0)
 
 
+@ib.function
+def is_skipped(marker: int) -> bool:
+    """Whether a segment has no part in the decoding of scans."""
+    return Marker.APP0 <= marker <= Marker.APP15 or marker in (Marker.COM, Marker.DAC, Marker.DNL)
+
+
 @ib.struct
 class Segment:
     marker: int = 0
@@ -18,10 +24,13 @@ class Segment:
     end: int = 0
 
     def advance(self, source: Source) -> bool:
-        """Move to the next, past entropy-coded data and stray bytes. Gives False if the data ends first."""
-        data, at = source.data, self.end
+        """Move to the next, past entropy-coded data and stray bytes. Gives False if the data ends first.
+
+        For a partial picture, reserved markers count as stray bytes.
+        """
+        data, at, least = source.data, self.end, Marker.SOF0 if source.is_partial else Marker.TEM + 1
         while at + 1 < len(data) and (
-            data[at] != 0xFF or data[at + 1] in (0, 0xFF, Marker.TEM) or is_restart(data[at + 1])
+            data[at] != 0xFF or not least <= data[at + 1] < 0xFF or is_restart(data[at + 1])
         ):
             at += 1
         if at + 1 >= len(data):
@@ -31,7 +40,8 @@ class Segment:
             return True
         if not source.holds(at, 4):
             return False
-        self.end += source.u16(at + 2)
+        # Some writers give an empty segment the length 0, although its length field counts too.
+        self.end += max(source.u16(at + 2), 2 if is_skipped(self.marker) else 0)
         return self.end <= len(data) and (self.end >= at + 4 or source.fail(Problem.MARKER_LENGTH, at))
 
     def body(self, source: Source) -> ib.Array:

@@ -3,6 +3,7 @@
 import enum
 
 import inbounds as ib
+from inbounds.image.jpeg2000.codestream.markers import Marker
 from inbounds.image.problems import Problem
 from inbounds.image.record import Record
 from inbounds.image.source import Source, big_endian
@@ -24,11 +25,11 @@ _OTHER_FORMATS = (
 _BEFORE_MARKUP = tuple(b" \t\r\n\xef\xbb\xbf")  # White space and UTF-8's byte order mark.
 _TAG_OPENING = ord("<")
 
-FTYP, JP2H, JP2C = (int.from_bytes(name) for name in (b"ftyp", b"jp2h", b"jp2c"))
-_COLR, _PCLR, _CMAP, _CDEF, _UUID = (
-    int.from_bytes(name) for name in (b"colr", b"pclr", b"cmap", b"cdef", b"uuid")
-)
-_ENUMERATED, _RESTRICTED_ICC = 1, 2
+FTYP, JP2H, JP2C, COLR = (int.from_bytes(name) for name in (b"ftyp", b"jp2h", b"jp2c", b"colr"))
+_PCLR, _CMAP, _CDEF, _UUID = (int.from_bytes(name) for name in (b"pclr", b"cmap", b"cdef", b"uuid"))
+JP2_BRAND = int.from_bytes(b"jp2 ")
+_ENUMERATED, _RESTRICTED_ICC, _ANY_ICC = 1, 2, 3
+_UNKNOWN_METHOD = -256
 
 UPSAMPLING_UUID = bytes.fromhex("6b1f0c5e8d4a4f27b3e95a70c2d816f4")
 """Of our own box, whose one byte is an `Upsampling`. The standard leaves that choice to the reader."""
@@ -63,7 +64,9 @@ class Container:
     brand: int = 0
     """From the file type box; 0 for a bare codestream."""
     colour_space: int = -1
-    """The enumerated one of the first colour specification box whose method JP2 defines."""
+    """The enumerated one of the colour specification box that counts."""
+    colour_box: int = 0
+    """Where that box starts."""
     upsampling: int = 0
     codestream_box: int = 0
 
@@ -114,19 +117,20 @@ def _other_format(source: Source) -> int:
 def _read_boxes(source: Source, container: Container, max_depth: int) -> None:
     size = len(source.data)
     at = len(_SIGNATURE)
-    has_colour_space, depth = False, ib.i64(1)
+    best_rank, depth = ib.i64(_UNKNOWN_METHOD), ib.i64(1)
     while source.holds(at, 16):  # Even the shortest box has a codestream after it.
         length, kind, header = source.u32(at), source.u32(at + 4), 8
         if length == 1:
             length, header = big_endian(source.data, at + 8, 8), 16
         elif length == 0:
             length = size - at
-        if length < header:
-            source.fail(Problem.BOX, at)
-            return
         if kind == JP2C:
             container.codestream_box = at
-            container.codestream = Span(at + header, at + min(length, size - at))
+            stated_end = at + max(min(length, size - at), header)
+            container.codestream = Span(at + header, _codestream_end(source, stated_end))
+            return
+        if length < header:
+            source.fail(Problem.BOX, at)
             return
         if not source.holds(at, length):
             break
@@ -140,10 +144,9 @@ def _read_boxes(source: Source, container: Container, max_depth: int) -> None:
             container.mapping = span.copy()
         elif kind == _CDEF:
             container.definitions = span.copy()
-        elif kind == _COLR and not has_colour_space and len(body) > 0:
-            has_colour_space = body[0] in (_ENUMERATED, _RESTRICTED_ICC)  # Others are ignored (I.5.3.3).
-            if len(body) >= 7 and body[0] == _ENUMERATED:
-                container.colour_space = big_endian(body, 3, 4)
+        elif kind == COLR and _colour_rank(body, container.brand) > best_rank:
+            best_rank, container.colour_box = _colour_rank(body, container.brand), at
+            container.colour_space = big_endian(body, 3, 4) if body[0] == _ENUMERATED else -1
         elif kind == _UUID and len(body) > len(_UPSAMPLING) and _agrees(body, 0, _UPSAMPLING):
             container.upsampling = body[len(_UPSAMPLING)]
         elif kind == JP2H:  # It holds only boxes: step into it. A valid file has just one.
@@ -153,3 +156,38 @@ def _read_boxes(source: Source, container: Container, max_depth: int) -> None:
                 return
         at += length
     source.fail(Problem.CUT_BOX, size)
+
+
+@ib.function
+def _colour_rank(body: ib.Array, brand: int) -> int:
+    """Of several colour specification boxes, the first of the highest rank counts.
+
+    JP2 has two methods and ignores the precedence field (I.5.3.3). Later formats go by that field.
+    """
+    method = body[0] if len(body) >= 7 else 0
+    if brand == JP2_BRAND and method in (_ENUMERATED, _RESTRICTED_ICC):
+        return 0
+    if brand == JP2_BRAND or not _ENUMERATED <= method <= _ANY_ICC:
+        return _UNKNOWN_METHOD
+    return int(ib.i8(body[1]))
+
+
+@ib.function
+def _codestream_end(source: Source, stated: int) -> int:
+    """Some writers give the codestream box too small a length. It then lasts up to its EOC marker."""
+    size, end = len(source.data), stated
+    for at in range(stated, size + 1):
+        has_eoc = source.data[at - 1] == Marker.EOC & 0xFF and source.data[at - 2] == 0xFF
+        if (has_eoc and at == stated) or ((has_eoc or at == stated) and _ends_box(source, at)):
+            return at
+        end = at if has_eoc else end
+    return end
+
+
+@ib.function
+def _ends_box(source: Source, at: int) -> bool:
+    """Whether the file ends here, or goes on with a likely length and a printable type."""
+    if not source.holds(at, 8):
+        return at == len(source.data)
+    is_printable = all(tuple(0x20 <= source.u8(at + 4 + k) < 0x7F for k in range(4)))
+    return is_printable and source.holds(at, source.u32(at))

@@ -72,14 +72,25 @@ class Channels:
     count: int
     entries: int
     columns: int
+    is_mapped: bool
+    """If not, the channels are the palette's columns in their order, all of component 0."""
 
     def __init__(self, source: Source, container: Container, components: int) -> None:
         self.palette, self.mapping = container.palette.of(source), container.mapping.of(source)
         self.definitions = container.definitions.of(source)
-        self.count, self.entries, self.columns = components, 0, 0
+        self.count, self.entries, self.columns, self.is_mapped = components, 0, 0, True
         if len(self.palette) >= 3:
             self.entries, self.columns = big_endian(self.palette, 0, 2), self.palette[2]
-            self.count = len(self.mapping) // 4
+            self.is_mapped = components > 1 or not self._is_unfinished()
+            self.count = len(self.mapping) // 4 if self.is_mapped else self.columns
+
+    def _is_unfinished(self) -> bool:
+        """Whether the mapping is missing, or shows the bare indices while it leaves a column unused."""
+        mapped, is_direct = ib.i64(0), len(self.mapping) < 4
+        for at in range(0, len(self.mapping) - 3, 4):
+            mapped += self.mapping[at + 2] != 0
+            is_direct |= self.mapping[at + 2] == 0
+        return is_direct and mapped < self.columns
 
     def check(self, source: Source, at: int) -> bool:
         """Whether the palette, if there is one, is whole."""
@@ -97,7 +108,9 @@ class Channels:
     def channel(self, source: Source, siz: Siz, index: int) -> Channel:
         """Before any reordering. A component of -1 means that the mapping is wrong."""
         number, column = index, -1
-        if self.columns:
+        if not self.is_mapped:
+            number, column = 0, index
+        elif self.columns:
             number = big_endian(self.mapping, 4 * index, 2)
             column = int(self.mapping[4 * index + 3]) if self.mapping[4 * index + 2] else -1
         if number >= siz.components or column >= self.columns:

@@ -93,15 +93,16 @@ class BlockState(Record):
     def describe(self, piece: Piece, band: Band, first: int, is_first: bool) -> int:
         """Fill in the piece of the passes from `first` on. Gives a problem, or 0; -1 if it is of no use."""
         if self.coder == Coder.PART_1:
-            coded = planes_in(self.passes)
-            if coded > self.planes:
-                return int(Problem.PACKET_HEADER)
+            passes = min(self.passes, 3 * self.planes - 2)  # Some encoders state passes below bit-plane 0.
+            if first >= passes:
+                return -1
+            coded = planes_in(passes)
             if coded > MAX_MAGNITUDE_BITS or self.planes > band.room:
                 return int(Problem.MAGNITUDE)
             piece.role = (
                 Role.NEW_SEGMENT if is_first or opens_segment(band.style, first) else Role.SAME_SEGMENT
             )
-            piece.passes, piece.plane = self.passes, self.planes - coded
+            piece.passes, piece.plane = passes, self.planes - coded
             return 0
 
         number, kind = divmod(self.passes - 1, 3)

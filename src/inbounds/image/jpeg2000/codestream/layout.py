@@ -39,6 +39,8 @@ class Layout:
     siz: Siz
     picture: Picture
     request: Request
+    takes_all: bool
+    """Even a tile of which nothing is wanted gets its precincts."""
     image: int = 0
     variants: int = 0
     resolutions: int = 0
@@ -47,11 +49,11 @@ class Layout:
     """Those of the last tile, wanted or not."""
 
     def add_tile(self, source: Source, styles: Styles, style: TileStyle, index: int) -> bool:
-        """Gives whether any of it is wanted."""
+        """Gives whether its packets are to be read."""
         siz, picture = self.siz, self.picture
         tile = siz.tile(index)
         is_wanted, fused = self._look_over(source, styles, style, tile)
-        if source.problem or not is_wanted:
+        if source.problem or not (is_wanted or self.takes_all):
             return False
         self.resolutions, self.precincts, self.code_blocks = 0, 0, 0
         start = self.ledger.next(Need.PIXEL_BYTES)

@@ -58,3 +58,5 @@ class Found(enum.IntEnum):
     GATHERED_BYTES = 0
     REFINED_BLOCKS = 1
     PART_1_BLOCKS = 2
+    STALLED_TILES = 3
+    """Those that need more pages of their file before their packets can be read."""

@@ -1,4 +1,4 @@
-"""Marker segments, and the headers and tile-parts that they make up (annex A)."""
+"""Marker segments, and the headers that they make up (annex A)."""
 
 import enum
 
@@ -27,6 +27,8 @@ class Marker(enum.IntEnum):
     POC = 0xFF5F
     PPM = 0xFF60
     PPT = 0xFF61
+    CRG = 0xFF63
+    COM = 0xFF64
     DCO = 0xFF70
     ATK = 0xFF79
     SOT = 0xFF90
@@ -54,7 +56,30 @@ def component_index(data: ib.Array, at: int, components: int) -> int:
 
 @ib.function
 def after_marker(source: Source, at: int) -> int:
-    return at + 2 if source.u16(at) <= LAST_BARE else at + 2 + source.u16(at + 2)
+    if not _is_stray(source, at):
+        return at + 2 if source.u16(at) <= LAST_BARE else at + 2 + source.u16(at + 2)
+    after = at + 2
+    while source.holds(after, 2) and not _is_known(source.u16(after)):
+        after += 1
+    return after
+
+
+@ib.function
+def _is_known(marker: int) -> bool:
+    in_header = Marker.SOC <= marker <= Marker.COM or Marker.DCO <= marker <= Marker.ATK
+    return in_header or marker in (Marker.SOT, Marker.SOD, Marker.EOC)
+
+
+@ib.function
+def _is_stray(source: Source, at: int) -> bool:
+    """For a partial picture, an unknown marker that is no sound segment lasts up to the next known one."""
+    marker = source.u16(at)
+    if not source.is_partial or marker < 0xFF00 or _is_known(marker) or _FIRST_BARE <= marker <= LAST_BARE:
+        return False
+    if not (LAST_BARE < marker < Marker.SOT and source.holds(at, 4)):
+        return True
+    after = at + 2 + source.u16(at + 2)
+    return not (source.holds(after, 2) and source.u16(after) >= _FIRST_BARE)
 
 
 @ib.function
@@ -90,9 +115,14 @@ class Header(Record):
         self.start = at
         while source.holds(at, 2):
             marker = source.u16(at)
+            source.steps_left -= 1
             if marker == last:
                 self.end = at
                 return True
+            if _is_stray(source, at):
+                after = after_marker(source, at)
+                at, source.steps_left = after, source.steps_left - (after - at)
+                continue
             if marker < _FIRST_BARE or marker >= Marker.SOT or marker in (Marker.SOC, Marker.SIZ):
                 return source.fail(Problem.MARKER, at)
             if marker > LAST_BARE:
@@ -154,58 +184,3 @@ def _least_length(marker: int, index: int) -> int:
     if marker == Marker.POC:
         return 7 + 2 * index
     return 4 if marker == Marker.QCD else 3 if marker in (Marker.PPM, Marker.PPT, Marker.PLT) else 2
-
-
-@ib.struct
-class TilePart(Record):
-    header: Header
-    end: int
-    start: int = 0
-    tile: int = 0
-    number: int = 0
-    count: int = 0
-    """Of its tile's parts, or 0 if it does not say."""
-    packed_start: int = 0
-    packed_end: int = 0
-    """Its share of the PPM markers' contents."""
-    next: int = -1
-    """The place of its tile's next part in their table."""
-
-    @property
-    def body(self) -> int:
-        return self.header.end + 2
-
-    def advance(self, source: Source, tiles: int, components: int) -> bool:
-        """Become the tile-part that follows. Gives False at the end of the codestream, and on a problem."""
-        at, size = self.end, len(source.data)
-        if not source.holds(at, 2):
-            return source.cut(Problem.NO_EOC)
-        if source.u16(at) == Marker.EOC:
-            return False
-        if source.u16(at) != Marker.SOT:
-            return source.fail(Problem.MARKER, at)
-        if not source.holds(at, SOT_SIZE):
-            return source.cut(Problem.CUT_HEADER)
-        self.start, self.tile = at, source.u16(at + 4)
-        self.number, self.count = source.u8(at + 10), source.u8(at + 11)
-        length = source.u32(at + 6)
-        self.end = at + length if length else _find_eoc(source, at + SOT_SIZE)
-        if self.end > size:
-            source.cut(Problem.CUT_TILE_PART)
-            self.end = size
-        if source.u16(at + 2) != SOT_SIZE - 2 or self.tile >= tiles or 0 < length < SOT_SIZE:
-            return source.fail(Problem.SOT, at)
-        self.header.clear(self.end - 2)
-        is_bare = length == SOT_SIZE  # Some encoders leave the SOD marker out of an empty tile-part.
-        if not is_bare and not self.header.read(source, at + SOT_SIZE, Marker.SOD, components):
-            return False
-        return not source.problem and (self.body <= self.end or source.fail(Problem.SOT, at))
-
-
-@ib.function
-def _find_eoc(source: Source, start: int) -> int:
-    """The end of a last tile-part of unstated length, or past the file's end. Anything may follow EOC."""
-    at = len(source.data) - 2
-    while at > start and source.u16(at) != Marker.EOC:
-        at -= 1
-    return at if source.u16(at) == Marker.EOC else len(source.data) + 1

@@ -10,13 +10,14 @@ from inbounds.image.jpeg2000.codestream.markers import Marker
 from inbounds.image.jpeg2000.codestream.pieces import Piece, accept
 from inbounds.image.jpeg2000.codestream.precincts import Precinct
 from inbounds.image.jpeg2000.codestream.styles import Quantisation
+from inbounds.image.jpeg2000.codestream.tile_parts import SOP_SIZE
 from inbounds.image.jpeg2000.tables import Need
 from inbounds.image.problems import Problem
 from inbounds.image.source import Source, big_endian
 
 NODES_PER_STATE = 2 * NODES_PER_LEAF
 
-_SOP_SIZE = 6
+_LEAST_AHEAD = 1 << 14
 _MOST_MISSING = 128  # More bit-planes than any sub-band has.
 
 
@@ -32,18 +33,27 @@ class PacketReader:
     keeps_pieces: bool
     """If not, each packet's take the place of the last one's, which are still in the cache."""
     next_state: int
+    reads_ahead: bool
+    """In a sparse file, the packets are so many that it is quicker to read them than to step between them."""
     body_size: int = 0
+    body_end: int = 0
+    """Of the last packet that had a body."""
+    passed: int = 0
+    """The bytes of the packet bodies so far."""
+    has_begun: bool = False
 
     def read(self, source: Source, precinct: Precinct, is_wanted: bool) -> bool:
         """Read the precinct's next packet. Gives False if no more can be read."""
         cursor, start = self.cursor, self.cursor.at
-        if cursor.has_lengths:
-            size = cursor.next_length()
-            if not is_wanted:
-                cursor.at += size
-                return cursor.at <= cursor.end or source.fail(Problem.PACKET_LENGTH, start)
-        if start + _SOP_SIZE <= cursor.end and source.u16(start) == Marker.SOP:
-            cursor.at += _SOP_SIZE
+        size = cursor.next_length() if cursor.has_lengths else -1
+        if size >= 0 and not (is_wanted and cursor.is_loaded(start, start + SOP_SIZE, size // 64)):
+            cursor.at += size
+            return cursor.at <= cursor.end or source.damage(Problem.PACKET_LENGTH, start)
+        ahead = _LEAST_AHEAD + (self.passed if self.reads_ahead else 0)
+        if not cursor.is_loaded(start, start + SOP_SIZE, ahead):
+            return False
+        if start + SOP_SIZE <= cursor.end and source.u16(start) == Marker.SOP:
+            cursor.at += SOP_SIZE
 
         bits = (
             HeaderBits(cursor.packed, cursor.packed_at)
@@ -52,11 +62,21 @@ class PacketReader:
         )
         first_piece, self.body_size = self.ledger.next(Need.PIECES), 0
         problem = self._read_header(source, bits, precinct, is_wanted) if bits.bit() else 0
-        after = bits.finish() + 2 * self.has_eph
+        after = bits.finish()
+        if not (cursor.is_packed or cursor.is_loaded(start, after + 2, ahead + 3 * (after - start))):
+            return False
+        is_marked = (
+            self.has_eph and after + 2 <= len(bits.data) and big_endian(bits.data, after, 2) == Marker.EPH
+        )
+        if not self.has_begun:  # Some encoders announce EPH markers and write none.
+            self.has_eph, self.has_begun = is_marked, True
+        after += 2 * self.has_eph
         if after > len(bits.data):
             return cursor.overrun(source, start)
-        if problem or (self.has_eph and big_endian(bits.data, after - 2, 2) != Marker.EPH):
-            return source.fail(problem if problem else Problem.PACKET_HEADER, start)
+        if problem in (Problem.MAGNITUDE, Problem.EFFORT):
+            return source.fail(problem, start)
+        if problem or is_marked != self.has_eph:
+            return source.damage(problem if problem else Problem.PACKET_HEADER, start)
         if cursor.is_packed:
             cursor.packed_at = after
         else:
@@ -67,10 +87,13 @@ class PacketReader:
             if piece.start + piece.length > cursor.end - cursor.at:
                 break
             if not accept(self.tables, index, cursor.at):
-                return source.fail(Problem.PACKET_HEADER, start)
+                return source.damage(Problem.PACKET_HEADER, start)
+            cursor.pages.want(piece.start, piece.start + piece.length)
         if not self.keeps_pieces:
             self.ledger.at_most(Need.PIECES, first_piece)
         cursor.at += self.body_size
+        self.passed += self.body_size
+        self.body_end = cursor.at if self.body_size else self.body_end
         return cursor.at <= cursor.end or cursor.overrun(source, start)
 
     def _read_header(self, source: Source, bits: HeaderBits, precinct: Precinct, is_wanted: bool) -> int:

@@ -4,15 +4,20 @@ import inbounds as ib
 from inbounds.image.jpeg2000.codestream.cursor import Cursor, Tile
 from inbounds.image.jpeg2000.codestream.layout import Layout
 from inbounds.image.jpeg2000.codestream.ledger import Found, Ledger, Tables
-from inbounds.image.jpeg2000.codestream.markers import Header, Marker, TilePart
+from inbounds.image.jpeg2000.codestream.markers import Header, Marker
 from inbounds.image.jpeg2000.codestream.packets import PacketReader
 from inbounds.image.jpeg2000.codestream.progression import read_packets
 from inbounds.image.jpeg2000.codestream.styles import Styles
+from inbounds.image.jpeg2000.codestream.tile_parts import TilePart, lack_packets
 from inbounds.image.jpeg2000.ht.vlc import pair_words
 from inbounds.image.jpeg2000.part1.schedule import TRUNCATED, planes_in, scratch_words
 from inbounds.image.jpeg2000.tables import GATHERED, Need, power_of_two
 from inbounds.image.problems import Problem
 from inbounds.image.source import Source, big_endian
+from inbounds.image.sparse import Pages
+
+_ROUND_BYTES, _STATE_BYTES = 1 << 17, 32
+"""Planning a chunk again takes as long as reading so many bytes, and so many more for each code-block."""
 
 
 @ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
@@ -22,15 +27,21 @@ def plan(
     counters: ib.Array,
     members: ib.Array,
     files: ib.Ragged,
+    pages: ib.Ragged,
     requests: ib.Array,
 ) -> None:
-    """File `i` of the chunk is `members[i]` of the batch; `counters[i]` are the first of its places."""
+    """File `i` of the chunk is `members[i]` of the batch; `counters[i]` are the first of its places.
+
+    `pages` has the states of each file's pages, or a single empty array if no file is sparse.
+    """
     image = ib.global_id()
     summary, ledger, request = summaries[members[image]], Ledger(counters[image]), requests[0].copy()
     siz, main = summary.siz.copy(), summary.main.copy()
-    source = Source(files[image][: summary.container.codestream.end], may_be_cut=request.partial)
+    source = Source(files[image][: summary.container.codestream.end], is_partial=request.partial)
     source.allow_steps(request.max_code_blocks)
     first_block, is_gathered = ledger.next(Need.BLOCKS), summary.variants & GATHERED != 0
+
+    own_pages = Pages(pages[min(image, len(pages) - 1)])
 
     room = tables.listed[ledger.next(Need.LISTED) :]
     middle = main.join(source, Marker.PPM, room, 0)
@@ -40,19 +51,35 @@ def plan(
     parts = tables.tile_parts[ledger.next(Need.TILE_PARTS) :]
     _link_parts(source, main, tiles, parts, ppm, siz.components)
 
-    layout = Layout(tables, ledger, siz, summary.picture.copy(), request, image)
+    layout = Layout(tables, ledger, siz, summary.picture.copy(), request, summary.checks_all, image)
     for index in range(len(tiles)):
         if source.problem:
             break
         tile = tiles[index]
+        is_misnumbered = tile.first_misnumbered >= 0
+        if is_misnumbered and (tile.parts < tile.stated_parts or tile.drift == 0):
+            _drop_parts(source, parts, tile)
+        reads_all = summary.checks_all or (is_misnumbered and not request.partial)
         styles = Styles(
             main, parts[tile.first_part].header.copy() if tile.parts else Header(), siz.components
         )
         style = styles.of_tile(source)
         if layout.add_tile(source, styles, style, index):
-            cursor = Cursor(source, main, parts, tile.first_part, ppm, room, summary.skips)
+            cursor = Cursor(
+                source, main, parts, tile.first_part, ppm, room, summary.skips and not reads_all, own_pages
+            )
+            reads_ahead = cursor.size < layout.precincts * style.layers * (
+                _ROUND_BYTES + _STATE_BYTES * len(tables.states)
+            )
             reader = PacketReader(
-                tables, ledger, cursor, siz.components, style.has_eph, is_gathered, ledger.next(Need.STATES)
+                tables,
+                ledger,
+                cursor,
+                siz.components,
+                style.has_eph,
+                is_gathered,
+                ledger.next(Need.STATES),
+                reads_ahead,
             )
             precincts = tables.precincts[ledger.next(Need.PRECINCTS) :][: layout.precincts]
             if request.to_rewrite:
@@ -60,9 +87,11 @@ def plan(
                 tile.first_precinct = ledger.take(Need.PRECINCTS, layout.precincts)
                 tile.precincts, tile.progression = layout.precincts, style.progression
             changes = cursor.changes if len(cursor.changes) else main_changes
-            is_whole = read_packets(source, reader, precincts, style, changes, request.layers)
-            if not (is_whole or source.is_cut) and tile.parts < tile.stated_parts:
-                source.fail(Problem.PACKET_MISSING, parts[tile.last_part].end)
+            is_whole = read_packets(source, reader, precincts, style, changes, request.layers, reads_all)
+            if reader.cursor.is_stalled:
+                ib.atomic_add(tables.found, Found.STALLED_TILES, 1)
+            elif reads_all and not is_whole:
+                lack_packets(source, Problem.PACKET_MISSING, reader.cursor.end)
     if not source.problem:
         _finish_blocks(tables, ledger, first_block, is_gathered)
     summary.problem, summary.offset = source.problem, source.offset
@@ -80,11 +109,13 @@ def _link_parts(
             start = part.packed_end + 4
             end = start + (big_endian(ppm, start - 4, 4) if start <= len(ppm) else 0)
             if end > len(ppm):
-                source.fail(Problem.PPM, part.start)
+                source.damage(Problem.PPM, part.start)
+                start, end = min(start, len(ppm)), len(ppm)
             part.packed_start, part.packed_end = start, end
         tile = tiles[part.tile]
-        if part.number != tile.parts:
-            source.fail(Problem.SOT, part.start)
+        if part.number != tile.parts and tile.first_misnumbered < 0:
+            tile.first_misnumbered = count
+        tile.drift += part.number - tile.parts
         if tile.parts:
             parts[tile.last_part].next = count
         else:
@@ -93,6 +124,16 @@ def _link_parts(
         tile.parts += 1
         parts[count] = part
         count += 1
+
+
+@ib.function
+def _drop_parts(source: Source, parts: ib.Array, tile: Tile) -> None:
+    """The tile's parts have a gap or are out of order, so those from that point on cannot be read."""
+    link = int(tile.first_misnumbered)
+    source.damage(Problem.PACKET_MISSING if tile.drift else Problem.SOT, parts[link].start)
+    while link >= 0:
+        parts[link].end = parts[link].body
+        link = parts[link].next
 
 
 @ib.function

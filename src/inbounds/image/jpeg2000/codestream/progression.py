@@ -61,12 +61,13 @@ def read_packets(
     style: TileStyle,
     changes: ib.Array,
     layers: int,
+    reads_all: bool,
 ) -> bool:
-    """Read a tile's packets, up to the last that is wanted. Gives False if its data ends before that."""
+    """Read all of a tile's packets, or up to the last that is wanted. Gives False if that fails."""
     size = 5 + 2 * index_size(reader.components)
     if len(changes) % size:
         return source.fail(Problem.POC, style.at)
-    wanted: int = 0
+    wanted = int(reads_all)  # With one more than there are, it never comes down to 0.
     for each in precincts:
         wanted += min(layers, style.layers) if each.is_wanted else 0
 
@@ -97,5 +98,5 @@ def read_packets(
                         return False
                     precinct.layer += 1
                     wanted -= is_wanted
-    reader.cursor.check_rest(source)
+    reader.cursor.check_rest(source, reader.body_end, reader.has_eph)
     return True

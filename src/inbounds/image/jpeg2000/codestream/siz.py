@@ -12,6 +12,8 @@ from inbounds.image.source import Source
 COMPONENTS_AT = 40
 """From the marker to the first component's three bytes."""
 RSIZ_HT, _RSIZ_PART_2 = 0x4000, 0x8000
+_RSIZ_UNMARKED = 0x001E
+"""The Part 2 extensions of quantisation, masking and overlap. Others show by the markers that they need."""
 _DEEPEST = 38
 
 
@@ -65,6 +67,11 @@ class Siz(Record):
         return self.rsiz & RSIZ_HT != 0
 
     @property
+    def is_part_2(self) -> bool:
+        """Whether it may use Part 2 extensions. Many such files use none."""
+        return self.rsiz & _RSIZ_PART_2 != 0
+
+    @property
     def tiles_across(self) -> int:
         return ceil_div(self.area.x1 - self.first_tile.x0, self.first_tile.width)
 
@@ -78,6 +85,14 @@ class Siz(Record):
         x, y = column * first.width, row * first.height
         return self.area.clip(first.x0 + x, first.y0 + y, first.x1 + x, first.y1 + y)
 
+    def has_samples(self, source: Source, tile: int) -> bool:
+        """A narrow tile can lie between the samples of every component, and then needs no tile-part."""
+        for index in range(self.components):
+            component = self.component(source, index)
+            if not self.tile(tile).sampled(component.dx, component.dy).empty:
+                return True
+        return False
+
     def component(self, source: Source, index: int) -> Component:
         ssiz, dx, dy = tuple(source.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3))
         return Component((ssiz & 0x7F) + 1, ssiz >= 0x80, dx, dy)
@@ -87,7 +102,7 @@ class Siz(Record):
         area, first = self.area, self.first_tile
         if area.empty or not (first.x0 <= area.x0 < first.x1 and first.y0 <= area.y0 < first.y1):
             return source.fail(Problem.SIZ, self.at)
-        if self.rsiz & _RSIZ_PART_2:
+        if self.is_part_2 and self.rsiz & _RSIZ_UNMARKED:
             source.fail(Problem.PART_2, self.at + 4)
         if self.components > limits.MAX_COMPONENTS:
             return source.fail(Problem.SIZ, self.at)

@@ -123,19 +123,20 @@ class Quantisation:
     def check(self, source: Source, levels: int) -> None:
         bands = 1 if self.style == _DERIVED else 3 * levels + 1
         if self.style > _EXPOUNDED or len(self.steps) < bands * (1 if self.style == _UNQUANTISED else 2):
-            source.fail(Problem.QUANTISATION, self.at)
+            source.damage(Problem.QUANTISATION, self.at)
 
     def band(self, resolution: int, orientation: int) -> tuple[int, int, int]:
         """A sub-band's magnitude bits Mb (E-2), and the exponent and mantissa of its step size (E-5)."""
         below = max(resolution - 1, 0)
         index = 3 * below + orientation
         if self.style == _UNQUANTISED:
-            exponent, mantissa = int(self.steps[index]) >> 3, 0
-        elif self.style == _EXPOUNDED:
-            exponent, mantissa = divmod(big_endian(self.steps, 2 * index, 2), 2048)
-        else:
-            exponent, mantissa = divmod(big_endian(self.steps, 0, 2), 2048)
-            exponent -= below
+            exponent, mantissa = int(self.steps[index]) >> 3 if index < len(self.steps) else 0, 0
+        else:  # A partial picture takes the steps that are missing as 0.
+            at = 0 if self.style == _DERIVED else 2 * index
+            exponent, mantissa = divmod(
+                big_endian(self.steps, at, 2) if at + 2 <= len(self.steps) else 0, 2048
+            )
+            exponent -= below if self.style == _DERIVED else 0
         return self.guard_bits + exponent - 1, exponent, mantissa
 
 

@@ -7,10 +7,11 @@ from inbounds.image.jpeg2000.codestream.channels import Channels, colour_evidenc
 from inbounds.image.jpeg2000.codestream.geometry import Partition, Rect
 from inbounds.image.jpeg2000.codestream.layout import Layout
 from inbounds.image.jpeg2000.codestream.ledger import Ledger
-from inbounds.image.jpeg2000.codestream.markers import Header, Marker, TilePart
+from inbounds.image.jpeg2000.codestream.markers import Header, Marker
 from inbounds.image.jpeg2000.codestream.picture import Picture
 from inbounds.image.jpeg2000.codestream.siz import Siz, has_siz
 from inbounds.image.jpeg2000.codestream.styles import CodingStyle, Progression, Styles, TileStyle
+from inbounds.image.jpeg2000.codestream.tile_parts import TilePart, lack_packets
 from inbounds.image.jpeg2000.tables import (
     GATHERED,
     NEEDS,
@@ -32,6 +33,8 @@ _COMPONENTS_PER_TILE = 16  # On average, at the limit on tiles.
 _WORDS_PER_BYTE, _SPARE_WORDS = 3, 1 << 20  # Of scratch, against the limit on decoded bytes.
 _PIECES_PER_BYTE = 3  # A length field has at least 3 bits.
 _TOO_REDUCED = (Problem.REDUCE, Problem.EMPTY_COMPONENT)
+_EXTENDED = (Problem.CODING_STYLE, Problem.QUANTISATION)
+"""Part 2 gives a meaning to values of these markers that are impossible in Part 1."""
 
 
 @ib.struct
@@ -48,6 +51,7 @@ class Summary(Record):
     siz: Siz
     main: Header
     is_ht: bool
+    channels: int
     style: TileStyle
     levels: int
     code_blocks: Partition
@@ -63,6 +67,8 @@ class Summary(Record):
     palette_size: int
     skips: bool
     """Some packets may not be wanted."""
+    checks_all: bool
+    """Its tile-parts are irregular, so every packet header is read, whatever is wanted."""
     variants: int
 
 
@@ -81,15 +87,19 @@ def survey(
                 source.fail(Problem.REGION, summary.siz.at)
             region = Rect(region.x0 + x0, region.y0 + y0, region.x0 + x1, region.y0 + y1)
         source.allow_steps(request.max_code_blocks)
-        source.may_be_cut = request.partial
         reduce = request.reduction(summary.levels, region.height, region.width)
         while not source.problem:
             _survey_picture(source, summary, Ledger(needs[index]), request, region, reduce)
-            if not (request.reduce == AUTO_REDUCE and reduce and source.problem in _TOO_REDUCED):
+            if request.reduce == AUTO_REDUCE and reduce and source.problem in _TOO_REDUCED:
+                source.problem, reduce = 0, reduce - 1  # Some tile or component has fewer levels than most.
+            elif source.is_irregular and not (source.problem or request.partial or summary.checks_all):
+                summary.checks_all = True
+            else:
                 break
-            source.problem, reduce = 0, reduce - 1  # Some tile or component has fewer levels than most.
             for need in range(NEEDS):
                 needs[index, need] = 0
+    if summary.siz.is_part_2 and source.problem in _EXTENDED:
+        source.problem = Problem.PART_2
     summary.problem, summary.offset = source.problem, source.offset
 
 
@@ -105,14 +115,16 @@ def _describe(source: Source, summary: Summary, request: Request) -> bool:
     if not has_siz(source, container.codestream.start):
         return False
     siz, main = Siz.read(source, container.codestream.start + 2), Header()
+    summary.siz, source.is_partial = siz, request.partial
     if not (siz.check(source) and main.read(source, siz.end, Marker.SOT, siz.components)):
-        return False
+        return source.fail(Problem.CUT_HEADER, len(source.data))  # Unless it has another problem.
     if not (main.cod and main.qcd):
         return source.fail(Problem.NO_DEFAULTS, main.end)
     style, coding = TileStyle.read(source, main.cod), CodingStyle(source, main.cod, siz.components)
     if style.progression > Progression.CPRL:
         return source.fail(Problem.CODING_STYLE, main.cod)
-    summary.container, summary.siz, summary.main, summary.is_ht = container, siz, main, siz.is_ht
+    summary.container, summary.main, summary.is_ht = container, main, siz.is_ht
+    summary.channels = Channels(source, container, siz.components).count
     summary.style, summary.levels = style, coding.levels
     summary.code_blocks, summary.reversible = coding.code_blocks, coding.reversible
     summary.evidence = colour_evidence(source, container, siz, main, bool(style.colour_transform))
@@ -144,7 +156,7 @@ def _survey_picture(
     if source.problem:
         return
 
-    layout = Layout(None, ledger, siz.copy(), picture, request)
+    layout = Layout(None, ledger, siz.copy(), picture, request, summary.checks_all)
     layers, is_transformed = _survey_tiles(source, layout, summary.main.copy(), tiles)
     if picture.window.empty:
         source.fail(Problem.NO_PIXELS, siz.at)
@@ -224,9 +236,7 @@ def _measure_channels(source: Source, summary: Summary) -> bool:
 def _survey_tiles(source: Source, layout: Layout, main: Header, tiles: int) -> tuple[int, bool]:
     """Gives the most layers in a tile, and whether any has the colour transform."""
     ledger, request, components = layout.ledger, layout.request, layout.siz.components
-    seen = ib.local(limits.MAX_TILES // 8 + 1, ib.u8)
-    for index in range(tiles // 8 + 1):
-        seen[index] = 0
+    seen, counted, unclosed = _TileSet(tiles), _TileSet(tiles), ib.i64(0)
     ledger.take(Need.LISTED, 2 * main.listed)  # What PPM markers hold is joined once more for each tile.
     part, has_parts, absent = TilePart(Header(), main.end), True, ib.i64(0)
     layers, is_transformed, code_blocks = ib.i64(0), False, ib.i64(0)
@@ -235,17 +245,18 @@ def _survey_tiles(source: Source, layout: Layout, main: Header, tiles: int) -> t
         if has_parts:
             ledger.take(Need.TILE_PARTS, 1)
             ledger.take(Need.LISTED, part.header.listed)
-        else:  # The tiles that a cut file lacks are laid out as the main header says.
-            while absent < tiles and seen[absent // 8] >> absent % 8 & 1:
+            unclosed += (part.count > 0 and counted.add(part.tile)) - int(part.number + 1 == part.count)
+        else:  # The tiles that a file lacks are laid out as the main header says.
+            while absent < tiles and seen.holds(absent):
                 absent += 1
-            if absent == tiles or not (source.is_cut or source.fail(Problem.TILE_MISSING, part.end)):
+            if absent == tiles:
                 break
+            if not request.partial and layout.siz.has_samples(source, absent):
+                lack_packets(source, Problem.TILE_MISSING, part.end)
             part.header.clear(0)
             part.tile, part.number = absent, 0
-        is_first = seen[part.tile // 8] >> part.tile % 8 & 1 == 0
-        seen[part.tile // 8] |= 1 << part.tile % 8
-        if is_first != (part.number == 0):
-            source.fail(Problem.SOT, part.start)
+        is_first = seen.add(part.tile)
+        source.is_irregular |= is_first != (part.number == 0)
         if source.problem or not is_first:
             continue
 
@@ -263,4 +274,24 @@ def _survey_tiles(source: Source, layout: Layout, main: Header, tiles: int) -> t
             words = ledger.next(Need.COEFFICIENTS) + ledger.next(Need.PAIRS) + ledger.next(Need.PLANES)
             if words > _WORDS_PER_BYTE * request.max_bytes + _SPARE_WORDS:
                 source.fail(Problem.IMAGE_SIZE, style.at)
+    source.is_irregular |= unclosed != 0  # Some tile lacks the last of the tile-parts that it announced.
     return layers, is_transformed
+
+
+@ib.struct
+class _TileSet:
+    bits: ib.Array
+
+    def __init__(self, tiles: int) -> None:
+        self.bits = ib.local(limits.MAX_TILES // 8 + 1, ib.u8)
+        for index in range(tiles // 8 + 1):
+            self.bits[index] = 0
+
+    def holds(self, tile: int) -> bool:
+        return bool(self.bits[tile // 8] >> tile % 8 & 1)
+
+    def add(self, tile: int) -> bool:
+        """Gives whether it is new."""
+        is_new = not self.holds(tile)
+        self.bits[tile // 8] |= 1 << tile % 8
+        return is_new

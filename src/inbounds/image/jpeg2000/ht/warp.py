@@ -48,13 +48,12 @@ def decode_magsgn(
     canvas, segment = Canvas(coefficients, block.samples), Segment(data, block)
     if segment.is_valid:
         quad_words, ring = _pairs_of(block, pairs).view(ib.u16), _Ring(rings[ib.warp_id()])
-        is_valid = _decode_quads(canvas, quad_words, ring, exponents[ib.warp_id()], segment, block)
-    else:
-        is_valid = block.length == 0
-        for y in range(block.samples.height):
-            for x in range(2 * ib.lane_id(), block.samples.width, 64):
-                canvas.put(ib.i32(y), ib.i32(x), (0, 0))
-    if not is_valid:
+        if ib.warp.all(_decode_quads(canvas, quad_words, ring, exponents[ib.warp_id()], segment, block)):
+            return
+    for y in range(block.samples.height):
+        for x in range(2 * ib.lane_id(), block.samples.width, 64):
+            canvas.put(ib.i32(y), ib.i32(x), (0, 0))
+    if block.length:
         ib.atomic_min(damage, block.image, block.start)
 
 

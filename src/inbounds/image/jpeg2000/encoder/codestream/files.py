@@ -1,7 +1,7 @@
 """Drafts whole files: the boxes of their templates, and one tile-part for each tile."""
 
 import inbounds as ib
-from inbounds.image.jpeg2000.codestream.boxes import FTYP, JP2C, JP2H
+from inbounds.image.jpeg2000.codestream.boxes import COLR, FTYP, JP2_BRAND, JP2C, JP2H
 from inbounds.image.jpeg2000.codestream.cursor import Tile
 from inbounds.image.jpeg2000.codestream.markers import SOT_SIZE, Marker
 from inbounds.image.jpeg2000.codestream.progression import Volume
@@ -12,7 +12,8 @@ from inbounds.image.jpeg2000.encoder.codestream.packets import Blocks, write_pac
 from inbounds.image.jpeg2000.encoder.codestream.sink import Sink
 from inbounds.image.source import Source, big_endian
 
-_JP2, _JPH = int.from_bytes(b"jp2 "), int.from_bytes(b"jph ")
+_JPH = int.from_bytes(b"jph ")
+_LAST_JP2_METHOD = 2
 
 
 @ib.struct
@@ -55,15 +56,18 @@ def write_drafts(drafts: Drafts, sizes: ib.Array, contents: Contents, templates:
 def _copy_leading_boxes(sink: Sink, template: Source, end: int, is_ht: bool) -> None:
     """They keep their places. It steps from box to box as the reader did."""
     sink.append(template.data[:end])
-    at: int = 0
+    at, was_jp2 = ib.i64(0), False
     while at < end:
         length, kind, header = template.u32(at), template.u32(at + 4), 8
         if length == 1:
             length, header = big_endian(template.data, at + 8, 8), 16
         if is_ht and kind == FTYP:  # A reader that knows only JP2 must not take it for one.
+            was_jp2 = length >= header + 4 and template.u32(at + header) == JP2_BRAND
             for field in range(header, length - 3, 4):
-                if field == header or template.u32(at + field) == _JP2:
+                if field == header or template.u32(at + field) == JP2_BRAND:
                     sink.patch(at + field, _JPH, 4)
+        if was_jp2 and kind == COLR and length > header + 1:  # Unlike JP2, JPH goes by the precedence.
+            sink.patch(at + header + 1, 0 if template.u8(at + header) <= _LAST_JP2_METHOD else 0xFF)
         if kind == JP2H and at + length > end:  # It claims some of the codestream, which may now be shorter.
             sink.patch(at + (0 if header == 8 else 8), end - at, header // 2)
         at += header if kind == JP2H else length
