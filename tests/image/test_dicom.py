@@ -188,6 +188,7 @@ def test_a_file_without_preamble_or_meta_information():
         (uid.RLELossless, {"streams": [b"ab"] * 3}, "unsupported", "the transfer syntax is RLE Lossless"),
         (uid.ExplicitVRLittleEndian, {"NumberOfFrames": 4}, "truncated", "2,880 of its 3,840 bytes"),
         (uid.ExplicitVRLittleEndian, {"Columns": None}, "damaged", "no Columns"),
+        (uid.ExplicitVRLittleEndian, {"PixelRepresentation": 2}, "damaged", "the sign is unknown"),
     ],
 )
 def test_refusals_name_the_file_and_the_cause(tmp_path, syntax, attributes, kind, cause):

@@ -347,3 +347,20 @@ def test_damage_gives_a_volume_or_a_decode_error_with_and_without_partial(syntax
         except image.DecodeError as error:
             outcomes.add(type(error))
     assert outcomes == {image.Volume, image.DecodeError}
+
+
+@pytest.mark.parametrize(
+    "keyword", ["ImageType", "SeriesInstanceUID", "PhotometricInterpretation", "RescaleSlope"]
+)
+def test_a_deep_sequence_in_the_place_of_a_value_is_never_printed(keyword):
+    made = dataset(FRAMES)
+    made.add_new(keyword, "LO", "mark")
+    tag, nested = struct.pack("<HH", *divmod(made[keyword].tag, 1 << 16)), b""
+    for _ in range(1200):
+        inner = b"\xfe\xff\0\xe0" + struct.pack("<I", len(nested)) + nested
+        nested = tag + b"SQ\0\0" + struct.pack("<I", len(inner)) + inner
+    data = saved(made).replace(tag + b"LO\4\0mark", nested)
+    if keyword == "ImageType":
+        assert_close(image.read_dicom(data).pixels, FRAMES)
+    else:
+        assert f"{keyword} is a sequence" in refusal(data, rescale=True).cause

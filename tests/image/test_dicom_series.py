@@ -301,3 +301,16 @@ def test_pipes_and_looping_links_do_not_hang(folder):
         with pytest.raises(image.DecodeError, match=f"IM5: .*{cause}"):
             image.read_dicom(folder)
         (folder / "IM5").unlink()
+
+
+@pytest.mark.parametrize(
+    "kind", [uid.BasicTextSRStorage, uid.MediaStorageDirectoryStorage, uid.RTDoseStorage]
+)
+def test_a_cut_file_is_passed_over_only_if_it_cannot_be_an_image(folder, kind):
+    data = dicom(SLICES, SOPClassUID=kind)
+    (folder / "other").write_bytes(data[: data.index(b"Doe^")])
+    if kind == uid.RTDoseStorage:
+        with pytest.raises(image.DecodeError, match="other: truncated"):
+            image.read_dicom(folder)
+    else:
+        assert_close(image.read_dicom(folder).pixels, SLICES)

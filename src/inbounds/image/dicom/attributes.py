@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inbounds.image.dicom.instance import Instance
-from inbounds.image.dicom.parsing import blaming
+from inbounds.image.dicom.parsing import blaming, value_of
 from inbounds.image.errors import DecodeError
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -20,12 +20,11 @@ def values_of(instance: Instance, frames: Sequence[int], group: str | None, keyw
     """An attribute's value for each of these frames, or else one value for all. It is None where absent."""
     dataset = instance.dataset
     with blaming(instance.name):
-        shared = dataset[keyword].value if keyword in dataset else None
+        shared = value_of(dataset, keyword)
         if group is None:
             return [shared]
-        if "SharedFunctionalGroupsSequence" in dataset:
-            shared = _in_groups(dataset.SharedFunctionalGroupsSequence or (), group, keyword, shared)
-        if PER_FRAME not in dataset or not (own := dataset[PER_FRAME].value):
+        shared = _in_groups(value_of(dataset, "SharedFunctionalGroupsSequence") or (), group, keyword, shared)
+        if not (own := value_of(dataset, PER_FRAME)):
             return [shared]
         if has_each_frame(instance, len(own)):
             return [_in_groups([own[number]], group, keyword, shared) for number in frames]
@@ -45,9 +44,9 @@ def has_each_frame(instance: Instance, size: int) -> bool:
 
 def _in_groups(holders: Sequence[Any], group: str, keyword: str, default: Any) -> Any:
     for holder in holders:
-        for item in (holder[group].value or ()) if group in holder else ():
+        for item in value_of(holder, group) or ():
             if keyword in item:
-                return item[keyword].value
+                return value_of(item, keyword)
     return default
 
 
@@ -56,6 +55,8 @@ def numbers_of(
 ) -> Floats | None:
     """`values_of` as rows of `width` numbers, which are NaN where it is absent; or None if all would be."""
     values = values_of(instance, frames, group, keyword)
+    if all(value is None for value in values):
+        return None
     with blaming(instance.name):
         given = {index: value for index, value in enumerate(values) if value is not None and value != ""}
         if not given:

@@ -7,11 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inbounds.image.contents import HEAD_SIZE, REMAINS, Contents, mistaken_for_image, recognise
+from inbounds.image.dicom.parsing import class_in
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.reading import open_regular
 
 _SUFFIXES = ".dcm", ".dicom", ".ima"
 _SERIAL = re.compile(r"[a-f]*\d[\da-f]*(?:[-.][\da-f]*\d[\da-f]*)*")  # A number, a UID or a hash.
+_NOT_AN_IMAGE = re.compile(
+    "Directory|SR Storage|Document|Presentation State|Waveform|Encapsulated|Raw Data"
+    "|RT .*(Plan|Structure Set|Record)"
+)
 
 
 class Stray(NamedTuple):
@@ -53,6 +58,11 @@ def search(folder: Path) -> tuple[list[Path], list[Stray]]:
                 Stray(path, "unsupported", cause, may_be_named if contents in REMAINS else is_named)
             )
     return files, strays
+
+
+def is_known_to_lack_image(path: Path) -> bool:
+    """Whether a file's SOP class shows, however damaged the rest is, that it is no slice."""
+    return bool((kind := class_in(path)) and _NOT_AN_IMAGE.search(kind.name))
 
 
 def _walk(root: Path) -> Iterator[Path]:

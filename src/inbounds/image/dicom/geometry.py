@@ -35,7 +35,10 @@ class Stack:
         return len(self.owners)
 
     def select(self, indices: Sequence[int] | Indices) -> "Stack":
-        return Stack(self.instances, self.owners[indices], self.numbers[indices])
+        chosen = Stack(self.instances, self.owners[indices], self.numbers[indices])
+        for name in vars(self).keys() & {"known_positions", "known_orientations"}:  # They are slow to read.
+            vars(chosen)[name] = None if (rows := vars(self)[name]) is None else rows[indices]
+        return chosen
 
     @property
     def places(self) -> list[tuple[Instance, int]]:

@@ -19,6 +19,7 @@ from inbounds.image.dicom.parsing import (
     blaming,
     parse,
     syntax_of,
+    value_of,
 )
 from inbounds.image.dicom.samples import Header
 from inbounds.image.dicom.source import Source, read_range
@@ -34,6 +35,7 @@ CODED = *LOSSY_JPEG, *LOSSLESS_JPEG, *PART_1, *HTJ2K
 
 _BYTE_VRS = None, "OB", "OW", "OB or OW", "OF", "OD", "OL", "OV", "UN"
 _NATIVE_BITS = {"PixelData": (1, 8, 16, 32, 64), "FloatPixelData": (32,), "DoubleFloatPixelData": (64,)}
+_PIXEL_GROUP = 0x7FE00000
 _COMPARED_AT_ONCE, _DELIMITER_SIZE = 1 << 20, 8
 
 
@@ -77,7 +79,9 @@ class Instance:
 
     def _promises_pixels(self) -> bool:
         meta = self.dataset.file_meta
-        kind = uid.UID(str(self.dataset.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID") or ""))
+        kind = uid.UID(
+            str(value_of(self.dataset, "SOPClassUID") or value_of(meta, "MediaStorageSOPClassUID") or "")
+        )
         is_image = "Image Storage" in kind.name or "BitsAllocated" in self.dataset
         return is_image and "PixelDataProviderURL" not in self.dataset
 
@@ -85,7 +89,7 @@ class Instance:
         return DecodeError(kind, printable(cause), None, self.name)
 
     def _attribute(self, keyword: str, default: Any = None) -> Any:
-        value = self.dataset.get(keyword)
+        value = value_of(self.dataset, keyword)
         if value in (None, "") and default is None:
             raise self.error("damaged", f"the image has no {keyword}")
         return default if value in (None, "") else value
@@ -97,6 +101,9 @@ class Instance:
         with blaming(self.name):
             allocated = int(self._attribute("BitsAllocated"))
             stored = int(self._attribute("BitsStored", allocated))
+            representation = self._attribute("PixelRepresentation", 0)
+            if representation not in (0, 1):
+                raise self.error("damaged", "PixelRepresentation is neither 0 nor 1, so the sign is unknown")
             header = Header(
                 rows=int(self._attribute("Rows")),
                 columns=int(self._attribute("Columns")),
@@ -104,7 +111,7 @@ class Instance:
                 allocated=allocated,
                 stored=stored,
                 high_bit=int(self._attribute("HighBit", stored - 1)),
-                signed=bool(self._attribute("PixelRepresentation", 0)),
+                signed=bool(representation),
                 photometric=str(self._attribute("PhotometricInterpretation")).strip().upper(),
             )
         if min(header.rows, header.columns, header.samples) < 1 or not 1 <= stored <= allocated <= 64:
@@ -173,6 +180,17 @@ class Instance:
             if isinstance(value, io.BufferedIOBase):
                 raise self.error("unsupported", "pixel data in a buffer; give its bytes")
             return value if isinstance(value, bytes) else b"" if value is None else bytes(memoryview(value))
+
+    def without_pixels(self) -> Any:
+        """The elements before the pixel data's group. A data set that the caller gave is left as it is."""
+        if self._parsed.pixels:
+            for tag in [tag for tag in map(int, self.dataset.keys()) if tag >= _PIXEL_GROUP]:
+                del self.dataset[tag]
+            return self.dataset
+        with blaming(self.name):
+            header = self.dataset[:_PIXEL_GROUP]
+        header.file_meta = getattr(self.dataset, "file_meta", None)
+        return header
 
     def has_pixels_of(self, other: "Instance") -> bool:
         own, theirs = self._pixels, other._pixels

@@ -1,6 +1,7 @@
 """Parses a file with pydicom, within a budget, and notices the cuts and stray bytes that it passes over."""
 
 import contextlib
+import functools
 import io
 import zlib
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pydicom import FileDataset, FileMetaDataset, uid
-from pydicom.filereader import read_dataset, read_file_meta_info, read_partial, read_preamble
+from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import Tag
 
 import inbounds as ib
@@ -16,12 +17,13 @@ from inbounds.image.contents import HEAD_SIZE, PADDING, Contents, mistaken_for_i
 from inbounds.image.dicom.budget import Budget
 from inbounds.image.dicom.source import Source
 from inbounds.image.errors import DecodeError, printable
+from inbounds.image.reading import open_regular
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 ITEM = b"\xfe\xff\x00\xe0"
 PIXEL_KEYWORDS = {0x7FE00010: "PixelData", 0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData"}
 
-_META_GROUP = 2
+_META_GROUP, _META_SIZE = 2, 1 << 16
 _EMPTY_ELEMENT, _MOST_EMPTY_ELEMENTS = bytes(8), 1024
 _DEFLATE_RATIO, _DEFLATE_CHUNK = 1032, 4096  # The most that a byte can inflate to, and the bytes fed at once.
 _READ_COST, _SEQUENCE_COST = 256, 64  # The memory of pydicom's objects, for each read and for each byte.
@@ -41,6 +43,21 @@ def blaming(name: str | None) -> Iterator[None]:
         raise
     except Exception as error:
         raise DecodeError("damaged", f"invalid DICOM: {printable(error)}", None, name) from error
+
+
+_tag_of = functools.cache(Tag)  # pydicom is slow to look up a keyword.
+
+
+def value_of(dataset: Any, keyword: str) -> Any:
+    """An element's value, or None. Call it under `blaming`.
+
+    A sequence in the place of another value is refused, since pydicom may never finish printing a deep one.
+    """
+    if (tag := _tag_of(keyword)) not in dataset:
+        return None
+    if (element := dataset[tag]).VR == "SQ" and not keyword.endswith("Sequence"):
+        raise ValueError(f"{keyword} is a sequence")
+    return element.value
 
 
 class PixelElement(NamedTuple):
@@ -148,9 +165,8 @@ def parse(source: Source, budget: Budget, *, whole: bool) -> Parsed:
         _check_is_dicom(recognise(file.read(HEAD_SIZE)), source.name)
         reader = _Reader(file, source, budget, whole, inflated=False)
         with reader.blaming() as stream:
-            preamble = read_preamble(stream, force=True)
-            meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag >> 16 != _META_GROUP)
-            if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+            preamble, meta = _read_meta(stream)
+            if value_of(meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
                 reader.seek(0)
                 dataset = read_partial(stream, reader.should_stop, force=True)
                 return _finish(dataset, reader, source.name)
@@ -164,6 +180,12 @@ def parse(source: Source, budget: Budget, *, whole: bool) -> Parsed:
             return _finish(dataset, reader, source.name)._replace(damage=damage)
     except DecodeError as error:
         raise (damage if damage and budget.left >= 0 else error) from None
+
+
+def _read_meta(file: Any) -> tuple[bytes | None, Any]:
+    """The preamble and the file meta information."""
+    preamble = read_preamble(file, force=True)
+    return preamble, read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != _META_GROUP)
 
 
 def _check_is_dicom(contents: Contents, name: str | None) -> None:
@@ -227,14 +249,23 @@ def _drop_cut_element(dataset: Any, name: str | None, size: int) -> int:
 
 def syntax_of(dataset: Any) -> uid.UID:
     """A data set that does not name its transfer syntax has one of those without compression."""
-    named = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
+    named = value_of(getattr(dataset, "file_meta", None) or {}, "TransferSyntaxUID")
     return uid.UID(named or _SYNTAXES.get(dataset.original_encoding, uid.ExplicitVRLittleEndian))
 
 
 def syntax_in(path: Path) -> uid.UID | None:
+    return _uid_in(path, "TransferSyntaxUID")
+
+
+def class_in(path: Path) -> uid.UID | None:
+    return _uid_in(path, "MediaStorageSOPClassUID")
+
+
+def _uid_in(path: Path, keyword: str) -> uid.UID | None:
     """From a file's meta information alone."""
     try:
-        named = read_file_meta_info(path).get("TransferSyntaxUID")
+        with open_regular(path) as file:
+            named = _read_meta(io.BytesIO(file.read(_META_SIZE)))[1].get(keyword)
     except Exception:  # Whatever is wrong with it, it names none.
         return None
     return uid.UID(named) if isinstance(named, str) and named else None

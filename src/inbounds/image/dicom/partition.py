@@ -17,6 +17,7 @@ from inbounds.image.dicom.geometry import (
     ranks_of,
 )
 from inbounds.image.dicom.instance import Instance
+from inbounds.image.dicom.parsing import blaming
 from inbounds.image.errors import DecodeError, printable
 
 Criterion: TypeAlias = Callable[[Indices], Indices | None]
@@ -135,7 +136,9 @@ def _localisers(instance: Instance, frames: Sequence[int]) -> Floats | None:
     """A number for each frame that is a localiser (PS3.3 C.8.2.1.1.1), and NaN for the others."""
     for group, keyword in _IMAGE_TYPES:
         try:
-            marks = ["LOCALIZER" in str(each).upper() for each in values_of(instance, frames, group, keyword)]
+            with blaming(instance.name):
+                types = values_of(instance, frames, group, keyword)
+                marks = ["LOCALIZER" in str(each).upper() for each in types]
         except DecodeError:
             continue
         if any(marks):

@@ -12,10 +12,10 @@ from pydicom import Dataset
 from inbounds.image.arguments import Color, as_colour
 from inbounds.image.dicom.assembly import Call, assemble
 from inbounds.image.dicom.budget import Budget, check_frames
-from inbounds.image.dicom.folder import Stray, lost_slices, search
+from inbounds.image.dicom.folder import Stray, is_known_to_lack_image, lost_slices, search
 from inbounds.image.dicom.geometry import stack_of
 from inbounds.image.dicom.instance import Instance
-from inbounds.image.dicom.parsing import blaming
+from inbounds.image.dicom.parsing import blaming, value_of
 from inbounds.image.dicom.partition import check_one_volume
 from inbounds.image.dicom.source import source_of
 from inbounds.image.errors import DecodeError, printable
@@ -24,7 +24,6 @@ from inbounds.image.volume import Volume
 
 _IDENTITY = "SOPInstanceUID", "InstanceNumber", "ImagePositionPatient"
 _SERIES_NAMED = 4
-_PIXEL_GROUP = 0x7FE00000
 
 
 def read_series(
@@ -51,7 +50,7 @@ def read_series(
     chosen = stack.select(indices)
     pixels, photometric = assemble(chosen, call)
     places = chosen.places
-    headers = {instance: _without_pixels(instance) for instance in dict(places)}
+    headers = {instance: instance.without_pixels() for instance in dict(places)}
     return Volume(
         pixels=pixels,
         spacing=chosen.spacing,
@@ -107,7 +106,8 @@ def _open(item: Any, call: Call, needs_image: bool) -> Instance | None:
             _ = instance.header  # A file without an image is told so, whatever its series.
             return instance
     except DecodeError as error:
-        call.get_past(error)
+        if needs_image or not is_known_to_lack_image(item):
+            call.get_past(error)
     call.budget.left = left  # Nothing of it is kept.
     return None
 
@@ -128,7 +128,7 @@ def _check_one_series(instances: list[Instance]) -> None:
     sizes = Counter[str]()
     for instance in instances:
         with blaming(instance.name):
-            series = str(instance.dataset.get("SeriesInstanceUID") or "no UID")
+            series = str(value_of(instance.dataset, "SeriesInstanceUID") or "no UID")
         members.setdefault(series, instance)
         sizes[series] += 1
     if len(members) > 1:
@@ -143,9 +143,9 @@ def _check_one_series(instances: list[Instance]) -> None:
 def _check_no_copies(instances: list[Instance]) -> None:
     """Anonymisers may give all slices one UID, so that alone does not make a copy."""
     seen: dict[tuple[str, ...], Instance] = {}
-    for instance in instances:
+    for instance in instances if len(instances) > 1 else ():
         with blaming(instance.name):
-            key = tuple(str(instance.dataset.get(keyword)) for keyword in _IDENTITY)
+            key = tuple(str(value_of(instance.dataset, keyword)) for keyword in _IDENTITY)
         first = seen.setdefault(key, instance)
         if first is not instance and first.has_pixels_of(instance):
             raise instance.error("request", f"it is a copy of {first.name or 'another'}; give each file once")
@@ -166,10 +166,3 @@ def _as_indices(frames: Any, count: int) -> list[int]:
     if not indices:
         raise ValueError(f"frames={frames!r} selects none of the {count}")
     return indices
-
-
-def _without_pixels(instance: Instance) -> Any:
-    with blaming(instance.name):
-        header = instance.dataset[:_PIXEL_GROUP]
-    header.file_meta = getattr(instance.dataset, "file_meta", None)
-    return header
