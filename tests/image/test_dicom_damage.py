@@ -364,3 +364,8 @@ def test_a_deep_sequence_in_the_place_of_a_value_is_never_printed(keyword):
         assert_close(image.read_dicom(data).pixels, FRAMES)
     else:
         assert f"{keyword} is a sequence" in refusal(data, rescale=True).cause
+
+
+def test_a_sequence_in_the_file_meta_information():
+    data = dicom(FRAMES)
+    assert "is a sequence" in refusal(data[:136] + b"SQ" + bytes(6) + data[144:]).cause

@@ -185,7 +185,10 @@ def parse(source: Source, budget: Budget, *, whole: bool) -> Parsed:
 def _read_meta(file: Any) -> tuple[bytes | None, Any]:
     """The preamble and the file meta information."""
     preamble = read_preamble(file, force=True)
-    return preamble, read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != _META_GROUP)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != _META_GROUP)
+    if any(element.VR == "SQ" for element in meta.values()):  # pydicom would print it: see `value_of`.
+        raise ValueError("the file meta information has an element that is a sequence")
+    return preamble, meta
 
 
 def _check_is_dicom(contents: Contents, name: str | None) -> None:
