@@ -18,7 +18,7 @@ from harness import skip_without_extras
 from inbounds.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+PAGES = ["README.md", "CHANGELOG.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
 FRAGMENTS = "docs/language.md", "docs/runtime.md", "docs/images.md"  # Their code shows syntax alone.
 PROGRAMS = [page for page in PAGES if page not in FRAGMENTS and "```python\n" in (ROOT / page).read_text()]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -250,5 +250,5 @@ def test_the_scale_can_follow_each_file_s_depth(any_form, fuse):
 
 
 def test_float16_saturates(device):
-    files = [htj2k(np.array([[0, 2048, 65535]], np.uint16))]
-    assert host(image.decode_tensor(files, device, "float16")).ravel().tolist() == [0, 2048, 65504]
+    files = [htj2k(np.array([[1, 2048, 65535]], np.uint16))]
+    assert host(image.decode_tensor(files, device, "float16")).ravel().tolist() == [1, 2048, 65504]

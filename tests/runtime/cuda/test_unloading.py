@@ -126,9 +126,11 @@ def test_torch_captures_and_replays_a_dropped_kernel_while_others_wait_to_be_unl
         import torch
 
         a, b = torch.zeros(2, 1, dtype=torch.int32, device="cuda")
+        unloading._BATCH = 99
         churn(b)
         ib.synchronize()
         gc.collect()
+        unloading._BATCH = 4
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             define()(a)
         assert not unloaded

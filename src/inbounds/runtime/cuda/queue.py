@@ -147,15 +147,11 @@ class Queue:
     def hold(self, holds: object, nbytes: int = 0) -> None:
         self.add((0, holds), nbytes)
 
-    def mark_in_flight(self) -> None:
+    def checkpoint(self) -> None:
         """Records an event by which `retire` can tell that the entries so far are done."""
         with self.lock:
             if self.in_flight and not (self.marks and self.marks[-1][1] == self.count):
                 self.marks.append((self.mark(), self.count))
-
-    def checkpoint(self) -> None:
-        with self.lock:
-            self.mark_in_flight()
             self.room = ROOM
             self.retire()
 
@@ -278,13 +274,17 @@ class PerThreadQueue(Queue):
 
 
 class _ThreadQueues(dict[Gpu, PerThreadQueue]):
-    """A thread's own default streams. It drops this as it ends, which is its last chance to name them."""
+    """A thread's own default streams. It drops this as it ends, and then waits for them.
+
+    Driver 580 can deadlock if a thread ends while its default stream has work.
+    """
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         for gpu, queue in self.items():
             try:
                 if not is_finalizing() and gpu in driver.in_use() and queue.thread == threading.get_ident():
-                    queue.mark_in_flight()
+                    with gpu.despite_capture():
+                        queue.wait()
             finally:
                 queue.thread = None
 
@@ -301,10 +301,6 @@ def _per_thread_queue(gpu: Gpu) -> Queue:
     queues = _this_thread.queues
     if gpu not in queues:
         queues[gpu] = PerThreadQueue(gpu)
-        with gpu.despite_capture():  # No later launch will retire the work of a thread that has ended.
-            for queue in list(busy):
-                if isinstance(queue, PerThreadQueue) and queue.thread is None:
-                    queue.retire()
     return queues[gpu]
 
 
