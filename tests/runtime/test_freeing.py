@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -127,3 +128,18 @@ def test_compiling_and_loading_leave_nothing_on_the_heap(tmp_path):
         print((work(range(64, 192)) - before) // 128)
     """
     assert int(run_script(tmp_path, script).stdout) < 2000
+
+
+def test_a_dropped_kernel_lets_go_of_its_closure():
+    def launch(table):
+        @ib.kernel
+        def kernel(out):
+            out[0] = table[1]
+
+        for _ in range(3):
+            kernel.forall(1)(np.zeros(1))
+        return weakref.ref(table.array)
+
+    watched = launch(ib.table([1.0, 2.0]))
+    gc.collect()
+    assert watched() is None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import weakref
 from collections.abc import Iterable
 
 from inbounds.language.function import Function
@@ -27,8 +28,12 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
     return found
 
 
-@functools.lru_cache(maxsize=1024)
+_found = weakref.WeakKeyDictionary[Function, Definition]()  # Weak, as a closure may be large.
+
+
 def definition_of(function: Function) -> Definition:
+    if function in _found:
+        return _found[function]
     code = function.python.__code__
     try:
         candidates = _definitions("".join(function.lines)).get((code.co_name, code.co_firstlineno), [])
@@ -41,7 +46,7 @@ def definition_of(function: Function) -> Definition:
             f"cannot read the source of `{code.co_name}` from {code.co_filename}; "
             "define kernels with `def` in a file or a notebook cell"
         )
-    return candidates[0]
+    return _found.setdefault(function, candidates[0])
 
 
 def locate(function: Function, name: str, node: ast.expr | ast.stmt, caller: Location | None) -> Location:
