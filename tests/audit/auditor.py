@@ -41,6 +41,8 @@ class Obligation(NamedTuple):
 
 def audit(plan):
     """All the obligations of a plan, for every outcome of its launch tests, with the solver's verdicts."""
+    if not plan.options.proves:  # Such a kernel keeps all of its checks.
+        return []
     auditor = Auditor(plan)
     auditor.node(plan.program.body)
     return auditor.obligations
