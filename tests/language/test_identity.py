@@ -138,7 +138,24 @@ def by_blocks(y):
             y[i] += 1
 
 
-@pytest.mark.parametrize("function", [by_range, by_while, two_at_a_time, in_chunks, by_blocks])
+def divided_twice(y):
+    chunk = ((len(y) - 1) // ib.block_size() + ib.grid_size()) // ib.grid_size()
+    for i in range(ib.global_id() * chunk, min((ib.global_id() + 1) * chunk, len(y))):
+        y[i] += 1
+
+
+def test_a_warp_stride_loop_under_forall_visits_every_element(backend):
+    @ib.kernel
+    def kernel(y):
+        for row in range(ib.global_id() // 32, len(y) // 32, ib.grid_size() * ib.block_size() // 32):
+            y[32 * row + ib.lane_id()] += 1
+
+    for threads in (96, 512):
+        backend.forall(kernel, threads)(y := np.zeros(1024, np.int32))
+        assert (y == 1).all()
+
+
+@pytest.mark.parametrize("function", [by_range, by_while, two_at_a_time, in_chunks, divided_twice, by_blocks])
 def test_a_grid_stride_loop_under_forall_visits_every_element(backend, function):
     kernel = ib.kernel(function)
     for threads in (3, 300):

@@ -69,11 +69,18 @@ def by_block(out, x, n):
     out[ib.block_id()] += x[ib.global_id()]
 
 
+def with_the_next(out, x, n):
+    i = ib.global_id()
+    if i < 63:
+        out[i] += x[i]
+        out[i + 1] += x[i]
+
+
 RACES = one_element, spelled_out, behind_guards, in_loops, in_a_while, neighbours, wrapped_round, masked
 REFUSAL = "(?s)updates would be lost.*atomic"
 
 
-@pytest.mark.parametrize("function", [*RACES, loaded_index, through_a_method, by_block])
+@pytest.mark.parametrize("function", [*RACES, loaded_index, through_a_method, by_block, with_the_next])
 def test_it_is_refused_for_many_threads_and_runs_for_one(function):
     kernel, out = ib.kernel(function), np.zeros(64)
     for launch in (kernel.forall(64), kernel[2, 32]):
@@ -184,8 +191,15 @@ def in_a_local_array(out, x, n):
     out[ib.global_id()] = own[0]
 
 
+def a_neighbours_after_a_barrier(out, x, n):
+    out[ib.global_id()] += 1 / 128
+    ib.barrier()
+    out[ib.global_id() ^ 1] += 1 / 128
+
+
 SINGLE = one_thread, the_others_return, chosen_by_data, a_permutation, own_elements, in_a_local_array
 ORDERED = in_turns, alike_after_a_barrier, at_a_place_in_shared_memory, under_a_lock
+ORDERED += (a_neighbours_after_a_barrier,)
 
 
 @pytest.mark.parametrize("function", SINGLE + ORDERED)

@@ -265,3 +265,18 @@ def test_a_helper_cannot_give_constant_elements_different_types():
 
     with pytest.raises(ib.CompileError, match="f64 on one path and u8 on another"):
         kernel[1, 32](np.zeros((128, 4)))
+
+
+def test_an_update_of_a_helpers_tile_is_not_lost_in_silence():
+    @ib.function
+    def accumulate(total, tile):
+        total += tile
+
+    @ib.kernel
+    def kernel(out, x):
+        total = ib.tiles(x, 32)[0]
+        accumulate(total, total)
+        ib.tiles(out, 32)[0] = total
+
+    with pytest.raises(ib.CompileError, match="nothing reads `total`; return the result"):
+        kernel[1, 32](np.zeros(32), np.ones(32))

@@ -8,6 +8,7 @@ and a kernel is never refused for an update that only one thread may make.
 from __future__ import annotations
 
 import functools
+import itertools
 import random
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -42,10 +43,23 @@ class Race(NamedTuple):
     where: Location
 
 
+class _Update(NamedTuple):
+    load: ir.Op
+    store: ir.Op
+
+
 def find(program: ir.Program, access: Access) -> list[Race]:
     """Raises CompileError for a race that every launch has."""
     search = _Search(program, access)
-    found = [(search.races(load, store), store.where) for load, store in search.updates()]
+    updates = list(search.updates())
+    pairs = [(update, update) for update in updates]
+    for one, other in itertools.pairwise(updates):
+        if (
+            one.store is not other.store
+            and access.origins[one.store.args[0]] == access.origins[other.store.args[0]]
+        ):
+            pairs += (one, other), (other, one)
+    found = [(search.races(*pair), pair[0].store.where) for pair in pairs]
     if not any(constant(condition) != 0 for conditions, _ in found for condition in conditions):
         return []
     scratch = ir.Scope([], [], program.body.where, search.out.region)
@@ -89,6 +103,10 @@ class _Search:
         return {value: node for node in self.nodes for value in ir.definitions(node)}
 
     @functools.cached_property
+    def positions(self) -> dict[ir.Node, int]:
+        return {node: position for position, node in enumerate(self.nodes)}
+
+    @functools.cached_property
     def sources(self) -> tidy.Edges:
         return tidy.sources(self.program)
 
@@ -114,39 +132,41 @@ class _Search:
             )
             queue += [each for each in more or () if each not in queue and len(queue) < _MOST_VISITED]
 
-    def updates(self) -> Iterator[tuple[ir.Op, ir.Op]]:
+    def updates(self) -> Iterator[_Update]:
         """Each load whose value is stored in the same array. One operation stands for a tile's update."""
         origins, accesses = self.access.origins, [node for node in self.nodes if isinstance(node, ir.Op)]
         read = {origin for op in accesses if op.code is Code.LOAD for origin in origins[op.args[0]]}
         for op in accesses:
             if op.code is Code.TOGETHER and op.attribute == ops.UPDATE:
-                yield op, op
+                yield _Update(op, op)
             elif (
                 op.code is Code.STORE and op.args[0].type is not Pointer.LOCAL and read & origins[op.args[0]]
             ):
                 loads = (each for each in self.inputs(op.args[1:]) if each.code is Code.LOAD)
-                yield from ((load, op) for load in loads if origins[load.args[0]] == origins[op.args[0]])
+                yield from (
+                    _Update(load, op) for load in loads if origins[load.args[0]] == origins[op.args[0]]
+                )
 
-    def races(self, load: ir.Op, store: ir.Op) -> list[ir.Value]:
-        """For some pairs of threads, the condition under which both make the update to one element."""
+    def races(self, one: _Update, other: _Update) -> list[ir.Value]:
+        """For some pairs of threads, the condition that they make the two updates to one element."""
         conditions = []
-        for first, second in self.pairs(load, store):
-            address = first.value(store.args[0])
-            others = second.value(store.args[0]), first.value(load.args[0]), second.value(load.args[0])
-            same = self.all([self.is_same(address, other) for other in others])
+        for first, second in self.pairs(one, other):
+            steps = [(first, op) for op in one] + [(second, op) for op in other]
+            address, *others = (thread.value(op.args[0]) for thread, op in steps)
+            same = self.all([self.is_same(address, each) for each in others])
             if constant(same) != 0:
-                paths = [thread.reaches(op) for thread in (first, second) for op in (load, store)]
+                paths = [thread.reaches(op) for thread, op in steps]
                 conditions.append(self.all([same, first.exists(), second.exists(), *paths]))
         return conditions
 
-    def pairs(self, load: ir.Op, store: ir.Op) -> Iterator[tuple[_Thread, _Thread]]:
+    def pairs(self, one: _Update, other: _Update) -> Iterator[tuple[_Thread, _Thread]]:
         """Neighbours at the start of each axis, and threads that a remainder in the address makes alike."""
-        counts = self.counts
+        counts, store = self.counts, one.store
         axes = [axis for axis, count in counts.items() if constant(count) != 1]
         is_own_piece = not self.program.partitioned.isdisjoint(self.access.origins[store.args[0]])
         if is_own_piece or store.args[0].type is Pointer.SHARED:
             axes = [axis for axis in axes if axis[0] is Code.THREAD_ID]
-        if load is store or self.is_ordered(load, store):
+        if one.load is store or other.load is other.store or self.is_ordered(one, other):
             axes = [axis for axis in axes if axis[0] is not Code.THREAD_ID]
         zeros = dict.fromkeys(counts, self.number(0))
         inside = {
@@ -159,10 +179,11 @@ class _Search:
             for base in (zeros, inside):
                 yield self.thread(base | {axis: self.number(1)}), self.thread(base | {axis: self.number(2)})
 
-    def is_ordered(self, load: ir.Op, store: ir.Op) -> bool:
-        """Whether a block's threads all load before any stores, which is right if they store alike."""
-        start, end = sorted(map(self.nodes.index, (load, store)))
-        return any(isinstance(node, ir.Op) and node.code in _ORDERING for node in self.nodes[start:end])
+    def is_ordered(self, one: _Update, other: _Update) -> bool:
+        """Whether a barrier lies among the accesses. Threads that all load first may store alike."""
+        start, *_, end = sorted(self.positions[op] for op in (*one, *other))
+        ordering = _ORDERING if one is other else ops.COLLECTIVES
+        return any(isinstance(node, ir.Op) and node.code in ordering for node in self.nodes[start:end])
 
     def moduli(self, thread: _Thread, store: ir.Op) -> Iterator[ir.Value]:
         for op in self.inputs(store.args[:1]):
@@ -281,7 +302,7 @@ class _Thread:
         search = self.search
         around = {owner for owner, _ in search.ancestors(node)}
         conditions = [self._enters(node)]
-        for earlier in search.nodes[: search.nodes.index(node)]:
+        for earlier in search.nodes[: search.positions[node]]:
             is_jump = isinstance(earlier, ir.Jump) and earlier.target in around
             if is_jump or (isinstance(earlier, ir.Op) and earlier.code in ops.ATOMICS):
                 owners = (owner for owner, _ in search.ancestors(earlier) if owner not in around)

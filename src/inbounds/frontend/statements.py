@@ -124,7 +124,18 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
                 )
             attributes.assign(cx, owner, target.attr, new)
         case ast.Name():
-            assign(cx, target, updated(expressions.evaluate(cx, target)))
+            if isinstance(old := expressions.evaluate(cx, target), AnyTile):
+                _require_use(cx, target.id)
+            assign(cx, target, updated(old))
+
+
+def _require_use(cx: Context, name: str) -> None:
+    """NumPy would update the caller's array, or another name's, in place. A tile is a value."""
+    names = (node for node in ast.walk(cx.frame.definition) if isinstance(node, ast.Name))
+    if not any(node.id == name and isinstance(node.ctx, ast.Load) for node in names):
+        cx.fail(
+            f"this update is lost, since it makes a new tile and nothing reads `{name}`; return the result"
+        )
 
 
 def _as_stored(value: Any) -> Any:

@@ -32,9 +32,18 @@ def _is_whole_blocks(value: ir.Value) -> bool:
 
 
 def counts_threads(cx: Context) -> bool:
-    """Whether `grid_size()` is multiplied by a number of whole blocks, or moves a loop on."""
-    counts = _computed_from(cx.program, cx.grid_sizes) if cx.grid_sizes else set()
-    for node in ir.walk(cx.program.body.body) if counts else ():
+    """Whether `grid_size()` moves a loop on, or scales a value together with a number of whole blocks."""
+    if not cx.grid_sizes:
+        return False
+    counts = _computed_from(cx.program, cx.grid_sizes)
+    quotients = [op for op in cx.program.ops({Code.FLOORDIV}) if op.results[0] not in cx.grid_sizes]
+    by_blocks = [op for op in quotients if _is_whole_blocks(op.args[1])]
+    shares = _computed_from(cx.program, (op.results[0] for op in by_blocks))
+    if any(op.args[0] in counts for op in by_blocks):
+        return True
+    if any(op.args[0] in shares and op.args[1] in counts for op in quotients):
+        return True
+    for node in ir.walk(cx.program.body.body):
         if isinstance(node, ir.Loop | ir.For):
             strides = node.carried + node.args[2:3] * isinstance(node, ir.For)
         else:

@@ -92,7 +92,13 @@ def _thread_number(cx: Context) -> ir.Value:
 
 @implements(identity.lane_id)
 def lane_id(cx: Context) -> Number:
-    return python_int(cx.op(Code.AND, _thread_number(cx), WARP_SIZE - 1))
+    """Under `forall`, it counts through 32 indices even where a block is one index."""
+    geometry = cx.program.geometry
+    if isinstance(geometry, ir.Forall):
+        number = cx.op(Code.GLOBAL_ID, attribute=geometry.rank - 1)
+    else:
+        number = _thread_number(cx)
+    return python_int(cx.op(Code.AND, number, WARP_SIZE - 1))
 
 
 @implements(identity.warp_id)
