@@ -98,6 +98,26 @@ def test_what_f32_would_change_keeps_its_precision(backend, function):
     assert {place.function for place in report.f64} == {function.__name__}
 
 
+def test_arithmetic_on_the_arguments_alone_keeps_its_digits_and_costs_a_gpu_no_f64(backend):
+    @ib.kernel
+    def kernel(out, x, beta, tiny, n):
+        i = ib.global_id()
+        out[0, i] = x[i] / (1 - beta)
+        out[1, i] = x[i] * math.log(tiny)
+        out[2, i] = x[i] * (1 - math.exp(-1 / n))
+        for _ in range(2):
+            out[3, i] = x[i] * (n**30.0 / math.gamma(n + 11)) if n < 99 else -tiny / (n - n)
+
+    x, out = np.float32([1, 3]), np.zeros((4, 2), np.float32)
+    for _ in range(4):  # The last has a shortcut.
+        for n, last in (20, x * (20**30 / math.gamma(31))), (10**8, [-math.inf] * 2):
+            backend.forall(kernel, 2)(*(arguments := (out, x, 0.99999, 1e-50, n)))
+            expected = [x / (1 - 0.99999), x * math.log(1e-50), x * (1 - math.exp(-1 / n)), last]
+            np.testing.assert_allclose(out, expected, rtol=3e-7)
+    assert "f64" not in kernel.forall(2).ptx(*arguments)
+    assert not kernel.forall(2).explain(*arguments).f64
+
+
 def test_explain_marks_the_lines_that_compute_in_f64():
     @ib.kernel
     def kernel(out, index, x, dx):

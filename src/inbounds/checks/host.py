@@ -53,11 +53,13 @@ NAMES: dict[str, Any] = {
 }
 
 
-def evaluator(expressions: Sequence[str], words: int, axes: int) -> Callable[..., tuple[Any, ...]]:
+def evaluator(
+    expressions: Sequence[str], words: int, axes: int, more_names: dict[str, Any] | None = None
+) -> Callable[..., tuple[Any, ...]]:
     """A function of the words, followed by the axes, that gives the value of each expression."""
     variables = [*(f"w{n}" for n in range(words)), *(f"d{n}" for n in range(axes))]
     source = f"lambda {', '.join(variables)}: ({''.join(f'{text}, ' for text in expressions)})"
-    function: Callable[..., tuple[Any, ...]] = eval(source, NAMES)
+    function: Callable[..., tuple[Any, ...]] = eval(source, NAMES | more_names if more_names else NAMES)
     return function
 
 

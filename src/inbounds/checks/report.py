@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from inbounds.checks.host_floats import HostFloats
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import ARITHMETIC, Code
 from inbounds.ir.types import f64
@@ -37,8 +38,13 @@ class Entry:
 
 
 def doubles(program: ir.Program) -> tuple[Location, ...]:
-    """The last operation on each line that computes in f64. Conversions and choices do not count."""
-    places = (op.where for op in program.ops(_COMPUTING) if op.args[0].type is f64)
+    """The last operation on each line that computes in f64. Conversions and choices do not count.
+
+    Nor does arithmetic on the arguments alone, which is done once for a launch.
+    """
+    found = [op for op in program.ops(_COMPUTING) if op.args[0].type is f64]
+    once = HostFloats(program).computed if found else set()
+    places = (op.where for op in found if once.isdisjoint(op.results))
     return tuple({(at.filename, at.lineno): at for at in places}.values())
 
 

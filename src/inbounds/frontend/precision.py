@@ -2,7 +2,8 @@
 
 The front end emits them as f64, which is what they mean. The f64 values that flow into each other form a
 group. A group is narrowed as a whole, so that nothing is computed from a rounded copy of a value that keeps
-its precision: the fraction `x - int(x)` stays right.
+its precision: the fraction `x - int(x)` stays right. Arithmetic on the arguments alone is never narrowed,
+since it is done only once, and `1 - beta` would lose most of its digits.
 """
 
 from __future__ import annotations
@@ -91,7 +92,19 @@ class _Groups:
     def narrowed(self) -> set[ir.Value]:
         needed = [*self.precision.typed, *self._compared(), *self._used(), *self._from_wide_integers()]
         kept = closure([*needed, *self._recurrences()], self.neighbours)
+        kept |= self._from_arguments()
         return {v for node in self.nodes for v in ir.definitions(node) if v.type is f64 and v not in kept}
+
+    def _from_arguments(self) -> set[ir.Value]:
+        """The results of arithmetic on arguments and constants, and the values that lead to them."""
+        operands: Edges = {}
+        results = []
+        for op in self.ops:
+            is_once = op.code in ops.ARITHMETIC and all(_is_given(arg) or arg in operands for arg in op.args)
+            if is_once and op.results[0] not in self.from_f32:
+                operands[op.results[0]] = op.args
+                results += op.results * (op.code in _ROUNDING and op.results[0].type is f64)
+        return closure(results, operands)
 
     def _compared(self) -> Iterator[ir.Value]:
         """A comparison of Python floats is exact. Arguments and constants are at hand in f64 in any case."""
@@ -151,11 +164,12 @@ def _is_beyond_f32(value: ir.Value) -> bool:
 
 
 def _retype(program: ir.Program, narrowed: set[ir.Value]) -> None:
-    """Makes these values f32, converts the constants and arguments that meet them, and drops casts."""
+    """Makes these values f32, converts the f64 values that meet them, and drops casts."""
     for value in narrowed:
         value.type = f32
     same: dict[ir.Value, ir.Value] = {}
     conversions: dict[ir.Value, ir.Op] = {}
+    regions = [region for node in (program.body, *ir.walk(program.body.body)) for region in node.regions]
 
     def as_f32(value: ir.Value) -> ir.Value:
         if value.type is not f64:
@@ -177,5 +191,11 @@ def _retype(program: ir.Program, narrowed: set[ir.Value]) -> None:
         node.args = [same.get(arg, arg) for arg in node.args]
         if isinstance(node, ir.Op) and node.code in (Code.CAST, Code.SELECT):
             same[node.results[0]] = fold(node.code, node.args, node.results[0].type) or node.results[0]
-    program.body.body[:0] = conversions.values()
+    for region in regions if conversions else ():
+        region[:] = [
+            each
+            for node in region
+            for each in (node, *(conversions.pop(value) for value in node.results if value in conversions))
+        ]
+    program.body.body[:0] = conversions.values()  # of the arguments
     tidy.remove_unused(program)

@@ -122,6 +122,8 @@ class GpuCall(Call):
         if isinstance(geometry, ir.Forall):
             words += (*domain, *(reciprocals(domain) if geometry.small else [0] * (len(domain) - 1)))
             self.blocks = (-(-math.prod(domain) // loaded.indices_per_block), 1, 1)
+        if loaded.floats:
+            words += loaded.floats(*self.arguments.words, *domain)
         self.words, self.number = words, next(queues.launch_numbers)
         self.entry = (self.number, loaded, domain, *self.origin)
 

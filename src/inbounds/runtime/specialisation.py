@@ -215,11 +215,11 @@ class Specialisation:
             return vars(self)["loaded"]
 
     def _load(self) -> LoadedKernel | workers.NativeKernel:
-        formats = self.analysed.summary.formats
+        summary = self.analysed.summary
         if self.gpu:
             (facts, *details), ptx = self.gpu_entry(self.gpu.capability)
             unloading.unload_dropped(self.gpu)
-            return LoadedKernel(self.gpu, ptx, formats, self.options, self._legend(facts), *details)
+            return LoadedKernel(self.gpu, ptx, summary, self.options, self._legend(facts), *details)
         (facts, *details), code = self._cached("cpu", native.target(), self._for_cpu)
         with timed("compile", "load"):
-            return workers.NativeKernel(code, formats, self._legend(facts), *details)
+            return workers.NativeKernel(code, summary.formats, self._legend(facts), *details)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 from inbounds.checks.access import padded
+from inbounds.checks.host_floats import HostFloats
 from inbounds.checks.options import Options
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.cuda.arithmetic import CudaArithmetic
@@ -20,7 +21,7 @@ from inbounds.codegen.writer import Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Code
 from inbounds.ir.tiles import OPERAND_ALIGNMENT
-from inbounds.ir.types import Pointer
+from inbounds.ir.types import Pointer, f64
 
 STATIC_SHARED_LIMIT = 48 << 10
 _REGISTER_FILE = 1 << 16  # in four parts, which give each of their warps a multiple of 8 for a thread
@@ -37,13 +38,20 @@ class CudaSource(NamedTuple):
     entry: str
     dynamic_shared_bytes: int
     indices_per_block: int  # under `forall`, whose blocks have FORALL_BLOCK threads
+    host_floats: list[
+        tuple[str, str]
+    ]  # the format and the expression of each word that the launcher computes
 
 
 def lower(
     program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: Options
 ) -> CudaSource:
     kernel = _Kernel(program, unshared, capability, options)
-    return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes, kernel.turns * ir.FORALL_BLOCK)
+    floats = [
+        ("d" if value.type is f64 else "f4x", text) for value, text in kernel.host_floats.passed.items()
+    ]
+    indices = kernel.turns * ir.FORALL_BLOCK
+    return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes, indices, floats)
 
 
 class _Kernel(TileLowering):
@@ -63,6 +71,11 @@ class _Kernel(TileLowering):
             self.receive(parameter, self.declare(f, parameter))
         rank = geometry.rank if isinstance(geometry, ir.Forall) else 0
         divisors = [f.parameter("i64") for _ in range(rank - 1)]
+        self.host_floats = HostFloats(program)
+        self.passed = {
+            value: f.from_bits(f.parameter("i64"), self.type_of(value.type))
+            for value in self.host_floats.passed
+        }
         self.fault_state, self.launch = f.parameter(GLOBAL), f.parameter("i64")
 
         broadcasts = bool(program.ops({Code.BLOCK_BROADCAST}))
@@ -125,6 +138,12 @@ class _Kernel(TileLowering):
             self.region([body])
             if not self.labels[body].arrivals:
                 f.begin(f.label())
+
+    def op(self, op: ir.Op) -> None:
+        if op.results and op.results[0] in self.passed:
+            self.define(op.results[0], self.passed[op.results[0]])
+        elif self.host_floats.computed.isdisjoint(op.results):
+            super().op(op)
 
     def identity(self, code: Code, axis: int) -> Operand:
         return (

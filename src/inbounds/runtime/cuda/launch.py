@@ -12,7 +12,8 @@ from inbounds.codegen.cuda import forall
 from inbounds.codegen.record import Stop
 from inbounds.ir import nodes as ir
 from inbounds.runtime import faults, stubs
-from inbounds.runtime.cuda import modules
+from inbounds.runtime.cache.summaries import Summary
+from inbounds.runtime.cuda import host_floats, modules
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.legend import Legend
 from inbounds.support.errors import Fault, LaunchError
@@ -21,18 +22,19 @@ reciprocals = functools.lru_cache(maxsize=1024)(forall.reciprocals)
 
 
 class LoadedKernel:
-    """Its words are the program's parameters, then `forall`'s reciprocals, the fault state and the number."""
+    """Its words are the parameters, `forall`'s reciprocals, host floats, the fault state and a number."""
 
     def __init__(
         self,
         gpu: Gpu,
         ptx: bytes,
-        formats: Sequence[str],
+        summary: Summary,
         options: Options,
         legend: Legend,
         entry: str,
         shared_bytes: int,
         indices_per_block: int,
+        floats: Sequence[Sequence[str]],
     ) -> None:
         self.gpu, self.legend, geometry = gpu, legend, legend.geometry
         self.shared_bytes, self.indices_per_block = shared_bytes, indices_per_block
@@ -47,7 +49,10 @@ class LoadedKernel:
             if shared_bytes:
                 attribute = gpu.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 gpu.call("cuFuncSetAttribute", self.function, attribute, shared_bytes)
-        self.formats = [*formats, *"Q" * (geometry.rank + 1 if isinstance(geometry, ir.Forall) else 2)]
+        axes, divisors = (geometry.rank, geometry.rank - 1) if isinstance(geometry, ir.Forall) else (3, 0)
+        self.formats = [*summary.formats, *"Q" * divisors, *(format for format, _ in floats), "Q", "Q"]
+        expressions = [expression for _, expression in floats]
+        self.floats = host_floats.evaluator(expressions, summary.words, axes) if floats else None
         self.layout = struct.Struct("=" + "".join(self.formats))
         self.launch = self.launcher(despite_capture=True)
 

@@ -80,6 +80,7 @@ def _choose_queue(g: Guards) -> None:
 
 def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
     loaded, geometry, blocks = g.call.code.loaded, g.analysed.geometry, axes
+    floats = [f"*{g.bind(loaded.floats)}({', '.join([*words, *axes])})"] if loaded.floats else []
     if isinstance(geometry, ir.Forall):
         size, divided = loaded.indices_per_block, geometry.rank - 1
         blocks, words = [f"({' * '.join(axes)} + {size - 1}) // {size}", "1", "1"], words + axes
@@ -96,7 +97,7 @@ def _on_gpu(g: Guards, words: list[str], axes: list[str]) -> None:
             f"if block.writer {waits}: {allocation}.acquire(queue, {written})",
         ]
     entry = ["number", g.bind(loaded), "domain", "caller.f_code", "caller.f_lasti", *g.holds]
-    parameters = ", ".join([*blocks, *words, "queue.address", "number"])
+    parameters = ", ".join([*blocks, *words, *floats, "queue.address", "number"])
     launch = g.bind(loaded.launcher(despite_capture=False))
     g.lines += [
         f"caller = {g.bind(sys._getframe)}(2)",
