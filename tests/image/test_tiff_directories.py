@@ -256,6 +256,25 @@ def test_windows_of_a_huge_tile_cost_the_windows(device, monkeypatch):
     assert decoded == [20 * 30 + 48 * 10, 60 * 50]
 
 
+class CountedFile(io.BytesIO):
+    given = 0
+
+    def read(self, size=-1):
+        self.given += len(data := super().read(size))
+        return data
+
+
+def test_a_window_of_a_huge_tile_reads_little_of_it(device):
+    whole = np.random.default_rng(0).integers(0, 256, (2048, 2048), np.uint8)
+    file = CountedFile(pyramid([whole], 34712, htj2k, (2048, 2048)))
+    slide = image.open_tiff(file, limits=SMALL)
+    assert_close(slide.read_region((1000, 900, 1030, 940), 0, device), whole[1000:1030, 900:940])
+    assert file.given < len(file.getvalue()) / 5
+    file.truncate(1 << 20)
+    with pytest.raises(OSError, match="changed"):
+        slide.read_region((1000, 900, 1030, 940), 0, device, partial=True)
+
+
 def ycbcr_420(tile):
     planes = [tile[..., 0], tile[::2, ::2, 1], tile[::2, ::2, 2]]
     return opj_compress(planes, "-n 3 -mct 0", sampling=[(1, 1), (2, 2), (2, 2)])

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from inbounds.image.reading import FileChangedError, open_regular, read_whole, version_of
-from inbounds.image.sparse import SparseFile
+from inbounds.image.sparse import SparseFile, SparsePath
 
 Input: TypeAlias = bytes | bytearray | memoryview | np.ndarray[Any, Any] | str | os.PathLike[str] | BinaryIO
 
@@ -56,6 +56,9 @@ def read_inputs(inputs: Iterable[Input], is_sparse: bool, most_bytes: int | None
             files.names[index] = os.fsdecode(item)
             files.contents[index] = _read_path(files, index, _LEAST_SPARSE - 1 if is_sparse else most_bytes)
             continue
+        if isinstance(item, SparseFile):  # A container's own, for a large stream in it.
+            files.sparse[index], files.contents[index] = item, item.data
+            continue
         if isinstance(item, mmap.mmap):
             item = item[:]  # Its owner could not close it while a traceback held a view.
         elif hasattr(item, "read") and not isinstance(item, io.TextIOBase):
@@ -72,7 +75,7 @@ def _read_path(files: Files, index: int, most_bytes: int | None) -> Any:
         try:
             if most_bytes is None or version[0] <= most_bytes:
                 return read_whole(file, version)
-            files.sparse[index] = SparseFile(file, version)
+            files.sparse[index] = SparsePath(file, version)
             return files.sparse[index].data
         except FileChangedError:
             files.changed.add(index)

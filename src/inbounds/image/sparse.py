@@ -5,6 +5,7 @@ import enum
 import io
 import mmap
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
@@ -39,40 +40,23 @@ class Pages:
             self.states[page] = max(self.states[page], PageState.WANTED)
 
 
-class SparseFile:
-    """`data` has the file's length, and zeros where nothing has been read. It starts with the first page.
+class SparseFile(ABC):
+    """`data` has the file's length, and zeros where nothing has been read. It starts with the first page."""
 
-    The file is opened again for each series of reads, so a batch holds no descriptors. If it is then no
-    longer the same, that is a FileChangedError.
-    """
-
-    def __init__(self, file: io.FileIO, version: tuple[int, int, int]) -> None:
-        self._path, self._version = os.path.abspath(file.name), version
-        self.size = version[0]
-        self._memory = memoryview(_untouched_memory(self.size))
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._memory = memoryview(_untouched_memory(size))
         self.data = np.frombuffer(self._memory.toreadonly(), np.uint8)
-        self.states = np.zeros(-(-self.size // PAGE), np.uint8)
-        self._file: io.FileIO | None = file
+        self.states = np.zeros(-(-size // PAGE), np.uint8)
         self._load(0, 1)
-        self._file = None
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
+    @abstractmethod
+    def opened(self) -> contextlib.AbstractContextManager[None]:
         """For a series of reads, whose bytes may be trusted once it has ended without an error."""
-        if self._file:
-            yield
-            return
-        try:
-            self._file = open_regular(self._path)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise FileChangedError(self._path) from None
-        try:
-            yield
-            if version_of(self._file) != self._version:
-                raise FileChangedError(self._path)
-        finally:
-            self._file.close()
-            self._file = None
+
+    @abstractmethod
+    def _fill(self, room: memoryview, start: int) -> None:
+        """Read the bytes from `start` on."""
 
     def read(self, start: int, end: int) -> memoryview:
         """What the file has of this range."""
@@ -90,14 +74,46 @@ class SparseFile:
                     self._load(first, end)
 
     def _load(self, first: int, end: int) -> None:
+        self._fill(self._memory[first * PAGE : end * PAGE], first * PAGE)
+        self.states[first:end] = PageState.LOADED
+
+
+class SparsePath(SparseFile):
+    """The file is opened again for each series of reads, so a batch holds no descriptors.
+
+    If it is then no longer the same, that is a FileChangedError.
+    """
+
+    def __init__(self, file: io.FileIO, version: tuple[int, int, int]) -> None:
+        self._path, self._version = os.path.abspath(file.name), version
+        self._file: io.FileIO | None = file
+        super().__init__(version[0])
+        self._file = None
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        if self._file:
+            yield
+            return
+        try:
+            self._file = open_regular(self._path)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise FileChangedError(self._path) from None
+        try:
+            yield
+            if version_of(self._file) != self._version:
+                raise FileChangedError(self._path)
+        finally:
+            self._file.close()
+            self._file = None
+
+    def _fill(self, room: memoryview, start: int) -> None:
         assert self._file
-        room = self._memory[first * PAGE : end * PAGE]
-        self._file.seek(first * PAGE)
+        self._file.seek(start)
         while len(room):
             if not (count := self._file.readinto(room)):
                 raise FileChangedError(self._path)
             room = room[count:]
-        self.states[first:end] = PageState.LOADED
 
 
 def _untouched_memory(size: int) -> mmap.mmap:

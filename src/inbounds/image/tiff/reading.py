@@ -15,16 +15,18 @@ from inbounds.image.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.limits import Limits
 from inbounds.image.pipeline import decode_files
 from inbounds.image.problems import Problem
+from inbounds.image.reading import FileChangedError
 from inbounds.image.shape import dtype_of
 from inbounds.image.staging import Uploader
 from inbounds.image.tiff.colours import Conversion, convert
 from inbounds.image.tiff.levels import Page, SlideLevel, holds_jpeg_2000
 from inbounds.image.tiff.pasting import Mosaic, paste
-from inbounds.image.tiff.source import TileSource
+from inbounds.image.tiff.source import SparseTile, TileSource
 from inbounds.image.tiff.windows import SPARE_BYTES, choose_windows, tile_ranges
 
 _WORK_PER_BYTE = 16  # The bytes that may be parsed and decoded for each byte of the limit.
 _SAMPLES_PER_CODE_BLOCK, _SPARE_CODE_BLOCKS = 4, 1024
+_LEAST_SPARSE, _MOST_SPARSE_WINDOWS = 1 << 20, 4  # Each window of a sparse tile reads it for itself.
 _MCU_ROWS = 16  # Some writers code the last strip up to the end of its last row of MCUs.
 
 
@@ -91,17 +93,23 @@ class Reading:
     def _read(self) -> list[Any]:
         """The coded data of each window. Tiles that start at one byte, as blank ones often do, share it."""
         tiles, boxes, limit = self.windows.tiles, self.windows.boxes, self.options.limits.decoded_bytes
-        offsets, ranges = np.unique(self.offsets[tiles], return_inverse=True)
+        offsets, ranges, uses = np.unique(self.offsets[tiles], return_inverse=True, return_counts=True)
         lengths = np.zeros_like(offsets)
         np.maximum.at(lengths, ranges, self.present[tiles])
+        if lengths.sum() > 2 * self.source.size + SPARE_BYTES:
+            raise self.source.error("damaged", f"the tiles of {self.name} overlap in the file")
+        may_skip = holds_jpeg_2000(self.level) and not self.windows.are_whole
+        is_sparse = may_skip & (lengths >= _LEAST_SPARSE) & (uses <= _MOST_SPARSE_WINDOWS)
+        sizes, lengths = lengths, np.where(is_sparse, 0, lengths)
         coded, pixels = lengths.sum(), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1, dtype=np.float64).sum()
         work = lengths[ranges].sum(dtype=np.float64) + pixels * self.pixel_bytes
         if coded > limit + SPARE_BYTES or work > _WORK_PER_BYTE * limit + SPARE_BYTES:
             found = f"the tiles of {self.name} that are needed hold too much coded data"
             raise self.source.error("unsupported", f"{found}: the limit is {limit:,} decoded bytes")
-        if coded > 2 * self.source.size + SPARE_BYTES:
-            raise self.source.error("damaged", f"the tiles of {self.name} overlap in the file")
-        return list(map(self.source.read(offsets, lengths).__getitem__, ranges.tolist()))
+        files: list[Any] = list(map(self.source.read(offsets, lengths).__getitem__, ranges.tolist()))
+        for index in is_sparse[ranges].nonzero()[0].tolist():
+            files[index] = SparseTile(self.source, int(offsets[ranges[index]]), int(sizes[ranges[index]]))
+        return files
 
     def _limits_of_a_tile(self) -> Limits:
         """Each has its share of the call's code-blocks, or if that is more, all that its size could need."""
@@ -133,6 +141,8 @@ class Reading:
             batch.problems[index] = Problem.REGION
 
     def _note_errors(self, batch: Batch) -> None:
+        if batch.task.files.changed:
+            raise FileChangedError(self.source.name or "the slide")
         for index in batch.problems.nonzero()[0].tolist():
             tile, error = int(self.windows.tiles[index]), batch.task.error(index)
             if self.present[tile] < self.lengths[tile] and error.kind != "request":

@@ -1,17 +1,22 @@
 """Reads ranges of an open file, from any number of threads, and notices if the file changes."""
 
+import contextlib
 import io
 import os
 import threading
 from typing import Any, BinaryIO, TypeAlias
 
+import numpy as np
+
 import inbounds as ib
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.reading import FileChangedError, open_regular, version_of
+from inbounds.image.sparse import SparseFile
 
 TiffInput: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
 _LONGEST_READ = 1 << 30  # One system call gives less than 2 GiB.
+_COPIED_AT_ONCE = 1 << 22
 
 
 class TileSource:
@@ -70,6 +75,25 @@ class TileSource:
         self._is_closed = True
         if self._is_ours:
             self.file.close()
+
+
+class SparseTile(SparseFile):
+    """A large tile, of which the decoder reads only what its window needs."""
+
+    def __init__(self, source: TileSource, offset: int, size: int) -> None:
+        self._source, self._offset = source, offset
+        super().__init__(size)
+
+    def opened(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def _fill(self, room: memoryview, start: int) -> None:
+        for at in range(0, len(room), _COPIED_AT_ONCE):
+            part = room[at : at + _COPIED_AT_ONCE]
+            (data,) = self._source.read(np.array([self._offset + start + at]), np.array([len(part)]))
+            if len(data) < len(part):
+                raise FileChangedError(self._source.name or "the slide")
+            part[:] = data
 
 
 def _read_in_parts(descriptor: int, length: int, offset: int) -> bytes:
