@@ -360,10 +360,10 @@ def test_a_deep_sequence_in_the_place_of_a_value_is_never_printed(keyword):
         inner = b"\xfe\xff\0\xe0" + struct.pack("<I", len(nested)) + nested
         nested = tag + b"SQ\0\0" + struct.pack("<I", len(inner)) + inner
     data = saved(made).replace(tag + b"LO\4\0mark", nested)
-    if keyword == "ImageType":
+    if keyword in ("ImageType", "SeriesInstanceUID"):  # The pixels of a single file do not depend on them.
         assert_close(image.read_dicom(data).pixels, FRAMES)
-    else:
-        assert f"{keyword} is a sequence" in refusal(data, rescale=True).cause
+    if keyword != "ImageType":
+        assert f"{keyword} is a sequence" in refusal([data, dicom(FRAMES + 1)], rescale=True).cause
 
 
 def test_a_sequence_in_the_file_meta_information():

@@ -31,8 +31,9 @@ def read_series(
 ) -> Volume:
     call = Call(device, bool(rescale), bool(partial), as_colour(color), Budget(limits))
     instances, strays = _open_all(paths, call)
-    _check_one_series(instances)
-    _check_no_copies(instances)
+    if len(instances) > 1:
+        _check_one_series(instances)
+        _check_no_copies(instances)
     instances = [instance for instance in instances if _has_frames(instance, call)]
     if not instances:
         raise call.errors[0]
@@ -143,7 +144,7 @@ def _check_one_series(instances: list[Instance]) -> None:
 def _check_no_copies(instances: list[Instance]) -> None:
     """Anonymisers may give all slices one UID, so that alone does not make a copy."""
     seen: dict[tuple[str, ...], Instance] = {}
-    for instance in instances if len(instances) > 1 else ():
+    for instance in instances:
         with blaming(instance.name):
             key = tuple(str(value_of(instance.dataset, keyword)) for keyword in _IDENTITY)
         first = seen.setdefault(key, instance)
