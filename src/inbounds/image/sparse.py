@@ -5,6 +5,7 @@ import enum
 import io
 import mmap
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
@@ -22,12 +23,20 @@ class PageState(enum.IntEnum):
     LOADED = 2
 
 
+_LOADED = int(PageState.LOADED)
+_WANTED_RUN = re.compile(bytes([PageState.WANTED]) + b"+")
+
+
 @ib.struct
 class Pages:
     """A kernel's view of which pages a file has. The host reads those that it asks for."""
 
     states: ib.Array[ib.u8]
     """Empty if the whole file is in memory."""
+
+    @property
+    def are_sparse(self) -> bool:
+        return len(self.states) > 0
 
     def hold(self, start: int, end: int) -> bool:
         for page in range(start // PAGE, min(-(-end // PAGE), len(self.states))):
@@ -47,7 +56,8 @@ class SparseFile(ABC):
         self.size = size
         self._memory = memoryview(_untouched_memory(size))
         self.data = np.frombuffer(self._memory.toreadonly(), np.uint8)
-        self.states = np.zeros(-(-size // PAGE), np.uint8)
+        self.states = bytearray(-(-size // PAGE))
+        """A `PageState` for each page."""
         self._load(0, 1)
 
     @abstractmethod
@@ -60,22 +70,23 @@ class SparseFile(ABC):
 
     def read(self, start: int, end: int) -> memoryview:
         """What the file has of this range."""
-        first = start // PAGE
-        if len(absent := (self.states[first : -(-end // PAGE)] != PageState.LOADED).nonzero()[0]):
+        first, last = start // PAGE, min(-(-end // PAGE), len(self.states))
+        if self.states.count(_LOADED, first, last) < last - first:
             with self.opened():
-                self._load(first + int(absent[0]), first + int(absent[-1]) + 1)
+                self._load(first + (self.states[first] == _LOADED), last)
         return self._memory[start:end]
 
-    def load_wanted(self) -> None:
-        (edges,) = np.diff(self.states == PageState.WANTED, prepend=False, append=False).nonzero()
-        if len(edges):
+    def load_wanted(self, states: ib.Array) -> None:
+        """Read the pages that a kernel has asked for in its copy of the states, and update that."""
+        if runs := [run.span() for run in _WANTED_RUN.finditer(states.data)]:
             with self.opened():
-                for first, end in edges.reshape(-1, 2).tolist():
+                for first, end in runs:
                     self._load(first, end)
+            states[:] = np.frombuffer(self.states, np.uint8)
 
     def _load(self, first: int, end: int) -> None:
         self._fill(self._memory[first * PAGE : end * PAGE], first * PAGE)
-        self.states[first:end] = PageState.LOADED
+        self.states[first:end] = bytes([_LOADED]) * (end - first)
 
 
 class SparsePath(SparseFile):

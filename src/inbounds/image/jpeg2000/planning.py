@@ -1,6 +1,7 @@
 """The host's work on a chunk: its tables and bytes, in buffers that are ready to upload."""
 
 import threading
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -37,7 +38,7 @@ from inbounds.kernels.concatenate import concatenate_disjoint
 
 UNDAMAGED = np.iinfo(np.int64).max
 
-NO_PAGES = [np.empty(0, np.uint8)]
+NO_PAGES = np.empty(0, np.uint8)
 
 _KEPT_BYTES = 64 << 20
 _BYTE, _INDEX, _OFFSET = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
@@ -144,18 +145,22 @@ class Plan:
 
     def _plan_sparse(self, decoder: Decoder, counters: ib.Array, requests: ib.Array) -> None:
         """Plan and read the pages that were asked for by turns, until no packet header is missing."""
-        files, summaries, members = decoder.task.files, decoder.summaries, self.members.tolist()
-        sparse = [index for index in members if index in files.sparse]
-        pages = [files.sparse[index].states if index in files.sparse else NO_PAGES[0] for index in members]
-        for index in sparse:
+        files, summaries = decoder.task.files, decoder.summaries
+        sparse, states = dict[int, slice](), bytearray()
+        for index in files.sparse.keys() & self.members.tolist():
             if summaries["checks_all"][index] or not summaries["skips"][index]:
                 files.load(index, lambda file: file.read(0, file.size))
-        launch = plan.forall(len(members))
+            first = len(states)
+            states += files.sparse[index].states
+            summaries["first_page"][index], summaries["end_page"][index] = first, len(states)
+            sparse[index] = slice(first, len(states))
+        pages = np.frombuffer(states, np.uint8) if states else NO_PAGES
+        launch = plan.forall(len(self.members))
         while files.changed.isdisjoint(sparse):
             self.tables.found[:] = 0
             launch(self.tables, summaries, counters.copy(), self.members, self.files, pages, requests)
-            for index in sparse:
-                files.load(index, SparseFile.load_wanted)
+            for index, own in sparse.items():
+                files.load(index, partial(SparseFile.load_wanted, states=pages[own]))
             if not self.tables.found[Found.STALLED_TILES]:
                 break
         if changed := list(files.changed.intersection(sparse)):

@@ -118,7 +118,7 @@ class Cursor:
 
     def is_loaded(self, start: int, end: int, ahead: int) -> bool:
         """Whether these bytes of the tile-part can be read. If not, it asks for them and `ahead` more."""
-        if self.is_stalled or not self.pages.hold(start, min(end, self.end)):
+        if self.pages.are_sparse and (self.is_stalled or not self.pages.hold(start, min(end, self.end))):
             self.pages.want(start, min(end + ahead, self.end))
             self.is_stalled = True
         return not self.is_stalled

@@ -88,7 +88,8 @@ class PacketReader:
                 break
             if not accept(self.tables, index, cursor.at):
                 return source.damage(Problem.PACKET_HEADER, start)
-            cursor.pages.want(piece.start, piece.start + piece.length)
+            if cursor.pages.are_sparse:
+                cursor.pages.want(piece.start, piece.start + piece.length)
         if not self.keeps_pieces:
             self.ledger.at_most(Need.PIECES, first_piece)
         cursor.at += self.body_size

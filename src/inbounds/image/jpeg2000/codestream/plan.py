@@ -27,12 +27,12 @@ def plan(
     counters: ib.Array,
     members: ib.Array,
     files: ib.Ragged,
-    pages: ib.Ragged,
+    pages: ib.Array,
     requests: ib.Array,
 ) -> None:
     """File `i` of the chunk is `members[i]` of the batch; `counters[i]` are the first of its places.
 
-    `pages` has the states of each file's pages, or a single empty array if no file is sparse.
+    `pages` has the states of the sparse files' pages, where their summaries say.
     """
     image = ib.global_id()
     summary, ledger, request = summaries[members[image]], Ledger(counters[image]), requests[0].copy()
@@ -41,7 +41,7 @@ def plan(
     source.allow_steps(request.max_code_blocks)
     first_block, is_gathered = ledger.next(Need.BLOCKS), summary.variants & GATHERED != 0
 
-    own_pages = Pages(pages[min(image, len(pages) - 1)])
+    own_pages = Pages(pages[summary.first_page : summary.end_page])
 
     room = tables.listed[ledger.next(Need.LISTED) :]
     middle = main.join(source, Marker.PPM, room, 0)

@@ -70,6 +70,9 @@ class Summary(Record):
     checks_all: bool
     """Its tile-parts are irregular, so every packet header is read, whatever is wanted."""
     variants: int
+    first_page: int
+    end_page: int
+    """If it is sparse, its part of the page states of the chunk that is being planned."""
 
 
 @ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
