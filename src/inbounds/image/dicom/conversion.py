@@ -12,7 +12,13 @@ from pydicom import uid
 import inbounds as ib
 from inbounds.image.dicom.frames import Frame, all_frames, on_host, samples_of
 from inbounds.image.dicom.instance import CODED, HTJ2K, LOSSY_JPEG, Instance
-from inbounds.image.dicom.losses import comments_of, is_slide, lost_from_data_set, lost_from_frames
+from inbounds.image.dicom.losses import (
+    comments_of,
+    is_slide,
+    lost_from_data_set,
+    lost_from_frames,
+    refused_by_pydicom,
+)
 from inbounds.image.dicom.parsing import blaming
 from inbounds.image.dicom.rewriting import rewritten
 from inbounds.image.dicom.samples import Header, is_subsampled
@@ -133,7 +139,10 @@ def convert(plans: Sequence[Plan], device: str) -> list[bytes | DecodeError]:
 def _file(of: Plan) -> bytes | DecodeError:
     syntax = uid.HTJ2K if of.is_lossy else uid.HTJ2KLossless
     try:
-        return of.error or rewritten(of.instance, of.streams, syntax, of.photometric)
+        if of.error:
+            return of.error
+        file = rewritten(of.instance, of.streams, syntax, of.photometric)
+        return of.instance.error("unsupported", reason) if (reason := refused_by_pydicom(file)) else file
     except DecodeError as error:
         return error
     finally:

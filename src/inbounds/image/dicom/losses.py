@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydicom import uid
+from pydicom.pixels.decoders.base import DecodeRunner
 
 from inbounds.image.contents import PADDING
 from inbounds.image.dicom.frames import Frame
@@ -14,7 +15,6 @@ from inbounds.image.trailing_data import extent_of, trailing_data
 
 _LUT_DESCRIPTOR, _SIGNATURES = 0x00283002, 0xFFFAFFFA
 _GROUPS = range(0x0004, 0xFFFE)  # The others belong to commands, the file meta information and sequences.
-_REQUIRED = "Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation"
 _OVERLAY_GROUPS = range(0x6000, 0x6100, 2)
 _OVERLAY_POSITION, _OVERLAY_DATA = 0x0102, 0x3000
 _FUNCTIONAL_GROUPS = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
@@ -47,13 +47,9 @@ def lost_from_data_set(instance: Instance) -> str | None:
     for tag in (min(tags := instance.dataset.keys()), max(tags)):
         if tag.group not in _GROUPS:
             return f"the element {tag} has no place in a data set, and would be misread in a new one"
-    for keyword in _REQUIRED:
-        if not isinstance(instance.dataset.get(keyword), int):
-            return f"it has no {keyword}, without which other readers decode no HTJ2K"
-    if instance.dataset.PixelRepresentation > 1:
-        return (
-            f"its PixelRepresentation is {instance.dataset.PixelRepresentation}, which other readers refuse"
-        )
+    meta = instance.dataset.file_meta
+    if any(meta.get_item(tag).VR == "SQ" for tag in list(meta.keys())):
+        return "its file meta information holds a sequence, which has no place there"
     return misread_on_conversion(instance)
 
 
@@ -111,6 +107,19 @@ def _with_functional_groups(dataset: Any) -> Iterator[Any]:
         yield from groups.get("PixelValueTransformationSequence") or ()
 
 
+def refused_by_pydicom(output: bytes) -> str | None:
+    """Why pydicom would not decode a converted file, such as a missing attribute."""
+    dataset = Instance.of_bytes(output, None).dataset
+    try:
+        runner = DecodeRunner(dataset.file_meta.TransferSyntaxUID)
+        runner.set_source(dataset)
+        runner.validate()
+        _ = runner.pixel_dtype
+    except Exception as error:  # It has errors of many classes.
+        return f"pydicom could not decode it as HTJ2K: {error}"
+    return None
+
+
 def lost_from_frames(instance: Instance, frames: list[Frame]) -> str | None:
     """Why its frames cannot be written again so that every reader sees what it saw, if they cannot."""
     if len(frames) != (declared := instance.declared_count):
@@ -118,7 +127,12 @@ def lost_from_frames(instance: Instance, frames: list[Frame]) -> str | None:
     if instance.header.photometric.startswith("YBR_FULL") != (frames[0].meaning.photometric == "YBR_FULL"):
         return f"readers disagree on its colours, for its frames are not {instance.header.photometric}"
     if frames[0].found is None:
-        return None
+        is_known = instance.header.samples == 1 or instance.dataset.get("PlanarConfiguration") in (0, 1)
+        return (
+            None
+            if is_known
+            else "it has no valid PlanarConfiguration, so the order of its samples is a guess"
+        )
     size = instance.header.columns, instance.header.rows, instance.header.samples
     return next(filter(None, (_lost_from_frame(frame, size) for frame in frames)), None)
 
