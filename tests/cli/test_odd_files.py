@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cli.trees import plant
 from image import jpegs, peers
 from image.samples import assert_close, picture
 from PIL import Image
@@ -104,6 +105,31 @@ def test_names_and_padding_of_dicom_files(cli, syntax):
     )
     del files["1.2.5"]
     assert len({Path("out", name).read_bytes() for name in files}) == 1
+
+
+def test_whole_pictures_in_odd_wrappers_pass_through_every_command(cli):
+    jpeg, bare, boxed = CLEAN["jpeg"], CLEAN["part 1"], CLEAN["jp2"]
+    part, box = bare.index(b"\xff\x90\0\x0a") + 6, boxed.index(b"jp2c") - 4
+    files = {
+        "no eoi": jpeg[:-2],
+        "stray bytes": jpeg[:20] + b"abc\xff\xff" + jpeg[20:],
+        "empty segment": jpeg[:20] + b"\xff\xe5\0\0" + jpeg[20:],
+        "no eoc": bare[:-2],
+        "padding for eoc": bare[:-2] + bytes(6),
+        "no length": bare[:part] + bytes(4) + bare[part + 4 :],
+        "box without eoc": boxed[:box] + (len(boxed) - box - 2).to_bytes(4) + boxed[box + 4 : -2],
+        "short box": boxed[:box] + (len(boxed) - box - 8).to_bytes(4) + boxed[box + 4 :],
+        "long box": boxed[:box] + (len(boxed) - box + 8).to_bytes(4) + boxed[box + 4 :],
+        "box to the end": boxed[:box] + bytes(4) + boxed[box + 4 :],
+    }
+    plant("in", files)
+    paths = [f"in/{name}" for name in files]
+    for line in (["transcode", "in", "a"], ["encode", *paths, "-o", "b", "-f", "htj2k"]):
+        result = cli(*line, "--device", "cpu")
+        assert (result.status, result.out.count("\n")) == (0, 1), result
+        for output in Path(line[2] if len(line) == 3 else "b").iterdir():
+            assert_close(ib.image.decode(output), ib.image.decode(files[output.stem]), note=output.stem)
+    assert cli("transcode", "in", "a", "--device", "cpu").out.endswith(f"; {len(files)} already done\n")
 
 
 @pytest.mark.parametrize("cause", IMPOSTORS)

@@ -18,7 +18,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 import inbounds as ib
 from inbounds.image.contents import Contents, recognise
-from inbounds.image.dicom.parsing import ITEM, UNDEFINED_LENGTH
+from inbounds.image.dicom.parsing import ITEM, UNDEFINED_LENGTH, value_of
 
 IMPLEMENTATION_UID = "2.25.105386521947203648152964437518320671493"
 PIXEL_DATA = 0x7FE00010
@@ -37,7 +37,7 @@ def file_header(dataset: Any, syntax: str) -> bytes:
     meta = copy.deepcopy(dataset.file_meta)
     for keyword in ("SOPClassUID", "SOPInstanceUID"):
         if not meta.get(f"MediaStorage{keyword}"):
-            setattr(meta, f"MediaStorage{keyword}", dataset.get(keyword))
+            setattr(meta, f"MediaStorage{keyword}", value_of(dataset, keyword))
     meta.FileMetaInformationGroupLength, meta.FileMetaInformationVersion = 0, b"\0\1"
     meta.TransferSyntaxUID, meta.ImplementationClassUID = syntax, IMPLEMENTATION_UID
     meta.ImplementationVersionName = f"INBOUNDS {ib.__version__}"[:16]

@@ -9,6 +9,7 @@ from pydicom.pixels.decoders.base import DecodeRunner
 from inbounds.image.contents import PADDING
 from inbounds.image.dicom.frames import Frame
 from inbounds.image.dicom.instance import Instance
+from inbounds.image.dicom.parsing import value_of
 from inbounds.image.dicom.samples import is_subsampled
 from inbounds.image.jpeg.keeping import unusual_segments
 from inbounds.image.trailing_data import extent_of, trailing_data
@@ -47,9 +48,6 @@ def lost_from_data_set(instance: Instance) -> str | None:
     for tag in (min(tags := instance.dataset.keys()), max(tags)):
         if tag.group not in _GROUPS:
             return f"the element {tag} has no place in a data set, and would be misread in a new one"
-    meta = instance.dataset.file_meta
-    if any(meta.get_item(tag).VR == "SQ" for tag in list(meta.keys())):
-        return "its file meta information holds a sequence, which has no place there"
     return misread_on_conversion(instance)
 
 
@@ -87,7 +85,8 @@ def _has_ambiguous_lookup_table(instance: Instance) -> bool:
     extremes = -signed << stored - 1, (1 << stored - signed) - 1
     rescales = [each for each in holders if each.get("RescaleIntercept") is not None]
     lowest = (
-        min(end * float(each.get("RescaleSlope") or 1) for end in extremes) + float(each.RescaleIntercept)
+        min(end * float(value_of(each, "RescaleSlope") or 1) for end in extremes)
+        + float(each.RescaleIntercept)
         for each in rescales
     )
     return any((value < 0) != signed for value in lowest)
