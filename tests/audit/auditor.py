@@ -146,6 +146,7 @@ class Auditor(Machine):
             if self.variants[1][check] is Fate.HOISTED:
                 self.hoisted[finding.before.loop].append(check)
         self.loop_tests, self.arrivals = defaultdict(list), {}
+        self.limits = {check.args[1] for check in plan.program.checks() if isinstance(check, ir.RangeCheck)}
 
     def record(self, kind, claim, node, verdict):
         self.obligations.append(Obligation(kind, claim, node, verdict))
@@ -295,6 +296,7 @@ class Auditor(Machine):
             self.confirm(jump, self.term(value), self.findings.values.get(receiver))
         if isinstance(target, ir.Loop | ir.For):
             index = ("+", *self.all([target.index, target.args[2]])) if isinstance(target, ir.For) else None
+            self.require_extents(jump, jump.args, target)
             for invariant in self.invariants(target, jump.args, index):
                 self.require("lemma", "a trip keeps an invariant", jump, invariant)
         else:
@@ -345,6 +347,7 @@ class Auditor(Machine):
             self.require_nonzero("the step", node, node.args[2])
         for value, carried in zip(ir.initial(node), node.carried, strict=True):
             self.confirm(node, self.term(value), self.findings.values.get(carried))
+        self.require_extents(node, ir.initial(node), node)
         self.add_loop_tests(node)
         facts.enter(base)
         index = self.count(node) if is_counted else None
@@ -361,10 +364,22 @@ class Auditor(Machine):
             ):
                 self.record("lemma", "no invariant ties the index to an earlier trip", node, Verdict.REFUTED)
 
+    def extents(self, values, loop):
+        """Among the values that a loop carries, the terms of those that are the extents of views."""
+        return [
+            self.term(value) for value, own in zip(values, loop.carried, strict=True) if own in self.limits
+        ]
+
+    def require_extents(self, node, values, loop):
+        for extent in self.extents(values, loop):
+            self.require("axiom", "a carried extent is not negative", node, ("<=", 0, extent))
+
     def receive(self, loop, values, index):
         for value in values:
             self.define(value)
         self.assume_ranges(values, loop.carried)
+        for extent in self.extents(values, loop):
+            self.facts.narrow(extent, Range(0, i64.max))
         for invariant in self.invariants(loop, values, index):
             self.facts.assume(invariant)
 

@@ -1,8 +1,11 @@
 """A seeded part of the audit of whole programs. `run.py` has the rest."""
 
+import numpy as np
 import pytest
 from differential.families import FAMILIES
+from differential.internals import Prepared
 
+import inbounds as ib
 from audit import workloads
 from audit.auditor import audit
 from inbounds import kernels
@@ -24,3 +27,17 @@ def test_the_librarys_smallest_kernels_and_that_the_long_run_reaches_all():
     assert workloads.unreached(kernels, found) == []
     plans = {each.function.python: each.plan for each in found}.values()
     assert_confirmed(sorted(plans, key=lambda plan: len(plan.findings.values))[:8])
+
+
+def test_a_view_that_a_loop_carries():
+    @ib.kernel
+    def kernel(a, counts):
+        line = a[: counts[0]]
+        while len(line):
+            count = min(len(line), counts[len(line)])
+            for k in range(len(line[:count])):
+                line[k] = 1
+            line = line[count:]
+
+    with ib.settings.override(cache=False):
+        assert_confirmed([Prepared(kernel.forall(1), (np.zeros(3), np.zeros(3, np.int64))).analysed.plan])
