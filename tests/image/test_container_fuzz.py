@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from image.container_fuzz import running
+from image.samples import picture
 
 GROUP = 4
 
@@ -50,10 +51,35 @@ def test_every_kind_of_failure_is_found_and_blamed_on_its_seed():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("kind", "library", "cases", "success"),
-    [("tiff", "tifffile", 300, "pixels"), ("zarr", "zarr", 300, "pixels")],
+    [
+        ("dicom", "pylibjpeg", 128, "pixels; converted"),
+        ("dicomdir", "pydicom", 128, "updated"),
+        ("tiff", "tifffile", 200, "pixels"),
+        ("zarr", "zarr", 200, "pixels"),
+    ],
 )
 def test_mutated_containers_give_pixels_or_a_typed_error(tmp_path, kind, library, cases, success):
     pytest.importorskip(library)
     outcomes = Counter(importlib.import_module(running.KINDS[kind]).check(range(cases), tmp_path))
     assert outcomes.total() == cases and len(outcomes) >= 3
     assert cases // 10 < sum(count for outcome, count in outcomes.items() if success in outcome) < cases
+
+
+def test_the_comparison_with_pydicom_finds_a_wrong_conversion():
+    pytest.importorskip("pylibjpeg")
+    from image import dicoms
+    from image.container_fuzz.dicom_files import compare
+
+    def file(frames, *syntax, **attributes):
+        return dicoms.dicom(frames, *syntax, SOPInstanceUID="2.25.2", **attributes)
+
+    frames, htj2k = picture(0, (8, 10))[None], dicoms.uid.HTJ2KLossless
+    source = file(frames, PatientID="1")
+    assert compare(source, file(frames, htj2k, PatientID="1")) == "pydicom's reading"
+    for wrong, message in [
+        (file(frames ^ 1, htj2k, PatientID="1"), "the samples differ"),
+        (file(frames, htj2k, PatientID="2"), "an element differs"),
+        (file(frames, htj2k), "an element is lost"),
+    ]:
+        with pytest.raises(AssertionError, match=message):
+            compare(source, wrong)

@@ -1,6 +1,7 @@
 """A DICOM file as a tree of elements that can be written with any fault, and the mutations of such trees."""
 
 import copy
+import pickle
 import struct
 import zlib
 from dataclasses import dataclass
@@ -143,7 +144,7 @@ def places_in(elements):
 
 def mutated(rng, sound, others):
     """The bytes of a file after one to three changes. `others` are files to take elements from."""
-    file = copy.deepcopy(sound)
+    file = pickle.loads(pickle.dumps(sound))  # It is several times quicker than `deepcopy`.
     for _ in range(rng.choice((1, 1, 1, 2, 2, 3))):
         places = list(places_in(file.meta if rng.random() < 0.1 and file.meta else file.elements))
         pixels = [place for place in places if place[1].tag >> 16 in (0x28, 0x7FE0, 0xFFFE)]
