@@ -234,6 +234,7 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
         ),
         (lambda: with_frames_edited(uid.JPEGLosslessSV1, lambda f: f[:2] + EXIF + f[2:]), "inside frame 0"),
         (lambda: dicom(COLOUR, SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage), "only --slides"),
+        (lambda: dicom(GREY).replace(b"\x28\0\x08\0IS", b"\x28\0\x08\0DS"), "pydicom could not decode"),
         (lambda: dicom(GREY, PixelRepresentation=None), "pydicom could not decode it"),
         (lambda: dicom(GREY, uid.JPEG2000Lossless, 12, NumberOfFrames=2), "NumberOfFrames is 2"),
         (lambda: dicom(COLOUR, PlanarConfiguration=2), "no valid PlanarConfiguration"),

@@ -1,5 +1,6 @@
 """Finds what a DICOM file would lose, or what would change its meaning, if its frames became HTJ2K."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -114,6 +115,8 @@ def refused_by_pydicom(output: bytes) -> str | None:
         runner.set_source(dataset)
         runner.validate()
         _ = runner.pixel_dtype
+        for side in (runner.number_of_frames, runner.rows, runner.columns, runner.samples_per_pixel):
+            operator.index(side)  # One that is stored as a decimal passes its checks, but makes no array.
     except Exception as error:  # It has errors of many classes.
         return f"pydicom could not decode it as HTJ2K: {error}"
     return None
