@@ -21,12 +21,12 @@ MINEFIELD = """
 import os, signal
 from inbounds.cli.archive import delivery
 
-def output(status, target, options, original=delivery._output):
+def output(source, status, target, options, original=delivery._output):
     try:
         os.unlink(target.with_name("mine"))
     except FileNotFoundError:
-        return original(status, target, options)
-    with original(status, target, options) as file:
+        return original(source, status, target, options)
+    with original(source, status, target, options) as file:
         file.write(b"half")
         file.flush()
         os.kill(os.getpid(), signal.SIGKILL)
