@@ -118,6 +118,18 @@ def test_arithmetic_on_the_arguments_alone_keeps_its_digits_and_costs_a_gpu_no_f
     assert not kernel.forall(2).explain(*arguments).f64
 
 
+def test_a_scratch_array_of_a_python_floats_dtype_needs_no_f64():
+    @ib.kernel
+    def kernel(out, x):
+        value = math.exp(x[ib.thread_id()])
+        exchange = ib.shared(32, value.dtype)
+        exchange[ib.thread_id()] = value
+        ib.barrier()
+        out[ib.thread_id()] = value / exchange[0]
+
+    assert "f64" not in kernel[1, 32].ptx(*np.zeros((2, 32), np.float32))
+
+
 def test_explain_marks_the_lines_that_compute_in_f64():
     @ib.kernel
     def kernel(out, index, x, dx):

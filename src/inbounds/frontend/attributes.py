@@ -13,6 +13,7 @@ from inbounds.frontend.tiles import members
 from inbounds.frontend.tiles.kinds import Piece, TileGrid
 from inbounds.frontend.values import (
     AnyTile,
+    FloatKind,
     Instance,
     Method,
     Number,
@@ -26,7 +27,7 @@ from inbounds.frontend.values import (
     python_int,
 )
 from inbounds.ir.ops import Code
-from inbounds.ir.types import i32
+from inbounds.ir.types import f32, i32
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, scalar_named, struct_of
 
@@ -100,8 +101,10 @@ def _of_number(number: Number | Weak, name: str) -> Any:
         value = magnitude(cx)
         return Number(cx.op(Code.SUB, value.type.bits, cx.op(Code.CLZ, value, type=i32)))
 
+    # Python's floats have no dtype. One that is asked for makes scratch arrays, which f64 would make slow.
+    is_python_float = isinstance(number, Weak) and number.kind in (FloatKind.LITERAL, FloatKind.PYTHON)
     return {
-        "dtype": numbers.type_of(number),
+        "dtype": f32 if is_python_float else numbers.type_of(number),
         "bit_length": Method(bit_length),
         "bit_count": Method(lambda cx: Number(cx.op(Code.POPCOUNT, magnitude(cx), type=i32))),
     }.get(name)
