@@ -33,6 +33,7 @@ class Jpeg2000Chunk(Chunk):
         """Queue the upload, and the decoding of Part 1 blocks to their bit-planes."""
         plan, variants = self.plan, self.plan.variants
         work = Work(self.device, plan.totals, *plan.sections.of(self.send(plan.staging)))
+        work.is_partial = bool(self.decoder.task.request.partial)
         if variants & tables.GATHERED:
             work.data, order = plan.gathered_sections.of(self.send(plan.gathered))
             if variants & tables.PART_1_BLOCKS:

@@ -33,6 +33,7 @@ class Work:
     data: ib.Array
     planes: ib.Array = None
     """The scratch words of the Part 1 blocks."""
+    is_partial: bool = False
 
 
 class Form(ABC):
@@ -136,7 +137,7 @@ class WarpForm(Form):
         grid, per_warp = self._spread(count, work.device, self.vlc_warps, warp_blocks.VLC_THREADS)
         warp_blocks.decode_vlc[grid](pairs, work.data, work.blocks, per_warp)
         launch = warp_blocks.decode_magsgn[warp_each(count, warp_blocks.MAGSGN_WARPS)]
-        launch(coefficients, work.damage, pairs, work.data, work.blocks)
+        launch(coefficients, work.damage, pairs, work.data, work.blocks, work.is_partial)
 
     def invert_level(self, work: Work, coefficients: ib.Array, strips: ib.Array) -> None:
         launch = warp_wavelet.invert_level[warp_each(len(strips), warp_wavelet.WARPS)]

@@ -35,8 +35,14 @@ def _pairs_of(block: CodeBlock, pairs: ib.Array) -> ib.Array:
 
 @ib.kernel(max_registers=64)  # Eight blocks then fit on a multiprocessor.
 def decode_magsgn(
-    coefficients: ib.Array, damage: ib.Array, pairs: ib.Array, data: ib.Array, blocks: ib.Array
+    coefficients: ib.Array,
+    damage: ib.Array,
+    pairs: ib.Array,
+    data: ib.Array,
+    blocks: ib.Array,
+    is_partial: ib.Const,
 ) -> None:
+    """For a partial picture, a block that turns out to be invalid is cleared."""
     rings = ib.shared((MAGSGN_WARPS, _RING), ib.u32)
     exponents = ib.shared((MAGSGN_WARPS, 2, MAX_WIDTH + 2), ib.u8)
     index = ib.global_id() // 32
@@ -48,13 +54,21 @@ def decode_magsgn(
     canvas, segment = Canvas(coefficients, block.samples), Segment(data, block)
     if segment.is_valid:
         quad_words, ring = _pairs_of(block, pairs).view(ib.u16), _Ring(rings[ib.warp_id()])
-        if ib.warp.all(_decode_quads(canvas, quad_words, ring, exponents[ib.warp_id()], segment, block)):
-            return
+        is_valid = _decode_quads(canvas, quad_words, ring, exponents[ib.warp_id()], segment, block)
+        if is_partial and not ib.warp.all(is_valid):
+            _clear(canvas, block)
+    else:
+        is_valid = block.length == 0
+        _clear(canvas, block)
+    if not is_valid:
+        ib.atomic_min(damage, block.image, block.start)
+
+
+@ib.function
+def _clear(canvas: Canvas, block: CodeBlock) -> None:
     for y in range(block.samples.height):
         for x in range(2 * ib.lane_id(), block.samples.width, 64):
             canvas.put(ib.i32(y), ib.i32(x), (0, 0))
-    if block.length:
-        ib.atomic_min(damage, block.image, block.start)
 
 
 @ib.struct
