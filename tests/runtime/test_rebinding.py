@@ -258,3 +258,14 @@ def test_old_versions_and_dropped_kernels_are_freed(notebook, monkeypatch):
     del module.kernel
     gc.collect()
     assert not any(watch() for watch in watches)
+
+
+def test_a_launch_reads_no_name_of_inbounds_again():
+    @ib.kernel
+    def kernel(out):
+        out[ib.thread_id()] = ib.kernels.block_scan(ib.i32(1))[0]
+
+    kernel[1, 32](out := np.zeros(32, np.int32))
+    ((analysed,),) = kernel._analysed.values()
+    assert out.tolist() == list(range(32))
+    assert [key for _, _, key, _ in analysed.reads.bindings.lookups.values()] == ["ib"]

@@ -58,6 +58,8 @@ class Bindings:
 
     def add_read(self, how: str, owner: Any, name: Any, value: Any) -> None:
         """Takes note of one of `outside.READERS`, and its result."""
+        if _is_ours(owner):
+            return
         if how == "name":
             self._add_name(owner, name, value)
         elif how == "attribute":
@@ -88,6 +90,8 @@ class Bindings:
             self._add(Lookup.ENTRY, vars(builtins), name, value)
 
     def _add_attribute(self, owner: Any, name: str, value: Any) -> None:
+        if _is_ours(owner):
+            return
         if value is ABSENT:
             self.add_call(hasattr, (owner, name), False)
         elif type(owner) is types.ModuleType and name in vars(owner):
@@ -124,6 +128,17 @@ class Bindings:
         for name, _, method in members_of(struct):
             if method:
                 self.methods.setdefault(method, []).append((struct.cls, name, getattr(struct.cls, name)))
+
+
+def _is_ours(owner: Any) -> bool:
+    """Whether it is a module, class or function of inbounds. A program does not rebind their names."""
+    if isinstance(owner, Function):
+        module = owner.python.__module__
+    elif isinstance(owner, type):
+        module = owner.__module__
+    else:
+        module = owner.__name__ if type(owner) is types.ModuleType else None
+    return isinstance(module, str) and module.partition(".")[0] == "inbounds"
 
 
 def _is_fixed(owner: Any, name: str) -> bool:
