@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from inbounds.support import float_mode
+from inbounds.support.collector import without_collections
 from inbounds.support.forking import lock_against_fork
 
 _lock = lock_against_fork()  # A child must not inherit LLVM's state from the middle of a compile.
@@ -29,6 +30,7 @@ _QUICK_PASSES = (
 
 
 @functools.cache
+@without_collections()
 def _binding() -> Any:
     from llvmlite import binding  # It is slow to load, so it waits until there is a kernel.
 

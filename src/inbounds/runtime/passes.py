@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,29 +23,18 @@ from inbounds.runtime import legend, workers
 from inbounds.runtime.cache import store, summaries
 from inbounds.runtime.cache.reads import Reads
 from inbounds.support import float_mode
+from inbounds.support.collector import without_collections
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
 
 store.confirm_source()
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """The passes make a great many objects that stay alive, and the collector would visit them repeatedly."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Passes:
     """Making one runs those that all variants share. `failed` has the positions of the false launch tests."""
 
     @float_mode.in_standard
-    @_without_collections()
+    @without_collections()
     def __init__(
         self,
         function: Function,

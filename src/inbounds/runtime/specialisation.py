@@ -21,6 +21,7 @@ from inbounds.runtime.cache.summaries import Summary
 from inbounds.runtime.cuda.launch import LoadedKernel
 from inbounds.runtime.devices import Device, name_of
 from inbounds.runtime.legend import Legend
+from inbounds.support.collector import without_collections
 from inbounds.support.errors import CompileError, LaunchError
 from inbounds.support.float_mode import in_standard
 from inbounds.support.forking import lock_against_fork
@@ -88,7 +89,8 @@ class Analysed:
 
     def _run_passes(self, cached: Reads | None) -> tuple[Reads, Summary]:
         # The compiler is a large part of the package, and a process that finds its kernels never loads it.
-        from inbounds.runtime.passes import Passes
+        with without_collections():
+            from inbounds.runtime.passes import Passes
 
         reads = Reads(self.function, self.signature, cached)
         passes = Passes(self.function, self.specs, self.geometry, self.options, reads)

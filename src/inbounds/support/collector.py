@@ -1,0 +1,19 @@
+"""Keeping Python's garbage collector out of work that makes many objects that stay alive."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """The collector would visit them repeatedly, and a full collection takes 0.15 s once torch is loaded."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
