@@ -47,6 +47,18 @@ def decoding(device):
     image.read_dicom([dicom(DEEP[None], bits=12, RescaleSlope=2, RescaleIntercept=1)], device, rescale=True)
 
 
+def conversions(device):
+    grey, planes = PICTURES[0][..., 0], np.moveaxis(PICTURES[0], -1, 0)
+    for pixels, options in (
+        (grey, {"photometric": "miniswhite"}),
+        (grey, {"photometric": "palette", "colormap": np.zeros((3, 256), np.uint16)}),
+        (planes, {"photometric": "rgb", "planarconfig": "separate"}),
+    ):
+        slide = image.open_tiff(pyramid([pixels], "jpeg2000", **options))
+        slide.read_region((3, 5, 99, 77), 0, device, color="ycbcr" if pixels is planes else None)
+    image.decode(peers.htj2k(PICTURES[0])[:-900], device, partial=True)
+
+
 def encoding(device):
     pictures = [ib.to_device(pixels, device) for pixels in PICTURES]
     for options in {}, {"step": 0.02}, {"psnr": 35}:
@@ -108,7 +120,7 @@ def tensor_cores(device):
 
 
 PARTS = {
-    **{part.__name__: part for part in (decoding, encoding, recoding, library, tensor_cores)},
+    **{part.__name__: part for part in (decoding, conversions, encoding, recoding, library, tensor_cores)},
     "corpus_jpeg2000": lambda device: decode_corpus(("ht", "part1", "jp2"), device),
     "corpus_others": lambda device: decode_corpus(("jpeg", "dicom", "field"), device),
 }

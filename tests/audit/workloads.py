@@ -18,6 +18,7 @@ from differential.internals import Prepared
 import inbounds as ib
 from inbounds import image, kernels
 from inbounds.checks.options import Request
+from inbounds.image.jpeg.encoder import splitting
 from inbounds.image.jpeg2000.encoder import tasks
 from inbounds.kernels import hardware
 from inbounds.runtime import execution, specialisation
@@ -93,6 +94,7 @@ def codec():
 
 
 def _call_codec():
+    splitting.split(np.zeros(1 << 22, np.uint8), np.array([0, 1 << 22]))
     for name, part in sanitised.PARTS.items():
         if part not in (sanitised.library, sanitised.tensor_cores) and (
             "corpus" not in name or "INBOUNDS_CORPUS" in os.environ

@@ -137,7 +137,7 @@ def _is_ours(owner: Any) -> bool:
     elif isinstance(owner, type):
         module = owner.__module__
     else:
-        module = owner.__name__ if type(owner) is types.ModuleType else None
+        module = owner.__name__ if type(owner) is types.ModuleType else ""
     return isinstance(module, str) and module.partition(".")[0] == "inbounds"
 
 
