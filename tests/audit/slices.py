@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 
 from audit import terms
+from audit.facts import IntegerType
 from audit.smtlib import BitVectors, Integers
 from audit.solver import QUICK, Verdict, decide
 from audit.terms import between, implies
@@ -17,6 +18,7 @@ from audit.terms import between, implies
 _SIZES = (0, 3, 10, 24, 60, 150, 400, math.inf)  # in definitions and conditions
 # What is tried on the slices that are left: times the solver's usual limit, and the encoding.
 _ROUNDS = ((10, Integers), (2, BitVectors), (100, Integers), (100, BitVectors))
+_LOW_BITS = IntegerType.holding(0, 15)
 
 
 def prove(facts, goal, on_bits=False):
@@ -25,11 +27,14 @@ def prove(facts, goal, on_bits=False):
     `on_bits` says that bit-vectors are likely to settle it from the ranges of its variables.
     """
     slice_, attempts = _Slice(facts, goal), []
+    is_alignment = isinstance(goal, tuple) and goal[0] == "=" and goal[2] == 0
     for size in _SIZES:
         slice_.grow(size)
         plain, masks = slice_.hypotheses()
         attempts.append(plain + masks)
         is_local = on_bits and size <= _SIZES[1]
+        if is_alignment and size and _confirms_low_bits(plain + masks, goal):
+            return Verdict.CONFIRMED
         if (is_local and decide(plain + masks, goal, encoding=BitVectors) is Verdict.CONFIRMED) or (
             decide(plain, goal) is Verdict.CONFIRMED
         ):
@@ -44,6 +49,20 @@ def prove(facts, goal, on_bits=False):
             if verdict is Verdict.REFUTED:
                 attempts.remove(hypotheses)
     return Verdict.TIMED_OUT
+
+
+def _confirms_low_bits(hypotheses, goal):
+    """Weakens each equation of a sum or product to its low bits, which is enough for an alignment."""
+
+    def weakened(term):
+        match term:
+            case ("or" | "and" as name, *parts):
+                return name, *map(weakened, parts)
+            case ("=", a, ("+" | "-" | "*" | "wrap", *_) as b):
+                return "=", ("wrap", a, _LOW_BITS), ("wrap", b, _LOW_BITS)
+        return term
+
+    return decide(list(map(weakened, hypotheses)), goal, 10 * QUICK, BitVectors) is Verdict.CONFIRMED
 
 
 def has_bits(term, known):

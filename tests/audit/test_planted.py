@@ -172,3 +172,13 @@ def test_a_tables_entry_that_is_overlooked(monkeypatch):
         ib.local(3, ib.i64)[table[a[0] & 3]] = 1
 
     refutes(monkeypatch, plant, "lemma", "table[a[0] & 3]", kernel, WORDS)
+
+
+def test_a_vector_that_is_taken_to_be_aligned(monkeypatch):
+    def plant(monkeypatch):
+        monkeypatch.setattr(integers.Integers, "address", lambda self, pointer: self._origin(pointer)[1])
+
+    def kernel(a, n):
+        a[0] = sum(ib.load_vector(a, 2 * n, 2))
+
+    refutes(monkeypatch, plant, "check", "ib.load_vector(a, 2 * n, 2)", kernel, WORDS, 1)
