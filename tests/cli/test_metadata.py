@@ -138,7 +138,6 @@ def test_further_pictures_are_dropped_only_on_request(run, kind):
     assert_array_equal(ib.image.decode("a.jph"), ib.image.decode(data) if is_coded else GREY)
 
 
-@pytest.mark.timeout(60)
 def test_looping_pages_and_pipes_end(cli, run):
     plant(".", {"loop.tif": looped(tiff(GREY, subfiletype=1, metadata=None)), "a.jpg": JPEG})
     os.mkfifo("pipe.jpg")

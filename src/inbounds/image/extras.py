@@ -25,7 +25,7 @@ def require(extra: str, purpose: str) -> None:
         version = str(importlib.import_module(module).__version__)
     except ImportError as error:
         raise MissingExtraError(f"{purpose} needs the extra inbounds[{extra}]: {error}") from None
-    if _numbers(version) < _numbers(oldest):
+    if [] < _numbers(version) < _numbers(oldest):  # A version with no number in it is not known to be old.
         fix = f'run `pip install "{package}>={oldest}"`'
         raise MissingExtraError(f"{purpose} needs {package} {oldest} or later, not {version}; {fix}")
 
