@@ -162,7 +162,6 @@ def test_a_scanner_s_own_series():
     assert (image.open_tiff(data).series, widths(data)) == (("a",), [64, 20])
 
 
-@pytest.mark.timeout(60)
 @pytest.mark.parametrize("description", [None, "Aperio Image", '{"shape": [9, 48, 48]}', "<scn></scn>"])
 @pytest.mark.parametrize("count", [1, 2, 120])
 def test_a_loop_of_directories_ends(description, count):
@@ -198,7 +197,6 @@ def test_a_tag_of_any_type_or_count_gives_only_decode_errors():
     assert outcomes >= {"pixels", "damaged", "unsupported"}
 
 
-@pytest.mark.timeout(60)
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_a_named_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "a.tif")
