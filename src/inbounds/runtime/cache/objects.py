@@ -11,8 +11,8 @@ from inbounds.runtime.cache import store
 
 _kept: list[linker.Library] = []
 
-# CPython's calling conventions METH_O and METH_FASTCALL.
-ONE_ARGUMENT, FAST_CALL = 0x8, 0x80
+# CPython's calling conventions METH_NOARGS, METH_O and METH_FASTCALL.
+NO_ARGUMENTS, ONE_ARGUMENT, FAST_CALL = 0x4, 0x8, 0x80
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
