@@ -97,13 +97,16 @@ class JpegChunk(Chunk):
             self._sections.of(self._staging)
         )
         self.tables, self._group_count = Tables(*planned), np.zeros(1, np.int64)
+        self.scan_ends = np.empty(len(self.tables.scans), np.int64)
         self.tables.planes.view(np.uint8)[:] = 0
         links[:], self._damage[:] = 0, UNDAMAGED
 
     def fill(self, files: list[Any], grains: ib.Array) -> None:
         made = self._words.view(np.uint8), self._intervals, self._pieces, self._groups, self._group_count
         launch = split_scans.forall(len(self.tables.scans))
-        launch(*made, self._damage, self.tables.scans, files, grains, self.task.request.partial)
+        launch(
+            *made, self._damage, self.scan_ends, self.tables.scans, files, grains, self.task.request.partial
+        )
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
         form, totals, device = self.form, self.totals, self.device

@@ -7,7 +7,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.jpeg.description import name_of
 from inbounds.image.jpeg.headers.applications import ICC
-from inbounds.image.jpeg.headers.segments import Segment, is_restart
+from inbounds.image.jpeg.headers.segments import Segment
 from inbounds.image.jpeg.standard import Marker
 from inbounds.image.jpeg2000.description import EXIF_UUID
 from inbounds.image.jpeg2000.encoder.labels import XMP_UUID, resolution_box
@@ -27,7 +27,7 @@ TRAILING_DATA_UUID = bytes.fromhex("41c8d97a3e5b4f02a6d18e7b5c90f3a4")
 XMP, PHOTOSHOP = ("APP1", b"http://ns.adobe.com/xap/1.0/\0"), ("APP13", b"Photoshop 3.0\0")
 JFIF, _ADOBE, _ICC = ("APP0", b"JFIF\0"), ("APP14", b"Adobe"), ("APP2", ICC)
 _JFIF_BYTES, _ADOBE_BYTES = 14, 12  # Of their bodies, without a thumbnail or any other addition.
-_DENSITY_AT, _RUN_BYTES = 7, 256
+_DENSITY_AT = 7
 _DENSITY = struct.Struct(f">{_DENSITY_AT}xBHH")
 UNITS_AN_INCH = {1: 1, 2: 2.54}
 
@@ -94,17 +94,22 @@ def unusual_segments(data: bytes) -> list[bytes]:
     return unusual + parts * (numbers != [(k + 1, len(parts)) for k in range(len(parts))])
 
 
-def may_have_metadata(files: list[bytes]) -> ib.Array:
-    """For each file, whether it may hold more than a picture and plain JFIF and Adobe segments."""
-    flags = np.empty(len(files), bool)
-    _find_metadata.forall(len(files))(flags, files)
+def may_have_metadata(files: list[bytes], scans: ib.Array, ends: ib.Array) -> ib.Array:
+    """For each file, whether it may hold more than a picture and plain JFIF and Adobe segments.
+
+    `scans` are those of all the files, and `ends` is where each ends, so that no coded data is read again.
+    """
+    flags, bounds = np.empty(len(files), bool), scans["image"].searchsorted(np.arange(len(files) + 1))
+    _find_metadata.forall(len(files))(flags, files, bounds, scans["origin"], ends)
     return flags
 
 
 @ib.kernel
-def _find_metadata(flags: ib.Array, files: ib.Ragged) -> None:
+def _find_metadata(
+    flags: ib.Array, files: ib.Ragged, bounds: ib.Array, origins: ib.Array, ends: ib.Array
+) -> None:
     index = ib.global_id()
-    source, segment = Source(files[index]), Segment(end=2)
+    source, segment, scan = Source(files[index]), Segment(end=2), bounds[index]
     has_scan, has_more = False, False
     while not has_more and segment.advance(source) and segment.marker != Marker.EOI:
         marker, size = segment.marker, segment.end - segment.at - 4
@@ -115,22 +120,10 @@ def _find_metadata(flags: ib.Array, files: ib.Ragged) -> None:
             has_more = size != _ADOBE_BYTES
         elif marker not in (Marker.SOS, Marker.DHT, Marker.DQT, Marker.DRI):
             has_more = has_scan or not Marker.SOF0 <= marker < Marker.JPG
-        if marker == Marker.SOS:
-            has_scan, segment.end = True, _near_next_marker(source.data, segment.end)
+        has_scan |= marker == Marker.SOS
+        if marker == Marker.SOS and scan < bounds[index + 1] and origins[scan] == segment.end:
+            segment.end, scan = ends[scan], scan + 1
     flags[index] = has_more or segment.end != len(source.data)
-
-
-@ib.function
-def _near_next_marker(data: ib.Array, at: int) -> int:
-    """Skip entropy-coded data in whole runs, by a loop that vectorises."""
-    while at + _RUN_BYTES < len(data):
-        run, has_marker = data[at:][: _RUN_BYTES + 1], False
-        for k in range(_RUN_BYTES):
-            has_marker |= (run[k] == 0xFF) & (run[k + 1] != 0) & ~is_restart(run[k + 1])
-        if has_marker:
-            break
-        at += _RUN_BYTES
-    return at
 
 
 def _density(jfif: Box) -> tuple[int, ...]:

@@ -48,7 +48,8 @@ def _transcode_chunk(
     planes, starts = chunk.launch()
     subsampling = _subsampling(chunk.planes(), members)
     is_whole = subsampling.min(axis=(1, 2)) > 0
-    pictures = _pictures(decoder, members[is_whole], subsampling[is_whole])
+    has_more = may_have_metadata(task.contents_of(members), chunk.tables.scans, chunk.scan_ends)
+    pictures = _pictures(decoder, members[is_whole], subsampling[is_whole], has_more[is_whole])
     steps = [options.step] * len(pictures)
     job = Job(options, pictures, steps, task.device, files, members[is_whole], planar=True, last=last)
     for part in job.chunks():
@@ -70,7 +71,9 @@ def _subsampling(planes: ib.Array, members: ib.Array) -> ib.Array:
     return table
 
 
-def _pictures(decoder: JpegDecoder, members: ib.Array, subsampling: ib.Array) -> list[Picture]:
+def _pictures(
+    decoder: JpegDecoder, members: ib.Array, subsampling: ib.Array, has_more: ib.Array
+) -> list[Picture]:
     summaries = decoder.summaries[members]
     frames, applications = summaries["frame"], summaries["applications"]
     columns = (
@@ -80,8 +83,7 @@ def _pictures(decoder: JpegDecoder, members: ib.Array, subsampling: ib.Array) ->
     )
     rows = np.column_stack([*columns, subsampling.reshape(len(members), 2 * subsampling.shape[1])]).tolist()
     pictures = [_plain_picture(*row) for row in rows]
-    files = decoder.task.contents_of(members)
-    for index in (applications["has_metadata"] | may_have_metadata(files)).nonzero()[0].tolist():
+    for index in (applications["has_metadata"] | has_more).nonzero()[0].tolist():
         found, picture = decoder.describe(members[index]), pictures[index]
         is_converted = summaries["colour_space"][index] in _CONVERTED
         profile = profile_box(found.icc_profile, len(picture.subsampling)) if found.icc_profile else b""
@@ -89,7 +91,8 @@ def _pictures(decoder: JpegDecoder, members: ib.Array, subsampling: ib.Array) ->
         colours = picture.colour_boxes + profile if is_converted else profile + picture.colour_boxes
         pictures[index] = picture._replace(
             colour_boxes=colours + density_box(found),
-            other_boxes=picture.other_boxes + metadata_boxes(found, bytes(files[index])),
+            other_boxes=picture.other_boxes
+            + metadata_boxes(found, bytes(decoder.task.files.contents[members[index]])),
         )
     return pictures
 

@@ -23,12 +23,16 @@ def split_scans(
     groups: ib.Array,
     group_count: ib.Array,
     damage: ib.Array,
+    ends: ib.Array,
     scans: ib.Array,
     files: ib.Ragged,
     grains: ib.Array,
     partial: bool,
 ) -> None:
-    """Intervals that a file lacks are left empty. Pieces and groups are made if there is room for any."""
+    """Intervals that a file lacks are left empty. Pieces and groups are made if there is room for any.
+
+    `ends` gets the place in its file of the marker after each scan's last interval.
+    """
     index = ib.global_id()
     scan = scans[index].copy()
     own = intervals[scan.first_interval :][: scan.intervals]
@@ -57,6 +61,7 @@ def split_scans(
             after, lost = _resynchronise(coded, after, marker, number)
             number = total if lost < 0 else number + lost
         slot, start, at, number = slot + is_wanted, start + size * is_wanted, after, number + 1
+    ends[index] = scan.origin + max(at - 2, 0)
     if len(pieces):
         grain = grains[0].copy()
         count = _cut_pieces(pieces[scan.first_piece :], own[:slot], scan, grain)
