@@ -20,7 +20,7 @@ from measure import command_line, report
 
 import inbounds as ib
 from inbounds.checks import prover
-from inbounds.image.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000 import forms
 from inbounds.ir import nodes as ir
 
 _HEAD = """

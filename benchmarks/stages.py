@@ -18,8 +18,8 @@ from pictures import pictures
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.jpeg import forms as jpeg_forms
-from inbounds.image.jpeg2000 import forms
+from inbounds.image.codecs.jpeg import forms as jpeg_forms
+from inbounds.image.codecs.jpeg2000 import forms
 
 WORKLOAD, RUNS = "tiles512", 5
 BUS, MEMORY = 49e9, 3e12  # An H100's, in bytes a second.

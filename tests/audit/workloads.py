@@ -18,8 +18,8 @@ from differential.internals import Prepared
 import inbounds as ib
 from inbounds import image, kernels
 from inbounds.checks.options import Request
-from inbounds.image.jpeg.encoder import splitting
-from inbounds.image.jpeg2000.encoder import tasks
+from inbounds.image.codecs.jpeg.encoder import splitting
+from inbounds.image.codecs.jpeg2000.encoder import tasks
 from inbounds.kernels import hardware
 from inbounds.runtime import execution, specialisation
 from inbounds.runtime.kernel import Kernel
@@ -84,10 +84,10 @@ def codec():
         patch.setattr(Request, "resolve", lambda request: resolve(dataclasses.replace(request, opt_level=0)))
         _call_codec()
         for name in "jpeg2000", "jpeg", "jpeg.encoder":
-            module = _module(f"image.{name}.forms")
+            module = _module(f"image.codecs.{name}.forms")
             patch.setattr(module, "CPU_FORM", module.GPU_FORM)
         _call_codec()
-        form = _module("image.jpeg2000.forms").GPU_FORM
+        form = _module("image.codecs.jpeg2000.forms").GPU_FORM
         data, records = np.zeros(0, np.uint8), np.zeros(0, tasks.Task.dtype)
         tasks.compact[0, (form.lanes, form.assembly_blocks)](data, data, np.zeros(0, np.int64), records)
     return [*found, *filter(None, map(_with_gpu_block, found))]

@@ -19,7 +19,7 @@ from pydicom import encaps, uid  # noqa: E402
 from pydicom.fileset import FileSet  # noqa: E402
 
 import inbounds as ib  # noqa: E402
-from inbounds.image.dicom import conversion, rewriting  # noqa: E402
+from inbounds.image.containers.dicom import conversion, rewriting  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
 

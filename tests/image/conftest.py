@@ -8,9 +8,9 @@ from gpus import TURING, cpu_work_leaves_cuda_alone, shared_bytes  # noqa: F401
 from image.corpus import dicom_frames, read_table
 
 import inbounds as ib
-from inbounds.image.jpeg import forms as jpeg_forms
-from inbounds.image.jpeg.encoder import forms as jpeg_encoder_forms
-from inbounds.image.jpeg2000 import forms
+from inbounds.image.codecs.jpeg import forms as jpeg_forms
+from inbounds.image.codecs.jpeg.encoder import forms as jpeg_encoder_forms
+from inbounds.image.codecs.jpeg2000 import forms
 
 
 @pytest.fixture(params=["cpu", "gpu-form-on-cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -19,7 +19,7 @@ from image.samples import host, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.jpeg import forms
+from inbounds.image.codecs.jpeg import forms
 
 LIMITS = image.Limits(decoded_bytes=1 << 16, tiles=256, code_blocks=1 << 12)
 BATCH = 1000

@@ -13,7 +13,7 @@ from image.samples import assert_close, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000 import forms
 
 PIXELS = picture(0, (45, 67, 3))
 DATA = htj2k(PIXELS, levels=3)

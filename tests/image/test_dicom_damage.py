@@ -17,8 +17,8 @@ from image.samples import assert_close, picture, to_rgb
 from pydicom import encaps, examples, uid
 
 from inbounds import image
-from inbounds.image.dicom import series
-from inbounds.image.reading import FileChangedError
+from inbounds.image.containers.dicom import series
+from inbounds.image.io.files import FileChangedError
 from inbounds.plugins import pydicom as plugin
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")

@@ -15,7 +15,7 @@ from image.samples import assert_close, picture
 from pydicom import uid
 
 from inbounds import image
-from inbounds.image.dicom import frames
+from inbounds.image.containers.dicom import frames
 
 SLICES = np.stack([picture(seed, (24, 20), 12, signed=True) for seed in range(5)])
 SAGITTAL = [0, 1, 0, 0, 0, -1]  # Its normal points down the x axis.

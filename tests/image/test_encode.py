@@ -11,10 +11,10 @@ from image.samples import assert_close, dtype_for, host, picture, psnr
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.jpeg2000 import forms
-from inbounds.image.jpeg2000.encoder import writer
-from inbounds.image.jpeg2000.encoder.blueprint import Blueprint
-from inbounds.image.jpeg2000.encoder.job import cut_evenly
+from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000.encoder import writer
+from inbounds.image.codecs.jpeg2000.encoder.blueprint import Blueprint
+from inbounds.image.codecs.jpeg2000.encoder.job import cut_evenly
 
 FORMATS = ("htj2k", "j2k")
 ORDERS = ("LRCP", "RLCP", "RPCL", "PCRL", "CPRL")

@@ -7,7 +7,7 @@ from image.peers import htj2k, ojph_compress, openjpeg
 from image.samples import assert_close, assert_planes, dtype_for, host, lossy_tolerance, picture
 
 from inbounds import image
-from inbounds.image.jpeg2000 import chunk, forms, planning
+from inbounds.image.codecs.jpeg2000 import chunk, forms, planning
 
 PROGRESSIONS = ("LRCP", "RLCP", "RPCL", "PCRL", "CPRL")
 

@@ -11,9 +11,9 @@ from image.samples import assert_close, assert_planes, host, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.batch import survey_files
-from inbounds.image.jpeg import forms
-from inbounds.image.pipeline import decode_files
+from inbounds.image.codecs.jpeg import forms
+from inbounds.image.core.batch import survey_files
+from inbounds.image.core.pipeline import decode_files
 
 PIXELS = picture(0, (75, 141, 3))
 DATA = pillow(PIXELS, quality=90)

@@ -12,10 +12,10 @@ from PIL import Image, ImageFile
 
 import inbounds as ib
 from inbounds.image import encode, encode_batch
-from inbounds.image.jpeg.encoder import forms
-from inbounds.image.jpeg.encoder.huffman import LONGEST
-from inbounds.image.jpeg.encoder.optimisation import optimal_tables
-from inbounds.image.jpeg.encoder.quantisation import as_divisors, quantise
+from inbounds.image.codecs.jpeg.encoder import forms
+from inbounds.image.codecs.jpeg.encoder.huffman import LONGEST
+from inbounds.image.codecs.jpeg.encoder.optimisation import optimal_tables
+from inbounds.image.codecs.jpeg.encoder.quantisation import as_divisors, quantise
 
 SUBSAMPLINGS = ("444", "422", "420")
 

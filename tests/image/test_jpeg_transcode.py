@@ -13,10 +13,10 @@ from image.samples import assert_close, assert_planes, picture, psnr
 from PIL import Image
 
 from inbounds import image
-from inbounds.image.jpeg import forms as jpeg_forms
-from inbounds.image.jpeg import keeping
-from inbounds.image.jpeg2000 import forms
-from inbounds.image.jpeg2000.encoder import job
+from inbounds.image.codecs.jpeg import forms as jpeg_forms
+from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000.encoder import job
+from inbounds.image.transcoding import jpeg_metadata
 
 
 def assert_transcoded(result, source, note=""):
@@ -134,7 +134,7 @@ def test_unusual_segments_and_trailing_data_are_kept():
         segment(0xE0, plain[6:18] + b"\1\1rgb"),
     )
     from_0, half = segment(0xE2, b"ICC_PROFILE\0\0\1whole"), segment(0xE2, b"ICC_PROFILE\0\1\2half")
-    unusual, trailing = keeping.UNUSUAL_SEGMENTS_UUID, keeping.TRAILING_DATA_UUID
+    unusual, trailing = jpeg_metadata.UNUSUAL_SEGMENTS_UUID, jpeg_metadata.TRAILING_DATA_UUID
     cases = {
         progressive[:second_scan] + comment + progressive[second_scan:]: [unusual + comment],
         plain[:-2] + comment + plain[-2:]: [unusual + comment],
@@ -180,9 +180,9 @@ def test_captions_comments_and_resolution_are_kept():
     plain = jpegs.pillow(pixels)
     for segments, kept in [
         (b"", []),
-        (xmp + iptc, [keeping.XMP_UUID + b"<x:xmpmeta/>", keeping.PHOTOSHOP_UUID + b"8BIM\4\4"]),
-        (others[:19], [keeping.SEGMENTS_UUID + others[:19]]),
-        (others, [keeping.SEGMENTS_UUID + others]),
+        (xmp + iptc, [jpeg_metadata.XMP_UUID + b"<x:xmpmeta/>", jpeg_metadata.PHOTOSHOP_UUID + b"8BIM\4\4"]),
+        (others[:19], [jpeg_metadata.SEGMENTS_UUID + others[:19]]),
+        (others, [jpeg_metadata.SEGMENTS_UUID + others]),
     ]:
         result = image.transcode(source := plain[:2] + segments + plain[2:], "htj2k")
         assert [box.data for box in image.info(result).boxes if box.type == "uuid"] == kept

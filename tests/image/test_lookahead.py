@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from harness import BACKENDS, wait_for_python
 
-from inbounds.image import lookahead
-from inbounds.image.lookahead import Lookahead
+from inbounds.image.core import prefetch
+from inbounds.image.core.prefetch import Lookahead
 
 
 @pytest.mark.parametrize("depth", [0, 1, 3, 9])
@@ -75,7 +75,7 @@ def test_closing_waits_for_a_job_that_has_begun():
 
 def test_a_job_runs_once_even_if_its_thread_did_not_start(monkeypatch):
     ran, threads = [], ThreadPoolExecutor(1)
-    monkeypatch.setattr(lookahead, "_threads", lambda: threads)
+    monkeypatch.setattr(prefetch, "_threads", lambda: threads)
     with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start new thread")):
         ahead = Lookahead([functools.partial(ran.append, number) for number in range(4)], 1)
         for _ in range(3):
@@ -88,7 +88,7 @@ def test_a_job_runs_once_even_if_its_thread_did_not_start(monkeypatch):
 def test_it_works_after_the_main_thread_has_ended():
     program = """
 import atexit
-from inbounds.image.lookahead import Lookahead
+from inbounds.image.core.prefetch import Lookahead
 
 @atexit.register
 def late():

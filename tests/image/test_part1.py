@@ -9,7 +9,7 @@ from image.peers import htj2k, openjpeg, opj_compress, opj_decompress, part1
 from image.samples import assert_close, assert_planes, dtype_for, lossy_tolerance, picture
 
 from inbounds import image
-from inbounds.image.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000 import forms
 
 PIXELS = picture(1, (75, 90, 3))
 

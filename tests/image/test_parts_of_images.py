@@ -10,8 +10,8 @@ from image.samples import assert_close, assert_planes, host, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.batch import survey_files
-from inbounds.image.jpeg2000.tables import Need
+from inbounds.image.codecs.jpeg2000.tables import Need
+from inbounds.image.core.batch import survey_files
 
 PIXELS = picture(1, (150, 203, 3))
 OPTIONS = (

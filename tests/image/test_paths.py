@@ -11,8 +11,9 @@ from image.peers import htj2k, opj_compress
 from image.samples import assert_close, host
 
 from inbounds import image
-from inbounds.image import api, inputs, reading, sparse
-from inbounds.image.batch import survey_files
+from inbounds.image import api
+from inbounds.image.core.batch import survey_files
+from inbounds.image.io import files, inputs, sparse
 
 NOISE = np.random.default_rng(3).integers(0, 256, (2000, 2000), np.uint8)
 WINDOW = (1100, 1100, 1200, 1200)
@@ -131,11 +132,11 @@ def test_a_file_that_changes_before_its_code_blocks_are_read(path):
 
 def test_a_file_that_changes_while_it_is_read_whole(path):
     path.write_bytes(b"before")
-    with reading.open_regular(path) as file:
-        version = reading.version_of(file)
+    with files.open_regular(path) as file:
+        version = files.version_of(file)
         rewrite(path)
         with pytest.raises(OSError, match="changed while") as caught:
-            reading.read_whole(file, version)
+            files.read_whole(file, version)
     assert pickle.loads(pickle.dumps(caught.value)).filename == str(path)
 
 

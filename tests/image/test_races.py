@@ -9,9 +9,9 @@ from image import jpegs, peers
 from image.samples import assert_close, psnr
 
 from inbounds import image
-from inbounds.image.jpeg import forms as jpeg_forms
-from inbounds.image.jpeg.encoder import forms as jpeg_encoder_forms
-from inbounds.image.jpeg2000 import forms
+from inbounds.image.codecs.jpeg import forms as jpeg_forms
+from inbounds.image.codecs.jpeg.encoder import forms as jpeg_encoder_forms
+from inbounds.image.codecs.jpeg2000 import forms
 
 
 @pytest.fixture

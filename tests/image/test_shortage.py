@@ -14,9 +14,9 @@ from image.slides import pyramid
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.jpeg import forms as jpeg_forms
-from inbounds.image.jpeg2000 import forms
-from inbounds.image.jpeg2000.chunk import Jpeg2000Chunk
+from inbounds.image.codecs.jpeg import forms as jpeg_forms
+from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
 from inbounds.runtime.cuda import memory
 
 PICTURES = [picture(seed, (128, 160, 3)) for seed in range(24)]

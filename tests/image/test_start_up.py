@@ -9,8 +9,8 @@ from image.samples import picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image import background
-from inbounds.image.jpeg2000 import forms, rehearsal
+from inbounds.image.codecs.jpeg2000 import forms, rehearsal
+from inbounds.image.core import background
 from inbounds.runtime.launch import Launch
 
 HOST_KERNELS = "survey", "plan"
@@ -24,8 +24,8 @@ def test_decoding_loads_only_the_format_that_it_starts_with(tmp_path):
         print(*sys.modules)
     """
     loaded = set(run_script(tmp_path, script).stdout.split())
-    assert "inbounds.image.jpeg2000" in loaded
-    assert not loaded & {f"inbounds.image.{part}" for part in ("jpeg", "tiff", "dicom", "encoding")}
+    assert "inbounds.image.codecs.jpeg2000" in loaded
+    assert not loaded & {f"inbounds.image.{part}" for part in ("codecs.jpeg", "containers", "encoding")}
 
 
 def test_public_names_are_listed_before_they_are_loaded(tmp_path):

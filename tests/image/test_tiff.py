@@ -16,8 +16,8 @@ from image.slides import expected, pyramid, random_regions
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.jpeg2000 import forms
-from inbounds.image.tiff import reading
+from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.containers.tiff import reading
 
 PIXELS = picture(1, (101, 150, 3))
 LEVELS = [PIXELS, PIXELS[::2, ::2], PIXELS[::4, ::4]]

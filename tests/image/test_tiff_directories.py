@@ -14,7 +14,7 @@ from image.samples import assert_close, host, picture
 from image.slides import chained, pyramid, random_regions, retagged
 
 from inbounds import image
-from inbounds.image.tiff import reading, windows
+from inbounds.image.containers.tiff import reading, windows
 
 PIXELS = picture(1, (101, 150, 3))
 SMALL = image.Limits(decoded_bytes=1 << 20)

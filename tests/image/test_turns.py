@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from inbounds.image.turns import take_turns
+from inbounds.image.core.turns import take_turns
 
 
 def errand(chore):
@@ -71,7 +71,7 @@ def test_no_chore_outlasts_an_errands_error():
 def test_chores_are_done_after_the_main_thread_has_ended():
     program = """
 import atexit, functools
-from inbounds.image.turns import take_turns
+from inbounds.image.core.turns import take_turns
 
 errands = [iter([None, functools.partial(print, number)]) for number in range(4)]
 atexit.register(take_turns, errands, "cpu", 2)

@@ -13,9 +13,9 @@ from inbounds.cli.formats import Picture
 from inbounds.cli.inputs import read_input
 from inbounds.cli.metadata import coded
 from inbounds.cli.metadata.record import Item, Metadata
-from inbounds.image.cmyk import Inks, inks_of
-from inbounds.image.contents import Contents, contents_of
-from inbounds.image.reading import open_regular
+from inbounds.image.core.sniff import Contents, contents_of
+from inbounds.image.io.files import open_regular
+from inbounds.image.pixels.cmyk import Inks, inks_of
 
 _HEAD_BYTES = 1 << 20  # Besides its profile, no JP2 file has more before the end of its header box.
 _OF_ANY_PART = {Item.PROFILE, Item.ORIENTATION, Item.PREMULTIPLIED, Item.DENSITY, Item.COMMENTS}

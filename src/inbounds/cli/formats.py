@@ -12,7 +12,7 @@ from inbounds.cli.depths import packed, scaled
 from inbounds.cli.metadata import png as png_metadata
 from inbounds.cli.metadata import tiff as tiff_metadata
 from inbounds.cli.metadata.record import FormatError, Item, Metadata
-from inbounds.image.cmyk import Inks
+from inbounds.image.pixels.cmyk import Inks
 
 _MAX_SAMPLE_VALUE = 281
 _PACKED = (1,), (2,), (4,)

@@ -4,7 +4,7 @@ import errno
 import os
 from pathlib import Path
 
-from inbounds.image.reading import read_file
+from inbounds.image.io.files import read_file
 
 
 def read_input(path: Path) -> bytes:

@@ -15,8 +15,8 @@ from inbounds.cli.metadata import coded
 from inbounds.cli.metadata import png as png_metadata
 from inbounds.cli.metadata import tiff as tiff_metadata
 from inbounds.cli.metadata.record import FormatError, Metadata
-from inbounds.image.cmyk import inks_of
-from inbounds.image.contents import Contents, mistaken_for_image, recognise
+from inbounds.image.core.sniff import Contents, mistaken_for_image, recognise
+from inbounds.image.pixels.cmyk import inks_of
 
 _PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#.*\n)+(\d+)" * 3 + rb"\s")
 

@@ -14,7 +14,7 @@ from inbounds.cli.archive.report import line_for
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.messages import counted, refuse
 from inbounds.cli.outputs import check_targets, make_folder, names_a_folder
-from inbounds.image.contents import Contents, contents_of
+from inbounds.image.core.sniff import Contents, contents_of
 
 _MEANINGS = {".j2k": ".j2c", ".jhc": ".j2c"} | {
     each: each for each in (".j2c", ".jph", ".jp2", ".jpg", ".jpeg")

@@ -3,31 +3,31 @@
 import typing as _typing
 
 from inbounds.image.api import decode, decode_batch, decode_components, decode_tensor, info
+from inbounds.image.core.lazy_import import load as _load
 from inbounds.image.errors import DecodeError, EncodeError
 from inbounds.image.limits import Limits
-from inbounds.image.loading import load as _load
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
 if _typing.TYPE_CHECKING:
+    from inbounds.image.containers.tiff.levels import SlideLevel
+    from inbounds.image.containers.tiff.slide import Slide, open_tiff
     from inbounds.image.encoding import encode, encode_batch
-    from inbounds.image.tiff.levels import SlideLevel
-    from inbounds.image.tiff.slide import Slide, open_tiff
-    from inbounds.image.transcoding import transcode, transcode_batch
+    from inbounds.image.precompile import warm
+    from inbounds.image.transcoding.api import transcode, transcode_batch
     from inbounds.image.volume import Volume, read_dicom
-    from inbounds.image.warming import warm
 else:
     # These are loaded when first named, so that a process that only decodes starts sooner.
     _MODULES = {
-        "Slide": "tiff.slide",
-        "SlideLevel": "tiff.levels",
+        "Slide": "containers.tiff.slide",
+        "SlideLevel": "containers.tiff.levels",
         "Volume": "volume",
         "encode": "encoding",
         "encode_batch": "encoding",
-        "open_tiff": "tiff.slide",
+        "open_tiff": "containers.tiff.slide",
         "read_dicom": "volume",
-        "transcode": "transcoding",
-        "transcode_batch": "transcoding",
-        "warm": "warming",
+        "transcode": "transcoding.api",
+        "transcode_batch": "transcoding.api",
+        "warm": "precompile",
     }
 
     def __getattr__(name: str) -> _typing.Any:

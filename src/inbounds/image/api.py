@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import inbounds as ib
-from inbounds.image import arguments
-from inbounds.image.arguments import Color, Errors, Region, Regions, Tables
-from inbounds.image.batch import Batch, Decoded, array_at, survey_files
-from inbounds.image.inputs import Input
+from inbounds.image.core import arguments
+from inbounds.image.core.arguments import Color, Errors, Region, Regions, Tables
+from inbounds.image.core.batch import Batch, Decoded, array_at, survey_files
+from inbounds.image.core.oom import lets_go
+from inbounds.image.core.pipeline import decode_files
+from inbounds.image.core.request import AUTO_REDUCE
+from inbounds.image.core.shape import dtype_of, shape_of
+from inbounds.image.io.inputs import Input
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.metadata import ImageInfo
-from inbounds.image.pipeline import decode_files
-from inbounds.image.request import AUTO_REDUCE
-from inbounds.image.shape import dtype_of, shape_of
-from inbounds.image.shortage import lets_go
-from inbounds.image.tensor import TensorWriter, blank_shape, find_inks, settle_shape
+from inbounds.image.pixels.tensor import TensorWriter, blank_shape, find_inks, settle_shape
 
 
 def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
-from inbounds.image import arguments
-from inbounds.image.jpeg.encoder import batch as jpeg
-from inbounds.image.jpeg.encoder.settings import as_settings
-from inbounds.image.jpeg2000.encoder.options import as_options
-from inbounds.image.jpeg2000.encoder.pipeline import encode_pictures
-from inbounds.image.pictures import MAX_BITS, Pictures, group_pictures
-from inbounds.image.shortage import in_parts, lets_go
+from inbounds.image.codecs.jpeg.encoder import batch as jpeg
+from inbounds.image.codecs.jpeg.encoder.settings import as_settings
+from inbounds.image.codecs.jpeg2000.encoder.options import as_options
+from inbounds.image.codecs.jpeg2000.encoder.pipeline import encode_pictures
+from inbounds.image.core import arguments
+from inbounds.image.core.encoder_input import MAX_BITS, Pictures, group_pictures
+from inbounds.image.core.oom import in_parts, lets_go
 
 Format: TypeAlias = Literal["htj2k", "j2k", "jpeg"]
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from inbounds.image.core.photometric import Label, is_ycbcr
 from inbounds.image.exif import orientation_of
-from inbounds.image.photometric import Label, is_ycbcr
 
 PROFILE_SPACE = slice(16, 20)  # Where an ICC profile names its colour space.
 _PROFILE_SPACES = {b"GRAY": "grey", b"RGB ": "RGB", b"CMYK": "CMYK", b"Lab ": "CIELab"}

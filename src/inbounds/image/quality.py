@@ -7,8 +7,8 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.api import decode_batch
+from inbounds.image.core.encoder_input import Pictures, sample_at
 from inbounds.image.limits import NO_LIMITS
-from inbounds.image.pictures import Pictures, sample_at
 
 _BANDS, _GPU_THREADS = 32, 128
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
-from inbounds.image.arguments import Color
+from inbounds.image.core.arguments import Color
+from inbounds.image.core.lazy_import import load
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
-from inbounds.image.loading import load
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,6 @@ def read_dicom(
     their errors. `color` says what three samples are, if the caller knows better than the files. `limits`
     bound the whole call. It needs the extra `inbounds[dicom]`.
     """
-    read = load(".dicom.series").read_series
+    read = load(".containers.dicom.series").read_series
     volume: Volume = read(paths, ib.device(device), frames, rescale, partial, color, limits)
     return volume

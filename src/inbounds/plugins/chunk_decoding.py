@@ -8,7 +8,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.shape import dtype_for
+from inbounds.image.core.shape import dtype_for
 from inbounds.plugins.chunks import Window, picture_shape, window_of
 
 _LEAST_WINDOWED_BYTES = 1 << 18  # A smaller chunk is decoded whole, which spares a pass over its headers.

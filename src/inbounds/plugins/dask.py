@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import inbounds as ib
-from inbounds.image.extras import require
+from inbounds.image.core.extras import require
 
 require("dask", "a cluster")
 

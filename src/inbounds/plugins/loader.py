@@ -16,10 +16,10 @@ import torch
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image import arguments
-from inbounds.image.extras import require
+from inbounds.image.core import arguments
+from inbounds.image.core.extras import require
+from inbounds.image.io.files import read_file
 from inbounds.image.limits import DEFAULT_LIMITS
-from inbounds.image.reading import read_file
 
 require("torch", "`inbounds.plugins.torch`")
 

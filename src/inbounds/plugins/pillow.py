@@ -11,12 +11,12 @@ from PIL import Image, ImageFile, Jpeg2KImagePlugin
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.cmyk import Inks, inks_of
-from inbounds.image.contents import CODESTREAM_SIGNATURE
-from inbounds.image.extras import require
-from inbounds.image.jpeg2000.codestream.boxes import SIGNATURE_BOX
-from inbounds.image.jpeg2000.encoder import labels
+from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
+from inbounds.image.codecs.jpeg2000.encoder import labels
+from inbounds.image.core.extras import require
+from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
 from inbounds.image.metadata import PROFILE_SPACE
+from inbounds.image.pixels.cmyk import Inks, inks_of
 
 require("pillow", "`inbounds.plugins.pillow`")
 

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.arguments import as_colour
-from inbounds.image.dicom.frames import bare
-from inbounds.image.dicom.instance import CODED
-from inbounds.image.dicom.samples import (
+from inbounds.image.containers.dicom.frames import bare
+from inbounds.image.containers.dicom.instance import CODED
+from inbounds.image.containers.dicom.samples import (
     Header,
     Meaning,
     coded_meaning,
@@ -20,8 +19,9 @@ from inbounds.image.dicom.samples import (
     has_coded_width,
     misfit,
 )
+from inbounds.image.core.arguments import as_colour
+from inbounds.image.core.request import Colour
 from inbounds.image.limits import DEFAULT_LIMITS
-from inbounds.image.request import Colour
 
 __all__ = ["disable", "enable"]
 

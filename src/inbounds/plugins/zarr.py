@@ -14,11 +14,11 @@ import zarr
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image import arguments
-from inbounds.image.extras import require
-from inbounds.image.jpeg2000.encoder.options import as_options
+from inbounds.image.codecs.jpeg2000.encoder.options import as_options
+from inbounds.image.core import arguments
+from inbounds.image.core.encoder_input import MAX_BITS
+from inbounds.image.core.extras import require
 from inbounds.image.limits import DEFAULT_LIMITS
-from inbounds.image.pictures import MAX_BITS
 from inbounds.plugins.chunk_decoding import Read, decode_chunks
 from inbounds.plugins.chunks import picture_shape, written_samples
 

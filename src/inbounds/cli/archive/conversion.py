@@ -15,8 +15,8 @@ from inbounds.cli.archive.jobs import SUFFIXES, Job, Options, Outcome, Status
 from inbounds.cli.batches import in_batches
 from inbounds.cli.inputs import read_input
 from inbounds.cli.messages import FILE_ERRORS, reason
-from inbounds.image.contents import REMAINS, Contents, contents_of, mistaken_for_image, recognise
-from inbounds.image.trailing_data import may_be_picture, trailing_data
+from inbounds.image.core.sniff import REMAINS, Contents, contents_of, mistaken_for_image, recognise
+from inbounds.image.transcoding.trailing_data import may_be_picture, trailing_data
 
 _GROWTH = 8  # Of a file, with its result, at about the most.
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|jp[2cfhx]|j2[ck]|jhc|dcm|dicom|ima)", re.IGNORECASE)
@@ -81,7 +81,7 @@ def _read(options: Options, job: Job) -> tuple[_File | Outcome, int]:
 
 
 def _read_dicom(file: _File, options: Options) -> tuple[_File | Outcome, int]:
-    from inbounds.image.dicom import conversion, directory, instance
+    from inbounds.image.containers.dicom import conversion, directory, instance
 
     try:
         parsed = instance.Instance.of_bytes(file.data, None)
@@ -134,7 +134,7 @@ def _convert(
 
 
 def _convert_dicom(plans: list[Any], device: str) -> list[Any]:
-    from inbounds.image.dicom import conversion
+    from inbounds.image.containers.dicom import conversion
 
     return conversion.convert(plans, device)
 
@@ -177,7 +177,7 @@ def _difference(file: _File, output: bytes, options: Options, result: bytes | No
     """How an output differs from its source, if it does. A lossy one needs the `result` of converting it."""
     try:
         if file.contents is Contents.DICOM:
-            from inbounds.image.dicom import comparison
+            from inbounds.image.containers.dicom import comparison
 
             return comparison.difference(file.data, output, options.device)
         return verification.difference(
@@ -196,7 +196,7 @@ def _keep_or_fail(job: Job, error: Exception, options: Options) -> Outcome:
 
 def _keep_dicom_or_fail(file: _File, error: Exception, options: Options) -> Outcome:
     """A DICOM file keeps its name, so a named one can be copied too."""
-    from inbounds.image.dicom import conversion
+    from inbounds.image.containers.dicom import conversion
 
     if not (isinstance(error, ib.image.DecodeError) and error.kind == "unsupported"):
         return failure(error)

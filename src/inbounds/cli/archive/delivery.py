@@ -17,7 +17,7 @@ from inbounds.cli.archive.jobs import Options, Outcome, Status
 from inbounds.cli.messages import reason
 from inbounds.cli.outputs import replacing
 from inbounds.cli.permissions import restrict
-from inbounds.image.reading import open_regular
+from inbounds.image.io.files import open_regular
 
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EROFS
 

@@ -9,11 +9,11 @@ from inbounds.cli.archive.conversion import copy
 from inbounds.cli.archive.delivery import ArchiveError, failure
 from inbounds.cli.archive.jobs import Job, Options, Outcome, Status
 from inbounds.cli.messages import FILE_ERRORS, reason
-from inbounds.image.dicom.directory import difference, updated
-from inbounds.image.dicom.instance import Instance
-from inbounds.image.dicom.parsing import syntax_in
+from inbounds.image.containers.dicom.directory import difference, updated
+from inbounds.image.containers.dicom.instance import Instance
+from inbounds.image.containers.dicom.parsing import syntax_in
 from inbounds.image.errors import DecodeError
-from inbounds.image.reading import read_file
+from inbounds.image.io.files import read_file
 
 
 def update_directory(job: Job, options: Options) -> Outcome:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from inbounds.image.contents import Contents
+from inbounds.image.core.sniff import Contents
 
 SUFFIXES = {Contents.JPEG: ".jph", Contents.JP2: ".jph", Contents.CODESTREAM: ".j2c"}
 """Of what each kind of file becomes. Any other keeps its name."""

@@ -13,7 +13,7 @@ from inbounds.cli.archive.jobs import SUFFIXES, Job, Outcome, Status
 from inbounds.cli.messages import reason
 from inbounds.cli.outputs import comparable, is_temporary
 from inbounds.cli.permissions import make_folder_like, restrict
-from inbounds.image.contents import contents_of
+from inbounds.image.core.sniff import contents_of
 
 _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z][A-Za-z0-9]{0,4}\Z", re.DOTALL)
 """Not the last number of a UID, or of "scan.001"."""

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.cmyk import inks_of
-from inbounds.image.jpeg import keeping
-from inbounds.image.jpeg.headers.applications import ICC
-from inbounds.image.jpeg2000.codestream.boxes import UPSAMPLING_UUID
+from inbounds.image.codecs.jpeg.headers.applications import ICC
+from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.metadata import ImageInfo
-from inbounds.image.recoded import SIGNATURE
-from inbounds.image.trailing_data import extent_of, top_boxes, unless_padding
+from inbounds.image.pixels.cmyk import inks_of
+from inbounds.image.transcoding import jpeg_metadata
+from inbounds.image.transcoding.part1_metadata import SIGNATURE
+from inbounds.image.transcoding.trailing_data import extent_of, top_boxes, unless_padding
 
 INCOMPLETE = "it lacks the source's trailing data or unusual segments"
 """The output is the source's in all else. The first release left these out."""
@@ -53,9 +53,13 @@ def _have_same_samples(source: bytes, output: bytes, device: str) -> bool:
 
 
 def _from_jpeg(source: bytes, wanted: ImageInfo, found: ImageInfo) -> str | None:
-    contents = keeping.uuid_contents(wanted, source)
-    added = [c for c in contents if c.startswith((keeping.UNUSUAL_SEGMENTS_UUID, keeping.TRAILING_DATA_UUID))]
-    density = keeping.density_box(wanted)[16:]  # It is one box inside another.
+    contents = jpeg_metadata.uuid_contents(wanted, source)
+    added = [
+        c
+        for c in contents
+        if c.startswith((jpeg_metadata.UNUSUAL_SEGMENTS_UUID, jpeg_metadata.TRAILING_DATA_UUID))
+    ]
+    density = jpeg_metadata.density_box(wanted)[16:]  # It is one box inside another.
     usual = [density] * bool(density) + [each for each in contents if each not in added]
     kept = [box.data for box in found.boxes if not box.data.startswith(UPSAMPLING_UUID)]
     has_profile = (found.icc_profile or None) == (wanted.icc_profile or None)

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from inbounds.cli.metadata.record import Density, Item, Metadata
-from inbounds.image.jpeg import keeping
-from inbounds.image.jpeg.headers.applications import EXIF, ICC
-from inbounds.image.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.headers.applications import EXIF, ICC
+from inbounds.image.codecs.jpeg.standard import Marker
 from inbounds.image.metadata import ImageInfo
-from inbounds.image.trailing_data import APPLICATIONS, jpeg_segments, trailing_data
+from inbounds.image.transcoding import jpeg_metadata
+from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments, trailing_data
 
 LONGEST_BODY = 0xFFFF - 2
 
-_JFIF, _XMP = keeping.JFIF[1], keeping.XMP[1]
+_JFIF, _XMP = jpeg_metadata.JFIF[1], jpeg_metadata.XMP[1]
 _OF_THE_CODING = (Marker.APP14, b"Adobe"), (Marker.APP2, b"MPF\0")
 """These describe the source's own bytes, and would be wrong in another file."""
 _JFIF_FIELDS = struct.Struct(">2xBHH2B")
@@ -49,7 +49,7 @@ def add_segments(metadata: Metadata, segments: Iterable[bytes]) -> None:
 
 def _add_jfif(metadata: Metadata, fields: bytes) -> None:
     unit, across, down, *thumbnail = _JFIF_FIELDS.unpack_from(fields.ljust(_JFIF_FIELDS.size, b"\0"))
-    scale = keeping.UNITS_AN_INCH.get(unit)
+    scale = jpeg_metadata.UNITS_AN_INCH.get(unit)
     if across and down and not metadata.density and (scale or across != down):
         metadata.density = Density(across * (scale or 1), down * (scale or 1), bool(scale))
     metadata.minor += ["its thumbnail"] * all(thumbnail)

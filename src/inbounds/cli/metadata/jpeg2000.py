@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from inbounds.cli.metadata import geo, jpeg
 from inbounds.cli.metadata.record import Density, Extra, Item, Metadata
-from inbounds.image.jpeg import keeping
-from inbounds.image.jpeg.standard import Marker
-from inbounds.image.jpeg2000.codestream.boxes import UPSAMPLING_UUID
-from inbounds.image.jpeg2000.description import EXIF_UUID
-from inbounds.image.jpeg2000.encoder import labels
-from inbounds.image.jpeg2000.encoder.template import GREY, SRGB, box, colour_space_box
+from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
+from inbounds.image.codecs.jpeg2000.description import EXIF_UUID
+from inbounds.image.codecs.jpeg2000.encoder import labels
+from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, box, colour_space_box
 from inbounds.image.metadata import Box, ImageInfo
-from inbounds.image.trailing_data import extent_of, top_boxes
+from inbounds.image.transcoding import jpeg_metadata
+from inbounds.image.transcoding.trailing_data import extent_of, top_boxes
 
 HELD = set(Item)
 """The items that a JP2 or JPH file can take over."""
@@ -94,15 +94,15 @@ def _add_box(metadata: Metadata, found: Box) -> None:
             metadata.density = Density(across * _METRES_AN_INCH, down * _METRES_AN_INCH)
     elif uuid == labels.XMP_UUID and not metadata.xmp:
         metadata.xmp = body
-    elif uuid in (keeping.SEGMENTS_UUID, keeping.UNUSUAL_SEGMENTS_UUID):
+    elif uuid in (jpeg_metadata.SEGMENTS_UUID, jpeg_metadata.UNUSUAL_SEGMENTS_UUID):
         jpeg.add_segments(metadata, _segments(body))
-    elif uuid == keeping.PHOTOSHOP_UUID:
-        start = keeping.PHOTOSHOP[1]
+    elif uuid == jpeg_metadata.PHOTOSHOP_UUID:
+        start = jpeg_metadata.PHOTOSHOP[1]
         parts = jpeg.cut(body, jpeg.LONGEST_BODY - len(start))
         metadata.segments += [jpeg.segment(Marker.APP0 + 13, start + part) for part in parts]
     elif uuid == geo.GEOJP2_UUID and not metadata.geotiff_tags and (tags := geo.tags_in_box(body)):
         metadata.geotiff_tags = tags
-    elif uuid == keeping.TRAILING_DATA_UUID:
+    elif uuid == jpeg_metadata.TRAILING_DATA_UUID:
         metadata.add_trailing_data(body)
     elif found.type in _FREE_STANDING:
         metadata.boxes += [found] * (uuid not in (EXIF_UUID, UPSAMPLING_UUID))
@@ -131,8 +131,8 @@ def written(file: bytes, metadata: Metadata, channels: int) -> bytes:
         (EXIF_UUID, metadata.exif),
         (labels.XMP_UUID, metadata.xmp),
         (geo.GEOJP2_UUID, geo.box_body(metadata.geotiff_tags) if metadata.geotiff_tags else b""),
-        (keeping.SEGMENTS_UUID, b"".join(jpeg.other_segments(metadata))),
-        (keeping.UNUSUAL_SEGMENTS_UUID, ratio),
+        (jpeg_metadata.SEGMENTS_UUID, b"".join(jpeg.other_segments(metadata))),
+        (jpeg_metadata.UNUSUAL_SEGMENTS_UUID, ratio),
     )
     boxes = [box(b"uuid", uuid + body) for uuid, body in contents if body]
     boxes += [box(each.type.encode(), each.data) for each in metadata.boxes]

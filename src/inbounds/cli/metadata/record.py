@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import inbounds as ib
 from inbounds.image.exif import exif_with, orientation_of
 from inbounds.image.metadata import Box
-from inbounds.image.trailing_data import may_be_picture, unless_padding
+from inbounds.image.transcoding.trailing_data import may_be_picture, unless_padding
 
 
 class FormatError(ib.Error):

@@ -1,0 +1,1 @@
+"""One package for each compressed format. None imports another."""

@@ -1,0 +1,183 @@
+"""The tables and the launches that decode a chunk of JPEG files."""
+
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg import tables
+from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, build_tables
+from inbounds.image.codecs.jpeg.entropy.serial import Coded
+from inbounds.image.codecs.jpeg.forms import Form, Work
+from inbounds.image.codecs.jpeg.headers.intervals import split_scans
+from inbounds.image.codecs.jpeg.headers.layout import Tables
+from inbounds.image.codecs.jpeg.tables import (
+    BATCHED_BLOCKS,
+    CODE_BYTES,
+    MAX_COMPONENTS,
+    UNDAMAGED,
+    Damage,
+    Group,
+    Interval,
+    Need,
+    Output,
+    Piece,
+    Plane,
+    Scan,
+    Strip,
+    unpack_damage,
+)
+from inbounds.image.core.decoder import Chunk, Task
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.staging import Sections, staging
+
+_BYTE, _STEP, _WORD, _LONG = map(np.dtype, (np.uint8, np.uint16, np.uint32, np.int64))
+_PROBLEMS = {
+    Damage.INVALID: Problem.HUFFMAN,
+    Damage.SHORT: Problem.SHORT_SCAN,
+    Damage.CUT: Problem.CUT_SCAN,
+    Damage.RESTART: Problem.RESTART,
+}
+_COUNTED = (
+    (Need.SCANS, 1, Scan.dtype),
+    (Need.CODES, CODE_BYTES + 1, _BYTE),
+    (Need.OUTPUTS, 1, Output.dtype),
+    (Need.RUNS, 1, Strip.dtype),
+    (Need.STRIPS, 1, Strip.dtype),
+    (Need.INTERVALS, 1, Interval.dtype),
+    (Need.PIECES, 1, Piece.dtype),
+    (Need.GROUPS, 1, Group.dtype),
+)
+"""What counts each table, and how many elements of which type it has for one of that."""
+
+_UNIT_BYTES = np.zeros(len(Need), np.int64)
+_UNIT_BYTES[[Need.BYTES, Need.CODES, Need.UNITS]] = 1, 2 * TABLE_WORDS, 10
+_UNIT_BYTES[[Need.BATCHES, Need.MASKS, Need.SAMPLES]] = 2 * 64 * BATCHED_BLOCKS, 8, 2
+for _need, _count, _dtype in _COUNTED:
+    _UNIT_BYTES[_need] += _count * _dtype.itemsize
+
+PLANE_ROW = np.dtype(
+    [
+        (name, np.int64)
+        for name in ("file", "component", "start", "stride", "width", "height", "dx", "dy", "bits")
+    ]
+)
+
+
+def scratch_bytes(needs: ib.Array) -> ib.Array:
+    """A bound on the memory that each file takes while it is decoded, its pixels aside."""
+    return needs @ _UNIT_BYTES
+
+
+def sections_for(files: int, totals: list[int]) -> Sections:
+    """`Tables`, then the intervals, pieces, groups, links, verdicts and words."""
+    return Sections(
+        (
+            (MAX_COMPONENTS * files, Plane.dtype),
+            (MAX_COMPONENTS * files * 64, _STEP),
+            *((totals[need] * count, dtype) for need, count, dtype in _COUNTED),
+            (totals[Need.GROUPS] + 1, _LONG),
+            (files, _LONG),
+            (-(-totals[Need.BYTES] // 4), _WORD),
+        )
+    )
+
+
+class JpegChunk(Chunk):
+    """It starts as room for its tables. The headers are read into them, and then `fill` adds the rest."""
+
+    def __init__(self, task: Task, form: Form, members: ib.Array, needs: ib.Array, variants: int) -> None:
+        super().__init__(task.device)
+        self.task, self.form, self.members, self.variants = task, form, members, variants
+        ends = needs.cumsum(axis=0)
+        self.starts, self.totals = ends - needs, ends[-1].tolist()
+        self._sections = sections_for(len(members), self.totals)
+        self._staging = staging(self._sections.size, task.device)
+        *planned, self._intervals, self._pieces, self._groups, links, self._damage, self._words = (
+            self._sections.of(self._staging)
+        )
+        self.tables, self._group_count = Tables(*planned), np.zeros(1, np.int64)
+        self.scan_ends = np.empty(len(self.tables.scans), np.int64)
+        self.tables.planes.view(np.uint8)[:] = 0
+        links[:], self._damage[:] = 0, UNDAMAGED
+
+    def fill(self, files: list[Any], grains: ib.Array) -> None:
+        made = self._words.view(np.uint8), self._intervals, self._pieces, self._groups, self._group_count
+        launch = split_scans.forall(len(self.tables.scans))
+        launch(
+            *made, self._damage, self.scan_ends, self.tables.scans, files, grains, self.task.request.partial
+        )
+
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        form, totals, device = self.form, self.totals, self.device
+        (
+            planes,
+            steps,
+            scans,
+            codes,
+            outputs,
+            runs,
+            strips,
+            intervals,
+            pieces,
+            groups,
+            links,
+            damage,
+            words,
+        ) = self._sections.of(self.send(self._staging))
+        dtype = np.uint16 if self.variants & tables.DEEP else np.uint8
+        samples = ib.empty(totals[Need.SAMPLES], dtype, device)
+        lookups = ib.empty(totals[Need.CODES] * TABLE_WORDS, np.uint16, device)
+        build_tables[totals[Need.CODES], form.lanes](lookups, codes)
+        coded, groups = Coded(words, lookups, scans, intervals, damage), groups[: self._group_count[0]]
+        work = Work(device, totals, self.variants, coded, planes, steps, runs, pieces, groups, links, samples)
+        if self.variants & tables.PROGRESSIVE:
+            form.decode_progressive(work, self._waves())
+        elif self.variants & tables.SIZES:
+            form.decode_sequential(work)
+        else:
+            form.decode_lossless(work)
+
+        pixels = ib.empty(totals[Need.PIXEL_BYTES], np.uint8, device)
+        with ib.span("pixels"):
+            form.write_pixels(work, pixels.view(dtype), outputs, strips)
+        if device != "cpu":
+            ib.copy(self._damage, damage, wait=False)
+        return pixels, self.starts[:, Need.PIXEL_BYTES]
+
+    def _waves(self) -> list[ib.Array]:
+        """The intervals of each, the longest first."""
+        waves = self.tables.scans["wave"][self._intervals["scan"]]
+        order = self.upload(np.lexsort((self._intervals["start"] - self._intervals["end"], waves)))
+        ends = np.bincount(waves).cumsum().tolist()
+        return [order[start:end] for start, end in zip([0, *ends], ends, strict=False) if start < end]
+
+    def collect(self) -> None:
+        for image in (self._damage != UNDAMAGED).nonzero()[0].tolist():
+            number, byte, kind = unpack_damage(int(self._damage[image]))
+            interval, index = self._intervals[number], self.members[image]
+            stuffed = np.count_nonzero(self._words.view(np.uint8)[interval["start"] :][:byte] == 0xFF)
+            size = len(self.task.files.contents[index])
+            offset = size if kind == Damage.CUT else min(interval["origin"] + byte + stuffed, size)
+            self.task.problems[index], self.task.offsets[index] = _PROBLEMS[kind], offset
+
+    def planes(self) -> ib.Array:
+        """With a planar request, a `PLANE_ROW` for each component in the buffer that `launch` gives.
+
+        `start` and `stride` count samples. `dx` and `dy` are the subsampling, or 0 if that is a fraction.
+        """
+        outputs, all_planes = self.tables.outputs, self.tables.planes
+        rows = np.empty(len(outputs), PLANE_ROW)
+        images, rows["component"] = np.divmod(outputs["first_plane"], MAX_COMPONENTS)
+        rows["file"], rows["start"], rows["bits"] = (
+            self.members[images],
+            outputs["start"],
+            outputs["precision"],
+        )
+        rows["stride"], rows["width"], rows["height"] = outputs["width"], outputs["width"], outputs["height"]
+        for name, axis in (("dx", "x"), ("dy", "y")):
+            factors = all_planes[axis]["factor"]
+            most = factors.reshape(-1, MAX_COMPONENTS).max(axis=1)[images]
+            steps, rest = np.divmod(most, factors[outputs["first_plane"]])
+            rows[name] = np.where(rest, 0, steps)
+        return rows

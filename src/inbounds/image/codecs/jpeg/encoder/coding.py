@@ -1,0 +1,53 @@
+"""Huffman coding. A thread codes a piece into a slot of its own, before its first bit has a place."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, Layout, Piece, first_of_thread
+from inbounds.image.codecs.jpeg.encoder.huffman import LENGTH_BITS
+from inbounds.image.codecs.jpeg.encoder.symbols import TABLES, walk_piece
+
+_MOST_BLOCK_BITS = 16 + 11 + 63 * (16 + 10)
+
+
+def slot_words(blocks: int) -> int:
+    """A slot has a copy of its piece's last 32 bits, then all its bits, then at least 32 ones."""
+    return 1 + blocks * _MOST_BLOCK_BITS // 32 + 2
+
+
+@ib.kernel
+def code_pieces(
+    slots: ib.Array, lengths: ib.Array, strips: ib.Array, frames: ib.Array, codes: ib.Array, layout: Layout
+) -> None:
+    """`codes` has a set of tables for each frame, or one for all. `lengths` are in bits."""
+    strips = strips.reshape((len(strips), *STRIP_SHAPE))
+    frame, (first, step) = frames[ib.block_id(0)].copy(), first_of_thread()
+    own_codes = codes[min(ib.block_id(0), len(codes) - 1)].reshape((TABLES, 256))
+    for index in range(first, frame.pieces, step):
+        writer = _Writer(slots[frame.first_piece + index], own_codes)
+        walk_piece(writer, strips[frame.first_strip :], frame, layout, Piece(frame, layout, ib.i32(index)))
+        lengths[frame.first_piece + index] = writer.finish()
+
+
+@ib.struct
+class _Writer:
+    slot: ib.Array[ib.u32]
+    codes: ib.Array[ib.u32, 2]
+    recent: ib.u64 = 0
+    """The latest bits, of which the lowest `pending` are not in the slot yet."""
+    pending: ib.i32 = 0
+    words: ib.i32 = 1
+
+    def put(self, table: ib.i32, symbol: ib.i32, extra: ib.i32) -> None:
+        code = self.codes[table, symbol]
+        length = ib.i32(code % (1 << LENGTH_BITS))
+        self.recent = self.recent << length | ib.u64(code >> LENGTH_BITS | ib.u32(extra))
+        self.pending += length
+        if self.pending >= 32:
+            self.pending -= 32
+            self.slot[self.words] = self.recent >> (self.pending & 31)
+            self.words += 1
+
+    def finish(self) -> ib.i32:
+        self.slot[0] = self.recent
+        self.slot[self.words] = ~(~self.recent << 32 - self.pending)
+        self.slot[self.words + 1] = 0xFFFF_FFFF
+        return 32 * (self.words - 1) + self.pending

@@ -1,0 +1,116 @@
+"""How a picture is cut into blocks, strips and pieces, and where each of those is kept."""
+
+import inbounds as ib
+from inbounds.image.core.record import Record
+
+STRIP_BLOCKS = 32
+MASK_ROWS = 4
+STRIP_SHAPE = (64 + MASK_ROWS, STRIP_BLOCKS)
+"""A strip is a run of one component's blocks, side by side, with a column of `i16` for each.
+
+A column has the block's quantised coefficients in zig-zag order, then a bit for each that is not zero.
+"""
+
+
+@ib.struct
+class Frame(Record):
+    """A picture's size, and where its part of each of a chunk's arrays starts."""
+
+    height: ib.i32
+    width: ib.i32
+    pieces: ib.i32
+    first_sample: int
+    first_strip: int
+    first_piece: int
+
+
+@ib.struct
+class Layout:
+    """What all the pictures of a chunk share."""
+
+    components: ib.i32
+    x_shift: ib.i32
+    y_shift: ib.i32
+    """1 where chroma is halved, so that an MCU has two luma blocks that way; else 0."""
+    interval: ib.i32
+    """The MCUs between restart markers. With no markers, it is more than any picture has."""
+    piece_mcus: ib.i32
+    """The most in a piece, which is the run of MCUs that one thread codes. None crosses a restart marker."""
+    interval_pieces: ib.i32
+
+
+@ib.struct
+class Plane:
+    """The blocks of one component that hold some of the picture. Their strips are in raster order."""
+
+    x_shift: ib.i32
+    y_shift: ib.i32
+    """1 where the component is halved."""
+    across: ib.i32
+    down: ib.i32
+    first_strip: ib.i32
+
+    @property
+    def strips_across(self) -> ib.i32:
+        return (self.across + STRIP_BLOCKS - 1) // STRIP_BLOCKS
+
+    @property
+    def strips(self) -> ib.i32:
+        return self.strips_across * self.down
+
+    def strip_at(self, y: ib.i32, x: ib.i32) -> ib.i32:
+        return self.first_strip + y * self.strips_across + x // STRIP_BLOCKS
+
+
+@ib.function
+def plane_of(frame: Frame, layout: Layout, component: ib.i32) -> Plane:
+    luma, chroma = _plane(frame, 0, 0), _plane(frame, layout.x_shift & 1, layout.y_shift & 1)
+    if component == 0:
+        return luma
+    chroma.first_strip = luma.strips + (component - 1) * chroma.strips
+    return chroma
+
+
+@ib.function
+def _plane(frame: Frame, x_shift: ib.i32, y_shift: ib.i32) -> Plane:
+    across, down = (frame.width - 1 >> 3 + x_shift) + 1, (frame.height - 1 >> 3 + y_shift) + 1
+    return Plane(x_shift, y_shift, across, down, 0)
+
+
+@ib.struct
+class Piece:
+    first_mcu: ib.i32
+    mcus: ib.i32
+    interval: ib.i32
+    """The number of its restart interval."""
+    place: ib.i32
+    """Its own number in that interval."""
+    ends_interval: bool
+
+    def __init__(self, frame: Frame, layout: Layout, index: ib.i32) -> None:
+        self.interval, self.place = divmod(index, layout.interval_pieces)
+        self.first_mcu = self.interval * layout.interval + self.place * layout.piece_mcus
+        left = min((self.interval + 1) * layout.interval, mcus_of(frame, layout)) - self.first_mcu
+        self.mcus, self.ends_interval = min(left, layout.piece_mcus), left <= layout.piece_mcus
+
+
+@ib.function
+def mcus_of(frame: Frame, layout: Layout) -> ib.i32:
+    chroma = plane_of(frame, layout, 1)
+    return chroma.across * chroma.down
+
+
+@ib.function
+def first_of_thread() -> tuple[int, int]:
+    """The start and the step of a thread's loop over a picture's pieces, in a grid of (pictures, parts)."""
+    return ib.block_id(1) * ib.block_size() + ib.thread_id(), ib.grid_size(1) * ib.block_size()
+
+
+@ib.kernel
+def measure_frames(frames: ib.Array, strips: ib.Array, layout: Layout) -> None:
+    """Count the pieces and the strips of frames that have only a size so far."""
+    frame = frames[ib.global_id()]
+    intervals, rest = divmod(mcus_of(frame.copy(), layout), layout.interval)
+    frame.pieces = intervals * layout.interval_pieces + (rest + layout.piece_mcus - 1) // layout.piece_mcus
+    last = plane_of(frame.copy(), layout, layout.components - 1)
+    strips[ib.global_id()] = last.first_strip + last.strips

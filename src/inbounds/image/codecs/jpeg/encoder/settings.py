@@ -1,0 +1,61 @@
+"""What the caller asks for: the options, and pictures that baseline JPEG can hold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inbounds.image.core import arguments
+from inbounds.image.core.encoder_input import Pictures
+
+_SHIFTS = {"444": (0, 0), "422": (1, 0), "420": (1, 1)}
+_DEFAULTS = {"quality": 75, "subsampling": "420", "optimize": False, "restart_interval": 0}
+_MOST_IN_A_FIELD = 0xFFFF
+
+
+@dataclass(frozen=True)
+class Settings:
+    quality: int
+    shifts: tuple[int, int]
+    """Across and down: 1 where chroma is halved."""
+    optimize: bool
+    restart_interval: int
+
+
+def as_settings(options: dict[str, Any]) -> Settings:
+    for name in options:
+        if name not in _DEFAULTS:
+            raise TypeError(f"JPEG has no option `{name}`; it has {', '.join(_DEFAULTS)}")
+    given = {name: value for name, value in options.items() if value is not None}
+    quality, subsampling, optimize, restart_interval = (_DEFAULTS | given).values()
+    if not isinstance(optimize, bool | np.bool_):
+        raise TypeError(f"optimize must be True or False, not {optimize!r}")
+    arguments.one_of("subsampling", subsampling, _SHIFTS)
+    return Settings(
+        _between("quality", quality, 1, 100),
+        _SHIFTS[str(subsampling)],
+        bool(optimize),
+        _between("restart_interval", restart_interval, 0, _MOST_IN_A_FIELD),
+    )
+
+
+def _between(name: str, value: Any, least: int, most: int) -> int:
+    if (number := arguments.at_least(name, value, least)) > most:
+        raise ValueError(f"{name} must be at most {most}, not {value}")
+    return number
+
+
+def check_pictures(pictures: Pictures) -> None:
+    if pictures.signed or pictures.bits != 8:
+        found = f"{'signed' if pictures.signed else 'unsigned'} {pictures.bits}-bit"
+        raise pictures.error(
+            0, f'baseline JPEG holds unsigned 8-bit samples, not {found}: scale them to uint8, or use "htj2k"'
+        )
+    if (channels := pictures.shapes[0, 2]) not in (1, 3):
+        raise pictures.error(0, f"a JPEG is written from 1 channel (grey) or 3 (RGB), not {channels}")
+    if (is_large := (pictures.shapes[:, :2] > _MOST_IN_A_FIELD).any(axis=1)).any():
+        height, width, _ = pictures.shapes[member := int(is_large.argmax())]
+        raise pictures.error(
+            member,
+            f"a side of a JPEG is at most {_MOST_IN_A_FIELD}, but this is {height} high and {width} wide",
+        )

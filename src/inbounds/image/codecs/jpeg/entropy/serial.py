@@ -1,0 +1,194 @@
+"""A thread for each restart interval: the CPU's form, and the only one for progressive scans."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg.entropy.blocks import Band, read_ac
+from inbounds.image.codecs.jpeg.entropy.huffman import INVALID, Bits, table_at
+from inbounds.image.codecs.jpeg.tables import (
+    BATCHED_BLOCKS,
+    MAX_COMPONENTS,
+    Damage,
+    Interval,
+    Plane,
+    Scan,
+    batch_at,
+    report,
+)
+
+
+@ib.struct
+class Coded:
+    """A chunk's entropy-coded data, with all that it takes to read it."""
+
+    words: ib.Array
+    tables: ib.Array
+    scans: ib.Array
+    intervals: ib.Array
+    damage: ib.Array
+
+
+@ib.struct
+class _Cursor:
+    """Goes through the units of an interval."""
+
+    index: int
+    interval: Interval
+    scan: Scan
+    bits: Bits
+    unit_start: int
+    mcu: int
+    column: ib.i32
+    row: ib.i32
+    unit: ib.i32
+    """Its place in the MCU."""
+
+    def __init__(self, coded: Coded, index: int) -> None:
+        self.index, self.interval = index, coded.intervals[index].copy()
+        self.scan = coded.scans[self.interval.scan].copy()
+        self.bits = Bits(coded.words, 8 * self.interval.start)
+        self.mcu, self.unit, self.unit_start = self.interval.first_mcu, 0, 8 * self.interval.start
+        self.row, self.column = divmod(self.mcu, self.scan.across)
+
+    @property
+    def has_unit(self) -> bool:
+        return self.mcu < self.interval.end_mcu
+
+    def dc_table(self, coded: Coded) -> ib.Array:
+        return table_at(coded.tables, self.scan.first_code + self.scan.dc_code(self.unit))
+
+    def ac_table(self, coded: Coded) -> ib.Array:
+        return table_at(coded.tables, self.scan.first_code + self.scan.ac_code(self.unit))
+
+    @property
+    def component(self) -> ib.i32:
+        return self.scan.place(self.unit)[0]
+
+    def plane(self, planes: ib.Array) -> Plane:
+        plane: Plane = planes[MAX_COMPONENTS * self.scan.image + self.component]
+        return plane
+
+    def block(self, coefficients: ib.Array, plane: Plane) -> ib.Array:
+        _, x, y = self.scan.place(self.unit)
+        x += self.column * self.scan.span(plane.x) - plane.x.first
+        y += self.row * self.scan.span(plane.y) - plane.y.first
+        is_wanted = 0 <= x < plane.x.units and 0 <= y < plane.y.units
+        index = int(y) * plane.x.units + x if is_wanted else plane.units
+        return batch_at(coefficients, plane, index)[:, index % BATCHED_BLOCKS]
+
+    @property
+    def is_spent(self) -> bool:
+        return self.bits.position > 8 * self.interval.end
+
+    def advance(self, coded: Coded, is_valid: bool) -> bool:
+        """Move on after reading a unit. If it was bad, report that and give False."""
+        if self.is_spent or not (is_valid or self.interval.shortage == Damage.FORGIVEN):
+            kind = self.interval.shortage if self.is_spent else Damage.INVALID
+            report(
+                coded.damage, self.scan.image, self.index, (self.unit_start >> 3) - self.interval.start, kind
+            )
+            return False
+        self.unit_start = self.bits.position
+        self.unit += 1
+        if self.unit == self.scan.units:
+            self.unit, self.mcu, self.column = 0, self.mcu + 1, self.column + 1
+            if self.column == self.scan.across:
+                self.column, self.row = 0, self.row + 1
+        return True
+
+
+@ib.function
+def _predictions() -> ib.Array:
+    predictions = ib.local(MAX_COMPONENTS, ib.i32)
+    for component in range(MAX_COMPONENTS):
+        predictions[component] = 0
+    return predictions
+
+
+@ib.kernel
+def read_sequential(coefficients: ib.Array, planes: ib.Array, coded: Coded) -> None:
+    """The coefficients start as zeros, and stay so in a block that is not whole."""
+    cursor, predictions = _Cursor(coded, ib.global_id()), _predictions()
+    while cursor.has_unit:
+        block, component = cursor.block(coefficients, cursor.plane(planes)), cursor.component
+        symbol = cursor.bits.symbol(cursor.dc_table(coded))
+        predictions[component] += symbol.value
+        block[0] = predictions[component]
+        is_valid = symbol.advance != INVALID and read_ac(cursor.bits, cursor.ac_table(coded), block)
+        if not cursor.advance(coded, is_valid):
+            for k in range(64):
+                block[k] = 0
+            return
+
+
+@ib.kernel
+def read_lossless(differences: ib.Array, coded: Coded) -> None:
+    cursor = _Cursor(coded, ib.global_id())
+    at = cursor.scan.unit_zero + cursor.mcu * cursor.scan.units
+    while cursor.has_unit:
+        symbol = cursor.bits.symbol(cursor.dc_table(coded))
+        if not cursor.advance(coded, symbol.advance != INVALID):
+            return
+        differences[at] = symbol.difference
+        at += 1
+
+
+@ib.kernel
+def read_progressive(
+    coefficients: ib.Array, masks: ib.Array, planes: ib.Array, coded: Coded, order: ib.Array, per_block: int
+) -> None:
+    """One wave: the intervals in `order`, of which each block of threads takes `per_block`."""
+    place = ib.block_id() * per_block + ib.thread_id()
+    if ib.thread_id() < per_block and place < len(order):
+        cursor = _Cursor(coded, order[place])
+        if cursor.scan.band_start == 0:
+            _read_dc_scan(cursor, coded, coefficients, planes)
+        else:
+            _read_ac_scan(cursor, coded, coefficients, planes, masks)
+
+
+@ib.function
+def _read_dc_scan(cursor: _Cursor, coded: Coded, coefficients: ib.Array, planes: ib.Array) -> None:
+    predictions, shift = _predictions(), cursor.scan.shift
+    while cursor.has_unit:
+        block, component = cursor.block(coefficients, cursor.plane(planes)), cursor.component
+        if cursor.scan.is_refinement:
+            value, is_valid = block[0] | cursor.bits.take(1) << shift, True
+        else:
+            symbol = cursor.bits.symbol(cursor.dc_table(coded))
+            predictions[component] += symbol.value
+            value, is_valid = predictions[component] << shift, symbol.advance != INVALID
+        if not cursor.advance(coded, is_valid):
+            return
+        block[0] = value
+
+
+@ib.function
+def _read_ac_scan(
+    cursor: _Cursor, coded: Coded, coefficients: ib.Array, planes: ib.Array, masks: ib.Array
+) -> None:
+    """Scans of other bands may be at the same block, so its mask is changed atomically.
+
+    A mask is loaded a block ahead, since a lone GPU thread has nothing else to hide the wait.
+    """
+    band, table = Band(cursor.scan, 8 * cursor.interval.end), cursor.ac_table(coded)
+    plane, last = cursor.plane(planes).copy(), cursor.interval.end_mcu - 1
+    own, is_refinement = masks[plane.first_mask :], cursor.scan.is_refinement
+    coming = _load_mask(own, cursor.mcu, band, is_refinement) if cursor.has_unit else ib.u64(0)
+    while cursor.has_unit:
+        block, mask = cursor.block(coefficients, plane), coming
+        coming = _load_mask(own, min(cursor.mcu + 1, last), band, is_refinement)
+        if is_refinement:
+            is_valid, found = band.refine(cursor.bits, table, block, mask)
+        else:
+            is_valid, found = band.begin(cursor.bits, table, block)
+        if found:
+            ib.atomic_or(own, cursor.mcu, found)
+        if not cursor.advance(coded, is_valid):
+            return
+
+
+@ib.function
+def _load_mask(masks: ib.Array, index: int, band: Band, is_refinement: bool) -> ib.u64:
+    """A first scan needs none, and a scan of the whole band has its blocks to itself."""
+    if not is_refinement:
+        return ib.u64(0)
+    return masks[index] if band.first == 1 and band.last == 63 else ib.atomic_load(masks, index)

@@ -1,0 +1,89 @@
+"""The frame header: the coding process, the image's size and its components (B.2.2)."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg.headers.segments import Segment
+from inbounds.image.codecs.jpeg.standard import Marker, Process
+from inbounds.image.codecs.jpeg.tables import MAX_COMPONENTS
+from inbounds.image.core.byte_reader import Source
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.record import Record
+
+COMPONENTS_AT = 10
+"""From the marker to the first component's three bytes."""
+HIERARCHICAL, ARITHMETIC = 4, 8
+"""Bits of an SOF marker."""
+
+
+@ib.function
+def starts_frame(marker: int) -> bool:
+    """DHP has the fields of one, for the whole of a hierarchical image."""
+    is_other = marker in (Marker.DHT, Marker.JPG, Marker.DAC)
+    return (Marker.SOF0 <= marker <= Marker.SOF15 and not is_other) or marker == Marker.DHP
+
+
+@ib.struct
+class Component:
+    name: int
+    across: int
+    down: int
+    """Its sampling factors."""
+    steps: int
+    """The slot of its quantisation table."""
+
+
+@ib.struct
+class Frame(Record):
+    at: int = 0
+    marker: int = 0
+    precision: int = 0
+    height: int = 0
+    width: int = 0
+    components: int = 0
+    most_across: int = 0
+    most_down: int = 0
+    """The greatest sampling factors."""
+
+    def read(self, source: Source, segment: Segment) -> bool:
+        """Gives whether the fields make sense."""
+        at, body = segment.at, segment.body(source)
+        if len(body) < 6 or len(body) != 6 + 3 * body[5]:
+            return source.fail(Problem.MARKER_LENGTH, at)
+        self.at, self.marker, self.precision, self.components = at, segment.marker, body[0], body[5]
+        self.height, self.width = source.u16(at + 5), source.u16(at + 7)
+        is_sound = self.width > 0 and self.components > 0 and 2 <= self.precision <= 16
+        for index in range(self.components):
+            component = self.component(source, index)
+            is_sound &= 0 < component.across <= 4 and 0 < component.down <= 4
+            self.most_across = max(self.most_across, component.across)
+            self.most_down = max(self.most_down, component.down)
+        return is_sound or source.fail(Problem.FRAME, at)
+
+    def check_support(self, source: Source) -> bool:
+        if self.marker & HIERARCHICAL:
+            source.fail(Problem.HIERARCHICAL, self.at)
+        elif self.marker & ARITHMETIC:
+            source.fail(Problem.ARITHMETIC, self.at)
+        elif not (self.is_lossless or self.precision in (8, 12)):
+            source.fail(Problem.FRAME, self.at)
+        elif self.height == 0:
+            source.fail(Problem.DNL, self.at)
+        elif self.components > MAX_COMPONENTS:
+            source.fail(Problem.COMPONENTS, self.at)
+        return not source.problem
+
+    def component(self, source: Source, index: int) -> Component:
+        name, factors, steps = tuple(source.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3))
+        return Component(name, factors >> 4, factors & 15, steps)
+
+    @property
+    def is_lossless(self) -> bool:
+        return self.marker & 3 == Process.LOSSLESS
+
+    @property
+    def is_progressive(self) -> bool:
+        return self.marker & 3 == Process.PROGRESSIVE
+
+    @property
+    def unit(self) -> int:
+        """The samples along a side of a unit."""
+        return 1 if self.is_lossless else 8

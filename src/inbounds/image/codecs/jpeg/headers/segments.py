@@ -1,0 +1,52 @@
+"""Steps from one marker segment to the next (B.1)."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.core.byte_reader import Source
+from inbounds.image.core.error_codes import Problem
+
+
+@ib.function
+def is_restart(marker: ib.Number) -> bool:
+    return bool(marker & 0xF8 == Marker.RST0)
+
+
+@ib.function
+def is_skipped(marker: int) -> bool:
+    """Whether a segment has no part in the decoding of scans."""
+    return Marker.APP0 <= marker <= Marker.APP15 or marker in (Marker.COM, Marker.DAC, Marker.DNL)
+
+
+@ib.struct
+class Segment:
+    marker: int = 0
+    at: int = 0
+    end: int = 0
+
+    def advance(self, source: Source) -> bool:
+        """Move to the next, past entropy-coded data and stray bytes. Gives False if the data ends first.
+
+        For a partial picture, reserved markers count as stray bytes.
+        """
+        data, at, least = source.data, self.end, Marker.SOF0 if source.is_partial else Marker.TEM + 1
+        while at + 1 < len(data) and (
+            data[at] != 0xFF or not least <= data[at + 1] < 0xFF or is_restart(data[at + 1])
+        ):
+            at += 1
+        if at + 1 >= len(data):
+            return False
+        self.marker, self.at, self.end = data[at + 1], at, at + 2
+        if self.marker in (Marker.SOI, Marker.EOI):
+            return True
+        if not source.holds(at, 4):
+            return False
+        # Some writers give an empty segment the length 0, although its length field counts too.
+        self.end += max(source.u16(at + 2), 2 if is_skipped(self.marker) else 0)
+        return self.end <= len(data) and (self.end >= at + 4 or source.fail(Problem.MARKER_LENGTH, at))
+
+    def body(self, source: Source) -> ib.Array:
+        return source.data[self.at + 4 : self.end]
+
+    def opens_with(self, source: Source, prefix: ib.Const) -> bool:
+        body = self.body(source)
+        return len(body) >= len(prefix) and all(tuple(body[k] == prefix[k] for k in range(len(prefix))))

@@ -1,0 +1,132 @@
+"""The launches that decode a chunk of JPEG 2000 files."""
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000 import tables
+from inbounds.image.codecs.jpeg2000.codestream.channels import Channel
+from inbounds.image.codecs.jpeg2000.forms import Form, Work
+from inbounds.image.codecs.jpeg2000.ht.refinement import refine
+from inbounds.image.codecs.jpeg2000.painting import Painting, paint, plan_paintings
+from inbounds.image.codecs.jpeg2000.planning import UNDAMAGED, Plan, coefficient_types
+from inbounds.image.codecs.jpeg2000.roi import descale
+from inbounds.image.codecs.jpeg2000.tables import STAGES, Need, Stage
+from inbounds.image.core.allocator import Found
+from inbounds.image.core.decoder import Chunk, Decoder
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.shape import PLANE_ALIGNMENT
+from inbounds.image.core.staging import Sections, staging
+
+_PAINTED_RUN, _MOST_RUNS = 4096, 1024
+STAGE_NAMES = [
+    "pixels" if stage == Stage.OUTPUT else f"wavelet level {max(stage - Stage.LEVEL, 0) + 1}"
+    for stage in range(STAGES)
+]
+
+
+class Jpeg2000Chunk(Chunk):
+    def __init__(self, decoder: Decoder, form: Form, plan: Plan) -> None:
+        super().__init__(decoder.task.device)
+        self.decoder, self.form, self.plan, self.members = decoder, form, plan, plan.members
+
+    def start(self) -> Work:
+        """Queue the upload, and the decoding of Part 1 blocks to their bit-planes."""
+        plan, variants = self.plan, self.plan.variants
+        work = Work(self.device, plan.totals, *plan.sections.of(self.send(plan.staging)))
+        work.is_partial = bool(self.decoder.task.request.partial)
+        if variants & tables.GATHERED:
+            work.data, order = plan.gathered_sections.of(self.send(plan.gathered))
+            if variants & tables.PART_1_BLOCKS:
+                with ib.span("code-blocks"):
+                    self.form.decode_planes(work, order[: plan.found[Found.PART_1_BLOCKS]])
+        return work
+
+    def return_damage(self, work: Work) -> None:
+        if self.device != "cpu":
+            ib.copy(self.plan.damage, work.damage, wait=False)
+
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        plan, variants, work = self.plan, self.plan.variants, self.start()
+        pixels = ib.empty(plan.totals[Need.PIXEL_BYTES], np.uint8, self.device)
+        views = [pixels.view(f"u{size}") for size in (1, 2, 4) if variants & tables.ITEMSIZES & size]
+        for dtype in coefficient_types(variants):
+            self._decode(work, dtype, views)
+        self.return_damage(work)
+        if itemsize := variants >> tables.PAINTED_SHIFT:
+            with ib.span("paint"):
+                return self._paint(views[0], itemsize)
+        return pixels, plan.starts[:, Need.PIXEL_BYTES]
+
+    def _decode(self, work: Work, dtype: type[np.generic], pixel_views: list[ib.Array]) -> None:
+        coefficients = ib.empty(self.plan.totals[Need.COEFFICIENTS], dtype, self.device)
+        with ib.span("code-blocks"):
+            self._decode_blocks(work, coefficients)
+        starts = self.plan.stage_starts
+        for stage in reversed(range(STAGES)):
+            if starts[stage] < starts[stage + 1]:
+                with ib.span(STAGE_NAMES[stage]):
+                    self._run_stage(stage, work, coefficients, pixel_views)
+
+    def _decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
+        form, plan = self.form, self.plan
+        if plan.variants & tables.HT_BLOCKS:
+            form.decode_blocks(work, coefficients)
+        if plan.found[Found.REFINED_BLOCKS]:
+            refine.forall(len(work.blocks))(coefficients, work.data, work.blocks)
+        if plan.variants & tables.PART_1_BLOCKS:
+            form.assemble(work, coefficients)
+        if plan.variants & tables.ROI:
+            descale[len(work.blocks), form.lanes](coefficients, work.blocks)
+
+    def _run_stage(self, stage: int, work: Work, coefficients: ib.Array, pixel_views: list[ib.Array]) -> None:
+        form, starts = self.form, self.plan.stage_starts
+        strips = work.strips[starts[stage] : starts[stage + 1]]
+        if stage >= Stage.LEVEL:
+            form.invert_level(work, coefficients, strips)
+        elif stage == Stage.OUTPUT:
+            for pixels in pixel_views:
+                form.write_outputs(work, coefficients, strips, pixels)
+        else:
+            channels = 1 if stage == Stage.FUSED_GREY else 3
+            form.invert_to_pixels(work, coefficients, strips, pixel_views[0], channels)
+
+    def _paint(self, components: ib.Array, itemsize: int) -> tuple[ib.Array, ib.Array]:
+        summaries = self.decoder.summaries
+        shapes = summaries["shown"][self.members]
+        pixels = shapes["height"] * shapes["width"]
+        samples = pixels * shapes["channels"]
+        counts = np.stack(
+            [
+                samples + -samples % PLANE_ALIGNMENT,
+                shapes["channels"],
+                summaries["palette_size"][self.members],
+            ]
+        )
+        ends = counts.cumsum(axis=1)
+        size, channels, entries = ends[:, -1].tolist()
+        sections = Sections(
+            ((len(shapes), Painting.dtype), (channels, Channel.dtype), (entries, np.dtype(np.int32)))
+        )
+        buffer = staging(sections.size, self.device)
+        paintings, *others = sections.of(buffer)
+        paintings["source"] = self.plan.starts[:, Need.PIXEL_BYTES] // components.dtype.itemsize
+        paintings["target"], paintings["first_channel"], paintings["palette"] = ends - counts
+        plan_paintings.forall(len(shapes))(paintings, *others, summaries, self.members, self.plan.files)
+
+        painted = ib.empty(size * itemsize, np.uint8, self.device)
+        runs = min(-(-int(pixels.max()) // _PAINTED_RUN), _MOST_RUNS)
+        launch = paint[(len(shapes), runs), self.form.output_threads]
+        launch(painted.view(f"u{itemsize}"), components, *sections.of(self.send(buffer)))
+        return painted, paintings["target"] * itemsize
+
+    def collect(self) -> None:
+        task, plan = self.decoder.task, self.plan
+        problem = Problem.MAGNITUDE if plan.variants & tables.OVERSIZED else Problem.CODE_BLOCK
+        if task.request.partial and problem == Problem.CODE_BLOCK:
+            return
+        for image in (plan.damage != UNDAMAGED).nonzero()[0].tolist():
+            index = self.members[image]
+            task.problems[index], task.offsets[index] = (
+                problem,
+                plan.offset_of(image, int(plan.damage[image])),
+            )

@@ -1,0 +1,151 @@
+"""The channels that a JP2 or JPH file makes of its components: palette, mapping and order (I.5.3)."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.boxes import Container, Upsampling
+from inbounds.image.codecs.jpeg2000.codestream.markers import Header, after_marker
+from inbounds.image.codecs.jpeg2000.codestream.siz import Siz
+from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_DEPTH
+from inbounds.image.core.byte_reader import Source, big_endian
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.photometric import Evidence
+from inbounds.image.core.record import Record
+
+YCCK = 13
+YCC_SPACES = (3, YCCK, 18, 24)
+"""sYCC is 18; the others have its matrix and its full range."""
+MAX_DEFINED = 256
+"""The channel definitions that are read."""
+
+_SRGB, _COM, _JPH = 16, 0xFF64, int.from_bytes(b"jph ")
+_COLOUR = 0
+_UNDEFINED, _NOT_COLOUR = 1 << 16, 2 << 16
+
+
+@ib.function
+def colour_evidence(
+    source: Source, container: Container, siz: Siz, main: Header, is_transformed: bool
+) -> int:
+    """The `Evidence` for the colour rule."""
+    found, space = ib.i64(Evidence.TRANSFORMED if is_transformed else 0), container.colour_space
+    if space in YCC_SPACES:
+        return int(found | Evidence.DECLARED_YCBCR)
+    is_bare = container.codestream.start == 0
+    may_be_rgb = space == _SRGB or is_bare or (space < 0 and siz.components == 3)
+    if may_be_rgb and siz.components in (3, 4) and not container.palette.end:
+        luma, cb, cr = tuple(siz.component(source, c) for c in range(3))
+        is_coarser = cb.dx >= luma.dx and cb.dy >= luma.dy and cb.dx * cb.dy > luma.dx * luma.dy
+        # As in OpenJPEG, only halved chroma outranks a box that says RGB.
+        if is_coarser and cb.dx == cr.dx and cb.dy == cr.dy and (is_bare or max(cb.dx, cb.dy) == 2):
+            found |= Evidence.SUBSAMPLED | (Evidence.MARKED_RGB if _was_jpeg(source, container, main) else 0)
+    return int(found)
+
+
+@ib.function
+def _was_jpeg(source: Source, container: Container, main: Header) -> bool:
+    """Whether `transcode` made it of a JPEG file, so that its colr box is right however it is sampled.
+
+    Not all such files have our upsampling box, but none has the comment with which other encoders sign.
+    """
+    at = main.start
+    while at < main.end and source.u16(at) != _COM:
+        at = after_marker(source, at)
+    return container.upsampling != Upsampling.USUAL or (container.brand == _JPH and at >= main.end)
+
+
+@ib.struct
+class Channel(Record):
+    component: ib.i32
+    column: ib.i32
+    """Of the palette, or -1 if it shows the component itself."""
+    depth: ib.i32
+    signed: bool
+    across: bool = False
+    down: bool = False
+    """Whether it is interpolated."""
+
+
+@ib.struct
+class Channels:
+    palette: ib.Array[ib.u8]
+    mapping: ib.Array[ib.u8]
+    definitions: ib.Array[ib.u8]
+    count: int
+    entries: int
+    columns: int
+    is_mapped: bool
+    """If not, the channels are the palette's columns in their order, all of component 0."""
+
+    def __init__(self, source: Source, container: Container, components: int) -> None:
+        self.palette, self.mapping = container.palette.of(source), container.mapping.of(source)
+        self.definitions = container.definitions.of(source)
+        self.count, self.entries, self.columns, self.is_mapped = components, 0, 0, True
+        if len(self.palette) >= 3:
+            self.entries, self.columns = big_endian(self.palette, 0, 2), self.palette[2]
+            self.is_mapped = components > 1 or not self._is_unfinished()
+            self.count = len(self.mapping) // 4 if self.is_mapped else self.columns
+
+    def _is_unfinished(self) -> bool:
+        """Whether the mapping is missing, or shows the bare indices while it leaves a column unused."""
+        mapped, is_direct = ib.i64(0), len(self.mapping) < 4
+        for at in range(0, len(self.mapping) - 3, 4):
+            mapped += self.mapping[at + 2] != 0
+            is_direct |= self.mapping[at + 2] == 0
+        return is_direct and mapped < self.columns
+
+    def check(self, source: Source, at: int) -> bool:
+        """Whether the palette, if there is one, is whole."""
+        if len(self.palette) == 0:
+            return True
+        if not (
+            self.entries and 0 < self.count <= MAX_COMPONENTS and 0 < self.columns <= len(self.palette) - 3
+        ):
+            return source.fail(Problem.PALETTE, at)
+        for column in range(self.columns):
+            if self._depth(column) > MAX_DEPTH:
+                return source.fail(Problem.DEPTH, at)
+        return self._offset(self.entries, 0) <= len(self.palette) or source.fail(Problem.PALETTE, at)
+
+    def channel(self, source: Source, siz: Siz, index: int) -> Channel:
+        """Before any reordering. A component of -1 means that the mapping is wrong."""
+        number, column = index, -1
+        if not self.is_mapped:
+            number, column = 0, index
+        elif self.columns:
+            number = big_endian(self.mapping, 4 * index, 2)
+            column = int(self.mapping[4 * index + 3]) if self.mapping[4 * index + 2] else -1
+        if number >= siz.components or column >= self.columns:
+            return Channel(-1, -1, 1, False)
+        if column >= 0:
+            return Channel(number, column, self._depth(column), self.palette[3 + column] >= 0x80)
+        component = siz.component(source, number)
+        return Channel(number, -1, component.depth, component.signed)
+
+    def rank(self, index: int) -> int:
+        """Channels are shown by rising rank: the colours in their order, and opacity last."""
+        for at in range(2, min(len(self.definitions) - 5, 6 * MAX_DEFINED), 6):
+            channel, kind, colour = tuple(big_endian(self.definitions, at + 2 * k, 2) for k in range(3))
+            if channel == index:
+                return colour if kind == _COLOUR and 0 < colour < 0xFFFF else _NOT_COLOUR
+        return _UNDEFINED if index < MAX_DEFINED else _NOT_COLOUR
+
+    def copy_column(self, column: int, out: ib.Array) -> None:
+        depth, first, row = (
+            self._depth(column),
+            self._offset(0, column),
+            self._offset(1, 0) - self._offset(0, 0),
+        )
+        for entry in range(self.entries):
+            value = 0
+            for byte in self.palette[first + entry * row :][: depth + 7 >> 3]:
+                value = value << 8 | int(byte)
+            value &= (1 << depth) - 1
+            out[entry] = value - (value >> depth - 1 << depth if self.palette[3 + column] >= 0x80 else 0)
+
+    def _depth(self, column: int) -> int:
+        return int(self.palette[3 + column] & 0x7F) + 1
+
+    def _offset(self, entry: int, column: int) -> int:
+        offset = 3 + self.columns
+        for each in range(self.columns):
+            offset += (entry + (each < column)) * (self._depth(each) + 7 >> 3)
+        return offset

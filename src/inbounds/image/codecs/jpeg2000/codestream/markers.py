@@ -1,0 +1,186 @@
+"""Marker segments, and the headers that they make up (annex A)."""
+
+import enum
+
+import inbounds as ib
+from inbounds.image.core.byte_reader import Source, big_endian
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.record import Record
+
+
+class Marker(enum.IntEnum):
+    SOC = 0xFF4F
+    CAP = 0xFF50
+    SIZ = 0xFF51
+    COD = 0xFF52
+    COC = 0xFF53
+    TLM = 0xFF55
+    PRF = 0xFF56
+    PLM = 0xFF57
+    PLT = 0xFF58
+    CPF = 0xFF59
+    QPD = 0xFF5A
+    QPC = 0xFF5B
+    QCD = 0xFF5C
+    QCC = 0xFF5D
+    RGN = 0xFF5E
+    POC = 0xFF5F
+    PPM = 0xFF60
+    PPT = 0xFF61
+    CRG = 0xFF63
+    COM = 0xFF64
+    DCO = 0xFF70
+    ATK = 0xFF79
+    SOT = 0xFF90
+    SOP = 0xFF91
+    EPH = 0xFF92
+    SOD = 0xFF93
+    EOC = 0xFFD9
+
+
+_FIRST_BARE, LAST_BARE = 0xFF30, 0xFF3F  # Reserved markers without a segment.
+SOT_SIZE = 12
+_NO_INDEX = 256
+
+
+@ib.function
+def index_size(components: int) -> int:
+    """The bytes in which a marker names a component."""
+    return 1 if components <= 256 else 2
+
+
+@ib.function
+def component_index(data: ib.Array, at: int, components: int) -> int:
+    return int(data[at]) if index_size(components) == 1 else big_endian(data, at, 2)
+
+
+@ib.function
+def after_marker(source: Source, at: int) -> int:
+    if not _is_stray(source, at):
+        return at + 2 if source.u16(at) <= LAST_BARE else at + 2 + source.u16(at + 2)
+    after = at + 2
+    while source.holds(after, 2) and not _is_known(source.u16(after)):
+        after += 1
+    return after
+
+
+@ib.function
+def _is_known(marker: int) -> bool:
+    in_header = Marker.SOC <= marker <= Marker.COM or Marker.DCO <= marker <= Marker.ATK
+    return in_header or marker in (Marker.SOT, Marker.SOD, Marker.EOC)
+
+
+@ib.function
+def _is_stray(source: Source, at: int) -> bool:
+    """For a partial picture, an unknown marker that is no sound segment lasts up to the next known one."""
+    marker = source.u16(at)
+    if not source.is_partial or marker < 0xFF00 or _is_known(marker) or _FIRST_BARE <= marker <= LAST_BARE:
+        return False
+    if not (LAST_BARE < marker < Marker.SOT and source.holds(at, 4)):
+        return True
+    after = at + 2 + source.u16(at + 2)
+    return not (source.holds(after, 2) and source.u16(after) >= _FIRST_BARE)
+
+
+@ib.function
+def append(out: ib.Array, size: int, more: ib.Array) -> int:
+    for index in range(len(more)):
+        out[size + index] = more[index]
+    return size + len(more)
+
+
+@ib.struct
+class Header(Record):
+    """A main or tile-part header whose markers have been checked."""
+
+    start: int = 0
+    end: int = 0
+    """The offset of the marker that ends it."""
+    cod: int = 0
+    qcd: int = 0
+    """Their offsets, or 0."""
+    has_overrides: bool = False
+    """COC, QCC or RGN."""
+    is_packed: bool = False
+    """PPM or PPT."""
+    listed: int = 0
+    """The bytes of its PPM, PPT, PLT and POC markers."""
+
+    def clear(self, at: int) -> None:
+        self.start, self.end, self.cod, self.qcd, self.listed = at, at, 0, 0, 0
+        self.has_overrides, self.is_packed = False, False
+
+    def read(self, source: Source, at: int, last: int, components: int) -> bool:
+        """Read up to the marker `last`. An unsupported marker is recorded, but does not stop it."""
+        self.start = at
+        while source.holds(at, 2):
+            marker = source.u16(at)
+            source.steps_left -= 1
+            if marker == last:
+                self.end = at
+                return True
+            if _is_stray(source, at):
+                after = after_marker(source, at)
+                at, source.steps_left = after, source.steps_left - (after - at)
+                continue
+            if marker < _FIRST_BARE or marker >= Marker.SOT or marker in (Marker.SOC, Marker.SIZ):
+                return source.fail(Problem.MARKER, at)
+            if marker > LAST_BARE:
+                length = source.u16(at + 2) if source.holds(at, 4) else 2
+                if not source.holds(at + 2, length):
+                    break
+                if length < _least_length(marker, index_size(components)):
+                    return source.fail(Problem.MARKER_LENGTH, at)
+                self._note(source, marker, at, length, components)
+                at += length
+            at += 2
+        return source.cut(Problem.CUT_HEADER)
+
+    def _note(self, source: Source, marker: int, at: int, length: int, components: int) -> None:
+        if marker == Marker.COD:
+            self.cod = at
+        elif marker == Marker.QCD:
+            self.qcd = at
+        elif marker in (Marker.COC, Marker.QCC, Marker.RGN):
+            self.has_overrides = True
+            if component_index(source.data, at + 4, components) >= components:
+                source.fail(Problem.COMPONENT, at)
+            if marker == Marker.RGN and source.u8(at + 4 + index_size(components)):
+                source.fail(Problem.PART_2, at)  # Part 1 has only the maximum-shift style.
+        elif marker in (Marker.PPM, Marker.PPT, Marker.PLT, Marker.POC):
+            self.is_packed |= marker in (Marker.PPM, Marker.PPT)
+            self.listed += length
+        elif marker in (Marker.QPD, Marker.QPC) or Marker.DCO <= marker <= Marker.ATK:
+            source.fail(Problem.PART_2, at)
+
+    def join(self, source: Source, marker: int, out: ib.Array, size: int) -> int:
+        """Append the contents of all markers of a kind, without their indices. Gives the new size of `out`.
+
+        PPM and PPT markers go in the order of their indices, and the others as they come.
+        """
+        turn: int = 0 if self.listed else _NO_INDEX
+        while turn < _NO_INDEX and source.spend(1, self.start):
+            at, following = self.start, ib.i64(_NO_INDEX)
+            while at < self.end:
+                after = after_marker(source, at)
+                if source.u16(at) == marker:
+                    index = source.u8(at + 4) if marker in (Marker.PPM, Marker.PPT) else 0
+                    if index == turn:
+                        size = append(out, size, source.data[at + 4 + (marker != Marker.POC) : after])
+                    elif index > turn:
+                        following = min(following, index)
+                at = after
+                source.steps_left -= 1
+            turn = following
+        return size
+
+
+@ib.function
+def _least_length(marker: int, index: int) -> int:
+    if marker in (Marker.COD, Marker.COC):
+        return 12 if marker == Marker.COD else 8 + index
+    if marker in (Marker.QCC, Marker.RGN):
+        return 4 + index
+    if marker == Marker.POC:
+        return 7 + 2 * index
+    return 4 if marker == Marker.QCD else 3 if marker in (Marker.PPM, Marker.PPT, Marker.PLT) else 2

@@ -1,0 +1,168 @@
+"""The second pass, over the files of a chunk that passed the survey: writes the tables."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.cursor import Cursor, Tile
+from inbounds.image.codecs.jpeg2000.codestream.layout import Layout
+from inbounds.image.codecs.jpeg2000.codestream.markers import Header, Marker
+from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
+from inbounds.image.codecs.jpeg2000.codestream.progression import read_packets
+from inbounds.image.codecs.jpeg2000.codestream.styles import Styles
+from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, lack_packets
+from inbounds.image.codecs.jpeg2000.ht.vlc import pair_words
+from inbounds.image.codecs.jpeg2000.part1.schedule import TRUNCATED, planes_in, scratch_words
+from inbounds.image.codecs.jpeg2000.tables import GATHERED, Need, power_of_two
+from inbounds.image.core.allocator import Found, Ledger, Tables
+from inbounds.image.core.byte_reader import Source, big_endian
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.io.sparse import Pages
+
+_ROUND_BYTES, _STATE_BYTES = 1 << 17, 32
+"""Planning a chunk again takes as long as reading so many bytes, and so many more for each code-block."""
+
+
+@ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
+def plan(
+    tables: Tables,
+    summaries: ib.Array,
+    counters: ib.Array,
+    members: ib.Array,
+    files: ib.Ragged,
+    pages: ib.Array,
+    requests: ib.Array,
+) -> None:
+    """File `i` of the chunk is `members[i]` of the batch; `counters[i]` are the first of its places.
+
+    `pages` has the states of the sparse files' pages, where their summaries say.
+    """
+    image = ib.global_id()
+    summary, ledger, request = summaries[members[image]], Ledger(counters[image]), requests[0].copy()
+    siz, main = summary.siz.copy(), summary.main.copy()
+    source = Source(files[image][: summary.container.codestream.end], is_partial=request.partial)
+    source.allow_steps(request.max_code_blocks)
+    first_block, is_gathered = ledger.next(Need.BLOCKS), summary.variants & GATHERED != 0
+
+    own_pages = Pages(pages[summary.first_page : summary.end_page])
+
+    room = tables.listed[ledger.next(Need.LISTED) :]
+    middle = main.join(source, Marker.PPM, room, 0)
+    end = main.join(source, Marker.POC, room, middle)
+    ppm, main_changes, room = room[:middle], room[middle:end], room[end:]
+    tiles = tables.tiles[ledger.next(Need.TILES) :][: siz.tiles_across * siz.tiles_down]
+    parts = tables.tile_parts[ledger.next(Need.TILE_PARTS) :]
+    _link_parts(source, main, tiles, parts, ppm, siz.components)
+
+    layout = Layout(tables, ledger, siz, summary.picture.copy(), request, summary.checks_all, image)
+    for index in range(len(tiles)):
+        if source.problem:
+            break
+        tile = tiles[index]
+        is_misnumbered = tile.first_misnumbered >= 0
+        if is_misnumbered and (tile.parts < tile.stated_parts or tile.drift == 0):
+            _drop_parts(source, parts, tile)
+        reads_all = summary.checks_all or (is_misnumbered and not request.partial)
+        styles = Styles(
+            main, parts[tile.first_part].header.copy() if tile.parts else Header(), siz.components
+        )
+        style = styles.of_tile(source)
+        if layout.add_tile(source, styles, style, index):
+            cursor = Cursor(
+                source, main, parts, tile.first_part, ppm, room, summary.skips and not reads_all, own_pages
+            )
+            reads_ahead = cursor.size < layout.precincts * style.layers * (
+                _ROUND_BYTES + _STATE_BYTES * len(tables.states)
+            )
+            reader = PacketReader(
+                tables,
+                ledger,
+                cursor,
+                siz.components,
+                style.has_eph,
+                is_gathered,
+                ledger.next(Need.STATES),
+                reads_ahead,
+            )
+            precincts = tables.precincts[ledger.next(Need.PRECINCTS) :][: layout.precincts]
+            if request.to_rewrite:
+                ledger.take(Need.RESOLUTIONS, layout.resolutions)
+                tile.first_precinct = ledger.take(Need.PRECINCTS, layout.precincts)
+                tile.precincts, tile.progression = layout.precincts, style.progression
+            changes = cursor.changes if len(cursor.changes) else main_changes
+            is_whole = read_packets(source, reader, precincts, style, changes, request.layers, reads_all)
+            if reader.cursor.is_stalled:
+                ib.atomic_add(tables.found, Found.STALLED_TILES, 1)
+            elif reads_all and not is_whole:
+                lack_packets(source, Problem.PACKET_MISSING, reader.cursor.end)
+    if not source.problem:
+        _finish_blocks(tables, ledger, first_block, is_gathered)
+    summary.problem, summary.offset = source.problem, source.offset
+
+
+@ib.function
+def _link_parts(
+    source: Source, main: Header, tiles: ib.Array, parts: ib.Array, ppm: ib.Array, components: int
+) -> None:
+    for index in range(len(tiles)):
+        tiles[index] = Tile()
+    part, count = TilePart(Header(), main.end), ib.i64(0)
+    while not source.problem and part.advance(source, len(tiles), components):
+        if main.is_packed:
+            start = part.packed_end + 4
+            end = start + (big_endian(ppm, start - 4, 4) if start <= len(ppm) else 0)
+            if end > len(ppm):
+                source.damage(Problem.PPM, part.start)
+                start, end = min(start, len(ppm)), len(ppm)
+            part.packed_start, part.packed_end = start, end
+        tile = tiles[part.tile]
+        if part.number != tile.parts and tile.first_misnumbered < 0:
+            tile.first_misnumbered = count
+        tile.drift += part.number - tile.parts
+        if tile.parts:
+            parts[tile.last_part].next = count
+        else:
+            tile.first_part = count
+        tile.last_part, tile.stated_parts = count, max(tile.stated_parts, part.count)
+        tile.parts += 1
+        parts[count] = part
+        count += 1
+
+
+@ib.function
+def _drop_parts(source: Source, parts: ib.Array, tile: Tile) -> None:
+    """The tile's parts have a gap or are out of order, so those from that point on cannot be read."""
+    link = int(tile.first_misnumbered)
+    source.damage(Problem.PACKET_MISSING if tile.drift else Problem.SOT, parts[link].start)
+    while link >= 0:
+        parts[link].end = parts[link].body
+        link = parts[link].next
+
+
+@ib.function
+def _finish_blocks(tables: Tables, ledger: Ledger, first: int, is_gathered: bool) -> None:
+    """Now that their passes are known, give the file's code-blocks their steps, bytes and scratch words."""
+    blocks = tables.blocks[first : ledger.next(Need.BLOCKS)]
+    chains = tables.chains[first:][: len(blocks)]
+    start = ledger.next(Need.BYTES)
+    if is_gathered:
+        size: int = 0
+        for chain in chains:
+            size += chain.size
+        start = ib.atomic_add(tables.found, Found.GATHERED_BYTES, size)
+    refined, part_1 = ib.i64(0), ib.i64(0)
+    for index in range(len(blocks)):
+        block = blocks[index]
+        width, height = block.samples.width, block.samples.height
+        block.start = start if is_gathered else start + block.start
+        start += chains[index].size if is_gathered else 0
+        block.half_step *= power_of_two(block.plane)
+        if block.length:
+            block.pairs = ledger.take(Need.PAIRS, pair_words(width, height))
+            if block.refinement == 0 or block.plane == 0:
+                block.passes = 1
+            refined += block.passes > 1
+        elif block.passes:
+            block.pairs = ledger.take(Need.PLANES, scratch_words(width, height, planes_in(block.passes)))
+            block.style = block.style | TRUNCATED if block.plane else block.style & ~TRUNCATED
+            part_1 += 1
+    if refined or part_1:
+        ib.atomic_add(tables.found, Found.REFINED_BLOCKS, refined)
+        ib.atomic_add(tables.found, Found.PART_1_BLOCKS, part_1)

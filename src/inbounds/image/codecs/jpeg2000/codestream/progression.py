@@ -1,0 +1,102 @@
+"""The order in which a tile's packets come (B.12)."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.markers import component_index, index_size
+from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
+from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct
+from inbounds.image.codecs.jpeg2000.codestream.styles import Progression, TileStyle
+from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_LEVELS
+from inbounds.image.core.byte_reader import Source, big_endian
+from inbounds.image.core.error_codes import Problem
+from inbounds.kernels import heap_sort
+
+_STEPS_TO_SORT = 16  # Per precinct.
+
+
+@ib.struct
+class Volume:
+    """The packets that one progression goes over, leaving out those that have already come (A.6.6)."""
+
+    first_resolution: int
+    first_component: int
+    layers: int
+    end_resolution: int
+    end_component: int
+    progression: int
+
+    @staticmethod
+    def read(fields: ib.Array, components: int) -> "Volume":
+        size = index_size(components)
+        first, end = component_index(fields, 1, components), component_index(fields, 4 + size, components)
+        layers = big_endian(fields, 1 + size, 2)
+        return Volume(fields[0], first, layers, fields[3 + size], end if end else MAX_COMPONENTS, fields[-1])
+
+    def holds(self, precinct: Precinct) -> ib.Number:
+        return (
+            self.first_resolution <= precinct.number < self.end_resolution
+            and self.first_component <= precinct.component < self.end_component
+        )
+
+    def sort(self, precincts: ib.Array) -> None:
+        for precinct in precincts:
+            precinct.rank(self.progression)
+        heap_sort(precincts)
+
+    def end_of_run(self, precincts: ib.Array, first: int) -> int:
+        """The sorted precincts from `first` up to this one take turns within each layer."""
+        if self.progression == Progression.LRCP:
+            return len(precincts)
+        end = first + 1
+        if self.progression == Progression.RLCP:
+            while end < len(precincts) and precincts[end].number == precincts[first].number:
+                end += 1
+        return end
+
+
+@ib.function
+def read_packets(
+    source: Source,
+    reader: PacketReader,
+    precincts: ib.Array,
+    style: TileStyle,
+    changes: ib.Array,
+    layers: int,
+    reads_all: bool,
+) -> bool:
+    """Read all of a tile's packets, or up to the last that is wanted. Gives False if that fails."""
+    size = 5 + 2 * index_size(reader.components)
+    if len(changes) % size:
+        return source.fail(Problem.POC, style.at)
+    wanted = int(reads_all)  # With one more than there are, it never comes down to 0.
+    for each in precincts:
+        wanted += min(layers, style.layers) if each.is_wanted else 0
+
+    for at in range(0, max(len(changes), 1), size):
+        volume = Volume(0, 0, style.layers, MAX_LEVELS + 1, MAX_COMPONENTS, style.progression)
+        if len(changes):
+            volume = Volume.read(changes[at:][:size], reader.components)
+        if volume.progression > Progression.CPRL:
+            return source.fail(Problem.POC, style.at)
+        if not source.spend(_STEPS_TO_SORT * len(precincts), style.at):
+            return False
+        volume.sort(precincts)
+
+        first: int = 0
+        while first < len(precincts):
+            run = precincts[first : volume.end_of_run(precincts, first)]
+            first += len(run)
+            for layer in range(min(volume.layers, style.layers)):
+                if not source.spend(len(run), style.at):
+                    return False
+                for precinct in run:
+                    if precinct.layer != layer or not volume.holds(precinct):
+                        continue
+                    if wanted == 0 or not reader.cursor.has_packet():
+                        return wanted == 0
+                    is_wanted = precinct.is_wanted and layer < layers
+                    if not reader.read(source, precinct, is_wanted):
+                        return False
+                    precinct.layer += 1
+                    wanted -= is_wanted
+    reader.cursor.check_rest(source, reader.body_end, reader.has_eph)
+    return True

@@ -1,0 +1,132 @@
+"""The options of `encode` for HTJ2K and Part 1, checked."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from inbounds.image.codecs.jpeg2000.codestream.styles import Progression
+from inbounds.image.codecs.jpeg2000.limits import MAX_FILE_BYTES, MAX_LAYERS, MAX_LEVELS, MAX_SIDE
+from inbounds.image.core import arguments
+
+Pair: TypeAlias = tuple[int, int]
+"""(height, width)."""
+
+_BLOCK_SAMPLES = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    is_ht: bool
+    step: float | None = None
+    bpp: float | None = None
+    psnr: float | None = None
+    layers: int = 1
+    levels: int = 5
+    tile: Pair | None = None
+    block: Pair = (64, 64)
+    precincts: tuple[Pair, ...] = ()
+    """From the highest resolution down; the last holds for the rest."""
+    progression: Progression = Progression.LRCP
+    colour_transform: bool | None = None
+    tlm: bool = False
+    plt: bool = False
+    container: str = "raw"
+
+    @property
+    def has_target(self) -> bool:
+        return self.bpp is not None or self.psnr is not None
+
+    @property
+    def is_reversible(self) -> bool:
+        return self.step is None and not self.has_target
+
+    @property
+    def is_truncated(self) -> bool:
+        return not self.is_ht and (self.has_target or self.layers > 1)
+
+
+def as_options(given: dict[str, Any], is_ht: bool) -> Options:
+    """An option that is None has its default."""
+    if unknown := sorted(given.keys() - _CHECKS.keys()):
+        raise TypeError(f"JPEG 2000 has no option `{unknown[0]}`; it has bits, {', '.join(_CHECKS)}")
+    checked = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
+    options = Options(is_ht, **{"progression": Progression.RPCL if is_ht else Progression.LRCP, **checked})
+    if len(lossy := [name for name in ("step", "bpp", "psnr") if name in checked]) > 1:
+        raise ValueError(f"give only one of {' and '.join(lossy)}")
+    if options.step is not None and options.step > 1:
+        raise ValueError(
+            f"step is a fraction of the samples' range, such as 0.01, so at most 1, not {options.step}"
+        )
+    if is_ht and options.layers > 1:
+        raise ValueError('HTJ2K is written in one layer; the format "j2k" can have more')
+    if math.prod(options.block) > _BLOCK_SAMPLES:
+        raise ValueError(
+            f"a block has at most {_BLOCK_SAMPLES} samples, not {options.block[0]} × {options.block[1]}"
+        )
+    return options
+
+
+def _positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+    return float(value)
+
+
+def _between(name: str, value: Any, least: int, most: int) -> int:
+    if (number := arguments.at_least(name, value, least)) > most:
+        raise ValueError(f"{name} must be at most {most}, not {value}")
+    return number
+
+
+def _pair(name: str, value: Any, least: int, most: int) -> Pair:
+    sides = tuple(value) if isinstance(value, Iterable) else (value, value)
+    if len(sides) != 2:
+        raise ValueError(f"{name} must be a number or (height, width), not {value!r}")
+    return _between(name, sides[0], least, most), _between(name, sides[1], least, most)
+
+
+def _powers(name: str, value: Any, least: int, most: int) -> Pair:
+    sides = _pair(name, value, least, most)
+    if any(side.bit_count() != 1 for side in sides):
+        raise ValueError(f"the sides of {name} must be powers of two, not {value!r}")
+    return sides
+
+
+def _precincts(name: str, value: Any) -> tuple[Pair, ...]:
+    return tuple(_powers(name, size, 2, 1 << 15) for size in (value if isinstance(value, list) else [value]))
+
+
+def _progression(name: str, value: Any) -> Progression:
+    value = value.upper() if isinstance(value, str) else value
+    arguments.one_of(name, value, Progression.__members__)
+    return Progression[value]
+
+
+def _choice(name: str, value: Any, *choices: Any) -> Any:
+    arguments.one_of(name, value, choices)
+    return choices[choices.index(value)]
+
+
+def _flag(name: str, value: Any) -> Any:
+    return _choice(name, value, True, False)
+
+
+_CHECKS: dict[str, Any] = {
+    "step": _positive,
+    "bpp": lambda name, value: min(_positive(name, value), 8.0 * MAX_FILE_BYTES),  # Sizes stay finite.
+    "psnr": _positive,
+    "layers": lambda name, value: _between(name, value, 1, MAX_LAYERS),
+    "levels": lambda name, value: _between(name, value, 0, MAX_LEVELS),
+    "tile": lambda name, value: _pair(name, value, 1, MAX_SIDE),
+    "block": lambda name, value: _powers(name, value, 4, 1024),
+    "precincts": _precincts,
+    "progression": _progression,
+    "colour_transform": _flag,
+    "tlm": _flag,
+    "plt": _flag,
+    "container": lambda name, value: _choice(name, value, "raw", "file"),
+}

@@ -1,0 +1,73 @@
+"""Recodes Part 1 files to HTJ2K block by block. The quantisation indices stay just as they are."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000 import tables
+from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
+from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
+from inbounds.image.codecs.jpeg2000.encoder.blocks import BlockCoder
+from inbounds.image.codecs.jpeg2000.encoder.blueprint import Blueprint
+from inbounds.image.codecs.jpeg2000.encoder.options import Options
+from inbounds.image.codecs.jpeg2000.encoder.tasks import Total
+from inbounds.image.codecs.jpeg2000.encoder.writer import Packaging, Writer
+from inbounds.image.codecs.jpeg2000.tables import Need
+from inbounds.image.core.chunking import cut
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.pipeline import plan_chunk
+from inbounds.image.core.turns import Errand
+
+_NARROW_PLANES = 14
+
+
+def recode(
+    decoder: Jpeg2000Decoder, members: ib.Array, options: Options, files: list[bytes]
+) -> Iterator[Errand]:
+    """The errands that put each of these files in its place in `files`, or note its problem."""
+    task, summaries = decoder.task, decoder.summaries
+    variants = summaries["variants"]
+    is_ht = variants[members] & tables.HT_BLOCKS != 0
+    for index in members[is_ht].tolist():
+        files[index] = bytes(task.files.contents[index])
+    members = members[~is_ht]
+    refused = members[variants[members] & tables.ROI != 0]
+    task.problems[refused], task.offsets[refused] = Problem.ROI, summaries["main"]["start"][refused]
+    for some in cut(members[task.problems[members] == 0], variants, decoder.shares(keeps_pixels=False)):
+        yield _recode_chunk(decoder, some, options, files)
+
+
+def _recode_chunk(
+    decoder: Jpeg2000Decoder, members: ib.Array, options: Options, files: list[bytes]
+) -> Errand:
+    if (chunk := plan_chunk(decoder, members)) is None:
+        return
+    assert isinstance(chunk, Jpeg2000Chunk)
+    plan, device = chunk.plan, chunk.device
+    blueprint = Blueprint(decoder, plan, is_recoded=True, is_truncated=False)
+    # So described, every block is decoded to its bare indices. Where a last significance pass leaves a
+    # sample without its lowest bit, that becomes 1, and is not sent.
+    plan.blocks["plane"], plan.blocks["reversible"] = 0, True
+    work = chunk.start()
+    dtype = np.int16 if blueprint.totals[Total.PLANES] <= _NARROW_PLANES else np.int32
+    indices = ib.empty(plan.totals[Need.COEFFICIENTS], dtype, device)
+    with ib.span("code-blocks"):
+        if len(plan.blocks):  # Subsampling can leave an image without samples.
+            decoder.form.assemble(work, indices)
+    chunk.return_damage(work)
+    del work
+    coder = BlockCoder(blueprint)
+    encoding = coder.encode_ht(indices)
+    del indices
+    yield from encoding
+    chunk.collect()
+    writer = Writer(blueprint, coder, Packaging(tlm=options.tlm, plt=options.plt))
+    blanks = writer.blanks()
+    yield None
+
+    def fill() -> None:
+        for member, file in zip(plan.members.tolist(), writer.fill(blanks), strict=True):
+            files[member] = file
+
+    yield fill

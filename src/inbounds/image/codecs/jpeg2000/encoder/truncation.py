@@ -1,0 +1,121 @@
+"""Chooses the passes of each layer, so that every byte removes as much error as it can (J.14)."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.encoder.codestream.files import Contents
+from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import Blocks
+from inbounds.image.codecs.jpeg2000.encoder.codestream.sink import NEVER
+from inbounds.image.core.record import Record
+from inbounds.kernels import heap_sort
+
+_HEADER_BYTES = 2  # About what it costs to include a block at all.
+
+
+@ib.struct
+class Stride(Record):
+    """Some passes that lead from one point of a block's convex hull to the next."""
+
+    slope: ib.f64
+    """The error that they remove for each byte."""
+    block: ib.i32
+    first: ib.u8
+    end: ib.u8
+
+    def precedes(self, other: "Stride") -> ib.Number:
+        return self.slope > other.slope
+
+
+@ib.function
+def _cost(blocks: Blocks, block: int, passes: int) -> int:
+    return int(blocks.cuts[blocks.tasks[block].first_pass + passes - 1]) + _HEADER_BYTES if passes else 0
+
+
+@ib.function
+def _own(strides: ib.Array, blocks: Blocks, ranges: ib.Array) -> ib.Array:
+    """The file's part of a table that has a place for each pass."""
+    return strides[blocks.tasks[ranges[ib.global_id()]].first_pass :]
+
+
+@ib.kernel(opt_level=1)
+def rank_passes(
+    strides: ib.Array,
+    counts: ib.Array,
+    gains: ib.Array,
+    contents: Contents,
+    ranges: ib.Array,
+    band_weights: ib.Array,
+    component_weights: ib.Array,
+) -> None:
+    """Sort each file's strides, best first. File `i` has the blocks from `ranges[i]` to `ranges[i + 1]`.
+
+    The weights are by resolution and orientation, and by component, where the last holds for the rest.
+    """
+    outline, own, count = contents.outlines[ib.global_id()], _own(strides, contents.blocks, ranges), ib.i64(0)
+    for tile in contents.tiles[outline.first_tile :][: outline.tiles]:
+        for index in range(tile.first_precinct, tile.first_precinct + tile.precincts):
+            precinct = contents.precincts[index]
+            of_component = component_weights[min(precinct.component, len(component_weights) - 1)]
+            for orientation in range(4):
+                grid, weight = contents.grids[index, orientation], band_weights[precinct.number, orientation]
+                for y in range(grid.height):
+                    for x in range(grid.width):
+                        count += _hull(
+                            own[count:], contents.blocks, grid.block(x, y), gains, weight * of_component
+                        )
+    heap_sort(own[:count])
+    counts[ib.global_id()] = count
+
+
+@ib.function
+def _hull(strides: ib.Array, blocks: Blocks, block: int, gains: ib.Array, weight: ib.f64) -> int:
+    """Gives the number of its strides."""
+    passes, count = int(blocks.coded[block].passes), ib.i64(0)
+    removed = ib.local(256, ib.f64)  # By the passes before each.
+    removed[0] = 0
+    for end in range(1, passes + 1):
+        plane = (passes - end) // 3
+        removed[end] = removed[end - 1] + weight * gains[blocks.tasks[block].first_pass + end - 1] * (
+            1 << 2 * plane
+        )
+        while True:
+            first = int(strides[count - 1].end) if count else 0
+            cost = _cost(blocks, block, end) - _cost(blocks, block, first)
+            slope = (removed[end] - removed[first]) / (ib.f64(cost) + (end - first) / 8)
+            if count == 0 or slope < strides[count - 1].slope:
+                break
+            count -= 1
+        if slope > 0:
+            strides[count] = Stride(slope, block, first, end)
+            count += 1
+    return int(count)
+
+
+@ib.kernel(opt_level=1)
+def fill_layers(
+    blocks: Blocks, taken: ib.Array, strides: ib.Array, counts: ib.Array, ranges: ib.Array, budgets: ib.Array
+) -> None:
+    """Give each pass its layer. `budgets[i, k]` bounds the bytes of file i's blocks up to layer k."""
+    file = ib.global_id()
+    own, last = _own(strides, blocks, ranges)[: counts[file]], budgets.shape[1] - 1
+    whole, spent = ib.i64(0), ib.i64(0)
+    for block in range(ranges[file], ranges[file + 1]):
+        taken[block] = 0
+        whole += _cost(blocks, block, blocks.coded[block].passes)
+    for block in range(ranges[file], ranges[file + 1]):  # The last layer takes all, if it can.
+        for number in range(blocks.coded[block].passes):
+            blocks.layers[blocks.tasks[block].first_pass + number] = (
+                last if whole <= budgets[file, last] else NEVER
+            )
+
+    for turn in range(last + 2):  # One more fills what is left with parts of the strides that did not fit.
+        layer = min(turn, last)
+        for stride in own:
+            block, end = stride.block, int(stride.end)
+            if taken[block] != stride.first:
+                continue
+            affordable = budgets[file, layer] - spent + _cost(blocks, block, stride.first)
+            while end > stride.first and _cost(blocks, block, end) > affordable:
+                end = end - 1 if turn > last else int(stride.first)
+            for number in range(stride.first, end):
+                blocks.layers[blocks.tasks[block].first_pass + number] = layer
+            spent += _cost(blocks, block, end) - _cost(blocks, block, stride.first)
+            taken[block] = end

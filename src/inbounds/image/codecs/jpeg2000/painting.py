@@ -1,0 +1,135 @@
+"""Components to the channels that a file declares: its palette, its channel order and sYCC (annex I)."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.channels import MAX_DEFINED, YCCK, Channel, Channels
+from inbounds.image.core.byte_reader import Source
+from inbounds.image.core.geometry import Rect
+from inbounds.image.core.record import Record
+from inbounds.image.pixels.ycbcr import interpolate, interpolated_axes, rounding_bias, to_rgb, weigh
+
+
+@ib.struct
+class Painting(Record):
+    """One image's part of each array, counted in that array's elements."""
+
+    source: int
+    target: int
+    first_channel: int
+    palette: int
+    window: Rect
+    wanted: Rect
+    """What the source and the target cover, on the reference grid."""
+    components: ib.i32 = 0
+    channels: ib.i32 = 0
+    entries: ib.i32 = 0
+    is_signed: bool = False
+    is_ycc: bool = False
+    is_ycck: bool = False
+
+
+@ib.kernel
+def plan_paintings(
+    paintings: ib.Array,
+    channels: ib.Array,
+    palettes: ib.Array,
+    summaries: ib.Array,
+    members: ib.Array,
+    files: ib.Ragged,
+) -> None:
+    """Complete the paintings, which have their places, and write their channels and palettes."""
+    image = ib.global_id()
+    painting, summary, source = paintings[image], summaries[members[image]], Source(files[image])
+    declared = Channels(source, summary.container, summary.siz.components)
+    painting.window, painting.wanted = summary.picture.window.copy(), summary.wanted.copy()
+    painting.entries, painting.is_ycck = declared.entries, summary.container.colour_space == YCCK
+    painting.components, painting.channels = summary.coded.channels, declared.count
+    painting.is_signed, painting.is_ycc = summary.coded.signed, summary.is_ycc
+    for column in range(declared.columns):
+        declared.copy_column(column, palettes[painting.palette + column * declared.entries :])
+
+    ranks = ib.local(MAX_DEFINED, ib.i32)[: min(declared.count, MAX_DEFINED)]
+    for index in range(len(ranks)):
+        ranks[index] = declared.rank(index)
+    for index in range(declared.count):
+        place = index
+        if index < len(ranks):
+            place = ib.i64(0)
+            for other in range(len(ranks)):
+                place += ranks[other] < ranks[index] + (other < index)
+        channel = declared.channel(source, summary.siz, index)
+        if summary.container.interpolates(summary.is_ycc) and channel.column < 0:
+            component = summary.siz.component(source, channel.component)
+            width = summary.picture.image.sampled(component.dx, component.dy).width
+            channel.across, channel.down = interpolated_axes(component.dx, component.dy, width)
+        channels[painting.first_channel + place] = channel
+
+
+@ib.kernel
+def paint(
+    target: ib.Array, source: ib.Array, paintings: ib.Array, channels: ib.Array, palettes: ib.Array
+) -> None:
+    """Axis 0 of the grid is the image, and axis 1 cuts it into runs of pixels."""
+    painting = paintings[ib.block_id()].copy()
+    window, wanted = painting.window, painting.wanted
+    extents, pixels = (window.height, window.width, painting.components), wanted.width * wanted.height
+    inputs = source[painting.source :][: extents[0] * extents[1] * extents[2]].reshape(extents)
+    outputs = target[painting.target :][: pixels * painting.channels].reshape((-1, painting.channels))
+    own, easel = channels[painting.first_channel :][: painting.channels], _Easel(painting, inputs, palettes)
+    run = -(-pixels // ib.grid_size(1))
+    first = ib.block_id(1) * run
+    for index in range(first + ib.thread_id(), min(first + run, pixels), ib.block_size()):
+        pixel, (y, x) = outputs[index], divmod(index, wanted.width)
+        for c in range(3 if painting.is_ycc else 0, painting.channels):
+            pixel[c] = easel.value(own[c].copy(), wanted.x0 + x, wanted.y0 + y)
+        if painting.is_ycc:
+            ycc = tuple(own[c].copy() for c in range(3))
+            values = tuple(easel.value(each, wanted.x0 + x, wanted.y0 + y) for each in ycc)
+            for c, value in enumerate(_converted(values, ycc, painting.is_ycck)):
+                pixel[c] = value
+
+
+@ib.struct
+class _Easel:
+    painting: Painting
+    components: ib.Array
+    """Replicated to full size, so the pixel on the outer side of a pair shows the next sample."""
+    palettes: ib.Array
+
+    def value(self, channel: Channel, x: int, y: int) -> int:
+        """At a point of the reference grid."""
+        value = self._sample(channel, x, y)
+        if channel.across or channel.down:
+            far_x, far_y = x + channel.across * (2 * (x & 1) - 1), y + channel.down * (2 * (y & 1) - 1)
+            near = weigh(value, self._sample(channel, x, far_y))
+            far = weigh(self._sample(channel, far_x, y), self._sample(channel, far_x, far_y))
+            return int(interpolate(near, far, rounding_bias(channel.across, channel.down, x, y)))
+        if channel.column < 0:
+            return value
+        palette, entries = self.palettes[self.painting.palette :], self.painting.entries
+        entry = int(palette[channel.column * entries + min(max(value, 0), entries - 1)])
+        return entry if channel.signed else entry & 0xFFFFFFFF
+
+    def _sample(self, channel: Channel, x: int, y: int) -> int:
+        window, bits = self.painting.window, self.components.dtype.bits
+        row, column = (
+            min(max(y - window.y0, 0), window.height - 1),
+            min(max(x - window.x0, 0), window.width - 1),
+        )
+        value = int(self.components[row, column, channel.component])
+        return value - (value >> bits - 1 << bits if self.painting.is_signed else 0)
+
+
+@ib.function
+def _converted(values: tuple[int, ...], channels: tuple[Channel, ...], is_ycck: bool) -> tuple[int, ...]:
+    """To RGB, or to its complement CMY. The result has the range of the luminance."""
+    luma = channels[0]
+    centred = tuple(values[c] - (0 if channels[c].signed else 1 << channels[c].depth - 1) for c in (1, 2))
+    cb, cr = tuple(_rescaled(centred[c - 1], luma.depth - channels[c].depth) for c in (1, 2))
+    low = -(1 << luma.depth - 1) if luma.signed else 0
+    high = low + (1 << luma.depth) - 1
+    return tuple(low + high - each if is_ycck else each for each in to_rgb(values[0], cb, cr, low, high))
+
+
+@ib.function
+def _rescaled(value: int, shift: int) -> int:
+    return value << shift if shift >= 0 else value + (1 << -shift - 1) >> -shift

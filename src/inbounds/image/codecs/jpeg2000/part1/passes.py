@@ -1,0 +1,122 @@
+"""The three coding passes (D.3), over one group of samples at a time.
+
+Each pass finds all the samples that it codes with a few operations on windows, and then takes one turn of a
+loop for each. So the threads of a warp, each in a code-block of its own, meet again after every group.
+
+They serve the encoder too. Each call to `mq` says what the answer is, which a decoder ignores.
+"""
+
+from typing import Any
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.part1 import contexts
+from inbounds.image.codecs.jpeg2000.windows import FIRST, LATER_NEIGHBOURS, TOP_ROW, neighbours
+
+_THREE_COLUMNS = (1 << 18) - 1
+
+
+@ib.struct
+class Group:
+    mq: Any
+    labels: ib.Array[ib.u8]
+    """The contexts for significance in this sub-band."""
+    sign_labels: ib.Array[ib.u8]
+    inside: ib.u64 = 0
+    significant: ib.u64 = 0
+    negative: ib.u64 = 0
+    """These two are whole windows; the others have only the group's own bits."""
+    visited: ib.u64 = 0
+    """By this bit-plane's significance pass."""
+    refined: ib.u64 = 0
+    """In some earlier bit-plane."""
+    ones: ib.u64 = 0
+    """Only an encoder has these, the bits of this plane; and it knows `negative` from the start."""
+
+    def significance_candidates(self) -> ib.u64:
+        return neighbours(self.significant) & ~self.significant & self.inside
+
+    def refinement_candidates(self) -> ib.u64:
+        return self.significant & ~self.visited & self.inside
+
+    def cleanup_candidates(self) -> ib.u64:
+        return ~(self.significant | self.visited) & self.inside
+
+    def propagate(self, pending: ib.u64) -> ib.u64:
+        """The significance pass. Like the others, it gives the samples whose bit in this plane is 1."""
+        before = self.significant
+        while pending:
+            at = _first(pending)
+            self.visited |= pending & -pending
+            pending &= pending - 1
+            around = ib.u32(self.significant >> at)
+            if (
+                self.mq.raw_bit()
+                if self.mq.is_raw
+                else self.mq.decision(self._label(around), _from(self.ones, at) & 1)
+            ):
+                self._set(at, self.mq.raw_bit() if self.mq.is_raw else self._sign(at, around))
+                pending |= ib.u64(LATER_NEIGHBOURS << FIRST) << at & ~self.significant & self.inside
+        return self.significant ^ before
+
+    def refine(self, pending: ib.u64) -> ib.u64:
+        later, crowded = self.refined, neighbours(self.significant)
+        self.refined |= pending
+        ones = ib.u64(0)
+        while pending:
+            sample = pending & -pending
+            pending ^= sample
+            first_label = ib.i32(contexts.FIRST_REFINEMENT) + (crowded & sample != 0)
+            label = contexts.LATER_REFINEMENT if later & sample else first_label
+            bit = (
+                self.mq.raw_bit()
+                if self.mq.is_raw
+                else self.mq.decision(label, ib.u32(self.ones & sample != 0))
+            )
+            ones |= sample & -ib.u64(bit)
+        return ones
+
+    def clean_up(self, pending: ib.u64) -> ib.u64:
+        before = self.significant
+        run_starts = self.inside >> 3 & TOP_ROW  # Only a column of four rows can be a run.
+        while pending:
+            at = _first(pending)
+            around = ib.u32(self.significant >> at)
+            is_run = (around & _THREE_COLUMNS == 0) & (ib.u32(run_starts >> at) >> FIRST & 1 != 0)
+            label = self._label(around)
+            last = at + (3 if is_run else 0)
+            ones = _from(self.ones, at) & (15 if is_run else 1)
+            if self.mq.decision(contexts.RUN if is_run else label, ib.u32(ones != 0)):
+                if is_run:
+                    last = at + ib.i32(self.mq.uniform(2, ib.u32(ib.ctz(ones)))) & 63
+                self._set(last, self._sign(last, around))
+            pending &= ~ib.u64((2 << FIRST) - 1) << last
+        return self.significant ^ before
+
+    def _label(self, around: ib.u32) -> ib.i32:
+        return _in_range(self.labels[contexts.significance_pattern(around)])
+
+    def _sign(self, at: ib.i32, around: ib.u32) -> ib.u32:
+        entry = ib.u32(self.sign_labels[contexts.sign_pattern(around, ib.u32(self.negative >> at))])
+        return self.mq.decision(_in_range(entry >> 1), (_from(self.negative, at) ^ entry) & 1) ^ entry & 1
+
+    def _set(self, at: ib.i32, sign: ib.u32) -> None:
+        self.significant |= ib.u64(1 << FIRST) << at
+        self.negative |= ib.u64(sign << FIRST) << at
+
+
+@ib.function
+def _in_range(label: ib.Number) -> ib.i32:
+    """A label from shared memory could be anything. A clamp holds up the next load less than a check."""
+    return ib.i32(min(label, contexts.CONTEXTS - 1))
+
+
+@ib.function
+def _from(window: ib.u64, at: ib.i32) -> ib.u32:
+    """The bits of a sample and of those after it."""
+    return ib.u32(window >> at) >> FIRST
+
+
+@ib.function
+def _first(samples: ib.u64) -> ib.i32:
+    """The shift that takes the first of these samples to bit `FIRST`."""
+    return ib.ctz(samples) - FIRST & 63

@@ -1,0 +1,97 @@
+"""Reads the boxes and the marker segments of a sparse file, which are all that the survey looks at.
+
+It follows only lengths that are plainly right. From the first that is not, it reads all the rest of the
+file, since the survey may then search there.
+"""
+
+from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
+from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, Marker
+from inbounds.image.io.sparse import SparseFile
+
+_FREE_STEPS, _BYTES_PER_STEP = 256, 2048
+"""Where headers are closer than this, it is quicker to read everything than to step between them."""
+_INTERPRETED_BYTES = 64  # Of any box but the following.
+_HEADER_BOXES = (b"pclr", b"cmap", b"cdef")
+
+
+class _IrregularError(Exception):
+    """The survey's path cannot be foreseen from here on."""
+
+
+def load_headers(file: SparseFile, with_tile_parts: bool) -> None:
+    is_boxed = file.read(0, len(SIGNATURE_BOX)) == SIGNATURE_BOX
+    if is_boxed or int.from_bytes(file.read(0, 2)) == Marker.SOC:
+        walk = _Walk(file)
+        with file.opened():
+            try:
+                if is_boxed:
+                    walk.boxes()
+                walk.main_header()
+                if with_tile_parts:
+                    walk.tile_parts()
+            except _IrregularError:
+                file.read(walk.start, file.size)
+
+
+class _Walk:
+    def __init__(self, file: SparseFile) -> None:
+        self.file, self.steps = file, 0
+        self.start, self.end = 0, file.size
+        """The start of the box, main header or tile-part that it has reached, and the codestream's end."""
+
+    def boxes(self) -> None:
+        """Go to the start of the codestream."""
+        while True:
+            head = bytes(self._step(self.start, _INTERPRETED_BYTES))
+            length, kind, header = int.from_bytes(head[:4]) or self.end - self.start, head[4:8], 8
+            if length == 1:
+                length, header = int.from_bytes(head[8:16]), 16
+            self._require(length >= header)
+            if kind == b"jp2c":
+                break
+            if kind in _HEADER_BOXES:
+                self.file.read(self.start, self.start + length)
+            self.start += header if kind == b"jp2h" else length
+        if self.start + length < self.end:
+            self.end = self.start + length
+            self._require(self._marker(self.end - 2) == Marker.EOC)
+        self.start += header
+
+    def main_header(self) -> None:
+        self.start = self._segments(self.start + 2, Marker.SOT, self.end)
+
+    def tile_parts(self) -> None:
+        while True:
+            length = int.from_bytes(self._step(self.start, SOT_SIZE)[6:10])
+            end = self.start + length if length else self.end - 2
+            if length != SOT_SIZE:
+                self._segments(self.start + SOT_SIZE, Marker.SOD, end)
+            following = self._marker(end) if end + 2 <= self.end else 0
+            if following == Marker.EOC:
+                return
+            self._require(following == Marker.SOT and length > 0)
+            self.start = end
+
+    def _segments(self, at: int, last: int, end: int) -> int:
+        """Read up to the marker `last`, and give its place."""
+        while True:
+            head = self._step(at, 4)
+            marker = int.from_bytes(head[:2])
+            self._require(at + 2 <= end)
+            if marker == last:
+                return at
+            self._require(Marker.SOC < marker <= Marker.COM)
+            at += len(self.file.read(at, at + 2 + int.from_bytes(head[2:])))
+
+    def _marker(self, at: int) -> int:
+        return int.from_bytes(self.file.read(at, at + 2))
+
+    def _step(self, at: int, size: int) -> memoryview:
+        self.steps += 1
+        self._require(at < self.end and self.steps <= _FREE_STEPS + at // _BYTES_PER_STEP)
+        return self.file.read(at, at + size)
+
+    @staticmethod
+    def _require(condition: bool) -> None:
+        if not condition:
+            raise _IrregularError

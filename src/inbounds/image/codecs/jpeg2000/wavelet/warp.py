@@ -1,0 +1,167 @@
+"""The GPU's form of the wavelet: a warp slides down a strip, with shuffles across and registers down.
+
+Each lane has four neighbouring columns. The first and the last lane only supply their neighbours.
+"""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.canvas import Canvas
+from inbounds.image.codecs.jpeg2000.pixels import to_pixel
+from inbounds.image.codecs.jpeg2000.tables import Axis, Level, Strip, is_for
+from inbounds.image.codecs.jpeg2000.wavelet.lifting import Filter
+
+WARPS = 4
+STRIP_HEIGHT = 32
+
+_COLUMNS = 4
+STRIP_WIDTH = 30 * _COLUMNS
+
+_Row = tuple[tuple[ib.Number, ...], ...]
+"""A lane's coefficients of one row, by component."""
+
+
+@ib.struct
+class _Window:
+    """The columns of one lane, in the levels of some components of the same size."""
+
+    filter: Filter
+    bands: tuple[ib.Array, ...]
+    pitches: tuple[ib.i32, ...]
+    """By component: its four bands, one below the other, and the rows from each to the next."""
+    x: Axis
+    y: Axis
+    column: ib.i32
+    """The first of them, counted in the level's target."""
+    entries: tuple[ib.i32, ...]
+    held: tuple[tuple[ib.Number, ...], ...]
+    stop: ib.i32
+    """Of the rows to feed."""
+    loaded: tuple[_Row, ...]
+    """The next two rows. They arrive while the last two are worked on."""
+
+    def __init__(self, coefficients: ib.Array, levels: tuple[Level, ...], strip: Strip) -> None:
+        self.filter = Filter(coefficients.dtype)
+        self.x, self.y = levels[0].x, levels[0].y
+        height, width = self.y.pairs, self.x.pairs
+        self.pitches = tuple(level.pitch for level in levels)
+        for pitch in self.pitches:
+            assert pitch > 0
+        self.bands = tuple(
+            level.bands.of(coefficients)[: 3 * int(level.pitch) + height, :width] for level in levels
+        )
+        first = strip.x + _COLUMNS * (ib.i32(ib.lane_id()) - 1)
+        self.column = first - self.x.begin
+        self.entries = tuple(self.x.entry(first + k) for k in range(_COLUMNS))
+        for entry in self.entries:
+            assert 0 <= entry < width
+        self.held = ((self.filter.number(0),) * (2 * self.filter.stages),) * (_COLUMNS * len(levels))
+        start, self.stop, _ = self.feeds(strip)
+        self.loaded = self._load(start)
+
+    def feeds(self, strip: Strip) -> tuple[ib.i32, ib.i32, int]:
+        return self.filter.rows_to_feed(strip.y, min(strip.y + STRIP_HEIGHT, self.y.stop))
+
+    def feed(self, y: ib.i32) -> tuple[ib.i32, tuple[ib.Number, ...], tuple[ib.Number, ...]]:
+        """Take in rows `y` and `y + 1`. Gives an earlier row's number, that row and the next, finished."""
+        rows = self._scaled(True)
+        if min(self.x.length, self.y.length) == 1:
+            rows = self._scaled(False)
+        if y + 2 < self.stop:
+            self.loaded = self._load(y + 2)
+        even, odd = tuple(self._synthesise(row) for row in rows)
+        columns = tuple(self.filter.push(self.held[k], even[k], odd[k]) for k in range(len(even)))
+        self.held = tuple(column[2:] for column in columns)
+        upper, lower = tuple(column[0] for column in columns), tuple(column[1] for column in columns)
+        return y - 2 * self.filter.stages, upper, lower
+
+    def _load(self, y: ib.i32) -> tuple[_Row, ...]:
+        rows = self.y.entry(y), self.y.entry(y + 1)
+        for row in rows:
+            assert 0 <= row < self.y.pairs
+        return tuple(
+            tuple(
+                tuple(bands[(2 * j + k % 2) * int(pitch) + rows[j], self.entries[k]] for k in range(_COLUMNS))
+                for bands, pitch in zip(self.bands, self.pitches, strict=True)
+            )
+            for j in range(2)
+        )
+
+    def _scaled(self, is_whole: ib.Const) -> tuple[_Row, ...]:
+        """The loaded rows. All four bands exist, unless the level is one sample wide or high."""
+        return tuple(
+            tuple(
+                tuple(
+                    self.filter.scaled(
+                        samples[k], 2 * j + k % 2, is_whole or self.x.has(k % 2) & self.y.has(j)
+                    )
+                    for k in range(_COLUMNS)
+                )
+                for samples in self.loaded[j]
+            )
+            for j in range(2)
+        )
+
+    def _synthesise(self, components: _Row) -> tuple[ib.Number, ...]:
+        row: tuple[ib.Number, ...] = ()
+        for samples in components:
+            row = (*row, *self._across(samples))
+        return row
+
+    def _across(self, samples: tuple[ib.Number, ...]) -> tuple[ib.Number, ...]:
+        a, b, c, d = samples
+        for stage in ib.unroll(range(self.filter.stages)):
+            a = self.filter.update(stage, a, ib.warp.shuffle_up(d, 1), b)
+            c = self.filter.update(stage, c, b, d)
+            b = self.filter.predict(stage, b, a, c)
+            d = self.filter.predict(stage, d, c, ib.warp.shuffle_down(a, 1))
+        return a, b, c, d
+
+
+@ib.function
+def _is_finished(y: ib.i32, strip: Strip) -> ib.Number:
+    return y >= strip.y and 0 < ib.lane_id() < 31
+
+
+@ib.kernel(max_registers=255)  # Left to choose, the assembler saves registers by loading late.
+def invert_level(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> None:
+    index = ib.global_id() // 32
+    if index >= len(strips):
+        return
+    strip = strips[index].copy()
+    level = levels[strip.owner].copy()
+    if not is_for(level, coefficients):
+        return
+    window, canvas = _Window(coefficients, (level,), strip), Canvas(coefficients, level.target)
+    for fed in range(*window.feeds(strip)):
+        y, upper, lower = window.feed(ib.i32(fed))
+        if _is_finished(y, strip):
+            canvas.put(y - level.y.begin, window.column, upper)
+            canvas.put(y - level.y.begin + 1, window.column, lower)
+
+
+@ib.kernel(max_registers=168)  # Three blocks then fit on a multiprocessor.
+def invert_to_pixels(
+    pixels: ib.Array,
+    coefficients: ib.Array,
+    levels: ib.Array,
+    outputs: ib.Array,
+    strips: ib.Array,
+    channels: ib.Const,
+) -> None:
+    """The last level of all components of a tile, on to interleaved pixels."""
+    index = ib.global_id() // 32
+    if index >= len(strips):
+        return
+    strip = strips[index].copy()
+    own = tuple(outputs[strip.owner + c].copy() for c in range(channels))
+    if not is_for(own[0], coefficients):
+        return
+    window = _Window(coefficients, tuple(levels[output.level].copy() for output in own), strip)
+    canvas = Canvas(pixels, own[0].pixels)
+    for fed in range(*window.feeds(strip)):
+        y, upper, lower = window.feed(ib.i32(fed))
+        if _is_finished(y, strip):
+            for parity, row in enumerate((upper, lower)):
+                run: tuple[ib.i32, ...] = ()
+                for k in ib.unroll(range(_COLUMNS)):
+                    run = (*run, *to_pixel(row[k::_COLUMNS], own, coefficients.dtype))
+                canvas.put(y - window.y.begin + parity, window.column * channels, run)

@@ -1,0 +1,1 @@
+"""Formats that hold the streams of codecs: TIFF and DICOM."""

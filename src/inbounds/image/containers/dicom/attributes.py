@@ -1,0 +1,115 @@
+"""The attributes of frames, from their own functional groups, the shared ones or the data set."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inbounds.image.containers.dicom.instance import Instance
+from inbounds.image.containers.dicom.parsing import blaming, value_of
+from inbounds.image.errors import DecodeError
+
+Floats: TypeAlias = NDArray[np.float64]
+
+PER_FRAME = "PerFrameFunctionalGroupsSequence"
+_GREATEST = 1e38
+
+
+def values_of(instance: Instance, frames: Sequence[int], group: str | None, keyword: str) -> list[Any]:
+    """An attribute's value for each of these frames, or else one value for all. It is None where absent."""
+    dataset = instance.dataset
+    with blaming(instance.name):
+        shared = value_of(dataset, keyword)
+        if group is None:
+            return [shared]
+        shared = _in_groups(value_of(dataset, "SharedFunctionalGroupsSequence") or (), group, keyword, shared)
+        if not (own := value_of(dataset, PER_FRAME)):
+            return [shared]
+        if has_each_frame(instance, len(own)):
+            return [_in_groups([own[number]], group, keyword, shared) for number in frames]
+        # Nothing says which group belongs to which frame, so only what they all agree on is known.
+        values = [_in_groups([each], group, keyword, shared) for each in own]
+        values += [shared] * (len(own) < instance.count)
+        if any(value != values[0] for value in values):
+            counts = f"{len(own)} functional groups for {instance.count} frames"
+            raise instance.error("damaged", f"there are {counts}, so their {keyword} is unknown")
+        return values[:1]
+
+
+def has_each_frame(instance: Instance, size: int) -> bool:
+    """Whether a list of this size has an entry for each frame. Those of a cut file have more."""
+    return size == instance.count or size == instance.declared_count > instance.count
+
+
+def _in_groups(holders: Sequence[Any], group: str, keyword: str, default: Any) -> Any:
+    for holder in holders:
+        for item in value_of(holder, group) or ():
+            if keyword in item:
+                return value_of(item, keyword)
+    return default
+
+
+def numbers_of(
+    instance: Instance, frames: Sequence[int], group: str | None, keyword: str, width: int = 1
+) -> Floats | None:
+    """`values_of` as rows of `width` numbers, which are NaN where it is absent; or None if all would be."""
+    values = values_of(instance, frames, group, keyword)
+    if all(value is None for value in values):
+        return None
+    with blaming(instance.name):
+        given = {index: value for index, value in enumerate(values) if value is not None and value != ""}
+        if not given:
+            return None
+        rows = np.full((len(values), width), np.nan)
+        for index, value in given.items():
+            numbers = np.array(value, np.float64).reshape(-1)
+            if len(numbers) != width or not (np.abs(numbers) < _GREATEST).all():
+                raise instance.error(
+                    "damaged", f"{keyword} must be {width} finite numbers, not {value!s:.80}"
+                )
+            rows[index] = numbers
+    return rows
+
+
+def valid_numbers_of(
+    instance: Instance, frames: Sequence[int], group: str | None, keyword: str, width: int = 1
+) -> Floats | None:
+    """`numbers_of` for an attribute that the pixels do not depend on. An invalid one counts as absent."""
+    try:
+        return numbers_of(instance, frames, group, keyword, width)
+    except DecodeError:
+        return None
+
+
+def vector_of(instance: Instance, keyword: str) -> Floats | None:
+    """An attribute of the data set that lists a number for each frame, as a column."""
+    try:
+        with blaming(instance.name):
+            size = instance.dataset[keyword].VM if keyword in instance.dataset else 0
+        row = numbers_of(instance, (), None, keyword, size) if has_each_frame(instance, size) else None
+    except DecodeError:
+        return None
+    return None if row is None else row.T
+
+
+def rescale_of(instance: Instance, frames: Sequence[int]) -> Floats:
+    """The slope and the intercept that give these frames' values in their units."""
+    (table,) = values_of(instance, frames, None, "ModalityLUTSequence")
+    if table:
+        raise instance.error(
+            "request", "it has a Modality LUT, which a slope and an intercept cannot stand for"
+        )
+    pairs = np.empty((len(frames), 2))
+    for column, (keyword, default) in enumerate((("RescaleSlope", 1.0), ("RescaleIntercept", 0.0))):
+        given = numbers_of(instance, frames, "PixelValueTransformationSequence", keyword)
+        pairs[:, column] = default if given is None else np.nan_to_num(given[:, 0], nan=default)
+    if (scaling := numbers_of(instance, frames, None, "DoseGridScaling")) is not None:
+        # PS3.3 C.8.8.3 defines the dose by this alone. Writers add a slope that is 1, or that repeats it.
+        slopes, intercepts = pairs.T
+        if intercepts.any() or not ((slopes == 1) | np.isclose(slopes, scaling[0], 1e-5, 0)).all():
+            raise instance.error("damaged", "DoseGridScaling disagrees with RescaleSlope or RescaleIntercept")
+        pairs[:, 0] = scaling[0]
+    if not pairs[:, 0].all():
+        raise instance.error("damaged", "RescaleSlope or DoseGridScaling is 0, which would erase the image")
+    return pairs

@@ -1,0 +1,125 @@
+"""Writes a data set in Explicit VR Little Endian.
+
+pydicom's own writer would parse and print each value of a file in another encoding. That refuses the invalid
+values that real files have, and replaces text that is not in its declared character set. Here a value keeps
+its bytes, but for their order.
+"""
+
+import copy
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from pydicom.datadict import dictionary_VR
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_data_element, write_file_meta_info
+from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
+
+import inbounds as ib
+from inbounds.image.containers.dicom.parsing import ITEM, UNDEFINED_LENGTH, value_of
+from inbounds.image.core.sniff import Contents, recognise
+
+IMPLEMENTATION_UID = "2.25.105386521947203648152964437518320671493"
+PIXEL_DATA = 0x7FE00010
+
+_DELIMITER = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_PREAMBLE_SIZE = 128
+_WORD_SIZES = (
+    dict.fromkeys(("AT", "OW", "SS", "US"), 2)
+    | dict.fromkeys(("FL", "OF", "OL", "SL", "UL"), 4)
+    | dict.fromkeys(("FD", "OD", "OV", "SV", "UV"), 8)
+)
+
+
+def file_header(dataset: Any, syntax: str) -> bytes:
+    """The preamble and the file meta information, which names the program that last wrote the file."""
+    meta = copy.deepcopy(dataset.file_meta)
+    for keyword in ("SOPClassUID", "SOPInstanceUID"):
+        if not meta.get(f"MediaStorage{keyword}"):
+            setattr(meta, f"MediaStorage{keyword}", value_of(dataset, keyword))
+    meta.FileMetaInformationGroupLength, meta.FileMetaInformationVersion = 0, b"\0\1"
+    meta.TransferSyntaxUID, meta.ImplementationClassUID = syntax, IMPLEMENTATION_UID
+    meta.ImplementationVersionName = f"INBOUNDS {ib.__version__}"[:16]
+    preamble = dataset.preamble
+    if not preamble or recognise(preamble) is Contents.TIFF:  # Its offsets would lead nowhere.
+        preamble = bytes(_PREAMBLE_SIZE)
+    file = _buffer()
+    write_file_meta_info(file, meta, enforce_standard=False)
+    return bytes(preamble + b"DICM" + file.getvalue())
+
+
+def encoded(dataset: Any, changes: Mapping[int, bytes] | None = None, signed: bool = False) -> bytes:
+    """`changes` are whole elements, of which an empty one removes its tag."""
+    changes, signed = changes or {}, bool(dataset.get("PixelRepresentation", signed))
+    # Group lengths are retired, and would no longer be right.
+    tags = sorted(tag for tag in {*dataset.keys(), *changes} if tag & 0xFFFF)
+    return b"".join(changes[tag] if tag in changes else _kept(dataset, tag, signed) for tag in tags)
+
+
+def element(tag: int, vr: str, value: bytes, is_delimited: bool = False) -> bytes:
+    if vr not in EXPLICIT_VR_LENGTH_32 and len(value) > 0xFFFF:
+        vr = "UN"
+    start = struct.pack("<HH2s", tag >> 16, tag & 0xFFFF, vr.encode("latin-1"))
+    if is_delimited:
+        return b"".join((start, struct.pack("<2xI", UNDEFINED_LENGTH), value, _DELIMITER))
+    return start + struct.pack("<2xI" if vr in EXPLICIT_VR_LENGTH_32 else "<H", len(value)) + value
+
+
+def item(value: bytes) -> bytes:
+    return ITEM + struct.pack("<I", len(value)) + value
+
+
+def even(value: bytes, padding: bytes = b"\0") -> bytes:
+    return value + padding * (len(value) % 2)
+
+
+def in_little_endian(value: bytes, vr: str) -> bytes:
+    """Takes a big-endian value."""
+    return np.frombuffer(value, f"u{_WORD_SIZES[vr]}").byteswap().tobytes() if vr in _WORD_SIZES else value
+
+
+def nested_images(dataset: Any) -> Iterator[Any]:
+    """The items at any depth that have pixel data, such as an icon."""
+    for tag in list(dataset.keys()):
+        found = dataset.get_item(tag, keep_deferred=True)
+        if found.VR == "SQ" and (not found.is_raw or b"\xe0\x7f\x10\x00" in (found.value or b"")):
+            for each in dataset[tag].value:
+                yield from [each] if PIXEL_DATA in each else []
+                yield from nested_images(each)
+
+
+def _kept(dataset: Any, tag: Any, signed: bool) -> bytes:
+    found = dataset.get_item(tag, keep_deferred=True)
+    vr = _vr_of(found, signed)
+    is_as_wanted = found.is_raw and found.VR and found.is_little_endian
+    if vr == "SQ" and not is_as_wanted:
+        return element(tag, vr, b"".join(item(encoded(each, signed=signed)) for each in dataset[tag].value))
+    if not found.is_raw:
+        file = _buffer()
+        write_data_element(file, found, dataset.get("SpecificCharacterSet"))
+        return bytes(file.getvalue())
+    value = found.value or b""
+    value = value if found.is_little_endian else in_little_endian(value, vr)
+    return element(tag, vr, value, found.length == UNDEFINED_LENGTH)
+
+
+def _vr_of(found: Any, signed: bool) -> str:
+    """An implicit one comes from the standard. Nobody can be sure of a private element's."""
+    if found.VR:
+        return str(found.VR)
+    if found.tag.is_private:
+        return "LO" if found.tag.is_private_creator else "UN"
+    try:
+        choices = dictionary_VR(found.tag).split(" or ")
+    except KeyError:
+        return "UN"
+    if "OW" in choices and "US" in choices and found.length == 2:  # A lookup table of one entry.
+        return "US"
+    return choices[0] if len(choices) == 1 else "OW" if "OW" in choices else "SS" if signed else "US"
+
+
+def _buffer() -> Any:
+    file = DicomBytesIO()
+    file.is_little_endian, file.is_implicit_VR = True, False
+    return file

@@ -1,0 +1,100 @@
+"""Finds the DICOM files in a folder, and the other files that may once have been slices."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from inbounds.image.containers.dicom.parsing import class_in
+from inbounds.image.core.sniff import HEAD_SIZE, REMAINS, Contents, mistaken_for_image, recognise
+from inbounds.image.errors import DecodeError, Kind
+from inbounds.image.io.files import open_regular
+
+_SUFFIXES = ".dcm", ".dicom", ".ima"
+_SERIAL = re.compile(r"[a-f]*\d[\da-f]*(?:[-.][\da-f]*\d[\da-f]*)*")  # A number, a UID or a hash.
+_NOT_AN_IMAGE = re.compile(
+    "Directory|SR Storage|Document|Presentation State|Waveform|Encapsulated|Raw Data"
+    "|RT .*(Plan|Structure Set|Record)"
+)
+
+
+class Stray(NamedTuple):
+    """A file that is not DICOM."""
+
+    path: Path
+    kind: Kind
+    cause: str
+    is_suspect: bool
+    """It has DICOM's extension, or is what a failed copy leaves and has no other format's."""
+
+    @property
+    def error(self) -> DecodeError:
+        return DecodeError(self.kind, f"{self.cause}; it may be a lost slice", None, str(self.path))
+
+
+def search(folder: Path) -> tuple[list[Path], list[Stray]]:
+    """The DICOM files at any depth, by their contents, and the other files."""
+    files, strays = [], []
+    for path in _walk(folder):
+        is_named = path.suffix.lower() in _SUFFIXES
+        may_be_named = is_named or not path.suffix[1:].isalpha()
+        if not os.path.isfile(path):
+            is_link = not os.path.exists(path)
+            cause = "this link leads nowhere" if is_link else "this is a pipe or a device"
+            strays.append(Stray(path, "unsupported", cause, may_be_named if is_link else is_named))
+            continue
+        with open_regular(path) as file:
+            contents = recognise(file.read(HEAD_SIZE))
+        if contents is Contents.DICOM:
+            files.append(path)
+        elif contents is Contents.EMPTY:
+            strays.append(Stray(path, "truncated", "the input is empty", may_be_named))
+        else:
+            cause = (
+                "this is not a DICOM file" if contents is Contents.UNKNOWN else mistaken_for_image(contents)
+            )
+            strays.append(
+                Stray(path, "unsupported", cause, may_be_named if contents in REMAINS else is_named)
+            )
+    return files, strays
+
+
+def is_known_to_lack_image(path: Path) -> bool:
+    """Whether a file's SOP class shows, however damaged the rest is, that it is no slice."""
+    return bool((kind := class_in(path)) and _NOT_AN_IMAGE.search(kind.name))
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    """Follows links, but enters no folder twice, nor one above the folder that it is in."""
+    pending, seen = [root], {root.resolve()}
+    while pending:
+        folder = pending.pop()
+        for path in sorted(folder.iterdir()):
+            if path.name.startswith("."):
+                continue
+            if not os.path.isdir(path):
+                yield path
+            elif (inner := path.resolve()) not in seen and not folder.resolve().is_relative_to(inner):
+                seen.add(inner)
+                pending.append(path)
+
+
+def lost_slices(strays: Sequence[Stray], slices: Sequence[str], has_gap: bool) -> list[DecodeError]:
+    """The errors for those strays that may be missing from the series whose files have these names.
+
+    The loss of a first or last slice leaves no gap, so a stray's name counts as well.
+    """
+    patterns = {_pattern(Path(name)) for name in slices}
+
+    def may_be_slice(stray: Stray) -> bool:
+        if (pattern := _pattern(stray.path)) in patterns and (stray.is_suspect or "#" in pattern):
+            return True
+        is_plausible = "#" in pattern or stray.path.suffix.lower() in _SUFFIXES
+        return stray.is_suspect and (has_gap or (is_plausible and len(patterns) != 1))
+
+    return [stray.error for stray in strays if may_be_slice(stray)]
+
+
+def _pattern(path: Path) -> str:
+    return _SERIAL.sub("#", path.name.lower())

@@ -1,0 +1,70 @@
+"""Finds the frames in encapsulated pixel data (PS3.5 A.4), from the headers of its items alone."""
+
+import itertools
+import struct
+from typing import BinaryIO, NamedTuple
+
+from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
+from inbounds.image.containers.dicom.parsing import ITEM
+from inbounds.image.containers.dicom.source import read_range
+from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
+
+_DELIMITER = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_ITEM_HEADER = 8
+_FRAME_SIGNATURES = b"\xff\xd8\xff", CODESTREAM_SIGNATURE, SIGNATURE_BOX
+
+
+class Fragment(NamedTuple):
+    start: int
+    size: int
+    has_signature: bool
+    is_cut: bool
+
+
+def find_frames(file: BinaryIO, start: int, end: int, declared: int) -> list[list[Fragment]]:
+    """The fragments of each frame, however many `declared` says that there are.
+
+    Offset tables are often wrong, so one is used only where frames seem to be missing. Otherwise a frame
+    starts with its format's signature.
+    """
+    fragments = _fragments(file, start, end)
+    table = fragments.pop(0) if fragments and not fragments[0].has_signature else None
+    frames: list[list[Fragment]] = []
+    for fragment in fragments:
+        if not frames or fragment.has_signature:
+            frames.append([])
+        frames[-1].append(fragment)
+    if len(frames) >= declared:
+        return frames
+    if table and table.size == 4 * declared and not table.is_cut:
+        listed = _by_table(file, table, end)
+        if len(listed) > len(frames):
+            return listed
+    return [[fragment] for fragment in fragments] if len(fragments) == declared else frames
+
+
+def _fragments(file: BinaryIO, at: int, end: int) -> list[Fragment]:
+    """Those up to the first thing that is not an item. The decoder notices if a frame then lacks some."""
+    fragments = []
+    while end - at >= _ITEM_HEADER:
+        head = read_range(file, at, _ITEM_HEADER + len(SIGNATURE_BOX))
+        if not head.startswith(ITEM):
+            break
+        at, size = at + _ITEM_HEADER, int.from_bytes(head[len(ITEM) : _ITEM_HEADER], "little")
+        is_cut = size > end - at
+        if is_cut:  # Before a delimiter it is the length that is wrong.
+            is_cut = read_range(file, end - len(_DELIMITER), len(_DELIMITER)) != _DELIMITER
+            size = end - at if is_cut else max(end - at - len(_DELIMITER), 0)
+        has_signature = head[_ITEM_HEADER:][:size].startswith(_FRAME_SIGNATURES)
+        fragments.append(Fragment(at, size, has_signature, is_cut))
+        at += size
+    return fragments
+
+
+def _by_table(file: BinaryIO, table: Fragment, end: int) -> list[list[Fragment]]:
+    """The frames that the Basic Offset Table lists before `end`. A damaged one may have no fragments."""
+    offsets = [each for (each,) in struct.iter_unpack("<I", read_range(file, table.start, table.size))]
+    if not offsets or offsets[0] or any(later <= each for each, later in itertools.pairwise(offsets)):
+        return []
+    starts = [at for offset in offsets if (at := table.start + table.size + offset) + _ITEM_HEADER < end]
+    return [_fragments(file, *bounds) for bounds in itertools.pairwise([*starts, end])]

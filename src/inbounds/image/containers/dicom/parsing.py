@@ -1,0 +1,274 @@
+"""Parses a file with pydicom, within a budget, and notices the cuts and stray bytes that it passes over."""
+
+import contextlib
+import functools
+import io
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from pydicom import FileDataset, FileMetaDataset, uid
+from pydicom.filereader import read_dataset, read_partial, read_preamble
+from pydicom.tag import Tag
+
+import inbounds as ib
+from inbounds.image.containers.dicom.budget import Budget
+from inbounds.image.containers.dicom.source import Source
+from inbounds.image.core.sniff import HEAD_SIZE, PADDING, Contents, mistaken_for_image, recognise
+from inbounds.image.errors import DecodeError, printable
+from inbounds.image.io.files import open_regular
+
+UNDEFINED_LENGTH = 0xFFFFFFFF
+ITEM = b"\xfe\xff\x00\xe0"
+PIXEL_KEYWORDS = {0x7FE00010: "PixelData", 0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData"}
+
+_META_GROUP, _META_SIZE = 2, 1 << 16
+_EMPTY_ELEMENT, _MOST_EMPTY_ELEMENTS = bytes(8), 1024
+_DEFLATE_RATIO, _DEFLATE_CHUNK = 1032, 4096  # The most that a byte can inflate to, and the bytes fed at once.
+_READ_COST, _SEQUENCE_COST = 256, 64  # The memory of pydicom's objects, for each read and for each byte.
+_SYNTAXES = {
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+
+
+@contextlib.contextmanager
+def blaming(name: str | None) -> Iterator[None]:
+    """pydicom converts values when they are used, and has errors of many classes for the bad ones."""
+    try:
+        yield
+    except (ib.Error, MemoryError):
+        raise
+    except Exception as error:
+        raise DecodeError("damaged", f"invalid DICOM: {printable(error)}", None, name) from error
+
+
+_tag_of = functools.cache(Tag)  # pydicom is slow to look up a keyword.
+
+
+def value_of(dataset: Any, keyword: str) -> Any:
+    """An element's value, or None. Call it under `blaming`.
+
+    A sequence in the place of another value is refused, since pydicom may never finish printing a deep one.
+    """
+    if (tag := _tag_of(keyword)) not in dataset:
+        return None
+    if (element := dataset[tag]).VR == "SQ" and not keyword.endswith("Sequence"):
+        raise ValueError(f"{keyword} is a sequence")
+    return element.value
+
+
+class PixelElement(NamedTuple):
+    """Where the value of the element that holds the pixels is."""
+
+    keyword: str
+    vr: str | None
+    source: Source
+    start: int
+    size: int
+    """The bytes of the value that are there. If its length is undefined, all up to the end of the file."""
+    length: int
+    """As the element declares it."""
+
+
+class Parsed(NamedTuple):
+    dataset: Any
+    pixels: PixelElement | None = None
+    """This is given if parsing stopped at the pixels."""
+    stray: str | None = None
+    """What the file has that is neither in the data set nor padding."""
+    damage: DecodeError | None = None
+    """What is wrong with a deflated stream, of which the rest was parsed."""
+
+
+class _Reader:
+    """The file that pydicom reads. It never allocates for a length that the file or the budget cannot back.
+
+    It also watches the outermost elements go by, as pydicom's `stop_when`.
+    """
+
+    def __init__(self, file: BinaryIO, source: Source, budget: Budget, whole: bool, inflated: bool) -> None:
+        self._file, self._source, self._budget = file, source, budget
+        self._is_whole, self._is_inflated = whole, inflated
+        self.size, self._at = file.seek(0, io.SEEK_END), file.seek(0)
+        self._empty, self._last, self._has_pixels = 0, -1, False
+        self._seen: set[int] = set()
+        self.repeated: int | None = None
+        """A tag that came twice. pydicom keeps only its last value."""
+        self.pixels: PixelElement | None = None
+        self.failure: Exception | None = None
+        """What a read raised. pydicom may put an error of its own in its place."""
+
+    def tell(self) -> int:
+        return self._at
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = self._file.seek(offset, whence)
+        return self._at
+
+    def read(self, size: int) -> bytes:
+        size = max(min(size, self.size - self._at), 0)
+        try:
+            if self._is_inflated:
+                self._budget.spend(_READ_COST + (0 if self._has_pixels else size), self._source.name)
+            elif not self._is_whole:
+                self._budget.spend(size, self._source.name)
+            data = self._file.read(size)
+            self._empty = self._empty + 1 if data == _EMPTY_ELEMENT else 0
+            if self._empty > _MOST_EMPTY_ELEMENTS:  # pydicom would read an element for every 8 of them.
+                cause = "the file has zeros in place of its elements"
+                raise DecodeError("truncated", cause, self._at, self._source.name)
+        except (DecodeError, OSError, MemoryError) as error:
+            self.failure = error
+            raise
+        self._at += len(data)
+        return data
+
+    def should_stop(self, tag: int, vr: str | None, length: int) -> bool:
+        """Stops at the pixels or, if the whole file is wanted, at what follows them but is no element."""
+        tag = int(tag)
+        if tag in PIXEL_KEYWORDS and not self._is_whole:
+            size = self.size - self._at if length == UNDEFINED_LENGTH else min(length, self.size - self._at)
+            self.pixels = PixelElement(PIXEL_KEYWORDS[tag], vr, self._source, self._at, size, length)
+            return True
+        is_odd = tag <= self._last or tag >> 16 >= 0xFFFE or self.size < length < UNDEFINED_LENGTH
+        if self._has_pixels and is_odd:
+            return True
+        if tag in self._seen and len(self._seen) > 1:  # pydicom may ask twice about the first.
+            self.repeated = tag
+        self._seen.add(tag)
+        self._last, self._has_pixels = tag, self._has_pixels or tag in PIXEL_KEYWORDS
+        may_be_sequence = vr in ("SQ", "UN", None) and tag not in PIXEL_KEYWORDS
+        if (
+            self._is_inflated and may_be_sequence and length <= self.size
+        ):  # pydicom parses it when it is used.
+            self._budget.spend(_SEQUENCE_COST * length, self._source.name)
+        return False
+
+    @contextlib.contextmanager
+    def blaming(self) -> Iterator[Any]:
+        try:
+            with blaming(self._source.name):
+                yield self
+        except DecodeError:
+            if self.failure is None:
+                raise
+        if self.failure is not None:
+            raise self.failure
+
+
+def parse(source: Source, budget: Budget, *, whole: bool) -> Parsed:
+    """A file's data set: all of it if `whole`, and otherwise the elements before the pixels."""
+    with source.open() as file:
+        _check_is_dicom(recognise(file.read(HEAD_SIZE)), source.name)
+        reader = _Reader(file, source, budget, whole, inflated=False)
+        with reader.blaming() as stream:
+            preamble, meta = _read_meta(stream)
+            if value_of(meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+                reader.seek(0)
+                dataset = read_partial(stream, reader.should_stop, force=True)
+                return _finish(dataset, reader, source.name)
+        data, damage = _inflate(file, reader.tell(), reader.size, source.name, budget)
+    reader = _Reader(io.BytesIO(data), Source(data, source.name), budget, whole, inflated=True)
+    try:
+        with reader.blaming() as stream:
+            elements = read_dataset(stream, False, True, stop_when=reader.should_stop)
+            dataset = FileDataset(stream, elements, preamble, FileMetaDataset(meta), False, True)
+            dataset.set_original_encoding(False, True, elements.original_character_set)
+            return _finish(dataset, reader, source.name)._replace(damage=damage)
+    except DecodeError as error:
+        raise (damage if damage and budget.left >= 0 else error) from None
+
+
+def _read_meta(file: Any) -> tuple[bytes | None, Any]:
+    """The preamble and the file meta information."""
+    preamble = read_preamble(file, force=True)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != _META_GROUP)
+    if any(element.VR == "SQ" for element in meta.values()):  # pydicom would print it: see `value_of`.
+        raise ValueError("the file meta information has an element that is a sequence")
+    return preamble, meta
+
+
+def _check_is_dicom(contents: Contents, name: str | None) -> None:
+    if contents is Contents.EMPTY:
+        raise DecodeError("truncated", "the input is empty", 0, name)
+    if contents is not Contents.DICOM:
+        cause = "this is not a DICOM file"
+        if contents is not Contents.UNKNOWN:
+            cause = f"{mistaken_for_image(contents)}; it is not DICOM"
+        raise DecodeError("unsupported", cause, 0, name)
+
+
+def _inflate(
+    file: BinaryIO, start: int, end: int, name: str | None, budget: Budget
+) -> tuple[bytes, DecodeError | None]:
+    """The deflated data set as far as it goes, and what is wrong with the rest."""
+
+    def run(keep: bool) -> tuple[bytes, DecodeError | None]:
+        inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO()
+        file.seek(start)
+        while not inflater.eof and (chunk := file.read(_DEFLATE_CHUNK)):
+            try:
+                piece = inflater.decompress(chunk)
+            except zlib.error:
+                return inflated.getvalue(), DecodeError("damaged", "the deflated data is invalid", None, name)
+            budget.spend(len(piece), name)
+            if keep:
+                inflated.write(piece)
+        cut = DecodeError("truncated", "the file ends inside its deflated data", end, name)
+        return inflated.getvalue(), None if inflater.eof else cut
+
+    if (end - start) * _DEFLATE_RATIO > (left := budget.left):
+        run(keep=False)  # No header gives the size, so it is measured before anything is kept.
+        budget.left = left
+    return run(keep=True)
+
+
+def _finish(dataset: Any, reader: _Reader, name: str | None) -> Parsed:
+    dataset.buffer = dataset.fileobj_type = None  # They would keep the file alive.
+    if reader.pixels:
+        return Parsed(dataset, reader.pixels)
+    if not len(dataset):  # That is what pydicom makes of an element without its delimiter.
+        raise DecodeError("truncated", "the file ends before its data set does", reader.size, name)
+    if stray := _drop_cut_element(dataset, name, reader.size) or len(reader.read(reader.size).strip(PADDING)):
+        return Parsed(dataset, stray=f"{stray:,} bytes after its last element")
+    repeated = None if reader.repeated is None else f"one of its two elements {Tag(reader.repeated)}"
+    return Parsed(dataset, stray=repeated)
+
+
+def _drop_cut_element(dataset: Any, name: str | None, size: int) -> int:
+    """After the pixels it does no harm to them, and its size is given. Before them it is an error."""
+    tags = list(dataset.keys())
+    last = dataset.get_item(tags[-1], keep_deferred=True)
+    if not last.is_raw or last.length in (UNDEFINED_LENGTH, len(last.value or b"")):
+        return 0
+    if not any(tag in PIXEL_KEYWORDS for tag in tags[:-1]):
+        raise DecodeError("truncated", f"the file ends inside the element {last.tag}", size, name)
+    del dataset[last.tag]
+    return 8 + len(last.value or b"")
+
+
+def syntax_of(dataset: Any) -> uid.UID:
+    """A data set that does not name its transfer syntax has one of those without compression."""
+    named = value_of(getattr(dataset, "file_meta", None) or {}, "TransferSyntaxUID")
+    return uid.UID(named or _SYNTAXES.get(dataset.original_encoding, uid.ExplicitVRLittleEndian))
+
+
+def syntax_in(path: Path) -> uid.UID | None:
+    return _uid_in(path, "TransferSyntaxUID")
+
+
+def class_in(path: Path) -> uid.UID | None:
+    return _uid_in(path, "MediaStorageSOPClassUID")
+
+
+def _uid_in(path: Path, keyword: str) -> uid.UID | None:
+    """From a file's meta information alone."""
+    try:
+        with open_regular(path) as file:
+            named = _read_meta(io.BytesIO(file.read(_META_SIZE)))[1].get(keyword)
+    except Exception:  # Whatever is wrong with it, it names none.
+        return None
+    return uid.UID(named) if isinstance(named, str) and named else None

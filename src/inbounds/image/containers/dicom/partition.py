@@ -1,0 +1,206 @@
+"""Tells apart the volumes in one series: a localiser, and further orientations, echoes, phases and times."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from inbounds.image.containers.dicom.attributes import Floats, values_of, vector_of
+from inbounds.image.containers.dicom.geometry import (
+    SAME_DIRECTION,
+    SAME_PLACE,
+    Indices,
+    Stack,
+    even_gap,
+    order_of,
+    ranks_of,
+)
+from inbounds.image.containers.dicom.instance import Instance
+from inbounds.image.containers.dicom.parsing import blaming
+from inbounds.image.errors import DecodeError, printable
+
+Criterion: TypeAlias = Callable[[Indices], Indices | None]
+"""Gives these frames labels, which differ between volumes; or None if it finds no difference."""
+
+
+class _Dimension(NamedTuple):
+    group: str | None
+    keyword: str
+    may_sweep: bool = False
+    """Frames that each have their own value are a sequence, such as a cine loop, and not a mix."""
+    tolerance: float = 0
+    """The part of the greatest value by which those of one volume may differ."""
+
+
+_DIMENSIONS = (
+    _Dimension(None, "EchoNumbers"),
+    _Dimension(None, "EchoTime", tolerance=0.05),
+    _Dimension("MREchoSequence", "EffectiveEchoTime", tolerance=0.05),
+    _Dimension("MRDiffusionSequence", "DiffusionBValue", tolerance=0.05),
+    _Dimension(None, "TemporalPositionIdentifier", may_sweep=True),
+    _Dimension("FrameContentSequence", "TemporalPositionIndex", may_sweep=True),
+    _Dimension("CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase", may_sweep=True),
+    _Dimension("RespiratorySynchronizationSequence", "NominalPercentageOfRespiratoryPhase", may_sweep=True),
+)
+_IMAGE_TYPES = (
+    (None, "ImageType"),
+    ("CTImageFrameTypeSequence", "FrameType"),
+    ("MRImageFrameTypeSequence", "FrameType"),
+)
+_MOST_PLANES = 64  # Beyond so many orientations, each frame counts as having its own.
+_NO_COSINE = 2
+_NEAR, _NEAREST = 0.02, 0.05  # Frames are at one place within this part of a gap, up to so many millimetres.
+_VOLUMES_NAMED, _INDICES_NAMED = 4, 12
+
+
+def partition(stack: Stack) -> tuple[list[Indices], list[str]]:
+    """The indices of each volume's frames, sorted along its normal, and what tells the volumes apart."""
+    volumes, causes = [np.arange(len(stack))], []
+    for cause, criterion in _criteria(stack):
+        refined = [part for volume in volumes for part in _split(volume, criterion)]
+        causes += [cause] * (len(refined) > len(volumes))
+        volumes = refined
+    volumes = [each if (depths := stack.depths(each)) is None else each[order_of(depths)] for each in volumes]
+    return sorted(volumes, key=lambda each: (-len(each), each[0])), causes
+
+
+def check_one_volume(stack: Stack, chosen: Sequence[int]) -> None:
+    """Refuse frames of more than one volume, and say how to choose each."""
+    if len(chosen) == 1:
+        return
+    volumes, causes = partition(stack)
+    is_chosen = np.zeros(len(stack), bool)
+    is_chosen[chosen] = True
+    mixed = [volume for volume in volumes if is_chosen[volume].any()]
+    if len(mixed) == 1:
+        return
+    listed = "; ".join(_describe(stack, volume) for volume in mixed[:_VOLUMES_NAMED])
+    cause = (
+        f"these frames are a mix of {len(mixed)} volumes, by {' and '.join(causes)}; "
+        f'give the files of one, or frames="all", or choose one: {listed}'
+    )
+    firsts = [stack.instances[stack.owners[volume[0]]] for volume in mixed]
+    if error := unlike([(each, each.header.photometric) for each in firsts]):
+        raise DecodeError("request", f"{error.cause}; {printable(cause)}", None, error.filename)
+    raise DecodeError("request", printable(cause), None)
+
+
+def unlike(members: Sequence[tuple[Instance, str]]) -> DecodeError | None:
+    """The error for the first instance whose size or photometric interpretation is not that of the first."""
+    kinds = [(each.header.columns, each.header.rows, each.header.samples, label) for each, label in members]
+    for (instance, _), kind in zip(members, kinds, strict=True):
+        if kind != kinds[0]:
+            own, other = ("{} x {} x {} {}".format(*each) for each in (kind, kinds[0]))
+            subject = members[0][0].name or "the first"
+            return instance.error("request", f"its frames are {own}, but those of {subject} are {other}")
+    return None
+
+
+def _describe(stack: Stack, volume: Indices) -> str:
+    first, last, step = int(volume[0]), int(volume[-1]), int(np.diff(volume[:2]).sum())
+    if len(volume) > 2 and (np.diff(volume) == step).all():
+        stop = last + 1 if step > 0 else last - 1 if last else None
+        choice = f"slice({first}, {stop}, {step})"
+    else:
+        choice = f"[{', '.join(map(str, volume[:_INDICES_NAMED]))}{', ...' * (len(volume) > _INDICES_NAMED)}]"
+    name = stack.instances[stack.owners[first]].name
+    return f"frames={choice} has {len(volume)}" + (f", such as {name}" if name else "")
+
+
+def _split(volume: Indices, criterion: Criterion) -> list[Indices]:
+    if len(volume) == 1 or (labels := criterion(volume)) is None:
+        return [volume]
+    order = np.argsort(labels, kind="stable")
+    return np.split(volume[order], np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def _criteria(stack: Stack) -> Iterator[tuple[str, Criterion]]:
+    if (marks := stack.gather(_localisers)) is not None:
+        yield "a localiser", partial(_by_presence, marks)
+    if stack.known_orientations is not None:
+        yield "ImageOrientationPatient", partial(_by_orientation, stack.known_orientations)
+    if stack.known_positions is not None:
+        yield "a missing position", partial(_by_presence, stack.known_positions)
+    for dimension in _DIMENSIONS:
+        if (values := stack.attribute(dimension.group, dimension.keyword)) is not None:
+            yield dimension.keyword, partial(_by_dimension, dimension, values[:, 0])
+    if (values := stack.attribute(None, "AcquisitionNumber")) is not None:
+        yield "AcquisitionNumber", partial(_by_acquisition, stack, np.nan_to_num(values[:, 0]))
+    yield "repeated positions", partial(_by_place, stack)
+    if (slices := stack.gather(_slice_numbers)) is not None:
+        yield "repeats in SliceVector", lambda volume: _by_repeats(np.nan_to_num(slices[volume, 0]), 0)
+
+
+def _localisers(instance: Instance, frames: Sequence[int]) -> Floats | None:
+    """A number for each frame that is a localiser (PS3.3 C.8.2.1.1.1), and NaN for the others."""
+    for group, keyword in _IMAGE_TYPES:
+        try:
+            with blaming(instance.name):
+                types = values_of(instance, frames, group, keyword)
+                marks = ["LOCALIZER" in str(each).upper() for each in types]
+        except DecodeError:
+            continue
+        if any(marks):
+            return np.where(marks, 1, np.nan)[:, None]
+    return None
+
+
+def _slice_numbers(instance: Instance, frames: Sequence[int]) -> Floats | None:
+    """Nuclear medicine numbers its slices, and repeats them for each time slot or energy window."""
+    return None if (vector := vector_of(instance, "SliceVector")) is None else vector[frames]
+
+
+def _by_presence(rows: Floats, volume: Indices) -> Indices:
+    return np.asarray(np.isnan(rows[volume, 0]), np.intp)
+
+
+def _by_orientation(orientations: Floats, volume: Indices) -> Indices | None:
+    rows = np.nan_to_num(orientations[volume], nan=_NO_COSINE)
+    labels, left = np.arange(len(volume)), np.arange(len(volume))
+    for _ in range(_MOST_PLANES):
+        if not len(left):
+            break
+        is_same = np.abs(rows[left] - rows[left[0]]).max(axis=1) <= SAME_DIRECTION
+        labels[left[is_same]], left = left[0], left[~is_same]
+    return None if _is_sweep(labels) else labels
+
+
+def _is_sweep(labels: Indices) -> bool:
+    """Whether no two of several frames have the same label, as in a rotating projection."""
+    return len(set(labels.tolist())) == len(labels) > 2
+
+
+def _by_dimension(dimension: _Dimension, values: Floats, volume: Indices) -> Indices | None:
+    values = values[volume]
+    if np.isnan(values).all():
+        return None
+    values = np.nan_to_num(values, nan=np.nanmin(values))
+    labels = ranks_of(values, dimension.tolerance * np.abs(values).max())
+    return None if dimension.may_sweep and _is_sweep(labels) else labels
+
+
+def _by_acquisition(stack: Stack, numbers: Floats, volume: Indices) -> Indices | None:
+    """Slabs that follow each other, and interleaved ones that are evenly spaced together, are one volume."""
+    if (depths := stack.depths(volume)) is None:
+        return None
+    order, labels = order_of(depths), ranks_of(numbers[volume], 0)
+    overlap = np.count_nonzero(np.diff(labels[order])) > labels.max()
+    return labels if overlap and np.ptp(depths) > SAME_PLACE and not even_gap(depths[order]) else None
+
+
+def _by_place(stack: Stack, volume: Indices) -> Indices | None:
+    if (depths := stack.depths(volume)) is None:
+        return None
+    gaps = np.sort(np.diff(np.sort(depths)))
+    return _by_repeats(depths, min(max(_NEAR * gaps[9 * len(gaps) // 10], SAME_PLACE), _NEAREST))
+
+
+def _by_repeats(places: Floats, tolerance: float) -> Indices | None:
+    """How many earlier frames are at each one's place. Frames that are all at one place are a sequence."""
+    ranks = ranks_of(places, tolerance)
+    if not ranks.any():
+        return None
+    order, labels = np.argsort(ranks, kind="stable"), np.empty_like(ranks)
+    labels[order] = np.arange(len(ranks)) - np.searchsorted(ranks[order], ranks[order])
+    return labels

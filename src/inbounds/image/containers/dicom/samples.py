@@ -1,0 +1,154 @@
+"""What a frame's samples mean, where the header and the codestream may disagree."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import inbounds as ib
+from inbounds.image.core.photometric import Label, dicom_label
+from inbounds.image.core.request import Colour
+from inbounds.image.metadata import ImageInfo
+
+_RGB_ONCE_DECODED = "YBR_FULL", "YBR_PARTIAL", "YBR_RCT", "YBR_ICT"
+_CLEARLY_SMOOTHER = 0.8
+
+
+class Header(NamedTuple):
+    """The attributes of the Image Pixel module."""
+
+    rows: int
+    columns: int
+    samples: int
+    allocated: int
+    stored: int
+    high_bit: int
+    signed: bool
+    photometric: str
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.rows, self.columns, self.samples
+
+    @property
+    def says_422(self) -> bool:
+        return self.samples == 3 and self.photometric in ("YBR_FULL_422", "YBR_PARTIAL_422")
+
+    def __str__(self) -> str:
+        size = f"{self.columns} x {self.rows} x {self.samples}"
+        return f"{size} samples of {self.stored} bits, with {self.allocated} allocated"
+
+
+@ib.function
+def stored_value(sample: Any, shift: Any, mask: Any, sign: Any) -> Any:
+    """The bits under `mask` after a shift, of which `sign` counts negatively."""
+    return ((sample >> shift) + sign & mask) - sign
+
+
+class Meaning(NamedTuple):
+    """How a frame's decoded samples become its stored values."""
+
+    dtype: np.dtype[Any]
+    bits: int
+    """Of a value, with its sign."""
+    photometric: str
+    """What the decoded samples are, so never YBR_FULL_422, nor what a codestream's own transform undoes."""
+    is_ycbcr: bool
+    shift: int = 0
+
+    @property
+    def has_partial_range(self) -> bool:
+        return self.is_ycbcr and self.photometric.startswith("YBR_PARTIAL")
+
+    @property
+    def field(self) -> tuple[int, int, int]:
+        """The last arguments of `stored_value`."""
+        if self.bits == 64:
+            return 0, -1, 0
+        return self.shift, (1 << self.bits) - 1, (self.dtype.kind == "i") << self.bits - 1
+
+    def fits(self, samples: NDArray[Any]) -> bool:
+        """Whether these are their own values."""
+        _, mask, sign = self.field
+        return not self.shift and -sign <= int(samples.min()) and int(samples.max()) <= mask - sign
+
+    def values(self, samples: NDArray[Any]) -> NDArray[Any]:
+        if not self.fits(samples):
+            samples = stored_value(samples.astype(np.int64), *self.field)
+        return samples.astype(self.dtype, copy=False)
+
+
+def native_meaning(header: Header, dtype: np.dtype[Any], colour: Colour = Colour.AS_DECLARED) -> Meaning:
+    is_shifted = header.stored <= header.high_bit < header.allocated
+    shift = header.high_bit + 1 - header.stored if is_shifted else 0
+    is_labelled = dicom_label(header.photometric) == Label.YCBCR
+    is_ycbcr = is_labelled if colour == Colour.AS_DECLARED else colour == Colour.YCBCR
+    return Meaning(dtype, header.stored, *_decoded_as(header, is_ycbcr, colour), shift)
+
+
+def coded_meaning(header: Header, found: ImageInfo, colour: Colour = Colour.AS_DECLARED) -> Meaning:
+    """The header gives the sign. The codestream gives the rest, as far as its format can say."""
+    bits = min(_value_bits(header, found), 64)
+    size = next(size for size in (1, 2, 4, 8) if 8 * size >= max(bits, header.allocated))
+    if colour == Colour.AS_DECLARED:
+        is_ycbcr = found.is_ycbcr(dicom_label(header.photometric))
+    else:
+        is_ycbcr = colour == Colour.YCBCR and not found.colour_transform
+    return Meaning(np.dtype(f"{'ui'[header.signed]}{size}"), bits, *_decoded_as(header, is_ycbcr, colour))
+
+
+def _value_bits(header: Header, found: ImageInfo) -> int:
+    if found.format == "jpeg":
+        # JPEG has no sign, and a lossless stream may hold whole words, with anything in their unused bits.
+        return header.stored if found.reversible or header.signed else max(header.stored, found.bits)
+    if header.signed and not found.signed and found.reversible:
+        return min(header.stored, found.bits)  # Two's complement, whose sign may not have been extended.
+    return found.bits
+
+
+def _decoded_as(header: Header, is_ycbcr: bool, colour: Colour) -> tuple[str, bool]:
+    """The photometric interpretation of the decoded samples, and whether they are YCbCr."""
+    label = header.photometric
+    if header.samples != 3:
+        return label, False
+    if is_ycbcr:
+        return label if label.startswith("YBR_PARTIAL") else "YBR_FULL", True
+    return "RGB" if colour != Colour.AS_DECLARED or label.startswith(_RGB_ONCE_DECODED) else label, False
+
+
+def is_subsampled(found: ImageInfo) -> bool:
+    return any(component.subsampling != (1, 1) for component in found.components)
+
+
+def coded_shape(found: ImageInfo) -> tuple[int, int, int]:
+    return found.height, found.width, len(found.components)
+
+
+def misfit(header: Header, found: ImageInfo) -> str | None:
+    """Why a codestream cannot be a frame of this header. One with rows and columns exchanged can."""
+    if coded_shape(found) in (header.shape, (header.columns, header.rows, header.samples)):
+        return None
+    return disagreement(header, found)
+
+
+def disagreement(header: Header, found: ImageInfo) -> str:
+    coded = f"{found.width} x {found.height} x {len(found.components)}"
+    declared = f"{header.columns} x {header.rows} x {header.samples}"
+    return f"the codestream has {coded} samples, but the header says {declared}"
+
+
+def has_coded_width(header: Header, frames: Sequence[NDArray[Any]]) -> bool:
+    """Whether frames whose codestreams exchange the header's rows and columns are as wide as those say.
+
+    Writers have made the mistake on either side. The samples are in raster order both ways, and at the true
+    width each is most like the one below it. Unless the codestream's is clearly that, the header's holds.
+    """
+
+    def roughness(width: int) -> float:
+        rasters = (frame.reshape(-1, width * header.samples).astype(np.float32) for frame in frames)
+        return sum(float(np.abs(np.diff(raster, axis=0)).mean()) for raster in rasters)
+
+    if min(header.rows, header.columns) == 1:
+        return False
+    return roughness(header.rows) < _CLEARLY_SMOOTHER * roughness(header.columns)

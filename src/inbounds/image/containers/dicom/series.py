@@ -1,0 +1,169 @@
+"""Makes a volume of the files of one series."""
+
+import operator
+import os
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydicom import Dataset
+
+from inbounds.image.containers.dicom.assembly import Call, assemble
+from inbounds.image.containers.dicom.budget import Budget, check_frames
+from inbounds.image.containers.dicom.folder import Stray, is_known_to_lack_image, lost_slices, search
+from inbounds.image.containers.dicom.geometry import stack_of
+from inbounds.image.containers.dicom.instance import Instance
+from inbounds.image.containers.dicom.parsing import blaming, value_of
+from inbounds.image.containers.dicom.partition import check_one_volume
+from inbounds.image.containers.dicom.source import source_of
+from inbounds.image.core.arguments import Color, as_colour
+from inbounds.image.errors import DecodeError, printable
+from inbounds.image.limits import Limits
+from inbounds.image.volume import Volume
+
+_IDENTITY = "SOPInstanceUID", "InstanceNumber", "ImagePositionPatient"
+_SERIES_NAMED = 4
+
+
+def read_series(
+    paths: Any, device: str, frames: Any, rescale: bool, partial: bool, color: Color, limits: Limits
+) -> Volume:
+    call = Call(device, bool(rescale), bool(partial), as_colour(color), Budget(limits))
+    instances, strays = _open_all(paths, call)
+    if len(instances) > 1:
+        _check_one_series(instances)
+        _check_no_copies(instances)
+    instances = [instance for instance in instances if _has_frames(instance, call)]
+    if not instances:
+        raise call.errors[0]
+    name = instances[0].name if len(instances) == 1 else None
+    check_frames(limits, sum(instance.count for instance in instances), name, are_decoded=False)
+    stack = stack_of(instances)
+    if strays:
+        for error in lost_slices(strays, [each.name for each in instances if each.name], stack.lacks_slice()):
+            call.get_past(error)
+
+    takes_mix = isinstance(frames, str) and frames == "all"
+    indices = _as_indices(None if takes_mix else frames, len(stack))
+    if not takes_mix:
+        check_one_volume(stack, indices)
+    chosen = stack.select(indices)
+    pixels, photometric = assemble(chosen, call)
+    places = chosen.places
+    headers = {instance: instance.without_pixels() for instance in dict(places)}
+    return Volume(
+        pixels=pixels,
+        spacing=chosen.spacing,
+        photometric_interpretation=photometric,
+        positions=chosen.positions,
+        orientation=chosen.orientation,
+        sources=tuple((instance.name, number) for instance, number in places),
+        datasets=tuple(headers[instance] for instance, _ in places),
+        errors=tuple(call.errors),
+    )
+
+
+def _as_items(paths: Any) -> list[Any]:
+    is_single = isinstance(paths, str | bytes | bytearray | memoryview | os.PathLike | Dataset)
+    is_bytes = getattr(paths, "dtype", None) == "uint8"
+    return (
+        [paths]
+        if is_single or is_bytes or hasattr(paths, "read") or not isinstance(paths, Iterable)
+        else list(paths)
+    )
+
+
+def _open_all(paths: Any, call: Call) -> tuple[list[Instance], list[Stray]]:
+    """Reads the headers of the images. It also gives the files in folders that are not DICOM."""
+    instances, strays = [], []
+    for item in _as_items(paths):
+        if isinstance(item, str | os.PathLike) and os.path.isdir(item):
+            files, others = search(Path(os.fsdecode(item)))
+            found = [instance for path in files if (instance := _open(path, call, needs_image=False))]
+            if not found:
+                cause = "the folder holds no DICOM image"
+                lost = [stray.error for stray in others if stray.is_suspect]
+                call.get_past(lost[0] if lost else DecodeError("request", cause, None, os.fsdecode(item)))
+            instances += found
+            strays += others if found else []
+        elif instance := _open(item, call, needs_image=True):
+            instances.append(instance)
+    if not instances:
+        raise call.errors[0] if call.errors else ValueError("read_dicom needs at least one file")
+    return instances, strays
+
+
+def _open(item: Any, call: Call, needs_image: bool) -> Instance | None:
+    left = call.budget.left
+    call.budget.add_file()
+    try:
+        if isinstance(item, Dataset):
+            name = getattr(item, "filename", None)
+            instance = Instance(item, name if isinstance(name, str) else None)
+        else:
+            instance = Instance.of_source(source_of(item, call.budget), call.budget)
+        if instance.keyword or needs_image:
+            _ = instance.header  # A file without an image is told so, whatever its series.
+            return instance
+    except DecodeError as error:
+        if needs_image or not is_known_to_lack_image(item):
+            call.get_past(error)
+    call.budget.left = left  # Nothing of it is kept.
+    return None
+
+
+def _has_frames(instance: Instance, call: Call) -> bool:
+    """Raises what is known to be missing, whichever frames are wanted, unless the call is partial."""
+    try:
+        damage, count = instance.damage, instance.count
+    except DecodeError as error:
+        damage, count = error, 0
+    if damage:
+        call.get_past(damage)
+    return count > 0
+
+
+def _check_one_series(instances: list[Instance]) -> None:
+    members: dict[str, Instance] = {}
+    sizes = Counter[str]()
+    for instance in instances:
+        with blaming(instance.name):
+            series = str(value_of(instance.dataset, "SeriesInstanceUID") or "no UID")
+        members.setdefault(series, instance)
+        sizes[series] += 1
+    if len(members) > 1:
+        listed = [
+            f"{series} has {sizes[series]}" + (f", such as {first.name}" if first.name else "")
+            for series, first in list(members.items())[:_SERIES_NAMED]
+        ]
+        cause = f"these files are a mix of {len(members)} series; give those of one: {'; '.join(listed)}"
+        raise DecodeError("request", printable(cause), None)
+
+
+def _check_no_copies(instances: list[Instance]) -> None:
+    """Anonymisers may give all slices one UID, so that alone does not make a copy."""
+    seen: dict[tuple[str, ...], Instance] = {}
+    for instance in instances:
+        with blaming(instance.name):
+            key = tuple(str(value_of(instance.dataset, keyword)) for keyword in _IDENTITY)
+        first = seen.setdefault(key, instance)
+        if first is not instance and first.has_pixels_of(instance):
+            raise instance.error("request", f"it is a copy of {first.name or 'another'}; give each file once")
+
+
+def _as_indices(frames: Any, count: int) -> list[int]:
+    if frames is None or isinstance(frames, slice):
+        indices = list(range(count)[frames or slice(None)])
+    else:
+        given = list(frames) if isinstance(frames, Iterable) else [frames]
+        if any(isinstance(each, bool) or not hasattr(each, "__index__") for each in given):
+            expected = 'an integer, a slice, a list of integers or "all"'
+            raise TypeError(f"frames must be {expected}, not {frames!r}")
+        indices = list(map(operator.index, given))
+    for index in indices:
+        if not -count <= index < count:
+            raise IndexError(f"there is no frame {index} among {count}")
+    if not indices:
+        raise ValueError(f"frames={frames!r} selects none of the {count}")
+    return indices

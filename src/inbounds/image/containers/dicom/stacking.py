@@ -1,0 +1,97 @@
+"""Writes decoded frames into one array, as stored or rescaled values, with YCbCr made RGB."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import inbounds as ib
+from inbounds.image.containers.dicom.samples import Meaning, stored_value
+from inbounds.image.core.record import Record
+
+_RED_CR, _BLUE_CB = 1.402, 1.772
+_GREEN_CB, _GREEN_CR = -0.114 * _BLUE_CB / 0.587, -0.299 * _RED_CR / 0.587
+_GPU_THREADS, _GPU_PIXELS, _CPU_PIXELS = 256, 2048, 65536  # Of a block.
+_MOST_BLOCKS = 65535  # The extent of a grid's second axis.
+
+
+@ib.struct
+class Job(Record):
+    slot: int
+    shift: int
+    mask: int
+    sign: int
+    slope: ib.f64
+    intercept: ib.f64
+
+
+def stacked_dtype(dtypes: Iterable[np.dtype[Any]], rescales: bool) -> np.dtype[Any]:
+    return np.result_type(*set(dtypes), *[np.float32] * rescales)
+
+
+def stack(
+    meanings: Sequence[Meaning], samples: Sequence[Any], scales: NDArray[np.float64] | None, device: str
+) -> Any:
+    """An array with a row of values for each frame. `scales` has each frame's slope and intercept."""
+    size, rescales = math.prod(samples[0].shape), scales is not None
+    out = ib.empty((len(samples), size), stacked_dtype((each.dtype for each in meanings), rescales), device)
+    pairs = [(1, 0)] * len(samples) if scales is None else scales.tolist()
+    threads, share = (1, _CPU_PIXELS) if device == "cpu" else (_GPU_THREADS, _GPU_PIXELS)
+
+    groups = defaultdict(list)
+    for slot, (meaning, array) in enumerate(zip(meanings, samples, strict=True)):
+        is_on_host = type(array) is np.ndarray
+        groups[is_on_host, array.dtype, meaning.is_ycbcr, meaning.has_partial_range].append(slot)
+    for (is_on_host, kind, is_ycbcr, has_partial_range), slots in groups.items():
+        arrays: Any = [samples[slot].reshape(-1) for slot in slots]
+        if is_on_host and device != "cpu":
+            arrays = ib.pack(arrays, device)
+        rows = [(slot, *meanings[slot].field, *pairs[slot]) for slot in slots]
+        jobs = ib.to_device(np.array(rows, Job.dtype), device)
+        channels = 3 if is_ycbcr else 1  # The samples of any other pixel do not depend on each other.
+        launch = _fill[(len(slots), min(-(-size // (channels * share)), _MOST_BLOCKS)), threads]
+        launch(out, arrays, jobs, channels, kind.kind == "f", has_partial_range, rescales)
+    ib.synchronize(device)
+    return out
+
+
+@ib.kernel
+def _fill(
+    out: ib.Array,
+    frames: Any,
+    jobs: ib.Array,
+    channels: ib.Const,
+    is_float: ib.Const,
+    has_partial_range: ib.Const,
+    rescales: ib.Const,
+) -> None:
+    """A block per frame and run of pixels."""
+    job, source = jobs[ib.block_id(0)], frames[ib.block_id(0)]
+    shift, mask, sign, slope, intercept = job.shift, job.mask, job.sign, job.slope, job.intercept
+    target, pixels = out[job.slot], len(source) // channels
+    share = (pixels + ib.grid_size(1) - 1) // ib.grid_size(1)
+    first = ib.block_id(1) * share
+    for at in range(first + ib.thread_id(), min(first + share, pixels), ib.block_size()):
+        coded = tuple(source[at * channels + c] for c in range(channels))
+        stored = coded if is_float else tuple(stored_value(int(each), shift, mask, sign) for each in coded)
+        values = _to_rgb(stored, mask, has_partial_range) if channels == 3 else stored
+        for c in ib.unroll(range(channels)):
+            target[at * channels + c] = ib.f64(values[c]) * slope + intercept if rescales else values[c]
+
+
+@ib.function
+def _to_rgb(ycc: Any, greatest: int, has_partial_range: ib.Const) -> Any:
+    """The inverse of the equations for YCbCr in PS3.3 C.7.6.3.1.2, rounded to the nearest."""
+    middle = greatest + 1 >> 1
+    luma, cb, cr = ib.f32(ycc[0]), ib.f32(ycc[1] - middle), ib.f32(ycc[2] - middle)
+    if has_partial_range:  # With 8 bits, luma runs from 16 to 235 and chroma from 16 to 240.
+        unit, top = ib.f32(middle) / 128, ib.f32(greatest)
+        luma = (luma - 16 * unit) * (top / (219 * unit))
+        cb, cr = cb * (top / (224 * unit)), cr * (top / (224 * unit))
+    red = ib.fma(cr, ib.f32(_RED_CR), luma)
+    green = ib.fma(cr, ib.f32(_GREEN_CR), ib.fma(cb, ib.f32(_GREEN_CB), luma))
+    blue = ib.fma(cb, ib.f32(_BLUE_CB), luma)
+    return tuple(min(int(max(each + 0.5, 0.0)), greatest) for each in (red, green, blue))

@@ -1,0 +1,236 @@
+"""Fills the regions of one page. Each tile is read once, and its pixels are dropped once they are pasted."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
+from inbounds.image.containers.tiff.colours import Conversion, convert
+from inbounds.image.containers.tiff.levels import Page, SlideLevel, holds_jpeg_2000
+from inbounds.image.containers.tiff.pasting import Mosaic, paste
+from inbounds.image.containers.tiff.source import SparseTile, TileSource
+from inbounds.image.containers.tiff.windows import SPARE_BYTES, choose_windows, tile_ranges
+from inbounds.image.core.arguments import Color, as_colour
+from inbounds.image.core.batch import Batch, survey_files
+from inbounds.image.core.chunking import own_stream
+from inbounds.image.core.decoder import Chunk
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.pipeline import decode_files
+from inbounds.image.core.shape import dtype_of
+from inbounds.image.core.staging import Uploader
+from inbounds.image.errors import DecodeError, Kind
+from inbounds.image.io.files import FileChangedError
+from inbounds.image.limits import Limits
+
+_WORK_PER_BYTE = 16  # The bytes that may be parsed and decoded for each byte of the limit.
+_SAMPLES_PER_CODE_BLOCK, _SPARE_CODE_BLOCKS = 4, 1024
+_LEAST_SPARSE, _MOST_SPARSE_WINDOWS = 1 << 20, 4  # Each window of a sparse tile reads it for itself.
+_MCU_ROWS = 16  # Some writers code the last strip up to the end of its last row of MCUs.
+
+
+class Options(NamedTuple):
+    device: str
+    reduce: int
+    color: Color
+    partial: bool
+    fill: int | None
+    limits: Limits
+
+
+class Reading:
+    """Tiles are named by their places in `mosaic.tiles`, and the files of the batch are `windows`."""
+
+    def __init__(
+        self, source: TileSource, level: SlideLevel, name: str, page: Page, mosaic: Mosaic, options: Options
+    ) -> None:
+        self.source, self.level, self.name, self.page = source, level, name, page
+        self.mosaic, self.options, self.samples = mosaic, options, level._storage.samples
+        self.conversion = self.samples.conversion(as_colour(options.color))
+        self.pixel_bytes = mosaic.grid.tile_channels * self.samples.dtype.itemsize
+        tile_bytes = level.tile_height * level.tile_width * self.pixel_bytes
+        self.offsets, self.lengths = tile_ranges(page, mosaic.tiles, tile_bytes, source.size)
+        self.is_blank = (self.offsets == 0) | (self.lengths == 0)
+        (stored,) = (~self.is_blank).nonzero()
+        self.present = self.lengths.clip(0, (source.size - self.offsets).clip(0))
+        """The bytes that the file has of each tile."""
+        most_pixels = options.limits.decoded_bytes // self.pixel_bytes
+        self.windows = choose_windows(mosaic, stored, self.present[stored], most_pixels)
+        self.errors: dict[int, DecodeError] = {}
+
+    def survey(self) -> Batch:
+        """Read the tiles and their headers."""
+        device, reduce, color, partial, *_ = self.options
+        windows, regions = self.windows, None
+        if not windows.are_whole:
+            ends = self._full_extents()
+            regions = np.minimum(windows.boxes << reduce, np.hstack([ends, ends]))
+        batch = survey_files(
+            self._read(),
+            device,
+            self._limits_of_a_tile(),
+            reduce,
+            regions,
+            color=None if self.samples.is_planar else color,
+            partial=partial,
+            tables=self.page.tables,
+            label=self.samples.label,
+        )
+        for decoder in batch.decoders:
+            if holds_jpeg_2000(self.level) and isinstance(decoder, Jpeg2000Decoder):
+                decoder.replicate_chroma()
+        self._refuse_misfits(batch)
+        self._note_errors(batch)
+        return batch
+
+    def _full_extents(self) -> ib.Array:
+        """The size of the part of the image that each window's tile covers, before any reduction."""
+        level, places = self.level, self.mosaic.grid.places(self.mosaic.tiles[self.windows.tiles])
+        tile = np.array([level.tile_height, level.tile_width])
+        return np.minimum(tile, np.array(level.shape[:2]) - places * tile)
+
+    def _read(self) -> list[Any]:
+        """The coded data of each window. Tiles that start at one byte, as blank ones often do, share it."""
+        tiles, boxes, limit = self.windows.tiles, self.windows.boxes, self.options.limits.decoded_bytes
+        offsets, ranges, uses = np.unique(self.offsets[tiles], return_inverse=True, return_counts=True)
+        lengths = np.zeros_like(offsets)
+        np.maximum.at(lengths, ranges, self.present[tiles])
+        if lengths.sum() > 2 * self.source.size + SPARE_BYTES:
+            raise self.source.error("damaged", f"the tiles of {self.name} overlap in the file")
+        may_skip = holds_jpeg_2000(self.level) and not self.windows.are_whole
+        is_sparse = may_skip & (lengths >= _LEAST_SPARSE) & (uses <= _MOST_SPARSE_WINDOWS)
+        sizes, lengths = lengths, np.where(is_sparse, 0, lengths)
+        coded, pixels = lengths.sum(), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1, dtype=np.float64).sum()
+        work = lengths[ranges].sum(dtype=np.float64) + pixels * self.pixel_bytes
+        if coded > limit + SPARE_BYTES or work > _WORK_PER_BYTE * limit + SPARE_BYTES:
+            found = f"the tiles of {self.name} that are needed hold too much coded data"
+            raise self.source.error("unsupported", f"{found}: the limit is {limit:,} decoded bytes")
+        files: list[Any] = list(map(self.source.read(offsets, lengths).__getitem__, ranges.tolist()))
+        for index in is_sparse[ranges].nonzero()[0].tolist():
+            files[index] = SparseTile(self.source, int(offsets[ranges[index]]), int(sizes[ranges[index]]))
+        return files
+
+    def _limits_of_a_tile(self) -> Limits:
+        """Each has its share of the call's code-blocks, or if that is more, all that its size could need."""
+        limits, level = self.options.limits, self.level
+        samples = level.tile_height * level.tile_width * self.mosaic.grid.tile_channels
+        share = limits.code_blocks // max(len(self.windows.tiles), 1)
+        needed = samples // _SAMPLES_PER_CODE_BLOCK + _SPARE_CODE_BLOCKS
+        return dataclasses.replace(limits, code_blocks=min(limits.code_blocks, max(share, needed)))
+
+    def _refuse_misfits(self, batch: Batch) -> None:
+        """A tile at the edge may stop where the image does."""
+        level, shapes, boxes = self.level, batch.shapes, self.windows.boxes
+        sizes, is_described = np.zeros((len(shapes), 2), np.int64), np.zeros(len(shapes), bool)
+        for number, decoder in enumerate(batch.decoders):
+            is_known = (batch.owners == number) & decoder.summaries["described"]
+            sizes[is_known], is_described[is_known] = decoder.sizes()[is_known], True
+        most = level.tile_height + -level.tile_height % _MCU_ROWS, level.tile_width
+        is_wrong = is_described & ((sizes < self._full_extents()) | (sizes > most)).any(axis=1)
+        channels, dtype = self.mosaic.grid.tile_channels, self.samples.dtype
+        covers = (np.stack([shapes["height"], shapes["width"]], axis=1) >= boxes[:, 2:] - boxes[:, :2]).all(1)
+        fits = covers & (shapes["channels"] == channels) & (shapes["itemsize"] <= dtype.itemsize)
+        for index in (is_wrong | (~fits & (batch.problems == 0))).nonzero()[0].tolist():
+            shape = shapes[index]
+            found = "an image of {} by {}".format(*sizes[index].tolist())
+            if not batch.problems[index]:
+                found = f"{dtype_of(shape)} of shape {(*sizes[index].tolist(), int(shape['channels']))}"
+            listed = f"{dtype} of shape {(level.tile_height, level.tile_width, channels)}"
+            self._fail(int(self.windows.tiles[index]), "damaged", f"it holds {found}, not {listed}", 0)
+            batch.problems[index] = Problem.REGION
+
+    def _note_errors(self, batch: Batch) -> None:
+        if batch.task.files.changed:
+            raise FileChangedError(self.source.name or "the slide")
+        for index in batch.problems.nonzero()[0].tolist():
+            tile, error = int(self.windows.tiles[index]), batch.task.error(index)
+            if self.present[tile] < self.lengths[tile] and error.kind != "request":
+                self._fail(tile, "truncated", "the file ends before the tile does", int(self.present[tile]))
+            elif batch.problems[index] in (Problem.UNKNOWN_FORMAT, Problem.HTML):
+                self._fail(tile, "damaged", Problem.UNKNOWN_FORMAT.cause, 0)
+            else:
+                self._fail(tile, error.kind, error.cause, error.offset or 0)
+
+    def _fail(self, tile: int, kind: Kind, cause: str, offset: int) -> None:
+        """A tile's first failure is the one that counts."""
+        if not self.is_blank[tile] and not (self.options.partial and kind in ("damaged", "truncated")):
+            row, column = self.mosaic.grid.places(self.mosaic.tiles[tile]).tolist()
+            cause = f"the tile at row {row}, column {column} of {self.name}: {cause}"
+            self.errors[tile] = self.source.error(kind, cause, int(self.offsets[tile]) + offset)
+        self.is_blank[tile] = True
+
+    def raise_first_error(self) -> None:
+        if self.errors:
+            raise self.errors[min(self.errors)]
+
+    def decode(self, batch: Batch) -> ib.Array:
+        """The regions, end to end."""
+        mosaic, windows, device = self.mosaic, self.windows, self.options.device
+        with own_stream(device):
+            allocate = ib.empty if self.conversion is Conversion.NONE else ib.zeros
+            out = allocate(mosaic.size, self.samples.dtype, device)
+
+        def deliver(chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
+            shapes, channels = batch.shapes[chunk.members], mosaic.grid.tile_channels
+            (which, numbers), dtype = windows.pieces_of(chunk.members), dtype_of(shapes[0])
+            pieces, (y, x) = (
+                mosaic.pieces[numbers],
+                (mosaic.insets[numbers] - windows.boxes[chunk.members[which], :2]).T,
+            )
+            pieces["source_stride"] = shapes["width"][which] * channels
+            pieces["source"] = starts[which] // dtype.itemsize + y * pieces["source_stride"] + x * channels
+            with ib.span("paste"):
+                paste(chunk, out, pixels.view(dtype), pieces, mosaic.grid.planes)
+
+        decode_files(batch, deliver, keeps_pixels=False)
+        self._note_errors(batch)
+        blanks = self._blanks()
+        if not mosaic.size or (self.conversion is Conversion.NONE and not len(blanks)):
+            return out
+        uploader = Uploader(device)
+        with own_stream(device):
+            shown = convert(uploader, out, self.samples, self.conversion, self.page.palette)
+            self._fill(uploader, shown, blanks)
+        return shown
+
+    def _blanks(self) -> ib.Array:
+        """The pieces that lie outside the image, or whose tiles gave no pixels."""
+        mosaic, is_blank = self.mosaic, self.is_blank
+        if not is_blank.any():
+            return mosaic.surroundings()
+        if self.conversion is Conversion.PLANAR_YCBCR:  # A colour needs all its planes.
+            places = mosaic.tiles % mosaic.grid.counts.prod()
+            is_blank = np.isin(places, places[is_blank])
+        return np.concatenate([mosaic.surroundings(), mosaic.pieces[is_blank.repeat(mosaic.counts)]])
+
+    def _fill(self, uploader: Uploader, out: ib.Array, pieces: ib.Array) -> None:
+        if not len(pieces):
+            return
+        if self.conversion is Conversion.PALETTE:
+            for field in ("target", "target_stride", "length"):
+                pieces[field] *= 3
+        pixel = self._background() if self.options.fill is None else self.options.fill
+        dtype = self.samples.shown(as_colour(self.options.color))[1]
+        row = np.tile(np.array(pixel, dtype), pieces["length"].max() // np.size(pixel))
+        paste(uploader, out, uploader.upload(row), pieces, self.mosaic.grid.planes)
+
+    def _background(self) -> Any:
+        """The file's no-data value, as it would be shown if it were stored."""
+        extremes, palette = np.iinfo(self.samples.dtype), self.page.palette
+        value = min(max(self.level._storage.background, extremes.min), extremes.max)
+        if self.conversion is Conversion.INVERT:
+            low, high = self.samples.range
+            return low + high - min(max(value, low), high)
+        if self.conversion is Conversion.PALETTE and palette is not None:
+            return palette[min(max(value, 0), len(palette) - 1)]
+        return value
+
+    def errors_by_region(self) -> list[DecodeError | None]:
+        """That of each region's first bad tile."""
+        mosaic = self.mosaic
+        found: list[DecodeError | None] = [None] * len(mosaic.starts)
+        for tile in sorted(self.errors, reverse=True):
+            for region in mosaic.owners[mosaic.firsts[tile] :][: mosaic.counts[tile]].tolist():
+                found[region] = self.errors[tile]
+        return found

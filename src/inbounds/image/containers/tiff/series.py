@@ -1,0 +1,64 @@
+"""Lists the images of a file, by the conventions of whatever wrote it."""
+
+import math
+import re
+from typing import Any
+
+from inbounds.image.containers.tiff.directories import Directories
+from inbounds.image.containers.tiff.ome import ome_series
+from inbounds.image.containers.tiff.pyramids import Series, Stack, by_size, generic_series
+from inbounds.image.containers.tiff.resolution import aperio_mpp
+
+_SCANNERS = ("scn", "qpi", "ndpi", "bif", "avs", "philips")
+"""The slide formats whose series tifffile lists."""
+_OTHER_FORMATS = ("shaped", "mmstack", "ome", "imagej", "ndtiff", "fluoview", "stk", "sis", "svs")
+"""tifffile tries these first. It believes any count that their metadata gives, and may open other files."""
+_MACRO_SUBFILE_TYPE = 9
+
+
+def list_series(directories: Directories) -> list[Series]:
+    if not directories.pages:
+        return []
+    first, tiff = directories.pages[0], directories.tiff
+    if first.is_ome:
+        return ome_series(directories)
+    if first.is_svs and first.is_tiled:
+        return _aperio_series(directories.pages)
+    is_scanned = any(getattr(tiff, f"is_{name}", False) for name in _SCANNERS)
+    if is_scanned and first.shaped_description is None and not directories.has_loop:
+        return _scanner_series(directories)
+    series = generic_series(directories)
+    return [each._replace(mpp=aperio_mpp(first.description)) for each in series[:1]] + series[1:]
+
+
+def _aperio_series(pages: list[Any]) -> list[Series]:
+    """As in OpenSlide, every tiled directory is a level, and the others are pictures of their own."""
+    levels: dict[tuple[int, ...], list[Any]] = {}
+    others, mpp = [], aperio_mpp(pages[0].description)
+    for number, page in enumerate(pages):
+        named = re.search(r"\n(label|macro)\b", page.description)
+        if page.is_tiled and not (number and (named or page.subfiletype == _MACRO_SUBFILE_TYPE)):
+            levels.setdefault(page.shape, []).append(page)
+        elif number == 1 and not named and page.imagewidth:
+            scale = pages[0].imagewidth / page.imagewidth
+            others.append(Series("Thumbnail", [Stack.of([page])].copy, mpp and mpp * scale))
+        elif page.shape:
+            name = (
+                named[1].title() if named else "Macro" if page.subfiletype == _MACRO_SUBFILE_TYPE else "Label"
+            )
+            others.append(Series(name, [Stack.of([page])].copy))
+    return [Series("Baseline", by_size([Stack.of(each) for each in levels.values()]).copy, mpp), *others]
+
+
+def _scanner_series(directories: Directories) -> list[Series]:
+    tiff, text = directories.tiff, directories.pages[0].description
+    for name in _OTHER_FORMATS:
+        setattr(tiff, f"is_{name}", False)
+    if tiff.is_scn:
+        last = (max(map(int, re.findall(rf"\s{axis}\s*=\s*.(\d+)", text)), default=0) for axis in "cz")
+        if math.prod(each + 1 for each in last) > len(directories.pages):
+            raise ValueError("its XML declares more planes than there are directories")
+    return [
+        Series(each.name or "", [Stack.of(list(level.pages)) for level in each.levels].copy)
+        for each in tiff.series
+    ]

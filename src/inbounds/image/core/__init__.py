@@ -1,0 +1,1 @@
+"""What every codec shares: batches, their scheduling, and the readers that kernels use."""

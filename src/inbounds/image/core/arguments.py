@@ -1,0 +1,174 @@
+"""Checks the options of the public functions, and puts them in the forms that kernels take."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.limits import MAX_LAYERS, MAX_LEVELS
+from inbounds.image.core.request import Colour
+
+Region: TypeAlias = Sequence[int]
+"""(y0, x0, y1, x1), in pixels of the image at full size."""
+Regions: TypeAlias = Region | Iterable[Region | None] | Callable[[Any], Any] | None
+"""A function gets the (height, width) of each file, and gives their regions."""
+Errors: TypeAlias = Literal["raise", "return"]
+Color: TypeAlias = Literal["rgb", "ycbcr"] | None
+Tables: TypeAlias = bytes | Iterable[bytes | None] | None
+
+_COLOURS = {None: Colour.AS_DECLARED, "rgb": Colour.RGB, "ycbcr": Colour.YCBCR}
+_SINGLE_INPUTS = (bytes, bytearray, memoryview, str, os.PathLike)
+_NO_REGIONS = np.zeros((1, 4), np.int64)[:0]  # With the strides of any other, so that it takes the same code.
+
+
+def at_least(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
+    if not any(value == choice for choice in choices):
+        listed = " or ".join(f'"{choice}"' if isinstance(choice, str) else str(choice) for choice in choices)
+        raise ValueError(f"{name} must be {listed}, not {value!r}")
+
+
+def as_reduce(reduce: Any) -> int:
+    return min(at_least("reduce", reduce, 0), MAX_LEVELS + 1)
+
+
+def as_layers(layers: Any) -> int:
+    return MAX_LAYERS if layers is None else min(at_least("layers", layers, 1), MAX_LAYERS)
+
+
+def as_colour(color: Any) -> Colour:
+    color = color.lower() if isinstance(color, str) else color
+    one_of("color", color, _COLOURS)
+    return _COLOURS[color]
+
+
+def as_list(files: Any, function: str) -> list[Any]:
+    is_bytes = isinstance(files, np.ndarray) and files.ndim == 1 and files.dtype == np.uint8
+    if is_bytes or isinstance(files, _SINGLE_INPUTS) or hasattr(files, "read"):
+        raise TypeError(f"{function} takes a list of files; decode takes a single one")
+    return list(files)
+
+
+def as_regions(regions: Any, count: int) -> ib.Array:
+    """A row for each file, which is all 0 for the whole image; or no rows."""
+    if regions is None:
+        return _NO_REGIONS
+    expected = "a region is four integers (y0, x0, y1, x1)"
+    try:
+        given = regions if hasattr(regions, "shape") else list(regions)
+        is_whole = [region is None for region in given] if isinstance(given, list) else []
+        rows = np.asarray(
+            [(0, 0, 1, 1) if each is None else each for each in given] if any(is_whole) else given
+        )
+    except (TypeError, ValueError):
+        raise ValueError(f"{expected}, not {regions!r}") from None
+    if rows.size == count == 0:
+        return _NO_REGIONS
+    if rows.dtype.kind not in "iu" or rows.ndim not in (1, 2) or rows.shape[-1] != 4:
+        raise ValueError(f"{expected}, not {regions!r}")
+    if rows.ndim == 2 and len(rows) != count:
+        raise ValueError(f"there are {len(rows)} regions for {count} files")
+    rows = np.array(np.broadcast_to(rows, (count, 4)), np.int64, order="C")
+    is_wrong = ((rows[:, :2] < 0) | (rows[:, 2:] <= rows[:, :2])).any(axis=1)
+    if is_wrong.any():
+        wrong = tuple(rows[is_wrong.argmax()].tolist())
+        raise ValueError(f"a region (y0, x0, y1, x1) needs 0 <= y0 < y1 and 0 <= x0 < x1, not {wrong}")
+    rows[np.flatnonzero(is_whole)] = 0
+    return rows
+
+
+def as_tables(tables: Any, count: int) -> list[bytes]:
+    """One for all files, or one for each. An empty one is none."""
+    is_shared = tables is None or isinstance(tables, bytes | bytearray | memoryview | np.ndarray)
+    try:
+        given = [tables] if is_shared else list(tables)
+        if not set(map(type, given)) <= {bytes}:
+            given = [b"" if each is None else memoryview(each).tobytes() for each in given]
+    except TypeError:
+        raise TypeError(f"tables must be bytes, or bytes or None for each file, not {tables!r:.40}") from None
+    if not is_shared and len(given) != count:
+        raise ValueError(f"there are {len(given)} tables for {count} files")
+    return given
+
+
+def as_size(size: Any) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    sides = tuple(size) if isinstance(size, Iterable) else (size, size)
+    if len(sides) != 2:
+        raise ValueError(f"size must be a number or (height, width), not {size!r}")
+    return at_least("size", sides[0], 1), at_least("size", sides[1], 1)
+
+
+def as_flips(flips: Any, count: int) -> ib.Array:
+    """(top to bottom, left to right) for each file."""
+    pairs = np.zeros((count, 2), bool)
+    try:
+        given = np.asarray(False if flips is None else flips)
+    except ValueError:  # Some files have a bool, and others a pair.
+        mixed = [(False, each) if np.ndim(each) == 0 else each for each in flips]
+        given = np.asarray(mixed if all(np.shape(each) == (2,) for each in mixed) else None)
+    if given.shape not in ((), (count,), (count, 2)) or (given.size and given.dtype.kind not in "biu"):
+        raise ValueError(f"flips must be a bool, or a pair (vertical, horizontal), for each of {count} files")
+    pairs[:, slice(None) if given.ndim == 2 else 1] = given
+    return pairs
+
+
+def follows_depth(scale: Any) -> bool:
+    if isinstance(scale, str) and scale != "depth":
+        raise ValueError(f'scale must be a number, one for each channel, or "depth", not {scale!r}')
+    return isinstance(scale, str)
+
+
+def as_affine(channels: int, scale: Any, mean: Any, std: Any) -> ib.Array:
+    """(sample * scale - mean) / std as a factor and an offset for each channel.
+
+    If the scale follows each file's depth, they are those of 8-bit samples.
+    """
+    columns, scale = [], 1 / 255 if follows_depth(scale) else scale
+    for name, value, default in (("scale", scale, 1), ("mean", mean, 0), ("std", std, 1)):
+        column = np.asarray(default if value is None else value, np.float64).reshape(-1)
+        if channels and len(column) not in (1, channels):
+            raise ValueError(f"{name} has {len(column)} values for {channels} channels")
+        if not np.isfinite(column).all() or (name == "std" and not column.all()):
+            raise ValueError(f"{name} must be finite{' and not 0' * (name == 'std')}, not {value!r}")
+        columns.append(column[:channels])
+    scales, means, deviations = columns
+    affine = np.empty((channels, 2), np.float32)
+    affine[:, 0], affine[:, 1] = scales / deviations, -means / deviations
+    return affine
+
+
+def as_dtype(dtype: Any) -> Any:
+    """Also takes torch's types, by their names."""
+    name = str(dtype).removeprefix("torch.")
+    if name in ("bfloat16", "bf16"):
+        return ib.bf16
+    try:
+        found = np.dtype(name if dtype is None or type(dtype).__module__ == "torch" else dtype)
+    except TypeError:
+        found = None
+    if found is None or found.kind not in "fiu" or found.itemsize > (8 if found.kind == "f" else 4):
+        raise ValueError(f"dtype must be a float type, or an integer type of up to 32 bits, not {dtype!r}")
+    return found
+
+
+def check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
+    def name(of: Any) -> str:
+        return "bfloat16" if of is ib.bf16 else str(of).removeprefix("torch.")
+
+    if not hasattr(out, "shape") or not hasattr(out, "dtype"):
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if tuple(out.shape) != shape or name(out.dtype) != name(dtype):
+        found = f"{name(out.dtype)} of shape {tuple(out.shape)}"
+        raise ValueError(f"out must be {name(dtype)} of shape {shape}, not {found}")

@@ -1,0 +1,93 @@
+"""Rectangles on the reference grid and the grids derived from it (annex B)."""
+
+import inbounds as ib
+from inbounds.image.core.record import Record
+
+
+@ib.function
+def ceil_div(value: int, divisor: int) -> int:
+    return (value + divisor - 1) // divisor
+
+
+@ib.function
+def ceil_shift(value: int, shift: int) -> int:
+    return -(-value >> shift)
+
+
+@ib.struct
+class Rect(Record):
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+
+    @property
+    def width(self) -> int:
+        return self.x1 - self.x0
+
+    @property
+    def height(self) -> int:
+        return self.y1 - self.y0
+
+    @property
+    def empty(self) -> bool:
+        return self.x1 <= self.x0 or self.y1 <= self.y0
+
+    def holds(self, x: int, y: int) -> bool:
+        return self.x0 <= x < self.x1 and self.y0 <= y < self.y1
+
+    def index_of(self, x: int, y: int) -> int:
+        """Counted row by row; -1 outside."""
+        return (y - self.y0) * self.width + x - self.x0 if self.holds(x, y) else -1
+
+    def clip(self, x0: int, y0: int, x1: int, y1: int) -> "Rect":
+        return Rect(max(self.x0, x0), max(self.y0, y0), min(self.x1, x1), min(self.y1, y1))
+
+    def within(self, other: "Rect") -> "Rect":
+        return self.clip(other.x0, other.y0, other.x1, other.y1)
+
+    def grown(self, margin: int) -> "Rect":
+        return Rect(self.x0 - margin, self.y0 - margin, self.x1 + margin, self.y1 + margin)
+
+    def reduced(self, levels: int) -> "Rect":
+        """What is left after discarding some resolution levels (B-14)."""
+        return Rect(*(ceil_shift(edge, levels) for edge in (self.x0, self.y0, self.x1, self.y1)))
+
+    def pairs(self) -> "Rect":
+        """The smallest rectangle that holds all four sub-bands of this resolution."""
+        return Rect(self.x0 >> 1, self.y0 >> 1, self.x1 + 1 >> 1, self.y1 + 1 >> 1)
+
+    def sampled(self, dx: int, dy: int) -> "Rect":
+        """The samples of a component that lie in this part of the reference grid (B-12)."""
+        return Rect(
+            ceil_div(self.x0, dx), ceil_div(self.y0, dy), ceil_div(self.x1, dx), ceil_div(self.y1, dy)
+        )
+
+    def band(self, orientation: int) -> "Rect":
+        """The sub-band LL, HL, LH or HH (0 to 3) of this resolution (B-15). LL is the next resolution."""
+        x_low, y_low = ~orientation & 1, ~orientation >> 1 & 1
+        return Rect(self.x0 + x_low >> 1, self.y0 + y_low >> 1, self.x1 + x_low >> 1, self.y1 + y_low >> 1)
+
+
+@ib.struct
+class Partition:
+    """A grid of precincts or code-blocks: cells of 2^x by 2^y samples, anchored at 0."""
+
+    x: int
+    y: int
+
+    def cells(self, area: Rect) -> Rect:
+        """The numbers of the cells that meet `area`."""
+        if area.empty:
+            return Rect(0, 0, 0, 0)
+        x1, y1 = ceil_shift(area.x1, self.x), ceil_shift(area.y1, self.y)
+        return Rect(area.x0 >> self.x, area.y0 >> self.y, x1, y1)
+
+    def around(self, area: Rect) -> Rect:
+        """`area`, grown to whole cells."""
+        cells = self.cells(area)
+        return Rect(cells.x0 << self.x, cells.y0 << self.y, cells.x1 << self.x, cells.y1 << self.y)
+
+    def cell(self, area: Rect, i: int, j: int) -> Rect:
+        """The part of `area` in column `i` and row `j`."""
+        return area.clip(i << self.x, j << self.y, i + 1 << self.x, j + 1 << self.y)

@@ -1,5 +1,0 @@
-"""Reads and rewrites DICOM files. pydicom parses their elements, so this is loaded only when it is needed."""
-
-from inbounds.image.extras import require
-
-require("dicom", "DICOM")

@@ -1,0 +1,1 @@
+"""Reads the bytes of files, from memory or from the disk."""

@@ -1,0 +1,1 @@
+"""The work on decoded pixels that no format owns: colour, resampling and tensors."""

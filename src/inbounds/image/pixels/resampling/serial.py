@@ -1,0 +1,76 @@
+"""The CPU's form: a thread combines rows into a line, which vectorises, and then filters the line."""
+
+import inbounds as ib
+from inbounds.image.pixels.resampling.slots import MAX_CHANNELS, Slot, Taps
+
+_LINE, _SUMS = 2048, MAX_CHANNELS + 1
+_MAX_SPAN = 256
+
+
+def span_for(channels: int) -> int:
+    """The pixels of an output row that a thread makes, from images of up to so many channels."""
+    return min(_SUMS // (channels + 1), _MAX_SPAN)
+
+
+@ib.kernel
+def resample(
+    out: ib.Array, pixels: ib.Array, jobs: ib.Array, affine: ib.Array, channels_last: bool, span: ib.i32
+) -> None:
+    """Axis 1 of the grid is the job, and axis 0 a span of an output row. The line is made in pieces."""
+    job = jobs[ib.block_id(1)].copy()
+    slot, rows = Slot(out[job.slot], affine, job, channels_last), job.rows(pixels)
+    height, width, channels = slot.shape
+    y, piece = divmod(ib.i32(ib.block_id()), (width + span - 1) // span)
+    left, count = piece * span, min(span, width - piece * span)
+
+    line = ib.shared(_LINE, ib.f32)
+    # A row for each channel, and one for the weights.
+    sums = ib.shared(_SUMS, ib.f32)[: (job.channels + 1) * span].reshape((job.channels + 1, span))
+    for row in sums:
+        for x in range(count):
+            row[x] = 0
+    down, step = Taps(y, job.height, height), _LINE // job.channels
+    end = Taps(left + count - 1, job.width, width).end
+    for start in range(Taps(left, job.width, width).first, end, step):
+        columns = ib.i32(min(step, end - start))
+        part = line[: columns * job.channels]
+        total = _combine_rows(part, rows[:, start * job.channels :], down)
+        for x in range(count):
+            _filter(sums[:, x], part, ib.i32(start), columns, Taps(left + ib.i32(x), job.width, width), total)
+
+    for x in range(count):
+        scale = 1 / sums[job.channels, x]
+        for c in range(channels):
+            slot.put(y, left + ib.i32(x), c, slot.channel(sums[:, x], scale, c))
+
+
+@ib.function
+def _combine_rows(line: ib.Array, rows: ib.Array, taps: Taps) -> ib.f32:
+    """Two rows at a time. Gives the sum of their weights."""
+    total = ib.f32(0)
+    for y in range(taps.first, taps.end, 2):
+        upper, lower = rows[y, : len(line)], rows[min(y + 1, taps.end - 1), : len(line)]
+        a, b = taps.weight(y), taps.weight(y + 1) if y + 1 < taps.end else 0.0
+        total += a + b
+        for i in range(len(line)):
+            before = line[i] if y > taps.first else 0.0
+            line[i] = ib.fma(ib.f32(upper[i]), a, ib.fma(ib.f32(lower[i]), b, before))
+    return total
+
+
+@ib.function
+def _filter(sums: ib.Array, line: ib.Array, start: ib.i32, columns: ib.i32, taps: Taps, gain: ib.f32) -> None:
+    """Add what the line's columns, from `start` on, give to one output, three channels at a time."""
+    channels = ib.i32(len(sums) - 1)
+    for first in range(0, channels, 3):
+        picks = tuple(min(ib.i32(first) + k, channels - 1) for k in range(3))
+        total, values = ib.f32(0), (ib.f32(0),) * 3
+        for column in range(max(taps.first, start), min(taps.end, start + columns)):
+            weight, at = taps.weight(column), (ib.i32(column) - start) * channels
+            values = tuple(ib.fma(line[at + picks[k]], weight, values[k]) for k in range(3))
+            total += weight
+        for k, value in enumerate(values):
+            if first + k < channels:
+                sums[first + k] += value
+        if first == 0:
+            sums[channels] += total * gain

@@ -1,0 +1,99 @@
+"""What both forms share: the filter, and the way from a pixel's sums to the tensor."""
+
+from typing import Any
+
+import inbounds as ib
+from inbounds.image.core.record import Record
+
+MAX_CHANNELS = 1023
+_LARGEST_HALF = 65504.0
+_LUMA = (0.299, 0.587, 0.114)
+
+
+@ib.struct
+class Job(Record):
+    start: int
+    slot: int
+    height: ib.i32
+    width: ib.i32
+    channels: ib.i32
+    opaque: ib.f32
+    """The alpha of an image that has none."""
+    gain: ib.f32
+    """The factor that brings its samples to the depth that the tensor's scale is for."""
+    flip_down: bool
+    flip_across: bool
+
+    def rows(self, pixels: ib.Array) -> ib.Array:
+        stride = int(self.width) * self.channels
+        return pixels[self.start :][: self.height * stride].reshape((self.height, stride))
+
+
+@ib.struct
+class Taps:
+    """The inputs of one output along an axis: a triangle, widened by the scale if the image shrinks."""
+
+    first: ib.i32
+    end: ib.i32
+    offset: ib.f32
+    """From the output's centre to that of the first."""
+    slope: ib.f32
+
+    def __init__(self, index: ib.i32, inputs: ib.i32, outputs: ib.i32) -> None:
+        scale = ib.f32(inputs) / ib.f32(outputs)
+        centre, reach = scale * (ib.f32(index) + 0.5), max(scale, 1.0)
+        self.first = min(max(ib.i32(centre - reach + 0.5), 0), inputs - 1)
+        self.end = min(ib.i32(centre + reach + 0.5), inputs) if inputs != outputs else self.first + 1
+        exact = (2 * int(self.first) + 1) * outputs - (2 * int(index) + 1) * inputs
+        self.offset, self.slope = ib.f32(exact) * (0.5 / ib.f32(outputs)), 1 / reach
+
+    def weight(self, index: ib.Number) -> ib.f32:
+        return max(1 - abs(self.offset + ib.f32(ib.i32(index) - self.first)) * self.slope, 0.0)
+
+
+@ib.struct
+class Slot:
+    """One image of the tensor."""
+
+    target: ib.Array
+    affine: ib.Array
+    """A factor and an offset for each channel."""
+    job: Job
+    channels_last: bool
+
+    @property
+    def shape(self) -> tuple[ib.i32, ...]:
+        """Height, width and channels."""
+        a, b, c = tuple(ib.i32(extent) for extent in self.target.shape)
+        return (a, b, c) if self.channels_last else (b, c, a)
+
+    def put(self, y: ib.i32, x: ib.i32, c: int, sample: ib.f32) -> None:
+        (height, width, _), dtype = self.shape, self.target.dtype
+        row = height - 1 - y if self.job.flip_down else y
+        column = width - 1 - x if self.job.flip_across else x
+        value = ib.fma(sample * self.job.gain, self.affine[c, 0], self.affine[c, 1])
+        if dtype == ib.f16:  # The brightest 16-bit samples would round to infinity.
+            value = min(max(value, -_LARGEST_HALF), _LARGEST_HALF)
+        result = value if dtype.is_float else min(max(round(value), dtype.min), dtype.max)
+        if self.channels_last:
+            self.target[row, column, c] = result
+        else:
+            self.target[c, row, column] = result
+
+    def channel(self, sums: Any, scale: ib.f32, c: int) -> ib.f32:
+        """Up to four channels are grey or RGB, with alpha if they are even. Of more, the first are kept."""
+        given, wanted = self.job.channels, self.shape[2]
+        if given == wanted or given > 4:
+            return sums[c] * scale
+        if wanted % 2 == 0 and c == wanted - 1:
+            return sums[given - 1] * scale if given % 2 == 0 else self.job.opaque
+        if wanted < 3 <= given:
+            return sum(tuple(_LUMA[k] * sums[k] for k in range(3))) * scale
+        return sums[c if given >= 3 else 0] * scale
+
+
+@ib.kernel
+def blank(out: ib.Array, slots: ib.Array) -> None:
+    for row in out[slots[ib.global_id(0)], :, ib.global_id(1)]:
+        for index in range(len(row)):
+            row[index] = 0

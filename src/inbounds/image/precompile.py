@@ -1,0 +1,29 @@
+"""Compiling the codecs ahead of their first use."""
+
+from importlib import resources
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.api import decode, info
+from inbounds.image.encoding import encode
+from inbounds.image.transcoding.api import transcode
+
+
+def warm(device: str = "cpu") -> None:
+    """Compile the kernels that ordinary files need on a device, so that the cache has them.
+
+    It decodes, encodes and transcodes a small picture of each kind. For HTJ2K and Part 1 that is lossless
+    and lossy, with 8-bit grey, 8-bit RGB and 16-bit grey samples; for JPEG, baseline and progressive in
+    8-bit grey, 4:4:4, 4:2:2 and 4:2:0, and lossless in 16-bit grey. Other kernels are compiled when a file
+    first needs them.
+    """
+    for sample in resources.files("inbounds.image").joinpath("samples").iterdir():
+        data = sample.read_bytes()
+        found, pixels = info(data), decode(data, device)
+        transcode(data, "htj2k", device)
+        pixels = ib.to_device(np.resize(np.arange(99, dtype=pixels.dtype), pixels.shape), device)  # Not flat.
+        if found.format != "jpeg":
+            encode(pixels, found.format, step=None if found.reversible else 0.01)
+        elif found.bits == 8:
+            encode(pixels, found.format)

@@ -1,0 +1,1 @@
+"""Makes files of one codec from those of another."""

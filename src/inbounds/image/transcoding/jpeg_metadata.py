@@ -1,0 +1,143 @@
+"""The boxes in which a JPH file keeps what a JPEG file's segments say, and what follows its end."""
+
+import struct
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg.description import name_of
+from inbounds.image.codecs.jpeg.headers.applications import ICC
+from inbounds.image.codecs.jpeg.headers.segments import Segment
+from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg2000.description import EXIF_UUID
+from inbounds.image.codecs.jpeg2000.encoder.labels import XMP_UUID, resolution_box
+from inbounds.image.codecs.jpeg2000.encoder.template import box
+from inbounds.image.core.byte_reader import Source
+from inbounds.image.metadata import Box, ImageInfo
+from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments, trailing_data
+
+PHOTOSHOP_UUID = bytes.fromhex("2c4c0100850440b9a03e562148d6dfeb")  # Its resources hold the IPTC fields.
+SEGMENTS_UUID = bytes.fromhex("d3a1c07e52b64e19a8f46c2b9e07d5b1")
+"""Ours. Whole segments follow it, each with its marker and length."""
+UNUSUAL_SEGMENTS_UUID = bytes.fromhex("7f52e1b4a90c4d6e8b37c5d20a64f1e9")
+"""Ours, and laid out like the last. It holds what `unusual_segments` gives."""
+TRAILING_DATA_UUID = bytes.fromhex("41c8d97a3e5b4f02a6d18e7b5c90f3a4")
+"""Ours. It holds the bytes that followed the end of the picture."""
+
+XMP, PHOTOSHOP = ("APP1", b"http://ns.adobe.com/xap/1.0/\0"), ("APP13", b"Photoshop 3.0\0")
+JFIF, _ADOBE, _ICC = ("APP0", b"JFIF\0"), ("APP14", b"Adobe"), ("APP2", ICC)
+_JFIF_BYTES, _ADOBE_BYTES = 14, 12  # Of their bodies, without a thumbnail or any other addition.
+_DENSITY_AT = 7
+_DENSITY = struct.Struct(f">{_DENSITY_AT}xBHH")
+UNITS_AN_INCH = {1: 1, 2: 2.54}
+
+
+def dots_per_inch(found: ImageInfo) -> tuple[float, float] | None:
+    """Across and down, if JFIF gives a density."""
+    for segment in [each for each in found.boxes if _is(each, JFIF)][:1]:
+        unit, across, down = _density(segment)
+        if unit in UNITS_AN_INCH and across and down:
+            return across * UNITS_AN_INCH[unit], down * UNITS_AN_INCH[unit]
+    return None
+
+
+def density_box(found: ImageInfo) -> bytes:
+    """For the header box."""
+    return resolution_box(*density) if (density := dots_per_inch(found)) else b""
+
+
+def metadata_boxes(found: ImageInfo, data: bytes) -> bytes:
+    return b"".join(box(b"uuid", each) for each in uuid_contents(found, data))
+
+
+def uuid_contents(found: ImageInfo, data: bytes) -> list[bytes]:
+    """The contents of the boxes that other readers know, and of ours for all the rest."""
+    known = XMP, PHOTOSHOP, JFIF, _ADOBE, _ICC
+    others = (each for each in found.boxes if not any(_is(each, kind) for kind in known))
+    contents = [
+        (EXIF_UUID, found.exif),
+        *((XMP_UUID, packet) for packet in _bodies(found, XMP)),
+        (PHOTOSHOP_UUID, b"".join(_bodies(found, PHOTOSHOP))),
+        (SEGMENTS_UUID, b"".join(map(_whole, others))),
+        (UNUSUAL_SEGMENTS_UUID, b"".join(unusual_segments(data))),
+        (TRAILING_DATA_UUID, trailing_data(data)),
+    ]
+    return [uuid + body for uuid, body in contents if body]
+
+
+def unusual_segments(data: bytes) -> list[bytes]:
+    """The whole segments that say more than the other boxes do.
+
+    They are those after the first scan, those with a reserved marker, JFIF and Adobe segments that hold more
+    than usual, and the parts of a profile that are not numbered from 1 to their count.
+    """
+    unusual, parts, has_scan, has_jfif = [], [], False, False
+    for marker, start, end in jpeg_segments(data):
+        has_scan |= marker == Marker.SOS
+        if Marker.SOF0 <= marker < Marker.APP0 and marker != Marker.JPG:
+            continue
+        whole, segment = data[start:end], Box(name_of(marker), start, data[start + 4 : end])
+        if has_scan or marker not in APPLICATIONS:
+            unusual.append(whole)
+        elif _is(segment, _ICC):
+            parts.append(whole)
+        elif _is(segment, _ADOBE) and len(segment.data) > _ADOBE_BYTES:
+            unusual.append(whole)
+        elif _is(segment, JFIF):
+            unit, across, down = _density(segment)
+            # The resolution box has only the first density, and none that is a bare aspect ratio.
+            is_lost = has_jfif if unit in UNITS_AN_INCH else across != down
+            if (is_lost and across and down) or len(segment.data) > _JFIF_BYTES:
+                unusual.append(whole)
+            has_jfif = True
+    numbers = sorted(tuple(part[4 + len(ICC) :][:2]) for part in parts)
+    return unusual + parts * (numbers != [(k + 1, len(parts)) for k in range(len(parts))])
+
+
+def may_have_metadata(files: list[bytes], scans: ib.Array, ends: ib.Array) -> ib.Array:
+    """For each file, whether it may hold more than a picture and plain JFIF and Adobe segments.
+
+    `scans` are those of all the files, and `ends` is where each ends, so that no coded data is read again.
+    """
+    flags, bounds = np.empty(len(files), bool), scans["image"].searchsorted(np.arange(len(files) + 1))
+    _find_metadata.forall(len(files))(flags, files, bounds, scans["origin"], ends)
+    return flags
+
+
+@ib.kernel
+def _find_metadata(
+    flags: ib.Array, files: ib.Ragged, bounds: ib.Array, origins: ib.Array, ends: ib.Array
+) -> None:
+    index = ib.global_id()
+    source, segment, scan = Source(files[index]), Segment(end=2), bounds[index]
+    has_scan, has_more = False, False
+    while not has_more and segment.advance(source) and segment.marker != Marker.EOI:
+        marker, size = segment.marker, segment.end - segment.at - 4
+        if marker == Marker.APP0 and not has_scan and size == _JFIF_BYTES:
+            at = segment.at + 4 + _DENSITY_AT
+            has_more = source.u16(at + 1) != source.u16(at + 3)
+        elif marker == Marker.APP14 and not has_scan:
+            has_more = size != _ADOBE_BYTES
+        elif marker not in (Marker.SOS, Marker.DHT, Marker.DQT, Marker.DRI):
+            has_more = has_scan or not Marker.SOF0 <= marker < Marker.JPG
+        has_scan |= marker == Marker.SOS
+        if marker == Marker.SOS and scan < bounds[index + 1] and origins[scan] == segment.end:
+            segment.end, scan = ends[scan], scan + 1
+    flags[index] = has_more or segment.end != len(source.data)
+
+
+def _density(jfif: Box) -> tuple[int, ...]:
+    return _DENSITY.unpack_from(jfif.data.ljust(_DENSITY.size, b"\0"))
+
+
+def _is(segment: Box, kind: tuple[str, bytes]) -> bool:
+    return segment.type == kind[0] and segment.data.startswith(kind[1])
+
+
+def _bodies(found: ImageInfo, kind: tuple[str, bytes]) -> list[bytes]:
+    return [each.data[len(kind[1]) :] for each in found.boxes if _is(each, kind)]
+
+
+def _whole(segment: Box) -> bytes:
+    marker = Marker.COM if segment.type == "COM" else Marker.APP0 + int(segment.type.removeprefix("APP"))
+    return struct.pack(">2BH", 0xFF, marker, 2 + len(segment.data)) + segment.data

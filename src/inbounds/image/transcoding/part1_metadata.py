@@ -1,0 +1,66 @@
+"""Amends the few files that lose something when their Part 1 code-blocks are recoded."""
+
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, Marker
+from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
+from inbounds.image.codecs.jpeg2000.encoder.template import box
+from inbounds.image.core.byte_reader import Source
+from inbounds.image.core.photometric import Evidence
+from inbounds.image.transcoding.trailing_data import extent_of, unless_padding
+
+SIGNATURE = b"\0\1Recoded by inbounds"
+"""The body of a COM marker."""
+
+
+def keep_chroma(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -> None:
+    """Signs each JPH file whose subsampled chroma outranks its colour box.
+
+    Without a comment in its main header it would be taken for one made of an RGB JPEG file.
+    """
+    summaries = decoder.summaries[members]
+    is_subsampled = summaries["evidence"] & (Evidence.SUBSAMPLED | Evidence.MARKED_RGB) == Evidence.SUBSAMPLED
+    for index in members[is_subsampled & (summaries["container"]["codestream_box"] > 0)].tolist():
+        if not (extent := extent_of(files[index])).comments:
+            signed = with_comments(files[index][extent.box + 8 : extent.box_end], [SIGNATURE])
+            files[index] = _with_codestream(files[index], signed)
+
+
+def with_comments(codestream: bytes, comments: list[bytes]) -> bytes:
+    """Puts COM markers with these bodies at the end of a new codestream's main header."""
+    at = 2
+    while int.from_bytes(codestream[at : at + 2]) != Marker.SOT:
+        at += 2 + int.from_bytes(codestream[at + 2 : at + 4])
+    markers = (b"\xff\x64" + (2 + len(body)).to_bytes(2) + body for body in comments)
+    return b"".join((codestream[:at], *markers, codestream[at:]))
+
+
+def _with_codestream(file: bytes, codestream: bytes) -> bytes:
+    if not (extent := extent_of(file)).box:
+        return codestream
+    return file[: extent.box] + box(b"jp2c", codestream) + file[extent.box_end :]
+
+
+def keep_trailing_data(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -> None:
+    """Puts what followed each Part 1 codestream, inside its box if it has one, after the new codestream."""
+    spans, flags = decoder.summaries["container"]["codestream"][members], np.empty(len(members), bool)
+    _find_early_ends.forall(len(members))(flags, decoder.task.contents_of(members), spans)
+    for index in members[flags].tolist():
+        source, file = bytes(decoder.task.files.contents[index]), files[index]
+        old, new = extent_of(source), extent_of(file)
+        if tail := unless_padding(source[old.end : old.box_end]):
+            files[index] = _with_codestream(file, file[new.box and new.box + 8 : new.end] + tail)
+
+
+@ib.kernel
+def _find_early_ends(flags: ib.Array, files: ib.Ragged, spans: ib.Array) -> None:
+    """Flags each codestream whose segments and tile-parts do not lead to the last two bytes of its span."""
+    index = ib.global_id()
+    source, end = Source(files[index]), spans[index].end
+    at = spans[index].start + 2
+    while source.holds(at, SOT_SIZE) and source.u16(at) != Marker.EOC:
+        at += (source.u32(at + 6) or end) if source.u16(at) == Marker.SOT else 2 + source.u16(at + 2)
+    flags[index] = at + 2 != end
