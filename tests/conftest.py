@@ -27,9 +27,13 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tests, and the processes that they start, never use the user's cache. A session's workers share one."""
+    """Tests, and the processes that they start, never use the user's cache. A session's workers share one.
+
+    INBOUNDS_TEST_CACHE names a folder that keeps it from one session to the next.
+    """
     base = tmp_path_factory.getbasetemp()
-    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = os.environ.get("INBOUNDS_TEST_CACHE") or str(base / "cache")
     with pytest.MonkeyPatch.context() as patch, ib.settings.override(cache_dir=folder):
         patch.setenv("INBOUNDS_CACHE_DIR", folder)
         yield
