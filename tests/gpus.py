@@ -23,6 +23,9 @@ def _gpu(name, capability, multiprocessors, threads, block_kib, multiprocessor_k
         threads_per_multiprocessor=threads,
         shared_memory_per_block=block_kib << 10,
         shared_memory_per_multiprocessor=multiprocessor_kib << 10,
+        features=ib.DeviceFeatures(
+            hardware_warps=True, f64=True, shared_bytes=block_kib << 10, graphs=True, blocks_may_wait=True
+        ),
     )
 
 

@@ -54,7 +54,7 @@ from inbounds.runtime.arrays import (
 )
 from inbounds.runtime.blanks import Blanks
 from inbounds.runtime.device_array import DeviceArray
-from inbounds.runtime.devices import DeviceInfo, cuda_available, device, device_info, devices
+from inbounds.runtime.devices import DeviceFeatures, DeviceInfo, cuda_available, device, device_info, devices
 from inbounds.runtime.graph import Graph, graph
 from inbounds.runtime.interrupts import cancel_on
 from inbounds.runtime.kernel import Kernel, kernel
@@ -121,6 +121,7 @@ __all__ = [
     "Const",
     "DeviceArray",
     "DeviceError",
+    "DeviceFeatures",
     "DeviceInfo",
     "DeviceUnavailableError",
     "DivisionError",

@@ -53,6 +53,35 @@ def cuda_available() -> bool:
     return True
 
 
+@dataclass(frozen=True, kw_only=True)
+class DeviceFeatures:
+    """What a device can do. Code chooses its kernels and grids from these, never from the device's name.
+
+    The defaults promise nothing, so a back end states each feature that its devices have.
+    """
+
+    host_memory: bool = False
+    """The device's arrays are the host's: NumPy reads them in place, and no staging or copy is needed."""
+
+    hardware_warps: bool = False
+    """Threads run side by side in warps. Without this, serial kernels that vectorise are the faster ones."""
+
+    warp_size: int = 32
+    """The number of lanes in a warp, whether the hardware has warps or the back end emulates them."""
+
+    f64: bool = False
+    """Kernels may compute in `f64`."""
+
+    shared_bytes: int = 0
+    """The most shared memory that one block may use."""
+
+    graphs: bool = False
+    """The driver replays an `ib.graph` as one submission. Without this, its steps are run one by one."""
+
+    blocks_may_wait: bool = False
+    """A block may spin until an earlier block has stored a value, because that block keeps running."""
+
+
 @dataclass(frozen=True)
 class DeviceInfo:
     """What a device is, and the limits by which grids and tiles are sized. Memory is in bytes.
@@ -70,6 +99,7 @@ class DeviceInfo:
     threads_per_multiprocessor: int
     shared_memory_per_block: int
     shared_memory_per_multiprocessor: int
+    features: DeviceFeatures = DeviceFeatures()
 
 
 @functools.cache
@@ -82,11 +112,15 @@ def _cpu_info(threads: int) -> DeviceInfo:
         threads_per_multiprocessor=_LARGEST_BLOCK,
         shared_memory_per_block=LIMITS[Code.SHARED],
         shared_memory_per_multiprocessor=LIMITS[Code.SHARED],
+        features=DeviceFeatures(
+            host_memory=True, f64=True, shared_bytes=LIMITS[Code.SHARED], blocks_may_wait=True
+        ),
     )
 
 
 @functools.cache
 def _gpu_info(gpu: Gpu) -> DeviceInfo:
+    shared_bytes = gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
     return DeviceInfo(
         gpu.name,
         gpu.description,
@@ -95,8 +129,11 @@ def _gpu_info(gpu: Gpu) -> DeviceInfo:
         divmod(gpu.driver_version // 10, 100),
         multiprocessors=gpu.attribute("MULTIPROCESSOR_COUNT"),
         threads_per_multiprocessor=gpu.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
-        shared_memory_per_block=gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        shared_memory_per_block=shared_bytes,
         shared_memory_per_multiprocessor=gpu.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        features=DeviceFeatures(
+            hardware_warps=True, f64=True, shared_bytes=shared_bytes, graphs=True, blocks_may_wait=True
+        ),
     )
 
 

@@ -22,6 +22,9 @@ EVERYTHING = """
     assert ib.device_info("cuda") == ib.DeviceInfo(
         "cuda:0", "Mock GPU", 1 << 30, (8, 0), (12, 0), multiprocessors=108, threads_per_multiprocessor=2048,
         shared_memory_per_block=163 << 10, shared_memory_per_multiprocessor=164 << 10,
+        features=ib.DeviceFeatures(
+            hardware_warps=True, f64=True, shared_bytes=163 << 10, graphs=True, blocks_may_wait=True
+        ),
     )
     a, b = ib.to_device(np.arange(4), "cuda"), ib.zeros(4, np.int64, "cuda")
     start = ib.Event(timing=True).record()
