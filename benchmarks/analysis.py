@@ -20,7 +20,7 @@ from measure import command_line, report
 
 import inbounds as ib
 from inbounds.checks import prover
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000 import launch_config
 from inbounds.ir import nodes as ir
 
 _HEAD = """
@@ -74,7 +74,7 @@ def codec_kernels() -> Callable[[], object]:
         call(self, *args)
 
     with (
-        mock.patch.object(forms, "CPU_FORM", forms.GPU_FORM),
+        mock.patch.object(launch_config, "CPU_CONFIG", launch_config.GPU_CONFIG),
         mock.patch.object(launch, "__call__", recording),
     ):
         ib.image.decode(imagecodecs.htj2k_encode(np.zeros((70, 70, 3), np.uint8), reversible=True))

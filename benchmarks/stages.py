@@ -18,8 +18,8 @@ from pictures import pictures
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg import forms as jpeg_forms
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
+from inbounds.image.codecs.jpeg2000 import launch_config
 
 WORKLOAD, RUNS = "tiles512", 5
 BUS, MEMORY = 49e9, 3e12  # An H100's, in bytes a second.
@@ -77,9 +77,9 @@ def main() -> None:
         (encoding_of, f"stages of encoding {name}", name) for name in ("htj2k lossless", "part1 lossless")
     ]
     with contextlib.ExitStack() as stack:
-        for form in (forms.GPU_FORM, jpeg_forms.GPU_FORM):
+        for form in (launch_config.GPU_CONFIG, jpeg_launch_config.GPU_CONFIG):
             stack.enter_context(mock.patch.object(form, "chunks_in_flight", 1))
-        stack.enter_context(mock.patch.object(forms.GPU_FORM, "encoder_chunks", 1))
+        stack.enter_context(mock.patch.object(launch_config.GPU_CONFIG, "encoder_chunks", 1))
         rows = [row for make, label, name in wanted if is_wanted(label, options) for row in make(label, name)]
     report(rows, options.json)
 

@@ -18,8 +18,8 @@ from differential.internals import Prepared
 import inbounds as ib
 from inbounds import image, kernels
 from inbounds.checks.options import Request
-from inbounds.image.codecs.jpeg.encoder import splitting
-from inbounds.image.codecs.jpeg2000.encoder import tasks
+from inbounds.image.codecs.jpeg.encoder import file_output
+from inbounds.image.codecs.jpeg2000.encoder import block_tasks
 from inbounds.kernels import hardware
 from inbounds.runtime import execution, specialisation
 from inbounds.runtime.kernel import Kernel
@@ -84,17 +84,17 @@ def codec():
         patch.setattr(Request, "resolve", lambda request: resolve(dataclasses.replace(request, opt_level=0)))
         _call_codec()
         for name in "jpeg2000", "jpeg", "jpeg.encoder":
-            module = _module(f"image.codecs.{name}.forms")
-            patch.setattr(module, "CPU_FORM", module.GPU_FORM)
+            module = _module(f"image.codecs.{name}.launch_config")
+            patch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
         _call_codec()
-        form = _module("image.codecs.jpeg2000.forms").GPU_FORM
-        data, records = np.zeros(0, np.uint8), np.zeros(0, tasks.Task.dtype)
-        tasks.compact[0, (form.lanes, form.assembly_blocks)](data, data, np.zeros(0, np.int64), records)
+        form = _module("image.codecs.jpeg2000.launch_config").GPU_CONFIG
+        data, records = np.zeros(0, np.uint8), np.zeros(0, block_tasks.Task.dtype)
+        block_tasks.compact[0, (form.lanes, form.assembly_blocks)](data, data, np.zeros(0, np.int64), records)
     return [*found, *filter(None, map(_with_gpu_block, found))]
 
 
 def _call_codec():
-    splitting.split(np.zeros(1 << 22, np.uint8), np.array([0, 1 << 22]))
+    file_output.split(np.zeros(1 << 22, np.uint8), np.array([0, 1 << 22]))
     for name, part in sanitised.PARTS.items():
         if part not in (sanitised.library, sanitised.tensor_cores) and (
             "corpus" not in name or "INBOUNDS_CORPUS" in os.environ

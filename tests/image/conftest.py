@@ -8,17 +8,17 @@ from gpus import TURING, cpu_work_leaves_cuda_alone, shared_bytes  # noqa: F401
 from image.corpus import dicom_frames, read_table
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg import forms as jpeg_forms
-from inbounds.image.codecs.jpeg.encoder import forms as jpeg_encoder_forms
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
+from inbounds.image.codecs.jpeg.encoder import launch_config as jpeg_encoder_launch_config
+from inbounds.image.codecs.jpeg2000 import launch_config
 
 
 @pytest.fixture(params=["cpu", "gpu-form-on-cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def any_form(request, monkeypatch):
     """Like `device`, but also runs the GPU's kernels on the CPU. That is slow: keep the images small."""
     if request.param == "gpu-form-on-cpu":
-        for module in (forms, jpeg_forms, jpeg_encoder_forms):
-            monkeypatch.setattr(module, "CPU_FORM", module.GPU_FORM)
+        for module in (launch_config, jpeg_launch_config, jpeg_encoder_launch_config):
+            monkeypatch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
         return "cpu"
     return request.param
 

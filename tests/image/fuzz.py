@@ -19,7 +19,7 @@ from image.samples import host, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg import forms
+from inbounds.image.codecs.jpeg import launch_config
 
 LIMITS = image.Limits(decoded_bytes=1 << 16, tiles=256, code_blocks=1 << 12)
 BATCH = 1000
@@ -172,9 +172,9 @@ def compare_forms(number, device="cpu", cases=BATCH):
     files, tables = mutants(rng, seeds("jpeg"), cases), [None] * cases
     tables[::8] = mutants(rng, seeds("jpeg"), len(tables[::8]))
     request = {**_REQUESTS[number % len(_REQUESTS)], "tables": tables}
-    with mock.patch.object(forms, "CPU_FORM", forms.SerialForm()):
+    with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.SerialForm()):
         serial = _decode(files, "cpu", request)
-    with mock.patch.object(forms, "CPU_FORM", forms.GPU_FORM):
+    with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.GPU_CONFIG):
         parallel = _decode(files, device, request)
     for index, (one, other) in enumerate(zip(serial, parallel, strict=True)):
         failed = isinstance(one, image.DecodeError)

@@ -13,7 +13,7 @@ from image.samples import assert_close, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000 import launch_config
 
 PIXELS = picture(0, (45, 67, 3))
 DATA = htj2k(PIXELS, levels=3)
@@ -83,7 +83,7 @@ def test_a_batch_is_a_sequence(device):
 
 
 def test_a_batch_of_many_chunks(device, monkeypatch):
-    monkeypatch.setattr(forms.form_for(device), "chunk_bytes", 20_000)
+    monkeypatch.setattr(launch_config.config_for(device), "chunk_bytes", 20_000)
     pictures = [picture(seed, (30 + seed, 90 - seed, 3)) for seed in range(60)]
     for decoded, pixels in zip(image.decode_batch(map(htj2k, pictures), device), pictures, strict=True):
         assert_close(decoded, pixels)

@@ -11,9 +11,9 @@ from image.samples import assert_close, dtype_for, host, picture, psnr
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000 import launch_config
 from inbounds.image.codecs.jpeg2000.encoder import writer
-from inbounds.image.codecs.jpeg2000.encoder.blueprint import Blueprint
+from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
 from inbounds.image.codecs.jpeg2000.encoder.job import cut_evenly
 
 FORMATS = ("htj2k", "j2k")
@@ -107,7 +107,7 @@ def test_the_forms_of_the_two_devices_write_the_same_bytes(format, any_form, mon
             pictures.append(hard_picture(rng, (9, 1100, channels), bits, False).squeeze())
             files = encode_all(pictures, format, any_form, **options, **lossy)
             with monkeypatch.context() as patch:
-                patch.setattr(forms, "CPU_FORM", forms.SerialForm())
+                patch.setattr(launch_config, "CPU_CONFIG", launch_config.SerialForm())
                 assert files == image.encode_batch(pictures, format, **options, **lossy), options
 
 
@@ -259,7 +259,7 @@ def test_any_strides_and_any_kind_of_batch(device):
 
 
 def test_a_batch_of_all_kinds_keeps_its_order_over_many_chunks(device, monkeypatch):
-    monkeypatch.setattr(forms.form_for(device), "encoder_scratch", 200_000)
+    monkeypatch.setattr(launch_config.config_for(device), "encoder_scratch", 200_000)
     pictures = [picture(k, (20 + k, 50, 3)[: 2 + k % 2], 8 + 8 * (k % 3 == 0)) for k in range(30)]
     pictures += [picture(k, (50, 60)) for k in range(30)]  # Chunks that are alike share their tables.
     for format in FORMATS:

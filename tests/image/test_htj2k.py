@@ -7,7 +7,7 @@ from image.peers import htj2k, ojph_compress, openjpeg
 from image.samples import assert_close, assert_planes, dtype_for, host, lossy_tolerance, picture
 
 from inbounds import image
-from inbounds.image.codecs.jpeg2000 import chunk, forms, planning
+from inbounds.image.codecs.jpeg2000 import chunk, chunk_plan, launch_config
 
 PROGRESSIONS = ("LRCP", "RLCP", "RPCL", "PCRL", "CPRL")
 
@@ -138,9 +138,9 @@ def test_tile_parts_lengths_and_boxes(device):
 
 
 def test_single_layer_htj2k_launches_nothing_of_part_1(device, monkeypatch):
-    monkeypatch.delattr(forms, "decode_planes")
-    monkeypatch.delattr(forms, "assemble")
-    monkeypatch.delattr(planning, "gather")
+    monkeypatch.delattr(launch_config, "decode_planes")
+    monkeypatch.delattr(launch_config, "assemble")
+    monkeypatch.delattr(chunk_plan, "gather")
     monkeypatch.delattr(chunk, "refine")
     pixels = picture(4, (70, 80, 3))
     assert_close(image.decode(htj2k(pixels), device), pixels)
@@ -148,6 +148,6 @@ def test_single_layer_htj2k_launches_nothing_of_part_1(device, monkeypatch):
 
 @pytest.mark.parametrize("warps", [1, 5])
 def test_any_number_of_blocks_to_a_warp(any_form, one_multiprocessor, monkeypatch, warps):
-    monkeypatch.setattr(forms.GPU_FORM, "vlc_warps", warps)
+    monkeypatch.setattr(launch_config.GPU_CONFIG, "vlc_warps", warps)
     pixels = picture(3, (70, 45, 3))
     assert_close(image.decode(htj2k(pixels, True, tile=(32, 32)), any_form), pixels)

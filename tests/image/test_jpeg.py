@@ -11,7 +11,7 @@ from image.samples import assert_close, assert_planes, host, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg import forms
+from inbounds.image.codecs.jpeg import launch_config
 from inbounds.image.core.batch import survey_files
 from inbounds.image.core.pipeline import decode_files
 
@@ -65,13 +65,16 @@ def test_scans_of_many_groups_fall_into_step(any_form):
         pillow(flat, optimize=True, subsampling="4:2:2"),
         imagecodecs.jpeg8_encode(flat[:900, :900, 0].astype(np.uint16), lossless=True, bitspersample=16),
     ]
-    assert min(map(len, files)) > 2 * forms.GPU_FORM.group_pieces * forms.GPU_FORM.piece_bytes
+    assert (
+        min(map(len, files))
+        > 2 * launch_config.GPU_CONFIG.group_pieces * launch_config.GPU_CONFIG.piece_bytes
+    )
     assert_as_libjpeg(files, any_form)
 
 
 def test_a_group_that_starts_out_of_step_is_put_right(any_form, monkeypatch):
     """One lead piece is seldom enough."""
-    monkeypatch.setattr(forms.GPU_FORM, "lead_pieces", 1)
+    monkeypatch.setattr(launch_config.GPU_CONFIG, "lead_pieces", 1)
     assert_as_libjpeg([pillow(picture(seed, (600, 700, 3)), quality=99) for seed in range(3)], any_form)
 
 
@@ -266,7 +269,7 @@ def test_motion_jpeg_leaves_out_the_typical_huffman_tables(device):
 
 @pytest.mark.parametrize("first", range(3))
 def test_one_batch_may_mix_the_formats(device, first, monkeypatch):
-    monkeypatch.setattr(forms.form_for(device), "chunk_bytes", 2 * len(DATA))
+    monkeypatch.setattr(launch_config.config_for(device), "chunk_bytes", 2 * len(DATA))
     cases = [(DATA, libjpeg(DATA)), (b"junk", None), (htj2k(PIXELS), PIXELS), (part1(PIXELS), PIXELS)] * 5
     files, expected = zip(*cases[first:], strict=True)
     regions = [(index, 2, 40 + index, 50) for index in range(len(files))]

@@ -12,9 +12,9 @@ from PIL import Image, ImageFile
 
 import inbounds as ib
 from inbounds.image import encode, encode_batch
-from inbounds.image.codecs.jpeg.encoder import forms
+from inbounds.image.codecs.jpeg.encoder import launch_config
 from inbounds.image.codecs.jpeg.encoder.huffman import LONGEST
-from inbounds.image.codecs.jpeg.encoder.optimisation import optimal_tables
+from inbounds.image.codecs.jpeg.encoder.optimal_huffman import optimal_tables
 from inbounds.image.codecs.jpeg.encoder.quantisation import as_divisors, quantise
 
 SUBSAMPLINGS = ("444", "422", "420")
@@ -167,8 +167,8 @@ def test_a_large_picture_among_small_ones(device):
 
 @pytest.mark.parametrize("optimize", [False, True])
 def test_many_chunks_in_flight(device, monkeypatch, optimize):
-    form = dataclasses.replace(forms.form_for(device), chunk_scratch=1 << 19, chunks_in_flight=3)
-    monkeypatch.setattr(forms, "CPU_FORM" if device == "cpu" else "GPU_FORM", form)
+    form = dataclasses.replace(launch_config.config_for(device), chunk_scratch=1 << 19, chunks_in_flight=3)
+    monkeypatch.setattr(launch_config, "CPU_CONFIG" if device == "cpu" else "GPU_CONFIG", form)
     with ib.profile() as profile:
         assert_like_libjpeg([picture(k, (20 + 9 * k, 90, 3)) for k in range(20)], device, optimize=optimize)
     (chunks,) = [row.calls for row in profile.rows if row.name == "assembly"]

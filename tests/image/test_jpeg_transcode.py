@@ -13,8 +13,8 @@ from image.samples import assert_close, assert_planes, picture, psnr
 from PIL import Image
 
 from inbounds import image
-from inbounds.image.codecs.jpeg import forms as jpeg_forms
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
+from inbounds.image.codecs.jpeg2000 import launch_config
 from inbounds.image.codecs.jpeg2000.encoder import job
 from inbounds.image.transcoding import jpeg_metadata
 
@@ -48,8 +48,8 @@ def test_every_file_of_the_corpus_keeps_its_planes_pixels_and_metadata(corpus, d
 
 
 def test_any_size_and_sampling_among_other_formats(device, monkeypatch):
-    monkeypatch.setattr(forms.form_for(device), "encoder_scratch", 1 << 20)
-    monkeypatch.setattr(jpeg_forms.form_for(device), "chunk_scratch", 2 << 20)
+    monkeypatch.setattr(launch_config.config_for(device), "encoder_scratch", 1 << 20)
+    monkeypatch.setattr(jpeg_launch_config.config_for(device), "chunk_scratch", 2 << 20)
     rng, sources = np.random.default_rng(0), [jpegs.pillow(picture(k, (150, 150, 3))) for k in range(20)]
     for seed in range(40):
         pixels = picture(seed, (*rng.choice([1, 2, 3, 5, *rng.integers(6, 150, 4)], 2), 3))
@@ -66,8 +66,8 @@ def test_any_size_and_sampling_among_other_formats(device, monkeypatch):
 def test_files_of_one_shape_are_laid_out_once_over_many_chunks(device, monkeypatch):
     sources = [jpegs.pillow(picture(k, (40, 50, 3))) for k in range(24)]
     expected = [image.transcode(source, "htj2k", device) for source in sources]
-    monkeypatch.setattr(forms.form_for(device), "encoder_scratch", 200_000)
-    monkeypatch.setattr(forms.form_for(device), "encoder_chunks", 2)
+    monkeypatch.setattr(launch_config.config_for(device), "encoder_scratch", 200_000)
+    monkeypatch.setattr(launch_config.config_for(device), "encoder_chunks", 2)
     monkeypatch.setattr(job, "Plan", plan := mock.Mock(wraps=job.Plan))
     assert image.transcode_batch(sources, "htj2k", device) == expected
     assert plan.call_count == 1

@@ -9,7 +9,7 @@ from image.peers import htj2k, openjpeg, opj_compress, opj_decompress, part1
 from image.samples import assert_close, assert_planes, dtype_for, lossy_tolerance, picture
 
 from inbounds import image
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000 import launch_config
 
 PIXELS = picture(1, (75, 90, 3))
 
@@ -65,7 +65,7 @@ def test_extreme_block_shapes(any_form, block):
 
 @pytest.mark.parametrize("warps", [1, 5, 1000])
 def test_any_number_of_blocks_to_a_warp(any_form, one_multiprocessor, monkeypatch, warps):
-    monkeypatch.setattr(forms.form_for(any_form), "part_1_warps", warps)
+    monkeypatch.setattr(launch_config.config_for(any_form), "part_1_warps", warps)
     assert_close(image.decode(opj_compress(PIXELS, "-b 16,16"), any_form), PIXELS)
 
 

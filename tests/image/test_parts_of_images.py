@@ -10,7 +10,7 @@ from image.samples import assert_close, assert_planes, host, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg2000.tables import Need
+from inbounds.image.codecs.jpeg2000.descriptors import Need
 from inbounds.image.core.batch import survey_files
 
 PIXELS = picture(1, (150, 203, 3))

@@ -9,20 +9,20 @@ from image import jpegs, peers
 from image.samples import assert_close, psnr
 
 from inbounds import image
-from inbounds.image.codecs.jpeg import forms as jpeg_forms
-from inbounds.image.codecs.jpeg.encoder import forms as jpeg_encoder_forms
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
+from inbounds.image.codecs.jpeg.encoder import launch_config as jpeg_encoder_launch_config
+from inbounds.image.codecs.jpeg2000 import launch_config
 
 
 @pytest.fixture
 def kernels(monkeypatch):
     """Watches the GPU's forms, and collects their kernels' names. The largest blocks are cut to two warps."""
-    for module in (forms, jpeg_forms, jpeg_encoder_forms):
-        monkeypatch.setattr(module, "CPU_FORM", module.GPU_FORM)
-    monkeypatch.setattr(forms.GPU_FORM, "output_threads", 64)
-    monkeypatch.setattr(jpeg_encoder_forms.GPU_FORM, "sum_threads", 64)
+    for module in (launch_config, jpeg_launch_config, jpeg_encoder_launch_config):
+        monkeypatch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
+    monkeypatch.setattr(launch_config.GPU_CONFIG, "output_threads", 64)
+    monkeypatch.setattr(jpeg_encoder_launch_config.GPU_CONFIG, "sum_threads", 64)
     for name in ("sum_threads", "run_units", "group_pieces", "prediction_threads"):
-        monkeypatch.setattr(jpeg_forms.GPU_FORM, name, 64)
+        monkeypatch.setattr(jpeg_launch_config.GPU_CONFIG, name, 64)
     with watched(natively={"_count_and_place"}) as names:
         yield names
 
@@ -68,10 +68,10 @@ def test_jpeg_decoding_into_a_tensor(kernels):
 
 
 def test_lossless_jpeg_in_groups_that_wait_for_each_other(kernels, monkeypatch):
-    monkeypatch.setattr(jpeg_forms.GPU_FORM, "piece_bytes", 12)
+    monkeypatch.setattr(jpeg_launch_config.GPU_CONFIG, "piece_bytes", 12)
     writer = jpegs.Writer((34, 20), [(1, 1)], bits=16, predictor=4)
     data = writer.file()
-    assert len(jpegs.split(data)[1]) > 1.2 * 12 * jpeg_forms.GPU_FORM.group_pieces
+    assert len(jpegs.split(data)[1]) > 1.2 * 12 * jpeg_launch_config.GPU_CONFIG.group_pieces
     assert_close(image.decode(data), writer.planes()[0])
     assert {"locate_units", "predict"} <= kernels
 

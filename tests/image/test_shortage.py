@@ -14,8 +14,8 @@ from image.slides import pyramid
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg import forms as jpeg_forms
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
+from inbounds.image.codecs.jpeg2000 import launch_config
 from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
 from inbounds.runtime.cuda import memory
 
@@ -94,9 +94,9 @@ def test_smaller_chunks_give_the_same_results(device, budget, job):
 
 
 def test_any_allocation_may_fail_with_chunks_in_flight(device, budget, monkeypatch):
-    for module in (forms, jpeg_forms):
-        monkeypatch.setattr(module.form_for(device), "chunk_scratch", 800_000)
-        monkeypatch.setattr(module.form_for(device), "chunks_in_flight", 3)
+    for module in (launch_config, jpeg_launch_config):
+        monkeypatch.setattr(module.config_for(device), "chunk_scratch", 800_000)
+        monkeypatch.setattr(module.config_for(device), "chunks_in_flight", 3)
     image.decode_batch(MIXED, device, "return")  # A first call also allocates what later ones reuse.
     before = budget.calls
     expected, calls = plain(image.decode_batch(MIXED, device, "return")), budget.calls - before
@@ -107,8 +107,8 @@ def test_any_allocation_may_fail_with_chunks_in_flight(device, budget, monkeypat
 
 
 def test_a_verdict_outlasts_a_shortage_while_it_is_collected(device, monkeypatch):
-    monkeypatch.setattr(forms.form_for(device), "chunk_scratch", 1000)
-    monkeypatch.setattr(forms.form_for(device), "chunks_in_flight", 3)
+    monkeypatch.setattr(launch_config.config_for(device), "chunk_scratch", 1000)
+    monkeypatch.setattr(launch_config.config_for(device), "chunks_in_flight", 3)
     files, collect, failures = [DAMAGED, *FILES[::3]], Jpeg2000Chunk.collect, [MemoryError()]
     expected = plain(image.decode_batch(files, device, "return"))
 
@@ -132,8 +132,8 @@ def test_a_shortage_empties_the_hosts_pool(device, budget, job):
 
 
 def test_an_allocation_may_fail_while_files_are_being_filled(device, budget, monkeypatch):
-    monkeypatch.setattr(forms.form_for(device), "encoder_scratch", 2_000_000)
-    monkeypatch.setattr(forms.form_for(device), "encoder_chunks", 2)
+    monkeypatch.setattr(launch_config.config_for(device), "encoder_scratch", 2_000_000)
+    monkeypatch.setattr(launch_config.config_for(device), "encoder_chunks", 2)
     pictures = on(device)
     before = budget.calls
     expected = image.encode_batch(pictures, "htj2k")

@@ -9,7 +9,7 @@ from image.samples import picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg2000 import forms, rehearsal
+from inbounds.image.codecs.jpeg2000 import launch_config, precompile
 from inbounds.image.core import background
 from inbounds.runtime.launch import Launch
 
@@ -102,7 +102,7 @@ def test_a_fork_does_not_hold_a_lock_that_the_awaited_import_needs(tmp_path):
     assert result.stdout.split() == ["7"] and "Exception ignored" not in result.stderr
 
 
-@pytest.mark.parametrize("form", [forms.CPU_FORM, forms.GPU_FORM], ids=["serial", "warp"])
+@pytest.mark.parametrize("form", [launch_config.CPU_CONFIG, launch_config.GPU_CONFIG], ids=["serial", "warp"])
 @pytest.mark.parametrize(
     ("shape", "bits", "reversible"), [((70, 70, 3), 8, True), ((70, 70, 3), 8, False), ((70, 70), 16, True)]
 )
@@ -117,8 +117,8 @@ def test_the_rehearsal_has_the_signatures_of_the_launches(monkeypatch, form, sha
             signatures[0 in launch._domain].add((kernel, kernel._snapshot(values).specs, launch._geometry))
 
     monkeypatch.setattr(Launch, "_submit", note)
-    monkeypatch.setattr(forms, "CPU_FORM", form)
-    monkeypatch.setattr(rehearsal, "_pending", set(HOST_KERNELS))
+    monkeypatch.setattr(launch_config, "CPU_CONFIG", form)
+    monkeypatch.setattr(precompile, "_pending", set(HOST_KERNELS))
     with ib.settings.override(sync=True):  # which leaves no shortcut round `_submit`
         image.decode(htj2k(picture(0, shape, bits), reversible))
     assert len(signatures[True]) >= 5

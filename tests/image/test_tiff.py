@@ -16,7 +16,7 @@ from image.slides import expected, pyramid, random_regions
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg2000 import forms
+from inbounds.image.codecs.jpeg2000 import launch_config
 from inbounds.image.containers.tiff import reading
 
 PIXELS = picture(1, (101, 150, 3))
@@ -111,7 +111,7 @@ def test_each_tile_is_decoded_once_whatever_the_chunks(device, monkeypatch):
         original(batch, count, keeps_pixels)
 
     monkeypatch.setattr(reading, "decode_files", counting)
-    monkeypatch.setattr(forms.form_for(device), "chunk_bytes", 4000)
+    monkeypatch.setattr(launch_config.config_for(device), "chunk_bytes", 4000)
     slide = image.open_tiff(HT)
     assert_regions(slide, PIXELS, device, count=100)
     assert sum(decoded) == 16 and len(decoded) > 4

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from inbounds.image.codecs.jpeg.encoder import batch as jpeg
-from inbounds.image.codecs.jpeg.encoder.settings import as_settings
+from inbounds.image.codecs.jpeg.encoder.options import as_settings
+from inbounds.image.codecs.jpeg2000.encoder.batch import encode_pictures
 from inbounds.image.codecs.jpeg2000.encoder.options import as_options
-from inbounds.image.codecs.jpeg2000.encoder.pipeline import encode_pictures
 from inbounds.image.core import arguments
 from inbounds.image.core.encoder_input import MAX_BITS, Pictures, group_pictures
 from inbounds.image.core.oom import in_parts, lets_go

@@ -12,7 +12,7 @@ from PIL import Image, ImageFile, Jpeg2KImagePlugin
 import inbounds as ib
 from inbounds import image
 from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
-from inbounds.image.codecs.jpeg2000.encoder import labels
+from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
 from inbounds.image.core.extras import require
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
 from inbounds.image.metadata import PROFILE_SPACE
@@ -90,8 +90,8 @@ class Htj2kImageFile(Jpeg2KImagePlugin.Jpeg2KImageFile):
         if found.exif:
             self.info["exif"] = b"Exif\0\0" + found.exif
         for box in found.boxes:
-            if box.type == "uuid" and box.data.startswith(labels.XMP_UUID):
-                self.info["xmp"] = box.data.removeprefix(labels.XMP_UUID)
+            if box.type == "uuid" and box.data.startswith(metadata_boxes.XMP_UUID):
+                self.info["xmp"] = box.data.removeprefix(metadata_boxes.XMP_UUID)
         self.tile = [ImageFile._Tile(FORMAT, (0, 0, *self.size), 0, None)]  # It only marks it as not loaded.
 
     def draft(self, mode: str | None, size: tuple[int, int] | None) -> tuple[str, tuple[float, ...]] | None:
@@ -216,9 +216,9 @@ def _as_bytes(value: Any) -> bytes:
 def _with_metadata(data: bytes, colours: int, metadata: dict[str, bytes], dpi: Any) -> bytes:
     profile, exif, xmp = (metadata.get(name, b"") for name in _METADATA)
     has_dpi = dpi and all(_LEAST_DPI <= float(each) <= _MOST_DPI for each in dpi)
-    return labels.labelled(
+    return metadata_boxes.labelled(
         data,
-        profile and labels.profile_box(profile, colours),
-        labels.resolution_box(*map(float, dpi)) if has_dpi else b"",
-        (exif and labels.exif_box(exif)) + (xmp and labels.xmp_box(xmp)),
+        profile and metadata_boxes.profile_box(profile, colours),
+        metadata_boxes.resolution_box(*map(float, dpi)) if has_dpi else b"",
+        (exif and metadata_boxes.exif_box(exif)) + (xmp and metadata_boxes.xmp_box(xmp)),
     )

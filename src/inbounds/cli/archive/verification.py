@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.headers.applications import ICC
+from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.pixels.cmyk import inks_of

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from inbounds.cli.metadata.record import Density, Item, Metadata
-from inbounds.image.codecs.jpeg.headers.applications import EXIF, ICC
+from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC
 from inbounds.image.codecs.jpeg.standard import Marker
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding import jpeg_metadata

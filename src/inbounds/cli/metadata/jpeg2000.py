@@ -8,9 +8,9 @@ from inbounds.cli.metadata import geo, jpeg
 from inbounds.cli.metadata.record import Density, Extra, Item, Metadata
 from inbounds.image.codecs.jpeg.standard import Marker
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
-from inbounds.image.codecs.jpeg2000.description import EXIF_UUID
-from inbounds.image.codecs.jpeg2000.encoder import labels
+from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
 from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, box, colour_space_box
+from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
 from inbounds.image.transcoding.trailing_data import extent_of, top_boxes
@@ -92,7 +92,7 @@ def _add_box(metadata: Metadata, found: Box) -> None:
         if all(terms) and not metadata.density:
             down, across = terms[0] / terms[1] * 10.0**down_power, terms[2] / terms[3] * 10.0**across_power
             metadata.density = Density(across * _METRES_AN_INCH, down * _METRES_AN_INCH)
-    elif uuid == labels.XMP_UUID and not metadata.xmp:
+    elif uuid == metadata_boxes.XMP_UUID and not metadata.xmp:
         metadata.xmp = body
     elif uuid in (jpeg_metadata.SEGMENTS_UUID, jpeg_metadata.UNUSUAL_SEGMENTS_UUID):
         jpeg.add_segments(metadata, _segments(body))
@@ -124,20 +124,20 @@ def written(file: bytes, metadata: Metadata, channels: int) -> bytes:
         file = _with_channels(file, colours, metadata.extras)
     density, resolution, ratio = metadata.density, b"", b""
     if density and density.is_per_inch and _LEAST_DPI < min(density[:2]) <= max(density[:2]) < _MOST_DPI:
-        resolution = labels.resolution_box(*density[:2])
+        resolution = metadata_boxes.resolution_box(*density[:2])
     elif density:
         ratio = jpeg.jfif_segment(density)
     contents = (
         (EXIF_UUID, metadata.exif),
-        (labels.XMP_UUID, metadata.xmp),
+        (metadata_boxes.XMP_UUID, metadata.xmp),
         (geo.GEOJP2_UUID, geo.box_body(metadata.geotiff_tags) if metadata.geotiff_tags else b""),
         (jpeg_metadata.SEGMENTS_UUID, b"".join(jpeg.other_segments(metadata))),
         (jpeg_metadata.UNUSUAL_SEGMENTS_UUID, ratio),
     )
     boxes = [box(b"uuid", uuid + body) for uuid, body in contents if body]
     boxes += [box(each.type.encode(), each.data) for each in metadata.boxes]
-    profile = metadata.profile and labels.profile_box(metadata.profile, colours)
-    return labels.labelled(file, profile, resolution, b"".join(boxes))
+    profile = metadata.profile and metadata_boxes.profile_box(metadata.profile, colours)
+    return metadata_boxes.labelled(file, profile, resolution, b"".join(boxes))
 
 
 def _with_channels(file: bytes, colours: int, extras: tuple[Extra, ...]) -> bytes:

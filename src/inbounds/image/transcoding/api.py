@@ -7,10 +7,10 @@ from typing import Any, Literal
 import inbounds as ib
 from inbounds.image.codecs.jpeg.decoder import JpegDecoder
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
+from inbounds.image.codecs.jpeg2000.descriptors import HT_BLOCKS
 from inbounds.image.codecs.jpeg2000.encoder.options import Options, as_options
 from inbounds.image.codecs.jpeg2000.encoder.recoding import recode
-from inbounds.image.codecs.jpeg2000.forms import form_for
-from inbounds.image.codecs.jpeg2000.tables import HT_BLOCKS
+from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Errors, Tables
 from inbounds.image.core.batch import survey_files
@@ -101,7 +101,9 @@ def _transcode_part(
     # A try that ran out of memory may have found bad files.
     members = members[decoder.task.problems[members] == 0]
     if isinstance(decoder, JpegDecoder):
-        take_turns(transcode_jpegs(decoder, members, options, files), device, form_for(device).encoder_chunks)
+        take_turns(
+            transcode_jpegs(decoder, members, options, files), device, config_for(device).encoder_chunks
+        )
     else:
         assert isinstance(decoder, Jpeg2000Decoder)
         take_turns(recode(decoder, members, options, files), device, decoder.chunks_in_flight)

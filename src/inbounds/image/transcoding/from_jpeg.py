@@ -9,15 +9,15 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg.chunk import JpegChunk
 from inbounds.image.codecs.jpeg.decoder import JpegDecoder
-from inbounds.image.codecs.jpeg.headers.applications import ColourSpace
+from inbounds.image.codecs.jpeg.descriptors import Need
+from inbounds.image.codecs.jpeg.headers.app_segments import ColourSpace
 from inbounds.image.codecs.jpeg.standard import Process
-from inbounds.image.codecs.jpeg.tables import Need
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID, Upsampling
 from inbounds.image.codecs.jpeg2000.encoder.job import Job, cut_evenly
-from inbounds.image.codecs.jpeg2000.encoder.labels import profile_box
+from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import profile_box
 from inbounds.image.codecs.jpeg2000.encoder.options import Options
 from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, Picture, box, colour_space_box
-from inbounds.image.codecs.jpeg2000.forms import form_for
+from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.core.error_codes import Problem
 from inbounds.image.core.turns import Errand
 from inbounds.image.transcoding.jpeg_metadata import density_box, may_have_metadata, metadata_boxes
@@ -33,7 +33,7 @@ def transcode_jpegs(
     """The errands that put each of these files in its place in `files`, or note its problem."""
     last: list[Any] = []
     encoding = (
-        _ENCODER_BYTES * decoder.needs[:, Need.PIXEL_BYTES] / form_for(decoder.task.device).encoder_scratch
+        _ENCODER_BYTES * decoder.needs[:, Need.PIXEL_BYTES] / config_for(decoder.task.device).encoder_scratch
     )
     shares = np.maximum(decoder.shares(False), encoding)
     for some in cut_evenly(members, decoder.summaries["variants"], shares):

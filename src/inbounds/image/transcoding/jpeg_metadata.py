@@ -5,13 +5,13 @@ import struct
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.description import name_of
-from inbounds.image.codecs.jpeg.headers.applications import ICC
+from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg.headers.segments import Segment
+from inbounds.image.codecs.jpeg.image_info import name_of
 from inbounds.image.codecs.jpeg.standard import Marker
-from inbounds.image.codecs.jpeg2000.description import EXIF_UUID
-from inbounds.image.codecs.jpeg2000.encoder.labels import XMP_UUID, resolution_box
+from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import XMP_UUID, resolution_box
 from inbounds.image.codecs.jpeg2000.encoder.template import box
+from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
 from inbounds.image.core.byte_reader import Source
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments, trailing_data

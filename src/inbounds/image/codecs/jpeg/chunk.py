@@ -5,13 +5,8 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg import tables
-from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, build_tables
-from inbounds.image.codecs.jpeg.entropy.serial import Coded
-from inbounds.image.codecs.jpeg.forms import Form, Work
-from inbounds.image.codecs.jpeg.headers.intervals import split_scans
-from inbounds.image.codecs.jpeg.headers.layout import Tables
-from inbounds.image.codecs.jpeg.tables import (
+from inbounds.image.codecs.jpeg import descriptors
+from inbounds.image.codecs.jpeg.descriptors import (
     BATCHED_BLOCKS,
     CODE_BYTES,
     MAX_COMPONENTS,
@@ -27,6 +22,11 @@ from inbounds.image.codecs.jpeg.tables import (
     Strip,
     unpack_damage,
 )
+from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, build_tables
+from inbounds.image.codecs.jpeg.entropy.serial import Coded
+from inbounds.image.codecs.jpeg.headers.layout import Tables
+from inbounds.image.codecs.jpeg.headers.restart_intervals import split_scans
+from inbounds.image.codecs.jpeg.launch_config import Form, Work
 from inbounds.image.core.decoder import Chunk, Task
 from inbounds.image.core.error_codes import Problem
 from inbounds.image.core.staging import Sections, staging
@@ -125,15 +125,15 @@ class JpegChunk(Chunk):
             damage,
             words,
         ) = self._sections.of(self.send(self._staging))
-        dtype = np.uint16 if self.variants & tables.DEEP else np.uint8
+        dtype = np.uint16 if self.variants & descriptors.DEEP else np.uint8
         samples = ib.empty(totals[Need.SAMPLES], dtype, device)
         lookups = ib.empty(totals[Need.CODES] * TABLE_WORDS, np.uint16, device)
         build_tables[totals[Need.CODES], form.lanes](lookups, codes)
         coded, groups = Coded(words, lookups, scans, intervals, damage), groups[: self._group_count[0]]
         work = Work(device, totals, self.variants, coded, planes, steps, runs, pieces, groups, links, samples)
-        if self.variants & tables.PROGRESSIVE:
+        if self.variants & descriptors.PROGRESSIVE:
             form.decode_progressive(work, self._waves())
-        elif self.variants & tables.SIZES:
+        elif self.variants & descriptors.SIZES:
             form.decode_sequential(work)
         else:
             form.decode_lossless(work)

@@ -6,12 +6,12 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.chunk import JpegChunk, scratch_bytes, sections_for
-from inbounds.image.codecs.jpeg.description import components_in, describe
-from inbounds.image.codecs.jpeg.forms import form_for
+from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, Need, Plane
 from inbounds.image.codecs.jpeg.headers.layout import Tables
-from inbounds.image.codecs.jpeg.headers.reader import Summary, read_headers
+from inbounds.image.codecs.jpeg.headers.parser import Summary, read_headers
+from inbounds.image.codecs.jpeg.image_info import components_in, describe
+from inbounds.image.codecs.jpeg.launch_config import config_for
 from inbounds.image.codecs.jpeg.prefetch import load_headers
-from inbounds.image.codecs.jpeg.tables import MAX_COMPONENTS, Need, Plane
 from inbounds.image.codecs.jpeg2000.limits import MAX_FILE_BYTES
 from inbounds.image.core.decoder import Chunk, Decoder, Task
 from inbounds.image.core.request import as_record
@@ -26,7 +26,7 @@ _UNWRITTEN = _ROOM.of(ib.empty(_ROOM.size, np.uint8))[1:7]
 
 class JpegDecoder(Decoder):
     def __init__(self, task: Task, members: ib.Array | None) -> None:
-        self.form = form = form_for(task.device)
+        self.form = form = config_for(task.device)
         self.chunks_in_flight, self.output_threads = form.chunks_in_flight, form.output_threads
         self._requests, self._grains = as_record(task.request), form.grains()
         super().__init__(task, members)

@@ -1,7 +1,7 @@
 """The differences of a lossless scan to samples (H.1.2)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.tables import Plane, Scan
+from inbounds.image.codecs.jpeg.descriptors import Plane, Scan
 
 _RUN = 8
 """The samples that a thread makes between two barriers."""

@@ -3,14 +3,14 @@
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000 import tables
+from inbounds.image.codecs.jpeg2000 import descriptors
+from inbounds.image.codecs.jpeg2000.channel_mapping import Painting, paint, plan_paintings
+from inbounds.image.codecs.jpeg2000.chunk_plan import UNDAMAGED, Plan, coefficient_types
 from inbounds.image.codecs.jpeg2000.codestream.channels import Channel
-from inbounds.image.codecs.jpeg2000.forms import Form, Work
-from inbounds.image.codecs.jpeg2000.ht.refinement import refine
-from inbounds.image.codecs.jpeg2000.painting import Painting, paint, plan_paintings
-from inbounds.image.codecs.jpeg2000.planning import UNDAMAGED, Plan, coefficient_types
+from inbounds.image.codecs.jpeg2000.descriptors import STAGES, Need, Stage
+from inbounds.image.codecs.jpeg2000.ht.sigprop_magref import refine
+from inbounds.image.codecs.jpeg2000.launch_config import Form, Work
 from inbounds.image.codecs.jpeg2000.roi import descale
-from inbounds.image.codecs.jpeg2000.tables import STAGES, Need, Stage
 from inbounds.image.core.allocator import Found
 from inbounds.image.core.decoder import Chunk, Decoder
 from inbounds.image.core.error_codes import Problem
@@ -34,9 +34,9 @@ class Jpeg2000Chunk(Chunk):
         plan, variants = self.plan, self.plan.variants
         work = Work(self.device, plan.totals, *plan.sections.of(self.send(plan.staging)))
         work.is_partial = bool(self.decoder.task.request.partial)
-        if variants & tables.GATHERED:
+        if variants & descriptors.GATHERED:
             work.data, order = plan.gathered_sections.of(self.send(plan.gathered))
-            if variants & tables.PART_1_BLOCKS:
+            if variants & descriptors.PART_1_BLOCKS:
                 with ib.span("code-blocks"):
                     self.form.decode_planes(work, order[: plan.found[Found.PART_1_BLOCKS]])
         return work
@@ -48,11 +48,11 @@ class Jpeg2000Chunk(Chunk):
     def launch(self) -> tuple[ib.Array, ib.Array]:
         plan, variants, work = self.plan, self.plan.variants, self.start()
         pixels = ib.empty(plan.totals[Need.PIXEL_BYTES], np.uint8, self.device)
-        views = [pixels.view(f"u{size}") for size in (1, 2, 4) if variants & tables.ITEMSIZES & size]
+        views = [pixels.view(f"u{size}") for size in (1, 2, 4) if variants & descriptors.ITEMSIZES & size]
         for dtype in coefficient_types(variants):
             self._decode(work, dtype, views)
         self.return_damage(work)
-        if itemsize := variants >> tables.PAINTED_SHIFT:
+        if itemsize := variants >> descriptors.PAINTED_SHIFT:
             with ib.span("paint"):
                 return self._paint(views[0], itemsize)
         return pixels, plan.starts[:, Need.PIXEL_BYTES]
@@ -69,13 +69,13 @@ class Jpeg2000Chunk(Chunk):
 
     def _decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
         form, plan = self.form, self.plan
-        if plan.variants & tables.HT_BLOCKS:
+        if plan.variants & descriptors.HT_BLOCKS:
             form.decode_blocks(work, coefficients)
         if plan.found[Found.REFINED_BLOCKS]:
             refine.forall(len(work.blocks))(coefficients, work.data, work.blocks)
-        if plan.variants & tables.PART_1_BLOCKS:
+        if plan.variants & descriptors.PART_1_BLOCKS:
             form.assemble(work, coefficients)
-        if plan.variants & tables.ROI:
+        if plan.variants & descriptors.ROI:
             descale[len(work.blocks), form.lanes](coefficients, work.blocks)
 
     def _run_stage(self, stage: int, work: Work, coefficients: ib.Array, pixel_views: list[ib.Array]) -> None:
@@ -121,7 +121,7 @@ class Jpeg2000Chunk(Chunk):
 
     def collect(self) -> None:
         task, plan = self.decoder.task, self.plan
-        problem = Problem.MAGNITUDE if plan.variants & tables.OVERSIZED else Problem.CODE_BLOCK
+        problem = Problem.MAGNITUDE if plan.variants & descriptors.OVERSIZED else Problem.CODE_BLOCK
         if task.request.partial and problem == Problem.CODE_BLOCK:
             return
         for image in (plan.damage != UNDAMAGED).nonzero()[0].tolist():

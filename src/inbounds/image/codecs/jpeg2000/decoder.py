@@ -4,16 +4,16 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
+from inbounds.image.codecs.jpeg2000.chunk_plan import Plan, scratch_bytes
 from inbounds.image.codecs.jpeg2000.codestream.boxes import Upsampling
 from inbounds.image.codecs.jpeg2000.codestream.channels import YCCK
-from inbounds.image.codecs.jpeg2000.codestream.survey import Summary, survey
-from inbounds.image.codecs.jpeg2000.description import components_in, describe
-from inbounds.image.codecs.jpeg2000.forms import form_for
+from inbounds.image.codecs.jpeg2000.codestream.parser import Summary, survey
+from inbounds.image.codecs.jpeg2000.descriptors import NEEDS, PART_1_BLOCKS, Need
+from inbounds.image.codecs.jpeg2000.image_info import components_in, describe
+from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.codecs.jpeg2000.limits import MAX_FILE_BYTES
-from inbounds.image.codecs.jpeg2000.planning import Plan, scratch_bytes
+from inbounds.image.codecs.jpeg2000.precompile import beside_plan, beside_survey
 from inbounds.image.codecs.jpeg2000.prefetch import load_headers
-from inbounds.image.codecs.jpeg2000.rehearsal import beside_plan, beside_survey
-from inbounds.image.codecs.jpeg2000.tables import NEEDS, PART_1_BLOCKS, Need
 from inbounds.image.core.decoder import Chunk, Decoder, Task
 from inbounds.image.core.request import as_record
 from inbounds.image.io.sparse import SparseFile
@@ -29,7 +29,7 @@ reserves about a fifth more than it lends."""
 
 class Jpeg2000Decoder(Decoder):
     def __init__(self, task: Task, members: ib.Array | None) -> None:
-        self.form = form = form_for(task.device)
+        self.form = form = config_for(task.device)
         self.requests, self.output_threads = as_record(task.request, form.strip_size), form.output_threads
         super().__init__(task, members)
         self.chunks_in_flight = form.chunks_in_flight

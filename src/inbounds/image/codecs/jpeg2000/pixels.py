@@ -3,7 +3,7 @@
 import math
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.tables import Output, is_for
+from inbounds.image.codecs.jpeg2000.descriptors import Output, is_for
 
 # Adding this to a float under 2^22 leaves it rounded to the nearest integer in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23

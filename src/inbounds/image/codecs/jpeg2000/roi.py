@@ -3,7 +3,7 @@
 import math
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.tables import CodeBlock, is_for, power_of_two
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, is_for, power_of_two
 
 
 @ib.kernel

@@ -7,12 +7,12 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.encoder.chunk import Chunk, Job
-from inbounds.image.codecs.jpeg.encoder.coding import slot_words
-from inbounds.image.codecs.jpeg.encoder.forms import form_for
+from inbounds.image.codecs.jpeg.encoder.entropy_coding import slot_words
 from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, Frame, Layout, measure_frames
 from inbounds.image.codecs.jpeg.encoder.header import Header
+from inbounds.image.codecs.jpeg.encoder.launch_config import config_for
+from inbounds.image.codecs.jpeg.encoder.options import Settings, check_pictures
 from inbounds.image.codecs.jpeg.encoder.quantisation import as_divisors, steps_for
-from inbounds.image.codecs.jpeg.encoder.settings import Settings, check_pictures
 from inbounds.image.core.chunking import cut
 from inbounds.image.core.encoder_input import Pictures
 from inbounds.image.core.turns import take_turns
@@ -30,7 +30,7 @@ def encode_pictures(settings: Settings, pictures: Pictures) -> list[bytes]:
 
 
 def _plan(settings: Settings, pictures: Pictures) -> Job:
-    form, components = form_for(pictures.device), int(pictures.shapes[0, 2])
+    form, components = config_for(pictures.device), int(pictures.shapes[0, 2])
     x_shift, y_shift = settings.shifts if components > 1 else (0, 0)
     mcu_blocks = (1 << x_shift + y_shift) + components - 1
     interval = settings.restart_interval or _NO_RESTARTS

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.encoder.coding import code_pieces
-from inbounds.image.codecs.jpeg.encoder.forms import Form
+from inbounds.image.codecs.jpeg.encoder.entropy_coding import code_pieces
+from inbounds.image.codecs.jpeg.encoder.file_output import split
 from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, Layout
 from inbounds.image.codecs.jpeg.encoder.header import Header
 from inbounds.image.codecs.jpeg.encoder.huffman import Tables, standard_tables
-from inbounds.image.codecs.jpeg.encoder.optimisation import count_symbols, optimal_tables
-from inbounds.image.codecs.jpeg.encoder.splitting import split
+from inbounds.image.codecs.jpeg.encoder.launch_config import Form
+from inbounds.image.codecs.jpeg.encoder.optimal_huffman import count_symbols, optimal_tables
 from inbounds.image.codecs.jpeg.encoder.stuffing import accumulate, measure_pieces, write_scans
 from inbounds.image.codecs.jpeg.encoder.symbols import TABLES
 from inbounds.image.codecs.jpeg.encoder.transform import transform

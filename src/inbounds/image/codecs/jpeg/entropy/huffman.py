@@ -10,7 +10,7 @@ and the others its advance: how far the symbol moves along the block's coefficie
 """
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.tables import CODE_BYTES, LENIENT, CodeKind
+from inbounds.image.codecs.jpeg.descriptors import CODE_BYTES, LENIENT, CodeKind
 
 _SHORT_BITS = 10
 _FIRST_LONG = 0xFE00

@@ -8,6 +8,7 @@ A state is 16 times the bits from a piece's start to its first unit, plus that u
 """
 
 import inbounds as ib
+from inbounds.image.codecs.jpeg.descriptors import Damage, Group, Interval, Scan, code_in, report
 from inbounds.image.codecs.jpeg.entropy.huffman import (
     END,
     INVALID,
@@ -17,7 +18,6 @@ from inbounds.image.codecs.jpeg.entropy.huffman import (
     word_at,
 )
 from inbounds.image.codecs.jpeg.entropy.serial import Coded
-from inbounds.image.codecs.jpeg.tables import Damage, Group, Interval, Scan, code_in, report
 
 _MARGIN = 72
 """The words that a unit can reach beyond its piece, and the one that its piece may start in."""

@@ -1,9 +1,7 @@
 """A thread for each restart interval: the CPU's form, and the only one for progressive scans."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.entropy.blocks import Band, read_ac
-from inbounds.image.codecs.jpeg.entropy.huffman import INVALID, Bits, table_at
-from inbounds.image.codecs.jpeg.tables import (
+from inbounds.image.codecs.jpeg.descriptors import (
     BATCHED_BLOCKS,
     MAX_COMPONENTS,
     Damage,
@@ -13,6 +11,8 @@ from inbounds.image.codecs.jpeg.tables import (
     batch_at,
     report,
 )
+from inbounds.image.codecs.jpeg.entropy.coefficients import Band, read_ac
+from inbounds.image.codecs.jpeg.entropy.huffman import INVALID, Bits, table_at
 
 
 @ib.struct

@@ -1,9 +1,9 @@
 """The frame header: the coding process, the image's size and its components (B.2.2)."""
 
 import inbounds as ib
+from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS
 from inbounds.image.codecs.jpeg.headers.segments import Segment
 from inbounds.image.codecs.jpeg.standard import Marker, Process
-from inbounds.image.codecs.jpeg.tables import MAX_COMPONENTS
 from inbounds.image.core.byte_reader import Source
 from inbounds.image.core.error_codes import Problem
 from inbounds.image.core.record import Record

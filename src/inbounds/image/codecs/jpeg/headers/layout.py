@@ -1,8 +1,7 @@
 """Lays out the wanted part of an image: a plane for each component, and the outputs that are made of them."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.headers.frame import Component, Frame
-from inbounds.image.codecs.jpeg.tables import (
+from inbounds.image.codecs.jpeg.descriptors import (
     BATCHED_BLOCKS,
     CHROMA_ACROSS,
     CHROMA_DOWN,
@@ -16,7 +15,8 @@ from inbounds.image.codecs.jpeg.tables import (
     Plane,
     Strip,
 )
-from inbounds.image.codecs.jpeg2000.tables import round_up
+from inbounds.image.codecs.jpeg.headers.frame import Component, Frame
+from inbounds.image.codecs.jpeg2000.descriptors import round_up
 from inbounds.image.core.allocator import Ledger
 from inbounds.image.core.byte_reader import Source
 from inbounds.image.core.geometry import Rect, ceil_div

@@ -1,13 +1,7 @@
 """Scan headers (B.2.3): which units a scan codes, with which tables, and which of them are wanted."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.headers.definitions import AC, Definitions
-from inbounds.image.codecs.jpeg.headers.frame import Frame
-from inbounds.image.codecs.jpeg.headers.intervals import SLACK
-from inbounds.image.codecs.jpeg.headers.layout import Layout
-from inbounds.image.codecs.jpeg.headers.progress import Progress
-from inbounds.image.codecs.jpeg.headers.segments import Segment
-from inbounds.image.codecs.jpeg.tables import (
+from inbounds.image.codecs.jpeg.descriptors import (
     CODE_BYTES,
     LENIENT,
     MAX_COMPONENTS,
@@ -16,6 +10,12 @@ from inbounds.image.codecs.jpeg.tables import (
     Need,
     Scan,
 )
+from inbounds.image.codecs.jpeg.headers.frame import Frame
+from inbounds.image.codecs.jpeg.headers.layout import Layout
+from inbounds.image.codecs.jpeg.headers.progression import Progress
+from inbounds.image.codecs.jpeg.headers.restart_intervals import SLACK
+from inbounds.image.codecs.jpeg.headers.segments import Segment
+from inbounds.image.codecs.jpeg.headers.table_segments import AC, Definitions
 from inbounds.image.core.byte_reader import Source
 from inbounds.image.core.error_codes import Problem
 from inbounds.image.core.geometry import ceil_div

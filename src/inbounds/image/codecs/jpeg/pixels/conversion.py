@@ -1,7 +1,7 @@
 """A pixel's components to its channels."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.tables import Output
+from inbounds.image.codecs.jpeg.descriptors import Output
 from inbounds.image.pixels.ycbcr import to_rgb
 
 

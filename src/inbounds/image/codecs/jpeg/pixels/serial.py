@@ -1,8 +1,8 @@
 """The CPU's form: a thread for each strip, in loops along rows that vectorise."""
 
 import inbounds as ib
+from inbounds.image.codecs.jpeg.descriptors import Output, Plane
 from inbounds.image.codecs.jpeg.pixels.conversion import converted
-from inbounds.image.codecs.jpeg.tables import Output, Plane
 from inbounds.image.pixels.ycbcr import interpolate, rounding_bias, weigh
 
 STRIP_WIDTH = 1024

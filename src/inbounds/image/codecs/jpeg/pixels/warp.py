@@ -1,8 +1,8 @@
 """The GPU's form: a warp slides down a strip, with four columns in the registers of each lane."""
 
 import inbounds as ib
+from inbounds.image.codecs.jpeg.descriptors import STRIP_ALIGNMENT, Axis, Plane
 from inbounds.image.codecs.jpeg.pixels.conversion import converted
-from inbounds.image.codecs.jpeg.tables import STRIP_ALIGNMENT, Axis, Plane
 from inbounds.image.pixels.ycbcr import interpolate, rounding_bias, weigh
 
 WARPS = 4

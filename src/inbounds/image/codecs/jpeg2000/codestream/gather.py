@@ -1,8 +1,8 @@
 """Copies the pieces of each wanted code-block out of its file, into one run of the chunk's bytes."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.pieces import Role
-from inbounds.image.codecs.jpeg2000.part1.schedule import PREFIX_BYTES, WORK_KEYS, work_key
+from inbounds.image.codecs.jpeg2000.codestream.block_data import Role
+from inbounds.image.codecs.jpeg2000.part1.block_style import PREFIX_BYTES, WORK_KEYS, work_key
 
 
 @ib.kernel

@@ -3,13 +3,13 @@
 from typing import Any
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.bands import Store, add_code_blocks, count_code_blocks
-from inbounds.image.codecs.jpeg2000.codestream.picture import Picture, pixel_region
+from inbounds.image.codecs.jpeg2000.codestream.code_blocks import Store, add_code_blocks, count_code_blocks
+from inbounds.image.codecs.jpeg2000.codestream.output_window import Picture, pixel_region
+from inbounds.image.codecs.jpeg2000.codestream.parameters import CodingStyle, Quantisation, Styles, TileStyle
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution, raster_position
 from inbounds.image.codecs.jpeg2000.codestream.siz import Component, Siz
-from inbounds.image.codecs.jpeg2000.codestream.styles import CodingStyle, Quantisation, Styles, TileStyle
+from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Need, Output, Region, Stage, Strip
 from inbounds.image.codecs.jpeg2000.limits import MAX_ROI_SHIFT
-from inbounds.image.codecs.jpeg2000.tables import Axis, Level, Need, Output, Region, Stage, Strip
 from inbounds.image.core.allocator import Ledger
 from inbounds.image.core.byte_reader import Source
 from inbounds.image.core.error_codes import Problem

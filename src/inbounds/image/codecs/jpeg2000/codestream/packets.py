@@ -1,15 +1,15 @@
 """Packets: a header, and a body with bytes for the code-blocks of one precinct (B.9 and B.10)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.bits import NODES_PER_LEAF, HeaderBits, TagTree
-from inbounds.image.codecs.jpeg2000.codestream.contributions import Band, BlockState, Coder
-from inbounds.image.codecs.jpeg2000.codestream.cursor import Cursor
+from inbounds.image.codecs.jpeg2000.codestream.block_data import Piece, accept
+from inbounds.image.codecs.jpeg2000.codestream.block_state import Band, BlockState, Coder
+from inbounds.image.codecs.jpeg2000.codestream.header_bits import NODES_PER_LEAF, HeaderBits, TagTree
 from inbounds.image.codecs.jpeg2000.codestream.markers import Marker
-from inbounds.image.codecs.jpeg2000.codestream.pieces import Piece, accept
+from inbounds.image.codecs.jpeg2000.codestream.parameters import Quantisation
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct
-from inbounds.image.codecs.jpeg2000.codestream.styles import Quantisation
+from inbounds.image.codecs.jpeg2000.codestream.tile_data import Cursor
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import SOP_SIZE
-from inbounds.image.codecs.jpeg2000.tables import Need
+from inbounds.image.codecs.jpeg2000.descriptors import Need
 from inbounds.image.core.allocator import Ledger, Tables
 from inbounds.image.core.byte_reader import Source, big_endian
 from inbounds.image.core.error_codes import Problem

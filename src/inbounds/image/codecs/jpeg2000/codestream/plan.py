@@ -1,16 +1,16 @@
 """The second pass, over the files of a chunk that passed the survey: writes the tables."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.cursor import Cursor, Tile
 from inbounds.image.codecs.jpeg2000.codestream.layout import Layout
 from inbounds.image.codecs.jpeg2000.codestream.markers import Header, Marker
 from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
+from inbounds.image.codecs.jpeg2000.codestream.parameters import Styles
 from inbounds.image.codecs.jpeg2000.codestream.progression import read_packets
-from inbounds.image.codecs.jpeg2000.codestream.styles import Styles
+from inbounds.image.codecs.jpeg2000.codestream.tile_data import Cursor, Tile
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, lack_packets
-from inbounds.image.codecs.jpeg2000.ht.vlc import pair_words
-from inbounds.image.codecs.jpeg2000.part1.schedule import TRUNCATED, planes_in, scratch_words
-from inbounds.image.codecs.jpeg2000.tables import GATHERED, Need, power_of_two
+from inbounds.image.codecs.jpeg2000.descriptors import GATHERED, Need, power_of_two
+from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
+from inbounds.image.codecs.jpeg2000.part1.block_style import TRUNCATED, planes_in, scratch_words
 from inbounds.image.core.allocator import Found, Ledger, Tables
 from inbounds.image.core.byte_reader import Source, big_endian
 from inbounds.image.core.error_codes import Problem

@@ -1,7 +1,7 @@
 """Resolutions, their sub-bands and their precincts (B.5 to B.7)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.styles import Progression
+from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
 from inbounds.image.codecs.jpeg2000.limits import DEEP_MAGNITUDE_BITS, MAX_MAGNITUDE_BITS, SAFE_DEPTH
 from inbounds.image.core.geometry import Partition, Rect
 from inbounds.image.core.record import Record

@@ -3,8 +3,8 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import component_index, index_size
 from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
+from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression, TileStyle
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct
-from inbounds.image.codecs.jpeg2000.codestream.styles import Progression, TileStyle
 from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_LEVELS
 from inbounds.image.core.byte_reader import Source, big_endian
 from inbounds.image.core.error_codes import Problem

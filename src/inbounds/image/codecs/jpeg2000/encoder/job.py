@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000 import tables
+from inbounds.image.codecs.jpeg2000 import descriptors
+from inbounds.image.codecs.jpeg2000.chunk_plan import Plan, scratch_bytes
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
-from inbounds.image.codecs.jpeg2000.encoder import rates
-from inbounds.image.codecs.jpeg2000.encoder.analysis import analyse
-from inbounds.image.codecs.jpeg2000.encoder.blocks import BlockCoder
-from inbounds.image.codecs.jpeg2000.encoder.blueprint import Blueprint
+from inbounds.image.codecs.jpeg2000.descriptors import Need
+from inbounds.image.codecs.jpeg2000.encoder import rate_control
+from inbounds.image.codecs.jpeg2000.encoder.block_coder import BlockCoder
+from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
+from inbounds.image.codecs.jpeg2000.encoder.forward_transform import analyse
 from inbounds.image.codecs.jpeg2000.encoder.options import Options
-from inbounds.image.codecs.jpeg2000.encoder.steps import irreversible_steps
+from inbounds.image.codecs.jpeg2000.encoder.quantisation import irreversible_steps
 from inbounds.image.codecs.jpeg2000.encoder.template import Picture, template
 from inbounds.image.codecs.jpeg2000.encoder.writer import Packaging, Writer
-from inbounds.image.codecs.jpeg2000.planning import Plan, scratch_bytes
-from inbounds.image.codecs.jpeg2000.tables import Need
 from inbounds.image.core.batch import survey_files
 from inbounds.image.core.chunking import cut
 from inbounds.image.core.turns import Errand
@@ -79,7 +79,9 @@ class Job:
 
     def chunks(self) -> list[ib.Array]:
         needs, variants = self._decoder.needs, self._decoder.summaries["variants"]
-        slot_bytes = np.where(variants & (tables.WIDE | tables.IRREVERSIBLE), 4, 2)  # for each coefficient
+        slot_bytes = np.where(
+            variants & (descriptors.WIDE | descriptors.IRREVERSIBLE), 4, 2
+        )  # for each coefficient
         slots = slot_bytes * needs[:, Need.COEFFICIENTS] + _SLOT_PADDING * needs[:, Need.BLOCKS]
         scratch = scratch_bytes(needs, variants) + slots + 2 * needs[:, Need.PIXEL_BYTES]
         return cut_evenly(np.flatnonzero(self.problems == 0), variants, scratch / self.form.encoder_scratch)
@@ -104,7 +106,7 @@ class Job:
         blueprint: Blueprint,
         pixels: ib.Array,
         check: Callable[[], None] = lambda: None,
-        target: rates.Target | None = None,
+        target: rate_control.Target | None = None,
     ) -> Errand:
         """`pixels` lie as the blueprint's plan would decode them. `check` is called once they were read."""
         options, members, coder = self._options, chunk.tolist(), BlockCoder(blueprint)
@@ -115,7 +117,7 @@ class Job:
         if options.is_truncated:
             first_blocks = blueprint.plan.starts[:, Need.BLOCKS]
             is_coloured = self._pictures[members[0]].colour_transform
-            truncator = rates.Truncator(writer, coder, first_blocks, options, is_coloured)
+            truncator = rate_control.Truncator(writer, coder, first_blocks, options, is_coloured)
             yield None
             self._keep(chunk, truncator.meet(target) if target else truncator.files())
         else:

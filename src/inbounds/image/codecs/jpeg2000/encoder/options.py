@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from inbounds.image.codecs.jpeg2000.codestream.styles import Progression
+from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
 from inbounds.image.codecs.jpeg2000.limits import MAX_FILE_BYTES, MAX_LAYERS, MAX_LEVELS, MAX_SIDE
 from inbounds.image.core import arguments
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000 import tables
+from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
-from inbounds.image.codecs.jpeg2000.encoder.blocks import BlockCoder
-from inbounds.image.codecs.jpeg2000.encoder.blueprint import Blueprint
+from inbounds.image.codecs.jpeg2000.descriptors import Need
+from inbounds.image.codecs.jpeg2000.encoder.block_coder import BlockCoder
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import Total
+from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
 from inbounds.image.codecs.jpeg2000.encoder.options import Options
-from inbounds.image.codecs.jpeg2000.encoder.tasks import Total
 from inbounds.image.codecs.jpeg2000.encoder.writer import Packaging, Writer
-from inbounds.image.codecs.jpeg2000.tables import Need
 from inbounds.image.core.chunking import cut
 from inbounds.image.core.error_codes import Problem
 from inbounds.image.core.pipeline import plan_chunk
@@ -28,11 +28,11 @@ def recode(
     """The errands that put each of these files in its place in `files`, or note its problem."""
     task, summaries = decoder.task, decoder.summaries
     variants = summaries["variants"]
-    is_ht = variants[members] & tables.HT_BLOCKS != 0
+    is_ht = variants[members] & descriptors.HT_BLOCKS != 0
     for index in members[is_ht].tolist():
         files[index] = bytes(task.files.contents[index])
     members = members[~is_ht]
-    refused = members[variants[members] & tables.ROI != 0]
+    refused = members[variants[members] & descriptors.ROI != 0]
     task.problems[refused], task.offsets[refused] = Problem.ROI, summaries["main"]["start"][refused]
     for some in cut(members[task.problems[members] == 0], variants, decoder.shares(keeps_pixels=False)):
         yield _recode_chunk(decoder, some, options, files)

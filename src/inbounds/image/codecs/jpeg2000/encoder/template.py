@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
 from inbounds.image.codecs.jpeg2000.codestream.markers import Marker
-from inbounds.image.codecs.jpeg2000.codestream.styles import HAS_PRECINCTS
+from inbounds.image.codecs.jpeg2000.codestream.parameters import HAS_PRECINCTS
 from inbounds.image.codecs.jpeg2000.encoder.options import Options
-from inbounds.image.codecs.jpeg2000.encoder.steps import irreversible_steps, reversible_steps
-from inbounds.image.codecs.jpeg2000.part1.schedule import HT
+from inbounds.image.codecs.jpeg2000.encoder.quantisation import irreversible_steps, reversible_steps
+from inbounds.image.codecs.jpeg2000.part1.block_style import HT
 
 SRGB, GREY = 16, 17
 """Enumerated colour spaces."""

@@ -1,9 +1,9 @@
 """Chooses the passes of each layer, so that every byte removes as much error as it can (J.14)."""
 
 import inbounds as ib
+from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import NEVER
 from inbounds.image.codecs.jpeg2000.encoder.codestream.files import Contents
 from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import Blocks
-from inbounds.image.codecs.jpeg2000.encoder.codestream.sink import NEVER
 from inbounds.image.core.record import Record
 from inbounds.kernels import heap_sort
 

@@ -6,12 +6,12 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.packets import NODES_PER_STATE
-from inbounds.image.codecs.jpeg2000.encoder.blocks import BlockCoder
-from inbounds.image.codecs.jpeg2000.encoder.blueprint import Blueprint
-from inbounds.image.codecs.jpeg2000.encoder.codestream.drafts import Drafts, Splice, assemble
+from inbounds.image.codecs.jpeg2000.encoder.block_coder import BlockCoder
+from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
+from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import Drafts, Splice, assemble
+from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import Node
 from inbounds.image.codecs.jpeg2000.encoder.codestream.files import Contents, write_drafts
 from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import Blocks, Progress
-from inbounds.image.codecs.jpeg2000.encoder.codestream.sink import Node
 from inbounds.image.codecs.jpeg2000.limits import MAX_FILE_BYTES
 from inbounds.image.errors import EncodeError
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.part1 import contexts
-from inbounds.image.codecs.jpeg2000.windows import FIRST, LATER_NEIGHBOURS, TOP_ROW, neighbours
+from inbounds.image.codecs.jpeg2000.significance import FIRST, LATER_NEIGHBOURS, TOP_ROW, neighbours
 
 _THREE_COLUMNS = (1 << 18) - 1
 

@@ -1,8 +1,8 @@
 """The CPU's form of the wavelet: a thread slides down a strip, in loops along rows that vectorise."""
 
 import inbounds as ib
+from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Strip, is_for
 from inbounds.image.codecs.jpeg2000.pixels import to_pixel
-from inbounds.image.codecs.jpeg2000.tables import Axis, Level, Strip, is_for
 from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, Filter
 
 STRIP_WIDTH = 256

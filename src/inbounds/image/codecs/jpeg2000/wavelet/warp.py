@@ -4,9 +4,9 @@ Each lane has four neighbouring columns. The first and the last lane only supply
 """
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.canvas import Canvas
+from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Strip, is_for
 from inbounds.image.codecs.jpeg2000.pixels import to_pixel
-from inbounds.image.codecs.jpeg2000.tables import Axis, Level, Strip, is_for
+from inbounds.image.codecs.jpeg2000.region_writer import Canvas
 from inbounds.image.codecs.jpeg2000.wavelet.lifting import Filter
 
 WARPS = 4

@@ -2,14 +2,14 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.boxes import COLR, FTYP, JP2_BRAND, JP2C, JP2H
-from inbounds.image.codecs.jpeg2000.codestream.cursor import Tile
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, Marker
 from inbounds.image.codecs.jpeg2000.codestream.progression import Volume
+from inbounds.image.codecs.jpeg2000.codestream.tile_data import Tile
 from inbounds.image.codecs.jpeg2000.encoder.codestream import headers
-from inbounds.image.codecs.jpeg2000.encoder.codestream.drafts import Bodies, Drafts
-from inbounds.image.codecs.jpeg2000.encoder.codestream.outline import Outline
+from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import Bodies, Drafts
+from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import Sink
+from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import Outline
 from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import Blocks, write_packet
-from inbounds.image.codecs.jpeg2000.encoder.codestream.sink import Sink
 from inbounds.image.core.byte_reader import Source, big_endian
 
 _JPH = int.from_bytes(b"jph ")

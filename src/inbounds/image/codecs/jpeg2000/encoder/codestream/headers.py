@@ -8,11 +8,11 @@ from inbounds.image.codecs.jpeg2000.codestream.markers import (
     after_marker,
     index_size,
 )
+from inbounds.image.codecs.jpeg2000.codestream.parameters import HAS_PRECINCTS
 from inbounds.image.codecs.jpeg2000.codestream.siz import RSIZ_HT
-from inbounds.image.codecs.jpeg2000.codestream.styles import HAS_PRECINCTS
-from inbounds.image.codecs.jpeg2000.encoder.codestream.outline import Outline
-from inbounds.image.codecs.jpeg2000.encoder.codestream.sink import Sink
-from inbounds.image.codecs.jpeg2000.part1.schedule import CAUSAL, HT
+from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import Sink
+from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import Outline
+from inbounds.image.codecs.jpeg2000.part1.block_style import CAUSAL, HT
 from inbounds.image.core.byte_reader import Source
 
 _OUTDATED = (Marker.POC, Marker.PPM, Marker.PPT, Marker.TLM, Marker.PLM, Marker.PLT)

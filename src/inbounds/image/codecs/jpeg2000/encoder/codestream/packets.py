@@ -1,11 +1,11 @@
 """Writes a packet: its header, and a note of which bytes go into its body (B.9 and B.10)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.bits import NODES_PER_LEAF
-from inbounds.image.codecs.jpeg2000.codestream.contributions import FIRST_LBLOCK, PASS_COUNT_FIELDS
-from inbounds.image.codecs.jpeg2000.encoder.codestream.drafts import Bodies, Splice
-from inbounds.image.codecs.jpeg2000.encoder.codestream.outline import Grid
-from inbounds.image.codecs.jpeg2000.encoder.codestream.sink import NEVER, HeaderBits, Sink, TagTree
+from inbounds.image.codecs.jpeg2000.codestream.block_state import FIRST_LBLOCK, PASS_COUNT_FIELDS
+from inbounds.image.codecs.jpeg2000.codestream.header_bits import NODES_PER_LEAF
+from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import Bodies, Splice
+from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import NEVER, HeaderBits, Sink, TagTree
+from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import Grid
 from inbounds.image.core.record import Record
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.wavelet.ends import Input, Quantiser, even_sign
+from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import Input, Quantiser, even_sign
 from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, Filter
 from inbounds.image.codecs.jpeg2000.wavelet.serial import STRIP_HEIGHT, STRIP_WIDTH
 

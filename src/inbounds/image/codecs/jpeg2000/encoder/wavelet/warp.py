@@ -6,8 +6,8 @@ Each lane has four neighbouring columns. The first and the last lane only supply
 from typing import Any
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.canvas import Canvas
-from inbounds.image.codecs.jpeg2000.encoder.wavelet.ends import Input, Quantiser, even_sign
+from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import Input, Quantiser, even_sign
+from inbounds.image.codecs.jpeg2000.region_writer import Canvas
 from inbounds.image.codecs.jpeg2000.wavelet.lifting import Filter
 from inbounds.image.codecs.jpeg2000.wavelet.warp import STRIP_HEIGHT
 

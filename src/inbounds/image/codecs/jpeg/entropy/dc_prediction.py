@@ -1,0 +1,65 @@
+"""DC differences to DC coefficients, as prefix sums modulo 2^16, for the GPU's form."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, Scan
+
+_RUN = 2
+"""The MCUs that a thread takes at a time."""
+
+
+@ib.kernel
+def add_differences(differences: ib.Array, scans: ib.Array) -> None:
+    """Make each the sum of its component's so far, with a block of threads for each scan.
+
+    The sums run on through restarts; `dc_of` takes out what came before.
+    """
+    scan, zeros = scans[ib.block_id()].copy(), (ib.i32(0),) * MAX_COMPONENTS
+    count, start = scan.end_mcu - scan.first_mcu, scan.unit_zero + scan.first_mcu * scan.units
+    mcus = differences[start:][: count * scan.units].reshape((count, scan.units))
+    totals, carried = ib.shared((MAX_COMPONENTS, 32), ib.i32), zeros
+    for first in range(0, count, _RUN * ib.block_size()):
+        own = mcus[min(first + _RUN * ib.thread_id(), count) :]
+        own = own[: min(len(own), _RUN)]
+        sums = _accumulate(own, scan, zeros, stores=False)
+        running = tuple(ib.warp.scan(each) for each in sums)
+        if ib.lane_id() == 31:
+            for c in ib.unroll(range(MAX_COMPONENTS)):
+                totals[c, ib.warp_id()] = running[c]
+        ib.barrier()
+        warps = tuple(totals[c, ib.lane_id()] for c in range(MAX_COMPONENTS))
+        before = tuple(
+            carried[c] + _sum_below(warps[c], ib.warp_id()) + running[c] - sums[c]
+            for c in range(MAX_COMPONENTS)
+        )
+        carried = tuple(
+            carried[c] + _sum_below(warps[c], ib.block_size() // 32) for c in range(MAX_COMPONENTS)
+        )
+        _accumulate(own, scan, before, stores=True)
+        ib.barrier()
+
+
+@ib.function
+def _sum_below(value: ib.i32, lanes: int) -> ib.i32:
+    return ib.warp.sum(value if ib.lane_id() < lanes else 0)
+
+
+@ib.function
+def _accumulate(
+    mcus: ib.Array, scan: Scan, start: tuple[ib.i32, ...], stores: ib.Const
+) -> tuple[ib.i32, ...]:
+    sums = start
+    for mcu in mcus:
+        for unit in range(len(mcu)):
+            component, difference = scan.place(unit)[0], mcu[unit]
+            sums = tuple(sums[c] + (difference if c == component else 0) for c in range(MAX_COMPONENTS))
+            if stores:
+                mcu[unit] = sums[component]
+    return sums
+
+
+@ib.function
+def dc_of(sums: ib.Array, scan: Scan, mcu: int, unit: ib.i32, last: ib.i32) -> ib.i16:
+    """The DC coefficient of a unit. `last` is the place in an MCU of its component's last unit."""
+    restart = int(ib.u32(mcu) // ib.u32(scan.restart) * ib.u32(scan.restart))
+    before = sums[scan.unit_zero + (restart - 1) * scan.units + last] if restart > scan.first_mcu else 0
+    return ib.i16(sums[scan.unit_zero + mcu * scan.units + unit] - before)

@@ -1,0 +1,163 @@
+"""Copies each scan's entropy-coded data for the device: without stuffing, and cut at its restart markers."""
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg.descriptors import Damage, Group, Interval, Piece, Scan, report
+from inbounds.image.codecs.jpeg.headers.layout import Grain
+from inbounds.image.codecs.jpeg.headers.segments import is_restart
+from inbounds.image.codecs.jpeg.standard import Marker
+
+_RUN = 128
+SLACK = _RUN
+"""The bytes that a scan takes beyond its own, which runs may spill into."""
+_END = -1
+_REMAINING = ib.table(np.arange(_RUN, 0, -1, dtype=np.uint8))
+
+
+@ib.kernel
+def split_scans(
+    data: ib.Array,
+    intervals: ib.Array,
+    pieces: ib.Array,
+    groups: ib.Array,
+    group_count: ib.Array,
+    damage: ib.Array,
+    ends: ib.Array,
+    scans: ib.Array,
+    files: ib.Ragged,
+    grains: ib.Array,
+    partial: bool,
+) -> None:
+    """Intervals that a file lacks are left empty. Pieces and groups are made if there is room for any.
+
+    `ends` gets the place in its file of the marker after each scan's last interval.
+    """
+    index = ib.global_id()
+    scan = scans[index].copy()
+    own = intervals[scan.first_interval :][: scan.intervals]
+    for slot in range(len(own)):
+        own[slot] = Interval(scan=index)
+    coded, at, start = files[scan.image][scan.origin :][: scan.length], ib.i64(0), scan.start
+    slot, number, total = ib.i64(0), ib.i64(0), -(-scan.mcus // scan.restart)
+    is_counted, has_all = False, False
+    while slot < len(own) and number * scan.restart < (scan.end_mcu if partial else scan.mcus):
+        size, after, marker = _unstuff(data[start:], coded, at)
+        first, end = number * scan.restart, min((number + 1) * scan.restart, scan.end_mcu)
+        is_wanted = scan.first_mcu <= first < scan.end_mcu
+        shortage = int(Damage.FORGIVEN if partial else Damage.CUT if marker == _END else Damage.SHORT)
+        own[slot] = Interval(
+            start, start + size, first, end if is_wanted else first, scan.origin + at, index, shortage
+        )
+        is_astray = number + 1 < total and marker != Marker.RST0 + number % 8
+        if is_astray and is_restart(marker):  # Wrong numbers do no harm if every interval is there.
+            has_all, is_counted = has_all if is_counted else _has_all_intervals(coded, total), True
+            is_astray = not has_all
+        if not partial and (is_astray or size == 0):
+            kind = int(Damage.RESTART) if size and is_restart(marker) else shortage
+            report(damage, scan.image, scan.first_interval + slot, size, kind)
+            number = total
+        elif is_astray:
+            after, lost = _resynchronise(coded, after, marker, number)
+            number = total if lost < 0 else number + lost
+        slot, start, at, number = slot + is_wanted, start + size * is_wanted, after, number + 1
+    ends[index] = scan.origin + max(at - 2, 0)
+    if len(pieces):
+        grain = grains[0].copy()
+        count = _cut_pieces(pieces[scan.first_piece :], own[:slot], scan, grain)
+        _form_groups(groups, group_count, index, scan.first_piece, count, grain)
+
+
+@ib.function
+def _next_marker(coded: ib.Array, start: int) -> tuple[int, int]:
+    """Gives the place after it, and the marker."""
+    for at in range(start + 1, len(coded)):
+        if coded[at - 1] == 0xFF and 0 < coded[at] < 0xFF:
+            return at + 1, int(coded[at])
+    return len(coded), _END
+
+
+@ib.function
+def _has_all_intervals(coded: ib.Array, total: int) -> bool:
+    """Whether a scan has the right number of restart markers, and not just the right ones out of order."""
+    count, balance, start = ib.i64(0), ib.i64(0), ib.i64(0)
+    after, marker = _next_marker(coded, start)
+    while is_restart(marker):
+        balance += (1 << 8 * (marker & 7)) - (1 << 8 * (count & 7))  # A byte counts each number.
+        count, start = count + 1, after
+        after, marker = _next_marker(coded, start)
+    is_last_empty = after - start <= 2  # Some writers put a marker after the last interval too.
+    return bool(count + 1 - is_last_empty == total and balance != 0)
+
+
+@ib.function
+def _resynchronise(coded: ib.Array, start: int, found: int, number: int) -> tuple[int, int]:
+    """After interval `number` came the wrong marker. Gives where to go on, and the intervals lost, or -1.
+
+    As in libjpeg, a restart marker up to two ahead means a loss, one up to two behind is passed over, and
+    any other is taken for the right one.
+    """
+    after, marker = start, found
+    while marker not in (_END, Marker.EOI, Marker.SOS):
+        ahead = marker - number & 7
+        if is_restart(marker) and ahead < 6:
+            return after, ahead if ahead <= 2 else 0
+        after, marker = _next_marker(coded, after)
+    return after, -1
+
+
+@ib.function
+def _unstuff(out: ib.Array, coded: ib.Array, start: int) -> tuple[int, int, int]:
+    """Copy up to the next marker. Gives the bytes made, the place after the marker, and the marker."""
+    at, size = start, ib.i64(0)
+    while at < len(coded):
+        if at + _RUN <= len(coded):
+            plain = _copy_run(out[size:][:_RUN], coded[at:][:_RUN])
+            at, size = at + plain, size + plain
+            if plain == _RUN:
+                continue
+        out[size] = coded[at]
+        at += 1
+        if out[size] == 0xFF:
+            while at < len(coded) and coded[at] == 0xFF:  # Fill bytes.
+                at += 1
+            if at == len(coded):
+                break
+            if coded[at]:
+                return size, at + 1, int(coded[at])
+            at += 1
+        size += 1
+    return size, at, _END
+
+
+@ib.function
+def _copy_run(target: ib.Array, source: ib.Array) -> int:
+    """Gives the bytes before the first 0xFF. The loop has no exit and stays in bytes, so it vectorises."""
+    rest = ib.u8(0)
+    for k in range(_RUN):
+        byte, remaining = source[k], _REMAINING[k]
+        target[k], rest = byte, ib.u8(max(rest, remaining if byte == 0xFF else ib.u8(0)))
+    return _RUN - int(rest)
+
+
+@ib.function
+def _cut_pieces(pieces: ib.Array, intervals: ib.Array, scan: Scan, grain: Grain) -> int:
+    """Even an empty interval gets one, whose thread finds that it is short."""
+    count: int = 0
+    for index in range(len(intervals)):
+        interval = intervals[index]
+        for start in range(interval.start, max(interval.end, interval.start + 1), grain.piece_bytes):
+            pieces[count] = Piece(start, scan.first_interval + index)
+            count += 1
+    return count
+
+
+@ib.function
+def _form_groups(groups: ib.Array, taken: ib.Array, scan: int, first: int, count: int, grain: Grain) -> None:
+    if count:
+        step = grain.group_pieces - grain.lead_pieces
+        needed = max(-((grain.lead_pieces - count) // step), 1)
+        own = groups[ib.atomic_add(taken, 0, needed) :][:needed]
+        for k in range(needed):
+            pieces = min(count - k * step, grain.group_pieces)
+            own[k] = Group(first + k * step, pieces, grain.lead_pieces if k else 0, scan)

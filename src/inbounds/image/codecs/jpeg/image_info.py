@@ -1,0 +1,109 @@
+"""Makes the `ImageInfo` of a surveyed file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from inbounds.image.codecs.jpeg.descriptors import MAX_REDUCE
+from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC, ColourSpace
+from inbounds.image.codecs.jpeg.headers.frame import ARITHMETIC, COMPONENTS_AT, HIERARCHICAL
+from inbounds.image.codecs.jpeg.standard import Marker, Process
+from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
+from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments
+
+_SPACES = {
+    ColourSpace.UNKNOWN: None,
+    ColourSpace.GREY: "grey",
+    ColourSpace.RGB: "sRGB",
+    ColourSpace.YCBCR: "sYCC",
+    ColourSpace.CMYK: "CMYK",
+    ColourSpace.YCCK: "YCCK",
+}
+
+
+def components_in(region: tuple[int, ...], reduce: int, data: Any, frame: Any) -> tuple[ComponentInfo, ...]:
+    """With their sizes in this part (x0, y0, x1, y1) of the image."""
+    x0, y0, x1, y1 = region
+    at, most_across, most_down = (
+        frame["at"] + COMPONENTS_AT,
+        int(frame["most_across"]),
+        int(frame["most_down"]),
+    )
+    components = []
+    for factors in bytes(data[at + 1 : at + 3 * frame["components"] : 3]):
+        across, down = divmod(factors, 16)
+        width = -x0 * across // (most_across << reduce) - -x1 * across // (most_across << reduce)
+        height = -y0 * down // (most_down << reduce) - -y1 * down // (most_down << reduce)
+        subsampling = _ratio(most_across, across), _ratio(most_down, down)
+        components.append(ComponentInfo(width, height, int(frame["precision"]), False, subsampling))
+    return tuple(components)
+
+
+def _ratio(most: int, factor: int) -> float:
+    return most / factor if most % factor else most // factor
+
+
+def describe(data: Any, summary: Any) -> ImageInfo:
+    frame, boxes = summary["frame"], list(_applications(memoryview(data)))
+    width, height, marker = int(frame["width"]), int(frame["height"]), int(frame["marker"])
+    is_lossless = marker & 3 == Process.LOSSLESS
+    parts = [box for box in boxes if box.type == "APP2" and box.data.startswith(ICC)]
+    exif = [box for box in boxes if box.type == "APP1" and box.data.startswith(EXIF)][:1]
+    profile = _joined_profile([part.data[len(ICC) :] for part in parts])
+    interpreted = {box.offset for box in (parts if profile else []) + exif}
+    return ImageInfo(
+        format="jpeg",
+        container=None,
+        width=width,
+        height=height,
+        components=components_in((0, 0, width, height), 0, data, frame),
+        origin=(0, 0),
+        tiles=1,
+        tile_size=(width, height),
+        levels=0 if is_lossless else MAX_REDUCE,
+        reversible=is_lossless,
+        colour_transform=False,
+        progression=_process(marker),
+        layers=1,
+        block_size=(1, 1) if is_lossless else (8, 8),
+        channels=int(frame["components"]),
+        has_palette=False,
+        has_alpha=False,
+        colour_space=_SPACES[summary["colour_space"]],
+        icc_profile=profile,
+        boxes=tuple(box for box in boxes if box.offset not in interpreted),
+        exif=exif[0].data[len(EXIF) :] if exif else None,
+        restart_interval=int(summary["restart"]),
+        _evidence=int(summary["evidence"]),
+    )
+
+
+def _process(marker: int) -> str:
+    if marker & HIERARCHICAL:
+        return "hierarchical"
+    return Process(marker & 3).name.lower() + (", arithmetic" if marker & ARITHMETIC else "")
+
+
+def _applications(data: memoryview) -> Iterator[Box]:
+    """The application and comment segments before the first scan, which the survey has been through."""
+    for marker, start, end in jpeg_segments(data):
+        if marker == Marker.SOS:
+            return
+        if marker in APPLICATIONS:
+            yield Box(name_of(marker), start, bytes(data[start + 4 : end]))
+
+
+def name_of(marker: int) -> str:
+    """The type that `ImageInfo.boxes` gives to an application or comment segment."""
+    return "COM" if marker == Marker.COM else f"APP{marker - Marker.APP0}"
+
+
+def _joined_profile(parts: list[bytes]) -> bytes | None:
+    """Each part starts with its number and the number of parts. An incomplete profile is none.
+
+    The numbers should start at 1, but some writers start at 0.
+    """
+    parts = sorted(parts)
+    numbers = [tuple(part[:2]) for part in parts]
+    if parts and any(numbers == [(k + first, len(parts)) for k in range(len(parts))] for first in (0, 1)):
+        return b"".join(part[2:] for part in parts)
+    return None

@@ -1,0 +1,187 @@
+"""The host's work on a chunk: its tables and bytes, in buffers that are ready to upload."""
+
+import threading
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.block_data import Chain, Piece
+from inbounds.image.codecs.jpeg2000.codestream.block_state import BlockState
+from inbounds.image.codecs.jpeg2000.codestream.gather import gather
+from inbounds.image.codecs.jpeg2000.codestream.packets import NODES_PER_STATE
+from inbounds.image.codecs.jpeg2000.codestream.plan import plan
+from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution
+from inbounds.image.codecs.jpeg2000.codestream.tile_data import Tile
+from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart
+from inbounds.image.codecs.jpeg2000.descriptors import (
+    GATHERED,
+    IRREVERSIBLE,
+    NEEDS,
+    REVERSIBLE,
+    WIDE,
+    CodeBlock,
+    Level,
+    Need,
+    Output,
+    Strip,
+)
+from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
+from inbounds.image.core.allocator import Found, Tables
+from inbounds.image.core.decoder import Decoder
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.staging import Sections, staging
+from inbounds.image.io.sparse import SparseFile
+from inbounds.kernels import counting_order
+from inbounds.kernels.concatenate import concatenate_disjoint
+
+UNDAMAGED = np.iinfo(np.int64).max
+
+NO_PAGES = np.empty(0, np.uint8)
+
+_KEPT_BYTES = 64 << 20
+_BYTE, _INDEX, _OFFSET = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
+_DEVICE_TABLES = ((Need.BLOCKS, CodeBlock.dtype), (Need.LEVELS, Level.dtype), (Need.OUTPUTS, Output.dtype))
+_HOST_TABLES = (
+    (Need.TILES, 1, Tile.dtype),
+    (Need.TILE_PARTS, 1, TilePart.dtype),
+    (Need.LISTED, 1, _BYTE),
+    (Need.RESOLUTIONS, 1, Resolution.dtype),
+    (Need.PRECINCTS, 1, Precinct.dtype),
+    (Need.STATES, 1, BlockState.dtype),
+    (Need.STATES, NODES_PER_STATE, _INDEX),
+    (Need.PIECES, 1, Piece.dtype),
+    (Need.BLOCKS, 1, Chain.dtype),
+)
+"""In the order of `Tables`: what counts each, and how many elements of which type it has for one of that."""
+
+_UNIT_BYTES = np.zeros(NEEDS, np.int64)
+_UNIT_BYTES[[Need.BYTES, Need.PAIRS, Need.PLANES, Need.COEFFICIENTS]] = 1, 4, 4, 4
+_UNIT_BYTES[Need.STRIPS :] = Strip.dtype.itemsize
+for _need, _count, _dtype in (*_HOST_TABLES, *((need, 1, dtype) for need, dtype in _DEVICE_TABLES)):
+    _UNIT_BYTES[_need] += _count * _dtype.itemsize
+
+
+def scratch_bytes(needs: ib.Array, variants: ib.Array) -> ib.Array:
+    """A bound on the memory that each file takes while it is decoded, its pixels aside."""
+    has_16_bits = variants & (WIDE | IRREVERSIBLE) == 0
+    return needs @ _UNIT_BYTES - 2 * needs[:, Need.COEFFICIENTS] * has_16_bits
+
+
+def coefficient_types(variants: int) -> list[type[np.generic]]:
+    """A chunk is decoded once for each."""
+    kinds = (REVERSIBLE, np.int32 if variants & WIDE else np.int16), (IRREVERSIBLE, np.float32)
+    return [kind for flag, kind in kinds if variants & flag]
+
+
+def empty_tables() -> Tables:
+    on_device, on_host = ([table[-1] for table in tables] for tables in (_DEVICE_TABLES, _HOST_TABLES))
+    return Tables(*(np.empty(0, dtype) for dtype in (*on_device, Strip.dtype, *on_host, _OFFSET)))
+
+
+class _Workspace(threading.local):
+    """Each thread keeps the memory of its host tables, since fresh pages cost more than filling them."""
+
+    buffer = np.empty(0, np.int64)
+
+    def take(self, size: int) -> ib.Array:
+        if size <= self.buffer.nbytes:
+            return self.buffer
+        buffer = np.empty(size // 8, np.int64)
+        if size <= _KEPT_BYTES:
+            self.buffer = buffer
+        return buffer
+
+
+_workspace = _Workspace()
+
+
+class Plan:
+    """Making one reads the files' packet headers; a bad one shows in the task's problems, and spoils it."""
+
+    def __init__(self, decoder: Decoder, requests: ib.Array, members: ib.Array) -> None:
+        self.members, device = members, decoder.task.device
+        self.variants = int(decoder.summaries["variants"][members[0]])
+        self.files = decoder.task.contents_of(members)
+        needs = decoder.needs[members]
+        ends = needs.cumsum(axis=0)
+        self.starts = ends - needs
+        self.totals: list[int] = ends[-1].tolist()
+        self.stage_starts = list(accumulate(self.totals[Need.STRIPS :], initial=0))
+        is_gathered = self.variants & GATHERED
+
+        counted = ((self.totals[need], dtype) for need, dtype in _DEVICE_TABLES)
+        file_bytes = 0 if is_gathered else self.totals[Need.BYTES]
+        strips, damage = (self.stage_starts[-1], Strip.dtype), (len(members), _OFFSET)
+        self.sections = Sections((*counted, strips, damage, (file_bytes, _BYTE)))
+        self.staging = staging(self.sections.size, device)
+        *for_device, self.damage, data = self.sections.of(self.staging)
+        self.damage[:] = UNDAMAGED
+        host = Sections((self.totals[need] * count, dtype) for need, count, dtype in _HOST_TABLES)
+        memory = (
+            np.empty(host.size // 8, np.int64)
+            if decoder.task.request.to_rewrite
+            else _workspace.take(host.size)
+        )
+        self.tables = tables = Tables(*for_device, *host.of(memory), np.zeros(len(Found), np.int64))  # type: ignore[call-arg]
+
+        counters = self.starts + np.array([0] * Need.STRIPS + self.stage_starts[:-1])
+        if decoder.task.files.sparse:
+            self._plan_sparse(decoder, counters, requests)
+        else:
+            plan.forall(len(members))(
+                tables, decoder.summaries, counters, members, self.files, NO_PAGES, requests
+            )
+        self.blocks, self.found = tables.blocks, tables.found.tolist()
+        self.is_spoilt = bool(np.count_nonzero(decoder.summaries["problem"][members]))
+        if self.is_spoilt:
+            decoder.report(members)
+            return
+        if is_gathered:
+            self._gather(tables, device)
+        else:
+            concatenate_disjoint(data, self.files, self.starts[:, Need.BYTES].copy())
+
+    def _plan_sparse(self, decoder: Decoder, counters: ib.Array, requests: ib.Array) -> None:
+        """Plan and read the pages that were asked for by turns, until no packet header is missing."""
+        files, summaries = decoder.task.files, decoder.summaries
+        sparse, states = dict[int, slice](), bytearray()
+        for index in files.sparse.keys() & self.members.tolist():
+            if summaries["checks_all"][index] or not summaries["skips"][index]:
+                files.load(index, lambda file: file.read(0, file.size))
+            first = len(states)
+            states += files.sparse[index].states
+            summaries["first_page"][index], summaries["end_page"][index] = first, len(states)
+            sparse[index] = slice(first, len(states))
+        pages = np.frombuffer(states, np.uint8) if states else NO_PAGES
+        launch = plan.forall(len(self.members))
+        while files.changed.isdisjoint(sparse):
+            self.tables.found[:] = 0
+            launch(self.tables, summaries, counters.copy(), self.members, self.files, pages, requests)
+            for index, own in sparse.items():
+                files.load(index, partial(SparseFile.load_wanted, states=pages[own]))
+            if not self.tables.found[Found.STALLED_TILES]:
+                break
+        if changed := list(files.changed.intersection(sparse)):
+            summaries["problem"][self.members] = 0  # The others may have been left half read.
+            summaries["problem"][changed] = Problem.CHANGED
+
+    def _gather(self, tables: Tables, device: str) -> None:
+        """Fill a second buffer with the code-blocks' bytes, and with the order of the Part 1 blocks."""
+        count, size = len(self.blocks), self.found[Found.GATHERED_BYTES]
+        self.gathered_sections = Sections(((size + -size % 4, _BYTE), (count, _INDEX)))
+        self.gathered = staging(self.gathered_sections.size, device)
+        data, order = self.gathered_sections.of(self.gathered)
+        keys, self.origins = np.empty(count, np.uint16), np.empty(count, np.uint32)
+        gather.forall(count)(data, keys, self.origins, self.blocks, tables.chains, tables.pieces, self.files)
+        if self.found[Found.PART_1_BLOCKS]:
+            counting_order(order, keys, WORK_KEYS)
+
+    def offset_of(self, image: int, start: int) -> int:
+        """Where a file has the code-block whose bytes are at `start` of the chunk's."""
+        if not self.variants & GATHERED:
+            return start - int(self.starts[image, Need.BYTES])
+        ends = (*self.starts[image + 1 :][:1, Need.BLOCKS], len(self.blocks))
+        own = slice(self.starts[image, Need.BLOCKS], ends[0])
+        return int(self.origins[own][self.blocks["start"][own] == start].max())

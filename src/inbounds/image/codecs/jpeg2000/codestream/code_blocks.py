@@ -1,0 +1,124 @@
+"""The code-blocks of a resolution: where they are stored, what they take, and their first description."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.block_data import Chain
+from inbounds.image.codecs.jpeg2000.codestream.parameters import Quantisation
+from inbounds.image.codecs.jpeg2000.codestream.precincts import Resolution
+from inbounds.image.codecs.jpeg2000.descriptors import (
+    HT_BLOCKS,
+    IRREVERSIBLE,
+    OVERSIZED,
+    PART_1_BLOCKS,
+    REVERSIBLE,
+    ROI,
+    WIDE,
+    CodeBlock,
+    Need,
+    Region,
+    power_of_two,
+    round_up,
+)
+from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
+from inbounds.image.codecs.jpeg2000.limits import MAX_MAGNITUDE_BITS
+from inbounds.image.codecs.jpeg2000.part1.block_style import BYPASS, HT, MIXED, TERMINATE_ALL, scratch_words
+from inbounds.image.core.allocator import Ledger, Tables
+from inbounds.image.core.geometry import Rect
+from inbounds.image.core.record import Record
+
+# Coefficients fit 16 bits if the sub-bands' own do, and so do the LL bands that the levels rebuild. Those
+# are at most 3 times the samples, which the colour transform doubles: 6 · 2^11 is under half of 2^15.
+_NARROW_MAGNITUDE_BITS = 14
+_NARROW_DEPTH = 12
+
+_ROW_ALIGNMENT = 4  # Coefficients; the widest vector that is stored.
+_PLANE_ALIGNMENT = 16
+
+# OpenJPEG's high-pass gain is 33 parts in a million low, up to 3 in a 16-bit sample. Half of that keeps
+# within 2 of both it and the exact filter.
+_HIGH_PASS_BIAS = 1.65e-5
+
+
+@ib.struct
+class Store(Record):
+    """Planes among the chunk's coefficients, one below the other, that each hold `area` of a sub-band."""
+
+    region: Region
+    area: Rect
+
+    @staticmethod
+    def take(ledger: Ledger, area: Rect, planes: int) -> "Store":
+        stride, height = round_up(area.width, _ROW_ALIGNMENT), planes * area.height
+        start = ledger.take(Need.COEFFICIENTS, round_up(stride * height, _PLANE_ALIGNMENT))
+        return Store(Region(start, stride, 0, area.width, height), area.copy())
+
+    def place(self, plane: int, part: Rect) -> Region:
+        y = part.y0 - self.area.y0 + plane * self.area.height
+        return self.region.part(part.x0 - self.area.x0, y, part.width, part.height)
+
+
+@ib.function
+def count_code_blocks(
+    ledger: Ledger, resolution: Resolution, quantisation: Quantisation, layers: int
+) -> tuple[int, int]:
+    """Reserve what the wanted blocks take. Gives the number of all blocks, and the variants to use."""
+    size, style = resolution.band_code_blocks, resolution.style
+    total, variants = ib.i64(0), ib.i64(0)
+    for orientation in range(*resolution.orientations):
+        band, wanted = resolution.band(orientation), resolution.wanted_blocks(orientation)
+        cells = size.cells(band)
+        total += cells.width * cells.height
+        if wanted.empty:
+            continue
+        count = wanted.width * wanted.height
+        width, height = min(band.width, 1 << size.x), min(band.height, 1 << size.y)
+        bits = max(quantisation.band(resolution.number, orientation)[0] + resolution.roi_shift, 0)
+        ledger.take(Need.BLOCKS, count)
+        has_one_each = style & (HT | BYPASS | TERMINATE_ALL) == 0
+        ledger.take(Need.PIECES, count * min(layers if has_one_each else 3 * bits, 3 * bits))
+        if style & HT:
+            variants |= HT_BLOCKS
+            ledger.take(Need.PAIRS, count * pair_words(width, height))
+        if style & (HT | MIXED) != HT:
+            variants |= PART_1_BLOCKS
+            ledger.take(Need.PLANES, count * scratch_words(width, height, min(bits, MAX_MAGNITUDE_BITS)))
+        variants |= (REVERSIBLE if resolution.reversible else IRREVERSIBLE) | (
+            ROI if resolution.roi_shift else 0
+        )
+        if resolution.reversible and (bits > _NARROW_MAGNITUDE_BITS or resolution.depth > _NARROW_DEPTH):
+            variants |= WIDE | (OVERSIZED if bits > resolution.room else 0)
+    return total, variants
+
+
+@ib.function
+def add_code_blocks(
+    tables: Tables,
+    ledger: Ledger,
+    resolution: Resolution,
+    quantisation: Quantisation,
+    store: Store,
+    image: int,
+) -> None:
+    """Describe the wanted blocks as empty. Their `half_step` is that of bit-plane 0."""
+    size = resolution.band_code_blocks
+    for orientation in range(*resolution.orientations):
+        band, wanted = resolution.band(orientation), resolution.wanted_blocks(orientation)
+        bits, exponent, mantissa = quantisation.band(resolution.number, orientation)
+        high_passes = ib.popcount(orientation)
+        half_step = power_of_two(resolution.depth + high_passes - exponent - 1)  # E-3 and E-4
+        if resolution.roi_shift == 0:
+            half_step *= (1 + mantissa / 2048) * (1 - _HIGH_PASS_BIAS * high_passes)
+        for row in range(wanted.y0, wanted.y1):
+            for column in range(wanted.x0, wanted.x1):
+                index = ledger.take(Need.BLOCKS, 1)
+                tables.chains[index] = Chain()
+                tables.blocks[index] = CodeBlock(
+                    store.place(orientation, size.cell(band, column, row)),
+                    image=image,
+                    half_step=half_step,
+                    mantissa=mantissa,
+                    reversible=resolution.reversible,
+                    style=resolution.style,
+                    orientation=orientation,
+                    roi_shift=resolution.roi_shift,
+                    magnitude_bits=max(bits, 0),
+                )

@@ -1,0 +1,195 @@
+"""Coding and quantisation parameters: COD, COC, QCD, QCC and RGN (A.6)."""
+
+import enum
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.markers import (
+    Header,
+    Marker,
+    after_marker,
+    component_index,
+    index_size,
+)
+from inbounds.image.codecs.jpeg2000.limits import MAX_LEVELS
+from inbounds.image.codecs.jpeg2000.part1.block_style import BYPASS, HT, MIXED, TERMINATE_ALL
+from inbounds.image.core.byte_reader import Source, big_endian
+from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.geometry import Partition
+
+
+class Progression(enum.IntEnum):
+    LRCP = 0
+    RLCP = 1
+    RPCL = 2
+    PCRL = 3
+    CPRL = 4
+
+
+HAS_PRECINCTS, _HAS_EPH = 1, 4  # Scod
+_PAGE = 256  # Components whose overrides are looked up together.
+_UNQUANTISED, _DERIVED, _EXPOUNDED = 0, 1, 2  # Sqcd
+
+
+@ib.struct
+class TileStyle:
+    """The part of COD that holds for all components."""
+
+    at: int
+    scod: int
+    progression: int
+    layers: int
+    colour_transform: int
+
+    @staticmethod
+    def read(source: Source, at: int) -> "TileStyle":
+        return TileStyle(at, source.u8(at + 4), source.u8(at + 5), source.u16(at + 6), source.u8(at + 8))
+
+    @property
+    def has_eph(self) -> bool:
+        return self.scod & _HAS_EPH != 0
+
+    def check(self, source: Source) -> None:
+        if (
+            self.scod > 7
+            or self.progression > Progression.CPRL
+            or self.colour_transform > 1
+            or not self.layers
+        ):
+            source.fail(Problem.CODING_STYLE, self.at)
+
+
+@ib.struct
+class CodingStyle:
+    """SPcod or SPcoc: how a tile-component is transformed and divided."""
+
+    at: int
+    has_precincts: bool
+    fields: ib.Array[ib.u8]
+
+    def __init__(self, source: Source, at: int, components: int) -> None:
+        is_cod = source.u16(at) == Marker.COD
+        flags = at + 4 if is_cod else at + 4 + index_size(components)
+        self.at = at
+        self.has_precincts = source.u8(flags) & HAS_PRECINCTS != 0
+        self.fields = source.data[flags + (5 if is_cod else 1) : at + 2 + source.u16(at + 2)]
+
+    @property
+    def levels(self) -> int:
+        return int(self.fields[0])
+
+    @property
+    def code_blocks(self) -> Partition:
+        return Partition(self.fields[1] + 2, self.fields[2] + 2)
+
+    @property
+    def reversible(self) -> bool:
+        return bool(self.fields[4] == 1)
+
+    def precincts(self, resolution: int) -> Partition:
+        sizes = int(self.fields[5 + resolution]) if self.has_precincts else 0xFF
+        return Partition(sizes & 15, sizes >> 4)
+
+    @property
+    def block_style(self) -> int:
+        """Mixed mode needs one codeword segment per Part 1 block, and means nothing without HT."""
+        style = int(self.fields[3])
+        return style & ~(BYPASS | TERMINATE_ALL if style & HT else MIXED)
+
+    def check(self, source: Source) -> bool:
+        if self.levels > MAX_LEVELS or self.code_blocks.x + self.code_blocks.y > 12 or self.fields[4] > 1:
+            return source.fail(Problem.CODING_STYLE, self.at)
+        if len(self.fields) < 5 + (self.levels + 1 if self.has_precincts else 0):
+            return source.fail(Problem.MARKER_LENGTH, self.at)
+        for resolution in range(1, self.levels + 1):
+            precincts = self.precincts(resolution)
+            if precincts.x == 0 or precincts.y == 0:
+                return source.fail(Problem.CODING_STYLE, self.at)
+        return True
+
+
+@ib.struct
+class Quantisation:
+    at: int
+    style: int
+    guard_bits: int
+    steps: ib.Array[ib.u8]
+
+    def __init__(self, source: Source, at: int, components: int) -> None:
+        sqcd = at + 4 if source.u16(at) == Marker.QCD else at + 4 + index_size(components)
+        self.at = at
+        self.guard_bits, self.style = divmod(source.u8(sqcd), 32)
+        self.steps = source.data[sqcd + 1 : at + 2 + source.u16(at + 2)]
+
+    def check(self, source: Source, levels: int) -> None:
+        bands = 1 if self.style == _DERIVED else 3 * levels + 1
+        if self.style > _EXPOUNDED or len(self.steps) < bands * (1 if self.style == _UNQUANTISED else 2):
+            source.damage(Problem.QUANTISATION, self.at)
+
+    def band(self, resolution: int, orientation: int) -> tuple[int, int, int]:
+        """A sub-band's magnitude bits Mb (E-2), and the exponent and mantissa of its step size (E-5)."""
+        below = max(resolution - 1, 0)
+        index = 3 * below + orientation
+        if self.style == _UNQUANTISED:
+            exponent, mantissa = int(self.steps[index]) >> 3 if index < len(self.steps) else 0, 0
+        else:  # A partial picture takes the steps that are missing as 0.
+            at = 0 if self.style == _DERIVED else 2 * index
+            exponent, mantissa = divmod(
+                big_endian(self.steps, at, 2) if at + 2 <= len(self.steps) else 0, 2048
+            )
+            exponent -= below if self.style == _DERIVED else 0
+        return self.guard_bits + exponent - 1, exponent, mantissa
+
+
+@ib.struct
+class Styles:
+    """The markers in force in one tile.
+
+    Its own override the main header's, and within a header a component's override the default.
+    """
+
+    main: Header
+    tile: Header
+    components: int
+    overrides: ib.Array[ib.u32, 2]
+    """For each component of one page, the offsets of its COC, QCC and RGN markers, or 0."""
+    page: int
+
+    def __init__(self, main: Header, tile: Header, components: int) -> None:
+        self.main, self.tile, self.components = main, tile, components
+        self.overrides, self.page = ib.local((_PAGE, 3), ib.u32), -1
+
+    def of_tile(self, source: Source) -> TileStyle:
+        style = TileStyle.read(source, self.tile.cod if self.tile.cod else self.main.cod)
+        if self.components < 3 and style.colour_transform == 1:  # Some encoders always set it.
+            style.colour_transform = 0
+        return style
+
+    def of_component(self, source: Source, index: int) -> tuple[CodingStyle, Quantisation, int]:
+        """Its coding style, its quantisation, and the shift of its region of interest."""
+        coc, qcc, rgn = 0, 0, 0
+        if self.main.has_overrides or self.tile.has_overrides:
+            if self.page != index // _PAGE:
+                self._turn_to(source, index // _PAGE)
+            coc, qcc, rgn = tuple(int(self.overrides[index % _PAGE, k]) for k in range(3))
+        coding = CodingStyle(source, self._in_force(coc, self.tile.cod, self.main.cod), self.components)
+        steps = Quantisation(source, self._in_force(qcc, self.tile.qcd, self.main.qcd), self.components)
+        return coding, steps, source.u8(rgn + 5 + index_size(self.components)) if rgn else 0
+
+    def _in_force(self, own: int, of_tile: int, of_main: int) -> int:
+        if of_tile and own < self.main.end:
+            return of_tile
+        return own if own else of_main
+
+    def _turn_to(self, source: Source, page: int) -> None:
+        self.page = page
+        for row in self.overrides[: min(self.components, _PAGE)]:
+            row[0], row[1], row[2] = 0, 0, 0
+        for k in range(2):
+            at, end = (self.tile.start, self.tile.end) if k else (self.main.start, self.main.end)
+            while at < end and source.spend(1, at):
+                marker = source.u16(at)
+                if marker in (Marker.COC, Marker.QCC, Marker.RGN):
+                    index = component_index(source.data, at + 4, self.components)
+                    if index // _PAGE == page:
+                        self.overrides[index % _PAGE, (marker != Marker.COC) + (marker == Marker.RGN)] = at
+                at = after_marker(source, at)

@@ -1,0 +1,100 @@
+"""Takes a chunk's coefficients on the device to its coded blocks on the host."""
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import SLOT_ALIGNMENT, Coded, Total, compact
+from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
+from inbounds.image.codecs.jpeg2000.encoder.ht import cleanup_serial, cleanup_warp
+from inbounds.image.codecs.jpeg2000.encoder.ht.sigprop_magref import encode_refinement
+from inbounds.image.codecs.jpeg2000.encoder.part1.bit_planes import (
+    Extent,
+    measure_gains,
+    slice_planes,
+    work_keys,
+)
+from inbounds.image.codecs.jpeg2000.encoder.part1.block_encoder import encode_planes
+from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
+from inbounds.image.core.staging import Uploader
+from inbounds.image.core.turns import Errand
+from inbounds.kernels import counting_order
+
+
+class BlockCoder(Uploader):
+    coded: ib.Array
+    data: ib.Array
+    starts: ib.Array
+    """Where `data` has each block's bytes."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint.device)
+        self._form, self._is_truncated, self._totals = (
+            blueprint.form,
+            blueprint.is_truncated,
+            blueprint.totals,
+        )
+        self.tasks, self._tasks = blueprint.tasks, blueprint.device_tasks
+        self._slots = ib.empty(self._totals[Total.SLOT_BYTES], np.uint8, self.device)
+        self.cuts = self.gains = np.empty(0, np.int32)
+        """If blocks can be truncated: the bytes that each pass needs, and the error that it removes."""
+
+    def encode_ht(self, coefficients: ib.Array) -> Errand:
+        count = len(self.tasks)
+        coded = ib.empty(count, Coded.dtype, self.device)
+        arguments = self._slots, coded, coefficients, self._tasks
+        with ib.span("code-blocks"):
+            if self._form.lanes == 1:
+                cleanup_serial.encode_cleanup.forall(count)(*arguments)
+            else:
+                cleanup_warp.encode_cleanup[-(-count // cleanup_warp.WARPS), 32 * cleanup_warp.WARPS](
+                    *arguments
+                )
+            if self._totals[Total.REFINED]:
+                encode_refinement.forall(count)(*arguments)
+        return self._collect(coded)
+
+    def encode_part_1(self, coefficients: ib.Array) -> Errand:
+        form, count, device = self._form, len(self.tasks), self.device
+        scratch = ib.empty(self._totals[Total.SCRATCH_WORDS], np.uint32, device)
+        extents = ib.zeros((count, len(Extent)), np.int32, device)
+        with ib.span("bit-planes"):
+            slice_planes[count, form.output_threads](scratch, extents, coefficients, self._tasks)
+        found = self.fetch(extents)
+        yield None
+
+        keys, order = np.empty(count, np.uint16), np.empty(count, np.int32)
+        work_keys.forall(count)(keys, found, self.tasks)
+        counting_order(order, keys, WORK_KEYS)
+        busy = int(np.count_nonzero(found[:, Extent.PLANES]))
+        coded = ib.zeros(count, Coded.dtype, device)
+        cuts, gains = (
+            ib.zeros(self._totals[Total.PASSES] * self._is_truncated, np.int32, device) for _ in range(2)
+        )
+        with ib.span("code-blocks"):
+            if busy:
+                grid, per_warp = form.spread(busy, device)
+                order = self.upload(order[:busy])
+                encode_planes[grid](self._slots, coded, cuts, scratch, extents, self._tasks, order, per_warp)
+            if self._is_truncated:
+                measure_gains[count, form.output_threads](gains, scratch, extents, coefficients, self._tasks)
+                self.cuts, self.gains = self.fetch(cuts), self.fetch(gains)
+        del scratch, coefficients
+        yield from self._collect(coded)
+
+    def _collect(self, coded: ib.Array) -> Errand:
+        """The return of the bytes is only queued when it ends."""
+        self.coded = self.fetch(coded)
+        yield None
+        if self.device == "cpu":
+            self.data, self.starts = self._slots, self.tasks["slot"].copy()
+            return
+        self.starts = np.zeros(len(coded) + 1, np.int64)
+        np.cumsum(
+            self.coded["length"] + (SLOT_ALIGNMENT - 1) & -SLOT_ALIGNMENT, dtype=np.int64, out=self.starts[1:]
+        )
+        data, share = ib.empty(int(self.starts[-1]), np.uint8, self.device), self._form.assembly_blocks
+        with ib.span("compaction"):
+            launch = compact[-(-len(coded) // share), (self._form.lanes, share)]
+            launch(data, self._slots, self.upload(self.starts), self._tasks)
+        self.data = self.fetch(data)
+        del self._slots

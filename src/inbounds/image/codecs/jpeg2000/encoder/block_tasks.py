@@ -1,0 +1,117 @@
+"""What the block encoders are given and give back, and the room that they need."""
+
+import enum
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, Region, round_up
+from inbounds.image.codecs.jpeg2000.part1.block_style import HT, planes_in, scratch_words
+from inbounds.image.core.record import Record
+
+FRACTION_BITS = 4
+"""A quantised coefficient keeps so many bits below its index, from which distortion is estimated."""
+SLOT_ALIGNMENT = 16
+
+_LONGEST_STORE = 128  # Bytes. A warp writes whole runs, of which the last is partly padding.
+
+
+@ib.struct
+class Task(Record):
+    """A code-block to encode."""
+
+    samples: Region
+    slot: int
+    room: ib.i32
+    """Where its bytes go, and how many fit."""
+    shift: ib.u8
+    """The bits of its coefficients that lie below the cleanup pass of HT, or below every pass of Part 1."""
+    planes: ib.u8
+    """The most magnitude bits that are left above those."""
+    passes: ib.u8
+    missing: ib.u8
+    """HT: the passes of its set, and S_blk."""
+    style: ib.u8
+    orientation: ib.u8
+    scratch: int = 0
+    first_pass: int = 0
+    """Where its truncation points are. A block that will not be truncated has a place for one."""
+
+    def bytes_in(self, slots: ib.Array) -> ib.Array:
+        return slots[self.slot :][: self.room]
+
+
+@ib.struct
+class Coded(Record):
+    """A code-block after encoding."""
+
+    length: ib.i32 = 0
+    refinement: ib.u16 = 0
+    """The part of `length` that is an HT refinement segment."""
+    passes: ib.u8 = 0
+    missing: ib.u8 = 0
+
+
+class Total(enum.IntEnum):
+    """What the tasks of a chunk take in all."""
+
+    SLOT_BYTES = 0
+    SCRATCH_WORDS = 1
+    PASSES = 2
+    PLANES = 3
+    """The most that any has, with its shift."""
+    REFINED = 4
+    """The blocks with more than a cleanup pass."""
+
+
+@ib.function
+def slot_bytes(samples: int, planes: int, is_ht: bool) -> int:
+    """A bound on a block's bytes.
+
+    HT takes a bit per plane and a sign for MagSgn, at most five more for VLC and MEL together, two for
+    refinement, and one in sixteen for stuffing. The MQ coder makes at most `planes + 2` decisions per sample,
+    and no run of decisions averages two bits each.
+    """
+    bits = (planes + 8) * 17 // 16 + 1 if is_ht else 2 * (planes + 2)
+    return int(round_up(samples * bits // 8 + 2 * _LONGEST_STORE, SLOT_ALIGNMENT))
+
+
+@ib.function
+def _task_for(block: CodeBlock, is_recoded: bool) -> Task:
+    planes, missing, passes = block.magnitude_bits, block.magnitude_bits - 1, 1
+    shift, style = 0 if block.reversible else FRACTION_BITS, block.style | (HT if is_recoded else 0)
+    if is_recoded:  # The passes that follow its last cleanup pass become SigProp and MagRef.
+        passes = (block.passes - 1) % 3 + 1 if block.passes else 0
+        shift = ib.i32(passes > 1)
+        planes, missing = ib.u8(planes_in(block.passes) - shift), missing - block.plane - shift
+    samples = round_up(block.samples.width, 2) * round_up(block.samples.height, 2)
+    room = slot_bytes(samples, planes, style & HT != 0) if passes else 0
+    return Task(block.samples.copy(), 0, room, shift, planes, passes, missing, style, block.orientation)
+
+
+@ib.kernel
+def make_tasks(
+    tasks: ib.Array, totals: ib.Array, blocks: ib.Array, is_recoded: bool, is_truncated: bool
+) -> None:
+    """One thread, since each task's places follow those of the last."""
+    slot, scratch, first_pass, planes, refined = (ib.i64(0),) * len(Total)
+    for index in range(len(blocks)):
+        task = _task_for(blocks[index].copy(), is_recoded)
+        task.slot, task.scratch, task.first_pass = slot, scratch, first_pass
+        tasks[index] = task
+        slot += task.room
+        if not task.style & HT:
+            scratch += scratch_words(task.samples.width, task.samples.height, task.planes)
+        first_pass += 3 * task.planes if is_truncated else 1
+        planes, refined = max(planes, task.planes + task.shift), refined + (task.passes > 1)
+    totals[Total.SLOT_BYTES], totals[Total.SCRATCH_WORDS] = slot, scratch
+    totals[Total.PASSES], totals[Total.PLANES], totals[Total.REFINED] = first_pass, planes, refined
+
+
+@ib.kernel
+def compact(data: ib.Array, slots: ib.Array, starts: ib.Array, tasks: ib.Array) -> None:
+    """Copy each block's bytes to `data[starts[i] : starts[i + 1]]`. The threads of axis 0 share a block."""
+    index = ib.block_id() * ib.block_size(1) + ib.thread_id(1)
+    if index < len(tasks):
+        target = data[starts[index] : starts[index + 1]].view(ib.u32)
+        source = tasks[index].bytes_in(slots).view(ib.u32)
+        for at in range(4 * ib.thread_id(), len(target), 4 * ib.block_size()):
+            ib.store_vector(target, at, ib.load_vector(source, at, 4))

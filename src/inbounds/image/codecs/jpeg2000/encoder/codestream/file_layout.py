@@ -1,0 +1,114 @@
+"""Finds, once, what the writer needs to know of each file, and which code-blocks each precinct has."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.codestream.boxes import Span
+from inbounds.image.codecs.jpeg2000.codestream.markers import Header, Marker, after_marker
+from inbounds.image.codecs.jpeg2000.codestream.packets import NODES_PER_STATE
+from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution
+from inbounds.image.codecs.jpeg2000.codestream.progression import Volume
+from inbounds.image.codecs.jpeg2000.descriptors import IRREVERSIBLE, Need
+from inbounds.image.core.allocator import Tables
+from inbounds.image.core.byte_reader import Source
+from inbounds.image.core.record import Record
+
+
+@ib.struct
+class Outline(Record):
+    """A file to write. Its *template* is the file whose boxes and headers it takes over."""
+
+    codestream: Span
+    codestream_box: int
+    """Where that box starts, or 0 if it has none."""
+    main: Header
+    components: int
+    first_tile: int
+    tiles: int
+    first_part: int
+    is_irreversible: bool
+    magnitude_bits: int = 0
+    has_tlm: bool = False
+    has_plt: bool = False
+    is_heterogeneous: bool = False
+    """Some tile has coding parameters of its own."""
+
+    def note(self, source: Source, header: Header, is_main: bool) -> None:
+        at = header.start
+        while at < header.end:
+            marker = source.u16(at)
+            self.has_tlm |= marker == Marker.TLM
+            self.has_plt |= marker in (Marker.PLT, Marker.PLM)
+            self.is_heterogeneous |= not is_main and marker in (
+                Marker.COD,
+                Marker.COC,
+                Marker.QCD,
+                Marker.QCC,
+            )
+            at = after_marker(source, at)
+
+
+@ib.struct
+class Grid(Record):
+    """The code-blocks that a precinct has in one sub-band."""
+
+    first_block: int = 0
+    stride: ib.i32 = 0
+    width: ib.i32 = 0
+    height: ib.i32 = 0
+    first_node: int = 0
+
+    def block(self, x: int, y: int) -> int:
+        return int(self.first_block + y * self.stride + x)
+
+
+@ib.kernel(checks="in_place", opt_level=1)
+def outline(
+    outlines: ib.Array,
+    grids: ib.Array,
+    tables: Tables,
+    summaries: ib.Array,
+    starts: ib.Array,
+    needs: ib.Array,
+    templates: ib.Ragged,
+) -> None:
+    """Also sorts each tile's precincts into the order of their packets. `grids` has a row for each."""
+    index = ib.global_id()
+    summary, first, count, source = summaries[index], starts[index], needs[index], Source(templates[index])
+    own = Outline(
+        summary.container.codestream.copy(),
+        summary.container.codestream_box,
+        summary.main.copy(),
+        summary.siz.components,
+        first[Need.TILES],
+        count[Need.TILES],
+        first[Need.TILE_PARTS],
+        summary.variants & IRREVERSIBLE != 0,
+    )
+    for k in range(-1, count[Need.TILE_PARTS]):
+        own.note(
+            source, own.main.copy() if k < 0 else tables.tile_parts[own.first_part + k].header.copy(), k < 0
+        )
+    for block in tables.blocks[first[Need.BLOCKS] :][: count[Need.BLOCKS]]:
+        own.magnitude_bits = max(own.magnitude_bits, block.magnitude_bits)
+    outlines[index] = own
+
+    node = NODES_PER_STATE * first[Need.BLOCKS]
+    for tile in tables.tiles[own.first_tile :][: own.tiles]:
+        precincts = tables.precincts[tile.first_precinct :][: tile.precincts]
+        Volume(0, 0, 0, 0, 0, tile.progression).sort(precincts)
+        for k in range(len(precincts)):
+            resolution = tables.resolutions[precincts[k].resolution]
+            node = _find_grids(grids[tile.first_precinct + k], precincts[k], resolution, node)
+
+
+@ib.function
+def _find_grids(grids: ib.Array, precinct: Precinct, resolution: Resolution, node: int) -> int:
+    """By orientation. Gives the first node that they leave free."""
+    first_block = resolution.first_block
+    for orientation in range(*resolution.orientations):
+        area = resolution.band_precincts.cell(resolution.band(orientation), precinct.column, precinct.row)
+        cells, band = resolution.band_code_blocks.cells(area), resolution.wanted_blocks(orientation)
+        first = first_block + band.index_of(cells.x0, cells.y0)
+        grids[orientation] = Grid(first, band.width, cells.width, cells.height, node)
+        node += NODES_PER_STATE * cells.width * cells.height
+        first_block += band.width * band.height
+    return node

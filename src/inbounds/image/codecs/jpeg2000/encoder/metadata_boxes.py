@@ -1,0 +1,49 @@
+"""The boxes that hold a picture's profile, Exif, XMP and resolution."""
+
+import math
+import struct
+from fractions import Fraction
+
+from inbounds.image.codecs.jpeg2000.encoder.template import box
+from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
+
+XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+
+_RESTRICTED_ICC, _ANY_ICC = 2, 3
+_IMAGE_HEADER_BYTES, _MOST = 22, 0xFFFF
+
+
+def profile_box(profile: bytes, components: int) -> bytes:
+    """More readers know the restricted method, which is for grey and matrix profiles."""
+    is_simple = components in (1, 3) and b"A2B0" not in profile
+    return box(b"colr", bytes([_RESTRICTED_ICC if is_simple else _ANY_ICC, 0, 0]) + profile)
+
+
+def exif_box(exif: bytes) -> bytes:
+    return box(b"uuid", EXIF_UUID + exif.removeprefix(b"Exif\0\0"))
+
+
+def xmp_box(xmp: bytes) -> bytes:
+    return box(b"uuid", XMP_UUID + xmp)
+
+
+def resolution_box(across: float, down: float) -> bytes:
+    """Of dots per inch. The box has them per metre, as a fraction and a power of ten."""
+    (vertical, v_power), (horizontal, h_power) = _per_metre(down), _per_metre(across)
+    terms = *vertical.as_integer_ratio(), *horizontal.as_integer_ratio()
+    return box(b"res ", box(b"resc", struct.pack(">4H2b", *terms, v_power, h_power)))
+
+
+def _per_metre(dpi: float) -> tuple[Fraction, int]:
+    more = max(math.ceil(math.log10(dpi / _MOST)), 0)
+    fraction = Fraction(dpi) / (254 * 10**more)
+    return fraction.limit_denominator(_MOST // math.ceil(fraction)), 4 + more
+
+
+def labelled(file: bytes, colours: bytes, resolution: bytes, others: bytes) -> bytes:
+    """One of the encoder's files with more boxes. Readers go by the first colour box, so `colours` lead."""
+    start = file.index(b"jp2h") - 4
+    end = start + int.from_bytes(file[start : start + 4])
+    header = file[start + 8 : end]
+    header = header[:_IMAGE_HEADER_BYTES] + colours + header[_IMAGE_HEADER_BYTES:] + resolution
+    return b"".join((file[:start], box(b"jp2h", header), others, file[end:]))

@@ -1,0 +1,105 @@
+"""The parallel parts of the block encoder, with a thread for each group of 8 × 4 samples."""
+
+import enum
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import Task
+from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS, Scratch, work_key
+from inbounds.image.codecs.jpeg2000.significance import COLUMNS, unpacked
+
+GAIN_BITS = 8
+"""Errors are counted in units of a pass's bit-plane, to so many binary places."""
+
+
+class Extent(enum.IntEnum):
+    """What slicing finds out about a code-block."""
+
+    PLANES = 0
+    BITS = 1
+    """The significant bits of all its magnitudes, which foretell its length."""
+
+
+@ib.function
+def scratch_of(task: Task, scratch: ib.Array, planes: ib.Number) -> Scratch:
+    """With only the lowest `planes` bit-planes."""
+    own = Scratch(scratch, task.scratch, task.samples, task.planes)
+    own.planes = own.planes[task.planes - planes :]
+    return own
+
+
+@ib.function
+def _group(samples: ib.Array, scratch: Scratch, index: int) -> tuple[ib.i32, ...]:
+    """Its samples in the order of the scan, with zeros beyond the block's edges."""
+    stripe, column = divmod(ib.i32(index), scratch.across)
+    part = samples[4 * stripe :, COLUMNS * column :]
+    height, width = part.shape
+    return tuple(ib.i32(part[k % 4, k // 4] if k % 4 < height and k // 4 < width else 0) for k in range(32))
+
+
+@ib.kernel
+def slice_planes(scratch: ib.Array, extents: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
+    """A block of threads per code-block. `extents` starts as zeros."""
+    task = tasks[ib.block_id()].copy()
+    samples, own = task.samples.of(coefficients), scratch_of(task, scratch, task.planes)
+    planes, bits = ib.i32(0), ib.i32(0)
+    for index in range(ib.thread_id(), len(own.states), ib.block_size()):
+        group = _group(samples, own, index)
+        signs = sum(tuple(ib.u32(sample < 0) << k for k, sample in enumerate(group)))
+        ib.store_vector(own.states[index], 0, (ib.u64(0), unpacked(signs)))
+        ib.store_vector(own.states[index], 2, (ib.u64(0), ib.u64(0)))
+        magnitudes, seen = tuple(ib.u32(abs(sample)) for sample in group), ib.u32(0)
+        for row in range(len(own.planes)):
+            plane = ib.i32(len(own.planes) - 1 - row)
+            shift = plane + task.shift & 31
+            word = sum(tuple((magnitude >> shift & 1) << k for k, magnitude in enumerate(magnitudes)))
+            own.planes[row, index] = word
+            seen |= word
+            planes, bits = max(planes, plane + 1 if word else 0), bits + ib.popcount(seen)
+    if planes:
+        ib.atomic_max(extents, (ib.block_id(), Extent.PLANES), planes)
+        ib.atomic_add(extents, (ib.block_id(), Extent.BITS), bits)
+
+
+@ib.kernel
+def work_keys(keys: ib.Array, extents: ib.Array, tasks: ib.Array) -> None:
+    index = ib.global_id()
+    planes, size = extents[index, Extent.PLANES], extents[index, Extent.BITS] // 5
+    keys[index] = work_key(tasks[index].samples, 3 * planes - 2, size) if planes else WORK_KEYS - 1
+
+
+@ib.kernel
+def measure_gains(
+    gains: ib.Array, scratch: ib.Array, extents: ib.Array, coefficients: ib.Array, tasks: ib.Array
+) -> None:
+    """After coding, add up how much each pass lowers the squared error. `gains` starts as zeros.
+
+    The sums are of integers, so that they are the same in any order and on any device.
+    """
+    task = tasks[ib.block_id()].copy()
+    samples, own = (
+        task.samples.of(coefficients),
+        scratch_of(task, scratch, extents[ib.block_id(), Extent.PLANES]),
+    )
+    for index in range(ib.thread_id(), len(own.states), ib.block_size()):
+        group = _group(samples, own, index)
+        for row in range(len(own.planes)):
+            word, shift = own.planes[row, index], ib.i32(len(own.planes) - 1 - row) + task.shift
+            propagated, refined, cleaned = ib.i32(0), ib.i32(0), ib.i32(0)
+            for k, sample in enumerate(group):
+                upper, gain = _gain(abs(sample), shift)
+                refined += gain if upper > 1 else 0
+                propagated += gain if upper == 1 and word >> k & 1 == 0 else 0
+                cleaned += gain if upper == 1 and word >> k & 1 != 0 else 0
+            for k, gain in enumerate((propagated, refined, cleaned)):
+                if gain:
+                    ib.atomic_add(gains, task.first_pass + 3 * row - 2 + k, gain)
+
+
+@ib.function
+def _gain(magnitude: ib.i32, plane: ib.i32) -> tuple[ib.i32, ib.i32]:
+    """The magnitude's bits down to this plane, and what its bit there takes from the squared error."""
+    one, upper = 1 << GAIN_BITS, magnitude >> plane
+    residue = ib.i32(ib.u32(magnitude) << 31 - plane >> 31 - GAIN_BITS)
+    before = residue - (one if upper > 1 else 0)
+    after = residue % one - one // 2 if plane else 0  # Only a reversible block has a plane 0.
+    return upper, before * before - after * after

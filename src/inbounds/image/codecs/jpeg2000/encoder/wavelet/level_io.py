@@ -1,0 +1,139 @@
+"""What goes into a level and what comes out: pixels to samples, and coefficients to their indices."""
+
+from typing import Any
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Output, Strip
+
+
+@ib.function
+def _centred(value: ib.Number, output: Output, itemsize: ib.Const, dtype: ib.Const) -> ib.Number:
+    """A stored sample after the level shift (G.1.1). A signed one has none, and only gets its sign back."""
+    whole = ib.i32((ib.i8 if itemsize == 1 else ib.i16)(value - output.level_shift))
+    return ib.f32(whole) if dtype.is_float else whole
+
+
+@ib.function
+def _forward_colour(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Number, ...]:
+    """The ICT (G-5) for floats, the RCT (G-1) for integers."""
+    red, green, blue = samples
+    if dtype.is_float:
+        y = ib.fma(red, 0.299, ib.fma(green, 0.587, blue * 0.114))
+        return y, (blue - y) * (1 / 1.772), (red - y) * (1 / 1.402)
+    return red + 2 * green + blue >> 2, blue - green, red - green
+
+
+@ib.struct
+class Input:
+    """The samples that a strip is made from: an earlier level's, or a tile's pixels."""
+
+    rows: ib.Array
+    output: Any
+    """How pixels become samples, or None."""
+    levels: tuple[Level, ...]
+    """Of each component."""
+    dtype: ib.Const
+
+    @staticmethod
+    def of(
+        strip: Strip,
+        coefficients: ib.Array,
+        pixels: Any,
+        levels: ib.Array,
+        outputs: ib.Array,
+        channels: ib.Const,
+    ) -> "Input":
+        if pixels is None:
+            level = levels[strip.owner].copy()
+            return Input(level.target.of(coefficients), None, (level,), coefficients.dtype)
+        output = outputs[strip.owner].copy()
+        own = tuple(levels[outputs[strip.owner + c].level].copy() for c in range(channels))
+        return Input(output.pixels.of(pixels), output, own, coefficients.dtype)
+
+    def row(self, y: ib.i32) -> ib.Array:
+        """As (width, components), with the rows beyond the edges mirrored."""
+        level = self.levels[0]
+        return self.rows[level.y.mirrored(y)].reshape((level.x.length, len(self.levels)))
+
+    def samples(self, row: ib.Array, x: ib.Number) -> tuple[ib.Number, ...]:
+        if self.output is None:
+            return (+row[x, 0],)
+        size = row.dtype.itemsize
+        values = tuple(_centred(row[x, c], self.output, size, self.dtype) for c in range(len(self.levels)))
+        if len(values) == 3 and self.output.colour == 0:
+            values = _forward_colour(values, self.dtype)
+        return values
+
+
+@ib.function
+def even_sign(axis: Axis) -> ib.i32:
+    """What the even samples of a line are multiplied by.
+
+    A line of one odd sample must give twice that sample (F.4.8.2). Between its own negatives, it does.
+    """
+    return ib.i32(1 if axis.has(0) else -1)
+
+
+@ib.struct
+class Quantiser:
+    """Turns floats into fixed-point indices, whose bits take their place among the coefficients."""
+
+    factors: tuple[ib.f32, ...]
+    """By orientation, or none at all. That of LL is 0 while further levels need it as it is."""
+
+    @staticmethod
+    def of(factors: Any, image: ib.i32) -> "Quantiser":
+        return Quantiser(() if factors is None else tuple(factors[image, k] for k in range(4)))
+
+    def applied(self, value: ib.Number, orientation: ib.Const) -> ib.Number:
+        if not len(self.factors):
+            return value
+        factor = self.factors[orientation]
+        return ib.bit_cast(ib.i32(value * factor), ib.f32) if orientation or factor else value
+
+
+@ib.kernel
+def read_inputs(
+    coefficients: ib.Array,
+    pixels: ib.Array,
+    outputs: ib.Array,
+    strips: ib.Array,
+    factors: Any,
+    strip_width: int,
+    strip_height: int,
+) -> None:
+    """One component of a strip per block, for the tiles that are not fused. With no levels it quantises."""
+    dtype, itemsize = coefficients.dtype, pixels.dtype.itemsize
+    strip = strips[ib.block_id()].copy()
+    output = outputs[strip.owner].copy()
+    source, plane = output.pixels.of(pixels), output.plane.of(coefficients)
+    quantiser = Quantiser.of(factors, output.image)
+    for y in range(strip.y, min(strip.y + strip_height, len(plane))):
+        row, target = source[y].reshape((output.plane.width, output.channels)), plane[y]
+        for x in range(strip.x + ib.thread_id(), min(strip.x + strip_width, len(target)), ib.block_size()):
+            value = _centred(row[x, output.channel], output, itemsize, dtype)
+            if output.colour >= 0:
+                colours = tuple(_centred(row[x, c], output, itemsize, dtype) for c in range(3))
+                value = _forward_colour(colours, dtype)[output.colour]
+            target[x] = quantiser.applied(value, 0)
+
+
+@ib.kernel
+def quantise(
+    coefficients: ib.Array,
+    levels: ib.Array,
+    strips: ib.Array,
+    factors: ib.Array,
+    strip_width: int,
+    strip_height: int,
+) -> None:
+    """A strip of a level per block, if the wavelet did not do it."""
+    strip = strips[ib.block_id()].copy()
+    level = levels[strip.owner].copy()
+    bands, quantiser = level.bands.of(coefficients), Quantiser.of(factors, level.image)
+    x_end = min(strip.x + strip_width >> 1, level.x.pairs)
+    for orientation in ib.unroll(range(4)):
+        for y in range(strip.y >> 1, min(strip.y + strip_height >> 1, level.y.pairs)):
+            row = bands[orientation * level.pitch + y]
+            for x in range((strip.x >> 1) + ib.thread_id(), x_end, ib.block_size()):
+                row[x] = quantiser.applied(row[x], orientation)

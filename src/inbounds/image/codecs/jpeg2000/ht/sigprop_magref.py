@@ -1,0 +1,111 @@
+"""The SigProp and MagRef passes (T.814 7.4 and 7.5), which add a bit-plane to the cleanup pass's."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, is_for
+from inbounds.image.codecs.jpeg2000.part1.block_style import CAUSAL
+from inbounds.image.codecs.jpeg2000.significance import FIRST, LATER_NEIGHBOURS, neighbours, samples_in
+
+GROUP_COLUMNS = 4
+"""Whose signs SigProp sends together."""
+
+
+@ib.struct
+class _Bits:
+    """Reads from the bottom of each byte: SigProp forwards and MagRef backwards. Past the end it reads 0."""
+
+    bytes: ib.Array[ib.u8]
+    is_backward: ib.Const
+    last_byte: ib.i32
+    used: ib.i32 = 0
+    buffer: ib.i32 = 0
+    count: ib.i32 = 0
+
+    def bit(self) -> ib.i32:
+        if self.count == 0:
+            at = len(self.bytes) - 1 - self.used if self.is_backward else self.used
+            byte = ib.i32(self.bytes[at] if self.used < len(self.bytes) else 0)
+            is_stuffed = (
+                self.last_byte > 0x8F and byte & 0x7F == 0x7F if self.is_backward else self.last_byte == 0xFF
+            )
+            self.buffer, self.last_byte, self.count = byte, byte, 8 - is_stuffed
+            self.used += 1
+        bit = self.buffer & 1
+        self.buffer >>= 1
+        self.count -= 1
+        return bit
+
+
+@ib.kernel
+def refine(coefficients: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
+    """A thread per code-block. The cleanup pass left zeros just where the samples were insignificant."""
+    block = blocks[ib.global_id()].copy()
+    if block.length == 0 or block.passes < 2 or not is_for(block, coefficients):
+        return
+    samples, segment = block.samples.of(coefficients), data[block.start + block.length :][: block.refinement]
+    sigprop, magref = _Bits(segment, False, 0), _Bits(segment, True, 0xFF)
+    height, width = samples.shape
+    for y in range(0, height, 4):
+        window = ib.u64(0)
+        for x in range(-GROUP_COLUMNS, width, GROUP_COLUMNS):
+            window = slid(window, samples, x, y, block.style, 0)
+            if x >= 0:
+                inside = samples_in(ib.i32(min(width - x, GROUP_COLUMNS)), ib.i32(height - y))
+                if block.passes == 3:
+                    _refine_magnitudes(samples[y:, x:], window & inside, magref, block)
+                window |= _propagate(samples[y:, x:], window, inside, sigprop, block)
+
+
+@ib.function
+def slid(
+    window: ib.u64, samples: ib.Array, x: int, y: int, style: ib.u8, greatest_unseen: ib.Const
+) -> ib.u64:
+    """The window of significant samples, moved on to the columns from `x`.
+
+    From this stripe down, magnitudes up to `greatest_unseen` do not count.
+    """
+    height, width = samples.shape
+    window >>= 6 * GROUP_COLUMNS
+    for column in range(max(x + 1, 0), min(x + 1 + GROUP_COLUMNS, width)):
+        for row in range(max(y - 1, 0), min(y + (4 if style & CAUSAL else 5), height)):
+            is_significant = abs(samples[row, column]) > (greatest_unseen if row >= y else 0)
+            window |= ib.u64(is_significant) << FIRST + 6 * (column - x) + row - y
+    return window
+
+
+@ib.function
+def _refine_magnitudes(samples: ib.Array, pending: ib.u64, bits: _Bits, block: CodeBlock) -> None:
+    """Each moves from the middle of its interval to the middle of the lower or the upper half."""
+    while pending:
+        x, y = divmod(ib.ctz(pending) - FIRST, 6)
+        pending &= pending - 1
+        change, value = ib.i32(2 * bits.bit() - 1), samples[y, x]
+        if samples.dtype.is_float:  # From the whole number, so that it rounds just as a Part 1 block does.
+            quarters = 2 * (int(abs(value) / block.half_step) | 1) + change
+            magnitude = _quarters(quarters, block, samples.dtype)
+        else:
+            magnitude = abs(value) + _quarters(change, block, samples.dtype)
+        samples[y, x] = -magnitude if value < 0 else magnitude
+
+
+@ib.function
+def _propagate(samples: ib.Array, window: ib.u64, inside: ib.u64, bits: _Bits, block: CodeBlock) -> ib.u64:
+    """Gives the samples that become significant."""
+    pending, found = neighbours(window) & ~window & inside, ib.u64(0)
+    while pending:
+        sample = pending & -pending
+        pending ^= sample
+        if bits.bit():
+            found |= sample
+            pending |= sample * LATER_NEIGHBOURS & ~window & inside
+    pending, magnitude = found, _quarters(ib.i32(3), block, samples.dtype)
+    while pending:
+        x, y = divmod(ib.ctz(pending) - FIRST, 6)
+        pending &= pending - 1
+        samples[y, x] = -magnitude if bits.bit() else magnitude
+    return found
+
+
+@ib.function
+def _quarters(count: ib.Number, block: CodeBlock, dtype: ib.Const) -> ib.Number:
+    """So many quarters of the cleanup pass's step, rounded down for integers."""
+    return ib.f32(count) * block.half_step / 2 if dtype.is_float else count << block.plane >> 2

@@ -1,0 +1,58 @@
+"""The parallel half of the block decoder: bit-planes to coefficients (E.1)."""
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, is_for
+from inbounds.image.codecs.jpeg2000.part1.block_style import SIGNIFICANCE, Scratch, kind_of, planes_in
+from inbounds.image.codecs.jpeg2000.significance import COLUMNS, packed
+
+
+@ib.kernel
+def assemble(coefficients: ib.Array, scratch: ib.Array, blocks: ib.Array) -> None:
+    """Fill every block but those with HT passes. The threads of axis 0, 1 or 32, share a block's groups."""
+    index = ib.block_id() * ib.block_size(1) + ib.thread_id(1)
+    if index >= len(blocks):
+        return
+    block = blocks[index].copy()
+    if block.length or not is_for(block, coefficients):
+        return
+    samples, dtype = block.samples.of(coefficients), coefficients.dtype
+    if block.passes == 0:
+        for row in samples:
+            for x in range(ib.thread_id(), len(row), ib.block_size()):
+                row[x] = 0
+        return
+
+    own = Scratch(scratch, block.pairs, block.samples, planes_in(block.passes))
+    share = 32 // ib.block_size()
+    first = ib.i32(ib.thread_id()) * share
+    magnitudes, values = ib.local(share, ib.u32), ib.local(share, dtype)
+    for stripe in range(own.down):
+        for column in range(own.across):
+            group = stripe * own.across + column
+            for k in range(share):
+                magnitudes[k] = 0
+            for word in own.planes[:, group]:
+                for k in range(share):
+                    magnitudes[k] = magnitudes[k] << 1 | word >> first + ib.i32(k) & 1
+            signs = packed(own.states[group, 1])
+            for k in range(share):
+                values[k] = _dequantise(magnitudes[k], signs >> first + ib.i32(k) & 1 != 0, block, dtype)
+            target = samples[4 * stripe :, COLUMNS * column :]
+            for k in range(share):
+                x, y = divmod(first + k, 4)
+                if y < target.shape[0] and x < target.shape[1]:
+                    target[y, x] = values[k]
+
+
+@ib.function
+def _dequantise(magnitude: ib.u32, is_negative: bool, block: CodeBlock, dtype: ib.Const) -> ib.Number:
+    """The middle of the interval that the passes leave.
+
+    If the last was a significance pass, the samples that it did not find lack the lowest bit-plane.
+    """
+    lacks_a_plane = (kind_of(block.passes - 1) == SIGNIFICANCE) & (magnitude > 1)
+    halves = ib.i32(2 * magnitude) + (magnitude != 0) + lacks_a_plane
+    if dtype.is_float:
+        return ib.f32(-halves if is_negative else halves) * block.half_step
+    whole = halves << block.plane >> 1
+    return dtype(-whole if is_negative else whole)

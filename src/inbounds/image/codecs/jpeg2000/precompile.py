@@ -1,0 +1,67 @@
+"""Analysing the kernels that a process's first decode will need next, while the one before is in LLVM.
+
+An empty launch has its kernel analysed, for every device, and runs nothing.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg2000 import descriptors
+from inbounds.image.codecs.jpeg2000.chunk_plan import NO_PAGES, coefficient_types, empty_tables
+from inbounds.image.codecs.jpeg2000.codestream.parser import survey
+from inbounds.image.codecs.jpeg2000.codestream.plan import plan
+from inbounds.image.codecs.jpeg2000.descriptors import NEEDS, Need, Stage
+from inbounds.image.codecs.jpeg2000.launch_config import Form, Work
+from inbounds.image.core import background
+
+_pending = {"survey", "plan"}
+
+
+@contextlib.contextmanager
+def _beside(work: Callable[[], None]) -> Iterator[None]:
+    wait = background.start(work)
+    try:
+        yield
+    finally:
+        wait()
+
+
+def beside_survey(
+    summaries: ib.Array, needs: ib.Array, files: list[ib.Array], requests: ib.Array, regions: ib.Array
+) -> contextlib.AbstractContextManager[None]:
+    if "survey" not in _pending or requests["only_describe"][0]:
+        return contextlib.nullcontext()
+    _pending.discard("survey")
+    survey.forall(0)(summaries, needs, files, requests, regions)  # so that it does not wait for its turn
+    members = np.empty(0, np.int64)
+    return _beside(
+        lambda: plan.forall(0)(empty_tables(), summaries, needs, members, files, NO_PAGES, requests)
+    )
+
+
+def beside_plan(
+    form: Form, summaries: ib.Array, needs: ib.Array, file: int
+) -> contextlib.AbstractContextManager[None]:
+    if "plan" not in _pending:
+        return contextlib.nullcontext()
+    _pending.discard("plan")
+    return _beside(lambda: _launch_chunk(form, int(summaries["variants"][file]), needs[file]))
+
+
+def _launch_chunk(form: Form, variants: int, needs: ib.Array) -> None:
+    """Only the largest of the kernels that a file needs."""
+    blank, damage, data = empty_tables(), np.empty(0, np.int64), np.empty(0, np.uint8)
+    work = Work("cpu", [0] * NEEDS, blank.blocks, blank.levels, blank.outputs, blank.strips, damage, data)
+    strips = needs[Need.STRIPS :]
+    coefficients: ib.Array = np.empty(0, next(iter(coefficient_types(variants)), np.float32))
+    pixels = np.empty(0, np.uint8 if variants & 1 else np.uint16 if variants & 2 else np.uint32)
+    if variants & descriptors.HT_BLOCKS:
+        form.decode_blocks(work, coefficients)
+    if strips[Stage.LEVEL :].any():
+        form.invert_level(work, coefficients, work.strips)
+    for stage, channels in (Stage.FUSED_COLOUR, 3), (Stage.FUSED_GREY, 1):
+        if strips[stage]:
+            form.invert_to_pixels(work, coefficients, work.strips, pixels, channels)
