@@ -114,7 +114,7 @@ class Kernel:
         if stop and not get(state + 8 * faults.CLAIMED):
             put(state + 8 * faults.CLAIMED, 1)
             record = get(state + 8 * faults.RECORD_ADDRESS)
-            for position, word in enumerate(stop, faults.STOP):
+            for position, word in enumerate(stop, faults.RECORD):
                 put(record + 8 * position, word, "q")
             put(record + 8 * faults.LAUNCH, launch)
 

@@ -20,11 +20,20 @@ from inbounds.checks.conditions import every
 from inbounds.checks.placement import Fate
 from inbounds.ir import nodes as ir
 from inbounds.ir.copier import Copier
-from inbounds.ir.ops import ARITHMETIC, IDENTITIES, Code
+from inbounds.ir.ops import ARITHMETIC, IDENTITIES, Opcode
 from inbounds.ir.types import boolean, i64, u64
 
-_STORAGE = (Code.SHARED, Code.LOCAL, Code.TABLE)
-_ON_BITS = {Code.AND, Code.OR, Code.XOR, Code.SHL, Code.SHR, Code.CLZ, Code.CTZ, Code.POPCOUNT}
+_STORAGE = (Opcode.SHARED, Opcode.LOCAL, Opcode.TABLE)
+_ON_BITS = {
+    Opcode.AND,
+    Opcode.OR,
+    Opcode.XOR,
+    Opcode.SHL,
+    Opcode.SHR,
+    Opcode.CLZ,
+    Opcode.CTZ,
+    Opcode.POPCOUNT,
+}
 
 
 class Obligation(NamedTuple):
@@ -98,16 +107,16 @@ class Machine:
             self.identity(op)
         elif code in _STORAGE:
             facts.assume(terms.is_multiple(self.terms[result], 16))
-            if code is Code.TABLE:
+            if code is Opcode.TABLE:
                 self.tables[result] = op.attribute, 0
-        elif code is Code.LOAD and op.attribute:
+        elif code is Opcode.LOAD and op.attribute:
             facts.narrow(self.terms[result], Range(*op.attribute))
-        elif code in ARITHMETIC or code in (Code.ELEMENT, Code.ADDRESS):
+        elif code in ARITHMETIC or code in (Opcode.ELEMENT, Opcode.ADDRESS):
             if (exact := semantics.exact(code, operands, op.args[0].type)) is None:
                 self.terms[result] = facts.unknown_function((code, type, *operands), type)
                 return None
             self.terms[result] = facts.wrapped(exact, type) if type else facts.named(exact)
-            if code is Code.ELEMENT and op.args[0] in self.tables:
+            if code is Opcode.ELEMENT and op.args[0] in self.tables:
                 table, offset = self.tables[op.args[0]]
                 self.tables[result] = table, ("+", offset, ("*", *operands[1:]))
             return exact
@@ -115,10 +124,10 @@ class Machine:
 
     def identity(self, op):
         (result,), axis = op.results, op.attribute
-        if op.code is Code.GRID_SIZE:
+        if op.code is Opcode.GRID_SIZE:
             self.terms[result] = self.axes[axis]
             return
-        count = self.geometry.block[axis] if op.code is Code.THREAD_ID else self.axes[axis]
+        count = self.geometry.block[axis] if op.code is Opcode.THREAD_ID else self.axes[axis]
         self.facts.assume(("and", ("<=", 0, self.terms[result]), ("<", self.terms[result], count)))
 
     def passes(self, check, lower=True, upper=True):
@@ -188,9 +197,9 @@ class Auditor(Machine):
             self.forward(node)
 
     def audit_operation(self, op):
-        operands = op.args[1:] if op.code is Code.ELEMENT else op.args
+        operands = op.args[1:] if op.code is Opcode.ELEMENT else op.args
         self.confirm_operands(op, operands)
-        if op.code in (Code.FLOORDIV, Code.MOD):
+        if op.code in (Opcode.FLOORDIV, Opcode.MOD):
             self.require_nonzero("the divisor", op, op.args[1])
         exact, claimed = self.operation(op), self.findings.operands.get(op, ())[len(operands) :]
         if claimed and self.confirm(op, exact, claimed[0], op.code in _ON_BITS):
@@ -199,7 +208,7 @@ class Auditor(Machine):
                 self.facts.narrow(self.term(op.results[0]), claimed[0])
                 self.add_shortcut(op, exact)
         for result in op.results:
-            if op.code is Code.LOAD and op.args[0] in self.tables:
+            if op.code is Opcode.LOAD and op.args[0] in self.tables:
                 self.confirm_entries(op, result)
             else:
                 self.confirm(op, self.term(result), self.findings.values.get(result))
@@ -219,11 +228,11 @@ class Auditor(Machine):
                 k.low if k.low == k.high else operand for k, operand in zip(known, operands, strict=True)
             ]
             simpler, (a, b) = None, (known[0], known[-1])
-            if op.code in (Code.OR, Code.XOR) and not a.bits & b.bits:
+            if op.code in (Opcode.OR, Opcode.XOR) and not a.bits & b.bits:
                 simpler = "+", *operands
-            elif op.code is Code.AND and b.low == b.high and not a.bits & ~b.low:
+            elif op.code is Opcode.AND and b.low == b.high and not a.bits & ~b.low:
                 simpler = operands[0]
-            elif op.code is Code.AND and a.low == a.high and not b.bits & ~a.low:
+            elif op.code is Opcode.AND and a.low == a.high and not b.bits & ~a.low:
                 simpler = operands[1]
             if simpler is not None and prove(facts, ("=", exact, simpler), True) is Verdict.CONFIRMED:
                 exact = simpler

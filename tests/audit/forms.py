@@ -8,17 +8,17 @@ from audit.facts import Range
 from audit.slices import has_bits, prove
 from audit.terms import between, implies, negation
 from inbounds.checks import ranges
-from inbounds.checks.host import Host
+from inbounds.checks.host_expressions import Host
 from inbounds.checks.integers import Integers
 from inbounds.checks.knowledge import Knowledge
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i32, i64, u32, u64
 from inbounds.support.location import Location
 
 TYPES = i32, u32, i64, u64
-_COUNTS = Code.CLZ, Code.CTZ, Code.POPCOUNT
+_COUNTS = Opcode.CLZ, Opcode.CTZ, Opcode.POPCOUNT
 _NUMBERS = 1, 2, 3, 4, 7, 8, 12, 31, 255, -1, -4, -7, 1 << 30
 
 
@@ -31,7 +31,7 @@ def chain(seed):
     program = ir.Program("chain", ir.Grid((1, 1, 1)), values.copy(), ir.Scope([], [], where))
     builder = Builder(program.body.body, where)
     for code in [codes[seed % len(codes)], *chance.choices(codes[:12], k=chance.randrange(3))]:
-        if code is Code.CAST:
+        if code is Opcode.CAST:
             values.append(builder.cast(builder.cast(values[-1], chance.choice(TYPES)), type))
         elif code in _COUNTS:
             values.append(builder.cast(builder.op(code, values[-1], type=i32), type))
@@ -66,7 +66,7 @@ def verdicts(program):
             yield "or", *(("=", term, of_form(case.form)) for case in atom.cases)
 
     for op in program.body.body:
-        if op.code in (Code.FLOORDIV, Code.MOD):
+        if op.code in (Opcode.FLOORDIV, Opcode.MOD):
             facts.assume(negation(("=", machine.term(op.args[1]), 0)))
         machine.operation(op)
         integers.define(op)

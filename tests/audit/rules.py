@@ -11,11 +11,11 @@ from audit.solver import QUICK, decide
 from audit.symbolic import Symbol, term_of
 from audit.terms import Variable, between
 from inbounds.checks import ranges
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i8, i32, i64, u8, u32, u64
 
-UNARY = Code.CLZ, Code.CTZ, Code.POPCOUNT, Code.CAST
-_ARITHMETIC = Code.ADD, Code.SUB, Code.MUL, Code.FLOORDIV, Code.MOD, Code.MIN, Code.MAX
+UNARY = Opcode.CLZ, Opcode.CTZ, Opcode.POPCOUNT, Opcode.CAST
+_ARITHMETIC = Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.FLOORDIV, Opcode.MOD, Opcode.MIN, Opcode.MAX
 
 
 def _member(run, type):
@@ -55,7 +55,7 @@ def range_rule(code, type):
         patch.setattr(ranges, "between", ranges.Range)
         for run in symbolic.runs(Facts):
             values, known = zip(*(_member(run, type) for _ in range(1 if code in UNARY else 2)), strict=True)
-            if code in (Code.FLOORDIV, Code.MOD):
+            if code in (Opcode.FLOORDIV, Opcode.MOD):
                 run.facts.assume(("not", ("=", values[1], 0)))
             result = ranges.RULES[code](known[0], known[-1], type)
             yield from _confirmed(run, semantics.exact(code, values, type), result, code in _ARITHMETIC)
@@ -92,6 +92,6 @@ def at_every_width():
     for type in i8, u8, i32, u32, i64, u64:
         goals[f"range helpers, {type}"] = functools.partial(range_helpers, type)
         for code in ranges.RULES:
-            if type.bits == 8 or code not in (Code.MUL, Code.SHL):
+            if type.bits == 8 or code not in (Opcode.MUL, Opcode.SHL):
                 goals[f"range of {code.name}, {type}"] = functools.partial(range_rule, code, type)
     return goals

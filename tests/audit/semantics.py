@@ -3,22 +3,22 @@
 import ast
 
 from audit.terms import FALSE, TRUE, Variable, is_condition, negation
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import SCALARS, Pointer, boolean, u64
 
 _INTEGER = {
-    Code.ADD: "+",
-    Code.SUB: "-",
-    Code.MUL: "*",
-    Code.MUL_WIDE: "*",
-    Code.FLOORDIV: "//",
-    Code.MOD: "%",
-    Code.AND: "&",
-    Code.OR: "|",
-    Code.XOR: "^",
+    Opcode.ADD: "+",
+    Opcode.SUB: "-",
+    Opcode.MUL: "*",
+    Opcode.MUL_WIDE: "*",
+    Opcode.FLOORDIV: "//",
+    Opcode.MOD: "%",
+    Opcode.AND: "&",
+    Opcode.OR: "|",
+    Opcode.XOR: "^",
 }
-_COUNTS = {Code.CLZ: "clz", Code.CTZ: "ctz", Code.POPCOUNT: "popcount"}
-_ORDERS = {Code.LT: "<", Code.LE: "<="}
+_COUNTS = {Opcode.CLZ: "clz", Opcode.CTZ: "ctz", Opcode.POPCOUNT: "popcount"}
+_ORDERS = {Opcode.LT: "<", Opcode.LE: "<="}
 
 
 def is_float(type):
@@ -55,51 +55,51 @@ def exact(code, operands, type):
     `type` is that of the first operand. None of the operands is a float.
     """
     a, b = operands[0], operands[-1]
-    if code is Code.SELECT:
+    if code is Opcode.SELECT:
         _, a, b = operands
         if is_condition(a):
             return "or", ("and", operands[0], a), ("and", negation(operands[0]), b)
         return "ite", *operands
-    if code in (Code.EQ, Code.NE):
-        return _equal(a, b) if code is Code.EQ else negation(_equal(a, b))
+    if code in (Opcode.EQ, Opcode.NE):
+        return _equal(a, b) if code is Opcode.EQ else negation(_equal(a, b))
     if code in _ORDERS:
         return _ORDERS[code], as_integer(a), as_integer(b)
-    if code in (Code.CAST, Code.BIT_CAST, Code.ADDRESS):
+    if code in (Opcode.CAST, Opcode.BIT_CAST, Opcode.ADDRESS):
         return as_integer(a)
     if type is boolean:
         differ = negation(a) if b == TRUE else negation(("iff", a, b))
-        return {Code.AND: ("and", a, b), Code.OR: ("or", a, b), Code.XOR: differ}.get(code)
+        return {Opcode.AND: ("and", a, b), Opcode.OR: ("or", a, b), Opcode.XOR: differ}.get(code)
     if code in _INTEGER:
         return _INTEGER[code], a, b
     if code in _COUNTS:
         return _COUNTS[code], a, type
-    if code in (Code.MIN, Code.MAX):
-        return "ite", ("<=", a, b), *(operands if code is Code.MIN else operands[::-1])
-    if code is Code.SHL:
+    if code in (Opcode.MIN, Opcode.MAX):
+        return "ite", ("<=", a, b), *(operands if code is Opcode.MIN else operands[::-1])
+    if code is Opcode.SHL:
         count = _count(b, type.bits)
         if isinstance(count, int):
             return ("<<", a, count) if count < 64 else 0
         return "ite", count[1], ("<<", a, count), 0
-    if code is Code.SHR:
+    if code is Opcode.SHR:
         return ">>", a, _count(b, 64)
-    if code is Code.ELEMENT:
+    if code is Opcode.ELEMENT:
         return "+", a, ("*", *operands[1:])
     return None
 
 
 _PYTHON = {
-    ast.Add: Code.ADD,
-    ast.Sub: Code.SUB,
-    ast.Mult: Code.MUL,
-    ast.FloorDiv: Code.FLOORDIV,
-    ast.Mod: Code.MOD,
-    ast.BitAnd: Code.AND,
-    ast.BitOr: Code.OR,
-    ast.BitXor: Code.XOR,
-    ast.Eq: Code.EQ,
-    ast.NotEq: Code.NE,
-    ast.Lt: Code.LT,
-    ast.LtE: Code.LE,
+    ast.Add: Opcode.ADD,
+    ast.Sub: Opcode.SUB,
+    ast.Mult: Opcode.MUL,
+    ast.FloorDiv: Opcode.FLOORDIV,
+    ast.Mod: Opcode.MOD,
+    ast.BitAnd: Opcode.AND,
+    ast.BitOr: Opcode.OR,
+    ast.BitXor: Opcode.XOR,
+    ast.Eq: Opcode.EQ,
+    ast.NotEq: Opcode.NE,
+    ast.Lt: Opcode.LT,
+    ast.LtE: Opcode.LE,
 }
 _SCALARS = {scalar.name: scalar for scalar in SCALARS}
 
@@ -141,7 +141,7 @@ class LaunchExpressions:
                 )
             case ast.IfExp(condition, a, b):
                 return self.operation(
-                    Code.SELECT, as_condition(self.term(condition)), self.term(a), self.term(b)
+                    Opcode.SELECT, as_condition(self.term(condition)), self.term(a), self.term(b)
                 )
             case ast.BinOp(a, ast.LShift() | ast.RShift() as shift, ast.Call(ast.Name("count"), [b])):
                 a, b = map(as_integer, map(self.term, (a, b)))
@@ -150,7 +150,7 @@ class LaunchExpressions:
             case ast.BinOp(a, operator, b) | ast.Compare(a, [operator], [b]):
                 return self.operation(_PYTHON[type(operator)], self.term(a), self.term(b))
             case ast.Call(ast.Name("min" | "max" as name), [a, b]):
-                return self.operation(Code[name.upper()], self.term(a), self.term(b))
+                return self.operation(Opcode[name.upper()], self.term(a), self.term(b))
             case ast.Call(ast.Name(name), [operand]):
                 type_, operand = _SCALARS[name], self.term(operand)
                 if type_.is_float:
@@ -160,11 +160,13 @@ class LaunchExpressions:
 
     def operation(self, code, *operands):
         if None in operands:
-            return None if code is Code.SELECT else Variable(None)
+            return None if code is Opcode.SELECT else Variable(None)
         values = operands[-2:]
-        if code in (Code.AND, Code.OR, Code.XOR, Code.SELECT, Code.EQ, Code.NE) and all(
+        if code in (Opcode.AND, Opcode.OR, Opcode.XOR, Opcode.SELECT, Opcode.EQ, Opcode.NE) and all(
             map(is_condition, values)
         ):
             return self.facts.named(exact(code, operands, boolean))
         term = exact(code, (*operands[:-2], *map(as_integer, values)), None)
-        return term if code in (Code.ADD, Code.SUB, Code.MUL, Code.FLOORDIV) else self.facts.named(term)
+        return (
+            term if code in (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.FLOORDIV) else self.facts.named(term)
+        )

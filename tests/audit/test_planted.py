@@ -7,10 +7,10 @@ import inbounds as ib
 from audit import forms, rules, views
 from audit.auditor import audit
 from audit.solver import Verdict
-from inbounds.checks import horizons, host, integers, loops, ranges
+from inbounds.checks import horizons, host_expressions, integers, loops, ranges
 from inbounds.checks.knowledge import give
 from inbounds.frontend import views as frontend_views
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i8, i64, u8
 
 
@@ -56,12 +56,12 @@ def test_an_extent_that_wraps_in_the_operation(monkeypatch):
 
 
 def bound_an_exclusive_or_by_its_operands(monkeypatch):
-    monkeypatch.setitem(ranges.RULES, Code.XOR, lambda a, b, _: ranges.hull([ranges.exactly(0), a, b]))
+    monkeypatch.setitem(ranges.RULES, Opcode.XOR, lambda a, b, _: ranges.hull([ranges.exactly(0), a, b]))
 
 
 def test_an_unsound_range_in_the_rule(monkeypatch):
     bound_an_exclusive_or_by_its_operands(monkeypatch)
-    assert Verdict.REFUTED in rules.range_rule(Code.XOR, i8)
+    assert Verdict.REFUTED in rules.range_rule(Opcode.XOR, i8)
 
 
 def test_an_unsound_range_in_a_kernel(monkeypatch):
@@ -82,7 +82,7 @@ def test_an_unsound_range_in_a_kernel(monkeypatch):
 def test_a_range_that_only_narrowing_uses(monkeypatch):
     def plant(monkeypatch):
         monkeypatch.setitem(
-            ranges.RULES, Code.MUL, lambda a, b, _: ranges.between(a.low * b.low, a.high * b.high)
+            ranges.RULES, Opcode.MUL, lambda a, b, _: ranges.between(a.low * b.low, a.high * b.high)
         )
 
     def kernel(a, b):
@@ -94,7 +94,7 @@ def test_a_range_that_only_narrowing_uses(monkeypatch):
 def forget_that_a_divisor_may_be_negative(monkeypatch):
     def relate(self, atom, code, a, b, relate=integers.Integers._relate):
         relate(self, atom, code, a, b)
-        if code is Code.MOD:
+        if code is Opcode.MOD:
             give(atom, b - 1 - atom.form)
             give(atom, atom.form)
 
@@ -103,7 +103,7 @@ def forget_that_a_divisor_may_be_negative(monkeypatch):
 
 def test_an_unsound_fact_in_the_rule(monkeypatch):
     forget_that_a_divisor_may_be_negative(monkeypatch)
-    first = list(ranges.RULES).index(Code.MOD)
+    first = list(ranges.RULES).index(Opcode.MOD)
     seeds = range(first, 2000, len(ranges.RULES))
     assert any(Verdict.REFUTED in forms.verdicts(forms.chain(seed)) for seed in seeds)
 
@@ -141,7 +141,7 @@ def test_a_loops_test_that_wraps(monkeypatch):
 
 def test_a_launch_test_that_is_written_wrongly(monkeypatch):
     def plant(monkeypatch):
-        monkeypatch.setitem(host._PLAIN, Code.XOR, "({} & {})")
+        monkeypatch.setitem(host_expressions._PLAIN, Opcode.XOR, "({} & {})")
 
     def kernel(a, m, n):
         a[m ^ n] = 1
@@ -151,7 +151,7 @@ def test_a_launch_test_that_is_written_wrongly(monkeypatch):
 
 def test_a_launch_test_on_a_float(monkeypatch):
     def plant(monkeypatch):
-        monkeypatch.setattr(host.Host, "of", host.Host.text)
+        monkeypatch.setattr(host_expressions.Host, "of", host_expressions.Host.text)
 
     def kernel(a, x):
         a[len(a) if x > 0 else 0] = 1

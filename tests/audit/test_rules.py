@@ -5,12 +5,12 @@ import pytest
 from audit import forms, rules, views
 from audit.solver import Verdict
 from inbounds.checks import ranges
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i8
 
 
 @pytest.mark.parametrize(
-    "code", [code for code in ranges.RULES if code is not Code.SHL], ids=lambda code: code.name
+    "code", [code for code in ranges.RULES if code is not Opcode.SHL], ids=lambda code: code.name
 )
 def test_a_range_holds_every_result(code):
     assert set(rules.range_rule(code, i8)) == {Verdict.CONFIRMED}

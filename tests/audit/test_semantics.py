@@ -10,13 +10,13 @@ from audit.facts import Facts, IntegerType
 from audit.smtlib import LEMMAS, BitVectors, Integers
 from audit.solver import QUICK, Verdict, decide
 from audit.terms import Variable, between
-from inbounds.checks import host, ranges
+from inbounds.checks import host_expressions, ranges
 from inbounds.codegen.interpreter.arithmetic import rule_for
-from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.ir.ops import COMPARISONS, Opcode
 from inbounds.ir.types import boolean, i8, i32, i64, u8, u32, u64
 
 TYPES = i32, u32, i64, u64
-UNARY = Code.CLZ, Code.CTZ, Code.POPCOUNT, Code.CAST
+UNARY = Opcode.CLZ, Opcode.CTZ, Opcode.POPCOUNT, Opcode.CAST
 
 
 def corners(type):
@@ -29,12 +29,12 @@ def corners(type):
 @pytest.mark.parametrize("code", [*ranges.RULES, *sorted(COMPARISONS, key=str)], ids=lambda code: code.name)
 def test_an_operation_has_the_interpreters_value(code):
     for type in TYPES:
-        results = [boolean] if code in COMPARISONS else [i8, u8, *TYPES] if code is Code.CAST else [type]
+        results = [boolean] if code in COMPARISONS else [i8, u8, *TYPES] if code is Opcode.CAST else [type]
         variables = [Variable(type) for _ in range(1 if code in UNARY else 2)]
         for result, values in itertools.product(
             results, itertools.product(corners(type), repeat=len(variables))
         ):
-            if values[-1] == 0 and code in (Code.FLOORDIV, Code.MOD):
+            if values[-1] == 0 and code in (Opcode.FLOORDIV, Opcode.MOD):
                 continue
             for operands in variables, [*variables[:-1], values[-1]]:
                 exact = semantics.exact(code, operands, type)
@@ -103,7 +103,10 @@ def test_one_unsigned_comparison_tests_both_sides_only_if_the_limit_is_not_negat
 )
 def test_a_launch_test_has_the_launchers_value(text):
     facts, words = Facts(), {"w0": Variable(i64), "w1": Variable(i64)}
-    term, evaluate = semantics.LaunchExpressions(facts, words).condition(text), host.evaluator([text], 2, 0)
+    term, evaluate = (
+        semantics.LaunchExpressions(facts, words).condition(text),
+        host_expressions.evaluator([text], 2, 0),
+    )
     for pair in itertools.product(corners(i64), repeat=2):
         values = dict(zip(words.values(), pair, strict=True))
         for variable, definition in facts.definitions.items():

@@ -18,7 +18,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import grids, pieces
 from inbounds.frontend.values import Number, Reference, View
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, Record, element_of, f32, i32, i64, u8, u64
 from inbounds.support.location import Location
 
@@ -50,7 +50,7 @@ class Trial:
         for node in self.program.body.body:
             if isinstance(node, ir.Op):
                 self.machine.operation(node)
-                if node.code is Code.CLZ:
+                if node.code is Opcode.CLZ:
                     value = Variable(i64)
                     yield decide([], _under_leading_zeros(value, ("clz", value, i64)), 10 * QUICK, BitVectors)
                     self.facts.assume(_under_leading_zeros(*self.machine.all([*node.args, *node.results])))
@@ -203,7 +203,7 @@ def _window(trial, grid):
     """What a load or store may touch. It takes an axis on which the tile has one element as not empty."""
     cx, view = trial.cx, grid.view
     pairs = zip(view.shape, grid.sizes, strict=True)
-    shape = tuple(cx.op(Code.MIN, extent, size) if size > 1 else memory.int64(1) for extent, size in pairs)
+    shape = tuple(cx.op(Opcode.MIN, extent, size) if size > 1 else memory.int64(1) for extent, size in pairs)
     return View(view.pointer, view.element, shape, view.strides)
 
 
@@ -230,8 +230,8 @@ def prefetched(axis):
     cx, (trip, *others) = trial.cx, trial.numbers
     items = [*others[:axis], slice(None), *others[axis:]]
     line = grids.narrow(cx, grids.of_array(cx, trial.view, (16, 16)), items, "")
-    past = cx.op(Code.SUB, trip.value, grids.counts(cx, line)[0])
-    for condition in cx.op(Code.LE, 0, trip.value), cx.op(Code.LT, past, 8):
+    past = cx.op(Opcode.SUB, trip.value, grids.counts(cx, line)[0])
+    for condition in cx.op(Opcode.LE, 0, trip.value), cx.op(Opcode.LT, past, 8):
         cx.check(condition, cx.site(ir.Failure.ASSERTION))
     items[axis] = trip
 

@@ -17,7 +17,7 @@ from differential.internals import Prepared
 
 import inbounds as ib
 from inbounds import image, kernels
-from inbounds.checks.options import Request
+from inbounds.checks.options import KernelOptions
 from inbounds.image.codecs.jpeg.encoder import file_output
 from inbounds.image.codecs.jpeg2000.encoder import block_tasks
 from inbounds.kernels import hardware
@@ -79,9 +79,11 @@ def _call_library():
 
 def codec():
     """Its kernels have to run, but LLVM need not optimise them: that changes no plan."""
-    found, resolve = {}, Request.resolve
+    found, resolve = {}, KernelOptions.resolve
     with _collecting(found) as patch:
-        patch.setattr(Request, "resolve", lambda request: resolve(dataclasses.replace(request, opt_level=0)))
+        patch.setattr(
+            KernelOptions, "resolve", lambda request: resolve(dataclasses.replace(request, opt_level=0))
+        )
         _call_codec()
         for name in "jpeg2000", "jpeg", "jpeg.encoder":
             module = _module(f"image.codecs.{name}.launch_config")

@@ -6,7 +6,7 @@ import pytest
 import inbounds as ib
 from inbounds.checks import placement
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i32
 from inbounds.ir.verifier import InvalidProgram
 
@@ -28,7 +28,7 @@ def use_a_value_before_it_exists(program):
 
 
 def narrow_one_operand(program):
-    program.ops({Code.GLOBAL_ID})[0].results[0].type = i32
+    program.ops({Opcode.GLOBAL_ID})[0].results[0].type = i32
 
 
 def add_an_unknown_node(program):

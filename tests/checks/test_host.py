@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import inbounds as ib
-from inbounds.checks import host
+from inbounds.checks import host_expressions
 
 TYPES = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64")
 NUMBERS = [
@@ -103,7 +103,9 @@ def test_a_requirement_on_a_float_refuses_launches_and_stays_in_the_kernel(monke
     kernel.forall(1)(a[:4], 3.5)
     with pytest.raises(ib.LaunchError, match="it requires"):
         kernel.forall(1)(a[:4], 4.5)
-    monkeypatch.setitem(host.NAMES, "i64", lambda _: 0)  # Now the launcher's cast is not the kernel's.
+    monkeypatch.setitem(
+        host_expressions.NAMES, "i64", lambda _: 0
+    )  # Now the launcher's cast is not the kernel's.
     with pytest.raises(ib.AssertError, match="requirement is false"):
         kernel.forall(1)(a[:4], 4.5)
     assert np.flatnonzero(a).tolist() == [3]

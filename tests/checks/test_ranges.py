@@ -11,7 +11,7 @@ import pytest
 
 from inbounds.checks import ranges
 from inbounds.checks.ranges import Range
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 
 
 class Small(NamedTuple):
@@ -31,24 +31,24 @@ NAMES = {I3: "i3", U3: "u3", I4: "i4", U4: "u4"}
 
 # Results before they wrap, or None where a check has stopped the thread.
 BINARY = {
-    Code.ADD: lambda a, b, _: a + b,
-    Code.SUB: lambda a, b, _: a - b,
-    Code.MUL: lambda a, b, _: a * b,
-    Code.FLOORDIV: lambda a, b, _: a // b if b else None,
-    Code.MOD: lambda a, b, _: a % b if b else None,
-    Code.MIN: lambda a, b, _: min(a, b),
-    Code.MAX: lambda a, b, _: max(a, b),
-    Code.AND: lambda a, b, _: a & b,
-    Code.OR: lambda a, b, _: a | b,
-    Code.XOR: lambda a, b, _: a ^ b,
-    Code.SHL: lambda a, b, type: a << b if 0 <= b < type.bits else 0,
-    Code.SHR: lambda a, b, type: a >> b if 0 <= b < type.bits else -(a < 0),
+    Opcode.ADD: lambda a, b, _: a + b,
+    Opcode.SUB: lambda a, b, _: a - b,
+    Opcode.MUL: lambda a, b, _: a * b,
+    Opcode.FLOORDIV: lambda a, b, _: a // b if b else None,
+    Opcode.MOD: lambda a, b, _: a % b if b else None,
+    Opcode.MIN: lambda a, b, _: min(a, b),
+    Opcode.MAX: lambda a, b, _: max(a, b),
+    Opcode.AND: lambda a, b, _: a & b,
+    Opcode.OR: lambda a, b, _: a | b,
+    Opcode.XOR: lambda a, b, _: a ^ b,
+    Opcode.SHL: lambda a, b, type: a << b if 0 <= b < type.bits else 0,
+    Opcode.SHR: lambda a, b, type: a >> b if 0 <= b < type.bits else -(a < 0),
 }
 UNARY = {
-    Code.CLZ: lambda a, type: type.bits - len(type.digits(a).lstrip("0")),
-    Code.CTZ: lambda a, type: type.bits - len(type.digits(a).rstrip("0")),
-    Code.POPCOUNT: lambda a, type: type.digits(a).count("1"),
-    Code.CAST: lambda a, _: a,
+    Opcode.CLZ: lambda a, type: type.bits - len(type.digits(a).lstrip("0")),
+    Opcode.CTZ: lambda a, type: type.bits - len(type.digits(a).rstrip("0")),
+    Opcode.POPCOUNT: lambda a, type: type.digits(a).count("1"),
+    Opcode.CAST: lambda a, _: a,
 }
 
 
@@ -119,7 +119,7 @@ def test_a_unary_rule_covers_every_result(code, type):
         assert covers(ranges.RULES[code](a, a, type), [UNARY[code](x, type) for x in members(a)]), a
 
 
-@pytest.mark.parametrize("code", [Code.SHL, Code.SHR], ids=lambda code: code.name)
+@pytest.mark.parametrize("code", [Opcode.SHL, Opcode.SHR], ids=lambda code: code.name)
 @pytest.mark.parametrize(("type", "count_type"), [(U3, I4), (I3, U4)])
 def test_a_shifts_count_may_have_another_type(code, type, count_type):
     for a, count in itertools.product(operands(type)[::3], operands(count_type)[::3]):
@@ -137,7 +137,9 @@ def test_four_bits_with_masks(code, type):
         assert not results or covers(ranges.RULES[code](a, b, type), results), (a, b)
 
 
-@pytest.mark.parametrize("code", [Code.ADD, Code.SUB, Code.MUL, Code.MIN, Code.MAX, Code.SHR], ids=str)
+@pytest.mark.parametrize(
+    "code", [Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.MIN, Opcode.MAX, Opcode.SHR], ids=str
+)
 def test_monotonic_rules_lose_nothing(code):
     for a, b in itertools.product(intervals(I3), repeat=2):
         a, b = ranges.between(*a), ranges.between(*b)

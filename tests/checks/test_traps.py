@@ -8,7 +8,7 @@ from harness import BACKENDS, assert_same
 import inbounds as ib
 from inbounds.checks import prover, ranges
 from inbounds.codegen.interpreter import InvalidProgramError
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 
 
 @pytest.fixture
@@ -278,7 +278,7 @@ def test_the_reference_shares_no_bug_with_the_prover(monkeypatch):
         ib.local(4, ib.i64)[given[0] | 1] = a[0]
 
     arguments = zeros(1), words(4)
-    monkeypatch.setitem(ranges.RULES, Code.OR, lambda *_: ranges.between(0, 3))
+    monkeypatch.setitem(ranges.RULES, Opcode.OR, lambda *_: ranges.between(0, 3))
     with one_program(), pytest.raises(InvalidProgramError, match="no check stopped"):
         prepared = Prepared(ib.kernel(kernel).forall(1), arguments)
         prepared.interpret(prepared.placed(False), 1)

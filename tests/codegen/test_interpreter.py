@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from inbounds.codegen.fault_record import FaultRecord
 from inbounds.codegen.interpreter import InvalidProgramError, run
-from inbounds.codegen.record import Stop
 from inbounds.ir.nodes import (
     Const,
     Failure,
@@ -22,7 +22,7 @@ from inbounds.ir.nodes import (
     Site,
     Value,
 )
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, boolean, i32, i64
 from inbounds.support.location import Location
 
@@ -47,7 +47,7 @@ class Draft:
         return [Const(i64, arg) if isinstance(arg, int) else arg for arg in args]
 
     def at(self, pointer, index, stride=4):
-        return self.op(Code.ELEMENT, pointer.type, pointer, index, stride)
+        return self.op(Opcode.ELEMENT, pointer.type, pointer, index, stride)
 
     def range_check(self, index, limit, **flags):
         site = Site(Failure.INDEX, WHERE)
@@ -56,7 +56,7 @@ class Draft:
     def barrier_if(self, condition, otherwise=False):
         branch = If([condition], [], WHERE)
         for region, waits in ((branch.then, True), (branch.otherwise, otherwise)):
-            region += [Op([], [], WHERE, Code.BARRIER)] * waits + [Jump([], [], WHERE, branch)]
+            region += [Op([], [], WHERE, Opcode.BARRIER)] * waits + [Jump([], [], WHERE, branch)]
         self.region.append(branch)
 
     def run(self, threads=(1, 1, 1), blocks=(1, 1, 1), domain=()):
@@ -74,21 +74,21 @@ def draft():
 
 
 def test_a_store_inside_its_span_is_made(draft):
-    draft.op(Code.STORE, None, draft.at(draft.array, 7), Const(i32, -5))
+    draft.op(Opcode.STORE, None, draft.at(draft.array, 7), Const(i32, -5))
     assert draft.run() is None
     assert draft.memory.tolist() == [0] * 11 + [-5] + [0] * 4
 
 
 @pytest.mark.parametrize(("index", "count"), [(8, 1), (-1, 1), (7, 2)])
 def test_an_unchecked_store_outside_is_refused_and_not_made(draft, index, count):
-    draft.op(Code.STORE, None, draft.at(draft.array, index), *[Const(i32, 1)] * count)
+    draft.op(Opcode.STORE, None, draft.at(draft.array, index), *[Const(i32, 1)] * count)
     with pytest.raises(InvalidProgramError, match=r"(?s)outside `a`.*by_hand\.py"):
         draft.run()
     assert not draft.memory.any()
 
 
 def test_a_misaligned_load_is_refused(draft):
-    draft.op(Code.LOAD, i32, draft.at(draft.array, 2, stride=1))
+    draft.op(Opcode.LOAD, i32, draft.at(draft.array, 2, stride=1))
     with pytest.raises(InvalidProgramError, match="misaligned"):
         draft.run()
 
@@ -96,25 +96,25 @@ def test_a_misaligned_load_is_refused(draft):
 @pytest.mark.parametrize(
     ("code", "space", "attribute"),
     [
-        (Code.SHARED, Pointer.SHARED, 8),
-        (Code.LOCAL, Pointer.LOCAL, 8),
-        (Code.TABLE, Pointer.GLOBAL, np.zeros(2, np.int32)),
+        (Opcode.SHARED, Pointer.SHARED, 8),
+        (Opcode.LOCAL, Pointer.LOCAL, 8),
+        (Opcode.TABLE, Pointer.GLOBAL, np.zeros(2, np.int32)),
     ],
 )
 def test_storage_has_bounds_of_its_own(draft, code, space, attribute):
-    draft.op(Code.LOAD, i32, draft.at(draft.op(code, space, attribute=attribute), 2))
+    draft.op(Opcode.LOAD, i32, draft.at(draft.op(code, space, attribute=attribute), 2))
     with pytest.raises(InvalidProgramError, match=f"outside a {code.name.lower()}"):
         draft.run()
 
 
 def test_a_table_is_read_only(draft):
-    table = draft.op(Code.TABLE, Pointer.GLOBAL, attribute=np.zeros(2, np.int32))
-    draft.op(Code.STORE, None, table, Const(i32, 1))
+    table = draft.op(Opcode.TABLE, Pointer.GLOBAL, attribute=np.zeros(2, np.int32))
+    draft.op(Opcode.STORE, None, table, Const(i32, 1))
     with pytest.raises(InvalidProgramError, match="read-only"):
         draft.run()
 
 
-@pytest.mark.parametrize("code", [Code.FLOORDIV, Code.MOD])
+@pytest.mark.parametrize("code", [Opcode.FLOORDIV, Opcode.MOD])
 def test_an_unchecked_zero_divisor_is_refused(draft, code):
     draft.op(code, i64, 1, 0)
     with pytest.raises(InvalidProgramError, match="division by zero"):
@@ -131,8 +131,8 @@ def test_a_side_that_is_wrongly_said_to_hold_is_refused(draft, index, flags):
 @pytest.mark.parametrize("threads", [2, 64])
 @pytest.mark.parametrize(("otherwise", "message"), [(False, "ended"), (True, "different collectives")])
 def test_a_divergent_barrier_is_refused(draft, threads, otherwise, message):
-    thread = draft.op(Code.THREAD_ID, i64, attribute=0)
-    draft.barrier_if(draft.op(Code.LT, boolean, thread, threads // 2), otherwise)
+    thread = draft.op(Opcode.THREAD_ID, i64, attribute=0)
+    draft.barrier_if(draft.op(Opcode.LT, boolean, thread, threads // 2), otherwise)
     with pytest.raises(InvalidProgramError, match=message):
         draft.run((threads, 1, 1))
 
@@ -141,25 +141,25 @@ def test_one_barrier_on_different_trips_is_divergent(draft):
     loop = For(draft.values([0, 2, 1]), [], WHERE, Value(i64))
     draft.region.append(loop)
     draft.region = loop.body
-    draft.barrier_if(draft.op(Code.EQ, boolean, draft.op(Code.THREAD_ID, i64, attribute=0), loop.index))
+    draft.barrier_if(draft.op(Opcode.EQ, boolean, draft.op(Opcode.THREAD_ID, i64, attribute=0), loop.index))
     loop.body.append(Jump([], [], WHERE, loop))
     with pytest.raises(InvalidProgramError, match="different collectives"):
         draft.run((2, 1, 1))
 
 
 def test_a_warp_operation_needs_a_whole_warp(draft):
-    draft.op(Code.WARP_SYNC, None)
+    draft.op(Opcode.WARP_SYNC, None)
     with pytest.raises(InvalidProgramError, match="8 lanes"):
         draft.run((40, 1, 1))
 
 
 def test_a_grid_stops_at_its_first_fault(draft):
-    ids = draft.op(Code.THREAD_ID, i64, attribute=1), draft.op(Code.BLOCK_ID, i64, attribute=2)
+    ids = draft.op(Opcode.THREAD_ID, i64, attribute=1), draft.op(Opcode.BLOCK_ID, i64, attribute=2)
     draft.range_check(4, 4, inclusive=True)
-    draft.range_check(draft.op(Code.ADD, i64, *ids), 3)
-    assert draft.run((5, 3, 1), (2, 3, 2)) == Stop(site=1, block=6, thread=10, values=(3,))
+    draft.range_check(draft.op(Opcode.ADD, i64, *ids), 3)
+    assert draft.run((5, 3, 1), (2, 3, 2)) == FaultRecord(site=1, block=6, thread=10, values=(3,))
 
 
 def test_forall_stops_at_its_first_fault_however_large(draft):
-    draft.range_check(draft.op(Code.GLOBAL_ID, i64, attribute=0), 2)
-    assert draft.run(domain=(2**50, 7)) == Stop(site=0, block=14, thread=0, values=(2,))
+    draft.range_check(draft.op(Opcode.GLOBAL_ID, i64, attribute=0), 2)
+    assert draft.run(domain=(2**50, 7)) == FaultRecord(site=0, block=14, thread=0, values=(2,))

@@ -11,9 +11,10 @@ from differential.outcomes import Outcome
 from inbounds.checks import access, placement, prover, scheduling, uniformity
 from inbounds.codegen import interpreter, llvm
 from inbounds.codegen.cpu import native, scheduler
+from inbounds.codegen.cuda import kernel as cuda
 from inbounds.codegen.interpreter import InvalidProgramError, block, errors, launch, thread
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.ir.ops import COMPARISONS, Opcode
 from inbounds.runtime import execution, passes, specialisation, workers
 from inbounds.runtime.launch import Launch, _is_aliased
 
@@ -85,7 +86,7 @@ class Prepared:
 
 @functools.lru_cache(64)
 def _placed(plan, failed, narrows, aliased):
-    program = plan.placed(failed, narrows, aliased)
+    program = plan.placed(failed, cuda.TRAITS if narrows else scheduler.TRAITS, aliased)
     passes.verify(program)
     return program
 
@@ -108,7 +109,7 @@ def _deciding_floats(program):
             if node.code in COMPARISONS:
                 found += [("compared", arg) for arg in floats]
                 found += [("argument", arg) for arg in floats if isinstance(arg, ir.Parameter)]
-            elif node.code is not Code.LOAD and not in_indices.isdisjoint(node.results):
+            elif node.code is not Opcode.LOAD and not in_indices.isdisjoint(node.results):
                 found += [("cast to an index", arg) for arg in floats]
                 in_indices.update(set(node.args) - set(floats))
     return found

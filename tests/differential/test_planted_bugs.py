@@ -15,12 +15,12 @@ from inbounds.checks import (
     ranges,
     scheduling,
 )
-from inbounds.checks.host import Host
+from inbounds.checks.host_expressions import Host
 from inbounds.codegen.interpreter import InvalidProgramError
 from inbounds.frontend import memory, views
 from inbounds.frontend.tiles import grids
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import boolean, i64
 
 BUGS = []
@@ -117,7 +117,7 @@ def a_remainder_with_the_sign_of_its_dividend(patch):
     def modulo(a, b, type):
         return ranges.between(0, max(b.high - 1, -b.low - 1, 0)) if a.low >= 0 else ranges._modulo(a, b, type)
 
-    patch.setitem(ranges.RULES, Code.MOD, modulo)
+    patch.setitem(ranges.RULES, Opcode.MOD, modulo)
 
 
 @bug(1)
@@ -128,7 +128,7 @@ def a_launch_test_that_is_off_by_one(patch):
 @bug(1)
 def a_launch_test_that_does_not_wrap(patch):
     def operation(original, self, op):
-        narrows = op.code is Code.CAST and op.args[0].type.is_integer and op.results[0].type.is_integer
+        narrows = op.code is Opcode.CAST and op.args[0].type.is_integer and op.results[0].type.is_integer
         return self.of(op.args[0]) if narrows else original(self, op)
 
     wrap(patch, Host, "_operation", operation)
@@ -218,7 +218,7 @@ def a_reshape_of_a_transposed_view(patch):
 def a_stepped_slice_that_loses_elements(patch):
     def checked_slice(original, cx, item, *rest):
         first, length, step = original(cx, item, *rest)
-        return first, cx.op(Code.MIN, length, 2) if step > 1 else length, step
+        return first, cx.op(Opcode.MIN, length, 2) if step > 1 else length, step
 
     wrap(patch, memory, "checked_slice", checked_slice)
 

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from inbounds.codegen import launcher
+from inbounds.codegen.fast_path import cuda_launch
 from inbounds.runtime import stubs
 
 CONTEXT, HANDLE = 0x1234_5678_9ABC, 0x2345_6789_ABCD
@@ -75,7 +75,7 @@ def test_an_f32_word_does_not_depend_on_the_float_mode():
 def test_a_captured_stream_gets_no_launch():
     seen = []
     driver = Driver(lambda *args: seen.append(args), 4, capturing=1)
-    assert (driver.launcher("q")(9, 1, 1, 1, 0), seen) == (launcher.CAPTURING, [])
+    assert (driver.launcher("q")(9, 1, 1, 1, 0), seen) == (cuda_launch.CAPTURING, [])
 
 
 @pytest.mark.parametrize("current", [CONTEXT, 0, 77])

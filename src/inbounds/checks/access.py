@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops, tidy
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer
 from inbounds.support.errors import CompileError
 
-LIMITS = {Code.SHARED: 227 << 10, Code.LOCAL: 32 << 10}
+LIMITS = {Opcode.SHARED: 227 << 10, Opcode.LOCAL: 32 << 10}
 
 # A pointer parameter, or the operation that gives the address of shared, local or constant storage.
 Origin = ir.Parameter | ir.Op
@@ -29,7 +29,7 @@ def analyse(program: ir.Program) -> Access:
         for origin in origins[op.args[0]]:
             if isinstance(origin, ir.Parameter):
                 written.add(origin)
-            elif origin.code is Code.TABLE:
+            elif origin.code is Opcode.TABLE:
                 raise CompileError(
                     "a table is read-only; pass an array as an argument to write to it", op.where
                 )

@@ -12,7 +12,7 @@ from inbounds.checks.access import Access
 from inbounds.checks.uniformity import UNIFORM, VARYING, Analysis, Level, Spread
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, i32, i64
 from inbounds.support.errors import CompileError
 
@@ -23,7 +23,9 @@ _REDUCED = Spread(relies_on=frozenset({_REDUCTION}))
 
 def run_once(program: ir.Program, access: Access) -> None:
     """Changes the program in place."""
-    atomics = [op for op in program.ops({Code.ATOMIC, Code.COMPARE_EXCHANGE}) if op in program.scalar_atomics]
+    atomics = [
+        op for op in program.ops({Opcode.ATOMIC, Opcode.COMPARE_EXCHANGE}) if op in program.scalar_atomics
+    ]
     if not (atomics and program.reduced):
         return
     analysis = _Sameness(program, access)
@@ -43,12 +45,14 @@ def run_once(program: ir.Program, access: Access) -> None:
 def _in_first_thread(out: Builder, atomic: ir.Node, shares_result: bool) -> None:
     (result,), where = atomic.results, atomic.where
     atomic.results = [ir.Value(result.type)]
-    branch = ir.If([out.op(Code.EQ, out.op(Code.THREAD_ID, attribute=0), 0)], [ir.Value(result.type)], where)
+    branch = ir.If(
+        [out.op(Opcode.EQ, out.op(Opcode.THREAD_ID, attribute=0), 0)], [ir.Value(result.type)], where
+    )
     branch.then += [atomic, ir.Jump(atomic.results[:], [], where, branch)]
     branch.otherwise.append(ir.Jump([ir.Const(result.type, 0)], [], where, branch))
     out.region.append(branch)
     if shares_result:
-        out.region.append(ir.Op([*branch.results, ir.Const(i32, 0)], [result], where, Code.BLOCK_BROADCAST))
+        out.region.append(ir.Op([*branch.results, ir.Const(i32, 0)], [result], where, Opcode.BLOCK_BROADCAST))
 
 
 class _Sameness(Analysis):
@@ -72,7 +76,7 @@ class _Sameness(Analysis):
             self.paths[op] = self.control()
             if (spread := self.operands(op) | self.control()).level is Level.BLOCK and spread.relies_on:
                 return _REDUCED
-        if op.code is Code.BLOCK_BROADCAST:
+        if op.code is Opcode.BLOCK_BROADCAST:
             return replace(UNIFORM, relies_on=self.of(op.args[0]).relies_on)
         return super().result(op)
 

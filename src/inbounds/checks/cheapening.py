@@ -10,12 +10,12 @@ from inbounds.checks.ranges import Range
 from inbounds.ir import nodes as ir
 from inbounds.ir.copier import Copier
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import COMPARISONS, IDENTITIES, PROVED, Code
+from inbounds.ir.ops import COMPARISONS, IDENTITIES, PROVED, Opcode
 from inbounds.ir.types import i32, i64, u32, u64
 
 # The low half of these results depends only on the low halves of the operands.
-_MODULAR = {Code.ADD, Code.SUB, Code.MUL, Code.AND, Code.OR, Code.XOR}
-_ORDERED = {Code.MIN, Code.MAX, Code.FLOORDIV, Code.MOD}
+_MODULAR = {Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.AND, Opcode.OR, Opcode.XOR}
+_ORDERED = {Opcode.MIN, Opcode.MAX, Opcode.FLOORDIV, Opcode.MOD}
 
 
 class Cheapener(Copier):
@@ -59,7 +59,7 @@ class Cheapener(Copier):
             self.copies[op.results[0]] = result
         elif code in IDENTITIES and self.is_short(op.results[0], self.ranges.get(op.results[0])):
             self.copies[op.results[0]] = self.widened(self.op(code, type=i32, attribute=op.attribute))
-        elif code is Code.SELECT and self.is_short(op.results[0], self.ranges.get(op.results[0])):
+        elif code is Opcode.SELECT and self.is_short(op.results[0], self.ranges.get(op.results[0])):
             chosen = self.select(self.get(op.args[0]), *map(self.low, op.args[1:]))
             self.copies[op.results[0]] = self.widened(chosen)
         else:
@@ -67,21 +67,21 @@ class Cheapener(Copier):
 
     def cheaper(self, op: ir.Op, known: Sequence[Range]) -> ir.Value | None:
         code, first, result = op.code, op.args[0], op.results[0]
-        if code is Code.ELEMENT:
+        if code is Opcode.ELEMENT:
             index, stride = (self.shortest(*pair) for pair in zip(op.args[1:], known, strict=True))
             if index.type is i32 and stride in self.scaled:
                 elements, stride = self.scaled[stride]
-                index = self.op(Code.MUL_WIDE, index, elements, type=i64)
+                index = self.op(Opcode.MUL_WIDE, index, elements, type=i64)
             return self.op(code, self.get(first), index, stride)
         if code in COMPARISONS:
             return self.op(code, *map(self.low, op.args)) if self.is_short(first, *known) else None
-        if code is Code.CAST:
+        if code is Opcode.CAST:
             return self.conversion(first, result, known[0])
         if code in _MODULAR:
             return self.modular(op, known)
-        if code in (Code.SHL, Code.SHR):
+        if code in (Opcode.SHL, Opcode.SHR):
             return self.shift(op, known)
-        if code in (Code.FLOORDIV, Code.MOD) and known[0].low >= 0 and known[1].low >= 0:
+        if code in (Opcode.FLOORDIV, Opcode.MOD) and known[0].low >= 0 and known[1].low >= 0:
             fits = known[0].fits(u32) and known[1].fits(u32)
             args = map(self.low, op.args) if fits else self.all(op.args)
             unsigned = self.op(code, *(self.cast(arg, u32 if fits else u64) for arg in args))
@@ -112,7 +112,7 @@ class Cheapener(Copier):
         code, type = op.code, op.results[0].type
 
         def marked(is_exact: bool) -> str | None:
-            return PROVED if is_exact and code in (Code.ADD, Code.SUB, Code.MUL) else None
+            return PROVED if is_exact and code in (Opcode.ADD, Opcode.SUB, Opcode.MUL) else None
 
         if not (self.narrows and type is i64):
             return self.op(code, *self.all(op.args), attribute=marked(known[2].fits(type)))
@@ -120,8 +120,8 @@ class Cheapener(Copier):
         if known[2].fits(i32):
             return self.widened(short)
         args = [self.shortest(*pair) for pair in zip(op.args, known, strict=False)]
-        if code is Code.MUL and all(arg.type is i32 for arg in args):
-            wide = self.op(Code.MUL_WIDE, *args, type=i64)
+        if code is Opcode.MUL and all(arg.type is i32 for arg in args):
+            wide = self.op(Opcode.MUL_WIDE, *args, type=i64)
             if constants := [arg for arg in args if isinstance(arg, ir.Const)]:
                 self.scaled[wide] = args[args[0] is constants[0]], constants[0]
         else:
@@ -143,9 +143,9 @@ class Cheapener(Copier):
             in_range = counts.low >= 0 and counts.high < operand.type.bits and constant(by) is None
             return self.op(code, operand, by, attribute=PROVED if in_range else None)
 
-        if self.is_short(value, exact, own if code is Code.SHR else exact):
+        if self.is_short(value, exact, own if code is Opcode.SHR else exact):
             return self.widened(shifted(self.low(value)))
-        if self.is_short(value) and code is Code.SHL:
+        if self.is_short(value) and code is Opcode.SHL:
             short = shifted(self.low(value))
             return self.paired(shifted(self.get(value)), short)
         return shifted(self.get(value))
@@ -186,7 +186,7 @@ class Cheapener(Copier):
     def received(self, values: Sequence[ir.Value], receivers: Sequence[ir.Value]) -> None:
         for value, receiver in zip(values, receivers, strict=True):
             if receiver in self.origins:
-                receiver = self.op(Code.ADD, self.origins[receiver], receiver, attribute=PROVED)
+                receiver = self.op(Opcode.ADD, self.origins[receiver], receiver, attribute=PROVED)
             self.copies[value] = receiver if receiver.type is value.type else self.widened(receiver)
 
 

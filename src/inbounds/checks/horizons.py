@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from inbounds.checks.conditions import NotNegative, Test, every
 from inbounds.checks.forms import LAUNCH, Atom, Form
-from inbounds.checks.host import Host
+from inbounds.checks.host_expressions import Host
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import ARITHMETIC, Code
+from inbounds.ir.ops import ARITHMETIC, Opcode
 from inbounds.ir.types import i64
 
 _DEEPEST = 12  # operations that are repeated before a loop, one upon another
@@ -123,9 +123,9 @@ def _fits(form: Form) -> bool:
 
 def _is_harmless(op: ir.Op) -> bool:
     """Whether an operation may run where it would not have, and gives the same result there."""
-    if op.code in (Code.FLOORDIV, Code.MOD):
+    if op.code in (Opcode.FLOORDIV, Opcode.MOD):
         return bool(constant(op.args[1]))
     on_floats = any(getattr(value.type, "is_float", False) for value in (*op.args, *op.results))
     return not on_floats and (
-        op.code in ARITHMETIC or op.code in (Code.ELEMENT, Code.ADDRESS, Code.GRID_SIZE)
+        op.code in ARITHMETIC or op.code in (Opcode.ELEMENT, Opcode.ADDRESS, Opcode.GRID_SIZE)
     )

@@ -5,13 +5,13 @@ It keeps Python's precision. Most GPUs are slow at f64, so the launcher computes
 
 from __future__ import annotations
 
-from inbounds.checks.host import Host
+from inbounds.checks.host_expressions import Host
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import f32, f64
 
 _MOST_WORDS = 32
-_OPERATORS = {Code.ADD: "({} + {})", Code.SUB: "({} - {})", Code.MUL: "({} * {})", Code.NEG: "(-{})"}
+_OPERATORS = {Opcode.ADD: "({} + {})", Opcode.SUB: "({} - {})", Opcode.MUL: "({} * {})", Opcode.NEG: "(-{})"}
 
 
 class HostFloats(Host):
@@ -33,11 +33,11 @@ class HostFloats(Host):
         args, (result,) = [self.text(arg) for arg in op.args], op.results
         if None in args or not args or op.args[0].type is not f64:
             return super()._operation(op)
-        if op.code is Code.CAST and result.type is f32 and op.args[0] in self.computed:
+        if op.code is Opcode.CAST and result.type is f32 and op.args[0] in self.computed:
             text = f"single({args[0]})"
-        elif op.code is Code.DIV:
+        elif op.code is Opcode.DIV:
             text = "divide({}, {})".format(*args)
-        elif op.code is Code.MATH:
+        elif op.code is Opcode.MATH:
             text = f"libm({op.attribute!r}, {', '.join(map(str, args))})"
         elif op.code in _OPERATORS:
             text = _OPERATORS[op.code].format(*args)

@@ -10,16 +10,16 @@ import numpy as np
 
 from inbounds.checks import ranges
 from inbounds.checks.forms import LAUNCH, THREAD, Atom, Case, Form
-from inbounds.checks.host import Host
+from inbounds.checks.host_expressions import Host
 from inbounds.checks.knowledge import Knowledge, give
 from inbounds.checks.ranges import Range
 from inbounds.checks.solver import quotient_atom
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import IDENTITIES, Code
+from inbounds.ir.ops import IDENTITIES, Opcode
 from inbounds.ir.types import Pointer, Scalar, i64, u64
 
 _MOST_TERMS, _HIGHEST_DEGREE = 12, 4
-_STORAGE = (Code.SHARED, Code.LOCAL, Code.TABLE)
+_STORAGE = (Opcode.SHARED, Opcode.LOCAL, Opcode.TABLE)
 
 
 class Known(NamedTuple):
@@ -39,7 +39,7 @@ class Integers:
         self.assume: Callable[[ir.Value, bool], bool]
         self.grid = [Atom(LAUNCH, ranges.between(1, limit)) for limit in _most_blocks(program.geometry)]
         for axis, blocks in enumerate(self.grid):  # a test may need these, even if the kernel does not
-            op = ir.Op([], [ir.Value(i64)], program.body.where, Code.GRID_SIZE, axis)
+            op = ir.Op([], [ir.Value(i64)], program.body.where, Opcode.GRID_SIZE, axis)
             blocks.value = op.results[0]
             self.makers[blocks.value], host.texts[blocks.value] = op, f"d{axis}"
         for parameter in program.parameters:
@@ -84,13 +84,13 @@ class Integers:
                 form = self._function(op, a, b, ranges.wrapped(exact, result.type))
             self.values[result] = Known(form, ranges.wrapped(exact, result.type))
             return *(operand.range for operand in operands), exact
-        if code is Code.SELECT:
+        if code is Opcode.SELECT:
             self._select(op)
         elif code in IDENTITIES:
             self._identity(op)
-        elif code is Code.ADDRESS:
+        elif code is Opcode.ADDRESS:
             self.opaque(result).congruent = self.address(op.args[0]), 16
-        elif code is Code.LOAD:
+        elif code is Opcode.LOAD:
             contents = ranges.between(*op.attribute) if op.attribute else self._table_contents(op)
             for loaded in op.results:
                 self.opaque(loaded, contents)
@@ -101,39 +101,39 @@ class Integers:
     def _polynomial(self, op: ir.Op, a: Known, b: Known) -> Form | None:
         """A form that the result is congruent to, modulo the size of its type."""
         code, number, bits = op.code, b.form.number, int(op.results[0].type.bits)
-        if code is Code.AND and number is None:
+        if code is Opcode.AND and number is None:
             a, b, number = b, a, a.form.number
         match code:
-            case Code.CAST:
+            case Opcode.CAST:
                 return a.form
-            case Code.ADD:
+            case Opcode.ADD:
                 return a.form + b.form
-            case Code.OR | Code.XOR if not a.range.bits & b.range.bits:
+            case Opcode.OR | Opcode.XOR if not a.range.bits & b.range.bits:
                 return a.form + b.form
-            case Code.SUB:
+            case Opcode.SUB:
                 return a.form - b.form
-            case Code.MUL:
+            case Opcode.MUL:
                 return a.form * b.form
-            case Code.MIN | Code.MAX if (low := (b.form - a.form).bounds())[0] >= 0 or low[1] <= 0:
-                return a.form if (low[0] >= 0) == (code is Code.MIN) else b.form
+            case Opcode.MIN | Opcode.MAX if (low := (b.form - a.form).bounds())[0] >= 0 or low[1] <= 0:
+                return a.form if (low[0] >= 0) == (code is Opcode.MIN) else b.form
         if number is None:
             return None
         match code:
-            case Code.XOR if number == op.results[0].type.wrap(-1):
+            case Opcode.XOR if number == op.results[0].type.wrap(-1):
                 return -a.form + number
-            case Code.SHL if 0 <= number < bits:
+            case Opcode.SHL if 0 <= number < bits:
                 return a.form * (1 << number)
-            case Code.SHR if 0 <= number < bits:
+            case Opcode.SHR if 0 <= number < bits:
                 return self._quotient(a, 1 << number)
-            case Code.FLOORDIV if number > 0:
+            case Opcode.FLOORDIV if number > 0:
                 return self._quotient(a, number)
-            case Code.MOD if number > 0:
+            case Opcode.MOD if number > 0:
                 return self._remainder(op.results[0], a, number)
-            case Code.AND if not a.range.bits & ~number:
+            case Opcode.AND if not a.range.bits & ~number:
                 return a.form
-            case Code.AND if number > 0 and (number + 1).bit_count() == 1:
+            case Opcode.AND if number > 0 and (number + 1).bit_count() == 1:
                 return self._remainder(op.results[0], a, number + 1)
-            case Code.AND if (unit := -number % (1 << bits)).bit_count() == 1:
+            case Opcode.AND if (unit := -number % (1 << bits)).bit_count() == 1:
                 return self._quotient(a, unit) * unit
         return None
 
@@ -189,28 +189,28 @@ class Integers:
 
         return self._named((op.code, op.args[0].type, op.results[0].type, a.form.key, b.form.key), make)
 
-    def _relate(self, atom: Atom, code: Code, a: Form, b: Form) -> None:
+    def _relate(self, atom: Atom, code: Opcode, a: Form, b: Form) -> None:
         result = atom.form
-        if code in (Code.MIN, Code.MAX):
-            sign = 1 if code is Code.MIN else -1
+        if code in (Opcode.MIN, Opcode.MAX):
+            sign = 1 if code is Opcode.MIN else -1
             give(atom, (a - result) * sign)
             give(atom, (b - result) * sign)
             atom.cases = tuple(
                 Case(chosen, functools.partial(self.knowledge.learn, (other - chosen) * sign))
                 for chosen, other in ((a, b), (b, a))
             )
-        elif code is Code.AND:
+        elif code is Opcode.AND:
             for side in (a, b):
                 give(atom, side - result, side)
                 give(atom, result, side)
-        elif code is Code.SHR:
+        elif code is Opcode.SHR:
             give(atom, a - result, a)
             give(atom, result, a)
-        elif code is Code.MOD:
+        elif code is Opcode.MOD:
             give(atom, b - 1 - result, b - 1)
             give(atom, a - result, a, b - 1)
             give(atom, result, b - 1)
-        elif code is Code.FLOORDIV:
+        elif code is Opcode.FLOORDIV:
             give(atom, a - b * result, b - 1)
             give(atom, a - result, a, b - 1)
             give(atom, b * result + b - 1 - a, b - 1)
@@ -226,12 +226,12 @@ class Integers:
 
     def _identity(self, op: ir.Op) -> None:
         geometry, result = self.program.geometry, op.results[0]
-        if op.code is Code.GRID_SIZE:
+        if op.code is Opcode.GRID_SIZE:
             self.values[result] = Known(self.grid[op.attribute].form, self.grid[op.attribute].defined)
             return
         if isinstance(geometry, ir.Forall):
             count = self.of(self.program.parameters[op.attribute - geometry.rank]).form
-        elif op.code is Code.THREAD_ID:
+        elif op.code is Opcode.THREAD_ID:
             count = Form.of(geometry.block[op.attribute])
         else:
             count = self.grid[op.attribute].form
@@ -242,7 +242,7 @@ class Integers:
     def _origin(self, pointer: ir.Value) -> tuple[ir.Value, Form]:
         """The pointer that another is derived from, and the bytes between them modulo 2**64."""
         offset = Form()
-        while isinstance(op := self.makers.get(pointer), ir.Op) and op.code is Code.ELEMENT:
+        while isinstance(op := self.makers.get(pointer), ir.Op) and op.code is Opcode.ELEMENT:
             pointer, index, stride = op.args
             offset += self.of(index).form * self.of(stride).form
         return pointer, offset
@@ -258,9 +258,9 @@ class Integers:
     def _table_contents(self, load: ir.Op) -> Range | None:
         """The range of the entries that a load can reach, if it is from a table."""
         base = load.args[0]
-        while isinstance(op := self.makers.get(base), ir.Op) and op.code is Code.ELEMENT:
+        while isinstance(op := self.makers.get(base), ir.Op) and op.code is Opcode.ELEMENT:
             base = op.args[0]
-        if not (isinstance(op, ir.Op) and op.code is Code.TABLE):
+        if not (isinstance(op, ir.Op) and op.code is Opcode.TABLE):
             return None
         type, offset = load.results[0].type, self._origin(load.args[0])[1]
         low, high = offset.bounds()

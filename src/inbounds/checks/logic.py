@@ -12,7 +12,7 @@ from inbounds.checks.knowledge import Lesson
 from inbounds.checks.solver import Horizon, Solver
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.ir.ops import COMPARISONS, Opcode
 
 _MOST_PARTS = 64  # of a condition that are looked at
 
@@ -53,17 +53,17 @@ class Logic:
         op = self.integers.makers.get(condition)
         if not isinstance(op, ir.Op):
             return True
-        if op.code is Code.XOR and constant(op.args[1]) == 1:
+        if op.code is Opcode.XOR and constant(op.args[1]) == 1:
             return self.assume(op.args[0], not truth, depth + 1)
-        if op.code is (Code.AND if truth else Code.OR):
+        if op.code is (Opcode.AND if truth else Opcode.OR):
             return all([self.assume(part, truth, depth + 1) for part in op.args])  # noqa: C419
         if op.code not in COMPARISONS or op.args[0].type.is_float:
             return True
         a, b = map(self.integers.of, op.args)
-        if op.code in (Code.LT, Code.LE):
-            strict = op.code is Code.LT
+        if op.code in (Opcode.LT, Opcode.LE):
+            strict = op.code is Opcode.LT
             return self.order(a, b, strict) if truth else self.order(b, a, not strict)
-        if truth == (op.code is Code.EQ):
+        if truth == (op.code is Opcode.EQ):
             if multiple := _as_multiple(a.form - b.form):
                 self.knowledge.append(self.knowledge.multiples, multiple)
             return self.order(a, b, 0) & self.order(b, a, 0)
@@ -93,18 +93,18 @@ class Logic:
         op = self.integers.makers.get(condition)
         if not isinstance(op, ir.Op):
             return False
-        if op.code is Code.XOR and constant(op.args[1]) == 1:
+        if op.code is Opcode.XOR and constant(op.args[1]) == 1:
             return self._prove(op.args[0], not truth, horizon)
-        if op.code in (Code.AND, Code.OR):
-            combine = every if truth == (op.code is Code.AND) else some
+        if op.code in (Opcode.AND, Opcode.OR):
+            combine = every if truth == (op.code is Opcode.AND) else some
             return combine(self._prove(part, truth, horizon) for part in op.args)
         if op.code not in COMPARISONS or op.args[0].type.is_float:
             return False
         gap = self.integers.of(op.args[1]).form - self.integers.of(op.args[0]).form
-        if op.code in (Code.LT, Code.LE):
-            slack = gap - 1 if op.code is Code.LT else gap
+        if op.code in (Opcode.LT, Opcode.LE):
+            slack = gap - 1 if op.code is Opcode.LT else gap
             return self.solver.prove(slack if truth else -slack - 1, horizon)
-        if truth == (op.code is Code.EQ):
+        if truth == (op.code is Opcode.EQ):
             return some(self._ways_to_be_zero(gap, horizon))
         return some(self.solver.prove(side - 1, horizon) for side in (gap, -gap))
 

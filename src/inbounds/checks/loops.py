@@ -16,7 +16,7 @@ from inbounds.checks.logic import Logic
 from inbounds.checks.ranges import Range
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i32, i64
 
 _MOST_ROUNDS = 6  # after which nothing more is guessed
@@ -85,7 +85,7 @@ class Invariants:
         """A constant that the body of a loop with step 1 adds to a carried value."""
         if isinstance(self.loop, ir.For) and constant(self.loop.args[2]) == 1:
             for node in ir.walk(self.loop.body):
-                if isinstance(node, ir.Op) and node.code is Code.ADD and node.args[0] is carried:
+                if isinstance(node, ir.Op) and node.code is Opcode.ADD and node.args[0] is carried:
                     return constant(node.args[1]) or 0
         return 0
 

@@ -13,13 +13,13 @@ import random
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from inbounds.checks import host
+from inbounds.checks import host_expressions
 from inbounds.checks.access import Access
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops, tidy
 from inbounds.ir.builder import Builder
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, boolean, i64
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
@@ -31,15 +31,15 @@ PROBLEM = (
 _DEEPEST = 40  # operations that are followed back from an address or a condition
 _MOST_VISITED = 64  # values that are searched for a load or a modulus
 _SAMPLES, _SAMPLED_WORDS = 32, (0, 1, 2, 4, 1000, 4096)
-_ORDERING = ops.BLOCK_COLLECTIVES | {Code.WARP_SYNC}
+_ORDERING = ops.BLOCK_COLLECTIVES | {Opcode.WARP_SYNC}
 _TRUE, _FALSE = ir.Const(boolean, True), ir.Const(boolean, False)
 
-Axis = tuple[Code, int]
+Axis = tuple[Opcode, int]
 
 
 class Race(NamedTuple):
     condition: str
-    """An expression for `host.evaluator`, which is true for the launches that have the race."""
+    """An expression for `host_expressions.evaluator`, which is true for the launches that have the race."""
     where: Location
 
 
@@ -63,7 +63,7 @@ def find(program: ir.Program, access: Access) -> list[Race]:
     if not any(constant(condition) != 0 for conditions, _ in found for condition in conditions):
         return []
     scratch = ir.Scope([], [], program.body.where, search.out.region)
-    texts = host.Host(ir.Program(program.name, program.geometry, program.parameters, scratch))
+    texts = host_expressions.Host(ir.Program(program.name, program.geometry, program.parameters, scratch))
     races = []
     for conditions, where in found:
         if any(constant(condition) for condition in conditions):
@@ -78,7 +78,7 @@ def _plausible(conditions: list[str], program: ir.Program) -> list[str]:
     """Leaves out those that add nothing for some sample arguments, since each launch has to evaluate them."""
     words, choose = len(program.parameters), random.Random(0).choice
     axes = program.geometry.rank if isinstance(program.geometry, ir.Forall) else 3
-    evaluate, needed = host.evaluator(conditions, words, axes), set()
+    evaluate, needed = host_expressions.evaluator(conditions, words, axes), set()
     samples = [[word] * words + [4096] * axes for word in _SAMPLED_WORDS]
     for _ in range(_SAMPLES):
         samples.append(
@@ -135,14 +135,16 @@ class _Search:
     def updates(self) -> Iterator[_Update]:
         """Each load whose value is stored in the same array. One operation stands for a tile's update."""
         origins, accesses = self.access.origins, [node for node in self.nodes if isinstance(node, ir.Op)]
-        read = {origin for op in accesses if op.code is Code.LOAD for origin in origins[op.args[0]]}
+        read = {origin for op in accesses if op.code is Opcode.LOAD for origin in origins[op.args[0]]}
         for op in accesses:
-            if op.code is Code.TOGETHER and op.attribute == ops.UPDATE:
+            if op.code is Opcode.TOGETHER and op.attribute == ops.UPDATE:
                 yield _Update(op, op)
             elif (
-                op.code is Code.STORE and op.args[0].type is not Pointer.LOCAL and read & origins[op.args[0]]
+                op.code is Opcode.STORE
+                and op.args[0].type is not Pointer.LOCAL
+                and read & origins[op.args[0]]
             ):
-                loads = (each for each in self.inputs(op.args[1:]) if each.code is Code.LOAD)
+                loads = (each for each in self.inputs(op.args[1:]) if each.code is Opcode.LOAD)
                 yield from (
                     _Update(load, op) for load in loads if origins[load.args[0]] == origins[op.args[0]]
                 )
@@ -165,12 +167,12 @@ class _Search:
         axes = [axis for axis, count in counts.items() if constant(count) != 1]
         is_own_piece = not self.program.partitioned.isdisjoint(self.access.origins[store.args[0]])
         if is_own_piece or store.args[0].type is Pointer.SHARED:
-            axes = [axis for axis in axes if axis[0] is Code.THREAD_ID]
+            axes = [axis for axis in axes if axis[0] is Opcode.THREAD_ID]
         if one.load is store or other.load is other.store or self.is_ordered(one, other):
-            axes = [axis for axis in axes if axis[0] is not Code.THREAD_ID]
+            axes = [axis for axis in axes if axis[0] is not Opcode.THREAD_ID]
         zeros = dict.fromkeys(counts, self.number(0))
         inside = {
-            axis: self.op(Code.MIN, self.op(Code.SUB, n, self.number(1)), self.number(1))
+            axis: self.op(Opcode.MIN, self.op(Opcode.SUB, n, self.number(1)), self.number(1))
             for axis, n in counts.items()
         }
         steps = [self.number(1), *self.moduli(self.thread(zeros), store)]
@@ -187,9 +189,9 @@ class _Search:
 
     def moduli(self, thread: _Thread, store: ir.Op) -> Iterator[ir.Value]:
         for op in self.inputs(store.args[:1]):
-            if op.code is Code.MOD and op.results[0].type is i64:
-                yield self.op(Code.MAX, thread.value(op.args[1]), self.number(1))
-            elif op.code is Code.AND and 0 < (mask := constant(op.args[1]) or 0) < ir.SMALL:
+            if op.code is Opcode.MOD and op.results[0].type is i64:
+                yield self.op(Opcode.MAX, thread.value(op.args[1]), self.number(1))
+            elif op.code is Opcode.AND and 0 < (mask := constant(op.args[1]) or 0) < ir.SMALL:
                 yield self.number(1 << mask.bit_length())
 
     @functools.cached_property
@@ -197,9 +199,11 @@ class _Search:
         geometry = self.program.geometry
         if isinstance(geometry, ir.Forall):
             shape = self.program.parameters[-geometry.rank :]
-            return {(Code.GLOBAL_ID, axis): extent for axis, extent in enumerate(shape)}
-        threads = {(Code.THREAD_ID, axis): self.number(size) for axis, size in enumerate(geometry.block)}
-        return threads | {(Code.BLOCK_ID, axis): self.op(Code.GRID_SIZE, attribute=axis) for axis in range(3)}
+            return {(Opcode.GLOBAL_ID, axis): extent for axis, extent in enumerate(shape)}
+        threads = {(Opcode.THREAD_ID, axis): self.number(size) for axis, size in enumerate(geometry.block)}
+        return threads | {
+            (Opcode.BLOCK_ID, axis): self.op(Opcode.GRID_SIZE, attribute=axis) for axis in range(3)
+        }
 
     def thread(self, position: dict[Axis, ir.Value]) -> _Thread:
         return self.threads.setdefault(tuple(position.values()), _Thread(self, position))
@@ -213,7 +217,7 @@ class _Search:
     def number(self, number: int) -> ir.Value:
         return self.shared(ir.Const(i64, number))
 
-    def op(self, code: Code, *args: ir.Value, type: Any = None, attribute: Any = None) -> ir.Value:
+    def op(self, code: Opcode, *args: ir.Value, type: Any = None, attribute: Any = None) -> ir.Value:
         """The same operation on the same operands gives the same object."""
         key = code, args, type, attribute
         if key not in self.expressions:
@@ -221,22 +225,24 @@ class _Search:
         return self.expressions[key]
 
     def all(self, conditions: list[ir.Value]) -> ir.Value:
-        return functools.reduce(functools.partial(self.op, Code.AND), dict.fromkeys([_TRUE, *conditions]))
+        return functools.reduce(functools.partial(self.op, Opcode.AND), dict.fromkeys([_TRUE, *conditions]))
 
     def is_same(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """Whether two addresses are formed from one pointer by equal indices."""
         (base, ours), (other, theirs) = self.subscripts(a), self.subscripts(b)
         zero = self.number(0)
         pairs = [(ours.get(stride, zero), theirs.get(stride, zero)) for stride in ours | theirs]
-        return self.all([self.op(Code.EQ, x, y) for x, y in pairs if x is not y]) if base is other else _FALSE
+        return (
+            self.all([self.op(Opcode.EQ, x, y) for x, y in pairs if x is not y]) if base is other else _FALSE
+        )
 
     def subscripts(self, pointer: ir.Value) -> tuple[ir.Value, dict[ir.Value, ir.Value]]:
         """The pointer that an address is formed from, and the index for each stride."""
         indices: dict[ir.Value, ir.Value] = {}
         while pointer in self.elements:
             pointer, index, stride = self.elements[pointer]
-            index = self.op(Code.CAST, index, type=i64)
-            indices[stride] = self.op(Code.ADD, indices.get(stride, self.number(0)), index)
+            index = self.op(Opcode.CAST, index, type=i64)
+            indices[stride] = self.op(Opcode.ADD, indices.get(stride, self.number(0)), index)
         return pointer, indices
 
 
@@ -250,7 +256,7 @@ class _Thread:
     def exists(self) -> ir.Value:
         search = self.search
         inner = [(at, search.counts[axis]) for axis, at in self.position.items() if constant(at) != 0]
-        return search.all([search.op(Code.LT, *pair) for pair in inner])
+        return search.all([search.op(Opcode.LT, *pair) for pair in inner])
 
     def value(self, value: ir.Value, depth: int = 0) -> ir.Value:
         if isinstance(value, ir.Const | ir.Parameter):
@@ -276,16 +282,16 @@ class _Thread:
             and all(getattr(e, "target", 0) is maker for e in ends)
         ):
             args = (self.value(each, depth) for each in (maker.args[0], *incoming))
-            return search.op(Code.SELECT, *args, type=value.type)
+            return search.op(Opcode.SELECT, *args, type=value.type)
         return None
 
     def _operation(self, op: ir.Op, result: ir.Value, depth: int) -> ir.Value | None:
         search = self.search
-        if op.code in ops.IDENTITIES and op.code is not Code.GRID_SIZE:
+        if op.code in ops.IDENTITIES and op.code is not Opcode.GRID_SIZE:
             return self.position[op.code, op.attribute]
-        if op.code in (Code.SHARED, Code.TABLE):
+        if op.code in (Opcode.SHARED, Opcode.TABLE):
             return result
-        is_input = op.code is Code.LOAD and op.args[0].type is Pointer.GLOBAL
+        is_input = op.code is Opcode.LOAD and op.args[0].type is Pointer.GLOBAL
         if is_input and search.access.written.isdisjoint(search.access.origins[op.args[0]]):
             key = self.value(op.args[0], depth), op.results.index(result), result.type
             return search.expressions.setdefault(key, ir.Value(result.type))
@@ -293,7 +299,7 @@ class _Thread:
             return None
         args = [self.value(arg, depth) for arg in op.args]
         made = search.op(op.code, *args, type=result.type, attribute=op.attribute)
-        if op.code is Code.ELEMENT and made is not args[0]:
+        if op.code is Opcode.ELEMENT and made is not args[0]:
             search.elements[made] = args
         return made
 
@@ -309,7 +315,7 @@ class _Thread:
                 if any(isinstance(owner, ir.Loop | ir.For) for owner in owners):
                     return _FALSE  # A later trip may jump away, or wait for a lock.
             if is_jump:
-                conditions.append(search.op(Code.XOR, self._enters(earlier), _TRUE))
+                conditions.append(search.op(Opcode.XOR, self._enters(earlier), _TRUE))
         return search.all(conditions)
 
     def _enters(self, node: ir.Node) -> ir.Value:
@@ -318,10 +324,10 @@ class _Thread:
         for owner, region in search.ancestors(node):
             if isinstance(owner, ir.If):
                 holds = self.value(owner.args[0])
-                conditions.append(holds if region is owner.then else search.op(Code.XOR, holds, _TRUE))
+                conditions.append(holds if region is owner.then else search.op(Opcode.XOR, holds, _TRUE))
             elif isinstance(owner, ir.For):
                 start, stop, step = map(self.value, owner.args[:3])
-                up, down = search.op(Code.LT, start, stop), search.op(Code.LT, stop, start)
-                rises = search.op(Code.LT, search.number(0), step)
-                conditions.append(search.op(Code.SELECT, rises, up, down, type=boolean))
+                up, down = search.op(Opcode.LT, start, stop), search.op(Opcode.LT, stop, start)
+                rises = search.op(Opcode.LT, search.number(0), step)
+                conditions.append(search.op(Opcode.SELECT, rises, up, down, type=boolean))
         return search.all(conditions)

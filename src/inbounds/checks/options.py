@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from inbounds.support.errors import SettingError
 from inbounds.support.settings import POLICIES, settings
 
 
+class TargetTraits(NamedTuple):
+    """The properties of a target that decide which optimisations pay. Each code generator states its own."""
+
+    slow_int64: bool
+    """64-bit integer arithmetic costs more than 32-bit, so values that fit are computed in 32 bits."""
+    branches_delay_loads: bool
+    """A thread issues no load until the branches before it resolve, so checks are moved ahead of loads."""
+
+
 @dataclass(frozen=True)
-class Options:
+class CompileOptions:
     """All that decides a kernel's code, besides its source, its arguments' types and the device."""
 
     proves: bool
@@ -26,7 +36,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Request:
+class KernelOptions:
     """The arguments of `ib.kernel`."""
 
     checks: str = "release"
@@ -49,10 +59,10 @@ class Request:
             if getattr(self, name) not in (None, False, True):
                 raise SettingError(f"`{name}` is {getattr(self, name)!r}, but must be True or False")
 
-    def resolve(self) -> Options:
+    def resolve(self) -> CompileOptions:
         policy = settings.checks or self.checks
         proves, debugs = policy != "in_place", bool(self.debug) or policy == "debug"
-        return Options(
+        return CompileOptions(
             proves=proves,
             at_launch=proves and settings.launch_checks,
             hoists=policy == "release" and settings.hoist,

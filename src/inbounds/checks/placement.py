@@ -16,12 +16,12 @@ from inbounds.checks.cheapening import Cheapener
 from inbounds.checks.conditions import All, Equals, Multiple, NotNegative, Some, Test, clauses, every
 from inbounds.checks.forms import Atom, Form
 from inbounds.checks.horizons import BeforeLoop, sides
-from inbounds.checks.options import Options
+from inbounds.checks.options import CompileOptions
 from inbounds.checks.prover import Finding, Findings
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops, tidy
 from inbounds.ir.copier import Copier
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, boolean, i64, u32
 from inbounds.ir.verifier import verify
 from inbounds.support.settings import settings
@@ -46,7 +46,7 @@ def place(
     program: ir.Program,
     findings: Findings,
     fates: Mapping[ir.AnyCheck, Fate],
-    options: Options,
+    options: CompileOptions,
     narrows: bool,
 ) -> ir.Program:
     placed = _Placer(program, findings, fates, options.optimise, narrows).program()
@@ -74,7 +74,7 @@ class _Placer(Cheapener):
         self.independent, self.is_fallback = findings.independent, False
 
     def operation(self, op: ir.Op) -> None:
-        if op.code is not Code.TOGETHER:
+        if op.code is not Opcode.TOGETHER:
             super().operation(op)
 
     def copy_check(self, check: ir.AnyCheck) -> None:
@@ -116,10 +116,10 @@ class _Placer(Cheapener):
     def agreed(self, holds: ir.Value, loop: ir.Construct) -> ir.Value:
         """Threads that meet inside a loop must all take the same copy of it."""
         codes = {node.code for node in ir.walk(loop.regions[0]) if isinstance(node, ir.Op)}
-        if codes & (ops.BLOCK_COLLECTIVES | {Code.MATMUL}):
-            return self.negate(self.op(Code.BLOCK_ANY, self.negate(holds)))
+        if codes & (ops.BLOCK_COLLECTIVES | {Opcode.MATMUL}):
+            return self.negate(self.op(Opcode.BLOCK_ANY, self.negate(holds)))
         if codes & ops.WARP_COLLECTIVES:
-            return self.op(Code.EQ, self.op(Code.BALLOT, self.negate(holds), type=u32), 0)
+            return self.op(Opcode.EQ, self.op(Opcode.BALLOT, self.negate(holds), type=u32), 0)
         return holds
 
 
@@ -134,33 +134,33 @@ class LoopTest:
         out = self.out
         match test:
             case NotNegative(form):
-                return out.op(Code.LE, *map(self.form, sides(form)))
+                return out.op(Opcode.LE, *map(self.form, sides(form)))
             case Multiple(form, modulus):
-                return out.op(Code.EQ, out.op(Code.AND, self.form(form), modulus - 1), 0)
+                return out.op(Opcode.EQ, out.op(Opcode.AND, self.form(form), modulus - 1), 0)
             case Equals(value, truth):
                 return self.value(value) if truth else out.negate(self.value(value))
             case Some(parts):
-                return self.combined(Code.OR, map(self.test, parts))
+                return self.combined(Opcode.OR, map(self.test, parts))
         assert isinstance(test, All | bool)
-        return self.combined(Code.AND, [ir.Const(boolean, True), *map(self.test, clauses(test))])
+        return self.combined(Opcode.AND, [ir.Const(boolean, True), *map(self.test, clauses(test))])
 
-    def combined(self, code: Code, values: Iterable[ir.Value]) -> ir.Value:
+    def combined(self, code: Opcode, values: Iterable[ir.Value]) -> ir.Value:
         return functools.reduce(functools.partial(self.out.op, code), values)
 
     def form(self, form: Form) -> ir.Value:
         terms: Sequence[ir.Value] = [
-            self.combined(Code.MUL, [*map(self.atom, monomial), ir.Const(i64, coefficient)])
+            self.combined(Opcode.MUL, [*map(self.atom, monomial), ir.Const(i64, coefficient)])
             for monomial, coefficient in form.items()
         ]
-        return self.combined(Code.ADD, terms or [ir.Const(i64, 0)])
+        return self.combined(Opcode.ADD, terms or [ir.Const(i64, 0)])
 
     def atom(self, atom: Atom) -> ir.Value:
         if atom.quotient:
-            return self.out.op(Code.FLOORDIV, self.form(atom.quotient[0]), atom.quotient[1])
+            return self.out.op(Opcode.FLOORDIV, self.form(atom.quotient[0]), atom.quotient[1])
         assert atom.value
         value = self.value(atom.value)
         if isinstance(value.type, Pointer):
-            return self.out.op(Code.ADDRESS, value, type=i64)
+            return self.out.op(Opcode.ADDRESS, value, type=i64)
         return self.out.cast(value, i64)
 
     def _value(self, value: ir.Value) -> ir.Value:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from inbounds.checks import placement, prover, reasons, scheduling
 from inbounds.checks.conditions import clauses
-from inbounds.checks.host import Host
+from inbounds.checks.host_expressions import Host
 from inbounds.checks.lost_updates import PROBLEM, Race
-from inbounds.checks.options import Options
+from inbounds.checks.options import CompileOptions, TargetTraits
 from inbounds.checks.placement import Fate
 from inbounds.checks.report import Entry, Report, doubles
 from inbounds.ir import nodes as ir
@@ -27,8 +27,8 @@ class LaunchTest(NamedTuple):
     is_race: bool = False  # the fault is the kernel's, and not its arguments'
 
 
-class Plan:
-    def __init__(self, program: ir.Program, options: Options, races: Sequence[Race] = ()) -> None:
+class CheckPlan:
+    def __init__(self, program: ir.Program, options: CompileOptions, races: Sequence[Race] = ()) -> None:
         self.program, self.options, self.host = program, options, Host(program)
         analyses = options.proves or options.strict
         self.findings = prover.analyse(program, self.host) if analyses else prover.Findings()
@@ -94,11 +94,11 @@ class Plan:
                 fates[check] = Fate.IN_PLACE
         return fates
 
-    def placed(self, failed: Collection[int], narrows: bool, aliased: bool = True) -> ir.Program:
-        """`narrows` shapes the code for a GPU. `aliased` says that an output may overlap an input."""
+    def placed(self, failed: Collection[int], target: TargetTraits, aliased: bool = True) -> ir.Program:
+        """The optimised program for a target. `aliased` says that an output may overlap an input."""
         findings = self.findings if self.options.proves else prover.Findings()
-        program = placement.place(self.program, findings, self.fates(failed), self.options, narrows)
-        reorders = narrows and self.options.optimise and not self.options.sanitize
+        program = placement.place(self.program, findings, self.fates(failed), self.options, target.slow_int64)
+        reorders = target.branches_delay_loads and self.options.optimise and not self.options.sanitize
         return scheduling.schedule(program, aliased) if reorders else program
 
     def report(self, failed: Collection[int]) -> Report:

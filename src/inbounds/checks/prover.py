@@ -15,14 +15,14 @@ from inbounds.checks import loops, ranges
 from inbounds.checks.conditions import Test, every
 from inbounds.checks.forms import THREAD, Case, Form
 from inbounds.checks.horizons import AtLaunch, BeforeLoop
-from inbounds.checks.host import Host
+from inbounds.checks.host_expressions import Host
 from inbounds.checks.integers import Integers, Known
 from inbounds.checks.knowledge import Knowledge, Lesson
 from inbounds.checks.logic import Logic, Path
 from inbounds.checks.ranges import Range
 from inbounds.checks.solver import Horizon
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.ir.ops import COMPARISONS, Opcode
 from inbounds.ir.types import Pointer, boolean, u64
 
 _REMEMBERED = 200  # lessons of each path into a merge
@@ -115,7 +115,7 @@ class _Prover:
             self.visible[value] = self.integers.tier
             if isinstance(value.type, Pointer):
                 if not (
-                    isinstance(maker := self.integers.makers[value], ir.Op) and maker.code is Code.ELEMENT
+                    isinstance(maker := self.integers.makers[value], ir.Op) and maker.code is Opcode.ELEMENT
                 ):
                     self.integers.opaque(value, ranges.whole(u64))
             elif value.type is boolean:
@@ -135,9 +135,9 @@ class _Prover:
         if op.results and _is_integer(op.results[0]):
             if operands := self.integers.define(op):
                 self.findings.operands[op] = operands
-        elif op.code is Code.ELEMENT:
+        elif op.code is Opcode.ELEMENT:
             self.record(op, op.args[1:])
-        elif op.code in COMPARISONS or op.code is Code.CAST:
+        elif op.code in COMPARISONS or op.code is Opcode.CAST:
             self.record(op, op.args)
 
     def check(self, check: ir.AnyCheck) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 
 
 class Integers(Protocol):
@@ -149,21 +149,21 @@ def _trailing_zeros(a: Range, _: Range, type: Integers) -> Range:
 
 
 # Each gives the results as unbounded integers, before they wrap. Operations on one operand get it twice.
-RULES: dict[Code, Callable[[Range, Range, Integers], Range]] = {
-    Code.ADD: _add,
-    Code.SUB: _subtract,
-    Code.MUL: _multiply,
-    Code.FLOORDIV: _divide,
-    Code.MOD: _modulo,
-    Code.MIN: lambda a, b, _: between(min(a.low, b.low), min(a.high, b.high), a.bits | b.bits),
-    Code.MAX: lambda a, b, _: between(max(a.low, b.low), max(a.high, b.high), a.bits | b.bits),
-    Code.AND: _and,
-    Code.OR: _or,
-    Code.XOR: _xor,
-    Code.SHL: _shift_left,
-    Code.SHR: _shift_right,
-    Code.CLZ: _leading_zeros,
-    Code.CTZ: _trailing_zeros,
-    Code.POPCOUNT: lambda a, _, type: between(0, (a.bits & (1 << type.bits) - 1).bit_count()),
-    Code.CAST: lambda a, *_: a,
+RULES: dict[Opcode, Callable[[Range, Range, Integers], Range]] = {
+    Opcode.ADD: _add,
+    Opcode.SUB: _subtract,
+    Opcode.MUL: _multiply,
+    Opcode.FLOORDIV: _divide,
+    Opcode.MOD: _modulo,
+    Opcode.MIN: lambda a, b, _: between(min(a.low, b.low), min(a.high, b.high), a.bits | b.bits),
+    Opcode.MAX: lambda a, b, _: between(max(a.low, b.low), max(a.high, b.high), a.bits | b.bits),
+    Opcode.AND: _and,
+    Opcode.OR: _or,
+    Opcode.XOR: _xor,
+    Opcode.SHL: _shift_left,
+    Opcode.SHR: _shift_right,
+    Opcode.CLZ: _leading_zeros,
+    Opcode.CTZ: _trailing_zeros,
+    Opcode.POPCOUNT: lambda a, _, type: between(0, (a.bits & (1 << type.bits) - 1).bit_count()),
+    Opcode.CAST: lambda a, *_: a,
 }

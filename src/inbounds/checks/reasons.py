@@ -5,7 +5,7 @@ from __future__ import annotations
 from inbounds.checks.prover import Finding
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i32
 
 
@@ -49,11 +49,11 @@ def _origin(node: ir.Node | None) -> str:
         return f"a value that changes in the loop on line {node.where.lineno}"
     if not isinstance(node, ir.Op):
         return f"which way was taken at {quoted}"
-    if node.code is Code.LOAD or node.code in ops.ATOMICS:
+    if node.code is Opcode.LOAD or node.code in ops.ATOMICS:
         return f"{quoted}, which is loaded from memory"
     if node.code in ops.COLLECTIVES:
         return f"{quoted}, which comes from other threads"
-    if node.code in (Code.ADD, Code.SUB, Code.MUL, Code.CAST):
+    if node.code in (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.CAST):
         return f"{quoted}, which may wrap"
     return quoted
 

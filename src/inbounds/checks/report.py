@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 from inbounds.checks.host_floats import HostFloats
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import ARITHMETIC, Code
+from inbounds.ir.ops import ARITHMETIC, Opcode
 from inbounds.ir.types import f64
 from inbounds.support.location import Location
 
 _COLOURS = {"proved": "#2da44e", "at launch": "#218bff", "hoisted": "#bf8700", "in place": "#e5534b"}
 _CONTEXT = 12  # lines between two checks that are still shown
-_COMPUTING = ARITHMETIC - {Code.CAST, Code.BIT_CAST, Code.SELECT} | {Code.WARP_SUM, Code.WARP_SCAN}
+_COMPUTING = ARITHMETIC - {Opcode.CAST, Opcode.BIT_CAST, Opcode.SELECT} | {Opcode.WARP_SUM, Opcode.WARP_SCAN}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from inbounds.checks import access
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.copier import Copier
-from inbounds.ir.ops import PROVED, Code
+from inbounds.ir.ops import PROVED, Opcode
 from inbounds.ir.types import UNSIGNED, Pointer
 
 # How many trips run side by side while that many are left, and how many after that. A loop gets the first
@@ -21,7 +21,7 @@ _SIDE_BY_SIDE = ((16, 4, 2), (8, 2), (4,))
 _MOST_NODES, _MOST_BYTES = 320, 192
 _MOST_NODES_IN_ALL = 1280  # shared by a kernel's loops, since LLVM's time grows faster than its input
 _REACH = 400  # nodes that a check is moved past
-_PASSABLE = ops.REMOVABLE | {Code.SHUFFLE}
+_PASSABLE = ops.REMOVABLE | {Opcode.SHUFFLE}
 
 
 def schedule(program: ir.Program, aliased: bool) -> ir.Program:
@@ -71,7 +71,7 @@ def _needed_by(check: ir.Node, earlier: list[ir.Node]) -> set[ir.Node] | None:
 
 
 def _group_sizes(loop: ir.For, most_nodes: int = _MOST_NODES) -> tuple[int, ...]:
-    loads = [node for node in loop.body if isinstance(node, ir.Op) and node.code is Code.LOAD]
+    loads = [node for node in loop.body if isinstance(node, ir.Op) and node.code is Opcode.LOAD]
     loaded = sum(max(getattr(value.type, "itemsize", 8), 4) for load in loads for value in load.results)
     widest = min(most_nodes // len(loop.body), _MOST_BYTES // max(loaded, 1))
     return next((sizes for sizes in _SIDE_BY_SIDE if sizes[0] <= widest), ())
@@ -116,26 +116,26 @@ class _Interleaver(Copier):
         if not (loop.exact and loop.independent and is_straight) or is_fixed or not _group_sizes(loop):
             return []
         codes = {node.code for node in body if isinstance(node, ir.Op)}
-        if not codes <= ops.REMOVABLE | {Code.STORE, Code.ATOMIC} or self.original.prints:
+        if not codes <= ops.REMOVABLE | {Opcode.STORE, Opcode.ATOMIC} or self.original.prints:
             return []
         early, late = list[ir.Node](), set(loop.carried)
         for node in body:
             code = node.code if isinstance(node, ir.Op) else None
-            is_stale = code is Code.LOAD and codes & ops.WRITES and not self.is_unchanging(node.args[0])
+            is_stale = code is Opcode.LOAD and codes & ops.WRITES and not self.is_unchanging(node.args[0])
             if late.isdisjoint(node.args) and not is_stale and code not in ops.WRITES:
                 early.append(node)
             elif code is None:
                 break
             else:
                 late.update(node.results)
-        has_load = any(isinstance(node, ir.Op) and node.code is Code.LOAD for node in early)
+        has_load = any(isinstance(node, ir.Op) and node.code is Opcode.LOAD for node in early)
         return early if has_load else []
 
     def has_room(self, index: ir.Value, stop: ir.Value, step: ir.Value, count: int) -> ir.Value:
         unsigned = UNSIGNED[index.type.itemsize]
-        distance = self.cast(self.op(Code.SUB, self.op(Code.SUB, stop, 1), index), unsigned)
-        fits = self.op(Code.LE, self.cast(step, unsigned), self.op(Code.FLOORDIV, distance, count - 1))
-        return self.op(Code.AND, self.op(Code.LT, index, stop), fits)
+        distance = self.cast(self.op(Opcode.SUB, self.op(Opcode.SUB, stop, 1), index), unsigned)
+        fits = self.op(Opcode.LE, self.cast(step, unsigned), self.op(Opcode.FLOORDIV, distance, count - 1))
+        return self.op(Opcode.AND, self.op(Opcode.LT, index, stop), fits)
 
     def leave_unless(self, condition: ir.Value, target: ir.Scope, values: list[ir.Value]) -> None:
         branch = ir.If([condition], [], self.where)
@@ -150,7 +150,7 @@ class _Interleaver(Copier):
         (index, *carried), versions = state, []
         for _ in range(count):
             versions.append({loop.index: index})
-            index = self.op(Code.ADD, index, step, attribute=PROVED)
+            index = self.op(Opcode.ADD, index, step, attribute=PROVED)
         for node in early:
             for version in versions:
                 self.copy_in(version, node)

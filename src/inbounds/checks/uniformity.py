@@ -16,7 +16,7 @@ from inbounds.checks.access import Access
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.tidy import same
 from inbounds.ir.types import Pointer
 from inbounds.support.errors import CompileError
@@ -195,14 +195,14 @@ class Analysis:
                 after=f"If it is the same for all, pass it through {broadcast}; "
                 "otherwise move the collective out from under it, and from behind any early exit.",
             )
-        if op.code in (Code.BLOCK_BROADCAST, Code.WARP_BROADCAST):
+        if op.code in (Opcode.BLOCK_BROADCAST, Opcode.WARP_BROADCAST):
             control |= self.of(op.args[1])
             if control.level > needed:
                 fix = "; to read a different lane in each, use `ib.warp.shuffle`" if not block else ""
                 raise CompileError(
                     f"the source of {broadcast} must be uniform for every {group}{fix}", op.where
                 )
-        if op.code is Code.TOGETHER:
+        if op.code is Opcode.TOGETHER:
             control |= self.operands(op)
             if control.level > needed:
                 raise CompileError(
@@ -218,16 +218,16 @@ class Analysis:
         for operand in operands:
             spread |= operand
         match op.code:
-            case Code.THREAD_ID:
+            case Opcode.THREAD_ID:
                 # Only kernels whose axis-0 block size is divisible by 32 can make use of these.
                 return PER_WARP if op.attribute else Spread(Level.VARYING, lanes=1)
-            case Code.BLOCK_ANY | Code.BLOCK_BROADCAST:
+            case Opcode.BLOCK_ANY | Opcode.BLOCK_BROADCAST:
                 return UNIFORM
-            case Code.BALLOT | Code.WARP_SUM | Code.WARP_BROADCAST:
+            case Opcode.BALLOT | Opcode.WARP_SUM | Opcode.WARP_BROADCAST:
                 return PER_WARP
-            case Code.LOAD:
+            case Opcode.LOAD:
                 return spread | self.contents(op)
-            case code if code in ops.PURE or code is Code.SHARED:
+            case code if code in ops.PURE or code is Opcode.SHARED:
                 return self.arithmetic(op, operands, spread) if len(operands) in (1, 2) else spread
         return VARYING
 
@@ -254,32 +254,32 @@ class Analysis:
         first, number = constant(op.args[0]), constant(op.args[-1])
         by_warps = a.lanes is not None and number is not None
         match op.code:
-            case Code.CAST if op.results[0].type.is_integer:
+            case Opcode.CAST if op.results[0].type.is_integer:
                 return a
-            case Code.ADD:
+            case Opcode.ADD:
                 return self.sum(a, b)
-            case Code.SUB if b.lanes == 0:
+            case Opcode.SUB if b.lanes == 0:
                 return self.sum(a, b)
-            case Code.SUB if a.lanes == b.lanes == 1:
+            case Opcode.SUB if a.lanes == b.lanes == 1:
                 return replace(self.within_warp(spread), lanes=0)
-            case Code.MUL if spread.level <= Level.WARP and 0 in (a.lanes, b.lanes):
+            case Opcode.MUL if spread.level <= Level.WARP and 0 in (a.lanes, b.lanes):
                 return replace(spread, lanes=0)
-            case Code.SHL if spread.level <= Level.WARP and number is not None and number >= 5:
+            case Opcode.SHL if spread.level <= Level.WARP and number is not None and number >= 5:
                 return replace(spread, lanes=0)
-            case Code.SHR if by_warps and number is not None and number >= 5:
+            case Opcode.SHR if by_warps and number is not None and number >= 5:
                 return self.within_warp(spread)
-            case Code.FLOORDIV if by_warps and b.lanes == 0 and number is not None and number > 0:
+            case Opcode.FLOORDIV if by_warps and b.lanes == 0 and number is not None and number > 0:
                 return self.within_warp(spread)
-            case Code.MOD if by_warps and b.lanes == 0 and number is not None and number > 0:
+            case Opcode.MOD if by_warps and b.lanes == 0 and number is not None and number > 0:
                 return a
-            case Code.AND if a.lanes is not None and b.lanes == 0:
+            case Opcode.AND if a.lanes is not None and b.lanes == 0:
                 return replace(self.within_warp(spread), lanes=0)
-            case Code.AND if by_warps and number is not None and number % WARP_SIZE == WARP_SIZE - 1:
+            case Opcode.AND if by_warps and number is not None and number % WARP_SIZE == WARP_SIZE - 1:
                 return a
-            case Code.LT | Code.LE:
+            case Opcode.LT | Opcode.LE:
                 # `x < 32 * k` and `32 * k - 1 < x` cut between warps, as do their negations.
-                edge, limit = (b, first) if op.code is Code.LT else (a, number)
-                lanes = a.lanes if op.code is Code.LT else b.lanes
+                edge, limit = (b, first) if op.code is Opcode.LT else (a, number)
+                lanes = a.lanes if op.code is Opcode.LT else b.lanes
                 if edge.lanes == 0 and lanes is not None:
                     return self.within_warp(spread)
                 if limit is not None and (limit + 1) % WARP_SIZE == 0 and edge.lanes is not None:

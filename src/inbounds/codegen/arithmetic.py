@@ -8,25 +8,25 @@ from inbounds.codegen import halves
 from inbounds.codegen.writer import Function, Operand, scalar_type, suffix, word
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import COMPARISONS, PROVED, Code
+from inbounds.ir.ops import COMPARISONS, PROVED, Opcode
 from inbounds.ir.types import Scalar, bf16, f16
 
 _INTEGER = {
-    Code.ADD: "add",
-    Code.SUB: "sub",
-    Code.MUL: "mul",
-    Code.AND: "and",
-    Code.OR: "or",
-    Code.XOR: "xor",
+    Opcode.ADD: "add",
+    Opcode.SUB: "sub",
+    Opcode.MUL: "mul",
+    Opcode.AND: "and",
+    Opcode.OR: "or",
+    Opcode.XOR: "xor",
 }
-_FLOAT = {Code.ADD: "fadd", Code.SUB: "fsub", Code.MUL: "fmul", Code.DIV: "fdiv"}
-_FLOAT_PREDICATES = {Code.EQ: "oeq", Code.NE: "une", Code.LT: "olt", Code.LE: "ole"}
-_COUNTS = {Code.CLZ: "ctlz", Code.CTZ: "cttz", Code.POPCOUNT: "ctpop"}
+_FLOAT = {Opcode.ADD: "fadd", Opcode.SUB: "fsub", Opcode.MUL: "fmul", Opcode.DIV: "fdiv"}
+_FLOAT_PREDICATES = {Opcode.EQ: "oeq", Opcode.NE: "une", Opcode.LT: "olt", Opcode.LE: "ole"}
+_COUNTS = {Opcode.CLZ: "ctlz", Opcode.CTZ: "cttz", Opcode.POPCOUNT: "ctpop"}
 _INTRINSICS = {
-    Code.BIT_REVERSE: "bitreverse",
-    Code.FUNNEL_LEFT: "fshl",
-    Code.FUNNEL_RIGHT: "fshr",
-    Code.FMA: "fma",
+    Opcode.BIT_REVERSE: "bitreverse",
+    Opcode.FUNNEL_LEFT: "fshl",
+    Opcode.FUNNEL_RIGHT: "fshr",
+    Opcode.FMA: "fma",
 }
 # These are exact, and instructions on both targets.
 _EXACT_MATH = {"fabs", "floor", "ceil", "trunc", "rint", "copysign"}
@@ -49,11 +49,11 @@ class Arithmetic:
     def lower(self, op: ir.Op, args: Sequence[Operand]) -> Operand:
         f, code, type = self.f, op.code, op.args[0].type
         match code:
-            case Code.SELECT:
+            case Opcode.SELECT:
                 return f.select(*args)
-            case Code.CAST:
+            case Opcode.CAST:
                 return self.cast(args[0], type, op.results[0].type)
-            case Code.BIT_CAST:
+            case Opcode.BIT_CAST:
                 return f.convert("bitcast", args[0], scalar_type(op.results[0].type))
             case _ if code in _INTRINSICS:
                 return f.intrinsic(_INTRINSICS[code], *args)
@@ -65,25 +65,25 @@ class Arithmetic:
         f, code, a, b = self.f, op.code, args[0], args[-1]
         if code in _INTEGER:
             return f.binary(_INTEGER[code] + f" n{sign}w" * (op.attribute == PROVED), a, b)
-        if code is Code.MUL_WIDE:
+        if code is Opcode.MUL_WIDE:
             return self.multiply_wide(a, b)
         if code in COMPARISONS:
-            return f.compare((sign if code in (Code.LT, Code.LE) else "") + code.name.lower(), a, b)
-        if code in (Code.MIN, Code.MAX):
+            return f.compare((sign if code in (Opcode.LT, Opcode.LE) else "") + code.name.lower(), a, b)
+        if code in (Opcode.MIN, Opcode.MAX):
             return f.intrinsic(sign + code.name.lower(), a, b)
         if code in _COUNTS:
-            zero_is_defined = () if code is Code.POPCOUNT else (word(0, "i1"),)
+            zero_is_defined = () if code is Opcode.POPCOUNT else (word(0, "i1"),)
             return f.resize(f.intrinsic(_COUNTS[code], a, *zero_is_defined), "i32")
-        if code in (Code.SHL, Code.SHR):
-            opcode = "shl" if code is Code.SHL else "ashr" if sign == "s" else "lshr"
+        if code in (Opcode.SHL, Opcode.SHR):
+            opcode = "shl" if code is Opcode.SHL else "ashr" if sign == "s" else "lshr"
             if op.attribute == PROVED:
                 return f.binary(opcode, a, f.resize(b, a.type))
             return self.shift(opcode, a, b)
-        if code is Code.BYTE_PERMUTE:
+        if code is Opcode.BYTE_PERMUTE:
             return self.permute(*args)
         if sign == "u":
-            return self.divide("udiv" if code is Code.FLOORDIV else "urem", a, b)
-        return self.floored(a, b, constant(op.args[1]))[code is Code.MOD]
+            return self.divide("udiv" if code is Opcode.FLOORDIV else "urem", a, b)
+        return self.floored(a, b, constant(op.args[1]))[code is Opcode.MOD]
 
     def divide(self, opcode: str, a: Operand, b: Operand) -> Operand:
         return self.f.binary(opcode, a, b)
@@ -134,7 +134,7 @@ class Arithmetic:
             return f.binary(f"{_FLOAT[code]} {self.flags}", *args)
         if code in COMPARISONS:
             return self.settle(f.let("i1", f"fcmp {_FLOAT_PREDICATES[code]} {args[0]}, {args[1].name}"))
-        if code is Code.NEG:
+        if code is Opcode.NEG:
             return f.let(args[0].type, f"fneg {args[0]}")
         if op.attribute in ("fmin", "fmax"):
             return f.intrinsic(f"{op.attribute[1:]}num", *args)

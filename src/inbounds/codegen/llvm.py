@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from inbounds.support import float_mode
-from inbounds.support.collector import without_collections
 from inbounds.support.forking import lock_against_fork
+from inbounds.support.gc_pause import gc_paused
 
 _lock = lock_against_fork()  # A child must not inherit LLVM's state from the middle of a compile.
 _dropped: collections.deque[Any] = collections.deque()
@@ -30,7 +30,7 @@ _QUICK_PASSES = (
 
 
 @functools.cache
-@without_collections()
+@gc_paused()
 def _binding() -> Any:
     from llvmlite import binding  # It is slow to load, so it waits until there is a kernel.
 

@@ -7,17 +7,17 @@ For an index that gains a term at each step, as in `s += a[s]`, that takes more 
 from __future__ import annotations
 
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i32, i64, u32, u64
 
 _MOST_TERMS = 12
-_FLATTENED = {Code.ADD, Code.SUB, Code.MUL, Code.SHL, Code.CAST}
+_FLATTENED = {Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.SHL, Opcode.CAST}
 
 
 def long_sums(program: ir.Program) -> set[ir.Value]:
     """The values that must be opaque, so that no index has many more than `_MOST_TERMS` terms."""
     indices = {check.args[0] for check in program.checks()}
-    indices.update(op.args[1] for op in program.ops({Code.ELEMENT}))
+    indices.update(op.args[1] for op in program.ops({Opcode.ELEMENT}))
     steps = []
     for op in reversed(program.ops(_FLATTENED)):
         if op.results[0] in indices:

@@ -19,7 +19,7 @@ from inbounds.codegen.writer import Function, Label, Module, Operand, literal, s
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, Type, bf16, boolean, f16, i32
 
 
@@ -43,7 +43,7 @@ class Lowering(abc.ABC):
         self.long_sums = long_sums(program)
 
     @abc.abstractmethod
-    def identity(self, code: Code, axis: int) -> Operand: ...
+    def identity(self, code: Opcode, axis: int) -> Operand: ...
 
     @abc.abstractmethod
     def storage(self, op: ir.Op) -> Operand:
@@ -57,7 +57,7 @@ class Lowering(abc.ABC):
         """What writes the code to record a fault and end the thread. Each value is an i32 or has 64 bits."""
 
     @abc.abstractmethod
-    def poll(self, waits_on: set[Code]) -> None:
+    def poll(self, waits_on: set[Opcode]) -> None:
         """Ends a thread whose launch has faulted, between trips of a loop that may be waiting for another."""
 
     def locate(self, node: ir.Node) -> None:  # noqa: B027
@@ -214,9 +214,9 @@ class Lowering(abc.ABC):
     # Operations
 
     def op(self, op: ir.Op) -> None:
-        if op.code is Code.LOAD:
+        if op.code is Opcode.LOAD:
             results = self.load(op)
-        elif op.code is Code.MATMUL:
+        elif op.code is Opcode.MATMUL:
             results = self.matmul(op, self.uses(op.args))
         else:
             result = (
@@ -235,27 +235,27 @@ class Lowering(abc.ABC):
         if code in ops.ATOMICS:
             return self.atomic(op, args)
         match code:
-            case Code.SHARED | Code.LOCAL:
+            case Opcode.SHARED | Opcode.LOCAL:
                 return self.storage(op)
-            case Code.TABLE:
+            case Opcode.TABLE:
                 return self.table(op.attribute)
-            case Code.ELEMENT if 0 < (size := constant(op.args[2]) or 0) <= ir.SMALL:
+            case Opcode.ELEMENT if 0 < (size := constant(op.args[2]) or 0) <= ir.SMALL:
                 # In this form LLVM moves a constant that is added to the index into the access itself.
                 return f.offset(
                     args[0], f.resize(args[1], "i64", op.args[1].type.is_signed), f"[{size} x i8]"
                 )
-            case Code.ELEMENT if op.args[1].type is op.args[2].type is i32:
+            case Opcode.ELEMENT if op.args[1].type is op.args[2].type is i32:
                 return f.offset(args[0], self.arithmetic.multiply_wide(args[1], args[2]))
-            case Code.ELEMENT:
+            case Opcode.ELEMENT:
                 index, stride = (f.resize(args[n], "i64", op.args[n].type.is_signed) for n in (1, 2))
                 return f.offset(args[0], f.binary("mul", index, stride))
-            case Code.ADDRESS:
+            case Opcode.ADDRESS:
                 return f.resize(f.convert("ptrtoint", args[0], "i64"), scalar_type(op.results[0].type))
-            case Code.STORE:
+            case Opcode.STORE:
                 self.store(op, args[0], args[1:])
             case _ if code in ops.COPIES:
                 self.copy(op, args)
-            case Code.FENCE:
+            case Opcode.FENCE:
                 f.do(f"fence {self.atomic_scope} seq_cst")
             case _:
                 raise TypeError(f"cannot lower {code}")
@@ -266,7 +266,7 @@ class Lowering(abc.ABC):
 
     def copy(self, op: ir.Op, args: list[Operand]) -> None:
         """At once, so that there is nothing to wait for."""
-        if op.code is Code.COPY:
+        if op.code is Opcode.COPY:
             f, (target, source, is_wanted), piece = self.f, args, "<4 x i32>"
             f.store(Operand(piece, "zeroinitializer"), target)
             with f.when(is_wanted):
@@ -321,12 +321,12 @@ class Lowering(abc.ABC):
         f, scope, pointer = self.f, self.atomic_scope, args[0]
         element = (op.results or op.args[1:])[0].type
         type, align = scalar_type(element), f"align {element.itemsize}"
-        if op.code is Code.ATOMIC_STORE:
+        if op.code is Opcode.ATOMIC_STORE:
             f.do(f"store atomic {args[1]}, {pointer} {scope} release, {align}")
             return None
-        if op.code is Code.ATOMIC_LOAD:
+        if op.code is Opcode.ATOMIC_LOAD:
             old = f.let(type, f"load atomic {type}, {pointer} {scope} acquire, {align}")
-        elif op.code is Code.COMPARE_EXCHANGE:
+        elif op.code is Opcode.COMPARE_EXCHANGE:
             pair = f.let(
                 f"{{{type}, i1}}", f"cmpxchg {pointer}, {args[1]}, {args[2]} {scope} monotonic monotonic"
             )
@@ -344,5 +344,5 @@ def _is_harmless(node: ir.Node) -> bool:
     if not isinstance(node, ir.Op):
         return isinstance(node, ir.Check | ir.RangeCheck)
     return node.code in ops.PURE and (
-        node.code not in (Code.FLOORDIV, Code.MOD) or bool(constant(node.args[1]))
+        node.code not in (Opcode.FLOORDIV, Opcode.MOD) or bool(constant(node.args[1]))
     )

@@ -26,7 +26,7 @@ from inbounds.frontend.values import (
     is_static,
     python_int,
 )
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import f32, i32
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, scalar_named, struct_of
@@ -95,18 +95,18 @@ def _of_view(cx: Context, view: View, name: str, subject: str) -> Any:
 def _of_number(number: Number | Weak, name: str) -> Any:
     def magnitude(cx: Context) -> Any:
         value = numbers.integer(cx, number, "this")
-        return cx.op(Code.MAX, value, cx.op(Code.SUB, 0, value)) if value.type.is_signed else value
+        return cx.op(Opcode.MAX, value, cx.op(Opcode.SUB, 0, value)) if value.type.is_signed else value
 
     def bit_length(cx: Context) -> Number:
         value = magnitude(cx)
-        return Number(cx.op(Code.SUB, value.type.bits, cx.op(Code.CLZ, value, type=i32)))
+        return Number(cx.op(Opcode.SUB, value.type.bits, cx.op(Opcode.CLZ, value, type=i32)))
 
     # Python's floats have no dtype. One that is asked for makes scratch arrays, which f64 would make slow.
     is_python_float = isinstance(number, Weak) and number.kind in (FloatKind.LITERAL, FloatKind.PYTHON)
     return {
         "dtype": f32 if is_python_float else numbers.type_of(number),
         "bit_length": Method(bit_length),
-        "bit_count": Method(lambda cx: Number(cx.op(Code.POPCOUNT, magnitude(cx), type=i32))),
+        "bit_count": Method(lambda cx: Number(cx.op(Opcode.POPCOUNT, magnitude(cx), type=i32))),
     }.get(name)
 
 

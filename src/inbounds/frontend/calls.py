@@ -26,7 +26,7 @@ from inbounds.frontend.library import RULES, arithmetic
 from inbounds.frontend.tiles import elementwise
 from inbounds.frontend.values import Instance, Method, Number, describe, is_static, known, lift
 from inbounds.ir.types import Record, Scalar
-from inbounds.language import outside
+from inbounds.language import environment
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of
 from inbounds.support.errors import CompileError
@@ -132,7 +132,7 @@ def new_frame(function: Function, definition: source.Definition, cx: Context | N
 
 def inline(cx: Context, function: Function, args: Sequence[Any], keywords: Keywords) -> Any:
     try:
-        outside.read("definition", function)
+        environment.read("definition", function)
         frame, hints = new_frame(function, source.definition_of(function), cx), function.annotations
     except CompileError as error:
         cx.fail(str(error))

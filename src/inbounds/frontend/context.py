@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from inbounds.frontend import source
-from inbounds.frontend.multiples import Multiples
+from inbounds.frontend.alignment import Multiples
 from inbounds.frontend.powers import Power
 from inbounds.frontend.precision import Precision
 from inbounds.frontend.values import Instance
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Type
 from inbounds.language.function import Function
 from inbounds.support.errors import CompileError
@@ -92,7 +92,7 @@ class Context(Builder):
         self.powers: dict[ir.Value, Power] = {}
 
     def emit(
-        self, code: Code, args: Sequence[ir.Value] = (), types: Sequence[Type] = (), attribute: Any = None
+        self, code: Opcode, args: Sequence[ir.Value] = (), types: Sequence[Type] = (), attribute: Any = None
     ) -> list[ir.Value]:
         results = super().emit(code, args, types, attribute)
         if self.multiples.known and results:

@@ -29,8 +29,8 @@ from inbounds.frontend.values import (
     lift,
 )
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
-from inbounds.language import outside
+from inbounds.ir.ops import Opcode
+from inbounds.language import environment
 from inbounds.support.errors import CompileError
 
 MAX_UNROLL = 4096
@@ -113,7 +113,7 @@ def _name(cx: Context, node: ast.Name) -> Any:
         frame = frame.enclosing
     if frame is None:
         try:
-            return lift(outside.read("name", cx.frame.function, node.id))
+            return lift(environment.read("name", cx.frame.function, node.id))
         except KeyError:
             cx.fail(f"the name `{node.id}` is not defined")
     value = cx.variables.get((frame, node.id), _UNASSIGNED)
@@ -251,7 +251,7 @@ def _choose(cx: Context, items: tuple[Any, ...], index: ir.Value, first: int) ->
     half = len(items) // 2
     return control.branch(
         cx,
-        cx.op(Code.LT, index, first + half),
+        cx.op(Opcode.LT, index, first + half),
         lambda: _choose(cx, items[:half], index, first),
         lambda: _choose(cx, items[half:], index, first + half),
     )

@@ -12,7 +12,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.specs import ArraySpec
 from inbounds.frontend.values import AnyTile, Instance, Number, Ragged, Reference, View, describe
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Element, Field, Pointer, Record, i32, i64, u64
 from inbounds.language.struct import struct_of
 from inbounds.language.table import Table
@@ -54,19 +54,19 @@ def as_view(cx: Context, value: Any) -> Any:
     """A table as a view. Anything else is left as it is."""
     if not isinstance(value, Table):
         return value
-    pointer = cx.op(Code.TABLE, type=Pointer.GLOBAL, attribute=value.array)
+    pointer = cx.op(Opcode.TABLE, type=Pointer.GLOBAL, attribute=value.array)
     return dense_view(pointer, value.element, value.array.shape)
 
 
 def advance(cx: Context, pointer: ir.Value, index: ir.Value, stride: ir.Value) -> ir.Value:
-    return cx.op(Code.ELEMENT, pointer, index, stride)
+    return cx.op(Opcode.ELEMENT, pointer, index, stride)
 
 
 def position(cx: Context, index: Any, extent: ir.Value) -> tuple[ir.Value, ir.Value]:
     """An index as an i64, and as it should be reported. A u64 above i64's range turns negative."""
     if isinstance(index, FromEnd):
         written = numbers.integer(cx, index.offset, "an index")
-        return cx.op(Code.ADD, extent, written), written
+        return cx.op(Opcode.ADD, extent, written), written
     value = numbers.integer(cx, index, "an index")
     wide = cx.cast(value, i64)
     return wide, value if value.type is u64 else wide
@@ -88,7 +88,7 @@ def narrow(cx: Context, view: View, items: Sequence[Any], subject: str) -> View:
         if isinstance(item, slice):
             first, length, step = checked_slice(cx, item, view.shape, axis, subject)
             shape.append(length)
-            strides.append(cx.op(Code.MUL, stride, step))
+            strides.append(cx.op(Opcode.MUL, stride, step))
         else:
             first = checked_index(cx, item, view.shape, axis, subject)
         pointer = advance(cx, pointer, first, stride)
@@ -112,10 +112,10 @@ def checked_slice(
         cx.check_range(high, extent, site, reported, inclusive=True)
     if item.start is not None:
         cx.check_range(low, high, site, reported, inclusive=True)
-    length = cx.op(Code.SUB, high, low)
+    length = cx.op(Opcode.SUB, high, low)
     if abs(step) > 1:
-        length = cx.op(Code.ADD, cx.op(Code.FLOORDIV, cx.op(Code.SUB, length, 1), abs(step)), 1)
-    return cx.op(Code.SUB, extent, 1) if step < 0 else low, length, step
+        length = cx.op(Opcode.ADD, cx.op(Opcode.FLOORDIV, cx.op(Opcode.SUB, length, 1), abs(step)), 1)
+    return cx.op(Opcode.SUB, extent, 1) if step < 0 else low, length, step
 
 
 def ragged_item(cx: Context, ragged: Ragged, index: Any, subject: str) -> View:
@@ -123,10 +123,10 @@ def ragged_item(cx: Context, ragged: Ragged, index: Any, subject: str) -> View:
     row = checked_index(cx, index, [ragged.count], 0, subject)
     descriptor = advance(cx, ragged.descriptors, row, int64(8 * (1 + 2 * spec.ndim)))
     words = [
-        cx.op(Code.LOAD, advance(cx, descriptor, int64(1 + word), int64(8)), type=i64, attribute=bounds)
+        cx.op(Opcode.LOAD, advance(cx, descriptor, int64(1 + word), int64(8)), type=i64, attribute=bounds)
         for word, bounds in enumerate([extent_bounds(spec)] * spec.ndim + [stride_bounds(spec)] * spec.ndim)
     ]
-    return argument_view(spec, cx.op(Code.LOAD, descriptor, type=Pointer.GLOBAL), words)
+    return argument_view(spec, cx.op(Opcode.LOAD, descriptor, type=Pointer.GLOBAL), words)
 
 
 def read(cx: Context, place: View) -> Any:
@@ -135,7 +135,7 @@ def read(cx: Context, place: View) -> Any:
         return place
     if isinstance(place.element, Record):
         return Reference(place.pointer, place.element)
-    return Number(cx.op(Code.LOAD, place.pointer, type=place.element))
+    return Number(cx.op(Opcode.LOAD, place.pointer, type=place.element))
 
 
 def write(cx: Context, place: View, value: Any) -> None:
@@ -146,7 +146,7 @@ def write(cx: Context, place: View, value: Any) -> None:
     if isinstance(value, View | Ragged | Table):
         cx.fail("a view cannot be stored in an array; store an index instead")
     if not isinstance(place.element, Record):
-        cx.emit(Code.STORE, [place.pointer, numbers.convert(cx, value, place.element)])
+        cx.emit(Opcode.STORE, [place.pointer, numbers.convert(cx, value, place.element)])
         return
     record = place.element
     if isinstance(value, Reference) and value.record == record:

@@ -7,7 +7,7 @@ from typing import Any
 from inbounds.frontend.context import Context
 from inbounds.frontend.values import AnyTile, FloatKind, Number, Weak, describe, is_number, is_static, known
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Element, Scalar, bf16, boolean, element_of, f16, f32, f64, i32, i64
 
 
@@ -57,7 +57,7 @@ def convert(cx: Context, value: Any, type: Scalar) -> ir.Value:
         cx.precision.typed.add(value.value)
     if isinstance(value, Number) and (power := cx.powers.get(value.value)) and type.is_float:
         exponent = cx.cast(power.exponent, working(type))
-        return cx.cast(cx.op(Code.MATH, exponent, attribute="exp2"), type)
+        return cx.cast(cx.op(Opcode.MATH, exponent, attribute="exp2"), type)
     if isinstance(value, Number | Weak):
         return cx.cast(value.value, type)
     try:

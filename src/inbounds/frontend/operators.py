@@ -28,48 +28,48 @@ from inbounds.frontend.values import (
     lift,
 )
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Record, Scalar, boolean, f32, i64, u64
-from inbounds.language import outside
+from inbounds.language import environment
 
-_BINARY: dict[type, tuple[Callable[[Any, Any], Any], Code]] = {
-    ast.Add: (operator.add, Code.ADD),
-    ast.Sub: (operator.sub, Code.SUB),
-    ast.Mult: (operator.mul, Code.MUL),
-    ast.Div: (operator.truediv, Code.DIV),
-    ast.FloorDiv: (operator.floordiv, Code.FLOORDIV),
-    ast.Mod: (operator.mod, Code.MOD),
-    ast.Pow: (operator.pow, Code.MATH),
-    ast.BitAnd: (operator.and_, Code.AND),
-    ast.BitOr: (operator.or_, Code.OR),
-    ast.BitXor: (operator.xor, Code.XOR),
-    ast.LShift: (operator.lshift, Code.SHL),
-    ast.RShift: (operator.rshift, Code.SHR),
+_BINARY: dict[type, tuple[Callable[[Any, Any], Any], Opcode]] = {
+    ast.Add: (operator.add, Opcode.ADD),
+    ast.Sub: (operator.sub, Opcode.SUB),
+    ast.Mult: (operator.mul, Opcode.MUL),
+    ast.Div: (operator.truediv, Opcode.DIV),
+    ast.FloorDiv: (operator.floordiv, Opcode.FLOORDIV),
+    ast.Mod: (operator.mod, Opcode.MOD),
+    ast.Pow: (operator.pow, Opcode.MATH),
+    ast.BitAnd: (operator.and_, Opcode.AND),
+    ast.BitOr: (operator.or_, Opcode.OR),
+    ast.BitXor: (operator.xor, Opcode.XOR),
+    ast.LShift: (operator.lshift, Opcode.SHL),
+    ast.RShift: (operator.rshift, Opcode.SHR),
 }
 # Each comparison as an operation of the IR, and whether the operands change places.
-_COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], Code, bool]] = {
-    ast.Eq: (operator.eq, Code.EQ, False),
-    ast.NotEq: (operator.ne, Code.NE, False),
-    ast.Lt: (operator.lt, Code.LT, False),
-    ast.LtE: (operator.le, Code.LE, False),
-    ast.Gt: (operator.gt, Code.LT, True),
-    ast.GtE: (operator.ge, Code.LE, True),
+_COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], Opcode, bool]] = {
+    ast.Eq: (operator.eq, Opcode.EQ, False),
+    ast.NotEq: (operator.ne, Opcode.NE, False),
+    ast.Lt: (operator.lt, Opcode.LT, False),
+    ast.LtE: (operator.le, Opcode.LE, False),
+    ast.Gt: (operator.gt, Opcode.LT, True),
+    ast.GtE: (operator.ge, Opcode.LE, True),
 }
 _UNARY: dict[type, Callable[[Any], Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
 }
-_BITWISE = {Code.AND, Code.OR, Code.XOR}
-_SHIFTS = {Code.SHL, Code.SHR}
-_DIVISIONS = {Code.DIV, Code.FLOORDIV, Code.MOD}
+_BITWISE = {Opcode.AND, Opcode.OR, Opcode.XOR}
+_SHIFTS = {Opcode.SHL, Opcode.SHR}
+_DIVISIONS = {Opcode.DIV, Opcode.FLOORDIV, Opcode.MOD}
 # The low bits of these results depend only on the low bits of the operands.
-_MODULAR = {Code.ADD, Code.SUB, Code.MUL} | _BITWISE
+_MODULAR = {Opcode.ADD, Opcode.SUB, Opcode.MUL} | _BITWISE
 
 
 def at_compile_time(cx: Context, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     try:
-        result = outside.call(function, *args, **keywords)
+        result = environment.call(function, *args, **keywords)
     except Exception as error:
         cx.fail(f"this constant expression raises {type(error).__name__}: {error}")
     return lift(result)
@@ -92,11 +92,11 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
         cx.fail(f"this operator needs numbers, not {describe(left)} and {describe(right)}")
     if code in _BITWISE | _SHIFTS and (is_float(left) or is_float(right)):
         cx.fail("this operator needs integers; `ib.bit_cast` gives the bits of a float")
-    if code is Code.MATH:
+    if code is Opcode.MATH:
         return power(cx, left, right)
-    if code is Code.DIV and not (is_float(left) or is_float(right)):
+    if code is Opcode.DIV and not (is_float(left) or is_float(right)):
         _check_divisor(cx, numbers.integer(cx, right, "a divisor"))
-    if code is Code.DIV or is_float(left) or is_float(right):
+    if code is Opcode.DIV or is_float(left) or is_float(right):
         type = promote_to_float(cx, left, right)
         return compute(cx, functools.partial(_float_arithmetic, cx, code), (left, right), type)
     if is_loose(left) and is_loose(right):
@@ -113,14 +113,14 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
     return type.number(_integer_arithmetic(cx, code, adapt(cx, left, type.type), adapt(cx, right, type.type)))
 
 
-def _differs_from_python(code: Code, right: Any) -> bool:
+def _differs_from_python(code: Opcode, right: Any) -> bool:
     """A zero divisor is a fault only if it is reached, and a negative shift is no error at all."""
     if not isinstance(right, int | float):
         return False
     return (code in _DIVISIONS and right == 0) or (code in _SHIFTS and right < 0)
 
 
-def _loosely(cx: Context, code: Code, left: Any, right: Any) -> Any:
+def _loosely(cx: Context, code: Opcode, left: Any, right: Any) -> Any:
     """Integer arithmetic in which no operand has a type of its own."""
     probing = any(isinstance(side, Weak) and side.probing for side in (left, right))
     operand = numbers.convert if probing else adapt
@@ -130,18 +130,18 @@ def _loosely(cx: Context, code: Code, left: Any, right: Any) -> Any:
 
 def _check_divisor(cx: Context, divisor: ir.Value) -> None:
     site = cx.site(ir.Failure.DIVISION, detail="integer division or modulo by zero")
-    cx.check(cx.op(Code.NE, divisor, 0), site)
+    cx.check(cx.op(Opcode.NE, divisor, 0), site)
 
 
-def _integer_arithmetic(cx: Context, code: Code, left: ir.Value, right: ir.Value) -> ir.Value:
+def _integer_arithmetic(cx: Context, code: Opcode, left: ir.Value, right: ir.Value) -> ir.Value:
     if code in _DIVISIONS:
         _check_divisor(cx, right)
     return cx.op(code, left, right)
 
 
-def _float_arithmetic(cx: Context, code: Code, left: ir.Value, right: ir.Value) -> ir.Value:
-    if code in (Code.FLOORDIV, Code.MOD):
-        return _float_divmod(cx, left, right)[code is Code.MOD]
+def _float_arithmetic(cx: Context, code: Opcode, left: ir.Value, right: ir.Value) -> ir.Value:
+    if code in (Opcode.FLOORDIV, Opcode.MOD):
+        return _float_divmod(cx, left, right)[code is Opcode.MOD]
     return cx.op(code, left, right)
 
 
@@ -149,23 +149,25 @@ def _float_divmod(cx: Context, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.V
     """Floored division as NumPy does it, from the exact truncated remainder."""
 
     def math(name: str, *args: ir.Value | int) -> ir.Value:
-        return cx.op(Code.MATH, *args, attribute=name)
+        return cx.op(Opcode.MATH, *args, attribute=name)
 
-    remainder, ratio = math("fmod", a, b), cx.op(Code.DIV, a, b)
-    quotient = cx.op(Code.DIV, cx.op(Code.SUB, a, remainder), b)
-    exact = cx.op(Code.EQ, remainder, 0)
-    opposite = cx.op(Code.XOR, cx.op(Code.LT, remainder, 0), cx.op(Code.LT, b, 0))
-    adjust = cx.op(Code.AND, opposite, cx.negate(exact))
-    remainder = cx.select(adjust, cx.op(Code.ADD, remainder, b), remainder)
-    quotient = cx.select(adjust, cx.op(Code.SUB, quotient, 1), quotient)
+    remainder, ratio = math("fmod", a, b), cx.op(Opcode.DIV, a, b)
+    quotient = cx.op(Opcode.DIV, cx.op(Opcode.SUB, a, remainder), b)
+    exact = cx.op(Opcode.EQ, remainder, 0)
+    opposite = cx.op(Opcode.XOR, cx.op(Opcode.LT, remainder, 0), cx.op(Opcode.LT, b, 0))
+    adjust = cx.op(Opcode.AND, opposite, cx.negate(exact))
+    remainder = cx.select(adjust, cx.op(Opcode.ADD, remainder, b), remainder)
+    quotient = cx.select(adjust, cx.op(Opcode.SUB, quotient, 1), quotient)
     floor = math("floor", quotient)
-    round_up = cx.op(Code.LT, ir.Const(a.type, 0.5), cx.op(Code.SUB, quotient, floor))
-    floor = cx.select(round_up, cx.op(Code.ADD, floor, 1), floor)
-    floor = cx.select(cx.op(Code.EQ, quotient, 0), math("copysign", 0, ratio), floor)
-    return cx.select(cx.op(Code.EQ, b, 0), ratio, floor), cx.select(exact, math("copysign", 0, b), remainder)
+    round_up = cx.op(Opcode.LT, ir.Const(a.type, 0.5), cx.op(Opcode.SUB, quotient, floor))
+    floor = cx.select(round_up, cx.op(Opcode.ADD, floor, 1), floor)
+    floor = cx.select(cx.op(Opcode.EQ, quotient, 0), math("copysign", 0, ratio), floor)
+    return cx.select(cx.op(Opcode.EQ, b, 0), ratio, floor), cx.select(
+        exact, math("copysign", 0, b), remainder
+    )
 
 
-def float_operation(cx: Context, code: Code, *operands: Any, attribute: str | None = None) -> Any:
+def float_operation(cx: Context, code: Opcode, *operands: Any, attribute: str | None = None) -> Any:
     """An operation whose operands are promoted as those of an operator are."""
     operation = functools.partial(cx.op, code, attribute=attribute)
     return compute(cx, operation, operands, promote_to_float(cx, *operands))
@@ -185,17 +187,17 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
         return result
     is_two = isinstance(base, int | float) and base == 2
     if floats and is_two and not is_float(exponent):  # Unlike `pow`, this is exact on every device.
-        return float_operation(cx, Code.MATH, exponent, attribute="exp2")
+        return float_operation(cx, Opcode.MATH, exponent, attribute="exp2")
     if isinstance(count, int) and -(1 if floats else 4) <= count < 0:  # `/` is exact where it can be.
         return binary(cx, ast.Div, 1, power(cx, binary(cx, ast.Div, base, 1), -count))
     if floats or (isinstance(count, int) and count < 0):
-        return float_operation(cx, Code.MATH, base, exponent, attribute="pow")
+        return float_operation(cx, Opcode.MATH, base, exponent, attribute="pow")
     if not is_two:
         cx.fail("an integer's exponent must be a constant, unless the base is 2; make the base a float")
     result, count = binary(cx, ast.LShift, 1, exponent), numbers.integer(cx, exponent, "an exponent")
     problem = "an integer cannot hold 2 to a negative power; make the base a float"
     site = cx.site(ir.Failure.ASSERTION, detail=problem)
-    cx.check(cx.op(Code.LE, 0, count), site)
+    cx.check(cx.op(Opcode.LE, 0, count), site)
     cx.powers[result.value] = Power(count, site)
     return result
 
@@ -228,7 +230,7 @@ def unary(cx: Context, kind: type, operand: Any) -> Any:
         return binary(cx, ast.BitXor, operand, type.type.wrap(-1) if type.type.is_integer else 0)
     if kind is ast.UAdd:
         return operand if is_loose(operand) else type.number(adapt(cx, operand, type.type))
-    return float_operation(cx, Code.NEG, operand) if is_float(operand) else binary(cx, ast.Sub, 0, operand)
+    return float_operation(cx, Opcode.NEG, operand) if is_float(operand) else binary(cx, ast.Sub, 0, operand)
 
 
 def compare(cx: Context, kind: type, left: Any, right: Any) -> Any:
@@ -247,10 +249,10 @@ def compare(cx: Context, kind: type, left: Any, right: Any) -> Any:
         if any(isinstance(side, Scalar | Record) for side in (left, right)) and None not in (left, right):
             left, right = numbers.element_type(cx, left), numbers.element_type(cx, right)
         return at_compile_time(cx, python, left, right)
-    if isinstance(left, tuple) and isinstance(right, tuple) and code in (Code.EQ, Code.NE):
+    if isinstance(left, tuple) and isinstance(right, tuple) and code in (Opcode.EQ, Opcode.NE):
         items = [compare(cx, ast.Eq, a, b) for a, b in zip(left, right, strict=False)]
         equal = combine(cx, ast.BitAnd, [len(left) == len(right), *items])
-        return equal if code is Code.EQ else unary(cx, ast.Not, equal)
+        return equal if code is Opcode.EQ else unary(cx, ast.Not, equal)
     if not (is_number(left) and is_number(right)):
         cx.fail(f"cannot compare {describe(left)} with {describe(right)}")
     return Number(_compare_numbers(cx, code, *((right, left) if swapped else (left, right))))
@@ -270,7 +272,7 @@ def _contains(cx: Context, container: Any, item: Any) -> Any:
     cx.fail(f"`in` needs a tuple, not {describe(container)}")
 
 
-def _compare_numbers(cx: Context, code: Code, left: Any, right: Any) -> ir.Value:
+def _compare_numbers(cx: Context, code: Opcode, left: Any, right: Any) -> ir.Value:
     sides = (left, right)
     if is_float(left) or is_float(right):
         if any(isinstance(side, Number) and not side.type.is_float for side in sides):
@@ -284,8 +286,8 @@ def _compare_numbers(cx: Context, code: Code, left: Any, right: Any) -> ir.Value
     if u64 not in (a.type, b.type) or not (a.type.is_signed or b.type.is_signed):
         type = promote(cx, Number(a), Number(b)).type
         return cx.op(code, cx.cast(a, type), cx.cast(b, type))
-    negative = cx.op(Code.LT, a if a.type.is_signed else b, 0)
-    if_negative = code is Code.NE or (code is not Code.EQ and a.type.is_signed)
+    negative = cx.op(Opcode.LT, a if a.type.is_signed else b, 0)
+    if_negative = code is Opcode.NE or (code is not Opcode.EQ and a.type.is_signed)
     return cx.select(negative, ir.Const(boolean, if_negative), cx.op(code, cx.cast(a, u64), cx.cast(b, u64)))
 
 
@@ -299,7 +301,7 @@ def _exactly(cx: Context, side: Any, other: Any) -> ir.Value | int:
     return side.value if isinstance(side, Weak) else int(side)
 
 
-def _compare_integer_with_float(cx: Context, code: Code, left: Any, right: Any) -> ir.Value:
+def _compare_integer_with_float(cx: Context, code: Opcode, left: Any, right: Any) -> ir.Value:
     """Rounding keeps order, so only an integer that rounds to the float itself needs a second look."""
     integer_first = not is_float(left)
     whole, real = (left, right) if integer_first else (right, left)
@@ -313,7 +315,7 @@ def _compare_integer_with_float(cx: Context, code: Code, left: Any, right: Any) 
     digits = 24 if type is f32 else 53
     if whole.type.bits <= digits or (isinstance(real, ir.Const) and abs(real.value) < 2**digits):
         return ordered(rounded, real)
-    beyond = cx.op(Code.EQ, real, ir.Const(type, whole.type.max + 1))
+    beyond = cx.op(Opcode.EQ, real, ir.Const(type, whole.type.max + 1))
     below = ordered(ir.Const(i64, 0), ir.Const(i64, 1))
     tie = cx.select(beyond, below, ordered(whole.value, cx.cast(real, whole.type)))
-    return cx.select(cx.op(Code.EQ, rounded, real), tie, ordered(rounded, real))
+    return cx.select(cx.op(Opcode.EQ, rounded, real), tie, ordered(rounded, real))

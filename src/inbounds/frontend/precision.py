@@ -18,13 +18,28 @@ import numpy as np
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops, tidy
 from inbounds.ir.folding import fold
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tidy import Edges, closure
 from inbounds.ir.types import f32, f64
 
-_ROUNDING = {Code.ADD, Code.SUB, Code.MUL, Code.DIV, Code.FMA, Code.MATH, Code.WARP_SUM, Code.WARP_SCAN}
+_ROUNDING = {
+    Opcode.ADD,
+    Opcode.SUB,
+    Opcode.MUL,
+    Opcode.DIV,
+    Opcode.FMA,
+    Opcode.MATH,
+    Opcode.WARP_SUM,
+    Opcode.WARP_SCAN,
+}
 # These mean the same for both types, but for the rounding.
-_NARROWABLE = _ROUNDING | {Code.NEG, Code.SELECT, Code.SHUFFLE, Code.WARP_BROADCAST, Code.BLOCK_BROADCAST}
+_NARROWABLE = _ROUNDING | {
+    Opcode.NEG,
+    Opcode.SELECT,
+    Opcode.SHUFFLE,
+    Opcode.WARP_BROADCAST,
+    Opcode.BLOCK_BROADCAST,
+}
 _SMALLEST = float(np.finfo(np.float32).smallest_normal)
 
 
@@ -66,7 +81,7 @@ class _Groups:
                 self._join(source, result)
             elif all(getattr(value.type, "is_integer", False) for value in (source, result)):
                 self.users[source].append(result)
-        widenings = (op.results[0] for op in self.ops if op.code is Code.CAST and op.args[0].type is f32)
+        widenings = (op.results[0] for op in self.ops if op.code is Opcode.CAST and op.args[0].type is f32)
         self.from_f32 = closure(
             (v for v in widenings if v.type is f64 and v not in precision.exact), self.users
         )
@@ -79,10 +94,10 @@ class _Groups:
             if op.code in ops.ARITHMETIC or op.code in _NARROWABLE:
                 yield from ((arg, op.results[0]) for arg in op.args)
             elif contents := self._scratch(op):
-                yield (op.args[1], contents) if op.code is Code.STORE else (contents, op.results[0])
+                yield (op.args[1], contents) if op.code is Opcode.STORE else (contents, op.results[0])
 
     def _scratch(self, op: ir.Op) -> ir.Value | None:
-        return self.precision.scratch.get(op.args[0]) if op.code in (Code.LOAD, Code.STORE) else None
+        return self.precision.scratch.get(op.args[0]) if op.code in (Opcode.LOAD, Opcode.STORE) else None
 
     def _join(self, a: ir.Value, b: ir.Value) -> None:
         if not any(isinstance(value, ir.Const) and value not in self.precision.typed for value in (a, b)):
@@ -116,9 +131,11 @@ class _Groups:
 
     def _used(self) -> Iterator[ir.Value]:
         """The values that come from or go to f64 data, become integers, or meet a constant beyond f32."""
-        integers = {op.results[0] for op in self.ops if op.code is Code.CAST and not op.args[0].type.is_float}
+        integers = {
+            op.results[0] for op in self.ops if op.code is Opcode.CAST and not op.args[0].type.is_float
+        }
         for op in self.ops:
-            if op.code is Code.CAST:  # An integer goes to 16 bits by way of f64 so that it is rounded once.
+            if op.code is Opcode.CAST:  # An integer goes to 16 bits by way of f64 so that it is rounded once.
                 to = op.results[0].type
                 is_needed = not to.is_float or (to.bits == 16 and op.args[0] in integers)
             elif op.code in _NARROWABLE:
@@ -134,7 +151,7 @@ class _Groups:
             p for p in self.program.parameters if p.role is ir.Role.SCALAR and not p.bounds
         ]
         for op in self.ops:
-            if (op.code is Code.LOAD and not op.attribute) or op.code in ops.ATOMICS:
+            if (op.code is Opcode.LOAD and not op.attribute) or op.code in ops.ATOMICS:
                 data += op.results
         words, longs = (
             closure(
@@ -143,7 +160,7 @@ class _Groups:
             for bits in (32, 64)
         )
         for op in self.ops:
-            if op.code is Code.CAST and (result := op.results[0]).type is f64:
+            if op.code is Opcode.CAST and (result := op.results[0]).type is f64:
                 is_scaled = self.from_f32.issuperset(self.users.get(result, ()))
                 if op.args[0] in longs or (op.args[0] in words and not is_scaled):
                     yield result
@@ -177,7 +194,7 @@ def _retype(program: ir.Program, narrowed: set[ir.Value]) -> None:
         if isinstance(value, ir.Const):
             return ir.Const(f32, value.value)
         if value not in conversions:
-            conversions[value] = ir.Op([value], [ir.Value(f32)], program.body.where, Code.CAST)
+            conversions[value] = ir.Op([value], [ir.Value(f32)], program.body.where, Opcode.CAST)
         return conversions[value].results[0]
 
     for node in ir.walk(program.body.body):
@@ -189,7 +206,7 @@ def _retype(program: ir.Program, narrowed: set[ir.Value]) -> None:
         elif not narrowed.isdisjoint((*node.args, *node.results)):
             node.args = [as_f32(arg) for arg in node.args]
         node.args = [same.get(arg, arg) for arg in node.args]
-        if isinstance(node, ir.Op) and node.code in (Code.CAST, Code.SELECT):
+        if isinstance(node, ir.Op) and node.code in (Opcode.CAST, Opcode.SELECT):
             same[node.results[0]] = fold(node.code, node.args, node.results[0].type) or node.results[0]
     for region in regions if conversions else ():
         region[:] = [

@@ -12,7 +12,7 @@ from inbounds.frontend.numbers import float_kind, is_float, is_loose, type_of, w
 from inbounds.frontend.values import FloatKind, Number, Weak
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Scalar, boolean, f32, f64, i64, u64
 
 
@@ -137,6 +137,6 @@ def _computes_in_f32(cx: Context, operands: Sequence[Any]) -> ir.Value | None:
     """When NumPy computes in f32, if that depends on which paths the operands came by."""
     if not any(isinstance(each, Weak) and each.is_f32 for each in operands):
         return None
-    some = functools.reduce(functools.partial(cx.op, Code.OR), map(is_f32, operands))
+    some = functools.reduce(functools.partial(cx.op, Opcode.OR), map(is_f32, operands))
     doubles = [is_f32(each) for each in operands if _is_numpy_double(each)]
-    return functools.reduce(functools.partial(cx.op, Code.AND), doubles, some)
+    return functools.reduce(functools.partial(cx.op, Opcode.AND), doubles, some)

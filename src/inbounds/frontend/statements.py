@@ -24,9 +24,9 @@ from inbounds.frontend.tiles import grids, pipelines
 from inbounds.frontend.tiles.kinds import Pipeline, TileGrid
 from inbounds.frontend.values import AnyTile, Instance, Number, Ragged, Range, View, describe, python_int
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import UPDATE, Code
+from inbounds.ir.ops import UPDATE, Opcode
 from inbounds.ir.types import boolean, i64, u64
-from inbounds.language import outside
+from inbounds.language import environment
 from inbounds.language.struct import scalar_named
 from inbounds.support.errors import CompileError
 
@@ -96,7 +96,7 @@ def _annotated(cx: Context, node: ast.AnnAssign) -> None:
             cx.frame.declared[node.target.id] = expressions.evaluate(cx, node.annotation)
         except CompileError:  # Python makes no closure cell for a name that only an annotation uses
             annotation = source.text_of(node.annotation)
-            cx.frame.declared[node.target.id] = outside.read("annotation", cx.frame.function, annotation)
+            cx.frame.declared[node.target.id] = environment.read("annotation", cx.frame.function, annotation)
     if node.value:
         assign(cx, node.target, expressions.evaluate(cx, node.value))
 
@@ -110,7 +110,7 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
             with cx.at(target):
                 place = _destination(cx, target)
             if isinstance(place, TileGrid):
-                cx.emit(Code.TOGETHER, [place.view.pointer], attribute=UPDATE)
+                cx.emit(Opcode.TOGETHER, [place.view.pointer], attribute=UPDATE)
             old = grids.read(cx, place) if isinstance(place, TileGrid) else memory.read(cx, place)
             _write(cx, place, updated(_as_stored(old)))
         case ast.Attribute():
@@ -222,18 +222,18 @@ def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Ca
 def _reversed(cx: Context, over: Range) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
     """Counts down from just past the last item, so that no bound wraps."""
     if isinstance(over.step, ir.Const) and over.step.value == 1:
-        return [over.stop, over.start, memory.int64(-1)], lambda i: python_int(cx.op(Code.SUB, i, 1))
-    upwards = cx.op(Code.LT, 0, over.step)
+        return [over.stop, over.start, memory.int64(-1)], lambda i: python_int(cx.op(Opcode.SUB, i, 1))
+    upwards = cx.op(Opcode.LT, 0, over.step)
     low, high = cx.select(upwards, over.start, over.stop), cx.select(upwards, over.stop, over.start)
-    distance = cx.cast(cx.op(Code.SUB, cx.op(Code.SUB, high, low), 1), u64)
-    stride = cx.cast(cx.select(upwards, over.step, cx.op(Code.SUB, 0, over.step)), u64)
-    last = cx.cast(cx.op(Code.MIN, cx.op(Code.FLOORDIV, distance, stride), i64.max), i64)
+    distance = cx.cast(cx.op(Opcode.SUB, cx.op(Opcode.SUB, high, low), 1), u64)
+    stride = cx.cast(cx.select(upwards, over.step, cx.op(Opcode.SUB, 0, over.step)), u64)
+    last = cx.cast(cx.op(Opcode.MIN, cx.op(Opcode.FLOORDIV, distance, stride), i64.max), i64)
     bounds = [
-        cx.select(cx.op(Code.LT, low, high), last, memory.int64(-1)),
+        cx.select(cx.op(Opcode.LT, low, high), last, memory.int64(-1)),
         memory.int64(-1),
         memory.int64(-1),
     ]
-    return bounds, lambda i: python_int(cx.op(Code.ADD, over.start, cx.op(Code.MUL, i, over.step)))
+    return bounds, lambda i: python_int(cx.op(Opcode.ADD, over.start, cx.op(Opcode.MUL, i, over.step)))
 
 
 def leave(cx: Context, value: Any) -> NoReturn:

@@ -13,7 +13,7 @@ from inbounds.frontend.context import Context
 from inbounds.ir import nodes as ir
 from inbounds.ir import tidy
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import ARITHMETIC, Code
+from inbounds.ir.ops import ARITHMETIC, Opcode
 
 
 def _computed_from(program: ir.Program, values: Iterable[ir.Value]) -> set[ir.Value]:
@@ -36,7 +36,7 @@ def counts_threads(cx: Context) -> bool:
     if not cx.grid_sizes:
         return False
     counts = _computed_from(cx.program, cx.grid_sizes)
-    quotients = [op for op in cx.program.ops({Code.FLOORDIV}) if op.results[0] not in cx.grid_sizes]
+    quotients = [op for op in cx.program.ops({Opcode.FLOORDIV}) if op.results[0] not in cx.grid_sizes]
     by_blocks = [op for op in quotients if _is_whole_blocks(op.args[1])]
     shares = _computed_from(cx.program, (op.results[0] for op in by_blocks))
     if any(op.args[0] in counts for op in by_blocks):
@@ -47,7 +47,7 @@ def counts_threads(cx: Context) -> bool:
         if isinstance(node, ir.Loop | ir.For):
             strides = node.carried + node.args[2:3] * isinstance(node, ir.For)
         else:
-            is_product = isinstance(node, ir.Op) and node.code is Code.MUL
+            is_product = isinstance(node, ir.Op) and node.code is Opcode.MUL
             strides = node.args * (is_product and any(map(_is_whole_blocks, node.args)))
         if not counts.isdisjoint(strides):
             return True
@@ -62,7 +62,7 @@ def require_whole_blocks(cx: Context) -> None:
             cx.where, size = node.where, ir.FORALL_BLOCK
             detail = f"a multiple of {size} threads, which this loop counts on, or kernel[blocks, threads]"
             with cx.inside(start := list[ir.Node]()):
-                is_whole = cx.op(Code.EQ, cx.op(Code.MOD, cx.domain[-1], size), 0)
+                is_whole = cx.op(Opcode.EQ, cx.op(Opcode.MOD, cx.domain[-1], size), 0)
                 cx.check(is_whole, cx.site(ir.Failure.REQUIREMENT, detail=detail))
             cx.program.body.body[:0] = start
             return

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from inbounds.frontend import attributes, calls, declared, memory, powers, precision, source, stride_loops
+from inbounds.frontend.alignment import VECTOR_BYTES
 from inbounds.frontend.context import Context, Unreachable
-from inbounds.frontend.multiples import VECTOR_BYTES
 from inbounds.frontend.specs import (
     MAX_FORALL_THREADS,
     ArraySpec,

@@ -16,38 +16,38 @@ from inbounds.frontend.memory import int64
 from inbounds.frontend.specs import MAX_RANK
 from inbounds.frontend.values import Number, View, describe, known
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Scalar, boolean, i32, i64
 
 
 def size(cx: Context, shape: Sequence[ir.Value]) -> ir.Value:
     """The product of a view's extents is exact. A part of it wraps only if a later extent is 0."""
-    return functools.reduce(functools.partial(cx.op, Code.MUL), shape, int64(1))
+    return functools.reduce(functools.partial(cx.op, Opcode.MUL), shape, int64(1))
 
 
-def _joined(cx: Context, code: Code, conditions: Sequence[ir.Value]) -> ir.Value:
+def _joined(cx: Context, code: Opcode, conditions: Sequence[ir.Value]) -> ir.Value:
     return functools.reduce(functools.partial(cx.op, code), conditions)
 
 
 def _require(cx: Context, view: View, subject: str, problem: str, *alternatives: ir.Value) -> None:
     cx.check(
-        _joined(cx, Code.OR, alternatives), cx.site(ir.Failure.LAYOUT, subject, detail=problem), view.shape
+        _joined(cx, Opcode.OR, alternatives), cx.site(ir.Failure.LAYOUT, subject, detail=problem), view.shape
     )
 
 
 def _is_multiple(cx: Context, value: ir.Value, power_of_two: int) -> ir.Value:
-    return cx.op(Code.EQ, cx.op(Code.AND, value, power_of_two - 1), 0)
+    return cx.op(Opcode.EQ, cx.op(Opcode.AND, value, power_of_two - 1), 0)
 
 
 def _is_aligned(cx: Context, pointer: ir.Value, alignment: int) -> ir.Value:
-    return _is_multiple(cx, cx.op(Code.ADDRESS, pointer, type=i64), alignment)
+    return _is_multiple(cx, cx.op(Opcode.ADDRESS, pointer, type=i64), alignment)
 
 
 def _require_unit_stride(cx: Context, view: View, subject: str, action: str) -> None:
-    dense = cx.op(Code.EQ, view.strides[-1], view.element.itemsize)
+    dense = cx.op(Opcode.EQ, view.strides[-1], view.element.itemsize)
     if known(Number(dense)) is not True:
         problem = f"{action}, as its last axis is not contiguous"
-        _require(cx, view, subject, problem, dense, cx.op(Code.LE, view.shape[-1], 1))
+        _require(cx, view, subject, problem, dense, cx.op(Opcode.LE, view.shape[-1], 1))
 
 
 def reinterpret(cx: Context, view: View, subject: str, dtype: Any) -> View:
@@ -59,19 +59,19 @@ def reinterpret(cx: Context, view: View, subject: str, dtype: Any) -> View:
     if element.itemsize != view.element.itemsize:
         _require_unit_stride(cx, view, subject, action)
         if view.element.itemsize > 1:  # The rows of an empty view can have any length.
-            fits = cx.op(Code.LE, shape[-1], i64.max // view.element.itemsize)
+            fits = cx.op(Opcode.LE, shape[-1], i64.max // view.element.itemsize)
             _require(cx, view, subject, f"{action}, as its rows are longer than 2**63 - 1 bytes", fits)
-        length = cx.op(Code.MUL, shape[-1], view.element.itemsize)
+        length = cx.op(Opcode.MUL, shape[-1], view.element.itemsize)
         if view.element.itemsize % element.itemsize:
-            whole = cx.op(Code.EQ, cx.op(Code.MOD, length, element.itemsize), 0)
+            whole = cx.op(Opcode.EQ, cx.op(Opcode.MOD, length, element.itemsize), 0)
             _require(cx, view, subject, f"{action}, as its rows are not a whole number of them", whole)
-        shape[-1], strides[-1] = cx.op(Code.FLOORDIV, length, element.itemsize), int64(element.itemsize)
+        shape[-1], strides[-1] = cx.op(Opcode.FLOORDIV, length, element.itemsize), int64(element.itemsize)
     if element.alignment > view.element.alignment:
         problem = f"{action}, as it is not aligned to {element.alignment} bytes"
         _require(cx, view, subject, problem, _is_aligned(cx, view.pointer, element.alignment))
         for extent, stride in zip(shape, strides, strict=True):
             if known(Number(aligned := _is_multiple(cx, stride, element.alignment))) is not True:
-                _require(cx, view, subject, problem, aligned, cx.op(Code.LE, extent, 1))
+                _require(cx, view, subject, problem, aligned, cx.op(Opcode.LE, extent, 1))
     return View(view.pointer, element, tuple(shape), tuple(strides))
 
 
@@ -84,22 +84,22 @@ def reshape(cx: Context, view: View, subject: str, *given: Any) -> View:
     total, mismatch = size(cx, view.shape), "cannot be reshaped, as the new shape has another size"
     stated = [extent for axis, extent in enumerate(shape) if axis not in inferred]
     for extent in stated:
-        _require(cx, view, subject, "cannot be reshaped to a negative extent", cx.op(Code.LE, 0, extent))
+        _require(cx, view, subject, "cannot be reshaped to a negative extent", cx.op(Opcode.LE, 0, extent))
     if len(stated) > 1:
         _require(cx, view, subject, mismatch, _product_fits(cx, stated))
     if inferred:
         if len(view.shape) > 1:  # so that the new extent does not rest on how the launch bounds a product
-            _require(cx, view, subject, "cannot be reshaped, as it is too large", cx.op(Code.LE, 0, total))
-        _require(cx, view, subject, mismatch, cx.op(Code.LT, 0, size(cx, stated)))
-        shape[inferred[0]] = cx.op(Code.FLOORDIV, total, size(cx, stated))
+            _require(cx, view, subject, "cannot be reshaped, as it is too large", cx.op(Opcode.LE, 0, total))
+        _require(cx, view, subject, mismatch, cx.op(Opcode.LT, 0, size(cx, stated)))
+        shape[inferred[0]] = cx.op(Opcode.FLOORDIV, total, size(cx, stated))
     if stated:
-        _require(cx, view, subject, mismatch, cx.op(Code.EQ, size(cx, shape), total))
+        _require(cx, view, subject, mismatch, cx.op(Opcode.EQ, size(cx, shape), total))
 
     step = view.strides[0] if len(view.shape) == 1 else int64(view.element.itemsize)
     dense = _dense_strides(cx, view.shape, step)
     for extent, stride, expected in zip(view.shape, view.strides, dense, strict=True):
-        if stride is not expected and known(Number(agrees := cx.op(Code.EQ, stride, expected))) is not True:
-            trivial = cx.op(Code.LE, extent, 1), cx.op(Code.EQ, total, 0)
+        if stride is not expected and known(Number(agrees := cx.op(Opcode.EQ, stride, expected))) is not True:
+            trivial = cx.op(Opcode.LE, extent, 1), cx.op(Opcode.EQ, total, 0)
             _require(cx, view, subject, "cannot be reshaped, as it is not contiguous", agrees, *trivial)
     return View(view.pointer, view.element, tuple(shape), _dense_strides(cx, shape, step))
 
@@ -111,17 +111,19 @@ def _product_fits(cx: Context, extents: Sequence[ir.Value]) -> ir.Value:
         return ir.Const(boolean, product < 2**64)
     product, steps = extents[0], []
     for extent in extents[2:]:  # If it ends as 0, it may wrap on the way.
-        product = cx.select(cx.op(Code.EQ, extent, 0), int64(0), product)
+        product = cx.select(cx.op(Opcode.EQ, extent, 0), int64(0), product)
     for extent in extents[1:]:  # Factors that have over 64 bits between them give at least 2**63.
-        zeros = (cx.op(Code.CLZ, factor, type=i32) for factor in (product, extent))
-        steps.append(cx.op(Code.LE, 64, cx.op(Code.ADD, *zeros)))
-        product = cx.op(Code.MUL, product, extent)
-    modest = [cx.op(Code.LT, extent, 2 ** (62 // len(extents))) for extent in extents]  # which can be proved
-    return cx.op(Code.OR, _joined(cx, Code.AND, modest), _joined(cx, Code.AND, steps))
+        zeros = (cx.op(Opcode.CLZ, factor, type=i32) for factor in (product, extent))
+        steps.append(cx.op(Opcode.LE, 64, cx.op(Opcode.ADD, *zeros)))
+        product = cx.op(Opcode.MUL, product, extent)
+    modest = [
+        cx.op(Opcode.LT, extent, 2 ** (62 // len(extents))) for extent in extents
+    ]  # which can be proved
+    return cx.op(Opcode.OR, _joined(cx, Opcode.AND, modest), _joined(cx, Opcode.AND, steps))
 
 
 def _dense_strides(cx: Context, shape: Sequence[ir.Value], step: ir.Value) -> tuple[ir.Value, ...]:
-    return tuple(cx.op(Code.MUL, step, size(cx, shape[axis + 1 :])) for axis in range(len(shape)))
+    return tuple(cx.op(Opcode.MUL, step, size(cx, shape[axis + 1 :])) for axis in range(len(shape)))
 
 
 def vector(
@@ -137,7 +139,7 @@ def vector(
         pointer = memory.advance(cx, pointer, row, view.strides[outer])
     first, shown = memory.position(cx, index[-1], view.shape[axis])
     site = cx.site(ir.Failure.VECTOR, subject, axis, str(count))
-    for end in (first, cx.op(Code.ADD, first, count - 1)):
+    for end in (first, cx.op(Opcode.ADD, first, count - 1)):
         cx.check_range(end, view.shape[axis], site, [shown, *view.shape])
     _require_unit_stride(cx, view, subject, "cannot be accessed as a vector")
     pointer = memory.advance(cx, pointer, first, int64(element.itemsize))

@@ -8,7 +8,7 @@ from typing import Any
 
 from inbounds.ir.folding import constant, fold
 from inbounds.ir.nodes import Check, Const, Op, RangeCheck, Region, Site, Value
-from inbounds.ir.ops import COMPARISONS, Code
+from inbounds.ir.ops import COMPARISONS, Opcode
 from inbounds.ir.types import Scalar, Type, bf16, boolean, f16, f32, f64, i64, u64
 from inbounds.support.location import Location
 
@@ -29,13 +29,13 @@ class Builder:
             self.region = outer
 
     def emit(
-        self, code: Code, args: Sequence[Value] = (), types: Sequence[Type] = (), attribute: Any = None
+        self, code: Opcode, args: Sequence[Value] = (), types: Sequence[Type] = (), attribute: Any = None
     ) -> list[Value]:
         results = [Value(type) for type in types]
         self.region.append(Op(list(args), results, self.where, code, attribute))
         return list(results)
 
-    def op(self, code: Code, *args: Value | int, type: Type | None = None, attribute: Any = None) -> Value:
+    def op(self, code: Opcode, *args: Value | int, type: Type | None = None, attribute: Any = None) -> Value:
         """An operation with one result. Plain integers take the type of the first operand that has one."""
         first = next((arg.type for arg in args if isinstance(arg, Value)), i64)
         values = [arg if isinstance(arg, Value) else Const(first, arg) for arg in args]
@@ -43,10 +43,10 @@ class Builder:
         return fold(code, values, result) or self.emit(code, values, [result], attribute)[0]
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
-        return self.op(Code.SELECT, condition, if_true, if_false, type=if_true.type)
+        return self.op(Opcode.SELECT, condition, if_true, if_false, type=if_true.type)
 
     def negate(self, condition: Value) -> Value:
-        return self.op(Code.XOR, condition, 1)
+        return self.op(Opcode.XOR, condition, 1)
 
     def cast(self, value: Value, to: Scalar) -> Value:
         """Any number as any other type, in the steps that CAST allows."""
@@ -58,19 +58,19 @@ class Builder:
         if source in (f16, bf16) and to is not f32:
             return self.cast(self.cast(value, f32), to)
         if to is boolean:
-            return self.op(Code.NE, value if source.bits >= 32 else self.cast(value, i64), 0)
+            return self.op(Opcode.NE, value if source.bits >= 32 else self.cast(value, i64), 0)
         if to is bf16 and source in (i64, u64):
             value = self._rounded_to_odd(value)
         if to in (f16, bf16) and not source.is_float:
             value = self.cast(value, f32 if source.bits <= 16 else f64)
-        return self.op(Code.CAST, value, type=to)
+        return self.op(Opcode.CAST, value, type=to)
 
     def _rounded_to_odd(self, value: Value) -> Value:
         """An integer that fits a double and rounds to any shorter float as `value` does."""
-        sticky = self.op(Code.ADD, self.op(Code.AND, value, 0x7FF), 0x7FF)
-        cut = self.op(Code.AND, self.op(Code.OR, value, sticky), ~0x7FF)
-        top = self.op(Code.SHR, value, 53)
-        fits = self.op(Code.EQ, top, self.op(Code.SHR, top, 11))
+        sticky = self.op(Opcode.ADD, self.op(Opcode.AND, value, 0x7FF), 0x7FF)
+        cut = self.op(Opcode.AND, self.op(Opcode.OR, value, sticky), ~0x7FF)
+        top = self.op(Opcode.SHR, value, 53)
+        fits = self.op(Opcode.EQ, top, self.op(Opcode.SHR, top, 11))
         return self.select(fits, value, cut)
 
     def check(self, condition: Value, site: Site, reported: Sequence[Value] = ()) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Scalar, Type
 from inbounds.support.location import Location
 
@@ -125,7 +125,7 @@ class Node:
 
 @dataclass(eq=False, slots=True)
 class Op(Node):
-    code: Code
+    code: Opcode
     attribute: Any = None
 
 
@@ -263,7 +263,7 @@ class Program:
     def checks(self) -> list[AnyCheck]:
         return [node for node in walk(self.body.body) if isinstance(node, Check | RangeCheck)]
 
-    def ops(self, codes: frozenset[Code] | set[Code]) -> list[Op]:
+    def ops(self, codes: frozenset[Opcode] | set[Opcode]) -> list[Op]:
         return [node for node in walk(self.body.body) if isinstance(node, Op) and node.code in codes]
 
 

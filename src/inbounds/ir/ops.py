@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 
 
-class Code(enum.Enum):
+class Opcode(enum.Enum):
     """An operation. Operands and result share one type unless a comment says otherwise.
 
     Integer arithmetic wraps, and takes its signedness from the type. It is done in 32 or 64 bits, and
@@ -104,24 +104,24 @@ class Code(enum.Enum):
     WARP_SYNC = enum.auto()
 
 
-def _span(first: Code, last: Code) -> frozenset[Code]:
-    return frozenset(code for code in Code if first.value <= code.value <= last.value)
+def _span(first: Opcode, last: Opcode) -> frozenset[Opcode]:
+    return frozenset(code for code in Opcode if first.value <= code.value <= last.value)
 
 
-COMPARISONS = _span(Code.EQ, Code.LE)
-ARITHMETIC = _span(Code.ADD, Code.BIT_CAST)
-IDENTITIES = _span(Code.GLOBAL_ID, Code.GRID_SIZE)
-ATOMICS = _span(Code.ATOMIC, Code.ATOMIC_STORE)
-BLOCK_COLLECTIVES = _span(Code.BARRIER, Code.BLOCK_BROADCAST)
-WARP_COLLECTIVES = _span(Code.SHUFFLE, Code.WARP_SYNC)
+COMPARISONS = _span(Opcode.EQ, Opcode.LE)
+ARITHMETIC = _span(Opcode.ADD, Opcode.BIT_CAST)
+IDENTITIES = _span(Opcode.GLOBAL_ID, Opcode.GRID_SIZE)
+ATOMICS = _span(Opcode.ATOMIC, Opcode.ATOMIC_STORE)
+BLOCK_COLLECTIVES = _span(Opcode.BARRIER, Opcode.BLOCK_BROADCAST)
+WARP_COLLECTIVES = _span(Opcode.SHUFFLE, Opcode.WARP_SYNC)
 COLLECTIVES = BLOCK_COLLECTIVES | WARP_COLLECTIVES
-COPIES = _span(Code.COPY, Code.AWAIT_COPIES)
-NEEDS_WHOLE_BLOCK = BLOCK_COLLECTIVES | {Code.TOGETHER, Code.MATMUL}
-WRITES = frozenset({Code.STORE, Code.ATOMIC, Code.COMPARE_EXCHANGE, Code.ATOMIC_STORE})
+COPIES = _span(Opcode.COPY, Opcode.AWAIT_COPIES)
+NEEDS_WHOLE_BLOCK = BLOCK_COLLECTIVES | {Opcode.TOGETHER, Opcode.MATMUL}
+WRITES = frozenset({Opcode.STORE, Opcode.ATOMIC, Opcode.COMPARE_EXCHANGE, Opcode.ATOMIC_STORE})
 # Operations whose result depends on their operands alone.
-PURE = ARITHMETIC | IDENTITIES | {Code.ELEMENT, Code.ADDRESS, Code.TABLE}
+PURE = ARITHMETIC | IDENTITIES | {Opcode.ELEMENT, Opcode.ADDRESS, Opcode.TABLE}
 # Operations that may be dropped when nothing uses their results.
-REMOVABLE = PURE | {Code.LOAD, Code.SHARED, Code.LOCAL}
+REMOVABLE = PURE | {Opcode.LOAD, Opcode.SHARED, Opcode.LOCAL}
 
 WARP_SIZE = 32
 

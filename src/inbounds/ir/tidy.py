@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import IDENTITIES, REMOVABLE, Code
+from inbounds.ir.ops import IDENTITIES, REMOVABLE, Opcode
 
 Edges = dict[ir.Value, list[ir.Value]]
 
@@ -65,7 +65,10 @@ def _gather_sources(program: ir.Program) -> None:
             if not (isinstance(node, ir.Op) and node.code in REMOVABLE and not node.args):
                 kept.append(node)
                 continue
-            keys = {Code.TABLE: id(node.attribute), **dict.fromkeys(IDENTITIES, (node.code, node.attribute))}
+            keys = {
+                Opcode.TABLE: id(node.attribute),
+                **dict.fromkeys(IDENTITIES, (node.code, node.attribute)),
+            }
             replacements[node.results[0]] = first.setdefault(keys.get(node.code, node), node).results[0]
         region[:] = kept
 

@@ -6,15 +6,34 @@ from collections.abc import Sequence
 
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, boolean
 
 _SAME_TYPE = {
-    *(Code.ADD, Code.SUB, Code.MUL, Code.FLOORDIV, Code.MOD, Code.MIN, Code.MAX, Code.AND, Code.OR, Code.XOR),
-    *(Code.DIV, Code.NEG, Code.FMA, Code.MATH, Code.FUNNEL_LEFT, Code.FUNNEL_RIGHT, Code.BYTE_PERMUTE),
-    *(Code.BIT_REVERSE, Code.WARP_SUM, Code.WARP_SCAN),
+    *(
+        Opcode.ADD,
+        Opcode.SUB,
+        Opcode.MUL,
+        Opcode.FLOORDIV,
+        Opcode.MOD,
+        Opcode.MIN,
+        Opcode.MAX,
+        Opcode.AND,
+        Opcode.OR,
+        Opcode.XOR,
+    ),
+    *(
+        Opcode.DIV,
+        Opcode.NEG,
+        Opcode.FMA,
+        Opcode.MATH,
+        Opcode.FUNNEL_LEFT,
+        Opcode.FUNNEL_RIGHT,
+        Opcode.BYTE_PERMUTE,
+    ),
+    *(Opcode.BIT_REVERSE, Opcode.WARP_SUM, Opcode.WARP_SCAN),
 }
-_ADDRESSED = ops.ATOMICS | {Code.LOAD, Code.STORE, Code.ELEMENT, Code.ADDRESS}
+_ADDRESSED = ops.ATOMICS | {Opcode.LOAD, Opcode.STORE, Opcode.ELEMENT, Opcode.ADDRESS}
 
 
 class InvalidProgram(Exception):
@@ -84,7 +103,7 @@ def _well_typed(node: ir.Node) -> bool:
             return len({*args, *results}) == 1 and node.args[0].type.bits not in (8, 16)
         case ir.Op(code=code) if code in ops.COMPARISONS:
             return args[0] is args[1] and results == [boolean]
-        case ir.Op(code=Code.SELECT):
+        case ir.Op(code=Opcode.SELECT):
             return args == [boolean, *results, *results]
         case ir.Op(code=code):
             return code not in _ADDRESSED or isinstance(args[0], Pointer)

@@ -9,7 +9,7 @@ import platform
 from dataclasses import KW_ONLY, dataclass
 
 from inbounds.checks.access import LIMITS
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.runtime import scope
 from inbounds.runtime.cuda import driver
 from inbounds.runtime.cuda.driver import Gpu
@@ -110,10 +110,10 @@ def _cpu_info(threads: int) -> DeviceInfo:
         os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0,
         multiprocessors=threads,
         threads_per_multiprocessor=_LARGEST_BLOCK,
-        shared_memory_per_block=LIMITS[Code.SHARED],
-        shared_memory_per_multiprocessor=LIMITS[Code.SHARED],
+        shared_memory_per_block=LIMITS[Opcode.SHARED],
+        shared_memory_per_multiprocessor=LIMITS[Opcode.SHARED],
         features=DeviceFeatures(
-            host_memory=True, f64=True, shared_bytes=LIMITS[Code.SHARED], blocks_may_wait=True
+            host_memory=True, f64=True, shared_bytes=LIMITS[Opcode.SHARED], blocks_may_wait=True
         ),
     )
 

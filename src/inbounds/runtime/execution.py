@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.codegen.record import Stop
+from inbounds.codegen.fault_record import FaultRecord
 from inbounds.ir import nodes as ir
 from inbounds.runtime import arrays, audit, faults, scope, tensors
 from inbounds.runtime.arguments import Arguments
@@ -85,7 +85,7 @@ class CpuCall(Call):
         if stop:
             raise self._explain(stop)
 
-    def _interpret(self, words: list[Any], blocks: Any, log: Any) -> Stop | None:
+    def _interpret(self, words: list[Any], blocks: Any, log: Any) -> FaultRecord | None:
         from inbounds.codegen import interpreter  # Few processes need it.
         from inbounds.runtime import hazards
 
@@ -97,7 +97,7 @@ class CpuCall(Call):
         except (interpreter.Race, interpreter.UnwrittenUse) as hazard:
             raise hazards.explain(program.geometry, self.domain, self._recorded_at(), hazard) from None
 
-    def _explain(self, stop: Stop) -> Exception:
+    def _explain(self, stop: FaultRecord) -> Exception:
         return faults.explain(self.legend, self.domain, "cpu", self._recorded_at(), stop)
 
     def _recorded_at(self) -> str:

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.codegen.record import DIVERGED, Stop
+from inbounds.codegen.fault_record import DIVERGED, FaultRecord
 from inbounds.ir import nodes as ir
 from inbounds.ir.types import boolean, f64, u64
 from inbounds.runtime.legend import Legend
 from inbounds.support.errors import AssertError, BoundsError, DivisionError, Fault
 
 
-def explain(legend: Legend, domain: Sequence[int], device: str, after: str, stop: Stop) -> Fault:
+def explain(legend: Legend, domain: Sequence[int], device: str, after: str, stop: FaultRecord) -> Fault:
     """`domain` is the grid in blocks, or the shape given to `forall`."""
     if stop.site == DIVERGED:
         problem = "a block's threads met at different collectives: an array that decides this was changed"

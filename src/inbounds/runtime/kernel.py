@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from inbounds.checks.options import Options, Request
+from inbounds.checks.options import CompileOptions, KernelOptions
 from inbounds.frontend.specs import MAX_FORALL_THREADS, MAX_RANK, Spec
 from inbounds.ir import nodes as ir
 from inbounds.language.function import Function, surrounding_names
@@ -31,13 +31,13 @@ _MOST_LAUNCHES = 256  # that a kernel remembers, by their grid
 _MOST_VERSIONS = 8  # of one signature, which differ in what they read from the surrounding program
 
 T = TypeVar("T")
-_Signature = tuple[tuple[Spec, ...], ir.Geometry, Options]
+_Signature = tuple[tuple[Spec, ...], ir.Geometry, CompileOptions]
 
 
 class Kernel(Picklable):
     """A function compiled for the CPU or a GPU. Launch it with `[blocks, threads]` or `.forall(shape)`."""
 
-    def __init__(self, function: Function, request: Request) -> None:
+    def __init__(self, function: Function, request: KernelOptions) -> None:
         functools.update_wrapper(self, function.python)
         self._function, self._request = function, request
         parameters = function.signature.parameters.values()
@@ -46,7 +46,10 @@ class Kernel(Picklable):
             parameter.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for parameter in parameters
         )
         self._count = len(self._names) if positional else -1  # of arguments that need no binding
-        self._options: tuple[int, Options | None] = 0, None  # as they were after so many changes of settings
+        self._options: tuple[int, CompileOptions | None] = (
+            0,
+            None,
+        )  # as they were after so many changes of settings
         self._launches: dict[Any, Launch] = {}
         self._tables: dict[Any, tuple[ir.Geometry, shortcuts.Table]] = {}
         self._analysed: dict[_Signature, tuple[Analysed, ...]] = {}  # the newest version first
@@ -198,10 +201,10 @@ def kernel(python: Callable[..., None] | None = None, /, **options: Any) -> Any:
     optimiser, the driver's too. `sanitize=True` makes code for compute-sanitizer. `max_registers` limits
     a GPU thread's registers, so that more threads run at once.
     """
-    known = [field.name for field in dataclasses.fields(Request)]
+    known = [field.name for field in dataclasses.fields(KernelOptions)]
     if unknown := options.keys() - set(known):
         raise SettingError(f"a kernel has no option `{min(unknown)}`; it has {', '.join(known)}")
-    request = Request(**options)
+    request = KernelOptions(**options)
 
     def decorate(python: Callable[..., None]) -> Kernel:
         return Kernel(Function(python, surrounding_names()), request)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inbounds.frontend.multiples import VECTOR_BYTES
+from inbounds.frontend.alignment import VECTOR_BYTES
 from inbounds.frontend.specs import ArraySpec
 from inbounds.language.struct import struct_of
 from inbounds.runtime.buffers import describe

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from inbounds.checks import access, block_atomics, lost_updates, uniformity
-from inbounds.checks.options import Options
-from inbounds.checks.plan import Plan
+from inbounds.checks.options import CompileOptions, TargetTraits
+from inbounds.checks.plan import CheckPlan
 from inbounds.codegen.cpu import native, scheduler
 from inbounds.codegen.cuda import kernel as cuda
 from inbounds.codegen.cuda.ptx import compile_ptx
@@ -23,7 +23,7 @@ from inbounds.runtime import legend, workers
 from inbounds.runtime.cache import store, summaries
 from inbounds.runtime.cache.reads import Reads
 from inbounds.support import float_mode
-from inbounds.support.collector import without_collections
+from inbounds.support.gc_pause import gc_paused
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
 
@@ -34,13 +34,13 @@ class Passes:
     """Making one runs those that all variants share. `failed` has the positions of the false launch tests."""
 
     @float_mode.in_standard
-    @without_collections()
+    @gc_paused()
     def __init__(
         self,
         function: Function,
         specs: Mapping[str, Spec],
         geometry: ir.Geometry,
-        options: Options,
+        options: CompileOptions,
         reads: Reads,
     ) -> None:
         self.options, self.reads = options, reads
@@ -53,12 +53,12 @@ class Passes:
             relied_on = uniformity.verify(program, found)
             races = lost_updates.find(program, found)
         with timed("compile", "prover"):
-            self.plan = Plan(program, options, races)
+            self.plan = CheckPlan(program, options, races)
         self.summary = summaries.summarise(self.plan, found.written, relied_on, reads)
 
     @float_mode.in_standard
     def for_gpu(self, failed: frozenset[int], aliased: bool, capability: int) -> store.Entry:
-        program = self._placed(failed, True, aliased)
+        program = self._placed(failed, cuda.TRAITS, aliased)
         with timed("compile", "lowering"):
             source = cuda.lower(program, self._unshared(aliased), capability, self.options)
         with timed("compile", "LLVM"):
@@ -68,7 +68,7 @@ class Passes:
 
     @float_mode.in_standard
     def for_cpu(self, failed: frozenset[int], aliased: bool, reverse: bool) -> store.Entry:
-        program = self._placed(failed, False, aliased)
+        program = self._placed(failed, scheduler.TRAITS, aliased)
         with timed("compile", "lowering"):
             source = scheduler.lower(program, self._unshared(aliased), reverse)
         self._dump(program, ll=source.llvm)
@@ -78,9 +78,9 @@ class Passes:
             code = native.compile_object(source.llvm, self.options.opt_level)
         return self._entry(program, (source.workspace_bytes, workers.light_items(threads, has_loops)), code)
 
-    def _placed(self, failed: frozenset[int], for_gpu: bool, aliased: bool) -> ir.Program:
+    def _placed(self, failed: frozenset[int], target: TargetTraits, aliased: bool) -> ir.Program:
         with timed("compile", "placement"):
-            program = self.plan.placed(failed, for_gpu, aliased)
+            program = self.plan.placed(failed, target, aliased)
             verify(program)
         return program
 

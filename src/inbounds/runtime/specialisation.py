@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from inbounds.checks import host
-from inbounds.checks.options import Options
+from inbounds.checks import host_expressions
+from inbounds.checks.options import CompileOptions
 from inbounds.codegen.cpu import native
 from inbounds.codegen.cuda.ptx import libdevice_identity
 from inbounds.frontend.specs import Spec
@@ -21,16 +21,16 @@ from inbounds.runtime.cache.summaries import Summary
 from inbounds.runtime.cuda.launch import LoadedKernel
 from inbounds.runtime.devices import Device, name_of
 from inbounds.runtime.legend import Legend
-from inbounds.support.collector import without_collections
 from inbounds.support.errors import CompileError, LaunchError
 from inbounds.support.float_mode import in_standard
 from inbounds.support.forking import lock_against_fork
+from inbounds.support.gc_pause import gc_paused
 from inbounds.support.lazy import lazy
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
 
 if TYPE_CHECKING:
-    from inbounds.checks.plan import Plan
+    from inbounds.checks.plan import CheckPlan
     from inbounds.runtime.passes import Passes
 
 # Threads never repeat each other's work, but one can analyse a kernel while another is in LLVM, which needs
@@ -66,7 +66,7 @@ class Analysed:
         function: Function,
         specs: Mapping[str, Spec],
         geometry: ir.Geometry,
-        options: Options,
+        options: CompileOptions,
         afresh: bool = False,
     ) -> None:
         self.function, self.specs, self.geometry, self.options = function, specs, geometry, options
@@ -83,13 +83,15 @@ class Analysed:
                 summaries.save(self.reads, self.summary)
         self.written, self.relied_on = set(self.summary.written), set(self.summary.relied_on)
         axes = geometry.rank if isinstance(geometry, ir.Forall) else 3
-        self.run_tests = host.evaluator([t.expression for t in self.summary.tests], self.summary.words, axes)
+        self.run_tests = host_expressions.evaluator(
+            [t.expression for t in self.summary.tests], self.summary.words, axes
+        )
         self.outcomes: set[frozenset[int]] = set()
         self.specialisations: dict[Variant, Specialisation] = {}
 
     def _run_passes(self, cached: Reads | None) -> tuple[Reads, Summary]:
         # The compiler is a large part of the package, and a process that finds its kernels never loads it.
-        with without_collections():
+        with gc_paused():
             from inbounds.runtime.passes import Passes
 
         reads = Reads(self.function, self.signature, cached)
@@ -128,7 +130,7 @@ class Analysed:
         return self._passes
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> CheckPlan:
         return self.passes.plan
 
     @property
@@ -175,7 +177,7 @@ class Specialisation:
         return self.analysed.program
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> CheckPlan:
         return self.analysed.plan
 
     def ptx(self, capability: int = 90) -> str:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinMethodType, ModuleType
 from typing import Any
 
-from inbounds.codegen import guards, launcher
+from inbounds.codegen.fast_path import cuda_launch, guards
 from inbounds.runtime.cache import objects
 from inbounds.runtime.cuda.driver import Gpu
 
 # The two modules are compiled apart, since a kernel's first launch needs no guards.
 _CONVENTIONS = {
-    launcher: {"launch": objects.FAST_CALL, "replay": objects.ONE_ARGUMENT},
+    cuda_launch: {"launch": objects.FAST_CALL, "replay": objects.ONE_ARGUMENT},
     guards: {"read_arrays": objects.FAST_CALL, "bindings_hold": objects.NO_ARGUMENTS},
 }
 # In the order of a plan's words, after the function that launches.
@@ -41,18 +41,20 @@ def plan_for(gpu: Gpu, driver_function: str, handle: Any, despite_capture: bool)
     """The words with which a plan starts."""
     plan = [*map(gpu.address_of, (driver_function, *_DRIVER_FUNCTIONS)), int(gpu.context), int(handle)]
     if despite_capture:
-        plan[launcher.IS_CAPTURING] = 0
+        plan[cuda_launch.IS_CAPTURING] = 0
     return plan
 
 
 def launch(plan: list[int], formats: str) -> Callable[..., int]:
-    return _builtin(launcher, "launch", struct.pack(f"{launcher.PLAN_WORDS}Q", *plan) + formats.encode())
+    return _builtin(
+        cuda_launch, "launch", struct.pack(f"{cuda_launch.PLAN_WORDS}Q", *plan) + formats.encode()
+    )
 
 
 def replay(gpu: Gpu, graph: Any) -> Callable[[int], int]:
     """A function of the stream, which gives the driver's status."""
     plan = plan_for(gpu, "cuGraphLaunch", graph, despite_capture=True)
-    return _builtin(launcher, "replay", struct.pack(f"{len(plan)}Q", *plan))
+    return _builtin(cuda_launch, "replay", struct.pack(f"{len(plan)}Q", *plan))
 
 
 def c_function(method: object) -> int:
@@ -62,6 +64,6 @@ def c_function(method: object) -> int:
 
 
 def guard(name: str, records: Iterable[Sequence[int]], named: Iterable[object]) -> Callable[..., Any]:
-    """A function of `codegen/guards.py`. It keeps alive the objects that its plan's records name."""
+    """A function of `codegen/fast_path/guards.py`. It keeps alive the objects that its plan names."""
     words = [word for record in records for word in record]
     return _builtin(guards, name, (struct.pack(f"{len(words)}Q", *words), *named))

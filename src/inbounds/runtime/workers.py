@@ -12,7 +12,7 @@ from typing import Any
 
 from inbounds.codegen.cpu import job as fields
 from inbounds.codegen.cpu import linker, pool
-from inbounds.codegen.record import STOP_WORDS, Stop
+from inbounds.codegen.fault_record import FAULT_RECORD_WORDS, FaultRecord
 from inbounds.runtime import interrupts, locks, pool_code
 from inbounds.runtime.legend import Legend
 from inbounds.support import float_mode
@@ -75,7 +75,7 @@ class NativeKernel:
         self.workspace_type = ctypes.c_char * (workspace_bytes + 16)
         self.job_type = _WORD * (fields.PARAMETERS + self.layout.size // 8)
 
-    def run(self, total: int, blocks: Sequence[int], words: Sequence[Any]) -> Stop | None:
+    def run(self, total: int, blocks: Sequence[int], words: Sequence[Any]) -> FaultRecord | None:
         """Raises what a signal handler raises meanwhile, but only once every worker has stopped."""
         job, (x, y, z) = self.job_type(), blocks
         if total < self.light_items and float_mode.is_standard():  # It needs neither help nor interrupting.
@@ -93,7 +93,11 @@ class NativeKernel:
             )
             if not interrupts.launch(job):
                 raise MemoryError(f"there is no room for a block's {size:,} bytes of scratch")
-        return Stop.from_words(job[fields.STOP : fields.STOP + STOP_WORDS]) if job[fields.FAULTED] else None
+        return (
+            FaultRecord.from_words(job[fields.RECORD : fields.RECORD + FAULT_RECORD_WORDS])
+            if job[fields.FAULTED]
+            else None
+        )
 
 
 def light_items(threads_per_item: int, has_loops: bool) -> int:

@@ -8,7 +8,7 @@ give a chunk each in turn. That keeps the workers far apart, since each of those
 together pays for clearing it.
 """
 
-from inbounds.codegen.record import STOP_WORDS
+from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
 from inbounds.codegen.writer import Function, Operand
 
 NEXT = 0  # alone in its cache line, as every worker writes it
@@ -24,8 +24,8 @@ THREAD_STATE = 18  # CPython's, of that thread
 DUE = 19  # the signal that has asked the caller to run Python's handlers, until it does
 STOPPING = 20  # the signal that stops the workers, once the launch is to be abandoned
 FAULTED = 21
-STOP = 22
-PARAMETERS = STOP + STOP_WORDS
+RECORD = 22
+PARAMETERS = RECORD + FAULT_RECORD_WORDS
 
 
 def at(f: Function, base: Operand, field: int) -> Operand:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import COLLECTIVES, IDENTITIES, Code
+from inbounds.ir.ops import COLLECTIVES, IDENTITIES, Opcode
 
 # These are as cheap to compute again as to keep.
-RECOMPUTED = IDENTITIES | {Code.SHARED, Code.LOCAL, Code.TABLE}
+RECOMPUTED = IDENTITIES | {Opcode.SHARED, Opcode.LOCAL, Opcode.TABLE}
 
 
 def kept_across_collectives(program: ir.Program) -> list[ir.Value]:
@@ -33,7 +33,7 @@ def kept_across_collectives(program: ir.Program) -> list[ir.Value]:
             use(node.args)
             if isinstance(node, ir.Op) and node.code in COLLECTIVES:
                 epoch += 1
-                use(node.args[1:] if node.code is Code.SHUFFLE else [])
+                use(node.args[1:] if node.code is Opcode.SHUFFLE else [])
             elif isinstance(node, ir.Loop | ir.For) and node in pausing:
                 epoch += 1
             defined_in.update(dict.fromkeys(ir.definitions(node) if node.regions else (), epoch))

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from inbounds.checks.options import TargetTraits
 from inbounds.codegen.cpu import job, thread
 from inbounds.codegen.cpu.thread import FAULTED, FINISHED, Surroundings, Thread
-from inbounds.codegen.record import DIVERGED
+from inbounds.codegen.fault_record import DIVERGED
 from inbounds.codegen.writer import Function, Operand, scalar_type, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.types import Pointer
+
+TRAITS = TargetTraits(slow_int64=False, branches_delay_loads=False)
 
 
 class CpuSource(NamedTuple):
@@ -193,19 +196,19 @@ class _Scheduler:
 
     def exchange(self, op: ir.Op) -> None:
         f = self.f
-        if op.code in (Code.BALLOT, Code.WARP_BROADCAST):
+        if op.code in (Opcode.BALLOT, Opcode.WARP_BROADCAST):
             self.hand_over(thread.WARP_ACCUMULATOR, thread.WARP_RESULT)
-        elif op.code is not Code.WARP_SYNC:
+        elif op.code is not Opcode.WARP_SYNC:
             words = f"<{WARP_SIZE} x i64>"
             source, result = (
                 f.offset(self.around.exchange, at, "i64") for at in (thread.LANE_SLOTS, thread.LANE_RESULTS)
             )
             lanes = f.let(words, f"load {words}, {source}, align 8")
-            if op.code is not Code.SHUFFLE:
+            if op.code is not Opcode.SHUFFLE:
                 type = op.results[0].type
                 bits, numbers = (f"<{WARP_SIZE} x {name}>" for name in (f"i{type.bits}", scalar_type(type)))
                 lanes = f.convert("bitcast", f.convert("trunc", lanes, bits), numbers)
-                lanes = self.add_up(lanes, "fadd" if type.is_float else "add", op.code is Code.WARP_SCAN)
+                lanes = self.add_up(lanes, "fadd" if type.is_float else "add", op.code is Opcode.WARP_SCAN)
                 lanes = f.convert("zext", f.convert("bitcast", lanes, bits), words)
             f.do(f"store {lanes}, {result}, align 8")
 

@@ -17,12 +17,12 @@ from inbounds.checks.access import padded
 from inbounds.codegen.cpu import job
 from inbounds.codegen.cpu.division import CpuArithmetic
 from inbounds.codegen.cpu.liveness import RECOMPUTED, kept_across_collectives
+from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
 from inbounds.codegen.lowering import Lowering
-from inbounds.codegen.record import STOP_WORDS
 from inbounds.codegen.writer import Function, Label, Module, Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.types import Pointer
 
 FINISHED, FAULTED = 0, -1
@@ -60,13 +60,13 @@ class Thread(Lowering):
         }
         self.shared_bytes = 0
         self.frame_bytes = padded(8 * len(self.slots))
-        self.offsets = {op: self.reserve(op) for op in program.ops({Code.SHARED, Code.LOCAL})}
+        self.offsets = {op: self.reserve(op) for op in program.ops({Opcode.SHARED, Opcode.LOCAL})}
         self.checks_in_loop = 0  # so far in the innermost loop, which may be the one over threads
         self.write()
 
     def reserve(self, op: ir.Op) -> int:
         size = padded(op.attribute)
-        if op.code is Code.SHARED:
+        if op.code is Opcode.SHARED:
             self.shared_bytes += size
             return self.shared_bytes - size
         self.frame_bytes += size if self.pauses else 0
@@ -133,11 +133,11 @@ class Thread(Lowering):
             return self.f.load(self.type_of(value.type), self.f.offset(self.frame, self.slots[value]))
         return super().use(value)
 
-    def identity(self, code: Code, axis: int) -> Operand:
+    def identity(self, code: Opcode, axis: int) -> Operand:
         return self.position[code, axis]
 
     def storage(self, op: ir.Op) -> Operand:
-        if op.code is Code.SHARED:
+        if op.code is Opcode.SHARED:
             return self.f.offset(self.around.shared, self.offsets[op])
         return (
             self.f.offset(self.frame, self.offsets[op])
@@ -147,7 +147,7 @@ class Thread(Lowering):
 
     def hint(self, store: ir.Op) -> str:
         """On x86 only a locked instruction orders such a store. A launch ends in one; a release is none."""
-        is_wanted = store.attribute == ops.UNCACHED and not self.program.ops({Code.ATOMIC_STORE})
+        is_wanted = store.attribute == ops.UNCACHED and not self.program.ops({Opcode.ATOMIC_STORE})
         return ", !nontemporal !{i32 1}" if is_wanted else ""
 
     def stopper(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
@@ -158,7 +158,7 @@ class Thread(Lowering):
         record_stop(self.f, self.around.job, [word(site), self.block, self.number, *words])
         self.f.do(f"ret i32 {FAULTED}")
 
-    def poll(self, waits_on: set[Code]) -> None:
+    def poll(self, waits_on: set[Opcode]) -> None:
         if waits_on & ops.ATOMICS:  # a fault ends its own block at once, so only other blocks can wait for it
             with self.f.unless(is_running(self.f, self.around.job)):
                 self.f.do(f"ret i32 {FAULTED}")
@@ -170,14 +170,14 @@ class Thread(Lowering):
     def collective(self, op: ir.Op) -> Operand | None:
         f, code, args = self.f, op.code, self.uses(op.args)
         by_block = code in ops.BLOCK_COLLECTIVES
-        by_lane = code in (Code.SHUFFLE, Code.WARP_SUM, Code.WARP_SCAN)
+        by_lane = code in (Opcode.SHUFFLE, Opcode.WARP_SUM, Opcode.WARP_SCAN)
         if by_lane:
             f.store(f.to_bits(args[0]), self.exchanged(LANE_SLOTS, self.lane))
         elif args:
             bits = f.to_bits(args[0])
-            if code is Code.BALLOT:
+            if code is Opcode.BALLOT:
                 bits = f.binary("shl", bits, self.lane)
-            elif code is not Code.BLOCK_ANY:
+            elif code is not Opcode.BLOCK_ANY:
                 bits = f.select(
                     f.compare("eq", f.resize(args[1], "i64"), self.number if by_block else self.lane), bits, 0
                 )
@@ -188,7 +188,9 @@ class Thread(Lowering):
         if not op.results:
             return None
         if by_lane:
-            result = self.exchanged(LANE_RESULTS, self.source_lane(op) if code is Code.SHUFFLE else self.lane)
+            result = self.exchanged(
+                LANE_RESULTS, self.source_lane(op) if code is Opcode.SHUFFLE else self.lane
+            )
         else:
             result = self.exchanged(BLOCK_RESULT if by_block else WARP_RESULT)
         return f.from_bits(f.load("i64", result), self.type_of(op.results[0].type))
@@ -201,10 +203,12 @@ class Thread(Lowering):
         return f.select(f.compare("ult", source, WARP_SIZE), source, self.lane)
 
 
-def position_keys(geometry: ir.Geometry) -> list[tuple[Code, int]]:
+def position_keys(geometry: ir.Geometry) -> list[tuple[Opcode, int]]:
     if isinstance(geometry, ir.Forall):
-        return [(Code.GLOBAL_ID, axis) for axis in range(geometry.rank)]
-    return [(code, axis) for code in (Code.THREAD_ID, Code.BLOCK_ID, Code.GRID_SIZE) for axis in range(3)]
+        return [(Opcode.GLOBAL_ID, axis) for axis in range(geometry.rank)]
+    return [
+        (code, axis) for code in (Opcode.THREAD_ID, Opcode.BLOCK_ID, Opcode.GRID_SIZE) for axis in range(3)
+    ]
 
 
 def is_running(f: Function, shared_job: Operand) -> Operand:
@@ -213,7 +217,7 @@ def is_running(f: Function, shared_job: Operand) -> Operand:
 
 
 def record_stop(f: Function, shared_job: Operand, words: Sequence[Operand]) -> None:
-    assert len(words) <= STOP_WORDS
+    assert len(words) <= FAULT_RECORD_WORDS
     name = f"record{len(words)}"
     if name not in f.module.definitions:
         _write_recorder(f.module, name, len(words))
@@ -227,6 +231,6 @@ def _write_recorder(module: Module, name: str, count: int) -> None:
     with f.unless(f.compare("eq", earlier, 0)):
         f.do("ret void")
     for position, value in enumerate(words):
-        f.store(value, f.offset(shared_job, job.STOP + position, "i64"))
+        f.store(value, f.offset(shared_job, job.RECORD + position, "i64"))
     f.do("ret void")
     f.finish(attributes="cold noinline")

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from inbounds.codegen.record import STOP_WORDS
+from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
 from inbounds.codegen.writer import Function, Module, Operand, word
 
 # 64-bit words of the state, in device memory.
 CLAIMED, STOPPED_LAUNCH, RECORD_ADDRESS = range(3)
 STATE_WORDS = 3
 # 64-bit words of the record. The launch is written last, and is never 0.
-LAUNCH, STOP = range(2)
-RECORD_WORDS = STOP + STOP_WORDS
+LAUNCH, RECORD = range(2)
+RECORD_WORDS = RECORD + FAULT_RECORD_WORDS
 
 GLOBAL = "ptr addrspace(1)"
 
@@ -73,7 +73,7 @@ def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
     thread = f.binary("add", _flat(f, "tid", "ntid"), turn)
     words = [f.resize(site, "i64"), _flat(f, "ctaid", "nctaid"), thread, *reported]
     for position, value in enumerate(words):
-        f.do(f"store volatile {value}, {f.offset(record, STOP + position, 'i64')}")
+        f.do(f"store volatile {value}, {f.offset(record, RECORD + position, 'i64')}")
     f.do("fence seq_cst")
     f.do(f"store volatile {launch}, {f.offset(record, LAUNCH, 'i64')}")
     f.do("ret void")

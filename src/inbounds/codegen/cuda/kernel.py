@@ -9,26 +9,27 @@ from typing import ClassVar, NamedTuple
 
 from inbounds.checks.access import padded
 from inbounds.checks.host_floats import HostFloats
-from inbounds.checks.options import Options
+from inbounds.checks.options import CompileOptions, TargetTraits
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.cuda.arithmetic import CudaArithmetic
 from inbounds.codegen.cuda.faults import GLOBAL, special
-from inbounds.codegen.cuda.forall import IndexSpace, Turn, deal_for
 from inbounds.codegen.cuda.lines import LineTable
-from inbounds.codegen.cuda.stencils import Stencil
 from inbounds.codegen.cuda.tiles import TileLowering
+from inbounds.codegen.gpu.coarsening import IndexSpace, Turn, deal_for
+from inbounds.codegen.gpu.stencils import Stencil
 from inbounds.codegen.writer import Operand, word
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.tiles import OPERAND_ALIGNMENT
 from inbounds.ir.types import Pointer, f64
 
+TRAITS = TargetTraits(slow_int64=True, branches_delay_loads=True)
 STATIC_SHARED_LIMIT = 48 << 10
 _REGISTER_FILE = 1 << 16  # in four parts, which give each of their warps a multiple of 8 for a thread
 _POLL_EVERY = 256  # trips of a loop that may be waiting for a stopped thread
 _SHARED = "ptr addrspace(3)"
 _ALL_LANES = word(-1, "i32")
-_REGISTERS = {Code.THREAD_ID: "tid", Code.BLOCK_ID: "ctaid", Code.GRID_SIZE: "nctaid"}
+_REGISTERS = {Opcode.THREAD_ID: "tid", Opcode.BLOCK_ID: "ctaid", Opcode.GRID_SIZE: "nctaid"}
 # The PTX name of each shuffle, and the lane beyond which a source counts as past the edge.
 _SHUFFLES = {"index": ("idx", 31), "xor": ("bfly", 31), "up": ("up", 0), "down": ("down", 31)}
 
@@ -44,7 +45,7 @@ class CudaSource(NamedTuple):
 
 
 def lower(
-    program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: Options
+    program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: CompileOptions
 ) -> CudaSource:
     kernel = _Kernel(program, unshared, capability, options)
     floats = [
@@ -59,7 +60,7 @@ class _Kernel(TileLowering):
     atomic_scope = 'syncscope("device")'
 
     def __init__(
-        self, program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: Options
+        self, program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: CompileOptions
     ) -> None:
         super().__init__(program, unshared, "ib_" + re.sub(r"\W", "_", program.name, flags=re.ASCII))
         f, geometry = self.f, program.geometry
@@ -78,13 +79,15 @@ class _Kernel(TileLowering):
         }
         self.fault_state, self.launch = f.parameter(GLOBAL), f.parameter("i64")
 
-        broadcasts = bool(program.ops({Code.BLOCK_BROADCAST}))
-        needed = sum(padded(op.attribute) for op in program.ops({Code.SHARED})) + 16 * broadcasts
+        broadcasts = bool(program.ops({Opcode.BLOCK_BROADCAST}))
+        needed = sum(padded(op.attribute) for op in program.ops({Opcode.SHARED})) + 16 * broadcasts
         self.is_dynamic, self.dynamic_bytes = needed > STATIC_SHARED_LIMIT, 0
         # What may hold a matrix for the tensor cores comes first, where it needs no padding to be aligned.
-        matrices = [op for op in program.ops({Code.SHARED}) if op.attribute % OPERAND_ALIGNMENT == 0]
+        matrices = [op for op in program.ops({Opcode.SHARED}) if op.attribute % OPERAND_ALIGNMENT == 0]
         self.matrices = {
-            op: self.shared(op.attribute, OPERAND_ALIGNMENT) for op in matrices if program.ops({Code.MATMUL})
+            op: self.shared(op.attribute, OPERAND_ALIGNMENT)
+            for op in matrices
+            if program.ops({Opcode.MATMUL})
         }
         if broadcasts:
             self.mailbox = self.shared(8)
@@ -145,13 +148,15 @@ class _Kernel(TileLowering):
         elif self.host_floats.computed.isdisjoint(op.results):
             super().op(op)
 
-    def identity(self, code: Code, axis: int) -> Operand:
+    def identity(self, code: Opcode, axis: int) -> Operand:
         return (
-            self.turn.coordinates[axis] if code is Code.GLOBAL_ID else special(self.f, _REGISTERS[code], axis)
+            self.turn.coordinates[axis]
+            if code is Opcode.GLOBAL_ID
+            else special(self.f, _REGISTERS[code], axis)
         )
 
     def storage(self, op: ir.Op) -> Operand:
-        if op.code is Code.SHARED:
+        if op.code is Opcode.SHARED:
             return self.matrices.get(op) or self.shared(op.attribute)
         return self.f.allocate(f"[{op.attribute} x i8]")
 
@@ -178,7 +183,7 @@ class _Kernel(TileLowering):
 
         return stop
 
-    def poll(self, waits_on: set[Code]) -> None:
+    def poll(self, waits_on: set[Opcode]) -> None:
         f, onward = self.f, self.f.label()
         trips = f.binary("add", f.load("i32", self.trips), 1)
         f.store(trips, self.trips)
@@ -192,24 +197,24 @@ class _Kernel(TileLowering):
     def collective(self, op: ir.Op) -> Operand | None:
         f, args = self.f, self.uses(op.args)
         match op.code:
-            case Code.BARRIER:
+            case Opcode.BARRIER:
                 self.barrier()
-            case Code.WARP_SYNC:
+            case Opcode.WARP_SYNC:
                 f.call("void", "llvm.nvvm.bar.warp.sync", _ALL_LANES)
-            case Code.BLOCK_ANY:
+            case Opcode.BLOCK_ANY:
                 return self.barrier_any(args[0])
-            case Code.BLOCK_BROADCAST:
+            case Opcode.BLOCK_BROADCAST:
                 return self.block_broadcast(*args)
-            case Code.BALLOT:
+            case Opcode.BALLOT:
                 return self.ballot(args[0])
-            case Code.SHUFFLE:
+            case Opcode.SHUFFLE:
                 return self.shuffle(op.attribute, *args)
-            case Code.WARP_BROADCAST:
+            case Opcode.WARP_BROADCAST:
                 self.require_lanes(f.binary("shl", word(1, "i32"), args[1]))
                 return self.shuffle("index", *args)
-            case Code.WARP_SUM:
+            case Opcode.WARP_SUM:
                 return self.warp_sum(args[0], op.results[0].type.is_float)
-            case Code.WARP_SCAN:
+            case Opcode.WARP_SCAN:
                 return self.warp_scan(args[0], op.results[0].type.is_float)
         return None
 

@@ -11,11 +11,11 @@ from inbounds.codegen.cuda.tensor_cores import AMPERE, HOPPER, assembly
 from inbounds.codegen.lowering import Lowering
 from inbounds.codegen.writer import Operand, word
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import COLLECTIVES, Code
+from inbounds.ir.ops import COLLECTIVES, Opcode
 from inbounds.ir.tiles import LAGGING, PAIRING
 
-_DISTURBING = COLLECTIVES | {Code.MATMUL}
-_REFILLING = {Code.COPY, Code.COMMIT_COPIES}
+_DISTURBING = COLLECTIVES | {Opcode.MATMUL}
+_REFILLING = {Opcode.COPY, Opcode.COMMIT_COPIES}
 
 
 class TileLowering(Lowering):
@@ -55,7 +55,7 @@ class TileLowering(Lowering):
         self.wait_for([node.results[node.carried.index(each)] for each in product.args[3:]])
 
     def simple(self, op: ir.Op, args: list[Operand]) -> Operand | None:
-        if op.code is not Code.BYTE_PERMUTE or op.attribute != PAIRING:
+        if op.code is not Opcode.BYTE_PERMUTE or op.attribute != PAIRING:
             return super().simple(op, args)
         # In this form the assembler rounds two floats with one instruction.
         low, high = (self.f.resize(each, "i16") for each in args[:2])
@@ -86,9 +86,9 @@ class TileLowering(Lowering):
     def copy(self, op: ir.Op, args: list[Operand]) -> None:
         if self.capability < AMPERE:
             super().copy(op, args)
-        elif op.code is Code.COPY:
+        elif op.code is Opcode.COPY:
             tensor_cores.copy(self.f, *args)
-        elif op.code is Code.COMMIT_COPIES:
+        elif op.code is Opcode.COMMIT_COPIES:
             assembly(self.f, "cp.async.commit_group;")
         else:
             if op.attribute is not None:
@@ -103,7 +103,7 @@ class TileLowering(Lowering):
 
     @functools.cached_property
     def has_copies(self) -> bool:
-        return self.capability >= AMPERE and bool(self.program.ops({Code.COPY}))
+        return self.capability >= AMPERE and bool(self.program.ops({Opcode.COPY}))
 
     def end_thread(self) -> None:
         self.drain()
@@ -128,7 +128,7 @@ def _chained_product(loop: ir.For) -> ir.Op | None:
     if len(found) != 2 or any(each not in loop.body for each in found):
         return None
     barrier, product = found
-    if product.code is not Code.MATMUL or barrier.attribute != LAGGING:
+    if product.code is not Opcode.MATMUL or barrier.attribute != LAGGING:
         return None
     if exits != [last] or exits[0].target is not loop or not tensor_cores.suits_groups(product.attribute):
         return None

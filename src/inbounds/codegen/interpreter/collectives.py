@@ -8,7 +8,7 @@ from typing import Any
 from inbounds.codegen.interpreter.arithmetic import rule_for
 from inbounds.codegen.interpreter.errors import InvalidProgramError
 from inbounds.ir.nodes import Op
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 
 # One operand, or the result, with an entry per thread.
 Column = Sequence[Any]
@@ -44,26 +44,26 @@ def _ballot(op: Op, conditions: Column) -> Column:
 
 
 def _sum(op: Op, values: Column) -> Column:
-    add = rule_for(Code.ADD, op.args[0].type, op.args[0].type)
+    add = rule_for(Opcode.ADD, op.args[0].type, op.args[0].type)
     for distance in (16, 8, 4, 2, 1):
         values = [add(value, values[lane ^ distance]) for lane, value in enumerate(values)]
     return values
 
 
 def _scan(op: Op, values: Column) -> Column:
-    add = rule_for(Code.ADD, op.args[0].type, op.args[0].type)
+    add = rule_for(Opcode.ADD, op.args[0].type, op.args[0].type)
     for distance in (1, 2, 4, 8, 16):
         values = [*values[:distance], *map(add, values[distance:], values)]
     return values
 
 
 # Barriers are missing because they compute nothing.
-RESULTS: dict[Code, Callable[..., Column]] = {
-    Code.BLOCK_ANY: lambda op, conditions: [int(any(conditions))] * len(conditions),
-    Code.BLOCK_BROADCAST: _broadcast,
-    Code.SHUFFLE: _shuffle,
-    Code.WARP_BROADCAST: _broadcast,
-    Code.BALLOT: _ballot,
-    Code.WARP_SUM: _sum,
-    Code.WARP_SCAN: _scan,
+RESULTS: dict[Opcode, Callable[..., Column]] = {
+    Opcode.BLOCK_ANY: lambda op, conditions: [int(any(conditions))] * len(conditions),
+    Opcode.BLOCK_BROADCAST: _broadcast,
+    Opcode.SHUFFLE: _shuffle,
+    Opcode.WARP_BROADCAST: _broadcast,
+    Opcode.BALLOT: _ballot,
+    Opcode.WARP_SUM: _sum,
+    Opcode.WARP_SCAN: _scan,
 }

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from inbounds.codegen.fault_record import FaultRecord
 from inbounds.codegen.interpreter import memory, numbers
 from inbounds.codegen.interpreter.arithmetic import Rule, proved, rule_for
 from inbounds.codegen.interpreter.block import run_block
 from inbounds.codegen.interpreter.errors import FailedCheck, InvalidProgramError
 from inbounds.codegen.interpreter.thread import Step, Storage, Thread
 from inbounds.codegen.interpreter.watch import Watch, WatchedThread
-from inbounds.codegen.record import Stop
 from inbounds.ir.nodes import Const, Forall, Node, Op, Parameter, Program, Value, walk
-from inbounds.ir.ops import ARITHMETIC, PROVED, Code
+from inbounds.ir.ops import ARITHMETIC, PROVED, Opcode
 from inbounds.ir.types import Pointer
 from inbounds.support import float_mode
 
 Spans = Mapping[Parameter, Sequence[tuple[int, int]]]
-Identity = Mapping[Code, Sequence[int]]
+Identity = Mapping[Opcode, Sequence[int]]
 
-_ON_POINTERS: dict[Code, Rule] = {Code.ELEMENT: memory.element, Code.ADDRESS: memory.address}
+_ON_POINTERS: dict[Opcode, Rule] = {Opcode.ELEMENT: memory.element, Opcode.ADDRESS: memory.address}
 
 
 @float_mode.in_standard
@@ -34,7 +34,7 @@ def run(
     blocks: tuple[int, int, int],
     spans: Spans,
     watched: bool = False,
-) -> Stop | None:
+) -> FaultRecord | None:
     """Runs a launch on host memory, block by block, up to the first failed check.
 
     `values` parallels the program's parameters, with addresses for pointers. `spans` gives the byte ranges
@@ -56,7 +56,9 @@ def run(
             try:
                 run_block(threads)
             except FailedCheck as failure:
-                return Stop(program.checks().index(failure.check), block, failure.thread, failure.values)
+                return FaultRecord(
+                    program.checks().index(failure.check), block, failure.thread, failure.values
+                )
             watch.end_block()
     return None
 
@@ -79,7 +81,7 @@ def _rule(op: Op) -> Rule | None:
         return proved(op.code, op.args[0].type)
     if op.code in ARITHMETIC:
         return rule_for(op.code, op.args[0].type, op.results[0].type, op.attribute)
-    if op.code is Code.TABLE:
+    if op.code is Opcode.TABLE:
         table = memory.allocate("a table", op.attribute.tobytes(), writable=False)
         return lambda: table
     return _ON_POINTERS.get(op.code)
@@ -104,12 +106,12 @@ def _identities(
     if isinstance(geometry, Forall):
         extents = [int(extent) for extent in values[len(values) - geometry.rank :]]
         for index in _indices(extents):
-            yield [{Code.GLOBAL_ID: index}]
+            yield [{Opcode.GLOBAL_ID: index}]
         return
     threads = [index[::-1] for index in _indices(geometry.block[::-1])]
     for index in _indices(blocks[::-1]):
-        block = {Code.BLOCK_ID: index[::-1], Code.GRID_SIZE: blocks}
-        yield [{Code.THREAD_ID: thread, **block} for thread in threads]
+        block = {Opcode.BLOCK_ID: index[::-1], Opcode.GRID_SIZE: blocks}
+        yield [{Opcode.THREAD_ID: thread, **block} for thread in threads]
 
 
 def _indices(extents: Sequence[int]) -> Iterator[tuple[int, ...]]:

@@ -14,7 +14,7 @@ from inbounds.codegen.interpreter import numbers
 from inbounds.codegen.interpreter.arithmetic import Rule, rule_for
 from inbounds.codegen.interpreter.errors import InvalidProgramError
 from inbounds.ir.nodes import Op
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Scalar, i64, u64
 
 # Read as an integer of any size, this is far from any valid index.
@@ -101,12 +101,12 @@ def _store(op: Op, pointer: Reference, *values: Any) -> Sequence[Any]:
 
 
 _UPDATES = {
-    "add": Code.ADD,
-    "min": Code.MIN,
-    "max": Code.MAX,
-    "and": Code.AND,
-    "or": Code.OR,
-    "xor": Code.XOR,
+    "add": Opcode.ADD,
+    "min": Opcode.MIN,
+    "max": Opcode.MAX,
+    "and": Opcode.AND,
+    "or": Opcode.OR,
+    "xor": Opcode.XOR,
 }
 _NAN_IGNORING: dict[str, Rule] = {"min": np.fmin, "max": np.fmax}
 
@@ -129,12 +129,12 @@ def _compare_exchange(op: Op, pointer: Reference, expected: int, value: int) -> 
 
 
 # One thread runs at a time, so every access is atomic and ordered as it stands.
-ACCESSES: dict[Code, Callable[..., Sequence[Any]]] = {
-    Code.LOAD: _load,
-    Code.STORE: _store,
-    Code.ATOMIC: _atomic,
-    Code.COMPARE_EXCHANGE: _compare_exchange,
-    Code.ATOMIC_LOAD: _load,
-    Code.ATOMIC_STORE: _store,
-    Code.FENCE: lambda op: (),
+ACCESSES: dict[Opcode, Callable[..., Sequence[Any]]] = {
+    Opcode.LOAD: _load,
+    Opcode.STORE: _store,
+    Opcode.ATOMIC: _atomic,
+    Opcode.COMPARE_EXCHANGE: _compare_exchange,
+    Opcode.ATOMIC_LOAD: _load,
+    Opcode.ATOMIC_STORE: _store,
+    Opcode.FENCE: lambda op: (),
 }

@@ -25,7 +25,7 @@ from inbounds.ir.nodes import (
     Scope,
     Value,
 )
-from inbounds.ir.ops import COLLECTIVES, IDENTITIES, Code
+from inbounds.ir.ops import COLLECTIVES, IDENTITIES, Opcode
 
 
 class Arrival(NamedTuple):
@@ -69,13 +69,13 @@ class Thread:
     def __init__(
         self,
         number: int,
-        identity: Mapping[Code, Sequence[int]],
+        identity: Mapping[Opcode, Sequence[int]],
         values: dict[Value, Any],
         rules: Mapping[Node, Step],
         shared: Storage,
     ) -> None:
         self.number, self.identity, self.values, self.rules = number, identity, values, rules
-        self.storage: dict[Code, Storage] = {Code.SHARED: shared, Code.LOCAL: {}}
+        self.storage: dict[Opcode, Storage] = {Opcode.SHARED: shared, Opcode.LOCAL: {}}
         self.trips: list[int] = []
 
     def run(self, body: Scope) -> Walk:

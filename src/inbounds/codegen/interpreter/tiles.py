@@ -10,7 +10,7 @@ import numpy as np
 from inbounds.codegen.interpreter.memory import Reference
 from inbounds.codegen.products import TF32_BITS
 from inbounds.ir.nodes import Op
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import Factor, Product
 from inbounds.ir.types import f16, f32
 
@@ -61,8 +61,8 @@ def _multiply(notes: Notes, op: Op, a: Reference, b: Reference, thread: int, *su
     return list(result.reshape(-1))
 
 
-OPERATIONS: dict[Code, Callable[..., Sequence[Any]]] = {
-    Code.COPY: _copy,
-    Code.MATMUL: _multiply,
-    **dict.fromkeys((Code.TOGETHER, Code.COMMIT_COPIES, Code.AWAIT_COPIES), lambda *unused: ()),
+OPERATIONS: dict[Opcode, Callable[..., Sequence[Any]]] = {
+    Opcode.COPY: _copy,
+    Opcode.MATMUL: _multiply,
+    **dict.fromkeys((Opcode.TOGETHER, Opcode.COMMIT_COPIES, Opcode.AWAIT_COPIES), lambda *unused: ()),
 }

@@ -16,16 +16,16 @@ from inbounds.codegen.interpreter.shadow import Shadow
 from inbounds.codegen.interpreter.thread import Thread, Walk
 from inbounds.codegen.interpreter.unwritten import Doubt, Scratch, Source, apply, case, first_doubt
 from inbounds.ir.nodes import AnyCheck, Check, For, If, Node, Op, RangeCheck, Scope
-from inbounds.ir.ops import ATOMICS, BLOCK_COLLECTIVES, Code
+from inbounds.ir.ops import ATOMICS, BLOCK_COLLECTIVES, Opcode
 from inbounds.ir.types import Scalar
 
 _KINDS = {
-    Code.LOAD: Kind.READ,
-    Code.STORE: Kind.WRITE,
-    Code.ATOMIC: Kind.ATOMIC_WRITE,
-    Code.COMPARE_EXCHANGE: Kind.ATOMIC_WRITE,
-    Code.ATOMIC_LOAD: Kind.ATOMIC_READ,
-    Code.ATOMIC_STORE: Kind.ATOMIC_WRITE,
+    Opcode.LOAD: Kind.READ,
+    Opcode.STORE: Kind.WRITE,
+    Opcode.ATOMIC: Kind.ATOMIC_WRITE,
+    Opcode.COMPARE_EXCHANGE: Kind.ATOMIC_WRITE,
+    Opcode.ATOMIC_LOAD: Kind.ATOMIC_READ,
+    Opcode.ATOMIC_STORE: Kind.ATOMIC_WRITE,
 }
 
 
@@ -66,10 +66,10 @@ class WatchedThread(Thread):
             except StopIteration:
                 return None
             code = arrival.op.code
-            if code in (Code.BLOCK_BROADCAST, Code.WARP_BROADCAST):
+            if code in (Opcode.BLOCK_BROADCAST, Opcode.WARP_BROADCAST):
                 self._require(arrival.op, "chooses the source of a broadcast", arrival.operands[1])
-            if code in BLOCK_COLLECTIVES or code is Code.WARP_SYNC:
-                group = self.actor.warp if code is Code.WARP_SYNC else self.actor.block
+            if code in BLOCK_COLLECTIVES or code is Opcode.WARP_SYNC:
+                group = self.actor.warp if code is Opcode.WARP_SYNC else self.actor.block
                 self.clock.arrive(group)
                 result = yield arrival
                 self.clock.leave(group)
@@ -110,17 +110,20 @@ class WatchedThread(Thread):
     def _perform(self, op: Op, operands: list[Any]) -> Sequence[Any]:
         if op.code in _KINDS:
             return self._reach(op, operands)
-        if op.code is Code.FENCE:
+        if op.code is Opcode.FENCE:
             self.clock.fence()
-        elif op.code is Code.COMMIT_COPIES:
+        elif op.code is Opcode.COMMIT_COPIES:
             self.copies.append([])
-        elif op.code is Code.AWAIT_COPIES and op.attribute is not None:
+        elif op.code is Opcode.AWAIT_COPIES and op.attribute is not None:
             self._await_copies(op.attribute)
         self._require(op, "is an operand", *operands)
         results = super()._perform(op, operands)
-        if op.code in (Code.SHARED, Code.LOCAL) and (origin := results[0].origin) not in self.watch.scratch:
+        if (
+            op.code in (Opcode.SHARED, Opcode.LOCAL)
+            and (origin := results[0].origin) not in self.watch.scratch
+        ):
             self.watch.scratch[origin] = Scratch(results[0].address, op.attribute)
-            self.watch.shadows[origin] = Shadow() if op.code is Code.SHARED else None
+            self.watch.shadows[origin] = Shadow() if op.code is Opcode.SHARED else None
         return results
 
     def _reach(self, op: Op, operands: list[Any]) -> Sequence[Any]:
@@ -133,7 +136,7 @@ class WatchedThread(Thread):
         before = None if kind is Kind.READ else ctypes.string_at(span.start, len(span))
         results = self._transfer(op, operands, span, kind)
         changes = before is not None and before != ctypes.string_at(span.start, len(span))
-        if op.code is Code.COMPARE_EXCHANGE and not changes:
+        if op.code is Opcode.COMPARE_EXCHANGE and not changes:
             kind = Kind.ATOMIC_READ
         self._note(pointer, span, self._access(op, kind), changes)
         if op.code in ATOMICS:
@@ -143,9 +146,9 @@ class WatchedThread(Thread):
     def _order(self, op: Op, pointer: Reference) -> None:
         shadow = self.watch.shadows.get(pointer.origin) or self.watch.arguments
         published = shadow.published.get(pointer.address, {})
-        if op.code is Code.ATOMIC_LOAD:
+        if op.code is Opcode.ATOMIC_LOAD:
             self.clock.acquire(published)
-        elif op.code is Code.ATOMIC_STORE:
+        elif op.code is Opcode.ATOMIC_STORE:
             shadow.published[pointer.address] = self.clock.release()
         elif published := self.clock.update(published):
             shadow.published[pointer.address] = published

@@ -14,7 +14,7 @@ from inbounds.frontend.library.rules import RULES, implements
 from inbounds.frontend.numbers import adapt, is_float, is_loose
 from inbounds.frontend.operators import binary, float_operation
 from inbounds.frontend.values import FloatKind, Number, Weak, describe, is_static, python_int
-from inbounds.ir.ops import MATH_FUNCTIONS, Code
+from inbounds.ir.ops import MATH_FUNCTIONS, Opcode
 from inbounds.ir.types import Scalar, boolean, f32, f64, i32, i64, u32
 from inbounds.language import bits
 
@@ -40,7 +40,7 @@ def _python_float(cx: Context, value: Any) -> Any:
 
 
 def math_function(cx: Context, name: str, *operands: Any) -> Any:
-    return float_operation(cx, Code.MATH, *(_python_float(cx, each) for each in operands), attribute=name)
+    return float_operation(cx, Opcode.MATH, *(_python_float(cx, each) for each in operands), attribute=name)
 
 
 @implements(bool)
@@ -51,21 +51,21 @@ def _bool(cx: Context, value: Any, /) -> Number:
 @implements(abs)
 def _abs(cx: Context, value: Any, /) -> Any:
     if is_float(value):
-        return float_operation(cx, Code.MATH, value, attribute="fabs")
-    return _extreme(Code.MAX, cx, value, binary(cx, ast.Sub, 0, value) if _is_signed(value) else value)
+        return float_operation(cx, Opcode.MATH, value, attribute="fabs")
+    return _extreme(Opcode.MAX, cx, value, binary(cx, ast.Sub, 0, value) if _is_signed(value) else value)
 
 
 def _is_signed(value: Any) -> bool:
     return numbers.type_of(value).is_signed
 
 
-def _extreme(code: Code, cx: Context, /, *values: Any) -> Any:
+def _extreme(code: Opcode, cx: Context, /, *values: Any) -> Any:
     if len(values) == 1:
         if not isinstance(values[0], tuple) or not values[0]:
             cx.fail(f"expected several numbers or a tuple of them, not {describe(values[0])}")
         values = values[0]
     if is_static(values):
-        return operators.at_compile_time(cx, min if code is Code.MIN else max, values)
+        return operators.at_compile_time(cx, min if code is Opcode.MIN else max, values)
     if any(map(is_float, values)):
         return functools.reduce(functools.partial(_float_extreme, cx, code), values)
     type = promotion.promote(cx, *values)
@@ -74,14 +74,14 @@ def _extreme(code: Code, cx: Context, /, *values: Any) -> Any:
     return Weak(best, probing=True) if is_probing else type.number(best)
 
 
-def _float_extreme(cx: Context, code: Code, best: Any, other: Any) -> Any:
+def _float_extreme(cx: Context, code: Opcode, best: Any, other: Any) -> Any:
     """Python's rule, which settles NaN and signed zero in the same way on every device."""
-    better = float_operation(cx, Code.LT, *((other, best) if code is Code.MIN else (best, other)))
+    better = float_operation(cx, Opcode.LT, *((other, best) if code is Opcode.MIN else (best, other)))
     return promotion.choose(cx, better.value, other, best)
 
 
-RULES[min] = functools.partial(_extreme, Code.MIN)
-RULES[max] = functools.partial(_extreme, Code.MAX)
+RULES[min] = functools.partial(_extreme, Opcode.MIN)
+RULES[max] = functools.partial(_extreme, Opcode.MAX)
 
 
 @implements(divmod)
@@ -97,7 +97,7 @@ def _pow(cx: Context, base: Any, exp: Any) -> Any:
 def _to_integer(name: str, cx: Context, value: Any, /) -> Any:
     if not is_float(value):
         return promotion.promote(cx, value).number(numbers.integer(cx, value, "the argument"))
-    return python_int(cx.cast(float_operation(cx, Code.MATH, value, attribute=name).value, i64))
+    return python_int(cx.cast(float_operation(cx, Opcode.MATH, value, attribute=name).value, i64))
 
 
 for _function, _name in ((math.floor, "floor"), (math.ceil, "ceil"), (math.trunc, "trunc"), (round, "rint")):
@@ -136,38 +136,40 @@ RULES[math.isfinite] = lambda cx, x, /: operators.compare(cx, ast.Lt, _abs(cx, x
 def _fma(cx: Context, a: Any, b: Any, c: Any) -> Any:
     type = promotion.promote_to_float(cx, a, b, c)
     if type.type.bits > 16:
-        return float_operation(cx, Code.FMA, a, b, c)
+        return float_operation(cx, Opcode.FMA, a, b, c)
     # A double holds the product of two halves exactly.
-    exact = float_operation(cx, Code.FMA, *(Number(numbers.convert(cx, x, f64)) for x in (a, b, c)))
+    exact = float_operation(cx, Opcode.FMA, *(Number(numbers.convert(cx, x, f64)) for x in (a, b, c)))
     return Number(numbers.convert(cx, exact, type.type))
 
 
-def _count_bits(code: Code, cx: Context, value: Any) -> Number:
+def _count_bits(code: Opcode, cx: Context, value: Any) -> Number:
     return Number(cx.op(code, numbers.integer(cx, value, "the argument"), type=i32))
 
 
-RULES[bits.clz] = functools.partial(_count_bits, Code.CLZ)
-RULES[bits.ctz] = functools.partial(_count_bits, Code.CTZ)
-RULES[bits.popcount] = functools.partial(_count_bits, Code.POPCOUNT)
+RULES[bits.clz] = functools.partial(_count_bits, Opcode.CLZ)
+RULES[bits.ctz] = functools.partial(_count_bits, Opcode.CTZ)
+RULES[bits.popcount] = functools.partial(_count_bits, Opcode.POPCOUNT)
 
 
 @implements(bits.bit_reverse)
 def _bit_reverse(cx: Context, value: Any) -> Number:
-    return Number(cx.op(Code.BIT_REVERSE, numbers.integer(cx, value, "the argument")))
+    return Number(cx.op(Opcode.BIT_REVERSE, numbers.integer(cx, value, "the argument")))
 
 
-def _on_words(cx: Context, code: Code, *operands: Any) -> Number:
+def _on_words(cx: Context, code: Opcode, *operands: Any) -> Number:
     return Number(
         cx.op(code, *(cx.cast(numbers.integer(cx, word, "each argument"), u32) for word in operands))
     )
 
 
-RULES[bits.funnel_shift_left] = lambda cx, high, low, count: _on_words(cx, Code.FUNNEL_LEFT, high, low, count)
+RULES[bits.funnel_shift_left] = lambda cx, high, low, count: _on_words(
+    cx, Opcode.FUNNEL_LEFT, high, low, count
+)
 RULES[bits.funnel_shift_right] = lambda cx, high, low, count: _on_words(
-    cx, Code.FUNNEL_RIGHT, high, low, count
+    cx, Opcode.FUNNEL_RIGHT, high, low, count
 )
 RULES[bits.byte_permute] = lambda cx, low, high, selector: _on_words(
-    cx, Code.BYTE_PERMUTE, low, high, selector
+    cx, Opcode.BYTE_PERMUTE, low, high, selector
 )
 
 
@@ -178,7 +180,7 @@ def _bit_cast(cx: Context, value: Any, dtype: Any) -> Number:
         source = cx.cast(source, f32)
     if not isinstance(to, Scalar) or boolean in (to, source.type) or to.bits != source.type.bits:
         cx.fail(f"`ib.bit_cast` needs two number types of one size, not {source.type} and {to}")
-    code = Code.CAST if to is source.type or (to.is_integer and source.type.is_integer) else Code.BIT_CAST
+    code = Opcode.CAST if to is source.type or (to.is_integer and source.type.is_integer) else Opcode.BIT_CAST
     return Number(cx.op(code, source, type=to), pinned=True)
 
 

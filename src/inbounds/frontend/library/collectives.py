@@ -14,7 +14,7 @@ from inbounds.frontend.library.identity import lane_id
 from inbounds.frontend.library.rules import RULES, implements
 from inbounds.frontend.values import Instance, Number, Weak, describe, is_number, is_static, same_tuple
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.types import i32, i64, u32
 from inbounds.language import block, warp
 
@@ -39,49 +39,49 @@ def _each_number(cx: Context, value: Any, move: Callable[[ir.Value], ir.Value]) 
 
 
 def _modulo(cx: Context, value: Any, count: int) -> ir.Value:
-    return cx.cast(cx.op(Code.MOD, numbers.integer(cx, value, "a lane or thread"), count), i32)
+    return cx.cast(cx.op(Opcode.MOD, numbers.integer(cx, value, "a lane or thread"), count), i32)
 
 
-def _wait(code: Code, cx: Context) -> None:
+def _wait(code: Opcode, cx: Context) -> None:
     cx.grid()
     cx.emit(code)
 
 
-RULES[block.barrier] = functools.partial(_wait, Code.BARRIER)
-RULES[warp.sync] = functools.partial(_wait, Code.WARP_SYNC)
+RULES[block.barrier] = functools.partial(_wait, Opcode.BARRIER)
+RULES[warp.sync] = functools.partial(_wait, Opcode.WARP_SYNC)
 
 
 @implements(block.any)
 def _block_any(cx: Context, condition: Any) -> Number:
     cx.grid()
-    return Number(cx.op(Code.BLOCK_ANY, numbers.condition(cx, condition)))
+    return Number(cx.op(Opcode.BLOCK_ANY, numbers.condition(cx, condition)))
 
 
 @implements(block.broadcast)
 def _block_broadcast(cx: Context, value: Any, thread: Any = 0) -> Any:
     source = _modulo(cx, thread, cx.grid().threads)
-    return _each_number(cx, value, lambda number: cx.op(Code.BLOCK_BROADCAST, number, source))
+    return _each_number(cx, value, lambda number: cx.op(Opcode.BLOCK_BROADCAST, number, source))
 
 
 @implements(warp.broadcast)
 def _warp_broadcast(cx: Context, value: Any, lane: Any = 0) -> Any:
     source = _modulo(cx, lane, WARP_SIZE)
-    return _each_number(cx, value, lambda number: cx.op(Code.WARP_BROADCAST, number, source))
+    return _each_number(cx, value, lambda number: cx.op(Opcode.WARP_BROADCAST, number, source))
 
 
 def _exchange(cx: Context, mode: str, value: Any, operand: Any) -> Any:
     lanes = _modulo(cx, operand, WARP_SIZE)
-    return _each_number(cx, value, lambda number: cx.op(Code.SHUFFLE, number, lanes, attribute=mode))
+    return _each_number(cx, value, lambda number: cx.op(Opcode.SHUFFLE, number, lanes, attribute=mode))
 
 
 def _slide(mode: str, cx: Context, value: Any, delta: Any) -> Any:
     distance = numbers.integer(cx, delta, "the distance")
     if isinstance(distance, ir.Const) and 0 <= distance.value < WARP_SIZE:
         return _exchange(cx, mode, value, delta)
-    distance = cx.cast(cx.op(Code.MIN, distance, WARP_SIZE), i64)
+    distance = cx.cast(cx.op(Opcode.MIN, distance, WARP_SIZE), i64)
     lane = lane_id(cx).value
-    source = cx.op(Code.SUB if mode == "up" else Code.ADD, lane, cx.op(Code.MAX, distance, -WARP_SIZE))
-    inside = cx.op(Code.EQ, cx.op(Code.AND, source, -WARP_SIZE), 0)
+    source = cx.op(Opcode.SUB if mode == "up" else Opcode.ADD, lane, cx.op(Opcode.MAX, distance, -WARP_SIZE))
+    inside = cx.op(Opcode.EQ, cx.op(Opcode.AND, source, -WARP_SIZE), 0)
     return _exchange(cx, "index", value, Number(cx.select(inside, source, lane)))
 
 
@@ -94,12 +94,12 @@ RULES[warp.shuffle_down] = functools.partial(_slide, "down")
 @implements(warp.ballot)
 def _ballot(cx: Context, condition: Any) -> Number:
     cx.grid()
-    return Number(cx.op(Code.BALLOT, numbers.condition(cx, condition), type=u32))
+    return Number(cx.op(Opcode.BALLOT, numbers.condition(cx, condition), type=u32))
 
 
 @implements(warp.any)
 def _warp_any(cx: Context, condition: Any) -> Number:
-    return Number(cx.op(Code.NE, _ballot(cx, condition).value, 0))
+    return Number(cx.op(Opcode.NE, _ballot(cx, condition).value, 0))
 
 
 def _all(any_rule: Callable[[Context, Any], Number], cx: Context, condition: Any) -> Any:
@@ -110,12 +110,12 @@ RULES[block.all] = functools.partial(_all, _block_any)
 RULES[warp.all] = functools.partial(_all, _warp_any)
 
 
-def _add_up(code: Code, cx: Context, value: Any) -> Any:
+def _add_up(code: Opcode, cx: Context, value: Any) -> Any:
     cx.grid()
     type = promotion.promote(cx, value)
     operand = cx.cast(numbers.adapt(cx, value, type.type), numbers.working(type.type))
     return type.number(cx.cast(cx.op(code, operand), type.type))
 
 
-RULES[warp.sum] = functools.partial(_add_up, Code.WARP_SUM)
-RULES[warp.scan] = functools.partial(_add_up, Code.WARP_SCAN)
+RULES[warp.sum] = functools.partial(_add_up, Opcode.WARP_SUM)
+RULES[warp.scan] = functools.partial(_add_up, Opcode.WARP_SCAN)

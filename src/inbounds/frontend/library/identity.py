@@ -10,7 +10,7 @@ from inbounds.frontend.library.rules import implements
 from inbounds.frontend.memory import int64
 from inbounds.frontend.values import Number, python_int
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.language import identity
 
 
@@ -30,26 +30,26 @@ def _block_size(cx: Context, axis: int) -> int:
     return cx.forall_block if axis == geometry.rank - 1 else 1
 
 
-def _position(cx: Context, code: Code, axis: int) -> ir.Value:
+def _position(cx: Context, code: Opcode, axis: int) -> ir.Value:
     """A THREAD_ID or a BLOCK_ID."""
     if isinstance(cx.program.geometry, ir.Grid):
         return cx.op(code, attribute=axis)
-    if code is Code.THREAD_ID and _block_size(cx, axis) == 1:
+    if code is Opcode.THREAD_ID and _block_size(cx, axis) == 1:
         return int64(0)
-    split = Code.MOD if code is Code.THREAD_ID else Code.FLOORDIV
-    position = cx.op(split, cx.op(Code.GLOBAL_ID, attribute=axis), _block_size(cx, axis))
-    cx.thread_ids += [position] * (code is Code.THREAD_ID)
+    split = Opcode.MOD if code is Opcode.THREAD_ID else Opcode.FLOORDIV
+    position = cx.op(split, cx.op(Opcode.GLOBAL_ID, attribute=axis), _block_size(cx, axis))
+    cx.thread_ids += [position] * (code is Opcode.THREAD_ID)
     return position
 
 
 @implements(identity.thread_id)
 def _thread_id(cx: Context, axis: Any = 0) -> Number:
-    return python_int(_position(cx, Code.THREAD_ID, _axis(cx, axis)))
+    return python_int(_position(cx, Opcode.THREAD_ID, _axis(cx, axis)))
 
 
 @implements(identity.block_id)
 def _block_id(cx: Context, axis: Any = 0) -> Number:
-    return python_int(_position(cx, Code.BLOCK_ID, _axis(cx, axis)))
+    return python_int(_position(cx, Opcode.BLOCK_ID, _axis(cx, axis)))
 
 
 @implements(identity.block_size)
@@ -61,18 +61,18 @@ def _block_size_rule(cx: Context, axis: Any = 0) -> Number:
 def _global_id(cx: Context, axis: Any = 0) -> Number:
     axis = _axis(cx, axis)
     if isinstance(cx.program.geometry, ir.Forall):
-        return python_int(cx.op(Code.GLOBAL_ID, attribute=axis))
-    first = cx.op(Code.MUL, _position(cx, Code.BLOCK_ID, axis), _block_size(cx, axis))
-    return python_int(cx.op(Code.ADD, first, _position(cx, Code.THREAD_ID, axis)))
+        return python_int(cx.op(Opcode.GLOBAL_ID, attribute=axis))
+    first = cx.op(Opcode.MUL, _position(cx, Opcode.BLOCK_ID, axis), _block_size(cx, axis))
+    return python_int(cx.op(Opcode.ADD, first, _position(cx, Opcode.THREAD_ID, axis)))
 
 
 @implements(identity.grid_size)
 def _grid_size(cx: Context, axis: Any = 0) -> Number:
     axis = _axis(cx, axis)
     if isinstance(cx.program.geometry, ir.Grid):
-        return python_int(cx.op(Code.GRID_SIZE, attribute=axis))
+        return python_int(cx.op(Opcode.GRID_SIZE, attribute=axis))
     size = _block_size(cx, axis)
-    blocks = cx.op(Code.FLOORDIV, cx.op(Code.ADD, cx.domain[axis], size - 1), size)
+    blocks = cx.op(Opcode.FLOORDIV, cx.op(Opcode.ADD, cx.domain[axis], size - 1), size)
     cx.grid_sizes += [blocks] * (size > 1)
     return python_int(blocks)
 
@@ -81,11 +81,13 @@ def _thread_number(cx: Context) -> ir.Value:
     """The thread's place in its block, with the fastest axis counted first."""
     geometry = cx.program.geometry
     if isinstance(geometry, ir.Forall):
-        return _position(cx, Code.THREAD_ID, geometry.rank - 1)
+        return _position(cx, Opcode.THREAD_ID, geometry.rank - 1)
     number, stride = int64(0), 1
     for axis, size in enumerate(geometry.block):
         if size > 1:
-            number = cx.op(Code.ADD, number, cx.op(Code.MUL, _position(cx, Code.THREAD_ID, axis), stride))
+            number = cx.op(
+                Opcode.ADD, number, cx.op(Opcode.MUL, _position(cx, Opcode.THREAD_ID, axis), stride)
+            )
         stride *= size
     return number
 
@@ -95,12 +97,12 @@ def lane_id(cx: Context) -> Number:
     """Under `forall`, it counts through 32 indices even where a block is one index."""
     geometry = cx.program.geometry
     if isinstance(geometry, ir.Forall):
-        number = cx.op(Code.GLOBAL_ID, attribute=geometry.rank - 1)
+        number = cx.op(Opcode.GLOBAL_ID, attribute=geometry.rank - 1)
     else:
         number = _thread_number(cx)
-    return python_int(cx.op(Code.AND, number, WARP_SIZE - 1))
+    return python_int(cx.op(Opcode.AND, number, WARP_SIZE - 1))
 
 
 @implements(identity.warp_id)
 def _warp_id(cx: Context) -> Number:
-    return python_int(cx.op(Code.FLOORDIV, _thread_number(cx), WARP_SIZE))
+    return python_int(cx.op(Opcode.FLOORDIV, _thread_number(cx), WARP_SIZE))

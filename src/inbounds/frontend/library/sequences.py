@@ -14,7 +14,7 @@ from inbounds.frontend.tiles import grids
 from inbounds.frontend.tiles.kinds import TileGrid
 from inbounds.frontend.values import Ragged, Range, View, describe, is_static, known, python_int
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i64, u64
 from inbounds.language import control
 
@@ -41,7 +41,7 @@ def _range(cx: Context, first: Any, stop: Any = None, step: Any = 1, /) -> Range
     if is_static(constants := known(given)) and constants[2]:
         return range(*constants)
     start, end, stride = (cx.cast(bound, i64) for bound in bounds)
-    cx.check(cx.op(Code.NE, stride, 0), cx.site(ir.Failure.DIVISION, detail="the step of `range` is zero"))
+    cx.check(cx.op(Opcode.NE, stride, 0), cx.site(ir.Failure.DIVISION, detail="the step of `range` is zero"))
     return Range(start, end, stride)
 
 

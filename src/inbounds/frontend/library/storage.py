@@ -12,14 +12,14 @@ from inbounds.frontend.library.rules import RULES, implements
 from inbounds.frontend.specs import MAX_RANK
 from inbounds.frontend.values import Number, View, describe
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import UNCACHED, Code
+from inbounds.ir.ops import UNCACHED, Opcode
 from inbounds.ir.types import Pointer, Scalar
 from inbounds.language import memory as language
 
 _FLOAT_ATOMICS = ("add", "min", "max", "exchange", "load", "store")
 
 
-def _allocate(code: Code, kind: Pointer, cx: Context, shape: Any, dtype: Any) -> View:
+def _allocate(code: Opcode, kind: Pointer, cx: Context, shape: Any, dtype: Any) -> View:
     if kind is Pointer.SHARED:
         cx.grid()
     given = shape if isinstance(shape, tuple) else (shape,)
@@ -31,8 +31,8 @@ def _allocate(code: Code, kind: Pointer, cx: Context, shape: Any, dtype: Any) ->
     return memory.dense_view(pointer, element, extents)
 
 
-RULES[language.shared] = functools.partial(_allocate, Code.SHARED, Pointer.SHARED)
-RULES[language.local] = functools.partial(_allocate, Code.LOCAL, Pointer.LOCAL)
+RULES[language.shared] = functools.partial(_allocate, Opcode.SHARED, Pointer.SHARED)
+RULES[language.local] = functools.partial(_allocate, Opcode.LOCAL, Pointer.LOCAL)
 
 
 def _accessed(cx: Context, array: Any, index: Any) -> tuple[View, str, tuple[Any, ...]]:
@@ -49,7 +49,7 @@ def _accessed(cx: Context, array: Any, index: Any) -> tuple[View, str, tuple[Any
 def _load_vector(cx: Context, array: Any, index: Any, count: Any) -> tuple[Number, ...]:
     count = numbers.constant_integer(cx, count, "the length of a vector")
     pointer, element = views.vector(cx, *_accessed(cx, array, index), count)
-    return tuple(map(Number, cx.emit(Code.LOAD, [pointer], [element] * count)))
+    return tuple(map(Number, cx.emit(Opcode.LOAD, [pointer], [element] * count)))
 
 
 @implements(language.store_vector)
@@ -60,7 +60,7 @@ def _store_vector(cx: Context, array: Any, index: Any, values: Any, cached: Any 
         cx.fail(f"a vector is a tuple of numbers, not {describe(values)}")
     pointer, element = views.vector(cx, *_accessed(cx, array, index), len(values))
     stored = [numbers.convert(cx, value, element) for value in values]
-    cx.emit(Code.STORE, [pointer, *stored], attribute=None if cached else UNCACHED)
+    cx.emit(Opcode.STORE, [pointer, *stored], attribute=None if cached else UNCACHED)
 
 
 def _cell(cx: Context, name: str, array: Any, index: Any) -> tuple[ir.Value, Scalar]:
@@ -76,10 +76,10 @@ def _cell(cx: Context, name: str, array: Any, index: Any) -> tuple[ir.Value, Sca
 
 def _atomic(name: str, cx: Context, array: Any, index: Any, value: Any) -> Number:
     pointer, element = _cell(cx, name, array, index)
-    return _update(cx, Code.ATOMIC, [pointer, numbers.convert(cx, value, element)], name)
+    return _update(cx, Opcode.ATOMIC, [pointer, numbers.convert(cx, value, element)], name)
 
 
-def _update(cx: Context, code: Code, args: list[ir.Value], name: str | None = None) -> Number:
+def _update(cx: Context, code: Opcode, args: list[ir.Value], name: str | None = None) -> Number:
     (old,) = cx.emit(code, args, [args[1].type], name)
     if not cx.is_elementwise:
         cx.program.scalar_atomics.add(cx.region[-1])
@@ -94,21 +94,21 @@ for _name in ("add", "min", "max", "and", "or", "xor", "exchange"):
 def _compare_exchange(cx: Context, array: Any, index: Any, expected: Any, value: Any) -> Number:
     pointer, element = _cell(cx, "compare_exchange", array, index)
     operands = [numbers.convert(cx, operand, element) for operand in (expected, value)]
-    return _update(cx, Code.COMPARE_EXCHANGE, [pointer, *operands])
+    return _update(cx, Opcode.COMPARE_EXCHANGE, [pointer, *operands])
 
 
 @implements(language.atomic_load)
 def _atomic_load(cx: Context, array: Any, index: Any) -> Number:
     pointer, element = _cell(cx, "load", array, index)
-    return Number(cx.op(Code.ATOMIC_LOAD, pointer, type=element))
+    return Number(cx.op(Opcode.ATOMIC_LOAD, pointer, type=element))
 
 
 @implements(language.atomic_store)
 def _atomic_store(cx: Context, array: Any, index: Any, value: Any) -> None:
     pointer, element = _cell(cx, "store", array, index)
-    cx.emit(Code.ATOMIC_STORE, [pointer, numbers.convert(cx, value, element)])
+    cx.emit(Opcode.ATOMIC_STORE, [pointer, numbers.convert(cx, value, element)])
 
 
 @implements(language.fence)
 def _fence(cx: Context) -> None:
-    cx.emit(Code.FENCE)
+    cx.emit(Opcode.FENCE)

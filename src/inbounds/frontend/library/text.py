@@ -11,7 +11,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.library.rules import implements
 from inbounds.frontend.values import Number, Weak, describe, is_static, known
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, f64, i64, u64
 
 
@@ -57,7 +57,7 @@ def template(cx: Context, parts: Sequence[Any]) -> tuple[ir.Template, list[ir.Va
             pattern += f"{{:{field.spec}}}"
             types.append(value.type)
             if value.type.is_float:
-                value = cx.op(Code.BIT_CAST, cx.cast(value, f64), type=i64)
+                value = cx.op(Opcode.BIT_CAST, cx.cast(value, f64), type=i64)
             words.append(cx.cast(value, i64))
         elif is_static(field.value):
             shown = operators.at_compile_time(cx, format, field.value, field.spec)
@@ -75,11 +75,11 @@ def _print(cx: Context, *values: Any, sep: Any = " ", end: Any = "\n", flush: An
         cx.program.prints.append(line)
     words.insert(0, memory.int64(1 + cx.program.prints.index(line)))
     log = cx.log = cx.log or ir.Parameter(Pointer.GLOBAL, "<log>", ir.Role.DATA)
-    used = cx.op(Code.ATOMIC, log, ir.Const(u64, len(words)), type=u64, attribute="add")
+    used = cx.op(Opcode.ATOMIC, log, ir.Const(u64, len(words)), type=u64, attribute="add")
 
     def append() -> None:
         for offset, word in enumerate(words, 1):
-            slot = cx.cast(cx.op(Code.ADD, used, offset), i64)
-            cx.emit(Code.STORE, [memory.advance(cx, log, slot, memory.int64(8)), word])
+            slot = cx.cast(cx.op(Opcode.ADD, used, offset), i64)
+            cx.emit(Opcode.STORE, [memory.advance(cx, log, slot, memory.int64(8)), word])
 
-    control.branch(cx, cx.op(Code.LT, used, ir.LOG_WORDS - len(words)), append, lambda: None)
+    control.branch(cx, cx.op(Opcode.LT, used, ir.LOG_WORDS - len(words)), append, lambda: None)

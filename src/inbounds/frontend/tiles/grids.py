@@ -13,7 +13,7 @@ from inbounds.frontend.tiles import threads, transfers
 from inbounds.frontend.tiles.kinds import TileGrid
 from inbounds.frontend.values import View, describe, known
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, Scalar
 
 
@@ -43,7 +43,7 @@ def counts(cx: Context, grid: TileGrid) -> list[ir.Value]:
     """The tiles along each open axis. This form cannot wrap, and a check's limit must not be negative."""
     extents, sizes = grid.view.shape, grid.sizes
     return [
-        cx.op(Code.ADD, cx.op(Code.FLOORDIV, cx.op(Code.SUB, extents[axis], 1), sizes[axis]), 1)
+        cx.op(Opcode.ADD, cx.op(Opcode.FLOORDIV, cx.op(Opcode.SUB, extents[axis], 1), sizes[axis]), 1)
         if sizes[axis] > 1
         else extents[axis]
         for axis in grid.open_axes
@@ -53,11 +53,11 @@ def counts(cx: Context, grid: TileGrid) -> list[ir.Value]:
 def moved(cx: Context, grid: TileGrid, axis: int, first: ir.Value, end: ir.Value | None = None) -> TileGrid:
     """From tile `first` of an axis. Without an `end`, that closes the axis."""
     view, size = grid.view, grid.sizes[axis]
-    start, shape = cx.op(Code.MUL, first, size), list(view.shape)
+    start, shape = cx.op(Opcode.MUL, first, size), list(view.shape)
     if end is not None:  # `end * size` would wrap if the extent were within a tile of 2**63.
-        last = cx.op(Code.MUL, cx.op(Code.SUB, end, 1), size)
-        shape[axis] = cx.op(Code.ADD, cx.op(Code.MIN, cx.op(Code.SUB, shape[axis], size), last), size)
-    shape[axis] = cx.op(Code.MAX, cx.op(Code.SUB, shape[axis], start), 0)
+        last = cx.op(Opcode.MUL, cx.op(Opcode.SUB, end, 1), size)
+        shape[axis] = cx.op(Opcode.ADD, cx.op(Opcode.MIN, cx.op(Opcode.SUB, shape[axis], size), last), size)
+    shape[axis] = cx.op(Opcode.MAX, cx.op(Opcode.SUB, shape[axis], start), 0)
     pointer = memory.advance(cx, view.pointer, start, view.strides[axis])
     open_axes = tuple(each for each in grid.open_axes if each != axis or end is not None)
     return dataclasses.replace(
@@ -72,7 +72,7 @@ def tile_or_empty(cx: Context, grid: TileGrid, index: ir.Value) -> TileGrid:
     if axis >= rows:
         return tile
     shape = list(tile.view.shape)  # The tile lacks that axis, so it must lose its rows instead.
-    shape[rows] = cx.select(cx.op(Code.LT, index, grid.view.shape[axis]), shape[rows], int64(0))
+    shape[rows] = cx.select(cx.op(Opcode.LT, index, grid.view.shape[axis]), shape[rows], int64(0))
     return dataclasses.replace(tile, view=dataclasses.replace(tile.view, shape=tuple(shape)))
 
 
@@ -90,7 +90,7 @@ def narrow(cx: Context, grid: TileGrid, items: Sequence[Any], subject: str) -> T
         elif item != slice(None):
             first, length, _ = memory.checked_slice(cx, item, shape, place, subject)
             threads.together(cx, first, length)
-            grid = moved(cx, grid, axis, first, cx.op(Code.ADD, first, length))
+            grid = moved(cx, grid, axis, first, cx.op(Opcode.ADD, first, length))
     return grid
 
 

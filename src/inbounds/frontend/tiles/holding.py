@@ -13,7 +13,7 @@ from inbounds.frontend.tiles.kinds import Formula, Held, Memo, Staged
 from inbounds.frontend.tiles.threads import int32
 from inbounds.frontend.values import AnyTile
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import PAIRING, Arrangement, Shape, Swizzled
 from inbounds.ir.types import Scalar, boolean, f64, u16, u32
 
@@ -39,7 +39,9 @@ def arranged(cx: Context, tile: AnyTile, wanted: Arrangement) -> Held:
     if isinstance(tile, Staged):
         run = 1 if tile.is_transposed else vector_length(wanted, tile.type)
         places = swizzled_places(cx, tile, wanted, run)
-        return held(wanted, [value for at in places for value in cx.emit(Code.LOAD, [at], [tile.type] * run)])
+        return held(
+            wanted, [value for at in places for value in cx.emit(Opcode.LOAD, [at], [tile.type] * run)]
+        )
     assert isinstance(tile, Held)
     return tile if tile.arrangement == wanted else held(wanted, _exchanged(cx, tile, wanted))
 
@@ -70,29 +72,29 @@ def in_longer_runs(cx: Context, tile: Held) -> Held:
         return tile
     halves = [cx.cast(_as_bits(cx, value, u16), u32) for value in tile.values]
     pairs = zip(list(old.offsets)[::2], halves[::2], halves[1::2], strict=True)
-    words = {at: cx.op(Code.BYTE_PERMUTE, low, high, 0x5410, attribute=PAIRING) for at, low, high in pairs}
+    words = {at: cx.op(Opcode.BYTE_PERMUTE, low, high, 0x5410, attribute=PAIRING) for at, low, high in pairs}
     for lane_bit in (0, 1):
         near, far = 2 << lane_bit, 8 << lane_bit  # what the bit adds to a column, before and after
-        is_upper = cx.op(Code.NE, cx.op(Code.AND, threads.number(cx), 1 << lane_bit), 0)
+        is_upper = cx.op(Opcode.NE, cx.op(Opcode.AND, threads.number(cx), 1 << lane_bit), 0)
         for *row, column in [at for at in words if not at[-1] & far]:
             own, other = words[*row, column], words.pop((*row, column + far))
             given = cx.select(is_upper, own, other)
-            traded = cx.op(Code.SHUFFLE, given, int32(1 << lane_bit), attribute="xor")
+            traded = cx.op(Opcode.SHUFFLE, given, int32(1 << lane_bit), attribute="xor")
             words[*row, column] = cx.select(is_upper, traded, own)
             words[*row, column + near] = cx.select(is_upper, other, traded)
     new = Arrangement(tile.shape, ((last, 3), (last, 4), *old.owners[2:]))
-    halves = [cx.op(Code.SHR, words[at], shift) for at in list(new.offsets)[::2] for shift in (0, 16)]
+    halves = [cx.op(Opcode.SHR, words[at], shift) for at in list(new.offsets)[::2] for shift in (0, 16)]
     return held(new, [_as_bits(cx, cx.cast(half, u16), tile.type) for half in halves])
 
 
 def _as_bits(cx: Context, value: ir.Value, type: Scalar) -> ir.Value:
     is_plain = type.is_integer and value.type.is_integer
-    return cx.cast(value, type) if is_plain else cx.op(Code.BIT_CAST, value, type=type)
+    return cx.cast(value, type) if is_plain else cx.op(Opcode.BIT_CAST, value, type=type)
 
 
 def _computed(cx: Context, tile: Formula, wanted: Arrangement) -> list[ir.Value]:
     corner, memo = threads.corner(cx, wanted), Memo()
-    coordinate = functools.cache(lambda axis, offset: cx.op(Code.ADD, corner[axis], offset))
+    coordinate = functools.cache(lambda axis, offset: cx.op(Opcode.ADD, corner[axis], offset))
     return [tile.at(tuple(map(coordinate, range(len(offset)), offset)), memo) for offset in wanted.offsets]
 
 
@@ -113,12 +115,12 @@ def _exchanged(cx: Context, tile: Held, wanted: Arrangement) -> list[ir.Value]:
     with threads.when(cx, threads.is_first_copy(cx, tile.arrangement.copies)):
         written = list(places(tile.arrangement))
         for place, value in zip(written, tile.values, strict=True):
-            cx.emit(Code.STORE, [place, value])
-    cx.emit(Code.BARRIER)
+            cx.emit(Opcode.STORE, [place, value])
+    cx.emit(Opcode.BARRIER)
     read = list(places(wanted))
     if tile.type is f64:
         cx.precision.passes_through(written + read)
-    return [cx.op(Code.LOAD, place, type=tile.type) for place in read]
+    return [cx.op(Opcode.LOAD, place, type=tile.type) for place in read]
 
 
 def swizzled_places(cx: Context, tile: Staged, arrangement: Arrangement, run: int) -> Iterator[ir.Value]:
@@ -127,7 +129,7 @@ def swizzled_places(cx: Context, tile: Staged, arrangement: Arrangement, run: in
 
     own = threads.share(cx, arrangement.steps(place))
     for offset in list(arrangement.offsets)[::run]:
-        yield memory.advance(cx, tile.pointer, cx.op(Code.XOR, own, place(*offset)), int32(1))
+        yield memory.advance(cx, tile.pointer, cx.op(Opcode.XOR, own, place(*offset)), int32(1))
 
 
 def staged_at(pointer: ir.Value, shape: Shape, type: Scalar, is_transposed: bool = False) -> Staged:
@@ -140,9 +142,9 @@ def stage(cx: Context, tile: Held, target: Staged) -> None:
     run = 1 if target.is_transposed else vector_length(tile.arrangement, tile.type)
     with threads.when(cx, threads.is_first_copy(cx, tile.arrangement.copies)):
         for k, place in enumerate(swizzled_places(cx, target, tile.arrangement, run)):
-            cx.emit(Code.STORE, [place, *tile.values[k * run :][:run]])
+            cx.emit(Opcode.STORE, [place, *tile.values[k * run :][:run]])
 
 
 def publish(cx: Context, unfinished_copies: int | None = None) -> None:
-    cx.emit(Code.AWAIT_COPIES, attribute=unfinished_copies)
-    cx.emit(Code.BARRIER)
+    cx.emit(Opcode.AWAIT_COPIES, attribute=unfinished_copies)
+    cx.emit(Opcode.BARRIER)

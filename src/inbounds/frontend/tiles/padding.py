@@ -16,7 +16,7 @@ from inbounds.frontend.tiles.kinds import Coordinates, Formula, Memo, TileGrid
 from inbounds.frontend.values import AnyTile, Extents
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import Shape
 from inbounds.ir.types import boolean, i64
 
@@ -40,19 +40,19 @@ def combined(tiles: Sequence[AnyTile]) -> Extents:
 def lengths(cx: Context, tile: AnyTile) -> Iterator[ir.Value]:
     """Where the padding starts along each axis, or 0 if the tile comes from no array along it."""
     for axis in range(len(tile.shape)):
-        yield functools.reduce(functools.partial(cx.op, Code.MAX), along(tile, axis) or [int64(0)])
+        yield functools.reduce(functools.partial(cx.op, Opcode.MAX), along(tile, axis) or [int64(0)])
 
 
 def mask(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> Formula | None:
     """A tile that is true where none of these has padding, unless they plainly have none."""
     limits = [
-        (axis, cx.select(cx.op(Code.EQ, length, 0), int64(shape[axis]), length))
+        (axis, cx.select(cx.op(Opcode.EQ, length, 0), int64(shape[axis]), length))
         for tile in tiles
         for axis, length in enumerate(lengths(cx, tile))
         if (known := constant(length)) is None or 0 < known < shape[axis]
     ]
 
     def is_inside(at: Coordinates, memo: Memo) -> ir.Value:
-        return threads.all_of(cx, [cx.op(Code.LT, cx.cast(at[axis], i64), limit) for axis, limit in limits])
+        return threads.all_of(cx, [cx.op(Opcode.LT, cx.cast(at[axis], i64), limit) for axis, limit in limits])
 
     return Formula(shape, boolean, is_inside) if limits else None

@@ -12,7 +12,7 @@ from inbounds.frontend.tiles import grids, threads
 from inbounds.frontend.tiles.kinds import Piece
 from inbounds.frontend.values import View
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import Shape
 
 _BAND, _LEAST_BANDED = 8, 64
@@ -25,7 +25,8 @@ def own_piece(cx: Context, whole: View, shape: Shape, name: str) -> Piece:
     if cx.partition is None:
         wanted = views.size(cx, counts), int64(1), int64(1)
         blocks = [
-            cx.op(Code.EQ, cx.op(Code.GRID_SIZE, attribute=axis), each) for axis, each in enumerate(wanted)
+            cx.op(Opcode.EQ, cx.op(Opcode.GRID_SIZE, attribute=axis), each)
+            for axis, each in enumerate(wanted)
         ]
         _require(cx, blocks, f"one block for each tile of {name}, as .tiled(threads) gives")
         cx.partition = name, counts, _index(cx, counts, len(shape) > 1 and shape[-2] >= _LEAST_BANDED)
@@ -34,17 +35,19 @@ def own_piece(cx: Context, whole: View, shape: Shape, name: str) -> Piece:
     if name != first:
         _require(
             cx,
-            [cx.op(Code.EQ, *pair) for pair in pairs],
+            [cx.op(Opcode.EQ, *pair) for pair in pairs],
             f"as many tiles of {name} as of {first} along each axis",
         )
 
     own = (*index, *[int64(0)] * len(counts))[: len(counts)]
     # The prover tries the first operand first, and the other could use up its steps.
-    own = tuple(cx.op(Code.MIN, cx.op(Code.SUB, count, 1), at) for at, count in zip(own, counts, strict=True))
+    own = tuple(
+        cx.op(Opcode.MIN, cx.op(Opcode.SUB, count, 1), at) for at, count in zip(own, counts, strict=True)
+    )
     for axis, at in enumerate(own):
         grid = grids.moved(cx, grid, axis, at)
     extents = tuple(
-        cx.op(Code.MIN, extent, size) for extent, size in zip(grid.view.shape, grid.sizes, strict=True)
+        cx.op(Opcode.MIN, extent, size) for extent, size in zip(grid.view.shape, grid.sizes, strict=True)
     )
     grid = dataclasses.replace(grid, view=dataclasses.replace(grid.view, shape=extents))
     rank = grid.rank
@@ -57,17 +60,17 @@ def _require(cx: Context, conditions: list[ir.Value], what: str) -> None:
 
 def _index(cx: Context, counts: list[ir.Value], in_bands: bool) -> list[ir.Value]:
     """Row by row; but large tiles go down bands of rows, so that a product's blocks share both factors."""
-    rest, index = cx.op(Code.BLOCK_ID, attribute=0), list[ir.Value]()
-    counts = [cx.op(Code.MAX, count, 1) for count in counts]
+    rest, index = cx.op(Opcode.BLOCK_ID, attribute=0), list[ir.Value]()
+    counts = [cx.op(Opcode.MAX, count, 1) for count in counts]
     if in_bands:
         *counts, rows, columns = counts
-        rest, within = _divide(cx, rest, cx.op(Code.MAX, cx.op(Code.MUL, rows, columns), 1))
-        band, within = _divide(cx, within, cx.op(Code.MAX, cx.op(Code.MUL, columns, _BAND), 1))
-        top = cx.op(Code.MUL, band, _BAND)
+        rest, within = _divide(cx, rest, cx.op(Opcode.MAX, cx.op(Opcode.MUL, rows, columns), 1))
+        band, within = _divide(cx, within, cx.op(Opcode.MAX, cx.op(Opcode.MUL, columns, _BAND), 1))
+        top = cx.op(Opcode.MUL, band, _BAND)
         column, row = _divide(
-            cx, within, cx.op(Code.MAX, cx.op(Code.MIN, cx.op(Code.SUB, rows, top), _BAND), 1)
+            cx, within, cx.op(Opcode.MAX, cx.op(Opcode.MIN, cx.op(Opcode.SUB, rows, top), _BAND), 1)
         )
-        index = [cx.op(Code.MAX, cx.op(Code.ADD, top, row), 0), column]
+        index = [cx.op(Opcode.MAX, cx.op(Opcode.ADD, top, row), 0), column]
     for count in reversed(counts[1:]):
         rest, at = _divide(cx, rest, count)
         index.insert(0, at)
@@ -75,4 +78,4 @@ def _index(cx: Context, counts: list[ir.Value], in_bands: bool) -> list[ir.Value
 
 
 def _divide(cx: Context, value: ir.Value, divisor: ir.Value) -> tuple[ir.Value, ir.Value]:
-    return cx.op(Code.FLOORDIV, value, divisor), cx.op(Code.MOD, value, divisor)
+    return cx.op(Opcode.FLOORDIV, value, divisor), cx.op(Opcode.MOD, value, divisor)

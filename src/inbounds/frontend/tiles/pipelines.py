@@ -21,7 +21,7 @@ from inbounds.frontend.tiles import grids, holding, padding, products, threads, 
 from inbounds.frontend.tiles.kinds import Pipeline, Staged, TileGrid
 from inbounds.frontend.values import describe
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import LAGGING, Swizzled
 from inbounds.ir.types import Pointer, Scalar
 
@@ -48,7 +48,7 @@ class Ring:
     def __init__(self, cx: Context, pipeline: Pipeline) -> None:
         self.cx, self.sequences, self.stages = cx, pipeline.sequences, pipeline.stages
         lengths = [grids.counts(cx, each)[0] for each in self.sequences]
-        self.trips = functools.reduce(functools.partial(cx.op, Code.MIN), lengths)
+        self.trips = functools.reduce(functools.partial(cx.op, Opcode.MIN), lengths)
         for each in self.sequences:
             grids.agree_on(cx, each)
         self.sequences = tuple(  # A longer one is not read beyond the last trip.
@@ -56,7 +56,7 @@ class Ring:
         )
         self.matrices = [Swizzled(*each.tile_shape, each.view.element) for each in self.sequences]  # type: ignore[arg-type, call-arg]
         self.rings = [
-            cx.op(Code.SHARED, type=Pointer.SHARED, attribute=self.stages * m.nbytes) for m in self.matrices
+            cx.op(Opcode.SHARED, type=Pointer.SHARED, attribute=self.stages * m.nbytes) for m in self.matrices
         ]
         self.ahead = max(self.stages - 2, 1)
         holding.publish(cx, 0)  # An earlier run of this loop may have been left half way.
@@ -65,9 +65,9 @@ class Ring:
 
     def begin(self, trip: ir.Value) -> Any:
         """Gives its tiles: a tuple, unless there is only one."""
-        self.cx.emit(Code.AWAIT_COPIES, attribute=self.ahead - 1)
-        self.cx.emit(Code.BARRIER, attribute=LAGGING if self.stages > 2 else None)
-        self._fetch(self.cx.op(Code.ADD, trip, self.ahead))
+        self.cx.emit(Opcode.AWAIT_COPIES, attribute=self.ahead - 1)
+        self.cx.emit(Opcode.BARRIER, attribute=LAGGING if self.stages > 2 else None)
+        self._fetch(self.cx.op(Opcode.ADD, trip, self.ahead))
         sources = (grids.moved(self.cx, each, each.open_axes[0], trip) for each in self.sequences)
         tiles = tuple(
             dataclasses.replace(tile, extents=padding.of_grid(source))
@@ -76,7 +76,7 @@ class Ring:
         return tiles if len(tiles) > 1 else tiles[0]
 
     def _stage(self, trip: ir.Value) -> tuple[Staged, ...]:
-        cx, stage = self.cx, self.cx.op(Code.MOD, trip, self.stages)
+        cx, stage = self.cx, self.cx.op(Opcode.MOD, trip, self.stages)
         return tuple(
             holding.staged_at(memory.advance(cx, ring, stage, int64(matrix.nbytes)), matrix[:2], matrix.type)
             for ring, matrix in zip(self.rings, self.matrices, strict=True)
@@ -86,4 +86,4 @@ class Ring:
         cx = self.cx
         for each, target in zip(self.sequences, self._stage(trip), strict=True):
             transfers.copy_to_shared(cx, grids.tile_or_empty(cx, each, trip), target)
-        cx.emit(Code.COMMIT_COPIES)
+        cx.emit(Opcode.COMMIT_COPIES)

@@ -11,7 +11,7 @@ from inbounds.frontend.tiles import elementwise, holding, padding, shapes, threa
 from inbounds.frontend.tiles.kinds import Held, Staged
 from inbounds.frontend.values import AnyTile, FloatKind, describe
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import Factor, Product, Shape, Swizzled, for_products
 from inbounds.ir.types import Pointer, Scalar, bf16, boolean, f16, f32
 
@@ -30,9 +30,9 @@ def keep_in_shared(tile: AnyTile, cx: Context) -> Staged:
     nbytes = Swizzled(tile.shape[0], tile.shape[1], tile.type).nbytes
     own = holding.as_held(cx, tile)
     target = holding.staged_at(
-        cx.op(Code.SHARED, type=Pointer.SHARED, attribute=nbytes), tile.shape, tile.type
+        cx.op(Opcode.SHARED, type=Pointer.SHARED, attribute=nbytes), tile.shape, tile.type
     )
-    cx.emit(Code.BARRIER)
+    cx.emit(Opcode.BARRIER)
     holding.stage(cx, own, target)
     holding.publish(cx)
     return dataclasses.replace(target, extents=tile.extents)
@@ -68,7 +68,7 @@ def matmul(cx: Context, a: Any, b: Any, accumulator: Any = None) -> Held:
     left, right = _staged(cx, a, b)
     factors = Factor(left.matrix, not left.is_transposed), Factor(right.matrix, right.is_transposed)
     arguments = [left.pointer, right.pointer, threads.number(cx), *sums]
-    results = cx.emit(Code.MATMUL, arguments, [f32] * len(sums), Product(*factors, a.shape[1], arrangement))
+    results = cx.emit(Opcode.MATMUL, arguments, [f32] * len(sums), Product(*factors, a.shape[1], arrangement))
     product = dataclasses.replace(
         holding.held(arrangement, results), extents=(padding.along(a, 0), padding.along(b, 1))
     )

@@ -15,7 +15,7 @@ from inbounds.frontend.tiles.kinds import Held
 from inbounds.frontend.tiles.threads import int32
 from inbounds.frontend.values import AnyTile, FloatKind, describe
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import LANE_BITS, Arrangement
 from inbounds.ir.types import f64
 
@@ -30,9 +30,9 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
         cx.fail(f"{describe(tile)} has no axis {min(axes)}")
     axes, type = {each % rank for each in axes}, numbers.working(tile.type)
     if name != "sum" and type.is_float:
-        combine: Combine = functools.partial(cx.op, Code.MATH, attribute=f"f{name}")
+        combine: Combine = functools.partial(cx.op, Opcode.MATH, attribute=f"f{name}")
     else:
-        combine = functools.partial(cx.op, {"sum": Code.ADD, "min": Code.MIN, "max": Code.MAX}[name])
+        combine = functools.partial(cx.op, {"sum": Opcode.ADD, "min": Opcode.MIN, "max": Opcode.MAX}[name])
 
     kind = FloatKind.PYTHON if tile.kind is FloatKind.LITERAL else tile.kind
     shape = tuple(1 if each in axes else extent for each, extent in enumerate(tile.shape))
@@ -47,7 +47,7 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
     bits = [bit for bit, owner in enumerate(own.arrangement.owners) if owner and owner[0] in axes]
     threads.together(cx)
     for bit in (bit for bit in bits if bit < LANE_BITS):
-        values = [combine(v, cx.op(Code.SHUFFLE, v, int32(1 << bit), attribute="xor")) for v in values]
+        values = [combine(v, cx.op(Opcode.SHUFFLE, v, int32(1 << bit), attribute="xor")) for v in values]
     if warp_bits := [bit for bit in bits if bit >= LANE_BITS]:
         values = _across_warps(cx, combine, values, result, warp_bits, bool(tile.kind) and type is f64)
     reduced = dataclasses.replace(holding.held(result, values), kind=kind, extents=tile.extents)
@@ -87,14 +87,14 @@ def _across_warps(
         part = packed(bits, 1)
         written = [memory.advance(cx, row, part, size) for row in rows]
         for place, value in zip(written, values, strict=True):
-            cx.emit(Code.STORE, [place, value])
-    cx.emit(Code.BARRIER)
+            cx.emit(Opcode.STORE, [place, value])
+    cx.emit(Opcode.BARRIER)
     run = 1 if may_narrow else min(parts, 16 // type.itemsize)
     places = [[memory.advance(cx, row, int32(k), size) for k in range(0, parts, run)] for row in rows]
     if may_narrow:
         cx.precision.passes_through(itertools.chain(written, *places))
     return [
-        _by_halves(combine, [v for at in row for v in cx.emit(Code.LOAD, [at], [type] * run)])
+        _by_halves(combine, [v for at in row for v in cx.emit(Opcode.LOAD, [at], [type] * run)])
         for row in places
     ]
 

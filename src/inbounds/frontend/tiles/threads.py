@@ -13,7 +13,7 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.specs import MAX_RANK
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.tiles import OPERAND_ALIGNMENT, Arrangement, Shape, blocked
 from inbounds.ir.types import Pointer, boolean, i32, i64
 
@@ -47,7 +47,7 @@ def int32(value: int) -> ir.Value:
 
 
 def number(cx: Context) -> ir.Value:
-    return cx.cast(cx.op(Code.THREAD_ID, attribute=0), i32)
+    return cx.cast(cx.op(Opcode.THREAD_ID, attribute=0), i32)
 
 
 def share(cx: Context, steps: Sequence[int], of: ir.Value | None = None) -> ir.Value:
@@ -58,8 +58,8 @@ def share(cx: Context, steps: Sequence[int], of: ir.Value | None = None) -> ir.V
         while step.bit_count() == 1 and end < len(steps) and steps[end] == step << end - first:
             end += 1
         if step:
-            field = cx.op(Code.AND, cx.op(Code.SHR, thread, first), (1 << end - first) - 1)
-            total = cx.op(Code.XOR, total, cx.op(Code.MUL, field, step))
+            field = cx.op(Opcode.AND, cx.op(Opcode.SHR, thread, first), (1 << end - first) - 1)
+            total = cx.op(Opcode.XOR, total, cx.op(Opcode.MUL, field, step))
         first = end
     return total
 
@@ -71,23 +71,23 @@ def corner(cx: Context, arrangement: Arrangement) -> list[ir.Value]:
 
 
 def is_first_copy(cx: Context, copies: int) -> ir.Value:
-    return cx.op(Code.EQ, cx.op(Code.AND, number(cx), copies), 0) if copies else ir.Const(boolean, True)
+    return cx.op(Opcode.EQ, cx.op(Opcode.AND, number(cx), copies), 0) if copies else ir.Const(boolean, True)
 
 
 def all_of(cx: Context, conditions: Sequence[ir.Value]) -> ir.Value:
     unsettled = [each for each in conditions if constant(each) != 1]
-    return functools.reduce(functools.partial(cx.op, Code.AND), unsettled or [ir.Const(boolean, True)])
+    return functools.reduce(functools.partial(cx.op, Opcode.AND), unsettled or [ir.Const(boolean, True)])
 
 
 def together(cx: Context, *uniform: ir.Value) -> None:
-    cx.emit(Code.TOGETHER, uniform)
+    cx.emit(Opcode.TOGETHER, uniform)
 
 
 def scratch(cx: Context, nbytes: int) -> ir.Value:
     """Shared memory that is free until the next call, whose barrier ends this use."""
-    pointer = cx.op(Code.SHARED, type=Pointer.SHARED, attribute=nbytes)
+    pointer = cx.op(Opcode.SHARED, type=Pointer.SHARED, attribute=nbytes)
     cx.scratch.add(pointer)
-    cx.emit(Code.BARRIER)
+    cx.emit(Opcode.BARRIER)
     return pointer
 
 
@@ -97,7 +97,7 @@ def join_scratch(program: ir.Program, pointers: set[ir.Value]) -> None:
     if found := [
         node for node in body if isinstance(node, ir.Op) and node.results[:1] and node.results[0] in pointers
     ]:
-        first, unit = found[0], OPERAND_ALIGNMENT if program.ops({Code.MATMUL}) else 1
+        first, unit = found[0], OPERAND_ALIGNMENT if program.ops({Opcode.MATMUL}) else 1
         first.attribute = -(-max(op.attribute for op in found) // unit) * unit
         body[:] = [node for node in body if node is first or node not in found]
         for node in ir.walk(body):

@@ -25,7 +25,7 @@ from inbounds.frontend.tiles.threads import int32
 from inbounds.frontend.values import AnyTile, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import Arrangement, Shape, bits_of
 from inbounds.ir.types import Pointer, Scalar, boolean, i32, i64
 
@@ -41,7 +41,7 @@ class _Window:
         self.type: Scalar = grid.view.element
         self.strides, extents = grid.view.strides[-grid.rank :], grid.view.shape[-grid.rank :]
         self.extents = [
-            cx.cast(cx.op(Code.MIN, extent, size), i32) if size > 1 else int32(1)
+            cx.cast(cx.op(Opcode.MIN, extent, size), i32) if size > 1 else int32(1)
             for extent, size in zip(extents, self.shape, strict=True)
         ]
         self.padding = numbers.convert(cx, grid.padding, self.type)
@@ -54,13 +54,14 @@ class _Window:
         strides = (
             stride for stride, extent in zip(self.strides[:-1], self.shape, strict=False) if extent > 1
         )
-        length = cx.op(Code.MUL, cx.cast(self.extents[-1], i64), size)
+        length = cx.op(Opcode.MUL, cx.cast(self.extents[-1], i64), size)
         bits = functools.reduce(
-            functools.partial(cx.op, Code.OR), [cx.op(Code.ADDRESS, self.pointer, type=i64), length, *strides]
+            functools.partial(cx.op, Opcode.OR),
+            [cx.op(Opcode.ADDRESS, self.pointer, type=i64), length, *strides],
         )
-        conditions = [cx.op(Code.EQ, self.strides[-1], size)]
+        conditions = [cx.op(Opcode.EQ, self.strides[-1], size)]
         if cx.multiples.of(bits) < run * size:
-            conditions.append(cx.op(Code.EQ, cx.op(Code.AND, bits, run * size - 1), 0))
+            conditions.append(cx.op(Opcode.EQ, cx.op(Opcode.AND, bits, run * size - 1), 0))
         return threads.all_of(cx, conditions)
 
     def places(self, arrangement: Arrangement, run: int) -> Iterator[tuple[ir.Value, ir.Value]]:
@@ -68,8 +69,8 @@ class _Window:
         cx, corner, first = self.cx, threads.corner(self.cx, arrangement), self.pointer
         for at, stride in zip(corner, self.strides, strict=True):
             first = memory.advance(cx, first, at, stride)
-        left = [cx.op(Code.SUB, extent, at) for extent, at in zip(self.extents, corner, strict=True)]
-        is_before_edge = functools.cache(lambda axis, offset: cx.op(Code.LT, offset, left[axis]))
+        left = [cx.op(Opcode.SUB, extent, at) for extent, at in zip(self.extents, corner, strict=True)]
+        is_before_edge = functools.cache(lambda axis, offset: cx.op(Opcode.LT, offset, left[axis]))
 
         @functools.cache
         def place(offset: Shape) -> tuple[ir.Value, ir.Value]:
@@ -84,12 +85,12 @@ class _Window:
     def read(self, pointer: ir.Value, is_inside: ir.Value, run: int) -> list[ir.Value]:
         cx, types = self.cx, [self.type] * run
         if constant(is_inside) == 1:
-            return cx.emit(Code.LOAD, [pointer], types)
+            return cx.emit(Opcode.LOAD, [pointer], types)
         if pointer.type is Pointer.GLOBAL:
-            return cx.emit(Code.LOAD, [cx.select(is_inside, pointer, self._padding_table())], types)
+            return cx.emit(Opcode.LOAD, [cx.select(is_inside, pointer, self._padding_table())], types)
         return list(
             threads.either(
-                cx, is_inside, lambda: cx.emit(Code.LOAD, [pointer], types), lambda: [self.padding] * run
+                cx, is_inside, lambda: cx.emit(Opcode.LOAD, [pointer], types), lambda: [self.padding] * run
             )
         )
 
@@ -97,7 +98,7 @@ class _Window:
         assert isinstance(self.padding, ir.Const)
         one = self.type(self.padding.value).tobytes()
         table = self.cx.paddings.setdefault(one, np.frombuffer(one * (16 // len(one)), np.uint8))
-        return self.cx.op(Code.TABLE, type=Pointer.GLOBAL, attribute=table)
+        return self.cx.op(Opcode.TABLE, type=Pointer.GLOBAL, attribute=table)
 
 
 def load(cx: Context, grid: TileGrid) -> Held:
@@ -128,10 +129,10 @@ def store(cx: Context, grid: TileGrid, value: Any) -> None:
     def in_runs(run: int) -> None:
         for k, (pointer, is_inside) in enumerate(window.places(arrangement, run)):
             with threads.when(cx, is_inside):
-                cx.emit(Code.STORE, [pointer, *own.values[k * run :][:run]])
+                cx.emit(Opcode.STORE, [pointer, *own.values[k * run :][:run]])
 
     # A load of the same tile, before or after, must not need a barrier of the user's.
-    order = [Code.BARRIER] if arrangement != usual or usual.copies else []
+    order = [Opcode.BARRIER] if arrangement != usual or usual.copies else []
     run = holding.vector_length(arrangement, window.type)
     for code in order:
         cx.emit(code)
@@ -158,14 +159,16 @@ def copy_to_shared(cx: Context, grid: TileGrid, target: Staged) -> None:
         with threads.when(cx, threads.is_first_copy(cx, arrangement.copies)):
             destinations = holding.swizzled_places(cx, target, arrangement, run)
             for destination, place in zip(destinations, window.places(arrangement, run), strict=True):
-                cx.emit(Code.COPY, [destination, *place])
+                cx.emit(Opcode.COPY, [destination, *place])
 
     def one_by_one() -> None:
         with (
-            threads.when(cx, threads.all_of(cx, [cx.op(Code.LT, int32(0), each) for each in window.extents])),
+            threads.when(
+                cx, threads.all_of(cx, [cx.op(Opcode.LT, int32(0), each) for each in window.extents])
+            ),
             threads.counting(cx, threads.number(cx), matrix.rows * matrix.columns, count) as index,
         ):
-            at = [cx.cast(cx.op(code, index, matrix.columns), i32) for code in (Code.FLOORDIV, Code.MOD)]
+            at = [cx.cast(cx.op(code, index, matrix.columns), i32) for code in (Opcode.FLOORDIV, Opcode.MOD)]
             source, place = window.pointer, int32(0)
             for axis, coordinate in enumerate(at):
                 source = memory.advance(cx, source, coordinate, window.strides[axis])
@@ -173,10 +176,10 @@ def copy_to_shared(cx: Context, grid: TileGrid, target: Staged) -> None:
                     matrix.place((axis == 0) << bit, (axis == 1) << bit)
                     for bit in bits_of(window.shape[axis])
                 ]
-                place = cx.op(Code.XOR, place, threads.share(cx, steps, coordinate))
-            is_inside = threads.all_of(cx, list(map(functools.partial(cx.op, Code.LT), at, window.extents)))
+                place = cx.op(Opcode.XOR, place, threads.share(cx, steps, coordinate))
+            is_inside = threads.all_of(cx, list(map(functools.partial(cx.op, Opcode.LT), at, window.extents)))
             (value,) = window.read(source, is_inside, 1)
-            cx.emit(Code.STORE, [memory.advance(cx, target.pointer, place, int32(1)), value])
+            cx.emit(Opcode.STORE, [memory.advance(cx, target.pointer, place, int32(1)), value])
 
     assert isinstance(window.padding, ir.Const)
     can_copy = window.pointer.type is Pointer.GLOBAL and not any(window.type(window.padding.value).tobytes())

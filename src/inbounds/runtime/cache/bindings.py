@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.codegen.guards import BindingPlan, Lookup
-from inbounds.language import outside
+from inbounds.codegen.fast_path.guards import BindingPlan, Lookup
+from inbounds.language import environment
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of
 from inbounds.language.table import Table
@@ -57,7 +57,7 @@ class Bindings:
         self.lookups.setdefault((id(function), *map(id, args)), (Lookup.CALL, function, args, value))
 
     def add_read(self, how: str, owner: Any, name: Any, value: Any) -> None:
-        """Takes note of one of `outside.READERS`, and its result."""
+        """Takes note of one of `environment.READERS`, and its result."""
         if _is_ours(owner):
             return
         if how == "name":
@@ -77,7 +77,7 @@ class Bindings:
             self._add_items(owner)
             self._add_items(owner.values())
         else:
-            self.add_call(outside.READERS[how], (owner, name), value)
+            self.add_call(environment.READERS[how], (owner, name), value)
 
     def _add_name(self, function: Function, name: str, value: Any) -> None:
         python = function.python

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from inbounds.language import outside
+from inbounds.language import environment
 from inbounds.language.function import Function
 from inbounds.runtime.cache import store
 from inbounds.runtime.cache.bindings import ABSENT, Bindings
@@ -70,7 +70,7 @@ class Reads:
             try:
                 # Python computes on the container itself, so its contents must be those of today.
                 known = self.earlier.values if self.earlier and how != "contents" else {}
-                self.values[memo] = known[memo] if memo in known else outside.READERS[how](owner, name)
+                self.values[memo] = known[memo] if memo in known else environment.READERS[how](owner, name)
             except Exception as error:
                 self.results.append(f"raises {type(error).__name__}")
                 self.bindings.add_read(how, owner, name, ABSENT)
@@ -127,11 +127,11 @@ class Reads:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        token = outside.watcher.set(self)
+        token = environment.watcher.set(self)
         try:
             yield
         finally:
-            outside.watcher.reset(token)
+            environment.watcher.reset(token)
 
     def play(self, script: Sequence[Sequence[Any]]) -> None:
         """A script that does not fit this program only leads to a key that nothing was saved under."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from inbounds.checks import host
+from inbounds.checks import host_expressions
 from inbounds.ir import nodes as ir
 from inbounds.ir.types import Pointer, f64, u64
 from inbounds.language.function import Function
@@ -18,7 +18,7 @@ from inbounds.runtime.cache.places import Places
 from inbounds.runtime.cache.reads import Reads
 
 if TYPE_CHECKING:
-    from inbounds.checks.plan import Plan
+    from inbounds.checks.plan import CheckPlan
 
 _MOST_SCRIPTS = 8
 
@@ -44,7 +44,7 @@ class Summary(NamedTuple):
 
 
 def summarise(
-    plan: Plan, written: Collection[object], relied_on: Collection[object], reads: Reads
+    plan: CheckPlan, written: Collection[object], relied_on: Collection[object], reads: Reads
 ) -> Summary:
     places, parameters = Places(reads.functions), plan.program.parameters
     tests = [
@@ -54,7 +54,7 @@ def summarise(
             test.refusal,
             test.is_required,
             test.is_race,
-            [[name, plan.host.names[name]] for name in host.variables(test.expression)],
+            [[name, plan.host.names[name]] for name in host_expressions.variables(test.expression)],
         )
         for test in plan.tests
     ]

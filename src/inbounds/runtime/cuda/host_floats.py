@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from inbounds.checks import host
+from inbounds.checks import host_expressions
 from inbounds.support.float_mode import in_standard
 
 
@@ -28,4 +28,4 @@ _NAMES = {"divide": _divide, "libm": _libm, "single": lambda x: ctypes.c_float(x
 
 def evaluator(expressions: Sequence[str], words: int, axes: int) -> Callable[..., tuple[float, ...]]:
     """A function of the arguments' words, followed by the axes."""
-    return in_standard(host.evaluator(expressions, words, axes, _NAMES))
+    return in_standard(host_expressions.evaluator(expressions, words, axes, _NAMES))

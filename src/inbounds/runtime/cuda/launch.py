@@ -7,9 +7,9 @@ import struct
 from collections.abc import Callable, Sequence
 from types import CodeType
 
-from inbounds.checks.options import Options
-from inbounds.codegen.cuda import forall
-from inbounds.codegen.record import Stop
+from inbounds.checks.options import CompileOptions
+from inbounds.codegen.fault_record import FaultRecord
+from inbounds.codegen.gpu import coarsening
 from inbounds.ir import nodes as ir
 from inbounds.runtime import faults, stubs
 from inbounds.runtime.cache.summaries import Summary
@@ -18,7 +18,7 @@ from inbounds.runtime.cuda.driver import Gpu
 from inbounds.runtime.legend import Legend
 from inbounds.support.errors import Fault, LaunchError
 
-reciprocals = functools.lru_cache(maxsize=1024)(forall.reciprocals)
+reciprocals = functools.lru_cache(maxsize=1024)(coarsening.reciprocals)
 
 
 class LoadedKernel:
@@ -29,7 +29,7 @@ class LoadedKernel:
         gpu: Gpu,
         ptx: bytes,
         summary: Summary,
-        options: Options,
+        options: CompileOptions,
         legend: Legend,
         entry: str,
         shared_bytes: int,
@@ -63,7 +63,7 @@ class LoadedKernel:
 
     def explain(
         self,
-        stop: Stop,
+        stop: FaultRecord,
         number: int,
         domain: Sequence[int],
         caller: CodeType,

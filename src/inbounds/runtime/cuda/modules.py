@@ -7,7 +7,7 @@ import ctypes
 import weakref
 from typing import Any
 
-from inbounds.checks.options import Options
+from inbounds.checks.options import CompileOptions
 from inbounds.runtime.cache import store
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.support.errors import DeviceError
@@ -17,11 +17,11 @@ from inbounds.support.tracing import timed
 dropped: dict[Gpu, collections.deque[Any]] = collections.defaultdict(collections.deque)
 
 
-def cubin_key(ptx: bytes, capability: int, driver_version: int, options: Options) -> str:
+def cubin_key(ptx: bytes, capability: int, driver_version: int, options: CompileOptions) -> str:
     return store.key("cubin", ptx, repr((capability, driver_version, options.lineinfo, options.debug)))
 
 
-def load(gpu: Gpu, ptx: bytes, options: Options, owner: object) -> Any:
+def load(gpu: Gpu, ptx: bytes, options: CompileOptions, owner: object) -> Any:
     """A module that lasts as long as `owner`, which work in flight and graphs must therefore hold."""
     module = _load(gpu, ptx, options)
     weakref.finalize(owner, dropped[gpu].append, module).atexit = False
@@ -38,7 +38,7 @@ def unload_dropped(gpu: Gpu) -> None:
         gpu.call("cuModuleUnload", module)
 
 
-def _load(gpu: Gpu, ptx: bytes, options: Options) -> Any:
+def _load(gpu: Gpu, ptx: bytes, options: CompileOptions) -> Any:
     """A cached cubin that the driver refuses is made again."""
     key = cubin_key(ptx, gpu.capability, gpu.driver_version, options)
     if entry := store.load(key):
@@ -54,7 +54,7 @@ def _load(gpu: Gpu, ptx: bytes, options: Options) -> Any:
     return module
 
 
-def _assemble(gpu: Gpu, ptx: bytes, options: Options) -> bytes:
+def _assemble(gpu: Gpu, ptx: bytes, options: CompileOptions) -> bytes:
     log = bytearray(4096)
     wishes: dict[str, Any] = {"ERROR_LOG_BUFFER": log, "ERROR_LOG_BUFFER_SIZE_BYTES": len(log)}
     if options.lineinfo:

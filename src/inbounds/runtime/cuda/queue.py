@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from inbounds.codegen.cuda import faults
-from inbounds.codegen.record import Stop
+from inbounds.codegen.fault_record import FaultRecord
 from inbounds.runtime.cuda import driver, watchdog
 from inbounds.runtime.cuda.driver import Gpu
 from inbounds.support.errors import Error, Fault
@@ -185,7 +185,7 @@ class Queue:
         if self.state and not self.fault and (number := self.record[faults.LAUNCH]):
             step = recorded.get(number)
             entry = step.entry if step else next((e for e in self.in_flight if e[0] == number), None)
-            stop = Stop.from_words(self.record[faults.STOP :].tolist())
+            stop = FaultRecord.from_words(self.record[faults.RECORD :].tolist())
             # The entry is missing only if an interrupt came between the launch and noting it.
             unknown = f"a thread of launch {number} failed a check on {self.gpu.name}"
             self.fault = (

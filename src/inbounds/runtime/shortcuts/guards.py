@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.checks import host
-from inbounds.codegen.guards import ArrayPlan, ArraysHead, Pair, Source
+from inbounds.checks import host_expressions
+from inbounds.codegen.fast_path.guards import ArrayPair, ArrayPlan, ArraysHead, ArraySource
 from inbounds.frontend.specs import (
     ArraySpec,
     ConstantSpec,
@@ -50,7 +50,12 @@ class Guards:
     def __init__(self, call: Call) -> None:
         self.call, self.analysed, self.gpu = call, call.code.analysed, call.code.gpu
         self.contents = {memory.position: memory.contents for memory in call.arguments.memories}
-        self.names: dict[str, Any] = {**host.NAMES, "type": type, "len": len, "Exception": Exception}
+        self.names: dict[str, Any] = {
+            **host_expressions.NAMES,
+            "type": type,
+            "len": len,
+            "Exception": Exception,
+        }
         self.lines: list[str] = []
         self.words, self.temporaries = 0, itertools.count()
         self.arrays: dict[
@@ -174,7 +179,7 @@ class Guards:
         extra, element, written = f"x{position}", spec.element, position in self.analysed.written
         self.results += [address, *axes, extra]
         plan = ArrayPlan(
-            Source.FIELDS,
+            ArraySource.FIELDS,
             id(tuple),
             spec.ndim,
             element.itemsize,
@@ -203,7 +208,7 @@ class Guards:
             self.dtype(f"{x}.dtype", buffer, spec)
             self.arrays[position] = (
                 x,
-                plan._replace(source=Source.NUMPY, type=self.address(type(buffer.owner))),
+                plan._replace(source=ArraySource.NUMPY, type=self.address(type(buffer.owner))),
             )
             self.later.append(f"if {extra}: {extra} = {self.bind(storages.verify_view)}(*{extra})")
             self.written_bases += [extra] * written
@@ -245,7 +250,7 @@ class Guards:
                     strict=True,
                 )
             )
-            return x, plan._replace(source=Source.TENSOR, type=self.address(type(value)), **native)
+            return x, plan._replace(source=ArraySource.TENSOR, type=self.address(type(value)), **native)
         self.require_type(x, value)
         self.refuse(f"{x}.dtype is not {self.bind(value.dtype)}", f"{x}.device != {self.bind(value.device)}")
         self.refuse(f"{x}.layout is not {self.bind(value.layout)}", f"{x}.is_neg()")
@@ -262,14 +267,14 @@ class Guards:
         self.assign([*self.results, "cost"], f"{self.bind(read)}({', '.join(given)})")
         self.lines += self.later
 
-    def pairs(self) -> Iterator[Pair]:
+    def pairs(self) -> Iterator[ArrayPair]:
         """The arrays whose overlap decides whether the launch is refused, or which variant it runs."""
         written, relied_on = self.analysed.written, self.analysed.relied_on
         for (first, one), (second, other) in itertools.combinations(enumerate(self.arrays), 2):
             if self.partitioned & {one, other}:
-                yield Pair(first, second, may_overlap=False)
+                yield ArrayPair(first, second, may_overlap=False)
             elif len(inputs := {one, other} - written) == 1:
-                yield Pair(first, second, self.call.code.variant.aliased and not inputs & relied_on)
+                yield ArrayPair(first, second, self.call.code.variant.aliased and not inputs & relied_on)
 
     def ragged(self, x: str, value: Any, spec: RaggedSpec) -> None:
         """Only one that is just read, decides no collective and meets no partition may overlap others."""

@@ -15,7 +15,7 @@ from inbounds.frontend.specs import MAX_RANK
 from inbounds.ir.nodes import SMALL
 
 
-class Source(enum.IntEnum):
+class ArraySource(enum.IntEnum):
     """How `read_arrays` finds an array's layout and the bounds of its memory."""
 
     NUMPY = 0  # from the public C struct of the array, and of its last base that is an array
@@ -52,7 +52,7 @@ class ArrayPlan(NamedTuple):
     rank_and_type: int = 0
 
 
-class Pair(NamedTuple):
+class ArrayPair(NamedTuple):
     first: int
     second: int
     may_overlap: int
@@ -206,7 +206,11 @@ class _ArrayReader:
         self.require("eq", _type(f, argument), _pointer(f, plan["type"]))
         last = f.binary("add", f.binary("add", first, 1), f.binary("shl", plan["rank"], 1))
         f.store(f.binary("add", last, 1), self.filled)
-        readers = {Source.NUMPY: self.numpy, Source.TENSOR: self.tensor, Source.FIELDS: self.fields}
+        readers = {
+            ArraySource.NUMPY: self.numpy,
+            ArraySource.TENSOR: self.tensor,
+            ArraySource.FIELDS: self.fields,
+        }
         labels: dict[int, Label] = {source: f.label() for source in readers}
         known = f.label("i64", "ptr", "ptr", "i64", "i64", "ptr")
         f.switch(plan["source"], self.refused, labels)
@@ -223,7 +227,7 @@ class _ArrayReader:
         for position, edge in enumerate((low, high)):
             f.store(edge, f.offset(f.offset(self.spans, n, "[2 x i64]"), position, "i64"))
         self.update(self.total, "add", f.binary("mul", f.binary("sub", high, low), plan["is_held"]))
-        with f.when(f.compare("ne", plan["source"], Source.TENSOR.value)):
+        with f.when(f.compare("ne", plan["source"], ArraySource.TENSOR.value)):
             self.put_base(last, layout.base, low, high)
 
     def put_base(self, position: Operand, base: Operand, low: Operand, high: Operand) -> None:
@@ -277,7 +281,7 @@ class _ArrayReader:
     def overlaps(self, pairs: Operand) -> None:
         f, found = self.f, self.variable(word(0))
         with f.when(f.compare("ne", self.head["pairs"], 0)), f.counting(word(0), self.head["pairs"]) as n:
-            pair = _record(f, f.offset(pairs, n, f"[{len(Pair._fields)} x i64]"), Pair._fields)
+            pair = _record(f, f.offset(pairs, n, f"[{len(ArrayPair._fields)} x i64]"), ArrayPair._fields)
             one, other = (f.offset(self.spans, pair[name], "[2 x i64]") for name in ("first", "second"))
             sides = (
                 f.compare("slt", _field(f, "i64", a, 0), _field(f, "i64", b, 1))

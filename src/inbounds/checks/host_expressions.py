@@ -17,27 +17,32 @@ from typing import Any
 from inbounds.checks.conditions import All, Equals, Multiple, NotNegative, Some, Test
 from inbounds.checks.forms import Atom, Form
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import REMOVABLE, Code
+from inbounds.ir.ops import REMOVABLE, Opcode
 from inbounds.ir.types import SCALARS, Pointer, boolean
 
 _LONGEST, _MOST_PARENTHESES = 2000, 120  # Python refuses to nest more than 200
-_WRAPPING = {Code.ADD: "{} + {}", Code.SUB: "{} - {}", Code.MUL: "{} * {}", Code.FLOORDIV: "{} // ({} or 1)"}
-_WRAPPING[Code.SHL] = "{} << count({})"
+_WRAPPING = {
+    Opcode.ADD: "{} + {}",
+    Opcode.SUB: "{} - {}",
+    Opcode.MUL: "{} * {}",
+    Opcode.FLOORDIV: "{} // ({} or 1)",
+}
+_WRAPPING[Opcode.SHL] = "{} << count({})"
 _PLAIN = {
-    Code.MOD: "({} % ({} or 1))",
-    Code.MIN: "min({}, {})",
-    Code.MAX: "max({}, {})",
-    Code.AND: "({} & {})",
-    Code.OR: "({} | {})",
-    Code.XOR: "({} ^ {})",
-    Code.SHR: "({} >> count({}))",
+    Opcode.MOD: "({} % ({} or 1))",
+    Opcode.MIN: "min({}, {})",
+    Opcode.MAX: "max({}, {})",
+    Opcode.AND: "({} & {})",
+    Opcode.OR: "({} | {})",
+    Opcode.XOR: "({} ^ {})",
+    Opcode.SHR: "({} >> count({}))",
 }
 _ON_ANY_TYPE = {
-    Code.EQ: "({} == {})",
-    Code.NE: "({} != {})",
-    Code.LT: "({} < {})",
-    Code.LE: "({} <= {})",
-    Code.SELECT: "({1} if {0} else {2})",
+    Opcode.EQ: "({} == {})",
+    Opcode.NE: "({} != {})",
+    Opcode.LT: "({} < {})",
+    Opcode.LE: "({} <= {})",
+    Opcode.SELECT: "({1} if {0} else {2})",
 }
 _VARIABLE = re.compile(r"\b[wd]\d+\b")
 
@@ -94,7 +99,7 @@ class Host:
                     operands = [node.args[0], *(region[-1].args[position] for region in node.regions)]
                     texts = [self.text(operand) for operand in operands]
                     if None not in texts and not isinstance(result.type, Pointer):
-                        self._define(result, _ON_ANY_TYPE[Code.SELECT].format(*texts), operands)
+                        self._define(result, _ON_ANY_TYPE[Opcode.SELECT].format(*texts), operands)
 
     def _define(self, value: ir.Value, text: str | None, operands: Sequence[ir.Value]) -> None:
         if text and len(text) <= _LONGEST and text.count("(") <= _MOST_PARENTHESES:
@@ -103,12 +108,12 @@ class Host:
                 self.inexact.add(value)
 
     def _operation(self, op: ir.Op) -> str | None:
-        if op.code is Code.GRID_SIZE:
+        if op.code is Opcode.GRID_SIZE:
             return f"d{op.attribute}"
         args, type = [self.text(arg) for arg in op.args], op.results[0].type
         if None in args or isinstance(type, Pointer):
             return None
-        if op.code is Code.CAST:
+        if op.code is Opcode.CAST:
             source = op.args[0].type
             widens = (
                 not (source.is_float or type.is_float) and type.holds(source.min) and type.holds(source.max)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from inbounds.ir import nodes as ir
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Scalar
 
 VECTOR_BYTES = 16
@@ -23,17 +23,20 @@ class Multiples:
             return bits & -bits
         return self.known.get(value, 1)
 
-    def note(self, code: Code, args: Sequence[ir.Value], result: ir.Value) -> None:
+    def note(self, code: Opcode, args: Sequence[ir.Value], result: ir.Value) -> None:
         match code, [*map(self.of, args)]:
-            case Code.ELEMENT, [base, index, stride]:
+            case Opcode.ELEMENT, [base, index, stride]:
                 factor = min(base, index * stride)
-            case Code.ADD | Code.SUB | Code.MIN | Code.MAX | Code.OR | Code.CAST | Code.ADDRESS, factors:
+            case (
+                Opcode.ADD | Opcode.SUB | Opcode.MIN | Opcode.MAX | Opcode.OR | Opcode.CAST | Opcode.ADDRESS,
+                factors,
+            ):
                 factor = min(factors)
-            case Code.MUL, [left, right]:
+            case Opcode.MUL, [left, right]:
                 factor = min(left * right, VECTOR_BYTES)
             case _:
                 return
-        if factor > 1 and (code is Code.ELEMENT or _is_integer(result)):
+        if factor > 1 and (code is Opcode.ELEMENT or _is_integer(result)):
             self.known[result] = factor
 
 

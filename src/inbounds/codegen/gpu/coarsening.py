@@ -10,13 +10,13 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from inbounds.checks.options import Options
+from inbounds.checks.options import CompileOptions
 from inbounds.codegen.cuda.faults import special
-from inbounds.codegen.cuda.stencils import Stencil, find_stencil
+from inbounds.codegen.gpu.stencils import Stencil, find_stencil
 from inbounds.codegen.writer import Function, Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
-from inbounds.ir.ops import WARP_SIZE, Code
+from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.types import Pointer
 
 # One access at a time from each thread is too few to fill the memory bus, so a short kernel gets several.
@@ -28,7 +28,7 @@ _STENCIL_TURNS = 8
 _STENCIL_REGISTERS = 40
 _REGISTERS_PER_ARRAY = 7  # for its addresses
 _LONGEST_STENCIL = 48  # nodes
-_COSTLY = frozenset({Code.DIV, Code.FLOORDIV, Code.MOD, Code.MATH})
+_COSTLY = frozenset({Opcode.DIV, Opcode.FLOORDIV, Opcode.MOD, Opcode.MATH})
 
 
 class Deal(NamedTuple):
@@ -37,13 +37,13 @@ class Deal(NamedTuple):
     stencil: Stencil | None = None
 
 
-def deal_for(program: ir.Program, options: Options) -> Deal:
+def deal_for(program: ir.Program, options: CompileOptions) -> Deal:
     nodes = list(ir.walk(program.body.body))
     is_plain = (
         len(nodes) <= _LONGEST
         and isinstance(program.body.body[-1], ir.Jump)
         and not any(isinstance(node, ir.Loop | ir.For) for node in nodes)
-        and not program.ops(ops.ATOMICS | {Code.LOCAL})
+        and not program.ops(ops.ATOMICS | {Opcode.LOCAL})
     )
     is_wanted = options.optimise and options.opt_level > 0 and not options.sanitize
     if not (is_plain and is_wanted and isinstance(program.geometry, ir.Forall)):
@@ -55,12 +55,12 @@ def deal_for(program: ir.Program, options: Options) -> Deal:
 
 
 def _is_light(program: ir.Program, stencil: Stencil) -> bool:
-    arrays = {op.args[0] for op in program.ops({Code.ELEMENT}) if isinstance(op.args[0], ir.Parameter)}
+    arrays = {op.args[0] for op in program.ops({Opcode.ELEMENT}) if isinstance(op.args[0], ir.Parameter)}
     types = {result.type for node in program.body.body for result in node.results}
     return (
         stencil.loaded + _REGISTERS_PER_ARRAY * len(arrays) <= _STENCIL_REGISTERS
         and len(program.body.body) <= _LONGEST_STENCIL
-        and [len(store.args[1:]) for store in program.ops({Code.STORE})] == [1]
+        and [len(store.args[1:]) for store in program.ops({Opcode.STORE})] == [1]
         and not program.ops(_COSTLY)
         and all(isinstance(type, Pointer) or type.itemsize <= 4 for type in types)
     )

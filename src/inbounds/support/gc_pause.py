@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def without_collections() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """The collector would visit them repeatedly, and a full collection takes 0.15 s once torch is loaded."""
     was_enabled = gc.isenabled()
     gc.disable()

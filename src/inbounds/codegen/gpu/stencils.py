@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
-from inbounds.ir.ops import Code
+from inbounds.ir.ops import Opcode
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ def find_stencil(program: ir.Program, turns: int) -> Stencil | None:
         return None
     stencil, uniform, shares = Stencil(), set[ir.Value](program.parameters), False
     for op in body:
-        if op.code in (Code.CAST, Code.SUB) and all(a in uniform or isinstance(a, ir.Const) for a in op.args):
+        if op.code in (Opcode.CAST, Opcode.SUB) and all(
+            a in uniform or isinstance(a, ir.Const) for a in op.args
+        ):
             uniform.update(op.results)
             stencil.prelude.append(op)
 
@@ -49,21 +51,21 @@ def find_stencil(program: ir.Program, turns: int) -> Stencil | None:
             args = [names.get(a, a) if constant(a) is None else constant(a) for a in op.args]
             limit = next((a for a in op.args if a in uniform), None)
             match op.code, *args:
-                case (Code.GLOBAL_ID,) if op.attribute == 0:
+                case (Opcode.GLOBAL_ID,) if op.attribute == 0:
                     row = turn
-                case (Code.ADD, _Row(offset), int(step)) | (Code.ADD, int(step), _Row(offset)):
+                case (Opcode.ADD, _Row(offset), int(step)) | (Opcode.ADD, int(step), _Row(offset)):
                     row = offset + step
-                case Code.SUB, _Row(offset), int(step):
+                case Opcode.SUB, _Row(offset), int(step):
                     row = offset - step
-                case (Code.MAX, _Row(row), 0) | (Code.MAX, 0, _Row(row)) if 0 <= row < turns:
+                case (Opcode.MAX, _Row(row), 0) | (Opcode.MAX, 0, _Row(row)) if 0 <= row < turns:
                     pass
-                case (Code.MIN, _Row(row), _) | (Code.MIN, _, _Row(row)) if limit and 0 <= row < turns:
+                case (Opcode.MIN, _Row(row), _) | (Opcode.MIN, _, _Row(row)) if limit and 0 <= row < turns:
                     stencil.limits.append(limit)
                 case _:
                     key = op.code, str(op.attribute), *(result.type for result in op.results), *args
                     first = firsts.setdefault(key, (op, turn))
                     names.update((result, (first, k)) for k, result in enumerate(op.results))
-                    if op.code is Code.LOAD:
+                    if op.code is Opcode.LOAD:
                         stencil.loaded += len(op.results) * (first == (op, turn))
                         shares |= first[0] is not op and first[1] != turn
                     continue

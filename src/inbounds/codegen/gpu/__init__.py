@@ -1,0 +1,1 @@
+"""The code generation that every GPU back end shares."""
