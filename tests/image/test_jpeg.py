@@ -12,7 +12,7 @@ from image.samples import assert_close, assert_planes, host, picture
 import inbounds as ib
 from inbounds import image
 from inbounds.image.codecs.jpeg import launch_config
-from inbounds.image.core.batch import survey_files
+from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.pipeline import decode_files
 
 PIXELS = picture(0, (75, 141, 3))
@@ -203,7 +203,7 @@ def test_a_chunk_lists_its_planes(device):
                 rest,
             )
 
-    decode_files(survey_files(files, ib.device(device), image.Limits(), planar=True), keep, True)
+    decode_files(parse_headers(files, ib.device(device), image.Limits(), planar=True), keep, True)
     assert len(found) == 7
     for (file, component), (plane, rest) in found.items():
         assert_close(plane, image.decode_components(files[file])[component])

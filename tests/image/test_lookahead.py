@@ -11,7 +11,7 @@ import pytest
 from harness import BACKENDS, wait_for_python
 
 from inbounds.image.core import prefetch
-from inbounds.image.core.prefetch import Lookahead
+from inbounds.image.core.prefetch import Prefetcher
 
 
 @pytest.mark.parametrize("depth", [0, 1, 3, 9])
@@ -22,7 +22,7 @@ def test_results_come_in_order_and_no_further_ahead_than_asked(depth):
         started.append(number)
         return number
 
-    ahead = Lookahead([functools.partial(job, number) for number in range(6)], depth)
+    ahead = Prefetcher([functools.partial(job, number) for number in range(6)], depth)
     for number in range(6):
         assert ahead.take() == number
         assert max(started) <= number + depth
@@ -31,12 +31,12 @@ def test_results_come_in_order_and_no_further_ahead_than_asked(depth):
 
 def test_a_later_job_runs_beside_the_first():
     meeting = threading.Barrier(2, timeout=30)
-    ahead = Lookahead([meeting.wait, meeting.wait], 1)
+    ahead = Prefetcher([meeting.wait, meeting.wait], 1)
     assert {ahead.take(), ahead.take()} == {0, 1}
 
 
 def test_an_error_waits_for_its_turn():
-    ahead = Lookahead([lambda: 1, lambda: 1 // 0, lambda: 3], 2)
+    ahead = Prefetcher([lambda: 1, lambda: 1 // 0, lambda: 3], 2)
     assert ahead.take() == 1
     with pytest.raises(ZeroDivisionError):
         ahead.take()
@@ -45,7 +45,7 @@ def test_an_error_waits_for_its_turn():
 
 @pytest.mark.parametrize(("error", "finishes"), [(KeyboardInterrupt, 0), (MemoryError, 1)])
 def test_closing_stops_a_jobs_kernel_only_after_an_interrupt(error, finishes):
-    flags, ahead = np.zeros(3, np.int32), Lookahead([], 1)
+    flags, ahead = np.zeros(3, np.int32), Prefetcher([], 1)
     ahead.add(functools.partial(wait_for_python.forall(1), flags, BACKENDS["cpu"].patience))
     while not flags[0]:
         time.sleep(0.001)
@@ -66,7 +66,7 @@ def test_closing_waits_for_a_job_that_has_begun():
         begun.set()
         ended.append(may_end.wait(30))
 
-    ahead = Lookahead([functools.partial(begun.wait, 30), slow], 1)
+    ahead = Prefetcher([functools.partial(begun.wait, 30), slow], 1)
     assert ahead.take()
     threading.Timer(0.05, may_end.set).start()
     ahead.close()
@@ -77,7 +77,7 @@ def test_a_job_runs_once_even_if_its_thread_did_not_start(monkeypatch):
     ran, threads = [], ThreadPoolExecutor(1)
     monkeypatch.setattr(prefetch, "_threads", lambda: threads)
     with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start new thread")):
-        ahead = Lookahead([functools.partial(ran.append, number) for number in range(4)], 1)
+        ahead = Prefetcher([functools.partial(ran.append, number) for number in range(4)], 1)
         for _ in range(3):
             ahead.take()
         ahead.close()

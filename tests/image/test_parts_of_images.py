@@ -10,8 +10,8 @@ from image.samples import assert_close, assert_planes, host, picture
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg2000.descriptors import Need
-from inbounds.image.core.batch import survey_files
+from inbounds.image.codecs.jpeg2000.descriptors import Section
+from inbounds.image.core.batch import parse_headers
 
 PIXELS = picture(1, (150, 203, 3))
 OPTIONS = (
@@ -70,11 +70,11 @@ def test_a_window_of_a_large_image_takes_few_of_its_code_blocks(device):
     pixels = np.tile(picture(2, (500, 500)) >> 6, (20, 20))
     data, region = htj2k(pixels, levels=5), (4321, 5678, 4833, 6190)
     part, whole = (
-        survey_files([data], device, image.Limits(), regions=each).decoders[0].needs[0]
+        parse_headers([data], device, image.Limits(), regions=each).decoders[0].section_sizes[0]
         for each in (region, None)
     )
-    assert part[Need.BLOCKS] < 0.02 * whole[Need.BLOCKS]
-    assert part[Need.COEFFICIENTS] < 0.02 * whole[Need.COEFFICIENTS]
+    assert part[Section.BLOCKS] < 0.02 * whole[Section.BLOCKS]
+    assert part[Section.COEFFICIENTS] < 0.02 * whole[Section.COEFFICIENTS]
     assert_close(image.decode(data, device, region=region), pixels[4321:4833, 5678:6190])
 
 

@@ -12,7 +12,7 @@ from image.samples import assert_close, host
 
 from inbounds import image
 from inbounds.image import api
-from inbounds.image.core.batch import survey_files
+from inbounds.image.core.batch import parse_headers
 from inbounds.image.io import files, inputs, sparse
 
 NOISE = np.random.default_rng(3).integers(0, 256, (2000, 2000), np.uint8)
@@ -124,7 +124,7 @@ def test_a_file_that_changes_after_its_headers_is_an_error_of_its_own(tmp_path, 
 
 def test_a_file_that_changes_before_its_code_blocks_are_read(path):
     path.write_bytes(large("one tile"))
-    batch = survey_files([path], "cpu", image.Limits(), regions=WINDOW)
+    batch = parse_headers([path], "cpu", image.Limits(), regions=WINDOW)
     rewrite(path)
     with pytest.raises(image.DecodeError, match="changed while"):
         api._decode(batch, "raise")
@@ -143,7 +143,7 @@ def test_a_file_that_changes_while_it_is_read_whole(path):
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="reads /proc")
 def test_a_batch_keeps_no_files_open(path):
     path.write_bytes(large("tiles"))
-    batch = survey_files([path] * 200, "cpu", image.Limits(), regions=(0, 0, 9, 9))
+    batch = parse_headers([path] * 200, "cpu", image.Limits(), regions=(0, 0, 9, 9))
     assert str(path) not in {os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")}
     assert_close(api._decode(batch, "raise")[-1], NOISE[:9, :9])
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from inbounds.image.core.turns import take_turns
+from inbounds.image.core.turns import run_tasks
 
 
 def errand(chore):
@@ -22,7 +22,7 @@ def test_every_chore_is_done_and_by_the_caller_only_if_it_is_idle(count, at_once
     def note(number):
         done.append((number, threading.current_thread()))
 
-    take_turns((errand(partial(note, number)) for number in range(count)), "cpu", at_once)
+    run_tasks((errand(partial(note, number)) for number in range(count)), "cpu", at_once)
     assert sorted(number for number, _ in done) == list(range(count))
     assert sum(thread is not threading.current_thread() for _, thread in done) == elsewhere
 
@@ -36,7 +36,7 @@ def test_the_oldest_errand_that_can_go_on_does():
             yield None
         turns.append(name)
 
-    take_turns(map(noting, "abc"), "cpu", 2)
+    run_tasks(map(noting, "abc"), "cpu", 2)
     assert "".join(turns) == "abaacbbcc"
 
 
@@ -47,7 +47,7 @@ def test_the_caller_gets_a_chores_error(failing):
             raise MemoryError(f"chore {number}")
 
     with pytest.raises(MemoryError, match=f"chore {failing}"):
-        take_turns((errand(partial(chore, number)) for number in range(5)), "cpu", 2)
+        run_tasks((errand(partial(chore, number)) for number in range(5)), "cpu", 2)
 
 
 def test_no_chore_outlasts_an_errands_error():
@@ -64,7 +64,7 @@ def test_no_chore_outlasts_an_errands_error():
         raise MemoryError
 
     with pytest.raises(MemoryError):
-        take_turns([errand(slow), failing()], "cpu", 2)
+        run_tasks([errand(slow), failing()], "cpu", 2)
     assert ended == [True]
 
 

@@ -13,7 +13,7 @@ from inbounds.cli.formats import Picture
 from inbounds.cli.inputs import read_input
 from inbounds.cli.metadata import coded
 from inbounds.cli.metadata.record import Item, Metadata
-from inbounds.image.core.sniff import Contents, contents_of
+from inbounds.image.core.sniff import FileType, file_type_at
 from inbounds.image.io.files import open_regular
 from inbounds.image.pixels.cmyk import Inks, inks_of
 
@@ -46,7 +46,7 @@ def _read(part: Part, path: Path) -> tuple[_File, int]:
 
     If only a part of a JPEG 2000 image is wanted, the decoder gets the path, and reads what it needs.
     """
-    is_sparse = part != Part() and path.is_file() and contents_of(path) is not Contents.JPEG
+    is_sparse = part != Part() and path.is_file() and file_type_at(path) is not FileType.JPEG
     data = path if is_sparse else read_input(path)
     header = ib.image.info(data)
     if isinstance(data, bytes):

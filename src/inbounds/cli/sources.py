@@ -15,7 +15,7 @@ from inbounds.cli.metadata import coded
 from inbounds.cli.metadata import png as png_metadata
 from inbounds.cli.metadata import tiff as tiff_metadata
 from inbounds.cli.metadata.record import FormatError, Metadata
-from inbounds.image.core.sniff import Contents, mistaken_for_image, recognise
+from inbounds.image.core.sniff import FileType, describe_mistake, file_type
 from inbounds.image.pixels.cmyk import inks_of
 
 _PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#.*\n)+(\d+)" * 3 + rb"\s")
@@ -38,10 +38,10 @@ def read_source(path: Path) -> Source:
                 raise
             except Exception as error:  # Each library has errors of its own for a damaged file.
                 raise FormatError(f"cannot read this {name} file: {error}") from None
-    wanted, contents = "a PNG, TIFF, PGM, PPM, .npy, JPEG or JPEG 2000 file", recognise(data)
-    if contents is Contents.UNKNOWN:
+    wanted, contents = "a PNG, TIFF, PGM, PPM, .npy, JPEG or JPEG 2000 file", file_type(data)
+    if contents is FileType.UNKNOWN:
         raise FormatError(f"this is not {wanted}")
-    raise FormatError(f"{mistaken_for_image(contents)}; it is not {wanted}")
+    raise FormatError(f"{describe_mistake(contents)}; it is not {wanted}")
 
 
 def _read_png(data: bytes) -> Source:

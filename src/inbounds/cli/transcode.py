@@ -14,7 +14,7 @@ from inbounds.cli.archive.report import line_for
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.messages import counted, refuse
 from inbounds.cli.outputs import check_targets, make_folder, names_a_folder
-from inbounds.image.core.sniff import Contents, contents_of
+from inbounds.image.core.sniff import FileType, file_type_at
 
 _MEANINGS = {".j2k": ".j2c", ".jhc": ".j2c"} | {
     each: each for each in (".j2c", ".jph", ".jp2", ".jpg", ".jpeg")
@@ -137,7 +137,7 @@ def _choose_targets(sources: list[Path], destination: str) -> list[Path]:
 
 def _suffix_for(path: Path) -> str | None:
     try:
-        contents = contents_of(path) if path.is_file() else Contents.UNKNOWN
+        contents = file_type_at(path) if path.is_file() else FileType.UNKNOWN
     except OSError:  # It is reported when its turn comes.
         return None
-    return ".dcm" if contents is Contents.DICOM else SUFFIXES.get(contents)
+    return ".dcm" if contents is FileType.DICOM else SUFFIXES.get(contents)

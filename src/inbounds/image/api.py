@@ -6,10 +6,10 @@ from typing import Any, Literal
 import inbounds as ib
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Errors, Region, Regions, Tables
-from inbounds.image.core.batch import Batch, Decoded, array_at, survey_files
-from inbounds.image.core.oom import lets_go
+from inbounds.image.core.batch import Batch, Decoded, array_at, parse_headers
+from inbounds.image.core.oom import releases_on_oom
+from inbounds.image.core.options import AUTO_REDUCE
 from inbounds.image.core.pipeline import decode_files
-from inbounds.image.core.request import AUTO_REDUCE
 from inbounds.image.core.shape import dtype_of, shape_of
 from inbounds.image.io.inputs import Input
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
@@ -19,14 +19,14 @@ from inbounds.image.pixels.tensor import TensorWriter, blank_shape, find_inks, s
 
 def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
     """Describe a file from its headers, whether or not it can be decoded."""
-    batch = survey_files([data], "cpu", limits, only_describe=True)
+    batch = parse_headers([data], "cpu", limits, only_describe=True)
     decoder = batch.decoder_of(0)
-    if not decoder.summaries[0]["described"]:
-        raise batch.task.error(0)
+    if not decoder.header_infos[0]["described"]:
+        raise batch.job.error(0)
     return decoder.describe(0)
 
 
-@lets_go
+@releases_on_oom
 def decode(
     data: Input,
     device: str = "cpu",
@@ -48,10 +48,10 @@ def decode(
     with the tables that the file leaves out.
     """
     device, regions = ib.device(device), None if region is None else [region]
-    batch = survey_files(
+    batch = parse_headers(
         [data], device, limits, arguments.as_reduce(reduce), regions, layers, color, partial, tables=tables
     )
-    batch.task.raise_first_error()
+    batch.job.raise_first_error()
     if out is None:
         return _decode_one(batch)
     shown = batch.shapes[0]
@@ -60,7 +60,7 @@ def decode(
     return out
 
 
-@lets_go
+@releases_on_oom
 def decode_components(
     data: Input,
     device: str = "cpu",
@@ -74,7 +74,7 @@ def decode_components(
 ) -> list[Any]:
     """An image's components as they are coded: each at its own size, with no palette or colour-space step."""
     device, regions = ib.device(device), None if region is None else [region]
-    batch = survey_files(
+    batch = parse_headers(
         [data],
         device,
         limits,
@@ -89,7 +89,7 @@ def decode_components(
     return _decode(batch, "raise").planes(0)
 
 
-@lets_go
+@releases_on_oom
 def decode_batch(
     files: Iterable[Input],
     device: str = "cpu",
@@ -110,7 +110,7 @@ def decode_batch(
     """
     arguments.one_of("errors", errors, ("raise", "return"))
     device, files = ib.device(device), arguments.as_list(files, "decode_batch")
-    batch = survey_files(
+    batch = parse_headers(
         files,
         device,
         limits,
@@ -123,11 +123,11 @@ def decode_batch(
         numbered=True,
     )
     decoded = _decode(batch, errors)
-    batch.task.files.clear()  # The result should not keep the files in memory.
+    batch.job.files.clear()  # The result should not keep the files in memory.
     return decoded
 
 
-@lets_go
+@releases_on_oom
 def decode_tensor(
     files: Iterable[Input],
     device: str = "cpu",
@@ -174,7 +174,7 @@ def decode_tensor(
         raise ValueError("NumPy has no bfloat16: pass a torch tensor as out")
     channels = None if channels is None else arguments.at_least("channels", channels, 1)
     levels = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce)
-    batch = survey_files(
+    batch = parse_headers(
         files,
         device,
         limits,
@@ -191,7 +191,7 @@ def decode_tensor(
     settled = settle_shape(batch, size, channels, errors == "return")
     height, width, channels = shape = settled or blank_shape(size, channels, out, layout == "NHWC")
     if errors == "raise":
-        batch.task.raise_first_error()
+        batch.job.raise_first_error()
 
     affine = arguments.as_affine(channels, scale, mean, std)
     extents = (len(files), *shape) if layout == "NHWC" else (len(files), channels, height, width)
@@ -204,11 +204,12 @@ def decode_tensor(
     )
     decode_files(batch, writer.add, keeps_pixels=False)
     if errors == "raise":
-        batch.task.raise_first_error()
+        batch.job.raise_first_error()
         return out
     writer.blank_failures(device)
     return out, [
-        batch.task.error(index) if problem else None for index, problem in enumerate(batch.problems.tolist())
+        batch.job.error(index) if error_code else None
+        for index, error_code in enumerate(batch.error_codes.tolist())
     ]
 
 
@@ -220,15 +221,15 @@ def _decode_one(batch: Batch) -> Any:
         made[0] = array_at(pixels, int(starts[0]), shape_of(shown), dtype_of(shown))
 
     decode_files(batch, deliver, keeps_pixels=True)
-    batch.task.raise_first_error()
+    batch.job.raise_first_error()
     return made[0]
 
 
 def _decode(batch: Batch, errors: Errors) -> Decoded:
     decoded = Decoded(batch)
     if errors == "raise":
-        batch.task.raise_first_error()
+        batch.job.raise_first_error()
     decode_files(batch, lambda chunk, pixels, starts: decoded.add(chunk.members, pixels, starts), True)
     if errors == "raise":
-        batch.task.raise_first_error()
+        batch.job.raise_first_error()
     return decoded

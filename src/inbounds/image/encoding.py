@@ -10,12 +10,12 @@ from inbounds.image.codecs.jpeg.encoder.options import as_settings
 from inbounds.image.codecs.jpeg2000.encoder.batch import encode_pictures
 from inbounds.image.codecs.jpeg2000.encoder.options import as_options
 from inbounds.image.core import arguments
-from inbounds.image.core.encoder_input import MAX_BITS, Pictures, group_pictures
-from inbounds.image.core.oom import in_parts, lets_go
+from inbounds.image.core.encoder_input import MAX_BITS, ImageGroup, group_images
+from inbounds.image.core.oom import halve_on_oom, releases_on_oom
 
 Format: TypeAlias = Literal["htj2k", "j2k", "jpeg"]
 
-_ENCODERS: dict[str, Callable[[dict[str, Any]], Callable[[Pictures], list[bytes]]]] = {
+_ENCODERS: dict[str, Callable[[dict[str, Any]], Callable[[ImageGroup], list[bytes]]]] = {
     "htj2k": lambda options: partial(encode_pictures, as_options(options, is_ht=True)),
     "j2k": lambda options: partial(encode_pictures, as_options(options, is_ht=False)),
     "jpeg": lambda options: partial(jpeg.encode_pictures, as_settings(options)),
@@ -37,7 +37,7 @@ def encode_batch(
     return _encode(images if hasattr(images, "shape") else list(images), format, bits, options, numbered=True)
 
 
-@lets_go
+@releases_on_oom
 def _encode(
     images: Any, format: str, bits: int | None, options: dict[str, Any], numbered: bool
 ) -> list[bytes]:
@@ -46,10 +46,10 @@ def _encode(
         raise ValueError(f"bits must be at most {MAX_BITS}, not {bits}")
     encoder, files = _ENCODERS[format](options), dict[int, bytes]()
 
-    def encode_part(group: Pictures, part: slice) -> None:
+    def encode_part(group: ImageGroup, part: slice) -> None:
         pictures = group.part(part)
         files.update(zip(pictures.indices.tolist(), encoder(pictures), strict=True))
 
-    for group in list(group_pictures(images, bits, numbered)):
-        in_parts(len(group.indices), partial(encode_part, group))
+    for group in list(group_images(images, bits, numbered)):
+        halve_on_oom(len(group.indices), partial(encode_part, group))
     return [files[index] for index in range(len(files))]

@@ -3,6 +3,11 @@
 import dataclasses
 import operator
 
+MAX_FILE_BYTES = (1 << 32) - 1
+"""Kernels hold offsets into a file in 32 bits, so this limit cannot be raised."""
+MAX_CODE_BLOCKS = 1 << 26
+"""A greater `Limits.code_blocks` counts as this, which keeps the kernels' table indices within 32 bits."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Limits:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from inbounds.image.core.photometric import Label, is_ycbcr
+from inbounds.image.core.photometric import ColorLabel, is_ycbcr
 from inbounds.image.exif import orientation_of
 
 PROFILE_SPACE = slice(16, 20)  # Where an ICC profile names its colour space.
@@ -68,7 +68,7 @@ class ImageInfo:
     """In MCUs, at the first scan of a JPEG file."""
     _evidence: int = field(default=0, repr=False, compare=False)
 
-    def is_ycbcr(self, label: Label = Label.NONE) -> bool:
+    def is_ycbcr(self, label: ColorLabel = ColorLabel.NONE) -> bool:
         """Whether the first three components are YCbCr, in a container with this label or in none."""
         return self.channels >= 3 and is_ycbcr(self._evidence, label)
 

@@ -7,13 +7,13 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.api import decode_batch
-from inbounds.image.core.encoder_input import Pictures, sample_at
+from inbounds.image.core.encoder_input import ImageGroup, sample_at
 from inbounds.image.limits import NO_LIMITS
 
 _BANDS, _GPU_THREADS = 32, 128
 
 
-def psnr_of(files: Sequence[bytes], pictures: Pictures, members: ib.Array) -> list[float]:
+def psnr_of(files: Sequence[bytes], pictures: ImageGroup, members: ib.Array) -> list[float]:
     """In dB, over all channels, with the greatest span of `bits` as the peak."""
     device = pictures.device
     decoded, (arrays, indices) = list(decode_batch(files, device, limits=NO_LIMITS)), pictures.select(members)

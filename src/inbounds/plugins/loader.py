@@ -114,7 +114,7 @@ class ImageLoader:
             raise TypeError("size must be a number or (height, width), not None")
         arguments.as_dtype(dtype)
         arguments.as_affine(channels, scale, mean, std)
-        arguments.as_colour(color)
+        arguments.as_color(color)
         if scale is None:
             scale, mean, std = _default_scale(dtype, mean, std)
         self._shape = (*sides, channels) if channels_last else (channels, *sides)

@@ -19,8 +19,8 @@ from inbounds.image.containers.dicom.samples import (
     has_coded_width,
     misfit,
 )
-from inbounds.image.core.arguments import as_colour
-from inbounds.image.core.request import Colour
+from inbounds.image.core.arguments import as_color
+from inbounds.image.core.options import ColorOverride
 from inbounds.image.limits import DEFAULT_LIMITS
 
 __all__ = ["disable", "enable"]
@@ -110,8 +110,8 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
     """
     frame, header = bytes(frame), _header_of(runner)
     partial, limits = runner.get_option("partial", False), runner.get_option("limits", DEFAULT_LIMITS)
-    colour = as_colour(runner.get_option("color", None))
-    if colour == Colour.YCBCR and header.samples != 3:
+    colour = as_color(runner.get_option("color", None))
+    if colour == ColorOverride.YCBCR and header.samples != 3:
         raise ib.image.DecodeError("request", 'color="ycbcr" needs three samples', None)
     found = ib.image.info(frame, limits=limits)
     if problem := misfit(header, found):

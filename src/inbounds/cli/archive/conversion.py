@@ -15,19 +15,19 @@ from inbounds.cli.archive.jobs import SUFFIXES, Job, Options, Outcome, Status
 from inbounds.cli.batches import in_batches
 from inbounds.cli.inputs import read_input
 from inbounds.cli.messages import FILE_ERRORS, reason
-from inbounds.image.core.sniff import REMAINS, Contents, contents_of, mistaken_for_image, recognise
+from inbounds.image.core.sniff import FAILED_DOWNLOADS, FileType, describe_mistake, file_type, file_type_at
 from inbounds.image.transcoding.trailing_data import may_be_picture, trailing_data
 
 _GROWTH = 8  # Of a file, with its result, at about the most.
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|jp[2cfhx]|j2[ck]|jhc|dcm|dicom|ima)", re.IGNORECASE)
-_NO_IMAGES = *REMAINS, Contents.UNKNOWN
+_NO_IMAGES = *FAILED_DOWNLOADS, FileType.UNKNOWN
 """Under an image's name, these are what is left of one."""
 
 
 class _File(NamedTuple):
     job: Job
     status: os.stat_result
-    contents: Contents
+    contents: FileType
     data: bytes
     plan: Any = None
     """For a DICOM file."""
@@ -37,11 +37,11 @@ class _File(NamedTuple):
         return self.job.target_for(self.contents)
 
     def is_lossy(self, options: Options) -> bool:
-        return self.contents is Contents.JPEG and options.step is not None
+        return self.contents is FileType.JPEG and options.step is not None
 
     def tail_size(self) -> int:
         """The size of what follows its end, if that may be another picture. Boxes do not count."""
-        tail = trailing_data(self.data) if self.contents in (Contents.JPEG, Contents.CODESTREAM) else b""
+        tail = trailing_data(self.data) if self.contents in (FileType.JPEG, FileType.CODESTREAM) else b""
         return len(tail) if may_be_picture(tail) else 0
 
 
@@ -72,8 +72,8 @@ def _read(options: Options, job: Job) -> tuple[_File | Outcome, int]:
     if options.is_tree and (outcome := _unless_image(job, options)):
         return outcome, 0
     data = read_input(job.source)
-    file = _File(job, status, recognise(data), data)
-    if file.contents is Contents.DICOM:
+    file = _File(job, status, file_type(data), data)
+    if file.contents is FileType.DICOM:
         return _read_dicom(file, options)
     if not file.is_lossy(options) and _is_done(file, options):
         return delivery.done(job.source, file.target), 0
@@ -96,11 +96,11 @@ def _read_dicom(file: _File, options: Options) -> tuple[_File | Outcome, int]:
 
 
 def _unless_image(job: Job, options: Options) -> Outcome | None:
-    contents = contents_of(job.source)
-    if contents is Contents.DICOM or contents in SUFFIXES:
+    contents = file_type_at(job.source)
+    if contents is FileType.DICOM or contents in SUFFIXES:
         return None
     if contents in _NO_IMAGES and _IMAGE_SUFFIX.fullmatch(job.source.suffix):
-        return Outcome(Status.FAILED, mistaken_for_image(contents))
+        return Outcome(Status.FAILED, describe_mistake(contents))
     return copy(job, contents.value, options)
 
 
@@ -168,7 +168,7 @@ def _remark(file: _File, options: Options) -> str:
     """What the output holds that other programs will not show as they show the source."""
     if not options.is_tree and (size := file.tail_size()):
         return f"{size:,} bytes after its end, such as another picture, are kept where viewers do not look"
-    if file.contents is Contents.JPEG and ib.image.info(file.data).channels == 4:
+    if file.contents is FileType.JPEG and ib.image.info(file.data).channels == 4:
         return "its inks keep JPEG's polarity, so other programs may show a negative"
     return ""
 
@@ -176,7 +176,7 @@ def _remark(file: _File, options: Options) -> str:
 def _difference(file: _File, output: bytes, options: Options, result: bytes | None = None) -> str | None:
     """How an output differs from its source, if it does. A lossy one needs the `result` of converting it."""
     try:
-        if file.contents is Contents.DICOM:
+        if file.contents is FileType.DICOM:
             from inbounds.image.containers.dicom import comparison
 
             return comparison.difference(file.data, output, options.device)

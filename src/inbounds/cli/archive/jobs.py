@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from inbounds.image.core.sniff import Contents
+from inbounds.image.core.sniff import FileType
 
-SUFFIXES = {Contents.JPEG: ".jph", Contents.JP2: ".jph", Contents.CODESTREAM: ".j2c"}
+SUFFIXES = {FileType.JPEG: ".jph", FileType.JP2: ".jph", FileType.CODESTREAM: ".j2c"}
 """Of what each kind of file becomes. Any other keeps its name."""
 
 _GROUP_BYTES, _GROUP_FILES = 64 << 20, 256
@@ -37,7 +37,7 @@ class Job(NamedTuple):
     def target(self) -> Path:
         return self.folder / self.name
 
-    def target_for(self, contents: Contents) -> Path:
+    def target_for(self, contents: FileType) -> Path:
         is_renamed = self.stem is not None and contents in SUFFIXES
         return self.folder / f"{self.stem}{SUFFIXES[contents]}" if is_renamed else self.target
 

@@ -13,7 +13,7 @@ from inbounds.cli.archive.jobs import SUFFIXES, Job, Outcome, Status
 from inbounds.cli.messages import reason
 from inbounds.cli.outputs import comparable, is_temporary
 from inbounds.cli.permissions import make_folder_like, restrict
-from inbounds.image.core.sniff import contents_of
+from inbounds.image.core.sniff import file_type_at
 
 _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z][A-Za-z0-9]{0,4}\Z", re.DOTALL)
 """Not the last number of a UID, or of "scan.001"."""
@@ -132,6 +132,6 @@ def choose_stems(folder: Path, files: list[str], names: list[str]) -> dict[str, 
 
 def _suffix(path: Path) -> str | None:
     try:
-        return SUFFIXES.get(contents_of(path))
+        return SUFFIXES.get(file_type_at(path))
     except OSError:  # It is reported when its turn comes.
         return None

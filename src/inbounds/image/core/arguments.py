@@ -8,8 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.limits import MAX_LAYERS, MAX_LEVELS
-from inbounds.image.core.request import Colour
+from inbounds.image.core.options import ALL_LAYERS, MAX_REDUCE, ColorOverride
 
 Region: TypeAlias = Sequence[int]
 """(y0, x0, y1, x1), in pixels of the image at full size."""
@@ -19,7 +18,7 @@ Errors: TypeAlias = Literal["raise", "return"]
 Color: TypeAlias = Literal["rgb", "ycbcr"] | None
 Tables: TypeAlias = bytes | Iterable[bytes | None] | None
 
-_COLOURS = {None: Colour.AS_DECLARED, "rgb": Colour.RGB, "ycbcr": Colour.YCBCR}
+_COLOURS = {None: ColorOverride.AS_DECLARED, "rgb": ColorOverride.RGB, "ycbcr": ColorOverride.YCBCR}
 _SINGLE_INPUTS = (bytes, bytearray, memoryview, str, os.PathLike)
 _NO_REGIONS = np.zeros((1, 4), np.int64)[:0]  # With the strides of any other, so that it takes the same code.
 
@@ -39,14 +38,14 @@ def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
 
 
 def as_reduce(reduce: Any) -> int:
-    return min(at_least("reduce", reduce, 0), MAX_LEVELS + 1)
+    return min(at_least("reduce", reduce, 0), MAX_REDUCE)
 
 
 def as_layers(layers: Any) -> int:
-    return MAX_LAYERS if layers is None else min(at_least("layers", layers, 1), MAX_LAYERS)
+    return ALL_LAYERS if layers is None else min(at_least("layers", layers, 1), ALL_LAYERS)
 
 
-def as_colour(color: Any) -> Colour:
+def as_color(color: Any) -> ColorOverride:
     color = color.lower() if isinstance(color, str) else color
     one_of("color", color, _COLOURS)
     return _COLOURS[color]

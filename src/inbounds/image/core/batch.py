@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.limits import MAX_CODE_BLOCKS, MAX_FILE_BYTES, MAX_LAYERS
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Regions, Tables
 from inbounds.image.core.background import wake
-from inbounds.image.core.decoder import Decoder, Task
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.decoder import DecodeJob, Decoder
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.lazy_import import load
-from inbounds.image.core.photometric import Label
-from inbounds.image.core.request import Request
+from inbounds.image.core.options import ALL_LAYERS, DecodeOptions
+from inbounds.image.core.photometric import ColorLabel
 from inbounds.image.core.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shape_of
 from inbounds.image.io.inputs import JPEG_SIGNATURE, Input, read_inputs
-from inbounds.image.limits import Limits
+from inbounds.image.limits import MAX_CODE_BLOCKS, MAX_FILE_BYTES, Limits
 
 
 def _decoder_for(is_jpeg: bool) -> Any:
@@ -35,37 +34,37 @@ def _decoder_for(is_jpeg: bool) -> Any:
 class Batch:
     """A task, with a decoder for each format among its files."""
 
-    def __init__(self, task: Task) -> None:
-        self.task, self.problems = task, task.problems
-        self.owners = np.zeros(len(task.problems), np.int8)
+    def __init__(self, job: DecodeJob) -> None:
+        self.job, self.error_codes = job, job.error_codes
+        self.owners = np.zeros(len(job.error_codes), np.int8)
         """Which of the decoders has each file."""
         with ib.span("headers"):
             self.decoders = self._survey()
-        self.shapes = self.decoders[0].summaries["shown"]
+        self.shapes = self.decoders[0].header_infos["output_shape"]
         for number, decoder in enumerate(self.decoders[1:], 1):
-            self.shapes = np.where(self.owners == number, decoder.summaries["shown"], self.shapes)
+            self.shapes = np.where(self.owners == number, decoder.header_infos["output_shape"], self.shapes)
 
     def _survey(self) -> list[Decoder]:
         """The first file's format gets all files, and passes on those that it does not recognise.
 
         So a batch of one format is read once, and compiles nothing of the other.
         """
-        contents = self.task.files.contents
+        contents = self.job.files.contents
         starts_with_jpeg = len(contents) > 0 and bytes(contents[0][:2]) == JPEG_SIGNATURE
-        decoders: list[Decoder] = [_decoder_for(starts_with_jpeg)(self.task, None)]
+        decoders: list[Decoder] = [_decoder_for(starts_with_jpeg)(self.job, None)]
         (others,) = (
-            self.problems == (Problem.UNKNOWN_FORMAT if starts_with_jpeg else Problem.JPEG)
+            self.error_codes == (CommonError.UNKNOWN_FORMAT if starts_with_jpeg else CommonError.JPEG)
         ).nonzero()
         if len(others):
             self.owners[others] = 1
-            decoders.append(_decoder_for(not starts_with_jpeg)(self.task, others))
+            decoders.append(_decoder_for(not starts_with_jpeg)(self.job, others))
         return decoders
 
     def decoder_of(self, index: int) -> Decoder:
         return self.decoders[int(self.owners[index])]
 
 
-def survey_files(
+def parse_headers(
     files: list[Input],
     device: str,
     limits: Limits,
@@ -81,7 +80,7 @@ def survey_files(
     only_describe: bool = False,
     numbered: bool = False,
     to_rewrite: bool = False,
-    label: Label = Label.NONE,
+    label: ColorLabel = ColorLabel.NONE,
 ) -> Batch:
     """Check the options, read the files, and survey their headers."""
     if not isinstance(limits, Limits):
@@ -89,7 +88,7 @@ def survey_files(
     wake(device)
     rows = arguments.as_regions(None if callable(regions) else regions, len(files))
     given = arguments.as_tables(tables, len(files))
-    request = Request(
+    options = DecodeOptions(
         only_describe,
         planar,
         bool(partial),
@@ -97,7 +96,7 @@ def survey_files(
         reduce,
         *(least or (0, 0)),
         arguments.as_layers(layers),
-        arguments.as_colour(color),
+        arguments.as_color(color),
         limits.decoded_bytes,
         limits.tiles,
         min(limits.code_blocks, MAX_CODE_BLOCKS),
@@ -105,21 +104,23 @@ def survey_files(
         to_rewrite,
         label,
     )
-    is_sparse = only_describe or reduce != 0 or regions is not None or request.layers < MAX_LAYERS
-    task = Task(read_inputs(files, is_sparse, MAX_FILE_BYTES), device, request, rows, given, limits, numbered)
+    is_sparse = only_describe or reduce != 0 or regions is not None or options.layers < ALL_LAYERS
+    job = DecodeJob(
+        read_inputs(files, is_sparse, MAX_FILE_BYTES), device, options, rows, given, limits, numbered
+    )
     if callable(regions):
-        task.regions = arguments.as_regions(regions(_sizes(task)), len(files))
-    return Batch(task)
+        job.regions = arguments.as_regions(regions(_sizes(job)), len(files))
+    return Batch(job)
 
 
-def _sizes(task: Task) -> ib.Array:
+def _sizes(job: DecodeJob) -> ib.Array:
     """The height and width of each whole image. A file whose headers do not give them counts as one pixel."""
-    request = copy.copy(task.request)
-    request.only_describe = True
-    batch = Batch(dataclasses.replace(task, request=request))
-    sizes = np.ones((len(batch.problems), 2), np.int64)
+    options = copy.copy(job.options)
+    options.only_describe = True
+    batch = Batch(dataclasses.replace(job, options=options))
+    sizes = np.ones((len(batch.error_codes), 2), np.int64)
     for number, decoder in enumerate(batch.decoders):
-        is_known = (batch.owners == number) & decoder.summaries["described"]
+        is_known = (batch.owners == number) & decoder.header_infos["described"]
         sizes[is_known] = decoder.sizes()[is_known]
     return sizes.clip(1)
 
@@ -130,7 +131,7 @@ class Decoded(Sequence[Any]):
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._buffers: list[ib.Array] = []
-        self._places = np.zeros((len(batch.problems), 2), np.int64)  # A buffer, and a byte in it.
+        self._places = np.zeros((len(batch.error_codes), 2), np.int64)  # A buffer, and a byte in it.
 
     def add(self, members: ib.Array, buffer: ib.Array, starts: ib.Array) -> None:
         self._places[members, 0], self._places[members, 1] = len(self._buffers), starts
@@ -149,8 +150,8 @@ class Decoded(Sequence[Any]):
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
         index = range(len(self))[operator.index(index)]
-        if self._batch.problems[index]:
-            return self._batch.task.error(index)
+        if self._batch.error_codes[index]:
+            return self._batch.job.error(index)
         shape, (buffer, start) = self._batch.shapes[index], self._places[index].tolist()
         return array_at(self._buffers[buffer], start, shape_of(shape), dtype_of(shape))
 

@@ -1,7 +1,7 @@
 """A file's bytes, and the first thing found wrong with them."""
 
 import inbounds as ib
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.error_codes import CommonError
 
 _STEPS_EACH = 64
 
@@ -13,32 +13,32 @@ def big_endian(data: ib.Array, at: int, size: ib.Const) -> int:
 
 
 @ib.struct
-class Source:
+class ByteReader:
     data: ib.Array[ib.u8]
-    problem: int = 0
+    error_code: int = 0
     offset: int = 0
     is_partial: bool = False
     """The caller takes whatever picture can be had."""
-    is_cut: bool = False
+    is_truncated: bool = False
     """The data ends without its end marker."""
     is_irregular: bool = False
     """Lengths, numbers or the end marker are wrong, so only the coded data can show that all is there."""
     steps_left: int = 0
 
-    def fail(self, problem: int, offset: int) -> bool:
+    def fail(self, error_code: int, offset: int) -> bool:
         """Record a problem, unless there is an earlier one. Gives False, for a check to return."""
-        if not self.problem:
-            self.problem, self.offset = problem, offset
+        if not self.error_code:
+            self.error_code, self.offset = error_code, offset
         return False
 
-    def damage(self, problem: int, offset: int) -> bool:
+    def fail_unless_partial(self, error_code: int, offset: int) -> bool:
         """Record damage that loses only a part of the picture, unless the caller allows it. Gives False."""
-        return not self.is_partial and self.fail(problem, offset)
+        return not self.is_partial and self.fail(error_code, offset)
 
-    def cut(self, problem: int) -> bool:
+    def fail_truncated(self, error_code: int) -> bool:
         """Record that the data ends early, unless the caller allows it. Gives False."""
-        self.is_cut = True
-        return self.damage(problem, len(self.data))
+        self.is_truncated = True
+        return self.fail_unless_partial(error_code, len(self.data))
 
     def allow_steps(self, code_blocks: int) -> None:
         """A few bytes can make a reader visit every code-block or marker again, so the visits are counted."""
@@ -46,9 +46,9 @@ class Source:
 
     def spend(self, steps: int, at: int) -> bool:
         self.steps_left -= steps
-        return self.steps_left >= 0 or self.fail(Problem.EFFORT, at)
+        return self.steps_left >= 0 or self.fail(CommonError.EFFORT, at)
 
-    def holds(self, at: int, size: int) -> bool:
+    def has_bytes(self, at: int, size: int) -> bool:
         return size <= len(self.data) - at
 
     def u8(self, at: int) -> int:

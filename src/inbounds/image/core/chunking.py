@@ -22,7 +22,7 @@ CPU_ENCODER_CHUNK: Any = _PerCore(32)
 """Much of this is room for the longest possible code-blocks, which is never touched."""
 
 
-def cut(files: ib.Array, variants: ib.Array, shares: ib.Array) -> Iterator[ib.Array]:
+def split_into_chunks(files: ib.Array, variants: ib.Array, shares: ib.Array) -> Iterator[ib.Array]:
     """The files of each chunk. They take the same kernel variants, and their shares add up to at most 1."""
     variants = variants[files]
     # `np.unique` imports `numpy.ma`, and a child that was forked meanwhile would wait for that for ever.

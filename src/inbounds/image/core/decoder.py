@@ -6,23 +6,23 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.error_codes import Problem, decode_error
-from inbounds.image.core.request import Request
+from inbounds.image.core.error_codes import CommonError, decode_error
+from inbounds.image.core.options import DecodeOptions
 from inbounds.image.core.staging import Uploader
 from inbounds.image.errors import DecodeError
-from inbounds.image.io.inputs import Files
+from inbounds.image.io.inputs import InputFiles
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import Limits
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 
 @dataclass
-class Task:
+class DecodeJob:
     """Some files, what is wanted of them, and the problems that each stage has found with them."""
 
-    files: Files
+    files: InputFiles
     device: str
-    request: Request
+    options: DecodeOptions
     regions: ib.Array
     """Empty, or a row (y0, x0, y1, x1) per file, which is all 0 for the whole image."""
     tables: list[bytes]
@@ -30,20 +30,20 @@ class Task:
     limits: Limits
     numbered: bool
     """Errors say which file of the batch they are about."""
-    problems: ib.Array = field(init=False)
+    error_codes: ib.Array = field(init=False)
     offsets: ib.Array = field(init=False)
 
     def __post_init__(self) -> None:
-        self.problems, self.offsets = np.zeros((2, len(self.files.contents)), np.int64)
+        self.error_codes, self.offsets = np.zeros((2, len(self.files.contents)), np.int64)
 
     def error(self, index: int) -> DecodeError:
-        problem, offset = int(self.problems[index]), int(self.offsets[index])
+        error_code, offset = int(self.error_codes[index]), int(self.offsets[index])
         name = self.files.names.get(index)
-        return decode_error(problem, offset, self.limits, name, index if self.numbered else None)
+        return decode_error(error_code, offset, self.limits, name, index if self.numbered else None)
 
     def raise_first_error(self) -> None:
-        if np.count_nonzero(self.problems):
-            raise self.error(int(self.problems.nonzero()[0][0]))
+        if np.count_nonzero(self.error_codes):
+            raise self.error(int(self.error_codes.nonzero()[0][0]))
 
     def contents_of(self, members: ib.Array) -> list[ib.Array]:
         return list(map(self.files.contents.__getitem__, members.tolist()))
@@ -70,33 +70,35 @@ class Chunk(Uploader, ABC):
 class Decoder(ABC):
     """One format's view of a task. Files are always named by their places in the whole batch."""
 
-    summaries: ib.Array
-    """A record per file, with at least `problem`, `offset`, `described`, `shown` and `variants`."""
-    needs: ib.Array
+    header_infos: ib.Array
+    """A record per file, with at least `error_code`, `offset`, `described`, `output_shape` and `variants`."""
+    section_sizes: ib.Array
     """A row per file: how much it takes of each table and buffer."""
     chunks_in_flight: int
     output_threads: int
 
-    def __init__(self, task: Task, members: ib.Array | None) -> None:
+    def __init__(self, job: DecodeJob, members: ib.Array | None) -> None:
         """Read the headers of these files, by default all."""
-        self.task = task
-        for index in task.files.sparse:
-            task.files.load(index, self._load_headers)
+        self.job = job
+        for index in job.files.sparse:
+            job.files.load(index, self._load_headers)
         if members is None:
-            self.summaries, self.needs = self._survey(task.files.contents, task.regions, slice(None))
+            self.header_infos, self.section_sizes = self._survey(job.files.contents, job.regions, slice(None))
         else:
-            regions = task.regions[members] if len(task.regions) else task.regions
-            found = self._survey(task.contents_of(members), regions, members)
-            self.summaries, self.needs = (_spread(rows, members, len(task.problems)) for rows in found)
+            regions = job.regions[members] if len(job.regions) else job.regions
+            found = self._survey(job.contents_of(members), regions, members)
+            self.header_infos, self.section_sizes = (
+                _spread(rows, members, len(job.error_codes)) for rows in found
+            )
         self.report(slice(None) if members is None else members)
 
     def report(self, members: ib.Array | slice) -> None:
         """Pass these files' problems from their summaries to the task."""
-        if changed := list(self.task.files.changed):
-            for name, value in (("problem", Problem.CHANGED), ("offset", 0), ("described", False)):
-                self.summaries[name][changed] = value
-        self.task.problems[members] = self.summaries["problem"][members]
-        self.task.offsets[members] = self.summaries["offset"][members]
+        if changed := list(self.job.files.changed):
+            for name, value in (("error_code", CommonError.CHANGED), ("offset", 0), ("described", False)):
+                self.header_infos[name][changed] = value
+        self.job.error_codes[members] = self.header_infos["error_code"][members]
+        self.job.offsets[members] = self.header_infos["offset"][members]
 
     @abstractmethod
     def _load_headers(self, file: SparseFile) -> None:
@@ -109,7 +111,7 @@ class Decoder(ABC):
         """The summaries and the needs of these files."""
 
     @abstractmethod
-    def shares(self, keeps_pixels: bool) -> ib.Array:
+    def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
         """The fraction of a chunk that each file takes. Pixels that are not kept count as scratch memory."""
 
     @abstractmethod

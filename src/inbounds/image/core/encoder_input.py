@@ -19,7 +19,7 @@ _MOST_BANDS = 1024
 
 
 @dataclass
-class Pictures:
+class ImageGroup:
     """Those of a batch that one launch can read: they agree in device, dtype and rank."""
 
     arrays: Any
@@ -38,7 +38,7 @@ class Pictures:
         """Of a packed sample."""
         return 1 if self.bits <= 8 else 2
 
-    def part(self, part: slice) -> "Pictures":
+    def part(self, part: slice) -> "ImageGroup":
         if len(indices := self.indices[part]) == len(self.indices):
             return self
         return replace(self, arrays=self.arrays[part], indices=indices, shapes=self.shapes[part])
@@ -53,7 +53,7 @@ class Pictures:
         return EncodeError(cause, int(self.indices[member]) if self.numbered else None)
 
 
-def group_pictures(images: Any, bits: int | None, numbered: bool) -> Iterator[Pictures]:
+def group_images(images: Any, bits: int | None, numbered: bool) -> Iterator[ImageGroup]:
     """`images` is a list of arrays, or an array whose first axis runs over the batch."""
     groups: dict[tuple[Any, ...], tuple[list[Any], list[int], list[tuple[int, ...]]]] = {}
     if isinstance(images, list):
@@ -78,7 +78,7 @@ def group_pictures(images: Any, bits: int | None, numbered: bool) -> Iterator[Pi
         extents = np.ones((len(shapes), 3), np.int64)
         extents[:, :rank] = np.fromiter(chain.from_iterable(shapes), np.int64).reshape(-1, rank)
         depth = _depth(dtype, bits, place)
-        pictures = Pictures(arrays, np.array(indices), extents, device, depth, dtype.kind == "i", numbered)
+        pictures = ImageGroup(arrays, np.array(indices), extents, device, depth, dtype.kind == "i", numbered)
         if not extents.all():
             member = int(extents.all(axis=1).argmin())
             raise pictures.error(member, f"an image of shape {shapes[member]} has no samples")
@@ -107,13 +107,13 @@ def _depth(dtype: np.dtype[Any], bits: int | None, index: int | None) -> int:
     return bits or (1 if dtype.kind == "b" else 8 * dtype.itemsize)
 
 
-class Packed:
+class PackedImages:
     """Some pictures in one flat buffer of `u8` or `u16`, each with its channels interleaved and no gaps.
 
     Making one queues the copy. Once the stream has done it, `check` says whether the samples fitted.
     """
 
-    def __init__(self, pictures: Pictures, members: ib.Array, starts: ib.Array, size: int) -> None:
+    def __init__(self, pictures: ImageGroup, members: ib.Array, starts: ib.Array, size: int) -> None:
         """`starts` and `size` are in samples."""
         self._pictures, self._members, device = pictures, members, pictures.device
         self._low = -(1 << pictures.bits - 1) if pictures.signed else 0

@@ -14,6 +14,11 @@ def ceil_shift(value: int, shift: int) -> int:
     return -(-value >> shift)
 
 
+@ib.function
+def round_up(value: ib.Number, unit: ib.Const) -> ib.Number:
+    return (value + (unit - 1)) // unit * unit
+
+
 @ib.struct
 class Rect(Record):
     x0: int
@@ -67,27 +72,3 @@ class Rect(Record):
         """The sub-band LL, HL, LH or HH (0 to 3) of this resolution (B-15). LL is the next resolution."""
         x_low, y_low = ~orientation & 1, ~orientation >> 1 & 1
         return Rect(self.x0 + x_low >> 1, self.y0 + y_low >> 1, self.x1 + x_low >> 1, self.y1 + y_low >> 1)
-
-
-@ib.struct
-class Partition:
-    """A grid of precincts or code-blocks: cells of 2^x by 2^y samples, anchored at 0."""
-
-    x: int
-    y: int
-
-    def cells(self, area: Rect) -> Rect:
-        """The numbers of the cells that meet `area`."""
-        if area.empty:
-            return Rect(0, 0, 0, 0)
-        x1, y1 = ceil_shift(area.x1, self.x), ceil_shift(area.y1, self.y)
-        return Rect(area.x0 >> self.x, area.y0 >> self.y, x1, y1)
-
-    def around(self, area: Rect) -> Rect:
-        """`area`, grown to whole cells."""
-        cells = self.cells(area)
-        return Rect(cells.x0 << self.x, cells.y0 << self.y, cells.x1 << self.x, cells.y1 << self.y)
-
-    def cell(self, area: Rect, i: int, j: int) -> Rect:
-        """The part of `area` in column `i` and row `j`."""
-        return area.clip(i << self.x, j << self.y, i + 1 << self.x, j + 1 << self.y)

@@ -10,7 +10,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def lets_go(function: Callable[P, T]) -> Callable[P, T]:
+def releases_on_oom(function: Callable[P, T]) -> Callable[P, T]:
     """The frames of a traceback hold the arrays of the call that failed, which its handler needs back."""
 
     @functools.wraps(function)
@@ -25,7 +25,7 @@ def lets_go(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def in_parts(count: int, work: Callable[[slice], None]) -> None:
+def halve_on_oom(count: int, work: Callable[[slice], None]) -> None:
     """Do `work` on all the items at once. Each time that memory runs out, take half as many at a time."""
     start, size = 0, count
     while size := min(size, count - start):

@@ -8,7 +8,7 @@ import enum
 import inbounds as ib
 
 
-class Evidence(enum.IntEnum):
+class ColorEvidence(enum.IntEnum):
     """What a stream shows of its first three components. Its evidence is the sum of the bits that hold."""
 
     TRANSFORMED = 1
@@ -28,7 +28,7 @@ class Evidence(enum.IntEnum):
     """It is a lossy JPEG stream of three components, which is YCbCr if nothing says otherwise."""
 
 
-class Label(enum.IntEnum):
+class ColorLabel(enum.IntEnum):
     """What a container says of the components of the streams in it."""
 
     NONE = 0
@@ -43,27 +43,29 @@ class Label(enum.IntEnum):
 @ib.function
 def is_ycbcr(evidence: int, label: int) -> bool:
     """Whether the first three components are YCbCr once decoded. The first test that holds decides."""
-    if evidence & Evidence.TRANSFORMED:
+    if evidence & ColorEvidence.TRANSFORMED:
         return False
-    if evidence & Evidence.DECLARED_YCBCR:
+    if evidence & ColorEvidence.DECLARED_YCBCR:
         return True
-    is_labelled = label in (Label.YCBCR, Label.TIFF_YCBCR)
+    is_labelled = label in (ColorLabel.YCBCR, ColorLabel.TIFF_YCBCR)
     # Writers leave a JFIF segment on lossless RGB, so there it counts only in a file that has no label.
-    has_jfif = evidence & Evidence.JFIF != 0 and (
-        evidence & Evidence.USUALLY_YCBCR != 0 or label == Label.NONE
+    has_jfif = evidence & ColorEvidence.JFIF != 0 and (
+        evidence & ColorEvidence.USUALLY_YCBCR != 0 or label == ColorLabel.NONE
     )
-    says_ycbcr = has_jfif or evidence & Evidence.MARKED_YCBCR != 0
-    says_rgb = not says_ycbcr and evidence & (Evidence.MARKED_RGB | Evidence.NAMED_RGB) != 0
-    if evidence & Evidence.SUBSAMPLED:
+    says_ycbcr = has_jfif or evidence & ColorEvidence.MARKED_YCBCR != 0
+    says_rgb = not says_ycbcr and evidence & (ColorEvidence.MARKED_RGB | ColorEvidence.NAMED_RGB) != 0
+    if evidence & ColorEvidence.SUBSAMPLED:
         return is_labelled or not says_rgb
-    if label == Label.TIFF_AS_CODED or (label in (Label.RGB, Label.YCBCR) and evidence & Evidence.NAMED_RGB):
+    if label == ColorLabel.TIFF_AS_CODED or (
+        label in (ColorLabel.RGB, ColorLabel.YCBCR) and evidence & ColorEvidence.NAMED_RGB
+    ):
         return False
     if says_ycbcr or says_rgb:
         return says_ycbcr
-    return is_labelled or (label == Label.NONE and evidence & Evidence.USUALLY_YCBCR != 0)
+    return is_labelled or (label == ColorLabel.NONE and evidence & ColorEvidence.USUALLY_YCBCR != 0)
 
 
-def dicom_label(photometric_interpretation: str) -> Label:
+def dicom_label(photometric_interpretation: str) -> ColorLabel:
     """`YBR_RCT` and `YBR_ICT` only announce a colour transform, so without one the samples are RGB."""
     is_ybr = photometric_interpretation.startswith(("YBR_FULL", "YBR_PARTIAL"))
-    return Label.YCBCR if is_ybr else Label.RGB
+    return ColorLabel.YCBCR if is_ybr else ColorLabel.RGB

@@ -10,9 +10,9 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.core.batch import Batch
-from inbounds.image.core.chunking import cut, streams
+from inbounds.image.core.chunking import split_into_chunks, streams
 from inbounds.image.core.decoder import Chunk, Decoder
-from inbounds.image.core.prefetch import Lookahead
+from inbounds.image.core.prefetch import Prefetcher
 from inbounds.image.core.shape import shape_of
 
 Deliver: TypeAlias = Callable[[Chunk, ib.Array, ib.Array], None]
@@ -24,13 +24,13 @@ def decode_files(batch: Batch, deliver: Deliver, keeps_pixels: bool) -> None:
     `deliver` gets each chunk with what its `launch` gives, and may queue more work on the chunk's stream.
     Unless it keeps the pixels, they count as scratch memory. If memory runs out, it gets those files again.
     """
-    _Run(batch, deliver, keeps_pixels, batch.problems == 0).complete()
+    _Run(batch, deliver, keeps_pixels, batch.error_codes == 0).complete()
 
 
 def try_file(batch: Batch, index: int) -> bool:
     """Decode one file that has no problem yet, only to find out whether it has one."""
-    _Run(batch, lambda *_: None, False, np.arange(len(batch.problems)) == index).complete()
-    return not batch.problems[index]
+    _Run(batch, lambda *_: None, False, np.arange(len(batch.error_codes)) == index).complete()
+    return not batch.error_codes[index]
 
 
 class _Run:
@@ -50,9 +50,9 @@ class _Run:
 
     def _attempt(self) -> tuple[Decoder, ib.Array, str] | None:
         """Gives the files that found no memory, and the message: the error would hold their chunk."""
-        own = streams.on(self.batch.task.device, self.at_once)
+        own = streams.on(self.batch.job.device, self.at_once)
         parts = list(self._cut())
-        plans = Lookahead([partial(plan_chunk, *part) for part in parts], self._depth(parts))
+        plans = Prefetcher([partial(plan_chunk, *part) for part in parts], self._depth(parts))
         try:
             for (decoder, members), stream in zip(parts, cycle(own)):
                 if self.at_once == 1:  # Then not even a plan is made beside another chunk.
@@ -87,27 +87,27 @@ class _Run:
 
     def _cut(self) -> Iterator[tuple[Decoder, ib.Array]]:
         """The decoder and the files of each chunk."""
-        (sound,) = (self.is_pending & (self.batch.problems == 0)).nonzero()
+        (sound,) = (self.is_pending & (self.batch.error_codes == 0)).nonzero()
         if len(sound) == 1:
             yield self.batch.decoder_of(sound[0]), sound
             return
         for number, decoder in enumerate(self.batch.decoders):
-            files, shares = sound[self.batch.owners[sound] == number], decoder.shares(self.keeps_pixels)
-            for members in cut(files, decoder.summaries["variants"], shares / self.room):
+            files, shares = sound[self.batch.owners[sound] == number], decoder.chunk_cost(self.keeps_pixels)
+            for members in split_into_chunks(files, decoder.header_infos["variants"], shares / self.room):
                 yield decoder, members
 
     def _economise(self, decoder: Decoder, members: ib.Array, shortage: str) -> None:
         ib.release_memory()
         if len(members) > 1:
-            self.room = min(self.room, float(decoder.shares(self.keeps_pixels)[members].sum())) / 2
+            self.room = min(self.room, float(decoder.chunk_cost(self.keeps_pixels)[members].sum())) / 2
         elif self.at_once == 1:
             raise self._no_room(int(members[0]), shortage)
         self.at_once = 1
 
     def _no_room(self, index: int, shortage: str) -> ib.OutOfMemoryError:
-        task, shapes = self.batch.task, self.batch.shapes
-        name = task.files.names.get(index) or (f"file {index} of the batch" if task.numbered else "an image")
-        done = shapes[~self.is_pending & (task.problems == 0)]
+        job, shapes = self.batch.job, self.batch.shapes
+        name = job.files.names.get(index) or (f"file {index} of the batch" if job.numbered else "an image")
+        done = shapes[~self.is_pending & (job.error_codes == 0)]
         held = sum(height * width * channels * size for height, width, channels, size, *_ in done.tolist())
         beside = f"beside {held:,} bytes of decoded images" if self.keeps_pixels and held else "on its own"
         subject = f"{name}, of shape {shape_of(shapes[index])}"
@@ -119,7 +119,7 @@ def plan_chunk(decoder: Decoder, members: ib.Array) -> Chunk | None:
     while len(members):
         if chunk := decoder.plan(members):
             return chunk
-        members = members[decoder.task.problems[members] == 0]
+        members = members[decoder.job.error_codes[members] == 0]
     return None
 
 

@@ -25,7 +25,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_threads.cache_clear)
 
 
-class Lookahead(Generic[T]):
+class Prefetcher(Generic[T]):
     """Runs up to `depth` jobs beyond the one that was last taken. None is running once it is closed."""
 
     def __init__(self, jobs: Sequence[Callable[[], T]], depth: int) -> None:

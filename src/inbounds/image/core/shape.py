@@ -20,7 +20,7 @@ def itemsize_for(bits: int) -> int:
 
 
 @ib.struct
-class Shape:
+class OutputShape:
     """An array of interleaved pixels, in the smallest type that holds the samples of every channel."""
 
     height: int
@@ -43,7 +43,7 @@ class Shape:
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:
-    """Of a `Shape` record, as an array has it."""
+    """Of a `OutputShape` record, as an array has it."""
     extents: tuple[int, ...] = shape.item()[:3]
     return extents[:2] if extents[2] == 1 else extents
 

@@ -20,7 +20,7 @@ _ELEMENTS_TRIED = 3
 _LONG_VRS = (b"OB", b"SQ", b"UN", b"UT")
 
 
-class Contents(enum.Enum):
+class FileType(enum.Enum):
     """Each value fits the sentence "This is ..."."""
 
     DICOM = "a DICOM file"
@@ -46,49 +46,49 @@ class Contents(enum.Enum):
     UNKNOWN = "not a JPEG, JPEG 2000 or DICOM file"
 
 
-REMAINS = Contents.EMPTY, Contents.MARKUP, Contents.LFS_POINTER
+FAILED_DOWNLOADS = FileType.EMPTY, FileType.MARKUP, FileType.LFS_POINTER
 """What a failed copy or download leaves in an image's place."""
 
 _PATTERNS = {
-    Contents.DICOM: rb".{128}DICM",  # First, since the preamble may be another format's header.
-    Contents.JPEG: re.escape(JPEG_SIGNATURE),
-    Contents.MJ2: re.escape(SIGNATURE_BOX) + rb"....ftyp(mjp2|mj2s)",
-    Contents.JPM: re.escape(SIGNATURE_BOX) + rb"....ftypjpm ",
-    Contents.JP2: re.escape(SIGNATURE_BOX),
-    Contents.CODESTREAM: re.escape(CODESTREAM_SIGNATURE),
-    Contents.PNG: rb"\x89PNG",
-    Contents.TIFF: rb"II[*+]\0|MM\0[*+]",
-    Contents.GIF: rb"GIF8[79]a",
-    Contents.WEBP: rb"RIFF....WEBP",
-    Contents.BMP: rb"BM....\0\0\0\0",
-    Contents.JPEG_XL: rb"\xff\x0a|\0\0\0\x0cJXL ",
-    Contents.HEIF: rb"....ftyp(hei[cx]|mif1|avif)",
-    Contents.PDF: rb"%PDF-",
-    Contents.ZIP: rb"PK\x03\x04",
-    Contents.GZIP: rb"\x1f\x8b\x08",
-    Contents.APPLE_DOUBLE: rb"\0\x05\x16\x07",
-    Contents.LFS_POINTER: rb"version https://git-lfs",
-    Contents.MARKUP: rb"[\s\xef\xbb\xbf]*<",
-    Contents.EMPTY: rb"\Z",
+    FileType.DICOM: rb".{128}DICM",  # First, since the preamble may be another format's header.
+    FileType.JPEG: re.escape(JPEG_SIGNATURE),
+    FileType.MJ2: re.escape(SIGNATURE_BOX) + rb"....ftyp(mjp2|mj2s)",
+    FileType.JPM: re.escape(SIGNATURE_BOX) + rb"....ftypjpm ",
+    FileType.JP2: re.escape(SIGNATURE_BOX),
+    FileType.CODESTREAM: re.escape(CODESTREAM_SIGNATURE),
+    FileType.PNG: rb"\x89PNG",
+    FileType.TIFF: rb"II[*+]\0|MM\0[*+]",
+    FileType.GIF: rb"GIF8[79]a",
+    FileType.WEBP: rb"RIFF....WEBP",
+    FileType.BMP: rb"BM....\0\0\0\0",
+    FileType.JPEG_XL: rb"\xff\x0a|\0\0\0\x0cJXL ",
+    FileType.HEIF: rb"....ftyp(hei[cx]|mif1|avif)",
+    FileType.PDF: rb"%PDF-",
+    FileType.ZIP: rb"PK\x03\x04",
+    FileType.GZIP: rb"\x1f\x8b\x08",
+    FileType.APPLE_DOUBLE: rb"\0\x05\x16\x07",
+    FileType.LFS_POINTER: rb"version https://git-lfs",
+    FileType.MARKUP: rb"[\s\xef\xbb\xbf]*<",
+    FileType.EMPTY: rb"\Z",
 }
 
 
-def recognise(head: bytes) -> Contents:
+def file_type(head: bytes) -> FileType:
     head = head[:HEAD_SIZE]
     for contents, pattern in _PATTERNS.items():
         if re.match(pattern, head, re.DOTALL):
             return contents
-    return Contents.DICOM if any(_is_data_set(head, order) for order in "<>") else Contents.UNKNOWN
+    return FileType.DICOM if any(_is_data_set(head, order) for order in "<>") else FileType.UNKNOWN
 
 
-def contents_of(path: Path) -> Contents:
+def file_type_at(path: Path) -> FileType:
     with open_regular(path) as file:
-        return recognise(file.read(HEAD_SIZE))
+        return file_type(file.read(HEAD_SIZE))
 
 
-def mistaken_for_image(contents: Contents) -> str:
+def describe_mistake(contents: FileType) -> str:
     """What to say of a file that was taken for an image."""
-    hint = ", perhaps the error page of a failed download" * (contents is Contents.MARKUP)
+    hint = ", perhaps the error page of a failed download" * (contents is FileType.MARKUP)
     return f"this is {contents.value}{hint}"
 
 

@@ -10,7 +10,7 @@ import inbounds as ib
 _ALIGNMENT = 256
 
 
-class Sections:
+class BufferLayout:
     """Several arrays in one buffer, so that they take one allocation and one upload."""
 
     def __init__(self, arrays: Iterable[tuple[int, np.dtype[Any]]]) -> None:
@@ -19,7 +19,7 @@ class Sections:
             self.places.append((self.size, count, dtype))
             self.size += count * dtype.itemsize + -count * dtype.itemsize % _ALIGNMENT
 
-    def of(self, buffer: ib.Array) -> list[ib.Array]:
+    def views(self, buffer: ib.Array) -> list[ib.Array]:
         if isinstance(buffer, np.ndarray):
             return [np.ndarray(count, dtype, buffer, start) for start, count, dtype in self.places]
         return [
@@ -27,7 +27,7 @@ class Sections:
         ]
 
 
-def staging(size: int, device: str) -> ib.Array:
+def staging_buffer(size: int, device: str) -> ib.Array:
     return ib.empty(size, np.uint8) if device == "cpu" else ib.pinned(size, np.uint8)
 
 
@@ -43,15 +43,15 @@ class Uploader:
         return self.upload_all(array)[0]
 
     def upload_all(self, *arrays: ib.Array) -> list[ib.Array]:
-        sections = Sections((array.size, array.dtype) for array in arrays)
-        buffer = staging(sections.size, self.device)
+        sections = BufferLayout((array.size, array.dtype) for array in arrays)
+        buffer = staging_buffer(sections.size, self.device)
         for array, (start, _, _) in zip(arrays, sections.places, strict=True):
             buffer[start : start + array.nbytes] = array.ravel().view(np.uint8)  # Records would go by fields.
-        copies = zip(sections.of(self.send(buffer)), arrays, strict=True)
+        copies = zip(sections.views(self.send(buffer)), arrays, strict=True)
         return [copy if array.ndim == 1 else copy.reshape(array.shape) for copy, array in copies]
 
     def send(self, buffer: ib.Array) -> ib.Array:
-        """A copy of a `staging` buffer; on the CPU, the buffer itself."""
+        """A copy of a `staging_buffer`; on the CPU, the buffer itself."""
         if self.device == "cpu":
             return buffer
         self._staged.append(buffer)

@@ -5,12 +5,12 @@ from typing import NamedTuple, TypeAlias
 
 import inbounds as ib
 from inbounds.image.core.chunking import streams
-from inbounds.image.core.prefetch import Lookahead
+from inbounds.image.core.prefetch import Prefetcher
 
-Errand: TypeAlias = Iterator[Callable[[], None] | None]
+ChunkTask: TypeAlias = Iterator[Callable[[], None] | None]
 """A generator that queues work on the current stream, and yields None when it needs that work to be done.
 
-It may also yield a chore: host work that any thread may do, at any time before `take_turns` ends.
+It may also yield a chore: host work that any thread may do, at any time before `run_tasks` ends.
 """
 
 _DONE = object()
@@ -18,17 +18,17 @@ _MOST_CHORES = 2  # Each holds its chunk's buffers.
 
 
 class _Running(NamedTuple):
-    errand: Errand
+    errand: ChunkTask
     stream: ib.Stream
     queued: ib.Event
 
 
-def take_turns(errands: Iterable[Errand], device: str, at_once: int) -> None:
+def run_tasks(errands: Iterable[ChunkTask], device: str, at_once: int) -> None:
     """Run the errands to their ends, each on a stream of its own. The oldest that can go on does."""
     waiting, idle = iter(errands), streams.on(device, at_once)
     running: list[_Running] = []
     by_last_turn: list[_Running] = []
-    chores = Lookahead[None]([], _MOST_CHORES)
+    chores = Prefetcher[None]([], _MOST_CHORES)
     try:
         while True:
             if idle and (errand := next(waiting, None)):

@@ -20,7 +20,7 @@ _LEAST_SPARSE = 1 << 18
 
 
 @dataclass(frozen=True)
-class Files:
+class InputFiles:
     contents: list[Any]
     """`bytes`, or flat arrays of them."""
     names: dict[int, str] = field(default_factory=dict)
@@ -46,9 +46,9 @@ class Files:
         self.sparse.clear()
 
 
-def read_inputs(inputs: Iterable[Input], is_sparse: bool, most_bytes: int | None = None) -> Files:
+def read_inputs(inputs: Iterable[Input], is_sparse: bool, most_bytes: int | None = None) -> InputFiles:
     """If only parts of each file are wanted, large paths are left sparse. So is any beyond `most_bytes`."""
-    files = Files(list(inputs))
+    files = InputFiles(list(inputs))
     if set(map(type, files.contents)) <= {bytes}:
         return files
     for index, item in enumerate(files.contents):
@@ -69,7 +69,7 @@ def read_inputs(inputs: Iterable[Input], is_sparse: bool, most_bytes: int | None
     return files
 
 
-def _read_path(files: Files, index: int, most_bytes: int | None) -> Any:
+def _read_path(files: InputFiles, index: int, most_bytes: int | None) -> Any:
     with open_regular(files.names[index]) as file:
         version = version_of(file)
         try:

@@ -9,7 +9,7 @@ import inbounds as ib
 from inbounds.image.core.batch import Batch
 from inbounds.image.core.chunking import own_stream
 from inbounds.image.core.decoder import Chunk
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.pipeline import try_file
 from inbounds.image.core.shape import dtype_of
 from inbounds.image.errors import DecodeError
@@ -28,17 +28,22 @@ def settle_shape(
     Gives None if that leaves no image. `with_trial`, an image must decode before others are
     refused for differing from it: its headers may be what is damaged.
     """
-    shapes, problems = batch.shapes, batch.problems
+    shapes, error_codes = batch.shapes, batch.error_codes
     counts, least = shapes["channels"], channels if channels and channels > 4 else 1
-    problems[(problems == 0) & ((counts < least) | (counts > MAX_CHANNELS))] = Problem.TENSOR_CHANNELS
-    is_good = problems == 0
+    error_codes[(error_codes == 0) & ((counts < least) | (counts > MAX_CHANNELS))] = (
+        CommonError.TENSOR_CHANNELS
+    )
+    is_good = error_codes == 0
     while is_good.any():
         first = int(is_good.argmax())
         height, width, count = shapes[first].item()[:3]
         other_size = is_good & (size is None) & ((shapes["height"] != height) | (shapes["width"] != width))
         other_count = is_good & (channels is None) & (counts != count)
         if not (with_trial and (other_size | other_count).any()) or try_file(batch, first):
-            problems[other_size], problems[other_count] = Problem.TENSOR_SIZE, Problem.TENSOR_CHANNELS
+            error_codes[other_size], error_codes[other_count] = (
+                CommonError.TENSOR_SIZE,
+                CommonError.TENSOR_CHANNELS,
+            )
             height, width = size or (height, width)
             return height, width, channels or count
         is_good[first] = False
@@ -57,14 +62,14 @@ def blank_shape(
 
 def find_inks(batch: Batch) -> ib.Array:
     """The `Inks` of each file."""
-    inks = np.zeros(len(batch.problems), np.int8)
-    has_four = (batch.shapes["channels"] >= 4) & (batch.problems == 0)
+    inks = np.zeros(len(batch.error_codes), np.int8)
+    has_four = (batch.shapes["channels"] >= 4) & (batch.error_codes == 0)
     for number, decoder in enumerate(batch.decoders if has_four.any() else ()):
         for index in (has_four & (batch.owners == number) & decoder.may_be_cmyk()).nonzero()[0].tolist():
             try:
                 inks[index] = inks_of(decoder.describe(index))
             except DecodeError as error:
-                batch.problems[index], batch.task.offsets[index] = Problem.BOX_DEPTH, error.offset
+                batch.error_codes[index], batch.job.offsets[index] = CommonError.BOX_DEPTH, error.offset
     return inks
 
 
@@ -104,7 +109,7 @@ class TensorWriter:
         if self.inks is not None and (inks := self.inks[members]).any():
             threads = batch.decoders[0].output_threads
             convert(chunk, source, jobs["start"], batch.shapes[members], inks, threads)
-        if not batch.task.request.fuse:
+        if not batch.job.options.fuse:
             source = self._resize_alone(chunk, source, jobs)
         self._launch(chunk, self.out, source, jobs, self.affine, self.channels_last)
 
@@ -138,7 +143,7 @@ class TensorWriter:
             kernel[(blocks, len(some)), threads](out, source, some, affine, channels_last, share)
 
     def blank_failures(self, device: str) -> None:
-        (slots,) = self.batch.problems.nonzero()
+        (slots,) = self.batch.error_codes.nonzero()
         if len(slots) and 0 not in self.shape:
             with own_stream(device):
                 blank.forall((len(slots), self.out.shape[2]))(self.out, ib.to_device(slots, device))

@@ -13,10 +13,10 @@ from inbounds.image.codecs.jpeg2000.encoder.recoding import recode
 from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Errors, Tables
-from inbounds.image.core.batch import survey_files
+from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.decoder import Decoder
-from inbounds.image.core.oom import in_parts, lets_go
-from inbounds.image.core.turns import take_turns
+from inbounds.image.core.oom import halve_on_oom, releases_on_oom
+from inbounds.image.core.turns import run_tasks
 from inbounds.image.io.inputs import Input
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.transcoding.from_jpeg import transcode_jpegs
@@ -67,7 +67,7 @@ def _checked(format: str, given: dict[str, Any]) -> Options:
     return as_options({"container": "file", **given}, is_ht=True)
 
 
-@lets_go
+@releases_on_oom
 def _transcode(
     sources: list[Input],
     device: str,
@@ -78,36 +78,36 @@ def _transcode(
     numbered: bool,
 ) -> list[Any]:
     device = ib.device(device)
-    batch = survey_files(
+    batch = parse_headers(
         sources, device, limits, tables=tables, planar=True, numbered=numbered, to_rewrite=True
     )
     files: list[Any] = [b""] * len(sources)
     for number, decoder in enumerate(batch.decoders):
         if errors == "raise":
-            batch.task.raise_first_error()
-        (members,) = ((batch.owners == number) & (batch.problems == 0)).nonzero()
-        in_parts(len(members), partial(_transcode_part, decoder, members, options, files))
+            batch.job.raise_first_error()
+        (members,) = ((batch.owners == number) & (batch.error_codes == 0)).nonzero()
+        halve_on_oom(len(members), partial(_transcode_part, decoder, members, options, files))
     if errors == "raise":
-        batch.task.raise_first_error()
-    for index in batch.problems.nonzero()[0].tolist():
-        files[index] = batch.task.error(index)
+        batch.job.raise_first_error()
+    for index in batch.error_codes.nonzero()[0].tolist():
+        files[index] = batch.job.error(index)
     return files
 
 
 def _transcode_part(
     decoder: Decoder, members: ib.Array, options: Options, files: list[Any], part: slice
 ) -> None:
-    device, members = decoder.task.device, members[part]
+    device, members = decoder.job.device, members[part]
     # A try that ran out of memory may have found bad files.
-    members = members[decoder.task.problems[members] == 0]
+    members = members[decoder.job.error_codes[members] == 0]
     if isinstance(decoder, JpegDecoder):
-        take_turns(
+        run_tasks(
             transcode_jpegs(decoder, members, options, files), device, config_for(device).encoder_chunks
         )
     else:
         assert isinstance(decoder, Jpeg2000Decoder)
-        take_turns(recode(decoder, members, options, files), device, decoder.chunks_in_flight)
-        is_recoded = decoder.summaries["variants"][members] & HT_BLOCKS == 0
-        members = members[is_recoded & (decoder.task.problems[members] == 0)]
+        run_tasks(recode(decoder, members, options, files), device, decoder.chunks_in_flight)
+        is_recoded = decoder.header_infos["variants"][members] & HT_BLOCKS == 0
+        members = members[is_recoded & (decoder.job.error_codes[members] == 0)]
         keep_trailing_data(decoder, members, files)
         keep_chroma(decoder, members, files)

@@ -9,7 +9,8 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg.chunk import JpegChunk
 from inbounds.image.codecs.jpeg.decoder import JpegDecoder
-from inbounds.image.codecs.jpeg.descriptors import Need
+from inbounds.image.codecs.jpeg.descriptors import Section
+from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.app_segments import ColourSpace
 from inbounds.image.codecs.jpeg.standard import Process
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID, Upsampling
@@ -18,8 +19,7 @@ from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import profile_box
 from inbounds.image.codecs.jpeg2000.encoder.options import Options
 from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, Picture, box, colour_space_box
 from inbounds.image.codecs.jpeg2000.launch_config import config_for
-from inbounds.image.core.error_codes import Problem
-from inbounds.image.core.turns import Errand
+from inbounds.image.core.turns import ChunkTask
 from inbounds.image.transcoding.jpeg_metadata import density_box, may_have_metadata, metadata_boxes
 
 _SPACES = {ColourSpace.RGB: SRGB, ColourSpace.YCBCR: 18, ColourSpace.CMYK: 12, ColourSpace.YCCK: 13}
@@ -29,37 +29,41 @@ _ENCODER_BYTES = 8  # Of scratch memory, for a byte of the planes.
 
 def transcode_jpegs(
     decoder: JpegDecoder, members: ib.Array, options: Options, files: list[bytes]
-) -> Iterator[Errand]:
+) -> Iterator[ChunkTask]:
     """The errands that put each of these files in its place in `files`, or note its problem."""
     last: list[Any] = []
     encoding = (
-        _ENCODER_BYTES * decoder.needs[:, Need.PIXEL_BYTES] / config_for(decoder.task.device).encoder_scratch
+        _ENCODER_BYTES
+        * decoder.section_sizes[:, Section.PIXEL_BYTES]
+        / config_for(decoder.job.device).encoder_scratch
     )
-    shares = np.maximum(decoder.shares(False), encoding)
-    for some in cut_evenly(members, decoder.summaries["variants"], shares):
+    shares = np.maximum(decoder.chunk_cost(False), encoding)
+    for some in cut_evenly(members, decoder.header_infos["variants"], shares):
         yield _transcode_chunk(decoder, some, options, files, last)
 
 
 def _transcode_chunk(
     decoder: JpegDecoder, members: ib.Array, options: Options, files: list[bytes], last: list[Any]
-) -> Errand:
-    task, chunk = decoder.task, decoder.plan(members)
+) -> ChunkTask:
+    job, chunk = decoder.job, decoder.plan(members)
     assert isinstance(chunk, JpegChunk)
     planes, starts = chunk.launch()
     subsampling = _subsampling(chunk.planes(), members)
     is_whole = subsampling.min(axis=(1, 2)) > 0
-    has_more = may_have_metadata(task.contents_of(members), chunk.tables.scans, chunk.scan_ends)
+    has_more = may_have_metadata(job.contents_of(members), chunk.tables.scans, chunk.scan_ends)
     pictures = _pictures(decoder, members[is_whole], subsampling[is_whole], has_more[is_whole])
     steps = [options.step] * len(pictures)
-    job = Job(options, pictures, steps, task.device, files, members[is_whole], planar=True, last=last)
-    for part in job.chunks():
+    encode_job = Job(options, pictures, steps, job.device, files, members[is_whole], planar=True, last=last)
+    for part in encode_job.chunks():
         own = starts[is_whole][part]
         samples = planes[int(own[0]) :].view(np.uint16 if pictures[part[0]].bits > 8 else np.uint8)
-        yield from job.encode(part, job.blueprint(part, own - own[0]), samples)
+        yield from encode_job.encode(part, encode_job.blueprint(part, own - own[0]), samples)
     yield None
     chunk.collect()
-    task.problems[members[~is_whole]] = Problem.FRACTIONAL_SAMPLING
-    task.problems[members[is_whole][job.problems != 0]] = job.problems[job.problems != 0]
+    job.error_codes[members[~is_whole]] = JpegError.FRACTIONAL_SAMPLING
+    job.error_codes[members[is_whole][encode_job.error_codes != 0]] = encode_job.error_codes[
+        encode_job.error_codes != 0
+    ]
 
 
 def _subsampling(planes: ib.Array, members: ib.Array) -> ib.Array:
@@ -74,25 +78,25 @@ def _subsampling(planes: ib.Array, members: ib.Array) -> ib.Array:
 def _pictures(
     decoder: JpegDecoder, members: ib.Array, subsampling: ib.Array, has_more: ib.Array
 ) -> list[Picture]:
-    summaries = decoder.summaries[members]
-    frames, applications = summaries["frame"], summaries["applications"]
+    header_infos = decoder.header_infos[members]
+    frames, applications = header_infos["frame"], header_infos["applications"]
     columns = (
         *(frames[name] for name in ("height", "width", "components", "precision")),
         frames["marker"] & 3 == Process.LOSSLESS,
-        summaries["colour_space"],
+        header_infos["colour_space"],
     )
     rows = np.column_stack([*columns, subsampling.reshape(len(members), 2 * subsampling.shape[1])]).tolist()
     pictures = [_plain_picture(*row) for row in rows]
     for index in (applications["has_metadata"] | has_more).nonzero()[0].tolist():
         found, picture = decoder.describe(members[index]), pictures[index]
-        is_converted = summaries["colour_space"][index] in _CONVERTED
+        is_converted = header_infos["colour_space"][index] in _CONVERTED
         profile = profile_box(found.icc_profile, len(picture.subsampling)) if found.icc_profile else b""
         # Readers go by the first colour box. A profile is that of the colours after their conversion.
         colours = picture.colour_boxes + profile if is_converted else profile + picture.colour_boxes
         pictures[index] = picture._replace(
             colour_boxes=colours + density_box(found),
             other_boxes=picture.other_boxes
-            + metadata_boxes(found, bytes(decoder.task.files.contents[members[index]])),
+            + metadata_boxes(found, bytes(decoder.job.files.contents[members[index]])),
         )
     return pictures
 

@@ -12,7 +12,7 @@ from inbounds.image.codecs.jpeg.standard import Marker
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import XMP_UUID, resolution_box
 from inbounds.image.codecs.jpeg2000.encoder.template import box
 from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
-from inbounds.image.core.byte_reader import Source
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments, trailing_data
 
@@ -109,13 +109,13 @@ def _find_metadata(
     flags: ib.Array, files: ib.Ragged, bounds: ib.Array, origins: ib.Array, ends: ib.Array
 ) -> None:
     index = ib.global_id()
-    source, segment, scan = Source(files[index]), Segment(end=2), bounds[index]
+    reader, segment, scan = ByteReader(files[index]), Segment(end=2), bounds[index]
     has_scan, has_more = False, False
-    while not has_more and segment.advance(source) and segment.marker != Marker.EOI:
+    while not has_more and segment.advance(reader) and segment.marker != Marker.EOI:
         marker, size = segment.marker, segment.end - segment.at - 4
         if marker == Marker.APP0 and not has_scan and size == _JFIF_BYTES:
             at = segment.at + 4 + _DENSITY_AT
-            has_more = source.u16(at + 1) != source.u16(at + 3)
+            has_more = reader.u16(at + 1) != reader.u16(at + 3)
         elif marker == Marker.APP14 and not has_scan:
             has_more = size != _ADOBE_BYTES
         elif marker not in (Marker.SOS, Marker.DHT, Marker.DQT, Marker.DRI):
@@ -123,7 +123,7 @@ def _find_metadata(
         has_scan |= marker == Marker.SOS
         if marker == Marker.SOS and scan < bounds[index + 1] and origins[scan] == segment.end:
             segment.end, scan = ends[scan], scan + 1
-    flags[index] = has_more or segment.end != len(source.data)
+    flags[index] = has_more or segment.end != len(reader.data)
 
 
 def _density(jfif: Box) -> tuple[int, ...]:

@@ -8,8 +8,8 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, Marker
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.codecs.jpeg2000.encoder.template import box
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.photometric import Evidence
+from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.transcoding.trailing_data import extent_of, unless_padding
 
 SIGNATURE = b"\0\1Recoded by inbounds"
@@ -21,9 +21,12 @@ def keep_chroma(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -
 
     Without a comment in its main header it would be taken for one made of an RGB JPEG file.
     """
-    summaries = decoder.summaries[members]
-    is_subsampled = summaries["evidence"] & (Evidence.SUBSAMPLED | Evidence.MARKED_RGB) == Evidence.SUBSAMPLED
-    for index in members[is_subsampled & (summaries["container"]["codestream_box"] > 0)].tolist():
+    header_infos = decoder.header_infos[members]
+    is_subsampled = (
+        header_infos["evidence"] & (ColorEvidence.SUBSAMPLED | ColorEvidence.MARKED_RGB)
+        == ColorEvidence.SUBSAMPLED
+    )
+    for index in members[is_subsampled & (header_infos["container"]["codestream_box"] > 0)].tolist():
         if not (extent := extent_of(files[index])).comments:
             signed = with_comments(files[index][extent.box + 8 : extent.box_end], [SIGNATURE])
             files[index] = _with_codestream(files[index], signed)
@@ -46,10 +49,10 @@ def _with_codestream(file: bytes, codestream: bytes) -> bytes:
 
 def keep_trailing_data(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -> None:
     """Puts what followed each Part 1 codestream, inside its box if it has one, after the new codestream."""
-    spans, flags = decoder.summaries["container"]["codestream"][members], np.empty(len(members), bool)
-    _find_early_ends.forall(len(members))(flags, decoder.task.contents_of(members), spans)
+    spans, flags = decoder.header_infos["container"]["codestream"][members], np.empty(len(members), bool)
+    _find_early_ends.forall(len(members))(flags, decoder.job.contents_of(members), spans)
     for index in members[flags].tolist():
-        source, file = bytes(decoder.task.files.contents[index]), files[index]
+        source, file = bytes(decoder.job.files.contents[index]), files[index]
         old, new = extent_of(source), extent_of(file)
         if tail := unless_padding(source[old.end : old.box_end]):
             files[index] = _with_codestream(file, file[new.box and new.box + 8 : new.end] + tail)
@@ -59,8 +62,8 @@ def keep_trailing_data(decoder: Jpeg2000Decoder, members: ib.Array, files: list[
 def _find_early_ends(flags: ib.Array, files: ib.Ragged, spans: ib.Array) -> None:
     """Flags each codestream whose segments and tile-parts do not lead to the last two bytes of its span."""
     index = ib.global_id()
-    source, end = Source(files[index]), spans[index].end
+    reader, end = ByteReader(files[index]), spans[index].end
     at = spans[index].start + 2
-    while source.holds(at, SOT_SIZE) and source.u16(at) != Marker.EOC:
-        at += (source.u32(at + 6) or end) if source.u16(at) == Marker.SOT else 2 + source.u16(at + 2)
+    while reader.has_bytes(at, SOT_SIZE) and reader.u16(at) != Marker.EOC:
+        at += (reader.u32(at + 6) or end) if reader.u16(at) == Marker.SOT else 2 + reader.u16(at + 2)
     flags[index] = at + 2 != end

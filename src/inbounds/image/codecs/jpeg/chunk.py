@@ -14,45 +14,45 @@ from inbounds.image.codecs.jpeg.descriptors import (
     Damage,
     Group,
     Interval,
-    Need,
     Output,
     Piece,
     Plane,
     Scan,
+    Section,
     Strip,
     unpack_damage,
 )
 from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, build_tables
 from inbounds.image.codecs.jpeg.entropy.serial import Coded
+from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.layout import Tables
 from inbounds.image.codecs.jpeg.headers.restart_intervals import split_scans
 from inbounds.image.codecs.jpeg.launch_config import Form, Work
-from inbounds.image.core.decoder import Chunk, Task
-from inbounds.image.core.error_codes import Problem
-from inbounds.image.core.staging import Sections, staging
+from inbounds.image.core.decoder import Chunk, DecodeJob
+from inbounds.image.core.staging import BufferLayout, staging_buffer
 
 _BYTE, _STEP, _WORD, _LONG = map(np.dtype, (np.uint8, np.uint16, np.uint32, np.int64))
-_PROBLEMS = {
-    Damage.INVALID: Problem.HUFFMAN,
-    Damage.SHORT: Problem.SHORT_SCAN,
-    Damage.CUT: Problem.CUT_SCAN,
-    Damage.RESTART: Problem.RESTART,
+_ERROR_CODES = {
+    Damage.INVALID: JpegError.HUFFMAN,
+    Damage.SHORT: JpegError.SHORT_SCAN,
+    Damage.CUT: JpegError.CUT_SCAN,
+    Damage.RESTART: JpegError.RESTART,
 }
 _COUNTED = (
-    (Need.SCANS, 1, Scan.dtype),
-    (Need.CODES, CODE_BYTES + 1, _BYTE),
-    (Need.OUTPUTS, 1, Output.dtype),
-    (Need.RUNS, 1, Strip.dtype),
-    (Need.STRIPS, 1, Strip.dtype),
-    (Need.INTERVALS, 1, Interval.dtype),
-    (Need.PIECES, 1, Piece.dtype),
-    (Need.GROUPS, 1, Group.dtype),
+    (Section.SCANS, 1, Scan.dtype),
+    (Section.CODES, CODE_BYTES + 1, _BYTE),
+    (Section.OUTPUTS, 1, Output.dtype),
+    (Section.RUNS, 1, Strip.dtype),
+    (Section.STRIPS, 1, Strip.dtype),
+    (Section.INTERVALS, 1, Interval.dtype),
+    (Section.PIECES, 1, Piece.dtype),
+    (Section.GROUPS, 1, Group.dtype),
 )
 """What counts each table, and how many elements of which type it has for one of that."""
 
-_UNIT_BYTES = np.zeros(len(Need), np.int64)
-_UNIT_BYTES[[Need.BYTES, Need.CODES, Need.UNITS]] = 1, 2 * TABLE_WORDS, 10
-_UNIT_BYTES[[Need.BATCHES, Need.MASKS, Need.SAMPLES]] = 2 * 64 * BATCHED_BLOCKS, 8, 2
+_UNIT_BYTES = np.zeros(len(Section), np.int64)
+_UNIT_BYTES[[Section.BYTES, Section.CODES, Section.UNITS]] = 1, 2 * TABLE_WORDS, 10
+_UNIT_BYTES[[Section.BATCHES, Section.MASKS, Section.SAMPLES]] = 2 * 64 * BATCHED_BLOCKS, 8, 2
 for _need, _count, _dtype in _COUNTED:
     _UNIT_BYTES[_need] += _count * _dtype.itemsize
 
@@ -64,21 +64,21 @@ PLANE_ROW = np.dtype(
 )
 
 
-def scratch_bytes(needs: ib.Array) -> ib.Array:
+def scratch_bytes(section_sizes: ib.Array) -> ib.Array:
     """A bound on the memory that each file takes while it is decoded, its pixels aside."""
-    return needs @ _UNIT_BYTES
+    return section_sizes @ _UNIT_BYTES
 
 
-def sections_for(files: int, totals: list[int]) -> Sections:
+def sections_for(files: int, totals: list[int]) -> BufferLayout:
     """`Tables`, then the intervals, pieces, groups, links, verdicts and words."""
-    return Sections(
+    return BufferLayout(
         (
             (MAX_COMPONENTS * files, Plane.dtype),
             (MAX_COMPONENTS * files * 64, _STEP),
-            *((totals[need] * count, dtype) for need, count, dtype in _COUNTED),
-            (totals[Need.GROUPS] + 1, _LONG),
+            *((totals[section] * count, dtype) for section, count, dtype in _COUNTED),
+            (totals[Section.GROUPS] + 1, _LONG),
             (files, _LONG),
-            (-(-totals[Need.BYTES] // 4), _WORD),
+            (-(-totals[Section.BYTES] // 4), _WORD),
         )
     )
 
@@ -86,15 +86,17 @@ def sections_for(files: int, totals: list[int]) -> Sections:
 class JpegChunk(Chunk):
     """It starts as room for its tables. The headers are read into them, and then `fill` adds the rest."""
 
-    def __init__(self, task: Task, form: Form, members: ib.Array, needs: ib.Array, variants: int) -> None:
-        super().__init__(task.device)
-        self.task, self.form, self.members, self.variants = task, form, members, variants
-        ends = needs.cumsum(axis=0)
-        self.starts, self.totals = ends - needs, ends[-1].tolist()
+    def __init__(
+        self, job: DecodeJob, form: Form, members: ib.Array, section_sizes: ib.Array, variants: int
+    ) -> None:
+        super().__init__(job.device)
+        self.job, self.form, self.members, self.variants = job, form, members, variants
+        ends = section_sizes.cumsum(axis=0)
+        self.starts, self.totals = ends - section_sizes, ends[-1].tolist()
         self._sections = sections_for(len(members), self.totals)
-        self._staging = staging(self._sections.size, task.device)
+        self._staging = staging_buffer(self._sections.size, job.device)
         *planned, self._intervals, self._pieces, self._groups, links, self._damage, self._words = (
-            self._sections.of(self._staging)
+            self._sections.views(self._staging)
         )
         self.tables, self._group_count = Tables(*planned), np.zeros(1, np.int64)
         self.scan_ends = np.empty(len(self.tables.scans), np.int64)
@@ -105,7 +107,7 @@ class JpegChunk(Chunk):
         made = self._words.view(np.uint8), self._intervals, self._pieces, self._groups, self._group_count
         launch = split_scans.forall(len(self.tables.scans))
         launch(
-            *made, self._damage, self.scan_ends, self.tables.scans, files, grains, self.task.request.partial
+            *made, self._damage, self.scan_ends, self.tables.scans, files, grains, self.job.options.partial
         )
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
@@ -124,11 +126,11 @@ class JpegChunk(Chunk):
             links,
             damage,
             words,
-        ) = self._sections.of(self.send(self._staging))
+        ) = self._sections.views(self.send(self._staging))
         dtype = np.uint16 if self.variants & descriptors.DEEP else np.uint8
-        samples = ib.empty(totals[Need.SAMPLES], dtype, device)
-        lookups = ib.empty(totals[Need.CODES] * TABLE_WORDS, np.uint16, device)
-        build_tables[totals[Need.CODES], form.lanes](lookups, codes)
+        samples = ib.empty(totals[Section.SAMPLES], dtype, device)
+        lookups = ib.empty(totals[Section.CODES] * TABLE_WORDS, np.uint16, device)
+        build_tables[totals[Section.CODES], form.lanes](lookups, codes)
         coded, groups = Coded(words, lookups, scans, intervals, damage), groups[: self._group_count[0]]
         work = Work(device, totals, self.variants, coded, planes, steps, runs, pieces, groups, links, samples)
         if self.variants & descriptors.PROGRESSIVE:
@@ -138,12 +140,12 @@ class JpegChunk(Chunk):
         else:
             form.decode_lossless(work)
 
-        pixels = ib.empty(totals[Need.PIXEL_BYTES], np.uint8, device)
+        pixels = ib.empty(totals[Section.PIXEL_BYTES], np.uint8, device)
         with ib.span("pixels"):
             form.write_pixels(work, pixels.view(dtype), outputs, strips)
         if device != "cpu":
             ib.copy(self._damage, damage, wait=False)
-        return pixels, self.starts[:, Need.PIXEL_BYTES]
+        return pixels, self.starts[:, Section.PIXEL_BYTES]
 
     def _waves(self) -> list[ib.Array]:
         """The intervals of each, the longest first."""
@@ -157,9 +159,9 @@ class JpegChunk(Chunk):
             number, byte, kind = unpack_damage(int(self._damage[image]))
             interval, index = self._intervals[number], self.members[image]
             stuffed = np.count_nonzero(self._words.view(np.uint8)[interval["start"] :][:byte] == 0xFF)
-            size = len(self.task.files.contents[index])
+            size = len(self.job.files.contents[index])
             offset = size if kind == Damage.CUT else min(interval["origin"] + byte + stuffed, size)
-            self.task.problems[index], self.task.offsets[index] = _PROBLEMS[kind], offset
+            self.job.error_codes[index], self.job.offsets[index] = _ERROR_CODES[kind], offset
 
     def planes(self) -> ib.Array:
         """With a planar request, a `PLANE_ROW` for each component in the buffer that `launch` gives.

@@ -239,7 +239,7 @@ class Strip(Record):
     y: ib.i32 = 0
 
 
-class Need(enum.IntEnum):
+class Section(enum.IntEnum):
     """The columns of the ledger, which has a row per file: how much it takes of each table and buffer."""
 
     BYTES = 0

@@ -42,8 +42,8 @@ def _ratio(most: int, factor: int) -> float:
     return most / factor if most % factor else most // factor
 
 
-def describe(data: Any, summary: Any) -> ImageInfo:
-    frame, boxes = summary["frame"], list(_applications(memoryview(data)))
+def describe(data: Any, info: Any) -> ImageInfo:
+    frame, boxes = info["frame"], list(_applications(memoryview(data)))
     width, height, marker = int(frame["width"]), int(frame["height"]), int(frame["marker"])
     is_lossless = marker & 3 == Process.LOSSLESS
     parts = [box for box in boxes if box.type == "APP2" and box.data.startswith(ICC)]
@@ -68,12 +68,12 @@ def describe(data: Any, summary: Any) -> ImageInfo:
         channels=int(frame["components"]),
         has_palette=False,
         has_alpha=False,
-        colour_space=_SPACES[summary["colour_space"]],
+        colour_space=_SPACES[info["colour_space"]],
         icc_profile=profile,
         boxes=tuple(box for box in boxes if box.offset not in interpreted),
         exif=exif[0].data[len(EXIF) :] if exif else None,
-        restart_interval=int(summary["restart"]),
-        _evidence=int(summary["evidence"]),
+        restart_interval=int(info["restart"]),
+        _evidence=int(info["evidence"]),
     )
 
 

@@ -16,7 +16,7 @@ from inbounds.image.codecs.jpeg.descriptors import (
     FEW_CODES,
     MANY_CODES,
     MAX_COMPONENTS,
-    Need,
+    Section,
 )
 from inbounds.image.codecs.jpeg.entropy import parallel, serial
 from inbounds.image.codecs.jpeg.entropy.dc_prediction import add_differences
@@ -34,7 +34,7 @@ class Work:
 
     device: str
     totals: list[int]
-    """Indexed by `Need`."""
+    """Indexed by `Section`."""
     variants: int
     coded: Coded
     planes: ib.Array
@@ -61,7 +61,7 @@ class Work:
         return axes if self.variants & COMMON_SAMPLING else None
 
     def new_coefficients(self) -> ib.Array:
-        count = self.totals[Need.BATCHES] * 64 * BATCHED_BLOCKS
+        count = self.totals[Section.BATCHES] * 64 * BATCHED_BLOCKS
         if self.device != "cpu":
             return ib.zeros(count, np.int16, self.device)
         coefficients = ib.empty(count, np.int16)  # which, unlike `ib.zeros`, takes no fresh pages
@@ -69,7 +69,7 @@ class Work:
         return coefficients
 
     def new_differences(self) -> ib.Array:
-        return ib.zeros(self.totals[Need.UNITS], np.int16, self.device)
+        return ib.zeros(self.totals[Section.UNITS], np.int16, self.device)
 
 
 class Form(ABC):
@@ -111,7 +111,7 @@ class Form(ABC):
 
     def decode_progressive(self, work: Work, waves: list[ib.Array]) -> None:
         coefficients = work.new_coefficients()
-        masks = ib.zeros(work.totals[Need.MASKS], np.uint64, work.device)
+        masks = ib.zeros(work.totals[Section.MASKS], np.uint64, work.device)
         blocks = self.progressive_blocks * ib.device_info(work.device).multiprocessors
         with ib.span("Huffman"):
             for order in waves:
@@ -177,7 +177,7 @@ class ParallelForm(Form):
     chunks_in_flight = 3
 
     def decode_sequential(self, work: Work) -> None:
-        sums, positions = work.new_differences(), ib.zeros(work.totals[Need.UNITS], np.int64, work.device)
+        sums, positions = work.new_differences(), ib.zeros(work.totals[Section.UNITS], np.int64, work.device)
         with ib.span("Huffman"):
             self._locate(work, sums, positions)
             add_differences[len(work.coded.scans), self.sum_threads](sums, work.coded.scans)

@@ -2,7 +2,7 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.channels import MAX_DEFINED, YCCK, Channel, Channels
-from inbounds.image.core.byte_reader import Source
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.geometry import Rect
 from inbounds.image.core.record import Record
 from inbounds.image.pixels.ycbcr import interpolate, interpolated_axes, rounding_bias, to_rgb, weigh
@@ -32,18 +32,18 @@ def plan_paintings(
     paintings: ib.Array,
     channels: ib.Array,
     palettes: ib.Array,
-    summaries: ib.Array,
+    header_infos: ib.Array,
     members: ib.Array,
     files: ib.Ragged,
 ) -> None:
     """Complete the paintings, which have their places, and write their channels and palettes."""
     image = ib.global_id()
-    painting, summary, source = paintings[image], summaries[members[image]], Source(files[image])
-    declared = Channels(source, summary.container, summary.siz.components)
-    painting.window, painting.wanted = summary.picture.window.copy(), summary.wanted.copy()
-    painting.entries, painting.is_ycck = declared.entries, summary.container.colour_space == YCCK
-    painting.components, painting.channels = summary.coded.channels, declared.count
-    painting.is_signed, painting.is_ycc = summary.coded.signed, summary.is_ycc
+    painting, info, reader = paintings[image], header_infos[members[image]], ByteReader(files[image])
+    declared = Channels(reader, info.container, info.siz.components)
+    painting.window, painting.wanted = info.picture.window.copy(), info.wanted.copy()
+    painting.entries, painting.is_ycck = declared.entries, info.container.colour_space == YCCK
+    painting.components, painting.channels = info.coded.channels, declared.count
+    painting.is_signed, painting.is_ycc = info.coded.signed, info.is_ycc
     for column in range(declared.columns):
         declared.copy_column(column, palettes[painting.palette + column * declared.entries :])
 
@@ -56,10 +56,10 @@ def plan_paintings(
             place = ib.i64(0)
             for other in range(len(ranks)):
                 place += ranks[other] < ranks[index] + (other < index)
-        channel = declared.channel(source, summary.siz, index)
-        if summary.container.interpolates(summary.is_ycc) and channel.column < 0:
-            component = summary.siz.component(source, channel.component)
-            width = summary.picture.image.sampled(component.dx, component.dy).width
+        channel = declared.channel(reader, info.siz, index)
+        if info.container.interpolates(info.is_ycc) and channel.column < 0:
+            component = info.siz.component(reader, channel.component)
+            width = info.picture.image.sampled(component.dx, component.dy).width
             channel.across, channel.down = interpolated_axes(component.dx, component.dy, width)
         channels[painting.first_channel + place] = channel
 

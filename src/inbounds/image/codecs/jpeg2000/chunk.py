@@ -7,15 +7,14 @@ from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.channel_mapping import Painting, paint, plan_paintings
 from inbounds.image.codecs.jpeg2000.chunk_plan import UNDAMAGED, Plan, coefficient_types
 from inbounds.image.codecs.jpeg2000.codestream.channels import Channel
-from inbounds.image.codecs.jpeg2000.descriptors import STAGES, Need, Stage
+from inbounds.image.codecs.jpeg2000.descriptors import STAGES, Found, Section, Stage
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.ht.sigprop_magref import refine
 from inbounds.image.codecs.jpeg2000.launch_config import Form, Work
 from inbounds.image.codecs.jpeg2000.roi import descale
-from inbounds.image.core.allocator import Found
 from inbounds.image.core.decoder import Chunk, Decoder
-from inbounds.image.core.error_codes import Problem
 from inbounds.image.core.shape import PLANE_ALIGNMENT
-from inbounds.image.core.staging import Sections, staging
+from inbounds.image.core.staging import BufferLayout, staging_buffer
 
 _PAINTED_RUN, _MOST_RUNS = 4096, 1024
 STAGE_NAMES = [
@@ -26,16 +25,16 @@ STAGE_NAMES = [
 
 class Jpeg2000Chunk(Chunk):
     def __init__(self, decoder: Decoder, form: Form, plan: Plan) -> None:
-        super().__init__(decoder.task.device)
+        super().__init__(decoder.job.device)
         self.decoder, self.form, self.plan, self.members = decoder, form, plan, plan.members
 
     def start(self) -> Work:
         """Queue the upload, and the decoding of Part 1 blocks to their bit-planes."""
         plan, variants = self.plan, self.plan.variants
-        work = Work(self.device, plan.totals, *plan.sections.of(self.send(plan.staging)))
-        work.is_partial = bool(self.decoder.task.request.partial)
+        work = Work(self.device, plan.totals, *plan.sections.views(self.send(plan.staging)))
+        work.is_partial = bool(self.decoder.job.options.partial)
         if variants & descriptors.GATHERED:
-            work.data, order = plan.gathered_sections.of(self.send(plan.gathered))
+            work.data, order = plan.gathered_sections.views(self.send(plan.gathered))
             if variants & descriptors.PART_1_BLOCKS:
                 with ib.span("code-blocks"):
                     self.form.decode_planes(work, order[: plan.found[Found.PART_1_BLOCKS]])
@@ -47,7 +46,7 @@ class Jpeg2000Chunk(Chunk):
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
         plan, variants, work = self.plan, self.plan.variants, self.start()
-        pixels = ib.empty(plan.totals[Need.PIXEL_BYTES], np.uint8, self.device)
+        pixels = ib.empty(plan.totals[Section.PIXEL_BYTES], np.uint8, self.device)
         views = [pixels.view(f"u{size}") for size in (1, 2, 4) if variants & descriptors.ITEMSIZES & size]
         for dtype in coefficient_types(variants):
             self._decode(work, dtype, views)
@@ -55,10 +54,10 @@ class Jpeg2000Chunk(Chunk):
         if itemsize := variants >> descriptors.PAINTED_SHIFT:
             with ib.span("paint"):
                 return self._paint(views[0], itemsize)
-        return pixels, plan.starts[:, Need.PIXEL_BYTES]
+        return pixels, plan.starts[:, Section.PIXEL_BYTES]
 
     def _decode(self, work: Work, dtype: type[np.generic], pixel_views: list[ib.Array]) -> None:
-        coefficients = ib.empty(self.plan.totals[Need.COEFFICIENTS], dtype, self.device)
+        coefficients = ib.empty(self.plan.totals[Section.COEFFICIENTS], dtype, self.device)
         with ib.span("code-blocks"):
             self._decode_blocks(work, coefficients)
         starts = self.plan.stage_starts
@@ -91,42 +90,44 @@ class Jpeg2000Chunk(Chunk):
             form.invert_to_pixels(work, coefficients, strips, pixel_views[0], channels)
 
     def _paint(self, components: ib.Array, itemsize: int) -> tuple[ib.Array, ib.Array]:
-        summaries = self.decoder.summaries
-        shapes = summaries["shown"][self.members]
+        header_infos = self.decoder.header_infos
+        shapes = header_infos["output_shape"][self.members]
         pixels = shapes["height"] * shapes["width"]
         samples = pixels * shapes["channels"]
         counts = np.stack(
             [
                 samples + -samples % PLANE_ALIGNMENT,
                 shapes["channels"],
-                summaries["palette_size"][self.members],
+                header_infos["palette_size"][self.members],
             ]
         )
         ends = counts.cumsum(axis=1)
         size, channels, entries = ends[:, -1].tolist()
-        sections = Sections(
+        sections = BufferLayout(
             ((len(shapes), Painting.dtype), (channels, Channel.dtype), (entries, np.dtype(np.int32)))
         )
-        buffer = staging(sections.size, self.device)
-        paintings, *others = sections.of(buffer)
-        paintings["source"] = self.plan.starts[:, Need.PIXEL_BYTES] // components.dtype.itemsize
+        buffer = staging_buffer(sections.size, self.device)
+        paintings, *others = sections.views(buffer)
+        paintings["source"] = self.plan.starts[:, Section.PIXEL_BYTES] // components.dtype.itemsize
         paintings["target"], paintings["first_channel"], paintings["palette"] = ends - counts
-        plan_paintings.forall(len(shapes))(paintings, *others, summaries, self.members, self.plan.files)
+        plan_paintings.forall(len(shapes))(paintings, *others, header_infos, self.members, self.plan.files)
 
         painted = ib.empty(size * itemsize, np.uint8, self.device)
         runs = min(-(-int(pixels.max()) // _PAINTED_RUN), _MOST_RUNS)
         launch = paint[(len(shapes), runs), self.form.output_threads]
-        launch(painted.view(f"u{itemsize}"), components, *sections.of(self.send(buffer)))
+        launch(painted.view(f"u{itemsize}"), components, *sections.views(self.send(buffer)))
         return painted, paintings["target"] * itemsize
 
     def collect(self) -> None:
-        task, plan = self.decoder.task, self.plan
-        problem = Problem.MAGNITUDE if plan.variants & descriptors.OVERSIZED else Problem.CODE_BLOCK
-        if task.request.partial and problem == Problem.CODE_BLOCK:
+        job, plan = self.decoder.job, self.plan
+        error_code = (
+            Jpeg2000Error.MAGNITUDE if plan.variants & descriptors.OVERSIZED else Jpeg2000Error.CODE_BLOCK
+        )
+        if job.options.partial and error_code == Jpeg2000Error.CODE_BLOCK:
             return
         for image in (plan.damage != UNDAMAGED).nonzero()[0].tolist():
             index = self.members[image]
-            task.problems[index], task.offsets[index] = (
-                problem,
+            job.error_codes[index], job.offsets[index] = (
+                error_code,
                 plan.offset_of(image, int(plan.damage[image])),
             )

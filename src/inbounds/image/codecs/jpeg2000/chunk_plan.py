@@ -18,20 +18,21 @@ from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart
 from inbounds.image.codecs.jpeg2000.descriptors import (
     GATHERED,
     IRREVERSIBLE,
-    NEEDS,
     REVERSIBLE,
+    SECTION_COUNT,
     WIDE,
     CodeBlock,
+    Found,
     Level,
-    Need,
     Output,
+    Section,
     Strip,
+    Tables,
 )
 from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
-from inbounds.image.core.allocator import Found, Tables
 from inbounds.image.core.decoder import Decoder
-from inbounds.image.core.error_codes import Problem
-from inbounds.image.core.staging import Sections, staging
+from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.staging import BufferLayout, staging_buffer
 from inbounds.image.io.sparse import SparseFile
 from inbounds.kernels import counting_order
 from inbounds.kernels.concatenate import concatenate_disjoint
@@ -42,31 +43,35 @@ NO_PAGES = np.empty(0, np.uint8)
 
 _KEPT_BYTES = 64 << 20
 _BYTE, _INDEX, _OFFSET = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
-_DEVICE_TABLES = ((Need.BLOCKS, CodeBlock.dtype), (Need.LEVELS, Level.dtype), (Need.OUTPUTS, Output.dtype))
+_DEVICE_TABLES = (
+    (Section.BLOCKS, CodeBlock.dtype),
+    (Section.LEVELS, Level.dtype),
+    (Section.OUTPUTS, Output.dtype),
+)
 _HOST_TABLES = (
-    (Need.TILES, 1, Tile.dtype),
-    (Need.TILE_PARTS, 1, TilePart.dtype),
-    (Need.LISTED, 1, _BYTE),
-    (Need.RESOLUTIONS, 1, Resolution.dtype),
-    (Need.PRECINCTS, 1, Precinct.dtype),
-    (Need.STATES, 1, BlockState.dtype),
-    (Need.STATES, NODES_PER_STATE, _INDEX),
-    (Need.PIECES, 1, Piece.dtype),
-    (Need.BLOCKS, 1, Chain.dtype),
+    (Section.TILES, 1, Tile.dtype),
+    (Section.TILE_PARTS, 1, TilePart.dtype),
+    (Section.LISTED, 1, _BYTE),
+    (Section.RESOLUTIONS, 1, Resolution.dtype),
+    (Section.PRECINCTS, 1, Precinct.dtype),
+    (Section.STATES, 1, BlockState.dtype),
+    (Section.STATES, NODES_PER_STATE, _INDEX),
+    (Section.PIECES, 1, Piece.dtype),
+    (Section.BLOCKS, 1, Chain.dtype),
 )
 """In the order of `Tables`: what counts each, and how many elements of which type it has for one of that."""
 
-_UNIT_BYTES = np.zeros(NEEDS, np.int64)
-_UNIT_BYTES[[Need.BYTES, Need.PAIRS, Need.PLANES, Need.COEFFICIENTS]] = 1, 4, 4, 4
-_UNIT_BYTES[Need.STRIPS :] = Strip.dtype.itemsize
-for _need, _count, _dtype in (*_HOST_TABLES, *((need, 1, dtype) for need, dtype in _DEVICE_TABLES)):
+_UNIT_BYTES = np.zeros(SECTION_COUNT, np.int64)
+_UNIT_BYTES[[Section.BYTES, Section.PAIRS, Section.PLANES, Section.COEFFICIENTS]] = 1, 4, 4, 4
+_UNIT_BYTES[Section.STRIPS :] = Strip.dtype.itemsize
+for _need, _count, _dtype in (*_HOST_TABLES, *((section, 1, dtype) for section, dtype in _DEVICE_TABLES)):
     _UNIT_BYTES[_need] += _count * _dtype.itemsize
 
 
-def scratch_bytes(needs: ib.Array, variants: ib.Array) -> ib.Array:
+def scratch_bytes(section_sizes: ib.Array, variants: ib.Array) -> ib.Array:
     """A bound on the memory that each file takes while it is decoded, its pixels aside."""
     has_16_bits = variants & (WIDE | IRREVERSIBLE) == 0
-    return needs @ _UNIT_BYTES - 2 * needs[:, Need.COEFFICIENTS] * has_16_bits
+    return section_sizes @ _UNIT_BYTES - 2 * section_sizes[:, Section.COEFFICIENTS] * has_16_bits
 
 
 def coefficient_types(variants: int) -> list[type[np.generic]]:
@@ -100,79 +105,81 @@ _workspace = _Workspace()
 class Plan:
     """Making one reads the files' packet headers; a bad one shows in the task's problems, and spoils it."""
 
-    def __init__(self, decoder: Decoder, requests: ib.Array, members: ib.Array) -> None:
-        self.members, device = members, decoder.task.device
-        self.variants = int(decoder.summaries["variants"][members[0]])
-        self.files = decoder.task.contents_of(members)
-        needs = decoder.needs[members]
-        ends = needs.cumsum(axis=0)
-        self.starts = ends - needs
+    def __init__(self, decoder: Decoder, options_record: ib.Array, members: ib.Array) -> None:
+        self.members, device = members, decoder.job.device
+        self.variants = int(decoder.header_infos["variants"][members[0]])
+        self.files = decoder.job.contents_of(members)
+        section_sizes = decoder.section_sizes[members]
+        ends = section_sizes.cumsum(axis=0)
+        self.starts = ends - section_sizes
         self.totals: list[int] = ends[-1].tolist()
-        self.stage_starts = list(accumulate(self.totals[Need.STRIPS :], initial=0))
+        self.stage_starts = list(accumulate(self.totals[Section.STRIPS :], initial=0))
         is_gathered = self.variants & GATHERED
 
-        counted = ((self.totals[need], dtype) for need, dtype in _DEVICE_TABLES)
-        file_bytes = 0 if is_gathered else self.totals[Need.BYTES]
+        counted = ((self.totals[section], dtype) for section, dtype in _DEVICE_TABLES)
+        file_bytes = 0 if is_gathered else self.totals[Section.BYTES]
         strips, damage = (self.stage_starts[-1], Strip.dtype), (len(members), _OFFSET)
-        self.sections = Sections((*counted, strips, damage, (file_bytes, _BYTE)))
-        self.staging = staging(self.sections.size, device)
-        *for_device, self.damage, data = self.sections.of(self.staging)
+        self.sections = BufferLayout((*counted, strips, damage, (file_bytes, _BYTE)))
+        self.staging = staging_buffer(self.sections.size, device)
+        *for_device, self.damage, data = self.sections.views(self.staging)
         self.damage[:] = UNDAMAGED
-        host = Sections((self.totals[need] * count, dtype) for need, count, dtype in _HOST_TABLES)
+        host = BufferLayout((self.totals[section] * count, dtype) for section, count, dtype in _HOST_TABLES)
         memory = (
             np.empty(host.size // 8, np.int64)
-            if decoder.task.request.to_rewrite
+            if decoder.job.options.to_rewrite
             else _workspace.take(host.size)
         )
         self.tables = tables = Tables(*for_device, *host.of(memory), np.zeros(len(Found), np.int64))  # type: ignore[call-arg]
 
-        counters = self.starts + np.array([0] * Need.STRIPS + self.stage_starts[:-1])
-        if decoder.task.files.sparse:
-            self._plan_sparse(decoder, counters, requests)
+        counters = self.starts + np.array([0] * Section.STRIPS + self.stage_starts[:-1])
+        if decoder.job.files.sparse:
+            self._plan_sparse(decoder, counters, options_record)
         else:
             plan.forall(len(members))(
-                tables, decoder.summaries, counters, members, self.files, NO_PAGES, requests
+                tables, decoder.header_infos, counters, members, self.files, NO_PAGES, options_record
             )
         self.blocks, self.found = tables.blocks, tables.found.tolist()
-        self.is_spoilt = bool(np.count_nonzero(decoder.summaries["problem"][members]))
+        self.is_spoilt = bool(np.count_nonzero(decoder.header_infos["error_code"][members]))
         if self.is_spoilt:
             decoder.report(members)
             return
         if is_gathered:
             self._gather(tables, device)
         else:
-            concatenate_disjoint(data, self.files, self.starts[:, Need.BYTES].copy())
+            concatenate_disjoint(data, self.files, self.starts[:, Section.BYTES].copy())
 
-    def _plan_sparse(self, decoder: Decoder, counters: ib.Array, requests: ib.Array) -> None:
+    def _plan_sparse(self, decoder: Decoder, counters: ib.Array, options_record: ib.Array) -> None:
         """Plan and read the pages that were asked for by turns, until no packet header is missing."""
-        files, summaries = decoder.task.files, decoder.summaries
+        files, header_infos = decoder.job.files, decoder.header_infos
         sparse, states = dict[int, slice](), bytearray()
         for index in files.sparse.keys() & self.members.tolist():
-            if summaries["checks_all"][index] or not summaries["skips"][index]:
+            if header_infos["checks_all"][index] or not header_infos["skips"][index]:
                 files.load(index, lambda file: file.read(0, file.size))
             first = len(states)
             states += files.sparse[index].states
-            summaries["first_page"][index], summaries["end_page"][index] = first, len(states)
+            header_infos["first_page"][index], header_infos["end_page"][index] = first, len(states)
             sparse[index] = slice(first, len(states))
         pages = np.frombuffer(states, np.uint8) if states else NO_PAGES
         launch = plan.forall(len(self.members))
         while files.changed.isdisjoint(sparse):
             self.tables.found[:] = 0
-            launch(self.tables, summaries, counters.copy(), self.members, self.files, pages, requests)
+            launch(
+                self.tables, header_infos, counters.copy(), self.members, self.files, pages, options_record
+            )
             for index, own in sparse.items():
                 files.load(index, partial(SparseFile.load_wanted, states=pages[own]))
             if not self.tables.found[Found.STALLED_TILES]:
                 break
         if changed := list(files.changed.intersection(sparse)):
-            summaries["problem"][self.members] = 0  # The others may have been left half read.
-            summaries["problem"][changed] = Problem.CHANGED
+            header_infos["error_code"][self.members] = 0  # The others may have been left half read.
+            header_infos["error_code"][changed] = CommonError.CHANGED
 
     def _gather(self, tables: Tables, device: str) -> None:
         """Fill a second buffer with the code-blocks' bytes, and with the order of the Part 1 blocks."""
         count, size = len(self.blocks), self.found[Found.GATHERED_BYTES]
-        self.gathered_sections = Sections(((size + -size % 4, _BYTE), (count, _INDEX)))
-        self.gathered = staging(self.gathered_sections.size, device)
-        data, order = self.gathered_sections.of(self.gathered)
+        self.gathered_sections = BufferLayout(((size + -size % 4, _BYTE), (count, _INDEX)))
+        self.gathered = staging_buffer(self.gathered_sections.size, device)
+        data, order = self.gathered_sections.views(self.gathered)
         keys, self.origins = np.empty(count, np.uint16), np.empty(count, np.uint32)
         gather.forall(count)(data, keys, self.origins, self.blocks, tables.chains, tables.pieces, self.files)
         if self.found[Found.PART_1_BLOCKS]:
@@ -181,7 +188,7 @@ class Plan:
     def offset_of(self, image: int, start: int) -> int:
         """Where a file has the code-block whose bytes are at `start` of the chunk's."""
         if not self.variants & GATHERED:
-            return start - int(self.starts[image, Need.BYTES])
-        ends = (*self.starts[image + 1 :][:1, Need.BLOCKS], len(self.blocks))
-        own = slice(self.starts[image, Need.BLOCKS], ends[0])
+            return start - int(self.starts[image, Section.BYTES])
+        ends = (*self.starts[image + 1 :][:1, Section.BLOCKS], len(self.blocks))
+        own = slice(self.starts[image, Section.BLOCKS], ends[0])
         return int(self.origins[own][self.blocks["start"][own] == start].max())

@@ -155,7 +155,7 @@ class Stage(enum.IntEnum):
 STAGES = Stage.LEVEL + MAX_LEVELS
 
 
-class Need(enum.IntEnum):
+class Section(enum.IntEnum):
     """The columns of the ledger, which has a row per file: how much it takes of each table and buffer."""
 
     BYTES = 0
@@ -177,7 +177,7 @@ class Need(enum.IntEnum):
     """The first of one column per stage."""
 
 
-NEEDS = Need.STRIPS + STAGES
+SECTION_COUNT = Section.STRIPS + STAGES
 
 # The bits of a file's `variants`: which kernel variants decode it. Files of a chunk agree in all of them.
 ITEMSIZES = 1 | 2 | 4
@@ -199,11 +199,6 @@ PAINTED_SHIFT = 12
 
 
 @ib.function
-def round_up(value: ib.Number, unit: ib.Const) -> ib.Number:
-    return (value + (unit - 1)) // unit * unit
-
-
-@ib.function
 def power_of_two(exponent: ib.Number) -> ib.f32:
     return ib.bit_cast(ib.i32(exponent) + 127 << 23, ib.f32)
 
@@ -212,3 +207,35 @@ def power_of_two(exponent: ib.Number) -> ib.f32:
 def is_for(record: ib.Number, coefficients: ib.Array) -> ib.Number:
     """Whether this launch decodes the record: a file that uses both wavelets goes through twice."""
     return record.reversible != coefficients.dtype.is_float
+
+
+@ib.struct
+class Tables:
+    """What planning writes. The first four go to the device; the others serve to read the packets."""
+
+    blocks: ib.Array
+    levels: ib.Array
+    outputs: ib.Array
+    strips: ib.Array
+    tiles: ib.Array
+    tile_parts: ib.Array
+    listed: ib.Array
+    """The joined contents of PPM, PPT, PLT and POC markers."""
+    resolutions: ib.Array
+    precincts: ib.Array
+    states: ib.Array
+    tag_nodes: ib.Array
+    pieces: ib.Array
+    chains: ib.Array
+    found: ib.Array
+    """Sums over the chunk, indexed by `Found`."""
+
+
+class Found(enum.IntEnum):
+    """What only the packet headers tell."""
+
+    GATHERED_BYTES = 0
+    REFINED_BLOCKS = 1
+    PART_1_BLOCKS = 2
+    STALLED_TILES = 3
+    """Those that need more pages of their file before their packets can be read."""

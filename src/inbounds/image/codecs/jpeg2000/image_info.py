@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
 from inbounds.image.codecs.jpeg2000.codestream.siz import COMPONENTS_AT
-from inbounds.image.core.decoder import Task
-from inbounds.image.core.error_codes import Problem, decode_error
+from inbounds.image.core.decoder import DecodeJob
+from inbounds.image.core.error_codes import CommonError, decode_error
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
 _CONTAINERS: dict[int, Literal["jph", "jpx"] | None] = {
@@ -33,25 +33,25 @@ _OPACITIES = (1, 2)
 EXIF_UUID = b"JpgTiffExif->JP2"
 
 
-def components_in(area: tuple[int, ...], data: Any, summary: Any) -> tuple[ComponentInfo, ...]:
+def components_in(area: tuple[int, ...], data: Any, info: Any) -> tuple[ComponentInfo, ...]:
     """With their sizes in this part of the reference grid."""
     x0, y0, x1, y1 = area
-    at = summary["siz"]["at"] + COMPONENTS_AT
-    fields = bytes(data[at : at + 3 * summary["siz"]["components"]])
+    at = info["siz"]["at"] + COMPONENTS_AT
+    fields = bytes(data[at : at + 3 * info["siz"]["components"]])
     return tuple(
         ComponentInfo(-x0 // dx - -x1 // dx, -y0 // dy - -y1 // dy, (ssiz & 0x7F) + 1, ssiz >= 0x80, (dx, dy))
         for ssiz, dx, dy in zip(fields[0::3], fields[1::3], fields[2::3], strict=True)
     )
 
 
-def describe(task: Task, index: int, summary: Any) -> ImageInfo:
-    x0, y0, x1, y1 = summary["siz"]["area"].item()
-    tx0, ty0, tx1, ty1 = summary["siz"]["first_tile"].item()
-    xcb, ycb = summary["code_blocks"].item()
-    style, container = summary["style"], summary["container"]
-    components = components_in((x0, y0, x1, y1), task.files.contents[index], summary)
+def describe(job: DecodeJob, index: int, info: Any) -> ImageInfo:
+    x0, y0, x1, y1 = info["siz"]["area"].item()
+    tx0, ty0, tx1, ty1 = info["siz"]["first_tile"].item()
+    xcb, ycb = info["code_blocks"].item()
+    style, container = info["style"], info["container"]
+    components = components_in((x0, y0, x1, y1), job.files.contents[index], info)
 
-    found = list(_boxes(task, index, container)) if container["codestream"]["start"] else []
+    found = list(_boxes(job, index, container)) if container["codestream"]["start"] else []
     colours = [box for box in found if box.type == "colr" and len(box.data) > 3]
     colours.sort(key=lambda box: box.offset != container["colour_box"])
     profile = next((box.data[3:] for box in colours if box.data[0] in _ICC_METHODS), None)
@@ -61,7 +61,7 @@ def describe(task: Task, index: int, summary: Any) -> ImageInfo:
     exif = next((box.data for box in found if box.type == "uuid" and box.data.startswith(EXIF_UUID)), None)
     space = int(container["colour_space"])
     return ImageInfo(
-        format="htj2k" if summary["is_ht"] else "j2k",
+        format="htj2k" if info["is_ht"] else "j2k",
         container=_CONTAINERS.get(int(container["brand"]), "jp2"),
         width=x1 - x0,
         height=y1 - y0,
@@ -69,29 +69,29 @@ def describe(task: Task, index: int, summary: Any) -> ImageInfo:
         origin=(x0, y0),
         tiles=((tx0 - x1) // (tx1 - tx0)) * ((ty0 - y1) // (ty1 - ty0)),
         tile_size=(tx1 - tx0, ty1 - ty0),
-        levels=int(summary["levels"]),
-        reversible=bool(summary["reversible"]),
+        levels=int(info["levels"]),
+        reversible=bool(info["reversible"]),
         colour_transform=bool(style["colour_transform"]),
         progression=Progression(style["progression"]).name,
         layers=int(style["layers"]),
         block_size=(1 << xcb, 1 << ycb),
-        channels=int(summary["channels"]),
+        channels=int(info["channels"]),
         has_palette=bool(container["palette"]["end"]),
         has_alpha=any(int.from_bytes(kind) in _OPACITIES for kind in kinds),
         colour_space=_SPACES.get(space, f"enumerated {space}") if space >= 0 else "ICC" if profile else None,
         icc_profile=profile,
         boxes=tuple(box for box in found if box.type not in _INTERPRETED),
         exif=exif and exif[len(EXIF_UUID) :].removeprefix(b"Exif\0\0"),
-        _evidence=int(summary["evidence"]),
+        _evidence=int(info["evidence"]),
     )
 
 
-def _boxes(task: Task, index: int, container: Any) -> Iterator[Box]:
+def _boxes(job: DecodeJob, index: int, container: Any) -> Iterator[Box]:
     """Every box that holds no others, without a codestream's data. Damage ends the box that holds it."""
-    at, ends = 0, [len(task.files.contents[index])]
+    at, ends = 0, [len(job.files.contents[index])]
     while ends:
         room, length, kind, header = ends[-1] - at, -1, "", 8
-        head = task.files.read(index, at, at + 16)
+        head = job.files.read(index, at, at + 16)
         if room >= 8:
             length, kind = int.from_bytes(head[:4]) or room, head[4:8].decode("latin-1")
         if length == 1 and room >= 16:
@@ -101,10 +101,10 @@ def _boxes(task: Task, index: int, container: Any) -> Iterator[Box]:
         if not header <= length <= room or kind == _PADDING:
             at = ends.pop()
         elif kind in _SUPERBOXES:
-            if len(ends) >= task.limits.box_depth:
-                raise decode_error(Problem.BOX_DEPTH, at, task.limits, task.files.names.get(index), None)
+            if len(ends) >= job.limits.box_depth:
+                raise decode_error(CommonError.BOX_DEPTH, at, job.limits, job.files.names.get(index), None)
             ends.append(at + length)
             at += header
         else:
-            yield Box(kind, at, b"" if kind == "jp2c" else task.files.read(index, at + header, at + length))
+            yield Box(kind, at, b"" if kind == "jp2c" else job.files.read(index, at + header, at + length))
             at += length

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import Need
+from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.ht import cleanup_serial as serial_blocks
 from inbounds.image.codecs.jpeg2000.ht import cleanup_warp as warp_blocks
 from inbounds.image.codecs.jpeg2000.part1.block_decoder import decode_planes
@@ -23,7 +23,7 @@ class Work:
 
     device: str
     totals: list[int]
-    """Indexed by `Need`."""
+    """Indexed by `Section`."""
     blocks: ib.Array
     levels: ib.Array
     outputs: ib.Array
@@ -77,7 +77,7 @@ class Form(ABC):
         return (-(-count // per_block), threads), per_warp
 
     def decode_planes(self, work: Work, order: ib.Array) -> None:
-        work.planes = ib.empty(work.totals[Need.PLANES], np.uint32, work.device)
+        work.planes = ib.empty(work.totals[Section.PLANES], np.uint32, work.device)
         if len(order):
             grid, per_warp = self.spread(len(order), work.device)
             decode_planes[grid](work.planes, work.damage, work.data, work.blocks, order, per_warp)
@@ -133,7 +133,7 @@ class WarpForm(Form):
     """Like `part_1_warps`, for the MEL and VLC streams of HT blocks."""
 
     def decode_blocks(self, work: Work, coefficients: ib.Array) -> None:
-        count, pairs = len(work.blocks), ib.empty(work.totals[Need.PAIRS], np.int32, work.device)
+        count, pairs = len(work.blocks), ib.empty(work.totals[Section.PAIRS], np.int32, work.device)
         grid, per_warp = self._spread(count, work.device, self.vlc_warps, warp_blocks.VLC_THREADS)
         warp_blocks.decode_vlc[grid](pairs, work.data, work.blocks, per_warp)
         launch = warp_blocks.decode_magsgn[warp_each(count, warp_blocks.MAGSGN_WARPS)]

@@ -1,12 +1,10 @@
 """The limits that cannot be raised: those of the standard, and of the kernels' 32-bit arithmetic."""
 
-MAX_FILE_BYTES = (1 << 32) - 1
 MAX_SIDE = 1 << 29
 """Rows, and samples in a row of all components together. Four sub-bands together have twice the rows."""
 MAX_DEPTH = 32
 MAX_COMPONENTS = 16384
 MAX_TILES = 65535
-MAX_CODE_BLOCKS = 1 << 26
 MAX_LEVELS = 32
 MAX_LAYERS = 65535
 MAX_ROI_SHIFT = 64

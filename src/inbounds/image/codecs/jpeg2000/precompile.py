@@ -13,7 +13,7 @@ from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk_plan import NO_PAGES, coefficient_types, empty_tables
 from inbounds.image.codecs.jpeg2000.codestream.parser import survey
 from inbounds.image.codecs.jpeg2000.codestream.plan import plan
-from inbounds.image.codecs.jpeg2000.descriptors import NEEDS, Need, Stage
+from inbounds.image.codecs.jpeg2000.descriptors import SECTION_COUNT, Section, Stage
 from inbounds.image.codecs.jpeg2000.launch_config import Form, Work
 from inbounds.image.core import background
 
@@ -30,32 +30,42 @@ def _beside(work: Callable[[], None]) -> Iterator[None]:
 
 
 def beside_survey(
-    summaries: ib.Array, needs: ib.Array, files: list[ib.Array], requests: ib.Array, regions: ib.Array
+    header_infos: ib.Array,
+    section_sizes: ib.Array,
+    files: list[ib.Array],
+    options_record: ib.Array,
+    regions: ib.Array,
 ) -> contextlib.AbstractContextManager[None]:
-    if "survey" not in _pending or requests["only_describe"][0]:
+    if "survey" not in _pending or options_record["only_describe"][0]:
         return contextlib.nullcontext()
     _pending.discard("survey")
-    survey.forall(0)(summaries, needs, files, requests, regions)  # so that it does not wait for its turn
+    survey.forall(0)(
+        header_infos, section_sizes, files, options_record, regions
+    )  # so that it does not wait for its turn
     members = np.empty(0, np.int64)
     return _beside(
-        lambda: plan.forall(0)(empty_tables(), summaries, needs, members, files, NO_PAGES, requests)
+        lambda: plan.forall(0)(
+            empty_tables(), header_infos, section_sizes, members, files, NO_PAGES, options_record
+        )
     )
 
 
 def beside_plan(
-    form: Form, summaries: ib.Array, needs: ib.Array, file: int
+    form: Form, header_infos: ib.Array, section_sizes: ib.Array, file: int
 ) -> contextlib.AbstractContextManager[None]:
     if "plan" not in _pending:
         return contextlib.nullcontext()
     _pending.discard("plan")
-    return _beside(lambda: _launch_chunk(form, int(summaries["variants"][file]), needs[file]))
+    return _beside(lambda: _launch_chunk(form, int(header_infos["variants"][file]), section_sizes[file]))
 
 
-def _launch_chunk(form: Form, variants: int, needs: ib.Array) -> None:
+def _launch_chunk(form: Form, variants: int, section_sizes: ib.Array) -> None:
     """Only the largest of the kernels that a file needs."""
     blank, damage, data = empty_tables(), np.empty(0, np.int64), np.empty(0, np.uint8)
-    work = Work("cpu", [0] * NEEDS, blank.blocks, blank.levels, blank.outputs, blank.strips, damage, data)
-    strips = needs[Need.STRIPS :]
+    work = Work(
+        "cpu", [0] * SECTION_COUNT, blank.blocks, blank.levels, blank.outputs, blank.strips, damage, data
+    )
+    strips = section_sizes[Section.STRIPS :]
     coefficients: ib.Array = np.empty(0, next(iter(coefficient_types(variants)), np.float32))
     pixels = np.empty(0, np.uint8 if variants & 1 else np.uint16 if variants & 2 else np.uint32)
     if variants & descriptors.HT_BLOCKS:

@@ -15,7 +15,7 @@ from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.partition import unlike
 from inbounds.image.containers.dicom.samples import Meaning, coded_shape, disagreement, has_coded_width
 from inbounds.image.containers.dicom.stacking import stack, stacked_dtype
-from inbounds.image.core.request import Colour
+from inbounds.image.core.options import ColorOverride
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import Limits
 
@@ -31,7 +31,7 @@ class Call:
     device: str
     rescale: bool
     partial: bool
-    colour: Colour
+    colour: ColorOverride
     budget: Budget
     errors: list[DecodeError] = field(default_factory=list)
 

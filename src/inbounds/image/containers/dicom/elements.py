@@ -18,7 +18,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 import inbounds as ib
 from inbounds.image.containers.dicom.parsing import ITEM, UNDEFINED_LENGTH, value_of
-from inbounds.image.core.sniff import Contents, recognise
+from inbounds.image.core.sniff import FileType, file_type
 
 IMPLEMENTATION_UID = "2.25.105386521947203648152964437518320671493"
 PIXEL_DATA = 0x7FE00010
@@ -42,7 +42,7 @@ def file_header(dataset: Any, syntax: str) -> bytes:
     meta.TransferSyntaxUID, meta.ImplementationClassUID = syntax, IMPLEMENTATION_UID
     meta.ImplementationVersionName = f"INBOUNDS {ib.__version__}"[:16]
     preamble = dataset.preamble
-    if not preamble or recognise(preamble) is Contents.TIFF:  # Its offsets would lead nowhere.
+    if not preamble or file_type(preamble) is FileType.TIFF:  # Its offsets would lead nowhere.
         preamble = bytes(_PREAMBLE_SIZE)
     file = _buffer()
     write_file_meta_info(file, meta, enforce_standard=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inbounds.image.containers.dicom.parsing import class_in
-from inbounds.image.core.sniff import HEAD_SIZE, REMAINS, Contents, mistaken_for_image, recognise
+from inbounds.image.core.sniff import FAILED_DOWNLOADS, HEAD_SIZE, FileType, describe_mistake, file_type
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.io.files import open_regular
 
@@ -45,17 +45,15 @@ def search(folder: Path) -> tuple[list[Path], list[Stray]]:
             strays.append(Stray(path, "unsupported", cause, may_be_named if is_link else is_named))
             continue
         with open_regular(path) as file:
-            contents = recognise(file.read(HEAD_SIZE))
-        if contents is Contents.DICOM:
+            contents = file_type(file.read(HEAD_SIZE))
+        if contents is FileType.DICOM:
             files.append(path)
-        elif contents is Contents.EMPTY:
+        elif contents is FileType.EMPTY:
             strays.append(Stray(path, "truncated", "the input is empty", may_be_named))
         else:
-            cause = (
-                "this is not a DICOM file" if contents is Contents.UNKNOWN else mistaken_for_image(contents)
-            )
+            cause = "this is not a DICOM file" if contents is FileType.UNKNOWN else describe_mistake(contents)
             strays.append(
-                Stray(path, "unsupported", cause, may_be_named if contents in REMAINS else is_named)
+                Stray(path, "unsupported", cause, may_be_named if contents in FAILED_DOWNLOADS else is_named)
             )
     return files, strays
 

@@ -11,8 +11,8 @@ from inbounds.image.api import decode_batch
 from inbounds.image.containers.dicom.budget import check_frames
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.samples import Meaning, coded_meaning, misfit, native_meaning
-from inbounds.image.core.batch import survey_files
-from inbounds.image.core.request import Colour
+from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import Limits
@@ -60,7 +60,7 @@ def without_errors(results: Iterable[T | DecodeError]) -> list[T]:
 
 
 def frames_of(
-    places: Sequence[tuple[Instance, int]], limits: Limits, colour: Colour = Colour.AS_DECLARED
+    places: Sequence[tuple[Instance, int]], limits: Limits, colour: ColorOverride = ColorOverride.AS_DECLARED
 ) -> list[Frame | DecodeError]:
     """Reads the frames with these numbers in these instances. A codestream may have any size."""
     wanted = defaultdict(list)
@@ -84,12 +84,14 @@ def frames_of(
     return frames
 
 
-def _check_colour(instance: Instance, colour: Colour) -> None:
+def _check_colour(instance: Instance, colour: ColorOverride) -> None:
     header = instance.header
-    if colour == Colour.YCBCR and header.samples != 3:
+    if colour == ColorOverride.YCBCR and header.samples != 3:
         raise instance.error("request", 'color="ycbcr" needs three samples')
     is_expanded = instance.is_native and header.says_422 and not instance.layout.is_subsampled
-    if is_expanded and colour == Colour.AS_DECLARED:  # A decompressor left the label, and may have converted.
+    if (
+        is_expanded and colour == ColorOverride.AS_DECLARED
+    ):  # A decompressor left the label, and may have converted.
         cause = (
             f"it says {header.photometric} but is not subsampled, so `color` must say if it is RGB or YCbCr"
         )
@@ -108,10 +110,10 @@ def all_frames(instance: Instance, limits: Limits) -> list[Frame]:
 def _describe(streams: list[Any], limits: Limits) -> list[ImageInfo | DecodeError]:
     if not streams:
         return []
-    batch = survey_files(streams, "cpu", limits, only_describe=True)
+    batch = parse_headers(streams, "cpu", limits, only_describe=True)
     decoders = map(batch.decoder_of, range(len(streams)))
     return [
-        decoder.describe(index) if decoder.summaries[index]["described"] else batch.task.error(index)
+        decoder.describe(index) if decoder.header_infos[index]["described"] else batch.job.error(index)
         for index, decoder in enumerate(decoders)
     ]
 

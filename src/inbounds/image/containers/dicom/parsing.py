@@ -15,7 +15,7 @@ from pydicom.tag import Tag
 import inbounds as ib
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.source import Source
-from inbounds.image.core.sniff import HEAD_SIZE, PADDING, Contents, mistaken_for_image, recognise
+from inbounds.image.core.sniff import HEAD_SIZE, PADDING, FileType, describe_mistake, file_type
 from inbounds.image.errors import DecodeError, printable
 from inbounds.image.io.files import open_regular
 
@@ -162,7 +162,7 @@ class _Reader:
 def parse(source: Source, budget: Budget, *, whole: bool) -> Parsed:
     """A file's data set: all of it if `whole`, and otherwise the elements before the pixels."""
     with source.open() as file:
-        _check_is_dicom(recognise(file.read(HEAD_SIZE)), source.name)
+        _check_is_dicom(file_type(file.read(HEAD_SIZE)), source.name)
         reader = _Reader(file, source, budget, whole, inflated=False)
         with reader.blaming() as stream:
             preamble, meta = _read_meta(stream)
@@ -191,13 +191,13 @@ def _read_meta(file: Any) -> tuple[bytes | None, Any]:
     return preamble, meta
 
 
-def _check_is_dicom(contents: Contents, name: str | None) -> None:
-    if contents is Contents.EMPTY:
+def _check_is_dicom(contents: FileType, name: str | None) -> None:
+    if contents is FileType.EMPTY:
         raise DecodeError("truncated", "the input is empty", 0, name)
-    if contents is not Contents.DICOM:
+    if contents is not FileType.DICOM:
         cause = "this is not a DICOM file"
-        if contents is not Contents.UNKNOWN:
-            cause = f"{mistaken_for_image(contents)}; it is not DICOM"
+        if contents is not FileType.UNKNOWN:
+            cause = f"{describe_mistake(contents)}; it is not DICOM"
         raise DecodeError("unsupported", cause, 0, name)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
-from inbounds.image.core.photometric import Label, dicom_label
-from inbounds.image.core.request import Colour
+from inbounds.image.core.options import ColorOverride
+from inbounds.image.core.photometric import ColorLabel, dicom_label
 from inbounds.image.metadata import ImageInfo
 
 _RGB_ONCE_DECODED = "YBR_FULL", "YBR_PARTIAL", "YBR_RCT", "YBR_ICT"
@@ -79,22 +79,26 @@ class Meaning(NamedTuple):
         return samples.astype(self.dtype, copy=False)
 
 
-def native_meaning(header: Header, dtype: np.dtype[Any], colour: Colour = Colour.AS_DECLARED) -> Meaning:
+def native_meaning(
+    header: Header, dtype: np.dtype[Any], colour: ColorOverride = ColorOverride.AS_DECLARED
+) -> Meaning:
     is_shifted = header.stored <= header.high_bit < header.allocated
     shift = header.high_bit + 1 - header.stored if is_shifted else 0
-    is_labelled = dicom_label(header.photometric) == Label.YCBCR
-    is_ycbcr = is_labelled if colour == Colour.AS_DECLARED else colour == Colour.YCBCR
+    is_labelled = dicom_label(header.photometric) == ColorLabel.YCBCR
+    is_ycbcr = is_labelled if colour == ColorOverride.AS_DECLARED else colour == ColorOverride.YCBCR
     return Meaning(dtype, header.stored, *_decoded_as(header, is_ycbcr, colour), shift)
 
 
-def coded_meaning(header: Header, found: ImageInfo, colour: Colour = Colour.AS_DECLARED) -> Meaning:
+def coded_meaning(
+    header: Header, found: ImageInfo, colour: ColorOverride = ColorOverride.AS_DECLARED
+) -> Meaning:
     """The header gives the sign. The codestream gives the rest, as far as its format can say."""
     bits = min(_value_bits(header, found), 64)
     size = next(size for size in (1, 2, 4, 8) if 8 * size >= max(bits, header.allocated))
-    if colour == Colour.AS_DECLARED:
+    if colour == ColorOverride.AS_DECLARED:
         is_ycbcr = found.is_ycbcr(dicom_label(header.photometric))
     else:
-        is_ycbcr = colour == Colour.YCBCR and not found.colour_transform
+        is_ycbcr = colour == ColorOverride.YCBCR and not found.colour_transform
     return Meaning(np.dtype(f"{'ui'[header.signed]}{size}"), bits, *_decoded_as(header, is_ycbcr, colour))
 
 
@@ -107,14 +111,16 @@ def _value_bits(header: Header, found: ImageInfo) -> int:
     return found.bits
 
 
-def _decoded_as(header: Header, is_ycbcr: bool, colour: Colour) -> tuple[str, bool]:
+def _decoded_as(header: Header, is_ycbcr: bool, colour: ColorOverride) -> tuple[str, bool]:
     """The photometric interpretation of the decoded samples, and whether they are YCbCr."""
     label = header.photometric
     if header.samples != 3:
         return label, False
     if is_ycbcr:
         return label if label.startswith("YBR_PARTIAL") else "YBR_FULL", True
-    return "RGB" if colour != Colour.AS_DECLARED or label.startswith(_RGB_ONCE_DECODED) else label, False
+    return "RGB" if colour != ColorOverride.AS_DECLARED or label.startswith(
+        _RGB_ONCE_DECODED
+    ) else label, False
 
 
 def is_subsampled(found: ImageInfo) -> bool:

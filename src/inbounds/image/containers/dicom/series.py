@@ -17,7 +17,7 @@ from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import blaming, value_of
 from inbounds.image.containers.dicom.partition import check_one_volume
 from inbounds.image.containers.dicom.source import source_of
-from inbounds.image.core.arguments import Color, as_colour
+from inbounds.image.core.arguments import Color, as_color
 from inbounds.image.errors import DecodeError, printable
 from inbounds.image.limits import Limits
 from inbounds.image.volume import Volume
@@ -29,7 +29,7 @@ _SERIES_NAMED = 4
 def read_series(
     paths: Any, device: str, frames: Any, rescale: bool, partial: bool, color: Color, limits: Limits
 ) -> Volume:
-    call = Call(device, bool(rescale), bool(partial), as_colour(color), Budget(limits))
+    call = Call(device, bool(rescale), bool(partial), as_color(color), Budget(limits))
     instances, strays = _open_all(paths, call)
     if len(instances) > 1:
         _check_one_series(instances)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.photometric import Label, is_ycbcr
-from inbounds.image.core.request import Colour
+from inbounds.image.core.options import ColorOverride
+from inbounds.image.core.photometric import ColorLabel, is_ycbcr
 from inbounds.image.core.staging import Uploader
 from inbounds.image.pixels.ycbcr import to_rgb
 
@@ -49,31 +49,33 @@ class Samples(NamedTuple):
         return Samples(count, int(colours), dtype, bits, photometric, is_planar, bool(is_cmyk))
 
     @property
-    def label(self) -> Label:
+    def label(self) -> ColorLabel:
         if self.photometric == _YCBCR:
-            return Label.TIFF_YCBCR
+            return ColorLabel.TIFF_YCBCR
         is_known = self.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _SEPARATED, *_LAB)
-        return Label.TIFF_AS_CODED if is_known and not self.is_cmyk else Label.NONE
+        return ColorLabel.TIFF_AS_CODED if is_known and not self.is_cmyk else ColorLabel.NONE
 
-    def conversion(self, colour: Colour) -> Conversion:
-        is_ycc = colour == Colour.YCBCR or (colour == Colour.AS_DECLARED and is_ycbcr(0, self.label))
+    def conversion(self, colour: ColorOverride) -> Conversion:
+        is_ycc = colour == ColorOverride.YCBCR or (
+            colour == ColorOverride.AS_DECLARED and is_ycbcr(0, self.label)
+        )
         if is_ycc and self.is_planar and self.per_pixel >= 3:
             return Conversion.PLANAR_YCBCR
-        if colour == Colour.AS_DECLARED and self.photometric == _WHITE_IS_ZERO:
+        if colour == ColorOverride.AS_DECLARED and self.photometric == _WHITE_IS_ZERO:
             return Conversion.INVERT
-        if colour == Colour.AS_DECLARED and self.photometric == _PALETTE and self.per_pixel == 1:
+        if colour == ColorOverride.AS_DECLARED and self.photometric == _PALETTE and self.per_pixel == 1:
             return Conversion.PALETTE
         return Conversion.NONE
 
-    def shown(self, colour: Colour) -> tuple[int, np.dtype[Any]]:
+    def shown(self, colour: ColorOverride) -> tuple[int, np.dtype[Any]]:
         """The channels and the type of the pixels that are read."""
         is_mapped = self.conversion(colour) is Conversion.PALETTE
         return (3, np.dtype(np.uint8)) if is_mapped else (self.per_pixel, self.dtype)
 
-    def meaning(self, colour: Colour) -> str:
+    def meaning(self, colour: ColorOverride) -> str:
         """What the first channels of those pixels are."""
         conversion, has_three = self.conversion(colour), self.per_pixel >= 3
-        if conversion is Conversion.PALETTE or (has_three and colour != Colour.AS_DECLARED):
+        if conversion is Conversion.PALETTE or (has_three and colour != ColorOverride.AS_DECLARED):
             return "RGB"
         if self.photometric in (_WHITE_IS_ZERO, _PALETTE) and conversion is Conversion.NONE:
             return "palette" if self.photometric == _PALETTE else "WhiteIsZero"

@@ -8,7 +8,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.containers.tiff.colours import APERIO_YCBCR, Samples, palette_of
 from inbounds.image.containers.tiff.pyramids import Stack
-from inbounds.image.core.request import Colour
+from inbounds.image.core.options import ColorOverride
 
 _JPEG, _JPEG_2000 = (7, 33007, 34892), (APERIO_YCBCR, 33004, 33005, 34712)
 _SEPARATE_PLANES = 2
@@ -60,11 +60,11 @@ class SlideLevel:
         return (self.height, self.width, self.channels)[: 2 if self.channels == 1 else 3]
 
 
-def levels_of(stacks: list[Stack], is_aperio: bool, colour: Colour) -> tuple[SlideLevel, ...]:
+def levels_of(stacks: list[Stack], is_aperio: bool, colour: ColorOverride) -> tuple[SlideLevel, ...]:
     return tuple(_level(stack, stacks[0].first, is_aperio, colour) for stack in stacks)
 
 
-def _level(stack: Stack, base: Any, is_aperio: bool, colour: Colour) -> SlideLevel:
+def _level(stack: Stack, base: Any, is_aperio: bool, colour: ColorOverride) -> SlideLevel:
     first = stack.first.keyframe
     height, width, channels, tile_height, tile_width = layout = _layout(first)
     if min(layout) < 1:

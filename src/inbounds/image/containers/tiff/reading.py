@@ -12,11 +12,11 @@ from inbounds.image.containers.tiff.levels import Page, SlideLevel, holds_jpeg_2
 from inbounds.image.containers.tiff.pasting import Mosaic, paste
 from inbounds.image.containers.tiff.source import SparseTile, TileSource
 from inbounds.image.containers.tiff.windows import SPARE_BYTES, choose_windows, tile_ranges
-from inbounds.image.core.arguments import Color, as_colour
-from inbounds.image.core.batch import Batch, survey_files
+from inbounds.image.core.arguments import Color, as_color
+from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.chunking import own_stream
 from inbounds.image.core.decoder import Chunk
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.pipeline import decode_files
 from inbounds.image.core.shape import dtype_of
 from inbounds.image.core.staging import Uploader
@@ -47,7 +47,7 @@ class Reading:
     ) -> None:
         self.source, self.level, self.name, self.page = source, level, name, page
         self.mosaic, self.options, self.samples = mosaic, options, level._storage.samples
-        self.conversion = self.samples.conversion(as_colour(options.color))
+        self.conversion = self.samples.conversion(as_color(options.color))
         self.pixel_bytes = mosaic.grid.tile_channels * self.samples.dtype.itemsize
         tile_bytes = level.tile_height * level.tile_width * self.pixel_bytes
         self.offsets, self.lengths = tile_ranges(page, mosaic.tiles, tile_bytes, source.size)
@@ -66,7 +66,7 @@ class Reading:
         if not windows.are_whole:
             ends = self._full_extents()
             regions = np.minimum(windows.boxes << reduce, np.hstack([ends, ends]))
-        batch = survey_files(
+        batch = parse_headers(
             self._read(),
             device,
             self._limits_of_a_tile(),
@@ -124,31 +124,31 @@ class Reading:
         level, shapes, boxes = self.level, batch.shapes, self.windows.boxes
         sizes, is_described = np.zeros((len(shapes), 2), np.int64), np.zeros(len(shapes), bool)
         for number, decoder in enumerate(batch.decoders):
-            is_known = (batch.owners == number) & decoder.summaries["described"]
+            is_known = (batch.owners == number) & decoder.header_infos["described"]
             sizes[is_known], is_described[is_known] = decoder.sizes()[is_known], True
         most = level.tile_height + -level.tile_height % _MCU_ROWS, level.tile_width
         is_wrong = is_described & ((sizes < self._full_extents()) | (sizes > most)).any(axis=1)
         channels, dtype = self.mosaic.grid.tile_channels, self.samples.dtype
         covers = (np.stack([shapes["height"], shapes["width"]], axis=1) >= boxes[:, 2:] - boxes[:, :2]).all(1)
         fits = covers & (shapes["channels"] == channels) & (shapes["itemsize"] <= dtype.itemsize)
-        for index in (is_wrong | (~fits & (batch.problems == 0))).nonzero()[0].tolist():
+        for index in (is_wrong | (~fits & (batch.error_codes == 0))).nonzero()[0].tolist():
             shape = shapes[index]
             found = "an image of {} by {}".format(*sizes[index].tolist())
-            if not batch.problems[index]:
+            if not batch.error_codes[index]:
                 found = f"{dtype_of(shape)} of shape {(*sizes[index].tolist(), int(shape['channels']))}"
             listed = f"{dtype} of shape {(level.tile_height, level.tile_width, channels)}"
             self._fail(int(self.windows.tiles[index]), "damaged", f"it holds {found}, not {listed}", 0)
-            batch.problems[index] = Problem.REGION
+            batch.error_codes[index] = CommonError.REGION
 
     def _note_errors(self, batch: Batch) -> None:
-        if batch.task.files.changed:
+        if batch.job.files.changed:
             raise FileChangedError(self.source.name or "the slide")
-        for index in batch.problems.nonzero()[0].tolist():
-            tile, error = int(self.windows.tiles[index]), batch.task.error(index)
+        for index in batch.error_codes.nonzero()[0].tolist():
+            tile, error = int(self.windows.tiles[index]), batch.job.error(index)
             if self.present[tile] < self.lengths[tile] and error.kind != "request":
                 self._fail(tile, "truncated", "the file ends before the tile does", int(self.present[tile]))
-            elif batch.problems[index] in (Problem.UNKNOWN_FORMAT, Problem.HTML):
-                self._fail(tile, "damaged", Problem.UNKNOWN_FORMAT.cause, 0)
+            elif batch.error_codes[index] in (CommonError.UNKNOWN_FORMAT, CommonError.HTML):
+                self._fail(tile, "damaged", CommonError.UNKNOWN_FORMAT.cause, 0)
             else:
                 self._fail(tile, error.kind, error.cause, error.offset or 0)
 
@@ -211,7 +211,7 @@ class Reading:
             for field in ("target", "target_stride", "length"):
                 pieces[field] *= 3
         pixel = self._background() if self.options.fill is None else self.options.fill
-        dtype = self.samples.shown(as_colour(self.options.color))[1]
+        dtype = self.samples.shown(as_color(self.options.color))[1]
         row = np.tile(np.array(pixel, dtype), pieces["length"].max() // np.size(pixel))
         paste(uploader, out, uploader.upload(row), pieces, self.mosaic.grid.planes)
 

@@ -19,9 +19,9 @@ from inbounds.image.containers.tiff.source import TiffInput, TileSource
 from inbounds.image.containers.tiff.windows import SPARE_BYTES
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Errors, Region
-from inbounds.image.core.error_codes import Problem
-from inbounds.image.core.oom import lets_go
-from inbounds.image.core.request import Colour
+from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.oom import releases_on_oom
+from inbounds.image.core.options import ColorOverride
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
@@ -69,7 +69,7 @@ class Slide:
         if not isinstance(limits, Limits):
             raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
         self._chosen = series if isinstance(series, str) else arguments.at_least("series", series, 0)
-        self._limits, self._color, self._partial, colour = limits, color, partial, arguments.as_colour(color)
+        self._limits, self._color, self._partial, colour = limits, color, partial, arguments.as_color(color)
         self._source = TileSource(path)
         try:
             with read_directories(self._source, limits) as directories:
@@ -78,7 +78,7 @@ class Slide:
             self.close()
             raise
 
-    def _adopt(self, directories: Directories, colour: Colour) -> None:
+    def _adopt(self, directories: Directories, colour: ColorOverride) -> None:
         if not (all_series := list_series(directories)):
             raise self._error("damaged", "it has no directory; the file may have been cut short")
         self.series, chosen = tuple(str(each.name) for each in all_series), self._chosen
@@ -120,7 +120,7 @@ class Slide:
             [region], level, device, reduce=reduce, fill=fill, page=page, color=color, partial=partial
         )[0]
 
-    @lets_go
+    @releases_on_oom
     def read_regions(
         self,
         regions: Iterable[Region],
@@ -148,7 +148,7 @@ class Slide:
             self._color if color is None else color,
             self._partial if partial is None else partial,
         )
-        colour, samples = arguments.as_colour(color), chosen._storage.samples
+        colour, samples = arguments.as_color(color), chosen._storage.samples
         stored, (channels, dtype) = self._page(name, chosen, page, colour, partial), samples.shown(colour)
         options = Options(device, reduce, color, bool(partial), _as_fill(fill, dtype), self._limits)
         rows = self._reduced(_as_rows(regions), name, chosen, reduce, fill is not None)
@@ -181,7 +181,7 @@ class Slide:
             raise IndexError(f"there is no level {level}: the last is {len(self.levels) - 1}")
         return f"level {level % len(self.levels)}", self.levels[level]
 
-    def _page(self, name: str, level: SlideLevel, page: int, colour: Colour, partial: bool) -> Page:
+    def _page(self, name: str, level: SlideLevel, page: int, colour: ColorOverride, partial: bool) -> Page:
         if level._storage.refusal:
             raise self._error("unsupported", f"{name} cannot be read: {level._storage.refusal}")
         if not -level.pages <= operator.index(page) < level.pages:
@@ -193,8 +193,8 @@ class Slide:
             )
         if len(stored.offsets) < storage.tiles and not partial:
             raise self._error("damaged", f"{name} has {storage.tiles:,} tiles, but its directory lists fewer")
-        if colour == Colour.YCBCR and storage.samples.per_pixel < 3:
-            raise self._error("request", Problem.NOT_YCBCR.cause)
+        if colour == ColorOverride.YCBCR and storage.samples.per_pixel < 3:
+            raise self._error("request", CommonError.NOT_YCBCR.cause)
         if stored.palette is None and storage.samples.conversion(colour) is Conversion.PALETTE:
             raise self._error("damaged", f'{name} lacks its palette; color="rgb" gives the indices')
         return stored

@@ -17,11 +17,11 @@ from inbounds.image.codecs.jpeg.encoder.optimal_huffman import count_symbols, op
 from inbounds.image.codecs.jpeg.encoder.stuffing import accumulate, measure_pieces, write_scans
 from inbounds.image.codecs.jpeg.encoder.symbols import TABLES
 from inbounds.image.codecs.jpeg.encoder.transform import transform
-from inbounds.image.core.encoder_input import Packed, Pictures
+from inbounds.image.core.encoder_input import ImageGroup, PackedImages
 from inbounds.image.core.staging import Uploader
 
 FIRSTS = ("first_sample", "first_strip", "first_piece")
-"""The fields of a `Frame` that the columns of `needs` decide."""
+"""The fields of a `Frame` that the columns of `section_sizes` decide."""
 
 _MOST_BLOCKS = 65535
 
@@ -30,7 +30,7 @@ _MOST_BLOCKS = 65535
 class Job:
     """What the chunks of some pictures share."""
 
-    pictures: Pictures
+    pictures: ImageGroup
     form: Form
     layout: Layout
     slot_words: int
@@ -38,7 +38,7 @@ class Job:
     divisors: ib.Array
     optimize: bool
     frames: ib.Array
-    needs: ib.Array
+    section_sizes: ib.Array
     """Each picture's samples, strips and pieces."""
     files: list[bytes]
 
@@ -48,9 +48,9 @@ class Chunk:
         """`members` are consecutive."""
         self._job, self._members, self._device = job, members, job.pictures.device
         self._uploader = Uploader(self._device)
-        self._frames, needs = job.frames[members], job.needs[members]
-        ends = needs.cumsum(axis=0)
-        for name, firsts in zip(FIRSTS, (ends - needs).T, strict=True):
+        self._frames, section_sizes = job.frames[members], job.section_sizes[members]
+        ends = section_sizes.cumsum(axis=0)
+        for name, firsts in zip(FIRSTS, (ends - section_sizes).T, strict=True):
             self._frames[name] = firsts
         self._samples, self._strips, self._pieces = ends[-1].tolist()
         # Each picture gets as many blocks as the largest can use, within a bound on the idle ones.
@@ -62,7 +62,7 @@ class Chunk:
         """An errand, which puts the files in the job's list."""
         job = self._job
         with ib.span("pixels"):
-            packed = Packed(job.pictures, self._members, self._frames["first_sample"], self._samples)
+            packed = PackedImages(job.pictures, self._members, self._frames["first_sample"], self._samples)
         with ib.span("transform"):
             frames, divisors = self._uploader.upload(self._frames), self._uploader.upload(job.divisors)
             strips = ib.empty((self._strips, *STRIP_SHAPE), np.int16, self._device)

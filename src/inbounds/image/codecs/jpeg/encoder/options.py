@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.image.core import arguments
-from inbounds.image.core.encoder_input import Pictures
+from inbounds.image.core.encoder_input import ImageGroup
 
 _SHIFTS = {"444": (0, 0), "422": (1, 0), "420": (1, 1)}
 _DEFAULTS = {"quality": 75, "subsampling": "420", "optimize": False, "restart_interval": 0}
@@ -45,7 +45,7 @@ def _between(name: str, value: Any, least: int, most: int) -> int:
     return number
 
 
-def check_pictures(pictures: Pictures) -> None:
+def check_pictures(pictures: ImageGroup) -> None:
     if pictures.signed or pictures.bits != 8:
         found = f"{'signed' if pictures.signed else 'unsigned'} {pictures.bits}-bit"
         raise pictures.error(

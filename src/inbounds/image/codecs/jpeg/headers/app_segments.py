@@ -6,8 +6,8 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg.headers.frame import Frame
 from inbounds.image.codecs.jpeg.headers.segments import Segment
 from inbounds.image.codecs.jpeg.standard import Marker
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.photometric import Evidence, Label, is_ycbcr
+from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
 from inbounds.image.core.record import Record
 
 EXIF, ICC = b"Exif\0\0", b"ICC_PROFILE\0"
@@ -32,41 +32,41 @@ class Applications(Record):
     transform: int = -1
     """Of Adobe's segment: 0 if the components are RGB or CMYK."""
 
-    def read(self, source: Source, segment: Segment) -> None:
-        if segment.marker == Marker.APP0 and segment.opens_with(source, _JFIF):
-            self.has_jfif, body = True, segment.body(source)
+    def read(self, reader: ByteReader, segment: Segment) -> None:
+        if segment.marker == Marker.APP0 and segment.opens_with(reader, _JFIF):
+            self.has_jfif, body = True, segment.body(reader)
             self.has_metadata |= len(body) > _UNIT_AT and body[_UNIT_AT] != 0
-        elif segment.marker == Marker.APP14 and segment.opens_with(source, _ADOBE):
-            body = segment.body(source)
+        elif segment.marker == Marker.APP14 and segment.opens_with(reader, _ADOBE):
+            body = segment.body(reader)
             if len(body) > _TRANSFORM_AT:
                 self.transform = body[_TRANSFORM_AT]
         elif Marker.APP0 <= segment.marker <= Marker.APP15 or segment.marker == Marker.COM:
             self.has_metadata = True
 
-    def evidence(self, source: Source, frame: Frame) -> int:
-        """The `Evidence` for the colour rule. As in libjpeg, four components go by Adobe's segment alone."""
-        found = ib.i64(Evidence.MARKED_YCBCR if self.transform > 0 else 0)
+    def evidence(self, reader: ByteReader, frame: Frame) -> int:
+        """The colour evidence. As in libjpeg, four components go by Adobe's segment alone."""
+        found = ib.i64(ColorEvidence.MARKED_YCBCR if self.transform > 0 else 0)
         if frame.components < 3 or (frame.components > 3 and not found):
             return 0
-        luma, cb, cr = tuple(frame.component(source, c) for c in range(3))
+        luma, cb, cr = tuple(frame.component(reader, c) for c in range(3))
         is_finest = luma.across == frame.most_across and luma.down == frame.most_down
         if is_finest and max(cb.across * cb.down, cr.across * cr.down) < luma.across * luma.down:
-            found |= Evidence.SUBSAMPLED
+            found |= ColorEvidence.SUBSAMPLED
         if frame.components == 3:
             is_named = all(
                 tuple(each.name & ~_LOWER_CASE == _RGB[c] for c, each in enumerate((luma, cb, cr)))
             )
-            found |= Evidence.NAMED_RGB if is_named else 0
-            found |= Evidence.MARKED_RGB if self.transform == 0 else 0
-            found |= Evidence.JFIF if self.has_jfif else 0
-            found |= 0 if frame.is_lossless else Evidence.USUALLY_YCBCR
+            found |= ColorEvidence.NAMED_RGB if is_named else 0
+            found |= ColorEvidence.MARKED_RGB if self.transform == 0 else 0
+            found |= ColorEvidence.JFIF if self.has_jfif else 0
+            found |= 0 if frame.is_lossless else ColorEvidence.USUALLY_YCBCR
         return int(found)
 
 
 @ib.function
 def colour_space(components: int, evidence: int) -> int:
     """That of a file on its own."""
-    is_ycc = is_ycbcr(evidence, int(Label.NONE))
+    is_ycc = is_ycbcr(evidence, int(ColorLabel.NONE))
     if components == 4:
         return int(ColourSpace.YCCK if is_ycc else ColourSpace.CMYK)
     if components == 3:

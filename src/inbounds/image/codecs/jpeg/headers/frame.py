@@ -2,10 +2,11 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS
+from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.segments import Segment
 from inbounds.image.codecs.jpeg.standard import Marker, Process
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.record import Record
 
 COMPONENTS_AT = 10
@@ -43,36 +44,36 @@ class Frame(Record):
     most_down: int = 0
     """The greatest sampling factors."""
 
-    def read(self, source: Source, segment: Segment) -> bool:
+    def read(self, reader: ByteReader, segment: Segment) -> bool:
         """Gives whether the fields make sense."""
-        at, body = segment.at, segment.body(source)
+        at, body = segment.at, segment.body(reader)
         if len(body) < 6 or len(body) != 6 + 3 * body[5]:
-            return source.fail(Problem.MARKER_LENGTH, at)
+            return reader.fail(CommonError.MARKER_LENGTH, at)
         self.at, self.marker, self.precision, self.components = at, segment.marker, body[0], body[5]
-        self.height, self.width = source.u16(at + 5), source.u16(at + 7)
+        self.height, self.width = reader.u16(at + 5), reader.u16(at + 7)
         is_sound = self.width > 0 and self.components > 0 and 2 <= self.precision <= 16
         for index in range(self.components):
-            component = self.component(source, index)
+            component = self.component(reader, index)
             is_sound &= 0 < component.across <= 4 and 0 < component.down <= 4
             self.most_across = max(self.most_across, component.across)
             self.most_down = max(self.most_down, component.down)
-        return is_sound or source.fail(Problem.FRAME, at)
+        return is_sound or reader.fail(JpegError.FRAME, at)
 
-    def check_support(self, source: Source) -> bool:
+    def check_support(self, reader: ByteReader) -> bool:
         if self.marker & HIERARCHICAL:
-            source.fail(Problem.HIERARCHICAL, self.at)
+            reader.fail(JpegError.HIERARCHICAL, self.at)
         elif self.marker & ARITHMETIC:
-            source.fail(Problem.ARITHMETIC, self.at)
+            reader.fail(JpegError.ARITHMETIC, self.at)
         elif not (self.is_lossless or self.precision in (8, 12)):
-            source.fail(Problem.FRAME, self.at)
+            reader.fail(JpegError.FRAME, self.at)
         elif self.height == 0:
-            source.fail(Problem.DNL, self.at)
+            reader.fail(JpegError.DNL, self.at)
         elif self.components > MAX_COMPONENTS:
-            source.fail(Problem.COMPONENTS, self.at)
-        return not source.problem
+            reader.fail(JpegError.COMPONENTS, self.at)
+        return not reader.error_code
 
-    def component(self, source: Source, index: int) -> Component:
-        name, factors, steps = tuple(source.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3))
+    def component(self, reader: ByteReader, index: int) -> Component:
+        name, factors, steps = tuple(reader.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3))
         return Component(name, factors >> 4, factors & 15, steps)
 
     @property

@@ -10,16 +10,15 @@ from inbounds.image.codecs.jpeg.descriptors import (
     MAX_REDUCE,
     STRIP_ALIGNMENT,
     Axis,
-    Need,
     Output,
     Plane,
+    Section,
     Strip,
 )
 from inbounds.image.codecs.jpeg.headers.frame import Component, Frame
-from inbounds.image.codecs.jpeg2000.descriptors import round_up
-from inbounds.image.core.allocator import Ledger
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.geometry import Rect, ceil_div
+from inbounds.image.core.allocator import Allocator
+from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.geometry import Rect, ceil_div, round_up
 from inbounds.image.core.record import Record
 from inbounds.image.core.shape import PLANE_ALIGNMENT, itemsize_for
 from inbounds.image.pixels.ycbcr import interpolated_axes
@@ -70,18 +69,18 @@ class Layout:
 
     tables: Tables
     writes: bool
-    ledger: Ledger
+    allocator: Allocator
     grain: Grain
     image: int
 
     def plane(self, component: int) -> Plane:
         return self.tables.planes[MAX_COMPONENTS * self.image + component]  # type: ignore[no-any-return]
 
-    def add_picture(self, source: Source, frame: Frame, picture: Picture) -> tuple[int, int]:
+    def add_picture(self, reader: ByteReader, frame: Frame, picture: Picture) -> tuple[int, int]:
         """Gives the bytes of its pixels, and the sizes of its inverse transforms as a set of bits."""
         size, sizes, window = ib.i64(0), ib.i64(0), picture.region.reduced(picture.reduce)
         for index in range(frame.components):
-            component = frame.component(source, index)
+            component = frame.component(reader, index)
             shown = _own_window(frame, component, picture) if picture.planar else window.copy()
             plane = _plane_for(frame, component, picture, shown)
             self._add_plane(frame, component, plane, index, picture.reads_all)
@@ -103,28 +102,33 @@ class Layout:
     def _add_plane(
         self, frame: Frame, component: Component, plane: Plane, index: int, reads_all: bool
     ) -> None:
-        ledger = self.ledger
-        plane.scan = ledger.next(Need.SCANS)
-        plane.start = ledger.take(Need.SAMPLES, round_up(plane.units * plane.size**2, PLANE_ALIGNMENT))
+        allocator = self.allocator
+        plane.scan = allocator.next(Section.SCANS)
+        plane.start = allocator.take(Section.SAMPLES, round_up(plane.units * plane.size**2, PLANE_ALIGNMENT))
         if frame.is_progressive:
             across = ceil_div(frame.width * component.across, 8 * frame.most_across)
             down = ceil_div(frame.height * component.down, 8 * frame.most_down)
-            plane.first_mask = ledger.take(Need.MASKS, across * (down if reads_all else int(plane.y.end)))
+            plane.first_mask = allocator.take(
+                Section.MASKS, across * (down if reads_all else int(plane.y.end))
+            )
         if not frame.is_lossless:
             if frame.is_progressive or not self.grain.piece_bytes:
-                plane.first_batch = ledger.take(Need.BATCHES, plane.units // BATCHED_BLOCKS + 1)
+                plane.first_batch = allocator.take(Section.BATCHES, plane.units // BATCHED_BLOCKS + 1)
             owner, run = MAX_COMPONENTS * self.image + index, self.grain.run_units
-            self._add_strips(self.tables.runs, Need.RUNS, owner, Rect(0, 0, plane.units, 1), (run, 1))
+            self._add_strips(self.tables.runs, Section.RUNS, owner, Rect(0, 0, plane.units, 1), (run, 1))
         self.tables.planes[MAX_COMPONENTS * self.image + index] = plane
 
     def _add_output(self, frame: Frame, picture: Picture, shown: Rect, first: int) -> int:
         itemsize = itemsize_for(frame.precision)
         size = shown.width * shown.height * (1 if picture.planar else frame.components) * itemsize
-        start = self.ledger.take(Need.PIXEL_BYTES, round_up(size, PLANE_ALIGNMENT)) // itemsize
-        owner, strip = self.ledger.take(Need.OUTPUTS, 1), (self.grain.strip_width, self.grain.strip_height)
+        start = self.allocator.take(Section.PIXEL_BYTES, round_up(size, PLANE_ALIGNMENT)) // itemsize
+        owner, strip = (
+            self.allocator.take(Section.OUTPUTS, 1),
+            (self.grain.strip_width, self.grain.strip_height),
+        )
         if size:
             covered = Rect(shown.x0 & -STRIP_ALIGNMENT, shown.y0, shown.x1, shown.y1)
-            self._add_strips(self.tables.strips, Need.STRIPS, owner, covered, strip)
+            self._add_strips(self.tables.strips, Section.STRIPS, owner, covered, strip)
         if self.writes:
             place, plane = (
                 (shown.x0, shown.y0, shown.width, shown.height),
@@ -134,10 +138,10 @@ class Layout:
         return size
 
     def _add_strips(
-        self, table: ib.Array, need: int, owner: int, whole: Rect, strip: tuple[int, int]
+        self, table: ib.Array, section: int, owner: int, whole: Rect, strip: tuple[int, int]
     ) -> None:
         across, down = ceil_div(whole.width, strip[0]), ceil_div(whole.height, strip[1])
-        first = self.ledger.take(need, across * down)
+        first = self.allocator.take(section, across * down)
         if self.writes:
             for j in range(down):
                 for i in range(across):

@@ -2,10 +2,10 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, Scan
+from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.frame import Frame
 from inbounds.image.codecs.jpeg.headers.segments import Segment
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.byte_reader import ByteReader
 
 _UNCODED = 16
 _MOST_WAVES = 128
@@ -38,7 +38,7 @@ class Progress:
                 self.shifts[component, k], self.waves[component, k] = _UNCODED, 0
                 self.headers[component, k] = 0
 
-    def take(self, source: Source, segment: Segment, scan: Scan, frame: Frame) -> bool:
+    def take(self, reader: ByteReader, segment: Segment, scan: Scan, frame: Frame) -> bool:
         """Gives whether the scan is to be decoded. If so, it counts it and gives it its wave."""
         first, last, shift = ib.i64(0), ib.i64(63), ib.i64(0)
         if frame.is_progressive:
@@ -51,12 +51,12 @@ class Progress:
                 follows &= self.shifts[component, k] == before
                 scan.wave = max(scan.wave, self.waves[component, k])
         if not follows:
-            if _repeats(source, segment, int(self.headers[scan.place(0)[0], first])):
+            if _repeats(reader, segment, int(self.headers[scan.place(0)[0], first])):
                 return False
-            source.damage(Problem.PROGRESSION, segment.at)
+            reader.fail_unless_partial(JpegError.PROGRESSION, segment.at)
             # An AC refinement cannot even be parsed without the bits before it.
             is_readable = frame.is_progressive and not (scan.is_refinement and first > 0)
-            if source.problem or not is_readable or scan.wave >= _MOST_WAVES:
+            if reader.error_code or not is_readable or scan.wave >= _MOST_WAVES:
                 return False
         for component in range(frame.components):
             for k in range(first, last + 1 if components >> component & 1 else 0):
@@ -68,12 +68,12 @@ class Progress:
 
 
 @ib.function
-def _repeats(source: Source, header: Segment, earlier: int) -> bool:
+def _repeats(reader: ByteReader, header: Segment, earlier: int) -> bool:
     """Whether a scan has the very bytes of the one at `earlier`, and so adds nothing."""
     following = Segment(end=header.end)
-    if not (earlier and following.advance(Source(source.data))):
+    if not (earlier and following.advance(ByteReader(reader.data))):
         return False
     for k in range(following.at - header.at):
-        if source.data[earlier + k] != source.data[header.at + k]:
+        if reader.data[earlier + k] != reader.data[header.at + k]:
             return False
     return True

@@ -2,8 +2,8 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.standard import Marker
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.error_codes import CommonError
 
 
 @ib.function
@@ -23,12 +23,12 @@ class Segment:
     at: int = 0
     end: int = 0
 
-    def advance(self, source: Source) -> bool:
+    def advance(self, reader: ByteReader) -> bool:
         """Move to the next, past entropy-coded data and stray bytes. Gives False if the data ends first.
 
         For a partial picture, reserved markers count as stray bytes.
         """
-        data, at, least = source.data, self.end, Marker.SOF0 if source.is_partial else Marker.TEM + 1
+        data, at, least = reader.data, self.end, Marker.SOF0 if reader.is_partial else Marker.TEM + 1
         while at + 1 < len(data) and (
             data[at] != 0xFF or not least <= data[at + 1] < 0xFF or is_restart(data[at + 1])
         ):
@@ -38,15 +38,15 @@ class Segment:
         self.marker, self.at, self.end = data[at + 1], at, at + 2
         if self.marker in (Marker.SOI, Marker.EOI):
             return True
-        if not source.holds(at, 4):
+        if not reader.has_bytes(at, 4):
             return False
         # Some writers give an empty segment the length 0, although its length field counts too.
-        self.end += max(source.u16(at + 2), 2 if is_skipped(self.marker) else 0)
-        return self.end <= len(data) and (self.end >= at + 4 or source.fail(Problem.MARKER_LENGTH, at))
+        self.end += max(reader.u16(at + 2), 2 if is_skipped(self.marker) else 0)
+        return self.end <= len(data) and (self.end >= at + 4 or reader.fail(CommonError.MARKER_LENGTH, at))
 
-    def body(self, source: Source) -> ib.Array:
-        return source.data[self.at + 4 : self.end]
+    def body(self, reader: ByteReader) -> ib.Array:
+        return reader.data[self.at + 4 : self.end]
 
-    def opens_with(self, source: Source, prefix: ib.Const) -> bool:
-        body = self.body(source)
+    def opens_with(self, reader: ByteReader, prefix: ib.Const) -> bool:
+        body = self.body(reader)
         return len(body) >= len(prefix) and all(tuple(body[k] == prefix[k] for k in range(len(prefix))))

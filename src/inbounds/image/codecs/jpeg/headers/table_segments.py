@@ -4,10 +4,11 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import CODE_BYTES
+from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.segments import Segment
 from inbounds.image.codecs.jpeg.standard import TYPICAL_HUFFMAN_TABLES, Marker
-from inbounds.image.core.byte_reader import Source, big_endian
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.error_codes import CommonError
 
 AC = 4
 """The slot of AC table 0. The DC tables come before."""
@@ -31,29 +32,29 @@ class Definitions:
         self.steps, self.codes = ib.local((4, 64), ib.u16), ib.local((2 * AC, CODE_BYTES), ib.u8)
         self.defined_steps, self.defined_codes, self.restart = 0, 0, 0
 
-    def read(self, source: Source, segment: Segment) -> None:
+    def read(self, reader: ByteReader, segment: Segment) -> None:
         """Take in a segment, if it is a DQT, DHT or DRI one."""
         if segment.marker == Marker.DQT:
-            if not self._read_steps(segment.body(source)):
-                source.fail(Problem.DQT, segment.at)
+            if not self._read_steps(segment.body(reader)):
+                reader.fail(JpegError.DQT, segment.at)
         elif segment.marker == Marker.DHT:
-            if not self._read_codes(segment.body(source)):
-                source.fail(Problem.DHT, segment.at)
+            if not self._read_codes(segment.body(reader)):
+                reader.fail(JpegError.DHT, segment.at)
         elif segment.marker == Marker.DRI:
             if segment.end - segment.at == 6:
-                self.restart = source.u16(segment.at + 4)
+                self.restart = reader.u16(segment.at + 4)
             else:
-                source.fail(Problem.MARKER_LENGTH, segment.at)
+                reader.fail(CommonError.MARKER_LENGTH, segment.at)
 
     def read_apart(self, tables: ib.Array) -> bool:
         """Take in a stream that holds only tables (B.5). Gives whether it is sound."""
-        source, segment = Source(tables), Segment()
-        if not (source.holds(0, 2) and source.u16(0) == 0xFF00 | Marker.SOI):
+        reader, segment = ByteReader(tables), Segment()
+        if not (reader.has_bytes(0, 2) and reader.u16(0) == 0xFF00 | Marker.SOI):
             return False
-        while not source.problem and segment.advance(source) and segment.marker != Marker.EOI:
-            self.read(source, segment)
+        while not reader.error_code and segment.advance(reader) and segment.marker != Marker.EOI:
+            self.read(reader, segment)
         self.restart = 0  # An SOI marker ends it.
-        return not source.problem and segment.end <= len(tables)
+        return not reader.error_code and segment.end <= len(tables)
 
     def has_steps(self, slot: int) -> bool:
         return self.defined_steps >> slot & 1 == 1

@@ -3,8 +3,8 @@
 import enum
 
 import inbounds as ib
+from inbounds.image.codecs.jpeg2000.descriptors import Tables
 from inbounds.image.codecs.jpeg2000.part1.block_style import PREFIX_BYTES
-from inbounds.image.core.allocator import Tables
 from inbounds.image.core.record import Record
 
 _MAX_LREF = 0xFFFF

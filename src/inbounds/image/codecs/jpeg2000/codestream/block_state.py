@@ -7,9 +7,9 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.block_data import Piece, Role
 from inbounds.image.codecs.jpeg2000.codestream.header_bits import HeaderBits
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_MAGNITUDE_BITS
 from inbounds.image.codecs.jpeg2000.part1.block_style import HT, MIXED, opens_segment, planes_in, segment_end
-from inbounds.image.core.error_codes import Problem
 from inbounds.image.core.record import Record
 
 FIRST_LBLOCK, _MAX_LBLOCK = 3, 32
@@ -98,7 +98,7 @@ class BlockState(Record):
                 return -1
             coded = planes_in(passes)
             if coded > MAX_MAGNITUDE_BITS or self.planes > band.room:
-                return int(Problem.MAGNITUDE)
+                return int(Jpeg2000Error.MAGNITUDE)
             piece.role = (
                 Role.NEW_SEGMENT if is_first or opens_segment(band.style, first) else Role.SAME_SEGMENT
             )
@@ -110,7 +110,7 @@ class BlockState(Record):
         if piece.length == 0 and (self.coder == Coder.UNDECIDED or kind == 0 or plane < 0):
             return -1
         if plane < 0 or (kind == 0 and not 2 <= piece.length <= _MAX_LCUP):
-            return int(Problem.PACKET_HEADER)
+            return int(Jpeg2000Error.PACKET_HEADER)
         piece.role, piece.passes, piece.plane = Role.REFINEMENT if kind else Role.CLEANUP, kind + 1, plane
         piece.max_bound = min(max(min(band.magnitude_bits, band.room) - plane, 0), MAX_MAGNITUDE_BITS) + 1
-        return int(Problem.MAGNITUDE) if plane >= band.room else 0
+        return int(Jpeg2000Error.MAGNITUDE) if plane >= band.room else 0

@@ -4,23 +4,24 @@ import enum
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import Marker
-from inbounds.image.core.byte_reader import Source, big_endian
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
+from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.record import Record
 
 _SOC = tuple(b"\xff\x4f")
 SIGNATURE_BOX = b"\0\0\0\x0cjP  \r\n\x87\n"
 _SIGNATURE = tuple(SIGNATURE_BOX)
 _OTHER_FORMATS = (
-    (0, tuple(b"\xff\xd8"), Problem.JPEG),
-    (0, tuple(b"\x89PNG"), Problem.PNG),
-    (128, tuple(b"DICM"), Problem.DICOM),
-    (0, tuple(b"II*\0"), Problem.TIFF),
-    (0, tuple(b"MM\0*"), Problem.TIFF),
-    (0, tuple(b"GIF8"), Problem.GIF),
-    (8, tuple(b"WEBP"), Problem.WEBP),
-    *((4, tuple(b"ftyp" + brand), Problem.HEIF) for brand in (b"hei", b"mif1", b"avif")),
-    (0, tuple(b"version https://git-lfs"), Problem.LFS_POINTER),
+    (0, tuple(b"\xff\xd8"), CommonError.JPEG),
+    (0, tuple(b"\x89PNG"), CommonError.PNG),
+    (128, tuple(b"DICM"), CommonError.DICOM),
+    (0, tuple(b"II*\0"), CommonError.TIFF),
+    (0, tuple(b"MM\0*"), CommonError.TIFF),
+    (0, tuple(b"GIF8"), CommonError.GIF),
+    (8, tuple(b"WEBP"), CommonError.WEBP),
+    *((4, tuple(b"ftyp" + brand), CommonError.HEIF) for brand in (b"hei", b"mif1", b"avif")),
+    (0, tuple(b"version https://git-lfs"), CommonError.LFS_POINTER),
 )
 _BEFORE_MARKUP = tuple(b" \t\r\n\xef\xbb\xbf")  # White space and UTF-8's byte order mark.
 _TAG_OPENING = ord("<")
@@ -50,8 +51,8 @@ class Span(Record):
     start: int
     end: int
 
-    def of(self, source: Source) -> ib.Array:
-        return source.data[self.start : self.end]
+    def of(self, reader: ByteReader) -> ib.Array:
+        return reader.data[self.start : self.end]
 
 
 @ib.struct
@@ -78,16 +79,16 @@ class Container:
 
 
 @ib.function
-def read_container(source: Source, max_depth: int) -> Container:
+def read_container(reader: ByteReader, max_depth: int) -> Container:
     container = Container(Span(0, 0), Span(0, 0), Span(0, 0), Span(0, 0))
-    if len(source.data) == 0:
-        source.fail(Problem.EMPTY, 0)
-    elif _agrees(source.data, 0, _SOC):
-        container.codestream.end = len(source.data)
-    elif _agrees(source.data, 0, _SIGNATURE):
-        _read_boxes(source, container, max_depth)
+    if len(reader.data) == 0:
+        reader.fail(CommonError.EMPTY, 0)
+    elif _agrees(reader.data, 0, _SOC):
+        container.codestream.end = len(reader.data)
+    elif _agrees(reader.data, 0, _SIGNATURE):
+        _read_boxes(reader, container, max_depth)
     else:
-        source.fail(_other_format(source), 0)
+        reader.fail(_other_format(reader), 0)
     return container
 
 
@@ -101,41 +102,41 @@ def _agrees(data: ib.Array, at: int, signature: ib.Const) -> bool:
 
 
 @ib.function
-def _other_format(source: Source) -> int:
-    for at, signature, problem in _OTHER_FORMATS:
-        if source.holds(at, len(signature)) and _agrees(source.data, at, signature):
-            return int(problem)
-    for byte in source.data:
+def _other_format(reader: ByteReader) -> int:
+    for at, signature, error_code in _OTHER_FORMATS:
+        if reader.has_bytes(at, len(signature)) and _agrees(reader.data, at, signature):
+            return int(error_code)
+    for byte in reader.data:
         if byte == _TAG_OPENING:
-            return int(Problem.HTML)
+            return int(CommonError.HTML)
         if byte not in _BEFORE_MARKUP:
             break
-    return int(Problem.UNKNOWN_FORMAT)
+    return int(CommonError.UNKNOWN_FORMAT)
 
 
 @ib.function
-def _read_boxes(source: Source, container: Container, max_depth: int) -> None:
-    size = len(source.data)
+def _read_boxes(reader: ByteReader, container: Container, max_depth: int) -> None:
+    size = len(reader.data)
     at = len(_SIGNATURE)
     best_rank, depth = ib.i64(_UNKNOWN_METHOD), ib.i64(1)
-    while source.holds(at, 16):  # Even the shortest box has a codestream after it.
-        length, kind, header = source.u32(at), source.u32(at + 4), 8
+    while reader.has_bytes(at, 16):  # Even the shortest box has a codestream after it.
+        length, kind, header = reader.u32(at), reader.u32(at + 4), 8
         if length == 1:
-            length, header = big_endian(source.data, at + 8, 8), 16
+            length, header = big_endian(reader.data, at + 8, 8), 16
         elif length == 0:
             length = size - at
         if kind == JP2C:
             container.codestream_box = at
             stated_end = at + max(min(length, size - at), header)
-            container.codestream = Span(at + header, _codestream_end(source, stated_end))
+            container.codestream = Span(at + header, _codestream_end(reader, stated_end))
             return
         if length < header:
-            source.fail(Problem.BOX, at)
+            reader.fail(Jpeg2000Error.BOX, at)
             return
-        if not source.holds(at, length):
+        if not reader.has_bytes(at, length):
             break
         span = Span(at + header, at + length)
-        body = span.of(source)
+        body = span.of(reader)
         if kind == FTYP and len(body) >= 4:
             container.brand = big_endian(body, 0, 4)
         elif kind == _PCLR:
@@ -152,10 +153,10 @@ def _read_boxes(source: Source, container: Container, max_depth: int) -> None:
         elif kind == JP2H:  # It holds only boxes: step into it. A valid file has just one.
             length, depth = header, depth + 1
             if depth > max_depth:
-                source.fail(Problem.BOX_DEPTH, at)
+                reader.fail(CommonError.BOX_DEPTH, at)
                 return
         at += length
-    source.fail(Problem.CUT_BOX, size)
+    reader.fail(Jpeg2000Error.CUT_BOX, size)
 
 
 @ib.function
@@ -173,21 +174,21 @@ def _colour_rank(body: ib.Array, brand: int) -> int:
 
 
 @ib.function
-def _codestream_end(source: Source, stated: int) -> int:
+def _codestream_end(reader: ByteReader, stated: int) -> int:
     """Some writers give the codestream box too small a length. It then lasts up to its EOC marker."""
-    size, end = len(source.data), stated
+    size, end = len(reader.data), stated
     for at in range(stated, size + 1):
-        has_eoc = source.data[at - 1] == Marker.EOC & 0xFF and source.data[at - 2] == 0xFF
-        if (has_eoc and at == stated) or ((has_eoc or at == stated) and _ends_box(source, at)):
+        has_eoc = reader.data[at - 1] == Marker.EOC & 0xFF and reader.data[at - 2] == 0xFF
+        if (has_eoc and at == stated) or ((has_eoc or at == stated) and _ends_box(reader, at)):
             return at
         end = at if has_eoc else end
     return end
 
 
 @ib.function
-def _ends_box(source: Source, at: int) -> bool:
+def _ends_box(reader: ByteReader, at: int) -> bool:
     """Whether the file ends here, or goes on with a likely length and a printable type."""
-    if not source.holds(at, 8):
-        return at == len(source.data)
-    is_printable = all(tuple(0x20 <= source.u8(at + 4 + k) < 0x7F for k in range(4)))
-    return is_printable and source.holds(at, source.u32(at))
+    if not reader.has_bytes(at, 8):
+        return at == len(reader.data)
+    is_printable = all(tuple(0x20 <= reader.u8(at + 4 + k) < 0x7F for k in range(4)))
+    return is_printable and reader.has_bytes(at, reader.u32(at))

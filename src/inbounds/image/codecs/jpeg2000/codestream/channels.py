@@ -4,10 +4,10 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.boxes import Container, Upsampling
 from inbounds.image.codecs.jpeg2000.codestream.markers import Header, after_marker
 from inbounds.image.codecs.jpeg2000.codestream.siz import Siz
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_DEPTH
-from inbounds.image.core.byte_reader import Source, big_endian
-from inbounds.image.core.error_codes import Problem
-from inbounds.image.core.photometric import Evidence
+from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.core.record import Record
 
 YCCK = 13
@@ -23,32 +23,34 @@ _UNDEFINED, _NOT_COLOUR = 1 << 16, 2 << 16
 
 @ib.function
 def colour_evidence(
-    source: Source, container: Container, siz: Siz, main: Header, is_transformed: bool
+    reader: ByteReader, container: Container, siz: Siz, main: Header, is_transformed: bool
 ) -> int:
-    """The `Evidence` for the colour rule."""
-    found, space = ib.i64(Evidence.TRANSFORMED if is_transformed else 0), container.colour_space
+    """The `ColorEvidence` for the colour rule."""
+    found, space = ib.i64(ColorEvidence.TRANSFORMED if is_transformed else 0), container.colour_space
     if space in YCC_SPACES:
-        return int(found | Evidence.DECLARED_YCBCR)
+        return int(found | ColorEvidence.DECLARED_YCBCR)
     is_bare = container.codestream.start == 0
     may_be_rgb = space == _SRGB or is_bare or (space < 0 and siz.components == 3)
     if may_be_rgb and siz.components in (3, 4) and not container.palette.end:
-        luma, cb, cr = tuple(siz.component(source, c) for c in range(3))
+        luma, cb, cr = tuple(siz.component(reader, c) for c in range(3))
         is_coarser = cb.dx >= luma.dx and cb.dy >= luma.dy and cb.dx * cb.dy > luma.dx * luma.dy
         # As in OpenJPEG, only halved chroma outranks a box that says RGB.
         if is_coarser and cb.dx == cr.dx and cb.dy == cr.dy and (is_bare or max(cb.dx, cb.dy) == 2):
-            found |= Evidence.SUBSAMPLED | (Evidence.MARKED_RGB if _was_jpeg(source, container, main) else 0)
+            found |= ColorEvidence.SUBSAMPLED | (
+                ColorEvidence.MARKED_RGB if _was_jpeg(reader, container, main) else 0
+            )
     return int(found)
 
 
 @ib.function
-def _was_jpeg(source: Source, container: Container, main: Header) -> bool:
+def _was_jpeg(reader: ByteReader, container: Container, main: Header) -> bool:
     """Whether `transcode` made it of a JPEG file, so that its colr box is right however it is sampled.
 
     Not all such files have our upsampling box, but none has the comment with which other encoders sign.
     """
     at = main.start
-    while at < main.end and source.u16(at) != _COM:
-        at = after_marker(source, at)
+    while at < main.end and reader.u16(at) != _COM:
+        at = after_marker(reader, at)
     return container.upsampling != Upsampling.USUAL or (container.brand == _JPH and at >= main.end)
 
 
@@ -75,9 +77,9 @@ class Channels:
     is_mapped: bool
     """If not, the channels are the palette's columns in their order, all of component 0."""
 
-    def __init__(self, source: Source, container: Container, components: int) -> None:
-        self.palette, self.mapping = container.palette.of(source), container.mapping.of(source)
-        self.definitions = container.definitions.of(source)
+    def __init__(self, reader: ByteReader, container: Container, components: int) -> None:
+        self.palette, self.mapping = container.palette.of(reader), container.mapping.of(reader)
+        self.definitions = container.definitions.of(reader)
         self.count, self.entries, self.columns, self.is_mapped = components, 0, 0, True
         if len(self.palette) >= 3:
             self.entries, self.columns = big_endian(self.palette, 0, 2), self.palette[2]
@@ -92,20 +94,20 @@ class Channels:
             is_direct |= self.mapping[at + 2] == 0
         return is_direct and mapped < self.columns
 
-    def check(self, source: Source, at: int) -> bool:
+    def check(self, reader: ByteReader, at: int) -> bool:
         """Whether the palette, if there is one, is whole."""
         if len(self.palette) == 0:
             return True
         if not (
             self.entries and 0 < self.count <= MAX_COMPONENTS and 0 < self.columns <= len(self.palette) - 3
         ):
-            return source.fail(Problem.PALETTE, at)
+            return reader.fail(Jpeg2000Error.PALETTE, at)
         for column in range(self.columns):
             if self._depth(column) > MAX_DEPTH:
-                return source.fail(Problem.DEPTH, at)
-        return self._offset(self.entries, 0) <= len(self.palette) or source.fail(Problem.PALETTE, at)
+                return reader.fail(Jpeg2000Error.DEPTH, at)
+        return self._offset(self.entries, 0) <= len(self.palette) or reader.fail(Jpeg2000Error.PALETTE, at)
 
-    def channel(self, source: Source, siz: Siz, index: int) -> Channel:
+    def channel(self, reader: ByteReader, siz: Siz, index: int) -> Channel:
         """Before any reordering. A component of -1 means that the mapping is wrong."""
         number, column = index, -1
         if not self.is_mapped:
@@ -117,7 +119,7 @@ class Channels:
             return Channel(-1, -1, 1, False)
         if column >= 0:
             return Channel(number, column, self._depth(column), self.palette[3 + column] >= 0x80)
-        component = siz.component(source, number)
+        component = siz.component(reader, number)
         return Channel(number, -1, component.depth, component.signed)
 
     def rank(self, index: int) -> int:

@@ -13,16 +13,16 @@ from inbounds.image.codecs.jpeg2000.descriptors import (
     ROI,
     WIDE,
     CodeBlock,
-    Need,
     Region,
+    Section,
+    Tables,
     power_of_two,
-    round_up,
 )
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
 from inbounds.image.codecs.jpeg2000.limits import MAX_MAGNITUDE_BITS
 from inbounds.image.codecs.jpeg2000.part1.block_style import BYPASS, HT, MIXED, TERMINATE_ALL, scratch_words
-from inbounds.image.core.allocator import Ledger, Tables
-from inbounds.image.core.geometry import Rect
+from inbounds.image.core.allocator import Allocator
+from inbounds.image.core.geometry import Rect, round_up
 from inbounds.image.core.record import Record
 
 # Coefficients fit 16 bits if the sub-bands' own do, and so do the LL bands that the levels rebuild. Those
@@ -46,9 +46,9 @@ class Store(Record):
     area: Rect
 
     @staticmethod
-    def take(ledger: Ledger, area: Rect, planes: int) -> "Store":
+    def take(allocator: Allocator, area: Rect, planes: int) -> "Store":
         stride, height = round_up(area.width, _ROW_ALIGNMENT), planes * area.height
-        start = ledger.take(Need.COEFFICIENTS, round_up(stride * height, _PLANE_ALIGNMENT))
+        start = allocator.take(Section.COEFFICIENTS, round_up(stride * height, _PLANE_ALIGNMENT))
         return Store(Region(start, stride, 0, area.width, height), area.copy())
 
     def place(self, plane: int, part: Rect) -> Region:
@@ -58,7 +58,7 @@ class Store(Record):
 
 @ib.function
 def count_code_blocks(
-    ledger: Ledger, resolution: Resolution, quantisation: Quantisation, layers: int
+    allocator: Allocator, resolution: Resolution, quantisation: Quantisation, layers: int
 ) -> tuple[int, int]:
     """Reserve what the wanted blocks take. Gives the number of all blocks, and the variants to use."""
     size, style = resolution.band_code_blocks, resolution.style
@@ -72,15 +72,17 @@ def count_code_blocks(
         count = wanted.width * wanted.height
         width, height = min(band.width, 1 << size.x), min(band.height, 1 << size.y)
         bits = max(quantisation.band(resolution.number, orientation)[0] + resolution.roi_shift, 0)
-        ledger.take(Need.BLOCKS, count)
+        allocator.take(Section.BLOCKS, count)
         has_one_each = style & (HT | BYPASS | TERMINATE_ALL) == 0
-        ledger.take(Need.PIECES, count * min(layers if has_one_each else 3 * bits, 3 * bits))
+        allocator.take(Section.PIECES, count * min(layers if has_one_each else 3 * bits, 3 * bits))
         if style & HT:
             variants |= HT_BLOCKS
-            ledger.take(Need.PAIRS, count * pair_words(width, height))
+            allocator.take(Section.PAIRS, count * pair_words(width, height))
         if style & (HT | MIXED) != HT:
             variants |= PART_1_BLOCKS
-            ledger.take(Need.PLANES, count * scratch_words(width, height, min(bits, MAX_MAGNITUDE_BITS)))
+            allocator.take(
+                Section.PLANES, count * scratch_words(width, height, min(bits, MAX_MAGNITUDE_BITS))
+            )
         variants |= (REVERSIBLE if resolution.reversible else IRREVERSIBLE) | (
             ROI if resolution.roi_shift else 0
         )
@@ -92,7 +94,7 @@ def count_code_blocks(
 @ib.function
 def add_code_blocks(
     tables: Tables,
-    ledger: Ledger,
+    allocator: Allocator,
     resolution: Resolution,
     quantisation: Quantisation,
     store: Store,
@@ -109,7 +111,7 @@ def add_code_blocks(
             half_step *= (1 + mantissa / 2048) * (1 - _HIGH_PASS_BIAS * high_passes)
         for row in range(wanted.y0, wanted.y1):
             for column in range(wanted.x0, wanted.x1):
-                index = ledger.take(Need.BLOCKS, 1)
+                index = allocator.take(Section.BLOCKS, 1)
                 tables.chains[index] = Chain()
                 tables.blocks[index] = CodeBlock(
                     store.place(orientation, size.cell(band, column, row)),

@@ -8,13 +8,14 @@ from inbounds.image.codecs.jpeg2000.codestream.output_window import Picture, pix
 from inbounds.image.codecs.jpeg2000.codestream.parameters import CodingStyle, Quantisation, Styles, TileStyle
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution, raster_position
 from inbounds.image.codecs.jpeg2000.codestream.siz import Component, Siz
-from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Need, Output, Region, Stage, Strip
+from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Output, Region, Section, Stage, Strip
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_ROI_SHIFT
-from inbounds.image.core.allocator import Ledger
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.allocator import Allocator
+from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import Rect, ceil_div
-from inbounds.image.core.request import Request
+from inbounds.image.core.options import DecodeOptions
 
 
 @ib.struct
@@ -35,10 +36,10 @@ class Layout:
     """Lays out the tiles of one file. With `tables` None it only checks and counts, which is the survey."""
 
     tables: Any
-    ledger: Ledger
+    allocator: Allocator
     siz: Siz
     picture: Picture
-    request: Request
+    options: DecodeOptions
     takes_all: bool
     """Even a tile of which nothing is wanted gets its precincts."""
     image: int = 0
@@ -48,24 +49,24 @@ class Layout:
     code_blocks: int = 0
     """Those of the last tile, wanted or not."""
 
-    def add_tile(self, source: Source, styles: Styles, style: TileStyle, index: int) -> bool:
+    def add_tile(self, reader: ByteReader, styles: Styles, style: TileStyle, index: int) -> bool:
         """Gives whether its packets are to be read."""
         siz, picture = self.siz, self.picture
         tile = siz.tile(index)
-        is_wanted, fused = self._look_over(source, styles, style, tile)
-        if source.problem or not (is_wanted or self.takes_all):
+        is_wanted, fused = self._look_over(reader, styles, style, tile)
+        if reader.error_code or not (is_wanted or self.takes_all):
             return False
         self.resolutions, self.precincts, self.code_blocks = 0, 0, 0
-        start = self.ledger.next(Need.PIXEL_BYTES)
+        start = self.allocator.next(Section.PIXEL_BYTES)
         for c in range(siz.components):
-            component = siz.component(source, c)
+            component = siz.component(reader, c)
             shown, needed = picture.share(tile, component)
-            part = TileComponent(c, component, tile, shown, needed, *styles.of_component(source, c))
+            part = TileComponent(c, component, tile, shown, needed, *styles.of_component(reader, c))
             stored = Rect(0, 0, 0, 0)
             if not (fused or needed.empty):  # With no levels left, whole code-blocks are decoded into it.
                 area = tile.reduced(picture.reduce).sampled(component.dx, component.dy)
                 stored = part.coding.code_blocks.around(needed).within(area)
-            store = Store.take(self.ledger, stored, 1)
+            store = Store.take(self.allocator, stored, 1)
             if not needed.empty:
                 self._add_output(
                     part, store.place(0, needed), start, fused, style.colour_transform == 1 and c < 3
@@ -73,42 +74,44 @@ class Layout:
             self._add_resolutions(part, store.copy(), fused, style.layers)
             if picture.planar:
                 start += picture.plane_bytes(component)
-            if max(self.code_blocks, self.precincts) > self.request.max_code_blocks:
-                return source.fail(Problem.CODE_BLOCKS, part.coding.at)
+            if max(self.code_blocks, self.precincts) > self.options.max_code_blocks:
+                return reader.fail(Jpeg2000Error.CODE_BLOCKS, part.coding.at)
         return True
 
-    def _look_over(self, source: Source, styles: Styles, style: TileStyle, tile: Rect) -> tuple[bool, bool]:
+    def _look_over(
+        self, reader: ByteReader, styles: Styles, style: TileStyle, tile: Rect
+    ) -> tuple[bool, bool]:
         """Whether the tile is wanted, and whether its last level can write whole pixels.
 
         That takes one or three components of up to 16 bits, all transformed alike.
         """
         siz, picture = self.siz, self.picture
-        fused = self.request.fuse and picture.itemsize <= 2
+        fused = self.options.fuse and picture.itemsize <= 2
         fused = fused and (siz.components == 1 or (siz.components == 3 and not picture.planar))
         is_wanted, first = False, (ib.i64(0), ib.i64(0), False)
         for index in range(siz.components):
-            component = siz.component(source, index)
-            coding, quantisation, roi_shift = styles.of_component(source, index)
+            component = siz.component(reader, index)
+            coding, quantisation, roi_shift = styles.of_component(reader, index)
             nature = component.dx, component.dy, coding.reversible
             first = first if index else nature
             is_alike = all(tuple(nature[k] == first[k] for k in range(3)))
             fused = fused and is_alike and coding.levels > picture.reduce and component.dx * component.dy == 1
             is_wanted = is_wanted or not picture.share(tile, component)[0].empty
             if self.tables is None:
-                coding.check(source)
-                quantisation.check(source, coding.levels)
+                coding.check(reader)
+                quantisation.check(reader, coding.levels)
                 if style.colour_transform and index < 3 and not is_alike:
-                    source.fail(Problem.COLOUR_TRANSFORM, style.at)
+                    reader.fail(Jpeg2000Error.COLOR_TRANSFORM, style.at)
                 if roi_shift > MAX_ROI_SHIFT:
-                    source.fail(Problem.MAGNITUDE, quantisation.at)
+                    reader.fail(Jpeg2000Error.MAGNITUDE, quantisation.at)
                 if coding.levels < picture.reduce:
-                    source.fail(Problem.REDUCE, coding.at)
+                    reader.fail(CommonError.REDUCE, coding.at)
         return is_wanted, fused
 
     def _add_strips(self, stage: int, owner: int, width: int, height: int) -> None:
-        strip_width, strip_height = self.request.strip_width, self.request.strip_height
+        strip_width, strip_height = self.options.strip_width, self.options.strip_height
         across, down = ceil_div(width, strip_width), ceil_div(height, strip_height)
-        first = self.ledger.take(Need.STRIPS + stage, across * down)
+        first = self.allocator.take(Section.STRIPS + stage, across * down)
         if self.tables is not None:
             for j in range(down):
                 for i in range(across):
@@ -128,7 +131,7 @@ class Layout:
             itemsize, channel, channels = self.picture.itemsize, part.index, self.siz.components
             dx, dy = component.dx, component.dy
         self.variants |= itemsize
-        index = self.ledger.take(Need.OUTPUTS, 1)
+        index = self.allocator.take(Section.OUTPUTS, 1)
         if not fused:
             self._add_strips(Stage.OUTPUT, index, shown.width, shown.height)
         if self.tables is not None:
@@ -136,7 +139,7 @@ class Layout:
             self.tables.outputs[index] = Output(
                 plane=plane,
                 pixels=pixel_region(start // itemsize, whole, shown, channels),
-                level=self.ledger.next(Need.LEVELS),
+                level=self.allocator.next(Section.LEVELS),
                 channel=channel,
                 channels=channels,
                 colour=part.index if coloured else -1,
@@ -166,7 +169,7 @@ class Layout:
                 number,
                 area,
                 window.copy(),
-                self.ledger.next(Need.BLOCKS),
+                self.allocator.next(Section.BLOCKS),
                 coding.precincts(number),
                 coding.code_blocks,
                 part.quantisation.at,
@@ -177,11 +180,11 @@ class Layout:
             )
             self._add_precincts(part, resolution, reduction)
             if self.tables is None:
-                count, variants = count_code_blocks(self.ledger, resolution, part.quantisation, layers)
+                count, variants = count_code_blocks(self.allocator, resolution, part.quantisation, layers)
                 self.code_blocks += count
                 self.variants |= variants
             else:
-                add_code_blocks(self.tables, self.ledger, resolution, part.quantisation, store, self.image)
+                add_code_blocks(self.tables, self.allocator, resolution, part.quantisation, store, self.image)
             area = area.band(0)
 
     def _add_level(
@@ -193,10 +196,10 @@ class Layout:
         """
         wider = window.grown(2 if part.coding.reversible else 4).within(area)
         pairs = wider.pairs()
-        bands = Store.take(self.ledger, part.coding.code_blocks.around(pairs).within(area.pairs()), 4)
+        bands = Store.take(self.allocator, part.coding.code_blocks.around(pairs).within(area.pairs()), 4)
         x = _axis(wider.x0, wider.x1, window.x0, window.x1)
         y = _axis(wider.y0, wider.y1, window.y0, window.y1)
-        owner, stage = self.ledger.take(Need.LEVELS, 1), Stage.LEVEL + step
+        owner, stage = self.allocator.take(Section.LEVELS, 1), Stage.LEVEL + step
         if self.tables is not None:
             planes, pitch = bands.place(0, pairs), bands.area.height
             planes.height += 3 * pitch
@@ -204,7 +207,7 @@ class Layout:
                 planes, pitch, store.place(0, window), x, y, self.image, part.coding.reversible
             )
         if fused:
-            owner = self.ledger.next(Need.OUTPUTS) - 1
+            owner = self.allocator.next(Section.OUTPUTS) - 1
             stage = int(Stage.FUSED_GREY if self.siz.components == 1 else Stage.FUSED_COLOUR)
         if not fused or part.index == 0:
             self._add_strips(stage, owner, x.stop, y.stop)
@@ -214,9 +217,12 @@ class Layout:
         precincts = resolution.precincts
         cells = precincts.cells(resolution.area)
         if self.tables is not None:
-            index = self.ledger.next(Need.RESOLUTIONS) + self.resolutions
+            index = self.allocator.next(Section.RESOLUTIONS) + self.resolutions
             self.tables.resolutions[index] = resolution
-            at, wanted = self.ledger.next(Need.PRECINCTS) + self.precincts, precincts.cells(resolution.window)
+            at, wanted = (
+                self.allocator.next(Section.PRECINCTS) + self.precincts,
+                precincts.cells(resolution.window),
+            )
             x_step = part.component.dx << precincts.x + reduction
             y_step = part.component.dy << precincts.y + reduction
             for row in range(cells.y0, cells.y1):

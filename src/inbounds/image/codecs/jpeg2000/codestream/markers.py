@@ -3,8 +3,9 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.core.byte_reader import Source, big_endian
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
+from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.record import Record
 
 
@@ -55,11 +56,11 @@ def component_index(data: ib.Array, at: int, components: int) -> int:
 
 
 @ib.function
-def after_marker(source: Source, at: int) -> int:
-    if not _is_stray(source, at):
-        return at + 2 if source.u16(at) <= LAST_BARE else at + 2 + source.u16(at + 2)
+def after_marker(reader: ByteReader, at: int) -> int:
+    if not _is_stray(reader, at):
+        return at + 2 if reader.u16(at) <= LAST_BARE else at + 2 + reader.u16(at + 2)
     after = at + 2
-    while source.holds(after, 2) and not _is_known(source.u16(after)):
+    while reader.has_bytes(after, 2) and not _is_known(reader.u16(after)):
         after += 1
     return after
 
@@ -71,15 +72,15 @@ def _is_known(marker: int) -> bool:
 
 
 @ib.function
-def _is_stray(source: Source, at: int) -> bool:
+def _is_stray(reader: ByteReader, at: int) -> bool:
     """For a partial picture, an unknown marker that is no sound segment lasts up to the next known one."""
-    marker = source.u16(at)
-    if not source.is_partial or marker < 0xFF00 or _is_known(marker) or _FIRST_BARE <= marker <= LAST_BARE:
+    marker = reader.u16(at)
+    if not reader.is_partial or marker < 0xFF00 or _is_known(marker) or _FIRST_BARE <= marker <= LAST_BARE:
         return False
-    if not (LAST_BARE < marker < Marker.SOT and source.holds(at, 4)):
+    if not (LAST_BARE < marker < Marker.SOT and reader.has_bytes(at, 4)):
         return True
-    after = at + 2 + source.u16(at + 2)
-    return not (source.holds(after, 2) and source.u16(after) >= _FIRST_BARE)
+    after = at + 2 + reader.u16(at + 2)
+    return not (reader.has_bytes(after, 2) and reader.u16(after) >= _FIRST_BARE)
 
 
 @ib.function
@@ -110,67 +111,67 @@ class Header(Record):
         self.start, self.end, self.cod, self.qcd, self.listed = at, at, 0, 0, 0
         self.has_overrides, self.is_packed = False, False
 
-    def read(self, source: Source, at: int, last: int, components: int) -> bool:
+    def read(self, reader: ByteReader, at: int, last: int, components: int) -> bool:
         """Read up to the marker `last`. An unsupported marker is recorded, but does not stop it."""
         self.start = at
-        while source.holds(at, 2):
-            marker = source.u16(at)
-            source.steps_left -= 1
+        while reader.has_bytes(at, 2):
+            marker = reader.u16(at)
+            reader.steps_left -= 1
             if marker == last:
                 self.end = at
                 return True
-            if _is_stray(source, at):
-                after = after_marker(source, at)
-                at, source.steps_left = after, source.steps_left - (after - at)
+            if _is_stray(reader, at):
+                after = after_marker(reader, at)
+                at, reader.steps_left = after, reader.steps_left - (after - at)
                 continue
             if marker < _FIRST_BARE or marker >= Marker.SOT or marker in (Marker.SOC, Marker.SIZ):
-                return source.fail(Problem.MARKER, at)
+                return reader.fail(CommonError.MARKER, at)
             if marker > LAST_BARE:
-                length = source.u16(at + 2) if source.holds(at, 4) else 2
-                if not source.holds(at + 2, length):
+                length = reader.u16(at + 2) if reader.has_bytes(at, 4) else 2
+                if not reader.has_bytes(at + 2, length):
                     break
                 if length < _least_length(marker, index_size(components)):
-                    return source.fail(Problem.MARKER_LENGTH, at)
-                self._note(source, marker, at, length, components)
+                    return reader.fail(CommonError.MARKER_LENGTH, at)
+                self._note(reader, marker, at, length, components)
                 at += length
             at += 2
-        return source.cut(Problem.CUT_HEADER)
+        return reader.fail_truncated(CommonError.CUT_HEADER)
 
-    def _note(self, source: Source, marker: int, at: int, length: int, components: int) -> None:
+    def _note(self, reader: ByteReader, marker: int, at: int, length: int, components: int) -> None:
         if marker == Marker.COD:
             self.cod = at
         elif marker == Marker.QCD:
             self.qcd = at
         elif marker in (Marker.COC, Marker.QCC, Marker.RGN):
             self.has_overrides = True
-            if component_index(source.data, at + 4, components) >= components:
-                source.fail(Problem.COMPONENT, at)
-            if marker == Marker.RGN and source.u8(at + 4 + index_size(components)):
-                source.fail(Problem.PART_2, at)  # Part 1 has only the maximum-shift style.
+            if component_index(reader.data, at + 4, components) >= components:
+                reader.fail(Jpeg2000Error.COMPONENT, at)
+            if marker == Marker.RGN and reader.u8(at + 4 + index_size(components)):
+                reader.fail(Jpeg2000Error.PART_2, at)  # Part 1 has only the maximum-shift style.
         elif marker in (Marker.PPM, Marker.PPT, Marker.PLT, Marker.POC):
             self.is_packed |= marker in (Marker.PPM, Marker.PPT)
             self.listed += length
         elif marker in (Marker.QPD, Marker.QPC) or Marker.DCO <= marker <= Marker.ATK:
-            source.fail(Problem.PART_2, at)
+            reader.fail(Jpeg2000Error.PART_2, at)
 
-    def join(self, source: Source, marker: int, out: ib.Array, size: int) -> int:
+    def join(self, reader: ByteReader, marker: int, out: ib.Array, size: int) -> int:
         """Append the contents of all markers of a kind, without their indices. Gives the new size of `out`.
 
         PPM and PPT markers go in the order of their indices, and the others as they come.
         """
         turn: int = 0 if self.listed else _NO_INDEX
-        while turn < _NO_INDEX and source.spend(1, self.start):
+        while turn < _NO_INDEX and reader.spend(1, self.start):
             at, following = self.start, ib.i64(_NO_INDEX)
             while at < self.end:
-                after = after_marker(source, at)
-                if source.u16(at) == marker:
-                    index = source.u8(at + 4) if marker in (Marker.PPM, Marker.PPT) else 0
+                after = after_marker(reader, at)
+                if reader.u16(at) == marker:
+                    index = reader.u8(at + 4) if marker in (Marker.PPM, Marker.PPT) else 0
                     if index == turn:
-                        size = append(out, size, source.data[at + 4 + (marker != Marker.POC) : after])
+                        size = append(out, size, reader.data[at + 4 + (marker != Marker.POC) : after])
                     elif index > turn:
                         following = min(following, index)
                 at = after
-                source.steps_left -= 1
+                reader.steps_left -= 1
             turn = following
         return size
 

@@ -2,8 +2,8 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.siz import Component
-from inbounds.image.codecs.jpeg2000.descriptors import Region, round_up
-from inbounds.image.core.geometry import Rect
+from inbounds.image.codecs.jpeg2000.descriptors import Region
+from inbounds.image.core.geometry import Rect, round_up
 from inbounds.image.core.shape import PLANE_ALIGNMENT
 
 

@@ -9,10 +9,11 @@ from inbounds.image.codecs.jpeg2000.codestream.parameters import Quantisation
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct
 from inbounds.image.codecs.jpeg2000.codestream.tile_data import Cursor
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import SOP_SIZE
-from inbounds.image.codecs.jpeg2000.descriptors import Need
-from inbounds.image.core.allocator import Ledger, Tables
-from inbounds.image.core.byte_reader import Source, big_endian
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.codecs.jpeg2000.descriptors import Section, Tables
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
+from inbounds.image.core.allocator import Allocator
+from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import Rect
 
 NODES_PER_STATE = 2 * NODES_PER_LEAF
@@ -26,7 +27,7 @@ class PacketReader:
     """Reads the packets of one tile, and gives their pieces to its wanted code-blocks."""
 
     tables: Tables
-    ledger: Ledger
+    allocator: Allocator
     cursor: Cursor
     components: int
     has_eph: bool
@@ -42,26 +43,26 @@ class PacketReader:
     """The bytes of the packet bodies so far."""
     has_begun: bool = False
 
-    def read(self, source: Source, precinct: Precinct, is_wanted: bool) -> bool:
+    def read(self, reader: ByteReader, precinct: Precinct, is_wanted: bool) -> bool:
         """Read the precinct's next packet. Gives False if no more can be read."""
         cursor, start = self.cursor, self.cursor.at
         size = cursor.next_length() if cursor.has_lengths else -1
         if size >= 0 and not (is_wanted and cursor.is_loaded(start, start + SOP_SIZE, size // 64)):
             cursor.at += size
-            return cursor.at <= cursor.end or source.damage(Problem.PACKET_LENGTH, start)
+            return cursor.at <= cursor.end or reader.fail_unless_partial(Jpeg2000Error.PACKET_LENGTH, start)
         ahead = _LEAST_AHEAD + (self.passed if self.reads_ahead else 0)
         if not cursor.is_loaded(start, start + SOP_SIZE, ahead):
             return False
-        if start + SOP_SIZE <= cursor.end and source.u16(start) == Marker.SOP:
+        if start + SOP_SIZE <= cursor.end and reader.u16(start) == Marker.SOP:
             cursor.at += SOP_SIZE
 
         bits = (
             HeaderBits(cursor.packed, cursor.packed_at)
             if cursor.is_packed
-            else HeaderBits(source.data[: cursor.end], cursor.at)
+            else HeaderBits(reader.data[: cursor.end], cursor.at)
         )
-        first_piece, self.body_size = self.ledger.next(Need.PIECES), 0
-        problem = self._read_header(source, bits, precinct, is_wanted) if bits.bit() else 0
+        first_piece, self.body_size = self.allocator.next(Section.PIECES), 0
+        error_code = self._read_header(reader, bits, precinct, is_wanted) if bits.bit() else 0
         after = bits.finish()
         if not (cursor.is_packed or cursor.is_loaded(start, after + 2, ahead + 3 * (after - start))):
             return False
@@ -72,35 +73,37 @@ class PacketReader:
             self.has_eph, self.has_begun = is_marked, True
         after += 2 * self.has_eph
         if after > len(bits.data):
-            return cursor.overrun(source, start)
-        if problem in (Problem.MAGNITUDE, Problem.EFFORT):
-            return source.fail(problem, start)
-        if problem or is_marked != self.has_eph:
-            return source.damage(problem if problem else Problem.PACKET_HEADER, start)
+            return cursor.overrun(reader, start)
+        if error_code in (Jpeg2000Error.MAGNITUDE, CommonError.EFFORT):
+            return reader.fail(error_code, start)
+        if error_code or is_marked != self.has_eph:
+            return reader.fail_unless_partial(
+                error_code if error_code else Jpeg2000Error.PACKET_HEADER, start
+            )
         if cursor.is_packed:
             cursor.packed_at = after
         else:
             cursor.at = after
 
-        for index in range(first_piece, self.ledger.next(Need.PIECES)):
+        for index in range(first_piece, self.allocator.next(Section.PIECES)):
             piece = self.tables.pieces[index]
             if piece.start + piece.length > cursor.end - cursor.at:
                 break
             if not accept(self.tables, index, cursor.at):
-                return source.damage(Problem.PACKET_HEADER, start)
+                return reader.fail_unless_partial(Jpeg2000Error.PACKET_HEADER, start)
             if cursor.pages.are_sparse:
                 cursor.pages.want(piece.start, piece.start + piece.length)
         if not self.keeps_pieces:
-            self.ledger.at_most(Need.PIECES, first_piece)
+            self.allocator.at_most(Section.PIECES, first_piece)
         cursor.at += self.body_size
         self.passed += self.body_size
         self.body_end = cursor.at if self.body_size else self.body_end
-        return cursor.at <= cursor.end or cursor.overrun(source, start)
+        return cursor.at <= cursor.end or cursor.overrun(reader, start)
 
-    def _read_header(self, source: Source, bits: HeaderBits, precinct: Precinct, is_wanted: bool) -> int:
+    def _read_header(self, reader: ByteReader, bits: HeaderBits, precinct: Precinct, is_wanted: bool) -> int:
         """Gives a problem, or 0."""
         resolution = self.tables.resolutions[precinct.resolution]
-        quantisation = Quantisation(source, resolution.quantisation, self.components)
+        quantisation = Quantisation(reader, resolution.quantisation, self.components)
         is_new = precinct.first_state < 0
         if is_new:
             precinct.first_state = self.next_state
@@ -114,8 +117,8 @@ class PacketReader:
             if is_new:
                 _clear(states, nodes)
                 self.next_state += count
-            if not source.spend(count, self.cursor.at):
-                return source.problem
+            if not reader.spend(count, self.cursor.at):
+                return reader.error_code
 
             magnitude_bits = quantisation.band(resolution.number, orientation)[0] + resolution.roi_shift
             band = Band(
@@ -134,10 +137,10 @@ class PacketReader:
                     elif not bits.bit():
                         continue
                     block = wanted.index_of(cells.x0 + x, cells.y0 + y)
-                    if problem := self._read_lengths(
+                    if error_code := self._read_lengths(
                         bits, state, band, first_block + block if block >= 0 else -1
                     ):
-                        return problem
+                        return error_code
             first_state += count
             first_block += wanted.width * wanted.height
         return 0
@@ -146,21 +149,21 @@ class PacketReader:
         """Add the pieces that a code-block gets, if it is a wanted one. Gives a problem, or 0."""
         total = state.read_passes(bits)
         if total == 0:
-            return int(Problem.PACKET_HEADER)
+            return int(Jpeg2000Error.PACKET_HEADER)
         while state.passes < total:
             first, is_first = int(state.passes), state.coder == Coder.UNDECIDED
             length = state.read_length(bits, band.style, total)
             if length < 0:
-                return int(Problem.PACKET_HEADER)
+                return int(Jpeg2000Error.PACKET_HEADER)
             if bits.position > len(bits.data):
-                return int(Problem.PACKET_LENGTH)
+                return int(Jpeg2000Error.PACKET_LENGTH)
             if block >= 0:
                 piece = Piece(block, self.body_size, length, 0, 0, 0, 0)
                 verdict = state.describe(piece, band, first, is_first)
                 if verdict > 0:
                     return verdict
                 if verdict == 0:
-                    self.tables.pieces[self.ledger.take(Need.PIECES, 1)] = piece
+                    self.tables.pieces[self.allocator.take(Section.PIECES, 1)] = piece
             self.body_size += length
         return 0
 

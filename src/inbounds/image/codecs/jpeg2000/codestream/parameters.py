@@ -10,11 +10,12 @@ from inbounds.image.codecs.jpeg2000.codestream.markers import (
     component_index,
     index_size,
 )
+from inbounds.image.codecs.jpeg2000.codestream.partition import Partition
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_LEVELS
 from inbounds.image.codecs.jpeg2000.part1.block_style import BYPASS, HT, MIXED, TERMINATE_ALL
-from inbounds.image.core.byte_reader import Source, big_endian
-from inbounds.image.core.error_codes import Problem
-from inbounds.image.core.geometry import Partition
+from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.error_codes import CommonError
 
 
 class Progression(enum.IntEnum):
@@ -41,21 +42,21 @@ class TileStyle:
     colour_transform: int
 
     @staticmethod
-    def read(source: Source, at: int) -> "TileStyle":
-        return TileStyle(at, source.u8(at + 4), source.u8(at + 5), source.u16(at + 6), source.u8(at + 8))
+    def read(reader: ByteReader, at: int) -> "TileStyle":
+        return TileStyle(at, reader.u8(at + 4), reader.u8(at + 5), reader.u16(at + 6), reader.u8(at + 8))
 
     @property
     def has_eph(self) -> bool:
         return self.scod & _HAS_EPH != 0
 
-    def check(self, source: Source) -> None:
+    def check(self, reader: ByteReader) -> None:
         if (
             self.scod > 7
             or self.progression > Progression.CPRL
             or self.colour_transform > 1
             or not self.layers
         ):
-            source.fail(Problem.CODING_STYLE, self.at)
+            reader.fail(Jpeg2000Error.CODING_STYLE, self.at)
 
 
 @ib.struct
@@ -66,12 +67,12 @@ class CodingStyle:
     has_precincts: bool
     fields: ib.Array[ib.u8]
 
-    def __init__(self, source: Source, at: int, components: int) -> None:
-        is_cod = source.u16(at) == Marker.COD
+    def __init__(self, reader: ByteReader, at: int, components: int) -> None:
+        is_cod = reader.u16(at) == Marker.COD
         flags = at + 4 if is_cod else at + 4 + index_size(components)
         self.at = at
-        self.has_precincts = source.u8(flags) & HAS_PRECINCTS != 0
-        self.fields = source.data[flags + (5 if is_cod else 1) : at + 2 + source.u16(at + 2)]
+        self.has_precincts = reader.u8(flags) & HAS_PRECINCTS != 0
+        self.fields = reader.data[flags + (5 if is_cod else 1) : at + 2 + reader.u16(at + 2)]
 
     @property
     def levels(self) -> int:
@@ -95,15 +96,15 @@ class CodingStyle:
         style = int(self.fields[3])
         return style & ~(BYPASS | TERMINATE_ALL if style & HT else MIXED)
 
-    def check(self, source: Source) -> bool:
+    def check(self, reader: ByteReader) -> bool:
         if self.levels > MAX_LEVELS or self.code_blocks.x + self.code_blocks.y > 12 or self.fields[4] > 1:
-            return source.fail(Problem.CODING_STYLE, self.at)
+            return reader.fail(Jpeg2000Error.CODING_STYLE, self.at)
         if len(self.fields) < 5 + (self.levels + 1 if self.has_precincts else 0):
-            return source.fail(Problem.MARKER_LENGTH, self.at)
+            return reader.fail(CommonError.MARKER_LENGTH, self.at)
         for resolution in range(1, self.levels + 1):
             precincts = self.precincts(resolution)
             if precincts.x == 0 or precincts.y == 0:
-                return source.fail(Problem.CODING_STYLE, self.at)
+                return reader.fail(Jpeg2000Error.CODING_STYLE, self.at)
         return True
 
 
@@ -114,16 +115,16 @@ class Quantisation:
     guard_bits: int
     steps: ib.Array[ib.u8]
 
-    def __init__(self, source: Source, at: int, components: int) -> None:
-        sqcd = at + 4 if source.u16(at) == Marker.QCD else at + 4 + index_size(components)
+    def __init__(self, reader: ByteReader, at: int, components: int) -> None:
+        sqcd = at + 4 if reader.u16(at) == Marker.QCD else at + 4 + index_size(components)
         self.at = at
-        self.guard_bits, self.style = divmod(source.u8(sqcd), 32)
-        self.steps = source.data[sqcd + 1 : at + 2 + source.u16(at + 2)]
+        self.guard_bits, self.style = divmod(reader.u8(sqcd), 32)
+        self.steps = reader.data[sqcd + 1 : at + 2 + reader.u16(at + 2)]
 
-    def check(self, source: Source, levels: int) -> None:
+    def check(self, reader: ByteReader, levels: int) -> None:
         bands = 1 if self.style == _DERIVED else 3 * levels + 1
         if self.style > _EXPOUNDED or len(self.steps) < bands * (1 if self.style == _UNQUANTISED else 2):
-            source.damage(Problem.QUANTISATION, self.at)
+            reader.fail_unless_partial(Jpeg2000Error.QUANTISATION, self.at)
 
     def band(self, resolution: int, orientation: int) -> tuple[int, int, int]:
         """A sub-band's magnitude bits Mb (E-2), and the exponent and mantissa of its step size (E-5)."""
@@ -158,38 +159,38 @@ class Styles:
         self.main, self.tile, self.components = main, tile, components
         self.overrides, self.page = ib.local((_PAGE, 3), ib.u32), -1
 
-    def of_tile(self, source: Source) -> TileStyle:
-        style = TileStyle.read(source, self.tile.cod if self.tile.cod else self.main.cod)
+    def of_tile(self, reader: ByteReader) -> TileStyle:
+        style = TileStyle.read(reader, self.tile.cod if self.tile.cod else self.main.cod)
         if self.components < 3 and style.colour_transform == 1:  # Some encoders always set it.
             style.colour_transform = 0
         return style
 
-    def of_component(self, source: Source, index: int) -> tuple[CodingStyle, Quantisation, int]:
+    def of_component(self, reader: ByteReader, index: int) -> tuple[CodingStyle, Quantisation, int]:
         """Its coding style, its quantisation, and the shift of its region of interest."""
         coc, qcc, rgn = 0, 0, 0
         if self.main.has_overrides or self.tile.has_overrides:
             if self.page != index // _PAGE:
-                self._turn_to(source, index // _PAGE)
+                self._turn_to(reader, index // _PAGE)
             coc, qcc, rgn = tuple(int(self.overrides[index % _PAGE, k]) for k in range(3))
-        coding = CodingStyle(source, self._in_force(coc, self.tile.cod, self.main.cod), self.components)
-        steps = Quantisation(source, self._in_force(qcc, self.tile.qcd, self.main.qcd), self.components)
-        return coding, steps, source.u8(rgn + 5 + index_size(self.components)) if rgn else 0
+        coding = CodingStyle(reader, self._in_force(coc, self.tile.cod, self.main.cod), self.components)
+        steps = Quantisation(reader, self._in_force(qcc, self.tile.qcd, self.main.qcd), self.components)
+        return coding, steps, reader.u8(rgn + 5 + index_size(self.components)) if rgn else 0
 
     def _in_force(self, own: int, of_tile: int, of_main: int) -> int:
         if of_tile and own < self.main.end:
             return of_tile
         return own if own else of_main
 
-    def _turn_to(self, source: Source, page: int) -> None:
+    def _turn_to(self, reader: ByteReader, page: int) -> None:
         self.page = page
         for row in self.overrides[: min(self.components, _PAGE)]:
             row[0], row[1], row[2] = 0, 0, 0
         for k in range(2):
             at, end = (self.tile.start, self.tile.end) if k else (self.main.start, self.main.end)
-            while at < end and source.spend(1, at):
-                marker = source.u16(at)
+            while at < end and reader.spend(1, at):
+                marker = reader.u16(at)
                 if marker in (Marker.COC, Marker.QCC, Marker.RGN):
-                    index = component_index(source.data, at + 4, self.components)
+                    index = component_index(reader.data, at + 4, self.components)
                     if index // _PAGE == page:
                         self.overrides[index % _PAGE, (marker != Marker.COC) + (marker == Marker.RGN)] = at
-                at = after_marker(source, at)
+                at = after_marker(reader, at)

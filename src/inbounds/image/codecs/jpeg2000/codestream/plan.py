@@ -8,12 +8,12 @@ from inbounds.image.codecs.jpeg2000.codestream.parameters import Styles
 from inbounds.image.codecs.jpeg2000.codestream.progression import read_packets
 from inbounds.image.codecs.jpeg2000.codestream.tile_data import Cursor, Tile
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, lack_packets
-from inbounds.image.codecs.jpeg2000.descriptors import GATHERED, Need, power_of_two
+from inbounds.image.codecs.jpeg2000.descriptors import GATHERED, Found, Section, Tables, power_of_two
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
 from inbounds.image.codecs.jpeg2000.part1.block_style import TRUNCATED, planes_in, scratch_words
-from inbounds.image.core.allocator import Found, Ledger, Tables
-from inbounds.image.core.byte_reader import Source, big_endian
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.allocator import Allocator
+from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.image.io.sparse import Pages
 
 _ROUND_BYTES, _STATE_BYTES = 1 << 17, 32
@@ -23,93 +23,97 @@ _ROUND_BYTES, _STATE_BYTES = 1 << 17, 32
 @ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
 def plan(
     tables: Tables,
-    summaries: ib.Array,
+    header_infos: ib.Array,
     counters: ib.Array,
     members: ib.Array,
     files: ib.Ragged,
     pages: ib.Array,
-    requests: ib.Array,
+    options_record: ib.Array,
 ) -> None:
     """File `i` of the chunk is `members[i]` of the batch; `counters[i]` are the first of its places.
 
     `pages` has the states of the sparse files' pages, where their summaries say.
     """
     image = ib.global_id()
-    summary, ledger, request = summaries[members[image]], Ledger(counters[image]), requests[0].copy()
-    siz, main = summary.siz.copy(), summary.main.copy()
-    source = Source(files[image][: summary.container.codestream.end], is_partial=request.partial)
-    source.allow_steps(request.max_code_blocks)
-    first_block, is_gathered = ledger.next(Need.BLOCKS), summary.variants & GATHERED != 0
+    info, allocator, options = (
+        header_infos[members[image]],
+        Allocator(counters[image]),
+        options_record[0].copy(),
+    )
+    siz, main = info.siz.copy(), info.main.copy()
+    reader = ByteReader(files[image][: info.container.codestream.end], is_partial=options.partial)
+    reader.allow_steps(options.max_code_blocks)
+    first_block, is_gathered = allocator.next(Section.BLOCKS), info.variants & GATHERED != 0
 
-    own_pages = Pages(pages[summary.first_page : summary.end_page])
+    own_pages = Pages(pages[info.first_page : info.end_page])
 
-    room = tables.listed[ledger.next(Need.LISTED) :]
-    middle = main.join(source, Marker.PPM, room, 0)
-    end = main.join(source, Marker.POC, room, middle)
+    room = tables.listed[allocator.next(Section.LISTED) :]
+    middle = main.join(reader, Marker.PPM, room, 0)
+    end = main.join(reader, Marker.POC, room, middle)
     ppm, main_changes, room = room[:middle], room[middle:end], room[end:]
-    tiles = tables.tiles[ledger.next(Need.TILES) :][: siz.tiles_across * siz.tiles_down]
-    parts = tables.tile_parts[ledger.next(Need.TILE_PARTS) :]
-    _link_parts(source, main, tiles, parts, ppm, siz.components)
+    tiles = tables.tiles[allocator.next(Section.TILES) :][: siz.tiles_across * siz.tiles_down]
+    parts = tables.tile_parts[allocator.next(Section.TILE_PARTS) :]
+    _link_parts(reader, main, tiles, parts, ppm, siz.components)
 
-    layout = Layout(tables, ledger, siz, summary.picture.copy(), request, summary.checks_all, image)
+    layout = Layout(tables, allocator, siz, info.picture.copy(), options, info.checks_all, image)
     for index in range(len(tiles)):
-        if source.problem:
+        if reader.error_code:
             break
         tile = tiles[index]
         is_misnumbered = tile.first_misnumbered >= 0
         if is_misnumbered and (tile.parts < tile.stated_parts or tile.drift == 0):
-            _drop_parts(source, parts, tile)
-        reads_all = summary.checks_all or (is_misnumbered and not request.partial)
+            _drop_parts(reader, parts, tile)
+        reads_all = info.checks_all or (is_misnumbered and not options.partial)
         styles = Styles(
             main, parts[tile.first_part].header.copy() if tile.parts else Header(), siz.components
         )
-        style = styles.of_tile(source)
-        if layout.add_tile(source, styles, style, index):
+        style = styles.of_tile(reader)
+        if layout.add_tile(reader, styles, style, index):
             cursor = Cursor(
-                source, main, parts, tile.first_part, ppm, room, summary.skips and not reads_all, own_pages
+                reader, main, parts, tile.first_part, ppm, room, info.skips and not reads_all, own_pages
             )
             reads_ahead = cursor.size < layout.precincts * style.layers * (
                 _ROUND_BYTES + _STATE_BYTES * len(tables.states)
             )
-            reader = PacketReader(
+            packets = PacketReader(
                 tables,
-                ledger,
+                allocator,
                 cursor,
                 siz.components,
                 style.has_eph,
                 is_gathered,
-                ledger.next(Need.STATES),
+                allocator.next(Section.STATES),
                 reads_ahead,
             )
-            precincts = tables.precincts[ledger.next(Need.PRECINCTS) :][: layout.precincts]
-            if request.to_rewrite:
-                ledger.take(Need.RESOLUTIONS, layout.resolutions)
-                tile.first_precinct = ledger.take(Need.PRECINCTS, layout.precincts)
+            precincts = tables.precincts[allocator.next(Section.PRECINCTS) :][: layout.precincts]
+            if options.to_rewrite:
+                allocator.take(Section.RESOLUTIONS, layout.resolutions)
+                tile.first_precinct = allocator.take(Section.PRECINCTS, layout.precincts)
                 tile.precincts, tile.progression = layout.precincts, style.progression
             changes = cursor.changes if len(cursor.changes) else main_changes
-            is_whole = read_packets(source, reader, precincts, style, changes, request.layers, reads_all)
-            if reader.cursor.is_stalled:
+            is_whole = read_packets(reader, packets, precincts, style, changes, options.layers, reads_all)
+            if packets.cursor.is_stalled:
                 ib.atomic_add(tables.found, Found.STALLED_TILES, 1)
             elif reads_all and not is_whole:
-                lack_packets(source, Problem.PACKET_MISSING, reader.cursor.end)
-    if not source.problem:
-        _finish_blocks(tables, ledger, first_block, is_gathered)
-    summary.problem, summary.offset = source.problem, source.offset
+                lack_packets(reader, Jpeg2000Error.PACKET_MISSING, packets.cursor.end)
+    if not reader.error_code:
+        _finish_blocks(tables, allocator, first_block, is_gathered)
+    info.error_code, info.offset = reader.error_code, reader.offset
 
 
 @ib.function
 def _link_parts(
-    source: Source, main: Header, tiles: ib.Array, parts: ib.Array, ppm: ib.Array, components: int
+    reader: ByteReader, main: Header, tiles: ib.Array, parts: ib.Array, ppm: ib.Array, components: int
 ) -> None:
     for index in range(len(tiles)):
         tiles[index] = Tile()
     part, count = TilePart(Header(), main.end), ib.i64(0)
-    while not source.problem and part.advance(source, len(tiles), components):
+    while not reader.error_code and part.advance(reader, len(tiles), components):
         if main.is_packed:
             start = part.packed_end + 4
             end = start + (big_endian(ppm, start - 4, 4) if start <= len(ppm) else 0)
             if end > len(ppm):
-                source.damage(Problem.PPM, part.start)
+                reader.fail_unless_partial(Jpeg2000Error.PPM, part.start)
                 start, end = min(start, len(ppm)), len(ppm)
             part.packed_start, part.packed_end = start, end
         tile = tiles[part.tile]
@@ -127,21 +131,23 @@ def _link_parts(
 
 
 @ib.function
-def _drop_parts(source: Source, parts: ib.Array, tile: Tile) -> None:
+def _drop_parts(reader: ByteReader, parts: ib.Array, tile: Tile) -> None:
     """The tile's parts have a gap or are out of order, so those from that point on cannot be read."""
     link = int(tile.first_misnumbered)
-    source.damage(Problem.PACKET_MISSING if tile.drift else Problem.SOT, parts[link].start)
+    reader.fail_unless_partial(
+        Jpeg2000Error.PACKET_MISSING if tile.drift else Jpeg2000Error.SOT, parts[link].start
+    )
     while link >= 0:
         parts[link].end = parts[link].body
         link = parts[link].next
 
 
 @ib.function
-def _finish_blocks(tables: Tables, ledger: Ledger, first: int, is_gathered: bool) -> None:
+def _finish_blocks(tables: Tables, allocator: Allocator, first: int, is_gathered: bool) -> None:
     """Now that their passes are known, give the file's code-blocks their steps, bytes and scratch words."""
-    blocks = tables.blocks[first : ledger.next(Need.BLOCKS)]
+    blocks = tables.blocks[first : allocator.next(Section.BLOCKS)]
     chains = tables.chains[first:][: len(blocks)]
-    start = ledger.next(Need.BYTES)
+    start = allocator.next(Section.BYTES)
     if is_gathered:
         size: int = 0
         for chain in chains:
@@ -155,12 +161,14 @@ def _finish_blocks(tables: Tables, ledger: Ledger, first: int, is_gathered: bool
         start += chains[index].size if is_gathered else 0
         block.half_step *= power_of_two(block.plane)
         if block.length:
-            block.pairs = ledger.take(Need.PAIRS, pair_words(width, height))
+            block.pairs = allocator.take(Section.PAIRS, pair_words(width, height))
             if block.refinement == 0 or block.plane == 0:
                 block.passes = 1
             refined += block.passes > 1
         elif block.passes:
-            block.pairs = ledger.take(Need.PLANES, scratch_words(width, height, planes_in(block.passes)))
+            block.pairs = allocator.take(
+                Section.PLANES, scratch_words(width, height, planes_in(block.passes))
+            )
             block.style = block.style | TRUNCATED if block.plane else block.style & ~TRUNCATED
             part_1 += 1
     if refined or part_1:

@@ -2,8 +2,9 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
+from inbounds.image.codecs.jpeg2000.codestream.partition import Partition
 from inbounds.image.codecs.jpeg2000.limits import DEEP_MAGNITUDE_BITS, MAX_MAGNITUDE_BITS, SAFE_DEPTH
-from inbounds.image.core.geometry import Partition, Rect
+from inbounds.image.core.geometry import Rect
 from inbounds.image.core.record import Record
 
 

@@ -5,9 +5,9 @@ from inbounds.image.codecs.jpeg2000.codestream.markers import component_index, i
 from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression, TileStyle
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_LEVELS
-from inbounds.image.core.byte_reader import Source, big_endian
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.kernels import heap_sort
 
 _STEPS_TO_SORT = 16  # Per precinct.
@@ -55,8 +55,8 @@ class Volume:
 
 @ib.function
 def read_packets(
-    source: Source,
-    reader: PacketReader,
+    reader: ByteReader,
+    packets: PacketReader,
     precincts: ib.Array,
     style: TileStyle,
     changes: ib.Array,
@@ -64,9 +64,9 @@ def read_packets(
     reads_all: bool,
 ) -> bool:
     """Read all of a tile's packets, or up to the last that is wanted. Gives False if that fails."""
-    size = 5 + 2 * index_size(reader.components)
+    size = 5 + 2 * index_size(packets.components)
     if len(changes) % size:
-        return source.fail(Problem.POC, style.at)
+        return reader.fail(Jpeg2000Error.POC, style.at)
     wanted = int(reads_all)  # With one more than there are, it never comes down to 0.
     for each in precincts:
         wanted += min(layers, style.layers) if each.is_wanted else 0
@@ -74,10 +74,10 @@ def read_packets(
     for at in range(0, max(len(changes), 1), size):
         volume = Volume(0, 0, style.layers, MAX_LEVELS + 1, MAX_COMPONENTS, style.progression)
         if len(changes):
-            volume = Volume.read(changes[at:][:size], reader.components)
+            volume = Volume.read(changes[at:][:size], packets.components)
         if volume.progression > Progression.CPRL:
-            return source.fail(Problem.POC, style.at)
-        if not source.spend(_STEPS_TO_SORT * len(precincts), style.at):
+            return reader.fail(Jpeg2000Error.POC, style.at)
+        if not reader.spend(_STEPS_TO_SORT * len(precincts), style.at):
             return False
         volume.sort(precincts)
 
@@ -86,17 +86,17 @@ def read_packets(
             run = precincts[first : volume.end_of_run(precincts, first)]
             first += len(run)
             for layer in range(min(volume.layers, style.layers)):
-                if not source.spend(len(run), style.at):
+                if not reader.spend(len(run), style.at):
                     return False
                 for precinct in run:
                     if precinct.layer != layer or not volume.holds(precinct):
                         continue
-                    if wanted == 0 or not reader.cursor.has_packet():
+                    if wanted == 0 or not packets.cursor.has_packet():
                         return wanted == 0
                     is_wanted = precinct.is_wanted and layer < layers
-                    if not reader.read(source, precinct, is_wanted):
+                    if not packets.read(reader, precinct, is_wanted):
                         return False
                     precinct.layer += 1
                     wanted -= is_wanted
-    reader.cursor.check_rest(source, reader.body_end, reader.has_eph)
+    packets.cursor.check_rest(reader, packets.body_end, packets.has_eph)
     return True

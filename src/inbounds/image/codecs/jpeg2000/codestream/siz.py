@@ -3,8 +3,9 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import limits
 from inbounds.image.codecs.jpeg2000.codestream.markers import Marker
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
+from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import Rect, ceil_div
 from inbounds.image.core.record import Record
 from inbounds.image.core.shape import itemsize_for
@@ -30,17 +31,17 @@ class Component:
 
 
 @ib.function
-def has_siz(source: Source, start: int) -> bool:
+def has_siz(reader: ByteReader, start: int) -> bool:
     """Whether the codestream at `start` opens with SOC and a whole SIZ segment."""
     at = start + 2
-    if source.holds(at, 2) and (source.u16(start) != Marker.SOC or source.u16(at) != Marker.SIZ):
-        return source.fail(Problem.NO_SIZ, start)
-    if not source.holds(at, COMPONENTS_AT):
-        return source.fail(Problem.CUT_HEADER, len(source.data))
-    length, components = source.u16(at + 2), source.u16(at + COMPONENTS_AT - 2)
+    if reader.has_bytes(at, 2) and (reader.u16(start) != Marker.SOC or reader.u16(at) != Marker.SIZ):
+        return reader.fail(Jpeg2000Error.NO_SIZ, start)
+    if not reader.has_bytes(at, COMPONENTS_AT):
+        return reader.fail(CommonError.CUT_HEADER, len(reader.data))
+    length, components = reader.u16(at + 2), reader.u16(at + COMPONENTS_AT - 2)
     if components == 0 or length + 2 != COMPONENTS_AT + 3 * components:
-        return source.fail(Problem.MARKER_LENGTH, at)
-    return source.holds(at + 2, length) or source.fail(Problem.CUT_HEADER, len(source.data))
+        return reader.fail(CommonError.MARKER_LENGTH, at)
+    return reader.has_bytes(at + 2, length) or reader.fail(CommonError.CUT_HEADER, len(reader.data))
 
 
 @ib.struct
@@ -53,10 +54,10 @@ class Siz(Record):
     components: int
 
     @staticmethod
-    def read(source: Source, at: int) -> "Siz":
-        x1, y1, x0, y0, width, height, tx0, ty0 = tuple(source.u32(at + 6 + 4 * k) for k in range(8))
+    def read(reader: ByteReader, at: int) -> "Siz":
+        x1, y1, x0, y0, width, height, tx0, ty0 = tuple(reader.u32(at + 6 + 4 * k) for k in range(8))
         first_tile = Rect(tx0, ty0, tx0 + width, ty0 + height)
-        return Siz(at, source.u16(at + 4), Rect(x0, y0, x1, y1), first_tile, source.u16(at + 38))
+        return Siz(at, reader.u16(at + 4), Rect(x0, y0, x1, y1), first_tile, reader.u16(at + 38))
 
     @property
     def end(self) -> int:
@@ -85,34 +86,34 @@ class Siz(Record):
         x, y = column * first.width, row * first.height
         return self.area.clip(first.x0 + x, first.y0 + y, first.x1 + x, first.y1 + y)
 
-    def has_samples(self, source: Source, tile: int) -> bool:
+    def has_samples(self, reader: ByteReader, tile: int) -> bool:
         """A narrow tile can lie between the samples of every component, and then needs no tile-part."""
         for index in range(self.components):
-            component = self.component(source, index)
+            component = self.component(reader, index)
             if not self.tile(tile).sampled(component.dx, component.dy).empty:
                 return True
         return False
 
-    def component(self, source: Source, index: int) -> Component:
-        ssiz, dx, dy = tuple(source.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3))
+    def component(self, reader: ByteReader, index: int) -> Component:
+        ssiz, dx, dy = tuple(reader.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3))
         return Component((ssiz & 0x7F) + 1, ssiz >= 0x80, dx, dy)
 
-    def check(self, source: Source) -> bool:
+    def check(self, reader: ByteReader) -> bool:
         """Whether the fields make sense. What is only unsupported is recorded, and gives True."""
         area, first = self.area, self.first_tile
         if area.empty or not (first.x0 <= area.x0 < first.x1 and first.y0 <= area.y0 < first.y1):
-            return source.fail(Problem.SIZ, self.at)
+            return reader.fail(Jpeg2000Error.SIZ, self.at)
         if self.is_part_2 and self.rsiz & _RSIZ_UNMARKED:
-            source.fail(Problem.PART_2, self.at + 4)
+            reader.fail(Jpeg2000Error.PART_2, self.at + 4)
         if self.components > limits.MAX_COMPONENTS:
-            return source.fail(Problem.SIZ, self.at)
+            return reader.fail(Jpeg2000Error.SIZ, self.at)
         for index in range(self.components):
-            component = self.component(source, index)
+            component = self.component(reader, index)
             at = self.at + COMPONENTS_AT + 3 * index
             if component.depth > _DEEPEST or component.dx == 0 or component.dy == 0:
-                return source.fail(Problem.SIZ, at)
+                return reader.fail(Jpeg2000Error.SIZ, at)
             if component.depth > limits.MAX_DEPTH:
-                source.fail(Problem.DEPTH, at)
+                reader.fail(Jpeg2000Error.DEPTH, at)
         if max(area.width * self.components, area.height) > limits.MAX_SIDE:
-            source.fail(Problem.SIDE, self.at)
+            reader.fail(Jpeg2000Error.SIDE, self.at)
         return True

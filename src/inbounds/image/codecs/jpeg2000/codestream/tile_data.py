@@ -3,8 +3,8 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import Header, Marker, append
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import lack_packets
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.record import Record
 from inbounds.image.io.sparse import Pages
 
@@ -53,7 +53,7 @@ class Cursor:
 
     def __init__(
         self,
-        source: Source,
+        reader: ByteReader,
         main: Header,
         parts: ib.Array,
         first: int,
@@ -75,7 +75,7 @@ class Cursor:
                     self.is_packed |= part.header.is_packed
                     body_bytes += part.end - part.body
                     size = append(room, size, ppm[part.packed_start : part.packed_end])
-                size = part.header.join(source, marker, room, size)
+                size = part.header.join(reader, marker, room, size)
                 index = int(part.next)
             ends[k] = size
         self.changes, self.packed, self.lengths = (
@@ -123,32 +123,32 @@ class Cursor:
             self.is_stalled = True
         return not self.is_stalled
 
-    def overrun(self, source: Source, at: int) -> bool:
+    def overrun(self, reader: ByteReader, at: int) -> bool:
         """The packet at `at` is incomplete. Gives False."""
         if self.next_part < 0:
-            return lack_packets(source, Problem.PACKET_LENGTH, at)
-        return source.damage(Problem.PACKET_LENGTH, at)
+            return lack_packets(reader, Jpeg2000Error.PACKET_LENGTH, at)
+        return reader.fail_unless_partial(Jpeg2000Error.PACKET_LENGTH, at)
 
-    def check_rest(self, source: Source, body_end: int, is_confirmed: bool) -> None:
+    def check_rest(self, reader: ByteReader, body_end: int, is_confirmed: bool) -> None:
         """Bytes after the last packet show that its headers were misread, unless they are mere padding.
 
         `body_end` is where the last packet body ends. Markers may have confirmed where the packets are.
         """
-        if source.is_cut and (
-            _is_blank(source, body_end, body_end) or _is_blank(source, self.end, self.end - self.at)
+        if reader.is_truncated and (
+            _is_blank(reader, body_end, body_end) or _is_blank(reader, self.end, self.end - self.at)
         ):
-            source.cut(Problem.CUT_PACKETS)
-        fill = source.u8(self.at) if self.has_bytes() else 0
+            reader.fail_truncated(Jpeg2000Error.CUT_PACKETS)
+        fill = reader.u8(self.at) if self.has_bytes() else 0
         while not is_confirmed and self.has_bytes() and self.is_loaded(self.at, self.at + 2, self.size):
-            if self.at + 2 <= self.end and source.u16(self.at) == Marker.EOC:
+            if self.at + 2 <= self.end and reader.u16(self.at) == Marker.EOC:
                 return
-            if source.data[self.at] != fill:
-                source.damage(Problem.PACKET_EXTRA, self.at)
+            if reader.data[self.at] != fill:
+                reader.fail_unless_partial(Jpeg2000Error.PACKET_EXTRA, self.at)
                 return
             self.at += 1
 
 
 @ib.function
-def _is_blank(source: Source, end: int, size: int) -> bool:
+def _is_blank(reader: ByteReader, end: int, size: int) -> bool:
     """Whether the `size` bytes before `end` end in a run of zeros."""
-    return size >= _BLANK and source.u32(end - _BLANK) == 0
+    return size >= _BLANK and reader.u32(end - _BLANK) == 0

@@ -2,8 +2,9 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, Header, Marker
-from inbounds.image.core.byte_reader import Source
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
+from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.record import Record
 
 SOP_SIZE = 6
@@ -28,70 +29,74 @@ class TilePart(Record):
     def body(self) -> int:
         return self.header.end + 2
 
-    def advance(self, source: Source, tiles: int, components: int) -> bool:
+    def advance(self, reader: ByteReader, tiles: int, components: int) -> bool:
         """Become the tile-part that follows. Gives False at the end of the codestream, and on a problem.
 
         For a partial picture, it passes over tile-parts whose headers are damaged.
         """
-        while _is_at(source, self.end, Marker.SOT):
-            if not source.holds(self.end, SOT_SIZE):
-                return source.cut(Problem.CUT_HEADER)
-            if self._read(source, tiles, components):
+        while _is_at(reader, self.end, Marker.SOT):
+            if not reader.has_bytes(self.end, SOT_SIZE):
+                return reader.fail_truncated(CommonError.CUT_HEADER)
+            if self._read(reader, tiles, components):
                 return True
-            if not source.is_partial or source.problem == Problem.PART_2:
+            if not reader.is_partial or reader.error_code == Jpeg2000Error.PART_2:
                 return False
-            source.problem = 0
-            if not source.spend(1, self.start):
+            reader.error_code = 0
+            if not reader.spend(1, self.start):
                 return False
-        if not _is_at(source, self.end, Marker.EOC):
-            source.is_cut, source.is_irregular = True, True
+        if not _is_at(reader, self.end, Marker.EOC):
+            reader.is_truncated, reader.is_irregular = True, True
         return False
 
-    def _read(self, source: Source, tiles: int, components: int) -> bool:
+    def _read(self, reader: ByteReader, tiles: int, components: int) -> bool:
         """Gives whether its header is sound. It finds its end either way."""
         at = self.start = self.end
-        self.tile, self.number, self.count = source.u16(at + 4), source.u8(at + 10), source.u8(at + 11)
-        length, after = source.u32(at + 6), at + SOT_SIZE
+        self.tile, self.number, self.count = reader.u16(at + 4), reader.u8(at + 10), reader.u8(at + 11)
+        length, after = reader.u32(at + 6), at + SOT_SIZE
         self.header.clear(after - 2)
         # Some encoders leave the SOD marker out of an empty tile-part.
-        is_bare = length == SOT_SIZE and not _is_at(source, after, Marker.SOD)
-        is_sound = is_bare or self.header.read(source, after, Marker.SOD, components)
-        self.end = _find_end(source, at, length, self.body)
-        if source.u16(at + 2) != SOT_SIZE - 2 or self.tile >= tiles or self.body > self.end:
-            source.fail(Problem.SOT, at)
-        return is_sound and not source.problem
+        is_bare = length == SOT_SIZE and not _is_at(reader, after, Marker.SOD)
+        is_sound = is_bare or self.header.read(reader, after, Marker.SOD, components)
+        self.end = _find_end(reader, at, length, self.body)
+        if reader.u16(at + 2) != SOT_SIZE - 2 or self.tile >= tiles or self.body > self.end:
+            reader.fail(Jpeg2000Error.SOT, at)
+        return is_sound and not reader.error_code
 
 
 @ib.function
-def lack_packets(source: Source, problem: int, at: int) -> bool:
+def lack_packets(reader: ByteReader, error_code: int, at: int) -> bool:
     """Record that coded data is missing. A codestream that has no EOC marker was cut short. Gives False."""
-    return source.cut(Problem.CUT_PACKETS) if source.is_cut else source.damage(problem, at)
+    return (
+        reader.fail_truncated(Jpeg2000Error.CUT_PACKETS)
+        if reader.is_truncated
+        else reader.fail_unless_partial(error_code, at)
+    )
 
 
 @ib.function
-def _is_at(source: Source, at: int, marker: int) -> bool:
-    return source.holds(at, 2) and source.u16(at) == marker
+def _is_at(reader: ByteReader, at: int, marker: int) -> bool:
+    return reader.has_bytes(at, 2) and reader.u16(at) == marker
 
 
 @ib.function
-def _is_delimiter(source: Source, at: int) -> bool:
-    return _is_at(source, at, Marker.SOT) or _is_at(source, at, Marker.EOC)
+def _is_delimiter(reader: ByteReader, at: int) -> bool:
+    return _is_at(reader, at, Marker.SOT) or _is_at(reader, at, Marker.EOC)
 
 
 @ib.function
-def _find_end(source: Source, start: int, length: int, body: int) -> int:
+def _find_end(reader: ByteReader, start: int, length: int, body: int) -> int:
     """A tile-part ends at an SOT or EOC marker, which coded data cannot hold. Its `length` may be 0."""
-    size, is_stated = len(source.data), length >= SOT_SIZE
-    if is_stated and _is_delimiter(source, start + length):
+    size, is_stated = len(reader.data), length >= SOT_SIZE
+    if is_stated and _is_delimiter(reader, start + length):
         return start + length
-    if length == 0 and body <= size - 2 and _is_at(source, size - 2, Marker.EOC):
+    if length == 0 and body <= size - 2 and _is_at(reader, size - 2, Marker.EOC):
         return size - 2
-    source.is_irregular |= length != 0
+    reader.is_irregular |= length != 0
     at = body
-    while at < size and not (source.data[at] == 0xFF and _is_delimiter(source, at)):
-        at += SOP_SIZE if source.data[at] == 0xFF and _is_at(source, at, Marker.SOP) else 1
+    while at < size and not (reader.data[at] == 0xFF and _is_delimiter(reader, at)):
+        at += SOP_SIZE if reader.data[at] == 0xFF and _is_at(reader, at, Marker.SOP) else 1
     if at < size:
         return at
     if start + length > size:
-        source.cut(Problem.CUT_TILE_PART)
+        reader.fail_truncated(Jpeg2000Error.CUT_TILE_PART)
     return min(start + length, size) if is_stated else size

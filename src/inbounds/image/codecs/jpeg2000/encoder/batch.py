@@ -7,33 +7,35 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import limits
-from inbounds.image.codecs.jpeg2000.descriptors import Need
+from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.encoder import rate_control
 from inbounds.image.codecs.jpeg2000.encoder.job import Job
 from inbounds.image.codecs.jpeg2000.encoder.options import Options
 from inbounds.image.codecs.jpeg2000.encoder.template import Picture, usual_colour_boxes
-from inbounds.image.core.chunking import cut
-from inbounds.image.core.encoder_input import Packed, Pictures
-from inbounds.image.core.turns import Errand, take_turns
+from inbounds.image.core.chunking import split_into_chunks
+from inbounds.image.core.encoder_input import ImageGroup, PackedImages
+from inbounds.image.core.turns import ChunkTask, run_tasks
 
 _TRIAL_SAMPLES = 1 << 27  # In the pictures whose steps are searched together.
 
 
-def encode_pictures(options: Options, pictures: Pictures) -> list[bytes]:
+def encode_pictures(options: Options, pictures: ImageGroup) -> list[bytes]:
     _check(options, pictures)
     members = np.arange(len(pictures.indices))
     if not (options.is_ht and options.has_target):
         step = rate_control.step_to_truncate(options, pictures.bits) if options.has_target else options.step
         return _encode(options, pictures, members, [step] * len(members))
     files: list[bytes] = []
-    for some in cut(members, np.zeros_like(members), pictures.shapes.prod(axis=1) / _TRIAL_SAMPLES):
+    for some in split_into_chunks(
+        members, np.zeros_like(members), pictures.shapes.prod(axis=1) / _TRIAL_SAMPLES
+    ):
         files += rate_control.search_steps(
             options, pictures, some, functools.partial(_encode, options, pictures)
         )
     return files
 
 
-def _check(options: Options, pictures: Pictures) -> None:
+def _check(options: Options, pictures: ImageGroup) -> None:
     height, width, channels = pictures.shapes.T
     tiles = -(-pictures.shapes[:, :2] // (options.tile or pictures.shapes[:, :2]))
     for is_wrong, cause in (
@@ -63,20 +65,25 @@ def _picture(
 
 
 def _encode(
-    options: Options, pictures: Pictures, members: ib.Array, steps: Sequence[float | None]
+    options: Options, pictures: ImageGroup, members: ib.Array, steps: Sequence[float | None]
 ) -> list[bytes]:
     nature = pictures.bits, pictures.signed, options.colour_transform
     described = [_picture(*shape, *nature) for shape in pictures.shapes[members].tolist()]
     files = [b""] * len(members)
     job = Job(options, described, steps, pictures.device, files, np.arange(len(members)))
-    for index in job.problems.nonzero()[0].tolist():
+    for index in job.error_codes.nonzero()[0].tolist():
         raise pictures.error(members[index], job.error(index).cause)
 
-    def errand(chunk: ib.Array) -> Errand:
+    def errand(chunk: ib.Array) -> ChunkTask:
         blueprint = job.blueprint(chunk)
-        starts, size = blueprint.plan.starts[:, Need.PIXEL_BYTES], blueprint.plan.totals[Need.PIXEL_BYTES]
+        starts, size = (
+            blueprint.plan.starts[:, Section.PIXEL_BYTES],
+            blueprint.plan.totals[Section.PIXEL_BYTES],
+        )
         with ib.span("pixels"):
-            packed = Packed(pictures, members[chunk], starts // pictures.itemsize, size // pictures.itemsize)
+            packed = PackedImages(
+                pictures, members[chunk], starts // pictures.itemsize, size // pictures.itemsize
+            )
         target = (
             rate_control.Target(options, pictures, members[chunk])
             if options.is_truncated and options.has_target
@@ -84,5 +91,5 @@ def _encode(
         )
         yield from job.encode(chunk, blueprint, packed.samples, packed.check, target)
 
-    take_turns(map(errand, job.chunks()), pictures.device, job.form.encoder_chunks)
+    run_tasks(map(errand, job.chunks()), pictures.device, job.form.encoder_chunks)
     return files

@@ -16,7 +16,7 @@ from inbounds.image.codecs.jpeg2000.encoder.part1.bit_planes import (
 from inbounds.image.codecs.jpeg2000.encoder.part1.block_encoder import encode_planes
 from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
 from inbounds.image.core.staging import Uploader
-from inbounds.image.core.turns import Errand
+from inbounds.image.core.turns import ChunkTask
 from inbounds.kernels import counting_order
 
 
@@ -38,7 +38,7 @@ class BlockCoder(Uploader):
         self.cuts = self.gains = np.empty(0, np.int32)
         """If blocks can be truncated: the bytes that each pass needs, and the error that it removes."""
 
-    def encode_ht(self, coefficients: ib.Array) -> Errand:
+    def encode_ht(self, coefficients: ib.Array) -> ChunkTask:
         count = len(self.tasks)
         coded = ib.empty(count, Coded.dtype, self.device)
         arguments = self._slots, coded, coefficients, self._tasks
@@ -53,7 +53,7 @@ class BlockCoder(Uploader):
                 encode_refinement.forall(count)(*arguments)
         return self._collect(coded)
 
-    def encode_part_1(self, coefficients: ib.Array) -> Errand:
+    def encode_part_1(self, coefficients: ib.Array) -> ChunkTask:
         form, count, device = self._form, len(self.tasks), self.device
         scratch = ib.empty(self._totals[Total.SCRATCH_WORDS], np.uint32, device)
         extents = ib.zeros((count, len(Extent)), np.int32, device)
@@ -81,7 +81,7 @@ class BlockCoder(Uploader):
         del scratch, coefficients
         yield from self._collect(coded)
 
-    def _collect(self, coded: ib.Array) -> Errand:
+    def _collect(self, coded: ib.Array) -> ChunkTask:
         """The return of the bytes is only queued when it ends."""
         self.coded = self.fetch(coded)
         yield None

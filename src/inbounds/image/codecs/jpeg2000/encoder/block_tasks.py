@@ -3,8 +3,9 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, Region, round_up
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, Region
 from inbounds.image.codecs.jpeg2000.part1.block_style import HT, planes_in, scratch_words
+from inbounds.image.core.geometry import round_up
 from inbounds.image.core.record import Record
 
 FRACTION_BITS = 4

@@ -5,7 +5,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk import STAGE_NAMES
-from inbounds.image.codecs.jpeg2000.descriptors import STAGES, Need, Stage
+from inbounds.image.codecs.jpeg2000.descriptors import STAGES, Section, Stage
 from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
 from inbounds.image.codecs.jpeg2000.encoder.wavelet import serial, warp
 from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import quantise, read_inputs
@@ -18,7 +18,7 @@ def analyse(pixels: ib.Array, blueprint: Blueprint, uploader: Uploader, factors:
     """Gives the quantisation indices. The 9/7 wavelet needs `factors`, by level, image and orientation."""
     plan, form, (levels, outputs, all_strips) = blueprint.plan, blueprint.form, blueprint.wavelet_tables
     dtype = np.float32 if factors is not None else np.int32 if plan.variants & descriptors.WIDE else np.int16
-    coefficients = ib.empty(plan.totals[Need.COEFFICIENTS], dtype, uploader.device)
+    coefficients = ib.empty(plan.totals[Section.COEFFICIENTS], dtype, uploader.device)
     factors = None if factors is None else uploader.upload(factors)
     for stage in range(STAGES):
         if plan.stage_starts[stage] == plan.stage_starts[stage + 1]:

@@ -10,7 +10,7 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk_plan import Plan, scratch_bytes
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
-from inbounds.image.codecs.jpeg2000.descriptors import Need
+from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.encoder import rate_control
 from inbounds.image.codecs.jpeg2000.encoder.block_coder import BlockCoder
 from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
@@ -19,18 +19,18 @@ from inbounds.image.codecs.jpeg2000.encoder.options import Options
 from inbounds.image.codecs.jpeg2000.encoder.quantisation import irreversible_steps
 from inbounds.image.codecs.jpeg2000.encoder.template import Picture, template
 from inbounds.image.codecs.jpeg2000.encoder.writer import Packaging, Writer
-from inbounds.image.core.batch import survey_files
-from inbounds.image.core.chunking import cut
-from inbounds.image.core.turns import Errand
-from inbounds.image.io.inputs import Files
+from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.chunking import split_into_chunks
+from inbounds.image.core.turns import ChunkTask
+from inbounds.image.io.inputs import InputFiles
 from inbounds.image.limits import NO_LIMITS
 
 _SLOT_PADDING = 400  # Bytes for each block, with its task.
 
 
 def cut_evenly(files: ib.Array, variants: ib.Array, shares: ib.Array) -> list[ib.Array]:
-    """As `cut`, or into a few more chunks if that gives all one length: alike chunks share a blueprint."""
-    chunks = list(cut(files, variants, shares))
+    """Split into chunks, a few more if that gives all one length: alike chunks share a blueprint."""
+    chunks = list(split_into_chunks(files, variants, shares))
     if len(chunks) > 1 and np.ptp(variants[files]) == 0:
         for count in range(len(chunks), len(chunks) * 4 // 3 + 1):
             if len(files) % count == 0 and shares[files].reshape(count, -1).sum(axis=1).max() <= 1:
@@ -40,11 +40,11 @@ def cut_evenly(files: ib.Array, variants: ib.Array, shares: ib.Array) -> list[ib
 
 def _survey(templates: list[bytes], kinds: list[int], device: str, planar: bool) -> Jpeg2000Decoder:
     """The decoder of a batch that has the template of each of `kinds`. Each is read only once."""
-    batch = survey_files([*templates], device, NO_LIMITS, partial=True, planar=planar, to_rewrite=True)
+    batch = parse_headers([*templates], device, NO_LIMITS, partial=True, planar=planar, to_rewrite=True)
     decoder, rows = batch.decoders[0], np.array(kinds, np.intp)
     assert isinstance(decoder, Jpeg2000Decoder)
-    decoder.task = dataclasses.replace(batch.task, files=Files([templates[kind] for kind in kinds]))
-    decoder.summaries, decoder.needs = decoder.summaries.take(rows), decoder.needs[rows]
+    decoder.job = dataclasses.replace(batch.job, files=InputFiles([templates[kind] for kind in kinds]))
+    decoder.header_infos, decoder.section_sizes = decoder.header_infos.take(rows), decoder.section_sizes[rows]
     decoder.report(slice(None))
     return decoder
 
@@ -74,27 +74,32 @@ class Job:
         kinds = [numbers.setdefault(kind, len(numbers)) for kind in zip(pictures, steps, strict=True)]
         templates = [template(picture, options, step) for picture, step in numbers]
         self._decoder = decoder = _survey(templates, kinds, device, planar)
-        self.form, self.problems, self.error = decoder.form, decoder.task.problems, decoder.task.error
+        self.form, self.error_codes, self.error = decoder.form, decoder.job.error_codes, decoder.job.error
         """The problems are of the pictures that are beyond the limits of the format. No chunk has them."""
 
     def chunks(self) -> list[ib.Array]:
-        needs, variants = self._decoder.needs, self._decoder.summaries["variants"]
+        section_sizes, variants = self._decoder.section_sizes, self._decoder.header_infos["variants"]
         slot_bytes = np.where(
             variants & (descriptors.WIDE | descriptors.IRREVERSIBLE), 4, 2
         )  # for each coefficient
-        slots = slot_bytes * needs[:, Need.COEFFICIENTS] + _SLOT_PADDING * needs[:, Need.BLOCKS]
-        scratch = scratch_bytes(needs, variants) + slots + 2 * needs[:, Need.PIXEL_BYTES]
-        return cut_evenly(np.flatnonzero(self.problems == 0), variants, scratch / self.form.encoder_scratch)
+        slots = (
+            slot_bytes * section_sizes[:, Section.COEFFICIENTS]
+            + _SLOT_PADDING * section_sizes[:, Section.BLOCKS]
+        )
+        scratch = scratch_bytes(section_sizes, variants) + slots + 2 * section_sizes[:, Section.PIXEL_BYTES]
+        return cut_evenly(
+            np.flatnonzero(self.error_codes == 0), variants, scratch / self.form.encoder_scratch
+        )
 
     def blueprint(self, chunk: ib.Array, pixel_starts: ib.Array | None = None) -> Blueprint:
         """`pixel_starts` are the bytes at which the pictures lie, if that is not for the plan to choose."""
-        key = self._decoder.task.contents_of(chunk), None if pixel_starts is None else pixel_starts.tolist()
+        key = self._decoder.job.contents_of(chunk), None if pixel_starts is None else pixel_starts.tolist()
         if not self._last or self._last[0] != key:
             with ib.span("layout"):
-                plan = Plan(self._decoder, self._decoder.requests, chunk)
+                plan = Plan(self._decoder, self._decoder.options_record, chunk)
                 assert not plan.is_spoilt
                 if pixel_starts is not None:
-                    outputs, moves = plan.tables.outputs, pixel_starts - plan.starts[:, Need.PIXEL_BYTES]
+                    outputs, moves = plan.tables.outputs, pixel_starts - plan.starts[:, Section.PIXEL_BYTES]
                     outputs["pixels"]["start"] += moves[outputs["image"]] // outputs["itemsize"]
                 self._last[:] = key, Blueprint(self._decoder, plan, False, self._options.is_truncated)
         blueprint: Blueprint = self._last[1]
@@ -107,7 +112,7 @@ class Job:
         pixels: ib.Array,
         check: Callable[[], None] = lambda: None,
         target: rate_control.Target | None = None,
-    ) -> Errand:
+    ) -> ChunkTask:
         """`pixels` lie as the blueprint's plan would decode them. `check` is called once they were read."""
         options, members, coder = self._options, chunk.tolist(), BlockCoder(blueprint)
         encode = coder.encode_ht if options.is_ht else coder.encode_part_1
@@ -115,7 +120,7 @@ class Job:
         check()
         writer = Writer(blueprint, coder, Packaging(options.is_ht, options.layers, options.tlm, options.plt))
         if options.is_truncated:
-            first_blocks = blueprint.plan.starts[:, Need.BLOCKS]
+            first_blocks = blueprint.plan.starts[:, Section.BLOCKS]
             is_coloured = self._pictures[members[0]].colour_transform
             truncator = rate_control.Truncator(writer, coder, first_blocks, options, is_coloured)
             yield None

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
-from inbounds.image.codecs.jpeg2000.limits import MAX_FILE_BYTES, MAX_LAYERS, MAX_LEVELS, MAX_SIDE
+from inbounds.image.codecs.jpeg2000.limits import MAX_LAYERS, MAX_LEVELS, MAX_SIDE
 from inbounds.image.core import arguments
+from inbounds.image.limits import MAX_FILE_BYTES
 
 Pair: TypeAlias = tuple[int, int]
 """(height, width)."""

@@ -13,7 +13,7 @@ from inbounds.image.codecs.jpeg2000.encoder.quantisation import energies
 from inbounds.image.codecs.jpeg2000.encoder.secant_search import Search
 from inbounds.image.codecs.jpeg2000.encoder.truncation import Stride, fill_layers, rank_passes
 from inbounds.image.codecs.jpeg2000.encoder.writer import Writer
-from inbounds.image.core.encoder_input import Pictures
+from inbounds.image.core.encoder_input import ImageGroup
 from inbounds.image.quality import psnr_of
 
 _FINEST = 4  # The finest step is 2^-4 of a sample's, at which hardly any changes.
@@ -33,7 +33,7 @@ def step_to_truncate(options: Options, bits: int) -> float:
 class Target:
     """The size or quality that some pictures are to meet. A setting is the logarithm of how much is kept."""
 
-    def __init__(self, options: Options, pictures: Pictures, members: ib.Array) -> None:
+    def __init__(self, options: Options, pictures: ImageGroup, members: ib.Array) -> None:
         self._options, self._pictures, self._members = options, pictures, members
         self.pixels = pictures.shapes[members, :2].prod(axis=1)
         self._sign = 1 if options.psnr is None else -1
@@ -81,7 +81,7 @@ class Target:
 
 def search_steps(
     options: Options,
-    pictures: Pictures,
+    pictures: ImageGroup,
     members: ib.Array,
     encode: Callable[[ib.Array, list[float]], list[bytes]],
 ) -> list[bytes]:

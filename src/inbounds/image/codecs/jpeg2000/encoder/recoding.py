@@ -8,39 +8,41 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
-from inbounds.image.codecs.jpeg2000.descriptors import Need
+from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.encoder.block_coder import BlockCoder
 from inbounds.image.codecs.jpeg2000.encoder.block_tasks import Total
 from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
 from inbounds.image.codecs.jpeg2000.encoder.options import Options
 from inbounds.image.codecs.jpeg2000.encoder.writer import Packaging, Writer
-from inbounds.image.core.chunking import cut
-from inbounds.image.core.error_codes import Problem
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
+from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.pipeline import plan_chunk
-from inbounds.image.core.turns import Errand
+from inbounds.image.core.turns import ChunkTask
 
 _NARROW_PLANES = 14
 
 
 def recode(
     decoder: Jpeg2000Decoder, members: ib.Array, options: Options, files: list[bytes]
-) -> Iterator[Errand]:
+) -> Iterator[ChunkTask]:
     """The errands that put each of these files in its place in `files`, or note its problem."""
-    task, summaries = decoder.task, decoder.summaries
-    variants = summaries["variants"]
+    job, header_infos = decoder.job, decoder.header_infos
+    variants = header_infos["variants"]
     is_ht = variants[members] & descriptors.HT_BLOCKS != 0
     for index in members[is_ht].tolist():
-        files[index] = bytes(task.files.contents[index])
+        files[index] = bytes(job.files.contents[index])
     members = members[~is_ht]
     refused = members[variants[members] & descriptors.ROI != 0]
-    task.problems[refused], task.offsets[refused] = Problem.ROI, summaries["main"]["start"][refused]
-    for some in cut(members[task.problems[members] == 0], variants, decoder.shares(keeps_pixels=False)):
+    job.error_codes[refused], job.offsets[refused] = Jpeg2000Error.ROI, header_infos["main"]["start"][refused]
+    for some in split_into_chunks(
+        members[job.error_codes[members] == 0], variants, decoder.chunk_cost(keeps_pixels=False)
+    ):
         yield _recode_chunk(decoder, some, options, files)
 
 
 def _recode_chunk(
     decoder: Jpeg2000Decoder, members: ib.Array, options: Options, files: list[bytes]
-) -> Errand:
+) -> ChunkTask:
     if (chunk := plan_chunk(decoder, members)) is None:
         return
     assert isinstance(chunk, Jpeg2000Chunk)
@@ -51,7 +53,7 @@ def _recode_chunk(
     plan.blocks["plane"], plan.blocks["reversible"] = 0, True
     work = chunk.start()
     dtype = np.int16 if blueprint.totals[Total.PLANES] <= _NARROW_PLANES else np.int32
-    indices = ib.empty(plan.totals[Need.COEFFICIENTS], dtype, device)
+    indices = ib.empty(plan.totals[Section.COEFFICIENTS], dtype, device)
     with ib.span("code-blocks"):
         if len(plan.blocks):  # Subsampling can leave an image without samples.
             decoder.form.assemble(work, indices)

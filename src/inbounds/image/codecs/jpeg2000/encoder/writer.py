@@ -12,8 +12,8 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import Drafts, S
 from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import Node
 from inbounds.image.codecs.jpeg2000.encoder.codestream.files import Contents, write_drafts
 from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import Blocks, Progress
-from inbounds.image.codecs.jpeg2000.limits import MAX_FILE_BYTES
 from inbounds.image.errors import EncodeError
+from inbounds.image.limits import MAX_FILE_BYTES
 
 _LEAST_SHARE = 1 << 18  # Bytes of the files, for a thread.
 _SHARES_PER_THREAD = 2

@@ -6,9 +6,8 @@ from inbounds.image.codecs.jpeg2000.codestream.markers import Header, Marker, af
 from inbounds.image.codecs.jpeg2000.codestream.packets import NODES_PER_STATE
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution
 from inbounds.image.codecs.jpeg2000.codestream.progression import Volume
-from inbounds.image.codecs.jpeg2000.descriptors import IRREVERSIBLE, Need
-from inbounds.image.core.allocator import Tables
-from inbounds.image.core.byte_reader import Source
+from inbounds.image.codecs.jpeg2000.descriptors import IRREVERSIBLE, Section, Tables
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.record import Record
 
 
@@ -31,10 +30,10 @@ class Outline(Record):
     is_heterogeneous: bool = False
     """Some tile has coding parameters of its own."""
 
-    def note(self, source: Source, header: Header, is_main: bool) -> None:
+    def note(self, reader: ByteReader, header: Header, is_main: bool) -> None:
         at = header.start
         while at < header.end:
-            marker = source.u16(at)
+            marker = reader.u16(at)
             self.has_tlm |= marker == Marker.TLM
             self.has_plt |= marker in (Marker.PLT, Marker.PLM)
             self.is_heterogeneous |= not is_main and marker in (
@@ -43,7 +42,7 @@ class Outline(Record):
                 Marker.QCD,
                 Marker.QCC,
             )
-            at = after_marker(source, at)
+            at = after_marker(reader, at)
 
 
 @ib.struct
@@ -65,33 +64,38 @@ def outline(
     outlines: ib.Array,
     grids: ib.Array,
     tables: Tables,
-    summaries: ib.Array,
+    header_infos: ib.Array,
     starts: ib.Array,
-    needs: ib.Array,
+    section_sizes: ib.Array,
     templates: ib.Ragged,
 ) -> None:
     """Also sorts each tile's precincts into the order of their packets. `grids` has a row for each."""
     index = ib.global_id()
-    summary, first, count, source = summaries[index], starts[index], needs[index], Source(templates[index])
-    own = Outline(
-        summary.container.codestream.copy(),
-        summary.container.codestream_box,
-        summary.main.copy(),
-        summary.siz.components,
-        first[Need.TILES],
-        count[Need.TILES],
-        first[Need.TILE_PARTS],
-        summary.variants & IRREVERSIBLE != 0,
+    info, first, count, reader = (
+        header_infos[index],
+        starts[index],
+        section_sizes[index],
+        ByteReader(templates[index]),
     )
-    for k in range(-1, count[Need.TILE_PARTS]):
+    own = Outline(
+        info.container.codestream.copy(),
+        info.container.codestream_box,
+        info.main.copy(),
+        info.siz.components,
+        first[Section.TILES],
+        count[Section.TILES],
+        first[Section.TILE_PARTS],
+        info.variants & IRREVERSIBLE != 0,
+    )
+    for k in range(-1, count[Section.TILE_PARTS]):
         own.note(
-            source, own.main.copy() if k < 0 else tables.tile_parts[own.first_part + k].header.copy(), k < 0
+            reader, own.main.copy() if k < 0 else tables.tile_parts[own.first_part + k].header.copy(), k < 0
         )
-    for block in tables.blocks[first[Need.BLOCKS] :][: count[Need.BLOCKS]]:
+    for block in tables.blocks[first[Section.BLOCKS] :][: count[Section.BLOCKS]]:
         own.magnitude_bits = max(own.magnitude_bits, block.magnitude_bits)
     outlines[index] = own
 
-    node = NODES_PER_STATE * first[Need.BLOCKS]
+    node = NODES_PER_STATE * first[Section.BLOCKS]
     for tile in tables.tiles[own.first_tile :][: own.tiles]:
         precincts = tables.precincts[tile.first_precinct :][: tile.precincts]
         Volume(0, 0, 0, 0, 0, tile.progression).sort(precincts)

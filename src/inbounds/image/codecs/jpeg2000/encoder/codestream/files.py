@@ -10,7 +10,7 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import Bodies, D
 from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import Sink
 from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import Outline
 from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import Blocks, write_packet
-from inbounds.image.core.byte_reader import Source, big_endian
+from inbounds.image.core.byte_reader import ByteReader, big_endian
 
 _JPH = int.from_bytes(b"jph ")
 _LAST_JP2_METHOD = 2
@@ -38,7 +38,7 @@ def write_drafts(drafts: Drafts, sizes: ib.Array, contents: Contents, templates:
     """`sizes` are those of the whole files."""
     index = ib.global_id()
     data, splices = drafts.room(index)
-    sink, bodies, template = Sink(data), Bodies(splices), Source(templates[index])
+    sink, bodies, template = Sink(data), Bodies(splices), ByteReader(templates[index])
     outline = contents.outlines[index].copy()
     box = outline.codestream_box
     if box:
@@ -53,7 +53,7 @@ def write_drafts(drafts: Drafts, sizes: ib.Array, contents: Contents, templates:
 
 
 @ib.function
-def _copy_leading_boxes(sink: Sink, template: Source, end: int, is_ht: bool) -> None:
+def _copy_leading_boxes(sink: Sink, template: ByteReader, end: int, is_ht: bool) -> None:
     """They keep their places. It steps from box to box as the reader did."""
     sink.append(template.data[:end])
     at, was_jp2 = ib.i64(0), False
@@ -75,7 +75,7 @@ def _copy_leading_boxes(sink: Sink, template: Source, end: int, is_ht: bool) -> 
 
 @ib.function
 def _write_codestream(
-    sink: Sink, bodies: Bodies, template: Source, outline: Outline, contents: Contents
+    sink: Sink, bodies: Bodies, template: ByteReader, outline: Outline, contents: Contents
 ) -> None:
     has_tlm = outline.has_tlm or contents.adds_tlm
     headers.write_opening(sink, template, outline, contents.is_ht)

@@ -13,7 +13,7 @@ from inbounds.image.codecs.jpeg2000.codestream.siz import RSIZ_HT
 from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import Sink
 from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import Outline
 from inbounds.image.codecs.jpeg2000.part1.block_style import CAUSAL, HT
-from inbounds.image.core.byte_reader import Source
+from inbounds.image.core.byte_reader import ByteReader
 
 _OUTDATED = (Marker.POC, Marker.PPM, Marker.PPT, Marker.TLM, Marker.PLM, Marker.PLT)
 _OUTDATED += (Marker.CAP, Marker.PRF, Marker.CPF)  # type: ignore[assignment]
@@ -28,7 +28,7 @@ _TLM_STYLE = 0x60  # An entry has a 16-bit tile number and a 32-bit length.
 
 
 @ib.function
-def write_opening(sink: Sink, template: Source, outline: Outline, is_ht: bool) -> None:
+def write_opening(sink: Sink, template: ByteReader, outline: Outline, is_ht: bool) -> None:
     """SOC and SIZ, and for HTJ2K also CAP (T.814 A.3)."""
     start = sink.position
     sink.append(template.data[outline.codestream.start : outline.main.start])
@@ -45,7 +45,7 @@ def write_opening(sink: Sink, template: Source, outline: Outline, is_ht: bool) -
 
 @ib.function
 def copy_header(
-    sink: Sink, template: Source, header: Header, components: int, is_ht: bool, layers: int
+    sink: Sink, template: ByteReader, header: Header, components: int, is_ht: bool, layers: int
 ) -> None:
     """Without what only describes the template's own packets."""
     at = header.start

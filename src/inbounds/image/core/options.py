@@ -9,16 +9,20 @@ from inbounds.image.core.photometric import is_ycbcr
 from inbounds.image.core.record import Record
 
 AUTO_REDUCE = -1
+MAX_REDUCE = 33
+"""No image can be halved this often, so a greater `reduce` is clamped to it and gives the same error."""
+ALL_LAYERS = 65535
+"""No file has more quality layers than this."""
 
 
-class Colour(enum.IntEnum):
+class ColorOverride(enum.IntEnum):
     AS_DECLARED = 0
     RGB = 1
     YCBCR = 2
 
 
 @ib.struct
-class Request(Record):
+class DecodeOptions(Record):
     only_describe: bool
     planar: bool
     """A plane per component, as coded."""
@@ -29,7 +33,7 @@ class Request(Record):
     least_width: int
     """With `AUTO_REDUCE`, the size that a reduction must leave."""
     layers: int
-    colour: int
+    color: int
     max_bytes: int
     max_tiles: int
     max_code_blocks: int
@@ -53,11 +57,11 @@ class Request(Record):
 
     def wants_rgb(self, evidence: int) -> bool:
         """Whether the first three channels of a file with this `Evidence` are to be converted from YCbCr."""
-        if self.colour == Colour.AS_DECLARED:
+        if self.color == ColorOverride.AS_DECLARED:
             return is_ycbcr(evidence, self.label) and not self.planar
-        return self.colour == Colour.YCBCR and not self.planar
+        return self.color == ColorOverride.YCBCR and not self.planar
 
 
-def as_record(request: Request, strip_size: tuple[int, int] = (0, 0)) -> ib.Array:
+def as_record(options: DecodeOptions, strip_size: tuple[int, int] = (0, 0)) -> ib.Array:
     """An array of one, which is quicker to pass to a kernel than the fields are."""
-    return np.array([(*tuple(vars(request).values())[:-2], *strip_size)], Request.dtype)
+    return np.array([(*tuple(vars(options).values())[:-2], *strip_size)], DecodeOptions.dtype)

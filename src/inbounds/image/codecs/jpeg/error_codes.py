@@ -1,0 +1,35 @@
+"""The reasons to refuse a JPEG file."""
+
+from inbounds.image.core.error_codes import ErrorCode
+
+
+class JpegError(ErrorCode):
+    CUT_SCAN = "truncated", "the file ends inside a scan"
+    CUT_SCANS = "truncated", "the file ends before its last scan"
+
+    FRAME = "damaged", "the frame header has an impossible size, precision or sampling factor"
+    DQT = "damaged", "a DQT marker has an impossible value or length"
+    DHT = "damaged", "a DHT marker has an impossible value or length"
+    SCAN = "damaged", "a scan header has an impossible value"
+    NO_TABLE = (
+        "damaged",
+        "a scan needs a table that is missing or invalid; tables that are kept apart go in `tables`",
+    )
+    PROGRESSION = "damaged", "a scan repeats or skips some bits of a coefficient"
+    RESTART_ROWS = "damaged", "a lossless scan restarts inside a row"
+    NO_IMAGE = "damaged", "the file has no scan; if it holds only tables, pass it as `tables`"
+    SCAN_MISSING = "damaged", "a component has no scan"
+    SHORT_SCAN = "damaged", "a scan or a restart interval ends before its last block"
+    RESTART = "damaged", "a restart marker is out of sequence"
+    HUFFMAN = "damaged", "a scan's Huffman-coded data is invalid"
+
+    ARITHMETIC = "unsupported", "JPEG with arithmetic coding"
+    HIERARCHICAL = "unsupported", "hierarchical JPEG"
+    JPEG_LS = "unsupported", "this is a JPEG-LS file"
+    DNL = "unsupported", "a JPEG image whose height follows its first scan, in a DNL marker"
+    COMPONENTS = "unsupported", "a JPEG image of more than four components"
+    SCANS = "unsupported", "too many scans to read: the limit is {code_blocks:,} code-blocks"
+    INTERVALS = "unsupported", "too many restart intervals: the limit is that of {code_blocks:,} code-blocks"
+    FRACTIONAL_SAMPLING = "unsupported", "sampling factors whose ratio is a fraction, which HTJ2K cannot hold"
+
+    TABLES = "request", "`tables` is not a sound JPEG stream"
