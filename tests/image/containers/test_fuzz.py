@@ -35,7 +35,7 @@ def check(seeds, folder):
 
 def test_every_kind_of_failure_is_found_and_blamed_on_its_seed():
     caps = running.Caps(seconds=0.2, patience=3)
-    reports = list(running.run("image.test_container_fuzz", range(20), jobs=2, caps=caps))
+    reports = list(running.run("image.containers.test_fuzz", range(20), jobs=2, caps=caps))
     found = {each.seed: each.signature for each in reports if isinstance(each, running.Finding)}
     assert found.pop(4).startswith("MemoryError in")
     assert found.pop(16).startswith("only with the next 3 cases, KeyError")
