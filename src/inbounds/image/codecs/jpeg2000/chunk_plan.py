@@ -129,7 +129,7 @@ class Plan:
             if decoder.job.options.to_rewrite
             else _workspace.take(host.size)
         )
-        self.tables = tables = Tables(*for_device, *host.of(memory), np.zeros(len(Found), np.int64))  # type: ignore[call-arg]
+        self.tables = tables = Tables(*for_device, *host.views(memory), np.zeros(len(Found), np.int64))  # type: ignore[call-arg]
 
         counters = self.starts + np.array([0] * Section.STRIPS + self.stage_starts[:-1])
         if decoder.job.files.sparse:
