@@ -17,7 +17,10 @@ WORKLOADS = {
     "mixed": "mixed sizes",
     "frames4k": "4K frames",
 }
-SIDES = {"ours Mpixel/s": ("inbounds", "#1f6feb", -0.2), "peer Mpixel/s": ("nvImageCodec", "#9aa4af", 0.2)}
+SIDES = {
+    "ours Mpixel/s": ("inbounds", "#1f6feb", -0.2),
+    "peer Mpixel/s": ("NVIDIA's fastest", "#9aa4af", 0.2),
+}
 
 
 def draw(results: Path, picture: Path) -> None:
@@ -27,9 +30,9 @@ def draw(results: Path, picture: Path) -> None:
     figure, panels = plt.subplots(1, len(FILES), figsize=(9, 2.3), sharey=True, layout="constrained")
     for panel, (job, title) in zip(panels, FILES.items(), strict=True):
         own = [rows[f"{job} {workload}"] for workload in WORKLOADS]
-        for column, (label, colour, shift) in SIDES.items():
+        for column, (label, color, shift) in SIDES.items():
             rates = [row[column] / 1000 for row in own]
-            bars = panel.barh(np.arange(len(own)) + shift, rates, 0.4, color=colour, label=label)
+            bars = panel.barh(np.arange(len(own)) + shift, rates, 0.4, color=color, label=label)
             if label == "inbounds":
                 panel.bar_label(bars, [f"{row['ratio']:.1f}×" for row in own], padding=2)
         panel.set(title=title, xlabel="Gpixel/s decoded", xmargin=0.18)

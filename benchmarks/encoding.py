@@ -24,7 +24,6 @@ class Job:
     """From the peer's module."""
     check: Callable[[bytes, bytes, Any], None]
     """Takes our file, the peer's, and the picture."""
-    targets: dict[str, float]
     options: dict[str, Any] = field(default_factory=dict)
 
 
@@ -63,31 +62,12 @@ def _as_faithful(ours: bytes, theirs: bytes, picture: Any) -> None:
 
 
 JOBS = {
-    "htj2k lossless": Job(
-        "htj2k",
-        "jpeg2k",
-        functools.partial(_lossless, is_ht=True),
-        _both_exact,
-        {"tiles512": 6, "frames4k": 3},
-    ),
-    "part1 lossless": Job(
-        "j2k",
-        "jpeg2k",
-        functools.partial(_lossless, is_ht=False),
-        _both_exact,
-        {"tiles512": 4, "frames4k": 1.5},
-    ),
-    "jpeg": Job(
-        "jpeg",
-        "jpeg",
-        _baseline,
-        _as_faithful,
-        {"tiles512": 4, "frames4k": 2},
-        {"quality": 90, "subsampling": "420"},
-    ),
+    "htj2k lossless": Job("htj2k", "jpeg2k", functools.partial(_lossless, is_ht=True), _both_exact),
+    "part1 lossless": Job("j2k", "jpeg2k", functools.partial(_lossless, is_ht=False), _both_exact),
+    "jpeg": Job("jpeg", "jpeg", _baseline, _as_faithful, {"quality": 90, "subsampling": "420"}),
 }
+WORKLOADS = ("tiles512", "frames4k")
 TRANSCODED = ("part1 lossless", "part1 lossy", "jpeg")
-TRANSCODE_TARGET = 5
 _CHECKED_PIXELS = 1 << 22
 
 
@@ -151,24 +131,25 @@ def race(name: str, workload: str) -> dict[str, Any]:
     size = sum(map(len, files)) / sum(len(bytes(other)) for other in theirs)
     seconds, setting = time_peer(name, workload)
     row = figures(workload, files, median_seconds(encode, runs=7), seconds)
-    return {**row, "target": job.targets[workload], "size/peer's": size, "peer threads, streams": setting}
+    return {**row, "size/peer's": size, "peer threads, streams": setting}
 
 
 def race_transcoding(name: str, workload: str) -> dict[str, Any]:
-    """The peer cannot transcode, so it decodes and then encodes losslessly."""
+    """The peer cannot transcode, so it decodes, through its faster interface, and then encodes losslessly."""
     sources, some = images.encoded(images.JOBS[name], workload), sample(workload)
     transcode = functools.partial(image.transcode_batch, sources, "htj2k", "cuda")
     files = transcode()
     for file, source in zip(files[some], sources[some], strict=True):
         assert np.array_equal(image.decode(file), image.decode(source)), "the pixels changed"
-    theirs = images.time_peer(images.JOBS[name], sources)[0] + time_peer("htj2k lossless", workload)[0]
+    decoding, _ = min(images.time_peers(images.JOBS[name], workload).values())
+    theirs = decoding + time_peer("htj2k lossless", workload)[0]
     row = figures(workload, files, median_seconds(transcode, runs=7), theirs)
-    return {**row, "target": TRANSCODE_TARGET, "size/source's": sum(map(len, files)) / sum(map(len, sources))}
+    return {**row, "size/source's": sum(map(len, files)) / sum(map(len, sources))}
 
 
 def main() -> None:
     options = command_line(__doc__).parse_args()
-    rows = [("encode", race, name, workload) for name, job in JOBS.items() for workload in job.targets]
+    rows = [("encode", race, name, workload) for name in JOBS for workload in WORKLOADS]
     rows += [("transcode", race_transcoding, name, "tiles512") for name in TRANSCODED]
     report(
         [

@@ -1,4 +1,7 @@
-"""Races the decoder against nvImageCodec, from host bytes to device pixels."""
+"""Races the decoder against the faster of NVIDIA's two interfaces, from host bytes to device pixels.
+
+They are nvImageCodec, and nvJPEG2000 or nvJPEG called from native threads.
+"""
 
 import functools
 import hashlib
@@ -13,6 +16,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 from measure import command_line, is_wanted, median_seconds, report
+from native_peer import NativePeer
 from pictures import COUNTS, Picture, pictures
 
 import inbounds as ib
@@ -24,7 +28,7 @@ class Job:
     encode: Callable[[Picture], bytes]
     tolerance: int
     """How far our pixels and the peer's may differ. At 0, both must equal the original."""
-    targets: dict[str, float]
+    workloads: tuple[str, ...] = ("tiles256", "tiles512", "mixed", "frames4k")
     is_jpeg: bool = False
     """Then ours must equal libjpeg-turbo's, and `tolerance` is for the mean: the peer upsamples otherwise."""
 
@@ -48,30 +52,18 @@ _htj2k = functools.partial(_encoder, imagecodecs.htj2k_encode)
 _part1 = functools.partial(_encoder, imagecodecs.jpeg2k_encode, codecformat="j2k")
 
 JOBS = {
-    "htj2k lossless": Job(
-        _htj2k(reversible=True), 0, {"tiles256": 10, "tiles512": 5, "mixed": 4, "grey16": 6, "frames4k": 2.5}
-    ),
-    "htj2k lossy": Job(
-        _htj2k(reversible=False, level=0.024), 1, {"tiles256": 10, "tiles512": 6, "mixed": 5, "frames4k": 2}
-    ),
-    "part1 lossless": Job(
-        _part1(reversible=True), 0, {"tiles256": 10, "tiles512": 4, "mixed": 4, "grey16": 6, "frames4k": 1.3}
-    ),
-    "part1 lossy": Job(
-        _part1(reversible=False, level=41), 1, {"tiles256": 10, "tiles512": 6, "mixed": 6, "frames4k": 1.3}
-    ),
+    "htj2k lossless": Job(_htj2k(reversible=True), 0, tuple(COUNTS)),
+    "htj2k lossy": Job(_htj2k(reversible=False, level=0.024), 1),
+    "part1 lossless": Job(_part1(reversible=True), 0, tuple(COUNTS)),
+    "part1 lossy": Job(_part1(reversible=False, level=41), 1),
     "jpeg": Job(
         functools.partial(imagecodecs.jpeg8_encode, level=90, subsampling="420", optimize=False),
         1,
-        {"tiles256": 8, "tiles512": 2, "mixed": 2, "frames4k": 1.5},
         is_jpeg=True,
     ),
 }
 TENSOR = {"dtype": "float16", "size": 224, "scale": 1 / 255, "mean": 0.45, "std": 0.225}
-TENSOR_TARGET = 0.85
-"""Of the rate of our own plain decoding."""
-ALONE_TARGET = 0.8
-# The peer's CPU threads and CUDA streams. It is timed at the best of them.
+# nvImageCodec's CPU threads and CUDA streams. It is timed at the best of them.
 PEER_SETTINGS = ((4, 4), (8, 8), (15, 4), (15, 15))
 _SHORT, _SLOW = 128, 0.5  # pictures, and seconds
 
@@ -113,17 +105,20 @@ def peer(job: Job, threads: int, streams: int) -> Callable[[list[bytes]], Any]:
     return functools.partial(_decoder(threads, streams).decode, params=parameters)
 
 
-def compare(job: Job, workload: str, files: list[bytes]) -> None:
-    def check(original: Picture, file: bytes, ours: Picture, theirs: Picture) -> None:
-        errors = np.abs(ours.astype(np.int16) - theirs.reshape(ours.shape))
-        assert (errors.mean() if job.is_jpeg else errors.max()) <= job.tolerance, "the decoders disagree"
+def compare(job: Job, workload: str, files: list[bytes], native_outputs: list[Any]) -> None:
+    def check(original: Picture, file: bytes, ours: Picture, theirs: Picture, native: Picture) -> None:
+        # Called directly, nvJPEG repeats chroma samples instead of interpolating them.
+        for pixels, tolerance in (theirs, job.tolerance), (native, 3 if job.is_jpeg else job.tolerance):
+            errors = np.abs(ours.astype(np.int16) - pixels.reshape(ours.shape))
+            assert (errors.mean() if job.is_jpeg else errors.max()) <= tolerance, "the decoders disagree"
         assert not job.is_jpeg or np.array_equal(ours, imagecodecs.jpeg8_decode(file)), "libjpeg disagrees"
         assert job.tolerance or np.array_equal(ours, original), "the pixels are not the original's"
 
     ours = (pixels.numpy() for pixels in image.decode_batch(files, device="cuda"))
     theirs = (np.array(pixels.cpu()) for pixels in peer(job, 4, 4)(files))
+    native = (pixels.numpy() for pixels in native_outputs)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(check, pictures(workload), files, ours, theirs))
+        list(pool.map(check, pictures(workload), files, ours, theirs, native))
 
 
 def best_setting(
@@ -147,32 +142,47 @@ def best_setting(
     return median_seconds(functools.partial(peers[best], batch), 1 if is_slow else 3, warm_up=0), best
 
 
-def time_peer(job: Job, files: list[bytes]) -> tuple[float, tuple[int, int]]:
-    return best_setting(functools.partial(peer, job), files)
+def time_peers(job: Job, workload: str) -> dict[str, tuple[float, tuple[int, int]]]:
+    """The seconds and the best setting of each of NVIDIA's interfaces, whose pixels must agree with ours."""
+    files = encoded(job, workload)
+    native = NativePeer(files, pictures(workload), job.is_jpeg)
+    times = {"nvImageCodec": best_setting(functools.partial(peer, job), files), "native": native.best()}
+    compare(job, workload, files, native.outputs)
+    return times
 
 
 def race(job: Job, workload: str) -> dict[str, Any]:
     files, pixels = encoded(job, workload), sum(p.shape[0] * p.shape[1] for p in pictures(workload))
-    compare(job, workload, files)
-    ours = median_seconds(lambda: image.decode_batch(files, device="cuda"), runs=11, warm_up=2)
-    theirs, setting = time_peer(job, files)
+    peers = time_peers(job, workload)
+    ours = median_seconds(lambda: image.decode_batch(files, device="cuda"), runs=11, warm_up=3)
+    fastest, setting = min(peers.values())
     return {
         "bits/pixel": 8 * sum(map(len, files)) / pixels,
         "ours ms": 1e3 * ours,
+        **{f"{name} ms": 1e3 * seconds for name, (seconds, _) in peers.items()},
         "ours Mpixel/s": pixels / ours / 1e6,
-        "peer Mpixel/s": pixels / theirs / 1e6,
-        "peer threads, streams": setting,
-        "ratio": theirs / ours,
-        "target": job.targets[workload],
+        "peer Mpixel/s": pixels / fastest / 1e6,
+        "peer's setting": setting,
+        "ratio": fastest / ours,
     }
 
 
-def alone(job: Job) -> dict[str, Any]:
-    """One 512 x 512 picture. The ratio is the peer's time over ours here too."""
-    file = bytes(job.encode(pictures("tiles512")[0]))
-    ours = median_seconds(lambda: image.decode(file, "cuda"), runs=51, warm_up=5)
-    theirs = median_seconds(functools.partial(peer(job, 1, 1), [file]), runs=51, warm_up=5)
-    return {"ours ms": 1e3 * ours, "peer ms": 1e3 * theirs, "ratio": theirs / ours, "target": ALONE_TARGET}
+def few(job: Job, count: int) -> dict[str, Any]:
+    """Times a call with one or a few 512 x 512 pictures. The ratio is the faster peer's time over ours."""
+    originals = pictures("tiles512")[:count]
+    files = [bytes(job.encode(picture)) for picture in originals]
+    decode, given = (image.decode, files[0]) if count == 1 else (image.decode_batch, files)
+    ours = median_seconds(lambda: decode(given, "cuda"), runs=51, warm_up=5)
+    native, threads = NativePeer(files, originals, job.is_jpeg), {1, count}
+    settings = [(each, other) for each in threads for other in ((2, 3) if job.is_jpeg else (count,))]
+    peers = {
+        "nvImageCodec": min(
+            median_seconds(functools.partial(peer(job, n, n), files), 21, 5) for n in threads
+        ),
+        "native": min(native.seconds(setting, count, 21) for setting in settings),
+    }
+    times = {f"{name} ms": 1e3 * seconds for name, seconds in peers.items()}
+    return {"ours ms": 1e3 * ours, **times, "ratio": min(peers.values()) / ours}
 
 
 def tensor_against_plain(job: Job, workload: str) -> dict[str, Any]:
@@ -190,7 +200,6 @@ def tensor_against_plain(job: Job, workload: str) -> dict[str, Any]:
         "ours Mpixel/s": pixels / ours / 1e6,
         "unfused ms": 1e3 * apart,
         "ratio": plain / ours,
-        "target": TENSOR_TARGET,
     }
 
 
@@ -199,8 +208,8 @@ def main() -> None:
     rows = [
         {"row": f"{name} {workload}", **race(job, workload)}
         for name, job in JOBS.items()
-        for workload in COUNTS
-        if workload in job.targets and is_wanted(f"{name} {workload}", options)
+        for workload in job.workloads
+        if is_wanted(f"{name} {workload}", options)
     ]
     rows += [
         {"row": f"tensor {name} mixed", **tensor_against_plain(JOBS[name], "mixed")}
@@ -208,9 +217,10 @@ def main() -> None:
         if is_wanted(f"tensor {name} mixed", options)
     ]
     rows += [
-        {"row": f"alone {name}", **alone(JOBS[name])}
+        {"row": f"{label} {name}", **few(JOBS[name], count)}
+        for label, count in (("alone", 1), ("four", 4))
         for name in ("htj2k lossless", "part1 lossless", "jpeg")
-        if is_wanted(f"alone {name}", options)
+        if is_wanted(f"{label} {name}", options)
     ]
     report(rows, options.json)
 

@@ -15,13 +15,13 @@ _LIBRARY_SHARES = 3
 
 def make_files(workload: str) -> None:
     for job in images.JOBS.values():
-        if workload in job.targets:
+        if workload in job.workloads:
             images.encoded(job, workload)
 
 
 def compile_decoder(name: str, device: str) -> None:
     job = images.JOBS[name]
-    for workload in {"tiles512", "grey16"} & job.targets.keys():
+    for workload in {"tiles512", "grey16"} & set(job.workloads):
         files = [bytes(job.encode(make_picture(workload, 0)))]
         image.decode_batch(files, device)
         if workload == "tiles512":
