@@ -18,7 +18,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import inbounds as ib
 from inbounds import image
-from inbounds.runtime import specialisation
+from inbounds.runtime.compile import specialisation
 
 JOBS = ("htj2k lossless", "htj2k lossy")
 SIDES = ("checked", "stripped")

@@ -117,7 +117,7 @@ class Assembler:
 
 @pytest.fixture(scope="session")
 def assembler(tmp_path_factory):
-    from inbounds.runtime.specialisation import observers
+    from inbounds.runtime.compile.specialisation import observers
 
     assembler = Assembler(tmp_path_factory.mktemp("ptx"))
     if ib.cuda_available():

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 import inbounds as ib
-from inbounds.runtime.cuda import driver
+from inbounds.runtime.backends.cuda import driver
 
 
 def _gpu(name, capability, multiprocessors, threads, block_kib, multiprocessor_kib):

@@ -17,8 +17,8 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import inbounds as ib
-from inbounds.runtime.execution import CpuCall
-from inbounds.runtime.partitions import Partition
+from inbounds.runtime.launch.execution import CpuCall
+from inbounds.runtime.launch.partitions import Partition
 
 GUARD_SIZE = 256
 GUARD_BYTE = 0x5A

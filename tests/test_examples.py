@@ -7,7 +7,7 @@ import pytest
 from harness import skip_without_extras
 
 import inbounds as ib
-from inbounds.runtime import specialisation
+from inbounds.runtime.compile import specialisation
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))

@@ -42,7 +42,21 @@ from inbounds.language.memory import (
 from inbounds.language.struct import struct
 from inbounds.language.table import table
 from inbounds.language.tile import matmul, tiles
-from inbounds.runtime.arrays import (
+from inbounds.runtime.backends.cpu.interrupts import cancel_on
+from inbounds.runtime.device.ops import Op, join, value
+from inbounds.runtime.device.registry import (
+    DeviceFeatures,
+    DeviceInfo,
+    cuda_available,
+    device,
+    device_info,
+    devices,
+)
+from inbounds.runtime.device.streams import Event, Stream, synchronize
+from inbounds.runtime.graphs.graph import Graph, graph
+from inbounds.runtime.launch.kernel import Kernel, kernel
+from inbounds.runtime.launch.partitions import partition
+from inbounds.runtime.memory.arrays import (
     ArrayInfo,
     MemoryUsage,
     array_info,
@@ -52,19 +66,12 @@ from inbounds.runtime.arrays import (
     release_memory,
     zeros,
 )
-from inbounds.runtime.blanks import Blanks
-from inbounds.runtime.device_array import DeviceArray
-from inbounds.runtime.devices import DeviceFeatures, DeviceInfo, cuda_available, device, device_info, devices
-from inbounds.runtime.graph import Graph, graph
-from inbounds.runtime.interrupts import cancel_on
-from inbounds.runtime.kernel import Kernel, kernel
-from inbounds.runtime.ops import Op, join, value
-from inbounds.runtime.overlap import Overlap, find_overlaps
-from inbounds.runtime.packing import pack
-from inbounds.runtime.partitions import partition
-from inbounds.runtime.streams import Event, Stream, synchronize
-from inbounds.runtime.transfer import public_copy as copy
-from inbounds.runtime.transfer import to_device
+from inbounds.runtime.memory.bytes_output import Blanks
+from inbounds.runtime.memory.copies import public_copy as copy
+from inbounds.runtime.memory.copies import to_device
+from inbounds.runtime.memory.device_array import DeviceArray
+from inbounds.runtime.memory.overlap import Overlap, find_overlaps
+from inbounds.runtime.memory.packing import pack
 from inbounds.runtime.tuning.trials import Trial
 from inbounds.runtime.tuning.tuner import Tuned, autotune
 from inbounds.support.errors import (

@@ -21,8 +21,9 @@ from inbounds.checks.options import KernelOptions
 from inbounds.image.codecs.jpeg.encoder import file_output
 from inbounds.image.codecs.jpeg2000.encoder import block_tasks
 from inbounds.kernels import hardware
-from inbounds.runtime import execution, specialisation
-from inbounds.runtime.kernel import Kernel
+from inbounds.runtime.compile import specialisation
+from inbounds.runtime.launch import execution
+from inbounds.runtime.launch.kernel import Kernel
 
 _DRAWS = 6  # of a random program's arguments, until its `ib.require` takes some
 _HOPPER = dataclasses.replace(

@@ -15,8 +15,10 @@ from inbounds.codegen.cuda import kernel as cuda
 from inbounds.codegen.interpreter import InvalidProgramError, block, errors, launch, thread
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import COMPARISONS, Opcode
-from inbounds.runtime import execution, passes, specialisation, workers
-from inbounds.runtime.launch import Launch, _is_aliased
+from inbounds.runtime.backends.cpu import workers
+from inbounds.runtime.compile import passes, specialisation
+from inbounds.runtime.launch import execution
+from inbounds.runtime.launch.kernel import Launch, _is_aliased
 
 
 class Exhausted(Exception):

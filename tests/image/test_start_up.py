@@ -11,7 +11,7 @@ import inbounds as ib
 from inbounds import image
 from inbounds.image.codecs.jpeg2000 import launch_config, precompile
 from inbounds.image.core import background
-from inbounds.runtime.launch import Launch
+from inbounds.runtime.launch.kernel import Launch
 
 HOST_KERNELS = "survey", "plan"
 

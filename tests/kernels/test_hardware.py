@@ -10,7 +10,7 @@ from gpus import GPUS, HOPPER, TURING, shared_bytes
 import inbounds as ib
 from inbounds import kernels
 from inbounds.kernels import hardware
-from inbounds.runtime.launch import Launch, TiledLaunch
+from inbounds.runtime.launch.kernel import Launch, TiledLaunch
 
 pytestmark = pytest.mark.parametrize("form", ["cpu-tiles"], indirect=True)
 

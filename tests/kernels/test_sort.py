@@ -4,8 +4,8 @@ import pytest
 import inbounds as ib
 from inbounds import kernels
 from inbounds.kernels import onesweep
-from inbounds.runtime import passes
-from inbounds.runtime.launch import Launch
+from inbounds.runtime.compile import passes
+from inbounds.runtime.launch.kernel import Launch
 
 
 @pytest.fixture(autouse=True)

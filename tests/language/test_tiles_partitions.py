@@ -9,7 +9,7 @@ from harness import assert_same, out_of_bounds
 
 import inbounds as ib
 from inbounds.frontend.specs import ArraySpec
-from inbounds.runtime.partitions import fit_to_tiles, misfits
+from inbounds.runtime.launch.partitions import fit_to_tiles, misfits
 
 
 @ib.kernel

@@ -9,7 +9,7 @@ import pytest
 from harness import BACKENDS, assert_same, out_of_bounds, watched
 
 import inbounds as ib
-from inbounds.runtime.specialisation import Specialisation
+from inbounds.runtime.compile.specialisation import Specialisation
 
 GPUS = {"cuda": None, "cuda-as-ampere": 80, "cuda-as-turing": 75}
 ON_GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in GPUS]

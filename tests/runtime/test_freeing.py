@@ -15,7 +15,7 @@ from harness import BACKENDS, run_script
 import inbounds as ib
 from inbounds.codegen import llvm
 from inbounds.codegen.cpu import linker, native
-from inbounds.runtime import specialisation
+from inbounds.runtime.compile import specialisation
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import pytest
 from harness import DELAY, copy_late, cuda_torch, out_of_bounds, run_script
 
 import inbounds as ib
-from inbounds.runtime.replay import Replay
+from inbounds.runtime.graphs.replay import Replay
 
 
 @pytest.fixture(

@@ -17,7 +17,7 @@ from float_modes import current_mode, every_mode, in_mode
 from harness import BACKENDS, run_script
 
 import inbounds as ib
-from inbounds.runtime import interrupts
+from inbounds.runtime.backends.cpu import interrupts
 
 PATIENCE = BACKENDS["cpu"].patience
 
@@ -95,7 +95,7 @@ def test_ctrl_c_stops_every_kind_of_endless_launch(tmp_path):
         import math, os, signal, threading, time
         import numpy as np
         import inbounds as ib
-        from inbounds.runtime import interrupts
+        from inbounds.runtime.backends.cpu import interrupts
 
         @ib.kernel
         def empty_loop(a, n):

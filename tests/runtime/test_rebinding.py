@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import inbounds as ib
-from inbounds.runtime import specialisation
-from inbounds.runtime.launch import Launch
+from inbounds.runtime.compile import specialisation
+from inbounds.runtime.launch.kernel import Launch
 
 STRUCT = "@ib.struct\nclass S:\n    x: ib.i32 = 0\n    "
 OBJECT = "class C:\n    "

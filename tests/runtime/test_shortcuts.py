@@ -12,9 +12,10 @@ import pytest
 from harness import DELAY, copy_late, cuda_torch, fill_late, out_of_bounds
 
 import inbounds as ib
-from inbounds.runtime import dlpack, shortcuts
-from inbounds.runtime.launch import Launch
-from inbounds.runtime.workers import NativeKernel
+from inbounds.runtime.backends.cpu.workers import NativeKernel
+from inbounds.runtime.launch import fast_path
+from inbounds.runtime.launch.kernel import Launch
+from inbounds.runtime.memory import dlpack
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def general(monkeypatch):
         submit(self, values, origin)
 
     monkeypatch.setattr(Launch, "_submit", counting)
-    shortcuts._forget()  # Earlier tests' misses would make a shared kernel slower to learn.
+    fast_path._forget()  # Earlier tests' misses would make a shared kernel slower to learn.
     return taken
 
 

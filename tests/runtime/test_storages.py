@@ -66,7 +66,7 @@ def assert_refused(bad, good, cause):
 @pytest.mark.parametrize("reader", ["native", "attributes"])
 def test_a_tensor_whose_storage_was_shrunk(torch, device, start, step, nbytes, cause, reader, monkeypatch):
     if reader == "attributes":
-        monkeypatch.setattr("inbounds.runtime.dlpack.exchange_reader", lambda _: None)
+        monkeypatch.setattr("inbounds.runtime.memory.dlpack.exchange_reader", lambda _: None)
     bad, good = (torch.zeros(16, device=device)[start::step][:8] for _ in range(2))
     bad.untyped_storage().resize_(nbytes)
     good.untyped_storage().resize_(4 * (start + 7 * step + 1))

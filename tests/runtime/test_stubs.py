@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from inbounds.codegen.fast_path import cuda_launch
-from inbounds.runtime import stubs
+from inbounds.runtime.backends.cuda import native_launch
 
 CONTEXT, HANDLE = 0x1234_5678_9ABC, 0x2345_6789_ABCD
 WORD = ctypes.c_uint64
@@ -36,8 +36,8 @@ class Driver:
         return ctypes.cast(self.functions.get(name, self.functions[None]), ctypes.c_void_p).value
 
     def launcher(self, formats):
-        plan = stubs.plan_for(self, "cuLaunchKernelEx", HANDLE, despite_capture=False)
-        return stubs.launch([*plan, 4, 5, 6, 7], formats)
+        plan = native_launch.plan_for(self, "cuLaunchKernelEx", HANDLE, despite_capture=False)
+        return native_launch.launch([*plan, 4, 5, 6, 7], formats)
 
 
 def test_a_launch_fills_in_the_drivers_own_struct():
@@ -82,5 +82,5 @@ def test_a_captured_stream_gets_no_launch():
 def test_a_replay_runs_in_its_context_and_gives_the_status(current):
     seen = []
     driver = Driver(lambda *args: seen.append((*args, driver.stack[-1])) or 700, 2, current)
-    assert stubs.replay(driver, HANDLE)(2**40) == 700
+    assert native_launch.replay(driver, HANDLE)(2**40) == 700
     assert (seen, driver.stack) == ([(HANDLE, 2**40, CONTEXT)], [current])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import inbounds as ib
-from inbounds.runtime import transfer
+from inbounds.runtime.memory import copies
 from inbounds.runtime.tuning import trials
 
 
@@ -120,8 +120,8 @@ def test_what_another_library_does_leaves_no_trace(device):
 def test_memory_that_a_resized_tensor_has_left_is_not_touched(device, is_argument, monkeypatch):
     torch = pytest.importorskip("torch")
     out, a = (torch.ones(9, dtype=torch.int32, device=device) for _ in range(2))
-    left, copy, after = out.data_ptr(), transfer.copy, []
-    monkeypatch.setattr(transfer, "copy", lambda *pair: after.extend(b.address for b in pair) or copy(*pair))
+    left, copy, after = out.data_ptr(), copies.copy, []
+    monkeypatch.setattr(copies, "copy", lambda *pair: after.extend(b.address for b in pair) or copy(*pair))
 
     @ib.autotune(run=(1, 2))
     def work(a, unused, run):

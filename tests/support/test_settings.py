@@ -12,7 +12,7 @@ from harness import DELAY, fill_late, out_of_bounds, run_script
 
 import inbounds as ib
 from inbounds.ir import tidy
-from inbounds.runtime.arguments import Arguments
+from inbounds.runtime.launch.arguments import Arguments
 from inbounds.support.settings import Settings
 
 ROOT = Path(__file__).parents[2]

@@ -6,8 +6,8 @@ from typing import Any
 import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
 from inbounds.kernels.hardware import blocks_in_wave
-from inbounds.kernels.shares import load, parts_for, share
-from inbounds.kernels.vectors import require_capacity, vector
+from inbounds.kernels.validation import require_capacity, vector
+from inbounds.kernels.work_split import load, parts_for, share
 from inbounds.kernels.workspace import clear
 
 THREADS, AT_ONCE, WAVES = 256, 16, 2

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.kernels.digits import RADIX, digit_of
 from inbounds.kernels.hardware import blocks_in_wave, limits
 from inbounds.kernels.lookback import INCLUSIVE, OWN, count_before, publish_count
 from inbounds.kernels.prefix import add_up, block_scan
-from inbounds.kernels.shares import load, spaced, take_tile
+from inbounds.kernels.radix_keys import RADIX, digit_of
+from inbounds.kernels.work_split import load, spaced, take_tile
 from inbounds.kernels.workspace import Workspace, clear
 
 TEAM = 16

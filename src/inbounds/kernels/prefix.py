@@ -1,7 +1,7 @@
 """Prefix sums within a thread and within a block, for use in kernels."""
 
 import inbounds as ib
-from inbounds.kernels.shares import share
+from inbounds.kernels.work_split import share
 
 
 @ib.function

@@ -9,8 +9,8 @@ from inbounds.kernels.aliasing import unshared
 from inbounds.kernels.lookback import sum_before
 from inbounds.kernels.precision import sum_type
 from inbounds.kernels.prefix import add_up, block_scan, scan_run
-from inbounds.kernels.shares import load, parts_for, share, spaced, take_tile
-from inbounds.kernels.vectors import vector
+from inbounds.kernels.validation import vector
+from inbounds.kernels.work_split import load, parts_for, share, spaced, take_tile
 from inbounds.kernels.workspace import Workspace, clear
 
 THREADS = 256

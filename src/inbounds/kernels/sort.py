@@ -6,9 +6,9 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.kernels.aliasing import unshared
+from inbounds.kernels.counting_sort import sort_by_parts
 from inbounds.kernels.onesweep import sort_by_tiles
-from inbounds.kernels.order import sort_by_parts
-from inbounds.kernels.vectors import require_capacity, vector
+from inbounds.kernels.validation import require_capacity, vector
 from inbounds.kernels.workspace import Workspace
 
 

@@ -22,7 +22,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 def surrounding_names() -> dict[str, Any]:
     """The locals of the function that is applying a decorator, which string annotations may name."""
     frame: Any = sys._getframe(1)
-    while frame.f_globals.get("__name__", "").startswith(("inbounds.language.", "inbounds.runtime.kernel")):
+    while frame.f_globals.get("__name__", "").startswith(
+        ("inbounds.language.", "inbounds.runtime.launch.kernel")
+    ):
         frame = frame.f_back
     if frame.f_locals is frame.f_globals:
         return {}

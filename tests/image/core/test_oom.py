@@ -17,7 +17,7 @@ from inbounds import image
 from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
 from inbounds.image.codecs.jpeg2000 import launch_config
 from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
-from inbounds.runtime.cuda import memory
+from inbounds.runtime.backends.cuda import memory
 
 PICTURES = [picture(seed, (128, 160, 3)) for seed in range(24)]
 ENCODERS = htj2k, part1, imagecodecs.jpeg8_encode

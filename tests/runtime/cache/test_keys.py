@@ -12,10 +12,10 @@ from harness import frames, out_of_bounds, run_script
 
 import inbounds as ib
 from inbounds.codegen.cpu import native
-from inbounds.runtime import specialisation
+from inbounds.runtime.backends.cuda import driver, modules
 from inbounds.runtime.cache import store
 from inbounds.runtime.cache.bindings import Bindings
-from inbounds.runtime.cuda import driver, modules
+from inbounds.runtime.compile import specialisation
 
 STRUCT = "@ib.struct\nclass S:\n    x: "
 # What comes before the kernel, with a `?` that is 1 and then 2, and an expression that comes to the same.

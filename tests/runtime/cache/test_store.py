@@ -142,7 +142,7 @@ def test_a_process_that_finds_its_kernel_does_not_load_the_compiler(tmp_path, co
     assert compiles(0)
     script = FILL + "\n    run(0)\n    import sys\n    print(*sys.modules)"
     loaded = set(run_script(tmp_path, script).stdout.split())
-    assert "inbounds.runtime.kernel" in loaded
+    assert "inbounds.runtime.launch.kernel" in loaded
     parts = "frontend.context", "checks.prover", "codegen.lowering", "codegen.interpreter"
     assert not loaded & {f"inbounds.{part}" for part in parts}
 

@@ -10,7 +10,7 @@ import pytest
 import inbounds as ib
 
 EVERYTHING = """
-    from inbounds.runtime.cuda import driver
+    from inbounds.runtime.backends.cuda import driver
 
     @ib.kernel
     def roomy(a):
@@ -86,7 +86,7 @@ def test_every_function_that_the_package_names_works_on_cuda_12_0(on_mock):
 
 def test_a_function_that_the_driver_lacks_is_named(on_mock):
     script = """
-        from inbounds.runtime.cuda import driver
+        from inbounds.runtime.backends.cuda import driver
 
         print(raised(ib.DeviceUnavailableError, driver.gpu(0).call, "cuFuncGetName", 1))
     """

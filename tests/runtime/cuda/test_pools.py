@@ -3,7 +3,7 @@
 import pytest
 
 WITHOUT_POOLS = """
-    from inbounds.runtime.cuda import driver, memory, pools
+    from inbounds.runtime.backends.cuda import driver, memory, pools
 
     real = driver.Gpu.attribute
     if not cuda:

@@ -3,8 +3,8 @@
 import pytest
 
 DEFINITIONS = """
-    from inbounds.runtime import unloading
-    from inbounds.runtime.cuda import driver, modules
+    from inbounds.runtime.backends.cuda import unloading
+    from inbounds.runtime.backends.cuda import driver, modules
 
     unloading._BATCH, loaded, unloaded, call = 4, [], [], driver.Gpu.call
 
@@ -101,8 +101,8 @@ def test_a_module_stays_while_another_librarys_graph_can_replay_it(on_mock):
 
 def test_nothing_is_unloaded_while_one_of_torchs_streams_is_captured(on_mock):
     script = """
-        from inbounds.runtime import streams
-        from inbounds.runtime.cuda import queue
+        from inbounds.runtime.device import streams
+        from inbounds.runtime.backends.cuda import queue
 
         gpu, a, stream = driver.gpu(0), ib.zeros(1, np.int32, "cuda"), cuda.new_stream()
         streams.torch_queues[gpu][stream] = queue.queue_for(gpu, stream)

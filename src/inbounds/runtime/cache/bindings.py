@@ -17,7 +17,7 @@ from inbounds.language import environment
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of
 from inbounds.language.table import Table
-from inbounds.runtime import stubs
+from inbounds.runtime.backends.cuda import native_launch
 from inbounds.runtime.cache.fingerprint import Fingerprints, members_of
 from inbounds.support.lazy import lazy
 
@@ -48,7 +48,7 @@ class Bindings:
             BindingPlan(how, id(owner), id(key), 0 if value is ABSENT else id(value))
             for how, owner, key, value in lookups
         ]
-        return stubs.guard("bindings_hold", [(id(are_alike), id(True)), *plans], [are_alike, lookups])
+        return native_launch.guard("bindings_hold", [(id(are_alike), id(True)), *plans], [are_alike, lookups])
 
     def _add(self, how: Lookup, owner: Any, key: Any, value: Any) -> None:
         self.lookups.setdefault((how, id(owner), key), (how, owner, key, value))

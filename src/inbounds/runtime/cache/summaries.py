@@ -14,8 +14,8 @@ from inbounds.ir import nodes as ir
 from inbounds.ir.types import Pointer, f64, u64
 from inbounds.language.function import Function
 from inbounds.runtime.cache import store
-from inbounds.runtime.cache.places import Places
-from inbounds.runtime.cache.reads import Reads
+from inbounds.runtime.cache.dependencies import Reads
+from inbounds.runtime.cache.locations import Places
 
 if TYPE_CHECKING:
     from inbounds.checks.plan import CheckPlan

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.runtime import arrays, ragged, transfer
-from inbounds.runtime import strides as layout
-from inbounds.runtime.buffers import Buffer, describe
+from inbounds.runtime.device import strides as layout
+from inbounds.runtime.memory import arrays, copies, ragged
+from inbounds.runtime.memory.buffers import Buffer, describe
 
 
 class Backup:
@@ -29,7 +29,7 @@ class Backup:
     def restore(self) -> None:
         for buffer, saved in self._saved:
             if not _is_resized(buffer):
-                transfer.copy(_as_bytes(buffer), saved)
+                copies.copy(_as_bytes(buffer), saved)
         _refuse_resized(buffer for buffer, _ in self._saved)
 
     def __enter__(self) -> Backup:
@@ -71,5 +71,5 @@ def _copy_of(original: Buffer) -> Buffer:
     memory = describe(arrays.empty(original.nbytes, np.uint8, original.device.name))
     strides = layout.dense(original.shape, original.dtype.itemsize)
     copy = dataclasses.replace(memory, shape=original.shape, strides=strides, dtype=original.dtype)
-    transfer.copy(copy, original)
+    copies.copy(copy, original)
     return copy

@@ -15,15 +15,15 @@ import numpy as np
 
 from inbounds.codegen.cpu import native
 from inbounds.language.function import Function
-from inbounds.runtime.arguments import ALWAYS_CONSTANT
-from inbounds.runtime.buffers import Buffer, describe
 from inbounds.runtime.cache import store
 from inbounds.runtime.cache.fingerprint import Fingerprints
-from inbounds.runtime.device_array import DeviceArray
-from inbounds.runtime.devices import Device, name_of
-from inbounds.runtime.kernel import Kernel
-from inbounds.runtime.partitions import Partition
-from inbounds.runtime.ragged import Pack
+from inbounds.runtime.device.registry import Device, name_of
+from inbounds.runtime.launch.arguments import ALWAYS_CONSTANT
+from inbounds.runtime.launch.kernel import Kernel
+from inbounds.runtime.launch.partitions import Partition
+from inbounds.runtime.memory.buffers import Buffer, describe
+from inbounds.runtime.memory.device_array import DeviceArray
+from inbounds.runtime.memory.ragged import Pack
 from inbounds.support.settings import settings
 
 Reader = Callable[[Any], Hashable]

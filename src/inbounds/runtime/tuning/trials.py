@@ -13,14 +13,15 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from inbounds.runtime import arrays, scope, streams
-from inbounds.runtime.buffers import Buffer
-from inbounds.runtime.cuda.driver import Gpu
-from inbounds.runtime.cuda.timing import Stamp
-from inbounds.runtime.devices import Device
-from inbounds.runtime.ops import Op
-from inbounds.runtime.ordering import Ordering
-from inbounds.runtime.replay import Replay
+from inbounds.runtime.backends.cuda.driver import Gpu
+from inbounds.runtime.backends.cuda.timing import Stamp
+from inbounds.runtime.device import scope, streams
+from inbounds.runtime.device.ops import Op
+from inbounds.runtime.device.ordering import Ordering
+from inbounds.runtime.device.registry import Device
+from inbounds.runtime.graphs.replay import Replay
+from inbounds.runtime.memory import arrays
+from inbounds.runtime.memory.buffers import Buffer
 from inbounds.runtime.tuning.backup import Backup
 from inbounds.runtime.tuning.keys import buffers_in
 from inbounds.support.errors import CaptureError, CompileError, DeviceError, Error, Fault, LaunchError

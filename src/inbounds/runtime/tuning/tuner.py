@@ -12,7 +12,7 @@ from typing import Any
 
 from inbounds.language.pickling import Picklable
 from inbounds.runtime.cache import store
-from inbounds.runtime.kernel import Kernel
+from inbounds.runtime.launch.kernel import Kernel
 from inbounds.runtime.tuning import keys, trials
 from inbounds.runtime.tuning.trials import Choice, Trial
 from inbounds.support.settings import settings

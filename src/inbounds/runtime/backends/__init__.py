@@ -1,0 +1,1 @@
+"""The back ends: the only code that calls a driver."""

@@ -1,0 +1,1 @@
+"""The CPU back end: native kernels on a pool of worker threads."""

@@ -1,0 +1,117 @@
+"""Reporting the GPU faults that nobody collects, as when a program waits only through torch.
+
+A thread polls the fault records, which are in host memory. It never calls the driver, so it cannot spoil a
+capture. It is never woken either: that would cost each launch, and another library replays its graphs unseen.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import math
+import os
+import sys
+import threading
+import time
+import weakref
+from typing import TYPE_CHECKING
+
+from inbounds.codegen import exit_handler
+from inbounds.runtime.backends.cuda import driver
+from inbounds.runtime.cache import native_code
+from inbounds.support.errors import Error
+
+if TYPE_CHECKING:
+    from inbounds.runtime.backends.cuda.queue import Queue
+
+_GRACE_SECONDS, _POLL_SECONDS = 1.0, 0.25
+
+_lock = threading.RLock()
+_watched: weakref.WeakSet[Queue] = weakref.WeakSet()
+_thread: threading.Thread | None = None
+_stopping = threading.Event()
+
+
+def watch(queue: Queue) -> None:
+    global _thread
+    with _lock:
+        _watched.add(queue)
+        if not _thread:
+            _thread = threading.Thread(target=_poll, name="inbounds-fault-watchdog", daemon=True)
+            with contextlib.suppress(RuntimeError):  # an exiting interpreter starts no threads
+                _thread.start()
+            _finish_before_os_exit()
+
+
+def _suspects() -> list[Queue]:
+    with _lock:
+        return [queue for queue in _watched if queue.may_fault]
+
+
+def _poll() -> None:
+    while not _stopping.wait(_POLL_SECONDS):
+        _report_overdue(_GRACE_SECONDS)
+
+
+def _report_overdue(grace: float) -> None:
+    for queue in _suspects():
+        # Whoever holds the lock is waiting or launching on the stream, and so is about to collect the fault.
+        if queue.has_fault and queue.lock.acquire(blocking=False):
+            try:
+                queue.note_fault()
+                overdue = queue.fault if time.monotonic() - queue.unreported_since >= grace else None
+                if overdue:
+                    queue.unreported_since = math.inf
+            finally:
+                queue.lock.release()
+            if overdue:
+                _print(overdue)
+
+
+def _print(error: Error) -> None:
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr may be None, broken or closed
+        sys.stderr.write(f"A GPU fault has not been collected:\ninbounds.{type(error).__name__}: {error}\n")
+        sys.stderr.flush()
+
+
+def _finish() -> list[Queue]:
+    """Waits for the work in flight, prints the faults that are left, and gives their queues."""
+    if not (_thread and driver.in_use()):  # a forked child has none of its parent's work
+        return []
+    _stopping.set()
+    if _thread.is_alive():
+        _thread.join()
+    for gpu in {queue.gpu for queue in _suspects()}:
+        try:
+            gpu.call("cuCtxSynchronize")
+        except Error as error:
+            _print(error)
+    _report_overdue(0)
+    return [queue for queue in _suspects() if queue.has_fault]
+
+
+@atexit.register
+def _fail_at_exit() -> None:
+    """Python does not tell its exit handlers the status, and they may yet collect a fault. C's come later."""
+    for queue in _finish():
+        (handler,) = native_code.load(exit_handler.source(), "fail_if_set")
+        ctypes.CDLL(None).on_exit(ctypes.c_void_p(handler), ctypes.c_void_p(queue.fault_flag_address))
+
+
+def _finish_before_os_exit() -> None:
+    """A forked `multiprocessing` child runs that package's finalisers, and then leaves through `os._exit`."""
+    if not (util := sys.modules.get("multiprocessing.util")):
+        return
+
+    def intercept() -> None:
+        if sys.modules["multiprocessing"].parent_process():
+            leave = os._exit
+            os._exit = lambda status: leave(1 if _finish() and not status & 0xFF else status)
+
+    def register(_: object = None) -> None:
+        util.Finalize(None, intercept, exitpriority=0)
+
+    register()
+    # A fork server's child imports the main module, which may launch, before it clears its finalisers.
+    util.register_after_fork(watch, register)

@@ -1,0 +1,1 @@
+"""Compiling a kernel for one signature and device, or loading it from the cache."""

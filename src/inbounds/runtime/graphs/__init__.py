@@ -1,0 +1,1 @@
+"""Recording launches and copies as a graph, and replaying them."""

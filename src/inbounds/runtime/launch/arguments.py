@@ -1,0 +1,255 @@
+"""Turning a launch's Python arguments into types, for the compiler, and words, for the kernel."""
+
+from __future__ import annotations
+
+import bisect
+import copy
+import dataclasses
+import enum
+import itertools
+import operator
+import types
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inbounds.frontend.specs import (
+    ConstantSpec,
+    GroupSpec,
+    PartitionSpec,
+    PythonFloatSpec,
+    RaggedSpec,
+    SmallIntSpec,
+    Spec,
+)
+from inbounds.ir.nodes import SMALL
+from inbounds.ir.types import Scalar, bf16, boolean, element_for, i64
+from inbounds.language.annotations import ArrayAnnotation, Const
+from inbounds.language.function import Function
+from inbounds.language.struct import scalar_named, struct_of
+from inbounds.language.table import Table
+from inbounds.runtime.device import scope
+from inbounds.runtime.device.registry import Device, name_of
+from inbounds.runtime.device.strides import address_of
+from inbounds.runtime.launch.partitions import Partition, fit_to_tiles, tile_width
+from inbounds.runtime.memory import ragged
+from inbounds.runtime.memory.buffers import Buffer, describe
+from inbounds.runtime.memory.bytes_output import Blanks
+from inbounds.runtime.memory.ragged import Items, Pack
+from inbounds.support.errors import LaunchError
+from inbounds.support.float_mode import in_standard
+
+ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table, enum.Enum)
+_PYTHON_FLOAT, _SMALL_INT = PythonFloatSpec(), SmallIntSpec()
+
+
+def detached(value: Any) -> Any:
+    """An argument that later changes to the caller's lists and structs do not reach. Arrays are shared."""
+    if isinstance(value, list):
+        return [*map(detached, value)]
+    if isinstance(value, tuple):
+        items = [*map(detached, value)]
+        return value if all(map(operator.is_, items, value)) else tuple.__new__(type(value), items)
+    if struct := struct_of(type(value)):
+        value = copy.copy(value)
+        for name in struct.fields:
+            setattr(value, name, detached(getattr(value, name)))
+    return value
+
+
+@dataclass(slots=True, eq=False)
+class Memory:
+    """An array or a ragged array among the arguments, and the position of its address among the words."""
+
+    name: str
+    position: int
+    contents: Buffer | Items
+    is_partitioned: bool = False
+    _edges: tuple[list[int], list[int]] | None = None
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.contents, Buffer)
+
+    @property
+    def buffers(self) -> Any:
+        return self.contents.buffers if isinstance(self.contents, Items) else (self.contents,)
+
+    def why_unwritable(self) -> str | None:
+        if isinstance(self.contents, Items):
+            return self.contents.unwritable and f"its {self.contents.unwritable}"
+        problem = ragged.why_unwritable(self.contents)
+        return problem and f"it {problem}"
+
+    def spans(self) -> Any:
+        return self.contents.spans if isinstance(self.contents, Items) else np.array([self.contents.span])
+
+    def edges(self) -> tuple[list[int], list[int]]:
+        """Where its spans start, and where they end, each in order. Empty ones are left out."""
+        if self._edges is None and isinstance(self.contents, Buffer):
+            low, high = self.contents.span
+            self._edges = ([low], [high]) if low < high else ([], [])
+        elif self._edges is None:
+            spans = self.spans()
+            starts, ends = np.sort(spans[spans[:, 0] < spans[:, 1]].T).tolist()
+            self._edges = starts, ends
+        return self._edges
+
+    def overlaps(self, other: Memory) -> bool:
+        """Whether any bytes between the lowest and the highest of two arrays are the same."""
+        ours, theirs = self.edges(), other.edges()
+        few, (starts, ends) = (ours, theirs) if len(ours[0]) < len(theirs[0]) else (theirs, ours)
+        # Paired in order, the edges cover the same bytes. A span overlaps those that start before its end,
+        # less those that end by its start.
+        for low, high in zip(*few, strict=True):
+            if bisect.bisect_left(starts, high) > bisect.bisect_right(ends, low):
+                return True
+        return False
+
+
+class Arguments:
+    """A snapshot of one launch's arguments."""
+
+    @in_standard
+    def __init__(
+        self, function: Function, values: dict[str, Any], stand_ins: dict[str, Any] | None = None
+    ) -> None:
+        """`stand_ins` replace arrays, by their names, such as `pair[0]`."""
+        self.kernel, self.stand_ins = function.python.__name__, stand_ins or {}
+        self.words: list[Any] = []
+        self.memories: list[Memory] = []
+        self.tile_width = tile_width(values.values())
+        declared = function.annotations
+        self.specs = tuple([self.add(name, value, declared.get(name)) for name, value in values.items()])
+
+    def refuse(self, name: str, problem: object) -> LaunchError:
+        return LaunchError(f"argument `{name}` of `{self.kernel}`: {problem}")
+
+    def verify_writable(self, output: Memory) -> None:
+        if problem := output.why_unwritable():
+            raise self.refuse(output.name, f"the kernel writes to it, but {problem}; pass a writable copy")
+
+    def verify_partitions(self) -> None:
+        for ours, other in itertools.permutations(self.memories, 2):
+            if ours.is_partitioned and ours.overlaps(other):
+                problem = f"it is partitioned, but `{other.name}` overlaps it, so blocks could race"
+                raise self.refuse(
+                    ours.name, f"{problem}; pass a copy, or read the piece itself with `load()`"
+                )
+
+    def add(self, name: str, value: Any, annotation: Any) -> Spec:
+        if annotation is Const:
+            return ConstantSpec(self.constant_key(name, value), value)
+        if isinstance(value, (int, float, np.generic)):
+            return self.number(name, value, annotation)
+        if isinstance(value, ALWAYS_CONSTANT):
+            return ConstantSpec(self.constant_key(name, value), value)
+        if isinstance(value, tuple):
+            return GroupSpec(
+                type(value), tuple(self.add(f"{name}[{n}]", item, None) for n, item in enumerate(value))
+            )
+        if struct := struct_of(type(value)):
+            fields = struct.fields.items()
+            return GroupSpec(
+                struct, tuple(self.add(f"{name}.{key}", getattr(value, key), kind) for key, kind in fields)
+            )
+        try:
+            if isinstance(value, Partition):
+                array: Any = self.memory(name, self.stand_ins.get(name, value.array), annotation)
+                self.memories[-1].is_partitioned = True
+                return PartitionSpec(array, value.tile_shape)
+            return self.memory(name, self.stand_ins.get(name, value), annotation)
+        except (TypeError, LaunchError) as error:
+            raise self.refuse(name, error) from None
+
+    def memory(self, name: str, value: Any, annotation: Any) -> Spec:
+        if isinstance(value, (list, Pack)):
+            if isinstance(value, Blanks):
+                scope.refuse_in_graph("use `ib.Blanks`", "a replay could change finished `bytes`")
+            items = value._items if isinstance(value, Pack) else ragged.snapshot(value)
+            self.memories.append(Memory(name, len(self.words), items))
+            self.words += (
+                items.uploaded.address if items.uploaded else address_of(items.rows),
+                len(items.rows),
+            )
+            if len(items.rows) or not isinstance(annotation, ArrayAnnotation):
+                return RaggedSpec(items.spec)
+            # An empty list is of whatever type the kernel wants.
+            element, ndim = annotation.element or items.spec.element, annotation.ndim or items.spec.ndim
+            return RaggedSpec(dataclasses.replace(items.spec, element=element, ndim=ndim))
+        buffer = describe(value)
+        spec = ragged.spec_of(buffer)
+        self.memories.append(Memory(name, len(self.words), buffer))
+        self.words += (buffer.address, *buffer.shape, *buffer.strides)
+        if self.tile_width and isinstance(spec.element, Scalar):
+            layout = buffer.address, buffer.shape, buffer.strides, spec.element.itemsize
+            axis, width = fit_to_tiles(*layout, self.tile_width)
+            return dataclasses.replace(spec, aligned_axis=axis, width=width)
+        return spec
+
+    def number(self, name: str, value: Any, annotation: Any) -> Spec:
+        own: Any = boolean if isinstance(value, bool) else i64 if isinstance(value, int) else None
+        if isinstance(value, np.generic):
+            try:
+                own = element_for(value.dtype)
+            except TypeError as error:
+                raise self.refuse(name, error) from None
+            if not isinstance(own, Scalar):
+                raise self.refuse(name, "a record cannot be passed alone; pass a struct, or an array of one")
+            value = (
+                float((np.frombuffer(b"\0\0" + value.tobytes(), np.float32))[0])
+                if own is bf16
+                else value.item()
+            )
+        wanted = None if annotation is float else scalar_named(annotation)
+        if annotation is float and not (own and own.is_float):
+            own = None
+        elif wanted and (wanted.is_float or not isinstance(value, float)):
+            own = wanted
+        if own and not own.is_float and not own.holds(value):
+            raise self.refuse(name, f"{value} does not fit in {own}")
+        try:
+            self.words.append(own.convert(value) if own else float(value))
+        except OverflowError:
+            raise self.refuse(name, "it is too large for a float") from None
+        if own is i64 and abs(value) <= SMALL:
+            return _SMALL_INT
+        spec: Spec = own or _PYTHON_FLOAT
+        return spec
+
+    def constant_key(self, name: str, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, tuple | list):
+            return type(value), *(self.constant_key(name, item) for item in value)
+        if isinstance(value, float | np.generic):
+            return type(value), np.asarray(value).tobytes()
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return type(value), *(
+                self.constant_key(name, getattr(value, f.name)) for f in dataclasses.fields(value)
+            )
+        if isinstance(value, np.dtype):
+            return value, value.metadata and value.metadata.get("struct")
+        if not isinstance(value, Hashable) or hasattr(value, "__dlpack__"):
+            raise self.refuse(
+                name, f"a `{type(value).__name__}` cannot be an `ib.Const`; for an array, use `ib.table`"
+            )
+        return type(value), value
+
+    def placed(self) -> list[Memory]:
+        """All but the empty lists, which are on any device."""
+        return [m for m in self.memories if isinstance(m.contents, Buffer) or len(m.contents.rows)]
+
+    def device(self) -> Device:
+        """The one device that all the arrays are on."""
+        placed = self.placed()
+        for memory in placed[1:]:
+            if memory.contents.device is not placed[0].contents.device:
+                first, second = (
+                    f"`{m.name}` is on {name_of(m.contents.device)}" for m in (placed[0], memory)
+                )
+                raise LaunchError(
+                    f"the arrays of `{self.kernel}` must be on one device, but {first} and {second}; "
+                    "move one with `ib.to_device`, or a list with `ib.pack`"
+                )
+        return placed[0].contents.device if placed else scope.default_device()

@@ -1,0 +1,345 @@
+"""Kernels, and the ways to launch them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import math
+import operator
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TypeVar, overload
+
+from inbounds.checks.options import CompileOptions, KernelOptions
+from inbounds.checks.report import Report
+from inbounds.frontend.specs import MAX_FORALL_THREADS, MAX_RANK, Spec
+from inbounds.ir import nodes as ir
+from inbounds.language.function import Function, surrounding_names
+from inbounds.language.pickling import Picklable
+from inbounds.runtime.compile.specialisation import Analysed, Changed, Specialisation, Variant, analysing
+from inbounds.runtime.device import scope
+from inbounds.runtime.device.ops import Op
+from inbounds.runtime.device.strides import as_shape
+from inbounds.runtime.launch import execution, fast_path, host_fallback
+from inbounds.runtime.launch.arguments import Arguments, detached
+from inbounds.runtime.launch.execution import Call, CpuCall, GpuCall, Origin
+from inbounds.runtime.launch.partitions import blocks_for
+from inbounds.support.errors import LaunchError, SettingError
+from inbounds.support.settings import settings
+
+# CUDA's limits hold on every device, so that a launch which works on one works on all.
+_MAX_THREADS = 1024
+_MAX_BLOCK = (1024, 1024, 64)
+
+_MOST_LAUNCHES = 256  # that a kernel remembers, by their grid
+_MOST_VERSIONS = 8  # of one signature, which differ in what they read from the surrounding program
+
+T = TypeVar("T")
+_Signature = tuple[tuple[Spec, ...], ir.Geometry, CompileOptions]
+
+
+class Kernel(Picklable):
+    """A function compiled for the CPU or a GPU. Launch it with `[blocks, threads]` or `.forall(shape)`."""
+
+    def __init__(self, function: Function, request: KernelOptions) -> None:
+        functools.update_wrapper(self, function.python)
+        self._function, self._request = function, request
+        parameters = function.signature.parameters.values()
+        self._names = tuple(parameter.name for parameter in parameters)
+        positional = all(
+            parameter.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for parameter in parameters
+        )
+        self._count = len(self._names) if positional else -1  # of arguments that need no binding
+        self._options: tuple[int, CompileOptions | None] = (
+            0,
+            None,
+        )  # as they were after so many changes of settings
+        self._launches: dict[Any, Launch] = {}
+        self._tables: dict[Any, tuple[ir.Geometry, fast_path.Table]] = {}
+        self._analysed: dict[_Signature, tuple[Analysed, ...]] = {}  # the newest version first
+
+    def __getitem__(self, configuration: Any) -> Launch:
+        if not isinstance(configuration, tuple) or len(configuration) != 2:
+            raise LaunchError(
+                f"write `{self._name}[blocks, threads](...)`, each an integer or a tuple of up to 3"
+            )
+        plain = type(configuration[0]) is int and type(configuration[1]) is int
+        if plain and (launch := self._launches.get(configuration)):
+            return launch
+        blocks = _extents("blocks", configuration[0], 0, ir.MAX_GRID)
+        threads = _extents("threads", configuration[1], 1, _MAX_BLOCK)
+        if math.prod(threads) > _MAX_THREADS:
+            raise LaunchError(f"a block has at most {_MAX_THREADS} threads, not {math.prod(threads)}")
+        small = max(map(operator.mul, blocks, threads)) <= ir.SMALL
+        return self._launch(configuration if plain else None, (ir.Grid, threads, small), blocks)
+
+    def forall(self, shape: Any) -> Launch:
+        """A launch of exactly one thread for each index of `shape`."""
+        if type(shape) is int and (launch := self._launches.get(shape)):
+            return launch
+        extents = _integers("the shape of `forall`", shape)
+        total = math.prod(extents)
+        if not 1 <= len(extents) <= MAX_RANK or min(extents) < 0 or total > MAX_FORALL_THREADS:
+            raise LaunchError(
+                f"the shape of `forall` needs 1 to {MAX_RANK} extents, none negative, "
+                f"and at most 2**{MAX_FORALL_THREADS.bit_length() - 1} indices, not {extents}"
+            )
+        return self._launch(
+            shape if type(shape) is int else None, (ir.Forall, len(extents), total <= ir.SMALL), extents
+        )
+
+    def tiled(self, threads: int = 128) -> TiledLaunch:
+        """A launch of one block for each tile of its `ib.partition` arguments."""
+        return TiledLaunch(self, threads)
+
+    def _launch(self, grid: Any, geometry: tuple[Any, ...], domain: tuple[int, ...]) -> Launch:
+        """`geometry` is a class and its arguments. The launch is remembered under `grid`, if there is one."""
+        if (known := self._tables.get(geometry)) is None:
+            known = self._tables.setdefault(geometry, (geometry[0](*geometry[1:]), fast_path.Table()))
+        launch = Launch(self, *known, domain)
+        if grid is not None:
+            if len(self._launches) >= _MOST_LAUNCHES:
+                self._launches.clear()
+            self._launches[grid] = launch
+        return launch
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        forms = f"`{self._name}.forall(shape)(...)` or `{self._name}[blocks, threads](...)`"
+        raise LaunchError(f"a kernel needs a grid: write {forms}")
+
+    @property
+    def _name(self) -> str:
+        return self._function.python.__name__
+
+    def _bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter."""
+        if len(args) == self._count and not keywords:
+            return args
+        try:
+            bound = self._function.signature.bind(*args, **keywords)
+        except TypeError as error:
+            raise LaunchError(
+                f"the arguments do not fit `{self._name}({', '.join(self._names)})`: {error}"
+            ) from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def _snapshot(self, values: tuple[Any, ...], stand_ins: dict[str, Any] | None = None) -> Arguments:
+        return Arguments(self._function, dict(zip(self._names, values, strict=True)), stand_ins)
+
+    def _arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
+        return self._snapshot(self._bind(args, keywords))
+
+    def _analyse(self, arguments: Arguments, geometry: ir.Geometry) -> Analysed:
+        """The version of the kernel for these arguments, and for today's globals."""
+        since, options = self._options
+        if options is None or since != fast_path.changes():
+            self._options = _, options = fast_path.changes(), self._request.resolve()
+        key = arguments.specs, geometry, options
+        for analysed in (versions := self._analysed.get(key, ())):
+            if analysed.reads.bindings.hold():
+                return analysed
+        with analysing:
+            settings.verify()
+            specs = dict(zip(self._names, arguments.specs, strict=True))
+            for analysed in self._analysed.get(key, ()):  # Another thread may have added one.
+                if (analysed not in versions and analysed.reads.bindings.hold()) or analysed.rebind(specs):
+                    return analysed
+            return self._remember(key, Analysed(self._function, specs, *key[1:]))
+
+    def _remember(self, key: _Signature, analysed: Analysed, replaced: Analysed | None = None) -> Analysed:
+        others = [each for each in self._analysed.get(key, ()) if each is not replaced]
+        self._analysed[key] = analysed, *others[: _MOST_VERSIONS - 1]
+        if replaced or len(others) >= _MOST_VERSIONS:  # Shortcuts would keep the dropped version alive.
+            for _, table in list(self._tables.values()):
+                table.clear()
+        return analysed
+
+    def _steadily(self, work: Callable[[], T]) -> T:
+        """Starts again with a fresh compile if a cached one turns out to be out of date."""
+        try:
+            return work()
+        except Changed as changed:
+            (old,) = changed.args
+        with analysing:
+            key = tuple(old.specs.values()), old.geometry, old.options
+            self._remember(key, Analysed(self._function, old.specs, *key[1:], afresh=True), replaced=old)
+        return work()
+
+    def _state(self) -> dict[str, Any]:
+        return {"request": self._request, **self._function._state()}
+
+    def _restore(self, python: Any, **state: Any) -> None:
+        function = Function.__new__(Function)
+        function._restore(python, **state)
+        Kernel.__init__(self, function, state["request"])
+
+    def __repr__(self) -> str:
+        return f"<ib.kernel {self._function.python.__qualname__}>"
+
+
+def origin_of(frame: FrameType) -> Origin:
+    return frame.f_code, frame.f_lasti
+
+
+class Launch:
+    """A kernel with its grid. Call it with the arguments to run it."""
+
+    __slots__ = ("_count", "_domain", "_geometry", "_kernel", "_shortcuts", "_table")
+
+    def __init__(
+        self, kernel: Kernel, geometry: ir.Geometry, table: fast_path.Table, domain: tuple[int, ...]
+    ) -> None:
+        self._kernel, self._geometry, self._domain, self._table = kernel, geometry, domain, table
+        self._count, self._shortcuts = kernel._count, () if 0 in domain else table.functions
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> None:
+        if keywords or len(args) != self._count:
+            args = self._kernel._bind(args, keywords)
+        for shortcut in self._shortcuts:
+            if shortcut(args, self._domain):
+                return
+        self._submit(args, origin_of(sys._getframe(1)))
+
+    def op(self, /, *args: Any, **keywords: Any) -> Op[None]:
+        """This launch as a lazy operation. The arguments are examined each time that it runs."""
+        values, origin = self._kernel._bind(args, keywords), origin_of(sys._getframe(1))
+        return Op(lambda: self._submit(values, origin))
+
+    def ptx(self, /, *args: Any, capability: int = 90, **keywords: Any) -> str:
+        """The PTX for these arguments, which may be host arrays. It needs no GPU."""
+        arguments = self._kernel._arguments(args, keywords)
+        return self._kernel._steadily(lambda: self._choose(arguments)[0].ptx(capability))
+
+    def explain(self, /, *args: Any, **keywords: Any) -> Report:
+        """What becomes of each check with these arguments, and why. Nothing runs."""
+        arguments = self._kernel._arguments(args, keywords)
+
+        def report() -> Report:
+            analysed = self._kernel._analyse(arguments, self._geometry)
+            return analysed.plan.report(analysed.failed_tests(arguments.words, self._domain))
+
+        return self._kernel._steadily(report)
+
+    def _submit(self, values: tuple[Any, ...], origin: Origin) -> None:
+        if scope.recording():  # an update of one argument reads the others again
+            values = detached(values)
+        since, arguments = fast_path.changes(), self._kernel._snapshot(values)
+        if settings.host_fallback and (gpu := host_fallback.target(arguments)):
+            copies = host_fallback.Copies(arguments, gpu)
+            call, _ = self._prepare(self._kernel._snapshot(values, copies.values), values, origin)
+            outputs = copies.outputs(call.code.analysed.written)
+            execution.submit(call)
+            return copies.bring_back(outputs)
+        call, failed = self._prepare(arguments, values, origin)
+        if not call.is_empty:
+            self._table.learn(call, failed, since)
+        execution.submit(call)
+
+    def _prepare(
+        self, arguments: Arguments, values: tuple[Any, ...], origin: Origin
+    ) -> tuple[Call, frozenset[int]]:
+        def prepare() -> tuple[Call, frozenset[int]]:
+            code, failed = self._choose(arguments)
+            return (GpuCall if code.gpu else CpuCall)(self, code, arguments, values, origin), failed
+
+        return self._kernel._steadily(prepare)
+
+    def _choose(self, arguments: Arguments) -> tuple[Specialisation, frozenset[int]]:
+        """The code for some arguments, and the launch tests that they fail."""
+        device = arguments.device()
+        analysed = self._kernel._analyse(arguments, self._geometry)
+        if any(memory.is_partitioned for memory in arguments.memories):
+            arguments.verify_partitions()
+        aliased = _is_aliased(arguments, analysed)
+        failed = analysed.failed_tests(arguments.words, self._domain)
+        if 0 in self._domain:  # It runs nothing, so it should not use up one of the kernel's variants.
+            failed = frozenset()
+        variant = Variant(device, aliased, settings.reverse_threads and not device, failed)
+        return analysed.specialisation(variant), failed
+
+
+class TiledLaunch:
+    """A kernel with its block size. Its grid is that of its partitioned arguments."""
+
+    def __init__(self, kernel: Kernel, threads: Any) -> None:
+        self._kernel, self._threads = kernel, threads
+
+    def _for(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Launch:
+        return self._kernel[blocks_for(self._kernel._name, (*args, *keywords.values())), self._threads]
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> None:
+        launch, args = self._for(args, keywords), self._kernel._bind(args, keywords)
+        for shortcut in launch._shortcuts:  # Here, because a shortcut looks two frames up for its caller.
+            if shortcut(args, launch._domain):
+                return
+        launch._submit(args, origin_of(sys._getframe(1)))
+
+    def op(self, /, *args: Any, **keywords: Any) -> Op[None]:
+        values, origin = self._kernel._bind(args, keywords), origin_of(sys._getframe(1))
+        return Op(lambda: self._for(values, {})._submit(values, origin))
+
+    def ptx(self, /, *args: Any, capability: int = 90, **keywords: Any) -> str:
+        return self._for(args, keywords).ptx(*args, capability=capability, **keywords)
+
+    def explain(self, /, *args: Any, **keywords: Any) -> Report:
+        return self._for(args, keywords).explain(*args, **keywords)
+
+
+def _is_aliased(arguments: Arguments, analysed: Analysed) -> bool:
+    """Verifies the written arguments, and says whether one overlaps an array that is only read."""
+    aliased = False
+    written = [memory for memory in arguments.memories if memory.position in analysed.written]
+    for output in written:
+        arguments.verify_writable(output)
+    for memory in arguments.memories:
+        relied_on = memory.position in analysed.relied_on
+        if memory.position in analysed.written or not (relied_on or memory.is_array):
+            continue
+        for output in written:
+            if memory.overlaps(output):
+                aliased = True
+                if relied_on:
+                    problem = f"it decides which collectives are reached, but `{output.name}` overlaps it"
+                    raise arguments.refuse(memory.name, f"{problem} and is written; pass a copy")
+    return aliased
+
+
+def _integers(what: str, given: Any) -> tuple[int, ...]:
+    try:
+        return as_shape(given)
+    except TypeError:
+        raise LaunchError(f"{what} must be an integer or a tuple of integers, not {given!r}") from None
+
+
+def _extents(what: str, given: Any, least: int, limits: tuple[int, int, int]) -> Any:
+    extents = _integers(what, given)
+    if not 1 <= len(extents) <= 3 or min(extents) < least or any(map(operator.gt, extents, limits)):
+        raise LaunchError(f"{what} must have 1 to 3 axes, from {least} up to {limits}, not {given!r}")
+    return (*extents, 1, 1)[:3]
+
+
+@overload
+def kernel(python: Callable[..., None], /, **options: Any) -> Kernel: ...
+@overload
+def kernel(**options: Any) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(python: Callable[..., None] | None = None, /, **options: Any) -> Any:
+    """Makes a kernel of a function, as `@ib.kernel` or with options as `@ib.kernel(...)`.
+
+    `checks` is the policy: "release", "debug" or "in_place". `strict=True` refuses a kernel that would keep a
+    check on the device. `fast_math=True` lets the compiler fuse and reorder float arithmetic. `opt_level` is
+    LLVM's, from 0 to 3. `lineinfo=True` shows source lines in profilers. `debug=True` turns off every
+    optimiser, the driver's too. `sanitize=True` makes code for compute-sanitizer. `max_registers` limits
+    a GPU thread's registers, so that more threads run at once.
+    """
+    known = [field.name for field in dataclasses.fields(KernelOptions)]
+    if unknown := options.keys() - set(known):
+        raise SettingError(f"a kernel has no option `{min(unknown)}`; it has {', '.join(known)}")
+    request = KernelOptions(**options)
+
+    def decorate(python: Callable[..., None]) -> Kernel:
+        return Kernel(Function(python, surrounding_names()), request)
+
+    return decorate if python is None else decorate(python)

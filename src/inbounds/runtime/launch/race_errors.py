@@ -1,0 +1,47 @@
+"""Turning the interpreter's races, and uses of unwritten memory, into exceptions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from inbounds.codegen.interpreter import Race, UnwrittenUse
+from inbounds.codegen.interpreter.clocks import Actor
+from inbounds.ir import nodes as ir
+from inbounds.runtime.device.faults import position
+from inbounds.support.errors import Fault, RaceError, UnwrittenError
+
+
+def explain(geometry: ir.Geometry, domain: Sequence[int], after: str, hazard: Race | UnwrittenUse) -> Fault:
+    """`domain` is the grid in blocks, or the shape given to `forall`."""
+
+    def note(actor: Actor) -> str:
+        return f"{position(geometry, domain, *actor.position)}, cpu"
+
+    kind: type[RaceError | UnwrittenError]
+    if isinstance(hazard, Race):
+        kind, actor, where, other = RaceError, hazard.access.actor, hazard.access.where, hazard.earlier
+        message = f"data race in {hazard.memory}: this {hazard.access.kind.value}"
+        link = f"is not ordered with another thread's {other.kind.value}"
+        advice = _remedy(geometry, actor, other.actor)
+    else:
+        kind, actor, where, other = UnwrittenError, hazard.actor, hazard.where, hazard.read
+        message = f"a value from unwritten memory {hazard.effect}"
+        link = f"It comes from this read of {hazard.memory}"
+        advice = "Write the element first. If another thread does, put `ib.barrier()` before the read."
+    lines = [link, other.where.render(note(other.actor)), advice, after]
+    error = kind(message, where, note(actor), "\n".join(filter(None, lines)))
+    error.other_filename, error.other_lineno = other.where.filename, other.where.lineno
+    return error
+
+
+def _remedy(geometry: ir.Geometry, one: Actor, other: Actor) -> str:
+    if isinstance(geometry, ir.Forall):
+        return "Give each thread its own elements, make both accesses atomic, or use two launches."
+    if one.warp == other.warp:
+        return "They are lanes of one warp: put `ib.warp.sync()` or `ib.barrier()` between the accesses."
+    if one.block == other.block:
+        return "They are in one block: put `ib.barrier()` between the accesses."
+    return (
+        "They are in different blocks: use two launches, make both accesses atomic, or order them with "
+        "`ib.atomic_store` and `ib.atomic_load`."
+    )

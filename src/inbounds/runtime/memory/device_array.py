@@ -1,0 +1,255 @@
+"""Our own arrays on a GPU."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from inbounds.ir.types import Scalar, element_for, element_of
+from inbounds.runtime.backends.cuda import queue as queues
+from inbounds.runtime.backends.cuda.memory import Allocation
+from inbounds.runtime.backends.cuda.queue import Queue
+from inbounds.runtime.device import scope, streams
+from inbounds.runtime.device import strides as layout
+from inbounds.runtime.device.strides import Shape
+from inbounds.runtime.memory import dlpack
+
+_NAMES = (type, str, Scalar)
+
+
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """Anything that names a type which kernels support, as a NumPy dtype. As in a kernel, `float` is f32."""
+    if isinstance(dtype, np.dtype):
+        element = element_for(dtype)
+        return element.dtype if type(element) is Scalar else dtype
+    return _named(dtype) if isinstance(dtype, _NAMES) else _named.__wrapped__(dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _named(name: Any) -> np.dtype[Any]:
+    made: np.dtype[Any] = np.dtype(getattr(element_of(name), "dtype", name))
+    return made
+
+
+class DeviceArray:
+    """An n-d array in GPU memory. Make one with `ib.empty`, `ib.zeros` or `ib.to_device`."""
+
+    __slots__ = ("__weakref__", "_address", "_allocation", "_dtype", "_shape", "_strides")
+
+    def __init__(
+        self, allocation: Allocation, address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]
+    ) -> None:
+        self._allocation, self._address = allocation, address
+        self._shape, self._strides, self._dtype = shape, strides, dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def strides(self) -> Shape:
+        return self._strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self._dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._dtype.itemsize
+
+    @property
+    def device(self) -> str:
+        return self._allocation.gpu.name
+
+    @property
+    def T(self) -> DeviceArray:
+        return self.transpose()
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy on the host. It waits for the work that writes this array, and raises that work's fault."""
+        from inbounds.runtime.memory.copies import copy  # which launches kernels, and so comes after arrays
+
+        scope.refuse_in_graph("read an array back")
+        host = np.empty(self._shape, self._dtype)
+        copy(host, self)
+        return host
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("a 0-d array has no length")
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[DeviceArray]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __getitem__(self, key: Any) -> DeviceArray:
+        if type(key) is slice and key.step is None and self._shape:  # by far the most common
+            start, stop, _ = key.indices(self._shape[0])
+            address = self._address + start * self._strides[0] if start < stop else self._address
+            shape = (stop - start if start < stop else 0, *self._shape[1:])
+            return DeviceArray(self._allocation, address, shape, self._strides, self._dtype)
+        items = list(key) if isinstance(key, tuple) else [key]
+        spare = self.ndim - sum(item is not None and item is not Ellipsis for item in items)
+        if spare < 0:
+            raise IndexError(f"too many indices for an array of shape {self._shape}")
+        at = next((position for position, item in enumerate(items) if item is Ellipsis), len(items))
+        items[at : at + 1] = [slice(None)] * spare
+        address, axes, kept = self._address, zip(self._shape, self._strides, strict=True), []
+        for item in items:
+            extent, stride = (1, 0) if item is None else next(axes)
+            if item is None or isinstance(item, slice):
+                chosen = range(extent)[item or slice(None)]
+                address += chosen.start * stride if chosen else 0
+                kept.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
+            elif not -extent <= (index := _index(item)) < extent:
+                raise IndexError(f"index {index} is out of bounds for an array of shape {self._shape}")
+            else:
+                address += index % extent * stride
+        shape, strides = zip(*kept, strict=True) if kept else ((), ())
+        return DeviceArray(self._allocation, address, shape, strides, self._dtype)
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        """A view of a contiguous array in another shape."""
+        wanted = layout.reshaped(self.size, layout.as_shape(shape[0] if len(shape) == 1 else shape))
+        if not layout.is_dense(self._shape, self._strides, self.itemsize):
+            raise ValueError("only a contiguous array can be reshaped; `ib.copy` it into a new one first")
+        return DeviceArray(
+            self._allocation, self._address, wanted, layout.dense(wanted, self.itemsize), self._dtype
+        )
+
+    def view(self, dtype: Any) -> DeviceArray:
+        """The same bytes as another type."""
+        dtype, shape, strides = numpy_dtype(dtype), self._shape, self._strides
+        if dtype.itemsize != (itemsize := self._dtype.itemsize):
+            if not shape or (shape[-1] > 1 and strides[-1] != itemsize):
+                raise ValueError("the last axis must be contiguous to change the size of its elements")
+            length, rest = divmod(shape[-1] * itemsize, dtype.itemsize)
+            if rest:
+                raise ValueError(
+                    f"rows of {shape[-1] * self.itemsize} bytes are not a whole number of {dtype}"
+                )
+            shape, strides = (*shape[:-1], length), (*strides[:-1], dtype.itemsize)
+        return DeviceArray(self._allocation, self._address, shape, strides, dtype)
+
+    def transpose(self, *axes: Any) -> DeviceArray:
+        given = layout.as_shape(axes[0] if len(axes) == 1 else axes) or range(self.ndim)[::-1]
+        order = [axis + self.ndim * (axis < 0) for axis in given]
+        if sorted(order) != list(range(self.ndim)):
+            raise ValueError(f"{tuple(given)} is not an order of {self.ndim} axes")
+        shape, strides = (tuple(values[axis] for axis in order) for values in (self._shape, self._strides))
+        return DeviceArray(self._allocation, self._address, shape, strides, self._dtype)
+
+    def __array__(self, *_: object, **__: object) -> Any:
+        raise TypeError(f"this array is on {self.device}; call `.numpy()` to copy it to the host")
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"an array on {self.device} cannot be pickled or copied; use `.numpy()` or `ib.copy`")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._allocation.gpu.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> object:
+        own = self.__dlpack_device__()
+        device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        if device not in (own, (dlpack.CPU, 0)):
+            raise BufferError(
+                f"an array on {self.device} is exported only there or to the CPU, not to {device}"
+            )
+        if stream is not None and (device != own or operator.index(stream) < -1):
+            raise ValueError(f"{stream} is not a stream of DLPack device {device}")
+        if device == own:
+            array = self._copy_for(stream) if copy else self
+            array._lend_to(stream)
+            address, strides, owner = array._address, array._strides, cast(Any, array._allocation)
+        elif copy is False:
+            raise BufferError(f"an array on {self.device} cannot be exported to the CPU without a copy")
+        else:
+            owner = self.numpy()
+            address, strides = layout.address_of(owner), owner.strides
+        contents = dlpack.Contents(
+            address, self._shape, strides, self._dtype, False, bool(copy) or device != own
+        )
+        return dlpack.export(contents, device, owner, max_version)
+
+    def _copy_for(self, stream: int | None) -> DeviceArray:
+        """A contiguous copy, made on a consumer's stream if that is one that we can follow."""
+        from inbounds.runtime.memory import (
+            arrays,  # which are built on this class
+            copies,
+        )
+
+        scope.refuse_allocation()
+        queue = self._queue_of(stream) or streams.current_queue(self._allocation.gpu)
+        with scope.changed(streams=(queue,)):
+            copies.copy(made := arrays.on_queue(queue, self._shape, self._dtype), self)
+        return made
+
+    def _queue_of(self, stream: int | None) -> Queue | None:
+        gpu = self._allocation.gpu
+        current = (queue for queue in streams.library_queues(gpu) if queue.handle == stream)
+        return next(current, None) or queues.known_queue(gpu, stream or 0)
+
+    def _lend_to(self, stream: int | None) -> None:
+        """Orders a DLPack consumer's stream after the work on this array. -1 asks for no ordering."""
+        allocation = self._allocation
+        if consumer := self._queue_of(stream):
+            allocation.acquire(consumer, write=True)
+        else:  # the stream may be gone by the time that the array is, so it is not remembered
+            allocation.block.untracked = True
+            if stream != -1:
+                queues.Queue(allocation.gpu, stream or 0, None).wait_for(allocation.block.writer)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        # Some consumers ignore the interface's stream, so the data is made ready for any.
+        scope.refuse_in_graph("export an array through `__cuda_array_interface__`, which waits,")
+        allocation = self._allocation
+        allocation.block.writer.synchronize()
+        for consumer in (*streams.library_queues(allocation.gpu), queues.default_queue(allocation.gpu)):
+            allocation.acquire(consumer, write=False)
+        return {
+            "version": 3,
+            "data": (self._address if self.size else 0, False),
+            "shape": self._shape,
+            "strides": self._strides,
+            "typestr": self._dtype.str,
+            "descr": self._dtype.descr,
+            "stream": None,
+        }
+
+    def __repr__(self) -> str:
+        return f"<ib.DeviceArray of {element_of(self._dtype)}, shape {self._shape}, on {self.device}>"
+
+
+def _index(item: Any) -> int:
+    if isinstance(item, bool) or not isinstance(item, int | np.integer):
+        raise TypeError(f"a device array is indexed by integers and slices, not by {type(item).__name__}")
+    return operator.index(item)

@@ -1,0 +1,70 @@
+"""Finding the arrays that share memory, for functions that make several launches or work in place."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from inbounds.runtime.memory.buffers import Buffer, describe
+
+_MOST_WORK = 100_000  # The exact test is NP-complete, though slices and transposes take a few steps.
+
+
+class Overlap(NamedTuple):
+    """The names of two arrays that share memory, and whether each index has the same bytes in both."""
+
+    output: str
+    other: str
+    is_same_view: bool
+
+
+def find_overlaps(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> list[Overlap]:
+    """Lists each output that shares a byte with an input or with a later output. None counts as no array.
+
+    Arrays that only interleave, as two columns of a matrix do, share nothing. Strides that are too intricate
+    to settle count as an overlap.
+    """
+    arrays = [
+        (name, array, *_span(array))
+        for name, array in (*outputs.items(), *inputs.items())
+        if array is not None
+    ]
+    found = []
+    for position, (name, array, low, high) in enumerate(arrays):
+        if name not in outputs:
+            break
+        for other_name, other, other_low, other_high in arrays[position + 1 :]:
+            if low < other_high and other_low < high:
+                ours, theirs = describe(array), describe(other)
+                if _shares_bytes(ours, theirs):
+                    found.append(Overlap(name, other_name, _layout(ours) == _layout(theirs)))
+    return found
+
+
+def _span(array: Any) -> tuple[int, int]:
+    """Gives `describe(array).span`, several times as quickly for the usual tensor."""
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        try:
+            if array.is_contiguous():
+                return (address := array.data_ptr()), address + array.nbytes
+        except (AttributeError, RuntimeError):  # `describe` says why such a tensor cannot be used.
+            pass
+    return describe(array).span
+
+
+def _shares_bytes(one: Buffer, other: Buffer) -> bool:
+    """NumPy compares addresses and reads nothing, and CUDA gives all devices one address space."""
+    arrays = (dataclasses.replace(buffer, device=None).host_array() for buffer in (one, other))
+    try:
+        return np.shares_memory(*arrays, max_work=_MOST_WORK)  # type: ignore[misc, arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _layout(buffer: Buffer) -> tuple[Any, ...]:
+    steps = [stride for extent, stride in zip(buffer.shape, buffer.strides, strict=True) if extent > 1]
+    return buffer.address, buffer.shape, steps, buffer.dtype.itemsize
