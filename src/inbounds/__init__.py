@@ -95,7 +95,7 @@ from inbounds.support.settings import settings
 from inbounds.support.tracing import span
 
 if _typing.TYPE_CHECKING:
-    from inbounds import image, kernels
+    from inbounds import archive, image, kernels
 
 __version__ = "0.1.0"
 
@@ -152,6 +152,7 @@ __all__ = [
     "Trial",
     "Tuned",
     "UnwrittenError",
+    "archive",
     "array_info",
     "atomic_add",
     "atomic_and",
@@ -237,8 +238,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """The codec and the kernel library are loaded when first named."""
-    if name in ("image", "kernels"):
+    """Import the codecs, the archive or the kernel library when it is first named."""
+    if name in ("archive", "image", "kernels"):
         return _importlib.import_module(f"inbounds.{name}")
     raise AttributeError(f"module 'inbounds' has no attribute {name!r}")
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import inbounds as ib
-from inbounds.cli import batches
+from inbounds.fileio import batching
 
 
 def read(name):
@@ -222,7 +222,7 @@ def test_batches_are_bounded_by_decoded_size_and_written_as_they_finish(cli, mon
         return decode_batch(files, *args, **options)
 
     monkeypatch.setattr(ib.image, "decode_batch", spy)
-    monkeypatch.setattr(batches, "BATCH_BYTES", 25_000)
+    monkeypatch.setattr(batching, "BATCH_BYTES", 25_000)
     assert cli("decode", *names, "-o", "out", "-f", "npy").status == 0
     assert calls == [(2, 0), (1, 2), (1, 3), (1, 4)]
 

@@ -6,7 +6,9 @@ import typer
 
 import inbounds as ib
 from inbounds.cli import cache, decode, doctor, encode, info, transcode
-from inbounds.cli.messages import complain
+from inbounds.cli.messages import print_error
+from inbounds.fileio.errors import UsageError
+from inbounds.image.errors import printable
 
 app = typer.Typer(
     help="JPEG 2000, HTJ2K and JPEG on the GPU or the CPU, with kernels that cannot go out of bounds.",
@@ -44,6 +46,9 @@ def main(args: list[str] | None = None) -> None:
     try:
         ib.settings.verify()
         app(args, prog_name="inbounds")
+    except UsageError as error:
+        typer.echo(f"error: {printable(error)}", err=True)
+        raise SystemExit(2) from None
     except ib.Error as error:
-        complain(error)
+        print_error(error)
         raise SystemExit(1) from None

@@ -7,7 +7,7 @@ import typer
 
 import inbounds as ib
 from inbounds.cli.devices import DeviceOption, choose_device
-from inbounds.cli.messages import printable
+from inbounds.image.errors import printable
 from inbounds.runtime.cache import store
 
 app = typer.Typer(help="Show, empty or fill the cache of compiled kernels.", no_args_is_help=True)

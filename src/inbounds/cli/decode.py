@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
-from inbounds.cli.decoding import Part, decode_files
 from inbounds.cli.devices import DeviceOption, choose_device
-from inbounds.cli.formats import Format, format_of, write_picture
-from inbounds.cli.messages import refuse
-from inbounds.cli.outputs import check_targets, deliver_all, make_folder, names_a_folder
+from inbounds.cli.messages import print_results
+from inbounds.convert.decoding import Part, decode_files
+from inbounds.convert.results import write_outputs
+from inbounds.convert.writers import Format, format_of, write_picture
+from inbounds.fileio.errors import UsageError
+from inbounds.fileio.output_paths import check_targets, make_output_folder, names_folder
 
 
 def decode(
@@ -52,32 +54,34 @@ def decode(
     format, targets = _choose_targets(files, output, format)
     check_targets(files, targets)
     device = choose_device(device)
-    make_folder(targets[0].parent, files)
+    make_output_folder(targets[0].parent, files)
 
     write = functools.partial(write_picture, format=format, pixels_only=pixels_only)
-    deliver_all("decoded", device, files, targets, decode_files(files, device, part), write)
+    print_results("decoded", device, write_outputs(files, targets, decode_files(files, device, part), write))
 
 
 def _parse_region(text: str) -> tuple[int, ...]:
     edges = tuple(int(edge) if edge.strip().isdecimal() else -1 for edge in text.split(","))
     if len(edges) != 4 or not (0 <= edges[0] < edges[2] < 1 << 32 and 0 <= edges[1] < edges[3] < 1 << 32):
-        refuse(f"--region must be four numbers Y0,X0,Y1,X1 with Y0 < Y1 and X0 < X1, not {text}")
+        raise UsageError(f"--region must be four numbers Y0,X0,Y1,X1 with Y0 < Y1 and X0 < X1, not {text}")
     return edges
 
 
 def _choose_targets(files: list[Path], output: str, format: Format | None) -> tuple[Format, list[Path]]:
     """OUT means the same for one input as for many, since a wildcard may match either."""
     if not output:
-        refuse("the output's name is empty")
-    if names_a_folder(output) or (named := format_of(Path(output))) is None:
+        raise UsageError("the output's name is empty")
+    if names_folder(output) or (named := format_of(Path(output))) is None:
         if format is None:
-            refuse(
+            raise UsageError(
                 f"cannot tell which format to write to {output}: name a .png, .tif, .tiff or .npy file, "
                 "or give --format png, tiff or npy to fill a folder"
             )
         return format, [Path(output, f"{file.stem}.{format}") for file in files]
     if len(files) > 1:
-        refuse(f"{len(files)} images do not fit in the one file {output}; give a folder and --format {named}")
+        raise UsageError(
+            f"{len(files)} images do not fit in the one file {output}; give a folder and --format {named}"
+        )
     if format not in (None, named):
-        refuse(f"--format {format} does not match the name {output}")
+        raise UsageError(f"--format {format} does not match the name {output}")
     return named, [Path(output)]

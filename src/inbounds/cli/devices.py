@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import inbounds as ib
-from inbounds.cli.messages import refuse
+from inbounds.fileio.errors import UsageError
 
 DeviceOption = Annotated[
     str,
@@ -24,4 +24,4 @@ def choose_device(name: str) -> str:
     try:
         return ib.device(name)
     except ValueError:
-        refuse(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}")
+        raise UsageError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}") from None

@@ -12,14 +12,16 @@ import typer
 from numpy.typing import NDArray
 
 import inbounds as ib
-from inbounds.cli.batches import in_batches
-from inbounds.cli.depths import scaled
 from inbounds.cli.devices import DeviceOption, choose_device
-from inbounds.cli.messages import refuse
-from inbounds.cli.metadata import jpeg, jpeg2000
-from inbounds.cli.metadata.record import Metadata
-from inbounds.cli.outputs import check_targets, deliver_all, make_folder, names_a_folder
-from inbounds.cli.sources import Source, read_source
+from inbounds.cli.messages import print_results
+from inbounds.convert.bit_depth import scaled
+from inbounds.convert.metadata import jpeg, jpeg2000
+from inbounds.convert.metadata.record import Metadata
+from inbounds.convert.readers import Source, read_source
+from inbounds.convert.results import write_outputs
+from inbounds.fileio.batching import map_in_batches
+from inbounds.fileio.errors import UsageError
+from inbounds.fileio.output_paths import check_targets, make_output_folder, names_folder
 
 
 class Codec(enum.StrEnum):
@@ -122,12 +124,12 @@ def encode(
     try:
         ib.image.encode_batch(_PROBE, codec.value, **options)
     except (TypeError, ValueError) as error:
-        refuse(str(error))
+        raise UsageError(str(error)) from None
     check_targets(files, targets)
     device = choose_device(device)
-    make_folder(targets[0].parent, files)
+    make_output_folder(targets[0].parent, files)
     outcomes = _encode_files(files, codec, device, options, pixels_only)
-    deliver_all("encoded", device, files, targets, outcomes, _write)
+    print_results("encoded", device, write_outputs(files, targets, outcomes, _write))
 
 
 def _write(file: BinaryIO, encoded: _Encoded) -> str:
@@ -138,7 +140,7 @@ def _write(file: BinaryIO, encoded: _Encoded) -> str:
 def _parse_size(name: str, text: str) -> tuple[int, ...]:
     sides = text.split(",")
     if len(sides) > 2 or not all(side.strip().isdecimal() for side in sides):
-        refuse(f"--{name} must be a number, or a height and a width such as 32,128, not {text}")
+        raise UsageError(f"--{name} must be a number, or a height and a width such as 32,128, not {text}")
     return int(sides[0]), int(sides[-1])
 
 
@@ -147,10 +149,10 @@ def _choose_targets(
 ) -> tuple[Codec, str | None, list[Path]]:
     suffix = Path(output).suffix.lower()
     if not output:
-        refuse("the output's name is empty")
-    if names_a_folder(output) or suffix not in _SUFFIXES:
+        raise UsageError("the output's name is empty")
+    if names_folder(output) or suffix not in _SUFFIXES:
         if codec is None:
-            refuse(
+            raise UsageError(
                 f"cannot tell which format to write to {output}: name a .jph, .jp2, .jpg, .j2c or .j2k file, "
                 "or give --format htj2k, j2k or jpeg to fill a folder"
             )
@@ -158,14 +160,16 @@ def _choose_targets(
         suffix = usual[codec][is_raw]
         targets = [Path(output, file.stem + suffix) for file in files]
     elif len(files) > 1:
-        refuse(f"{len(files)} images do not fit in the one file {output}; give a folder and --format")
+        raise UsageError(
+            f"{len(files)} images do not fit in the one file {output}; give a folder and --format"
+        )
     else:
         targets = [Path(output)]
     codecs, container = _SUFFIXES[suffix]
     if codec not in (None, *codecs):
-        refuse(f"--format {codec} does not match the name {targets[0]}")
+        raise UsageError(f"--format {codec} does not match the name {targets[0]}")
     if is_raw and container != "raw":
-        refuse(f"--raw does not match the name {targets[0]}")
+        raise UsageError(f"--raw does not match the name {targets[0]}")
     return codec or codecs[0], container, targets
 
 
@@ -196,7 +200,7 @@ def _encode_files(
         pairs = zip(files, items, strict=True)
         return [_Encoded(with_metadata(file, source), left_out) for file, (source, left_out) in pairs]
 
-    return in_batches(paths, read, encode_some)
+    return map_in_batches(paths, read, encode_some)
 
 
 def _channels(pixels: NDArray[Any]) -> int:

@@ -12,8 +12,10 @@ from typing import Annotated, Any
 import typer
 
 import inbounds as ib
-from inbounds.cli.inputs import read_input
-from inbounds.cli.messages import FILE_ERRORS, complain, counted, printable, reason
+from inbounds.cli.messages import plural, print_error
+from inbounds.fileio.errors import FILE_ERRORS, describe_error
+from inbounds.fileio.inputs import read_input
+from inbounds.image.errors import printable
 
 _FORMATS = {"htj2k": "HTJ2K", "j2k": "JPEG 2000 Part 1", "jpeg": "JPEG"}
 
@@ -36,8 +38,8 @@ def info(
         try:
             header = ib.image.info(path if path.is_file() else read_input(path))
         except FILE_ERRORS as error:
-            complain(error, path)
-            records.append({"file": str(path), "error": reason(error)})
+            print_error(error, path)
+            records.append({"file": str(path), "error": describe_error(error)})
             failed = True
             continue
         if as_json:
@@ -70,7 +72,7 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     if not is_jpeg:
         yield from _wavelet_rows(header)
     if header.restart_interval:
-        yield "restarts", f"every {counted(header.restart_interval, 'MCU')}"
+        yield "restarts", f"every {plural(header.restart_interval, 'MCU')}"
     if header.colour_space:
         extras = f", {header.channels} channels from a palette" * header.has_palette
         extras += ", with an ICC profile" * (header.icc_profile is not None and header.colour_space != "ICC")

@@ -1,42 +1,41 @@
-"""What the commands say when something goes wrong."""
+"""Prints errors and the results of `encode` and `decode`."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NoReturn
 
 import typer
 
-import inbounds as ib
-from inbounds.image.errors import printable as printable
-
-FILE_ERRORS = (OSError, MemoryError, ib.Error)
-"""What is expected to go wrong with one file."""
+from inbounds.convert.results import ConversionResult
+from inbounds.fileio.errors import describe_error
+from inbounds.image.errors import printable
 
 
-def reason(error: BaseException) -> str:
-    """The cause alone, without the file's name or its place in a batch."""
-    if isinstance(error, ib.image.DecodeError):
-        return f"{error.kind}: {error.cause}" + ("" if error.offset is None else f" (at byte {error.offset})")
-    if isinstance(error, ib.image.EncodeError):
-        return error.cause
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    if isinstance(error, MemoryError):
-        return f"out of memory: {error}".removesuffix(": ")
-    return str(error) if isinstance(error, FILE_ERRORS) else f"unexpected {type(error).__name__}: {error}"
-
-
-def complain(error: BaseException, path: Path | None = None) -> None:
+def print_error(error: BaseException, path: Path | None = None) -> None:
     subject = "" if path is None else f"{printable(path)}: "
-    # A cause may quote a file's contents. An error that is about no file may have several lines.
-    text = printable(reason(error)) if path else "\n".join(map(printable, reason(error).split("\n")))
-    typer.echo(f"error: {subject}{text}", err=True)
+    # A cause may quote a file's contents. Only an error that is about no file may have several lines.
+    lines = [describe_error(error)] if path else describe_error(error).split("\n")
+    typer.echo(f"error: {subject}" + "\n".join(map(printable, lines)), err=True)
 
 
-def refuse(message: str) -> NoReturn:
-    """Ends a command whose arguments make no sense, before it has done anything."""
-    typer.echo(f"error: {printable(message)}", err=True)
-    raise typer.Exit(2)
+def print_results(verb: str, device: str, results: Iterable[ConversionResult]) -> None:
+    """Print each file's error or omitted metadata, and then a summary. Exit with 1 if any file failed."""
+    written = total = 0
+    for path, error, omitted in results:
+        written, total = written + (error is None), total + 1
+        if error:
+            print_error(error, path)
+        elif omitted:
+            typer.echo(printable(f"{verb}: {path}: the output lacks {omitted}"))
+    typer.echo(f"{verb} {files_out_of(written, total)} on {device}")
+    if written < total:
+        raise typer.Exit(1)
 
 
-def counted(count: int, noun: str) -> str:
+def files_out_of(count: int, total: int) -> str:
+    """Return text such as "3 files", or "2 of 3 files" if some are missing."""
+    return ("" if count == total else f"{count:,} of ") + plural(total, "file")
+
+
+def plural(count: int, noun: str) -> str:
+    """Return text such as "1 file" or "1,200 files"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

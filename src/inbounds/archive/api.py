@@ -1,0 +1,123 @@
+"""The public function, which checks its arguments, lists the jobs and collects their results."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import inbounds as ib
+from inbounds.archive.execution import connect, count_workers, ignore_pydicom_warnings, run_jobs
+from inbounds.archive.jobs import Job, Options, Outcome
+from inbounds.archive.output_names import jobs_for_files
+from inbounds.archive.results import ArchiveError, FileResult, Progress, Summary
+from inbounds.archive.tree import SourceTree
+from inbounds.fileio.atomic_write import remove_temporaries
+from inbounds.fileio.errors import UsageError
+from inbounds.fileio.output_paths import make_output_folder
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+def transcode(
+    source: StrPath | Iterable[StrPath],
+    destination: StrPath,
+    *,
+    device: str = "auto",
+    step: float | None = None,
+    force: bool = False,
+    verify: bool = True,
+    slides: bool = False,
+    scheduler: str | None = None,
+    progress: Callable[[Progress], object] | None = None,
+) -> Summary:
+    """Convert a folder tree, or some files, to HTJ2K that decodes to the same pixels.
+
+    This is `inbounds transcode SRC DST`, and it prints nothing. A bad file raises no error: its result has
+    `Status.FAILED`, and the others are still written. Calling it again on a tree resumes the run.
+
+    :param source: A folder, a file or several files.
+    :param destination: A folder, or the name of the output of one file.
+    :param device: "cpu", "cuda", "cuda:N", or "auto" for the GPU if there is one.
+    :param step: Makes JPEG files lossy, with this fraction of the samples' range as the quantiser's step.
+    :param force: Makes every output afresh, and replaces what is there.
+    :param verify: Compares each output's samples and metadata with its source's before it is written.
+    :param slides: Converts DICOM whole-slide images too, which OpenSlide then cannot read.
+    :param scheduler: The address of a Dask scheduler, whose workers then do the work.
+    :param progress: Is called in this thread, once at the start and once for each result. An exception that
+        it raises stops the run.
+    :raises UsageError: An argument is bad, or an output would overwrite a source. No file has been written.
+    :raises ArchiveError: The destination of a tree is full or read-only.
+    """
+    sources = [Path(source)] if isinstance(source, str | os.PathLike) else [Path(each) for each in source]
+    is_tree = len(sources) == 1 and os.path.isdir(sources[0])
+    destination = os.fspath(destination)  # A `Path` would drop the trailing slash that asks for a folder.
+    _check_arguments(sources, destination, step, is_tree)
+    jobs = [] if is_tree else jobs_for_files(sources, destination, force)
+    options = Options(_choose_device(device, scheduler), step, force, verify, slides, is_tree)
+    with connect(scheduler) as cluster, ignore_pydicom_warnings():
+        make_output_folder(Path(destination) if is_tree else jobs[0].folder, sources)
+        rejected, folders = [], []
+        if is_tree:
+            tree = SourceTree(sources[0], Path(destination))
+            jobs, rejected, folders = tree.jobs, tree.rejected, tree.output_folders
+        remove_temporaries(folders)  # An earlier run may have been killed.
+        collector = _ResultCollector(jobs, count_workers(cluster), progress)
+        collector.collect(rejected, run_jobs(jobs, options, cluster), stop_if_fatal=is_tree)
+        if cluster:
+            remove_temporaries(folders)  # A worker may have been killed during this run.
+        return Summary(tuple(collector.results), options.device, count_workers(cluster))
+
+
+def _check_arguments(sources: list[Path], destination: str, step: float | None, is_tree: bool) -> None:
+    try:
+        ib.image.transcode_batch([], "htj2k", step=step)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if not sources:
+        raise UsageError("no source was given")
+    if not destination:
+        raise UsageError("the destination's name is empty")
+    if is_tree and os.path.exists(destination) and sources[0].samefile(destination):
+        raise UsageError(f"{Path(destination)} is the source, which is never changed; choose another folder")
+
+
+def _choose_device(name: str, scheduler: str | None) -> str:
+    """Return the device's full name. A cluster's workers choose their own GPUs, and this host needs none."""
+    if scheduler is not None and re.fullmatch(r"auto|cuda(:\d+)?", str(name)):
+        return "cuda" if name == "auto" and ib.settings.require_cuda else str(name)
+    try:
+        return ib.device(name)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+class _ResultCollector:
+    """Keeps a run's results, and tells the progress callback of each."""
+
+    def __init__(
+        self, jobs: list[Job], workers: int | None, callback: Callable[[Progress], object] | None
+    ) -> None:
+        self.results: list[FileResult] = []
+        self._files, self._bytes = len(jobs), sum(job.size for job in jobs)
+        self._files_done = self._bytes_done = 0
+        self._workers, self._callback = workers, callback
+
+    def collect(
+        self, rejected: list[FileResult], outcomes: Iterator[tuple[Job, Outcome]], stop_if_fatal: bool
+    ) -> None:
+        self._report(None)
+        for result in rejected:
+            self._report(result)
+        for job, outcome in outcomes:
+            self._files_done, self._bytes_done = self._files_done + 1, self._bytes_done + job.size
+            self._report(outcome.result_for(job))
+            if outcome.is_fatal and stop_if_fatal:
+                raise ArchiveError("stopped, since the destination takes no more; the same command resumes")
+
+    def _report(self, result: FileResult | None) -> None:
+        if result:
+            self.results.append(result)
+        if self._callback:
+            counts = self._files_done, self._files, self._bytes_done, self._bytes
+            self._callback(Progress(result, *counts, self._workers))

@@ -1,0 +1,85 @@
+"""Chooses the name of each output, so that no two share one and none promises other contents."""
+
+import itertools
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job
+from inbounds.fileio.errors import UsageError
+from inbounds.fileio.output_paths import check_targets, names_folder, normalise_name
+from inbounds.image.core.sniff import FileType, file_type_at
+
+_EXTENSION = re.compile(r"(?<=.)\.[A-Za-z][A-Za-z0-9]{0,4}\Z", re.DOTALL)
+"""An extension starts with a letter, so the last number of a UID or of "scan.001" is not one."""
+_USUAL_SUFFIXES = {".j2k": ".j2c", ".jhc": ".j2c"} | {
+    each: each for each in (".j2c", ".jph", ".jp2", ".jpg", ".jpeg")
+}
+"""Each suffix that promises a type of file, mapped to the usual suffix of that type."""
+
+
+def choose_stems(folder: Path, files: list[str], entries: list[str]) -> dict[str, str]:
+    """Return the stem that each file's output has if it is an image. `entries` lists the whole folder.
+
+    Files that would get one name, as a.jpg and a.jp2 would, keep their extensions in it: a.jpg.jph. Only
+    files that share a stem are opened.
+    """
+    stems = {name: _EXTENSION.sub("", name) for name in entries}
+    stem_counts = Counter(map(normalise_name, stems.values()))
+    shared = [name for name in files if stem_counts[normalise_name(stems[name])] > 1]
+    suffixes = {name: OUTPUT_SUFFIXES.get(_sniff(folder / name)) for name in shared}
+    outputs = {name: stems[name] + suffix for name, suffix in suffixes.items() if suffix}
+    outputs = {name: output for name, output in outputs.items() if output != name}
+    name_counts = Counter(map(normalise_name, [*entries, *outputs.values()]))
+    taken = set(stem_counts)
+    for name, output in outputs.items():
+        if name_counts[normalise_name(output)] > 1:
+            candidates = itertools.chain([name], (f"{name}~{number}" for number in itertools.count(2)))
+            stems[name] = next(stem for stem in candidates if normalise_name(stem) not in taken)
+            taken.add(normalise_name(stems[name]))
+    return stems
+
+
+def jobs_for_files(sources: list[Path], destination: str, force: bool) -> list[Job]:
+    """Return the jobs of files that are named one by one. Raise UsageError if they would lose a file."""
+    if names_folder(destination) or not Path(destination).suffix:
+        targets = [Path(destination, _output_name(source)) for source in sources]
+    else:
+        _check_named_output(sources, destination)
+        targets = [Path(destination)]
+    check_targets(sources, targets)
+    for target in targets:
+        if os.path.lexists(target) and not force:
+            raise UsageError(f"{target} exists; give --force to replace it")
+    return [
+        Job(source, target.parent, target.name, os.path.getsize(source) if os.path.isfile(source) else 0)
+        for source, target in zip(sources, targets, strict=True)
+    ]
+
+
+def _output_name(source: Path) -> str:
+    source_type = _sniff(source)
+    return (
+        source.name
+        if source_type is FileType.DICOM
+        else source.stem + OUTPUT_SUFFIXES.get(source_type, ".jph")
+    )
+
+
+def _check_named_output(sources: list[Path], output: str) -> None:
+    if len(sources) > 1:
+        raise UsageError(f"{len(sources)} images do not fit in the one file {output}; give a folder")
+    check_targets(sources, [Path(output)])
+    promised, source_type = _USUAL_SUFFIXES.get(Path(output).suffix.lower()), _sniff(sources[0])
+    suffix = ".dcm" if source_type is FileType.DICOM else OUTPUT_SUFFIXES.get(source_type)
+    if promised and suffix and promised != suffix:
+        raise UsageError(f"{sources[0]} becomes a {suffix} file, which does not match the name {output}")
+
+
+def _sniff(path: Path) -> FileType:
+    """Return a file's type. A pipe is not opened, since that would use up its contents."""
+    try:
+        return file_type_at(path) if path.is_file() else FileType.UNKNOWN
+    except OSError:  # The file's job will report the error.
+        return FileType.UNKNOWN

@@ -1,0 +1,53 @@
+"""Writes or copies an output to its place, atomically and durably."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from inbounds.archive import resume
+from inbounds.archive.jobs import Job, Options, Outcome, SourceFile, failure
+from inbounds.archive.results import ArchiveError, Status
+from inbounds.fileio.atomic_write import atomic_write
+from inbounds.fileio.errors import FILE_ERRORS
+from inbounds.image.io.files import open_regular
+
+
+def write_output(file: SourceFile, data: bytes, options: Options, status: Status, message: str) -> Outcome:
+    """Write `data` as the file's output. The outcome has this status and message if the output is new."""
+    source, target = file.job.source, file.target
+    try:
+        if resume.is_already_written(data, target, options):  # Dask may have run the job twice at once.
+            return resume.already_done(source, target)
+        with _durable_write(source, file.stat, target, options) as output:
+            output.write(data)
+    except FILE_ERRORS as error:
+        return failure(error, target)
+    return Outcome(status, message, target, len(data) if status is Status.TRANSCODED else 0)
+
+
+def copy_source(job: Job, reason: str, options: Options) -> Outcome:
+    """Copy a source under its own name, without reading it all into memory."""
+    source, target = job.source, job.target
+    try:
+        if resume.is_already_copied(source, target, options):
+            return resume.already_done(source, target)
+        with open_regular(source) as original, _durable_write(source, source.stat(), target, options) as copy:
+            shutil.copyfileobj(original, copy)
+            copy.flush()
+            if options.verify and not resume.have_same_bytes(source, Path(copy.name)):
+                raise ArchiveError("verification failed: the copy differs")
+    except FILE_ERRORS as error:
+        return failure(error, None if getattr(error, "filename", None) == str(source) else target)
+    return Outcome(Status.COPIED, reason, target)
+
+
+@contextlib.contextmanager
+def _durable_write(source: Path, stat: os.stat_result, target: Path, options: Options) -> Iterator[BinaryIO]:
+    mirror = stat if options.is_tree else None
+    with atomic_write(target, source, overwrite=options.force, mirror=mirror) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())  # Without this, a power cut could leave the name with half its contents.

@@ -1,0 +1,78 @@
+"""What `transcode` reports: a result for each file, its progress, and a summary."""
+
+import enum
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import inbounds as ib
+
+
+class ArchiveError(ib.Error):
+    """An output cannot be written. `transcode` raises it only if none can be, as on a full disk."""
+
+
+class Status(enum.Enum):
+    """What became of a file."""
+
+    TRANSCODED = "transcoded"
+    """It was converted to HTJ2K."""
+    COPIED = "copied"
+    """It was copied, because it is not an image or because converting it would lose something."""
+    ALREADY_DONE = "already done"
+    """Its output was there already, and is up to date."""
+    SKIPPED = "skipped"
+    """It has nothing to archive, being a pipe, a device or a link that forms a loop."""
+    FAILED = "failed"
+    """It has no up-to-date output."""
+
+
+@dataclass(frozen=True)
+class FileResult:
+    """The result for one file, or for a folder that could not be entered."""
+
+    source: Path
+    status: Status
+    output: Path | None = None
+    """The output's path, or None if the file failed or was skipped."""
+    message: str = ""
+    """Why the file was copied, skipped or failed, or what to know about its output. It is otherwise empty."""
+    source_bytes: int = 0
+    """The size of the source."""
+    output_bytes: int = 0
+    """The size of the output if the file was transcoded, and otherwise 0."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come. The counts leave out what the walk of the tree has skipped or failed."""
+
+    result: FileResult | None
+    """The result that has just come in, or None in the first report."""
+    files_done: int
+    files_total: int
+    bytes_done: int
+    """The size of the sources that are done."""
+    bytes_total: int
+    workers: int | None
+    """How many workers the cluster had at the start, or None without a cluster. With 0, the run waits."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The results of a whole run."""
+
+    results: tuple[FileResult, ...] = field(repr=False)
+    """A result for each file, in the order in which they finished."""
+    device: str
+    """The device's full name. On a cluster it is the name from which each worker chose its own."""
+    workers: int | None
+    """How many workers the cluster had at the end, or None without a cluster."""
+
+    def with_status(self, status: Status) -> list[FileResult]:
+        """Return the results that have this status."""
+        return [result for result in self.results if result.status is status]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no file failed."""
+        return not self.with_status(Status.FAILED)

@@ -1,0 +1,1 @@
+"""Converts image files between formats, with their metadata. `inbounds encode` and `decode` call it."""

@@ -1,0 +1,63 @@
+"""Checks that no output would overwrite an input or another output, and makes the outputs' folder."""
+
+import os
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from inbounds.fileio.errors import UsageError, describe_error
+from inbounds.fileio.permissions import make_folder_like
+
+_IGNORES_CASE = sys.platform in ("darwin", "win32")
+
+
+def normalise_name(name: str) -> str:
+    """Return a key that is equal for any two names that this platform's file systems treat as one."""
+    return unicodedata.normalize("NFC", name).casefold() if _IGNORES_CASE else name
+
+
+def names_folder(output: str) -> bool:
+    """Return whether the path is a folder, or ends in a separator and so asks for one."""
+    return output.endswith(("/", os.sep)) or os.path.isdir(output)
+
+
+def check_targets(sources: Sequence[Path], targets: Sequence[Path]) -> None:
+    """Raise UsageError if writing each source's target would overwrite a source or another target."""
+    inputs = {file_id: source for source in sources if (file_id := _file_id(source))}
+    taken: dict[str, Path] = {}
+    for source, target in zip(sources, targets, strict=True):
+        if overwritten := inputs.get(_file_id(target) or (0, 0)):
+            raise UsageError(
+                f"writing {target} would overwrite the input {overwritten}; choose another output"
+            )
+        if os.path.exists(target) and not os.path.isfile(target):
+            raise UsageError(f"{target} exists and is not a regular file; choose another output")
+        name = normalise_name(os.path.realpath(target))
+        if name in taken:
+            raise UsageError(
+                f"{taken[name]} and {source} would both be written to {target}; use separate folders"
+            )
+        taken[name] = source
+
+
+def _file_id(path: Path) -> tuple[int, int] | None:
+    """Return the device and inode numbers, which all links to one file share."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def make_output_folder(folder: Path, sources: Iterable[Path]) -> None:
+    """Make the folder for the outputs of some files or of one folder.
+
+    Only those who can list the sources' folders can list the new one, since file names can be private too.
+    """
+    origins = {source if os.path.isdir(source) else source.parent for source in sources}
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        make_folder_like(folder, [each for each in origins if os.path.isdir(each)])
+    except OSError as error:
+        raise UsageError(f"cannot make the folder {folder}: {describe_error(error)}") from None

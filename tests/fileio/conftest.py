@@ -1,0 +1,3 @@
+"""These tests run the package through the commands that call it."""
+
+from cli.conftest import cli  # noqa: F401
