@@ -1,9 +1,11 @@
+import base64
 import itertools
 import json
 import pickle
 import pkgutil
 import struct
 import tomllib
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +55,16 @@ def test_chunks_are_codestreams_that_others_read_and_write(tmp_path):
     array = pickle.loads(pickle.dumps(zarr.open_array(tmp_path)))
     assert_close(array[:64, :64], ~RGB[:64, :64])
     assert_close(array[60:, 70:], RGB[60:, 70:])
+
+
+@pytest.mark.parametrize("name", ["lossless", "psnr", "sharded", "sharded step"])
+def test_an_array_that_the_first_release_wrote_is_read_as_it_read_it(tmp_path, name):
+    written = json.loads(Path(__file__).with_name("zarr_0_1.json").read_text())[name]
+    (tmp_path / "zarr.json").write_text(json.dumps(written["metadata"]))
+    for key, data in written["chunks"].items():
+        (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / key).write_bytes(base64.b64decode(data))
+    assert zlib.crc32(zarr.open_array(tmp_path)[:].tobytes()) == written["crc32"]
 
 
 @pytest.mark.parametrize("shards", [None, (128, 160, 3)])
@@ -132,6 +144,22 @@ def test_a_partial_write_leaves_the_rest_of_a_lossy_chunk_as_it_was(pipeline, lo
         assert_close(array[:], expected)
     array[:4, :32, :32] = VOLUME[:4, :32, :32]
     assert (array[:4, :32, :32] != VOLUME[:4, :32, :32]).mean() > 0.5
+
+
+@pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed` codec")
+@pytest.mark.parametrize("outer", ["compressed", "transposed"])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_partial_write_to_a_shard_under_another_codec_loses_nothing_more(outer, is_nested):
+    codec = zarr.codecs.ShardingCodec(chunk_shape=(2, 16, 16), codecs=[Htj2kCodec(step=0.05)])
+    codec = zarr.codecs.ShardingCodec(chunk_shape=(2, 32, 32), codecs=[codec]) if is_nested else codec
+    with configure():
+        array = stored(VOLUME, (4, 32, 32), codec=codec, **PIPELINES[outer])
+    expected = array[:]
+    expected[:4, :32, 32:35] = ~VOLUME[:4, :32, 32:35]
+    with pytest.warns(UserWarning, match="stored losslessly"):
+        array[:4, :32, :35] = ~VOLUME[:4, :32, :35]
+    assert_close(array[:, :, 32:], expected[:, :, 32:])
+    assert (array[:4, :32, :32] != ~VOLUME[:4, :32, :32]).mean() > 0.5  # This shard was written whole.
 
 
 @pytest.mark.filterwarnings("ignore:a write to part", "ignore:divide by zero")
@@ -214,6 +242,22 @@ def test_a_chunk_of_another_size_is_refused_from_its_header(tmp_path, monkeypatc
 def test_a_bad_configuration_is_a_value_error(configuration):
     with pytest.raises(ValueError, match=r"the configuration of inbounds\.htj2k"):
         Htj2kCodec.from_dict({"name": "inbounds.htj2k", "configuration": configuration})
+
+
+@pytest.mark.parametrize("option", ["step", "bpp", "psnr", "bits", "levels", "colour_transform"])
+def test_any_value_in_the_metadata_works_or_is_a_value_error(tmp_path, option):
+    empty(RGB[:8, :8], (8, 8, 3), tmp_path)
+    metadata, outcomes = json.loads((tmp_path / "zarr.json").read_text()), set()
+    for value in (None, True, -1, 1e-320, 0.5, 1e308, 10**30, float("nan"), "x", [1], {}):
+        metadata["codecs"][0]["configuration"] = {option: value}
+        (tmp_path / "zarr.json").write_text(json.dumps(metadata))
+        try:
+            array = zarr.open_array(tmp_path)
+            array[:] = RGB[:8, :8]
+            outcomes.add(array[:].shape)
+        except ValueError:
+            outcomes.add("refused")
+    assert outcomes == {(8, 8, 3), "refused"}
 
 
 def test_what_cannot_be_stored_is_refused():

@@ -5,7 +5,6 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
-from contextvars import ContextVar
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
@@ -29,6 +28,8 @@ from zarr.abc.codec import ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin  #
 from zarr.core.common import concurrent_map  # noqa: E402
 from zarr.registry import register_codec  # noqa: E402
 
+from inbounds.plugins import partial_writes  # noqa: E402
+
 __all__ = ["Htj2kCodec", "configure"]
 
 NAME = "inbounds.htj2k"
@@ -45,13 +46,6 @@ _STEPS_PER_DB = 4  # Chunks whose targets round up to the same step are coded in
 _PartialDecode: Any = (
     ArrayBytesCodecPartialDecodeMixin if Version(zarr.__version__) >= Version("3.1.6") else object
 )
-
-_was_stored: ContextVar[tuple[bool, ...]] = ContextVar("was_stored", default=())
-"""For each chunk of the batch that this task last decoded, whether the store had it.
-
-zarr writes a batch in a task of its own, which decodes the stored chunks that the write does not cover,
-merges the new samples into them, and encodes the batch. Nothing else tells a codec of a partial write.
-"""
 
 
 def configure(device: str = "cpu", batch_size: int = 256, limits: image.Limits = DEFAULT_LIMITS) -> Any:
@@ -86,6 +80,10 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
         if self.bits is not None and arguments.at_least("bits", self.bits, 1) > MAX_BITS:
             raise ValueError(f"bits must be at most {MAX_BITS}, not {self.bits}")
 
+    @property
+    def _is_lossy(self) -> bool:
+        return bool(self.step or self.bpp or self.psnr)
+
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         given, known = data.get("configuration", {}), [field.name for field in fields(cls)]
@@ -116,7 +114,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
 
     async def decode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> list[Any]:
         triples = [(chunk, None, spec) for chunk, spec in chunks_and_specs]
-        _was_stored.set(tuple(chunk is not None for chunk, _, _ in triples))
+        partial_writes.note_decoded(chunk for chunk, _, _ in triples)
         return await _decode(triples)
 
     async def decode_partial(self, batch_info: Iterable[tuple[Any, Any, Any]]) -> list[Any]:
@@ -126,8 +124,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
 
     async def encode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> list[Any]:
         pairs = list(chunks_and_specs)
-        merged = {place for place, was_stored in enumerate(_was_stored.get()) if was_stored}
-        _was_stored.set(())
+        merged = partial_writes.take_merged(len(pairs))
         if all(chunk is None for chunk, _ in pairs):
             return [None] * len(pairs)
         return await asyncio.to_thread(self._encode, pairs, merged, zarr.config.get(_DEVICE, "cpu"))
@@ -149,7 +146,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
 
     def _for_chunk(self, samples: ib.Array, fill_value: Any, is_merged: bool) -> Self:
         """The options with which a chunk keeps the quality that this codec promises."""
-        if is_merged and (self.step or self.bpp or self.psnr):
+        if is_merged and self._is_lossy:
             warnings.warn(_MERGED, stacklevel=1)
             return self._lossless()
         if self.psnr is None:
@@ -189,3 +186,4 @@ async def _decode(triples: list[tuple[Any, ...]]) -> list[Any]:
 
 
 register_codec(NAME, Htj2kCodec)
+partial_writes.track_shards(lambda codec: isinstance(codec, Htj2kCodec) and codec._is_lossy)
