@@ -54,3 +54,20 @@ def chained(*directories):
         for pixels, options in directories:
             writer.write(pixels, **{"tile": (32, 32), "compression": "jpeg", "metadata": None, **options})
     return file.getvalue()
+
+
+def subsampled_planes(pixels, factors, tile, encode, compression=34712, pad=True):
+    """A YCbCr file whose chroma planes are smaller by (down, across), and its planes at the full size."""
+    (down, across), (height, width) = factors, pixels.shape[:2]
+    chroma = [pixels[::down, ::across, plane] for plane in (1, 2)]
+    tiles = list(tiles_of(pixels[..., 0], tile, encode, pad))
+    for plane in chroma:
+        tiles += tiles_of(plane, (tile[0] // down, tile[1] // across), encode, pad)
+    layout = {"shape": (3, height, width), "dtype": pixels.dtype, "tile": tile, "planarconfig": "separate"}
+    # tifffile writes no such file, so the subsampling is given a spare tag, which is then renumbered.
+    options = {"photometric": "rgb", "metadata": None, "extratags": [(529, 3, 2, (across, down), False)]}
+    tifffile.imwrite(file := io.BytesIO(), iter(tiles), compression=compression, **layout, **options)
+    data = retagged(file.getvalue(), PhotometricInterpretation=6)
+    at = tifffile.TiffFile(io.BytesIO(data)).pages[0].tags[529].offset
+    full = [plane.repeat(down, 0).repeat(across, 1)[:height, :width] for plane in chroma]
+    return data[:at] + (530).to_bytes(2, "little") + data[at + 2 :], np.dstack([pixels[..., 0], *full])

@@ -129,7 +129,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
             return [None] * len(pairs)
         return await asyncio.to_thread(self._encode, pairs, merged, zarr.config.get(_DEVICE, "cpu"))
 
-    def _encode(self, pairs: list[tuple[Any, Any]], merged: set[int], device: str) -> list[Any]:
+    def _encode(self, pairs: list[tuple[Any, Any]], merged: frozenset[int], device: str) -> list[Any]:
         """`merged` has the places of the partial writes. A chunk that is not to be stored stays None."""
         groups: dict[Htj2kCodec, dict[int, ib.Array]] = defaultdict(dict)
         for place, (chunk, spec) in enumerate(pairs):

@@ -11,7 +11,7 @@ import pytest
 import tifffile
 from image.peers import htj2k, opj_compress, part1
 from image.samples import assert_close, host, picture
-from image.slides import chained, pyramid, random_regions, retagged
+from image.slides import chained, pyramid, random_regions, retagged, subsampled_planes
 
 from inbounds import image
 from inbounds.image.containers.tiff import reading, windows
@@ -172,6 +172,64 @@ def test_a_loop_of_directories_ends(description, count):
     slide = image.open_tiff(data)
     assert slide.levels[0].pages <= (count + 1) // 2
     assert_close(slide.read_region(), flat(48))
+
+
+def with_link(data, page, target):
+    """A copy of a file in which a directory has another link to the next."""
+    start = tifffile.TiffFile(io.BytesIO(data)).pages[page].offset
+    at = start + 2 + 12 * struct.unpack_from("<H", data, start)[0]
+    return data[:at] + struct.pack("<I", target) + data[at + 4 :]
+
+
+def test_a_lost_directory_is_an_error_unless_partial():
+    stack = chained(*((flat(32, 32, 8 * n), {}) for n in range(4)))
+    last = tifffile.TiffFile(io.BytesIO(stack)).pages[3]
+    levels = pyramid([flat(64), flat(32), flat(16)], "jpeg")
+    no_width = stack[: last.tags[256].offset] + b"\0\0" + stack[last.tags[256].offset + 2 :]
+    for data, message, sizes in [
+        (stack[: last.offset], "truncated: directory 3 starts beyond the end", [3]),
+        (stack[: last.offset + 40], "truncated: directory 3 is cut short", [3]),
+        (with_link(stack, 2, last.dataoffsets[0]), "damaged: directory 3 is not a directory", [3]),
+        (no_width, "damaged: directory 3 has tiles but no size", [3]),
+        (levels[: first_page(levels).subifds[1]], "truncated: SubIFD 1 of directory 0", [1, 1]),
+    ]:
+        with pytest.raises(image.DecodeError, match=f"{message}.*partial=True"):
+            image.open_tiff(data)
+        assert [level.pages for level in image.open_tiff(data, partial=True).levels] == sizes
+
+
+@pytest.mark.parametrize("writer", [{}, {"bigtiff": True, "byteorder": ">"}, {"ome": True}], ids=str)
+def test_the_directories_of_a_stack_are_not_all_parsed(monkeypatch, writer):
+    planes = np.arange(40, dtype=np.uint8)[:, None, None] + flat(20, 40)
+    tifffile.imwrite(file := io.BytesIO(), planes, compression="jpeg2000", tile=(16, 16), **writer)
+    parsed, parse = [], tifffile.TiffPage.__init__
+    monkeypatch.setattr(tifffile.TiffPage, "__init__", lambda *a, **k: parsed.append(1) or parse(*a, **k))
+    slide = image.open_tiff(file)
+    assert len(parsed) <= 2
+    assert_close(np.stack([slide.read_region(page=page) for page in range(40)]), planes)
+
+
+def test_pages_that_are_alike_keep_their_own_palettes():
+    options = {"compression": "jpeg2000", "photometric": "palette"}
+    data = chained(*((flat(32), {"colormap": np.full((3, 256), n, "u2"), **options}) for n in (1, 2, 3, 2)))
+    assert [image.open_tiff(data).read_region(page=page)[0, 0, 0] for page in range(4)] == [1, 2, 3, 2]
+
+
+@pytest.mark.parametrize("factors", [(2, 2), (1, 2), (2, 4), (1, 1)])
+@pytest.mark.parametrize("pad", [True, False])
+def test_subsampled_chroma_in_separate_planes(device, monkeypatch, factors, pad):
+    data, planes = subsampled_planes(PIXELS, factors, (32, 48), htj2k, pad=pad)
+    if factors == (1, 1):  # The tag may promise a subsampling that the planes do not have.
+        data = retagged(data, YCbCrSubSampling=(2, 2))
+    slide, regions = image.open_tiff(data, color="rgb"), random_regions(0, PIXELS.shape, 9)
+    halved = host(slide.read_region(device=device, reduce=1))
+    for large_tile in (1 << 20, 0):
+        monkeypatch.setattr(windows, "_LARGE_TILE", large_tile)
+        for (y0, x0, y1, x1), pixels in zip(regions, slide.read_regions(regions, 0, device), strict=True):
+            assert_close(pixels, planes[y0:y1, x0:x1])
+        assert_close(slide.read_region((10, 6, 101, 150), 0, device, reduce=1), halved[5:, 3:])
+    full = image.open_tiff(subsampled_planes(planes, (1, 1), (32, 48), htj2k)[0])
+    assert_close(image.open_tiff(data).read_region(device=device), full.read_region())
 
 
 def test_tags_that_share_their_bytes_are_not_read_without_end():

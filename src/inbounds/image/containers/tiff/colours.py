@@ -14,7 +14,7 @@ from inbounds.image.pixels.ycbcr import to_rgb
 APERIO_YCBCR = 33003
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _SEPARATED, _YCBCR = 0, 1, 2, 3, 5, 6
 _LAB = {8: "CIELab", 9: "ICCLab", 10: "ITULab"}
-_INK_SET, _CMYK = 332, 1
+_INK_SET, _CMYK, _YCBCR_SUBSAMPLING = 332, 1, 530
 
 
 class Conversion(enum.Enum):
@@ -35,6 +35,8 @@ class Samples(NamedTuple):
     photometric: int | None
     is_planar: bool
     is_cmyk: bool
+    chroma_subsampling: tuple[int, int] | None
+    """The rows and columns of pixels that share a sample, if the chroma has smaller planes of its own."""
 
     @staticmethod
     def of(page: Any, is_aperio: bool, is_planar: bool) -> "Samples":
@@ -46,7 +48,8 @@ class Samples(NamedTuple):
         colours = max(count - np.size(page.extrasamples), 1)
         is_cmyk = photometric == _SEPARATED and count >= 4 and page.tags.valueof(_INK_SET, _CMYK) == _CMYK
         bits = int(np.max(page.bitspersample))
-        return Samples(count, int(colours), dtype, bits, photometric, is_planar, bool(is_cmyk))
+        subsampling = _chroma_subsampling(page) if is_planar and photometric == _YCBCR else None
+        return Samples(count, int(colours), dtype, bits, photometric, is_planar, bool(is_cmyk), subsampling)
 
     @property
     def label(self) -> ColorLabel:
@@ -90,6 +93,13 @@ class Samples(NamedTuple):
     def range(self) -> tuple[int, int]:
         low = -(1 << self.bits - 1) if self.dtype.kind == "i" else 0
         return low, low + (1 << self.bits) - 1
+
+
+def _chroma_subsampling(page: Any) -> tuple[int, int] | None:
+    """TIFF gives the horizontal factor first. Each is 1, 2 or 4, and 2 by default."""
+    factors = np.ravel(page.tags.valueof(_YCBCR_SUBSAMPLING, (2, 2))).tolist()
+    is_valid = len(factors) == 2 and set(factors) <= {1, 2, 4}
+    return (int(factors[1]), int(factors[0])) if is_valid and factors != [1, 1] else None
 
 
 def palette_of(page: Any) -> ib.Array | None:

@@ -2,21 +2,32 @@
 
 import contextlib
 import io
-import itertools
 import os
+import struct
 from collections.abc import Iterator
 from typing import Any
 
 from inbounds.image.containers.tiff.source import TileSource
 from inbounds.image.core.lazy_import import load
-from inbounds.image.errors import DecodeError
+from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.limits import Limits
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_HEADER_BYTES = 8
+_HEADER_BYTES, _MOST_ENTRIES = 8, 4096  # tifffile takes a longer directory for damage too.
 _MEMORY_PER_BYTE = 32  # tifffile makes a Python object of every number.
 _ALWAYS_ALLOWED = 32 << 20
 _REREADS, _SPARE_BYTES = 4, 1 << 18  # Directories may share values, such as their JPEG tables.
+
+_STRIP_TAGS, _TILE_TAGS, _SUB_IFDS, _JPEG_TABLES = (273, 279), (324, 325), 330, 347
+_DESCRIPTIVE_TAGS = frozenset(
+    {254, 255, 256, 257, 258, 259, 262, 266, 270, 277, 278, 282, 284, 296, 305, 317, 320, 322, 323, 332}
+    | {338, 339, 530, 32997, 32998, 34675, 42113}
+)
+"""The tags that this package asks a keyframe about, directly or through tifffile's properties."""
+_UNSIGNED_TYPES, _BYTE_TYPES = {3: "H", 4: "I", 13: "I", 16: "Q", 18: "Q"}, (1, 7)
+
+Entry = tuple[int, int, int, bytes]
+"""A directory entry: its tag, type and count, and the field that holds its value or that value's offset."""
 
 
 class _Overrun(BaseException):
@@ -54,35 +65,127 @@ class _MeteredFile(io.RawIOBase):
 
 
 class Directories:
-    """The main chain of a file's directories, as tifffile's pages."""
+    """A file's image file directories (IFDs), as tifffile's pages and frames.
 
-    def __init__(self, tiff: Any) -> None:
+    tifffile is slow to parse a whole directory, and a stack has thousands that differ only in where their
+    tiles are. Such a directory becomes a `TiffFrame`, whose `keyframe` is the first page with the same
+    descriptive tags. A page is its own keyframe.
+    """
+
+    def __init__(self, tiff: Any, file: _MeteredFile, source: TileSource, partial: bool) -> None:
         self.tiff, self.has_loop = tiff, False
         self.pages: list[Any] = []
-        self._tifffile, seen = load("tifffile"), set()
-        tiff.pages.cache = True
-        # As in libtiff, the chain ends where it comes back on itself or leads to no directory.
-        with contextlib.suppress(IndexError, self._tifffile.TiffFileError):
-            for page in map(tiff.pages.__getitem__, itertools.count()):
-                if page.offset in seen:
-                    self.has_loop = True
-                    break
-                seen.add(page.offset)
-                self.pages.append(page)
+        """The main chain, which ends where it comes back on itself, as in libtiff."""
+        self._file, self._source, self._partial, self._tifffile = file, source, partial, load("tifffile")
+        self._format, self._keyframes = tiff.tiff, dict[tuple[Any, ...], Any]()
+        self._values: dict[Entry, bytes] = {}
+        self._value_sizes = {
+            kind: struct.calcsize(f"={code}") for kind, code in self._tifffile.TIFF.DATA_FORMATS.items()
+        }
+        offset, seen = tiff.pages.first.offset if tiff.pages else 0, set()
+        while offset and offset not in seen:
+            seen.add(offset)
+            page, offset = self._read(offset, (len(self.pages),))
+            self.pages += [] if page is None else [page]
+        self.has_loop = bool(offset)
 
     def children(self, page: Any) -> list[Any]:
-        """Those of a page's SubIFDs that are there and have an image."""
-        found = []
-        for number, offset in enumerate(dict.fromkeys(page.subifds or ())):
-            if _HEADER_BYTES <= offset < self.tiff.filehandle.size and offset != page.offset:
-                self.tiff.filehandle.seek(offset)
-                with contextlib.suppress(self._tifffile.TiffFileError):
-                    found.append(self._tifffile.TiffPage(self.tiff, (page.index, number)))
-        return [child for child in found if child.shape]
+        """The SubIFDs of a page that have an image. An offset of 0 is one that was never written."""
+        if not page.subifds:
+            return []
+        offsets = [offset for offset in dict.fromkeys(page.subifds) if offset not in (0, page.offset)]
+        found = (self._read(offset, (page.index, number))[0] for number, offset in enumerate(offsets))
+        return [child for child in found if child is not None and child.shape]
+
+    def _read(self, offset: int, index: tuple[int, ...]) -> tuple[Any, int]:
+        """A directory, or None if it is lost; and the offset of the next one, or 0."""
+        layout = self._format
+        count = self._bytes_at(offset, layout.tagnosize)
+        if len(count) < layout.tagnosize:
+            return self._report_lost("truncated", index, "starts beyond the end of the file", offset)
+        size = struct.unpack(layout.tagnoformat, count)[0] * layout.tagsize
+        if offset < _HEADER_BYTES or size > _MOST_ENTRIES * layout.tagsize:
+            return self._report_lost("damaged", index, "is not a directory", offset)
+        data = self._file.read(size + layout.offsetsize)
+        if size < len(data) < size + layout.offsetsize or len(data) < size:
+            return self._report_lost("truncated", index, "is cut short", offset)
+        # Some writers end the file with the last entry, and leave out the link.
+        link = struct.unpack(layout.offsetformat, data[size:])[0] if data[size:] else 0
+        try:
+            page = self._parse(offset, index, list(struct.iter_unpack(layout.tagheaderformat, data[:size])))
+        except self._tifffile.TiffFileError as error:
+            return self._report_lost("damaged", index, f"cannot be parsed: {error!s:.200}", offset)
+        if not all(page.shape or (0,)) and any(page.databytecounts):
+            self._report_lost("damaged", index, "has tiles but no size", offset)
+        return page, link
+
+    def _report_lost(self, kind: Kind, index: tuple[int, ...], problem: str, offset: int) -> tuple[None, int]:
+        """Raise an error, or with `partial` give what `_read` gives for a lost directory."""
+        if not self._partial:
+            name = f"SubIFD {index[1]} of " if len(index) > 1 else ""
+            cause = f"{name}directory {index[0]} {problem}, so pages or levels may be missing"
+            raise self._source.error(kind, f"{cause}; partial=True opens the others", offset)
+        return None, 0
+
+    def _parse(self, offset: int, index: tuple[int, ...], entries: list[Entry]) -> Any:
+        if index == (0,):  # It is no keyframe for others, since that would cost every file its tags twice.
+            return self.tiff.pages.first
+        key = len(index), *[(*e[:2], self._value(e)) for e in entries if e[0] in _DESCRIPTIVE_TAGS]
+        keyframe = self._keyframes.get(key)
+        if keyframe is not None and (frame := self._as_frame(keyframe, offset, index, entries)) is not None:
+            return frame
+        self.tiff.filehandle.seek(offset)
+        page = self._tifffile.TiffPage(self.tiff, index)
+        if not page.is_ndpi:  # Its offsets have further bits outside their entries.
+            self._keyframes[key] = page
+        return page
+
+    def _as_frame(self, keyframe: Any, offset: int, index: tuple[int, ...], entries: list[Entry]) -> Any:
+        """Gives None if the tags that differ between frames are at all unusual."""
+        by_tag = {entry[0]: entry for entry in entries}
+        offsets, lengths = (
+            self._integers(by_tag.get(tag)) for tag in (_TILE_TAGS if keyframe.is_tiled else _STRIP_TAGS)
+        )
+        subifds, tables = self._integers(by_tag.get(_SUB_IFDS)), by_tag.get(_JPEG_TABLES)
+        if (
+            len(by_tag) < len(entries)
+            or not len(offsets) == len(lengths) == len(keyframe.dataoffsets) > 0
+            or (_SUB_IFDS in by_tag and not subifds)
+            or (tables and tables[1] not in _BYTE_TYPES)
+        ):
+            return None
+        frame = self._tifffile.TiffFrame(
+            self.tiff, index, offset=offset, keyframe=keyframe, dataoffsets=offsets, databytecounts=lengths
+        )
+        frame.subifds, frame.jpegtables = subifds, tables and self._value(tables)
+        return frame
+
+    def _integers(self, entry: Entry | None) -> tuple[int, ...]:
+        """An entry's unsigned integers. There are none if it is absent, cut short or of another type."""
+        if entry is None or entry[1] not in _UNSIGNED_TYPES:
+            return ()
+        if len(data := self._value(entry)) < entry[2] * self._value_sizes[entry[1]]:
+            return ()
+        return struct.unpack(f"{self._format.byteorder}{entry[2]}{_UNSIGNED_TYPES[entry[1]]}", data)
+
+    def _value(self, entry: Entry) -> bytes:
+        """The bytes of an entry's value. One that several directories point to is read once."""
+        _, kind, count, field = entry
+        if (size := count * self._value_sizes.get(kind, 0)) <= len(field):
+            return field[:size]
+        if (value := self._values.get(entry)) is None:
+            offset = int.from_bytes(field, "little" if self._format.byteorder == "<" else "big")
+            is_inside = offset + size <= self._source.size
+            value = self._values[entry] = self._bytes_at(offset, size) if is_inside else b""
+        return value
+
+    def _bytes_at(self, offset: int, size: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(size)
 
 
 @contextlib.contextmanager
-def read_directories(source: TileSource, limits: Limits) -> Iterator[Directories]:
+def read_directories(source: TileSource, limits: Limits, partial: bool) -> Iterator[Directories]:
     """tifffile reads values when they are used, so whatever goes wrong in the block becomes a DecodeError."""
     tifffile = load("tifffile")
     if (start := source.seek_and_read(0, 4)) not in _SIGNATURES:
@@ -94,7 +197,7 @@ def read_directories(source: TileSource, limits: Limits) -> Iterator[Directories
     file, name = _MeteredFile(source, min(possible, allowed)), os.path.basename(source.name or "") or None
     try:
         with tifffile.TiffFile(file, name=name, _multifile=False, is_lsm=False, is_scanimage=False) as tiff:
-            yield Directories(tiff)
+            yield Directories(tiff, file, source, partial)
     except _Overrun:
         if possible < allowed:
             raise source.error("damaged", "its directories hold more bytes than the file has") from None

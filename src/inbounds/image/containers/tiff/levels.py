@@ -13,6 +13,7 @@ from inbounds.image.core.options import ColorOverride
 _JPEG, _JPEG_2000 = (7, 33007, 34892), (APERIO_YCBCR, 33004, 33005, 34712)
 _SEPARATE_PLANES = 2
 _LONGEST_SIDE, _MOST_CHANNELS, _MOST_TILES = 1 << 32, 1 << 16, 1 << 48
+_FARTHEST_BYTE = np.uint64(1 << 60)  # An offset and a length still add up in 63 bits.
 
 
 class Page(NamedTuple):
@@ -65,7 +66,7 @@ def levels_of(stacks: list[Stack], is_aperio: bool, colour: ColorOverride) -> tu
 
 
 def _level(stack: Stack, base: Any, is_aperio: bool, colour: ColorOverride) -> SlideLevel:
-    first = stack.first.keyframe
+    first = stack.first
     height, width, channels, tile_height, tile_width = layout = _layout(first)
     if min(layout) < 1:
         raise ValueError("an image or its tiles have no size")
@@ -73,16 +74,22 @@ def _level(stack: Stack, base: Any, is_aperio: bool, colour: ColorOverride) -> S
     tiles = planes * -(-height // tile_height) * -(-width // tile_width)
     if max(layout) >= _LONGEST_SIDE or channels >= _MOST_CHANNELS or tiles > _MOST_TILES:
         raise ValueError("an image or its tiles have an impossible size")
-    tables = first.jpegtables
+    tables = next(iter(stack.pages.values())).jpegtables
+    keyframes = {page.keyframe for page in stack.pages.values()}
+    palettes = {
+        keyframe: palette_of(keyframe)
+        for keyframe in keyframes
+        if _layout(keyframe) == layout and keyframe.planarconfig == first.planarconfig
+    }
     pages = {
-        number: _page(page, tables)
+        number: _page(page, tables, palettes[page.keyframe])
         for number, page in stack.pages.items()
-        if _layout(page.keyframe) == layout and page.keyframe.planarconfig == first.planarconfig
+        if page.keyframe in palettes
     }
     background = int(first.nodata) if np.isfinite(first.nodata) else 0
     samples = Samples.of(first, is_aperio, planes > 1)
     storage = Storage(pages, planes, tiles, samples, background, _refusal(first))
-    downsample = float(base.keyframe.imagelength / height + base.keyframe.imagewidth / width) / 2
+    downsample = float(base.imagelength / height + base.imagewidth / width) / 2
     nature = *samples.shown(colour), tile_height, tile_width, downsample, int(first.compression)
     return SlideLevel(height, width, *nature, stack.size, samples.meaning(colour), storage)
 
@@ -93,12 +100,11 @@ def _layout(page: Any) -> tuple[int, ...]:
     return tuple(map(int, (height, width, page.samplesperpixel, *tile)))
 
 
-def _page(page: Any, usual_tables: Any) -> Page:
-    places = (np.array(each, np.uint64).clip(0, 1 << 60) for each in (page.dataoffsets, page.databytecounts))
-    offsets, lengths = (each.astype(np.int64).reshape(-1) for each in places)
-    listed, tables = min(len(offsets), len(lengths)), page.jpegtables or usual_tables
-    tables = tables if isinstance(tables, bytes) else None
-    return Page(offsets[:listed], lengths[:listed], tables, palette_of(page.keyframe))
+def _page(page: Any, usual_tables: Any, palette: ib.Array | None) -> Page:
+    listed, tables = min(len(page.dataoffsets), len(page.databytecounts)), page.jpegtables or usual_tables
+    ranges: ib.Array = np.array((page.dataoffsets[:listed], page.databytecounts[:listed]), np.uint64, ndmin=2)
+    ranges = np.minimum(ranges, _FARTHEST_BYTE).view(np.int64).reshape(2, listed)
+    return Page(ranges[0], ranges[1], tables if isinstance(tables, bytes) else None, palette)
 
 
 def _refusal(page: Any) -> str | None:

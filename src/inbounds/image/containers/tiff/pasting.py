@@ -34,10 +34,35 @@ def _paste(out: ib.Array, pixels: ib.Array, pieces: ib.Array, step: ib.Const) ->
             target[x * step] = source[x]
 
 
-def paste(uploader: Uploader, out: ib.Array, pixels: ib.Array, pieces: ib.Array, step: int) -> None:
+@ib.kernel
+def _paste_upsampled(
+    out: ib.Array, pixels: ib.Array, pieces: ib.Array, sampling: ib.Array, step: ib.Const
+) -> None:
+    """Pastes pieces of one plane each, and replicates each sample as the piece's row of `sampling` says."""
+    piece, row = pieces[ib.block_id(0)].copy(), sampling[ib.block_id(0)]
+    down, across, first_y, first_x = row[0], row[1], row[2], row[3]
+    for y in range(ib.block_id(1), piece.rows, ib.grid_size(1)):
+        source = pixels[piece.source + (first_y + y) // down * piece.source_stride :]
+        target = out[piece.target + y * piece.target_stride :]
+        for x in range(ib.thread_id(), piece.length, ib.block_size()):
+            target[x * step] = source[(first_x + x) // across]
+
+
+def paste(
+    uploader: Uploader,
+    out: ib.Array,
+    pixels: ib.Array,
+    pieces: ib.Array,
+    step: int,
+    sampling: ib.Array | None = None,
+) -> None:
+    """A row of `sampling` has a piece's subsampling factors, and its corner within its first sample."""
     bands = min(-(-int(pieces["rows"].max()) // _BAND_ROWS), _MOST_BANDS)
-    threads = 1 if uploader.device == "cpu" else _GPU_THREADS
-    _paste[(len(pieces), bands), threads](out, pixels, uploader.upload(pieces), step)
+    grid = (len(pieces), bands), 1 if uploader.device == "cpu" else _GPU_THREADS
+    if sampling is None:
+        _paste[grid](out, pixels, uploader.upload(pieces), step)
+    else:
+        _paste_upsampled[grid](out, pixels, uploader.upload(pieces), uploader.upload(sampling), step)
 
 
 def runs(counts: ib.Array) -> tuple[ib.Array, ib.Array]:

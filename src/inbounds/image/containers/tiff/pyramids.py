@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,7 +24,7 @@ class Stack(NamedTuple):
 
     @property
     def first(self) -> Any:
-        return next(iter(self.pages.values()))
+        return next(iter(self.pages.values())).keyframe
 
     @staticmethod
     def of(pages: list[Any]) -> "Stack":
@@ -63,20 +64,23 @@ def generic_series(directories: Directories) -> list[Series]:
         else:
             group.levels.append(Stack.of(group.pages))
             images.append(group)
-    return [Series(_name(image.pages[0]), by_size(image.levels).copy) for image in images]
+    return [Series(_name(image.pages[0].keyframe), by_size(image.levels).copy) for image in images]
 
 
 def _groups(directories: Directories, is_shaped: bool) -> list[_Group]:
     """In a "shaped" file, which tifffile writes, each description starts a new series."""
     groups: dict[tuple[Any, ...], _Group] = {}
     run, full_size = 0, None
+    layout_of = functools.cache(lambda keyframe: (_is_reduced(keyframe), keyframe.is_mask, keyframe.hash))
     for place, page in enumerate(directories.pages):
-        run += is_shaped and page.shaped_description is not None
-        if page.shape and not (page.is_reduced or page.is_mask):
-            full_size = page.hash
-        for each in [page] * bool(page.shape) + directories.children(page):
-            owner = full_size if _is_reduced(each) else None
-            group = groups.setdefault((run, owner, each.is_mask, each.hash), _Group())
+        keyframe = page.keyframe
+        run += is_shaped and keyframe.shaped_description is not None
+        if keyframe.shape and not (keyframe.is_reduced or keyframe.is_mask):
+            full_size = layout_of(keyframe)[1:]
+        for each in [page] * bool(keyframe.shape) + directories.children(page):
+            is_reduced, *layout = layout_of(each.keyframe)
+            key = run, full_size if is_reduced else None, *layout
+            group = groups.get(key) or groups.setdefault(key, _Group())
             group.pages.append(each)
             group.places.append(place)
     return list(groups.values())
@@ -87,7 +91,7 @@ def _is_reduced(page: Any) -> bool:
 
 
 def _is_level(image: _Group, group: _Group, must_be_flagged: bool) -> bool:
-    base, page, last = image.pages[0], group.pages[0], image.levels[-1].first
+    base, page, last = image.pages[0].keyframe, group.pages[0].keyframe, image.levels[-1].first
     if (base.samplesperpixel, base.dtype, base.is_mask) != (page.samplesperpixel, page.dtype, page.is_mask):
         return False
     (height, width), (rows, columns) = _size(base), _size(page)

@@ -58,14 +58,14 @@ class Reading:
         most_pixels = options.limits.decoded_bytes // self.pixel_bytes
         self.windows = choose_windows(mosaic, stored, self.present[stored], most_pixels)
         self.errors: dict[int, DecodeError] = {}
+        self.factors: ib.Array | None = None
 
     def survey(self) -> Batch:
         """Read the tiles and their headers."""
         device, reduce, color, partial, *_ = self.options
-        windows, regions = self.windows, None
-        if not windows.are_whole:
-            ends = self._full_extents()
-            regions = np.minimum(windows.boxes << reduce, np.hstack([ends, ends]))
+        regions: Any = None
+        if not self.windows.are_whole:  # Only the headers tell whether a plane is subsampled.
+            regions = self._stream_regions if self.samples.chroma_subsampling else self._stream_regions(None)
         batch = parse_headers(
             self._read(),
             device,
@@ -89,6 +89,33 @@ class Reading:
         level, places = self.level, self.mosaic.grid.places(self.mosaic.tiles[self.windows.tiles])
         tile = np.array([level.tile_height, level.tile_width])
         return np.minimum(tile, np.array(level.shape[:2]) - places * tile)
+
+    def _subsampling(self, sizes: ib.Array | None) -> ib.Array | None:
+        """The subsampling factors of each window's tile, given the sizes of the streams. None means all 1.
+
+        Writers leave the tag at its default over full planes too, so a stream's size must bear it out.
+        """
+        if sizes is None or self.samples.chroma_subsampling is None:
+            return None
+        factors, extents = np.array(self.samples.chroma_subsampling), self._full_extents()
+        nominal = -(-np.array([self.level.tile_height, self.level.tile_width]) // factors)
+        planes = self.mosaic.tiles[self.windows.tiles] // self.mosaic.grid.counts.prod()
+        is_small = (sizes <= (nominal[0] + -nominal[0] % _MCU_ROWS, nominal[1])).all(axis=1)
+        is_unpadded = (sizes == extents).all(axis=1) & (sizes != nominal).any(axis=1)
+        is_subsampled = np.isin(planes, (1, 2)) & is_small & ~is_unpadded
+        return np.where(is_subsampled[:, None], factors, 1) if is_subsampled.any() else None
+
+    def _stream_boxes(self, factors: ib.Array | None) -> tuple[ib.Array, ib.Array]:
+        """The windows and their tiles' full extents, counted in the samples of their streams."""
+        boxes, extents = self.windows.boxes, self._full_extents()
+        if factors is None:
+            return boxes, extents
+        return np.hstack([boxes[:, :2] // factors, -(-boxes[:, 2:] // factors)]), -(-extents // factors)
+
+    def _stream_regions(self, sizes: ib.Array | None) -> ib.Array:
+        """The region to decode of each stream, before the reduction."""
+        boxes, extents = self._stream_boxes(self._subsampling(sizes))
+        return np.minimum(boxes << self.options.reduce, np.hstack([extents, extents]))
 
     def _read(self) -> list[Any]:
         """The coded data of each window. Tiles that start at one byte, as blank ones often do, share it."""
@@ -121,13 +148,15 @@ class Reading:
 
     def _refuse_misfits(self, batch: Batch) -> None:
         """A tile at the edge may stop where the image does."""
-        level, shapes, boxes = self.level, batch.shapes, self.windows.boxes
+        level, shapes = self.level, batch.shapes
         sizes, is_described = np.zeros((len(shapes), 2), np.int64), np.zeros(len(shapes), bool)
         for number, decoder in enumerate(batch.decoders):
             is_known = (batch.owners == number) & decoder.header_infos["described"]
             sizes[is_known], is_described[is_known] = decoder.sizes()[is_known], True
+        self.factors = self._subsampling(sizes)
+        boxes, extents = self._stream_boxes(self.factors)
         most = level.tile_height + -level.tile_height % _MCU_ROWS, level.tile_width
-        is_wrong = is_described & ((sizes < self._full_extents()) | (sizes > most)).any(axis=1)
+        is_wrong = is_described & ((sizes < extents) | (sizes > most)).any(axis=1)
         channels, dtype = self.mosaic.grid.tile_channels, self.samples.dtype
         covers = (np.stack([shapes["height"], shapes["width"]], axis=1) >= boxes[:, 2:] - boxes[:, :2]).all(1)
         fits = covers & (shapes["channels"] == channels) & (shapes["itemsize"] <= dtype.itemsize)
@@ -174,14 +203,17 @@ class Reading:
         def deliver(chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
             shapes, channels = batch.shapes[chunk.members], mosaic.grid.tile_channels
             (which, numbers), dtype = windows.pieces_of(chunk.members), dtype_of(shapes[0])
-            pieces, (y, x) = (
-                mosaic.pieces[numbers],
-                (mosaic.insets[numbers] - windows.boxes[chunk.members[which], :2]).T,
-            )
+            pieces, insets, sampling = mosaic.pieces[numbers], mosaic.insets[numbers], None
+            corners = windows.boxes[chunk.members[which], :2]
+            if self.factors is not None:
+                factors = self.factors[chunk.members[which]]
+                sampling = np.hstack([factors, insets % factors])
+                insets, corners = insets // factors, corners // factors
+            y, x = (insets - corners).T
             pieces["source_stride"] = shapes["width"][which] * channels
             pieces["source"] = starts[which] // dtype.itemsize + y * pieces["source_stride"] + x * channels
             with ib.span("paste"):
-                paste(chunk, out, pixels.view(dtype), pieces, mosaic.grid.planes)
+                paste(chunk, out, pixels.view(dtype), pieces, mosaic.grid.planes, sampling)
 
         decode_files(batch, deliver, keeps_pixels=False)
         self._note_errors(batch)

@@ -35,18 +35,19 @@ def _aperio_series(pages: list[Any]) -> list[Series]:
     """As in OpenSlide, every tiled directory is a level, and the others are pictures of their own."""
     levels: dict[tuple[int, ...], list[Any]] = {}
     others, mpp = [], aperio_mpp(pages[0].description)
-    for number, page in enumerate(pages):
+    for number, frame in enumerate(pages):
+        page = frame.keyframe
         named = re.search(r"\n(label|macro)\b", page.description)
         if page.is_tiled and not (number and (named or page.subfiletype == _MACRO_SUBFILE_TYPE)):
-            levels.setdefault(page.shape, []).append(page)
+            levels.setdefault(page.shape, []).append(frame)
         elif number == 1 and not named and page.imagewidth:
             scale = pages[0].imagewidth / page.imagewidth
-            others.append(Series("Thumbnail", [Stack.of([page])].copy, mpp and mpp * scale))
+            others.append(Series("Thumbnail", [Stack.of([frame])].copy, mpp and mpp * scale))
         elif page.shape:
             name = (
                 named[1].title() if named else "Macro" if page.subfiletype == _MACRO_SUBFILE_TYPE else "Label"
             )
-            others.append(Series(name, [Stack.of([page])].copy))
+            others.append(Series(name, [Stack.of([frame])].copy))
     return [Series("Baseline", by_size([Stack.of(each) for each in levels.values()]).copy, mpp), *others]
 
 

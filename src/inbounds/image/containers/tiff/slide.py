@@ -72,7 +72,7 @@ class Slide:
         self._limits, self._color, self._partial, colour = limits, color, partial, arguments.as_color(color)
         self._source = TileSource(path)
         try:
-            with read_directories(self._source, limits) as directories:
+            with read_directories(self._source, limits, bool(partial)) as directories:
                 self._adopt(directories, colour)
         except BaseException:
             self.close()
@@ -86,7 +86,7 @@ class Slide:
             raise self._error("request", f"there is no series {chosen!r}, only {list(self.series)}")
         series = all_series[self.series.index(chosen) if isinstance(chosen, str) else chosen]
         stacks = series.levels()
-        first = stacks[0].first.keyframe
+        first = stacks[0].first
         self.levels = levels_of(stacks, directories.pages[0].is_svs or first.is_svs, colour)
         self.description, self.mpp = first.description, series.mpp or tagged_mpp(first)
         self.icc_profile = first.iccprofile if isinstance(first.iccprofile, bytes) else None
