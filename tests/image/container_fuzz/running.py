@@ -5,6 +5,7 @@ exception is a finding. The cases of a group that has one are run again singly.
 """
 
 import faulthandler
+import gc
 import importlib
 import logging
 import multiprocessing
@@ -28,13 +29,16 @@ KINDS = {
     "tiff": "image.container_fuzz.tiff_files",
     "zarr": "image.container_fuzz.zarr_arrays",
 }
+_IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # Syncing a file costs nothing there.
 
 
 class Caps(NamedTuple):
     memory: int = 2 << 30
     seconds: float = 5
-    patience: float = 240
-    """The seconds after which a worker is killed. Compiling kernels may take many."""
+    processor_patience: float = 240
+    """The processor seconds after which a worker is killed. Compiling kernels may take many."""
+    patience: float = 1800
+    """The seconds after which a worker that is blocked is killed. A busy machine must not reach them."""
 
 
 class Passed(NamedTuple):
@@ -53,7 +57,7 @@ class Finding(NamedTuple):
 
 def _timed(check, seeds):
     """On a busy machine the clock overstates the time, and with several threads the processor does."""
-    with tempfile.TemporaryDirectory(prefix="fuzz-") as folder:
+    with tempfile.TemporaryDirectory(prefix="fuzz-", dir=_IN_MEMORY) as folder:
         clock, processor = time.perf_counter(), time.process_time()
         outcomes = check(seeds, Path(folder))
         return outcomes, min(time.perf_counter() - clock, time.process_time() - processor)
@@ -82,13 +86,16 @@ def _report(check, seeds, caps):
 def _serve(module, connection, caps):
     resource.setrlimit(resource.RLIMIT_DATA, (caps.memory, caps.memory))
     faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
     logging.disable()
     check = importlib.import_module(module).check
+    gc.set_threshold(50_000)  # Each full collection walks the compiler's objects.
     with ib.settings.override(cpu_threads=1):
         while seeds := connection.recv():
             faulthandler.dump_traceback_later(caps.patience, exit=True)
+            signal.setitimer(signal.ITIMER_PROF, caps.processor_patience)
             connection.send(_report(check, seeds, caps))
             faulthandler.cancel_dump_traceback_later()
 
@@ -111,7 +118,8 @@ class _Worker:
         except (EOFError, ConnectionError):
             self.process.join()
             status = self.process.exitcode
-            signature = f"it ends with signal {-status}" if status < 0 else "it hangs or exits"
+            is_signal = status < 0 and status != -signal.SIGPROF
+            signature = f"it ends with signal {-status}" if is_signal else "it hangs or exits"
             return Finding(self.seeds[0], signature, "  The traceback is on the standard error.\n")
 
     def stop(self):

@@ -86,6 +86,8 @@ def _files():
         [rgb[..., 0]] * 2, compression="jpeg", description="ImageJ=1.53\nimages=2\nslices=2\nunit=um\n"
     )
     yield _written([rgb[:4, :4]])
+    yield slides.subsampled_planes(rgb, (2, 2), tile, peers.htj2k)[0]
+    yield _written([deep] * 4, compression=34712, rowsperstrip=16)
     whole = jpeg(rgb[:16, :16])
     tables = whole[: whole.index(b"\xff\xc0")] + b"\xff\xd9"
     yield slides.pyramid([rgb], 7, lambda part: jpegs.without(jpeg(part), 0xDB), tile, jpegtables=tables)
@@ -187,7 +189,7 @@ def read(data, rng, folder):
         (folder / "a.tif").write_bytes(data)
         data = folder / "a.tif"
     try:
-        slide = image.open_tiff(data, limits=LIMITS, **some_of(rng, color=["rgb", "ycbcr"]))
+        slide = image.open_tiff(data, limits=LIMITS, **some_of(rng, color=["rgb", "ycbcr"], partial=[True]))
         if len(slide.series) > 1 and rng.random() < 0.3:
             slide.close()
             slide = image.open_tiff(data, len(slide.series) - 1, limits=LIMITS)

@@ -24,6 +24,8 @@ def check(seeds, folder):
             os.kill(os.getpid(), signal.SIGKILL)
         if seed == 9:
             time.sleep(60)
+        while seed == 10:
+            pass
         if seed == 12:
             started = time.process_time()
             while time.process_time() - started < 0.3:
@@ -34,7 +36,7 @@ def check(seeds, folder):
 
 
 def test_every_kind_of_failure_is_found_and_blamed_on_its_seed():
-    caps = running.Caps(seconds=0.2, patience=3)
+    caps = running.Caps(seconds=0.2, processor_patience=1, patience=3)
     reports = list(running.run("image.containers.test_fuzz", range(20), jobs=2, caps=caps))
     found = {each.seed: each.signature for each in reports if isinstance(each, running.Finding)}
     assert found.pop(4).startswith("MemoryError in")
@@ -43,9 +45,10 @@ def test_every_kind_of_failure_is_found_and_blamed_on_its_seed():
         1: "TypeError in test_container_fuzz.py:check: no N",
         8: "it ends with signal 9",
         9: "it hangs or exits",
+        10: "it hangs or exits",
         12: "it takes over 0.2 s",
     }
-    assert sum(len(each.outcomes) for each in reports if isinstance(each, running.Passed)) == 15
+    assert sum(len(each.outcomes) for each in reports if isinstance(each, running.Passed)) == 14
 
 
 @pytest.mark.filterwarnings("ignore")
