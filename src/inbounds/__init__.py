@@ -43,6 +43,7 @@ from inbounds.language.struct import struct
 from inbounds.language.table import table
 from inbounds.language.tile import matmul, tiles
 from inbounds.runtime.backends.cpu.interrupts import cancel_on
+from inbounds.runtime.cache.store import CacheInfo, cache_info, clear_cache
 from inbounds.runtime.device.ops import Op, join, value
 from inbounds.runtime.device.registry import (
     DeviceFeatures,
@@ -123,6 +124,7 @@ __all__ = [
     "AssertError",
     "Blanks",
     "BoundsError",
+    "CacheInfo",
     "CaptureError",
     "CompileError",
     "Const",
@@ -173,7 +175,9 @@ __all__ = [
     "block_id",
     "block_size",
     "byte_permute",
+    "cache_info",
     "cancel_on",
+    "clear_cache",
     "clz",
     "copy",
     "ctz",

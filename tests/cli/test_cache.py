@@ -37,6 +37,14 @@ def test_info_and_clear(cli, folder):
     assert [path.name for path in folder.iterdir()] == ["mine.txt"]
 
 
+def test_an_entry_that_cannot_be_removed_is_an_error(cli, folder):
+    store.save(store.key("test"), store.Entry(None))
+    (folder / store.key("stuck")).mkdir()
+    result = cli("cache", "clear")
+    assert (result.status, ib.cache_info().entries) == (1, 1)
+    assert "1 of 2 entries could not be removed" in result.err
+
+
 def test_a_cache_that_cannot_work_is_explained(cli, folder):
     with ib.settings.override(cache=False):
         assert "INBOUNDS_CACHE is off" in cli("cache", "info").out

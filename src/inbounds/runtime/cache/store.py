@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import numpy as np
 
+from inbounds.support.errors import Error
 from inbounds.support.settings import settings
 
 _MAGIC = b"inbounds cache 1\n"
@@ -190,7 +191,36 @@ def _trim() -> int:
     return limit - total
 
 
-def clear() -> tuple[int, int]:
-    """Removes every entry. Gives how many went, and how many could not."""
+class CacheInfo(NamedTuple):
+    """The state of the cache of compiled kernels."""
+
+    folder: str
+    entries: int
+    nbytes: int
+    """The size of all the entries. `ib.settings.cache_max_bytes` limits it."""
+    problem: str | None
+    """Why a newly compiled kernel would not be kept, or None if it would."""
+
+
+def cache_info() -> CacheInfo:
+    """Describe the cache of compiled kernels."""
+    existing = os.path.abspath(folder())
+    while not os.path.exists(existing):
+        existing = os.path.dirname(existing)
+    problem = why_unused() or (None if os.access(existing, os.W_OK) else "the folder is read-only")
+    sizes = [status.st_size for _, status in files()]
+    return CacheInfo(folder(), len(sizes), sum(sizes), problem)
+
+
+def clear_cache() -> int:
+    """Remove every entry of the cache of compiled kernels, and return how many there were.
+
+    Other files in its folder stay. If some entries cannot be removed, the rest are, and it raises `ib.Error`.
+    """
     removed = [_remove(path) or not os.path.lexists(path) for path, _ in files()]
-    return removed.count(True), removed.count(False)
+    if not all(removed):
+        raise Error(
+            f"{removed.count(False):,} of {len(removed):,} entries could not be removed from {folder()}; "
+            "check the folder's permissions"
+        )
+    return len(removed)
