@@ -1,7 +1,7 @@
 """The audit's long run. docs/proofs.md describes the method.
 
     python tests/audit/run.py --jobs 8
-    python tests/audit/run.py codec --only survey
+    python tests/audit/run.py codec --only parse_codestream_headers
     python tests/audit/run.py random --programs 5000 --first-seed 1000
 
 Each line gives the goals that the solver confirmed / timed out on / refuted, by their kind. A goal that is

@@ -91,13 +91,15 @@ def codec():
             patch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
         _call_codec()
         form = _module("image.codecs.jpeg2000.launch_config").GPU_CONFIG
-        data, records = np.zeros(0, np.uint8), np.zeros(0, block_tasks.Task.dtype)
-        block_tasks.compact[0, (form.lanes, form.assembly_blocks)](data, data, np.zeros(0, np.int64), records)
+        data, records = np.zeros(0, np.uint8), np.zeros(0, block_tasks.BlockTask.dtype)
+        block_tasks.compact_slots[0, (form.lanes, form.code_blocks_per_block)](
+            data, data, np.zeros(0, np.int64), records
+        )
     return [*found, *filter(None, map(_with_gpu_block, found))]
 
 
 def _call_codec():
-    file_output.split(np.zeros(1 << 22, np.uint8), np.array([0, 1 << 22]))
+    file_output.split_files(np.zeros(1 << 22, np.uint8), np.array([0, 1 << 22]))
     for name, part in sanitised.PARTS.items():
         if part not in (sanitised.library, sanitised.tensor_cores) and (
             "corpus" not in name or "INBOUNDS_CORPUS" in os.environ

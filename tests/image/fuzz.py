@@ -172,7 +172,7 @@ def compare_forms(number, device="cpu", cases=BATCH):
     files, tables = mutants(rng, seeds("jpeg"), cases), [None] * cases
     tables[::8] = mutants(rng, seeds("jpeg"), len(tables[::8]))
     request = {**_REQUESTS[number % len(_REQUESTS)], "tables": tables}
-    with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.SerialForm()):
+    with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.JpegSerialConfig()):
         serial = _decode(files, "cpu", request)
     with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.GPU_CONFIG):
         parallel = _decode(files, device, request)

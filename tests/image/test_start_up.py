@@ -13,7 +13,7 @@ from inbounds.image.codecs.jpeg2000 import launch_config, precompile
 from inbounds.image.core import background
 from inbounds.runtime.launch.kernel import Launch
 
-HOST_KERNELS = "survey", "plan"
+HOST_KERNELS = "parse_codestream_headers", "plan"
 
 
 def test_decoding_loads_only_the_format_that_it_starts_with(tmp_path):
@@ -106,7 +106,7 @@ def test_a_fork_does_not_hold_a_lock_that_the_awaited_import_needs(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "bits", "reversible"), [((70, 70, 3), 8, True), ((70, 70, 3), 8, False), ((70, 70), 16, True)]
 )
-def test_the_rehearsal_has_the_signatures_of_the_launches(monkeypatch, form, shape, bits, reversible):
+def test_precompiling_has_the_signatures_of_the_launches(monkeypatch, form, shape, bits, reversible):
     signatures, submit = {True: set(), False: set()}, Launch._submit
 
     def note(launch, values, origin):

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from inbounds.image.codecs.jpeg.encoder import batch as jpeg
-from inbounds.image.codecs.jpeg.encoder.options import as_settings
-from inbounds.image.codecs.jpeg2000.encoder.batch import encode_pictures
-from inbounds.image.codecs.jpeg2000.encoder.options import as_options
+from inbounds.image.codecs.jpeg.encoder.options import as_jpeg_options
+from inbounds.image.codecs.jpeg2000.encoder.batch import encode_images
+from inbounds.image.codecs.jpeg2000.encoder.options import as_jpeg2000_options
 from inbounds.image.core import arguments
 from inbounds.image.core.encoder_input import MAX_BITS, ImageGroup, group_images
 from inbounds.image.core.oom import halve_on_oom, releases_on_oom
@@ -16,9 +16,9 @@ from inbounds.image.core.oom import halve_on_oom, releases_on_oom
 Format: TypeAlias = Literal["htj2k", "j2k", "jpeg"]
 
 _ENCODERS: dict[str, Callable[[dict[str, Any]], Callable[[ImageGroup], list[bytes]]]] = {
-    "htj2k": lambda options: partial(encode_pictures, as_options(options, is_ht=True)),
-    "j2k": lambda options: partial(encode_pictures, as_options(options, is_ht=False)),
-    "jpeg": lambda options: partial(jpeg.encode_pictures, as_settings(options)),
+    "htj2k": lambda options: partial(encode_images, as_jpeg2000_options(options, is_ht=True)),
+    "j2k": lambda options: partial(encode_images, as_jpeg2000_options(options, is_ht=False)),
+    "jpeg": lambda options: partial(jpeg.encode_images, as_jpeg_options(options)),
 }
 """For each format, what checks its options and gives the function that encodes with them."""
 

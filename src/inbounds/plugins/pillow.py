@@ -216,7 +216,7 @@ def _as_bytes(value: Any) -> bytes:
 def _with_metadata(data: bytes, colours: int, metadata: dict[str, bytes], dpi: Any) -> bytes:
     profile, exif, xmp = (metadata.get(name, b"") for name in _METADATA)
     has_dpi = dpi and all(_LEAST_DPI <= float(each) <= _MOST_DPI for each in dpi)
-    return metadata_boxes.labelled(
+    return metadata_boxes.with_metadata_boxes(
         data,
         profile and metadata_boxes.profile_box(profile, colours),
         metadata_boxes.resolution_box(*map(float, dpi)) if has_dpi else b"",

@@ -13,7 +13,7 @@ import zarr
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg2000.encoder.options import as_options
+from inbounds.image.codecs.jpeg2000.encoder.options import as_jpeg2000_options
 from inbounds.image.core import arguments
 from inbounds.image.core.encoder_input import MAX_BITS
 from inbounds.image.core.extras import require
@@ -76,7 +76,9 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
     colour_transform: bool | None = None
 
     def __post_init__(self) -> None:
-        as_options({name: value for name, value in asdict(self).items() if name != "bits"}, is_ht=True)
+        as_jpeg2000_options(
+            {name: value for name, value in asdict(self).items() if name != "bits"}, is_ht=True
+        )
         if self.bits is not None and arguments.at_least("bits", self.bits, 1) > MAX_BITS:
             raise ValueError(f"bits must be at most {MAX_BITS}, not {self.bits}")
 

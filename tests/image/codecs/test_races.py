@@ -21,7 +21,7 @@ def kernels(monkeypatch):
         monkeypatch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
     monkeypatch.setattr(launch_config.GPU_CONFIG, "output_threads", 64)
     monkeypatch.setattr(jpeg_encoder_launch_config.GPU_CONFIG, "sum_threads", 64)
-    for name in ("sum_threads", "run_units", "group_pieces", "prediction_threads"):
+    for name in ("sum_threads", "run_units", "group_size", "prediction_threads"):
         monkeypatch.setattr(jpeg_launch_config.GPU_CONFIG, name, 64)
     with watched(natively={"_count_and_place"}) as names:
         yield names
@@ -35,45 +35,52 @@ def test_htj2k(kernels):
     pixels = noise(5, 7)
     data = image.encode(pixels, "htj2k", levels=2)
     assert_close(image.decode(data), pixels)
-    assert {"transform", "encode_cleanup", "decode_vlc", "decode_magsgn"} <= kernels
-    assert {"invert_level", "invert_to_pixels"} <= kernels
+    assert {"forward_dwt", "encode_cleanup", "decode_vlc", "decode_magsgn"} <= kernels
+    assert {"inverse_dwt", "inverse_dwt_to_pixels"} <= kernels
 
 
 def test_an_ht_block_that_is_wider_than_a_warp_and_wraps_its_rings(kernels):
     pixels = noise(10, 140).view(np.uint16)
     data = image.encode(pixels, "htj2k", levels=0, block=(32, 128))
     assert_close(image.decode(data), pixels)
-    assert {"read_inputs", "encode_cleanup", "decode_magsgn", "write_outputs"} <= kernels
+    assert {"pixels_to_samples", "encode_cleanup", "decode_magsgn", "write_outputs"} <= kernels
 
 
 def test_part_1_with_a_target_and_its_transcoding(kernels):
     data = image.encode(noise(4, 7), "j2k", levels=0, block=4, psnr=25, layers=2)
     assert_close(image.decode(image.transcode(data, "htj2k")), peers.openjpeg(data), 1)
-    assert {"slice_planes", "encode_planes", "measure_gains", "rank_passes", "fill_layers"} <= kernels
-    assert {"decode_planes", "assemble", "encode_refinement", "refine"} <= kernels
+    assert {"slice_planes", "encode_planes", "measure_distortion_gains"} <= kernels
+    assert {"sort_hull_segments", "assign_layers"} <= kernels
+    assert {"decode_planes", "dequantise_planes", "encode_sigprop_magref", "decode_sigprop_magref"} <= kernels
 
 
 def test_jpeg_encoding(kernels):
     pixels = noise(9, 17, 1).repeat(3, axis=2)
     data = image.encode(pixels, "jpeg", quality=95, optimize=True)
     assert psnr(jpegs.libjpeg(data), pixels) > 35
-    assert {"transform", "count_symbols", "code_pieces", "accumulate", "write_scans"} <= kernels
+    assert {"forward_dct_strips", "count_symbols", "encode_runs", "prefix_sum_runs", "write_scans"} <= kernels
 
 
 def test_jpeg_decoding_into_a_tensor(kernels):
     data = jpegs.pillow(noise(9, 17, 3))
     tensor = image.decode_tensor([data], layout="NHWC", size=(2, 5))
     assert abs(tensor.mean() - jpegs.libjpeg(data).mean()) < 3
-    assert {"locate_units", "add_differences", "decode_blocks", "write_pixels", "resample"} <= kernels
+    assert {
+        "locate_units",
+        "sum_dc_differences",
+        "decode_and_idct_blocks",
+        "write_pixels",
+        "resample",
+    } <= kernels
 
 
 def test_lossless_jpeg_in_groups_that_wait_for_each_other(kernels, monkeypatch):
-    monkeypatch.setattr(jpeg_launch_config.GPU_CONFIG, "piece_bytes", 12)
+    monkeypatch.setattr(jpeg_launch_config.GPU_CONFIG, "subsequence_bytes", 12)
     writer = jpegs.Writer((34, 20), [(1, 1)], bits=16, predictor=4)
     data = writer.file()
-    assert len(jpegs.split(data)[1]) > 1.2 * 12 * jpeg_launch_config.GPU_CONFIG.group_pieces
+    assert len(jpegs.split(data)[1]) > 1.2 * 12 * jpeg_launch_config.GPU_CONFIG.group_size
     assert_close(image.decode(data), writer.planes()[0])
-    assert {"locate_units", "predict"} <= kernels
+    assert {"locate_units", "undo_prediction"} <= kernels
 
 
 def progressive_in_two_bands():
@@ -104,4 +111,4 @@ def test_progressive_scans_of_one_block_side_by_side_and_transcoding(kernels):
     expected = jpegs.libjpeg(data)
     assert np.ptp(expected) > 20
     assert_close(peers.openjpeg(image.transcode(data, "htj2k", levels=0)), expected, 1)
-    assert {"read_progressive", "transform_blocks", "encode_cleanup"} <= kernels
+    assert {"decode_progressive", "idct_blocks", "encode_cleanup"} <= kernels

@@ -68,7 +68,7 @@ def test_files_of_one_shape_are_laid_out_once_over_many_chunks(device, monkeypat
     expected = [image.transcode(source, "htj2k", device) for source in sources]
     monkeypatch.setattr(launch_config.config_for(device), "encoder_scratch", 200_000)
     monkeypatch.setattr(launch_config.config_for(device), "encoder_chunks", 2)
-    monkeypatch.setattr(job, "Plan", plan := mock.Mock(wraps=job.Plan))
+    monkeypatch.setattr(job, "ChunkPlan", plan := mock.Mock(wraps=job.ChunkPlan))
     assert image.transcode_batch(sources, "htj2k", device) == expected
     assert plan.call_count == 1
     assert len(plan.call_args.args[2]) <= 6

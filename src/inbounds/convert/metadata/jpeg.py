@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from inbounds.convert.metadata.record import Density, Item, Metadata
 from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
 from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments, trailing_data
@@ -14,7 +14,7 @@ from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments
 LONGEST_BODY = 0xFFFF - 2
 
 _JFIF, _XMP = jpeg_metadata.JFIF[1], jpeg_metadata.XMP[1]
-_OF_THE_CODING = (Marker.APP14, b"Adobe"), (Marker.APP2, b"MPF\0")
+_OF_THE_CODING = (JpegMarker.APP14, b"Adobe"), (JpegMarker.APP2, b"MPF\0")
 """These describe the source's own bytes, and would be wrong in another file."""
 _JFIF_FIELDS = struct.Struct(">2xBHH2B")
 _JFIF_END = 20  # In the encoder's files.
@@ -31,15 +31,17 @@ def read(data: bytes, found: ImageInfo) -> Metadata:
 def add_segments(metadata: Metadata, segments: Iterable[bytes]) -> None:
     for whole in segments:
         marker, body = whole[1], whole[4:]
-        if marker == Marker.COM:
+        if marker == JpegMarker.COM:
             metadata.comments.append(body)
-        elif marker == Marker.APP0 and body.startswith(_JFIF):
+        elif marker == JpegMarker.APP0 and body.startswith(_JFIF):
             _add_jfif(metadata, body[len(_JFIF) :])
-        elif marker == Marker.APP1 and body.startswith(EXIF) and metadata.exif in (b"", body[len(EXIF) :]):
+        elif (
+            marker == JpegMarker.APP1 and body.startswith(EXIF) and metadata.exif in (b"", body[len(EXIF) :])
+        ):
             metadata.exif = body[len(EXIF) :]
-        elif marker == Marker.APP1 and body.startswith(_XMP) and not metadata.xmp:
+        elif marker == JpegMarker.APP1 and body.startswith(_XMP) and not metadata.xmp:
             metadata.xmp = body[len(_XMP) :]
-        elif marker == Marker.APP2 and body.startswith(ICC):
+        elif marker == JpegMarker.APP2 and body.startswith(ICC):
             metadata.minor += ["an unreadable colour profile"] * (not metadata.profile)
         elif marker not in APPLICATIONS:
             metadata.minor.append("a segment with a reserved marker")
@@ -74,9 +76,9 @@ def written(file: bytes, metadata: Metadata) -> bytes:
     items, parts = held(metadata), cut(metadata.profile, _PROFILE_PART)
     exif, xmp = metadata.exif_for(items), metadata.xmp * (Item.XMP in items)
     segments = [
-        exif and segment(Marker.APP1, EXIF + exif),
-        xmp and segment(Marker.APP1, _XMP + xmp),
-        *(segment(Marker.APP2, ICC + bytes([k + 1, len(parts)]) + part) for k, part in enumerate(parts)),
+        exif and segment(JpegMarker.APP1, EXIF + exif),
+        xmp and segment(JpegMarker.APP1, _XMP + xmp),
+        *(segment(JpegMarker.APP2, ICC + bytes([k + 1, len(parts)]) + part) for k, part in enumerate(parts)),
         *other_segments(metadata),
     ]
     head = file[:2] + jfif_segment(metadata.density) if metadata.density else file[:_JFIF_END]
@@ -85,7 +87,7 @@ def written(file: bytes, metadata: Metadata) -> bytes:
 
 def other_segments(metadata: Metadata) -> list[bytes]:
     comments = (part for text in metadata.comments for part in cut(text, LONGEST_BODY))
-    return [*metadata.segments, *(segment(Marker.COM, part) for part in comments)]
+    return [*metadata.segments, *(segment(JpegMarker.COM, part) for part in comments)]
 
 
 def jfif_segment(density: Density) -> bytes:
@@ -95,7 +97,7 @@ def jfif_segment(density: Density) -> bytes:
         small, large = sorted(density[:2])
         ratio = max(Fraction(small / large).limit_denominator(0xFFFF), Fraction(1, 0xFFFF))
         unit, (across, down) = 0, ratio.as_integer_ratio()[:: 1 if density.across == small else -1]
-    return segment(Marker.APP0, _JFIF + struct.pack(">3B2H2x", 1, 1, unit, across, down))
+    return segment(JpegMarker.APP0, _JFIF + struct.pack(">3B2H2x", 1, 1, unit, across, down))
 
 
 def segment(marker: int, body: bytes) -> bytes:

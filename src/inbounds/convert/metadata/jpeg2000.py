@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from inbounds.convert.metadata import geo, jpeg
 from inbounds.convert.metadata.record import Density, Extra, Item, Metadata
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
-from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, box, colour_space_box
+from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, box, color_space_box
 from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
@@ -99,7 +99,7 @@ def _add_box(metadata: Metadata, found: Box) -> None:
     elif uuid == jpeg_metadata.PHOTOSHOP_UUID:
         start = jpeg_metadata.PHOTOSHOP[1]
         parts = jpeg.cut(body, jpeg.LONGEST_BODY - len(start))
-        metadata.segments += [jpeg.segment(Marker.APP0 + 13, start + part) for part in parts]
+        metadata.segments += [jpeg.segment(JpegMarker.APP0 + 13, start + part) for part in parts]
     elif uuid == geo.GEOJP2_UUID and not metadata.geotiff_tags and (tags := geo.tags_in_box(body)):
         metadata.geotiff_tags = tags
     elif uuid == jpeg_metadata.TRAILING_DATA_UUID:
@@ -137,7 +137,7 @@ def written(file: bytes, metadata: Metadata, channels: int) -> bytes:
     boxes = [box(b"uuid", uuid + body) for uuid, body in contents if body]
     boxes += [box(each.type.encode(), each.data) for each in metadata.boxes]
     profile = metadata.profile and metadata_boxes.profile_box(metadata.profile, colours)
-    return metadata_boxes.labelled(file, profile, resolution, b"".join(boxes))
+    return metadata_boxes.with_metadata_boxes(file, profile, resolution, b"".join(boxes))
 
 
 def _with_channels(file: bytes, colours: int, extras: tuple[Extra, ...]) -> bytes:
@@ -147,5 +147,5 @@ def _with_channels(file: bytes, colours: int, extras: tuple[Extra, ...]) -> byte
     definitions = len(roles).to_bytes(2) + b"".join(struct.pack(">3H", c, *r) for c, r in enumerate(roles))
     start = file.index(b"jp2h") - 4
     end = start + int.from_bytes(file[start : start + 4])
-    header = file[start + 8 :][:_IMAGE_HEADER_BYTES] + colour_space_box(GREY if colours == 1 else SRGB)
+    header = file[start + 8 :][:_IMAGE_HEADER_BYTES] + color_space_box(GREY if colours == 1 else SRGB)
     return file[:start] + box(b"jp2h", header + box(b"cdef", definitions)) + file[end:]

@@ -8,7 +8,7 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg.decoder import JpegDecoder
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.codecs.jpeg2000.descriptors import HT_BLOCKS
-from inbounds.image.codecs.jpeg2000.encoder.options import Options, as_options
+from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions, as_jpeg2000_options
 from inbounds.image.codecs.jpeg2000.encoder.recoding import recode
 from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.core import arguments
@@ -59,12 +59,12 @@ def transcode_batch(
     return _transcode(sources, device, errors, tables, limits, _checked(format, options), True)
 
 
-def _checked(format: str, given: dict[str, Any]) -> Options:
+def _checked(format: str, given: dict[str, Any]) -> Jpeg2000EncodeOptions:
     arguments.one_of("format", format, ("htj2k",))
     given = {name: value for name, value in given.items() if value is not None}
     if unknown := sorted(given.keys() - _OPTIONS):
         raise TypeError(f"transcoding has no option `{unknown[0]}`; it has {', '.join(_OPTIONS)}")
-    return as_options({"container": "file", **given}, is_ht=True)
+    return as_jpeg2000_options({"container": "file", **given}, is_ht=True)
 
 
 @releases_on_oom
@@ -74,7 +74,7 @@ def _transcode(
     errors: Errors,
     tables: Tables,
     limits: Limits,
-    options: Options,
+    options: Jpeg2000EncodeOptions,
     numbered: bool,
 ) -> list[Any]:
     device = ib.device(device)
@@ -95,7 +95,7 @@ def _transcode(
 
 
 def _transcode_part(
-    decoder: Decoder, members: ib.Array, options: Options, files: list[Any], part: slice
+    decoder: Decoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[Any], part: slice
 ) -> None:
     device, members = decoder.job.device, members[part]
     # A try that ran out of memory may have found bad files.

@@ -6,9 +6,9 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
-from inbounds.image.codecs.jpeg.headers.segments import Segment
-from inbounds.image.codecs.jpeg.image_info import name_of
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
+from inbounds.image.codecs.jpeg.image_info import segment_name
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import XMP_UUID, resolution_box
 from inbounds.image.codecs.jpeg2000.encoder.template import box
 from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
@@ -73,10 +73,10 @@ def unusual_segments(data: bytes) -> list[bytes]:
     """
     unusual, parts, has_scan, has_jfif = [], [], False, False
     for marker, start, end in jpeg_segments(data):
-        has_scan |= marker == Marker.SOS
-        if Marker.SOF0 <= marker < Marker.APP0 and marker != Marker.JPG:
+        has_scan |= marker == JpegMarker.SOS
+        if JpegMarker.SOF0 <= marker < JpegMarker.APP0 and marker != JpegMarker.JPG:
             continue
-        whole, segment = data[start:end], Box(name_of(marker), start, data[start + 4 : end])
+        whole, segment = data[start:end], Box(segment_name(marker), start, data[start + 4 : end])
         if has_scan or marker not in APPLICATIONS:
             unusual.append(whole)
         elif _is(segment, _ICC):
@@ -100,7 +100,7 @@ def may_have_metadata(files: list[bytes], scans: ib.Array, ends: ib.Array) -> ib
     `scans` are those of all the files, and `ends` is where each ends, so that no coded data is read again.
     """
     flags, bounds = np.empty(len(files), bool), scans["image"].searchsorted(np.arange(len(files) + 1))
-    _find_metadata.forall(len(files))(flags, files, bounds, scans["origin"], ends)
+    _find_metadata.forall(len(files))(flags, files, bounds, scans["file_offset"], ends)
     return flags
 
 
@@ -109,19 +109,19 @@ def _find_metadata(
     flags: ib.Array, files: ib.Ragged, bounds: ib.Array, origins: ib.Array, ends: ib.Array
 ) -> None:
     index = ib.global_id()
-    reader, segment, scan = ByteReader(files[index]), Segment(end=2), bounds[index]
+    reader, segment, scan = ByteReader(files[index]), MarkerSegment(end=2), bounds[index]
     has_scan, has_more = False, False
-    while not has_more and segment.advance(reader) and segment.marker != Marker.EOI:
+    while not has_more and segment.advance(reader) and segment.marker != JpegMarker.EOI:
         marker, size = segment.marker, segment.end - segment.at - 4
-        if marker == Marker.APP0 and not has_scan and size == _JFIF_BYTES:
+        if marker == JpegMarker.APP0 and not has_scan and size == _JFIF_BYTES:
             at = segment.at + 4 + _DENSITY_AT
             has_more = reader.u16(at + 1) != reader.u16(at + 3)
-        elif marker == Marker.APP14 and not has_scan:
+        elif marker == JpegMarker.APP14 and not has_scan:
             has_more = size != _ADOBE_BYTES
-        elif marker not in (Marker.SOS, Marker.DHT, Marker.DQT, Marker.DRI):
-            has_more = has_scan or not Marker.SOF0 <= marker < Marker.JPG
-        has_scan |= marker == Marker.SOS
-        if marker == Marker.SOS and scan < bounds[index + 1] and origins[scan] == segment.end:
+        elif marker not in (JpegMarker.SOS, JpegMarker.DHT, JpegMarker.DQT, JpegMarker.DRI):
+            has_more = has_scan or not JpegMarker.SOF0 <= marker < JpegMarker.JPG
+        has_scan |= marker == JpegMarker.SOS
+        if marker == JpegMarker.SOS and scan < bounds[index + 1] and origins[scan] == segment.end:
             segment.end, scan = ends[scan], scan + 1
     flags[index] = has_more or segment.end != len(reader.data)
 
@@ -139,5 +139,7 @@ def _bodies(found: ImageInfo, kind: tuple[str, bytes]) -> list[bytes]:
 
 
 def _whole(segment: Box) -> bytes:
-    marker = Marker.COM if segment.type == "COM" else Marker.APP0 + int(segment.type.removeprefix("APP"))
+    marker = (
+        JpegMarker.COM if segment.type == "COM" else JpegMarker.APP0 + int(segment.type.removeprefix("APP"))
+    )
     return struct.pack(">2BH", 0xFF, marker, 2 + len(segment.data)) + segment.data

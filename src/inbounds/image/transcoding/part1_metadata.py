@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, Marker
+from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.codecs.jpeg2000.encoder.template import box
 from inbounds.image.core.byte_reader import ByteReader
@@ -35,7 +35,7 @@ def keep_chroma(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -
 def with_comments(codestream: bytes, comments: list[bytes]) -> bytes:
     """Puts COM markers with these bodies at the end of a new codestream's main header."""
     at = 2
-    while int.from_bytes(codestream[at : at + 2]) != Marker.SOT:
+    while int.from_bytes(codestream[at : at + 2]) != J2kMarker.SOT:
         at += 2 + int.from_bytes(codestream[at + 2 : at + 4])
     markers = (b"\xff\x64" + (2 + len(body)).to_bytes(2) + body for body in comments)
     return b"".join((codestream[:at], *markers, codestream[at:]))
@@ -64,6 +64,6 @@ def _find_early_ends(flags: ib.Array, files: ib.Ragged, spans: ib.Array) -> None
     index = ib.global_id()
     reader, end = ByteReader(files[index]), spans[index].end
     at = spans[index].start + 2
-    while reader.has_bytes(at, SOT_SIZE) and reader.u16(at) != Marker.EOC:
-        at += (reader.u32(at + 6) or end) if reader.u16(at) == Marker.SOT else 2 + reader.u16(at + 2)
+    while reader.has_bytes(at, SOT_SIZE) and reader.u16(at) != J2kMarker.EOC:
+        at += (reader.u32(at + 6) or end) if reader.u16(at) == J2kMarker.SOT else 2 + reader.u16(at + 2)
     flags[index] = at + 2 != end

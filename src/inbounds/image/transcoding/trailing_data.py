@@ -4,17 +4,24 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, PADDING
 from inbounds.image.io.inputs import JPEG_SIGNATURE
 
-APPLICATIONS = frozenset((*range(Marker.APP0, Marker.APP15 + 1), Marker.COM))
+APPLICATIONS = frozenset((*range(JpegMarker.APP0, JpegMarker.APP15 + 1), JpegMarker.COM))
 """The markers of a JPEG file's application and comment segments."""
 
 _LONGEST_REMARK = 64
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
-_AMONG_SCANS = APPLICATIONS | {Marker.SOS, Marker.DHT, Marker.DAC, Marker.DQT, Marker.DNL, Marker.DRI}
+_AMONG_SCANS = APPLICATIONS | {
+    JpegMarker.SOS,
+    JpegMarker.DHT,
+    JpegMarker.DAC,
+    JpegMarker.DQT,
+    JpegMarker.DNL,
+    JpegMarker.DRI,
+}
 _COM, _SOT, _SOP, _SOD, _EOC = b"\xff\x64", b"\xff\x90", b"\xff\x91", b"\xff\x93", b"\xff\xd9"
 _AMONG_PACKETS = re.compile(rb"\xff[\x90\x91\xd9]")
 
@@ -63,19 +70,19 @@ def jpeg_segments(data: Any) -> Iterator[JpegSegment]:
     end, has_scan = 2, False
     while found := _JPEG_MARKER.search(data, end):
         marker, (start, end) = found[0][1], found.span()
-        if marker not in (Marker.SOI, Marker.EOI):
+        if marker not in (JpegMarker.SOI, JpegMarker.EOI):
             end += max(int.from_bytes(data[end : end + 2]), 2)
-        if has_scan and marker != Marker.EOI and (marker not in _AMONG_SCANS or end > len(data)):
-            yield JpegSegment(Marker.EOI, start, start)
+        if has_scan and marker != JpegMarker.EOI and (marker not in _AMONG_SCANS or end > len(data)):
+            yield JpegSegment(JpegMarker.EOI, start, start)
             return
         yield JpegSegment(marker, start, end)
-        if has_scan and marker == Marker.EOI:
+        if has_scan and marker == JpegMarker.EOI:
             return
-        has_scan |= marker == Marker.SOS
+        has_scan |= marker == JpegMarker.SOS
 
 
 def jpeg_end(data: bytes) -> int:
-    ends = [each.end for each in jpeg_segments(data) if each.marker == Marker.EOI]
+    ends = [each.end for each in jpeg_segments(data) if each.marker == JpegMarker.EOI]
     return ends[-1] if ends else len(data)
 
 

@@ -67,14 +67,14 @@ def test_scans_of_many_groups_fall_into_step(any_form):
     ]
     assert (
         min(map(len, files))
-        > 2 * launch_config.GPU_CONFIG.group_pieces * launch_config.GPU_CONFIG.piece_bytes
+        > 2 * launch_config.GPU_CONFIG.group_size * launch_config.GPU_CONFIG.subsequence_bytes
     )
     assert_as_libjpeg(files, any_form)
 
 
 def test_a_group_that_starts_out_of_step_is_put_right(any_form, monkeypatch):
     """One lead piece is seldom enough."""
-    monkeypatch.setattr(launch_config.GPU_CONFIG, "lead_pieces", 1)
+    monkeypatch.setattr(launch_config.GPU_CONFIG, "group_overlap", 1)
     assert_as_libjpeg([pillow(picture(seed, (600, 700, 3)), quality=99) for seed in range(3)], any_form)
 
 

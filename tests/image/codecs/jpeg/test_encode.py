@@ -13,7 +13,7 @@ from PIL import Image, ImageFile
 import inbounds as ib
 from inbounds.image import encode, encode_batch
 from inbounds.image.codecs.jpeg.encoder import launch_config
-from inbounds.image.codecs.jpeg.encoder.huffman import LONGEST
+from inbounds.image.codecs.jpeg.encoder.huffman import MAX_CODE_LENGTH
 from inbounds.image.codecs.jpeg.encoder.optimal_huffman import optimal_tables
 from inbounds.image.codecs.jpeg.encoder.quantisation import as_divisors, quantise
 
@@ -207,11 +207,16 @@ def test_reciprocals_divide_exactly():
 def test_codes_are_limited_however_skewed_the_counts():
     counts = np.zeros((1, 4, 256), np.int64)
     counts[0, 1, :40], counts[0, 2], counts[0, 3, 7] = 1 << np.arange(40), 5, 1
-    for listing, used in zip(optimal_tables(counts).listings[0].astype(int), counts[0], strict=True):
-        lengths, symbols = listing[:LONGEST], listing[LONGEST:][: listing[:LONGEST].sum()]
+    for listing, used in zip(optimal_tables(counts).dht_tables[0].astype(int), counts[0], strict=True):
+        lengths, symbols = (
+            listing[:MAX_CODE_LENGTH],
+            listing[MAX_CODE_LENGTH:][: listing[:MAX_CODE_LENGTH].sum()],
+        )
         assert sorted(symbols) == used.nonzero()[0].tolist()
         assert (np.diff(used[symbols]) <= 0).all()
-        assert (lengths << np.arange(LONGEST)[::-1]).sum() < 1 << LONGEST, "a code is all ones"
+        assert (lengths << np.arange(MAX_CODE_LENGTH)[::-1]).sum() < 1 << MAX_CODE_LENGTH, (
+            "a code is all ones"
+        )
 
 
 @pytest.mark.parametrize(

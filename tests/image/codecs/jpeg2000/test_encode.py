@@ -13,8 +13,8 @@ import inbounds as ib
 from inbounds import image
 from inbounds.image.codecs.jpeg2000 import launch_config
 from inbounds.image.codecs.jpeg2000.encoder import writer
-from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
-from inbounds.image.codecs.jpeg2000.encoder.job import cut_evenly
+from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import ChunkLayout
+from inbounds.image.codecs.jpeg2000.encoder.job import split_evenly
 
 FORMATS = ("htj2k", "j2k")
 ORDERS = ("LRCP", "RLCP", "RPCL", "PCRL", "CPRL")
@@ -107,7 +107,7 @@ def test_the_forms_of_the_two_devices_write_the_same_bytes(format, any_form, mon
             pictures.append(hard_picture(rng, (9, 1100, channels), bits, False).squeeze())
             files = encode_all(pictures, format, any_form, **options, **lossy)
             with monkeypatch.context() as patch:
-                patch.setattr(launch_config, "CPU_CONFIG", launch_config.SerialForm())
+                patch.setattr(launch_config, "CPU_CONFIG", launch_config.Jpeg2000SerialConfig())
                 assert files == image.encode_batch(pictures, format, **options, **lossy), options
 
 
@@ -278,7 +278,7 @@ def test_a_batch_of_all_kinds_keeps_its_order_over_many_chunks(device, monkeypat
     ],
 )
 def test_chunks_have_one_length_where_that_costs_little(shares, variants, lengths):
-    chunks = cut_evenly(np.arange(len(shares)), np.array(variants), np.array(shares))
+    chunks = split_evenly(np.arange(len(shares)), np.array(variants), np.array(shares))
     assert [len(chunk) for chunk in chunks] == lengths
     assert [file for chunk in chunks for file in chunk] == list(range(len(shares)))
 
@@ -288,10 +288,10 @@ def test_the_bytes_depend_neither_on_the_room_for_headers_nor_on_the_threads_sha
     pictures = random_pictures(np.random.default_rng(5), 6, 3, 8, False)
     options = {"tile": 40, "block": 16, "tlm": True, "plt": True, "container": "file"}
     files = image.encode_batch(pictures, format, **options)
-    monkeypatch.setattr(writer, "_SHARES_PER_THREAD", 1 << 30)
+    monkeypatch.setattr(writer, "_RANGES_PER_THREAD", 1 << 30)
     for room, share in (((0, 0), 1), ((150, 1 << 12), 7), ((1 << 16, 2), 1000)):
-        monkeypatch.setattr(Blueprint, "usual_rooms", np.tile(room, (len(pictures), 1)))
-        monkeypatch.setattr(writer, "_LEAST_SHARE", share)
+        monkeypatch.setattr(ChunkLayout, "skeleton_capacities", np.tile(room, (len(pictures), 1)))
+        monkeypatch.setattr(writer, "_MIN_THREAD_BYTES", share)
         # Kept until the end, so that no file is made in memory that holds the right bytes already.
         files += image.encode_batch(pictures, format, **options)
     assert files == files[: len(pictures)] * 4

@@ -139,9 +139,9 @@ def test_tile_parts_lengths_and_boxes(device):
 
 def test_single_layer_htj2k_launches_nothing_of_part_1(device, monkeypatch):
     monkeypatch.delattr(launch_config, "decode_planes")
-    monkeypatch.delattr(launch_config, "assemble")
+    monkeypatch.delattr(launch_config, "dequantise_planes")
     monkeypatch.delattr(chunk_plan, "gather")
-    monkeypatch.delattr(chunk, "refine")
+    monkeypatch.delattr(chunk, "decode_sigprop_magref")
     pixels = picture(4, (70, 80, 3))
     assert_close(image.decode(htj2k(pixels), device), pixels)
 

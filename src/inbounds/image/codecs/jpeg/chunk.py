@@ -7,53 +7,53 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg import descriptors
 from inbounds.image.codecs.jpeg.descriptors import (
-    BATCHED_BLOCKS,
-    CODE_BYTES,
+    DHT_BYTES,
     MAX_COMPONENTS,
     UNDAMAGED,
-    Damage,
-    Group,
-    Interval,
-    Output,
-    Piece,
-    Plane,
+    VECTOR_BLOCKS,
+    ComponentPlane,
+    JpegOutput,
+    RestartInterval,
     Scan,
+    ScanDamage,
     Section,
-    Strip,
+    Subsequence,
+    SubsequenceGroup,
+    WorkItem,
     unpack_damage,
 )
-from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, build_tables
-from inbounds.image.codecs.jpeg.entropy.serial import Coded
+from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, build_lookup_tables
+from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
 from inbounds.image.codecs.jpeg.error_codes import JpegError
-from inbounds.image.codecs.jpeg.headers.layout import Tables
+from inbounds.image.codecs.jpeg.headers.layout import JpegChunkTables
 from inbounds.image.codecs.jpeg.headers.restart_intervals import split_scans
-from inbounds.image.codecs.jpeg.launch_config import Form, Work
+from inbounds.image.codecs.jpeg.launch_config import JpegBuffers, JpegLaunchConfig
 from inbounds.image.core.decoder import Chunk, DecodeJob
 from inbounds.image.core.staging import BufferLayout, staging_buffer
 
 _BYTE, _STEP, _WORD, _LONG = map(np.dtype, (np.uint8, np.uint16, np.uint32, np.int64))
 _ERROR_CODES = {
-    Damage.INVALID: JpegError.HUFFMAN,
-    Damage.SHORT: JpegError.SHORT_SCAN,
-    Damage.CUT: JpegError.CUT_SCAN,
-    Damage.RESTART: JpegError.RESTART,
+    ScanDamage.INVALID: JpegError.HUFFMAN,
+    ScanDamage.SHORT: JpegError.SHORT_SCAN,
+    ScanDamage.TRUNCATED: JpegError.CUT_SCAN,
+    ScanDamage.RESTART: JpegError.RESTART,
 }
-_COUNTED = (
+_COUNTED_TABLES = (
     (Section.SCANS, 1, Scan.dtype),
-    (Section.CODES, CODE_BYTES + 1, _BYTE),
-    (Section.OUTPUTS, 1, Output.dtype),
-    (Section.RUNS, 1, Strip.dtype),
-    (Section.STRIPS, 1, Strip.dtype),
-    (Section.INTERVALS, 1, Interval.dtype),
-    (Section.PIECES, 1, Piece.dtype),
-    (Section.GROUPS, 1, Group.dtype),
+    (Section.HUFFMAN_TABLES, DHT_BYTES + 1, _BYTE),
+    (Section.OUTPUTS, 1, JpegOutput.dtype),
+    (Section.RUNS, 1, WorkItem.dtype),
+    (Section.STRIPS, 1, WorkItem.dtype),
+    (Section.INTERVALS, 1, RestartInterval.dtype),
+    (Section.SUBSEQUENCES, 1, Subsequence.dtype),
+    (Section.GROUPS, 1, SubsequenceGroup.dtype),
 )
 """What counts each table, and how many elements of which type it has for one of that."""
 
 _UNIT_BYTES = np.zeros(len(Section), np.int64)
-_UNIT_BYTES[[Section.BYTES, Section.CODES, Section.UNITS]] = 1, 2 * TABLE_WORDS, 10
-_UNIT_BYTES[[Section.BATCHES, Section.MASKS, Section.SAMPLES]] = 2 * 64 * BATCHED_BLOCKS, 8, 2
-for _need, _count, _dtype in _COUNTED:
+_UNIT_BYTES[[Section.BYTES, Section.HUFFMAN_TABLES, Section.UNITS]] = 1, 2 * TABLE_WORDS, 10
+_UNIT_BYTES[[Section.BLOCK_VECTORS, Section.MASKS, Section.SAMPLES]] = 2 * 64 * VECTOR_BLOCKS, 8, 2
+for _need, _count, _dtype in _COUNTED_TABLES:
     _UNIT_BYTES[_need] += _count * _dtype.itemsize
 
 PLANE_ROW = np.dtype(
@@ -70,12 +70,12 @@ def scratch_bytes(section_sizes: ib.Array) -> ib.Array:
 
 
 def sections_for(files: int, totals: list[int]) -> BufferLayout:
-    """`Tables`, then the intervals, pieces, groups, links, verdicts and words."""
+    """`JpegChunkTables`, then the intervals, pieces, groups, links, verdicts and words."""
     return BufferLayout(
         (
-            (MAX_COMPONENTS * files, Plane.dtype),
+            (MAX_COMPONENTS * files, ComponentPlane.dtype),
             (MAX_COMPONENTS * files * 64, _STEP),
-            *((totals[section] * count, dtype) for section, count, dtype in _COUNTED),
+            *((totals[section] * count, dtype) for section, count, dtype in _COUNTED_TABLES),
             (totals[Section.GROUPS] + 1, _LONG),
             (files, _LONG),
             (-(-totals[Section.BYTES] // 4), _WORD),
@@ -87,62 +87,81 @@ class JpegChunk(Chunk):
     """It starts as room for its tables. The headers are read into them, and then `fill` adds the rest."""
 
     def __init__(
-        self, job: DecodeJob, form: Form, members: ib.Array, section_sizes: ib.Array, variants: int
+        self,
+        job: DecodeJob,
+        config: JpegLaunchConfig,
+        members: ib.Array,
+        section_sizes: ib.Array,
+        variants: int,
     ) -> None:
         super().__init__(job.device)
-        self.job, self.form, self.members, self.variants = job, form, members, variants
+        self.job, self.config, self.members, self.variants = job, config, members, variants
         ends = section_sizes.cumsum(axis=0)
         self.starts, self.totals = ends - section_sizes, ends[-1].tolist()
         self._sections = sections_for(len(members), self.totals)
         self._staging = staging_buffer(self._sections.size, job.device)
-        *planned, self._intervals, self._pieces, self._groups, links, self._damage, self._words = (
+        *planned, self._intervals, self._subsequences, self._groups, lookback, self._damage, self._words = (
             self._sections.views(self._staging)
         )
-        self.tables, self._group_count = Tables(*planned), np.zeros(1, np.int64)
+        self.tables, self._group_count = JpegChunkTables(*planned), np.zeros(1, np.int64)
         self.scan_ends = np.empty(len(self.tables.scans), np.int64)
         self.tables.planes.view(np.uint8)[:] = 0
-        links[:], self._damage[:] = 0, UNDAMAGED
+        lookback[:], self._damage[:] = 0, UNDAMAGED
 
-    def fill(self, files: list[Any], grains: ib.Array) -> None:
-        made = self._words.view(np.uint8), self._intervals, self._pieces, self._groups, self._group_count
+    def fill(self, files: list[Any], work_size_rows: ib.Array) -> None:
+        made = (
+            self._words.view(np.uint8),
+            self._intervals,
+            self._subsequences,
+            self._groups,
+            self._group_count,
+        )
         launch = split_scans.forall(len(self.tables.scans))
         launch(
-            *made, self._damage, self.scan_ends, self.tables.scans, files, grains, self.job.options.partial
+            *made,
+            self._damage,
+            self.scan_ends,
+            self.tables.scans,
+            files,
+            work_size_rows,
+            self.job.options.partial,
         )
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
-        form, totals, device = self.form, self.totals, self.device
+        config, totals, device = self.config, self.totals, self.device
         (
             planes,
             steps,
             scans,
-            codes,
+            huffman_tables,
             outputs,
             runs,
             strips,
             intervals,
-            pieces,
+            subsequences,
             groups,
-            links,
+            lookback,
             damage,
             words,
         ) = self._sections.views(self.send(self._staging))
-        dtype = np.uint16 if self.variants & descriptors.DEEP else np.uint8
+        dtype = np.uint16 if self.variants & descriptors.TWO_BYTE_SAMPLES else np.uint8
         samples = ib.empty(totals[Section.SAMPLES], dtype, device)
-        lookups = ib.empty(totals[Section.CODES] * TABLE_WORDS, np.uint16, device)
-        build_tables[totals[Section.CODES], form.lanes](lookups, codes)
-        coded, groups = Coded(words, lookups, scans, intervals, damage), groups[: self._group_count[0]]
-        work = Work(device, totals, self.variants, coded, planes, steps, runs, pieces, groups, links, samples)
+        lookups = ib.empty(totals[Section.HUFFMAN_TABLES] * TABLE_WORDS, np.uint16, device)
+        build_lookup_tables[totals[Section.HUFFMAN_TABLES], config.lanes](lookups, huffman_tables)
+        coded, groups = EntropyData(words, lookups, scans, intervals, damage), groups[: self._group_count[0]]
+        buffers = JpegBuffers(
+            device, totals, self.variants, coded, planes, steps, runs, subsequences, groups, lookback, samples
+        )
         if self.variants & descriptors.PROGRESSIVE:
-            form.decode_progressive(work, self._waves())
-        elif self.variants & descriptors.SIZES:
-            form.decode_sequential(work)
+            config.decode_progressive(buffers, self._waves())
+        elif self.variants & descriptors.IDCT_SIZES:
+            config.decode_sequential(buffers)
         else:
-            form.decode_lossless(work)
+            config.decode_lossless(buffers)
 
         pixels = ib.empty(totals[Section.PIXEL_BYTES], np.uint8, device)
         with ib.span("pixels"):
-            form.write_pixels(work, pixels.view(dtype), outputs, strips)
+            config.write_pixels(buffers, pixels.view(dtype), outputs, strips)
         if device != "cpu":
             ib.copy(self._damage, damage, wait=False)
         return pixels, self.starts[:, Section.PIXEL_BYTES]
@@ -160,7 +179,9 @@ class JpegChunk(Chunk):
             interval, index = self._intervals[number], self.members[image]
             stuffed = np.count_nonzero(self._words.view(np.uint8)[interval["start"] :][:byte] == 0xFF)
             size = len(self.job.files.contents[index])
-            offset = size if kind == Damage.CUT else min(interval["origin"] + byte + stuffed, size)
+            offset = (
+                size if kind == ScanDamage.TRUNCATED else min(interval["file_offset"] + byte + stuffed, size)
+            )
             self.job.error_codes[index], self.job.offsets[index] = _ERROR_CODES[kind], offset
 
     def planes(self) -> ib.Array:

@@ -6,9 +6,9 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.chunk import JpegChunk, scratch_bytes, sections_for
-from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, Plane, Section
-from inbounds.image.codecs.jpeg.headers.layout import Tables
-from inbounds.image.codecs.jpeg.headers.parser import HeaderInfo, read_headers
+from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, ComponentPlane, Section
+from inbounds.image.codecs.jpeg.headers.layout import JpegChunkTables
+from inbounds.image.codecs.jpeg.headers.parser import HeaderInfo, parse_jpeg_headers
 from inbounds.image.codecs.jpeg.image_info import components_in, describe
 from inbounds.image.codecs.jpeg.launch_config import config_for
 from inbounds.image.codecs.jpeg.prefetch import load_headers
@@ -26,9 +26,9 @@ _UNWRITTEN = _ROOM.views(ib.empty(_ROOM.size, np.uint8))[1:7]
 
 class JpegDecoder(Decoder):
     def __init__(self, job: DecodeJob, members: ib.Array | None) -> None:
-        self.form = form = config_for(job.device)
-        self.chunks_in_flight, self.output_threads = form.chunks_in_flight, form.output_threads
-        self._options_record, self._grains = as_record(job.options), form.grains()
+        self.config = config = config_for(job.device)
+        self.chunks_in_flight, self.output_threads = config.chunks_in_flight, config.output_threads
+        self._options_record, self._work_size_rows = as_record(job.options), config.work_size_rows()
         super().__init__(job, members)
 
     def _load_headers(self, file: SparseFile) -> None:
@@ -48,32 +48,40 @@ class JpegDecoder(Decoder):
             np.zeros(count, HeaderInfo.dtype),
             np.zeros((count, len(Section)), np.int64),
         )
-        tables = Tables(np.empty(MAX_COMPONENTS * count, Plane.dtype), *_UNWRITTEN)
-        inputs = files, self._given(members), regions, self._options_record, self._grains
-        read_headers.forall(count)(tables, header_infos, section_sizes, np.arange(count), *inputs, False)
+        tables = JpegChunkTables(np.empty(MAX_COMPONENTS * count, ComponentPlane.dtype), *_UNWRITTEN)
+        inputs = files, self._external_tables(members), regions, self._options_record, self._work_size_rows
+        parse_jpeg_headers.forall(count)(
+            tables, header_infos, section_sizes, np.arange(count), *inputs, False
+        )
         return header_infos, section_sizes
 
-    def _given(self, members: ib.Array | slice) -> list[bytes]:
-        given = self.job.tables
-        if len(given) == 1 or isinstance(members, slice):
-            return given
-        return list(map(given.__getitem__, members.tolist()))
+    def _external_tables(self, members: ib.Array | slice) -> list[bytes]:
+        external = self.job.tables
+        if len(external) == 1 or isinstance(members, slice):
+            return external
+        return list(map(external.__getitem__, members.tolist()))
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
         scratch = scratch_bytes(self.section_sizes) + (
             0 if keeps_pixels else self.section_sizes[:, Section.PIXEL_BYTES]
         )
         inputs = self.section_sizes[:, Section.BYTES]
-        return np.maximum(inputs / self.form.chunk_bytes, scratch / self.form.chunk_scratch)
+        return np.maximum(inputs / self.config.chunk_bytes, scratch / self.config.chunk_scratch)
 
     def plan(self, members: ib.Array) -> Chunk:
         with ib.span("scans"):
             variants, files = int(self.header_infos["variants"][members[0]]), self.job.contents_of(members)
-            chunk = JpegChunk(self.job, self.form, members, self.section_sizes[members], variants)
-            inputs = files, self._given(members), self.job.regions, self._options_record, self._grains
-            launch = read_headers.forall(len(members))
+            chunk = JpegChunk(self.job, self.config, members, self.section_sizes[members], variants)
+            inputs = (
+                files,
+                self._external_tables(members),
+                self.job.regions,
+                self._options_record,
+                self._work_size_rows,
+            )
+            launch = parse_jpeg_headers.forall(len(members))
             launch(chunk.tables, self.header_infos, chunk.starts.copy(), members, *inputs, True)
-            chunk.fill(files, self._grains)
+            chunk.fill(files, self._work_size_rows)
         return chunk
 
     def sizes(self) -> ib.Array:
@@ -88,5 +96,5 @@ class JpegDecoder(Decoder):
 
     def planes(self, index: int) -> tuple[ComponentInfo, ...]:
         info = self.header_infos[index]
-        region, reduce = info["picture"].item()[:2]
+        region, reduce = info["selection"].item()[:2]
         return components_in(region, reduce, self.job.files.contents[index], info["frame"])

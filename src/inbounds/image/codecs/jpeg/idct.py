@@ -16,7 +16,7 @@ COLUMNS = tuple(tuple(ZIGZAG.index(8 * row + column) for row in range(8)) for co
 """Where the coefficients of each column of a block are in the coded sequence."""
 
 
-def _fixed(*multiples: int) -> int:
+def _cosine_sum(*multiples: int) -> int:
     """The sum of sqrt(2) cos(k pi / 16) for each k, subtracted where k is negative."""
     terms = (math.copysign(math.sqrt(2), k) * math.cos(k * math.pi / 16) for k in multiples)
     return round(sum(terms) * (1 << _BITS))
@@ -25,13 +25,18 @@ def _fixed(*multiples: int) -> int:
 def _mean_weights(size: int, sample: int) -> tuple[int, ...]:
     """Those of the eight inputs in a reduced sample, times the samples that it replaces."""
     replaced = range(sample * 8 // size, (sample + 1) * 8 // size)
-    return len(replaced) << _BITS, *(_fixed(*(u * (2 * n + 1) for n in replaced)) for u in range(1, 8))
+    return len(replaced) << _BITS, *(_cosine_sum(*(u * (2 * n + 1) for n in replaced)) for u in range(1, 8))
 
 
 _MEANS = {size: tuple(_mean_weights(size, sample) for sample in range(size)) for size in (2, 4)}
-_C3, _C6, _C2_MINUS_C6, _C2_PLUS_C6 = _fixed(3), _fixed(6), _fixed(2, -6), _fixed(2, 6)
-_PAIRS = _fixed(3, -7), _fixed(1, 3), _fixed(3, 5), _fixed(3, -5)
-_SINGLES = _fixed(1, 3, -5, -7), _fixed(1, 3, 5, -7), _fixed(1, 3, -5, 7), _fixed(-1, 3, 5, -7)
+_C3, _C6, _C2_MINUS_C6, _C2_PLUS_C6 = _cosine_sum(3), _cosine_sum(6), _cosine_sum(2, -6), _cosine_sum(2, 6)
+_PAIRS = _cosine_sum(3, -7), _cosine_sum(1, 3), _cosine_sum(3, 5), _cosine_sum(3, -5)
+_SINGLES = (
+    _cosine_sum(1, 3, -5, -7),
+    _cosine_sum(1, 3, 5, -7),
+    _cosine_sum(1, 3, -5, 7),
+    _cosine_sum(-1, 3, 5, -7),
+)
 
 
 @ib.function
@@ -62,7 +67,7 @@ def _transform(x: tuple[ib.i32, ...], size: ib.Const, shift: ib.Const) -> tuple[
 
 
 @ib.struct
-class Transform:
+class InverseDct:
     """Blocks to `size` x `size` samples of 8 bits, or of 12 in a type of 16."""
 
     size: ib.Const

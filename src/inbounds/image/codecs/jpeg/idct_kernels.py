@@ -3,18 +3,18 @@
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import BATCHED_BLOCKS, Plane, batch_at
-from inbounds.image.codecs.jpeg.entropy.coefficients import read_ac
+from inbounds.image.codecs.jpeg.descriptors import VECTOR_BLOCKS, ComponentPlane, block_vector_at
+from inbounds.image.codecs.jpeg.entropy.coefficients import decode_ac
 from inbounds.image.codecs.jpeg.entropy.dc_prediction import dc_of
-from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, Bits, copy_together, table_at
-from inbounds.image.codecs.jpeg.entropy.serial import Coded
-from inbounds.image.codecs.jpeg.idct import COLUMNS, Transform
+from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, BitReader, copy_tables_by_block, table_at
+from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
+from inbounds.image.codecs.jpeg.idct import COLUMNS, InverseDct
 
 _COLUMNS = ib.table(np.array(COLUMNS, np.int32))
 
 
 @ib.kernel
-def transform_batches(
+def idct_block_vectors(
     samples: ib.Array,
     coefficients: ib.Array,
     planes: ib.Array,
@@ -24,31 +24,31 @@ def transform_batches(
     size: ib.Const,
 ) -> None:
     """The CPU's form: a thread for each run, in loops across a batch of blocks that vectorise."""
-    run, transform = runs[ib.global_id()].copy(), Transform(size, samples.dtype)
+    run, transform = runs[ib.global_id()].copy(), InverseDct(size, samples.dtype)
     plane, own_steps = planes[run.owner].copy(), steps[64 * run.owner :][:64]
     if plane.size != size:
         return
     rows = plane.samples(samples).view(transform.word)
-    middle = ib.local((size, 8, BATCHED_BLOCKS), ib.i32)
-    line = ib.local(BATCHED_BLOCKS * transform.words, transform.word)
-    for first in range(run.x, min(run.x + run_units, plane.units), BATCHED_BLOCKS):
-        batch = batch_at(coefficients, plane, first)
+    middle = ib.local((size, 8, VECTOR_BLOCKS), ib.i32)
+    line = ib.local(VECTOR_BLOCKS * transform.words, transform.word)
+    for first in range(run.x, min(run.x + run_units, plane.units), VECTOR_BLOCKS):
+        vector = block_vector_at(coefficients, plane, first)
         for u in range(8 if size > 1 else 1):
-            inputs = tuple((batch[_COLUMNS[u, v]], ib.i32(own_steps[_COLUMNS[u, v]])) for v in range(8))
-            for j in range(BATCHED_BLOCKS):
+            inputs = tuple((vector[_COLUMNS[u, v]], ib.i32(own_steps[_COLUMNS[u, v]])) for v in range(8))
+            for j in range(VECTOR_BLOCKS):
                 for y, value in enumerate(transform.column(tuple(each[j] * step for each, step in inputs))):
                     middle[y, u, j] = value
-        count = min(plane.units - first, BATCHED_BLOCKS) * transform.words
+        count = min(plane.units - first, VECTOR_BLOCKS) * transform.words
         top, left = divmod(first, plane.x.units)
         for y in range(size):
-            for j in range(BATCHED_BLOCKS):
+            for j in range(VECTOR_BLOCKS):
                 for k, word in enumerate(transform.row(tuple(middle[y, u, j] for u in range(8)))):
                     line[j * transform.words + k] = word
-            _wrap(rows, top * size + y, size, left * transform.words, line[:count])
+            _copy_wrapping(rows, top * size + y, size, left * transform.words, line[:count])
 
 
 @ib.function
-def _wrap(rows: ib.Array, top: int, step: int, left: int, line: ib.Array) -> None:
+def _copy_wrapping(rows: ib.Array, top: int, step: int, left: int, line: ib.Array) -> None:
     """Copy a line to (top, left). What does not fit goes on from the left edge, `step` rows further down."""
     y, x = top, left
     while len(line):
@@ -60,11 +60,17 @@ def _wrap(rows: ib.Array, top: int, step: int, left: int, line: ib.Array) -> Non
 
 
 @ib.function
-def _transform_block(
-    samples: ib.Array, plane: Plane, x: ib.i32, y: ib.i32, block: ib.Array, steps: ib.Array, size: ib.Const
+def _idct_block(
+    samples: ib.Array,
+    plane: ComponentPlane,
+    x: ib.i32,
+    y: ib.i32,
+    block: ib.Array,
+    steps: ib.Array,
+    size: ib.Const,
 ) -> None:
     """In one thread's registers."""
-    transform = Transform(size, samples.dtype)
+    transform = InverseDct(size, samples.dtype)
     columns = tuple(transform.column(tuple(block[k] * steps[k] for k in column)) for column in COLUMNS)
     rows = plane.samples(samples).view(transform.word)
     target = rows[int(y) * size :][:size][:, int(x) * transform.words :][:, : transform.words]
@@ -83,7 +89,7 @@ def _shared_steps(steps: ib.Array, plane: ib.i32) -> ib.Array:
 
 
 @ib.kernel
-def transform_blocks(
+def idct_blocks(
     samples: ib.Array,
     coefficients: ib.Array,
     planes: ib.Array,
@@ -98,16 +104,16 @@ def transform_blocks(
     ib.barrier()
     if plane.size == size and index < plane.units:
         y, x = divmod(index, plane.x.units)
-        block = batch_at(coefficients, plane, index)[:, index % BATCHED_BLOCKS]
-        _transform_block(samples, plane, x, y, block, own_steps, size)
+        block = block_vector_at(coefficients, plane, index)[:, index % VECTOR_BLOCKS]
+        _idct_block(samples, plane, x, y, block, own_steps, size)
 
 
 @ib.kernel
-def decode_blocks(
+def decode_and_idct_blocks(
     samples: ib.Array,
     sums: ib.Array,
     positions: ib.Array,
-    coded: Coded,
+    coded: EntropyData,
     planes: ib.Array,
     steps: ib.Array,
     runs: ib.Array,
@@ -121,7 +127,7 @@ def decode_blocks(
     scan = coded.scans[plane.scan].copy()
     table, blocks = ib.shared(TABLE_WORDS, ib.u16), ib.shared((64, ib.block_size()), ib.i16)
     own_steps = _shared_steps(steps, run.owner)
-    copy_together(table, table_at(coded.tables, scan.first_code + scan.ac_code(plane.slot)))
+    copy_tables_by_block(table, table_at(coded.tables, scan.first_table + scan.ac_selector(plane.slot)))
     cleared = blocks.reshape(-1).view(ib.u32)
     for k in ib.unroll(range(8)):
         ib.store_vector(cleared, 4 * (k * ib.block_size() + ib.thread_id()), (ib.u32(0),) * 4)
@@ -133,10 +139,10 @@ def decode_blocks(
         if position:
             block[0] = dc_of(sums, scan, mcu, unit, plane.slot + scan.span(plane.x) * scan.span(plane.y) - 1)
             if size > 1:
-                read_ac(Bits(coded.words, position), table, block)
-        _transform_block(samples, plane, x, y, block, own_steps, size)
+                decode_ac(BitReader(coded.words, position), table, block)
+        _idct_block(samples, plane, x, y, block, own_steps, size)
 
 
 @ib.kernel
-def clear(coefficients: ib.Array) -> None:
+def clear_coefficients(coefficients: ib.Array) -> None:
     coefficients[ib.global_id()] = 0

@@ -4,46 +4,46 @@ from collections.abc import Iterator
 from typing import Any
 
 from inbounds.image.codecs.jpeg.descriptors import MAX_REDUCE
-from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC, ColourSpace
+from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC, JpegColorSpace
 from inbounds.image.codecs.jpeg.headers.frame import ARITHMETIC, COMPONENTS_AT, HIERARCHICAL
-from inbounds.image.codecs.jpeg.standard import Marker, Process
+from inbounds.image.codecs.jpeg.standard import JpegMarker, Process
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments
 
 _SPACES = {
-    ColourSpace.UNKNOWN: None,
-    ColourSpace.GREY: "grey",
-    ColourSpace.RGB: "sRGB",
-    ColourSpace.YCBCR: "sYCC",
-    ColourSpace.CMYK: "CMYK",
-    ColourSpace.YCCK: "YCCK",
+    JpegColorSpace.UNKNOWN: None,
+    JpegColorSpace.GREY: "grey",
+    JpegColorSpace.RGB: "sRGB",
+    JpegColorSpace.YCBCR: "sYCC",
+    JpegColorSpace.CMYK: "CMYK",
+    JpegColorSpace.YCCK: "YCCK",
 }
 
 
 def components_in(region: tuple[int, ...], reduce: int, data: Any, frame: Any) -> tuple[ComponentInfo, ...]:
     """With their sizes in this part (x0, y0, x1, y1) of the image."""
     x0, y0, x1, y1 = region
-    at, most_across, most_down = (
+    at, max_h_factor, max_v_factor = (
         frame["at"] + COMPONENTS_AT,
-        int(frame["most_across"]),
-        int(frame["most_down"]),
+        int(frame["max_h_factor"]),
+        int(frame["max_v_factor"]),
     )
     components = []
     for factors in bytes(data[at + 1 : at + 3 * frame["components"] : 3]):
         across, down = divmod(factors, 16)
-        width = -x0 * across // (most_across << reduce) - -x1 * across // (most_across << reduce)
-        height = -y0 * down // (most_down << reduce) - -y1 * down // (most_down << reduce)
-        subsampling = _ratio(most_across, across), _ratio(most_down, down)
+        width = -x0 * across // (max_h_factor << reduce) - -x1 * across // (max_h_factor << reduce)
+        height = -y0 * down // (max_v_factor << reduce) - -y1 * down // (max_v_factor << reduce)
+        subsampling = _subsampling_ratio(max_h_factor, across), _subsampling_ratio(max_v_factor, down)
         components.append(ComponentInfo(width, height, int(frame["precision"]), False, subsampling))
     return tuple(components)
 
 
-def _ratio(most: int, factor: int) -> float:
+def _subsampling_ratio(most: int, factor: int) -> float:
     return most / factor if most % factor else most // factor
 
 
 def describe(data: Any, info: Any) -> ImageInfo:
-    frame, boxes = info["frame"], list(_applications(memoryview(data)))
+    frame, boxes = info["frame"], list(_app_segments(memoryview(data)))
     width, height, marker = int(frame["width"]), int(frame["height"]), int(frame["marker"])
     is_lossless = marker & 3 == Process.LOSSLESS
     parts = [box for box in boxes if box.type == "APP2" and box.data.startswith(ICC)]
@@ -62,39 +62,39 @@ def describe(data: Any, info: Any) -> ImageInfo:
         levels=0 if is_lossless else MAX_REDUCE,
         reversible=is_lossless,
         colour_transform=False,
-        progression=_process(marker),
+        progression=_process_name(marker),
         layers=1,
         block_size=(1, 1) if is_lossless else (8, 8),
         channels=int(frame["components"]),
         has_palette=False,
         has_alpha=False,
-        colour_space=_SPACES[info["colour_space"]],
+        colour_space=_SPACES[info["color_space"]],
         icc_profile=profile,
         boxes=tuple(box for box in boxes if box.offset not in interpreted),
         exif=exif[0].data[len(EXIF) :] if exif else None,
-        restart_interval=int(info["restart"]),
+        restart_interval=int(info["restart_interval"]),
         _evidence=int(info["evidence"]),
     )
 
 
-def _process(marker: int) -> str:
+def _process_name(marker: int) -> str:
     if marker & HIERARCHICAL:
         return "hierarchical"
     return Process(marker & 3).name.lower() + (", arithmetic" if marker & ARITHMETIC else "")
 
 
-def _applications(data: memoryview) -> Iterator[Box]:
+def _app_segments(data: memoryview) -> Iterator[Box]:
     """The application and comment segments before the first scan, which the survey has been through."""
     for marker, start, end in jpeg_segments(data):
-        if marker == Marker.SOS:
+        if marker == JpegMarker.SOS:
             return
         if marker in APPLICATIONS:
-            yield Box(name_of(marker), start, bytes(data[start + 4 : end]))
+            yield Box(segment_name(marker), start, bytes(data[start + 4 : end]))
 
 
-def name_of(marker: int) -> str:
+def segment_name(marker: int) -> str:
     """The type that `ImageInfo.boxes` gives to an application or comment segment."""
-    return "COM" if marker == Marker.COM else f"APP{marker - Marker.APP0}"
+    return "COM" if marker == JpegMarker.COM else f"APP{marker - JpegMarker.APP0}"
 
 
 def _joined_profile(parts: list[bytes]) -> bytes | None:

@@ -8,45 +8,45 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg import idct_kernels as kernels
 from inbounds.image.codecs.jpeg.descriptors import (
-    BATCHED_BLOCKS,
     CHANNELS_SHIFT,
     CHROMA_ACROSS,
     CHROMA_DOWN,
     COMMON_SAMPLING,
-    FEW_CODES,
-    MANY_CODES,
+    FEW_TABLES,
+    MANY_TABLES,
     MAX_COMPONENTS,
+    VECTOR_BLOCKS,
     Section,
 )
 from inbounds.image.codecs.jpeg.entropy import parallel, serial
-from inbounds.image.codecs.jpeg.entropy.dc_prediction import add_differences
-from inbounds.image.codecs.jpeg.entropy.serial import Coded
-from inbounds.image.codecs.jpeg.headers.layout import Grain
+from inbounds.image.codecs.jpeg.entropy.dc_prediction import sum_dc_differences
+from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
+from inbounds.image.codecs.jpeg.headers.layout import WorkSizes
 from inbounds.image.codecs.jpeg.pixels import serial as serial_pixels
 from inbounds.image.codecs.jpeg.pixels import warp as warp_pixels
-from inbounds.image.codecs.jpeg.prediction import predict
+from inbounds.image.codecs.jpeg.prediction import undo_prediction
 from inbounds.image.core.chunking import CPU_CHUNK
 
 
 @dataclass
-class Work:
+class JpegBuffers:
     """A chunk's tables and planes on the device."""
 
     device: str
     totals: list[int]
     """Indexed by `Section`."""
     variants: int
-    coded: Coded
+    coded: EntropyData
     planes: ib.Array
     steps: ib.Array
     runs: ib.Array
-    pieces: ib.Array
+    subsequences: ib.Array
     groups: ib.Array
-    links: ib.Array
+    lookback: ib.Array
     samples: ib.Array
 
     @property
-    def sizes(self) -> list[int]:
+    def idct_sizes(self) -> list[int]:
         """Those of the inverse transforms."""
         return [size for size in (8, 4, 2, 1) if self.variants & size]
 
@@ -61,24 +61,24 @@ class Work:
         return axes if self.variants & COMMON_SAMPLING else None
 
     def new_coefficients(self) -> ib.Array:
-        count = self.totals[Section.BATCHES] * 64 * BATCHED_BLOCKS
+        count = self.totals[Section.BLOCK_VECTORS] * 64 * VECTOR_BLOCKS
         if self.device != "cpu":
             return ib.zeros(count, np.int16, self.device)
         coefficients = ib.empty(count, np.int16)  # which, unlike `ib.zeros`, takes no fresh pages
-        kernels.clear.forall(count)(coefficients)
+        kernels.clear_coefficients.forall(count)(coefficients)
         return coefficients
 
     def new_differences(self) -> ib.Array:
         return ib.zeros(self.totals[Section.UNITS], np.int16, self.device)
 
 
-class Form(ABC):
+class JpegLaunchConfig(ABC):
     strip_size: tuple[int, int]
     run_units: int
     """The blocks that a block of threads transforms."""
-    piece_bytes: int
-    group_pieces: int
-    lead_pieces: int
+    subsequence_bytes: int
+    group_size: int
+    group_overlap: int
     lanes: int
     """The threads that share a Huffman table's making, or a few progressive intervals."""
     progressive_blocks: int
@@ -91,83 +91,97 @@ class Form(ABC):
     """Likewise, the most bytes of tables, coefficients and planes."""
     chunks_in_flight: int
 
-    def grains(self) -> ib.Array:
-        fields = *self.strip_size, self.run_units, self.piece_bytes, self.group_pieces, self.lead_pieces
-        return np.array([fields], Grain.dtype)
+    def work_size_rows(self) -> ib.Array:
+        fields = *self.strip_size, self.run_units, self.subsequence_bytes, self.group_size, self.group_overlap
+        return np.array([fields], WorkSizes.dtype)
 
     @abstractmethod
-    def decode_sequential(self, work: Work) -> None:
+    def decode_sequential(self, buffers: JpegBuffers) -> None:
         """From the bytes to the planes."""
 
     @abstractmethod
-    def read_lossless(self, work: Work) -> ib.Array:
+    def decode_differences(self, buffers: JpegBuffers) -> ib.Array:
         """Gives the differences."""
 
     @abstractmethod
-    def transform(self, work: Work, coefficients: ib.Array) -> None: ...
+    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None: ...
 
     @abstractmethod
-    def write_pixels(self, work: Work, pixels: ib.Array, outputs: ib.Array, strips: ib.Array) -> None: ...
+    def write_pixels(
+        self, buffers: JpegBuffers, pixels: ib.Array, outputs: ib.Array, strips: ib.Array
+    ) -> None: ...
 
-    def decode_progressive(self, work: Work, waves: list[ib.Array]) -> None:
-        coefficients = work.new_coefficients()
-        masks = ib.zeros(work.totals[Section.MASKS], np.uint64, work.device)
-        blocks = self.progressive_blocks * ib.device_info(work.device).multiprocessors
+    def decode_progressive(self, buffers: JpegBuffers, waves: list[ib.Array]) -> None:
+        coefficients = buffers.new_coefficients()
+        masks = ib.zeros(buffers.totals[Section.MASKS], np.uint64, buffers.device)
+        blocks = self.progressive_blocks * ib.device_info(buffers.device).multiprocessors
         with ib.span("Huffman"):
             for order in waves:
                 per_block = min(-(-len(order) // blocks), self.lanes)
-                launch = serial.read_progressive[-(-len(order) // per_block), self.lanes]
-                launch(coefficients, masks, work.planes, work.coded, order, per_block)
+                launch = serial.decode_progressive[-(-len(order) // per_block), self.lanes]
+                launch(coefficients, masks, buffers.planes, buffers.coded, order, per_block)
         with ib.span("inverse DCT"):
-            self.transform(work, coefficients)
+            self.inverse_dct(buffers, coefficients)
 
-    def decode_lossless(self, work: Work) -> None:
+    def decode_lossless(self, buffers: JpegBuffers) -> None:
         with ib.span("Huffman"):
-            differences = self.read_lossless(work)
+            differences = self.decode_differences(buffers)
         with ib.span("prediction"):
-            launch = predict[len(work.planes), self.prediction_threads]
-            launch(work.samples, differences, work.planes, work.coded.scans)
+            launch = undo_prediction[len(buffers.planes), self.prediction_threads]
+            launch(buffers.samples, differences, buffers.planes, buffers.coded.scans)
 
 
-class SerialForm(Form):
+class JpegSerialConfig(JpegLaunchConfig):
     """A thread for each restart interval, run and strip, for the CPU."""
 
     strip_size = serial_pixels.STRIP_WIDTH, serial_pixels.STRIP_HEIGHT
     run_units = 512
-    piece_bytes = group_pieces = lead_pieces = 0
+    subsequence_bytes = group_size = group_overlap = 0
     lanes = progressive_blocks = prediction_threads = output_threads = 1
     chunk_bytes = chunk_scratch = CPU_CHUNK
     chunks_in_flight = 1
 
-    def decode_sequential(self, work: Work) -> None:
-        coefficients = work.new_coefficients()
+    def decode_sequential(self, buffers: JpegBuffers) -> None:
+        coefficients = buffers.new_coefficients()
         with ib.span("Huffman"):
-            serial.read_sequential.forall(len(work.coded.intervals))(coefficients, work.planes, work.coded)
+            serial.decode_sequential.forall(len(buffers.coded.intervals))(
+                coefficients, buffers.planes, buffers.coded
+            )
         with ib.span("inverse DCT"):
-            self.transform(work, coefficients)
+            self.inverse_dct(buffers, coefficients)
 
-    def read_lossless(self, work: Work) -> ib.Array:
-        differences = work.new_differences()
-        serial.read_lossless.forall(len(work.coded.intervals))(differences, work.coded)
+    def decode_differences(self, buffers: JpegBuffers) -> ib.Array:
+        differences = buffers.new_differences()
+        serial.decode_lossless.forall(len(buffers.coded.intervals))(differences, buffers.coded)
         return differences
 
-    def transform(self, work: Work, coefficients: ib.Array) -> None:
-        for size in work.sizes:
-            launch = kernels.transform_batches.forall(len(work.runs))
-            launch(work.samples, coefficients, work.planes, work.steps, work.runs, self.run_units, size)
+    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
+        for size in buffers.idct_sizes:
+            launch = kernels.idct_block_vectors.forall(len(buffers.runs))
+            launch(
+                buffers.samples,
+                coefficients,
+                buffers.planes,
+                buffers.steps,
+                buffers.runs,
+                self.run_units,
+                size,
+            )
 
-    def write_pixels(self, work: Work, pixels: ib.Array, outputs: ib.Array, strips: ib.Array) -> None:
+    def write_pixels(
+        self, buffers: JpegBuffers, pixels: ib.Array, outputs: ib.Array, strips: ib.Array
+    ) -> None:
         launch = serial_pixels.write_pixels.forall(len(strips))
-        launch(pixels, work.samples, work.planes, outputs, strips, work.channels)
+        launch(pixels, buffers.samples, buffers.planes, outputs, strips, buffers.channels)
 
 
-class ParallelForm(Form):
+class JpegParallelConfig(JpegLaunchConfig):
     """A thread for each piece of a scan, and then for each block, for the GPU."""
 
     strip_size = warp_pixels.STRIP_WIDTH, warp_pixels.STRIP_HEIGHT
     run_units = 128
-    piece_bytes = 132  # An odd number of words, so that the threads start in different banks.
-    group_pieces, lead_pieces = 128, 16
+    subsequence_bytes = 132  # An odd number of words, so that the threads start in different banks.
+    group_size, group_overlap = 128, 16
     lanes = 32
     progressive_blocks = 32
     prediction_threads = output_threads = 128
@@ -176,48 +190,62 @@ class ParallelForm(Form):
     chunk_scratch = 640 << 20
     chunks_in_flight = 3
 
-    def decode_sequential(self, work: Work) -> None:
-        sums, positions = work.new_differences(), ib.zeros(work.totals[Section.UNITS], np.int64, work.device)
+    def decode_sequential(self, buffers: JpegBuffers) -> None:
+        sums, positions = (
+            buffers.new_differences(),
+            ib.zeros(buffers.totals[Section.UNITS], np.int64, buffers.device),
+        )
         with ib.span("Huffman"):
-            self._locate(work, sums, positions)
-            add_differences[len(work.coded.scans), self.sum_threads](sums, work.coded.scans)
+            self._locate(buffers, sums, positions)
+            sum_dc_differences[len(buffers.coded.scans), self.sum_threads](sums, buffers.coded.scans)
         with ib.span("inverse DCT"):
-            for size in work.sizes:
-                launch = kernels.decode_blocks[len(work.runs), self.run_units]
-                launch(work.samples, sums, positions, work.coded, work.planes, work.steps, work.runs, size)
+            for size in buffers.idct_sizes:
+                launch = kernels.decode_and_idct_blocks[len(buffers.runs), self.run_units]
+                launch(
+                    buffers.samples,
+                    sums,
+                    positions,
+                    buffers.coded,
+                    buffers.planes,
+                    buffers.steps,
+                    buffers.runs,
+                    size,
+                )
 
-    def read_lossless(self, work: Work) -> ib.Array:
-        differences = work.new_differences()
-        self._locate(work, differences, None)
+    def decode_differences(self, buffers: JpegBuffers) -> ib.Array:
+        differences = buffers.new_differences()
+        self._locate(buffers, differences, None)
         return differences
 
-    def _locate(self, work: Work, differences: ib.Array, positions: ib.Array | None) -> None:
-        most_codes = 2 * MAX_COMPONENTS if work.variants & MANY_CODES else FEW_CODES
-        launch = parallel.locate_units[len(work.groups), self.group_pieces]
+    def _locate(self, buffers: JpegBuffers, differences: ib.Array, positions: ib.Array | None) -> None:
+        max_tables = 2 * MAX_COMPONENTS if buffers.variants & MANY_TABLES else FEW_TABLES
+        launch = parallel.locate_units[len(buffers.groups), self.group_size]
         launch(
             differences,
             positions,
-            work.links,
-            work.coded,
-            work.pieces,
-            work.groups,
-            self.piece_bytes,
-            most_codes,
+            buffers.lookback,
+            buffers.coded,
+            buffers.subsequences,
+            buffers.groups,
+            self.subsequence_bytes,
+            max_tables,
         )
 
-    def transform(self, work: Work, coefficients: ib.Array) -> None:
-        for size in work.sizes:
-            launch = kernels.transform_blocks[len(work.runs), self.run_units]
-            launch(work.samples, coefficients, work.planes, work.steps, work.runs, size)
+    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
+        for size in buffers.idct_sizes:
+            launch = kernels.idct_blocks[len(buffers.runs), self.run_units]
+            launch(buffers.samples, coefficients, buffers.planes, buffers.steps, buffers.runs, size)
 
-    def write_pixels(self, work: Work, pixels: ib.Array, outputs: ib.Array, strips: ib.Array) -> None:
+    def write_pixels(
+        self, buffers: JpegBuffers, pixels: ib.Array, outputs: ib.Array, strips: ib.Array
+    ) -> None:
         launch = warp_pixels.write_pixels[-(-len(strips) // warp_pixels.WARPS), 32 * warp_pixels.WARPS]
-        launch(pixels, work.samples, work.planes, outputs, strips, work.channels, work.chroma)
+        launch(pixels, buffers.samples, buffers.planes, outputs, strips, buffers.channels, buffers.chroma)
 
 
-CPU_CONFIG: Form = SerialForm()
-GPU_CONFIG: Form = ParallelForm()
+CPU_CONFIG: JpegLaunchConfig = JpegSerialConfig()
+GPU_CONFIG: JpegLaunchConfig = JpegParallelConfig()
 
 
-def config_for(device: str) -> Form:
+def config_for(device: str) -> JpegLaunchConfig:
     return CPU_CONFIG if device == "cpu" else GPU_CONFIG

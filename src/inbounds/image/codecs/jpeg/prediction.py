@@ -1,42 +1,42 @@
 """The differences of a lossless scan to samples (H.1.2)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import Plane, Scan
+from inbounds.image.codecs.jpeg.descriptors import ComponentPlane, Scan
 
 _RUN = 8
 """The samples that a thread makes between two barriers."""
 
 
 @ib.kernel
-def predict(samples: ib.Array, differences: ib.Array, planes: ib.Array, scans: ib.Array) -> None:
+def undo_prediction(samples: ib.Array, differences: ib.Array, planes: ib.Array, scans: ib.Array) -> None:
     """A block of threads for each plane. A thread has a row, and keeps one run behind the thread above."""
     plane, threads = planes[ib.block_id()].copy(), ib.block_size()
     rows, scan = plane.samples(samples), scans[plane.scan].copy()
     (height, width), thread = rows.shape, ib.thread_id()
-    handed = ib.shared((2, _RUN, threads), ib.i32)
+    row_above = ib.shared((2, _RUN, threads), ib.i32)
     for top in range(0, height, threads):
-        row = _Row(scan, plane, ib.i32(min(top + thread, height - 1)))
+        row = _RowPredictor(scan, plane, ib.i32(min(top + thread, height - 1)))
         for step in range(-(-width // _RUN) + min(threads, height - top) - 1):
             x = (step - thread) * _RUN
             if 0 <= x < width and top + thread < height:
                 # All loads come first, so that they overlap. Those past the row's end repeat its last.
                 own = tuple(differences[row.next_place()] if plane.is_coded else 0 for _ in range(_RUN))
                 if thread:
-                    above = tuple(handed[~step & 1, k, thread - 1] for k in range(_RUN))
+                    above = tuple(row_above[~step & 1, k, thread - 1] for k in range(_RUN))
                 else:
                     last = rows[max(top - 1, 0)]
-                    above = tuple(last[min(x + k, width - 1)] >> scan.shift for k in range(_RUN))
+                    above = tuple(last[min(x + k, width - 1)] >> scan.point_transform for k in range(_RUN))
                 for k in ib.unroll(range(_RUN)):
                     value = row.sample(own[k], above[k], k == 0 and x == 0)
-                    handed[step & 1, k, thread] = value
+                    row_above[step & 1, k, thread] = value
                     if x + k < width:
-                        rows[top + thread, x + k] = value << scan.shift
+                        rows[top + thread, x + k] = value << scan.point_transform
             if threads > 1:
                 ib.barrier()
 
 
 @ib.struct
-class _Row:
+class _RowPredictor:
     is_first: bool
     """Of its restart interval. It is predicted from the left, and its first sample as half the range."""
     predictor: ib.i32
@@ -51,11 +51,11 @@ class _Row:
     skip: ib.i32
     """An MCU has `span` of them, of which `taken` are used up, and the next has its own `skip` further on."""
 
-    def __init__(self, scan: Scan, plane: Plane, y: ib.i32) -> None:
+    def __init__(self, scan: Scan, plane: ComponentPlane, y: ib.i32) -> None:
         mcu, unit = scan.locate(plane, ib.i32(0), y)
-        self.is_first = not plane.is_coded or (mcu % scan.restart == 0 and unit == plane.slot)
-        self.predictor = 1 if self.is_first else scan.band_start
-        self.mask = (1 << scan.precision - scan.shift) - 1
+        self.is_first = not plane.is_coded or (mcu % scan.restart_interval == 0 and unit == plane.slot)
+        self.predictor = 1 if self.is_first else scan.spectral_start
+        self.mask = (1 << scan.precision - scan.point_transform) - 1
         self.left, self.corner = self.mask + 1 >> 1, 0
         self.at, self.remaining = scan.unit_zero + mcu * scan.units + unit, plane.x.units - 1
         self.span, self.taken, self.skip = scan.span(plane.x), 0, scan.units - scan.span(plane.x)

@@ -3,7 +3,7 @@
 import enum
 
 
-class Marker(enum.IntEnum):
+class JpegMarker(enum.IntEnum):
     """The byte after 0xFF (table B.1)."""
 
     TEM = 0x01

@@ -1,7 +1,7 @@
 """Components to the channels that a file declares: its palette, its channel order and sYCC (annex I)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.channels import MAX_DEFINED, YCCK, Channel, Channels
+from inbounds.image.codecs.jpeg2000.codestream.channels import MAX_DEFINED, YCCK, Channel, ChannelBoxes
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.geometry import Rect
 from inbounds.image.core.record import Record
@@ -9,7 +9,7 @@ from inbounds.image.pixels.ycbcr import interpolate, interpolated_axes, rounding
 
 
 @ib.struct
-class Painting(Record):
+class ChannelMapping(Record):
     """One image's part of each array, counted in that array's elements."""
 
     source: int
@@ -28,8 +28,8 @@ class Painting(Record):
 
 
 @ib.kernel
-def plan_paintings(
-    paintings: ib.Array,
+def plan_channel_mappings(
+    mappings: ib.Array,
     channels: ib.Array,
     palettes: ib.Array,
     header_infos: ib.Array,
@@ -38,14 +38,14 @@ def plan_paintings(
 ) -> None:
     """Complete the paintings, which have their places, and write their channels and palettes."""
     image = ib.global_id()
-    painting, info, reader = paintings[image], header_infos[members[image]], ByteReader(files[image])
-    declared = Channels(reader, info.container, info.siz.components)
-    painting.window, painting.wanted = info.picture.window.copy(), info.wanted.copy()
-    painting.entries, painting.is_ycck = declared.entries, info.container.colour_space == YCCK
-    painting.components, painting.channels = info.coded.channels, declared.count
-    painting.is_signed, painting.is_ycc = info.coded.signed, info.is_ycc
+    mapping, info, reader = mappings[image], header_infos[members[image]], ByteReader(files[image])
+    declared = ChannelBoxes(reader, info.container, info.siz.components)
+    mapping.window, mapping.wanted = info.selection.window.copy(), info.wanted.copy()
+    mapping.entries, mapping.is_ycck = declared.entries, info.container.color_space == YCCK
+    mapping.components, mapping.channels = info.coded.channels, declared.count
+    mapping.is_signed, mapping.is_ycc = info.coded.signed, info.is_ycc
     for column in range(declared.columns):
-        declared.copy_column(column, palettes[painting.palette + column * declared.entries :])
+        declared.copy_column(column, palettes[mapping.palette + column * declared.entries :])
 
     ranks = ib.local(MAX_DEFINED, ib.i32)[: min(declared.count, MAX_DEFINED)]
     for index in range(len(ranks)):
@@ -59,38 +59,41 @@ def plan_paintings(
         channel = declared.channel(reader, info.siz, index)
         if info.container.interpolates(info.is_ycc) and channel.column < 0:
             component = info.siz.component(reader, channel.component)
-            width = info.picture.image.sampled(component.dx, component.dy).width
+            width = info.selection.image.sampled(component.dx, component.dy).width
             channel.across, channel.down = interpolated_axes(component.dx, component.dy, width)
-        channels[painting.first_channel + place] = channel
+        channels[mapping.first_channel + place] = channel
 
 
 @ib.kernel
-def paint(
-    target: ib.Array, source: ib.Array, paintings: ib.Array, channels: ib.Array, palettes: ib.Array
+def map_channels(
+    target: ib.Array, source: ib.Array, mappings: ib.Array, channels: ib.Array, palettes: ib.Array
 ) -> None:
     """Axis 0 of the grid is the image, and axis 1 cuts it into runs of pixels."""
-    painting = paintings[ib.block_id()].copy()
-    window, wanted = painting.window, painting.wanted
-    extents, pixels = (window.height, window.width, painting.components), wanted.width * wanted.height
-    inputs = source[painting.source :][: extents[0] * extents[1] * extents[2]].reshape(extents)
-    outputs = target[painting.target :][: pixels * painting.channels].reshape((-1, painting.channels))
-    own, easel = channels[painting.first_channel :][: painting.channels], _Easel(painting, inputs, palettes)
+    mapping = mappings[ib.block_id()].copy()
+    window, wanted = mapping.window, mapping.wanted
+    extents, pixels = (window.height, window.width, mapping.components), wanted.width * wanted.height
+    inputs = source[mapping.source :][: extents[0] * extents[1] * extents[2]].reshape(extents)
+    outputs = target[mapping.target :][: pixels * mapping.channels].reshape((-1, mapping.channels))
+    own, sampler = (
+        channels[mapping.first_channel :][: mapping.channels],
+        ChannelSampler(mapping, inputs, palettes),
+    )
     run = -(-pixels // ib.grid_size(1))
     first = ib.block_id(1) * run
     for index in range(first + ib.thread_id(), min(first + run, pixels), ib.block_size()):
         pixel, (y, x) = outputs[index], divmod(index, wanted.width)
-        for c in range(3 if painting.is_ycc else 0, painting.channels):
-            pixel[c] = easel.value(own[c].copy(), wanted.x0 + x, wanted.y0 + y)
-        if painting.is_ycc:
+        for c in range(3 if mapping.is_ycc else 0, mapping.channels):
+            pixel[c] = sampler.value(own[c].copy(), wanted.x0 + x, wanted.y0 + y)
+        if mapping.is_ycc:
             ycc = tuple(own[c].copy() for c in range(3))
-            values = tuple(easel.value(each, wanted.x0 + x, wanted.y0 + y) for each in ycc)
-            for c, value in enumerate(_converted(values, ycc, painting.is_ycck)):
+            values = tuple(sampler.value(each, wanted.x0 + x, wanted.y0 + y) for each in ycc)
+            for c, value in enumerate(_sycc_to_rgb(values, ycc, mapping.is_ycck)):
                 pixel[c] = value
 
 
 @ib.struct
-class _Easel:
-    painting: Painting
+class ChannelSampler:
+    mapping: ChannelMapping
     components: ib.Array
     """Replicated to full size, so the pixel on the outer side of a pair shows the next sample."""
     palettes: ib.Array
@@ -105,22 +108,22 @@ class _Easel:
             return int(interpolate(near, far, rounding_bias(channel.across, channel.down, x, y)))
         if channel.column < 0:
             return value
-        palette, entries = self.palettes[self.painting.palette :], self.painting.entries
+        palette, entries = self.palettes[self.mapping.palette :], self.mapping.entries
         entry = int(palette[channel.column * entries + min(max(value, 0), entries - 1)])
         return entry if channel.signed else entry & 0xFFFFFFFF
 
     def _sample(self, channel: Channel, x: int, y: int) -> int:
-        window, bits = self.painting.window, self.components.dtype.bits
+        window, bits = self.mapping.window, self.components.dtype.bits
         row, column = (
             min(max(y - window.y0, 0), window.height - 1),
             min(max(x - window.x0, 0), window.width - 1),
         )
         value = int(self.components[row, column, channel.component])
-        return value - (value >> bits - 1 << bits if self.painting.is_signed else 0)
+        return value - (value >> bits - 1 << bits if self.mapping.is_signed else 0)
 
 
 @ib.function
-def _converted(values: tuple[int, ...], channels: tuple[Channel, ...], is_ycck: bool) -> tuple[int, ...]:
+def _sycc_to_rgb(values: tuple[int, ...], channels: tuple[Channel, ...], is_ycck: bool) -> tuple[int, ...]:
     """To RGB, or to its complement CMY. The result has the range of the luminance."""
     luma = channels[0]
     centred = tuple(values[c] - (0 if channels[c].signed else 1 << channels[c].depth - 1) for c in (1, 2))

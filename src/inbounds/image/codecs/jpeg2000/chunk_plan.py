@@ -7,27 +7,27 @@ from itertools import accumulate
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.block_data import Chain, Piece
+from inbounds.image.codecs.jpeg2000.codestream.block_data import Contribution, ContributionList
 from inbounds.image.codecs.jpeg2000.codestream.block_state import BlockState
 from inbounds.image.codecs.jpeg2000.codestream.gather import gather
 from inbounds.image.codecs.jpeg2000.codestream.packets import NODES_PER_STATE
 from inbounds.image.codecs.jpeg2000.codestream.plan import plan
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution
-from inbounds.image.codecs.jpeg2000.codestream.tile_data import Tile
+from inbounds.image.codecs.jpeg2000.codestream.tile_data import TileRecord
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart
 from inbounds.image.codecs.jpeg2000.descriptors import (
     GATHERED,
     IRREVERSIBLE,
     REVERSIBLE,
     SECTION_COUNT,
-    WIDE,
+    WIDE_COEFFICIENTS,
     CodeBlock,
-    Found,
-    Level,
-    Output,
+    ComponentOutput,
+    Jpeg2000ChunkTables,
+    PacketTotal,
     Section,
     Strip,
-    Tables,
+    WaveletLevel,
 )
 from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
 from inbounds.image.core.decoder import Decoder
@@ -45,21 +45,21 @@ _KEPT_BYTES = 64 << 20
 _BYTE, _INDEX, _OFFSET = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
 _DEVICE_TABLES = (
     (Section.BLOCKS, CodeBlock.dtype),
-    (Section.LEVELS, Level.dtype),
-    (Section.OUTPUTS, Output.dtype),
+    (Section.LEVELS, WaveletLevel.dtype),
+    (Section.OUTPUTS, ComponentOutput.dtype),
 )
 _HOST_TABLES = (
-    (Section.TILES, 1, Tile.dtype),
+    (Section.TILES, 1, TileRecord.dtype),
     (Section.TILE_PARTS, 1, TilePart.dtype),
-    (Section.LISTED, 1, _BYTE),
+    (Section.JOINED_MARKERS, 1, _BYTE),
     (Section.RESOLUTIONS, 1, Resolution.dtype),
     (Section.PRECINCTS, 1, Precinct.dtype),
     (Section.STATES, 1, BlockState.dtype),
     (Section.STATES, NODES_PER_STATE, _INDEX),
-    (Section.PIECES, 1, Piece.dtype),
-    (Section.BLOCKS, 1, Chain.dtype),
+    (Section.CONTRIBUTIONS, 1, Contribution.dtype),
+    (Section.BLOCKS, 1, ContributionList.dtype),
 )
-"""In the order of `Tables`: what counts each, and how many elements of which type it has for one of that."""
+"""In the order of `Jpeg2000ChunkTables`: the section that counts each, its multiplier and its type."""
 
 _UNIT_BYTES = np.zeros(SECTION_COUNT, np.int64)
 _UNIT_BYTES[[Section.BYTES, Section.PAIRS, Section.PLANES, Section.COEFFICIENTS]] = 1, 4, 4, 4
@@ -70,22 +70,24 @@ for _need, _count, _dtype in (*_HOST_TABLES, *((section, 1, dtype) for section, 
 
 def scratch_bytes(section_sizes: ib.Array, variants: ib.Array) -> ib.Array:
     """A bound on the memory that each file takes while it is decoded, its pixels aside."""
-    has_16_bits = variants & (WIDE | IRREVERSIBLE) == 0
+    has_16_bits = variants & (WIDE_COEFFICIENTS | IRREVERSIBLE) == 0
     return section_sizes @ _UNIT_BYTES - 2 * section_sizes[:, Section.COEFFICIENTS] * has_16_bits
 
 
 def coefficient_types(variants: int) -> list[type[np.generic]]:
     """A chunk is decoded once for each."""
-    kinds = (REVERSIBLE, np.int32 if variants & WIDE else np.int16), (IRREVERSIBLE, np.float32)
+    kinds = (REVERSIBLE, np.int32 if variants & WIDE_COEFFICIENTS else np.int16), (IRREVERSIBLE, np.float32)
     return [kind for flag, kind in kinds if variants & flag]
 
 
-def empty_tables() -> Tables:
+def empty_tables() -> Jpeg2000ChunkTables:
     on_device, on_host = ([table[-1] for table in tables] for tables in (_DEVICE_TABLES, _HOST_TABLES))
-    return Tables(*(np.empty(0, dtype) for dtype in (*on_device, Strip.dtype, *on_host, _OFFSET)))
+    return Jpeg2000ChunkTables(
+        *(np.empty(0, dtype) for dtype in (*on_device, Strip.dtype, *on_host, _OFFSET))
+    )
 
 
-class _Workspace(threading.local):
+class _HostTableCache(threading.local):
     """Each thread keeps the memory of its host tables, since fresh pages cost more than filling them."""
 
     buffer = np.empty(0, np.int64)
@@ -99,10 +101,10 @@ class _Workspace(threading.local):
         return buffer
 
 
-_workspace = _Workspace()
+_host_table_cache = _HostTableCache()
 
 
-class Plan:
+class ChunkPlan:
     """Making one reads the files' packet headers; a bad one shows in the task's problems, and spoils it."""
 
     def __init__(self, decoder: Decoder, options_record: ib.Array, members: ib.Array) -> None:
@@ -127,9 +129,10 @@ class Plan:
         memory = (
             np.empty(host.size // 8, np.int64)
             if decoder.job.options.to_rewrite
-            else _workspace.take(host.size)
+            else _host_table_cache.take(host.size)
         )
-        self.tables = tables = Tables(*for_device, *host.views(memory), np.zeros(len(Found), np.int64))  # type: ignore[call-arg]
+        arrays = *for_device, *host.views(memory), np.zeros(len(PacketTotal), np.int64)
+        self.tables = tables = Jpeg2000ChunkTables(*arrays)
 
         counters = self.starts + np.array([0] * Section.STRIPS + self.stage_starts[:-1])
         if decoder.job.files.sparse:
@@ -138,9 +141,9 @@ class Plan:
             plan.forall(len(members))(
                 tables, decoder.header_infos, counters, members, self.files, NO_PAGES, options_record
             )
-        self.blocks, self.found = tables.blocks, tables.found.tolist()
-        self.is_spoilt = bool(np.count_nonzero(decoder.header_infos["error_code"][members]))
-        if self.is_spoilt:
+        self.blocks, self.packet_totals = tables.blocks, tables.packet_totals.tolist()
+        self.has_errors = bool(np.count_nonzero(decoder.header_infos["error_code"][members]))
+        if self.has_errors:
             decoder.report(members)
             return
         if is_gathered:
@@ -153,7 +156,7 @@ class Plan:
         files, header_infos = decoder.job.files, decoder.header_infos
         sparse, states = dict[int, slice](), bytearray()
         for index in files.sparse.keys() & self.members.tolist():
-            if header_infos["checks_all"][index] or not header_infos["skips"][index]:
+            if header_infos["reads_all_packets"][index] or not header_infos["skips_packets"][index]:
                 files.load(index, lambda file: file.read(0, file.size))
             first = len(states)
             states += files.sparse[index].states
@@ -162,27 +165,29 @@ class Plan:
         pages = np.frombuffer(states, np.uint8) if states else NO_PAGES
         launch = plan.forall(len(self.members))
         while files.changed.isdisjoint(sparse):
-            self.tables.found[:] = 0
+            self.tables.packet_totals[:] = 0
             launch(
                 self.tables, header_infos, counters.copy(), self.members, self.files, pages, options_record
             )
             for index, own in sparse.items():
                 files.load(index, partial(SparseFile.load_wanted, states=pages[own]))
-            if not self.tables.found[Found.STALLED_TILES]:
+            if not self.tables.packet_totals[PacketTotal.TILES_AWAITING_PAGES]:
                 break
         if changed := list(files.changed.intersection(sparse)):
             header_infos["error_code"][self.members] = 0  # The others may have been left half read.
             header_infos["error_code"][changed] = CommonError.CHANGED
 
-    def _gather(self, tables: Tables, device: str) -> None:
+    def _gather(self, tables: Jpeg2000ChunkTables, device: str) -> None:
         """Fill a second buffer with the code-blocks' bytes, and with the order of the Part 1 blocks."""
-        count, size = len(self.blocks), self.found[Found.GATHERED_BYTES]
+        count, size = len(self.blocks), self.packet_totals[PacketTotal.GATHERED_BYTES]
         self.gathered_sections = BufferLayout(((size + -size % 4, _BYTE), (count, _INDEX)))
         self.gathered = staging_buffer(self.gathered_sections.size, device)
         data, order = self.gathered_sections.views(self.gathered)
         keys, self.origins = np.empty(count, np.uint16), np.empty(count, np.uint32)
-        gather.forall(count)(data, keys, self.origins, self.blocks, tables.chains, tables.pieces, self.files)
-        if self.found[Found.PART_1_BLOCKS]:
+        gather.forall(count)(
+            data, keys, self.origins, self.blocks, tables.contribution_lists, tables.contributions, self.files
+        )
+        if self.packet_totals[PacketTotal.PART_1_BLOCKS]:
             counting_order(order, keys, WORK_KEYS)
 
     def offset_of(self, image: int, start: int) -> int:

@@ -8,7 +8,7 @@ from inbounds.image.core.record import Record
 
 
 @ib.struct
-class Region(Record):
+class ArrayRegion(Record):
     """A rectangle in a flat array: columns `x` to `x + width` of `height` rows, the first at `start`."""
 
     start: int = 0
@@ -21,23 +21,23 @@ class Region(Record):
         rows = array[self.start :][: int(self.height) * self.stride].reshape((self.height, self.stride))
         return rows[:, self.x :][:, : self.width]
 
-    def part(self, x: int, y: int, width: int, height: int) -> "Region":
-        return Region(self.start + y * self.stride, self.stride, self.x + x, width, height)
+    def part(self, x: int, y: int, width: int, height: int) -> "ArrayRegion":
+        return ArrayRegion(self.start + y * self.stride, self.stride, self.x + x, width, height)
 
 
 @ib.struct
 class CodeBlock(Record):
-    samples: Region
+    samples: ArrayRegion
     start: int = 0
     """Where its bytes are among the chunk's."""
-    pairs: int = 0
+    scratch: int = 0
     """Where its scratch words are: for HT those of its quad pairs, for Part 1 its state and bit-planes."""
     length: ib.i32 = 0
     """Lcup; 0 if it has no HT passes."""
     image: ib.i32 = 0
     half_step: ib.f32 = 0.0
     """Irreversible: half of Δb·2^p."""
-    refinement: ib.u16 = 0
+    refinement_length: ib.u16 = 0
     """Lref. The refinement segment follows the cleanup segment."""
     mantissa: ib.u16 = 0
     """Of Δb. With a region of interest, `half_step` leaves it out and so rounds nothing."""
@@ -56,7 +56,7 @@ class CodeBlock(Record):
 
 
 @ib.struct
-class Axis:
+class WaveletAxis:
     """The samples of a resolution along one axis, numbered from 0 or 1 so as to keep their parity.
 
     Even samples are low-pass and odd ones high-pass; sample `i` is entry `i >> 1` of its sub-band's plane.
@@ -93,32 +93,32 @@ class Axis:
 
 
 @ib.struct
-class Level(Record):
+class WaveletLevel(Record):
     """One step of the wavelet transform of one tile-component. The names are those of the inverse."""
 
-    bands: Region
+    bands: ArrayRegion
     """The planes LL, HL, LH and HH, of `y.pairs` rows each, and each `pitch` rows below the last."""
     pitch: ib.i32
-    target: Region
-    x: Axis
-    y: Axis
+    target: ArrayRegion
+    x: WaveletAxis
+    y: WaveletAxis
     image: ib.i32
     reversible: bool
 
 
 @ib.struct
-class Output(Record):
+class ComponentOutput(Record):
     """How one tile-component becomes pixels. Those of a tile are consecutive."""
 
-    plane: Region
+    plane: ArrayRegion
     """Its samples after the last level; unused if the tile is fused."""
-    pixels: Region
+    pixels: ArrayRegion
     """The rectangle that it fills, with all channels of its pixels."""
     level: ib.i32
     """Its last level."""
     channel: ib.i32
     channels: ib.i32
-    colour: ib.i32
+    mct_index: ib.i32
     """Its place among the three inputs of the colour transform, or -1."""
     half_range: ib.i32
     level_shift: ib.i32
@@ -141,18 +141,18 @@ class Strip(Record):
     y: ib.i32
 
 
-class Stage(enum.IntEnum):
+class StripStage(enum.IntEnum):
     """The launches that take strips. They run from the highest number down."""
 
     OUTPUT = 0
     """Planes to pixels, for tiles that are not fused."""
     FUSED_GREY = 1
-    FUSED_COLOUR = 2
+    FUSED_COLOR = 2
     LEVEL = 3
     """The finest level; each coarser one has the next number."""
 
 
-STAGES = Stage.LEVEL + MAX_LEVELS
+STAGES = StripStage.LEVEL + MAX_LEVELS
 
 
 class Section(enum.IntEnum):
@@ -168,11 +168,11 @@ class Section(enum.IntEnum):
     PIXEL_BYTES = 7
     TILES = 8
     TILE_PARTS = 9
-    LISTED = 10
+    JOINED_MARKERS = 10
     RESOLUTIONS = 11
     PRECINCTS = 12
     STATES = 13
-    PIECES = 14
+    CONTRIBUTIONS = 14
     STRIPS = 15
     """The first of one column per stage."""
 
@@ -182,7 +182,7 @@ SECTION_COUNT = Section.STRIPS + STAGES
 # The bits of a file's `variants`: which kernel variants decode it. Files of a chunk agree in all of them.
 ITEMSIZES = 1 | 2 | 4
 REVERSIBLE = 8
-WIDE = 16
+WIDE_COEFFICIENTS = 16
 """Its reversible coefficients need 32 bits."""
 IRREVERSIBLE = 32
 HT_BLOCKS = 64
@@ -194,7 +194,7 @@ OVERSIZED = 1024
 """Its sub-bands allow coefficients that are too large, so that an invalid code-block may be just that."""
 SIGNED = 2048
 """Its pixels are."""
-PAINTED_SHIFT = 12
+MAPPED_SHIFT = 12
 """From here up: the item size after a palette, a channel order or a colour space, if it has any."""
 
 
@@ -204,13 +204,13 @@ def power_of_two(exponent: ib.Number) -> ib.f32:
 
 
 @ib.function
-def is_for(record: ib.Number, coefficients: ib.Array) -> ib.Number:
+def matches_wavelet(record: ib.Number, coefficients: ib.Array) -> ib.Number:
     """Whether this launch decodes the record: a file that uses both wavelets goes through twice."""
     return record.reversible != coefficients.dtype.is_float
 
 
 @ib.struct
-class Tables:
+class Jpeg2000ChunkTables:
     """What planning writes. The first four go to the device; the others serve to read the packets."""
 
     blocks: ib.Array
@@ -219,23 +219,23 @@ class Tables:
     strips: ib.Array
     tiles: ib.Array
     tile_parts: ib.Array
-    listed: ib.Array
+    joined_markers: ib.Array
     """The joined contents of PPM, PPT, PLT and POC markers."""
     resolutions: ib.Array
     precincts: ib.Array
     states: ib.Array
     tag_nodes: ib.Array
-    pieces: ib.Array
-    chains: ib.Array
-    found: ib.Array
-    """Sums over the chunk, indexed by `Found`."""
+    contributions: ib.Array
+    contribution_lists: ib.Array
+    packet_totals: ib.Array
+    """Sums over the chunk, indexed by `PacketTotal`."""
 
 
-class Found(enum.IntEnum):
+class PacketTotal(enum.IntEnum):
     """What only the packet headers tell."""
 
     GATHERED_BYTES = 0
     REFINED_BLOCKS = 1
     PART_1_BLOCKS = 2
-    STALLED_TILES = 3
+    TILES_AWAITING_PAGES = 3
     """Those that need more pages of their file before their packets can be read."""

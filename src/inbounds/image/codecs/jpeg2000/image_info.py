@@ -52,14 +52,14 @@ def describe(job: DecodeJob, index: int, info: Any) -> ImageInfo:
     components = components_in((x0, y0, x1, y1), job.files.contents[index], info)
 
     found = list(_boxes(job, index, container)) if container["codestream"]["start"] else []
-    colours = [box for box in found if box.type == "colr" and len(box.data) > 3]
-    colours.sort(key=lambda box: box.offset != container["colour_box"])
-    profile = next((box.data[3:] for box in colours if box.data[0] in _ICC_METHODS), None)
+    colors = [box for box in found if box.type == "colr" and len(box.data) > 3]
+    colors.sort(key=lambda box: box.offset != container["colr_box"])
+    profile = next((box.data[3:] for box in colors if box.data[0] in _ICC_METHODS), None)
     kinds = [
         box.data[at : at + 2] for box in found if box.type == "cdef" for at in range(4, len(box.data), 6)
     ]
     exif = next((box.data for box in found if box.type == "uuid" and box.data.startswith(EXIF_UUID)), None)
-    space = int(container["colour_space"])
+    space = int(container["color_space"])
     return ImageInfo(
         format="htj2k" if info["is_ht"] else "j2k",
         container=_CONTAINERS.get(int(container["brand"]), "jp2"),
@@ -71,7 +71,7 @@ def describe(job: DecodeJob, index: int, info: Any) -> ImageInfo:
         tile_size=(tx1 - tx0, ty1 - ty0),
         levels=int(info["levels"]),
         reversible=bool(info["reversible"]),
-        colour_transform=bool(style["colour_transform"]),
+        colour_transform=bool(style["mct"]),
         progression=Progression(style["progression"]).name,
         layers=int(style["layers"]),
         block_size=(1 << xcb, 1 << ycb),

@@ -3,7 +3,7 @@
 import math
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import Output, is_for
+from inbounds.image.codecs.jpeg2000.descriptors import ComponentOutput, matches_wavelet
 
 # Adding this to a float under 2^22 leaves it rounded to the nearest integer in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
@@ -11,7 +11,7 @@ _ROUNDER_BITS = 0x4B400000
 
 
 @ib.function
-def inverse_colour(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Number, ...]:
+def inverse_mct(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Number, ...]:
     """The inverse ICT (G-6) for floats, the inverse RCT (G-3 to G-5) for integers."""
     y, cb, cr = samples
     if dtype.is_float:
@@ -21,7 +21,7 @@ def inverse_colour(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.
 
 
 @ib.function
-def to_sample(value: ib.Number, output: Output, dtype: ib.Const, itemsize: ib.Const) -> ib.i32:
+def to_sample(value: ib.Number, output: ComponentOutput, dtype: ib.Const, itemsize: ib.Const) -> ib.i32:
     """At 32 bits `half_range` wraps, and so do the bounds that are made of it."""
     if not dtype.is_float:
         whole = value
@@ -34,11 +34,11 @@ def to_sample(value: ib.Number, output: Output, dtype: ib.Const, itemsize: ib.Co
 
 @ib.function
 def to_pixel(
-    samples: tuple[ib.Number, ...], outputs: tuple[Output, ...], dtype: ib.Const
+    samples: tuple[ib.Number, ...], outputs: tuple[ComponentOutput, ...], dtype: ib.Const
 ) -> tuple[ib.i32, ...]:
     """The channels of a pixel of a fused tile."""
-    if len(outputs) == 3 and outputs[0].colour == 0:
-        samples = inverse_colour(samples, dtype)
+    if len(outputs) == 3 and outputs[0].mct_index == 0:
+        samples = inverse_mct(samples, dtype)
     return tuple(to_sample(samples[c], outputs[c], dtype, 2) for c in range(len(outputs)))
 
 
@@ -55,24 +55,24 @@ def write_outputs(
     dtype = coefficients.dtype
     strip = strips[ib.block_id()].copy()
     output = outputs[strip.owner].copy()
-    if not is_for(output, coefficients) or output.itemsize != pixels.dtype.itemsize:
+    if not matches_wavelet(output, coefficients) or output.itemsize != pixels.dtype.itemsize:
         return
     target = output.pixels.of(pixels)
     # Without a colour transform all three are its own plane.
-    inputs = tuple(strip.owner + (k - output.colour if output.colour >= 0 else 0) for k in range(3))
+    inputs = tuple(strip.owner + (k - output.mct_index if output.mct_index >= 0 else 0) for k in range(3))
     planes = tuple(outputs[index].plane.of(coefficients) for index in inputs)
     x_end = min(strip.x + strip_width, output.pixels.width // output.channels)
     for y in range(strip.y, min(strip.y + strip_height, len(target))):
         row = target[y]
-        sources = tuple(plane[_shown_at(y, output.y_lead, output.dy)] for plane in planes)
+        sources = tuple(plane[_sample_index(y, output.y_lead, output.dy)] for plane in planes)
         for x in range(strip.x + ib.thread_id(), x_end, ib.block_size()):
-            column = _shown_at(x, output.x_lead, output.dx)
+            column = _sample_index(x, output.x_lead, output.dx)
             value = +sources[0][column]
-            if output.colour >= 0:
-                value = inverse_colour((value, sources[1][column], sources[2][column]), dtype)[output.colour]
+            if output.mct_index >= 0:
+                value = inverse_mct((value, sources[1][column], sources[2][column]), dtype)[output.mct_index]
             row[x * output.channels + output.channel] = to_sample(value, output, dtype, pixels.dtype.itemsize)
 
 
 @ib.function
-def _shown_at(position: int, lead: ib.i32, step: ib.i32) -> ib.i32:
+def _sample_index(position: int, lead: ib.i32, step: ib.i32) -> ib.i32:
     return ib.i32(position) if step == 1 else max(ib.i32(position) - lead, 0) // step

@@ -11,17 +11,17 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk_plan import NO_PAGES, coefficient_types, empty_tables
-from inbounds.image.codecs.jpeg2000.codestream.parser import survey
+from inbounds.image.codecs.jpeg2000.codestream.parser import parse_codestream_headers
 from inbounds.image.codecs.jpeg2000.codestream.plan import plan
-from inbounds.image.codecs.jpeg2000.descriptors import SECTION_COUNT, Section, Stage
-from inbounds.image.codecs.jpeg2000.launch_config import Form, Work
+from inbounds.image.codecs.jpeg2000.descriptors import SECTION_COUNT, Section, StripStage
+from inbounds.image.codecs.jpeg2000.launch_config import Jpeg2000Buffers, Jpeg2000LaunchConfig
 from inbounds.image.core import background
 
-_pending = {"survey", "plan"}
+_pending = {"parse_codestream_headers", "plan"}
 
 
 @contextlib.contextmanager
-def _beside(work: Callable[[], None]) -> Iterator[None]:
+def _in_background(work: Callable[[], None]) -> Iterator[None]:
     wait = background.start(work)
     try:
         yield
@@ -29,49 +29,51 @@ def _beside(work: Callable[[], None]) -> Iterator[None]:
         wait()
 
 
-def beside_survey(
+def while_parsing_headers(
     header_infos: ib.Array,
     section_sizes: ib.Array,
     files: list[ib.Array],
     options_record: ib.Array,
     regions: ib.Array,
 ) -> contextlib.AbstractContextManager[None]:
-    if "survey" not in _pending or options_record["only_describe"][0]:
+    if "parse_codestream_headers" not in _pending or options_record["only_describe"][0]:
         return contextlib.nullcontext()
-    _pending.discard("survey")
-    survey.forall(0)(
+    _pending.discard("parse_codestream_headers")
+    parse_codestream_headers.forall(0)(
         header_infos, section_sizes, files, options_record, regions
     )  # so that it does not wait for its turn
     members = np.empty(0, np.int64)
-    return _beside(
+    return _in_background(
         lambda: plan.forall(0)(
             empty_tables(), header_infos, section_sizes, members, files, NO_PAGES, options_record
         )
     )
 
 
-def beside_plan(
-    form: Form, header_infos: ib.Array, section_sizes: ib.Array, file: int
+def while_planning(
+    config: Jpeg2000LaunchConfig, header_infos: ib.Array, section_sizes: ib.Array, file: int
 ) -> contextlib.AbstractContextManager[None]:
     if "plan" not in _pending:
         return contextlib.nullcontext()
     _pending.discard("plan")
-    return _beside(lambda: _launch_chunk(form, int(header_infos["variants"][file]), section_sizes[file]))
+    return _in_background(
+        lambda: _analyse_device_kernels(config, int(header_infos["variants"][file]), section_sizes[file])
+    )
 
 
-def _launch_chunk(form: Form, variants: int, section_sizes: ib.Array) -> None:
+def _analyse_device_kernels(config: Jpeg2000LaunchConfig, variants: int, section_sizes: ib.Array) -> None:
     """Only the largest of the kernels that a file needs."""
     blank, damage, data = empty_tables(), np.empty(0, np.int64), np.empty(0, np.uint8)
-    work = Work(
+    buffers = Jpeg2000Buffers(
         "cpu", [0] * SECTION_COUNT, blank.blocks, blank.levels, blank.outputs, blank.strips, damage, data
     )
     strips = section_sizes[Section.STRIPS :]
     coefficients: ib.Array = np.empty(0, next(iter(coefficient_types(variants)), np.float32))
     pixels = np.empty(0, np.uint8 if variants & 1 else np.uint16 if variants & 2 else np.uint32)
     if variants & descriptors.HT_BLOCKS:
-        form.decode_blocks(work, coefficients)
-    if strips[Stage.LEVEL :].any():
-        form.invert_level(work, coefficients, work.strips)
-    for stage, channels in (Stage.FUSED_COLOUR, 3), (Stage.FUSED_GREY, 1):
+        config.decode_ht_cleanup(buffers, coefficients)
+    if strips[StripStage.LEVEL :].any():
+        config.inverse_dwt(buffers, coefficients, buffers.strips)
+    for stage, channels in (StripStage.FUSED_COLOR, 3), (StripStage.FUSED_GREY, 1):
         if strips[stage]:
-            form.invert_to_pixels(work, coefficients, work.strips, pixels, channels)
+            config.inverse_dwt_to_pixels(buffers, coefficients, buffers.strips, pixels, channels)

@@ -5,7 +5,7 @@ file, since the survey may then search there.
 """
 
 from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
-from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, Marker
+from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
 from inbounds.image.io.sparse import SparseFile
 
 _FREE_STEPS, _BYTES_PER_STEP = 256, 2048
@@ -20,20 +20,20 @@ class _IrregularError(Exception):
 
 def load_headers(file: SparseFile, with_tile_parts: bool) -> None:
     is_boxed = file.read(0, len(SIGNATURE_BOX)) == SIGNATURE_BOX
-    if is_boxed or int.from_bytes(file.read(0, 2)) == Marker.SOC:
-        walk = _Walk(file)
+    if is_boxed or int.from_bytes(file.read(0, 2)) == J2kMarker.SOC:
+        prefetcher = _HeaderPrefetcher(file)
         with file.opened():
             try:
                 if is_boxed:
-                    walk.boxes()
-                walk.main_header()
+                    prefetcher.boxes()
+                prefetcher.main_header()
                 if with_tile_parts:
-                    walk.tile_parts()
+                    prefetcher.tile_parts()
             except _IrregularError:
-                file.read(walk.start, file.size)
+                file.read(prefetcher.start, file.size)
 
 
-class _Walk:
+class _HeaderPrefetcher:
     def __init__(self, file: SparseFile) -> None:
         self.file, self.steps = file, 0
         self.start, self.end = 0, file.size
@@ -54,22 +54,22 @@ class _Walk:
             self.start += header if kind == b"jp2h" else length
         if self.start + length < self.end:
             self.end = self.start + length
-            self._require(self._marker(self.end - 2) == Marker.EOC)
+            self._require(self._marker(self.end - 2) == J2kMarker.EOC)
         self.start += header
 
     def main_header(self) -> None:
-        self.start = self._segments(self.start + 2, Marker.SOT, self.end)
+        self.start = self._segments(self.start + 2, J2kMarker.SOT, self.end)
 
     def tile_parts(self) -> None:
         while True:
             length = int.from_bytes(self._step(self.start, SOT_SIZE)[6:10])
             end = self.start + length if length else self.end - 2
             if length != SOT_SIZE:
-                self._segments(self.start + SOT_SIZE, Marker.SOD, end)
+                self._segments(self.start + SOT_SIZE, J2kMarker.SOD, end)
             following = self._marker(end) if end + 2 <= self.end else 0
-            if following == Marker.EOC:
+            if following == J2kMarker.EOC:
                 return
-            self._require(following == Marker.SOT and length > 0)
+            self._require(following == J2kMarker.SOT and length > 0)
             self.start = end
 
     def _segments(self, at: int, last: int, end: int) -> int:
@@ -80,7 +80,7 @@ class _Walk:
             self._require(at + 2 <= end)
             if marker == last:
                 return at
-            self._require(Marker.SOC < marker <= Marker.COM)
+            self._require(J2kMarker.SOC < marker <= J2kMarker.COM)
             at += len(self.file.read(at, at + 2 + int.from_bytes(head[2:])))
 
     def _marker(self, at: int) -> int:

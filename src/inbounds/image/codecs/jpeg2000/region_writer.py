@@ -1,11 +1,11 @@
 """Stores for GPU threads that each hold a few neighbouring samples."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import Region
+from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion
 
 
 @ib.struct
-class Canvas:
+class RegionWriter:
     """A region of an array that is aligned to 16 bytes."""
 
     samples: ib.Array
@@ -13,7 +13,7 @@ class Canvas:
     """The low bits of the first sample's index, which with `stride` tell what is aligned."""
     stride: ib.i32
 
-    def __init__(self, array: ib.Array, region: Region) -> None:
+    def __init__(self, array: ib.Array, region: ArrayRegion) -> None:
         self.samples = region.of(array)
         self.origin, self.stride = region.start + region.x, region.stride
 

@@ -3,14 +3,14 @@
 import math
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, is_for, power_of_two
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet, power_of_two
 
 
 @ib.kernel
-def descale(coefficients: ib.Array, blocks: ib.Array) -> None:
+def descale_roi(coefficients: ib.Array, blocks: ib.Array) -> None:
     """A block of threads per code-block. Every magnitude from 2^shift up belongs to the region."""
     block = blocks[ib.block_id()].copy()
-    if block.roi_shift and block.passes and is_for(block, coefficients):
+    if block.roi_shift and block.passes and matches_wavelet(block, coefficients):
         for row in block.samples.of(coefficients):
             for x in range(ib.thread_id(), len(row), ib.block_size()):
                 value = +row[x]

@@ -12,19 +12,21 @@ A *window* is a `u64` with 6 bits to a column. Rising bit numbers are the order 
 
 import inbounds as ib
 
-COLUMNS = 8
-FIRST = 7
+GROUP_WIDTH = 8
+FIRST_SAMPLE_BIT = 7
 """The bit of the group's first sample, and the distance from any sample to its first neighbour."""
-TOP_ROW = sum(1 << FIRST + 6 * column for column in range(COLUMNS))
+TOP_ROW = sum(1 << FIRST_SAMPLE_BIT + 6 * column for column in range(GROUP_WIDTH))
 ROW_ABOVE, ROW_BELOW = TOP_ROW >> 1, TOP_ROW << 4
 LATER_NEIGHBOURS = 0b11100010
 """Of a sample at bit 0: the one below, and the three to its right."""
 
 
 @ib.function
-def samples_in(columns: ib.i32, rows: ib.i32) -> ib.u64:
+def inside_mask(columns: ib.i32, rows: ib.i32) -> ib.u64:
     """The bits of a group that the block's edges leave this many columns and rows, or more."""
-    return ib.u64(TOP_ROW) * ib.u64((1 << min(rows, 4)) - 1) & (ib.u64(64) << 6 * min(columns, COLUMNS)) - 1
+    return (
+        ib.u64(TOP_ROW) * ib.u64((1 << min(rows, 4)) - 1) & (ib.u64(64) << 6 * min(columns, GROUP_WIDTH)) - 1
+    )
 
 
 @ib.function
@@ -37,7 +39,7 @@ def neighbours(window: ib.u64) -> ib.u64:
 @ib.function
 def packed(window: ib.u64) -> ib.u32:
     """The group's own 32 bits, 4 to a column."""
-    bits = window >> FIRST
+    bits = window >> FIRST_SAMPLE_BIT
     bits = bits & 0x00F00F00F00F | bits >> 2 & 0x0F00F00F00F0
     bits = bits & 0x0000FF0000FF | bits >> 4 & 0x00FF0000FF00
     return ib.u32(bits & 0xFFFF | bits >> 8 & 0xFFFF0000)
@@ -47,4 +49,4 @@ def packed(window: ib.u64) -> ib.u32:
 def unpacked(word: ib.u32) -> ib.u64:
     bits = ib.u64(word & 0xFFFF) | ib.u64(word & 0xFFFF0000) << 8
     bits = bits & 0x0000FF0000FF | (bits & 0x00FF0000FF00) << 4
-    return (bits & 0x00F00F00F00F | (bits & 0x0F00F00F00F0) << 2) << FIRST
+    return (bits & 0x00F00F00F00F | (bits & 0x0F00F00F00F0) << 2) << FIRST_SAMPLE_BIT

@@ -6,12 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.encoder.chunk import Chunk, Job
+from inbounds.image.codecs.jpeg.encoder.chunk import JpegEncodeChunk, JpegEncodeJob
 from inbounds.image.codecs.jpeg.encoder.entropy_coding import slot_words
-from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, Frame, Layout, measure_frames
-from inbounds.image.codecs.jpeg.encoder.header import Header
+from inbounds.image.codecs.jpeg.encoder.geometry import (
+    STRIP_SHAPE,
+    ImageRecord,
+    McuLayout,
+    count_runs_and_strips,
+)
+from inbounds.image.codecs.jpeg.encoder.header import JfifHeader
 from inbounds.image.codecs.jpeg.encoder.launch_config import config_for
-from inbounds.image.codecs.jpeg.encoder.options import Settings, check_pictures
+from inbounds.image.codecs.jpeg.encoder.options import JpegEncodeOptions, check_images
 from inbounds.image.codecs.jpeg.encoder.quantisation import as_divisors, steps_for
 from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.encoder_input import ImageGroup
@@ -21,46 +26,46 @@ _NO_RESTARTS = 1 << 27  # More MCUs than any picture has.
 _TABLE_BYTES = 16 << 10  # A bound on one picture's counts, codes and header.
 
 
-def encode_pictures(settings: Settings, pictures: ImageGroup) -> list[bytes]:
-    check_pictures(pictures)
-    job = _plan(settings, pictures)
-    errands = (Chunk(job, members).encode() for members in _cut(job))
-    run_tasks(errands, pictures.device, job.form.chunks_in_flight)
+def encode_images(options: JpegEncodeOptions, group: ImageGroup) -> list[bytes]:
+    check_images(group)
+    job = _plan(options, group)
+    tasks = (JpegEncodeChunk(job, members).encode() for members in _split_into_chunks(job))
+    run_tasks(tasks, group.device, job.config.chunks_in_flight)
     return job.files
 
 
-def _plan(settings: Settings, pictures: ImageGroup) -> Job:
-    form, components = config_for(pictures.device), int(pictures.shapes[0, 2])
-    x_shift, y_shift = settings.shifts if components > 1 else (0, 0)
+def _plan(options: JpegEncodeOptions, group: ImageGroup) -> JpegEncodeJob:
+    config, components = config_for(group.device), int(group.shapes[0, 2])
+    x_shift, y_shift = options.shifts if components > 1 else (0, 0)
     mcu_blocks = (1 << x_shift + y_shift) + components - 1
-    interval = settings.restart_interval or _NO_RESTARTS
-    piece_mcus = min(form.piece_blocks // mcu_blocks, interval)
-    layout = Layout(components, x_shift, y_shift, interval, piece_mcus, -(-interval // piece_mcus))
+    interval = options.restart_interval or _NO_RESTARTS
+    run_mcus = min(config.run_blocks // mcu_blocks, interval)
+    layout = McuLayout(components, x_shift, y_shift, interval, run_mcus, -(-interval // run_mcus))
 
-    frames, strips = np.zeros(len(pictures.shapes), Frame.dtype), np.empty(len(pictures.shapes), np.int64)
-    frames["height"], frames["width"], _ = pictures.shapes.T
-    measure_frames.forall(len(frames))(frames, strips, layout)
-    steps = steps_for(settings.quality)
-    return Job(
-        pictures,
-        form,
+    images, strips = np.zeros(len(group.shapes), ImageRecord.dtype), np.empty(len(group.shapes), np.int64)
+    images["height"], images["width"], _ = group.shapes.T
+    count_runs_and_strips.forall(len(images))(images, strips, layout)
+    steps = steps_for(options.quality)
+    return JpegEncodeJob(
+        group,
+        config,
         layout,
-        slot_words(piece_mcus * mcu_blocks),
-        Header(layout, steps, settings.restart_interval),
+        slot_words(run_mcus * mcu_blocks),
+        JfifHeader(layout, steps, options.restart_interval),
         as_divisors(steps),
-        settings.optimize,
-        frames,
-        section_sizes=np.stack([pictures.shapes.prod(axis=1), strips, frames["pieces"]], axis=1),
-        files=[b""] * len(frames),
+        options.optimize,
+        images,
+        section_sizes=np.stack([group.shapes.prod(axis=1), strips, images["runs"]], axis=1),
+        files=[b""] * len(images),
     )
 
 
-def _cut(job: Job) -> Iterator[ib.Array]:
+def _split_into_chunks(job: JpegEncodeJob) -> Iterator[ib.Array]:
     """Slots live first with the samples and strips, and then with the files, which stuffing may double."""
-    samples, strips, pieces = job.section_sizes.T
-    slots = 4 * job.slot_words * pieces
+    samples, strips, runs = job.section_sizes.T
+    slots = 4 * job.slot_words * runs
     passing = np.maximum(samples + 2 * math.prod(STRIP_SHAPE) * strips, 2 * slots)
-    scratch = slots + 16 * pieces + passing + _TABLE_BYTES
+    scratch = slots + 16 * runs + passing + _TABLE_BYTES
     return split_into_chunks(
-        np.arange(len(scratch)), np.zeros(len(scratch)), scratch / job.form.chunk_scratch
+        np.arange(len(scratch)), np.zeros(len(scratch)), scratch / job.config.chunk_scratch
     )

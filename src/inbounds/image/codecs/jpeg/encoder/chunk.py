@@ -7,103 +7,103 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.encoder.entropy_coding import code_pieces
-from inbounds.image.codecs.jpeg.encoder.file_output import split
-from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, Layout
-from inbounds.image.codecs.jpeg.encoder.header import Header
-from inbounds.image.codecs.jpeg.encoder.huffman import Tables, standard_tables
-from inbounds.image.codecs.jpeg.encoder.launch_config import Form
+from inbounds.image.codecs.jpeg.encoder.entropy_coding import encode_runs
+from inbounds.image.codecs.jpeg.encoder.file_output import split_files
+from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, McuLayout
+from inbounds.image.codecs.jpeg.encoder.header import JfifHeader
+from inbounds.image.codecs.jpeg.encoder.huffman import HuffmanTables, standard_tables
+from inbounds.image.codecs.jpeg.encoder.launch_config import JpegEncoderLaunchConfig
 from inbounds.image.codecs.jpeg.encoder.optimal_huffman import count_symbols, optimal_tables
-from inbounds.image.codecs.jpeg.encoder.stuffing import accumulate, measure_pieces, write_scans
+from inbounds.image.codecs.jpeg.encoder.stuffing import measure_stuffed_runs, prefix_sum_runs, write_scans
 from inbounds.image.codecs.jpeg.encoder.symbols import TABLES
-from inbounds.image.codecs.jpeg.encoder.transform import transform
+from inbounds.image.codecs.jpeg.encoder.transform import forward_dct_strips
 from inbounds.image.core.encoder_input import ImageGroup, PackedImages
 from inbounds.image.core.staging import Uploader
 
-FIRSTS = ("first_sample", "first_strip", "first_piece")
+_START_FIELDS = ("first_sample", "first_strip", "first_run")
 """The fields of a `Frame` that the columns of `section_sizes` decide."""
 
-_MOST_BLOCKS = 65535
+_MAX_GRID_BLOCKS = 65535
 
 
 @dataclass
-class Job:
+class JpegEncodeJob:
     """What the chunks of some pictures share."""
 
-    pictures: ImageGroup
-    form: Form
-    layout: Layout
+    group: ImageGroup
+    config: JpegEncoderLaunchConfig
+    layout: McuLayout
     slot_words: int
-    header: Header
+    header: JfifHeader
     divisors: ib.Array
     optimize: bool
-    frames: ib.Array
+    images: ib.Array
     section_sizes: ib.Array
     """Each picture's samples, strips and pieces."""
     files: list[bytes]
 
 
-class Chunk:
-    def __init__(self, job: Job, members: ib.Array) -> None:
+class JpegEncodeChunk:
+    def __init__(self, job: JpegEncodeJob, members: ib.Array) -> None:
         """`members` are consecutive."""
-        self._job, self._members, self._device = job, members, job.pictures.device
+        self._job, self._members, self._device = job, members, job.group.device
         self._uploader = Uploader(self._device)
-        self._frames, section_sizes = job.frames[members], job.section_sizes[members]
+        self._images, section_sizes = job.images[members], job.section_sizes[members]
         ends = section_sizes.cumsum(axis=0)
-        for name, firsts in zip(FIRSTS, (ends - section_sizes).T, strict=True):
-            self._frames[name] = firsts
-        self._samples, self._strips, self._pieces = ends[-1].tolist()
+        for name, firsts in zip(_START_FIELDS, (ends - section_sizes).T, strict=True):
+            self._images[name] = firsts
+        self._samples, self._strips, self._runs = ends[-1].tolist()
         # Each picture gets as many blocks as the largest can use, within a bound on the idle ones.
-        parts = -(-int(self._frames["pieces"].max()) // job.form.piece_threads)
-        parts = min(parts, -(-_MOST_BLOCKS // len(members)))
-        self._by_piece = (len(members), parts), job.form.piece_threads
+        parts = -(-int(self._images["runs"].max()) // job.config.run_threads)
+        parts = min(parts, -(-_MAX_GRID_BLOCKS // len(members)))
+        self._run_grid = (len(members), parts), job.config.run_threads
 
     def encode(self) -> Iterator[None]:
         """An errand, which puts the files in the job's list."""
         job = self._job
         with ib.span("pixels"):
-            packed = PackedImages(job.pictures, self._members, self._frames["first_sample"], self._samples)
+            packed = PackedImages(job.group, self._members, self._images["first_sample"], self._samples)
         with ib.span("transform"):
-            frames, divisors = self._uploader.upload(self._frames), self._uploader.upload(job.divisors)
+            images, divisors = self._uploader.upload(self._images), self._uploader.upload(job.divisors)
             strips = ib.empty((self._strips, *STRIP_SHAPE), np.int16, self._device)
-            launch = transform[self._strips, job.form.strip_threads]
-            launch(strips, packed.samples, frames, divisors, job.layout)
-        tables = (yield from self._optimise(strips, frames)) if job.optimize else standard_tables()
+            launch = forward_dct_strips[self._strips, job.config.strip_threads]
+            launch(strips, packed.samples, images, divisors, job.layout)
+        tables = (yield from self._optimise(strips, images)) if job.optimize else standard_tables()
         with ib.span("code"):
-            slots, bit_ends, byte_ends, sizes = self._code(strips, frames, tables)
+            slots, bit_ends, byte_ends, sizes = self._code(strips, images, tables)
         yield None
         packed.check()
         del packed, strips  # Their memory goes to the files.
         with ib.span("stuff"):
-            bounds = np.concatenate([[0], (job.header.sizes(tables.listings) + sizes).cumsum()])
+            bounds = np.concatenate([[0], (job.header.sizes(tables.dht_tables) + sizes).cumsum()])
             files = ib.empty(int(bounds[-1]), np.uint8, self._device)
             starts = self._uploader.upload(bounds[1:] - sizes)
-            write_scans[self._by_piece](files, starts, slots, bit_ends, byte_ends, frames, job.layout)
+            write_scans[self._run_grid](files, starts, slots, bit_ends, byte_ends, images, job.layout)
             files = self._uploader.fetch(files)
         yield None
         with ib.span("assembly"):
-            job.header.write(files, bounds, self._frames, tables.listings)
-            job.files[self._members[0] : self._members[-1] + 1] = split(files, bounds)
+            job.header.write(files, bounds, self._images, tables.dht_tables)
+            job.files[self._members[0] : self._members[-1] + 1] = split_files(files, bounds)
 
-    def _optimise(self, strips: ib.Array, frames: ib.Array) -> Generator[None, None, Tables]:
+    def _optimise(self, strips: ib.Array, images: ib.Array) -> Generator[None, None, HuffmanTables]:
         with ib.span("count"):
-            counts = ib.zeros((len(frames), TABLES, 256), np.int64, self._device)
-            count_symbols[self._by_piece](counts, strips, frames, self._job.layout)
+            counts = ib.zeros((len(images), TABLES, 256), np.int64, self._device)
+            count_symbols[self._run_grid](counts, strips, images, self._job.layout)
             counts = self._uploader.fetch(counts)
         yield None
         with ib.span("tables"):
             return optimal_tables(counts)
 
-    def _code(self, strips: ib.Array, frames: ib.Array, tables: Tables) -> tuple[Any, ...]:
+    def _code(self, strips: ib.Array, images: ib.Array, tables: HuffmanTables) -> tuple[Any, ...]:
         """Gives the slots, where each piece ends in bits and in stuffed bytes, and the size of each scan."""
         job, device = self._job, self._device
-        slots = ib.empty((self._pieces, job.slot_words), np.uint32, device)
+        slots = ib.empty((self._runs, job.slot_words), np.uint32, device)
         bit_ends, byte_ends, sizes = (
-            ib.empty(n, np.int64, device) for n in (self._pieces,) * 2 + (len(frames),)
+            ib.empty(n, np.int64, device) for n in (self._runs,) * 2 + (len(images),)
         )
-        codes, by_frame = self._uploader.upload(tables.codes), (len(frames), job.form.sum_threads)
-        code_pieces[self._by_piece](slots, bit_ends, strips, frames, codes, job.layout)
-        accumulate[by_frame](sizes, bit_ends, frames)
-        measure_pieces[self._by_piece](byte_ends, slots, bit_ends, frames, job.layout)
-        accumulate[by_frame](sizes, byte_ends, frames)
+        codes, image_grid = self._uploader.upload(tables.codes), (len(images), job.config.sum_threads)
+        encode_runs[self._run_grid](slots, bit_ends, strips, images, codes, job.layout)
+        prefix_sum_runs[image_grid](sizes, bit_ends, images)
+        measure_stuffed_runs[self._run_grid](byte_ends, slots, bit_ends, images, job.layout)
+        prefix_sum_runs[image_grid](sizes, byte_ends, images)
         return slots, bit_ends, byte_ends, self._uploader.fetch(sizes)

@@ -8,16 +8,21 @@ _FRACTION = 13
 _GUARD = 2  # Bits that the row pass keeps for the column pass.
 
 
-def _factor(*terms: int) -> int:
+def _cosine_sum(*terms: int) -> int:
     """The sum of √2·cos(kπ/16) over the terms k, each with its sign, in fixed point."""
     total = sum(math.copysign(math.cos(abs(k) * math.pi / 16), k) for k in terms)
     return round(math.sqrt(2) * total * (1 << _FRACTION))
 
 
-_EVEN = _factor(6), _factor(2, -6), _factor(-2, -6)
-_ODD_ALONE = _factor(1, 3, -5, -7), _factor(1, 3, 5, -7), _factor(1, 3, -5, 7), _factor(-1, 3, 5, -7)
-_ODD_PAIRED = _factor(7, -3), _factor(-1, -3), _factor(-3, -5), _factor(5, -3)
-_ODD_SHARED = _factor(3)
+_EVEN = _cosine_sum(6), _cosine_sum(2, -6), _cosine_sum(-2, -6)
+_ODD_ALONE = (
+    _cosine_sum(1, 3, -5, -7),
+    _cosine_sum(1, 3, 5, -7),
+    _cosine_sum(1, 3, -5, 7),
+    _cosine_sum(-1, 3, 5, -7),
+)
+_ODD_PAIRED = _cosine_sum(7, -3), _cosine_sum(-1, -3), _cosine_sum(-3, -5), _cosine_sum(5, -3)
+_ODD_SHARED = _cosine_sum(3)
 
 
 @ib.function

@@ -1,34 +1,34 @@
 """Huffman coding. A thread codes a piece into a slot of its own, before its first bit has a place."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, Layout, Piece, first_of_thread
+from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, McuLayout, McuRun, thread_run_range
 from inbounds.image.codecs.jpeg.encoder.huffman import LENGTH_BITS
-from inbounds.image.codecs.jpeg.encoder.symbols import TABLES, walk_piece
+from inbounds.image.codecs.jpeg.encoder.symbols import TABLES, emit_run
 
-_MOST_BLOCK_BITS = 16 + 11 + 63 * (16 + 10)
+_MAX_BLOCK_BITS = 16 + 11 + 63 * (16 + 10)
 
 
 def slot_words(blocks: int) -> int:
     """A slot has a copy of its piece's last 32 bits, then all its bits, then at least 32 ones."""
-    return 1 + blocks * _MOST_BLOCK_BITS // 32 + 2
+    return 1 + blocks * _MAX_BLOCK_BITS // 32 + 2
 
 
 @ib.kernel
-def code_pieces(
-    slots: ib.Array, lengths: ib.Array, strips: ib.Array, frames: ib.Array, codes: ib.Array, layout: Layout
+def encode_runs(
+    slots: ib.Array, lengths: ib.Array, strips: ib.Array, images: ib.Array, codes: ib.Array, layout: McuLayout
 ) -> None:
     """`codes` has a set of tables for each frame, or one for all. `lengths` are in bits."""
     strips = strips.reshape((len(strips), *STRIP_SHAPE))
-    frame, (first, step) = frames[ib.block_id(0)].copy(), first_of_thread()
+    image, (first, step) = images[ib.block_id(0)].copy(), thread_run_range()
     own_codes = codes[min(ib.block_id(0), len(codes) - 1)].reshape((TABLES, 256))
-    for index in range(first, frame.pieces, step):
-        writer = _Writer(slots[frame.first_piece + index], own_codes)
-        walk_piece(writer, strips[frame.first_strip :], frame, layout, Piece(frame, layout, ib.i32(index)))
-        lengths[frame.first_piece + index] = writer.finish()
+    for index in range(first, image.runs, step):
+        writer = _HuffmanWriter(slots[image.first_run + index], own_codes)
+        emit_run(writer, strips[image.first_strip :], image, layout, McuRun(image, layout, ib.i32(index)))
+        lengths[image.first_run + index] = writer.finish()
 
 
 @ib.struct
-class _Writer:
+class _HuffmanWriter:
     slot: ib.Array[ib.u32]
     codes: ib.Array[ib.u32, 2]
     recent: ib.u64 = 0

@@ -6,12 +6,12 @@ import numpy as np
 
 import inbounds as ib
 
-_SHARED_FROM = 2 << 20  # Bytes. Fewer take one thread less time to copy than a launch on a list takes.
+_MIN_PARALLEL_BYTES = 2 << 20  # Bytes. Fewer take one thread less time to copy than a launch on a list takes.
 _BYTES_PER_THREAD = 1 << 18
 
 
-def split(data: ib.Array, bounds: ib.Array) -> list[bytes]:
-    if len(data) < _SHARED_FROM:
+def split_files(data: ib.Array, bounds: ib.Array) -> list[bytes]:
+    if len(data) < _MIN_PARALLEL_BYTES:
         return [data[start:end].tobytes() for start, end in pairwise(bounds.tolist())]
     sizes = np.diff(bounds)
     launch = _copy_part[(len(sizes), min(-(-int(sizes.mean()) // _BYTES_PER_THREAD), 1024)), 1]

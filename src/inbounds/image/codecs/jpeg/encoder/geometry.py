@@ -13,19 +13,19 @@ A column has the block's quantised coefficients in zig-zag order, then a bit for
 
 
 @ib.struct
-class Frame(Record):
+class ImageRecord(Record):
     """A picture's size, and where its part of each of a chunk's arrays starts."""
 
     height: ib.i32
     width: ib.i32
-    pieces: ib.i32
+    runs: ib.i32
     first_sample: int
     first_strip: int
-    first_piece: int
+    first_run: int
 
 
 @ib.struct
-class Layout:
+class McuLayout:
     """What all the pictures of a chunk share."""
 
     components: ib.i32
@@ -34,13 +34,13 @@ class Layout:
     """1 where chroma is halved, so that an MCU has two luma blocks that way; else 0."""
     interval: ib.i32
     """The MCUs between restart markers. With no markers, it is more than any picture has."""
-    piece_mcus: ib.i32
+    run_mcus: ib.i32
     """The most in a piece, which is the run of MCUs that one thread codes. None crosses a restart marker."""
-    interval_pieces: ib.i32
+    interval_runs: ib.i32
 
 
 @ib.struct
-class Plane:
+class BlockPlane:
     """The blocks of one component that hold some of the picture. Their strips are in raster order."""
 
     x_shift: ib.i32
@@ -63,8 +63,8 @@ class Plane:
 
 
 @ib.function
-def plane_of(frame: Frame, layout: Layout, component: ib.i32) -> Plane:
-    luma, chroma = _plane(frame, 0, 0), _plane(frame, layout.x_shift & 1, layout.y_shift & 1)
+def plane_of(image: ImageRecord, layout: McuLayout, component: ib.i32) -> BlockPlane:
+    luma, chroma = _plane(image, 0, 0), _plane(image, layout.x_shift & 1, layout.y_shift & 1)
     if component == 0:
         return luma
     chroma.first_strip = luma.strips + (component - 1) * chroma.strips
@@ -72,45 +72,45 @@ def plane_of(frame: Frame, layout: Layout, component: ib.i32) -> Plane:
 
 
 @ib.function
-def _plane(frame: Frame, x_shift: ib.i32, y_shift: ib.i32) -> Plane:
-    across, down = (frame.width - 1 >> 3 + x_shift) + 1, (frame.height - 1 >> 3 + y_shift) + 1
-    return Plane(x_shift, y_shift, across, down, 0)
+def _plane(image: ImageRecord, x_shift: ib.i32, y_shift: ib.i32) -> BlockPlane:
+    across, down = (image.width - 1 >> 3 + x_shift) + 1, (image.height - 1 >> 3 + y_shift) + 1
+    return BlockPlane(x_shift, y_shift, across, down, 0)
 
 
 @ib.struct
-class Piece:
+class McuRun:
     first_mcu: ib.i32
     mcus: ib.i32
     interval: ib.i32
     """The number of its restart interval."""
-    place: ib.i32
+    index_in_interval: ib.i32
     """Its own number in that interval."""
     ends_interval: bool
 
-    def __init__(self, frame: Frame, layout: Layout, index: ib.i32) -> None:
-        self.interval, self.place = divmod(index, layout.interval_pieces)
-        self.first_mcu = self.interval * layout.interval + self.place * layout.piece_mcus
-        left = min((self.interval + 1) * layout.interval, mcus_of(frame, layout)) - self.first_mcu
-        self.mcus, self.ends_interval = min(left, layout.piece_mcus), left <= layout.piece_mcus
+    def __init__(self, image: ImageRecord, layout: McuLayout, index: ib.i32) -> None:
+        self.interval, self.index_in_interval = divmod(index, layout.interval_runs)
+        self.first_mcu = self.interval * layout.interval + self.index_in_interval * layout.run_mcus
+        left = min((self.interval + 1) * layout.interval, mcu_count(image, layout)) - self.first_mcu
+        self.mcus, self.ends_interval = min(left, layout.run_mcus), left <= layout.run_mcus
 
 
 @ib.function
-def mcus_of(frame: Frame, layout: Layout) -> ib.i32:
-    chroma = plane_of(frame, layout, 1)
+def mcu_count(image: ImageRecord, layout: McuLayout) -> ib.i32:
+    chroma = plane_of(image, layout, 1)
     return chroma.across * chroma.down
 
 
 @ib.function
-def first_of_thread() -> tuple[int, int]:
+def thread_run_range() -> tuple[int, int]:
     """The start and the step of a thread's loop over a picture's pieces, in a grid of (pictures, parts)."""
     return ib.block_id(1) * ib.block_size() + ib.thread_id(), ib.grid_size(1) * ib.block_size()
 
 
 @ib.kernel
-def measure_frames(frames: ib.Array, strips: ib.Array, layout: Layout) -> None:
+def count_runs_and_strips(images: ib.Array, strips: ib.Array, layout: McuLayout) -> None:
     """Count the pieces and the strips of frames that have only a size so far."""
-    frame = frames[ib.global_id()]
-    intervals, rest = divmod(mcus_of(frame.copy(), layout), layout.interval)
-    frame.pieces = intervals * layout.interval_pieces + (rest + layout.piece_mcus - 1) // layout.piece_mcus
-    last = plane_of(frame.copy(), layout, layout.components - 1)
+    image = images[ib.global_id()]
+    intervals, rest = divmod(mcu_count(image.copy(), layout), layout.interval)
+    image.runs = intervals * layout.interval_runs + (rest + layout.run_mcus - 1) // layout.run_mcus
+    last = plane_of(image.copy(), layout, layout.components - 1)
     strips[ib.global_id()] = last.first_strip + last.strips

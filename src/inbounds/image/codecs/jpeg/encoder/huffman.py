@@ -8,36 +8,36 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg.encoder.symbols import TABLES
 from inbounds.image.codecs.jpeg.standard import TYPICAL_HUFFMAN_TABLES
 
-LONGEST = 16
-LISTING = LONGEST + 256
+MAX_CODE_LENGTH = 16
+DHT_BYTES = MAX_CODE_LENGTH + 256
 """A table is listed as in a DHT segment: how many codes have each length, then the symbols in order."""
 LENGTH_BITS = 5
 """A symbol's entry is its code with room for its extra bits, above the length of both in this many bits."""
 
 
-class Tables:
+class HuffmanTables:
     """Sets of `TABLES` tables: one set for each picture, or one for all."""
 
-    def __init__(self, listings: ib.Array) -> None:
-        self.listings, self.codes = listings, np.zeros((len(listings), TABLES, 256), np.uint32)
-        _assign_codes.forall(len(listings) * TABLES)(
-            self.codes.reshape(-1, 256), listings.reshape(-1, LISTING)
+    def __init__(self, dht_tables: ib.Array) -> None:
+        self.dht_tables, self.codes = dht_tables, np.zeros((len(dht_tables), TABLES, 256), np.uint32)
+        _assign_codes.forall(len(dht_tables) * TABLES)(
+            self.codes.reshape(-1, 256), dht_tables.reshape(-1, DHT_BYTES)
         )
 
 
 @functools.cache
-def standard_tables() -> Tables:
-    listings = [list(TYPICAL_HUFFMAN_TABLES[k].ljust(LISTING, b"\0")) for k in (0, 2, 1, 3)]
-    return Tables(np.array([listings], np.uint8))
+def standard_tables() -> HuffmanTables:
+    dht_tables = [list(TYPICAL_HUFFMAN_TABLES[k].ljust(DHT_BYTES, b"\0")) for k in (0, 2, 1, 3)]
+    return HuffmanTables(np.array([dht_tables], np.uint8))
 
 
 @ib.kernel
-def _assign_codes(codes: ib.Array, listings: ib.Array) -> None:
+def _assign_codes(codes: ib.Array, dht_tables: ib.Array) -> None:
     """T.81 annex C."""
-    listing, code, position = listings[ib.global_id()], 0, LONGEST
-    for length in range(1, LONGEST + 1):
-        for symbol in listing[position:][: listing[length - 1]]:
+    dht, code, position = dht_tables[ib.global_id()], 0, MAX_CODE_LENGTH
+    for length in range(1, MAX_CODE_LENGTH + 1):
+        for symbol in dht[position:][: dht[length - 1]]:
             extra = symbol & 15
             codes[ib.global_id(), symbol] = code << extra << LENGTH_BITS | length + extra
             code += 1
-        code, position = code << 1, position + listing[length - 1]
+        code, position = code << 1, position + dht[length - 1]

@@ -3,48 +3,48 @@
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, Layout, Piece, first_of_thread
-from inbounds.image.codecs.jpeg.encoder.huffman import LISTING, LONGEST, Tables
-from inbounds.image.codecs.jpeg.encoder.symbols import TABLES, walk_piece
+from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, McuLayout, McuRun, thread_run_range
+from inbounds.image.codecs.jpeg.encoder.huffman import DHT_BYTES, MAX_CODE_LENGTH, HuffmanTables
+from inbounds.image.codecs.jpeg.encoder.symbols import TABLES, emit_run
 
 _LEAVES = 257
-_TAKEN = 1 << 48  # More symbols than a picture can have.
+_REMOVED = 1 << 48  # More symbols than a picture can have.
 
 
 @ib.kernel
-def count_symbols(counts: ib.Array, strips: ib.Array, frames: ib.Array, layout: Layout) -> None:
+def count_symbols(counts: ib.Array, strips: ib.Array, images: ib.Array, layout: McuLayout) -> None:
     """Add to each frame's `counts`, by table and symbol."""
     strips = strips.reshape((len(strips), *STRIP_SHAPE))
-    frame, (first, step) = frames[ib.block_id(0)].copy(), first_of_thread()
-    tally = _Tally(ib.shared((TABLES, 256), ib.u32))
+    image, (first, step) = images[ib.block_id(0)].copy(), thread_run_range()
+    counter = _SymbolCounter(ib.shared((TABLES, 256), ib.u32))
     for k in range(ib.thread_id(), TABLES * 256, ib.block_size()):
-        tally.counts[divmod(k, 256)] = 0
+        counter.counts[divmod(k, 256)] = 0
     ib.barrier()
-    for index in range(first, frame.pieces, step):
-        walk_piece(tally, strips[frame.first_strip :], frame, layout, Piece(frame, layout, ib.i32(index)))
+    for index in range(first, image.runs, step):
+        emit_run(counter, strips[image.first_strip :], image, layout, McuRun(image, layout, ib.i32(index)))
     ib.barrier()
     for k in range(ib.thread_id(), TABLES * 256, ib.block_size()):
-        if count := tally.counts[divmod(k, 256)]:
+        if count := counter.counts[divmod(k, 256)]:
             ib.atomic_add(counts[ib.block_id(0)], divmod(k, 256), count)
 
 
 @ib.struct
-class _Tally:
+class _SymbolCounter:
     counts: ib.Array[ib.u32, 2]
 
     def put(self, table: ib.i32, symbol: ib.i32, extra: ib.i32) -> None:
         ib.atomic_add(self.counts, (table, symbol), 1)
 
 
-def optimal_tables(counts: ib.Array) -> Tables:
-    listings = np.zeros((len(counts), TABLES, LISTING), np.uint8)
-    _list_table[len(counts) * TABLES, 1](listings.reshape(-1, LISTING), counts.reshape(-1, 256))
-    return Tables(listings)
+def optimal_tables(counts: ib.Array) -> HuffmanTables:
+    dht_tables = np.zeros((len(counts), TABLES, DHT_BYTES), np.uint8)
+    _build_dht[len(counts) * TABLES, 1](dht_tables.reshape(-1, DHT_BYTES), counts.reshape(-1, 256))
+    return HuffmanTables(dht_tables)
 
 
 @ib.kernel
-def _list_table(listings: ib.Array, counts: ib.Array) -> None:
-    listing, leaves = listings[ib.block_id()], 0
+def _build_dht(dht_tables: ib.Array, counts: ib.Array) -> None:
+    dht, leaves = dht_tables[ib.block_id()], 0
     symbols, weights, depths = ib.local(256, ib.u8), ib.local(_LEAVES, ib.i64), ib.local(_LEAVES, ib.i16)
     for symbol in range(256):
         if count := counts[ib.block_id(), symbol]:
@@ -52,13 +52,13 @@ def _list_table(listings: ib.Array, counts: ib.Array) -> None:
             leaves += 1
     if leaves:
         weights[leaves] = 1  # One more leaf takes the code of all ones, which no symbol may have.
-        _grow_tree(depths[: leaves + 1], weights[: leaves + 1])
-        _list_lengths(listing[:LONGEST], depths[: leaves + 1])
-        _list_symbols(listing[LONGEST:], symbols[:leaves], depths[:leaves])
+        _huffman_depths(depths[: leaves + 1], weights[: leaves + 1])
+        _limit_code_lengths(dht[:MAX_CODE_LENGTH], depths[: leaves + 1])
+        _sort_symbols(dht[MAX_CODE_LENGTH:], symbols[:leaves], depths[:leaves])
 
 
 @ib.function
-def _grow_tree(depths: ib.Array, weights: ib.Array) -> None:
+def _huffman_depths(depths: ib.Array, weights: ib.Array) -> None:
     """Join the two lightest subtrees until one is left. One leaf of each has its weight."""
     subtrees = ib.local(_LEAVES, ib.i16)[: len(depths)]
     for leaf in range(len(depths)):
@@ -76,30 +76,30 @@ def _grow_tree(depths: ib.Array, weights: ib.Array) -> None:
 @ib.function
 def _take_lightest(weights: ib.Array) -> tuple[int, int]:
     """The last of them, if there is a tie. It is left heavier than any other."""
-    least = _TAKEN << 9
+    least = _REMOVED << 9
     for leaf in range(len(weights)):
         least = min(least, weights[leaf] << 9 | 511 - leaf)
-    weights[511 - least % 512] = _TAKEN
+    weights[511 - least % 512] = _REMOVED
     return 511 - least % 512, least >> 9
 
 
 @ib.function
-def _list_lengths(listed: ib.Array, depths: ib.Array) -> None:
+def _limit_code_lengths(listed: ib.Array, depths: ib.Array) -> None:
     """Count the codes of each length, after moving those that are too long up the tree (figure K.3)."""
     codes = ib.local(_LEAVES, ib.i32)
     for length in range(_LEAVES):
         codes[length] = 0
     for depth in depths:
         codes[depth] += 1
-    for length in reversed(range(LONGEST + 1, _LEAVES)):
+    for length in reversed(range(MAX_CODE_LENGTH + 1, _LEAVES)):
         while codes[length]:
             split = _longest_up_to(codes, length - 2)
             codes[length] -= 2
             codes[length - 1] += 1
             codes[split + 1] += 2
             codes[split] -= 1
-    codes[_longest_up_to(codes, LONGEST)] -= 1
-    for length in range(LONGEST):
+    codes[_longest_up_to(codes, MAX_CODE_LENGTH)] -= 1
+    for length in range(MAX_CODE_LENGTH):
         listed[length] = codes[length + 1]
 
 
@@ -111,7 +111,7 @@ def _longest_up_to(codes: ib.Array, length: int) -> int:
 
 
 @ib.function
-def _list_symbols(listed: ib.Array, symbols: ib.Array, depths: ib.Array) -> None:
+def _sort_symbols(listed: ib.Array, symbols: ib.Array, depths: ib.Array) -> None:
     """By depth, and then by value."""
     for leaf in range(len(symbols)):
         rank = 0

@@ -10,11 +10,11 @@ from inbounds.image.core.encoder_input import ImageGroup
 
 _SHIFTS = {"444": (0, 0), "422": (1, 0), "420": (1, 1)}
 _DEFAULTS = {"quality": 75, "subsampling": "420", "optimize": False, "restart_interval": 0}
-_MOST_IN_A_FIELD = 0xFFFF
+_MAX_U16 = 0xFFFF
 
 
 @dataclass(frozen=True)
-class Settings:
+class JpegEncodeOptions:
     quality: int
     shifts: tuple[int, int]
     """Across and down: 1 where chroma is halved."""
@@ -22,7 +22,7 @@ class Settings:
     restart_interval: int
 
 
-def as_settings(options: dict[str, Any]) -> Settings:
+def as_jpeg_options(options: dict[str, Any]) -> JpegEncodeOptions:
     for name in options:
         if name not in _DEFAULTS:
             raise TypeError(f"JPEG has no option `{name}`; it has {', '.join(_DEFAULTS)}")
@@ -31,11 +31,11 @@ def as_settings(options: dict[str, Any]) -> Settings:
     if not isinstance(optimize, bool | np.bool_):
         raise TypeError(f"optimize must be True or False, not {optimize!r}")
     arguments.one_of("subsampling", subsampling, _SHIFTS)
-    return Settings(
+    return JpegEncodeOptions(
         _between("quality", quality, 1, 100),
         _SHIFTS[str(subsampling)],
         bool(optimize),
-        _between("restart_interval", restart_interval, 0, _MOST_IN_A_FIELD),
+        _between("restart_interval", restart_interval, 0, _MAX_U16),
     )
 
 
@@ -45,17 +45,17 @@ def _between(name: str, value: Any, least: int, most: int) -> int:
     return number
 
 
-def check_pictures(pictures: ImageGroup) -> None:
-    if pictures.signed or pictures.bits != 8:
-        found = f"{'signed' if pictures.signed else 'unsigned'} {pictures.bits}-bit"
-        raise pictures.error(
+def check_images(group: ImageGroup) -> None:
+    if group.signed or group.bits != 8:
+        found = f"{'signed' if group.signed else 'unsigned'} {group.bits}-bit"
+        raise group.error(
             0, f'baseline JPEG holds unsigned 8-bit samples, not {found}: scale them to uint8, or use "htj2k"'
         )
-    if (channels := pictures.shapes[0, 2]) not in (1, 3):
-        raise pictures.error(0, f"a JPEG is written from 1 channel (grey) or 3 (RGB), not {channels}")
-    if (is_large := (pictures.shapes[:, :2] > _MOST_IN_A_FIELD).any(axis=1)).any():
-        height, width, _ = pictures.shapes[member := int(is_large.argmax())]
-        raise pictures.error(
+    if (channels := group.shapes[0, 2]) not in (1, 3):
+        raise group.error(0, f"a JPEG is written from 1 channel (grey) or 3 (RGB), not {channels}")
+    if (is_large := (group.shapes[:, :2] > _MAX_U16).any(axis=1)).any():
+        height, width, _ = group.shapes[member := int(is_large.argmax())]
+        raise group.error(
             member,
-            f"a side of a JPEG is at most {_MOST_IN_A_FIELD}, but this is {height} high and {width} wide",
+            f"a side of a JPEG is at most {_MAX_U16}, but this is {height} high and {width} wide",
         )

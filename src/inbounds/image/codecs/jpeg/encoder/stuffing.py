@@ -5,44 +5,46 @@ are aligned, and then those of their bytes tell it where they go.
 """
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.encoder.geometry import Frame, Layout, Piece, first_of_thread
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.encoder.geometry import ImageRecord, McuLayout, McuRun, thread_run_range
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.kernels.prefix import scan_in_block
 
 
 @ib.kernel
-def accumulate(totals: ib.Array, values: ib.Array, frames: ib.Array) -> None:
+def prefix_sum_runs(totals: ib.Array, values: ib.Array, images: ib.Array) -> None:
     """Replace the values of each frame's pieces by their inclusive prefix sums. A block per frame."""
-    frame = frames[ib.block_id()].copy()
-    total = scan_in_block(values[frame.first_piece :][: frame.pieces])
+    image = images[ib.block_id()].copy()
+    total = scan_in_block(values[image.first_run :][: image.runs])
     if ib.thread_id() == 0:
         totals[ib.block_id()] = total
 
 
 @ib.function
-def _before(ends: ib.Array, index: int) -> int:
+def _start_of(ends: ib.Array, index: int) -> int:
     return ends[index - 1] if index else 0
 
 
 @ib.struct
-class _Bytes:
+class _RunBytes:
     """The bytes of a piece, before stuffing."""
 
     slot: ib.Array[ib.u32]
-    piece: Piece
+    run: McuRun
     carried: ib.i32
     """The bits of its first byte that the piece before supplies."""
     previous: ib.u32
     left: ib.i32
     position: ib.i32
 
-    def __init__(self, slots: ib.Array, bit_ends: ib.Array, frame: Frame, layout: Layout, index: int) -> None:
-        slots, bit_ends = slots[frame.first_piece :], bit_ends[frame.first_piece :]
-        self.slot, self.piece = slots[index], Piece(frame, layout, ib.i32(index))
-        start = _before(bit_ends, index)
-        self.carried = start - _before(bit_ends, index - self.piece.place) & 7
+    def __init__(
+        self, slots: ib.Array, bit_ends: ib.Array, image: ImageRecord, layout: McuLayout, index: int
+    ) -> None:
+        slots, bit_ends = slots[image.first_run :], bit_ends[image.first_run :]
+        self.slot, self.run = slots[index], McuRun(image, layout, ib.i32(index))
+        start = _start_of(bit_ends, index)
+        self.carried = start - _start_of(bit_ends, index - self.run.index_in_interval) & 7
         self.previous = slots[index - 1, 0] if self.carried else 0
-        self.left = self.carried + bit_ends[index] - start + (7 if self.piece.ends_interval else 0) >> 3
+        self.left = self.carried + bit_ends[index] - start + (7 if self.run.ends_interval else 0) >> 3
         self.position = 1
 
     def take(self) -> tuple[ib.u32, ib.i32]:
@@ -54,22 +56,22 @@ class _Bytes:
 
 
 @ib.function
-def _full_bytes(word: ib.u32) -> ib.i32:
+def _count_ff_bytes(word: ib.u32) -> ib.i32:
     """How many are 0xFF: only those carry into their top bit and have it too."""
     return ib.popcount((word & 0x7F7F_7F7F) + 0x0101_0101 & word & 0x8080_8080)
 
 
 @ib.kernel
-def measure_pieces(
-    sizes: ib.Array, slots: ib.Array, bit_ends: ib.Array, frames: ib.Array, layout: Layout
+def measure_stuffed_runs(
+    sizes: ib.Array, slots: ib.Array, bit_ends: ib.Array, images: ib.Array, layout: McuLayout
 ) -> None:
-    frame, (first, step) = frames[ib.block_id(0)].copy(), first_of_thread()
-    for index in range(first, frame.pieces, step):
-        source = _Bytes(slots, bit_ends, frame, layout, index)
-        size = source.left + (2 if source.piece.ends_interval else 0)
+    image, (first, step) = images[ib.block_id(0)].copy(), thread_run_range()
+    for index in range(first, image.runs, step):
+        source = _RunBytes(slots, bit_ends, image, layout, index)
+        size = source.left + (2 if source.run.ends_interval else 0)
         while source.left:
-            size += _full_bytes(source.take()[0])
-        sizes[frame.first_piece + index] = size
+            size += _count_ff_bytes(source.take()[0])
+        sizes[image.first_run + index] = size
 
 
 @ib.kernel
@@ -79,30 +81,30 @@ def write_scans(
     slots: ib.Array,
     bit_ends: ib.Array,
     byte_ends: ib.Array,
-    frames: ib.Array,
-    layout: Layout,
+    images: ib.Array,
+    layout: McuLayout,
 ) -> None:
     """Each scan goes to its start in `files`, and ends with the EOI marker."""
-    frame, (first, step) = frames[ib.block_id(0)].copy(), first_of_thread()
-    scan, ends = files[starts[ib.block_id(0)] :], byte_ends[frame.first_piece :]
-    for index in range(first, frame.pieces, step):
+    image, (first, step) = images[ib.block_id(0)].copy(), thread_run_range()
+    scan, ends = files[starts[ib.block_id(0)] :], byte_ends[image.first_run :]
+    for index in range(first, image.runs, step):
         source, target = (
-            _Bytes(slots, bit_ends, frame, layout, index),
-            scan[_before(ends, index) : ends[index]],
+            _RunBytes(slots, bit_ends, image, layout, index),
+            scan[_start_of(ends, index) : ends[index]],
         )
         at = 0
         while source.left:
             at = _put_bytes(target, at, *source.take())
-        if source.piece.ends_interval:
+        if source.run.ends_interval:
             target[at] = 0xFF
             target[at + 1] = (
-                Marker.EOI if index == frame.pieces - 1 else Marker.RST0 + source.piece.interval % 8
+                JpegMarker.EOI if index == image.runs - 1 else JpegMarker.RST0 + source.run.interval % 8
             )
 
 
 @ib.function
 def _put_bytes(target: ib.Array, at: int, word: ib.u32, count: ib.i32) -> int:
-    if count == 4 and not _full_bytes(word):
+    if count == 4 and not _count_ff_bytes(word):
         four = target[at:][:4]
         for k in ib.unroll(range(4)):
             four[k] = word >> 24 - 8 * k

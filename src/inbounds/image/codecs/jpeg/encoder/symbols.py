@@ -6,33 +6,33 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg.encoder.geometry import (
     MASK_ROWS,
     STRIP_BLOCKS,
-    Frame,
-    Layout,
-    Piece,
-    Plane,
+    BlockPlane,
+    ImageRecord,
+    McuLayout,
+    McuRun,
     plane_of,
 )
 
 TABLES = 4
 """DC and AC for luma, then for chroma."""
 
-_END_OF_BLOCK, _SIXTEEN_ZEROS = 0x00, 0xF0
+_END_OF_BLOCK, _ZRL = 0x00, 0xF0
 
 
 @ib.function
-def walk_piece(sink: Any, strips: ib.Array, frame: Frame, layout: Layout, piece: Piece) -> None:
+def emit_run(sink: Any, strips: ib.Array, image: ImageRecord, layout: McuLayout, run: McuRun) -> None:
     """Calls `sink.put(table, symbol, extra_bits)` for each symbol. `strips` start with the frame's."""
-    across = plane_of(frame, layout, 1).across
+    across = plane_of(image, layout, 1).across
     predictions = ib.i32(0), ib.i32(0), ib.i32(0)
-    if piece.place:
-        row, column = divmod(piece.first_mcu - 1, across)
-        predictions = tuple(_last_dc(strips, frame, layout, c, row, column) for c in range(3))
+    if run.index_in_interval:
+        row, column = divmod(run.first_mcu - 1, across)
+        predictions = tuple(_last_dc(strips, image, layout, c, row, column) for c in range(3))
 
-    row, column = divmod(piece.first_mcu, across)
-    for _ in range(piece.mcus):
+    row, column = divmod(run.first_mcu, across)
+    for _ in range(run.mcus):
         for component in range(layout.components):
-            last = _walk_component(
-                sink, strips, frame, layout, ib.i32(component), row, column, predictions[0]
+            last = _emit_component(
+                sink, strips, image, layout, ib.i32(component), row, column, predictions[0]
             )
             predictions = (predictions[1], predictions[2], last) if layout.components > 1 else (last,) * 3
         row, column = (row, column + 1) if column + 1 < across else (row + 1, ib.i32(0))
@@ -40,43 +40,43 @@ def walk_piece(sink: Any, strips: ib.Array, frame: Frame, layout: Layout, piece:
 
 @ib.function
 def _last_dc(
-    strips: ib.Array, frame: Frame, layout: Layout, component: ib.i32, row: ib.i32, column: ib.i32
+    strips: ib.Array, image: ImageRecord, layout: McuLayout, component: ib.i32, row: ib.i32, column: ib.i32
 ) -> ib.i32:
     """Of a component's blocks in an MCU."""
     if component >= layout.components:
         return ib.i32(0)
-    plane = plane_of(frame, layout, component)
+    plane = plane_of(image, layout, component)
     y = min(row + 1 << layout.y_shift - plane.y_shift, plane.down) - 1
     x = min(column + 1 << layout.x_shift - plane.x_shift, plane.across) - 1
     return ib.i32(_block_at(strips, plane, y, x)[0])
 
 
 @ib.function
-def _block_at(strips: ib.Array, plane: Plane, y: ib.i32, x: ib.i32) -> ib.Array:
+def _block_at(strips: ib.Array, plane: BlockPlane, y: ib.i32, x: ib.i32) -> ib.Array:
     return strips[plane.strip_at(y, x), :, x % STRIP_BLOCKS]
 
 
 @ib.function
-def _walk_component(
+def _emit_component(
     sink: Any,
     strips: ib.Array,
-    frame: Frame,
-    layout: Layout,
+    image: ImageRecord,
+    layout: McuLayout,
     component: ib.i32,
     row: ib.i32,
     column: ib.i32,
     prediction: ib.i32,
 ) -> ib.i32:
     """Its blocks in one MCU. One that is wholly outside the picture is flat, and repeats the DC before it."""
-    plane, table = plane_of(frame, layout, component), 2 * ib.i32(component != 0)
+    plane, table = plane_of(image, layout, component), 2 * ib.i32(component != 0)
     x_shift, y_shift = layout.x_shift - plane.x_shift, layout.y_shift - plane.y_shift
     for k in range(1 << x_shift + y_shift):
         y, x = (row << y_shift) + (ib.i32(k) >> x_shift), (column << x_shift) + (ib.i32(k) & x_shift)
         if y < plane.down and x < plane.across:
             block = _block_at(strips, plane, y, x)
             dc = ib.i32(block[0])
-            _put_value(sink, table, 0, dc - prediction)
-            _walk_ac(sink, table + 1, block)
+            _emit_value(sink, table, 0, dc - prediction)
+            _emit_ac(sink, table + 1, block)
             prediction = dc
         else:
             sink.put(table, 0, 0)
@@ -85,7 +85,7 @@ def _walk_component(
 
 
 @ib.function
-def _walk_ac(sink: Any, table: ib.i32, block: ib.Array) -> None:
+def _emit_ac(sink: Any, table: ib.i32, block: ib.Array) -> None:
     """Takes a turn only for each coefficient that is not zero."""
     left = sum(ib.u64(ib.u16(block[64 + k])) << 16 * k for k in range(MASK_ROWS)) >> 1 << 1
     previous = ib.i32(0)
@@ -93,9 +93,9 @@ def _walk_ac(sink: Any, table: ib.i32, block: ib.Array) -> None:
         index = ib.ctz(left) & 63
         zeros = index - previous - 1
         while zeros > 15:
-            sink.put(table, _SIXTEEN_ZEROS, 0)
+            sink.put(table, _ZRL, 0)
             zeros -= 16
-        _put_value(sink, table, zeros, block[index])
+        _emit_value(sink, table, zeros, block[index])
         left &= left - 1
         previous = index
     if previous < 63:
@@ -103,6 +103,6 @@ def _walk_ac(sink: Any, table: ib.i32, block: ib.Array) -> None:
 
 
 @ib.function
-def _put_value(sink: Any, table: ib.i32, zeros: ib.i32, value: ib.i32) -> None:
+def _emit_value(sink: Any, table: ib.i32, zeros: ib.i32, value: ib.i32) -> None:
     size = abs(value).bit_length()
     sink.put(table, ib.u8(zeros << 4 | size), value + (value >> 31) & (ib.i32(1) << size) - 1)

@@ -11,9 +11,9 @@ from inbounds.image.codecs.jpeg.encoder.geometry import (
     MASK_ROWS,
     STRIP_BLOCKS,
     STRIP_SHAPE,
-    Frame,
-    Layout,
-    Plane,
+    BlockPlane,
+    ImageRecord,
+    McuLayout,
     plane_of,
 )
 from inbounds.image.codecs.jpeg.encoder.quantisation import quantise
@@ -31,34 +31,36 @@ _WEIGHTS = ib.table(
 
 
 @ib.kernel
-def transform(
-    strips: ib.Array, samples: ib.Array, frames: ib.Array, divisors: ib.Array, layout: Layout
+def forward_dct_strips(
+    strips: ib.Array, samples: ib.Array, images: ib.Array, divisors: ib.Array, layout: McuLayout
 ) -> None:
     """A block of threads per strip."""
     lines, blocks = _scratch((16, 2 * _STRIP_WIDTH), ib.u8), _scratch((64, STRIP_BLOCKS), ib.i16)
-    frame = _frame_of(frames, ib.block_id())
-    index = ib.i32(ib.block_id() - frame.first_strip)
-    component = sum(ib.i32(index >= plane_of(frame, layout, c).first_strip) for c in (1, 2))
-    plane = plane_of(frame, layout, component)
+    image = _image_of(images, ib.block_id())
+    index = ib.i32(ib.block_id() - image.first_strip)
+    component = sum(ib.i32(index >= plane_of(image, layout, c).first_strip) for c in (1, 2))
+    plane = plane_of(image, layout, component)
     row, column = divmod(index - plane.first_strip, plane.strips_across)
 
-    _read_lines(lines, samples, frame, plane, row, column, component if layout.components > 1 else -1)
-    _meet()
+    _read_lines(lines, samples, image, plane, row, column, component if layout.components > 1 else -1)
+    _sync_threads()
     _transform_rows(blocks, lines.view(ib.u32), plane)
-    _meet()
+    _sync_threads()
     _transform_columns(blocks)
-    _meet()
-    _store(strips[ib.block_id()].reshape(STRIP_SHAPE), blocks, divisors.reshape((2, 64))[min(component, 1)])
+    _sync_threads()
+    _quantise_and_store(
+        strips[ib.block_id()].reshape(STRIP_SHAPE), blocks, divisors.reshape((2, 64))[min(component, 1)]
+    )
 
 
 @ib.function
-def _frame_of(frames: ib.Array, strip: int) -> Frame:
-    low, high = 0, len(frames)
+def _image_of(images: ib.Array, strip: int) -> ImageRecord:
+    low, high = 0, len(images)
     while high - low > 1:
         middle = low + high >> 1
-        low, high = (middle, high) if frames[middle].first_strip <= strip else (low, middle)
-    frame: Frame = frames[low].copy()
-    return frame
+        low, high = (middle, high) if images[middle].first_strip <= strip else (low, middle)
+    image: ImageRecord = images[low].copy()
+    return image
 
 
 @ib.function
@@ -68,7 +70,7 @@ def _scratch(shape: ib.Const, dtype: ib.Const) -> ib.Array:
 
 
 @ib.function
-def _meet() -> None:
+def _sync_threads() -> None:
     if ib.block_size() > 1:
         ib.barrier()
 
@@ -77,8 +79,8 @@ def _meet() -> None:
 def _read_lines(
     lines: ib.Array,
     samples: ib.Array,
-    frame: Frame,
-    plane: Plane,
+    image: ImageRecord,
+    plane: BlockPlane,
     row: ib.i32,
     column: ib.i32,
     component: ib.i32,
@@ -89,11 +91,11 @@ def _read_lines(
     """
     x_shift, y_shift = plane.x_shift & 1, plane.y_shift & 1
     width = _STRIP_WIDTH << x_shift
-    left, bottom = int(column) * width, frame.height - 1
-    count, channels = min(frame.width - left, width), 1 if component < 0 else 3
+    left, bottom = int(column) * width, image.height - 1
+    count, channels = min(image.width - left, width), 1 if component < 0 else 3
     for line in range(ib.thread_id(1), 8 << y_shift, ib.block_size(1)):
         y = min(8 * row + (line >> y_shift), bottom >> y_shift) << y_shift | line & y_shift
-        source = samples[frame.first_sample + (int(min(y, bottom)) * frame.width + left) * channels :]
+        source = samples[image.first_sample + (int(min(y, bottom)) * image.width + left) * channels :]
         target = lines[line]
         if component < 0:
             _convert_line(target[:width], source[:count], ())
@@ -119,14 +121,14 @@ def _convert(source: ib.Array, x: int, weights: tuple[ib.i32, ...]) -> ib.i32:
 
 
 @ib.function
-def _transform_rows(blocks: ib.Array, words: ib.Array, plane: Plane) -> None:
+def _transform_rows(blocks: ib.Array, words: ib.Array, plane: BlockPlane) -> None:
     for y in range(ib.thread_id(1), 8, ib.block_size(1)):
         if plane.x_shift:
             upper, lower = words[y << (plane.y_shift & 1)], words[(y + 1 << (plane.y_shift & 1)) - 1]
             # Rounding alternates between neighbours. A lone row counts twice.
             biases = ib.u32(0x0002_0000) | ib.u32(plane.y_shift)
             for b in range(ib.thread_id(), STRIP_BLOCKS, ib.block_size()):
-                pairs = tuple(_halved(upper[4 * b + k], lower[4 * b + k], biases) for k in range(4))
+                pairs = tuple(_downsampled(upper[4 * b + k], lower[4 * b + k], biases) for k in range(4))
                 _put_row(blocks, y, b, tuple(ib.i32(pairs[k // 2] >> k % 2 * 16 & 255) for k in range(8)))
         else:
             for b in range(ib.thread_id(), STRIP_BLOCKS, ib.block_size()):
@@ -135,7 +137,7 @@ def _transform_rows(blocks: ib.Array, words: ib.Array, plane: Plane) -> None:
 
 
 @ib.function
-def _halved(upper: ib.u32, lower: ib.u32, biases: ib.u32) -> ib.u32:
+def _downsampled(upper: ib.u32, lower: ib.u32, biases: ib.u32) -> ib.u32:
     """The means of two squares of four bytes, in bytes 0 and 2."""
     return sum(word & 0x00FF_00FF for word in (upper, upper >> 8, lower, lower >> 8)) + biases >> 2
 
@@ -155,7 +157,7 @@ def _transform_columns(blocks: ib.Array) -> None:
 
 
 @ib.function
-def _store(strip: ib.Array, blocks: ib.Array, divisors: ib.Array) -> None:
+def _quantise_and_store(strip: ib.Array, blocks: ib.Array, divisors: ib.Array) -> None:
     for part in range(ib.thread_id(1), MASK_ROWS, ib.block_size(1)):
         first = _MASK_BITS * part
         sources = tuple((_ZIGZAG[first + k], divisors[first + k]) for k in range(_MASK_BITS))

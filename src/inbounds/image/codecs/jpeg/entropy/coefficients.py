@@ -5,18 +5,24 @@ Each function gives False if the codes are invalid. A block is a view of 64 coef
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import Scan
-from inbounds.image.codecs.jpeg.entropy.huffman import END, INVALID, ZERO_RUN, Bits, Symbol
+from inbounds.image.codecs.jpeg.entropy.huffman import (
+    END_OF_UNIT,
+    INVALID,
+    ZERO_RUN,
+    BitReader,
+    HuffmanSymbol,
+)
 
 
 @ib.function
-def read_ac(bits: Bits, table: ib.Array, block: ib.Array) -> bool:
+def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array) -> bool:
     """All of a sequential block but its first coefficient."""
     k: ib.u32 = 0
     while k < 63:
         symbol = bits.symbol(table)
         k += symbol.advance
         if k > 63:
-            if END <= symbol.advance < INVALID:
+            if END_OF_UNIT <= symbol.advance < INVALID:
                 return True
             block[63] = symbol.value  # For a partial picture, where libjpeg puts it.
             return False
@@ -25,7 +31,7 @@ def read_ac(bits: Bits, table: ib.Array, block: ib.Array) -> bool:
 
 
 @ib.struct
-class Band:
+class SpectralBand:
     """The coefficients that a progressive AC scan codes, in one block after another.
 
     A block's mask has a bit for each coefficient that is not zero. Nothing is changed by bits after `limit`.
@@ -33,67 +39,73 @@ class Band:
 
     first: ib.i32
     last: ib.i32
-    one: ib.i32
+    bit_value: ib.i32
     """What the lowest coded bit is worth."""
     limit: int
-    ends: ib.i32
+    eob_run: ib.i32
     """EOBRUN: the blocks that have no more new coefficients."""
 
     def __init__(self, scan: Scan, limit: int) -> None:
-        self.first, self.last, self.one = scan.band_start, scan.band_end, 1 << scan.shift
-        self.limit, self.ends = limit, 0
+        self.first, self.last, self.bit_value = (
+            scan.spectral_start,
+            scan.spectral_end,
+            1 << scan.point_transform,
+        )
+        self.limit, self.eob_run = limit, 0
 
-    def begin(self, bits: Bits, table: ib.Array, block: ib.Array) -> tuple[bool, ib.u64]:
+    def decode_first(self, bits: BitReader, table: ib.Array, block: ib.Array) -> tuple[bool, ib.u64]:
         """A first scan. Also gives the mask of the new coefficients."""
         k, found = self.first - 1, ib.u64(0)
-        while not self.ends and k < self.last:
+        while not self.eob_run and k < self.last:
             symbol = bits.symbol(table)
             k += symbol.advance
-            if not self._ends_here(bits, symbol):
+            if not self._starts_eob_run(bits, symbol):
                 if k > self.last or bits.position > self.limit:
                     return False, found
-                block[k] = symbol.value * self.one
+                block[k] = symbol.value * self.bit_value
                 found |= ib.u64(symbol.size > 0) << k
-        self.ends = max(self.ends - 1, 0)
+        self.eob_run = max(self.eob_run - 1, 0)
         return True, found
 
-    def refine(self, bits: Bits, table: ib.Array, block: ib.Array, mask: ib.u64) -> tuple[bool, ib.u64]:
+    def decode_refinement(
+        self, bits: BitReader, table: ib.Array, block: ib.Array, mask: ib.u64
+    ) -> tuple[bool, ib.u64]:
         """A later scan, in which runs count only the coefficients that are still zero."""
         ahead = (ib.u64(2) << self.last) - (ib.u64(1) << self.first)
         found, raised, is_valid = ib.u64(0), ib.u64(0), True
         while ahead:
             target, value = ib.u64(0), ib.i32(0)  # The bit of the coefficient after the run, if there is one.
-            if not self.ends:
+            if not self.eob_run:
                 symbol = bits.symbol(table)
-                if not self._ends_here(bits, symbol):
+                if not self._starts_eob_run(bits, symbol):
                     zeros = ahead & ~mask
                     for _ in range(min(symbol.advance, ZERO_RUN) - 1):
                         zeros &= zeros - 1
                     is_valid = zeros != 0 and symbol.size <= 1 and symbol.advance != INVALID
                     target, value = zeros & ~(zeros - 1), symbol.value
-            corrections = _corrections(bits, mask & ahead & target - 1) if is_valid else ib.u64(0)
+            corrections = _correction_bits(bits, mask & ahead & target - 1) if is_valid else ib.u64(0)
             if not is_valid or bits.position > self.limit:
                 break
             if value:
-                block[ib.ctz(target) & 63] = value * self.one
+                block[ib.ctz(target) & 63] = value * self.bit_value
                 found |= target
             raised |= corrections
             ahead &= ~(target | target - 1)
         while raised:
             k = ib.ctz(raised) & 63
-            block[k] += self.one if block[k] > 0 else -self.one
+            block[k] += self.bit_value if block[k] > 0 else -self.bit_value
             raised &= raised - 1
-        self.ends = max(self.ends - 1, 0)
+        self.eob_run = max(self.eob_run - 1, 0)
         return is_valid, found
 
-    def _ends_here(self, bits: Bits, symbol: Symbol) -> bool:
-        if END <= symbol.advance < INVALID:
-            self.ends = (1 << symbol.advance - END) + bits.take(symbol.advance - END)
-        return self.ends > 0  # type: ignore[no-any-return]
+    def _starts_eob_run(self, bits: BitReader, symbol: HuffmanSymbol) -> bool:
+        if END_OF_UNIT <= symbol.advance < INVALID:
+            self.eob_run = (1 << symbol.advance - END_OF_UNIT) + bits.take(symbol.advance - END_OF_UNIT)
+        return self.eob_run > 0  # type: ignore[no-any-return]
 
 
 @ib.function
-def _corrections(bits: Bits, passed: ib.u64) -> ib.u64:
+def _correction_bits(bits: BitReader, passed: ib.u64) -> ib.u64:
     """Each of these coefficients has one more bit of its magnitude. Gives those in which it is 1."""
     rest, ones = passed, ib.u64(0)
     while rest:

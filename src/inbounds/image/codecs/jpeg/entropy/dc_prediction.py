@@ -8,7 +8,7 @@ _RUN = 2
 
 
 @ib.kernel
-def add_differences(differences: ib.Array, scans: ib.Array) -> None:
+def sum_dc_differences(differences: ib.Array, scans: ib.Array) -> None:
     """Make each the sum of its component's so far, with a block of threads for each scan.
 
     The sums run on through restarts; `dc_of` takes out what came before.
@@ -50,7 +50,7 @@ def _accumulate(
     sums = start
     for mcu in mcus:
         for unit in range(len(mcu)):
-            component, difference = scan.place(unit)[0], mcu[unit]
+            component, difference = scan.unit_position(unit)[0], mcu[unit]
             sums = tuple(sums[c] + (difference if c == component else 0) for c in range(MAX_COMPONENTS))
             if stores:
                 mcu[unit] = sums[component]
@@ -60,6 +60,8 @@ def _accumulate(
 @ib.function
 def dc_of(sums: ib.Array, scan: Scan, mcu: int, unit: ib.i32, last: ib.i32) -> ib.i16:
     """The DC coefficient of a unit. `last` is the place in an MCU of its component's last unit."""
-    restart = int(ib.u32(mcu) // ib.u32(scan.restart) * ib.u32(scan.restart))
-    before = sums[scan.unit_zero + (restart - 1) * scan.units + last] if restart > scan.first_mcu else 0
+    restart_mcu = int(ib.u32(mcu) // ib.u32(scan.restart_interval) * ib.u32(scan.restart_interval))
+    before = (
+        sums[scan.unit_zero + (restart_mcu - 1) * scan.units + last] if restart_mcu > scan.first_mcu else 0
+    )
     return ib.i16(sums[scan.unit_zero + mcu * scan.units + unit] - before)

@@ -10,7 +10,7 @@ and the others its advance: how far the symbol moves along the block's coefficie
 """
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import CODE_BYTES, LENIENT, CodeKind
+from inbounds.image.codecs.jpeg.descriptors import DHT_BYTES, LENIENT, HuffmanClass
 
 _SHORT_BITS = 10
 _FIRST_LONG = 0xFE00
@@ -21,9 +21,9 @@ _ENTRIES_AT = _SEARCH_AT + 8
 TABLE_WORDS = _ENTRIES_AT + 256
 
 ZERO_RUN = 16
-END = 64
+END_OF_UNIT = 64
 """This advance ends a unit. Up to 14 more is the logarithm of a progressive scan's run of ends."""
-_HALF_RANGE = END + 16
+_HALF_RANGE = END_OF_UNIT + 16
 """Category 16 of a lossless scan: a difference of 32768, with no bits after the code."""
 INVALID = 127
 
@@ -31,32 +31,32 @@ INVALID = 127
 @ib.function
 def _invalid_advance(kind: ib.Number) -> ib.i32:
     """A lenient table has that of the symbol 0 instead."""
-    return ib.i32(INVALID if kind < LENIENT else 1 if kind == LENIENT + CodeKind.DC else END)
+    return ib.i32(INVALID if kind < LENIENT else 1 if kind == LENIENT + HuffmanClass.DC else END_OF_UNIT)
 
 
 @ib.function
 def _entry(kind: ib.Number, length: ib.Number, symbol: ib.Number) -> ib.i32:
     size, advance = ib.i32(symbol & 15), ib.i32(symbol >> 4) + 1
-    if kind % LENIENT == CodeKind.AC:
-        advance += END - 1 if size == 0 and advance != ZERO_RUN else 0
-    elif kind % LENIENT == CodeKind.LOSSLESS and symbol <= 16:
-        advance = ib.i32(END if symbol < 16 else _HALF_RANGE)
+    if kind % LENIENT == HuffmanClass.AC:
+        advance += END_OF_UNIT - 1 if size == 0 and advance != ZERO_RUN else 0
+    elif kind % LENIENT == HuffmanClass.LOSSLESS and symbol <= 16:
+        advance = ib.i32(END_OF_UNIT if symbol < 16 else _HALF_RANGE)
     elif symbol > 15:
         advance = _invalid_advance(kind)
     return advance << 9 | size << 5 | ib.i32(length) + size
 
 
 @ib.kernel
-def build_tables(tables: ib.Array, codes: ib.Array) -> None:
+def build_lookup_tables(tables: ib.Array, dht_tables: ib.Array) -> None:
     """A block of threads for each."""
     table = tables[ib.block_id() * TABLE_WORDS :][:TABLE_WORDS]
-    code = codes[ib.block_id() * (CODE_BYTES + 1) :][: CODE_BYTES + 1]
-    lane, lanes, kind = ib.thread_id(), ib.block_size(), code[CODE_BYTES]
+    dht = dht_tables[ib.block_id() * (DHT_BYTES + 1) :][: DHT_BYTES + 1]
+    lane, lanes, kind = ib.thread_id(), ib.block_size(), dht[DHT_BYTES]
     start, first = ib.i64(0), ib.i64(0)  # The next code, padded to 16 bits, and its symbol's place.
     filled, short_end, short_codes = ib.i64(0), ib.i64(0), ib.i64(0)
     for length in range(1, 17):
-        count, spare = int(code[length - 1]), 16 - length
-        symbols, end = code[16 + first :][:count], start + (count << spare)
+        count, spare = int(dht[length - 1]), 16 - length
+        symbols, end = dht[16 + first :][:count], start + (count << spare)
         if length <= _SHORT_BITS:
             begin, filled = filled, min(end, _FIRST_LONG) >> 16 - _SHORT_BITS
             for slot in range(begin + lane, filled, lanes):
@@ -83,7 +83,7 @@ def table_at(tables: ib.Array, index: ib.Number) -> ib.Array:
 
 
 @ib.function
-def copy_together(target: ib.Array, source: ib.Array) -> None:
+def copy_tables_by_block(target: ib.Array, source: ib.Array) -> None:
     """A block of threads copies some tables."""
     words, copies = source.view(ib.u32), target[: len(source)].view(ib.u32)
     for at in range(4 * ib.thread_id(), len(words), 4 * ib.block_size()):
@@ -91,7 +91,7 @@ def copy_together(target: ib.Array, source: ib.Array) -> None:
 
 
 @ib.struct
-class Symbol:
+class HuffmanSymbol:
     """A code and the value after it, from the start of a window of 32 bits."""
 
     window: ib.u32
@@ -147,7 +147,7 @@ def word_at(words: ib.Array, index: ib.Number) -> ib.u32:
 
 
 @ib.struct
-class Bits:
+class BitReader:
     """Reads the chunk's bytes from some bit on. Whoever uses it checks `position` against the true end."""
 
     words: ib.Array[ib.u32]
@@ -180,7 +180,7 @@ class Bits:
         self.skip(ib.i32(count))
         return bits
 
-    def symbol(self, table: ib.Array) -> Symbol:
-        symbol = Symbol(table, self.window())
+    def symbol(self, table: ib.Array) -> HuffmanSymbol:
+        symbol = HuffmanSymbol(table, self.window())
         self.skip(symbol.length)
         return symbol

@@ -8,26 +8,33 @@ A state is 16 times the bits from a piece's start to its first unit, plus that u
 """
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import Damage, Group, Interval, Scan, code_in, report
+from inbounds.image.codecs.jpeg.descriptors import (
+    RestartInterval,
+    Scan,
+    ScanDamage,
+    SubsequenceGroup,
+    report_damage,
+    selector_in,
+)
 from inbounds.image.codecs.jpeg.entropy.huffman import (
-    END,
+    END_OF_UNIT,
     INVALID,
     TABLE_WORDS,
-    Symbol,
-    copy_together,
+    HuffmanSymbol,
+    copy_tables_by_block,
     word_at,
 )
-from inbounds.image.codecs.jpeg.entropy.serial import Coded
+from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
 
 _MARGIN = 72
 """The words that a unit can reach beyond its piece, and the one that its piece may start in."""
-_ANCHORED = 1 << 45
+_ABSOLUTE = 1 << 45
 """Marks a count of units that is from the start of the chunk, and not of some piece."""
 _STATE_BITS = 16
 
 
 @ib.struct
-class _Reader:
+class _SubsequenceReader:
     """Reads units from a group's words, with no branch but for rare codes. Positions are bits into those."""
 
     words: ib.Array
@@ -39,35 +46,37 @@ class _Reader:
     ahead: ib.u32 = 0
     """The word at the position and the next two, so that no symbol waits for a load of its bits."""
     phase: ib.i32 = 0
-    code: ib.i32 = 0
+    selector: ib.i32 = 0
     """The table for the next symbol."""
     k: ib.i32 = 0
     """The coefficients of the unit that have been passed."""
 
-    def enter(self, start: ib.i32, state: ib.i32) -> None:
+    def seek(self, start: ib.i32, state: ib.i32) -> None:
         self.position, self.phase, self.k = start + (state >> 4), state & 15, 0
         self.high, self.low, self.ahead = tuple(self.words[(self.position >> 5) + k] for k in range(3))
-        self.code = self.scan.dc_code(self.phase)
+        self.selector = self.scan.dc_selector(self.phase)
 
-    def symbol(self) -> tuple[Symbol, ib.i32]:
-        """Also gives the coefficients that have been passed with it. From `END` on it ends the unit."""
-        symbol = Symbol(self.tables[self.code], ib.funnel_shift_left(self.high, self.low, self.position))
+    def symbol(self) -> tuple[HuffmanSymbol, ib.i32]:
+        """Also gives the coefficients passed with it. From `END_OF_UNIT` on it ends the unit."""
+        symbol = HuffmanSymbol(
+            self.tables[self.selector], ib.funnel_shift_left(self.high, self.low, self.position)
+        )
         before, k = self.position, self.k + symbol.advance
         self.position += symbol.length
         if (before ^ self.position) & 32:
             self.high, self.low = self.low, self.ahead
         self.ahead = self.words[(self.position >> 5) + 2]
-        following, ends = self.phase + 1 if self.phase + 1 < self.scan.period else 0, k >= END
+        following, ends = self.phase + 1 if self.phase + 1 < self.scan.period else 0, k >= END_OF_UNIT
         self.phase, self.k = following if ends else self.phase, 0 if ends else k
-        self.code = code_in(self.scan.dc_codes if ends else self.scan.ac_codes, self.phase)
+        self.selector = selector_in(self.scan.dc_selectors if ends else self.scan.ac_selectors, self.phase)
         return symbol, k
 
-    def skim(self, start: ib.i32, state: ib.i32, end: ib.i32) -> tuple[ib.i32, ib.i32]:
+    def skip_units(self, start: ib.i32, state: ib.i32, end: ib.i32) -> tuple[ib.i32, ib.i32]:
         """Pass the units that start before `end`. Gives the state there, and their number."""
-        self.enter(start, state)
+        self.seek(start, state)
         count: ib.i32 = 0
         while (self.k > 0) | (self.position < end):
-            count += self.symbol()[1] >= END
+            count += self.symbol()[1] >= END_OF_UNIT
         return self.position - end << 4 | self.phase, count
 
     def window(self, position: ib.Number) -> ib.u32:
@@ -75,28 +84,30 @@ class _Reader:
 
 
 @ib.struct
-class _Share:
+class _ThreadSubsequence:
     """A thread's piece."""
 
     index: int
-    interval: Interval
+    interval: RestartInterval
     base: int
     """The byte of the chunk at which the group's words start."""
-    piece_bits: ib.Const
+    subsequence_bits: ib.Const
     start: ib.i32
     end: ib.i32
     is_first: bool
     is_last: bool
     """Of its interval."""
 
-    def __init__(self, coded: Coded, pieces: ib.Array, group: Group, piece_bytes: ib.Const) -> None:
-        own = pieces[group.first_piece :][: group.pieces]
-        piece = own[min(ib.thread_id(), len(own) - 1)].copy()
-        self.index, self.interval = piece.interval, coded.intervals[piece.interval].copy()
-        self.base, self.piece_bits = own[0].start & ~3, 8 * piece_bytes
-        end = min(piece.start + piece_bytes, self.interval.end)
-        self.start, self.end = 8 * (piece.start - self.base), 8 * (end - self.base)
-        self.is_first, self.is_last = piece.start == self.interval.start, end == self.interval.end
+    def __init__(
+        self, coded: EntropyData, subsequences: ib.Array, group: SubsequenceGroup, subsequence_bytes: ib.Const
+    ) -> None:
+        own = subsequences[group.first_subsequence :][: group.count]
+        subsequence = own[min(ib.thread_id(), len(own) - 1)].copy()
+        self.index, self.interval = subsequence.interval, coded.intervals[subsequence.interval].copy()
+        self.base, self.subsequence_bits = own[0].start & ~3, 8 * subsequence_bytes
+        end = min(subsequence.start + subsequence_bytes, self.interval.end)
+        self.start, self.end = 8 * (subsequence.start - self.base), 8 * (end - self.base)
+        self.is_first, self.is_last = subsequence.start == self.interval.start, end == self.interval.end
         if ib.thread_id() >= len(own):
             self.end, self.is_first, self.is_last = self.start, True, False
 
@@ -105,37 +116,42 @@ class _Share:
 def locate_units(
     differences: ib.Array,
     positions: ib.Array | None,
-    links: ib.Array,
-    coded: Coded,
-    pieces: ib.Array,
+    lookback: ib.Array,
+    coded: EntropyData,
+    subsequences: ib.Array,
     groups: ib.Array,
-    piece_bytes: ib.Const,
-    most_codes: ib.Const,
+    subsequence_bytes: ib.Const,
+    max_tables: ib.Const,
 ) -> None:
     """Note each whole unit's DC difference, and the bit at which its AC codes start.
 
-    `links` start as zeros. The first deals out the groups, so that a block only waits for one that has
+    `lookback` start as zeros. The first deals out the groups, so that a block only waits for one that has
     started. Each other one becomes the state and the unit after a group.
     """
-    ticket = ib.block.broadcast(ib.atomic_add(links, 0, 1) if ib.thread_id() == 0 else ib.i64(0))
+    ticket = ib.block.broadcast(ib.atomic_add(lookback, 0, 1) if ib.thread_id() == 0 else ib.i64(0))
     group = groups[ticket].copy()
-    scan, share = coded.scans[group.scan].copy(), _Share(coded, pieces, group, piece_bytes)
-    words = ib.shared(ib.block_size() * piece_bytes // 4 + _MARGIN, ib.u32)
-    tables = ib.shared(most_codes * TABLE_WORDS, ib.u16)
-    copy_together(tables, coded.tables[scan.first_code * TABLE_WORDS :][: scan.codes * TABLE_WORDS])
-    for index in range(ib.thread_id(), group.pieces * piece_bytes // 4 + _MARGIN, ib.block_size()):
-        words[index] = word_at(coded.words, (share.base >> 2) + index)
+    scan, own_part = (
+        coded.scans[group.scan].copy(),
+        _ThreadSubsequence(coded, subsequences, group, subsequence_bytes),
+    )
+    words = ib.shared(ib.block_size() * subsequence_bytes // 4 + _MARGIN, ib.u32)
+    tables = ib.shared(max_tables * TABLE_WORDS, ib.u16)
+    copy_tables_by_block(
+        tables, coded.tables[scan.first_table * TABLE_WORDS :][: scan.table_count * TABLE_WORDS]
+    )
+    for index in range(ib.thread_id(), group.count * subsequence_bytes // 4 + _MARGIN, ib.block_size()):
+        words[index] = word_at(coded.words, (own_part.base >> 2) + index)
     ib.barrier()
 
-    reader = _Reader(words, tables.reshape((most_codes, TABLE_WORDS)), scan)
-    state, unit = _fall_into_step(reader, share, group, links[ticket:][:2])
-    if group.lead <= ib.thread_id() < group.pieces:
-        reader.enter(share.start, state)
-        _record(reader, share, unit, differences, positions, coded.damage)
+    reader = _SubsequenceReader(words, tables.reshape((max_tables, TABLE_WORDS)), scan)
+    state, unit = _synchronise(reader, own_part, group, lookback[ticket:][:2])
+    if group.overlap <= ib.thread_id() < group.count:
+        reader.seek(own_part.start, state)
+        _record_units(reader, own_part, unit, differences, positions, coded.damage)
 
 
 @ib.struct
-class _Leap:
+class _FlatRunPredictor:
     """A flat part of an image is one short code over and over, in which a wrong guess may stay wrong.
 
     The true state would have to crawl through, a piece in each round. Instead, a thread that follows some
@@ -147,114 +163,127 @@ class _Leap:
     is_needed: bool
     """By any thread of the group."""
 
-    def __init__(self, reader: _Reader, share: _Share, may_be_flat: bool) -> None:
+    def __init__(self, reader: _SubsequenceReader, own_part: _ThreadSubsequence, may_be_flat: bool) -> None:
         flat, step = ib.shared(ib.block_size(), ib.u8), reader.scan.flat_bits
-        is_flat, position = may_be_flat and step > 0, share.start
-        while is_flat and position < share.end:
+        is_flat, position = may_be_flat and step > 0, own_part.start
+        while is_flat and position < own_part.end:
             is_flat, position = reader.window(position) == reader.window(position + step), position + 32
         flat[ib.thread_id()] = is_flat
         self.is_needed, self.source = ib.block.any(is_flat), max(ib.thread_id() - 1, 0)
         while flat[self.source]:
             self.source -= 1
 
-    def state(self, reader: _Reader, share: _Share, exits: ib.Array) -> ib.i32:
-        state, distance = exits[self.source], ib.i32(ib.thread_id() - 1 - self.source) * share.piece_bits
+    def state(self, reader: _SubsequenceReader, own_part: _ThreadSubsequence, exits: ib.Array) -> ib.i32:
+        state, distance = (
+            exits[self.source],
+            ib.i32(ib.thread_id() - 1 - self.source) * own_part.subsequence_bits,
+        )
         back = (distance - (state >> 4)) % reader.scan.flat_bits
-        return reader.skim(share.start - back, state & 15, share.start)[0]
+        return reader.skip_units(own_part.start - back, state & 15, own_part.start)[0]
 
 
 @ib.function
-def _fall_into_step(reader: _Reader, share: _Share, group: Group, links: ib.Array) -> tuple[ib.i32, int]:
+def _synchronise(
+    reader: _SubsequenceReader, own_part: _ThreadSubsequence, group: SubsequenceGroup, lookback: ib.Array
+) -> tuple[ib.i32, int]:
     """Gives the true state at the thread's piece, and the number of its first unit in the scan.
 
     The lead pieces nearly always bring the group into step. The link from the group before confirms that.
     """
     thread, exits = ib.thread_id(), ib.shared(ib.block_size(), ib.i32)
-    follows, is_own = thread > 0 and not share.is_first, thread >= group.lead
-    anchor = _ANCHORED + share.interval.first_mcu * reader.scan.units if share.is_first and is_own else 0
-    leap = _Leap(reader, share, follows and not share.is_last and thread != group.lead)
+    follows, is_own = thread > 0 and not own_part.is_first, thread >= group.overlap
+    absolute_start = (
+        _ABSOLUTE + own_part.interval.first_mcu * reader.scan.units if own_part.is_first and is_own else 0
+    )
+    predictor = _FlatRunPredictor(
+        reader, own_part, follows and not own_part.is_last and thread != group.overlap
+    )
     entry, wanted, exit, count = ib.i32(-1), ib.i32(0), ib.i32(0), ib.i32(0)
-    link, after, may_leap = ib.i64(0), ib.i64(0), leap.is_needed
+    published, after, may_predict = ib.i64(0), ib.i64(0), predictor.is_needed
     while True:
         if wanted != entry:
             entry = wanted
-            exit, count = reader.skim(share.start, entry, share.end)
+            exit, count = reader.skip_units(own_part.start, entry, own_part.end)
         exits[thread] = exit
         ib.barrier()
         if follows:
             wanted = (
-                leap.state(reader, share, exits)
-                if may_leap and leap.source < thread - 1
+                predictor.state(reader, own_part, exits)
+                if may_predict and predictor.source < thread - 1
                 else exits[thread - 1]
             )
         if ib.block.any(wanted != entry):
             continue
-        after = _running_count(anchor + count if is_own else 0)
-        if group.lead and not link:
-            link = ib.block.broadcast(_wait_for(links) if thread == 0 else ib.i64(0))
-            if thread == group.lead and follows:
-                wanted = ib.i32(link) & (1 << _STATE_BITS) - 1
-            follows &= thread > group.lead
+        after = _segmented_scan(absolute_start + count if is_own else 0)
+        if group.overlap and not published:
+            published = ib.block.broadcast(_wait_for(lookback) if thread == 0 else ib.i64(0))
+            if thread == group.overlap and follows:
+                wanted = ib.i32(published) & (1 << _STATE_BITS) - 1
+            follows &= thread > group.overlap
             if ib.block.any(wanted != entry):
                 continue
-        if not may_leap:
+        if not may_predict:
             break
-        may_leap = False
-    after = after - _ANCHORED if after >= _ANCHORED else after + (link >> _STATE_BITS) - _ANCHORED
-    if thread == group.pieces - 1:
-        ib.atomic_store(links, 1, _ANCHORED + after << _STATE_BITS | exit)
+        may_predict = False
+    after = after - _ABSOLUTE if after >= _ABSOLUTE else after + (published >> _STATE_BITS) - _ABSOLUTE
+    if thread == group.count - 1:
+        ib.atomic_store(lookback, 1, _ABSOLUTE + after << _STATE_BITS | exit)
     return entry, after - count
 
 
 @ib.function
-def _wait_for(links: ib.Array) -> int:
-    while not (link := ib.atomic_load(links, 0)):
+def _wait_for(lookback: ib.Array) -> int:
+    while not (published := ib.atomic_load(lookback, 0)):
         pass
-    return int(link)
+    return int(published)
 
 
 @ib.function
-def _running_count(own: int) -> int:
+def _segmented_scan(own: int) -> int:
     """An inclusive prefix sum over the block, which starts again at each anchored count."""
     totals, count = ib.shared(ib.block_size() // 32, ib.i64), own
     for distance in (1, 2, 4, 8, 16):
         before = ib.warp.shuffle_up(count, distance)
-        count += before if ib.lane_id() >= distance and count < _ANCHORED else 0
+        count += before if ib.lane_id() >= distance and count < _ABSOLUTE else 0
     if ib.lane_id() == 31:
         totals[ib.warp_id()] = count
     ib.barrier()
     for warp in reversed(range(ib.warp_id())):
-        count += totals[warp] if count < _ANCHORED else 0
+        count += totals[warp] if count < _ABSOLUTE else 0
     return count
 
 
 @ib.function
-def _record(
-    reader: _Reader,
-    share: _Share,
+def _record_units(
+    reader: _SubsequenceReader,
+    own_part: _ThreadSubsequence,
     first: int,
     differences: ib.Array,
     positions: ib.Array | None,
     damage: ib.Array,
 ) -> None:
-    scan, interval = reader.scan, share.interval
+    scan, interval = reader.scan, own_part.interval
     wanted = ib.i32(max(min(interval.end_mcu * scan.units - first, 1 << 30), 0))
-    limit = ib.i32(min(8 * (interval.end - share.base), 1 << 30))
-    end = limit + 1 if share.is_last else share.end  # A unit that starts at the very end shows the shortage.
+    limit = ib.i32(min(8 * (interval.end - own_part.base), 1 << 30))
+    end = (
+        limit + 1 if own_part.is_last else own_part.end
+    )  # A unit that starts at the very end shows the shortage.
     done, start, difference, rest = ib.i32(0), reader.position, ib.i32(0), ib.i32(0)
     while done < wanted and start < end:
         is_dc = reader.k == 0
         symbol, k = reader.symbol()
         if is_dc:
             difference, rest = symbol.difference, reader.position
-        if k >= END:
-            is_spent = reader.position > limit
-            is_invalid = symbol.advance == INVALID or (k > END and symbol.advance < END)
-            if is_spent or (is_invalid and interval.shortage != Damage.FORGIVEN):
-                kind = interval.shortage if is_spent else Damage.INVALID
-                report(damage, scan.image, share.index, share.base + (start >> 3) - interval.start, kind)
+        if k >= END_OF_UNIT:
+            is_overrun = reader.position > limit
+            is_invalid = symbol.advance == INVALID or (k > END_OF_UNIT and symbol.advance < END_OF_UNIT)
+            if is_overrun or (is_invalid and interval.on_overrun != ScanDamage.TOLERATED):
+                kind = interval.on_overrun if is_overrun else ScanDamage.INVALID
+                report_damage(
+                    damage, scan.image, own_part.index, own_part.base + (start >> 3) - interval.start, kind
+                )
                 return
             differences[scan.unit_zero + first + done] = difference
             if positions is not None:
-                positions[scan.unit_zero + first + done] = 8 * share.base + rest
+                positions[scan.unit_zero + first + done] = 8 * own_part.base + rest
             done, start = done + 1, reader.position

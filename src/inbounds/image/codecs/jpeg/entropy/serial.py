@@ -2,21 +2,21 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import (
-    BATCHED_BLOCKS,
     MAX_COMPONENTS,
-    Damage,
-    Interval,
-    Plane,
+    VECTOR_BLOCKS,
+    ComponentPlane,
+    RestartInterval,
     Scan,
-    batch_at,
-    report,
+    ScanDamage,
+    block_vector_at,
+    report_damage,
 )
-from inbounds.image.codecs.jpeg.entropy.coefficients import Band, read_ac
-from inbounds.image.codecs.jpeg.entropy.huffman import INVALID, Bits, table_at
+from inbounds.image.codecs.jpeg.entropy.coefficients import SpectralBand, decode_ac
+from inbounds.image.codecs.jpeg.entropy.huffman import INVALID, BitReader, table_at
 
 
 @ib.struct
-class Coded:
+class EntropyData:
     """A chunk's entropy-coded data, with all that it takes to read it."""
 
     words: ib.Array
@@ -27,13 +27,13 @@ class Coded:
 
 
 @ib.struct
-class _Cursor:
+class _UnitCursor:
     """Goes through the units of an interval."""
 
     index: int
-    interval: Interval
+    interval: RestartInterval
     scan: Scan
-    bits: Bits
+    bits: BitReader
     unit_start: int
     mcu: int
     column: ib.i32
@@ -41,48 +41,48 @@ class _Cursor:
     unit: ib.i32
     """Its place in the MCU."""
 
-    def __init__(self, coded: Coded, index: int) -> None:
+    def __init__(self, coded: EntropyData, index: int) -> None:
         self.index, self.interval = index, coded.intervals[index].copy()
         self.scan = coded.scans[self.interval.scan].copy()
-        self.bits = Bits(coded.words, 8 * self.interval.start)
+        self.bits = BitReader(coded.words, 8 * self.interval.start)
         self.mcu, self.unit, self.unit_start = self.interval.first_mcu, 0, 8 * self.interval.start
-        self.row, self.column = divmod(self.mcu, self.scan.across)
+        self.row, self.column = divmod(self.mcu, self.scan.mcus_per_row)
 
     @property
     def has_unit(self) -> bool:
         return self.mcu < self.interval.end_mcu
 
-    def dc_table(self, coded: Coded) -> ib.Array:
-        return table_at(coded.tables, self.scan.first_code + self.scan.dc_code(self.unit))
+    def dc_table(self, coded: EntropyData) -> ib.Array:
+        return table_at(coded.tables, self.scan.first_table + self.scan.dc_selector(self.unit))
 
-    def ac_table(self, coded: Coded) -> ib.Array:
-        return table_at(coded.tables, self.scan.first_code + self.scan.ac_code(self.unit))
+    def ac_table(self, coded: EntropyData) -> ib.Array:
+        return table_at(coded.tables, self.scan.first_table + self.scan.ac_selector(self.unit))
 
     @property
     def component(self) -> ib.i32:
-        return self.scan.place(self.unit)[0]
+        return self.scan.unit_position(self.unit)[0]
 
-    def plane(self, planes: ib.Array) -> Plane:
-        plane: Plane = planes[MAX_COMPONENTS * self.scan.image + self.component]
+    def plane(self, planes: ib.Array) -> ComponentPlane:
+        plane: ComponentPlane = planes[MAX_COMPONENTS * self.scan.image + self.component]
         return plane
 
-    def block(self, coefficients: ib.Array, plane: Plane) -> ib.Array:
-        _, x, y = self.scan.place(self.unit)
+    def block(self, coefficients: ib.Array, plane: ComponentPlane) -> ib.Array:
+        _, x, y = self.scan.unit_position(self.unit)
         x += self.column * self.scan.span(plane.x) - plane.x.first
         y += self.row * self.scan.span(plane.y) - plane.y.first
         is_wanted = 0 <= x < plane.x.units and 0 <= y < plane.y.units
         index = int(y) * plane.x.units + x if is_wanted else plane.units
-        return batch_at(coefficients, plane, index)[:, index % BATCHED_BLOCKS]
+        return block_vector_at(coefficients, plane, index)[:, index % VECTOR_BLOCKS]
 
     @property
-    def is_spent(self) -> bool:
+    def is_overrun(self) -> bool:
         return self.bits.position > 8 * self.interval.end
 
-    def advance(self, coded: Coded, is_valid: bool) -> bool:
+    def advance(self, coded: EntropyData, is_valid: bool) -> bool:
         """Move on after reading a unit. If it was bad, report that and give False."""
-        if self.is_spent or not (is_valid or self.interval.shortage == Damage.FORGIVEN):
-            kind = self.interval.shortage if self.is_spent else Damage.INVALID
-            report(
+        if self.is_overrun or not (is_valid or self.interval.on_overrun == ScanDamage.TOLERATED):
+            kind = self.interval.on_overrun if self.is_overrun else ScanDamage.INVALID
+            report_damage(
                 coded.damage, self.scan.image, self.index, (self.unit_start >> 3) - self.interval.start, kind
             )
             return False
@@ -90,13 +90,13 @@ class _Cursor:
         self.unit += 1
         if self.unit == self.scan.units:
             self.unit, self.mcu, self.column = 0, self.mcu + 1, self.column + 1
-            if self.column == self.scan.across:
+            if self.column == self.scan.mcus_per_row:
                 self.column, self.row = 0, self.row + 1
         return True
 
 
 @ib.function
-def _predictions() -> ib.Array:
+def _zero_predictions() -> ib.Array:
     predictions = ib.local(MAX_COMPONENTS, ib.i32)
     for component in range(MAX_COMPONENTS):
         predictions[component] = 0
@@ -104,15 +104,15 @@ def _predictions() -> ib.Array:
 
 
 @ib.kernel
-def read_sequential(coefficients: ib.Array, planes: ib.Array, coded: Coded) -> None:
+def decode_sequential(coefficients: ib.Array, planes: ib.Array, coded: EntropyData) -> None:
     """The coefficients start as zeros, and stay so in a block that is not whole."""
-    cursor, predictions = _Cursor(coded, ib.global_id()), _predictions()
+    cursor, predictions = _UnitCursor(coded, ib.global_id()), _zero_predictions()
     while cursor.has_unit:
         block, component = cursor.block(coefficients, cursor.plane(planes)), cursor.component
         symbol = cursor.bits.symbol(cursor.dc_table(coded))
         predictions[component] += symbol.value
         block[0] = predictions[component]
-        is_valid = symbol.advance != INVALID and read_ac(cursor.bits, cursor.ac_table(coded), block)
+        is_valid = symbol.advance != INVALID and decode_ac(cursor.bits, cursor.ac_table(coded), block)
         if not cursor.advance(coded, is_valid):
             for k in range(64):
                 block[k] = 0
@@ -120,8 +120,8 @@ def read_sequential(coefficients: ib.Array, planes: ib.Array, coded: Coded) -> N
 
 
 @ib.kernel
-def read_lossless(differences: ib.Array, coded: Coded) -> None:
-    cursor = _Cursor(coded, ib.global_id())
+def decode_lossless(differences: ib.Array, coded: EntropyData) -> None:
+    cursor = _UnitCursor(coded, ib.global_id())
     at = cursor.scan.unit_zero + cursor.mcu * cursor.scan.units
     while cursor.has_unit:
         symbol = cursor.bits.symbol(cursor.dc_table(coded))
@@ -132,22 +132,29 @@ def read_lossless(differences: ib.Array, coded: Coded) -> None:
 
 
 @ib.kernel
-def read_progressive(
-    coefficients: ib.Array, masks: ib.Array, planes: ib.Array, coded: Coded, order: ib.Array, per_block: int
+def decode_progressive(
+    coefficients: ib.Array,
+    masks: ib.Array,
+    planes: ib.Array,
+    coded: EntropyData,
+    order: ib.Array,
+    per_block: int,
 ) -> None:
     """One wave: the intervals in `order`, of which each block of threads takes `per_block`."""
     place = ib.block_id() * per_block + ib.thread_id()
     if ib.thread_id() < per_block and place < len(order):
-        cursor = _Cursor(coded, order[place])
-        if cursor.scan.band_start == 0:
-            _read_dc_scan(cursor, coded, coefficients, planes)
+        cursor = _UnitCursor(coded, order[place])
+        if cursor.scan.spectral_start == 0:
+            _decode_dc_scan(cursor, coded, coefficients, planes)
         else:
-            _read_ac_scan(cursor, coded, coefficients, planes, masks)
+            _decode_ac_scan(cursor, coded, coefficients, planes, masks)
 
 
 @ib.function
-def _read_dc_scan(cursor: _Cursor, coded: Coded, coefficients: ib.Array, planes: ib.Array) -> None:
-    predictions, shift = _predictions(), cursor.scan.shift
+def _decode_dc_scan(
+    cursor: _UnitCursor, coded: EntropyData, coefficients: ib.Array, planes: ib.Array
+) -> None:
+    predictions, shift = _zero_predictions(), cursor.scan.point_transform
     while cursor.has_unit:
         block, component = cursor.block(coefficients, cursor.plane(planes)), cursor.component
         if cursor.scan.is_refinement:
@@ -162,14 +169,14 @@ def _read_dc_scan(cursor: _Cursor, coded: Coded, coefficients: ib.Array, planes:
 
 
 @ib.function
-def _read_ac_scan(
-    cursor: _Cursor, coded: Coded, coefficients: ib.Array, planes: ib.Array, masks: ib.Array
+def _decode_ac_scan(
+    cursor: _UnitCursor, coded: EntropyData, coefficients: ib.Array, planes: ib.Array, masks: ib.Array
 ) -> None:
     """Scans of other bands may be at the same block, so its mask is changed atomically.
 
     A mask is loaded a block ahead, since a lone GPU thread has nothing else to hide the wait.
     """
-    band, table = Band(cursor.scan, 8 * cursor.interval.end), cursor.ac_table(coded)
+    band, table = SpectralBand(cursor.scan, 8 * cursor.interval.end), cursor.ac_table(coded)
     plane, last = cursor.plane(planes).copy(), cursor.interval.end_mcu - 1
     own, is_refinement = masks[plane.first_mask :], cursor.scan.is_refinement
     coming = _load_mask(own, cursor.mcu, band, is_refinement) if cursor.has_unit else ib.u64(0)
@@ -177,9 +184,9 @@ def _read_ac_scan(
         block, mask = cursor.block(coefficients, plane), coming
         coming = _load_mask(own, min(cursor.mcu + 1, last), band, is_refinement)
         if is_refinement:
-            is_valid, found = band.refine(cursor.bits, table, block, mask)
+            is_valid, found = band.decode_refinement(cursor.bits, table, block, mask)
         else:
-            is_valid, found = band.begin(cursor.bits, table, block)
+            is_valid, found = band.decode_first(cursor.bits, table, block)
         if found:
             ib.atomic_or(own, cursor.mcu, found)
         if not cursor.advance(coded, is_valid):
@@ -187,7 +194,7 @@ def _read_ac_scan(
 
 
 @ib.function
-def _load_mask(masks: ib.Array, index: int, band: Band, is_refinement: bool) -> ib.u64:
+def _load_mask(masks: ib.Array, index: int, band: SpectralBand, is_refinement: bool) -> ib.u64:
     """A first scan needs none, and a scan of the whole band has its blocks to itself."""
     if not is_refinement:
         return ib.u64(0)

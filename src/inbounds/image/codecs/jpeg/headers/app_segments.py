@@ -3,9 +3,9 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.headers.frame import Frame
-from inbounds.image.codecs.jpeg.headers.segments import Segment
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.headers.frame import FrameHeader
+from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
 from inbounds.image.core.record import Record
@@ -16,7 +16,7 @@ _UNIT_AT, _TRANSFORM_AT = 7, 11
 _LOWER_CASE = 0x20
 
 
-class ColourSpace(enum.IntEnum):
+class JpegColorSpace(enum.IntEnum):
     UNKNOWN = 0
     GREY = 1
     RGB = 2
@@ -26,35 +26,38 @@ class ColourSpace(enum.IntEnum):
 
 
 @ib.struct
-class Applications(Record):
+class AppSegments(Record):
     has_jfif: bool = False
     has_metadata: bool = False
     transform: int = -1
     """Of Adobe's segment: 0 if the components are RGB or CMYK."""
 
-    def read(self, reader: ByteReader, segment: Segment) -> None:
-        if segment.marker == Marker.APP0 and segment.opens_with(reader, _JFIF):
+    def read(self, reader: ByteReader, segment: MarkerSegment) -> None:
+        if segment.marker == JpegMarker.APP0 and segment.starts_with(reader, _JFIF):
             self.has_jfif, body = True, segment.body(reader)
             self.has_metadata |= len(body) > _UNIT_AT and body[_UNIT_AT] != 0
-        elif segment.marker == Marker.APP14 and segment.opens_with(reader, _ADOBE):
+        elif segment.marker == JpegMarker.APP14 and segment.starts_with(reader, _ADOBE):
             body = segment.body(reader)
             if len(body) > _TRANSFORM_AT:
                 self.transform = body[_TRANSFORM_AT]
-        elif Marker.APP0 <= segment.marker <= Marker.APP15 or segment.marker == Marker.COM:
+        elif JpegMarker.APP0 <= segment.marker <= JpegMarker.APP15 or segment.marker == JpegMarker.COM:
             self.has_metadata = True
 
-    def evidence(self, reader: ByteReader, frame: Frame) -> int:
+    def evidence(self, reader: ByteReader, frame: FrameHeader) -> int:
         """The colour evidence. As in libjpeg, four components go by Adobe's segment alone."""
         found = ib.i64(ColorEvidence.MARKED_YCBCR if self.transform > 0 else 0)
         if frame.components < 3 or (frame.components > 3 and not found):
             return 0
         luma, cb, cr = tuple(frame.component(reader, c) for c in range(3))
-        is_finest = luma.across == frame.most_across and luma.down == frame.most_down
-        if is_finest and max(cb.across * cb.down, cr.across * cr.down) < luma.across * luma.down:
+        is_finest = luma.h_factor == frame.max_h_factor and luma.v_factor == frame.max_v_factor
+        if (
+            is_finest
+            and max(cb.h_factor * cb.v_factor, cr.h_factor * cr.v_factor) < luma.h_factor * luma.v_factor
+        ):
             found |= ColorEvidence.SUBSAMPLED
         if frame.components == 3:
             is_named = all(
-                tuple(each.name & ~_LOWER_CASE == _RGB[c] for c, each in enumerate((luma, cb, cr)))
+                tuple(each.identifier & ~_LOWER_CASE == _RGB[c] for c, each in enumerate((luma, cb, cr)))
             )
             found |= ColorEvidence.NAMED_RGB if is_named else 0
             found |= ColorEvidence.MARKED_RGB if self.transform == 0 else 0
@@ -64,11 +67,11 @@ class Applications(Record):
 
 
 @ib.function
-def colour_space(components: int, evidence: int) -> int:
+def color_space_of(components: int, evidence: int) -> int:
     """That of a file on its own."""
     is_ycc = is_ycbcr(evidence, int(ColorLabel.NONE))
     if components == 4:
-        return int(ColourSpace.YCCK if is_ycc else ColourSpace.CMYK)
+        return int(JpegColorSpace.YCCK if is_ycc else JpegColorSpace.CMYK)
     if components == 3:
-        return int(ColourSpace.YCBCR if is_ycc else ColourSpace.RGB)
-    return int(ColourSpace.GREY if components == 1 else ColourSpace.UNKNOWN)
+        return int(JpegColorSpace.YCBCR if is_ycc else JpegColorSpace.RGB)
+    return int(JpegColorSpace.GREY if components == 1 else JpegColorSpace.UNKNOWN)

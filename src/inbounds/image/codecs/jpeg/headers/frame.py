@@ -3,8 +3,8 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS
 from inbounds.image.codecs.jpeg.error_codes import JpegError
-from inbounds.image.codecs.jpeg.headers.segments import Segment
-from inbounds.image.codecs.jpeg.standard import Marker, Process
+from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
+from inbounds.image.codecs.jpeg.standard import JpegMarker, Process
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.record import Record
@@ -16,48 +16,48 @@ HIERARCHICAL, ARITHMETIC = 4, 8
 
 
 @ib.function
-def starts_frame(marker: int) -> bool:
+def is_frame_marker(marker: int) -> bool:
     """DHP has the fields of one, for the whole of a hierarchical image."""
-    is_other = marker in (Marker.DHT, Marker.JPG, Marker.DAC)
-    return (Marker.SOF0 <= marker <= Marker.SOF15 and not is_other) or marker == Marker.DHP
+    is_other = marker in (JpegMarker.DHT, JpegMarker.JPG, JpegMarker.DAC)
+    return (JpegMarker.SOF0 <= marker <= JpegMarker.SOF15 and not is_other) or marker == JpegMarker.DHP
 
 
 @ib.struct
-class Component:
-    name: int
-    across: int
-    down: int
+class FrameComponent:
+    identifier: int
+    h_factor: int
+    v_factor: int
     """Its sampling factors."""
-    steps: int
+    quant_slot: int
     """The slot of its quantisation table."""
 
 
 @ib.struct
-class Frame(Record):
+class FrameHeader(Record):
     at: int = 0
     marker: int = 0
     precision: int = 0
     height: int = 0
     width: int = 0
     components: int = 0
-    most_across: int = 0
-    most_down: int = 0
+    max_h_factor: int = 0
+    max_v_factor: int = 0
     """The greatest sampling factors."""
 
-    def read(self, reader: ByteReader, segment: Segment) -> bool:
+    def read(self, reader: ByteReader, segment: MarkerSegment) -> bool:
         """Gives whether the fields make sense."""
         at, body = segment.at, segment.body(reader)
         if len(body) < 6 or len(body) != 6 + 3 * body[5]:
             return reader.fail(CommonError.MARKER_LENGTH, at)
         self.at, self.marker, self.precision, self.components = at, segment.marker, body[0], body[5]
         self.height, self.width = reader.u16(at + 5), reader.u16(at + 7)
-        is_sound = self.width > 0 and self.components > 0 and 2 <= self.precision <= 16
+        is_valid = self.width > 0 and self.components > 0 and 2 <= self.precision <= 16
         for index in range(self.components):
             component = self.component(reader, index)
-            is_sound &= 0 < component.across <= 4 and 0 < component.down <= 4
-            self.most_across = max(self.most_across, component.across)
-            self.most_down = max(self.most_down, component.down)
-        return is_sound or reader.fail(JpegError.FRAME, at)
+            is_valid &= 0 < component.h_factor <= 4 and 0 < component.v_factor <= 4
+            self.max_h_factor = max(self.max_h_factor, component.h_factor)
+            self.max_v_factor = max(self.max_v_factor, component.v_factor)
+        return is_valid or reader.fail(JpegError.FRAME, at)
 
     def check_support(self, reader: ByteReader) -> bool:
         if self.marker & HIERARCHICAL:
@@ -72,9 +72,11 @@ class Frame(Record):
             reader.fail(JpegError.COMPONENTS, self.at)
         return not reader.error_code
 
-    def component(self, reader: ByteReader, index: int) -> Component:
-        name, factors, steps = tuple(reader.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3))
-        return Component(name, factors >> 4, factors & 15, steps)
+    def component(self, reader: ByteReader, index: int) -> FrameComponent:
+        identifier, factors, quant_slot = tuple(
+            reader.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3)
+        )
+        return FrameComponent(identifier, factors >> 4, factors & 15, quant_slot)
 
     @property
     def is_lossless(self) -> bool:
@@ -85,6 +87,6 @@ class Frame(Record):
         return self.marker & 3 == Process.PROGRESSIVE
 
     @property
-    def unit(self) -> int:
+    def unit_size(self) -> int:
         """The samples along a side of a unit."""
         return 1 if self.is_lossless else 8

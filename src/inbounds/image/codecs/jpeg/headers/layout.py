@@ -2,20 +2,20 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import (
-    BATCHED_BLOCKS,
     CHROMA_ACROSS,
     CHROMA_DOWN,
     COMMON_SAMPLING,
     MAX_COMPONENTS,
     MAX_REDUCE,
     STRIP_ALIGNMENT,
-    Axis,
-    Output,
-    Plane,
+    VECTOR_BLOCKS,
+    ComponentAxis,
+    ComponentPlane,
+    JpegOutput,
     Section,
-    Strip,
+    WorkItem,
 )
-from inbounds.image.codecs.jpeg.headers.frame import Component, Frame
+from inbounds.image.codecs.jpeg.headers.frame import FrameComponent, FrameHeader
 from inbounds.image.core.allocator import Allocator
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.geometry import Rect, ceil_div, round_up
@@ -25,27 +25,27 @@ from inbounds.image.pixels.ycbcr import interpolated_axes
 
 
 @ib.struct
-class Grain(Record):
+class WorkSizes(Record):
     """How a form of the device stages divides its work."""
 
     strip_width: int
     strip_height: int
     run_units: int
-    piece_bytes: int
+    subsequence_bytes: int
     """0 if intervals are decoded whole."""
-    group_pieces: int
-    lead_pieces: int
+    group_size: int
+    group_overlap: int
 
 
 @ib.struct
-class Tables:
+class JpegChunkTables:
     """What planning writes. The survey needs only the planes, of which every file has `MAX_COMPONENTS`."""
 
     planes: ib.Array
     steps: ib.Array
     """The 64 quantisation steps of each plane."""
     scans: ib.Array
-    codes: ib.Array
+    huffman_tables: ib.Array
     """Each Huffman table, and then a byte with its `CodeKind`."""
     outputs: ib.Array
     runs: ib.Array
@@ -53,7 +53,7 @@ class Tables:
 
 
 @ib.struct
-class Picture(Record):
+class JpegSelection(Record):
     region: Rect
     """At full size."""
     reduce: int
@@ -64,28 +64,32 @@ class Picture(Record):
 
 
 @ib.struct
-class Layout:
+class FrameLayout:
     """Unless it `writes` the tables it only counts, which is the survey."""
 
-    tables: Tables
+    tables: JpegChunkTables
     writes: bool
     allocator: Allocator
-    grain: Grain
+    work_sizes: WorkSizes
     image: int
 
-    def plane(self, component: int) -> Plane:
+    def plane(self, component: int) -> ComponentPlane:
         return self.tables.planes[MAX_COMPONENTS * self.image + component]  # type: ignore[no-any-return]
 
-    def add_picture(self, reader: ByteReader, frame: Frame, picture: Picture) -> tuple[int, int]:
+    def add_selection(
+        self, reader: ByteReader, frame: FrameHeader, selection: JpegSelection
+    ) -> tuple[int, int]:
         """Gives the bytes of its pixels, and the sizes of its inverse transforms as a set of bits."""
-        size, sizes, window = ib.i64(0), ib.i64(0), picture.region.reduced(picture.reduce)
+        size, sizes, window = ib.i64(0), ib.i64(0), selection.region.reduced(selection.reduce)
         for index in range(frame.components):
             component = frame.component(reader, index)
-            shown = _own_window(frame, component, picture) if picture.planar else window.copy()
-            plane = _plane_for(frame, component, picture, shown)
-            self._add_plane(frame, component, plane, index, picture.reads_all)
-            if picture.planar or index == 0:
-                size += self._add_output(frame, picture, shown, index)
+            output_rect = (
+                _component_window(frame, component, selection) if selection.planar else window.copy()
+            )
+            plane = _plane_for(frame, component, selection, output_rect)
+            self._add_plane(frame, component, plane, index, selection.reads_all)
+            if selection.planar or index == 0:
+                size += self._add_output(frame, selection, output_rect, index)
             sizes |= plane.size
         return size, 0 if frame.is_lossless else sizes
 
@@ -100,41 +104,48 @@ class Layout:
         return COMMON_SAMPLING | across * CHROMA_ACROSS | down * CHROMA_DOWN
 
     def _add_plane(
-        self, frame: Frame, component: Component, plane: Plane, index: int, reads_all: bool
+        self,
+        frame: FrameHeader,
+        component: FrameComponent,
+        plane: ComponentPlane,
+        index: int,
+        reads_all: bool,
     ) -> None:
         allocator = self.allocator
         plane.scan = allocator.next(Section.SCANS)
         plane.start = allocator.take(Section.SAMPLES, round_up(plane.units * plane.size**2, PLANE_ALIGNMENT))
         if frame.is_progressive:
-            across = ceil_div(frame.width * component.across, 8 * frame.most_across)
-            down = ceil_div(frame.height * component.down, 8 * frame.most_down)
+            across = ceil_div(frame.width * component.h_factor, 8 * frame.max_h_factor)
+            down = ceil_div(frame.height * component.v_factor, 8 * frame.max_v_factor)
             plane.first_mask = allocator.take(
                 Section.MASKS, across * (down if reads_all else int(plane.y.end))
             )
         if not frame.is_lossless:
-            if frame.is_progressive or not self.grain.piece_bytes:
-                plane.first_batch = allocator.take(Section.BATCHES, plane.units // BATCHED_BLOCKS + 1)
-            owner, run = MAX_COMPONENTS * self.image + index, self.grain.run_units
+            if frame.is_progressive or not self.work_sizes.subsequence_bytes:
+                plane.first_vector = allocator.take(Section.BLOCK_VECTORS, plane.units // VECTOR_BLOCKS + 1)
+            owner, run = MAX_COMPONENTS * self.image + index, self.work_sizes.run_units
             self._add_strips(self.tables.runs, Section.RUNS, owner, Rect(0, 0, plane.units, 1), (run, 1))
         self.tables.planes[MAX_COMPONENTS * self.image + index] = plane
 
-    def _add_output(self, frame: Frame, picture: Picture, shown: Rect, first: int) -> int:
+    def _add_output(self, frame: FrameHeader, selection: JpegSelection, output_rect: Rect, first: int) -> int:
         itemsize = itemsize_for(frame.precision)
-        size = shown.width * shown.height * (1 if picture.planar else frame.components) * itemsize
+        size = (
+            output_rect.width * output_rect.height * (1 if selection.planar else frame.components) * itemsize
+        )
         start = self.allocator.take(Section.PIXEL_BYTES, round_up(size, PLANE_ALIGNMENT)) // itemsize
         owner, strip = (
             self.allocator.take(Section.OUTPUTS, 1),
-            (self.grain.strip_width, self.grain.strip_height),
+            (self.work_sizes.strip_width, self.work_sizes.strip_height),
         )
         if size:
-            covered = Rect(shown.x0 & -STRIP_ALIGNMENT, shown.y0, shown.x1, shown.y1)
+            covered = Rect(output_rect.x0 & -STRIP_ALIGNMENT, output_rect.y0, output_rect.x1, output_rect.y1)
             self._add_strips(self.tables.strips, Section.STRIPS, owner, covered, strip)
         if self.writes:
             place, plane = (
-                (shown.x0, shown.y0, shown.width, shown.height),
+                (output_rect.x0, output_rect.y0, output_rect.width, output_rect.height),
                 MAX_COMPONENTS * self.image + first,
             )
-            self.tables.outputs[owner] = Output(start, *place, plane, frame.precision, picture.is_ycc)
+            self.tables.outputs[owner] = JpegOutput(start, *place, plane, frame.precision, selection.is_ycc)
         return size
 
     def _add_strips(
@@ -145,52 +156,60 @@ class Layout:
         if self.writes:
             for j in range(down):
                 for i in range(across):
-                    table[first + j * across + i] = Strip(
+                    table[first + j * across + i] = WorkItem(
                         owner, whole.x0 + i * strip[0], whole.y0 + j * strip[1]
                     )
 
 
 @ib.function
-def _own_window(frame: Frame, component: Component, picture: Picture) -> Rect:
+def _component_window(frame: FrameHeader, component: FrameComponent, selection: JpegSelection) -> Rect:
     """The samples of a component that lie in the region."""
-    region, across, down = picture.region, component.across, component.down
+    region, across, down = selection.region, component.h_factor, component.v_factor
     scaled = Rect(region.x0 * across, region.y0 * down, region.x1 * across, region.y1 * down)
-    return scaled.sampled(frame.most_across << picture.reduce, frame.most_down << picture.reduce)
+    return scaled.sampled(frame.max_h_factor << selection.reduce, frame.max_v_factor << selection.reduce)
 
 
 @ib.function
-def _plane_for(frame: Frame, component: Component, picture: Picture, shown: Rect) -> Plane:
+def _plane_for(
+    frame: FrameHeader, component: FrameComponent, selection: JpegSelection, output_rect: Rect
+) -> ComponentPlane:
     """As in libjpeg, a subsampled component is reduced less than the image, where that saves upsampling."""
-    least = frame.unit >> picture.reduce
-    size, pixels = least, (frame.most_across * least, frame.most_down * least)
+    least = frame.unit_size >> selection.reduce
+    size, pixels = least, (frame.max_h_factor * least, frame.max_v_factor * least)
     while not (
-        picture.planar
-        or size == frame.unit
-        or pixels[0] % (2 * size * component.across)
-        or pixels[1] % (2 * size * component.down)
+        selection.planar
+        or size == frame.unit_size
+        or pixels[0] % (2 * size * component.h_factor)
+        or pixels[1] % (2 * size * component.v_factor)
     ):
         size *= 2
-    x = _axis(frame.width, component.across, frame.most_across, size, least, frame.unit, picture.planar)
-    y = _axis(frame.height, component.down, frame.most_down, size, least, frame.unit, picture.planar)
+    x = _axis(
+        frame.width, component.h_factor, frame.max_h_factor, size, least, frame.unit_size, selection.planar
+    )
+    y = _axis(
+        frame.height, component.v_factor, frame.max_v_factor, size, least, frame.unit_size, selection.planar
+    )
     is_whole_ratio = x.outputs % x.inputs == 0 and y.outputs % y.inputs == 0
-    if is_whole_ratio and not frame.is_lossless and picture.reduce < MAX_REDUCE:
+    if is_whole_ratio and not frame.is_lossless and selection.reduce < MAX_REDUCE:
         dx, dy = x.outputs // x.inputs, y.outputs // y.inputs
         x.is_interpolated, y.is_interpolated = interpolated_axes(dx, dy, x.length)
-    _want(x, shown.x0, shown.x1, size)
-    _want(y, shown.y0, shown.y1, size)
+    _select_units(x, output_rect.x0, output_rect.x1, size)
+    _select_units(y, output_rect.y0, output_rect.y1, size)
     if frame.is_lossless:  # Each sample is predicted from those before it.
         x.first, x.units, y.first, y.units = 0, x.length, 0, y.end
-    return Plane(x, y, size)
+    return ComponentPlane(x, y, size)
 
 
 @ib.function
-def _axis(extent: int, factor: int, most: int, size: int, least: int, unit: int, planar: bool) -> Axis:
+def _axis(
+    extent: int, factor: int, most: int, size: int, least: int, unit: int, planar: bool
+) -> ComponentAxis:
     length = ceil_div(extent * factor * size, most * unit)
-    return Axis(factor, length, 0, 0, 1 if planar else factor * size, 1 if planar else most * least)
+    return ComponentAxis(factor, length, 0, 0, 1 if planar else factor * size, 1 if planar else most * least)
 
 
 @ib.function
-def _want(axis: Axis, begin: int, end: int, size: int) -> None:
+def _select_units(axis: ComponentAxis, begin: int, end: int, size: int) -> None:
     """Choose the units that these pixels need."""
     if begin < end:
         first = max(axis.sample_at(begin) - axis.is_interpolated, 0)

@@ -2,16 +2,16 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg import descriptors as bits
-from inbounds.image.codecs.jpeg.descriptors import BATCHED_BLOCKS, MAX_COMPONENTS, MAX_REDUCE, Scan, Section
+from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, MAX_REDUCE, VECTOR_BLOCKS, Scan, Section
 from inbounds.image.codecs.jpeg.error_codes import JpegError
-from inbounds.image.codecs.jpeg.headers.app_segments import Applications, colour_space
-from inbounds.image.codecs.jpeg.headers.frame import Frame, starts_frame
-from inbounds.image.codecs.jpeg.headers.layout import Layout, Picture, Tables
-from inbounds.image.codecs.jpeg.headers.progression import Progress
-from inbounds.image.codecs.jpeg.headers.scans import ScanReader
-from inbounds.image.codecs.jpeg.headers.segments import Segment, is_skipped
-from inbounds.image.codecs.jpeg.headers.table_segments import Definitions
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.headers.app_segments import AppSegments, color_space_of
+from inbounds.image.codecs.jpeg.headers.frame import FrameHeader, is_frame_marker
+from inbounds.image.codecs.jpeg.headers.layout import FrameLayout, JpegChunkTables, JpegSelection
+from inbounds.image.codecs.jpeg.headers.progression import ScanProgression
+from inbounds.image.codecs.jpeg.headers.scans import ScanParser
+from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment, is_skipped
+from inbounds.image.codecs.jpeg.headers.table_segments import TableSlots
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.core.allocator import Allocator
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
@@ -31,101 +31,103 @@ class HeaderInfo(Record):
     error_code: int
     offset: int
     described: bool
-    """The headers before the first scan were read, so `frame` to `restart` are set even with a problem."""
-    frame: Frame
-    applications: Applications
+    """The headers before any scan were read, so `frame` to `restart_interval` are always set."""
+    frame: FrameHeader
+    app_segments: AppSegments
     evidence: int
-    colour_space: int
-    restart: int
-    picture: Picture
+    color_space: int
+    restart_interval: int
+    selection: JpegSelection
     output_shape: OutputShape
     variants: int
 
 
 @ib.kernel(checks="in_place", opt_level=1)  # More takes far longer to compile, and gains little.
-def read_headers(
-    tables: Tables,
+def parse_jpeg_headers(
+    tables: JpegChunkTables,
     header_infos: ib.Array,
     counters: ib.Array,
     members: ib.Array,
     files: ib.Ragged,
-    given: ib.Ragged,
+    external_tables: ib.Ragged,
     regions: ib.Array,
     options_record: ib.Array,
-    grains: ib.Array,
+    work_size_rows: ib.Array,
     writes: bool,
 ) -> None:
     """File `i` has summary and region `members[i]`, and `counters[i]` are the first of its places.
 
-    `given` has the tables that come apart: for each file, or once for all.
+    `external_tables` has the tables that come apart: for each file, or once for all.
     """
     image = ib.global_id()
     info, reader, options = header_infos[members[image]], ByteReader(files[image]), options_record[0].copy()
-    definitions, segment = Definitions(), Segment(end=2)
-    layout = Layout(tables, writes, Allocator(counters[image]), grains[0].copy(), image)
-    apart = given[min(image, len(given) - 1)]
-    if not (reader.has_bytes(0, 2) and reader.u16(0) == 0xFF00 | Marker.SOI):
+    table_slots, segment = TableSlots(), MarkerSegment(end=2)
+    layout = FrameLayout(tables, writes, Allocator(counters[image]), work_size_rows[0].copy(), image)
+    external = external_tables[min(image, len(external_tables) - 1)]
+    if not (reader.has_bytes(0, 2) and reader.u16(0) == 0xFF00 | JpegMarker.SOI):
         reader.fail(CommonError.UNKNOWN_FORMAT, 0)
-    elif len(apart) and not definitions.read_apart(apart):
+    elif len(external) and not table_slots.read_abbreviated(external):
         reader.fail(JpegError.TABLES, 0)
-    elif _describe(reader, segment, definitions, info) and not options.only_describe:
+    elif _parse_to_first_scan(reader, segment, table_slots, info) and not options.only_describe:
         frame = info.frame.copy()
-        if frame.check_support(reader) and (writes or _choose(reader, info, options, regions, image)):
-            if not (writes or options.partial or info.picture.region.height == frame.height):
-                info.picture.reads_all = not _has_eoi(reader, segment)
-            size, sizes = layout.add_picture(reader, frame, info.picture.copy())
+        if frame.check_support(reader) and (writes or _apply_request(reader, info, options, regions, image)):
+            if not (writes or options.partial or info.selection.region.height == frame.height):
+                info.selection.reads_all = not _has_eoi(reader, segment)
+            size, sizes = layout.add_selection(reader, frame, info.selection.copy())
             if size > options.max_bytes:
                 reader.fail(CommonError.IMAGE_SIZE, frame.at)
             slots = ib.local(2 * MAX_COMPONENTS, ib.i64)
-            scans = ScanReader(frame, layout, definitions, Progress(), slots, info.picture.reads_all)
-            most_codes = _read_scans(reader, segment, scans, options)
+            scans = ScanParser(frame, layout, table_slots, ScanProgression(), slots, info.selection.reads_all)
+            max_tables = _parse_scans(reader, segment, scans, options)
             if not writes:
-                _check_needs(reader, layout.allocator, frame, options)
-            info.variants = sizes | layout.sampling(frame.components) | _variants(frame, options, most_codes)
+                _check_limits(reader, layout.allocator, frame, options)
+            info.variants = sizes | layout.sampling(frame.components) | _variants(frame, options, max_tables)
     info.error_code, info.offset = reader.error_code, reader.offset
 
 
 @ib.function
-def _describe(reader: ByteReader, segment: Segment, definitions: Definitions, info: HeaderInfo) -> bool:
+def _parse_to_first_scan(
+    reader: ByteReader, segment: MarkerSegment, table_slots: TableSlots, info: HeaderInfo
+) -> bool:
     """Read up to the first scan's header."""
-    frame, applications = Frame(), Applications()
-    while not reader.error_code and segment.advance(reader) and segment.marker != Marker.SOS:
-        if segment.marker in (Marker.SOF55, Marker.LSE):
+    frame, app_segments = FrameHeader(), AppSegments()
+    while not reader.error_code and segment.advance(reader) and segment.marker != JpegMarker.SOS:
+        if segment.marker in (JpegMarker.SOF55, JpegMarker.LSE):
             reader.fail(JpegError.JPEG_LS, segment.at)
-        elif starts_frame(segment.marker) and not frame.at:
+        elif is_frame_marker(segment.marker) and not frame.at:
             frame.read(reader, segment)
-        elif segment.marker == Marker.EOI:
+        elif segment.marker == JpegMarker.EOI:
             end = segment.at  # A stream of tables may come before that of the image (B.5).
-            if frame.at or not (segment.advance(reader) and segment.marker == Marker.SOI):
+            if frame.at or not (segment.advance(reader) and segment.marker == JpegMarker.SOI):
                 reader.fail(JpegError.NO_IMAGE, end)
-            definitions.restart = 0
-        elif frame.marker != Marker.DHP or segment.marker == Marker.SOI:
-            _read_between(reader, segment, definitions)
-            applications.read(reader, segment)
-    if not (segment.marker == Marker.SOS and segment.at + 4 <= segment.end <= len(reader.data)):
+            table_slots.restart_interval = 0
+        elif frame.marker != JpegMarker.DHP or segment.marker == JpegMarker.SOI:
+            _parse_table_or_misc(reader, segment, table_slots)
+            app_segments.read(reader, segment)
+    if not (segment.marker == JpegMarker.SOS and segment.at + 4 <= segment.end <= len(reader.data)):
         reader.fail(CommonError.CUT_HEADER, len(reader.data))
     if not frame.at:
         reader.fail(CommonError.MARKER, segment.at)
     if reader.error_code:
         return False
-    info.frame, info.applications, info.restart = frame, applications, definitions.restart
-    info.evidence = applications.evidence(reader, frame)
-    info.colour_space, info.described = colour_space(frame.components, info.evidence), True
+    info.frame, info.app_segments, info.restart_interval = frame, app_segments, table_slots.restart_interval
+    info.evidence = app_segments.evidence(reader, frame)
+    info.color_space, info.described = color_space_of(frame.components, info.evidence), True
     return len(reader.data) <= MAX_FILE_BYTES or reader.fail(CommonError.FILE_SIZE, 0)
 
 
 @ib.function
-def _read_between(reader: ByteReader, segment: Segment, definitions: Definitions) -> None:
+def _parse_table_or_misc(reader: ByteReader, segment: MarkerSegment, table_slots: TableSlots) -> None:
     """A segment that may come before any scan."""
     marker = segment.marker
-    if marker in (Marker.DQT, Marker.DHT, Marker.DRI):
-        definitions.read(reader, segment)
+    if marker in (JpegMarker.DQT, JpegMarker.DHT, JpegMarker.DRI):
+        table_slots.read(reader, segment)
     elif not is_skipped(marker):
         reader.fail(CommonError.MARKER, segment.at)
 
 
 @ib.function
-def _choose(
+def _apply_request(
     reader: ByteReader, info: HeaderInfo, options: DecodeOptions, regions: ib.Array, index: int
 ) -> bool:
     """Apply the request to the file, which gives its picture and its shape."""
@@ -144,7 +146,7 @@ def _choose(
     if options.color == ColorOverride.YCBCR and frame.components < 3:
         return reader.fail(CommonError.NOT_YCBCR, frame.at)
     is_ycc = options.wants_rgb(info.evidence)
-    info.picture = Picture(region, reduce, options.planar, is_ycc)
+    info.selection = JpegSelection(region, reduce, options.planar, is_ycc)
     itemsize = itemsize_for(frame.precision)
     info.output_shape = OutputShape(
         window.height, window.width, frame.components, itemsize, False, frame.precision
@@ -153,72 +155,88 @@ def _choose(
 
 
 @ib.function
-def _has_eoi(reader: ByteReader, first_scan: Segment) -> bool:
-    if reader.u16(len(reader.data) - 2) == 0xFF00 | Marker.EOI:
+def _has_eoi(reader: ByteReader, first_scan: MarkerSegment) -> bool:
+    if reader.u16(len(reader.data) - 2) == 0xFF00 | JpegMarker.EOI:
         return True
-    segment, own = Segment(end=first_scan.end), ByteReader(reader.data)
+    segment, own = MarkerSegment(end=first_scan.end), ByteReader(reader.data)
     while segment.advance(own):
-        if segment.marker == Marker.EOI:
+        if segment.marker == JpegMarker.EOI:
             return True
     return False
 
 
 @ib.function
-def _read_scans(reader: ByteReader, segment: Segment, scans: ScanReader, options: DecodeOptions) -> int:
+def _parse_scans(
+    reader: ByteReader, segment: MarkerSegment, scans: ScanParser, options: DecodeOptions
+) -> int:
     """From the first, up to the one that completes the image. Gives the most Huffman tables in any."""
-    frame, progress, allocator, size = scans.frame, scans.progress, scans.layout.allocator, len(reader.data)
-    progress.begin(frame.components)
+    frame, progression, allocator, size = (
+        scans.frame,
+        scans.progression,
+        scans.layout.allocator,
+        len(reader.data),
+    )
+    progression.reset(frame.components)
     reader.allow_steps(options.max_code_blocks)
-    reader.is_partial, most_codes, goes_on = options.partial, ib.i64(0), True
-    while goes_on and not reader.error_code and segment.marker == Marker.SOS:
-        scan = Scan(scans.layout.image, frame.precision, allocator.next(Section.CODES), origin=segment.end)
-        is_taken = scans.read(reader, segment, scan) and progress.take(reader, segment, scan, frame)
-        _forgive(reader, progress)
-        goes_on = not reader.error_code and progress.unfinished > 0 and segment.advance(reader)
+    reader.is_partial, max_tables, goes_on = options.partial, ib.i64(0), True
+    while goes_on and not reader.error_code and segment.marker == JpegMarker.SOS:
+        scan = Scan(
+            scans.layout.image,
+            frame.precision,
+            allocator.next(Section.HUFFMAN_TABLES),
+            file_offset=segment.end,
+        )
+        is_taken = scans.read(reader, segment, scan) and progression.accept(reader, segment, scan, frame)
+        _tolerate_damage(reader, progression)
+        goes_on = not reader.error_code and progression.unfinished > 0 and segment.advance(reader)
         if is_taken:
             # With the marker after it, which tells a short scan from a cut file.
-            scan.length = (segment.at + 2 if segment.at >= scan.origin else size) - scan.origin
-            _check_effort(reader, scan, frame)
+            scan.length = (segment.at + 2 if segment.at >= scan.file_offset else size) - scan.file_offset
+            _check_scan_work(reader, scan, frame)
             scans.add(scan)
-            most_codes = max(most_codes, scan.codes)
-        while goes_on and not reader.error_code and segment.marker not in (Marker.SOS, Marker.EOI):
-            _read_between(reader, segment, scans.definitions)
+            max_tables = max(max_tables, scan.table_count)
+        while goes_on and not reader.error_code and segment.marker not in (JpegMarker.SOS, JpegMarker.EOI):
+            _parse_table_or_misc(reader, segment, scans.table_slots)
             goes_on = not reader.error_code and segment.advance(reader)
-        _forgive(reader, progress)
-    if progress.unfinished and not goes_on:
+        _tolerate_damage(reader, progression)
+    if progression.unfinished and not goes_on:
         reader.fail_truncated(JpegError.CUT_SCANS)
-    if progress.started != (1 << frame.components) - 1 and not (options.partial and progress.started):
+    if progression.started != (1 << frame.components) - 1 and not (options.partial and progression.started):
         reader.fail(JpegError.SCAN_MISSING, segment.at)
-    return int(most_codes)
+    return int(max_tables)
 
 
 @ib.function
-def _forgive(reader: ByteReader, progress: Progress) -> None:
+def _tolerate_damage(reader: ByteReader, progression: ScanProgression) -> None:
     """Once there is a scan, no damage can take a partial picture away. A limit still can."""
-    if reader.is_partial and progress.started and reader.error_code != JpegError.SCANS:
+    if reader.is_partial and progression.started and reader.error_code != JpegError.SCANS:
         reader.error_code = 0
 
 
 @ib.function
-def _check_effort(reader: ByteReader, scan: Scan, frame: Frame) -> None:
+def _check_scan_work(reader: ByteReader, scan: Scan, frame: FrameHeader) -> None:
     """A DC code has a bit at least, but a few bytes of an AC scan can make a decoder visit every block."""
-    end = scan.origin + scan.length
-    if frame.is_progressive and scan.band_start > 0:
+    end = scan.file_offset + scan.length
+    if frame.is_progressive and scan.spectral_start > 0:
         reader.steps_left -= scan.end_mcu - scan.first_mcu
         if reader.steps_left < 0:
-            reader.error_code, reader.offset = JpegError.SCANS, scan.origin
+            reader.error_code, reader.offset = JpegError.SCANS, scan.file_offset
     elif scan.mcus * scan.units > 8 * scan.length:
-        if end < len(reader.data) or reader.u16(end - 2) == 0xFF00 | Marker.EOI:
+        if end < len(reader.data) or reader.u16(end - 2) == 0xFF00 | JpegMarker.EOI:
             reader.fail_unless_partial(JpegError.SHORT_SCAN, end - 2)
         else:
             reader.fail_truncated(JpegError.CUT_SCAN)
 
 
 @ib.function
-def _check_needs(reader: ByteReader, allocator: Allocator, frame: Frame, options: DecodeOptions) -> None:
+def _check_limits(
+    reader: ByteReader, allocator: Allocator, frame: FrameHeader, options: DecodeOptions
+) -> None:
     if allocator.next(Section.INTERVALS) > options.max_code_blocks:
         reader.fail(JpegError.INTERVALS, frame.at)
-    scratch = 2 * 64 * BATCHED_BLOCKS * allocator.next(Section.BATCHES) + 8 * allocator.next(Section.MASKS)
+    scratch = 2 * 64 * VECTOR_BLOCKS * allocator.next(Section.BLOCK_VECTORS) + 8 * allocator.next(
+        Section.MASKS
+    )
     scratch += 2 * allocator.next(Section.SAMPLES) + (2 if frame.is_lossless else 10) * allocator.next(
         Section.UNITS
     )
@@ -227,10 +245,10 @@ def _check_needs(reader: ByteReader, allocator: Allocator, frame: Frame, options
 
 
 @ib.function
-def _variants(frame: Frame, options: DecodeOptions, most_codes: int) -> int:
+def _variants(frame: FrameHeader, options: DecodeOptions, max_tables: int) -> int:
     return (
         (bits.PROGRESSIVE if frame.is_progressive else 0)
-        | (bits.DEEP if frame.precision > 8 else 0)
-        | (bits.MANY_CODES if most_codes > bits.FEW_CODES else 0)
+        | (bits.TWO_BYTE_SAMPLES if frame.precision > 8 else 0)
+        | (bits.MANY_TABLES if max_tables > bits.FEW_TABLES else 0)
         | (1 if options.planar else frame.components) << bits.CHANNELS_SHIFT
     )

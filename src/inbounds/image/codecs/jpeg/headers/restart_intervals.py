@@ -3,10 +3,17 @@
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import Damage, Group, Interval, Piece, Scan, report
-from inbounds.image.codecs.jpeg.headers.layout import Grain
+from inbounds.image.codecs.jpeg.descriptors import (
+    RestartInterval,
+    Scan,
+    ScanDamage,
+    Subsequence,
+    SubsequenceGroup,
+    report_damage,
+)
+from inbounds.image.codecs.jpeg.headers.layout import WorkSizes
 from inbounds.image.codecs.jpeg.headers.segments import is_restart
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 
 _RUN = 128
 SLACK = _RUN
@@ -19,14 +26,14 @@ _REMAINING = ib.table(np.arange(_RUN, 0, -1, dtype=np.uint8))
 def split_scans(
     data: ib.Array,
     intervals: ib.Array,
-    pieces: ib.Array,
+    subsequences: ib.Array,
     groups: ib.Array,
     group_count: ib.Array,
     damage: ib.Array,
     ends: ib.Array,
     scans: ib.Array,
     files: ib.Ragged,
-    grains: ib.Array,
+    work_size_rows: ib.Array,
     partial: bool,
 ) -> None:
     """Intervals that a file lacks are left empty. Pieces and groups are made if there is room for any.
@@ -37,35 +44,37 @@ def split_scans(
     scan = scans[index].copy()
     own = intervals[scan.first_interval :][: scan.intervals]
     for slot in range(len(own)):
-        own[slot] = Interval(scan=index)
-    coded, at, start = files[scan.image][scan.origin :][: scan.length], ib.i64(0), scan.start
-    slot, number, total = ib.i64(0), ib.i64(0), -(-scan.mcus // scan.restart)
+        own[slot] = RestartInterval(scan=index)
+    coded, at, start = files[scan.image][scan.file_offset :][: scan.length], ib.i64(0), scan.start
+    slot, number, total = ib.i64(0), ib.i64(0), -(-scan.mcus // scan.restart_interval)
     is_counted, has_all = False, False
-    while slot < len(own) and number * scan.restart < (scan.end_mcu if partial else scan.mcus):
+    while slot < len(own) and number * scan.restart_interval < (scan.end_mcu if partial else scan.mcus):
         size, after, marker = _unstuff(data[start:], coded, at)
-        first, end = number * scan.restart, min((number + 1) * scan.restart, scan.end_mcu)
+        first, end = number * scan.restart_interval, min((number + 1) * scan.restart_interval, scan.end_mcu)
         is_wanted = scan.first_mcu <= first < scan.end_mcu
-        shortage = int(Damage.FORGIVEN if partial else Damage.CUT if marker == _END else Damage.SHORT)
-        own[slot] = Interval(
-            start, start + size, first, end if is_wanted else first, scan.origin + at, index, shortage
+        on_overrun = int(
+            ScanDamage.TOLERATED if partial else ScanDamage.TRUNCATED if marker == _END else ScanDamage.SHORT
         )
-        is_astray = number + 1 < total and marker != Marker.RST0 + number % 8
-        if is_astray and is_restart(marker):  # Wrong numbers do no harm if every interval is there.
+        own[slot] = RestartInterval(
+            start, start + size, first, end if is_wanted else first, scan.file_offset + at, index, on_overrun
+        )
+        is_unexpected = number + 1 < total and marker != JpegMarker.RST0 + number % 8
+        if is_unexpected and is_restart(marker):  # Wrong numbers do no harm if every interval is there.
             has_all, is_counted = has_all if is_counted else _has_all_intervals(coded, total), True
-            is_astray = not has_all
-        if not partial and (is_astray or size == 0):
-            kind = int(Damage.RESTART) if size and is_restart(marker) else shortage
-            report(damage, scan.image, scan.first_interval + slot, size, kind)
+            is_unexpected = not has_all
+        if not partial and (is_unexpected or size == 0):
+            kind = int(ScanDamage.RESTART) if size and is_restart(marker) else on_overrun
+            report_damage(damage, scan.image, scan.first_interval + slot, size, kind)
             number = total
-        elif is_astray:
+        elif is_unexpected:
             after, lost = _resynchronise(coded, after, marker, number)
             number = total if lost < 0 else number + lost
         slot, start, at, number = slot + is_wanted, start + size * is_wanted, after, number + 1
-    ends[index] = scan.origin + max(at - 2, 0)
-    if len(pieces):
-        grain = grains[0].copy()
-        count = _cut_pieces(pieces[scan.first_piece :], own[:slot], scan, grain)
-        _form_groups(groups, group_count, index, scan.first_piece, count, grain)
+    ends[index] = scan.file_offset + max(at - 2, 0)
+    if len(subsequences):
+        work_sizes = work_size_rows[0].copy()
+        count = _cut_subsequences(subsequences[scan.first_subsequence :], own[:slot], scan, work_sizes)
+        _make_groups(groups, group_count, index, scan.first_subsequence, count, work_sizes)
 
 
 @ib.function
@@ -98,7 +107,7 @@ def _resynchronise(coded: ib.Array, start: int, found: int, number: int) -> tupl
     any other is taken for the right one.
     """
     after, marker = start, found
-    while marker not in (_END, Marker.EOI, Marker.SOS):
+    while marker not in (_END, JpegMarker.EOI, JpegMarker.SOS):
         ahead = marker - number & 7
         if is_restart(marker) and ahead < 6:
             return after, ahead if ahead <= 2 else 0
@@ -141,23 +150,29 @@ def _copy_run(target: ib.Array, source: ib.Array) -> int:
 
 
 @ib.function
-def _cut_pieces(pieces: ib.Array, intervals: ib.Array, scan: Scan, grain: Grain) -> int:
+def _cut_subsequences(subsequences: ib.Array, intervals: ib.Array, scan: Scan, work_sizes: WorkSizes) -> int:
     """Even an empty interval gets one, whose thread finds that it is short."""
     count: int = 0
     for index in range(len(intervals)):
         interval = intervals[index]
-        for start in range(interval.start, max(interval.end, interval.start + 1), grain.piece_bytes):
-            pieces[count] = Piece(start, scan.first_interval + index)
+        for start in range(
+            interval.start, max(interval.end, interval.start + 1), work_sizes.subsequence_bytes
+        ):
+            subsequences[count] = Subsequence(start, scan.first_interval + index)
             count += 1
     return count
 
 
 @ib.function
-def _form_groups(groups: ib.Array, taken: ib.Array, scan: int, first: int, count: int, grain: Grain) -> None:
+def _make_groups(
+    groups: ib.Array, taken: ib.Array, scan: int, first: int, count: int, work_sizes: WorkSizes
+) -> None:
     if count:
-        step = grain.group_pieces - grain.lead_pieces
-        needed = max(-((grain.lead_pieces - count) // step), 1)
+        step = work_sizes.group_size - work_sizes.group_overlap
+        needed = max(-((work_sizes.group_overlap - count) // step), 1)
         own = groups[ib.atomic_add(taken, 0, needed) :][:needed]
         for k in range(needed):
-            pieces = min(count - k * step, grain.group_pieces)
-            own[k] = Group(first + k * step, pieces, grain.lead_pieces if k else 0, scan)
+            subsequences = min(count - k * step, work_sizes.group_size)
+            own[k] = SubsequenceGroup(
+                first + k * step, subsequences, work_sizes.group_overlap if k else 0, scan
+            )

@@ -2,21 +2,21 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import (
-    CODE_BYTES,
+    DHT_BYTES,
     LENIENT,
     MAX_COMPONENTS,
-    MAX_UNITS,
-    CodeKind,
+    MAX_MCU_UNITS,
+    HuffmanClass,
     Scan,
     Section,
 )
 from inbounds.image.codecs.jpeg.error_codes import JpegError
-from inbounds.image.codecs.jpeg.headers.frame import Frame
-from inbounds.image.codecs.jpeg.headers.layout import Layout
-from inbounds.image.codecs.jpeg.headers.progression import Progress
+from inbounds.image.codecs.jpeg.headers.frame import FrameHeader
+from inbounds.image.codecs.jpeg.headers.layout import FrameLayout
+from inbounds.image.codecs.jpeg.headers.progression import ScanProgression
 from inbounds.image.codecs.jpeg.headers.restart_intervals import SLACK
-from inbounds.image.codecs.jpeg.headers.segments import Segment
-from inbounds.image.codecs.jpeg.headers.table_segments import AC, Definitions
+from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
+from inbounds.image.codecs.jpeg.headers.table_segments import FIRST_AC_SLOT, TableSlots
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import ceil_div
@@ -25,30 +25,30 @@ _MAX_SHIFT = 13
 
 
 @ib.struct
-class ScanReader:
-    frame: Frame
-    layout: Layout
-    definitions: Definitions
-    progress: Progress
+class ScanParser:
+    frame: FrameHeader
+    layout: FrameLayout
+    table_slots: TableSlots
+    progression: ScanProgression
     slots: ib.Array
     """Those of the current scan's distinct Huffman tables."""
     reads_all: bool
     """Scans are decoded to their ends, whatever is wanted."""
 
-    def read(self, reader: ByteReader, segment: Segment, scan: Scan) -> bool:
+    def read(self, reader: ByteReader, segment: MarkerSegment, scan: Scan) -> bool:
         """Fill in what the header says, and the wanted MCUs."""
         frame, body = self.frame, segment.body(reader)
         if not (len(body) > 4 and len(body) == 4 + 2 * body[0]):
             return reader.fail(CommonError.MARKER_LENGTH, segment.at)
         count, high = int(body[0]), int(body[-1] >> 4)
         if frame.is_progressive or frame.is_lossless:  # Sequential scans are known to hold nonsense here.
-            scan.band_start, scan.band_end, scan.shift = body[-3], body[-2], body[-1] & 15
+            scan.spectral_start, scan.spectral_end, scan.point_transform = body[-3], body[-2], body[-1] & 15
             scan.is_refinement = frame.is_progressive and high > 0
-        if not self._has_sound_parameters(scan, count, high):
+        if not self._has_valid_parameters(scan, count, high):
             return reader.fail(JpegError.SCAN, segment.at)
         taken, first_row, end_row = ib.i64(0), ib.i64(1 << 16), ib.i64(0)
         for entry in range(count):
-            index = self._find(reader, body[1 + 2 * entry], taken)
+            index = self._find_component(reader, body[1 + 2 * entry], taken)
             if index < 0:
                 return reader.fail(JpegError.SCAN, segment.at)
             taken |= 1 << index
@@ -60,30 +60,37 @@ class ScanReader:
         if frame.is_progressive:  # A refinement scan needs the history of every block that it passes.
             first_row = 0
         else:
-            self._find_repetition(scan)
-        return self._place_mcus(reader, scan, first_row, end_row) or reader.fail(
+            self._find_period(scan)
+        return self._set_mcu_range(reader, scan, first_row, end_row) or reader.fail(
             JpegError.RESTART_ROWS, segment.at
         )
 
-    def _find_repetition(self, scan: Scan) -> None:
-        scan.period = _period(scan)
+    def _find_period(self, scan: Scan) -> None:
+        scan.period = _selector_period(scan)
         for unit in range(scan.period):
-            scan.flat_bits += self.definitions.zero_length(self.slots[scan.dc_code(unit)])
+            scan.flat_bits += self.table_slots.zero_code_length(self.slots[scan.dc_selector(unit)])
             if not self.frame.is_lossless:
-                scan.flat_bits += self.definitions.zero_length(self.slots[scan.ac_code(unit)])
+                scan.flat_bits += self.table_slots.zero_code_length(self.slots[scan.ac_selector(unit)])
 
-    def _has_sound_parameters(self, scan: Scan, count: int, high: int) -> bool:
+    def _has_valid_parameters(self, scan: Scan, count: int, high: int) -> bool:
         if self.frame.is_lossless:
-            return 1 <= scan.band_start <= 7 and scan.shift < scan.precision  # type: ignore[no-any-return]
+            return 1 <= scan.spectral_start <= 7 and scan.point_transform < scan.precision  # type: ignore[no-any-return]
         if not self.frame.is_progressive:
             return True
-        is_dc, is_ac = scan.band_start == scan.band_end == 0, 0 < scan.band_start <= scan.band_end < 64
-        return (is_dc or (is_ac and count == 1)) and scan.shift <= _MAX_SHIFT and high in (0, scan.shift + 1)
+        is_dc, is_ac = (
+            scan.spectral_start == scan.spectral_end == 0,
+            0 < scan.spectral_start <= scan.spectral_end < 64,
+        )
+        return (
+            (is_dc or (is_ac and count == 1))
+            and scan.point_transform <= _MAX_SHIFT
+            and high in (0, scan.point_transform + 1)
+        )
 
-    def _find(self, reader: ByteReader, name: ib.Number, taken: int) -> int:
+    def _find_component(self, reader: ByteReader, identifier: ib.Number, taken: int) -> int:
         """Some encoders give several components one name, and mean them in turn."""
         for index in range(self.frame.components):
-            if self.frame.component(reader, index).name == name and taken >> index & 1 == 0:
+            if self.frame.component(reader, index).identifier == identifier and taken >> index & 1 == 0:
                 return index
         return -1
 
@@ -92,99 +99,107 @@ class ScanReader:
     ) -> int:
         """Gives the problem with it, or 0."""
         frame, component = self.frame, self.frame.component(reader, index)
-        across, down = (component.across, component.down) if interleaved else (1, 1)
-        if scan.units + across * down > MAX_UNITS:
+        across, down = (component.h_factor, component.v_factor) if interleaved else (1, 1)
+        if scan.units + across * down > MAX_MCU_UNITS:
             return int(JpegError.SCAN)
         if not (
-            frame.is_lossless or self.progress.started >> index & 1 or self._fix_steps(index, component.steps)
+            frame.is_lossless
+            or self.progression.started >> index & 1
+            or self._latch_quant_table(index, component.quant_slot)
         ):
             return int(JpegError.NO_TABLE)
-        has_dc = frame.is_lossless or (scan.band_start == 0 and not scan.is_refinement)
-        has_ac = not frame.is_lossless and scan.band_end > 0
+        has_dc = frame.is_lossless or (scan.spectral_start == 0 and not scan.is_refinement)
+        has_ac = not frame.is_lossless and scan.spectral_end > 0
         dc, ac = ib.i64(0), ib.i64(0)
         for is_ac in range(0 if has_dc else 1, 2 if has_ac else 1):
-            code = self._take_code(reader, scan, selectors & 15 if is_ac else selectors >> 4, is_ac)
-            if code < 0:
+            selector = self._add_huffman_table(
+                reader, scan, selectors & 15 if is_ac else selectors >> 4, is_ac
+            )
+            if selector < 0:
                 return int(JpegError.NO_TABLE)
-            dc, ac = (dc, code) if is_ac else (code, ac)
+            dc, ac = (dc, selector) if is_ac else (selector, ac)
         for unit in range(across * down):
-            scan.places |= (index | unit % across << 2 | unit // across << 4) << 6 * scan.units
-            scan.dc_codes |= dc << 3 * scan.units
-            scan.ac_codes |= ac << 3 * scan.units
+            scan.unit_positions |= (index | unit % across << 2 | unit // across << 4) << 6 * scan.units
+            scan.dc_selectors |= dc << 3 * scan.units
+            scan.ac_selectors |= ac << 3 * scan.units
             scan.units += 1
         return 0
 
-    def _fix_steps(self, index: int, slot: int) -> bool:
+    def _latch_quant_table(self, index: int, slot: int) -> bool:
         """A component keeps the table that is in its slot at its first scan."""
-        if not self.definitions.has_steps(slot):
+        if not self.table_slots.has_quant_table(slot):
             return False
         if self.layout.writes:
             steps = self.layout.tables.steps[64 * (MAX_COMPONENTS * self.layout.image + index) :]
             for k in range(64):
-                steps[k] = self.definitions.steps[slot, k]
+                steps[k] = self.table_slots.quant_tables[slot, k]
         return True
 
-    def _take_code(self, reader: ByteReader, scan: Scan, number: int, is_ac: int) -> int:
+    def _add_huffman_table(self, reader: ByteReader, scan: Scan, number: int, is_ac: int) -> int:
         """Which of the scan's Huffman tables this is, or -1 if it is not defined."""
-        slot = number + AC * is_ac
-        if number >= AC or not self.definitions.has_code(slot):
+        slot = number + FIRST_AC_SLOT * is_ac
+        if number >= FIRST_AC_SLOT or not self.table_slots.has_huffman_table(slot):
             return -1
-        for code in range(scan.codes):
-            if self.definitions.are_equal(slot, self.slots[code]):
-                return code
-        at = self.layout.allocator.take(Section.CODES, 1) * (CODE_BYTES + 1)
+        for selector in range(scan.table_count):
+            if self.table_slots.are_equal(slot, self.slots[selector]):
+                return selector
+        at = self.layout.allocator.take(Section.HUFFMAN_TABLES, 1) * (DHT_BYTES + 1)
         if self.layout.writes:
-            row = self.layout.tables.codes[at:]
-            for k in range(CODE_BYTES):
-                row[k] = self.definitions.codes[slot, k]
-            kind = CodeKind.LOSSLESS if self.frame.is_lossless else is_ac
-            row[CODE_BYTES] = kind | (LENIENT if reader.is_partial else 0)
-        self.slots[scan.codes] = slot
-        scan.codes += 1
-        return scan.codes - 1  # type: ignore[no-any-return]
+            row = self.layout.tables.huffman_tables[at:]
+            for k in range(DHT_BYTES):
+                row[k] = self.table_slots.huffman_tables[slot, k]
+            kind = HuffmanClass.LOSSLESS if self.frame.is_lossless else is_ac
+            row[DHT_BYTES] = kind | (LENIENT if reader.is_partial else 0)
+        self.slots[scan.table_count] = slot
+        scan.table_count += 1
+        return scan.table_count - 1  # type: ignore[no-any-return]
 
-    def _place_mcus(self, reader: ByteReader, scan: Scan, first_row: int, end_row: int) -> bool:
+    def _set_mcu_range(self, reader: ByteReader, scan: Scan, first_row: int, end_row: int) -> bool:
         """Gives False if a lossless scan restarts inside a row."""
-        frame, restart = self.frame, self.definitions.restart
-        component = frame.component(reader, scan.place(0)[0])
-        across, down = (1, 1) if scan.units > 1 else (component.across, component.down)
-        scan.across = ceil_div(frame.width * across, frame.most_across * frame.unit)
-        scan.mcus = scan.across * ceil_div(frame.height * down, frame.most_down * frame.unit)
-        scan.end_mcu = scan.mcus if self.reads_all else end_row * scan.across
-        scan.restart = restart if restart else scan.mcus
-        scan.first_mcu = first_row * scan.across // scan.restart * scan.restart
-        return not frame.is_lossless or restart % scan.across == 0
+        frame, restart_interval = self.frame, self.table_slots.restart_interval
+        component = frame.component(reader, scan.unit_position(0)[0])
+        across, down = (1, 1) if scan.units > 1 else (component.h_factor, component.v_factor)
+        scan.mcus_per_row = ceil_div(frame.width * across, frame.max_h_factor * frame.unit_size)
+        scan.mcus = scan.mcus_per_row * ceil_div(frame.height * down, frame.max_v_factor * frame.unit_size)
+        scan.end_mcu = scan.mcus if self.reads_all else end_row * scan.mcus_per_row
+        scan.restart_interval = restart_interval if restart_interval else scan.mcus
+        scan.first_mcu = first_row * scan.mcus_per_row // scan.restart_interval * scan.restart_interval
+        return not frame.is_lossless or restart_interval % scan.mcus_per_row == 0
 
     def add(self, scan: Scan) -> None:
         """Give it its places. Its `length` must be known."""
-        allocator, grain = self.layout.allocator, self.layout.grain
+        allocator, work_sizes = self.layout.allocator, self.layout.work_sizes
         scan.start = allocator.take(Section.BYTES, scan.length + SLACK)
-        wanted = ceil_div(scan.end_mcu - scan.first_mcu, scan.restart)
-        has_rest = ceil_div(scan.end_mcu, scan.restart) * scan.restart < scan.mcus
+        wanted = ceil_div(scan.end_mcu - scan.first_mcu, scan.restart_interval)
+        has_rest = ceil_div(scan.end_mcu, scan.restart_interval) * scan.restart_interval < scan.mcus
         scan.intervals = min(wanted, scan.length // 2 + 1) + has_rest  # The unwanted ones are checked too.
         scan.first_interval = allocator.take(Section.INTERVALS, scan.intervals)
-        is_parallel = grain.piece_bytes > 0 and not self.frame.is_progressive
+        is_parallel = work_sizes.subsequence_bytes > 0 and not self.frame.is_progressive
         if is_parallel or self.frame.is_lossless:
             first = allocator.take(Section.UNITS, (scan.end_mcu - scan.first_mcu) * scan.units)
             scan.unit_zero = first - scan.first_mcu * scan.units
         if is_parallel:
-            pieces = scan.length // grain.piece_bytes + scan.intervals
-            scan.first_piece = allocator.take(Section.PIECES, pieces)
-            allocator.take(Section.GROUPS, ceil_div(pieces, grain.group_pieces - grain.lead_pieces))
+            subsequences = scan.length // work_sizes.subsequence_bytes + scan.intervals
+            scan.first_subsequence = allocator.take(Section.SUBSEQUENCES, subsequences)
+            allocator.take(
+                Section.GROUPS, ceil_div(subsequences, work_sizes.group_size - work_sizes.group_overlap)
+            )
         index = allocator.take(Section.SCANS, 1)
         for unit in reversed(range(scan.units)):
-            plane = self.layout.plane(scan.place(unit)[0])
+            plane = self.layout.plane(scan.unit_position(unit)[0])
             plane.is_coded, plane.scan, plane.slot = True, index, unit
         if self.layout.writes:
             self.layout.tables.scans[index] = scan
 
 
 @ib.function
-def _period(scan: Scan) -> int:
+def _selector_period(scan: Scan) -> int:
     """If all components share their tables, nothing in the bits tells them apart, and nothing needs to."""
     for period in range(1, scan.units):
         rest = (1 << 3 * (scan.units - period)) - 1
-        repeats = all(tuple(codes >> 3 * period == codes & rest for codes in (scan.dc_codes, scan.ac_codes)))
+        repeats = all(
+            tuple(each >> 3 * period == each & rest for each in (scan.dc_selectors, scan.ac_selectors))
+        )
         if repeats and scan.units % period == 0:
             return period
     return int(scan.units)

@@ -1,24 +1,28 @@
 """Steps from one marker segment to the next (B.1)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.standard import Marker
+from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 
 
 @ib.function
 def is_restart(marker: ib.Number) -> bool:
-    return bool(marker & 0xF8 == Marker.RST0)
+    return bool(marker & 0xF8 == JpegMarker.RST0)
 
 
 @ib.function
 def is_skipped(marker: int) -> bool:
     """Whether a segment has no part in the decoding of scans."""
-    return Marker.APP0 <= marker <= Marker.APP15 or marker in (Marker.COM, Marker.DAC, Marker.DNL)
+    return JpegMarker.APP0 <= marker <= JpegMarker.APP15 or marker in (
+        JpegMarker.COM,
+        JpegMarker.DAC,
+        JpegMarker.DNL,
+    )
 
 
 @ib.struct
-class Segment:
+class MarkerSegment:
     marker: int = 0
     at: int = 0
     end: int = 0
@@ -28,7 +32,7 @@ class Segment:
 
         For a partial picture, reserved markers count as stray bytes.
         """
-        data, at, least = reader.data, self.end, Marker.SOF0 if reader.is_partial else Marker.TEM + 1
+        data, at, least = reader.data, self.end, JpegMarker.SOF0 if reader.is_partial else JpegMarker.TEM + 1
         while at + 1 < len(data) and (
             data[at] != 0xFF or not least <= data[at + 1] < 0xFF or is_restart(data[at + 1])
         ):
@@ -36,7 +40,7 @@ class Segment:
         if at + 1 >= len(data):
             return False
         self.marker, self.at, self.end = data[at + 1], at, at + 2
-        if self.marker in (Marker.SOI, Marker.EOI):
+        if self.marker in (JpegMarker.SOI, JpegMarker.EOI):
             return True
         if not reader.has_bytes(at, 4):
             return False
@@ -47,6 +51,6 @@ class Segment:
     def body(self, reader: ByteReader) -> ib.Array:
         return reader.data[self.at + 4 : self.end]
 
-    def opens_with(self, reader: ByteReader, prefix: ib.Const) -> bool:
+    def starts_with(self, reader: ByteReader, prefix: ib.Const) -> bool:
         body = self.body(reader)
         return len(body) >= len(prefix) and all(tuple(body[k] == prefix[k] for k in range(len(prefix))))

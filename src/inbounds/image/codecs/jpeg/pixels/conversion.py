@@ -1,12 +1,14 @@
 """A pixel's components to its channels."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import Output
+from inbounds.image.codecs.jpeg.descriptors import JpegOutput
 from inbounds.image.pixels.ycbcr import to_rgb
 
 
 @ib.function
-def converted(components: tuple[ib.Number, ...], output: Output, dtype: ib.Const) -> tuple[ib.i32, ...]:
+def convert_color(
+    components: tuple[ib.Number, ...], output: JpegOutput, dtype: ib.Const
+) -> tuple[ib.i32, ...]:
     """YCbCr to RGB, or YCCK to CMYK, whose first three are the complements of RGB."""
     number, half = ib.i32 if dtype.bits == 8 else ib.i64, ib.i32(1) << output.precision - 1
     luma, cb, cr = tuple(number(each) for each in components[:3])

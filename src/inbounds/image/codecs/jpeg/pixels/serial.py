@@ -1,8 +1,8 @@
 """The CPU's form: a thread for each strip, in loops along rows that vectorise."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import Output, Plane
-from inbounds.image.codecs.jpeg.pixels.conversion import converted
+from inbounds.image.codecs.jpeg.descriptors import ComponentPlane, JpegOutput
+from inbounds.image.codecs.jpeg.pixels.conversion import convert_color
 from inbounds.image.pixels.ycbcr import interpolate, rounding_bias, weigh
 
 STRIP_WIDTH = 1024
@@ -35,7 +35,9 @@ def write_pixels(
 
 
 @ib.function
-def _upsample(line: ib.Array, plane: Plane, rows: ib.Array, left: ib.i32, count: ib.i32, y: ib.i32) -> None:
+def _upsample(
+    line: ib.Array, plane: ComponentPlane, rows: ib.Array, left: ib.i32, count: ib.i32, y: ib.i32
+) -> None:
     """So many pixels of row `y`, from `left` on."""
     across, down = plane.x.is_interpolated, plane.y.is_interpolated
     nearest, top, origin = plane.y.sample_at(y), plane.y.first * plane.size, plane.x.first * plane.size
@@ -86,11 +88,11 @@ def _interpolate(
 
 
 @ib.function
-def _interleave(row: ib.Array, lines: ib.Array, output: Output, channels: ib.Const) -> None:
+def _interleave(row: ib.Array, lines: ib.Array, output: JpegOutput, channels: ib.Const) -> None:
     if channels >= 3 and output.is_ycc:
         for x in range(len(row)):
             for c, value in enumerate(
-                converted(tuple(lines[c, x] for c in range(channels)), output, row.dtype)
+                convert_color(tuple(lines[c, x] for c in range(channels)), output, row.dtype)
             ):
                 row[x, c] = value
     else:

@@ -1,8 +1,8 @@
 """The GPU's form: a warp slides down a strip, with four columns in the registers of each lane."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import STRIP_ALIGNMENT, Axis, Plane
-from inbounds.image.codecs.jpeg.pixels.conversion import converted
+from inbounds.image.codecs.jpeg.descriptors import STRIP_ALIGNMENT, ComponentAxis, ComponentPlane
+from inbounds.image.codecs.jpeg.pixels.conversion import convert_color
 from inbounds.image.pixels.ycbcr import interpolate, rounding_bias, weigh
 
 WARPS = 4
@@ -16,7 +16,7 @@ class _Upsampler:
 
     rows: ib.Array
     top: ib.i32
-    y: Axis
+    y: ComponentAxis
     across: bool
     columns: tuple[ib.i32, ...]
     """Those of the plane that it reads: one for each pixel, or its own two and a neighbour on each side."""
@@ -24,7 +24,7 @@ class _Upsampler:
     lower: tuple[ib.i32, ...]
     """The last two rows that were read, after the filter across."""
 
-    def __init__(self, plane: Plane, samples: ib.Array, x: ib.i32, y: ib.i32) -> None:
+    def __init__(self, plane: ComponentPlane, samples: ib.Array, x: ib.i32, y: ib.i32) -> None:
         rows, origin, across = plane.samples(samples), plane.x.first * plane.size, plane.x.is_interpolated
         self.top, self.y, self.across = plane.y.first * plane.size, plane.y, across
         self.rows = rows[
@@ -77,7 +77,10 @@ def write_pixels(
     output = outputs[strip.owner].copy()
     components = tuple(
         _Upsampler(
-            _known(planes[output.first_plane + c].copy(), chroma, c), samples, strip.x + 4 * lane, strip.y
+            _specialised(planes[output.first_plane + c].copy(), chroma, c),
+            samples,
+            strip.x + 4 * lane,
+            strip.y,
         )
         for c in range(channels)
     )
@@ -89,19 +92,19 @@ def write_pixels(
         values = tuple(component.at(ib.i32(y)) for component in components)
         four = tuple(tuple(values[c][k] for c in range(channels)) for k in range(4))
         if channels >= 3 and output.is_ycc:
-            four = tuple(converted(pixel, output, dtype) for pixel in four)
+            four = tuple(convert_color(pixel, output, dtype) for pixel in four)
         flat, each = four[0] + four[1] + four[2] + four[3], 4 // dtype.itemsize
         for k in ib.unroll(range(channels * dtype.itemsize)):
             word = sum(tuple(ib.u32(flat[each * k + j]) << dtype.bits * j for j in range(each)))
             line[lane * channels * dtype.itemsize + k] = word
         ib.warp.sync()
-        _store(pixels, start, line, begin, end, channels * dtype.itemsize)
+        _store_row(pixels, start, line, begin, end, channels * dtype.itemsize)
         ib.warp.sync()
         start += stride
 
 
 @ib.function
-def _known(plane: Plane, chroma: ib.Const, component: ib.Const) -> Plane:
+def _specialised(plane: ComponentPlane, chroma: ib.Const, component: ib.Const) -> ComponentPlane:
     """With constants for what is promised."""
     if chroma is not None:
         plane.x.is_interpolated, plane.y.is_interpolated = chroma if component else (False, False)
@@ -110,7 +113,9 @@ def _known(plane: Plane, chroma: ib.Const, component: ib.Const) -> Plane:
 
 
 @ib.function
-def _store(pixels: ib.Array, start: int, line: ib.Array, begin: ib.i32, end: ib.i32, turns: ib.Const) -> None:
+def _store_row(
+    pixels: ib.Array, start: int, line: ib.Array, begin: ib.i32, end: ib.i32, passes: ib.Const
+) -> None:
     """Samples `begin` to `end` of the line, whose sample 0 belongs at `start`."""
     each, lane = 4 // pixels.dtype.itemsize, ib.i32(ib.lane_id())
     first = min(begin + (-ib.i32(start + begin) & each - 1), end)
@@ -120,8 +125,8 @@ def _store(pixels: ib.Array, start: int, line: ib.Array, begin: ib.i32, end: ib.
             pixels.view(ib.u32)[(start + first) // each :][:count],
             line[first // each :][: count + 1],
         )
-        for turn in ib.unroll(range(turns)):
-            if (k := lane + 32 * turn) < count:
+        for step in ib.unroll(range(passes)):
+            if (k := lane + 32 * step) < count:
                 words[k] = ib.funnel_shift_right(source[k + 1], source[k], first % each * pixels.dtype.bits)
     at = begin + lane if lane < each else first + each * count + lane - each
     if at < (first if lane < each else end):

@@ -3,14 +3,14 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import Tables
+from inbounds.image.codecs.jpeg2000.descriptors import Jpeg2000ChunkTables
 from inbounds.image.codecs.jpeg2000.part1.block_style import PREFIX_BYTES
 from inbounds.image.core.record import Record
 
 _MAX_LREF = 0xFFFF
 
 
-class Role(enum.IntEnum):
+class SegmentRole(enum.IntEnum):
     CLEANUP = 0
     """Of an HT set, which replaces any before it."""
     REFINEMENT = 1
@@ -20,7 +20,7 @@ class Role(enum.IntEnum):
 
 
 @ib.struct
-class Piece(Record):
+class Contribution(Record):
     block: ib.i32
     start: int
     """In its packet's body, and once it is accepted in its file."""
@@ -34,7 +34,7 @@ class Piece(Record):
 
 
 @ib.struct
-class Chain(Record):
+class ContributionList(Record):
     """The pieces that a code-block is decoded from, and the bytes that they take when they are joined."""
 
     first: ib.i32 = -1
@@ -43,26 +43,26 @@ class Chain(Record):
 
 
 @ib.function
-def accept(tables: Tables, index: int, body: int) -> bool:
+def add_contribution(tables: Jpeg2000ChunkTables, index: int, body: int) -> bool:
     """Give a piece, whose packet's body starts at `body`, to its code-block. Gives whether it makes sense."""
-    piece = tables.pieces[index]
-    block, chain = tables.blocks[piece.block], tables.chains[piece.block]
-    piece.start += body
-    if piece.role == Role.CLEANUP:
-        block.start, block.length, block.refinement = piece.start, piece.length, 0
-        block.max_bound, chain.first, chain.size = piece.max_bound, -1, 0
-    elif piece.role == Role.REFINEMENT:
-        if piece.plane != block.plane:  # Its set is an empty one.
-            return bool(piece.length == 0)
-        if piece.length > _MAX_LREF - block.refinement:
+    contribution = tables.contributions[index]
+    block, block_list = tables.blocks[contribution.block], tables.contribution_lists[contribution.block]
+    contribution.start += body
+    if contribution.role == SegmentRole.CLEANUP:
+        block.start, block.length, block.refinement_length = contribution.start, contribution.length, 0
+        block.max_bound, block_list.first, block_list.size = contribution.max_bound, -1, 0
+    elif contribution.role == SegmentRole.REFINEMENT:
+        if contribution.plane != block.plane:  # Its set is an empty one.
+            return bool(contribution.length == 0)
+        if contribution.length > _MAX_LREF - block.refinement_length:
             return False
-        block.refinement += piece.length
-    block.passes, block.plane = piece.passes, piece.plane
-    if chain.first < 0:
-        chain.first = index
+        block.refinement_length += contribution.length
+    block.passes, block.plane = contribution.passes, contribution.plane
+    if block_list.first < 0:
+        block_list.first = index
     else:
-        tables.pieces[chain.last].next = index
-    chain.last = index
-    chain.size += piece.length
-    chain.size += PREFIX_BYTES if piece.role == Role.NEW_SEGMENT else 0
+        tables.contributions[block_list.last].next = index
+    block_list.last = index
+    block_list.size += contribution.length
+    block_list.size += PREFIX_BYTES if contribution.role == SegmentRole.NEW_SEGMENT else 0
     return True

@@ -3,7 +3,7 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.markers import Marker
+from inbounds.image.codecs.jpeg2000.codestream.markers import J2kMarker
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.image.core.error_codes import CommonError
@@ -45,7 +45,7 @@ class Upsampling(enum.IntEnum):
 
 
 @ib.struct
-class Span(Record):
+class ByteSpan(Record):
     """Some bytes of a file; `end` is 0 if there are none."""
 
     start: int
@@ -56,17 +56,17 @@ class Span(Record):
 
 
 @ib.struct
-class Container:
-    codestream: Span
-    palette: Span
-    mapping: Span
-    definitions: Span
+class Jp2Container:
+    codestream: ByteSpan
+    palette: ByteSpan
+    mapping: ByteSpan
+    definitions: ByteSpan
     """The contents of the pclr, cmap and cdef boxes."""
     brand: int = 0
     """From the file type box; 0 for a bare codestream."""
-    colour_space: int = -1
+    color_space: int = -1
     """The enumerated one of the colour specification box that counts."""
-    colour_box: int = 0
+    colr_box: int = 0
     """Where that box starts."""
     upsampling: int = 0
     codestream_box: int = 0
@@ -79,8 +79,8 @@ class Container:
 
 
 @ib.function
-def read_container(reader: ByteReader, max_depth: int) -> Container:
-    container = Container(Span(0, 0), Span(0, 0), Span(0, 0), Span(0, 0))
+def read_container(reader: ByteReader, max_depth: int) -> Jp2Container:
+    container = Jp2Container(ByteSpan(0, 0), ByteSpan(0, 0), ByteSpan(0, 0), ByteSpan(0, 0))
     if len(reader.data) == 0:
         reader.fail(CommonError.EMPTY, 0)
     elif _agrees(reader.data, 0, _SOC):
@@ -115,7 +115,7 @@ def _other_format(reader: ByteReader) -> int:
 
 
 @ib.function
-def _read_boxes(reader: ByteReader, container: Container, max_depth: int) -> None:
+def _read_boxes(reader: ByteReader, container: Jp2Container, max_depth: int) -> None:
     size = len(reader.data)
     at = len(_SIGNATURE)
     best_rank, depth = ib.i64(_UNKNOWN_METHOD), ib.i64(1)
@@ -128,14 +128,14 @@ def _read_boxes(reader: ByteReader, container: Container, max_depth: int) -> Non
         if kind == JP2C:
             container.codestream_box = at
             stated_end = at + max(min(length, size - at), header)
-            container.codestream = Span(at + header, _codestream_end(reader, stated_end))
+            container.codestream = ByteSpan(at + header, _codestream_end(reader, stated_end))
             return
         if length < header:
             reader.fail(Jpeg2000Error.BOX, at)
             return
         if not reader.has_bytes(at, length):
             break
-        span = Span(at + header, at + length)
+        span = ByteSpan(at + header, at + length)
         body = span.of(reader)
         if kind == FTYP and len(body) >= 4:
             container.brand = big_endian(body, 0, 4)
@@ -145,9 +145,9 @@ def _read_boxes(reader: ByteReader, container: Container, max_depth: int) -> Non
             container.mapping = span.copy()
         elif kind == _CDEF:
             container.definitions = span.copy()
-        elif kind == COLR and _colour_rank(body, container.brand) > best_rank:
-            best_rank, container.colour_box = _colour_rank(body, container.brand), at
-            container.colour_space = big_endian(body, 3, 4) if body[0] == _ENUMERATED else -1
+        elif kind == COLR and _colr_rank(body, container.brand) > best_rank:
+            best_rank, container.colr_box = _colr_rank(body, container.brand), at
+            container.color_space = big_endian(body, 3, 4) if body[0] == _ENUMERATED else -1
         elif kind == _UUID and len(body) > len(_UPSAMPLING) and _agrees(body, 0, _UPSAMPLING):
             container.upsampling = body[len(_UPSAMPLING)]
         elif kind == JP2H:  # It holds only boxes: step into it. A valid file has just one.
@@ -160,7 +160,7 @@ def _read_boxes(reader: ByteReader, container: Container, max_depth: int) -> Non
 
 
 @ib.function
-def _colour_rank(body: ib.Array, brand: int) -> int:
+def _colr_rank(body: ib.Array, brand: int) -> int:
     """Of several colour specification boxes, the first of the highest rank counts.
 
     JP2 has two methods and ignores the precedence field (I.5.3.3). Later formats go by that field.
@@ -178,7 +178,7 @@ def _codestream_end(reader: ByteReader, stated: int) -> int:
     """Some writers give the codestream box too small a length. It then lasts up to its EOC marker."""
     size, end = len(reader.data), stated
     for at in range(stated, size + 1):
-        has_eoc = reader.data[at - 1] == Marker.EOC & 0xFF and reader.data[at - 2] == 0xFF
+        has_eoc = reader.data[at - 1] == J2kMarker.EOC & 0xFF and reader.data[at - 2] == 0xFF
         if (has_eoc and at == stated) or ((has_eoc or at == stated) and _ends_box(reader, at)):
             return at
         end = at if has_eoc else end

@@ -1,8 +1,8 @@
 """The channels that a JP2 or JPH file makes of its components: palette, mapping and order (I.5.3)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.boxes import Container, Upsampling
-from inbounds.image.codecs.jpeg2000.codestream.markers import Header, after_marker
+from inbounds.image.codecs.jpeg2000.codestream.boxes import Jp2Container, Upsampling
+from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, after_marker
 from inbounds.image.codecs.jpeg2000.codestream.siz import Siz
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_DEPTH
@@ -17,16 +17,16 @@ MAX_DEFINED = 256
 """The channel definitions that are read."""
 
 _SRGB, _COM, _JPH = 16, 0xFF64, int.from_bytes(b"jph ")
-_COLOUR = 0
-_UNDEFINED, _NOT_COLOUR = 1 << 16, 2 << 16
+_COLOR = 0
+_UNDEFINED, _NOT_COLOR = 1 << 16, 2 << 16
 
 
 @ib.function
-def colour_evidence(
-    reader: ByteReader, container: Container, siz: Siz, main: Header, is_transformed: bool
+def color_evidence(
+    reader: ByteReader, container: Jp2Container, siz: Siz, main: CodestreamHeader, is_transformed: bool
 ) -> int:
     """The `ColorEvidence` for the colour rule."""
-    found, space = ib.i64(ColorEvidence.TRANSFORMED if is_transformed else 0), container.colour_space
+    found, space = ib.i64(ColorEvidence.TRANSFORMED if is_transformed else 0), container.color_space
     if space in YCC_SPACES:
         return int(found | ColorEvidence.DECLARED_YCBCR)
     is_bare = container.codestream.start == 0
@@ -43,7 +43,7 @@ def colour_evidence(
 
 
 @ib.function
-def _was_jpeg(reader: ByteReader, container: Container, main: Header) -> bool:
+def _was_jpeg(reader: ByteReader, container: Jp2Container, main: CodestreamHeader) -> bool:
     """Whether `transcode` made it of a JPEG file, so that its colr box is right however it is sampled.
 
     Not all such files have our upsampling box, but none has the comment with which other encoders sign.
@@ -67,7 +67,7 @@ class Channel(Record):
 
 
 @ib.struct
-class Channels:
+class ChannelBoxes:
     palette: ib.Array[ib.u8]
     mapping: ib.Array[ib.u8]
     definitions: ib.Array[ib.u8]
@@ -77,16 +77,16 @@ class Channels:
     is_mapped: bool
     """If not, the channels are the palette's columns in their order, all of component 0."""
 
-    def __init__(self, reader: ByteReader, container: Container, components: int) -> None:
+    def __init__(self, reader: ByteReader, container: Jp2Container, components: int) -> None:
         self.palette, self.mapping = container.palette.of(reader), container.mapping.of(reader)
         self.definitions = container.definitions.of(reader)
         self.count, self.entries, self.columns, self.is_mapped = components, 0, 0, True
         if len(self.palette) >= 3:
             self.entries, self.columns = big_endian(self.palette, 0, 2), self.palette[2]
-            self.is_mapped = components > 1 or not self._is_unfinished()
+            self.is_mapped = components > 1 or not self._is_mapping_incomplete()
             self.count = len(self.mapping) // 4 if self.is_mapped else self.columns
 
-    def _is_unfinished(self) -> bool:
+    def _is_mapping_incomplete(self) -> bool:
         """Whether the mapping is missing, or shows the bare indices while it leaves a column unused."""
         mapped, is_direct = ib.i64(0), len(self.mapping) < 4
         for at in range(0, len(self.mapping) - 3, 4):
@@ -125,10 +125,10 @@ class Channels:
     def rank(self, index: int) -> int:
         """Channels are shown by rising rank: the colours in their order, and opacity last."""
         for at in range(2, min(len(self.definitions) - 5, 6 * MAX_DEFINED), 6):
-            channel, kind, colour = tuple(big_endian(self.definitions, at + 2 * k, 2) for k in range(3))
+            channel, kind, color = tuple(big_endian(self.definitions, at + 2 * k, 2) for k in range(3))
             if channel == index:
-                return colour if kind == _COLOUR and 0 < colour < 0xFFFF else _NOT_COLOUR
-        return _UNDEFINED if index < MAX_DEFINED else _NOT_COLOUR
+                return color if kind == _COLOR and 0 < color < 0xFFFF else _NOT_COLOR
+        return _UNDEFINED if index < MAX_DEFINED else _NOT_COLOR
 
     def copy_column(self, column: int, out: ib.Array) -> None:
         depth, first, row = (

@@ -1,7 +1,7 @@
 """The code-blocks of a resolution: where they are stored, what they take, and their first description."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.block_data import Chain
+from inbounds.image.codecs.jpeg2000.codestream.block_data import ContributionList
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Quantisation
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Resolution
 from inbounds.image.codecs.jpeg2000.descriptors import (
@@ -11,11 +11,11 @@ from inbounds.image.codecs.jpeg2000.descriptors import (
     PART_1_BLOCKS,
     REVERSIBLE,
     ROI,
-    WIDE,
+    WIDE_COEFFICIENTS,
+    ArrayRegion,
     CodeBlock,
-    Region,
+    Jpeg2000ChunkTables,
     Section,
-    Tables,
     power_of_two,
 )
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
@@ -39,19 +39,19 @@ _HIGH_PASS_BIAS = 1.65e-5
 
 
 @ib.struct
-class Store(Record):
+class CoefficientPlanes(Record):
     """Planes among the chunk's coefficients, one below the other, that each hold `area` of a sub-band."""
 
-    region: Region
+    region: ArrayRegion
     area: Rect
 
     @staticmethod
-    def take(allocator: Allocator, area: Rect, planes: int) -> "Store":
+    def take(allocator: Allocator, area: Rect, planes: int) -> "CoefficientPlanes":
         stride, height = round_up(area.width, _ROW_ALIGNMENT), planes * area.height
         start = allocator.take(Section.COEFFICIENTS, round_up(stride * height, _PLANE_ALIGNMENT))
-        return Store(Region(start, stride, 0, area.width, height), area.copy())
+        return CoefficientPlanes(ArrayRegion(start, stride, 0, area.width, height), area.copy())
 
-    def place(self, plane: int, part: Rect) -> Region:
+    def place(self, plane: int, part: Rect) -> ArrayRegion:
         y = part.y0 - self.area.y0 + plane * self.area.height
         return self.region.part(part.x0 - self.area.x0, y, part.width, part.height)
 
@@ -74,7 +74,7 @@ def count_code_blocks(
         bits = max(quantisation.band(resolution.number, orientation)[0] + resolution.roi_shift, 0)
         allocator.take(Section.BLOCKS, count)
         has_one_each = style & (HT | BYPASS | TERMINATE_ALL) == 0
-        allocator.take(Section.PIECES, count * min(layers if has_one_each else 3 * bits, 3 * bits))
+        allocator.take(Section.CONTRIBUTIONS, count * min(layers if has_one_each else 3 * bits, 3 * bits))
         if style & HT:
             variants |= HT_BLOCKS
             allocator.take(Section.PAIRS, count * pair_words(width, height))
@@ -87,17 +87,17 @@ def count_code_blocks(
             ROI if resolution.roi_shift else 0
         )
         if resolution.reversible and (bits > _NARROW_MAGNITUDE_BITS or resolution.depth > _NARROW_DEPTH):
-            variants |= WIDE | (OVERSIZED if bits > resolution.room else 0)
+            variants |= WIDE_COEFFICIENTS | (OVERSIZED if bits > resolution.max_magnitude_bits else 0)
     return total, variants
 
 
 @ib.function
 def add_code_blocks(
-    tables: Tables,
+    tables: Jpeg2000ChunkTables,
     allocator: Allocator,
     resolution: Resolution,
     quantisation: Quantisation,
-    store: Store,
+    target: CoefficientPlanes,
     image: int,
 ) -> None:
     """Describe the wanted blocks as empty. Their `half_step` is that of bit-plane 0."""
@@ -112,9 +112,9 @@ def add_code_blocks(
         for row in range(wanted.y0, wanted.y1):
             for column in range(wanted.x0, wanted.x1):
                 index = allocator.take(Section.BLOCKS, 1)
-                tables.chains[index] = Chain()
+                tables.contribution_lists[index] = ContributionList()
                 tables.blocks[index] = CodeBlock(
-                    store.place(orientation, size.cell(band, column, row)),
+                    target.place(orientation, size.cell(band, column, row)),
                     image=image,
                     half_step=half_step,
                     mantissa=mantissa,

@@ -5,7 +5,7 @@ from inbounds.image.core.geometry import ceil_shift
 
 
 @ib.struct
-class HeaderBits:
+class PacketHeaderBitReader:
     """Reads from the top of each byte, and only 7 bits of one that follows 0xFF. Past the end it reads 0."""
 
     data: ib.Array[ib.u8]
@@ -45,13 +45,13 @@ NODES_PER_LEAF = 3
 
 
 @ib.struct
-class TagTree:
+class TagTreeDecoder:
     nodes: ib.Array[ib.i32]
     """From the root down, row by row: twice a node's lower bound, plus 1 once that is known to be exact."""
     width: int
     height: int
 
-    def value(self, bits: HeaderBits, x: int, y: int, threshold: int) -> int:
+    def value(self, bits: PacketHeaderBitReader, x: int, y: int, threshold: int) -> int:
         """A leaf's value, or `threshold` if it is no less than that."""
         low, first = ib.i64(0), ib.i64(0)
         for level in reversed(range((max(self.width, self.height) - 1).bit_length() + 1)):

@@ -3,12 +3,29 @@
 from typing import Any
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.code_blocks import Store, add_code_blocks, count_code_blocks
-from inbounds.image.codecs.jpeg2000.codestream.output_window import Picture, pixel_region
-from inbounds.image.codecs.jpeg2000.codestream.parameters import CodingStyle, Quantisation, Styles, TileStyle
+from inbounds.image.codecs.jpeg2000.codestream.code_blocks import (
+    CoefficientPlanes,
+    add_code_blocks,
+    count_code_blocks,
+)
+from inbounds.image.codecs.jpeg2000.codestream.output_window import Jpeg2000Selection, pixel_region
+from inbounds.image.codecs.jpeg2000.codestream.parameters import (
+    ComponentCodingStyle,
+    Quantisation,
+    TileCodingStyle,
+    TileParameters,
+)
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution, raster_position
-from inbounds.image.codecs.jpeg2000.codestream.siz import Component, Siz
-from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Output, Region, Section, Stage, Strip
+from inbounds.image.codecs.jpeg2000.codestream.siz import Siz, SizComponent
+from inbounds.image.codecs.jpeg2000.descriptors import (
+    ArrayRegion,
+    ComponentOutput,
+    Section,
+    Strip,
+    StripStage,
+    WaveletAxis,
+    WaveletLevel,
+)
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_ROI_SHIFT
 from inbounds.image.core.allocator import Allocator
@@ -21,26 +38,26 @@ from inbounds.image.core.options import DecodeOptions
 @ib.struct
 class TileComponent:
     index: int
-    component: Component
+    component: SizComponent
     tile: Rect
-    shown: Rect
+    output_rect: Rect
     needed: Rect
     """The part of the output that it fills, and the samples that this takes."""
-    coding: CodingStyle
+    coding: ComponentCodingStyle
     quantisation: Quantisation
     roi_shift: int
 
 
 @ib.struct
-class Layout:
+class TileLayout:
     """Lays out the tiles of one file. With `tables` None it only checks and counts, which is the survey."""
 
     tables: Any
     allocator: Allocator
     siz: Siz
-    picture: Picture
+    selection: Jpeg2000Selection
     options: DecodeOptions
-    takes_all: bool
+    includes_all_tiles: bool
     """Even a tile of which nothing is wanted gets its precincts."""
     image: int = 0
     variants: int = 0
@@ -49,62 +66,64 @@ class Layout:
     code_blocks: int = 0
     """Those of the last tile, wanted or not."""
 
-    def add_tile(self, reader: ByteReader, styles: Styles, style: TileStyle, index: int) -> bool:
+    def add_tile(
+        self, reader: ByteReader, parameters: TileParameters, style: TileCodingStyle, index: int
+    ) -> bool:
         """Gives whether its packets are to be read."""
-        siz, picture = self.siz, self.picture
+        siz, selection = self.siz, self.selection
         tile = siz.tile(index)
-        is_wanted, fused = self._look_over(reader, styles, style, tile)
-        if reader.error_code or not (is_wanted or self.takes_all):
+        is_wanted, fused = self._inspect_tile(reader, parameters, style, tile)
+        if reader.error_code or not (is_wanted or self.includes_all_tiles):
             return False
         self.resolutions, self.precincts, self.code_blocks = 0, 0, 0
         start = self.allocator.next(Section.PIXEL_BYTES)
         for c in range(siz.components):
             component = siz.component(reader, c)
-            shown, needed = picture.share(tile, component)
-            part = TileComponent(c, component, tile, shown, needed, *styles.of_component(reader, c))
+            output_rect, needed = selection.component_part(tile, component)
+            part = TileComponent(c, component, tile, output_rect, needed, *parameters.of_component(reader, c))
             stored = Rect(0, 0, 0, 0)
             if not (fused or needed.empty):  # With no levels left, whole code-blocks are decoded into it.
-                area = tile.reduced(picture.reduce).sampled(component.dx, component.dy)
+                area = tile.reduced(selection.reduce).sampled(component.dx, component.dy)
                 stored = part.coding.code_blocks.around(needed).within(area)
-            store = Store.take(self.allocator, stored, 1)
+            target = CoefficientPlanes.take(self.allocator, stored, 1)
             if not needed.empty:
-                self._add_output(
-                    part, store.place(0, needed), start, fused, style.colour_transform == 1 and c < 3
-                )
-            self._add_resolutions(part, store.copy(), fused, style.layers)
-            if picture.planar:
-                start += picture.plane_bytes(component)
+                self._add_output(part, target.place(0, needed), start, fused, style.mct == 1 and c < 3)
+            self._add_resolutions(part, target.copy(), fused, style.layers)
+            if selection.planar:
+                start += selection.plane_bytes(component)
             if max(self.code_blocks, self.precincts) > self.options.max_code_blocks:
                 return reader.fail(Jpeg2000Error.CODE_BLOCKS, part.coding.at)
         return True
 
-    def _look_over(
-        self, reader: ByteReader, styles: Styles, style: TileStyle, tile: Rect
+    def _inspect_tile(
+        self, reader: ByteReader, parameters: TileParameters, style: TileCodingStyle, tile: Rect
     ) -> tuple[bool, bool]:
         """Whether the tile is wanted, and whether its last level can write whole pixels.
 
         That takes one or three components of up to 16 bits, all transformed alike.
         """
-        siz, picture = self.siz, self.picture
-        fused = self.options.fuse and picture.itemsize <= 2
-        fused = fused and (siz.components == 1 or (siz.components == 3 and not picture.planar))
+        siz, selection = self.siz, self.selection
+        fused = self.options.fuse and selection.itemsize <= 2
+        fused = fused and (siz.components == 1 or (siz.components == 3 and not selection.planar))
         is_wanted, first = False, (ib.i64(0), ib.i64(0), False)
         for index in range(siz.components):
             component = siz.component(reader, index)
-            coding, quantisation, roi_shift = styles.of_component(reader, index)
+            coding, quantisation, roi_shift = parameters.of_component(reader, index)
             nature = component.dx, component.dy, coding.reversible
             first = first if index else nature
             is_alike = all(tuple(nature[k] == first[k] for k in range(3)))
-            fused = fused and is_alike and coding.levels > picture.reduce and component.dx * component.dy == 1
-            is_wanted = is_wanted or not picture.share(tile, component)[0].empty
+            fused = (
+                fused and is_alike and coding.levels > selection.reduce and component.dx * component.dy == 1
+            )
+            is_wanted = is_wanted or not selection.component_part(tile, component)[0].empty
             if self.tables is None:
                 coding.check(reader)
                 quantisation.check(reader, coding.levels)
-                if style.colour_transform and index < 3 and not is_alike:
+                if style.mct and index < 3 and not is_alike:
                     reader.fail(Jpeg2000Error.COLOR_TRANSFORM, style.at)
                 if roi_shift > MAX_ROI_SHIFT:
                     reader.fail(Jpeg2000Error.MAGNITUDE, quantisation.at)
-                if coding.levels < picture.reduce:
+                if coding.levels < selection.reduce:
                     reader.fail(CommonError.REDUCE, coding.at)
         return is_wanted, fused
 
@@ -120,51 +139,53 @@ class Layout:
                     )
 
     def _add_output(
-        self, part: TileComponent, plane: Region, start: int, fused: bool, coloured: bool
+        self, part: TileComponent, plane: ArrayRegion, start: int, fused: bool, has_mct: bool
     ) -> None:
-        window, component, shown = self.picture.window, part.component, part.shown
-        if self.picture.planar:
+        window, component, output_rect = self.selection.window, part.component, part.output_rect
+        if self.selection.planar:
             whole = window.sampled(component.dx, component.dy)
             itemsize, channel, channels, dx, dy = component.itemsize, 0, 1, 1, 1
         else:
             whole = window.copy()
-            itemsize, channel, channels = self.picture.itemsize, part.index, self.siz.components
+            itemsize, channel, channels = self.selection.itemsize, part.index, self.siz.components
             dx, dy = component.dx, component.dy
         self.variants |= itemsize
         index = self.allocator.take(Section.OUTPUTS, 1)
         if not fused:
-            self._add_strips(Stage.OUTPUT, index, shown.width, shown.height)
+            self._add_strips(StripStage.OUTPUT, index, output_rect.width, output_rect.height)
         if self.tables is not None:
             half_range = 1 << component.depth - 1
-            self.tables.outputs[index] = Output(
+            self.tables.outputs[index] = ComponentOutput(
                 plane=plane,
-                pixels=pixel_region(start // itemsize, whole, shown, channels),
+                pixels=pixel_region(start // itemsize, whole, output_rect, channels),
                 level=self.allocator.next(Section.LEVELS),
                 channel=channel,
                 channels=channels,
-                colour=part.index if coloured else -1,
+                mct_index=part.index if has_mct else -1,
                 half_range=half_range,
                 level_shift=0 if component.signed else half_range,
                 dx=dx,
                 dy=dy,
-                x_lead=part.needed.x0 * dx - shown.x0,
-                y_lead=part.needed.y0 * dy - shown.y0,
+                x_lead=part.needed.x0 * dx - output_rect.x0,
+                y_lead=part.needed.y0 * dy - output_rect.y0,
                 image=self.image,
                 itemsize=itemsize,
                 reversible=part.coding.reversible,
             )
 
-    def _add_resolutions(self, part: TileComponent, store: Store, fused: bool, layers: int) -> None:
+    def _add_resolutions(
+        self, part: TileComponent, target: CoefficientPlanes, fused: bool, layers: int
+    ) -> None:
         """From the finest down: each level's LL plane is the target of the next."""
         coding = part.coding
         area, window = part.tile.sampled(part.component.dx, part.component.dy), Rect(0, 0, 0, 0)
         for reduction in range(coding.levels + 1):
             if area.empty:
                 break
-            number, step = coding.levels - reduction, reduction - self.picture.reduce
+            number, step = coding.levels - reduction, reduction - self.selection.reduce
             window = part.needed.copy() if step == 0 else window.band(0)
             if number and not window.empty:
-                store, window = self._add_level(part, store, area, window, step, fused and step == 0)
+                target, window = self._add_level(part, target, area, window, step, fused and step == 0)
             resolution = Resolution(
                 number,
                 area,
@@ -184,31 +205,35 @@ class Layout:
                 self.code_blocks += count
                 self.variants |= variants
             else:
-                add_code_blocks(self.tables, self.allocator, resolution, part.quantisation, store, self.image)
+                add_code_blocks(
+                    self.tables, self.allocator, resolution, part.quantisation, target, self.image
+                )
             area = area.band(0)
 
     def _add_level(
-        self, part: TileComponent, store: Store, area: Rect, window: Rect, step: int, fused: bool
-    ) -> tuple[Store, Rect]:
-        """Add the level that makes `window` of a resolution, in `store`. Gives the same two of its input.
+        self, part: TileComponent, target: CoefficientPlanes, area: Rect, window: Rect, step: int, fused: bool
+    ) -> tuple[CoefficientPlanes, Rect]:
+        """Add the level that makes `window` of a resolution, in `target`. Gives the same two of its input.
 
         The input has a margin of the filter's reach, which absorbs the error of mirroring at its edges.
         """
         wider = window.grown(2 if part.coding.reversible else 4).within(area)
         pairs = wider.pairs()
-        bands = Store.take(self.allocator, part.coding.code_blocks.around(pairs).within(area.pairs()), 4)
+        bands = CoefficientPlanes.take(
+            self.allocator, part.coding.code_blocks.around(pairs).within(area.pairs()), 4
+        )
         x = _axis(wider.x0, wider.x1, window.x0, window.x1)
         y = _axis(wider.y0, wider.y1, window.y0, window.y1)
-        owner, stage = self.allocator.take(Section.LEVELS, 1), Stage.LEVEL + step
+        owner, stage = self.allocator.take(Section.LEVELS, 1), StripStage.LEVEL + step
         if self.tables is not None:
             planes, pitch = bands.place(0, pairs), bands.area.height
             planes.height += 3 * pitch
-            self.tables.levels[owner] = Level(
-                planes, pitch, store.place(0, window), x, y, self.image, part.coding.reversible
+            self.tables.levels[owner] = WaveletLevel(
+                planes, pitch, target.place(0, window), x, y, self.image, part.coding.reversible
             )
         if fused:
             owner = self.allocator.next(Section.OUTPUTS) - 1
-            stage = int(Stage.FUSED_GREY if self.siz.components == 1 else Stage.FUSED_COLOUR)
+            stage = int(StripStage.FUSED_GREY if self.siz.components == 1 else StripStage.FUSED_COLOR)
         if not fused or part.index == 0:
             self._add_strips(stage, owner, x.stop, y.stop)
         return bands, wider
@@ -237,6 +262,6 @@ class Layout:
 
 
 @ib.function
-def _axis(start: int, end: int, begin: int, stop: int) -> Axis:
+def _axis(start: int, end: int, begin: int, stop: int) -> WaveletAxis:
     zero = start & ~1
-    return Axis(start - zero, end - start, begin - zero, stop - zero)
+    return WaveletAxis(start - zero, end - start, begin - zero, stop - zero)

@@ -9,7 +9,7 @@ from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.record import Record
 
 
-class Marker(enum.IntEnum):
+class J2kMarker(enum.IntEnum):
     SOC = 0xFF4F
     CAP = 0xFF50
     SIZ = 0xFF51
@@ -67,8 +67,8 @@ def after_marker(reader: ByteReader, at: int) -> int:
 
 @ib.function
 def _is_known(marker: int) -> bool:
-    in_header = Marker.SOC <= marker <= Marker.COM or Marker.DCO <= marker <= Marker.ATK
-    return in_header or marker in (Marker.SOT, Marker.SOD, Marker.EOC)
+    in_header = J2kMarker.SOC <= marker <= J2kMarker.COM or J2kMarker.DCO <= marker <= J2kMarker.ATK
+    return in_header or marker in (J2kMarker.SOT, J2kMarker.SOD, J2kMarker.EOC)
 
 
 @ib.function
@@ -77,7 +77,7 @@ def _is_stray(reader: ByteReader, at: int) -> bool:
     marker = reader.u16(at)
     if not reader.is_partial or marker < 0xFF00 or _is_known(marker) or _FIRST_BARE <= marker <= LAST_BARE:
         return False
-    if not (LAST_BARE < marker < Marker.SOT and reader.has_bytes(at, 4)):
+    if not (LAST_BARE < marker < J2kMarker.SOT and reader.has_bytes(at, 4)):
         return True
     after = at + 2 + reader.u16(at + 2)
     return not (reader.has_bytes(after, 2) and reader.u16(after) >= _FIRST_BARE)
@@ -91,7 +91,7 @@ def append(out: ib.Array, size: int, more: ib.Array) -> int:
 
 
 @ib.struct
-class Header(Record):
+class CodestreamHeader(Record):
     """A main or tile-part header whose markers have been checked."""
 
     start: int = 0
@@ -104,11 +104,11 @@ class Header(Record):
     """COC, QCC or RGN."""
     is_packed: bool = False
     """PPM or PPT."""
-    listed: int = 0
+    joined_markers: int = 0
     """The bytes of its PPM, PPT, PLT and POC markers."""
 
     def clear(self, at: int) -> None:
-        self.start, self.end, self.cod, self.qcd, self.listed = at, at, 0, 0, 0
+        self.start, self.end, self.cod, self.qcd, self.joined_markers = at, at, 0, 0, 0
         self.has_overrides, self.is_packed = False, False
 
     def read(self, reader: ByteReader, at: int, last: int, components: int) -> bool:
@@ -124,34 +124,34 @@ class Header(Record):
                 after = after_marker(reader, at)
                 at, reader.steps_left = after, reader.steps_left - (after - at)
                 continue
-            if marker < _FIRST_BARE or marker >= Marker.SOT or marker in (Marker.SOC, Marker.SIZ):
+            if marker < _FIRST_BARE or marker >= J2kMarker.SOT or marker in (J2kMarker.SOC, J2kMarker.SIZ):
                 return reader.fail(CommonError.MARKER, at)
             if marker > LAST_BARE:
                 length = reader.u16(at + 2) if reader.has_bytes(at, 4) else 2
                 if not reader.has_bytes(at + 2, length):
                     break
-                if length < _least_length(marker, index_size(components)):
+                if length < _min_length(marker, index_size(components)):
                     return reader.fail(CommonError.MARKER_LENGTH, at)
-                self._note(reader, marker, at, length, components)
+                self._record_marker(reader, marker, at, length, components)
                 at += length
             at += 2
         return reader.fail_truncated(CommonError.CUT_HEADER)
 
-    def _note(self, reader: ByteReader, marker: int, at: int, length: int, components: int) -> None:
-        if marker == Marker.COD:
+    def _record_marker(self, reader: ByteReader, marker: int, at: int, length: int, components: int) -> None:
+        if marker == J2kMarker.COD:
             self.cod = at
-        elif marker == Marker.QCD:
+        elif marker == J2kMarker.QCD:
             self.qcd = at
-        elif marker in (Marker.COC, Marker.QCC, Marker.RGN):
+        elif marker in (J2kMarker.COC, J2kMarker.QCC, J2kMarker.RGN):
             self.has_overrides = True
             if component_index(reader.data, at + 4, components) >= components:
                 reader.fail(Jpeg2000Error.COMPONENT, at)
-            if marker == Marker.RGN and reader.u8(at + 4 + index_size(components)):
+            if marker == J2kMarker.RGN and reader.u8(at + 4 + index_size(components)):
                 reader.fail(Jpeg2000Error.PART_2, at)  # Part 1 has only the maximum-shift style.
-        elif marker in (Marker.PPM, Marker.PPT, Marker.PLT, Marker.POC):
-            self.is_packed |= marker in (Marker.PPM, Marker.PPT)
-            self.listed += length
-        elif marker in (Marker.QPD, Marker.QPC) or Marker.DCO <= marker <= Marker.ATK:
+        elif marker in (J2kMarker.PPM, J2kMarker.PPT, J2kMarker.PLT, J2kMarker.POC):
+            self.is_packed |= marker in (J2kMarker.PPM, J2kMarker.PPT)
+            self.joined_markers += length
+        elif marker in (J2kMarker.QPD, J2kMarker.QPC) or J2kMarker.DCO <= marker <= J2kMarker.ATK:
             reader.fail(Jpeg2000Error.PART_2, at)
 
     def join(self, reader: ByteReader, marker: int, out: ib.Array, size: int) -> int:
@@ -159,29 +159,31 @@ class Header(Record):
 
         PPM and PPT markers go in the order of their indices, and the others as they come.
         """
-        turn: int = 0 if self.listed else _NO_INDEX
-        while turn < _NO_INDEX and reader.spend(1, self.start):
+        wanted_index: int = 0 if self.joined_markers else _NO_INDEX
+        while wanted_index < _NO_INDEX and reader.spend(1, self.start):
             at, following = self.start, ib.i64(_NO_INDEX)
             while at < self.end:
                 after = after_marker(reader, at)
                 if reader.u16(at) == marker:
-                    index = reader.u8(at + 4) if marker in (Marker.PPM, Marker.PPT) else 0
-                    if index == turn:
-                        size = append(out, size, reader.data[at + 4 + (marker != Marker.POC) : after])
-                    elif index > turn:
+                    index = reader.u8(at + 4) if marker in (J2kMarker.PPM, J2kMarker.PPT) else 0
+                    if index == wanted_index:
+                        size = append(out, size, reader.data[at + 4 + (marker != J2kMarker.POC) : after])
+                    elif index > wanted_index:
                         following = min(following, index)
                 at = after
                 reader.steps_left -= 1
-            turn = following
+            wanted_index = following
         return size
 
 
 @ib.function
-def _least_length(marker: int, index: int) -> int:
-    if marker in (Marker.COD, Marker.COC):
-        return 12 if marker == Marker.COD else 8 + index
-    if marker in (Marker.QCC, Marker.RGN):
+def _min_length(marker: int, index: int) -> int:
+    if marker in (J2kMarker.COD, J2kMarker.COC):
+        return 12 if marker == J2kMarker.COD else 8 + index
+    if marker in (J2kMarker.QCC, J2kMarker.RGN):
         return 4 + index
-    if marker == Marker.POC:
+    if marker == J2kMarker.POC:
         return 7 + 2 * index
-    return 4 if marker == Marker.QCD else 3 if marker in (Marker.PPM, Marker.PPT, Marker.PLT) else 2
+    return (
+        4 if marker == J2kMarker.QCD else 3 if marker in (J2kMarker.PPM, J2kMarker.PPT, J2kMarker.PLT) else 2
+    )

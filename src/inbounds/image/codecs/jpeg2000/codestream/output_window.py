@@ -1,14 +1,14 @@
 """The part of an image that is wanted, and where its samples go in the chunk's pixel buffer."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.siz import Component
-from inbounds.image.codecs.jpeg2000.descriptors import Region
+from inbounds.image.codecs.jpeg2000.codestream.siz import SizComponent
+from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion
 from inbounds.image.core.geometry import Rect, round_up
 from inbounds.image.core.shape import PLANE_ALIGNMENT
 
 
 @ib.struct
-class Picture:
+class Jpeg2000Selection:
     """Either one array of interleaved pixels, or a plane per component at its own size."""
 
     planar: bool
@@ -18,11 +18,11 @@ class Picture:
     """The whole image and the wanted part, on the reference grid after the reduction."""
     itemsize: int
 
-    def plane_bytes(self, component: Component) -> int:
+    def plane_bytes(self, component: SizComponent) -> int:
         plane = self.window.sampled(component.dx, component.dy)
         return int(round_up(plane.width * plane.height * component.itemsize, PLANE_ALIGNMENT))
 
-    def share(self, tile: Rect, component: Component) -> tuple[Rect, Rect]:
+    def component_part(self, tile: Rect, component: SizComponent) -> tuple[Rect, Rect]:
         """The part of the output that a tile-component fills, and the samples that this takes.
 
         When a component is replicated, a sample covers the pixels from its own position on; the first also
@@ -35,15 +35,18 @@ class Picture:
             return (Rect(0, 0, 0, 0), Rect(0, 0, 0, 0)) if own.empty else (own.copy(), own.copy())
         x0 = samples.x0 * dx if (samples.x0 - 1) * dx >= self.image.x0 else self.image.x0
         y0 = samples.y0 * dy if (samples.y0 - 1) * dy >= self.image.y0 else self.image.y0
-        shown = self.window.clip(x0, y0, samples.x1 * dx, samples.y1 * dy)
-        if shown.empty:
+        output_rect = self.window.clip(x0, y0, samples.x1 * dx, samples.y1 * dy)
+        if output_rect.empty:
             return Rect(0, 0, 0, 0), Rect(0, 0, 0, 0)
-        x1, y1 = max((shown.x1 - 1) // dx, samples.x0) + 1, max((shown.y1 - 1) // dy, samples.y0) + 1
-        return shown.copy(), samples.clip(shown.x0 // dx, shown.y0 // dy, x1, y1)
+        x1, y1 = (
+            max((output_rect.x1 - 1) // dx, samples.x0) + 1,
+            max((output_rect.y1 - 1) // dy, samples.y0) + 1,
+        )
+        return output_rect.copy(), samples.clip(output_rect.x0 // dx, output_rect.y0 // dy, x1, y1)
 
 
 @ib.function
-def pixel_region(start: int, whole: Rect, part: Rect, channels: int) -> Region:
+def pixel_region(start: int, whole: Rect, part: Rect, channels: int) -> ArrayRegion:
     """Part of an array that starts at element `start` and covers `whole`."""
-    array = Region(start, whole.width * channels)
+    array = ArrayRegion(start, whole.width * channels)
     return array.part((part.x0 - whole.x0) * channels, part.y0 - whole.y0, part.width * channels, part.height)

@@ -4,8 +4,8 @@ import enum
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import (
-    Header,
-    Marker,
+    CodestreamHeader,
+    J2kMarker,
     after_marker,
     component_index,
     index_size,
@@ -32,35 +32,32 @@ _UNQUANTISED, _DERIVED, _EXPOUNDED = 0, 1, 2  # Sqcd
 
 
 @ib.struct
-class TileStyle:
+class TileCodingStyle:
     """The part of COD that holds for all components."""
 
     at: int
     scod: int
     progression: int
     layers: int
-    colour_transform: int
+    mct: int
 
     @staticmethod
-    def read(reader: ByteReader, at: int) -> "TileStyle":
-        return TileStyle(at, reader.u8(at + 4), reader.u8(at + 5), reader.u16(at + 6), reader.u8(at + 8))
+    def read(reader: ByteReader, at: int) -> "TileCodingStyle":
+        return TileCodingStyle(
+            at, reader.u8(at + 4), reader.u8(at + 5), reader.u16(at + 6), reader.u8(at + 8)
+        )
 
     @property
     def has_eph(self) -> bool:
         return self.scod & _HAS_EPH != 0
 
     def check(self, reader: ByteReader) -> None:
-        if (
-            self.scod > 7
-            or self.progression > Progression.CPRL
-            or self.colour_transform > 1
-            or not self.layers
-        ):
+        if self.scod > 7 or self.progression > Progression.CPRL or self.mct > 1 or not self.layers:
             reader.fail(Jpeg2000Error.CODING_STYLE, self.at)
 
 
 @ib.struct
-class CodingStyle:
+class ComponentCodingStyle:
     """SPcod or SPcoc: how a tile-component is transformed and divided."""
 
     at: int
@@ -68,7 +65,7 @@ class CodingStyle:
     fields: ib.Array[ib.u8]
 
     def __init__(self, reader: ByteReader, at: int, components: int) -> None:
-        is_cod = reader.u16(at) == Marker.COD
+        is_cod = reader.u16(at) == J2kMarker.COD
         flags = at + 4 if is_cod else at + 4 + index_size(components)
         self.at = at
         self.has_precincts = reader.u8(flags) & HAS_PRECINCTS != 0
@@ -116,7 +113,7 @@ class Quantisation:
     steps: ib.Array[ib.u8]
 
     def __init__(self, reader: ByteReader, at: int, components: int) -> None:
-        sqcd = at + 4 if reader.u16(at) == Marker.QCD else at + 4 + index_size(components)
+        sqcd = at + 4 if reader.u16(at) == J2kMarker.QCD else at + 4 + index_size(components)
         self.at = at
         self.guard_bits, self.style = divmod(reader.u8(sqcd), 32)
         self.steps = reader.data[sqcd + 1 : at + 2 + reader.u16(at + 2)]
@@ -142,46 +139,50 @@ class Quantisation:
 
 
 @ib.struct
-class Styles:
+class TileParameters:
     """The markers in force in one tile.
 
     Its own override the main header's, and within a header a component's override the default.
     """
 
-    main: Header
-    tile: Header
+    main: CodestreamHeader
+    tile: CodestreamHeader
     components: int
     overrides: ib.Array[ib.u32, 2]
     """For each component of one page, the offsets of its COC, QCC and RGN markers, or 0."""
     page: int
 
-    def __init__(self, main: Header, tile: Header, components: int) -> None:
+    def __init__(self, main: CodestreamHeader, tile: CodestreamHeader, components: int) -> None:
         self.main, self.tile, self.components = main, tile, components
         self.overrides, self.page = ib.local((_PAGE, 3), ib.u32), -1
 
-    def of_tile(self, reader: ByteReader) -> TileStyle:
-        style = TileStyle.read(reader, self.tile.cod if self.tile.cod else self.main.cod)
-        if self.components < 3 and style.colour_transform == 1:  # Some encoders always set it.
-            style.colour_transform = 0
+    def of_tile(self, reader: ByteReader) -> TileCodingStyle:
+        style = TileCodingStyle.read(reader, self.tile.cod if self.tile.cod else self.main.cod)
+        if self.components < 3 and style.mct == 1:  # Some encoders always set it.
+            style.mct = 0
         return style
 
-    def of_component(self, reader: ByteReader, index: int) -> tuple[CodingStyle, Quantisation, int]:
+    def of_component(self, reader: ByteReader, index: int) -> tuple[ComponentCodingStyle, Quantisation, int]:
         """Its coding style, its quantisation, and the shift of its region of interest."""
         coc, qcc, rgn = 0, 0, 0
         if self.main.has_overrides or self.tile.has_overrides:
             if self.page != index // _PAGE:
-                self._turn_to(reader, index // _PAGE)
+                self._load_page(reader, index // _PAGE)
             coc, qcc, rgn = tuple(int(self.overrides[index % _PAGE, k]) for k in range(3))
-        coding = CodingStyle(reader, self._in_force(coc, self.tile.cod, self.main.cod), self.components)
-        steps = Quantisation(reader, self._in_force(qcc, self.tile.qcd, self.main.qcd), self.components)
+        coding = ComponentCodingStyle(
+            reader, self._effective_marker(coc, self.tile.cod, self.main.cod), self.components
+        )
+        steps = Quantisation(
+            reader, self._effective_marker(qcc, self.tile.qcd, self.main.qcd), self.components
+        )
         return coding, steps, reader.u8(rgn + 5 + index_size(self.components)) if rgn else 0
 
-    def _in_force(self, own: int, of_tile: int, of_main: int) -> int:
+    def _effective_marker(self, own: int, of_tile: int, of_main: int) -> int:
         if of_tile and own < self.main.end:
             return of_tile
         return own if own else of_main
 
-    def _turn_to(self, reader: ByteReader, page: int) -> None:
+    def _load_page(self, reader: ByteReader, page: int) -> None:
         self.page = page
         for row in self.overrides[: min(self.components, _PAGE)]:
             row[0], row[1], row[2] = 0, 0, 0
@@ -189,8 +190,10 @@ class Styles:
             at, end = (self.tile.start, self.tile.end) if k else (self.main.start, self.main.end)
             while at < end and reader.spend(1, at):
                 marker = reader.u16(at)
-                if marker in (Marker.COC, Marker.QCC, Marker.RGN):
+                if marker in (J2kMarker.COC, J2kMarker.QCC, J2kMarker.RGN):
                     index = component_index(reader.data, at + 4, self.components)
                     if index // _PAGE == page:
-                        self.overrides[index % _PAGE, (marker != Marker.COC) + (marker == Marker.RGN)] = at
+                        self.overrides[
+                            index % _PAGE, (marker != J2kMarker.COC) + (marker == J2kMarker.RGN)
+                        ] = at
                 at = after_marker(reader, at)

@@ -2,18 +2,23 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import limits
-from inbounds.image.codecs.jpeg2000.codestream.boxes import Container, read_container
-from inbounds.image.codecs.jpeg2000.codestream.channels import Channels, colour_evidence
-from inbounds.image.codecs.jpeg2000.codestream.layout import Layout
-from inbounds.image.codecs.jpeg2000.codestream.markers import Header, Marker
-from inbounds.image.codecs.jpeg2000.codestream.output_window import Picture
-from inbounds.image.codecs.jpeg2000.codestream.parameters import CodingStyle, Progression, Styles, TileStyle
+from inbounds.image.codecs.jpeg2000.codestream.boxes import Jp2Container, read_container
+from inbounds.image.codecs.jpeg2000.codestream.channels import ChannelBoxes, color_evidence
+from inbounds.image.codecs.jpeg2000.codestream.layout import TileLayout
+from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, J2kMarker
+from inbounds.image.codecs.jpeg2000.codestream.output_window import Jpeg2000Selection
+from inbounds.image.codecs.jpeg2000.codestream.parameters import (
+    ComponentCodingStyle,
+    Progression,
+    TileCodingStyle,
+    TileParameters,
+)
 from inbounds.image.codecs.jpeg2000.codestream.partition import Partition
 from inbounds.image.codecs.jpeg2000.codestream.siz import Siz, has_siz
-from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, lack_packets
+from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, report_missing_packets
 from inbounds.image.codecs.jpeg2000.descriptors import (
     GATHERED,
-    PAINTED_SHIFT,
+    MAPPED_SHIFT,
     PART_1_BLOCKS,
     SECTION_COUNT,
     SIGNED,
@@ -33,7 +38,7 @@ from inbounds.image.limits import MAX_FILE_BYTES
 _FILE_ALIGNMENT = 64
 _COMPONENTS_PER_TILE = 16  # On average, at the limit on tiles.
 _WORDS_PER_BYTE, _SPARE_WORDS = 3, 1 << 20  # Of scratch, against the limit on decoded bytes.
-_PIECES_PER_BYTE = 3  # A length field has at least 3 bits.
+_CONTRIBUTIONS_PER_BYTE = 3  # A length field has at least 3 bits.
 _TOO_REDUCED = (CommonError.REDUCE, Jpeg2000Error.EMPTY_COMPONENT)
 _EXTENDED = (Jpeg2000Error.CODING_STYLE, Jpeg2000Error.QUANTISATION)
 """Part 2 gives a meaning to values of these markers that are impossible in Part 1."""
@@ -49,17 +54,17 @@ class HeaderInfo(Record):
     """The main header was read, so `file_bytes` to `reversible` are set even if there is a problem."""
     file_bytes: int
     """With any boxes that follow the codestream."""
-    container: Container
+    container: Jp2Container
     siz: Siz
-    main: Header
+    main: CodestreamHeader
     is_ht: bool
     channels: int
-    style: TileStyle
+    style: TileCodingStyle
     levels: int
     code_blocks: Partition
     evidence: int
     reversible: bool
-    picture: Picture
+    selection: Jpeg2000Selection
     wanted: Rect
     """The picture's window has a margin round this if chroma is interpolated."""
     coded: OutputShape
@@ -67,9 +72,9 @@ class HeaderInfo(Record):
     """The components, and the channels that are made of them."""
     is_ycc: bool
     palette_size: int
-    skips: bool
+    skips_packets: bool
     """Some packets may not be wanted."""
-    checks_all: bool
+    reads_all_packets: bool
     """Its tile-parts are irregular, so every packet header is read, whatever is wanted."""
     variants: int
     first_page: int
@@ -78,7 +83,7 @@ class HeaderInfo(Record):
 
 
 @ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
-def survey(
+def parse_codestream_headers(
     header_infos: ib.Array,
     section_sizes: ib.Array,
     files: ib.Ragged,
@@ -88,7 +93,7 @@ def survey(
     """`regions` is empty, or has a row (y0, x0, y1, x1) per file, which is all 0 for the whole image."""
     index = ib.global_id()
     info, reader, options = header_infos[index], ByteReader(files[index]), options_record[0].copy()
-    if _describe(reader, info, options) and not (reader.error_code or options.only_describe):
+    if _parse_main_header(reader, info, options) and not (reader.error_code or options.only_describe):
         region = info.siz.area.copy()
         if len(regions) and regions[index, 2]:
             y0, x0, y1, x1 = tuple(regions[index, k] for k in range(4))
@@ -98,14 +103,14 @@ def survey(
         reader.allow_steps(options.max_code_blocks)
         reduce = options.reduction(info.levels, region.height, region.width)
         while not reader.error_code:
-            _survey_picture(reader, info, Allocator(section_sizes[index]), options, region, reduce)
+            _measure_selection(reader, info, Allocator(section_sizes[index]), options, region, reduce)
             if options.reduce == AUTO_REDUCE and reduce and reader.error_code in _TOO_REDUCED:
                 reader.error_code, reduce = (
                     0,
                     reduce - 1,
                 )  # Some tile or component has fewer levels than most.
-            elif reader.is_irregular and not (reader.error_code or options.partial or info.checks_all):
-                info.checks_all = True
+            elif reader.is_irregular and not (reader.error_code or options.partial or info.reads_all_packets):
+                info.reads_all_packets = True
             else:
                 break
             for section in range(SECTION_COUNT):
@@ -116,7 +121,7 @@ def survey(
 
 
 @ib.function
-def _describe(reader: ByteReader, info: HeaderInfo, options: DecodeOptions) -> bool:
+def _parse_main_header(reader: ByteReader, info: HeaderInfo, options: DecodeOptions) -> bool:
     container = read_container(reader, options.max_box_depth)
     if reader.error_code:
         return False
@@ -126,26 +131,29 @@ def _describe(reader: ByteReader, info: HeaderInfo, options: DecodeOptions) -> b
     reader.data = reader.data[: container.codestream.end]
     if not has_siz(reader, container.codestream.start):
         return False
-    siz, main = Siz.read(reader, container.codestream.start + 2), Header()
+    siz, main = Siz.read(reader, container.codestream.start + 2), CodestreamHeader()
     info.siz, reader.is_partial = siz, options.partial
-    if not (siz.check(reader) and main.read(reader, siz.end, Marker.SOT, siz.components)):
+    if not (siz.check(reader) and main.read(reader, siz.end, J2kMarker.SOT, siz.components)):
         return reader.fail(CommonError.CUT_HEADER, len(reader.data))  # Unless it has another problem.
     if not (main.cod and main.qcd):
         return reader.fail(Jpeg2000Error.NO_DEFAULTS, main.end)
-    style, coding = TileStyle.read(reader, main.cod), CodingStyle(reader, main.cod, siz.components)
+    style, coding = (
+        TileCodingStyle.read(reader, main.cod),
+        ComponentCodingStyle(reader, main.cod, siz.components),
+    )
     if style.progression > Progression.CPRL:
         return reader.fail(Jpeg2000Error.CODING_STYLE, main.cod)
     info.container, info.main, info.is_ht = container, main, siz.is_ht
-    info.channels = Channels(reader, container, siz.components).count
+    info.channels = ChannelBoxes(reader, container, siz.components).count
     info.style, info.levels = style, coding.levels
     info.code_blocks, info.reversible = coding.code_blocks, coding.reversible
-    info.evidence = colour_evidence(reader, container, siz, main, bool(style.colour_transform))
+    info.evidence = color_evidence(reader, container, siz, main, bool(style.mct))
     info.described = coding.check(reader)
     return info.described
 
 
 @ib.function
-def _survey_picture(
+def _measure_selection(
     reader: ByteReader,
     info: HeaderInfo,
     allocator: Allocator,
@@ -159,13 +167,15 @@ def _survey_picture(
     interpolates = info.container.interpolates(is_ycc) and not options.planar
     has_margin = interpolates and not wanted.empty and _has_halved_component(reader, siz)
     whole = siz.area.reduced(reduce)
-    picture = Picture(options.planar, reduce, whole, wanted.grown(int(has_margin)).within(whole), 1)
-    size = _measure(reader, info, picture)
-    is_painted = (not options.planar and _measure_channels(reader, info)) or has_margin
+    selection = Jpeg2000Selection(
+        options.planar, reduce, whole, wanted.grown(int(has_margin)).within(whole), 1
+    )
+    size = _measure_components(reader, info, selection)
+    is_mapped = (not options.planar and _measure_channels(reader, info)) or has_margin
     info.wanted, info.output_shape.height, info.output_shape.width = wanted, wanted.height, wanted.width
     tiles = siz.tiles_across * siz.tiles_down
-    unpainted = wanted.width * wanted.height * siz.components * picture.itemsize
-    if (size if options.planar else max(unpainted, info.output_shape.size)) > options.max_bytes:
+    unmapped = wanted.width * wanted.height * siz.components * selection.itemsize
+    if (size if options.planar else max(unmapped, info.output_shape.size)) > options.max_bytes:
         reader.fail(CommonError.IMAGE_SIZE, siz.at)
     most_tiles = min(options.max_tiles, limits.MAX_TILES)
     if tiles > most_tiles or tiles * siz.components > max(_COMPONENTS_PER_TILE * most_tiles, siz.components):
@@ -173,28 +183,28 @@ def _survey_picture(
     if reader.error_code:
         return
 
-    layout = Layout(None, allocator, siz.copy(), picture, options, info.checks_all)
-    layers, is_transformed = _survey_tiles(reader, layout, info.main.copy(), tiles)
-    if picture.window.empty:
+    layout = TileLayout(None, allocator, siz.copy(), selection, options, info.reads_all_packets)
+    layers, is_transformed = _measure_tiles(reader, layout, info.main.copy(), tiles)
+    if selection.window.empty:
         reader.fail(CommonError.NO_PIXELS, siz.at)
     if options.color == ColorOverride.YCBCR and info.output_shape.channels < 3:
         reader.fail(CommonError.NOT_YCBCR, siz.at)
     info.is_ycc = is_ycc and info.output_shape.channels >= 3 and not is_transformed
     is_cropped = region.width * region.height < siz.area.width * siz.area.height
-    info.picture, info.skips = picture, is_cropped or reduce > 0 or options.layers < layers
+    info.selection, info.skips_packets = selection, is_cropped or reduce > 0 or options.layers < layers
     info.variants = layout.variants | (SIGNED if info.output_shape.signed else 0)
-    if is_painted or info.is_ycc:
-        info.variants |= info.output_shape.itemsize << PAINTED_SHIFT
+    if is_mapped or info.is_ycc:
+        info.variants |= info.output_shape.itemsize << MAPPED_SHIFT
 
     file_bytes = info.file_bytes
-    if info.skips or layers > 1 or layout.variants & PART_1_BLOCKS:
+    if info.skips_packets or layers > 1 or layout.variants & PART_1_BLOCKS:
         info.variants |= GATHERED
         allocator.take(
             Section.BYTES, min(file_bytes, 4 * allocator.next(Section.COEFFICIENTS))
         )  # Only to size chunks.
     else:
         allocator.take(Section.BYTES, round_up(file_bytes, _FILE_ALIGNMENT))
-    allocator.at_most(Section.PIECES, _PIECES_PER_BYTE * file_bytes)
+    allocator.at_most(Section.CONTRIBUTIONS, _CONTRIBUTIONS_PER_BYTE * file_bytes)
     allocator.take(Section.TILES, tiles)
     allocator.take(Section.PIXEL_BYTES, round_up(size, PLANE_ALIGNMENT))
 
@@ -209,22 +219,22 @@ def _has_halved_component(reader: ByteReader, siz: Siz) -> bool:
 
 
 @ib.function
-def _measure(reader: ByteReader, info: HeaderInfo, picture: Picture) -> int:
+def _measure_components(reader: ByteReader, info: HeaderInfo, selection: Jpeg2000Selection) -> int:
     """Find the shape of the components. Gives the bytes that they take."""
-    siz, shape, planes = info.siz, OutputShape(picture.window.height, picture.window.width), ib.i64(0)
+    siz, shape, planes = info.siz, OutputShape(selection.window.height, selection.window.width), ib.i64(0)
     for index in range(siz.components):
         component = siz.component(reader, index)
-        planes += picture.plane_bytes(component)
+        planes += selection.plane_bytes(component)
         shape.add(component.depth, component.signed)
         if (
-            not (picture.planar or picture.image.empty)
-            and picture.image.sampled(component.dx, component.dy).empty
+            not (selection.planar or selection.image.empty)
+            and selection.image.sampled(component.dx, component.dy).empty
         ):
             reader.fail(Jpeg2000Error.EMPTY_COMPONENT, siz.at)
-    if shape.bits > limits.MAX_DEPTH and not picture.planar:
+    if shape.bits > limits.MAX_DEPTH and not selection.planar:
         reader.fail(Jpeg2000Error.DEPTH, siz.at)
-    info.coded, info.output_shape, picture.itemsize = shape, shape, shape.itemsize
-    return planes if picture.planar else shape.size
+    info.coded, info.output_shape, selection.itemsize = shape, shape, shape.itemsize
+    return planes if selection.planar else shape.size
 
 
 @ib.function
@@ -233,7 +243,7 @@ def _measure_channels(reader: ByteReader, info: HeaderInfo) -> bool:
     container, siz = info.container, info.siz
     if not (container.palette.end or container.definitions.end):
         return False
-    channels = Channels(reader, container, siz.components)
+    channels = ChannelBoxes(reader, container, siz.components)
     if not channels.check(reader, container.palette.start):
         return False
     shape, last_rank, is_reordered = OutputShape(info.coded.height, info.coded.width), 0, False
@@ -252,20 +262,22 @@ def _measure_channels(reader: ByteReader, info: HeaderInfo) -> bool:
 
 
 @ib.function
-def _survey_tiles(reader: ByteReader, layout: Layout, main: Header, tiles: int) -> tuple[int, bool]:
+def _measure_tiles(
+    reader: ByteReader, layout: TileLayout, main: CodestreamHeader, tiles: int
+) -> tuple[int, bool]:
     """Gives the most layers in a tile, and whether any has the colour transform."""
     allocator, options, components = layout.allocator, layout.options, layout.siz.components
     seen, counted, unclosed = _TileSet(tiles), _TileSet(tiles), ib.i64(0)
     allocator.take(
-        Section.LISTED, 2 * main.listed
+        Section.JOINED_MARKERS, 2 * main.joined_markers
     )  # What PPM markers hold is joined once more for each tile.
-    part, has_parts, absent = TilePart(Header(), main.end), True, ib.i64(0)
+    part, has_parts, absent = TilePart(CodestreamHeader(), main.end), True, ib.i64(0)
     layers, is_transformed, code_blocks = ib.i64(0), False, ib.i64(0)
     while not reader.error_code:
         has_parts = has_parts and part.advance(reader, tiles, components)
         if has_parts:
             allocator.take(Section.TILE_PARTS, 1)
-            allocator.take(Section.LISTED, part.header.listed)
+            allocator.take(Section.JOINED_MARKERS, part.header.joined_markers)
             unclosed += (part.count > 0 and counted.add(part.tile)) - int(part.number + 1 == part.count)
         else:  # The tiles that a file lacks are laid out as the main header says.
             while absent < tiles and seen.holds(absent):
@@ -273,7 +285,7 @@ def _survey_tiles(reader: ByteReader, layout: Layout, main: Header, tiles: int) 
             if absent == tiles:
                 break
             if not options.partial and layout.siz.has_samples(reader, absent):
-                lack_packets(reader, Jpeg2000Error.TILE_MISSING, part.end)
+                report_missing_packets(reader, Jpeg2000Error.TILE_MISSING, part.end)
             part.header.clear(0)
             part.tile, part.number = absent, 0
         is_first = seen.add(part.tile)
@@ -281,11 +293,11 @@ def _survey_tiles(reader: ByteReader, layout: Layout, main: Header, tiles: int) 
         if reader.error_code or not is_first:
             continue
 
-        styles = Styles(main, part.header.copy(), components)
-        style = styles.of_tile(reader)
+        parameters = TileParameters(main, part.header.copy(), components)
+        style = parameters.of_tile(reader)
         style.check(reader)
-        layers, is_transformed = max(layers, style.layers), is_transformed or style.colour_transform == 1
-        if layout.add_tile(reader, styles, style, part.tile):
+        layers, is_transformed = max(layers, style.layers), is_transformed or style.mct == 1
+        if layout.add_tile(reader, parameters, style, part.tile):
             for section, count in (
                 (Section.RESOLUTIONS, layout.resolutions),
                 (Section.PRECINCTS, layout.precincts),

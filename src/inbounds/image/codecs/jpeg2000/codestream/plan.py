@@ -1,17 +1,23 @@
 """The second pass, over the files of a chunk that passed the survey: writes the tables."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.layout import Layout
-from inbounds.image.codecs.jpeg2000.codestream.markers import Header, Marker
+from inbounds.image.codecs.jpeg2000.codestream.layout import TileLayout
+from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, J2kMarker
 from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
-from inbounds.image.codecs.jpeg2000.codestream.parameters import Styles
+from inbounds.image.codecs.jpeg2000.codestream.parameters import TileParameters
 from inbounds.image.codecs.jpeg2000.codestream.progression import read_packets
-from inbounds.image.codecs.jpeg2000.codestream.tile_data import Cursor, Tile
-from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, lack_packets
-from inbounds.image.codecs.jpeg2000.descriptors import GATHERED, Found, Section, Tables, power_of_two
+from inbounds.image.codecs.jpeg2000.codestream.tile_data import TileData, TileRecord
+from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, report_missing_packets
+from inbounds.image.codecs.jpeg2000.descriptors import (
+    GATHERED,
+    Jpeg2000ChunkTables,
+    PacketTotal,
+    Section,
+    power_of_two,
+)
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
-from inbounds.image.codecs.jpeg2000.part1.block_style import TRUNCATED, planes_in, scratch_words
+from inbounds.image.codecs.jpeg2000.part1.block_style import TRUNCATED, plane_count, scratch_words
 from inbounds.image.core.allocator import Allocator
 from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.image.io.sparse import Pages
@@ -22,7 +28,7 @@ _ROUND_BYTES, _STATE_BYTES = 1 << 17, 32
 
 @ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
 def plan(
-    tables: Tables,
+    tables: Jpeg2000ChunkTables,
     header_infos: ib.Array,
     counters: ib.Array,
     members: ib.Array,
@@ -47,38 +53,45 @@ def plan(
 
     own_pages = Pages(pages[info.first_page : info.end_page])
 
-    room = tables.listed[allocator.next(Section.LISTED) :]
-    middle = main.join(reader, Marker.PPM, room, 0)
-    end = main.join(reader, Marker.POC, room, middle)
-    ppm, main_changes, room = room[:middle], room[middle:end], room[end:]
+    room = tables.joined_markers[allocator.next(Section.JOINED_MARKERS) :]
+    middle = main.join(reader, J2kMarker.PPM, room, 0)
+    end = main.join(reader, J2kMarker.POC, room, middle)
+    ppm, main_poc_entries, room = room[:middle], room[middle:end], room[end:]
     tiles = tables.tiles[allocator.next(Section.TILES) :][: siz.tiles_across * siz.tiles_down]
     parts = tables.tile_parts[allocator.next(Section.TILE_PARTS) :]
-    _link_parts(reader, main, tiles, parts, ppm, siz.components)
+    _link_tile_parts(reader, main, tiles, parts, ppm, siz.components)
 
-    layout = Layout(tables, allocator, siz, info.picture.copy(), options, info.checks_all, image)
+    layout = TileLayout(tables, allocator, siz, info.selection.copy(), options, info.reads_all_packets, image)
     for index in range(len(tiles)):
         if reader.error_code:
             break
         tile = tiles[index]
         is_misnumbered = tile.first_misnumbered >= 0
-        if is_misnumbered and (tile.parts < tile.stated_parts or tile.drift == 0):
-            _drop_parts(reader, parts, tile)
-        reads_all = info.checks_all or (is_misnumbered and not options.partial)
-        styles = Styles(
-            main, parts[tile.first_part].header.copy() if tile.parts else Header(), siz.components
+        if is_misnumbered and (tile.parts < tile.stated_parts or tile.numbering_error == 0):
+            _drop_tile_parts(reader, parts, tile)
+        reads_all = info.reads_all_packets or (is_misnumbered and not options.partial)
+        parameters = TileParameters(
+            main, parts[tile.first_part].header.copy() if tile.parts else CodestreamHeader(), siz.components
         )
-        style = styles.of_tile(reader)
-        if layout.add_tile(reader, styles, style, index):
-            cursor = Cursor(
-                reader, main, parts, tile.first_part, ppm, room, info.skips and not reads_all, own_pages
+        style = parameters.of_tile(reader)
+        if layout.add_tile(reader, parameters, style, index):
+            tile_data = TileData(
+                reader,
+                main,
+                parts,
+                tile.first_part,
+                ppm,
+                room,
+                info.skips_packets and not reads_all,
+                own_pages,
             )
-            reads_ahead = cursor.size < layout.precincts * style.layers * (
+            reads_ahead = tile_data.size < layout.precincts * style.layers * (
                 _ROUND_BYTES + _STATE_BYTES * len(tables.states)
             )
             packets = PacketReader(
                 tables,
                 allocator,
-                cursor,
+                tile_data,
                 siz.components,
                 style.has_eph,
                 is_gathered,
@@ -90,24 +103,29 @@ def plan(
                 allocator.take(Section.RESOLUTIONS, layout.resolutions)
                 tile.first_precinct = allocator.take(Section.PRECINCTS, layout.precincts)
                 tile.precincts, tile.progression = layout.precincts, style.progression
-            changes = cursor.changes if len(cursor.changes) else main_changes
-            is_whole = read_packets(reader, packets, precincts, style, changes, options.layers, reads_all)
-            if packets.cursor.is_stalled:
-                ib.atomic_add(tables.found, Found.STALLED_TILES, 1)
+            poc_entries = tile_data.poc_entries if len(tile_data.poc_entries) else main_poc_entries
+            is_whole = read_packets(reader, packets, precincts, style, poc_entries, options.layers, reads_all)
+            if packets.tile_data.awaits_pages:
+                ib.atomic_add(tables.packet_totals, PacketTotal.TILES_AWAITING_PAGES, 1)
             elif reads_all and not is_whole:
-                lack_packets(reader, Jpeg2000Error.PACKET_MISSING, packets.cursor.end)
+                report_missing_packets(reader, Jpeg2000Error.PACKET_MISSING, packets.tile_data.end)
     if not reader.error_code:
         _finish_blocks(tables, allocator, first_block, is_gathered)
     info.error_code, info.offset = reader.error_code, reader.offset
 
 
 @ib.function
-def _link_parts(
-    reader: ByteReader, main: Header, tiles: ib.Array, parts: ib.Array, ppm: ib.Array, components: int
+def _link_tile_parts(
+    reader: ByteReader,
+    main: CodestreamHeader,
+    tiles: ib.Array,
+    parts: ib.Array,
+    ppm: ib.Array,
+    components: int,
 ) -> None:
     for index in range(len(tiles)):
-        tiles[index] = Tile()
-    part, count = TilePart(Header(), main.end), ib.i64(0)
+        tiles[index] = TileRecord()
+    part, count = TilePart(CodestreamHeader(), main.end), ib.i64(0)
     while not reader.error_code and part.advance(reader, len(tiles), components):
         if main.is_packed:
             start = part.packed_end + 4
@@ -119,7 +137,7 @@ def _link_parts(
         tile = tiles[part.tile]
         if part.number != tile.parts and tile.first_misnumbered < 0:
             tile.first_misnumbered = count
-        tile.drift += part.number - tile.parts
+        tile.numbering_error += part.number - tile.parts
         if tile.parts:
             parts[tile.last_part].next = count
         else:
@@ -131,11 +149,11 @@ def _link_parts(
 
 
 @ib.function
-def _drop_parts(reader: ByteReader, parts: ib.Array, tile: Tile) -> None:
+def _drop_tile_parts(reader: ByteReader, parts: ib.Array, tile: TileRecord) -> None:
     """The tile's parts have a gap or are out of order, so those from that point on cannot be read."""
     link = int(tile.first_misnumbered)
     reader.fail_unless_partial(
-        Jpeg2000Error.PACKET_MISSING if tile.drift else Jpeg2000Error.SOT, parts[link].start
+        Jpeg2000Error.PACKET_MISSING if tile.numbering_error else Jpeg2000Error.SOT, parts[link].start
     )
     while link >= 0:
         parts[link].end = parts[link].body
@@ -143,34 +161,34 @@ def _drop_parts(reader: ByteReader, parts: ib.Array, tile: Tile) -> None:
 
 
 @ib.function
-def _finish_blocks(tables: Tables, allocator: Allocator, first: int, is_gathered: bool) -> None:
+def _finish_blocks(tables: Jpeg2000ChunkTables, allocator: Allocator, first: int, is_gathered: bool) -> None:
     """Now that their passes are known, give the file's code-blocks their steps, bytes and scratch words."""
     blocks = tables.blocks[first : allocator.next(Section.BLOCKS)]
-    chains = tables.chains[first:][: len(blocks)]
+    contribution_lists = tables.contribution_lists[first:][: len(blocks)]
     start = allocator.next(Section.BYTES)
     if is_gathered:
         size: int = 0
-        for chain in chains:
-            size += chain.size
-        start = ib.atomic_add(tables.found, Found.GATHERED_BYTES, size)
+        for block_list in contribution_lists:
+            size += block_list.size
+        start = ib.atomic_add(tables.packet_totals, PacketTotal.GATHERED_BYTES, size)
     refined, part_1 = ib.i64(0), ib.i64(0)
     for index in range(len(blocks)):
         block = blocks[index]
         width, height = block.samples.width, block.samples.height
         block.start = start if is_gathered else start + block.start
-        start += chains[index].size if is_gathered else 0
+        start += contribution_lists[index].size if is_gathered else 0
         block.half_step *= power_of_two(block.plane)
         if block.length:
-            block.pairs = allocator.take(Section.PAIRS, pair_words(width, height))
-            if block.refinement == 0 or block.plane == 0:
+            block.scratch = allocator.take(Section.PAIRS, pair_words(width, height))
+            if block.refinement_length == 0 or block.plane == 0:
                 block.passes = 1
             refined += block.passes > 1
         elif block.passes:
-            block.pairs = allocator.take(
-                Section.PLANES, scratch_words(width, height, planes_in(block.passes))
+            block.scratch = allocator.take(
+                Section.PLANES, scratch_words(width, height, plane_count(block.passes))
             )
             block.style = block.style | TRUNCATED if block.plane else block.style & ~TRUNCATED
             part_1 += 1
     if refined or part_1:
-        ib.atomic_add(tables.found, Found.REFINED_BLOCKS, refined)
-        ib.atomic_add(tables.found, Found.PART_1_BLOCKS, part_1)
+        ib.atomic_add(tables.packet_totals, PacketTotal.REFINED_BLOCKS, refined)
+        ib.atomic_add(tables.packet_totals, PacketTotal.PART_1_BLOCKS, part_1)

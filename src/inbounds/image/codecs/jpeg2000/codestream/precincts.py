@@ -42,7 +42,7 @@ class Resolution(Record):
         return Partition(min(self.code_blocks.x, precincts.x), min(self.code_blocks.y, precincts.y))
 
     @property
-    def room(self) -> int:
+    def max_magnitude_bits(self) -> int:
         """The magnitude bits that a reversible coefficient may have."""
         return MAX_MAGNITUDE_BITS if self.depth <= SAFE_DEPTH else DEEP_MAGNITUDE_BITS
 

@@ -3,7 +3,7 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import component_index, index_size
 from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
-from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression, TileStyle
+from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression, TileCodingStyle
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_LEVELS
@@ -14,7 +14,7 @@ _STEPS_TO_SORT = 16  # Per precinct.
 
 
 @ib.struct
-class Volume:
+class ProgressionVolume:
     """The packets that one progression goes over, leaving out those that have already come (A.6.6)."""
 
     first_resolution: int
@@ -25,11 +25,13 @@ class Volume:
     progression: int
 
     @staticmethod
-    def read(fields: ib.Array, components: int) -> "Volume":
+    def read(fields: ib.Array, components: int) -> "ProgressionVolume":
         size = index_size(components)
         first, end = component_index(fields, 1, components), component_index(fields, 4 + size, components)
         layers = big_endian(fields, 1 + size, 2)
-        return Volume(fields[0], first, layers, fields[3 + size], end if end else MAX_COMPONENTS, fields[-1])
+        return ProgressionVolume(
+            fields[0], first, layers, fields[3 + size], end if end else MAX_COMPONENTS, fields[-1]
+        )
 
     def holds(self, precinct: Precinct) -> ib.Number:
         return (
@@ -58,23 +60,23 @@ def read_packets(
     reader: ByteReader,
     packets: PacketReader,
     precincts: ib.Array,
-    style: TileStyle,
-    changes: ib.Array,
+    style: TileCodingStyle,
+    poc_entries: ib.Array,
     layers: int,
     reads_all: bool,
 ) -> bool:
     """Read all of a tile's packets, or up to the last that is wanted. Gives False if that fails."""
     size = 5 + 2 * index_size(packets.components)
-    if len(changes) % size:
+    if len(poc_entries) % size:
         return reader.fail(Jpeg2000Error.POC, style.at)
     wanted = int(reads_all)  # With one more than there are, it never comes down to 0.
     for each in precincts:
         wanted += min(layers, style.layers) if each.is_wanted else 0
 
-    for at in range(0, max(len(changes), 1), size):
-        volume = Volume(0, 0, style.layers, MAX_LEVELS + 1, MAX_COMPONENTS, style.progression)
-        if len(changes):
-            volume = Volume.read(changes[at:][:size], packets.components)
+    for at in range(0, max(len(poc_entries), 1), size):
+        volume = ProgressionVolume(0, 0, style.layers, MAX_LEVELS + 1, MAX_COMPONENTS, style.progression)
+        if len(poc_entries):
+            volume = ProgressionVolume.read(poc_entries[at:][:size], packets.components)
         if volume.progression > Progression.CPRL:
             return reader.fail(Jpeg2000Error.POC, style.at)
         if not reader.spend(_STEPS_TO_SORT * len(precincts), style.at):
@@ -91,12 +93,12 @@ def read_packets(
                 for precinct in run:
                     if precinct.layer != layer or not volume.holds(precinct):
                         continue
-                    if wanted == 0 or not packets.cursor.has_packet():
+                    if wanted == 0 or not packets.tile_data.has_packet():
                         return wanted == 0
                     is_wanted = precinct.is_wanted and layer < layers
                     if not packets.read(reader, precinct, is_wanted):
                         return False
                     precinct.layer += 1
                     wanted -= is_wanted
-    packets.cursor.check_rest(reader, packets.body_end, packets.has_eph)
+    packets.tile_data.check_trailing_bytes(reader, packets.body_end, packets.has_eph)
     return True

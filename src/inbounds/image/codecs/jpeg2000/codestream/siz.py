@@ -2,7 +2,7 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import limits
-from inbounds.image.codecs.jpeg2000.codestream.markers import Marker
+from inbounds.image.codecs.jpeg2000.codestream.markers import J2kMarker
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
@@ -15,11 +15,11 @@ COMPONENTS_AT = 40
 RSIZ_HT, _RSIZ_PART_2 = 0x4000, 0x8000
 _RSIZ_UNMARKED = 0x001E
 """The Part 2 extensions of quantisation, masking and overlap. Others show by the markers that they need."""
-_DEEPEST = 38
+_MAX_LEGAL_DEPTH = 38
 
 
 @ib.struct
-class Component:
+class SizComponent:
     depth: int
     signed: bool
     dx: int
@@ -34,7 +34,7 @@ class Component:
 def has_siz(reader: ByteReader, start: int) -> bool:
     """Whether the codestream at `start` opens with SOC and a whole SIZ segment."""
     at = start + 2
-    if reader.has_bytes(at, 2) and (reader.u16(start) != Marker.SOC or reader.u16(at) != Marker.SIZ):
+    if reader.has_bytes(at, 2) and (reader.u16(start) != J2kMarker.SOC or reader.u16(at) != J2kMarker.SIZ):
         return reader.fail(Jpeg2000Error.NO_SIZ, start)
     if not reader.has_bytes(at, COMPONENTS_AT):
         return reader.fail(CommonError.CUT_HEADER, len(reader.data))
@@ -94,9 +94,9 @@ class Siz(Record):
                 return True
         return False
 
-    def component(self, reader: ByteReader, index: int) -> Component:
+    def component(self, reader: ByteReader, index: int) -> SizComponent:
         ssiz, dx, dy = tuple(reader.u8(self.at + COMPONENTS_AT + 3 * index + k) for k in range(3))
-        return Component((ssiz & 0x7F) + 1, ssiz >= 0x80, dx, dy)
+        return SizComponent((ssiz & 0x7F) + 1, ssiz >= 0x80, dx, dy)
 
     def check(self, reader: ByteReader) -> bool:
         """Whether the fields make sense. What is only unsupported is recorded, and gives True."""
@@ -110,7 +110,7 @@ class Siz(Record):
         for index in range(self.components):
             component = self.component(reader, index)
             at = self.at + COMPONENTS_AT + 3 * index
-            if component.depth > _DEEPEST or component.dx == 0 or component.dy == 0:
+            if component.depth > _MAX_LEGAL_DEPTH or component.dx == 0 or component.dy == 0:
                 return reader.fail(Jpeg2000Error.SIZ, at)
             if component.depth > limits.MAX_DEPTH:
                 reader.fail(Jpeg2000Error.DEPTH, at)

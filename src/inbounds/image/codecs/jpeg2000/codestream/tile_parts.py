@@ -1,7 +1,7 @@
 """The tile-parts of a codestream (A.4.2), whose stated lengths and numbers are not always right."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, Header, Marker
+from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, CodestreamHeader, J2kMarker
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
@@ -12,7 +12,7 @@ SOP_SIZE = 6
 
 @ib.struct
 class TilePart(Record):
-    header: Header
+    header: CodestreamHeader
     end: int
     start: int = 0
     tile: int = 0
@@ -34,7 +34,7 @@ class TilePart(Record):
 
         For a partial picture, it passes over tile-parts whose headers are damaged.
         """
-        while _is_at(reader, self.end, Marker.SOT):
+        while _is_at(reader, self.end, J2kMarker.SOT):
             if not reader.has_bytes(self.end, SOT_SIZE):
                 return reader.fail_truncated(CommonError.CUT_HEADER)
             if self._read(reader, tiles, components):
@@ -44,7 +44,7 @@ class TilePart(Record):
             reader.error_code = 0
             if not reader.spend(1, self.start):
                 return False
-        if not _is_at(reader, self.end, Marker.EOC):
+        if not _is_at(reader, self.end, J2kMarker.EOC):
             reader.is_truncated, reader.is_irregular = True, True
         return False
 
@@ -55,16 +55,16 @@ class TilePart(Record):
         length, after = reader.u32(at + 6), at + SOT_SIZE
         self.header.clear(after - 2)
         # Some encoders leave the SOD marker out of an empty tile-part.
-        is_bare = length == SOT_SIZE and not _is_at(reader, after, Marker.SOD)
-        is_sound = is_bare or self.header.read(reader, after, Marker.SOD, components)
+        is_bare = length == SOT_SIZE and not _is_at(reader, after, J2kMarker.SOD)
+        is_valid = is_bare or self.header.read(reader, after, J2kMarker.SOD, components)
         self.end = _find_end(reader, at, length, self.body)
         if reader.u16(at + 2) != SOT_SIZE - 2 or self.tile >= tiles or self.body > self.end:
             reader.fail(Jpeg2000Error.SOT, at)
-        return is_sound and not reader.error_code
+        return is_valid and not reader.error_code
 
 
 @ib.function
-def lack_packets(reader: ByteReader, error_code: int, at: int) -> bool:
+def report_missing_packets(reader: ByteReader, error_code: int, at: int) -> bool:
     """Record that coded data is missing. A codestream that has no EOC marker was cut short. Gives False."""
     return (
         reader.fail_truncated(Jpeg2000Error.CUT_PACKETS)
@@ -80,7 +80,7 @@ def _is_at(reader: ByteReader, at: int, marker: int) -> bool:
 
 @ib.function
 def _is_delimiter(reader: ByteReader, at: int) -> bool:
-    return _is_at(reader, at, Marker.SOT) or _is_at(reader, at, Marker.EOC)
+    return _is_at(reader, at, J2kMarker.SOT) or _is_at(reader, at, J2kMarker.EOC)
 
 
 @ib.function
@@ -89,12 +89,12 @@ def _find_end(reader: ByteReader, start: int, length: int, body: int) -> int:
     size, is_stated = len(reader.data), length >= SOT_SIZE
     if is_stated and _is_delimiter(reader, start + length):
         return start + length
-    if length == 0 and body <= size - 2 and _is_at(reader, size - 2, Marker.EOC):
+    if length == 0 and body <= size - 2 and _is_at(reader, size - 2, J2kMarker.EOC):
         return size - 2
     reader.is_irregular |= length != 0
     at = body
     while at < size and not (reader.data[at] == 0xFF and _is_delimiter(reader, at)):
-        at += SOP_SIZE if reader.data[at] == 0xFF and _is_at(reader, at, Marker.SOP) else 1
+        at += SOP_SIZE if reader.data[at] == 0xFF and _is_at(reader, at, J2kMarker.SOP) else 1
     if at < size:
         return at
     if start + length > size:

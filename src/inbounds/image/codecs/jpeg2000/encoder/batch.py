@@ -9,9 +9,9 @@ import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import limits
 from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.encoder import rate_control
-from inbounds.image.codecs.jpeg2000.encoder.job import Job
-from inbounds.image.codecs.jpeg2000.encoder.options import Options
-from inbounds.image.codecs.jpeg2000.encoder.template import Picture, usual_colour_boxes
+from inbounds.image.codecs.jpeg2000.encoder.job import Jpeg2000EncodeJob
+from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
+from inbounds.image.codecs.jpeg2000.encoder.template import ImageHeader, default_color_boxes
 from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.encoder_input import ImageGroup, PackedImages
 from inbounds.image.core.turns import ChunkTask, run_tasks
@@ -19,25 +19,23 @@ from inbounds.image.core.turns import ChunkTask, run_tasks
 _TRIAL_SAMPLES = 1 << 27  # In the pictures whose steps are searched together.
 
 
-def encode_pictures(options: Options, pictures: ImageGroup) -> list[bytes]:
-    _check(options, pictures)
-    members = np.arange(len(pictures.indices))
+def encode_images(options: Jpeg2000EncodeOptions, group: ImageGroup) -> list[bytes]:
+    _check(options, group)
+    members = np.arange(len(group.indices))
     if not (options.is_ht and options.has_target):
-        step = rate_control.step_to_truncate(options, pictures.bits) if options.has_target else options.step
-        return _encode(options, pictures, members, [step] * len(members))
+        step = rate_control.step_for_truncation(options, group.bits) if options.has_target else options.step
+        return _encode(options, group, members, [step] * len(members))
     files: list[bytes] = []
     for some in split_into_chunks(
-        members, np.zeros_like(members), pictures.shapes.prod(axis=1) / _TRIAL_SAMPLES
+        members, np.zeros_like(members), group.shapes.prod(axis=1) / _TRIAL_SAMPLES
     ):
-        files += rate_control.search_steps(
-            options, pictures, some, functools.partial(_encode, options, pictures)
-        )
+        files += rate_control.search_steps(options, group, some, functools.partial(_encode, options, group))
     return files
 
 
-def _check(options: Options, pictures: ImageGroup) -> None:
-    height, width, channels = pictures.shapes.T
-    tiles = -(-pictures.shapes[:, :2] // (options.tile or pictures.shapes[:, :2]))
+def _check(options: Jpeg2000EncodeOptions, group: ImageGroup) -> None:
+    height, width, channels = group.shapes.T
+    tiles = -(-group.shapes[:, :2] // (options.tile or group.shapes[:, :2]))
     for is_wrong, cause in (
         (channels > limits.MAX_COMPONENTS, f"JPEG 2000 holds at most {limits.MAX_COMPONENTS:,} channels"),
         (
@@ -49,47 +47,43 @@ def _check(options: Options, pictures: ImageGroup) -> None:
     ):
         if is_wrong.any():
             member = int(is_wrong.argmax())
-            raise pictures.error(
-                member, f"{cause}, and its shape is {tuple(pictures.shapes[member].tolist())}"
-            )
+            raise group.error(member, f"{cause}, and its shape is {tuple(group.shapes[member].tolist())}")
 
 
 @functools.lru_cache(maxsize=64)
-def _picture(
+def _image_header(
     height: int, width: int, channels: int, bits: int, signed: bool, transforms: bool | None
-) -> Picture:
-    is_coloured = channels >= 3 and transforms is not False
-    return Picture(
-        height, width, ((1, 1),) * channels, bits, signed, is_coloured, usual_colour_boxes(channels)
+) -> ImageHeader:
+    has_mct = channels >= 3 and transforms is not False
+    return ImageHeader(
+        height, width, ((1, 1),) * channels, bits, signed, has_mct, default_color_boxes(channels)
     )
 
 
 def _encode(
-    options: Options, pictures: ImageGroup, members: ib.Array, steps: Sequence[float | None]
+    options: Jpeg2000EncodeOptions, group: ImageGroup, members: ib.Array, steps: Sequence[float | None]
 ) -> list[bytes]:
-    nature = pictures.bits, pictures.signed, options.colour_transform
-    described = [_picture(*shape, *nature) for shape in pictures.shapes[members].tolist()]
+    nature = group.bits, group.signed, options.colour_transform
+    described = [_image_header(*shape, *nature) for shape in group.shapes[members].tolist()]
     files = [b""] * len(members)
-    job = Job(options, described, steps, pictures.device, files, np.arange(len(members)))
+    job = Jpeg2000EncodeJob(options, described, steps, group.device, files, np.arange(len(members)))
     for index in job.error_codes.nonzero()[0].tolist():
-        raise pictures.error(members[index], job.error(index).cause)
+        raise group.error(members[index], job.error(index).cause)
 
-    def errand(chunk: ib.Array) -> ChunkTask:
-        blueprint = job.blueprint(chunk)
+    def chunk_task(chunk: ib.Array) -> ChunkTask:
+        layout = job.chunk_layout(chunk)
         starts, size = (
-            blueprint.plan.starts[:, Section.PIXEL_BYTES],
-            blueprint.plan.totals[Section.PIXEL_BYTES],
+            layout.plan.starts[:, Section.PIXEL_BYTES],
+            layout.plan.totals[Section.PIXEL_BYTES],
         )
         with ib.span("pixels"):
-            packed = PackedImages(
-                pictures, members[chunk], starts // pictures.itemsize, size // pictures.itemsize
-            )
+            packed = PackedImages(group, members[chunk], starts // group.itemsize, size // group.itemsize)
         target = (
-            rate_control.Target(options, pictures, members[chunk])
+            rate_control.RateTarget(options, group, members[chunk])
             if options.is_truncated and options.has_target
             else None
         )
-        yield from job.encode(chunk, blueprint, packed.samples, packed.check, target)
+        yield from job.encode(chunk, layout, packed.samples, packed.check, target)
 
-    run_tasks(map(errand, job.chunks()), pictures.device, job.form.encoder_chunks)
+    run_tasks(map(chunk_task, job.chunks()), group.device, job.config.encoder_chunks)
     return files

@@ -3,13 +3,18 @@
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.block_tasks import SLOT_ALIGNMENT, Coded, Total, compact
-from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import (
+    SLOT_ALIGNMENT,
+    CodedBlock,
+    TaskTotal,
+    compact_slots,
+)
+from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import ChunkLayout
 from inbounds.image.codecs.jpeg2000.encoder.ht import cleanup_serial, cleanup_warp
-from inbounds.image.codecs.jpeg2000.encoder.ht.sigprop_magref import encode_refinement
+from inbounds.image.codecs.jpeg2000.encoder.ht.sigprop_magref import encode_sigprop_magref
 from inbounds.image.codecs.jpeg2000.encoder.part1.bit_planes import (
-    Extent,
-    measure_gains,
+    BlockStatistic,
+    measure_distortion_gains,
     slice_planes,
     work_keys,
 )
@@ -26,62 +31,66 @@ class BlockCoder(Uploader):
     starts: ib.Array
     """Where `data` has each block's bytes."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__(blueprint.device)
-        self._form, self._is_truncated, self._totals = (
-            blueprint.form,
-            blueprint.is_truncated,
-            blueprint.totals,
+    def __init__(self, layout: ChunkLayout) -> None:
+        super().__init__(layout.device)
+        self._config, self._is_truncated, self._totals = (
+            layout.config,
+            layout.is_truncated,
+            layout.totals,
         )
-        self.tasks, self._tasks = blueprint.tasks, blueprint.device_tasks
-        self._slots = ib.empty(self._totals[Total.SLOT_BYTES], np.uint8, self.device)
-        self.cuts = self.gains = np.empty(0, np.int32)
+        self.tasks, self._tasks = layout.tasks, layout.device_tasks
+        self._slots = ib.empty(self._totals[TaskTotal.SLOT_BYTES], np.uint8, self.device)
+        self.pass_lengths = self.gains = np.empty(0, np.int32)
         """If blocks can be truncated: the bytes that each pass needs, and the error that it removes."""
 
     def encode_ht(self, coefficients: ib.Array) -> ChunkTask:
         count = len(self.tasks)
-        coded = ib.empty(count, Coded.dtype, self.device)
+        coded = ib.empty(count, CodedBlock.dtype, self.device)
         arguments = self._slots, coded, coefficients, self._tasks
         with ib.span("code-blocks"):
-            if self._form.lanes == 1:
+            if self._config.lanes == 1:
                 cleanup_serial.encode_cleanup.forall(count)(*arguments)
             else:
                 cleanup_warp.encode_cleanup[-(-count // cleanup_warp.WARPS), 32 * cleanup_warp.WARPS](
                     *arguments
                 )
-            if self._totals[Total.REFINED]:
-                encode_refinement.forall(count)(*arguments)
-        return self._collect(coded)
+            if self._totals[TaskTotal.REFINED]:
+                encode_sigprop_magref.forall(count)(*arguments)
+        return self._download(coded)
 
     def encode_part_1(self, coefficients: ib.Array) -> ChunkTask:
-        form, count, device = self._form, len(self.tasks), self.device
-        scratch = ib.empty(self._totals[Total.SCRATCH_WORDS], np.uint32, device)
-        extents = ib.zeros((count, len(Extent)), np.int32, device)
+        config, count, device = self._config, len(self.tasks), self.device
+        scratch = ib.empty(self._totals[TaskTotal.SCRATCH_WORDS], np.uint32, device)
+        statistics = ib.zeros((count, len(BlockStatistic)), np.int32, device)
         with ib.span("bit-planes"):
-            slice_planes[count, form.output_threads](scratch, extents, coefficients, self._tasks)
-        found = self.fetch(extents)
+            slice_planes[count, config.output_threads](scratch, statistics, coefficients, self._tasks)
+        found = self.fetch(statistics)
         yield None
 
         keys, order = np.empty(count, np.uint16), np.empty(count, np.int32)
         work_keys.forall(count)(keys, found, self.tasks)
         counting_order(order, keys, WORK_KEYS)
-        busy = int(np.count_nonzero(found[:, Extent.PLANES]))
-        coded = ib.zeros(count, Coded.dtype, device)
-        cuts, gains = (
-            ib.zeros(self._totals[Total.PASSES] * self._is_truncated, np.int32, device) for _ in range(2)
+        busy = int(np.count_nonzero(found[:, BlockStatistic.PLANES]))
+        coded = ib.zeros(count, CodedBlock.dtype, device)
+        pass_lengths, gains = (
+            ib.zeros(self._totals[TaskTotal.PASSES] * self._is_truncated, np.int32, device) for _ in range(2)
         )
         with ib.span("code-blocks"):
             if busy:
-                grid, per_warp = form.spread(busy, device)
+                grid, per_warp = config.part_1_grid(busy, device)
                 order = self.upload(order[:busy])
-                encode_planes[grid](self._slots, coded, cuts, scratch, extents, self._tasks, order, per_warp)
+                encode_planes[grid](
+                    self._slots, coded, pass_lengths, scratch, statistics, self._tasks, order, per_warp
+                )
             if self._is_truncated:
-                measure_gains[count, form.output_threads](gains, scratch, extents, coefficients, self._tasks)
-                self.cuts, self.gains = self.fetch(cuts), self.fetch(gains)
+                measure_distortion_gains[count, config.output_threads](
+                    gains, scratch, statistics, coefficients, self._tasks
+                )
+                self.pass_lengths, self.gains = self.fetch(pass_lengths), self.fetch(gains)
         del scratch, coefficients
-        yield from self._collect(coded)
+        yield from self._download(coded)
 
-    def _collect(self, coded: ib.Array) -> ChunkTask:
+    def _download(self, coded: ib.Array) -> ChunkTask:
         """The return of the bytes is only queued when it ends."""
         self.coded = self.fetch(coded)
         yield None
@@ -92,9 +101,12 @@ class BlockCoder(Uploader):
         np.cumsum(
             self.coded["length"] + (SLOT_ALIGNMENT - 1) & -SLOT_ALIGNMENT, dtype=np.int64, out=self.starts[1:]
         )
-        data, share = ib.empty(int(self.starts[-1]), np.uint8, self.device), self._form.assembly_blocks
+        data, share = (
+            ib.empty(int(self.starts[-1]), np.uint8, self.device),
+            self._config.code_blocks_per_block,
+        )
         with ib.span("compaction"):
-            launch = compact[-(-len(coded) // share), (self._form.lanes, share)]
+            launch = compact_slots[-(-len(coded) // share), (self._config.lanes, share)]
             launch(data, self._slots, self.upload(self.starts), self._tasks)
         self.data = self.fetch(data)
         del self._slots

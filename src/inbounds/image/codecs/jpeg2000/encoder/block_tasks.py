@@ -3,8 +3,8 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, Region
-from inbounds.image.codecs.jpeg2000.part1.block_style import HT, planes_in, scratch_words
+from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion, CodeBlock
+from inbounds.image.codecs.jpeg2000.part1.block_style import HT, plane_count, scratch_words
 from inbounds.image.core.geometry import round_up
 from inbounds.image.core.record import Record
 
@@ -16,19 +16,19 @@ _LONGEST_STORE = 128  # Bytes. A warp writes whole runs, of which the last is pa
 
 
 @ib.struct
-class Task(Record):
+class BlockTask(Record):
     """A code-block to encode."""
 
-    samples: Region
+    samples: ArrayRegion
     slot: int
-    room: ib.i32
+    capacity: ib.i32
     """Where its bytes go, and how many fit."""
     shift: ib.u8
     """The bits of its coefficients that lie below the cleanup pass of HT, or below every pass of Part 1."""
     planes: ib.u8
     """The most magnitude bits that are left above those."""
     passes: ib.u8
-    missing: ib.u8
+    zero_planes: ib.u8
     """HT: the passes of its set, and S_blk."""
     style: ib.u8
     orientation: ib.u8
@@ -37,21 +37,21 @@ class Task(Record):
     """Where its truncation points are. A block that will not be truncated has a place for one."""
 
     def bytes_in(self, slots: ib.Array) -> ib.Array:
-        return slots[self.slot :][: self.room]
+        return slots[self.slot :][: self.capacity]
 
 
 @ib.struct
-class Coded(Record):
+class CodedBlock(Record):
     """A code-block after encoding."""
 
     length: ib.i32 = 0
-    refinement: ib.u16 = 0
+    refinement_length: ib.u16 = 0
     """The part of `length` that is an HT refinement segment."""
     passes: ib.u8 = 0
-    missing: ib.u8 = 0
+    zero_planes: ib.u8 = 0
 
 
-class Total(enum.IntEnum):
+class TaskTotal(enum.IntEnum):
     """What the tasks of a chunk take in all."""
 
     SLOT_BYTES = 0
@@ -76,39 +76,45 @@ def slot_bytes(samples: int, planes: int, is_ht: bool) -> int:
 
 
 @ib.function
-def _task_for(block: CodeBlock, is_recoded: bool) -> Task:
-    planes, missing, passes = block.magnitude_bits, block.magnitude_bits - 1, 1
+def _task_for(block: CodeBlock, is_recoded: bool) -> BlockTask:
+    planes, zero_planes, passes = block.magnitude_bits, block.magnitude_bits - 1, 1
     shift, style = 0 if block.reversible else FRACTION_BITS, block.style | (HT if is_recoded else 0)
     if is_recoded:  # The passes that follow its last cleanup pass become SigProp and MagRef.
         passes = (block.passes - 1) % 3 + 1 if block.passes else 0
         shift = ib.i32(passes > 1)
-        planes, missing = ib.u8(planes_in(block.passes) - shift), missing - block.plane - shift
+        planes, zero_planes = ib.u8(plane_count(block.passes) - shift), zero_planes - block.plane - shift
     samples = round_up(block.samples.width, 2) * round_up(block.samples.height, 2)
-    room = slot_bytes(samples, planes, style & HT != 0) if passes else 0
-    return Task(block.samples.copy(), 0, room, shift, planes, passes, missing, style, block.orientation)
+    capacity = slot_bytes(samples, planes, style & HT != 0) if passes else 0
+    return BlockTask(
+        block.samples.copy(), 0, capacity, shift, planes, passes, zero_planes, style, block.orientation
+    )
 
 
 @ib.kernel
-def make_tasks(
+def make_block_tasks(
     tasks: ib.Array, totals: ib.Array, blocks: ib.Array, is_recoded: bool, is_truncated: bool
 ) -> None:
     """One thread, since each task's places follow those of the last."""
-    slot, scratch, first_pass, planes, refined = (ib.i64(0),) * len(Total)
+    slot, scratch, first_pass, planes, refined = (ib.i64(0),) * len(TaskTotal)
     for index in range(len(blocks)):
         task = _task_for(blocks[index].copy(), is_recoded)
         task.slot, task.scratch, task.first_pass = slot, scratch, first_pass
         tasks[index] = task
-        slot += task.room
+        slot += task.capacity
         if not task.style & HT:
             scratch += scratch_words(task.samples.width, task.samples.height, task.planes)
         first_pass += 3 * task.planes if is_truncated else 1
         planes, refined = max(planes, task.planes + task.shift), refined + (task.passes > 1)
-    totals[Total.SLOT_BYTES], totals[Total.SCRATCH_WORDS] = slot, scratch
-    totals[Total.PASSES], totals[Total.PLANES], totals[Total.REFINED] = first_pass, planes, refined
+    totals[TaskTotal.SLOT_BYTES], totals[TaskTotal.SCRATCH_WORDS] = slot, scratch
+    totals[TaskTotal.PASSES], totals[TaskTotal.PLANES], totals[TaskTotal.REFINED] = (
+        first_pass,
+        planes,
+        refined,
+    )
 
 
 @ib.kernel
-def compact(data: ib.Array, slots: ib.Array, starts: ib.Array, tasks: ib.Array) -> None:
+def compact_slots(data: ib.Array, slots: ib.Array, starts: ib.Array, tasks: ib.Array) -> None:
     """Copy each block's bytes to `data[starts[i] : starts[i + 1]]`. The threads of axis 0 share a block."""
     index = ib.block_id() * ib.block_size(1) + ib.thread_id(1)
     if index < len(tasks):

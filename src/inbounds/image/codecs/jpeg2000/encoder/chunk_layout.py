@@ -5,28 +5,34 @@ import functools
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.chunk_plan import Plan
+from inbounds.image.codecs.jpeg2000.chunk_plan import ChunkPlan
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.codecs.jpeg2000.descriptors import Section
-from inbounds.image.codecs.jpeg2000.encoder.block_tasks import Task, Total, make_tasks
-from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import Grid, Outline, outline
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import BlockTask, TaskTotal, make_block_tasks
+from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import (
+    FileLayout,
+    PrecinctBlocks,
+    find_file_layouts,
+)
 from inbounds.image.core.staging import Uploader, staging_buffer
 
 _HEADER_BYTES, _TILE_BYTES, _ITEM_BYTES = 256, 32, 8  # An item is a packet or a code-block.
 
 
-class Blueprint(Uploader):
-    def __init__(self, decoder: Jpeg2000Decoder, plan: Plan, is_recoded: bool, is_truncated: bool) -> None:
+class ChunkLayout(Uploader):
+    def __init__(
+        self, decoder: Jpeg2000Decoder, plan: ChunkPlan, is_recoded: bool, is_truncated: bool
+    ) -> None:
         super().__init__(decoder.job.device)
-        self._decoder, self.form, self.plan, self.is_truncated = decoder, decoder.form, plan, is_truncated
+        self._decoder, self.config, self.plan, self.is_truncated = decoder, decoder.config, plan, is_truncated
         staged, totals = (
-            staging_buffer(len(plan.blocks) * Task.dtype.itemsize, self.device),
-            np.empty(len(Total), np.int64),
+            staging_buffer(len(plan.blocks) * BlockTask.dtype.itemsize, self.device),
+            np.empty(len(TaskTotal), np.int64),
         )
-        self.tasks = staged.view(Task.dtype)
-        make_tasks.forall(1)(self.tasks, totals, plan.blocks, is_recoded, is_truncated)
+        self.tasks = staged.view(BlockTask.dtype)
+        make_block_tasks.forall(1)(self.tasks, totals, plan.blocks, is_recoded, is_truncated)
         self.totals: list[int] = totals.tolist()
-        self.device_tasks = self.send(staged).view(Task.dtype)
+        self.device_tasks = self.send(staged).view(BlockTask.dtype)
 
     @functools.cached_property
     def wavelet_tables(self) -> list[ib.Array]:
@@ -34,24 +40,24 @@ class Blueprint(Uploader):
         return self.plan.sections.views(self.send(self.plan.staging))[1:4]
 
     @functools.cached_property
-    def outlines_and_grids(self) -> tuple[ib.Array, ib.Array]:
+    def file_layouts_and_grids(self) -> tuple[ib.Array, ib.Array]:
         plan, members = self.plan, self.plan.members
-        outlines = np.empty(len(members), Outline.dtype)
-        grids = np.zeros((len(plan.tables.precincts), 4), Grid.dtype)
+        file_layouts = np.empty(len(members), FileLayout.dtype)
+        grids = np.zeros((len(plan.tables.precincts), 4), PrecinctBlocks.dtype)
         header_infos, section_sizes = (
             self._decoder.header_infos[members],
             self._decoder.section_sizes[members],
         )
         with ib.span("packets"):
-            outline.forall(len(members))(
-                outlines, grids, plan.tables, header_infos, plan.starts, section_sizes, plan.files
+            find_file_layouts.forall(len(members))(
+                file_layouts, grids, plan.tables, header_infos, plan.starts, section_sizes, plan.files
             )
-        return outlines, grids
+        return file_layouts, grids
 
     @functools.cached_property
-    def usual_rooms(self) -> ib.Array:
+    def skeleton_capacities(self) -> ib.Array:
         """The bytes and splices that are nearly always enough for each file's draft, if it has one layer."""
         section_sizes = self._decoder.section_sizes[self.plan.members]
         tiles, packets, blocks = section_sizes[:, [Section.TILES, Section.PRECINCTS, Section.BLOCKS]].T
-        headers = self.outlines_and_grids[0]["main"]["end"] + _HEADER_BYTES + _TILE_BYTES * tiles
+        headers = self.file_layouts_and_grids[0]["main"]["end"] + _HEADER_BYTES + _TILE_BYTES * tiles
         return np.stack([headers + _ITEM_BYTES * (packets + blocks), blocks], axis=1)

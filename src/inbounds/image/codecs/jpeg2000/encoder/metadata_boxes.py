@@ -10,7 +10,7 @@ from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
 XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 
 _RESTRICTED_ICC, _ANY_ICC = 2, 3
-_IMAGE_HEADER_BYTES, _MOST = 22, 0xFFFF
+_IMAGE_HEADER_BYTES, _MAX_U16 = 22, 0xFFFF
 
 
 def profile_box(profile: bytes, components: int) -> bytes:
@@ -35,15 +35,15 @@ def resolution_box(across: float, down: float) -> bytes:
 
 
 def _per_metre(dpi: float) -> tuple[Fraction, int]:
-    more = max(math.ceil(math.log10(dpi / _MOST)), 0)
+    more = max(math.ceil(math.log10(dpi / _MAX_U16)), 0)
     fraction = Fraction(dpi) / (254 * 10**more)
-    return fraction.limit_denominator(_MOST // math.ceil(fraction)), 4 + more
+    return fraction.limit_denominator(_MAX_U16 // math.ceil(fraction)), 4 + more
 
 
-def labelled(file: bytes, colours: bytes, resolution: bytes, others: bytes) -> bytes:
-    """One of the encoder's files with more boxes. Readers go by the first colour box, so `colours` lead."""
+def with_metadata_boxes(file: bytes, colors: bytes, resolution: bytes, others: bytes) -> bytes:
+    """One of the encoder's files with more boxes. Readers go by the first colour box, so `colors` lead."""
     start = file.index(b"jp2h") - 4
     end = start + int.from_bytes(file[start : start + 4])
     header = file[start + 8 : end]
-    header = header[:_IMAGE_HEADER_BYTES] + colours + header[_IMAGE_HEADER_BYTES:] + resolution
+    header = header[:_IMAGE_HEADER_BYTES] + colors + header[_IMAGE_HEADER_BYTES:] + resolution
     return b"".join((file[:start], box(b"jp2h", header), others, file[end:]))

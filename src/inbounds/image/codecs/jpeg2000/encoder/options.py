@@ -18,7 +18,7 @@ _BLOCK_SAMPLES = 4096
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class Jpeg2000EncodeOptions:
     is_ht: bool
     step: float | None = None
     bpp: float | None = None
@@ -48,12 +48,14 @@ class Options:
         return not self.is_ht and (self.has_target or self.layers > 1)
 
 
-def as_options(given: dict[str, Any], is_ht: bool) -> Options:
+def as_jpeg2000_options(given: dict[str, Any], is_ht: bool) -> Jpeg2000EncodeOptions:
     """An option that is None has its default."""
     if unknown := sorted(given.keys() - _CHECKS.keys()):
         raise TypeError(f"JPEG 2000 has no option `{unknown[0]}`; it has bits, {', '.join(_CHECKS)}")
     checked = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
-    options = Options(is_ht, **{"progression": Progression.RPCL if is_ht else Progression.LRCP, **checked})
+    options = Jpeg2000EncodeOptions(
+        is_ht, **{"progression": Progression.RPCL if is_ht else Progression.LRCP, **checked}
+    )
     if len(lossy := [name for name in ("step", "bpp", "psnr") if name in checked]) > 1:
         raise ValueError(f"give only one of {' and '.join(lossy)}")
     if options.step is not None and options.step > 1:
@@ -90,7 +92,7 @@ def _pair(name: str, value: Any, least: int, most: int) -> Pair:
     return _between(name, sides[0], least, most), _between(name, sides[1], least, most)
 
 
-def _powers(name: str, value: Any, least: int, most: int) -> Pair:
+def _power_of_two_pair(name: str, value: Any, least: int, most: int) -> Pair:
     sides = _pair(name, value, least, most)
     if any(side.bit_count() != 1 for side in sides):
         raise ValueError(f"the sides of {name} must be powers of two, not {value!r}")
@@ -98,7 +100,9 @@ def _powers(name: str, value: Any, least: int, most: int) -> Pair:
 
 
 def _precincts(name: str, value: Any) -> tuple[Pair, ...]:
-    return tuple(_powers(name, size, 2, 1 << 15) for size in (value if isinstance(value, list) else [value]))
+    return tuple(
+        _power_of_two_pair(name, size, 2, 1 << 15) for size in (value if isinstance(value, list) else [value])
+    )
 
 
 def _progression(name: str, value: Any) -> Progression:
@@ -123,7 +127,7 @@ _CHECKS: dict[str, Any] = {
     "layers": lambda name, value: _between(name, value, 1, MAX_LAYERS),
     "levels": lambda name, value: _between(name, value, 0, MAX_LEVELS),
     "tile": lambda name, value: _pair(name, value, 1, MAX_SIDE),
-    "block": lambda name, value: _powers(name, value, 4, 1024),
+    "block": lambda name, value: _power_of_two_pair(name, value, 4, 1024),
     "precincts": _precincts,
     "progression": _progression,
     "colour_transform": _flag,

@@ -20,11 +20,11 @@ _FILTERS = {
 _SETTLED = 10  # Levels after which each only doubles the energy.
 _HIGH_PASSES = np.array([0, 1, 1, 2])
 _FINEST_EXPONENT = 24  # As fine as a float's own steps.
-_LEAST_DEPTH = 8  # Shallower samples get its headroom, since rounding errors do not shrink with them.
+_MIN_DEPTH = 8  # Shallower samples get its headroom, since rounding errors do not shrink with them.
 
 
 @functools.cache
-def energies(is_reversible: bool) -> ib.Array:
+def synthesis_gains(is_reversible: bool) -> ib.Array:
     """The squared error in the samples from an error of 1 in a coefficient, by level and orientation."""
     low, high = (np.array([*half, *half[-2::-1]]) for half in _FILTERS[is_reversible])
     bases, lines = [low, high], [(1.0, 1.0)]
@@ -46,7 +46,7 @@ def reversible_steps(depth: int, levels: int) -> bytes:
 
     Over any number of levels the 5/3 filters give at most 2.95, 4.92 and 8.22 times that.
     """
-    return bytes([2 << 5, *(max(depth, _LEAST_DEPTH) + _HIGH_PASSES[_bands(levels)[1]] << 3).tolist()])
+    return bytes([2 << 5, *(max(depth, _MIN_DEPTH) + _HIGH_PASSES[_bands(levels)[1]] << 3).tolist()])
 
 
 @functools.lru_cache(maxsize=256)
@@ -58,7 +58,7 @@ def irreversible_steps(step: float, depth: int, levels: int) -> tuple[bytes, ib.
     """
     level, orientation = _bands(levels)
     high_passes = _HIGH_PASSES[orientation]
-    relative = step / np.sqrt(energies(False)[level, orientation]) / 2.0**high_passes
+    relative = step / np.sqrt(synthesis_gains(False)[level, orientation]) / 2.0**high_passes
     fraction, power = np.frexp(np.clip(relative, 2.0**-_FINEST_EXPONENT, 0.999))
     exponent, mantissa = 1 - power, (4096 * fraction).astype(np.int64) - 2048
     factors = np.zeros((max(levels, 1), 4), np.float32)

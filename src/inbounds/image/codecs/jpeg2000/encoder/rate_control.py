@@ -8,34 +8,34 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder import secant_search
 from inbounds.image.codecs.jpeg2000.encoder.block_coder import BlockCoder
-from inbounds.image.codecs.jpeg2000.encoder.options import Options
-from inbounds.image.codecs.jpeg2000.encoder.quantisation import energies
-from inbounds.image.codecs.jpeg2000.encoder.secant_search import Search
-from inbounds.image.codecs.jpeg2000.encoder.truncation import Stride, fill_layers, rank_passes
-from inbounds.image.codecs.jpeg2000.encoder.writer import Writer
+from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
+from inbounds.image.codecs.jpeg2000.encoder.quantisation import synthesis_gains
+from inbounds.image.codecs.jpeg2000.encoder.secant_search import SecantSearch
+from inbounds.image.codecs.jpeg2000.encoder.truncation import HullSegment, assign_layers, sort_hull_segments
+from inbounds.image.codecs.jpeg2000.encoder.writer import ChunkWriter
 from inbounds.image.core.encoder_input import ImageGroup
 from inbounds.image.quality import psnr_of
 
 _FINEST = 4  # The finest step is 2^-4 of a sample's, at which hardly any changes.
 _COARSEST = 8  # At 2^8 times the range, the steps of the deep sub-bands are too coarse for anything too.
-_SMALLEST_SHARE = 2.0**-10  # Of the bytes, in the first layer.
+_MIN_LAYER_FRACTION = 2.0**-10  # Of the bytes, in the first layer.
 # The squared error in R, G and B that an error of 1 in each component leaves, after the ICT and the RCT.
-_COLOUR_WEIGHTS = {False: (3.0, 3.258, 2.476, 1.0), True: (3.0, 0.6875, 0.6875, 1.0)}
+_COLOR_WEIGHTS = {False: (3.0, 3.258, 2.476, 1.0), True: (3.0, 0.6875, 0.6875, 1.0)}
 
 
-def step_to_truncate(options: Options, bits: int) -> float:
+def step_for_truncation(options: Jpeg2000EncodeOptions, bits: int) -> float:
     """One that leaves Part 1 some passes more than the target needs."""
     if options.psnr is None:
         return 2.0 ** -(bits + 2)
     return max(float(10 ** (-options.psnr / 20)) / 2, 2.0 ** -(bits + _FINEST))
 
 
-class Target:
+class RateTarget:
     """The size or quality that some pictures are to meet. A setting is the logarithm of how much is kept."""
 
-    def __init__(self, options: Options, pictures: ImageGroup, members: ib.Array) -> None:
-        self._options, self._pictures, self._members = options, pictures, members
-        self.pixels = pictures.shapes[members, :2].prod(axis=1)
+    def __init__(self, options: Jpeg2000EncodeOptions, group: ImageGroup, members: ib.Array) -> None:
+        self._options, self._group, self._members = options, group, members
+        self.pixels = group.shapes[members, :2].prod(axis=1)
         self._sign = 1 if options.psnr is None else -1
 
     def meet(
@@ -49,17 +49,22 @@ class Target:
         options, sign, chosen = self._options, self._sign, [b""] * len(self._members)
         slope = secant_search.SIZE_SLOPE if options.psnr is None else secant_search.QUALITY_SLOPE
         rows = np.transpose(np.broadcast_arrays(guesses, least, most)).tolist()
-        searches = [Search(sign * x, *sorted((sign * low, sign * high)), slope) for x, low, high in rows]  # type: ignore[call-arg]
-        while going := [number for number, each in enumerate(searches) if not each.is_over]:
-            files = files_at(going, sign * np.array([searches[number].x for number in going]))
-            for number, file, (miss, shortfall) in zip(going, files, self._judge(going, files), strict=True):
+        searches = [
+            SecantSearch(sign * x, min(sign * low, sign * high), max(sign * low, sign * high), slope)
+            for x, low, high in rows
+        ]
+        while active := [number for number, each in enumerate(searches) if not each.is_done]:
+            files = files_at(active, sign * np.array([searches[number].x for number in active]))
+            for number, file, (miss, shortfall) in zip(
+                active, files, self._measure_misses(active, files), strict=True
+            ):
                 if searches[number].record(miss):
                     chosen[number] = file
-                if searches[number].is_over and not chosen[number]:
-                    raise self._pictures.error(self._members[number], shortfall)
+                if searches[number].is_done and not chosen[number]:
+                    raise self._group.error(self._members[number], shortfall)
         return chosen
 
-    def _judge(self, numbers: list[int], files: list[bytes]) -> list[tuple[float, str]]:
+    def _measure_misses(self, numbers: list[int], files: list[bytes]) -> list[tuple[float, str]]:
         """How far each misses, and what to say if it cannot do better."""
         bpp, psnr = self._options.bpp, self._options.psnr
         if psnr is not None:
@@ -68,7 +73,7 @@ class Target:
                     secant_search.quality_miss(got, psnr),
                     f"lossy coding reaches {got:.1f} dB, not psnr={psnr}; lossless is exact",
                 )
-                for got in psnr_of(files, self._pictures, self._members[numbers])
+                for got in psnr_of(files, self._group, self._members[numbers])
             ]
         return [
             (
@@ -80,31 +85,36 @@ class Target:
 
 
 def search_steps(
-    options: Options,
-    pictures: ImageGroup,
+    options: Jpeg2000EncodeOptions,
+    group: ImageGroup,
     members: ib.Array,
     encode: Callable[[ib.Array, list[float]], list[bytes]],
 ) -> list[bytes]:
     """`encode` takes pictures, and a step for each."""
     guess = options.psnr / 6 - 2 if options.psnr is not None else 5 + math.log2(options.bpp or 1)
-    return Target(options, pictures, members).meet(
+    return RateTarget(options, group, members).meet(
         np.full(len(members), guess),
         -_COARSEST,
-        pictures.bits + _FINEST,
+        group.bits + _FINEST,
         lambda numbers, settings: encode(members[numbers], (2.0**-settings).tolist()),
     )
 
 
-class Truncator:
+class PassTruncator:
     """Writes a chunk's Part 1 files with a budget of bytes for the blocks of each."""
 
     def __init__(
-        self, writer: Writer, coder: BlockCoder, first_blocks: ib.Array, options: Options, is_coloured: bool
+        self,
+        writer: ChunkWriter,
+        coder: BlockCoder,
+        first_blocks: ib.Array,
+        options: Jpeg2000EncodeOptions,
+        has_mct: bool,
     ) -> None:
         self._writer, self._options = writer, options
         self._ranges = np.append(first_blocks, len(coder.tasks))
-        self._strides, self._counts = (
-            np.empty(len(coder.cuts), Stride.dtype),
+        self._segments, self._counts = (
+            np.empty(len(coder.pass_lengths), HullSegment.dtype),
             np.empty(len(first_blocks), np.int64),
         )
         self._taken = np.empty(len(coder.tasks), np.uint8)
@@ -113,25 +123,27 @@ class Truncator:
 
         levels = np.minimum(np.arange(options.levels + 1, 0, -1), options.levels)
         bands = (
-            energies(True)[levels] if options.is_reversible else np.ones((len(levels), 4))
+            synthesis_gains(True)[levels] if options.is_reversible else np.ones((len(levels), 4))
         )  # Steps even them out.
-        components = np.array(_COLOUR_WEIGHTS[options.is_reversible] if is_coloured else [1.0])
+        components = np.array(_COLOR_WEIGHTS[options.is_reversible] if has_mct else [1.0])
         with ib.span("truncation"):
-            launch = rank_passes.forall(len(first_blocks))
-            launch(self._strides, self._counts, coder.gains, writer.contents, self._ranges, bands, components)
+            launch = sort_hull_segments.forall(len(first_blocks))
+            launch(
+                self._segments, self._counts, coder.gains, writer.contents, self._ranges, bands, components
+            )
 
     def files(self) -> list[bytes]:
         """Each layer has about twice the bytes of the one before, or less if there are many."""
         layers = self._options.layers
-        shares = max(0.5, _SMALLEST_SHARE ** (1 / layers)) ** np.arange(layers - 1, -1, -1)
+        shares = max(0.5, _MIN_LAYER_FRACTION ** (1 / layers)) ** np.arange(layers - 1, -1, -1)
         budgets = np.outer(np.minimum(self._budgets, self._wholes), shares)
         budgets[:, -1] = np.minimum(self._budgets, 2.0**62)
         with ib.span("truncation"):
-            blocks, launch = self._writer.contents.blocks, fill_layers.forall(len(budgets))
-            launch(blocks, self._taken, self._strides, self._counts, self._ranges, budgets.astype(np.int64))
-        return self._writer.fill(self._writer.blanks())
+            blocks, launch = self._writer.contents.blocks, assign_layers.forall(len(budgets))
+            launch(blocks, self._taken, self._segments, self._counts, self._ranges, budgets.astype(np.int64))
+        return self._writer.fill(self._writer.allocate_outputs())
 
-    def meet(self, target: Target) -> list[bytes]:
+    def meet(self, target: RateTarget) -> list[bytes]:
         def files_at(numbers: list[int], settings: ib.Array) -> list[bytes]:
             self._budgets[:] = 0
             self._budgets[numbers] = 2.0**settings

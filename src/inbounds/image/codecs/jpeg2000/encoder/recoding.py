@@ -10,10 +10,10 @@ from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.encoder.block_coder import BlockCoder
-from inbounds.image.codecs.jpeg2000.encoder.block_tasks import Total
-from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import Blueprint
-from inbounds.image.codecs.jpeg2000.encoder.options import Options
-from inbounds.image.codecs.jpeg2000.encoder.writer import Packaging, Writer
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import TaskTotal
+from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import ChunkLayout
+from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
+from inbounds.image.codecs.jpeg2000.encoder.writer import ChunkWriter, WriterOptions
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.pipeline import plan_chunk
@@ -23,7 +23,7 @@ _NARROW_PLANES = 14
 
 
 def recode(
-    decoder: Jpeg2000Decoder, members: ib.Array, options: Options, files: list[bytes]
+    decoder: Jpeg2000Decoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[bytes]
 ) -> Iterator[ChunkTask]:
     """The errands that put each of these files in its place in `files`, or note its problem."""
     job, header_infos = decoder.job, decoder.header_infos
@@ -41,35 +41,35 @@ def recode(
 
 
 def _recode_chunk(
-    decoder: Jpeg2000Decoder, members: ib.Array, options: Options, files: list[bytes]
+    decoder: Jpeg2000Decoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[bytes]
 ) -> ChunkTask:
     if (chunk := plan_chunk(decoder, members)) is None:
         return
     assert isinstance(chunk, Jpeg2000Chunk)
     plan, device = chunk.plan, chunk.device
-    blueprint = Blueprint(decoder, plan, is_recoded=True, is_truncated=False)
+    layout = ChunkLayout(decoder, plan, is_recoded=True, is_truncated=False)
     # So described, every block is decoded to its bare indices. Where a last significance pass leaves a
     # sample without its lowest bit, that becomes 1, and is not sent.
     plan.blocks["plane"], plan.blocks["reversible"] = 0, True
-    work = chunk.start()
-    dtype = np.int16 if blueprint.totals[Total.PLANES] <= _NARROW_PLANES else np.int32
+    buffers = chunk.start()
+    dtype = np.int16 if layout.totals[TaskTotal.PLANES] <= _NARROW_PLANES else np.int32
     indices = ib.empty(plan.totals[Section.COEFFICIENTS], dtype, device)
     with ib.span("code-blocks"):
         if len(plan.blocks):  # Subsampling can leave an image without samples.
-            decoder.form.assemble(work, indices)
-    chunk.return_damage(work)
-    del work
-    coder = BlockCoder(blueprint)
+            decoder.config.dequantise_planes(buffers, indices)
+    chunk.download_damage(buffers)
+    del buffers
+    coder = BlockCoder(layout)
     encoding = coder.encode_ht(indices)
     del indices
     yield from encoding
     chunk.collect()
-    writer = Writer(blueprint, coder, Packaging(tlm=options.tlm, plt=options.plt))
-    blanks = writer.blanks()
+    writer = ChunkWriter(layout, coder, WriterOptions(tlm=options.tlm, plt=options.plt))
+    file_buffers = writer.allocate_outputs()
     yield None
 
     def fill() -> None:
-        for member, file in zip(plan.members.tolist(), writer.fill(blanks), strict=True):
+        for member, file in zip(plan.members.tolist(), writer.fill(file_buffers), strict=True):
             files[member] = file
 
     yield fill

@@ -7,9 +7,9 @@ _SIZE_WINDOW, _PSNR_WINDOW = (
     math.log2(1 / 0.99),
     0.1,
 )  # Half of what is promised, so that most land inside it.
-_MOST_TRIALS = 24
+_MAX_TRIALS = 24
 _RESOLUTION = 2.0**-12
-_LONGEST_JUMP = 6.0
+_MAX_JUMP = 6.0
 
 
 def size_miss(size: int, target: float) -> float:
@@ -25,7 +25,7 @@ SIZE_SLOPE, QUALITY_SLOPE = 1 / _SIZE_WINDOW, 5 / _PSNR_WINDOW
 
 
 @dataclass
-class Search:
+class SecantSearch:
     """Looks for an `x` whose *miss* is from -1 to 0. Misses tend to rise with `x`; over 0 will not do."""
 
     x: float
@@ -34,7 +34,7 @@ class Search:
     slope: float
     best: tuple[float, float] | None = None
     """The least miss that will do, and its x."""
-    is_over: bool = False
+    is_done: bool = False
     _trials: list[tuple[float, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -47,10 +47,10 @@ class Search:
             self.best = miss, self.x
         self._trials.append((self.x, miss))
         guess = min(max(self._guess(), self.least), self.most)
-        is_spent = len(self._trials) >= _MOST_TRIALS or abs(guess - self.x) < _RESOLUTION / 8
-        if is_spent and self.best is None and self.x != self.least:
-            guess, is_spent = self.least, False
-        self.x, self.is_over = guess, is_spent or -1 <= miss <= 0
+        is_exhausted = len(self._trials) >= _MAX_TRIALS or abs(guess - self.x) < _RESOLUTION / 8
+        if is_exhausted and self.best is None and self.x != self.least:
+            guess, is_exhausted = self.least, False
+        self.x, self.is_done = guess, is_exhausted or -1 <= miss <= 0
         return is_best
 
     def _guess(self) -> float:
@@ -61,7 +61,7 @@ class Search:
         slope = self.slope
         if len(self._trials) > 1 and (run := x - self._trials[-2][0]):
             slope = max((miss - self._trials[-2][1]) / run, self.slope / 64)
-        guess = x - min(max((miss + 0.5) / slope, -_LONGEST_JUMP), _LONGEST_JUMP)
+        guess = x - min(max((miss + 0.5) / slope, -_MAX_JUMP), _MAX_JUMP)
         if under is None or over is None:
             return guess
         if over[0] - under[0] < _RESOLUTION:

@@ -8,9 +8,9 @@ import struct
 from typing import NamedTuple
 
 from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
-from inbounds.image.codecs.jpeg2000.codestream.markers import Marker
+from inbounds.image.codecs.jpeg2000.codestream.markers import J2kMarker
 from inbounds.image.codecs.jpeg2000.codestream.parameters import HAS_PRECINCTS
-from inbounds.image.codecs.jpeg2000.encoder.options import Options
+from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
 from inbounds.image.codecs.jpeg2000.encoder.quantisation import irreversible_steps, reversible_steps
 from inbounds.image.codecs.jpeg2000.part1.block_style import HT
 
@@ -18,10 +18,10 @@ SRGB, GREY = 16, 17
 """Enumerated colour spaces."""
 
 _WAVELET_CODED = 7
-_COLOUR, _OPACITY = 0, 1
+_COLOR, _OPACITY = 0, 1
 
 
-class Picture(NamedTuple):
+class ImageHeader(NamedTuple):
     """What the headers say of an image."""
 
     height: int
@@ -30,8 +30,8 @@ class Picture(NamedTuple):
     """Across and down, for each component."""
     bits: int
     signed: bool
-    colour_transform: bool
-    colour_boxes: bytes
+    has_mct: bool
+    color_boxes: bytes
     """What the header box holds after `ihdr`."""
     other_boxes: bytes = b""
 
@@ -40,15 +40,15 @@ def box(kind: bytes, data: bytes) -> bytes:
     return struct.pack(">I4s", 8 + len(data), kind) + data
 
 
-def colour_space_box(space: int) -> bytes:
+def color_space_box(space: int) -> bytes:
     return box(b"colr", struct.pack(">3BI", 1, 0, 0, space))
 
 
-def usual_colour_boxes(channels: int) -> bytes:
+def default_color_boxes(channels: int) -> bytes:
     """Grey or sRGB; and a second or fourth channel that is the last is opacity."""
-    boxes = colour_space_box(GREY if channels < 3 else SRGB)
+    boxes = color_space_box(GREY if channels < 3 else SRGB)
     if channels in (2, 4):
-        roles = [(c, _COLOUR, c + 1) for c in range(channels - 1)] + [(channels - 1, _OPACITY, 0)]
+        roles = [(c, _COLOR, c + 1) for c in range(channels - 1)] + [(channels - 1, _OPACITY, 0)]
         boxes += box(
             b"cdef", struct.pack(">H", channels) + b"".join(struct.pack(">3H", *role) for role in roles)
         )
@@ -56,32 +56,32 @@ def usual_colour_boxes(channels: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=64)
-def template(picture: Picture, options: Options, step: float | None) -> bytes:
+def template(header: ImageHeader, options: Jpeg2000EncodeOptions, step: float | None) -> bytes:
     """Without a `step` it is reversible."""
-    height, width, subsampling = picture[:3]
-    ssiz = picture.bits - 1 | picture.signed << 7
+    height, width, subsampling = header[:3]
+    ssiz = header.bits - 1 | header.signed << 7
     tile_height, tile_width = options.tile or (height, width)
     siz = struct.pack(">H8IH", 0, width, height, 0, 0, tile_width, tile_height, 0, 0, len(subsampling))
     siz += b"".join(bytes((ssiz, dx, dy)) for dx, dy in subsampling)
     if step is None:
-        qcd = reversible_steps(picture.bits + picture.colour_transform, options.levels)
+        qcd = reversible_steps(header.bits + header.has_mct, options.levels)
     else:
-        qcd = irreversible_steps(step, picture.bits, options.levels)[0]
+        qcd = irreversible_steps(step, header.bits, options.levels)[0]
     segments = (
-        (Marker.SIZ, siz),
-        (Marker.COD, _cod(options, picture.colour_transform, step is None)),
-        (Marker.QCD, qcd),
+        (J2kMarker.SIZ, siz),
+        (J2kMarker.COD, _cod(options, header.has_mct, step is None)),
+        (J2kMarker.QCD, qcd),
     )
-    header = b"".join(struct.pack(">2H", marker, 2 + len(data)) + data for marker, data in segments)
-    codestream = Marker.SOC.to_bytes(2) + header + Marker.SOT.to_bytes(2)
+    main_header = b"".join(struct.pack(">2H", marker, 2 + len(data)) + data for marker, data in segments)
+    codestream = J2kMarker.SOC.to_bytes(2) + main_header + J2kMarker.SOT.to_bytes(2)
     if options.container == "raw":
         return codestream
     ihdr = box(b"ihdr", struct.pack(">2IH4B", height, width, len(subsampling), ssiz, _WAVELET_CODED, 0, 0))
-    boxes = box(b"ftyp", b"jp2 \0\0\0\0jp2 "), box(b"jp2h", ihdr + picture.colour_boxes), picture.other_boxes
+    boxes = box(b"ftyp", b"jp2 \0\0\0\0jp2 "), box(b"jp2h", ihdr + header.color_boxes), header.other_boxes
     return b"".join((SIGNATURE_BOX, *boxes, box(b"jp2c", codestream)))
 
 
-def _cod(options: Options, colour_transform: bool, is_reversible: bool) -> bytes:
+def _cod(options: Jpeg2000EncodeOptions, has_mct: bool, is_reversible: bool) -> bytes:
     """It has one layer, so that laying it out takes no longer with many. The writer puts in their number."""
     ycb, xcb = (side.bit_length() - 3 for side in options.block)
     scod, style = HAS_PRECINCTS * bool(options.precincts), HT * options.is_ht
@@ -90,7 +90,7 @@ def _cod(options: Options, colour_transform: bool, is_reversible: bool) -> bytes
         scod,
         options.progression,
         1,
-        colour_transform,
+        has_mct,
         options.levels,
         xcb,
         ycb,

@@ -1,9 +1,9 @@
 """Chooses the passes of each layer, so that every byte removes as much error as it can (J.14)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import NEVER
-from inbounds.image.codecs.jpeg2000.encoder.codestream.files import Contents
-from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import Blocks
+from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import NO_LAYER
+from inbounds.image.codecs.jpeg2000.encoder.codestream.files import ChunkContents
+from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import CodedBlocks
 from inbounds.image.core.record import Record
 from inbounds.kernels import heap_sort
 
@@ -11,7 +11,7 @@ _HEADER_BYTES = 2  # About what it costs to include a block at all.
 
 
 @ib.struct
-class Stride(Record):
+class HullSegment(Record):
     """Some passes that lead from one point of a block's convex hull to the next."""
 
     slope: ib.f64
@@ -20,27 +20,29 @@ class Stride(Record):
     first: ib.u8
     end: ib.u8
 
-    def precedes(self, other: "Stride") -> ib.Number:
+    def precedes(self, other: "HullSegment") -> ib.Number:
         return self.slope > other.slope
 
 
 @ib.function
-def _cost(blocks: Blocks, block: int, passes: int) -> int:
-    return int(blocks.cuts[blocks.tasks[block].first_pass + passes - 1]) + _HEADER_BYTES if passes else 0
+def _cost(blocks: CodedBlocks, block: int, passes: int) -> int:
+    return (
+        int(blocks.pass_lengths[blocks.tasks[block].first_pass + passes - 1]) + _HEADER_BYTES if passes else 0
+    )
 
 
 @ib.function
-def _own(strides: ib.Array, blocks: Blocks, ranges: ib.Array) -> ib.Array:
+def _file_segments(segments: ib.Array, blocks: CodedBlocks, ranges: ib.Array) -> ib.Array:
     """The file's part of a table that has a place for each pass."""
-    return strides[blocks.tasks[ranges[ib.global_id()]].first_pass :]
+    return segments[blocks.tasks[ranges[ib.global_id()]].first_pass :]
 
 
 @ib.kernel(opt_level=1)
-def rank_passes(
-    strides: ib.Array,
+def sort_hull_segments(
+    segments: ib.Array,
     counts: ib.Array,
     gains: ib.Array,
-    contents: Contents,
+    contents: ChunkContents,
     ranges: ib.Array,
     band_weights: ib.Array,
     component_weights: ib.Array,
@@ -49,8 +51,12 @@ def rank_passes(
 
     The weights are by resolution and orientation, and by component, where the last holds for the rest.
     """
-    outline, own, count = contents.outlines[ib.global_id()], _own(strides, contents.blocks, ranges), ib.i64(0)
-    for tile in contents.tiles[outline.first_tile :][: outline.tiles]:
+    file_layout, own, count = (
+        contents.file_layouts[ib.global_id()],
+        _file_segments(segments, contents.blocks, ranges),
+        ib.i64(0),
+    )
+    for tile in contents.tiles[file_layout.first_tile :][: file_layout.tiles]:
         for index in range(tile.first_precinct, tile.first_precinct + tile.precincts):
             precinct = contents.precincts[index]
             of_component = component_weights[min(precinct.component, len(component_weights) - 1)]
@@ -58,7 +64,7 @@ def rank_passes(
                 grid, weight = contents.grids[index, orientation], band_weights[precinct.number, orientation]
                 for y in range(grid.height):
                     for x in range(grid.width):
-                        count += _hull(
+                        count += _convex_hull(
                             own[count:], contents.blocks, grid.block(x, y), gains, weight * of_component
                         )
     heap_sort(own[:count])
@@ -66,7 +72,7 @@ def rank_passes(
 
 
 @ib.function
-def _hull(strides: ib.Array, blocks: Blocks, block: int, gains: ib.Array, weight: ib.f64) -> int:
+def _convex_hull(segments: ib.Array, blocks: CodedBlocks, block: int, gains: ib.Array, weight: ib.f64) -> int:
     """Gives the number of its strides."""
     passes, count = int(blocks.coded[block].passes), ib.i64(0)
     removed = ib.local(256, ib.f64)  # By the passes before each.
@@ -77,25 +83,30 @@ def _hull(strides: ib.Array, blocks: Blocks, block: int, gains: ib.Array, weight
             1 << 2 * plane
         )
         while True:
-            first = int(strides[count - 1].end) if count else 0
+            first = int(segments[count - 1].end) if count else 0
             cost = _cost(blocks, block, end) - _cost(blocks, block, first)
             slope = (removed[end] - removed[first]) / (ib.f64(cost) + (end - first) / 8)
-            if count == 0 or slope < strides[count - 1].slope:
+            if count == 0 or slope < segments[count - 1].slope:
                 break
             count -= 1
         if slope > 0:
-            strides[count] = Stride(slope, block, first, end)
+            segments[count] = HullSegment(slope, block, first, end)
             count += 1
     return int(count)
 
 
 @ib.kernel(opt_level=1)
-def fill_layers(
-    blocks: Blocks, taken: ib.Array, strides: ib.Array, counts: ib.Array, ranges: ib.Array, budgets: ib.Array
+def assign_layers(
+    blocks: CodedBlocks,
+    taken: ib.Array,
+    segments: ib.Array,
+    counts: ib.Array,
+    ranges: ib.Array,
+    budgets: ib.Array,
 ) -> None:
     """Give each pass its layer. `budgets[i, k]` bounds the bytes of file i's blocks up to layer k."""
     file = ib.global_id()
-    own, last = _own(strides, blocks, ranges)[: counts[file]], budgets.shape[1] - 1
+    own, last = _file_segments(segments, blocks, ranges)[: counts[file]], budgets.shape[1] - 1
     whole, spent = ib.i64(0), ib.i64(0)
     for block in range(ranges[file], ranges[file + 1]):
         taken[block] = 0
@@ -103,19 +114,19 @@ def fill_layers(
     for block in range(ranges[file], ranges[file + 1]):  # The last layer takes all, if it can.
         for number in range(blocks.coded[block].passes):
             blocks.layers[blocks.tasks[block].first_pass + number] = (
-                last if whole <= budgets[file, last] else NEVER
+                last if whole <= budgets[file, last] else NO_LAYER
             )
 
     for turn in range(last + 2):  # One more fills what is left with parts of the strides that did not fit.
         layer = min(turn, last)
-        for stride in own:
-            block, end = stride.block, int(stride.end)
-            if taken[block] != stride.first:
+        for segment in own:
+            block, end = segment.block, int(segment.end)
+            if taken[block] != segment.first:
                 continue
-            affordable = budgets[file, layer] - spent + _cost(blocks, block, stride.first)
-            while end > stride.first and _cost(blocks, block, end) > affordable:
-                end = end - 1 if turn > last else int(stride.first)
-            for number in range(stride.first, end):
+            affordable = budgets[file, layer] - spent + _cost(blocks, block, segment.first)
+            while end > segment.first and _cost(blocks, block, end) > affordable:
+                end = end - 1 if turn > last else int(segment.first)
+            for number in range(segment.first, end):
                 blocks.layers[blocks.tasks[block].first_pass + number] = layer
-            spent += _cost(blocks, block, end) - _cost(blocks, block, stride.first)
+            spent += _cost(blocks, block, end) - _cost(blocks, block, segment.first)
             taken[block] = end

@@ -51,7 +51,7 @@ def _drop_bits(word: ib.u32, stuffed: ib.u32) -> tuple[ib.u32, ib.i32]:
 
 
 @ib.struct
-class Segment:
+class CleanupSegment:
     bytes: ib.Array[ib.u8]
     words: ib.Array[ib.u32]
     """The aligned words that hold it."""
@@ -107,7 +107,7 @@ class VlcReader:
     buffer: ib.u64
     count: ib.i32
 
-    def __init__(self, segment: Segment) -> None:
+    def __init__(self, segment: CleanupSegment) -> None:
         first = segment.skew + segment.pcup + segment.scup - 2
         self.words = segment.words[: first >> 2]
         self.high, self.low = segment.words[first >> 2] | ib.u32(15) << 8 * (first & 3), 0

@@ -24,7 +24,7 @@ def _shifted(words: tuple[ib.u32, ...], count: ib.i32) -> tuple[ib.u32, ...]:
 
 
 @ib.struct
-class Quad:
+class QuadDecoder:
     """Four samples, numbered down the left column and then down the right."""
 
     rho: ib.i32

@@ -1,25 +1,25 @@
 """The CPU's form of the block decoder: a thread decodes a whole code-block."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, is_for
-from inbounds.image.codecs.jpeg2000.ht.bit_readers import Segment
-from inbounds.image.codecs.jpeg2000.ht.cleanup_magsgn import Quad, read_window
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
+from inbounds.image.codecs.jpeg2000.ht.bit_readers import CleanupSegment
+from inbounds.image.codecs.jpeg2000.ht.cleanup_magsgn import QuadDecoder, read_window
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import MAX_PAIRS, MAX_WIDTH, decode_pairs, pairs_across
-from inbounds.image.codecs.jpeg2000.ht.vlc_tables import CODES
+from inbounds.image.codecs.jpeg2000.ht.vlc_tables import VLC_TABLES
 
 _MAX_QUADS = MAX_WIDTH // 2
 _RING = 2048  # Words; the longest row of quads takes 1,984.
 
 
 @ib.kernel
-def decode_blocks(coefficients: ib.Array, damage: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
+def decode_cleanup(coefficients: ib.Array, damage: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
     block = blocks[ib.global_id()].copy()
-    if not is_for(block, coefficients):
+    if not matches_wavelet(block, coefficients):
         return
-    samples, segment = block.samples.of(coefficients), Segment(data, block)
+    samples, segment = block.samples.of(coefficients), CleanupSegment(data, block)
     if segment.is_valid:
         pairs = ib.local(MAX_PAIRS, ib.i32)
-        decode_pairs(pairs, CODES, segment, block.samples.width, block.samples.height)
+        decode_pairs(pairs, VLC_TABLES, segment, block.samples.width, block.samples.height)
         if _decode_magsgn(samples, pairs.view(ib.u16), segment, block):
             return
     if block.length:
@@ -30,7 +30,7 @@ def decode_blocks(coefficients: ib.Array, damage: ib.Array, data: ib.Array, bloc
 
 
 @ib.struct
-class _Ring:
+class _SerialMagSgnRing:
     """Unstuffed MagSgn bits, up to bit `filled` of the stream."""
 
     words: ib.Array[ib.u32]
@@ -38,7 +38,7 @@ class _Ring:
     filled: ib.i32 = 0
     partial: ib.u32 = 0
 
-    def fill(self, segment: Segment, end: ib.i32) -> None:
+    def fill(self, segment: CleanupSegment, end: ib.i32) -> None:
         while self.filled < end:
             bits, count = segment.magsgn_bits(self.next_word)
             index, used = self.filled >> 5, self.filled & 31
@@ -50,7 +50,9 @@ class _Ring:
 
 
 @ib.function
-def _decode_magsgn(samples: ib.Array, quad_words: ib.Array, segment: Segment, block: CodeBlock) -> bool:
+def _decode_magsgn(
+    samples: ib.Array, quad_words: ib.Array, segment: CleanupSegment, block: CodeBlock
+) -> bool:
     """Gives whether the block was valid.
 
     Each row of quads takes three loops. Only the middle one, which finds each quad's bits, is serial; the
@@ -59,7 +61,7 @@ def _decode_magsgn(samples: ib.Array, quad_words: ib.Array, segment: Segment, bl
     dtype = samples.dtype
     height, width = samples.shape
     quads = min(width + 1 >> 1, _MAX_QUADS)
-    ring = _Ring(ib.local(_RING, ib.u32))
+    ring = _SerialMagSgnRing(ib.local(_RING, ib.u32))
     bounds, lengths = ib.local(_MAX_QUADS, ib.u8), ib.local(_MAX_QUADS, ib.u8)
     windows = ib.local((dtype.itemsize, _MAX_QUADS), ib.u32)
     lines = ib.local((2, MAX_WIDTH), dtype)
@@ -73,7 +75,7 @@ def _decode_magsgn(samples: ib.Array, quad_words: ib.Array, segment: Segment, bl
         words = quad_words[y * pairs_across(width) :][:quads]
         greatest, total = ib.i32(0), ib.i32(0)
         for q in range(quads):
-            quad = Quad(words[q])
+            quad = QuadDecoder(words[q])
             bound = quad.exponent_bound((right[q] | left[q] | right[q + 1] | left[q + 1]).bit_length())
             length = quad.length(bound)
             bounds[q], lengths[q] = bound, length
@@ -88,7 +90,7 @@ def _decode_magsgn(samples: ib.Array, quad_words: ib.Array, segment: Segment, bl
             position += lengths[q]
 
         for q in range(quads):
-            quad = Quad(words[q])
+            quad = QuadDecoder(words[q])
             values = quad.values(bounds[q], tuple(windows[k, q] for k in range(dtype.itemsize)))
             left[q], right[q + 1] = values[1], values[3]
             for j, coefficient in enumerate(quad.coefficients(values, block, dtype)):

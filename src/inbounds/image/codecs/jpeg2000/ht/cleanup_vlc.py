@@ -1,7 +1,7 @@
 """The serial half of the cleanup pass: MEL and VLC to a word per quad (T.814 7.3.4 to 7.3.6)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.ht.bit_readers import MelReader, Segment, VlcReader, low_mask
+from inbounds.image.codecs.jpeg2000.ht.bit_readers import CleanupSegment, MelReader, VlcReader, low_mask
 from inbounds.image.codecs.jpeg2000.ht.vlc_tables import FIRST_ROW_MODE, LATER_ROWS, UVLC
 
 MAX_WIDTH = 1024
@@ -43,7 +43,9 @@ class _PairWriter:
 
 
 @ib.function
-def decode_pairs(pairs: ib.Array, codes: ib.Array, segment: Segment, width: ib.i32, height: ib.i32) -> None:
+def decode_pairs(
+    pairs: ib.Array, codes: ib.Array, segment: CleanupSegment, width: ib.i32, height: ib.i32
+) -> None:
     """Write a word per pair of quads, row by row: the left one's quad word, and above it the right one's."""
     assert 0 < width <= MAX_WIDTH
     mel, vlc = MelReader(segment.bytes[segment.pcup : -1]), VlcReader(segment)

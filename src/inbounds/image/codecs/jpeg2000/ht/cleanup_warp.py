@@ -1,12 +1,12 @@
 """The GPU's form of the block decoder: a thread per code-block for MEL and VLC, then a warp for MagSgn."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, is_for
-from inbounds.image.codecs.jpeg2000.ht.bit_readers import Segment
-from inbounds.image.codecs.jpeg2000.ht.cleanup_magsgn import Quad, read_window
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
+from inbounds.image.codecs.jpeg2000.ht.bit_readers import CleanupSegment
+from inbounds.image.codecs.jpeg2000.ht.cleanup_magsgn import QuadDecoder, read_window
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import MAX_WIDTH, decode_pairs, pair_words, pairs_across
-from inbounds.image.codecs.jpeg2000.ht.vlc_tables import CODES, CODES_SIZE
-from inbounds.image.codecs.jpeg2000.region_writer import Canvas
+from inbounds.image.codecs.jpeg2000.ht.vlc_tables import VLC_TABLES, VLC_TABLES_SIZE
+from inbounds.image.codecs.jpeg2000.region_writer import RegionWriter
 
 VLC_THREADS = 64
 MAGSGN_WARPS = 4
@@ -16,21 +16,21 @@ _RING = 256  # Words; 32 quads take at most 124, and a refill adds 32.
 
 @ib.kernel
 def decode_vlc(pairs: ib.Array, data: ib.Array, blocks: ib.Array, per_warp: int) -> None:
-    codes = ib.shared(CODES_SIZE, ib.i32)
-    for index in range(ib.thread_id(), CODES_SIZE, ib.block_size()):
-        codes[index] = CODES[index]
+    codes = ib.shared(VLC_TABLES_SIZE, ib.i32)
+    for index in range(ib.thread_id(), VLC_TABLES_SIZE, ib.block_size()):
+        codes[index] = VLC_TABLES[index]
     ib.barrier()
     own = ib.global_id() // 32 * per_warp + ib.lane_id()
     if ib.lane_id() < per_warp and own < len(blocks):
         block = blocks[own].copy()
-        segment = Segment(data, block)
+        segment = CleanupSegment(data, block)
         if segment.is_valid:
             decode_pairs(_pairs_of(block, pairs), codes, segment, block.samples.width, block.samples.height)
 
 
 @ib.function
 def _pairs_of(block: CodeBlock, pairs: ib.Array) -> ib.Array:
-    return pairs[block.pairs :][: pair_words(block.samples.width, block.samples.height)]
+    return pairs[block.scratch :][: pair_words(block.samples.width, block.samples.height)]
 
 
 @ib.kernel(max_registers=64)  # Eight blocks then fit on a multiprocessor.
@@ -49,37 +49,37 @@ def decode_magsgn(
     if index >= len(blocks):
         return
     block = blocks[index].copy()
-    if not is_for(block, coefficients):
+    if not matches_wavelet(block, coefficients):
         return
-    canvas, segment = Canvas(coefficients, block.samples), Segment(data, block)
+    writer, segment = RegionWriter(coefficients, block.samples), CleanupSegment(data, block)
     if segment.is_valid:
-        quad_words, ring = _pairs_of(block, pairs).view(ib.u16), _Ring(rings[ib.warp_id()])
-        is_valid = _decode_quads(canvas, quad_words, ring, exponents[ib.warp_id()], segment, block)
+        quad_words, ring = _pairs_of(block, pairs).view(ib.u16), _WarpMagSgnRing(rings[ib.warp_id()])
+        is_valid = _decode_quads(writer, quad_words, ring, exponents[ib.warp_id()], segment, block)
         if is_partial and not ib.warp.all(is_valid):
-            _clear(canvas, block)
+            _clear(writer, block)
     else:
         is_valid = block.length == 0
-        _clear(canvas, block)
+        _clear(writer, block)
     if not is_valid:
         ib.atomic_min(damage, block.image, block.start)
 
 
 @ib.function
-def _clear(canvas: Canvas, block: CodeBlock) -> None:
+def _clear(writer: RegionWriter, block: CodeBlock) -> None:
     for y in range(block.samples.height):
         for x in range(2 * ib.lane_id(), block.samples.width, 64):
-            canvas.put(ib.i32(y), ib.i32(x), (0, 0))
+            writer.put(ib.i32(y), ib.i32(x), (0, 0))
 
 
 @ib.struct
-class _Ring:
+class _WarpMagSgnRing:
     """Unstuffed MagSgn bits, up to bit `filled` of the stream, in a warp's shared memory."""
 
     words: ib.Array[ib.u32]
     next_word: ib.i32 = 0
     filled: ib.i32 = 0
 
-    def fill(self, segment: Segment, end: ib.i32) -> None:
+    def fill(self, segment: CleanupSegment, end: ib.i32) -> None:
         lane = ib.i32(ib.lane_id())
         while self.filled < end:
             bits, count = segment.magsgn_bits(self.next_word + lane)
@@ -96,13 +96,18 @@ class _Ring:
 
 @ib.function
 def _decode_quads(
-    canvas: Canvas, quad_words: ib.Array, ring: _Ring, exponents: ib.Array, segment: Segment, block: CodeBlock
+    writer: RegionWriter,
+    quad_words: ib.Array,
+    ring: _WarpMagSgnRing,
+    exponents: ib.Array,
+    segment: CleanupSegment,
+    block: CodeBlock,
 ) -> bool:
     """Decode 32 quads of a row at a time, one per lane. Gives False in some lane if the block is invalid.
 
     The two rows of `exponents` take turns to hold those of the samples above, with column x at x + 1.
     """
-    dtype = canvas.samples.dtype
+    dtype = writer.samples.dtype
     lane = ib.i32(ib.lane_id())
     width, height = block.samples.width, block.samples.height
     assert 0 < width <= MAX_WIDTH
@@ -122,9 +127,9 @@ def _decode_quads(
         above, below = exponents[row & 1], exponents[~row & 1]
         for first in range(0, width, 64):
             x = ib.i32(first) + 2 * lane
-            quad, bound = Quad(0), ib.i32(0)
+            quad, bound = QuadDecoder(0), ib.i32(0)
             if x < width:
-                quad = Quad(ib.i32(words[row, x >> 1]) if first else word)
+                quad = QuadDecoder(ib.i32(words[row, x >> 1]) if first else word)
                 bound = quad.exponent_bound(max(above[x], above[x + 1], above[x + 2], above[x + 3]))
             greatest = max(greatest, bound)
             bound = min(bound, block.max_bound)
@@ -137,7 +142,7 @@ def _decode_quads(
                 values = quad.values(bound, read_window(ring.words, after - length, dtype))
                 below[x + 1], below[x + 2] = values[1].bit_length(), values[3].bit_length()
                 samples = quad.coefficients(values, block, dtype)
-                canvas.put(y, x, samples[0::2])
-                canvas.put(y + 1, x, samples[1::2])
+                writer.put(y, x, samples[0::2])
+                writer.put(y + 1, x, samples[1::2])
             ib.warp.sync()
     return bool(greatest <= block.max_bound and position <= segment.magsgn_limit)

@@ -1,16 +1,21 @@
 """The SigProp and MagRef passes (T.814 7.4 and 7.5), which add a bit-plane to the cleanup pass's."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, is_for
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
 from inbounds.image.codecs.jpeg2000.part1.block_style import CAUSAL
-from inbounds.image.codecs.jpeg2000.significance import FIRST, LATER_NEIGHBOURS, neighbours, samples_in
+from inbounds.image.codecs.jpeg2000.significance import (
+    FIRST_SAMPLE_BIT,
+    LATER_NEIGHBOURS,
+    inside_mask,
+    neighbours,
+)
 
-GROUP_COLUMNS = 4
+SIGN_GROUP_COLUMNS = 4
 """Whose signs SigProp sends together."""
 
 
 @ib.struct
-class _Bits:
+class _RefinementReader:
     """Reads from the bottom of each byte: SigProp forwards and MagRef backwards. Past the end it reads 0."""
 
     bytes: ib.Array[ib.u8]
@@ -36,27 +41,30 @@ class _Bits:
 
 
 @ib.kernel
-def refine(coefficients: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
+def decode_sigprop_magref(coefficients: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
     """A thread per code-block. The cleanup pass left zeros just where the samples were insignificant."""
     block = blocks[ib.global_id()].copy()
-    if block.length == 0 or block.passes < 2 or not is_for(block, coefficients):
+    if block.length == 0 or block.passes < 2 or not matches_wavelet(block, coefficients):
         return
-    samples, segment = block.samples.of(coefficients), data[block.start + block.length :][: block.refinement]
-    sigprop, magref = _Bits(segment, False, 0), _Bits(segment, True, 0xFF)
+    samples, segment = (
+        block.samples.of(coefficients),
+        data[block.start + block.length :][: block.refinement_length],
+    )
+    sigprop, magref = _RefinementReader(segment, False, 0), _RefinementReader(segment, True, 0xFF)
     height, width = samples.shape
     for y in range(0, height, 4):
         window = ib.u64(0)
-        for x in range(-GROUP_COLUMNS, width, GROUP_COLUMNS):
-            window = slid(window, samples, x, y, block.style, 0)
+        for x in range(-SIGN_GROUP_COLUMNS, width, SIGN_GROUP_COLUMNS):
+            window = slide_window(window, samples, x, y, block.style, 0)
             if x >= 0:
-                inside = samples_in(ib.i32(min(width - x, GROUP_COLUMNS)), ib.i32(height - y))
+                inside = inside_mask(ib.i32(min(width - x, SIGN_GROUP_COLUMNS)), ib.i32(height - y))
                 if block.passes == 3:
-                    _refine_magnitudes(samples[y:, x:], window & inside, magref, block)
-                window |= _propagate(samples[y:, x:], window, inside, sigprop, block)
+                    _decode_magref(samples[y:, x:], window & inside, magref, block)
+                window |= _decode_sigprop(samples[y:, x:], window, inside, sigprop, block)
 
 
 @ib.function
-def slid(
+def slide_window(
     window: ib.u64, samples: ib.Array, x: int, y: int, style: ib.u8, greatest_unseen: ib.Const
 ) -> ib.u64:
     """The window of significant samples, moved on to the columns from `x`.
@@ -64,19 +72,19 @@ def slid(
     From this stripe down, magnitudes up to `greatest_unseen` do not count.
     """
     height, width = samples.shape
-    window >>= 6 * GROUP_COLUMNS
-    for column in range(max(x + 1, 0), min(x + 1 + GROUP_COLUMNS, width)):
+    window >>= 6 * SIGN_GROUP_COLUMNS
+    for column in range(max(x + 1, 0), min(x + 1 + SIGN_GROUP_COLUMNS, width)):
         for row in range(max(y - 1, 0), min(y + (4 if style & CAUSAL else 5), height)):
             is_significant = abs(samples[row, column]) > (greatest_unseen if row >= y else 0)
-            window |= ib.u64(is_significant) << FIRST + 6 * (column - x) + row - y
+            window |= ib.u64(is_significant) << FIRST_SAMPLE_BIT + 6 * (column - x) + row - y
     return window
 
 
 @ib.function
-def _refine_magnitudes(samples: ib.Array, pending: ib.u64, bits: _Bits, block: CodeBlock) -> None:
+def _decode_magref(samples: ib.Array, pending: ib.u64, bits: _RefinementReader, block: CodeBlock) -> None:
     """Each moves from the middle of its interval to the middle of the lower or the upper half."""
     while pending:
-        x, y = divmod(ib.ctz(pending) - FIRST, 6)
+        x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
         pending &= pending - 1
         change, value = ib.i32(2 * bits.bit() - 1), samples[y, x]
         if samples.dtype.is_float:  # From the whole number, so that it rounds just as a Part 1 block does.
@@ -88,7 +96,9 @@ def _refine_magnitudes(samples: ib.Array, pending: ib.u64, bits: _Bits, block: C
 
 
 @ib.function
-def _propagate(samples: ib.Array, window: ib.u64, inside: ib.u64, bits: _Bits, block: CodeBlock) -> ib.u64:
+def _decode_sigprop(
+    samples: ib.Array, window: ib.u64, inside: ib.u64, bits: _RefinementReader, block: CodeBlock
+) -> ib.u64:
     """Gives the samples that become significant."""
     pending, found = neighbours(window) & ~window & inside, ib.u64(0)
     while pending:
@@ -99,7 +109,7 @@ def _propagate(samples: ib.Array, window: ib.u64, inside: ib.u64, bits: _Bits, b
             pending |= sample * LATER_NEIGHBOURS & ~window & inside
     pending, magnitude = found, _quarters(ib.i32(3), block, samples.dtype)
     while pending:
-        x, y = divmod(ib.ctz(pending) - FIRST, 6)
+        x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
         pending &= pending - 1
         samples[y, x] = -magnitude if bits.bit() else magnitude
     return found

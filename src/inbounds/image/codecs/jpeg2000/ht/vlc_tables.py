@@ -76,5 +76,5 @@ def _uvlc(mode: int, bits: int) -> int:
 _ENTRIES = _cxtvlc(first_row=True) + _cxtvlc(first_row=False)
 _ENTRIES += [_uvlc(mode, bits) for mode in range(FIRST_ROW_MODE + 2) for bits in range(1 << 6)]
 
-CODES = ib.table(np.array(_ENTRIES, np.int32))
-CODES_SIZE = len(_ENTRIES)
+VLC_TABLES = ib.table(np.array(_ENTRIES, np.int32))
+VLC_TABLES_SIZE = len(_ENTRIES)

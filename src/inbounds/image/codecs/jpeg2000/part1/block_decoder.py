@@ -3,10 +3,10 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock
 from inbounds.image.codecs.jpeg2000.part1 import block_style
-from inbounds.image.codecs.jpeg2000.part1.block_style import CLEANUP, PREFIX_BYTES, Scratch, planes_in
+from inbounds.image.codecs.jpeg2000.part1.block_style import CLEANUP, PREFIX_BYTES, BlockScratch, plane_count
 from inbounds.image.codecs.jpeg2000.part1.mq import MqDecoder, reset_contexts
-from inbounds.image.codecs.jpeg2000.part1.passes import Group
-from inbounds.image.codecs.jpeg2000.part1.stripe_scan import Desk, code_pass, own_block
+from inbounds.image.codecs.jpeg2000.part1.passes import GroupCoder
+from inbounds.image.codecs.jpeg2000.part1.stripe_scan import SharedState, block_for_thread, code_pass
 
 _SEGMENTATION_SYMBOL = 0b1010
 
@@ -15,18 +15,18 @@ _SEGMENTATION_SYMBOL = 0b1010
 def decode_planes(
     scratch: ib.Array, damage: ib.Array, data: ib.Array, blocks: ib.Array, order: ib.Array, per_warp: int
 ) -> None:
-    desk, index = Desk(), own_block(order, per_warp)
+    shared, index = SharedState(), block_for_thread(order, per_warp)
     if index < 0:
         return
     block = blocks[index].copy()
-    group = desk.group(MqDecoder(desk.contexts, desk.states, data[:0]), block.orientation)
-    own = Scratch(scratch, block.pairs, block.samples, planes_in(block.passes))
+    group = shared.group(MqDecoder(shared.contexts, shared.states, data[:0]), block.orientation)
+    own = BlockScratch(scratch, block.scratch, block.samples, plane_count(block.passes))
     if not _decode_block(group, own, data[block.start :], block):
         ib.atomic_min(damage, block.image, block.start)
 
 
 @ib.function
-def _decode_block(group: Group, scratch: Scratch, segments: ib.Array, block: CodeBlock) -> bool:
+def _decode_block(group: GroupCoder, scratch: BlockScratch, segments: ib.Array, block: CodeBlock) -> bool:
     """Gives False if a segmentation symbol is wrong.
 
     OpenJPEG at times truncates a codeword just too early for its last symbol, so that one is not verified.
@@ -36,16 +36,16 @@ def _decode_block(group: Group, scratch: Scratch, segments: ib.Array, block: Cod
     mq, style, is_valid = group.mq, ib.i32(block.style), True
     for each in range(block.passes):
         number = ib.i32(each)
-        if block_style.opens_segment(style, number):
+        if block_style.starts_segment(style, number):
             length = sum(tuple(ib.i32(segments[k]) << 8 * k for k in range(PREFIX_BYTES)))
             mq.start(segments[PREFIX_BYTES:][:length], block_style.is_raw(style, number))
             segments = segments[PREFIX_BYTES + length :]
         if number == 0 or style & block_style.RESET:
             reset_contexts(mq.contexts)
-        kind = block_style.kind_of(number)
+        kind = block_style.pass_kind(number)
         code_pass(group, scratch, scratch.planes[(number + 2) // 3], kind, block)
         if kind == CLEANUP and style & block_style.SEGMENTATION_SYMBOLS:
-            mq.top_up()
+            mq.service_register()
             is_cut = style & (block_style.TRUNCATED | block_style.TERMINATE_ALL) == block_style.TRUNCATED
             is_right = mq.uniform(4, _SEGMENTATION_SYMBOL) == _SEGMENTATION_SYMBOL
             is_valid &= is_right or (is_cut and each == block.passes - 1)

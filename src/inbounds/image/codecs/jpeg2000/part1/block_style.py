@@ -1,8 +1,8 @@
 """What a code-block's style makes of each of its passes, and the memory in which they are decoded."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import Region
-from inbounds.image.codecs.jpeg2000.significance import COLUMNS
+from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion
+from inbounds.image.codecs.jpeg2000.significance import GROUP_WIDTH
 
 # The bits of a code-block style (table A.19). Predictable termination, 16, changes nothing for a decoder.
 BYPASS, RESET, TERMINATE_ALL, CAUSAL, SEGMENTATION_SYMBOLS = 1, 2, 4, 8, 32
@@ -23,20 +23,20 @@ STATE_WORDS = 8
 
 
 @ib.function
-def kind_of(number: ib.Number) -> ib.Number:
+def pass_kind(number: ib.Number) -> ib.Number:
     """Passes count from 0, which is a cleanup pass."""
     return (number + CLEANUP) % 3
 
 
 @ib.function
-def planes_in(passes: ib.Number) -> ib.Number:
+def plane_count(passes: ib.Number) -> ib.Number:
     """The bit-planes that the first `passes` passes touch."""
     return (passes + 4) // 3 if passes else 0
 
 
 @ib.function
 def is_raw(style: ib.Number, number: ib.Number) -> ib.Number:
-    return style & BYPASS != 0 and number >= _FIRST_RAW and kind_of(number) != CLEANUP
+    return style & BYPASS != 0 and number >= _FIRST_RAW and pass_kind(number) != CLEANUP
 
 
 @ib.function
@@ -45,39 +45,39 @@ def segment_end(style: ib.Number, number: ib.Number) -> int:
     if style & TERMINATE_ALL:
         return int(number + 1)
     if style & BYPASS:
-        return _FIRST_RAW if number < _FIRST_RAW else int(number + 1 + (kind_of(number) == SIGNIFICANCE))
+        return _FIRST_RAW if number < _FIRST_RAW else int(number + 1 + (pass_kind(number) == SIGNIFICANCE))
     return _ENDLESS
 
 
 @ib.function
-def opens_segment(style: ib.Number, number: ib.Number) -> ib.Number:
+def starts_segment(style: ib.Number, number: ib.Number) -> ib.Number:
     return number == 0 or segment_end(style, number - 1) == number
 
 
 @ib.function
-def groups_in(width: ib.Number, height: ib.Number) -> tuple[ib.Number, ib.Number]:
+def group_counts(width: ib.Number, height: ib.Number) -> tuple[ib.Number, ib.Number]:
     """Down and across."""
-    return height + 3 >> 2, (width + COLUMNS - 1) // COLUMNS
+    return height + 3 >> 2, (width + GROUP_WIDTH - 1) // GROUP_WIDTH
 
 
 @ib.function
 def scratch_words(width: ib.Number, height: ib.Number, planes: ib.Number) -> ib.Number:
     """Each group's state, and then a word per group for each bit-plane."""
-    down, across = groups_in(width, height)
+    down, across = group_counts(width, height)
     return down * across * (STATE_WORDS + planes) + 7 & ~7
 
 
 @ib.function
-def work_key(samples: Region, passes: ib.Number, size: int) -> int:
+def work_key(samples: ArrayRegion, passes: ib.Number, size: int) -> int:
     """Blocks with one key have about the same shape, passes and bytes. The slowest have the lowest."""
-    down, across = groups_in(samples.width, samples.height)
+    down, across = group_counts(samples.width, samples.height)
     shape = min((down - 1).bit_length(), 5) * 5 + min((across - 1).bit_length(), 4)
     density = min(32 * size // (down * across * (passes + 2)), 31)  # 32 is 3 bytes per group and plane.
     return int(WORK_KEYS - 2 - (shape << 10 | min((passes + 1) // 2, 31) << 5 | density))
 
 
 @ib.struct
-class Scratch:
+class BlockScratch:
     """A code-block's part of the chunk's scratch words."""
 
     words: ib.Array[ib.u32]
@@ -87,9 +87,9 @@ class Scratch:
     down: ib.i32
     across: ib.i32
 
-    def __init__(self, scratch: ib.Array, start: int, samples: Region, planes: ib.Number) -> None:
+    def __init__(self, scratch: ib.Array, start: int, samples: ArrayRegion, planes: ib.Number) -> None:
         width, height = samples.width, samples.height
-        self.down, self.across = groups_in(width, height)
+        self.down, self.across = group_counts(width, height)
         groups = self.down * self.across
         self.words = scratch[start:][: scratch_words(width, height, planes)]
         self.states = self.words[: STATE_WORDS * groups].view(ib.u64).reshape((groups, STATE_WORDS // 2))

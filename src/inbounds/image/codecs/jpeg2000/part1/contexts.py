@@ -37,7 +37,7 @@ def sign_pattern(significant: ib.u32, negative: ib.u32) -> ib.u32:
     return _folded((significant & _CROSS) >> 1 | negative & _CROSS)
 
 
-def _significance(orientation: int, pattern: int) -> int:
+def _significance_context(orientation: int, pattern: int) -> int:
     """Table D.1."""
     across, down, diagonal = ((pattern & mask).bit_count() for mask in (0o022, 0o500, 0o055))
     if orientation == 3:
@@ -50,15 +50,17 @@ def _significance(orientation: int, pattern: int) -> int:
     return 2 + down if down else min(diagonal, 2)
 
 
-def _sign(pattern: int) -> int:
+def _sign_context(pattern: int) -> int:
     """Tables D.2 and D.3."""
     left, right, above, below = ((0, 1, 0, -1)[pattern >> bit & 3] for bit in (0, 3, 5, 7))
     leaning = 3 * max(-1, min(left + right, 1)) + max(-1, min(above + below, 1))
     return 2 * (9 + abs(leaning)) + (leaning < 0)
 
 
-_ENTRIES = [_significance(orientation, pattern) for orientation in range(4) for pattern in range(_PATTERNS)]
-_ENTRIES += map(_sign, range(_PATTERNS))
+_ENTRIES = [
+    _significance_context(orientation, pattern) for orientation in range(4) for pattern in range(_PATTERNS)
+]
+_ENTRIES += map(_sign_context, range(_PATTERNS))
 
-LABELS = ib.table(np.array(_ENTRIES, np.uint8).view(np.uint32))
-LABEL_WORDS = len(LABELS)
+CONTEXT_LABELS = ib.table(np.array(_ENTRIES, np.uint8).view(np.uint32))
+LABEL_WORDS = len(CONTEXT_LABELS)

@@ -1,19 +1,24 @@
 """The parallel half of the block decoder: bit-planes to coefficients (E.1)."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, is_for
-from inbounds.image.codecs.jpeg2000.part1.block_style import SIGNIFICANCE, Scratch, kind_of, planes_in
-from inbounds.image.codecs.jpeg2000.significance import COLUMNS, packed
+from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
+from inbounds.image.codecs.jpeg2000.part1.block_style import (
+    SIGNIFICANCE,
+    BlockScratch,
+    pass_kind,
+    plane_count,
+)
+from inbounds.image.codecs.jpeg2000.significance import GROUP_WIDTH, packed
 
 
 @ib.kernel
-def assemble(coefficients: ib.Array, scratch: ib.Array, blocks: ib.Array) -> None:
+def dequantise_planes(coefficients: ib.Array, scratch: ib.Array, blocks: ib.Array) -> None:
     """Fill every block but those with HT passes. The threads of axis 0, 1 or 32, share a block's groups."""
     index = ib.block_id() * ib.block_size(1) + ib.thread_id(1)
     if index >= len(blocks):
         return
     block = blocks[index].copy()
-    if block.length or not is_for(block, coefficients):
+    if block.length or not matches_wavelet(block, coefficients):
         return
     samples, dtype = block.samples.of(coefficients), coefficients.dtype
     if block.passes == 0:
@@ -22,7 +27,7 @@ def assemble(coefficients: ib.Array, scratch: ib.Array, blocks: ib.Array) -> Non
                 row[x] = 0
         return
 
-    own = Scratch(scratch, block.pairs, block.samples, planes_in(block.passes))
+    own = BlockScratch(scratch, block.scratch, block.samples, plane_count(block.passes))
     share = 32 // ib.block_size()
     first = ib.i32(ib.thread_id()) * share
     magnitudes, values = ib.local(share, ib.u32), ib.local(share, dtype)
@@ -37,7 +42,7 @@ def assemble(coefficients: ib.Array, scratch: ib.Array, blocks: ib.Array) -> Non
             signs = packed(own.states[group, 1])
             for k in range(share):
                 values[k] = _dequantise(magnitudes[k], signs >> first + ib.i32(k) & 1 != 0, block, dtype)
-            target = samples[4 * stripe :, COLUMNS * column :]
+            target = samples[4 * stripe :, GROUP_WIDTH * column :]
             for k in range(share):
                 x, y = divmod(first + k, 4)
                 if y < target.shape[0] and x < target.shape[1]:
@@ -50,7 +55,7 @@ def _dequantise(magnitude: ib.u32, is_negative: bool, block: CodeBlock, dtype: i
 
     If the last was a significance pass, the samples that it did not find lack the lowest bit-plane.
     """
-    lacks_a_plane = (kind_of(block.passes - 1) == SIGNIFICANCE) & (magnitude > 1)
+    lacks_a_plane = (pass_kind(block.passes - 1) == SIGNIFICANCE) & (magnitude > 1)
     halves = ib.i32(2 * magnitude) + (magnitude != 0) + lacks_a_plane
     if dtype.is_float:
         return ib.f32(-halves if is_negative else halves) * block.half_step

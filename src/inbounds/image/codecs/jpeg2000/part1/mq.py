@@ -36,8 +36,8 @@ STATES = ib.table(np.array(_ENTRIES + [0] * (STATE_COUNT - len(_ENTRIES)), np.ui
 
 _INITIAL = _ENTRIES[0]
 _OTHER_INITIALS = tuple((label, _ENTRIES[2 * state]) for label, state in ((0, 4), (RUN, 3), (UNIFORM, 46)))
-EVEN_QE = _QE[46] << 16
-_MOST_SPARE = 48
+UNIFORM_QE = _QE[46] << 16
+_MAX_SPARE = 48
 
 
 @ib.function
@@ -50,9 +50,9 @@ def reset_contexts(contexts: ib.Array) -> None:
 
 
 @ib.function
-def adapted(entry: ib.u32, unlikely: bool, shift: ib.i32, states: ib.Array) -> ib.u32:
+def next_state(entry: ib.u32, is_lps: bool, shift: ib.i32, states: ib.Array) -> ib.u32:
     """A context after a decision. It changes only if that took a renormalisation."""
-    following = states[(entry >> 8 if unlikely else entry >> 1) % STATE_COUNT]
+    following = states[(entry >> 8 if is_lps else entry >> 1) % STATE_COUNT]
     return following if shift else entry
 
 
@@ -75,31 +75,31 @@ class MqDecoder:
     is_encoder: ib.Const = False
 
     def start(self, segment: ib.Array, is_raw: bool) -> None:
-        """Begin a codeword segment. `top_up` must come before the first decision."""
+        """Begin a codeword segment. `service_register` must come before the first decision."""
         self.segment, self.is_raw = segment, is_raw
         self.a, self.c, self.spare = 0x80000000, 0, -16 if is_raw else -15
         self.position, self.last_byte = 0, 0
         self._load()
 
-    def top_up(self) -> None:
+    def service_register(self) -> None:
         """Fill C. Threads that do so together seldom stop for a byte one by one."""
-        while self.spare <= _MOST_SPARE - 8:
+        while self.spare <= _MAX_SPARE - 8:
             self._byte_in()
 
     def decision(self, label: ib.Number, _known: ib.u32) -> ib.u32:
         entry = self.contexts[label]
-        unlikely, shift = self._divide(entry & 0xFFFF0000)
-        self.contexts[label] = adapted(entry, unlikely, shift, self.states)
+        is_lps, shift = self._divide(entry & 0xFFFF0000)
+        self.contexts[label] = next_state(entry, is_lps, shift, self.states)
         self._consume(shift)
-        return (entry ^ ib.u32(unlikely)) & 1
+        return (entry ^ ib.u32(is_lps)) & 1
 
     def uniform(self, count: int, _known: ib.u32) -> ib.u32:
         """A number of `count` bits, in the context that never adapts."""
         value = ib.u32(0)
         for _ in range(count):
-            unlikely, shift = self._divide(ib.u32(EVEN_QE))
+            is_lps, shift = self._divide(ib.u32(UNIFORM_QE))
             self._consume(shift)
-            value = value << 1 | ib.u32(unlikely)
+            value = value << 1 | ib.u32(is_lps)
         return value
 
     def raw_bit(self) -> ib.u32:
@@ -135,7 +135,7 @@ class MqDecoder:
             self.last_byte = byte
             self.position += 1
             self._load()
-        self.c += ib.u64(byte) << _MOST_SPARE - self.spare
+        self.c += ib.u64(byte) << _MAX_SPARE - self.spare
 
     def _load(self) -> None:
         self.next_byte = self.segment[self.position] if 0 <= self.position < len(self.segment) else 0xFF

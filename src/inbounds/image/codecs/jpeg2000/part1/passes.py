@@ -10,13 +10,18 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.part1 import contexts
-from inbounds.image.codecs.jpeg2000.significance import FIRST, LATER_NEIGHBOURS, TOP_ROW, neighbours
+from inbounds.image.codecs.jpeg2000.significance import (
+    FIRST_SAMPLE_BIT,
+    LATER_NEIGHBOURS,
+    TOP_ROW,
+    neighbours,
+)
 
 _THREE_COLUMNS = (1 << 18) - 1
 
 
 @ib.struct
-class Group:
+class GroupCoder:
     mq: Any
     labels: ib.Array[ib.u8]
     """The contexts for significance in this sub-band."""
@@ -41,24 +46,26 @@ class Group:
     def cleanup_candidates(self) -> ib.u64:
         return ~(self.significant | self.visited) & self.inside
 
-    def propagate(self, pending: ib.u64) -> ib.u64:
+    def significance_pass(self, pending: ib.u64) -> ib.u64:
         """The significance pass. Like the others, it gives the samples whose bit in this plane is 1."""
         before = self.significant
         while pending:
-            at = _first(pending)
+            at = _first_sample(pending)
             self.visited |= pending & -pending
             pending &= pending - 1
             around = ib.u32(self.significant >> at)
             if (
                 self.mq.raw_bit()
                 if self.mq.is_raw
-                else self.mq.decision(self._label(around), _from(self.ones, at) & 1)
+                else self.mq.decision(self._label(around), _bits_from(self.ones, at) & 1)
             ):
                 self._set(at, self.mq.raw_bit() if self.mq.is_raw else self._sign(at, around))
-                pending |= ib.u64(LATER_NEIGHBOURS << FIRST) << at & ~self.significant & self.inside
+                pending |= (
+                    ib.u64(LATER_NEIGHBOURS << FIRST_SAMPLE_BIT) << at & ~self.significant & self.inside
+                )
         return self.significant ^ before
 
-    def refine(self, pending: ib.u64) -> ib.u64:
+    def refinement_pass(self, pending: ib.u64) -> ib.u64:
         later, crowded = self.refined, neighbours(self.significant)
         self.refined |= pending
         ones = ib.u64(0)
@@ -75,48 +82,51 @@ class Group:
             ones |= sample & -ib.u64(bit)
         return ones
 
-    def clean_up(self, pending: ib.u64) -> ib.u64:
+    def cleanup_pass(self, pending: ib.u64) -> ib.u64:
         before = self.significant
         run_starts = self.inside >> 3 & TOP_ROW  # Only a column of four rows can be a run.
         while pending:
-            at = _first(pending)
+            at = _first_sample(pending)
             around = ib.u32(self.significant >> at)
-            is_run = (around & _THREE_COLUMNS == 0) & (ib.u32(run_starts >> at) >> FIRST & 1 != 0)
+            is_run = (around & _THREE_COLUMNS == 0) & (ib.u32(run_starts >> at) >> FIRST_SAMPLE_BIT & 1 != 0)
             label = self._label(around)
             last = at + (3 if is_run else 0)
-            ones = _from(self.ones, at) & (15 if is_run else 1)
+            ones = _bits_from(self.ones, at) & (15 if is_run else 1)
             if self.mq.decision(contexts.RUN if is_run else label, ib.u32(ones != 0)):
                 if is_run:
                     last = at + ib.i32(self.mq.uniform(2, ib.u32(ib.ctz(ones)))) & 63
                 self._set(last, self._sign(last, around))
-            pending &= ~ib.u64((2 << FIRST) - 1) << last
+            pending &= ~ib.u64((2 << FIRST_SAMPLE_BIT) - 1) << last
         return self.significant ^ before
 
     def _label(self, around: ib.u32) -> ib.i32:
-        return _in_range(self.labels[contexts.significance_pattern(around)])
+        return _clamped_label(self.labels[contexts.significance_pattern(around)])
 
     def _sign(self, at: ib.i32, around: ib.u32) -> ib.u32:
         entry = ib.u32(self.sign_labels[contexts.sign_pattern(around, ib.u32(self.negative >> at))])
-        return self.mq.decision(_in_range(entry >> 1), (_from(self.negative, at) ^ entry) & 1) ^ entry & 1
+        return (
+            self.mq.decision(_clamped_label(entry >> 1), (_bits_from(self.negative, at) ^ entry) & 1)
+            ^ entry & 1
+        )
 
     def _set(self, at: ib.i32, sign: ib.u32) -> None:
-        self.significant |= ib.u64(1 << FIRST) << at
-        self.negative |= ib.u64(sign << FIRST) << at
+        self.significant |= ib.u64(1 << FIRST_SAMPLE_BIT) << at
+        self.negative |= ib.u64(sign << FIRST_SAMPLE_BIT) << at
 
 
 @ib.function
-def _in_range(label: ib.Number) -> ib.i32:
+def _clamped_label(label: ib.Number) -> ib.i32:
     """A label from shared memory could be anything. A clamp holds up the next load less than a check."""
     return ib.i32(min(label, contexts.CONTEXTS - 1))
 
 
 @ib.function
-def _from(window: ib.u64, at: ib.i32) -> ib.u32:
+def _bits_from(window: ib.u64, at: ib.i32) -> ib.u32:
     """The bits of a sample and of those after it."""
-    return ib.u32(window >> at) >> FIRST
+    return ib.u32(window >> at) >> FIRST_SAMPLE_BIT
 
 
 @ib.function
-def _first(samples: ib.u64) -> ib.i32:
-    """The shift that takes the first of these samples to bit `FIRST`."""
-    return ib.ctz(samples) - FIRST & 63
+def _first_sample(samples: ib.u64) -> ib.i32:
+    """The shift that takes the first of these samples to bit `FIRST_SAMPLE_BIT`."""
+    return ib.ctz(samples) - FIRST_SAMPLE_BIT & 63

@@ -4,16 +4,16 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.part1 import block_style
-from inbounds.image.codecs.jpeg2000.part1.block_style import REFINEMENT, SIGNIFICANCE, Scratch
-from inbounds.image.codecs.jpeg2000.part1.contexts import CONTEXTS, LABEL_WORDS, LABELS, SIGNS
+from inbounds.image.codecs.jpeg2000.part1.block_style import REFINEMENT, SIGNIFICANCE, BlockScratch
+from inbounds.image.codecs.jpeg2000.part1.contexts import CONTEXT_LABELS, CONTEXTS, LABEL_WORDS, SIGNS
 from inbounds.image.codecs.jpeg2000.part1.mq import STATE_COUNT, STATES
-from inbounds.image.codecs.jpeg2000.part1.passes import Group
+from inbounds.image.codecs.jpeg2000.part1.passes import GroupCoder
 from inbounds.image.codecs.jpeg2000.significance import (
-    COLUMNS,
+    GROUP_WIDTH,
     ROW_ABOVE,
     ROW_BELOW,
+    inside_mask,
     packed,
-    samples_in,
     unpacked,
 )
 
@@ -21,7 +21,7 @@ _PATTERNS = SIGNS // 4
 
 
 @ib.struct
-class Desk:
+class SharedState:
     """The shared memory of a thread. All threads of a block must make theirs together."""
 
     labels: ib.Array[ib.u8]
@@ -33,17 +33,17 @@ class Desk:
         self.contexts = ib.shared((CONTEXTS, ib.block_size()), ib.u32)[:, ib.thread_id()]
         self.labels = label_words.view(ib.u8)
         for index in range(ib.thread_id(), LABEL_WORDS, ib.block_size()):
-            label_words[index] = LABELS[index]
+            label_words[index] = CONTEXT_LABELS[index]
         for index in range(ib.thread_id(), STATE_COUNT, ib.block_size()):
             self.states[index] = STATES[index]
         ib.barrier()
 
-    def group(self, mq: Any, orientation: ib.u8) -> Group:
-        return Group(mq, self.labels[orientation * _PATTERNS :][:_PATTERNS], self.labels[SIGNS:])
+    def group(self, mq: Any, orientation: ib.u8) -> GroupCoder:
+        return GroupCoder(mq, self.labels[orientation * _PATTERNS :][:_PATTERNS], self.labels[SIGNS:])
 
 
 @ib.function
-def own_block(order: ib.Array, per_warp: int) -> int:
+def block_for_thread(order: ib.Array, per_warp: int) -> int:
     """The first `per_warp` lanes of each warp take the blocks that `order` lists, and the others get -1.
 
     With one thread to a block of threads, that thread counts as a warp.
@@ -54,7 +54,7 @@ def own_block(order: ib.Array, per_warp: int) -> int:
 
 
 @ib.function
-def code_pass(group: Group, scratch: Scratch, plane: ib.Array, kind: ib.i32, block: Any) -> None:
+def code_pass(group: GroupCoder, scratch: BlockScratch, plane: ib.Array, kind: ib.i32, block: Any) -> None:
     states, index = scratch.states, ib.i32(0)
     for each in range(scratch.down):
         stripe = ib.i32(each)
@@ -64,31 +64,31 @@ def code_pass(group: Group, scratch: Scratch, plane: ib.Array, kind: ib.i32, blo
         ahead = _with_rows_beside(scratch, index, stripe > 0, sees_below)
         while columns > 0:
             own, ahead = ahead, (ib.u64(0), ib.u64(0))
-            if columns > COLUMNS:
+            if columns > GROUP_WIDTH:
                 ahead = _with_rows_beside(scratch, index + 1, stripe > 0, sees_below)
-            group.significant = group.significant >> 6 * COLUMNS | own[0] | ahead[0] << 6 * COLUMNS
-            group.negative = group.negative >> 6 * COLUMNS | own[1] | ahead[1] << 6 * COLUMNS
-            group.inside = samples_in(columns, rows)
+            group.significant = group.significant >> 6 * GROUP_WIDTH | own[0] | ahead[0] << 6 * GROUP_WIDTH
+            group.negative = group.negative >> 6 * GROUP_WIDTH | own[1] | ahead[1] << 6 * GROUP_WIDTH
+            group.inside = inside_mask(columns, rows)
             group.visited, group.refined = ib.load_vector(states[index], 2, 2)
             _code_group(group, states[index], plane, index, kind)
-            columns -= COLUMNS
+            columns -= GROUP_WIDTH
             index += 1
 
 
 @ib.function
-def _code_group(group: Group, state: ib.Array, plane: ib.Array, index: ib.i32, kind: ib.i32) -> None:
+def _code_group(group: GroupCoder, state: ib.Array, plane: ib.Array, index: ib.i32, kind: ib.i32) -> None:
     if kind == SIGNIFICANCE:
         pending, group.visited = group.significance_candidates(), 0
     else:
         pending = group.refinement_candidates() if kind == REFINEMENT else group.cleanup_candidates()
     if pending:
-        group.mq.top_up()
+        group.mq.service_register()
         earlier = plane[index]
         group.ones = unpacked(earlier) if group.mq.is_encoder else 0
         if kind == SIGNIFICANCE:
-            ones = group.propagate(pending)
+            ones = group.significance_pass(pending)
         else:
-            ones = group.refine(pending) if kind == REFINEMENT else group.clean_up(pending)
+            ones = group.refinement_pass(pending) if kind == REFINEMENT else group.cleanup_pass(pending)
         if not group.mq.is_encoder:
             plane[index] = earlier | packed(ones)
         elif kind == SIGNIFICANCE:  # The gap that this leaves tells which pass found the sample.
@@ -98,7 +98,9 @@ def _code_group(group: Group, state: ib.Array, plane: ib.Array, index: ib.i32, k
 
 
 @ib.function
-def _with_rows_beside(scratch: Scratch, index: ib.i32, above: bool, below: bool) -> tuple[ib.u64, ib.u64]:
+def _with_rows_beside(
+    scratch: BlockScratch, index: ib.i32, above: bool, below: bool
+) -> tuple[ib.u64, ib.u64]:
     """A group's significant and negative samples, with those of the rows above and below."""
     nothing = (ib.u64(0), ib.u64(0))
     own = ib.load_vector(scratch.states[index], 0, 2)

@@ -18,7 +18,7 @@ MAX_STAGES = 2
 
 
 @ib.struct
-class Filter:
+class LiftingFilter:
     """The filter for coefficients of a type: 9/7 for floats, 5/3 for integers."""
 
     dtype: ib.Const

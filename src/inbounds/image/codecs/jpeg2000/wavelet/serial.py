@@ -1,9 +1,9 @@
 """The CPU's form of the wavelet: a thread slides down a strip, in loops along rows that vectorise."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Strip, is_for
+from inbounds.image.codecs.jpeg2000.descriptors import Strip, WaveletAxis, WaveletLevel, matches_wavelet
 from inbounds.image.codecs.jpeg2000.pixels import to_pixel
-from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, Filter
+from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, LiftingFilter
 
 STRIP_WIDTH = 256
 STRIP_HEIGHT = 128
@@ -14,21 +14,21 @@ _LINE = _PAIRS + 2 * _MARGIN
 
 
 @ib.struct
-class _Window:
+class _SerialStripSynthesis:
     """Two rows of a strip, in the levels of some components of the same size."""
 
-    filter: Filter
+    filter: LiftingFilter
     strip: Strip
-    x: Axis
-    y: Axis
+    x: WaveletAxis
+    y: WaveletAxis
     pairs: int
     lines: ib.Array
     """The even and the odd samples of the row that is being synthesised, with margins."""
     rows: ib.Array
     held: ib.Array
 
-    def __init__(self, dtype: ib.Const, level: Level, strip: Strip, components: ib.Const) -> None:
-        self.filter = Filter(dtype)
+    def __init__(self, dtype: ib.Const, level: WaveletLevel, strip: Strip, components: ib.Const) -> None:
+        self.filter = LiftingFilter(dtype)
         self.strip, self.x, self.y = strip, level.x, level.y
         self.pairs = min(level.x.pairs - strip.x // 2, _PAIRS)
         self.lines = ib.local((2, _LINE), self.filter.number)
@@ -103,24 +103,24 @@ class _Window:
 
 
 @ib.kernel
-def invert_level(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> None:
+def inverse_dwt(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> None:
     strip = strips[ib.global_id()].copy()
     level = levels[strip.owner].copy()
-    if not is_for(level, coefficients):
+    if not matches_wavelet(level, coefficients):
         return
-    window = _Window(coefficients.dtype, level, strip, 1)
-    skipped, first, count = window.columns()
+    synthesis = _SerialStripSynthesis(coefficients.dtype, level, strip, 1)
+    skipped, first, count = synthesis.columns()
     bands, target = level.bands.of(coefficients), level.target.of(coefficients)[:, first:][:, :count]
-    for fed in range(*window.feeds()):
-        window.feed(bands, level.pitch, 0, fed)
-        for k in range(*window.finished(fed)):
-            row, samples = target[window.row(fed, k)], window.rows[0, k, skipped:][:count]
+    for fed in range(*synthesis.feeds()):
+        synthesis.feed(bands, level.pitch, 0, fed)
+        for k in range(*synthesis.finished(fed)):
+            row, samples = target[synthesis.row(fed, k)], synthesis.rows[0, k, skipped:][:count]
             for x in range(count):
                 row[x] = samples[x]
 
 
 @ib.kernel
-def invert_to_pixels(
+def inverse_dwt_to_pixels(
     pixels: ib.Array,
     coefficients: ib.Array,
     levels: ib.Array,
@@ -131,18 +131,18 @@ def invert_to_pixels(
     """The last level of all components of a tile, on to interleaved pixels."""
     strip = strips[ib.global_id()].copy()
     own = tuple(outputs[strip.owner + c].copy() for c in range(channels))
-    if not is_for(own[0], coefficients):
+    if not matches_wavelet(own[0], coefficients):
         return
-    window = _Window(coefficients.dtype, levels[own[0].level].copy(), strip, channels)
-    skipped, first, count = window.columns()
+    synthesis = _SerialStripSynthesis(coefficients.dtype, levels[own[0].level].copy(), strip, channels)
+    skipped, first, count = synthesis.columns()
     target = own[0].pixels.of(pixels)[:, first * channels :][:, : count * channels]
-    for fed in range(*window.feeds()):
+    for fed in range(*synthesis.feeds()):
         for c in range(channels):
             level = levels[outputs[strip.owner + c].level]
-            window.feed(level.bands.of(coefficients), level.pitch, c, fed)
-        for k in range(*window.finished(fed)):
-            row = target[window.row(fed, k)].reshape((count, channels))
-            samples = window.rows[:, k, skipped:][:, :count]
+            synthesis.feed(level.bands.of(coefficients), level.pitch, c, fed)
+        for k in range(*synthesis.finished(fed)):
+            row = target[synthesis.row(fed, k)].reshape((count, channels))
+            samples = synthesis.rows[:, k, skipped:][:, :count]
             for x in range(count):
                 pixel = to_pixel(tuple(samples[c, x] for c in range(channels)), own, coefficients.dtype)
                 for c, value in enumerate(pixel):

@@ -4,10 +4,10 @@ Each lane has four neighbouring columns. The first and the last lane only supply
 """
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Strip, is_for
+from inbounds.image.codecs.jpeg2000.descriptors import Strip, WaveletAxis, WaveletLevel, matches_wavelet
 from inbounds.image.codecs.jpeg2000.pixels import to_pixel
-from inbounds.image.codecs.jpeg2000.region_writer import Canvas
-from inbounds.image.codecs.jpeg2000.wavelet.lifting import Filter
+from inbounds.image.codecs.jpeg2000.region_writer import RegionWriter
+from inbounds.image.codecs.jpeg2000.wavelet.lifting import LiftingFilter
 
 WARPS = 4
 STRIP_HEIGHT = 32
@@ -20,15 +20,15 @@ _Row = tuple[tuple[ib.Number, ...], ...]
 
 
 @ib.struct
-class _Window:
+class _WarpStripSynthesis:
     """The columns of one lane, in the levels of some components of the same size."""
 
-    filter: Filter
+    filter: LiftingFilter
     bands: tuple[ib.Array, ...]
     pitches: tuple[ib.i32, ...]
     """By component: its four bands, one below the other, and the rows from each to the next."""
-    x: Axis
-    y: Axis
+    x: WaveletAxis
+    y: WaveletAxis
     column: ib.i32
     """The first of them, counted in the level's target."""
     entries: tuple[ib.i32, ...]
@@ -38,8 +38,8 @@ class _Window:
     loaded: tuple[_Row, ...]
     """The next two rows. They arrive while the last two are worked on."""
 
-    def __init__(self, coefficients: ib.Array, levels: tuple[Level, ...], strip: Strip) -> None:
-        self.filter = Filter(coefficients.dtype)
+    def __init__(self, coefficients: ib.Array, levels: tuple[WaveletLevel, ...], strip: Strip) -> None:
+        self.filter = LiftingFilter(coefficients.dtype)
         self.x, self.y = levels[0].x, levels[0].y
         height, width = self.y.pairs, self.x.pairs
         self.pitches = tuple(level.pitch for level in levels)
@@ -122,24 +122,27 @@ def _is_finished(y: ib.i32, strip: Strip) -> ib.Number:
 
 
 @ib.kernel(max_registers=255)  # Left to choose, the assembler saves registers by loading late.
-def invert_level(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> None:
+def inverse_dwt(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> None:
     index = ib.global_id() // 32
     if index >= len(strips):
         return
     strip = strips[index].copy()
     level = levels[strip.owner].copy()
-    if not is_for(level, coefficients):
+    if not matches_wavelet(level, coefficients):
         return
-    window, canvas = _Window(coefficients, (level,), strip), Canvas(coefficients, level.target)
-    for fed in range(*window.feeds(strip)):
-        y, upper, lower = window.feed(ib.i32(fed))
+    synthesis, writer = (
+        _WarpStripSynthesis(coefficients, (level,), strip),
+        RegionWriter(coefficients, level.target),
+    )
+    for fed in range(*synthesis.feeds(strip)):
+        y, upper, lower = synthesis.feed(ib.i32(fed))
         if _is_finished(y, strip):
-            canvas.put(y - level.y.begin, window.column, upper)
-            canvas.put(y - level.y.begin + 1, window.column, lower)
+            writer.put(y - level.y.begin, synthesis.column, upper)
+            writer.put(y - level.y.begin + 1, synthesis.column, lower)
 
 
 @ib.kernel(max_registers=168)  # Three blocks then fit on a multiprocessor.
-def invert_to_pixels(
+def inverse_dwt_to_pixels(
     pixels: ib.Array,
     coefficients: ib.Array,
     levels: ib.Array,
@@ -153,15 +156,15 @@ def invert_to_pixels(
         return
     strip = strips[index].copy()
     own = tuple(outputs[strip.owner + c].copy() for c in range(channels))
-    if not is_for(own[0], coefficients):
+    if not matches_wavelet(own[0], coefficients):
         return
-    window = _Window(coefficients, tuple(levels[output.level].copy() for output in own), strip)
-    canvas = Canvas(pixels, own[0].pixels)
-    for fed in range(*window.feeds(strip)):
-        y, upper, lower = window.feed(ib.i32(fed))
+    synthesis = _WarpStripSynthesis(coefficients, tuple(levels[output.level].copy() for output in own), strip)
+    writer = RegionWriter(pixels, own[0].pixels)
+    for fed in range(*synthesis.feeds(strip)):
+        y, upper, lower = synthesis.feed(ib.i32(fed))
         if _is_finished(y, strip):
             for parity, row in enumerate((upper, lower)):
                 run: tuple[ib.i32, ...] = ()
                 for k in ib.unroll(range(_COLUMNS)):
                     run = (*run, *to_pixel(row[k::_COLUMNS], own, coefficients.dtype))
-                canvas.put(y - window.y.begin + parity, window.column * channels, run)
+                writer.put(y - synthesis.y.begin + parity, synthesis.column * channels, run)

@@ -5,7 +5,7 @@ from inbounds.image.core.record import Record
 
 
 @ib.struct
-class Splice(Record):
+class BodySplice(Record):
     """Some of the code-blocks' bytes, which go before the byte of a draft that is at `position`."""
 
     position: int
@@ -14,14 +14,14 @@ class Splice(Record):
 
 
 @ib.struct
-class Bodies:
+class SpliceList:
     """Notes a draft's splices in order. Those for which there is no room are only counted."""
 
     splices: ib.Array
     count: int = 0
     size: int = 0
 
-    def add(self, splice: Splice) -> None:
+    def add(self, splice: BodySplice) -> None:
         if self.count < len(self.splices):
             self.splices[self.count] = splice
         self.count += 1
@@ -29,7 +29,7 @@ class Bodies:
 
 
 @ib.struct
-class Drafts:
+class FileSkeletons:
     data: ib.Array
     splices: ib.Array
     starts: ib.Array
@@ -37,32 +37,32 @@ class Drafts:
     counts: ib.Array
     """How much of the two each needs."""
 
-    def room(self, index: int) -> tuple[ib.Array, ib.Array]:
+    def buffers_of(self, index: int) -> tuple[ib.Array, ib.Array]:
         start, end = self.starts[index], self.starts[index + 1]
         return self.data[start[0] : end[0]], self.splices[start[1] : end[1]]
 
 
 @ib.kernel
-def assemble(files: ib.Ragged, drafts: Drafts, blocks: ib.Array, share: int) -> None:
+def assemble_files(files: ib.Ragged, skeletons: FileSkeletons, blocks: ib.Array, share: int) -> None:
     """A thread takes `share` bytes of the files laid end to end, so that few fault in the same pages."""
     first = ib.global_id() * share
     for index in range(len(files)):
         file = files[index]
         if -share < first < len(file):
-            (draft, splices), at, done = drafts.room(index), ib.i64(0), ib.i64(0)
-            for splice in splices[: drafts.counts[index, 1]]:
-                headers, body = draft[done : splice.position], blocks[splice.source :][: splice.length]
+            (skeleton, splices), at, done = skeletons.buffers_of(index), ib.i64(0), ib.i64(0)
+            for splice in splices[: skeletons.counts[index, 1]]:
+                headers, body = skeleton[done : splice.position], blocks[splice.source :][: splice.length]
                 if first <= at < first + share:
                     _copy(file[at:], headers)
                     _copy(file[at + len(headers) :], body)
                 at, done = at + len(headers) + len(body), splice.position
             if first <= at < first + share:
-                _copy(file[at:], draft[done : drafts.counts[index, 0]])
+                _copy(file[at:], skeleton[done : skeletons.counts[index, 0]])
         first -= len(file)
 
 
 @ib.function
-def _copy(room: ib.Array, source: ib.Array) -> None:
-    target = room[: len(source)]
+def _copy(destination: ib.Array, source: ib.Array) -> None:
+    target = destination[: len(source)]
     for k in range(len(source)):
         target[k] = source[k]

@@ -4,12 +4,12 @@ import inbounds as ib
 from inbounds.image.core.geometry import ceil_shift
 from inbounds.image.core.record import Record
 
-NEVER = 0xFFFF
+NO_LAYER = 0xFFFF
 """The layer of a pass that is left out. No value in a tag tree is greater."""
 
 
 @ib.struct
-class Sink:
+class ByteWriter:
     """What `out` has no room for is only counted, so the code that writes a draft also measures it."""
 
     out: ib.Array[ib.u8]
@@ -30,10 +30,10 @@ class Sink:
 
 
 @ib.struct
-class HeaderBits:
+class PacketHeaderBitWriter:
     """Writes from the top of each byte, and only 7 bits of one that follows 0xFF."""
 
-    sink: Sink
+    writer: ByteWriter
     buffer: int = 0
     count: int = 0
     """The bits of the open byte, a stuffed one included."""
@@ -43,25 +43,25 @@ class HeaderBits:
         while self.count >= 8:
             self.count -= 8
             byte = self.buffer >> self.count
-            self.sink.put(byte)
+            self.writer.put(byte)
             self.buffer -= byte << self.count
             self.count += byte == 0xFF
 
     def finish(self) -> int:
         """Gives the position after the header."""
         self.put(0, -self.count % 8)
-        return self.sink.position
+        return self.writer.position
 
 
 @ib.struct
-class Node(Record):
-    value: ib.i32 = NEVER
+class TagTreeNode(Record):
+    value: ib.i32 = NO_LAYER
     low: ib.i32 = 0
     """What the reader knows that `value` is at least; one more once it knows it exactly."""
 
 
 @ib.struct
-class TagTree:
+class TagTreeEncoder:
     nodes: ib.Array
     """From the root down, row by row."""
     width: int
@@ -78,7 +78,7 @@ class TagTree:
 
     def clear(self) -> None:
         for index in range(len(self.nodes)):
-            self.nodes[index] = Node()
+            self.nodes[index] = TagTreeNode()
 
     def set(self, x: int, y: int, value: int) -> None:
         first = ib.i64(0)
@@ -88,7 +88,7 @@ class TagTree:
             node.value = min(node.value, value)
             first += count
 
-    def write(self, bits: HeaderBits, x: int, y: int, threshold: int) -> None:
+    def write(self, bits: PacketHeaderBitWriter, x: int, y: int, threshold: int) -> None:
         """Tell a leaf's value, or that it is no less than `threshold`."""
         low, first = ib.i32(0), ib.i64(0)
         for level in reversed(range(self._depth)):

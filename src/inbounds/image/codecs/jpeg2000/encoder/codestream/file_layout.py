@@ -1,24 +1,24 @@
 """Finds, once, what the writer needs to know of each file, and which code-blocks each precinct has."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.boxes import Span
-from inbounds.image.codecs.jpeg2000.codestream.markers import Header, Marker, after_marker
+from inbounds.image.codecs.jpeg2000.codestream.boxes import ByteSpan
+from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, J2kMarker, after_marker
 from inbounds.image.codecs.jpeg2000.codestream.packets import NODES_PER_STATE
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution
-from inbounds.image.codecs.jpeg2000.codestream.progression import Volume
-from inbounds.image.codecs.jpeg2000.descriptors import IRREVERSIBLE, Section, Tables
+from inbounds.image.codecs.jpeg2000.codestream.progression import ProgressionVolume
+from inbounds.image.codecs.jpeg2000.descriptors import IRREVERSIBLE, Jpeg2000ChunkTables, Section
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.record import Record
 
 
 @ib.struct
-class Outline(Record):
+class FileLayout(Record):
     """A file to write. Its *template* is the file whose boxes and headers it takes over."""
 
-    codestream: Span
+    codestream: ByteSpan
     codestream_box: int
     """Where that box starts, or 0 if it has none."""
-    main: Header
+    main: CodestreamHeader
     components: int
     first_tile: int
     tiles: int
@@ -30,23 +30,23 @@ class Outline(Record):
     is_heterogeneous: bool = False
     """Some tile has coding parameters of its own."""
 
-    def note(self, reader: ByteReader, header: Header, is_main: bool) -> None:
+    def note(self, reader: ByteReader, header: CodestreamHeader, is_main: bool) -> None:
         at = header.start
         while at < header.end:
             marker = reader.u16(at)
-            self.has_tlm |= marker == Marker.TLM
-            self.has_plt |= marker in (Marker.PLT, Marker.PLM)
+            self.has_tlm |= marker == J2kMarker.TLM
+            self.has_plt |= marker in (J2kMarker.PLT, J2kMarker.PLM)
             self.is_heterogeneous |= not is_main and marker in (
-                Marker.COD,
-                Marker.COC,
-                Marker.QCD,
-                Marker.QCC,
+                J2kMarker.COD,
+                J2kMarker.COC,
+                J2kMarker.QCD,
+                J2kMarker.QCC,
             )
             at = after_marker(reader, at)
 
 
 @ib.struct
-class Grid(Record):
+class PrecinctBlocks(Record):
     """The code-blocks that a precinct has in one sub-band."""
 
     first_block: int = 0
@@ -60,10 +60,10 @@ class Grid(Record):
 
 
 @ib.kernel(checks="in_place", opt_level=1)
-def outline(
-    outlines: ib.Array,
+def find_file_layouts(
+    file_layouts: ib.Array,
     grids: ib.Array,
-    tables: Tables,
+    tables: Jpeg2000ChunkTables,
     header_infos: ib.Array,
     starts: ib.Array,
     section_sizes: ib.Array,
@@ -77,7 +77,7 @@ def outline(
         section_sizes[index],
         ByteReader(templates[index]),
     )
-    own = Outline(
+    own = FileLayout(
         info.container.codestream.copy(),
         info.container.codestream_box,
         info.main.copy(),
@@ -93,12 +93,12 @@ def outline(
         )
     for block in tables.blocks[first[Section.BLOCKS] :][: count[Section.BLOCKS]]:
         own.magnitude_bits = max(own.magnitude_bits, block.magnitude_bits)
-    outlines[index] = own
+    file_layouts[index] = own
 
     node = NODES_PER_STATE * first[Section.BLOCKS]
     for tile in tables.tiles[own.first_tile :][: own.tiles]:
         precincts = tables.precincts[tile.first_precinct :][: tile.precincts]
-        Volume(0, 0, 0, 0, 0, tile.progression).sort(precincts)
+        ProgressionVolume(0, 0, 0, 0, 0, tile.progression).sort(precincts)
         for k in range(len(precincts)):
             resolution = tables.resolutions[precincts[k].resolution]
             node = _find_grids(grids[tile.first_precinct + k], precincts[k], resolution, node)
@@ -112,7 +112,7 @@ def _find_grids(grids: ib.Array, precinct: Precinct, resolution: Resolution, nod
         area = resolution.band_precincts.cell(resolution.band(orientation), precinct.column, precinct.row)
         cells, band = resolution.band_code_blocks.cells(area), resolution.wanted_blocks(orientation)
         first = first_block + band.index_of(cells.x0, cells.y0)
-        grids[orientation] = Grid(first, band.width, cells.width, cells.height, node)
+        grids[orientation] = PrecinctBlocks(first, band.width, cells.width, cells.height, node)
         node += NODES_PER_STATE * cells.width * cells.height
         first_block += band.width * band.height
     return node

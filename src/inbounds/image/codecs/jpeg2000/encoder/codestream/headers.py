@@ -3,96 +3,105 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import (
     LAST_BARE,
-    Header,
-    Marker,
+    CodestreamHeader,
+    J2kMarker,
     after_marker,
     index_size,
 )
 from inbounds.image.codecs.jpeg2000.codestream.parameters import HAS_PRECINCTS
 from inbounds.image.codecs.jpeg2000.codestream.siz import RSIZ_HT
-from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import Sink
-from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import Outline
+from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import ByteWriter
+from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import FileLayout
 from inbounds.image.codecs.jpeg2000.part1.block_style import CAUSAL, HT
 from inbounds.image.core.byte_reader import ByteReader
 
-_OUTDATED = (Marker.POC, Marker.PPM, Marker.PPT, Marker.TLM, Marker.PLM, Marker.PLT)
-_OUTDATED += (Marker.CAP, Marker.PRF, Marker.CPF)  # type: ignore[assignment]
-_LONGEST_SEGMENT = 0xFFFF
+_REGENERATED = (J2kMarker.POC, J2kMarker.PPM, J2kMarker.PPT, J2kMarker.TLM, J2kMarker.PLM, J2kMarker.PLT)
+_REGENERATED += (J2kMarker.CAP, J2kMarker.PRF, J2kMarker.CPF)  # type: ignore[assignment]
+_MAX_SEGMENT_LENGTH = 0xFFFF
 
 _PART_15 = 1 << 32 - 15
 _HETEROGENEOUS, _IRREVERSIBLE = 1 << 11, 1 << 5
 
 _TLM_HEAD, _TLM_ENTRY = 6, 6
-_TLM_ENTRIES = (_LONGEST_SEGMENT + 2 - _TLM_HEAD) // _TLM_ENTRY
+_TLM_ENTRIES = (_MAX_SEGMENT_LENGTH + 2 - _TLM_HEAD) // _TLM_ENTRY
 _TLM_STYLE = 0x60  # An entry has a 16-bit tile number and a 32-bit length.
 
 
 @ib.function
-def write_opening(sink: Sink, template: ByteReader, outline: Outline, is_ht: bool) -> None:
+def write_soc_siz_cap(writer: ByteWriter, template: ByteReader, file_layout: FileLayout, is_ht: bool) -> None:
     """SOC and SIZ, and for HTJ2K also CAP (T.814 A.3)."""
-    start = sink.position
-    sink.append(template.data[outline.codestream.start : outline.main.start])
+    start = writer.position
+    writer.append(template.data[file_layout.codestream.start : file_layout.main.start])
     if is_ht:
-        bits = outline.magnitude_bits
+        bits = file_layout.magnitude_bits
         bound = max(bits - 8, 0) if bits < 28 else 19 + (bits - 24) // 4
-        sink.patch(start + 6, RSIZ_HT, 2)
-        sink.put(Marker.CAP << 16 | 8, 4)
-        sink.put(_PART_15, 4)
-        sink.put(
-            _HETEROGENEOUS * outline.is_heterogeneous | _IRREVERSIBLE * outline.is_irreversible | bound, 2
+        writer.patch(start + 6, RSIZ_HT, 2)
+        writer.put(J2kMarker.CAP << 16 | 8, 4)
+        writer.put(_PART_15, 4)
+        writer.put(
+            _HETEROGENEOUS * file_layout.is_heterogeneous
+            | _IRREVERSIBLE * file_layout.is_irreversible
+            | bound,
+            2,
         )
 
 
 @ib.function
 def copy_header(
-    sink: Sink, template: ByteReader, header: Header, components: int, is_ht: bool, layers: int
+    writer: ByteWriter,
+    template: ByteReader,
+    header: CodestreamHeader,
+    components: int,
+    is_ht: bool,
+    layers: int,
 ) -> None:
     """Without what only describes the template's own packets."""
     at = header.start
     while at < header.end:
-        marker, after, start = template.u16(at), after_marker(template, at), sink.position
-        if marker > LAST_BARE and marker not in _OUTDATED:
-            sink.append(template.data[at:after])
-        if marker == Marker.COD:
-            sink.patch(start + 4, template.u8(at + 4) & HAS_PRECINCTS)
-            sink.patch(start + 6, layers, 2)
-        if is_ht and marker in (Marker.COD, Marker.COC):
-            style = 12 if marker == Marker.COD else 8 + index_size(components)
-            sink.patch(start + style, template.u8(at + style) & CAUSAL | HT)
+        marker, after, start = template.u16(at), after_marker(template, at), writer.position
+        if marker > LAST_BARE and marker not in _REGENERATED:
+            writer.append(template.data[at:after])
+        if marker == J2kMarker.COD:
+            writer.patch(start + 4, template.u8(at + 4) & HAS_PRECINCTS)
+            writer.patch(start + 6, layers, 2)
+        if is_ht and marker in (J2kMarker.COD, J2kMarker.COC):
+            style = 12 if marker == J2kMarker.COD else 8 + index_size(components)
+            writer.patch(start + style, template.u8(at + style) & CAUSAL | HT)
         at = after
 
 
 @ib.function
-def reserve_tlm(sink: Sink, tiles: int) -> None:
+def reserve_tlm(writer: ByteWriter, tiles: int) -> None:
     for first in range(0, tiles, _TLM_ENTRIES):
         size = _TLM_ENTRY * min(tiles - first, _TLM_ENTRIES)
-        sink.put(
-            Marker.TLM << 32 | _TLM_HEAD - 2 + size << 16 | first // _TLM_ENTRIES << 8 | _TLM_STYLE, _TLM_HEAD
+        writer.put(
+            J2kMarker.TLM << 32 | _TLM_HEAD - 2 + size << 16 | first // _TLM_ENTRIES << 8 | _TLM_STYLE,
+            _TLM_HEAD,
         )
-        sink.position += size
+        writer.position += size
 
 
 @ib.function
-def fill_tlm(sink: Sink, start: int, tile: int, length: int) -> None:
-    sink.patch(
+def fill_tlm(writer: ByteWriter, start: int, tile: int, length: int) -> None:
+    writer.patch(
         start + _TLM_HEAD * (tile // _TLM_ENTRIES + 1) + _TLM_ENTRY * tile, tile << 32 | length, _TLM_ENTRY
     )
 
 
 @ib.struct
-class PacketLengths:
+class PltWriter:
     """Writes the PLT markers of a tile-part."""
 
     start: int = 0
     """Of the open marker, or 0."""
     markers: int = 0
 
-    def add(self, sink: Sink, length: int) -> None:
+    def add(self, writer: ByteWriter, length: int) -> None:
         size = (length.bit_length() + 6) // 7
-        if not self.start or sink.position + size - self.start - 2 > _LONGEST_SEGMENT:
-            self.start = sink.position
-            sink.put(Marker.PLT << 24 | self.markers % 256, 5)
+        if not self.start or writer.position + size - self.start - 2 > _MAX_SEGMENT_LENGTH:
+            self.start = writer.position
+            writer.put(J2kMarker.PLT << 24 | self.markers % 256, 5)
             self.markers += 1
         for k in reversed(range(size)):
-            sink.put(length >> 7 * k & 0x7F | (0x80 if k else 0))
-        sink.patch(self.start + 2, sink.position - self.start - 2, 2)
+            writer.put(length >> 7 * k & 0x7F | (0x80 if k else 0))
+        writer.patch(self.start + 2, writer.position - self.start - 2, 2)

@@ -3,14 +3,19 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.block_state import FIRST_LBLOCK, PASS_COUNT_FIELDS
 from inbounds.image.codecs.jpeg2000.codestream.header_bits import NODES_PER_LEAF
-from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import Bodies, Splice
-from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import NEVER, HeaderBits, Sink, TagTree
-from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import Grid
+from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import BodySplice, SpliceList
+from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import (
+    NO_LAYER,
+    ByteWriter,
+    PacketHeaderBitWriter,
+    TagTreeEncoder,
+)
+from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import PrecinctBlocks
 from inbounds.image.core.record import Record
 
 
 @ib.struct
-class Progress(Record):
+class BlockProgress(Record):
     """What the packets so far have sent of a code-block, and what they will have with the current one."""
 
     lblock: ib.i32 = FIRST_LBLOCK
@@ -21,14 +26,14 @@ class Progress(Record):
 
 
 @ib.struct
-class Blocks:
+class CodedBlocks:
     """The coded blocks of a chunk, and the memory in which their packets are worked out."""
 
     tasks: ib.Array
     coded: ib.Array
     starts: ib.Array
     """Where each one's bytes are."""
-    cuts: ib.Array
+    pass_lengths: ib.Array
     layers: ib.Array
     """By pass: the bytes that it needs, and its layer. Both are empty if one layer takes all passes."""
     progress: ib.Array
@@ -36,50 +41,52 @@ class Blocks:
 
     def layer_of(self, block: int, number: int) -> int:
         if number >= self.coded[block].passes:
-            return NEVER
+            return NO_LAYER
         return int(self.layers[self.tasks[block].first_pass + number]) if len(self.layers) else 0
 
-    def trees(self, grid: Grid) -> tuple[TagTree, TagTree]:
+    def trees(self, grid: PrecinctBlocks) -> tuple[TagTreeEncoder, TagTreeEncoder]:
         """Of inclusion, and of missing bit-planes."""
         size = NODES_PER_LEAF * grid.width * grid.height
         nodes = self.nodes[grid.first_node :]
-        return TagTree(nodes[:size], grid.width, grid.height), TagTree(
+        return TagTreeEncoder(nodes[:size], grid.width, grid.height), TagTreeEncoder(
             nodes[size:][:size], grid.width, grid.height
         )
 
 
 @ib.function
-def write_packet(sink: Sink, bodies: Bodies, blocks: Blocks, grids: ib.Array, layer: int) -> None:
+def write_packet(
+    writer: ByteWriter, splice_list: SpliceList, blocks: CodedBlocks, grids: ib.Array, layer: int
+) -> None:
     has_passes = False
     for grid in grids:
         if layer == 0:
-            _open(blocks, grid)
-        has_passes |= _advance(blocks, grid, layer)
-    bits = HeaderBits(Sink(sink.out, sink.position))
+            _start_precinct(blocks, grid)
+        has_passes |= _advance_to_layer(blocks, grid, layer)
+    bits = PacketHeaderBitWriter(ByteWriter(writer.out, writer.position))
     bits.put(int(has_passes))
     for grid in grids[: len(grids) if has_passes else 0]:
         _write_header(bits, blocks, grid, layer)
-    sink.position = bits.finish()
+    writer.position = bits.finish()
     for grid in grids:
-        _add_body(bodies, sink.position, blocks, grid)
+        _add_body(splice_list, writer.position, blocks, grid)
 
 
 @ib.function
-def _open(blocks: Blocks, grid: Grid) -> None:
-    inclusion, missing = blocks.trees(grid)
+def _start_precinct(blocks: CodedBlocks, grid: PrecinctBlocks) -> None:
+    inclusion, zero_planes = blocks.trees(grid)
     inclusion.clear()
-    missing.clear()
+    zero_planes.clear()
     for y in range(grid.height):
         for x in range(grid.width):
             block = grid.block(x, y)
-            blocks.progress[block] = Progress()
-            if (layer := blocks.layer_of(block, 0)) != NEVER:
+            blocks.progress[block] = BlockProgress()
+            if (layer := blocks.layer_of(block, 0)) != NO_LAYER:
                 inclusion.set(x, y, layer)
-                missing.set(x, y, blocks.coded[block].missing)
+                zero_planes.set(x, y, blocks.coded[block].zero_planes)
 
 
 @ib.function
-def _advance(blocks: Blocks, grid: Grid, layer: int) -> bool:
+def _advance_to_layer(blocks: CodedBlocks, grid: PrecinctBlocks, layer: int) -> bool:
     """Find what this layer adds to each block. Gives whether that is anything."""
     has_passes = False
     for y in range(grid.height):
@@ -88,15 +95,17 @@ def _advance(blocks: Blocks, grid: Grid, layer: int) -> bool:
             progress = blocks.progress[block]
             while blocks.layer_of(block, progress.next_passes) <= layer:
                 number = blocks.tasks[block].first_pass + progress.next_passes
-                progress.next_length = blocks.cuts[number] if len(blocks.cuts) else blocks.coded[block].length
+                progress.next_length = (
+                    blocks.pass_lengths[number] if len(blocks.pass_lengths) else blocks.coded[block].length
+                )
                 progress.next_passes += 1
                 has_passes = True
     return has_passes
 
 
 @ib.function
-def _write_header(bits: HeaderBits, blocks: Blocks, grid: Grid, layer: int) -> None:
-    inclusion, missing = blocks.trees(grid)
+def _write_header(bits: PacketHeaderBitWriter, blocks: CodedBlocks, grid: PrecinctBlocks, layer: int) -> None:
+    inclusion, zero_planes = blocks.trees(grid)
     for y in range(grid.height):
         for x in range(grid.width):
             progress = blocks.progress[grid.block(x, y)]
@@ -106,14 +115,14 @@ def _write_header(bits: HeaderBits, blocks: Blocks, grid: Grid, layer: int) -> N
             else:
                 inclusion.write(bits, x, y, layer + 1)
                 if passes:
-                    missing.write(bits, x, y, NEVER)
+                    zero_planes.write(bits, x, y, NO_LAYER)
             if passes:
-                _write_count(bits, passes)
-                _write_lengths(bits, progress, passes, blocks.coded[grid.block(x, y)].refinement)
+                _write_pass_count(bits, passes)
+                _write_lengths(bits, progress, passes, blocks.coded[grid.block(x, y)].refinement_length)
 
 
 @ib.function
-def _write_count(bits: HeaderBits, passes: int) -> None:
+def _write_pass_count(bits: PacketHeaderBitWriter, passes: int) -> None:
     rest = passes - 1
     for width in PASS_COUNT_FIELDS:
         field = min(rest, (1 << width) - 1)
@@ -124,26 +133,28 @@ def _write_count(bits: HeaderBits, passes: int) -> None:
 
 
 @ib.function
-def _write_lengths(bits: HeaderBits, progress: Progress, passes: int, refinement: int) -> None:
+def _write_lengths(
+    bits: PacketHeaderBitWriter, progress: BlockProgress, passes: int, refinement_length: int
+) -> None:
     """One field for all passes, unless some are HT refinement passes, which have their own."""
-    length = progress.next_length - progress.length - refinement
-    extra, refinement_extra = 0 if refinement else passes.bit_length() - 1, passes - 2
+    length = progress.next_length - progress.length - refinement_length
+    extra, refinement_extra = 0 if refinement_length else passes.bit_length() - 1, passes - 2
     lblock = max(progress.lblock, length.bit_length() - extra)
-    lblock = max(lblock, refinement.bit_length() - refinement_extra if refinement else 0)
+    lblock = max(lblock, refinement_length.bit_length() - refinement_extra if refinement_length else 0)
     growth = int(lblock - progress.lblock)
     bits.put((2 << growth) - 2, growth + 1)
     bits.put(length, lblock + extra)
-    bits.put(refinement, lblock + refinement_extra if refinement else 0)
+    bits.put(refinement_length, lblock + refinement_extra if refinement_length else 0)
     progress.lblock = lblock
 
 
 @ib.function
-def _add_body(bodies: Bodies, position: int, blocks: Blocks, grid: Grid) -> None:
+def _add_body(splice_list: SpliceList, position: int, blocks: CodedBlocks, grid: PrecinctBlocks) -> None:
     for y in range(grid.height):
         for x in range(grid.width):
             block = grid.block(x, y)
             progress = blocks.progress[block]
             length = progress.next_length - progress.length
             if length:
-                bodies.add(Splice(position, blocks.starts[block] + progress.length, length))
+                splice_list.add(BodySplice(position, blocks.starts[block] + progress.length, length))
             progress.passes, progress.length = progress.next_passes, progress.next_length

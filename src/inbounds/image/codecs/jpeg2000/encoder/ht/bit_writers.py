@@ -19,7 +19,7 @@ _ONES = 0xFFFFFFFF
 
 
 @ib.struct
-class Stream:
+class StuffingWriter:
     """A stream that is read from the bottom of each byte. One thread or a warp writes it.
 
     Bits gather in a ring, and are stuffed as they leave it, a word per lane at a time. Stuffing is serial but
@@ -78,7 +78,7 @@ class Stream:
                     ib.atomic_or(self.ring, index, word)
             at += count
 
-    def drain(self, padding: Any = None) -> None:
+    def flush(self, padding: Any = None) -> None:
         """Write out whole runs of words. With `padding`, 0 or 1, also the rest, which ends the stream."""
         span, own, mask = 32 * self.lanes, 32 * self.lane, len(self.ring) - 1
         while (available := self.filled - self.taken) >= (span if padding is None else 1):
@@ -124,9 +124,9 @@ class Stream:
 
 
 @ib.function
-def vlc_stream(ring: ib.Array, out: ib.Array, lanes: ib.Const) -> Stream:
+def vlc_writer(ring: ib.Array, out: ib.Array, lanes: ib.Const) -> StuffingWriter:
     """Its first four bits are kept for Scup."""
-    vlc = Stream(ring, out, lanes, True)
+    vlc = StuffingWriter(ring, out, lanes, True)
     is_first = lanes == 1 or ib.lane_id() == 0
     vlc.add(((ib.u64(15 if is_first else 0), ib.i32(4 if is_first else 0)),))
     return vlc
@@ -172,10 +172,10 @@ class MelWriter:
 
 
 @ib.function
-def finish_segment(magsgn: Stream, mel: MelWriter, vlc: Stream) -> ib.i32:
+def finish_segment(magsgn: StuffingWriter, mel: MelWriter, vlc: StuffingWriter) -> ib.i32:
     """End the streams, and put MEL and VLC after the bytes of MagSgn. Gives Lcup."""
-    magsgn.drain(padding=1)
-    vlc.drain(padding=0)
+    magsgn.flush(padding=1)
+    vlc.flush(padding=0)
     mel.finish()
     segment, backwards = magsgn.out.view(ib.u8), vlc.out.view(ib.u8)
     magsgn.sync()

@@ -46,7 +46,7 @@ _LATER_ROWS = 8 << 8
 
 
 @ib.struct
-class Quad:
+class QuadEncoder:
     """Four samples, numbered down the left column and then down the right."""
 
     values: tuple[ib.i32, ...]
@@ -62,7 +62,7 @@ class Quad:
         self.rho = sum(tuple(ib.i32(value >= 0) << j for j, value in enumerate(self.values)))
 
     @property
-    def trace(self) -> ib.i32:
+    def neighbour_state(self) -> ib.i32:
         return self.rho | self.exponents[1] << 4 | self.exponents[3] << 9
 
     def code(self, first_row: bool, left: ib.i32, above: tuple[ib.i32, ...]) -> ib.i32:

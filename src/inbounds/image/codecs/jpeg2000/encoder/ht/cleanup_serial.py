@@ -1,19 +1,19 @@
 """The CPU's form of the cleanup pass: a thread per code-block, in loops along each row of quads."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.block_tasks import Coded
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import CodedBlock
 from inbounds.image.codecs.jpeg2000.encoder.ht.bit_writers import (
     MEL_BYTES,
     VLC_WORDS,
     MelWriter,
-    Stream,
+    StuffingWriter,
     finish_segment,
-    vlc_stream,
+    vlc_writer,
 )
 from inbounds.image.codecs.jpeg2000.encoder.ht.cleanup_quads import (
     HAS_EVENT,
     SIGNIFICANT,
-    Quad,
+    QuadEncoder,
     pair_bits,
     pair_event,
 )
@@ -28,30 +28,30 @@ _MAGSGN_RING, _VLC_RING = 256, 64  # Words: a span adds at most 248 and 30.
 def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
     task = tasks[ib.global_id()].copy()
     samples, dtype = task.samples.of(coefficients), coefficients.dtype
-    magsgn = Stream(ib.local(_MAGSGN_RING, ib.u32), task.bytes_in(slots).view(ib.u32), 1, False)
-    vlc = vlc_stream(ib.local(_VLC_RING, ib.u32), ib.local(VLC_WORDS, ib.u32), 1)
+    magsgn = StuffingWriter(ib.local(_MAGSGN_RING, ib.u32), task.bytes_in(slots).view(ib.u32), 1, False)
+    vlc = vlc_writer(ib.local(_VLC_RING, ib.u32), ib.local(VLC_WORDS, ib.u32), 1)
     mel = MelWriter(ib.local(MEL_BYTES, ib.u8), True)
 
     height, width = samples.shape
     quads, rhos = width + 1 >> 1, ib.i32(0)
     lines = ib.local((2, MAX_WIDTH), dtype)[:, : 2 * quads]
-    traces = ib.local((2, _MAX_QUADS + 2), ib.i32)[
+    states = ib.local((2, _MAX_QUADS + 2), ib.i32)[
         :, : quads + 2
     ]  # Of this row and the last, from column -1.
     for q in range(quads + 2):
-        traces[0, q], traces[1, q] = 0, 0
+        states[0, q], states[1, q] = 0, 0
     for y in range(0, height if task.passes else 0, 2):
         _load(lines, samples[y : min(y + 2, height)])
-        own, above = traces[y >> 1 & 1], traces[~y >> 1 & 1]
+        own, above = states[y >> 1 & 1], states[~y >> 1 & 1]
         for q in range(quads):
-            own[q + 1] = _quad(lines, q, task.shift).trace
+            own[q + 1] = _quad(lines, q, task.shift).neighbour_state
             rhos |= own[q + 1]
         for first in range(0, quads, _SPAN):
             span = lines[:, 2 * first : 2 * min(first + _SPAN, quads)]
             _encode_span(magsgn, mel, vlc, span, own[first:], above[first:], task.shift, y == 0)
 
     length = finish_segment(magsgn, mel, vlc) if rhos else 0
-    coded[ib.global_id()] = Coded(length, 0, task.passes if length else 0, task.missing)
+    coded[ib.global_id()] = CodedBlock(length, 0, task.passes if length else 0, task.zero_planes)
 
 
 @ib.function
@@ -66,15 +66,15 @@ def _load(lines: ib.Array, rows: ib.Array) -> None:
 
 
 @ib.function
-def _quad(lines: ib.Array, q: int, shift: ib.i32) -> Quad:
-    return Quad(tuple(lines[j % 2, 2 * q + j // 2] for j in range(4)), shift)
+def _quad(lines: ib.Array, q: int, shift: ib.i32) -> QuadEncoder:
+    return QuadEncoder(tuple(lines[j % 2, 2 * q + j // 2] for j in range(4)), shift)
 
 
 @ib.function
 def _encode_span(
-    magsgn: Stream,
+    magsgn: StuffingWriter,
     mel: MelWriter,
-    vlc: Stream,
+    vlc: StuffingWriter,
     lines: ib.Array,
     own: ib.Array,
     above: ib.Array,
@@ -95,7 +95,7 @@ def _encode_span(
 
     for q in range(quads):
         magsgn.add(tuple((bits[k, q], counts[k, q]) for k in range(runs)))
-    magsgn.drain()
+    magsgn.flush()
     for q in range(0, quads, 2):
         a, b = codes[q], codes[q + 1]
         vlc.add((pair_bits(a, b, first_row),))
@@ -103,4 +103,4 @@ def _encode_span(
         for has_event, is_one in (*events, pair_event(a, b, first_row)):
             if has_event:
                 mel.add(ib.i32(not is_one), is_one)
-    vlc.drain()
+    vlc.flush()

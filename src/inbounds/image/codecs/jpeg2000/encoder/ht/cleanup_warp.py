@@ -1,19 +1,19 @@
 """The GPU's form of the cleanup pass: a warp per code-block, and a quad per lane."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.block_tasks import Coded
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import CodedBlock
 from inbounds.image.codecs.jpeg2000.encoder.ht.bit_writers import (
     MEL_BYTES,
     VLC_WORDS,
     MelWriter,
-    Stream,
+    StuffingWriter,
     finish_segment,
-    vlc_stream,
+    vlc_writer,
 )
 from inbounds.image.codecs.jpeg2000.encoder.ht.cleanup_quads import (
     HAS_EVENT,
     SIGNIFICANT,
-    Quad,
+    QuadEncoder,
     pair_bits,
     pair_event,
 )
@@ -27,15 +27,15 @@ _MAGSGN_RING, _VLC_RING = 256, 64  # Words: under 32 wait, and 32 quads add at m
 @ib.kernel
 def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
     index, lane, warp = ib.global_id() // 32, ib.i32(ib.lane_id()), ib.warp_id()
-    traces = ib.shared((WARPS, _QUADS), ib.u16)[warp]
+    states = ib.shared((WARPS, _QUADS), ib.u16)[warp]
     if index >= len(tasks):
         return
     task = tasks[index].copy()
     samples = task.samples.of(coefficients)
-    magsgn = Stream(
+    magsgn = StuffingWriter(
         ib.shared((WARPS, _MAGSGN_RING), ib.u32)[warp], task.bytes_in(slots).view(ib.u32), 32, False
     )
-    vlc = vlc_stream(
+    vlc = vlc_writer(
         ib.shared((WARPS, _VLC_RING), ib.u32)[warp], ib.shared((WARPS, VLC_WORDS), ib.u32)[warp], 32
     )
     mel = MelWriter(ib.shared((WARPS, MEL_BYTES), ib.u8)[warp], lane == 0)
@@ -48,29 +48,29 @@ def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tas
     for first in range(0, height + 1 >> 1 << row_bits if task.passes else 0, 32):
         number = ib.i32(first) + lane
         column, first_row = number & across - 1, number < across
-        quad, ahead = Quad(ahead, task.shift), _load(samples, number + 32, row_bits)
+        quad, ahead = QuadEncoder(ahead, task.shift), _load(samples, number + 32, row_bits)
         rhos |= quad.rho
-        traces[number % _QUADS] = quad.trace
+        states[number % _QUADS] = quad.neighbour_state
         ib.warp.sync()
         above = tuple(
-            _trace(traces, number - across + k, not first_row and 0 <= column + k < across)
+            _neighbour_state(states, number - across + k, not first_row and 0 <= column + k < across)
             for k in (-1, 0, 1)
         )
-        code = quad.code(first_row, _trace(traces, number - 1, column > 0), above)
+        code = quad.code(first_row, _neighbour_state(states, number - 1, column > 0), above)
         if 2 * column >= width or 2 * (number >> row_bits) >= height:
             code = ib.i32(0)
         magsgn.add(quad.magsgn(code, coefficients.dtype))
-        magsgn.drain()
+        magsgn.flush()
 
         left, is_right = ib.warp.shuffle_up(code, 1), lane & 1 == 1
         bits, count = pair_bits(left, code, first_row)
         vlc.add(((bits if is_right else 0, count if is_right else 0),))
-        vlc.drain()
-        _add_events(mel, code, pair_event(left, code, first_row and is_right))
+        vlc.flush()
+        _add_mel_events(mel, code, pair_event(left, code, first_row and is_right))
 
     length = finish_segment(magsgn, mel, vlc) if ib.warp.any(rhos != 0) else 0
     if lane == 0:
-        coded[index] = Coded(length, 0, task.passes if length else 0, task.missing)
+        coded[index] = CodedBlock(length, 0, task.passes if length else 0, task.zero_planes)
 
 
 @ib.function
@@ -83,12 +83,12 @@ def _load(samples: ib.Array, number: ib.i32, row_bits: ib.i32) -> tuple[ib.i32, 
 
 
 @ib.function
-def _trace(traces: ib.Array, number: ib.i32, exists: bool) -> ib.i32:
-    return ib.i32(traces[number % _QUADS] if exists else 0)
+def _neighbour_state(states: ib.Array, number: ib.i32, exists: bool) -> ib.i32:
+    return ib.i32(states[number % _QUADS] if exists else 0)
 
 
 @ib.function
-def _add_events(mel: MelWriter, code: ib.i32, of_pair: tuple[bool, bool]) -> None:
+def _add_mel_events(mel: MelWriter, code: ib.i32, of_pair: tuple[bool, bool]) -> None:
     """The loop takes a turn for each one and for each pair's event; zeros are only counted."""
     events, pairs = ib.warp.ballot(code & HAS_EVENT != 0), ib.warp.ballot(of_pair[0])
     if events | pairs == 0:

@@ -1,35 +1,40 @@
 """The SigProp and MagRef passes, which carry the last bit-plane of a truncated Part 1 block."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.ht.bit_writers import Stream
-from inbounds.image.codecs.jpeg2000.ht.sigprop_magref import GROUP_COLUMNS, slid
-from inbounds.image.codecs.jpeg2000.significance import FIRST, LATER_NEIGHBOURS, neighbours, samples_in
+from inbounds.image.codecs.jpeg2000.encoder.ht.bit_writers import StuffingWriter
+from inbounds.image.codecs.jpeg2000.ht.sigprop_magref import SIGN_GROUP_COLUMNS, slide_window
+from inbounds.image.codecs.jpeg2000.significance import (
+    FIRST_SAMPLE_BIT,
+    LATER_NEIGHBOURS,
+    inside_mask,
+    neighbours,
+)
 
 _RING = 8
 _WORDS = 288  # For two bits of each of 4,096 samples, with their stuffing.
 
 
 @ib.kernel
-def encode_refinement(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
+def encode_sigprop_magref(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
     """A thread per code-block. Bit 0 of its magnitudes is the plane, and SigProp reaches each that is 1."""
     task, result = tasks[ib.global_id()].copy(), coded[ib.global_id()]
     if result.passes < 2:
         return
     samples = task.samples.of(coefficients)
-    sigprop = Stream(ib.local(_RING, ib.u32), ib.local(_WORDS, ib.u32), 1, False)
-    magref = Stream(ib.local(_RING, ib.u32), ib.local(_WORDS // 2, ib.u32), 1, True)
+    sigprop = StuffingWriter(ib.local(_RING, ib.u32), ib.local(_WORDS, ib.u32), 1, False)
+    magref = StuffingWriter(ib.local(_RING, ib.u32), ib.local(_WORDS // 2, ib.u32), 1, True)
     height, width = samples.shape
     for y in range(0, height, 4):
         window = ib.u64(0)
-        for x in range(-GROUP_COLUMNS, width, GROUP_COLUMNS):
-            window = slid(window, samples, x, y, task.style, 1)
+        for x in range(-SIGN_GROUP_COLUMNS, width, SIGN_GROUP_COLUMNS):
+            window = slide_window(window, samples, x, y, task.style, 1)
             if x >= 0:
-                inside = samples_in(ib.i32(min(width - x, GROUP_COLUMNS)), ib.i32(height - y))
+                inside = inside_mask(ib.i32(min(width - x, SIGN_GROUP_COLUMNS)), ib.i32(height - y))
                 if task.passes == 3:
-                    _refine_magnitudes(magref, samples[y:, x:], window & inside)
-                window |= _propagate(sigprop, samples[y:, x:], window, inside)
-    sigprop.drain(padding=0)
-    magref.drain(padding=0)
+                    _encode_magref(magref, samples[y:, x:], window & inside)
+                window |= _encode_sigprop(sigprop, samples[y:, x:], window, inside)
+    sigprop.flush(padding=0)
+    magref.flush(padding=0)
 
     forwards, backwards = sigprop.out.view(ib.u8)[: sigprop.length], magref.out.view(ib.u8)[: magref.length]
     gap = len(forwards) > 0 and forwards[-1] == 0xFF
@@ -39,33 +44,33 @@ def encode_refinement(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, 
     for at in range(len(backwards)):
         segment[len(segment) - 1 - at] = backwards[at]
     result.length += len(segment)
-    result.refinement, result.passes = len(segment), task.passes if len(segment) else 1
+    result.refinement_length, result.passes = len(segment), task.passes if len(segment) else 1
 
 
 @ib.function
-def _first_of(pending: ib.u64, samples: ib.Array) -> ib.i32:
-    x, y = divmod(ib.ctz(pending) - FIRST, 6)
+def _first_pending(pending: ib.u64, samples: ib.Array) -> ib.i32:
+    x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
     return ib.i32(samples[y, x])
 
 
 @ib.function
-def _refine_magnitudes(stream: Stream, samples: ib.Array, pending: ib.u64) -> None:
+def _encode_magref(writer: StuffingWriter, samples: ib.Array, pending: ib.u64) -> None:
     bits, count = ib.u64(0), ib.i32(0)
     while pending:
-        bits |= ib.u64(_first_of(pending, samples) & 1) << count
+        bits |= ib.u64(_first_pending(pending, samples) & 1) << count
         count += 1
         pending &= pending - 1
-    stream.add(((bits, count),))
-    stream.drain()
+    writer.add(((bits, count),))
+    writer.flush()
 
 
 @ib.function
-def _propagate(stream: Stream, samples: ib.Array, window: ib.u64, inside: ib.u64) -> ib.u64:
+def _encode_sigprop(writer: StuffingWriter, samples: ib.Array, window: ib.u64, inside: ib.u64) -> ib.u64:
     """Gives the samples that become significant."""
     pending, found = neighbours(window) & ~window & inside, ib.u64(0)
     bits, signs, count = ib.u64(0), ib.u64(0), ib.i32(0)
     while pending:
-        sample, value = pending & -pending, _first_of(pending, samples)
+        sample, value = pending & -pending, _first_pending(pending, samples)
         pending ^= sample
         if value:
             bits |= ib.u64(1) << count
@@ -73,6 +78,6 @@ def _propagate(stream: Stream, samples: ib.Array, window: ib.u64, inside: ib.u64
             found |= sample
             pending |= sample * LATER_NEIGHBOURS & ~window & inside
         count += 1
-    stream.add(((bits | signs << count, count + ib.popcount(found)),))
-    stream.drain()
+    writer.add(((bits | signs << count, count + ib.popcount(found)),))
+    writer.flush()
     return found

@@ -3,15 +3,15 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.block_tasks import Task
-from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS, Scratch, work_key
-from inbounds.image.codecs.jpeg2000.significance import COLUMNS, unpacked
+from inbounds.image.codecs.jpeg2000.encoder.block_tasks import BlockTask
+from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS, BlockScratch, work_key
+from inbounds.image.codecs.jpeg2000.significance import GROUP_WIDTH, unpacked
 
 GAIN_BITS = 8
 """Errors are counted in units of a pass's bit-plane, to so many binary places."""
 
 
-class Extent(enum.IntEnum):
+class BlockStatistic(enum.IntEnum):
     """What slicing finds out about a code-block."""
 
     PLANES = 0
@@ -20,25 +20,25 @@ class Extent(enum.IntEnum):
 
 
 @ib.function
-def scratch_of(task: Task, scratch: ib.Array, planes: ib.Number) -> Scratch:
+def scratch_of(task: BlockTask, scratch: ib.Array, planes: ib.Number) -> BlockScratch:
     """With only the lowest `planes` bit-planes."""
-    own = Scratch(scratch, task.scratch, task.samples, task.planes)
+    own = BlockScratch(scratch, task.scratch, task.samples, task.planes)
     own.planes = own.planes[task.planes - planes :]
     return own
 
 
 @ib.function
-def _group(samples: ib.Array, scratch: Scratch, index: int) -> tuple[ib.i32, ...]:
+def _group(samples: ib.Array, scratch: BlockScratch, index: int) -> tuple[ib.i32, ...]:
     """Its samples in the order of the scan, with zeros beyond the block's edges."""
     stripe, column = divmod(ib.i32(index), scratch.across)
-    part = samples[4 * stripe :, COLUMNS * column :]
+    part = samples[4 * stripe :, GROUP_WIDTH * column :]
     height, width = part.shape
     return tuple(ib.i32(part[k % 4, k // 4] if k % 4 < height and k // 4 < width else 0) for k in range(32))
 
 
 @ib.kernel
-def slice_planes(scratch: ib.Array, extents: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
-    """A block of threads per code-block. `extents` starts as zeros."""
+def slice_planes(scratch: ib.Array, statistics: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
+    """A block of threads per code-block. `statistics` starts as zeros."""
     task = tasks[ib.block_id()].copy()
     samples, own = task.samples.of(coefficients), scratch_of(task, scratch, task.planes)
     planes, bits = ib.i32(0), ib.i32(0)
@@ -56,20 +56,20 @@ def slice_planes(scratch: ib.Array, extents: ib.Array, coefficients: ib.Array, t
             seen |= word
             planes, bits = max(planes, plane + 1 if word else 0), bits + ib.popcount(seen)
     if planes:
-        ib.atomic_max(extents, (ib.block_id(), Extent.PLANES), planes)
-        ib.atomic_add(extents, (ib.block_id(), Extent.BITS), bits)
+        ib.atomic_max(statistics, (ib.block_id(), BlockStatistic.PLANES), planes)
+        ib.atomic_add(statistics, (ib.block_id(), BlockStatistic.BITS), bits)
 
 
 @ib.kernel
-def work_keys(keys: ib.Array, extents: ib.Array, tasks: ib.Array) -> None:
+def work_keys(keys: ib.Array, statistics: ib.Array, tasks: ib.Array) -> None:
     index = ib.global_id()
-    planes, size = extents[index, Extent.PLANES], extents[index, Extent.BITS] // 5
+    planes, size = statistics[index, BlockStatistic.PLANES], statistics[index, BlockStatistic.BITS] // 5
     keys[index] = work_key(tasks[index].samples, 3 * planes - 2, size) if planes else WORK_KEYS - 1
 
 
 @ib.kernel
-def measure_gains(
-    gains: ib.Array, scratch: ib.Array, extents: ib.Array, coefficients: ib.Array, tasks: ib.Array
+def measure_distortion_gains(
+    gains: ib.Array, scratch: ib.Array, statistics: ib.Array, coefficients: ib.Array, tasks: ib.Array
 ) -> None:
     """After coding, add up how much each pass lowers the squared error. `gains` starts as zeros.
 
@@ -78,7 +78,7 @@ def measure_gains(
     task = tasks[ib.block_id()].copy()
     samples, own = (
         task.samples.of(coefficients),
-        scratch_of(task, scratch, extents[ib.block_id(), Extent.PLANES]),
+        scratch_of(task, scratch, statistics[ib.block_id(), BlockStatistic.PLANES]),
     )
     for index in range(ib.thread_id(), len(own.states), ib.block_size()):
         group = _group(samples, own, index)

@@ -1,15 +1,15 @@
 """The MQ arithmetic encoder (C.2), and the points at which its codeword can be cut."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.part1.mq import EVEN_QE, adapted
+from inbounds.image.codecs.jpeg2000.part1.mq import UNIFORM_QE, next_state
 
 _CARRY = 27  # The bit of C that carries into the last byte, when the next is due.
-_MOST_SPARE = 63 - (_CARRY + 1)
+_MAX_SPARE = 63 - (_CARRY + 1)
 _FRACTION = 16
 
 
 @ib.struct
-class Mark:
+class TruncationPoint:
     """The coding interval after a pass. The last byte is at `position`, with its bit 0 at bit `scale`."""
 
     low: int
@@ -17,7 +17,7 @@ class Mark:
     scale: ib.i32
     position: ib.i32
 
-    def cut(self, codeword: ib.Array) -> ib.i32:
+    def truncated_length(self, codeword: ib.Array) -> ib.i32:
         """The fewest bytes that, with the ones that a decoder reads after them, lie in the interval.
 
         All of `codeword` does. What is kept never ends in 0xFF, which could make a marker.
@@ -51,29 +51,29 @@ class MqEncoder:
     is_raw: ib.Const = False
     is_encoder: ib.Const = True
 
-    def top_up(self) -> None:
+    def service_register(self) -> None:
         while self.spare >= 0:
             self._byte_out()
 
     def decision(self, label: ib.Number, bit: ib.u32) -> ib.u32:
         entry = self.contexts[label]
-        unlikely = (entry ^ bit) & 1 != 0
-        self.contexts[label] = adapted(entry, unlikely, self._narrow(entry >> 16, unlikely), self.states)
+        is_lps = (entry ^ bit) & 1 != 0
+        self.contexts[label] = next_state(entry, is_lps, self._narrow(entry >> 16, is_lps), self.states)
         return bit
 
     def uniform(self, count: int, value: ib.u32) -> ib.u32:
         for k in reversed(range(count)):
-            self._narrow(ib.u32(EVEN_QE >> 16), value >> k & 1 != 0)
+            self._narrow(ib.u32(UNIFORM_QE >> 16), value >> k & 1 != 0)
         return value
 
-    def mark(self) -> Mark:
-        self.top_up()
+    def truncation_point(self) -> TruncationPoint:
+        self.service_register()
         scale = _CARRY + self.spare
-        return Mark((ib.u64(self.last_byte) << scale) + self.c, self.a, scale, self.position)
+        return TruncationPoint((ib.u64(self.last_byte) << scale) + self.c, self.a, scale, self.position)
 
     def finish(self) -> ib.Array:
         """Figure C.11. Gives the codeword."""
-        self.top_up()
+        self.service_register()
         end = self.c + ib.u64(self.a)
         self.c |= 0xFFFF
         self.c -= 0x8000 if self.c >= end else 0
@@ -83,14 +83,14 @@ class MqEncoder:
             self._byte_out()
         return self.bytes[: self.position - (self.bytes[self.position - 1] == 0xFF)]
 
-    def _narrow(self, qe: ib.u32, unlikely: bool) -> ib.i32:
+    def _narrow(self, qe: ib.u32, is_lps: bool) -> ib.i32:
         """Figures C.6 to C.8 without a branch. Gives the shift that renormalises."""
         rest = self.a - qe
-        is_lower = unlikely != (rest < qe)
+        is_lower = is_lps != (rest < qe)
         self.c += ib.u64(0 if is_lower else qe)
         chosen = qe if is_lower else rest
         shift = ib.clz(chosen) & 15
-        while self.spare + shift > _MOST_SPARE:
+        while self.spare + shift > _MAX_SPARE:
             self._byte_out()
         self.a, self.c, self.spare = chosen << shift, self.c << shift, self.spare + shift
         return shift

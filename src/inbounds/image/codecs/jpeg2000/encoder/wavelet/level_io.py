@@ -3,18 +3,20 @@
 from typing import Any
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import Axis, Level, Output, Strip
+from inbounds.image.codecs.jpeg2000.descriptors import ComponentOutput, Strip, WaveletAxis, WaveletLevel
 
 
 @ib.function
-def _centred(value: ib.Number, output: Output, itemsize: ib.Const, dtype: ib.Const) -> ib.Number:
+def _level_shifted(
+    value: ib.Number, output: ComponentOutput, itemsize: ib.Const, dtype: ib.Const
+) -> ib.Number:
     """A stored sample after the level shift (G.1.1). A signed one has none, and only gets its sign back."""
     whole = ib.i32((ib.i8 if itemsize == 1 else ib.i16)(value - output.level_shift))
     return ib.f32(whole) if dtype.is_float else whole
 
 
 @ib.function
-def _forward_colour(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Number, ...]:
+def _forward_mct(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Number, ...]:
     """The ICT (G-5) for floats, the RCT (G-1) for integers."""
     red, green, blue = samples
     if dtype.is_float:
@@ -24,13 +26,13 @@ def _forward_colour(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib
 
 
 @ib.struct
-class Input:
+class LevelInput:
     """The samples that a strip is made from: an earlier level's, or a tile's pixels."""
 
     rows: ib.Array
     output: Any
     """How pixels become samples, or None."""
-    levels: tuple[Level, ...]
+    levels: tuple[WaveletLevel, ...]
     """Of each component."""
     dtype: ib.Const
 
@@ -42,13 +44,13 @@ class Input:
         levels: ib.Array,
         outputs: ib.Array,
         channels: ib.Const,
-    ) -> "Input":
+    ) -> "LevelInput":
         if pixels is None:
             level = levels[strip.owner].copy()
-            return Input(level.target.of(coefficients), None, (level,), coefficients.dtype)
+            return LevelInput(level.target.of(coefficients), None, (level,), coefficients.dtype)
         output = outputs[strip.owner].copy()
         own = tuple(levels[outputs[strip.owner + c].level].copy() for c in range(channels))
-        return Input(output.pixels.of(pixels), output, own, coefficients.dtype)
+        return LevelInput(output.pixels.of(pixels), output, own, coefficients.dtype)
 
     def row(self, y: ib.i32) -> ib.Array:
         """As (width, components), with the rows beyond the edges mirrored."""
@@ -59,14 +61,16 @@ class Input:
         if self.output is None:
             return (+row[x, 0],)
         size = row.dtype.itemsize
-        values = tuple(_centred(row[x, c], self.output, size, self.dtype) for c in range(len(self.levels)))
-        if len(values) == 3 and self.output.colour == 0:
-            values = _forward_colour(values, self.dtype)
+        values = tuple(
+            _level_shifted(row[x, c], self.output, size, self.dtype) for c in range(len(self.levels))
+        )
+        if len(values) == 3 and self.output.mct_index == 0:
+            values = _forward_mct(values, self.dtype)
         return values
 
 
 @ib.function
-def even_sign(axis: Axis) -> ib.i32:
+def even_sign(axis: WaveletAxis) -> ib.i32:
     """What the even samples of a line are multiplied by.
 
     A line of one odd sample must give twice that sample (F.4.8.2). Between its own negatives, it does.
@@ -93,7 +97,7 @@ class Quantiser:
 
 
 @ib.kernel
-def read_inputs(
+def pixels_to_samples(
     coefficients: ib.Array,
     pixels: ib.Array,
     outputs: ib.Array,
@@ -111,10 +115,10 @@ def read_inputs(
     for y in range(strip.y, min(strip.y + strip_height, len(plane))):
         row, target = source[y].reshape((output.plane.width, output.channels)), plane[y]
         for x in range(strip.x + ib.thread_id(), min(strip.x + strip_width, len(target)), ib.block_size()):
-            value = _centred(row[x, output.channel], output, itemsize, dtype)
-            if output.colour >= 0:
-                colours = tuple(_centred(row[x, c], output, itemsize, dtype) for c in range(3))
-                value = _forward_colour(colours, dtype)[output.colour]
+            value = _level_shifted(row[x, output.channel], output, itemsize, dtype)
+            if output.mct_index >= 0:
+                colors = tuple(_level_shifted(row[x, c], output, itemsize, dtype) for c in range(3))
+                value = _forward_mct(colors, dtype)[output.mct_index]
             target[x] = quantiser.applied(value, 0)
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import Input, Quantiser, even_sign
-from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, Filter
+from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import LevelInput, Quantiser, even_sign
+from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, LiftingFilter
 from inbounds.image.codecs.jpeg2000.wavelet.serial import STRIP_HEIGHT, STRIP_WIDTH
 
 _MARGIN = 2 * MAX_STAGES  # Samples on each side.
@@ -12,7 +12,7 @@ _LINE = STRIP_WIDTH + 2 * _MARGIN
 
 
 @ib.kernel
-def transform(
+def forward_dwt(
     coefficients: ib.Array,
     pixels: Any,
     levels: ib.Array,
@@ -22,8 +22,8 @@ def transform(
     channels: ib.Const,
 ) -> None:
     """One level. With `pixels` it is the first, of all components of a tile; with `factors` it quantises."""
-    strip, filter = strips[ib.global_id()].copy(), Filter(coefficients.dtype)
-    source = Input.of(strip, coefficients, pixels, levels, outputs, channels)
+    strip, filter = strips[ib.global_id()].copy(), LiftingFilter(coefficients.dtype)
+    source = LevelInput.of(strip, coefficients, pixels, levels, outputs, channels)
     level = source.levels[0]
     quantiser = Quantiser.of(factors, level.image)
     pairs = min(level.x.pairs - strip.x // 2, STRIP_WIDTH // 2)
@@ -40,12 +40,12 @@ def transform(
             _load(rows[parity, :, :count], source, ib.i32(fed - parity), strip.x - _MARGIN)
         y = fed - 2 * filter.stages
         for c in range(channels):
-            _down(filter, rows[:, c, :count], held[c, :, :count], even_sign(level.y))
+            _lift_columns(filter, rows[:, c, :count], held[c, :, :count], even_sign(level.y))
             if y < strip.y:
                 continue
             bands = targets[c][y >> 1 :]
             for parity in ib.unroll(range(2)):
-                _across(filter, halves[:, : count // 2], rows[parity, c], even_sign(level.x))
+                _lift_row(filter, halves[:, : count // 2], rows[parity, c], even_sign(level.x))
                 for band in (2 * parity, 2 * parity + 1):
                     target, line = bands[band * level.pitch], halves[band % 2, _MARGIN // 2 :][:pairs]
                     for i in range(pairs):
@@ -53,7 +53,7 @@ def transform(
 
 
 @ib.function
-def _load(lines: ib.Array, source: Input, y: ib.i32, first: ib.i32) -> None:
+def _load(lines: ib.Array, source: LevelInput, y: ib.i32, first: ib.i32) -> None:
     """Fill a line for each component, from column `first` on."""
     axis, row, count = source.levels[0].x, source.row(y), lines.shape[1]
     begin = max(axis.first - first, 0)  # From here on, `inside` columns need no mirroring.
@@ -69,7 +69,7 @@ def _load(lines: ib.Array, source: Input, y: ib.i32, first: ib.i32) -> None:
 
 
 @ib.function
-def _down(filter: Filter, rows: ib.Array, held: ib.Array, sign: ib.i32) -> None:
+def _lift_columns(filter: LiftingFilter, rows: ib.Array, held: ib.Array, sign: ib.i32) -> None:
     """An even row and the odd one above it become an earlier low-pass row and the high-pass one below."""
     for x in range(rows.shape[1]):
         column = filter.split(
@@ -81,7 +81,7 @@ def _down(filter: Filter, rows: ib.Array, held: ib.Array, sign: ib.i32) -> None:
 
 
 @ib.function
-def _across(filter: Filter, halves: ib.Array, row: ib.Array, sign: ib.i32) -> None:
+def _lift_row(filter: LiftingFilter, halves: ib.Array, row: ib.Array, sign: ib.i32) -> None:
     even, odd = halves[0], halves[1]
     for i in range(len(even)):
         even[i], odd[i] = row[2 * i] * sign, row[2 * i + 1]

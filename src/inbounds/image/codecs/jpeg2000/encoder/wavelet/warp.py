@@ -6,16 +6,16 @@ Each lane has four neighbouring columns. The first and the last lane only supply
 from typing import Any
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import Input, Quantiser, even_sign
-from inbounds.image.codecs.jpeg2000.region_writer import Canvas
-from inbounds.image.codecs.jpeg2000.wavelet.lifting import Filter
+from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import LevelInput, Quantiser, even_sign
+from inbounds.image.codecs.jpeg2000.region_writer import RegionWriter
+from inbounds.image.codecs.jpeg2000.wavelet.lifting import LiftingFilter
 from inbounds.image.codecs.jpeg2000.wavelet.warp import STRIP_HEIGHT
 
 _COLUMNS = 4
 
 
 @ib.kernel
-def transform(
+def forward_dwt(
     coefficients: ib.Array,
     pixels: Any,
     levels: ib.Array,
@@ -28,10 +28,10 @@ def transform(
     index = ib.global_id() // 32
     if index >= len(strips):
         return
-    strip, filter = strips[index].copy(), Filter(coefficients.dtype)
-    source = Input.of(strip, coefficients, pixels, levels, outputs, channels)
+    strip, filter = strips[index].copy(), LiftingFilter(coefficients.dtype)
+    source = LevelInput.of(strip, coefficients, pixels, levels, outputs, channels)
     level = source.levels[0]
-    canvases = tuple(Canvas(coefficients, each.bands) for each in source.levels)
+    writers = tuple(RegionWriter(coefficients, each.bands) for each in source.levels)
     quantiser = Quantiser.of(factors, level.image)
     first = strip.x + _COLUMNS * (ib.i32(ib.lane_id()) - 1)
     places = tuple(level.x.mirrored(first + k) for k in range(_COLUMNS))
@@ -45,19 +45,19 @@ def transform(
         y = ib.i32(fed) - 2 * filter.stages
         if y < strip.y:
             continue
-        for c, canvas in enumerate(canvases):
+        for c, writer in enumerate(writers):
             for parity in ib.unroll(range(2)):
-                line = _across(filter, tuple(column[parity] for column in columns[c::channels]), x_sign)
+                line = _lift_row(filter, tuple(column[parity] for column in columns[c::channels]), x_sign)
                 if 0 < ib.lane_id() < 31:
                     for band in (2 * parity, 2 * parity + 1):
                         pair = tuple(
                             quantiser.applied(filter.unscaled(v, band), band) for v in line[band % 2 :: 2]
                         )
-                        canvas.put(band * level.pitch + (y >> 1), first >> 1, pair)
+                        writer.put(band * level.pitch + (y >> 1), first >> 1, pair)
 
 
 @ib.function
-def _samples(source: Input, y: ib.i32, places: tuple[ib.i32, ...]) -> tuple[ib.Number, ...]:
+def _samples(source: LevelInput, y: ib.i32, places: tuple[ib.i32, ...]) -> tuple[ib.Number, ...]:
     """The lane's samples of a row, pixel by pixel."""
     row = source.row(y)
     samples: tuple[ib.Number, ...] = ()
@@ -67,7 +67,7 @@ def _samples(source: Input, y: ib.i32, places: tuple[ib.i32, ...]) -> tuple[ib.N
 
 
 @ib.function
-def _across(filter: Filter, samples: tuple[ib.Number, ...], sign: ib.i32) -> tuple[ib.Number, ...]:
+def _lift_row(filter: LiftingFilter, samples: tuple[ib.Number, ...], sign: ib.i32) -> tuple[ib.Number, ...]:
     a, b, c, d = samples[0] * sign, samples[1], samples[2] * sign, samples[3]
     for stage in ib.unroll(reversed(range(filter.stages))):
         b = filter.predict(stage, b, a, c, -1)
