@@ -181,7 +181,7 @@ def test_every_slice_that_is_written_alone_meets_the_psnr():
 )
 @pytest.mark.parametrize("is_sharded", [False, True])
 def test_windows(monkeypatch, shape, chunks, is_sharded):
-    monkeypatch.setattr("inbounds.plugins.chunk_decoding._LEAST_WINDOWED_BYTES", 0)
+    monkeypatch.setattr("inbounds.plugins.zarr_decoding._MIN_WINDOWED_BYTES", 0)
     rng = np.random.default_rng(0)
     pixels = rng.integers(-999, 999, shape, np.int16)
     with configure():

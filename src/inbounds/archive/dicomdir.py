@@ -11,7 +11,7 @@ from inbounds.archive.outputs import copy_source, write_output
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.fileio.errors import describe_error
 from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import syntax_in
+from inbounds.image.containers.dicom.parsing import transfer_syntax_at
 from inbounds.image.core.sniff import FileType
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import read_file
@@ -59,7 +59,7 @@ class _FileSet:
             path /= name
         if not (self._job.folder / path).is_file():
             raise ArchiveError(f"it lists {path}, which is not in the destination")
-        return syntax_in(self._job.folder / path)
+        return transfer_syntax_at(self._job.folder / path)
 
 
 def _names_by_file_id(folder: Path) -> dict[str, str]:

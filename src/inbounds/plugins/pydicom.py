@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.containers.dicom.frames import bare
-from inbounds.image.containers.dicom.instance import CODED
-from inbounds.image.containers.dicom.samples import (
-    Header,
-    Meaning,
-    coded_meaning,
+from inbounds.image.containers.dicom.frames import bare_codestream
+from inbounds.image.containers.dicom.instance import ENCAPSULATED
+from inbounds.image.containers.dicom.pixel_format import (
+    PixelFormat,
+    PixelModule,
+    coded_pixel_format,
     coded_shape,
-    disagreement,
+    describe_sizes,
     has_coded_width,
-    misfit,
+    size_mismatch,
 )
 from inbounds.image.core.arguments import as_color
 from inbounds.image.core.options import ColorOverride
@@ -27,13 +27,13 @@ __all__ = ["disable", "enable"]
 
 LABEL = "inbounds"
 """What pydicom's `decoding_plugin` takes."""
-DECODER_DEPENDENCIES = dict.fromkeys(CODED, ("inbounds",))
+DECODER_DEPENDENCIES = dict.fromkeys(ENCAPSULATED, ("inbounds",))
 
 _device = "cpu"
 
 
 @dataclasses.dataclass
-class _Run:
+class _RunnerState:
     """What one of pydicom 3.0's runners does not keep for itself."""
 
     label: str
@@ -42,7 +42,7 @@ class _Run:
     """That of the frames so far."""
 
 
-_runs: weakref.WeakKeyDictionary[Any, _Run] = weakref.WeakKeyDictionary()
+_runner_states: weakref.WeakKeyDictionary[Any, _RunnerState] = weakref.WeakKeyDictionary()
 
 
 def enable(device: str = "cpu") -> None:
@@ -80,7 +80,7 @@ def _keep_labels() -> None:
 
     @functools.wraps(original)
     def set_decoders(self: Any, decoders: Any) -> None:
-        _runs[self] = _Run(str(self.get_option("photometric_interpretation")))
+        _runner_states[self] = _RunnerState(str(self.get_option("photometric_interpretation")))
         original(self, decoders)
 
     vars(set_decoders)["without_inbounds"] = original
@@ -96,11 +96,11 @@ def _runner_class() -> Any:
 def _decoders() -> list[Any]:
     from pydicom.pixels.decoders.base import get_decoder
 
-    return list(map(get_decoder, CODED))
+    return list(map(get_decoder, ENCAPSULATED))
 
 
 def is_available(uid: str) -> bool:
-    return uid in CODED
+    return uid in ENCAPSULATED
 
 
 def decode_frame(frame: bytes, runner: Any) -> bytearray:
@@ -110,54 +110,58 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
     """
     frame, header = bytes(frame), _header_of(runner)
     partial, limits = runner.get_option("partial", False), runner.get_option("limits", DEFAULT_LIMITS)
-    colour = as_color(runner.get_option("color", None))
-    if colour == ColorOverride.YCBCR and header.samples != 3:
+    color = as_color(runner.get_option("color", None))
+    if color == ColorOverride.YCBCR and header.samples != 3:
         raise ib.image.DecodeError("request", 'color="ycbcr" needs three samples', None)
-    found = ib.image.info(frame, limits=limits)
-    if problem := misfit(header, found):
+    info = ib.image.info(frame, limits=limits)
+    if problem := size_mismatch(header, info):
         raise ib.image.DecodeError("damaged", problem, None)
-    meaning = coded_meaning(header, found, colour)
-    decoded = ib.image.decode(bare(frame, found), _device, color="rgb", partial=partial, limits=limits)
+    pixel_format = coded_pixel_format(header, info, color)
+    decoded = ib.image.decode(
+        bare_codestream(frame, info), _device, color="rgb", partial=partial, limits=limits
+    )
     samples = np.asarray(decoded.numpy())
-    if coded_shape(found) != header.shape and has_coded_width(header, [meaning.values(samples)]):
-        raise _left_to_read_dicom(disagreement(header, found))
-    if found.format != "jpeg" and runner.get_option("apply_j2k_sign_correction", True):
-        samples = meaning.values(samples)
-    if meaning.bits > header.allocated and not meaning._replace(bits=header.allocated).fits(samples):
-        raise _left_to_read_dicom(f"samples of {found.bits} bits do not fit BitsAllocated")
+    if coded_shape(info) != header.shape and has_coded_width(header, [pixel_format.values(samples)]):
+        raise _needs_read_dicom(describe_sizes(header, info))
+    if info.format != "jpeg" and runner.get_option("apply_j2k_sign_correction", True):
+        samples = pixel_format.values(samples)
+    if pixel_format.bits > header.allocated and not pixel_format._replace(bits=header.allocated).fits(
+        samples
+    ):
+        raise _needs_read_dicom(f"samples of {info.bits} bits do not fit BitsAllocated")
 
     # Options are set last, since another plug-in may have to decode a frame that failed here.
-    _describe_frame(runner, header, meaning)
-    if meaning.bits > header.stored:
+    _describe_frame(runner, header, pixel_format)
+    if pixel_format.bits > header.stored:
         runner.set_option("correct_unused_bits", False)
     return bytearray(samples.astype(runner.pixel_dtype, copy=False).data)
 
 
-def _left_to_read_dicom(cause: str) -> Exception:
+def _needs_read_dicom(cause: str) -> Exception:
     return ib.image.DecodeError("unsupported", f"{cause}; `image.read_dicom` reads them", None)
 
 
-def _describe_frame(runner: Any, header: Header, meaning: Meaning) -> None:
+def _describe_frame(runner: Any, header: PixelModule, pixel_format: PixelFormat) -> None:
     """Tells pydicom what the samples are: for the frame since version 3.1, and before that for all frames."""
     options: dict[str, Any] = {}
     if header.samples > 1:
-        options = {"planar_configuration": 0, "photometric_interpretation": meaning.photometric}
+        options = {"planar_configuration": 0, "photometric_interpretation": pixel_format.photometric}
     if hasattr(runner, "set_frame_option"):
         options |= {"decoding_plugin": LABEL, "bits_allocated": max(header.allocated, 8)}
         for name, value in options.items():
             runner.set_frame_option(runner.index, name, value)
         return
-    run = _runs.setdefault(runner, _Run(header.photometric))
-    if run.decoded_as not in (None, meaning.photometric):
-        raise _left_to_read_dicom("pydicom 3.0 cannot take frames in different colour spaces")
-    run.decoded_as = meaning.photometric
+    run = _runner_states.setdefault(runner, _RunnerState(header.photometric))
+    if run.decoded_as not in (None, pixel_format.photometric):
+        raise _needs_read_dicom("pydicom 3.0 cannot take frames in different colour spaces")
+    run.decoded_as = pixel_format.photometric
     for name, value in options.items():
         runner.set_option(name, value)
 
 
-def _header_of(runner: Any) -> Header:
-    run = None if hasattr(runner, "set_frame_option") else _runs.get(runner)
-    return Header(
+def _header_of(runner: Any) -> PixelModule:
+    run = None if hasattr(runner, "set_frame_option") else _runner_states.get(runner)
+    return PixelModule(
         rows=runner.rows,
         columns=runner.columns,
         samples=runner.samples_per_pixel,

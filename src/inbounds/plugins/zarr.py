@@ -18,8 +18,8 @@ from inbounds.image.core import arguments
 from inbounds.image.core.encoder_input import MAX_BITS
 from inbounds.image.core.extras import require
 from inbounds.image.limits import DEFAULT_LIMITS
-from inbounds.plugins.chunk_decoding import Read, decode_chunks
-from inbounds.plugins.chunks import picture_shape, written_samples
+from inbounds.plugins.zarr_chunks import image_shape, written_samples
+from inbounds.plugins.zarr_decoding import ChunkRead, decode_chunks
 
 require("zarr", "`inbounds.plugins.zarr`")
 
@@ -28,7 +28,7 @@ from zarr.abc.codec import ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin  #
 from zarr.core.common import concurrent_map  # noqa: E402
 from zarr.registry import register_codec  # noqa: E402
 
-from inbounds.plugins import partial_writes  # noqa: E402
+from inbounds.plugins import zarr_partial_writes  # noqa: E402
 
 __all__ = ["Htj2kCodec", "configure"]
 
@@ -116,7 +116,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
 
     async def decode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> list[Any]:
         triples = [(chunk, None, spec) for chunk, spec in chunks_and_specs]
-        partial_writes.note_decoded(chunk for chunk, _, _ in triples)
+        zarr_partial_writes.note_decoded(chunk for chunk, _, _ in triples)
         return await _decode(triples)
 
     async def decode_partial(self, batch_info: Iterable[tuple[Any, Any, Any]]) -> list[Any]:
@@ -126,7 +126,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
 
     async def encode(self, chunks_and_specs: Iterable[tuple[Any, Any]]) -> list[Any]:
         pairs = list(chunks_and_specs)
-        merged = partial_writes.take_merged(len(pairs))
+        merged = zarr_partial_writes.take_merged(len(pairs))
         if all(chunk is None for chunk, _ in pairs):
             return [None] * len(pairs)
         return await asyncio.to_thread(self._encode, pairs, merged, zarr.config.get(_DEVICE, "cpu"))
@@ -139,10 +139,10 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
                 samples = chunk.as_numpy_array()
                 codec = self._for_chunk(samples, spec.fill_value, place in merged)
                 native = samples.astype(samples.dtype.newbyteorder("="), copy=False)
-                groups[codec][place] = ib.to_device(native.reshape(picture_shape(chunk.shape)), device)
+                groups[codec][place] = ib.to_device(native.reshape(image_shape(chunk.shape)), device)
         results = [None] * len(pairs)
-        for codec, pictures in groups.items():
-            for place, file in zip(pictures, codec._encode_pictures([*pictures.values()]), strict=True):
+        for codec, images in groups.items():
+            for place, file in zip(images, codec._encode_images([*images.values()]), strict=True):
                 results[place] = pairs[place][1].prototype.buffer.from_bytes(file)
         return results
 
@@ -160,13 +160,13 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
     def _lossless(self) -> Self:
         return replace(self, step=None, bpp=None, psnr=None)
 
-    def _encode_pictures(self, pictures: list[ib.Array]) -> list[bytes]:
+    def _encode_images(self, images: list[ib.Array]) -> list[bytes]:
         try:
-            return image.encode_batch(pictures, "htj2k", **asdict(self))
+            return image.encode_batch(images, "htj2k", **asdict(self))
         except image.EncodeError as error:
             if self.psnr is None:
                 raise image.EncodeError(f"a chunk of the zarr array: {error.cause}") from None
-        return self._lossless()._encode_pictures(pictures)  # It meets a `psnr` that lossy coding cannot.
+        return self._lossless()._encode_images(images)  # It meets a `psnr` that lossy coding cannot.
 
 
 async def _decode(triples: list[tuple[Any, ...]]) -> list[Any]:
@@ -175,7 +175,7 @@ async def _decode(triples: list[tuple[Any, ...]]) -> list[Any]:
     Meanwhile zarr's event loop fetches other batches.
     """
     reads = [
-        Read(chunk.as_numpy_array(), spec.shape, spec.dtype.to_native_dtype(), selection)
+        ChunkRead(chunk.as_numpy_array(), spec.shape, spec.dtype.to_native_dtype(), selection)
         for chunk, selection, spec in triples
         if chunk is not None
     ]
@@ -188,4 +188,4 @@ async def _decode(triples: list[tuple[Any, ...]]) -> list[Any]:
 
 
 register_codec(NAME, Htj2kCodec)
-partial_writes.track_shards(lambda codec: isinstance(codec, Htj2kCodec) and codec._is_lossy)
+zarr_partial_writes.track_shards(lambda codec: isinstance(codec, Htj2kCodec) and codec._is_lossy)

@@ -9,9 +9,9 @@ from pydicom.datadict import keyword_for_tag
 from inbounds.archive.dicom.elements import PIXEL_DATA, in_little_endian
 from inbounds.archive.dicom.losses import comments_of, misread_on_conversion
 from inbounds.archive.dicom.rewriting import ENCODING_TAGS
-from inbounds.image.containers.dicom.frames import all_frames, values_of
+from inbounds.image.containers.dicom.frames import read_all_frames, stored_values
 from inbounds.image.containers.dicom.instance import HTJ2K, Instance
-from inbounds.image.containers.dicom.parsing import blaming
+from inbounds.image.containers.dicom.parsing import as_decode_error
 from inbounds.image.limits import DEFAULT_LIMITS
 
 _WRITER_TAGS = 0x00020001, 0x00020010, 0x00020012, 0x00020013
@@ -25,9 +25,9 @@ def difference(source: bytes, output: bytes, device: str) -> str | None:
     old, new = Instance.of_bytes(source, None), Instance.of_bytes(output, None)
     if new.syntax not in HTJ2K:
         return "it is not HTJ2K"
-    if old.stray or new.stray:
-        return f"the metadata differs in {old.stray or new.stray}"
-    with blaming(None):
+    if old.dropped or new.dropped:
+        return f"the metadata differs in {old.dropped or new.dropped}"
+    with as_decode_error(None):
         found = misread_on_conversion(old) or meta_difference(old.dataset, new.dataset)
         found = found or element_difference(old.dataset, new.dataset, ENCODING_TAGS, (old, new))
         return found or _image_difference(old, new, device)
@@ -94,13 +94,13 @@ def _image_difference(old: Instance, new: Instance, device: str) -> str | None:
 
 
 def _frame_difference(source: Instance, result: Instance, device: str) -> str | None:
-    frames = all_frames(source, DEFAULT_LIMITS), all_frames(result, DEFAULT_LIMITS)
+    frames = read_all_frames(source, DEFAULT_LIMITS), read_all_frames(result, DEFAULT_LIMITS)
     if len(frames[0]) != len(frames[1]):
         return f"it has {len(frames[1]):,} frames, not {len(frames[0]):,}"
-    values = (values_of(each, device, DEFAULT_LIMITS) for each in frames)
+    values = (stored_values(each, device, DEFAULT_LIMITS) for each in frames)
     for old, new, wanted, got in zip(*frames, *values, strict=True):
-        if old.meaning.photometric != new.meaning.photometric:
-            return f"frame {old.number} is {new.meaning.photometric}, not {old.meaning.photometric}"
+        if old.pixel_format.photometric != new.pixel_format.photometric:
+            return f"frame {old.number} is {new.pixel_format.photometric}, not {old.pixel_format.photometric}"
         if not np.array_equal(wanted.reshape(-1), got.reshape(-1)):
             return f"the samples of frame {old.number} differ"
         if sorted(comments_of(new)) not in ([], sorted(comments_of(old))):  # The first release kept none.

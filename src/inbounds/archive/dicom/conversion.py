@@ -18,10 +18,10 @@ from inbounds.archive.dicom.losses import (
     refused_by_pydicom,
 )
 from inbounds.archive.dicom.rewriting import rewritten
-from inbounds.image.containers.dicom.frames import Frame, all_frames, on_host, samples_of
-from inbounds.image.containers.dicom.instance import CODED, HTJ2K, LOSSY_JPEG, Instance
-from inbounds.image.containers.dicom.parsing import blaming
-from inbounds.image.containers.dicom.samples import Header, is_subsampled
+from inbounds.image.containers.dicom.frames import Frame, decode_frames, read_all_frames, to_numpy
+from inbounds.image.containers.dicom.instance import ENCAPSULATED, HTJ2K, LOSSY_JPEG, Instance
+from inbounds.image.containers.dicom.parsing import as_decode_error
+from inbounds.image.containers.dicom.pixel_format import PixelModule, is_subsampled
 from inbounds.image.core.encoder_input import MAX_BITS
 from inbounds.image.encoding import encode_batch
 from inbounds.image.errors import DecodeError
@@ -55,32 +55,32 @@ class Plan:
     @property
     def photometric(self) -> str:
         first = self.frames[0]
-        if not self.is_recoded or first.found is None:
-            return "YBR_RCT" if first.meaning.photometric == "RGB" else first.meaning.photometric
-        if first.found.colour_transform:
-            return "YBR_RCT" if first.found.reversible else "YBR_ICT"
-        return first.meaning.photometric
+        if not self.is_recoded or first.info is None:
+            return "YBR_RCT" if first.pixel_format.photometric == "RGB" else first.pixel_format.photometric
+        if first.info.colour_transform:
+            return "YBR_RCT" if first.info.reversible else "YBR_ICT"
+        return first.pixel_format.photometric
 
 
 def plan(instance: Instance, slides: bool = False) -> Plan:
     """An error of the kind "unsupported" says why a sound file is better left as it is."""
-    with blaming(instance.name):
+    with as_decode_error(instance.name):
         return _plan(instance, slides)
 
 
 def _plan(instance: Instance, slides: bool) -> Plan:
     if reason := _reason_to_keep(instance, slides):
         raise instance.error("unsupported", reason)
-    header, frames = instance.header, all_frames(instance, DEFAULT_LIMITS)
-    streams = [frame.found for frame in frames if frame.found]
+    header, frames = instance.header, read_all_frames(instance, DEFAULT_LIMITS)
+    streams = [frame.info for frame in frames if frame.info]
     is_lossy = instance.syntax == uid.JPEG2000 or not all(found.reversible for found in streams)
     is_jpeg_2000 = bool(streams) and all(found.format != "jpeg" for found in streams)
     can_recode = is_jpeg_2000 and not any(map(is_subsampled, streams))
     can_recode &= len({(found.colour_transform, found.reversible) for found in streams}) == 1
     can_encode = not is_lossy and header.stored <= MAX_BITS
-    if len({frame.meaning.photometric for frame in frames}) > 1:
+    if len({frame.pixel_format.photometric for frame in frames}) > 1:
         raise instance.error("unsupported", "its frames are in different colour spaces")
-    if _SAMPLES.get(frames[0].meaning.photometric) != header.samples:
+    if _SAMPLES.get(frames[0].pixel_format.photometric) != header.samples:
         raise instance.error("unsupported", f"HTJ2K may not hold {header.photometric} with {header}")
     if not can_recode and not can_encode:
         raise instance.error("unsupported", _why_neither(header, is_lossy, is_jpeg_2000))
@@ -97,7 +97,7 @@ def _reason_to_keep(instance: Instance, slides: bool) -> str | None:
         return ALREADY_HTJ2K
     if instance.syntax in LOSSY_JPEG:
         return "lossy JPEG in DICOM, which would only grow"
-    if not instance.is_native and instance.syntax not in CODED:
+    if not instance.is_native and instance.syntax not in ENCAPSULATED:
         return f"the transfer syntax is {instance.syntax.name}"
     if is_slide(instance) and not slides:
         return SLIDE
@@ -121,7 +121,7 @@ def _reason_to_keep(instance: Instance, slides: bool) -> str | None:
     return None
 
 
-def _why_neither(header: Header, is_lossy: bool, is_jpeg_2000: bool) -> str:
+def _why_neither(header: PixelModule, is_lossy: bool, is_jpeg_2000: bool) -> str:
     if not is_lossy:
         return f"it has {header.stored} bits stored, and the encoder takes {MAX_BITS}"
     if is_jpeg_2000:
@@ -159,7 +159,7 @@ def _recode(plans: list[Plan], device: str) -> None:
 
 def _first_error(frames: list[Frame], results: list[Any]) -> DecodeError | None:
     failed = (
-        frame.blame(each)
+        frame.frame_error(each)
         for frame, each in zip(frames, results, strict=True)
         if isinstance(each, DecodeError)
     )
@@ -167,7 +167,7 @@ def _first_error(frames: list[Frame], results: list[Any]) -> DecodeError | None:
 
 
 def _encode(plans: list[Plan], device: str) -> None:
-    decoded = iter(samples_of([frame for each in plans for frame in each.frames], device, DEFAULT_LIMITS))
+    decoded = iter(decode_frames([frame for each in plans for frame in each.frames], device, DEFAULT_LIMITS))
     groups = defaultdict(list)
     for each in plans:
         samples = list(itertools.islice(decoded, len(each.frames)))
@@ -185,14 +185,14 @@ def _encode(plans: list[Plan], device: str) -> None:
 def _values(of: Plan, decoded: list[Any]) -> Any:
     """Of all its frames. If they do not fit BitsStored, it gives None, and changes the plan."""
     header, values = of.instance.header, []
-    for frame, samples in zip(of.frames, map(on_host, decoded), strict=True):
-        wanted = frame.meaning._replace(bits=header.stored)
-        values.append(frame.meaning.values(samples))
-        is_jpeg_2000 = frame.found is not None and frame.found.format != "jpeg"
-        width = frame.found.bits if frame.found else header.allocated
+    for frame, samples in zip(of.frames, map(to_numpy, decoded), strict=True):
+        wanted = frame.pixel_format._replace(bits=header.stored)
+        values.append(frame.pixel_format.values(samples))
+        is_jpeg_2000 = frame.info is not None and frame.info.format != "jpeg"
+        width = frame.info.bits if frame.info else header.allocated
         # Some readers take a JPEG 2000 sample at its coded depth, and others at BitsStored.
         is_agreed = not is_jpeg_2000 or np.array_equal(values[-1], _at_depth(samples, width, header.signed))
-        is_whole = is_jpeg_2000 or _has_only_value(samples, values[-1], frame.meaning.bits, width)
+        is_whole = is_jpeg_2000 or _has_only_value(samples, values[-1], frame.pixel_format.bits, width)
         if wanted.fits(values[-1]) and is_agreed and is_whole:
             continue
         if is_jpeg_2000:

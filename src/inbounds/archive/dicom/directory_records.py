@@ -11,7 +11,7 @@ from pydicom.multival import MultiValue
 from inbounds.archive.dicom.comparison import element_difference, meta_difference
 from inbounds.archive.dicom.elements import element, encoded, even, file_header, item
 from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import blaming
+from inbounds.image.containers.dicom.parsing import as_decode_error
 
 _RECORDS, _SYNTAX = 0x00041220, 0x00041512
 _ROOT_LINKS, _RECORD_LINKS = (0x00041200, 0x00041202), (0x00041400, 0x00041420, 0x00041504)
@@ -24,16 +24,16 @@ def is_directory(instance: Instance) -> bool:
 def updated(instance: Instance, syntax_of: Callable[[list[str]], str | None]) -> bytes | None:
     """`syntax_of` gives that of the file with a path's parts, if it knows. Gives None if none has changed."""
     dataset = instance.dataset
-    with blaming(instance.name):
+    with as_decode_error(instance.name):
         records = list(dataset[_RECORDS].value)
         files = [_parts(record.get("ReferencedFileID")) for record in records]
         before = [record.get("ReferencedTransferSyntaxUIDInFile") for record in records]
     after = [(parts and syntax_of(parts)) or old for parts, old in zip(files, before, strict=True)]
     if after == before:
         return None
-    if instance.stray:
-        raise instance.error("damaged", f"{instance.stray} would be lost")
-    with blaming(instance.name):
+    if instance.dropped:
+        raise instance.error("damaged", f"{instance.dropped} would be lost")
+    with as_decode_error(instance.name):
         syntaxes = [
             {} if new == old else {_SYNTAX: element(_SYNTAX, "UI", even(new.encode()))}
             for old, new in zip(before, after, strict=True)
@@ -54,7 +54,7 @@ def updated(instance: Instance, syntax_of: Callable[[list[str]], str | None]) ->
 def difference(source: bytes, output: bytes, syntaxes_may_differ: bool) -> str | None:
     """How one DICOMDIR differs from another, wherever in the files their records lie."""
     old, new = (Instance.of_bytes(each, None).dataset for each in (source, output))
-    with blaming(None):
+    with as_decode_error(None):
         befores, afters = ([each, *each[_RECORDS].value] for each in (old, new))
         if _structure(befores) != _structure(afters):
             return "its records are linked differently"

@@ -10,7 +10,7 @@ from pydicom.pixels.decoders.base import DecodeRunner
 from inbounds.image.containers.dicom.frames import Frame
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import value_of
-from inbounds.image.containers.dicom.samples import is_subsampled
+from inbounds.image.containers.dicom.pixel_format import is_subsampled
 from inbounds.image.core.sniff import PADDING
 from inbounds.image.transcoding.jpeg_metadata import unusual_segments
 from inbounds.image.transcoding.trailing_data import extent_of, trailing_data
@@ -26,11 +26,11 @@ _LATIN_TEXT, _LONGEST_COMMENT = b"\0\1", 0xFFFF - 4
 
 def comments_of(frame: Frame) -> list[bytes]:
     """The comments in a frame, as the bodies of JPEG 2000's COM markers."""
-    if frame.found is None:
+    if frame.info is None:
         return []
-    if frame.found.format != "jpeg":
+    if frame.info.format != "jpeg":
         return extent_of(bytes(frame.data)).comments
-    texts = [box.data for box in frame.found.boxes if box.type == "COM"]
+    texts = [box.data for box in frame.info.boxes if box.type == "COM"]
     starts = ((text, at) for text in texts for at in range(0, len(text), _LONGEST_COMMENT))
     return [_LATIN_TEXT + text[at : at + _LONGEST_COMMENT] for text, at in starts]
 
@@ -44,8 +44,8 @@ def lost_from_data_set(instance: Instance) -> str | None:
     """Why its elements cannot be written beside new frames, if they cannot."""
     if _SIGNATURES in instance.dataset:
         return "it has a digital signature, which would no longer hold"
-    if instance.stray:
-        return f"{instance.stray} would be lost"
+    if instance.dropped:
+        return f"{instance.dropped} would be lost"
     for tag in (min(tags := instance.dataset.keys()), max(tags)):
         if tag.group not in _GROUPS:
             return f"the element {tag} has no place in a data set, and would be misread in a new one"
@@ -126,9 +126,11 @@ def lost_from_frames(instance: Instance, frames: list[Frame]) -> str | None:
     """Why its frames cannot be written again so that every reader sees what it saw, if they cannot."""
     if len(frames) != (declared := instance.declared_count):
         return f"NumberOfFrames is {declared:,}, but it has {len(frames):,}"
-    if instance.header.photometric.startswith("YBR_FULL") != (frames[0].meaning.photometric == "YBR_FULL"):
+    if instance.header.photometric.startswith("YBR_FULL") != (
+        frames[0].pixel_format.photometric == "YBR_FULL"
+    ):
         return f"readers disagree on its colours, for its frames are not {instance.header.photometric}"
-    if frames[0].found is None:
+    if frames[0].info is None:
         is_known = instance.header.samples == 1 or instance.dataset.get("PlanarConfiguration") in (0, 1)
         return (
             None
@@ -140,7 +142,7 @@ def lost_from_frames(instance: Instance, frames: list[Frame]) -> str | None:
 
 
 def _lost_from_frame(frame: Frame, size: tuple[int, ...]) -> str | None:
-    found, data = frame.found, bytes(frame.data)
+    found, data = frame.info, bytes(frame.data)
     assert found is not None
     if (found.width, found.height, len(found.components)) != size:
         return f"frame {frame.number} does not have the size that the header gives"

@@ -16,9 +16,9 @@ from inbounds.archive.dicom.elements import (
     item,
     nested_images,
 )
-from inbounds.image.containers.dicom.frames import all_frames, values_of
+from inbounds.image.containers.dicom.frames import read_all_frames, stored_values
 from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import blaming
+from inbounds.image.containers.dicom.parsing import as_decode_error
 from inbounds.image.limits import DEFAULT_LIMITS
 
 _PHOTOMETRIC, _PLANAR = 0x00280004, 0x00280006
@@ -30,7 +30,7 @@ ENCODING_TAGS = _PHOTOMETRIC, _PLANAR, _OFFSETS, _LENGTHS, _TOTAL_LENGTH, PIXEL_
 
 
 def rewritten(instance: Instance, streams: Sequence[bytes], syntax: uid.UID, photometric: str) -> bytes:
-    with blaming(instance.name):
+    with as_decode_error(instance.name):
         for image in nested_images(instance.dataset):
             if not instance.is_native and image[PIXEL_DATA].is_undefined_length:
                 _decompress(Instance(image, instance.name, instance.syntax))
@@ -59,11 +59,11 @@ def _encapsulated(instance: Instance, streams: Sequence[bytes]) -> dict[int, byt
 
 def _decompress(image: Instance) -> None:
     """An icon is either in the file's transfer syntax or not compressed at all, which every reader takes."""
-    frames = all_frames(image, DEFAULT_LIMITS)
-    values = np.stack(values_of(frames, "cpu", DEFAULT_LIMITS))
+    frames = read_all_frames(image, DEFAULT_LIMITS)
+    values = np.stack(stored_values(frames, "cpu", DEFAULT_LIMITS))
     data = values.astype(f"<{values.dtype.kind}{image.header.allocated // 8}").tobytes()
     dataset = image.dataset
-    dataset.PhotometricInterpretation = frames[0].meaning.photometric
+    dataset.PhotometricInterpretation = frames[0].pixel_format.photometric
     if image.header.samples > 1:
         dataset.PlanarConfiguration = 0
     dataset.add_new(PIXEL_DATA, "OB" if image.header.allocated == 8 else "OW", even(data))

@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import blaming, value_of
+from inbounds.image.containers.dicom.parsing import as_decode_error, value_of
 from inbounds.image.errors import DecodeError
 
 Floats: TypeAlias = NDArray[np.float64]
 
 PER_FRAME = "PerFrameFunctionalGroupsSequence"
-_GREATEST = 1e38
+_MAX_MAGNITUDE = 1e38
 
 
-def values_of(instance: Instance, frames: Sequence[int], group: str | None, keyword: str) -> list[Any]:
+def frame_values(instance: Instance, frames: Sequence[int], group: str | None, keyword: str) -> list[Any]:
     """An attribute's value for each of these frames, or else one value for all. It is None where absent."""
     dataset = instance.dataset
-    with blaming(instance.name):
+    with as_decode_error(instance.name):
         shared = value_of(dataset, keyword)
         if group is None:
             return [shared]
@@ -53,18 +53,18 @@ def _in_groups(holders: Sequence[Any], group: str, keyword: str, default: Any) -
 def numbers_of(
     instance: Instance, frames: Sequence[int], group: str | None, keyword: str, width: int = 1
 ) -> Floats | None:
-    """`values_of` as rows of `width` numbers, which are NaN where it is absent; or None if all would be."""
-    values = values_of(instance, frames, group, keyword)
+    """An attribute as rows of `width` numbers, which are NaN where it is absent; or None if all would be."""
+    values = frame_values(instance, frames, group, keyword)
     if all(value is None for value in values):
         return None
-    with blaming(instance.name):
+    with as_decode_error(instance.name):
         given = {index: value for index, value in enumerate(values) if value is not None and value != ""}
         if not given:
             return None
         rows = np.full((len(values), width), np.nan)
         for index, value in given.items():
             numbers = np.array(value, np.float64).reshape(-1)
-            if len(numbers) != width or not (np.abs(numbers) < _GREATEST).all():
+            if len(numbers) != width or not (np.abs(numbers) < _MAX_MAGNITUDE).all():
                 raise instance.error(
                     "damaged", f"{keyword} must be {width} finite numbers, not {value!s:.80}"
                 )
@@ -85,7 +85,7 @@ def valid_numbers_of(
 def vector_of(instance: Instance, keyword: str) -> Floats | None:
     """An attribute of the data set that lists a number for each frame, as a column."""
     try:
-        with blaming(instance.name):
+        with as_decode_error(instance.name):
             size = instance.dataset[keyword].VM if keyword in instance.dataset else 0
         row = numbers_of(instance, (), None, keyword, size) if has_each_frame(instance, size) else None
     except DecodeError:
@@ -95,7 +95,7 @@ def vector_of(instance: Instance, keyword: str) -> Floats | None:
 
 def rescale_of(instance: Instance, frames: Sequence[int]) -> Floats:
     """The slope and the intercept that give these frames' values in their units."""
-    (table,) = values_of(instance, frames, None, "ModalityLUTSequence")
+    (table,) = frame_values(instance, frames, None, "ModalityLUTSequence")
     if table:
         raise instance.error(
             "request", "it has a Modality LUT, which a slope and an intercept cannot stand for"

@@ -45,6 +45,6 @@ def check_volume(limits: Limits, size: int, name: str | None) -> None:
         raise DecodeError("unsupported", cause, None, name)
 
 
-def share_of(limits: Limits, frames: int) -> Limits:
+def limits_per_frame(limits: Limits, frames: int) -> Limits:
     """The limits of each of so many frames. They have one size, so they share the code-blocks equally."""
     return dataclasses.replace(limits, code_blocks=max(limits.code_blocks // max(frames, 1), 1))

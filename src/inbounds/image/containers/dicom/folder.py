@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from inbounds.image.containers.dicom.parsing import class_in
+from inbounds.image.containers.dicom.parsing import sop_class_at
 from inbounds.image.core.sniff import FAILED_DOWNLOADS, HEAD_SIZE, FileType, describe_mistake, file_type
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.io.files import open_regular
@@ -19,7 +19,7 @@ _NOT_AN_IMAGE = re.compile(
 )
 
 
-class Stray(NamedTuple):
+class NonDicomFile(NamedTuple):
     """A file that is not DICOM."""
 
     path: Path
@@ -33,34 +33,36 @@ class Stray(NamedTuple):
         return DecodeError(self.kind, f"{self.cause}; it may be a lost slice", None, str(self.path))
 
 
-def search(folder: Path) -> tuple[list[Path], list[Stray]]:
+def search(folder: Path) -> tuple[list[Path], list[NonDicomFile]]:
     """The DICOM files at any depth, by their contents, and the other files."""
-    files, strays = [], []
+    files, non_dicom = [], []
     for path in _walk(folder):
         is_named = path.suffix.lower() in _SUFFIXES
         may_be_named = is_named or not path.suffix[1:].isalpha()
         if not os.path.isfile(path):
             is_link = not os.path.exists(path)
             cause = "this link leads nowhere" if is_link else "this is a pipe or a device"
-            strays.append(Stray(path, "unsupported", cause, may_be_named if is_link else is_named))
+            non_dicom.append(NonDicomFile(path, "unsupported", cause, may_be_named if is_link else is_named))
             continue
         with open_regular(path) as file:
             contents = file_type(file.read(HEAD_SIZE))
         if contents is FileType.DICOM:
             files.append(path)
         elif contents is FileType.EMPTY:
-            strays.append(Stray(path, "truncated", "the input is empty", may_be_named))
+            non_dicom.append(NonDicomFile(path, "truncated", "the input is empty", may_be_named))
         else:
             cause = "this is not a DICOM file" if contents is FileType.UNKNOWN else describe_mistake(contents)
-            strays.append(
-                Stray(path, "unsupported", cause, may_be_named if contents in FAILED_DOWNLOADS else is_named)
+            non_dicom.append(
+                NonDicomFile(
+                    path, "unsupported", cause, may_be_named if contents in FAILED_DOWNLOADS else is_named
+                )
             )
-    return files, strays
+    return files, non_dicom
 
 
-def is_known_to_lack_image(path: Path) -> bool:
+def has_non_image_class(path: Path) -> bool:
     """Whether a file's SOP class shows, however damaged the rest is, that it is no slice."""
-    return bool((kind := class_in(path)) and _NOT_AN_IMAGE.search(kind.name))
+    return bool((kind := sop_class_at(path)) and _NOT_AN_IMAGE.search(kind.name))
 
 
 def _walk(root: Path) -> Iterator[Path]:
@@ -78,20 +80,20 @@ def _walk(root: Path) -> Iterator[Path]:
                 pending.append(path)
 
 
-def lost_slices(strays: Sequence[Stray], slices: Sequence[str], has_gap: bool) -> list[DecodeError]:
+def lost_slices(non_dicom: Sequence[NonDicomFile], slices: Sequence[str], has_gap: bool) -> list[DecodeError]:
     """The errors for those strays that may be missing from the series whose files have these names.
 
     The loss of a first or last slice leaves no gap, so a stray's name counts as well.
     """
     patterns = {_pattern(Path(name)) for name in slices}
 
-    def may_be_slice(stray: Stray) -> bool:
-        if (pattern := _pattern(stray.path)) in patterns and (stray.is_suspect or "#" in pattern):
+    def may_be_slice(other: NonDicomFile) -> bool:
+        if (pattern := _pattern(other.path)) in patterns and (other.is_suspect or "#" in pattern):
             return True
-        is_plausible = "#" in pattern or stray.path.suffix.lower() in _SUFFIXES
-        return stray.is_suspect and (has_gap or (is_plausible and len(patterns) != 1))
+        is_plausible = "#" in pattern or other.path.suffix.lower() in _SUFFIXES
+        return other.is_suspect and (has_gap or (is_plausible and len(patterns) != 1))
 
-    return [stray.error for stray in strays if may_be_slice(stray)]
+    return [other.error for other in non_dicom if may_be_slice(other)]
 
 
 def _pattern(path: Path) -> str:

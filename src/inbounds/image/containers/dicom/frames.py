@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 from inbounds.image.api import decode_batch
 from inbounds.image.containers.dicom.budget import check_frames
 from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.samples import Meaning, coded_meaning, misfit, native_meaning
+from inbounds.image.containers.dicom.pixel_format import (
+    PixelFormat,
+    coded_pixel_format,
+    native_pixel_format,
+    size_mismatch,
+)
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
@@ -27,29 +32,29 @@ class Frame(NamedTuple):
     """In its instance, from 0."""
     data: Any
     """A codestream, or else an array of shape (rows, columns, samples)."""
-    found: ImageInfo | None
+    info: ImageInfo | None
     """What a codestream says of itself."""
-    meaning: Meaning
+    pixel_format: PixelFormat
 
-    def blame(self, error: DecodeError) -> DecodeError:
-        return _blame(self.instance, self.number, error)
+    def frame_error(self, error: DecodeError) -> DecodeError:
+        return _frame_error(self.instance, self.number, error)
 
-    def misfit(self) -> DecodeError | None:
+    def size_mismatch(self) -> DecodeError | None:
         """The error for a codestream that does not have its header's size."""
-        problem = self.found and misfit(self.instance.header, self.found)
+        problem = self.info and size_mismatch(self.instance.header, self.info)
         return self.instance.error("damaged", f"frame {self.number}: {problem}") if problem else None
 
 
-def _blame(instance: Instance, number: int, error: DecodeError) -> DecodeError:
+def _frame_error(instance: Instance, number: int, error: DecodeError) -> DecodeError:
     return instance.error(error.kind, f"frame {number}: {error.cause} (at its byte {error.offset})")
 
 
-def bare(frame: bytes, found: ImageInfo) -> bytes:
+def bare_codestream(frame: bytes, info: ImageInfo) -> bytes:
     """DICOM forbids a JP2 file round the codestream, but some writers make one."""
-    return frame[frame.find(CODESTREAM_SIGNATURE, frame.find(b"jp2c")) :] if found.container else frame
+    return frame[frame.find(CODESTREAM_SIGNATURE, frame.find(b"jp2c")) :] if info.container else frame
 
 
-def without_errors(results: Iterable[T | DecodeError]) -> list[T]:
+def raise_first_error(results: Iterable[T | DecodeError]) -> list[T]:
     """Raises the first error among these, if there is one."""
     kept = []
     for each in results:
@@ -59,15 +64,15 @@ def without_errors(results: Iterable[T | DecodeError]) -> list[T]:
     return kept
 
 
-def frames_of(
-    places: Sequence[tuple[Instance, int]], limits: Limits, colour: ColorOverride = ColorOverride.AS_DECLARED
+def read_frames(
+    places: Sequence[tuple[Instance, int]], limits: Limits, color: ColorOverride = ColorOverride.AS_DECLARED
 ) -> list[Frame | DecodeError]:
     """Reads the frames with these numbers in these instances. A codestream may have any size."""
     wanted = defaultdict(list)
     for instance, number in places:
         wanted[instance].append(number)
     for instance in wanted:
-        _check_colour(instance, colour)
+        _check_color(instance, color)
     stored = {instance: instance.read(numbers) for instance, numbers in wanted.items()}
     coded = [stored[instance][number] for instance, number in places if not instance.is_native]
     descriptions = iter(_describe(coded, limits))
@@ -75,22 +80,22 @@ def frames_of(
     for instance, number in places:
         data, header = stored[instance][number], instance.header
         if instance.is_native:
-            frames.append(Frame(instance, number, data, None, native_meaning(header, data.dtype, colour)))
-        elif isinstance(found := next(descriptions), DecodeError):
-            frames.append(_blame(instance, number, found))
+            frames.append(Frame(instance, number, data, None, native_pixel_format(header, data.dtype, color)))
+        elif isinstance(info := next(descriptions), DecodeError):
+            frames.append(_frame_error(instance, number, info))
         else:
-            meaning = coded_meaning(header, found, colour)
-            frames.append(Frame(instance, number, bare(data, found), found, meaning))
+            pixel_format = coded_pixel_format(header, info, color)
+            frames.append(Frame(instance, number, bare_codestream(data, info), info, pixel_format))
     return frames
 
 
-def _check_colour(instance: Instance, colour: ColorOverride) -> None:
+def _check_color(instance: Instance, color: ColorOverride) -> None:
     header = instance.header
-    if colour == ColorOverride.YCBCR and header.samples != 3:
+    if color == ColorOverride.YCBCR and header.samples != 3:
         raise instance.error("request", 'color="ycbcr" needs three samples')
-    is_expanded = instance.is_native and header.says_422 and not instance.layout.is_subsampled
+    is_expanded = instance.is_native and header.is_labelled_422 and not instance.layout.is_subsampled
     if (
-        is_expanded and colour == ColorOverride.AS_DECLARED
+        is_expanded and color == ColorOverride.AS_DECLARED
     ):  # A decompressor left the label, and may have converted.
         cause = (
             f"it says {header.photometric} but is not subsampled, so `color` must say if it is RGB or YCbCr"
@@ -98,13 +103,13 @@ def _check_colour(instance: Instance, colour: ColorOverride) -> None:
         raise instance.error("unsupported", cause)
 
 
-def all_frames(instance: Instance, limits: Limits) -> list[Frame]:
+def read_all_frames(instance: Instance, limits: Limits) -> list[Frame]:
     """Every frame of an instance that lacks none."""
     if damage := instance.damage:
         raise damage
     check_frames(limits, instance.count, instance.name, are_decoded=False)
-    frames = without_errors(frames_of([(instance, number) for number in range(instance.count)], limits))
-    return without_errors(frame.misfit() or frame for frame in frames)
+    frames = raise_first_error(read_frames([(instance, number) for number in range(instance.count)], limits))
+    return raise_first_error(frame.size_mismatch() or frame for frame in frames)
 
 
 def _describe(streams: list[Any], limits: Limits) -> list[ImageInfo | DecodeError]:
@@ -118,23 +123,25 @@ def _describe(streams: list[Any], limits: Limits) -> list[ImageInfo | DecodeErro
     ]
 
 
-def samples_of(frames: Sequence[Frame], device: str, limits: Limits, partial: bool = False) -> list[Any]:
+def decode_frames(frames: Sequence[Frame], device: str, limits: Limits, partial: bool = False) -> list[Any]:
     """Each frame's samples or its DecodeError. Those that were not compressed are still on the host."""
-    streams = [frame.data for frame in frames if frame.found]
+    streams = [frame.data for frame in frames if frame.info]
     decoded = iter(
         decode_batch(streams, device, "return", color="rgb", partial=partial, limits=limits)
         if streams
         else ()
     )
-    results = ((frame, next(decoded) if frame.found else frame.data) for frame in frames)
-    return [frame.blame(each) if isinstance(each, DecodeError) else each for frame, each in results]
+    results = ((frame, next(decoded) if frame.info else frame.data) for frame in frames)
+    return [frame.frame_error(each) if isinstance(each, DecodeError) else each for frame, each in results]
 
 
-def on_host(samples: Any) -> NDArray[Any]:
+def to_numpy(samples: Any) -> NDArray[Any]:
     return np.asarray(samples if isinstance(samples, np.ndarray) else samples.numpy())
 
 
-def values_of(frames: Sequence[Frame], device: str, limits: Limits) -> list[NDArray[Any]]:
+def stored_values(frames: Sequence[Frame], device: str, limits: Limits) -> list[NDArray[Any]]:
     """The stored values of each frame, on the host, with its colours as they are coded."""
-    decoded = without_errors(samples_of(frames, device, limits))
-    return [frame.meaning.values(on_host(samples)) for frame, samples in zip(frames, decoded, strict=True)]
+    decoded = raise_first_error(decode_frames(frames, device, limits))
+    return [
+        frame.pixel_format.values(to_numpy(samples)) for frame, samples in zip(frames, decoded, strict=True)
+    ]

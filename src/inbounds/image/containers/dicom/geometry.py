@@ -21,14 +21,14 @@ from inbounds.image.errors import DecodeError
 
 Indices: TypeAlias = NDArray[np.intp]
 
-SAME_DIRECTION = 1e-3  # Cosines are written with few digits.
-SAME_PLACE = 1e-3  # In millimetres.
-_EVEN = 0.02  # The part of the mean gap by which one may differ from it. Positions too are rounded.
+DIRECTION_TOLERANCE = 1e-3  # Cosines are written with few digits.
+POSITION_TOLERANCE = 1e-3  # In millimetres.
+_GAP_TOLERANCE = 0.02  # The part of the mean gap by which one may differ from it. Positions too are rounded.
 _MEASURES = "PixelMeasuresSequence"
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class FrameStack:
     """Frames in some order."""
 
     instances: Sequence[Instance]
@@ -40,8 +40,8 @@ class Stack:
     def __len__(self) -> int:
         return len(self.owners)
 
-    def select(self, indices: Sequence[int] | Indices) -> "Stack":
-        chosen = Stack(self.instances, self.owners[indices], self.numbers[indices])
+    def select(self, indices: Sequence[int] | Indices) -> "FrameStack":
+        chosen = FrameStack(self.instances, self.owners[indices], self.numbers[indices])
         for name in vars(self).keys() & {"known_positions", "known_orientations"}:  # They are slow to read.
             vars(chosen)[name] = None if (rows := vars(self)[name]) is None else rows[indices]
         return chosen
@@ -86,24 +86,24 @@ class Stack:
     @property
     def positions(self) -> Floats | None:
         """A row for each frame, if all have one."""
-        return _if_whole(self.known_positions)
+        return _if_complete(self.known_positions)
 
     @property
     def orientation(self) -> Floats | None:
         """That of all frames, if they have the same."""
-        return _common(self.known_orientations, SAME_DIRECTION)
+        return _common(self.known_orientations, DIRECTION_TOLERANCE)
 
     def depths(self, indices: Indices | slice = slice(None)) -> Floats | None:
         """How far these frames are along their normal, if they are parallel and all have a position."""
         if self.known_positions is None or self.known_orientations is None:
             return None
-        positions = _if_whole(self.known_positions[indices])
-        orientation = _common(self.known_orientations[indices], SAME_DIRECTION)
+        positions = _if_complete(self.known_positions[indices])
+        orientation = _common(self.known_orientations[indices], DIRECTION_TOLERANCE)
         return None if positions is None or orientation is None else positions @ _normal(orientation)
 
     @property
     def spacing(self) -> tuple[float | None, float | None, float | None]:
-        sizes = _common(self.gather(_pixel_spacings, 2), SAME_PLACE)
+        sizes = _common(self.gather(_pixel_spacings, 2), POSITION_TOLERANCE)
         down, across = (None, None) if sizes is None or sizes.min() <= 0 else sizes.tolist()
         return self._gap(), down, across
 
@@ -135,7 +135,11 @@ def even_gap(depths: Floats) -> float | None:
     """The distance from each to the next, if it is always the same and not 0."""
     gaps = np.diff(depths)
     mean = abs(float(gaps.mean()))
-    return mean if mean > SAME_PLACE and np.abs(gaps - gaps.mean()).max() <= _EVEN * mean else None
+    return (
+        mean
+        if mean > POSITION_TOLERANCE and np.abs(gaps - gaps.mean()).max() <= _GAP_TOLERANCE * mean
+        else None
+    )
 
 
 def ranks_of(values: Floats, tolerance: float) -> Indices:
@@ -147,14 +151,14 @@ def ranks_of(values: Floats, tolerance: float) -> Indices:
 
 def order_of(depths: Floats) -> Indices:
     """The order along the normal, in which frames at one place keep theirs."""
-    return np.argsort(ranks_of(depths, SAME_PLACE), kind="stable")
+    return np.argsort(ranks_of(depths, POSITION_TOLERANCE), kind="stable")
 
 
-def stack_of(instances: Sequence[Instance]) -> Stack:
+def stack_of(instances: Sequence[Instance]) -> FrameStack:
     """All frames, sorted along the normal. Where that does not decide, their numbers do."""
     ranked = sorted(instances, key=_instance_number)
     counts = [instance.count for instance in ranked]
-    stack = Stack(
+    stack = FrameStack(
         ranked, np.repeat(np.arange(len(ranked)), counts), np.concatenate(list(map(np.arange, counts)))
     )
     return stack if (depths := stack.depths()) is None else stack.select(order_of(depths))
@@ -199,10 +203,10 @@ def _normal(orientation: Floats) -> Floats:
     return np.asarray(normal / (np.linalg.norm(normal) or 1))
 
 
-def _if_whole(rows: Floats | None) -> Floats | None:
+def _if_complete(rows: Floats | None) -> Floats | None:
     return None if rows is None or np.isnan(rows).any() else rows
 
 
 def _common(rows: Floats | None, tolerance: float) -> Floats | None:
-    rows = _if_whole(rows)
+    rows = _if_complete(rows)
     return None if rows is None or np.ptp(rows, axis=0).max() > tolerance else rows[0].copy()

@@ -8,20 +8,20 @@ from typing import Any
 from pydicom import uid
 
 from inbounds.image.containers.dicom.budget import Budget
-from inbounds.image.containers.dicom.fragments import Fragment, find_frames
+from inbounds.image.containers.dicom.encapsulation import Fragment, find_frames
 from inbounds.image.containers.dicom.native import NativeLayout
 from inbounds.image.containers.dicom.parsing import (
     ITEM,
     PIXEL_KEYWORDS,
     UNDEFINED_LENGTH,
-    Parsed,
+    ParsedFile,
     PixelElement,
-    blaming,
+    as_decode_error,
     parse,
     syntax_of,
     value_of,
 )
-from inbounds.image.containers.dicom.samples import Header
+from inbounds.image.containers.dicom.pixel_format import PixelModule
 from inbounds.image.containers.dicom.source import Source, read_range
 from inbounds.image.errors import DecodeError, Kind, printable
 from inbounds.image.limits import DEFAULT_LIMITS
@@ -31,7 +31,7 @@ LOSSY_JPEG = uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit
 LOSSLESS_JPEG = uid.JPEGLossless, uid.JPEGLosslessSV1
 PART_1 = uid.JPEG2000Lossless, uid.JPEG2000
 HTJ2K = uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K
-CODED = *LOSSY_JPEG, *LOSSLESS_JPEG, *PART_1, *HTJ2K
+ENCAPSULATED = *LOSSY_JPEG, *LOSSLESS_JPEG, *PART_1, *HTJ2K
 
 _BYTE_VRS = None, "OB", "OW", "OB or OW", "OF", "OD", "OL", "OV", "UN"
 _NATIVE_BITS = {"PixelData": (1, 8, 16, 32, 64), "FloatPixelData": (32,), "DoubleFloatPixelData": (64,)}
@@ -42,11 +42,11 @@ _COMPARED_AT_ONCE, _DELIMITER_SIZE = 1 << 20, 8
 class Instance:
     def __init__(self, dataset: Any, name: str | None, syntax: uid.UID | None = None) -> None:
         self.dataset, self.name = dataset, name
-        with blaming(name):
+        with as_decode_error(name):
             self.syntax = syntax or syntax_of(dataset)
         self.keyword = next((keyword for tag, keyword in PIXEL_KEYWORDS.items() if tag in dataset), None)
         """The keyword of the element that holds the pixels."""
-        self._parsed = Parsed(dataset)
+        self._parsed = ParsedFile(dataset)
 
     @classmethod
     def of_bytes(cls, data: bytes, name: str | None) -> "Instance":
@@ -62,22 +62,22 @@ class Instance:
         return cls._of(parse(source, budget, whole=False), source.name)
 
     @classmethod
-    def _of(cls, parsed: Parsed, name: str | None) -> "Instance":
+    def _of(cls, parsed: ParsedFile, name: str | None) -> "Instance":
         instance = cls(parsed.dataset, name)
         instance._parsed = parsed
         if parsed.pixels:
             instance.keyword = parsed.pixels.keyword
-        with blaming(name):
-            if instance.keyword is None and instance._promises_pixels():
+        with as_decode_error(name):
+            if instance.keyword is None and instance._is_image_object():
                 raise parsed.damage or instance.error("truncated", "the image ends before its pixel data")
         return instance
 
     @property
-    def stray(self) -> str | None:
+    def dropped(self) -> str | None:
         """What the file has that is neither in the data set nor padding."""
-        return self._parsed.stray
+        return self._parsed.dropped
 
-    def _promises_pixels(self) -> bool:
+    def _is_image_object(self) -> bool:
         meta = self.dataset.file_meta
         kind = uid.UID(
             str(value_of(self.dataset, "SOPClassUID") or value_of(meta, "MediaStorageSOPClassUID") or "")
@@ -95,16 +95,16 @@ class Instance:
         return default if value in (None, "") else value
 
     @cached_property
-    def header(self) -> Header:
+    def header(self) -> PixelModule:
         if self.keyword is None:
             raise self.error("unsupported", "this DICOM file holds no image")
-        with blaming(self.name):
+        with as_decode_error(self.name):
             allocated = int(self._attribute("BitsAllocated"))
             stored = int(self._attribute("BitsStored", allocated))
             representation = self._attribute("PixelRepresentation", 0)
             if representation not in (0, 1):
                 raise self.error("damaged", "PixelRepresentation is neither 0 nor 1, so the sign is unknown")
-            header = Header(
+            header = PixelModule(
                 rows=int(self._attribute("Rows")),
                 columns=int(self._attribute("Columns")),
                 samples=int(self._attribute("SamplesPerPixel", 1)),
@@ -121,7 +121,7 @@ class Instance:
     @cached_property
     def declared_count(self) -> int:
         """NumberOfFrames."""
-        with blaming(self.name):
+        with as_decode_error(self.name):
             count = int(self._attribute("NumberOfFrames", 1)) or 1
         if count < 0:
             raise self.error("damaged", f"NumberOfFrames is {count}")
@@ -144,7 +144,7 @@ class Instance:
             size, needed = self._pixels.size, self.native_size
             cause = f"the pixel data has {size:,} of its {needed:,} bytes"
             return self.error("truncated", cause) if size < needed else None
-        if any(fragment.is_cut for frame in self._fragments[-1:] for fragment in frame):
+        if any(fragment.is_truncated for frame in self._fragments[-1:] for fragment in frame):
             return self.error("truncated", f"the pixel data ends inside frame {count - 1}")
         if count < declared:
             kind: Kind = "truncated" if self._lacks_delimiter() else "damaged"
@@ -174,7 +174,7 @@ class Instance:
     @property
     def pixel_data(self) -> bytes:
         """The value of the element, for an instance whose data set has it."""
-        with blaming(self.name):
+        with as_decode_error(self.name):
             self._check_vr(self.dataset.get_item(self.keyword, keep_deferred=True).VR)
             value = self.dataset[self.keyword].value
             if isinstance(value, io.BufferedIOBase):
@@ -187,7 +187,7 @@ class Instance:
             for tag in [tag for tag in map(int, self.dataset.keys()) if tag >= _PIXEL_GROUP]:
                 del self.dataset[tag]
             return self.dataset
-        with blaming(self.name):
+        with as_decode_error(self.name):
             header = self.dataset[:_PIXEL_GROUP]
         header.file_meta = getattr(self.dataset, "file_meta", None)
         return header
@@ -217,11 +217,11 @@ class Instance:
             raise self.error("damaged", f"the pixel data is compressed, but claims to be {self.syntax.name}")
         if self.is_native and header.allocated not in _NATIVE_BITS[pixels.keyword]:
             raise self.error("unsupported", f"{pixels.keyword} with BitsAllocated {header.allocated}")
-        with blaming(self.name):
+        with as_decode_error(self.name):
             planar = int(self._attribute("PlanarConfiguration", 0)) if header.samples > 1 else 0
         full = NativeLayout(header, self.syntax, planar, is_subsampled=False)
         is_short = self.is_native and pixels.size < full.size(self.declared_count)
-        return full._replace(planar=0, is_subsampled=True) if header.says_422 and is_short else full
+        return full._replace(planar=0, is_subsampled=True) if header.is_labelled_422 and is_short else full
 
     @property
     def native_size(self) -> int:
@@ -230,7 +230,7 @@ class Instance:
 
     @cached_property
     def _fragments(self) -> list[list[Fragment]]:
-        if self.syntax not in CODED:
+        if self.syntax not in ENCAPSULATED:
             raise self.error("unsupported", f"the transfer syntax is {self.syntax.name}")
         pixels = self._pixels
         with pixels.source.open() as file:
@@ -246,7 +246,7 @@ class Instance:
         """These frames as they are stored: codestreams, or else arrays of shape (rows, columns, samples)."""
         with self._pixels.source.open() as file:
             if self.is_native:
-                with blaming(self.name):
+                with as_decode_error(self.name):
                     return self.layout.read(file, self._pixels, numbers)
             return {
                 number: b"".join(read_range(file, each.start, each.size) for each in self._fragments[number])

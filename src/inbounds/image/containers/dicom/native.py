@@ -11,14 +11,14 @@ from pydicom import uid
 from pydicom.pixels.decoders.base import get_decoder
 
 from inbounds.image.containers.dicom.parsing import PixelElement
-from inbounds.image.containers.dicom.samples import Header
+from inbounds.image.containers.dicom.pixel_format import PixelModule
 from inbounds.image.containers.dicom.source import read_range
 
 _WORD_BITS = 16
 
 
 class NativeLayout(NamedTuple):
-    header: Header
+    header: PixelModule
     syntax: uid.UID
     planar: int
     is_subsampled: bool

@@ -24,7 +24,7 @@ ITEM = b"\xfe\xff\x00\xe0"
 PIXEL_KEYWORDS = {0x7FE00010: "PixelData", 0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData"}
 
 _META_GROUP, _META_SIZE = 2, 1 << 16
-_EMPTY_ELEMENT, _MOST_EMPTY_ELEMENTS = bytes(8), 1024
+_EMPTY_ELEMENT, _MAX_EMPTY_ELEMENTS = bytes(8), 1024
 _DEFLATE_RATIO, _DEFLATE_CHUNK = 1032, 4096  # The most that a byte can inflate to, and the bytes fed at once.
 _READ_COST, _SEQUENCE_COST = 256, 64  # The memory of pydicom's objects, for each read and for each byte.
 _SYNTAXES = {
@@ -35,7 +35,7 @@ _SYNTAXES = {
 
 
 @contextlib.contextmanager
-def blaming(name: str | None) -> Iterator[None]:
+def as_decode_error(name: str | None) -> Iterator[None]:
     """pydicom converts values when they are used, and has errors of many classes for the bad ones."""
     try:
         yield
@@ -49,7 +49,7 @@ _tag_of = functools.cache(Tag)  # pydicom is slow to look up a keyword.
 
 
 def value_of(dataset: Any, keyword: str) -> Any:
-    """An element's value, or None. Call it under `blaming`.
+    """An element's value, or None. Call it under `as_decode_error`.
 
     A sequence in the place of another value is refused, since pydicom may never finish printing a deep one.
     """
@@ -73,17 +73,17 @@ class PixelElement(NamedTuple):
     """As the element declares it."""
 
 
-class Parsed(NamedTuple):
+class ParsedFile(NamedTuple):
     dataset: Any
     pixels: PixelElement | None = None
     """This is given if parsing stopped at the pixels."""
-    stray: str | None = None
+    dropped: str | None = None
     """What the file has that is neither in the data set nor padding."""
     damage: DecodeError | None = None
     """What is wrong with a deflated stream, of which the rest was parsed."""
 
 
-class _Reader:
+class _MeteredFile:
     """The file that pydicom reads. It never allocates for a length that the file or the budget cannot back.
 
     It also watches the outermost elements go by, as pydicom's `stop_when`.
@@ -117,7 +117,7 @@ class _Reader:
                 self._budget.spend(size, self._source.name)
             data = self._file.read(size)
             self._empty = self._empty + 1 if data == _EMPTY_ELEMENT else 0
-            if self._empty > _MOST_EMPTY_ELEMENTS:  # pydicom would read an element for every 8 of them.
+            if self._empty > _MAX_EMPTY_ELEMENTS:  # pydicom would read an element for every 8 of them.
                 cause = "the file has zeros in place of its elements"
                 raise DecodeError("truncated", cause, self._at, self._source.name)
         except (DecodeError, OSError, MemoryError) as error:
@@ -148,9 +148,9 @@ class _Reader:
         return False
 
     @contextlib.contextmanager
-    def blaming(self) -> Iterator[Any]:
+    def as_decode_error(self) -> Iterator[Any]:
         try:
-            with blaming(self._source.name):
+            with as_decode_error(self._source.name):
                 yield self
         except DecodeError:
             if self.failure is None:
@@ -159,21 +159,21 @@ class _Reader:
             raise self.failure
 
 
-def parse(source: Source, budget: Budget, *, whole: bool) -> Parsed:
+def parse(source: Source, budget: Budget, *, whole: bool) -> ParsedFile:
     """A file's data set: all of it if `whole`, and otherwise the elements before the pixels."""
     with source.open() as file:
         _check_is_dicom(file_type(file.read(HEAD_SIZE)), source.name)
-        reader = _Reader(file, source, budget, whole, inflated=False)
-        with reader.blaming() as stream:
+        reader = _MeteredFile(file, source, budget, whole, inflated=False)
+        with reader.as_decode_error() as stream:
             preamble, meta = _read_meta(stream)
             if value_of(meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
                 reader.seek(0)
                 dataset = read_partial(stream, reader.should_stop, force=True)
                 return _finish(dataset, reader, source.name)
         data, damage = _inflate(file, reader.tell(), reader.size, source.name, budget)
-    reader = _Reader(io.BytesIO(data), Source(data, source.name), budget, whole, inflated=True)
+    reader = _MeteredFile(io.BytesIO(data), Source(data, source.name), budget, whole, inflated=True)
     try:
-        with reader.blaming() as stream:
+        with reader.as_decode_error() as stream:
             elements = read_dataset(stream, False, True, stop_when=reader.should_stop)
             dataset = FileDataset(stream, elements, preamble, FileMetaDataset(meta), False, True)
             dataset.set_original_encoding(False, True, elements.original_character_set)
@@ -226,19 +226,21 @@ def _inflate(
     return run(keep=True)
 
 
-def _finish(dataset: Any, reader: _Reader, name: str | None) -> Parsed:
+def _finish(dataset: Any, reader: _MeteredFile, name: str | None) -> ParsedFile:
     dataset.buffer = dataset.fileobj_type = None  # They would keep the file alive.
     if reader.pixels:
-        return Parsed(dataset, reader.pixels)
+        return ParsedFile(dataset, reader.pixels)
     if not len(dataset):  # That is what pydicom makes of an element without its delimiter.
         raise DecodeError("truncated", "the file ends before its data set does", reader.size, name)
-    if stray := _drop_cut_element(dataset, name, reader.size) or len(reader.read(reader.size).strip(PADDING)):
-        return Parsed(dataset, stray=f"{stray:,} bytes after its last element")
+    if dropped := _drop_truncated_element(dataset, name, reader.size) or len(
+        reader.read(reader.size).strip(PADDING)
+    ):
+        return ParsedFile(dataset, dropped=f"{dropped:,} bytes after its last element")
     repeated = None if reader.repeated is None else f"one of its two elements {Tag(reader.repeated)}"
-    return Parsed(dataset, stray=repeated)
+    return ParsedFile(dataset, dropped=repeated)
 
 
-def _drop_cut_element(dataset: Any, name: str | None, size: int) -> int:
+def _drop_truncated_element(dataset: Any, name: str | None, size: int) -> int:
     """After the pixels it does no harm to them, and its size is given. Before them it is an error."""
     tags = list(dataset.keys())
     last = dataset.get_item(tags[-1], keep_deferred=True)
@@ -256,15 +258,15 @@ def syntax_of(dataset: Any) -> uid.UID:
     return uid.UID(named or _SYNTAXES.get(dataset.original_encoding, uid.ExplicitVRLittleEndian))
 
 
-def syntax_in(path: Path) -> uid.UID | None:
-    return _uid_in(path, "TransferSyntaxUID")
+def transfer_syntax_at(path: Path) -> uid.UID | None:
+    return _uid_at(path, "TransferSyntaxUID")
 
 
-def class_in(path: Path) -> uid.UID | None:
-    return _uid_in(path, "MediaStorageSOPClassUID")
+def sop_class_at(path: Path) -> uid.UID | None:
+    return _uid_at(path, "MediaStorageSOPClassUID")
 
 
-def _uid_in(path: Path, keyword: str) -> uid.UID | None:
+def _uid_at(path: Path, keyword: str) -> uid.UID | None:
     """From a file's meta information alone."""
     try:
         with open_regular(path) as file:

@@ -9,14 +9,14 @@ from typing import Any
 
 from pydicom import Dataset
 
-from inbounds.image.containers.dicom.assembly import Call, assemble
 from inbounds.image.containers.dicom.budget import Budget, check_frames
-from inbounds.image.containers.dicom.folder import Stray, is_known_to_lack_image, lost_slices, search
+from inbounds.image.containers.dicom.decoding import ReadContext, decode_volume
+from inbounds.image.containers.dicom.folder import NonDicomFile, has_non_image_class, lost_slices, search
 from inbounds.image.containers.dicom.geometry import stack_of
 from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import blaming, value_of
-from inbounds.image.containers.dicom.partition import check_one_volume
+from inbounds.image.containers.dicom.parsing import as_decode_error, value_of
 from inbounds.image.containers.dicom.source import source_of
+from inbounds.image.containers.dicom.splitting import check_one_volume
 from inbounds.image.core.arguments import Color, as_color
 from inbounds.image.errors import DecodeError, printable
 from inbounds.image.limits import Limits
@@ -29,27 +29,29 @@ _SERIES_NAMED = 4
 def read_series(
     paths: Any, device: str, frames: Any, rescale: bool, partial: bool, color: Color, limits: Limits
 ) -> Volume:
-    call = Call(device, bool(rescale), bool(partial), as_color(color), Budget(limits))
-    instances, strays = _open_all(paths, call)
+    context = ReadContext(device, bool(rescale), bool(partial), as_color(color), Budget(limits))
+    instances, non_dicom = _open_all(paths, context)
     if len(instances) > 1:
         _check_one_series(instances)
         _check_no_copies(instances)
-    instances = [instance for instance in instances if _has_frames(instance, call)]
+    instances = [instance for instance in instances if _has_frames(instance, context)]
     if not instances:
-        raise call.errors[0]
+        raise context.errors[0]
     name = instances[0].name if len(instances) == 1 else None
     check_frames(limits, sum(instance.count for instance in instances), name, are_decoded=False)
     stack = stack_of(instances)
-    if strays:
-        for error in lost_slices(strays, [each.name for each in instances if each.name], stack.lacks_slice()):
-            call.get_past(error)
+    if non_dicom:
+        for error in lost_slices(
+            non_dicom, [each.name for each in instances if each.name], stack.lacks_slice()
+        ):
+            context.tolerate(error)
 
-    takes_mix = isinstance(frames, str) and frames == "all"
-    indices = _as_indices(None if takes_mix else frames, len(stack))
-    if not takes_mix:
+    allows_mix = isinstance(frames, str) and frames == "all"
+    indices = _as_indices(None if allows_mix else frames, len(stack))
+    if not allows_mix:
         check_one_volume(stack, indices)
     chosen = stack.select(indices)
-    pixels, photometric = assemble(chosen, call)
+    pixels, photometric = decode_volume(chosen, context)
     places = chosen.places
     headers = {instance: instance.without_pixels() for instance in dict(places)}
     return Volume(
@@ -60,7 +62,7 @@ def read_series(
         orientation=chosen.orientation,
         sources=tuple((instance.name, number) for instance, number in places),
         datasets=tuple(headers[instance] for instance, _ in places),
-        errors=tuple(call.errors),
+        errors=tuple(context.errors),
     )
 
 
@@ -74,53 +76,53 @@ def _as_items(paths: Any) -> list[Any]:
     )
 
 
-def _open_all(paths: Any, call: Call) -> tuple[list[Instance], list[Stray]]:
+def _open_all(paths: Any, context: ReadContext) -> tuple[list[Instance], list[NonDicomFile]]:
     """Reads the headers of the images. It also gives the files in folders that are not DICOM."""
-    instances, strays = [], []
+    instances, non_dicom = [], []
     for item in _as_items(paths):
         if isinstance(item, str | os.PathLike) and os.path.isdir(item):
             files, others = search(Path(os.fsdecode(item)))
-            found = [instance for path in files if (instance := _open(path, call, needs_image=False))]
+            found = [instance for path in files if (instance := _open(path, context, needs_image=False))]
             if not found:
                 cause = "the folder holds no DICOM image"
-                lost = [stray.error for stray in others if stray.is_suspect]
-                call.get_past(lost[0] if lost else DecodeError("request", cause, None, os.fsdecode(item)))
+                lost = [other.error for other in others if other.is_suspect]
+                context.tolerate(lost[0] if lost else DecodeError("request", cause, None, os.fsdecode(item)))
             instances += found
-            strays += others if found else []
-        elif instance := _open(item, call, needs_image=True):
+            non_dicom += others if found else []
+        elif instance := _open(item, context, needs_image=True):
             instances.append(instance)
     if not instances:
-        raise call.errors[0] if call.errors else ValueError("read_dicom needs at least one file")
-    return instances, strays
+        raise context.errors[0] if context.errors else ValueError("read_dicom needs at least one file")
+    return instances, non_dicom
 
 
-def _open(item: Any, call: Call, needs_image: bool) -> Instance | None:
-    left = call.budget.left
-    call.budget.add_file()
+def _open(item: Any, context: ReadContext, needs_image: bool) -> Instance | None:
+    left = context.budget.left
+    context.budget.add_file()
     try:
         if isinstance(item, Dataset):
             name = getattr(item, "filename", None)
             instance = Instance(item, name if isinstance(name, str) else None)
         else:
-            instance = Instance.of_source(source_of(item, call.budget), call.budget)
+            instance = Instance.of_source(source_of(item, context.budget), context.budget)
         if instance.keyword or needs_image:
             _ = instance.header  # A file without an image is told so, whatever its series.
             return instance
     except DecodeError as error:
-        if needs_image or not is_known_to_lack_image(item):
-            call.get_past(error)
-    call.budget.left = left  # Nothing of it is kept.
+        if needs_image or not has_non_image_class(item):
+            context.tolerate(error)
+    context.budget.left = left  # Nothing of it is kept.
     return None
 
 
-def _has_frames(instance: Instance, call: Call) -> bool:
+def _has_frames(instance: Instance, context: ReadContext) -> bool:
     """Raises what is known to be missing, whichever frames are wanted, unless the call is partial."""
     try:
         damage, count = instance.damage, instance.count
     except DecodeError as error:
         damage, count = error, 0
     if damage:
-        call.get_past(damage)
+        context.tolerate(damage)
     return count > 0
 
 
@@ -128,7 +130,7 @@ def _check_one_series(instances: list[Instance]) -> None:
     members: dict[str, Instance] = {}
     sizes = Counter[str]()
     for instance in instances:
-        with blaming(instance.name):
+        with as_decode_error(instance.name):
             series = str(value_of(instance.dataset, "SeriesInstanceUID") or "no UID")
         members.setdefault(series, instance)
         sizes[series] += 1
@@ -145,7 +147,7 @@ def _check_no_copies(instances: list[Instance]) -> None:
     """Anonymisers may give all slices one UID, so that alone does not make a copy."""
     seen: dict[tuple[str, ...], Instance] = {}
     for instance in instances:
-        with blaming(instance.name):
+        with as_decode_error(instance.name):
             key = tuple(str(value_of(instance.dataset, keyword)) for keyword in _IDENTITY)
         first = seen.setdefault(key, instance)
         if first is not instance and first.has_pixels_of(instance):

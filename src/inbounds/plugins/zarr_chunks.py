@@ -7,10 +7,10 @@ import numpy as np
 
 import inbounds as ib
 
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 
 
-class Window(NamedTuple):
+class ChunkWindow(NamedTuple):
     """The part of a chunk that a read decodes."""
 
     region: tuple[int, int, int, int] | None
@@ -21,22 +21,22 @@ class Window(NamedTuple):
     """What the read takes from it."""
 
 
-def _picture_axes(chunk: tuple[int, ...]) -> tuple[list[int], list[int], list[int]]:
+def _image_axes(chunk: tuple[int, ...]) -> tuple[list[int], list[int], list[int]]:
     """The axes that make the rows, the columns and the channels. Those of length 1 make none."""
     axes = [axis for axis, side in enumerate(chunk) if side != 1]
-    channels = [axes.pop()] if len(axes) > 2 and chunk[axes[-1]] <= _MOST_CHANNELS else []
+    channels = [axes.pop()] if len(axes) > 2 and chunk[axes[-1]] <= _MAX_CHANNELS else []
     return axes[:-1], axes[-1:], channels
 
 
-def picture_shape(chunk: tuple[int, ...]) -> tuple[int, ...]:
+def image_shape(chunk: tuple[int, ...]) -> tuple[int, ...]:
     """A short last axis holds channels, and the planes of a volume lie one under another."""
-    rows, columns, channels = ([chunk[axis] for axis in axes] for axes in _picture_axes(chunk))
+    rows, columns, channels = ([chunk[axis] for axis in axes] for axes in _image_axes(chunk))
     return math.prod(rows), math.prod(columns), *channels
 
 
-def window_of(chunk: tuple[int, ...], selection: tuple[Any, ...]) -> Window:
+def window_of(chunk: tuple[int, ...], selection: tuple[Any, ...]) -> ChunkWindow:
     """The smallest region that holds a selection, which has an integer, a slice or an array for each axis."""
-    rows, (column,), _ = _picture_axes(chunk)
+    rows, (column,), _ = _image_axes(chunk)
     starts, shape, shifted = [0] * len(chunk), list(chunk), list(selection)
 
     def narrow(axis: int) -> None:
@@ -49,7 +49,9 @@ def window_of(chunk: tuple[int, ...], selection: tuple[Any, ...]) -> Window:
             narrow(axis)
         top = top * chunk[axis] + starts[axis]
     bottom = top + math.prod(shape[axis] for axis in rows)
-    return Window((top, starts[column], bottom, starts[column] + shape[column]), tuple(shape), tuple(shifted))
+    return ChunkWindow(
+        (top, starts[column], bottom, starts[column] + shape[column]), tuple(shape), tuple(shifted)
+    )
 
 
 def _span(index: Any, side: int) -> tuple[int, int, Any]:

@@ -9,13 +9,13 @@ import numpy as np
 import inbounds as ib
 from inbounds import image
 from inbounds.image.core.shape import dtype_for
-from inbounds.plugins.chunks import Window, picture_shape, window_of
+from inbounds.plugins.zarr_chunks import ChunkWindow, image_shape, window_of
 
-_LEAST_WINDOWED_BYTES = 1 << 18  # A smaller chunk is decoded whole, which spares a pass over its headers.
+_MIN_WINDOWED_BYTES = 1 << 18  # A smaller chunk is decoded whole, which spares a pass over its headers.
 _SUBJECT = "a chunk of the zarr array"  # zarr does not tell a codec which chunk it has.
 
 
-class Read(NamedTuple):
+class ChunkRead(NamedTuple):
     """A stored chunk, the shape and type that the array's metadata gives it, and what is wanted of it."""
 
     data: ib.Array
@@ -23,18 +23,18 @@ class Read(NamedTuple):
     dtype: np.dtype[Any]
     selection: tuple[Any, ...] | None
 
-    def window(self) -> Window:
-        if self.selection and math.prod(self.shape) > max(_LEAST_WINDOWED_BYTES // self.dtype.itemsize, 1):
+    def window(self) -> ChunkWindow:
+        if self.selection and math.prod(self.shape) > max(_MIN_WINDOWED_BYTES // self.dtype.itemsize, 1):
             window = window_of(self.shape, self.selection)
             if window.shape != self.shape:
                 return window
-        return Window(None, self.shape, self.selection or (...,))
+        return ChunkWindow(None, self.shape, self.selection or (...,))
 
     def fits(self, dtype: np.dtype[Any]) -> bool:
         return bool(np.can_cast(dtype, np.uint8 if self.dtype.kind == "b" else self.dtype))
 
 
-def decode_chunks(reads: list[Read], device: str, limits: image.Limits) -> list[ib.Array]:
+def decode_chunks(reads: list[ChunkRead], device: str, limits: image.Limits) -> list[ib.Array]:
     """`limits.decoded_bytes` bounds them all together."""
     windows = [read.window() for read in reads]
     sizes = [
@@ -47,12 +47,12 @@ def decode_chunks(reads: list[Read], device: str, limits: image.Limits) -> list[
 
     def regions(found: ib.Array) -> list[Any]:
         for read, size in zip(reads, found.tolist(), strict=True):
-            if tuple(size) != picture_shape(read.shape)[:2]:
+            if tuple(size) != image_shape(read.shape)[:2]:
                 _check_headers(read, limits)
         return [window.region for window in windows]
 
     try:
-        pictures = image.decode_batch(
+        images = image.decode_batch(
             [read.data for read in reads],
             device,
             regions=regions if any(window.region for window in windows) else None,
@@ -62,15 +62,15 @@ def decode_chunks(reads: list[Read], device: str, limits: image.Limits) -> list[
         if error.index is None:
             raise
         _check_headers(reads[error.index], limits)
-        raise _of_chunk(error) from None
+        raise _chunk_error(error) from None
     return [
-        _select(picture.numpy(), read, window, limits)
-        for picture, read, window in zip(pictures, reads, windows, strict=True)
+        _select(decoded.numpy(), read, window, limits)
+        for decoded, read, window in zip(images, reads, windows, strict=True)
     ]
 
 
-def _select(samples: ib.Array, read: Read, window: Window, limits: image.Limits) -> ib.Array:
-    shape = picture_shape(read.shape)
+def _select(samples: ib.Array, read: ChunkRead, window: ChunkWindow, limits: image.Limits) -> ib.Array:
+    shape = image_shape(read.shape)
     top, left, bottom, right = window.region or (0, 0, *shape[:2])
     if samples.shape != (bottom - top, right - left, *shape[2:]) or not read.fits(samples.dtype):
         _check_headers(read, limits)
@@ -78,22 +78,22 @@ def _select(samples: ib.Array, read: Read, window: Window, limits: image.Limits)
     return np.asarray(np.asarray(samples).reshape(window.shape)[window.selection], read.dtype)
 
 
-def _check_headers(read: Read, limits: image.Limits) -> None:
+def _check_headers(read: ChunkRead, limits: image.Limits) -> None:
     """Raises what is wrong with a chunk, if its headers show it."""
     try:
         found = image.info(read.data, limits=limits)
     except image.DecodeError as error:
-        raise _of_chunk(error) from None
+        raise _chunk_error(error) from None
     shape = (found.height, found.width, found.channels)[: 2 + (found.channels > 1)]
     dtype = dtype_for(found.bits, found.signed)
-    if shape != picture_shape(read.shape) or not read.fits(dtype):
+    if shape != image_shape(read.shape) or not read.fits(dtype):
         raise _mismatch(read, dtype, shape) from None
 
 
-def _mismatch(read: Read, dtype: np.dtype[Any], shape: tuple[int, ...]) -> image.DecodeError:
-    found = f"{dtype} of shape {shape}, not {read.dtype} of shape {picture_shape(read.shape)}"
+def _mismatch(read: ChunkRead, dtype: np.dtype[Any], shape: tuple[int, ...]) -> image.DecodeError:
+    found = f"{dtype} of shape {shape}, not {read.dtype} of shape {image_shape(read.shape)}"
     return image.DecodeError("damaged", f"{_SUBJECT} holds {found}", None)
 
 
-def _of_chunk(error: image.DecodeError) -> image.DecodeError:
+def _chunk_error(error: image.DecodeError) -> image.DecodeError:
     return image.DecodeError(error.kind, f"{_SUBJECT}: {error.cause}", error.offset)

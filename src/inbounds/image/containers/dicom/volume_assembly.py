@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
-from inbounds.image.containers.dicom.samples import Meaning, stored_value
+from inbounds.image.containers.dicom.pixel_format import PixelFormat, stored_value
 from inbounds.image.core.record import Record
 
 _RED_CR, _BLUE_CB = 1.402, 1.772
 _GREEN_CB, _GREEN_CR = -0.114 * _BLUE_CB / 0.587, -0.299 * _RED_CR / 0.587
 _GPU_THREADS, _GPU_PIXELS, _CPU_PIXELS = 256, 2048, 65536  # Of a block.
-_MOST_BLOCKS = 65535  # The extent of a grid's second axis.
+_MAX_BLOCKS = 65535  # The extent of a grid's second axis.
 
 
 @ib.struct
-class Job(Record):
+class FrameConversion(Record):
     slot: int
     shift: int
     mask: int
@@ -28,50 +28,61 @@ class Job(Record):
     intercept: ib.f64
 
 
-def stacked_dtype(dtypes: Iterable[np.dtype[Any]], rescales: bool) -> np.dtype[Any]:
+def volume_dtype(dtypes: Iterable[np.dtype[Any]], rescales: bool) -> np.dtype[Any]:
     return np.result_type(*set(dtypes), *[np.float32] * rescales)
 
 
-def stack(
-    meanings: Sequence[Meaning], samples: Sequence[Any], scales: NDArray[np.float64] | None, device: str
+def assemble_volume(
+    pixel_formats: Sequence[PixelFormat],
+    samples: Sequence[Any],
+    scales: NDArray[np.float64] | None,
+    device: str,
 ) -> Any:
     """An array with a row of values for each frame. `scales` has each frame's slope and intercept."""
     size, rescales = math.prod(samples[0].shape), scales is not None
-    out = ib.empty((len(samples), size), stacked_dtype((each.dtype for each in meanings), rescales), device)
+    out = ib.empty(
+        (len(samples), size), volume_dtype((each.dtype for each in pixel_formats), rescales), device
+    )
     pairs = [(1, 0)] * len(samples) if scales is None else scales.tolist()
     threads, share = (1, _CPU_PIXELS) if device == "cpu" else (_GPU_THREADS, _GPU_PIXELS)
 
     groups = defaultdict(list)
-    for slot, (meaning, array) in enumerate(zip(meanings, samples, strict=True)):
+    for slot, (pixel_format, array) in enumerate(zip(pixel_formats, samples, strict=True)):
         is_on_host = type(array) is np.ndarray
-        groups[is_on_host, array.dtype, meaning.is_ycbcr, meaning.has_partial_range].append(slot)
+        groups[is_on_host, array.dtype, pixel_format.is_ycbcr, pixel_format.has_partial_range].append(slot)
     for (is_on_host, kind, is_ycbcr, has_partial_range), slots in groups.items():
         arrays: Any = [samples[slot].reshape(-1) for slot in slots]
         if is_on_host and device != "cpu":
             arrays = ib.pack(arrays, device)
-        rows = [(slot, *meanings[slot].field, *pairs[slot]) for slot in slots]
-        jobs = ib.to_device(np.array(rows, Job.dtype), device)
+        rows = [(slot, *pixel_formats[slot].bit_field, *pairs[slot]) for slot in slots]
+        conversions = ib.to_device(np.array(rows, FrameConversion.dtype), device)
         channels = 3 if is_ycbcr else 1  # The samples of any other pixel do not depend on each other.
-        launch = _fill[(len(slots), min(-(-size // (channels * share)), _MOST_BLOCKS)), threads]
-        launch(out, arrays, jobs, channels, kind.kind == "f", has_partial_range, rescales)
+        launch = _store_frames[(len(slots), min(-(-size // (channels * share)), _MAX_BLOCKS)), threads]
+        launch(out, arrays, conversions, channels, kind.kind == "f", has_partial_range, rescales)
     ib.synchronize(device)
     return out
 
 
 @ib.kernel
-def _fill(
+def _store_frames(
     out: ib.Array,
     frames: Any,
-    jobs: ib.Array,
+    conversions: ib.Array,
     channels: ib.Const,
     is_float: ib.Const,
     has_partial_range: ib.Const,
     rescales: ib.Const,
 ) -> None:
     """A block per frame and run of pixels."""
-    job, source = jobs[ib.block_id(0)], frames[ib.block_id(0)]
-    shift, mask, sign, slope, intercept = job.shift, job.mask, job.sign, job.slope, job.intercept
-    target, pixels = out[job.slot], len(source) // channels
+    conversion, source = conversions[ib.block_id(0)], frames[ib.block_id(0)]
+    shift, mask, sign, slope, intercept = (
+        conversion.shift,
+        conversion.mask,
+        conversion.sign,
+        conversion.slope,
+        conversion.intercept,
+    )
+    target, pixels = out[conversion.slot], len(source) // channels
     share = (pixels + ib.grid_size(1) - 1) // ib.grid_size(1)
     first = ib.block_id(1) * share
     for at in range(first + ib.thread_id(), min(first + share, pixels), ib.block_size()):

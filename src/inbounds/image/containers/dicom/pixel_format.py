@@ -12,10 +12,10 @@ from inbounds.image.core.photometric import ColorLabel, dicom_label
 from inbounds.image.metadata import ImageInfo
 
 _RGB_ONCE_DECODED = "YBR_FULL", "YBR_PARTIAL", "YBR_RCT", "YBR_ICT"
-_CLEARLY_SMOOTHER = 0.8
+_ROUGHNESS_RATIO = 0.8
 
 
-class Header(NamedTuple):
+class PixelModule(NamedTuple):
     """The attributes of the Image Pixel module."""
 
     rows: int
@@ -32,7 +32,7 @@ class Header(NamedTuple):
         return self.rows, self.columns, self.samples
 
     @property
-    def says_422(self) -> bool:
+    def is_labelled_422(self) -> bool:
         return self.samples == 3 and self.photometric in ("YBR_FULL_422", "YBR_PARTIAL_422")
 
     def __str__(self) -> str:
@@ -46,7 +46,7 @@ def stored_value(sample: Any, shift: Any, mask: Any, sign: Any) -> Any:
     return ((sample >> shift) + sign & mask) - sign
 
 
-class Meaning(NamedTuple):
+class PixelFormat(NamedTuple):
     """How a frame's decoded samples become its stored values."""
 
     dtype: np.dtype[Any]
@@ -62,7 +62,7 @@ class Meaning(NamedTuple):
         return self.is_ycbcr and self.photometric.startswith("YBR_PARTIAL")
 
     @property
-    def field(self) -> tuple[int, int, int]:
+    def bit_field(self) -> tuple[int, int, int]:
         """The last arguments of `stored_value`."""
         if self.bits == 64:
             return 0, -1, 0
@@ -70,81 +70,83 @@ class Meaning(NamedTuple):
 
     def fits(self, samples: NDArray[Any]) -> bool:
         """Whether these are their own values."""
-        _, mask, sign = self.field
+        _, mask, sign = self.bit_field
         return not self.shift and -sign <= int(samples.min()) and int(samples.max()) <= mask - sign
 
     def values(self, samples: NDArray[Any]) -> NDArray[Any]:
         if not self.fits(samples):
-            samples = stored_value(samples.astype(np.int64), *self.field)
+            samples = stored_value(samples.astype(np.int64), *self.bit_field)
         return samples.astype(self.dtype, copy=False)
 
 
-def native_meaning(
-    header: Header, dtype: np.dtype[Any], colour: ColorOverride = ColorOverride.AS_DECLARED
-) -> Meaning:
+def native_pixel_format(
+    header: PixelModule, dtype: np.dtype[Any], color: ColorOverride = ColorOverride.AS_DECLARED
+) -> PixelFormat:
     is_shifted = header.stored <= header.high_bit < header.allocated
     shift = header.high_bit + 1 - header.stored if is_shifted else 0
     is_labelled = dicom_label(header.photometric) == ColorLabel.YCBCR
-    is_ycbcr = is_labelled if colour == ColorOverride.AS_DECLARED else colour == ColorOverride.YCBCR
-    return Meaning(dtype, header.stored, *_decoded_as(header, is_ycbcr, colour), shift)
+    is_ycbcr = is_labelled if color == ColorOverride.AS_DECLARED else color == ColorOverride.YCBCR
+    return PixelFormat(dtype, header.stored, *_decoded_photometric(header, is_ycbcr, color), shift)
 
 
-def coded_meaning(
-    header: Header, found: ImageInfo, colour: ColorOverride = ColorOverride.AS_DECLARED
-) -> Meaning:
+def coded_pixel_format(
+    header: PixelModule, info: ImageInfo, color: ColorOverride = ColorOverride.AS_DECLARED
+) -> PixelFormat:
     """The header gives the sign. The codestream gives the rest, as far as its format can say."""
-    bits = min(_value_bits(header, found), 64)
+    bits = min(_value_bits(header, info), 64)
     size = next(size for size in (1, 2, 4, 8) if 8 * size >= max(bits, header.allocated))
-    if colour == ColorOverride.AS_DECLARED:
-        is_ycbcr = found.is_ycbcr(dicom_label(header.photometric))
+    if color == ColorOverride.AS_DECLARED:
+        is_ycbcr = info.is_ycbcr(dicom_label(header.photometric))
     else:
-        is_ycbcr = colour == ColorOverride.YCBCR and not found.colour_transform
-    return Meaning(np.dtype(f"{'ui'[header.signed]}{size}"), bits, *_decoded_as(header, is_ycbcr, colour))
+        is_ycbcr = color == ColorOverride.YCBCR and not info.colour_transform
+    return PixelFormat(
+        np.dtype(f"{'ui'[header.signed]}{size}"), bits, *_decoded_photometric(header, is_ycbcr, color)
+    )
 
 
-def _value_bits(header: Header, found: ImageInfo) -> int:
-    if found.format == "jpeg":
+def _value_bits(header: PixelModule, info: ImageInfo) -> int:
+    if info.format == "jpeg":
         # JPEG has no sign, and a lossless stream may hold whole words, with anything in their unused bits.
-        return header.stored if found.reversible or header.signed else max(header.stored, found.bits)
-    if header.signed and not found.signed and found.reversible:
-        return min(header.stored, found.bits)  # Two's complement, whose sign may not have been extended.
-    return found.bits
+        return header.stored if info.reversible or header.signed else max(header.stored, info.bits)
+    if header.signed and not info.signed and info.reversible:
+        return min(header.stored, info.bits)  # Two's complement, whose sign may not have been extended.
+    return info.bits
 
 
-def _decoded_as(header: Header, is_ycbcr: bool, colour: ColorOverride) -> tuple[str, bool]:
+def _decoded_photometric(header: PixelModule, is_ycbcr: bool, color: ColorOverride) -> tuple[str, bool]:
     """The photometric interpretation of the decoded samples, and whether they are YCbCr."""
     label = header.photometric
     if header.samples != 3:
         return label, False
     if is_ycbcr:
         return label if label.startswith("YBR_PARTIAL") else "YBR_FULL", True
-    return "RGB" if colour != ColorOverride.AS_DECLARED or label.startswith(
+    return "RGB" if color != ColorOverride.AS_DECLARED or label.startswith(
         _RGB_ONCE_DECODED
     ) else label, False
 
 
-def is_subsampled(found: ImageInfo) -> bool:
-    return any(component.subsampling != (1, 1) for component in found.components)
+def is_subsampled(info: ImageInfo) -> bool:
+    return any(component.subsampling != (1, 1) for component in info.components)
 
 
-def coded_shape(found: ImageInfo) -> tuple[int, int, int]:
-    return found.height, found.width, len(found.components)
+def coded_shape(info: ImageInfo) -> tuple[int, int, int]:
+    return info.height, info.width, len(info.components)
 
 
-def misfit(header: Header, found: ImageInfo) -> str | None:
+def size_mismatch(header: PixelModule, info: ImageInfo) -> str | None:
     """Why a codestream cannot be a frame of this header. One with rows and columns exchanged can."""
-    if coded_shape(found) in (header.shape, (header.columns, header.rows, header.samples)):
+    if coded_shape(info) in (header.shape, (header.columns, header.rows, header.samples)):
         return None
-    return disagreement(header, found)
+    return describe_sizes(header, info)
 
 
-def disagreement(header: Header, found: ImageInfo) -> str:
-    coded = f"{found.width} x {found.height} x {len(found.components)}"
+def describe_sizes(header: PixelModule, info: ImageInfo) -> str:
+    coded = f"{info.width} x {info.height} x {len(info.components)}"
     declared = f"{header.columns} x {header.rows} x {header.samples}"
     return f"the codestream has {coded} samples, but the header says {declared}"
 
 
-def has_coded_width(header: Header, frames: Sequence[NDArray[Any]]) -> bool:
+def has_coded_width(header: PixelModule, frames: Sequence[NDArray[Any]]) -> bool:
     """Whether frames whose codestreams exchange the header's rows and columns are as wide as those say.
 
     Writers have made the mistake on either side. The samples are in raster order both ways, and at the true
@@ -157,4 +159,4 @@ def has_coded_width(header: Header, frames: Sequence[NDArray[Any]]) -> bool:
 
     if min(header.rows, header.columns) == 1:
         return False
-    return roughness(header.rows) < _CLEARLY_SMOOTHER * roughness(header.columns)
+    return roughness(header.rows) < _ROUGHNESS_RATIO * roughness(header.columns)

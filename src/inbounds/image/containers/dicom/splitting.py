@@ -6,18 +6,18 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from inbounds.image.containers.dicom.attributes import Floats, values_of, vector_of
+from inbounds.image.containers.dicom.attributes import Floats, frame_values, vector_of
 from inbounds.image.containers.dicom.geometry import (
-    SAME_DIRECTION,
-    SAME_PLACE,
+    DIRECTION_TOLERANCE,
+    POSITION_TOLERANCE,
+    FrameStack,
     Indices,
-    Stack,
     even_gap,
     order_of,
     ranks_of,
 )
 from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import blaming
+from inbounds.image.containers.dicom.parsing import as_decode_error
 from inbounds.image.errors import DecodeError, printable
 
 Criterion: TypeAlias = Callable[[Indices], Indices | None]
@@ -27,7 +27,7 @@ Criterion: TypeAlias = Callable[[Indices], Indices | None]
 class _Dimension(NamedTuple):
     group: str | None
     keyword: str
-    may_sweep: bool = False
+    may_be_sequence: bool = False
     """Frames that each have their own value are a sequence, such as a cine loop, and not a mix."""
     tolerance: float = 0
     """The part of the greatest value by which those of one volume may differ."""
@@ -38,23 +38,28 @@ _DIMENSIONS = (
     _Dimension(None, "EchoTime", tolerance=0.05),
     _Dimension("MREchoSequence", "EffectiveEchoTime", tolerance=0.05),
     _Dimension("MRDiffusionSequence", "DiffusionBValue", tolerance=0.05),
-    _Dimension(None, "TemporalPositionIdentifier", may_sweep=True),
-    _Dimension("FrameContentSequence", "TemporalPositionIndex", may_sweep=True),
-    _Dimension("CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase", may_sweep=True),
-    _Dimension("RespiratorySynchronizationSequence", "NominalPercentageOfRespiratoryPhase", may_sweep=True),
+    _Dimension(None, "TemporalPositionIdentifier", may_be_sequence=True),
+    _Dimension("FrameContentSequence", "TemporalPositionIndex", may_be_sequence=True),
+    _Dimension("CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase", may_be_sequence=True),
+    _Dimension(
+        "RespiratorySynchronizationSequence", "NominalPercentageOfRespiratoryPhase", may_be_sequence=True
+    ),
 )
 _IMAGE_TYPES = (
     (None, "ImageType"),
     ("CTImageFrameTypeSequence", "FrameType"),
     ("MRImageFrameTypeSequence", "FrameType"),
 )
-_MOST_PLANES = 64  # Beyond so many orientations, each frame counts as having its own.
+_MAX_ORIENTATIONS = 64  # Beyond so many orientations, each frame counts as having its own.
 _NO_COSINE = 2
-_NEAR, _NEAREST = 0.02, 0.05  # Frames are at one place within this part of a gap, up to so many millimetres.
+_REPEAT_FRACTION, _REPEAT_MILLIMETRES = (
+    0.02,
+    0.05,
+)  # Frames are at one place within this part of a gap, up to so many millimetres.
 _VOLUMES_NAMED, _INDICES_NAMED = 4, 12
 
 
-def partition(stack: Stack) -> tuple[list[Indices], list[str]]:
+def split_volumes(stack: FrameStack) -> tuple[list[Indices], list[str]]:
     """The indices of each volume's frames, sorted along its normal, and what tells the volumes apart."""
     volumes, causes = [np.arange(len(stack))], []
     for cause, criterion in _criteria(stack):
@@ -65,11 +70,11 @@ def partition(stack: Stack) -> tuple[list[Indices], list[str]]:
     return sorted(volumes, key=lambda each: (-len(each), each[0])), causes
 
 
-def check_one_volume(stack: Stack, chosen: Sequence[int]) -> None:
+def check_one_volume(stack: FrameStack, chosen: Sequence[int]) -> None:
     """Refuse frames of more than one volume, and say how to choose each."""
     if len(chosen) == 1:
         return
-    volumes, causes = partition(stack)
+    volumes, causes = split_volumes(stack)
     is_chosen = np.zeros(len(stack), bool)
     is_chosen[chosen] = True
     mixed = [volume for volume in volumes if is_chosen[volume].any()]
@@ -81,12 +86,12 @@ def check_one_volume(stack: Stack, chosen: Sequence[int]) -> None:
         f'give the files of one, or frames="all", or choose one: {listed}'
     )
     firsts = [stack.instances[stack.owners[volume[0]]] for volume in mixed]
-    if error := unlike([(each, each.header.photometric) for each in firsts]):
+    if error := layout_mismatch([(each, each.header.photometric) for each in firsts]):
         raise DecodeError("request", f"{error.cause}; {printable(cause)}", None, error.filename)
     raise DecodeError("request", printable(cause), None)
 
 
-def unlike(members: Sequence[tuple[Instance, str]]) -> DecodeError | None:
+def layout_mismatch(members: Sequence[tuple[Instance, str]]) -> DecodeError | None:
     """The error for the first instance whose size or photometric interpretation is not that of the first."""
     kinds = [(each.header.columns, each.header.rows, each.header.samples, label) for each, label in members]
     for (instance, _), kind in zip(members, kinds, strict=True):
@@ -97,7 +102,7 @@ def unlike(members: Sequence[tuple[Instance, str]]) -> DecodeError | None:
     return None
 
 
-def _describe(stack: Stack, volume: Indices) -> str:
+def _describe(stack: FrameStack, volume: Indices) -> str:
     first, last, step = int(volume[0]), int(volume[-1]), int(np.diff(volume[:2]).sum())
     if len(volume) > 2 and (np.diff(volume) == step).all():
         stop = last + 1 if step > 0 else last - 1 if last else None
@@ -115,7 +120,7 @@ def _split(volume: Indices, criterion: Criterion) -> list[Indices]:
     return np.split(volume[order], np.flatnonzero(np.diff(labels[order])) + 1)
 
 
-def _criteria(stack: Stack) -> Iterator[tuple[str, Criterion]]:
+def _criteria(stack: FrameStack) -> Iterator[tuple[str, Criterion]]:
     if (marks := stack.gather(_localisers)) is not None:
         yield "a localiser", partial(_by_presence, marks)
     if stack.known_orientations is not None:
@@ -127,7 +132,7 @@ def _criteria(stack: Stack) -> Iterator[tuple[str, Criterion]]:
             yield dimension.keyword, partial(_by_dimension, dimension, values[:, 0])
     if (values := stack.attribute(None, "AcquisitionNumber")) is not None:
         yield "AcquisitionNumber", partial(_by_acquisition, stack, np.nan_to_num(values[:, 0]))
-    yield "repeated positions", partial(_by_place, stack)
+    yield "repeated positions", partial(_by_position, stack)
     if (slices := stack.gather(_slice_numbers)) is not None:
         yield "repeats in SliceVector", lambda volume: _by_repeats(np.nan_to_num(slices[volume, 0]), 0)
 
@@ -136,8 +141,8 @@ def _localisers(instance: Instance, frames: Sequence[int]) -> Floats | None:
     """A number for each frame that is a localiser (PS3.3 C.8.2.1.1.1), and NaN for the others."""
     for group, keyword in _IMAGE_TYPES:
         try:
-            with blaming(instance.name):
-                types = values_of(instance, frames, group, keyword)
+            with as_decode_error(instance.name):
+                types = frame_values(instance, frames, group, keyword)
                 marks = ["LOCALIZER" in str(each).upper() for each in types]
         except DecodeError:
             continue
@@ -158,15 +163,15 @@ def _by_presence(rows: Floats, volume: Indices) -> Indices:
 def _by_orientation(orientations: Floats, volume: Indices) -> Indices | None:
     rows = np.nan_to_num(orientations[volume], nan=_NO_COSINE)
     labels, left = np.arange(len(volume)), np.arange(len(volume))
-    for _ in range(_MOST_PLANES):
+    for _ in range(_MAX_ORIENTATIONS):
         if not len(left):
             break
-        is_same = np.abs(rows[left] - rows[left[0]]).max(axis=1) <= SAME_DIRECTION
+        is_same = np.abs(rows[left] - rows[left[0]]).max(axis=1) <= DIRECTION_TOLERANCE
         labels[left[is_same]], left = left[0], left[~is_same]
-    return None if _is_sweep(labels) else labels
+    return None if _is_sequence(labels) else labels
 
 
-def _is_sweep(labels: Indices) -> bool:
+def _is_sequence(labels: Indices) -> bool:
     """Whether no two of several frames have the same label, as in a rotating projection."""
     return len(set(labels.tolist())) == len(labels) > 2
 
@@ -177,23 +182,26 @@ def _by_dimension(dimension: _Dimension, values: Floats, volume: Indices) -> Ind
         return None
     values = np.nan_to_num(values, nan=np.nanmin(values))
     labels = ranks_of(values, dimension.tolerance * np.abs(values).max())
-    return None if dimension.may_sweep and _is_sweep(labels) else labels
+    return None if dimension.may_be_sequence and _is_sequence(labels) else labels
 
 
-def _by_acquisition(stack: Stack, numbers: Floats, volume: Indices) -> Indices | None:
+def _by_acquisition(stack: FrameStack, numbers: Floats, volume: Indices) -> Indices | None:
     """Slabs that follow each other, and interleaved ones that are evenly spaced together, are one volume."""
     if (depths := stack.depths(volume)) is None:
         return None
     order, labels = order_of(depths), ranks_of(numbers[volume], 0)
     overlap = np.count_nonzero(np.diff(labels[order])) > labels.max()
-    return labels if overlap and np.ptp(depths) > SAME_PLACE and not even_gap(depths[order]) else None
+    return labels if overlap and np.ptp(depths) > POSITION_TOLERANCE and not even_gap(depths[order]) else None
 
 
-def _by_place(stack: Stack, volume: Indices) -> Indices | None:
+def _by_position(stack: FrameStack, volume: Indices) -> Indices | None:
     if (depths := stack.depths(volume)) is None:
         return None
     gaps = np.sort(np.diff(np.sort(depths)))
-    return _by_repeats(depths, min(max(_NEAR * gaps[9 * len(gaps) // 10], SAME_PLACE), _NEAREST))
+    return _by_repeats(
+        depths,
+        min(max(_REPEAT_FRACTION * gaps[9 * len(gaps) // 10], POSITION_TOLERANCE), _REPEAT_MILLIMETRES),
+    )
 
 
 def _by_repeats(places: Floats, tolerance: float) -> Indices | None:

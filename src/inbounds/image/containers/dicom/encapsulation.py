@@ -18,7 +18,7 @@ class Fragment(NamedTuple):
     start: int
     size: int
     has_signature: bool
-    is_cut: bool
+    is_truncated: bool
 
 
 def find_frames(file: BinaryIO, start: int, end: int, declared: int) -> list[list[Fragment]]:
@@ -36,7 +36,7 @@ def find_frames(file: BinaryIO, start: int, end: int, declared: int) -> list[lis
         frames[-1].append(fragment)
     if len(frames) >= declared:
         return frames
-    if table and table.size == 4 * declared and not table.is_cut:
+    if table and table.size == 4 * declared and not table.is_truncated:
         listed = _by_table(file, table, end)
         if len(listed) > len(frames):
             return listed
@@ -51,12 +51,12 @@ def _fragments(file: BinaryIO, at: int, end: int) -> list[Fragment]:
         if not head.startswith(ITEM):
             break
         at, size = at + _ITEM_HEADER, int.from_bytes(head[len(ITEM) : _ITEM_HEADER], "little")
-        is_cut = size > end - at
-        if is_cut:  # Before a delimiter it is the length that is wrong.
-            is_cut = read_range(file, end - len(_DELIMITER), len(_DELIMITER)) != _DELIMITER
-            size = end - at if is_cut else max(end - at - len(_DELIMITER), 0)
+        is_truncated = size > end - at
+        if is_truncated:  # Before a delimiter it is the length that is wrong.
+            is_truncated = read_range(file, end - len(_DELIMITER), len(_DELIMITER)) != _DELIMITER
+            size = end - at if is_truncated else max(end - at - len(_DELIMITER), 0)
         has_signature = head[_ITEM_HEADER:][:size].startswith(_FRAME_SIGNATURES)
-        fragments.append(Fragment(at, size, has_signature, is_cut))
+        fragments.append(Fragment(at, size, has_signature, is_truncated))
         at += size
     return fragments
 
