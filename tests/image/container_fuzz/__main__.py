@@ -13,11 +13,13 @@ from collections import Counter
 
 from image.container_fuzz.running import KINDS, Finding, run
 
+_PROGRESS_STEP = 5000
+
 
 def fuzz(kind, seeds, jobs):
-    """Prints each new finding at once, and a summary at the end. Gives whether there was none."""
+    """Print each new finding at once, and a summary at the end. Gives whether there were none."""
     outcomes, findings, started = Counter(), Counter(), time.perf_counter()
-    slowest = peak = 0
+    slowest = peak = announced = 0
     for report in run(kind, seeds, jobs):
         if isinstance(report, Finding):
             if report.signature not in findings:
@@ -26,6 +28,9 @@ def fuzz(kind, seeds, jobs):
         else:
             outcomes.update(report.outcomes)
             slowest, peak = max(slowest, report.seconds), max(peak, report.peak)
+        if (done := outcomes.total() + findings.total()) >= announced + _PROGRESS_STEP:
+            announced += _PROGRESS_STEP
+            print(f"{kind}: {done:,} cases so far, with {findings.total():,} findings", flush=True)
     for outcome, count in outcomes.most_common():
         print(f"{count:9,}  {outcome}")
     for signature, count in findings.most_common():
