@@ -1,4 +1,4 @@
-"""`read_dicom`, and what it gives."""
+"""The public `read_dicom`, and the `Volume` that it gives."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,13 +20,13 @@ class Volume:
     __module__ = "inbounds.image"
 
     pixels: Any
-    """Of shape (frames, H, W) or (frames, H, W, C), on the device that was asked for."""
+    """An array of shape (frames, H, W) or (frames, H, W, C), on the device that was asked for."""
     spacing: tuple[float | None, float | None, float | None]
-    """In millimetres, between frames, rows and columns. Each is None if it is unknown or not uniform."""
+    """The millimetres between frames, rows and columns. Each is None if it is unknown or not uniform."""
     photometric_interpretation: str
-    """What `pixels` are, so "RGB" for a file in YCbCr."""
+    """The photometric interpretation of `pixels`, which is "RGB" for a file in YCbCr."""
     positions: NDArray[np.float64] | None = field(repr=False)
-    """Of each frame's first pixel, in the patient's coordinates."""
+    """The position of each frame's first pixel, in the patient's coordinates."""
     orientation: NDArray[np.float64] | None = field(repr=False)
     """The directions of a row and of a column, as six numbers, if all frames have the same."""
     sources: tuple[tuple[str | None, int], ...] = field(repr=False)
@@ -34,7 +34,7 @@ class Volume:
     datasets: tuple[Any, ...] = field(repr=False)
     """For each frame, its file's `pydicom.Dataset` up to the pixel data."""
     errors: tuple[DecodeError, ...] = field(default=(), repr=False)
-    """What `partial=True` got past. If there are none, the volume is whole."""
+    """The errors that `partial=True` tolerated. If there are none, the volume is whole."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -89,7 +89,7 @@ def read_dicom(
     color: Color = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Volume:
-    """A DICOM file or series, decoded as one batch and sorted along the slice normal.
+    """Read a DICOM file or series, decoded as one batch and sorted along the slice normal.
 
     `paths` is a file, a folder, bytes or a `pydicom.Dataset`, or any number of them from one series.
     `frames` is an index, a slice or a list of indices into the sorted frames. Frames of several volumes, such

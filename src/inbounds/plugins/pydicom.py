@@ -26,7 +26,7 @@ from inbounds.image.limits import DEFAULT_LIMITS
 __all__ = ["disable", "enable"]
 
 LABEL = "inbounds"
-"""What pydicom's `decoding_plugin` takes."""
+"""The plug-in's name, which pydicom's `decoding_plugin` option takes."""
 DECODER_DEPENDENCIES = dict.fromkeys(ENCAPSULATED, ("inbounds",))
 
 _device = "cpu"
@@ -34,19 +34,19 @@ _device = "cpu"
 
 @dataclasses.dataclass
 class _RunnerState:
-    """What one of pydicom 3.0's runners does not keep for itself."""
+    """The state of a decode that pydicom 3.0's `DecodeRunner` does not keep itself."""
 
     label: str
     """The data set's photometric interpretation."""
     decoded_as: str | None = None
-    """That of the frames so far."""
+    """The photometric interpretation of the frames that were decoded so far."""
 
 
 _runner_states: weakref.WeakKeyDictionary[Any, _RunnerState] = weakref.WeakKeyDictionary()
 
 
 def enable(device: str = "cpu") -> None:
-    """Makes inbounds the first plug-in that pydicom tries, for each transfer syntax that it decodes."""
+    """Make inbounds the first plug-in that pydicom tries, for each transfer syntax that it decodes."""
     global _device
     _device = ib.device(device)
     disable()
@@ -58,7 +58,7 @@ def enable(device: str = "cpu") -> None:
 
 
 def disable() -> None:
-    """Leaves pydicom as it was before `enable`."""
+    """Restore pydicom to its state before `enable`."""
     for decoder in _decoders():
         if LABEL in decoder.available_plugins:
             decoder.remove_plugin(LABEL)
@@ -68,7 +68,7 @@ def disable() -> None:
 
 
 def _keep_labels() -> None:
-    """Notes each runner's label before it decodes.
+    """Record each runner's photometric interpretation before it decodes.
 
     pydicom 3.0 replaces the label with a guess from a frame's markers before it calls a plug-in, and keeps
     neither the label nor the data set. Later versions put their guess in the frame's own options.
@@ -104,7 +104,7 @@ def is_available(uid: str) -> bool:
 
 
 def decode_frame(frame: bytes, runner: Any) -> bytearray:
-    """pydicom's hook. It converts the colours and clears unused bits afterwards, if its options say so.
+    """Decode one frame for pydicom, which then converts colours and clears unused bits as its options say.
 
     `partial`, `color` and `limits` are taken from those options too.
     """
@@ -142,7 +142,7 @@ def _needs_read_dicom(cause: str) -> Exception:
 
 
 def _describe_frame(runner: Any, header: PixelModule, pixel_format: PixelFormat) -> None:
-    """Tells pydicom what the samples are: for the frame since version 3.1, and before that for all frames."""
+    """Tell pydicom the samples' format: for this frame from version 3.1, and before that for all frames."""
     options: dict[str, Any] = {}
     if header.samples > 1:
         options = {"planar_configuration": 0, "photometric_interpretation": pixel_format.photometric}

@@ -34,7 +34,7 @@ __all__ = ["Htj2kCodec", "configure"]
 
 NAME = "inbounds.htj2k"
 
-# In zarr's configuration: where and under which limits an array is read is no part of its metadata.
+# These are keys of zarr's configuration, since a device and limits are no part of an array's metadata.
 _DEVICE, _LIMITS = "inbounds.device", "inbounds.limits"
 _MERGED = (
     "a write to part of a stored chunk of a lossy zarr array is stored losslessly, so that the rest of the "
@@ -49,7 +49,7 @@ _PartialDecode: Any = (
 
 
 def configure(device: str = "cpu", batch_size: int = 256, limits: image.Limits = DEFAULT_LIMITS) -> Any:
-    """Sets where chunks are coded, what a batch of them may ask for, and how many make a batch.
+    """Set the device that codes chunks, the number of chunks in a batch, and the limits of a batch.
 
     The batch size holds for the arrays that are opened from now on. As a context manager, it puts zarr's
     configuration back at the end.
@@ -64,7 +64,10 @@ def configure(device: str = "cpu", batch_size: int = 256, limits: image.Limits =
 
 @dataclass(frozen=True, kw_only=True)
 class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
-    """An array's `serializer`. The options are those of `image.encode`: without the first three, lossless."""
+    """A zarr array's `serializer`, with the options of `image.encode`.
+
+    It is lossless unless `step`, `bpp` or `psnr` is given.
+    """
 
     is_fixed_size = False
 
@@ -101,7 +104,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
         return {"name": NAME, "configuration": given}
 
     def evolve_from_array_spec(self, array_spec: Any) -> Self:
-        """Unlike `validate`, zarr calls it for the codecs inside a shard too."""
+        """Check the array's type. zarr calls this for codecs inside a shard too, which `validate` misses."""
         dtype = array_spec.dtype.to_native_dtype()
         if dtype.kind not in "biu":
             raise ValueError(f"HTJ2K holds integers of up to {MAX_BITS} bits, not {dtype}")
@@ -132,7 +135,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
         return await asyncio.to_thread(self._encode, pairs, merged, zarr.config.get(_DEVICE, "cpu"))
 
     def _encode(self, pairs: list[tuple[Any, Any]], merged: frozenset[int], device: str) -> list[Any]:
-        """`merged` has the places of the partial writes. A chunk that is not to be stored stays None."""
+        """Encode a batch, in which `merged` indexes the partial writes. A chunk that is None stays None."""
         groups: dict[Htj2kCodec, dict[int, ib.Array]] = defaultdict(dict)
         for place, (chunk, spec) in enumerate(pairs):
             if chunk is not None:
@@ -147,7 +150,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
         return results
 
     def _for_chunk(self, samples: ib.Array, fill_value: Any, is_merged: bool) -> Self:
-        """The options with which a chunk keeps the quality that this codec promises."""
+        """The codec with which one chunk keeps the quality that this codec promises."""
         if is_merged and self._is_lossy:
             warnings.warn(_MERGED, stacklevel=1)
             return self._lossless()
@@ -166,13 +169,14 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
         except image.EncodeError as error:
             if self.psnr is None:
                 raise image.EncodeError(f"a chunk of the zarr array: {error.cause}") from None
-        return self._lossless()._encode_images(images)  # It meets a `psnr` that lossy coding cannot.
+        # Lossless coding meets a `psnr` that lossy coding cannot.
+        return self._lossless()._encode_images(images)
 
 
 async def _decode(triples: list[tuple[Any, ...]]) -> list[Any]:
-    """Each is a chunk's bytes, a selection or None, and its `ArraySpec`. One that is not stored stays None.
+    """Decode a batch of (bytes, selection or None, `ArraySpec`). A chunk that is not stored stays None.
 
-    Meanwhile zarr's event loop fetches other batches.
+    The work runs in a thread, so that zarr's event loop fetches other batches meanwhile.
     """
     reads = [
         ChunkRead(chunk.as_numpy_array(), spec.shape, spec.dtype.to_native_dtype(), selection)

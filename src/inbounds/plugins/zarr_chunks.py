@@ -1,4 +1,4 @@
-"""How the chunks of an n-dimensional array map to pictures."""
+"""Maps the chunks of an n-dimensional zarr array to two-dimensional images."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,22 +14,22 @@ class ChunkWindow(NamedTuple):
     """The part of a chunk that a read decodes."""
 
     region: tuple[int, int, int, int] | None
-    """Of the chunk's picture, or None for all of it."""
+    """The region (y0, x0, y1, x1) of the chunk's image, or None for all of it."""
     shape: tuple[int, ...]
-    """Of that region, with the chunk's axes."""
+    """The shape of the region, in the chunk's axes."""
     selection: tuple[Any, ...]
-    """What the read takes from it."""
+    """The read's selection, relative to the region."""
 
 
 def _image_axes(chunk: tuple[int, ...]) -> tuple[list[int], list[int], list[int]]:
-    """The axes that make the rows, the columns and the channels. Those of length 1 make none."""
+    """The chunk's axes that become the image's rows, columns and channels. Axes of length 1 are left out."""
     axes = [axis for axis, side in enumerate(chunk) if side != 1]
     channels = [axes.pop()] if len(axes) > 2 and chunk[axes[-1]] <= _MAX_CHANNELS else []
     return axes[:-1], axes[-1:], channels
 
 
 def image_shape(chunk: tuple[int, ...]) -> tuple[int, ...]:
-    """A short last axis holds channels, and the planes of a volume lie one under another."""
+    """The shape of a chunk's image. A short last axis is channels, and planes are stacked vertically."""
     rows, columns, channels = ([chunk[axis] for axis in axes] for axes in _image_axes(chunk))
     return math.prod(rows), math.prod(columns), *channels
 

@@ -1,4 +1,4 @@
-"""Decodes what a read needs of some chunks of a zarr array, having checked their headers against it."""
+"""Decodes the selected parts of a zarr array's chunks, and checks their headers against its metadata."""
 
 import dataclasses
 import math
@@ -16,7 +16,7 @@ _SUBJECT = "a chunk of the zarr array"  # zarr does not tell a codec which chunk
 
 
 class ChunkRead(NamedTuple):
-    """A stored chunk, the shape and type that the array's metadata gives it, and what is wanted of it."""
+    """A stored chunk, the shape and type that the array's metadata gives it, and the selection to read."""
 
     data: ib.Array
     shape: tuple[int, ...]
@@ -35,7 +35,7 @@ class ChunkRead(NamedTuple):
 
 
 def decode_chunks(reads: list[ChunkRead], device: str, limits: image.Limits) -> list[ib.Array]:
-    """`limits.decoded_bytes` bounds them all together."""
+    """Decode each read's selection. `limits.decoded_bytes` bounds all the reads together."""
     windows = [read.window() for read in reads]
     sizes = [
         math.prod(window.shape) * read.dtype.itemsize for read, window in zip(reads, windows, strict=True)
@@ -56,7 +56,8 @@ def decode_chunks(reads: list[ChunkRead], device: str, limits: image.Limits) -> 
             [read.data for read in reads],
             device,
             regions=regions if any(window.region for window in windows) else None,
-            limits=dataclasses.replace(limits, decoded_bytes=max(*sizes, 1)),  # A larger one is not decoded.
+            # A chunk that is larger than the metadata says is not decoded.
+            limits=dataclasses.replace(limits, decoded_bytes=max(*sizes, 1)),
         )
     except image.DecodeError as error:
         if error.index is None:
@@ -79,7 +80,7 @@ def _select(samples: ib.Array, read: ChunkRead, window: ChunkWindow, limits: ima
 
 
 def _check_headers(read: ChunkRead, limits: image.Limits) -> None:
-    """Raises what is wrong with a chunk, if its headers show it."""
+    """Raise the error that a chunk's headers show, if there is one."""
     try:
         found = image.info(read.data, limits=limits)
     except image.DecodeError as error:

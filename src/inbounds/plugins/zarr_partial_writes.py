@@ -1,4 +1,4 @@
-"""Tells a lossy zarr codec which chunks hold samples that were decoded from the store, and so have lost once.
+"""Tells a lossy zarr codec which chunks were merged with stored samples, which must not lose quality again.
 
 zarr writes a batch in a task of its own. The task decodes the stored chunks that the write does not cover,
 merges the new samples into them, and encodes the batch. Nothing else tells a codec of a partial write, so

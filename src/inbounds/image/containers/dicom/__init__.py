@@ -1,4 +1,4 @@
-"""Reads and rewrites DICOM files. pydicom parses their elements, so this is loaded only when it is needed."""
+"""Reads DICOM files. pydicom parses their elements, so this package is imported on first use."""
 
 from inbounds.image.core.extras import require
 

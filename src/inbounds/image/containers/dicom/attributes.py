@@ -1,4 +1,4 @@
-"""The attributes of frames, from their own functional groups, the shared ones or the data set."""
+"""Looks up a frame's attributes in its own functional groups, the shared ones, or the data set."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -38,7 +38,7 @@ def frame_values(instance: Instance, frames: Sequence[int], group: str | None, k
 
 
 def has_each_frame(instance: Instance, size: int) -> bool:
-    """Whether a list of this size has an entry for each frame. Those of a cut file have more."""
+    """Whether a list of this size has an entry for each frame. A truncated file lists more than it has."""
     return size == instance.count or size == instance.declared_count > instance.count
 
 
@@ -75,7 +75,10 @@ def numbers_of(
 def valid_numbers_of(
     instance: Instance, frames: Sequence[int], group: str | None, keyword: str, width: int = 1
 ) -> Floats | None:
-    """`numbers_of` for an attribute that the pixels do not depend on. An invalid one counts as absent."""
+    """Read an attribute as `numbers_of` does, but take an invalid one as absent.
+
+    This is for attributes that the pixels do not depend on.
+    """
     try:
         return numbers_of(instance, frames, group, keyword, width)
     except DecodeError:

@@ -1,4 +1,4 @@
-"""Holds a whole call, with all its files and frames, to its limits."""
+"""Applies `Limits` to a whole call, with all its files and frames."""
 
 import dataclasses
 
@@ -18,11 +18,11 @@ class Budget:
         self.limits, self.left = limits, limits.decoded_bytes
 
     def add_file(self) -> None:
-        """An ordinary header is free, so that a limit of just the volume's size is enough."""
+        """Allow for one ordinary header, so that a limit of just the volume's size is enough."""
         self.left += _HEADER_ALLOWANCE
 
     def spend(self, size: int, name: str | None) -> None:
-        """Call this before the bytes are read or made."""
+        """Charge for some bytes before they are read or allocated. Raises if the budget is exceeded."""
         self.left -= size
         if self.left < 0:
             limit = f"the limit is {self.limits.decoded_bytes:,} decoded bytes"
@@ -30,7 +30,7 @@ class Budget:
 
 
 def check_frames(limits: Limits, count: int, name: str | None, *, are_decoded: bool) -> None:
-    """A frame counts as a tile. More may be sorted than are decoded."""
+    """Apply the limit on tiles to a number of frames. More frames may be sorted than decoded."""
     if count > limits.tiles * (1 if are_decoded else _FRAMES_PER_TILE):
         rule = "to decode" if are_decoded else f"to sort, at {_FRAMES_PER_TILE} for a tile"
         cause = f"{count:,} frames are too many {rule}: the limit is {limits.tiles:,} tiles"
@@ -38,6 +38,7 @@ def check_frames(limits: Limits, count: int, name: str | None, *, are_decoded: b
 
 
 def check_volume(limits: Limits, size: int, name: str | None) -> None:
+    """Apply the limit on decoded bytes to a volume of `size` bytes."""
     if size > limits.decoded_bytes:
         cause = (
             f"a volume of {size:,} bytes is too large: the limit is {limits.decoded_bytes:,} decoded bytes"
@@ -46,5 +47,5 @@ def check_volume(limits: Limits, size: int, name: str | None) -> None:
 
 
 def limits_per_frame(limits: Limits, frames: int) -> Limits:
-    """The limits of each of so many frames. They have one size, so they share the code-blocks equally."""
+    """The limits for each of several frames. The frames have one size, so they share code-blocks equally."""
     return dataclasses.replace(limits, code_blocks=max(limits.code_blocks // max(frames, 1), 1))

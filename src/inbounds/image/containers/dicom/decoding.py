@@ -1,4 +1,4 @@
-"""Decodes chosen frames into one array, and with `partial` gets past those that are damaged."""
+"""Decodes the chosen frames into one array, and with `partial` tolerates those that are damaged."""
 
 import math
 from collections.abc import Sequence
@@ -25,13 +25,14 @@ from inbounds.image.errors import DecodeError
 from inbounds.image.limits import Limits
 
 _GREY = "MONOCHROME1", "MONOCHROME2", "PALETTE COLOR"
-_MAX_EXPANSION = 2  # A codestream of more than so many times its samples' bytes is paid for.
+# A codestream is charged to the budget for what it has beyond this multiple of its samples' bytes.
+_MAX_EXPANSION = 2
 _FRAMES_COMPARED = 8
 
 
 @dataclass
 class ReadContext:
-    """The options of one `read_dicom`, what it has spent, and the errors that it has got past."""
+    """The options of one `read_dicom` call, its budget, and the errors that it has tolerated."""
 
     device: str
     rescale: bool
@@ -41,14 +42,14 @@ class ReadContext:
     errors: list[DecodeError] = field(default_factory=list)
 
     def tolerate(self, error: DecodeError) -> None:
-        """Raise an error, unless `partial` allows it. It never allows a spent budget."""
+        """Record an error if the call is partial and within its budget, and otherwise raise it."""
         if not self.partial or self.budget.left < 0:
             raise error
         self.errors.append(error.with_traceback(None))
 
 
 def decode_volume(chosen: FrameStack, context: ReadContext) -> tuple[Any, str]:
-    """The pixels of these frames, and their photometric interpretation."""
+    """Decode some frames to one array, and give it with its photometric interpretation."""
     places, limits = _check_limits(chosen, context), limits_per_frame(context.budget.limits, len(chosen))
     scales = chosen.gather(rescale_of, 2) if context.rescale else None
     frames, shape = _describe(places, context, limits)
@@ -76,7 +77,7 @@ def _name(chosen: FrameStack) -> str | None:
 
 
 def _check_limits(chosen: FrameStack, context: ReadContext) -> list[tuple[Instance, int]]:
-    """Holds the frames to the limits from their headers, before any is read."""
+    """Check the frames' declared sizes against the limits before any is read, and give their places."""
     check_frames(context.budget.limits, len(chosen), _name(chosen), are_decoded=True)
     places = chosen.places
     sizes = [math.prod(each.header.shape) * -(-each.header.allocated // 8) for each, _ in places]
@@ -89,7 +90,7 @@ def _check_limits(chosen: FrameStack, context: ReadContext) -> list[tuple[Instan
 def _describe(
     places: list[tuple[Instance, int]], context: ReadContext, limits: Limits
 ) -> tuple[dict[int, Frame], tuple[int, int, int]]:
-    """The frames that are worth decoding, by their slots in the volume, and the shape of each."""
+    """Read the frames that can be decoded, keyed by their slots in the volume, and give their one shape."""
     found = read_frames(places, limits, context.color)
     frames = {slot: each for slot, each in enumerate(found) if isinstance(each, Frame)}
     mismatches = {slot: error for slot, frame in frames.items() if (error := frame.size_mismatch())}
@@ -106,7 +107,7 @@ def _describe(
 
 
 def _decode(frames: dict[int, Frame], context: ReadContext, limits: Limits) -> dict[int, Any]:
-    """The samples of each frame that gives any. Only those that fail are decoded again as partial."""
+    """Decode the frames, and leave out those that give nothing. Only failures are retried as partial."""
     samples = dict(zip(frames, decode_frames(list(frames.values()), context.device, limits), strict=True))
     failed = [slot for slot, each in samples.items() if isinstance(each, DecodeError)]
     for slot in failed:
@@ -119,7 +120,7 @@ def _decode(frames: dict[int, Frame], context: ReadContext, limits: Limits) -> d
 
 
 def _name_whole_limit(error: DecodeError, share: Limits, context: ReadContext) -> DecodeError:
-    """A frame's error names its own limit of code-blocks, which the caller never gave."""
+    """Add the caller's limit of code-blocks to an error that names only one frame's share of it."""
     whole = context.budget.limits.code_blocks
     if share.code_blocks == whole or f" {share.code_blocks:,} code-blocks" not in error.cause:
         return error
@@ -129,7 +130,7 @@ def _name_whole_limit(error: DecodeError, share: Limits, context: ReadContext) -
 def _resolve_swapped_size(
     shape: tuple[int, int, int], decoded: Sequence[tuple[Frame, Any]]
 ) -> tuple[int, int, int]:
-    """The shape of the frames, where codestreams have the header's rows and columns exchanged."""
+    """The true shape of the frames, if their codestreams swap the header's rows and columns."""
     exchanged = [each for each in decoded if each[0].info and coded_shape(each[0].info) != shape]
     if not exchanged:
         return shape
@@ -147,7 +148,7 @@ def _resolve_swapped_size(
 
 
 def _common_photometric(frames: list[Frame]) -> str:
-    """Gives the volume's photometric interpretation."""
+    """The volume's photometric interpretation. Frames that differ in it or in size are an error."""
     for frame in frames:
         if frame.pixel_format.is_ycbcr and frame.pixel_format.dtype.kind != "u":
             raise frame.instance.error("damaged", "YCbCr needs unsigned samples")
@@ -161,7 +162,7 @@ def _common_photometric(frames: list[Frame]) -> str:
 
 
 def _output_photometric(pixel_format: PixelFormat, samples: int) -> str:
-    """What the pixels are in the volume. The number of samples outranks a label that cannot have so many."""
+    """A frame's photometric interpretation in the volume. The sample count overrules a wrong label."""
     label = pixel_format.photometric
     if samples == 3 and (pixel_format.is_ycbcr or label in _GREY):
         return "RGB"

@@ -15,6 +15,8 @@ _FRAME_SIGNATURES = b"\xff\xd8\xff", CODESTREAM_SIGNATURE, SIGNATURE_BOX
 
 
 class Fragment(NamedTuple):
+    """The value of one item of the pixel data. `has_signature` says that it starts like a codestream."""
+
     start: int
     size: int
     has_signature: bool
@@ -44,7 +46,7 @@ def find_frames(file: BinaryIO, start: int, end: int, declared: int) -> list[lis
 
 
 def _fragments(file: BinaryIO, at: int, end: int) -> list[Fragment]:
-    """Those up to the first thing that is not an item. The decoder notices if a frame then lacks some."""
+    """List the fragments up to the first bytes that are no item. The decoder notices if some are missing."""
     fragments = []
     while end - at >= _ITEM_HEADER:
         head = read_range(file, at, _ITEM_HEADER + len(SIGNATURE_BOX))
@@ -52,7 +54,7 @@ def _fragments(file: BinaryIO, at: int, end: int) -> list[Fragment]:
             break
         at, size = at + _ITEM_HEADER, int.from_bytes(head[len(ITEM) : _ITEM_HEADER], "little")
         is_truncated = size > end - at
-        if is_truncated:  # Before a delimiter it is the length that is wrong.
+        if is_truncated:  # If the data ends with a delimiter, the length is wrong and nothing is missing.
             is_truncated = read_range(file, end - len(_DELIMITER), len(_DELIMITER)) != _DELIMITER
             size = end - at if is_truncated else max(end - at - len(_DELIMITER), 0)
         has_signature = head[_ITEM_HEADER:][:size].startswith(_FRAME_SIGNATURES)

@@ -26,7 +26,7 @@ class NonDicomFile(NamedTuple):
     kind: Kind
     cause: str
     is_suspect: bool
-    """It has DICOM's extension, or is what a failed copy leaves and has no other format's."""
+    """Whether it has a DICOM extension, or looks like a failed copy and has no other format's extension."""
 
     @property
     def error(self) -> DecodeError:
@@ -34,7 +34,7 @@ class NonDicomFile(NamedTuple):
 
 
 def search(folder: Path) -> tuple[list[Path], list[NonDicomFile]]:
-    """The DICOM files at any depth, by their contents, and the other files."""
+    """Sort the files at any depth of a folder, by their contents, into DICOM files and others."""
     files, non_dicom = [], []
     for path in _walk(folder):
         is_named = path.suffix.lower() in _SUFFIXES
@@ -52,11 +52,8 @@ def search(folder: Path) -> tuple[list[Path], list[NonDicomFile]]:
             non_dicom.append(NonDicomFile(path, "truncated", "the input is empty", may_be_named))
         else:
             cause = "this is not a DICOM file" if contents is FileType.UNKNOWN else describe_mistake(contents)
-            non_dicom.append(
-                NonDicomFile(
-                    path, "unsupported", cause, may_be_named if contents in FAILED_DOWNLOADS else is_named
-                )
-            )
+            is_suspect = may_be_named if contents in FAILED_DOWNLOADS else is_named
+            non_dicom.append(NonDicomFile(path, "unsupported", cause, is_suspect))
     return files, non_dicom
 
 
@@ -66,7 +63,7 @@ def has_non_image_class(path: Path) -> bool:
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    """Follows links, but enters no folder twice, nor one above the folder that it is in."""
+    """Yield the files under a folder. Links are followed, but never to a visited folder or an ancestor."""
     pending, seen = [root], {root.resolve()}
     while pending:
         folder = pending.pop()
@@ -81,9 +78,9 @@ def _walk(root: Path) -> Iterator[Path]:
 
 
 def lost_slices(non_dicom: Sequence[NonDicomFile], slices: Sequence[str], has_gap: bool) -> list[DecodeError]:
-    """The errors for those strays that may be missing from the series whose files have these names.
+    """The errors for non-DICOM files that may be lost slices of the series whose files are `slices`.
 
-    The loss of a first or last slice leaves no gap, so a stray's name counts as well.
+    The loss of a first or last slice leaves no gap, so a file's name is evidence too.
     """
     patterns = {_pattern(Path(name)) for name in slices}
 

@@ -1,4 +1,4 @@
-"""The frames of some instances, described from their headers and then decoded together."""
+"""Reads the frames of some instances, parses their headers, and decodes them as one batch."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,16 +27,19 @@ T = TypeVar("T")
 
 
 class Frame(NamedTuple):
+    """One frame as it is stored, with the format of its samples."""
+
     instance: Instance
     number: int
-    """In its instance, from 0."""
+    """The frame's index in its instance, from 0."""
     data: Any
     """A codestream, or else an array of shape (rows, columns, samples)."""
     info: ImageInfo | None
-    """What a codestream says of itself."""
+    """The codestream's headers, or None for an uncompressed frame."""
     pixel_format: PixelFormat
 
     def frame_error(self, error: DecodeError) -> DecodeError:
+        """A codec's error, with this frame's file and number added."""
         return _frame_error(self.instance, self.number, error)
 
     def size_mismatch(self) -> DecodeError | None:
@@ -50,12 +53,12 @@ def _frame_error(instance: Instance, number: int, error: DecodeError) -> DecodeE
 
 
 def bare_codestream(frame: bytes, info: ImageInfo) -> bytes:
-    """DICOM forbids a JP2 file round the codestream, but some writers make one."""
+    """A frame's codestream without the JP2 boxes that DICOM forbids but some writers add."""
     return frame[frame.find(CODESTREAM_SIGNATURE, frame.find(b"jp2c")) :] if info.container else frame
 
 
 def raise_first_error(results: Iterable[T | DecodeError]) -> list[T]:
-    """Raises the first error among these, if there is one."""
+    """Raise the first error among some results. If there is none, give them as a list."""
     kept = []
     for each in results:
         if isinstance(each, DecodeError):
@@ -67,7 +70,7 @@ def raise_first_error(results: Iterable[T | DecodeError]) -> list[T]:
 def read_frames(
     places: Sequence[tuple[Instance, int]], limits: Limits, color: ColorOverride = ColorOverride.AS_DECLARED
 ) -> list[Frame | DecodeError]:
-    """Reads the frames with these numbers in these instances. A codestream may have any size."""
+    """Read these (instance, frame number) pairs. A codestream's size is not checked against its header."""
     wanted = defaultdict(list)
     for instance, number in places:
         wanted[instance].append(number)
@@ -94,9 +97,8 @@ def _check_color(instance: Instance, color: ColorOverride) -> None:
     if color == ColorOverride.YCBCR and header.samples != 3:
         raise instance.error("request", 'color="ycbcr" needs three samples')
     is_expanded = instance.is_native and header.is_labelled_422 and not instance.layout.is_subsampled
-    if (
-        is_expanded and color == ColorOverride.AS_DECLARED
-    ):  # A decompressor left the label, and may have converted.
+    # A decompressor left the label unchanged, and may or may not have converted the samples.
+    if is_expanded and color == ColorOverride.AS_DECLARED:
         cause = (
             f"it says {header.photometric} but is not subsampled, so `color` must say if it is RGB or YCbCr"
         )
@@ -104,7 +106,7 @@ def _check_color(instance: Instance, color: ColorOverride) -> None:
 
 
 def read_all_frames(instance: Instance, limits: Limits) -> list[Frame]:
-    """Every frame of an instance that lacks none."""
+    """Read every frame of an instance. A missing frame, or one of the wrong size, is an error."""
     if damage := instance.damage:
         raise damage
     check_frames(limits, instance.count, instance.name, are_decoded=False)
@@ -124,7 +126,7 @@ def _describe(streams: list[Any], limits: Limits) -> list[ImageInfo | DecodeErro
 
 
 def decode_frames(frames: Sequence[Frame], device: str, limits: Limits, partial: bool = False) -> list[Any]:
-    """Each frame's samples or its DecodeError. Those that were not compressed are still on the host."""
+    """Decode each frame to its samples or its DecodeError. Uncompressed frames stay on the host."""
     streams = [frame.data for frame in frames if frame.info]
     decoded = iter(
         decode_batch(streams, device, "return", color="rgb", partial=partial, limits=limits)

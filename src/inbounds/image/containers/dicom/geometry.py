@@ -1,4 +1,4 @@
-"""Where each frame lies in the patient, and so the order and spacing of a volume."""
+"""Finds where each frame lies in the patient, and from that the order and spacing of a volume."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -22,14 +22,14 @@ from inbounds.image.errors import DecodeError
 Indices: TypeAlias = NDArray[np.intp]
 
 DIRECTION_TOLERANCE = 1e-3  # Cosines are written with few digits.
-POSITION_TOLERANCE = 1e-3  # In millimetres.
-_GAP_TOLERANCE = 0.02  # The part of the mean gap by which one may differ from it. Positions too are rounded.
+POSITION_TOLERANCE = 1e-3  # This is in millimetres.
+_GAP_TOLERANCE = 0.02  # Positions are rounded, so a gap may differ from the mean gap by this fraction.
 _MEASURES = "PixelMeasuresSequence"
 
 
 @dataclass(frozen=True, eq=False)
 class FrameStack:
-    """Frames in some order."""
+    """An ordered list of frames from several instances, with their geometry."""
 
     instances: Sequence[Instance]
     owners: Indices
@@ -42,7 +42,8 @@ class FrameStack:
 
     def select(self, indices: Sequence[int] | Indices) -> "FrameStack":
         chosen = FrameStack(self.instances, self.owners[indices], self.numbers[indices])
-        for name in vars(self).keys() & {"known_positions", "known_orientations"}:  # They are slow to read.
+        # These cached attributes are slow to read again.
+        for name in vars(self).keys() & {"known_positions", "known_orientations"}:
             vars(chosen)[name] = None if (rows := vars(self)[name]) is None else rows[indices]
         return chosen
 
@@ -53,7 +54,7 @@ class FrameStack:
 
     @cached_property
     def _members(self) -> list[tuple[Instance, Indices, list[int]]]:
-        """Each instance, with the indices of its frames here and their numbers there."""
+        """Each instance, with its frames' indices in this stack and their numbers in the instance."""
         found = defaultdict(list)
         for index, owner in enumerate(self.owners.tolist()):
             found[owner].append(index)
@@ -62,7 +63,7 @@ class FrameStack:
         ]
 
     def gather(self, fetch: Callable[[Instance, list[int]], Floats | None], width: int = 1) -> Floats | None:
-        """A row for each frame, from what `fetch` gives for each instance. Unknown numbers are NaN."""
+        """Collect a row for each frame by calling `fetch` on each instance. Unknown numbers are NaN."""
         rows = None
         for instance, indices, numbers in self._members:
             if (fetched := fetch(instance, numbers)) is not None:
@@ -85,12 +86,12 @@ class FrameStack:
 
     @property
     def positions(self) -> Floats | None:
-        """A row for each frame, if all have one."""
+        """The position of each frame, or None unless all have one."""
         return _if_complete(self.known_positions)
 
     @property
     def orientation(self) -> Floats | None:
-        """That of all frames, if they have the same."""
+        """The orientation that all frames share, or None."""
         return _common(self.known_orientations, DIRECTION_TOLERANCE)
 
     def depths(self, indices: Indices | slice = slice(None)) -> Floats | None:
@@ -116,7 +117,7 @@ class FrameStack:
         return None if depths is None else even_gap(depths)
 
     def _measure(self, keyword: str) -> float:
-        """The size of the first frame's attribute, or 0."""
+        """The magnitude of a Pixel Measures attribute of the first frame, or 0 if it is absent."""
         found = self.select([0]).attribute(_MEASURES, keyword)
         return 0.0 if found is None else abs(float(found[0, 0]))
 
@@ -132,7 +133,7 @@ class FrameStack:
 
 
 def even_gap(depths: Floats) -> float | None:
-    """The distance from each to the next, if it is always the same and not 0."""
+    """The distance between neighbouring depths, or None if it varies or is 0."""
     gaps = np.diff(depths)
     mean = abs(float(gaps.mean()))
     return (
@@ -143,19 +144,19 @@ def even_gap(depths: Floats) -> float | None:
 
 
 def ranks_of(values: Floats, tolerance: float) -> Indices:
-    """For each value, how many distinct ones are smaller."""
+    """Rank the values densely from 0. Neighbours within `tolerance` share a rank."""
     order, ranks = np.argsort(values), np.empty(len(values), np.intp)
     ranks[order] = np.cumsum(np.diff(values[order], prepend=values.min()) > tolerance)
     return ranks
 
 
 def order_of(depths: Floats) -> Indices:
-    """The order along the normal, in which frames at one place keep theirs."""
+    """The indices that sort frames along the normal. Frames at one position keep their order."""
     return np.argsort(ranks_of(depths, POSITION_TOLERANCE), kind="stable")
 
 
 def stack_of(instances: Sequence[Instance]) -> FrameStack:
-    """All frames, sorted along the normal. Where that does not decide, their numbers do."""
+    """Stack all frames, sorted along the normal, and where that does not decide by InstanceNumber."""
     ranked = sorted(instances, key=_instance_number)
     counts = [instance.count for instance in ranked]
     stack = FrameStack(
@@ -181,7 +182,7 @@ def _positions(instance: Instance, frames: Sequence[int]) -> Floats | None:
         or PER_FRAME in instance.dataset
     ):
         return positions
-    # That was the first frame's. A dose grid lists how far the others are from it.
+    # The position is the first frame's. A dose grid lists how far the others are from it.
     offsets, orientations = vector_of(instance, "GridFrameOffsetVector"), _orientations(instance, frames)
     if offsets is None or orientations is None:
         return None

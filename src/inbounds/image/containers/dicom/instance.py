@@ -1,4 +1,4 @@
-"""One DICOM object, and its frames as they are stored."""
+"""A DICOM instance, which is one file or data set, and its frames as they are stored."""
 
 import io
 from collections.abc import Iterable
@@ -40,6 +40,8 @@ _COMPARED_AT_ONCE, _DELIMITER_SIZE = 1 << 20, 8
 
 
 class Instance:
+    """A data set with its transfer syntax and the location of its pixel data."""
+
     def __init__(self, dataset: Any, name: str | None, syntax: uid.UID | None = None) -> None:
         self.dataset, self.name = dataset, name
         with as_decode_error(name):
@@ -50,7 +52,7 @@ class Instance:
 
     @classmethod
     def of_bytes(cls, data: bytes, name: str | None) -> "Instance":
-        """An instance whose data set has all of the file's elements."""
+        """Parse all of a file's elements, the pixel data included."""
         parsed = parse(Source(bytes(data), name), Budget(DEFAULT_LIMITS), whole=True)
         if parsed.damage:
             raise parsed.damage
@@ -58,7 +60,7 @@ class Instance:
 
     @classmethod
     def of_source(cls, source: Source, budget: Budget) -> "Instance":
-        """An instance whose data set ends before the pixels. They are read when frames are asked for."""
+        """Parse a file up to its pixel data, which is read only when frames are asked for."""
         return cls._of(parse(source, budget, whole=False), source.name)
 
     @classmethod
@@ -74,7 +76,7 @@ class Instance:
 
     @property
     def dropped(self) -> str | None:
-        """What the file has that is neither in the data set nor padding."""
+        """A description of any content of the file that is neither in the data set nor padding."""
         return self._parsed.dropped
 
     def _is_image_object(self) -> bool:
@@ -120,7 +122,7 @@ class Instance:
 
     @cached_property
     def declared_count(self) -> int:
-        """NumberOfFrames."""
+        """The number of frames that NumberOfFrames declares."""
         with as_decode_error(self.name):
             count = int(self._attribute("NumberOfFrames", 1)) or 1
         if count < 0:
@@ -136,7 +138,7 @@ class Instance:
 
     @property
     def damage(self) -> DecodeError | None:
-        """Why some samples are missing, as far as that is known without decoding."""
+        """The error for samples that are missing, as far as that is known without decoding."""
         count, declared = self.count, self.declared_count
         if self._parsed.damage:
             return self._parsed.damage
@@ -152,7 +154,7 @@ class Instance:
         return None
 
     def _lacks_delimiter(self) -> bool:
-        """Whether a file ends too soon after its last fragment to have one. A data set never has one."""
+        """Whether the file ends before the delimiter after its last fragment. A parsed data set has none."""
         pixels, last = self._parsed.pixels, [each for frame in self._fragments[-1:] for each in frame]
         if pixels is None or pixels.length != UNDEFINED_LENGTH:
             return False
@@ -173,7 +175,7 @@ class Instance:
 
     @property
     def pixel_data(self) -> bytes:
-        """The value of the element, for an instance whose data set has it."""
+        """The value of the pixel data element, if the data set holds it."""
         with as_decode_error(self.name):
             self._check_vr(self.dataset.get_item(self.keyword, keep_deferred=True).VR)
             value = self.dataset[self.keyword].value
@@ -211,7 +213,7 @@ class Instance:
 
     @cached_property
     def layout(self) -> NativeLayout:
-        """How the frames lie if they are not compressed."""
+        """The layout that the frames have, or would have, uncompressed."""
         header, pixels = self.header, self._pixels
         if self.is_native and pixels.length == UNDEFINED_LENGTH:
             raise self.error("damaged", f"the pixel data is compressed, but claims to be {self.syntax.name}")
@@ -243,7 +245,7 @@ class Instance:
         return 0 if self.is_native else sum(fragment.size for fragment in self._fragments[number])
 
     def read(self, numbers: Iterable[int]) -> dict[int, Any]:
-        """These frames as they are stored: codestreams, or else arrays of shape (rows, columns, samples)."""
+        """Read some frames as they are stored: codestreams, or arrays of shape (rows, columns, samples)."""
         with self._pixels.source.open() as file:
             if self.is_native:
                 with as_decode_error(self.name):

@@ -1,4 +1,4 @@
-"""Reads frames that are not compressed."""
+"""Reads native (uncompressed) pixel data."""
 
 import itertools
 import math
@@ -18,11 +18,13 @@ _WORD_BITS = 16
 
 
 class NativeLayout(NamedTuple):
+    """How the samples of uncompressed frames are arranged in the pixel data."""
+
     header: PixelModule
     syntax: uid.UID
     planar: int
     is_subsampled: bool
-    """Two pixels share their chroma."""
+    """Whether each two pixels of a row share their chroma (4:2:2)."""
 
     @property
     def frame_bits(self) -> int:
@@ -41,9 +43,9 @@ class NativeLayout(NamedTuple):
         return 8 * pixels.size // self.frame_bits if has_surplus else declared
 
     def read(self, file: BinaryIO, pixels: PixelElement, numbers: Iterable[int]) -> dict[int, NDArray[Any]]:
-        """These frames, of shape (rows, columns, samples), with all of each sample's allocated bits."""
+        """Read some frames as arrays (rows, columns, samples), with all of each sample's allocated bits."""
         frames: dict[int, NDArray[Any]] = {}
-        # Frames are not padded, so only every so many start at a word.
+        # Frames are not padded, so only every `step`th one starts on a 16-bit word.
         step = _WORD_BITS // math.gcd(self.frame_bits, _WORD_BITS)
         ranked = enumerate(sorted(set(numbers)))
         for _, members in itertools.groupby(ranked, lambda each: each[1] - each[0]):
@@ -66,7 +68,7 @@ class NativeLayout(NamedTuple):
             "bits_allocated": header.allocated,
             "bits_stored": header.allocated,
             "pixel_representation": int(header.signed),
-            # Of the label, pydicom needs to know here only whether to expand the chroma.
+            # pydicom uses this label only to decide whether to expand the chroma.
             "photometric_interpretation": "YBR_FULL_422" if self.is_subsampled else "MONOCHROME2",
             "planar_configuration": self.planar,
             "pixel_keyword": pixels.keyword,

@@ -1,4 +1,4 @@
-"""Parses a file with pydicom, within a budget, and notices the cuts and stray bytes that it passes over."""
+"""Parses a file with pydicom, within a budget, and detects the truncation and extra bytes that it ignores."""
 
 import contextlib
 import functools
@@ -25,8 +25,10 @@ PIXEL_KEYWORDS = {0x7FE00010: "PixelData", 0x7FE00008: "FloatPixelData", 0x7FE00
 
 _META_GROUP, _META_SIZE = 2, 1 << 16
 _EMPTY_ELEMENT, _MAX_EMPTY_ELEMENTS = bytes(8), 1024
-_DEFLATE_RATIO, _DEFLATE_CHUNK = 1032, 4096  # The most that a byte can inflate to, and the bytes fed at once.
-_READ_COST, _SEQUENCE_COST = 256, 64  # The memory of pydicom's objects, for each read and for each byte.
+# Deflate expands a byte to at most 1032. The chunk is the bytes that zlib is fed at once.
+_DEFLATE_RATIO, _DEFLATE_CHUNK = 1032, 4096
+# These estimate the memory of pydicom's objects, for each read and for each byte of a sequence.
+_READ_COST, _SEQUENCE_COST = 256, 64
 _SYNTAXES = {
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
@@ -36,7 +38,10 @@ _SYNTAXES = {
 
 @contextlib.contextmanager
 def as_decode_error(name: str | None) -> Iterator[None]:
-    """pydicom converts values when they are used, and has errors of many classes for the bad ones."""
+    """Turn any exception from pydicom into a DecodeError that names the file.
+
+    pydicom converts values when they are used, and raises errors of many classes for the bad ones.
+    """
     try:
         yield
     except (ib.Error, MemoryError):
@@ -49,7 +54,7 @@ _tag_of = functools.cache(Tag)  # pydicom is slow to look up a keyword.
 
 
 def value_of(dataset: Any, keyword: str) -> Any:
-    """An element's value, or None. Call it under `as_decode_error`.
+    """An element's value, or None if it is absent. Call this under `as_decode_error`.
 
     A sequence in the place of another value is refused, since pydicom may never finish printing a deep one.
     """
@@ -61,7 +66,7 @@ def value_of(dataset: Any, keyword: str) -> Any:
 
 
 class PixelElement(NamedTuple):
-    """Where the value of the element that holds the pixels is."""
+    """The location of the value of the pixel data element."""
 
     keyword: str
     vr: str | None
@@ -70,23 +75,25 @@ class PixelElement(NamedTuple):
     size: int
     """The bytes of the value that are there. If its length is undefined, all up to the end of the file."""
     length: int
-    """As the element declares it."""
+    """The length that the element declares."""
 
 
 class ParsedFile(NamedTuple):
+    """A file's data set, and what parsing found besides."""
+
     dataset: Any
     pixels: PixelElement | None = None
-    """This is given if parsing stopped at the pixels."""
+    """The pixel data element, if parsing stopped there."""
     dropped: str | None = None
-    """What the file has that is neither in the data set nor padding."""
+    """A description of any content of the file that is neither in the data set nor padding."""
     damage: DecodeError | None = None
-    """What is wrong with a deflated stream, of which the rest was parsed."""
+    """The error in a deflated data set, which was parsed as far as it goes."""
 
 
 class _MeteredFile:
-    """The file that pydicom reads. It never allocates for a length that the file or the budget cannot back.
+    """The file that pydicom reads, which never allocates for a length beyond the file or the budget.
 
-    It also watches the outermost elements go by, as pydicom's `stop_when`.
+    Its `should_stop` is pydicom's `stop_when` callback, and so sees each top-level element.
     """
 
     def __init__(self, file: BinaryIO, source: Source, budget: Budget, whole: bool, inflated: bool) -> None:
@@ -96,10 +103,10 @@ class _MeteredFile:
         self._empty, self._last, self._has_pixels = 0, -1, False
         self._seen: set[int] = set()
         self.repeated: int | None = None
-        """A tag that came twice. pydicom keeps only its last value."""
+        """A tag that occurs twice. pydicom keeps only its last value."""
         self.pixels: PixelElement | None = None
         self.failure: Exception | None = None
-        """What a read raised. pydicom may put an error of its own in its place."""
+        """The exception that a read raised, which pydicom may replace with one of its own."""
 
     def tell(self) -> int:
         return self._at
@@ -127,7 +134,7 @@ class _MeteredFile:
         return data
 
     def should_stop(self, tag: int, vr: str | None, length: int) -> bool:
-        """Stops at the pixels or, if the whole file is wanted, at what follows them but is no element."""
+        """Stop at the pixel data or, if the whole file is wanted, at bytes after it that are no element."""
         tag = int(tag)
         if tag in PIXEL_KEYWORDS and not self._is_whole:
             size = self.size - self._at if length == UNDEFINED_LENGTH else min(length, self.size - self._at)
@@ -141,9 +148,8 @@ class _MeteredFile:
         self._seen.add(tag)
         self._last, self._has_pixels = tag, self._has_pixels or tag in PIXEL_KEYWORDS
         may_be_sequence = vr in ("SQ", "UN", None) and tag not in PIXEL_KEYWORDS
-        if (
-            self._is_inflated and may_be_sequence and length <= self.size
-        ):  # pydicom parses it when it is used.
+        # pydicom parses a sequence only when it is used, so it is charged for now.
+        if self._is_inflated and may_be_sequence and length <= self.size:
             self._budget.spend(_SEQUENCE_COST * length, self._source.name)
         return False
 
@@ -183,7 +189,7 @@ def parse(source: Source, budget: Budget, *, whole: bool) -> ParsedFile:
 
 
 def _read_meta(file: Any) -> tuple[bytes | None, Any]:
-    """The preamble and the file meta information."""
+    """Read the preamble and the file meta information."""
     preamble = read_preamble(file, force=True)
     meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != _META_GROUP)
     if any(element.VR == "SQ" for element in meta.values()):  # pydicom would print it: see `value_of`.
@@ -204,7 +210,7 @@ def _check_is_dicom(contents: FileType, name: str | None) -> None:
 def _inflate(
     file: BinaryIO, start: int, end: int, name: str | None, budget: Budget
 ) -> tuple[bytes, DecodeError | None]:
-    """The deflated data set as far as it goes, and what is wrong with the rest."""
+    """Inflate the data set as far as it goes. Also gives the error that ended it early, if any."""
 
     def run(keep: bool) -> tuple[bytes, DecodeError | None]:
         inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO()
@@ -227,10 +233,10 @@ def _inflate(
 
 
 def _finish(dataset: Any, reader: _MeteredFile, name: str | None) -> ParsedFile:
-    dataset.buffer = dataset.fileobj_type = None  # They would keep the file alive.
+    dataset.buffer = dataset.fileobj_type = None  # These attributes would keep the file alive.
     if reader.pixels:
         return ParsedFile(dataset, reader.pixels)
-    if not len(dataset):  # That is what pydicom makes of an element without its delimiter.
+    if not len(dataset):  # pydicom gives an empty data set if an element lacks its delimiter.
         raise DecodeError("truncated", "the file ends before its data set does", reader.size, name)
     if dropped := _drop_truncated_element(dataset, name, reader.size) or len(
         reader.read(reader.size).strip(PADDING)
@@ -241,7 +247,7 @@ def _finish(dataset: Any, reader: _MeteredFile, name: str | None) -> ParsedFile:
 
 
 def _drop_truncated_element(dataset: Any, name: str | None, size: int) -> int:
-    """After the pixels it does no harm to them, and its size is given. Before them it is an error."""
+    """Remove a truncated last element and give its size. Before the pixel data, one is an error."""
     tags = list(dataset.keys())
     last = dataset.get_item(tags[-1], keep_deferred=True)
     if not last.is_raw or last.length in (UNDEFINED_LENGTH, len(last.value or b"")):
@@ -253,7 +259,7 @@ def _drop_truncated_element(dataset: Any, name: str | None, size: int) -> int:
 
 
 def syntax_of(dataset: Any) -> uid.UID:
-    """A data set that does not name its transfer syntax has one of those without compression."""
+    """A data set's transfer syntax. If it names none, this is the uncompressed one of its encoding."""
     named = value_of(getattr(dataset, "file_meta", None) or {}, "TransferSyntaxUID")
     return uid.UID(named or _SYNTAXES.get(dataset.original_encoding, uid.ExplicitVRLittleEndian))
 
@@ -267,10 +273,10 @@ def sop_class_at(path: Path) -> uid.UID | None:
 
 
 def _uid_at(path: Path, keyword: str) -> uid.UID | None:
-    """From a file's meta information alone."""
+    """A UID from the file meta information, or None. The rest of the file is not read."""
     try:
         with open_regular(path) as file:
             named = _read_meta(io.BytesIO(file.read(_META_SIZE)))[1].get(keyword)
-    except Exception:  # Whatever is wrong with it, it names none.
+    except Exception:  # A file that cannot be parsed names no UID.
         return None
     return uid.UID(named) if isinstance(named, str) and named else None

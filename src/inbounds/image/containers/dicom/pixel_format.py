@@ -1,4 +1,4 @@
-"""What a frame's samples mean, where the header and the codestream may disagree."""
+"""Works out a frame's pixel format from its header and its codestream, which may disagree."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class PixelModule(NamedTuple):
 
 @ib.function
 def stored_value(sample: Any, shift: Any, mask: Any, sign: Any) -> Any:
-    """The bits under `mask` after a shift, of which `sign` counts negatively."""
+    """Extract a value from a sample: shift it, apply `mask`, and extend the sign bit `sign`."""
     return ((sample >> shift) + sign & mask) - sign
 
 
@@ -51,9 +51,9 @@ class PixelFormat(NamedTuple):
 
     dtype: np.dtype[Any]
     bits: int
-    """Of a value, with its sign."""
+    """The bits of a value, the sign included."""
     photometric: str
-    """What the decoded samples are, so never YBR_FULL_422, nor what a codestream's own transform undoes."""
+    """The photometric interpretation after decoding, so never YBR_FULL_422, YBR_RCT or YBR_ICT."""
     is_ycbcr: bool
     shift: int = 0
 
@@ -63,17 +63,18 @@ class PixelFormat(NamedTuple):
 
     @property
     def bit_field(self) -> tuple[int, int, int]:
-        """The last arguments of `stored_value`."""
+        """The `shift`, `mask` and `sign` for `stored_value`."""
         if self.bits == 64:
             return 0, -1, 0
         return self.shift, (1 << self.bits) - 1, (self.dtype.kind == "i") << self.bits - 1
 
     def fits(self, samples: NDArray[Any]) -> bool:
-        """Whether these are their own values."""
+        """Whether some samples already equal their stored values, and need no shift or mask."""
         _, mask, sign = self.bit_field
         return not self.shift and -sign <= int(samples.min()) and int(samples.max()) <= mask - sign
 
     def values(self, samples: NDArray[Any]) -> NDArray[Any]:
+        """The stored values of some decoded samples."""
         if not self.fits(samples):
             samples = stored_value(samples.astype(np.int64), *self.bit_field)
         return samples.astype(self.dtype, copy=False)
@@ -82,6 +83,7 @@ class PixelFormat(NamedTuple):
 def native_pixel_format(
     header: PixelModule, dtype: np.dtype[Any], color: ColorOverride = ColorOverride.AS_DECLARED
 ) -> PixelFormat:
+    """The pixel format of an uncompressed frame, which the header alone gives."""
     is_shifted = header.stored <= header.high_bit < header.allocated
     shift = header.high_bit + 1 - header.stored if is_shifted else 0
     is_labelled = dicom_label(header.photometric) == ColorLabel.YCBCR
@@ -92,7 +94,7 @@ def native_pixel_format(
 def coded_pixel_format(
     header: PixelModule, info: ImageInfo, color: ColorOverride = ColorOverride.AS_DECLARED
 ) -> PixelFormat:
-    """The header gives the sign. The codestream gives the rest, as far as its format can say."""
+    """The pixel format of a compressed frame. The header gives the sign, and the codestream all it can."""
     bits = min(_value_bits(header, info), 64)
     size = next(size for size in (1, 2, 4, 8) if 8 * size >= max(bits, header.allocated))
     if color == ColorOverride.AS_DECLARED:
@@ -109,7 +111,8 @@ def _value_bits(header: PixelModule, info: ImageInfo) -> int:
         # JPEG has no sign, and a lossless stream may hold whole words, with anything in their unused bits.
         return header.stored if info.reversible or header.signed else max(header.stored, info.bits)
     if header.signed and not info.signed and info.reversible:
-        return min(header.stored, info.bits)  # Two's complement, whose sign may not have been extended.
+        # The samples are two's complement, and the sign may not have been extended.
+        return min(header.stored, info.bits)
     return info.bits
 
 
@@ -134,7 +137,7 @@ def coded_shape(info: ImageInfo) -> tuple[int, int, int]:
 
 
 def size_mismatch(header: PixelModule, info: ImageInfo) -> str | None:
-    """Why a codestream cannot be a frame of this header. One with rows and columns exchanged can."""
+    """Why a codestream's size does not fit a header, or None. Swapped rows and columns are allowed."""
     if coded_shape(info) in (header.shape, (header.columns, header.rows, header.samples)):
         return None
     return describe_sizes(header, info)
@@ -147,7 +150,7 @@ def describe_sizes(header: PixelModule, info: ImageInfo) -> str:
 
 
 def has_coded_width(header: PixelModule, frames: Sequence[NDArray[Any]]) -> bool:
-    """Whether frames whose codestreams exchange the header's rows and columns are as wide as those say.
+    """Whether the codestream has the true width, where it swaps the header's rows and columns.
 
     Writers have made the mistake on either side. The samples are in raster order both ways, and at the true
     width each is most like the one below it. Unless the codestream's is clearly that, the header's holds.

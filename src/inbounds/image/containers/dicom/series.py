@@ -1,4 +1,4 @@
-"""Makes a volume of the files of one series."""
+"""The steps of `read_dicom`: open the files of one series, sort their frames, and decode a volume."""
 
 import operator
 import os
@@ -29,6 +29,7 @@ _SERIES_NAMED = 4
 def read_series(
     paths: Any, device: str, frames: Any, rescale: bool, partial: bool, color: Color, limits: Limits
 ) -> Volume:
+    """Implement `image.read_dicom`, which documents the arguments."""
     context = ReadContext(device, bool(rescale), bool(partial), as_color(color), Budget(limits))
     instances, non_dicom = _open_all(paths, context)
     if len(instances) > 1:
@@ -77,7 +78,7 @@ def _as_items(paths: Any) -> list[Any]:
 
 
 def _open_all(paths: Any, context: ReadContext) -> tuple[list[Instance], list[NonDicomFile]]:
-    """Reads the headers of the images. It also gives the files in folders that are not DICOM."""
+    """Read the headers of the images, and list the files in folders that are not DICOM."""
     instances, non_dicom = [], []
     for item in _as_items(paths):
         if isinstance(item, str | os.PathLike) and os.path.isdir(item):
@@ -85,7 +86,7 @@ def _open_all(paths: Any, context: ReadContext) -> tuple[list[Instance], list[No
             found = [instance for path in files if (instance := _open(path, context, needs_image=False))]
             if not found:
                 cause = "the folder holds no DICOM image"
-                lost = [other.error for other in others if other.is_suspect]
+                lost = [each.error for each in others if each.is_suspect]
                 context.tolerate(lost[0] if lost else DecodeError("request", cause, None, os.fsdecode(item)))
             instances += found
             non_dicom += others if found else []
@@ -106,17 +107,17 @@ def _open(item: Any, context: ReadContext, needs_image: bool) -> Instance | None
         else:
             instance = Instance.of_source(source_of(item, context.budget), context.budget)
         if instance.keyword or needs_image:
-            _ = instance.header  # A file without an image is told so, whatever its series.
+            _ = instance.header  # This reports a missing image before any mix of series.
             return instance
     except DecodeError as error:
         if needs_image or not has_non_image_class(item):
             context.tolerate(error)
-    context.budget.left = left  # Nothing of it is kept.
+    context.budget.left = left  # The file is dropped, so its cost is refunded.
     return None
 
 
 def _has_frames(instance: Instance, context: ReadContext) -> bool:
-    """Raises what is known to be missing, whichever frames are wanted, unless the call is partial."""
+    """Whether an instance has any frame. Known damage raises, whichever frames are wanted, unless partial."""
     try:
         damage, count = instance.damage, instance.count
     except DecodeError as error:
@@ -144,7 +145,10 @@ def _check_one_series(instances: list[Instance]) -> None:
 
 
 def _check_no_copies(instances: list[Instance]) -> None:
-    """Anonymisers may give all slices one UID, so that alone does not make a copy."""
+    """Refuse a slice that is given twice.
+
+    Anonymisers may give all slices one UID, so a copy must also have the same position, number and pixels.
+    """
     seen: dict[tuple[str, ...], Instance] = {}
     for instance in instances:
         with as_decode_error(instance.name):

@@ -1,4 +1,4 @@
-"""Tells apart the volumes in one series: a localiser, and further orientations, echoes, phases and times."""
+"""Splits a series into its volumes: a localiser, and further orientations, echoes, phases and times."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -21,16 +21,18 @@ from inbounds.image.containers.dicom.parsing import as_decode_error
 from inbounds.image.errors import DecodeError, printable
 
 Criterion: TypeAlias = Callable[[Indices], Indices | None]
-"""Gives these frames labels, which differ between volumes; or None if it finds no difference."""
+"""A function that labels some frames by their volumes, or gives None if it finds no difference."""
 
 
 class _Dimension(NamedTuple):
+    """An attribute whose value differs between the volumes of a series."""
+
     group: str | None
     keyword: str
     may_be_sequence: bool = False
-    """Frames that each have their own value are a sequence, such as a cine loop, and not a mix."""
+    """Whether frames that each have their own value are one sequence, such as a cine loop."""
     tolerance: float = 0
-    """The part of the greatest value by which those of one volume may differ."""
+    """The fraction of the greatest value by which the values of one volume may differ."""
 
 
 _DIMENSIONS = (
@@ -55,12 +57,12 @@ _NO_COSINE = 2
 _REPEAT_FRACTION, _REPEAT_MILLIMETRES = (
     0.02,
     0.05,
-)  # Frames are at one place within this part of a gap, up to so many millimetres.
+)  # Frames are at one position if they are within this fraction of a gap, and within so many millimetres.
 _VOLUMES_NAMED, _INDICES_NAMED = 4, 12
 
 
 def split_volumes(stack: FrameStack) -> tuple[list[Indices], list[str]]:
-    """The indices of each volume's frames, sorted along its normal, and what tells the volumes apart."""
+    """Give each volume's frame indices, sorted along its normal, and the criteria that split the stack."""
     volumes, causes = [np.arange(len(stack))], []
     for cause, criterion in _criteria(stack):
         refined = [part for volume in volumes for part in _split(volume, criterion)]
@@ -152,7 +154,7 @@ def _localisers(instance: Instance, frames: Sequence[int]) -> Floats | None:
 
 
 def _slice_numbers(instance: Instance, frames: Sequence[int]) -> Floats | None:
-    """Nuclear medicine numbers its slices, and repeats them for each time slot or energy window."""
+    """Each frame's SliceVector entry. Nuclear medicine repeats them for each time slot or energy window."""
     return None if (vector := vector_of(instance, "SliceVector")) is None else vector[frames]
 
 
@@ -186,7 +188,7 @@ def _by_dimension(dimension: _Dimension, values: Floats, volume: Indices) -> Ind
 
 
 def _by_acquisition(stack: FrameStack, numbers: Floats, volume: Indices) -> Indices | None:
-    """Slabs that follow each other, and interleaved ones that are evenly spaced together, are one volume."""
+    """Label frames by AcquisitionNumber, unless the acquisitions are consecutive or evenly interleaved."""
     if (depths := stack.depths(volume)) is None:
         return None
     order, labels = order_of(depths), ranks_of(numbers[volume], 0)
@@ -205,7 +207,7 @@ def _by_position(stack: FrameStack, volume: Indices) -> Indices | None:
 
 
 def _by_repeats(places: Floats, tolerance: float) -> Indices | None:
-    """How many earlier frames are at each one's place. Frames that are all at one place are a sequence."""
+    """Label each frame by the count of earlier frames at its place, unless all are at one place."""
     ranks = ranks_of(places, tolerance)
     if not ranks.any():
         return None

@@ -1,4 +1,4 @@
-"""Writes decoded frames into one array, as stored or rescaled values, with YCbCr made RGB."""
+"""Writes decoded frames into one array, as stored or rescaled values, and converts YCbCr to RGB."""
 
 import math
 from collections import defaultdict
@@ -14,12 +14,15 @@ from inbounds.image.core.record import Record
 
 _RED_CR, _BLUE_CB = 1.402, 1.772
 _GREEN_CB, _GREEN_CR = -0.114 * _BLUE_CB / 0.587, -0.299 * _RED_CR / 0.587
-_GPU_THREADS, _GPU_PIXELS, _CPU_PIXELS = 256, 2048, 65536  # Of a block.
-_MAX_BLOCKS = 65535  # The extent of a grid's second axis.
+# The threads and the pixels of one block of the kernel.
+_GPU_THREADS, _GPU_PIXELS, _CPU_PIXELS = 256, 2048, 65536
+_MAX_BLOCKS = 65535  # A grid's second axis may be no longer.
 
 
 @ib.struct
 class FrameConversion(Record):
+    """A frame's row in the volume, its arguments for `stored_value`, and its rescaling."""
+
     slot: int
     shift: int
     mask: int
@@ -38,7 +41,7 @@ def assemble_volume(
     scales: NDArray[np.float64] | None,
     device: str,
 ) -> Any:
-    """An array with a row of values for each frame. `scales` has each frame's slope and intercept."""
+    """Make an array with a row of values for each frame. `scales` has each frame's slope and intercept."""
     size, rescales = math.prod(samples[0].shape), scales is not None
     out = ib.empty(
         (len(samples), size), volume_dtype((each.dtype for each in pixel_formats), rescales), device
@@ -73,7 +76,7 @@ def _store_frames(
     has_partial_range: ib.Const,
     rescales: ib.Const,
 ) -> None:
-    """A block per frame and run of pixels."""
+    """Convert and store the frames. Axis 0 of the grid is the frame, and axis 1 divides its pixels."""
     conversion, source = conversions[ib.block_id(0)], frames[ib.block_id(0)]
     shift, mask, sign, slope, intercept = (
         conversion.shift,
@@ -95,7 +98,7 @@ def _store_frames(
 
 @ib.function
 def _to_rgb(ycc: Any, greatest: int, has_partial_range: ib.Const) -> Any:
-    """The inverse of the equations for YCbCr in PS3.3 C.7.6.3.1.2, rounded to the nearest."""
+    """Convert a pixel by the inverse of the equations in PS3.3 C.7.6.3.1.2, rounding to the nearest."""
     middle = greatest + 1 >> 1
     luma, cb, cr = ib.f32(ycc[0]), ib.f32(ycc[1] - middle), ib.f32(ycc[2] - middle)
     if has_partial_range:  # With 8 bits, luma runs from 16 to 235 and chroma from 16 to 240.
