@@ -1,4 +1,4 @@
-"""The `inbounds` command. Each subcommand is a module."""
+"""The `inbounds` command, with a module for each subcommand. It only parses arguments and prints results."""
 
 from typing import Annotated
 
@@ -38,11 +38,11 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Declares the options that come before a subcommand. Their callbacks do the work."""
+    """Declare the options that come before a subcommand. Their callbacks do the work."""
 
 
 def main(args: list[str] | None = None) -> None:
-    """Exits with 0 on success, 1 if a file or a device failed, and 2 for a bad command line."""
+    """Run the command. Exit with 0 on success, 1 if a file or a device failed, and 2 for bad arguments."""
     try:
         ib.settings.verify()
         app(args, prog_name="inbounds")

@@ -1,6 +1,5 @@
-"""`inbounds decode`."""
+"""The `inbounds decode` command."""
 
-import functools
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +7,10 @@ import typer
 
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.messages import print_results
-from inbounds.convert.decoding import Part, decode_files
-from inbounds.convert.results import write_outputs
-from inbounds.convert.writers import Format, format_of, write_picture
+from inbounds.convert.decoding import Selection, decode_files
+from inbounds.convert.writers import OutputFormat, format_of
 from inbounds.fileio.errors import UsageError
-from inbounds.fileio.output_paths import check_targets, make_output_folder, names_folder
+from inbounds.fileio.output_paths import names_folder
 
 
 def decode(
@@ -26,38 +24,40 @@ def decode(
         ),
     ],
     format: Annotated[
-        Format | None,
+        OutputFormat | None,
         typer.Option("--format", "-f", case_sensitive=False, help="The format of the files in a folder."),
     ] = None,
     device: DeviceOption = "auto",
     reduce: Annotated[int, typer.Option(min=0, metavar="N", help="Halve the size N times.")] = 0,
     region: Annotated[
-        str | None, typer.Option(metavar="Y0,X0,Y1,X1", help="Only these pixels, counted at full size.")
+        str | None,
+        typer.Option(metavar="Y0,X0,Y1,X1", help="Decode only these pixels, counted at full size."),
     ] = None,
     layers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the first N quality layers.")
+        int | None, typer.Option(min=1, metavar="N", help="Decode only the first N quality layers.")
     ] = None,
     pixels_only: Annotated[
         bool,
-        typer.Option("--pixels-only", help="Write the first picture's samples, unscaled, and nothing else."),
+        typer.Option("--pixels-only", help="Write the first image's samples, unscaled, and no metadata."),
     ] = False,
 ) -> None:
     """Decode images to PNG, TIFF or NumPy files, with the metadata that the format can hold.
 
-    A file is refused if the output would lose a picture, or would be shown with other colours or turned.
-    Other metadata that is left out is listed. Samples of a depth that the format lacks are scaled, so that
-    white stays white, but TIFF keeps the values of those deeper than 8 bits, and .npy of all. A file that
-    fails is reported, the others are still written, and the exit status is 1. An existing output is
-    replaced, unless it is one of the inputs.
-    """
-    part = Part(reduce, None if region is None else _parse_region(region), layers)
-    format, targets = _choose_targets(files, output, format)
-    check_targets(files, targets)
-    device = choose_device(device)
-    make_output_folder(targets[0].parent, files)
+    PNG keeps Exif, including any GPS position, unless --region or --pixels-only is given. A file is refused
+    if the output would lose a further image, or would be shown turned or in other colours. Other metadata
+    that the output lacks is listed. Samples of a depth that the format lacks are scaled, so that white stays
+    white, but TIFF keeps the values of those deeper than 8 bits.
 
-    write = functools.partial(write_picture, format=format, pixels_only=pixels_only)
-    print_results("decoded", device, write_outputs(files, targets, decode_files(files, device, part), write))
+    A .npy file holds exactly what inbounds.image.decode returns. Its samples are never scaled, and a profile
+    or an orientation that it lacks is listed.
+
+    An existing output is replaced, unless it is one of the inputs. A file that fails is reported, the others
+    are still written, and the exit status is 1.
+    """
+    selection = Selection(reduce, None if region is None else _parse_region(region), layers)
+    format, targets = _choose_targets(files, output, format)
+    device = choose_device(device)
+    print_results("decoded", device, decode_files(files, targets, format, device, selection, pixels_only))
 
 
 def _parse_region(text: str) -> tuple[int, ...]:
@@ -67,8 +67,13 @@ def _parse_region(text: str) -> tuple[int, ...]:
     return edges
 
 
-def _choose_targets(files: list[Path], output: str, format: Format | None) -> tuple[Format, list[Path]]:
-    """OUT means the same for one input as for many, since a wildcard may match either."""
+def _choose_targets(
+    files: list[Path], output: str, format: OutputFormat | None
+) -> tuple[OutputFormat, list[Path]]:
+    """Return the format and each file's output. OUT means the same for one input as for many.
+
+    A wildcard may match either, so the number of inputs never decides whether OUT is a folder.
+    """
     if not output:
         raise UsageError("the output's name is empty")
     if names_folder(output) or (named := format_of(Path(output))) is None:

@@ -12,13 +12,13 @@ DeviceOption = Annotated[
     typer.Option(
         "--device",
         metavar="auto|cpu|cuda[:N]",
-        help="auto takes the GPU if there is one, and else the CPU, unless INBOUNDS_REQUIRE_CUDA is set.",
+        help="Where to run. auto is the GPU if there is one, or if INBOUNDS_REQUIRE_CUDA is set.",
     ),
 ]
 
 
 def choose_device(name: str) -> str:
-    """The full name of the device to use. Only "auto" ever falls back to the CPU."""
+    """Return the full name of the device to use. Only "auto" ever falls back to the CPU."""
     if name == "auto":
         name = "cuda" if ib.settings.require_cuda or ib.cuda_available() else "cpu"
     try:

@@ -1,4 +1,4 @@
-"""`inbounds doctor`."""
+"""The `inbounds doctor` command."""
 
 import importlib.metadata
 import math
@@ -75,7 +75,7 @@ def _sines(out: ib.Array, step: float) -> None:
 
 
 def _try_kernel(device: str) -> str | None:
-    """What is wrong with a device, if anything."""
+    """Run a kernel on a device, in bounds and then out of bounds. Return what went wrong, or None."""
     count, step = 64, 0.125
     try:
         out = ib.zeros(count, ib.f32, device)

@@ -1,4 +1,4 @@
-"""`inbounds info`."""
+"""The `inbounds info` command."""
 
 from __future__ import annotations
 
@@ -66,7 +66,8 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     origin = f", origin at {header.origin}" if any(header.origin) else ""
     yield "size", f"{header.width} x {header.height}{origin}"
     runs = (
-        f"{len(list(run))} of {text}" for text, run in itertools.groupby(map(_describe, header.components))
+        f"{len(list(run))} of {text}"
+        for text, run in itertools.groupby(map(_describe_component, header.components))
     )
     yield "components", "; ".join(runs)
     if not is_jpeg:
@@ -87,16 +88,18 @@ def _wavelet_rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     wavelet = "reversible 5/3" if header.reversible else "irreversible 9/7"
     yield "transform", wavelet + (", with the colour transform" if header.colour_transform else "")
     yield "levels", str(header.levels)
-    yield "tiles", f"{header.tiles} of {_pair(header.tile_size)}"
-    yield "code-blocks", _pair(header.block_size)
+    yield "tiles", f"{header.tiles} of {_format_pair(header.tile_size)}"
+    yield "code-blocks", _format_pair(header.block_size)
     yield "progression", header.progression
     yield "layers", str(header.layers)
 
 
-def _describe(component: ib.image.ComponentInfo) -> str:
-    subsampling = "" if component.subsampling == (1, 1) else f", subsampled {_pair(component.subsampling)}"
+def _describe_component(component: ib.image.ComponentInfo) -> str:
+    subsampling = (
+        "" if component.subsampling == (1, 1) else f", subsampled {_format_pair(component.subsampling)}"
+    )
     return f"{component.bits}-bit {'signed' if component.signed else 'unsigned'}{subsampling}"
 
 
-def _pair(pair: tuple[float, float]) -> str:
+def _format_pair(pair: tuple[float, float]) -> str:
     return f"{pair[0]:.10g} x {pair[1]:.10g}"

@@ -1,4 +1,4 @@
-"""`inbounds transcode`."""
+"""The `inbounds transcode` command."""
 
 import functools
 import os
@@ -20,13 +20,15 @@ def transcode(
         list[Path],
         typer.Argument(metavar="SRC...", readable=False, help="A folder, or JPEG 2000, JPEG or DICOM files."),
     ],
-    destination: Annotated[str, typer.Argument(metavar="DST", help="A folder, or a file for one file.")],
+    destination: Annotated[str, typer.Argument(metavar="DST", help="A folder, or the name of one output.")],
     device: DeviceOption = "auto",
     step: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Make JPEG files lossy, at this fraction of the range. Never DICOM."),
+        typer.Option(metavar="X", help="Make JPEG files lossy, quantising by this fraction of the range."),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace outputs that exist.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Make every output afresh, and replace what is there.")
+    ] = False,
     verify: Annotated[
         bool | None,
         typer.Option(
@@ -44,10 +46,13 @@ def transcode(
 ) -> None:
     """Convert JPEG 2000, JPEG and DICOM files to HTJ2K that decodes to the same pixels, with their metadata.
 
-    A folder is converted with all that is under it. Files of other kinds are copied and listed, and the same
-    command resumes a run that was cut short. A bare codestream gets the extension .j2c, a DICOM file keeps
-    its name, and any other image gets .jph. A file that fails is reported, the others are still written, and
-    the exit status is 1.
+    A folder is converted with everything under it. Files of other kinds, and those that would lose something,
+    are copied and listed. The same command resumes a run that was cut short. Files that are named one by one
+    do not resume.
+
+    A bare codestream gets the extension .j2c, a DICOM file keeps its name, and any other image gets .jph. The
+    option --step never applies to JPEG 2000 or DICOM files. A file that fails is reported, the others are
+    still written, and the exit status is 1.
     """
     if step is not None and verify:
         raise UsageError("--verify needs the samples to stay the same, and --step changes them")

@@ -1,4 +1,4 @@
-"""Brings samples to a depth that a format has, so that white stays white."""
+"""Changes the bit depth of samples to one that a format supports."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def scaled(pixels: NDArray[Any], depths: Sequence[int], depth: int) -> NDArray[Any]:
-    """Unsigned samples with these bits in each channel, stretched to `depth` bits as PNG 12.4 prescribes.
+def count_channels(pixels: NDArray[Any]) -> int:
+    return int(pixels.shape[2]) if pixels.ndim > 2 else 1
 
-    The top bits of each result are its sample, so nothing is lost.
+
+def scale_depth(pixels: NDArray[Any], depths: Sequence[int], depth: int) -> NDArray[Any]:
+    """Scale unsigned samples, with `depths` bits in each channel, to `depth` bits as PNG 12.4 prescribes.
+
+    White stays white. The top bits of each result are the original sample, so nothing is lost.
     """
     if set(depths) <= {depth}:
         return pixels
@@ -22,7 +26,7 @@ def scaled(pixels: NDArray[Any], depths: Sequence[int], depth: int) -> NDArray[A
     return result.reshape(pixels.shape)
 
 
-def packed(pixels: NDArray[Any], depth: int) -> NDArray[np.uint8]:
-    """Rows of grey samples of 1, 2 or 4 bits, with the leftmost in the top bits of each row's first byte."""
+def pack_bits(pixels: NDArray[Any], depth: int) -> NDArray[np.uint8]:
+    """Pack each row of grey samples of 1, 2 or 4 bits into bytes, with the leftmost in the top bits."""
     bits = np.unpackbits(pixels[..., None], axis=2)[..., 8 - depth :]
     return np.packbits(bits.reshape(len(pixels), -1), axis=1)

@@ -1,82 +1,105 @@
-"""Decodes files to pictures in host memory."""
+"""Decodes JPEG and JPEG 2000 files to PNG, TIFF or NumPy files."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.convert.metadata import coded
-from inbounds.convert.metadata.record import Item, Metadata
-from inbounds.convert.writers import Picture
+from inbounds.convert.metadata import by_codec
+from inbounds.convert.metadata.model import Metadata, MetadataKind
+from inbounds.convert.results import ConversionResult, write_outputs
+from inbounds.convert.writers import DecodedImage, OutputFormat, write_image
 from inbounds.fileio.batching import map_in_batches
 from inbounds.fileio.inputs import read_input
+from inbounds.fileio.output_paths import check_targets, make_output_folder
 from inbounds.image.core.sniff import FileType, file_type_at
 from inbounds.image.io.files import open_regular
 from inbounds.image.pixels.cmyk import Inks, inks_of
 
-_HEAD_BYTES = 1 << 20  # Besides its profile, no JP2 file has more before the end of its header box.
-_OF_ANY_PART = {Item.PROFILE, Item.ORIENTATION, Item.PREMULTIPLIED, Item.DENSITY, Item.COMMENTS}
-"""The rest may hold a thumbnail of what was cut off, or coordinates that no longer fit."""
+_HEAD_BYTES = 1 << 20  # A JP2 file's header box ends within this many bytes, plus its profile's.
+_KEPT_IN_REGIONS = {
+    MetadataKind.PROFILE,
+    MetadataKind.ORIENTATION,
+    MetadataKind.PREMULTIPLIED,
+    MetadataKind.DENSITY,
+    MetadataKind.COMMENTS,
+}
+"""Other metadata may hold a thumbnail of what a region leaves out, or coordinates that no longer fit."""
 
 
-class Part(NamedTuple):
-    """What is wanted of each image."""
+class Selection(NamedTuple):
+    """The part of each image that is wanted. The fields are arguments of `image.decode_batch`."""
 
     reduce: int = 0
     regions: tuple[int, ...] | None = None
     layers: int | None = None
 
 
-class _File(NamedTuple):
+class _Input(NamedTuple):
     data: bytes | Path
     inks: Inks
     depths: tuple[int, ...]
     metadata: Metadata
 
 
-def decode_files(paths: Iterable[Path], device: str, part: Part) -> Iterator[Picture | Exception]:
-    return map_in_batches(paths, functools.partial(_read, part), functools.partial(_decode, device, part))
+def decode_files(
+    sources: Sequence[Path],
+    targets: Sequence[Path],
+    format: OutputFormat,
+    device: str,
+    selection: Selection,
+    pixels_only: bool,
+) -> Iterator[ConversionResult]:
+    """Decode each source to its target, and yield the results in order."""
+    check_targets(sources, targets)
+    make_output_folder(targets[0].parent, sources)
+    read, decode = functools.partial(_read, selection), functools.partial(_decode, device, selection)
+    write = functools.partial(write_image, format=format, pixels_only=pixels_only)
+    return write_outputs(sources, targets, map_in_batches(sources, read, decode), write)
 
 
-def _read(part: Part, path: Path) -> tuple[_File, int]:
-    """A file's bytes, and the memory that they and their pixels take: a tiny file can hold a vast image.
+def _read(selection: Selection, path: Path) -> tuple[_Input, int]:
+    """Return a file, and the memory that its bytes and its pixels take. A tiny file can hold a vast image.
 
     If only a part of a JPEG 2000 image is wanted, the decoder gets the path, and reads what it needs.
     """
-    is_sparse = part != Part() and path.is_file() and file_type_at(path) is not FileType.JPEG
+    is_sparse = selection != Selection() and path.is_file() and file_type_at(path) is not FileType.JPEG
     data = path if is_sparse else read_input(path)
-    header = ib.image.info(data)
+    info = ib.image.info(data)
     if isinstance(data, bytes):
         head, size = data, len(data)
     else:
         with open_regular(path) as file:
-            head, size = file.read(_HEAD_BYTES + len(header.icc_profile or b"")), path.stat().st_size
-    metadata = _of_part(coded.read(head, header, not is_sparse), part)
-    samples = header.width * header.height * header.channels >> 2 * part.reduce
-    inks = inks_of(header)
-    return _File(data, inks, coded.depths_of(head, header), metadata), size + samples * -(-header.bits // 8)
+            head, size = file.read(_HEAD_BYTES + len(info.icc_profile or b"")), path.stat().st_size
+    metadata = _adapt_metadata(by_codec.read(head, info, not is_sparse), selection)
+    samples = info.width * info.height * info.channels >> 2 * selection.reduce
+    inks = inks_of(info)
+    return _Input(data, inks, by_codec.channel_depths(head, info), metadata), size + samples * -(
+        -info.bits // 8
+    )
 
 
-def _of_part(metadata: Metadata, part: Part) -> Metadata:
+def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:
+    """Make the metadata of the whole image true of the selected part."""
     if density := metadata.density:
-        scale = 0.5**part.reduce if density.is_per_inch else 1
-        metadata.density = density._replace(across=density.across * scale, down=density.down * scale)
-    if part.regions:
-        metadata.minor += [item.value for item in metadata.items() if item not in _OF_ANY_PART]
-        metadata.exif, metadata.xmp = metadata.exif_for(_OF_ANY_PART), b""
+        scale = 0.5**selection.reduce if density.is_per_inch else 1
+        metadata.density = density._replace(x=density.x * scale, y=density.y * scale)
+    if selection.regions:
+        metadata.dropped += [kind.value for kind in metadata.kinds() if kind not in _KEPT_IN_REGIONS]
+        metadata.exif, metadata.xmp = metadata.exif_for(_KEPT_IN_REGIONS), b""
         metadata.segments, metadata.boxes = [], []
-    if (part.regions or part.reduce) and metadata.geotiff_tags:
-        metadata.minor.append(Item.GEOREFERENCING.value)
+    if (selection.regions or selection.reduce) and metadata.geotiff_tags:
+        metadata.dropped.append(MetadataKind.GEOREFERENCING.value)
         metadata.geotiff_tags = []
     return metadata
 
 
-def _decode(device: str, part: Part, files: list[_File]) -> list[Picture | Exception]:
-    images = ib.image.decode_batch([file.data for file in files], device, "return", **part._asdict())
+def _decode(device: str, selection: Selection, files: list[_Input]) -> list[DecodedImage | Exception]:
+    images = ib.image.decode_batch([file.data for file in files], device, "return", **selection._asdict())
     return [
-        image if isinstance(image, Exception) else Picture(np.asarray(image.numpy()), *file[1:])
+        image if isinstance(image, Exception) else DecodedImage(np.asarray(image.numpy()), *file[1:])
         for file, image in zip(files, images, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""Reads the pictures that are to be encoded. The format is found from the content."""
+"""Reads the images that are to be encoded. A file's contents decide its format, whatever its name."""
 
 import io
 import re
@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
-from inbounds.convert.bit_depth import scaled
-from inbounds.convert.metadata import coded
+from inbounds.convert.bit_depth import scale_depth
+from inbounds.convert.metadata import by_codec
 from inbounds.convert.metadata import png as png_metadata
 from inbounds.convert.metadata import tiff as tiff_metadata
-from inbounds.convert.metadata.record import FormatError, Metadata
+from inbounds.convert.metadata.model import FormatError, Metadata
 from inbounds.fileio.inputs import read_input
 from inbounds.image.core.sniff import FileType, describe_mistake, file_type
 from inbounds.image.pixels.cmyk import inks_of
@@ -21,14 +21,14 @@ from inbounds.image.pixels.cmyk import inks_of
 _PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#.*\n)+(\d+)" * 3 + rb"\s")
 
 
-class Source(NamedTuple):
+class SourceImage(NamedTuple):
     pixels: NDArray[Any]
     bits: int | None
-    """If the file says."""
+    """The bit depth of the samples, or None if the file does not give one."""
     metadata: Metadata
 
 
-def read_source(path: Path) -> Source:
+def read_image(path: Path) -> SourceImage:
     data = read_input(path)
     for signatures, name, read in _READERS:
         if data.startswith(signatures):
@@ -44,18 +44,18 @@ def read_source(path: Path) -> Source:
     raise FormatError(f"{describe_mistake(contents)}; it is not {wanted}")
 
 
-def _read_png(data: bytes) -> Source:
+def _read_png(data: bytes) -> SourceImage:
     import png
 
     reader = png.Reader(bytes=data)
     reader.preamble()
-    reader.sbit = None  # Or the bits that it calls insignificant would be shifted out.
+    reader.sbit = None  # pypng would otherwise shift out the bits that sBIT calls insignificant.
     width, height, rows, found = reader.asDirect()
     pixels = np.array(list(rows), np.uint8 if found["bitdepth"] <= 8 else np.uint16)
-    return Source(pixels.reshape(height, width, -1), found["bitdepth"], png_metadata.read(data))
+    return SourceImage(pixels.reshape(height, width, -1), found["bitdepth"], png_metadata.read(data))
 
 
-def _read_tiff(data: bytes) -> Source:
+def _read_tiff(data: bytes) -> SourceImage:
     import tifffile
 
     # For these makers' files tifffile would read every page at once, even if the pages form a loop.
@@ -67,53 +67,54 @@ def _read_tiff(data: bytes) -> Source:
         if kind not in ("MINISBLACK", "RGB"):
             raise FormatError(f"this TIFF file is {kind}; only grey and RGB can be encoded")
         metadata, pixels = tiff_metadata.read(file), page.asarray()
-        if not metadata.vital and (page.is_shaped or page.is_imagej or page.is_stk):
+        if not metadata.further_images and (page.is_shaped or page.is_imagej or page.is_stk):
             # These formats may store a stack after the first page's samples.
-            metadata.vital += ["this TIFF file's further planes"] * (file.series[0].size > page.size)
+            metadata.further_images += ["this TIFF file's further planes"] * (file.series[0].size > page.size)
     depth = page.bitspersample
     if isinstance(depth, tuple):  # tifffile has scaled each channel to the width of its type.
         depth = 8 * pixels.itemsize
     pixels = np.moveaxis(pixels, 0, 2) if page.axes == "SYX" else pixels
-    return Source(pixels, depth if depth <= 16 else None, metadata)
+    return SourceImage(pixels, depth if depth <= 16 else None, metadata)
 
 
-def _read_pnm(data: bytes) -> Source:
+def _read_pnm(data: bytes) -> SourceImage:
     if not (header := _PNM_HEADER.match(data)):
         raise ValueError("its header is incomplete")
-    kind, width, height, greatest = map(int, header.groups())
-    if not 0 < greatest < 1 << 16:
-        raise ValueError(f"its greatest value must be from 1 to 65,535, not {greatest}")
+    kind, width, height, maxval = map(int, header.groups())
+    if not 0 < maxval < 1 << 16:
+        raise ValueError(f"its greatest value must be from 1 to 65,535, not {maxval}")
     shape = height, width, 1 if kind == 5 else 3
-    samples = np.frombuffer(data, "u1" if greatest < 256 else ">u2", height * width * shape[2], header.end())
+    samples = np.frombuffer(data, "u1" if maxval < 256 else ">u2", height * width * shape[2], header.end())
     metadata, rest = Metadata(), data[header.end() + samples.nbytes :]
     metadata.comments = [text.strip() for text in re.findall(rb"#(.*)\n", header[0])]
     if re.match(rb"\s*P[1-7]\s", rest):
-        metadata.vital.append("its further pictures")
+        metadata.further_images.append("its further pictures")
     else:
         metadata.add_trailing_data(rest)
-    if greatest & greatest + 1:
-        metadata.vital.append(f"its scale from 0 to {greatest:,}")
+    if maxval & maxval + 1:
+        metadata.color_encodings.append(f"its scale from 0 to {maxval:,}")
     pixels = samples.astype(samples.dtype.newbyteorder("=")).reshape(shape)
-    return Source(pixels, greatest.bit_length(), metadata)
+    return SourceImage(pixels, maxval.bit_length(), metadata)
 
 
-def _read_npy(data: bytes) -> Source:
+def _read_npy(data: bytes) -> SourceImage:
     pixels, metadata = np.load(file := io.BytesIO(data), allow_pickle=False), Metadata()
     if pixels.dtype.kind not in "biu":
         raise FormatError(f"samples must be integers, not {pixels.dtype}")
     metadata.add_trailing_data(file.read())
-    return Source(pixels.astype(pixels.dtype.newbyteorder("="), copy=False), None, metadata)
+    return SourceImage(pixels.astype(pixels.dtype.newbyteorder("="), copy=False), None, metadata)
 
 
-def _read_coded(data: bytes) -> Source:
+def _read_compressed(data: bytes) -> SourceImage:
+    """Read a file of one of our own codecs."""
     found = ib.image.info(data)
     if inks_of(found):
         raise FormatError("a CMYK picture would be written as RGB with alpha; transcode it instead")
-    pixels, depths = np.asarray(ib.image.decode(data)), coded.depths_of(data, found)
-    is_alike = len({(each.bits, each.signed) for each in found.components}) == 1 and not found.has_palette
-    if max(depths) > 16 or (pixels.dtype.kind == "i" and not is_alike):
-        return Source(pixels, None, coded.read(data, found))
-    return Source(scaled(pixels, depths, max(depths)), max(depths), coded.read(data, found))
+    pixels, depths = np.asarray(ib.image.decode(data)), by_codec.channel_depths(data, found)
+    is_uniform = len({(each.bits, each.signed) for each in found.components}) == 1 and not found.has_palette
+    if max(depths) > 16 or (pixels.dtype.kind == "i" and not is_uniform):
+        return SourceImage(pixels, None, by_codec.read(data, found))
+    return SourceImage(scale_depth(pixels, depths, max(depths)), max(depths), by_codec.read(data, found))
 
 
 _READERS = (
@@ -121,5 +122,5 @@ _READERS = (
     ((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "TIFF", _read_tiff),
     ((b"P5", b"P6"), "PGM or PPM", _read_pnm),
     ((b"\x93NUMPY",), ".npy", _read_npy),
-    ((b"\xff\xd8", b"\xff\x4f", b"\0\0\0\x0cjP"), "image", _read_coded),
+    ((b"\xff\xd8", b"\xff\x4f", b"\0\0\0\x0cjP"), "image", _read_compressed),
 )

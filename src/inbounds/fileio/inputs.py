@@ -1,4 +1,4 @@
-"""Reads an input without waiting for ever."""
+"""Reads an input file or pipe without blocking for ever."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from inbounds.image.io.files import read_file
 
 
 def read_input(path: Path) -> bytes:
-    """The bytes of a regular file, or of a pipe that has a writer, such as /dev/stdin."""
+    """Return the bytes of a regular file, or of a pipe that has a writer, such as /dev/stdin."""
     if not path.is_fifo():
         return read_file(path)
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:

@@ -1,4 +1,4 @@
-"""Gives an output permissions that let nobody read it who cannot read its source."""
+"""Gives each output permissions that let nobody read it who cannot read its source."""
 
 import contextlib
 import os
@@ -9,15 +9,15 @@ from typing import NamedTuple, Self
 
 _ACL = "system.posix_acl_access"
 _GROUP, _OTHERS = 0o070, 0o007
-_READ, _SEARCH = 0o044, 0o011  # For the group and others. An owner can always change the mode.
+_READ, _SEARCH = 0o044, 0o011  # The owner's bits do not count, since an owner can change the mode.
 _UMASK_LOCK = threading.Lock()
 
 
-class Access(NamedTuple):
-    """Who may use a file or a folder."""
+class Permissions(NamedTuple):
+    """The mode, group and POSIX ACL of a file or a folder."""
 
     mode: int
-    """With an ACL, the group's bits are its mask."""
+    """The permission bits. With an ACL, the group's bits are the ACL's mask."""
     group: int
     acl: bytes | None = None
 
@@ -25,76 +25,82 @@ class Access(NamedTuple):
     def of(cls, path: Path) -> Self:
         status, acl = path.stat(), None
         if hasattr(os, "getxattr"):
-            with contextlib.suppress(OSError):  # It has none, or its file system has none.
+            with contextlib.suppress(OSError):  # The file has no ACL, or its file system has none.
                 acl = os.getxattr(path, _ACL)
         return cls(status.st_mode & 0o777, status.st_gid, acl)
 
-    def lets_all(self, bits: int) -> bool:
+    def allows_everyone(self, bits: int) -> bool:
         return self.acl is None and self.mode & bits == bits
 
-    def is_within(self, limit: "Access", bits: int = _READ) -> bool:
-        """Whether everyone to whom it gives these rights is sure to have them under `limit` too."""
-        if not self.mode & bits or limit.lets_all(bits):
+    def is_within(self, limit: "Permissions", bits: int = _READ) -> bool:
+        """Return whether everyone who has the rights in `bits` is sure to have them under `limit` too."""
+        if not self.mode & bits or limit.allows_everyone(bits):
             return True
         return (self.group, self.acl) == (limit.group, limit.acl) and not self.mode & ~limit.mode & bits
 
     def masked(self, mode: int) -> Self:
+        """Return these permissions without any right that `mode` lacks."""
         # Linux ignores an ACL whose mask is empty, and so would count those whom it denies among the others.
         if self.acl and not self.mode & mode & _GROUP:
             return self._replace(mode=self.mode & mode & stat.S_IRWXU, acl=None)
         return self._replace(mode=self.mode & mode)
 
 
-def limit_for(source: Path, folder: Path) -> Access:
-    """The most that an output in `folder` may allow.
+def permission_limit(source: Path, folder: Path) -> Permissions:
+    """Return the widest permissions that an output of `source` in `folder` may have.
 
-    A source is also guarded by the folders above it. Where those above the output do not keep the same people
-    out, the output must do so itself.
+    The folders above a source protect it too. Where those above the output do not keep the same people out,
+    the output's own permissions must.
     """
-    above, ours = (_folders_of(each) for each in (Path(os.path.realpath(source)).parent, folder))
-    limit, guards = Access.of(source), _guards_among(above - ours)
-    present = _guards_among(ours - above) if guards else []
-    for guard in guards:
-        if not any(each.is_within(guard, _SEARCH) for each in present):
-            lets_group_in = guard.acl is None and guard.mode & stat.S_IXGRP
-            if lets_group_in and limit.lets_all(_READ):
-                limit = Access(limit.mode & ~stat.S_IWGRP, guard.group)
-            limit = limit.masked(0o770 if lets_group_in and limit[1:] == guard[1:] else 0o700)
+    above_source, above_output = (
+        _ancestors(each) for each in (Path(os.path.realpath(source)).parent, folder)
+    )
+    limit, barriers = Permissions.of(source), _restricted_folders(above_source - above_output)
+    output_barriers = _restricted_folders(above_output - above_source) if barriers else []
+    for barrier in barriers:
+        if not any(each.is_within(barrier, _SEARCH) for each in output_barriers):
+            admits_group = barrier.acl is None and barrier.mode & stat.S_IXGRP
+            if admits_group and limit.allows_everyone(_READ):
+                limit = Permissions(limit.mode & ~stat.S_IWGRP, barrier.group)
+            limit = limit.masked(0o770 if admits_group and limit[1:] == barrier[1:] else 0o700)
     return limit
 
 
-def _folders_of(folder: Path) -> set[Path]:
+def _ancestors(folder: Path) -> set[Path]:
+    """Return the real paths of a folder and of all the folders above it."""
     real = Path(os.path.realpath(folder))
     return {real, *real.parents}
 
 
-def _guards_among(folders: set[Path]) -> list[Access]:
-    """The access to each of these folders that not everyone may pass through."""
-    found = (Access.of(each) for each in sorted(folders) if each.is_dir())
-    return [each for each in found if not each.lets_all(_SEARCH)]
+def _restricted_folders(folders: set[Path]) -> list[Permissions]:
+    """Return the permissions of each of these folders that not everyone may pass through."""
+    found = (Permissions.of(each) for each in sorted(folders) if each.is_dir())
+    return [each for each in found if not each.allows_everyone(_SEARCH)]
 
 
-def output_permissions(source: Path, target: Path, is_mirror: bool) -> Access | None:
-    """That of a file to be written, or None if it may be made like any other new file.
+def output_permissions(source: Path, target: Path, is_mirror: bool) -> Permissions | None:
+    """Return the permissions for a new output, or None if those of any other new file will do.
 
-    In a mirror of a tree it is the source's. Elsewhere it is that of the file that is replaced, or what the
-    umask leaves, as far as the source allows.
+    In the mirror of a tree, an output has its source's permissions. Elsewhere it has those of the file that
+    it replaces, or what the umask leaves, as far as its source allows.
     """
-    limit = limit_for(source, target.parent)
+    limit = permission_limit(source, target.parent)
     if is_mirror:
         return limit
     if target.exists():
-        old = Access.of(target)
+        old = Permissions.of(target)
         return old if old.is_within(limit) else limit.masked(old.mode)
     return (
-        None if limit.lets_all(_READ) else limit._replace(mode=limit.mode | 0o600).masked(0o666 & ~_umask())
+        None
+        if limit.allows_everyone(_READ)
+        else limit._replace(mode=limit.mode | 0o600).masked(0o666 & ~_umask())
     )
 
 
 def make_folder_like(target: Path, sources: list[Path]) -> None:
-    """Makes a folder unless it exists, closed to everyone who cannot list all of these folders."""
-    limits = {limit_for(each, target.parent) for each in sources}
-    limits = {each for each in limits if not each.lets_all(_READ | _SEARCH)}
+    """Make a folder unless it exists, and close it to everyone who cannot list all of the source folders."""
+    limits = {permission_limit(each, target.parent) for each in sources}
+    limits = {each for each in limits if not each.allows_everyone(_READ | _SEARCH)}
     try:
         target.mkdir(0o700 if limits else 0o777)
     except FileExistsError:
@@ -107,31 +113,31 @@ def make_folder_like(target: Path, sources: list[Path]) -> None:
 
 
 def restrict_permissions(output: Path, source: Path) -> None:
-    """Takes from an output that exists any right to read it that its source does not give."""
-    limit, found = limit_for(source, output.parent), Access.of(output)
+    """Remove from an existing output every right to read it that its source does not give."""
+    limit, found = permission_limit(source, output.parent), Permissions.of(output)
     if not found.is_within(limit, _READ | _SEARCH * output.is_dir()):
         set_permissions(output, limit._replace(mode=limit.mode | 0o700).masked(found.mode))
 
 
-def set_permissions(path: Path, access: Access) -> None:
-    """Gives a file this access, or less if it cannot have the group or the ACL. It never has more."""
+def set_permissions(path: Path, permissions: Permissions) -> None:
+    """Give a file these permissions, or narrower ones if it cannot have the group or the ACL."""
     if os.name != "posix":
         return
-    mode, inherited = access.mode, path.stat().st_mode & stat.S_ISGID
+    mode, inherited = permissions.mode, path.stat().st_mode & stat.S_ISGID
     with contextlib.suppress(OSError):  # Some file systems have no modes.
         path.chmod(stat.S_IRWXU)
     with contextlib.suppress(OSError):  # Only a member can give a file to a group.
-        os.chown(path, -1, access.group)
+        os.chown(path, -1, permissions.group)
     if hasattr(os, "setxattr"):
-        with contextlib.suppress(OSError):  # The folder's default ACL may have given it one.
+        with contextlib.suppress(OSError):  # The folder's default ACL may have given the file an ACL.
             os.removexattr(path, _ACL)
-        if access.acl and path.stat().st_gid == access.group:
+        if permissions.acl and path.stat().st_gid == permissions.group:
             with contextlib.suppress(OSError):
-                os.setxattr(path, _ACL, access.acl)
-    found = Access.of(path)
-    if (found.acl is None) != (access.acl is None):
+                os.setxattr(path, _ACL, permissions.acl)
+    found = Permissions.of(path)
+    if (found.acl is None) != (permissions.acl is None):
         mode &= stat.S_IRWXU
-    elif found.group != access.group:  # Anyone may be in either group, so all get what both classes had.
+    elif found.group != permissions.group:  # Anyone may be in either group, so all get what both classes had.
         common = mode >> 3 & mode & _OTHERS
         mode = mode & stat.S_IRWXU | common << 3 | common
     with contextlib.suppress(OSError):
@@ -139,7 +145,7 @@ def set_permissions(path: Path, access: Access) -> None:
 
 
 def _umask() -> int:
-    """It can only be read by setting it. A file that another thread makes meanwhile is private."""
+    """Return the umask, which can only be read by setting it. A file made meanwhile is private, so safe."""
     with _UMASK_LOCK:
         os.umask(mask := os.umask(0o077))
     return mask

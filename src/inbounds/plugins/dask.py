@@ -1,4 +1,4 @@
-"""Spreads batches of work over a Dask cluster, with a GPU to a worker."""
+"""Runs batches of work on a Dask cluster, and gives each worker a GPU of its own."""
 
 import functools
 import hashlib
@@ -20,10 +20,10 @@ __all__ = ["Cluster", "ClusterError", "worker_device"]
 T = TypeVar("T")
 R = TypeVar("R")
 
-_AHEAD = 3  # Batches for each thread, so that none waits for the client.
-_LEAST_AHEAD = 16  # Workers may join later.
-_DEADLY = "each worker that tried it died, perhaps for want of memory"
-_claiming = threading.Lock()
+_BATCHES_PER_THREAD = 3  # With several in flight, no thread waits for the client.
+_MIN_BATCHES_IN_FLIGHT = 16  # Batches are ready for workers that join later.
+_KILLED_WORKERS = "each worker that tried it died, perhaps for want of memory"
+_claim_lock = threading.Lock()
 
 
 class ClusterError(ib.Error):
@@ -49,7 +49,7 @@ class Cluster:
         self._client.close()
 
     def threads(self) -> list[int]:
-        """Of each worker."""
+        """Return the number of threads of each worker."""
         try:
             return list(self._client.nthreads().values())
         except OSError as error:
@@ -58,41 +58,44 @@ class Cluster:
     def map(
         self, work: Callable[[list[T]], list[R]], batches: Iterable[list[T]]
     ) -> Iterator[tuple[T, R | ClusterError]]:
-        """Each item with its result, as they finish. `work` must bear being cut short and run again.
+        """Yield each item with its result, as batches finish. `work` must be safe to interrupt and repeat.
 
-        Dask gives the batch of a worker that dies to another, and gives up when several have died. It blames
-        all the batches that they held, so at the end those items are tried with nothing else running.
+        Dask gives the batch of a worker that dies to another, and gives up when several have died. It then
+        fails every batch that they held, so those items are tried again at the end, one at a time.
         """
         suspects: list[T] = []
-        for batch, results in self._finished(work, iter(batches)):
+        for batch, results in self._as_completed(work, iter(batches)):
             if results is None:
                 suspects += batch
             else:
                 yield from zip(batch, results, strict=True)
         for item in suspects:
             results = self._results(self._submit(work, [item]))
-            yield item, ClusterError(_DEADLY) if results is None else results[0]
+            yield item, ClusterError(_KILLED_WORKERS) if results is None else results[0]
 
-    def _finished(
+    def _as_completed(
         self, work: Callable[[list[T]], list[R]], batches: Iterator[list[T]]
     ) -> Iterator[tuple[list[T], list[R] | None]]:
         running: dict[Any, list[T]] = {}
-        finishing = self._dask.as_completed(loop=self._client.loop)
+        completed = self._dask.as_completed(loop=self._client.loop)
         while True:
-            room = max(_AHEAD * sum(self.threads()), _LEAST_AHEAD) - len(running)
-            for batch in itertools.islice(batches, max(room, 0)):
+            free = max(_BATCHES_PER_THREAD * sum(self.threads()), _MIN_BATCHES_IN_FLIGHT) - len(running)
+            for batch in itertools.islice(batches, max(free, 0)):
                 running[future := self._submit(work, batch)] = batch
-                finishing.add(future)
+                completed.add(future)
             if not running:
                 return
-            yield running.pop(future := next(finishing)), self._results(future)
+            yield running.pop(future := next(completed)), self._results(future)
 
     def _submit(self, work: Callable[[list[T]], list[R]], batch: list[T]) -> Any:
-        # As an argument, each item would be searched for keys and futures.
+        # Dask would search an argument for keys and futures, so the batch is bound to the function.
         return self._client.submit(functools.partial(work, batch), pure=False)
 
     def _results(self, future: Any) -> Any:
-        """None if its workers died. An error that `work` raises ends the job: others would meet it too."""
+        """Return a batch's results, or None if its workers died.
+
+        An error that `work` raises ends the whole map, since other batches would meet it too.
+        """
         try:
             return future.result()
         except self._dask.KilledWorker:
@@ -106,30 +109,31 @@ class Cluster:
 
 
 def worker_device(name: str = "auto") -> str:
-    """What `ib.device` gives, but "auto" and "cuda" mean a GPU that no other worker on this host has."""
+    """Return a name as `ib.device` does, but "auto" and "cuda" mean a GPU that no other local worker has."""
     device = ib.device(name)
     if device == "cpu" or name not in ("auto", "cuda"):
         return device
-    with _claiming:
+    with _claim_lock:
         return _claim_gpu(os.getpid())
 
 
 @functools.cache
 def _claim_gpu(process: int) -> str:
-    """Locks a file, which the system unlocks however the process ends. Workers beyond the GPUs share them.
+    """Claim a GPU by locking a file, which the system unlocks however the process ends.
 
-    Workers that were each given a list of GPUs, as dask-cuda's are, do not compete, and take their first.
+    If there are more workers than GPUs, they share them. Workers that each have their own
+    CUDA_VISIBLE_DEVICES, as those of dask-cuda do, lock different files, and so each takes its first GPU.
     """
     import fcntl
 
     gpus = [device.name for device in ib.devices() if device.name != "cpu"]
     view = hashlib.sha256(os.fsencode(os.environ.get("CUDA_VISIBLE_DEVICES", ""))).hexdigest()[:16]
-    for seat in itertools.count():
-        path = os.path.join(tempfile.gettempdir(), f"inbounds-{os.getuid()}-{view}-{seat}.lock")
+    for slot in itertools.count():
+        path = os.path.join(tempfile.gettempdir(), f"inbounds-{os.getuid()}-{view}-{slot}.lock")
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             break
         except BlockingIOError:
             os.close(descriptor)
-    return gpus[seat % len(gpus)]
+    return gpus[slot % len(gpus)]

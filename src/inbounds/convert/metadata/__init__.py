@@ -1,1 +1,1 @@
-"""What `encode` and `decode` carry from a source to its output, besides the samples."""
+"""Reads a source's metadata and embeds it in an output. There is a module for each file format."""

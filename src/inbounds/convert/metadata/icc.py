@@ -1,4 +1,4 @@
-"""Makes an ICC profile of a gamma and chromaticities, which JPEG and JPEG 2000 can hold in no other way."""
+"""Makes an ICC profile from a gamma and chromaticities, which JPEG and JPEG 2000 can hold in no other way."""
 
 import struct
 
@@ -14,7 +14,10 @@ _HEADER_BYTES, _NAME = 128, b"From gAMA and cHRM\0"
 
 
 def matrix_profile(exponent: float, chromaticities: tuple[float, ...], is_grey: bool) -> bytes:
-    """A version 2 profile in which light is a sample to the power of `exponent`, or a ValueError."""
+    """Return a version 2 matrix profile in which linear light is a sample to the power of `exponent`.
+
+    It raises ValueError for a gamma or chromaticities that no display has.
+    """
     if not 1 <= round(exponent * 256) <= 0xFFFF or not all(chromaticities[1::2]):
         raise ValueError("no display has this gamma or these chromaticities")
     curve = b"curv" + struct.pack(">4xIH", 1, round(exponent * 256))
@@ -38,16 +41,17 @@ def matrix_profile(exponent: float, chromaticities: tuple[float, ...], is_grey: 
 
 
 def _adapted_primaries(chromaticities: tuple[float, ...]) -> np.ndarray:
-    """A column of XYZ for each primary, under the D50 white that every profile connects through."""
+    """Return a column of XYZ for each primary, adapted to the D50 white of the profile connection space."""
     x, y = np.reshape(chromaticities, (4, 2)).T
-    colours = np.stack([x / y, np.ones(4), (1 - x - y) / y])
-    white, primaries = colours[:, 0], colours[:, 1:]
+    colors = np.stack([x / y, np.ones(4), (1 - x - y) / y])
+    white, primaries = colors[:, 0], colors[:, 1:]
     primaries = primaries * np.linalg.solve(primaries, white)
     gains = (_BRADFORD @ _D50) / (_BRADFORD @ white)
     return np.linalg.solve(_BRADFORD, gains[:, None] * (_BRADFORD @ primaries))
 
 
 def _xyz(values: ArrayLike) -> bytes:
+    """Return an XYZType tag, whose numbers are s15Fixed16."""
     numbers = np.round(np.multiply(values, 0x10000))
     if not (np.abs(numbers) < 1 << 31).all():
         raise ValueError("no display has these chromaticities")
