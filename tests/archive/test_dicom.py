@@ -167,7 +167,7 @@ def test_a_codestream_is_made_to_agree_with_its_header(convert):
 def test_extended_offset_tables(convert, monkeypatch, is_vast):
     made = dataset(GREY, uid.JPEG2000Lossless, 12, EncapsulatedPixelDataValueTotalLength=1)
     if is_vast:
-        monkeypatch.setattr(rewriting, "MOST_BASIC_OFFSET", 100)
+        monkeypatch.setattr(rewriting, "MAX_BASIC_OFFSET", 100)
     else:
         tables = encaps.encapsulate_extended(frames_in(made))
         made.PixelData, made.ExtendedOffsetTable, made.ExtendedOffsetTableLengths = tables
@@ -296,7 +296,9 @@ def test_a_slide_is_converted_only_on_request(cli):
 )
 def test_verify_finds_an_element_that_the_writer_changed(cli, monkeypatch, old, new, said):
     plant("in", {"a": dicom(GREY, bits=12)})
-    monkeypatch.setattr(conversion, "rewritten", lambda *given: rewriting.rewritten(*given).replace(old, new))
+    monkeypatch.setattr(
+        conversion, "rewrite_instance", lambda *given: rewriting.rewrite_instance(*given).replace(old, new)
+    )
     result = cli("transcode", "in", "out", "--device", "cpu")
     assert (result.status, contents("out")) == (1, {}) and said in result.err
 

@@ -67,14 +67,14 @@ def _plan_dicom(file: SourceFile, options: Options) -> tuple[SourceFile | Outcom
 
     try:
         instance = Instance.of_bytes(file.data, None)
-        if options.is_tree and directory_records.is_directory(instance):
+        if options.is_tree and directory_records.is_dicomdir(instance):
             return Outcome(Status.SKIPPED, is_deferred=True), 0
-        plan = conversion.plan(instance, options.slides)
+        plan = conversion.plan_conversion(instance, options.slides)
     except ib.image.DecodeError as error:
         return _copy_dicom_or_fail(file, error, options), 0
     if resume.is_already_done(file, options):
         return resume.already_done(file.job.source, file.target), 0
-    return file._replace(dicom_plan=plan), plan.size + len(file.data)
+    return file._replace(dicom_plan=plan), plan.memory_bytes + len(file.data)
 
 
 def _convert_batch(
@@ -101,7 +101,7 @@ def _convert_dicom(plans: list[Any], options: Options) -> list[Any]:
         return []
     from inbounds.archive.dicom import conversion
 
-    return conversion.convert(plans, options.device)
+    return conversion.convert_instances(plans, options.device)
 
 
 def _finish(file: SourceFile, result: bytes | Exception, options: Options) -> Outcome:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from inbounds.archive import resume
-from inbounds.archive.dicom.directory_records import difference, updated
+from inbounds.archive.dicom.directory_records import find_difference, update_syntaxes
 from inbounds.archive.jobs import Job, Options, Outcome, SourceFile, failure
 from inbounds.archive.outputs import copy_source, write_output
 from inbounds.archive.results import ArchiveError, Status
@@ -25,7 +25,7 @@ def convert_dicomdir(job: Job, options: Options) -> Outcome:
 
 
 def _convert(file: SourceFile, options: Options) -> Outcome:
-    result = updated(Instance.of_bytes(file.data, None), _FileSet(file.job).output_syntax)
+    result = update_syntaxes(Instance.of_bytes(file.data, None), _FileSet(file.job).output_syntax)
     if result is None:
         return copy_source(file.job, "a DICOMDIR that is still right", options)
     compare = functools.partial(_difference, result, syntaxes_may_differ=False)
@@ -38,7 +38,7 @@ def _convert(file: SourceFile, options: Options) -> Outcome:
 
 def _difference(source: bytes, output: bytes, syntaxes_may_differ: bool) -> str | None:
     try:
-        return difference(source, output, syntaxes_may_differ)
+        return find_difference(source, output, syntaxes_may_differ)
     except DecodeError as error:
         return describe_error(error)
 

@@ -33,7 +33,7 @@ def find_difference(
         if file.type is FileType.DICOM:
             from inbounds.archive.dicom import comparison
 
-            return comparison.difference(file.data, output, options.device)
+            return comparison.find_difference(file.data, output, options.device)
         return _image_difference(
             file.data, output, options.device, result if file.is_lossy(options) else None
         )

@@ -1,4 +1,4 @@
-"""Decides what becomes of each instance in an archive, and converts the frames of many as one batch."""
+"""Decides how each DICOM instance is converted, and converts the frames of many instances as one batch."""
 
 import itertools
 from collections import defaultdict
@@ -11,13 +11,14 @@ from pydicom import uid
 
 import inbounds as ib
 from inbounds.archive.dicom.losses import (
-    comments_of,
+    data_set_loss,
+    frame_comments,
+    frames_loss,
+    has_codestream,
     is_slide,
-    lost_from_data_set,
-    lost_from_frames,
-    refused_by_pydicom,
+    pydicom_refusal,
 )
-from inbounds.archive.dicom.rewriting import rewritten
+from inbounds.archive.dicom.rewriting import rewrite_instance
 from inbounds.image.containers.dicom.frames import Frame, decode_frames, read_all_frames, to_numpy
 from inbounds.image.containers.dicom.instance import ENCAPSULATED, HTJ2K, LOSSY_JPEG, Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
@@ -33,27 +34,30 @@ from inbounds.image.transcoding.trailing_data import end_of_image
 ALREADY_HTJ2K = "already HTJ2K"
 SLIDE = "a slide, which OpenSlide cannot read as HTJ2K; only --slides converts it"
 
-_SAMPLES = {"MONOCHROME1": 1, "MONOCHROME2": 1, "PALETTE COLOR": 1, "RGB": 3, "YBR_FULL": 3}
-"""What PS3.5 table 8.2.14-1 allows, besides the two labels for RGB after a colour transform."""
+_SAMPLES_PER_PIXEL = {"MONOCHROME1": 1, "MONOCHROME2": 1, "PALETTE COLOR": 1, "RGB": 3, "YBR_FULL": 3}
+"""The photometric interpretations that PS3.5 table 8.2.14-1 allows, besides YBR_RCT and YBR_ICT."""
 
 
 @dataclass
-class Plan:
+class ConversionPlan:
+    """How one instance is converted. `streams` and `error` are filled in as that is done."""
+
     instance: Instance
     frames: list[Frame]
     is_lossy: bool
     is_recoded: bool
-    """Its codestreams are recoded block by block. Otherwise their values are encoded afresh."""
+    """Whether its codestreams are recoded block by block. Otherwise its samples are encoded afresh."""
     streams: list[Any] = field(default_factory=list)
     error: DecodeError | None = None
 
     @property
-    def size(self) -> int:
-        """About the most memory that it takes."""
+    def memory_bytes(self) -> int:
+        """Roughly the most memory that the conversion takes."""
         return 4 * self.instance.native_size
 
     @property
     def photometric(self) -> str:
+        """The PhotometricInterpretation of the output."""
         first = self.frames[0]
         if not self.is_recoded or first.info is None:
             return "YBR_RCT" if first.pixel_format.photometric == "RGB" else first.pixel_format.photometric
@@ -62,35 +66,36 @@ class Plan:
         return first.pixel_format.photometric
 
 
-def plan(instance: Instance, slides: bool = False) -> Plan:
-    """An error of the kind "unsupported" says why a sound file is better left as it is."""
+def plan_conversion(instance: Instance, slides: bool = False) -> ConversionPlan:
+    """Plan an instance's conversion. An "unsupported" DecodeError says why a valid file is better copied."""
     with as_decode_error(instance.name):
-        return _plan(instance, slides)
+        return _plan_conversion(instance, slides)
 
 
-def _plan(instance: Instance, slides: bool) -> Plan:
-    if reason := _reason_to_keep(instance, slides):
+def _plan_conversion(instance: Instance, slides: bool) -> ConversionPlan:
+    if reason := _reason_to_copy(instance, slides):
         raise instance.error("unsupported", reason)
     header, frames = instance.header, read_all_frames(instance, DEFAULT_LIMITS)
     streams = [frame.info for frame in frames if frame.info]
-    is_lossy = instance.syntax == uid.JPEG2000 or not all(found.reversible for found in streams)
-    is_jpeg_2000 = bool(streams) and all(found.format != "jpeg" for found in streams)
+    is_lossy = instance.syntax == uid.JPEG2000 or not all(info.reversible for info in streams)
+    is_jpeg_2000 = all(map(has_codestream, frames))
     can_recode = is_jpeg_2000 and not any(map(is_subsampled, streams))
-    can_recode &= len({(found.colour_transform, found.reversible) for found in streams}) == 1
+    can_recode &= len({(info.colour_transform, info.reversible) for info in streams}) == 1
     can_encode = not is_lossy and header.stored <= MAX_BITS
     if len({frame.pixel_format.photometric for frame in frames}) > 1:
         raise instance.error("unsupported", "its frames are in different colour spaces")
-    if _SAMPLES.get(frames[0].pixel_format.photometric) != header.samples:
+    if _SAMPLES_PER_PIXEL.get(frames[0].pixel_format.photometric) != header.samples:
         raise instance.error("unsupported", f"HTJ2K may not hold {header.photometric} with {header}")
     if not can_recode and not can_encode:
-        raise instance.error("unsupported", _why_neither(header, is_lossy, is_jpeg_2000))
-    if reason := lost_from_frames(instance, frames):
+        raise instance.error("unsupported", _why_not_codable(header, is_lossy, is_jpeg_2000))
+    if reason := frames_loss(instance, frames):
         raise instance.error("unsupported", reason)
-    agrees = all((found.bits, found.signed) == (header.stored, header.signed) for found in streams)
-    return Plan(instance, frames, is_lossy, is_recoded=can_recode and (agrees or not can_encode))
+    agrees = all((info.bits, info.signed) == (header.stored, header.signed) for info in streams)
+    return ConversionPlan(instance, frames, is_lossy, is_recoded=can_recode and (agrees or not can_encode))
 
 
-def _reason_to_keep(instance: Instance, slides: bool) -> str | None:
+def _reason_to_copy(instance: Instance, slides: bool) -> str | None:
+    """Return why the data set alone rules out a conversion, or None if it does not."""
     if instance.keyword is None:
         return "DICOM without pixel data"
     if instance.syntax in HTJ2K:
@@ -104,7 +109,7 @@ def _reason_to_keep(instance: Instance, slides: bool) -> str | None:
     header = instance.header
     if instance.keyword != "PixelData":
         return "HTJ2K may not hold floating-point samples"
-    if reason := lost_from_data_set(instance):
+    if reason := data_set_loss(instance):
         return reason
     if header.allocated % 8 or (instance.is_native and header.allocated.bit_count() > 1):
         return f"its samples are packed, with BitsAllocated {header.allocated}"
@@ -121,7 +126,8 @@ def _reason_to_keep(instance: Instance, slides: bool) -> str | None:
     return None
 
 
-def _why_neither(header: PixelModule, is_lossy: bool, is_jpeg_2000: bool) -> str:
+def _why_not_codable(header: PixelModule, is_lossy: bool, is_jpeg_2000: bool) -> str:
+    """Return why the frames can be neither recoded nor encoded afresh."""
     if not is_lossy:
         return f"it has {header.stored} bits stored, and the encoder takes {MAX_BITS}"
     if is_jpeg_2000:
@@ -129,91 +135,102 @@ def _why_neither(header: PixelModule, is_lossy: bool, is_jpeg_2000: bool) -> str
     return "lossy JPEG in DICOM, which would only grow"
 
 
-def convert(plans: Sequence[Plan], device: str) -> list[bytes | DecodeError]:
-    """A file for each, or else why there is none."""
-    _encode([each for each in plans if not each.is_recoded], device)
-    _recode([each for each in plans if each.is_recoded], device)
-    return list(map(_file, plans))
+def convert_instances(plans: Sequence[ConversionPlan], device: str) -> list[bytes | DecodeError]:
+    """Return the converted file for each plan, or the error that prevented it."""
+    _encode([plan for plan in plans if not plan.is_recoded], device)
+    _recode([plan for plan in plans if plan.is_recoded], device)
+    return list(map(_assemble_file, plans))
 
 
-def _file(of: Plan) -> bytes | DecodeError:
-    syntax = uid.HTJ2K if of.is_lossy else uid.HTJ2KLossless
+def _assemble_file(plan: ConversionPlan) -> bytes | DecodeError:
+    syntax = uid.HTJ2K if plan.is_lossy else uid.HTJ2KLossless
     try:
-        if of.error:
-            return of.error
-        file = rewritten(of.instance, of.streams, syntax, of.photometric)
-        return of.instance.error("unsupported", reason) if (reason := refused_by_pydicom(file)) else file
+        if plan.error:
+            return plan.error
+        file = rewrite_instance(plan.instance, plan.streams, syntax, plan.photometric)
+        return plan.instance.error("unsupported", reason) if (reason := pydicom_refusal(file)) else file
     except DecodeError as error:
         return error
     finally:
-        of.streams = []
+        plan.streams = []
 
 
-def _recode(plans: list[Plan], device: str) -> None:
-    sources = [frame.data[: end_of_image(frame.data)] for each in plans for frame in each.frames]
+def _recode(plans: list[ConversionPlan], device: str) -> None:
+    """Recode JPEG 2000 Part 1 frames as HTJ2K, keeping their wavelet coefficients."""
+    sources = [frame.data[: end_of_image(frame.data)] for plan in plans for frame in plan.frames]
     results = iter(transcode_batch(sources, "htj2k", device, "return") if sources else ())
-    for each in plans:
-        each.streams = list(itertools.islice(results, len(each.frames)))
-        each.error = _first_error(each.frames, each.streams)
+    for plan in plans:
+        plan.streams = list(itertools.islice(results, len(plan.frames)))
+        plan.error = _first_error(plan.frames, plan.streams)
 
 
 def _first_error(frames: list[Frame], results: list[Any]) -> DecodeError | None:
     failed = (
-        frame.frame_error(each)
-        for frame, each in zip(frames, results, strict=True)
-        if isinstance(each, DecodeError)
+        frame.frame_error(result)
+        for frame, result in zip(frames, results, strict=True)
+        if isinstance(result, DecodeError)
     )
     return next(failed, None)
 
 
-def _encode(plans: list[Plan], device: str) -> None:
-    decoded = iter(decode_frames([frame for each in plans for frame in each.frames], device, DEFAULT_LIMITS))
+def _encode(plans: list[ConversionPlan], device: str) -> None:
+    """Decode the frames and encode their samples losslessly, in one batch for each depth and transform."""
+    decoded = iter(decode_frames([frame for plan in plans for frame in plan.frames], device, DEFAULT_LIMITS))
     groups = defaultdict(list)
-    for each in plans:
-        samples = list(itertools.islice(decoded, len(each.frames)))
-        each.error = next((error for error in samples if isinstance(error, DecodeError)), None)
-        if not each.error and (values := _values(each, samples)) is not None:
-            key = each.instance.header.stored, each.photometric == "YBR_RCT"
-            groups[key].append((each, ib.to_device(values, device)))
-    for (bits, transforms), members in groups.items():
-        pictures = [picture for _, values in members for picture in values]
-        streams = iter(encode_batch(pictures, "htj2k", bits=bits, colour_transform=transforms))
-        for each, _ in members:
-            each.streams = [with_comments(next(streams), comments_of(frame)) for frame in each.frames]
+    for plan in plans:
+        samples = list(itertools.islice(decoded, len(plan.frames)))
+        plan.error = next((error for error in samples if isinstance(error, DecodeError)), None)
+        if not plan.error and (values := _stored_values(plan, samples)) is not None:
+            key = plan.instance.header.stored, plan.photometric == "YBR_RCT"
+            groups[key].append((plan, ib.to_device(values, device)))
+    for (bits, has_transform), members in groups.items():
+        images = [image for _, values in members for image in values]
+        streams = iter(encode_batch(images, "htj2k", bits=bits, colour_transform=has_transform))
+        for plan, _ in members:
+            plan.streams = [with_comments(next(streams), frame_comments(frame)) for frame in plan.frames]
 
 
-def _values(of: Plan, decoded: list[Any]) -> Any:
-    """Of all its frames. If they do not fit BitsStored, it gives None, and changes the plan."""
-    header, values = of.instance.header, []
-    for frame, samples in zip(of.frames, map(to_numpy, decoded), strict=True):
+def _stored_values(plan: ConversionPlan, decoded: list[Any]) -> Any:
+    """Return the stored values of all of a plan's frames as one array.
+
+    If they do not fit BitsStored, return None and change the plan: JPEG 2000 frames are recoded instead, and
+    any other instance gets an error that has it copied.
+    """
+    header, values = plan.instance.header, []
+    for frame, samples in zip(plan.frames, map(to_numpy, decoded), strict=True):
         wanted = frame.pixel_format._replace(bits=header.stored)
         values.append(frame.pixel_format.values(samples))
-        is_jpeg_2000 = frame.info is not None and frame.info.format != "jpeg"
+        is_jpeg_2000 = has_codestream(frame)
         width = frame.info.bits if frame.info else header.allocated
         # Some readers take a JPEG 2000 sample at its coded depth, and others at BitsStored.
-        is_agreed = not is_jpeg_2000 or np.array_equal(values[-1], _at_depth(samples, width, header.signed))
-        is_whole = is_jpeg_2000 or _has_only_value(samples, values[-1], frame.pixel_format.bits, width)
-        if wanted.fits(values[-1]) and is_agreed and is_whole:
+        readers_agree = not is_jpeg_2000 or np.array_equal(
+            values[-1], _wrap_to_depth(samples, width, header.signed)
+        )
+        loses_nothing = is_jpeg_2000 or _unused_bits_are_plain(
+            samples, values[-1], frame.pixel_format.bits, width
+        )
+        if wanted.fits(values[-1]) and readers_agree and loses_nothing:
             continue
         if is_jpeg_2000:
-            of.is_recoded = True
+            plan.is_recoded = True
         else:
-            of.error = of.instance.error(
+            plan.error = plan.instance.error(
                 "unsupported", "the bits above BitsStored hold data, such as an overlay"
             )
         return None
-    # The narrowest type, which `encode` would pack them to anyway.
+    # The values go to the device in the narrowest type, which `encode` would pack them to anyway.
     joined = np.stack(values).astype(f"{'ui'[header.signed]}{1 if header.stored <= 8 else 2}", copy=False)
     return joined.reshape(len(values), header.rows, header.columns, *[3][: header.samples - 1])
 
 
-def _at_depth(samples: Any, bits: int, signed: bool) -> Any:
+def _wrap_to_depth(samples: Any, bits: int, signed: bool) -> Any:
+    """Return the low `bits` of each sample, sign-extended if `signed`."""
     sign = signed << bits - 1
     return (samples.astype(np.int64) + sign & (1 << bits) - 1) - sign
 
 
-def _has_only_value(samples: Any, values: Any, bits: int, width: int) -> bool:
-    """Whether the unused bits, up to `width`, are 0 in all samples, or copies of the sign in all."""
+def _unused_bits_are_plain(samples: Any, values: Any, bits: int, width: int) -> bool:
+    """Return whether the bits from `bits` up to `width` are always 0, or always copies of the sign."""
     unused = samples.view(f"u{samples.itemsize}") >> bits
     ones = (1 << max(width - bits, 0)) - 1
     return not unused.any() or np.array_equal(unused & ones, (values < 0).astype(unused.dtype) * ones)

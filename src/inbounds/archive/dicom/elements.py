@@ -32,8 +32,8 @@ _WORD_SIZES = (
 )
 
 
-def file_header(dataset: Any, syntax: str) -> bytes:
-    """The preamble and the file meta information, which names the program that last wrote the file."""
+def encode_file_header(dataset: Any, syntax: str) -> bytes:
+    """Return the preamble and the file meta information, which names the program that last wrote the file."""
     meta = copy.deepcopy(dataset.file_meta)
     for keyword in ("SOPClassUID", "SOPInstanceUID"):
         if not meta.get(f"MediaStorage{keyword}"):
@@ -42,22 +42,28 @@ def file_header(dataset: Any, syntax: str) -> bytes:
     meta.TransferSyntaxUID, meta.ImplementationClassUID = syntax, IMPLEMENTATION_UID
     meta.ImplementationVersionName = f"INBOUNDS {ib.__version__}"[:16]
     preamble = dataset.preamble
-    if not preamble or file_type(preamble) is FileType.TIFF:  # Its offsets would lead nowhere.
+    if not preamble or file_type(preamble) is FileType.TIFF:  # TIFF offsets would now be wrong.
         preamble = bytes(_PREAMBLE_SIZE)
     file = _buffer()
     write_file_meta_info(file, meta, enforce_standard=False)
     return bytes(preamble + b"DICM" + file.getvalue())
 
 
-def encoded(dataset: Any, changes: Mapping[int, bytes] | None = None, signed: bool = False) -> bytes:
-    """`changes` are whole elements, of which an empty one removes its tag."""
+def encode_data_set(dataset: Any, changes: Mapping[int, bytes] | None = None, signed: bool = False) -> bytes:
+    """Return a data set's bytes. `changes` maps tags to whole encoded elements; an empty one is removed.
+
+    `signed` is the PixelRepresentation that a nested data set inherits.
+    """
     changes, signed = changes or {}, bool(dataset.get("PixelRepresentation", signed))
     # Group lengths are retired, and would no longer be right.
     tags = sorted(tag for tag in {*dataset.keys(), *changes} if tag & 0xFFFF)
-    return b"".join(changes[tag] if tag in changes else _kept(dataset, tag, signed) for tag in tags)
+    return b"".join(
+        changes[tag] if tag in changes else _encode_existing(dataset, tag, signed) for tag in tags
+    )
 
 
-def element(tag: int, vr: str, value: bytes, is_delimited: bool = False) -> bytes:
+def encode_element(tag: int, vr: str, value: bytes, is_delimited: bool = False) -> bytes:
+    """Return an element's bytes. With `is_delimited`, its length is undefined and a delimiter ends it."""
     if vr not in EXPLICIT_VR_LENGTH_32 and len(value) > 0xFFFF:
         vr = "UN"
     start = struct.pack("<HH2s", tag >> 16, tag & 0xFFFF, vr.encode("latin-1"))
@@ -66,55 +72,60 @@ def element(tag: int, vr: str, value: bytes, is_delimited: bool = False) -> byte
     return start + struct.pack("<2xI" if vr in EXPLICIT_VR_LENGTH_32 else "<H", len(value)) + value
 
 
-def item(value: bytes) -> bytes:
+def encode_item(value: bytes) -> bytes:
     return ITEM + struct.pack("<I", len(value)) + value
 
 
-def even(value: bytes, padding: bytes = b"\0") -> bytes:
+def pad_to_even(value: bytes, padding: bytes = b"\0") -> bytes:
     return value + padding * (len(value) % 2)
 
 
-def in_little_endian(value: bytes, vr: str) -> bytes:
-    """Takes a big-endian value."""
+def to_little_endian(value: bytes, vr: str) -> bytes:
+    """Return a big-endian value in little-endian byte order."""
     return np.frombuffer(value, f"u{_WORD_SIZES[vr]}").byteswap().tobytes() if vr in _WORD_SIZES else value
 
 
 def nested_images(dataset: Any) -> Iterator[Any]:
-    """The items at any depth that have pixel data, such as an icon."""
+    """Yield the sequence items at any depth that have pixel data, such as an icon."""
     for tag in list(dataset.keys()):
-        found = dataset.get_item(tag, keep_deferred=True)
-        if found.VR == "SQ" and (not found.is_raw or b"\xe0\x7f\x10\x00" in (found.value or b"")):
+        element = dataset.get_item(tag, keep_deferred=True)
+        if element.VR == "SQ" and (not element.is_raw or b"\xe0\x7f\x10\x00" in (element.value or b"")):
             for each in dataset[tag].value:
                 yield from [each] if PIXEL_DATA in each else []
                 yield from nested_images(each)
 
 
-def _kept(dataset: Any, tag: Any, signed: bool) -> bytes:
-    found = dataset.get_item(tag, keep_deferred=True)
-    vr = _vr_of(found, signed)
-    is_as_wanted = found.is_raw and found.VR and found.is_little_endian
-    if vr == "SQ" and not is_as_wanted:
-        return element(tag, vr, b"".join(item(encoded(each, signed=signed)) for each in dataset[tag].value))
-    if not found.is_raw:
+def _encode_existing(dataset: Any, tag: Any, signed: bool) -> bytes:
+    """Return one of a data set's elements, with its value's original bytes wherever it is still unparsed."""
+    element = dataset.get_item(tag, keep_deferred=True)
+    vr = _explicit_vr(element, signed)
+    is_explicit_little_endian = element.is_raw and element.VR and element.is_little_endian
+    if vr == "SQ" and not is_explicit_little_endian:
+        return encode_element(
+            tag,
+            vr,
+            b"".join(encode_item(encode_data_set(each, signed=signed)) for each in dataset[tag].value),
+        )
+    if not element.is_raw:
         file = _buffer()
-        write_data_element(file, found, dataset.get("SpecificCharacterSet"))
+        write_data_element(file, element, dataset.get("SpecificCharacterSet"))
         return bytes(file.getvalue())
-    value = found.value or b""
-    value = value if found.is_little_endian else in_little_endian(value, vr)
-    return element(tag, vr, value, found.length == UNDEFINED_LENGTH)
+    value = element.value or b""
+    value = value if element.is_little_endian else to_little_endian(value, vr)
+    return encode_element(tag, vr, value, element.length == UNDEFINED_LENGTH)
 
 
-def _vr_of(found: Any, signed: bool) -> str:
-    """An implicit one comes from the standard. Nobody can be sure of a private element's."""
-    if found.VR:
-        return str(found.VR)
-    if found.tag.is_private:
-        return "LO" if found.tag.is_private_creator else "UN"
+def _explicit_vr(element: Any, signed: bool) -> str:
+    """Return the VR to write. An implicit one comes from the standard, and a private element's is unknown."""
+    if element.VR:
+        return str(element.VR)
+    if element.tag.is_private:
+        return "LO" if element.tag.is_private_creator else "UN"
     try:
-        choices = dictionary_VR(found.tag).split(" or ")
+        choices = dictionary_VR(element.tag).split(" or ")
     except KeyError:
         return "UN"
-    if "OW" in choices and "US" in choices and found.length == 2:  # A lookup table of one entry.
+    if "OW" in choices and "US" in choices and element.length == 2:  # A lookup table of one entry.
         return "US"
     return choices[0] if len(choices) == 1 else "OW" if "OW" in choices else "SS" if signed else "US"
 
