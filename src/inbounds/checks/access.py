@@ -18,6 +18,8 @@ Origin = ir.Parameter | ir.Op
 
 @dataclass(frozen=True)
 class Access:
+    """What each pointer of a program may point into, and which arguments the program writes."""
+
     origins: dict[ir.Value, frozenset[Origin]]  # for each pointer, what it may point into
     written: frozenset[ir.Parameter]
 
@@ -46,7 +48,7 @@ def analyse(program: ir.Program) -> Access:
 
 
 def padded(size: int) -> int:
-    """Storage is handed out in multiples of 16 bytes."""
+    """Rounds a size up to a multiple of 16 bytes, the unit in which storage is allocated."""
     return -(-size // 16) * 16
 
 

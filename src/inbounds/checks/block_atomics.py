@@ -1,7 +1,7 @@
-"""Atomics on the number that a tile was reduced to, which happen once for the block.
+"""Makes an atomic on the result of a tile reduction run once for the block.
 
-Every thread has that number, so each would otherwise add it. An atomic whose address, operands or path differ
-between threads is code for single threads, and is left as it is.
+Every thread holds that result, so each would otherwise add it. An atomic whose address, operands or control
+flow differ between threads is ordinary per-thread code, and is left as it is.
 """
 
 from __future__ import annotations
@@ -16,13 +16,14 @@ from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, i32, i64
 from inbounds.support.errors import CompileError
 
-# The analysis follows the arguments that a value relies on, so this one marks what comes from a reduction.
+# The uniformity analysis tracks the arguments that each value relies on. This dummy argument uses that to
+# mark the values that come from a reduction.
 _REDUCTION = ir.Parameter(i64, "<reduction>", ir.Role.SCALAR)
 _REDUCED = Spread(relies_on=frozenset({_REDUCTION}))
 
 
 def run_once(program: ir.Program, access: Access) -> None:
-    """Changes the program in place."""
+    """Moves each block-wide atomic into the block's first thread. It changes the program in place."""
     atomics = [
         op for op in program.ops({Opcode.ATOMIC, Opcode.COMPARE_EXCHANGE}) if op in program.scalar_atomics
     ]
@@ -69,7 +70,7 @@ class _Sameness(Analysis):
         return VARYING if load.args[0].type is Pointer.LOCAL else UNIFORM
 
     def require_together(self, op: ir.Op) -> None:
-        """That is verified afterwards, on the changed program."""
+        """Does nothing: convergence is verified afterwards, on the changed program."""
 
     def result(self, op: ir.Op) -> Spread:
         if op in self.program.scalar_atomics:
@@ -81,6 +82,7 @@ class _Sameness(Analysis):
         return super().result(op)
 
     def is_the_blocks(self, atomic: ir.Op) -> bool:
+        """Whether an atomic applies a reduction's result, and is the same in all threads of the block."""
         operands, path = self.operands(atomic), self.paths[atomic]
         if (operands | path).level is not Level.BLOCK:
             return False

@@ -1,4 +1,4 @@
-"""Using the prover's ranges to make integer arithmetic cheaper."""
+"""Strength reduction: uses the prover's ranges to make integer arithmetic cheaper."""
 
 from __future__ import annotations
 
@@ -19,23 +19,23 @@ _ORDERED = {Opcode.MIN, Opcode.MAX, Opcode.FLOORDIV, Opcode.MOD}
 
 
 class Cheapener(Copier):
-    """Marks what cannot wrap, and divides without signs where there are none.
+    """Marks arithmetic that cannot wrap, and uses unsigned division where no operand is negative.
 
-    If `narrows`, an i64 is also computed in 32 bits, and each use takes that form if the value fits there.
-    Whichever form is left unused is removed afterwards.
+    If `narrows` is set, each i64 is also computed in 32 bits, and a use takes the 32-bit version if the value
+    fits. Dead-code elimination then removes whichever version is unused.
     """
 
     def __init__(self, original: ir.Program, findings: Findings, cheapens: bool, narrows: bool) -> None:
         super().__init__(original)
         self.operands, self.ranges = (findings.operands, findings.values) if cheapens else ({}, {})
         self.narrows = narrows and cheapens
-        self.low_halves: dict[ir.Value, ir.Value] = {}  # by the copy of an i64
-        self.scaled: dict[ir.Value, tuple[ir.Value, ir.Value]] = {}  # likewise, an i32 and a constant factor
-        self.origins: dict[
-            ir.Value, ir.Value
-        ] = {}  # what is added to the index of a loop that now starts at 0
+        self.low_halves: dict[ir.Value, ir.Value] = {}  # The i32 version of each copied i64.
+        # For a copied i64 that is a product, its i32 factor and its constant factor.
+        self.scaled: dict[ir.Value, tuple[ir.Value, ir.Value]] = {}
+        self.origins: dict[ir.Value, ir.Value] = {}  # The original start of each loop that now counts from 0.
 
     def low(self, value: ir.Value) -> ir.Value:
+        """The low 32 bits of a value's copy."""
         copy = self.get(value)
         return self.low_halves.get(copy) or self.cast(copy, i32)
 
@@ -45,10 +45,11 @@ class Cheapener(Copier):
         return wide
 
     def is_short(self, value: ir.Value, *known: Range | None) -> bool:
+        """Whether `value` is an i64 to compute in 32 bits, because all the given ranges fit an i32."""
         return self.narrows and value.type is i64 and all(range and range.fits(i32) for range in known)
 
     def range_of(self, value: ir.Value) -> Range | None:
-        """Wherever it is used."""
+        """The range that a value has at every one of its uses, if one is known."""
         if isinstance(value, ir.Parameter):
             return value.bounds and Range(*value.bounds)
         return Range(value.value, value.value) if isinstance(value, ir.Const) else self.ranges.get(value)
@@ -66,6 +67,7 @@ class Cheapener(Copier):
             super().operation(op)
 
     def cheaper(self, op: ir.Op, known: Sequence[Range]) -> ir.Value | None:
+        """Emits a cheaper equivalent of an operation and gives its result, or None if there is none."""
         code, first, result = op.code, op.args[0], op.results[0]
         if code is Opcode.ELEMENT:
             index, stride = (self.shortest(*pair) for pair in zip(op.args[1:], known, strict=True))
@@ -131,7 +133,8 @@ class Cheapener(Copier):
         return self.paired(wide, short)
 
     def paired(self, wide: ir.Value, short: ir.Value) -> ir.Value:
-        if self.region and wide in self.region[-1].results:  # not folded to an older value, seen further out
+        # If folding gave an older value, that value is also visible where `short` is not.
+        if self.region and wide in self.region[-1].results:
             self.low_halves[wide] = short
         return wide
 
@@ -164,7 +167,7 @@ class Cheapener(Copier):
         if isinstance(made, ir.For) and (known := self.operands.get(node)):
             start, stop, step = known
             if trips := _fixed_trips(start, stop, step):
-                # Such as `range(thread_id(), 1024, 256)`. Counted from 0 instead, it can be unrolled.
+                # A loop such as `range(thread_id(), 1024, 256)` can be unrolled once it counts from 0.
                 first = self.shortest(node.args[0], Range(start.low, stop.high + step.high))
                 made.index = ir.Value(first.type)
                 made.args[:3] = (ir.Const(first.type, n) for n in (0, trips * step.low, step.low))

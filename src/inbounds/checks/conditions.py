@@ -1,4 +1,4 @@
-"""Tests on values that are known early, which are enough for a later check to pass."""
+"""Tests: conditions on values that are known early, which are sufficient for a later check to pass."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _MOST_ALTERNATIVES = 4
 class NotNegative:
     form: Form
     fragile: bool = False
-    """With another constant it could wrap in 64 bits, so no test that is stricter on paper can replace it."""
+    """Whether the test could wrap in 64 bits with another constant.
+
+    If so, no stricter test may replace it.
+    """
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ Test = bool | NotNegative | Multiple | Equals | All | Some
 
 
 def every(tests: Iterable[Test]) -> Test:
-    """It takes no more of `tests` than it needs, and nor does `some`."""
+    """The conjunction of tests, without redundant parts. It stops reading `tests` at the first False."""
     parts: list[Test] = []
     for test in tests:
         if test is False:
@@ -57,6 +60,7 @@ def every(tests: Iterable[Test]) -> Test:
 
 
 def some(tests: Iterable[Test]) -> Test:
+    """The disjunction of tests, without redundant parts. It stops reading `tests` at the first True."""
     parts: list[Test] = []
     for test in tests:
         if test is True:

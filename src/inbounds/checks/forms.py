@@ -1,4 +1,7 @@
-"""Polynomials over the values that the prover cannot look into. Their arithmetic is exact: nothing wraps."""
+"""The prover's polynomials over atoms, which are the values that it cannot analyse further.
+
+Polynomial arithmetic is exact: nothing wraps.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,11 @@ from typing import NamedTuple
 from inbounds.checks.ranges import Range
 from inbounds.ir import nodes as ir
 
-# Where an atom's value is first known: at the launch, in a thread, or at THREAD plus the depth of a loop.
+# An atom's tier says where its value is first known: at the launch, in a thread, or inside a loop, which is
+# THREAD plus the loop's depth.
 NOWHERE, LAUNCH, THREAD = -1, 0, 1
 UPPER, LOWER = False, True
-_MOST_EXPANSIONS = 16  # of atoms into what they are congruent to, which may go back a long way
+_MOST_EXPANSIONS = 16  # How many atoms `modulo` replaces by congruent polynomials. Such chains can be long.
 
 
 class Fact(NamedTuple):
@@ -21,37 +25,45 @@ class Fact(NamedTuple):
     form: Form
     premises: tuple[Form, ...] = ()
     incidental: bool = False
-    """It comes from the length of some other array, which a value may stay far below."""
+    """Whether the bound comes from another array's length, which the value may stay far below."""
 
 
 class Case(NamedTuple):
-    """One thing that an atom may equal. `enter` learns what holds then, and gives False if it cannot be."""
+    """One possible value of an atom.
+
+    `enter` learns the facts of that case, or gives False if it is impossible.
+    """
 
     form: Form
     enter: Callable[[], bool]
 
 
 class Atom(int):
-    """An unknown integer. As a number it is its rank: by tier, then by age. The highest goes first."""
+    """An unknown integer. Its `int` value is its rank, by tier and then by age; the highest is eliminated
+    first.
+    """
 
     tier: int
     low: int
     high: int
-    """What is known of it here. `Knowledge` narrows these, and restores them."""
+    """The atom's bounds at the current point of the kernel. `FactStore` narrows and restores them."""
     defined: Range
     given: tuple[list[Fact], list[Fact]]
     learned: tuple[list[Fact], list[Fact]]
-    """Its upper and lower bounds: those that follow from its definition, and those of the current path."""
+    """The atom's upper and lower bounds.
+
+    `given` follow from its definition, `learned` from the current path.
+    """
     cases: tuple[Case, ...] = ()
     value: ir.Value | None = None
     quotient: tuple[Form, int] | None = None
-    """How to compute it, if it has no `value`."""
+    """The dividend and divisor that compute the atom, if it has no `value`."""
     divisions = 0
-    """How many it takes to compute it, when nothing is shared."""
+    """The number of divisions needed to compute the atom, if no subexpression is shared."""
     congruent: tuple[Form, int] | None = None
-    """A form that it equals modulo a number."""
+    """A polynomial and a modulus, such that the atom is congruent to the polynomial."""
     counts = False
-    """It numbers threads or trips, so it is likely to reach its bounds."""
+    """Whether the atom numbers threads or loop trips, and so is likely to reach its bounds."""
 
     def __new__(cls, tier: int, defined: Range) -> Atom:
         atom = super().__new__(cls, tier << 40 | ir.next_serial())
@@ -68,7 +80,10 @@ Monomial = tuple[Atom, ...]
 
 
 class Form(dict[Monomial, int]):
-    """Coefficients, none of them 0, by monomial. A monomial's atoms descend. Forms are never changed."""
+    """An immutable map from monomials to non-zero coefficients.
+
+    A monomial's atoms are in descending order.
+    """
 
     __slots__ = ()
 
@@ -106,12 +121,12 @@ class Form(dict[Monomial, int]):
 
     @property
     def number(self) -> int | None:
-        """Its value, if it is a constant."""
+        """The polynomial's value if it is a constant, and otherwise None."""
         return self.get(()) if len(self) == 1 else None if self else 0
 
     @property
     def top(self) -> Atom:
-        """The highest atom of a form that is not a constant."""
+        """The highest atom of a polynomial that is not a constant."""
         return max(self)[0]
 
     @property
@@ -147,12 +162,12 @@ class Form(dict[Monomial, int]):
         return low, high
 
     def slope(self, top: Atom) -> Form | None:
-        """What the highest atom is multiplied by, unless that is the atom again."""
+        """The coefficient of the highest atom, as a polynomial, or None if this is not linear in that atom."""
         slope = Form({monomial[1:]: own for monomial, own in self.items() if monomial and monomial[0] is top})
         return None if any(monomial and monomial[0] is top for monomial in slope) else slope
 
     def divided(self, divisor: int) -> tuple[Form, Form]:
-        """Whole and rest, such that this is `divisor * whole + rest`. Each term goes to just one of them."""
+        """Gives `whole` and `rest` such that this equals `divisor * whole + rest`. No term is split."""
         whole, rest = Form(), Form()
         for monomial, coefficient in self.items():
             if monomial and coefficient % divisor:
@@ -163,12 +178,12 @@ class Form(dict[Monomial, int]):
         return whole + times, rest + left
 
     def tightened(self) -> Form:
-        """The form with the smallest coefficients that is `>= 0` for the same integers."""
+        """The polynomial with the smallest coefficients that is `>= 0` for the same integers."""
         content = self.content
         return self.divided(content)[0] if content > 1 else self
 
     def modulo(self, modulus: int) -> Form:
-        """A simple form that is congruent to this one."""
+        """A simple polynomial that is congruent to this one."""
         total: dict[Monomial, int] = {}
         pending, expansions = list(self.items()), _MOST_EXPANSIONS
         while pending:

@@ -1,4 +1,9 @@
-"""The two places where a test can stand in for checks: the launch, and the entry of a loop."""
+"""Bounds-check hoisting: replaces the checks inside a loop by one test before it.
+
+The prover asks `BeforeLoop` which tests can be computed at a loop's entry, and `LoopTest` emits their code.
+`placement` then versions the loop: a copy without the hoisted checks runs if the test passes, and a copy with
+them runs otherwise.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +17,11 @@ from inbounds.ir.folding import constant
 from inbounds.ir.ops import ARITHMETIC, Opcode
 from inbounds.ir.types import i64
 
-_DEEPEST = 12  # operations that are repeated before a loop, one upon another
+_DEEPEST = 12  # The longest chain of operations that is recomputed before a loop.
 
 
 class AtLaunch:
-    """The launcher computes with Python's integers, so nothing can wrap."""
+    """The launch as a test point. Its tests are evaluated with Python's integers, so nothing can wrap."""
 
     tier, plausible = LAUNCH, 1 << 16
 
@@ -37,7 +42,10 @@ class AtLaunch:
 
 
 class BeforeLoop:
-    """The kernel computes the test in 64 bits, from values that are there already or that it can repeat."""
+    """A loop's entry as a test point.
+
+    The kernel computes the test in 64 bits, from values that already exist there or that it can recompute.
+    """
 
     plausible = 1 << 8
 
@@ -68,7 +76,7 @@ class BeforeLoop:
         return False
 
     def can_compute(self, form: Form) -> bool:
-        """Modulo 2**64."""
+        """Whether the polynomial's value modulo 2**64 can be computed before the loop."""
         return all(self._can_compute(atom) for atom in form.atoms())
 
     def _can_compute(self, atom: Atom) -> bool:
@@ -81,7 +89,8 @@ class BeforeLoop:
             return False
         if _is_comparable(form):
             return NotNegative(form, _is_fragile(form))
-        # It could wrap, so the test also demands that the atoms which may be large are not.
+        # The comparison could wrap, so the test also requires each atom that may be large to be within a
+        # limit.
         limit = 1 << 52 // len(max(form, key=len))
         large = {atom: (atom.low, atom.high) for atom in form.atoms() if max(-atom.low, atom.high) > limit}
         if not all(_fits(atom.form) and atom.low <= limit and atom.high >= -limit for atom in large):
@@ -99,7 +108,7 @@ class BeforeLoop:
 
 
 def sides(form: Form) -> tuple[Form, Form]:
-    """`form >= 0` as `left <= right`. The constant goes to a side of its own if there is one."""
+    """Rewrites `poly >= 0` as `left <= right`. The constant goes to a side without atoms, if there is one."""
     left = Form({monomial: -own for monomial, own in form.items() if monomial and own < 0})
     right = Form({monomial: own for monomial, own in form.items() if monomial and own > 0})
     offset = form.get((), 0)
@@ -111,7 +120,10 @@ def _is_comparable(form: Form) -> bool:
 
 
 def _is_fragile(form: Form) -> bool:
-    """A test is exact only where its own check is reached, and one that replaces it must be exact there."""
+    """Whether a comparison could wrap if its constant were changed.
+
+    A test is exact only where its own check is reached, and a test that replaces it must be exact there too.
+    """
     left, right = sides(form)
     is_added = left.number is None and right.number is None
     return is_added and (right.bounds()[0] < i64.min // 2 or abs(form.get((), 0)) > i64.max // 8)
@@ -122,7 +134,7 @@ def _fits(form: Form) -> bool:
 
 
 def _is_harmless(op: ir.Op) -> bool:
-    """Whether an operation may run where it would not have, and gives the same result there."""
+    """Whether an operation can be speculated: run where it would not have run, with the same result."""
     if op.code in (Opcode.FLOORDIV, Opcode.MOD):
         return bool(constant(op.args[1]))
     on_floats = any(getattr(value.type, "is_float", False) for value in (*op.args, *op.results))

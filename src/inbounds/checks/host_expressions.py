@@ -1,10 +1,9 @@
-"""Values that follow from a launch's arguments and grid alone, as Python expressions for the launcher.
+"""Host expressions: Python expressions for values that follow from a launch's arguments and grid alone.
 
-In an expression `w3` is word 3 of the arguments, and `d0` is axis 0 of the grid or of `forall`'s shape. It
-never raises, and has the kernel's value wherever the kernel gets as far as computing that.
+In an expression, `w3` is word 3 of the arguments, and `d0` is axis 0 of the grid or of `forall`'s shape. An
+expression never raises, and has the kernel's value wherever the kernel gets as far as computing that.
 
-Floats are the exception: the launching thread may flush denormals or round in another way than the kernel.
-So a value that depends on one can make `ib.require` refuse a launch, but the prover is never given it.
+`host_values` writes the expressions at compile time. This module evaluates them at launch.
 """
 
 from __future__ import annotations
@@ -69,10 +68,13 @@ def evaluator(
 
 
 def variables(expression: str) -> list[str]:
+    """The variables that an expression names, in order of first use."""
     return list(dict.fromkeys(_VARIABLE.findall(expression)))
 
 
 class Host:
+    """Maps each IR value that the host can compute to its expression, and writes tests as expressions."""
+
     def __init__(self, program: ir.Program) -> None:
         self.texts: dict[ir.Value, str | None] = {}
         self.inexact: set[ir.Value] = set()
@@ -130,14 +132,17 @@ class Host:
         return None if value in self.inexact else self.text(value)
 
     def text(self, value: ir.Value) -> str | None:
+        """The expression of any value, even one that depends on a float, or None if it has none."""
         if isinstance(value, ir.Const):
             return repr(bool(value.value) if value.type is boolean else value.value)
         return self.texts.get(value)
 
     def for_people(self, expression: str) -> str:
+        """An expression with its variables renamed to what the user would write."""
         return _VARIABLE.sub(lambda match: self.names[match[0]], expression)
 
     def test(self, test: Test) -> str:
+        """The expression of a test."""
         match test:
             case NotNegative(form):
                 left = Form({monomial: -own for monomial, own in form.items() if own < 0})

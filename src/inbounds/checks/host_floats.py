@@ -1,6 +1,7 @@
 """The f64 arithmetic that follows from a launch's arguments alone, such as `1 - beta`.
 
-It keeps Python's precision. Most GPUs are slow at f64, so the launcher computes it and passes the results.
+Such arithmetic keeps Python's precision. Most GPUs are slow at f64, so the launcher computes it and passes
+the results as extra parameters.
 """
 
 from __future__ import annotations
@@ -15,7 +16,10 @@ _OPERATORS = {Opcode.ADD: "({} + {})", Opcode.SUB: "({} - {})", Opcode.MUL: "({}
 
 
 class HostFloats(Host):
-    """Its expressions may also call `divide`, `libm` with a function's name, and `single` to get an f32."""
+    """Finds the f64 values that the host can compute.
+
+    Their expressions may also call `divide`, `libm` with a function's name, and `single` to round to f32.
+    """
 
     def __init__(self, program: ir.Program) -> None:
         self.computed: set[ir.Value] = set()

@@ -1,4 +1,7 @@
-"""What each integer of a kernel is, as a form and a range. A value that may have wrapped is an atom."""
+"""Symbolic evaluation of a kernel's integers: each gets a polynomial and a range.
+
+A value that may have wrapped becomes a new atom.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,8 @@ _STORAGE = (Opcode.SHARED, Opcode.LOCAL, Opcode.TABLE)
 
 
 class Known(NamedTuple):
+    """An integer as a polynomial that equals it exactly, and a range that contains it."""
+
     form: Form
     range: Range
 
@@ -35,7 +40,7 @@ class Integers:
             value: node for node in ir.walk(program.body.body) for value in ir.definitions(node)
         }
         self.tier = THREAD
-        self.contents: dict[Hashable, Range | None] = {}  # of parts of tables
+        self.contents: dict[Hashable, Range | None] = {}  # The cached ranges of parts of tables.
         self.assume: Callable[[ir.Value, bool], bool]
         self.grid = [Atom(LAUNCH, ranges.between(1, limit)) for limit in _most_blocks(program.geometry)]
         for axis, blocks in enumerate(self.grid):  # a test may need these, even if the kernel does not
@@ -49,7 +54,7 @@ class Integers:
                 self.opaque(parameter, ranges.between(*parameter.bounds) if parameter.bounds else None)
 
     def of(self, value: ir.Value) -> Known:
-        """With the range that it has at this point."""
+        """A value's polynomial, and the range that it has at the current point."""
         if isinstance(value, ir.Const):
             return Known(Form.of(value.value), ranges.exactly(value.value))
         if value not in self.values:
@@ -58,7 +63,7 @@ class Integers:
         return Known(form, ranges.within(defined, *self.knowledge.bounds(form)))
 
     def opaque(self, value: ir.Value, known: Range | None = None, operands: Sequence[Form] = ()) -> Atom:
-        """Makes a value an atom. If it is a function of `operands` alone, it is known as soon as they."""
+        """Makes a value a new atom. If it depends on `operands` alone, it gets the latest of their tiers."""
         tier = max([THREAD, *(form.tier for form in operands)]) if operands else self.tier
         atom = Atom(LAUNCH if self.host.of(value) else tier, known or ranges.whole(value.type))
         atom.value = value
@@ -66,7 +71,10 @@ class Integers:
         return atom
 
     def define(self, op: ir.Op) -> tuple[Range, ...]:
-        """Gives the ranges of an integer operation's operands, and of its result before that wraps."""
+        """Evaluates an integer operation.
+
+        Gives the ranges of its operands, and of its result before wrapping.
+        """
         code, result = op.code, op.results[0]
         if code in ranges.RULES and not op.args[0].type.is_float:
             operands = [self.of(arg) for arg in op.args]
@@ -99,7 +107,7 @@ class Integers:
         return ()
 
     def _polynomial(self, op: ir.Op, a: Known, b: Known) -> Form | None:
-        """A form that the result is congruent to, modulo the size of its type."""
+        """A polynomial that the result is congruent to, modulo the size of its type."""
         code, number, bits = op.code, b.form.number, int(op.results[0].type.bits)
         if code is Opcode.AND and number is None:
             a, b, number = b, a, a.form.number
@@ -138,7 +146,7 @@ class Integers:
         return None
 
     def _named(self, key: Hashable, make: Callable[[], Atom]) -> Form:
-        """The same function of the same forms is the same atom."""
+        """Value numbering: the same function of the same polynomials gives the same atom."""
         if (atom := self.knowledge.notes.get(key)) is None:
             self.knowledge.note(key, atom := make())
         return atom.form
@@ -190,6 +198,7 @@ class Integers:
         return self._named((op.code, op.args[0].type, op.results[0].type, a.form.key, b.form.key), make)
 
     def _relate(self, atom: Atom, code: Opcode, a: Form, b: Form) -> None:
+        """Gives the atom of a non-linear operation the bounds that follow from its operands."""
         result = atom.form
         if code in (Opcode.MIN, Opcode.MAX):
             sign = 1 if code is Opcode.MIN else -1
@@ -248,7 +257,7 @@ class Integers:
         return pointer, offset
 
     def address(self, pointer: ir.Value) -> Form:
-        """A form that is congruent to an address modulo 16."""
+        """A polynomial that is congruent to an address modulo 16."""
         base, offset = self._origin(pointer)
         maker = self.makers.get(base)
         return (
@@ -273,7 +282,9 @@ class Integers:
 
 
 def _range_of_entries(table: Any, type: Scalar, low: int, high: int, period: int, phase: int) -> Range | None:
-    """Of those whose offsets in bytes are from `low` to `high`, and are `phase` modulo `period`."""
+    """The range of the table entries whose byte offsets are from `low` to `high`, and `phase` modulo
+    `period`.
+    """
     entries = np.frombuffer(table.tobytes(), type.dtype, table.nbytes // type.itemsize)
     places = np.arange(len(entries)) * type.itemsize
     entries = entries[(low <= places) & (places <= high) & (places % period == phase)]

@@ -1,4 +1,7 @@
-"""What holds at one point of a kernel. Everything that is learned can be taken back, and learned again."""
+"""The facts that hold at one point of a kernel.
+
+They are kept on a trail, so they can be undone and replayed.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +13,17 @@ from inbounds.checks.forms import Atom, Fact, Form
 # A new fact is combined with this many opposite bounds of its highest atom, and so on to this depth.
 _COMBINED, _DEPTH = 3, 2
 
-# What was learned about an atom or a key, and what is needed to undo it.
+# One change to the facts: its kind, the atom, list or key that changed, the new value and the old one.
 Lesson = tuple[str, Any, Any, Any]
 
 
 class Knowledge:
+    """The facts on the current path. Each method that learns gives False if it finds a contradiction."""
+
     def __init__(self) -> None:
         self.trail: list[Lesson] = []
         self.notes: dict[Hashable, Any] = {}
-        self.multiples: list[tuple[Form, int]] = []  # forms, and a number that divides each
+        self.multiples: list[tuple[Form, int]] = []  # Polynomials, each with a number that divides it.
 
     def mark(self) -> int:
         return len(self.trail)
@@ -36,7 +41,10 @@ class Knowledge:
                 self.notes[subject] = old
 
     def replay(self, lessons: Sequence[Lesson]) -> bool:
-        """Gives False if they contradict what is known, as do the other methods that learn."""
+        """Learns again what a part of the trail recorded.
+
+        Gives False if that contradicts the current facts.
+        """
         possible = True
         for kind, subject, new, _ in lessons:
             if kind == "interval":
@@ -65,13 +73,14 @@ class Knowledge:
         return True
 
     def bounds(self, form: Form) -> tuple[int, int]:
-        """Like `form.bounds()`, with what comparisons have shown about the sum as a whole."""
+        """The bounds of a polynomial, tightened by what comparisons have shown about the sum as a whole."""
         low, high = form.bounds()
         if len(form) > 1 and (noted := self.notes.get((form - (offset := form.get((), 0))).key)):
             return max(low, noted[0] + offset), min(high, noted[1] + offset)
         return low, high
 
     def confine(self, form: Form, low: int, high: int) -> None:
+        """Records bounds for a sum of several terms, which the intervals of its atoms cannot express."""
         offset = form.get((), 0)
         if len(form) - bool(offset) > 1:
             known_low, known_high = self.bounds(form)
@@ -115,7 +124,7 @@ class Knowledge:
 
 
 def conditional(form: Form, premises: Sequence[Form]) -> Fact | None:
-    """A fact without the premises that plainly hold, unless it is plainly of no use."""
+    """The fact `poly >= 0` without the premises that clearly hold, or None if it is clearly useless."""
     open_premises = []
     for premise in premises:
         low, high = premise.bounds()

@@ -1,4 +1,4 @@
-"""What a condition teaches when it holds, and how to show that one does."""
+"""Boolean conditions in the prover: learning facts from one that holds, and proving that one holds."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import COMPARISONS, Opcode
 
-_MOST_PARTS = 64  # of a condition that are looked at
+_MOST_PARTS = 64  # The most subexpressions of one condition that are examined.
 
 
 class Path(NamedTuple):
-    """One way to reach a merge: the value that it brings, and what was learned along it."""
+    """One path into a merge: the value that it brings, and the facts that were learned along it."""
 
     value: ir.Value
     lessons: Sequence[Lesson]
@@ -122,7 +122,7 @@ class Logic:
 
 
 def _as_multiple(form: Form) -> tuple[Form, int] | None:
-    """If a form is a remainder by a power of two, its dividend and divisor. It is 0 just if they divide."""
+    """The dividend and divisor of a polynomial that is a remainder by a power of two, and otherwise None."""
     if len(form) != 1 or len(max(form)) != 1 or not (atom := form.top).congruent:
         return None
     divisor = atom.congruent[1]

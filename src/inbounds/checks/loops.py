@@ -1,7 +1,7 @@
-"""What is known of a loop's index, and of the values that it carries.
+"""Loop invariants: the bounds of a loop's index and of the values that it carries.
 
-Bounds of a carried value are guessed, assumed for a trip, and shown again at each jump to the next one.
-Those that cannot be shown are weakened or dropped, and the loop is analysed again.
+Candidate bounds of a carried value are assumed for one trip, and proved again at each jump to the next trip.
+Those that cannot be proved are widened or dropped, and the loop is analysed again.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i32, i64
 
-_MOST_ROUNDS = 6  # after which nothing more is guessed
+_MOST_ROUNDS = 6  # After this many failed rounds, all candidates are dropped.
 
 
 def enter_counted(loop: ir.For, logic: Logic) -> None:
-    """Defines the index, inside the loop. It is a multiple of something, plus a rest, where that is known."""
+    """Defines a `For`'s index inside the loop, as a multiple of a constant plus a remainder where possible."""
     integers, knowledge = logic.integers, logic.knowledge
     start, stop, step = map(integers.of, loop.args[:3])
     low = min(start.range.low, stop.range.low + 1) if step.range.low < 0 else start.range.low
@@ -53,18 +53,21 @@ def enter_counted(loop: ir.For, logic: Logic) -> None:
 
 @dataclass
 class Guess:
-    """What may hold of one carried value."""
+    """The candidate invariants of one carried value."""
 
     range: Range
     sides: set[int] = field(default_factory=lambda: {1, -1})
-    """1: it never falls below its first value. -1: it never rises above it."""
+    """Contains 1 if the value never falls below its first value, and -1 if it never rises above it."""
     pace: int = 0
     paced: set[int] = field(default_factory=set)
-    """Likewise, compared with its first value plus `pace` for each trip."""
+    """Contains 1 if the value never falls below its first value plus `stride` a trip, and -1 if never above.
+    """
     seen: list[Range] = field(default_factory=list)
 
 
 class Invariants:
+    """Infers the invariants of one loop's carried integers by induction over its trips."""
+
     def __init__(self, loop: ir.Loop | ir.For, logic: Logic) -> None:
         self.loop, self.logic, self.integers = loop, logic, logic.integers
         self.guesses: dict[int, Guess] = {}
@@ -72,7 +75,7 @@ class Invariants:
         self.rounds, self.refuted = 0, False
 
     def begin(self) -> None:
-        """Takes the first values, before the loop. They may be less known than when it was last analysed."""
+        """Reads the initial values before the loop. Less may be known of them than in an earlier analysis."""
         for position, value in enumerate(ir.initial(self.loop)):
             if getattr(value.type, "is_integer", False):
                 first = self.first[position] = self.integers.of(value)
@@ -107,6 +110,7 @@ class Invariants:
         return self.first[position].form + trips * self.guesses[position].pace
 
     def verify(self, jump: ir.Jump) -> None:
+        """Tries to prove each candidate for the next trip, and drops those that fail."""
         prove = self.logic.solver.prove
         for position, guess in self.guesses.items():
             form, now = self.integers.of(jump.args[position])
@@ -122,12 +126,15 @@ class Invariants:
             guess.sides, guess.paced = sides, paced
 
     def tighten(self) -> None:
-        """Widening overshoots. What the last pass really gave is as good a guess, and a closer one."""
+        """Narrowing: replaces each widened range by the range that the last pass really produced."""
         for position, guess in self.guesses.items():
             guess.range = ranges.hull([*guess.seen, self.first[position].range])
 
     def conclude(self) -> bool:
-        """After a pass over the body: whether all that was assumed for it has been shown."""
+        """Ends a pass over the body.
+
+        Gives True if all its assumptions were proved, and widens them otherwise.
+        """
         for position, guess in self.guesses.items():
             seen, type = ranges.hull(guess.seen), self.loop.carried[position].type
             if ranges.hull([seen, guess.range]) != guess.range:
@@ -141,7 +148,7 @@ class Invariants:
 
 
 def _widened(old: Range, seen: Range) -> Range:
-    """A range that holds both, with each end that moved taken on to the next round number."""
+    """Widening: a range that contains both, in which each end that moved jumps to the next threshold."""
     low = old.low if seen.low >= old.low else next((n for n in (0, i32.min) if n <= seen.low), i64.min)
     high = old.high if seen.high <= old.high else i32.max if seen.high <= i32.max else max(seen.high, i64.max)
     return ranges.between(low, high, -min(old.alignment, seen.alignment))

@@ -1,8 +1,8 @@
 """Finding plain read-modify-writes that two threads are sure to make to one element.
 
-The proof is a pair of threads, such as 0 and 1, that both get there on the first trip of every loop. Their
-addresses and paths are worked out from the launch's arguments alone, so what depends on data proves nothing,
-and a kernel is never refused for an update that only one thread may make.
+The proof is a pair of threads, such as 0 and 1, that both reach the update on the first trip of every loop.
+Their addresses and paths are computed from the launch's arguments alone. So anything that depends on data
+proves nothing, and a kernel is never refused for an update that only one thread may make.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ Axis = tuple[Opcode, int]
 
 class Race(NamedTuple):
     condition: str
-    """An expression for `host_expressions.evaluator`, which is true for the launches that have the race."""
+    """An update that some launches lose. `condition` is a host expression that is true for those launches."""
     where: Location
 
 
@@ -49,7 +49,7 @@ class _Update(NamedTuple):
 
 
 def find(program: ir.Program, access: Access) -> list[Race]:
-    """Raises CompileError for a race that every launch has."""
+    """The updates that some launches would lose. Raises CompileError for one that every launch would lose."""
     search = _Search(program, access)
     updates = list(search.updates())
     pairs = [(update, update) for update in updates]
@@ -75,7 +75,7 @@ def find(program: ir.Program, access: Access) -> list[Race]:
 
 
 def _plausible(conditions: list[str], program: ir.Program) -> list[str]:
-    """Leaves out those that add nothing for some sample arguments, since each launch has to evaluate them."""
+    """Keeps only the conditions that some sample arguments need, since each launch has to evaluate them."""
     words, choose = len(program.parameters), random.Random(0).choice
     axes = program.geometry.rank if isinstance(program.geometry, ir.Forall) else 3
     evaluate, needed = host_expressions.evaluator(conditions, words, axes), set()
@@ -94,7 +94,7 @@ class _Search:
         self.program, self.access = program, access
         self.out = Builder([], program.body.where)
         self.expressions: dict[Any, ir.Value] = {}
-        self.elements: dict[ir.Value, list[ir.Value]] = {}  # the operands of each address among those
+        self.elements: dict[ir.Value, list[ir.Value]] = {}  # The operands of each address in `expressions`.
         self.threads: dict[Any, _Thread] = {}
         self.nodes = list(ir.walk(program.body.body))
 
@@ -162,7 +162,7 @@ class _Search:
         return conditions
 
     def pairs(self, one: _Update, other: _Update) -> Iterator[tuple[_Thread, _Thread]]:
-        """Neighbours at the start of each axis, and threads that a remainder in the address makes alike."""
+        """The pairs of threads to try: neighbours on each axis, and those a modulus in the address apart."""
         counts, store = self.counts, one.store
         axes = [axis for axis, count in counts.items() if constant(count) != 1]
         is_own_piece = not self.program.partitioned.isdisjoint(self.access.origins[store.args[0]])
@@ -182,7 +182,10 @@ class _Search:
                 yield self.thread(base | {axis: self.number(1)}), self.thread(base | {axis: self.number(2)})
 
     def is_ordered(self, one: _Update, other: _Update) -> bool:
-        """Whether a barrier lies among the accesses. Threads that all load first may store alike."""
+        """Whether a barrier lies between the accesses.
+
+        Threads that all load before it may store one value.
+        """
         start, *_, end = sorted(self.positions[op] for op in (*one, *other))
         ordering = _ORDERING if one is other else ops.COLLECTIVES
         return any(isinstance(node, ir.Op) and node.code in ordering for node in self.nodes[start:end])
@@ -209,7 +212,7 @@ class _Search:
         return self.threads.setdefault(tuple(position.values()), _Thread(self, position))
 
     def shared(self, value: ir.Value) -> ir.Value:
-        """The one object for all equal constants."""
+        """Interns a constant, so that equal constants are one object."""
         if isinstance(value, ir.Const):
             return self.expressions.setdefault((value.type, repr(value.value)), value)
         return value
@@ -218,7 +221,7 @@ class _Search:
         return self.shared(ir.Const(i64, number))
 
     def op(self, code: Opcode, *args: ir.Value, type: Any = None, attribute: Any = None) -> ir.Value:
-        """The same operation on the same operands gives the same object."""
+        """Emits an operation with value numbering: the same operation on the same operands gives one object."""
         key = code, args, type, attribute
         if key not in self.expressions:
             self.expressions[key] = self.shared(self.out.op(code, *args, type=type, attribute=attribute))
@@ -247,7 +250,7 @@ class _Search:
 
 
 class _Thread:
-    """The values of one thread on the first trip of every loop. One that is unknown is a new `Value`."""
+    """Evaluates one thread's values on the first trip of every loop. An unknown value is a new `Value`."""
 
     def __init__(self, search: _Search, position: dict[Axis, ir.Value]) -> None:
         self.search, self.position = search, position

@@ -1,4 +1,4 @@
-"""How a kernel is compiled: what its decorator asks for, and what that comes to under the settings."""
+"""The options of a compile: the decorator's arguments, their resolution under the settings, and the target."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class TargetTraits(NamedTuple):
 
 @dataclass(frozen=True)
 class CompileOptions:
-    """All that decides a kernel's code, besides its source, its arguments' types and the device."""
+    """Everything that decides a kernel's code, apart from its source, its arguments' types and the device."""
 
     proves: bool
     at_launch: bool

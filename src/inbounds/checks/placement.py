@@ -1,7 +1,8 @@
-"""Giving each check its fate, and making the program that has only those that are left.
+"""Check placement: gives each check its fate, and builds the program with only the checks that remain.
 
-Placement never changes the verdict. A test is only ever enough for its checks to pass, so when one fails,
-code that has the checks runs instead: another variant of the kernel, or a second copy of the loop.
+Placement never changes whether a launch faults. A test is sufficient for its checks to pass, but not
+necessary. So when a test fails, code that has the checks runs instead: another variant of the kernel, or a
+second copy of the loop.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ from inbounds.support.settings import settings
 
 
 class Fate(enum.Enum):
+    """Where a check ends up."""
+
     PROVED = "proved"
     AT_LAUNCH = "at launch"
     HOISTED = "hoisted"
@@ -49,6 +52,7 @@ def place(
     options: CompileOptions,
     narrows: bool,
 ) -> ir.Program:
+    """The program without the checks that are proved or tested earlier, and with strength reduction."""
     placed = _Placer(program, findings, fates, options.optimise, narrows).program()
     if settings.audit:
         verify(placed)
@@ -91,6 +95,7 @@ class _Placer(Cheapener):
             self.region.append(self.range_check(check, not finding.lower, not finding.upper))
 
     def construct(self, node: ir.Construct) -> None:
+        """Versions a loop that has hoisted checks: one copy without them, and a fallback copy with them."""
         if self.is_fallback or node not in self.hoisted:
             return super().construct(node)
         found = self.hoisted[node]
@@ -114,7 +119,10 @@ class _Placer(Cheapener):
         return made
 
     def agreed(self, holds: ir.Value, loop: ir.Construct) -> ir.Value:
-        """Threads that meet inside a loop must all take the same copy of it."""
+        """Makes a loop's test uniform by a vote, if the loop has a collective.
+
+        Threads that meet at a collective inside a loop must all take the same copy of the loop.
+        """
         codes = {node.code for node in ir.walk(loop.regions[0]) if isinstance(node, ir.Op)}
         if codes & (ops.BLOCK_COLLECTIVES | {Opcode.MATMUL}):
             return self.negate(self.op(Opcode.BLOCK_ANY, self.negate(holds)))
@@ -124,7 +132,7 @@ class _Placer(Cheapener):
 
 
 class LoopTest:
-    """Writes the code of a test before a loop."""
+    """Emits the code of a hoisted test before its loop."""
 
     def __init__(self, out: Copier, horizon: BeforeLoop) -> None:
         self.out, self.repeated = out, horizon.repeated
@@ -164,7 +172,7 @@ class LoopTest:
         return self.out.cast(value, i64)
 
     def _value(self, value: ir.Value) -> ir.Value:
-        """A repeated operation is not made cheaper: what was proved of it holds only in its place."""
+        """Recomputes a value without strength reduction, since its proved range holds only at its own place."""
         if (op := self.repeated.get(value)) is None:
             return self.out.get(value)
         return self.out.op(op.code, *map(self.value, op.args), type=value.type, attribute=op.attribute)

@@ -18,16 +18,21 @@ from inbounds.support.location import Location
 
 
 class LaunchTest(NamedTuple):
-    """An expression for `host.evaluator`. If it is false, a launch is refused or runs another variant."""
+    """A host expression that each launch evaluates.
+
+    If it is false, the launch is refused or runs a variant.
+    """
 
     expression: str
     where: Location
     refusal: str | None = None
-    is_required: bool = False  # by `ib.require`, and so even if no thread runs
-    is_race: bool = False  # the fault is the kernel's, and not its arguments'
+    is_required: bool = False  # It comes from `ib.require`, so it applies even if no thread runs.
+    is_race: bool = False  # A failure is an error in the kernel, not in its arguments.
 
 
 class CheckPlan:
+    """The prover's findings for one program, and the launch tests that follow from them."""
+
     def __init__(self, program: ir.Program, options: CompileOptions, races: Sequence[Race] = ()) -> None:
         self.program, self.options, self.host = program, options, Host(program)
         analyses = options.proves or options.strict
@@ -80,7 +85,7 @@ class CheckPlan:
                 )
 
     def fates(self, failed: Collection[int]) -> dict[ir.AnyCheck, Fate]:
-        """`failed` has the positions of the launch tests that are false."""
+        """The fate of each check, where `failed` has the positions of the launch tests that are false."""
         fates: dict[ir.AnyCheck, Fate] = {}
         options = self.options
         for check in self.program.checks():

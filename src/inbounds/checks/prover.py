@@ -1,7 +1,7 @@
-"""The walk over a kernel that finds, for each check, the earliest place where it can be settled.
+"""The prover: finds for each check whether it is proved, can be tested at launch, or can be hoisted.
 
-Facts come from the path taken, and from the checks passed, since a thread that fails one stops. So all that
-is found holds up to a thread's first failing check, which is all that a test standing in for it needs.
+Facts come from the path taken, and from the checks passed, since a thread that fails a check stops. So every
+finding holds up to a thread's first failing check, which is enough for a test that replaces that check.
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ from inbounds.ir import nodes as ir
 from inbounds.ir.ops import COMPARISONS, Opcode
 from inbounds.ir.types import Pointer, boolean, u64
 
-_REMEMBERED = 200  # lessons of each path into a merge
+_REMEMBERED = 200  # The most trail entries that are kept for each path into a merge.
 # Hoisting makes a second copy of a loop, so it is kept to those with at most this many nodes.
 _LARGEST_INNERMOST, _LARGEST_NEST = 3000, 400
 
 
 @dataclass
 class Finding:
-    """What can be done about one check."""
+    """What the prover found for one check: a proof, a launch test, a hoisted test, or none of them."""
 
     lower: bool = False
     upper: bool = False
@@ -42,9 +42,9 @@ class Finding:
     hoisted: Test = False
     index: Range | None = None
     by_range: bool = False
-    """The index's range alone proves it."""
+    """Whether the index's range alone proves the check."""
     culprit: ir.Node | None = None
-    """What makes the latest unknown in the index."""
+    """The node that defines the index's highest atom, which `explain` names as the obstacle."""
 
     @property
     def proved(self) -> bool:
@@ -55,10 +55,10 @@ class Finding:
 class Findings:
     checks: dict[ir.AnyCheck, Finding] = field(default_factory=dict)
     operands: dict[ir.Node, tuple[Range, ...]] = field(default_factory=dict)
-    """The ranges of a node's integer operands there, and then of an operation's result before it wraps."""
+    """For each node, the ranges of its integer operands, followed by its result's range before wrapping."""
     values: dict[ir.Value, Range] = field(default_factory=dict)
     invariants: dict[ir.Node, dict[int, loops.Guess]] = field(default_factory=dict)
-    """What was shown of each loop's carried integers, by their positions. Only the audit reads it."""
+    """The proved invariants of each loop's carried integers, by position. Only the audit reads them."""
     independent: set[ir.Node] = field(default_factory=set)
     """The loops in which no carried value is tied to the index."""
 
@@ -91,7 +91,7 @@ class _Prover:
         self.invariants: dict[ir.Node, loops.Invariants] = {}
         self.visible: dict[ir.Value, int] = dict.fromkeys(program.parameters, THREAD)
         self.horizons: list[BeforeLoop] = []
-        self.rehearsing = False  # only the guesses about carried values are being tried
+        self.rehearsing = False  # This pass only tries candidate invariants, and records no findings.
 
     def region(self, region: ir.Region) -> None:
         count = len(self.visible)
@@ -175,14 +175,17 @@ class _Prover:
         return finding
 
     def settle(self, prove: Callable[[Horizon | None], Test], tried: bool = False) -> Finding:
-        """`tried` says that it is known not to follow without a test."""
+        """Tries a proof, a launch test and a hoisted test.
+
+        `tried` says that a plain proof has already failed.
+        """
         if not tried and prove(None):
             return Finding(True, True)
         at_launch = prove(self.launch)
         if at_launch is True:
             return Finding(True, True)
         finding = Finding(at_launch=at_launch)
-        for horizon in reversed(self.horizons):  # as far out as it goes
+        for horizon in reversed(self.horizons):  # Hoist out of as many loops as possible.
             if not (test := prove(horizon)):
                 break
             finding.before, finding.hoisted = horizon, test
@@ -199,6 +202,7 @@ class _Prover:
         arrivals.append(_Arrival(jump.args, known, self.knowledge.trail[mark:]))
 
     def forward(self, node: ir.Scope | ir.If) -> None:
+        """Analyses a `Scope` or an `If`, whose jumps all go forwards."""
         mark, arrivals = self.open[node] = self.knowledge.mark(), []
         for region, truth in zip(node.regions, (True, False), strict=False):
             if isinstance(node, ir.If):
@@ -212,7 +216,7 @@ class _Prover:
             self.merge(result, position, arrivals)
 
     def merge(self, result: ir.Value, position: int, arrivals: list[_Arrival]) -> None:
-        """Nothing is worked out now: a proof that meets the result tries each path in turn."""
+        """Defines a merge's result lazily: a proof that needs it tries each incoming path in turn."""
         if result.type is boolean:
             self.logic.merges[result] = [
                 Path(arrival.values[position], arrival.lessons) for arrival in arrivals
@@ -247,7 +251,7 @@ class _Prover:
                 self.findings.independent.add(node)
 
     def trips(self, node: ir.Loop | ir.For, invariants: loops.Invariants) -> None:
-        """Analyses the body until what is assumed for it holds. Only the last pass leaves anything behind."""
+        """Analyses a loop's body until its assumed invariants hold. Only the last pass leaves findings."""
         arrived = [(arrivals, len(arrivals)) for _, arrivals in self.open.values()]
         is_shown = False
         while not is_shown:

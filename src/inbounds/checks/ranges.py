@@ -58,7 +58,7 @@ def hull(ranges: Iterable[Range]) -> Range:
 
 
 def within(known: Range, low: int, high: int) -> Range:
-    """The part of a range in an interval. If there is none the code is dead, and any answer will do."""
+    """The part of a range within an interval. If that is empty the code is dead, and any answer is valid."""
     if (low <= known.low and known.high <= high) or low > min(known.high, high) or high < known.low:
         return known
     return between(max(low, known.low), min(high, known.high), known.bits)
@@ -148,7 +148,8 @@ def _trailing_zeros(a: Range, _: Range, type: Integers) -> Range:
     return between(0, a.high.bit_length() - 1 if a.low > 0 else type.bits)
 
 
-# Each gives the results as unbounded integers, before they wrap. Operations on one operand get it twice.
+# The transfer function of each operation. It gives the range of the unbounded result, before wrapping. A
+# unary operation gets its operand twice.
 RULES: dict[Opcode, Callable[[Range, Range, Integers], Range]] = {
     Opcode.ADD: _add,
     Opcode.SUB: _subtract,

@@ -1,4 +1,4 @@
-"""Words for why a check is gone, why it is not, and what would remove it."""
+"""The wording of `explain` and of strict mode: why a check was removed or kept, and how to remove it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `explain` gives."""
+"""`ib.Report`, the result of `explain`: the fate of each check, as data and as annotated source."""
 
 from __future__ import annotations
 
@@ -38,9 +38,10 @@ class Entry:
 
 
 def doubles(program: ir.Program) -> tuple[Location, ...]:
-    """The last operation on each line that computes in f64. Conversions and choices do not count.
+    """The last operation on each source line that computes in f64.
 
-    Nor does arithmetic on the arguments alone, which is done once for a launch.
+    Conversions and selects do not count. Nor does arithmetic on the arguments alone, which is done once for a
+    launch.
     """
     found = [op for op in program.ops(_COMPUTING) if op.args[0].type is f64]
     once = HostFloats(program).computed if found else set()

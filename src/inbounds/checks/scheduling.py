@@ -1,7 +1,9 @@
-"""Getting checks out from between loads. A GPU thread issues no load until the branches before it resolve.
+"""Instruction scheduling: moves checks ahead of loads, and interleaves the trips of short loops.
 
-Both passes only ever move a check earlier, to a point from which the thread was sure to reach it or to fault,
-and keep it behind the checks that its proof may rest on. So the verdict stays as it was.
+This is for targets on which a thread issues no load until the branches before it resolve, such as GPUs.
+
+Both passes only move a check earlier, to a point from which the thread was sure to reach it or to fault, and
+keep it behind the checks that its proof may rest on. So they never change whether a launch faults.
 """
 
 from __future__ import annotations
@@ -20,7 +22,7 @@ from inbounds.ir.types import UNSIGNED, Pointer
 _SIDE_BY_SIDE = ((16, 4, 2), (8, 2), (4,))
 _MOST_NODES, _MOST_BYTES = 320, 192
 _MOST_NODES_IN_ALL = 1280  # shared by a kernel's loops, since LLVM's time grows faster than its input
-_REACH = 400  # nodes that a check is moved past
+_REACH = 400  # The most nodes that a check is moved past.
 _PASSABLE = ops.REMOVABLE | {Opcode.SHUFFLE}
 
 
@@ -109,7 +111,7 @@ class _Interleaver(Copier):
         self.region[position].args = [state[0], stop, step, *state[1:]]
 
     def early_part(self, loop: ir.For) -> list[ir.Node]:
-        """What can run before the previous trips have ended, if that is worth doing."""
+        """The nodes of a trip that can run before the previous trips end, or none if that would not pay."""
         *body, end = loop.body
         is_straight = isinstance(end, ir.Jump) and end.target is loop and not any(n.regions for n in body)
         is_fixed = all(isinstance(bound, ir.Const) for bound in loop.args[:3])
@@ -146,7 +148,7 @@ class _Interleaver(Copier):
     def trips(
         self, loop: ir.For, early: list[ir.Node], state: list[ir.Value], step: ir.Value, count: int
     ) -> list[ir.Value]:
-        """Gives the index and the carried values after them."""
+        """Emits `count` interleaved trips. Gives the index and the carried values after them."""
         (index, *carried), versions = state, []
         for _ in range(count):
             versions.append({loop.index: index})

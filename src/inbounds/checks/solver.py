@@ -1,7 +1,7 @@
-"""Showing that a form is not negative, by replacing its highest atom with a bound, again and again.
+"""The prover's solver: shows that a polynomial is not negative by bounding away its highest atom, repeatedly.
 
-The search has a fixed number of steps for each goal. When it is given a `Horizon`, it may stop at a form
-whose atoms are all known there, and give that form as a test.
+The search has a fixed number of steps for each goal. Given a `TestPoint`, it may stop at a polynomial whose
+atoms are all known there, and give that polynomial as a test.
 """
 
 from __future__ import annotations
@@ -17,12 +17,12 @@ from inbounds.checks.knowledge import Knowledge, give
 from inbounds.ir import nodes as ir
 
 _STEPS = 48
-_RECENT = 5  # of the bounds that an atom has in one direction, only this many are tried
+_RECENT = 5  # Only this many of an atom's latest bounds in one direction are tried.
 _MOST_TERMS = 24
-_MOST_DIVISIONS = 16  # in a quotient that a test may compute
+_MOST_DIVISIONS = 16  # The most divisions in a quotient that a test may compute.
 _LARGEST_STATED = 1 << 23  # a greater constant bound is likely to come from a type, not from the kernel
 
-# A form that is enough for the goal if the premises hold too, and whether it is fit to become a test.
+# A polynomial that implies the goal if the premises hold too, and whether it is fit to become a test.
 _Step = tuple[Form, tuple[Form, ...], bool]
 
 
@@ -93,7 +93,10 @@ class Solver:
     def _steps(
         self, goal: Form, top: Atom, slope: Form, rising: bool, horizon: Horizon | None
     ) -> Iterator[_Step]:
-        """A goal that rises with its highest atom needs a lower bound of it, and otherwise an upper one."""
+        """The goals that result from replacing the highest atom by each of its bounds.
+
+        A goal that rises with the atom needs a lower bound of it, and any other goal an upper bound.
+        """
         sign = 1 if rising else -1
         weight = slope * sign
         signs = () if weight.number is not None else (weight,)
@@ -111,7 +114,7 @@ class Solver:
         yield goal - slope * (top.form - end), signs, not horizon or _is_plausible(top, rising, horizon)
 
     def divides(self, modulus: int, form: Form, horizon: Horizon | None) -> Test:
-        """Whether a power of two divides a form."""
+        """Proves that a power of two divides a polynomial, or gives a test that implies it."""
         form = form.modulo(modulus)
         for known, divisor in self.knowledge.multiples[:-9:-1]:
             times = modulus // math.gcd(modulus, divisor)
@@ -130,7 +133,9 @@ class Solver:
 
 
 def quotient_atom(dividend: Form, divisor: int, low: int, high: int) -> Atom:
-    """The floor of a dividend from `low` to `high` over a positive number."""
+    """An atom for `dividend // divisor`, where the dividend is from `low` to `high` and the divisor is
+    positive.
+    """
     atom = Atom(dividend.tier, ranges.between(low // divisor, high // divisor))
     atom.divisions = 1 + sum(part.divisions for part in dividend.atoms())
     atom.quotient = (dividend, divisor) if atom.divisions <= _MOST_DIVISIONS else None
@@ -141,7 +146,11 @@ def quotient_atom(dividend: Form, divisor: int, low: int, high: int) -> Atom:
 
 
 def _matching_lengths(goal: Form, horizon: Horizon) -> Iterator[Test]:
-    """One index into two arrays suggests that they are as long. Other uses of a length give false tests."""
+    """Tests that compare two arrays' lengths, where one index was already checked against one of them.
+
+    One index into two arrays suggests that they are equally long. Other uses of a length give tests that
+    fail.
+    """
     if goal.number is None:
         for fact in goal.top.learned[goal[max(goal)] > 0][-_RECENT:]:
             rest = goal - fact.form
@@ -155,7 +164,7 @@ def _matching_lengths(goal: Form, horizon: Horizon) -> Iterator[Test]:
 
 
 def _rounded(fact: Form, top: Atom, scale: Form, sign: int, horizon: Horizon) -> Form | None:
-    """From `4 * i < n`, the sharper `i <= (n - 1) // 4`, where the quotient can be computed early."""
+    """Sharpens a fact such as `4 * i < n` to `i <= (n - 1) // 4`, if the quotient is known at the test point."""
     divisor = scale.number
     if divisor is None or divisor <= 1 or top.tier <= horizon.tier:
         return None

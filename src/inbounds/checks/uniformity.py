@@ -1,8 +1,8 @@
-"""Verifying that all threads of a block, or all lanes of a warp, reach each collective together.
+"""Uniformity (divergence) analysis: verifies that a whole block or warp reaches each collective together.
 
-Every value gets a `Spread`: the largest group across which it is sure to be equal. Control has one
-too. It is that of the conditions that chose the current path, including those under which some
-threads jumped ahead and have not been met again yet.
+Every value gets a `Uniformity`: the largest group of threads across which it is sure to be equal. Control
+flow has one too, which is that of the conditions that chose the current path. Those include the conditions
+under which some threads jumped ahead and have not yet reconverged.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Spread:
     cause: Location | None = None  # for control, the condition that set its level
 
     def __or__(self, other: Spread) -> Spread:
-        """The spread of something that depends on both."""
+        """The uniformity of a value that depends on both."""
         worse = other if other.level > self.level else self
         return Spread(worse.level, self.relies_on | other.relies_on, None, worse.cause)
 
@@ -50,7 +50,7 @@ UNIFORM, PER_WARP, VARYING = (Spread(level) for level in Level)
 
 @dataclass(slots=True)
 class _Open:
-    """An enclosing construct, and the spread of control since its entry."""
+    """An enclosing construct, and the uniformity of control flow since its entry."""
 
     node: ir.Node
     control: Spread
@@ -85,7 +85,7 @@ def _chosen_by_path(program: ir.Program) -> set[ir.Value]:
 
 
 class Analysis:
-    """Starts from "everything is uniform" and repeats until nothing gets worse."""
+    """A fixed-point iteration that starts with every value uniform, and repeats until nothing changes."""
 
     def __init__(self, program: ir.Program, access: Access) -> None:
         self.program, self.access = program, access
@@ -247,7 +247,7 @@ class Analysis:
         return replace(spread, level=min(spread.level, Level.WARP))
 
     def arithmetic(self, op: ir.Op, operands: list[Spread], spread: Spread) -> Spread:
-        """Follows `32 * m + lane` far enough to see where the lane drops out."""
+        """The uniformity of integer arithmetic. It tracks `32 * m + lane` to see where the lane drops out."""
         if not all(getattr(arg.type, "is_integer", False) for arg in op.args):
             return spread
         a, b = operands[0], operands[-1]

@@ -1,4 +1,7 @@
-"""Arithmetic in LLVM. Short of a proof, nothing is poison or undefined, or LLVM could delete a check."""
+"""Lowers arithmetic to LLVM.
+
+No result is poison or undefined unless a proof rules that case out, since LLVM could then delete a check.
+"""
 
 from __future__ import annotations
 
@@ -28,9 +31,9 @@ _INTRINSICS = {
     Opcode.FUNNEL_RIGHT: "fshr",
     Opcode.FMA: "fma",
 }
-# These are exact, and instructions on both targets.
+# These functions are exact, and every target has instructions for them.
 _EXACT_MATH = {"fabs", "floor", "ceil", "trunc", "rint", "copysign"}
-# Not `nnan` or `ninf`, which make poison.
+# The fast-math flags. `nnan` and `ninf` are left out, because they make poison.
 _FAST = "reassoc contract arcp afn nsz"
 
 
@@ -42,7 +45,10 @@ class Arithmetic:
         self.flags = _FAST if fast_math else ""
 
     def opaque(self, integer: Operand) -> Operand:
-        """The same number, of which LLVM knows nothing. It costs no instruction."""
+        """The same integer behind an optimisation barrier, so that LLVM knows nothing of it.
+
+        It costs no code.
+        """
         call = f'call {integer.type} asm "", "=r,0"({integer}) nounwind willreturn memory(none)'
         return self.f.let(integer.type, call)
 
@@ -148,7 +154,10 @@ class Arithmetic:
         return self.f.intrinsic("sqrt", value)
 
     def settle(self, value: Operand) -> Operand:
-        """Fast math lets two copies of a computation differ; a check and its access must see one result."""
+        """Freezes a value under fast math, which lets two copies of a computation differ.
+
+        A check and its access must see the same result.
+        """
         return self.f.let(value.type, f"freeze {value}") if self.fast_math else value
 
     def math(self, name: str, args: Sequence[Operand]) -> Operand:

@@ -1,4 +1,4 @@
-"""What a thread leaves behind when it fails a check."""
+"""The fault record, which a thread writes when it fails a check."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ DIVERGED = -1
 
 
 class FaultRecord(NamedTuple):
-    """`site` is a position in `Program.checks()`. Under `forall`, `block` is the flat index."""
+    """One fault. `site` is a position in `Program.checks()`. Under `forall`, `block` is the flat index."""
 
     site: int
     block: int

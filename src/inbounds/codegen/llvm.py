@@ -88,12 +88,15 @@ def optimise(module: Any, machine: Any, level: int, vectorise: bool) -> None:
 
 
 def optimise_quickly(module: Any, machine: Any) -> None:
-    """In under half the time of LLVM's level 1, and as well for branchy code with no loops to vectorise."""
+    """Runs a short list of passes in under half the time of LLVM's level 1.
+
+    The result is as good for code that mostly branches and has no loops to vectorise.
+    """
     _run(module, machine, _QUICK_PASSES)
 
 
 def inline(module: Any, context: Any, machine: Any, bodies: str) -> None:
-    """Puts in the bodies of functions that the module only declares."""
+    """Links in and inlines the bodies of functions that the module only declares."""
     module.link_in(_binding().parse_assembly(_header(machine) + bodies, context))
     _run(module, machine, ["always_inliner"])
 
@@ -111,7 +114,7 @@ def _run(module: Any, machine: Any, names: Iterable[str]) -> None:
 
 
 def _run_once(passes: Any, module: Any, builder: Any) -> None:
-    """Then it frees the pass manager, whose `close` in llvmlite inherits a method that frees nothing."""
+    """Runs a pass manager and frees it. In llvmlite, its own `close` inherits a method that frees nothing."""
     try:
         passes.run(module, builder)
     finally:

@@ -1,4 +1,4 @@
-"""Finding where to hide a long sum from LLVM.
+"""Finds where a long sum needs an optimisation barrier to keep LLVM's compile time down.
 
 LLVM's scalar evolution writes each index as one flat sum, and some passes try every term of every such sum.
 For an index that gains a term at each step, as in `s += a[s]`, that takes more than cubic time.

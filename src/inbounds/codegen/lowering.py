@@ -1,4 +1,4 @@
-"""The lowering of one thread's code to LLVM, which both targets share.
+"""The lowering of one thread's code to LLVM, which all targets share.
 
 A target supplies thread identity, address spaces and storage, collectives, and what a fault does.
 """
@@ -30,7 +30,7 @@ class Lowering(abc.ABC):
     arithmetic: Arithmetic
 
     def __init__(self, program: ir.Program, unshared: frozenset[ir.Parameter], name: str) -> None:
-        """`unshared` are the arrays that nothing writes while the kernel runs."""
+        """Starts the function `name`. `unshared` are the arrays that nothing writes while the kernel runs."""
         self.program, self.unshared = program, unshared
         self.module = Module()
         self.f = Function(self.module, name)
@@ -54,14 +54,20 @@ class Lowering(abc.ABC):
 
     @abc.abstractmethod
     def stopper(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
-        """What writes the code to record a fault and end the thread. Each value is an i32 or has 64 bits."""
+        """Gives a callback that emits the code to record a fault and end the thread.
+
+        Each reported value is an i32 or has 64 bits.
+        """
 
     @abc.abstractmethod
     def poll(self, waits_on: set[Opcode]) -> None:
-        """Ends a thread whose launch has faulted, between trips of a loop that may be waiting for another."""
+        """Emits code that ends the thread if its launch has faulted.
+
+        It goes between the trips of a loop that may be waiting for another thread.
+        """
 
     def locate(self, node: ir.Node) -> None:  # noqa: B027
-        """Says which source the next instructions come from."""
+        """Sets the source position of the instructions that follow."""
 
     def type_of(self, type: Type) -> str:
         return self.pointer_types[type] if isinstance(type, Pointer) else scalar_type(type)
@@ -76,13 +82,14 @@ class Lowering(abc.ABC):
         self.values[value] = operand
 
     def declare(self, f: Function, parameter: ir.Parameter) -> Operand:
-        """Every parameter travels as a 64-bit word."""
+        """Adds a kernel parameter to a function. Every parameter is passed as a 64-bit word."""
         if not isinstance(parameter.type, Pointer):
             return f.parameter("i64", "noundef")
         untouched = parameter in self.unshared or parameter.role is ir.Role.DESCRIPTORS
         return f.parameter(self.type_of(parameter.type), "noalias readonly" if untouched else "")
 
     def receive(self, parameter: ir.Parameter, passed: Operand) -> None:
+        """Defines a parameter's value from the word in which it was passed."""
         f, type = self.f, parameter.type
         if type in (f16, bf16):
             passed = self.arithmetic.to_half(f.from_bits(passed, "float"), type)
@@ -127,7 +134,7 @@ class Lowering(abc.ABC):
                     raise TypeError(f"cannot lower {type(node).__name__}")
 
     def settle(self) -> None:
-        """One branch for the checks since the last. Only a thread that fails finds out which it was."""
+        """Emits one branch for all pending checks. Only a thread that fails finds out which check it was."""
         f, unsettled, self.unsettled = self.f, self.unsettled, []
         if unsettled:
             # Not `and`: once a check has failed, the conditions after it may be poison.
@@ -155,6 +162,7 @@ class Lowering(abc.ABC):
             self.define(value, operand)
 
     def forward(self, node: ir.Scope | ir.If) -> None:
+        """Lowers a `Scope` or an `If`, whose jumps all go forwards."""
         after = self.labels[node] = self.label_for(node.results)
         if isinstance(node, ir.Scope):
             self.region(node.body)
@@ -265,7 +273,7 @@ class Lowering(abc.ABC):
         return products.multiply(self.arithmetic, self.table, op.attribute, args)
 
     def copy(self, op: ir.Op, args: list[Operand]) -> None:
-        """At once, so that there is nothing to wait for."""
+        """Lowers an asynchronous copy as a synchronous one, so that there is nothing to wait for."""
         if op.code is Opcode.COPY:
             f, (target, source, is_wanted), piece = self.f, args, "<4 x i32>"
             f.store(Operand(piece, "zeroinitializer"), target)
@@ -274,7 +282,7 @@ class Lowering(abc.ABC):
 
     def table(self, array: np.ndarray[Any, Any]) -> Operand:
         if id(array) not in self.tables:
-            self.tabled.append(array)  # so that no other gets its id
+            self.tabled.append(array)  # Keeping the array alive stops another one from getting its id.
             name, type = f"table{len(self.tables)}", self.pointer_types[Pointer.GLOBAL]
             data = array.tobytes() or b"\0"
             text = "\\" + data.hex("\\")
@@ -340,7 +348,7 @@ class Lowering(abc.ABC):
 
 
 def _is_harmless(node: ir.Node) -> bool:
-    """Whether a node may run although an earlier check has failed."""
+    """Whether a node can be speculated: run although an earlier check has failed."""
     if not isinstance(node, ir.Op):
         return isinstance(node, ir.Check | ir.RangeCheck)
     return node.code in ops.PURE and (

@@ -1,4 +1,4 @@
-"""A thread's share of a matrix product in plain arithmetic: for the CPU, and GPUs before Ampere."""
+"""A thread's part of a matrix product in scalar arithmetic, for targets without tensor cores."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def share(f: Function, number: Operand, steps: Sequence[int]) -> Operand:
 def multiply(
     arithmetic: Arithmetic, table: Callable[[np.ndarray], Operand], product: Product, args: Sequence[Operand]
 ) -> list[Operand]:
-    """Each sum takes its terms in order. They are exact, so it rounds as the interpreter's does."""
+    """Emits a MATMUL. Each sum adds exact products in order, so it rounds as the interpreter's does."""
     f, (a, b, thread, *sums), type = arithmetic.f, args, product.a.matrix.type
     rows, columns, result = product.rows, product.columns, product.result
     cells = f.allocate(f"[{len(sums)} x float]")

@@ -24,7 +24,7 @@ def word(value: int, type: str = "i64") -> Operand:
 
 
 def scalar_type(type: Scalar) -> str:
-    """Half-precision values are held as their bits: the CPU's code may not call conversion helpers."""
+    """The LLVM type of a number. f16 and bf16 are held as bits, as CPU code cannot call conversion helpers."""
     return "float" if type is f32 else "double" if type is f64 else f"i{type.bits}"
 
 
@@ -72,7 +72,7 @@ class Function:
         self.allocations: list[str] = []
         self.block = "entry"
         self.numbers = itertools.count()
-        self.attachment = ""  # of the instructions being written
+        self.attachment = ""  # The metadata that follows each instruction, such as its source line.
 
     def fresh(self, type: str) -> Operand:
         return Operand(type, f"%v{next(self.numbers)}")
@@ -108,7 +108,7 @@ class Function:
         return value if value.type == type else self.let(type, f"{opcode} {value} to {type}")
 
     def resize(self, value: Operand, type: str, signed: bool = False) -> Operand:
-        """An integer in another width."""
+        """Truncates or extends an integer to another width."""
         narrower = int(type[1:]) < int(value.type[1:])
         return self.convert("trunc" if narrower else "sext" if signed else "zext", value, type)
 
@@ -191,7 +191,7 @@ class Function:
 
     @contextlib.contextmanager
     def counting(self, start: Operand, stop: Operand | int) -> Iterator[Operand]:
-        """A loop from `start` up to `stop`, which must be greater. Neither is negative."""
+        """Writes a loop from `start` up to `stop`, which must be greater. Neither may be negative."""
         head, again, after = self.label(start.type), self.label(), self.label()
         self.goto(head, start)
         (index,) = self.begin(head)

@@ -1,4 +1,7 @@
-"""Which power of two divides an integer or an address, so that a tile's alignment needs no test."""
+"""Alignment analysis: which power of two divides an integer or an address.
+
+A tile access whose alignment is known here needs no test at run time.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,10 @@ VECTOR_BYTES = 16
 
 
 class Multiples:
-    """The rules hold under wrap-around too, since every type's modulus is a multiple of `VECTOR_BYTES`."""
+    """The known power-of-two factor of each value, up to `VECTOR_BYTES`.
+
+    The rules hold under wrap-around too, since every type's modulus is a multiple of `VECTOR_BYTES`.
+    """
 
     def __init__(self) -> None:
         self.known: dict[ir.Value, int] = {}

@@ -101,7 +101,8 @@ def _of_number(number: Number | Weak, name: str) -> Any:
         value = magnitude(cx)
         return Number(cx.op(Opcode.SUB, value.type.bits, cx.op(Opcode.CLZ, value, type=i32)))
 
-    # Python's floats have no dtype. One that is asked for makes scratch arrays, which f64 would make slow.
+    # Python's floats have no dtype. A kernel asks for one to make scratch arrays, and f64 would make those
+    # slow.
     is_python_float = isinstance(number, Weak) and number.kind in (FloatKind.LITERAL, FloatKind.PYTHON)
     return {
         "dtype": f32 if is_python_float else numbers.type_of(number),
@@ -143,7 +144,7 @@ def _of_struct(cx: Context, owner: Instance | Reference, struct: Struct | None, 
 
 
 def copy(cx: Context, value: Any) -> Any:
-    """A struct in registers that shares nothing with the original."""
+    """A deep copy of a struct or an array's record, in registers."""
     if isinstance(value, Reference):
         return memory.snapshot(cx, View(value.pointer, value.record, (), ()))
     if not isinstance(value, Instance):

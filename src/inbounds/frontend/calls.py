@@ -1,4 +1,4 @@
-"""Calls: inlining helpers, making structs, and finding what the front end implements itself."""
+"""Translates a call by the kind of its callee: a helper, a struct, a cast, or a function with a rule."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ def _construct(cx: Context, struct: Struct, args: Sequence[Any], keywords: Keywo
     for name in struct.fields:
         if name in given:
             attributes.assign(cx, instance, name, lift(given.pop(name)))
-    if hasattr(cls, "__post_init__"):  # It takes what is left, which are the `InitVar`s.
+    if hasattr(cls, "__post_init__"):  # Its arguments are the remaining values, which are the `InitVar`s.
         call(
             cx, attributes.get(cx, instance, "__post_init__", cls.__name__), [*map(lift, given.values())], {}
         )
@@ -131,6 +131,7 @@ def new_frame(function: Function, definition: source.Definition, cx: Context | N
 
 
 def inline(cx: Context, function: Function, args: Sequence[Any], keywords: Keywords) -> Any:
+    """Translates a call of a helper by inlining its body, and gives its result."""
     try:
         environment.read("definition", function)
         frame, hints = new_frame(function, source.definition_of(function), cx), function.annotations
@@ -147,7 +148,7 @@ def inline(cx: Context, function: Function, args: Sequence[Any], keywords: Keywo
 
 
 def closure(cx: Context, definition: source.Definition) -> Method:
-    """A function defined inside another, which sees that one's variables as they are when it is called."""
+    """A nested function or lambda. It sees the enclosing function's variables as they are at each call."""
     spec, enclosing = definition.args, cx.frame
     decorated = isinstance(definition, ast.FunctionDef) and definition.decorator_list
     if spec.defaults or spec.kwonlyargs or spec.vararg or spec.kwarg or decorated:

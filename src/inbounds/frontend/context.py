@@ -23,7 +23,7 @@ from inbounds.support.location import Location
 
 
 class Unreachable(Exception):
-    """Control does not go on from here: it jumped, or is in a loop that never ends."""
+    """Raised when translation reaches a point that control never passes: a jump, or an endless loop."""
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Arrival:
 
 @dataclass(eq=False)
 class Join:
-    """A construct that is open, and the paths that have reached it so far."""
+    """A construct that is still being translated, and the jumps to it so far."""
 
     node: ir.Construct
     arrivals: list[Arrival] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Join:
 
 @dataclass(eq=False)
 class Frame:
-    """One inlined call, or one comprehension."""
+    """The scope of one inlined call, or of one comprehension."""
 
     function: Function
     definition: source.Definition
@@ -67,7 +67,7 @@ Variables = dict[Key, Any]
 
 
 class Context(Builder):
-    """A builder that also knows the variables, the calls in progress and the launch."""
+    """An IR builder that also holds the variables, the calls in progress and the launch's geometry."""
 
     def __init__(self, program: ir.Program, frame: Frame, forall_block: int) -> None:
         super().__init__(program.body.body, program.body.where)
@@ -75,17 +75,17 @@ class Context(Builder):
         self.frame = frame
         self.calls: list[source.Definition] = []
         self.variables: Variables = {}
-        self.settled_loops: dict[Any, Any] = {}  # see `recall`
+        self.settled_loops: dict[Any, Any] = {}  # See `loop_type_cache`.
         self.joins: list[Join] = []
         self.domain: list[ir.Parameter] = []
-        self.forall_block = forall_block  # the indices that count as a block
-        self.grid_sizes: list[ir.Value] = []  # under `forall`, those of the last axis
-        self.thread_ids: list[ir.Value] = []  # likewise
+        self.forall_block = forall_block  # Under `forall`, how many indices count as one block.
+        self.grid_sizes: list[ir.Value] = []  # Under `forall`, the results of `grid_size()` on the last axis.
+        self.thread_ids: list[ir.Value] = []  # Under `forall`, the results of `thread_id()` on the last axis.
         self.is_elementwise = False  # the code is for one element of a tile
         self.log: ir.Parameter | None = None
         self.scratch: set[ir.Value] = set()  # shared memory that tile operations take in turn
         self.paddings: dict[bytes, Any] = {}  # the tables that stand in for what lies past an edge
-        self.partition: Any = None  # the first one's name, grid and index
+        self.partition: Any = None  # The name, grid and index of the first partitioned argument.
         self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
         self.multiples = Multiples()
         self.precision = Precision()
@@ -119,7 +119,10 @@ class Context(Builder):
             self.frame = outer
 
     def grid(self) -> ir.Grid:
-        """The launch of a kernel that needs to know its blocks."""
+        """The launch's grid, for an operation that needs whole blocks.
+
+        It is a CompileError under `forall`.
+        """
         if not isinstance(self.program.geometry, ir.Grid):
             self.fail(
                 "collectives, tiles and shared memory need whole blocks, which `forall` does not give; "

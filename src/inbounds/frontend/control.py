@@ -44,7 +44,7 @@ def _path(cx: Context, join: Join, region: ir.Region, variables: Variables, body
 def branch(
     cx: Context, condition: bool | ir.Value, then: Callable[[], Any], otherwise: Callable[[], Any]
 ) -> Any:
-    """Runs one of two pieces of code, and gives its value."""
+    """Translates a two-way branch, and gives the merged value of its arms."""
     if isinstance(condition, bool):
         return then() if condition else otherwise()
     node, before = ir.If([condition], [], cx.where), cx.variables
@@ -61,7 +61,7 @@ def branch(
 
 
 def scope(cx: Context, body: Callable[[Join], Any]) -> Any:
-    """Runs code that may be left early, by a jump to the join that it is given."""
+    """Translates code that may be left early, by a jump to the join that it is given."""
     node, before = ir.Scope([], [], cx.where), cx.variables
     cx.region.append(node)
     with _open(cx, Join(node)) as join:
@@ -84,7 +84,7 @@ def _close(cx: Context, join: Join, before: Variables) -> Any:
     if not join.arrivals:
         raise Unreachable
     first, *others = (arrival.variables for arrival in join.arrivals)
-    # Most variables are as they were before the construct, and need no layout.
+    # Most variables are as they were before the construct, and need no merge shape.
     kept = before
     for path in (first, *others):
         kept = {key: value for key, value in kept.items() if path.get(key, _UNBOUND) is value}
@@ -134,7 +134,7 @@ def _finish_jumps(cx: Context, join: Join, plan: dict[Key, Layout]) -> None:
 
 
 def loop(cx: Context, node: ir.Loop | ir.For, statement: ast.stmt, body: Callable[[Join], Any]) -> None:
-    """Runs `body` repeatedly. It is translated again until the types of the variables stop changing."""
+    """Translates a loop. Its body is translated repeatedly until the variables' types stop changing."""
     before, keys = cx.variables, [(cx.frame, name) for name in source.assigned_in(statement)]
     recall = Recall(cx, statement)
     plan = recall.improve(_first_plan(before, keys))

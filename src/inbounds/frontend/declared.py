@@ -30,7 +30,7 @@ from inbounds.language.table import Table
 
 
 def enforce(cx: Context, annotation: Any, value: Any, what: str) -> Any:
-    """The value as its annotation wants it."""
+    """Converts a value to its annotation's type. It is a CompileError if the annotation refuses the value."""
     if problem := mismatch(annotation, value):
         cx.fail(f"{what} {problem}")
     if annotation == language.Const:
@@ -45,7 +45,7 @@ def enforce(cx: Context, annotation: Any, value: Any, what: str) -> Any:
 
 
 def _as_float(cx: Context, value: Any) -> Any:
-    """An integer becomes a Python float, and 16-bit data is widened."""
+    """Applies the annotation `float`: an integer becomes a Python float, and 16-bit data is widened."""
     if isinstance(value, int):
         return float(value)
     if not numbers.is_float(value):

@@ -48,7 +48,7 @@ def evaluate(cx: Context, node: ast.expr) -> Any:
 
 
 def test(cx: Context, node: ast.expr) -> bool | ir.Value:
-    """An expression of which only the truth matters, so that its parts need not share a type."""
+    """Translates an expression as a condition. Only its truth matters, so its parts need not share a type."""
     with cx.at(node):
         if isinstance(node, ast.BoolOp):
             parts = [functools.partial(_tested, cx, value) for value in node.values]
@@ -145,6 +145,7 @@ def items_of(cx: Context, value: Any) -> Sequence[Any]:
 
 
 def spread(cx: Context, nodes: Sequence[ast.expr]) -> Iterator[Any]:
+    """Evaluates a list of expressions, expanding each `*starred` one."""
     for node in nodes:
         if isinstance(node, ast.Starred):
             yield from items_of(cx, evaluate(cx, node.value))
@@ -245,7 +246,7 @@ def _constant_key(cx: Context, item: Any) -> Any:
 
 
 def _choose(cx: Context, items: tuple[Any, ...], index: ir.Value, first: int) -> Any:
-    """Item `index - first`, by bisection."""
+    """Selects item `index - first` of a tuple at run time, by a binary tree of branches."""
     if len(items) == 1:
         return items[0]
     half = len(items) // 2

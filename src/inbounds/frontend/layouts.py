@@ -1,4 +1,7 @@
-"""How a variable crosses a merge of control flow: which of its parts differ, and in what type."""
+"""Merges variables where control flow joins, as phi nodes do.
+
+A variable's `MergeShape` says which of its parts differ between the paths, and in what type each is passed.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,7 @@ from inbounds.language.table import Table
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
-    """The same on every path, so nothing is passed."""
+    """A value that is the same on every path, so that nothing is passed."""
 
     value: Any
     variables: Variables
@@ -45,6 +48,8 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Typed:
+    """A number that is passed in a known type."""
+
     type: Any
     pinned: bool = False
     python: bool = False
@@ -52,7 +57,7 @@ class Typed:
 
 @dataclass(frozen=True)
 class Loose:
-    """Integer literals so far."""
+    """An integer that has been a literal from `low` to `high` on every path so far."""
 
     low: int
     high: int
@@ -61,7 +66,7 @@ class Loose:
 
 @dataclass(frozen=True)
 class WeakFloat:
-    """If `is_mixed`, it is f32 data on some paths, and a bool that tells which is passed with it."""
+    """A weak float. If `is_mixed`, it is f32 data on some paths, and a bool that says so is passed with it."""
 
     kind: FloatKind
     is_mixed: bool = False
@@ -77,7 +82,7 @@ class Parts:
 
 @dataclass(frozen=True)
 class Tiled:
-    """A tile. Until some path has it in registers, any arrangement will do."""
+    """A tile. Its layout is None until some path has it in registers."""
 
     shape: tuple[int, ...]
     element: ResultType
@@ -85,7 +90,7 @@ class Tiled:
     probing: bool = False
 
     def joined(self, other: Tiled, element: ResultType) -> Tiled:
-        """An unusual arrangement is likely to be that of a matrix product, which will want it again."""
+        """Merges two tiles. A non-default layout wins, since it probably belongs to a matrix product."""
         found = [each.arrangement for each in (self, other) if each.arrangement]
         unusual = [each for each in found if each != blocked(each.shape, 1 << len(each.owners))]
         return Tiled(self.shape, element, (unusual or found)[0]) if found else replace(self, element=element)
@@ -100,7 +105,7 @@ _LOST_OWNER = Unusable(
 
 
 def viewed(value: Any) -> Any:
-    """A table merges as a view. Its address is made only when a jump passes it."""
+    """Replaces a table by a placeholder view. The real address is made only when a jump passes it."""
     if isinstance(value, Table):
         return memory.dense_view(ir.Value(Pointer.GLOBAL), value.element, value.array.shape)
     return value
@@ -150,7 +155,7 @@ def _assemble(like: Any, parts: list[Any], variables: Variables) -> Any:
 
 
 def kind_of(value: Any) -> Any:
-    """Compound values merge if their kinds are equal."""
+    """A key for the structure of a compound value. Two such values can merge if their keys are equal."""
     match value := viewed(value):
         case tuple():
             return len(value)
@@ -174,7 +179,8 @@ def kind_of(value: Any) -> Any:
 def _same(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    if type(a) is not type(b) or isinstance(a, TileGrid | Pipeline):  # whose paddings may be 0.0 and -0.0
+    # Their paddings may be 0.0 and -0.0, which compare equal.
+    if type(a) is not type(b) or isinstance(a, TileGrid | Pipeline):
         return False
     if isinstance(a, Number):
         return tidy.same(a.value, b.value)
@@ -186,7 +192,7 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _opened(value: Any, variables: Variables) -> Layout:
-    """The layout that passes a value, or that looks at each of its parts."""
+    """The merge shape that passes a number or a tile, or that treats each part of a compound value alone."""
     if isinstance(value, Number | bool):
         return Typed(value.type, value.pinned, value.python) if isinstance(value, Number) else Typed(boolean)
     if isinstance(value, AnyTile):
@@ -206,7 +212,7 @@ def _whole(like: Any, parts: tuple[Layout, ...]) -> Layout:
 
 
 def leaving(layout: Layout, first_serial: int) -> Layout:
-    """The layout for leaving a construct: whatever was made inside it has to be passed."""
+    """The merge shape for leaving a construct. Every value that was defined inside it has to be passed."""
     if isinstance(layout, Parts):
         return _whole(layout.like, tuple(leaving(part, first_serial) for part in layout.parts))
     if not isinstance(layout, Fixed) or isinstance(layout.value, Instance | Table | int | float):
@@ -228,7 +234,7 @@ def leaving(layout: Layout, first_serial: int) -> Layout:
 
 
 def changing(value: Any, variables: Variables) -> Layout:
-    """A first guess for a variable that a loop assigns: its numbers change, its constants do not."""
+    """The first merge shape to try for a variable that a loop assigns: numbers change, constants do not."""
     if isinstance(value, tuple):
         return Parts(value, tuple(changing(item, variables) for item in value))
     if isinstance(value, Method):
@@ -239,6 +245,7 @@ def changing(value: Any, variables: Variables) -> Layout:
 
 
 def probed(layout: Layout) -> Layout:
+    """Marks the parts whose type or layout is still open, so that a trial translation can decide it."""
     if isinstance(layout, Parts):
         return replace(layout, parts=tuple(map(probed, layout.parts)))
     is_open = isinstance(layout, Loose) or (isinstance(layout, Tiled) and not layout.arrangement)
@@ -246,7 +253,7 @@ def probed(layout: Layout) -> Layout:
 
 
 def settled(cx: Context, layout: Layout) -> Layout:
-    """Gives the default types to what is still made of literals."""
+    """Gives the default type or layout to each part that is still open."""
     if isinstance(layout, Parts):
         return replace(layout, parts=tuple(settled(cx, part) for part in layout.parts))
     if isinstance(layout, Tiled):
@@ -255,7 +262,7 @@ def settled(cx: Context, layout: Layout) -> Layout:
 
 
 def widen(layout: Layout, value: Any, variables: Variables) -> Layout:
-    """The least layout that also covers `value`."""
+    """The least merge shape that also covers `value`."""
     if isinstance(layout, Unusable) or isinstance(value, Unusable):
         return layout if isinstance(layout, Unusable) else value
     if isinstance(layout, Fixed):
@@ -287,7 +294,7 @@ def widen(layout: Layout, value: Any, variables: Variables) -> Layout:
 
 
 def _with_loose(*sides: Any) -> Layout:
-    """The layout of two numbers, of which one or both adapt."""
+    """The merge shape of two numbers, of which at least one is weak."""
     typed = next((side for side in sides if isinstance(side, Typed)), None)
     types = [_as_float(side) for side in sides]
     type = promotion.merged(*types)
@@ -318,7 +325,7 @@ def _describe(layout: Layout) -> str:
 
 
 def checked(layout: Layout, value: Any, variables: Variables) -> Layout:
-    """`layout`, or the reason that `value` cannot be passed in it."""
+    """Gives the merge shape unchanged, or an `Unusable` that says why `value` cannot be passed in it."""
     if (
         isinstance(layout, Typed)
         and numbers.is_loose(value)
@@ -382,7 +389,7 @@ def receive(cx: Context, layout: Layout, receivers: list[ir.Value], variables: V
         return layout.value if isinstance(layout, Fixed) else layout
     if isinstance(layout, Tiled):
         type, kind, _ = layout.element
-        if layout.probing:  # This translation is only to learn the arrangement, and is thrown away.
+        if layout.probing:  # This translation only finds the layout, and is thrown away.
             return replace(holding.splat(layout.shape, ir.Value(type)), kind=kind)
         arrangement = layout.arrangement or threads.usual(cx, layout.shape)
         receivers += (ir.Value(type) for _ in arrangement.offsets)

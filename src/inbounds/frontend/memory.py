@@ -51,7 +51,7 @@ def dense_view(pointer: ir.Value, element: Element, shape: Sequence[int]) -> Vie
 
 
 def as_view(cx: Context, value: Any) -> Any:
-    """A table as a view. Anything else is left as it is."""
+    """Converts a table to a view, and gives any other value unchanged."""
     if not isinstance(value, Table):
         return value
     pointer = cx.op(Opcode.TABLE, type=Pointer.GLOBAL, attribute=value.array)

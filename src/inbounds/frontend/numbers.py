@@ -12,7 +12,7 @@ from inbounds.ir.types import Element, Scalar, bf16, boolean, element_of, f16, f
 
 
 def is_loose(value: Any) -> bool:
-    """Whether a number takes its type from its surroundings."""
+    """Whether a number is weakly typed: a literal or a `Weak`, which takes its type from its context."""
     return isinstance(value, Weak | int | float) and not isinstance(value, bool)
 
 
@@ -25,7 +25,7 @@ def literal_range(value: Weak | int) -> tuple[int, int]:
 
 
 def float_kind(value: Weak | int | float) -> FloatKind:
-    """The kind of weak float that a loose number is, or would be among floats."""
+    """The kind of weak float that a weak number is, or would become among floats."""
     if isinstance(value, float):
         is_exact = value != value or f32.convert(value) == value
     elif isinstance(value, Weak) and value.kind:
@@ -36,7 +36,7 @@ def float_kind(value: Weak | int | float) -> FloatKind:
 
 
 def misfit(value: Any, type: Scalar) -> str | None:
-    """Why a loose number cannot take a type, if it cannot."""
+    """Why a weak number cannot take a type, or None if it can."""
     if type.is_float:
         return None
     if is_float(value):
@@ -51,7 +51,7 @@ def require_number(cx: Context, value: Any) -> None:
 
 
 def convert(cx: Context, value: Any, type: Scalar) -> ir.Value:
-    """A cast or a store: integers wrap."""
+    """Converts a number as a cast or a store does: integers wrap."""
     require_number(cx, value)
     if isinstance(value, Number) and value.type is f64:
         cx.precision.typed.add(value.value)
@@ -67,7 +67,7 @@ def convert(cx: Context, value: Any, type: Scalar) -> ir.Value:
 
 
 def adapt(cx: Context, value: Any, type: Scalar) -> ir.Value:
-    """An operand as the type of its operation: a literal has to fit."""
+    """Converts an operand to the type of its operation. A literal that does not fit is a CompileError."""
     if is_loose(value) and (problem := misfit(value, type)):
         cx.fail(f"{problem}; cast it, or the other operand, to the type that you want")
     return convert(cx, value, type)

@@ -114,7 +114,10 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
 
 
 def _differs_from_python(code: Opcode, right: Any) -> bool:
-    """A zero divisor is a fault only if it is reached, and a negative shift is no error at all."""
+    """Whether Python would raise for this right operand, so that it must not fold the operation.
+
+    In a kernel a zero divisor is a fault only if it is reached, and a negative shift is no error at all.
+    """
     if not isinstance(right, int | float):
         return False
     return (code in _DIVISIONS and right == 0) or (code in _SHIFTS and right < 0)
@@ -292,7 +295,7 @@ def _compare_numbers(cx: Context, code: Opcode, left: Any, right: Any) -> ir.Val
 
 
 def _exactly(cx: Context, side: Any, other: Any) -> ir.Value | int:
-    """An integer operand in a type that holds it, or a literal that the other operand's type does not."""
+    """An integer operand in a type that holds it, or a plain literal if the other operand's type does not."""
     if not is_loose(side):
         return numbers.integer(cx, side, "an operand")
     type = widened(type_of(other))
@@ -302,7 +305,7 @@ def _exactly(cx: Context, side: Any, other: Any) -> ir.Value | int:
 
 
 def _compare_integer_with_float(cx: Context, code: Opcode, left: Any, right: Any) -> ir.Value:
-    """Rounding keeps order, so only an integer that rounds to the float itself needs a second look."""
+    """Compares exactly. Rounding keeps order, so only an integer that rounds to the float needs more work."""
     integer_first = not is_float(left)
     whole, real = (left, right) if integer_first else (right, left)
     type = f32 if is_loose(real) and float_kind(real) is FloatKind.LITERAL else working(type_of(real))

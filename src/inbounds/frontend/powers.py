@@ -18,7 +18,7 @@ class Power(NamedTuple):
 
 
 def drop_unused_checks(program: ir.Program, powers: dict[ir.Value, Power]) -> None:
-    """Takes a tidied program, in which the shifts that nothing uses are gone."""
+    """Removes the checks of powers whose shifts are unused. The program must have been simplified."""
     if not powers:
         return
     nodes = [program.body, *ir.walk(program.body.body)]

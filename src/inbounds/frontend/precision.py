@@ -32,7 +32,7 @@ _ROUNDING = {
     Opcode.WARP_SUM,
     Opcode.WARP_SCAN,
 }
-# These mean the same for both types, but for the rounding.
+# These operations mean the same in f32 and f64, apart from rounding.
 _NARROWABLE = _ROUNDING | {
     Opcode.NEG,
     Opcode.SELECT,
@@ -45,14 +45,14 @@ _SMALLEST = float(np.finfo(np.float32).smallest_normal)
 
 @dataclass
 class Precision:
-    """What the front end knows of a program's f64 values, and the IR does not show."""
+    """What the front end knows about a program's f64 values that the IR does not record."""
 
     typed: set[ir.Value] = field(default_factory=set)
     """The values that the source made f64."""
     exact: set[ir.Value] = field(default_factory=set)
     """The results of `float()`, which count as Python floats even if they come from f32 data."""
     scratch: dict[ir.Value, ir.Value] = field(default_factory=dict)
-    """For the addresses by which a tile changes threads, a value that stands for all that is there."""
+    """For each scratch address that a layout conversion uses, one value that stands for all its contents."""
 
     def passes_through(self, pointers: Iterable[ir.Value]) -> None:
         """Notes scratch memory that is accessed one f64 at a time, and so could as well hold f32."""
@@ -60,6 +60,10 @@ class Precision:
 
 
 def narrow(program: ir.Program, precision: Precision) -> None:
+    """Retypes as f32 each group of f64 values that needs no more precision.
+
+    It changes the program in place.
+    """
     nodes = list(ir.walk(program.body.body))
     if any(value.type is f64 for node in nodes for value in (*node.args, *node.results)):
         _retype(program, _Groups(program, nodes, precision).narrowed())
@@ -122,7 +126,10 @@ class _Groups:
         return closure(results, operands)
 
     def _compared(self) -> Iterator[ir.Value]:
-        """A comparison of Python floats is exact. Arguments and constants are at hand in f64 in any case."""
+        """The operands of comparisons between Python floats, which must stay exact.
+
+        A comparison of arguments and constants is left out, since those are available in f64 anyway.
+        """
         for op in self.ops:
             if op.code in ops.COMPARISONS and op.args[0].type is f64 and not all(map(_is_given, op.args)):
                 self._join(*op.args)
@@ -146,7 +153,10 @@ class _Groups:
                 yield from (value for value in (*op.args, *op.results) if value.type is f64)
 
     def _from_wide_integers(self) -> Iterator[ir.Value]:
-        """Integer data of 32 or 64 bits has more digits than an f32. The former may be scaled by f32 data."""
+        """The conversions of 32- and 64-bit integer data, which has more digits than an f32.
+
+        A 32-bit integer is left out if it is only combined with f32 data.
+        """
         data: list[ir.Value] = [
             p for p in self.program.parameters if p.role is ir.Role.SCALAR and not p.bounds
         ]
@@ -166,7 +176,10 @@ class _Groups:
                     yield result
 
     def _recurrences(self) -> Iterator[ir.Value]:
-        """A Python float that a loop computes from itself would gather an error on every trip."""
+        """The Python floats that a loop computes from themselves.
+
+        In f32 they would gain an error each trip.
+        """
         rounding = {op.results[0] for op in self.ops if op.code in _ROUNDING}
         for node in self.nodes:
             for value in node.carried if isinstance(node, ir.Loop | ir.For) else ():

@@ -45,7 +45,7 @@ def _is_numpy_integer(value: Any) -> bool:
 
 
 def _is_numpy_double(value: Any) -> bool:
-    """Whether a number makes an f64 of an `np.float32`, though it is not typed as an f64."""
+    """Whether a number promotes an `np.float32` to f64, although it is not typed as f64 itself."""
     if isinstance(value, Weak):
         return value.kind is FloatKind.NUMPY
     return _is_numpy_integer(value) and value.type.bits >= 32
@@ -87,7 +87,7 @@ def promote_to_float(cx: Context, *operands: Any) -> ResultType:
 
 
 def merged(a: ResultType, b: ResultType) -> ResultType | None:
-    """The type of a value that has one of two, if there is one. It holds either without loss."""
+    """A type that holds a value of either type without loss, or None if there is none."""
     if a.kind is None and b.kind is None:
         return ResultType(a.type, python=a.python and b.python) if a.type is b.type else None
     if a.kind is not None and b.kind is not None:
@@ -100,7 +100,7 @@ def merged(a: ResultType, b: ResultType) -> ResultType | None:
 
 
 def choose(cx: Context, condition: ir.Value, a: Any, b: Any) -> Number | Weak:
-    """One of two numbers, in a type that holds either."""
+    """Selects one of two numbers at run time, in a type that holds either."""
     type = ResultType(boolean) if type_of(a) is type_of(b) is boolean else promote(cx, a, b)
     if type.type.is_float and (kinds := [float_kind(each) for each in (a, b) if is_loose(each)]):
         type = weak(max(kinds)) if len(kinds) == 2 else merged(type, weak(max(kinds))) or type
@@ -134,7 +134,7 @@ def compute(
 
 
 def _computes_in_f32(cx: Context, operands: Sequence[Any]) -> ir.Value | None:
-    """When NumPy computes in f32, if that depends on which paths the operands came by."""
+    """The run-time condition under which NumPy would compute in f32, or None if no path affects that."""
     if not any(isinstance(each, Weak) and each.is_f32 for each in operands):
         return None
     some = functools.reduce(functools.partial(cx.op, Opcode.OR), map(is_f32, operands))

@@ -1,7 +1,7 @@
-"""Remembering the types that a loop's variables settled on.
+"""A cache of the merge shapes that were found for a loop's variables.
 
-Finding them takes two passes or more, each of which translates the loops inside again. Without a memory,
-the time would double with each level of nesting.
+Finding them takes two or more translations of the loop, each of which translates its inner loops again.
+Without the cache, the time would double with each level of nesting.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _TILE_TRAITS = ("arrangement", "matrix", "is_transposed", "kind")
 
 
 class Recall:
-    """One loop, entered with variables of certain kinds. All that the loop can reach has a say."""
+    """The cache entry of one loop. Its key covers the kind of every value that the loop can reach."""
 
     def __init__(self, cx: Context, statement: ast.stmt) -> None:
         self.memory, self.variables, frame = cx.settled_loops, cx.variables, cx.frame
@@ -68,7 +68,7 @@ class Recall:
         }
 
     def fitted(self, like: Layout, value: Any) -> Layout:
-        """The layout that passes the same parts of this value as `like` did of another."""
+        """The merge shape that passes the same parts of this value as `like` did of another."""
         if isinstance(like, Parts):
             pairs = zip(like.parts, layouts.parts_of(value, self.variables) or (), strict=True)
             return Parts(layouts.viewed(value), tuple(self.fitted(*pair) for pair in pairs))

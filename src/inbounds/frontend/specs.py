@@ -1,4 +1,7 @@
-"""What a kernel is specialised on in each argument. A cached launch needs no more of the front end."""
+"""Argument specs: what a kernel is specialised on.
+
+They are all of the front end that a cached launch loads.
+"""
 
 from __future__ import annotations
 
@@ -21,17 +24,21 @@ class ArraySpec:
     ndim: int
     unit_stride: bool  # the last axis is contiguous
     small: bool  # every extent and stride is within SMALL
-    aligned_axis: int | None = None  # it is contiguous, and its runs start and end at multiples of 16 bytes
+    aligned_axis: int | None = None  # A contiguous axis whose runs start and end at multiples of 16 bytes.
     width: int | None = None  # the last extent, if that axis is aligned and exactly one tile long
 
 
 @dataclass(frozen=True, slots=True)
 class RaggedSpec:
+    """A list of arrays that all have the spec `item`."""
+
     item: ArraySpec
 
 
 @dataclass(frozen=True, slots=True)
 class PartitionSpec:
+    """An array that `ib.partition` has divided into one tile for each block."""
+
     array: ArraySpec
     tile_shape: tuple[int, ...]
 
@@ -48,6 +55,8 @@ class SmallIntSpec:
 
 @dataclass(frozen=True, slots=True)
 class ConstantSpec:
+    """An argument whose value is compiled into the kernel."""
+
     key: Hashable  # tells apart what Python counts as equal, such as 1, 1.0 and True
     value: Any = field(compare=False)
 

@@ -130,7 +130,10 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
 
 
 def _require_use(cx: Context, name: str) -> None:
-    """NumPy would update the caller's array, or another name's, in place. A tile is a value."""
+    """Refuses an augmented assignment to a tile that nothing reads afterwards.
+
+    NumPy would update the array in place, where the caller sees it. A tile is a value, so the update is lost.
+    """
     names = (node for node in ast.walk(cx.frame.definition) if isinstance(node, ast.Name))
     if not any(node.id == name and isinstance(node.ctx, ast.Load) for node in names):
         cx.fail(
@@ -139,7 +142,7 @@ def _require_use(cx: Context, name: str) -> None:
 
 
 def _as_stored(value: Any) -> Any:
-    """The result goes back into this type, so `counts[k] += i` needs no cast even for u64 counts."""
+    """Pins a u64 that is updated in place, so that `counts[k] += i` needs no cast for u64 counts."""
     return Number(value.value, pinned=True) if isinstance(value, Number) and value.type is u64 else value
 
 
@@ -220,7 +223,7 @@ def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Ca
 
 
 def _reversed(cx: Context, over: Range) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
-    """Counts down from just past the last item, so that no bound wraps."""
+    """The bounds and items of a reversed range. It counts down from past the last item, so no bound wraps."""
     if isinstance(over.step, ir.Const) and over.step.value == 1:
         return [over.stop, over.start, memory.int64(-1)], lambda i: python_int(cx.op(Opcode.SUB, i, 1))
     upwards = cx.op(Opcode.LT, 0, over.step)

@@ -1,7 +1,7 @@
-"""Loops that step by the size of the grid or of a block, under `forall`.
+"""Keeps grid-stride and block-stride loops correct under `forall`.
 
-There a block counts as 256 indices, but the last has fewer threads. A loop that shares out its trips as if
-they all ran would skip those of the missing threads.
+Under `forall` a block counts as 256 indices, but the last block has fewer threads. A loop that divides its
+trips as if they all ran would skip the trips of the missing threads.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def _is_whole_blocks(value: ir.Value) -> bool:
 
 
 def counts_threads(cx: Context) -> bool:
-    """Whether `grid_size()` moves a loop on, or scales a value together with a number of whole blocks."""
+    """Whether `grid_size()` feeds a loop's stride, or scales a value together with a number of whole blocks."""
     if not cx.grid_sizes:
         return False
     counts = _computed_from(cx.program, cx.grid_sizes)

@@ -42,7 +42,7 @@ def python_int(value: ir.Value) -> Number:
 
 
 class FloatKind(enum.IntEnum):
-    """What a weak float is. Where paths meet, a later kind holds an earlier one."""
+    """The kind of a weak float. Where paths meet, a later kind can hold an earlier one."""
 
     LITERAL = 1
     """A choice among literals that an f32 holds exactly."""
@@ -84,6 +84,8 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class Ragged:
+    """A list of arrays: the address of their descriptors, their number, and the spec that they share."""
+
     descriptors: ir.Value
     count: ir.Value
     item: ArraySpec
@@ -116,23 +118,23 @@ class Range:
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """Something callable that the front end implements: `call(context, *args, **keywords)`."""
+    """A callable that the front end implements, as `call(context, *args, **keywords)`."""
 
     call: Callable[..., Any]
     owner: Any = field(default=None, compare=False)
-    """What it is a method of."""
+    """The value that it is bound to, if it is a method."""
 
 
 @dataclass(frozen=True, slots=True)
 class Unusable:
-    """A variable that cannot be read, and why. It is an error only if it is."""
+    """A variable that cannot be read, and why. Only reading it is an error."""
 
     reason: str
     where: Location | None = None
 
 
 class Described:
-    """A run-time value that is defined elsewhere."""
+    """The base of run-time values that other modules define, which describe themselves for error messages."""
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -149,9 +151,9 @@ class AnyTile(Described):
     type: Scalar
     serial: int = field(default_factory=ir.next_serial, init=False)
     kind: FloatKind | None = field(default=None, kw_only=True)
-    """Its elements are weak floats of this kind."""
+    """The kind of its elements, if they are weak floats."""
     extents: Extents = field(default=(), kw_only=True)
-    """Where its padding starts: see `tiles.padding`."""
+    """Where the tile's padding starts on each axis. See `tiles.padding`."""
 
     def element(self, value: ir.Value) -> Number | Weak:
         return Weak(value, kind=self.kind) if self.kind else Number(value)
@@ -174,7 +176,7 @@ def is_number(value: Any) -> bool:
 
 
 def lift(value: Any) -> Any:
-    """A Python object as the front end holds it."""
+    """Converts a Python object to a front-end value: NumPy scalars become typed, and lists become tuples."""
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         scalar = element_of(value.dtype)
         assert isinstance(scalar, Scalar)

@@ -1,4 +1,4 @@
-"""Seeing an array in another shape or type, and vector accesses.
+"""Views of an array in another shape or type, and vector accesses.
 
 Every view has extents that are not negative, a size in bytes that fits an i64, and aligned elements that lie
 in the view that it was made from. The prover relies on that, so each operation here has to keep it true.
@@ -21,7 +21,7 @@ from inbounds.ir.types import Scalar, boolean, i32, i64
 
 
 def size(cx: Context, shape: Sequence[ir.Value]) -> ir.Value:
-    """The product of a view's extents is exact. A part of it wraps only if a later extent is 0."""
+    """The product of a view's extents. It is exact: a partial product wraps only if a later extent is 0."""
     return functools.reduce(functools.partial(cx.op, Opcode.MUL), shape, int64(1))
 
 
@@ -118,7 +118,7 @@ def _product_fits(cx: Context, extents: Sequence[ir.Value]) -> ir.Value:
         product = cx.op(Opcode.MUL, product, extent)
     modest = [
         cx.op(Opcode.LT, extent, 2 ** (62 // len(extents))) for extent in extents
-    ]  # which can be proved
+    ]  # The prover can decide these conditions.
     return cx.op(Opcode.OR, _joined(cx, Opcode.AND, modest), _joined(cx, Opcode.AND, steps))
 
 

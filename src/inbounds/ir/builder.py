@@ -1,4 +1,4 @@
-"""Appending nodes to a region."""
+"""The IR builder, which appends nodes to a region."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Builder:
         return self.op(Opcode.XOR, condition, 1)
 
     def cast(self, value: Value, to: Scalar) -> Value:
-        """Any number as any other type, in the steps that CAST allows."""
+        """Converts a number to any other type, in the steps that CAST allows."""
         source = value.type
         if source is to:
             return value

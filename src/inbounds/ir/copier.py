@@ -1,4 +1,4 @@
-"""Copying a program, which is how a pass changes one."""
+"""The base class of passes that rewrite a program, which they do by copying it with changes."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Copier(Builder):
         self.received(node.results, made.results)
 
     def outline(self, node: ir.Construct) -> ir.Construct:
-        """A construct with empty regions."""
+        """Copies a construct, but leaves its regions empty."""
         if isinstance(node, ir.Scope | ir.If):
             return type(node)(self.all(node.args), [self.receiver(v) for v in node.results], node.where)
         carried = [self.receiver(value) for value in node.carried]
@@ -74,10 +74,13 @@ class Copier(Builder):
         return dataclasses.replace(node, args=args, results=results, index=index, carried=carried, body=[])
 
     def receiver(self, value: ir.Value) -> ir.Value:
+        """The new value that stands for a construct's result or carried value."""
         return ir.Value(value.type)
 
     def passed(self, values: Sequence[ir.Value], receivers: Sequence[ir.Value]) -> list[ir.Value]:
+        """The arguments of a copied jump, for the new `receivers` of its target."""
         return self.all(values)
 
     def received(self, values: Sequence[ir.Value], receivers: Sequence[ir.Value]) -> None:
+        """Records `receivers` as the copies of `values`, once control has reached them."""
         self.copies.update(zip(values, receivers, strict=True))

@@ -1,4 +1,4 @@
-"""Integer operations whose result is known without running them."""
+"""Constant folding of integer operations."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def constant(value: Value) -> int | None:
 
 
 def fold(code: Opcode, args: Sequence[Value], result: Type) -> Value | None:
-    """A value that the operation is sure to equal, if one is at hand."""
+    """A constant or an operand that the operation is sure to equal, or None if it must be emitted."""
     if code is Opcode.CAST:
         assert isinstance(result, Scalar)
         if args[0].type is result:

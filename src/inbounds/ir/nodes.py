@@ -69,7 +69,8 @@ class Parameter(Value):
         super().__init__(type)
         self.name, self.role = name, role
         self.bounds = bounds  # an inclusive range that the signature guarantees
-        # The only value that it allows. The prover is not told, so that no check's fate depends on it.
+        # The only value that the signature allows, if there is just one. The prover is not told, so that no
+        # check's fate depends on it.
         self.fixed: int | None = None
 
     @property
@@ -100,7 +101,7 @@ class Template:
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """All that is needed to turn a failed check's values into an exception."""
+    """A place in a kernel that can fault, with what is needed to turn its values into an exception."""
 
     failure: Failure
     where: Location
@@ -165,7 +166,7 @@ class Jump(Node):
 
 @dataclass(eq=False, slots=True)
 class Scope(Node):
-    """Runs its body once. It exists to be left: by `break`, or by `return` from an inlined function."""
+    """Runs its body once. It is the target of a `break`, or of a `return` from an inlined function."""
 
     body: Region = field(default_factory=list)
 
@@ -209,7 +210,7 @@ class For(Node):
     carried: list[Value] = field(default_factory=list)
     body: Region = field(default_factory=list)
     exact: bool = False  # the step is positive, and adding it to the index never wraps
-    independent: bool = False  # nothing proved of its index rests on the checks of an earlier trip
+    independent: bool = False  # No proof about the index rests on the checks of an earlier trip.
 
     @property
     def regions(self) -> tuple[Region, ...]:
@@ -255,7 +256,7 @@ class Program:
     # What each `print` writes. If there are any, the parameter after the arguments points to LOG_WORDS
     # zeroed words: the count of words asked for, then each line's template, from 1, and its values.
     prints: list[Template] = field(default_factory=list)
-    partitioned: set[Value] = field(default_factory=set)  # the arrays of which each block has its own piece
+    partitioned: set[Value] = field(default_factory=set)  # The arguments made by `ib.partition`.
     # The numbers that tiles are reduced to, and the atomics that are not applied to a tile's elements.
     reduced: set[Value] = field(default_factory=set)
     scalar_atomics: set[Node] = field(default_factory=set)

@@ -79,16 +79,18 @@ class Opcode(enum.Enum):
     ATOMIC_STORE = enum.auto()
     FENCE = enum.auto()
 
-    # Does nothing, but all threads of the block must reach it together, and with equal operands.
+    # A marker for the uniformity analysis, which emits no code: all threads of the block must reach it
+    # together, and with equal operands.
     TOGETHER = enum.auto()
     # (shared pointer, global pointer, bool): starts copying 16 aligned bytes, or zeros if the bool is false.
     COPY = enum.auto()
-    COMMIT_COPIES = enum.auto()  # the thread's copies since the last make a group
+    COMMIT_COPIES = enum.auto()  # Closes a group: the thread's copies since its previous commit.
     # Waits until at most `attribute` groups are under way, unless that is None. After the next barrier, a
     # MATMUL sees those copies and the thread's earlier stores.
     AWAIT_COPIES = enum.auto()
-    # (shared pointer, shared pointer, i32 thread number, sums...) -> sums. Attribute: a `tiles.Product`.
-    # Gives the thread's share of the product, plus the sums. The order of the additions is the device's.
+    # (shared pointer, shared pointer, i32 thread number, sums...) -> sums. Attribute: a `tiles.MatmulSpec`.
+    # Gives the thread's elements of the product, plus the sums. The device chooses the order of the
+    # additions.
     MATMUL = enum.auto()
 
     # Threads are numbered with axis 0 fastest, and a warp is 32 consecutive ones.
@@ -127,9 +129,9 @@ WARP_SIZE = 32
 
 # The attribute of an integer ADD, SUB or MUL that cannot wrap, or of a shift whose count is within the width.
 PROVED = "proved"
-# The attribute of a TOGETHER that marks `+=` or the like on the tile at its first operand.
+# The attribute of a REQUIRE_UNIFORM that marks `+=` or the like on the tile at its first operand.
 UPDATE = "update"
-# The attribute of a STORE that had better not go through the caches. It changes no result.
+# The attribute of a STORE that should bypass the caches (a non-temporal store). It changes no result.
 UNCACHED = "uncached"
 
 # The functions of MATH, by number of operands.

@@ -1,4 +1,4 @@
-"""The IR as text, for people."""
+"""Prints the IR as readable text, for `INBOUNDS_DUMP`."""
 
 from __future__ import annotations
 

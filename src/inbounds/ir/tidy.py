@@ -1,4 +1,4 @@
-"""Removing what the front end emits for simplicity: values that never change, and values nobody uses."""
+"""IR clean-up after the front end: copy propagation and dead-code elimination."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def sources(program: ir.Program) -> Edges:
 
 
 def closure(values: Iterable[ir.Value], edges: Edges) -> set[ir.Value]:
-    """These values, and all that the edges lead to from them."""
+    """The given values, and every value that the edges lead to from them."""
     found, pending = set[ir.Value](), list(values)
     while pending:
         if (value := pending.pop()) not in found:
@@ -46,6 +46,7 @@ def closure(values: Iterable[ir.Value], edges: Edges) -> set[ir.Value]:
 
 
 def same(a: ir.Value, b: ir.Value) -> bool:
+    """Whether two values are the same SSA value, or equal constants."""
     if isinstance(a, ir.Const) and isinstance(b, ir.Const):
         return a.type is b.type and repr(a.value) == repr(b.value)  # repr tells -0.0 from 0.0
     return a is b
@@ -112,6 +113,7 @@ def _forward_unchanging(program: ir.Program) -> bool:
 
 
 def remove_unused(program: ir.Program) -> None:
+    """Dead-code elimination: removes unused operations, results and carried values."""
     needs = sources(program)
     pending: list[ir.Value] = []
     for node in ir.walk(program.body.body):

@@ -1,6 +1,6 @@
-"""Where a tile's elements are: among a block's threads, or in shared memory for the tensor cores.
+"""Tile layouts: how a tile is distributed over a block's threads, or stored in shared memory.
 
-All extents are powers of two, so a place is a sum of what each bit of the coordinates adds to it.
+All extents are powers of two, so an element's position is a sum of one term for each bit of its coordinates.
 """
 
 from __future__ import annotations
@@ -17,11 +17,14 @@ Shape = tuple[int, ...]
 Bit = tuple[int, int]  # an axis, and a bit of the coordinate along it
 
 LANE_BITS = 5
-OPERAND_ALIGNMENT = 1024  # of a matrix in shared memory, whose storage is a multiple of this too
+OPERAND_ALIGNMENT = 1024  # A matrix in shared memory is aligned to this, and its size is a multiple of it.
 LAGGING = "lagging"
-"""On the barrier that starts a loop's trip: what the last trip read is not overwritten before the next's."""
+"""The attribute of a BARRIER that starts a pipeline's trip.
+
+It says that what the previous trip read is not overwritten before the next trip's barrier.
+"""
 PAIRING = "pairing"
-"""On a BYTE_PERMUTE that joins the low halves of two words."""
+"""The attribute of a BYTE_PERMUTE that joins the low halves of two words."""
 
 
 def bits_of(extent: int) -> range:
@@ -30,9 +33,11 @@ def bits_of(extent: int) -> range:
 
 @dataclasses.dataclass(frozen=True)
 class Arrangement:
-    """Each bit of a thread's number chooses a bit of the coordinates. The others choose among its values.
+    """Which thread holds each element of a tile in its registers.
 
-    Threads that differ only in bits that choose nothing hold copies.
+    Each bit of a thread's number selects one bit of the coordinates, given in `owners`. The remaining bits of
+    the coordinates select among the thread's values. Threads that differ only in bits that select nothing
+    hold copies of the same elements.
     """
 
     shape: Shape
@@ -51,13 +56,13 @@ class Arrangement:
 
     @property
     def run(self) -> int:
-        """How many neighbours along the last axis a thread has."""
+        """How many consecutive elements along the last axis a thread holds."""
         mask = self.mask(len(self.shape) - 1)
         return mask & -mask or self.shape[-1]
 
     @property
     def copies(self) -> int:
-        """The bits of a thread's number that choose nothing."""
+        """A mask of the bits of a thread's number that select no bit of the coordinates."""
         return sum(1 << bit for bit, owner in enumerate(self.owners) if owner is None)
 
     def steps(self, place: Callable[..., int]) -> list[int]:
@@ -68,17 +73,18 @@ class Arrangement:
         ]
 
     def narrowed(self, shape: Shape) -> Arrangement:
-        """For a tile that has one element along some of the axes."""
+        """The same layout for a shape that has only one element along some of the axes."""
         return Arrangement(
             shape, tuple(owner if owner and shape[owner[0]] > 1 else None for owner in self.owners)
         )
 
     def renumbered(self, shape: Shape, axes: dict[int, int]) -> Arrangement:
+        """The same layout with its axes renumbered. `axes` maps each old axis to its new number."""
         return Arrangement(shape, tuple(owner and (axes[owner[0]], owner[1]) for owner in self.owners))
 
 
 def blocked(shape: Shape, threads: int) -> Arrangement:
-    """The usual one: up to four neighbours for a thread, and the next ones for the next thread."""
+    """The default layout: a thread holds up to four consecutive elements, and the next thread the next."""
     bits = [(axis, bit) for axis in reversed(range(len(shape))) for bit in bits_of(shape[axis])]
     count = len(bits_of(threads))
     own = max(min(2, len(bits) - count, len(bits_of(shape[-1]))), 0)
@@ -86,7 +92,7 @@ def blocked(shape: Shape, threads: int) -> Arrangement:
 
 
 def for_products(shape: Shape, threads: int) -> Arrangement:
-    """The tensor cores': a warp has 16 × 8 pieces. Warps divide the rows, and then the columns."""
+    """The layout of a tensor core's result. A warp holds 16 × 8 fragments; warps split rows, then columns."""
     lanes = (1, 1), (1, 2), (0, 0), (0, 1), (0, 2)
     rows, columns = [(0, bit) for bit in bits_of(shape[0])[4:]], [(1, bit) for bit in bits_of(shape[1])[3:]]
     count = len(bits_of(threads))
@@ -96,8 +102,8 @@ def for_products(shape: Shape, threads: int) -> Arrangement:
 class Swizzled(NamedTuple):
     """A matrix in shared memory as the tensor cores read it.
 
-    It is cut into panels of up to 128 bytes a row. In each, the 16-byte pieces of a row are permuted by the
-    row's number, so that a column of pieces meets no bank twice.
+    It is cut into panels of up to 128 bytes a row. In each panel, the 16-byte units of a row are permuted by
+    the row's number, so that reading a column of units causes no bank conflict.
     """
 
     rows: int
@@ -113,7 +119,7 @@ class Swizzled(NamedTuple):
         return -(-self.rows * self.columns * self.type.itemsize // OPERAND_ALIGNMENT) * OPERAND_ALIGNMENT
 
     def place(self, row: Any, column: Any) -> Any:
-        """In bytes. The parts that a coordinate's bits give add up by exclusive or."""
+        """The byte offset of an element. The contributions of the coordinates' bits combine by XOR."""
         panel, within = divmod(column * self.type.itemsize, self.width)
         plain = (panel * self.rows + row) * self.width + within
         return plain ^ (plain >> 7 & self.width // 16 - 1) << 4
@@ -124,13 +130,15 @@ class Factor(NamedTuple):
 
     matrix: Swizzled
     is_outer_major: bool
-    """The outer axis runs down the stored rows, and so the inner one along them."""
+    """Whether the outer axis indexes the stored rows, so that the inner axis runs along each row."""
 
     def place(self, outer: Any, inner: Any) -> Any:
         return self.matrix.place(outer, inner) if self.is_outer_major else self.matrix.place(inner, outer)
 
 
 class Product(NamedTuple):
+    """The attribute of a MATMUL: its operands, the length of the inner axis, and the result's layout."""
+
     a: Factor
     b: Factor
     inner: int
@@ -141,7 +149,7 @@ class Product(NamedTuple):
 
     @property
     def rows(self) -> list[int]:
-        """Those of thread 0's values."""
+        """The rows in which thread 0 holds elements of the result."""
         return sorted({row for row, _ in self.result.offsets})
 
     @property

@@ -150,7 +150,7 @@ _elements: dict[int, tuple[np.dtype[Any], Element]] = {}
 
 
 def element_for(dtype: np.dtype[Any]) -> Element:
-    """Remembered by identity: dtypes that compare equal may belong to different structs."""
+    """A cached `element_of`. It is keyed by identity, since equal dtypes may belong to different structs."""
     if (entry := _elements.get(id(dtype))) is None:
         if len(_elements) > 1024:
             _elements.clear()

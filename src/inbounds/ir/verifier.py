@@ -1,4 +1,4 @@
-"""The rules that every program obeys. A breach is a bug in the compiler, never in a kernel."""
+"""The IR verifier. A program that breaks its rules shows a bug in the compiler, never in a kernel."""
 
 from __future__ import annotations
 

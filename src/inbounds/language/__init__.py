@@ -1,1 +1,1 @@
-"""What the body of a kernel names. The front end gives these names their meaning."""
+"""The names that a kernel's body can use. The front end gives them their meaning."""

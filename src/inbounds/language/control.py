@@ -1,4 +1,4 @@
-"""Control over how a kernel is compiled."""
+"""Intrinsics that direct the compiler: loop unrolling and preconditions."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""All that a compile reads from the surrounding program passes through here, so that it can be watched."""
+"""Reads of the Python environment during a compile: globals, closures, attributes and annotations.
+
+Every such read goes through this module, so that the kernel cache can record what a kernel depends on.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any, Protocol
 
 
 def _contents(container: Any, _: str) -> tuple[Any, ...]:
-    """Everything in a dict or a NumPy array."""
+    """The whole contents of a dict or a NumPy array, as a tuple."""
     if isinstance(container, dict):
         return tuple(container.items())
     elements = tuple(container.flat) if container.dtype.hasobject else container.tobytes()
@@ -37,12 +40,13 @@ watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar("watche
 
 
 def read(how: str, owner: Any, name: str = "") -> Any:
+    """Reads a value with the reader named `how`, and lets the observer record it."""
     watching = watcher.get()
     return watching.read(how, owner, name) if watching else READERS[how](owner, name)
 
 
 def call(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Has Python evaluate an operation on constants."""
+    """Evaluates a call on compile-time constants in Python, and lets the observer record it."""
     if function is getattr and len(args) in (2, 3) and isinstance(args[1], str) and not keywords:
         try:
             return read("attribute", args[0], args[1])

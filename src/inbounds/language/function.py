@@ -73,7 +73,7 @@ class Function(Picklable):
 
     @lazy
     def own_lines(self) -> list[str]:
-        """From the first decorator to the end of the body, found without parsing the file."""
+        """The function's source lines from its first decorator on, found without parsing the file."""
         code = self.python.__code__
         first = code.co_firstlineno - 1
         if first >= len(self.lines):
@@ -90,7 +90,7 @@ class Function(Picklable):
         return self.lines[first:end]
 
     def definition(self) -> tuple[Any, ...]:
-        """All that a call depends on, besides the names in the body."""
+        """Everything that the function's translation depends on, apart from the names that its body reads."""
         defaults = [p.default for p in self.signature.parameters.values() if p.default is not p.empty]
         source = "".join(self.own_lines)
         return self.python.__code__.co_name, source, tuple(self.annotations.items()), tuple(defaults)

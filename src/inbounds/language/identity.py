@@ -1,4 +1,4 @@
-"""Which thread this is."""
+"""Intrinsics that give a thread's position in its warp, its block and the grid."""
 
 from typing import Any
 

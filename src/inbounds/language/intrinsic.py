@@ -1,4 +1,4 @@
-"""Functions that the compiler implements."""
+"""Declares intrinsics: functions that the compiler implements. See docs/adding-an-intrinsic.md."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Makes a decorated function pickle as a plain one does: by name, or with cloudpickle by value if need be.
 
-An object cannot tell which pickler is at work, so it hands over plain functions, and the pickler chooses.
-Their names lead to them through the decorated function's own, as in `blur._anchor`.
+An object cannot tell which pickler is running, so it hands over two plain functions, and the pickler chooses
+how to store them. Their qualified names go through the decorated function, as in `blur._anchor`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ class Picklable:
     __wrapped__: Any
 
     def _state(self) -> dict[str, Any]:
-        """What `_restore` needs besides the function, and another process could not look up."""
+        """The state that `_restore` needs besides the function, and that another process could not look up."""
         raise NotImplementedError
 
     def _restore(self, python: Any, **state: Any) -> None:
@@ -27,13 +27,17 @@ class Picklable:
 
     @lazy
     def _anchor(self) -> Any:
-        """It refers to nothing, so it is whole even where helpers and structs refer to each other."""
+        """An empty function by which unpickling finds this object, if the process already has it.
+
+        It refers to nothing, so it unpickles completely even where helpers and structs refer to each other.
+        """
         anchor = self._named(types.FunctionType(_nothing.__code__, {}), "_anchor")
         _owners[anchor] = weakref.ref(self)
         return anchor
 
     @lazy
     def _twin(self) -> Any:
+        """A plain copy of the wrapped function, which carries `_state` as its attributes."""
         python = self.__wrapped__
         twin = types.FunctionType(
             python.__code__, python.__globals__, python.__name__, python.__defaults__, python.__closure__

@@ -1,4 +1,4 @@
-"""Records with methods."""
+"""`ib.struct`: mutable records with methods, for kernels."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Struct:
         self.initialiser = self.method(vars(cls)["__init__"]) if "__init__" in vars(cls) else None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process may not have the module whose names the annotations use."""
+        """Pickles the evaluated fields too, as another process may lack the module that annotations name."""
         kept = ("cls", "surroundings", "methods", "initialiser", "fields")
         return {name: getattr(self, name) for name in kept}
 
@@ -74,7 +74,10 @@ class Struct:
 
     @lazy
     def defaults(self) -> dict[str, Any]:
-        """Of the fields that have one. In a class that was pickled by value, `MISSING` is a copy."""
+        """The default of each field that has one.
+
+        The test is by type, because `MISSING` is a copy in a class that was pickled by value.
+        """
         fields, missing = dataclasses.fields(self.cls), type(dataclasses.MISSING)
         return {field.name: field.default for field in fields if type(field.default) is not missing}
 

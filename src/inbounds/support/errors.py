@@ -61,7 +61,7 @@ class AssertError(Fault, AssertionError):
 
 
 class _PairFault(Fault):
-    """A fault that takes two places in a kernel. `filename` and `lineno` are those of the later."""
+    """A fault that involves two places in a kernel. `filename` and `lineno` give the later one."""
 
     other_filename: str | None = None
     other_lineno: int | None = None
@@ -86,7 +86,7 @@ class LaunchError(Error):
 
 
 class CaptureError(Error):
-    """This cannot be done while a graph is being recorded."""
+    """An operation was attempted that is not allowed while a graph is being recorded."""
 
     __module__ = "inbounds"
 
@@ -109,7 +109,7 @@ class OutOfMemoryError(DeviceError, MemoryError):
     __module__ = "inbounds"
 
     def __new__(cls, *args: object) -> Self:
-        """Dask unpickles errors through this, and Python refuses the one that `MemoryError` would lend."""
+        """Dask unpickles errors through `__new__`, and Python refuses the one inherited from `MemoryError`."""
         return Exception.__new__(cls, *args)
 
 

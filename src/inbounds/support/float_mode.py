@@ -28,7 +28,7 @@ def is_standard() -> bool:
 
 @contextlib.contextmanager
 def standard() -> Iterator[None]:
-    """Puts this thread in the standard mode, and afterwards back in its own."""
+    """Puts this thread in the standard mode, and restores its previous mode afterwards."""
     if is_standard():
         yield
         return

@@ -9,7 +9,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
-    """The collector would visit them repeatedly, and a full collection takes 0.15 s once torch is loaded."""
+    """Turns the garbage collector off for a `with` block or a decorated function.
+
+    It would visit the new objects repeatedly, and a full collection takes 0.15 s once torch is loaded.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

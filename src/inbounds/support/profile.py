@@ -42,7 +42,7 @@ class Profile:
 
     @property
     def rows(self) -> list[Row]:
-        """In the order of their first start, each followed by those inside it."""
+        """One row for each path, in order of first start. A row is followed by the rows nested in it."""
         spans = sorted(self._spans, key=lambda span: span.start)
         on_gpu = tracing.device_seconds(spans)
         groups: dict[tuple[str, ...], list[Span]] = {}

@@ -64,7 +64,7 @@ _VARIABLES: dict[str, tuple[Callable[[str], Any], Any]] = {
     "trace": (_flag, False),
 }
 
-# Called after each change, by whatever has decisions to forget.
+# Callbacks that run after each change of a setting, so that cached decisions can be dropped.
 watchers: list[Callable[[], None]] = []
 
 
@@ -120,7 +120,7 @@ class Settings:
         if self._problems:
             raise SettingError("\n".join(self._problems.values()))
 
-    if not TYPE_CHECKING:  # which would then take any name for a setting
+    if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name as a setting.
 
         def __getattr__(self, name: str) -> Any:
             if name in _VARIABLES:

@@ -1,4 +1,4 @@
-"""Timed, named stretches of work. They cost one test when nothing is listening."""
+"""Spans: named and timed intervals of work. A span costs one test when nothing is listening."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ from inbounds.support.settings import settings
 
 
 class DeviceTime(NamedTuple):
+    """When a span's work ran on a device."""
+
     track: str  # the GPU and its stream
     start: float  # on the host's clock
     seconds: float
 
 
-# Where each span goes when it ends: the list of every open profile.
-# By their ids, so that a thread can add or remove its own in one step.
+# The span list of each open profile. A span is appended to all of them when it ends. The keys are the lists'
+# ids, so that a thread can add or remove its own list in one step.
 listeners: dict[int, list[Span]] = {}
 
 _open: contextvars.ContextVar[Span | None] = contextvars.ContextVar("span", default=None)
@@ -30,7 +32,7 @@ _NOTHING = contextlib.nullcontext()
 
 
 class Span:
-    """`path` has the names of the enclosing spans, then its own."""
+    """One timed interval. `path` has the names of the enclosing spans, then its own."""
 
     def __init__(self, name: str, kind: str) -> None:
         parent = _open.get()
@@ -42,7 +44,7 @@ class Span:
         self.kind, self.thread = kind, threading.get_native_id()
         self.start = self.seconds = 0.0
         self.family: list[Span] = parent.family if parent else []  # what INBOUNDS_TRACE has yet to print
-        self.on_device: Callable[[], DeviceTime] | None = None  # it waits for the work
+        self.on_device: Callable[[], DeviceTime] | None = None  # Calling it waits for the device's work.
         self.ranges = _nvtx() if settings.nvtx else None
 
     def __enter__(self) -> Span:

@@ -25,7 +25,7 @@ class CpuArithmetic(Arithmetic):
 
 @functools.cache
 def bodies() -> str:
-    """They may run ahead of the test of their divisor, so no operand makes them trap."""
+    """The LLVM text of the division functions. They may be speculated, so no operand makes them trap."""
     module = Module()
     for opcode in ("udiv", "urem", "sdiv"):
         for type in ("i8", "i16", "i32", "i64"):

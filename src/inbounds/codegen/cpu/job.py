@@ -3,9 +3,9 @@
 A work item is a block, or under `forall` one index. The entry point is `run(job, workspace)`: it takes
 `CHUNK` items at a time, until none is left or a thread has faulted.
 
-Blocks are taken in order. The indices of a `forall` are cut into one stripe for each worker, and the stripes
-give a chunk each in turn. That keeps the workers far apart, since each of those that touch a fresh page
-together pays for clearing it.
+Blocks are taken in order. The indices of a `forall` are cut into one stripe for each worker, and chunks come
+from the stripes in rotation. That keeps the workers far apart, because workers that touch a fresh page
+together each pay for clearing it.
 """
 
 from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
@@ -18,10 +18,10 @@ WORKERS = 10
 GRID = 11  # three extents
 ENTRY = 14
 WORKSPACE_BYTES = 15
-BOARD = 16  # the pool's
+BOARD = 16  # The address of the worker pool's state.
 CALLER = 17  # the launching thread, while it may be sent a signal
-THREAD_STATE = 18  # CPython's, of that thread
-DUE = 19  # the signal that has asked the caller to run Python's handlers, until it does
+THREAD_STATE = 18  # The launching thread's `PyThreadState`.
+DUE = 19  # A signal that asks the caller to run Python's handlers, until it has done so.
 STOPPING = 20  # the signal that stops the workers, once the launch is to be abandoned
 FAULTED = 21
 RECORD = 22

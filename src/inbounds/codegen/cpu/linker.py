@@ -31,7 +31,7 @@ _libraries: weakref.WeakValueDictionary[tuple[bytes, tuple[str, ...]], Library] 
 
 
 def load(code: bytes, *names: str) -> Library:
-    """A library with the addresses of some symbols of an object file. Identical ones are shared."""
+    """Loads an object file, and looks up the named symbols. Identical loads share one `Library`."""
     global _jit
     key = hashlib.sha256(code).digest(), names
     with llvm.session() as binding:

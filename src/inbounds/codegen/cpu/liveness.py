@@ -1,4 +1,4 @@
-"""Which values a thread must keep while it is paused at a collective."""
+"""Liveness analysis: which values a thread must keep in its frame while it is suspended at a collective."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ def _machine(level: int) -> Any:
 
 @functools.cache
 def target() -> str:
-    """All that the code depends on in this processor."""
+    """Text that identifies this processor's triple, model and features, for the cache key."""
     with llvm.session() as binding:
         features = sorted(binding.get_host_cpu_features().items())
         return f"{binding.get_process_triple()} {binding.get_host_cpu_name()} {features}"

@@ -1,8 +1,9 @@
-"""The native code of a launch and of the worker pool, whose helpers never take the GIL.
+"""The native code of a CPU launch and of the worker pool, whose helper threads never take the GIL.
 
-A launch posts its job on a free notice of the board, with a number of seats. An idle helper spins over the
-notices for about a millisecond, then sleeps on a lock of its own. A missed wake-up only loses help, as the
-caller works too. The locks are CPython's, which need no GIL and exist on every platform.
+A launch posts its job in a free job slot of the pool, with the number of helpers that it wants. An idle
+helper polls the slots for about a millisecond, then sleeps on a lock of its own. A missed wake-up only costs
+parallelism, because the caller works too. The locks are CPython's, which need no GIL and exist on every
+platform.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ from inbounds.codegen.cpu import preemption, processor
 from inbounds.codegen.cpu.job import at, change, read
 from inbounds.codegen.writer import Function, Module, Operand, word
 
-# 64-bit words of the board: a lock that is never free, the number of helpers, notices, and a bed per helper.
+# The 64-bit words of the pool's state: a lock that is never free, the number of helpers, the job slots, and a
+# record for each helper.
 NEVER_FREE, HELPERS = range(2)
 _NOTICES, _NOTICE_WORDS, FIRST_NOTICE = 8, 8, 8
 _SEATS, _BUSY, _JOB = range(3)
@@ -26,8 +28,12 @@ _NAP_MICROSECONDS = 50
 
 
 def source() -> str:
-    """`serve(board, helper)` never returns. The builtin `launch(job's address)` raises what a signal handler
-    raised. It gives STOPPED for a cancelled job, and 0 if the caller got no memory for its workspace."""
+    """The LLVM text of the pool.
+
+    `serve(pool_state, helper)` is a helper thread's main loop, and never returns. The builtin `launch(job's
+    address)` raises what a signal handler raised. It gives STOPPED for a cancelled job, and 0 if the caller
+    got no memory for its workspace.
+    """
     module = Module()
     preemption.write(module)
     for write in (_wake, _serve, _share, _launch):
@@ -40,7 +46,10 @@ def _item(f: Function, board: Operand, first: int, words: int, number: Operand) 
 
 
 def _wake(f: Function) -> None:
-    """Wakes one sleeper. Each who takes a seat wakes two more, so no one pays for them all."""
+    """Wakes one sleeping helper.
+
+    Each helper that joins a job wakes two more, so no thread has to wake all.
+    """
     board = f.parameter("ptr")
     with f.counting(word(0), read(f, board, HELPERS)) as helper:
         bed = _item(f, board, FIRST_BED, BED_WORDS, helper)
@@ -73,7 +82,10 @@ def _serve(f: Function) -> None:
 
 
 def _help(f: Function, board: Operand, notice: Operand) -> None:
-    """A helper counts as busy before it takes a seat, so a caller who withdraws the seats sees it."""
+    """Joins a job if it still wants a helper.
+
+    The helper counts itself as busy first, so that a caller that stops wanting helpers still waits for it.
+    """
     change(f, "add", notice, _BUSY, word(1))
     seats = change(f, "sub", notice, _SEATS, word(1))
     for needed in (1, 2):
@@ -101,7 +113,7 @@ def _launch(f: Function) -> None:
 
 
 def _share(f: Function) -> None:
-    """The caller works alone if every notice is taken, since then no core can be idle."""
+    """Runs a job with helpers. If every job slot is taken no core is idle, so the caller works alone."""
     job = f.parameter("ptr")
     seats = f.binary("sub", f.load("i64", at(f, job, fields.WORKERS)), 1)
     board, address = f.load("ptr", at(f, job, fields.BOARD)), f.convert("ptrtoint", job, "i64")
@@ -121,7 +133,11 @@ def _share(f: Function) -> None:
 
 
 def _wait_for_helpers(f: Function, job: Operand, board: Operand, notice: Operand) -> None:
-    """A job that is stopping signals the helpers again after each nap, as one may not have begun it yet."""
+    """Waits until no helper is working on the job.
+
+    If the job is being cancelled, the helpers are signalled again after each sleep, as one may not have
+    begun.
+    """
     waiting = f.label("i64")
     f.goto(waiting, word(0))
     (spins,) = f.begin(waiting)

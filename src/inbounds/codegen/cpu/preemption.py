@@ -1,9 +1,10 @@
 """The native code that runs a kernel on one thread, and suspends or abandons it when a signal comes.
 
 Kernels never poll, so stopping them costs their loops nothing. A kernel takes no lock, allocates nothing and
-calls only pure functions. So a signal handler that has interrupted one may call anything, Python included,
-and may leave by `longjmp`. The handler knows that it has by the thread's *activation*, which is set only
-round the call of the kernel. `runtime/interrupts.py` sends the signals.
+calls only pure functions. So a signal handler that has interrupted a kernel may call anything, Python
+included, and may leave by `longjmp`. The handler knows that it interrupted a kernel from the thread's
+*activation* record, which is set only during the kernel's call. The runtime's `interrupts` module sends the
+signals.
 """
 
 from __future__ import annotations
@@ -52,7 +53,10 @@ def _activate(f: Function, activation: Operand) -> None:
 
 
 def _guarded(f: Function) -> None:
-    """Calls the kernel. In a function of its own, no value is used after `_setjmp` returns again."""
+    """Calls the kernel under `_setjmp`.
+
+    This is a separate function so that no value is live across the jump.
+    """
     activation, job, workspace = (f.parameter("ptr") for _ in range(3))
     has_jumped = _posix(f, "_setjmp", at(f, activation, _JUMP_BUFFER), attributes="returns_twice")
     with f.when(f.compare("eq", has_jumped, 0)):
@@ -100,14 +104,15 @@ def _run_handlers(f: Function) -> None:
 
 
 def _on_signal(f: Function) -> None:
-    """The signal handler. It waits for the next signal if what it has interrupted is another handler."""
+    """The signal handler. If it has interrupted another handler, it does nothing until the next signal."""
     f.parameter("i32")
     activation = f.call("ptr", "PyThread_tss_get", _KEY)
     with f.when(f.let("i1", f"icmp ne {activation}, null")):
         _activate(f, _NULL)
         job, own_mode = f.load("ptr", at(f, activation, _JOB)), at(f, activation, _OWN_FLOAT_MODE)
         expected = f.binary("or", f.load("i64", at(f, activation, _OWN_MASK)), _OURS)
-        # Ours are unblocked for a launch that a Python handler makes, and because `_longjmp` leaves the mask.
+        # Our signals are unblocked because a Python handler may launch a kernel, and because `_longjmp` does
+        # not restore the mask.
         blocked = _change_mask(f, "SIG_UNBLOCK", _OURS)
         with f.when(f.compare("eq", f.binary("or", blocked, expected), expected)):
             with f.when(f.compare("ne", f.load("i64", at(f, activation, _IS_CALLER)), 0)):
@@ -132,7 +137,10 @@ def _change_mask(f: Function, how: str, signals: Operand) -> Operand:
 
 
 def _interrupt(f: Function) -> None:
-    """`interrupt(job, signal)` needs the GIL, which keeps the job's caller inside the launch meanwhile."""
+    """`interrupt(job, signal)` signals a job's caller.
+
+    It needs the GIL, which keeps the caller in the launch.
+    """
     job, number = f.parameter("ptr"), f.parameter("i64")
     change(f, "xchg", job, fields.DUE, number)
     send(f, read(f, job, fields.CALLER), number)

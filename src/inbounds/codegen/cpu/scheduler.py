@@ -1,4 +1,8 @@
-"""The loops round a thread's code on the CPU: over work items, stretches, warps and threads."""
+"""The CPU target's entry point: the loops over work items, segments, warps and threads.
+
+A *segment* is the code between two collectives. A block runs one segment for all of its threads, then the
+next.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ TRAITS = TargetTraits(slow_int64=False, branches_delay_loads=False)
 
 class CpuSource(NamedTuple):
     llvm: str
-    workspace_bytes: int  # that each worker needs, 16-byte aligned
+    workspace_bytes: int  # The scratch memory that each worker needs, aligned to 16 bytes.
 
 
 def lower(program: ir.Program, unshared: frozenset[ir.Parameter], reverse: bool) -> CpuSource:
@@ -106,7 +110,7 @@ class _Scheduler:
         return reached
 
     def indices(self, first: Operand, end: Operand, shape: Sequence[Operand]) -> None:
-        """A run of `forall`'s indices, row by row, so that the inner loop can be vectorised."""
+        """Runs a range of `forall`'s indices row by row, so that the inner loop can be vectorised."""
         f, row = self.f, self.f.label("i64")
         f.goto(row, first)
         (flat,) = f.begin(row)
@@ -179,7 +183,10 @@ class _Scheduler:
         return state
 
     def agreed(self, reached: _Agreement, block: Operand) -> Operand:
-        """A thread resumed from a collective that it never reached would use values that it never checked."""
+        """Gives the collective that all threads reached, and records a fault if they reached different ones.
+
+        A thread that resumed from a collective that it never reached would use values that it never checked.
+        """
         f = self.f
         state, unanimous = reached.outcome()
         with f.unless(unanimous):

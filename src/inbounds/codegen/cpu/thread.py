@@ -1,9 +1,9 @@
 """One thread's code on the CPU.
 
-It becomes a function `thread(state, ...)` that runs from the start (state 0), or from just after
-collective number `state`, to the next collective, and returns that one's number. Values that cross a
-collective live in the thread's frame. Callers pass a constant state and inline the function, so each
-stretch between collectives turns into a plain loop over threads.
+The code becomes a function `thread(state, ...)`. It runs from the start (state 0), or from just after
+collective number `state`, to the next collective, and returns that collective's number. Values that are live
+across a collective are kept in the thread's frame. Callers pass a constant state and inline the function, so
+each segment between collectives turns into a plain loop over threads.
 """
 
 from __future__ import annotations
@@ -28,8 +28,8 @@ from inbounds.ir.types import Pointer
 FINISHED, FAULTED = 0, -1
 _MOST_UNSWITCHED = 24  # checks in one loop
 
-# Words of the exchange area. Threads OR their contributions into an accumulator, or put them in their
-# lane's slot; between two stretches the scheduler moves the outcome to the matching result.
+# Words of the exchange area. Threads OR their contributions into an accumulator, or put them in their lane's
+# slot. Between two segments, the scheduler moves the outcome to the matching result.
 BLOCK_ACCUMULATOR, BLOCK_RESULT, WARP_ACCUMULATOR, WARP_RESULT = range(4)
 LANE_SLOTS = 4
 LANE_RESULTS = LANE_SLOTS + WARP_SIZE
@@ -46,7 +46,11 @@ class Surroundings(NamedTuple):
 
 
 class Thread(Lowering):
-    """Takes the state, its surroundings, its block's and its own number, its position, and the parameters."""
+    """Lowers a program to the function `thread`.
+
+    Its parameters are the state, the `ThreadContext`, the block's and the thread's number, the thread's
+    position, and the kernel's parameters.
+    """
 
     pointer_types = dict.fromkeys(Pointer, "ptr")
 
@@ -93,9 +97,10 @@ class Thread(Lowering):
         f.finish("i32", attributes="alwaysinline")
 
     def holds(self, check: ir.AnyCheck) -> Operand:
-        """LLVM copies a whole loop for each invariant check that it unswitches, which takes cubic time.
+        """Gives a check's condition, and limits loop unswitching.
 
-        It copies no loop that holds a convergent call, so each long loop gets one that does nothing.
+        LLVM copies a whole loop for each invariant check that it unswitches, which takes cubic time. It
+        copies no loop that holds a convergent call, so each loop with many checks gets one that does nothing.
         """
         self.checks_in_loop += 1
         if self.checks_in_loop >= _MOST_UNSWITCHED:
@@ -146,7 +151,11 @@ class Thread(Lowering):
         )
 
     def hint(self, store: ir.Op) -> str:
-        """On x86 only a locked instruction orders such a store. A launch ends in one; a release is none."""
+        """Marks an uncached store as non-temporal, unless the kernel has an atomic store.
+
+        On x86 only a locked instruction orders a non-temporal store. A launch ends with one, but a release
+        store is not one.
+        """
         is_wanted = store.attribute == ops.UNCACHED and not self.program.ops({Opcode.ATOMIC_STORE})
         return ", !nontemporal !{i32 1}" if is_wanted else ""
 

@@ -1,1 +1,1 @@
-"""The NVIDIA GPU target."""
+"""The CUDA target: LLVM IR for NVIDIA GPUs, and its compilation to PTX."""

@@ -21,7 +21,8 @@ class CudaArithmetic(Arithmetic):
 
     def math(self, name: str, args: Sequence[Operand]) -> Operand:
         single = args[0].type == "float"
-        if self.fast_math and single and name in ("exp", "exp2"):  # libdevice's take care of subnormals
+        # libdevice's versions spend time on subnormals.
+        if self.fast_math and single and name in ("exp", "exp2"):
             power = args[0] if name == "exp2" else self.f.let("float", f"fmul {args[0]}, {_LOG2_E}")
             return self.instruction("float", "ex2.approx.ftz.f32", power)
         fast = "fast_" if self.fast_math and single and name in _APPROXIMATED else ""

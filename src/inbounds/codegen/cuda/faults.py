@@ -34,7 +34,7 @@ def end_thread(f: Function) -> None:
 def record(
     f: Function, state: Operand, launch: Operand, site: int, turn: Operand, reported: Sequence[Operand]
 ) -> None:
-    """`turn` is added to the thread's number."""
+    """Emits a call that records a fault. `offset` is added to the thread's number in the record."""
     name = "_".join(["stop", *(value.type for value in (turn, *reported))])
     if name not in f.module.definitions:
         _write_stop(f.module, name, [value.type for value in (turn, *reported)])
@@ -55,8 +55,11 @@ def _flat(f: Function, position: str, extent: str) -> Operand:
 
 
 def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
-    """The function must return. NVIDIA's assembler takes a call that does not for the end of the whole warp,
-    and lets it overwrite uniform registers in which the other lanes still hold addresses."""
+    """Defines the cold function that claims and writes the fault record.
+
+    The function must return. NVIDIA's assembler treats a call that does not return as the end of the whole
+    warp, and lets it overwrite uniform registers in which the other lanes still hold addresses.
+    """
     f = Function(module, name)
     state, launch, site = (f.parameter(type) for type in (GLOBAL, "i64", "i32"))
     turn, *reported = [f.resize(f.parameter(type), "i64", signed=True) for type in types]

@@ -37,7 +37,10 @@ class LineTable:
         return self._node(f'!DIFile(filename: "{name}", directory: "{folder}")')
 
     def attachment(self, where: Location) -> str:
-        """What follows an instruction. A helper's code gets the helper's own file and line."""
+        """The `!dbg` suffix of an instruction.
+
+        An inlined helper's code gets the helper's own file and line.
+        """
         scope = self._node(
             f"!DILexicalBlockFile(scope: {self.function}, file: {self._file(where)}, discriminator: 0)"
         )

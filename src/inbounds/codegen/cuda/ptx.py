@@ -21,7 +21,7 @@ _NO_UNROLLING = '.pragma "nounroll";\n'
 
 @functools.cache
 def _machine(capability: int, is_specific: bool) -> Any:
-    """Specific code uses instructions that later architectures lack."""
+    """The LLVM target machine. `is_specific` allows instructions that later architectures lack (`sm_90a`)."""
     if capability < OLDEST_CAPABILITY:
         raise DeviceUnavailableError(
             f"compute capability {capability / 10} is too old; 7.5 or later is needed"

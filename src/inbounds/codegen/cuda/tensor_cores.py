@@ -12,9 +12,10 @@ from inbounds.ir.types import f32
 AMPERE, HOPPER = 80, 90
 
 _REGISTERS = {"i1": "b", "i32": "r", "i64": "l", "float": "f"}
-_STEP_BYTES = 32  # of the inner axis, in one instruction
+_STEP_BYTES = 32  # The bytes of the inner axis that one instruction covers.
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
-_GROUP_BITS, _GROUP_ROWS, _WIDEST = 7, 64, 256  # four warps make a group, and its instruction has this shape
+# Four warps make a warpgroup, whose instruction has 64 rows and up to 256 columns.
+_GROUP_BITS, _GROUP_ROWS, _WIDEST = 7, 64, 256
 
 
 def assembly(
@@ -24,7 +25,7 @@ def assembly(
     outputs: Sequence[str] = (),
     updated: Sequence[Operand] = (),
 ) -> list[Operand]:
-    """In `code`, `$n` counts the outputs or the updated values, and then the inputs."""
+    """Emits inline PTX. In `code`, `$n` counts the outputs or the updated values, and then the inputs."""
     types = [*outputs, *(value.type for value in updated)]
     places = [*(f"={_REGISTERS[type]}" for type in types), *(_REGISTERS[value.type] for value in inputs)]
     constraints = ",".join([*places, *map(str, range(len(updated))), "~{memory}"])
@@ -57,7 +58,7 @@ def _type_name(product: Product) -> str:
 
 
 def _pieces(product: Product, row: int, columns: Sequence[int]) -> list[int]:
-    """The positions of a thread's sums in some 16 × 8 pieces, in the order of an instruction's registers."""
+    """The positions of a thread's sums in some 16 × 8 fragments, in the order of an instruction's registers."""
     offsets = product.result.offsets
     return [
         offsets[row + down, column + across] for column in columns for down in (0, 8) for across in (0, 1)
@@ -65,7 +66,10 @@ def _pieces(product: Product, row: int, columns: Sequence[int]) -> list[int]:
 
 
 def by_warps(f: Function, product: Product, args: Sequence[Operand]) -> list[Operand]:
-    """`mma.sync`, fed by `ldmatrix`, for which each lane points at a row of an 8 × 8 piece."""
+    """Emits a product with `mma.sync`.
+
+    For its `ldmatrix` loads, each lane points at a row of an 8 × 8 matrix.
+    """
     (a, b, thread, *sums), result = args, product.result
     step, name = _STEP_BYTES // product.a.matrix.type.itemsize, _type_name(product)
 
@@ -100,7 +104,7 @@ def by_warps(f: Function, product: Product, args: Sequence[Operand]) -> list[Ope
 
 
 def suits_groups(product: Product) -> bool:
-    """Whether each four warps have whole bands of 64 rows, and start at the edge of a panel."""
+    """Whether `wgmma` applies: each warpgroup has whole bands of 64 rows, and starts at the edge of a panel."""
     matrix, width = product.b.matrix, 4 * len(product.columns)
     has_bands = product.result.owners[LANE_BITS:_GROUP_BITS] == ((0, 4), (0, 5))
     return has_bands and (product.b.is_outer_major or width * matrix.type.itemsize >= matrix.width)
@@ -109,9 +113,10 @@ def suits_groups(product: Product) -> bool:
 def by_groups(
     f: Function, product: Product, args: Sequence[Operand], meanwhile: Sequence[Callable[[], None]]
 ) -> list[Operand]:
-    """`wgmma`. The results may be used only after `await_groups`.
+    """Emits a product with `wgmma`. The results may be used only after `wgmma_wait`.
 
-    What `meanwhile` writes is spread between the steps, where the thread would wait for the tensor cores.
+    The code that the callbacks in `meanwhile` emit is spread between the steps, where the thread would
+    otherwise wait for the tensor cores.
     """
     a, b, thread, *sums = args
     step, name, count = _STEP_BYTES // product.a.matrix.type.itemsize, _type_name(product), len(sums)
@@ -150,9 +155,9 @@ def await_groups(f: Function, sums: Sequence[Operand], unfinished: int = 0) -> l
 
 
 def _descriptor(f: Function, product: Product, axis: int, pointer: Operand, thread: Operand) -> Operand:
-    """The low word for the group's part of a factor: its address, and from bit 16 the step between panels.
+    """The low word of an operand's matrix descriptor: its address, and from bit 16 the step between panels.
 
-    All of a descriptor is in units of 16 bytes.
+    All fields of a descriptor are in units of 16 bytes.
     """
     factor = (product.a, product.b)[axis]
     matrix, steps = factor.matrix, product.result.steps(lambda *at: factor.place(at[axis], 0))
@@ -162,5 +167,5 @@ def _descriptor(f: Function, product: Product, axis: int, pointer: Operand, thre
 
 
 def _high_word(factor: Factor) -> int:
-    """Of a descriptor: the step from eight rows to the next eight, and from bit 30 the swizzling."""
+    """The high word of a matrix descriptor: the step between groups of 8 rows, and from bit 30 the swizzle."""
     return 8 * factor.matrix.width >> 4 | _SWIZZLE_MODES[factor.matrix.width] << 30

@@ -1,4 +1,4 @@
-"""The operations behind tiles, in whatever form a GPU has them."""
+"""Lowers matrix products and asynchronous copies to the best instructions of each NVIDIA architecture."""
 
 from __future__ import annotations
 
@@ -19,12 +19,17 @@ _REFILLING = {Opcode.COPY, Opcode.COMMIT_COPIES}
 
 
 class TileLowering(Lowering):
-    """On Hopper a product runs on while the thread does what neither needs it nor disturbs its factors."""
+    """Adds tensor cores and asynchronous copies to the GPU lowering.
+
+    On Hopper a product is asynchronous. It runs until the thread needs its result or could overwrite its
+    operands.
+    """
 
     capability: int
     running: ir.Op | None = None
-    chained: ir.Op | None = None  # It runs on into its loop's next trip.
-    refill: Sequence[ir.Op] = ()  # The copies that its trip starts with, put off until it is under way.
+    chained: ir.Op | None = None  # A product that keeps running into its loop's next trip.
+    # The copies at the start of a chained product's trip, which are emitted once the product is running.
+    refill: Sequence[ir.Op] = ()
 
     def region(self, region: ir.Region) -> None:
         for node in region:
@@ -97,7 +102,7 @@ class TileLowering(Lowering):
                 assembly(self.f, "fence.proxy.async.shared::cta;")
 
     def drain(self) -> None:
-        """No thread ends while it has copies under way."""
+        """Waits for the thread's asynchronous copies, since no thread may end while it has some in flight."""
         if self.has_copies:
             assembly(self.f, "cp.async.wait_all;")
 

@@ -1,6 +1,6 @@
-"""The native code of the launch path: CPython builtins, which cost a tenth of a call through ctypes.
+"""The launch fast path's call of the CUDA driver: CPython builtins, at a tenth of the cost of ctypes.
 
-Each is bound to a `bytes`, its plan, that holds the addresses of the functions that it calls.
+Each builtin is bound to a `bytes` object, its plan, which holds the addresses of the functions that it calls.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ _NULL = Operand("ptr", "null")
 
 
 def source() -> str:
-    """`launch(stream, *grid, *words)` gives the driver's status, or CAPTURING if the plan asks about that.
+    """The LLVM text of the builtins.
+
+    `launch(stream, *grid, *words)` gives the driver's status. It gives CAPTURING instead if the plan asks
+    whether the stream is being captured, and it is.
 
     `replay(stream)` does the same for a graph.
     """

@@ -28,13 +28,15 @@ class ArraysHead(NamedTuple):
 
     results: int
     pairs: int
-    needs_overlap: int  # whether at least one of the pairs that may overlap has to
+    needs_overlap: int  # Whether at least one of the pairs that may overlap must really do so.
     least_total: int
-    none: int  # This and the next are the addresses of objects.
+    none: int  # `none` and `ndarray` are the addresses of those Python objects.
     ndarray: int
 
 
 class ArrayPlan(NamedTuple):
+    """What the guard expects of one array."""
+
     source: int
     type: int  # the address of the exact class of what is given
     rank: int
@@ -44,15 +46,18 @@ class ArrayPlan(NamedTuple):
     has_gaps: int  # whether the last axis is not contiguous
     is_written: int
     is_held: int  # whether its bytes count in the total
-    is_neg: int = 0  # For a tensor, this and the next two are the C functions of its methods.
+    # For a tensor, the C functions of the methods `is_neg`, `storage_offset` and `untyped_storage`.
+    is_neg: int = 0
     storage_offset: int = 0
     untyped_storage: int = 0
     describe: int = 0  # DLPack's `dltensor_from_py_object_no_sync`
-    device: int = 0  # This and the next are the words that `describe` must put in the DLTensor.
+    device: int = 0  # `describe` must put `device` and `rank_and_type` in the DLTensor.
     rank_and_type: int = 0
 
 
 class ArrayPair(NamedTuple):
+    """Two arrays, by position, whose spans the guard compares."""
+
     first: int
     second: int
     may_overlap: int
@@ -61,13 +66,13 @@ class ArrayPair(NamedTuple):
 class Lookup(enum.IntEnum):
     """How `bindings_hold` finds today's value from an owner and a key."""
 
-    ENTRY = 0  # of a dict, which is null if there is none
+    ENTRY = 0  # The owner is a dict. A missing key gives null.
     ATTRIBUTE = 1
-    CALL = 2  # of the owner, with the tuple that is the key
+    CALL = 2  # The owner is called, with the key as its tuple of arguments.
 
 
 class BindingPlan(NamedTuple):
-    """The plan of `bindings_hold` has the addresses of a comparison function and of True, then these."""
+    """One binding. The plan has the addresses of a comparison function and of True, then one of these each."""
 
     lookup: int
     owner: int
@@ -122,7 +127,7 @@ def _body(f: Function, python: Operand) -> Operand:
 
 
 def _type(f: Function, python: Operand) -> Operand:
-    """An object's type ends its header in every build of CPython."""
+    """An object's type, which is the last word of its header in every build of CPython."""
     return _field(f, "ptr", _body(f, python), -1)
 
 
@@ -136,7 +141,7 @@ def _plan(f: Function) -> Operand:
 
 
 class _Layout(NamedTuple):
-    """What a source gives. `start` and `end` bound the memory, and `base` is null or a NumPy array's."""
+    """An array as a source describes it. `start` and `end` bound its memory; `base` is NumPy's, or null."""
 
     address: Operand
     shape: Operand
@@ -172,13 +177,13 @@ class _ArrayReader:
         self.f.begin(onward)
 
     def made(self, name: str, *args: Operand) -> Operand:
-        """The object that a function of CPython's gives, unless it raises."""
+        """Calls a function of CPython's that gives an object, and refuses the launch if it raises."""
         result = self.f.call("ptr", name, *args)
         self.require("ne", result, _NULL)
         return result
 
     def put(self, position: Operand, python: Operand) -> None:
-        """Fills an empty place of the result, which takes the reference."""
+        """Fills an empty item of the result tuple, which takes over the reference."""
         self.f.store(python, _item(self.f, self.result, position))
 
     def put_number(self, position: Operand, number: Operand) -> None:
@@ -243,10 +248,13 @@ class _ArrayReader:
                 f.store(self.made("PyLong_FromLongLong", edge), _item(f, items, word(place)))
 
     def axes(self, layout: _Layout, plan: dict[str, Operand], position: Operand) -> tuple[Operand, Operand]:
-        """Tests and puts the shape and strides. Gives the span, which is (0, 0) for an empty array."""
+        """Tests the shape and strides, and adds them to the result.
+
+        Gives the span, or (0, 0) if it is empty.
+        """
         f, rank, itemsize = self.f, plan["rank"], plan["itemsize"]
         bits, reach, gaps = self.variable(layout.address), self.variable(itemsize), self.variable(word(0))
-        nbytes = self.variable(f.convert("sitofp", itemsize, "double"))  # which cannot wrap
+        nbytes = self.variable(f.convert("sitofp", itemsize, "double"))  # A double cannot wrap.
         with f.when(f.compare("ne", rank, 0)), f.counting(word(0), rank) as axis:
             extent, step = _field(f, "i64", layout.shape, axis), _field(f, "i64", layout.strides, axis)
             stride, is_long = f.binary("mul", step, plan["stride_unit"]), f.compare("sgt", extent, 1)
@@ -325,7 +333,9 @@ class _ArrayReader:
         )
 
     def tensor(self, argument: Operand, plan: dict[str, Operand], last: Operand) -> _Layout:
-        """The methods come first, since a DLTensor's shape lasts only until other code runs."""
+        """Reads a tensor. Its methods are called first, as a DLTensor's shape is valid only until other code
+        runs.
+        """
         f, described = self.f, self.f.allocate("[6 x i64]")
 
         def method(name: str) -> Operand:

@@ -1,7 +1,7 @@
-"""Finding the loads that the turns of a 2-d `forall`, one below the other, have in common.
+"""Stencil detection: finds the loads that a thread's items share, when they are vertical neighbours in 2-d.
 
-LLVM merges them once it sees that they name the same row, which a clamp such as `min(y + 1, height - 1)`
-hides. A clamp does nothing to a thread's own rows if the last of them is within its limit.
+LLVM merges such loads once it sees that they name the same row, which a clamp such as `min(y + 1, height -
+1)` hides. A clamp has no effect on a thread's own rows if the last of them is within its limit.
 """
 
 from __future__ import annotations
@@ -16,22 +16,25 @@ from inbounds.ir.ops import Opcode
 
 @dataclass(frozen=True)
 class _Row:
-    offset: int  # from the thread's first
+    offset: int  # The distance from the thread's first row.
 
 
 @dataclass
 class Stencil:
+    """The clamps of a 2-d `forall` kernel that can be dropped, and the limits that allow it."""
+
     prelude: list[ir.Node] = field(default_factory=list)
     """The operations that the limits need."""
     limits: list[ir.Value] = field(default_factory=list)
     rows: dict[tuple[ir.Node, int], int] = field(default_factory=dict)
-    """For an operation in a turn, the turn whose row it gives, if no row is beyond a limit."""
+    """For an operation and an item, the item whose row it computes, provided that no row is beyond a limit.
+    """
     loaded: int = 0
-    """The values that all turns together then load."""
+    """How many values the thread's items then load in all."""
 
 
 def find_stencil(program: ir.Program, turns: int) -> Stencil | None:
-    """None if the kernel has a branch or a check, or if no turn loads a neighbour that another does."""
+    """Finds the stencil. Gives None if the kernel has a branch or a check, or if its items share no load."""
     body = [node for node in program.body.body if isinstance(node, ir.Op)]
     if program.geometry != ir.Forall(2) or body != program.body.body[:-1]:
         return None
@@ -43,7 +46,7 @@ def find_stencil(program: ir.Program, turns: int) -> Stencil | None:
             uniform.update(op.results)
             stencil.prelude.append(op)
 
-    # Values that are equal get the same name: a constant, a row, or the operation and turn that came first.
+    # Value numbering: equal values get one name, which is a constant, a row, or the first operation and item.
     firsts: dict[Hashable, tuple[ir.Op, int]] = {}
     for turn in range(turns):
         names: dict[ir.Value, Hashable] = {}

@@ -112,7 +112,7 @@ def _integer_rule(code: Opcode, operand: Scalar, result: Scalar) -> Rule:
 
 
 def proved(code: Opcode, type: Scalar) -> Rule:
-    """An operation that a pass says cannot wrap, or shift too far. The interpreter holds it to that."""
+    """The rule for an operation marked PROVED, which also verifies that it does not wrap or shift too far."""
     plain = rule_for(code, type, type)
     exact = {Opcode.ADD: operator.add, Opcode.SUB: operator.sub, Opcode.MUL: operator.mul}.get(code)
 

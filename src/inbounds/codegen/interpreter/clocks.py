@@ -1,8 +1,8 @@
-"""Which accesses of a launch happen before which.
+"""The happens-before order of a launch's accesses, by vector clocks.
 
-Threads run one at a time, so a single counter dates every access. What a thread is ordered after is then a
-`Horizon`: for each block, warp or thread, the time before which all of that group's accesses count. A barrier
-thus adds one entry, where a vector clock would have one per thread.
+Threads run one at a time, so a single counter dates every access. A `VectorClock` maps a block, a warp or a
+thread to a time, and is ordered after all of that group's accesses before that time. A barrier thus adds one
+entry for its group, not one for each thread.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ NEVER = 1 << 62  # the time of an access that is still under way, which nothing 
 
 
 class Actor(NamedTuple):
-    """A thread, as the three groups that it is in."""
+    """Identifies a thread by the three groups that it is in."""
 
     block: Group
     warp: Group
@@ -62,9 +62,9 @@ class Timeline:
 class Clock:
     """One thread's place in the order.
 
-    A relaxed atomic orders nothing alone. With a fence before it, it publishes what the thread had `fenced`;
-    with one after it, the thread learns what the atomic had `seen` published. A barrier may stand between the
-    fence and the atomic, which are then different threads'.
+    A relaxed atomic orders nothing by itself. After a fence, it publishes the clock `fenced`. Before a fence,
+    it collects what others published in `seen`, and the fence acquires that. A barrier may stand between the
+    fence and the atomic, which then belong to different threads.
     """
 
     def __init__(self, timeline: Timeline, actor: Actor) -> None:

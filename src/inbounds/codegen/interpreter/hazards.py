@@ -1,4 +1,4 @@
-"""What a watched launch finds wrong with a kernel."""
+"""What the race detector reports: data races, and uses of unwritten memory."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Race(Exception):
 
 
 class UnwrittenUse(Exception):
-    """What `read` found in unwritten bytes of `memory` has an `effect`, such as "decides a branch"."""
+    """A value that `read` took from unwritten bytes of `memory` has an `effect`, such as "decides a branch"."""
 
     def __init__(self, memory: str, read: Access, effect: str, actor: Actor, where: Location) -> None:
         self.memory, self.read, self.effect, self.actor, self.where = memory, read, effect, actor, where

@@ -38,8 +38,8 @@ def run(
     """Runs a launch on host memory, block by block, up to the first failed check.
 
     `values` parallels the program's parameters, with addresses for pointers. `spans` gives the byte ranges
-    that each pointer may reach. Under `forall`, `blocks` is ignored and each index counts as a block.
-    A `watched` launch raises the first `Race` or `UnwrittenUse`.
+    that each pointer may reach. Under `forall`, `blocks` is ignored and each index counts as a block. With
+    `detects_races`, the launch raises the first `Race` or `UnwrittenUse`.
     """
     known, rules = _prepare(program)
     watch = Watch()

@@ -1,4 +1,4 @@
-"""Pointers that remember where they came from, and the accesses made through them."""
+"""The interpreter's memory: pointers with provenance, and the accesses that are verified against it."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class _Allocation(Origin):
 
 
 class Reference(NamedTuple):
-    """The value of a pointer."""
+    """A pointer: an address, and the argument or allocation that it was derived from."""
 
     address: int
     origin: Origin

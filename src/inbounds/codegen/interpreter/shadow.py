@@ -1,4 +1,4 @@
-"""The accesses that each byte has had, and whether a new one races with them."""
+"""Shadow memory: the accesses that each byte has had, and whether a new access races with them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Chain: TypeAlias = "tuple[Access, Chain] | None"
 class History(NamedTuple):
     """A byte's accesses since a plain write last changed it."""
 
-    writes: Chain = None  # all of one value, so a reader needs to follow only one
+    writes: Chain = None  # They all wrote one value, so a reader needs to follow only one.
     reads: Chain = None
     atomic_writes: Chain = None
     atomic_reads: Chain = None
@@ -69,7 +69,10 @@ def _extend(history: History, access: Access, clock: Clock, changes: bool) -> tu
 
 
 def _add(access: Access, chain: Chain, keep: bool = False) -> Chain:
-    """A thread's access stands for its previous one, unless that may be wanted for having come sooner."""
+    """Adds an access to a chain.
+
+    It replaces the same thread's latest one, unless `keep` keeps an earlier one.
+    """
     if chain and chain[0].actor is access.actor and not (keep and chain[0].time < access.time):
         return access, chain[1]
     return access, chain

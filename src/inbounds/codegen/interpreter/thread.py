@@ -1,4 +1,4 @@
-"""One thread's walk through a program."""
+"""Interprets a program for one thread, as a generator that yields at each collective."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class Arrival(NamedTuple):
     """A thread waiting at a collective."""
 
     op: Op
-    trips: tuple[int, ...]  # of the enclosing loops: the same collective on another trip is another one
+    # The trip of each enclosing loop. A collective on another trip is a different one.
+    trips: tuple[int, ...]
     operands: list[Any]
 
 
@@ -47,7 +48,7 @@ class Step(NamedTuple):
     """An operation that needs only its operands."""
 
     rule: Rule
-    fetch: Callable[[Mapping[Value, Any]], Sequence[Any]]  # gives them, from a thread's values
+    fetch: Callable[[Mapping[Value, Any]], Sequence[Any]]  # Gives the operands from a thread's values.
     result: Value
 
     @staticmethod
@@ -84,10 +85,10 @@ class Thread:
         return None
 
     def note_read(self, op: Op, pointer: memory.Reference, size: int) -> None:
-        """An operation that is not in `memory.ACCESSES` declares the bytes that it reads, for the watch."""
+        """Tells the race detector which bytes an operation outside `memory.ACCESSES` reads."""
 
     def note_copy(self, op: Op, pointer: memory.Reference, size: int) -> None:
-        """Likewise the bytes that it starts to write. They are written once the thread has awaited them."""
+        """Tells the race detector which bytes a copy starts to write. They are written once it is awaited."""
 
     def _region(self, region: Region) -> Generator[Arrival, Any, Exit]:
         values, rules = self.values, self.rules

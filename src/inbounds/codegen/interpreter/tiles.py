@@ -1,4 +1,4 @@
-"""What the operations behind tiles mean. A copy is done at once, so there is nothing to wait for."""
+"""Interprets matrix products and asynchronous copies. A copy is done at once, so waits do nothing."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
-"""Values that depend on what shared or local memory held before it was written.
+"""Tracks uninitialised values: those that depend on what shared or local memory held before it was written.
 
-Such a value is worked out once for each of several fillings of that memory. Where the results agree, as
-after a mask or a select that drops it, the value is an ordinary one again. So a value is in doubt only if
-some contents would really change it.
+Such a value is computed once for each of several fill patterns of that memory. Where the results agree, as
+after a mask or a select that drops it, the value is an ordinary one again. So a value counts as uninitialised
+only if some contents of the memory would really change it.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from inbounds.codegen.interpreter.arithmetic import Rule
 from inbounds.codegen.interpreter.hazards import Access
 from inbounds.codegen.interpreter.memory import JUNK
 
-# The first is what the memory holds. Among them each bit takes both values, an integer both signs and zero,
-# and a float is a NaN.
+# The first pattern is what the memory really holds. Across the patterns each bit takes both values, an
+# integer takes both signs and zero, and a float is a NaN.
 FILLINGS = JUNK + b"\x00\xff\x34"
 _CASES = range(len(FILLINGS))
 
@@ -28,7 +28,7 @@ Source = tuple[str, Access]  # the memory, and the read that found it unwritten
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Doubt:
-    """A value for each filling. They are not all the same.
+    """A value that depends on unwritten memory: one case for each fill pattern, and not all of them equal.
 
     It supports no operation, so a rule either passes it on untouched or raises, and then goes to `apply`.
     """
@@ -59,7 +59,7 @@ def _merge(cases: Sequence[Any], source: Source) -> Any:
 
 
 def apply(rule: Rule, operands: Sequence[Any]) -> Any:
-    """The result of an operation whose operands may be in doubt."""
+    """The result of an operation whose operands may be uninitialised."""
     doubt = first_doubt(operands)
     if doubt is None:
         return rule(*operands)
@@ -67,7 +67,7 @@ def apply(rule: Rule, operands: Sequence[Any]) -> Any:
 
 
 def across(collective: Callable[..., Sequence[Any]], columns: Sequence[Sequence[Any]]) -> Sequence[Any]:
-    """Each thread's result of a collective whose operands may be in doubt."""
+    """Each thread's result of a collective whose operands may be uninitialised."""
     doubt = first_doubt([value for column in columns for value in column])
     if doubt is None:
         return collective(*columns)
@@ -76,7 +76,7 @@ def across(collective: Callable[..., Sequence[Any]], columns: Sequence[Sequence[
 
 
 class Scratch:
-    """Which bytes of a shared or local array are in doubt: the unwritten, and those that hold a `Doubt`."""
+    """Which bytes of a shared or local array are uninitialised: never written, or written with such a value."""
 
     def __init__(self, start: int, size: int) -> None:
         self._start, self._is_doubtful = start, bytearray(b"\1" * size)
@@ -89,13 +89,16 @@ class Scratch:
         self._is_doubtful[span.start - self._start : span.stop - self._start] = bytes(len(span))
 
     def source(self, span: range) -> Source | None:
-        """Where the doubt that was stored here came from."""
+        """The read from which an uninitialised value that was stored in these bytes came, if there is one."""
         return next((self._stored[a].source for a in span if a in self._stored and self._doubts(a)), None)
 
     def perform(
         self, access: Callable[..., Sequence[Any]], operands: Sequence[Any], span: range, source: Source
     ) -> tuple[list[Any], list[bytes]]:
-        """Makes an access under each filling. Gives its results, and the bytes that it left under each."""
+        """Makes an access under each fill pattern.
+
+        Gives its results, and the bytes that each pattern left.
+        """
         held, results, left = ctypes.string_at(span.start, len(span)), [], []
         for k in reversed(_CASES):  # which leaves the first in memory
             contents = bytes(self._byte(address, k, byte) for address, byte in zip(span, held, strict=True))

@@ -1,4 +1,4 @@
-"""Threads that report data races, and uses of unwritten shared or local memory."""
+"""The race detector: interpreted threads that report data races and uses of unwritten memory."""
 
 from __future__ import annotations
 
@@ -30,15 +30,15 @@ _KINDS = {
 
 
 class Watch:
-    """What a launch's threads share. Arguments may overlap, so they have one shadow between them."""
+    """The detector's state for one launch. Arguments may overlap, so they share one shadow."""
 
     def __init__(self) -> None:
         self.timeline, self.arguments = Timeline(), Shadow()
         self.block = 0
         self.shadows: dict[Origin, Shadow | None] = {}
         self.scratch: dict[Origin, Scratch] = {}
-        # A doubt that is only stored is reported when its block ends. If it comes of a missing barrier, the
-        # write shows up before then, and the race is the better report.
+        # An uninitialised value that is only stored is reported when its block ends. If a missing barrier
+        # caused it, the write shows up before then, and the race is the better report.
         self.stored_doubt: UnwrittenUse | None = None
 
     def end_block(self) -> None:
@@ -50,7 +50,7 @@ class Watch:
 
 
 class WatchedThread(Thread):
-    """A thread that notes each access, and follows values that are in doubt to where they have an effect."""
+    """A thread that records each access, and follows uninitialised values to where they have an effect."""
 
     def __init__(self, watch: Watch, number: int, *others: Any) -> None:
         super().__init__(number, *others)
@@ -98,7 +98,7 @@ class WatchedThread(Thread):
         return Access(self.actor, self.watch.timeline.now, kind, op.where)
 
     def _note(self, pointer: Reference, span: range, access: Access, changes: bool = True) -> None:
-        """Tables and local arrays cannot race, and have no shadow."""
+        """Records an access in its shadow. Tables and local arrays cannot race, and have none."""
         origin = pointer.origin
         shadow = self.watch.shadows.get(origin, self.watch.arguments) if origin.writable else None
         if shadow:
@@ -154,7 +154,7 @@ class WatchedThread(Thread):
             shadow.published[pointer.address] = published
 
     def _transfer(self, op: Op, operands: list[Any], span: range, kind: Kind) -> Sequence[Any]:
-        """Moves the values, and with them any doubt."""
+        """Performs an access, and propagates which values and bytes are uninitialised."""
         access, origin, doubt = memory.ACCESSES[op.code], operands[0].origin, first_doubt(operands)
         scratch = self.watch.scratch.get(origin)
         if scratch is None:

@@ -1,4 +1,4 @@
-"""Functions of numbers."""
+"""Rules for functions of numbers: Python's numeric built-ins, `math`, and the bit intrinsics."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def _float(cx: Context, value: Any, /) -> Any:
 
 
 def _python_float(cx: Context, value: Any) -> Any:
-    """A number as `math` takes it. An f64 stays typed, since what is computed from it keeps its precision."""
+    """Converts a number as `math` would.
+
+    An f64 stays typed, so that what follows from it keeps its precision.
+    """
     if isinstance(value, Number) and value.type is f64:
         return value
     return Weak(numbers.convert(cx, value, f64), kind=FloatKind.PYTHON)
@@ -75,7 +78,7 @@ def _extreme(code: Opcode, cx: Context, /, *values: Any) -> Any:
 
 
 def _float_extreme(cx: Context, code: Opcode, best: Any, other: Any) -> Any:
-    """Python's rule, which settles NaN and signed zero in the same way on every device."""
+    """`min` or `max` of two floats by Python's rule, which treats NaN and signed zero alike on every device."""
     better = float_operation(cx, Opcode.LT, *((other, best) if code is Opcode.MIN else (best, other)))
     return promotion.choose(cx, better.value, other, best)
 

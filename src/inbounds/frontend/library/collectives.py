@@ -1,4 +1,4 @@
-"""What the threads of a block, or the lanes of a warp, do together."""
+"""Rules for block and warp collectives: barriers, votes, broadcasts, shuffles, sums and scans."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Thread identity, in terms of the few values that a back end provides."""
+"""Rules for a thread's position, in terms of the few values that a back end provides."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _block_size(cx: Context, axis: int) -> int:
 
 
 def _position(cx: Context, code: Opcode, axis: int) -> ir.Value:
-    """A THREAD_ID or a BLOCK_ID."""
+    """The thread's or the block's position on an axis. Under `forall` it is derived from the global index."""
     if isinstance(cx.program.geometry, ir.Grid):
         return cx.op(code, attribute=axis)
     if code is Opcode.THREAD_ID and _block_size(cx, axis) == 1:
@@ -94,7 +94,7 @@ def _thread_number(cx: Context) -> ir.Value:
 
 @implements(identity.lane_id)
 def lane_id(cx: Context) -> Number:
-    """Under `forall`, it counts through 32 indices even where a block is one index."""
+    """The lane's number. Under `forall` it cycles through 32 indices, even where a block is one index."""
     geometry = cx.program.geometry
     if isinstance(geometry, ir.Forall):
         number = cx.op(Opcode.GLOBAL_ID, attribute=geometry.rank - 1)

@@ -1,4 +1,4 @@
-"""Preconditions, which the launch verifies."""
+"""The rule for `ib.require`, whose precondition each launch verifies."""
 
 from __future__ import annotations
 

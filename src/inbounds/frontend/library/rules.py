@@ -7,11 +7,14 @@ from typing import Any, TypeVar
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-# A rule takes the context, then the arguments of the call.
+# A rule takes the context and then the call's arguments, emits IR, and gives the call's value. Importing
+# `library` fills the table.
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[Rule], Rule]:
+    """A decorator that registers a rule for these functions."""
+
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(functions, rule))
         return rule

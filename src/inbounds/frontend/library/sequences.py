@@ -1,4 +1,4 @@
-"""Functions of ranges, tuples and arrays."""
+"""Rules for Python's functions of ranges, tuples and arrays, and for `ib.unroll`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Scratch arrays, vector accesses and atomics."""
+"""Rules for scratch arrays, vector accesses and atomics."""
 
 from __future__ import annotations
 

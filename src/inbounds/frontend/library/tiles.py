@@ -1,4 +1,4 @@
-"""The functions that make and combine tiles."""
+"""Rules for the functions that make and combine tiles."""
 
 from __future__ import annotations
 

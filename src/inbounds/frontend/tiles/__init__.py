@@ -1,1 +1,4 @@
-"""Tiles, as code for single threads. Only the matrix product and the asynchronous copy are operations."""
+"""Translates tile code to code for single threads.
+
+Only the matrix product and the asynchronous copy need IR operations of their own.
+"""

@@ -1,4 +1,4 @@
-"""Anything that works on numbers works on tiles, element by element, with NumPy's broadcasting."""
+"""Elementwise operations on tiles, with NumPy's broadcasting. Any operation on numbers can be one."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from inbounds.ir.ops import COLLECTIVES, NEEDS_WHOLE_BLOCK, PURE, WRITES
 from inbounds.ir.tiles import Arrangement, Shape
 from inbounds.ir.types import Pointer, Scalar, boolean, f32, i32
 
-_DEEPEST = 24  # a formula is computed by recursion
+_DEEPEST = 24  # The deepest nesting of lazy tiles, which are evaluated by recursion.
 _MEETINGS = COLLECTIVES | NEEDS_WHOLE_BLOCK
 
 
@@ -30,7 +30,7 @@ def has_tile(operands: Sequence[Any]) -> bool:
 def apply(
     cx: Context, function: Callable[..., Any], operands: Sequence[Any], may_defer: bool = True
 ) -> AnyTile:
-    """`function` takes an element of each tile, and the other operands as they are."""
+    """Applies `function` to each element. It gets an element of each tile, and other operands unchanged."""
     shape = shapes.broadcast(cx, [each.shape for each in operands if isinstance(each, AnyTile)])
     operands = [
         shapes.of_rank(cx, each, len(shape)) if isinstance(each, AnyTile) else each for each in operands
@@ -69,7 +69,7 @@ def converted(cx: Context, tile: AnyTile, type: Scalar) -> AnyTile:
 
 
 def _as_array(result: ResultType, operands: Sequence[Any]) -> ResultType:
-    """Where a number's function gives a Python float, NumPy's function of f32 or narrower data gives f32."""
+    """Adjusts a result type to NumPy's for arrays: a function of f32 or narrower data gives no Python float."""
     elements = [each.element(ir.Value(each.type)) if isinstance(each, AnyTile) else each for each in operands]
     data = [promotion.own(each) for each in elements if numbers.is_float(each)]
     if result.kind is not FloatKind.PYTHON or all(each.type.bits > 32 for each in data):
@@ -80,9 +80,10 @@ def _as_array(result: ResultType, operands: Sequence[Any]) -> ResultType:
 def _rehearse(
     cx: Context, call: Callable[..., Any], tiles: Sequence[AnyTile]
 ) -> tuple[ResultType, list[ir.Node]]:
-    """The type and the code for unknown elements. Constant ones fold branches, so their types could differ.
+    """Translates the function on unknown elements, and gives its result type and its code.
 
-    Places in shared memory are worked out from a tile's type, so all of its elements must have that.
+    Constant elements fold branches, so their types could differ. Addresses in shared memory are computed from
+    a tile's type, so all of its elements must have that type.
     """
     before, cx.variables, type = cx.variables, dict(cx.variables), ResultType(i32)
     with cx.inside(trial := list[ir.Node]()), contextlib.suppress(Unreachable):
@@ -95,7 +96,7 @@ def _rehearse(
 def _deferred(
     on: Callable[..., ir.Value], tiles: Sequence[AnyTile], shape: Shape, type: Scalar, nodes: list[ir.Node]
 ) -> Formula | None:
-    """Unless it could fault, which must happen where it is written."""
+    """The result as a lazy tile, or None. Code that could fault is never lazy, as it must fault in place."""
     formulas = [tile for tile in tiles if isinstance(tile, Formula) and tile.depth < _DEEPEST]
     if len(formulas) < len(tiles) or not all(isinstance(node, ir.Op) and node.code in PURE for node in nodes):
         return None
@@ -123,8 +124,8 @@ def _once_for_each(
 ) -> Held:
     """Calls a function that writes once for each element, and not for padding, whose result is 0.
 
-    Of the threads that hold an element, one makes the call and passes its result to the others. No thread can
-    be left out of a collective, so a function with one must have neither copies nor padding.
+    One of the threads that hold an element makes the call, and passes its result to the others. No thread can
+    be left out of a collective, so a function that has one needs a tile with neither copies nor padding.
     """
     zero, mask = type.number(ir.Const(type.type, 0)), padding.mask(cx, tiles, arrangement.shape)
     always = [ir.Const(boolean, True)] * len(arrangement.offsets)
@@ -153,7 +154,7 @@ def _once_for_each(
 
 
 def _common_arrangement(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> Arrangement:
-    """An unusual one is likely to be that of a matrix product, which will want it again."""
+    """The layout to compute in. A non-default one wins, since it probably belongs to a matrix product."""
     usual = threads.usual(cx, shape)
     found = (tile.arrangement for tile in tiles if isinstance(tile, Held) and tile.shape == shape)
     return next((arrangement for arrangement in found if arrangement != usual), usual)

@@ -40,7 +40,10 @@ def padded(cx: Context, grid: TileGrid, padding: Any) -> TileGrid:
 
 
 def counts(cx: Context, grid: TileGrid) -> list[ir.Value]:
-    """The tiles along each open axis. This form cannot wrap, and a check's limit must not be negative."""
+    """The number of tiles along each open axis.
+
+    It is computed in a way that cannot wrap, because a check's limit must not be negative.
+    """
     extents, sizes = grid.view.shape, grid.sizes
     return [
         cx.op(Opcode.ADD, cx.op(Opcode.FLOORDIV, cx.op(Opcode.SUB, extents[axis], 1), sizes[axis]), 1)
@@ -51,7 +54,7 @@ def counts(cx: Context, grid: TileGrid) -> list[ir.Value]:
 
 
 def moved(cx: Context, grid: TileGrid, axis: int, first: ir.Value, end: ir.Value | None = None) -> TileGrid:
-    """From tile `first` of an axis. Without an `end`, that closes the axis."""
+    """The grid from tile `first` to tile `end` of an axis. Without an `end`, it is indexed at `first`."""
     view, size = grid.view, grid.sizes[axis]
     start, shape = cx.op(Opcode.MUL, first, size), list(view.shape)
     if end is not None:  # `end * size` would wrap if the extent were within a tile of 2**63.
@@ -66,7 +69,10 @@ def moved(cx: Context, grid: TileGrid, axis: int, first: ir.Value, end: ir.Value
 
 
 def tile_or_empty(cx: Context, grid: TileGrid, index: ir.Value) -> TileGrid:
-    """Along the one open axis. Past the end, the pointer is outside the array and one of the extents is 0."""
+    """The tile at `index` of the grid's one open axis, without a check.
+
+    Past the end, its pointer is outside the array and one of its extents is 0.
+    """
     (axis,), rows = grid.open_axes, len(grid.sizes) - grid.rank
     tile = moved(cx, grid, axis, index)
     if axis >= rows:
@@ -110,10 +116,14 @@ def write(cx: Context, grid: TileGrid, value: Any) -> None:
 
 
 def agree_on(cx: Context, grid: TileGrid) -> None:
+    """Requires all threads of the block to name the same grid."""
     threads.together(cx, grid.view.pointer, *grid.view.shape, *grid.view.strides)
 
 
 def iteration(cx: Context, grid: TileGrid) -> tuple[list[ir.Value], Any]:
-    """Along the first open axis. Each index is that of a tile, so none is checked."""
+    """The range and the items of a loop over the first open axis.
+
+    Every index is valid, so none is checked.
+    """
     bounds = [int64(0), counts(cx, grid)[0], int64(1)]
     return bounds, lambda index: read(cx, moved(cx, grid, grid.open_axes[0], index))

@@ -1,4 +1,4 @@
-"""Gets any tile into registers in a given arrangement, and from there into shared memory."""
+"""Tiles in registers: loading or computing any tile in a given layout, and converting between layouts."""
 
 from __future__ import annotations
 
@@ -23,15 +23,20 @@ def held(arrangement: Arrangement, values: Sequence[ir.Value]) -> Held:
 
 
 def splat(shape: Shape, value: ir.Value) -> Formula:
+    """A lazy tile whose elements all equal `value`."""
     return Formula(shape, value.type, lambda coordinates, memo: value)
 
 
 def as_held(cx: Context, tile: AnyTile) -> Held:
-    """In whatever arrangement costs least."""
+    """Puts a tile in registers.
+
+    One that is already there keeps its layout, and any other gets the default.
+    """
     return tile if isinstance(tile, Held) else arranged(cx, tile, threads.usual(cx, tile.shape))
 
 
 def arranged(cx: Context, tile: AnyTile, wanted: Arrangement) -> Held:
+    """Puts a tile in registers in the `wanted` layout."""
     if len(wanted.offsets) > threads.MOST_VALUES:
         cx.fail(f"a tile of shape {wanted.shape} is over {threads.MOST_VALUES} elements for each thread")
     if isinstance(tile, Formula):
@@ -47,20 +52,20 @@ def arranged(cx: Context, tile: AnyTile, wanted: Arrangement) -> Held:
 
 
 def spread(cx: Context, tile: AnyTile, wanted: Arrangement) -> list[ir.Value]:
-    """Its values, repeated along the axes on which it has one element."""
+    """The thread's values of a tile in the `wanted` layout, broadcast along the axes of one element."""
     own = arranged(cx, tile, wanted.narrowed(tile.shape))
     last = [extent - 1 for extent in tile.shape]
     return [own.values[own.arrangement.offsets[tuple(map(min, offset, last))]] for offset in wanted.offsets]
 
 
 def vector_length(arrangement: Arrangement, type: Scalar) -> int:
-    """The elements that one access can move."""
+    """How many of a thread's consecutive elements one vector access can move."""
     run = min(arrangement.run, 16 // type.itemsize)
     return run if run * type.itemsize >= 4 and type is not boolean else 1
 
 
 def in_longer_runs(cx: Context, tile: Held) -> Held:
-    """Lanes trade a product's pairs of 16-bit values, until each has 16 bytes that lie together.
+    """Shuffles a matrix product's 16-bit values between lanes, until each lane holds 16 consecutive bytes.
 
     Four lanes have a pair each of every 8 columns, and end with 8 columns each of every 32. Any other tile is
     left as it is.
@@ -99,7 +104,7 @@ def _computed(cx: Context, tile: Formula, wanted: Arrangement) -> list[ir.Value]
 
 
 def _exchanged(cx: Context, tile: Held, wanted: Arrangement) -> list[ir.Value]:
-    """Through shared memory, in which rows are a word longer so that columns meet different banks."""
+    """Converts a tile's layout through shared memory. Rows get an extra word, to avoid bank conflicts."""
     size = tile.type.itemsize
     pitch = tile.shape[-1] + (max(4 // size, 1) if tile.shape[-1] > 1 else 0)
     strides = [math.prod((*tile.shape[axis + 1 : -1], pitch)) for axis in range(len(tile.shape) - 1)] + [1]
@@ -124,6 +129,8 @@ def _exchanged(cx: Context, tile: Held, wanted: Arrangement) -> list[ir.Value]:
 
 
 def swizzled_places(cx: Context, tile: Staged, arrangement: Arrangement, run: int) -> Iterator[ir.Value]:
+    """The address in a shared tile of each of the thread's runs of `run` elements."""
+
     def place(*at: int) -> int:
         return int(tile.matrix.place(*at[:: -1 if tile.is_transposed else 1]))
 
@@ -138,7 +145,7 @@ def staged_at(pointer: ir.Value, shape: Shape, type: Scalar, is_transposed: bool
 
 
 def stage(cx: Context, tile: Held, target: Staged) -> None:
-    """Stores a tile. Others may read it after `publish`."""
+    """Stores a tile in shared memory. Other threads may read it after `publish`."""
     run = 1 if target.is_transposed else vector_length(tile.arrangement, tile.type)
     with threads.when(cx, threads.is_first_copy(cx, tile.arrangement.copies)):
         for k, place in enumerate(swizzled_places(cx, target, tile.arrangement, run)):
@@ -146,5 +153,6 @@ def stage(cx: Context, tile: Held, target: Staged) -> None:
 
 
 def publish(cx: Context, unfinished_copies: int | None = None) -> None:
+    """Makes the block's stores and finished asynchronous copies visible to all of its threads."""
     cx.emit(Opcode.AWAIT_COPIES, attribute=unfinished_copies)
     cx.emit(Opcode.BARRIER)

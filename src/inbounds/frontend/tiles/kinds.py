@@ -1,4 +1,4 @@
-"""What tile expressions evaluate to."""
+"""The values that tile expressions evaluate to."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Memo = dict[Any, ir.Value]
 
 @dataclass(frozen=True, eq=False)
 class Held(AnyTile):
-    """In registers."""
+    """A tile that is distributed over the threads' registers."""
 
     arrangement: Arrangement
     values: tuple[ir.Value, ...]
@@ -27,11 +27,14 @@ class Held(AnyTile):
 
 @dataclass(frozen=True, eq=False)
 class Formula(AnyTile):
-    """A function of the coordinates alone, which is computed in the arrangement that each use wants."""
+    """A tile that is a function of its coordinates alone.
+
+    Each use computes it in the layout that it needs.
+    """
 
     compute: Callable[[Coordinates, Memo], ir.Value]
     depth: int = 0
-    """Of the formulas that it calls."""
+    """How deeply it nests other lazy tiles."""
 
     def at(self, coordinates: Coordinates, memo: Memo) -> ir.Value:
         key = self, *(each for each, extent in zip(coordinates, self.shape, strict=True) if extent > 1)
@@ -42,7 +45,7 @@ class Formula(AnyTile):
 
 @dataclass(frozen=True, eq=False)
 class Staged(AnyTile):
-    """In shared memory."""
+    """A tile in shared memory, swizzled as the tensor cores read it."""
 
     pointer: ir.Value
     matrix: Swizzled
@@ -57,9 +60,9 @@ class TileGrid(Described):
     sizes: Shape
     """A tile's extent along each axis of the array."""
     rank: int
-    """Of a tile, which leaves out the array's first axes."""
+    """The rank of a tile. It may be less than the array's, whose first axes it then leaves out."""
     open_axes: tuple[int, ...]
-    """Those that have not been given an index yet."""
+    """The axes that have not been given an index yet."""
     padding: Any = field(default=0)
 
     @property
@@ -72,6 +75,8 @@ class TileGrid(Described):
 
 @dataclass(frozen=True)
 class Pipeline(Described):
+    """The result of `ib.tile.pipeline`: sequences of tiles that a loop prefetches into shared memory."""
+
     sequences: tuple[TileGrid, ...]
     stages: int
 

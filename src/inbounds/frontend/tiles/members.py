@@ -1,4 +1,4 @@
-"""The attributes and methods of tiles, grids and pieces."""
+"""The attributes and methods of tiles, grids of tiles and partitioned arguments."""
 
 from __future__ import annotations
 

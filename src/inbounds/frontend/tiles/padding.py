@@ -32,7 +32,7 @@ def along(tile: AnyTile, axis: int | None) -> tuple[ir.Value, ...]:
 
 
 def combined(tiles: Sequence[AnyTile]) -> Extents:
-    """The extents of what is computed from tiles of one rank, element by element."""
+    """The extents of an elementwise result of tiles that all have one rank."""
     axes = range(len(tiles[0].shape))
     return tuple(tuple(dict.fromkeys(each for tile in tiles for each in along(tile, axis))) for axis in axes)
 
@@ -44,7 +44,7 @@ def lengths(cx: Context, tile: AnyTile) -> Iterator[ir.Value]:
 
 
 def mask(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> Formula | None:
-    """A tile that is true where none of these has padding, unless they plainly have none."""
+    """A tile that is true where none of the tiles has padding, or None if they are known to have none."""
     limits = [
         (axis, cx.select(cx.op(Opcode.EQ, length, 0), int64(shape[axis]), length))
         for tile in tiles

@@ -19,7 +19,10 @@ _BAND, _LEAST_BANDED = 8, 64
 
 
 def own_piece(cx: Context, whole: View, shape: Shape, name: str) -> Piece:
-    """The launch verifies that there is a block for each tile, and that all partitions have the same grid."""
+    """This block's part of a partitioned argument.
+
+    The launch verifies that there is a block for each tile, and that all partitions have the same grid.
+    """
     grid = grids.of_array(cx, whole, shape)
     counts = grids.counts(cx, grid)
     if cx.partition is None:
@@ -59,7 +62,11 @@ def _require(cx: Context, conditions: list[ir.Value], what: str) -> None:
 
 
 def _index(cx: Context, counts: list[ir.Value], in_bands: bool) -> list[ir.Value]:
-    """Row by row; but large tiles go down bands of rows, so that a product's blocks share both factors."""
+    """The grid index of this block's tile.
+
+    Blocks go row by row. With `in_bands` they go down bands of rows, so that the blocks of a matrix product
+    that run together share both operands in the cache.
+    """
     rest, index = cx.op(Opcode.BLOCK_ID, attribute=0), list[ir.Value]()
     counts = [cx.op(Opcode.MAX, count, 1) for count in counts]
     if in_bands:

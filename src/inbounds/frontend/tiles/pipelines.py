@@ -1,8 +1,8 @@
-"""Loops whose tiles are copied into a ring in shared memory, some trips before they are used.
+"""Software pipelining: a loop's tiles are copied to a ring buffer in shared memory some trips before use.
 
-A trip starts by waiting for its copies, meeting the other threads, and refilling a stage. That cannot be at
-the end of the trip before, where a tile that outlives it is still to be read. With three stages or more, the
-last trip's stage is left alone, so that Hopper's tensor cores can go on reading it.
+A trip starts by waiting for its copies, passing a barrier, and refilling a stage. That cannot happen at the
+end of the previous trip, where a tile that outlives that trip is still to be read. With three stages or more,
+the previous trip's stage is left alone, so that asynchronous tensor cores can go on reading it.
 
 The last trips refill with empty tiles, which read nothing. So there is no branch round the copies, and they
 can go between the steps of a product.
@@ -43,7 +43,7 @@ def pipeline(cx: Context, *sequences: Any, stages: Any = 3) -> Pipeline:
 
 
 class Ring:
-    """Making one starts the first copies."""
+    """The ring buffers of one pipelined loop. The constructor emits the first copies."""
 
     def __init__(self, cx: Context, pipeline: Pipeline) -> None:
         self.cx, self.sequences, self.stages = cx, pipeline.sequences, pipeline.stages
@@ -64,7 +64,7 @@ class Ring:
             self._fetch(trip)
 
     def begin(self, trip: ir.Value) -> Any:
-        """Gives its tiles: a tuple, unless there is only one."""
+        """Starts a trip, and gives its tiles: a tuple, unless there is only one."""
         self.cx.emit(Opcode.AWAIT_COPIES, attribute=self.ahead - 1)
         self.cx.emit(Opcode.BARRIER, attribute=LAGGING if self.stages > 2 else None)
         self._fetch(self.cx.op(Opcode.ADD, trip, self.ahead))

@@ -1,4 +1,4 @@
-"""Matrix products, whose factors are read from shared memory."""
+"""Matrix products of tiles. Their operands are read from shared memory."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ def require_stageable(cx: Context, shape: Shape, type: Scalar) -> None:
 
 
 def keep_in_shared(tile: AnyTile, cx: Context) -> Staged:
-    """With storage of its own, until this line runs again."""
+    """Implements `tile.shared()`: copies a tile to shared memory of its own, valid until this line runs
+    again.
+    """
     tile = _typed(cx, tile)
     require_stageable(cx, tile.shape, tile.type)
     nbytes = Swizzled(tile.shape[0], tile.shape[1], tile.type).nbytes
@@ -39,7 +41,7 @@ def keep_in_shared(tile: AnyTile, cx: Context) -> Staged:
 
 
 def _typed(cx: Context, tile: Any, other: Any = None) -> Any:
-    """Weak floats enter a product as f32. Scaled 16-bit data takes the type of the other factor."""
+    """Gives a weak tile a type for a product: f32, or the other operand's type for scaled 16-bit data."""
     if not (isinstance(tile, AnyTile) and tile.kind):
         return tile
     follows = tile.kind is FloatKind.HALF and isinstance(other, AnyTile) and other.type in (f16, bf16)
@@ -76,7 +78,10 @@ def matmul(cx: Context, a: Any, b: Any, accumulator: Any = None) -> Held:
 
 
 def _staged(cx: Context, a: AnyTile, b: AnyTile) -> list[Staged]:
-    """The tensor cores take 16-bit factors either way round, but f32 only with the inner axis along rows."""
+    """Puts both operands in shared memory, unless they are there in a usable orientation.
+
+    The tensor cores take 16-bit operands either way round, but f32 only with the inner axis along the rows.
+    """
     factors: list[Any] = [a, b]
     pending: dict[int, tuple[Held, bool]] = {}
     for side, tile in enumerate(factors):

@@ -23,7 +23,10 @@ Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
 
 def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: Any = False) -> Any:
-    """`name` is sum, min or max. Narrow types are widened first, as for any arithmetic."""
+    """Reduces a tile by `name`, which is sum, min or max.
+
+    Narrow types are widened first, as in arithmetic.
+    """
     own, rank = holding.as_held(cx, tile), len(tile.shape)
     axes = set(range(rank)) if axis is None else {numbers.constant_integer(cx, axis, "the axis")}
     if not all(-rank <= each < rank for each in axes):
@@ -68,7 +71,10 @@ def _across_warps(
     bits: list[int],
     may_narrow: bool,
 ) -> list[ir.Value]:
-    """The partial results lie by value, by the threads that have other results, and by warp."""
+    """Combines the warps' partial results through shared memory.
+
+    They are stored by value, then by the threads that hold different results, then by warp.
+    """
     type, parts = values[0].type, 1 << len(bits)
     others = [bit for bit, owner in enumerate(result.owners) if owner]
     buffer, size = (

@@ -1,4 +1,4 @@
-"""The same elements along other axes. None of this moves any."""
+"""Transposing, broadcasting, and adding or dropping a tile's axes. No element changes threads."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from inbounds.ir.tiles import Shape
 
 
 def with_axes(cx: Context, tile: AnyTile, sources: Sequence[int | None]) -> AnyTile:
-    """Each new axis is one of the tile's, or None for a new one. Those left out have one element."""
+    """Reorders a tile's axes.
+
+    Each source is an old axis, or None for a new one. Omitted axes have one element.
+    """
     if list(sources) == list(range(len(tile.shape))):
         return tile
     extents = tuple(padding.along(tile, axis) for axis in sources)
@@ -49,7 +52,7 @@ def of_rank(cx: Context, tile: AnyTile, rank: int) -> AnyTile:
 
 
 def subscript(cx: Context, tile: AnyTile, items: Sequence[Any]) -> AnyTile:
-    """`None` adds an axis, and 0 drops one that has a single element."""
+    """Applies a subscript to a tile. `None` adds an axis, and 0 drops an axis that has a single element."""
     axes, sources = list(range(len(tile.shape))), list[int | None]()
     for item in items:
         if item is None:

@@ -1,4 +1,4 @@
-"""What the code for tiles is built from: a thread's place, and branches and loops that touch no variable."""
+"""A block's threads as tile code sees them: their number, and which elements each one holds."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.tiles import OPERAND_ALIGNMENT, Arrangement, Shape, blocked
 from inbounds.ir.types import Pointer, boolean, i32, i64
 
-MOST_VALUES = 512  # of one tile in one thread
+MOST_VALUES = 512  # The most elements of one tile that a thread may hold.
 
 
 def count(cx: Context) -> int:
+    """The number of threads in the block. It is a CompileError if tiles cannot use such a block."""
     threads, *others = cx.grid().block
     if threads < WARP_SIZE or threads.bit_count() != 1 or others != [1, 1]:
         shown = threads if others == [1, 1] else (threads, *others)
@@ -71,6 +72,7 @@ def corner(cx: Context, arrangement: Arrangement) -> list[ir.Value]:
 
 
 def is_first_copy(cx: Context, copies: int) -> ir.Value:
+    """Whether this is the first of the threads that hold the same elements. See `TileLayout.copies`."""
     return cx.op(Opcode.EQ, cx.op(Opcode.AND, number(cx), copies), 0) if copies else ir.Const(boolean, True)
 
 
@@ -80,11 +82,12 @@ def all_of(cx: Context, conditions: Sequence[ir.Value]) -> ir.Value:
 
 
 def together(cx: Context, *uniform: ir.Value) -> None:
+    """Requires all threads of the block to reach this point together, with equal values."""
     cx.emit(Opcode.TOGETHER, uniform)
 
 
 def scratch(cx: Context, nbytes: int) -> ir.Value:
-    """Shared memory that is free until the next call, whose barrier ends this use."""
+    """Scratch shared memory, which may be used until the next call, whose barrier ends this use."""
     pointer = cx.op(Opcode.SHARED, type=Pointer.SHARED, attribute=nbytes)
     cx.scratch.add(pointer)
     cx.emit(Opcode.BARRIER)
@@ -92,7 +95,7 @@ def scratch(cx: Context, nbytes: int) -> ir.Value:
 
 
 def join_scratch(program: ir.Program, pointers: set[ir.Value]) -> None:
-    """Leaves one allocation in a program whose storage is all at its start."""
+    """Merges all scratch allocations into one. The program's storage must all be declared at its start."""
     body = program.body.body
     if found := [
         node for node in body if isinstance(node, ir.Op) and node.results[:1] and node.results[0] in pointers
@@ -110,6 +113,7 @@ def either(
     then: Callable[[], Sequence[ir.Value] | None],
     otherwise: Callable[[], Sequence[ir.Value] | None],
 ) -> Sequence[ir.Value]:
+    """Emits a two-way branch, and gives the merged values of its arms."""
     if (holds := constant(condition)) is not None:
         return (then() if holds else otherwise()) or ()
     node = ir.If([condition], [], cx.where)
@@ -124,6 +128,7 @@ def either(
 
 @contextlib.contextmanager
 def when(cx: Context, condition: ir.Value) -> Iterator[None]:
+    """Puts the code that is emitted in the `with` block under a condition."""
     if constant(condition) == 1:
         yield
         return
@@ -137,6 +142,7 @@ def when(cx: Context, condition: ir.Value) -> Iterator[None]:
 
 @contextlib.contextmanager
 def counting(cx: Context, start: ir.Value, stop: int, step: int) -> Iterator[ir.Value]:
+    """Puts the code that is emitted in the `with` block in a loop, and gives the loop's index."""
     node = ir.For([cx.cast(start, i64), memory.int64(stop), memory.int64(step)], [], cx.where, ir.Value(i64))
     cx.region.append(node)
     with cx.inside(node.body):

@@ -4,8 +4,8 @@ The caller has checked that the tile's first element is in the array. No other a
 only if its coordinates are under the extents that are left. A load that may not be made reads a table of the
 padding instead, so that no branch stands between the loads.
 
-Only along an axis on which a tile has one element is that check relied on. A tile in shared memory has no
-such axis, so `copy_to_shared` may be given one that is past the end, if one of its own extents is 0.
+That check is relied on only along an axis on which the tile has one element. A tile in shared memory has no
+such axis, so `copy_to_shared` may be given a tile that is past the end, if one of its own extents is 0.
 """
 
 from __future__ import annotations
@@ -148,7 +148,10 @@ def _is_along_rows(arrangement: Arrangement) -> bool:
 
 
 def copy_to_shared(cx: Context, grid: TileGrid, target: Staged) -> None:
-    """Asynchronously, if the rows are aligned and the padding is zero. An empty tile may be left out."""
+    """Copies a tile from an array to shared memory. An empty tile may be skipped.
+
+    The copy is asynchronous if the rows are aligned and the padding is zero.
+    """
     window, matrix, count = _Window(cx, grid), target.matrix, threads.count(cx)
     run = _COPY_BYTES // window.type.itemsize
 
