@@ -15,7 +15,7 @@ from audit.semantics import LaunchExpressions, as_integer, is_float, sort_of
 from audit.slices import has_bits, prove
 from audit.solver import Verdict
 from audit.terms import FALSE, TRUE, Variable, between, implies, negation
-from inbounds.checks import placement
+from inbounds.checks import hoisting
 from inbounds.checks.conditions import every
 from inbounds.checks.placement import Fate
 from inbounds.ir import nodes as ir
@@ -341,12 +341,12 @@ class Auditor(Machine):
 
     def invariants(self, loop, values, index):
         """How the prover says that carried values compare with their first ones. Some need an `index`."""
-        for position, guess in self.findings.invariants[loop].items():
+        for position, candidate in self.findings.invariants[loop].items():
             gain = "-", self.term(values[position]), self.term(ir.initial(loop)[position])
-            yield from (("<=", 0, ("*", side, gain)) for side in guess.sides)
-            if index is not None and guess.paced:
-                lead = "-", gain, ("*", guess.pace, ("-", index, self.term(loop.args[0])))
-                yield from (("<=", 0, ("*", side, lead)) for side in guess.paced)
+            yield from (("<=", 0, ("*", side, gain)) for side in candidate.sides)
+            if index is not None and candidate.strided_sides:
+                lead = "-", gain, ("*", candidate.stride, ("-", index, self.term(loop.args[0])))
+                yield from (("<=", 0, ("*", side, lead)) for side in candidate.strided_sides)
 
     def loop(self, node):
         """By induction over the trips. The invariants hold before the first, as each is then `0 <= 0`."""
@@ -369,7 +369,7 @@ class Auditor(Machine):
             for result in node.results:
                 self.confirm(node, self.term(result), self.findings.values.get(result))
             if node in self.findings.independent and any(
-                g.paced for g in self.findings.invariants[node].values()
+                g.strided_sides for g in self.findings.invariants[node].values()
             ):
                 self.record("lemma", "no invariant ties the index to an earlier trip", node, Verdict.REFUTED)
 
@@ -414,7 +414,7 @@ class Auditor(Machine):
         ]
         for group in dict.fromkeys(map(tuple, filter(None, groups))):
             findings, out = [self.findings.checks[check] for check in group], _InPlace(self.plan.program)
-            holds = placement.LoopTest(out, findings[0].before).test(every(each.hoisted for each in findings))
+            holds = hoisting.LoopTest(out, findings[0].before).test(every(each.hoisted for each in findings))
             for op in out.region:
                 self.operation(op)
             for check in group:

@@ -23,7 +23,7 @@ if __name__ == "__main__":
 
 from differential.families import FAMILIES
 
-from audit import forms, rules, views, workloads
+from audit import polynomials, rules, views, workloads
 from audit.auditor import audit
 from audit.solver import Verdict
 from inbounds import image, kernels
@@ -48,7 +48,7 @@ def rule_tasks():
     for name, verdicts in {**rules.at_every_width(), **views.OPERATIONS}.items():
         yield name, of_rule, verdicts
     for seed in range(_CHAINS):
-        yield "forms", of_rule, functools.partial(forms.verdicts, forms.chain(seed))
+        yield "polynomials", of_rule, functools.partial(polynomials.verdicts, polynomials.chain(seed))
 
 
 def kernel_tasks(found):

@@ -4,11 +4,11 @@ import numpy as np
 from differential.internals import Prepared
 
 import inbounds as ib
-from audit import forms, rules, views
+from audit import polynomials, rules, views
 from audit.auditor import audit
 from audit.solver import Verdict
-from inbounds.checks import horizons, host_expressions, integers, loops, ranges
-from inbounds.checks.knowledge import give
+from inbounds.checks import hoisting, host_values, integers, loops, ranges
+from inbounds.checks.facts import define_bound
 from inbounds.frontend import views as frontend_views
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i8, i64, u8
@@ -92,20 +92,20 @@ def test_a_range_that_only_narrowing_uses(monkeypatch):
 
 
 def forget_that_a_divisor_may_be_negative(monkeypatch):
-    def relate(self, atom, code, a, b, relate=integers.Integers._relate):
+    def relate(self, atom, code, a, b, relate=integers.IntegerValues._relate):
         relate(self, atom, code, a, b)
         if code is Opcode.MOD:
-            give(atom, b - 1 - atom.form)
-            give(atom, atom.form)
+            define_bound(atom, b - 1 - atom.poly)
+            define_bound(atom, atom.poly)
 
-    monkeypatch.setattr(integers.Integers, "_relate", relate)
+    monkeypatch.setattr(integers.IntegerValues, "_relate", relate)
 
 
 def test_an_unsound_fact_in_the_rule(monkeypatch):
     forget_that_a_divisor_may_be_negative(monkeypatch)
     first = list(ranges.RULES).index(Opcode.MOD)
     seeds = range(first, 2000, len(ranges.RULES))
-    assert any(Verdict.REFUTED in forms.verdicts(forms.chain(seed)) for seed in seeds)
+    assert any(Verdict.REFUTED in polynomials.verdicts(polynomials.chain(seed)) for seed in seeds)
 
 
 def test_an_unsound_fact_in_a_kernel(monkeypatch):
@@ -130,7 +130,7 @@ def test_an_invariant_that_is_not_shown(monkeypatch):
 
 def test_a_loops_test_that_wraps(monkeypatch):
     def plant(monkeypatch):
-        monkeypatch.setattr(horizons, "_is_comparable", lambda form: True)
+        monkeypatch.setattr(hoisting, "_is_comparable", lambda poly: True)
 
     def kernel(a):
         for k in range(a[0]):
@@ -141,7 +141,7 @@ def test_a_loops_test_that_wraps(monkeypatch):
 
 def test_a_launch_test_that_is_written_wrongly(monkeypatch):
     def plant(monkeypatch):
-        monkeypatch.setitem(host_expressions._PLAIN, Opcode.XOR, "({} & {})")
+        monkeypatch.setitem(host_values._PLAIN, Opcode.XOR, "({} & {})")
 
     def kernel(a, m, n):
         a[m ^ n] = 1
@@ -151,7 +151,7 @@ def test_a_launch_test_that_is_written_wrongly(monkeypatch):
 
 def test_a_launch_test_on_a_float(monkeypatch):
     def plant(monkeypatch):
-        monkeypatch.setattr(host_expressions.Host, "of", host_expressions.Host.text)
+        monkeypatch.setattr(host_values.HostValues, "of", host_values.HostValues.text)
 
     def kernel(a, x):
         a[len(a) if x > 0 else 0] = 1
@@ -176,7 +176,7 @@ def test_a_tables_entry_that_is_overlooked(monkeypatch):
 
 def test_a_vector_that_is_taken_to_be_aligned(monkeypatch):
     def plant(monkeypatch):
-        monkeypatch.setattr(integers.Integers, "address", lambda self, pointer: self._origin(pointer)[1])
+        monkeypatch.setattr(integers.IntegerValues, "address", lambda self, pointer: self._origin(pointer)[1])
 
     def kernel(a, n):
         a[0] = sum(ib.load_vector(a, 2 * n, 2))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from audit import forms, rules, views
+from audit import polynomials, rules, views
 from audit.solver import Verdict
 from inbounds.checks import ranges
 from inbounds.ir.ops import Opcode
@@ -20,9 +20,9 @@ def test_tightening_joining_and_wrapping_keep_a_ranges_members():
     assert set(rules.range_helpers(i8)) == {Verdict.CONFIRMED}
 
 
-def test_forms_equal_their_values_and_the_facts_of_their_atoms_hold():
+def test_polynomials_equal_their_values_and_the_facts_of_their_atoms_hold():
     for seed in range(32):
-        assert set(forms.verdicts(forms.chain(seed))) == {Verdict.CONFIRMED}, seed
+        assert set(polynomials.verdicts(polynomials.chain(seed))) == {Verdict.CONFIRMED}, seed
 
 
 @pytest.mark.parametrize("name", views.OPERATIONS)

@@ -15,8 +15,8 @@ from audit.solver import QUICK, decide
 from audit.terms import Variable
 from inbounds.frontend import memory, views
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import grids, pieces
-from inbounds.frontend.values import Number, Reference, View
+from inbounds.frontend.tiles import grids, partitions
+from inbounds.frontend.values import Number, RecordReference, View
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, Record, element_of, f32, i32, i64, u8, u64
@@ -195,7 +195,7 @@ def vector():
 def field():
     record = element_of(np.dtype([("tag", "u1"), ("items", "i4", (2, 3))], align=True))
     trial = Trial(0, record)
-    result = memory.field_of(trial.cx, Reference(trial.view.pointer, record), record.fields[1])
+    result = memory.field_of(trial.cx, RecordReference(trial.view.pointer, record), record.fields[1])
     return trial.verdicts(result, lambda i, j, byte: [terms.total([4, ("*", 12, i), ("*", 4, j), byte])])
 
 
@@ -243,7 +243,7 @@ def prefetched(axis):
 
 def piece(*tile_shape):
     trial = Trial(2, i32)
-    own = pieces.own_piece(trial.cx, trial.view, tile_shape, "")
+    own = partitions.block_partition(trial.cx, trial.view, tile_shape, "")
 
     def source_of(*index):
         within = [0] * (2 - len(tile_shape)) + list(index[:-1])

@@ -8,7 +8,7 @@ from inbounds.checks import placement
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i32
-from inbounds.ir.verifier import InvalidProgram
+from inbounds.ir.verifier import VerifierError
 
 
 def branch(program):
@@ -59,7 +59,7 @@ def test_a_damaged_program_is_refused(monkeypatch, damage):
         return program
 
     a = np.zeros(4)
-    with ib.settings.override(cache=False), monkeypatch.context() as patch, pytest.raises(InvalidProgram):
+    with ib.settings.override(cache=False), monkeypatch.context() as patch, pytest.raises(VerifierError):
         patch.setattr(placement, "place", place)
         kernel.forall(4)(a)
     assert not a.any()

@@ -124,7 +124,7 @@ def runs_trips_side_by_side(program):
     return any(isinstance(node, ir.For) and node.independent and node.args[0] in ends for node in nodes)
 
 
-class _Thread(thread.Thread):
+class _Thread(thread.InterpretedThread):
     trips_left, outcome, block, ranges, floats = 0, None, 0, None, None
 
     def run(self, body):
@@ -205,7 +205,7 @@ def one_program():
             patch.setattr(module, name, _remembered(getattr(module, name), key))
         patch.setattr(launch, "_prepare", lambda program, prepare=launch._prepare: _own(*prepare(program)))
         patch.setattr(prover, "analyse", findings)
-        patch.setattr(launch, "Thread", _Thread)
+        patch.setattr(launch, "InterpretedThread", _Thread)
         patch.setattr(launch, "run_block", _run_block)
         yield
 

@@ -4,18 +4,19 @@ import pytest
 
 from differential import trial
 from inbounds.checks import (
-    cheapening,
-    horizons,
+    facts,
+    hoisting,
     integers,
-    knowledge,
+    launch_tests,
     logic,
     loops,
     placement,
     prover,
     ranges,
     scheduling,
+    strength_reduction,
 )
-from inbounds.checks.host_expressions import Host
+from inbounds.checks.host_values import HostValues
 from inbounds.codegen.interpreter import InvalidProgramError
 from inbounds.frontend import memory, views
 from inbounds.frontend.tiles import grids
@@ -40,20 +41,20 @@ def wrap(patch, owner, name, replacement):
 
 @bug(0)
 def a_dropped_lower_bound(patch):
-    def settle_range(original, self, index, last):
+    def find_for_range(original, self, index, last):
         return original(self, index._replace(range=index.range._replace(low=max(index.range.low, 0))), last)
 
-    wrap(patch, prover._Prover, "settle_range", settle_range)
+    wrap(patch, prover._Prover, "find_for_range", find_for_range)
 
 
 @bug(1)
 def an_upper_bound_that_is_off_by_one(patch):
-    wrap(patch, prover._Prover, "settle_range", lambda original, self, i, last: original(self, i, last + 1))
+    wrap(patch, prover._Prover, "find_for_range", lambda original, self, i, last: original(self, i, last + 1))
 
 
 @bug(1)
 def an_ignored_wrap(patch):
-    patch.setattr(integers.Integers, "_wrapped", lambda self, result, form, exact: form)
+    patch.setattr(integers.IntegerValues, "_wrapped", lambda self, result, poly, exact: poly)
 
 
 @bug(19)
@@ -77,14 +78,14 @@ def an_invariant_that_is_never_verified(patch):
 
 
 @bug(26)
-def a_pace_that_is_never_verified(patch):
+def a_stride_that_is_never_verified(patch):
     def verify(original, self, jump):
-        paced = {position: guess.paced for position, guess in self.guesses.items()}
-        for guess in self.guesses.values():
-            guess.paced = set()
+        strided_sides = {position: candidate.strided_sides for position, candidate in self.candidates.items()}
+        for candidate in self.candidates.values():
+            candidate.strided_sides = set()
         original(self, jump)
-        for position, guess in self.guesses.items():
-            guess.paced = paced[position]
+        for position, candidate in self.candidates.items():
+            candidate.strided_sides = strided_sides[position]
 
     wrap(patch, loops.Invariants, "verify", verify)
 
@@ -93,7 +94,7 @@ def a_pace_that_is_never_verified(patch):
 def a_step_taken_to_be_positive(patch):
     def enter_counted(original, loop, logic):
         step = logic.integers.of(loop.args[2])
-        logic.knowledge.learn(step.form)
+        logic.facts.learn(step.poly)
         original(loop, logic)
 
     wrap(patch, loops, "enter_counted", enter_counted)
@@ -101,13 +102,13 @@ def a_step_taken_to_be_positive(patch):
 
 @bug(4)
 def a_premise_that_is_taken_for_granted(patch):
-    wrap(patch, knowledge, "conditional", lambda original, form, premises: original(form, ()))
+    wrap(patch, facts, "conditional", lambda original, poly, premises: original(poly, ()))
 
 
 @bug(2)
 def at_most_taken_for_less_than(patch):
     def order(original, self, small, large, gap, *args, **keywords):
-        return original(self, small, large, gap or small.form.number is None, *args, **keywords)
+        return original(self, small, large, gap or small.poly.number is None, *args, **keywords)
 
     wrap(patch, logic.Logic, "order", order)
 
@@ -122,7 +123,7 @@ def a_remainder_with_the_sign_of_its_dividend(patch):
 
 @bug(1)
 def a_launch_test_that_is_off_by_one(patch):
-    wrap(patch, horizons.AtLaunch, "test", lambda original, self, form: original(self, form + 1))
+    wrap(patch, launch_tests.AtLaunch, "test", lambda original, self, poly: original(self, poly + 1))
 
 
 @bug(1)
@@ -131,17 +132,17 @@ def a_launch_test_that_does_not_wrap(patch):
         narrows = op.code is Opcode.CAST and op.args[0].type.is_integer and op.results[0].type.is_integer
         return self.of(op.args[0]) if narrows else original(self, op)
 
-    wrap(patch, Host, "_operation", operation)
+    wrap(patch, HostValues, "_operation", operation)
 
 
 @bug(4)
 def a_hoisted_test_that_is_off_by_one(patch):
-    wrap(patch, horizons.BeforeLoop, "test", lambda original, self, form: original(self, form + 1))
+    wrap(patch, hoisting.BeforeLoop, "test", lambda original, self, poly: original(self, poly + 1))
 
 
 @bug(30)
 def a_hoisted_test_that_wraps(patch):
-    patch.setattr(horizons, "_fits", lambda form: True)
+    patch.setattr(hoisting, "_fits", lambda poly: True)
 
 
 @bug(0)
@@ -160,7 +161,7 @@ def threads_that_choose_their_own_copy_of_a_loop(patch):
 
 @bug(39)
 def a_vector_taken_to_be_aligned(patch):
-    patch.setattr(integers.Integers, "address", lambda self, pointer: self._origin(pointer)[1])
+    patch.setattr(integers.IntegerValues, "address", lambda self, pointer: self._origin(pointer)[1])
 
 
 @bug(45)
@@ -172,18 +173,18 @@ def narrowing_of_what_fits_only_without_a_sign(patch):
             and all(r and r.low >= -(2**31) and r.high < 2**32 for r in known)
         )
 
-    patch.setattr(cheapening.Cheapener, "is_short", is_short)
+    patch.setattr(strength_reduction.StrengthReducer, "is_short", is_short)
 
 
 @bug(4)
 def a_step_said_not_to_wrap(patch):
-    def outline(original, self, node):
+    def empty_copy(original, self, node):
         made = original(self, node)
         if isinstance(made, ir.For) and node in self.operands:
             made.exact = self.operands[node][2].low >= 0
         return made
 
-    wrap(patch, cheapening.Cheapener, "outline", outline)
+    wrap(patch, strength_reduction.StrengthReducer, "empty_copy", empty_copy)
 
 
 @bug(38)
@@ -225,7 +226,7 @@ def a_stepped_slice_that_loses_elements(patch):
 
 @bug(5, "long")
 def a_launch_test_on_a_float(patch):
-    patch.setattr(Host, "of", Host.text)
+    patch.setattr(HostValues, "of", HostValues.text)
 
 
 @bug(6, "tiles")

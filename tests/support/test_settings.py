@@ -11,7 +11,7 @@ import pytest
 from harness import DELAY, fill_late, out_of_bounds, run_script
 
 import inbounds as ib
-from inbounds.ir import tidy
+from inbounds.ir import simplify
 from inbounds.runtime.launch.arguments import Arguments
 from inbounds.support.settings import Settings
 
@@ -122,9 +122,11 @@ def test_the_audit_finds_a_wrong_word(audited, monkeypatch):
 
 
 def test_the_audit_verifies_the_ir_between_passes(audited, monkeypatch):
-    remove_unused, seen = tidy.remove_unused, []
+    remove_unused, seen = simplify.remove_unused, []
     monkeypatch.setattr("inbounds.checks.placement.verify", lambda program: seen.append("verify"))
-    monkeypatch.setattr(tidy, "remove_unused", lambda program: seen.append("tidy") or remove_unused(program))
+    monkeypatch.setattr(
+        simplify, "remove_unused", lambda program: seen.append("simplify") or remove_unused(program)
+    )
     with ib.settings.override(cache=False):
         audited()
-    assert seen[-2:] == ["verify", "tidy"]
+    assert seen[-2:] == ["verify", "simplify"]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from inbounds.ir import dataflow, ops
 from inbounds.ir import nodes as ir
-from inbounds.ir import ops, tidy
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer
 from inbounds.support.errors import CompileError
@@ -17,14 +17,14 @@ Origin = ir.Parameter | ir.Op
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessSummary:
     """What each pointer of a program may point into, and which arguments the program writes."""
 
     origins: dict[ir.Value, frozenset[Origin]]  # for each pointer, what it may point into
     written: frozenset[ir.Parameter]
 
 
-def analyse(program: ir.Program) -> Access:
+def analyse(program: ir.Program) -> AccessSummary:
     origins = _origins(program)
     written = set()
     for op in program.ops(ops.WRITES):
@@ -44,7 +44,7 @@ def analyse(program: ir.Program) -> Access:
                 raise CompileError(
                     f"{kind} arrays take {total} bytes in all, over the limit of {limit >> 10} KiB", op.where
                 )
-    return Access(origins, frozenset(written))
+    return AccessSummary(origins, frozenset(written))
 
 
 def padded(size: int) -> int:
@@ -58,7 +58,7 @@ def _origins(program: ir.Program) -> dict[ir.Value, frozenset[Origin]]:
         for parameter in program.parameters
         if parameter.type is Pointer.GLOBAL
     }
-    flows = tidy.sources(program)
+    flows = dataflow.sources(program)
     derived: dict[ir.Value, list[ir.Value]] = {}
     for node in ir.walk(program.body.body):
         for value in ir.definitions(node):

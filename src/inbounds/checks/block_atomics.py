@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from inbounds.checks.access import Access
-from inbounds.checks.uniformity import UNIFORM, VARYING, Analysis, Level, Spread
+from inbounds.checks.access import AccessSummary
+from inbounds.checks.uniformity import UNIFORM, VARYING, Uniformity, UniformityAnalysis, UniformityLevel
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
 from inbounds.ir.ops import Opcode
@@ -19,21 +19,21 @@ from inbounds.support.errors import CompileError
 # The uniformity analysis tracks the arguments that each value relies on. This dummy argument uses that to
 # mark the values that come from a reduction.
 _REDUCTION = ir.Parameter(i64, "<reduction>", ir.Role.SCALAR)
-_REDUCED = Spread(relies_on=frozenset({_REDUCTION}))
+_REDUCED = Uniformity(relies_on=frozenset({_REDUCTION}))
 
 
-def run_once(program: ir.Program, access: Access) -> None:
+def run_once(program: ir.Program, access: AccessSummary) -> None:
     """Moves each block-wide atomic into the block's first thread. It changes the program in place."""
     atomics = [
         op for op in program.ops({Opcode.ATOMIC, Opcode.COMPARE_EXCHANGE}) if op in program.scalar_atomics
     ]
     if not (atomics and program.reduced):
         return
-    analysis = _Sameness(program, access)
+    analysis = _RaceFreeUniformity(program, access)
     analysis.run()
     nodes = [program.body, *ir.walk(program.body.body)]
     used = {arg for node in nodes for arg in node.args}
-    chosen = {op for op in atomics if analysis.is_the_blocks(op)}
+    chosen = {op for op in atomics if analysis.is_block_wide(op)}
     for region in (region for node in nodes for region in node.regions if not chosen.isdisjoint(region)):
         old, region[:] = region[:], []
         for node in old:
@@ -56,35 +56,37 @@ def _in_first_thread(out: Builder, atomic: ir.Node, shares_result: bool) -> None
         out.region.append(ir.Op([*branch.results, ir.Const(i32, 0)], [result], where, Opcode.BLOCK_BROADCAST))
 
 
-class _Sameness(Analysis):
+class _RaceFreeUniformity(UniformityAnalysis):
     """Uniformity as it is in a kernel without races, where threads that load one element get one value."""
 
-    def __init__(self, program: ir.Program, access: Access) -> None:
+    def __init__(self, program: ir.Program, access: AccessSummary) -> None:
         super().__init__(program, access)
-        self.paths: dict[ir.Op, Spread] = {}
+        self.paths: dict[ir.Op, Uniformity] = {}
 
-    def of(self, value: ir.Value) -> Spread:
+    def of(self, value: ir.Value) -> Uniformity:
         return _REDUCED if value in self.program.reduced else super().of(value)
 
-    def contents(self, load: ir.Op) -> Spread:
+    def contents(self, load: ir.Op) -> Uniformity:
         return VARYING if load.args[0].type is Pointer.LOCAL else UNIFORM
 
     def require_together(self, op: ir.Op) -> None:
         """Does nothing: convergence is verified afterwards, on the changed program."""
 
-    def result(self, op: ir.Op) -> Spread:
+    def result(self, op: ir.Op) -> Uniformity:
         if op in self.program.scalar_atomics:
             self.paths[op] = self.control()
-            if (spread := self.operands(op) | self.control()).level is Level.BLOCK and spread.relies_on:
+            if (
+                uniformity := self.operands(op) | self.control()
+            ).level is UniformityLevel.BLOCK and uniformity.relies_on:
                 return _REDUCED
         if op.code is Opcode.BLOCK_BROADCAST:
             return replace(UNIFORM, relies_on=self.of(op.args[0]).relies_on)
         return super().result(op)
 
-    def is_the_blocks(self, atomic: ir.Op) -> bool:
+    def is_block_wide(self, atomic: ir.Op) -> bool:
         """Whether an atomic applies a reduction's result, and is the same in all threads of the block."""
         operands, path = self.operands(atomic), self.paths[atomic]
-        if (operands | path).level is not Level.BLOCK:
+        if (operands | path).level is not UniformityLevel.BLOCK:
             return False
         if path.relies_on and not operands.relies_on and atomic.attribute in ("add", "xor"):
             raise CompileError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from inbounds.checks.forms import Form
+from inbounds.checks.polynomial import Polynomial
 from inbounds.ir import nodes as ir
 
 _MOST_ALTERNATIVES = 4
@@ -13,7 +13,7 @@ _MOST_ALTERNATIVES = 4
 
 @dataclass(frozen=True)
 class NotNegative:
-    form: Form
+    poly: Polynomial
     fragile: bool = False
     """Whether the test could wrap in 64 bits with another constant.
 
@@ -23,7 +23,7 @@ class NotNegative:
 
 @dataclass(frozen=True)
 class Multiple:
-    form: Form
+    poly: Polynomial
     power_of_two: int
 
 
@@ -73,7 +73,7 @@ def some(tests: Iterable[Test]) -> Test:
 
 def _implies(a: Test, b: Test) -> bool:
     if isinstance(a, NotNegative) and isinstance(b, NotNegative) and not (a.fragile or b.fragile):
-        slack = (b.form - a.form).number
+        slack = (b.poly - a.poly).number
         return slack is not None and slack >= 0
     return a == b
 

@@ -6,7 +6,7 @@ the results as extra parameters.
 
 from __future__ import annotations
 
-from inbounds.checks.host_expressions import Host
+from inbounds.checks.host_values import HostValues
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import f32, f64
@@ -15,7 +15,7 @@ _MOST_WORDS = 32
 _OPERATORS = {Opcode.ADD: "({} + {})", Opcode.SUB: "({} - {})", Opcode.MUL: "({} * {})", Opcode.NEG: "(-{})"}
 
 
-class HostFloats(Host):
+class HostFloats(HostValues):
     """Finds the f64 values that the host can compute.
 
     Their expressions may also call `divide`, `libm` with a function's name, and `single` to round to f32.

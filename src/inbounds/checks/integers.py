@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inbounds.checks import ranges
-from inbounds.checks.forms import LAUNCH, THREAD, Atom, Case, Form
-from inbounds.checks.host_expressions import Host
-from inbounds.checks.knowledge import Knowledge, give
+from inbounds.checks.facts import FactStore, define_bound
+from inbounds.checks.host_values import HostValues
+from inbounds.checks.polynomial import LAUNCH, THREAD, Atom, Case, Polynomial
 from inbounds.checks.ranges import Range
 from inbounds.checks.solver import quotient_atom
 from inbounds.ir import nodes as ir
@@ -25,18 +25,18 @@ _MOST_TERMS, _HIGHEST_DEGREE = 12, 4
 _STORAGE = (Opcode.SHARED, Opcode.LOCAL, Opcode.TABLE)
 
 
-class Known(NamedTuple):
+class SymbolicValue(NamedTuple):
     """An integer as a polynomial that equals it exactly, and a range that contains it."""
 
-    form: Form
+    poly: Polynomial
     range: Range
 
 
-class Integers:
-    def __init__(self, program: ir.Program, host: Host, knowledge: Knowledge) -> None:
-        self.program, self.host, self.knowledge = program, host, knowledge
-        self.values: dict[ir.Value, Known] = {}
-        self.makers: dict[ir.Value, ir.Node] = {
+class IntegerValues:
+    def __init__(self, program: ir.Program, host: HostValues, facts: FactStore) -> None:
+        self.program, self.host, self.facts = program, host, facts
+        self.values: dict[ir.Value, SymbolicValue] = {}
+        self.definers: dict[ir.Value, ir.Node] = {
             value: node for node in ir.walk(program.body.body) for value in ir.definitions(node)
         }
         self.tier = THREAD
@@ -46,28 +46,30 @@ class Integers:
         for axis, blocks in enumerate(self.grid):  # a test may need these, even if the kernel does not
             op = ir.Op([], [ir.Value(i64)], program.body.where, Opcode.GRID_SIZE, axis)
             blocks.value = op.results[0]
-            self.makers[blocks.value], host.texts[blocks.value] = op, f"d{axis}"
+            self.definers[blocks.value], host.texts[blocks.value] = op, f"d{axis}"
         for parameter in program.parameters:
             if parameter.type is Pointer.GLOBAL:
                 self.opaque(parameter, ranges.whole(u64))
             elif not parameter.type.is_float:
                 self.opaque(parameter, ranges.between(*parameter.bounds) if parameter.bounds else None)
 
-    def of(self, value: ir.Value) -> Known:
+    def of(self, value: ir.Value) -> SymbolicValue:
         """A value's polynomial, and the range that it has at the current point."""
         if isinstance(value, ir.Const):
-            return Known(Form.of(value.value), ranges.exactly(value.value))
+            return SymbolicValue(Polynomial.of(value.value), ranges.exactly(value.value))
         if value not in self.values:
-            return Known(self.opaque(value).form, ranges.whole(value.type))
-        form, defined = self.values[value]
-        return Known(form, ranges.within(defined, *self.knowledge.bounds(form)))
+            return SymbolicValue(self.opaque(value).poly, ranges.whole(value.type))
+        poly, defined = self.values[value]
+        return SymbolicValue(poly, ranges.within(defined, *self.facts.bounds(poly)))
 
-    def opaque(self, value: ir.Value, known: Range | None = None, operands: Sequence[Form] = ()) -> Atom:
+    def opaque(
+        self, value: ir.Value, known: Range | None = None, operands: Sequence[Polynomial] = ()
+    ) -> Atom:
         """Makes a value a new atom. If it depends on `operands` alone, it gets the latest of their tiers."""
-        tier = max([THREAD, *(form.tier for form in operands)]) if operands else self.tier
+        tier = max([THREAD, *(poly.tier for poly in operands)]) if operands else self.tier
         atom = Atom(LAUNCH if self.host.of(value) else tier, known or ranges.whole(value.type))
         atom.value = value
-        self.values[value] = Known(atom.form, atom.defined)
+        self.values[value] = SymbolicValue(atom.poly, atom.defined)
         return atom
 
     def define(self, op: ir.Op) -> tuple[Range, ...]:
@@ -80,17 +82,17 @@ class Integers:
             operands = [self.of(arg) for arg in op.args]
             a, b = operands[0], operands[-1]
             exact = ranges.RULES[code](a.range, b.range, op.args[0].type)
-            form = self._polynomial(op, a, b)
+            poly = self._polynomial(op, a, b)
             if (
-                form is not None
-                and len(form) <= _MOST_TERMS
-                and len(max(form, key=len, default=())) <= _HIGHEST_DEGREE
+                poly is not None
+                and len(poly) <= _MOST_TERMS
+                and len(max(poly, key=len, default=())) <= _HIGHEST_DEGREE
             ):
-                exact = ranges.within(exact, *self.knowledge.bounds(form))
-                form = form if exact.fits(result.type) else self._wrapped(result, form, exact)
+                exact = ranges.within(exact, *self.facts.bounds(poly))
+                poly = poly if exact.fits(result.type) else self._wrapped(result, poly, exact)
             else:
-                form = self._function(op, a, b, ranges.wrapped(exact, result.type))
-            self.values[result] = Known(form, ranges.wrapped(exact, result.type))
+                poly = self._function(op, a, b, ranges.wrapped(exact, result.type))
+            self.values[result] = SymbolicValue(poly, ranges.wrapped(exact, result.type))
             return *(operand.range for operand in operands), exact
         if code is Opcode.SELECT:
             self._select(op)
@@ -106,31 +108,31 @@ class Integers:
             self.opaque(result)
         return ()
 
-    def _polynomial(self, op: ir.Op, a: Known, b: Known) -> Form | None:
+    def _polynomial(self, op: ir.Op, a: SymbolicValue, b: SymbolicValue) -> Polynomial | None:
         """A polynomial that the result is congruent to, modulo the size of its type."""
-        code, number, bits = op.code, b.form.number, int(op.results[0].type.bits)
+        code, number, bits = op.code, b.poly.number, int(op.results[0].type.bits)
         if code is Opcode.AND and number is None:
-            a, b, number = b, a, a.form.number
+            a, b, number = b, a, a.poly.number
         match code:
             case Opcode.CAST:
-                return a.form
+                return a.poly
             case Opcode.ADD:
-                return a.form + b.form
+                return a.poly + b.poly
             case Opcode.OR | Opcode.XOR if not a.range.bits & b.range.bits:
-                return a.form + b.form
+                return a.poly + b.poly
             case Opcode.SUB:
-                return a.form - b.form
+                return a.poly - b.poly
             case Opcode.MUL:
-                return a.form * b.form
-            case Opcode.MIN | Opcode.MAX if (low := (b.form - a.form).bounds())[0] >= 0 or low[1] <= 0:
-                return a.form if (low[0] >= 0) == (code is Opcode.MIN) else b.form
+                return a.poly * b.poly
+            case Opcode.MIN | Opcode.MAX if (low := (b.poly - a.poly).bounds())[0] >= 0 or low[1] <= 0:
+                return a.poly if (low[0] >= 0) == (code is Opcode.MIN) else b.poly
         if number is None:
             return None
         match code:
             case Opcode.XOR if number == op.results[0].type.wrap(-1):
-                return -a.form + number
+                return -a.poly + number
             case Opcode.SHL if 0 <= number < bits:
-                return a.form * (1 << number)
+                return a.poly * (1 << number)
             case Opcode.SHR if 0 <= number < bits:
                 return self._quotient(a, 1 << number)
             case Opcode.FLOORDIV if number > 0:
@@ -138,136 +140,140 @@ class Integers:
             case Opcode.MOD if number > 0:
                 return self._remainder(op.results[0], a, number)
             case Opcode.AND if not a.range.bits & ~number:
-                return a.form
+                return a.poly
             case Opcode.AND if number > 0 and (number + 1).bit_count() == 1:
                 return self._remainder(op.results[0], a, number + 1)
             case Opcode.AND if (unit := -number % (1 << bits)).bit_count() == 1:
                 return self._quotient(a, unit) * unit
         return None
 
-    def _named(self, key: Hashable, make: Callable[[], Atom]) -> Form:
+    def _numbered(self, key: Hashable, make: Callable[[], Atom]) -> Polynomial:
         """Value numbering: the same function of the same polynomials gives the same atom."""
-        if (atom := self.knowledge.notes.get(key)) is None:
-            self.knowledge.note(key, atom := make())
-        return atom.form
+        if (atom := self.facts.notes.get(key)) is None:
+            self.facts.note(key, atom := make())
+        return atom.poly
 
-    def _quotient(self, dividend: Known, divisor: int) -> Form:
-        whole, rest = dividend.form.divided(divisor)
-        low, high = self.knowledge.bounds(rest)
+    def _quotient(self, dividend: SymbolicValue, divisor: int) -> Polynomial:
+        whole, rest = dividend.poly.divided(divisor)
+        low, high = self.facts.bounds(rest)
         if whole.number is not None:
             taken = whole.number * divisor
             low, high = max(low, dividend.range.low - taken), min(high, dividend.range.high - taken)
         if low // divisor >= high // divisor:
             return whole + low // divisor
-        return whole + self._named(("//", rest.key, divisor), lambda: quotient_atom(rest, divisor, low, high))
+        return whole + self._numbered(
+            ("//", rest.key, divisor), lambda: quotient_atom(rest, divisor, low, high)
+        )
 
-    def _remainder(self, result: ir.Value, dividend: Known, divisor: int) -> Form:
-        simpler = dividend.form.modulo(divisor)
-        for form, (low, high, *_) in (dividend, (simpler, simpler.bounds())):
+    def _remainder(self, result: ir.Value, dividend: SymbolicValue, divisor: int) -> Polynomial:
+        simpler = dividend.poly.modulo(divisor)
+        for poly, (low, high, *_) in (dividend, (simpler, simpler.bounds())):
             if low // divisor == high // divisor:
-                return form - low // divisor * divisor
+                return poly - low // divisor * divisor
 
         def make() -> Atom:
             bits = dividend.range.bits if divisor.bit_count() == 1 else -1
-            atom = self.opaque(result, ranges.between(0, divisor - 1, bits), [dividend.form])
+            atom = self.opaque(result, ranges.between(0, divisor - 1, bits), [dividend.poly])
             atom.congruent, atom.counts = (simpler, divisor), all(part.counts for part in simpler.atoms())
-            give(atom, dividend.form - atom.form, dividend.form)
+            define_bound(atom, dividend.poly - atom.poly, dividend.poly)
             return atom
 
-        return self._named(("%", simpler.key, divisor), make)
+        return self._numbered(("%", simpler.key, divisor), make)
 
-    def _wrapped(self, result: ir.Value, form: Form, exact: Range) -> Form:
+    def _wrapped(self, result: ir.Value, poly: Polynomial, exact: Range) -> Polynomial:
         type = result.type
 
         def make() -> Atom:
-            atom = self.opaque(result, ranges.wrapped(exact, type), [form])
-            atom.congruent = form, 1 << type.bits
-            premises = [form - type.min][: exact.low < type.min] + [-form + type.max][: exact.high > type.max]
-            give(atom, atom.form - form, *premises)
-            give(atom, form - atom.form, *premises)
+            atom = self.opaque(result, ranges.wrapped(exact, type), [poly])
+            atom.congruent = poly, 1 << type.bits
+            premises = [poly - type.min][: exact.low < type.min] + [-poly + type.max][: exact.high > type.max]
+            define_bound(atom, atom.poly - poly, *premises)
+            define_bound(atom, poly - atom.poly, *premises)
             return atom
 
-        return self._named((type, form.key), make)
+        return self._numbered((type, poly.key), make)
 
-    def _function(self, op: ir.Op, a: Known, b: Known, known: Range) -> Form:
+    def _function(self, op: ir.Op, a: SymbolicValue, b: SymbolicValue, known: Range) -> Polynomial:
         def make() -> Atom:
-            atom = self.opaque(op.results[0], known, [a.form, b.form])
-            self._relate(atom, op.code, a.form, b.form)
+            atom = self.opaque(op.results[0], known, [a.poly, b.poly])
+            self._relate(atom, op.code, a.poly, b.poly)
             return atom
 
-        return self._named((op.code, op.args[0].type, op.results[0].type, a.form.key, b.form.key), make)
+        return self._numbered((op.code, op.args[0].type, op.results[0].type, a.poly.key, b.poly.key), make)
 
-    def _relate(self, atom: Atom, code: Opcode, a: Form, b: Form) -> None:
+    def _relate(self, atom: Atom, code: Opcode, a: Polynomial, b: Polynomial) -> None:
         """Gives the atom of a non-linear operation the bounds that follow from its operands."""
-        result = atom.form
+        result = atom.poly
         if code in (Opcode.MIN, Opcode.MAX):
             sign = 1 if code is Opcode.MIN else -1
-            give(atom, (a - result) * sign)
-            give(atom, (b - result) * sign)
+            define_bound(atom, (a - result) * sign)
+            define_bound(atom, (b - result) * sign)
             atom.cases = tuple(
-                Case(chosen, functools.partial(self.knowledge.learn, (other - chosen) * sign))
+                Case(chosen, functools.partial(self.facts.learn, (other - chosen) * sign))
                 for chosen, other in ((a, b), (b, a))
             )
         elif code is Opcode.AND:
             for side in (a, b):
-                give(atom, side - result, side)
-                give(atom, result, side)
+                define_bound(atom, side - result, side)
+                define_bound(atom, result, side)
         elif code is Opcode.SHR:
-            give(atom, a - result, a)
-            give(atom, result, a)
+            define_bound(atom, a - result, a)
+            define_bound(atom, result, a)
         elif code is Opcode.MOD:
-            give(atom, b - 1 - result, b - 1)
-            give(atom, a - result, a, b - 1)
-            give(atom, result, b - 1)
+            define_bound(atom, b - 1 - result, b - 1)
+            define_bound(atom, a - result, a, b - 1)
+            define_bound(atom, result, b - 1)
         elif code is Opcode.FLOORDIV:
-            give(atom, a - b * result, b - 1)
-            give(atom, a - result, a, b - 1)
-            give(atom, b * result + b - 1 - a, b - 1)
+            define_bound(atom, a - b * result, b - 1)
+            define_bound(atom, a - result, a, b - 1)
+            define_bound(atom, b * result + b - 1 - a, b - 1)
 
     def _select(self, op: ir.Op) -> None:
         condition, *choices = op.args
         options = [self.of(choice) for choice in choices]
         atom = self.opaque(op.results[0], ranges.hull(option.range for option in options))
         atom.cases = tuple(
-            Case(option.form, functools.partial(self.assume, condition, truth))
+            Case(option.poly, functools.partial(self.assume, condition, truth))
             for option, truth in zip(options, (True, False), strict=True)
         )
 
     def _identity(self, op: ir.Op) -> None:
         geometry, result = self.program.geometry, op.results[0]
         if op.code is Opcode.GRID_SIZE:
-            self.values[result] = Known(self.grid[op.attribute].form, self.grid[op.attribute].defined)
+            self.values[result] = SymbolicValue(self.grid[op.attribute].poly, self.grid[op.attribute].defined)
             return
         if isinstance(geometry, ir.Forall):
-            count = self.of(self.program.parameters[op.attribute - geometry.rank]).form
+            count = self.of(self.program.parameters[op.attribute - geometry.rank]).poly
         elif op.code is Opcode.THREAD_ID:
-            count = Form.of(geometry.block[op.attribute])
+            count = Polynomial.of(geometry.block[op.attribute])
         else:
-            count = self.grid[op.attribute].form
+            count = self.grid[op.attribute].poly
         atom = self.opaque(result, ranges.between(0, count.bounds()[1] - 1))
         atom.counts = True
-        give(atom, count - 1 - atom.form)
+        define_bound(atom, count - 1 - atom.poly)
 
-    def _origin(self, pointer: ir.Value) -> tuple[ir.Value, Form]:
+    def _origin(self, pointer: ir.Value) -> tuple[ir.Value, Polynomial]:
         """The pointer that another is derived from, and the bytes between them modulo 2**64."""
-        offset = Form()
-        while isinstance(op := self.makers.get(pointer), ir.Op) and op.code is Opcode.ELEMENT:
+        offset = Polynomial()
+        while isinstance(op := self.definers.get(pointer), ir.Op) and op.code is Opcode.ELEMENT:
             pointer, index, stride = op.args
-            offset += self.of(index).form * self.of(stride).form
+            offset += self.of(index).poly * self.of(stride).poly
         return pointer, offset
 
-    def address(self, pointer: ir.Value) -> Form:
+    def address(self, pointer: ir.Value) -> Polynomial:
         """A polynomial that is congruent to an address modulo 16."""
         base, offset = self._origin(pointer)
-        maker = self.makers.get(base)
+        definer = self.definers.get(base)
         return (
-            offset if isinstance(maker, ir.Op) and maker.code in _STORAGE else offset + self.values[base].form
+            offset
+            if isinstance(definer, ir.Op) and definer.code in _STORAGE
+            else offset + self.values[base].poly
         )
 
     def _table_contents(self, load: ir.Op) -> Range | None:
         """The range of the entries that a load can reach, if it is from a table."""
         base = load.args[0]
-        while isinstance(op := self.makers.get(base), ir.Op) and op.code is Opcode.ELEMENT:
+        while isinstance(op := self.definers.get(base), ir.Op) and op.code is Opcode.ELEMENT:
             base = op.args[0]
         if not (isinstance(op, ir.Op) and op.code is Opcode.TABLE):
             return None
@@ -282,9 +288,7 @@ class Integers:
 
 
 def _range_of_entries(table: Any, type: Scalar, low: int, high: int, period: int, phase: int) -> Range | None:
-    """The range of the table entries whose byte offsets are from `low` to `high`, and `phase` modulo
-    `period`.
-    """
+    """The range of the entries at byte offsets from `low` to `high` that are `phase` modulo `period`."""
     entries = np.frombuffer(table.tobytes(), type.dtype, table.nbytes // type.itemsize)
     places = np.arange(len(entries)) * type.itemsize
     entries = entries[(low <= places) & (places <= high) & (places % period == phase)]

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from inbounds.checks.conditions import Equals, Test, every, some
-from inbounds.checks.forms import Form
-from inbounds.checks.integers import Integers, Known
-from inbounds.checks.knowledge import Lesson
-from inbounds.checks.solver import Horizon, Solver
+from inbounds.checks.facts import TrailEntry
+from inbounds.checks.integers import IntegerValues, SymbolicValue
+from inbounds.checks.polynomial import Polynomial
+from inbounds.checks.solver import Solver, TestPoint
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import COMPARISONS, Opcode
@@ -21,36 +21,36 @@ class Path(NamedTuple):
     """One path into a merge: the value that it brings, and the facts that were learned along it."""
 
     value: ir.Value
-    lessons: Sequence[Lesson]
+    trail: Sequence[TrailEntry]
 
 
 class Logic:
-    def __init__(self, integers: Integers) -> None:
-        self.integers, self.knowledge = integers, integers.knowledge
-        self.solver = Solver(self.knowledge)
+    def __init__(self, integers: IntegerValues) -> None:
+        self.integers, self.facts = integers, integers.facts
+        self.solver = Solver(self.facts)
         self.merges: dict[ir.Value, list[Path]] = {}
         self.parts = 0
         integers.assume = self.assume
 
-    def order(self, small: Known, large: Known, gap: int, incidental: bool = False) -> bool:
+    def order(self, small: SymbolicValue, large: SymbolicValue, gap: int, incidental: bool = False) -> bool:
         """Learns that `small + gap <= large`."""
-        self.knowledge.confine(small.form, small.range.low, min(small.range.high, large.range.high - gap))
-        self.knowledge.confine(large.form, max(large.range.low, small.range.low + gap), large.range.high)
-        return self.knowledge.learn(large.form - small.form - gap, incidental)
+        self.facts.confine(small.poly, small.range.low, min(small.range.high, large.range.high - gap))
+        self.facts.confine(large.poly, max(large.range.low, small.range.low + gap), large.range.high)
+        return self.facts.learn(large.poly - small.poly - gap, incidental)
 
     def assume(self, condition: ir.Value, truth: bool, depth: int = 0) -> bool:
         """Learns that a condition is true, or false. Gives False if it is known that it cannot be."""
         if (known := self._known(condition)) is not None:
             return known == truth
-        self.knowledge.note(condition, truth)
+        self.facts.note(condition, truth)
         if depth > _MOST_PARTS:
             return True
         if condition in self.merges:
             paths = [path for path in self.merges[condition] if constant(path.value) != (not truth)]
             if len(paths) != 1:
                 return bool(paths)
-            return self.knowledge.replay(paths[0].lessons) & self.assume(paths[0].value, truth, depth + 1)
-        op = self.integers.makers.get(condition)
+            return self.facts.replay(paths[0].trail) & self.assume(paths[0].value, truth, depth + 1)
+        op = self.integers.definers.get(condition)
         if not isinstance(op, ir.Op):
             return True
         if op.code is Opcode.XOR and constant(op.args[1]) == 1:
@@ -64,66 +64,64 @@ class Logic:
             strict = op.code is Opcode.LT
             return self.order(a, b, strict) if truth else self.order(b, a, not strict)
         if truth == (op.code is Opcode.EQ):
-            if multiple := _as_multiple(a.form - b.form):
-                self.knowledge.append(self.knowledge.multiples, multiple)
+            if multiple := _as_multiple(a.poly - b.poly):
+                self.facts.append(self.facts.multiples, multiple)
             return self.order(a, b, 0) & self.order(b, a, 0)
-        for difference in (a.form - b.form, b.form - a.form):
-            self.knowledge.learn_if(difference - 1, difference)
+        for difference in (a.poly - b.poly, b.poly - a.poly):
+            self.facts.learn_if(difference - 1, difference)
         return True
 
     def _known(self, condition: ir.Value) -> bool | None:
-        return (
-            bool(condition.value) if isinstance(condition, ir.Const) else self.knowledge.notes.get(condition)
-        )
+        return bool(condition.value) if isinstance(condition, ir.Const) else self.facts.notes.get(condition)
 
-    def prove(self, condition: ir.Value, horizon: Horizon | None) -> Test:
+    def prove(self, condition: ir.Value, point: TestPoint | None) -> Test:
         self.parts = _MOST_PARTS
-        return self._prove(condition, True, horizon)
+        return self._prove(condition, True, point)
 
-    def _prove(self, condition: ir.Value, truth: bool, horizon: Horizon | None) -> Test:
+    def _prove(self, condition: ir.Value, truth: bool, point: TestPoint | None) -> Test:
         if (known := self._known(condition)) is not None:
             return known == truth
-        if horizon and horizon.knows(condition):
+        if point and point.knows(condition):
             return self._prove(condition, truth, None) or Equals(condition, truth)
         self.parts -= 1
         if self.parts < 0:
             return False
         if condition in self.merges:
-            return every(self._along(path, truth, horizon) for path in self.merges[condition])
-        op = self.integers.makers.get(condition)
+            return every(self._along(path, truth, point) for path in self.merges[condition])
+        op = self.integers.definers.get(condition)
         if not isinstance(op, ir.Op):
             return False
         if op.code is Opcode.XOR and constant(op.args[1]) == 1:
-            return self._prove(op.args[0], not truth, horizon)
+            return self._prove(op.args[0], not truth, point)
         if op.code in (Opcode.AND, Opcode.OR):
             combine = every if truth == (op.code is Opcode.AND) else some
-            return combine(self._prove(part, truth, horizon) for part in op.args)
+            return combine(self._prove(part, truth, point) for part in op.args)
         if op.code not in COMPARISONS or op.args[0].type.is_float:
             return False
-        gap = self.integers.of(op.args[1]).form - self.integers.of(op.args[0]).form
+        gap = self.integers.of(op.args[1]).poly - self.integers.of(op.args[0]).poly
         if op.code in (Opcode.LT, Opcode.LE):
             slack = gap - 1 if op.code is Opcode.LT else gap
-            return self.solver.prove(slack if truth else -slack - 1, horizon)
+            return self.solver.prove(slack if truth else -slack - 1, point)
         if truth == (op.code is Opcode.EQ):
-            return some(self._ways_to_be_zero(gap, horizon))
-        return some(self.solver.prove(side - 1, horizon) for side in (gap, -gap))
+            return some(self._zero_proofs(gap, point))
+        return some(self.solver.prove(side - 1, point) for side in (gap, -gap))
 
-    def _along(self, path: Path, truth: bool, horizon: Horizon | None) -> Test:
-        mark = self.knowledge.mark()
-        result = self._prove(path.value, truth, horizon) if self.knowledge.replay(path.lessons) else True
-        self.knowledge.undo(mark)
+    def _along(self, path: Path, truth: bool, point: TestPoint | None) -> Test:
+        mark = self.facts.mark()
+        result = self._prove(path.value, truth, point) if self.facts.replay(path.trail) else True
+        self.facts.undo(mark)
         return result
 
-    def _ways_to_be_zero(self, form: Form, horizon: Horizon | None) -> Iterator[Test]:
-        if multiple := _as_multiple(form):
-            yield self.solver.divides(multiple[1], multiple[0], horizon)
-            horizon = None
-        yield every(self.solver.prove(side, horizon) for side in (form, -form))
+    def _zero_proofs(self, poly: Polynomial, point: TestPoint | None) -> Iterator[Test]:
+        if multiple := _as_multiple(poly):
+            yield self.solver.divides(multiple[1], multiple[0], point)
+            point = None
+        yield every(self.solver.prove(side, point) for side in (poly, -poly))
 
 
-def _as_multiple(form: Form) -> tuple[Form, int] | None:
+def _as_multiple(poly: Polynomial) -> tuple[Polynomial, int] | None:
     """The dividend and divisor of a polynomial that is a remainder by a power of two, and otherwise None."""
-    if len(form) != 1 or len(max(form)) != 1 or not (atom := form.top).congruent:
+    if len(poly) != 1 or len(max(poly)) != 1 or not (atom := poly.top).congruent:
         return None
     divisor = atom.congruent[1]
     is_remainder = divisor.bit_count() == 1 and atom.defined.low >= 0 and atom.defined.high < divisor

@@ -10,9 +10,9 @@ import math
 from dataclasses import dataclass, field
 
 from inbounds.checks import ranges
-from inbounds.checks.forms import Atom, Form
-from inbounds.checks.integers import Known
+from inbounds.checks.integers import SymbolicValue
 from inbounds.checks.logic import Logic
+from inbounds.checks.polynomial import Atom, Polynomial
 from inbounds.checks.ranges import Range
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
@@ -23,8 +23,8 @@ _MOST_ROUNDS = 6  # After this many failed rounds, all candidates are dropped.
 
 
 def enter_counted(loop: ir.For, logic: Logic) -> None:
-    """Defines a `For`'s index inside the loop, as a multiple of a constant plus a remainder where possible."""
-    integers, knowledge = logic.integers, logic.knowledge
+    """Defines a `For`'s index inside the loop, as a multiple of a constant plus a remainder if possible."""
+    integers, facts = logic.integers, logic.facts
     start, stop, step = map(integers.of, loop.args[:3])
     low = min(start.range.low, stop.range.low + 1) if step.range.low < 0 else start.range.low
     high = max(start.range.high, stop.range.high - 1) if step.range.high > 0 else start.range.high
@@ -36,32 +36,31 @@ def enter_counted(loop: ir.For, logic: Logic) -> None:
     index = integers.opaque(loop.index, known)
     index.counts = True
 
-    unit = math.gcd(start.form.content, *step.form.values())
-    rest = Form.of(start.form.get((), 0) % (unit or 1))
-    if unit == 1 and step.form.number:
-        unit, rest = abs(step.form.number), start.form
+    unit = math.gcd(start.poly.content, *step.poly.values())
+    rest = Polynomial.of(start.poly.get((), 0) % (unit or 1))
+    if unit == 1 and step.poly.number:
+        unit, rest = abs(step.poly.number), start.poly
     if unit > 1:
-        least, most = (index.form - rest).bounds()
+        least, most = (index.poly - rest).bounds()
         count = Atom(integers.tier, ranges.between(least // unit, most // unit))
-        count.quotient, count.counts = (index.form - rest, unit), True
-        integers.values[loop.index] = Known(count.form * unit + rest, known)
-    form = integers.values[loop.index].form
+        count.quotient, count.counts = (index.poly - rest, unit), True
+        integers.values[loop.index] = SymbolicValue(count.poly * unit + rest, known)
+    poly = integers.values[loop.index].poly
     for sign in (1, -1):  # the step is never 0
-        knowledge.learn_if((form - start.form) * sign, step.form * sign)
-        knowledge.learn_if((stop.form - form) * sign - 1, step.form * sign)
+        facts.learn_if((poly - start.poly) * sign, step.poly * sign)
+        facts.learn_if((stop.poly - poly) * sign - 1, step.poly * sign)
 
 
 @dataclass
-class Guess:
+class Candidate:
     """The candidate invariants of one carried value."""
 
     range: Range
     sides: set[int] = field(default_factory=lambda: {1, -1})
     """Contains 1 if the value never falls below its first value, and -1 if it never rises above it."""
-    pace: int = 0
-    paced: set[int] = field(default_factory=set)
-    """Contains 1 if the value never falls below its first value plus `stride` a trip, and -1 if never above.
-    """
+    stride: int = 0
+    strided_sides: set[int] = field(default_factory=set)
+    """The same two signs as in `sides`, but relative to the first value plus `stride` for each trip."""
     seen: list[Range] = field(default_factory=list)
 
 
@@ -70,8 +69,8 @@ class Invariants:
 
     def __init__(self, loop: ir.Loop | ir.For, logic: Logic) -> None:
         self.loop, self.logic, self.integers = loop, logic, logic.integers
-        self.guesses: dict[int, Guess] = {}
-        self.first: dict[int, Known] = {}
+        self.candidates: dict[int, Candidate] = {}
+        self.first: dict[int, SymbolicValue] = {}
         self.rounds, self.refuted = 0, False
 
     def begin(self) -> None:
@@ -79,12 +78,14 @@ class Invariants:
         for position, value in enumerate(ir.initial(self.loop)):
             if getattr(value.type, "is_integer", False):
                 first = self.first[position] = self.integers.of(value)
-                if position not in self.guesses:
-                    pace = self._pace(self.loop.carried[position])
-                    self.guesses[position] = Guess(first.range, pace=pace, paced={1, -1} if pace else set())
-                self.guesses[position].range = ranges.hull([self.guesses[position].range, first.range])
+                if position not in self.candidates:
+                    stride = self._stride(self.loop.carried[position])
+                    self.candidates[position] = Candidate(
+                        first.range, stride=stride, strided_sides={1, -1} if stride else set()
+                    )
+                self.candidates[position].range = ranges.hull([self.candidates[position].range, first.range])
 
-    def _pace(self, carried: ir.Value) -> int:
+    def _stride(self, carried: ir.Value) -> int:
         """A constant that the body of a loop with step 1 adds to a carried value."""
         if isinstance(self.loop, ir.For) and constant(self.loop.args[2]) == 1:
             for node in ir.walk(self.loop.body):
@@ -94,56 +95,58 @@ class Invariants:
 
     def assume(self, values: list[ir.Value], inside: bool) -> None:
         """Defines the carried values, or a `For`'s results."""
-        for position, guess in self.guesses.items():
-            form = self.integers.opaque(values[position], guess.range).form
-            for side in guess.sides:
-                self.logic.knowledge.learn((form - self.first[position].form) * side)
+        for position, candidate in self.candidates.items():
+            poly = self.integers.opaque(values[position], candidate.range).poly
+            for side in candidate.sides:
+                self.logic.facts.learn((poly - self.first[position].poly) * side)
             if inside:
-                guess.seen = [self.first[position].range]
-                for side in guess.paced:
-                    self.logic.knowledge.learn((form - self._paced(position, 0)) * side)
+                candidate.seen = [self.first[position].range]
+                for side in candidate.strided_sides:
+                    self.logic.facts.learn((poly - self._strided(position, 0)) * side)
         self.refuted = False
 
-    def _paced(self, position: int, more: int) -> Form:
+    def _strided(self, position: int, more: int) -> Polynomial:
         assert isinstance(self.loop, ir.For)
-        trips = self.integers.of(self.loop.index).form - self.integers.of(self.loop.args[0]).form + more
-        return self.first[position].form + trips * self.guesses[position].pace
+        trips = self.integers.of(self.loop.index).poly - self.integers.of(self.loop.args[0]).poly + more
+        return self.first[position].poly + trips * self.candidates[position].stride
 
     def verify(self, jump: ir.Jump) -> None:
         """Tries to prove each candidate for the next trip, and drops those that fail."""
         prove = self.logic.solver.prove
-        for position, guess in self.guesses.items():
-            form, now = self.integers.of(jump.args[position])
-            low, high = guess.range[:2]
-            if now.low < low and prove(form - low):
+        for position, candidate in self.candidates.items():
+            poly, now = self.integers.of(jump.args[position])
+            low, high = candidate.range[:2]
+            if now.low < low and prove(poly - low):
                 now = now._replace(low=low)
-            if now.high > high and prove(-form + high):
+            if now.high > high and prove(-poly + high):
                 now = now._replace(high=high)
-            guess.seen.append(now)
-            sides = {side for side in guess.sides if prove((form - self.first[position].form) * side)}
-            paced = {side for side in guess.paced if prove((form - self._paced(position, 1)) * side)}
-            self.refuted |= (sides, paced) != (guess.sides, guess.paced)
-            guess.sides, guess.paced = sides, paced
+            candidate.seen.append(now)
+            sides = {side for side in candidate.sides if prove((poly - self.first[position].poly) * side)}
+            strided_sides = {
+                side for side in candidate.strided_sides if prove((poly - self._strided(position, 1)) * side)
+            }
+            self.refuted |= (sides, strided_sides) != (candidate.sides, candidate.strided_sides)
+            candidate.sides, candidate.strided_sides = sides, strided_sides
 
     def tighten(self) -> None:
         """Narrowing: replaces each widened range by the range that the last pass really produced."""
-        for position, guess in self.guesses.items():
-            guess.range = ranges.hull([*guess.seen, self.first[position].range])
+        for position, candidate in self.candidates.items():
+            candidate.range = ranges.hull([*candidate.seen, self.first[position].range])
 
     def conclude(self) -> bool:
         """Ends a pass over the body.
 
         Gives True if all its assumptions were proved, and widens them otherwise.
         """
-        for position, guess in self.guesses.items():
-            seen, type = ranges.hull(guess.seen), self.loop.carried[position].type
-            if ranges.hull([seen, guess.range]) != guess.range:
+        for position, candidate in self.candidates.items():
+            seen, type = ranges.hull(candidate.seen), self.loop.carried[position].type
+            if ranges.hull([seen, candidate.range]) != candidate.range:
                 self.refuted = True
-                guess.range = ranges.wrapped(_widened(guess.range, seen), type)
+                candidate.range = ranges.wrapped(_widened(candidate.range, seen), type)
         self.rounds += self.refuted
         if self.refuted and self.rounds > _MOST_ROUNDS:
-            for position in self.guesses:
-                self.guesses[position] = Guess(ranges.whole(self.loop.carried[position].type), set())
+            for position in self.candidates:
+                self.candidates[position] = Candidate(ranges.whole(self.loop.carried[position].type), set())
         return not self.refuted
 
 

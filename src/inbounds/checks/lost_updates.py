@@ -13,10 +13,10 @@ import random
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from inbounds.checks import host_expressions
-from inbounds.checks.access import Access
+from inbounds.checks import host_expressions, host_values
+from inbounds.checks.access import AccessSummary
+from inbounds.ir import dataflow, ops
 from inbounds.ir import nodes as ir
-from inbounds.ir import ops, tidy
 from inbounds.ir.builder import Builder
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
@@ -24,7 +24,7 @@ from inbounds.ir.types import Pointer, boolean, i64
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
 
-PROBLEM = (
+MESSAGE = (
     "several threads read and write the same element here, so updates would be lost; use an atomic such as "
     "`ib.atomic_add`, or leave the update to one thread"
 )
@@ -37,7 +37,7 @@ _TRUE, _FALSE = ir.Const(boolean, True), ir.Const(boolean, False)
 Axis = tuple[Opcode, int]
 
 
-class Race(NamedTuple):
+class LostUpdate(NamedTuple):
     condition: str
     """An update that some launches lose. `condition` is a host expression that is true for those launches."""
     where: Location
@@ -48,9 +48,9 @@ class _Update(NamedTuple):
     store: ir.Op
 
 
-def find(program: ir.Program, access: Access) -> list[Race]:
+def find(program: ir.Program, access: AccessSummary) -> list[LostUpdate]:
     """The updates that some launches would lose. Raises CompileError for one that every launch would lose."""
-    search = _Search(program, access)
+    search = _UpdateSearch(program, access)
     updates = list(search.updates())
     pairs = [(update, update) for update in updates]
     for one, other in itertools.pairwise(updates):
@@ -63,14 +63,14 @@ def find(program: ir.Program, access: Access) -> list[Race]:
     if not any(constant(condition) != 0 for conditions, _ in found for condition in conditions):
         return []
     scratch = ir.Scope([], [], program.body.where, search.out.region)
-    texts = host_expressions.Host(ir.Program(program.name, program.geometry, program.parameters, scratch))
+    texts = host_values.HostValues(ir.Program(program.name, program.geometry, program.parameters, scratch))
     races = []
     for conditions, where in found:
         if any(constant(condition) for condition in conditions):
-            raise CompileError(PROBLEM, where)
+            raise CompileError(MESSAGE, where)
         known = dict.fromkeys(text for condition in conditions if (text := texts.of(condition)))
         if plausible := known and _plausible([*known], program):
-            races.append(Race(" or ".join(plausible), where))
+            races.append(LostUpdate(" or ".join(plausible), where))
     return races
 
 
@@ -89,17 +89,17 @@ def _plausible(conditions: list[str], program: ir.Program) -> list[str]:
     return [conditions[position] for position in sorted(needed)]
 
 
-class _Search:
-    def __init__(self, program: ir.Program, access: Access) -> None:
+class _UpdateSearch:
+    def __init__(self, program: ir.Program, access: AccessSummary) -> None:
         self.program, self.access = program, access
         self.out = Builder([], program.body.where)
         self.expressions: dict[Any, ir.Value] = {}
         self.elements: dict[ir.Value, list[ir.Value]] = {}  # The operands of each address in `expressions`.
-        self.threads: dict[Any, _Thread] = {}
+        self.threads: dict[Any, _SymbolicThread] = {}
         self.nodes = list(ir.walk(program.body.body))
 
     @functools.cached_property
-    def makers(self) -> dict[ir.Value, ir.Node]:
+    def definers(self) -> dict[ir.Value, ir.Node]:
         return {value: node for node in self.nodes for value in ir.definitions(node)}
 
     @functools.cached_property
@@ -107,8 +107,8 @@ class _Search:
         return {node: position for position, node in enumerate(self.nodes)}
 
     @functools.cached_property
-    def sources(self) -> tidy.Edges:
-        return tidy.sources(self.program)
+    def sources(self) -> dataflow.Edges:
+        return dataflow.sources(self.program)
 
     @functools.cached_property
     def parents(self) -> dict[ir.Node, tuple[ir.Node, ir.Region]]:
@@ -124,11 +124,13 @@ class _Search:
         """The nearest operations that some values are computed from, up to loads."""
         queue = values[:]
         for value in queue:
-            maker = self.makers.get(value)
-            if isinstance(maker, ir.Op):
-                yield maker
+            definer = self.definers.get(value)
+            if isinstance(definer, ir.Op):
+                yield definer
             more = (
-                maker.args * (maker.code in ops.PURE) if isinstance(maker, ir.Op) else self.sources.get(value)
+                definer.args * (definer.code in ops.PURE)
+                if isinstance(definer, ir.Op)
+                else self.sources.get(value)
             )
             queue += [each for each in more or () if each not in queue and len(queue) < _MOST_VISITED]
 
@@ -137,7 +139,7 @@ class _Search:
         origins, accesses = self.access.origins, [node for node in self.nodes if isinstance(node, ir.Op)]
         read = {origin for op in accesses if op.code is Opcode.LOAD for origin in origins[op.args[0]]}
         for op in accesses:
-            if op.code is Opcode.TOGETHER and op.attribute == ops.UPDATE:
+            if op.code is Opcode.REQUIRE_UNIFORM and op.attribute == ops.UPDATE:
                 yield _Update(op, op)
             elif (
                 op.code is Opcode.STORE
@@ -161,12 +163,12 @@ class _Search:
                 conditions.append(self.all([same, first.exists(), second.exists(), *paths]))
         return conditions
 
-    def pairs(self, one: _Update, other: _Update) -> Iterator[tuple[_Thread, _Thread]]:
+    def pairs(self, one: _Update, other: _Update) -> Iterator[tuple[_SymbolicThread, _SymbolicThread]]:
         """The pairs of threads to try: neighbours on each axis, and those a modulus in the address apart."""
         counts, store = self.counts, one.store
         axes = [axis for axis, count in counts.items() if constant(count) != 1]
-        is_own_piece = not self.program.partitioned.isdisjoint(self.access.origins[store.args[0]])
-        if is_own_piece or store.args[0].type is Pointer.SHARED:
+        is_partitioned = not self.program.partitioned.isdisjoint(self.access.origins[store.args[0]])
+        if is_partitioned or store.args[0].type is Pointer.SHARED:
             axes = [axis for axis in axes if axis[0] is Opcode.THREAD_ID]
         if one.load is store or other.load is other.store or self.is_ordered(one, other):
             axes = [axis for axis in axes if axis[0] is not Opcode.THREAD_ID]
@@ -190,7 +192,7 @@ class _Search:
         ordering = _ORDERING if one is other else ops.COLLECTIVES
         return any(isinstance(node, ir.Op) and node.code in ordering for node in self.nodes[start:end])
 
-    def moduli(self, thread: _Thread, store: ir.Op) -> Iterator[ir.Value]:
+    def moduli(self, thread: _SymbolicThread, store: ir.Op) -> Iterator[ir.Value]:
         for op in self.inputs(store.args[:1]):
             if op.code is Opcode.MOD and op.results[0].type is i64:
                 yield self.op(Opcode.MAX, thread.value(op.args[1]), self.number(1))
@@ -208,8 +210,8 @@ class _Search:
             (Opcode.BLOCK_ID, axis): self.op(Opcode.GRID_SIZE, attribute=axis) for axis in range(3)
         }
 
-    def thread(self, position: dict[Axis, ir.Value]) -> _Thread:
-        return self.threads.setdefault(tuple(position.values()), _Thread(self, position))
+    def thread(self, position: dict[Axis, ir.Value]) -> _SymbolicThread:
+        return self.threads.setdefault(tuple(position.values()), _SymbolicThread(self, position))
 
     def shared(self, value: ir.Value) -> ir.Value:
         """Interns a constant, so that equal constants are one object."""
@@ -221,7 +223,7 @@ class _Search:
         return self.shared(ir.Const(i64, number))
 
     def op(self, code: Opcode, *args: ir.Value, type: Any = None, attribute: Any = None) -> ir.Value:
-        """Emits an operation with value numbering: the same operation on the same operands gives one object."""
+        """Emits an operation with value numbering: equal operations on equal operands give one object."""
         key = code, args, type, attribute
         if key not in self.expressions:
             self.expressions[key] = self.shared(self.out.op(code, *args, type=type, attribute=attribute))
@@ -249,10 +251,10 @@ class _Search:
         return pointer, indices
 
 
-class _Thread:
+class _SymbolicThread:
     """Evaluates one thread's values on the first trip of every loop. An unknown value is a new `Value`."""
 
-    def __init__(self, search: _Search, position: dict[Axis, ir.Value]) -> None:
+    def __init__(self, search: _UpdateSearch, position: dict[Axis, ir.Value]) -> None:
         self.search, self.position = search, position
         self.values: dict[ir.Value, ir.Value] = {}
 
@@ -271,20 +273,20 @@ class _Thread:
 
     def _evaluate(self, value: ir.Value, depth: int) -> ir.Value | None:
         search = self.search
-        maker, incoming = search.makers[value], search.sources.get(value, [])
-        if isinstance(maker, ir.Op):
-            return self._operation(maker, value, depth)
-        if isinstance(maker, ir.For) and value is maker.index:
-            return self.value(maker.args[0], depth)
-        if isinstance(maker, ir.Loop | ir.For):
-            return self.value(incoming[0], depth) if value in maker.carried else None
-        ends = [region[-1] for region in maker.regions]
+        definer, incoming = search.definers[value], search.sources.get(value, [])
+        if isinstance(definer, ir.Op):
+            return self._operation(definer, value, depth)
+        if isinstance(definer, ir.For) and value is definer.index:
+            return self.value(definer.args[0], depth)
+        if isinstance(definer, ir.Loop | ir.For):
+            return self.value(incoming[0], depth) if value in definer.carried else None
+        ends = [region[-1] for region in definer.regions]
         if (
-            isinstance(maker, ir.If)
+            isinstance(definer, ir.If)
             and len(incoming) == 2
-            and all(getattr(e, "target", 0) is maker for e in ends)
+            and all(getattr(e, "target", 0) is definer for e in ends)
         ):
-            args = (self.value(each, depth) for each in (maker.args[0], *incoming))
+            args = (self.value(each, depth) for each in (definer.args[0], *incoming))
             return search.op(Opcode.SELECT, *args, type=value.type)
         return None
 

@@ -1,4 +1,4 @@
-"""The options of a compile: the decorator's arguments, their resolution under the settings, and the target."""
+"""The options of a compile: the decorator's arguments, what the settings make of them, and the target."""
 
 from __future__ import annotations
 

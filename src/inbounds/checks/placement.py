@@ -9,21 +9,18 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
-from inbounds.checks.cheapening import Cheapener
-from inbounds.checks.conditions import All, Equals, Multiple, NotNegative, Some, Test, clauses, every
-from inbounds.checks.forms import Atom, Form
-from inbounds.checks.horizons import BeforeLoop, sides
+from inbounds.checks.conditions import every
+from inbounds.checks.hoisting import LoopTest
 from inbounds.checks.options import CompileOptions
 from inbounds.checks.prover import Finding, Findings
+from inbounds.checks.strength_reduction import StrengthReducer
 from inbounds.ir import nodes as ir
-from inbounds.ir import ops, tidy
-from inbounds.ir.copier import Copier
+from inbounds.ir import ops, simplify
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Pointer, boolean, i64, u32
+from inbounds.ir.types import u32
 from inbounds.ir.verifier import verify
 from inbounds.support.settings import settings
 
@@ -56,20 +53,20 @@ def place(
     placed = _Placer(program, findings, fates, options.optimise, narrows).program()
     if settings.audit:
         verify(placed)
-    tidy.remove_unused(placed)
+    simplify.remove_unused(placed)
     return placed
 
 
-class _Placer(Cheapener):
+class _Placer(StrengthReducer):
     def __init__(
         self,
         original: ir.Program,
         findings: Findings,
         fates: Mapping[ir.AnyCheck, Fate],
-        cheapens: bool,
+        optimises: bool,
         narrows: bool,
     ) -> None:
-        super().__init__(original, findings, cheapens, narrows)
+        super().__init__(original, findings, optimises, narrows)
         self.findings, self.fates = findings.checks, fates
         self.hoisted: dict[ir.Node, list[Finding]] = defaultdict(list)
         for check, finding in self.findings.items():
@@ -78,7 +75,7 @@ class _Placer(Cheapener):
         self.independent, self.is_fallback = findings.independent, False
 
     def operation(self, op: ir.Op) -> None:
-        if op.code is not Opcode.TOGETHER:
+        if op.code is not Opcode.REQUIRE_UNIFORM:
             super().operation(op)
 
     def copy_check(self, check: ir.AnyCheck) -> None:
@@ -112,8 +109,8 @@ class _Placer(Cheapener):
         self.is_fallback = False
         self.received(node.results, results)
 
-    def outline(self, node: ir.Construct) -> ir.Construct:
-        made = super().outline(node)
+    def empty_copy(self, node: ir.Construct) -> ir.Construct:
+        made = super().empty_copy(node)
         if isinstance(made, ir.For):
             made.independent = node in self.independent and not self.is_fallback
         return made
@@ -129,50 +126,3 @@ class _Placer(Cheapener):
         if codes & ops.WARP_COLLECTIVES:
             return self.op(Opcode.EQ, self.op(Opcode.BALLOT, self.negate(holds), type=u32), 0)
         return holds
-
-
-class LoopTest:
-    """Emits the code of a hoisted test before its loop."""
-
-    def __init__(self, out: Copier, horizon: BeforeLoop) -> None:
-        self.out, self.repeated = out, horizon.repeated
-        self.value = functools.cache(self._value)
-
-    def test(self, test: Test) -> ir.Value:
-        out = self.out
-        match test:
-            case NotNegative(form):
-                return out.op(Opcode.LE, *map(self.form, sides(form)))
-            case Multiple(form, modulus):
-                return out.op(Opcode.EQ, out.op(Opcode.AND, self.form(form), modulus - 1), 0)
-            case Equals(value, truth):
-                return self.value(value) if truth else out.negate(self.value(value))
-            case Some(parts):
-                return self.combined(Opcode.OR, map(self.test, parts))
-        assert isinstance(test, All | bool)
-        return self.combined(Opcode.AND, [ir.Const(boolean, True), *map(self.test, clauses(test))])
-
-    def combined(self, code: Opcode, values: Iterable[ir.Value]) -> ir.Value:
-        return functools.reduce(functools.partial(self.out.op, code), values)
-
-    def form(self, form: Form) -> ir.Value:
-        terms: Sequence[ir.Value] = [
-            self.combined(Opcode.MUL, [*map(self.atom, monomial), ir.Const(i64, coefficient)])
-            for monomial, coefficient in form.items()
-        ]
-        return self.combined(Opcode.ADD, terms or [ir.Const(i64, 0)])
-
-    def atom(self, atom: Atom) -> ir.Value:
-        if atom.quotient:
-            return self.out.op(Opcode.FLOORDIV, self.form(atom.quotient[0]), atom.quotient[1])
-        assert atom.value
-        value = self.value(atom.value)
-        if isinstance(value.type, Pointer):
-            return self.out.op(Opcode.ADDRESS, value, type=i64)
-        return self.out.cast(value, i64)
-
-    def _value(self, value: ir.Value) -> ir.Value:
-        """Recomputes a value without strength reduction, since its proved range holds only at its own place."""
-        if (op := self.repeated.get(value)) is None:
-            return self.out.get(value)
-        return self.out.op(op.code, *map(self.value, op.args), type=value.type, attribute=op.attribute)

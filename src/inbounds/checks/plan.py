@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from inbounds.checks import placement, prover, reasons, scheduling
+from inbounds.checks import explanations, placement, prover, scheduling
 from inbounds.checks.conditions import clauses
-from inbounds.checks.host_expressions import Host
-from inbounds.checks.lost_updates import PROBLEM, Race
+from inbounds.checks.host_values import HostValues
+from inbounds.checks.lost_updates import MESSAGE, LostUpdate
 from inbounds.checks.options import CompileOptions, TargetTraits
 from inbounds.checks.placement import Fate
-from inbounds.checks.report import Entry, Report, doubles
+from inbounds.checks.report import CheckReport, Report, f64_lines
 from inbounds.ir import nodes as ir
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
@@ -33,8 +33,10 @@ class LaunchTest(NamedTuple):
 class CheckPlan:
     """The prover's findings for one program, and the launch tests that follow from them."""
 
-    def __init__(self, program: ir.Program, options: CompileOptions, races: Sequence[Race] = ()) -> None:
-        self.program, self.options, self.host = program, options, Host(program)
+    def __init__(
+        self, program: ir.Program, options: CompileOptions, races: Sequence[LostUpdate] = ()
+    ) -> None:
+        self.program, self.options, self.host = program, options, HostValues(program)
         analyses = options.proves or options.strict
         self.findings = prover.analyse(program, self.host) if analyses else prover.Findings()
         self.tests: list[LaunchTest] = []
@@ -42,7 +44,7 @@ class CheckPlan:
         self.needs: dict[ir.Node, set[int]] = {}
         """For each check that launch tests can stand in for, their positions."""
         for race in races:
-            self._position(LaunchTest(f"not ({race.condition})", race.where, PROBLEM, is_race=True))
+            self._position(LaunchTest(f"not ({race.condition})", race.where, MESSAGE, is_race=True))
         for check in program.checks():
             if check.site.failure is ir.Failure.REQUIREMENT:
                 self._require(check)
@@ -72,14 +74,14 @@ class CheckPlan:
         if is_strict and not (finding.proved or finding.at_launch):
             raise CompileError(
                 f"`{self.program.name}` is strict, but this check would stay in its code: "
-                + reasons.obstacle(check, finding),
+                + explanations.obstacle(check, finding),
                 check.where,
-                after=reasons.remedy(check, finding),
+                after=explanations.remedy(check, finding),
             )
         if finding.at_launch and (is_strict or self.options.at_launch):
             self.needs[check] = set()
             for expression in map(self.host.test, clauses(finding.at_launch)):
-                refusal = f"it is strict, and this needs `{self.host.for_people(expression)}`"
+                refusal = f"it is strict, and this needs `{self.host.readable(expression)}`"
                 self.needs[check].add(
                     self._position(LaunchTest(expression, check.where, refusal if is_strict else None))
                 )
@@ -108,19 +110,21 @@ class CheckPlan:
 
     def report(self, failed: Collection[int]) -> Report:
         entries = [
-            Entry(check.where, reasons.subject(check), fate.value, self._reason(check, fate, failed))
+            CheckReport(
+                check.where, explanations.subject(check), fate.value, self._reason(check, fate, failed)
+            )
             for check, fate in self.fates(failed).items()
             if check.site.failure not in (ir.Failure.ASSERTION, ir.Failure.REQUIREMENT)
         ]
-        return Report(self.program.name, tuple(entries), doubles(self.program))
+        return Report(self.program.name, tuple(entries), f64_lines(self.program))
 
     def _reason(self, check: ir.AnyCheck, fate: Fate, failed: Collection[int]) -> str:
         if not self.options.proves:
             return "the policy `in_place` analyses nothing"
         finding, needs = self.findings.checks[check], sorted(self.needs.get(check, ()))
         if fate is Fate.PROVED:
-            return reasons.proof(finding)
-        tests = {n: self.host.for_people(self.tests[n].expression) for n in needs}
+            return explanations.proof(finding)
+        tests = {n: self.host.readable(self.tests[n].expression) for n in needs}
         if fate is Fate.AT_LAUNCH:
             return " and ".join(tests.values())
         if false := [test for n, test in tests.items() if n in failed]:
@@ -129,4 +133,4 @@ class CheckPlan:
             return f"one test before the loop on line {finding.before.loop.where.lineno} covers every trip"
         if finding.at_launch or finding.before:
             return f"{'launch tests are' if finding.at_launch else 'hoisting is'} switched off"
-        return f"{reasons.obstacle(check, finding)}. {reasons.remedy(check, finding)}"
+        return f"{explanations.obstacle(check, finding)}. {explanations.remedy(check, finding)}"

@@ -14,13 +14,13 @@ from inbounds.ir.ops import ARITHMETIC, Opcode
 from inbounds.ir.types import f64
 from inbounds.support.location import Location
 
-_COLOURS = {"proved": "#2da44e", "at launch": "#218bff", "hoisted": "#bf8700", "in place": "#e5534b"}
+_COLORS = {"proved": "#2da44e", "at launch": "#218bff", "hoisted": "#bf8700", "in place": "#e5534b"}
 _CONTEXT = 12  # lines between two checks that are still shown
 _COMPUTING = ARITHMETIC - {Opcode.CAST, Opcode.BIT_CAST, Opcode.SELECT} | {Opcode.WARP_SUM, Opcode.WARP_SCAN}
 
 
 @dataclass(frozen=True)
-class Entry:
+class CheckReport:
     """One check. `fate` is "proved", "at launch", "hoisted" or "in place"."""
 
     where: Location
@@ -37,7 +37,7 @@ class Entry:
         return self.where.lineno
 
 
-def doubles(program: ir.Program) -> tuple[Location, ...]:
+def f64_lines(program: ir.Program) -> tuple[Location, ...]:
     """The last operation on each source line that computes in f64.
 
     Conversions and selects do not count. Nor does arithmetic on the arguments alone, which is done once for a
@@ -54,7 +54,7 @@ class Report:
     """The fate of each check of a launch. A check in a helper counts once for each call."""
 
     kernel: str
-    checks: tuple[Entry, ...]
+    checks: tuple[CheckReport, ...]
     f64: tuple[Location, ...] = ()
     """A place on each line that computes in f64, with its `filename`, `lineno` and `text`."""
 
@@ -79,8 +79,10 @@ class Report:
 
     def _lines(self) -> Iterator[tuple[str, str | None]]:
         """The annotated source, with the fate that each annotation gives."""
-        yield f"{self.kernel}: " + ", ".join(f"{self._count(fate)} {fate}" for fate in _COLOURS), None
-        functions: dict[tuple[str, str], dict[int, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+        yield f"{self.kernel}: " + ", ".join(f"{self._count(fate)} {fate}" for fate in _COLORS), None
+        functions: dict[tuple[str, str], dict[int, list[CheckReport]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for entry in self.checks:
             functions[entry.where.filename, entry.where.function][entry.lineno].append(entry)
         sources = {(entry.where.filename, entry.lineno): entry.where.line for entry in self.checks}
@@ -111,7 +113,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         lines = [
-            f'<span style="color:{_COLOURS[fate]}">{html.escape(line)}</span>' if fate else html.escape(line)
+            f'<span style="color:{_COLORS[fate]}">{html.escape(line)}</span>' if fate else html.escape(line)
             for line, fate in self._lines()
         ]
         return "<pre>" + "\n".join(lines) + "</pre>"

@@ -12,40 +12,40 @@ import functools
 import operator
 from dataclasses import dataclass, replace
 
-from inbounds.checks.access import Access
+from inbounds.checks.access import AccessSummary
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
+from inbounds.ir.dataflow import same
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import WARP_SIZE, Opcode
-from inbounds.ir.tidy import same
 from inbounds.ir.types import Pointer
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location
 
 
-class Level(enum.IntEnum):
+class UniformityLevel(enum.IntEnum):
     BLOCK = 0
     WARP = 1
     VARYING = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Spread:
-    level: Level = Level.BLOCK
+class Uniformity:
+    level: UniformityLevel = UniformityLevel.BLOCK
     # The arguments that must stay unchanged while the kernel runs for `level` to hold.
     relies_on: frozenset[ir.Parameter] = frozenset()
     # If the value is `m + k * lane`, with m a warp-uniform multiple of 32 and k 0 or 1: k.
     lanes: int | None = None
     cause: Location | None = None  # for control, the condition that set its level
 
-    def __or__(self, other: Spread) -> Spread:
+    def __or__(self, other: Uniformity) -> Uniformity:
         """The uniformity of a value that depends on both."""
         worse = other if other.level > self.level else self
-        return Spread(worse.level, self.relies_on | other.relies_on, None, worse.cause)
+        return Uniformity(worse.level, self.relies_on | other.relies_on, None, worse.cause)
 
 
-_MEETINGS = ops.COLLECTIVES | ops.NEEDS_WHOLE_BLOCK
-UNIFORM, PER_WARP, VARYING = (Spread(level) for level in Level)
+_CONVERGENT = ops.COLLECTIVES | ops.NEEDS_WHOLE_BLOCK
+UNIFORM, PER_WARP, VARYING = (Uniformity(level) for level in UniformityLevel)
 
 
 @dataclass(slots=True)
@@ -53,21 +53,21 @@ class _Open:
     """An enclosing construct, and the uniformity of control flow since its entry."""
 
     node: ir.Node
-    control: Spread
+    control: Uniformity
 
 
-def verify(program: ir.Program, access: Access) -> frozenset[ir.Parameter]:
+def verify(program: ir.Program, access: AccessSummary) -> frozenset[ir.Parameter]:
     """Raises CompileError for a collective that threads may not reach together.
 
     Returns the arguments whose contents decide whether a collective is reached.
     """
-    if not program.ops(_MEETINGS):
+    if not program.ops(_CONVERGENT):
         return frozenset()
     assert isinstance(program.geometry, ir.Grid)
     if (width := program.geometry.block[0]) % WARP_SIZE and (by_warp := program.ops(ops.WARP_COLLECTIVES)):
         problem = f"a warp operation needs an axis-0 block size divisible by 32, not {width}"
         raise CompileError(problem, by_warp[0].where)
-    analysis = Analysis(program, access)
+    analysis = UniformityAnalysis(program, access)
     analysis.run()
     return frozenset(analysis.relied_on)
 
@@ -84,14 +84,14 @@ def _chosen_by_path(program: ir.Program) -> set[ir.Value]:
     }
 
 
-class Analysis:
+class UniformityAnalysis:
     """A fixed-point iteration that starts with every value uniform, and repeats until nothing changes."""
 
-    def __init__(self, program: ir.Program, access: Access) -> None:
+    def __init__(self, program: ir.Program, access: AccessSummary) -> None:
         self.program, self.access = program, access
         self.chosen = _chosen_by_path(program)
-        self.values: dict[ir.Value, Spread] = {}
-        self.trips: dict[ir.Node, Spread] = {}  # how far threads disagree on when to leave each loop
+        self.values: dict[ir.Value, Uniformity] = {}
+        self.trips: dict[ir.Node, Uniformity] = {}  # how far threads disagree on when to leave each loop
         self.open: list[_Open] = []
         self.relied_on: set[ir.Parameter] = set()
         self.changed = True
@@ -101,26 +101,26 @@ class Analysis:
             self.changed = False
             self.construct(self.program.body, UNIFORM)
 
-    def control(self) -> Spread:
+    def control(self) -> Uniformity:
         return functools.reduce(operator.or_, (entry.control for entry in self.open), UNIFORM)
 
-    def operands(self, op: ir.Op) -> Spread:
+    def operands(self, op: ir.Op) -> Uniformity:
         return functools.reduce(operator.or_, map(self.of, op.args), UNIFORM)
 
-    def of(self, value: ir.Value) -> Spread:
+    def of(self, value: ir.Value) -> Uniformity:
         if (number := constant(value)) is not None and number % WARP_SIZE == 0:
-            return Spread(lanes=0)
+            return Uniformity(lanes=0)
         return self.values.get(value, UNIFORM)
 
-    def merge(self, receiver: ir.Value, arriving: Spread, control: Spread = UNIFORM) -> None:
+    def merge(self, receiver: ir.Value, arriving: Uniformity, control: Uniformity = UNIFORM) -> None:
         old = self.values.get(receiver)
         new = (old or arriving) | arriving | control
-        if (old or arriving).lanes == arriving.lanes and control.level < Level.VARYING:
+        if (old or arriving).lanes == arriving.lanes and control.level < UniformityLevel.VARYING:
             new = replace(new, lanes=arriving.lanes)
         if new != old:
             self.values[receiver], self.changed = new, True
 
-    def construct(self, node: ir.Node, control: Spread) -> None:
+    def construct(self, node: ir.Node, control: Uniformity) -> None:
         for region in node.regions:
             self.open.append(_Open(node, control))
             for inner in region:
@@ -129,7 +129,7 @@ class Analysis:
 
     def node(self, node: ir.Node) -> None:
         if isinstance(node, ir.Op):
-            if node.code in _MEETINGS:
+            if node.code in _CONVERGENT:
                 self.require_together(node)
             self.values.update(dict.fromkeys(node.results, self.result(node)))
         elif isinstance(node, ir.Jump):
@@ -184,7 +184,11 @@ class Analysis:
 
     def require_together(self, op: ir.Op) -> None:
         block = op.code in ops.NEEDS_WHOLE_BLOCK
-        needed, group = (Level.BLOCK, "thread of a block") if block else (Level.WARP, "lane of a warp")
+        needed, group = (
+            (UniformityLevel.BLOCK, "thread of a block")
+            if block
+            else (UniformityLevel.WARP, "lane of a warp")
+        )
         broadcast = f"`ib.{'block' if block else 'warp'}.broadcast`"
         control = self.control()
         if control.level > needed:
@@ -202,7 +206,7 @@ class Analysis:
                 raise CompileError(
                     f"the source of {broadcast} must be uniform for every {group}{fix}", op.where
                 )
-        if op.code is Opcode.TOGETHER:
+        if op.code is Opcode.REQUIRE_UNIFORM:
             control |= self.operands(op)
             if control.level > needed:
                 raise CompileError(
@@ -212,44 +216,44 @@ class Analysis:
                 )
         self.relied_on |= control.relies_on
 
-    def result(self, op: ir.Op) -> Spread:
+    def result(self, op: ir.Op) -> Uniformity:
         operands = [self.of(arg) for arg in op.args]
-        spread = UNIFORM
+        uniformity = UNIFORM
         for operand in operands:
-            spread |= operand
+            uniformity |= operand
         match op.code:
             case Opcode.THREAD_ID:
                 # Only kernels whose axis-0 block size is divisible by 32 can make use of these.
-                return PER_WARP if op.attribute else Spread(Level.VARYING, lanes=1)
+                return PER_WARP if op.attribute else Uniformity(UniformityLevel.VARYING, lanes=1)
             case Opcode.BLOCK_ANY | Opcode.BLOCK_BROADCAST:
                 return UNIFORM
             case Opcode.BALLOT | Opcode.WARP_SUM | Opcode.WARP_BROADCAST:
                 return PER_WARP
             case Opcode.LOAD:
-                return spread | self.contents(op)
+                return uniformity | self.contents(op)
             case code if code in ops.PURE or code is Opcode.SHARED:
-                return self.arithmetic(op, operands, spread) if len(operands) in (1, 2) else spread
+                return self.arithmetic(op, operands, uniformity) if len(operands) in (1, 2) else uniformity
         return VARYING
 
-    def contents(self, load: ir.Op) -> Spread:
+    def contents(self, load: ir.Op) -> Uniformity:
         if load.args[0].type is not Pointer.GLOBAL:
             return VARYING
         if load.results[0].type is Pointer.GLOBAL or load.attribute:  # a descriptor, which nothing can write
             return UNIFORM
         arguments = frozenset(o for o in self.access.origins[load.args[0]] if isinstance(o, ir.Parameter))
-        return VARYING if arguments & self.access.written else Spread(relies_on=arguments)
+        return VARYING if arguments & self.access.written else Uniformity(relies_on=arguments)
 
-    def sum(self, a: Spread, b: Spread) -> Spread:
+    def sum(self, a: Uniformity, b: Uniformity) -> Uniformity:
         lanes = None if a.lanes is None or b.lanes is None or a.lanes + b.lanes > 1 else a.lanes + b.lanes
         return replace(a | b, lanes=lanes)
 
-    def within_warp(self, spread: Spread) -> Spread:
-        return replace(spread, level=min(spread.level, Level.WARP))
+    def within_warp(self, uniformity: Uniformity) -> Uniformity:
+        return replace(uniformity, level=min(uniformity.level, UniformityLevel.WARP))
 
-    def arithmetic(self, op: ir.Op, operands: list[Spread], spread: Spread) -> Spread:
+    def arithmetic(self, op: ir.Op, operands: list[Uniformity], uniformity: Uniformity) -> Uniformity:
         """The uniformity of integer arithmetic. It tracks `32 * m + lane` to see where the lane drops out."""
         if not all(getattr(arg.type, "is_integer", False) for arg in op.args):
-            return spread
+            return uniformity
         a, b = operands[0], operands[-1]
         first, number = constant(op.args[0]), constant(op.args[-1])
         by_warps = a.lanes is not None and number is not None
@@ -261,19 +265,21 @@ class Analysis:
             case Opcode.SUB if b.lanes == 0:
                 return self.sum(a, b)
             case Opcode.SUB if a.lanes == b.lanes == 1:
-                return replace(self.within_warp(spread), lanes=0)
-            case Opcode.MUL if spread.level <= Level.WARP and 0 in (a.lanes, b.lanes):
-                return replace(spread, lanes=0)
-            case Opcode.SHL if spread.level <= Level.WARP and number is not None and number >= 5:
-                return replace(spread, lanes=0)
+                return replace(self.within_warp(uniformity), lanes=0)
+            case Opcode.MUL if uniformity.level <= UniformityLevel.WARP and 0 in (a.lanes, b.lanes):
+                return replace(uniformity, lanes=0)
+            case Opcode.SHL if (
+                uniformity.level <= UniformityLevel.WARP and number is not None and number >= 5
+            ):
+                return replace(uniformity, lanes=0)
             case Opcode.SHR if by_warps and number is not None and number >= 5:
-                return self.within_warp(spread)
+                return self.within_warp(uniformity)
             case Opcode.FLOORDIV if by_warps and b.lanes == 0 and number is not None and number > 0:
-                return self.within_warp(spread)
+                return self.within_warp(uniformity)
             case Opcode.MOD if by_warps and b.lanes == 0 and number is not None and number > 0:
                 return a
             case Opcode.AND if a.lanes is not None and b.lanes == 0:
-                return replace(self.within_warp(spread), lanes=0)
+                return replace(self.within_warp(uniformity), lanes=0)
             case Opcode.AND if by_warps and number is not None and number % WARP_SIZE == WARP_SIZE - 1:
                 return a
             case Opcode.LT | Opcode.LE:
@@ -281,7 +287,7 @@ class Analysis:
                 edge, limit = (b, first) if op.code is Opcode.LT else (a, number)
                 lanes = a.lanes if op.code is Opcode.LT else b.lanes
                 if edge.lanes == 0 and lanes is not None:
-                    return self.within_warp(spread)
+                    return self.within_warp(uniformity)
                 if limit is not None and (limit + 1) % WARP_SIZE == 0 and edge.lanes is not None:
-                    return self.within_warp(spread)
-        return spread
+                    return self.within_warp(uniformity)
+        return uniformity

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from inbounds.codegen import halves
-from inbounds.codegen.writer import Function, Operand, scalar_type, suffix, word
+from inbounds.codegen import half_floats
+from inbounds.codegen.writer import FunctionBuilder, Operand, scalar_type, suffix, word
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import COMPARISONS, PROVED, Opcode
@@ -40,7 +40,7 @@ _FAST = "reassoc contract arcp afn nsz"
 class Arithmetic:
     """Portable lowerings. A target overrides those that it has instructions or a library for."""
 
-    def __init__(self, function: Function, fast_math: bool) -> None:
+    def __init__(self, function: FunctionBuilder, fast_math: bool) -> None:
         self.f, self.fast_math = function, fast_math
         self.flags = _FAST if fast_math else ""
 
@@ -139,7 +139,7 @@ class Arithmetic:
         if code in _FLOAT:
             return f.binary(f"{_FLOAT[code]} {self.flags}", *args)
         if code in COMPARISONS:
-            return self.settle(f.let("i1", f"fcmp {_FLOAT_PREDICATES[code]} {args[0]}, {args[1].name}"))
+            return self.frozen(f.let("i1", f"fcmp {_FLOAT_PREDICATES[code]} {args[0]}, {args[1].name}"))
         if code is Opcode.NEG:
             return f.let(args[0].type, f"fneg {args[0]}")
         if op.attribute in ("fmin", "fmax"):
@@ -153,7 +153,7 @@ class Arithmetic:
     def sqrt(self, value: Operand) -> Operand:
         return self.f.intrinsic("sqrt", value)
 
-    def settle(self, value: Operand) -> Operand:
+    def frozen(self, value: Operand) -> Operand:
         """Freezes a value under fast math, which lets two copies of a computation differ.
 
         A check and its access must see the same result.
@@ -177,7 +177,7 @@ class Arithmetic:
             return f.resize(value, type, source.is_signed)
         if to.is_float:
             return f.convert("fpext" if to.bits > source.bits else "fptrunc", value, type)
-        return self.settle(self.saturate(value, to))
+        return self.frozen(self.saturate(value, to))
 
     def saturate(self, value: Operand, to: Scalar) -> Operand:
         type = scalar_type(to)
@@ -186,7 +186,7 @@ class Arithmetic:
         )
 
     def from_half(self, bits: Operand, type: Scalar) -> Operand:
-        return halves.widen(self.f, bits, type)
+        return half_floats.widen(self.f, bits, type)
 
     def to_half(self, value: Operand, type: Scalar) -> Operand:
-        return halves.narrow(self.f, value, type)
+        return half_floats.narrow(self.f, value, type)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inbounds.codegen.writer import Function, Module, word
+from inbounds.codegen.writer import FunctionBuilder, Module, word
 
 
 def source() -> str:
@@ -11,7 +11,7 @@ def source() -> str:
     When a handler calls `exit`, glibc goes on with the remaining handlers and flushes the C streams.
     """
     module = Module()
-    f = Function(module, "fail_if_set")
+    f = FunctionBuilder(module, "fail_if_set")
     status, address = f.parameter("i32"), f.parameter("ptr")
     is_success = f.compare("eq", f.binary("and", status, 0xFF), 0)
     with f.when(f.binary("and", is_success, f.compare("ne", f.load("i64", address), 0))):

@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from inbounds.codegen import products
+from inbounds.codegen import matmul
 from inbounds.codegen.arithmetic import Arithmetic
 from inbounds.codegen.long_sums import long_sums
-from inbounds.codegen.writer import Function, Label, Module, Operand, literal, scalar_type, word
+from inbounds.codegen.writer import BasicBlock, FunctionBuilder, Module, Operand, literal, scalar_type, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.folding import constant
@@ -33,11 +33,11 @@ class Lowering(abc.ABC):
         """Starts the function `name`. `unshared` are the arrays that nothing writes while the kernel runs."""
         self.program, self.unshared = program, unshared
         self.module = Module()
-        self.f = Function(self.module, name)
+        self.f = FunctionBuilder(self.module, name)
         self.sites = {check: number for number, check in enumerate(program.checks())}
         self.values: dict[ir.Value, Operand] = {}
-        self.labels: dict[ir.Node, Label] = {}
-        self.unsettled: list[tuple[Operand, Callable[[], None]]] = []
+        self.labels: dict[ir.Node, BasicBlock] = {}
+        self.pending_checks: list[tuple[Operand, Callable[[], None]]] = []
         self.tables: dict[int, Operand] = {}
         self.tabled: list[Any] = []
         self.long_sums = long_sums(program)
@@ -53,7 +53,7 @@ class Lowering(abc.ABC):
     def collective(self, op: ir.Op) -> Operand | None: ...
 
     @abc.abstractmethod
-    def stopper(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
+    def fault_handler(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
         """Gives a callback that emits the code to record a fault and end the thread.
 
         Each reported value is an i32 or has 64 bits.
@@ -81,7 +81,7 @@ class Lowering(abc.ABC):
     def define(self, value: ir.Value, operand: Operand) -> None:
         self.values[value] = operand
 
-    def declare(self, f: Function, parameter: ir.Parameter) -> Operand:
+    def declare(self, f: FunctionBuilder, parameter: ir.Parameter) -> Operand:
         """Adds a kernel parameter to a function. Every parameter is passed as a 64-bit word."""
         if not isinstance(parameter.type, Pointer):
             return f.parameter("i64", "noundef")
@@ -111,17 +111,17 @@ class Lowering(abc.ABC):
     def region(self, region: ir.Region) -> None:
         for node in region:
             self.locate(node)
-            if not _is_harmless(node):
-                self.settle()
+            if not _is_speculatable(node):
+                self.flush_checks()
             match node:
                 case ir.Op():
                     self.op(node)
                 case ir.Check() | ir.RangeCheck():
-                    self.unsettled.append(
-                        (self.holds(node), self.stopper(self.sites[node], self.uses(node.reported)))
+                    self.pending_checks.append(
+                        (self.holds(node), self.fault_handler(self.sites[node], self.uses(node.reported)))
                     )
                     if not self.joins_checks:
-                        self.settle()
+                        self.flush_checks()
                 case ir.Jump():
                     self.f.goto(self.labels[node.target], *self.uses(node.args))
                 case ir.Scope() | ir.If():
@@ -133,17 +133,17 @@ class Lowering(abc.ABC):
                 case _:
                     raise TypeError(f"cannot lower {type(node).__name__}")
 
-    def settle(self) -> None:
+    def flush_checks(self) -> None:
         """Emits one branch for all pending checks. Only a thread that fails finds out which check it was."""
-        f, unsettled, self.unsettled = self.f, self.unsettled, []
-        if unsettled:
+        f, pending_checks, self.pending_checks = self.f, self.pending_checks, []
+        if pending_checks:
             # Not `and`: once a check has failed, the conditions after it may be poison.
-            holds = functools.reduce(lambda a, b: f.select(a, b, 0), [holds for holds, _ in unsettled])
+            holds = functools.reduce(lambda a, b: f.select(a, b, 0), [holds for holds, _ in pending_checks])
             with f.unless(holds):
-                for holds, stop in unsettled[:-1]:
+                for holds, fault in pending_checks[:-1]:
                     with f.unless(holds):
-                        stop()
-                unsettled[-1][1]()
+                        fault()
+                pending_checks[-1][1]()
 
     def holds(self, check: ir.AnyCheck) -> Operand:
         if isinstance(check, ir.Check):
@@ -154,10 +154,10 @@ class Lowering(abc.ABC):
         # The limit is never negative, so one unsigned comparison tests both sides.
         return self.f.compare("ule" if check.inclusive else "ult", index, limit)
 
-    def label_for(self, values: Sequence[ir.Value]) -> Label:
+    def label_for(self, values: Sequence[ir.Value]) -> BasicBlock:
         return self.f.label(*(self.type_of(value.type) for value in values))
 
-    def enter(self, label: Label, values: Sequence[ir.Value]) -> None:
+    def enter(self, label: BasicBlock, values: Sequence[ir.Value]) -> None:
         for value, operand in zip(values, self.f.begin(label), strict=True):
             self.define(value, operand)
 
@@ -172,7 +172,7 @@ class Lowering(abc.ABC):
             for arm, region in zip(arms, node.regions, strict=True):
                 self.f.begin(arm)
                 self.region(region)
-        if after.arrivals:
+        if after.predecessors:
             self.enter(after, node.results)
 
     def loop(self, node: ir.Loop) -> None:
@@ -270,7 +270,7 @@ class Lowering(abc.ABC):
         return None
 
     def matmul(self, op: ir.Op, args: list[Operand]) -> list[Operand]:
-        return products.multiply(self.arithmetic, self.table, op.attribute, args)
+        return matmul.multiply(self.arithmetic, self.table, op.attribute, args)
 
     def copy(self, op: ir.Op, args: list[Operand]) -> None:
         """Lowers an asynchronous copy as a synchronous one, so that there is nothing to wait for."""
@@ -347,7 +347,7 @@ class Lowering(abc.ABC):
         return f.let(type, f"freeze {old}")
 
 
-def _is_harmless(node: ir.Node) -> bool:
+def _is_speculatable(node: ir.Node) -> bool:
     """Whether a node can be speculated: run although an earlier check has failed."""
     if not isinstance(node, ir.Op):
         return isinstance(node, ir.Check | ir.RangeCheck)

@@ -24,7 +24,7 @@ def word(value: int, type: str = "i64") -> Operand:
 
 
 def scalar_type(type: Scalar) -> str:
-    """The LLVM type of a number. f16 and bf16 are held as bits, as CPU code cannot call conversion helpers."""
+    """The LLVM type of a number. f16 and bf16 are held as bits, since CPU code has no helpers for them."""
     return "float" if type is f32 else "double" if type is f64 else f"i{type.bits}"
 
 
@@ -46,29 +46,29 @@ class Module:
         return "\n".join(self.definitions.values()) + "\n"
 
 
-class Label:
+class BasicBlock:
     """A basic block with parameters, which become its phi nodes."""
 
     def __init__(self, name: str, parameters: Sequence[Operand]) -> None:
         self.name, self.parameters = name, parameters
-        self.arrivals: list[tuple[str, Sequence[Operand]]] = []
+        self.predecessors: list[tuple[str, Sequence[Operand]]] = []
 
     def __str__(self) -> str:
         lines = [f"{self.name}:"]
         for position, parameter in enumerate(self.parameters):
-            pairs = ", ".join(f"[{args[position].name}, %{block}]" for block, args in self.arrivals)
+            pairs = ", ".join(f"[{args[position].name}, %{block}]" for block, args in self.predecessors)
             definition = f"phi {parameter.type} {pairs}" if pairs else f"freeze {parameter.type} poison"
             lines.append(f"{parameter.name} = {definition}")
         return "\n".join(lines)
 
 
-class Function:
+class FunctionBuilder:
     """One function being written. It enters its module when `finish` is called."""
 
     def __init__(self, module: Module, name: str) -> None:
         self.module, self.name = module, name
         self.parameters: list[str] = []
-        self.lines: list[str | Label] = []
+        self.lines: list[str | BasicBlock] = []
         self.allocations: list[str] = []
         self.block = "entry"
         self.numbers = itertools.count()
@@ -150,23 +150,25 @@ class Function:
         """Calls an LLVM intrinsic that is overloaded on its first operand's type, and returns that type."""
         return self.call(args[0].type, f"llvm.{name}.{suffix(args[0].type)}", *args)
 
-    def label(self, *types: str) -> Label:
-        return Label(f"b{next(self.numbers)}", [self.fresh(type) for type in types])
+    def label(self, *types: str) -> BasicBlock:
+        return BasicBlock(f"b{next(self.numbers)}", [self.fresh(type) for type in types])
 
-    def begin(self, label: Label) -> Sequence[Operand]:
+    def begin(self, label: BasicBlock) -> Sequence[Operand]:
         self.lines.append(label)
         self.block = label.name
         return label.parameters
 
-    def goto(self, label: Label, *args: Operand) -> None:
-        label.arrivals.append((self.block, args))
+    def goto(self, label: BasicBlock, *args: Operand) -> None:
+        label.predecessors.append((self.block, args))
         self.do(f"br label %{label.name}")
 
-    def branch(self, condition: Operand, then: Label, otherwise: Label, likely: bool = False) -> None:
+    def branch(
+        self, condition: Operand, then: BasicBlock, otherwise: BasicBlock, likely: bool = False
+    ) -> None:
         weights = ', !prof !{!"branch_weights", i32 1000000, i32 1}' if likely else ""
         self.do(f"br {condition}, label %{then.name}, label %{otherwise.name}{weights}")
 
-    def switch(self, value: Operand, default: Label, cases: dict[int, Label]) -> None:
+    def switch(self, value: Operand, default: BasicBlock, cases: dict[int, BasicBlock]) -> None:
         arms = " ".join(f"{value.type} {number}, label %{label.name}" for number, label in cases.items())
         self.do(f"switch {value}, label %{default.name} [{arms}]")
 

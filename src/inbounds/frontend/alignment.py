@@ -14,7 +14,7 @@ from inbounds.ir.types import Scalar
 VECTOR_BYTES = 16
 
 
-class Multiples:
+class KnownAlignment:
     """The known power-of-two factor of each value, up to `VECTOR_BYTES`.
 
     The rules hold under wrap-around too, since every type's modulus is a multiple of `VECTOR_BYTES`.

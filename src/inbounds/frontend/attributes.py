@@ -7,18 +7,18 @@ import inspect
 import types
 from typing import Any
 
-from inbounds.frontend import calls, declared, memory, numbers, operators, views
+from inbounds.frontend import annotation_checks, inlining, memory, numbers, operators, views
 from inbounds.frontend.context import Context
 from inbounds.frontend.tiles import members
-from inbounds.frontend.tiles.kinds import Piece, TileGrid
+from inbounds.frontend.tiles.values import BlockPartition, TileGrid
 from inbounds.frontend.values import (
     AnyTile,
+    Builtin,
     FloatKind,
-    Instance,
-    Method,
     Number,
     Ragged,
-    Reference,
+    RecordReference,
+    StructInstance,
     Unusable,
     View,
     Weak,
@@ -35,13 +35,13 @@ from inbounds.language.struct import Struct, scalar_named, struct_of
 def get(cx: Context, owner: Any, name: str, subject: str) -> Any:
     owner = memory.as_view(cx, owner)
     found = _member(cx, owner, name, subject)
-    is_bound = isinstance(found, Method) and not isinstance(owner, Instance | tuple)
+    is_bound = isinstance(found, Builtin) and not isinstance(owner, StructInstance | tuple)
     return dataclasses.replace(found, owner=owner) if is_bound else found
 
 
 def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
     match owner:
-        case Piece() if found := members.of_piece(owner, name):
+        case BlockPartition() if found := members.of_partition(owner, name):
             pass
         case View():
             found = _of_view(cx, owner, name, subject)
@@ -53,14 +53,14 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
             found = {"dtype": owner.item.element}.get(name)
         case Number() | Weak():
             found = _of_number(owner, name)
-        case Instance() if name in owner.struct.fields:
+        case StructInstance() if name in owner.struct.fields:
             value = cx.variables.get((owner, name), Unusable("may not have been set here"))
             if isinstance(value, Unusable):
                 cx.fail(f"`{subject}.{name}` {value.reason}")
             return value
-        case Instance():
+        case StructInstance():
             return _of_struct(cx, owner, owner.struct, name)
-        case Reference():
+        case RecordReference():
             for field in owner.record.fields:
                 if field.name == name:
                     return memory.read(cx, memory.field_of(cx, owner, field))
@@ -72,8 +72,8 @@ def _member(cx: Context, owner: Any, name: str, subject: str) -> Any:
         case _:
             found = None
     if found is None:
-        is_of_piece = isinstance(owner, View) and name in members.OF_PIECE
-        fix = "; use it on an argument made by `ib.partition`" * is_of_piece
+        is_of_partition = isinstance(owner, View) and name in members.OF_PARTITION
+        fix = "; use it on an argument made by `ib.partition`" * is_of_partition
         cx.fail(f"{describe(owner)} has no attribute `{name}` in a kernel{fix}")
     return found
 
@@ -87,8 +87,8 @@ def _of_view(cx: Context, view: View, name: str, subject: str) -> Any:
         "dtype": view.element,
         "itemsize": view.element.itemsize,
         "T": View(view.pointer, view.element, view.shape[::-1], view.strides[::-1]),
-        "view": Method(lambda cx, dtype: views.reinterpret(cx, view, subject, dtype)),
-        "reshape": Method(lambda cx, *shape: views.reshape(cx, view, subject, *shape)),
+        "view": Builtin(lambda cx, dtype: views.reinterpret(cx, view, subject, dtype)),
+        "reshape": Builtin(lambda cx, *shape: views.reshape(cx, view, subject, *shape)),
     }.get(name)
 
 
@@ -106,8 +106,8 @@ def _of_number(number: Number | Weak, name: str) -> Any:
     is_python_float = isinstance(number, Weak) and number.kind in (FloatKind.LITERAL, FloatKind.PYTHON)
     return {
         "dtype": f32 if is_python_float else numbers.type_of(number),
-        "bit_length": Method(bit_length),
-        "bit_count": Method(lambda cx: Number(cx.op(Opcode.POPCOUNT, magnitude(cx), type=i32))),
+        "bit_length": Builtin(bit_length),
+        "bit_count": Builtin(lambda cx: Number(cx.op(Opcode.POPCOUNT, magnitude(cx), type=i32))),
     }.get(name)
 
 
@@ -122,18 +122,18 @@ def _of_class(cx: Context, struct: Struct, name: str) -> Any:
     return operators.at_compile_time(cx, getattr, struct.cls, name)
 
 
-def _bound(method: Function, receiver: Any) -> Method:
-    return Method(lambda cx, /, *args, **keywords: calls.inline(cx, method, [receiver, *args], keywords))
+def _bound(method: Function, receiver: Any) -> Builtin:
+    return Builtin(lambda cx, /, *args, **keywords: inlining.inline(cx, method, [receiver, *args], keywords))
 
 
-def _of_struct(cx: Context, owner: Instance | Reference, struct: Struct | None, name: str) -> Any:
+def _of_struct(cx: Context, owner: StructInstance | RecordReference, struct: Struct | None, name: str) -> Any:
     member = inspect.getattr_static(struct.cls, name, None) if struct else None
     if struct is None or member is None:
         if name != "copy":
             cx.fail(f"{describe(owner)} has no field or method `{name}`")
-        return Method(lambda cx: copy(cx, owner))
+        return Builtin(lambda cx: copy(cx, owner))
     if isinstance(member, property):
-        return calls.inline(cx, struct.method(member.fget), [owner], {})
+        return inlining.inline(cx, struct.method(member.fget), [owner], {})
     if isinstance(member, types.FunctionType | Function):
         return _bound(struct.method(member), owner)
     if hasattr(member, "__get__") and not isinstance(member, classmethod | staticmethod | type):
@@ -145,28 +145,32 @@ def _of_struct(cx: Context, owner: Instance | Reference, struct: Struct | None, 
 
 def copy(cx: Context, value: Any) -> Any:
     """A deep copy of a struct or an array's record, in registers."""
-    if isinstance(value, Reference):
+    if isinstance(value, RecordReference):
         return memory.snapshot(cx, View(value.pointer, value.record, (), ()))
-    if not isinstance(value, Instance):
+    if not isinstance(value, StructInstance):
         return value
-    made = Instance(value.struct)
+    made = StructInstance(value.struct)
     for name in value.struct.fields:
         field = get(cx, value, name, value.struct.cls.__name__)
-        cx.variables[made, name] = copy(cx, field) if isinstance(field, Instance) else field
+        cx.variables[made, name] = copy(cx, field) if isinstance(field, StructInstance) else field
     return made
 
 
 def assign(cx: Context, owner: Any, name: str, value: Any) -> None:
-    if isinstance(owner, Instance) and name in owner.struct.fields:
+    if isinstance(owner, StructInstance) and name in owner.struct.fields:
         annotation = owner.struct.fields[name]
         if annotation is not float and (type := scalar_named(annotation)):
             converted = numbers.convert(cx, value, type)
             cx.variables[owner, name] = Number(converted, pinned=True, python=annotation is int)
         else:
-            cx.variables[owner, name] = declared.enforce(cx, annotation, value, f"the field `{name}`")
-    elif isinstance(owner, Reference) and (fields := [f for f in owner.record.fields if f.name == name]):
+            cx.variables[owner, name] = annotation_checks.enforce(
+                cx, annotation, value, f"the field `{name}`"
+            )
+    elif isinstance(owner, RecordReference) and (
+        fields := [f for f in owner.record.fields if f.name == name]
+    ):
         memory.write(cx, memory.field_of(cx, owner, fields[0]), value)
-    elif isinstance(owner, Instance | Reference):
+    elif isinstance(owner, StructInstance | RecordReference):
         cx.fail(f"{describe(owner)} has no field `{name}`; declare it in the class, with a type")
     else:
         cx.fail(f"only the fields of a struct can be assigned, and this is {describe(owner)}")

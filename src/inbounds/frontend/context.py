@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from inbounds.frontend import source
-from inbounds.frontend.alignment import Multiples
+from inbounds.frontend.alignment import KnownAlignment
 from inbounds.frontend.powers import Power
 from inbounds.frontend.precision import Precision
-from inbounds.frontend.values import Instance
+from inbounds.frontend.values import StructInstance
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
 from inbounds.ir.ops import Opcode
@@ -27,7 +27,7 @@ class Unreachable(Exception):
 
 
 @dataclass(eq=False)
-class Arrival:
+class PendingJump:
     """A jump whose arguments are not known until every path to its target has been seen."""
 
     region: ir.Region
@@ -40,12 +40,12 @@ class Join:
     """A construct that is still being translated, and the jumps to it so far."""
 
     node: ir.Construct
-    arrivals: list[Arrival] = field(default_factory=list)
+    jumps: list[PendingJump] = field(default_factory=list)
     first_serial: int = field(default_factory=ir.next_serial)
 
 
 @dataclass(eq=False)
-class Frame:
+class CallFrame:
     """The scope of one inlined call, or of one comprehension."""
 
     function: Function
@@ -53,7 +53,7 @@ class Frame:
     name: str
     caller: Location | None
     local_names: frozenset[str]
-    enclosing: Frame | None = None  # where a nested function or a comprehension was written
+    enclosing: CallFrame | None = None  # where a nested function or a comprehension was written
     exit: Join | None = None
     loops: list[tuple[Join, Join]] = field(default_factory=list)  # the targets of break and continue
     declared: dict[str, Any] = field(default_factory=dict)
@@ -62,20 +62,20 @@ class Frame:
         return source.locate(self.function, self.name, node, self.caller)
 
 
-Key = tuple[Frame | Instance | Join, str]
+Key = tuple[CallFrame | StructInstance | Join, str]
 Variables = dict[Key, Any]
 
 
 class Context(Builder):
     """An IR builder that also holds the variables, the calls in progress and the launch's geometry."""
 
-    def __init__(self, program: ir.Program, frame: Frame, forall_block: int) -> None:
+    def __init__(self, program: ir.Program, frame: CallFrame, forall_block: int) -> None:
         super().__init__(program.body.body, program.body.where)
         self.program = program
         self.frame = frame
         self.calls: list[source.Definition] = []
         self.variables: Variables = {}
-        self.settled_loops: dict[Any, Any] = {}  # See `loop_type_cache`.
+        self.loop_types: dict[Any, Any] = {}  # See `loop_type_cache`.
         self.joins: list[Join] = []
         self.domain: list[ir.Parameter] = []
         self.forall_block = forall_block  # Under `forall`, how many indices count as one block.
@@ -87,7 +87,7 @@ class Context(Builder):
         self.paddings: dict[bytes, Any] = {}  # the tables that stand in for what lies past an edge
         self.partition: Any = None  # The name, grid and index of the first partitioned argument.
         self.call: ast.Call | None = None  # the call being made, whose arguments messages may quote
-        self.multiples = Multiples()
+        self.alignment = KnownAlignment()
         self.precision = Precision()
         self.powers: dict[ir.Value, Power] = {}
 
@@ -95,9 +95,19 @@ class Context(Builder):
         self, code: Opcode, args: Sequence[ir.Value] = (), types: Sequence[Type] = (), attribute: Any = None
     ) -> list[ir.Value]:
         results = super().emit(code, args, types, attribute)
-        if self.multiples.known and results:
-            self.multiples.note(code, args, results[0])
+        if self.alignment.known and results:
+            self.alignment.note(code, args, results[0])
         return results
+
+    # The syntax-tree walk is recursive. The modules below `statements` call back into it through these two.
+
+    def run_body(self, definition: source.Definition) -> NoReturn:
+        """Translates the body of the function whose frame is current."""
+        raise NotImplementedError
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        """Translates an assignment to a name, a field, an element or a tuple of them."""
+        raise NotImplementedError
 
     def fail(self, message: str) -> NoReturn:
         raise CompileError(message, self.where)
@@ -111,7 +121,7 @@ class Context(Builder):
             self.where = outer
 
     @contextlib.contextmanager
-    def entering(self, frame: Frame) -> Iterator[None]:
+    def entering(self, frame: CallFrame) -> Iterator[None]:
         outer, self.frame = self.frame, frame
         try:
             yield
@@ -130,7 +140,7 @@ class Context(Builder):
             )
         return self.program.geometry
 
-    def forget(self, frame: Frame) -> None:
+    def forget(self, frame: CallFrame) -> None:
         for name in frame.local_names:
             self.variables.pop((frame, name), None)
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from inbounds.frontend import layouts, source
-from inbounds.frontend.context import Arrival, Context, Frame, Join, Key, Unreachable, Variables
-from inbounds.frontend.layouts import Fixed, Layout
-from inbounds.frontend.recall import Recall
+from inbounds.frontend import merges, source
+from inbounds.frontend.context import CallFrame, Context, Join, Key, PendingJump, Unreachable, Variables
+from inbounds.frontend.loop_type_cache import LoopTypeCache
+from inbounds.frontend.merges import Fixed, MergeShape
 from inbounds.frontend.values import Unusable, is_number
 from inbounds.ir import nodes as ir
 from inbounds.support.location import Location
@@ -22,7 +22,7 @@ _UNBOUND = Unusable("may be unbound here, as it is assigned only on some paths; 
 def jump(cx: Context, join: Join, value: Any = None) -> NoReturn:
     """Ends this path at `join`. `value` is what the construct evaluates to."""
     cx.variables[join, "value"] = value
-    join.arrivals.append(Arrival(cx.region, cx.variables, cx.where))
+    join.jumps.append(PendingJump(cx.region, cx.variables, cx.where))
     raise Unreachable
 
 
@@ -52,11 +52,11 @@ def branch(
     with _open(cx, Join(node)) as join:
         _path(cx, join, node.then, before, then)
         _path(cx, join, node.otherwise, before, otherwise)
-    if len(join.arrivals) == 1:  # the other arm jumped away, so this one can follow the `if`
-        (arrival,) = join.arrivals
-        cx.region += arrival.region
-        arrival.region[:] = [ir.Jump([], [], cx.where, node)]
-        return _resume(cx, join, arrival.variables)
+    if len(join.jumps) == 1:  # the other arm jumped away, so this one can follow the `if`
+        (pending,) = join.jumps
+        cx.region += pending.region
+        pending.region[:] = [ir.Jump([], [], cx.where, node)]
+        return _resume(cx, join, pending.variables)
     return _close(cx, join, before)
 
 
@@ -66,9 +66,9 @@ def scope(cx: Context, body: Callable[[Join], Any]) -> Any:
     cx.region.append(node)
     with _open(cx, Join(node)) as join:
         _path(cx, join, node.body, before, lambda: body(join))
-    if len(join.arrivals) == 1 and join.arrivals[0].region is node.body:  # it was not left early
+    if len(join.jumps) == 1 and join.jumps[0].region is node.body:  # it was not left early
         cx.region[-1:] = node.body
-        return _resume(cx, join, join.arrivals[0].variables)
+        return _resume(cx, join, join.jumps[0].variables)
     return _close(cx, join, before)
 
 
@@ -81,78 +81,76 @@ def _resume(cx: Context, join: Join, variables: Variables) -> Any:
 
 
 def _close(cx: Context, join: Join, before: Variables) -> Any:
-    if not join.arrivals:
+    if not join.jumps:
         raise Unreachable
-    first, *others = (arrival.variables for arrival in join.arrivals)
+    first, *others = (pending.variables for pending in join.jumps)
     # Most variables are as they were before the construct, and need no merge shape.
     kept = before
     for path in (first, *others):
         kept = {key: value for key, value in kept.items() if path.get(key, _UNBOUND) is value}
     merged: Variables = {
-        key: _UNBOUND for path in others for key in path if key not in kept and isinstance(key[0], Frame)
+        key: _UNBOUND for path in others for key in path if key not in kept and isinstance(key[0], CallFrame)
     }
     merged |= kept
-    plan: dict[Key, Layout] = {}
+    plan: dict[Key, MergeShape] = {}
     for key, value in first.items():
         if key in kept:
             continue
         if any(key not in path for path in others):
-            if isinstance(key[0], Frame):
+            if isinstance(key[0], CallFrame):
                 merged[key] = _UNBOUND
             continue
-        layout: Layout = Fixed(value, first)
+        merge: MergeShape = Fixed(value, first)
         if any(path[key] is not value for path in others):
-            layout = _cover(layout, key, [first, *others], cx.where)
-        plan[key] = layouts.leaving(layout, join.first_serial)
-    for key, layout in plan.items():
-        merged[key] = layouts.receive(cx, layout, join.node.results, merged)
+            merge = _cover(merge, key, [first, *others], cx.where)
+        plan[key] = merges.for_exit(merge, join.first_serial)
+    for key, merge in plan.items():
+        merged[key] = merges.receive(cx, merge, join.node.results, merged)
     _finish_jumps(cx, join, plan)
     return _resume(cx, join, merged)
 
 
-def _cover(layout: Layout, key: Key, paths: list[Variables], where: Location) -> Layout:
+def _cover(merge: MergeShape, key: Key, paths: list[Variables], where: Location) -> MergeShape:
     for path in paths:
-        layout = layouts.widen(layout, path[key], path)
+        merge = merges.widen(merge, path[key], path)
     for path in paths:
-        layout = layouts.checked(layout, path[key], path)
-    return replace(layout, where=where) if isinstance(layout, Unusable) and not layout.where else layout
+        merge = merges.checked(merge, path[key], path)
+    return replace(merge, where=where) if isinstance(merge, Unusable) and not merge.where else merge
 
 
-def _arguments(cx: Context, plan: dict[Key, Layout], variables: Variables) -> list[ir.Value]:
+def _arguments(cx: Context, plan: dict[Key, MergeShape], variables: Variables) -> list[ir.Value]:
     return [
-        value
-        for key, layout in plan.items()
-        for value in layouts.flatten(cx, layout, variables[key], variables)
+        value for key, merge in plan.items() for value in merges.flatten(cx, merge, variables[key], variables)
     ]
 
 
-def _finish_jumps(cx: Context, join: Join, plan: dict[Key, Layout]) -> None:
-    for arrival in join.arrivals:
-        with cx.inside(arrival.region):
-            args = _arguments(cx, plan, arrival.variables)
-        arrival.region.append(ir.Jump(args, [], arrival.where, join.node))
+def _finish_jumps(cx: Context, join: Join, plan: dict[Key, MergeShape]) -> None:
+    for pending in join.jumps:
+        with cx.inside(pending.region):
+            args = _arguments(cx, plan, pending.variables)
+        pending.region.append(ir.Jump(args, [], pending.where, join.node))
 
 
 def loop(cx: Context, node: ir.Loop | ir.For, statement: ast.stmt, body: Callable[[Join], Any]) -> None:
     """Translates a loop. Its body is translated repeatedly until the variables' types stop changing."""
     before, keys = cx.variables, [(cx.frame, name) for name in source.assigned_in(statement)]
-    recall = Recall(cx, statement)
-    plan = recall.improve(_first_plan(before, keys))
-    outer_arrivals = [len(join.arrivals) for join in cx.joins]
+    cached = LoopTypeCache(cx, statement)
+    plan = cached.improve(_first_plan(before, keys))
+    outer_jumps = [len(join.jumps) for join in cx.joins]
     while True:
         node.carried, node.body = [], []
         with _open(cx, Join(node)) as join:
             _path(cx, join, node.body, _enter(cx, before, plan, node.carried), lambda: body(join))
-        paths = [before, *(arrival.variables for arrival in join.arrivals)]
-        revised = {key: layouts.probed(_cover(layout, key, paths, cx.where)) for key, layout in plan.items()}
+        paths = [before, *(pending.variables for pending in join.jumps)]
+        revised = {key: merges.probed(_cover(merge, key, paths, cx.where)) for key, merge in plan.items()}
         if revised == plan:
-            revised = {key: layouts.settled(cx, layout) for key, layout in plan.items()}
+            revised = {key: merges.with_defaults(cx, merge) for key, merge in plan.items()}
         if revised == plan:
             break
         plan = revised
-        for outer, count in zip(cx.joins, outer_arrivals, strict=True):
-            del outer.arrivals[count:]
-    recall.remember(plan)
+        for outer, count in zip(cx.joins, outer_jumps, strict=True):
+            del outer.jumps[count:]
+    cached.remember(plan)
     _finish_jumps(cx, join, plan)
     node.args += _arguments(cx, plan, before)
     cx.region.append(node)
@@ -161,25 +159,27 @@ def loop(cx: Context, node: ir.Loop | ir.For, statement: ast.stmt, body: Callabl
     cx.variables = dict.fromkeys(keys, _UNBOUND) | _enter(cx, before, plan, node.results)
 
 
-def _first_plan(variables: Variables, assigned: list[tuple[Frame, str]]) -> dict[Key, Layout]:
-    plan: dict[Key, Layout] = {}
+def _first_plan(variables: Variables, assigned: list[tuple[CallFrame, str]]) -> dict[Key, MergeShape]:
+    plan: dict[Key, MergeShape] = {}
     for key in assigned:
         if key in variables:
-            plan[key] = layouts.changing(variables[key], variables)
+            plan[key] = merges.first_guess(variables[key], variables)
     # Any call in the loop may change any struct. Fields that turn out not to change are dropped later.
-    for instance in dict.fromkeys(layouts.instances(variables)):
+    for instance in dict.fromkeys(merges.instances(variables)):
         for name in instance.struct.fields:
             if (instance, name) in variables:
                 value = variables[instance, name]
                 guess = is_number(value) and not isinstance(value, int | float)
                 plan[instance, name] = (
-                    layouts.changing(value, variables) if guess else Fixed(value, variables)
+                    merges.first_guess(value, variables) if guess else Fixed(value, variables)
                 )
     return plan
 
 
-def _enter(cx: Context, before: Variables, plan: dict[Key, Layout], receivers: list[ir.Value]) -> Variables:
+def _enter(
+    cx: Context, before: Variables, plan: dict[Key, MergeShape], receivers: list[ir.Value]
+) -> Variables:
     variables = dict(before)
-    for key, layout in plan.items():
-        variables[key] = layouts.receive(cx, layout, receivers, variables)
+    for key, merge in plan.items():
+        variables[key] = merges.receive(cx, merge, receivers, variables)
     return variables

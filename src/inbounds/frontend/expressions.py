@@ -11,16 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import attributes, calls, control, memory, numbers, operators, source, statements
-from inbounds.frontend.context import Context, Frame
-from inbounds.frontend.library.text import Field, Text
+from inbounds.frontend import (
+    attributes,
+    calls,
+    control,
+    inlining,
+    memory,
+    numbers,
+    operators,
+    source,
+)
+from inbounds.frontend.context import CallFrame, Context
+from inbounds.frontend.formatting import FormatField, FormattedText
 from inbounds.frontend.tiles import grids, shapes
-from inbounds.frontend.tiles.kinds import TileGrid
+from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import (
     AnyTile,
     Number,
     Ragged,
-    Reference,
+    RecordReference,
     Unusable,
     View,
     describe,
@@ -90,7 +99,7 @@ def _compare(cx: Context, node: ast.Compare) -> Any:
 
 
 def _binary(cx: Context, node: ast.BinOp) -> Any:
-    left, right = spread(cx, [node.left, node.right])
+    left, right = evaluate_all(cx, [node.left, node.right])
     is_negated = isinstance(node.right, ast.UnaryOp) and isinstance(node.right.op, ast.USub)
     if isinstance(node.op, ast.Pow) and is_negated and not is_static(right):  # as in `2 ** -i`
         left = float(left) if isinstance(left, int) else left
@@ -108,7 +117,7 @@ def _conditional(cx: Context, node: ast.IfExp) -> Any:
 
 
 def _name(cx: Context, node: ast.Name) -> Any:
-    frame: Frame | None = cx.frame
+    frame: CallFrame | None = cx.frame
     while frame and node.id not in frame.local_names:
         frame = frame.enclosing
     if frame is None:
@@ -129,7 +138,7 @@ def _name(cx: Context, node: ast.Name) -> Any:
 
 def _named(cx: Context, node: ast.NamedExpr) -> Any:
     value = evaluate(cx, node.value)
-    statements.assign(cx, node.target, value)
+    cx.assign(node.target, value)
     return value
 
 
@@ -144,7 +153,7 @@ def items_of(cx: Context, value: Any) -> Sequence[Any]:
     return value
 
 
-def spread(cx: Context, nodes: Sequence[ast.expr]) -> Iterator[Any]:
+def evaluate_all(cx: Context, nodes: Sequence[ast.expr]) -> Iterator[Any]:
     """Evaluates a list of expressions, expanding each `*starred` one."""
     for node in nodes:
         if isinstance(node, ast.Starred):
@@ -159,7 +168,7 @@ def _comprehension(cx: Context, node: ast.ListComp | ast.GeneratorExp) -> tuple[
 
     def expand(clauses: list[ast.comprehension], items: Any) -> Iterator[Any]:
         for item in items_of(cx, items):
-            statements.assign(cx, clauses[0].target, item)
+            cx.assign(clauses[0].target, item)
             filters = [test(cx, condition) for condition in clauses[0].ifs]
             if not all(isinstance(holds, bool) for holds in filters):
                 cx.fail("the `if` of a comprehension must be known at compile time")
@@ -195,7 +204,7 @@ def subscript_items(cx: Context, node: ast.expr) -> list[Any]:
 def place(cx: Context, owner: Any, node: ast.Subscript) -> View | None:
     """The memory that a subscript names, if its owner is in memory."""
     owner, subject = memory.as_view(cx, owner), source.text_of(node.value)
-    if not isinstance(owner, View | Ragged | Reference):
+    if not isinstance(owner, View | Ragged | RecordReference):
         return None
     items = subscript_items(cx, node.slice)
     if isinstance(owner, View):
@@ -259,7 +268,7 @@ def _choose(cx: Context, items: tuple[Any, ...], index: ir.Value, first: int) ->
 
 
 def _call(cx: Context, node: ast.Call) -> Any:
-    callee, args = evaluate(cx, node.func), list(spread(cx, node.args))
+    callee, args = evaluate(cx, node.func), list(evaluate_all(cx, node.args))
     if any(keyword.arg is None for keyword in node.keywords):
         cx.fail("`**` arguments are not supported in a kernel")
     keywords = {str(keyword.arg): evaluate(cx, keyword.value) for keyword in node.keywords}
@@ -267,7 +276,7 @@ def _call(cx: Context, node: ast.Call) -> Any:
     return calls.call(cx, callee, args, keywords)
 
 
-def _formatted(cx: Context, node: ast.JoinedStr) -> Text:
+def _formatted(cx: Context, node: ast.JoinedStr) -> FormattedText:
     pieces = []
     for part in node.values:
         if isinstance(part, ast.FormattedValue):
@@ -276,10 +285,10 @@ def _formatted(cx: Context, node: ast.JoinedStr) -> Text:
                 if isinstance(part.format_spec, ast.JoinedStr)
                 else ""
             )
-            pieces.append(Field(evaluate(cx, part.value), spec))
+            pieces.append(FormatField(evaluate(cx, part.value), spec))
         else:
-            pieces.append(Field(evaluate(cx, part), ""))
-    return Text(tuple(pieces))
+            pieces.append(FormatField(evaluate(cx, part), ""))
+    return FormattedText(tuple(pieces))
 
 
 _RULES: dict[type, Callable[[Context, Any], Any]] = {
@@ -294,13 +303,13 @@ _RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.GeneratorExp: _comprehension,
     ast.IfExp: _conditional,
     ast.JoinedStr: _formatted,
-    ast.Lambda: lambda cx, node: calls.closure(cx, node),
-    ast.List: lambda cx, node: tuple(spread(cx, node.elts)),
+    ast.Lambda: lambda cx, node: inlining.closure(cx, node),
+    ast.List: lambda cx, node: tuple(evaluate_all(cx, node.elts)),
     ast.ListComp: _comprehension,
     ast.Name: _name,
     ast.NamedExpr: _named,
     ast.Subscript: _subscript,
-    ast.Tuple: lambda cx, node: tuple(spread(cx, node.elts)),
+    ast.Tuple: lambda cx, node: tuple(evaluate_all(cx, node.elts)),
     ast.UnaryOp: _unary,
 }
 _NAMES: dict[type, str] = {

@@ -10,7 +10,7 @@ from typing import Any
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.specs import ArraySpec
-from inbounds.frontend.values import AnyTile, Instance, Number, Ragged, Reference, View, describe
+from inbounds.frontend.values import AnyTile, Number, Ragged, RecordReference, StructInstance, View, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Element, Field, Pointer, Record, i32, i64, u64
@@ -134,7 +134,7 @@ def read(cx: Context, place: View) -> Any:
     if place.shape:
         return place
     if isinstance(place.element, Record):
-        return Reference(place.pointer, place.element)
+        return RecordReference(place.pointer, place.element)
     return Number(cx.op(Opcode.LOAD, place.pointer, type=place.element))
 
 
@@ -149,14 +149,16 @@ def write(cx: Context, place: View, value: Any) -> None:
         cx.emit(Opcode.STORE, [place.pointer, numbers.convert(cx, value, place.element)])
         return
     record = place.element
-    if isinstance(value, Reference) and value.record == record:
+    if isinstance(value, RecordReference) and value.record == record:
         value = tuple(snapshot(cx, field_of(cx, value, field)) for field in record.fields)
-    elif isinstance(value, Instance) and list(value.struct.fields) == [field.name for field in record.fields]:
+    elif isinstance(value, StructInstance) and list(value.struct.fields) == [
+        field.name for field in record.fields
+    ]:
         value = tuple(cx.variables.get((value, field.name)) for field in record.fields)
     if not isinstance(value, tuple) or len(value) != len(record.fields):
         cx.fail(f"cannot store {describe(value)} in an array of {record}")
     for field, item in zip(record.fields, value, strict=True):
-        _write_all(cx, field_of(cx, Reference(place.pointer, record), field), item)
+        _write_all(cx, field_of(cx, RecordReference(place.pointer, record), field), item)
 
 
 def _rows(cx: Context, place: View) -> list[View]:
@@ -186,11 +188,11 @@ def snapshot(cx: Context, place: View) -> Any:
     struct = struct_of(value.record.struct)
     if struct is None:
         return tuple(items.values())
-    instance = Instance(struct)
+    instance = StructInstance(struct)
     cx.variables.update({(instance, name): item for name, item in items.items()})
     return instance
 
 
-def field_of(cx: Context, reference: Reference, field: Field) -> View:
+def field_of(cx: Context, reference: RecordReference, field: Field) -> View:
     pointer = advance(cx, reference.pointer, int64(field.offset), int64(1))
     return dense_view(pointer, field.element, field.shape)

@@ -11,7 +11,7 @@ from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Element, Scalar, bf16, boolean, element_of, f16, f32, f64, i32, i64
 
 
-def is_loose(value: Any) -> bool:
+def is_weak(value: Any) -> bool:
     """Whether a number is weakly typed: a literal or a `Weak`, which takes its type from its context."""
     return isinstance(value, Weak | int | float) and not isinstance(value, bool)
 
@@ -35,7 +35,7 @@ def float_kind(value: Weak | int | float) -> FloatKind:
     return FloatKind.LITERAL if is_exact else FloatKind.PYTHON
 
 
-def misfit(value: Any, type: Scalar) -> str | None:
+def conversion_error(value: Any, type: Scalar) -> str | None:
     """Why a weak number cannot take a type, or None if it can."""
     if type.is_float:
         return None
@@ -68,7 +68,7 @@ def convert(cx: Context, value: Any, type: Scalar) -> ir.Value:
 
 def adapt(cx: Context, value: Any, type: Scalar) -> ir.Value:
     """Converts an operand to the type of its operation. A literal that does not fit is a CompileError."""
-    if is_loose(value) and (problem := misfit(value, type)):
+    if is_weak(value) and (problem := conversion_error(value, type)):
         cx.fail(f"{problem}; cast it, or the other operand, to the type that you want")
     return convert(cx, value, type)
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.numbers import adapt, float_kind, is_float, is_loose, type_of, widened, working
+from inbounds.frontend.numbers import adapt, float_kind, is_float, is_weak, type_of, widened, working
 from inbounds.frontend.powers import Power
 from inbounds.frontend.promotion import compute, promote, promote_to_float
-from inbounds.frontend.tiles import elementwise, products
+from inbounds.frontend.tiles import elementwise, matmul
 from inbounds.frontend.values import (
     AnyTile,
     FloatKind,
@@ -79,7 +79,7 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
     if kind not in _BINARY:
         if not elementwise.has_tile((left, right)):
             cx.fail("the operator `@` is not supported in a kernel, except on tiles")
-        return products.matmul(cx, left, right)
+        return matmul.multiply(cx, left, right)
     if elementwise.has_tile((left, right)):
         return elementwise.apply(cx, functools.partial(binary, cx, kind), (left, right))
     python, code = _BINARY[kind]
@@ -99,10 +99,10 @@ def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
     if code is Opcode.DIV or is_float(left) or is_float(right):
         type = promote_to_float(cx, left, right)
         return compute(cx, functools.partial(_float_arithmetic, cx, code), (left, right), type)
-    if is_loose(left) and is_loose(right):
-        return _loosely(cx, code, left, right)
+    if is_weak(left) and is_weak(right):
+        return _weak_integer_arithmetic(cx, code, left, right)
     if code in _SHIFTS:
-        type = promote(cx, right if is_loose(left) else left)
+        type = promote(cx, right if is_weak(left) else left)
         count = min(max(right, -1), 64) if isinstance(right, int) else right
         return type.number(
             cx.op(code, adapt(cx, left, type.type), numbers.integer(cx, count, "a shift count"))
@@ -123,7 +123,7 @@ def _differs_from_python(code: Opcode, right: Any) -> bool:
     return (code in _DIVISIONS and right == 0) or (code in _SHIFTS and right < 0)
 
 
-def _loosely(cx: Context, code: Opcode, left: Any, right: Any) -> Any:
+def _weak_integer_arithmetic(cx: Context, code: Opcode, left: Any, right: Any) -> Any:
     """Integer arithmetic in which no operand has a type of its own."""
     probing = any(isinstance(side, Weak) and side.probing for side in (left, right))
     operand = numbers.convert if probing else adapt
@@ -232,7 +232,7 @@ def unary(cx: Context, kind: type, operand: Any) -> Any:
     if kind is ast.Invert:
         return binary(cx, ast.BitXor, operand, type.type.wrap(-1) if type.type.is_integer else 0)
     if kind is ast.UAdd:
-        return operand if is_loose(operand) else type.number(adapt(cx, operand, type.type))
+        return operand if is_weak(operand) else type.number(adapt(cx, operand, type.type))
     return float_operation(cx, Opcode.NEG, operand) if is_float(operand) else binary(cx, ast.Sub, 0, operand)
 
 
@@ -296,10 +296,10 @@ def _compare_numbers(cx: Context, code: Opcode, left: Any, right: Any) -> ir.Val
 
 def _exactly(cx: Context, side: Any, other: Any) -> ir.Value | int:
     """An integer operand in a type that holds it, or a plain literal if the other operand's type does not."""
-    if not is_loose(side):
+    if not is_weak(side):
         return numbers.integer(cx, side, "an operand")
     type = widened(type_of(other))
-    if not numbers.misfit(side, type):
+    if not numbers.conversion_error(side, type):
         return adapt(cx, side, type)
     return side.value if isinstance(side, Weak) else int(side)
 
@@ -308,7 +308,7 @@ def _compare_integer_with_float(cx: Context, code: Opcode, left: Any, right: Any
     """Compares exactly. Rounding keeps order, so only an integer that rounds to the float needs more work."""
     integer_first = not is_float(left)
     whole, real = (left, right) if integer_first else (right, left)
-    type = f32 if is_loose(real) and float_kind(real) is FloatKind.LITERAL else working(type_of(real))
+    type = f32 if is_weak(real) and float_kind(real) is FloatKind.LITERAL else working(type_of(real))
     real = adapt(cx, real, type)
     rounded = cx.cast(whole.value, type)
 

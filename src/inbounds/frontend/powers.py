@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from inbounds.ir import nodes as ir
-from inbounds.ir import tidy
+from inbounds.ir import simplify
 
 
 class Power(NamedTuple):
@@ -26,4 +26,4 @@ def drop_unused_checks(program: ir.Program, powers: dict[ir.Value, Power]) -> No
     unused = {id(power.site) for value, power in powers.items() if value not in used}
     for region in (region for node in nodes for region in node.regions):
         region[:] = [node for node in region if not (isinstance(node, ir.Check) and id(node.site) in unused)]
-    tidy.remove_unused(program)
+    simplify.remove_unused(program)

@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from inbounds.ir import dataflow, ops, simplify
 from inbounds.ir import nodes as ir
-from inbounds.ir import ops, tidy
+from inbounds.ir.dataflow import Edges, closure
 from inbounds.ir.folding import fold
 from inbounds.ir.ops import Opcode
-from inbounds.ir.tidy import Edges, closure
 from inbounds.ir.types import f32, f64
 
 _ROUNDING = {
@@ -69,7 +69,7 @@ def narrow(program: ir.Program, precision: Precision) -> None:
         _retype(program, _Groups(program, nodes, precision).narrowed())
 
 
-def _is_given(value: ir.Value) -> bool:
+def _is_constant_or_parameter(value: ir.Value) -> bool:
     return isinstance(value, ir.Const | ir.Parameter)
 
 
@@ -92,7 +92,7 @@ class _Groups:
         """The values that carry the rounding of f32 data already."""
 
     def _flows(self) -> Iterator[tuple[ir.Value, ir.Value]]:
-        for receiver, values in tidy.sources(self.program).items():
+        for receiver, values in dataflow.sources(self.program).items():
             yield from ((value, receiver) for value in values)
         for op in self.ops:
             if op.code in ops.ARITHMETIC or op.code in _NARROWABLE:
@@ -119,7 +119,9 @@ class _Groups:
         operands: Edges = {}
         results = []
         for op in self.ops:
-            is_once = op.code in ops.ARITHMETIC and all(_is_given(arg) or arg in operands for arg in op.args)
+            is_once = op.code in ops.ARITHMETIC and all(
+                _is_constant_or_parameter(arg) or arg in operands for arg in op.args
+            )
             if is_once and op.results[0] not in self.from_f32:
                 operands[op.results[0]] = op.args
                 results += op.results * (op.code in _ROUNDING and op.results[0].type is f64)
@@ -131,7 +133,11 @@ class _Groups:
         A comparison of arguments and constants is left out, since those are available in f64 anyway.
         """
         for op in self.ops:
-            if op.code in ops.COMPARISONS and op.args[0].type is f64 and not all(map(_is_given, op.args)):
+            if (
+                op.code in ops.COMPARISONS
+                and op.args[0].type is f64
+                and not all(map(_is_constant_or_parameter, op.args))
+            ):
                 self._join(*op.args)
                 if self.from_f32.isdisjoint(op.args):
                     yield from op.args
@@ -228,4 +234,4 @@ def _retype(program: ir.Program, narrowed: set[ir.Value]) -> None:
             for each in (node, *(conversions.pop(value) for value in node.results if value in conversions))
         ]
     program.body.body[:0] = conversions.values()  # of the arguments
-    tidy.remove_unused(program)
+    simplify.remove_unused(program)

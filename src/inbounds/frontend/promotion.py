@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.numbers import float_kind, is_float, is_loose, type_of, widened, working
+from inbounds.frontend.numbers import float_kind, is_float, is_weak, type_of, widened, working
 from inbounds.frontend.values import FloatKind, Number, Weak
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
@@ -35,7 +35,7 @@ def weak(kind: FloatKind) -> ResultType:
 
 def own(value: Any) -> ResultType:
     """The type that a number has when nothing else decides it."""
-    if is_loose(value) and is_float(value):
+    if is_weak(value) and is_float(value):
         return weak(float_kind(value))
     return ResultType(type_of(value), python=type_of(value) is i64 and not _is_numpy_integer(value))
 
@@ -55,7 +55,7 @@ def promote(cx: Context, *operands: Any) -> ResultType:
     """The type of arithmetic on these operands."""
     for operand in operands:
         numbers.require_number(cx, operand)
-    types = {type_of(operand) for operand in operands if not is_loose(operand)}
+    types = {type_of(operand) for operand in operands if not is_weak(operand)}
     if any(map(is_float, operands)):
         return _promote_floats(operands, {type for type in types if type.is_float})
     if u64 in types:
@@ -102,7 +102,7 @@ def merged(a: ResultType, b: ResultType) -> ResultType | None:
 def choose(cx: Context, condition: ir.Value, a: Any, b: Any) -> Number | Weak:
     """Selects one of two numbers at run time, in a type that holds either."""
     type = ResultType(boolean) if type_of(a) is type_of(b) is boolean else promote(cx, a, b)
-    if type.type.is_float and (kinds := [float_kind(each) for each in (a, b) if is_loose(each)]):
+    if type.type.is_float and (kinds := [float_kind(each) for each in (a, b) if is_weak(each)]):
         type = weak(max(kinds)) if len(kinds) == 2 else merged(type, weak(max(kinds))) or type
     choices = (numbers.adapt(cx, each, type.type) for each in (a, b))
     is_mixed = type.kind and type.type is f64 and any(constant(is_f32(each)) != 0 for each in (a, b))

@@ -8,21 +8,30 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from inbounds.frontend import (
+    annotation_checks,
     attributes,
-    calls,
     control,
-    declared,
     expressions,
+    formatting,
+    inlining,
     memory,
     numbers,
     operators,
     source,
 )
 from inbounds.frontend.context import Context, Join
-from inbounds.frontend.library import text
 from inbounds.frontend.tiles import grids, pipelines
-from inbounds.frontend.tiles.kinds import Pipeline, TileGrid
-from inbounds.frontend.values import AnyTile, Instance, Number, Ragged, Range, View, describe, python_int
+from inbounds.frontend.tiles.values import Pipeline, TileGrid
+from inbounds.frontend.values import (
+    AnyTile,
+    Number,
+    Ragged,
+    RunTimeRange,
+    StructInstance,
+    View,
+    describe,
+    python_int,
+)
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import UPDATE, Opcode
 from inbounds.ir.types import boolean, i64, u64
@@ -40,12 +49,20 @@ def run(cx: Context, body: Sequence[ast.stmt]) -> None:
             _RULES[type(node)](cx, node)
 
 
+def run_body(cx: Context, definition: source.Definition) -> NoReturn:
+    """Translates the body of a function, every path of which ends in a jump to the frame's exit."""
+    if isinstance(definition, ast.Lambda):
+        _return(cx, expressions.evaluate(cx, definition.body))
+    run(cx, definition.body)
+    _return(cx, None)
+
+
 def assign(cx: Context, target: ast.expr, value: Any) -> None:
     with cx.at(target):
         match target:
             case ast.Name(id=name):
                 if name in cx.frame.declared:
-                    value = declared.enforce(cx, cx.frame.declared[name], value, f"`{name}`")
+                    value = annotation_checks.enforce(cx, cx.frame.declared[name], value, f"`{name}`")
                 cx.variables[cx.frame, name] = value
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 _unpack(cx, targets, list(expressions.items_of(cx, value)))
@@ -110,14 +127,16 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
             with cx.at(target):
                 place = _destination(cx, target)
             if isinstance(place, TileGrid):
-                cx.emit(Opcode.TOGETHER, [place.view.pointer], attribute=UPDATE)
+                cx.emit(Opcode.REQUIRE_UNIFORM, [place.view.pointer], attribute=UPDATE)
             old = grids.read(cx, place) if isinstance(place, TileGrid) else memory.read(cx, place)
             _write(cx, place, updated(_as_stored(old)))
         case ast.Attribute():
             owner = expressions.evaluate(cx, target.value)
             old = attributes.get(cx, owner, target.attr, source.text_of(target.value))
             new = updated(_as_stored(old))
-            is_typed = isinstance(owner, Instance) and scalar_named(owner.struct.fields.get(target.attr))
+            is_typed = isinstance(owner, StructInstance) and scalar_named(
+                owner.struct.fields.get(target.attr)
+            )
             if is_typed and numbers.is_float(new) and not numbers.is_float(old):
                 cx.fail(
                     f"this gives a float, but the field is {describe(old)}; use `//=`, or assign `int(...)`"
@@ -204,14 +223,14 @@ def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Ca
         if not all(map(i64.holds, (over.start, over.stop, over.step))):
             cx.fail("the bounds of a range must fit in 64 bits")
         return [memory.int64(bound) for bound in (over.start, over.stop, over.step)], python_int
-    if isinstance(over, Range) and not over.backwards:
+    if isinstance(over, RunTimeRange) and not over.backwards:
         return [over.start, over.stop, over.step], python_int
-    if isinstance(over, Range):
+    if isinstance(over, RunTimeRange):
         return _reversed(cx, over)
     if isinstance(over, TileGrid):
         return grids.iteration(cx, over)
     if isinstance(over, Pipeline):
-        ring = pipelines.Ring(cx, over)
+        ring = pipelines.PipelineRing(cx, over)
         return [zero, ring.trips, one], ring.begin
     if isinstance(over, Ragged):
         return [zero, over.count, one], lambda i: memory.ragged_item(cx, over, Number(i), subject)
@@ -222,7 +241,7 @@ def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Ca
     cx.fail(f"a `for` runs over a range, an array or a tuple, not {describe(over)}")
 
 
-def _reversed(cx: Context, over: Range) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
+def _reversed(cx: Context, over: RunTimeRange) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
     """The bounds and items of a reversed range. It counts down from past the last item, so no bound wraps."""
     if isinstance(over.step, ir.Const) and over.step.value == 1:
         return [over.stop, over.start, memory.int64(-1)], lambda i: python_int(cx.op(Opcode.SUB, i, 1))
@@ -239,13 +258,15 @@ def _reversed(cx: Context, over: Range) -> tuple[list[ir.Value], Callable[[ir.Va
     return bounds, lambda i: python_int(cx.op(Opcode.ADD, over.start, cx.op(Opcode.MUL, i, over.step)))
 
 
-def leave(cx: Context, value: Any) -> NoReturn:
+def _return(cx: Context, value: Any) -> NoReturn:
     """Returns from the current function."""
     frame = cx.frame
     if frame.caller is None and value is not None:
         cx.fail("a kernel returns nothing; store the result in an array")
     if "return" in frame.declared:
-        value = declared.enforce(cx, frame.declared["return"], value, f"the result of `{frame.name}`")
+        value = annotation_checks.enforce(
+            cx, frame.declared["return"], value, f"the result of `{frame.name}`"
+        )
     assert frame.exit is not None
     cx.forget(frame)
     control.jump(cx, frame.exit, value)
@@ -254,7 +275,7 @@ def leave(cx: Context, value: Any) -> NoReturn:
 def _assert(cx: Context, node: ast.Assert) -> None:
     def check(condition: bool | ir.Value) -> None:
         message = expressions.evaluate(cx, node.msg) if node.msg else source.text_of(node.test)
-        template, values = text.template(cx, [message])
+        template, values = formatting.template(cx, [message])
         if len(values) > ir.MAX_REPORTED:
             cx.fail(f"the message of an `assert` can show at most {ir.MAX_REPORTED} run-time values")
         site = ir.Site(ir.Failure.ASSERTION, cx.where, detail=template)
@@ -268,7 +289,7 @@ def _assert(cx: Context, node: ast.Assert) -> None:
 
 
 def _define(cx: Context, node: ast.FunctionDef) -> None:
-    cx.variables[cx.frame, node.name] = calls.closure(cx, node)
+    cx.variables[cx.frame, node.name] = inlining.closure(cx, node)
 
 
 _RULES: dict[type, Callable[[Context, Any], Any]] = {
@@ -283,7 +304,7 @@ _RULES: dict[type, Callable[[Context, Any], Any]] = {
     ast.FunctionDef: _define,
     ast.If: _if,
     ast.Pass: lambda cx, node: None,
-    ast.Return: lambda cx, node: leave(cx, node.value and expressions.evaluate(cx, node.value)),
+    ast.Return: lambda cx, node: _return(cx, node.value and expressions.evaluate(cx, node.value)),
     ast.While: _while,
 }
 _INSTEAD: dict[type, str] = {

@@ -10,21 +10,21 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from inbounds.frontend.context import Context
+from inbounds.ir import dataflow
 from inbounds.ir import nodes as ir
-from inbounds.ir import tidy
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import ARITHMETIC, Opcode
 
 
 def _computed_from(program: ir.Program, values: Iterable[ir.Value]) -> set[ir.Value]:
-    users: tidy.Edges = defaultdict(list)
-    for receiver, sources in tidy.sources(program).items():
+    users: dataflow.Edges = defaultdict(list)
+    for receiver, sources in dataflow.sources(program).items():
         for source in sources:
             users[source].append(receiver)
     for op in program.ops(ARITHMETIC):
         for arg in op.args:
             users[arg] += op.results
-    return tidy.closure(values, users)
+    return dataflow.closure(values, users)
 
 
 def _is_whole_blocks(value: ir.Value) -> bool:
@@ -32,7 +32,7 @@ def _is_whole_blocks(value: ir.Value) -> bool:
 
 
 def counts_threads(cx: Context) -> bool:
-    """Whether `grid_size()` feeds a loop's stride, or scales a value together with a number of whole blocks."""
+    """Whether `grid_size()` feeds a loop's stride, or scales a value along with a number of whole blocks."""
     if not cx.grid_sizes:
         return False
     counts = _computed_from(cx.program, cx.grid_sizes)

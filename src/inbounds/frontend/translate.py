@@ -7,7 +7,18 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from inbounds.frontend import attributes, calls, declared, memory, powers, precision, source, stride_loops
+from inbounds.frontend import (
+    annotation_checks,
+    attributes,
+    inlining,
+    library,  # noqa: F401  (importing it fills `rules.RULES`)
+    memory,
+    powers,
+    precision,
+    source,
+    statements,
+    stride_loops,
+)
 from inbounds.frontend.alignment import VECTOR_BYTES
 from inbounds.frontend.context import Context, Unreachable
 from inbounds.frontend.specs import (
@@ -21,12 +32,12 @@ from inbounds.frontend.specs import (
     SmallIntSpec,
     Spec,
 )
-from inbounds.frontend.tiles import pieces, threads
+from inbounds.frontend.tiles import partitions, shared_memory
 from inbounds.frontend.values import (
     FloatKind,
-    Instance,
     Number,
     Ragged,
+    StructInstance,
     View,
     Weak,
     lift,
@@ -34,13 +45,20 @@ from inbounds.frontend.values import (
     same_tuple,
 )
 from inbounds.ir import nodes as ir
-from inbounds.ir.tidy import tidy
+from inbounds.ir.simplify import simplify
 from inbounds.ir.types import Pointer, Scalar, f64, i32, i64
 from inbounds.ir.verifier import verify
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct
 from inbounds.support.errors import CompileError, LaunchError
 from inbounds.support.settings import settings
+
+
+class _Translator(Context):
+    """A context that can walk statements."""
+
+    run_body = statements.run_body
+    assign = statements.assign
 
 
 def translate(
@@ -53,7 +71,7 @@ def translate(
     stride_loops.require_whole_blocks(cx)
     powers.drop_unused_checks(cx.program, cx.powers)
     precision.narrow(cx.program, cx.precision)
-    threads.join_scratch(cx.program, cx.scratch)
+    shared_memory.merge_scratch(cx.program, cx.scratch)
     return cx.program
 
 
@@ -61,10 +79,10 @@ def _translate(
     function: Function, specs: Mapping[str, Spec], geometry: ir.Geometry, fast_math: bool, forall_block: int
 ) -> Context:
     definition = source.definition_of(function)
-    frame = calls.new_frame(function, definition, None)
+    frame = inlining.new_frame(function, definition, None)
     body = ir.Scope([], [], frame.locate(definition))
     program = ir.Program(frame.name, geometry, [], body, fast_math)
-    cx = Context(program, frame, forall_block)
+    cx = _Translator(program, frame, forall_block)
     if isinstance(geometry, ir.Forall):
         bounds = (1, ir.SMALL if geometry.small else MAX_FORALL_THREADS)
         cx.domain = [
@@ -74,19 +92,19 @@ def _translate(
     values = {name: _argument(cx, spec, name) for name, spec in specs.items()}
     for name, value in values.items():
         if name in function.annotations:
-            if problem := declared.mismatch(function.annotations[name], value):
+            if problem := annotation_checks.mismatch(function.annotations[name], value):
                 raise LaunchError(f"argument `{name}` of `{frame.name}` {problem}")
-            values[name] = declared.enforce(cx, function.annotations[name], value, name)
+            values[name] = annotation_checks.enforce(cx, function.annotations[name], value, name)
     try:
         with contextlib.suppress(Unreachable):
-            calls.run(cx, frame, values)
+            inlining.run(cx, frame, values)
             cx.region.append(ir.Jump([], [], body.where, body))
     except RecursionError:
         raise CompileError(f"`{frame.name}` nests branches and calls too deeply", body.where) from None
     program.parameters += [cx.log, *cx.domain] if cx.log else cx.domain
     if settings.audit:
         verify(program)
-    tidy(program)
+    simplify(program)
     return cx
 
 
@@ -112,7 +130,7 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
         case PartitionSpec():
             whole = _argument(cx, spec.array, name)
             cx.program.partitioned.add(whole.pointer)
-            return pieces.own_piece(cx, whole, spec.tile_shape, name)
+            return partitions.block_partition(cx, whole, spec.tile_shape, name)
         case ArraySpec():
             pointer, words = parameter(Pointer.GLOBAL, name, ir.Role.DATA), []
             for axis in range(spec.ndim):
@@ -127,7 +145,7 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
             view = memory.argument_view(spec, pointer, words)
             return view if spec.aligned_axis is None else _aligned(cx, view, spec.aligned_axis)
         case GroupSpec(kind=Struct() as struct):
-            instance = Instance(struct)
+            instance = StructInstance(struct)
             for member, item in zip(struct.fields, spec.items, strict=True):
                 attributes.assign(cx, instance, member, _argument(cx, item, f"{name}.{member}"))
             return instance
@@ -138,6 +156,6 @@ def _argument(cx: Context, spec: Spec, name: str) -> Any:
 def _aligned(cx: Context, view: View, axis: int) -> View:
     size, strides = view.element.itemsize, list(view.strides)
     strides[axis] = memory.int64(size)
-    cx.multiples.known |= dict.fromkeys([view.pointer, *strides], VECTOR_BYTES)
-    cx.multiples.known[view.shape[axis]] = VECTOR_BYTES // size
+    cx.alignment.known |= dict.fromkeys([view.pointer, *strides], VECTOR_BYTES)
+    cx.alignment.known[view.shape[axis]] = VECTOR_BYTES // size
     return dataclasses.replace(view, strides=tuple(strides))

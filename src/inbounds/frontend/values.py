@@ -92,7 +92,7 @@ class Ragged:
 
 
 @dataclass(frozen=True, slots=True)
-class Reference:
+class RecordReference:
     """An element of a structured array."""
 
     pointer: ir.Value
@@ -100,14 +100,14 @@ class Reference:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Instance:
+class StructInstance:
     """A struct in registers. Its fields are variables, keyed by `(instance, name)`."""
 
     struct: Struct
 
 
 @dataclass(frozen=True, slots=True)
-class Range:
+class RunTimeRange:
     """A `range` with a run-time part."""
 
     start: ir.Value
@@ -117,7 +117,7 @@ class Range:
 
 
 @dataclass(frozen=True, slots=True)
-class Method:
+class Builtin:
     """A callable that the front end implements, as `call(context, *args, **keywords)`."""
 
     call: Callable[..., Any]
@@ -133,7 +133,7 @@ class Unusable:
     where: Location | None = None
 
 
-class Described:
+class DescribedValue:
     """The base of run-time values that other modules define, which describe themselves for error messages."""
 
     def describe(self) -> str:
@@ -144,7 +144,7 @@ Extents = tuple[tuple[ir.Value, ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
-class AnyTile(Described):
+class AnyTile(DescribedValue):
     """An array of constant shape that the threads of a block hold together."""
 
     shape: tuple[int, ...]
@@ -162,7 +162,17 @@ class AnyTile(Described):
         return f"a {self.shape} tile of {'floats' if self.kind else self.type}"
 
 
-RUN_TIME = (Number, Weak, View, Ragged, Reference, Instance, Range, Method, Described)
+RUN_TIME = (
+    Number,
+    Weak,
+    View,
+    Ragged,
+    RecordReference,
+    StructInstance,
+    RunTimeRange,
+    Builtin,
+    DescribedValue,
+)
 
 
 def is_static(value: Any) -> bool:
@@ -216,17 +226,17 @@ def describe(value: Any) -> str:
             )
         case Ragged():
             return f"a list of {value.item.ndim}-d arrays of {value.item.element}"
-        case Reference():
+        case RecordReference():
             return f"an array element of type {value.record}"
-        case Instance():
+        case StructInstance():
             return f"a {value.struct.cls.__name__}"
-        case Range() | range():
+        case RunTimeRange() | range():
             return "a range"
         case tuple():
             return f"a tuple of {len(value)}"
-        case Described():
+        case DescribedValue():
             return value.describe()
-        case Method():
+        case Builtin():
             return "a function"
         case None | int() | float() | str() | enum.Enum():
             return f"`{value!r}`"

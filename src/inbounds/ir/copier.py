@@ -51,7 +51,7 @@ class Copier(Builder):
         self.region.append(dataclasses.replace(check, args=self.all(check.args)))
 
     def construct(self, node: ir.Construct) -> None:
-        made = self.targets[node] = self.outline(node)
+        made = self.targets[node] = self.empty_copy(node)
         self.region.append(made)
         count = len(ir.definitions(node)) - len(node.results)
         for old, new in zip(node.regions, made.regions, strict=True):
@@ -61,7 +61,7 @@ class Copier(Builder):
                     self.node(inner)
         self.received(node.results, made.results)
 
-    def outline(self, node: ir.Construct) -> ir.Construct:
+    def empty_copy(self, node: ir.Construct) -> ir.Construct:
         """Copies a construct, but leaves its regions empty."""
         if isinstance(node, ir.Scope | ir.If):
             return type(node)(self.all(node.args), [self.receiver(v) for v in node.results], node.where)

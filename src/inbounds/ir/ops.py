@@ -81,7 +81,7 @@ class Opcode(enum.Enum):
 
     # A marker for the uniformity analysis, which emits no code: all threads of the block must reach it
     # together, and with equal operands.
-    TOGETHER = enum.auto()
+    REQUIRE_UNIFORM = enum.auto()
     # (shared pointer, global pointer, bool): starts copying 16 aligned bytes, or zeros if the bool is false.
     COPY = enum.auto()
     COMMIT_COPIES = enum.auto()  # Closes a group: the thread's copies since its previous commit.
@@ -118,7 +118,7 @@ BLOCK_COLLECTIVES = _span(Opcode.BARRIER, Opcode.BLOCK_BROADCAST)
 WARP_COLLECTIVES = _span(Opcode.SHUFFLE, Opcode.WARP_SYNC)
 COLLECTIVES = BLOCK_COLLECTIVES | WARP_COLLECTIVES
 COPIES = _span(Opcode.COPY, Opcode.AWAIT_COPIES)
-NEEDS_WHOLE_BLOCK = BLOCK_COLLECTIVES | {Opcode.TOGETHER, Opcode.MATMUL}
+NEEDS_WHOLE_BLOCK = BLOCK_COLLECTIVES | {Opcode.REQUIRE_UNIFORM, Opcode.MATMUL}
 WRITES = frozenset({Opcode.STORE, Opcode.ATOMIC, Opcode.COMPARE_EXCHANGE, Opcode.ATOMIC_STORE})
 # Operations whose result depends on their operands alone.
 PURE = ARITHMETIC | IDENTITIES | {Opcode.ELEMENT, Opcode.ADDRESS, Opcode.TABLE}

@@ -18,12 +18,12 @@ Bit = tuple[int, int]  # an axis, and a bit of the coordinate along it
 
 LANE_BITS = 5
 OPERAND_ALIGNMENT = 1024  # A matrix in shared memory is aligned to this, and its size is a multiple of it.
-LAGGING = "lagging"
+KEEPS_PREVIOUS_STAGE = "keeps previous stage"
 """The attribute of a BARRIER that starts a pipeline's trip.
 
 It says that what the previous trip read is not overwritten before the next trip's barrier.
 """
-PAIRING = "pairing"
+PACK_HALVES = "pack halves"
 """The attribute of a BYTE_PERMUTE that joins the low halves of two words."""
 
 
@@ -32,7 +32,7 @@ def bits_of(extent: int) -> range:
 
 
 @dataclasses.dataclass(frozen=True)
-class Arrangement:
+class TileLayout:
     """Which thread holds each element of a tile in its registers.
 
     Each bit of a thread's number selects one bit of the coordinates, given in `owners`. The remaining bits of
@@ -72,34 +72,34 @@ class Arrangement:
             place(*((axis == owner[0]) << owner[1] for axis in axes)) if owner else 0 for owner in self.owners
         ]
 
-    def narrowed(self, shape: Shape) -> Arrangement:
+    def narrowed(self, shape: Shape) -> TileLayout:
         """The same layout for a shape that has only one element along some of the axes."""
-        return Arrangement(
+        return TileLayout(
             shape, tuple(owner if owner and shape[owner[0]] > 1 else None for owner in self.owners)
         )
 
-    def renumbered(self, shape: Shape, axes: dict[int, int]) -> Arrangement:
+    def renumbered(self, shape: Shape, axes: dict[int, int]) -> TileLayout:
         """The same layout with its axes renumbered. `axes` maps each old axis to its new number."""
-        return Arrangement(shape, tuple(owner and (axes[owner[0]], owner[1]) for owner in self.owners))
+        return TileLayout(shape, tuple(owner and (axes[owner[0]], owner[1]) for owner in self.owners))
 
 
-def blocked(shape: Shape, threads: int) -> Arrangement:
+def blocked(shape: Shape, threads: int) -> TileLayout:
     """The default layout: a thread holds up to four consecutive elements, and the next thread the next."""
     bits = [(axis, bit) for axis in reversed(range(len(shape))) for bit in bits_of(shape[axis])]
     count = len(bits_of(threads))
     own = max(min(2, len(bits) - count, len(bits_of(shape[-1]))), 0)
-    return Arrangement(shape, (*bits[own:], *[None] * count)[:count])
+    return TileLayout(shape, (*bits[own:], *[None] * count)[:count])
 
 
-def for_products(shape: Shape, threads: int) -> Arrangement:
+def mma_layout(shape: Shape, threads: int) -> TileLayout:
     """The layout of a tensor core's result. A warp holds 16 × 8 fragments; warps split rows, then columns."""
     lanes = (1, 1), (1, 2), (0, 0), (0, 1), (0, 2)
     rows, columns = [(0, bit) for bit in bits_of(shape[0])[4:]], [(1, bit) for bit in bits_of(shape[1])[3:]]
     count = len(bits_of(threads))
-    return Arrangement(shape, (*lanes, *rows, *reversed(columns), *[None] * count)[:count])
+    return TileLayout(shape, (*lanes, *rows, *reversed(columns), *[None] * count)[:count])
 
 
-class Swizzled(NamedTuple):
+class SwizzledMatrix(NamedTuple):
     """A matrix in shared memory as the tensor cores read it.
 
     It is cut into panels of up to 128 bytes a row. In each panel, the 16-byte units of a row are permuted by
@@ -125,10 +125,10 @@ class Swizzled(NamedTuple):
         return plain ^ (plain >> 7 & self.width // 16 - 1) << 4
 
 
-class Factor(NamedTuple):
+class MatmulOperand(NamedTuple):
     """An operand of a matrix product. Its *outer* axis is the one that the result has too."""
 
-    matrix: Swizzled
+    matrix: SwizzledMatrix
     is_outer_major: bool
     """Whether the outer axis indexes the stored rows, so that the inner axis runs along each row."""
 
@@ -136,13 +136,13 @@ class Factor(NamedTuple):
         return self.matrix.place(outer, inner) if self.is_outer_major else self.matrix.place(inner, outer)
 
 
-class Product(NamedTuple):
+class MatmulSpec(NamedTuple):
     """The attribute of a MATMUL: its operands, the length of the inner axis, and the result's layout."""
 
-    a: Factor
-    b: Factor
+    a: MatmulOperand
+    b: MatmulOperand
     inner: int
-    result: Arrangement
+    result: TileLayout
 
     def __str__(self) -> str:
         return f"{self.result.shape[0]} x {self.inner} x {self.result.shape[1]} {self.a.matrix.type}"

@@ -10,33 +10,31 @@ from inbounds.ir.ops import Opcode
 from inbounds.ir.types import Pointer, boolean
 
 _SAME_TYPE = {
-    *(
-        Opcode.ADD,
-        Opcode.SUB,
-        Opcode.MUL,
-        Opcode.FLOORDIV,
-        Opcode.MOD,
-        Opcode.MIN,
-        Opcode.MAX,
-        Opcode.AND,
-        Opcode.OR,
-        Opcode.XOR,
-    ),
-    *(
-        Opcode.DIV,
-        Opcode.NEG,
-        Opcode.FMA,
-        Opcode.MATH,
-        Opcode.FUNNEL_LEFT,
-        Opcode.FUNNEL_RIGHT,
-        Opcode.BYTE_PERMUTE,
-    ),
-    *(Opcode.BIT_REVERSE, Opcode.WARP_SUM, Opcode.WARP_SCAN),
+    Opcode.ADD,
+    Opcode.SUB,
+    Opcode.MUL,
+    Opcode.FLOORDIV,
+    Opcode.MOD,
+    Opcode.MIN,
+    Opcode.MAX,
+    Opcode.AND,
+    Opcode.OR,
+    Opcode.XOR,
+    Opcode.DIV,
+    Opcode.NEG,
+    Opcode.FMA,
+    Opcode.MATH,
+    Opcode.FUNNEL_LEFT,
+    Opcode.FUNNEL_RIGHT,
+    Opcode.BYTE_PERMUTE,
+    Opcode.BIT_REVERSE,
+    Opcode.WARP_SUM,
+    Opcode.WARP_SCAN,
 }
 _ADDRESSED = ops.ATOMICS | {Opcode.LOAD, Opcode.STORE, Opcode.ELEMENT, Opcode.ADDRESS}
 
 
-class InvalidProgram(Exception):
+class VerifierError(Exception):
     def __init__(self, node: ir.Node, problem: str) -> None:
         super().__init__(f"internal error, please report it: {problem}\n{node.where.render()}")
 
@@ -58,29 +56,29 @@ class _Verifier:
         ended = False
         for node in region:
             if ended:
-                raise InvalidProgram(node, "a node cannot be reached")
+                raise VerifierError(node, "a node cannot be reached")
             ended = self.node(node)
             self.define(node, node.results)
             own += node.results
         if not ended:
-            raise InvalidProgram(owner, "a region has no end")
+            raise VerifierError(owner, "a region has no end")
         self.visible.difference_update(own)
 
     def define(self, node: ir.Node, values: Sequence[ir.Value]) -> None:
         if not self.defined.isdisjoint(values):
-            raise InvalidProgram(node, "a value is defined twice")
+            raise VerifierError(node, "a value is defined twice")
         self.defined.update(values)
         self.visible.update(values)
 
     def node(self, node: ir.Node) -> bool:
         """Verifies a node, and says whether it ends its region."""
         if not all(isinstance(arg, ir.Const) or arg in self.visible for arg in node.args):
-            raise InvalidProgram(node, "a value is used where it is not visible")
+            raise VerifierError(node, "a value is used where it is not visible")
         if not _well_typed(node):
-            raise InvalidProgram(node, f"the types {_types(node.args)} -> {_types(node.results)} are wrong")
+            raise VerifierError(node, f"the types {_types(node.args)} -> {_types(node.results)} are wrong")
         if isinstance(node, ir.Jump):
             if node.target not in self.enclosing:
-                raise InvalidProgram(node, "a jump's target does not enclose it")
+                raise VerifierError(node, "a jump's target does not enclose it")
             self.left.add(node.target)
             return True
         if not node.regions:

@@ -9,15 +9,15 @@ from inbounds.ir.types import Element, element_of
 
 
 @dataclass(frozen=True)
-class Marker:
+class NamedAnnotation:
     """An annotation that is only a name. A subscript, as in `ib.Const[int]`, is a note to the reader."""
 
     name: str
 
-    def __getitem__(self, _: object) -> Marker:
+    def __getitem__(self, _: object) -> NamedAnnotation:
         return self
 
-    def __or__(self, _: object) -> Marker:
+    def __or__(self, _: object) -> NamedAnnotation:
         return self
 
     def __repr__(self) -> str:
@@ -48,7 +48,7 @@ class ArrayAnnotation:
         return f"ib.{'Ragged' if self.ragged else 'Array'}{f'[{details}]' if details else ''}"
 
 
-Const = Marker("Const")
-Number = Marker("Number")
+Const = NamedAnnotation("Const")
+Number = NamedAnnotation("Number")
 Array = ArrayAnnotation(ragged=False)
 Ragged = ArrayAnnotation(ragged=True)

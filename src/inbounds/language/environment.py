@@ -30,13 +30,13 @@ READERS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-class Watcher(Protocol):
+class ReadObserver(Protocol):
     def read(self, how: str, owner: Any, name: str) -> Any: ...
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 
 
-watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar("watcher", default=None)
+watcher: contextvars.ContextVar[ReadObserver | None] = contextvars.ContextVar("watcher", default=None)
 
 
 def read(how: str, owner: Any, name: str = "") -> Any:

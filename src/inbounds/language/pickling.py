@@ -19,7 +19,7 @@ class Picklable:
     __wrapped__: Any
 
     def _state(self) -> dict[str, Any]:
-        """The state that `_restore` needs besides the function, and that another process could not look up."""
+        """The state that `_restore` needs besides the function, and another process could not look up."""
         raise NotImplementedError
 
     def _restore(self, python: Any, **state: Any) -> None:

@@ -109,7 +109,7 @@ class OutOfMemoryError(DeviceError, MemoryError):
     __module__ = "inbounds"
 
     def __new__(cls, *args: object) -> Self:
-        """Dask unpickles errors through `__new__`, and Python refuses the one inherited from `MemoryError`."""
+        """Dask unpickles errors through `__new__`, and Python refuses the one that `MemoryError` has."""
         return Exception.__new__(cls, *args)
 
 

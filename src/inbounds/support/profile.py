@@ -12,7 +12,7 @@ from inbounds.support.settings import announce_change
 from inbounds.support.tracing import Span
 
 
-class Row(NamedTuple):
+class ProfileRow(NamedTuple):
     """All the spans with one path. `gpu_seconds` is None if they queued nothing on a GPU."""
 
     path: tuple[str, ...]
@@ -41,7 +41,7 @@ class Profile:
         tracing.listeners.pop(id(self._spans), None)
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ProfileRow]:
         """One row for each path, in order of first start. A row is followed by the rows nested in it."""
         spans = sorted(self._spans, key=lambda span: span.start)
         on_gpu = tracing.device_seconds(spans)
@@ -54,7 +54,7 @@ class Profile:
             group = groups[path]
             gpu = [on_gpu[span] for span in group if span in on_gpu]
             seconds = sum(span.seconds for span in group)
-            rows.append(Row(path, group[0].kind, len(group), seconds, sum(gpu) if gpu else None))
+            rows.append(ProfileRow(path, group[0].kind, len(group), seconds, sum(gpu) if gpu else None))
         return rows
 
     def __str__(self) -> str:

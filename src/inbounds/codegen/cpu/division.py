@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 
 from inbounds.codegen.arithmetic import Arithmetic
-from inbounds.codegen.writer import Function, Module, Operand, word
+from inbounds.codegen.writer import FunctionBuilder, Module, Operand, word
 
 PREFIX = "inbounds.divide"
 
@@ -29,7 +29,7 @@ def bodies() -> str:
     module = Module()
     for opcode in ("udiv", "urem", "sdiv"):
         for type in ("i8", "i16", "i32", "i64"):
-            f = Function(module, f"{PREFIX}.{opcode}.{type}")
+            f = FunctionBuilder(module, f"{PREFIX}.{opcode}.{type}")
             a, b = f.parameter(type), f.let(type, f"freeze {f.parameter(type)}")
             traps = f.compare("ule", f.binary("add", b, 1), 1) if opcode == "sdiv" else f.compare("eq", b, 0)
             f.do(f"ret {f.binary(opcode, a, f.select(traps, word(1, type), b))}")

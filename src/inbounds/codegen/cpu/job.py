@@ -9,7 +9,7 @@ together each pay for clearing it.
 """
 
 from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
-from inbounds.codegen.writer import Function, Operand
+from inbounds.codegen.writer import FunctionBuilder, Operand
 
 NEXT = 0  # alone in its cache line, as every worker writes it
 TOTAL = 8
@@ -28,15 +28,15 @@ RECORD = 22
 PARAMETERS = RECORD + FAULT_RECORD_WORDS
 
 
-def at(f: Function, base: Operand, field: int) -> Operand:
+def at(f: FunctionBuilder, base: Operand, field: int) -> Operand:
     return f.offset(base, field, "i64")
 
 
-def read(f: Function, base: Operand, field: int) -> Operand:
+def read(f: FunctionBuilder, base: Operand, field: int) -> Operand:
     """Loads a word that other threads change."""
     return f.let("i64", f"load atomic i64, {at(f, base, field)} seq_cst, align 8")
 
 
-def change(f: Function, how: str, base: Operand, field: int, value: Operand) -> Operand:
+def change(f: FunctionBuilder, how: str, base: Operand, field: int, value: Operand) -> Operand:
     """Updates a word atomically, and gives its old value."""
     return f.let("i64", f"atomicrmw {how} {at(f, base, field)}, {value} seq_cst")

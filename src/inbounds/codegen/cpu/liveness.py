@@ -11,7 +11,7 @@ RECOMPUTED = IDENTITIES | {Opcode.SHARED, Opcode.LOCAL, Opcode.TABLE}
 
 def kept_across_collectives(program: ir.Program) -> list[ir.Value]:
     """The values that may have a collective between their definition and a use."""
-    pausing = {program.body} | {
+    with_collectives = {program.body} | {
         node
         for node in ir.walk(program.body.body)
         if any(
@@ -34,7 +34,7 @@ def kept_across_collectives(program: ir.Program) -> list[ir.Value]:
             if isinstance(node, ir.Op) and node.code in COLLECTIVES:
                 epoch += 1
                 use(node.args[1:] if node.code is Opcode.SHUFFLE else [])
-            elif isinstance(node, ir.Loop | ir.For) and node in pausing:
+            elif isinstance(node, ir.Loop | ir.For) and node in with_collectives:
                 epoch += 1
             defined_in.update(dict.fromkeys(ir.definitions(node) if node.regions else (), epoch))
             for inner in node.regions:

@@ -11,20 +11,20 @@ from __future__ import annotations
 from inbounds.codegen.cpu import job as fields
 from inbounds.codegen.cpu import preemption, processor
 from inbounds.codegen.cpu.job import at, change, read
-from inbounds.codegen.writer import Function, Module, Operand, word
+from inbounds.codegen.writer import FunctionBuilder, Module, Operand, word
 
 # The 64-bit words of the pool's state: a lock that is never free, the number of helpers, the job slots, and a
 # record for each helper.
 NEVER_FREE, HELPERS = range(2)
-_NOTICES, _NOTICE_WORDS, FIRST_NOTICE = 8, 8, 8
-_SEATS, _BUSY, _JOB = range(3)
-FIRST_BED, BED_WORDS = FIRST_NOTICE + _NOTICES * _NOTICE_WORDS, 3
+_SLOTS, _SLOT_WORDS, FIRST_NOTICE = 8, 8, 8
+_WANTED, _BUSY, _JOB = range(3)
+FIRST_BED, BED_WORDS = FIRST_NOTICE + _SLOTS * _SLOT_WORDS, 3
 _ASLEEP, LOCK, _THREAD = range(BED_WORDS)
 
 STOPPED = -1
 
 _SPINS = 20_000
-_NAP_MICROSECONDS = 50
+_SLEEP_MICROSECONDS = 50
 
 
 def source() -> str:
@@ -37,66 +37,66 @@ def source() -> str:
     module = Module()
     preemption.write(module)
     for write in (_wake, _serve, _share, _launch):
-        write(Function(module, write.__name__.lstrip("_")))
+        write(FunctionBuilder(module, write.__name__.lstrip("_")))
     return str(module)
 
 
-def _item(f: Function, board: Operand, first: int, words: int, number: Operand) -> Operand:
-    return f.offset(at(f, board, first), f.binary("mul", number, words), "i64")
+def _item(f: FunctionBuilder, pool_state: Operand, first: int, words: int, number: Operand) -> Operand:
+    return f.offset(at(f, pool_state, first), f.binary("mul", number, words), "i64")
 
 
-def _wake(f: Function) -> None:
+def _wake(f: FunctionBuilder) -> None:
     """Wakes one sleeping helper.
 
     Each helper that joins a job wakes two more, so no thread has to wake all.
     """
-    board = f.parameter("ptr")
-    with f.counting(word(0), read(f, board, HELPERS)) as helper:
-        bed = _item(f, board, FIRST_BED, BED_WORDS, helper)
-        with f.when(f.compare("ne", read(f, bed, _ASLEEP), 0)):
-            was_asleep = change(f, "xchg", bed, _ASLEEP, word(0))
+    pool_state = f.parameter("ptr")
+    with f.counting(word(0), read(f, pool_state, HELPERS)) as helper:
+        record = _item(f, pool_state, FIRST_BED, BED_WORDS, helper)
+        with f.when(f.compare("ne", read(f, record, _ASLEEP), 0)):
+            was_asleep = change(f, "xchg", record, _ASLEEP, word(0))
             with f.unless(f.compare("eq", was_asleep, 0), likely=False):
-                f.call("void", "PyThread_release_lock", f.load("ptr", at(f, bed, LOCK)))
+                f.call("void", "PyThread_release_lock", f.load("ptr", at(f, record, LOCK)))
                 f.do("ret void")
     f.do("ret void")
     f.finish()
 
 
-def _serve(f: Function) -> None:
-    board, helper = f.parameter("ptr"), f.parameter("i64")
-    bed, awake = _item(f, board, FIRST_BED, BED_WORDS, helper), f.label()
-    change(f, "xchg", bed, _THREAD, f.call("i64", "PyThread_get_thread_ident"))
+def _serve(f: FunctionBuilder) -> None:
+    pool_state, helper = f.parameter("ptr"), f.parameter("i64")
+    record, awake = _item(f, pool_state, FIRST_BED, BED_WORDS, helper), f.label()
+    change(f, "xchg", record, _THREAD, f.call("i64", "PyThread_get_thread_ident"))
     f.goto(awake)
     f.begin(awake)
     with f.counting(word(0), _SPINS):
         processor.pause(f)
-        with f.counting(word(0), _NOTICES) as number:
-            notice = _item(f, board, FIRST_NOTICE, _NOTICE_WORDS, number)
-            with f.unless(f.compare("sle", read(f, notice, _SEATS), 0)):
-                _help(f, board, notice)
+        with f.counting(word(0), _SLOTS) as number:
+            slot = _item(f, pool_state, FIRST_NOTICE, _SLOT_WORDS, number)
+            with f.unless(f.compare("sle", read(f, slot, _WANTED), 0)):
+                _help(f, pool_state, slot)
                 f.goto(awake)
-    change(f, "xchg", bed, _ASLEEP, word(1))
-    f.call("i32", "PyThread_acquire_lock", f.load("ptr", at(f, bed, LOCK)), word(1, "i32"))
+    change(f, "xchg", record, _ASLEEP, word(1))
+    f.call("i32", "PyThread_acquire_lock", f.load("ptr", at(f, record, LOCK)), word(1, "i32"))
     f.goto(awake)
     f.finish(prefix="")
 
 
-def _help(f: Function, board: Operand, notice: Operand) -> None:
+def _help(f: FunctionBuilder, pool_state: Operand, slot: Operand) -> None:
     """Joins a job if it still wants a helper.
 
     The helper counts itself as busy first, so that a caller that stops wanting helpers still waits for it.
     """
-    change(f, "add", notice, _BUSY, word(1))
-    seats = change(f, "sub", notice, _SEATS, word(1))
+    change(f, "add", slot, _BUSY, word(1))
+    wanted = change(f, "sub", slot, _WANTED, word(1))
     for needed in (1, 2):
-        with f.when(f.compare("sgt", seats, needed)):
-            f.call("void", "wake", board)
-    with f.when(f.compare("sgt", seats, 0)):
-        f.call("i64", "work", f.from_bits(read(f, notice, _JOB), "ptr"), word(0))
-    change(f, "sub", notice, _BUSY, word(1))
+        with f.when(f.compare("sgt", wanted, needed)):
+            f.call("void", "wake", pool_state)
+    with f.when(f.compare("sgt", wanted, 0)):
+        f.call("i64", "work", f.from_bits(read(f, slot, _JOB), "ptr"), word(0))
+    change(f, "sub", slot, _BUSY, word(1))
 
 
-def _launch(f: Function) -> None:
+def _launch(f: FunctionBuilder) -> None:
     f.parameter("ptr")
     job = f.call("ptr", "PyLong_AsVoidPtr", f.parameter("ptr"))
     f.store(f.call("i64", "PyThread_get_thread_ident"), at(f, job, fields.CALLER))
@@ -112,27 +112,27 @@ def _launch(f: Function) -> None:
     f.finish("ptr", prefix="")
 
 
-def _share(f: Function) -> None:
+def _share(f: FunctionBuilder) -> None:
     """Runs a job with helpers. If every job slot is taken no core is idle, so the caller works alone."""
     job = f.parameter("ptr")
-    seats = f.binary("sub", f.load("i64", at(f, job, fields.WORKERS)), 1)
-    board, address = f.load("ptr", at(f, job, fields.BOARD)), f.convert("ptrtoint", job, "i64")
-    with f.when(f.compare("ne", seats, 0)), f.counting(word(0), _NOTICES) as number:
-        notice = _item(f, board, FIRST_NOTICE, _NOTICE_WORDS, number)
-        claim = f.let("{i64, i1}", f"cmpxchg {at(f, notice, _JOB)}, i64 0, {address} seq_cst seq_cst")
+    wanted = f.binary("sub", f.load("i64", at(f, job, fields.WORKERS)), 1)
+    pool_state, address = f.load("ptr", at(f, job, fields.BOARD)), f.convert("ptrtoint", job, "i64")
+    with f.when(f.compare("ne", wanted, 0)), f.counting(word(0), _SLOTS) as number:
+        slot = _item(f, pool_state, FIRST_NOTICE, _SLOT_WORDS, number)
+        claim = f.let("{i64, i1}", f"cmpxchg {at(f, slot, _JOB)}, i64 0, {address} seq_cst seq_cst")
         with f.unless(f.compare("ne", f.let("i64", f"extractvalue {claim}, 0"), 0), likely=False):
-            change(f, "xchg", notice, _SEATS, seats)
-            f.call("void", "wake", board)
+            change(f, "xchg", slot, _WANTED, wanted)
+            f.call("void", "wake", pool_state)
             worked = f.call("i64", "work", job, word(1))
-            change(f, "xchg", notice, _SEATS, word(0))
-            _wait_for_helpers(f, job, board, notice)
-            change(f, "xchg", notice, _JOB, word(0))
+            change(f, "xchg", slot, _WANTED, word(0))
+            _wait_for_helpers(f, job, pool_state, slot)
+            change(f, "xchg", slot, _JOB, word(0))
             f.do(f"ret {worked}")
     f.do(f"ret {f.call('i64', 'work', job, word(1))}")
     f.finish("i64")
 
 
-def _wait_for_helpers(f: Function, job: Operand, board: Operand, notice: Operand) -> None:
+def _wait_for_helpers(f: FunctionBuilder, job: Operand, pool_state: Operand, slot: Operand) -> None:
     """Waits until no helper is working on the job.
 
     If the job is being cancelled, the helpers are signalled again after each sleep, as one may not have
@@ -141,13 +141,20 @@ def _wait_for_helpers(f: Function, job: Operand, board: Operand, notice: Operand
     waiting = f.label("i64")
     f.goto(waiting, word(0))
     (spins,) = f.begin(waiting)
-    with f.unless(f.compare("eq", read(f, notice, _BUSY), 0), likely=False):
+    with f.unless(f.compare("eq", read(f, slot, _BUSY), 0), likely=False):
         processor.pause(f)
         with f.when(f.compare("sgt", spins, _SPINS)):
             f.call("void", "run_handlers", job)
             number = read(f, job, fields.STOPPING)
-            with f.when(f.compare("sgt", number, 0)), f.counting(word(0), read(f, board, HELPERS)) as helper:
-                preemption.send(f, read(f, _item(f, board, FIRST_BED, BED_WORDS, helper), _THREAD), number)
-            never_free = f.load("ptr", at(f, board, NEVER_FREE))
-            f.call("i32", "PyThread_acquire_lock_timed", never_free, word(_NAP_MICROSECONDS), word(0, "i32"))
+            with (
+                f.when(f.compare("sgt", number, 0)),
+                f.counting(word(0), read(f, pool_state, HELPERS)) as helper,
+            ):
+                preemption.send(
+                    f, read(f, _item(f, pool_state, FIRST_BED, BED_WORDS, helper), _THREAD), number
+                )
+            never_free = f.load("ptr", at(f, pool_state, NEVER_FREE))
+            f.call(
+                "i32", "PyThread_acquire_lock_timed", never_free, word(_SLEEP_MICROSECONDS), word(0, "i32")
+            )
         f.goto(waiting, f.binary("add", spins, 1))

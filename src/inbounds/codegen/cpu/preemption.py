@@ -15,7 +15,7 @@ import signal
 from inbounds.codegen.cpu import job as fields
 from inbounds.codegen.cpu import processor
 from inbounds.codegen.cpu.job import at, change, read
-from inbounds.codegen.writer import Function, Module, Operand, word
+from inbounds.codegen.writer import FunctionBuilder, Module, Operand, word
 
 # We use the first of these that has no other handler. SIGURG does not stop a debugger, nor kill by default.
 SIGNALS: list[int] = [signal.SIGURG] if hasattr(signal, "SIGURG") else []
@@ -34,25 +34,25 @@ def write(module: Module) -> None:
     """Adds the functions below, and `activation_key`, a `Py_tss_t` that the loader must create."""
     module.definitions["activation_key"] = f"{_KEY.name} = global [2 x i64] zeroinitializer"
     for function in (_guarded, _work, _run_handlers, _on_signal, _interrupt):
-        function(Function(module, function.__name__.lstrip("_")))
+        function(FunctionBuilder(module, function.__name__.lstrip("_")))
 
 
-def _posix(f: Function, name: str, *args: Operand, attributes: str = "") -> Operand:
+def _posix(f: FunctionBuilder, name: str, *args: Operand, attributes: str = "") -> Operand:
     """Windows has no signals for threads, so a kernel there runs to its end."""
     return f.call("i32", name, *args, attributes=attributes) if os.name == "posix" else word(0, "i32")
 
 
-def send(f: Function, thread: Operand, number: Operand) -> None:
+def send(f: FunctionBuilder, thread: Operand, number: Operand) -> None:
     """Sends a signal to a thread, unless that is 0."""
     with f.when(f.compare("ne", thread, 0)):
         _posix(f, "pthread_kill", thread, f.resize(number, "i32"))
 
 
-def _activate(f: Function, activation: Operand) -> None:
+def _activate(f: FunctionBuilder, activation: Operand) -> None:
     f.call("i32", "PyThread_tss_set", _KEY, activation)
 
 
-def _guarded(f: Function) -> None:
+def _guarded(f: FunctionBuilder) -> None:
     """Calls the kernel under `_setjmp`.
 
     This is a separate function so that no value is live across the jump.
@@ -67,7 +67,7 @@ def _guarded(f: Function) -> None:
     f.finish(attributes="noinline")
 
 
-def _work(f: Function) -> None:
+def _work(f: FunctionBuilder) -> None:
     """`work(job, is_caller)` runs the kernel in the standard float mode. It gives 0 if there is no memory."""
     job, is_caller = f.parameter("ptr"), f.parameter("i64")
     workspace = f.call("ptr", "PyMem_RawMalloc", f.load("i64", at(f, job, fields.WORKSPACE_BYTES)))
@@ -86,7 +86,7 @@ def _work(f: Function) -> None:
     f.finish("i64")
 
 
-def _run_handlers(f: Function) -> None:
+def _run_handlers(f: FunctionBuilder) -> None:
     """`run_handlers(job)` runs Python's signal handlers if that is due. One that raises stops the job."""
     job = f.parameter("ptr")
     number = change(f, "xchg", job, fields.DUE, word(0))
@@ -103,7 +103,7 @@ def _run_handlers(f: Function) -> None:
     f.finish()
 
 
-def _on_signal(f: Function) -> None:
+def _on_signal(f: FunctionBuilder) -> None:
     """The signal handler. If it has interrupted another handler, it does nothing until the next signal."""
     f.parameter("i32")
     activation = f.call("ptr", "PyThread_tss_get", _KEY)
@@ -126,7 +126,7 @@ def _on_signal(f: Function) -> None:
     f.finish(prefix="")
 
 
-def _change_mask(f: Function, how: str, signals: Operand) -> Operand:
+def _change_mask(f: FunctionBuilder, how: str, signals: Operand) -> Operand:
     """Blocks or unblocks signals, and gives those that were blocked. Bit n of a word is signal n + 1."""
     given, before = f.allocate(_SIGNAL_SET), f.allocate(_SIGNAL_SET)
     f.store(signals, given)
@@ -136,7 +136,7 @@ def _change_mask(f: Function, how: str, signals: Operand) -> Operand:
     return f.load("i64", before)
 
 
-def _interrupt(f: Function) -> None:
+def _interrupt(f: FunctionBuilder) -> None:
     """`interrupt(job, signal)` signals a job's caller.
 
     It needs the GIL, which keeps the caller in the launch.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from inbounds.checks.options import TargetTraits
 from inbounds.codegen.cpu import job, thread
-from inbounds.codegen.cpu.thread import FAULTED, FINISHED, Surroundings, Thread
+from inbounds.codegen.cpu.thread import FAULTED, FINISHED, CpuThread, ThreadContext
 from inbounds.codegen.fault_record import DIVERGED
-from inbounds.codegen.writer import Function, Operand, scalar_type, word
+from inbounds.codegen.writer import FunctionBuilder, Operand, scalar_type, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.ops import WARP_SIZE, Opcode
@@ -28,10 +28,10 @@ class CpuSource(NamedTuple):
 
 
 def lower(program: ir.Program, unshared: frozenset[ir.Parameter], reverse: bool) -> CpuSource:
-    code = Thread(program, unshared)
+    code = CpuThread(program, unshared)
     _Scheduler(code, reverse).write()
 
-    f = Function(code.module, "run")
+    f = FunctionBuilder(code.module, "run")
     shared_job, workspace = f.parameter("ptr"), f.parameter("ptr")
     parameters = [
         f.load(
@@ -48,35 +48,37 @@ def lower(program: ir.Program, unshared: frozenset[ir.Parameter], reverse: bool)
 
 
 class _Scheduler:
-    def __init__(self, code: Thread, reverse: bool) -> None:
+    def __init__(self, code: CpuThread, reverse: bool) -> None:
         self.code, self.reverse = code, reverse
-        f = self.f = Function(code.module, "work")
+        f = self.f = FunctionBuilder(code.module, "work")
         pointers = (
             f.parameter("ptr"),
             f.parameter("ptr", "noalias align 16"),
             f.parameter("ptr", "noalias align 16"),
         )
-        self.around = Surroundings(*pointers, f.allocate(f"[{thread.EXCHANGE_WORDS} x i64]"))
+        self.context = ThreadContext(*pointers, f.allocate(f"[{thread.EXCHANGE_WORDS} x i64]"))
         self.parameters = [code.declare(f, parameter) for parameter in code.program.parameters]
 
     def job_word(self, index: int) -> Operand:
-        return self.f.load("i64", self.f.offset(self.around.job, index, "i64"))
+        return self.f.load("i64", self.f.offset(self.context.job, index, "i64"))
 
     def write(self) -> None:
         f, geometry = self.f, self.code.program.geometry
         total, chunk = self.job_word(job.TOTAL), self.job_word(job.CHUNK)
         grid = [self.job_word(job.GRID + axis) for axis in range(3)]
         stripes = self.job_word(job.WORKERS) if isinstance(geometry, ir.Forall) else word(1)
-        per_turn = f.binary("mul", chunk, stripes)
-        turns = f.binary("udiv", f.binary("add", total, f.binary("sub", per_turn, 1)), per_turn)
+        per_round = f.binary("mul", chunk, stripes)
+        rounds = f.binary("udiv", f.binary("add", total, f.binary("sub", per_round, 1)), per_round)
         claim = f.label()
         f.goto(claim)
         f.begin(claim)
-        ticket = f.let("i64", f"atomicrmw add {f.offset(self.around.job, job.NEXT, 'i64')}, i64 1 monotonic")
-        stripe, turn = self.split(ticket, [stripes, turns])
-        with f.unless(f.binary("and", f.compare("ult", turn, turns), thread.is_running(f, self.around.job))):
+        ticket = f.let("i64", f"atomicrmw add {f.offset(self.context.job, job.NEXT, 'i64')}, i64 1 monotonic")
+        stripe, round_number = self.split(ticket, [stripes, rounds])
+        with f.unless(
+            f.binary("and", f.compare("ult", round_number, rounds), thread.is_running(f, self.context.job))
+        ):
             f.do("ret void")
-        first = f.binary("mul", f.binary("add", f.binary("mul", stripe, turns), turn), chunk)
+        first = f.binary("mul", f.binary("add", f.binary("mul", stripe, rounds), round_number), chunk)
         with f.unless(f.compare("ult", first, total)):
             f.goto(claim)
         end = f.intrinsic("umin", f.binary("add", first, chunk), total)
@@ -103,7 +105,7 @@ class _Scheduler:
         """Runs one thread to its next collective. A fault abandons everything."""
         f = self.f
         reached = f.call(
-            "i32", "thread", word(state, "i32"), *self.around, block, number, *position, *self.parameters
+            "i32", "thread", word(state, "i32"), *self.context, block, number, *position, *self.parameters
         )
         with f.unless(f.compare("ne", reached, FAULTED)):
             f.do("ret void")
@@ -126,24 +128,24 @@ class _Scheduler:
             f.goto(row, following)
 
     def block(self, geometry: ir.Grid, block: Operand, place: Sequence[Operand]) -> None:
-        f, pauses = self.f, self.code.pauses
-        width = WARP_SIZE if any(op.code in ops.WARP_COLLECTIVES for op in pauses) else geometry.block[0]
+        f, collectives = self.f, self.code.collectives
+        width = WARP_SIZE if any(op.code in ops.WARP_COLLECTIVES for op in collectives) else geometry.block[0]
         groups = geometry.threads // width
         self.set_word(thread.BLOCK_ACCUMULATOR, word(0))
         self.set_word(thread.WARP_ACCUMULATOR, word(0))
-        reached = _Agreement(f)
+        reached = _AllEqual(f)
 
-        stretch = f.label("i32")
-        f.goto(stretch, word(0, "i32"))
-        (state,) = f.begin(stretch)
+        segment = f.label("i32")
+        f.goto(segment, word(0, "i32"))
+        (state,) = f.begin(segment)
         reached.reset()
         with f.counting(word(0), groups) as group:
             first = f.binary("mul nuw nsw", self.ordered(group, groups), width)
             reached.add(self.group(geometry, state, block, place, first, width))
         state = self.agreed(reached, block)
-        self.hand_over(thread.BLOCK_ACCUMULATOR, thread.BLOCK_RESULT)
+        self.publish(thread.BLOCK_ACCUMULATOR, thread.BLOCK_RESULT)
         with f.unless(f.compare("eq", state, FINISHED), likely=False):
-            f.goto(stretch, state)
+            f.goto(segment, state)
 
     def group(
         self,
@@ -155,16 +157,16 @@ class _Scheduler:
         width: int,
     ) -> Operand:
         """Runs `width` threads that lie along axis 0 to their next barrier, or to their end."""
-        f, pauses = self.f, self.code.pauses
+        f, collectives = self.f, self.code.collectives
         column, *outer = self.split(first, [word(extent) for extent in geometry.block])
-        dispatch, paused, done, reached = f.label("i32"), f.label(), f.label(), _Agreement(f)
+        dispatch, paused, done, reached = f.label("i32"), f.label(), f.label(), _AllEqual(f)
         f.goto(dispatch, state)
         (state,) = f.begin(dispatch)
         reached.reset()
-        stretches = [f.label() for _ in range(len(pauses) + 1)]
-        f.switch(state, stretches[0], dict(enumerate(stretches[1:], 1)))
-        for number, stretch in enumerate(stretches):
-            f.begin(stretch)
+        segments = [f.label() for _ in range(len(collectives) + 1)]
+        f.switch(state, segments[0], dict(enumerate(segments[1:], 1)))
+        for number, segment in enumerate(segments):
+            f.begin(segment)
             with f.counting(word(0), width) as index:
                 lane = self.ordered(index, width)
                 position = [f.binary("add nuw nsw", column, lane), *outer, *place]
@@ -173,16 +175,16 @@ class _Scheduler:
 
         f.begin(paused)
         state = self.agreed(reached, block)
-        exchanges = {n: f.label() for n, op in enumerate(pauses, 1) if op.code in ops.WARP_COLLECTIVES}
+        exchanges = {n: f.label() for n, op in enumerate(collectives, 1) if op.code in ops.WARP_COLLECTIVES}
         f.switch(state, done, exchanges)
         for number, exchange in exchanges.items():
             f.begin(exchange)
-            self.exchange(pauses[number - 1])
+            self.exchange(collectives[number - 1])
             f.goto(dispatch, word(number, "i32"))
         f.begin(done)
         return state
 
-    def agreed(self, reached: _Agreement, block: Operand) -> Operand:
+    def agreed(self, reached: _AllEqual, block: Operand) -> Operand:
         """Gives the collective that all threads reached, and records a fault if they reached different ones.
 
         A thread that resumed from a collective that it never reached would use values that it never checked.
@@ -190,25 +192,25 @@ class _Scheduler:
         f = self.f
         state, unanimous = reached.outcome()
         with f.unless(unanimous):
-            thread.record_stop(f, self.around.job, [word(DIVERGED), block, word(0)])
+            thread.record_fault(f, self.context.job, [word(DIVERGED), block, word(0)])
             f.do("ret void")
         return state
 
     def set_word(self, index: int, value: Operand) -> None:
-        self.f.store(value, self.f.offset(self.around.exchange, index, "i64"))
+        self.f.store(value, self.f.offset(self.context.exchange, index, "i64"))
 
-    def hand_over(self, accumulator: int, result: int) -> None:
-        self.set_word(result, self.f.load("i64", self.f.offset(self.around.exchange, accumulator, "i64")))
+    def publish(self, accumulator: int, result: int) -> None:
+        self.set_word(result, self.f.load("i64", self.f.offset(self.context.exchange, accumulator, "i64")))
         self.set_word(accumulator, word(0))
 
     def exchange(self, op: ir.Op) -> None:
         f = self.f
         if op.code in (Opcode.BALLOT, Opcode.WARP_BROADCAST):
-            self.hand_over(thread.WARP_ACCUMULATOR, thread.WARP_RESULT)
+            self.publish(thread.WARP_ACCUMULATOR, thread.WARP_RESULT)
         elif op.code is not Opcode.WARP_SYNC:
             words = f"<{WARP_SIZE} x i64>"
             source, result = (
-                f.offset(self.around.exchange, at, "i64") for at in (thread.LANE_SLOTS, thread.LANE_RESULTS)
+                f.offset(self.context.exchange, at, "i64") for at in (thread.LANE_SLOTS, thread.LANE_RESULTS)
             )
             lanes = f.let(words, f"load {words}, {source}, align 8")
             if op.code is not Opcode.SHUFFLE:
@@ -236,10 +238,10 @@ class _Scheduler:
         return lanes
 
 
-class _Agreement:
+class _AllEqual:
     """Tells whether a series of numbers were all equal, by their bitwise AND and OR."""
 
-    def __init__(self, f: Function) -> None:
+    def __init__(self, f: FunctionBuilder) -> None:
         self.f, self.cells = f, {"and": f.allocate("i32"), "or": f.allocate("i32")}
 
     def reset(self) -> None:

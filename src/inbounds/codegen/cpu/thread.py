@@ -19,7 +19,7 @@ from inbounds.codegen.cpu.division import CpuArithmetic
 from inbounds.codegen.cpu.liveness import RECOMPUTED, kept_across_collectives
 from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
 from inbounds.codegen.lowering import Lowering
-from inbounds.codegen.writer import Function, Label, Module, Operand, word
+from inbounds.codegen.writer import BasicBlock, FunctionBuilder, Module, Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.ops import WARP_SIZE, Opcode
@@ -36,7 +36,7 @@ LANE_RESULTS = LANE_SLOTS + WARP_SIZE
 EXCHANGE_WORDS = LANE_RESULTS + WARP_SIZE
 
 
-class Surroundings(NamedTuple):
+class ThreadContext(NamedTuple):
     """The pointers that a thread is given."""
 
     job: Operand
@@ -45,7 +45,7 @@ class Surroundings(NamedTuple):
     exchange: Operand
 
 
-class Thread(Lowering):
+class CpuThread(Lowering):
     """Lowers a program to the function `thread`.
 
     Its parameters are the state, the `ThreadContext`, the block's and the thread's number, the thread's
@@ -57,10 +57,11 @@ class Thread(Lowering):
     def __init__(self, program: ir.Program, unshared: frozenset[ir.Parameter]) -> None:
         super().__init__(program, unshared, "thread")
         self.arithmetic = CpuArithmetic(self.f, program.fast_math)
-        self.pauses = program.ops(ops.COLLECTIVES)
-        self.resumes: dict[ir.Op, Label] = {op: self.f.label() for op in self.pauses}
+        self.collectives = program.ops(ops.COLLECTIVES)
+        self.resumes: dict[ir.Op, BasicBlock] = {op: self.f.label() for op in self.collectives}
         self.slots = {
-            value: 8 * n for n, value in enumerate(kept_across_collectives(program) if self.pauses else ())
+            value: 8 * n
+            for n, value in enumerate(kept_across_collectives(program) if self.collectives else ())
         }
         self.shared_bytes = 0
         self.frame_bytes = padded(8 * len(self.slots))
@@ -73,18 +74,18 @@ class Thread(Lowering):
         if op.code is Opcode.SHARED:
             self.shared_bytes += size
             return self.shared_bytes - size
-        self.frame_bytes += size if self.pauses else 0
+        self.frame_bytes += size if self.collectives else 0
         return self.frame_bytes - size
 
     def write(self) -> None:
         f, geometry = self.f, self.program.geometry
         state = f.parameter("i32")
-        self.around = Surroundings(*(f.parameter("ptr") for _ in Surroundings._fields))
+        self.context = ThreadContext(*(f.parameter("ptr") for _ in ThreadContext._fields))
         self.block, self.number = f.parameter("i64"), f.parameter("i64")
         self.position = {key: f.parameter("i64") for key in position_keys(geometry)}
         for parameter in self.program.parameters:
             self.receive(parameter, f.parameter("ptr" if parameter.type is Pointer.GLOBAL else "i64"))
-        self.frame = f.offset(self.around.frames, f.binary("mul", self.number, self.frame_bytes))
+        self.frame = f.offset(self.context.frames, f.binary("mul", self.number, self.frame_bytes))
         self.lane = f.binary("and", self.number, WARP_SIZE - 1)
         for op in self.program.ops(RECOMPUTED):
             super().op(op)
@@ -92,7 +93,7 @@ class Thread(Lowering):
         f.switch(state, start, dict(enumerate(self.resumes.values(), 1)))
         f.begin(start)
         self.region([self.program.body])
-        if self.labels[self.program.body].arrivals:
+        if self.labels[self.program.body].predecessors:
             f.do(f"ret i32 {FINISHED}")
         f.finish("i32", attributes="alwaysinline")
 
@@ -143,10 +144,10 @@ class Thread(Lowering):
 
     def storage(self, op: ir.Op) -> Operand:
         if op.code is Opcode.SHARED:
-            return self.f.offset(self.around.shared, self.offsets[op])
+            return self.f.offset(self.context.shared, self.offsets[op])
         return (
             self.f.offset(self.frame, self.offsets[op])
-            if self.pauses
+            if self.collectives
             else self.f.allocate(f"[{op.attribute} x i8]")
         )
 
@@ -159,21 +160,21 @@ class Thread(Lowering):
         is_wanted = store.attribute == ops.UNCACHED and not self.program.ops({Opcode.ATOMIC_STORE})
         return ", !nontemporal !{i32 1}" if is_wanted else ""
 
-    def stopper(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
-        return functools.partial(self.stop, site, reported)
+    def fault_handler(self, site: int, reported: Sequence[Operand]) -> Callable[[], None]:
+        return functools.partial(self.fault, site, reported)
 
-    def stop(self, site: int, reported: Sequence[Operand]) -> None:
+    def fault(self, site: int, reported: Sequence[Operand]) -> None:
         words = [self.f.resize(value, "i64", signed=True) for value in reported]
-        record_stop(self.f, self.around.job, [word(site), self.block, self.number, *words])
+        record_fault(self.f, self.context.job, [word(site), self.block, self.number, *words])
         self.f.do(f"ret i32 {FAULTED}")
 
     def poll(self, waits_on: set[Opcode]) -> None:
         if waits_on & ops.ATOMICS:  # a fault ends its own block at once, so only other blocks can wait for it
-            with self.f.unless(is_running(self.f, self.around.job)):
+            with self.f.unless(is_running(self.f, self.context.job)):
                 self.f.do(f"ret i32 {FAULTED}")
 
     def exchanged(self, first: int, lane: Operand | None = None) -> Operand:
-        base = self.f.offset(self.around.exchange, first, "i64")
+        base = self.f.offset(self.context.exchange, first, "i64")
         return self.f.offset(base, lane, "i64") if lane else base
 
     def collective(self, op: ir.Op) -> Operand | None:
@@ -192,7 +193,7 @@ class Thread(Lowering):
                 )
             accumulator = self.exchanged(BLOCK_ACCUMULATOR if by_block else WARP_ACCUMULATOR)
             f.store(f.binary("or", f.load("i64", accumulator), bits), accumulator)
-        f.do(f"ret i32 {self.pauses.index(op) + 1}")
+        f.do(f"ret i32 {self.collectives.index(op) + 1}")
         f.begin(self.resumes[op])
         if not op.results:
             return None
@@ -220,12 +221,12 @@ def position_keys(geometry: ir.Geometry) -> list[tuple[Opcode, int]]:
     ]
 
 
-def is_running(f: Function, shared_job: Operand) -> Operand:
+def is_running(f: FunctionBuilder, shared_job: Operand) -> Operand:
     flag = f.offset(shared_job, job.FAULTED, "i64")
     return f.compare("eq", f.let("i64", f"load atomic i64, {flag} monotonic, align 8"), 0)
 
 
-def record_stop(f: Function, shared_job: Operand, words: Sequence[Operand]) -> None:
+def record_fault(f: FunctionBuilder, shared_job: Operand, words: Sequence[Operand]) -> None:
     assert len(words) <= FAULT_RECORD_WORDS
     name = f"record{len(words)}"
     if name not in f.module.definitions:
@@ -234,7 +235,7 @@ def record_stop(f: Function, shared_job: Operand, words: Sequence[Operand]) -> N
 
 
 def _write_recorder(module: Module, name: str, count: int) -> None:
-    f = Function(module, name)
+    f = FunctionBuilder(module, name)
     shared_job, words = f.parameter("ptr"), [f.parameter("i64") for _ in range(count)]
     earlier = f.let("i64", f"atomicrmw xchg {f.offset(shared_job, job.FAULTED, 'i64')}, i64 1 seq_cst")
     with f.unless(f.compare("eq", earlier, 0)):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from inbounds.codegen.arithmetic import Arithmetic
-from inbounds.codegen.cuda.tensor_cores import AMPERE
-from inbounds.codegen.writer import Function, Operand, word
+from inbounds.codegen.cuda.nvvm import AMPERE
+from inbounds.codegen.writer import FunctionBuilder, Operand, word
 from inbounds.ir.types import Scalar, f16, f32
 
 _APPROXIMATED = {"log", "log2", "log10", "sin", "cos", "tan", "pow"}
@@ -15,7 +15,7 @@ _REGISTERS = {"i32": "r", "i64": "l", "float": "f"}
 
 
 class CudaArithmetic(Arithmetic):
-    def __init__(self, function: Function, fast_math: bool, capability: int) -> None:
+    def __init__(self, function: FunctionBuilder, fast_math: bool, capability: int) -> None:
         super().__init__(function, fast_math)
         self.capability = capability
 

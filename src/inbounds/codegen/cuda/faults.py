@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from inbounds.codegen.cuda.nvvm import GLOBAL, special_register
 from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
-from inbounds.codegen.writer import Function, Module, Operand, word
+from inbounds.codegen.writer import FunctionBuilder, Module, Operand, word
 
 # 64-bit words of the state, in device memory.
 CLAIMED, STOPPED_LAUNCH, RECORD_ADDRESS = range(3)
@@ -18,53 +19,50 @@ STATE_WORDS = 3
 LAUNCH, RECORD = range(2)
 RECORD_WORDS = RECORD + FAULT_RECORD_WORDS
 
-GLOBAL = "ptr addrspace(1)"
-
-
-def special(f: Function, register: str, axis: int) -> Operand:
-    return f.resize(f.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[axis]}"), "i64")
-
-
-def end_thread(f: Function) -> None:
-    """Barriers and warp operations do not wait for a thread that has exited."""
-    f.do('call void asm sideeffect "exit;", "~{memory}"() noreturn nounwind')
-    f.do("unreachable")
-
 
 def record(
-    f: Function, state: Operand, launch: Operand, site: int, turn: Operand, reported: Sequence[Operand]
+    f: FunctionBuilder,
+    state: Operand,
+    launch: Operand,
+    site: int,
+    offset: Operand,
+    reported: Sequence[Operand],
 ) -> None:
     """Emits a call that records a fault. `offset` is added to the thread's number in the record."""
-    name = "_".join(["stop", *(value.type for value in (turn, *reported))])
+    name = "_".join(["fault", *(value.type for value in (offset, *reported))])
     if name not in f.module.definitions:
-        _write_stop(f.module, name, [value.type for value in (turn, *reported)])
-    f.call("void", name, state, launch, word(site, "i32"), turn, *reported)
+        _write_recorder(f.module, name, [value.type for value in (offset, *reported)])
+    f.call("void", name, state, launch, word(site, "i32"), offset, *reported)
 
 
-def has_stopped(f: Function, state: Operand, launch: Operand) -> Operand:
+def has_faulted(f: FunctionBuilder, state: Operand, launch: Operand) -> Operand:
     return f.compare(
         "eq", f.let("i64", f"load volatile i64, {f.offset(state, STOPPED_LAUNCH, 'i64')}"), launch
     )
 
 
-def _flat(f: Function, position: str, extent: str) -> Operand:
-    flat = special(f, position, 2)
+def _flat(f: FunctionBuilder, position: str, extent: str) -> Operand:
+    flat = special_register(f, position, 2)
     for axis in (1, 0):
-        flat = f.binary("add", f.binary("mul", flat, special(f, extent, axis)), special(f, position, axis))
+        flat = f.binary(
+            "add",
+            f.binary("mul", flat, special_register(f, extent, axis)),
+            special_register(f, position, axis),
+        )
     return flat
 
 
-def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
+def _write_recorder(module: Module, name: str, types: Sequence[str]) -> None:
     """Defines the cold function that claims and writes the fault record.
 
     The function must return. NVIDIA's assembler treats a call that does not return as the end of the whole
     warp, and lets it overwrite uniform registers in which the other lanes still hold addresses.
     """
-    f = Function(module, name)
+    f = FunctionBuilder(module, name)
     state, launch, site = (f.parameter(type) for type in (GLOBAL, "i64", "i32"))
-    turn, *reported = [f.resize(f.parameter(type), "i64", signed=True) for type in types]
+    offset, *reported = [f.resize(f.parameter(type), "i64", signed=True) for type in types]
     # Millions of threads may get here; all but the first few leave after one read.
-    with f.unless(f.binary("xor", has_stopped(f, state, launch), 1)):
+    with f.unless(f.binary("xor", has_faulted(f, state, launch), 1)):
         f.do("ret void")
     f.do(f"store volatile {launch}, {f.offset(state, STOPPED_LAUNCH, 'i64')}")
     claimed = f.let(
@@ -73,7 +71,7 @@ def _write_stop(module: Module, name: str, types: Sequence[str]) -> None:
     with f.unless(f.compare("eq", claimed, 0)):
         f.do("ret void")
     record = f.load(GLOBAL, f.offset(state, RECORD_ADDRESS, "i64"))
-    thread = f.binary("add", _flat(f, "tid", "ntid"), turn)
+    thread = f.binary("add", _flat(f, "tid", "ntid"), offset)
     words = [f.resize(site, "i64"), _flat(f, "ctaid", "nctaid"), thread, *reported]
     for position, value in enumerate(words):
         f.do(f"store volatile {value}, {f.offset(record, RECORD + position, 'i64')}")

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from inbounds.codegen.products import share
-from inbounds.codegen.writer import Function, Operand
-from inbounds.ir.tiles import LANE_BITS, Factor, Product
+from inbounds.codegen.matmul import xor_steps
+from inbounds.codegen.writer import FunctionBuilder, Operand
+from inbounds.ir.tiles import LANE_BITS, MatmulOperand, MatmulSpec
 from inbounds.ir.types import f32
-
-AMPERE, HOPPER = 80, 90
 
 _REGISTERS = {"i1": "b", "i32": "r", "i64": "l", "float": "f"}
 _STEP_BYTES = 32  # The bytes of the inner axis that one instruction covers.
@@ -19,7 +17,7 @@ _GROUP_BITS, _GROUP_ROWS, _WIDEST = 7, 64, 256
 
 
 def assembly(
-    f: Function,
+    f: FunctionBuilder,
     code: str,
     inputs: Sequence[Operand] = (),
     outputs: Sequence[str] = (),
@@ -43,29 +41,29 @@ def _vector(first: int, count: int) -> str:
     return "{" + ", ".join(f"${first + k}" for k in range(count)) + "}"
 
 
-def _address(f: Function, pointer: Operand, type: str = "i32") -> Operand:
+def _address(f: FunctionBuilder, pointer: Operand, type: str = "i32") -> Operand:
     return f.convert("ptrtoint", pointer, type)
 
 
-def copy(f: Function, target: Operand, source: Operand, is_wanted: Operand) -> None:
+def copy(f: FunctionBuilder, target: Operand, source: Operand, is_wanted: Operand) -> None:
     operands = [_address(f, target), _address(f, source, "i64"), f.compare("eq", is_wanted, 0)]
     assembly(f, "cp.async.cg.shared.global [$0], [$1], 16, $2;", operands)
 
 
-def _type_name(product: Product) -> str:
+def _type_name(product: MatmulSpec) -> str:
     type = product.a.matrix.type
     return "tf32" if type is f32 else type.name
 
 
-def _pieces(product: Product, row: int, columns: Sequence[int]) -> list[int]:
-    """The positions of a thread's sums in some 16 × 8 fragments, in the order of an instruction's registers."""
+def _fragment_positions(product: MatmulSpec, row: int, columns: Sequence[int]) -> list[int]:
+    """The positions of a thread's sums in some 16 × 8 fragments, in an instruction's register order."""
     offsets = product.result.offsets
     return [
         offsets[row + down, column + across] for column in columns for down in (0, 8) for across in (0, 1)
     ]
 
 
-def by_warps(f: Function, product: Product, args: Sequence[Operand]) -> list[Operand]:
+def mma_sync(f: FunctionBuilder, product: MatmulSpec, args: Sequence[Operand]) -> list[Operand]:
     """Emits a product with `mma.sync`.
 
     For its `ldmatrix` loads, each lane points at a row of an 8 × 8 matrix.
@@ -74,7 +72,7 @@ def by_warps(f: Function, product: Product, args: Sequence[Operand]) -> list[Ope
     step, name = _STEP_BYTES // product.a.matrix.type.itemsize, _type_name(product)
 
     def fragments(
-        factor: Factor, pointer: Operand, axis: int, outers: Sequence[int], k: int
+        factor: MatmulOperand, pointer: Operand, axis: int, outers: Sequence[int], k: int
     ) -> list[list[Operand]]:
         count = 2 if axis else 4
         rows = [(1 << bit, 0) if factor.is_outer_major else (0, 1 << bit) for bit in range(3)]
@@ -82,7 +80,7 @@ def by_warps(f: Function, product: Product, args: Sequence[Operand]) -> list[Ope
             factor.place(*at)
             for at in (*rows, *([(0, step // 2), (0, 0)] if axis else [(8, 0), (0, step // 2)]))
         ]
-        own = share(f, thread, lanes + result.steps(lambda *at: factor.place(at[axis], 0))[LANE_BITS:])
+        own = xor_steps(f, thread, lanes + result.steps(lambda *at: factor.place(at[axis], 0))[LANE_BITS:])
         kind = f"x{count}{'' if factor.is_outer_major else '.trans'}"
         code = f"ldmatrix.sync.aligned.m8n8.{kind}.shared.b16 {_vector(0, count)}, [${count}];"
         places = (f.offset(pointer, f.binary("xor", own, factor.place(outer, k))) for outer in outers)
@@ -95,7 +93,7 @@ def by_warps(f: Function, product: Product, args: Sequence[Operand]) -> list[Ope
         lefts = fragments(product.a, a, 0, rows, k)
         for column, right in zip(columns, fragments(product.b, b, 1, columns, k), strict=True):
             for row, left in zip(rows, lefts, strict=True):
-                own = _pieces(product, row, [column])
+                own = _fragment_positions(product, row, [column])
                 for position, value in zip(
                     own, assembly(f, code, left + right, updated=[sums[at] for at in own]), strict=True
                 ):
@@ -103,15 +101,15 @@ def by_warps(f: Function, product: Product, args: Sequence[Operand]) -> list[Ope
     return sums
 
 
-def suits_groups(product: Product) -> bool:
-    """Whether `wgmma` applies: each warpgroup has whole bands of 64 rows, and starts at the edge of a panel."""
+def suits_wgmma(product: MatmulSpec) -> bool:
+    """Whether `wgmma` applies: each warpgroup has whole bands of 64 rows, and starts at a panel's edge."""
     matrix, width = product.b.matrix, 4 * len(product.columns)
     has_bands = product.result.owners[LANE_BITS:_GROUP_BITS] == ((0, 4), (0, 5))
     return has_bands and (product.b.is_outer_major or width * matrix.type.itemsize >= matrix.width)
 
 
-def by_groups(
-    f: Function, product: Product, args: Sequence[Operand], meanwhile: Sequence[Callable[[], None]]
+def wgmma(
+    f: FunctionBuilder, product: MatmulSpec, args: Sequence[Operand], meanwhile: Sequence[Callable[[], None]]
 ) -> list[Operand]:
     """Emits a product with `wgmma`. The results may be used only after `wgmma_wait`.
 
@@ -122,7 +120,7 @@ def by_groups(
     step, name, count = _STEP_BYTES // product.a.matrix.type.itemsize, _type_name(product), len(sums)
     columns = product.columns[::2]
     width = min(8 * len(columns), _WIDEST)
-    turns = (
+    transposes = (
         ""
         if name == "tf32"
         else "".join(f", {int(not each.is_outer_major)}" for each in (product.a, product.b))
@@ -134,14 +132,16 @@ def by_groups(
         lines += ["wgmma.fence.sync.aligned;"] * (k == 0)
         for row in product.rows[::2]:
             for first in range(0, len(columns), width // 8):
-                own = ", ".join(f"${at}" for at in _pieces(product, row, columns[first:][: width // 8]))
+                own = ", ".join(
+                    f"${at}" for at in _fragment_positions(product, row, columns[first:][: width // 8])
+                )
                 lines += (
                     f"add.s32 low, ${count}, {product.a.place(row, k) >> 4};",
                     f"mov.b64 a, {{low, {_high_word(product.a)}}};",
                     f"add.s32 low, ${count + 1}, {product.b.place(columns[first], k) >> 4};",
                     f"mov.b64 b, {{low, {_high_word(product.b)}}};",
                     f"wgmma.mma_async.sync.aligned.m{_GROUP_ROWS}n{width}k{step}.f32.{name}.{name} "
-                    f"{{{own}}}, a, b, p, 1, 1{turns};",
+                    f"{{{own}}}, a, b, p, 1, 1{transposes};",
                 )
         lines += ["wgmma.commit_group.sync.aligned;"] * (k + step == product.inner)
         sums = assembly(f, " ".join([*lines, "}"]), descriptors, updated=sums)
@@ -150,22 +150,26 @@ def by_groups(
     return sums
 
 
-def await_groups(f: Function, sums: Sequence[Operand], unfinished: int = 0) -> list[Operand]:
+def wgmma_wait(f: FunctionBuilder, sums: Sequence[Operand], unfinished: int = 0) -> list[Operand]:
     return assembly(f, f"wgmma.wait_group.sync.aligned {unfinished};", updated=sums)
 
 
-def _descriptor(f: Function, product: Product, axis: int, pointer: Operand, thread: Operand) -> Operand:
+def _descriptor(
+    f: FunctionBuilder, product: MatmulSpec, axis: int, pointer: Operand, thread: Operand
+) -> Operand:
     """The low word of an operand's matrix descriptor: its address, and from bit 16 the step between panels.
 
     All fields of a descriptor are in units of 16 bytes.
     """
     factor = (product.a, product.b)[axis]
     matrix, steps = factor.matrix, product.result.steps(lambda *at: factor.place(at[axis], 0))
-    start = f.binary("add", _address(f, pointer), share(f, thread, [0] * _GROUP_BITS + steps[_GROUP_BITS:]))
+    start = f.binary(
+        "add", _address(f, pointer), xor_steps(f, thread, [0] * _GROUP_BITS + steps[_GROUP_BITS:])
+    )
     panels = 1 if factor.is_outer_major else matrix.rows * matrix.width >> 4
     return f.binary("or", f.binary("lshr", f.binary("and", start, 0x3FFFF), 4), panels << 16)
 
 
-def _high_word(factor: Factor) -> int:
-    """The high word of a matrix descriptor: the step between groups of 8 rows, and from bit 30 the swizzle."""
+def _high_word(factor: MatmulOperand) -> int:
+    """A matrix descriptor's high word: the step between groups of 8 rows, and from bit 30 the swizzle."""
     return 8 * factor.matrix.width >> 4 | _SWIZZLE_MODES[factor.matrix.width] << 30

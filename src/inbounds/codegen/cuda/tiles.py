@@ -6,26 +6,26 @@ import collections
 import functools
 from collections.abc import Sequence
 
-from inbounds.codegen.cuda import faults, tensor_cores
-from inbounds.codegen.cuda.tensor_cores import AMPERE, HOPPER, assembly
-from inbounds.codegen.lowering import Lowering
+from inbounds.codegen.cuda import nvvm, tensor_cores
+from inbounds.codegen.cuda.collectives import CudaCollectives
+from inbounds.codegen.cuda.nvvm import AMPERE, HOPPER
+from inbounds.codegen.cuda.tensor_cores import assembly
 from inbounds.codegen.writer import Operand, word
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import COLLECTIVES, Opcode
-from inbounds.ir.tiles import LAGGING, PAIRING
+from inbounds.ir.tiles import KEEPS_PREVIOUS_STAGE, PACK_HALVES
 
-_DISTURBING = COLLECTIVES | {Opcode.MATMUL}
+_MAY_OVERWRITE_OPERANDS = COLLECTIVES | {Opcode.MATMUL}
 _REFILLING = {Opcode.COPY, Opcode.COMMIT_COPIES}
 
 
-class TileLowering(Lowering):
+class CudaTiles(CudaCollectives):
     """Adds tensor cores and asynchronous copies to the GPU lowering.
 
     On Hopper a product is asynchronous. It runs until the thread needs its result or could overwrite its
     operands.
     """
 
-    capability: int
     running: ir.Op | None = None
     chained: ir.Op | None = None  # A product that keeps running into its loop's next trip.
     # The copies at the start of a chained product's trip, which are emitted once the product is running.
@@ -47,7 +47,7 @@ class TileLowering(Lowering):
         self.wait_for(results)
 
     def wait_for(self, sums: Sequence[ir.Value]) -> None:
-        self.values.update(zip(sums, tensor_cores.await_groups(self.f, self.uses(sums)), strict=True))
+        self.values.update(zip(sums, tensor_cores.wgmma_wait(self.f, self.uses(sums)), strict=True))
 
     def counted_loop(self, node: ir.For) -> None:
         product = _chained_product(node) if self.capability == HOPPER and not self.sites else None
@@ -60,7 +60,7 @@ class TileLowering(Lowering):
         self.wait_for([node.results[node.carried.index(each)] for each in product.args[3:]])
 
     def simple(self, op: ir.Op, args: list[Operand]) -> Operand | None:
-        if op.code is not Opcode.BYTE_PERMUTE or op.attribute != PAIRING:
+        if op.code is not Opcode.BYTE_PERMUTE or op.attribute != PACK_HALVES:
             return super().simple(op, args)
         # In this form the assembler rounds two floats with one instruction.
         low, high = (self.f.resize(each, "i16") for each in args[:2])
@@ -77,14 +77,14 @@ class TileLowering(Lowering):
             )
             with f.unless(f.compare("eq", present, geometry.threads)):
                 self.end_thread()
-        if self.capability != HOPPER or not tensor_cores.suits_groups(op.attribute):
-            return tensor_cores.by_warps(f, op.attribute, args)
+        if self.capability != HOPPER or not tensor_cores.suits_wgmma(op.attribute):
+            return tensor_cores.mma_sync(f, op.attribute, args)
         copies = [functools.partial(self.op, each) for each in self.refill if op is self.chained]
-        sums = tensor_cores.by_groups(f, op.attribute, args, copies)
+        sums = tensor_cores.wgmma(f, op.attribute, args, copies)
         if self.sites:
-            return tensor_cores.await_groups(f, sums)
+            return tensor_cores.wgmma_wait(f, sums)
         if op is self.chained:
-            return tensor_cores.await_groups(f, sums, unfinished=1)
+            return tensor_cores.wgmma_wait(f, sums, unfinished=1)
         self.running = op
         return sums
 
@@ -112,14 +112,14 @@ class TileLowering(Lowering):
 
     def end_thread(self) -> None:
         self.drain()
-        faults.end_thread(self.f)
+        nvvm.end_thread(self.f)
 
 
 def _must_follow(node: ir.Node, product: ir.Op) -> bool:
     inside, results = list(ir.walk([node])), set(product.results)
     return any(
         not results.isdisjoint(each.args)
-        or (isinstance(each, ir.Op) and each.code in _DISTURBING)
+        or (isinstance(each, ir.Op) and each.code in _MAY_OVERWRITE_OPERANDS)
         or (isinstance(each, ir.Jump) and each.target not in inside)
         for each in inside
     )
@@ -128,14 +128,14 @@ def _must_follow(node: ir.Node, product: ir.Op) -> bool:
 def _chained_product(loop: ir.For) -> ir.Op | None:
     """The one product of a pipeline, if each trip makes it, and its sums go only to the next trip's."""
     inside, last = list(ir.walk(loop.body)), loop.body[-1]
-    found = [each for each in inside if isinstance(each, ir.Op) and each.code in _DISTURBING]
+    found = [each for each in inside if isinstance(each, ir.Op) and each.code in _MAY_OVERWRITE_OPERANDS]
     exits = [each for each in inside if isinstance(each, ir.Jump) and each.target not in inside]
     if len(found) != 2 or any(each not in loop.body for each in found):
         return None
     barrier, product = found
-    if product.code is not Opcode.MATMUL or barrier.attribute != LAGGING:
+    if product.code is not Opcode.MATMUL or barrier.attribute != KEEPS_PREVIOUS_STAGE:
         return None
-    if exits != [last] or exits[0].target is not loop or not tensor_cores.suits_groups(product.attribute):
+    if exits != [last] or exits[0].target is not loop or not tensor_cores.suits_wgmma(product.attribute):
         return None
     uses, sums = collections.Counter(arg for each in inside for arg in each.args), product.args[3:]
     following = dict(zip(loop.carried, last.args, strict=True))

@@ -5,7 +5,11 @@ Each builtin is bound to a `bytes` object, its plan, which holds the addresses o
 
 from __future__ import annotations
 
-from inbounds.codegen.writer import Function, Module, Operand, literal, word
+from inbounds.codegen.fast_path.cpython import (
+    NULL,
+    field_at,
+)
+from inbounds.codegen.writer import FunctionBuilder, Module, Operand, literal, word
 from inbounds.ir.types import f64
 
 # 64-bit words of the plan of `launch`, which one byte for each parameter follows: "d", "f" or an integer's.
@@ -14,8 +18,6 @@ LAUNCH, GET_CONTEXT, PUSH_CONTEXT, POP_CONTEXT, IS_CAPTURING, CONTEXT, FUNCTION 
 THREADS, SHARED_BYTES, PLAN_WORDS = 7, 10, 11
 _LEADING = 4  # arguments before the parameters: the stream, and the grid
 CAPTURING = -1
-
-_NULL = Operand("ptr", "null")
 
 
 def source() -> str:
@@ -27,24 +29,20 @@ def source() -> str:
     `replay(stream)` does the same for a graph.
     """
     module = Module()
-    _launch(Function(module, "launch"))
-    _replay(Function(module, "replay"))
+    _launch(FunctionBuilder(module, "launch"))
+    _replay(FunctionBuilder(module, "replay"))
     return str(module)
 
 
-def _field(f: Function, type: str, base: Operand, index: Operand | int) -> Operand:
-    return f.load(type, f.offset(base, index, "i64"))
+def _through(f: FunctionBuilder, plan: Operand, field: int, *args: Operand) -> Operand:
+    return f.let("i32", f"call i32 {field_at(f, 'ptr', plan, field).name}({', '.join(map(str, args))})")
 
 
-def _through(f: Function, plan: Operand, field: int, *args: Operand) -> Operand:
-    return f.let("i32", f"call i32 {_field(f, 'ptr', plan, field).name}({', '.join(map(str, args))})")
-
-
-def _integer(f: Function, value: Operand) -> Operand:
+def _integer(f: FunctionBuilder, value: Operand) -> Operand:
     return f.call("i64", "PyLong_AsUnsignedLongLongMask", value)
 
 
-def _single_bits(f: Function, number: Operand) -> Operand:
+def _single_bits(f: FunctionBuilder, number: Operand) -> Operand:
     """The bits of an f32 that is held in a double. A denormal is scaled, since `fptrunc` may flush it."""
     bits, size = f.to_bits(f.convert("fptrunc", number, "float"), "i32"), f.intrinsic("fabs", number)
     denormal = f.convert("fptoui", f.binary("fmul", size, literal(f64, 2.0**149)), "i32")
@@ -52,7 +50,7 @@ def _single_bits(f: Function, number: Operand) -> Operand:
     return f.select(is_denormal, f.binary("or", f.binary("and", bits, -(1 << 31)), denormal), bits)
 
 
-def _launch(f: Function) -> None:
+def _launch(f: FunctionBuilder) -> None:
     bound, args, given = f.parameter("ptr"), f.parameter("ptr"), f.parameter("i64")
     plan, count = f.call("ptr", "PyBytes_AsString", bound), f.binary("sub", given, _LEADING)
     expected = f.binary("sub", f.call("i64", "PyBytes_Size", bound), 8 * PLAN_WORDS)
@@ -61,7 +59,7 @@ def _launch(f: Function) -> None:
         f.do("ret ptr null")
     words, pointers = f.let("ptr", f"alloca i64, {count}"), f.let("ptr", f"alloca ptr, {count}")
     with f.counting(word(0), count) as n:
-        value, slot = _field(f, "ptr", args, f.binary("add", n, _LEADING)), f.offset(words, n, "i64")
+        value, slot = field_at(f, "ptr", args, f.binary("add", n, _LEADING)), f.offset(words, n, "i64")
         format = f.load("i8", f.offset(f.offset(plan, PLAN_WORDS, "i64"), n))
         f.store(slot, f.offset(pointers, n, "ptr"))
         double, single, integer, done = (f.label() for _ in range(4))
@@ -75,24 +73,24 @@ def _launch(f: Function) -> None:
         f.store(_integer(f, value), slot)
         f.goto(done)
         f.begin(done)
-    stream, *grid = (_integer(f, _field(f, "ptr", args, n)) for n in range(_LEADING))
+    stream, *grid = (_integer(f, field_at(f, "ptr", args, n)) for n in range(_LEADING))
 
     # A CUlaunchConfig. The driver takes one a little sooner than it takes `cuLaunchKernel`'s arguments.
     config = f.allocate("[7 x i64]")
-    sizes = [*grid, *(_field(f, "i64", plan, field) for field in range(THREADS, SHARED_BYTES + 1))]
+    sizes = [*grid, *(field_at(f, "i64", plan, field) for field in range(THREADS, SHARED_BYTES + 1))]
     for position, size in enumerate(sizes):
         f.store(f.resize(size, "i32"), f.offset(config, position, "i32"))
     for position, value in enumerate((stream, word(0), word(0)), start=4):  # and no attributes
         f.store(value, f.offset(config, position, "i64"))
-    _finish_with_launch(f, plan, stream, config, _field(f, "ptr", plan, FUNCTION), pointers, _NULL)
+    _finish_with_launch(f, plan, stream, config, field_at(f, "ptr", plan, FUNCTION), pointers, NULL)
 
 
-def _replay(f: Function) -> None:
+def _replay(f: FunctionBuilder) -> None:
     plan, stream = f.call("ptr", "PyBytes_AsString", f.parameter("ptr")), _integer(f, f.parameter("ptr"))
-    _finish_with_launch(f, plan, stream, _field(f, "ptr", plan, FUNCTION), stream)
+    _finish_with_launch(f, plan, stream, field_at(f, "ptr", plan, FUNCTION), stream)
 
 
-def _finish_with_launch(f: Function, plan: Operand, stream: Operand, *arguments: Operand) -> None:
+def _finish_with_launch(f: FunctionBuilder, plan: Operand, stream: Operand, *arguments: Operand) -> None:
     """Calls the driver's function in the plan's context, and returns the status."""
     with f.unless(f.let("i1", f"icmp eq {f.call('ptr', 'PyErr_Occurred')}, null")):
         f.do("ret ptr null")
@@ -104,11 +102,11 @@ def _finish_with_launch(f: Function, plan: Operand, stream: Operand, *arguments:
     # The driver blocks when its queue is full, which must not stop other threads.
     thread = f.call("ptr", "PyEval_SaveThread")
     _through(f, plan, GET_CONTEXT, current)
-    context = _field(f, "i64", plan, CONTEXT)
+    context = field_at(f, "i64", plan, CONTEXT)
     is_foreign = f.compare("ne", f.load("i64", current), context)
     with f.when(is_foreign):
         _through(f, plan, PUSH_CONTEXT, context)
-    asks = f.compare("ne", _field(f, "i64", plan, IS_CAPTURING), 0)
+    asks = f.compare("ne", field_at(f, "i64", plan, IS_CAPTURING), 0)
     with f.when(f.binary("and", asks, f.compare("ne", stream, 0))):
         _through(f, plan, IS_CAPTURING, stream, capture)
     with f.when(f.compare("eq", f.load("i32", capture), 0)):

@@ -15,7 +15,7 @@ from inbounds.ir.ops import Opcode
 
 
 @dataclass(frozen=True)
-class _Row:
+class _RowOffset:
     offset: int  # The distance from the thread's first row.
 
 
@@ -27,13 +27,12 @@ class Stencil:
     """The operations that the limits need."""
     limits: list[ir.Value] = field(default_factory=list)
     rows: dict[tuple[ir.Node, int], int] = field(default_factory=dict)
-    """For an operation and an item, the item whose row it computes, provided that no row is beyond a limit.
-    """
+    """For an operation and an item, the item whose row it computes if no row is beyond a limit."""
     loaded: int = 0
     """How many values the thread's items then load in all."""
 
 
-def find_stencil(program: ir.Program, turns: int) -> Stencil | None:
+def find_stencil(program: ir.Program, items_per_thread: int) -> Stencil | None:
     """Finds the stencil. Gives None if the kernel has a branch or a check, or if its items share no load."""
     body = [node for node in program.body.body if isinstance(node, ir.Op)]
     if program.geometry != ir.Forall(2) or body != program.body.body[:-1]:
@@ -48,32 +47,40 @@ def find_stencil(program: ir.Program, turns: int) -> Stencil | None:
 
     # Value numbering: equal values get one name, which is a constant, a row, or the first operation and item.
     firsts: dict[Hashable, tuple[ir.Op, int]] = {}
-    for turn in range(turns):
+    for item in range(items_per_thread):
         names: dict[ir.Value, Hashable] = {}
         for op in body:
             args = [names.get(a, a) if constant(a) is None else constant(a) for a in op.args]
             limit = next((a for a in op.args if a in uniform), None)
             match op.code, *args:
                 case (Opcode.GLOBAL_ID,) if op.attribute == 0:
-                    row = turn
-                case (Opcode.ADD, _Row(offset), int(step)) | (Opcode.ADD, int(step), _Row(offset)):
+                    row = item
+                case (Opcode.ADD, _RowOffset(offset), int(step)) | (
+                    Opcode.ADD,
+                    int(step),
+                    _RowOffset(offset),
+                ):
                     row = offset + step
-                case Opcode.SUB, _Row(offset), int(step):
+                case Opcode.SUB, _RowOffset(offset), int(step):
                     row = offset - step
-                case (Opcode.MAX, _Row(row), 0) | (Opcode.MAX, 0, _Row(row)) if 0 <= row < turns:
+                case (Opcode.MAX, _RowOffset(row), 0) | (Opcode.MAX, 0, _RowOffset(row)) if (
+                    0 <= row < items_per_thread
+                ):
                     pass
-                case (Opcode.MIN, _Row(row), _) | (Opcode.MIN, _, _Row(row)) if limit and 0 <= row < turns:
+                case (Opcode.MIN, _RowOffset(row), _) | (Opcode.MIN, _, _RowOffset(row)) if (
+                    limit and 0 <= row < items_per_thread
+                ):
                     stencil.limits.append(limit)
                 case _:
                     key = op.code, str(op.attribute), *(result.type for result in op.results), *args
-                    first = firsts.setdefault(key, (op, turn))
+                    first = firsts.setdefault(key, (op, item))
                     names.update((result, (first, k)) for k, result in enumerate(op.results))
                     if op.code is Opcode.LOAD:
-                        stencil.loaded += len(op.results) * (first == (op, turn))
-                        shares |= first[0] is not op and first[1] != turn
+                        stencil.loaded += len(op.results) * (first == (op, item))
+                        shares |= first[0] is not op and first[1] != item
                     continue
-            names[op.results[0]] = _Row(row)
-            if 0 <= row < turns:
-                stencil.rows[op, turn] = row
+            names[op.results[0]] = _RowOffset(row)
+            if 0 <= row < items_per_thread:
+                stencil.rows[op, item] = row
     stencil.limits = list(dict.fromkeys(stencil.limits))
     return stencil if shares else None

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from inbounds.ir.ops import WARP_SIZE
 
 Group = tuple[int, ...]  # a block; a block and a warp; or a block, a warp and a lane
-Horizon = Mapping[Group, int]  # never changed once made, so that threads can share one
+VectorClock = Mapping[Group, int]  # never changed once made, so that threads can share one
 
 NEVER = 1 << 62  # the time of an access that is still under way, which nothing follows
 
@@ -36,13 +36,13 @@ class Actor(NamedTuple):
         return block, warp * WARP_SIZE + lane
 
 
-def join(horizons: Iterable[Horizon]) -> Horizon:
-    distinct = sorted({id(each): each for each in horizons if each}.values(), key=len)
+def join(clocks: Iterable[VectorClock]) -> VectorClock:
+    distinct = sorted({id(each): each for each in clocks if each}.values(), key=len)
     if len(distinct) < 2:
         return distinct[0] if distinct else {}
     joined = dict(distinct.pop())
-    for horizon in distinct:
-        joined.update({group: time for group, time in horizon.items() if time > joined.get(group, 0)})
+    for clock in distinct:
+        joined.update({group: time for group, time in clock.items() if time > joined.get(group, 0)})
     return joined
 
 
@@ -51,7 +51,7 @@ class Timeline:
 
     def __init__(self) -> None:
         self.now = 0
-        self.waiting: dict[Group, list[Clock]] = {}
+        self.waiting: dict[Group, list[ThreadClock]] = {}
 
     def tick(self) -> int:
         """A time later than every access so far, and no later than any to come."""
@@ -59,7 +59,7 @@ class Timeline:
         return self.now
 
 
-class Clock:
+class ThreadClock:
     """One thread's place in the order.
 
     A relaxed atomic orders nothing by itself. After a fence, it publishes the clock `fenced`. Before a fence,
@@ -69,9 +69,9 @@ class Clock:
 
     def __init__(self, timeline: Timeline, actor: Actor) -> None:
         self.timeline, self.actor = timeline, actor
-        self.known: Horizon = {}
-        self.fenced: Horizon = {}
-        self.seen: Horizon = {}
+        self.known: VectorClock = {}
+        self.fenced: VectorClock = {}
+        self.seen: VectorClock = {}
         self.is_waiting = False
 
     def follows(self, actor: Actor, time: int) -> bool:
@@ -83,13 +83,13 @@ class Clock:
             time < reached(actor.block, 0) or time < reached(actor.warp, 0) or time < reached(actor.lane, 0)
         )
 
-    def release(self) -> Horizon:
+    def release(self) -> VectorClock:
         return {**self.known, self.actor.lane: self.timeline.tick()}
 
-    def acquire(self, published: Horizon) -> None:
+    def acquire(self, published: VectorClock) -> None:
         self.known = join((self.known, published))
 
-    def update(self, published: Horizon) -> Horizon:
+    def update(self, published: VectorClock) -> VectorClock:
         """A relaxed read and write of a cell. Gives what the cell publishes afterwards."""
         self.seen = join((self.seen, published))
         return join((published, self.fenced))

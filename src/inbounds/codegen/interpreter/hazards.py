@@ -9,7 +9,7 @@ from inbounds.codegen.interpreter.clocks import Actor
 from inbounds.support.location import Location
 
 
-class Kind(enum.Enum):
+class AccessKind(enum.Enum):
     READ = "read"
     WRITE = "write"
     COPY = "unfinished copy"
@@ -17,22 +17,22 @@ class Kind(enum.Enum):
     ATOMIC_WRITE = "atomic write"
 
 
-class Access(NamedTuple):
+class MemoryAccess(NamedTuple):
     actor: Actor
     time: int
-    kind: Kind
+    kind: AccessKind
     where: Location
 
 
 class Race(Exception):
     """Two accesses to a byte of `memory` that conflict, and that nothing orders."""
 
-    def __init__(self, memory: str, access: Access, earlier: Access) -> None:
+    def __init__(self, memory: str, access: MemoryAccess, earlier: MemoryAccess) -> None:
         self.memory, self.access, self.earlier = memory, access, earlier
 
 
 class UnwrittenUse(Exception):
-    """A value that `read` took from unwritten bytes of `memory` has an `effect`, such as "decides a branch"."""
+    """A value that `read` took from unwritten `memory` has an `effect`, such as "decides a branch"."""
 
-    def __init__(self, memory: str, read: Access, effect: str, actor: Actor, where: Location) -> None:
+    def __init__(self, memory: str, read: MemoryAccess, effect: str, actor: Actor, where: Location) -> None:
         self.memory, self.read, self.effect, self.actor, self.where = memory, read, effect, actor, where

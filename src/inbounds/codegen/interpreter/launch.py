@@ -14,8 +14,8 @@ from inbounds.codegen.interpreter import memory, numbers
 from inbounds.codegen.interpreter.arithmetic import Rule, proved, rule_for
 from inbounds.codegen.interpreter.block import run_block
 from inbounds.codegen.interpreter.errors import FailedCheck, InvalidProgramError
-from inbounds.codegen.interpreter.thread import Step, Storage, Thread
-from inbounds.codegen.interpreter.watch import Watch, WatchedThread
+from inbounds.codegen.interpreter.race_detector import InstrumentedThread, RaceDetector
+from inbounds.codegen.interpreter.thread import InterpretedThread, Step, Storage
 from inbounds.ir.nodes import Const, Forall, Node, Op, Parameter, Program, Value, walk
 from inbounds.ir.ops import ARITHMETIC, PROVED, Opcode
 from inbounds.ir.types import Pointer
@@ -33,7 +33,7 @@ def run(
     values: Sequence[int | float],
     blocks: tuple[int, int, int],
     spans: Spans,
-    watched: bool = False,
+    detects_races: bool = False,
 ) -> FaultRecord | None:
     """Runs a launch on host memory, block by block, up to the first failed check.
 
@@ -42,8 +42,8 @@ def run(
     `detects_races`, the launch raises the first `Race` or `UnwrittenUse`.
     """
     known, rules = _prepare(program)
-    watch = Watch()
-    new_thread = functools.partial(WatchedThread, watch) if watched else Thread
+    detector = RaceDetector()
+    new_thread = functools.partial(InstrumentedThread, detector) if detects_races else InterpretedThread
     for parameter, value in zip(program.parameters, values, strict=True):
         known[parameter] = _argument(parameter, value, spans)
     with np.errstate(all="ignore"):
@@ -59,7 +59,7 @@ def run(
                 return FaultRecord(
                     program.checks().index(failure.check), block, failure.thread, failure.values
                 )
-            watch.end_block()
+            detector.end_block()
     return None
 
 
@@ -89,7 +89,7 @@ def _rule(op: Op) -> Rule | None:
 
 def _argument(parameter: Parameter, value: int | float, spans: Spans) -> Any:
     if isinstance(parameter.type, Pointer):
-        return memory.Reference(int(value), memory.Origin(f"`{parameter.name}`", spans[parameter]))
+        return memory.TaggedPointer(int(value), memory.Origin(f"`{parameter.name}`", spans[parameter]))
     if parameter.type.is_float:
         return numbers.round_float(value, parameter.type)
     low, high = parameter.promised or numbers.limits(parameter.type)

@@ -36,7 +36,7 @@ class Origin:
         return position > 0 and address + size <= self._reach[position - 1]
 
 
-class _Allocation(Origin):
+class _OwnedStorage(Origin):
     """Storage that lives as long as a pointer into it."""
 
     def __init__(self, name: str, contents: bytes, writable: bool) -> None:
@@ -46,7 +46,7 @@ class _Allocation(Origin):
         super().__init__(name, [(self.start, self.start + len(contents))], writable)
 
 
-class Reference(NamedTuple):
+class TaggedPointer(NamedTuple):
     """A pointer: an address, and the argument or allocation that it was derived from."""
 
     address: int
@@ -69,33 +69,33 @@ class Reference(NamedTuple):
             raise InvalidProgramError(f"a {size}-byte {access} in {self.origin.name} is misaligned")
 
 
-def allocate(name: str, contents: bytes, writable: bool = True) -> Reference:
-    allocation = _Allocation(name, contents, writable)
-    return Reference(allocation.start, allocation)
+def allocate(name: str, contents: bytes, writable: bool = True) -> TaggedPointer:
+    allocation = _OwnedStorage(name, contents, writable)
+    return TaggedPointer(allocation.start, allocation)
 
 
-def element(pointer: Reference, index: int, stride: int) -> Reference:
-    return Reference((pointer.address + index * stride) % (1 << 64), pointer.origin)
+def element(pointer: TaggedPointer, index: int, stride: int) -> TaggedPointer:
+    return TaggedPointer((pointer.address + index * stride) % (1 << 64), pointer.origin)
 
 
-def address(pointer: Reference) -> int:
+def address(pointer: TaggedPointer) -> int:
     return numbers.wrapper(i64)(pointer.address)
 
 
-def _read(pointer: Reference, type: Scalar) -> Any:
+def _read(pointer: TaggedPointer, type: Scalar) -> Any:
     return numbers.decoder(type)(pointer.read(type.itemsize))
 
 
-def _load(op: Op, pointer: Reference) -> Sequence[Any]:
+def _load(op: Op, pointer: TaggedPointer) -> Sequence[Any]:
     type = op.results[0].type
     if not isinstance(type, Scalar):
-        return [Reference(_read(pointer, u64), pointer.origin)]
+        return [TaggedPointer(_read(pointer, u64), pointer.origin)]
     size, decode = type.itemsize, numbers.decoder(type)
     data = pointer.read(size * len(op.results))
     return [decode(data[start : start + size]) for start in range(0, len(data), size)]
 
 
-def _store(op: Op, pointer: Reference, *values: Any) -> Sequence[Any]:
+def _store(op: Op, pointer: TaggedPointer, *values: Any) -> Sequence[Any]:
     pointer.write(b"".join(map(numbers.encoder(op.args[1].type), values)))
     return ()
 
@@ -111,7 +111,7 @@ _UPDATES = {
 _NAN_IGNORING: dict[str, Rule] = {"min": np.fmin, "max": np.fmax}
 
 
-def _atomic(op: Op, pointer: Reference, value: Any) -> Sequence[Any]:
+def _atomic(op: Op, pointer: TaggedPointer, value: Any) -> Sequence[Any]:
     type = op.args[1].type
     old = _read(pointer, type)
     if type.is_float and op.attribute in _NAN_IGNORING:
@@ -122,7 +122,7 @@ def _atomic(op: Op, pointer: Reference, value: Any) -> Sequence[Any]:
     return [old]
 
 
-def _compare_exchange(op: Op, pointer: Reference, expected: int, value: int) -> Sequence[Any]:
+def _compare_exchange(op: Op, pointer: TaggedPointer, expected: int, value: int) -> Sequence[Any]:
     old = _read(pointer, op.args[1].type)
     _store(op, pointer, value if old == expected else old)
     return [old]

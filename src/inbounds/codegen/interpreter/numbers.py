@@ -17,7 +17,7 @@ import numpy as np
 from inbounds.ir.types import Scalar, bf16, boolean, f16, f32, f64
 
 
-class Format(NamedTuple):
+class FloatFormat(NamedTuple):
     """A binary float format."""
 
     holder: Any
@@ -27,10 +27,10 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    f16: Format(np.float16, 11, -24, 16),
-    bf16: Format(np.float32, 8, -133, 128),
-    f32: Format(np.float32, 24, -149, 128),
-    f64: Format(np.float64, 53, -1074, 1024),
+    f16: FloatFormat(np.float16, 11, -24, 16),
+    bf16: FloatFormat(np.float32, 8, -133, 128),
+    f32: FloatFormat(np.float32, 24, -149, 128),
+    f64: FloatFormat(np.float64, 53, -1074, 1024),
 }
 
 

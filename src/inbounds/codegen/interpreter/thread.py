@@ -61,10 +61,10 @@ class Step(NamedTuple):
 
 # A walk yields at each collective, and is sent that collective's result.
 Walk = Generator[Arrival, Any, Exit | None]
-Storage = dict[Op, memory.Reference]
+Storage = dict[Op, memory.TaggedPointer]
 
 
-class Thread:
+class InterpretedThread:
     """The state of one thread. `shared` is its block's storage, and `rules` holds the pure operations."""
 
     def __init__(
@@ -84,10 +84,10 @@ class Thread:
             raise InvalidProgramError("a jump's target does not enclose it")
         return None
 
-    def note_read(self, op: Op, pointer: memory.Reference, size: int) -> None:
+    def note_read(self, op: Op, pointer: memory.TaggedPointer, size: int) -> None:
         """Tells the race detector which bytes an operation outside `memory.ACCESSES` reads."""
 
-    def note_copy(self, op: Op, pointer: memory.Reference, size: int) -> None:
+    def note_copy(self, op: Op, pointer: memory.TaggedPointer, size: int) -> None:
         """Tells the race detector which bytes a copy starts to write. They are written once it is awaited."""
 
     def _region(self, region: Region) -> Generator[Arrival, Any, Exit]:

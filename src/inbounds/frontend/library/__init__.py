@@ -1,25 +1,26 @@
-"""The functions that the front end implements: Python's own, `math`, and the language's intrinsics."""
+"""The rules for the functions that the front end implements: Python's own, `math`, and the intrinsics.
+
+Importing this package registers all of them in `frontend.rules.RULES`.
+"""
 
 from inbounds.frontend.library import (
     arithmetic,
     collectives,
     identity,
+    printing,
     requirements,
     sequences,
     storage,
-    text,
     tiles,
 )
-from inbounds.frontend.library.rules import RULES
 
 __all__ = [
-    "RULES",
     "arithmetic",
     "collectives",
     "identity",
+    "printing",
     "requirements",
     "sequences",
     "storage",
-    "text",
     "tiles",
 ]

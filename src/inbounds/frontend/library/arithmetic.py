@@ -10,9 +10,9 @@ from typing import Any
 
 from inbounds.frontend import numbers, operators, promotion
 from inbounds.frontend.context import Context
-from inbounds.frontend.library.rules import RULES, implements
-from inbounds.frontend.numbers import adapt, is_float, is_loose
+from inbounds.frontend.numbers import adapt, is_float, is_weak
 from inbounds.frontend.operators import binary, float_operation
+from inbounds.frontend.rules import ELEMENTWISE, RULES, implements
 from inbounds.frontend.values import FloatKind, Number, Weak, describe, is_static, python_int
 from inbounds.ir.ops import MATH_FUNCTIONS, Opcode
 from inbounds.ir.types import Scalar, boolean, f32, f64, i32, i64, u32
@@ -73,12 +73,12 @@ def _extreme(code: Opcode, cx: Context, /, *values: Any) -> Any:
         return functools.reduce(functools.partial(_float_extreme, cx, code), values)
     type = promotion.promote(cx, *values)
     best = functools.reduce(functools.partial(cx.op, code), [adapt(cx, each, type.type) for each in values])
-    is_probing = all(map(is_loose, values)) and any(getattr(each, "probing", False) for each in values)
+    is_probing = all(map(is_weak, values)) and any(getattr(each, "probing", False) for each in values)
     return Weak(best, probing=True) if is_probing else type.number(best)
 
 
 def _float_extreme(cx: Context, code: Opcode, best: Any, other: Any) -> Any:
-    """`min` or `max` of two floats by Python's rule, which treats NaN and signed zero alike on every device."""
+    """`min` or `max` of two floats by Python's rule, so that NaN and signed zero agree on all devices."""
     better = float_operation(cx, Opcode.LT, *((other, best) if code is Opcode.MIN else (best, other)))
     return promotion.choose(cx, better.value, other, best)
 
@@ -179,7 +179,7 @@ RULES[bits.byte_permute] = lambda cx, low, high, selector: _on_words(
 @implements(bits.bit_cast)
 def _bit_cast(cx: Context, value: Any, dtype: Any) -> Number:
     to, source = numbers.element_type(cx, dtype), numbers.typed(cx, value)
-    if is_loose(value) and is_float(value) and to.itemsize == f32.itemsize:
+    if is_weak(value) and is_float(value) and to.itemsize == f32.itemsize:
         source = cx.cast(source, f32)
     if not isinstance(to, Scalar) or boolean in (to, source.type) or to.bits != source.type.bits:
         cx.fail(f"`ib.bit_cast` needs two number types of one size, not {source.type} and {to}")
@@ -187,5 +187,5 @@ def _bit_cast(cx: Context, value: Any, dtype: Any) -> Number:
     return Number(cx.op(code, source, type=to), pinned=True)
 
 
-ELEMENTWISE = frozenset(rule for rule in RULES.values() if getattr(rule, "func", rule).__module__ == __name__)
-"""The rules above, which also take tiles."""
+# Every rule in this module also takes tiles.
+ELEMENTWISE.update(rule for rule in RULES.values() if getattr(rule, "func", rule).__module__ == __name__)

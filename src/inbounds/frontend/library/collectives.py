@@ -11,8 +11,8 @@ from typing import Any
 from inbounds.frontend import numbers, operators, promotion
 from inbounds.frontend.context import Context
 from inbounds.frontend.library.identity import lane_id
-from inbounds.frontend.library.rules import RULES, implements
-from inbounds.frontend.values import Instance, Number, Weak, describe, is_number, is_static, same_tuple
+from inbounds.frontend.rules import RULES, implements
+from inbounds.frontend.values import Number, StructInstance, Weak, describe, is_number, is_static, same_tuple
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Opcode
 from inbounds.ir.types import i32, i64, u32
@@ -23,8 +23,8 @@ def _each_number(cx: Context, value: Any, move: Callable[[ir.Value], ir.Value]) 
     cx.grid()
     if isinstance(value, tuple):
         return same_tuple(value, [_each_number(cx, item, move) for item in value])
-    if isinstance(value, Instance):
-        made = Instance(value.struct)
+    if isinstance(value, StructInstance):
+        made = StructInstance(value.struct)
         for name in value.struct.fields:
             field = cx.variables.get((value, name))
             cx.variables[made, name] = field if is_static(field) else _each_number(cx, field, move)
@@ -74,7 +74,7 @@ def _exchange(cx: Context, mode: str, value: Any, operand: Any) -> Any:
     return _each_number(cx, value, lambda number: cx.op(Opcode.SHUFFLE, number, lanes, attribute=mode))
 
 
-def _slide(mode: str, cx: Context, value: Any, delta: Any) -> Any:
+def _shuffle_by(mode: str, cx: Context, value: Any, delta: Any) -> Any:
     distance = numbers.integer(cx, delta, "the distance")
     if isinstance(distance, ir.Const) and 0 <= distance.value < WARP_SIZE:
         return _exchange(cx, mode, value, delta)
@@ -87,8 +87,8 @@ def _slide(mode: str, cx: Context, value: Any, delta: Any) -> Any:
 
 RULES[warp.shuffle] = lambda cx, value, lane: _exchange(cx, "index", value, lane)
 RULES[warp.shuffle_xor] = lambda cx, value, mask: _exchange(cx, "xor", value, mask)
-RULES[warp.shuffle_up] = functools.partial(_slide, "up")
-RULES[warp.shuffle_down] = functools.partial(_slide, "down")
+RULES[warp.shuffle_up] = functools.partial(_shuffle_by, "up")
+RULES[warp.shuffle_down] = functools.partial(_shuffle_by, "down")
 
 
 @implements(warp.ballot)

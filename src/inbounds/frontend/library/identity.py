@@ -6,8 +6,8 @@ from typing import Any
 
 from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.library.rules import implements
 from inbounds.frontend.memory import int64
+from inbounds.frontend.rules import implements
 from inbounds.frontend.values import Number, python_int
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Opcode

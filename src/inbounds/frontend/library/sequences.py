@@ -9,10 +9,10 @@ from typing import Any
 
 from inbounds.frontend import expressions, memory, numbers, operators
 from inbounds.frontend.context import Context
-from inbounds.frontend.library.rules import RULES, implements
+from inbounds.frontend.rules import RULES, implements
 from inbounds.frontend.tiles import grids
-from inbounds.frontend.tiles.kinds import TileGrid
-from inbounds.frontend.values import Ragged, Range, View, describe, is_static, known, python_int
+from inbounds.frontend.tiles.values import TileGrid
+from inbounds.frontend.values import Ragged, RunTimeRange, View, describe, is_static, known, python_int
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i64, u64
@@ -33,7 +33,7 @@ def _len(cx: Context, value: Any, /) -> Any:
 
 
 @implements(range)
-def _range(cx: Context, first: Any, stop: Any = None, step: Any = 1, /) -> Range | range:
+def _range(cx: Context, first: Any, stop: Any = None, step: Any = 1, /) -> RunTimeRange | range:
     given = (0, first, 1) if stop is None else (first, stop, step)
     bounds = [numbers.integer(cx, bound, "a bound of `range`") for bound in given]
     if any(bound.type is u64 for bound in bounds):
@@ -42,13 +42,13 @@ def _range(cx: Context, first: Any, stop: Any = None, step: Any = 1, /) -> Range
         return range(*constants)
     start, end, stride = (cx.cast(bound, i64) for bound in bounds)
     cx.check(cx.op(Opcode.NE, stride, 0), cx.site(ir.Failure.DIVISION, detail="the step of `range` is zero"))
-    return Range(start, end, stride)
+    return RunTimeRange(start, end, stride)
 
 
 @implements(reversed)
 def _reversed(cx: Context, items: Any, /) -> Any:
     items = memory.as_view(cx, items)
-    if isinstance(items, Range):
+    if isinstance(items, RunTimeRange):
         return dataclasses.replace(items, backwards=not items.backwards)
     if isinstance(items, View):
         return memory.narrow(cx, items, [slice(None, None, -1)], "the array")
@@ -62,7 +62,7 @@ def _tuple(cx: Context, items: Any = (), /) -> tuple[Any, ...]:
 
 @implements(control.unroll)
 def _unroll(cx: Context, items: Any) -> tuple[Any, ...]:
-    if isinstance(items, Range):
+    if isinstance(items, RunTimeRange):
         cx.fail("`ib.unroll` needs a constant range; make its bounds `ib.Const`")
     return _tuple(cx, items)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from inbounds.frontend import memory, numbers, source, views
 from inbounds.frontend.context import Context
-from inbounds.frontend.library.rules import RULES, implements
+from inbounds.frontend.rules import RULES, implements
 from inbounds.frontend.specs import MAX_RANK
 from inbounds.frontend.values import Number, View, describe
 from inbounds.ir import nodes as ir

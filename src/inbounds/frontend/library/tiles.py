@@ -7,14 +7,14 @@ from typing import Any
 
 from inbounds.frontend import calls, numbers, promotion
 from inbounds.frontend.context import Context
-from inbounds.frontend.library.rules import RULES, implements
-from inbounds.frontend.tiles import elementwise, grids, holding, pipelines, products, threads
+from inbounds.frontend.rules import RULES, implements
+from inbounds.frontend.tiles import elementwise, grids, matmul, pipelines, registers, threads
 from inbounds.frontend.values import AnyTile
 from inbounds.ir.types import Scalar
 from inbounds.language import tile
 
 RULES[tile.tiles] = grids.of_array
-RULES[tile.matmul] = products.matmul
+RULES[tile.matmul] = matmul.multiply
 RULES[tile.arange] = elementwise.arange
 RULES[tile.pipeline] = pipelines.pipeline
 
@@ -25,7 +25,7 @@ def _full(cx: Context, shape: Any, value: Any, dtype: Any = None) -> AnyTile:
     type = numbers.type_of(value) if dtype is None else numbers.element_type(cx, dtype)
     if not isinstance(type, Scalar):
         cx.fail(f"a tile holds numbers, not {type}")
-    made = holding.splat(threads.as_shape(cx, shape), numbers.convert(cx, value, type))
+    made = registers.splat(threads.as_shape(cx, shape), numbers.convert(cx, value, type))
     return dataclasses.replace(made, kind=promotion.own(value).kind if dtype is None else None)
 
 

@@ -11,16 +11,16 @@ from typing import Any
 from inbounds.frontend import control, numbers, promotion
 from inbounds.frontend.context import Context, Unreachable
 from inbounds.frontend.promotion import ResultType
-from inbounds.frontend.tiles import holding, padding, shapes, threads
-from inbounds.frontend.tiles.kinds import Coordinates, Formula, Held, Memo
+from inbounds.frontend.tiles import branches, padding, registers, shapes, threads
+from inbounds.frontend.tiles.values import Coordinates, LazyTile, Memo, RegisterTile
 from inbounds.frontend.values import AnyTile, FloatKind, Number
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import COLLECTIVES, NEEDS_WHOLE_BLOCK, PURE, WRITES
-from inbounds.ir.tiles import Arrangement, Shape
+from inbounds.ir.tiles import Shape, TileLayout
 from inbounds.ir.types import Pointer, Scalar, boolean, f32, i32
 
 _DEEPEST = 24  # The deepest nesting of lazy tiles, which are evaluated by recursion.
-_MEETINGS = COLLECTIVES | NEEDS_WHOLE_BLOCK
+_CONVERGENT = COLLECTIVES | NEEDS_WHOLE_BLOCK
 
 
 def has_tile(operands: Sequence[Any]) -> bool:
@@ -46,7 +46,7 @@ def apply(
         finally:
             cx.is_elementwise = outer
 
-    result, nodes = _rehearse(cx, call, tiles)
+    result, nodes = _trial_translation(cx, call, tiles)
     result = _as_array(result, operands) if may_defer else result
 
     def on(*elements: ir.Value) -> ir.Value:
@@ -54,13 +54,15 @@ def apply(
 
     made: AnyTile | None = _deferred(on, tiles, shape, result.type, nodes) if may_defer else None
     if made is None:
-        arrangement = _common_arrangement(cx, tiles, shape)
-        columns = [holding.spread(cx, tile, arrangement) for tile in tiles]
+        layout = _common_layout(cx, tiles, shape)
+        columns = [registers.broadcast_values(cx, tile, layout) for tile in tiles]
         if _writes(nodes):
-            meets = any(isinstance(node, ir.Op) and node.code in _MEETINGS for node in nodes)
-            made = _once_for_each(cx, on, columns, tiles, arrangement, result, meets)
+            meets = any(isinstance(node, ir.Op) and node.code in _CONVERGENT for node in nodes)
+            made = _once_for_each(cx, on, columns, tiles, layout, result, meets)
         else:
-            made = holding.held(arrangement, list(map(functools.cache(on) if may_defer else on, *columns)))
+            made = registers.from_values(
+                layout, list(map(functools.cache(on) if may_defer else on, *columns))
+            )
     return dataclasses.replace(made, kind=result.kind, extents=padding.combined(tiles))
 
 
@@ -69,7 +71,7 @@ def converted(cx: Context, tile: AnyTile, type: Scalar) -> AnyTile:
 
 
 def _as_array(result: ResultType, operands: Sequence[Any]) -> ResultType:
-    """Adjusts a result type to NumPy's for arrays: a function of f32 or narrower data gives no Python float."""
+    """Adjusts a result type for arrays: NumPy's functions of f32 or narrower data give no Python float."""
     elements = [each.element(ir.Value(each.type)) if isinstance(each, AnyTile) else each for each in operands]
     data = [promotion.own(each) for each in elements if numbers.is_float(each)]
     if result.kind is not FloatKind.PYTHON or all(each.type.bits > 32 for each in data):
@@ -77,7 +79,7 @@ def _as_array(result: ResultType, operands: Sequence[Any]) -> ResultType:
     return ResultType(f32) if ResultType(f32) in data else promotion.weak(FloatKind.HALF)
 
 
-def _rehearse(
+def _trial_translation(
     cx: Context, call: Callable[..., Any], tiles: Sequence[AnyTile]
 ) -> tuple[ResultType, list[ir.Node]]:
     """Translates the function on unknown elements, and gives its result type and its code.
@@ -95,16 +97,18 @@ def _rehearse(
 
 def _deferred(
     on: Callable[..., ir.Value], tiles: Sequence[AnyTile], shape: Shape, type: Scalar, nodes: list[ir.Node]
-) -> Formula | None:
+) -> LazyTile | None:
     """The result as a lazy tile, or None. Code that could fault is never lazy, as it must fault in place."""
-    formulas = [tile for tile in tiles if isinstance(tile, Formula) and tile.depth < _DEEPEST]
-    if len(formulas) < len(tiles) or not all(isinstance(node, ir.Op) and node.code in PURE for node in nodes):
+    lazy_tiles = [tile for tile in tiles if isinstance(tile, LazyTile) and tile.depth < _DEEPEST]
+    if len(lazy_tiles) < len(tiles) or not all(
+        isinstance(node, ir.Op) and node.code in PURE for node in nodes
+    ):
         return None
 
     def compute(at: Coordinates, memo: Memo) -> ir.Value:
-        return on(*(tile.at(at, memo) for tile in formulas))
+        return on(*(tile.at(at, memo) for tile in lazy_tiles))
 
-    return Formula(shape, type, compute, max(tile.depth for tile in formulas) + 1)
+    return LazyTile(shape, type, compute, max(tile.depth for tile in lazy_tiles) + 1)
 
 
 def _writes(nodes: list[ir.Node]) -> bool:
@@ -118,24 +122,24 @@ def _once_for_each(
     on: Callable[..., ir.Value],
     columns: Sequence[Sequence[ir.Value]],
     tiles: Sequence[AnyTile],
-    arrangement: Arrangement,
+    layout: TileLayout,
     type: ResultType,
     has_collective: bool,
-) -> Held:
+) -> RegisterTile:
     """Calls a function that writes once for each element, and not for padding, whose result is 0.
 
     One of the threads that hold an element makes the call, and passes its result to the others. No thread can
     be left out of a collective, so a function that has one needs a tile with neither copies nor padding.
     """
-    zero, mask = type.number(ir.Const(type.type, 0)), padding.mask(cx, tiles, arrangement.shape)
-    always = [ir.Const(boolean, True)] * len(arrangement.offsets)
-    wanted = holding.spread(cx, mask, arrangement) if mask else always
+    zero, mask = type.number(ir.Const(type.type, 0)), padding.mask(cx, tiles, layout.shape)
+    always = [ir.Const(boolean, True)] * len(layout.offsets)
+    wanted = registers.broadcast_values(cx, mask, layout) if mask else always
     if has_collective:
         problem = "a helper that writes and also has a collective needs a tile"
-        if arrangement.copies:
+        if layout.copies:
             cx.fail(f"{problem} with an element for every thread")
         cx.check(
-            threads.all_of(cx, wanted), cx.site(ir.Failure.ASSERTION, detail=f"{problem} without padding")
+            branches.all_of(cx, wanted), cx.site(ir.Failure.ASSERTION, detail=f"{problem} without padding")
         )
         wanted = always
 
@@ -143,23 +147,23 @@ def _once_for_each(
         holds = numbers.truth(cx, Number(is_wanted))
         return control.branch(cx, holds, lambda: type.number(on(*elements)), lambda: zero)
 
-    is_first = numbers.truth(cx, Number(threads.is_first_copy(cx, arrangement.copies)))
+    is_first = numbers.truth(cx, Number(threads.is_first_copy(cx, layout.copies)))
     results = control.branch(
         cx, is_first, lambda: tuple(map(if_wanted, wanted, *columns)), lambda: (zero,) * len(wanted)
     )
-    made = holding.held(arrangement, [each.value for each in results])
+    made = registers.from_values(layout, [each.value for each in results])
     return (
-        holding.held(arrangement, holding._exchanged(cx, made, arrangement)) if arrangement.copies else made
+        registers.from_values(layout, registers.convert_layout(cx, made, layout)) if layout.copies else made
     )
 
 
-def _common_arrangement(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> Arrangement:
+def _common_layout(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> TileLayout:
     """The layout to compute in. A non-default one wins, since it probably belongs to a matrix product."""
-    usual = threads.usual(cx, shape)
-    found = (tile.arrangement for tile in tiles if isinstance(tile, Held) and tile.shape == shape)
-    return next((arrangement for arrangement in found if arrangement != usual), usual)
+    default_layout = threads.default_layout(cx, shape)
+    found = (tile.layout for tile in tiles if isinstance(tile, RegisterTile) and tile.shape == shape)
+    return next((layout for layout in found if layout != default_layout), default_layout)
 
 
-def arange(cx: Context, count: Any) -> Formula:
+def arange(cx: Context, count: Any) -> LazyTile:
     shape = threads.as_shape(cx, (count,))
-    return Formula(shape, i32, lambda at, memo: at[0] if shape[0] > 1 else threads.int32(0))
+    return LazyTile(shape, i32, lambda at, memo: at[0] if shape[0] > 1 else threads.int32(0))

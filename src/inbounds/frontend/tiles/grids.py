@@ -10,7 +10,7 @@ from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.memory import int64
 from inbounds.frontend.tiles import threads, transfers
-from inbounds.frontend.tiles.kinds import TileGrid
+from inbounds.frontend.tiles.values import TileGrid
 from inbounds.frontend.values import View, describe, known
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
@@ -89,13 +89,13 @@ def narrow(cx: Context, grid: TileGrid, items: Sequence[Any], subject: str) -> T
     for place, (axis, item) in enumerate(zip(grid.open_axes, items, strict=False)):
         if not isinstance(item, slice):
             index = memory.checked_index(cx, item, shape, place, subject)
-            threads.together(cx, index)
+            threads.require_uniform(cx, index)
             grid = moved(cx, grid, axis, index)
         elif item.step is not None:
             cx.fail("a slice of tiles has no step")
         elif item != slice(None):
             first, length, _ = memory.checked_slice(cx, item, shape, place, subject)
-            threads.together(cx, first, length)
+            threads.require_uniform(cx, first, length)
             grid = moved(cx, grid, axis, first, cx.op(Opcode.ADD, first, length))
     return grid
 
@@ -104,20 +104,20 @@ def read(cx: Context, grid: TileGrid) -> Any:
     """What a subscript evaluates to: a smaller grid, or a loaded tile."""
     if grid.open_axes:
         return grid
-    agree_on(cx, grid)
+    require_uniform_grid(cx, grid)
     return transfers.load(cx, grid)
 
 
 def write(cx: Context, grid: TileGrid, value: Any) -> None:
     if grid.open_axes:
         cx.fail(f"one tile is assigned at a time, and this is {describe(grid)}; give an index for each axis")
-    agree_on(cx, grid)
+    require_uniform_grid(cx, grid)
     transfers.store(cx, grid, value)
 
 
-def agree_on(cx: Context, grid: TileGrid) -> None:
+def require_uniform_grid(cx: Context, grid: TileGrid) -> None:
     """Requires all threads of the block to name the same grid."""
-    threads.together(cx, grid.view.pointer, *grid.view.shape, *grid.view.strides)
+    threads.require_uniform(cx, grid.view.pointer, *grid.view.shape, *grid.view.strides)
 
 
 def iteration(cx: Context, grid: TileGrid) -> tuple[list[ir.Value], Any]:

@@ -5,27 +5,35 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from inbounds.frontend import calls, numbers
+from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import grids, products, reductions, shapes
-from inbounds.frontend.tiles.kinds import Piece, TileGrid
-from inbounds.frontend.values import AnyTile, Method, python_int
+from inbounds.frontend.tiles import elementwise, grids, matmul, reductions, shapes
+from inbounds.frontend.tiles.values import BlockPartition, TileGrid
+from inbounds.frontend.values import AnyTile, Builtin, python_int
+from inbounds.ir.types import Scalar
 
-OF_PIECE = "index", "tile_shape", "load", "store"
+OF_PARTITION = "index", "tile_shape", "load", "store"
 
 
 def of_tile(cx: Context, tile: AnyTile, name: str) -> Any:
     if name == "T":
         return shapes.transposed(cx, tile)
     if name in ("sum", "min", "max"):
-        return Method(functools.partial(reductions.reduce, name, tile))
+        return Builtin(functools.partial(reductions.reduce, name, tile))
     return {
         "shape": tile.shape,
         "ndim": len(tile.shape),
         "dtype": tile.type,
-        "astype": Method(lambda cx, dtype: calls.call(cx, numbers.element_type(cx, dtype), [tile], {})),
-        "shared": Method(functools.partial(products.keep_in_shared, tile)),
+        "astype": Builtin(functools.partial(_astype, tile)),
+        "shared": Builtin(functools.partial(matmul.keep_in_shared, tile)),
     }.get(name)
+
+
+def _astype(tile: AnyTile, cx: Context, dtype: Any) -> AnyTile:
+    type = numbers.element_type(cx, dtype)
+    if not isinstance(type, Scalar):
+        cx.fail(f"a tile holds numbers, not {type}")
+    return elementwise.converted(cx, tile, type)
 
 
 def of_grid(cx: Context, grid: TileGrid, name: str) -> Any:
@@ -34,10 +42,10 @@ def of_grid(cx: Context, grid: TileGrid, name: str) -> Any:
     return {"tile_shape": grid.tile_shape, "dtype": grid.view.element}.get(name)
 
 
-def of_piece(piece: Piece, name: str) -> Any:
+def of_partition(partition: BlockPartition, name: str) -> Any:
     return {
-        "index": tuple(map(python_int, piece.index)),
-        "tile_shape": piece.tile.tile_shape,
-        "load": Method(lambda cx, padding=0: grids.read(cx, grids.padded(cx, piece.tile, padding))),
-        "store": Method(lambda cx, tile: grids.write(cx, piece.tile, tile)),
+        "index": tuple(map(python_int, partition.index)),
+        "tile_shape": partition.tile.tile_shape,
+        "load": Builtin(lambda cx, padding=0: grids.read(cx, grids.padded(cx, partition.tile, padding))),
+        "store": Builtin(lambda cx, tile: grids.write(cx, partition.tile, tile)),
     }.get(name)

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 
 from inbounds.frontend.context import Context
 from inbounds.frontend.memory import int64
-from inbounds.frontend.tiles import threads
-from inbounds.frontend.tiles.kinds import Coordinates, Formula, Memo, TileGrid
+from inbounds.frontend.tiles import branches
+from inbounds.frontend.tiles.values import Coordinates, LazyTile, Memo, TileGrid
 from inbounds.frontend.values import AnyTile, Extents
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
@@ -43,7 +43,7 @@ def lengths(cx: Context, tile: AnyTile) -> Iterator[ir.Value]:
         yield functools.reduce(functools.partial(cx.op, Opcode.MAX), along(tile, axis) or [int64(0)])
 
 
-def mask(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> Formula | None:
+def mask(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> LazyTile | None:
     """A tile that is true where none of the tiles has padding, or None if they are known to have none."""
     limits = [
         (axis, cx.select(cx.op(Opcode.EQ, length, 0), int64(shape[axis]), length))
@@ -53,6 +53,8 @@ def mask(cx: Context, tiles: Sequence[AnyTile], shape: Shape) -> Formula | None:
     ]
 
     def is_inside(at: Coordinates, memo: Memo) -> ir.Value:
-        return threads.all_of(cx, [cx.op(Opcode.LT, cx.cast(at[axis], i64), limit) for axis, limit in limits])
+        return branches.all_of(
+            cx, [cx.op(Opcode.LT, cx.cast(at[axis], i64), limit) for axis, limit in limits]
+        )
 
-    return Formula(shape, boolean, is_inside) if limits else None
+    return LazyTile(shape, boolean, is_inside) if limits else None

@@ -17,12 +17,19 @@ from typing import Any
 from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.memory import int64
-from inbounds.frontend.tiles import grids, holding, padding, products, threads, transfers
-from inbounds.frontend.tiles.kinds import Pipeline, Staged, TileGrid
+from inbounds.frontend.tiles import (
+    branches,
+    grids,
+    matmul,
+    padding,
+    shared_memory,
+    transfers,
+)
+from inbounds.frontend.tiles.values import Pipeline, SharedTile, TileGrid
 from inbounds.frontend.values import describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.tiles import LAGGING, Swizzled
+from inbounds.ir.tiles import KEEPS_PREVIOUS_STAGE, SwizzledMatrix
 from inbounds.ir.types import Pointer, Scalar
 
 _MOST_STAGES = 8
@@ -38,11 +45,11 @@ def pipeline(cx: Context, *sequences: Any, stages: Any = 3) -> Pipeline:
                 f"a pipeline runs along rows or columns of tiles, such as `grid[i, :]`, not {describe(each)}"
             )
         assert isinstance(each.view.element, Scalar)
-        products.require_stageable(cx, each.tile_shape, each.view.element)
+        matmul.require_stageable(cx, each.tile_shape, each.view.element)
     return Pipeline(sequences, count)
 
 
-class Ring:
+class PipelineRing:
     """The ring buffers of one pipelined loop. The constructor emits the first copies."""
 
     def __init__(self, cx: Context, pipeline: Pipeline) -> None:
@@ -50,23 +57,23 @@ class Ring:
         lengths = [grids.counts(cx, each)[0] for each in self.sequences]
         self.trips = functools.reduce(functools.partial(cx.op, Opcode.MIN), lengths)
         for each in self.sequences:
-            grids.agree_on(cx, each)
+            grids.require_uniform_grid(cx, each)
         self.sequences = tuple(  # A longer one is not read beyond the last trip.
             grids.moved(cx, each, each.open_axes[0], int64(0), self.trips) for each in self.sequences
         )
-        self.matrices = [Swizzled(*each.tile_shape, each.view.element) for each in self.sequences]  # type: ignore[arg-type, call-arg]
+        self.matrices = [SwizzledMatrix(*each.tile_shape, each.view.element) for each in self.sequences]  # type: ignore[arg-type, call-arg]
         self.rings = [
             cx.op(Opcode.SHARED, type=Pointer.SHARED, attribute=self.stages * m.nbytes) for m in self.matrices
         ]
         self.ahead = max(self.stages - 2, 1)
-        holding.publish(cx, 0)  # An earlier run of this loop may have been left half way.
-        with threads.counting(cx, int64(0), self.ahead, 1) as trip:
+        shared_memory.publish(cx, 0)  # An earlier run of this loop may have been left half way.
+        with branches.counting(cx, int64(0), self.ahead, 1) as trip:
             self._fetch(trip)
 
     def begin(self, trip: ir.Value) -> Any:
         """Starts a trip, and gives its tiles: a tuple, unless there is only one."""
         self.cx.emit(Opcode.AWAIT_COPIES, attribute=self.ahead - 1)
-        self.cx.emit(Opcode.BARRIER, attribute=LAGGING if self.stages > 2 else None)
+        self.cx.emit(Opcode.BARRIER, attribute=KEEPS_PREVIOUS_STAGE if self.stages > 2 else None)
         self._fetch(self.cx.op(Opcode.ADD, trip, self.ahead))
         sources = (grids.moved(self.cx, each, each.open_axes[0], trip) for each in self.sequences)
         tiles = tuple(
@@ -75,10 +82,12 @@ class Ring:
         )
         return tiles if len(tiles) > 1 else tiles[0]
 
-    def _stage(self, trip: ir.Value) -> tuple[Staged, ...]:
+    def _stage(self, trip: ir.Value) -> tuple[SharedTile, ...]:
         cx, stage = self.cx, self.cx.op(Opcode.MOD, trip, self.stages)
         return tuple(
-            holding.staged_at(memory.advance(cx, ring, stage, int64(matrix.nbytes)), matrix[:2], matrix.type)
+            shared_memory.tile_at(
+                memory.advance(cx, ring, stage, int64(matrix.nbytes)), matrix[:2], matrix.type
+            )
             for ring, matrix in zip(self.rings, self.matrices, strict=True)
         )
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import holding, padding, threads
-from inbounds.frontend.tiles.kinds import Formula, Staged
+from inbounds.frontend.tiles import padding, registers, threads
+from inbounds.frontend.tiles.values import LazyTile, SharedTile
 from inbounds.frontend.values import AnyTile, describe
 from inbounds.ir.tiles import Shape
 
@@ -31,16 +31,16 @@ def _rearranged(cx: Context, tile: AnyTile, sources: Sequence[int | None]) -> An
     def original(at: Sequence[Any], zero: Any) -> tuple[Any, ...]:
         return tuple(at[places[axis]] if axis in places else zero for axis in range(len(tile.shape)))
 
-    if isinstance(tile, Formula):
-        return Formula(
+    if isinstance(tile, LazyTile):
+        return LazyTile(
             shape, tile.type, lambda at, memo: tile.at(original(at, threads.int32(0)), memo), tile.depth + 1
         )
-    if isinstance(tile, Staged) and list(sources) == [1, 0]:
+    if isinstance(tile, SharedTile) and list(sources) == [1, 0]:
         return dataclasses.replace(tile, shape=shape, is_transposed=not tile.is_transposed)
-    own = holding.as_held(cx, tile)
-    arrangement = own.arrangement.renumbered(shape, places)
-    positions = (own.arrangement.offsets[original(offset, 0)] for offset in arrangement.offsets)
-    return holding.held(arrangement, [own.values[position] for position in positions])
+    own = registers.to_registers(cx, tile)
+    layout = own.layout.renumbered(shape, places)
+    positions = (own.layout.offsets[original(offset, 0)] for offset in layout.offsets)
+    return registers.from_values(layout, [own.values[position] for position in positions])
 
 
 def transposed(cx: Context, tile: AnyTile) -> AnyTile:

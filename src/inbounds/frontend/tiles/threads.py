@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from inbounds.frontend import memory, numbers
+from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.specs import MAX_RANK
 from inbounds.ir import nodes as ir
-from inbounds.ir.folding import constant
 from inbounds.ir.ops import WARP_SIZE, Opcode
-from inbounds.ir.tiles import OPERAND_ALIGNMENT, Arrangement, Shape, blocked
-from inbounds.ir.types import Pointer, boolean, i32, i64
+from inbounds.ir.tiles import Shape, TileLayout, blocked
+from inbounds.ir.types import Scalar, boolean, i32
 
 MOST_VALUES = 512  # The most elements of one tile that a thread may hold.
 
@@ -39,7 +36,7 @@ def as_shape(cx: Context, given: Any) -> Shape:
     return shape
 
 
-def usual(cx: Context, shape: Shape) -> Arrangement:
+def default_layout(cx: Context, shape: Shape) -> TileLayout:
     return blocked(shape, count(cx))
 
 
@@ -51,7 +48,7 @@ def number(cx: Context) -> ir.Value:
     return cx.cast(cx.op(Opcode.THREAD_ID, attribute=0), i32)
 
 
-def share(cx: Context, steps: Sequence[int], of: ir.Value | None = None) -> ir.Value:
+def xor_steps(cx: Context, steps: Sequence[int], of: ir.Value | None = None) -> ir.Value:
     """The exclusive or of the steps whose bits are set in an i32, by default the thread's number."""
     thread, total, first = of or number(cx), int32(0), 0
     while first < len(steps):
@@ -65,10 +62,16 @@ def share(cx: Context, steps: Sequence[int], of: ir.Value | None = None) -> ir.V
     return total
 
 
-def corner(cx: Context, arrangement: Arrangement) -> list[ir.Value]:
+def corner(cx: Context, layout: TileLayout) -> list[ir.Value]:
     """The coordinates of the thread's first value."""
-    axes = range(len(arrangement.shape))
-    return [share(cx, arrangement.steps(lambda *at, axis=axis: at[axis])) for axis in axes]
+    axes = range(len(layout.shape))
+    return [xor_steps(cx, layout.steps(lambda *at, axis=axis: at[axis])) for axis in axes]
+
+
+def vector_length(layout: TileLayout, type: Scalar) -> int:
+    """How many of a thread's consecutive elements one vector access can move."""
+    run = min(layout.run, 16 // type.itemsize)
+    return run if run * type.itemsize >= 4 and type is not boolean else 1
 
 
 def is_first_copy(cx: Context, copies: int) -> ir.Value:
@@ -76,75 +79,6 @@ def is_first_copy(cx: Context, copies: int) -> ir.Value:
     return cx.op(Opcode.EQ, cx.op(Opcode.AND, number(cx), copies), 0) if copies else ir.Const(boolean, True)
 
 
-def all_of(cx: Context, conditions: Sequence[ir.Value]) -> ir.Value:
-    unsettled = [each for each in conditions if constant(each) != 1]
-    return functools.reduce(functools.partial(cx.op, Opcode.AND), unsettled or [ir.Const(boolean, True)])
-
-
-def together(cx: Context, *uniform: ir.Value) -> None:
+def require_uniform(cx: Context, *uniform: ir.Value) -> None:
     """Requires all threads of the block to reach this point together, with equal values."""
-    cx.emit(Opcode.TOGETHER, uniform)
-
-
-def scratch(cx: Context, nbytes: int) -> ir.Value:
-    """Scratch shared memory, which may be used until the next call, whose barrier ends this use."""
-    pointer = cx.op(Opcode.SHARED, type=Pointer.SHARED, attribute=nbytes)
-    cx.scratch.add(pointer)
-    cx.emit(Opcode.BARRIER)
-    return pointer
-
-
-def join_scratch(program: ir.Program, pointers: set[ir.Value]) -> None:
-    """Merges all scratch allocations into one. The program's storage must all be declared at its start."""
-    body = program.body.body
-    if found := [
-        node for node in body if isinstance(node, ir.Op) and node.results[:1] and node.results[0] in pointers
-    ]:
-        first, unit = found[0], OPERAND_ALIGNMENT if program.ops({Opcode.MATMUL}) else 1
-        first.attribute = -(-max(op.attribute for op in found) // unit) * unit
-        body[:] = [node for node in body if node is first or node not in found]
-        for node in ir.walk(body):
-            node.args = [first.results[0] if arg in pointers else arg for arg in node.args]
-
-
-def either(
-    cx: Context,
-    condition: ir.Value,
-    then: Callable[[], Sequence[ir.Value] | None],
-    otherwise: Callable[[], Sequence[ir.Value] | None],
-) -> Sequence[ir.Value]:
-    """Emits a two-way branch, and gives the merged values of its arms."""
-    if (holds := constant(condition)) is not None:
-        return (then() if holds else otherwise()) or ()
-    node = ir.If([condition], [], cx.where)
-    cx.region.append(node)
-    for region, body in zip(node.regions, (then, otherwise), strict=True):
-        with cx.inside(region):
-            values = list(body() or ())
-        region.append(ir.Jump(values, [], cx.where, node))
-    node.results = [ir.Value(value.type) for value in values]
-    return node.results
-
-
-@contextlib.contextmanager
-def when(cx: Context, condition: ir.Value) -> Iterator[None]:
-    """Puts the code that is emitted in the `with` block under a condition."""
-    if constant(condition) == 1:
-        yield
-        return
-    node = ir.If([condition], [], cx.where)
-    cx.region.append(node)
-    with cx.inside(node.then):
-        yield
-    for region in node.regions:
-        region.append(ir.Jump([], [], cx.where, node))
-
-
-@contextlib.contextmanager
-def counting(cx: Context, start: ir.Value, stop: int, step: int) -> Iterator[ir.Value]:
-    """Puts the code that is emitted in the `with` block in a loop, and gives the loop's index."""
-    node = ir.For([cx.cast(start, i64), memory.int64(stop), memory.int64(step)], [], cx.where, ir.Value(i64))
-    cx.region.append(node)
-    with cx.inside(node.body):
-        yield node.index
-    node.body.append(ir.Jump([], [], cx.where, node))
+    cx.emit(Opcode.REQUIRE_UNIFORM, uniform)

@@ -19,20 +19,20 @@ import numpy as np
 
 from inbounds.frontend import memory, numbers
 from inbounds.frontend.context import Context
-from inbounds.frontend.tiles import holding, padding, shapes, threads
-from inbounds.frontend.tiles.kinds import Held, Staged, TileGrid
+from inbounds.frontend.tiles import branches, padding, registers, shapes, shared_memory, threads
 from inbounds.frontend.tiles.threads import int32
+from inbounds.frontend.tiles.values import RegisterTile, SharedTile, TileGrid
 from inbounds.frontend.values import AnyTile, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
-from inbounds.ir.tiles import Arrangement, Shape, bits_of
+from inbounds.ir.tiles import Shape, TileLayout, bits_of
 from inbounds.ir.types import Pointer, Scalar, boolean, i32, i64
 
 _COPY_BYTES = 16
 
 
-class _Window:
+class _TileRegion:
     """The part of an array that the first tile of a grid covers."""
 
     def __init__(self, cx: Context, grid: TileGrid) -> None:
@@ -60,13 +60,13 @@ class _Window:
             [cx.op(Opcode.ADDRESS, self.pointer, type=i64), length, *strides],
         )
         conditions = [cx.op(Opcode.EQ, self.strides[-1], size)]
-        if cx.multiples.of(bits) < run * size:
+        if cx.alignment.of(bits) < run * size:
             conditions.append(cx.op(Opcode.EQ, cx.op(Opcode.AND, bits, run * size - 1), 0))
-        return threads.all_of(cx, conditions)
+        return branches.all_of(cx, conditions)
 
-    def places(self, arrangement: Arrangement, run: int) -> Iterator[tuple[ir.Value, ir.Value]]:
+    def places(self, layout: TileLayout, run: int) -> Iterator[tuple[ir.Value, ir.Value]]:
         """For each of the thread's runs: its address, and whether it is inside."""
-        cx, corner, first = self.cx, threads.corner(self.cx, arrangement), self.pointer
+        cx, corner, first = self.cx, threads.corner(self.cx, layout), self.pointer
         for at, stride in zip(corner, self.strides, strict=True):
             first = memory.advance(cx, first, at, stride)
         left = [cx.op(Opcode.SUB, extent, at) for extent, at in zip(self.extents, corner, strict=True)]
@@ -78,9 +78,9 @@ class _Window:
                 return first, ir.Const(boolean, True)
             (pointer, is_inside), axis = place(offset[:-1]), len(offset) - 1
             pointer = memory.advance(cx, pointer, int32(offset[-1]), self.strides[axis])
-            return pointer, threads.all_of(cx, [is_inside, is_before_edge(axis, offset[-1])])
+            return pointer, branches.all_of(cx, [is_inside, is_before_edge(axis, offset[-1])])
 
-        return iter([place(offset) for offset in list(arrangement.offsets)[::run]])
+        return iter([place(offset) for offset in list(layout.offsets)[::run]])
 
     def read(self, pointer: ir.Value, is_inside: ir.Value, run: int) -> list[ir.Value]:
         cx, types = self.cx, [self.type] * run
@@ -89,7 +89,7 @@ class _Window:
         if pointer.type is Pointer.GLOBAL:
             return cx.emit(Opcode.LOAD, [cx.select(is_inside, pointer, self._padding_table())], types)
         return list(
-            threads.either(
+            branches.either(
                 cx, is_inside, lambda: cx.emit(Opcode.LOAD, [pointer], types), lambda: [self.padding] * run
             )
         )
@@ -101,75 +101,79 @@ class _Window:
         return self.cx.op(Opcode.TABLE, type=Pointer.GLOBAL, attribute=table)
 
 
-def load(cx: Context, grid: TileGrid) -> Held:
-    window, arrangement = _Window(cx, grid), threads.usual(cx, grid.tile_shape)
+def load(cx: Context, grid: TileGrid) -> RegisterTile:
+    window, layout = _TileRegion(cx, grid), threads.default_layout(cx, grid.tile_shape)
 
     def in_runs(run: int) -> list[ir.Value]:
-        return [value for place in window.places(arrangement, run) for value in window.read(*place, run)]
+        return [value for place in window.places(layout, run) for value in window.read(*place, run)]
 
-    run = holding.vector_length(arrangement, window.type)
-    values = threads.either(cx, window.has_vectors(run), lambda: in_runs(run), lambda: in_runs(1))
-    return dataclasses.replace(holding.held(arrangement, values), extents=padding.of_grid(grid))
+    run = threads.vector_length(layout, window.type)
+    values = branches.either(cx, window.has_vectors(run), lambda: in_runs(run), lambda: in_runs(1))
+    return dataclasses.replace(registers.from_values(layout, values), extents=padding.of_grid(grid))
 
 
 def store(cx: Context, grid: TileGrid, value: Any) -> None:
-    window, shape = _Window(cx, grid), grid.tile_shape
+    window, shape = _TileRegion(cx, grid), grid.tile_shape
     tile = (
-        value if isinstance(value, AnyTile) else holding.splat(shape, numbers.convert(cx, value, window.type))
+        value
+        if isinstance(value, AnyTile)
+        else registers.splat(shape, numbers.convert(cx, value, window.type))
     )
     if shapes.broadcast(cx, [tile.shape, shape]) != shape:
         cx.fail(f"{describe(tile)} cannot be stored as a tile of shape {shape}")
-    arrangement = usual = threads.usual(cx, shape)
-    if isinstance(tile, Held) and tile.shape == shape and _is_along_rows(tile.arrangement):
-        arrangement = tile.arrangement
-    values = holding.spread(cx, shapes.of_rank(cx, tile, len(shape)), arrangement)
-    own = holding.in_longer_runs(cx, holding.held(arrangement, [cx.cast(v, window.type) for v in values]))
-    arrangement = own.arrangement
+    layout = default_layout = threads.default_layout(cx, shape)
+    if isinstance(tile, RegisterTile) and tile.shape == shape and _is_along_rows(tile.layout):
+        layout = tile.layout
+    values = registers.broadcast_values(cx, shapes.of_rank(cx, tile, len(shape)), layout)
+    own = registers.in_longer_runs(
+        cx, registers.from_values(layout, [cx.cast(v, window.type) for v in values])
+    )
+    layout = own.layout
 
     def in_runs(run: int) -> None:
-        for k, (pointer, is_inside) in enumerate(window.places(arrangement, run)):
-            with threads.when(cx, is_inside):
+        for k, (pointer, is_inside) in enumerate(window.places(layout, run)):
+            with branches.when(cx, is_inside):
                 cx.emit(Opcode.STORE, [pointer, *own.values[k * run :][:run]])
 
     # A load of the same tile, before or after, must not need a barrier of the user's.
-    order = [Opcode.BARRIER] if arrangement != usual or usual.copies else []
-    run = holding.vector_length(arrangement, window.type)
+    order = [Opcode.BARRIER] if layout != default_layout or default_layout.copies else []
+    run = threads.vector_length(layout, window.type)
     for code in order:
         cx.emit(code)
-    with threads.when(cx, threads.is_first_copy(cx, arrangement.copies)):
-        threads.either(cx, window.has_vectors(run), lambda: in_runs(run), lambda: in_runs(1))
+    with branches.when(cx, threads.is_first_copy(cx, layout.copies)):
+        branches.either(cx, window.has_vectors(run), lambda: in_runs(run), lambda: in_runs(1))
     for code in order:
         cx.emit(code)
 
 
-def _is_along_rows(arrangement: Arrangement) -> bool:
-    first = next(filter(None, arrangement.owners), None)
-    return first is None or first[0] == len(arrangement.shape) - 1 or arrangement.shape[-1] == 1
+def _is_along_rows(layout: TileLayout) -> bool:
+    first = next(filter(None, layout.owners), None)
+    return first is None or first[0] == len(layout.shape) - 1 or layout.shape[-1] == 1
 
 
-def copy_to_shared(cx: Context, grid: TileGrid, target: Staged) -> None:
+def copy_to_shared(cx: Context, grid: TileGrid, target: SharedTile) -> None:
     """Copies a tile from an array to shared memory. An empty tile may be skipped.
 
     The copy is asynchronous if the rows are aligned and the padding is zero.
     """
-    window, matrix, count = _Window(cx, grid), target.matrix, threads.count(cx)
+    window, matrix, count = _TileRegion(cx, grid), target.matrix, threads.count(cx)
     run = _COPY_BYTES // window.type.itemsize
 
-    def in_pieces() -> None:
+    def in_vectors() -> None:
         bits = [(1, bit) for bit in bits_of(matrix.columns)[len(bits_of(run)) :]]
         bits += [(0, bit) for bit in bits_of(matrix.rows)]
-        arrangement = Arrangement(window.shape, (*bits, *[None] * count)[: len(bits_of(count))])
-        with threads.when(cx, threads.is_first_copy(cx, arrangement.copies)):
-            destinations = holding.swizzled_places(cx, target, arrangement, run)
-            for destination, place in zip(destinations, window.places(arrangement, run), strict=True):
+        layout = TileLayout(window.shape, (*bits, *[None] * count)[: len(bits_of(count))])
+        with branches.when(cx, threads.is_first_copy(cx, layout.copies)):
+            destinations = shared_memory.swizzled_places(cx, target, layout, run)
+            for destination, place in zip(destinations, window.places(layout, run), strict=True):
                 cx.emit(Opcode.COPY, [destination, *place])
 
     def one_by_one() -> None:
         with (
-            threads.when(
-                cx, threads.all_of(cx, [cx.op(Opcode.LT, int32(0), each) for each in window.extents])
+            branches.when(
+                cx, branches.all_of(cx, [cx.op(Opcode.LT, int32(0), each) for each in window.extents])
             ),
-            threads.counting(cx, threads.number(cx), matrix.rows * matrix.columns, count) as index,
+            branches.counting(cx, threads.number(cx), matrix.rows * matrix.columns, count) as index,
         ):
             at = [cx.cast(cx.op(code, index, matrix.columns), i32) for code in (Opcode.FLOORDIV, Opcode.MOD)]
             source, place = window.pointer, int32(0)
@@ -179,11 +183,13 @@ def copy_to_shared(cx: Context, grid: TileGrid, target: Staged) -> None:
                     matrix.place((axis == 0) << bit, (axis == 1) << bit)
                     for bit in bits_of(window.shape[axis])
                 ]
-                place = cx.op(Opcode.XOR, place, threads.share(cx, steps, coordinate))
-            is_inside = threads.all_of(cx, list(map(functools.partial(cx.op, Opcode.LT), at, window.extents)))
+                place = cx.op(Opcode.XOR, place, threads.xor_steps(cx, steps, coordinate))
+            is_inside = branches.all_of(
+                cx, list(map(functools.partial(cx.op, Opcode.LT), at, window.extents))
+            )
             (value,) = window.read(source, is_inside, 1)
             cx.emit(Opcode.STORE, [memory.advance(cx, target.pointer, place, int32(1)), value])
 
     assert isinstance(window.padding, ir.Const)
     can_copy = window.pointer.type is Pointer.GLOBAL and not any(window.type(window.padding.value).tobytes())
-    threads.either(cx, window.has_vectors(run if can_copy else 1), in_pieces, one_by_one)
+    branches.either(cx, window.has_vectors(run if can_copy else 1), in_vectors, one_by_one)

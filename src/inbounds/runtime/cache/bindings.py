@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.codegen.fast_path.guards import BindingPlan, Lookup
+from inbounds.codegen.fast_path.binding_guard import BindingPlan, Lookup
 from inbounds.language import environment
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of

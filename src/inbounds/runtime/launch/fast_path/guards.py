@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.checks import host_expressions
-from inbounds.codegen.fast_path.guards import ArrayPair, ArrayPlan, ArraysHead, ArraySource
+from inbounds.codegen.fast_path.array_guard import ArrayPair, ArrayPlan, ArraysHead, ArraySource
 from inbounds.frontend.specs import (
     ArraySpec,
     ConstantSpec,

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from inbounds.frontend.values import AnyTile, Described, View
+from inbounds.frontend.values import AnyTile, DescribedValue, View
 from inbounds.ir import nodes as ir
-from inbounds.ir.tiles import Arrangement, Shape, Swizzled
+from inbounds.ir.tiles import Shape, SwizzledMatrix, TileLayout
 
 Coordinates = tuple[ir.Value, ...]
 Memo = dict[Any, ir.Value]
 
 
 @dataclass(frozen=True, eq=False)
-class Held(AnyTile):
+class RegisterTile(AnyTile):
     """A tile that is distributed over the threads' registers."""
 
-    arrangement: Arrangement
+    layout: TileLayout
     values: tuple[ir.Value, ...]
 
     def __post_init__(self) -> None:
@@ -26,7 +26,7 @@ class Held(AnyTile):
 
 
 @dataclass(frozen=True, eq=False)
-class Formula(AnyTile):
+class LazyTile(AnyTile):
     """A tile that is a function of its coordinates alone.
 
     Each use computes it in the layout that it needs.
@@ -44,16 +44,16 @@ class Formula(AnyTile):
 
 
 @dataclass(frozen=True, eq=False)
-class Staged(AnyTile):
+class SharedTile(AnyTile):
     """A tile in shared memory, swizzled as the tensor cores read it."""
 
     pointer: ir.Value
-    matrix: Swizzled
+    matrix: SwizzledMatrix
     is_transposed: bool = False
 
 
 @dataclass(frozen=True)
-class TileGrid(Described):
+class TileGrid(DescribedValue):
     """The tiles of an array, or those that subscripts have left. `view` starts at the first one's corner."""
 
     view: View
@@ -74,7 +74,7 @@ class TileGrid(Described):
 
 
 @dataclass(frozen=True)
-class Pipeline(Described):
+class Pipeline(DescribedValue):
     """The result of `ib.tile.pipeline`: sequences of tiles that a loop prefetches into shared memory."""
 
     sequences: tuple[TileGrid, ...]
@@ -85,7 +85,7 @@ class Pipeline(Described):
 
 
 @dataclass(frozen=True, slots=True)
-class Piece(View):
+class BlockPartition(View):
     """A block's own part of a partitioned argument."""
 
     tile: TileGrid

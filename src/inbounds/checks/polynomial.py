@@ -20,10 +20,10 @@ _MOST_EXPANSIONS = 16  # How many atoms `modulo` replaces by congruent polynomia
 
 
 class Fact(NamedTuple):
-    """`form >= 0`, provided that every premise is `>= 0`."""
+    """`poly >= 0`, provided that every premise is `>= 0`."""
 
-    form: Form
-    premises: tuple[Form, ...] = ()
+    poly: Polynomial
+    premises: tuple[Polynomial, ...] = ()
     incidental: bool = False
     """Whether the bound comes from another array's length, which the value may stay far below."""
 
@@ -34,13 +34,14 @@ class Case(NamedTuple):
     `enter` learns the facts of that case, or gives False if it is impossible.
     """
 
-    form: Form
+    poly: Polynomial
     enter: Callable[[], bool]
 
 
 class Atom(int):
-    """An unknown integer. Its `int` value is its rank, by tier and then by age; the highest is eliminated
-    first.
+    """An unknown integer.
+
+    Its `int` value is its rank, by tier and then by age. The solver eliminates the highest atom first.
     """
 
     tier: int
@@ -56,11 +57,11 @@ class Atom(int):
     """
     cases: tuple[Case, ...] = ()
     value: ir.Value | None = None
-    quotient: tuple[Form, int] | None = None
+    quotient: tuple[Polynomial, int] | None = None
     """The dividend and divisor that compute the atom, if it has no `value`."""
     divisions = 0
     """The number of divisions needed to compute the atom, if no subexpression is shared."""
-    congruent: tuple[Form, int] | None = None
+    congruent: tuple[Polynomial, int] | None = None
     """A polynomial and a modulus, such that the atom is congruent to the polynomial."""
     counts = False
     """Whether the atom numbers threads or loop trips, and so is likely to reach its bounds."""
@@ -72,14 +73,14 @@ class Atom(int):
         return atom
 
     @property
-    def form(self) -> Form:
-        return Form({(self,): 1})
+    def poly(self) -> Polynomial:
+        return Polynomial({(self,): 1})
 
 
 Monomial = tuple[Atom, ...]
 
 
-class Form(dict[Monomial, int]):
+class Polynomial(dict[Monomial, int]):
     """An immutable map from monomials to non-zero coefficients.
 
     A monomial's atoms are in descending order.
@@ -88,11 +89,11 @@ class Form(dict[Monomial, int]):
     __slots__ = ()
 
     @staticmethod
-    def of(number: int) -> Form:
-        return Form([((), number)] if number else [])
+    def of(number: int) -> Polynomial:
+        return Polynomial([((), number)] if number else [])
 
-    def plus(self, other: Form, times: int) -> Form:
-        total = Form(self)
+    def plus(self, other: Polynomial, times: int) -> Polynomial:
+        total = Polynomial(self)
         for monomial, coefficient in other.items():
             if sum := total.get(monomial, 0) + times * coefficient:
                 total[monomial] = sum
@@ -100,24 +101,24 @@ class Form(dict[Monomial, int]):
                 total.pop(monomial, None)
         return total
 
-    def __add__(self, other: Form | int) -> Form:
-        return self.plus(other, 1) if isinstance(other, Form) else self.plus(ONE, other)
+    def __add__(self, other: Polynomial | int) -> Polynomial:
+        return self.plus(other, 1) if isinstance(other, Polynomial) else self.plus(ONE, other)
 
-    def __sub__(self, other: Form | int) -> Form:
-        return self.plus(other, -1) if isinstance(other, Form) else self.plus(ONE, -other)
+    def __sub__(self, other: Polynomial | int) -> Polynomial:
+        return self.plus(other, -1) if isinstance(other, Polynomial) else self.plus(ONE, -other)
 
-    def __neg__(self) -> Form:
+    def __neg__(self) -> Polynomial:
         return self * -1
 
-    def __mul__(self, other: Form | int) -> Form:
-        if not isinstance(other, Form):
-            return Form({monomial: own * other for monomial, own in self.items()} if other else ())
+    def __mul__(self, other: Polynomial | int) -> Polynomial:
+        if not isinstance(other, Polynomial):
+            return Polynomial({monomial: own * other for monomial, own in self.items()} if other else ())
         product: dict[Monomial, int] = {}
         for left, a in self.items():
             for right, b in other.items():
                 monomial = tuple(sorted(left + right, reverse=True)) if left and right else left or right
                 product[monomial] = product.get(monomial, 0) + a * b
-        return Form({monomial: coefficient for monomial, coefficient in product.items() if coefficient})
+        return Polynomial({monomial: coefficient for monomial, coefficient in product.items() if coefficient})
 
     @property
     def number(self) -> int | None:
@@ -161,14 +162,16 @@ class Form(dict[Monomial, int]):
             high += most
         return low, high
 
-    def slope(self, top: Atom) -> Form | None:
-        """The coefficient of the highest atom, as a polynomial, or None if this is not linear in that atom."""
-        slope = Form({monomial[1:]: own for monomial, own in self.items() if monomial and monomial[0] is top})
+    def slope(self, top: Atom) -> Polynomial | None:
+        """The coefficient of the highest atom, or None if the polynomial is not linear in that atom."""
+        slope = Polynomial(
+            {monomial[1:]: own for monomial, own in self.items() if monomial and monomial[0] is top}
+        )
         return None if any(monomial and monomial[0] is top for monomial in slope) else slope
 
-    def divided(self, divisor: int) -> tuple[Form, Form]:
+    def divided(self, divisor: int) -> tuple[Polynomial, Polynomial]:
         """Gives `whole` and `rest` such that this equals `divisor * whole + rest`. No term is split."""
-        whole, rest = Form(), Form()
+        whole, rest = Polynomial(), Polynomial()
         for monomial, coefficient in self.items():
             if monomial and coefficient % divisor:
                 rest[monomial] = coefficient
@@ -177,12 +180,12 @@ class Form(dict[Monomial, int]):
         times, left = divmod(self.get((), 0), divisor)
         return whole + times, rest + left
 
-    def tightened(self) -> Form:
+    def tightened(self) -> Polynomial:
         """The polynomial with the smallest coefficients that is `>= 0` for the same integers."""
         content = self.content
         return self.divided(content)[0] if content > 1 else self
 
-    def modulo(self, modulus: int) -> Form:
+    def modulo(self, modulus: int) -> Polynomial:
         """A simple polynomial that is congruent to this one."""
         total: dict[Monomial, int] = {}
         pending, expansions = list(self.items()), _MOST_EXPANSIONS
@@ -194,12 +197,12 @@ class Form(dict[Monomial, int]):
                 if atom.congruent and coefficient * atom.congruent[1] % modulus == 0 and expansions:
                     others = list(monomial)
                     others.remove(atom)
-                    pending += (Form({tuple(others): coefficient}) * atom.congruent[0]).items()
+                    pending += (Polynomial({tuple(others): coefficient}) * atom.congruent[0]).items()
                     expansions -= 1
                     break
             else:
                 total[monomial] = total.get(monomial, 0) + coefficient
-        return Form({monomial: own % modulus for monomial, own in total.items() if own % modulus})
+        return Polynomial({monomial: own % modulus for monomial, own in total.items() if own % modulus})
 
 
-ONE = Form.of(1)
+ONE = Polynomial.of(1)

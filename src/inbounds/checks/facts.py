@@ -8,22 +8,22 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from inbounds.checks.forms import Atom, Fact, Form
+from inbounds.checks.polynomial import Atom, Fact, Polynomial
 
 # A new fact is combined with this many opposite bounds of its highest atom, and so on to this depth.
 _COMBINED, _DEPTH = 3, 2
 
 # One change to the facts: its kind, the atom, list or key that changed, the new value and the old one.
-Lesson = tuple[str, Any, Any, Any]
+TrailEntry = tuple[str, Any, Any, Any]
 
 
-class Knowledge:
+class FactStore:
     """The facts on the current path. Each method that learns gives False if it finds a contradiction."""
 
     def __init__(self) -> None:
-        self.trail: list[Lesson] = []
+        self.trail: list[TrailEntry] = []
         self.notes: dict[Hashable, Any] = {}
-        self.multiples: list[tuple[Form, int]] = []  # Polynomials, each with a number that divides it.
+        self.multiples: list[tuple[Polynomial, int]] = []  # Polynomials, each with a number that divides it.
 
     def mark(self) -> int:
         return len(self.trail)
@@ -40,13 +40,13 @@ class Knowledge:
             else:
                 self.notes[subject] = old
 
-    def replay(self, lessons: Sequence[Lesson]) -> bool:
+    def replay(self, trail: Sequence[TrailEntry]) -> bool:
         """Learns again what a part of the trail recorded.
 
         Gives False if that contradicts the current facts.
         """
         possible = True
-        for kind, subject, new, _ in lessons:
+        for kind, subject, new, _ in trail:
             if kind == "interval":
                 possible &= self.narrow(subject, *new)
             elif kind == "item":
@@ -72,38 +72,38 @@ class Knowledge:
             atom.low, atom.high = low, high
         return True
 
-    def bounds(self, form: Form) -> tuple[int, int]:
+    def bounds(self, poly: Polynomial) -> tuple[int, int]:
         """The bounds of a polynomial, tightened by what comparisons have shown about the sum as a whole."""
-        low, high = form.bounds()
-        if len(form) > 1 and (noted := self.notes.get((form - (offset := form.get((), 0))).key)):
+        low, high = poly.bounds()
+        if len(poly) > 1 and (noted := self.notes.get((poly - (offset := poly.get((), 0))).key)):
             return max(low, noted[0] + offset), min(high, noted[1] + offset)
         return low, high
 
-    def confine(self, form: Form, low: int, high: int) -> None:
+    def confine(self, poly: Polynomial, low: int, high: int) -> None:
         """Records bounds for a sum of several terms, which the intervals of its atoms cannot express."""
-        offset = form.get((), 0)
-        if len(form) - bool(offset) > 1:
-            known_low, known_high = self.bounds(form)
+        offset = poly.get((), 0)
+        if len(poly) - bool(offset) > 1:
+            known_low, known_high = self.bounds(poly)
             if low > known_low or high < known_high:
-                self.note((form - offset).key, (max(low, known_low) - offset, min(high, known_high) - offset))
+                self.note((poly - offset).key, (max(low, known_low) - offset, min(high, known_high) - offset))
 
-    def learn(self, form: Form, incidental: bool = False, depth: int = 0) -> bool:
-        """Records that `form >= 0`."""
-        form = form.tightened()
-        low, high = form.bounds()
+    def learn(self, poly: Polynomial, incidental: bool = False, depth: int = 0) -> bool:
+        """Records that `poly >= 0`."""
+        poly = poly.tightened()
+        low, high = poly.bounds()
         if low >= 0 or high < 0:
             return low >= 0
-        for monomial, coefficient in form.items():
+        for monomial, coefficient in poly.items():
             if len(monomial) == 1:  # no term can fall further below its greatest value than the sum can
                 atom, room = monomial[0], high // abs(coefficient)
                 if coefficient > 0:
                     self.narrow(atom, atom.high - room, atom.high)
                 else:
                     self.narrow(atom, atom.low, atom.low + room)
-        leading = max(form)
-        top, slope = leading[0], form[leading]
-        if len(leading) > 1 or len(form) - (() in form) > 1:
-            if (fact := Fact(form, (), incidental)) in top.learned[slope > 0][-8:]:
+        leading = max(poly)
+        top, slope = leading[0], poly[leading]
+        if len(leading) > 1 or len(poly) - (() in poly) > 1:
+            if (fact := Fact(poly, (), incidental)) in top.learned[slope > 0][-8:]:
                 return True
             self.append(top.learned[slope > 0], fact)
         if depth == _DEPTH or len(leading) > 1:
@@ -111,19 +111,19 @@ class Knowledge:
         possible = True
         for other, premises, also in top.given[slope < 0] + top.learned[slope < 0][-_COMBINED:]:
             if not premises and max(other) == leading:
-                combined = (form * abs(other[leading])).plus(other, abs(slope))
+                combined = (poly * abs(other[leading])).plus(other, abs(slope))
                 possible &= self.learn(combined, incidental or also, depth + 1)
         return possible
 
-    def learn_if(self, form: Form, *premises: Form) -> None:
-        if fact := conditional(form, premises):
+    def learn_if(self, poly: Polynomial, *premises: Polynomial) -> None:
+        if fact := conditional(poly, premises):
             if fact.premises:
-                self.append(form.top.learned[form[max(form)] > 0], fact)
+                self.append(poly.top.learned[poly[max(poly)] > 0], fact)
             else:
-                self.learn(form)
+                self.learn(poly)
 
 
-def conditional(form: Form, premises: Sequence[Form]) -> Fact | None:
+def conditional(poly: Polynomial, premises: Sequence[Polynomial]) -> Fact | None:
     """The fact `poly >= 0` without the premises that clearly hold, or None if it is clearly useless."""
     open_premises = []
     for premise in premises:
@@ -132,10 +132,10 @@ def conditional(form: Form, premises: Sequence[Form]) -> Fact | None:
             return None
         if low < 0:
             open_premises.append(premise)
-    return Fact(form, tuple(open_premises)) if form.number is None else None
+    return Fact(poly, tuple(open_premises)) if poly.number is None else None
 
 
-def give(atom: Atom, form: Form, *premises: Form) -> None:
-    """Adds to an atom's definition that `form >= 0` under these premises."""
-    if (fact := conditional(form, premises)) and form.top is atom:
-        atom.given[form[max(form)] > 0].append(fact)
+def define_bound(atom: Atom, poly: Polynomial, *premises: Polynomial) -> None:
+    """Adds to an atom's definition that `poly >= 0` under these premises."""
+    if (fact := conditional(poly, premises)) and poly.top is atom:
+        atom.given[poly[max(poly)] > 0].append(fact)

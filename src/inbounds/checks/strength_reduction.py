@@ -18,17 +18,17 @@ _MODULAR = {Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.AND, Opcode.OR, Opcode.XO
 _ORDERED = {Opcode.MIN, Opcode.MAX, Opcode.FLOORDIV, Opcode.MOD}
 
 
-class Cheapener(Copier):
+class StrengthReducer(Copier):
     """Marks arithmetic that cannot wrap, and uses unsigned division where no operand is negative.
 
     If `narrows` is set, each i64 is also computed in 32 bits, and a use takes the 32-bit version if the value
     fits. Dead-code elimination then removes whichever version is unused.
     """
 
-    def __init__(self, original: ir.Program, findings: Findings, cheapens: bool, narrows: bool) -> None:
+    def __init__(self, original: ir.Program, findings: Findings, optimises: bool, narrows: bool) -> None:
         super().__init__(original)
-        self.operands, self.ranges = (findings.operands, findings.values) if cheapens else ({}, {})
-        self.narrows = narrows and cheapens
+        self.operands, self.ranges = (findings.operands, findings.values) if optimises else ({}, {})
+        self.narrows = narrows and optimises
         self.low_halves: dict[ir.Value, ir.Value] = {}  # The i32 version of each copied i64.
         # For a copied i64 that is a product, its i32 factor and its constant factor.
         self.scaled: dict[ir.Value, tuple[ir.Value, ir.Value]] = {}
@@ -56,7 +56,7 @@ class Cheapener(Copier):
 
     def operation(self, op: ir.Op) -> None:
         known, code = self.operands.get(op), op.code
-        if known and (result := self.cheaper(op, known)):
+        if known and (result := self.reduced(op, known)):
             self.copies[op.results[0]] = result
         elif code in IDENTITIES and self.is_short(op.results[0], self.ranges.get(op.results[0])):
             self.copies[op.results[0]] = self.widened(self.op(code, type=i32, attribute=op.attribute))
@@ -66,7 +66,7 @@ class Cheapener(Copier):
         else:
             super().operation(op)
 
-    def cheaper(self, op: ir.Op, known: Sequence[Range]) -> ir.Value | None:
+    def reduced(self, op: ir.Op, known: Sequence[Range]) -> ir.Value | None:
         """Emits a cheaper equivalent of an operation and gives its result, or None if there is none."""
         code, first, result = op.code, op.args[0], op.results[0]
         if code is Opcode.ELEMENT:
@@ -162,8 +162,8 @@ class Cheapener(Copier):
                 args[position] = self.low(value)
         return dataclasses.replace(check, args=args, lower=lower, upper=upper)
 
-    def outline(self, node: ir.Construct) -> ir.Construct:
-        made = super().outline(node)
+    def empty_copy(self, node: ir.Construct) -> ir.Construct:
+        made = super().empty_copy(node)
         if isinstance(made, ir.For) and (known := self.operands.get(node)):
             start, stop, step = known
             if trips := _fixed_trips(start, stop, step):

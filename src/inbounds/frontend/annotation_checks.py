@@ -12,10 +12,10 @@ from inbounds.frontend import numbers
 from inbounds.frontend.context import Context
 from inbounds.frontend.values import (
     FloatKind,
-    Instance,
     Number,
     Ragged,
-    Reference,
+    RecordReference,
+    StructInstance,
     View,
     Weak,
     describe,
@@ -76,17 +76,17 @@ def _accepts(annotation: Any, value: Any) -> bool:
     if type := scalar_named(annotation):
         return is_number(value) and _holds(type, value)
     if struct := struct_of(annotation):
-        if isinstance(value, Reference):
+        if isinstance(value, RecordReference):
             return [field.name for field in value.record.fields] == list(struct.fields)
-        return isinstance(value, Instance) and value.struct is struct
+        return isinstance(value, StructInstance) and value.struct is struct
     if annotation is np.ndarray or typing.get_origin(annotation) is np.ndarray:
         annotation = language.Array
     return not isinstance(annotation, language.ArrayAnnotation) or _is_array_of(annotation, value)
 
 
 def _holds(type: Scalar, value: Any) -> bool:
-    if numbers.is_loose(value):
-        return numbers.misfit(value, type) is None
+    if numbers.is_weak(value):
+        return numbers.conversion_error(value, type) is None
     own = numbers.type_of(value)
     if type.is_float:
         return not own.is_float or own is type or own.bits < type.bits

@@ -1,4 +1,4 @@
-"""What the prover derives from each operation, as goals: its form, and the facts of the form's atoms."""
+"""What the prover derives from each operation, as goals: its polynomial, and the facts of its atoms."""
 
 import random
 
@@ -8,9 +8,9 @@ from audit.facts import Range
 from audit.slices import has_bits, prove
 from audit.terms import between, implies, negation
 from inbounds.checks import ranges
-from inbounds.checks.host_expressions import Host
-from inbounds.checks.integers import Integers
-from inbounds.checks.knowledge import Knowledge
+from inbounds.checks.facts import FactStore
+from inbounds.checks.host_values import HostValues
+from inbounds.checks.integers import IntegerValues
 from inbounds.ir import nodes as ir
 from inbounds.ir.builder import Builder
 from inbounds.ir.ops import Opcode
@@ -42,38 +42,41 @@ def chain(seed):
 
 
 def verdicts(program):
-    machine, integers = Machine(program), Integers(program, Host(program), Knowledge())
+    machine, integers = Machine(program), IntegerValues(program, HostValues(program), FactStore())
     facts, seen = machine.facts, set()
 
     def of_atom(atom):
         if atom.quotient:
-            return facts.named(("//", of_form(atom.quotient[0]), atom.quotient[1]))
+            return facts.named(("//", of_polynomial(atom.quotient[0]), atom.quotient[1]))
         return machine.term(atom.value)
 
-    def of_form(form):
-        return terms.total(terms.product([own, *map(of_atom, monomial)]) for monomial, own in form.items())
+    def of_polynomial(poly):
+        return terms.total(terms.product([own, *map(of_atom, monomial)]) for monomial, own in poly.items())
 
     def is_in(term, known):
         return "and", between(known.low, term, known.high), has_bits(term, known) or terms.TRUE
 
     def claims(atom):
         yield is_in(term := of_atom(atom), atom.defined)
-        for form, premises, _ in (*atom.given[0], *atom.given[1]):
-            yield implies(("and", *(("<=", 0, of_form(each)) for each in premises)), ("<=", 0, of_form(form)))
+        for poly, premises, _ in (*atom.given[0], *atom.given[1]):
+            yield implies(
+                ("and", *(("<=", 0, of_polynomial(each)) for each in premises)),
+                ("<=", 0, of_polynomial(poly)),
+            )
         if atom.congruent:
-            yield terms.is_multiple(("-", term, of_form(atom.congruent[0])), atom.congruent[1])
+            yield terms.is_multiple(("-", term, of_polynomial(atom.congruent[0])), atom.congruent[1])
         if atom.cases:
-            yield "or", *(("=", term, of_form(case.form)) for case in atom.cases)
+            yield "or", *(("=", term, of_polynomial(case.poly)) for case in atom.cases)
 
     for op in program.body.body:
         if op.code in (Opcode.FLOORDIV, Opcode.MOD):
             facts.assume(negation(("=", machine.term(op.args[1]), 0)))
         machine.operation(op)
         integers.define(op)
-        (form, known), term = integers.values[op.results[0]], machine.term(op.results[0])
+        (poly, known), term = integers.values[op.results[0]], machine.term(op.results[0])
         yield prove(facts, is_in(term, known), True)
         facts.narrow(term, Range(*known))
-        yield prove(facts, ("=", term, of_form(form)), True)
-        for atom in sorted(set(form.atoms()) - seen):
+        yield prove(facts, ("=", term, of_polynomial(poly)), True)
+        for atom in sorted(set(poly.atoms()) - seen):
             seen.add(atom)
             yield from (prove(facts, claim, True) for claim in claims(atom))

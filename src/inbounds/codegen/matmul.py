@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from inbounds.codegen.arithmetic import Arithmetic
-from inbounds.codegen.writer import Function, Operand, scalar_type, word
-from inbounds.ir.tiles import Factor, Product, bits_of
+from inbounds.codegen.writer import FunctionBuilder, Operand, scalar_type, word
+from inbounds.ir.tiles import MatmulOperand, MatmulSpec, bits_of
 from inbounds.ir.types import f32
 
 TF32_BITS = -1 << 13
 
 
-def share(f: Function, number: Operand, steps: Sequence[int]) -> Operand:
+def xor_steps(f: FunctionBuilder, number: Operand, steps: Sequence[int]) -> Operand:
     """The exclusive or of the steps whose bits are set in `number`."""
     total = word(0, number.type)
     for bit, step in enumerate(steps):
@@ -26,7 +26,10 @@ def share(f: Function, number: Operand, steps: Sequence[int]) -> Operand:
 
 
 def multiply(
-    arithmetic: Arithmetic, table: Callable[[np.ndarray], Operand], product: Product, args: Sequence[Operand]
+    arithmetic: Arithmetic,
+    table: Callable[[np.ndarray], Operand],
+    product: MatmulSpec,
+    args: Sequence[Operand],
 ) -> list[Operand]:
     """Emits a MATMUL. Each sum adds exact products in order, so it rounds as the interpreter's does."""
     f, (a, b, thread, *sums), type = arithmetic.f, args, product.a.matrix.type
@@ -41,11 +44,11 @@ def multiply(
             return f.from_bits(f.binary("and", f.to_bits(value, "i32"), TF32_BITS), "float")
         return arithmetic.from_half(value, type)
 
-    def along(factor: Factor, k: Operand) -> Operand:
-        return share(f, k, [factor.place(0, 1 << bit) for bit in bits_of(product.inner)])
+    def along(factor: MatmulOperand, k: Operand) -> Operand:
+        return xor_steps(f, k, [factor.place(0, 1 << bit) for bit in bits_of(product.inner)])
 
-    own_a = share(f, thread, result.steps(lambda row, _: product.a.place(row, 0)))
-    own_b = share(f, thread, result.steps(lambda _, column: product.b.place(column, 0)))
+    own_a = xor_steps(f, thread, result.steps(lambda row, _: product.a.place(row, 0)))
+    own_b = xor_steps(f, thread, result.steps(lambda _, column: product.b.place(column, 0)))
     places = table(np.array([product.b.place(column, 0) for column in columns], np.int32))
     with f.counting(word(0, "i32"), product.inner) as k:
         at_a, at_b = f.binary("xor", own_a, along(product.a, k)), f.binary("xor", own_b, along(product.b, k))

@@ -30,7 +30,7 @@ def _span(low: int, high: int) -> str:
 
 def obstacle(check: ir.AnyCheck, finding: Finding) -> str:
     if finding.before:
-        return f"it can only be hoisted, as it depends on {_origin(finding.culprit)}"
+        return f"it can only be hoisted, as it depends on {_origin(finding.obstacle)}"
     if check.site.failure is ir.Failure.DIVISION:
         return "nothing shows that this is not zero"
     if isinstance(check, ir.Check):
@@ -38,7 +38,7 @@ def obstacle(check: ir.AnyCheck, finding: Finding) -> str:
     risks = ["be negative"][: not finding.lower] + ["pass the end"][: not finding.upper]
     small = finding.index and max(-finding.index.low, finding.index.high) < i32.max >> 2
     span = f", is {_span(*finding.index[:2])}" if finding.index and small else ""
-    return f"the index depends on {_origin(finding.culprit)}{span}, and may {' or '.join(risks)}"
+    return f"the index depends on {_origin(finding.obstacle)}{span}, and may {' or '.join(risks)}"
 
 
 def _origin(node: ir.Node | None) -> str:

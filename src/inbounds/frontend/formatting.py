@@ -1,4 +1,4 @@
-"""`print` and the messages of assertions. A kernel only records values; the host formats them."""
+"""F-strings and other text with run-time values. A kernel only records the values; the host formats them."""
 
 from __future__ import annotations
 
@@ -6,26 +6,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inbounds.frontend import control, memory, operators
+from inbounds.frontend import operators
 from inbounds.frontend.context import Context
-from inbounds.frontend.library.rules import implements
-from inbounds.frontend.values import Number, Weak, describe, is_static, known
+from inbounds.frontend.values import Number, Weak, describe, is_static
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Pointer, f64, i64, u64
+from inbounds.ir.types import f64, i64
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class FormatField:
     value: Any
     spec: str
 
 
 @dataclass(frozen=True, slots=True)
-class Text:
+class FormattedText:
     """An f-string."""
 
-    fields: tuple[Field, ...]
+    fields: tuple[FormatField, ...]
 
     def constant(self, cx: Context) -> str:
         made, values = template(cx, [self])
@@ -34,17 +33,17 @@ class Text:
         return made.pattern.format()
 
 
-def _flatten(value: Any, spec: str = "") -> Iterator[Field]:
-    if isinstance(value, Text):
+def _flatten(value: Any, spec: str = "") -> Iterator[FormatField]:
+    if isinstance(value, FormattedText):
         for field in value.fields:
             yield from _flatten(field.value, field.spec)
     elif isinstance(value, tuple) and not is_static(value):
         for position, item in enumerate(value):
-            yield Field(", " if position else "(", "")
+            yield FormatField(", " if position else "(", "")
             yield from _flatten(item)
-        yield Field(",)" if len(value) == 1 else ")", "")
+        yield FormatField(",)" if len(value) == 1 else ")", "")
     else:
-        yield Field(value, spec)
+        yield FormatField(value, spec)
 
 
 def template(cx: Context, parts: Sequence[Any]) -> tuple[ir.Template, list[ir.Value]]:
@@ -65,21 +64,3 @@ def template(cx: Context, parts: Sequence[Any]) -> tuple[ir.Template, list[ir.Va
         else:
             cx.fail(f"only numbers, tuples and text can be shown, not {describe(field.value)}")
     return ir.Template(pattern, tuple(types)), words
-
-
-@implements(print)
-def _print(cx: Context, *values: Any, sep: Any = " ", end: Any = "\n", flush: Any = False) -> None:
-    parts = [part for value in values for part in (known(sep), value)][1:]
-    line, words = template(cx, [*parts, end])
-    if line not in cx.program.prints:
-        cx.program.prints.append(line)
-    words.insert(0, memory.int64(1 + cx.program.prints.index(line)))
-    log = cx.log = cx.log or ir.Parameter(Pointer.GLOBAL, "<log>", ir.Role.DATA)
-    used = cx.op(Opcode.ATOMIC, log, ir.Const(u64, len(words)), type=u64, attribute="add")
-
-    def append() -> None:
-        for offset, word in enumerate(words, 1):
-            slot = cx.cast(cx.op(Opcode.ADD, used, offset), i64)
-            cx.emit(Opcode.STORE, [memory.advance(cx, log, slot, memory.int64(8)), word])
-
-    control.branch(cx, cx.op(Opcode.LT, used, ir.LOG_WORDS - len(words)), append, lambda: None)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from inbounds.codegen.writer import Function, Operand, literal, word
+from inbounds.codegen.writer import FunctionBuilder, Operand, literal, word
 from inbounds.ir.types import Scalar, bf16, f32
 
 _INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23
 
 
-def widen(f: Function, bits: Operand, type: Scalar) -> Operand:
+def widen(f: FunctionBuilder, bits: Operand, type: Scalar) -> Operand:
     """The f32 that a half equals."""
     wide = f.resize(bits, "i32")
     if type is bf16:
@@ -24,7 +24,7 @@ def widen(f: Function, bits: Operand, type: Scalar) -> Operand:
     return f.from_bits(f.binary("or", result, f.binary("shl", f.binary("and", wide, 0x8000), 16)), "float")
 
 
-def narrow(f: Function, value: Operand, type: Scalar) -> Operand:
+def narrow(f: FunctionBuilder, value: Operand, type: Scalar) -> Operand:
     """The half nearest to an f32 or f64, ties going to even."""
     bits = _round_to_odd(f, value) if value.type == "double" else f.to_bits(value, "i32")
     magnitude = f.binary("and", bits, 0x7FFFFFFF)
@@ -42,12 +42,12 @@ def narrow(f: Function, value: Operand, type: Scalar) -> Operand:
     return f.resize(f.binary("or", result, f.binary("and", f.binary("lshr", bits, 16), 0x8000)), "i16")
 
 
-def _drop_bits(f: Function, bits: Operand, count: int) -> Operand:
+def _drop_bits(f: FunctionBuilder, bits: Operand, count: int) -> Operand:
     odd = f.binary("and", f.binary("lshr", bits, count), 1)
     return f.binary("lshr", f.binary("add", f.binary("add", bits, (1 << count - 1) - 1), odd), count)
 
 
-def _round_to_odd(f: Function, value: Operand) -> Operand:
+def _round_to_odd(f: FunctionBuilder, value: Operand) -> Operand:
     """An f32's bits, truncated, with the last one set if anything was lost: rounding it again is exact."""
     nearest = f.convert("fptrunc", value, "float")
     got, wanted = f.intrinsic("fabs", f.convert("fpext", nearest, "double")), f.intrinsic("fabs", value)

@@ -10,6 +10,8 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 # A rule takes the context and then the call's arguments, emits IR, and gives the call's value. Importing
 # `library` fills the table.
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
+# The rules that also take tiles, to which they are applied element by element.
+ELEMENTWISE: set[Callable[..., Any]] = set()
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[Rule], Rule]:

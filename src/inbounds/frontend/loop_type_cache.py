@@ -9,27 +9,27 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from inbounds.frontend import layouts, source
+from inbounds.frontend import merges, source
 from inbounds.frontend.context import Context, Key
-from inbounds.frontend.layouts import Fixed, Layout, Parts
-from inbounds.frontend.values import AnyTile, Instance, Method, Number, Unusable, Weak
+from inbounds.frontend.merges import Fixed, MergeShape, Parts
+from inbounds.frontend.values import AnyTile, Builtin, Number, StructInstance, Unusable, Weak
 from inbounds.ir import nodes as ir
 from inbounds.language.table import Table
 
-_TILE_TRAITS = ("arrangement", "matrix", "is_transposed", "kind")
+_TILE_TRAITS = ("layout", "matrix", "is_transposed", "kind")
 
 
-class Recall:
+class LoopTypeCache:
     """The cache entry of one loop. Its key covers the kind of every value that the loop can reach."""
 
     def __init__(self, cx: Context, statement: ast.stmt) -> None:
-        self.memory, self.variables, frame = cx.settled_loops, cx.variables, cx.frame
+        self.entries, self.variables, frame = cx.loop_types, cx.variables, cx.frame
         self.keys: list[Key] = [(frame, name) for name in source.named_in(statement)]
-        self.instances: dict[Instance, int] = {}
+        self.instances: dict[StructInstance, int] = {}
         self.objects: list[Any] = []  # kept alive, as they are known by identity
-        self.is_known = frame.enclosing is None
+        self.is_cacheable = frame.enclosing is None
         kinds = [self.kind(self.variables.get(key, ...)) for key in list(self.keys)]
-        self.situation = statement, frame.function, *kinds, *map(self.kind, frame.declared.items())
+        self.cache_key = statement, frame.function, *kinds, *map(self.kind, frame.declared.items())
 
     def kind(self, value: Any) -> Any:
         if isinstance(value, Number):
@@ -44,36 +44,36 @@ class Recall:
                 value.type,
                 *(getattr(value, name, None) for name in _TILE_TRAITS),
             )
-        if isinstance(value, Instance):
+        if isinstance(value, StructInstance):
             if value in self.instances:
                 return self.instances[value]
             self.instances[value] = len(self.instances)
             self.keys += [(value, name) for name in value.struct.fields]
         if isinstance(value, int | float | str | range | Unusable):
             return type(value), repr(value)
-        if isinstance(value, Method):  # it may reach variables that the loop does not name
-            self.is_known = False
-        parts = layouts.parts_of(value, self.variables)
+        if isinstance(value, Builtin):  # it may reach variables that the loop does not name
+            self.is_cacheable = False
+        parts = merges.parts_of(value, self.variables)
         if parts is None or isinstance(value, Table):
             self.objects.append(value)
             return id(value)
-        return type(value), layouts.kind_of(value), *map(self.kind, parts)
+        return type(value), merges.kind_of(value), *map(self.kind, parts)
 
-    def improve(self, plan: dict[Key, Layout]) -> dict[Key, Layout]:
-        if not self.is_known or self.situation not in self.memory:
+    def improve(self, plan: dict[Key, MergeShape]) -> dict[Key, MergeShape]:
+        if not self.is_cacheable or self.cache_key not in self.entries:
             return plan
-        remembered = zip(self.keys, self.memory[self.situation][0], strict=True)
+        remembered = zip(self.keys, self.entries[self.cache_key][0], strict=True)
         return plan | {
             key: self.fitted(like, self.variables[key]) for key, like in remembered if like and key in plan
         }
 
-    def fitted(self, like: Layout, value: Any) -> Layout:
+    def fitted(self, like: MergeShape, value: Any) -> MergeShape:
         """The merge shape that passes the same parts of this value as `like` did of another."""
         if isinstance(like, Parts):
-            pairs = zip(like.parts, layouts.parts_of(value, self.variables) or (), strict=True)
-            return Parts(layouts.viewed(value), tuple(self.fitted(*pair) for pair in pairs))
+            pairs = zip(like.parts, merges.parts_of(value, self.variables) or (), strict=True)
+            return Parts(merges.viewed(value), tuple(self.fitted(*pair) for pair in pairs))
         return Fixed(value, self.variables) if isinstance(like, Fixed) else like
 
-    def remember(self, plan: dict[Key, Layout]) -> None:
-        if self.is_known:
-            self.memory[self.situation] = [plan.get(key) for key in self.keys], self.objects
+    def remember(self, plan: dict[Key, MergeShape]) -> None:
+        if self.is_cacheable:
+            self.entries[self.cache_key] = [plan.get(key) for key in self.keys], self.objects

@@ -8,8 +8,8 @@ import itertools
 from inbounds.frontend import views
 from inbounds.frontend.context import Context
 from inbounds.frontend.memory import int64
-from inbounds.frontend.tiles import grids, threads
-from inbounds.frontend.tiles.kinds import Piece
+from inbounds.frontend.tiles import branches, grids
+from inbounds.frontend.tiles.values import BlockPartition
 from inbounds.frontend.values import View
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
@@ -18,7 +18,7 @@ from inbounds.ir.tiles import Shape
 _BAND, _LEAST_BANDED = 8, 64
 
 
-def own_piece(cx: Context, whole: View, shape: Shape, name: str) -> Piece:
+def block_partition(cx: Context, whole: View, shape: Shape, name: str) -> BlockPartition:
     """This block's part of a partitioned argument.
 
     The launch verifies that there is a block for each tile, and that all partitions have the same grid.
@@ -54,11 +54,11 @@ def own_piece(cx: Context, whole: View, shape: Shape, name: str) -> Piece:
     )
     grid = dataclasses.replace(grid, view=dataclasses.replace(grid.view, shape=extents))
     rank = grid.rank
-    return Piece(grid.view.pointer, whole.element, extents[-rank:], whole.strides[-rank:], grid, own)
+    return BlockPartition(grid.view.pointer, whole.element, extents[-rank:], whole.strides[-rank:], grid, own)
 
 
 def _require(cx: Context, conditions: list[ir.Value], what: str) -> None:
-    cx.check(threads.all_of(cx, conditions), cx.site(ir.Failure.REQUIREMENT, detail=what))
+    cx.check(branches.all_of(cx, conditions), cx.site(ir.Failure.REQUIREMENT, detail=what))
 
 
 def _index(cx: Context, counts: list[ir.Value], in_bands: bool) -> list[ir.Value]:

@@ -1,0 +1,19 @@
+"""The basics of LLVM's NVPTX target: architectures, address spaces, special registers and `exit`."""
+
+from __future__ import annotations
+
+from inbounds.codegen.writer import FunctionBuilder, Operand
+
+AMPERE, HOPPER = 80, 90  # compute capabilities
+GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+
+
+def special_register(f: FunctionBuilder, register: str, axis: int) -> Operand:
+    """Reads one axis of a register such as `tid` or `ctaid`, as an i64."""
+    return f.resize(f.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[axis]}"), "i64")
+
+
+def end_thread(f: FunctionBuilder) -> None:
+    """Exits the thread. Barriers and warp operations do not wait for a thread that has exited."""
+    f.do('call void asm sideeffect "exit;", "~{memory}"() noreturn nounwind')
+    f.do("unreachable")

@@ -1,0 +1,95 @@
+"""Inlines calls of helpers, methods and nested functions."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from inbounds.frontend import (
+    annotation_checks,
+    control,
+    source,
+)
+from inbounds.frontend.context import CallFrame, Context, Join
+from inbounds.frontend.values import Builtin, lift
+from inbounds.language import environment
+from inbounds.language.function import Function
+from inbounds.support.errors import CompileError
+
+Keywords = Mapping[str, Any]
+
+
+def bind(
+    cx: Context, signature: inspect.Signature, args: Sequence[Any], keywords: Keywords
+) -> dict[str, Any]:
+    """Matches a call's arguments to a signature's parameters, with the defaults filled in."""
+    try:
+        bound = signature.bind(*args, **keywords)
+    except TypeError as error:
+        cx.fail(f"the arguments do not fit `{cx.where.text.partition('(')[0]}`: {error}")
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def new_frame(function: Function, definition: source.Definition, cx: Context | None) -> CallFrame:
+    names = source.local_names(definition)
+    return CallFrame(
+        function, definition, getattr(definition, "name", "<lambda>"), cx.where if cx else None, names
+    )
+
+
+def inline(cx: Context, function: Function, args: Sequence[Any], keywords: Keywords) -> Any:
+    """Translates a call of a helper by inlining its body, and gives its result."""
+    try:
+        environment.read("definition", function)
+        frame, hints = new_frame(function, source.definition_of(function), cx), function.annotations
+    except CompileError as error:
+        cx.fail(str(error))
+    values = bind(cx, function.signature, args, keywords)
+    for name, value in values.items():
+        values[name] = lift(value)
+        if name in hints and function.signature.parameters[name].kind != inspect.Parameter.VAR_POSITIONAL:
+            values[name] = annotation_checks.enforce(
+                cx, hints[name], values[name], f"`{name}` of `{frame.name}`"
+            )
+    if "return" in hints:
+        frame.declared["return"] = hints["return"]
+    return run(cx, frame, values)
+
+
+def closure(cx: Context, definition: source.Definition) -> Builtin:
+    """A nested function or lambda. It sees the enclosing function's variables as they are at each call."""
+    spec, enclosing = definition.args, cx.frame
+    decorated = isinstance(definition, ast.FunctionDef) and definition.decorator_list
+    if spec.defaults or spec.kwonlyargs or spec.vararg or spec.kwarg or decorated:
+        cx.fail("a function inside a kernel takes only plain parameters; move it out, as an `@ib.function`")
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(arg.arg, kind) for arg in spec.posonlyargs + spec.args])
+
+    def enter(cx: Context, /, *args: Any, **keywords: Any) -> Any:
+        frame = new_frame(enclosing.function, definition, cx)
+        frame.enclosing = enclosing
+        return run(cx, frame, bind(cx, signature, args, keywords))
+
+    return Builtin(enter)
+
+
+def run(cx: Context, frame: CallFrame, values: Mapping[str, Any]) -> Any:
+    """Translates a function's body with its parameters bound, and gives its result."""
+    definition = frame.definition
+    if definition in cx.calls:
+        cx.fail(f"`{frame.name}` calls itself; helpers are inlined, so write the recursion as a loop")
+
+    def body(exit: Join) -> None:
+        frame.exit = exit
+        cx.variables.update({(frame, name): value for name, value in values.items()})
+        cx.run_body(definition)
+
+    cx.calls.append(definition)
+    try:
+        with cx.entering(frame):
+            return control.scope(cx, body)
+    finally:
+        cx.calls.pop()
