@@ -31,7 +31,9 @@ def stored(pixels, chunks, store=None, codec=None, **options):
 
 def empty(like, chunks, store=None, codec=None, **options):
     options = {"serializer": codec or Htj2kCodec(), "compressors": None, **options}
-    return zarr.create_array(store or {}, shape=like.shape, dtype=like.dtype, chunks=chunks, **options)
+    return zarr.create_array(
+        {} if store is None else store, shape=like.shape, dtype=like.dtype, chunks=chunks, **options
+    )
 
 
 @pytest.fixture
@@ -144,6 +146,42 @@ def test_a_partial_write_leaves_the_rest_of_a_lossy_chunk_as_it_was(pipeline, lo
         assert_close(array[:], expected)
     array[:4, :32, :32] = VOLUME[:4, :32, :32]
     assert (array[:4, :32, :32] != VOLUME[:4, :32, :32]).mean() > 0.5
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES)
+@pytest.mark.parametrize("loss", [{"psnr": 32}, {"step": 0.05}, {"bpp": 2}], ids=str)
+def test_cells_that_were_never_written_keep_the_fill_value(monkeypatch, pipeline, loss):
+    monkeypatch.setattr("inbounds.plugins.zarr_decoding._MIN_WINDOWED_BYTES", 0)
+    z, y, x = np.indices(VOLUME.shape)
+    for place in (np.s_[:, :8], np.s_[1:3, 5::3, 2:31], np.hypot(y - 15, x - 15) < 12 + 0 * z):
+        with configure():
+            array = empty(VOLUME, (4, 32, 32), codec=Htj2kCodec(**loss), **PIPELINES[pipeline])
+        expected = np.full_like(VOLUME, array.fill_value)
+        array[place] = expected[place] = VOLUME[place]
+        assert (array[:][place] != VOLUME[place]).any()
+        assert_close(array[2, 3:30, 9:21], array[:][2, 3:30, 9:21])
+        expected[place] = array[:][place]
+        assert_close(array[:], expected)
+
+
+def test_a_lossy_array_grows_by_its_fill_value():
+    array = stored(RGB[:10, :64], (64, 64, 3), store := {}, Htj2kCodec(bpp=1), fill_value=9)
+    array.resize((64, 64, 3))
+    assert (array[10:] == 9).all() and len(store["c/0/0/0"]) <= 64 * 64 / 8
+    assert openjph(store["c/0/0/0"].to_bytes()).shape == (64, 64, 3)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("u2", 65535), ("i4", -99999), ("u8", 2**64 - 1)])
+def test_a_fill_value_need_not_fit_the_bits(monkeypatch, dtype, fill):
+    monkeypatch.setattr("inbounds.plugins.zarr_fill._MAX_PART", 20)
+    pixels = np.where(RGB[..., 0] % 3, RGB[..., 0].astype(dtype), np.array(fill, dtype))
+    array = stored(pixels, (64, 64), store := {}, Htj2kCodec(bits=12), fill_value=fill)
+    np.testing.assert_array_equal(array[:], pixels)
+    data = store["c/0/0"].to_bytes()
+    at = data.index(b"inbounds fill") + 25
+    store["c/0/0"] = type(store["c/0/0"]).from_bytes(data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :])
+    with pytest.raises(image.DecodeError, match="invalid fill mask"):
+        array[:]
 
 
 @pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed` codec")

@@ -18,8 +18,10 @@ from inbounds.image.core import arguments
 from inbounds.image.core.encoder_input import MAX_BITS
 from inbounds.image.core.extras import require
 from inbounds.image.limits import DEFAULT_LIMITS
-from inbounds.plugins.zarr_chunks import image_shape, written_samples
+from inbounds.image.transcoding.part1_metadata import with_comments
+from inbounds.plugins.zarr_chunks import image_shape
 from inbounds.plugins.zarr_decoding import ChunkRead, decode_chunks
+from inbounds.plugins.zarr_fill import FillMask, exact_mask, unwritten_mask
 
 require("zarr", "`inbounds.plugins.zarr`")
 
@@ -40,7 +42,7 @@ _MERGED = (
     "a write to part of a stored chunk of a lossy zarr array is stored losslessly, so that the rest of the "
     "chunk loses nothing more; write whole chunks, once each, to keep the array small"
 )
-_STEPS_PER_DB = 4  # Chunks whose targets round up to the same step are coded in one call.
+_STEPS_PER_DB, _STEPS_PER_BIT = 4, 64  # Chunks whose targets round to the same step are coded in one call.
 
 # Earlier versions misplace the result of a partial decode if an orthogonal selection drops an axis.
 _PartialDecode: Any = (
@@ -137,28 +139,50 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
     def _encode(self, pairs: list[tuple[Any, Any]], merged: frozenset[int], device: str) -> list[Any]:
         """Encode a batch, in which `merged` indexes the partial writes. A chunk that is None stays None."""
         groups: dict[Htj2kCodec, dict[int, ib.Array]] = defaultdict(dict)
+        comments: dict[int, list[bytes]] = {}
         for place, (chunk, spec) in enumerate(pairs):
-            if chunk is not None:
-                samples = chunk.as_numpy_array()
-                codec = self._for_chunk(samples, spec.fill_value, place in merged)
-                native = samples.astype(samples.dtype.newbyteorder("="), copy=False)
-                groups[codec][place] = ib.to_device(native.reshape(image_shape(chunk.shape)), device)
+            if chunk is None:
+                continue
+            codec, samples = self, chunk.as_numpy_array()
+            if place in merged and self._is_lossy:
+                warnings.warn(_MERGED, stacklevel=1)
+                codec = self._lossless()
+            samples, mask = codec._mask_fill(samples, spec.fill_value)
+            if mask:
+                codec, comments[place] = codec._allowing_for(mask), mask.comments
+            native = samples.astype(samples.dtype.newbyteorder("="), copy=False)
+            groups[codec][place] = ib.to_device(native.reshape(image_shape(chunk.shape)), device)
         results = [None] * len(pairs)
         for codec, images in groups.items():
             for place, file in zip(images, codec._encode_images([*images.values()]), strict=True):
-                results[place] = pairs[place][1].prototype.buffer.from_bytes(file)
+                stream = with_comments(file, comments[place]) if place in comments else file
+                results[place] = pairs[place][1].prototype.buffer.from_bytes(stream)
         return results
 
-    def _for_chunk(self, samples: ib.Array, fill_value: Any, is_merged: bool) -> Self:
-        """The codec with which one chunk keeps the quality that this codec promises."""
-        if is_merged and self._is_lossy:
-            warnings.warn(_MERGED, stacklevel=1)
-            return self._lossless()
-        if self.psnr is None:
-            return self
-        # Padding is easy to code, so the whole chunk's error is charged to the other samples.
-        margin = 10 * math.log10(samples.size / written_samples(samples, fill_value))
-        return replace(self, psnr=self.psnr + math.ceil(margin * _STEPS_PER_DB) / _STEPS_PER_DB)
+    def _mask_fill(self, samples: ib.Array, fill_value: Any) -> tuple[ib.Array, FillMask | None]:
+        """The samples to encode, and the mask of any cells whose fill value the encoder would not keep."""
+        if self.bits is not None:
+            lowest = -(1 << self.bits - 1) if samples.dtype.kind == "i" else 0
+            if not 0 <= int(fill_value) - lowest < 1 << self.bits and (
+                mask := exact_mask(samples, fill_value)
+            ):
+                return np.where(mask.cells, samples.dtype.type(0), samples), mask
+        return samples, unwritten_mask(samples, fill_value) if self._is_lossy else None
+
+    def _allowing_for(self, mask: FillMask) -> Self:
+        """The codec with which a masked chunk still meets this codec's `psnr` or `bpp`."""
+        size = mask.cells.size
+        if self.psnr is not None:
+            # Padding is easy to code, so the whole chunk's error is charged to the other samples.
+            margin = 10 * math.log10(size / max(size - np.count_nonzero(mask.cells), 1))
+            return replace(self, psnr=self.psnr + math.ceil(margin * _STEPS_PER_DB) / _STEPS_PER_DB)
+        if self.bpp is not None:
+            pixels = math.prod(image_shape(mask.cells.shape)[:2])
+            spent = 8 * sum(4 + len(body) for body in mask.comments) / pixels
+            return replace(
+                self, bpp=max(self.bpp - math.ceil(spent * _STEPS_PER_BIT) / _STEPS_PER_BIT, self.bpp / 2)
+            )
+        return self
 
     def _lossless(self) -> Self:
         return replace(self, step=None, bpp=None, psnr=None)

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import inbounds as ib
-
 _MAX_CHANNELS = 4
 
 
@@ -63,19 +61,3 @@ def _span(index: Any, side: int) -> tuple[int, int, Any]:
     places = np.flatnonzero(places) if places.dtype.kind == "b" else places
     start = int(places.min())
     return start, int(places.max()) - start + 1, places - start
-
-
-def written_samples(chunk: ib.Array, fill_value: Any) -> int:
-    """A lower bound on the samples that are not padding: those in the bounding box of all other values.
-
-    A filter may have changed the fill value, but any chunk at the array's edge ends with padding.
-    """
-    return min(_bounding_box_size(chunk != padding) for padding in {fill_value, chunk.flat[-1]})
-
-
-def _bounding_box_size(mask: ib.Array) -> int:
-    size = 1
-    for axis in range(mask.ndim):
-        (places,) = mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis)).nonzero()
-        size *= int(places[-1] - places[0] + 1) if len(places) else 1
-    return size

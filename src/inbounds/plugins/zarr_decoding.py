@@ -10,6 +10,7 @@ import inbounds as ib
 from inbounds import image
 from inbounds.image.core.shape import dtype_for
 from inbounds.plugins.zarr_chunks import ChunkWindow, image_shape, window_of
+from inbounds.plugins.zarr_fill import restore_fill
 
 _MIN_WINDOWED_BYTES = 1 << 18  # A smaller chunk is decoded whole, which spares a pass over its headers.
 _SUBJECT = "a chunk of the zarr array"  # zarr does not tell a codec which chunk it has.
@@ -76,7 +77,9 @@ def _select(samples: ib.Array, read: ChunkRead, window: ChunkWindow, limits: ima
     if samples.shape != (bottom - top, right - left, *shape[2:]) or not read.fits(samples.dtype):
         _check_headers(read, limits)
         raise _mismatch(read, samples.dtype, samples.shape)
-    return np.asarray(np.asarray(samples).reshape(window.shape)[window.selection], read.dtype)
+    samples = np.asarray(samples, read.dtype)
+    restore_fill(samples, read.data, shape[1], top, left)
+    return np.asarray(samples.reshape(window.shape)[window.selection])
 
 
 def _check_headers(read: ChunkRead, limits: image.Limits) -> None:

@@ -47,6 +47,7 @@ def sound_arrays():
     return [
         _stored(rgb, (10, 8, 3)),
         _stored(rgb, (10, 12, 3), Htj2kCodec(step=0.02, levels=2), fill_value=7),
+        _stored(rgb, (16, 8, 3), Htj2kCodec(step=0.02, levels=2)),  # Its chunks have fill masks.
         _stored(rgb, (16, 8, 3), unchecked),
         _stored(deep, (2, 8, 12)),
         _stored(deep, (2, 8, 12), shards=(4, 8, 12)),
