@@ -19,6 +19,7 @@ from inbounds.image.containers.dicom.pixel_format import (
     has_coded_width,
     size_mismatch,
 )
+from inbounds.image.containers.dicom.volume_assembly import assemble_volume
 from inbounds.image.core.arguments import as_color
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.limits import DEFAULT_LIMITS
@@ -129,12 +130,20 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
         samples
     ):
         raise _needs_read_dicom(f"samples of {info.bits} bits do not fit BitsAllocated")
+    if pixel_format.has_partial_range and pixel_format.dtype.kind == "u" and _wants_rgb(runner):
+        samples = np.asarray(assemble_volume([pixel_format], [samples], None, "cpu").numpy())
+        pixel_format = pixel_format._replace(photometric="RGB", is_ycbcr=False)
 
     # Options are set last, since another plug-in may have to decode a frame that failed here.
     _describe_frame(runner, header, pixel_format)
     if pixel_format.bits > header.stored:
         runner.set_option("correct_unused_bits", False)
     return bytearray(samples.astype(runner.pixel_dtype, copy=False).data)
+
+
+def _wants_rgb(runner: Any) -> bool:
+    """Whether pydicom would convert full-range YCbCr of its own accord. It has no conversion for the rest."""
+    return bool(runner.get_option("as_rgb", True)) and not runner.get_option("force_rgb", False)
 
 
 def _needs_read_dicom(cause: str) -> Exception:

@@ -164,6 +164,9 @@ def test_ycbcr_of_partial_range(device):
     volume = image.read_dicom(dicom(shown, **attributes), device)
     assert_close(volume.numpy(), shown, 1)
     assert volume.photometric_interpretation == "RGB"
+    coded = dicom(COLOUR, uid.JPEG2000Lossless, 8, PLAIN, PhotometricInterpretation="YBR_PARTIAL_422")
+    assert_all_give(coded, image.read_dicom(coded, device).numpy())
+    assert_close(through("inbounds", coded, as_rgb=False), COLOUR)
 
 
 def test_the_number_of_samples_outranks_the_label():
