@@ -141,6 +141,27 @@ def test_a_file_that_does_not_belong_is_an_error(folder, contents, cause):
         image.read_dicom(folder)
 
 
+@pytest.mark.parametrize(
+    ("keyword", "series"),
+    [
+        ("PatientID", "2.25.1"),
+        ("StudyInstanceUID", ""),
+        ("SeriesNumber", ""),
+        ("FrameOfReferenceUID", "2.25.1"),
+    ],
+)
+def test_slices_that_differ_in_their_owner_are_a_mix(keyword, series):
+    def read(values, **options):
+        slices = [slice_at(n, SeriesInstanceUID=series, **{keyword: v}) for n, v in enumerate(values)]
+        return image.read_dicom(slices, **options)
+
+    with pytest.raises(image.DecodeError, match=f"a mix of 2 .*, by {keyword}"):
+        read("11122")
+    assert len(read(["1", "1", "", "1", "1"])) == 5
+    if keyword == "FrameOfReferenceUID":
+        assert len(read("12345")) == len(read("11122", frames="all")) == 5
+
+
 def test_a_folder_may_hold_other_things(folder):
     (folder / "more").mkdir()
     (folder / "IM0").rename(folder / "more" / "coupe n° 1.JPG")

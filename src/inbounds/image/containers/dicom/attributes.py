@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import as_decode_error, value_of
+from inbounds.image.containers.dicom.parsing import as_decode_error, tag_of, value_of
 from inbounds.image.errors import DecodeError
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -35,6 +35,21 @@ def frame_values(instance: Instance, frames: Sequence[int], group: str | None, k
             counts = f"{len(own)} functional groups for {instance.count} frames"
             raise instance.error("damaged", f"there are {counts}, so their {keyword} is unknown")
         return values[:1]
+
+
+def distinct_texts(instances: Sequence[Instance], keyword: str) -> list[str] | None:
+    """Each instance's value of a text attribute, or None unless two that are not blank differ."""
+    tag = tag_of(keyword)
+    # Converting a value is slow, and those of one series nearly always have the same bytes.
+    raw = [getattr(each.dataset.get_item(tag, keep_deferred=True), "value", None) for each in instances]
+    if isinstance(raw[0], bytes | str | None) and all(type(v) is type(raw[0]) and v == raw[0] for v in raw):
+        return None
+    texts = []
+    for instance in instances:
+        with as_decode_error(instance.name):
+            value = value_of(instance.dataset, keyword)
+            texts.append("" if value is None else str(value).strip())
+    return texts if len(set(texts) - {""}) > 1 else None
 
 
 def has_each_frame(instance: Instance, size: int) -> bool:

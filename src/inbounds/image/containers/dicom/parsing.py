@@ -50,7 +50,7 @@ def as_decode_error(name: str | None) -> Iterator[None]:
         raise DecodeError("damaged", f"invalid DICOM: {printable(error)}", None, name) from error
 
 
-_tag_of = functools.cache(Tag)  # pydicom is slow to look up a keyword.
+tag_of = functools.cache(Tag)  # pydicom is slow to look up a keyword.
 
 
 def value_of(dataset: Any, keyword: str) -> Any:
@@ -58,7 +58,7 @@ def value_of(dataset: Any, keyword: str) -> Any:
 
     A sequence in the place of another value is refused, since pydicom may never finish printing a deep one.
     """
-    if (tag := _tag_of(keyword)) not in dataset:
+    if (tag := tag_of(keyword)) not in dataset:
         return None
     if (element := dataset[tag]).VR == "SQ" and not keyword.endswith("Sequence"):
         raise ValueError(f"{keyword} is a sequence")

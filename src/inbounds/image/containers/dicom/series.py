@@ -9,6 +9,7 @@ from typing import Any
 
 from pydicom import Dataset
 
+from inbounds.image.containers.dicom.attributes import distinct_texts
 from inbounds.image.containers.dicom.budget import Budget, check_frames
 from inbounds.image.containers.dicom.decoding import ReadContext, decode_volume
 from inbounds.image.containers.dicom.folder import NonDicomFile, has_non_image_class, lost_slices, search
@@ -23,7 +24,10 @@ from inbounds.image.limits import Limits
 from inbounds.image.volume import Volume
 
 _IDENTITY = "SOPInstanceUID", "InstanceNumber", "ImagePositionPatient"
-_SERIES_NAMED = 4
+_OWNER_KEYWORDS = "PatientID", "StudyInstanceUID"
+_SERIES_KEYWORDS = "PatientName", "StudyDate", "Modality", "SeriesNumber"
+"""The attributes that tell series apart if they have no UID."""
+_NO_UID, _SERIES_NAMED = "no UID", 4
 
 
 def read_series(
@@ -128,20 +132,28 @@ def _has_frames(instance: Instance, context: ReadContext) -> bool:
 
 
 def _check_one_series(instances: list[Instance]) -> None:
-    members: dict[str, Instance] = {}
-    sizes = Counter[str]()
+    """Refuse files of several series. Anonymisers may blank a UID or give all series the same."""
+    uids = []
     for instance in instances:
         with as_decode_error(instance.name):
-            series = str(value_of(instance.dataset, "SeriesInstanceUID") or "no UID")
-        members.setdefault(series, instance)
-        sizes[series] += 1
-    if len(members) > 1:
-        listed = [
-            f"{series} has {sizes[series]}" + (f", such as {first.name}" if first.name else "")
-            for series, first in list(members.items())[:_SERIES_NAMED]
-        ]
-        cause = f"these files are a mix of {len(members)} series; give those of one: {'; '.join(listed)}"
-        raise DecodeError("request", printable(cause), None)
+            uids.append(str(value_of(instance.dataset, "SeriesInstanceUID") or _NO_UID))
+    if len(set(uids)) > 1:
+        raise _mix_error(instances, uids, "series")
+    for keyword in _OWNER_KEYWORDS + (_SERIES_KEYWORDS if uids[0] == _NO_UID else ()):
+        if texts := distinct_texts(instances, keyword):
+            # The values may identify a patient, so the message only numbers them.
+            labels = {text: f"series {number}" for number, text in enumerate(dict.fromkeys(texts), 1)}
+            raise _mix_error(instances, [labels[text] for text in texts], f"series, by {keyword}")
+
+
+def _mix_error(instances: list[Instance], labels: list[str], kinds: str) -> DecodeError:
+    sizes, firsts = Counter(labels), dict(zip(labels[::-1], instances[::-1], strict=True))
+    listed = [
+        f"{label} has {size}" + (f", such as {firsts[label].name}" if firsts[label].name else "")
+        for label, size in list(sizes.items())[:_SERIES_NAMED]
+    ]
+    cause = f"these files are a mix of {len(sizes)} {kinds}; give those of one: {'; '.join(listed)}"
+    return DecodeError("request", printable(cause), None)
 
 
 def _check_no_copies(instances: list[Instance]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from inbounds.image.containers.dicom.attributes import Floats, frame_values, vector_of
+from inbounds.image.containers.dicom.attributes import Floats, distinct_texts, frame_values, vector_of
 from inbounds.image.containers.dicom.geometry import (
     DIRECTION_TOLERANCE,
     POSITION_TOLERANCE,
@@ -125,6 +125,11 @@ def _split(volume: Indices, criterion: Criterion) -> list[Indices]:
 def _criteria(stack: FrameStack) -> Iterator[tuple[str, Criterion]]:
     if (marks := stack.gather(_localisers)) is not None:
         yield "a localiser", partial(_by_presence, marks)
+    if len(stack.instances) > 1 and (uids := distinct_texts(stack.instances, "FrameOfReferenceUID")):
+        yield (
+            "FrameOfReferenceUID",
+            partial(_by_reference, np.unique(uids, return_inverse=True)[1][stack.owners]),
+        )
     if stack.known_orientations is not None:
         yield "ImageOrientationPatient", partial(_by_orientation, stack.known_orientations)
     if stack.known_positions is not None:
@@ -160,6 +165,11 @@ def _slice_numbers(instance: Instance, frames: Sequence[int]) -> Floats | None:
 
 def _by_presence(rows: Floats, volume: Indices) -> Indices:
     return np.asarray(np.isnan(rows[volume, 0]), np.intp)
+
+
+def _by_reference(labels: Indices, volume: Indices) -> Indices | None:
+    """Label frames by their frame of reference, unless an anonymiser has given each slice its own."""
+    return None if _is_sequence(labels[volume]) else labels[volume]
 
 
 def _by_orientation(orientations: Floats, volume: Indices) -> Indices | None:
