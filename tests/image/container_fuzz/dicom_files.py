@@ -160,7 +160,7 @@ def _pixels(dataset):
 
 
 def _our_pixels(data):
-    volume = image.read_dicom(data)
+    volume = image.read_dicom(data, frames="all")
     return volume.numpy()[np.argsort([index for _, index in volume.sources])]
 
 
