@@ -42,6 +42,30 @@ def test_no_level_is_lost(steps, options):
     assert widths(pyramid([flat(*shape) for shape in shapes], "jpeg", **options)) == widths(data)
 
 
+@pytest.mark.parametrize(
+    ("shapes", "downsamples"),
+    [
+        ([(320, 512), (192, 256), (128, 128), (64, 64)], [1, 2, 4, 8]),
+        ([(1344, 2112), (704, 1088), (384, 576), (192, 320)], [1, 2, 4, 8]),
+        ([(300, 1000), (128, 256)], [1, 4]),
+        ([(384, 768), (128, 256)], [1, 3]),
+    ],
+)
+def test_levels_that_are_padded_to_whole_tiles(shapes, downsamples):
+    data = chained(
+        *((flat(*shape), {"tile": (64, 64), "subfiletype": min(n, 1)}) for n, shape in enumerate(shapes))
+    )
+    assert [level.downsample for level in image.open_tiff(data).levels] == downsamples
+
+
+@pytest.mark.parametrize(("tag", "orientation"), [(6, 6), (0, 1), (None, 1)])
+def test_the_orientation_is_reported_but_not_applied(tag, orientation):
+    slide = image.open_tiff(
+        chained((flat(32, 64), {"extratags": [] if tag is None else [(274, "H", 1, tag)]}))
+    )
+    assert (slide.orientation, slide.read_region().shape) == (orientation, (32, 64))
+
+
 def test_gdal_s_overviews_with_masks_between_them(tmp_path):
     rasterio = pytest.importorskip("rasterio")
     form = {"width": 700, "height": 515, "count": 1, "dtype": "uint8", "compress": "JPEG", "tiled": True}

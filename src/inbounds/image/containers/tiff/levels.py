@@ -7,7 +7,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.containers.tiff.colours import APERIO_YCBCR, Samples, palette_of
-from inbounds.image.containers.tiff.pyramids import Stack
+from inbounds.image.containers.tiff.pyramids import Stack, downsample_of
 from inbounds.image.core.options import ColorOverride
 
 _JPEG, _JPEG_2000 = (7, 33007, 34892), (APERIO_YCBCR, 33004, 33005, 34712)
@@ -89,7 +89,7 @@ def _level(stack: Stack, base: Any, is_aperio: bool, colour: ColorOverride) -> S
     background = int(first.nodata) if np.isfinite(first.nodata) else 0
     samples = Samples.of(first, is_aperio, planes > 1)
     storage = Storage(pages, planes, tiles, samples, background, _refusal(first))
-    downsample = float(base.imagelength / height + base.imagewidth / width) / 2
+    downsample = downsample_of(base, first)
     nature = *samples.shown(colour), tile_height, tile_width, downsample, int(first.compression)
     return SlideLevel(height, width, *nature, stack.size, samples.meaning(colour), storage)
 

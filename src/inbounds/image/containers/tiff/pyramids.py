@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import functools
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -108,7 +109,38 @@ def _is_level(image: _Group, group: _Group, must_be_flagged: bool) -> bool:
         return is_next and not must_be_flagged and len(group.pages) == len(image.pages)
     # Each side may have been rounded by a pixel. A thumbnail in strips is no level of a tiled image.
     is_similar = abs(rows * width - columns * height) <= height + width + _ASPECT_TOLERANCE * rows * width
-    return is_next or (is_similar and (page.is_tiled or not base.is_tiled))
+    return (
+        is_next or (is_similar and (page.is_tiled or not base.is_tiled)) or bool(_padded_scales(base, page))
+    )
+
+
+def _padded_scales(base: Any, page: Any) -> tuple[float, float] | None:
+    """The least and greatest scale at which a page is `base`, reduced and then padded to whole tiles."""
+    if not page.is_tiled or page.imagelength % page.tilelength or page.imagewidth % page.tilewidth:
+        return None
+    least, greatest = 1.0, math.inf
+    for whole, side, tile in zip(_size(base), _size(page), (page.tilelength, page.tilewidth), strict=True):
+        unpadded = whole - tile + 1 if whole % tile == 0 else whole  # The base may be padded too.
+        least = max(least, unpadded / (side + 1))
+        greatest = min(greatest, whole / (side - tile) if side > tile else math.inf)
+    return (least, greatest) if least <= greatest else None
+
+
+def downsample_of(base: Any, page: Any) -> float:
+    """How many pixels of `base` lie along the side of one pixel of a level.
+
+    Padding distorts the ratio of their sizes, so a padded level has the least power of two that explains it.
+    """
+    (height, width), (rows, columns) = _size(base), _size(page)
+    ratio = (height / rows + width / columns) / 2
+    if page is base or not (scales := _padded_scales(base, page)):
+        return ratio
+    is_base_padded = height % page.tilelength == width % page.tilewidth == 0
+    step = round(ratio)
+    is_whole_step = abs(height - step * rows) < step and abs(width - step * columns) < step
+    is_similar = abs(rows * width - columns * height) <= height + width
+    power = 2.0 ** max(math.ceil(math.log2(scales[0])), 1)
+    return ratio if is_whole_step or (is_similar and not is_base_padded) or power > scales[1] else power
 
 
 def _size(page: Any) -> tuple[int, int]:

@@ -27,6 +27,7 @@ from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
 _PIECE_BYTES = 256  # Of the tables, for each tile that a region touches.
 _FARTHEST = 1 << 40
+_ORIENTATION = 274
 _ROUNDING = 1.01  # Of a level's size, which leaves its downsample a little off the intended one.
 
 
@@ -57,6 +58,8 @@ class Slide:
     mpp: float | None
     """Microns across a pixel of level 0, if the file says."""
     icc_profile: bytes | None
+    orientation: int
+    """How the image is meant to be turned, from 1 to 8 as in Exif, or 1. Reading never applies it."""
 
     def __init__(
         self,
@@ -90,6 +93,8 @@ class Slide:
         self.levels = levels_of(stacks, directories.pages[0].is_svs or first.is_svs, colour)
         self.description, self.mpp = first.description, series.mpp or tagged_mpp(first)
         self.icc_profile = first.iccprofile if isinstance(first.iccprofile, bytes) else None
+        orientation = first.tags.valueof(_ORIENTATION)
+        self.orientation = int(orientation) if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
     @property
     def photometric(self) -> str:
