@@ -1,4 +1,4 @@
-"""The tables and the launches that decode a chunk of JPEG files."""
+"""Builds the descriptor tables of a chunk of JPEG files, and launches the kernels that decode it."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ _COUNTED_TABLES = (
     (Section.SUBSEQUENCES, 1, Subsequence.dtype),
     (Section.GROUPS, 1, SubsequenceGroup.dtype),
 )
-"""What counts each table, and how many elements of which type it has for one of that."""
+"""For each table: the section that counts it, its elements for each item counted, and their type."""
 
 _UNIT_BYTES = np.zeros(len(Section), np.int64)
 _UNIT_BYTES[[Section.BYTES, Section.HUFFMAN_TABLES, Section.UNITS]] = 1, 2 * TABLE_WORDS, 10
@@ -65,12 +65,16 @@ PLANE_ROW = np.dtype(
 
 
 def scratch_bytes(section_sizes: ib.Array) -> ib.Array:
-    """A bound on the memory that each file takes while it is decoded, its pixels aside."""
+    """Return a bound on the memory that each file takes while it is decoded, not counting its pixels."""
     return section_sizes @ _UNIT_BYTES
 
 
 def sections_for(files: int, totals: list[int]) -> BufferLayout:
-    """`JpegChunkTables`, then the intervals, pieces, groups, links, verdicts and words."""
+    """Return the layout of a chunk's staging buffer.
+
+    It holds the arrays of `JpegChunkTables`, then the restart intervals, subsequences, groups, look-back
+    words, damage reports and entropy-coded words.
+    """
     return BufferLayout(
         (
             (MAX_COMPONENTS * files, ComponentPlane.dtype),
@@ -84,7 +88,7 @@ def sections_for(files: int, totals: list[int]) -> BufferLayout:
 
 
 class JpegChunk(Chunk):
-    """It starts as room for its tables. The headers are read into them, and then `fill` adds the rest."""
+    """A chunk of JPEG files. Its tables start empty; the header parser and then `fill` write them."""
 
     def __init__(
         self,
@@ -109,6 +113,7 @@ class JpegChunk(Chunk):
         lookback[:], self._damage[:] = 0, UNDAMAGED
 
     def fill(self, files: list[Any], work_size_rows: ib.Array) -> None:
+        """Copy the files' scans into the staging buffer, and split them into restart intervals."""
         made = (
             self._words.view(np.uint8),
             self._intervals,
@@ -167,7 +172,7 @@ class JpegChunk(Chunk):
         return pixels, self.starts[:, Section.PIXEL_BYTES]
 
     def _waves(self) -> list[ib.Array]:
-        """The intervals of each, the longest first."""
+        """Return the restart intervals of each wave of progressive scans, with the longest first."""
         waves = self.tables.scans["wave"][self._intervals["scan"]]
         order = self.upload(np.lexsort((self._intervals["start"] - self._intervals["end"], waves)))
         ends = np.bincount(waves).cumsum().tolist()
@@ -185,7 +190,7 @@ class JpegChunk(Chunk):
             self.job.error_codes[index], self.job.offsets[index] = _ERROR_CODES[kind], offset
 
     def planes(self) -> ib.Array:
-        """With a planar request, a `PLANE_ROW` for each component in the buffer that `launch` gives.
+        """Return a `PLANE_ROW` for each component in the buffer of a planar `launch`.
 
         `start` and `stride` count samples. `dx` and `dy` are the subsampling, or 0 if that is a fraction.
         """

@@ -1,6 +1,6 @@
-"""The flat tables that the host writes and the device reads: all that the device knows about a batch.
+"""The descriptor tables that the host writes and the device reads. The device knows nothing else of a chunk.
 
-A *unit* is the standard's data unit: a block of 8 x 8 coefficients, or one sample of a lossless file.
+A *unit* is the standard's data unit: a block of 8 × 8 coefficients, or one sample of a lossless file.
 """
 
 import enum
@@ -10,30 +10,33 @@ from inbounds.image.core.record import Record
 
 MAX_COMPONENTS = 4
 MAX_MCU_UNITS = 10
-"""In an MCU (B.2.3)."""
+"""The most units in an MCU (B.2.3)."""
 MAX_REDUCE = 3
 DHT_BYTES = 16 + 256
-"""Of a Huffman table as a DHT segment has it."""
+"""The most bytes of a Huffman table as a DHT segment lists it."""
 STRIP_ALIGNMENT = 4
-"""Strips start at multiples of so many columns of the image, whatever its region."""
+"""Strips start at multiples of this many columns of the image, whatever region is wanted."""
 VECTOR_BLOCKS = 32
-"""Coefficients are stored with shape (-1, 64, 32): so many blocks side by side, each in zig-zag order."""
+"""The number of blocks in a *block vector*, which are stored side by side for SIMD.
+
+Coefficients are stored with shape (-1, 64, 32), and each block is in zig-zag order.
+"""
 
 
 @ib.struct
 class ComponentAxis(Record):
-    """A component along one axis, after the reduction."""
+    """A component's geometry along one axis, after the reduction."""
 
     factor: ib.i32
-    """Its sampling factor."""
+    """The component's sampling factor."""
     length: ib.i32
-    """The samples of the whole component."""
+    """The number of samples in the whole component."""
     first: ib.i32
     units: ib.i32
-    """The units that are wanted."""
+    """The first wanted unit, and the number of wanted units."""
     inputs: ib.i32
     outputs: ib.i32
-    """So many samples make so many pixels."""
+    """The upsampling ratio: `inputs` samples make `outputs` pixels."""
     is_interpolated: bool = False
 
     @property
@@ -41,7 +44,7 @@ class ComponentAxis(Record):
         return self.first + self.units
 
     def is_sampled(self, interpolated: bool) -> bool:
-        """Whether it is interpolated from half the size, if so asked; else whether it has full size."""
+        """Return whether the axis is interpolated from half size if `interpolated`, and else is full size."""
         return self.is_interpolated if interpolated else self.inputs == self.outputs
 
     def sample_at(self, pixel: ib.Number) -> ib.Number:
@@ -55,18 +58,21 @@ class ComponentPlane(Record):
     x: ComponentAxis
     y: ComponentAxis
     size: ib.i32
-    """The samples that a unit gives along each axis."""
+    """The number of samples that a unit gives along each axis."""
     start: int = 0
-    """Its first sample in the chunk's buffer of planes."""
+    """The index of the first sample in the chunk's buffer of planes."""
     first_vector: int = 0
-    """Where its coefficients are, if they are stored. A spare block after them takes the unwanted ones."""
+    """The first block vector, if coefficients are stored.
+
+    A spare block at the end takes the unwanted ones.
+    """
     first_mask: int = 0
-    """In a progressive file, where its blocks' masks are: for whole rows, from the top."""
+    """In a progressive file, the index of the first block's mask. Masks cover whole rows, from the top."""
     scan: ib.i32 = 0
     slot: ib.i32 = 0
-    """Its last scan, and its first unit in an MCU of that."""
+    """The component's last scan, and the index of its first unit in an MCU of that scan."""
     is_coded: bool = False
-    """A cut file may lack its scan. It then names the file's first."""
+    """Whether the component has a scan. If a truncated file lacks it, `scan` is the file's first."""
 
     @property
     def units(self) -> int:
@@ -79,7 +85,7 @@ class ComponentPlane(Record):
 
 @ib.function
 def block_vector_at(coefficients: ib.Array, plane: ComponentPlane, block: ib.Number) -> ib.Array:
-    """The stored coefficients of the batch that has this block of a plane."""
+    """Return the block vector that holds this block of a plane."""
     start = (plane.first_vector + block // VECTOR_BLOCKS) * 64 * VECTOR_BLOCKS
     return coefficients[start:][: 64 * VECTOR_BLOCKS].reshape((64, VECTOR_BLOCKS))
 
@@ -91,48 +97,50 @@ def selector_in(selectors: ib.u32, unit: ib.Number) -> ib.i32:
 
 @ib.struct
 class Scan(Record):
+    """One scan of a file: its header's fields, and where its data and its results are."""
+
     image: ib.i32
     precision: ib.i32
     first_table: ib.i32
     table_count: ib.i32 = 0
-    """Its distinct Huffman tables, among the chunk's."""
+    """The scan's first Huffman table among the chunk's, and the number of its distinct tables."""
     units: ib.i32 = 0
-    """In an MCU."""
+    """The number of units in an MCU."""
     period: ib.i32 = 1
-    """The units after which the choice of tables repeats. It divides `units`."""
+    """The number of units after which the choice of tables repeats. It divides `units`."""
     flat_bits: ib.i32 = 0
-    """What so many units take in a flat part of the image, where every symbol is 0."""
+    """The bits that one period takes in a flat part of the image, where every symbol is 0."""
     dc_selectors: ib.u32 = 0
     ac_selectors: ib.u32 = 0
-    """3 bits for each unit of an MCU: which of the scan's tables it takes."""
+    """These have 3 bits for each unit of an MCU, which select one of the scan's Huffman tables."""
     unit_positions: int = 0
-    """6 bits for each unit of an MCU: its component, and its column and row among that component's."""
+    """This has 6 bits for each unit of an MCU: its component, and its column and row in that component."""
     mcus_per_row: ib.i32 = 0
-    """The MCUs in a row."""
+    """The number of MCUs in a row."""
     spectral_start: ib.i32 = 0
     spectral_end: ib.i32 = 63
     is_refinement: bool = False
     point_transform: ib.i32 = 0
-    """Ss, Se, Ah > 0 and Al. In a lossless file Ss is the predictor, and Al the point transform."""
+    """These are Ss, Se, Ah > 0 and Al. In a lossless file Ss is the predictor, and Al the point transform."""
     wave: ib.i32 = 0
-    """In a progressive file, it builds only on scans of earlier waves."""
+    """A progressive scan depends only on scans of earlier waves, so a wave's scans are decoded together."""
     restart_interval: int = 0
-    """The MCUs of a restart interval; without restart markers, all."""
+    """The number of MCUs in a restart interval, or in the whole scan if it has no restart markers."""
     mcus: int = 0
-    """All that it codes."""
+    """The number of MCUs in the whole scan."""
     first_mcu: int = 0
     end_mcu: int = 0
-    """The MCUs that are decoded. They start with an interval."""
+    """The range of MCUs that are decoded. It begins at the start of a restart interval."""
     unit_zero: int = 0
-    """Where unit 0 of MCU 0 would be, in the chunk's arrays with an entry for each decoded unit."""
+    """The index that unit 0 of MCU 0 would have in the chunk's arrays of decoded units."""
     file_offset: int = 0
     length: int = 0
-    """The bytes of its file that may hold its entropy-coded data."""
+    """The range of the file's bytes that may hold the scan's entropy-coded data."""
     start: int = 0
     first_interval: int = 0
     intervals: int = 0
     first_subsequence: int = 0
-    """Its room in the chunk's bytes and tables."""
+    """These locate the scan's part of the chunk's bytes, restart intervals and subsequences."""
 
     def dc_selector(self, unit: ib.Number) -> ib.i32:
         return selector_in(self.dc_selectors, unit)
@@ -141,16 +149,16 @@ class Scan(Record):
         return selector_in(self.ac_selectors, unit)
 
     def unit_position(self, unit: ib.Number) -> tuple[ib.i32, ...]:
-        """The component, column and row of a unit of an MCU."""
+        """Return the component, column and row of a unit of an MCU."""
         fields = ib.i32(self.unit_positions >> 6 * unit)
         return fields & 3, fields >> 2 & 3, fields >> 4 & 3
 
     def span(self, axis: ComponentAxis) -> ib.i32:
-        """The units of a component along one axis of an MCU."""
+        """Return the number of a component's units along one axis of an MCU."""
         return axis.factor if self.units > 1 else 1
 
     def locate(self, plane: ComponentPlane, x: ib.i32, y: ib.i32) -> tuple[int, ib.i32]:
-        """The MCU that has unit (x, y) of a component, and the unit's place in it."""
+        """Return the MCU that has unit (x, y) of a component, and the unit's index in that MCU."""
         wide, high = self.span(plane.x), self.span(plane.y)
         return int(y // high) * self.mcus_per_row + x // wide, plane.slot + y % high * wide + x % wide
 
@@ -163,7 +171,7 @@ class ScanDamage(enum.IntEnum):
     TRUNCATED = 2
     RESTART = 3
     TOLERATED = 4
-    """The caller takes whatever picture can be had."""
+    """The decode is partial, so the damage is not reported."""
 
 
 UNDAMAGED = (1 << 63) - 1
@@ -171,22 +179,25 @@ UNDAMAGED = (1 << 63) - 1
 
 @ib.struct
 class RestartInterval(Record):
-    """A restart interval, or a whole scan without any. Its bytes are among the chunk's, without stuffing."""
+    """A restart interval, or a whole scan that has none.
+
+    `start` and `end` index the chunk's unstuffed bytes.
+    """
 
     start: int = 0
     end: int = 0
     first_mcu: int = 0
     end_mcu: int = 0
     file_offset: int = 0
-    """Where it starts in its file."""
+    """The offset at which the interval starts in its file."""
     scan: ib.i32 = 0
     on_overrun: ib.i32 = ScanDamage.SHORT
-    """What it means if its bytes run out. If that is forgiven, so are invalid codes."""
+    """The `ScanDamage` to report if the bytes run out. If that is tolerated, so are invalid codes."""
 
 
 @ib.function
 def report_damage(damage: ib.Array, image: ib.i32, index: int, byte: int, kind: ib.Number) -> None:
-    """Note damage at a byte of interval `index`. A file keeps the earliest, which `unpack_damage` reads."""
+    """Report damage at a byte of interval `index`. A file keeps the earliest, which `unpack_damage` reads."""
     if kind != ScanDamage.TOLERATED:
         ib.atomic_min(damage, image, index << 34 | byte << 2 | kind)
 
@@ -197,7 +208,7 @@ def unpack_damage(word: int) -> tuple[int, int, ScanDamage]:
 
 @ib.struct
 class Subsequence(Record):
-    """The bytes of an interval that one thread of the parallel decoder has: a fixed number, or the rest."""
+    """The bytes of an interval that one thread of the parallel decoder takes: a fixed number, or the rest."""
 
     start: int
     interval: int
@@ -205,34 +216,34 @@ class Subsequence(Record):
 
 @ib.struct
 class SubsequenceGroup(Record):
-    """Consecutive pieces of a scan, for a block of threads. The groups of a scan are consecutive too."""
+    """Consecutive subsequences of a scan, for one thread block. The groups of a scan are consecutive too."""
 
     first_subsequence: int
     count: ib.i32
     overlap: ib.i32
-    """So many of them are also the last of the group before, and only serve to fall into step."""
+    """How many of the subsequences also end the group before. They serve only to synchronise."""
     scan: ib.i32
 
 
 @ib.struct
 class JpegOutput(Record):
-    """An array of pixels: an image, or one component of a planar one."""
+    """An array of output pixels: a whole image, or one component of a planar decode."""
 
     start: int
     x: ib.i32
     y: ib.i32
     width: ib.i32
     height: ib.i32
-    """The part of the image or component that it shows."""
+    """The rectangle of the image or component that the output covers."""
     first_plane: ib.i32
     precision: ib.i32
     is_ycc: bool
-    """Its first three components are converted."""
+    """Whether the first three components are converted from YCbCr."""
 
 
 @ib.struct
 class WorkItem(Record):
-    """A share of the work: a rectangle of an output's image, or the units of a plane from `x` on."""
+    """One item of a launch: a strip of an output, or a run of a plane's units from `x` on."""
 
     owner: ib.i32
     x: ib.i32
@@ -240,7 +251,7 @@ class WorkItem(Record):
 
 
 class Section(enum.IntEnum):
-    """The columns of the ledger, which has a row per file: how much it takes of each table and buffer."""
+    """The tables and buffers of a chunk. Each file has a row that says how much it takes of each."""
 
     BYTES = 0
     SCANS = 1
@@ -259,28 +270,30 @@ class Section(enum.IntEnum):
 
 
 class HuffmanClass(enum.IntEnum):
+    """What a Huffman table codes, which decides the meaning of its symbols."""
+
     DC = 0
     AC = 1
     LOSSLESS = 2
 
 
 LENIENT = 4
-"""Added to a `HuffmanClass`: bits that are no code mean the symbol 0, as in libjpeg."""
+"""A flag added to a `HuffmanClass`: bits that are no code mean the symbol 0, as in libjpeg."""
 
 
-# The bits of a file's `variants`: which kernel variants decode it. Files of a chunk agree in all of them.
+# The bits of a file's `variants`, which select the kernels that decode it. A chunk's files agree in all.
 IDCT_SIZES = 1 | 2 | 4 | 8
-"""Those of its inverse transforms. A lossless file has none."""
+"""The output sizes of the file's inverse DCTs. A lossless file has none."""
 PROGRESSIVE = 16
 TWO_BYTE_SAMPLES = 32
-"""Its samples take two bytes."""
+"""The file's samples have more than 8 bits."""
 MANY_TABLES = 64
 """Some scan has more than `FEW_TABLES` Huffman tables."""
 COMMON_SAMPLING = 128
-"""Its first component has full size, and each other one is interpolated as the next two bits say."""
+"""The first component has full size, and all the others are interpolated as the next two bits say."""
 CHROMA_ACROSS = 256
 CHROMA_DOWN = 512
 CHANNELS_SHIFT = 10
-"""From here up: the channels of its outputs."""
+"""The bits from here up hold the number of channels in an output."""
 
 FEW_TABLES = 4

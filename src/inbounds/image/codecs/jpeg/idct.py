@@ -1,7 +1,7 @@
-"""The inverse DCT in integers, bit for bit as libjpeg's accurate one, and its reductions.
+"""The integer inverse DCT at full and reduced sizes, which matches libjpeg's accurate method bit for bit.
 
 At full size it is the factorisation of Loeffler, Ligtenberg and Moschytz, with constants of 13 fractional
-bits. A reduced sample is the mean of those that it replaces.
+bits. A reduced sample is the mean of the samples that it replaces.
 """
 
 import math
@@ -13,17 +13,17 @@ _BITS = 13
 _WORDS = {1: ib.u8, 2: ib.u16, 4: ib.u32, 8: ib.u64, 16: ib.u64}
 
 COLUMNS = tuple(tuple(ZIGZAG.index(8 * row + column) for row in range(8)) for column in range(8))
-"""Where the coefficients of each column of a block are in the coded sequence."""
+"""The zig-zag indices of the coefficients in each column of a block."""
 
 
 def _cosine_sum(*multiples: int) -> int:
-    """The sum of sqrt(2) cos(k pi / 16) for each k, subtracted where k is negative."""
+    """Return the fixed-point sum of sqrt(2) cos(k pi / 16) over each k, subtracted where k is negative."""
     terms = (math.copysign(math.sqrt(2), k) * math.cos(k * math.pi / 16) for k in multiples)
     return round(sum(terms) * (1 << _BITS))
 
 
 def _mean_weights(size: int, sample: int) -> tuple[int, ...]:
-    """Those of the eight inputs in a reduced sample, times the samples that it replaces."""
+    """Return the weights of the eight inputs in a reduced sample, times the number of samples it replaces."""
     replaced = range(sample * 8 // size, (sample + 1) * 8 // size)
     return len(replaced) << _BITS, *(_cosine_sum(*(u * (2 * n + 1) for n in replaced)) for u in range(1, 8))
 
@@ -56,7 +56,7 @@ def _butterflies(x: tuple[ib.i32, ...], offset: ib.Const) -> tuple[ib.i32, ...]:
 
 @ib.function
 def _transform(x: tuple[ib.i32, ...], size: ib.Const, shift: ib.Const) -> tuple[ib.i32, ...]:
-    """One dimension, times sqrt(8) and divided by 2^shift, with rounding."""
+    """Return the one-dimensional inverse DCT, times sqrt(8) and divided by 2^shift with rounding."""
     if size == 1:
         return (x[0] << -shift if shift < 0 else x[0] + (1 << shift - 1) >> shift,)
     bits = _BITS + shift + (8 // size).bit_length() - 1
@@ -68,14 +68,14 @@ def _transform(x: tuple[ib.i32, ...], size: ib.Const, shift: ib.Const) -> tuple[
 
 @ib.struct
 class InverseDct:
-    """Blocks to `size` x `size` samples of 8 bits, or of 12 in a type of 16."""
+    """Transforms a block into `size` × `size` samples of 8 bits, or of 12 bits in a 16-bit type."""
 
     size: ib.Const
     sample: ib.Const
 
     @property
     def guard_bits(self) -> ib.Const:
-        """Those that are kept between the passes."""
+        """The extra bits of precision that are kept between the two passes."""
         return 2 if self.sample.bits == 8 else 1
 
     @property
@@ -91,7 +91,7 @@ class InverseDct:
         return _transform(coefficients, self.size, -self.guard_bits)
 
     def row(self, values: tuple[ib.i32, ...]) -> tuple[ib.Number, ...]:
-        """From a row of the columns' results to its samples, in words."""
+        """Transform a row of the column pass's results, and return its samples packed into words."""
         half, bits = 128 if self.sample.bits == 8 else 2048, self.sample.bits
         centred = _transform(values, self.size, self.guard_bits + 3)
         samples = tuple(ib.u32(min(max(each + half, 0), 2 * half - 1)) for each in centred)

@@ -1,4 +1,4 @@
-"""Blocks to the samples of their planes: the inverse DCT in each form."""
+"""The inverse DCT kernels, which turn blocks of coefficients into the samples of their planes."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def idct_block_vectors(
     run_units: int,
     size: ib.Const,
 ) -> None:
-    """The CPU's form: a thread for each run, in loops across a batch of blocks that vectorise."""
+    """Transform one run of blocks per CPU thread, in loops across a block vector that vectorise."""
     run, transform = runs[ib.global_id()].copy(), InverseDct(size, samples.dtype)
     plane, own_steps = planes[run.owner].copy(), steps[64 * run.owner :][:64]
     if plane.size != size:
@@ -69,7 +69,7 @@ def _idct_block(
     steps: ib.Array,
     size: ib.Const,
 ) -> None:
-    """In one thread's registers."""
+    """Dequantise and transform one block in a thread's registers."""
     transform = InverseDct(size, samples.dtype)
     columns = tuple(transform.column(tuple(block[k] * steps[k] for k in column)) for column in COLUMNS)
     rows = plane.samples(samples).view(transform.word)
@@ -81,7 +81,7 @@ def _idct_block(
 
 @ib.function
 def _shared_steps(steps: ib.Array, plane: ib.i32) -> ib.Array:
-    """They are there after the next barrier."""
+    """Copy a plane's quantisation table to shared memory. The copy is ready after the next barrier."""
     shared = ib.shared(64, ib.i32)
     for k in range(ib.thread_id(), 64, ib.block_size()):
         shared[k] = steps[64 * plane + k]
@@ -97,7 +97,7 @@ def idct_blocks(
     runs: ib.Array,
     size: ib.Const,
 ) -> None:
-    """The GPU's form for stored coefficients: a thread for each block."""
+    """Transform stored coefficients on a GPU, with a thread for each block."""
     run = runs[ib.block_id()].copy()
     plane, index = planes[run.owner].copy(), run.x + ib.i32(ib.thread_id())
     own_steps = _shared_steps(steps, run.owner)
@@ -119,7 +119,10 @@ def decode_and_idct_blocks(
     runs: ib.Array,
     size: ib.Const,
 ) -> None:
-    """The GPU's form for located blocks: a thread reads one and transforms it, and stores only samples."""
+    """Decode and transform one block per GPU thread, from the position that `locate_units` found.
+
+    Only the samples are stored, never the coefficients.
+    """
     run = runs[ib.block_id()].copy()
     plane, index = planes[run.owner].copy(), run.x + ib.i32(ib.thread_id())
     if plane.size != size:
@@ -145,4 +148,5 @@ def decode_and_idct_blocks(
 
 @ib.kernel
 def clear_coefficients(coefficients: ib.Array) -> None:
+    """Set coefficients to zero."""
     coefficients[ib.global_id()] = 0

@@ -1,4 +1,4 @@
-"""Makes the `ImageInfo` of a surveyed file."""
+"""Builds the `ImageInfo` of a JPEG file whose headers have been parsed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,13 +21,11 @@ _SPACES = {
 
 
 def components_in(region: tuple[int, ...], reduce: int, data: Any, frame: Any) -> tuple[ComponentInfo, ...]:
-    """With their sizes in this part (x0, y0, x1, y1) of the image."""
+    """Return the frame's components, with their sizes in the region (x0, y0, x1, y1) of the image."""
     x0, y0, x1, y1 = region
-    at, max_h_factor, max_v_factor = (
-        frame["at"] + COMPONENTS_AT,
-        int(frame["max_h_factor"]),
-        int(frame["max_v_factor"]),
-    )
+    at = frame["at"] + COMPONENTS_AT
+    max_h_factor = int(frame["max_h_factor"])
+    max_v_factor = int(frame["max_v_factor"])
     components = []
     for factors in bytes(data[at + 1 : at + 3 * frame["components"] : 3]):
         across, down = divmod(factors, 16)
@@ -84,7 +82,7 @@ def _process_name(marker: int) -> str:
 
 
 def _app_segments(data: memoryview) -> Iterator[Box]:
-    """The application and comment segments before the first scan, which the survey has been through."""
+    """Yield the application and comment segments before the first scan. The parser has checked them."""
     for marker, start, end in jpeg_segments(data):
         if marker == JpegMarker.SOS:
             return
@@ -93,14 +91,15 @@ def _app_segments(data: memoryview) -> Iterator[Box]:
 
 
 def segment_name(marker: int) -> str:
-    """The type that `ImageInfo.boxes` gives to an application or comment segment."""
+    """Return the type that `ImageInfo.boxes` gives to an application or comment segment."""
     return "COM" if marker == JpegMarker.COM else f"APP{marker - JpegMarker.APP0}"
 
 
 def _joined_profile(parts: list[bytes]) -> bytes | None:
-    """Each part starts with its number and the number of parts. An incomplete profile is none.
+    """Join the parts of an ICC profile, or return None if the profile is incomplete.
 
-    The numbers should start at 1, but some writers start at 0.
+    Each part starts with its number and the number of parts. The numbers should start at 1, but some writers
+    start at 0.
     """
     parts = sorted(parts)
     numbers = [tuple(part[:2]) for part in parts]

@@ -1,4 +1,4 @@
-"""The two forms of the device stages, and how each is launched."""
+"""The JPEG decoder's launch configurations: which kernels a device runs, and in what grids."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ from inbounds.image.core.chunking import CPU_CHUNK
 
 @dataclass
 class JpegBuffers:
-    """A chunk's tables and planes on the device."""
+    """A chunk's descriptor tables and sample planes on the device."""
 
     device: str
     totals: list[int]
-    """Indexed by `Section`."""
+    """The chunk's total for each `Section`."""
     variants: int
     coded: EntropyData
     planes: ib.Array
@@ -47,7 +47,7 @@ class JpegBuffers:
 
     @property
     def idct_sizes(self) -> list[int]:
-        """Those of the inverse transforms."""
+        """The output sizes of the inverse DCTs that the chunk needs."""
         return [size for size in (8, 4, 2, 1) if self.variants & size]
 
     @property
@@ -56,7 +56,7 @@ class JpegBuffers:
 
     @property
     def chroma(self) -> tuple[bool, bool] | None:
-        """With the common sampling, whether chroma is interpolated across and down."""
+        """Whether chroma is interpolated across and down, or None if the sampling is not the common one."""
         axes = bool(self.variants & CHROMA_ACROSS), bool(self.variants & CHROMA_DOWN)
         return axes if self.variants & COMMON_SAMPLING else None
 
@@ -64,7 +64,7 @@ class JpegBuffers:
         count = self.totals[Section.BLOCK_VECTORS] * 64 * VECTOR_BLOCKS
         if self.device != "cpu":
             return ib.zeros(count, np.int16, self.device)
-        coefficients = ib.empty(count, np.int16)  # which, unlike `ib.zeros`, takes no fresh pages
+        coefficients = ib.empty(count, np.int16)  # Unlike `ib.zeros`, this takes no fresh pages.
         kernels.clear_coefficients.forall(count)(coefficients)
         return coefficients
 
@@ -73,22 +73,24 @@ class JpegBuffers:
 
 
 class JpegLaunchConfig(ABC):
+    """The kernels and work sizes that decode JPEG on one kind of device."""
+
     strip_size: tuple[int, int]
     run_units: int
-    """The blocks that a block of threads transforms."""
+    """How many DCT blocks a thread block, or a CPU thread, transforms."""
     subsequence_bytes: int
     group_size: int
     group_overlap: int
     lanes: int
-    """The threads that share a Huffman table's making, or a few progressive intervals."""
+    """The threads in a block that builds one look-up table, or that decodes a few progressive intervals."""
     progressive_blocks: int
-    """For each multiprocessor, the blocks over which a wave's intervals are spread, up to `lanes` to each."""
+    """How many thread blocks per multiprocessor share a wave's intervals, with up to `lanes` in each."""
     prediction_threads: int
     output_threads: int
     chunk_bytes: int
-    """The most input in a chunk, unless it is one file."""
+    """The most input bytes in a chunk of more than one file."""
     chunk_scratch: int
-    """Likewise, the most bytes of tables, coefficients and planes."""
+    """The most bytes of tables, coefficients and planes in a chunk of more than one file."""
     chunks_in_flight: int
 
     def work_size_rows(self) -> ib.Array:
@@ -97,19 +99,21 @@ class JpegLaunchConfig(ABC):
 
     @abstractmethod
     def decode_sequential(self, buffers: JpegBuffers) -> None:
-        """From the bytes to the planes."""
+        """Decode sequential scans into the sample planes."""
 
     @abstractmethod
     def decode_differences(self, buffers: JpegBuffers) -> ib.Array:
-        """Gives the differences."""
+        """Huffman-decode lossless scans, and return their differences."""
 
     @abstractmethod
-    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None: ...
+    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
+        """Transform stored coefficients into the sample planes."""
 
     @abstractmethod
     def write_pixels(
         self, buffers: JpegBuffers, pixels: ib.Array, outputs: ib.Array, strips: ib.Array
-    ) -> None: ...
+    ) -> None:
+        """Crop, upsample, convert and interleave the sample planes."""
 
     def decode_progressive(self, buffers: JpegBuffers, waves: list[ib.Array]) -> None:
         coefficients = buffers.new_coefficients()
@@ -132,7 +136,7 @@ class JpegLaunchConfig(ABC):
 
 
 class JpegSerialConfig(JpegLaunchConfig):
-    """A thread for each restart interval, run and strip, for the CPU."""
+    """For devices without hardware warps: a thread takes a restart interval, a run of blocks or a strip."""
 
     strip_size = serial_pixels.STRIP_WIDTH, serial_pixels.STRIP_HEIGHT
     run_units = 512
@@ -176,11 +180,11 @@ class JpegSerialConfig(JpegLaunchConfig):
 
 
 class JpegParallelConfig(JpegLaunchConfig):
-    """A thread for each piece of a scan, and then for each block, for the GPU."""
+    """For devices with hardware warps: a thread takes a subsequence of a scan, and then a DCT block."""
 
     strip_size = warp_pixels.STRIP_WIDTH, warp_pixels.STRIP_HEIGHT
     run_units = 128
-    subsequence_bytes = 132  # An odd number of words, so that the threads start in different banks.
+    subsequence_bytes = 132  # This is an odd number of words, so that the threads start in different banks.
     group_size, group_overlap = 128, 16
     lanes = 32
     progressive_blocks = 32
@@ -191,10 +195,8 @@ class JpegParallelConfig(JpegLaunchConfig):
     chunks_in_flight = 3
 
     def decode_sequential(self, buffers: JpegBuffers) -> None:
-        sums, positions = (
-            buffers.new_differences(),
-            ib.zeros(buffers.totals[Section.UNITS], np.int64, buffers.device),
-        )
+        sums = buffers.new_differences()
+        positions = ib.zeros(buffers.totals[Section.UNITS], np.int64, buffers.device)
         with ib.span("Huffman"):
             self._locate(buffers, sums, positions)
             sum_dc_differences[len(buffers.coded.scans), self.sum_threads](sums, buffers.coded.scans)

@@ -1,15 +1,18 @@
-"""The differences of a lossless scan to samples (H.1.2)."""
+"""Lossless JPEG prediction, which turns a scan's differences into samples (H.1.2)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import ComponentPlane, Scan
 
 _RUN = 8
-"""The samples that a thread makes between two barriers."""
+"""The number of samples that a thread makes between two barriers."""
 
 
 @ib.kernel
 def undo_prediction(samples: ib.Array, differences: ib.Array, planes: ib.Array, scans: ib.Array) -> None:
-    """A block of threads for each plane. A thread has a row, and keeps one run behind the thread above."""
+    """Reconstruct one plane per thread block.
+
+    A thread takes a row, and stays one run behind the thread above.
+    """
     plane, threads = planes[ib.block_id()].copy(), ib.block_size()
     rows, scan = plane.samples(samples), scans[plane.scan].copy()
     (height, width), thread = rows.shape, ib.thread_id()
@@ -19,7 +22,8 @@ def undo_prediction(samples: ib.Array, differences: ib.Array, planes: ib.Array, 
         for step in range(-(-width // _RUN) + min(threads, height - top) - 1):
             x = (step - thread) * _RUN
             if 0 <= x < width and top + thread < height:
-                # All loads come first, so that they overlap. Those past the row's end repeat its last.
+                # All loads come first, so that they overlap. Loads past the row's end repeat its last
+                # difference.
                 own = tuple(differences[row.next_place()] if plane.is_coded else 0 for _ in range(_RUN))
                 if thread:
                     above = tuple(row_above[~step & 1, k, thread - 1] for k in range(_RUN))
@@ -37,19 +41,27 @@ def undo_prediction(samples: ib.Array, differences: ib.Array, planes: ib.Array, 
 
 @ib.struct
 class _RowPredictor:
+    """Predicts the samples of one row, and steps through the row's differences."""
+
     is_first: bool
-    """Of its restart interval. It is predicted from the left, and its first sample as half the range."""
+    """Whether the row starts a restart interval.
+
+    Such a row is predicted from the left, and its first sample as half the range.
+    """
     predictor: ib.i32
     mask: ib.i32
     left: ib.i32
     corner: ib.i32
     at: int
-    """Where the next difference is."""
+    """The index of the next difference."""
     remaining: ib.i32
     span: ib.i32
     taken: ib.i32
     skip: ib.i32
-    """An MCU has `span` of them, of which `taken` are used up, and the next has its own `skip` further on."""
+    """An MCU has `span` of the row's differences, of which `taken` are used.
+
+    Those of the next MCU start `skip` further on.
+    """
 
     def __init__(self, scan: Scan, plane: ComponentPlane, y: ib.i32) -> None:
         mcu, unit = scan.locate(plane, ib.i32(0), y)
@@ -74,7 +86,7 @@ class _RowPredictor:
         return self.left
 
     def _predicted(self, b: ib.i32) -> ib.i32:
-        """Table H.1."""
+        """Return the prediction of table H.1, given the sample above."""
         a, c = self.left, self.corner
         if self.predictor < 4:
             return a if self.predictor == 1 else b if self.predictor == 2 else c

@@ -1,4 +1,4 @@
-"""Reads the part of a sparse JPEG file that describes it."""
+"""Loads the headers of a sparse JPEG file."""
 
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.io.sparse import SparseFile

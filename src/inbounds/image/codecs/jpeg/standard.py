@@ -8,7 +8,7 @@ class JpegMarker(enum.IntEnum):
 
     TEM = 0x01
     SOF0 = 0xC0
-    """Baseline. The low two bits of any SOF marker are its `Process`."""
+    """SOF0 starts a baseline frame. The low two bits of any SOF marker are its `Process`."""
     DHT = 0xC4
     JPG = 0xC8
     DAC = 0xCC
@@ -28,12 +28,14 @@ class JpegMarker(enum.IntEnum):
     APP14 = 0xEE
     APP15 = 0xEF
     SOF55 = 0xF7
-    """JPEG-LS."""
+    """SOF55 starts a JPEG-LS frame."""
     LSE = 0xF8
     COM = 0xFE
 
 
 class Process(enum.IntEnum):
+    """The coding process, as the low two bits of an SOF marker give it."""
+
     BASELINE = 0
     EXTENDED = 1
     PROGRESSIVE = 2
@@ -43,7 +45,7 @@ class Process(enum.IntEnum):
 ZIGZAG = tuple(
     sorted(range(64), key=lambda at: (sum(divmod(at, 8)), at // 8 if sum(divmod(at, 8)) % 2 else at % 8))
 )
-"""Where each coefficient of the coded sequence is in its block, as 8 * row + column (figure A.6)."""
+"""The position in its block of each coefficient in zig-zag order, as 8 * row + column (figure A.6)."""
 
 TYPICAL_HUFFMAN_TABLES = (
     bytes.fromhex("00010501010101010100000000000000000102030405060708090a0b"),

@@ -1,1 +1,1 @@
-"""JPEG 2000 (ITU-T T.800) with the HT block coder (T.814). Section numbers such as B.5 are T.800's."""
+"""The JPEG 2000 codec (ITU-T T.800), with the HT block coder (T.814). Bare section numbers are T.800's."""

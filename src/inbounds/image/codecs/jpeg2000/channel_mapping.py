@@ -1,4 +1,4 @@
-"""Components to the channels that a file declares: its palette, its channel order and sYCC (annex I)."""
+"""Maps components to the channels that a file declares: palette, channel order and sYCC (annex I)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.channels import MAX_DEFINED, YCCK, Channel, ChannelBoxes
@@ -10,7 +10,7 @@ from inbounds.image.pixels.ycbcr import interpolate, interpolated_axes, rounding
 
 @ib.struct
 class ChannelMapping(Record):
-    """One image's part of each array, counted in that array's elements."""
+    """Describes one image's mapping. The first four fields are element offsets into the kernel's arrays."""
 
     source: int
     target: int
@@ -18,7 +18,7 @@ class ChannelMapping(Record):
     palette: int
     window: Rect
     wanted: Rect
-    """What the source and the target cover, on the reference grid."""
+    """The rectangles of the reference grid that the source and the target cover."""
     components: ib.i32 = 0
     channels: ib.i32 = 0
     entries: ib.i32 = 0
@@ -36,7 +36,7 @@ def plan_channel_mappings(
     members: ib.Array,
     files: ib.Ragged,
 ) -> None:
-    """Complete the paintings, which have their places, and write their channels and palettes."""
+    """Complete the mappings, whose offsets are already set, and write their channels and palettes."""
     image = ib.global_id()
     mapping, info, reader = mappings[image], header_infos[members[image]], ByteReader(files[image])
     declared = ChannelBoxes(reader, info.container, info.siz.components)
@@ -68,16 +68,14 @@ def plan_channel_mappings(
 def map_channels(
     target: ib.Array, source: ib.Array, mappings: ib.Array, channels: ib.Array, palettes: ib.Array
 ) -> None:
-    """Axis 0 of the grid is the image, and axis 1 cuts it into runs of pixels."""
+    """Write the channels of each pixel. Axis 0 of the grid is the image, and axis 1 cuts it into runs."""
     mapping = mappings[ib.block_id()].copy()
     window, wanted = mapping.window, mapping.wanted
     extents, pixels = (window.height, window.width, mapping.components), wanted.width * wanted.height
     inputs = source[mapping.source :][: extents[0] * extents[1] * extents[2]].reshape(extents)
     outputs = target[mapping.target :][: pixels * mapping.channels].reshape((-1, mapping.channels))
-    own, sampler = (
-        channels[mapping.first_channel :][: mapping.channels],
-        ChannelSampler(mapping, inputs, palettes),
-    )
+    own = channels[mapping.first_channel :][: mapping.channels]
+    sampler = ChannelSampler(mapping, inputs, palettes)
     run = -(-pixels // ib.grid_size(1))
     first = ib.block_id(1) * run
     for index in range(first + ib.thread_id(), min(first + run, pixels), ib.block_size()):
@@ -93,13 +91,15 @@ def map_channels(
 
 @ib.struct
 class ChannelSampler:
+    """Reads a channel's value at a pixel, through its palette or the upsampling filter."""
+
     mapping: ChannelMapping
     components: ib.Array
-    """Replicated to full size, so the pixel on the outer side of a pair shows the next sample."""
+    """The components are replicated to full size, so the pixel beyond a pair shows the next sample."""
     palettes: ib.Array
 
     def value(self, channel: Channel, x: int, y: int) -> int:
-        """At a point of the reference grid."""
+        """Return a channel's value at a point of the reference grid."""
         value = self._sample(channel, x, y)
         if channel.across or channel.down:
             far_x, far_y = x + channel.across * (2 * (x & 1) - 1), y + channel.down * (2 * (y & 1) - 1)
@@ -114,17 +114,15 @@ class ChannelSampler:
 
     def _sample(self, channel: Channel, x: int, y: int) -> int:
         window, bits = self.mapping.window, self.components.dtype.bits
-        row, column = (
-            min(max(y - window.y0, 0), window.height - 1),
-            min(max(x - window.x0, 0), window.width - 1),
-        )
+        row = min(max(y - window.y0, 0), window.height - 1)
+        column = min(max(x - window.x0, 0), window.width - 1)
         value = int(self.components[row, column, channel.component])
         return value - (value >> bits - 1 << bits if self.mapping.is_signed else 0)
 
 
 @ib.function
 def _sycc_to_rgb(values: tuple[int, ...], channels: tuple[Channel, ...], is_ycck: bool) -> tuple[int, ...]:
-    """To RGB, or to its complement CMY. The result has the range of the luminance."""
+    """Convert sYCC to RGB, or for YCCK to its complement CMY. The result has the range of the luminance."""
     luma = channels[0]
     centred = tuple(values[c] - (0 if channels[c].signed else 1 << channels[c].depth - 1) for c in (1, 2))
     cb, cr = tuple(_rescaled(centred[c - 1], luma.depth - channels[c].depth) for c in (1, 2))

@@ -1,4 +1,4 @@
-"""The launches that decode a chunk of JPEG 2000 files."""
+"""Launches the kernels that decode a chunk of JPEG 2000 files."""
 
 import numpy as np
 
@@ -24,12 +24,14 @@ STAGE_NAMES = [
 
 
 class Jpeg2000Chunk(Chunk):
+    """A planned chunk of JPEG 2000 files: code-blocks, wavelet levels, pixels and channel mapping."""
+
     def __init__(self, decoder: Decoder, config: Jpeg2000LaunchConfig, plan: ChunkPlan) -> None:
         super().__init__(decoder.job.device)
         self.decoder, self.config, self.plan, self.members = decoder, config, plan, plan.members
 
     def start(self) -> Jpeg2000Buffers:
-        """Queue the upload, and the decoding of Part 1 blocks to their bit-planes."""
+        """Queue the upload, and the decoding of Part 1 code-blocks into their bit-planes."""
         plan, variants = self.plan, self.plan.variants
         buffers = Jpeg2000Buffers(self.device, plan.totals, *plan.sections.views(self.send(plan.staging)))
         buffers.is_partial = bool(self.decoder.job.options.partial)

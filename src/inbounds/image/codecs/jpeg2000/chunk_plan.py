@@ -1,4 +1,4 @@
-"""The host's work on a chunk: its tables and bytes, in buffers that are ready to upload."""
+"""Plans a chunk on the host: fills buffers with its descriptor tables and bytes, ready to upload."""
 
 import threading
 from functools import partial
@@ -59,7 +59,7 @@ _HOST_TABLES = (
     (Section.CONTRIBUTIONS, 1, Contribution.dtype),
     (Section.BLOCKS, 1, ContributionList.dtype),
 )
-"""In the order of `Jpeg2000ChunkTables`: the section that counts each, its multiplier and its type."""
+"""For each host table, in order: the section that counts it, its elements per item, and their type."""
 
 _UNIT_BYTES = np.zeros(SECTION_COUNT, np.int64)
 _UNIT_BYTES[[Section.BYTES, Section.PAIRS, Section.PLANES, Section.COEFFICIENTS]] = 1, 4, 4, 4
@@ -69,13 +69,13 @@ for _need, _count, _dtype in (*_HOST_TABLES, *((section, 1, dtype) for section, 
 
 
 def scratch_bytes(section_sizes: ib.Array, variants: ib.Array) -> ib.Array:
-    """A bound on the memory that each file takes while it is decoded, its pixels aside."""
+    """Return a bound on the memory that each file takes while it is decoded, not counting its pixels."""
     has_16_bits = variants & (WIDE_COEFFICIENTS | IRREVERSIBLE) == 0
     return section_sizes @ _UNIT_BYTES - 2 * section_sizes[:, Section.COEFFICIENTS] * has_16_bits
 
 
 def coefficient_types(variants: int) -> list[type[np.generic]]:
-    """A chunk is decoded once for each."""
+    """Return the coefficient types that a chunk needs. It is decoded once for each."""
     kinds = (REVERSIBLE, np.int32 if variants & WIDE_COEFFICIENTS else np.int16), (IRREVERSIBLE, np.float32)
     return [kind for flag, kind in kinds if variants & flag]
 
@@ -105,7 +105,7 @@ _host_table_cache = _HostTableCache()
 
 
 class ChunkPlan:
-    """Making one reads the files' packet headers; a bad one shows in the task's problems, and spoils it."""
+    """A chunk's descriptor tables. Making one reads the packet headers, and a bad one sets `has_errors`."""
 
     def __init__(self, decoder: Decoder, options_record: ib.Array, members: ib.Array) -> None:
         self.members, device = members, decoder.job.device
@@ -152,7 +152,7 @@ class ChunkPlan:
             concatenate_disjoint(data, self.files, self.starts[:, Section.BYTES].copy())
 
     def _plan_sparse(self, decoder: Decoder, counters: ib.Array, options_record: ib.Array) -> None:
-        """Plan and read the pages that were asked for by turns, until no packet header is missing."""
+        """Alternate between planning and loading the requested pages, until no packet header is missing."""
         files, header_infos = decoder.job.files, decoder.header_infos
         sparse, states = dict[int, slice](), bytearray()
         for index in files.sparse.keys() & self.members.tolist():
@@ -174,7 +174,7 @@ class ChunkPlan:
             if not self.tables.packet_totals[PacketTotal.TILES_AWAITING_PAGES]:
                 break
         if changed := list(files.changed.intersection(sparse)):
-            header_infos["error_code"][self.members] = 0  # The others may have been left half read.
+            header_infos["error_code"][self.members] = 0  # The other files may have been left half read.
             header_infos["error_code"][changed] = CommonError.CHANGED
 
     def _gather(self, tables: Jpeg2000ChunkTables, device: str) -> None:
@@ -191,7 +191,7 @@ class ChunkPlan:
             counting_order(order, keys, WORK_KEYS)
 
     def offset_of(self, image: int, start: int) -> int:
-        """Where a file has the code-block whose bytes are at `start` of the chunk's."""
+        """Return the file offset of the code-block whose bytes are at `start` in the chunk's buffer."""
         if not self.variants & GATHERED:
             return start - int(self.starts[image, Section.BYTES])
         ends = (*self.starts[image + 1 :][:1, Section.BLOCKS], len(self.blocks))

@@ -1,4 +1,7 @@
-"""The flat tables that the host writes and the device reads: all that the device knows about a batch."""
+"""The descriptor tables that the host writes and the device reads.
+
+The device knows nothing else of a chunk.
+"""
 
 import enum
 
@@ -27,32 +30,34 @@ class ArrayRegion(Record):
 
 @ib.struct
 class CodeBlock(Record):
+    """The descriptor of one code-block: where its bytes and samples are, and how to decode it."""
+
     samples: ArrayRegion
     start: int = 0
-    """Where its bytes are among the chunk's."""
+    """The offset of the block's bytes among the chunk's."""
     scratch: int = 0
-    """Where its scratch words are: for HT those of its quad pairs, for Part 1 its state and bit-planes."""
+    """The offset of the block's scratch words: quad pairs for HT, state and bit-planes for Part 1."""
     length: ib.i32 = 0
-    """Lcup; 0 if it has no HT passes."""
+    """Lcup, or 0 if the block has no HT passes."""
     image: ib.i32 = 0
     half_step: ib.f32 = 0.0
-    """Irreversible: half of Δb·2^p."""
+    """For the irreversible wavelet, half of Δb·2^p."""
     refinement_length: ib.u16 = 0
     """Lref. The refinement segment follows the cleanup segment."""
     mantissa: ib.u16 = 0
-    """Of Δb. With a region of interest, `half_step` leaves it out and so rounds nothing."""
+    """The mantissa of Δb. With a region of interest, `half_step` leaves it out and so rounds nothing."""
     plane: ib.u8 = 0
     """p: the bit-plane of the HT cleanup pass, or of the last Part 1 pass."""
     max_bound: ib.u8 = 0
     """S_blk + 2, which no exponent bound U may exceed."""
     reversible: bool = False
     passes: ib.u8 = 0
-    """Of its HT set, or all its Part 1 passes; 0 if all its samples are zero."""
+    """The passes of the block's HT set, or all its Part 1 passes. It is 0 if all its samples are zero."""
     style: ib.u8 = 0
     orientation: ib.u8 = 0
     roi_shift: ib.u8 = 0
     magnitude_bits: ib.u8 = 0
-    """Mb of its sub-band."""
+    """Mb of the block's sub-band."""
 
 
 @ib.struct
@@ -66,7 +71,7 @@ class WaveletAxis:
     length: ib.i32
     begin: ib.i32
     stop: ib.i32
-    """The samples that go to the target: all of them, unless a region needs the others as a margin."""
+    """The range that goes to the target. It is all the samples, unless a region uses some as a margin."""
 
     @property
     def end(self) -> ib.i32:
@@ -80,7 +85,7 @@ class WaveletAxis:
         return self.length > 1 or self.first == parity
 
     def mirrored(self, i: ib.i32) -> ib.i32:
-        """How far from the first is the sample that periodic symmetric extension puts at `i` (F.3.7)."""
+        """Return the offset from `first` of the sample that symmetric extension puts at `i` (F.3.7)."""
         period = 2 * (self.length - 1)
         distance = abs(i - self.first)
         if distance > period:
@@ -88,13 +93,16 @@ class WaveletAxis:
         return min(distance, period - distance)
 
     def entry(self, i: ib.i32) -> ib.i32:
-        """Where that sample is in its plane."""
+        """Return the index in its sub-band's plane of the sample that symmetric extension puts at `i`."""
         return self.first + self.mirrored(i) >> 1
 
 
 @ib.struct
 class WaveletLevel(Record):
-    """One step of the wavelet transform of one tile-component. The names are those of the inverse."""
+    """One level of the wavelet transform of one tile-component.
+
+    Its fields are named for the inverse transform.
+    """
 
     bands: ArrayRegion
     """The planes LL, HL, LH and HH, of `y.pairs` rows each, and each `pitch` rows below the last."""
@@ -108,18 +116,18 @@ class WaveletLevel(Record):
 
 @ib.struct
 class ComponentOutput(Record):
-    """How one tile-component becomes pixels. Those of a tile are consecutive."""
+    """Describes how one tile-component becomes pixels. The outputs of a tile are consecutive."""
 
     plane: ArrayRegion
-    """Its samples after the last level; unused if the tile is fused."""
+    """The samples after the last level. A fused tile does not use them."""
     pixels: ArrayRegion
-    """The rectangle that it fills, with all channels of its pixels."""
+    """The rectangle that the component fills, with all the channels of its pixels."""
     level: ib.i32
-    """Its last level."""
+    """The index of the component's last wavelet level."""
     channel: ib.i32
     channels: ib.i32
     mct_index: ib.i32
-    """Its place among the three inputs of the colour transform, or -1."""
+    """The component's index among the three inputs of the colour transform, or -1."""
     half_range: ib.i32
     level_shift: ib.i32
     dx: ib.i32
@@ -134,7 +142,7 @@ class ComponentOutput(Record):
 
 @ib.struct
 class Strip(Record):
-    """The work of a warp or a CPU thread: a rectangle, of the form's size, of a level or an output."""
+    """The work of one warp or CPU thread: a rectangle, of the configured size, of a level or an output."""
 
     owner: ib.i32
     x: ib.i32
@@ -145,18 +153,18 @@ class StripStage(enum.IntEnum):
     """The launches that take strips. They run from the highest number down."""
 
     OUTPUT = 0
-    """Planes to pixels, for tiles that are not fused."""
+    """The stage that turns planes into pixels, for tiles that are not fused."""
     FUSED_GREY = 1
     FUSED_COLOR = 2
     LEVEL = 3
-    """The finest level; each coarser one has the next number."""
+    """The stage of the finest level. Each coarser level has the next number."""
 
 
 STAGES = StripStage.LEVEL + MAX_LEVELS
 
 
 class Section(enum.IntEnum):
-    """The columns of the ledger, which has a row per file: how much it takes of each table and buffer."""
+    """The tables and buffers of a chunk. Each file has a row that says how much it takes of each."""
 
     BYTES = 0
     BLOCKS = 1
@@ -174,28 +182,28 @@ class Section(enum.IntEnum):
     STATES = 13
     CONTRIBUTIONS = 14
     STRIPS = 15
-    """The first of one column per stage."""
+    """The first of the sections for strips. There is one for each `StripStage`."""
 
 
 SECTION_COUNT = Section.STRIPS + STAGES
 
-# The bits of a file's `variants`: which kernel variants decode it. Files of a chunk agree in all of them.
+# The bits of a file's `variants`, which select the kernels that decode it. A chunk's files agree in all.
 ITEMSIZES = 1 | 2 | 4
 REVERSIBLE = 8
 WIDE_COEFFICIENTS = 16
-"""Its reversible coefficients need 32 bits."""
+"""The file's reversible coefficients need 32 bits."""
 IRREVERSIBLE = 32
 HT_BLOCKS = 64
 PART_1_BLOCKS = 128
 ROI = 256
 GATHERED = 512
-"""The chunk holds only the bytes of its wanted code-blocks, each in one run, and not the whole file."""
+"""The chunk holds only the bytes of the wanted code-blocks, each in one run, and not the whole file."""
 OVERSIZED = 1024
-"""Its sub-bands allow coefficients that are too large, so that an invalid code-block may be just that."""
+"""The file's sub-bands allow coefficients that are too large, which may be why a code-block is invalid."""
 SIGNED = 2048
-"""Its pixels are."""
+"""The file's pixels are signed."""
 MAPPED_SHIFT = 12
-"""From here up: the item size after a palette, a channel order or a colour space, if it has any."""
+"""The bits from here up hold the item size after channel mapping, or 0 if the file needs none."""
 
 
 @ib.function
@@ -205,13 +213,13 @@ def power_of_two(exponent: ib.Number) -> ib.f32:
 
 @ib.function
 def matches_wavelet(record: ib.Number, coefficients: ib.Array) -> ib.Number:
-    """Whether this launch decodes the record: a file that uses both wavelets goes through twice."""
+    """Return whether this launch decodes the record. A file that uses both wavelets goes through twice."""
     return record.reversible != coefficients.dtype.is_float
 
 
 @ib.struct
 class Jpeg2000ChunkTables:
-    """What planning writes. The first four go to the device; the others serve to read the packets."""
+    """The tables that planning writes. The first four go to the device; the rest serve to read packets."""
 
     blocks: ib.Array
     levels: ib.Array
@@ -228,14 +236,14 @@ class Jpeg2000ChunkTables:
     contributions: ib.Array
     contribution_lists: ib.Array
     packet_totals: ib.Array
-    """Sums over the chunk, indexed by `PacketTotal`."""
+    """The chunk's value for each `PacketTotal`."""
 
 
 class PacketTotal(enum.IntEnum):
-    """What only the packet headers tell."""
+    """The totals over a chunk that are known only once its packet headers have been read."""
 
     GATHERED_BYTES = 0
     REFINED_BLOCKS = 1
     PART_1_BLOCKS = 2
     TILES_AWAITING_PAGES = 3
-    """Those that need more pages of their file before their packets can be read."""
+    """The tiles that need more pages of their file before their packets can be read."""

@@ -1,4 +1,4 @@
-"""Makes the `ImageInfo` of a surveyed file."""
+"""Builds the `ImageInfo` of a JPEG 2000 file whose headers have been parsed."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -34,7 +34,7 @@ EXIF_UUID = b"JpgTiffExif->JP2"
 
 
 def components_in(area: tuple[int, ...], data: Any, info: Any) -> tuple[ComponentInfo, ...]:
-    """With their sizes in this part of the reference grid."""
+    """Return the file's components, with their sizes in this part of the reference grid."""
     x0, y0, x1, y1 = area
     at = info["siz"]["at"] + COMPONENTS_AT
     fields = bytes(data[at : at + 3 * info["siz"]["components"]])
@@ -87,7 +87,10 @@ def describe(job: DecodeJob, index: int, info: Any) -> ImageInfo:
 
 
 def _boxes(job: DecodeJob, index: int, container: Any) -> Iterator[Box]:
-    """Every box that holds no others, without a codestream's data. Damage ends the box that holds it."""
+    """Yield every box but superboxes, and leave out a codestream's data.
+
+    Damage ends the box that holds it.
+    """
     at, ends = 0, [len(job.files.contents[index])]
     while ends:
         room, length, kind, header = ends[-1] - at, -1, "", 8

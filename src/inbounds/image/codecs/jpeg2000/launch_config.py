@@ -1,4 +1,4 @@
-"""The two forms of the device stages, and how each is launched."""
+"""JPEG 2000's launch configurations: which kernels a device runs, and in what grids."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ from inbounds.image.core.chunking import CPU_CHUNK, CPU_ENCODER_CHUNK
 
 @dataclass
 class Jpeg2000Buffers:
-    """A chunk's bytes and tables on the device."""
+    """A chunk's bytes and descriptor tables on the device."""
 
     device: str
     totals: list[int]
-    """Indexed by `Section`."""
+    """The chunk's total for each `Section`."""
     blocks: ib.Array
     levels: ib.Array
     outputs: ib.Array
@@ -37,29 +37,33 @@ class Jpeg2000Buffers:
 
 
 class Jpeg2000LaunchConfig(ABC):
+    """The kernels and work sizes that decode and encode JPEG 2000 on one kind of device."""
+
     strip_size: tuple[int, int]
     lanes: int
-    """The threads that share a code-block."""
+    """The number of threads that share a code-block."""
     output_threads: int
     chunk_bytes: int
-    """The most input in a chunk, unless it is one file."""
+    """The most input bytes in a chunk of more than one file."""
     chunk_scratch: int
-    """Likewise, the most bytes of tables and coefficients."""
+    """The most bytes of tables and coefficients in a chunk of more than one file."""
     chunks_in_flight: int
     encoder_scratch: int
     encoder_chunks: int
-    """The last two again, for the encoder."""
+    """The most scratch bytes in one of the encoder's chunks, and how many chunks it keeps in flight."""
     part_1_threads: int
     part_1_warps: int
-    """For each multiprocessor, the warps over which a chunk's Part 1 blocks are spread."""
+    """How many warps per multiprocessor share a chunk's Part 1 blocks."""
     code_blocks_per_block: int
-    """The code-blocks that a block of threads assembles."""
+    """How many code-blocks a thread block dequantises or compacts."""
 
     @abstractmethod
-    def decode_ht_cleanup(self, buffers: Jpeg2000Buffers, coefficients: ib.Array) -> None: ...
+    def decode_ht_cleanup(self, buffers: Jpeg2000Buffers, coefficients: ib.Array) -> None:
+        """Decode the cleanup pass of every HT code-block into coefficients."""
 
     @abstractmethod
-    def inverse_dwt(self, buffers: Jpeg2000Buffers, coefficients: ib.Array, strips: ib.Array) -> None: ...
+    def inverse_dwt(self, buffers: Jpeg2000Buffers, coefficients: ib.Array, strips: ib.Array) -> None:
+        """Synthesise these strips of a wavelet level."""
 
     @abstractmethod
     def inverse_dwt_to_pixels(
@@ -69,10 +73,11 @@ class Jpeg2000LaunchConfig(ABC):
         strips: ib.Array,
         pixels: ib.Array,
         channels: int,
-    ) -> None: ...
+    ) -> None:
+        """Synthesise these strips of the last level, and write their pixels."""
 
     def part_1_grid(self, count: int, device: str) -> tuple[tuple[int, int], int]:
-        """The grid for so many Part 1 blocks, and how many each warp takes, which is at most `lanes`."""
+        """Return the grid for `count` Part 1 blocks, and how many each warp takes, up to `lanes`."""
         return self._spread_over_warps(count, device, self.part_1_warps, self.part_1_threads)
 
     def _spread_over_warps(
@@ -103,7 +108,7 @@ class Jpeg2000LaunchConfig(ABC):
 
 
 class Jpeg2000SerialConfig(Jpeg2000LaunchConfig):
-    """A thread per code-block and per strip, for the CPU, where warp operations are slow."""
+    """For devices without hardware warps: a thread takes a code-block or a strip."""
 
     strip_size = serial_wavelet.STRIP_WIDTH, serial_wavelet.STRIP_HEIGHT
     lanes = output_threads = part_1_threads = part_1_warps = code_blocks_per_block = 1
@@ -132,7 +137,7 @@ class Jpeg2000SerialConfig(Jpeg2000LaunchConfig):
 
 
 class Jpeg2000WarpConfig(Jpeg2000LaunchConfig):
-    """A warp per code-block and per strip, for the GPU."""
+    """For devices with hardware warps: a warp takes a code-block or a strip."""
 
     strip_size = warp_wavelet.STRIP_WIDTH, warp_wavelet.STRIP_HEIGHT
     lanes = 32
@@ -146,7 +151,7 @@ class Jpeg2000WarpConfig(Jpeg2000LaunchConfig):
     encoder_scratch = 960 << 20
     encoder_chunks = 2
     vlc_warps = 4
-    """Like `part_1_warps`, for the MEL and VLC streams of HT blocks."""
+    """How many warps per multiprocessor share the MEL and VLC streams of a chunk's HT blocks."""
 
     def decode_ht_cleanup(self, buffers: Jpeg2000Buffers, coefficients: ib.Array) -> None:
         count, pairs = len(buffers.blocks), ib.empty(buffers.totals[Section.PAIRS], np.int32, buffers.device)

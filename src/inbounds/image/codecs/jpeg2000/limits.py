@@ -1,7 +1,10 @@
 """The limits that cannot be raised: those of the standard, and of the kernels' 32-bit arithmetic."""
 
 MAX_SIDE = 1 << 29
-"""Rows, and samples in a row of all components together. Four sub-bands together have twice the rows."""
+"""The most rows, and the most samples in a row of all components.
+
+Four stacked sub-bands have twice the rows.
+"""
 MAX_DEPTH = 32
 MAX_COMPONENTS = 16384
 MAX_TILES = 65535

@@ -1,4 +1,4 @@
-"""Samples to pixels: the inverse colour transform, clamping and the level shift (annex G)."""
+"""Turns samples into pixels: the inverse colour transform, clamping and the level shift (annex G)."""
 
 import math
 
@@ -12,7 +12,7 @@ _ROUNDER_BITS = 0x4B400000
 
 @ib.function
 def inverse_mct(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Number, ...]:
-    """The inverse ICT (G-6) for floats, the inverse RCT (G-3 to G-5) for integers."""
+    """Apply the inverse ICT (G-6) to floats, or the inverse RCT (G-3 to G-5) to integers."""
     y, cb, cr = samples
     if dtype.is_float:
         return ib.fma(cr, 1.402, y), ib.fma(cr, -0.714136, ib.fma(cb, -0.344136, y)), ib.fma(cb, 1.772, y)
@@ -22,7 +22,10 @@ def inverse_mct(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Num
 
 @ib.function
 def to_sample(value: ib.Number, output: ComponentOutput, dtype: ib.Const, itemsize: ib.Const) -> ib.i32:
-    """At 32 bits `half_range` wraps, and so do the bounds that are made of it."""
+    """Round, clamp and level-shift a value.
+
+    At 32 bits `half_range` wraps, and so do the bounds made from it.
+    """
     if not dtype.is_float:
         whole = value
     elif itemsize == 4:
@@ -36,7 +39,7 @@ def to_sample(value: ib.Number, output: ComponentOutput, dtype: ib.Const, itemsi
 def to_pixel(
     samples: tuple[ib.Number, ...], outputs: tuple[ComponentOutput, ...], dtype: ib.Const
 ) -> tuple[ib.i32, ...]:
-    """The channels of a pixel of a fused tile."""
+    """Return the channels of a pixel of a fused tile."""
     if len(outputs) == 3 and outputs[0].mct_index == 0:
         samples = inverse_mct(samples, dtype)
     return tuple(to_sample(samples[c], outputs[c], dtype, 2) for c in range(len(outputs)))
@@ -51,14 +54,17 @@ def write_outputs(
     strip_width: int,
     strip_height: int,
 ) -> None:
-    """One channel of a strip per block, for any tile: planar, subsampled, of no levels or many channels."""
+    """Write one channel of a strip per thread block.
+
+    It handles any tile: planar, subsampled, with no levels or with many channels.
+    """
     dtype = coefficients.dtype
     strip = strips[ib.block_id()].copy()
     output = outputs[strip.owner].copy()
     if not matches_wavelet(output, coefficients) or output.itemsize != pixels.dtype.itemsize:
         return
     target = output.pixels.of(pixels)
-    # Without a colour transform all three are its own plane.
+    # Without a colour transform, all three inputs are the output's own plane.
     inputs = tuple(strip.owner + (k - output.mct_index if output.mct_index >= 0 else 0) for k in range(3))
     planes = tuple(outputs[index].plane.of(coefficients) for index in inputs)
     x_end = min(strip.x + strip_width, output.pixels.width // output.channels)

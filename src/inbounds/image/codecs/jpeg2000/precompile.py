@@ -1,4 +1,4 @@
-"""Analysing the kernels that a process's first decode will need next, while the one before is in LLVM.
+"""Analyses the kernels that a process's first decode will need next, while LLVM compiles the one before.
 
 An empty launch has its kernel analysed, for every device, and runs nothing.
 """
@@ -39,9 +39,8 @@ def while_parsing_headers(
     if "parse_codestream_headers" not in _pending or options_record["only_describe"][0]:
         return contextlib.nullcontext()
     _pending.discard("parse_codestream_headers")
-    parse_codestream_headers.forall(0)(
-        header_infos, section_sizes, files, options_record, regions
-    )  # so that it does not wait for its turn
+    # The parser is analysed first, so that it does not wait for the background thread.
+    parse_codestream_headers.forall(0)(header_infos, section_sizes, files, options_record, regions)
     members = np.empty(0, np.int64)
     return _in_background(
         lambda: plan.forall(0)(
@@ -62,7 +61,7 @@ def while_planning(
 
 
 def _analyse_device_kernels(config: Jpeg2000LaunchConfig, variants: int, section_sizes: ib.Array) -> None:
-    """Only the largest of the kernels that a file needs."""
+    """Analyse the largest of the device kernels that a file needs."""
     blank, damage, data = empty_tables(), np.empty(0, np.int64), np.empty(0, np.uint8)
     buffers = Jpeg2000Buffers(
         "cpu", [0] * SECTION_COUNT, blank.blocks, blank.levels, blank.outputs, blank.strips, damage, data

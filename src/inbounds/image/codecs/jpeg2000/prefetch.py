@@ -1,7 +1,7 @@
-"""Reads the boxes and the marker segments of a sparse file, which are all that the survey looks at.
+"""Loads the boxes and marker segments of a sparse file, which are all that the header parser reads.
 
-It follows only lengths that are plainly right. From the first that is not, it reads all the rest of the
-file, since the survey may then search there.
+It follows only lengths that are plainly right. From the first that is not, it loads all the rest of the file,
+since the parser may then search there.
 """
 
 from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
@@ -10,12 +10,12 @@ from inbounds.image.io.sparse import SparseFile
 
 _FREE_STEPS, _BYTES_PER_STEP = 256, 2048
 """Where headers are closer than this, it is quicker to read everything than to step between them."""
-_INTERPRETED_BYTES = 64  # Of any box but the following.
+_INTERPRETED_BYTES = 64  # The parser reads at most this much of any box but those below.
 _HEADER_BOXES = (b"pclr", b"cmap", b"cdef")
 
 
 class _IrregularError(Exception):
-    """The survey's path cannot be foreseen from here on."""
+    """What the parser will read cannot be predicted from here on."""
 
 
 def load_headers(file: SparseFile, with_tile_parts: bool) -> None:
@@ -34,13 +34,15 @@ def load_headers(file: SparseFile, with_tile_parts: bool) -> None:
 
 
 class _HeaderPrefetcher:
+    """Walks a sparse file's boxes and marker segments, and loads each one that it meets."""
+
     def __init__(self, file: SparseFile) -> None:
         self.file, self.steps = file, 0
         self.start, self.end = 0, file.size
-        """The start of the box, main header or tile-part that it has reached, and the codestream's end."""
+        """The start of the current box, main header or tile-part, and the end of the codestream."""
 
     def boxes(self) -> None:
-        """Go to the start of the codestream."""
+        """Load the boxes up to the start of the codestream."""
         while True:
             head = bytes(self._step(self.start, _INTERPRETED_BYTES))
             length, kind, header = int.from_bytes(head[:4]) or self.end - self.start, head[4:8], 8
@@ -73,7 +75,7 @@ class _HeaderPrefetcher:
             self.start = end
 
     def _segments(self, at: int, last: int, end: int) -> int:
-        """Read up to the marker `last`, and give its place."""
+        """Load segments up to the marker `last`, and return its offset."""
         while True:
             head = self._step(at, 4)
             marker = int.from_bytes(head[:2])

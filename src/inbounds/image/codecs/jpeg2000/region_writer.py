@@ -1,4 +1,4 @@
-"""Stores for GPU threads that each hold a few neighbouring samples."""
+"""Vector stores for GPU threads that each hold a few neighbouring samples."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion
@@ -6,11 +6,11 @@ from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion
 
 @ib.struct
 class RegionWriter:
-    """A region of an array that is aligned to 16 bytes."""
+    """Writes to a region of an array whose start is aligned to 16 bytes."""
 
     samples: ib.Array
     origin: ib.i32
-    """The low bits of the first sample's index, which with `stride` tell what is aligned."""
+    """The low bits of the first sample's index. With `stride`, they tell which stores are aligned."""
     stride: ib.i32
 
     def __init__(self, array: ib.Array, region: ArrayRegion) -> None:
@@ -18,7 +18,10 @@ class RegionWriter:
         self.origin, self.stride = region.start + region.x, region.stride
 
     def put(self, y: ib.i32, x: ib.i32, values: tuple[ib.Number, ...]) -> None:
-        """Store those that fall inside, of two values or a multiple of four, from column `x` on."""
+        """Store two values, or a multiple of four, from column `x` on.
+
+        Values outside the region are dropped.
+        """
         height, width = self.samples.shape
         if not 0 <= y < height:
             return
@@ -31,7 +34,8 @@ class RegionWriter:
             else:
                 for k, value in enumerate(values):
                     run[k] = value
-        else:  # Unrolled, this would hold each value's place throughout the caller's loop.
+        else:
+            # If this loop were unrolled, each value's address would stay live throughout the caller's loop.
             for column in range(x, min(int(x) + len(values), width)):
                 if column >= 0:
                     row[column] = values[0]

@@ -8,7 +8,7 @@ from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavele
 
 @ib.kernel
 def descale_roi(coefficients: ib.Array, blocks: ib.Array) -> None:
-    """A block of threads per code-block. Every magnitude from 2^shift up belongs to the region."""
+    """Descale one code-block per thread block. Every magnitude from 2^shift up belongs to the region."""
     block = blocks[ib.block_id()].copy()
     if block.roi_shift and block.passes and matches_wavelet(block, coefficients):
         for row in block.samples.of(coefficients):
@@ -27,6 +27,6 @@ def _descaled(magnitude: ib.Number, block: CodeBlock, dtype: ib.Const) -> ib.Num
     if steps >= power_of_two(block.roi_shift):
         steps *= power_of_two(-block.roi_shift)
         lowest_plane = block.plane - (block.length > 0 and block.passes > 1)
-        if lowest_plane < block.roi_shift:  # The planes under the shift are the background's.
+        if lowest_plane < block.roi_shift:  # The planes below the shift belong to the background.
             steps = ib.f32(math.floor(steps)) + 0.5
     return steps * unit * (1 + block.mantissa / 2048)

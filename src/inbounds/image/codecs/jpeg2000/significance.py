@@ -1,4 +1,6 @@
-"""A bit for each sample of a *group*, 8 columns of a stripe of 4 rows, and for each of its neighbours.
+"""Significance masks, with a bit for each sample of a group and for each of the group's neighbours.
+
+A *group* is 8 columns of a stripe of 4 rows.
 
 A *window* is a `u64` with 6 bits to a column. Rising bit numbers are the order of the scan:
 
@@ -18,12 +20,12 @@ FIRST_SAMPLE_BIT = 7
 TOP_ROW = sum(1 << FIRST_SAMPLE_BIT + 6 * column for column in range(GROUP_WIDTH))
 ROW_ABOVE, ROW_BELOW = TOP_ROW >> 1, TOP_ROW << 4
 LATER_NEIGHBOURS = 0b11100010
-"""Of a sample at bit 0: the one below, and the three to its right."""
+"""The later neighbours of a sample at bit 0: the one below it, and the three to its right."""
 
 
 @ib.function
 def inside_mask(columns: ib.i32, rows: ib.i32) -> ib.u64:
-    """The bits of a group that the block's edges leave this many columns and rows, or more."""
+    """Return the bits of a group's samples, given the columns and rows left before the block's edges."""
     return (
         ib.u64(TOP_ROW) * ib.u64((1 << min(rows, 4)) - 1) & (ib.u64(64) << 6 * min(columns, GROUP_WIDTH)) - 1
     )
@@ -31,14 +33,14 @@ def inside_mask(columns: ib.i32, rows: ib.i32) -> ib.u64:
 
 @ib.function
 def neighbours(window: ib.u64) -> ib.u64:
-    """The samples that have a neighbour in `window`. Only the group's own bits mean anything."""
+    """Return the samples that have a neighbour in `window`. Only the group's own bits are meaningful."""
     beside = window << 6 | window >> 6
     return beside | (beside | window) << 1 | (beside | window) >> 1
 
 
 @ib.function
 def packed(window: ib.u64) -> ib.u32:
-    """The group's own 32 bits, 4 to a column."""
+    """Return the group's own 32 bits, with 4 to a column."""
     bits = window >> FIRST_SAMPLE_BIT
     bits = bits & 0x00F00F00F00F | bits >> 2 & 0x0F00F00F00F0
     bits = bits & 0x0000FF0000FF | bits >> 4 & 0x00FF0000FF00

@@ -1,4 +1,4 @@
-"""Plans the encoding of some pictures, and cuts them into chunks."""
+"""The JPEG encoder's entry point: plans a group of images, and splits it into chunks."""
 
 import math
 from collections.abc import Iterator
@@ -22,8 +22,8 @@ from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.encoder_input import ImageGroup
 from inbounds.image.core.turns import run_tasks
 
-_NO_RESTARTS = 1 << 27  # More MCUs than any picture has.
-_TABLE_BYTES = 16 << 10  # A bound on one picture's counts, codes and header.
+_NO_RESTARTS = 1 << 27  # No image has this many MCUs.
+_TABLE_BYTES = 16 << 10  # A bound on one image's symbol counts, Huffman codes and header.
 
 
 def encode_images(options: JpegEncodeOptions, group: ImageGroup) -> list[bytes]:
@@ -61,7 +61,11 @@ def _plan(options: JpegEncodeOptions, group: ImageGroup) -> JpegEncodeJob:
 
 
 def _split_into_chunks(job: JpegEncodeJob) -> Iterator[ib.Array]:
-    """Slots live first with the samples and strips, and then with the files, which stuffing may double."""
+    """Split the job by scratch memory.
+
+    The slots are in memory first with the samples and strips, and later with the files, which byte stuffing
+    may make twice as large as the slots.
+    """
     samples, strips, runs = job.section_sizes.T
     slots = 4 * job.slot_words * runs
     passing = np.maximum(samples + 2 * math.prod(STRIP_SHAPE) * strips, 2 * slots)

@@ -1,4 +1,4 @@
-"""The work on some pictures that are encoded together: a handful of launches, and two or three waits."""
+"""Encodes one chunk of images as JPEG, with a handful of launches and two or three waits."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -21,14 +21,14 @@ from inbounds.image.core.encoder_input import ImageGroup, PackedImages
 from inbounds.image.core.staging import Uploader
 
 _START_FIELDS = ("first_sample", "first_strip", "first_run")
-"""The fields of a `Frame` that the columns of `section_sizes` decide."""
+"""The fields of an `ImageRecord` that are prefix sums of the columns of `section_sizes`."""
 
 _MAX_GRID_BLOCKS = 65535
 
 
 @dataclass
 class JpegEncodeJob:
-    """What the chunks of some pictures share."""
+    """The state that all the chunks of a group of images share."""
 
     group: ImageGroup
     config: JpegEncoderLaunchConfig
@@ -39,13 +39,15 @@ class JpegEncodeJob:
     optimize: bool
     images: ib.Array
     section_sizes: ib.Array
-    """Each picture's samples, strips and pieces."""
+    """The numbers of samples, strips and MCU runs of each image."""
     files: list[bytes]
 
 
 class JpegEncodeChunk:
+    """Images that are encoded together, on one stream."""
+
     def __init__(self, job: JpegEncodeJob, members: ib.Array) -> None:
-        """`members` are consecutive."""
+        """`members` are consecutive indices of the job's images."""
         self._job, self._members, self._device = job, members, job.group.device
         self._uploader = Uploader(self._device)
         self._images, section_sizes = job.images[members], job.section_sizes[members]
@@ -53,13 +55,13 @@ class JpegEncodeChunk:
         for name, firsts in zip(_START_FIELDS, (ends - section_sizes).T, strict=True):
             self._images[name] = firsts
         self._samples, self._strips, self._runs = ends[-1].tolist()
-        # Each picture gets as many blocks as the largest can use, within a bound on the idle ones.
+        # Each image gets as many thread blocks as the largest can use, within a bound on the idle ones.
         parts = -(-int(self._images["runs"].max()) // job.config.run_threads)
         parts = min(parts, -(-_MAX_GRID_BLOCKS // len(members)))
         self._run_grid = (len(members), parts), job.config.run_threads
 
     def encode(self) -> Iterator[None]:
-        """An errand, which puts the files in the job's list."""
+        """Encode the chunk into the job's list of files, and yield before each wait for the device."""
         job = self._job
         with ib.span("pixels"):
             packed = PackedImages(job.group, self._members, self._images["first_sample"], self._samples)
@@ -73,7 +75,7 @@ class JpegEncodeChunk:
             slots, bit_ends, byte_ends, sizes = self._code(strips, images, tables)
         yield None
         packed.check()
-        del packed, strips  # Their memory goes to the files.
+        del packed, strips  # The files reuse their memory.
         with ib.span("stuff"):
             bounds = np.concatenate([[0], (job.header.sizes(tables.dht_tables) + sizes).cumsum()])
             files = ib.empty(int(bounds[-1]), np.uint8, self._device)
@@ -95,7 +97,10 @@ class JpegEncodeChunk:
             return optimal_tables(counts)
 
     def _code(self, strips: ib.Array, images: ib.Array, tables: HuffmanTables) -> tuple[Any, ...]:
-        """Gives the slots, where each piece ends in bits and in stuffed bytes, and the size of each scan."""
+        """Huffman-code the runs into slots.
+
+        Return the slots, the end of each run in bits and in stuffed bytes, and the size of each scan.
+        """
         job, device = self._job, self._device
         slots = ib.empty((self._runs, job.slot_words), np.uint32, device)
         bit_ends, byte_ends, sizes = (

@@ -5,11 +5,11 @@ import math
 import inbounds as ib
 
 _FRACTION = 13
-_GUARD = 2  # Bits that the row pass keeps for the column pass.
+_GUARD = 2  # The extra bits of precision that the row pass keeps for the column pass.
 
 
 def _cosine_sum(*terms: int) -> int:
-    """The sum of √2·cos(kπ/16) over the terms k, each with its sign, in fixed point."""
+    """Return the fixed-point sum of √2·cos(kπ/16) over the terms k, subtracted where k is negative."""
     total = sum(math.copysign(math.cos(abs(k) * math.pi / 16), k) for k in terms)
     return round(math.sqrt(2) * total * (1 << _FRACTION))
 
@@ -27,14 +27,14 @@ _ODD_SHARED = _cosine_sum(3)
 
 @ib.function
 def row_pass(samples: tuple[ib.i32, ...]) -> tuple[ib.i32, ...]:
-    """Takes eight samples of 0 to 255, and includes the level shift."""
+    """Level-shift and transform a row of eight samples from 0 to 255."""
     first, *others = _transform(samples, _FRACTION - _GUARD)
     return first - (8 * 128 << _GUARD), *others
 
 
 @ib.function
 def column_pass(rows: tuple[ib.i32, ...]) -> tuple[ib.i32, ...]:
-    """Gives eight times the coefficients of T.81."""
+    """Transform a column of the row pass's results. Return eight times the coefficients of T.81."""
     return _transform(rows, _FRACTION + _GUARD)
 
 
@@ -47,7 +47,7 @@ def _transform(x: tuple[ib.i32, ...], shift: ib.Const) -> tuple[ib.i32, ...]:
 
 @ib.function
 def _even(a: ib.i32, b: ib.i32, c: ib.i32, d: ib.i32) -> tuple[ib.i32, ...]:
-    """Frequencies 0, 2, 4 and 6, from the sums of mirrored inputs."""
+    """Return frequencies 0, 2, 4 and 6, given the sums of mirrored inputs."""
     outer, inner = a - d, b - c
     shared = (outer + inner) * _EVEN[0]
     return (
@@ -60,7 +60,7 @@ def _even(a: ib.i32, b: ib.i32, c: ib.i32, d: ib.i32) -> tuple[ib.i32, ...]:
 
 @ib.function
 def _odd(a: ib.i32, b: ib.i32, c: ib.i32, d: ib.i32) -> tuple[ib.i32, ...]:
-    """Frequencies 1, 3, 5 and 7, from their differences."""
+    """Return frequencies 1, 3, 5 and 7, given the differences of mirrored inputs."""
     shared = ((a + c) + (b + d)) * _ODD_SHARED
     ad, bc = (a + d) * _ODD_PAIRED[0], (b + c) * _ODD_PAIRED[1]
     bd, ac = (b + d) * _ODD_PAIRED[2] + shared, (a + c) * _ODD_PAIRED[3] + shared

@@ -1,4 +1,4 @@
-"""Huffman coding. A thread codes a piece into a slot of its own, before its first bit has a place."""
+"""Huffman encoding. A thread codes a run of MCUs into its own slot, before its bit position is known."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, McuLayout, McuRun, thread_run_range
@@ -9,7 +9,10 @@ _MAX_BLOCK_BITS = 16 + 11 + 63 * (16 + 10)
 
 
 def slot_words(blocks: int) -> int:
-    """A slot has a copy of its piece's last 32 bits, then all its bits, then at least 32 ones."""
+    """Return a slot's size in words.
+
+    It holds a copy of its last 32 bits, all its bits, and 32 or more ones.
+    """
     return 1 + blocks * _MAX_BLOCK_BITS // 32 + 2
 
 
@@ -17,7 +20,10 @@ def slot_words(blocks: int) -> int:
 def encode_runs(
     slots: ib.Array, lengths: ib.Array, strips: ib.Array, images: ib.Array, codes: ib.Array, layout: McuLayout
 ) -> None:
-    """`codes` has a set of tables for each frame, or one for all. `lengths` are in bits."""
+    """Huffman-code each run into its slot, and store its length in bits.
+
+    `codes` has a set of tables for each image, or one set for all.
+    """
     strips = strips.reshape((len(strips), *STRIP_SHAPE))
     image, (first, step) = images[ib.block_id(0)].copy(), thread_run_range()
     own_codes = codes[min(ib.block_id(0), len(codes) - 1)].reshape((TABLES, 256))
@@ -29,10 +35,12 @@ def encode_runs(
 
 @ib.struct
 class _HuffmanWriter:
+    """The sink for `emit_run` that writes Huffman codes into a slot."""
+
     slot: ib.Array[ib.u32]
     codes: ib.Array[ib.u32, 2]
     recent: ib.u64 = 0
-    """The latest bits, of which the lowest `pending` are not in the slot yet."""
+    """The most recent bits. The lowest `pending` of them are not in the slot yet."""
     pending: ib.i32 = 0
     words: ib.i32 = 1
 

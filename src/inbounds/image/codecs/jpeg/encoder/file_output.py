@@ -1,4 +1,4 @@
-"""One buffer of files into a `bytes` for each."""
+"""Copies the files that lie in one buffer into a `bytes` object each."""
 
 from itertools import pairwise
 
@@ -6,7 +6,8 @@ import numpy as np
 
 import inbounds as ib
 
-_MIN_PARALLEL_BYTES = 2 << 20  # Bytes. Fewer take one thread less time to copy than a launch on a list takes.
+# One thread copies fewer bytes than this in less time than a launch on a list takes.
+_MIN_PARALLEL_BYTES = 2 << 20
 _BYTES_PER_THREAD = 1 << 18
 
 
@@ -21,6 +22,7 @@ def split_files(data: ib.Array, bounds: ib.Array) -> list[bytes]:
 
 @ib.kernel
 def _copy_part(files: ib.Ragged, data: ib.Array, starts: ib.Array) -> None:
+    """Copy one part of one file, in a grid of (files, parts)."""
     file, part, parts = files[ib.block_id(0)], ib.block_id(1), ib.grid_size(1)
     first, last = len(file) * part // parts, len(file) * (part + 1) // parts
     target = file[first:last]

@@ -1,4 +1,4 @@
-"""How a picture is cut into blocks, strips and pieces, and where each of those is kept."""
+"""Divides an image into blocks, strips and runs of MCUs, and says where each is stored."""
 
 import inbounds as ib
 from inbounds.image.core.record import Record
@@ -6,15 +6,15 @@ from inbounds.image.core.record import Record
 STRIP_BLOCKS = 32
 MASK_ROWS = 4
 STRIP_SHAPE = (64 + MASK_ROWS, STRIP_BLOCKS)
-"""A strip is a run of one component's blocks, side by side, with a column of `i16` for each.
+"""A strip holds consecutive blocks of one component side by side, with a column of `i16` for each.
 
-A column has the block's quantised coefficients in zig-zag order, then a bit for each that is not zero.
+A column has the block's quantised coefficients in zig-zag order, then a mask of those that are not zero.
 """
 
 
 @ib.struct
 class ImageRecord(Record):
-    """A picture's size, and where its part of each of a chunk's arrays starts."""
+    """An image's size, and where its part of each of the chunk's arrays starts."""
 
     height: ib.i32
     width: ib.i32
@@ -26,26 +26,26 @@ class ImageRecord(Record):
 
 @ib.struct
 class McuLayout:
-    """What all the pictures of a chunk share."""
+    """The MCU structure and restart interval that all the images of a chunk share."""
 
     components: ib.i32
     x_shift: ib.i32
     y_shift: ib.i32
-    """1 where chroma is halved, so that an MCU has two luma blocks that way; else 0."""
+    """The shifts are 1 along an axis where chroma is halved, so that an MCU has two luma blocks; else 0."""
     interval: ib.i32
-    """The MCUs between restart markers. With no markers, it is more than any picture has."""
+    """The number of MCUs between restart markers. With no markers, it is more than any image has."""
     run_mcus: ib.i32
-    """The most in a piece, which is the run of MCUs that one thread codes. None crosses a restart marker."""
+    """The most MCUs in a run. A run never crosses a restart marker."""
     interval_runs: ib.i32
 
 
 @ib.struct
 class BlockPlane:
-    """The blocks of one component that hold some of the picture. Their strips are in raster order."""
+    """The blocks of one component that overlap the image. Their strips are in raster order."""
 
     x_shift: ib.i32
     y_shift: ib.i32
-    """1 where the component is halved."""
+    """The shifts are 1 along an axis where the component is halved."""
     across: ib.i32
     down: ib.i32
     first_strip: ib.i32
@@ -79,12 +79,14 @@ def _plane(image: ImageRecord, x_shift: ib.i32, y_shift: ib.i32) -> BlockPlane:
 
 @ib.struct
 class McuRun:
+    """Consecutive MCUs of one restart interval, which one thread entropy-codes."""
+
     first_mcu: ib.i32
     mcus: ib.i32
     interval: ib.i32
-    """The number of its restart interval."""
+    """The number of the restart interval that holds the run."""
     index_in_interval: ib.i32
-    """Its own number in that interval."""
+    """The run's number within that interval."""
     ends_interval: bool
 
     def __init__(self, image: ImageRecord, layout: McuLayout, index: ib.i32) -> None:
@@ -102,13 +104,13 @@ def mcu_count(image: ImageRecord, layout: McuLayout) -> ib.i32:
 
 @ib.function
 def thread_run_range() -> tuple[int, int]:
-    """The start and the step of a thread's loop over a picture's pieces, in a grid of (pictures, parts)."""
+    """Return the start and step of a thread's loop over an image's runs, in a grid of (images, parts)."""
     return ib.block_id(1) * ib.block_size() + ib.thread_id(), ib.grid_size(1) * ib.block_size()
 
 
 @ib.kernel
 def count_runs_and_strips(images: ib.Array, strips: ib.Array, layout: McuLayout) -> None:
-    """Count the pieces and the strips of frames that have only a size so far."""
+    """Count each image's runs and strips. Only its height and width need to be set."""
     image = images[ib.global_id()]
     intervals, rest = divmod(mcu_count(image.copy(), layout), layout.interval)
     image.runs = intervals * layout.interval_runs + (rest + layout.run_mcus - 1) // layout.run_mcus

@@ -18,7 +18,10 @@ def _segment(marker: JpegMarker, body: bytes) -> bytes:
 
 
 class JfifHeader:
-    """It holds what files share: the bytes before their size, before their Huffman tables, and after."""
+    """Writes JFIF headers.
+
+    It keeps the bytes that all files share, around the size and the Huffman tables.
+    """
 
     def __init__(self, layout: McuLayout, steps: ib.Array, restart_interval: int) -> None:
         count, kinds = int(layout.components), min(int(layout.components), 2)
@@ -34,12 +37,15 @@ class JfifHeader:
         self._parts, self._tables = (front[: -4 - len(components)], components, back), 2 * kinds
 
     def sizes(self, dht_tables: ib.Array) -> ib.Array:
-        """Of the header that has each set of `dht_tables`."""
+        """Return the size of the header for each set of Huffman tables."""
         symbols = dht_tables[:, : self._tables, :MAX_CODE_LENGTH].sum(axis=(1, 2), dtype=np.int64)
         return sum(map(len, self._parts)) + 4 + self._tables * _DHT_OVERHEAD + symbols
 
     def write(self, files: ib.Array, starts: ib.Array, images: ib.Array, dht_tables: ib.Array) -> None:
-        """`dht_tables` has a set for each frame, or one for all."""
+        """Write each file's header at its start.
+
+        `dht_tables` has a set for each image, or one set for all.
+        """
         _write_headers.forall(len(images))(files, starts, self._parts, images, dht_tables, self._tables)
 
 
@@ -52,6 +58,7 @@ def _write_headers(
     dht_tables: ib.Array,
     tables: int,
 ) -> None:
+    """Write one file's header per thread."""
     index = ib.global_id()
     writer = _HeaderWriter(files[starts[index] :])
     writer.copy_from(parts[0])
@@ -65,6 +72,8 @@ def _write_headers(
 
 @ib.struct
 class _HeaderWriter:
+    """Appends big-endian fields and byte strings to a file."""
+
     target: ib.Array[ib.u8]
     at: int = 0
 

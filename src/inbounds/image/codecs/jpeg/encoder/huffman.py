@@ -1,4 +1,4 @@
-"""Huffman tables: as a file lists them, and as the coder looks them up."""
+"""The encoder's Huffman tables, both as a DHT segment lists them and as look-up tables of codes."""
 
 import functools
 
@@ -10,13 +10,16 @@ from inbounds.image.codecs.jpeg.standard import TYPICAL_HUFFMAN_TABLES
 
 MAX_CODE_LENGTH = 16
 DHT_BYTES = MAX_CODE_LENGTH + 256
-"""A table is listed as in a DHT segment: how many codes have each length, then the symbols in order."""
+"""The size of a table as DHT lists it: the number of codes of each length, then the symbols in order."""
 LENGTH_BITS = 5
-"""A symbol's entry is its code with room for its extra bits, above the length of both in this many bits."""
+"""The low bits of a look-up entry, which hold the length of the code and its extra bits together.
+
+Above them is the code, shifted up to leave room for the extra bits.
+"""
 
 
 class HuffmanTables:
-    """Sets of `TABLES` tables: one set for each picture, or one for all."""
+    """Sets of `TABLES` Huffman tables: one set for each image, or one set for all."""
 
     def __init__(self, dht_tables: ib.Array) -> None:
         self.dht_tables, self.codes = dht_tables, np.zeros((len(dht_tables), TABLES, 256), np.uint32)
@@ -33,7 +36,7 @@ def standard_tables() -> HuffmanTables:
 
 @ib.kernel
 def _assign_codes(codes: ib.Array, dht_tables: ib.Array) -> None:
-    """T.81 annex C."""
+    """Generate the look-up entries of each table from its DHT listing (annex C)."""
     dht, code, position = dht_tables[ib.global_id()], 0, MAX_CODE_LENGTH
     for length in range(1, MAX_CODE_LENGTH + 1):
         for symbol in dht[position:][: dht[length - 1]]:

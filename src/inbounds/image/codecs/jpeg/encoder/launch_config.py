@@ -1,18 +1,20 @@
-"""How the kernels are launched on each device. Both run the same ones."""
+"""The JPEG encoder's launch configurations. Every device runs the same kernels."""
 
 from dataclasses import dataclass
 
 
 @dataclass
 class JpegEncoderLaunchConfig:
+    """The block sizes and chunk sizes of the JPEG encoder on one kind of device."""
+
     strip_threads: tuple[int, int]
-    """Along a strip, and across its rows."""
+    """The shape of the thread block that transforms a strip: along the strip, and across its rows."""
     run_threads: int
     run_blocks: int
-    """About as many 8 × 8 blocks make a piece. At least 6, so that a piece has the bits to finish a byte."""
+    """The most 8 × 8 blocks in a run of MCUs. It must be 6 or more, so that a run can finish a byte."""
     sum_threads: int
     chunk_scratch: int
-    """The most bytes of scratch memory in a chunk, unless it is one picture."""
+    """The most bytes of scratch memory in a chunk of more than one image."""
     chunks_in_flight: int
 
 

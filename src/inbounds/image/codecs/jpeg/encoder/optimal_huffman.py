@@ -1,4 +1,4 @@
-"""Huffman tables made for one picture: the device counts its symbols, and the host follows T.81 K.2."""
+"""Optimal Huffman tables for each image: the device counts the symbols, and the host follows K.2."""
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from inbounds.image.codecs.jpeg.encoder.huffman import DHT_BYTES, MAX_CODE_LENGT
 from inbounds.image.codecs.jpeg.encoder.symbols import TABLES, emit_run
 
 _LEAVES = 257
-_REMOVED = 1 << 48  # More symbols than a picture can have.
+_REMOVED = 1 << 48  # No image has this many symbols.
 
 
 @ib.kernel
 def count_symbols(counts: ib.Array, strips: ib.Array, images: ib.Array, layout: McuLayout) -> None:
-    """Add to each frame's `counts`, by table and symbol."""
+    """Add each image's symbols to its `counts`, which are indexed by table and symbol."""
     strips = strips.reshape((len(strips), *STRIP_SHAPE))
     image, (first, step) = images[ib.block_id(0)].copy(), thread_run_range()
     counter = _SymbolCounter(ib.shared((TABLES, 256), ib.u32))
@@ -30,6 +30,8 @@ def count_symbols(counts: ib.Array, strips: ib.Array, images: ib.Array, layout: 
 
 @ib.struct
 class _SymbolCounter:
+    """The sink for `emit_run` that counts symbols."""
+
     counts: ib.Array[ib.u32, 2]
 
     def put(self, table: ib.i32, symbol: ib.i32, extra: ib.i32) -> None:
@@ -44,6 +46,7 @@ def optimal_tables(counts: ib.Array) -> HuffmanTables:
 
 @ib.kernel
 def _build_dht(dht_tables: ib.Array, counts: ib.Array) -> None:
+    """Build the optimal Huffman table for one row of `counts`, as DHT lists it."""
     dht, leaves = dht_tables[ib.block_id()], 0
     symbols, weights, depths = ib.local(256, ib.u8), ib.local(_LEAVES, ib.i64), ib.local(_LEAVES, ib.i16)
     for symbol in range(256):
@@ -51,7 +54,7 @@ def _build_dht(dht_tables: ib.Array, counts: ib.Array) -> None:
             symbols[leaves], weights[leaves] = symbol, count
             leaves += 1
     if leaves:
-        weights[leaves] = 1  # One more leaf takes the code of all ones, which no symbol may have.
+        weights[leaves] = 1  # An extra leaf takes the code of all ones, which no symbol may have.
         _huffman_depths(depths[: leaves + 1], weights[: leaves + 1])
         _limit_code_lengths(dht[:MAX_CODE_LENGTH], depths[: leaves + 1])
         _sort_symbols(dht[MAX_CODE_LENGTH:], symbols[:leaves], depths[:leaves])
@@ -59,7 +62,10 @@ def _build_dht(dht_tables: ib.Array, counts: ib.Array) -> None:
 
 @ib.function
 def _huffman_depths(depths: ib.Array, weights: ib.Array) -> None:
-    """Join the two lightest subtrees until one is left. One leaf of each has its weight."""
+    """Find each leaf's depth by joining the two lightest subtrees until one is left.
+
+    The weight of a subtree is kept at one of its leaves.
+    """
     subtrees = ib.local(_LEAVES, ib.i16)[: len(depths)]
     for leaf in range(len(depths)):
         depths[leaf], subtrees[leaf] = 0, leaf
@@ -75,7 +81,7 @@ def _huffman_depths(depths: ib.Array, weights: ib.Array) -> None:
 
 @ib.function
 def _take_lightest(weights: ib.Array) -> tuple[int, int]:
-    """The last of them, if there is a tie. It is left heavier than any other."""
+    """Remove the lightest subtree, and return its leaf and weight. Of equal ones it takes the last."""
     least = _REMOVED << 9
     for leaf in range(len(weights)):
         least = min(least, weights[leaf] << 9 | 511 - leaf)
@@ -112,7 +118,7 @@ def _longest_up_to(codes: ib.Array, length: int) -> int:
 
 @ib.function
 def _sort_symbols(listed: ib.Array, symbols: ib.Array, depths: ib.Array) -> None:
-    """By depth, and then by value."""
+    """List the symbols in order of depth, and then of value."""
     for leaf in range(len(symbols)):
         rank = 0
         for other in range(len(symbols)):

@@ -1,4 +1,4 @@
-"""What the caller asks for: the options, and pictures that baseline JPEG can hold."""
+"""Checks the JPEG encoder's options, and that baseline JPEG can hold the images."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +15,11 @@ _MAX_U16 = 0xFFFF
 
 @dataclass(frozen=True)
 class JpegEncodeOptions:
+    """The checked options of a JPEG encode."""
+
     quality: int
     shifts: tuple[int, int]
-    """Across and down: 1 where chroma is halved."""
+    """The horizontal and vertical shifts, which are 1 where chroma is halved."""
     optimize: bool
     restart_interval: int
 

@@ -1,4 +1,4 @@
-"""The step sizes of a quality, and division by them."""
+"""Quantisation tables for a quality setting, and division by their steps."""
 
 import numpy as np
 
@@ -23,19 +23,19 @@ _RECIPROCAL_BITS = 19
 
 
 def steps_for(quality: int) -> ib.Array:
-    """A row for luma and one for chroma, in zig-zag order, on libjpeg's scale of quality."""
+    """Return the luma and chroma quantisation tables in zig-zag order, on libjpeg's scale of quality."""
     percent = 5000 // quality if quality < 50 else 200 - 2 * quality
     steps = np.reshape([_LUMA, _CHROMA], (2, 64))[:, ZIGZAG]
     return ((steps * percent + 50) // 100).clip(1, 255).astype(np.uint8, order="C")
 
 
 def as_divisors(steps: ib.Array) -> ib.Array:
-    """Each step's reciprocal, above the step itself in the low byte."""
+    """Pack each step into the low byte of a word, with its reciprocal above it."""
     return -(-(1 << _RECIPROCAL_BITS) // steps.astype(np.int32)) << 8 | steps
 
 
 @ib.function
 def quantise(eighths: ib.i32, divisor: ib.i32) -> ib.i32:
-    """A coefficient over its step, with halves rounded away from zero."""
+    """Divide eight times a coefficient by eight times its step. Halves round away from zero."""
     magnitude = (abs(eighths) + 4 * (divisor & 255) >> 3) * (divisor >> 8) >> _RECIPROCAL_BITS
     return -magnitude if eighths < 0 else magnitude

@@ -1,7 +1,8 @@
-"""Joins the coded pieces into scans, with a zero after each byte 0xFF and a marker after each interval.
+"""Byte stuffing: joins the coded runs into scans.
 
-A byte belongs to the piece in which it ends. Prefix sums of the pieces' bits tell each thread how its bytes
-are aligned, and then those of their bytes tell it where they go.
+A zero follows each byte 0xFF, and a marker follows each restart interval. A byte belongs to the run in which
+it ends. Prefix sums of the runs' bits tell each thread how its bytes are aligned, and prefix sums of their
+bytes then tell it where they go.
 """
 
 import inbounds as ib
@@ -12,7 +13,10 @@ from inbounds.kernels.prefix import scan_in_block
 
 @ib.kernel
 def prefix_sum_runs(totals: ib.Array, values: ib.Array, images: ib.Array) -> None:
-    """Replace the values of each frame's pieces by their inclusive prefix sums. A block per frame."""
+    """Replace the values of each image's runs by their inclusive prefix sums.
+
+    A thread block takes an image.
+    """
     image = images[ib.block_id()].copy()
     total = scan_in_block(values[image.first_run :][: image.runs])
     if ib.thread_id() == 0:
@@ -26,12 +30,12 @@ def _start_of(ends: ib.Array, index: int) -> int:
 
 @ib.struct
 class _RunBytes:
-    """The bytes of a piece, before stuffing."""
+    """Reads the bytes of a coded run, before stuffing."""
 
     slot: ib.Array[ib.u32]
     run: McuRun
     carried: ib.i32
-    """The bits of its first byte that the piece before supplies."""
+    """How many bits of the run's first byte come from the run before."""
     previous: ib.u32
     left: ib.i32
     position: ib.i32
@@ -48,7 +52,7 @@ class _RunBytes:
         self.position = 1
 
     def take(self) -> tuple[ib.u32, ib.i32]:
-        """Up to four from the top of a word whose others are zero, and how many they are."""
+        """Return a word with up to four more bytes at its top and zeros below, and their number."""
         current, count = self.slot[self.position], min(self.left, 4)
         word = ib.funnel_shift_right(self.previous, current, self.carried)
         self.previous, self.position, self.left = current, self.position + 1, self.left - count
@@ -57,7 +61,7 @@ class _RunBytes:
 
 @ib.function
 def _count_ff_bytes(word: ib.u32) -> ib.i32:
-    """How many are 0xFF: only those carry into their top bit and have it too."""
+    """Count the bytes that are 0xFF. Only those both carry into their top bit and have it set."""
     return ib.popcount((word & 0x7F7F_7F7F) + 0x0101_0101 & word & 0x8080_8080)
 
 
@@ -65,6 +69,7 @@ def _count_ff_bytes(word: ib.u32) -> ib.i32:
 def measure_stuffed_runs(
     sizes: ib.Array, slots: ib.Array, bit_ends: ib.Array, images: ib.Array, layout: McuLayout
 ) -> None:
+    """Store each run's size in bytes after stuffing, with the marker that may follow it."""
     image, (first, step) = images[ib.block_id(0)].copy(), thread_run_range()
     for index in range(first, image.runs, step):
         source = _RunBytes(slots, bit_ends, image, layout, index)
@@ -84,14 +89,12 @@ def write_scans(
     images: ib.Array,
     layout: McuLayout,
 ) -> None:
-    """Each scan goes to its start in `files`, and ends with the EOI marker."""
+    """Write each scan at its start in `files`, and end it with the EOI marker."""
     image, (first, step) = images[ib.block_id(0)].copy(), thread_run_range()
     scan, ends = files[starts[ib.block_id(0)] :], byte_ends[image.first_run :]
     for index in range(first, image.runs, step):
-        source, target = (
-            _RunBytes(slots, bit_ends, image, layout, index),
-            scan[_start_of(ends, index) : ends[index]],
-        )
+        source = _RunBytes(slots, bit_ends, image, layout, index)
+        target = scan[_start_of(ends, index) : ends[index]]
         at = 0
         while source.left:
             at = _put_bytes(target, at, *source.take())

@@ -1,4 +1,4 @@
-"""A piece's coefficients as the symbols of T.81 F.1.2, which are either counted or coded."""
+"""Turns the coefficients of a run of MCUs into the symbols of F.1.2, which are counted or coded."""
 
 from typing import Any
 
@@ -14,14 +14,14 @@ from inbounds.image.codecs.jpeg.encoder.geometry import (
 )
 
 TABLES = 4
-"""DC and AC for luma, then for chroma."""
+"""The number of Huffman tables: DC and AC for luma, then DC and AC for chroma."""
 
 _END_OF_BLOCK, _ZRL = 0x00, 0xF0
 
 
 @ib.function
 def emit_run(sink: Any, strips: ib.Array, image: ImageRecord, layout: McuLayout, run: McuRun) -> None:
-    """Calls `sink.put(table, symbol, extra_bits)` for each symbol. `strips` start with the frame's."""
+    """Call `sink.put(table, symbol, extra_bits)` for each symbol. `strips` starts at the image's first."""
     across = plane_of(image, layout, 1).across
     predictions = ib.i32(0), ib.i32(0), ib.i32(0)
     if run.index_in_interval:
@@ -42,7 +42,7 @@ def emit_run(sink: Any, strips: ib.Array, image: ImageRecord, layout: McuLayout,
 def _last_dc(
     strips: ib.Array, image: ImageRecord, layout: McuLayout, component: ib.i32, row: ib.i32, column: ib.i32
 ) -> ib.i32:
-    """Of a component's blocks in an MCU."""
+    """Return the DC coefficient of a component's last block in an MCU."""
     if component >= layout.components:
         return ib.i32(0)
     plane = plane_of(image, layout, component)
@@ -67,7 +67,10 @@ def _emit_component(
     column: ib.i32,
     prediction: ib.i32,
 ) -> ib.i32:
-    """Its blocks in one MCU. One that is wholly outside the picture is flat, and repeats the DC before it."""
+    """Emit a component's blocks in one MCU, and return the last DC coefficient.
+
+    A block that is wholly outside the image is flat, and repeats the DC coefficient before it.
+    """
     plane, table = plane_of(image, layout, component), 2 * ib.i32(component != 0)
     x_shift, y_shift = layout.x_shift - plane.x_shift, layout.y_shift - plane.y_shift
     for k in range(1 << x_shift + y_shift):
@@ -86,7 +89,7 @@ def _emit_component(
 
 @ib.function
 def _emit_ac(sink: Any, table: ib.i32, block: ib.Array) -> None:
-    """Takes a turn only for each coefficient that is not zero."""
+    """Emit a block's AC symbols. The loop runs once for each coefficient that is not zero."""
     left = sum(ib.u64(ib.u16(block[64 + k])) << 16 * k for k in range(MASK_ROWS)) >> 1 << 1
     previous = ib.i32(0)
     while left:

@@ -1,4 +1,4 @@
-"""Pixels to quantised coefficients, a strip at a time in shared memory.
+"""Colour conversion, downsampling, forward DCT and quantisation, a strip at a time in shared memory.
 
 Every inner loop runs along the strip. A GPU shares it among a warp, and a CPU thread vectorises it.
 """
@@ -27,14 +27,17 @@ _JFIF = [(0.299, 0.587, 0.114, 0.5), (-0.16874, -0.33126, 0.5, 128.5), (0.5, -0.
 _WEIGHTS = ib.table(
     (np.rint(np.array(_JFIF) * 65536) - [[0, 0, 0, c > 0] for c in range(3)]).astype(np.int32)
 )
-"""Of red, green, blue and 1, in 16-bit fixed point. Chroma rounds halves down, so that it stays below 256."""
+"""The weights of red, green, blue and 1 in each component, in 16-bit fixed point.
+
+Chroma rounds halves down, so that it stays below 256.
+"""
 
 
 @ib.kernel
 def forward_dct_strips(
     strips: ib.Array, samples: ib.Array, images: ib.Array, divisors: ib.Array, layout: McuLayout
 ) -> None:
-    """A block of threads per strip."""
+    """Turn pixels into quantised coefficients. A thread block takes one strip."""
     lines, blocks = _scratch((16, 2 * _STRIP_WIDTH), ib.u8), _scratch((64, STRIP_BLOCKS), ib.i16)
     image = _image_of(images, ib.block_id())
     index = ib.i32(ib.block_id() - image.first_strip)
@@ -65,7 +68,10 @@ def _image_of(images: ib.Array, strip: int) -> ImageRecord:
 
 @ib.function
 def _scratch(shape: ib.Const, dtype: ib.Const) -> ib.Array:
-    """A lone thread takes local memory, which LLVM knows to overlap nothing, so that its loops vectorise."""
+    """Allocate shared memory, or local memory for a block of one thread.
+
+    LLVM knows that local memory overlaps nothing, so loops over it vectorise.
+    """
     return ib.local(shape, dtype) if ib.block_size() == 1 else ib.shared(shape, dtype)
 
 
@@ -85,7 +91,7 @@ def _read_lines(
     column: ib.i32,
     component: ib.i32,
 ) -> None:
-    """A strip's component at full size, or the pixels themselves if `component` is negative.
+    """Fill `lines` with a strip's component at full size, or with grey pixels if `component` is negative.
 
     Past the edges, libjpeg repeats the last column of pixels, but the last row of *halved* samples.
     """
@@ -125,7 +131,7 @@ def _transform_rows(blocks: ib.Array, words: ib.Array, plane: BlockPlane) -> Non
     for y in range(ib.thread_id(1), 8, ib.block_size(1)):
         if plane.x_shift:
             upper, lower = words[y << (plane.y_shift & 1)], words[(y + 1 << (plane.y_shift & 1)) - 1]
-            # Rounding alternates between neighbours. A lone row counts twice.
+            # Rounding alternates between neighbours. Without vertical halving, one row counts twice.
             biases = ib.u32(0x0002_0000) | ib.u32(plane.y_shift)
             for b in range(ib.thread_id(), STRIP_BLOCKS, ib.block_size()):
                 pairs = tuple(_downsampled(upper[4 * b + k], lower[4 * b + k], biases) for k in range(4))
@@ -138,7 +144,7 @@ def _transform_rows(blocks: ib.Array, words: ib.Array, plane: BlockPlane) -> Non
 
 @ib.function
 def _downsampled(upper: ib.u32, lower: ib.u32, biases: ib.u32) -> ib.u32:
-    """The means of two squares of four bytes, in bytes 0 and 2."""
+    """Return the means of two 2 × 2 squares of bytes, in bytes 0 and 2."""
     return sum(word & 0x00FF_00FF for word in (upper, upper >> 8, lower, lower >> 8)) + biases >> 2
 
 

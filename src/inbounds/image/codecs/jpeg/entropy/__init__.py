@@ -1,1 +1,1 @@
-"""Huffman decoding: entropy-coded bytes to coefficients or differences."""
+"""Huffman decoding, which turns entropy-coded bytes into coefficients or differences."""

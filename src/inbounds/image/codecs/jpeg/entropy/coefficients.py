@@ -1,6 +1,6 @@
-"""The coefficients of one block, in a sequential scan (F.2.2) or a progressive one (G.2).
+"""Decodes the coefficients of one block, in a sequential scan (F.2.2) or a progressive one (G.2).
 
-Each function gives False if the codes are invalid. A block is a view of 64 coefficients in zig-zag order.
+Each function returns False if the codes are invalid. A block is a view of 64 coefficients in zig-zag order.
 """
 
 import inbounds as ib
@@ -16,7 +16,7 @@ from inbounds.image.codecs.jpeg.entropy.huffman import (
 
 @ib.function
 def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array) -> bool:
-    """All of a sequential block but its first coefficient."""
+    """Decode the AC coefficients of a block of a sequential scan."""
     k: ib.u32 = 0
     while k < 63:
         symbol = bits.symbol(table)
@@ -24,7 +24,7 @@ def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array) -> bool:
         if k > 63:
             if END_OF_UNIT <= symbol.advance < INVALID:
                 return True
-            block[63] = symbol.value  # For a partial picture, where libjpeg puts it.
+            block[63] = symbol.value  # libjpeg stores it here, which shows in a partial image.
             return False
         block[k] = symbol.value
     return True
@@ -32,29 +32,31 @@ def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array) -> bool:
 
 @ib.struct
 class SpectralBand:
-    """The coefficients that a progressive AC scan codes, in one block after another.
+    """Decodes the band of coefficients that a progressive AC scan codes, in one block after another.
 
-    A block's mask has a bit for each coefficient that is not zero. Nothing is changed by bits after `limit`.
+    A block's mask has a bit for each coefficient that is not zero. Bits after position `limit` change
+    nothing.
     """
 
     first: ib.i32
     last: ib.i32
     bit_value: ib.i32
-    """What the lowest coded bit is worth."""
+    """The value of the lowest bit that the scan codes."""
     limit: int
     eob_run: ib.i32
-    """EOBRUN: the blocks that have no more new coefficients."""
+    """EOBRUN: the number of blocks that have no more new coefficients."""
 
     def __init__(self, scan: Scan, limit: int) -> None:
-        self.first, self.last, self.bit_value = (
-            scan.spectral_start,
-            scan.spectral_end,
-            1 << scan.point_transform,
-        )
+        self.first = scan.spectral_start
+        self.last = scan.spectral_end
+        self.bit_value = 1 << scan.point_transform
         self.limit, self.eob_run = limit, 0
 
     def decode_first(self, bits: BitReader, table: ib.Array, block: ib.Array) -> tuple[bool, ib.u64]:
-        """A first scan. Also gives the mask of the new coefficients."""
+        """Decode a block of a first scan.
+
+        Return whether it is valid, and the mask of its new coefficients.
+        """
         k, found = self.first - 1, ib.u64(0)
         while not self.eob_run and k < self.last:
             symbol = bits.symbol(table)
@@ -70,11 +72,15 @@ class SpectralBand:
     def decode_refinement(
         self, bits: BitReader, table: ib.Array, block: ib.Array, mask: ib.u64
     ) -> tuple[bool, ib.u64]:
-        """A later scan, in which runs count only the coefficients that are still zero."""
+        """Decode a block of a refinement scan, in which runs count only the coefficients that are still zero.
+
+        Return whether it is valid, and the mask of its new coefficients.
+        """
         ahead = (ib.u64(2) << self.last) - (ib.u64(1) << self.first)
         found, raised, is_valid = ib.u64(0), ib.u64(0), True
         while ahead:
-            target, value = ib.u64(0), ib.i32(0)  # The bit of the coefficient after the run, if there is one.
+            # `target` is the mask bit of the coefficient after the run, if there is one.
+            target, value = ib.u64(0), ib.i32(0)
             if not self.eob_run:
                 symbol = bits.symbol(table)
                 if not self._starts_eob_run(bits, symbol):
@@ -106,7 +112,10 @@ class SpectralBand:
 
 @ib.function
 def _correction_bits(bits: BitReader, passed: ib.u64) -> ib.u64:
-    """Each of these coefficients has one more bit of its magnitude. Gives those in which it is 1."""
+    """Read a correction bit for each coefficient in the mask `passed`.
+
+    Return the mask of those that get a 1.
+    """
     rest, ones = passed, ib.u64(0)
     while rest:
         window, count = bits.window(), ib.i32(0)

@@ -1,17 +1,18 @@
-"""DC differences to DC coefficients, as prefix sums modulo 2^16, for the GPU's form."""
+"""Undoes DC prediction for the parallel decoder, as prefix sums of the differences modulo 2^16."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, Scan
 
 _RUN = 2
-"""The MCUs that a thread takes at a time."""
+"""The number of MCUs that a thread takes at a time."""
 
 
 @ib.kernel
 def sum_dc_differences(differences: ib.Array, scans: ib.Array) -> None:
-    """Make each the sum of its component's so far, with a block of threads for each scan.
+    """Replace each DC difference by the sum of its component's differences so far.
 
-    The sums run on through restarts; `dc_of` takes out what came before.
+    A thread block takes one scan. The sums run on through restart markers; `dc_of` subtracts the sum before
+    the restart interval.
     """
     scan, zeros = scans[ib.block_id()].copy(), (ib.i32(0),) * MAX_COMPONENTS
     count, start = scan.end_mcu - scan.first_mcu, scan.unit_zero + scan.first_mcu * scan.units
@@ -59,7 +60,7 @@ def _accumulate(
 
 @ib.function
 def dc_of(sums: ib.Array, scan: Scan, mcu: int, unit: ib.i32, last: ib.i32) -> ib.i16:
-    """The DC coefficient of a unit. `last` is the place in an MCU of its component's last unit."""
+    """Return a unit's DC coefficient. `last` is the index in an MCU of its component's last unit."""
     restart_mcu = int(ib.u32(mcu) // ib.u32(scan.restart_interval) * ib.u32(scan.restart_interval))
     before = (
         sums[scan.unit_zero + (restart_mcu - 1) * scan.units + last] if restart_mcu > scan.first_mcu else 0

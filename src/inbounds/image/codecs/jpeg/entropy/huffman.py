@@ -1,4 +1,4 @@
-"""Huffman tables as look-up tables, and a reader of codes (annex C, F.2.2).
+"""Huffman look-up tables, and the bit reader that decodes with them (annex C, F.2.2).
 
 A table is a row of 16-bit words. The next 16 bits of a stream choose its entry: by their first ten, or by
 their last nine if the first seven are ones, which is where long codes are. For the few codes that fit neither
@@ -22,15 +22,15 @@ TABLE_WORDS = _ENTRIES_AT + 256
 
 ZERO_RUN = 16
 END_OF_UNIT = 64
-"""This advance ends a unit. Up to 14 more is the logarithm of a progressive scan's run of ends."""
+"""The advance that ends a unit. In a progressive scan, `END_OF_UNIT + n` is EOBn, for n up to 14."""
 _HALF_RANGE = END_OF_UNIT + 16
-"""Category 16 of a lossless scan: a difference of 32768, with no bits after the code."""
+"""The advance for category 16 of a lossless scan: a difference of 32768, with no bits after the code."""
 INVALID = 127
 
 
 @ib.function
 def _invalid_advance(kind: ib.Number) -> ib.i32:
-    """A lenient table has that of the symbol 0 instead."""
+    """Return the advance for bits that are no code. A lenient table treats them as the symbol 0."""
     return ib.i32(INVALID if kind < LENIENT else 1 if kind == LENIENT + HuffmanClass.DC else END_OF_UNIT)
 
 
@@ -48,11 +48,12 @@ def _entry(kind: ib.Number, length: ib.Number, symbol: ib.Number) -> ib.i32:
 
 @ib.kernel
 def build_lookup_tables(tables: ib.Array, dht_tables: ib.Array) -> None:
-    """A block of threads for each."""
+    """Expand Huffman tables from their DHT listings into look-up tables. A thread block takes one table."""
     table = tables[ib.block_id() * TABLE_WORDS :][:TABLE_WORDS]
     dht = dht_tables[ib.block_id() * (DHT_BYTES + 1) :][: DHT_BYTES + 1]
     lane, lanes, kind = ib.thread_id(), ib.block_size(), dht[DHT_BYTES]
-    start, first = ib.i64(0), ib.i64(0)  # The next code, padded to 16 bits, and its symbol's place.
+    # These are the next code, padded to 16 bits, and the index of its symbol.
+    start, first = ib.i64(0), ib.i64(0)
     filled, short_end, short_codes = ib.i64(0), ib.i64(0), ib.i64(0)
     for length in range(1, 17):
         count, spare = int(dht[length - 1]), 16 - length
@@ -69,7 +70,7 @@ def build_lookup_tables(tables: ib.Array, dht_tables: ib.Array) -> None:
         for bits in range(max(start, _FIRST_LONG) + lane, end, lanes):
             table[_SHORT_ENTRIES + bits - _FIRST_LONG] = _entry(kind, length, symbols[bits - start >> spare])
         start, first = end, first + count
-    no_code = _invalid_advance(kind) << 9 | 17  # libjpeg reads so many bits before it gives up.
+    no_code = _invalid_advance(kind) << 9 | 17  # libjpeg reads 17 bits before it gives up.
     table[_SEARCH_AT], table[_NO_CODE_AT] = short_end, no_code
     for slot in range(filled + lane, _SHORT_ENTRIES, lanes):
         table[slot] = 0
@@ -84,7 +85,7 @@ def table_at(tables: ib.Array, index: ib.Number) -> ib.Array:
 
 @ib.function
 def copy_tables_by_block(target: ib.Array, source: ib.Array) -> None:
-    """A block of threads copies some tables."""
+    """Copy look-up tables, with all the threads of a block sharing the work."""
     words, copies = source.view(ib.u32), target[: len(source)].view(ib.u32)
     for at in range(4 * ib.thread_id(), len(words), 4 * ib.block_size()):
         ib.store_vector(copies, at, ib.load_vector(words, at, 4))
@@ -92,7 +93,7 @@ def copy_tables_by_block(target: ib.Array, source: ib.Array) -> None:
 
 @ib.struct
 class HuffmanSymbol:
-    """A code and the value after it, from the start of a window of 32 bits."""
+    """A Huffman code and the value after it, decoded from the top of a 32-bit window."""
 
     window: ib.u32
     entry: ib.i32
@@ -118,7 +119,7 @@ class HuffmanSymbol:
 
     @property
     def value(self) -> ib.i32:
-        """RECEIVE and EXTEND (F.2.2.1)."""
+        """The value that the bits after the code stand for: RECEIVE and EXTEND (F.2.2.1)."""
         mask = (ib.i32(1) << self.size) - 1
         bits = ib.i32(ib.funnel_shift_left(ib.u32(0), self.window, self.length)) & mask
         return bits - (mask if 2 * bits <= mask else 0)
@@ -142,13 +143,16 @@ def _search(table: ib.Array, bits: ib.i32) -> ib.i32:
 
 @ib.function
 def word_at(words: ib.Array, index: ib.Number) -> ib.u32:
-    """With its first byte on top. Past the end it is 0."""
+    """Return a big-endian word of the stream, or 0 past its end."""
     return ib.byte_permute(words[index], 0, 0x0123) if 0 <= index < len(words) else ib.u32(0)
 
 
 @ib.struct
 class BitReader:
-    """Reads the chunk's bytes from some bit on. Whoever uses it checks `position` against the true end."""
+    """Reads the chunk's entropy-coded bits from any position.
+
+    The caller checks `position` against the end.
+    """
 
     words: ib.Array[ib.u32]
     next_word: int
@@ -175,7 +179,7 @@ class BitReader:
         self.count -= count
 
     def take(self, count: ib.Number) -> ib.i32:
-        """Up to 31 bits."""
+        """Read up to 31 bits."""
         bits = ib.i32(self.window() >> 32 - count)
         self.skip(ib.i32(count))
         return bits

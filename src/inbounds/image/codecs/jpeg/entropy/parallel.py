@@ -1,10 +1,12 @@
-"""The GPU's form for sequential and lossless scans: finds where every unit starts, with no restart markers.
+"""Parallel Huffman decoding by self-synchronisation, for sequential and lossless scans on a GPU.
 
-A thread has the units that start in one piece of the scan. It does not know where the first does, or which
-tables it takes, so it guesses. A wrong guess soon falls into step with the true codes, so most threads still
-end in the right state. Each then starts again from the end state of the thread before, until none changes.
+It finds where every unit starts, even with no restart markers. A thread takes the units that start in one
+subsequence of the scan. It does not know where the first of them starts, or which tables that one uses, so it
+guesses. A wrong guess soon synchronises with the true codes, so most threads still end in the right state.
+Each thread then starts again from the end state of the thread before, until no state changes.
 
-A state is 16 times the bits from a piece's start to its first unit, plus that unit's place in the period.
+A state is 16 times the bits from a subsequence's start to its first unit, plus that unit's index in the
+scan's period.
 """
 
 import inbounds as ib
@@ -27,15 +29,15 @@ from inbounds.image.codecs.jpeg.entropy.huffman import (
 from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
 
 _MARGIN = 72
-"""The words that a unit can reach beyond its piece, and the one that its piece may start in."""
+"""The words that a unit can reach beyond its subsequence, plus the one in which that may start."""
 _ABSOLUTE = 1 << 45
-"""Marks a count of units that is from the start of the chunk, and not of some piece."""
+"""A flag in a count of units: it counts from the start of the scan, and not from some subsequence."""
 _STATE_BITS = 16
 
 
 @ib.struct
 class _SubsequenceReader:
-    """Reads units from a group's words, with no branch but for rare codes. Positions are bits into those."""
+    """Reads units from a group's words, and branches only for rare codes. Positions count bits of `words`."""
 
     words: ib.Array
     tables: ib.Array
@@ -44,12 +46,12 @@ class _SubsequenceReader:
     high: ib.u32 = 0
     low: ib.u32 = 0
     ahead: ib.u32 = 0
-    """The word at the position and the next two, so that no symbol waits for a load of its bits."""
+    """The word at `position` and the next two are kept, so that no symbol waits for a load of its bits."""
     phase: ib.i32 = 0
     selector: ib.i32 = 0
-    """The table for the next symbol."""
+    """Which of the scan's Huffman tables the next symbol uses."""
     k: ib.i32 = 0
-    """The coefficients of the unit that have been passed."""
+    """How many coefficients of the current unit have been read or skipped."""
 
     def seek(self, start: ib.i32, state: ib.i32) -> None:
         self.position, self.phase, self.k = start + (state >> 4), state & 15, 0
@@ -57,7 +59,7 @@ class _SubsequenceReader:
         self.selector = self.scan.dc_selector(self.phase)
 
     def symbol(self) -> tuple[HuffmanSymbol, ib.i32]:
-        """Also gives the coefficients passed with it. From `END_OF_UNIT` on it ends the unit."""
+        """Read a symbol. Return it and the new `k`, which is `END_OF_UNIT` or more if the unit has ended."""
         symbol = HuffmanSymbol(
             self.tables[self.selector], ib.funnel_shift_left(self.high, self.low, self.position)
         )
@@ -72,7 +74,7 @@ class _SubsequenceReader:
         return symbol, k
 
     def skip_units(self, start: ib.i32, state: ib.i32, end: ib.i32) -> tuple[ib.i32, ib.i32]:
-        """Pass the units that start before `end`. Gives the state there, and their number."""
+        """Skip the units that start before `end`. Return the state at `end`, and the number of units."""
         self.seek(start, state)
         count: ib.i32 = 0
         while (self.k > 0) | (self.position < end):
@@ -85,7 +87,7 @@ class _SubsequenceReader:
 
 @ib.struct
 class _ThreadSubsequence:
-    """A thread's piece."""
+    """The subsequence that one thread decodes, with its bounds in bits of the group's words."""
 
     index: int
     interval: RestartInterval
@@ -96,7 +98,7 @@ class _ThreadSubsequence:
     end: ib.i32
     is_first: bool
     is_last: bool
-    """Of its interval."""
+    """These say whether it is the first and the last subsequence of its restart interval."""
 
     def __init__(
         self, coded: EntropyData, subsequences: ib.Array, group: SubsequenceGroup, subsequence_bytes: ib.Const
@@ -123,17 +125,15 @@ def locate_units(
     subsequence_bytes: ib.Const,
     max_tables: ib.Const,
 ) -> None:
-    """Note each whole unit's DC difference, and the bit at which its AC codes start.
+    """Store each complete unit's DC difference, and the bit at which its AC codes start.
 
-    `lookback` start as zeros. The first deals out the groups, so that a block only waits for one that has
-    started. Each other one becomes the state and the unit after a group.
+    `lookback` starts as zeros. Its first word is a counter that hands out the groups, so that a thread block
+    only waits for one that has started. Each later word receives the state and the unit number after a group.
     """
     ticket = ib.block.broadcast(ib.atomic_add(lookback, 0, 1) if ib.thread_id() == 0 else ib.i64(0))
     group = groups[ticket].copy()
-    scan, own_part = (
-        coded.scans[group.scan].copy(),
-        _ThreadSubsequence(coded, subsequences, group, subsequence_bytes),
-    )
+    scan = coded.scans[group.scan].copy()
+    own_part = _ThreadSubsequence(coded, subsequences, group, subsequence_bytes)
     words = ib.shared(ib.block_size() * subsequence_bytes // 4 + _MARGIN, ib.u32)
     tables = ib.shared(max_tables * TABLE_WORDS, ib.u16)
     copy_tables_by_block(
@@ -152,16 +152,18 @@ def locate_units(
 
 @ib.struct
 class _FlatRunPredictor:
-    """A flat part of an image is one short code over and over, in which a wrong guess may stay wrong.
+    """Predicts a thread's start state after a flat part of the image.
 
-    The true state would have to crawl through, a piece in each round. Instead, a thread that follows some
-    flat pieces takes the state before them all, and moves it on by whole repetitions. That is only a guess.
+    A flat part is one short code over and over, in which a wrong guess may stay wrong, so the true state
+    would advance by only one subsequence in each round. Instead, a thread that follows some flat subsequences
+    takes the state before them all, and advances it by whole repetitions. The result is only a guess, which
+    later rounds check.
     """
 
     source: ib.i32
-    """The last thread before this one whose piece is not flat."""
+    """The last thread before this one whose subsequence is not flat."""
     is_needed: bool
-    """By any thread of the group."""
+    """Whether any thread of the group has a flat subsequence."""
 
     def __init__(self, reader: _SubsequenceReader, own_part: _ThreadSubsequence, may_be_flat: bool) -> None:
         flat, step = ib.shared(ib.block_size(), ib.u8), reader.scan.flat_bits
@@ -174,10 +176,8 @@ class _FlatRunPredictor:
             self.source -= 1
 
     def state(self, reader: _SubsequenceReader, own_part: _ThreadSubsequence, exits: ib.Array) -> ib.i32:
-        state, distance = (
-            exits[self.source],
-            ib.i32(ib.thread_id() - 1 - self.source) * own_part.subsequence_bits,
-        )
+        state = exits[self.source]
+        distance = ib.i32(ib.thread_id() - 1 - self.source) * own_part.subsequence_bits
         back = (distance - (state >> 4)) % reader.scan.flat_bits
         return reader.skip_units(own_part.start - back, state & 15, own_part.start)[0]
 
@@ -186,9 +186,10 @@ class _FlatRunPredictor:
 def _synchronise(
     reader: _SubsequenceReader, own_part: _ThreadSubsequence, group: SubsequenceGroup, lookback: ib.Array
 ) -> tuple[ib.i32, int]:
-    """Gives the true state at the thread's piece, and the number of its first unit in the scan.
+    """Return the true state at the thread's subsequence, and the number of its first unit in the scan.
 
-    The lead pieces nearly always bring the group into step. The link from the group before confirms that.
+    The overlapping subsequences nearly always synchronise the group. The look-back word of the group before
+    confirms that.
     """
     thread, exits = ib.thread_id(), ib.shared(ib.block_size(), ib.i32)
     follows, is_own = thread > 0 and not own_part.is_first, thread >= group.overlap
@@ -240,7 +241,7 @@ def _wait_for(lookback: ib.Array) -> int:
 
 @ib.function
 def _segmented_scan(own: int) -> int:
-    """An inclusive prefix sum over the block, which starts again at each anchored count."""
+    """Return an inclusive prefix sum over the thread block, which starts again at each absolute count."""
     totals, count = ib.shared(ib.block_size() // 32, ib.i64), own
     for distance in (1, 2, 4, 8, 16):
         before = ib.warp.shuffle_up(count, distance)
@@ -262,12 +263,12 @@ def _record_units(
     positions: ib.Array | None,
     damage: ib.Array,
 ) -> None:
+    """Decode the thread's units from its true start state, and store their differences and positions."""
     scan, interval = reader.scan, own_part.interval
     wanted = ib.i32(max(min(interval.end_mcu * scan.units - first, 1 << 30), 0))
     limit = ib.i32(min(8 * (interval.end - own_part.base), 1 << 30))
-    end = (
-        limit + 1 if own_part.is_last else own_part.end
-    )  # A unit that starts at the very end shows the shortage.
+    # A unit that starts at the very end of the interval shows that the data has run out.
+    end = limit + 1 if own_part.is_last else own_part.end
     done, start, difference, rest = ib.i32(0), reader.position, ib.i32(0), ib.i32(0)
     while done < wanted and start < end:
         is_dc = reader.k == 0

@@ -1,4 +1,7 @@
-"""A thread for each restart interval: the CPU's form, and the only one for progressive scans."""
+"""Serial Huffman decoding, with a thread for each restart interval.
+
+The CPU decodes every scan this way, and a GPU decodes progressive scans this way.
+"""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import (
@@ -17,7 +20,7 @@ from inbounds.image.codecs.jpeg.entropy.huffman import INVALID, BitReader, table
 
 @ib.struct
 class EntropyData:
-    """A chunk's entropy-coded data, with all that it takes to read it."""
+    """A chunk's entropy-coded data, with the tables and descriptors that are needed to decode it."""
 
     words: ib.Array
     tables: ib.Array
@@ -28,7 +31,7 @@ class EntropyData:
 
 @ib.struct
 class _UnitCursor:
-    """Goes through the units of an interval."""
+    """Iterates over the units of a restart interval."""
 
     index: int
     interval: RestartInterval
@@ -39,7 +42,7 @@ class _UnitCursor:
     column: ib.i32
     row: ib.i32
     unit: ib.i32
-    """Its place in the MCU."""
+    """The index of the current unit in its MCU."""
 
     def __init__(self, coded: EntropyData, index: int) -> None:
         self.index, self.interval = index, coded.intervals[index].copy()
@@ -79,7 +82,10 @@ class _UnitCursor:
         return self.bits.position > 8 * self.interval.end
 
     def advance(self, coded: EntropyData, is_valid: bool) -> bool:
-        """Move on after reading a unit. If it was bad, report that and give False."""
+        """Move to the next unit.
+
+        If the one just read was invalid or incomplete, report it and return False.
+        """
         if self.is_overrun or not (is_valid or self.interval.on_overrun == ScanDamage.TOLERATED):
             kind = self.interval.on_overrun if self.is_overrun else ScanDamage.INVALID
             report_damage(
@@ -105,7 +111,7 @@ def _zero_predictions() -> ib.Array:
 
 @ib.kernel
 def decode_sequential(coefficients: ib.Array, planes: ib.Array, coded: EntropyData) -> None:
-    """The coefficients start as zeros, and stay so in a block that is not whole."""
+    """Decode the blocks of sequential scans. The coefficients start as zeros, and stay so in a bad block."""
     cursor, predictions = _UnitCursor(coded, ib.global_id()), _zero_predictions()
     while cursor.has_unit:
         block, component = cursor.block(coefficients, cursor.plane(planes)), cursor.component
@@ -121,6 +127,7 @@ def decode_sequential(coefficients: ib.Array, planes: ib.Array, coded: EntropyDa
 
 @ib.kernel
 def decode_lossless(differences: ib.Array, coded: EntropyData) -> None:
+    """Decode the differences of lossless scans."""
     cursor = _UnitCursor(coded, ib.global_id())
     at = cursor.scan.unit_zero + cursor.mcu * cursor.scan.units
     while cursor.has_unit:
@@ -140,7 +147,10 @@ def decode_progressive(
     order: ib.Array,
     per_block: int,
 ) -> None:
-    """One wave: the intervals in `order`, of which each block of threads takes `per_block`."""
+    """Decode one wave of progressive scans.
+
+    Each thread block takes `per_block` of the intervals in `order`.
+    """
     place = ib.block_id() * per_block + ib.thread_id()
     if ib.thread_id() < per_block and place < len(order):
         cursor = _UnitCursor(coded, order[place])
@@ -172,9 +182,10 @@ def _decode_dc_scan(
 def _decode_ac_scan(
     cursor: _UnitCursor, coded: EntropyData, coefficients: ib.Array, planes: ib.Array, masks: ib.Array
 ) -> None:
-    """Scans of other bands may be at the same block, so its mask is changed atomically.
+    """Decode a restart interval of a progressive AC scan.
 
-    A mask is loaded a block ahead, since a lone GPU thread has nothing else to hide the wait.
+    Scans of other bands may be at the same block, so its mask is changed atomically. A mask is loaded one
+    block ahead, since a lone GPU thread has nothing else to hide the latency.
     """
     band, table = SpectralBand(cursor.scan, 8 * cursor.interval.end), cursor.ac_table(coded)
     plane, last = cursor.plane(planes).copy(), cursor.interval.end_mcu - 1
@@ -195,7 +206,10 @@ def _decode_ac_scan(
 
 @ib.function
 def _load_mask(masks: ib.Array, index: int, band: SpectralBand, is_refinement: bool) -> ib.u64:
-    """A first scan needs none, and a scan of the whole band has its blocks to itself."""
+    """Load a block's mask.
+
+    A first scan needs none, and a scan of all AC coefficients needs no atomic load.
+    """
     if not is_refinement:
         return ib.u64(0)
     return masks[index] if band.first == 1 and band.last == 63 else ib.atomic_load(masks, index)

@@ -1,1 +1,1 @@
-"""The host's work: marker segments to flat tables."""
+"""Parses marker segments into descriptor tables. These kernels run on the host."""

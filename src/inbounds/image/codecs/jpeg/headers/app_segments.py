@@ -1,4 +1,4 @@
-"""What the application segments say: the colour space, and whether there is any metadata."""
+"""Reads the colour space from the application segments, and notes whether they hold any metadata."""
 
 import enum
 
@@ -17,6 +17,8 @@ _LOWER_CASE = 0x20
 
 
 class JpegColorSpace(enum.IntEnum):
+    """The colour space of a JPEG file's components, before any conversion."""
+
     UNKNOWN = 0
     GREY = 1
     RGB = 2
@@ -27,10 +29,12 @@ class JpegColorSpace(enum.IntEnum):
 
 @ib.struct
 class AppSegments(Record):
+    """What a file's JFIF, Adobe and other application segments have said so far."""
+
     has_jfif: bool = False
     has_metadata: bool = False
     transform: int = -1
-    """Of Adobe's segment: 0 if the components are RGB or CMYK."""
+    """The Adobe segment's colour transform: 0 if the components are RGB or CMYK, -1 with no segment."""
 
     def read(self, reader: ByteReader, segment: MarkerSegment) -> None:
         if segment.marker == JpegMarker.APP0 and segment.starts_with(reader, _JFIF):
@@ -44,7 +48,10 @@ class AppSegments(Record):
             self.has_metadata = True
 
     def evidence(self, reader: ByteReader, frame: FrameHeader) -> int:
-        """The colour evidence. As in libjpeg, four components go by Adobe's segment alone."""
+        """Return the file's `ColorEvidence`.
+
+        As in libjpeg, only the Adobe segment counts with four components.
+        """
         found = ib.i64(ColorEvidence.MARKED_YCBCR if self.transform > 0 else 0)
         if frame.components < 3 or (frame.components > 3 and not found):
             return 0
@@ -68,7 +75,7 @@ class AppSegments(Record):
 
 @ib.function
 def color_space_of(components: int, evidence: int) -> int:
-    """That of a file on its own."""
+    """Return the `JpegColorSpace` of a file that is in no container."""
     is_ycc = is_ycbcr(evidence, int(ColorLabel.NONE))
     if components == 4:
         return int(JpegColorSpace.YCCK if is_ycc else JpegColorSpace.CMYK)

@@ -10,30 +10,34 @@ from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.record import Record
 
 COMPONENTS_AT = 10
-"""From the marker to the first component's three bytes."""
+"""The offset from the SOF marker to the first component's three bytes."""
 HIERARCHICAL, ARITHMETIC = 4, 8
-"""Bits of an SOF marker."""
+"""The bits of an SOF marker that indicate these processes."""
 
 
 @ib.function
 def is_frame_marker(marker: int) -> bool:
-    """DHP has the fields of one, for the whole of a hierarchical image."""
+    """Return whether a marker is SOFn, or DHP, which has the same fields for a whole hierarchical image."""
     is_other = marker in (JpegMarker.DHT, JpegMarker.JPG, JpegMarker.DAC)
     return (JpegMarker.SOF0 <= marker <= JpegMarker.SOF15 and not is_other) or marker == JpegMarker.DHP
 
 
 @ib.struct
 class FrameComponent:
+    """One component's fields in the frame header."""
+
     identifier: int
     h_factor: int
     v_factor: int
-    """Its sampling factors."""
+    """The horizontal and vertical sampling factors, H and V."""
     quant_slot: int
-    """The slot of its quantisation table."""
+    """The slot of the component's quantisation table, Tq."""
 
 
 @ib.struct
 class FrameHeader(Record):
+    """The fields of an SOF segment. `at` is its file offset, or 0 before it has been read."""
+
     at: int = 0
     marker: int = 0
     precision: int = 0
@@ -45,7 +49,7 @@ class FrameHeader(Record):
     """The greatest sampling factors."""
 
     def read(self, reader: ByteReader, segment: MarkerSegment) -> bool:
-        """Gives whether the fields make sense."""
+        """Parse an SOF segment, and return whether its fields are valid."""
         at, body = segment.at, segment.body(reader)
         if len(body) < 6 or len(body) != 6 + 3 * body[5]:
             return reader.fail(CommonError.MARKER_LENGTH, at)
@@ -88,5 +92,5 @@ class FrameHeader(Record):
 
     @property
     def unit_size(self) -> int:
-        """The samples along a side of a unit."""
+        """The number of samples along a side of a unit."""
         return 1 if self.is_lossless else 8

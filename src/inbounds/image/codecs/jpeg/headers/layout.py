@@ -1,4 +1,4 @@
-"""Lays out the wanted part of an image: a plane for each component, and the outputs that are made of them."""
+"""Lays out the selected part of an image: a plane for each component, and the outputs made from them."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import (
@@ -26,27 +26,30 @@ from inbounds.image.pixels.ycbcr import interpolated_axes
 
 @ib.struct
 class WorkSizes(Record):
-    """How a form of the device stages divides its work."""
+    """The sizes into which a launch configuration divides its work."""
 
     strip_width: int
     strip_height: int
     run_units: int
     subsequence_bytes: int
-    """0 if intervals are decoded whole."""
+    """The size of a subsequence, or 0 if restart intervals are decoded whole."""
     group_size: int
     group_overlap: int
 
 
 @ib.struct
 class JpegChunkTables:
-    """What planning writes. The survey needs only the planes, of which every file has `MAX_COMPONENTS`."""
+    """The descriptor tables that planning writes.
+
+    The first parse of the headers uses only `planes`, in which every file has `MAX_COMPONENTS` entries.
+    """
 
     planes: ib.Array
     steps: ib.Array
     """The 64 quantisation steps of each plane."""
     scans: ib.Array
     huffman_tables: ib.Array
-    """Each Huffman table, and then a byte with its `CodeKind`."""
+    """Each Huffman table as DHT lists it, followed by a byte with its `HuffmanClass`."""
     outputs: ib.Array
     runs: ib.Array
     strips: ib.Array
@@ -54,18 +57,20 @@ class JpegChunkTables:
 
 @ib.struct
 class JpegSelection(Record):
+    """The part of an image that is decoded, and the form of its output."""
+
     region: Rect
-    """At full size."""
+    """The wanted region, in pixels of the full-size image."""
     reduce: int
     planar: bool
     is_ycc: bool
     reads_all: bool = False
-    """The file has no EOI marker, so only its last code can show whether it was cut short."""
+    """Whether to decode scans to their ends. With no EOI marker, only the last code can show a truncation."""
 
 
 @ib.struct
 class FrameLayout:
-    """Unless it `writes` the tables it only counts, which is the survey."""
+    """Allocates one file's planes, outputs and work items. Unless `writes` is set, it only counts them."""
 
     tables: JpegChunkTables
     writes: bool
@@ -79,7 +84,10 @@ class FrameLayout:
     def add_selection(
         self, reader: ByteReader, frame: FrameHeader, selection: JpegSelection
     ) -> tuple[int, int]:
-        """Gives the bytes of its pixels, and the sizes of its inverse transforms as a set of bits."""
+        """Lay out the selection.
+
+        Return the bytes of its pixels, and its inverse DCT sizes as a set of bits.
+        """
         size, sizes, window = ib.i64(0), ib.i64(0), selection.region.reduced(selection.reduce)
         for index in range(frame.components):
             component = frame.component(reader, index)
@@ -94,7 +102,7 @@ class FrameLayout:
         return size, 0 if frame.is_lossless else sizes
 
     def sampling(self, components: int) -> int:
-        """The bits of `variants` for the picture that was added."""
+        """Return the bits of `variants` that describe the chroma sampling of the planes just added."""
         last = self.plane(components - 1)
         across, down = last.x.is_interpolated, last.y.is_interpolated
         for index in range(components):
@@ -133,18 +141,14 @@ class FrameLayout:
             output_rect.width * output_rect.height * (1 if selection.planar else frame.components) * itemsize
         )
         start = self.allocator.take(Section.PIXEL_BYTES, round_up(size, PLANE_ALIGNMENT)) // itemsize
-        owner, strip = (
-            self.allocator.take(Section.OUTPUTS, 1),
-            (self.work_sizes.strip_width, self.work_sizes.strip_height),
-        )
+        owner = self.allocator.take(Section.OUTPUTS, 1)
+        strip = (self.work_sizes.strip_width, self.work_sizes.strip_height)
         if size:
             covered = Rect(output_rect.x0 & -STRIP_ALIGNMENT, output_rect.y0, output_rect.x1, output_rect.y1)
             self._add_strips(self.tables.strips, Section.STRIPS, owner, covered, strip)
         if self.writes:
-            place, plane = (
-                (output_rect.x0, output_rect.y0, output_rect.width, output_rect.height),
-                MAX_COMPONENTS * self.image + first,
-            )
+            place = (output_rect.x0, output_rect.y0, output_rect.width, output_rect.height)
+            plane = MAX_COMPONENTS * self.image + first
             self.tables.outputs[owner] = JpegOutput(start, *place, plane, frame.precision, selection.is_ycc)
         return size
 
@@ -163,7 +167,7 @@ class FrameLayout:
 
 @ib.function
 def _component_window(frame: FrameHeader, component: FrameComponent, selection: JpegSelection) -> Rect:
-    """The samples of a component that lie in the region."""
+    """Return the rectangle of a component's samples that lie in the region."""
     region, across, down = selection.region, component.h_factor, component.v_factor
     scaled = Rect(region.x0 * across, region.y0 * down, region.x1 * across, region.y1 * down)
     return scaled.sampled(frame.max_h_factor << selection.reduce, frame.max_v_factor << selection.reduce)
@@ -173,7 +177,10 @@ def _component_window(frame: FrameHeader, component: FrameComponent, selection: 
 def _plane_for(
     frame: FrameHeader, component: FrameComponent, selection: JpegSelection, output_rect: Rect
 ) -> ComponentPlane:
-    """As in libjpeg, a subsampled component is reduced less than the image, where that saves upsampling."""
+    """Describe the wanted units of a component.
+
+    As in libjpeg, a subsampled component is reduced less than the image where that saves upsampling.
+    """
     least = frame.unit_size >> selection.reduce
     size, pixels = least, (frame.max_h_factor * least, frame.max_v_factor * least)
     while not (
@@ -210,7 +217,7 @@ def _axis(
 
 @ib.function
 def _select_units(axis: ComponentAxis, begin: int, end: int, size: int) -> None:
-    """Choose the units that these pixels need."""
+    """Select the units along an axis that the pixels from `begin` to `end` need."""
     if begin < end:
         first = max(axis.sample_at(begin) - axis.is_interpolated, 0)
         last = min(axis.sample_at(end - 1) + axis.is_interpolated, axis.length - 1)

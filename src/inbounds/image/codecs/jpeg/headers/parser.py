@@ -1,4 +1,4 @@
-"""Reads a file's headers: once to check them and count what the file needs, and again to write the tables."""
+"""The JPEG header parser. It runs once to check and measure each file, and again to write the tables."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg import descriptors as bits
@@ -21,17 +21,21 @@ from inbounds.image.core.record import Record
 from inbounds.image.core.shape import OutputShape, itemsize_for
 from inbounds.image.limits import MAX_FILE_BYTES
 
-_SCRATCH_PER_BYTE, _SPARE_SCRATCH = 12, 4 << 20  # Against the limit on decoded bytes.
+# These scale the limit on decoded bytes to one on scratch bytes.
+_SCRATCH_PER_BYTE, _SPARE_SCRATCH = 12, 4 << 20
 
 
 @ib.struct
 class HeaderInfo(Record):
-    """What is known about a file. It starts as zeros."""
+    """What the parser has found out about a JPEG file. It starts as zeros."""
 
     error_code: int
     offset: int
     described: bool
-    """The headers before any scan were read, so `frame` to `restart_interval` are always set."""
+    """Whether the headers before the first scan were parsed.
+
+    If so, the fields from `frame` to `restart_interval` are set even if there is an error.
+    """
     frame: FrameHeader
     app_segments: AppSegments
     evidence: int
@@ -42,7 +46,7 @@ class HeaderInfo(Record):
     variants: int
 
 
-@ib.kernel(checks="in_place", opt_level=1)  # More takes far longer to compile, and gains little.
+@ib.kernel(checks="in_place", opt_level=1)  # A higher level takes far longer to compile, and gains little.
 def parse_jpeg_headers(
     tables: JpegChunkTables,
     header_infos: ib.Array,
@@ -55,9 +59,10 @@ def parse_jpeg_headers(
     work_size_rows: ib.Array,
     writes: bool,
 ) -> None:
-    """File `i` has summary and region `members[i]`, and `counters[i]` are the first of its places.
+    """Parse one file per thread. With `writes` it fills `tables`; otherwise it only counts.
 
-    `external_tables` has the tables that come apart: for each file, or once for all.
+    File `i` is `members[i]` of the batch, and `counters[i]` holds its first index in each section.
+    `external_tables` has an abbreviated stream of tables for each file, or one for all.
     """
     image = ib.global_id()
     info, reader, options = header_infos[members[image]], ByteReader(files[image]), options_record[0].copy()
@@ -89,7 +94,7 @@ def parse_jpeg_headers(
 def _parse_to_first_scan(
     reader: ByteReader, segment: MarkerSegment, table_slots: TableSlots, info: HeaderInfo
 ) -> bool:
-    """Read up to the first scan's header."""
+    """Parse the segments up to the first scan's header. Return False on an error."""
     frame, app_segments = FrameHeader(), AppSegments()
     while not reader.error_code and segment.advance(reader) and segment.marker != JpegMarker.SOS:
         if segment.marker in (JpegMarker.SOF55, JpegMarker.LSE):
@@ -118,7 +123,7 @@ def _parse_to_first_scan(
 
 @ib.function
 def _parse_table_or_misc(reader: ByteReader, segment: MarkerSegment, table_slots: TableSlots) -> None:
-    """A segment that may come before any scan."""
+    """Parse a table or miscellaneous segment, which may come before any scan (B.2.4)."""
     marker = segment.marker
     if marker in (JpegMarker.DQT, JpegMarker.DHT, JpegMarker.DRI):
         table_slots.read(reader, segment)
@@ -130,7 +135,7 @@ def _parse_table_or_misc(reader: ByteReader, segment: MarkerSegment, table_slots
 def _apply_request(
     reader: ByteReader, info: HeaderInfo, options: DecodeOptions, regions: ib.Array, index: int
 ) -> bool:
-    """Apply the request to the file, which gives its picture and its shape."""
+    """Apply the decode options to the file, which sets its selection and its output shape."""
     frame = info.frame.copy()
     region, levels = Rect(0, 0, frame.width, frame.height), 0 if frame.is_lossless else MAX_REDUCE
     if len(regions) and regions[index, 2]:
@@ -169,13 +174,14 @@ def _has_eoi(reader: ByteReader, first_scan: MarkerSegment) -> bool:
 def _parse_scans(
     reader: ByteReader, segment: MarkerSegment, scans: ScanParser, options: DecodeOptions
 ) -> int:
-    """From the first, up to the one that completes the image. Gives the most Huffman tables in any."""
-    frame, progression, allocator, size = (
-        scans.frame,
-        scans.progression,
-        scans.layout.allocator,
-        len(reader.data),
-    )
+    """Parse the scans up to the one that completes the image.
+
+    Return the most Huffman tables in any of them.
+    """
+    frame = scans.frame
+    progression = scans.progression
+    allocator = scans.layout.allocator
+    size = len(reader.data)
     progression.reset(frame.components)
     reader.allow_steps(options.max_code_blocks)
     reader.is_partial, max_tables, goes_on = options.partial, ib.i64(0), True
@@ -190,7 +196,7 @@ def _parse_scans(
         _tolerate_damage(reader, progression)
         goes_on = not reader.error_code and progression.unfinished > 0 and segment.advance(reader)
         if is_taken:
-            # With the marker after it, which tells a short scan from a cut file.
+            # The length includes the marker after the scan, which tells a short scan from a truncated file.
             scan.length = (segment.at + 2 if segment.at >= scan.file_offset else size) - scan.file_offset
             _check_scan_work(reader, scan, frame)
             scans.add(scan)
@@ -208,14 +214,17 @@ def _parse_scans(
 
 @ib.function
 def _tolerate_damage(reader: ByteReader, progression: ScanProgression) -> None:
-    """Once there is a scan, no damage can take a partial picture away. A limit still can."""
+    """In a partial decode, clear any error after the first scan, unless it is the limit on scans."""
     if reader.is_partial and progression.started and reader.error_code != JpegError.SCANS:
         reader.error_code = 0
 
 
 @ib.function
 def _check_scan_work(reader: ByteReader, scan: Scan, frame: FrameHeader) -> None:
-    """A DC code has a bit at least, but a few bytes of an AC scan can make a decoder visit every block."""
+    """Check that a scan's bytes can account for the work of decoding it.
+
+    A DC code has at least one bit, but a few bytes of an AC scan can make a decoder visit every block.
+    """
     end = scan.file_offset + scan.length
     if frame.is_progressive and scan.spectral_start > 0:
         reader.steps_left -= scan.end_mcu - scan.first_mcu

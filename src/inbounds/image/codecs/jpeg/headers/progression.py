@@ -1,4 +1,4 @@
-"""The order of a file's scans (G.1.1.1): each must take up its coefficients where earlier ones left them."""
+"""Checks the order of a file's scans (G.1.1.1): each must continue where the earlier ones stopped."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, Scan
@@ -13,24 +13,22 @@ _MAX_WAVES = 128
 
 @ib.struct
 class ScanProgression:
-    """How far each coefficient of each component has come."""
+    """Tracks how much of each coefficient of each component the scans so far have coded."""
 
     point_transforms: ib.Array
-    """Al of its last scan."""
+    """For each coefficient, Al of its last scan."""
     waves: ib.Array
-    """The scans that it has had."""
+    """For each coefficient, the wave after that of its last scan."""
     headers: ib.Array
-    """Where the header of its last scan is."""
+    """For each coefficient, the file offset of its last scan's header."""
     started: int
     """A bit for each component that has had a scan."""
     unfinished: int
-    """The coefficients that still lack bits."""
+    """The number of coefficients that still lack bits."""
 
     def __init__(self) -> None:
-        self.point_transforms, self.waves = (
-            ib.local((MAX_COMPONENTS, 64), ib.u8),
-            ib.local((MAX_COMPONENTS, 64), ib.u8),
-        )
+        self.point_transforms = ib.local((MAX_COMPONENTS, 64), ib.u8)
+        self.waves = ib.local((MAX_COMPONENTS, 64), ib.u8)
         self.headers = ib.local((MAX_COMPONENTS, 64), ib.u32)
         self.started, self.unfinished = 0, 0
 
@@ -42,7 +40,7 @@ class ScanProgression:
                 self.headers[component, k] = 0
 
     def accept(self, reader: ByteReader, segment: MarkerSegment, scan: Scan, frame: FrameHeader) -> bool:
-        """Gives whether the scan is to be decoded. If so, it counts it and gives it its wave."""
+        """Return whether the scan is to be decoded. If it is, record it and set its wave."""
         first, last, shift = ib.i64(0), ib.i64(63), ib.i64(0)
         if frame.is_progressive:
             first, last, shift = int(scan.spectral_start), int(scan.spectral_end), int(scan.point_transform)
@@ -72,7 +70,7 @@ class ScanProgression:
 
 @ib.function
 def _is_duplicate_scan(reader: ByteReader, header: MarkerSegment, earlier: int) -> bool:
-    """Whether a scan has the very bytes of the one at `earlier`, and so adds nothing."""
+    """Return whether a scan has the same bytes as the one at offset `earlier`, and so adds nothing."""
     following = MarkerSegment(end=header.end)
     if not (earlier and following.advance(ByteReader(reader.data))):
         return False

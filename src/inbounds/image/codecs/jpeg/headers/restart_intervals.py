@@ -1,4 +1,4 @@
-"""Copies each scan's entropy-coded data for the device: without stuffing, and cut at its restart markers."""
+"""Copies each scan's entropy-coded data for the device, unstuffed and split at its restart markers."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from inbounds.image.codecs.jpeg.standard import JpegMarker
 
 _RUN = 128
 SLACK = _RUN
-"""The bytes that a scan takes beyond its own, which runs may spill into."""
+"""The extra bytes that are reserved after a scan, since `_copy_run` may write past its end."""
 _END = -1
 _REMAINING = ib.table(np.arange(_RUN, 0, -1, dtype=np.uint8))
 
@@ -36,9 +36,10 @@ def split_scans(
     work_size_rows: ib.Array,
     partial: bool,
 ) -> None:
-    """Intervals that a file lacks are left empty. Pieces and groups are made if there is room for any.
+    """Unstuff the wanted restart intervals of one scan per thread, and describe them.
 
-    `ends` gets the place in its file of the marker after each scan's last interval.
+    Intervals that a file lacks are left empty. Subsequences and groups are made unless their tables are
+    empty. `ends` receives the file offset of the marker after each scan's last interval.
     """
     index = ib.global_id()
     scan = scans[index].copy()
@@ -59,7 +60,8 @@ def split_scans(
             start, start + size, first, end if is_wanted else first, scan.file_offset + at, index, on_overrun
         )
         is_unexpected = number + 1 < total and marker != JpegMarker.RST0 + number % 8
-        if is_unexpected and is_restart(marker):  # Wrong numbers do no harm if every interval is there.
+        # Wrong marker numbers do no harm if every interval is there.
+        if is_unexpected and is_restart(marker):
             has_all, is_counted = has_all if is_counted else _has_all_intervals(coded, total), True
             is_unexpected = not has_all
         if not partial and (is_unexpected or size == 0):
@@ -79,7 +81,7 @@ def split_scans(
 
 @ib.function
 def _next_marker(coded: ib.Array, start: int) -> tuple[int, int]:
-    """Gives the place after it, and the marker."""
+    """Return the offset after the next marker, and that marker."""
     for at in range(start + 1, len(coded)):
         if coded[at - 1] == 0xFF and 0 < coded[at] < 0xFF:
             return at + 1, int(coded[at])
@@ -88,11 +90,12 @@ def _next_marker(coded: ib.Array, start: int) -> tuple[int, int]:
 
 @ib.function
 def _has_all_intervals(coded: ib.Array, total: int) -> bool:
-    """Whether a scan has the right number of restart markers, and not just the right ones out of order."""
+    """Return whether a scan has the right number of restart markers, and they are not just reordered."""
     count, balance, start = ib.i64(0), ib.i64(0), ib.i64(0)
     after, marker = _next_marker(coded, start)
     while is_restart(marker):
-        balance += (1 << 8 * (marker & 7)) - (1 << 8 * (count & 7))  # A byte counts each number.
+        # Each marker number has a byte as its counter.
+        balance += (1 << 8 * (marker & 7)) - (1 << 8 * (count & 7))
         count, start = count + 1, after
         after, marker = _next_marker(coded, start)
     is_last_empty = after - start <= 2  # Some writers put a marker after the last interval too.
@@ -101,10 +104,11 @@ def _has_all_intervals(coded: ib.Array, total: int) -> bool:
 
 @ib.function
 def _resynchronise(coded: ib.Array, start: int, found: int, number: int) -> tuple[int, int]:
-    """After interval `number` came the wrong marker. Gives where to go on, and the intervals lost, or -1.
+    """Recover from a wrong marker after interval `number`.
 
-    As in libjpeg, a restart marker up to two ahead means a loss, one up to two behind is passed over, and
-    any other is taken for the right one.
+    Return the offset at which to go on, and the number of intervals lost, or -1 if all the rest are. As in
+    libjpeg, a restart marker up to two ahead means a loss, one up to two behind is skipped, and any other is
+    taken for the right one.
     """
     after, marker = start, found
     while marker not in (_END, JpegMarker.EOI, JpegMarker.SOS):
@@ -117,7 +121,7 @@ def _resynchronise(coded: ib.Array, start: int, found: int, number: int) -> tupl
 
 @ib.function
 def _unstuff(out: ib.Array, coded: ib.Array, start: int) -> tuple[int, int, int]:
-    """Copy up to the next marker. Gives the bytes made, the place after the marker, and the marker."""
+    """Copy up to the next marker. Return the bytes written, the offset after the marker, and the marker."""
     at, size = start, ib.i64(0)
     while at < len(coded):
         if at + _RUN <= len(coded):
@@ -128,7 +132,7 @@ def _unstuff(out: ib.Array, coded: ib.Array, start: int) -> tuple[int, int, int]
         out[size] = coded[at]
         at += 1
         if out[size] == 0xFF:
-            while at < len(coded) and coded[at] == 0xFF:  # Fill bytes.
+            while at < len(coded) and coded[at] == 0xFF:  # Skip fill bytes.
                 at += 1
             if at == len(coded):
                 break
@@ -141,7 +145,10 @@ def _unstuff(out: ib.Array, coded: ib.Array, start: int) -> tuple[int, int, int]
 
 @ib.function
 def _copy_run(target: ib.Array, source: ib.Array) -> int:
-    """Gives the bytes before the first 0xFF. The loop has no exit and stays in bytes, so it vectorises."""
+    """Copy `_RUN` bytes, and return how many precede the first 0xFF.
+
+    The loop has no early exit and computes only in bytes, so it vectorises.
+    """
     rest = ib.u8(0)
     for k in range(_RUN):
         byte, remaining = source[k], _REMAINING[k]
@@ -151,7 +158,10 @@ def _copy_run(target: ib.Array, source: ib.Array) -> int:
 
 @ib.function
 def _cut_subsequences(subsequences: ib.Array, intervals: ib.Array, scan: Scan, work_sizes: WorkSizes) -> int:
-    """Even an empty interval gets one, whose thread finds that it is short."""
+    """Cut the intervals into subsequences, and return their number.
+
+    Even an empty interval gets one, whose thread finds that the interval is too short.
+    """
     count: int = 0
     for index in range(len(intervals)):
         interval = intervals[index]

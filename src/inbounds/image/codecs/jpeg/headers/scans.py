@@ -26,22 +26,25 @@ _MAX_SHIFT = 13
 
 @ib.struct
 class ScanParser:
+    """Parses a file's SOS segments into `Scan` records, and allocates their tables."""
+
     frame: FrameHeader
     layout: FrameLayout
     table_slots: TableSlots
     progression: ScanProgression
     slots: ib.Array
-    """Those of the current scan's distinct Huffman tables."""
+    """The slots of the current scan's distinct Huffman tables."""
     reads_all: bool
-    """Scans are decoded to their ends, whatever is wanted."""
+    """Whether scans are decoded to their ends, whatever region is wanted."""
 
     def read(self, reader: ByteReader, segment: MarkerSegment, scan: Scan) -> bool:
-        """Fill in what the header says, and the wanted MCUs."""
+        """Fill in the scan from its SOS segment, and choose the wanted MCUs. Return False on an error."""
         frame, body = self.frame, segment.body(reader)
         if not (len(body) > 4 and len(body) == 4 + 2 * body[0]):
             return reader.fail(CommonError.MARKER_LENGTH, segment.at)
         count, high = int(body[0]), int(body[-1] >> 4)
-        if frame.is_progressive or frame.is_lossless:  # Sequential scans are known to hold nonsense here.
+        # Some encoders write nonsense in these fields of a sequential scan.
+        if frame.is_progressive or frame.is_lossless:
             scan.spectral_start, scan.spectral_end, scan.point_transform = body[-3], body[-2], body[-1] & 15
             scan.is_refinement = frame.is_progressive and high > 0
         if not self._has_valid_parameters(scan, count, high):
@@ -77,10 +80,8 @@ class ScanParser:
             return 1 <= scan.spectral_start <= 7 and scan.point_transform < scan.precision  # type: ignore[no-any-return]
         if not self.frame.is_progressive:
             return True
-        is_dc, is_ac = (
-            scan.spectral_start == scan.spectral_end == 0,
-            0 < scan.spectral_start <= scan.spectral_end < 64,
-        )
+        is_dc = scan.spectral_start == scan.spectral_end == 0
+        is_ac = 0 < scan.spectral_start <= scan.spectral_end < 64
         return (
             (is_dc or (is_ac and count == 1))
             and scan.point_transform <= _MAX_SHIFT
@@ -88,7 +89,10 @@ class ScanParser:
         )
 
     def _find_component(self, reader: ByteReader, identifier: ib.Number, taken: int) -> int:
-        """Some encoders give several components one name, and mean them in turn."""
+        """Return the index of a scan's component, or -1.
+
+        Some encoders give several components one identifier, and mean them in order.
+        """
         for index in range(self.frame.components):
             if self.frame.component(reader, index).identifier == identifier and taken >> index & 1 == 0:
                 return index
@@ -97,7 +101,7 @@ class ScanParser:
     def _add_component(
         self, reader: ByteReader, scan: Scan, index: int, selectors: int, interleaved: bool
     ) -> int:
-        """Gives the problem with it, or 0."""
+        """Add a component's units and tables to the scan. Return an error code, or 0."""
         frame, component = self.frame, self.frame.component(reader, index)
         across, down = (component.h_factor, component.v_factor) if interleaved else (1, 1)
         if scan.units + across * down > MAX_MCU_UNITS:
@@ -126,7 +130,7 @@ class ScanParser:
         return 0
 
     def _latch_quant_table(self, index: int, slot: int) -> bool:
-        """A component keeps the table that is in its slot at its first scan."""
+        """Copy a component's quantisation table at its first scan, since the slot may be redefined later."""
         if not self.table_slots.has_quant_table(slot):
             return False
         if self.layout.writes:
@@ -136,7 +140,7 @@ class ScanParser:
         return True
 
     def _add_huffman_table(self, reader: ByteReader, scan: Scan, number: int, is_ac: int) -> int:
-        """Which of the scan's Huffman tables this is, or -1 if it is not defined."""
+        """Return a Huffman table's index among the scan's, or -1 if it is undefined. A new table is added."""
         slot = number + FIRST_AC_SLOT * is_ac
         if number >= FIRST_AC_SLOT or not self.table_slots.has_huffman_table(slot):
             return -1
@@ -155,7 +159,10 @@ class ScanParser:
         return scan.table_count - 1  # type: ignore[no-any-return]
 
     def _set_mcu_range(self, reader: ByteReader, scan: Scan, first_row: int, end_row: int) -> bool:
-        """Gives False if a lossless scan restarts inside a row."""
+        """Set the scan's MCU counts and wanted range.
+
+        Return False if a lossless scan restarts inside a row.
+        """
         frame, restart_interval = self.frame, self.table_slots.restart_interval
         component = frame.component(reader, scan.unit_position(0)[0])
         across, down = (1, 1) if scan.units > 1 else (component.h_factor, component.v_factor)
@@ -167,12 +174,13 @@ class ScanParser:
         return not frame.is_lossless or restart_interval % scan.mcus_per_row == 0
 
     def add(self, scan: Scan) -> None:
-        """Give it its places. Its `length` must be known."""
+        """Allocate the scan's bytes and table entries. Its `length` must be known."""
         allocator, work_sizes = self.layout.allocator, self.layout.work_sizes
         scan.start = allocator.take(Section.BYTES, scan.length + SLACK)
         wanted = ceil_div(scan.end_mcu - scan.first_mcu, scan.restart_interval)
         has_rest = ceil_div(scan.end_mcu, scan.restart_interval) * scan.restart_interval < scan.mcus
-        scan.intervals = min(wanted, scan.length // 2 + 1) + has_rest  # The unwanted ones are checked too.
+        # One more interval serves to check the markers of the unwanted ones.
+        scan.intervals = min(wanted, scan.length // 2 + 1) + has_rest
         scan.first_interval = allocator.take(Section.INTERVALS, scan.intervals)
         is_parallel = work_sizes.subsequence_bytes > 0 and not self.frame.is_progressive
         if is_parallel or self.frame.is_lossless:
@@ -194,7 +202,10 @@ class ScanParser:
 
 @ib.function
 def _selector_period(scan: Scan) -> int:
-    """If all components share their tables, nothing in the bits tells them apart, and nothing needs to."""
+    """Return the number of units after which the scan's choice of tables repeats.
+
+    If all components share their tables, nothing in the bits tells them apart, and nothing needs to.
+    """
     for period in range(1, scan.units):
         rest = (1 << 3 * (scan.units - period)) - 1
         repeats = all(

@@ -13,7 +13,7 @@ def is_restart(marker: ib.Number) -> bool:
 
 @ib.function
 def is_skipped(marker: int) -> bool:
-    """Whether a segment has no part in the decoding of scans."""
+    """Return whether a segment plays no part in decoding the scans."""
     return JpegMarker.APP0 <= marker <= JpegMarker.APP15 or marker in (
         JpegMarker.COM,
         JpegMarker.DAC,
@@ -23,14 +23,18 @@ def is_skipped(marker: int) -> bool:
 
 @ib.struct
 class MarkerSegment:
+    """A cursor over a file's marker segments. The current one lies from `at` to `end`."""
+
     marker: int = 0
     at: int = 0
     end: int = 0
 
     def advance(self, reader: ByteReader) -> bool:
-        """Move to the next, past entropy-coded data and stray bytes. Gives False if the data ends first.
+        """Move to the next segment, past entropy-coded data and stray bytes.
 
-        For a partial picture, reserved markers count as stray bytes.
+        Return False if the data ends first.
+
+        In a partial decode, reserved markers count as stray bytes.
         """
         data, at, least = reader.data, self.end, JpegMarker.SOF0 if reader.is_partial else JpegMarker.TEM + 1
         while at + 1 < len(data) and (

@@ -11,7 +11,7 @@ from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.image.core.error_codes import CommonError
 
 FIRST_AC_SLOT = 4
-"""The slot of AC table 0. The DC tables come before."""
+"""The slot of AC table 0. The DC tables have the slots before it."""
 
 _TYPICAL = ib.table(
     np.array([list(table.ljust(DHT_BYTES, b"\0")) for table in TYPICAL_HUFFMAN_TABLES], np.uint8)
@@ -20,23 +20,23 @@ _TYPICAL = ib.table(
 
 @ib.struct
 class TableSlots:
+    """The four quantisation tables, eight Huffman tables and restart interval that segments define."""
+
     quant_tables: ib.Array
     huffman_tables: ib.Array
-    """Padded with zeros, so that equal tables have equal bytes."""
+    """The Huffman tables are padded with zeros, so that equal tables have equal bytes."""
     defined_quant_slots: int
     defined_huffman_slots: int
-    """A bit for each slot."""
+    """Each of these masks has a bit for each slot that has been defined."""
     restart_interval: int
 
     def __init__(self) -> None:
-        self.quant_tables, self.huffman_tables = (
-            ib.local((4, 64), ib.u16),
-            ib.local((2 * FIRST_AC_SLOT, DHT_BYTES), ib.u8),
-        )
+        self.quant_tables = ib.local((4, 64), ib.u16)
+        self.huffman_tables = ib.local((2 * FIRST_AC_SLOT, DHT_BYTES), ib.u8)
         self.defined_quant_slots, self.defined_huffman_slots, self.restart_interval = 0, 0, 0
 
     def read(self, reader: ByteReader, segment: MarkerSegment) -> None:
-        """Take in a segment, if it is a DQT, DHT or DRI one."""
+        """Parse a DQT, DHT or DRI segment, and ignore any other."""
         if segment.marker == JpegMarker.DQT:
             if not self._parse_dqt(segment.body(reader)):
                 reader.fail(JpegError.DQT, segment.at)
@@ -50,20 +50,23 @@ class TableSlots:
                 reader.fail(CommonError.MARKER_LENGTH, segment.at)
 
     def read_abbreviated(self, tables: ib.Array) -> bool:
-        """Take in a stream that holds only tables (B.5). Gives whether it is sound."""
+        """Parse an abbreviated stream, which holds only tables (B.5). Return whether it is valid."""
         reader, segment = ByteReader(tables), MarkerSegment()
         if not (reader.has_bytes(0, 2) and reader.u16(0) == 0xFF00 | JpegMarker.SOI):
             return False
         while not reader.error_code and segment.advance(reader) and segment.marker != JpegMarker.EOI:
             self.read(reader, segment)
-        self.restart_interval = 0  # An SOI marker ends it.
+        self.restart_interval = 0  # The image's own SOI marker resets the restart interval.
         return not reader.error_code and segment.end <= len(tables)
 
     def has_quant_table(self, slot: int) -> bool:
         return self.defined_quant_slots >> slot & 1 == 1
 
     def has_huffman_table(self, slot: int) -> bool:
-        """Whether there is a prefix code in the slot. Motion JPEG leaves out the typical ones."""
+        """Return whether the slot has a prefix code.
+
+        A missing typical table is supplied, as Motion JPEG needs.
+        """
         if self.defined_huffman_slots >> slot & 1 == 0:
             if slot % FIRST_AC_SLOT > 1:
                 return False
@@ -75,7 +78,7 @@ class TableSlots:
         return covered <= 1 << 16
 
     def zero_code_length(self, slot: int) -> int:
-        """Of the code for symbol 0, which is no difference or the end of a block; 0 if there is none."""
+        """Return the code length of symbol 0 (no difference, or end of block), or 0 if it has none."""
         at: int = 16
         for length in range(1, 17):
             for _ in range(self.huffman_tables[slot, length - 1]):

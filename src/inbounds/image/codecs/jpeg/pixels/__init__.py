@@ -1,1 +1,1 @@
-"""Planes to pixels: cropping, upsampling, colour conversion and interleaving."""
+"""Turns sample planes into pixels: cropping, upsampling, colour conversion and interleaving."""

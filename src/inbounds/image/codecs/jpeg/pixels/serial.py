@@ -1,4 +1,4 @@
-"""The CPU's form: a thread for each strip, in loops along rows that vectorise."""
+"""Writes pixels on the CPU: a thread takes a strip, in loops along rows that vectorise."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import ComponentPlane, JpegOutput
@@ -18,7 +18,10 @@ def write_pixels(
     strips: ib.Array,
     channels: ib.Const,
 ) -> None:
-    """Each component is first brought to full size in a line, which starts at an odd column of the image."""
+    """Write one strip of pixels per thread.
+
+    Each component is first upsampled into a line, which starts at an odd column of the image.
+    """
     strip = strips[ib.global_id()].copy()
     output = outputs[strip.owner].copy()
     lines = ib.local((channels, STRIP_WIDTH + 2), samples.dtype)
@@ -38,7 +41,7 @@ def write_pixels(
 def _upsample(
     line: ib.Array, plane: ComponentPlane, rows: ib.Array, left: ib.i32, count: ib.i32, y: ib.i32
 ) -> None:
-    """So many pixels of row `y`, from `left` on."""
+    """Upsample `count` pixels of row `y` into `line`, from column `left` on."""
     across, down = plane.x.is_interpolated, plane.y.is_interpolated
     nearest, top, origin = plane.y.sample_at(y), plane.y.first * plane.size, plane.x.first * plane.size
     neighbour = min(max(nearest + 2 * (y & 1) - 1, 0), plane.y.length - 1) if down else nearest
@@ -71,7 +74,10 @@ def _interpolate(
     length: ib.i32,
     biases: tuple[ib.i32, ib.i32],
 ) -> None:
-    """Gap `g` lies before sample `g`, and has pixels `2 * g - 1` and `2 * g`. `gaps` are inclusive."""
+    """Upsample a row to twice its width with the triangle filter.
+
+    Gap `g` lies before sample `g`, and has pixels `2 * g - 1` and `2 * g`. The range `gaps` is inclusive.
+    """
     first, last = max(gaps[0], 1), min(gaps[1], length - 1)
     count, (odd, even) = int(last) + 1 - first, biases
     pairs = line[2 * (first - gaps[0]) :][: 2 * count].reshape((count, 2))

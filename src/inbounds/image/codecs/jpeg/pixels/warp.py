@@ -1,4 +1,4 @@
-"""The GPU's form: a warp slides down a strip, with four columns in the registers of each lane."""
+"""Writes pixels on a GPU: a warp moves down a strip, with four columns in the registers of each lane."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import STRIP_ALIGNMENT, ComponentAxis, ComponentPlane
@@ -12,17 +12,17 @@ STRIP_HEIGHT = 32
 
 @ib.struct
 class _Upsampler:
-    """One component at a lane's four columns, a row after another."""
+    """Upsamples one component at a lane's four columns, one row after another."""
 
     rows: ib.Array
     top: ib.i32
     y: ComponentAxis
     across: bool
     columns: tuple[ib.i32, ...]
-    """Those of the plane that it reads: one for each pixel, or its own two and a neighbour on each side."""
+    """The plane's columns that the lane reads: one for each pixel, or two and a neighbour on each side."""
     upper: tuple[ib.i32, ...]
     lower: tuple[ib.i32, ...]
-    """The last two rows that were read, after the filter across."""
+    """The last two rows that were read, after the horizontal filter."""
 
     def __init__(self, plane: ComponentPlane, samples: ib.Array, x: ib.i32, y: ib.i32) -> None:
         rows, origin, across = plane.samples(samples), plane.x.first * plane.size, plane.x.is_interpolated
@@ -64,10 +64,11 @@ def write_pixels(
     channels: ib.Const,
     chroma: ib.Const,
 ) -> None:
-    """A row goes through shared memory, so that it is stored in whole words however it is aligned.
+    """Write one strip of pixels per warp.
 
-    `chroma` is None, or says whether all components but the first are interpolated across and down, and
-    promises that nothing else is subsampled. That leaves half the instructions.
+    A row goes through shared memory, so that it is stored in whole words however it is aligned. `chroma` is
+    None, or says whether all components but the first are interpolated across and down, and promises that
+    nothing else is subsampled. That promise halves the instructions.
     """
     dtype, lane = pixels.dtype, ib.i32(ib.lane_id())
     line = ib.shared((WARPS, 32 * channels * dtype.itemsize + 1), ib.u32)[ib.warp_id()]
@@ -105,7 +106,7 @@ def write_pixels(
 
 @ib.function
 def _specialised(plane: ComponentPlane, chroma: ib.Const, component: ib.Const) -> ComponentPlane:
-    """With constants for what is promised."""
+    """Return the plane with compile-time constants in the fields that `chroma` promises."""
     if chroma is not None:
         plane.x.is_interpolated, plane.y.is_interpolated = chroma if component else (False, False)
         plane.x.inputs = plane.x.outputs = plane.y.inputs = plane.y.outputs = 1
@@ -116,15 +117,13 @@ def _specialised(plane: ComponentPlane, chroma: ib.Const, component: ib.Const) -
 def _store_row(
     pixels: ib.Array, start: int, line: ib.Array, begin: ib.i32, end: ib.i32, passes: ib.Const
 ) -> None:
-    """Samples `begin` to `end` of the line, whose sample 0 belongs at `start`."""
+    """Store samples `begin` to `end` of the line, whose sample 0 belongs at `start`."""
     each, lane = 4 // pixels.dtype.itemsize, ib.i32(ib.lane_id())
     first = min(begin + (-ib.i32(start + begin) & each - 1), end)
     count = (end - first) // each
     if count > 0:
-        words, source = (
-            pixels.view(ib.u32)[(start + first) // each :][:count],
-            line[first // each :][: count + 1],
-        )
+        words = pixels.view(ib.u32)[(start + first) // each :][:count]
+        source = line[first // each :][: count + 1]
         for step in ib.unroll(range(passes)):
             if (k := lane + 32 * step) < count:
                 words[k] = ib.funnel_shift_right(source[k + 1], source[k], first % each * pixels.dtype.bits)

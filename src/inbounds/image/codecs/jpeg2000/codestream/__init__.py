@@ -1,1 +1,1 @@
-"""From bytes to tables: boxes, markers, geometry and packet headers. These kernels run on the host."""
+"""Parses boxes, markers and packet headers (tier 2) into descriptor tables. These kernels run on the host."""

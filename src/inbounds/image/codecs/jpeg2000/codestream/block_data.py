@@ -1,4 +1,4 @@
-"""The runs of bytes that packets give to code-blocks, and how they add up."""
+"""Collects each code-block's contributions: the runs of bytes that its packets give it."""
 
 import enum
 
@@ -11,31 +11,35 @@ _MAX_LREF = 0xFFFF
 
 
 class SegmentRole(enum.IntEnum):
+    """Which codeword segment of its code-block a contribution belongs to."""
+
     CLEANUP = 0
-    """Of an HT set, which replaces any before it."""
+    """The cleanup segment of an HT set, which replaces any earlier set."""
     REFINEMENT = 1
     NEW_SEGMENT = 2
-    """Of a Part 1 block."""
+    """The start of a codeword segment of a Part 1 block."""
     SAME_SEGMENT = 3
 
 
 @ib.struct
 class Contribution(Record):
+    """The bytes that one packet adds to one codeword segment of a code-block."""
+
     block: ib.i32
     start: int
-    """In its packet's body, and once it is accepted in its file."""
+    """The offset in the packet's body at first, and in the file after `add_contribution`."""
     length: ib.i32
     role: ib.u8
     passes: ib.u8
     plane: ib.u8
     max_bound: ib.u8
-    """What the block's fields of these names become."""
+    """These three are the new values of the code-block's fields of the same names."""
     next: ib.i32 = -1
 
 
 @ib.struct
 class ContributionList(Record):
-    """The pieces that a code-block is decoded from, and the bytes that they take when they are joined."""
+    """The linked list of contributions that a code-block is decoded from, and their size once joined."""
 
     first: ib.i32 = -1
     last: ib.i32 = -1
@@ -44,7 +48,10 @@ class ContributionList(Record):
 
 @ib.function
 def add_contribution(tables: Jpeg2000ChunkTables, index: int, body: int) -> bool:
-    """Give a piece, whose packet's body starts at `body`, to its code-block. Gives whether it makes sense."""
+    """Give a contribution to its code-block, and return whether it is valid.
+
+    Its packet's body is at `body`.
+    """
     contribution = tables.contributions[index]
     block, block_list = tables.blocks[contribution.block], tables.contribution_lists[contribution.block]
     contribution.start += body
@@ -52,7 +59,7 @@ def add_contribution(tables: Jpeg2000ChunkTables, index: int, body: int) -> bool
         block.start, block.length, block.refinement_length = contribution.start, contribution.length, 0
         block.max_bound, block_list.first, block_list.size = contribution.max_bound, -1, 0
     elif contribution.role == SegmentRole.REFINEMENT:
-        if contribution.plane != block.plane:  # Its set is an empty one.
+        if contribution.plane != block.plane:  # The segment belongs to an empty HT set.
             return bool(contribution.length == 0)
         if contribution.length > _MAX_LREF - block.refinement_length:
             return False

@@ -1,4 +1,4 @@
-"""What a packet header says of one code-block: its new passes and their lengths (B.10, T.814 annex B)."""
+"""Reads a code-block's new passes and their lengths from a packet header (B.10, T.814 annex B)."""
 
 import enum
 
@@ -22,25 +22,30 @@ FIRST_LBLOCK, _MAX_LBLOCK = 3, 32
 _MAX_PASSES = 1024
 _MAX_LCUP = 65534
 _MAX_LENGTH = 1 << 24
-PASS_COUNT_FIELDS = ib.table(np.array([1, 1, 2, 5, 7]))  # Table B.4: a field of all ones leads to the next.
+# These are the field widths of table B.4. A field of all ones leads to the next.
+PASS_COUNT_FIELDS = ib.table(np.array([1, 1, 2, 5, 7]))
 
 
 class BlockCoding(enum.IntEnum):
+    """Which block coder a code-block uses, as far as its packets have shown."""
+
     NOT_INCLUDED = 0
     """No packet has included the block yet."""
     UNDECIDED = 1
-    """It has had only passes without bytes, which in an HT block are placeholders."""
+    """The block has had only passes without bytes, which in an HT block are placeholders."""
     HT = 2
     PART_1 = 3
 
 
 @ib.struct
 class SubbandParameters:
+    """What reading a code-block's lengths needs to know about its sub-band."""
+
     style: int
     magnitude_bits: int
-    """Mb, with the shift of a region of interest."""
+    """Mb, plus the shift of a region of interest."""
     max_magnitude_bits: int
-    """The magnitude bits that its coefficients can hold."""
+    """The most magnitude bits that the sub-band's coefficients can hold."""
 
 
 @ib.struct
@@ -58,7 +63,10 @@ class BlockState(Record):
         self.lblock, self.planes = FIRST_LBLOCK, band.magnitude_bits - missing
 
     def read_passes(self, bits: PacketHeaderBitReader) -> int:
-        """Read the number of new passes and the growth of Lblock. Gives the new total, or 0 if invalid."""
+        """Read the number of new passes and the growth of Lblock.
+
+        Return the total passes, or 0 if invalid.
+        """
         total = int(self.passes) + 1
         for width in PASS_COUNT_FIELDS:
             field = bits.bits(width)
@@ -70,7 +78,7 @@ class BlockState(Record):
         return total if self.lblock <= _MAX_LBLOCK and total <= _MAX_PASSES else 0
 
     def read_length(self, bits: PacketHeaderBitReader, style: int, total: int) -> int:
-        """Read one length field, and count the passes that it covers. Gives -1 if it is invalid."""
+        """Read one length field, and count the passes that it covers. Return the length, or -1 if invalid."""
         first = int(self.passes)
         count = remaining = total - first
         up_to_cleanup = remaining - (total - 1) % 3
@@ -87,7 +95,7 @@ class BlockState(Record):
             looks_ht = length >= 2 and self.lblock > FIRST_LBLOCK and length >> width - 1 == 0
             if up_to_cleanup > 0 and (looks_ht if style & MIXED else length > 0):
                 self.coding = BlockCoding.HT
-            else:  # The field was one for all the passes.
+            else:  # The field covers all the remaining passes, so it has more bits.
                 rest = remaining.bit_length() - count.bit_length()
                 length, count = length << rest | bits.bits(rest), remaining
                 if length and not style & MIXED:
@@ -99,7 +107,10 @@ class BlockState(Record):
     def fill_contribution(
         self, contribution: Contribution, band: SubbandParameters, first: int, is_first: bool
     ) -> int:
-        """Fill in the piece of the passes from `first` on. Gives a problem, or 0; -1 if it is of no use."""
+        """Fill in the contribution of the passes from `first` on.
+
+        Return an error code, 0, or -1 to discard it.
+        """
         if self.coding == BlockCoding.PART_1:
             passes = min(self.passes, 3 * self.planes - 2)  # Some encoders state passes below bit-plane 0.
             if first >= passes:
@@ -121,11 +132,9 @@ class BlockState(Record):
             return -1
         if plane < 0 or (kind == 0 and not 2 <= contribution.length <= _MAX_LCUP):
             return int(Jpeg2000Error.PACKET_HEADER)
-        contribution.role, contribution.passes, contribution.plane = (
-            SegmentRole.REFINEMENT if kind else SegmentRole.CLEANUP,
-            kind + 1,
-            plane,
-        )
+        contribution.role = SegmentRole.REFINEMENT if kind else SegmentRole.CLEANUP
+        contribution.passes = kind + 1
+        contribution.plane = plane
         contribution.max_bound = (
             min(max(min(band.magnitude_bits, band.max_magnitude_bits) - plane, 0), MAX_MAGNITUDE_BITS) + 1
         )

@@ -23,7 +23,7 @@ _OTHER_FORMATS = (
     *((4, tuple(b"ftyp" + brand), CommonError.HEIF) for brand in (b"hei", b"mif1", b"avif")),
     (0, tuple(b"version https://git-lfs"), CommonError.LFS_POINTER),
 )
-_BEFORE_MARKUP = tuple(b" \t\r\n\xef\xbb\xbf")  # White space and UTF-8's byte order mark.
+_BEFORE_MARKUP = tuple(b" \t\r\n\xef\xbb\xbf")  # These are white space and UTF-8's byte order mark.
 _TAG_OPENING = ord("<")
 
 FTYP, JP2H, JP2C, COLR = (int.from_bytes(name) for name in (b"ftyp", b"jp2h", b"jp2c", b"colr"))
@@ -33,20 +33,22 @@ _ENUMERATED, _RESTRICTED_ICC, _ANY_ICC = 1, 2, 3
 _UNKNOWN_METHOD = -256
 
 UPSAMPLING_UUID = bytes.fromhex("6b1f0c5e8d4a4f27b3e95a70c2d816f4")
-"""Of our own box, whose one byte is an `Upsampling`. The standard leaves that choice to the reader."""
+"""The UUID of our own box, whose one byte is an `Upsampling`. The standard leaves that to the reader."""
 _UPSAMPLING = tuple(UPSAMPLING_UUID)
 
 
 class Upsampling(enum.IntEnum):
+    """How subsampled components are brought to full size."""
+
     USUAL = 0
-    """Interpolated if it is converted from sYCC or YCCK."""
+    """Chroma is interpolated only if it is converted from sYCC or YCCK."""
     REPLICATED = 1
     INTERPOLATED = 2
 
 
 @ib.struct
 class ByteSpan(Record):
-    """Some bytes of a file; `end` is 0 if there are none."""
+    """A range of a file's bytes. `end` is 0 if there is no such range."""
 
     start: int
     end: int
@@ -57,22 +59,24 @@ class ByteSpan(Record):
 
 @ib.struct
 class Jp2Container:
+    """What the boxes around a codestream say. A bare codestream has the defaults."""
+
     codestream: ByteSpan
     palette: ByteSpan
     mapping: ByteSpan
     definitions: ByteSpan
     """The contents of the pclr, cmap and cdef boxes."""
     brand: int = 0
-    """From the file type box; 0 for a bare codestream."""
+    """The brand in the file type box, or 0 for a bare codestream."""
     color_space: int = -1
-    """The enumerated one of the colour specification box that counts."""
+    """The enumerated colour space of the colr box that applies, or -1."""
     colr_box: int = 0
-    """Where that box starts."""
+    """The offset of the colr box that applies."""
     upsampling: int = 0
     codestream_box: int = 0
 
     def interpolates(self, is_ycc: bool) -> bool:
-        """Whether halved components are interpolated."""
+        """Return whether components that are subsampled by two are interpolated."""
         return self.upsampling == Upsampling.INTERPOLATED or (
             is_ycc and self.upsampling != Upsampling.REPLICATED
         )
@@ -94,7 +98,7 @@ def read_container(reader: ByteReader, max_depth: int) -> Jp2Container:
 
 @ib.function
 def _agrees(data: ib.Array, at: int, signature: ib.Const) -> bool:
-    """Whether the bytes at `at` are those of the signature, as far as the data goes."""
+    """Return whether the bytes at `at` match the signature, as far as the data goes."""
     for k in range(min(len(signature), len(data) - at)):  # noqa: SIM110
         if data[at + k] != signature[k]:
             return False
@@ -150,7 +154,7 @@ def _read_boxes(reader: ByteReader, container: Jp2Container, max_depth: int) -> 
             container.color_space = big_endian(body, 3, 4) if body[0] == _ENUMERATED else -1
         elif kind == _UUID and len(body) > len(_UPSAMPLING) and _agrees(body, 0, _UPSAMPLING):
             container.upsampling = body[len(_UPSAMPLING)]
-        elif kind == JP2H:  # It holds only boxes: step into it. A valid file has just one.
+        elif kind == JP2H:  # This superbox holds only boxes, so step into it. A valid file has just one.
             length, depth = header, depth + 1
             if depth > max_depth:
                 reader.fail(CommonError.BOX_DEPTH, at)
@@ -161,7 +165,7 @@ def _read_boxes(reader: ByteReader, container: Jp2Container, max_depth: int) -> 
 
 @ib.function
 def _colr_rank(body: ib.Array, brand: int) -> int:
-    """Of several colour specification boxes, the first of the highest rank counts.
+    """Rank a colour specification box. Of several, the first with the highest rank applies.
 
     JP2 has two methods and ignores the precedence field (I.5.3.3). Later formats go by that field.
     """
@@ -175,7 +179,10 @@ def _colr_rank(body: ib.Array, brand: int) -> int:
 
 @ib.function
 def _codestream_end(reader: ByteReader, stated: int) -> int:
-    """Some writers give the codestream box too small a length. It then lasts up to its EOC marker."""
+    """Return the codestream's end.
+
+    Some writers give its box too small a length; the EOC marker then ends it.
+    """
     size, end = len(reader.data), stated
     for at in range(stated, size + 1):
         has_eoc = reader.data[at - 1] == J2kMarker.EOC & 0xFF and reader.data[at - 2] == 0xFF
@@ -187,7 +194,7 @@ def _codestream_end(reader: ByteReader, stated: int) -> int:
 
 @ib.function
 def _ends_box(reader: ByteReader, at: int) -> bool:
-    """Whether the file ends here, or goes on with a likely length and a printable type."""
+    """Return whether the file ends at `at`, or goes on with a plausible box length and a printable type."""
     if not reader.has_bytes(at, 8):
         return at == len(reader.data)
     is_printable = all(tuple(0x20 <= reader.u8(at + 4 + k) < 0x7F for k in range(4)))

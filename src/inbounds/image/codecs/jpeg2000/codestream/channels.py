@@ -1,4 +1,4 @@
-"""The channels that a JP2 or JPH file makes of its components: palette, mapping and order (I.5.3)."""
+"""Reads the pclr, cmap and cdef boxes, which map a file's components to its channels (I.5.3)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.boxes import Jp2Container, Upsampling
@@ -12,9 +12,9 @@ from inbounds.image.core.record import Record
 
 YCCK = 13
 YCC_SPACES = (3, YCCK, 18, 24)
-"""sYCC is 18; the others have its matrix and its full range."""
+"""The enumerated colour spaces that are YCbCr. sYCC is 18; the others have its matrix and full range."""
 MAX_DEFINED = 256
-"""The channel definitions that are read."""
+"""The most channel definitions that are read."""
 
 _SRGB, _COM, _JPH = 16, 0xFF64, int.from_bytes(b"jph ")
 _COLOR = 0
@@ -25,7 +25,7 @@ _UNDEFINED, _NOT_COLOR = 1 << 16, 2 << 16
 def color_evidence(
     reader: ByteReader, container: Jp2Container, siz: Siz, main: CodestreamHeader, is_transformed: bool
 ) -> int:
-    """The `ColorEvidence` for the colour rule."""
+    """Return the file's `ColorEvidence`."""
     found, space = ib.i64(ColorEvidence.TRANSFORMED if is_transformed else 0), container.color_space
     if space in YCC_SPACES:
         return int(found | ColorEvidence.DECLARED_YCBCR)
@@ -44,9 +44,10 @@ def color_evidence(
 
 @ib.function
 def _was_jpeg(reader: ByteReader, container: Jp2Container, main: CodestreamHeader) -> bool:
-    """Whether `transcode` made it of a JPEG file, so that its colr box is right however it is sampled.
+    """Return whether `transcode` made the file from a JPEG.
 
-    Not all such files have our upsampling box, but none has the comment with which other encoders sign.
+    If so, its colr box is right however it is sampled. Not all such files have our upsampling box, but none
+    has the comment that other encoders sign with.
     """
     at = main.start
     while at < main.end and reader.u16(at) != _COM:
@@ -56,18 +57,22 @@ def _was_jpeg(reader: ByteReader, container: Jp2Container, main: CodestreamHeade
 
 @ib.struct
 class Channel(Record):
+    """One channel of the output pixels, and the component or palette column that it shows."""
+
     component: ib.i32
     column: ib.i32
-    """Of the palette, or -1 if it shows the component itself."""
+    """The palette column that the channel shows, or -1 if it shows the component itself."""
     depth: ib.i32
     signed: bool
     across: bool = False
     down: bool = False
-    """Whether it is interpolated."""
+    """Whether the channel is interpolated horizontally and vertically."""
 
 
 @ib.struct
 class ChannelBoxes:
+    """The contents of a file's pclr, cmap and cdef boxes."""
+
     palette: ib.Array[ib.u8]
     mapping: ib.Array[ib.u8]
     definitions: ib.Array[ib.u8]
@@ -75,7 +80,7 @@ class ChannelBoxes:
     entries: int
     columns: int
     is_mapped: bool
-    """If not, the channels are the palette's columns in their order, all of component 0."""
+    """Whether the cmap box applies. If not, the channels are the palette's columns, all from component 0."""
 
     def __init__(self, reader: ByteReader, container: Jp2Container, components: int) -> None:
         self.palette, self.mapping = container.palette.of(reader), container.mapping.of(reader)
@@ -87,7 +92,7 @@ class ChannelBoxes:
             self.count = len(self.mapping) // 4 if self.is_mapped else self.columns
 
     def _is_mapping_incomplete(self) -> bool:
-        """Whether the mapping is missing, or shows the bare indices while it leaves a column unused."""
+        """Return whether the mapping is missing, or shows the bare indices and leaves a column unused."""
         mapped, is_direct = ib.i64(0), len(self.mapping) < 4
         for at in range(0, len(self.mapping) - 3, 4):
             mapped += self.mapping[at + 2] != 0
@@ -95,7 +100,7 @@ class ChannelBoxes:
         return is_direct and mapped < self.columns
 
     def check(self, reader: ByteReader, at: int) -> bool:
-        """Whether the palette, if there is one, is whole."""
+        """Return whether the palette, if there is one, is complete and supported."""
         if len(self.palette) == 0:
             return True
         if not (
@@ -108,7 +113,7 @@ class ChannelBoxes:
         return self._offset(self.entries, 0) <= len(self.palette) or reader.fail(Jpeg2000Error.PALETTE, at)
 
     def channel(self, reader: ByteReader, siz: Siz, index: int) -> Channel:
-        """Before any reordering. A component of -1 means that the mapping is wrong."""
+        """Return a channel, numbered before any reordering. Its component is -1 if the mapping is invalid."""
         number, column = index, -1
         if not self.is_mapped:
             number, column = 0, index
@@ -123,7 +128,7 @@ class ChannelBoxes:
         return Channel(number, -1, component.depth, component.signed)
 
     def rank(self, index: int) -> int:
-        """Channels are shown by rising rank: the colours in their order, and opacity last."""
+        """Return a channel's sort key, which puts the colours in their order and opacity last."""
         for at in range(2, min(len(self.definitions) - 5, 6 * MAX_DEFINED), 6):
             channel, kind, color = tuple(big_endian(self.definitions, at + 2 * k, 2) for k in range(3))
             if channel == index:
@@ -131,11 +136,9 @@ class ChannelBoxes:
         return _UNDEFINED if index < MAX_DEFINED else _NOT_COLOR
 
     def copy_column(self, column: int, out: ib.Array) -> None:
-        depth, first, row = (
-            self._depth(column),
-            self._offset(0, column),
-            self._offset(1, 0) - self._offset(0, 0),
-        )
+        depth = self._depth(column)
+        first = self._offset(0, column)
+        row = self._offset(1, 0) - self._offset(0, 0)
         for entry in range(self.entries):
             value = 0
             for byte in self.palette[first + entry * row :][: depth + 7 >> 3]:

@@ -1,4 +1,4 @@
-"""The code-blocks of a resolution: where they are stored, what they take, and their first description."""
+"""Counts and describes the wanted code-blocks of a resolution, and allocates their coefficients."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.block_data import ContributionList
@@ -30,7 +30,7 @@ from inbounds.image.core.record import Record
 _NARROW_MAGNITUDE_BITS = 14
 _NARROW_DEPTH = 12
 
-_ROW_ALIGNMENT = 4  # Coefficients; the widest vector that is stored.
+_ROW_ALIGNMENT = 4  # This counts coefficients, and is the widest vector that is stored.
 _PLANE_ALIGNMENT = 16
 
 # OpenJPEG's high-pass gain is 33 parts in a million low, up to 3 in a 16-bit sample. Half of that keeps
@@ -40,7 +40,7 @@ _HIGH_PASS_BIAS = 1.65e-5
 
 @ib.struct
 class CoefficientPlanes(Record):
-    """Planes among the chunk's coefficients, one below the other, that each hold `area` of a sub-band."""
+    """Planes in the chunk's coefficient buffer, one below the other, that each hold `area` of a sub-band."""
 
     region: ArrayRegion
     area: Rect
@@ -60,7 +60,7 @@ class CoefficientPlanes(Record):
 def count_code_blocks(
     allocator: Allocator, resolution: Resolution, quantisation: Quantisation, layers: int
 ) -> tuple[int, int]:
-    """Reserve what the wanted blocks take. Gives the number of all blocks, and the variants to use."""
+    """Reserve memory for the wanted code-blocks. Return the number of all blocks, and the `variants` bits."""
     size, style = resolution.band_code_blocks, resolution.style
     total, variants = ib.i64(0), ib.i64(0)
     for orientation in range(*resolution.orientations):
@@ -100,13 +100,13 @@ def add_code_blocks(
     target: CoefficientPlanes,
     image: int,
 ) -> None:
-    """Describe the wanted blocks as empty. Their `half_step` is that of bit-plane 0."""
+    """Describe the wanted code-blocks as having no passes yet. Their `half_step` is that of bit-plane 0."""
     size = resolution.band_code_blocks
     for orientation in range(*resolution.orientations):
         band, wanted = resolution.band(orientation), resolution.wanted_blocks(orientation)
         bits, exponent, mantissa = quantisation.band(resolution.number, orientation)
         high_passes = ib.popcount(orientation)
-        half_step = power_of_two(resolution.depth + high_passes - exponent - 1)  # E-3 and E-4
+        half_step = power_of_two(resolution.depth + high_passes - exponent - 1)  # See E-3 and E-4.
         if resolution.roi_shift == 0:
             half_step *= (1 + mantissa / 2048) * (1 - _HIGH_PASS_BIAS * high_passes)
         for row in range(wanted.y0, wanted.y1):

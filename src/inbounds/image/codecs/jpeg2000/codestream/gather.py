@@ -1,4 +1,4 @@
-"""Copies the pieces of each wanted code-block out of its file, into one run of the chunk's bytes."""
+"""Copies the contributions of each wanted code-block from its file into one run of the chunk's bytes."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.block_data import SegmentRole
@@ -15,7 +15,10 @@ def gather(
     contributions: ib.Array,
     files: ib.Ragged,
 ) -> None:
-    """Also notes where each block starts in its file, and a key that sorts Part 1 blocks by their work."""
+    """Gather one code-block per thread.
+
+    Also store its file offset, and a key that sorts Part 1 blocks by work.
+    """
     index = ib.global_id()
     block, block_list = blocks[index].copy(), contribution_lists[index].copy()
     file, out = files[block.image], data[block.start :][: block_list.size]

@@ -1,4 +1,4 @@
-"""The codes of a packet header: stuffed bits and tag trees (B.10.1 and B.10.2)."""
+"""Reads the stuffed bits and the tag trees of a packet header (B.10.1 and B.10.2)."""
 
 import inbounds as ib
 from inbounds.image.core.geometry import ceil_shift
@@ -36,23 +36,25 @@ class PacketHeaderBitReader:
         return value
 
     def finish(self) -> int:
-        """The offset after the header, which never ends in 0xFF."""
+        """Return the offset after the header, which never ends in 0xFF."""
         return self.position + (self.byte == 0xFF)
 
 
 NODES_PER_LEAF = 3
-"""A bound on a tree's size: a level has at most two thirds of the nodes of the one below."""
+"""A bound on a tag tree's size: a level has at most two thirds of the nodes of the level below."""
 
 
 @ib.struct
 class TagTreeDecoder:
+    """Decodes a grid of values from a tag tree (B.10.2)."""
+
     nodes: ib.Array[ib.i32]
-    """From the root down, row by row: twice a node's lower bound, plus 1 once that is known to be exact."""
+    """The nodes from the root down, row by row. Each is twice its lower bound, plus 1 once that is exact."""
     width: int
     height: int
 
     def value(self, bits: PacketHeaderBitReader, x: int, y: int, threshold: int) -> int:
-        """A leaf's value, or `threshold` if it is no less than that."""
+        """Decode a leaf's value. Return `threshold` if the value is that or more."""
         low, first = ib.i64(0), ib.i64(0)
         for level in reversed(range((max(self.width, self.height) - 1).bit_length() + 1)):
             across = ceil_shift(self.width, level)

@@ -37,12 +37,14 @@ from inbounds.image.core.options import DecodeOptions
 
 @ib.struct
 class TileComponent:
+    """One component of a tile, with the coding parameters that apply to it."""
+
     index: int
     component: SizComponent
     tile: Rect
     output_rect: Rect
     needed: Rect
-    """The part of the output that it fills, and the samples that this takes."""
+    """The part of the output that the tile-component fills, and the samples that are needed for it."""
     coding: ComponentCodingStyle
     quantisation: Quantisation
     roi_shift: int
@@ -50,7 +52,7 @@ class TileComponent:
 
 @ib.struct
 class TileLayout:
-    """Lays out the tiles of one file. With `tables` None it only checks and counts, which is the survey."""
+    """Lays out the tiles of one file. With `tables` None it only checks and counts, for the header parser."""
 
     tables: Any
     allocator: Allocator
@@ -58,18 +60,18 @@ class TileLayout:
     selection: Jpeg2000Selection
     options: DecodeOptions
     includes_all_tiles: bool
-    """Even a tile of which nothing is wanted gets its precincts."""
+    """Whether even a tile of which nothing is wanted gets its precincts."""
     image: int = 0
     variants: int = 0
     resolutions: int = 0
     precincts: int = 0
     code_blocks: int = 0
-    """Those of the last tile, wanted or not."""
+    """These three count the last tile's resolutions, precincts and code-blocks, wanted or not."""
 
     def add_tile(
         self, reader: ByteReader, parameters: TileParameters, style: TileCodingStyle, index: int
     ) -> bool:
-        """Gives whether its packets are to be read."""
+        """Lay out one tile, and return whether its packets are to be read."""
         siz, selection = self.siz, self.selection
         tile = siz.tile(index)
         is_wanted, fused = self._inspect_tile(reader, parameters, style, tile)
@@ -82,7 +84,8 @@ class TileLayout:
             output_rect, needed = selection.component_part(tile, component)
             part = TileComponent(c, component, tile, output_rect, needed, *parameters.of_component(reader, c))
             stored = Rect(0, 0, 0, 0)
-            if not (fused or needed.empty):  # With no levels left, whole code-blocks are decoded into it.
+            # With no wavelet levels left, whole code-blocks are decoded into this plane.
+            if not (fused or needed.empty):
                 area = tile.reduced(selection.reduce).sampled(component.dx, component.dy)
                 stored = part.coding.code_blocks.around(needed).within(area)
             target = CoefficientPlanes.take(self.allocator, stored, 1)
@@ -98,9 +101,10 @@ class TileLayout:
     def _inspect_tile(
         self, reader: ByteReader, parameters: TileParameters, style: TileCodingStyle, tile: Rect
     ) -> tuple[bool, bool]:
-        """Whether the tile is wanted, and whether its last level can write whole pixels.
+        """Return whether the tile is wanted, and whether it is *fused*.
 
-        That takes one or three components of up to 16 bits, all transformed alike.
+        The last level of a fused tile also writes its pixels. That takes one or three components of up to 16
+        bits, all transformed alike.
         """
         siz, selection = self.siz, self.selection
         fused = self.options.fuse and selection.itemsize <= 2
@@ -176,7 +180,10 @@ class TileLayout:
     def _add_resolutions(
         self, part: TileComponent, target: CoefficientPlanes, fused: bool, layers: int
     ) -> None:
-        """From the finest down: each level's LL plane is the target of the next."""
+        """Add the resolutions from the finest down.
+
+        Each level's LL plane is the target of the next coarser level.
+        """
         coding = part.coding
         area, window = part.tile.sampled(part.component.dx, part.component.dy), Rect(0, 0, 0, 0)
         for reduction in range(coding.levels + 1):
@@ -213,7 +220,9 @@ class TileLayout:
     def _add_level(
         self, part: TileComponent, target: CoefficientPlanes, area: Rect, window: Rect, step: int, fused: bool
     ) -> tuple[CoefficientPlanes, Rect]:
-        """Add the level that makes `window` of a resolution, in `target`. Gives the same two of its input.
+        """Add the wavelet level that synthesises `window` in `target`.
+
+        Return the planes and window of its input.
 
         The input has a margin of the filter's reach, which absorbs the error of mirroring at its edges.
         """
@@ -244,10 +253,8 @@ class TileLayout:
         if self.tables is not None:
             index = self.allocator.next(Section.RESOLUTIONS) + self.resolutions
             self.tables.resolutions[index] = resolution
-            at, wanted = (
-                self.allocator.next(Section.PRECINCTS) + self.precincts,
-                precincts.cells(resolution.window),
-            )
+            at = self.allocator.next(Section.PRECINCTS) + self.precincts
+            wanted = precincts.cells(resolution.window)
             x_step = part.component.dx << precincts.x + reduction
             y_step = part.component.dy << precincts.y + reduction
             for row in range(cells.y0, cells.y1):

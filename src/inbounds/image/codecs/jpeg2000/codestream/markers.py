@@ -10,6 +10,8 @@ from inbounds.image.core.record import Record
 
 
 class J2kMarker(enum.IntEnum):
+    """The marker codes of T.800 annex A, with those that Parts 2 and 15 add."""
+
     SOC = 0xFF4F
     CAP = 0xFF50
     SIZ = 0xFF51
@@ -39,14 +41,14 @@ class J2kMarker(enum.IntEnum):
     EOC = 0xFFD9
 
 
-_FIRST_BARE, LAST_BARE = 0xFF30, 0xFF3F  # Reserved markers without a segment.
+_FIRST_BARE, LAST_BARE = 0xFF30, 0xFF3F  # These reserved markers have no segment.
 SOT_SIZE = 12
 _NO_INDEX = 256
 
 
 @ib.function
 def index_size(components: int) -> int:
-    """The bytes in which a marker names a component."""
+    """Return the number of bytes in a marker's component index."""
     return 1 if components <= 256 else 2
 
 
@@ -73,7 +75,10 @@ def _is_known(marker: int) -> bool:
 
 @ib.function
 def _is_stray(reader: ByteReader, at: int) -> bool:
-    """For a partial picture, an unknown marker that is no sound segment lasts up to the next known one."""
+    """Return whether a partial decode skips from here to the next known marker.
+
+    It does so at an unknown marker that does not start a valid segment.
+    """
     marker = reader.u16(at)
     if not reader.is_partial or marker < 0xFF00 or _is_known(marker) or _FIRST_BARE <= marker <= LAST_BARE:
         return False
@@ -96,23 +101,23 @@ class CodestreamHeader(Record):
 
     start: int = 0
     end: int = 0
-    """The offset of the marker that ends it."""
+    """The offset of the marker that ends the header."""
     cod: int = 0
     qcd: int = 0
-    """Their offsets, or 0."""
+    """The offsets of the COD and QCD markers, or 0."""
     has_overrides: bool = False
-    """COC, QCC or RGN."""
+    """Whether the header has a COC, QCC or RGN marker."""
     is_packed: bool = False
-    """PPM or PPT."""
+    """Whether the header has a PPM or PPT marker."""
     joined_markers: int = 0
-    """The bytes of its PPM, PPT, PLT and POC markers."""
+    """The total length of the header's PPM, PPT, PLT and POC markers."""
 
     def clear(self, at: int) -> None:
         self.start, self.end, self.cod, self.qcd, self.joined_markers = at, at, 0, 0, 0
         self.has_overrides, self.is_packed = False, False
 
     def read(self, reader: ByteReader, at: int, last: int, components: int) -> bool:
-        """Read up to the marker `last`. An unsupported marker is recorded, but does not stop it."""
+        """Parse up to the marker `last`. An unsupported marker is reported, but parsing goes on."""
         self.start = at
         while reader.has_bytes(at, 2):
             marker = reader.u16(at)
@@ -155,7 +160,9 @@ class CodestreamHeader(Record):
             reader.fail(Jpeg2000Error.PART_2, at)
 
     def join(self, reader: ByteReader, marker: int, out: ib.Array, size: int) -> int:
-        """Append the contents of all markers of a kind, without their indices. Gives the new size of `out`.
+        """Append the contents of all markers of one kind, without their indices.
+
+        Return the new size of `out`.
 
         PPM and PPT markers go in the order of their indices, and the others as they come.
         """

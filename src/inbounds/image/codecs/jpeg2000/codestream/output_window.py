@@ -1,4 +1,4 @@
-"""The part of an image that is wanted, and where its samples go in the chunk's pixel buffer."""
+"""The selected part of an image, and where its samples go in the chunk's pixel buffer."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.siz import SizComponent
@@ -9,7 +9,7 @@ from inbounds.image.core.shape import PLANE_ALIGNMENT
 
 @ib.struct
 class Jpeg2000Selection:
-    """Either one array of interleaved pixels, or a plane per component at its own size."""
+    """The part of an image that is decoded: as interleaved pixels, or as a plane for each component."""
 
     planar: bool
     reduce: int
@@ -23,10 +23,10 @@ class Jpeg2000Selection:
         return int(round_up(plane.width * plane.height * component.itemsize, PLANE_ALIGNMENT))
 
     def component_part(self, tile: Rect, component: SizComponent) -> tuple[Rect, Rect]:
-        """The part of the output that a tile-component fills, and the samples that this takes.
+        """Return the part of the output that a tile-component fills, and the samples that are needed for it.
 
-        When a component is replicated, a sample covers the pixels from its own position on; the first also
-        covers those before it.
+        When a component is replicated, a sample covers the pixels from its own position on; the first sample
+        also covers those before it.
         """
         dx, dy = component.dx, component.dy
         samples = tile.reduced(self.reduce).sampled(dx, dy)
@@ -38,15 +38,13 @@ class Jpeg2000Selection:
         output_rect = self.window.clip(x0, y0, samples.x1 * dx, samples.y1 * dy)
         if output_rect.empty:
             return Rect(0, 0, 0, 0), Rect(0, 0, 0, 0)
-        x1, y1 = (
-            max((output_rect.x1 - 1) // dx, samples.x0) + 1,
-            max((output_rect.y1 - 1) // dy, samples.y0) + 1,
-        )
+        x1 = max((output_rect.x1 - 1) // dx, samples.x0) + 1
+        y1 = max((output_rect.y1 - 1) // dy, samples.y0) + 1
         return output_rect.copy(), samples.clip(output_rect.x0 // dx, output_rect.y0 // dy, x1, y1)
 
 
 @ib.function
 def pixel_region(start: int, whole: Rect, part: Rect, channels: int) -> ArrayRegion:
-    """Part of an array that starts at element `start` and covers `whole`."""
+    """Return the region for `part` of a pixel array that starts at element `start` and covers `whole`."""
     array = ArrayRegion(start, whole.width * channels)
     return array.part((part.x0 - whole.x0) * channels, part.y0 - whole.y0, part.width * channels, part.height)

@@ -1,4 +1,4 @@
-"""Packets: a header, and a body with bytes for the code-blocks of one precinct (B.9 and B.10)."""
+"""Reads packets. Each has a header, and a body with bytes for the code-blocks of a precinct (B.9, B.10)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.block_data import Contribution, add_contribution
@@ -23,12 +23,12 @@ from inbounds.image.core.geometry import Rect
 NODES_PER_STATE = 2 * NODES_PER_LEAF
 
 _MIN_READ_AHEAD = 1 << 14
-_MAX_ZERO_PLANES = 128  # More bit-planes than any sub-band has.
+_MAX_ZERO_PLANES = 128  # No sub-band has this many bit-planes.
 
 
 @ib.struct
 class PacketReader:
-    """Reads the packets of one tile, and gives their pieces to its wanted code-blocks."""
+    """Reads the packets of one tile, and gives their contributions to its wanted code-blocks."""
 
     tables: Jpeg2000ChunkTables
     allocator: Allocator
@@ -36,19 +36,19 @@ class PacketReader:
     components: int
     has_eph: bool
     keeps_contributions: bool
-    """If not, each packet's take the place of the last one's, which are still in the cache."""
+    """When False, each packet's contributions overwrite the last one's, which are still in the cache."""
     next_state: int
     reads_ahead: bool
-    """In a sparse file, the packets are so many that it is quicker to read them than to step between them."""
+    """Whether a sparse file has so many packets that reading them all is quicker than seeking."""
     body_size: int = 0
     body_end: int = 0
-    """Of the last packet that had a body."""
+    """The end of the last packet that had a body."""
     passed: int = 0
-    """The bytes of the packet bodies so far."""
+    """The total size of the packet bodies so far."""
     has_begun: bool = False
 
     def read(self, reader: ByteReader, precinct: Precinct, is_wanted: bool) -> bool:
-        """Read the precinct's next packet. Gives False if no more can be read."""
+        """Read the precinct's next packet. Return False if no more can be read."""
         tile_data, start = self.tile_data, self.tile_data.at
         size = tile_data.next_length() if tile_data.has_lengths else -1
         if size >= 0 and not (is_wanted and tile_data.is_loaded(start, start + SOP_SIZE, size // 64)):
@@ -109,7 +109,7 @@ class PacketReader:
     def _read_header(
         self, reader: ByteReader, bits: PacketHeaderBitReader, precinct: Precinct, is_wanted: bool
     ) -> int:
-        """Gives a problem, or 0."""
+        """Read the header of a packet that is not empty. Return an error code, or 0."""
         resolution = self.tables.resolutions[precinct.resolution]
         quantisation = Quantisation(reader, resolution.quantisation, self.components)
         is_new = precinct.first_state < 0
@@ -158,7 +158,10 @@ class PacketReader:
     def _read_lengths(
         self, bits: PacketHeaderBitReader, state: BlockState, band: SubbandParameters, block: int
     ) -> int:
-        """Add the pieces that a code-block gets, if it is a wanted one. Gives a problem, or 0."""
+        """Read a code-block's lengths, and add its contributions if it is wanted.
+
+        Return an error code, or 0.
+        """
         total = state.read_passes(bits)
         if total == 0:
             return int(Jpeg2000Error.PACKET_HEADER)

@@ -19,6 +19,8 @@ from inbounds.image.core.error_codes import CommonError
 
 
 class Progression(enum.IntEnum):
+    """The progression orders, by their values in COD and POC (table A.16)."""
+
     LRCP = 0
     RLCP = 1
     RPCL = 2
@@ -26,9 +28,9 @@ class Progression(enum.IntEnum):
     CPRL = 4
 
 
-HAS_PRECINCTS, _HAS_EPH = 1, 4  # Scod
-_PAGE = 256  # Components whose overrides are looked up together.
-_UNQUANTISED, _DERIVED, _EXPOUNDED = 0, 1, 2  # Sqcd
+HAS_PRECINCTS, _HAS_EPH = 1, 4  # These are bits of Scod.
+_PAGE = 256  # The overrides of this many components are looked up together.
+_UNQUANTISED, _DERIVED, _EXPOUNDED = 0, 1, 2  # These are the quantisation styles of Sqcd.
 
 
 @ib.struct
@@ -89,7 +91,10 @@ class ComponentCodingStyle:
 
     @property
     def block_style(self) -> int:
-        """Mixed mode needs one codeword segment per Part 1 block, and means nothing without HT."""
+        """The code-block style.
+
+        Mixed mode needs one codeword segment per Part 1 block, and is void without HT.
+        """
         style = int(self.fields[3])
         return style & ~(BYPASS | TERMINATE_ALL if style & HT else MIXED)
 
@@ -107,6 +112,8 @@ class ComponentCodingStyle:
 
 @ib.struct
 class Quantisation:
+    """The fields of a QCD or QCC marker segment."""
+
     at: int
     style: int
     guard_bits: int
@@ -124,12 +131,12 @@ class Quantisation:
             reader.fail_unless_partial(Jpeg2000Error.QUANTISATION, self.at)
 
     def band(self, resolution: int, orientation: int) -> tuple[int, int, int]:
-        """A sub-band's magnitude bits Mb (E-2), and the exponent and mantissa of its step size (E-5)."""
+        """Return a sub-band's magnitude bits Mb (E-2), and its step's exponent and mantissa (E-5)."""
         below = max(resolution - 1, 0)
         index = 3 * below + orientation
         if self.style == _UNQUANTISED:
             exponent, mantissa = int(self.steps[index]) >> 3 if index < len(self.steps) else 0, 0
-        else:  # A partial picture takes the steps that are missing as 0.
+        else:  # A partial decode takes missing step sizes as 0.
             at = 0 if self.style == _DERIVED else 2 * index
             exponent, mantissa = divmod(
                 big_endian(self.steps, at, 2) if at + 2 <= len(self.steps) else 0, 2048
@@ -140,9 +147,10 @@ class Quantisation:
 
 @ib.struct
 class TileParameters:
-    """The markers in force in one tile.
+    """Finds the coding and quantisation markers that apply in one tile.
 
-    Its own override the main header's, and within a header a component's override the default.
+    The tile's markers override the main header's, and within a header a component's markers override the
+    default.
     """
 
     main: CodestreamHeader
@@ -158,12 +166,12 @@ class TileParameters:
 
     def of_tile(self, reader: ByteReader) -> TileCodingStyle:
         style = TileCodingStyle.read(reader, self.tile.cod if self.tile.cod else self.main.cod)
-        if self.components < 3 and style.mct == 1:  # Some encoders always set it.
+        if self.components < 3 and style.mct == 1:  # Some encoders always set the flag.
             style.mct = 0
         return style
 
     def of_component(self, reader: ByteReader, index: int) -> tuple[ComponentCodingStyle, Quantisation, int]:
-        """Its coding style, its quantisation, and the shift of its region of interest."""
+        """Return a component's coding style, its quantisation, and the shift of its region of interest."""
         coc, qcc, rgn = 0, 0, 0
         if self.main.has_overrides or self.tile.has_overrides:
             if self.page != index // _PAGE:

@@ -1,4 +1,4 @@
-"""The first pass over a batch: checks each file's headers, describes it, and counts what it needs."""
+"""The JPEG 2000 header parser: checks and describes each file, and counts the memory that it needs."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000 import limits
@@ -36,24 +36,24 @@ from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape
 from inbounds.image.limits import MAX_FILE_BYTES
 
 _FILE_ALIGNMENT = 64
-_COMPONENTS_PER_TILE = 16  # On average, at the limit on tiles.
-_WORDS_PER_BYTE, _SPARE_WORDS = 3, 1 << 20  # Of scratch, against the limit on decoded bytes.
+_COMPONENTS_PER_TILE = 16  # This is the average that is allowed at the limit on tiles.
+_WORDS_PER_BYTE, _SPARE_WORDS = 3, 1 << 20  # These scale the limit on decoded bytes to one on scratch words.
 _CONTRIBUTIONS_PER_BYTE = 3  # A length field has at least 3 bits.
 _TOO_REDUCED = (CommonError.REDUCE, Jpeg2000Error.EMPTY_COMPONENT)
 _EXTENDED = (Jpeg2000Error.CODING_STYLE, Jpeg2000Error.QUANTISATION)
-"""Part 2 gives a meaning to values of these markers that are impossible in Part 1."""
+"""The errors that may be due to Part 2, which allows marker values that are impossible in Part 1."""
 
 
 @ib.struct
 class HeaderInfo(Record):
-    """What is known about a file. It starts as zeros."""
+    """What the parser has found out about a JPEG 2000 file. It starts as zeros."""
 
     error_code: int
     offset: int
     described: bool
-    """The main header was read, so `file_bytes` to `reversible` are set even if there is a problem."""
+    """Whether the main header was parsed. If so, `file_bytes` to `reversible` are set even with an error."""
     file_bytes: int
-    """With any boxes that follow the codestream."""
+    """The file's size, with any boxes that follow the codestream."""
     container: Jp2Container
     siz: Siz
     main: CodestreamHeader
@@ -66,23 +66,24 @@ class HeaderInfo(Record):
     reversible: bool
     selection: Jpeg2000Selection
     wanted: Rect
-    """The picture's window has a margin round this if chroma is interpolated."""
+    """The wanted rectangle. The selection's window has a margin round it if chroma is interpolated."""
     coded: OutputShape
     output_shape: OutputShape
-    """The components, and the channels that are made of them."""
+    """The shapes of the decoded components, and of the channels that are made from them."""
     is_ycc: bool
     palette_size: int
     skips_packets: bool
-    """Some packets may not be wanted."""
+    """Whether some packets may not be wanted."""
     reads_all_packets: bool
-    """Its tile-parts are irregular, so every packet header is read, whatever is wanted."""
+    """Whether the tile-parts are irregular, so that every packet header is read, whatever is wanted."""
     variants: int
     first_page: int
     end_page: int
-    """If it is sparse, its part of the page states of the chunk that is being planned."""
+    """For a sparse file, its range of the page states of the chunk that is being planned."""
 
 
-@ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
+# A higher level takes ten times as long to compile, and gains little.
+@ib.kernel(checks="in_place", opt_level=1)
 def parse_codestream_headers(
     header_infos: ib.Array,
     section_sizes: ib.Array,
@@ -90,7 +91,10 @@ def parse_codestream_headers(
     options_record: ib.Array,
     regions: ib.Array,
 ) -> None:
-    """`regions` is empty, or has a row (y0, x0, y1, x1) per file, which is all 0 for the whole image."""
+    """Parse one file per thread, into its `HeaderInfo` and its row of `section_sizes`.
+
+    `regions` is empty, or has a row (y0, x0, y1, x1) per file, which is all 0 for the whole image.
+    """
     index = ib.global_id()
     info, reader, options = header_infos[index], ByteReader(files[index]), options_record[0].copy()
     if _parse_main_header(reader, info, options) and not (reader.error_code or options.only_describe):
@@ -134,13 +138,11 @@ def _parse_main_header(reader: ByteReader, info: HeaderInfo, options: DecodeOpti
     siz, main = Siz.read(reader, container.codestream.start + 2), CodestreamHeader()
     info.siz, reader.is_partial = siz, options.partial
     if not (siz.check(reader) and main.read(reader, siz.end, J2kMarker.SOT, siz.components)):
-        return reader.fail(CommonError.CUT_HEADER, len(reader.data))  # Unless it has another problem.
+        return reader.fail(CommonError.CUT_HEADER, len(reader.data))  # An earlier error takes precedence.
     if not (main.cod and main.qcd):
         return reader.fail(Jpeg2000Error.NO_DEFAULTS, main.end)
-    style, coding = (
-        TileCodingStyle.read(reader, main.cod),
-        ComponentCodingStyle(reader, main.cod, siz.components),
-    )
+    style = TileCodingStyle.read(reader, main.cod)
+    coding = ComponentCodingStyle(reader, main.cod, siz.components)
     if style.progression > Progression.CPRL:
         return reader.fail(Jpeg2000Error.CODING_STYLE, main.cod)
     info.container, info.main, info.is_ht = container, main, siz.is_ht
@@ -199,9 +201,8 @@ def _measure_selection(
     file_bytes = info.file_bytes
     if info.skips_packets or layers > 1 or layout.variants & PART_1_BLOCKS:
         info.variants |= GATHERED
-        allocator.take(
-            Section.BYTES, min(file_bytes, 4 * allocator.next(Section.COEFFICIENTS))
-        )  # Only to size chunks.
+        # This estimate serves only to size chunks.
+        allocator.take(Section.BYTES, min(file_bytes, 4 * allocator.next(Section.COEFFICIENTS)))
     else:
         allocator.take(Section.BYTES, round_up(file_bytes, _FILE_ALIGNMENT))
     allocator.at_most(Section.CONTRIBUTIONS, _CONTRIBUTIONS_PER_BYTE * file_bytes)
@@ -220,7 +221,7 @@ def _has_halved_component(reader: ByteReader, siz: Siz) -> bool:
 
 @ib.function
 def _measure_components(reader: ByteReader, info: HeaderInfo, selection: Jpeg2000Selection) -> int:
-    """Find the shape of the components. Gives the bytes that they take."""
+    """Find the shape of the components, and return the bytes that they take."""
     siz, shape, planes = info.siz, OutputShape(selection.window.height, selection.window.width), ib.i64(0)
     for index in range(siz.components):
         component = siz.component(reader, index)
@@ -239,7 +240,7 @@ def _measure_components(reader: ByteReader, info: HeaderInfo, selection: Jpeg200
 
 @ib.function
 def _measure_channels(reader: ByteReader, info: HeaderInfo) -> bool:
-    """Find the shape of the channels. Gives whether they differ from the components."""
+    """Find the shape of the channels, and return whether they differ from the components."""
     container, siz = info.container, info.siz
     if not (container.palette.end or container.definitions.end):
         return False
@@ -265,12 +266,11 @@ def _measure_channels(reader: ByteReader, info: HeaderInfo) -> bool:
 def _measure_tiles(
     reader: ByteReader, layout: TileLayout, main: CodestreamHeader, tiles: int
 ) -> tuple[int, bool]:
-    """Gives the most layers in a tile, and whether any has the colour transform."""
+    """Check and count the tiles. Return the most layers in any, and whether any has the colour transform."""
     allocator, options, components = layout.allocator, layout.options, layout.siz.components
     seen, counted, unclosed = _TileSet(tiles), _TileSet(tiles), ib.i64(0)
-    allocator.take(
-        Section.JOINED_MARKERS, 2 * main.joined_markers
-    )  # What PPM markers hold is joined once more for each tile.
+    # The contents of PPM markers are joined once more for each tile.
+    allocator.take(Section.JOINED_MARKERS, 2 * main.joined_markers)
     part, has_parts, absent = TilePart(CodestreamHeader(), main.end), True, ib.i64(0)
     layers, is_transformed, code_blocks = ib.i64(0), False, ib.i64(0)
     while not reader.error_code:
@@ -320,6 +320,8 @@ def _measure_tiles(
 
 @ib.struct
 class _TileSet:
+    """A set of tile numbers, with a bit for each tile."""
+
     bits: ib.Array
 
     def __init__(self, tiles: int) -> None:
@@ -331,7 +333,7 @@ class _TileSet:
         return bool(self.bits[tile // 8] >> tile % 8 & 1)
 
     def add(self, tile: int) -> bool:
-        """Gives whether it is new."""
+        """Add a tile, and return whether it is new."""
         is_new = not self.holds(tile)
         self.bits[tile // 8] |= 1 << tile % 8
         return is_new

@@ -1,4 +1,4 @@
-"""The second pass, over the files of a chunk that passed the survey: writes the tables."""
+"""The second pass over a chunk's files, which reads the packet headers and writes the descriptor tables."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.layout import TileLayout
@@ -23,10 +23,11 @@ from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.image.io.sparse import Pages
 
 _ROUND_BYTES, _STATE_BYTES = 1 << 17, 32
-"""Planning a chunk again takes as long as reading so many bytes, and so many more for each code-block."""
+"""Planning a chunk again costs as much as reading `_ROUND_BYTES`, plus `_STATE_BYTES` per code-block."""
 
 
-@ib.kernel(checks="in_place", opt_level=1)  # More takes ten times as long to compile, and gains little.
+# A higher level takes ten times as long to compile, and gains little.
+@ib.kernel(checks="in_place", opt_level=1)
 def plan(
     tables: Jpeg2000ChunkTables,
     header_infos: ib.Array,
@@ -36,16 +37,15 @@ def plan(
     pages: ib.Array,
     options_record: ib.Array,
 ) -> None:
-    """File `i` of the chunk is `members[i]` of the batch; `counters[i]` are the first of its places.
+    """Plan one file per thread.
 
-    `pages` has the states of the sparse files' pages, where their summaries say.
+    File `i` of the chunk is `members[i]` of the batch, and `counters[i]` holds its first index in each
+    section. `pages` has the page states of the sparse files, where their `HeaderInfo` says.
     """
     image = ib.global_id()
-    info, allocator, options = (
-        header_infos[members[image]],
-        Allocator(counters[image]),
-        options_record[0].copy(),
-    )
+    info = header_infos[members[image]]
+    allocator = Allocator(counters[image])
+    options = options_record[0].copy()
     siz, main = info.siz.copy(), info.main.copy()
     reader = ByteReader(files[image][: info.container.codestream.end], is_partial=options.partial)
     reader.allow_steps(options.max_code_blocks)
@@ -150,7 +150,7 @@ def _link_tile_parts(
 
 @ib.function
 def _drop_tile_parts(reader: ByteReader, parts: ib.Array, tile: TileRecord) -> None:
-    """The tile's parts have a gap or are out of order, so those from that point on cannot be read."""
+    """Empty a tile's parts from the first that is missing or out of order, since they cannot be read."""
     link = int(tile.first_misnumbered)
     reader.fail_unless_partial(
         Jpeg2000Error.PACKET_MISSING if tile.numbering_error else Jpeg2000Error.SOT, parts[link].start
@@ -162,7 +162,7 @@ def _drop_tile_parts(reader: ByteReader, parts: ib.Array, tile: TileRecord) -> N
 
 @ib.function
 def _finish_blocks(tables: Jpeg2000ChunkTables, allocator: Allocator, first: int, is_gathered: bool) -> None:
-    """Now that their passes are known, give the file's code-blocks their steps, bytes and scratch words."""
+    """Give the file's code-blocks their steps, bytes and scratch words, once their passes are known."""
     blocks = tables.blocks[first : allocator.next(Section.BLOCKS)]
     contribution_lists = tables.contribution_lists[first:][: len(blocks)]
     start = allocator.next(Section.BYTES)

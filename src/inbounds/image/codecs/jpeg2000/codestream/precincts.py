@@ -15,13 +15,13 @@ class Resolution(Record):
     number: int
     area: Rect
     window: Rect
-    """The part that is wanted. Its code-blocks follow `first_block`, sub-band by sub-band, row by row."""
+    """The wanted part. Its code-blocks follow `first_block`, sub-band by sub-band and row by row."""
     first_block: int
     precincts: Partition
     code_blocks: Partition
-    """As coded, before the precincts cut them down."""
+    """The code-block size as COD or COC gives it, before the precincts limit it."""
     quantisation: int
-    """The offset of its QCD or QCC marker."""
+    """The offset of the QCD or QCC marker that applies."""
     style: ib.u8
     roi_shift: ib.u8
     depth: ib.u8
@@ -43,7 +43,7 @@ class Resolution(Record):
 
     @property
     def max_magnitude_bits(self) -> int:
-        """The magnitude bits that a reversible coefficient may have."""
+        """The most magnitude bits that a reversible coefficient may have."""
         return MAX_MAGNITUDE_BITS if self.depth <= SAFE_DEPTH else DEEP_MAGNITUDE_BITS
 
     def band(self, orientation: int) -> Rect:
@@ -58,25 +58,27 @@ class Resolution(Record):
 
 @ib.struct
 class Precinct(Record):
+    """One precinct of a resolution, with its sort keys and its progress through the layers."""
+
     resolution: ib.i32
-    """Its index in the table of resolutions."""
+    """The index of the precinct's resolution in the table of resolutions."""
     column: ib.u32
     row: ib.u32
     component: ib.u16
     number: ib.u8
-    """That of its resolution."""
+    """The number of the precinct's resolution."""
     is_wanted: bool
     position: int
     major: ib.i32 = 0
     minor: ib.i32 = 0
-    """Layers aside, packets come in the order of (major, position, minor)."""
+    """Apart from their layers, packets come in the order of (major, position, minor)."""
     layer: ib.i32 = 0
-    """That of its next packet."""
+    """The layer of the precinct's next packet."""
     first_state: ib.i32 = -1
-    """Where the states of its code-blocks are, from its first packet that is not empty."""
+    """The index of its first `BlockState`. The states are allocated at its first packet that is not empty."""
 
     def rank(self, progression: int) -> None:
-        """Make one number each of the loops outside and inside the one over positions (B.12.1)."""
+        """Set the sort keys that stand for the loops outside and inside the loop over positions (B.12.1)."""
         if progression == Progression.RPCL:
             self.major, self.minor = self.number, self.component
         elif progression == Progression.PCRL:
@@ -96,5 +98,5 @@ class Precinct(Record):
 
 @ib.function
 def raster_position(tile: Rect, x: int, y: int) -> int:
-    """Orders points of the reference grid. A precinct that starts outside its tile counts from the edge."""
+    """Return a sort key for a point of the reference grid. A point outside the tile counts as on its edge."""
     return max(y - tile.y0, 0) << 32 | max(x - tile.x0, 0)

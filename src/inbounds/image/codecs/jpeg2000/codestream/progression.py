@@ -1,4 +1,4 @@
-"""The order in which a tile's packets come (B.12)."""
+"""Progression orders, which decide the order of a tile's packets (B.12)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import component_index, index_size
@@ -10,12 +10,12 @@ from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_LEVELS
 from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.kernels import heap_sort
 
-_STEPS_TO_SORT = 16  # Per precinct.
+_STEPS_TO_SORT = 16  # This is charged for each precinct.
 
 
 @ib.struct
 class ProgressionVolume:
-    """The packets that one progression goes over, leaving out those that have already come (A.6.6)."""
+    """The packets that one progression covers, apart from those that have already come (A.6.6)."""
 
     first_resolution: int
     first_component: int
@@ -45,7 +45,7 @@ class ProgressionVolume:
         heap_sort(precincts)
 
     def end_of_run(self, precincts: ib.Array, first: int) -> int:
-        """The sorted precincts from `first` up to this one take turns within each layer."""
+        """Return the end of the run of sorted precincts, from `first`, that the loop over layers encloses."""
         if self.progression == Progression.LRCP:
             return len(precincts)
         end = first + 1
@@ -65,11 +65,11 @@ def read_packets(
     layers: int,
     reads_all: bool,
 ) -> bool:
-    """Read all of a tile's packets, or up to the last that is wanted. Gives False if that fails."""
+    """Read all of a tile's packets, or up to the last that is wanted. Return False if that fails."""
     size = 5 + 2 * index_size(packets.components)
     if len(poc_entries) % size:
         return reader.fail(Jpeg2000Error.POC, style.at)
-    wanted = int(reads_all)  # With one more than there are, it never comes down to 0.
+    wanted = int(reads_all)  # With one more than there are packets, the count never reaches 0.
     for each in precincts:
         wanted += min(layers, style.layers) if each.is_wanted else 0
 

@@ -11,15 +11,17 @@ from inbounds.image.core.record import Record
 from inbounds.image.core.shape import itemsize_for
 
 COMPONENTS_AT = 40
-"""From the marker to the first component's three bytes."""
+"""The offset from the SIZ marker to the first component's three bytes."""
 RSIZ_HT, _RSIZ_PART_2 = 0x4000, 0x8000
 _RSIZ_UNMARKED = 0x001E
-"""The Part 2 extensions of quantisation, masking and overlap. Others show by the markers that they need."""
+"""The bits of Rsiz for Part 2's quantisation, masking and overlap. Its other extensions have markers."""
 _MAX_LEGAL_DEPTH = 38
 
 
 @ib.struct
 class SizComponent:
+    """One component's depth, signedness and subsampling, as SIZ gives them."""
+
     depth: int
     signed: bool
     dx: int
@@ -32,7 +34,7 @@ class SizComponent:
 
 @ib.function
 def has_siz(reader: ByteReader, start: int) -> bool:
-    """Whether the codestream at `start` opens with SOC and a whole SIZ segment."""
+    """Return whether the codestream at `start` opens with SOC and a complete SIZ segment."""
     at = start + 2
     if reader.has_bytes(at, 2) and (reader.u16(start) != J2kMarker.SOC or reader.u16(at) != J2kMarker.SIZ):
         return reader.fail(Jpeg2000Error.NO_SIZ, start)
@@ -46,11 +48,13 @@ def has_siz(reader: ByteReader, start: int) -> bool:
 
 @ib.struct
 class Siz(Record):
+    """The fields of the SIZ marker segment, on the reference grid."""
+
     at: int
     rsiz: int
     area: Rect
     first_tile: Rect
-    """Before it is clipped to the image."""
+    """The first tile, before it is clipped to the image."""
     components: int
 
     @staticmethod
@@ -69,7 +73,7 @@ class Siz(Record):
 
     @property
     def is_part_2(self) -> bool:
-        """Whether it may use Part 2 extensions. Many such files use none."""
+        """Whether the codestream may use Part 2 extensions. Many such files use none."""
         return self.rsiz & _RSIZ_PART_2 != 0
 
     @property
@@ -87,7 +91,10 @@ class Siz(Record):
         return self.area.clip(first.x0 + x, first.y0 + y, first.x1 + x, first.y1 + y)
 
     def has_samples(self, reader: ByteReader, tile: int) -> bool:
-        """A narrow tile can lie between the samples of every component, and then needs no tile-part."""
+        """Return whether a tile has samples.
+
+        A narrow one can lie between them all, and then needs no tile-part.
+        """
         for index in range(self.components):
             component = self.component(reader, index)
             if not self.tile(tile).sampled(component.dx, component.dy).empty:
@@ -99,7 +106,10 @@ class Siz(Record):
         return SizComponent((ssiz & 0x7F) + 1, ssiz >= 0x80, dx, dy)
 
     def check(self, reader: ByteReader) -> bool:
-        """Whether the fields make sense. What is only unsupported is recorded, and gives True."""
+        """Return whether the fields are valid.
+
+        A value that is only unsupported is reported, but counts as valid.
+        """
         area, first = self.area, self.first_tile
         if area.empty or not (first.x0 <= area.x0 < first.x1 and first.y0 <= area.y0 < first.y1):
             return reader.fail(Jpeg2000Error.SIZ, self.at)

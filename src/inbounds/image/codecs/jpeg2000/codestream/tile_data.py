@@ -1,4 +1,4 @@
-"""A tile's bytes, which may be spread over tile-parts and packed headers, as one stream of packets."""
+"""Joins a tile's bytes, which may be spread over tile-parts and packed headers, into a packet stream."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, J2kMarker, append
@@ -11,45 +11,52 @@ from inbounds.image.io.sparse import Pages
 _JOINED_MARKERS = (J2kMarker.POC, J2kMarker.PPT, J2kMarker.PLT)
 _MAX_PACKET_LENGTH = 1 << 40
 _ZERO_RUN = 4
-"""So many zeros at the end of a codestream without EOC are taken for a part that was never written."""
+"""This many zeros at the end of a codestream without EOC are taken for data that was never written."""
 
 
 @ib.struct
 class TileRecord(Record):
+    """A tile's linked list of tile-parts, and the checks on their numbering."""
+
     first_part: ib.i32 = -1
     last_part: ib.i32 = -1
     parts: ib.i32 = 0
     stated_parts: ib.i32 = 0
     first_misnumbered: ib.i32 = -1
     numbering_error: ib.i32 = 0
-    """The sum of its tile-parts' numbers, less that of their places in the tile."""
+    """The sum of the tile-parts' stated numbers, less the sum of their actual positions in the tile."""
     first_precinct: ib.i32 = 0
     precincts: ib.i32 = 0
     progression: ib.i32 = 0
-    """These three serve to write the tile again."""
+    """The encoder uses these three fields to write the tile again."""
 
 
 @ib.struct
 class TileData:
+    """A position in the packet data of one tile."""
+
     parts: ib.Array
     next_part: int
     at: int
     end: int
-    """What is left of the current tile-part's body."""
+    """The range of the current tile-part's body that has not been read."""
     is_packed: bool
     packed: ib.Array[ib.u8]
     packed_at: int
-    """The packet headers, if they are not in the bodies, and the place of the next."""
+    """The packet headers from PPM or PPT markers, if any, and the offset of the next one."""
     lengths: ib.Array[ib.u8]
     lengths_at: int
-    """Likewise the coded lengths of the packets. It is at their end unless they are sound and of use."""
+    """The packet lengths from PLT markers, and the offset of the next.
+
+    It is at the end if they are not used.
+    """
     poc_entries: ib.Array[ib.u8]
     """The tile's own progression order changes."""
     size: int
-    """Of all its tile-parts' bodies."""
+    """The total size of the bodies of the tile's parts."""
     pages: Pages
     awaits_pages: bool
-    """It has met a page that has not been loaded, so the tile must be read again."""
+    """Whether parsing has met a page of a sparse file that is not loaded, so that it must be run again."""
 
     def __init__(
         self,
@@ -62,7 +69,10 @@ class TileData:
         skips_packets: bool,
         pages: Pages,
     ) -> None:
-        """It joins the contents of markers in `room`. `skips_packets` says that some are not wanted."""
+        """Join the contents of the tile's POC, PPT and PLT markers in `room`.
+
+        `skips_packets` says that some packets are not wanted.
+        """
         self.parts, self.next_part, self.at, self.end = parts, first, 0, 0
         self.is_packed, self.packed_at, self.lengths_at = main.is_packed, 0, 0
         self.pages, self.awaits_pages = pages, False
@@ -78,11 +88,9 @@ class TileData:
                 size = part.header.join(reader, marker, room, size)
                 index = int(part.next)
             ends[k] = size
-        self.poc_entries, self.packed, self.lengths = (
-            room[: ends[0]],
-            room[ends[0] : ends[1]],
-            room[ends[1] : size],
-        )
+        self.poc_entries = room[: ends[0]]
+        self.packed = room[ends[0] : ends[1]]
+        self.lengths = room[ends[1] : size]
 
         self.size = body_bytes
 
@@ -106,7 +114,10 @@ class TileData:
         return length
 
     def has_bytes(self) -> bool:
-        """Moves on to the next tile-part that has some, if this one is used up."""
+        """Return whether any bytes are left.
+
+        If this tile-part is used up, move on to the next that has some.
+        """
         while self.at >= self.end and self.next_part >= 0:
             part = self.parts[self.next_part]
             self.at, self.end, self.next_part = part.body, part.end, part.next
@@ -117,22 +128,23 @@ class TileData:
         return self.packed_at < len(self.packed) if self.is_packed else has_bytes
 
     def is_loaded(self, start: int, end: int, ahead: int) -> bool:
-        """Whether these bytes of the tile-part can be read. If not, it asks for them and `ahead` more."""
+        """Return whether these bytes of the tile-part are loaded. If not, request them and `ahead` more."""
         if self.pages.are_sparse and (self.awaits_pages or not self.pages.hold(start, min(end, self.end))):
             self.pages.want(start, min(end + ahead, self.end))
             self.awaits_pages = True
         return not self.awaits_pages
 
     def report_overrun(self, reader: ByteReader, at: int) -> bool:
-        """The packet at `at` is incomplete. Gives False."""
+        """Report that the packet at `at` is incomplete, and return False."""
         if self.next_part < 0:
             return report_missing_packets(reader, Jpeg2000Error.PACKET_LENGTH, at)
         return reader.fail_unless_partial(Jpeg2000Error.PACKET_LENGTH, at)
 
     def check_trailing_bytes(self, reader: ByteReader, body_end: int, is_confirmed: bool) -> None:
-        """Bytes after the last packet show that its headers were misread, unless they are mere padding.
+        """Report any bytes after the last packet but padding, since they show that headers were misread.
 
-        `body_end` is where the last packet body ends. Markers may have confirmed where the packets are.
+        `body_end` is where the last packet body ends. `is_confirmed` says that EPH markers have confirmed
+        where the packets are.
         """
         if reader.is_truncated and (
             _ends_in_zeros(reader, body_end, body_end) or _ends_in_zeros(reader, self.end, self.end - self.at)
@@ -150,5 +162,5 @@ class TileData:
 
 @ib.function
 def _ends_in_zeros(reader: ByteReader, end: int, size: int) -> bool:
-    """Whether the `size` bytes before `end` end in a run of zeros."""
+    """Return whether the `size` bytes before `end` end in a run of zeros."""
     return size >= _ZERO_RUN and reader.u32(end - _ZERO_RUN) == 0

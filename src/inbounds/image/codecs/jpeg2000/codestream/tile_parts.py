@@ -12,27 +12,29 @@ SOP_SIZE = 6
 
 @ib.struct
 class TilePart(Record):
+    """One tile-part: its SOT fields, its header and its extent in the file."""
+
     header: CodestreamHeader
     end: int
     start: int = 0
     tile: int = 0
     number: int = 0
     count: int = 0
-    """Of its tile's parts, or 0 if it does not say."""
+    """The number of parts in the tile (TNsot), or 0 if it is not stated."""
     packed_start: int = 0
     packed_end: int = 0
-    """Its share of the PPM markers' contents."""
+    """The tile-part's range of the PPM markers' contents."""
     next: int = -1
-    """The place of its tile's next part in their table."""
+    """The index of the tile's next part in the table of tile-parts."""
 
     @property
     def body(self) -> int:
         return self.header.end + 2
 
     def advance(self, reader: ByteReader, tiles: int, components: int) -> bool:
-        """Become the tile-part that follows. Gives False at the end of the codestream, and on a problem.
+        """Move to the next tile-part. Return False at the end of the codestream, and on an error.
 
-        For a partial picture, it passes over tile-parts whose headers are damaged.
+        A partial decode skips tile-parts whose headers are damaged.
         """
         while _is_at(reader, self.end, J2kMarker.SOT):
             if not reader.has_bytes(self.end, SOT_SIZE):
@@ -49,7 +51,7 @@ class TilePart(Record):
         return False
 
     def _read(self, reader: ByteReader, tiles: int, components: int) -> bool:
-        """Gives whether its header is sound. It finds its end either way."""
+        """Parse the tile-part's header, and return whether it is valid. The end is found either way."""
         at = self.start = self.end
         self.tile, self.number, self.count = reader.u16(at + 4), reader.u8(at + 10), reader.u8(at + 11)
         length, after = reader.u32(at + 6), at + SOT_SIZE
@@ -65,7 +67,7 @@ class TilePart(Record):
 
 @ib.function
 def report_missing_packets(reader: ByteReader, error_code: int, at: int) -> bool:
-    """Record that coded data is missing. A codestream that has no EOC marker was cut short. Gives False."""
+    """Report that coded data is missing, and return False. With no EOC marker, the file is truncated."""
     return (
         reader.fail_truncated(Jpeg2000Error.CUT_PACKETS)
         if reader.is_truncated
@@ -85,7 +87,7 @@ def _is_delimiter(reader: ByteReader, at: int) -> bool:
 
 @ib.function
 def _find_end(reader: ByteReader, start: int, length: int, body: int) -> int:
-    """A tile-part ends at an SOT or EOC marker, which coded data cannot hold. Its `length` may be 0."""
+    """Return a tile-part's end: an SOT or EOC marker, which coded data cannot hold. `length` may be 0."""
     size, is_stated = len(reader.data), length >= SOT_SIZE
     if is_stated and _is_delimiter(reader, start + length):
         return start + length

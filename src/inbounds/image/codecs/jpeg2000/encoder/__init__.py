@@ -1,1 +1,1 @@
-"""The encoder of HTJ2K and Part 1, and the recoder from one to the other."""
+"""The HTJ2K and Part 1 encoder, and the recoder from Part 1 to HTJ2K."""

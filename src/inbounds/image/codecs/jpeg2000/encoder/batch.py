@@ -1,4 +1,4 @@
-"""Encodes a batch of pictures as HTJ2K or Part 1."""
+"""The JPEG 2000 encoder's entry point: encodes a group of images as HTJ2K or Part 1."""
 
 import functools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.encoder_input import ImageGroup, PackedImages
 from inbounds.image.core.turns import ChunkTask, run_tasks
 
-_TRIAL_SAMPLES = 1 << 27  # In the pictures whose steps are searched together.
+_TRIAL_SAMPLES = 1 << 27  # The steps of images with this many samples in all are searched together.
 
 
 def encode_images(options: Jpeg2000EncodeOptions, group: ImageGroup) -> list[bytes]:
@@ -72,10 +72,8 @@ def _encode(
 
     def chunk_task(chunk: ib.Array) -> ChunkTask:
         layout = job.chunk_layout(chunk)
-        starts, size = (
-            layout.plan.starts[:, Section.PIXEL_BYTES],
-            layout.plan.totals[Section.PIXEL_BYTES],
-        )
+        starts = layout.plan.starts[:, Section.PIXEL_BYTES]
+        size = layout.plan.totals[Section.PIXEL_BYTES]
         with ib.span("pixels"):
             packed = PackedImages(group, members[chunk], starts // group.itemsize, size // group.itemsize)
         target = (

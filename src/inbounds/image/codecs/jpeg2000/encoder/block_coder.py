@@ -1,4 +1,4 @@
-"""Takes a chunk's coefficients on the device to its coded blocks on the host."""
+"""Launches the block encoders on a chunk's coefficients, and downloads the coded blocks."""
 
 import numpy as np
 
@@ -26,22 +26,22 @@ from inbounds.kernels import counting_order
 
 
 class BlockCoder(Uploader):
+    """Encodes the code-blocks of one chunk with the HT or the Part 1 block coder."""
+
     coded: ib.Array
     data: ib.Array
     starts: ib.Array
-    """Where `data` has each block's bytes."""
+    """The offset in `data` of each block's bytes."""
 
     def __init__(self, layout: ChunkLayout) -> None:
         super().__init__(layout.device)
-        self._config, self._is_truncated, self._totals = (
-            layout.config,
-            layout.is_truncated,
-            layout.totals,
-        )
+        self._config = layout.config
+        self._is_truncated = layout.is_truncated
+        self._totals = layout.totals
         self.tasks, self._tasks = layout.tasks, layout.device_tasks
         self._slots = ib.empty(self._totals[TaskTotal.SLOT_BYTES], np.uint8, self.device)
         self.pass_lengths = self.gains = np.empty(0, np.int32)
-        """If blocks can be truncated: the bytes that each pass needs, and the error that it removes."""
+        """If blocks can be truncated, the bytes needed up to each pass, and the error that it removes."""
 
     def encode_ht(self, coefficients: ib.Array) -> ChunkTask:
         count = len(self.tasks)
@@ -91,7 +91,7 @@ class BlockCoder(Uploader):
         yield from self._download(coded)
 
     def _download(self, coded: ib.Array) -> ChunkTask:
-        """The return of the bytes is only queued when it ends."""
+        """Compact and download the coded blocks. The download is only queued when this generator ends."""
         self.coded = self.fetch(coded)
         yield None
         if self.device == "cpu":
@@ -101,10 +101,8 @@ class BlockCoder(Uploader):
         np.cumsum(
             self.coded["length"] + (SLOT_ALIGNMENT - 1) & -SLOT_ALIGNMENT, dtype=np.int64, out=self.starts[1:]
         )
-        data, share = (
-            ib.empty(int(self.starts[-1]), np.uint8, self.device),
-            self._config.code_blocks_per_block,
-        )
+        data = ib.empty(int(self.starts[-1]), np.uint8, self.device)
+        share = self._config.code_blocks_per_block
         with ib.span("compaction"):
             launch = compact_slots[-(-len(coded) // share), (self._config.lanes, share)]
             launch(data, self._slots, self.upload(self.starts), self._tasks)

@@ -1,4 +1,4 @@
-"""What the block encoders are given and give back, and the room that they need."""
+"""The records that the block encoders take and return, and the memory that they need."""
 
 import enum
 
@@ -9,10 +9,10 @@ from inbounds.image.core.geometry import round_up
 from inbounds.image.core.record import Record
 
 FRACTION_BITS = 4
-"""A quantised coefficient keeps so many bits below its index, from which distortion is estimated."""
+"""A quantised coefficient keeps this many bits below its index, from which distortion is estimated."""
 SLOT_ALIGNMENT = 16
 
-_LONGEST_STORE = 128  # Bytes. A warp writes whole runs, of which the last is partly padding.
+_LONGEST_STORE = 128  # This counts bytes. A warp writes whole runs, and the last is partly padding.
 
 
 @ib.struct
@@ -22,19 +22,19 @@ class BlockTask(Record):
     samples: ArrayRegion
     slot: int
     capacity: ib.i32
-    """Where its bytes go, and how many fit."""
+    """The offset of the slot for the block's bytes, and the slot's size."""
     shift: ib.u8
-    """The bits of its coefficients that lie below the cleanup pass of HT, or below every pass of Part 1."""
+    """The number of low bits that lie below the HT cleanup pass, or below every Part 1 pass."""
     planes: ib.u8
-    """The most magnitude bits that are left above those."""
+    """The most magnitude bits that are left above `shift`."""
     passes: ib.u8
     zero_planes: ib.u8
-    """HT: the passes of its set, and S_blk."""
+    """For an HT block, the number of passes in its set, and S_blk."""
     style: ib.u8
     orientation: ib.u8
     scratch: int = 0
     first_pass: int = 0
-    """Where its truncation points are. A block that will not be truncated has a place for one."""
+    """The index of the block's first truncation point. A block that will not be truncated has one."""
 
     def bytes_in(self, slots: ib.Array) -> ib.Array:
         return slots[self.slot :][: self.capacity]
@@ -52,20 +52,20 @@ class CodedBlock(Record):
 
 
 class TaskTotal(enum.IntEnum):
-    """What the tasks of a chunk take in all."""
+    """The totals over the block tasks of a chunk."""
 
     SLOT_BYTES = 0
     SCRATCH_WORDS = 1
     PASSES = 2
     PLANES = 3
-    """The most that any has, with its shift."""
+    """The most bit-planes in any block, counting its `shift`."""
     REFINED = 4
-    """The blocks with more than a cleanup pass."""
+    """The number of blocks with more than a cleanup pass."""
 
 
 @ib.function
 def slot_bytes(samples: int, planes: int, is_ht: bool) -> int:
-    """A bound on a block's bytes.
+    """Return a bound on a coded block's bytes.
 
     HT takes a bit per plane and a sign for MagSgn, at most five more for VLC and MEL together, two for
     refinement, and one in sixteen for stuffing. The MQ coder makes at most `planes + 2` decisions per sample,
@@ -79,7 +79,7 @@ def slot_bytes(samples: int, planes: int, is_ht: bool) -> int:
 def _task_for(block: CodeBlock, is_recoded: bool) -> BlockTask:
     planes, zero_planes, passes = block.magnitude_bits, block.magnitude_bits - 1, 1
     shift, style = 0 if block.reversible else FRACTION_BITS, block.style | (HT if is_recoded else 0)
-    if is_recoded:  # The passes that follow its last cleanup pass become SigProp and MagRef.
+    if is_recoded:  # The passes after the last cleanup pass become SigProp and MagRef.
         passes = (block.passes - 1) % 3 + 1 if block.passes else 0
         shift = ib.i32(passes > 1)
         planes, zero_planes = ib.u8(plane_count(block.passes) - shift), zero_planes - block.plane - shift
@@ -94,7 +94,10 @@ def _task_for(block: CodeBlock, is_recoded: bool) -> BlockTask:
 def make_block_tasks(
     tasks: ib.Array, totals: ib.Array, blocks: ib.Array, is_recoded: bool, is_truncated: bool
 ) -> None:
-    """One thread, since each task's places follow those of the last."""
+    """Make a task for each code-block.
+
+    One thread does it all, since each task's offsets follow the last's.
+    """
     slot, scratch, first_pass, planes, refined = (ib.i64(0),) * len(TaskTotal)
     for index in range(len(blocks)):
         task = _task_for(blocks[index].copy(), is_recoded)

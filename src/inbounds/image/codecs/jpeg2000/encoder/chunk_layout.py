@@ -1,4 +1,4 @@
-"""All that follows from the headers of a chunk's files. Chunks of the same shapes can share it."""
+"""The layout that follows from the headers of a chunk's files. Chunks of the same shapes can share it."""
 
 import functools
 
@@ -20,15 +20,15 @@ _HEADER_BYTES, _TILE_BYTES, _ITEM_BYTES = 256, 32, 8  # An item is a packet or a
 
 
 class ChunkLayout(Uploader):
+    """A chunk's block tasks, wavelet tables and file layouts."""
+
     def __init__(
         self, decoder: Jpeg2000Decoder, plan: ChunkPlan, is_recoded: bool, is_truncated: bool
     ) -> None:
         super().__init__(decoder.job.device)
         self._decoder, self.config, self.plan, self.is_truncated = decoder, decoder.config, plan, is_truncated
-        staged, totals = (
-            staging_buffer(len(plan.blocks) * BlockTask.dtype.itemsize, self.device),
-            np.empty(len(TaskTotal), np.int64),
-        )
+        staged = staging_buffer(len(plan.blocks) * BlockTask.dtype.itemsize, self.device)
+        totals = np.empty(len(TaskTotal), np.int64)
         self.tasks = staged.view(BlockTask.dtype)
         make_block_tasks.forall(1)(self.tasks, totals, plan.blocks, is_recoded, is_truncated)
         self.totals: list[int] = totals.tolist()
@@ -44,10 +44,8 @@ class ChunkLayout(Uploader):
         plan, members = self.plan, self.plan.members
         file_layouts = np.empty(len(members), FileLayout.dtype)
         grids = np.zeros((len(plan.tables.precincts), 4), PrecinctBlocks.dtype)
-        header_infos, section_sizes = (
-            self._decoder.header_infos[members],
-            self._decoder.section_sizes[members],
-        )
+        header_infos = self._decoder.header_infos[members]
+        section_sizes = self._decoder.section_sizes[members]
         with ib.span("packets"):
             find_file_layouts.forall(len(members))(
                 file_layouts, grids, plan.tables, header_infos, plan.starts, section_sizes, plan.files
@@ -56,7 +54,7 @@ class ChunkLayout(Uploader):
 
     @functools.cached_property
     def skeleton_capacities(self) -> ib.Array:
-        """The bytes and splices that are nearly always enough for each file's draft, if it has one layer."""
+        """The bytes and splices that nearly always suffice for each file's skeleton, if it has one layer."""
         section_sizes = self._decoder.section_sizes[self.plan.members]
         tiles, packets, blocks = section_sizes[:, [Section.TILES, Section.PRECINCTS, Section.BLOCKS]].T
         headers = self.file_layouts_and_grids[0]["main"]["end"] + _HEADER_BYTES + _TILE_BYTES * tiles

@@ -1,4 +1,4 @@
-"""Takes a chunk's pixels to its coefficients, through the tables that would decode it."""
+"""Launches the forward colour transform, wavelet and quantisation over the decoder's own tables."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from inbounds.image.core.staging import Uploader
 def forward_transform(
     pixels: ib.Array, layout: ChunkLayout, uploader: Uploader, factors: ib.Array | None
 ) -> ib.Array:
-    """Gives the quantisation indices. The 9/7 wavelet needs `factors`, by level, image and orientation."""
+    """Return the quantisation indices. The 9/7 wavelet needs `factors`, by level, image and orientation."""
     plan, config, (levels, outputs, all_strips) = layout.plan, layout.config, layout.wavelet_tables
     dtype = (
         np.float32
@@ -39,10 +39,8 @@ def forward_transform(
                 own = None if len(levels) else own
                 pixels_to_samples[each_strip](coefficients, pixels, outputs, strips, own, *config.strip_size)
                 continue
-            source, channels = (
-                pixels if stage < StripStage.LEVEL else None,
-                3 if stage == StripStage.FUSED_COLOR else 1,
-            )
+            source = pixels if stage < StripStage.LEVEL else None
+            channels = 3 if stage == StripStage.FUSED_COLOR else 1
             launch = (
                 serial.forward_dwt.forall(len(strips))
                 if config.lanes == 1

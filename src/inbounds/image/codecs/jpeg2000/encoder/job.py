@@ -1,4 +1,4 @@
-"""The way of some pictures from their templates to their files, a chunk at a time."""
+"""Encodes a group of images from their templates into their files, a chunk at a time."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -25,11 +25,11 @@ from inbounds.image.core.turns import ChunkTask
 from inbounds.image.io.inputs import InputFiles
 from inbounds.image.limits import NO_LIMITS
 
-_SLOT_PADDING = 400  # Bytes for each block, with its task.
+_SLOT_PADDING = 400  # This counts bytes for each block, and includes its task.
 
 
 def split_evenly(files: ib.Array, variants: ib.Array, shares: ib.Array) -> list[ib.Array]:
-    """Split into chunks, a few more if that gives all one length: alike chunks share a blueprint."""
+    """Split files into chunks, a few more if that gives all one length, so that they can share a layout."""
     chunks = list(split_into_chunks(files, variants, shares))
     if len(chunks) > 1 and np.ptp(variants[files]) == 0:
         for count in range(len(chunks), len(chunks) * 4 // 3 + 1):
@@ -39,7 +39,7 @@ def split_evenly(files: ib.Array, variants: ib.Array, shares: ib.Array) -> list[
 
 
 def _parse_templates(templates: list[bytes], kinds: list[int], device: str, planar: bool) -> Jpeg2000Decoder:
-    """The decoder of a batch that has the template of each of `kinds`. Each is read only once."""
+    """Return a decoder for a batch whose file `i` is `templates[kinds[i]]`. Each template is parsed once."""
     batch = parse_headers([*templates], device, NO_LIMITS, partial=True, planar=planar, to_rewrite=True)
     decoder, rows = batch.decoders[0], np.array(kinds, np.intp)
     assert isinstance(decoder, Jpeg2000Decoder)
@@ -50,7 +50,7 @@ def _parse_templates(templates: list[bytes], kinds: list[int], device: str, plan
 
 
 class Jpeg2000EncodeJob:
-    """Some pictures to encode, each with its step, or None if it is reversible."""
+    """A group of images to encode, each with its quantisation step, or None if it is reversible."""
 
     def __init__(
         self,
@@ -63,9 +63,9 @@ class Jpeg2000EncodeJob:
         planar: bool = False,
         last: list[Any] | None = None,
     ) -> None:
-        """Each picture's file goes to its place in `files`.
+        """The file of image `i` goes to `files[places[i]]`.
 
-        Jobs that are parts of one batch share `last`, where the latest blueprint is kept with its key.
+        Jobs that are parts of one batch share `last`, which keeps the latest chunk layout with its key.
         """
         self._last = [] if last is None else last
         self._options, self._headers, self._steps = options, headers, steps
@@ -75,13 +75,12 @@ class Jpeg2000EncodeJob:
         templates = [template(header, options, step) for header, step in numbers]
         self._decoder = decoder = _parse_templates(templates, kinds, device, planar)
         self.config, self.error_codes, self.error = decoder.config, decoder.job.error_codes, decoder.job.error
-        """The problems are of the pictures that are beyond the limits of the format. No chunk has them."""
+        """Images that exceed the limits of the format have an error code, and are in no chunk."""
 
     def chunks(self) -> list[ib.Array]:
         section_sizes, variants = self._decoder.section_sizes, self._decoder.header_infos["variants"]
-        slot_bytes = np.where(
-            variants & (descriptors.WIDE_COEFFICIENTS | descriptors.IRREVERSIBLE), 4, 2
-        )  # for each coefficient
+        # These are the bytes for each coefficient.
+        slot_bytes = np.where(variants & (descriptors.WIDE_COEFFICIENTS | descriptors.IRREVERSIBLE), 4, 2)
         slots = (
             slot_bytes * section_sizes[:, Section.COEFFICIENTS]
             + _SLOT_PADDING * section_sizes[:, Section.BLOCKS]
@@ -92,7 +91,10 @@ class Jpeg2000EncodeJob:
         )
 
     def chunk_layout(self, chunk: ib.Array, pixel_starts: ib.Array | None = None) -> ChunkLayout:
-        """`pixel_starts` are the bytes at which the pictures lie, if that is not for the plan to choose."""
+        """Return a chunk's layout.
+
+        `pixel_starts` gives the images' byte offsets, if the plan is not to choose.
+        """
         key = self._decoder.job.contents_of(chunk), None if pixel_starts is None else pixel_starts.tolist()
         if not self._last or self._last[0] != key:
             with ib.span("layout"):
@@ -113,7 +115,11 @@ class Jpeg2000EncodeJob:
         check: Callable[[], None] = lambda: None,
         target: rate_control.RateTarget | None = None,
     ) -> ChunkTask:
-        """`pixels` lie as the blueprint's plan would decode them. `check` is called once they were read."""
+        """Encode a chunk.
+
+        `pixels` is laid out as the layout's plan would decode it. `check` is called once the pixels were
+        read.
+        """
         options, members, coder = self._options, chunk.tolist(), BlockCoder(layout)
         encode = coder.encode_ht if options.is_ht else coder.encode_part_1
         yield from encode(forward_transform(pixels, layout, coder, self._factors(members)))

@@ -1,4 +1,4 @@
-"""The boxes that hold a picture's profile, Exif, XMP and resolution."""
+"""Makes the boxes that hold an image's ICC profile, Exif, XMP and resolution."""
 
 import math
 import struct
@@ -14,7 +14,10 @@ _IMAGE_HEADER_BYTES, _MAX_U16 = 22, 0xFFFF
 
 
 def profile_box(profile: bytes, components: int) -> bytes:
-    """More readers know the restricted method, which is for grey and matrix profiles."""
+    """Return a colr box for a profile.
+
+    More readers know the restricted method, for grey and matrix profiles.
+    """
     is_simple = components in (1, 3) and b"A2B0" not in profile
     return box(b"colr", bytes([_RESTRICTED_ICC if is_simple else _ANY_ICC, 0, 0]) + profile)
 
@@ -28,7 +31,10 @@ def xmp_box(xmp: bytes) -> bytes:
 
 
 def resolution_box(across: float, down: float) -> bytes:
-    """Of dots per inch. The box has them per metre, as a fraction and a power of ten."""
+    """Return a box for a resolution in dots per inch.
+
+    It holds dots per metre, as a fraction and a power of ten.
+    """
     (vertical, v_power), (horizontal, h_power) = _per_metre(down), _per_metre(across)
     terms = *vertical.as_integer_ratio(), *horizontal.as_integer_ratio()
     return box(b"res ", box(b"resc", struct.pack(">4H2b", *terms, v_power, h_power)))
@@ -41,7 +47,10 @@ def _per_metre(dpi: float) -> tuple[Fraction, int]:
 
 
 def with_metadata_boxes(file: bytes, colors: bytes, resolution: bytes, others: bytes) -> bytes:
-    """One of the encoder's files with more boxes. Readers go by the first colour box, so `colors` lead."""
+    """Return a file of our encoder's with more boxes.
+
+    Readers use the first colr box, so `colors` goes first.
+    """
     start = file.index(b"jp2h") - 4
     end = start + int.from_bytes(file[start : start + 4])
     header = file[start + 8 : end]

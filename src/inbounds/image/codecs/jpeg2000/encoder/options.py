@@ -1,4 +1,4 @@
-"""The options of `encode` for HTJ2K and Part 1, checked."""
+"""Checks the options of `encode` for HTJ2K and Part 1."""
 
 import dataclasses
 import math
@@ -12,13 +12,15 @@ from inbounds.image.core import arguments
 from inbounds.image.limits import MAX_FILE_BYTES
 
 Pair: TypeAlias = tuple[int, int]
-"""(height, width)."""
+"""A size as (height, width)."""
 
 _BLOCK_SAMPLES = 4096
 
 
 @dataclasses.dataclass(frozen=True)
 class Jpeg2000EncodeOptions:
+    """The checked options of an HTJ2K or Part 1 encode."""
+
     is_ht: bool
     step: float | None = None
     bpp: float | None = None
@@ -28,7 +30,7 @@ class Jpeg2000EncodeOptions:
     tile: Pair | None = None
     block: Pair = (64, 64)
     precincts: tuple[Pair, ...] = ()
-    """From the highest resolution down; the last holds for the rest."""
+    """The precinct sizes from the highest resolution down. The last one applies to the rest."""
     progression: Progression = Progression.LRCP
     colour_transform: bool | None = None
     tlm: bool = False
@@ -49,7 +51,7 @@ class Jpeg2000EncodeOptions:
 
 
 def as_jpeg2000_options(given: dict[str, Any], is_ht: bool) -> Jpeg2000EncodeOptions:
-    """An option that is None has its default."""
+    """Check the caller's options. An option that is None takes its default."""
     if unknown := sorted(given.keys() - _CHECKS.keys()):
         raise TypeError(f"JPEG 2000 has no option `{unknown[0]}`; it has bits, {', '.join(_CHECKS)}")
     checked = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
@@ -120,9 +122,10 @@ def _flag(name: str, value: Any) -> Any:
     return _choice(name, value, True, False)
 
 
+# The bound keeps sizes finite.
 _CHECKS: dict[str, Any] = {
     "step": _positive,
-    "bpp": lambda name, value: min(_positive(name, value), 8.0 * MAX_FILE_BYTES),  # Sizes stay finite.
+    "bpp": lambda name, value: min(_positive(name, value), 8.0 * MAX_FILE_BYTES),
     "psnr": _positive,
     "layers": lambda name, value: _between(name, value, 1, MAX_LAYERS),
     "levels": lambda name, value: _between(name, value, 0, MAX_LEVELS),

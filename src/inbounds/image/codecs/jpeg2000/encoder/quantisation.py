@@ -1,4 +1,4 @@
-"""The quantisation of each sub-band (annex E), and how much an error in it weighs."""
+"""Chooses the quantisation of each sub-band (annex E), and weighs the errors in it."""
 
 import functools
 import struct
@@ -17,15 +17,16 @@ _FILTERS = {
         (0.026748757411, 0.016864118443, -0.078223266529, -0.266864118443, 0.602949018236),
     ),
 }
-_SETTLED = 10  # Levels after which each only doubles the energy.
+_SETTLED = 10  # After this many levels, each further level only doubles the energy.
 _HIGH_PASSES = np.array([0, 1, 1, 2])
-_FINEST_EXPONENT = 24  # As fine as a float's own steps.
-_MIN_DEPTH = 8  # Shallower samples get its headroom, since rounding errors do not shrink with them.
+_FINEST_EXPONENT = 24  # A step of this exponent is as fine as a float's own precision.
+# Shallower samples get the headroom of this depth, since rounding errors do not shrink with them.
+_MIN_DEPTH = 8
 
 
 @functools.cache
 def synthesis_gains(is_reversible: bool) -> ib.Array:
-    """The squared error in the samples from an error of 1 in a coefficient, by level and orientation."""
+    """Return the samples' squared error from an error of 1 in a coefficient, by level and orientation."""
     low, high = (np.array([*half, *half[-2::-1]]) for half in _FILTERS[is_reversible])
     bases, lines = [low, high], [(1.0, 1.0)]
     for _ in range(_SETTLED):
@@ -36,25 +37,27 @@ def synthesis_gains(is_reversible: bool) -> ib.Array:
 
 
 def _bands(levels: int) -> tuple[list[int], list[int]]:
-    """The level and the orientation of each, in the order of QCD."""
+    """Return the level and the orientation of each sub-band, in the order of QCD."""
     return [levels] + [level for level in range(levels, 0, -1) for _ in range(3)], [0] + [1, 2, 3] * levels
 
 
 @functools.cache
 def reversible_steps(depth: int, levels: int) -> bytes:
-    """Sqcd and SPqcd. With two guard bits, the sub-bands have room for 4, 8 and 16 times the largest sample.
+    """Return Sqcd and SPqcd for the reversible wavelet.
 
-    Over any number of levels the 5/3 filters give at most 2.95, 4.92 and 8.22 times that.
+    With two guard bits, the sub-bands have room for 4, 8 and 16 times the largest sample. Over any number of
+    levels the 5/3 filters give at most 2.95, 4.92 and 8.22 times that sample.
     """
     return bytes([2 << 5, *(max(depth, _MIN_DEPTH) + _HIGH_PASSES[_bands(levels)[1]] << 3).tolist()])
 
 
 @functools.lru_cache(maxsize=256)
 def irreversible_steps(step: float, depth: int, levels: int) -> tuple[bytes, ib.Array]:
-    """Sqcd and SPqcd for steps that each do the harm of `step` in the samples, and factors to quantise by.
+    """Return Sqcd and SPqcd for the irreversible wavelet, and the factors to quantise by.
 
-    The factors are by level, from 1, and orientation. One guard bit leaves room for twice a sub-band's
-    nominal range, and the 9/7 filters give at most 1.91 times that.
+    Each sub-band's step causes the same error in the samples as `step` would. The factors are by level, from
+    1, and orientation. One guard bit leaves room for twice a sub-band's nominal range, and the 9/7 filters
+    give at most 1.91 times that range.
     """
     level, orientation = _bands(levels)
     high_passes = _HIGH_PASSES[orientation]

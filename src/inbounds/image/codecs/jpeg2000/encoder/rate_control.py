@@ -16,22 +16,22 @@ from inbounds.image.codecs.jpeg2000.encoder.writer import ChunkWriter
 from inbounds.image.core.encoder_input import ImageGroup
 from inbounds.image.quality import psnr_of
 
-_FINEST = 4  # The finest step is 2^-4 of a sample's, at which hardly any changes.
-_COARSEST = 8  # At 2^8 times the range, the steps of the deep sub-bands are too coarse for anything too.
-_MIN_LAYER_FRACTION = 2.0**-10  # Of the bytes, in the first layer.
+_FINEST = 4  # The finest step is 2^-4 of a sample's unit, at which hardly any sample changes.
+_COARSEST = 8  # At 2^8 times the range, even the deepest sub-bands quantise to nothing.
+_MIN_LAYER_FRACTION = 2.0**-10  # The first layer has at least this fraction of the bytes.
 # The squared error in R, G and B that an error of 1 in each component leaves, after the ICT and the RCT.
 _COLOR_WEIGHTS = {False: (3.0, 3.258, 2.476, 1.0), True: (3.0, 0.6875, 0.6875, 1.0)}
 
 
 def step_for_truncation(options: Jpeg2000EncodeOptions, bits: int) -> float:
-    """One that leaves Part 1 some passes more than the target needs."""
+    """Return a quantisation step that leaves Part 1 a few more passes than the target needs."""
     if options.psnr is None:
         return 2.0 ** -(bits + 2)
     return max(float(10 ** (-options.psnr / 20)) / 2, 2.0 ** -(bits + _FINEST))
 
 
 class RateTarget:
-    """The size or quality that some pictures are to meet. A setting is the logarithm of how much is kept."""
+    """The size or quality that some images are to meet. A *setting* is the logarithm of how much is kept."""
 
     def __init__(self, options: Jpeg2000EncodeOptions, group: ImageGroup, members: ib.Array) -> None:
         self._options, self._group, self._members = options, group, members
@@ -45,7 +45,10 @@ class RateTarget:
         most: ib.Array | float,
         files_at: Callable[[list[int], ib.Array], list[bytes]],
     ) -> list[bytes]:
-        """`files_at` makes the files of some of the pictures, at a setting for each."""
+        """Search for files that meet the target.
+
+        `files_at` encodes some of the images, at a setting for each.
+        """
         options, sign, chosen = self._options, self._sign, [b""] * len(self._members)
         slope = secant_search.SIZE_SLOPE if options.psnr is None else secant_search.QUALITY_SLOPE
         rows = np.transpose(np.broadcast_arrays(guesses, least, most)).tolist()
@@ -65,7 +68,7 @@ class RateTarget:
         return chosen
 
     def _measure_misses(self, numbers: list[int], files: list[bytes]) -> list[tuple[float, str]]:
-        """How far each misses, and what to say if it cannot do better."""
+        """Return each file's miss, and the error message to use if no setting does better."""
         bpp, psnr = self._options.bpp, self._options.psnr
         if psnr is not None:
             return [
@@ -90,7 +93,7 @@ def search_steps(
     members: ib.Array,
     encode: Callable[[ib.Array, list[float]], list[bytes]],
 ) -> list[bytes]:
-    """`encode` takes pictures, and a step for each."""
+    """Search for each image's quantisation step. `encode` takes images, and a step for each."""
     guess = options.psnr / 6 - 2 if options.psnr is not None else 5 + math.log2(options.bpp or 1)
     return RateTarget(options, group, members).meet(
         np.full(len(members), guess),
@@ -113,18 +116,15 @@ class PassTruncator:
     ) -> None:
         self._writer, self._options = writer, options
         self._ranges = np.append(first_blocks, len(coder.tasks))
-        self._segments, self._counts = (
-            np.empty(len(coder.pass_lengths), HullSegment.dtype),
-            np.empty(len(first_blocks), np.int64),
-        )
+        self._segments = np.empty(len(coder.pass_lengths), HullSegment.dtype)
+        self._counts = np.empty(len(first_blocks), np.int64)
         self._taken = np.empty(len(coder.tasks), np.uint8)
         self._wholes = np.add.reduceat(coder.coded["length"], first_blocks, dtype=np.int64)
         self._budgets = np.full(len(first_blocks), math.inf)
 
         levels = np.minimum(np.arange(options.levels + 1, 0, -1), options.levels)
-        bands = (
-            synthesis_gains(True)[levels] if options.is_reversible else np.ones((len(levels), 4))
-        )  # Steps even them out.
+        # With quantisation, the step sizes already equalise the sub-bands' weights.
+        bands = synthesis_gains(True)[levels] if options.is_reversible else np.ones((len(levels), 4))
         components = np.array(_COLOR_WEIGHTS[options.is_reversible] if has_mct else [1.0])
         with ib.span("truncation"):
             launch = sort_hull_segments.forall(len(first_blocks))
@@ -133,7 +133,10 @@ class PassTruncator:
             )
 
     def files(self) -> list[bytes]:
-        """Each layer has about twice the bytes of the one before, or less if there are many."""
+        """Write the files.
+
+        Each layer has about twice the bytes of the one before, or less if there are many.
+        """
         layers = self._options.layers
         shares = max(0.5, _MIN_LAYER_FRACTION ** (1 / layers)) ** np.arange(layers - 1, -1, -1)
         budgets = np.outer(np.minimum(self._budgets, self._wholes), shares)

@@ -25,7 +25,7 @@ _NARROW_PLANES = 14
 def recode(
     decoder: Jpeg2000Decoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[bytes]
 ) -> Iterator[ChunkTask]:
-    """The errands that put each of these files in its place in `files`, or note its problem."""
+    """Yield the tasks that put each of these files at its index in `files`, or record its error."""
     job, header_infos = decoder.job, decoder.header_infos
     variants = header_infos["variants"]
     is_ht = variants[members] & descriptors.HT_BLOCKS != 0
@@ -48,8 +48,8 @@ def _recode_chunk(
     assert isinstance(chunk, Jpeg2000Chunk)
     plan, device = chunk.plan, chunk.device
     layout = ChunkLayout(decoder, plan, is_recoded=True, is_truncated=False)
-    # So described, every block is decoded to its bare indices. Where a last significance pass leaves a
-    # sample without its lowest bit, that becomes 1, and is not sent.
+    # With these fields, every block is decoded to its bare indices. Where a last significance pass leaves a
+    # sample without its lowest bit, that bit becomes 1, and is not sent.
     plan.blocks["plane"], plan.blocks["reversible"] = 0, True
     buffers = chunk.start()
     dtype = np.int16 if layout.totals[TaskTotal.PLANES] <= _NARROW_PLANES else np.int32

@@ -1,12 +1,11 @@
-"""Finds the setting at which each file meets a target size or quality."""
+"""A secant search for the setting at which a file meets a target size or quality."""
 
 import math
 from dataclasses import dataclass, field
 
-_SIZE_WINDOW, _PSNR_WINDOW = (
-    math.log2(1 / 0.99),
-    0.1,
-)  # Half of what is promised, so that most land inside it.
+# These are half of the documented tolerances, so that most results land inside those.
+_SIZE_WINDOW = math.log2(1 / 0.99)
+_PSNR_WINDOW = 0.1
 _MAX_TRIALS = 24
 _RESOLUTION = 2.0**-12
 _MAX_JUMP = 6.0
@@ -21,19 +20,19 @@ def quality_miss(psnr: float, target: float) -> float:
 
 
 SIZE_SLOPE, QUALITY_SLOPE = 1 / _SIZE_WINDOW, 5 / _PSNR_WINDOW
-"""About what doubling or halving a step or a budget does to each miss."""
+"""Roughly how much each kind of miss changes when a step or a budget doubles."""
 
 
 @dataclass
 class SecantSearch:
-    """Looks for an `x` whose *miss* is from -1 to 0. Misses tend to rise with `x`; over 0 will not do."""
+    """Searches for an `x` whose *miss* is from -1 to 0. Misses tend to rise with `x`, and fail above 0."""
 
     x: float
     least: float
     most: float
     slope: float
     best: tuple[float, float] | None = None
-    """The least miss that will do, and its x."""
+    """The acceptable miss that is nearest to 0 so far, and its `x`."""
     is_done: bool = False
     _trials: list[tuple[float, float]] = field(default_factory=list)
 
@@ -41,7 +40,7 @@ class SecantSearch:
         self.x = min(max(self.x, self.least), self.most)
 
     def record(self, miss: float) -> bool:
-        """Take the result of trying `x`, and choose the next. Gives whether it was the best so far."""
+        """Record the result of trying `x`, and choose the next `x`. Return whether it was the best so far."""
         is_best = miss <= 0 and (self.best is None or (miss, self.x) > self.best)
         if is_best:
             self.best = miss, self.x
@@ -54,7 +53,7 @@ class SecantSearch:
         return is_best
 
     def _guess(self) -> float:
-        """It aims at the middle of the window, along a secant that keeps clear of the ends of the bracket."""
+        """Aim at the middle of the window, along a secant that keeps clear of the ends of the bracket."""
         under = max((trial for trial in self._trials if trial[1] <= 0), default=None)
         over = min((trial for trial in self._trials if trial[1] > 0), default=None)
         x, miss = self._trials[-1]

@@ -1,6 +1,6 @@
-"""Templates: files that are cut short after their main headers.
+"""Builds *templates*, which are files that end after their main headers.
 
-The decoder lays one out as it would any cut file, which gives the encoder all its tables.
+The decoder lays out a template as it would any truncated file, which gives the encoder all its tables.
 """
 
 import functools
@@ -15,24 +15,24 @@ from inbounds.image.codecs.jpeg2000.encoder.quantisation import irreversible_ste
 from inbounds.image.codecs.jpeg2000.part1.block_style import HT
 
 SRGB, GREY = 16, 17
-"""Enumerated colour spaces."""
+"""These are enumerated colour spaces of the colr box."""
 
 _WAVELET_CODED = 7
 _COLOR, _OPACITY = 0, 1
 
 
 class ImageHeader(NamedTuple):
-    """What the headers say of an image."""
+    """The properties of an image that go into its file's headers."""
 
     height: int
     width: int
     subsampling: tuple[tuple[int, int], ...]
-    """Across and down, for each component."""
+    """The horizontal and vertical subsampling of each component."""
     bits: int
     signed: bool
     has_mct: bool
     color_boxes: bytes
-    """What the header box holds after `ihdr`."""
+    """The boxes that follow `ihdr` in the header box."""
     other_boxes: bytes = b""
 
 
@@ -45,7 +45,7 @@ def color_space_box(space: int) -> bytes:
 
 
 def default_color_boxes(channels: int) -> bytes:
-    """Grey or sRGB; and a second or fourth channel that is the last is opacity."""
+    """Return boxes that say grey or sRGB. With two or four channels, the last is opacity."""
     boxes = color_space_box(GREY if channels < 3 else SRGB)
     if channels in (2, 4):
         roles = [(c, _COLOR, c + 1) for c in range(channels - 1)] + [(channels - 1, _OPACITY, 0)]
@@ -57,7 +57,7 @@ def default_color_boxes(channels: int) -> bytes:
 
 @functools.lru_cache(maxsize=64)
 def template(header: ImageHeader, options: Jpeg2000EncodeOptions, step: float | None) -> bytes:
-    """Without a `step` it is reversible."""
+    """Return the template for an image. Without a `step`, it is reversible."""
     height, width, subsampling = header[:3]
     ssiz = header.bits - 1 | header.signed << 7
     tile_height, tile_width = options.tile or (height, width)
@@ -82,7 +82,10 @@ def template(header: ImageHeader, options: Jpeg2000EncodeOptions, step: float | 
 
 
 def _cod(options: Jpeg2000EncodeOptions, has_mct: bool, is_reversible: bool) -> bytes:
-    """It has one layer, so that laying it out takes no longer with many. The writer puts in their number."""
+    """Return the body of COD.
+
+    It states one layer, so that the layout takes no longer with many. The writer puts in the true number.
+    """
     ycb, xcb = (side.bit_length() - 3 for side in options.block)
     scod, style = HAS_PRECINCTS * bool(options.precincts), HT * options.is_ht
     cod = struct.pack(

@@ -1,4 +1,4 @@
-"""Chooses the passes of each layer, so that every byte removes as much error as it can (J.14)."""
+"""Rate-distortion optimisation (PCRD, J.14): chooses each layer's passes to remove most error per byte."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import NO_LAYER
@@ -7,15 +7,15 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import CodedBlock
 from inbounds.image.core.record import Record
 from inbounds.kernels import heap_sort
 
-_HEADER_BYTES = 2  # About what it costs to include a block at all.
+_HEADER_BYTES = 2  # This is about what it costs to include a block at all.
 
 
 @ib.struct
 class HullSegment(Record):
-    """Some passes that lead from one point of a block's convex hull to the next."""
+    """The passes that lead from one point of a block's rate-distortion convex hull to the next."""
 
     slope: ib.f64
-    """The error that they remove for each byte."""
+    """The squared error that the passes remove for each byte."""
     block: ib.i32
     first: ib.u8
     end: ib.u8
@@ -33,7 +33,7 @@ def _cost(blocks: CodedBlocks, block: int, passes: int) -> int:
 
 @ib.function
 def _file_segments(segments: ib.Array, blocks: CodedBlocks, ranges: ib.Array) -> ib.Array:
-    """The file's part of a table that has a place for each pass."""
+    """Return this thread's file's part of a table that has an entry for each pass."""
     return segments[blocks.tasks[ranges[ib.global_id()]].first_pass :]
 
 
@@ -47,15 +47,14 @@ def sort_hull_segments(
     band_weights: ib.Array,
     component_weights: ib.Array,
 ) -> None:
-    """Sort each file's strides, best first. File `i` has the blocks from `ranges[i]` to `ranges[i + 1]`.
+    """Sort each file's hull segments, steepest first.
 
-    The weights are by resolution and orientation, and by component, where the last holds for the rest.
+    File `i` has the blocks from `ranges[i]` to `ranges[i + 1]`. `band_weights` is by resolution and
+    orientation. The last of `component_weights` applies to all further components.
     """
-    file_layout, own, count = (
-        contents.file_layouts[ib.global_id()],
-        _file_segments(segments, contents.blocks, ranges),
-        ib.i64(0),
-    )
+    file_layout = contents.file_layouts[ib.global_id()]
+    own = _file_segments(segments, contents.blocks, ranges)
+    count = ib.i64(0)
     for tile in contents.tiles[file_layout.first_tile :][: file_layout.tiles]:
         for index in range(tile.first_precinct, tile.first_precinct + tile.precincts):
             precinct = contents.precincts[index]
@@ -73,9 +72,9 @@ def sort_hull_segments(
 
 @ib.function
 def _convex_hull(segments: ib.Array, blocks: CodedBlocks, block: int, gains: ib.Array, weight: ib.f64) -> int:
-    """Gives the number of its strides."""
+    """Write the segments of a block's convex hull, and return their number."""
     passes, count = int(blocks.coded[block].passes), ib.i64(0)
-    removed = ib.local(256, ib.f64)  # By the passes before each.
+    removed = ib.local(256, ib.f64)  # Entry k is the error that the first k passes remove.
     removed[0] = 0
     for end in range(1, passes + 1):
         plane = (passes - end) // 3
@@ -111,13 +110,15 @@ def assign_layers(
     for block in range(ranges[file], ranges[file + 1]):
         taken[block] = 0
         whole += _cost(blocks, block, blocks.coded[block].passes)
-    for block in range(ranges[file], ranges[file + 1]):  # The last layer takes all, if it can.
+    # The last layer takes all passes, if its budget allows.
+    for block in range(ranges[file], ranges[file + 1]):
         for number in range(blocks.coded[block].passes):
             blocks.layers[blocks.tasks[block].first_pass + number] = (
                 last if whole <= budgets[file, last] else NO_LAYER
             )
 
-    for turn in range(last + 2):  # One more fills what is left with parts of the strides that did not fit.
+    # An extra round spends what is left on parts of the segments that did not fit.
+    for turn in range(last + 2):
         layer = min(turn, last)
         for segment in own:
             block, end = segment.block, int(segment.end)

@@ -1,4 +1,4 @@
-"""The host's work on a chunk once its code-blocks are coded: drafting and filling its files."""
+"""Writes a chunk's files on the host once its code-blocks are coded: first skeletons, then whole files."""
 
 from dataclasses import dataclass
 
@@ -19,13 +19,13 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import BlockProgr
 from inbounds.image.errors import EncodeError
 from inbounds.image.limits import MAX_FILE_BYTES
 
-_MIN_THREAD_BYTES = 1 << 18  # Bytes of the files, for a thread.
+_MIN_THREAD_BYTES = 1 << 18  # A thread copies at least this many bytes of the files.
 _RANGES_PER_THREAD = 2
 
 
 @dataclass(frozen=True)
 class WriterOptions:
-    """What the writer makes of a template, whatever its own markers say."""
+    """The choices that the writer applies to a template, whatever its own markers say."""
 
     is_ht: bool = True
     layers: int = 1
@@ -34,15 +34,15 @@ class WriterOptions:
 
 
 class ChunkWriter:
+    """Writes the files of one chunk from their templates and their coded blocks."""
+
     def __init__(self, layout: ChunkLayout, coder: BlockCoder, options: WriterOptions) -> None:
-        tables, count, (file_layouts, grids) = (
-            layout.plan.tables,
-            len(coder.tasks),
-            layout.file_layouts_and_grids,
-        )
+        tables = layout.plan.tables
+        count = len(coder.tasks)
+        (file_layouts, grids) = layout.file_layouts_and_grids
         self._templates, self._coder = layout.plan.files, coder
         self.layers = np.zeros(len(coder.pass_lengths), np.uint16)
-        """That of each pass, if the blocks can be truncated."""
+        """The layer of each pass, if the blocks can be truncated."""
         self._capacities = layout.skeleton_capacities
         memory = np.empty(count, BlockProgress.dtype), np.empty(NODES_PER_STATE * count, TagTreeNode.dtype)
         blocks = CodedBlocks(coder.tasks, coder.coded, coder.starts, coder.pass_lengths, self.layers, *memory)
@@ -60,7 +60,7 @@ class ChunkWriter:
         )
 
     def allocate_outputs(self) -> ib.Blanks:
-        """Room for the files. It does not need the bytes of the blocks yet."""
+        """Write the skeletons, and allocate the files. The bytes of the code-blocks are not needed yet."""
         sizes = self._write_skeletons()
         if (self._skeletons.counts > self._capacities).any():
             self._capacities = np.maximum(self._capacities, self._skeletons.counts)
@@ -72,14 +72,14 @@ class ChunkWriter:
             return ib.Blanks(sizes.tolist())
 
     def fill(self, files: ib.Blanks) -> list[bytes]:
-        """Takes the latest `file_buffers`."""
+        """Fill the files that the latest `allocate_outputs` returned."""
         share = max(-(-self._size // (_RANGES_PER_THREAD * ib.settings.cpu_threads)), _MIN_THREAD_BYTES)
         with ib.span("assembly"):
             assemble_files.forall(-(-self._size // share))(files, self._skeletons, self._coder.data, share)
         return files.finish()
 
     def _write_skeletons(self) -> ib.Array:
-        """Gives the sizes of the files."""
+        """Write the skeletons as far as they fit, and return the sizes of the files."""
         count = len(self._capacities)
         starts, sizes = np.zeros((count + 1, 2), np.int64), np.empty(count, np.int64)
         size, splices = self._capacities.cumsum(axis=0, out=starts[1:])[-1].tolist()

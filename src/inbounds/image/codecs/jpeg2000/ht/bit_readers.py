@@ -1,9 +1,9 @@
-"""A cleanup segment and its three bit streams (T.814 7.1).
+"""Readers for the MagSgn, MEL and VLC bit streams of an HT cleanup segment (T.814 7.1).
 
     | MagSgn →          | MEL →        ← VLC | Scup (12 bits) |
     0                   Pcup                                  Lcup
 
-No reader lets a byte from outside its stream change what it gives.
+No reader lets a byte from outside its stream change what it returns.
 """
 
 import inbounds as ib
@@ -16,31 +16,32 @@ _TOP_BITS = 0x80808080
 
 @ib.function
 def _low_seven_set(word: ib.u32) -> ib.u32:
-    """The top bit of each byte says whether its other seven are all 1."""
+    """Return a word in which the top bit of each byte says whether that byte's other seven bits are all 1."""
     return (word & 0x7F7F7F7F) + 0x01010101
 
 
 @ib.function
 def stuffed_forwards(previous: ib.u32) -> ib.u32:
-    """Of four bytes that follow those of `previous`, the top bits that hold no data."""
+    """Return the stuffed bits of four bytes of a forward stream. `previous` has the byte before each."""
     return previous & _low_seven_set(previous) & _TOP_BITS
 
 
 @ib.function
 def stuffed_backwards(previous: ib.u32, word: ib.u32) -> ib.u32:
-    """Likewise for `word`, in a stream that is stored backwards."""
+    """Return the stuffed bits of `word` in a backward stream. `previous` has the byte before each."""
     over_8f = previous & (previous & 0x70707070) + 0x70707070
     return over_8f & _low_seven_set(word) & _TOP_BITS
 
 
 @ib.function
 def mel_exponent(state: ib.i32) -> ib.i32:
-    return ib.i32(ib.u64(0x5433222111000) >> 4 * state) & 7  # A digit for each state, from the right.
+    # The constant has a hexadecimal digit for each state, from the right.
+    return ib.i32(ib.u64(0x5433222111000) >> 4 * state) & 7
 
 
 @ib.function
 def _drop_bits(word: ib.u32, stuffed: ib.u32) -> tuple[ib.u32, ib.i32]:
-    """`word` without the bits that are set in `stuffed`, and how many are left."""
+    """Remove the bits of `word` that are set in `stuffed`. Return the rest, and their number."""
     count = ib.i32(32)
     while stuffed:
         below = ib.u32(0x7FFFFFFF) >> ib.clz(stuffed)
@@ -52,11 +53,13 @@ def _drop_bits(word: ib.u32, stuffed: ib.u32) -> tuple[ib.u32, ib.i32]:
 
 @ib.struct
 class CleanupSegment:
+    """The bytes of a block's cleanup segment, with the boundary between MagSgn and the other streams."""
+
     bytes: ib.Array[ib.u8]
     words: ib.Array[ib.u32]
-    """The aligned words that hold it."""
+    """The aligned words that hold the segment."""
     skew: ib.i32
-    """The bytes of the first word that come before it."""
+    """The number of bytes in the first word that come before the segment."""
     scup: ib.i32
     pcup: ib.i32
 
@@ -73,16 +76,16 @@ class CleanupSegment:
 
     @property
     def magsgn_start(self) -> ib.i32:
-        """The bits of `magsgn_bits` that come before the stream."""
+        """The number of bits from `magsgn_bits` that come before the stream."""
         return 8 * self.skew
 
     @property
     def magsgn_limit(self) -> ib.i32:
-        """No valid block reads further: an encoder leaves out at most one last byte."""
+        """The bit that no valid block reads past, since an encoder leaves out at most one last byte."""
         return 8 * (self.skew + self.pcup + 1)
 
     def magsgn_bits(self, index: ib.i32) -> tuple[ib.u32, ib.i32]:
-        """The MagSgn bits of word `index`, and their number. Words can be unstuffed in any order."""
+        """Return the MagSgn bits of word `index`, and their number. Words can be unstuffed in any order."""
         if not 0 <= index < len(self.words):
             return ib.u32(_ONES), ib.i32(32)
         word = self.words[index] & ib.u32(_ONES) << (0 if index else 8 * self.skew)
@@ -93,16 +96,16 @@ class CleanupSegment:
 
 @ib.struct
 class VlcReader:
-    """Reads backwards, four bytes at a time."""
+    """Reads the VLC stream backwards, four bytes at a time."""
 
     words: ib.Array[ib.u32]
-    """Those up to `low`."""
+    """The words that are still to be read, up to and including `low`."""
     high: ib.u32
     low: ib.u32
     """The two words that hold the next four bytes."""
     selector: ib.u32
     unread: ib.i32
-    """Bits of the stream that are not yet in the buffer, stuffing included."""
+    """The number of the stream's bits that are not yet in the buffer, stuffing included."""
     last_byte: ib.u32
     buffer: ib.u64
     count: ib.i32
@@ -116,7 +119,7 @@ class VlcReader:
         self.last_byte, self.buffer, self.count = 0xFF, 0, 0
         self._load()
         self.peek()
-        self.skip(4)  # They belong to Scup.
+        self.skip(4)  # These four bits belong to Scup.
 
     def _load(self) -> None:
         if len(self.words) > 0:
@@ -133,10 +136,10 @@ class VlcReader:
         self.last_byte = word >> 24
 
     def peek(self) -> ib.i32:
-        """The next 30 bits or more, which is enough for a pair of quads."""
+        """Return the next 30 bits or more, which is enough for a pair of quads."""
         if self.count < 32:
             self._refill()
-        self._load()  # As part of the refill, a GPU would load to a spare register, and wait to copy it.
+        self._load()  # Inside the refill, a GPU would load to a spare register, and then wait to copy it.
         return ib.i32(self.buffer)
 
     def skip(self, count: ib.i32) -> None:
@@ -146,31 +149,31 @@ class VlcReader:
 
 @ib.struct
 class MelReader:
-    """The adaptive run-length code for whether a quad without significant neighbours is significant.
+    """Decodes MEL, the adaptive run-length code for the significance of quads whose context is 0.
 
     Runs are decoded ahead, several at once, so that taking an event needs no branch.
     """
 
     bytes: ib.Array[ib.u8]
-    """Those that are not yet read, but for the last of the segment."""
+    """The bytes that have not been read, without the segment's last byte."""
     last_byte: ib.i32 = 0
     buffer: ib.i32 = 0
     count: ib.i32 = 0
     state: ib.i32 = 0
     events: ib.u64 = 0
-    """A bit for each that is decoded, from the lowest."""
+    """A bit for each decoded event, starting from the lowest."""
     decoded: ib.i32 = 0
     taken: ib.i32 = 0
 
     def prepare(self, count: ib.i32) -> None:
-        """Makes sure of the next events, at most 31."""
+        """Decode ahead until `count` events are ready. `count` is at most 31."""
         self.events >>= self.taken
         self.decoded, self.taken = self.decoded - self.taken, 0
         while self.decoded < count:
             self._decode_run()
 
     def event(self, is_wanted: ib.Number) -> ib.i32:
-        """The next event, which stays the next unless it is wanted."""
+        """Return the next event, and consume it only if `is_wanted`."""
         event = ib.i32(self.events) >> (self.taken & 31) & 1
         self.taken += ib.i32(is_wanted)
         return event

@@ -1,4 +1,4 @@
-"""The parallel half of the cleanup pass: a quad's MagSgn bits to its coefficients (T.814 7.3.7, 7.3.8)."""
+"""HT cleanup pass decoder, parallel stage: turns a quad's MagSgn bits into coefficients (T.814 7.3.7-8)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock
@@ -7,7 +7,7 @@ from inbounds.image.codecs.jpeg2000.ht.bit_readers import low_mask
 
 @ib.function
 def read_window(ring: ib.Array, position: ib.i32, dtype: ib.Const) -> tuple[ib.u32, ...]:
-    """The bits from `position` on, in as many words as four coefficients of this type take.
+    """Return the bits from `position` on, in as many words as four coefficients of this type take.
 
     `ring` holds unstuffed MagSgn bits, and its length is a power of two.
     """
@@ -18,14 +18,14 @@ def read_window(ring: ib.Array, position: ib.i32, dtype: ib.Const) -> tuple[ib.u
 
 @ib.function
 def _shifted(words: tuple[ib.u32, ...], count: ib.i32) -> tuple[ib.u32, ...]:
-    """`words` as one little-endian number, shifted down by `count` modulo 32."""
+    """Shift `words`, as one little-endian number, down by `count` modulo 32."""
     padded = (*words, ib.u32(0))
     return tuple(ib.funnel_shift_right(padded[k + 1], padded[k], count) for k in range(len(words)))
 
 
 @ib.struct
 class QuadDecoder:
-    """Four samples, numbered down the left column and then down the right."""
+    """Decodes the four samples of a quad, numbered down the left column and then down the right."""
 
     rho: ib.i32
     e_k: ib.i32
@@ -39,16 +39,19 @@ class QuadDecoder:
         self.u = word >> 8
 
     def exponent_bound(self, exponent_above: ib.i32) -> ib.i32:
-        """U, given the greatest exponent among the four samples above the quad."""
+        """Return U, given the greatest exponent among the four samples above the quad."""
         kappa = max(exponent_above - 1, 1) if self.rho & self.rho - 1 else 1
         return kappa + self.u
 
     def length(self, bound: ib.i32) -> ib.i32:
-        """The MagSgn bits that it takes."""
+        """Return the number of MagSgn bits that the quad takes."""
         return ib.popcount(self.rho) * bound - ib.popcount(self.e_k)
 
     def values(self, bound: ib.i32, window: tuple[ib.u32, ...]) -> tuple[ib.i32, ...]:
-        """Each sample's v = 2(μ - 1) + sign, whose bit length serves as its exponent; 0 if insignificant."""
+        """Return each sample's v = 2(μ - 1) + sign, or 0 if it is insignificant.
+
+        Its bit length is the exponent.
+        """
         values: tuple[ib.i32, ...] = ()
         for j in ib.unroll(range(4)):
             m = bound - (self.e_k >> j & 1) & 31 if self.rho >> j & 1 else 0
@@ -64,8 +67,8 @@ class QuadDecoder:
 
 @ib.function
 def _dequantise(v: ib.i32, significant: bool, block: CodeBlock, dtype: ib.Const) -> ib.Number:
-    """The middle of the interval that the coded bit-planes leave (E.1.1.2 and E.1.2.2)."""
-    halves = (v | 1) + 2 if significant else 0  # 2μ + 1
+    """Return the middle of the interval that the coded bit-planes leave (E.1.1.2 and E.1.2.2)."""
+    halves = (v | 1) + 2 if significant else 0  # This is 2μ + 1.
     if dtype.is_float:
         return ib.f32(-halves if v & 1 else halves) * block.half_step
     magnitude = halves << block.plane >> 1

@@ -1,4 +1,4 @@
-"""The CPU's form of the block decoder: a thread decodes a whole code-block."""
+"""HT cleanup pass decoder for the CPU: a thread decodes a whole code-block."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
@@ -8,11 +8,12 @@ from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import MAX_PAIRS, MAX_WIDTH, 
 from inbounds.image.codecs.jpeg2000.ht.vlc_tables import VLC_TABLES
 
 _MAX_QUADS = MAX_WIDTH // 2
-_RING = 2048  # Words; the longest row of quads takes 1,984.
+_RING = 2048  # This counts words. The longest row of quads takes 1,984.
 
 
 @ib.kernel
 def decode_cleanup(coefficients: ib.Array, damage: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
+    """Decode the cleanup segment of one code-block per thread. An invalid block is reported and cleared."""
     block = blocks[ib.global_id()].copy()
     if not matches_wavelet(block, coefficients):
         return
@@ -31,7 +32,7 @@ def decode_cleanup(coefficients: ib.Array, damage: ib.Array, data: ib.Array, blo
 
 @ib.struct
 class _SerialMagSgnRing:
-    """Unstuffed MagSgn bits, up to bit `filled` of the stream."""
+    """A ring buffer of unstuffed MagSgn bits, up to bit `filled` of the stream."""
 
     words: ib.Array[ib.u32]
     next_word: ib.i32 = 0
@@ -53,7 +54,7 @@ class _SerialMagSgnRing:
 def _decode_magsgn(
     samples: ib.Array, quad_words: ib.Array, segment: CleanupSegment, block: CodeBlock
 ) -> bool:
-    """Gives whether the block was valid.
+    """Decode a block's MagSgn stream into its samples, and return whether the block is valid.
 
     Each row of quads takes three loops. Only the middle one, which finds each quad's bits, is serial; the
     others vectorise.
@@ -65,7 +66,7 @@ def _decode_magsgn(
     bounds, lengths = ib.local(_MAX_QUADS, ib.u8), ib.local(_MAX_QUADS, ib.u8)
     windows = ib.local((dtype.itemsize, _MAX_QUADS), ib.u32)
     lines = ib.local((2, MAX_WIDTH), dtype)
-    # v of the samples above: left[q] is at column 2q, and right[q] at column 2q - 1.
+    # These hold v of the samples above: left[q] is at column 2q, and right[q] at column 2q - 1.
     left, right = ib.local(_MAX_QUADS + 1, ib.i32), ib.local(_MAX_QUADS + 1, ib.i32)
     for q in range(quads + 1):
         left[q], right[q] = 0, 0

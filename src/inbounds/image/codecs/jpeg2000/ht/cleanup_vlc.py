@@ -1,4 +1,4 @@
-"""The serial half of the cleanup pass: MEL and VLC to a word per quad (T.814 7.3.4 to 7.3.6)."""
+"""HT cleanup pass decoder, serial stage: turns MEL and VLC into a word per quad (T.814 7.3.4 to 7.3.6)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.ht.bit_readers import CleanupSegment, MelReader, VlcReader, low_mask
@@ -8,7 +8,7 @@ MAX_WIDTH = 1024
 MAX_PAIRS = 512
 """A code-block has at most 4,096 samples, and a pair of quads has 8."""
 
-_SPAN = 8  # Pairs whose lower samples fill 32 bits.
+_SPAN = 8  # The lower samples of this many pairs fill 32 bits.
 _CONTEXT = 7 << 7
 
 
@@ -19,7 +19,7 @@ def pairs_across(width: ib.Number) -> ib.Number:
 
 @ib.function
 def pair_words(width: ib.Number, height: ib.Number) -> ib.Number:
-    """The words that `decode_pairs` writes for a code-block: its pairs, padded to whole vectors."""
+    """Return how many words `decode_pairs` writes for a block: its pairs, padded to whole vectors."""
     return pairs_across(width) * (height + 1 >> 1) + 3 & ~3
 
 
@@ -46,13 +46,17 @@ class _PairWriter:
 def decode_pairs(
     pairs: ib.Array, codes: ib.Array, segment: CleanupSegment, width: ib.i32, height: ib.i32
 ) -> None:
-    """Write a word per pair of quads, row by row: the left one's quad word, and above it the right one's."""
+    """Write a word per pair of quads, row by row.
+
+    The left quad's word is the low half, and the right's the high.
+    """
     assert 0 < width <= MAX_WIDTH
     mel, vlc = MelReader(segment.bytes[segment.pcup : -1]), VlcReader(segment)
     writer = _PairWriter(pairs, (ib.i32(0),) * 4)
     across = pairs_across(width)
     spans = (across + _SPAN - 1) // _SPAN
-    significant = ib.local(MAX_WIDTH // 32 + 1, ib.u32)  # A bit per sample of the row above.
+    # This has a significance bit for each sample of the row above.
+    significant = ib.local(MAX_WIDTH // 32 + 1, ib.u32)
     for span in range(spans + 1):
         significant[span] = 0
 
@@ -82,7 +86,7 @@ def decode_pairs(
 def _decode_pair(
     codes: ib.Array, mel: MelReader, vlc: VlcReader, first_row: bool, has_b: bool, near: ib.i32, left: ib.i32
 ) -> tuple[ib.i32, ib.i32, ib.i32]:
-    """The pair's word, the significance of its four lower samples, and the CxtVLC entry of its quad B."""
+    """Return the pair's word, the significance of its four lower samples, and the CxtVLC entry of quad B."""
     table = ib.i32(0 if first_row else LATER_ROWS)
     bits = vlc.peek()
     a = _codeword(codes, mel, table, ((near & 5) << 7 | left) & _CONTEXT, bits, True)

@@ -1,4 +1,4 @@
-"""The GPU's form of the block decoder: a thread per code-block for MEL and VLC, then a warp for MagSgn."""
+"""HT cleanup pass decoder for a GPU: a thread per code-block for MEL and VLC, then a warp for MagSgn."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
@@ -11,11 +11,12 @@ from inbounds.image.codecs.jpeg2000.region_writer import RegionWriter
 VLC_THREADS = 64
 MAGSGN_WARPS = 4
 
-_RING = 256  # Words; 32 quads take at most 124, and a refill adds 32.
+_RING = 256  # This counts words. 32 quads take at most 124, and a refill adds 32.
 
 
 @ib.kernel
 def decode_vlc(pairs: ib.Array, data: ib.Array, blocks: ib.Array, per_warp: int) -> None:
+    """Decode MEL and VLC into quad words. The first `per_warp` lanes of a warp take a code-block each."""
     codes = ib.shared(VLC_TABLES_SIZE, ib.i32)
     for index in range(ib.thread_id(), VLC_TABLES_SIZE, ib.block_size()):
         codes[index] = VLC_TABLES[index]
@@ -42,7 +43,10 @@ def decode_magsgn(
     blocks: ib.Array,
     is_partial: ib.Const,
 ) -> None:
-    """For a partial picture, a block that turns out to be invalid is cleared."""
+    """Decode the MagSgn stream of one code-block per warp.
+
+    In a partial decode, an invalid block is cleared.
+    """
     rings = ib.shared((MAGSGN_WARPS, _RING), ib.u32)
     exponents = ib.shared((MAGSGN_WARPS, 2, MAX_WIDTH + 2), ib.u8)
     index = ib.global_id() // 32
@@ -73,7 +77,7 @@ def _clear(writer: RegionWriter, block: CodeBlock) -> None:
 
 @ib.struct
 class _WarpMagSgnRing:
-    """Unstuffed MagSgn bits, up to bit `filled` of the stream, in a warp's shared memory."""
+    """A ring buffer of unstuffed MagSgn bits in a warp's shared memory, up to bit `filled` of the stream."""
 
     words: ib.Array[ib.u32]
     next_word: ib.i32 = 0
@@ -103,9 +107,10 @@ def _decode_quads(
     segment: CleanupSegment,
     block: CodeBlock,
 ) -> bool:
-    """Decode 32 quads of a row at a time, one per lane. Gives False in some lane if the block is invalid.
+    """Decode 32 quads of a row at a time, one per lane. Return False in some lane if the block is invalid.
 
-    The two rows of `exponents` take turns to hold those of the samples above, with column x at x + 1.
+    The two rows of `exponents` alternate in holding the exponents of the samples above, with column x at
+    index x + 1.
     """
     dtype = writer.samples.dtype
     lane = ib.i32(ib.lane_id())
@@ -121,7 +126,7 @@ def _decode_quads(
     ahead = ib.i32(words[0, lane] if rows > 0 and lane < across else 0)
     for row in range(rows):
         word = ahead
-        if row + 1 < rows and lane < across:  # It arrives while this row is worked on.
+        if row + 1 < rows and lane < across:  # The load completes while this row is decoded.
             ahead = ib.i32(words[row + 1, lane])
         y = ib.i32(2 * row)
         above, below = exponents[row & 1], exponents[~row & 1]

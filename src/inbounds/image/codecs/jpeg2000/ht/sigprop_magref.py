@@ -1,4 +1,4 @@
-"""The SigProp and MagRef passes (T.814 7.4 and 7.5), which add a bit-plane to the cleanup pass's."""
+"""Decodes the HT SigProp and MagRef passes, which add one bit-plane to the cleanup pass (T.814 7.4, 7.5)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
@@ -11,7 +11,7 @@ from inbounds.image.codecs.jpeg2000.significance import (
 )
 
 SIGN_GROUP_COLUMNS = 4
-"""Whose signs SigProp sends together."""
+"""SigProp sends the signs of this many columns together."""
 
 
 @ib.struct
@@ -42,14 +42,15 @@ class _RefinementReader:
 
 @ib.kernel
 def decode_sigprop_magref(coefficients: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
-    """A thread per code-block. The cleanup pass left zeros just where the samples were insignificant."""
+    """Refine one code-block per thread.
+
+    The cleanup pass left zeros exactly where samples are insignificant.
+    """
     block = blocks[ib.global_id()].copy()
     if block.length == 0 or block.passes < 2 or not matches_wavelet(block, coefficients):
         return
-    samples, segment = (
-        block.samples.of(coefficients),
-        data[block.start + block.length :][: block.refinement_length],
-    )
+    samples = block.samples.of(coefficients)
+    segment = data[block.start + block.length :][: block.refinement_length]
     sigprop, magref = _RefinementReader(segment, False, 0), _RefinementReader(segment, True, 0xFF)
     height, width = samples.shape
     for y in range(0, height, 4):
@@ -67,9 +68,9 @@ def decode_sigprop_magref(coefficients: ib.Array, data: ib.Array, blocks: ib.Arr
 def slide_window(
     window: ib.u64, samples: ib.Array, x: int, y: int, style: ib.u8, greatest_unseen: ib.Const
 ) -> ib.u64:
-    """The window of significant samples, moved on to the columns from `x`.
+    """Return the significance window, moved on to the columns from `x`.
 
-    From this stripe down, magnitudes up to `greatest_unseen` do not count.
+    From this stripe down, magnitudes up to `greatest_unseen` do not count as significant.
     """
     height, width = samples.shape
     window >>= 6 * SIGN_GROUP_COLUMNS
@@ -82,12 +83,13 @@ def slide_window(
 
 @ib.function
 def _decode_magref(samples: ib.Array, pending: ib.u64, bits: _RefinementReader, block: CodeBlock) -> None:
-    """Each moves from the middle of its interval to the middle of the lower or the upper half."""
+    """Move each pending sample from the middle of its interval to the middle of the lower or upper half."""
     while pending:
         x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
         pending &= pending - 1
         change, value = ib.i32(2 * bits.bit() - 1), samples[y, x]
-        if samples.dtype.is_float:  # From the whole number, so that it rounds just as a Part 1 block does.
+        # Start from the integer, so that the result rounds exactly as in a Part 1 block.
+        if samples.dtype.is_float:
             quarters = 2 * (int(abs(value) / block.half_step) | 1) + change
             magnitude = _quarters(quarters, block, samples.dtype)
         else:
@@ -99,7 +101,7 @@ def _decode_magref(samples: ib.Array, pending: ib.u64, bits: _RefinementReader, 
 def _decode_sigprop(
     samples: ib.Array, window: ib.u64, inside: ib.u64, bits: _RefinementReader, block: CodeBlock
 ) -> ib.u64:
-    """Gives the samples that become significant."""
+    """Decode SigProp for one group, and return the samples that become significant."""
     pending, found = neighbours(window) & ~window & inside, ib.u64(0)
     while pending:
         sample = pending & -pending
@@ -117,5 +119,5 @@ def _decode_sigprop(
 
 @ib.function
 def _quarters(count: ib.Number, block: CodeBlock, dtype: ib.Const) -> ib.Number:
-    """So many quarters of the cleanup pass's step, rounded down for integers."""
+    """Return `count` quarters of the cleanup pass's step, rounded down for integers."""
     return ib.f32(count) * block.half_step / 2 if dtype.is_float else count << block.plane >> 2

@@ -33,15 +33,15 @@ import numpy as np
 import inbounds as ib
 
 LATER_ROWS = 1 << 10
-"""Where the CxtVLC table for all quad rows but the first starts."""
+"""The offset of the CxtVLC table for all quad rows but the first."""
 UVLC = 2 << 10
-"""Where the U-VLC table starts. Modes 0 to 3 are `u_off` of A plus twice that of B."""
+"""The offset of the U-VLC table. Modes 0 to 3 are `u_off` of A plus twice that of B."""
 FIRST_ROW_MODE = 4
-"""In the first quad row mode 3 becomes this, plus a MEL event."""
+"""The mode that replaces mode 3 in the first quad row. A MEL event is added to it."""
 
 
 def cxtvlc_rows(first_row: bool) -> list[tuple[int, ...]]:
-    """The standard's table: context, ρ, u_off, e_k, e_1, codeword and length."""
+    """Return the rows of the standard's table: context, ρ, u_off, e_k, e_1, codeword and length."""
     text = resources.files(__package__).joinpath(f"cxtvlc_table{0 if first_row else 1}.csv").read_text()
     return [tuple(map(int, row)) for row in list(csv.reader(text.splitlines()))[1:]]
 
@@ -58,7 +58,7 @@ def _cxtvlc(first_row: bool) -> list[int]:
 
 
 def _prefix(bits: int) -> tuple[int, int, int]:
-    """The length, value and suffix length of the U-VLC prefix that `bits` starts with."""
+    """Return the length, value and suffix length of the U-VLC prefix that `bits` starts with."""
     return (1, 1, 0) if bits & 1 else (2, 2, 0) if bits & 2 else (3, 3, 1) if bits & 4 else (3, 5, 5)
 
 

@@ -1,4 +1,4 @@
-"""The serial half of the block decoder: a thread takes a code-block from its bytes to its bit-planes."""
+"""The serial stage of the Part 1 block decoder: a thread decodes a code-block's bytes into bit-planes."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock
@@ -15,6 +15,7 @@ _SEGMENTATION_SYMBOL = 0b1010
 def decode_planes(
     scratch: ib.Array, damage: ib.Array, data: ib.Array, blocks: ib.Array, order: ib.Array, per_warp: int
 ) -> None:
+    """Decode the code-blocks that `order` lists into their scratch words, and report invalid ones."""
     shared, index = SharedState(), block_for_thread(order, per_warp)
     if index < 0:
         return
@@ -27,7 +28,7 @@ def decode_planes(
 
 @ib.function
 def _decode_block(group: GroupCoder, scratch: BlockScratch, segments: ib.Array, block: CodeBlock) -> bool:
-    """Gives False if a segmentation symbol is wrong.
+    """Decode a block's passes. Return False if a segmentation symbol is wrong.
 
     OpenJPEG at times truncates a codeword just too early for its last symbol, so that one is not verified.
     """

@@ -12,8 +12,10 @@ CONTEXTS = 19
 
 _PATTERNS = 512
 SIGNS = 4 * _PATTERNS
-"""Where the table for signs starts, after one for each orientation. It holds twice the context, plus the
-bit that the decision is XORed with."""
+"""The offset of the table for signs, which follows a table for each orientation.
+
+An entry is twice the context, plus the bit that the decision is XORed with.
+"""
 
 _NINE = 0b000111_000111_000111
 _CROSS = 0b000010_000101_000010
@@ -21,24 +23,24 @@ _CROSS = 0b000010_000101_000010
 
 @ib.function
 def _folded(bits: ib.u32) -> ib.u32:
-    """Bits 12 to 14 move to the gap at 3 to 5."""
+    """Move bits 12 to 14 into the gap at bits 3 to 5."""
     return (bits | bits >> 9) % _PATTERNS
 
 
 @ib.function
 def significance_pattern(significant: ib.u32) -> ib.u32:
-    """Three bits each of the left column, the right one and the sample's own."""
+    """Return the significance of the left, the right and the sample's own column, in three bits each."""
     return _folded(significant & _NINE)
 
 
 @ib.function
 def sign_pattern(significant: ib.u32, negative: ib.u32) -> ib.u32:
-    """Significance and sign of the neighbours to the left (bit 0), right (3), above (5) and below (7)."""
+    """Return significance and sign of the left (bit 0), right (3), upper (5) and lower (7) neighbours."""
     return _folded((significant & _CROSS) >> 1 | negative & _CROSS)
 
 
 def _significance_context(orientation: int, pattern: int) -> int:
-    """Table D.1."""
+    """Return the context label of table D.1."""
     across, down, diagonal = ((pattern & mask).bit_count() for mask in (0o022, 0o500, 0o055))
     if orientation == 3:
         straight = across + down
@@ -51,7 +53,7 @@ def _significance_context(orientation: int, pattern: int) -> int:
 
 
 def _sign_context(pattern: int) -> int:
-    """Tables D.2 and D.3."""
+    """Return twice the context label of tables D.2 and D.3, plus the XOR bit."""
     left, right, above, below = ((0, 1, 0, -1)[pattern >> bit & 3] for bit in (0, 3, 5, 7))
     leaning = 3 * max(-1, min(left + right, 1)) + max(-1, min(above + below, 1))
     return 2 * (9 + abs(leaning)) + (leaning < 0)

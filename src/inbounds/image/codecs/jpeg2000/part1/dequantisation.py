@@ -1,4 +1,4 @@
-"""The parallel half of the block decoder: bit-planes to coefficients (E.1)."""
+"""The parallel stage of the Part 1 block decoder: turns bit-planes into coefficients (E.1)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
@@ -13,7 +13,7 @@ from inbounds.image.codecs.jpeg2000.significance import GROUP_WIDTH, packed
 
 @ib.kernel
 def dequantise_planes(coefficients: ib.Array, scratch: ib.Array, blocks: ib.Array) -> None:
-    """Fill every block but those with HT passes. The threads of axis 0, 1 or 32, share a block's groups."""
+    """Fill every code-block that has no HT passes. The 1 or 32 threads of axis 0 share a block's groups."""
     index = ib.block_id() * ib.block_size(1) + ib.thread_id(1)
     if index >= len(blocks):
         return
@@ -51,7 +51,7 @@ def dequantise_planes(coefficients: ib.Array, scratch: ib.Array, blocks: ib.Arra
 
 @ib.function
 def _dequantise(magnitude: ib.u32, is_negative: bool, block: CodeBlock, dtype: ib.Const) -> ib.Number:
-    """The middle of the interval that the passes leave.
+    """Return the middle of the interval that the passes leave.
 
     If the last was a significance pass, the samples that it did not find lack the lowest bit-plane.
     """

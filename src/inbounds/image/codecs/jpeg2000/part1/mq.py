@@ -42,7 +42,7 @@ _MAX_SPARE = 48
 
 @ib.function
 def reset_contexts(contexts: ib.Array) -> None:
-    """Table D.7."""
+    """Set every context to its initial state (table D.7)."""
     for label in range(CONTEXTS):
         contexts[label] = _INITIAL
     for label, entry in _OTHER_INITIALS:
@@ -51,14 +51,14 @@ def reset_contexts(contexts: ib.Array) -> None:
 
 @ib.function
 def next_state(entry: ib.u32, is_lps: bool, shift: ib.i32, states: ib.Array) -> ib.u32:
-    """A context after a decision. It changes only if that took a renormalisation."""
+    """Return a context's state after a decision. It changes only if the decision took a renormalisation."""
     following = states[(entry >> 8 if is_lps else entry >> 1) % STATE_COUNT]
     return following if shift else entry
 
 
 @ib.struct
 class MqDecoder:
-    """The registers A and C are aligned at the top, and C reads up to six bytes ahead."""
+    """The MQ decoder. The registers A and C are aligned at the top, and C reads up to six bytes ahead."""
 
     contexts: ib.Array[ib.u32]
     states: ib.Array[ib.u32]
@@ -67,22 +67,22 @@ class MqDecoder:
     a: ib.u32 = 0
     c: ib.u64 = 0
     spare: ib.i32 = 0
-    """The bits that C has below the 16 that a decision needs."""
+    """The number of bits that C has below the 16 that a decision needs."""
     position: ib.i32 = 0
     last_byte: ib.u32 = 0
     next_byte: ib.u32 = 0
-    """`segment[position]`, loaded one byte early."""
+    """The byte `segment[position]`, which is loaded one byte early."""
     is_encoder: ib.Const = False
 
     def start(self, segment: ib.Array, is_raw: bool) -> None:
-        """Begin a codeword segment. `service_register` must come before the first decision."""
+        """Begin a codeword segment. `service_register` must be called before the first decision."""
         self.segment, self.is_raw = segment, is_raw
         self.a, self.c, self.spare = 0x80000000, 0, -16 if is_raw else -15
         self.position, self.last_byte = 0, 0
         self._load()
 
     def service_register(self) -> None:
-        """Fill C. Threads that do so together seldom stop for a byte one by one."""
+        """Fill C. If the threads of a warp do so together, they seldom stop for a byte one by one."""
         while self.spare <= _MAX_SPARE - 8:
             self._byte_in()
 
@@ -94,7 +94,7 @@ class MqDecoder:
         return (entry ^ ib.u32(is_lps)) & 1
 
     def uniform(self, count: int, _known: ib.u32) -> ib.u32:
-        """A number of `count` bits, in the context that never adapts."""
+        """Decode a number of `count` bits in the UNIFORM context, which never adapts."""
         value = ib.u32(0)
         for _ in range(count):
             is_lps, shift = self._divide(ib.u32(UNIFORM_QE))
@@ -108,8 +108,10 @@ class MqDecoder:
         return bit
 
     def _divide(self, qe: ib.u32) -> tuple[bool, ib.i32]:
-        """Figures C.15 to C.17 without a branch. Gives whether the symbol is the less probable one, and
-        the shift that renormalises."""
+        """Divide the interval (figures C.15 to C.17) without a branch.
+
+        Return whether the symbol is the less probable one, and the shift that renormalises the interval.
+        """
         rest = self.a - qe
         is_lower = ib.u32(self.c >> 32) < qe
         self.c -= ib.u64(0 if is_lower else qe) << 32
@@ -125,7 +127,7 @@ class MqDecoder:
             self._byte_in()
 
     def _byte_in(self) -> None:
-        """Figure C.19. A marker, or the segment's end, gives ones for ever."""
+        """BYTEIN (figure C.19). After a marker or the segment's end, every bit is a one."""
         byte, is_stuffed = self.next_byte, self.last_byte == 0xFF
         if is_stuffed & (byte > 0x8F):
             byte = ib.u32(0xFF)

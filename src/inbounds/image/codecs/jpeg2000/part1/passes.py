@@ -1,9 +1,9 @@
-"""The three coding passes (D.3), over one group of samples at a time.
+"""The significance, refinement and cleanup passes of Part 1 (D.3), over one group of samples at a time.
 
-Each pass finds all the samples that it codes with a few operations on windows, and then takes one turn of a
-loop for each. So the threads of a warp, each in a code-block of its own, meet again after every group.
+Each pass finds all the samples that it codes with a few operations on windows, and then loops over them. So
+the threads of a warp, each in a code-block of its own, converge again after every group.
 
-They serve the encoder too. Each call to `mq` says what the answer is, which a decoder ignores.
+The encoder uses the same passes. Each call to `mq` is given the bit to encode, which a decoder ignores.
 """
 
 from typing import Any
@@ -22,20 +22,22 @@ _THREE_COLUMNS = (1 << 18) - 1
 
 @ib.struct
 class GroupCoder:
+    """Runs a coding pass over one group of 8 × 4 samples. Each pass returns the samples whose bit is 1."""
+
     mq: Any
     labels: ib.Array[ib.u8]
-    """The contexts for significance in this sub-band."""
+    """The context labels for significance in this sub-band."""
     sign_labels: ib.Array[ib.u8]
     inside: ib.u64 = 0
     significant: ib.u64 = 0
     negative: ib.u64 = 0
-    """These two are whole windows; the others have only the group's own bits."""
+    """`significant` and `negative` are whole windows. The other masks have only the group's own bits."""
     visited: ib.u64 = 0
-    """By this bit-plane's significance pass."""
+    """The samples that this bit-plane's significance pass has visited."""
     refined: ib.u64 = 0
-    """In some earlier bit-plane."""
+    """The samples that were refined in an earlier bit-plane."""
     ones: ib.u64 = 0
-    """Only an encoder has these, the bits of this plane; and it knows `negative` from the start."""
+    """The bits of this plane. Only an encoder has them, and it also knows `negative` from the start."""
 
     def significance_candidates(self) -> ib.u64:
         return neighbours(self.significant) & ~self.significant & self.inside
@@ -47,7 +49,7 @@ class GroupCoder:
         return ~(self.significant | self.visited) & self.inside
 
     def significance_pass(self, pending: ib.u64) -> ib.u64:
-        """The significance pass. Like the others, it gives the samples whose bit in this plane is 1."""
+        """Code the pending samples, and any later ones that gain a significant neighbour."""
         before = self.significant
         while pending:
             at = _first_sample(pending)
@@ -116,17 +118,20 @@ class GroupCoder:
 
 @ib.function
 def _clamped_label(label: ib.Number) -> ib.i32:
-    """A label from shared memory could be anything. A clamp holds up the next load less than a check."""
+    """Clamp a label from shared memory, which could be anything.
+
+    A clamp delays the load less than a check.
+    """
     return ib.i32(min(label, contexts.CONTEXTS - 1))
 
 
 @ib.function
 def _bits_from(window: ib.u64, at: ib.i32) -> ib.u32:
-    """The bits of a sample and of those after it."""
+    """Return the bits of a window from one sample on."""
     return ib.u32(window >> at) >> FIRST_SAMPLE_BIT
 
 
 @ib.function
 def _first_sample(samples: ib.u64) -> ib.i32:
-    """The shift that takes the first of these samples to bit `FIRST_SAMPLE_BIT`."""
+    """Return the shift that takes the first of these samples to bit `FIRST_SAMPLE_BIT`."""
     return ib.ctz(samples) - FIRST_SAMPLE_BIT & 63

@@ -1,4 +1,4 @@
-"""What the decoder and the encoder share: a thread's tables, and its way through a code-block's groups."""
+"""The stripe scan over a code-block's groups, and the shared-memory tables, for decoder and encoder alike."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _PATTERNS = SIGNS // 4
 
 @ib.struct
 class SharedState:
-    """The shared memory of a thread. All threads of a block must make theirs together."""
+    """A thread's view of shared memory. All threads of a block must construct theirs together."""
 
     labels: ib.Array[ib.u8]
     states: ib.Array[ib.u32]
@@ -44,9 +44,9 @@ class SharedState:
 
 @ib.function
 def block_for_thread(order: ib.Array, per_warp: int) -> int:
-    """The first `per_warp` lanes of each warp take the blocks that `order` lists, and the others get -1.
+    """Return the thread's code-block from `order`, or -1. Only the first `per_warp` lanes of a warp get one.
 
-    With one thread to a block of threads, that thread counts as a warp.
+    In a thread block of one thread, that thread counts as a warp.
     """
     warp, lane = divmod(ib.global_id(), min(ib.block_size(), 32))
     place = warp * per_warp + lane
@@ -55,6 +55,7 @@ def block_for_thread(order: ib.Array, per_warp: int) -> int:
 
 @ib.function
 def code_pass(group: GroupCoder, scratch: BlockScratch, plane: ib.Array, kind: ib.i32, block: Any) -> None:
+    """Run one coding pass over all the groups of a code-block, stripe by stripe."""
     states, index = scratch.states, ib.i32(0)
     for each in range(scratch.down):
         stripe = ib.i32(each)
@@ -91,7 +92,7 @@ def _code_group(group: GroupCoder, state: ib.Array, plane: ib.Array, index: ib.i
             ones = group.refinement_pass(pending) if kind == REFINEMENT else group.cleanup_pass(pending)
         if not group.mq.is_encoder:
             plane[index] = earlier | packed(ones)
-        elif kind == SIGNIFICANCE:  # The gap that this leaves tells which pass found the sample.
+        elif kind == SIGNIFICANCE:  # Clearing these bits records which pass found each sample.
             plane[index] = earlier ^ packed(ones)
         ib.store_vector(state, 0, (group.significant & group.inside, group.negative & group.inside))
     ib.store_vector(state, 2, (group.visited, group.refined))
@@ -101,7 +102,7 @@ def _code_group(group: GroupCoder, state: ib.Array, plane: ib.Array, index: ib.i
 def _with_rows_beside(
     scratch: BlockScratch, index: ib.i32, above: bool, below: bool
 ) -> tuple[ib.u64, ib.u64]:
-    """A group's significant and negative samples, with those of the rows above and below."""
+    """Return a group's significant and negative samples, with those of the rows above and below."""
     nothing = (ib.u64(0), ib.u64(0))
     own = ib.load_vector(scratch.states[index], 0, 2)
     upper = ib.load_vector(scratch.states[index - scratch.across], 0, 2) if above else nothing

@@ -12,14 +12,15 @@ _GAMMA, _DELTA = 0.882911075530934, 0.443506852043971
 _K = 1.230174104914001
 
 _UPDATES, _PREDICTIONS = (_DELTA, _BETA), (_GAMMA, _ALPHA)
-_GAINS = (_K * _K, 1.0, 1.0, 1 / (_K * _K))  # Of LL, HL, LH and HH, for both directions at once.
+# These are the gains of LL, HL, LH and HH, for both directions at once.
+_GAINS = (_K * _K, 1.0, 1.0, 1 / (_K * _K))
 
 MAX_STAGES = 2
 
 
 @ib.struct
 class LiftingFilter:
-    """The filter for coefficients of a type: 9/7 for floats, 5/3 for integers."""
+    """The wavelet filter for a coefficient type: 9/7 for floats, and 5/3 for integers."""
 
     dtype: ib.Const
 
@@ -29,26 +30,26 @@ class LiftingFilter:
 
     @property
     def number(self) -> ib.Const:
-        """The type that it computes in."""
+        """The type in which the filter computes."""
         return ib.f32 if self.dtype.is_float else ib.i32
 
     def scaled(self, coefficient: ib.Number, orientation: ib.Const, exists: bool) -> ib.Number:
-        """A coefficient as the first stage takes it.
+        """Scale a coefficient for the first stage of synthesis.
 
-        A line of one sample has only one of its sub-bands. With zeros for the other, the filters give just
+        A line of one sample has only one of its sub-bands. With zeros for the other, the filters give exactly
         what F.3.6 asks for: the sample if it is even, and half of it if it is odd.
         """
         value = coefficient * _GAINS[orientation] if self.dtype.is_float else ib.i32(coefficient)
         return value if exists else self.number(0)
 
     def unscaled(self, value: ib.Number, orientation: ib.Const) -> ib.Number:
-        """A coefficient, from what the last stage of analysis gives."""
+        """Scale a result of the last stage of analysis into a coefficient."""
         return value * (1 / _GAINS[orientation]) if self.dtype.is_float else value
 
     def update(
         self, stage: ib.Const, even: ib.Number, before: ib.Number, after: ib.Number, sign: ib.Const = 1
     ) -> ib.Number:
-        """With a `sign` of -1, a step undoes itself."""
+        """Apply the update step to an even sample. With a `sign` of -1, the step is undone."""
         if self.dtype.is_float:
             return ib.fma(before + after, -sign * _UPDATES[stage], even)
         return even - sign * (before + after + 2 >> 2)
@@ -61,13 +62,13 @@ class LiftingFilter:
         return odd + sign * (before + after >> 1)
 
     def rows_to_feed(self, begin: ib.i32, end: ib.i32) -> tuple[ib.i32, ib.i32, int]:
-        """The range of even rows that `push` or `split` must be given to finish rows `begin` to `end`."""
+        """Return the range of even rows that `push` or `split` needs to finish rows `begin` to `end`."""
         return begin - 2 * self.stages, end + 2 * self.stages, 2
 
     def push(self, held: tuple[ib.Number, ...], even: ib.Number, odd: ib.Number) -> tuple[ib.Number, ...]:
-        """Feed a column its next two samples. It holds two values per stage from one call to the next.
+        """Synthesis: feed a column its next two samples. `held` carries two values per stage between calls.
 
-        Gives the two finished samples of `stages` pairs ago, followed by the values to hold.
+        Return the two finished samples of `stages` pairs ago, followed by the values to hold.
         """
         holding: tuple[ib.Number, ...] = ()
         for stage in ib.unroll(range(self.stages)):
@@ -78,7 +79,12 @@ class LiftingFilter:
         return even, odd, *holding
 
     def split(self, held: tuple[ib.Number, ...], odd: ib.Number, even: ib.Number) -> tuple[ib.Number, ...]:
-        """Like `push`, for analysis: it takes an even sample and the odd one before it."""
+        """Analysis: feed a column an even sample and the odd one before it.
+
+        `held` carries values between calls.
+
+        Return a finished low-pass and high-pass coefficient, followed by the values to hold.
+        """
         holding: tuple[ib.Number, ...] = ()
         for stage in ib.unroll(reversed(range(self.stages))):
             last_even, last_high = held[2 * stage : 2 * stage + 2]

@@ -1,4 +1,4 @@
-"""The CPU's form of the wavelet: a thread slides down a strip, in loops along rows that vectorise."""
+"""The inverse wavelet for the CPU: a thread moves down a strip, in loops along rows that vectorise."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import Strip, WaveletAxis, WaveletLevel, matches_wavelet
@@ -8,14 +8,14 @@ from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, LiftingFi
 STRIP_WIDTH = 256
 STRIP_HEIGHT = 128
 
-_MARGIN = MAX_STAGES  # Pairs on each side.
+_MARGIN = MAX_STAGES  # This counts pairs on each side.
 _PAIRS = STRIP_WIDTH // 2
 _LINE = _PAIRS + 2 * _MARGIN
 
 
 @ib.struct
 class _SerialStripSynthesis:
-    """Two rows of a strip, in the levels of some components of the same size."""
+    """Synthesises a strip two rows at a time, for one or more components of the same size."""
 
     filter: LiftingFilter
     strip: Strip
@@ -36,7 +36,7 @@ class _SerialStripSynthesis:
         self.held = ib.local((components, 2 * self.filter.stages, STRIP_WIDTH), self.filter.number)
         values = self.held.reshape(-1)
         for index in range(len(values)):
-            values[index] = 0  # Left as they are they might be subnormal, which is slow.
+            values[index] = 0  # Uninitialised values might be subnormal, which is slow.
 
     def feeds(self) -> tuple[ib.i32, ib.i32, int]:
         return self.filter.rows_to_feed(self.strip.y, min(self.strip.y + STRIP_HEIGHT, self.y.stop))
@@ -84,16 +84,16 @@ class _SerialStripSynthesis:
             )
 
     def finished(self, fed: int) -> tuple[int, int]:
-        """Which of the two `rows` are part of the strip, after feeding row `fed`."""
+        """Return the range of the two `rows` that belong to the strip, after row `fed` was fed."""
         y = fed - 2 * self.filter.stages
         return max(max(self.strip.y, self.y.begin) - y, 0), min(self.y.stop - y, 2)
 
     def row(self, fed: int, k: int) -> int:
-        """The place of `rows[k]` in the target."""
+        """Return the target's row for `rows[k]`."""
         return int(fed - 2 * self.filter.stages + k - self.y.begin)
 
     def columns(self) -> tuple[int, int, int]:
-        """The strip's first column in `rows` and in the target, and its number of columns."""
+        """Return the strip's first column in `rows` and in the target, and its number of columns."""
         begin = int(max(self.strip.x, self.x.begin))
         return (
             begin - self.strip.x,
@@ -104,6 +104,7 @@ class _SerialStripSynthesis:
 
 @ib.kernel
 def inverse_dwt(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> None:
+    """Synthesise one strip of a wavelet level per thread."""
     strip = strips[ib.global_id()].copy()
     level = levels[strip.owner].copy()
     if not matches_wavelet(level, coefficients):
@@ -128,7 +129,7 @@ def inverse_dwt_to_pixels(
     strips: ib.Array,
     channels: ib.Const,
 ) -> None:
-    """The last level of all components of a tile, on to interleaved pixels."""
+    """Synthesise the last level of all components of a tile, and write interleaved pixels."""
     strip = strips[ib.global_id()].copy()
     own = tuple(outputs[strip.owner + c].copy() for c in range(channels))
     if not matches_wavelet(own[0], coefficients):

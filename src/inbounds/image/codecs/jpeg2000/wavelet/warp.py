@@ -1,4 +1,4 @@
-"""The GPU's form of the wavelet: a warp slides down a strip, with shuffles across and registers down.
+"""The inverse wavelet for a GPU: a warp moves down a strip, with rows in registers and shuffles across.
 
 Each lane has four neighbouring columns. The first and the last lane only supply their neighbours.
 """
@@ -21,22 +21,22 @@ _Row = tuple[tuple[ib.Number, ...], ...]
 
 @ib.struct
 class _WarpStripSynthesis:
-    """The columns of one lane, in the levels of some components of the same size."""
+    """Synthesises one lane's columns of a strip, for one or more components of the same size."""
 
     filter: LiftingFilter
     bands: tuple[ib.Array, ...]
     pitches: tuple[ib.i32, ...]
-    """By component: its four bands, one below the other, and the rows from each to the next."""
+    """Each component's four sub-bands, one below the other, and the rows from each sub-band to the next."""
     x: WaveletAxis
     y: WaveletAxis
     column: ib.i32
-    """The first of them, counted in the level's target."""
+    """The lane's first column in the level's target."""
     entries: tuple[ib.i32, ...]
     held: tuple[tuple[ib.Number, ...], ...]
     stop: ib.i32
-    """Of the rows to feed."""
+    """The end of the rows to feed."""
     loaded: tuple[_Row, ...]
-    """The next two rows. They arrive while the last two are worked on."""
+    """The next two rows. Their loads complete while the last two are synthesised."""
 
     def __init__(self, coefficients: ib.Array, levels: tuple[WaveletLevel, ...], strip: Strip) -> None:
         self.filter = LiftingFilter(coefficients.dtype)
@@ -61,7 +61,10 @@ class _WarpStripSynthesis:
         return self.filter.rows_to_feed(strip.y, min(strip.y + STRIP_HEIGHT, self.y.stop))
 
     def feed(self, y: ib.i32) -> tuple[ib.i32, tuple[ib.Number, ...], tuple[ib.Number, ...]]:
-        """Take in rows `y` and `y + 1`. Gives an earlier row's number, that row and the next, finished."""
+        """Take in rows `y` and `y + 1`.
+
+        Return an earlier row's number, and that row and the next, finished.
+        """
         rows = self._scaled(True)
         if min(self.x.length, self.y.length) == 1:
             rows = self._scaled(False)
@@ -86,7 +89,7 @@ class _WarpStripSynthesis:
         )
 
     def _scaled(self, is_whole: ib.Const) -> tuple[_Row, ...]:
-        """The loaded rows. All four bands exist, unless the level is one sample wide or high."""
+        """Scale the loaded rows. All four sub-bands exist, unless the level is one sample wide or high."""
         return tuple(
             tuple(
                 tuple(
@@ -123,6 +126,7 @@ def _is_finished(y: ib.i32, strip: Strip) -> ib.Number:
 
 @ib.kernel(max_registers=255)  # Left to choose, the assembler saves registers by loading late.
 def inverse_dwt(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> None:
+    """Synthesise one strip of a wavelet level per warp."""
     index = ib.global_id() // 32
     if index >= len(strips):
         return
@@ -130,10 +134,8 @@ def inverse_dwt(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> N
     level = levels[strip.owner].copy()
     if not matches_wavelet(level, coefficients):
         return
-    synthesis, writer = (
-        _WarpStripSynthesis(coefficients, (level,), strip),
-        RegionWriter(coefficients, level.target),
-    )
+    synthesis = _WarpStripSynthesis(coefficients, (level,), strip)
+    writer = RegionWriter(coefficients, level.target)
     for fed in range(*synthesis.feeds(strip)):
         y, upper, lower = synthesis.feed(ib.i32(fed))
         if _is_finished(y, strip):
@@ -150,7 +152,7 @@ def inverse_dwt_to_pixels(
     strips: ib.Array,
     channels: ib.Const,
 ) -> None:
-    """The last level of all components of a tile, on to interleaved pixels."""
+    """Synthesise the last level of all components of a tile, and write interleaved pixels."""
     index = ib.global_id() // 32
     if index >= len(strips):
         return

@@ -1,1 +1,1 @@
-"""Writes files: boxes, markers and packets. It runs on the host, a thread to a file."""
+"""Writes the boxes, markers and packets of files (tier 2). It runs on the host, with a thread per file."""

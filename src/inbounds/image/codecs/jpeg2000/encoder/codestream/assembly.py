@@ -1,4 +1,4 @@
-"""Drafts: files without the bodies of their packets, and with notes of where those go."""
+"""Assembles files from their code-blocks and their *skeletons*, which are files without packet bodies."""
 
 import inbounds as ib
 from inbounds.image.core.record import Record
@@ -6,7 +6,7 @@ from inbounds.image.core.record import Record
 
 @ib.struct
 class BodySplice(Record):
-    """Some of the code-blocks' bytes, which go before the byte of a draft that is at `position`."""
+    """A run of code-block bytes that is inserted before byte `position` of a skeleton."""
 
     position: int
     source: int
@@ -15,7 +15,7 @@ class BodySplice(Record):
 
 @ib.struct
 class SpliceList:
-    """Notes a draft's splices in order. Those for which there is no room are only counted."""
+    """Records a skeleton's splices in order. Splices that do not fit are only counted."""
 
     splices: ib.Array
     count: int = 0
@@ -30,12 +30,14 @@ class SpliceList:
 
 @ib.struct
 class FileSkeletons:
+    """The skeletons of a chunk's files, and the splices that complete them."""
+
     data: ib.Array
     splices: ib.Array
     starts: ib.Array
-    """Where each draft's room starts in those two, and where the last one's ends."""
+    """Where each skeleton starts in `data` and in `splices`, and where the last one ends."""
     counts: ib.Array
-    """How much of the two each needs."""
+    """How many bytes and splices each skeleton needs."""
 
     def buffers_of(self, index: int) -> tuple[ib.Array, ib.Array]:
         start, end = self.starts[index], self.starts[index + 1]
@@ -44,7 +46,10 @@ class FileSkeletons:
 
 @ib.kernel
 def assemble_files(files: ib.Ragged, skeletons: FileSkeletons, blocks: ib.Array, share: int) -> None:
-    """A thread takes `share` bytes of the files laid end to end, so that few fault in the same pages."""
+    """Copy the skeletons and the packet bodies into the files.
+
+    A thread takes `share` bytes of the files laid end to end, so that few threads fault in the same pages.
+    """
     first = ib.global_id() * share
     for index in range(len(files)):
         file = files[index]

@@ -1,4 +1,4 @@
-"""Where a file's bytes go, and the codes of a packet header (B.10.1 and B.10.2)."""
+"""Writes the bytes of a file, and the stuffed bits and tag trees of a packet header (B.10.1 and B.10.2)."""
 
 import inbounds as ib
 from inbounds.image.core.geometry import ceil_shift
@@ -10,7 +10,7 @@ NO_LAYER = 0xFFFF
 
 @ib.struct
 class ByteWriter:
-    """What `out` has no room for is only counted, so the code that writes a draft also measures it."""
+    """Writes big-endian fields. Bytes that do not fit `out` are only counted, so writing also measures."""
 
     out: ib.Array[ib.u8]
     position: int = 0
@@ -36,7 +36,7 @@ class PacketHeaderBitWriter:
     writer: ByteWriter
     buffer: int = 0
     count: int = 0
-    """The bits of the open byte, a stuffed one included."""
+    """The number of bits in the unfinished byte, counting a stuffed bit."""
 
     def put(self, value: int, count: int = 1) -> None:
         self.buffer, self.count = self.buffer << count | value, self.count + count
@@ -48,7 +48,7 @@ class PacketHeaderBitWriter:
             self.count += byte == 0xFF
 
     def finish(self) -> int:
-        """Gives the position after the header."""
+        """Pad the last byte, and return the position after the header."""
         self.put(0, -self.count % 8)
         return self.writer.position
 
@@ -57,13 +57,15 @@ class PacketHeaderBitWriter:
 class TagTreeNode(Record):
     value: ib.i32 = NO_LAYER
     low: ib.i32 = 0
-    """What the reader knows that `value` is at least; one more once it knows it exactly."""
+    """The lower bound on `value` that the reader knows, plus one once it knows the exact value."""
 
 
 @ib.struct
 class TagTreeEncoder:
+    """Encodes a grid of values as a tag tree (B.10.2)."""
+
     nodes: ib.Array
-    """From the root down, row by row."""
+    """The nodes from the root down, row by row."""
     width: int
     height: int
 
@@ -72,7 +74,7 @@ class TagTreeEncoder:
         return (max(self.width, self.height) - 1).bit_length() + 1
 
     def _place(self, level: int, x: int, y: int) -> tuple[int, int]:
-        """Where a leaf's ancestor is among the nodes of a level, and their number."""
+        """Return the index of a leaf's ancestor among the nodes of a level, and the number of those nodes."""
         across = ceil_shift(self.width, level)
         return (y >> level) * across + (x >> level), across * ceil_shift(self.height, level)
 
@@ -89,7 +91,7 @@ class TagTreeEncoder:
             first += count
 
     def write(self, bits: PacketHeaderBitWriter, x: int, y: int, threshold: int) -> None:
-        """Tell a leaf's value, or that it is no less than `threshold`."""
+        """Encode a leaf's value, or that it is `threshold` or more."""
         low, first = ib.i32(0), ib.i64(0)
         for level in reversed(range(self._depth)):
             place, count = self._place(level, x, y)

@@ -1,4 +1,4 @@
-"""Finds, once, what the writer needs to know of each file, and which code-blocks each precinct has."""
+"""Finds what the writer needs to know about each file, and which code-blocks each precinct has."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.boxes import ByteSpan
@@ -13,11 +13,11 @@ from inbounds.image.core.record import Record
 
 @ib.struct
 class FileLayout(Record):
-    """A file to write. Its *template* is the file whose boxes and headers it takes over."""
+    """Describes a file to write. Its *template* is the file whose boxes and headers it copies."""
 
     codestream: ByteSpan
     codestream_box: int
-    """Where that box starts, or 0 if it has none."""
+    """The offset of the codestream box, or 0 if there is none."""
     main: CodestreamHeader
     components: int
     first_tile: int
@@ -28,7 +28,7 @@ class FileLayout(Record):
     has_tlm: bool = False
     has_plt: bool = False
     is_heterogeneous: bool = False
-    """Some tile has coding parameters of its own."""
+    """Whether some tile has coding parameters of its own."""
 
     def note(self, reader: ByteReader, header: CodestreamHeader, is_main: bool) -> None:
         at = header.start
@@ -69,14 +69,15 @@ def find_file_layouts(
     section_sizes: ib.Array,
     templates: ib.Ragged,
 ) -> None:
-    """Also sorts each tile's precincts into the order of their packets. `grids` has a row for each."""
+    """Describe one file per thread, and sort each tile's precincts into the order of their packets.
+
+    `grids` has a row for each precinct.
+    """
     index = ib.global_id()
-    info, first, count, reader = (
-        header_infos[index],
-        starts[index],
-        section_sizes[index],
-        ByteReader(templates[index]),
-    )
+    info = header_infos[index]
+    first = starts[index]
+    count = section_sizes[index]
+    reader = ByteReader(templates[index])
     own = FileLayout(
         info.container.codestream.copy(),
         info.container.codestream_box,
@@ -106,7 +107,7 @@ def find_file_layouts(
 
 @ib.function
 def _find_grids(grids: ib.Array, precinct: Precinct, resolution: Resolution, node: int) -> int:
-    """By orientation. Gives the first node that they leave free."""
+    """Describe a precinct's code-blocks in each orientation. Return the next free tag tree node."""
     first_block = resolution.first_block
     for orientation in range(*resolution.orientations):
         area = resolution.band_precincts.cell(resolution.band(orientation), precinct.column, precinct.row)

@@ -1,4 +1,4 @@
-"""Drafts whole files: the boxes of their templates, and one tile-part for each tile."""
+"""Writes each file's skeleton: the boxes of its template, and one tile-part for each tile."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.boxes import COLR, FTYP, JP2_BRAND, JP2C, JP2H
@@ -18,7 +18,7 @@ _LAST_JP2_METHOD = 2
 
 @ib.struct
 class ChunkContents:
-    """What all files of a chunk are made of."""
+    """The tables and coded blocks from which the files of a chunk are written."""
 
     file_layouts: ib.Array
     tiles: ib.Array
@@ -30,14 +30,15 @@ class ChunkContents:
     is_ht: bool
     adds_tlm: bool
     adds_plt: bool
-    """Even if the template has none."""
+    """Whether to write TLM and PLT markers even if the template has none."""
 
 
-@ib.kernel(checks="in_place", opt_level=1)  # More takes several times as long to compile, and gains little.
+# A higher level takes several times as long to compile, and gains little.
+@ib.kernel(checks="in_place", opt_level=1)
 def write_skeletons(
     skeletons: FileSkeletons, sizes: ib.Array, contents: ChunkContents, templates: ib.Ragged
 ) -> None:
-    """`sizes` are those of the whole files."""
+    """Write one skeleton per thread, and store the size of the whole file in `sizes`."""
     index = ib.global_id()
     data, splices = skeletons.buffers_of(index)
     writer, splice_list, template = ByteWriter(data), SpliceList(splices), ByteReader(templates[index])
@@ -56,21 +57,21 @@ def write_skeletons(
 
 @ib.function
 def _copy_leading_boxes(writer: ByteWriter, template: ByteReader, end: int, is_ht: bool) -> None:
-    """They keep their places. It steps from box to box as the reader did."""
+    """Copy the boxes before the codestream to the same offsets, walking them as the parser did."""
     writer.append(template.data[:end])
     at, was_jp2 = ib.i64(0), False
     while at < end:
         length, kind, header = template.u32(at), template.u32(at + 4), 8
         if length == 1:
             length, header = big_endian(template.data, at + 8, 8), 16
-        if is_ht and kind == FTYP:  # A reader that knows only JP2 must not take it for one.
+        if is_ht and kind == FTYP:  # A reader that knows only JP2 must not take the file for JP2.
             was_jp2 = length >= header + 4 and template.u32(at + header) == JP2_BRAND
             for field in range(header, length - 3, 4):
                 if field == header or template.u32(at + field) == JP2_BRAND:
                     writer.patch(at + field, _JPH, 4)
         if was_jp2 and kind == COLR and length > header + 1:  # Unlike JP2, JPH goes by the precedence.
             writer.patch(at + header + 1, 0 if template.u8(at + header) <= _LAST_JP2_METHOD else 0xFF)
-        if kind == JP2H and at + length > end:  # It claims some of the codestream, which may now be shorter.
+        if kind == JP2H and at + length > end:  # The box overlaps the codestream, which may now be shorter.
             writer.patch(at + (0 if header == 8 else 8), end - at, header // 2)
         at += header if kind == JP2H else length
 
@@ -91,11 +92,9 @@ def _write_codestream(
     tlm = writer.position
     headers.reserve_tlm(writer, file_layout.tiles if has_tlm else 0)
     for number in range(file_layout.tiles):
-        tile, start, earlier = (
-            contents.tiles[file_layout.first_tile + number],
-            writer.position,
-            splice_list.size,
-        )
+        tile = contents.tiles[file_layout.first_tile + number]
+        start = writer.position
+        earlier = splice_list.size
         writer.position += SOT_SIZE
         link = int(tile.first_part)
         while link >= 0:
@@ -108,7 +107,7 @@ def _write_codestream(
             _write_packets(writer, splice_list, tile, contents, only_lengths=turn == 0)
         length = writer.position - start + splice_list.size - earlier
         writer.patch(start, J2kMarker.SOT << 32 | SOT_SIZE - 2 << 16 | number, 6)
-        writer.patch(start + 6, length << 16 | 1, 6)  # Tile-part 0 of 1.
+        writer.patch(start + 6, length << 16 | 1, 6)  # It is tile-part 0 of 1.
         if has_tlm:
             headers.fill_tlm(writer, tlm, number, length)
     writer.put(J2kMarker.EOC, 2)

@@ -1,4 +1,4 @@
-"""Takes over a template's marker segments, and adds those that depend on what was coded (annex A)."""
+"""Copies a template's marker segments, and adds those that depend on the coded data (annex A)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import (
@@ -29,7 +29,7 @@ _TLM_STYLE = 0x60  # An entry has a 16-bit tile number and a 32-bit length.
 
 @ib.function
 def write_soc_siz_cap(writer: ByteWriter, template: ByteReader, file_layout: FileLayout, is_ht: bool) -> None:
-    """SOC and SIZ, and for HTJ2K also CAP (T.814 A.3)."""
+    """Write SOC and SIZ, and for HTJ2K also CAP (T.814 A.3)."""
     start = writer.position
     writer.append(template.data[file_layout.codestream.start : file_layout.main.start])
     if is_ht:
@@ -55,7 +55,7 @@ def copy_header(
     is_ht: bool,
     layers: int,
 ) -> None:
-    """Without what only describes the template's own packets."""
+    """Copy a header's segments, except those that describe only the template's own packets."""
     at = header.start
     while at < header.end:
         marker, after, start = template.u16(at), after_marker(template, at), writer.position
@@ -93,7 +93,7 @@ class PltWriter:
     """Writes the PLT markers of a tile-part."""
 
     start: int = 0
-    """Of the open marker, or 0."""
+    """The offset of the PLT marker that is being written, or 0."""
     markers: int = 0
 
     def add(self, writer: ByteWriter, length: int) -> None:

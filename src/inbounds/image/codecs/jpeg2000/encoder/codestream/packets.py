@@ -1,4 +1,4 @@
-"""Writes a packet: its header, and a note of which bytes go into its body (B.9 and B.10)."""
+"""Writes a packet's header, and records which bytes go into its body (B.9 and B.10)."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.block_state import FIRST_LBLOCK, PASS_COUNT_FIELDS
@@ -16,7 +16,7 @@ from inbounds.image.core.record import Record
 
 @ib.struct
 class BlockProgress(Record):
-    """What the packets so far have sent of a code-block, and what they will have with the current one."""
+    """How much of a code-block the earlier packets have sent, and how much will be sent after this one."""
 
     lblock: ib.i32 = FIRST_LBLOCK
     passes: ib.i32 = 0
@@ -27,15 +27,18 @@ class BlockProgress(Record):
 
 @ib.struct
 class CodedBlocks:
-    """The coded blocks of a chunk, and the memory in which their packets are worked out."""
+    """The coded blocks of a chunk, and the scratch memory for writing their packets."""
 
     tasks: ib.Array
     coded: ib.Array
     starts: ib.Array
-    """Where each one's bytes are."""
+    """The offset of each block's bytes."""
     pass_lengths: ib.Array
     layers: ib.Array
-    """By pass: the bytes that it needs, and its layer. Both are empty if one layer takes all passes."""
+    """For each pass, the bytes needed up to it, and its layer.
+
+    Both are empty if one layer takes all passes.
+    """
     progress: ib.Array
     nodes: ib.Array
 
@@ -45,7 +48,7 @@ class CodedBlocks:
         return int(self.layers[self.tasks[block].first_pass + number]) if len(self.layers) else 0
 
     def trees(self, grid: PrecinctBlocks) -> tuple[TagTreeEncoder, TagTreeEncoder]:
-        """Of inclusion, and of missing bit-planes."""
+        """Return a precinct's tag trees for inclusion and for zero bit-planes."""
         size = NODES_PER_LEAF * grid.width * grid.height
         nodes = self.nodes[grid.first_node :]
         return TagTreeEncoder(nodes[:size], grid.width, grid.height), TagTreeEncoder(
@@ -87,7 +90,7 @@ def _start_precinct(blocks: CodedBlocks, grid: PrecinctBlocks) -> None:
 
 @ib.function
 def _advance_to_layer(blocks: CodedBlocks, grid: PrecinctBlocks, layer: int) -> bool:
-    """Find what this layer adds to each block. Gives whether that is anything."""
+    """Find what this layer adds to each block, and return whether it adds anything."""
     has_passes = False
     for y in range(grid.height):
         for x in range(grid.width):
@@ -136,7 +139,7 @@ def _write_pass_count(bits: PacketHeaderBitWriter, passes: int) -> None:
 def _write_lengths(
     bits: PacketHeaderBitWriter, progress: BlockProgress, passes: int, refinement_length: int
 ) -> None:
-    """One field for all passes, unless some are HT refinement passes, which have their own."""
+    """Write one length for all the passes, and a second one if some are HT refinement passes."""
     length = progress.next_length - progress.length - refinement_length
     extra, refinement_extra = 0 if refinement_length else passes.bit_length() - 1, passes - 2
     lblock = max(progress.lblock, length.bit_length() - extra)

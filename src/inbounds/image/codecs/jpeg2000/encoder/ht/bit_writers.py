@@ -11,31 +11,31 @@ from inbounds.image.codecs.jpeg2000.ht.bit_readers import (
 )
 
 VLC_WORDS = 576
-"""For 512 pairs of 30 bits with their stuffing, and the padding of a warp's last store."""
+"""Enough words for 512 pairs of 30 bits with their stuffing, and the padding of a warp's last store."""
 MEL_BYTES = 512
-"""For 1,280 events, which never average two bits."""
+"""Enough bytes for 1,280 events, which average less than two bits."""
 
 _ONES = 0xFFFFFFFF
 
 
 @ib.struct
 class StuffingWriter:
-    """A stream that is read from the bottom of each byte. One thread or a warp writes it.
+    """Writes a bit stream that is read from the bottom of each byte. One thread or a whole warp uses it.
 
-    Bits gather in a ring, and are stuffed as they leave it, a word per lane at a time. Stuffing is serial but
-    rare: each turn of a loop makes room for one bit, by shifting all that follow.
+    Bits collect in a ring buffer, and are stuffed as they leave it, a word per lane at a time. Stuffing is
+    serial but rare: each iteration of a loop makes room for one bit, by shifting all that follow.
     """
 
     ring: Any
-    """Its length is a power of two."""
+    """The ring buffer, whose length is a power of two."""
     out: Any
     lanes: ib.Const
     is_backward: ib.Const
     filled: ib.i32
     taken: ib.i32
-    """The bits that have entered the ring, and that have left it."""
+    """The numbers of bits that have entered the ring and that have left it."""
     written: ib.i32
-    """The bits of `out`, stuffing included."""
+    """The number of bits in `out`, stuffing included."""
     last_word: ib.u32
 
     def __init__(self, ring: ib.Array, out: ib.Array, lanes: ib.Const, is_backward: ib.Const) -> None:
@@ -68,10 +68,8 @@ class StuffingWriter:
         for bits, count in runs:
             words = (ib.u32(0), ib.u32(bits), ib.u32(bits >> 32), ib.u32(0))
             for k in ib.unroll(range(2 if self.is_backward else 3)):
-                index, word = (
-                    ((at >> 5) + k) & len(self.ring) - 1,
-                    ib.funnel_shift_left(words[k + 1], words[k], at),
-                )
+                index = ((at >> 5) + k) & len(self.ring) - 1
+                word = ib.funnel_shift_left(words[k + 1], words[k], at)
                 if self.lanes == 1:
                     self.ring[index] = word if k else self.ring[index] | word
                 elif word:
@@ -100,7 +98,7 @@ class StuffingWriter:
                 ib.warp.sync()
 
     def _stuffed(self, word: ib.u32, end: ib.i32) -> tuple[ib.u32, ib.i32]:
-        """Gives the lane's word with room made, and where that moves the end of the data to."""
+        """Return the lane's word with stuffing inserted, and the new end of the data."""
         pending, own = ib.u32(_ONES), 32 * self.lane
         while True:
             before = self.last_word
@@ -125,7 +123,7 @@ class StuffingWriter:
 
 @ib.function
 def vlc_writer(ring: ib.Array, out: ib.Array, lanes: ib.Const) -> StuffingWriter:
-    """Its first four bits are kept for Scup."""
+    """Start a VLC stream. Its first four bits are reserved for Scup."""
     vlc = StuffingWriter(ring, out, lanes, True)
     is_first = lanes == 1 or ib.lane_id() == 0
     vlc.add(((ib.u64(15 if is_first else 0), ib.i32(4 if is_first else 0)),))
@@ -134,14 +132,14 @@ def vlc_writer(ring: ib.Array, out: ib.Array, lanes: ib.Const) -> StuffingWriter
 
 @ib.struct
 class MelWriter:
-    """The adaptive run-length code. Every lane of a warp keeps the state, and one stores the bytes."""
+    """The MEL adaptive run-length encoder. Every lane of a warp keeps the state, and one stores the bytes."""
 
     bytes: Any
     stores: bool
     length: ib.i32 = 0
     buffer: ib.i32 = 0
     count: ib.i32 = 0
-    """The bits of the open byte, a stuffed one included."""
+    """The number of bits in the unfinished byte, counting a stuffed bit."""
     state: ib.i32 = 0
     run: ib.i32 = 0
 
@@ -173,18 +171,17 @@ class MelWriter:
 
 @ib.function
 def finish_segment(magsgn: StuffingWriter, mel: MelWriter, vlc: StuffingWriter) -> ib.i32:
-    """End the streams, and put MEL and VLC after the bytes of MagSgn. Gives Lcup."""
+    """End the three streams, and put MEL and VLC after the bytes of MagSgn. Return Lcup."""
     magsgn.flush(padding=1)
     vlc.flush(padding=0)
     mel.finish()
     segment, backwards = magsgn.out.view(ib.u8), vlc.out.view(ib.u8)
     magsgn.sync()
-    pcup = magsgn.length - (
-        magsgn.length > 0 and segment[magsgn.length - 1] == 0xFF
-    )  # A decoder supplies it.
+    # A decoder supplies a last byte of 0xFF by itself.
+    pcup = magsgn.length - (magsgn.length > 0 and segment[magsgn.length - 1] == 0xFF)
     magsgn.sync()
 
-    # MEL fills its open byte from the top and VLC from the bottom, so often they can share one.
+    # MEL fills its last byte from the top and VLC from the bottom, so they can often share one.
     whole, used = vlc.written >> 3, vlc.written & 7
     mel_byte, vlc_byte = mel.buffer << 8 - mel.count, ib.i32(backwards[whole] if used else 0)
     fused = mel_byte | vlc_byte

@@ -1,12 +1,14 @@
-"""All that the cleanup pass sends of a quad. It follows from the samples alone, so quads run in parallel.
+"""HT cleanup pass encoder: the MEL event, VLC bits and MagSgn bits of each quad.
 
-A quad's *trace* is what its neighbours need of it:
+They follow from the samples alone, so quads are encoded in parallel.
+
+A quad's *neighbour state* is what its neighbours need to know about it:
 
     0-3    ρ
     4-8    the exponent of its lower left sample
-    9-13   that of its lower right one
+    9-13   the exponent of its lower right sample
 
-Its *code* is an entry of `_CXTVLC`, and more:
+A quad's *code* is an entry of `_CXTVLC`, with U and u added:
 
     0-6    the codeword
     7-9    its length
@@ -27,7 +29,10 @@ HAS_EVENT, SIGNIFICANT = 1 << 14, 1 << 15
 
 
 def _cxtvlc(first_row: bool) -> list[int]:
-    """At `context << 8 | ρ << 4 | ε`, the row that fits and tells the most top bits."""
+    """Build the CxtVLC table.
+
+    At `context << 8 | ρ << 4 | ε` it has the matching row with most known top bits.
+    """
     entries = [0] * (8 << 8)
     for context, rho, u_off, e_k, e_1, codeword, length in sorted(
         cxtvlc_rows(first_row), key=lambda row: row[3].bit_count()
@@ -47,10 +52,10 @@ _LATER_ROWS = 8 << 8
 
 @ib.struct
 class QuadEncoder:
-    """Four samples, numbered down the left column and then down the right."""
+    """The four samples of a quad, numbered down the left column and then down the right."""
 
     values: tuple[ib.i32, ...]
-    """v = 2(μ - 1) + sign, which is negative for an insignificant sample."""
+    """Each sample's v = 2(μ - 1) + sign, which is negative for an insignificant sample."""
     exponents: tuple[ib.i32, ...]
     rho: ib.i32
 
@@ -66,7 +71,7 @@ class QuadEncoder:
         return self.rho | self.exponents[1] << 4 | self.exponents[3] << 9
 
     def code(self, first_row: bool, left: ib.i32, above: tuple[ib.i32, ...]) -> ib.i32:
-        """`above` has the traces of the three quads that touch it from above, or zeros."""
+        """Return the quad's code. `above` has the neighbour states of the three quads above it, or zeros."""
         west, north, east = above
         if first_row:
             context = (left & 3 != 0) | left >> 1 & 6
@@ -81,7 +86,7 @@ class QuadEncoder:
         return _CXTVLC[index + (0 if first_row else _LATER_ROWS)] | bound << 16 | bound - kappa << 24
 
     def magsgn(self, code: ib.i32, dtype: ib.Const) -> tuple[tuple[ib.u64, ib.i32], ...]:
-        """Its bits and their number: in one run for 16-bit coefficients, and else in two."""
+        """Return the MagSgn bits and their number, in one run for 16-bit coefficients and else in two."""
         runs: tuple[tuple[ib.u64, ib.i32], ...] = ()
         for first in ib.unroll(range(0, 4, 8 // dtype.itemsize)):
             bits, count = ib.u64(0), ib.i32(0)
@@ -95,14 +100,14 @@ class QuadEncoder:
 
 @ib.function
 def pair_event(a: ib.i32, b: ib.i32, first_row: bool) -> tuple[ib.Number, ib.Number]:
-    """Whether the codes of a pair of quads send a MEL event for their offsets, and whether it is a one."""
+    """Return whether a pair of quads sends a MEL event for its offsets u, and whether that event is a one."""
     least = min(a >> 24, b >> 24) if first_row else 0
     return least > 0, least > 2
 
 
 @ib.function
 def pair_bits(a: ib.i32, b: ib.i32, first_row: bool) -> tuple[ib.u64, ib.i32]:
-    """The VLC bits of a pair, and their number. An offset never needs the extension: it is under 32."""
+    """Return the VLC bits of a pair, and their number. An offset is under 32, so it needs no extension."""
     has_event, is_one = pair_event(a, b, first_row)
     u_a, u_b = (a >> 24) - 2 * is_one, (b >> 24) - 2 * is_one
     prefix_a, suffix_a = _uvlc(u_a)
@@ -125,6 +130,6 @@ def pair_bits(a: ib.i32, b: ib.i32, first_row: bool) -> tuple[ib.u64, ib.i32]:
 
 @ib.function
 def _uvlc(u: ib.i32) -> tuple[tuple[ib.i32, ib.i32], tuple[ib.i32, ib.i32]]:
-    """The prefix and the suffix of an offset, each with its length (T.814 table 3)."""
+    """Return the U-VLC prefix and suffix of an offset, each with its length (T.814 table 3)."""
     prefix = (u if u < 3 else 4 if u < 5 else 0), min(u, 3)
     return prefix, (max(u - (3 if u < 5 else 5), 0), ib.i32(0 if u < 3 else 1 if u < 5 else 5))

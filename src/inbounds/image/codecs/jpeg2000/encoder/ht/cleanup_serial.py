@@ -1,4 +1,4 @@
-"""The CPU's form of the cleanup pass: a thread per code-block, in loops along each row of quads."""
+"""HT cleanup pass encoder for the CPU: a thread takes a code-block, in loops along each row of quads."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder.block_tasks import CodedBlock
@@ -20,12 +20,13 @@ from inbounds.image.codecs.jpeg2000.encoder.ht.cleanup_quads import (
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import MAX_WIDTH
 
 _MAX_QUADS = MAX_WIDTH // 2
-_SPAN = 64  # Quads whose bits are made together.
-_MAGSGN_RING, _VLC_RING = 256, 64  # Words: a span adds at most 248 and 30.
+_SPAN = 64  # The bits of this many quads are made together.
+_MAGSGN_RING, _VLC_RING = 256, 64  # These count words. A span adds at most 248 and 30.
 
 
 @ib.kernel
 def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
+    """Encode the cleanup segment of one code-block per thread."""
     task = tasks[ib.global_id()].copy()
     samples, dtype = task.samples.of(coefficients), coefficients.dtype
     magsgn = StuffingWriter(ib.local(_MAGSGN_RING, ib.u32), task.bytes_in(slots).view(ib.u32), 1, False)
@@ -35,9 +36,8 @@ def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tas
     height, width = samples.shape
     quads, rhos = width + 1 >> 1, ib.i32(0)
     lines = ib.local((2, MAX_WIDTH), dtype)[:, : 2 * quads]
-    states = ib.local((2, _MAX_QUADS + 2), ib.i32)[
-        :, : quads + 2
-    ]  # Of this row and the last, from column -1.
+    # These are the neighbour states of this row of quads and the last, from column -1.
+    states = ib.local((2, _MAX_QUADS + 2), ib.i32)[:, : quads + 2]
     for q in range(quads + 2):
         states[0, q], states[1, q] = 0, 0
     for y in range(0, height if task.passes else 0, 2):
@@ -56,7 +56,7 @@ def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tas
 
 @ib.function
 def _load(lines: ib.Array, rows: ib.Array) -> None:
-    """One or two rows, padded with zeros to whole quads."""
+    """Copy one or two rows, padded with zeros to whole quads."""
     for k in range(2):
         line, row = lines[k], rows[k] if k < len(rows) else rows[0, :0]
         for x in range(len(row)):
@@ -81,7 +81,7 @@ def _encode_span(
     shift: ib.i32,
     first_row: bool,
 ) -> None:
-    """The first loop vectorises, and leaves the others only to join bits."""
+    """Encode a span of a row of quads. The first loop vectorises, and the others only join bits."""
     quads, runs = lines.shape[1] // 2, lines.dtype.itemsize // 2
     codes = ib.local(_SPAN + 1, ib.i32)[: quads + 1]
     bits, counts = ib.local((runs, _SPAN), ib.u64)[:, :quads], ib.local((runs, _SPAN), ib.i32)[:, :quads]

@@ -1,4 +1,4 @@
-"""The GPU's form of the cleanup pass: a warp per code-block, and a quad per lane."""
+"""HT cleanup pass encoder for a GPU: a warp takes a code-block, and each lane a quad."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder.block_tasks import CodedBlock
@@ -21,11 +21,13 @@ from inbounds.image.codecs.jpeg2000.encoder.ht.cleanup_quads import (
 WARPS = 4
 
 _QUADS = 1024
-_MAGSGN_RING, _VLC_RING = 256, 64  # Words: under 32 wait, and 32 quads add at most 124 and 15.
+# These count words. Fewer than 32 wait, and 32 quads add at most 124 and 15.
+_MAGSGN_RING, _VLC_RING = 256, 64
 
 
 @ib.kernel
 def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
+    """Encode the cleanup segment of one code-block per warp."""
     index, lane, warp = ib.global_id() // 32, ib.i32(ib.lane_id()), ib.warp_id()
     states = ib.shared((WARPS, _QUADS), ib.u16)[warp]
     if index >= len(tasks):
@@ -89,7 +91,10 @@ def _neighbour_state(states: ib.Array, number: ib.i32, exists: bool) -> ib.i32:
 
 @ib.function
 def _add_mel_events(mel: MelWriter, code: ib.i32, of_pair: tuple[bool, bool]) -> None:
-    """The loop takes a turn for each one and for each pair's event; zeros are only counted."""
+    """Add the MEL events of 32 quads.
+
+    The loop runs for each one and each pair's event, and only counts zeros.
+    """
     events, pairs = ib.warp.ballot(code & HAS_EVENT != 0), ib.warp.ballot(of_pair[0])
     if events | pairs == 0:
         return

@@ -1,4 +1,4 @@
-"""The SigProp and MagRef passes, which carry the last bit-plane of a truncated Part 1 block."""
+"""Encodes the HT SigProp and MagRef passes, which carry the last bit-plane of a truncated Part 1 block."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder.ht.bit_writers import StuffingWriter
@@ -11,12 +11,15 @@ from inbounds.image.codecs.jpeg2000.significance import (
 )
 
 _RING = 8
-_WORDS = 288  # For two bits of each of 4,096 samples, with their stuffing.
+_WORDS = 288  # This holds two bits for each of 4,096 samples, with their stuffing.
 
 
 @ib.kernel
 def encode_sigprop_magref(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
-    """A thread per code-block. Bit 0 of its magnitudes is the plane, and SigProp reaches each that is 1."""
+    """Encode the refinement segment of one code-block per thread.
+
+    The bit-plane is bit 0 of the magnitudes, and SigProp must reach every magnitude that is 1.
+    """
     task, result = tasks[ib.global_id()].copy(), coded[ib.global_id()]
     if result.passes < 2:
         return
@@ -66,7 +69,7 @@ def _encode_magref(writer: StuffingWriter, samples: ib.Array, pending: ib.u64) -
 
 @ib.function
 def _encode_sigprop(writer: StuffingWriter, samples: ib.Array, window: ib.u64, inside: ib.u64) -> ib.u64:
-    """Gives the samples that become significant."""
+    """Encode SigProp for one group, and return the samples that become significant."""
     pending, found = neighbours(window) & ~window & inside, ib.u64(0)
     bits, signs, count = ib.u64(0), ib.u64(0), ib.i32(0)
     while pending:

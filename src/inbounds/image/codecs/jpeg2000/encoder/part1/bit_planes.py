@@ -1,4 +1,4 @@
-"""The parallel parts of the block encoder, with a thread for each group of 8 × 4 samples."""
+"""The parallel stages of the Part 1 block encoder, with a thread for each group of 8 × 4 samples."""
 
 import enum
 
@@ -8,20 +8,20 @@ from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS, BlockScr
 from inbounds.image.codecs.jpeg2000.significance import GROUP_WIDTH, unpacked
 
 GAIN_BITS = 8
-"""Errors are counted in units of a pass's bit-plane, to so many binary places."""
+"""Errors are counted in units of a pass's bit-plane, with this many fractional bits."""
 
 
 class BlockStatistic(enum.IntEnum):
-    """What slicing finds out about a code-block."""
+    """The columns of the statistics that `slice_planes` collects for each code-block."""
 
     PLANES = 0
     BITS = 1
-    """The significant bits of all its magnitudes, which foretell its length."""
+    """The significant bits of all the block's magnitudes, which predict its coded length."""
 
 
 @ib.function
 def scratch_of(task: BlockTask, scratch: ib.Array, planes: ib.Number) -> BlockScratch:
-    """With only the lowest `planes` bit-planes."""
+    """Return a block's scratch memory, with only its lowest `planes` bit-planes."""
     own = BlockScratch(scratch, task.scratch, task.samples, task.planes)
     own.planes = own.planes[task.planes - planes :]
     return own
@@ -29,7 +29,7 @@ def scratch_of(task: BlockTask, scratch: ib.Array, planes: ib.Number) -> BlockSc
 
 @ib.function
 def _group(samples: ib.Array, scratch: BlockScratch, index: int) -> tuple[ib.i32, ...]:
-    """Its samples in the order of the scan, with zeros beyond the block's edges."""
+    """Return a group's samples in scan order, with zeros beyond the block's edges."""
     stripe, column = divmod(ib.i32(index), scratch.across)
     part = samples[4 * stripe :, GROUP_WIDTH * column :]
     height, width = part.shape
@@ -38,7 +38,10 @@ def _group(samples: ib.Array, scratch: BlockScratch, index: int) -> tuple[ib.i32
 
 @ib.kernel
 def slice_planes(scratch: ib.Array, statistics: ib.Array, coefficients: ib.Array, tasks: ib.Array) -> None:
-    """A block of threads per code-block. `statistics` starts as zeros."""
+    """Slice coefficients into bit-planes, with a thread block per code-block.
+
+    `statistics` starts as zeros.
+    """
     task = tasks[ib.block_id()].copy()
     samples, own = task.samples.of(coefficients), scratch_of(task, scratch, task.planes)
     planes, bits = ib.i32(0), ib.i32(0)
@@ -62,6 +65,7 @@ def slice_planes(scratch: ib.Array, statistics: ib.Array, coefficients: ib.Array
 
 @ib.kernel
 def work_keys(keys: ib.Array, statistics: ib.Array, tasks: ib.Array) -> None:
+    """Store the key of each code-block that sorts it by its expected work."""
     index = ib.global_id()
     planes, size = statistics[index, BlockStatistic.PLANES], statistics[index, BlockStatistic.BITS] // 5
     keys[index] = work_key(tasks[index].samples, 3 * planes - 2, size) if planes else WORK_KEYS - 1
@@ -76,10 +80,8 @@ def measure_distortion_gains(
     The sums are of integers, so that they are the same in any order and on any device.
     """
     task = tasks[ib.block_id()].copy()
-    samples, own = (
-        task.samples.of(coefficients),
-        scratch_of(task, scratch, statistics[ib.block_id(), BlockStatistic.PLANES]),
-    )
+    samples = task.samples.of(coefficients)
+    own = scratch_of(task, scratch, statistics[ib.block_id(), BlockStatistic.PLANES])
     for index in range(ib.thread_id(), len(own.states), ib.block_size()):
         group = _group(samples, own, index)
         for row in range(len(own.planes)):
@@ -97,7 +99,7 @@ def measure_distortion_gains(
 
 @ib.function
 def _gain(magnitude: ib.i32, plane: ib.i32) -> tuple[ib.i32, ib.i32]:
-    """The magnitude's bits down to this plane, and what its bit there takes from the squared error."""
+    """Return the magnitude's bits down to this plane, and how much its bit there lowers the squared error."""
     one, upper = 1 << GAIN_BITS, magnitude >> plane
     residue = ib.i32(ib.u32(magnitude) << 31 - plane >> 31 - GAIN_BITS)
     before = residue - (one if upper > 1 else 0)

@@ -1,4 +1,4 @@
-"""The serial part of the block encoder: a thread takes a code-block from its bit-planes to its bytes."""
+"""The serial stage of the Part 1 block encoder: a thread codes a code-block's bit-planes into bytes."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder.block_tasks import CodedBlock
@@ -21,15 +21,16 @@ def encode_planes(
     order: ib.Array,
     per_warp: int,
 ) -> None:
-    """Unless it is empty, `pass_lengths` gets the bytes that each pass needs. `coded` starts as zeros."""
+    """Encode the code-blocks that `order` lists. `coded` starts as zeros.
+
+    Unless it is empty, `pass_lengths` receives the bytes that are needed up to each pass.
+    """
     shared, index = SharedState(), block_for_thread(order, per_warp)
     if index < 0:
         return
     task, planes = tasks[index].copy(), statistics[index, BlockStatistic.PLANES]
-    own, mq = (
-        scratch_of(task, scratch, planes),
-        MqEncoder(shared.contexts, shared.states, task.bytes_in(slots)),
-    )
+    own = scratch_of(task, scratch, planes)
+    mq = MqEncoder(shared.contexts, shared.states, task.bytes_in(slots))
     group, passes = shared.group(mq, task.orientation), 3 * planes - 2
     points = ib.local(3 * MAX_MAGNITUDE_BITS, TruncationPoint)
     reset_contexts(shared.contexts)

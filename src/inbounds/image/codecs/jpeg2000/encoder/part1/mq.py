@@ -1,9 +1,9 @@
-"""The MQ arithmetic encoder (C.2), and the points at which its codeword can be cut."""
+"""The MQ arithmetic encoder (C.2), and the points at which its codeword can be truncated."""
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.part1.mq import UNIFORM_QE, next_state
 
-_CARRY = 27  # The bit of C that carries into the last byte, when the next is due.
+_CARRY = 27  # This bit of C carries into the last byte when the next byte is due.
 _MAX_SPARE = 63 - (_CARRY + 1)
 _FRACTION = 16
 
@@ -18,9 +18,10 @@ class TruncationPoint:
     position: ib.i32
 
     def truncated_length(self, codeword: ib.Array) -> ib.i32:
-        """The fewest bytes that, with the ones that a decoder reads after them, lie in the interval.
+        """Return the fewest bytes of the codeword that decode every pass up to this point.
 
-        All of `codeword` does. What is kept never ends in 0xFF, which could make a marker.
+        With the one bits that a decoder reads after them, they must lie in the interval, as the whole
+        `codeword` does. The truncated codeword never ends in 0xFF, which could make a marker.
         """
         rest, scale = self.low << _FRACTION, self.scale + _FRACTION
         for at in range(self.position, len(codeword)):
@@ -36,7 +37,10 @@ class TruncationPoint:
 
 @ib.struct
 class MqEncoder:
-    """C keeps up to four bytes back, so that the threads of a warp can write theirs together."""
+    """The MQ encoder.
+
+    C holds back up to four bytes, so that the threads of a warp can write theirs together.
+    """
 
     contexts: ib.Array[ib.u32]
     states: ib.Array[ib.u32]
@@ -44,10 +48,10 @@ class MqEncoder:
     a: ib.u32 = 0x8000
     c: ib.u64 = 0
     spare: ib.i32 = -12
-    """The shifts since the next byte was due."""
+    """The number of shifts since the next byte was due."""
     position: ib.i32 = -1
     last_byte: ib.u32 = 0
-    """It belongs at `position`, once it can take no more carry."""
+    """The byte that is stored at `position` once no more carry can reach it."""
     is_raw: ib.Const = False
     is_encoder: ib.Const = True
 
@@ -72,19 +76,22 @@ class MqEncoder:
         return TruncationPoint((ib.u64(self.last_byte) << scale) + self.c, self.a, scale, self.position)
 
     def finish(self) -> ib.Array:
-        """Figure C.11. Gives the codeword."""
+        """Flush the encoder (figure C.11), and return the codeword."""
         self.service_register()
         end = self.c + ib.u64(self.a)
         self.c |= 0xFFFF
         self.c -= 0x8000 if self.c >= end else 0
-        for _ in range(3):  # The last only stores the one before.
+        for _ in range(3):  # The last iteration only stores the byte before.
             self.c <<= -self.spare
             self.spare = 0
             self._byte_out()
         return self.bytes[: self.position - (self.bytes[self.position - 1] == 0xFF)]
 
     def _narrow(self, qe: ib.u32, is_lps: bool) -> ib.i32:
-        """Figures C.6 to C.8 without a branch. Gives the shift that renormalises."""
+        """Narrow the interval (figures C.6 to C.8) without a branch.
+
+        Return the shift that renormalises it.
+        """
         rest = self.a - qe
         is_lower = is_lps != (rest < qe)
         self.c += ib.u64(0 if is_lower else qe)
@@ -96,7 +103,10 @@ class MqEncoder:
         return shift
 
     def _byte_out(self) -> None:
-        """Figure C.9. After 0xFF the carry stays in C, and lands in the stuffed bit of the next byte."""
+        """BYTEOUT (figure C.9).
+
+        After 0xFF the carry stays in C, and lands in the stuffed bit of the next byte.
+        """
         if self.last_byte != 0xFF:
             self.last_byte += self._take_top()
         if self.position >= 0:

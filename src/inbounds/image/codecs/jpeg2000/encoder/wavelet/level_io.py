@@ -1,4 +1,4 @@
-"""What goes into a level and what comes out: pixels to samples, and coefficients to their indices."""
+"""The input and output of a forward wavelet level: pixels to samples, and coefficients to their indices."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ from inbounds.image.codecs.jpeg2000.descriptors import ComponentOutput, Strip, W
 def _level_shifted(
     value: ib.Number, output: ComponentOutput, itemsize: ib.Const, dtype: ib.Const
 ) -> ib.Number:
-    """A stored sample after the level shift (G.1.1). A signed one has none, and only gets its sign back."""
+    """Return a stored sample after the level shift (G.1.1). A signed sample is only sign-extended."""
     whole = ib.i32((ib.i8 if itemsize == 1 else ib.i16)(value - output.level_shift))
     return ib.f32(whole) if dtype.is_float else whole
 
 
 @ib.function
 def _forward_mct(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Number, ...]:
-    """The ICT (G-5) for floats, the RCT (G-1) for integers."""
+    """Apply the ICT (G-5) to floats, or the RCT (G-1) to integers."""
     red, green, blue = samples
     if dtype.is_float:
         y = ib.fma(red, 0.299, ib.fma(green, 0.587, blue * 0.114))
@@ -27,13 +27,13 @@ def _forward_mct(samples: tuple[ib.Number, ...], dtype: ib.Const) -> tuple[ib.Nu
 
 @ib.struct
 class LevelInput:
-    """The samples that a strip is made from: an earlier level's, or a tile's pixels."""
+    """The samples that a strip is made from: the previous level's LL band, or a tile's pixels."""
 
     rows: ib.Array
     output: Any
-    """How pixels become samples, or None."""
+    """The `ComponentOutput` that says how pixels become samples, or None for an LL band."""
     levels: tuple[WaveletLevel, ...]
-    """Of each component."""
+    """The level of each component."""
     dtype: ib.Const
 
     @staticmethod
@@ -53,7 +53,7 @@ class LevelInput:
         return LevelInput(output.pixels.of(pixels), output, own, coefficients.dtype)
 
     def row(self, y: ib.i32) -> ib.Array:
-        """As (width, components), with the rows beyond the edges mirrored."""
+        """Return a row with shape (width, components). Rows beyond the edges are mirrored."""
         level = self.levels[0]
         return self.rows[level.y.mirrored(y)].reshape((level.x.length, len(self.levels)))
 
@@ -71,19 +71,20 @@ class LevelInput:
 
 @ib.function
 def even_sign(axis: WaveletAxis) -> ib.i32:
-    """What the even samples of a line are multiplied by.
+    """Return the factor, 1 or -1, by which the even samples of a line are multiplied.
 
-    A line of one odd sample must give twice that sample (F.4.8.2). Between its own negatives, it does.
+    A line of one odd sample must give twice that sample (F.4.8.2), which it does if its neighbours are its
+    own negative.
     """
     return ib.i32(1 if axis.has(0) else -1)
 
 
 @ib.struct
 class Quantiser:
-    """Turns floats into fixed-point indices, whose bits take their place among the coefficients."""
+    """Turns floats into fixed-point indices, whose bits are stored in the same coefficient buffer."""
 
     factors: tuple[ib.f32, ...]
-    """By orientation, or none at all. That of LL is 0 while further levels need it as it is."""
+    """The factor for each orientation, or none at all. LL's is 0 if a further level needs it unquantised."""
 
     @staticmethod
     def of(factors: Any, image: ib.i32) -> "Quantiser":
@@ -106,7 +107,10 @@ def pixels_to_samples(
     strip_width: int,
     strip_height: int,
 ) -> None:
-    """One component of a strip per block, for the tiles that are not fused. With no levels it quantises."""
+    """Level-shift and colour-transform the tiles that are not fused, and quantise those with no levels.
+
+    A thread block takes one component of a strip.
+    """
     dtype, itemsize = coefficients.dtype, pixels.dtype.itemsize
     strip = strips[ib.block_id()].copy()
     output = outputs[strip.owner].copy()
@@ -131,7 +135,7 @@ def quantise(
     strip_width: int,
     strip_height: int,
 ) -> None:
-    """A strip of a level per block, if the wavelet did not do it."""
+    """Quantise one strip of a level per thread block, if the wavelet kernel did not."""
     strip = strips[ib.block_id()].copy()
     level = levels[strip.owner].copy()
     bands, quantiser = level.bands.of(coefficients), Quantiser.of(factors, level.image)

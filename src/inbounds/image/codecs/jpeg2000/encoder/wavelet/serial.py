@@ -1,4 +1,4 @@
-"""The CPU's form of the wavelet: a thread slides down a strip, in loops along rows that vectorise."""
+"""The forward wavelet for the CPU: a thread moves down a strip, in loops along rows that vectorise."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import LevelInput, 
 from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, LiftingFilter
 from inbounds.image.codecs.jpeg2000.wavelet.serial import STRIP_HEIGHT, STRIP_WIDTH
 
-_MARGIN = 2 * MAX_STAGES  # Samples on each side.
+_MARGIN = 2 * MAX_STAGES  # This counts samples on each side.
 _LINE = STRIP_WIDTH + 2 * _MARGIN
 
 
@@ -21,7 +21,7 @@ def forward_dwt(
     factors: Any,
     channels: ib.Const,
 ) -> None:
-    """One level. With `pixels` it is the first, of all components of a tile; with `factors` it quantises."""
+    """Transform one level. Given `pixels` it does a tile's first level, and given `factors` it quantises."""
     strip, filter = strips[ib.global_id()].copy(), LiftingFilter(coefficients.dtype)
     source = LevelInput.of(strip, coefficients, pixels, levels, outputs, channels)
     level = source.levels[0]
@@ -33,7 +33,7 @@ def forward_dwt(
     held = ib.local((channels, 2 * filter.stages, _LINE), filter.number)
     values = held.reshape(-1)
     for index in range(len(values)):
-        values[index] = 0  # Left as they are they might be subnormal, which is slow.
+        values[index] = 0  # Uninitialised values might be subnormal, which is slow.
 
     for fed in range(*filter.rows_to_feed(strip.y, min(strip.y + STRIP_HEIGHT, level.y.end))):
         for parity in range(2):
@@ -56,7 +56,7 @@ def forward_dwt(
 def _load(lines: ib.Array, source: LevelInput, y: ib.i32, first: ib.i32) -> None:
     """Fill a line for each component, from column `first` on."""
     axis, row, count = source.levels[0].x, source.row(y), lines.shape[1]
-    begin = max(axis.first - first, 0)  # From here on, `inside` columns need no mirroring.
+    begin = max(axis.first - first, 0)  # From `begin` on, `inside` columns need no mirroring.
     inside = min(axis.end - first, count) - begin
     run, targets = row[first + begin - axis.first :][:inside], lines[:, begin:][:, :inside]
     for i in range(inside):
@@ -70,7 +70,7 @@ def _load(lines: ib.Array, source: LevelInput, y: ib.i32, first: ib.i32) -> None
 
 @ib.function
 def _lift_columns(filter: LiftingFilter, rows: ib.Array, held: ib.Array, sign: ib.i32) -> None:
-    """An even row and the odd one above it become an earlier low-pass row and the high-pass one below."""
+    """Lift vertically: an even row and the odd row above it become an earlier low-pass and high-pass row."""
     for x in range(rows.shape[1]):
         column = filter.split(
             tuple(held[k, x] for k in range(2 * filter.stages)), rows[1, x], rows[0, x] * sign

@@ -1,4 +1,4 @@
-"""The GPU's form of the wavelet: a warp slides down a strip, with registers down and shuffles across.
+"""The forward wavelet for a GPU: a warp moves down a strip, with rows in registers and shuffles across.
 
 Each lane has four neighbouring columns. The first and the last lane only supply their neighbours.
 """
@@ -24,7 +24,7 @@ def forward_dwt(
     factors: Any,
     channels: ib.Const,
 ) -> None:
-    """One level. With `pixels` it is the first, of all components of a tile; with `factors` it quantises."""
+    """Transform one level. Given `pixels` it does a tile's first level, and given `factors` it quantises."""
     index = ib.global_id() // 32
     if index >= len(strips):
         return
@@ -58,7 +58,7 @@ def forward_dwt(
 
 @ib.function
 def _samples(source: LevelInput, y: ib.i32, places: tuple[ib.i32, ...]) -> tuple[ib.Number, ...]:
-    """The lane's samples of a row, pixel by pixel."""
+    """Return the lane's samples of a row, pixel by pixel."""
     row = source.row(y)
     samples: tuple[ib.Number, ...] = ()
     for place in places:
