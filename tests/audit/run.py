@@ -40,8 +40,8 @@ def of_rule(verdicts):
 
 def of_plan(make):
     obligations = audit(plan) if (plan := make()) else []
-    doubts = [str(each) for each in obligations if each.verdict is not Verdict.CONFIRMED]
-    return Counter((each.kind, each.verdict) for each in obligations), doubts
+    unconfirmed = [str(each) for each in obligations if each.verdict is not Verdict.CONFIRMED]
+    return Counter((each.kind, each.verdict) for each in obligations), unconfirmed
 
 
 def rule_tasks():
@@ -64,9 +64,9 @@ def random_tasks(seeds):
 
 def work(position):
     (name, function, argument), started = _tasks[position], time.process_time()
-    counts, doubts = function(argument)
+    counts, unconfirmed = function(argument)
     counts.update(programs=1, seconds=time.process_time() - started)
-    return name, counts, doubts
+    return name, counts, unconfirmed
 
 
 def show(name, counts):
@@ -93,10 +93,10 @@ def run_part(part, options):
     with multiprocessing.get_context("fork").Pool(options.jobs) as pool:
         for name, results in itertools.groupby(pool.imap(work, range(len(_tasks))), lambda result: result[0]):
             own = Counter()
-            for _, counts, doubts in results:
+            for _, counts, unconfirmed in results:
                 own.update(counts)
-                for doubt in doubts:
-                    print(doubt, flush=True)
+                for obligation in unconfirmed:
+                    print(obligation, flush=True)
             show(name, own)
             total.update(own)
     show(f"== {part}", total)

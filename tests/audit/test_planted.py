@@ -14,7 +14,7 @@ from inbounds.ir.ops import Opcode
 from inbounds.ir.types import i8, i64, u8
 
 
-def doubts(function, *arguments):
+def unconfirmed(function, *arguments):
     """The kind, verdict and source of each obligation that is not confirmed."""
     with ib.settings.override(cache=False):
         plan = Prepared(ib.kernel(function).forall(1), arguments).analysed.plan
@@ -22,9 +22,9 @@ def doubts(function, *arguments):
 
 
 def refutes(monkeypatch, plant, kind, source, function, *arguments):
-    assert not doubts(function, *arguments)
+    assert not unconfirmed(function, *arguments)
     plant(monkeypatch)
-    assert (kind, Verdict.REFUTED, source) in doubts(function, *arguments)
+    assert (kind, Verdict.REFUTED, source) in unconfirmed(function, *arguments)
 
 
 WORDS = np.zeros(8, np.int64)
@@ -47,7 +47,7 @@ def test_an_extent_that_wraps_in_a_kernel(monkeypatch):
             out[k] = len(column)
 
     refutes(monkeypatch, let_a_views_rows_wrap, "axiom", "table.T[k]", kernel, WORDS, WORDS, WORDS)
-    assert ("check", Verdict.REFUTED, "out[k]") in doubts(kernel, WORDS, WORDS, WORDS)
+    assert ("check", Verdict.REFUTED, "out[k]") in unconfirmed(kernel, WORDS, WORDS, WORDS)
 
 
 def test_an_extent_that_wraps_in_the_operation(monkeypatch):
@@ -123,9 +123,9 @@ def test_an_invariant_that_is_not_shown(monkeypatch):
         while a[k]:
             k += 1
 
-    assert not doubts(kernel, WORDS)
+    assert not unconfirmed(kernel, WORDS)
     monkeypatch.setattr(loops.Invariants, "verify", lambda self, jump: None)
-    assert ("lemma", Verdict.REFUTED) in {doubt[:2] for doubt in doubts(kernel, WORDS)}
+    assert ("lemma", Verdict.REFUTED) in {obligation[:2] for obligation in unconfirmed(kernel, WORDS)}
 
 
 def test_a_loops_test_that_wraps(monkeypatch):

@@ -84,7 +84,7 @@ class Early:
         return self.can_compute(poly) and NotNegative(poly)
 
 
-def test_forms_are_polynomials():
+def test_polynomial_arithmetic():
     for world in map(World, range(300)):
         a, b, divisor = world.poly(), world.poly(), world.random.randint(2, 8)
         (low, high), (whole, rest) = (a * b).bounds(), a.divided(divisor)
@@ -166,7 +166,7 @@ def test_the_solver_proves_only_what_is_true(quotients):
 
 
 @pytest.mark.parametrize("quotients", [0, 1])
-def test_a_test_at_the_horizon_is_enough_for_its_goal(quotients):
+def test_a_test_at_a_test_point_is_enough_for_its_goal(quotients):
     useful = 0
     for world in map(World, range(700)):
         for _ in range(quotients):
@@ -198,8 +198,8 @@ def test_divisibility():
 
 def test_combining_tests_keeps_their_meaning():
     for world in map(World, range(300)):
-        forms = world.poly(), world.poly()
-        tests = [NotNegative(world.random.choice(forms) + world.random.randint(-2, 2)) for _ in range(4)]
+        polys = world.poly(), world.poly()
+        tests = [NotNegative(world.random.choice(polys) + world.random.randint(-2, 2)) for _ in range(4)]
         both, either = every(tests), some([every(tests[:2]), *tests[2:]])
         for point in world.random.sample(world.points, 8):
             a, b, c, d = (passes(test, point) for test in tests)

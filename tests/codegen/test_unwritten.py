@@ -107,7 +107,7 @@ def test_a_float_is_not_dropped_by_a_zero_weight():
         WATCHED.grid(kernel, 1, 1)(np.zeros(1), 0.0)
 
 
-def test_doubt_follows_lanes_through_collectives():
+def test_an_uninitialised_value_follows_lanes_through_collectives():
     @ib.kernel
     def kernel(out, lane):
         t, cells = ib.thread_id(), ib.shared(32, ib.i32)

@@ -25,6 +25,7 @@ class AccessSummary:
 
 
 def analyse(program: ir.Program) -> AccessSummary:
+    """Summarises a program's accesses. Raises CompileError for a store to a table, or too much scratch."""
     origins = _origins(program)
     written = set()
     for op in program.ops(ops.WRITES):

@@ -13,6 +13,8 @@ _MOST_ALTERNATIVES = 4
 
 @dataclass(frozen=True)
 class NotNegative:
+    """The test `poly >= 0`."""
+
     poly: Polynomial
     fragile: bool = False
     """Whether the test could wrap in 64 bits with another constant.
@@ -23,23 +25,31 @@ class NotNegative:
 
 @dataclass(frozen=True)
 class Multiple:
+    """The test `poly % power_of_two == 0`."""
+
     poly: Polynomial
     power_of_two: int
 
 
 @dataclass(frozen=True)
 class Equals:
+    """The test that a bool value is `truth`."""
+
     value: ir.Value
     truth: bool
 
 
 @dataclass(frozen=True)
 class All:
+    """A conjunction of tests."""
+
     parts: tuple[Test, ...]
 
 
 @dataclass(frozen=True)
 class Some:
+    """A disjunction of tests."""
+
     parts: tuple[Test, ...]
 
 
@@ -79,4 +89,5 @@ def _implies(a: Test, b: Test) -> bool:
 
 
 def clauses(test: Test) -> tuple[Test, ...]:
+    """The parts of a conjunction. Any other test is its own only part, and True has none."""
     return test.parts if isinstance(test, All) else () if test is True else (test,)

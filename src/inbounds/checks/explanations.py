@@ -10,6 +10,7 @@ from inbounds.ir.types import i32
 
 
 def subject(check: ir.AnyCheck) -> str:
+    """What a check is about, such as "axis 0 of out"."""
     site = check.site
     if site.failure is ir.Failure.DIVISION:
         return "not zero"
@@ -19,6 +20,7 @@ def subject(check: ir.AnyCheck) -> str:
 
 
 def proof(finding: Finding) -> str:
+    """Why a proved check cannot fail."""
     if finding.index and finding.by_range:
         return f"the index is {_span(*finding.index[:2])}"
     return "it follows from the conditions, loop bounds and checks on the way here"
@@ -29,6 +31,7 @@ def _span(low: int, high: int) -> str:
 
 
 def obstacle(check: ir.AnyCheck, finding: Finding) -> str:
+    """Why a check stays in the kernel."""
     if finding.before:
         return f"it can only be hoisted, as it depends on {_origin(finding.obstacle)}"
     if check.site.failure is ir.Failure.DIVISION:
@@ -59,6 +62,7 @@ def _origin(node: ir.Node | None) -> str:
 
 
 def remedy(check: ir.AnyCheck, finding: Finding) -> str:
+    """Advice on how to make a check provable."""
     site = check.site
     if site.failure is ir.Failure.DIVISION:
         return "Test it with an `if`, or keep it above 0 with `max`."

@@ -19,8 +19,6 @@ from inbounds.ir.ops import ARITHMETIC, Opcode
 from inbounds.ir.types import Pointer, boolean, i64
 
 _DEEPEST = 12  # The longest chain of operations that is recomputed before a loop.
-
-
 # Hoisting makes a second copy of a loop, so it is kept to those with at most this many nodes.
 _LARGEST_INNERMOST, _LARGEST_NEST = 3000, 400
 

@@ -33,6 +33,8 @@ class SymbolicValue(NamedTuple):
 
 
 class IntegerValues:
+    """The symbolic value of each integer that the prover has passed."""
+
     def __init__(self, program: ir.Program, host: HostValues, facts: FactStore) -> None:
         self.program, self.host, self.facts = program, host, facts
         self.values: dict[ir.Value, SymbolicValue] = {}

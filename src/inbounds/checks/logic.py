@@ -25,6 +25,8 @@ class Path(NamedTuple):
 
 
 class Logic:
+    """Takes conditions apart into inequalities, for the facts and for the solver."""
+
     def __init__(self, integers: IntegerValues) -> None:
         self.integers, self.facts = integers, integers.facts
         self.solver = Solver(self.facts)

@@ -38,12 +38,16 @@ Axis = tuple[Opcode, int]
 
 
 class LostUpdate(NamedTuple):
+    """An update that some launches would lose."""
+
     condition: str
-    """An update that some launches lose. `condition` is a host expression that is true for those launches."""
+    """A host expression that is true for those launches."""
     where: Location
 
 
 class _Update(NamedTuple):
+    """A load, and a store of a value computed from it to the same array."""
+
     load: ir.Op
     store: ir.Op
 
@@ -90,6 +94,8 @@ def _plausible(conditions: list[str], program: ir.Program) -> list[str]:
 
 
 class _UpdateSearch:
+    """Finds a program's updates, and builds the conditions under which two threads share one."""
+
     def __init__(self, program: ir.Program, access: AccessSummary) -> None:
         self.program, self.access = program, access
         self.out = Builder([], program.body.where)

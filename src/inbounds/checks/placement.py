@@ -35,6 +35,7 @@ class Fate(enum.Enum):
 
 
 def fate_of(finding: Finding, passes_at_launch: bool, hoists: bool) -> Fate:
+    """The cheapest fate that a finding allows."""
     if finding.proved:
         return Fate.PROVED
     if finding.at_launch and passes_at_launch:
@@ -58,6 +59,8 @@ def place(
 
 
 class _Placer(StrengthReducer):
+    """Copies a program, leaving out the checks that are not needed where they stand."""
+
     def __init__(
         self,
         original: ir.Program,

@@ -52,6 +52,8 @@ class Finding:
 
 @dataclass
 class Findings:
+    """Everything that the prover found about a program."""
+
     checks: dict[ir.AnyCheck, Finding] = field(default_factory=dict)
     operands: dict[ir.Node, tuple[Range, ...]] = field(default_factory=dict)
     """For each node, the ranges of its integer operands, followed by its result's range before wrapping."""
@@ -70,6 +72,8 @@ def analyse(program: ir.Program, host: HostValues) -> Findings:
 
 @dataclass
 class _IncomingEdge:
+    """A jump to a merge: the values that it passes, and the facts that were learned on its way."""
+
     values: list[ir.Value]
     known: list[SymbolicValue | None]
     trail: list[TrailEntry]
@@ -80,6 +84,8 @@ def _is_integer(value: ir.Value) -> bool:
 
 
 class _Prover:
+    """Walks a program once, and each loop until its invariants hold."""
+
     def __init__(self, program: ir.Program, host: HostValues) -> None:
         self.facts = FactStore()
         self.integers = IntegerValues(program, host, self.facts)

@@ -46,10 +46,12 @@ def exactly(number: int) -> Range:
 
 
 def whole(type: IntegerType) -> Range:
+    """The range of all the values of a type."""
     return between(type.min, type.max)
 
 
 def hull(ranges: Iterable[Range]) -> Range:
+    """A range that contains all of these."""
     lows, highs, masks = zip(*ranges, strict=True)
     bits = 0
     for mask in masks:
@@ -65,6 +67,7 @@ def within(known: Range, low: int, high: int) -> Range:
 
 
 def wrapped(exact: Range, type: IntegerType) -> Range:
+    """The range of unbounded results after they wrap to a type."""
     if exact.fits(type):
         return exact
     sign = type.min if exact.bits & -type.min else 0

@@ -27,6 +27,7 @@ _PASSABLE = ops.REMOVABLE | {Opcode.SHUFFLE}
 
 
 def schedule(program: ir.Program, aliased: bool) -> ir.Program:
+    """A scheduled copy of a program. `aliased` says that an output may overlap an input."""
     found = access.analyse(program)
     # A launch does not look for overlaps with the items of a list.
     lists = {parameter for parameter in program.parameters if parameter.role is ir.Role.DESCRIPTORS}

@@ -42,6 +42,8 @@ class TestPoint(Protocol):
 
 
 class Solver:
+    """Proves goals of the kind `poly >= 0` from the current facts."""
+
     def __init__(self, facts: FactStore) -> None:
         self.facts = facts
         self.steps = 0

@@ -24,6 +24,8 @@ from inbounds.support.location import Location
 
 
 class UniformityLevel(enum.IntEnum):
+    """The largest group of threads in which a value is sure to be equal."""
+
     BLOCK = 0
     WARP = 1
     VARYING = 2
@@ -31,6 +33,8 @@ class UniformityLevel(enum.IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Uniformity:
+    """What is known about how a value, or control flow, differs between threads."""
+
     level: UniformityLevel = UniformityLevel.BLOCK
     # The arguments that must stay unchanged while the kernel runs for `level` to hold.
     relies_on: frozenset[ir.Parameter] = frozenset()

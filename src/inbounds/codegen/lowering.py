@@ -24,6 +24,8 @@ from inbounds.ir.types import Pointer, Type, bf16, boolean, f16, i32
 
 
 class Lowering(abc.ABC):
+    """Writes a program as one LLVM function. Each target subclasses it."""
+
     pointer_types: ClassVar[dict[Pointer, str]]
     atomic_scope = ""
     joins_checks = False

@@ -12,6 +12,8 @@ from inbounds.ir.types import Scalar, bf16, f16, f32, f64
 
 
 class Operand(NamedTuple):
+    """An LLVM value: its type, and its name or literal text."""
+
     type: str
     name: str
 
@@ -20,6 +22,7 @@ class Operand(NamedTuple):
 
 
 def word(value: int, type: str = "i64") -> Operand:
+    """An integer literal."""
     return Operand(type, str(value))
 
 
@@ -209,4 +212,5 @@ _INTEGER_OF = {"float": "i32", "double": "i64"}
 
 
 def suffix(type: str) -> str:
+    """A type as it is spelled in the name of an overloaded intrinsic."""
     return {"float": "f32", "double": "f64"}.get(type, type)

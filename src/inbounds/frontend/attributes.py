@@ -33,6 +33,7 @@ from inbounds.language.struct import Struct, scalar_named, struct_of
 
 
 def get(cx: Context, owner: Any, name: str, subject: str) -> Any:
+    """Translates `owner.name`. `subject` is the owner's source text, for messages."""
     owner = memory.as_view(cx, owner)
     found = _member(cx, owner, name, subject)
     is_bound = isinstance(found, Builtin) and not isinstance(owner, StructInstance | tuple)
@@ -157,6 +158,7 @@ def copy(cx: Context, value: Any) -> Any:
 
 
 def assign(cx: Context, owner: Any, name: str, value: Any) -> None:
+    """Translates `owner.name = value`."""
     if isinstance(owner, StructInstance) and name in owner.struct.fields:
         annotation = owner.struct.fields[name]
         if annotation is not float and (type := scalar_named(annotation)):

@@ -26,6 +26,7 @@ from inbounds.language.struct import Struct, struct_of
 
 
 def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> Any:
+    """Translates a call whose arguments have been evaluated, and gives its value."""
     if isinstance(callee, Function):
         return inline(cx, callee, args, keywords)
     if isinstance(callee, Builtin):

@@ -47,6 +47,7 @@ _UNASSIGNED = Unusable("is unbound here: nothing has assigned it yet")
 
 
 def evaluate(cx: Context, node: ast.expr) -> Any:
+    """Translates an expression, and gives its value: a constant, or one of the classes in `values`."""
     outer, cx.where = cx.where, cx.frame.locate(node)  # `cx.at` would cost more than most expressions do.
     try:
         if type(node) not in _RULES:

@@ -16,6 +16,8 @@ from inbounds.ir.types import f64, i64
 
 @dataclass(frozen=True, slots=True)
 class FormatField:
+    """One part of an f-string: a value and its format specification."""
+
     value: Any
     spec: str
 

@@ -46,6 +46,7 @@ def argument_view(spec: ArraySpec, pointer: ir.Value, words: Sequence[ir.Value])
 
 
 def dense_view(pointer: ir.Value, element: Element, shape: Sequence[int]) -> View:
+    """The view of a C-contiguous array of constant shape."""
     strides = [element.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return View(pointer, element, tuple(map(int64, shape)), tuple(map(int64, strides)))
 
@@ -59,6 +60,7 @@ def as_view(cx: Context, value: Any) -> Any:
 
 
 def advance(cx: Context, pointer: ir.Value, index: ir.Value, stride: ir.Value) -> ir.Value:
+    """The address `pointer + index * stride`, without a check."""
     return cx.op(Opcode.ELEMENT, pointer, index, stride)
 
 
@@ -73,6 +75,7 @@ def position(cx: Context, index: Any, extent: ir.Value) -> tuple[ir.Value, ir.Va
 
 
 def checked_index(cx: Context, index: Any, shape: Sequence[ir.Value], axis: int, subject: str) -> ir.Value:
+    """Emits the bounds check of an index on one axis, and gives the index as an i64."""
     value, shown = position(cx, index, shape[axis])
     cx.check_range(value, shape[axis], cx.site(ir.Failure.INDEX, subject, axis), [shown, *shape])
     return value
@@ -119,6 +122,7 @@ def checked_slice(
 
 
 def ragged_item(cx: Context, ragged: Ragged, index: Any, subject: str) -> View:
+    """Checks an index into a list of arrays, and loads that array's descriptor."""
     spec = ragged.item
     row = checked_index(cx, index, [ragged.count], 0, subject)
     descriptor = advance(cx, ragged.descriptors, row, int64(8 * (1 + 2 * spec.ndim)))
@@ -139,6 +143,7 @@ def read(cx: Context, place: View) -> Any:
 
 
 def write(cx: Context, place: View, value: Any) -> None:
+    """Stores a number or a record in one element, whose address has been checked."""
     if place.shape:
         cx.fail("a whole row or slice cannot be assigned; store its elements in a loop")
     if isinstance(value, AnyTile):

@@ -114,6 +114,7 @@ def viewed(value: Any) -> Any:
 
 
 def parts_of(value: Any, variables: Variables) -> list[Any] | None:
+    """The parts of a compound value, or None if it has none."""
     match value := viewed(value):
         case tuple():
             return list(value)

@@ -84,11 +84,13 @@ def type_of(value: Any) -> Scalar:
 
 
 def typed(cx: Context, value: Any) -> ir.Value:
+    """A number as an IR value of its default type."""
     require_number(cx, value)
     return adapt(cx, value, type_of(value))
 
 
 def widened(type: Scalar) -> Scalar:
+    """The type after integer promotion: bools and integers under 32 bits become i32."""
     return i32 if not type.is_float and type.bits < 32 else type
 
 

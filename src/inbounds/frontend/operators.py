@@ -68,6 +68,7 @@ _MODULAR = {Opcode.ADD, Opcode.SUB, Opcode.MUL} | _BITWISE
 
 
 def at_compile_time(cx: Context, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Evaluates a call on constants in Python. An exception becomes a CompileError."""
     try:
         result = environment.call(function, *args, **keywords)
     except Exception as error:
@@ -76,6 +77,7 @@ def at_compile_time(cx: Context, function: Callable[..., Any], *args: Any, **key
 
 
 def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
+    """Translates a binary operator. `kind` is its class in `ast`, such as `ast.Add`."""
     if kind not in _BINARY:
         if not elementwise.has_tile((left, right)):
             cx.fail("the operator `@` is not supported in a kernel, except on tiles")
@@ -177,6 +179,7 @@ def float_operation(cx: Context, code: Opcode, *operands: Any, attribute: str | 
 
 
 def power(cx: Context, base: Any, exponent: Any) -> Any:
+    """Translates `base ** exponent`."""
     count = known(exponent)
     floats = is_float(base) or is_float(exponent)
     if isinstance(count, int) and 0 <= count <= (4 if floats else 1 << 16):

@@ -74,10 +74,13 @@ def _is_constant_or_parameter(value: ir.Value) -> bool:
 
 
 class _Groups:
+    """Connects the f64 values that flow into each other, and finds the groups that need f64."""
+
     def __init__(self, program: ir.Program, nodes: list[ir.Node], precision: Precision) -> None:
         self.program, self.nodes, self.precision = program, nodes, precision
         self.ops = [node for node in nodes if isinstance(node, ir.Op)]
-        self.users: Edges = defaultdict(list)  # from an f64 to the f64, and from an integer to the integers
+        # Leads from an f64 to the f64 values computed from it, and from an integer to such integers.
+        self.users: Edges = defaultdict(list)
         self.neighbours: Edges = defaultdict(list)
         for source, result in self._flows():
             if source.type is result.type is f64:
@@ -233,5 +236,5 @@ def _retype(program: ir.Program, narrowed: set[ir.Value]) -> None:
             for node in region
             for each in (node, *(conversions.pop(value) for value in node.results if value in conversions))
         ]
-    program.body.body[:0] = conversions.values()  # of the arguments
+    program.body.body[:0] = conversions.values()  # The conversions that are left are those of the arguments.
     simplify.remove_unused(program)

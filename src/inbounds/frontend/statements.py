@@ -41,6 +41,7 @@ from inbounds.support.errors import CompileError
 
 
 def run(cx: Context, body: Sequence[ast.stmt]) -> None:
+    """Translates statements in order. Raises `Unreachable` if control does not reach their end."""
     for node in body:
         with cx.at(node):
             if type(node) not in _RULES:
@@ -58,6 +59,7 @@ def run_body(cx: Context, definition: source.Definition) -> NoReturn:
 
 
 def assign(cx: Context, target: ast.expr, value: Any) -> None:
+    """Translates an assignment of an evaluated value to a target."""
     with cx.at(target):
         match target:
             case ast.Name(id=name):

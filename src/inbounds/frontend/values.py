@@ -176,6 +176,7 @@ RUN_TIME = (
 
 
 def is_static(value: Any) -> bool:
+    """Whether a value is a compile-time constant."""
     if isinstance(value, tuple):
         return all(map(is_static, value))
     return not isinstance(value, RUN_TIME)

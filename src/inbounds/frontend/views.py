@@ -51,6 +51,7 @@ def _require_unit_stride(cx: Context, view: View, subject: str, action: str) -> 
 
 
 def reinterpret(cx: Context, view: View, subject: str, dtype: Any) -> View:
+    """Implements `array.view(dtype)`."""
     element = numbers.element_type(cx, dtype)
     if element.itemsize == 0 or (not view.shape and element.itemsize != view.element.itemsize):
         cx.fail(f"{describe(view)} cannot be viewed as {element}")
@@ -76,6 +77,7 @@ def reinterpret(cx: Context, view: View, subject: str, dtype: Any) -> View:
 
 
 def reshape(cx: Context, view: View, subject: str, *given: Any) -> View:
+    """Implements `array.reshape(shape)`."""
     wanted = given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
     inferred = [axis for axis, extent in enumerate(wanted) if isinstance(extent, int) and extent == -1]
     if len(inferred) > 1 or not 1 <= len(wanted) <= MAX_RANK:
@@ -88,7 +90,8 @@ def reshape(cx: Context, view: View, subject: str, *given: Any) -> View:
     if len(stated) > 1:
         _require(cx, view, subject, mismatch, _product_fits(cx, stated))
     if inferred:
-        if len(view.shape) > 1:  # so that the new extent does not rest on how the launch bounds a product
+        # This check keeps the inferred extent from resting on how the launch bounds a product.
+        if len(view.shape) > 1:
             _require(cx, view, subject, "cannot be reshaped, as it is too large", cx.op(Opcode.LE, 0, total))
         _require(cx, view, subject, mismatch, cx.op(Opcode.LT, 0, size(cx, stated)))
         shape[inferred[0]] = cx.op(Opcode.FLOORDIV, total, size(cx, stated))

@@ -115,6 +115,8 @@ Region = list["Node"]
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """The base of all nodes: the values that it uses, those that it defines, and its source position."""
+
     args: list[Value]
     results: list[Value]
     where: Location
@@ -126,6 +128,8 @@ class Node:
 
 @dataclass(eq=False, slots=True)
 class Op(Node):
+    """An operation without regions. `ops.Opcode` says what each one's `attribute` is."""
+
     code: Opcode
     attribute: Any = None
 
@@ -161,6 +165,8 @@ class RangeCheck(Node):
 
 @dataclass(eq=False, slots=True)
 class Jump(Node):
+    """Leaves an enclosing `If` or `Scope`, or starts a loop's next trip, and passes `args` to it."""
+
     target: Construct
 
 

@@ -10,6 +10,7 @@ from inbounds.ir.ops import IDENTITIES, REMOVABLE, Opcode
 
 
 def simplify(program: ir.Program) -> None:
+    """Cleans up a program in place."""
     _hoist_declarations(program)
     while _forward_unchanging(program):
         pass

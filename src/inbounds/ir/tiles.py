@@ -28,6 +28,7 @@ PACK_HALVES = "pack halves"
 
 
 def bits_of(extent: int) -> range:
+    """The positions of the bits of a coordinate below `extent`, which is a power of two."""
     return range(extent.bit_length() - 1)
 
 

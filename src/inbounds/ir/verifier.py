@@ -35,6 +35,8 @@ _ADDRESSED = ops.ATOMICS | {Opcode.LOAD, Opcode.STORE, Opcode.ELEMENT, Opcode.AD
 
 
 class VerifierError(Exception):
+    """A pass has produced IR that breaks the rules."""
+
     def __init__(self, node: ir.Node, problem: str) -> None:
         super().__init__(f"internal error, please report it: {problem}\n{node.where.render()}")
 

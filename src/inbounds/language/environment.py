@@ -31,6 +31,8 @@ READERS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class ReadObserver(Protocol):
+    """Performs and records the reads and constant calls of one compile."""
+
     def read(self, how: str, owner: Any, name: str) -> Any: ...
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...

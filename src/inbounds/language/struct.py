@@ -110,6 +110,7 @@ class _Dtype:
 
 
 def struct_of(cls: object) -> Struct | None:
+    """The definition of a class that was decorated with `ib.struct`, or None for any other object."""
     return vars(cls).get("__inbounds_struct__") if isinstance(cls, type) else None
 
 

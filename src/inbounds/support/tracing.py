@@ -110,6 +110,7 @@ def is_listening() -> bool:
 
 
 def timed(kind: str, name: str) -> contextlib.AbstractContextManager[Span | None]:
+    """A span of the given kind for a `with` block, or a context that does nothing if nothing is listening."""
     return Span(name, kind) if listeners or settings.trace or settings.nvtx else _NOTHING
 
 

@@ -29,6 +29,7 @@ PARAMETERS = RECORD + FAULT_RECORD_WORDS
 
 
 def at(f: FunctionBuilder, base: Operand, field: int) -> Operand:
+    """The address of a 64-bit word."""
     return f.offset(base, field, "i64")
 
 

@@ -23,11 +23,14 @@ TRAITS = TargetTraits(slow_int64=False, branches_delay_loads=False)
 
 
 class CpuSource(NamedTuple):
+    """A kernel's LLVM text, and what a launch must provide for it."""
+
     llvm: str
     workspace_bytes: int  # The scratch memory that each worker needs, aligned to 16 bytes.
 
 
 def lower(program: ir.Program, unshared: frozenset[ir.Parameter], reverse: bool) -> CpuSource:
+    """Lowers a placed program for the CPU. With `reverse`, threads run last to first, to expose races."""
     code = CpuThread(program, unshared)
     _Scheduler(code, reverse).write()
 
@@ -48,6 +51,8 @@ def lower(program: ir.Program, unshared: frozenset[ir.Parameter], reverse: bool)
 
 
 class _Scheduler:
+    """Writes the function `work`, which takes chunks of a job and runs their threads."""
+
     def __init__(self, code: CpuThread, reverse: bool) -> None:
         self.code, self.reverse = code, reverse
         f = self.f = FunctionBuilder(code.module, "work")

@@ -66,7 +66,7 @@ class CpuThread(Lowering):
         self.shared_bytes = 0
         self.frame_bytes = padded(8 * len(self.slots))
         self.offsets = {op: self.reserve(op) for op in program.ops({Opcode.SHARED, Opcode.LOCAL})}
-        self.checks_in_loop = 0  # so far in the innermost loop, which may be the one over threads
+        self.checks_in_loop = 0  # The checks so far in the innermost loop, which may be the one over threads.
         self.write()
 
     def reserve(self, op: ir.Op) -> int:
@@ -222,11 +222,13 @@ def position_keys(geometry: ir.Geometry) -> list[tuple[Opcode, int]]:
 
 
 def is_running(f: FunctionBuilder, shared_job: Operand) -> Operand:
+    """Whether no thread of the job has faulted yet."""
     flag = f.offset(shared_job, job.FAULTED, "i64")
     return f.compare("eq", f.let("i64", f"load atomic i64, {flag} monotonic, align 8"), 0)
 
 
 def record_fault(f: FunctionBuilder, shared_job: Operand, words: Sequence[Operand]) -> None:
+    """Emits a call that writes the job's fault record, unless another thread already has."""
     assert len(words) <= FAULT_RECORD_WORDS
     name = f"record{len(words)}"
     if name not in f.module.definitions:

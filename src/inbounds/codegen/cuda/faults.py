@@ -36,6 +36,7 @@ def record(
 
 
 def has_faulted(f: FunctionBuilder, state: Operand, launch: Operand) -> Operand:
+    """Whether any thread of this launch has faulted."""
     return f.compare(
         "eq", f.let("i64", f"load volatile i64, {f.offset(state, STOPPED_LAUNCH, 'i64')}"), launch
     )

@@ -28,6 +28,8 @@ _REGISTER_FILE = 1 << 16
 
 
 class CudaSource(NamedTuple):
+    """A kernel's LLVM text, and what a launch must provide for it."""
+
     llvm: str
     entry: str
     dynamic_shared_bytes: int
@@ -39,6 +41,7 @@ class CudaSource(NamedTuple):
 def lower(
     program: ir.Program, unshared: frozenset[ir.Parameter], capability: int, options: CompileOptions
 ) -> CudaSource:
+    """Lowers a placed program for a compute capability, such as 90 for 9.0."""
     kernel = _CudaKernel(program, unshared, capability, options)
     floats = [
         ("d" if value.type is f64 else "f4x", text) for value, text in kernel.host_floats.passed.items()
@@ -48,6 +51,8 @@ def lower(
 
 
 class _CudaKernel(CudaTiles):
+    """Completes the lowering with CUDA's entry point, shared memory and faults. The constructor writes it."""
+
     pointer_types: ClassVar = {Pointer.GLOBAL: GLOBAL, Pointer.SHARED: SHARED, Pointer.LOCAL: "ptr"}
     atomic_scope = 'syncscope("device")'
 

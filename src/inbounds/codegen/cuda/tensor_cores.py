@@ -46,6 +46,7 @@ def _address(f: FunctionBuilder, pointer: Operand, type: str = "i32") -> Operand
 
 
 def copy(f: FunctionBuilder, target: Operand, source: Operand, is_wanted: Operand) -> None:
+    """Emits `cp.async` of 16 bytes, which writes zeros if `is_wanted` is false."""
     operands = [_address(f, target), _address(f, source, "i64"), f.compare("eq", is_wanted, 0)]
     assembly(f, "cp.async.cg.shared.global [$0], [$1], 16, $2;", operands)
 
@@ -151,6 +152,7 @@ def wgmma(
 
 
 def wgmma_wait(f: FunctionBuilder, sums: Sequence[Operand], unfinished: int = 0) -> list[Operand]:
+    """Waits until at most `unfinished` products are running, and gives the sums for use after that."""
     return assembly(f, f"wgmma.wait_group.sync.aligned {unfinished};", updated=sums)
 
 

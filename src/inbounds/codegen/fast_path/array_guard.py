@@ -99,6 +99,8 @@ class _ArrayFields(NamedTuple):
 
 
 class _ArrayReader:
+    """Writes the function `read_arrays`."""
+
     def __init__(self, f: FunctionBuilder) -> None:
         self.f, self.plan = f, f.call("ptr", "PyBytes_AsString", bound_plan(f))
         self.args, self.count = f.parameter("ptr"), f.parameter("i64")

@@ -20,7 +20,7 @@ _LONGEST = 160  # nodes
 # is only for a stencil whose loaded values all fit in registers.
 _STENCIL_ITEMS_PER_THREAD = 8
 _STENCIL_REGISTERS = 40
-_REGISTERS_PER_ARRAY = 7  # for its addresses
+_REGISTERS_PER_ARRAY = 7  # The registers that an array's addresses take.
 _LONGEST_STENCIL = 48  # nodes
 _COSTLY = frozenset({Opcode.DIV, Opcode.FLOORDIV, Opcode.MOD, Opcode.MATH})
 
@@ -34,6 +34,7 @@ class Coarsening(NamedTuple):
 
 
 def choose_coarsening(program: ir.Program, options: CompileOptions) -> Coarsening:
+    """Gives several items to each thread of a short `forall` kernel without loops, and one to any other."""
     nodes = list(ir.walk(program.body.body))
     is_plain = (
         len(nodes) <= _LONGEST

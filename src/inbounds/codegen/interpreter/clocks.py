@@ -37,6 +37,7 @@ class Actor(NamedTuple):
 
 
 def join(clocks: Iterable[VectorClock]) -> VectorClock:
+    """The least clock that is no earlier than any of these."""
     distinct = sorted({id(each): each for each in clocks if each}.values(), key=len)
     if len(distinct) < 2:
         return distinct[0] if distinct else {}

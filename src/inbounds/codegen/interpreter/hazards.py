@@ -18,6 +18,8 @@ class AccessKind(enum.Enum):
 
 
 class MemoryAccess(NamedTuple):
+    """One access, as the race detector remembers it."""
+
     actor: Actor
     time: int
     kind: AccessKind

@@ -139,7 +139,7 @@ class InstrumentedThread(InterpretedThread):
         self._require(op, "decides an address", pointer)
         span = _span(pointer, _size(op))
         if not pointer.origin.covers(span.start, len(span)):
-            return super()._perform(op, operands)  # which refuses it
+            return super()._perform(op, operands)  # The plain interpreter refuses this access.
         before = None if kind is AccessKind.READ else ctypes.string_at(span.start, len(span))
         results = self._transfer(op, operands, span, kind)
         changes = before is not None and before != ctypes.string_at(span.start, len(span))

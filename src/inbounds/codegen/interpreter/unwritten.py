@@ -46,6 +46,7 @@ class Uninitialised:
 
 
 def case(value: Any, number: int) -> Any:
+    """A value under one fill pattern."""
     return value.cases[number] if type(value) is Uninitialised else value
 
 
@@ -110,7 +111,7 @@ class InitialisationMap:
         Gives its results, and the bytes that each pattern left.
         """
         held, results, left = ctypes.string_at(span.start, len(span)), [], []
-        for k in reversed(_CASES):  # which leaves the first in memory
+        for k in reversed(_CASES):  # The reverse order leaves the first pattern in memory.
             contents = bytes(self._byte(address, k, byte) for address, byte in zip(span, held, strict=True))
             ctypes.memmove(span.start, contents, len(span))
             results.append(access(*(case(operand, k) for operand in operands)))

@@ -18,6 +18,7 @@ from inbounds.ir.types import Pointer, Scalar
 
 
 def of_array(cx: Context, array: Any, shape: Any, padding: Any = 0) -> TileGrid:
+    """Implements `ib.tiles`."""
     view, tile = memory.as_view(cx, array), threads.as_shape(cx, shape)
     if (
         not (isinstance(view, View) and isinstance(view.element, Scalar))
@@ -83,6 +84,7 @@ def tile_or_empty(cx: Context, grid: TileGrid, index: ir.Value) -> TileGrid:
 
 
 def narrow(cx: Context, grid: TileGrid, items: Sequence[Any], subject: str) -> TileGrid:
+    """Applies checked indices and slices to a grid's open axes."""
     shape = counts(cx, grid)
     if len(items) > len(shape):
         cx.fail(f"too many indices: `{subject}` is {describe(grid)}")

@@ -47,6 +47,7 @@ def _typed(cx: Context, tile: Any, other: Any = None) -> Any:
 
 
 def multiply(cx: Context, a: Any, b: Any, accumulator: Any = None) -> RegisterTile:
+    """Implements `ib.matmul` and the operator `@`."""
     if not all(isinstance(each, AnyTile) and len(each.shape) == 2 for each in (a, b)):
         cx.fail(f"a matrix product takes two 2-d tiles, not {describe(a)} and {describe(b)}")
     a, b, accumulator = _typed(cx, a, b), _typed(cx, b, a), _typed(cx, accumulator)

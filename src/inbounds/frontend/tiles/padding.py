@@ -28,6 +28,7 @@ def of_grid(grid: TileGrid) -> Extents:
 
 
 def along(tile: AnyTile, axis: int | None) -> tuple[ir.Value, ...]:
+    """The extents of the arrays from which a tile comes, along one axis."""
     return tile.extents[axis] if tile.extents and axis is not None and tile.shape[axis] > 1 else ()
 
 

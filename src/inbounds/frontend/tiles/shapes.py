@@ -48,6 +48,7 @@ def transposed(cx: Context, tile: AnyTile) -> AnyTile:
 
 
 def of_rank(cx: Context, tile: AnyTile, rank: int) -> AnyTile:
+    """Adds leading axes of one element until a tile has the given rank."""
     return with_axes(cx, tile, [*[None] * (rank - len(tile.shape)), *range(len(tile.shape))])
 
 
@@ -72,6 +73,7 @@ def subscript(cx: Context, tile: AnyTile, items: Sequence[Any]) -> AnyTile:
 
 
 def broadcast(cx: Context, shapes: Sequence[Shape]) -> Shape:
+    """The shape that these broadcast to, by NumPy's rules."""
     rank = max(map(len, shapes))
     columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
     if any(len({*column, 1}) > 2 for column in columns):

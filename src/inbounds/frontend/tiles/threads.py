@@ -45,6 +45,7 @@ def int32(value: int) -> ir.Value:
 
 
 def number(cx: Context) -> ir.Value:
+    """The thread's number in its block, as an i32."""
     return cx.cast(cx.op(Opcode.THREAD_ID, attribute=0), i32)
 
 

@@ -102,6 +102,7 @@ class _TileRegion:
 
 
 def load(cx: Context, grid: TileGrid) -> RegisterTile:
+    """Loads a grid's first tile into registers, in vectors if its alignment allows."""
     window, layout = _TileRegion(cx, grid), threads.default_layout(cx, grid.tile_shape)
 
     def in_runs(run: int) -> list[ir.Value]:
@@ -113,6 +114,7 @@ def load(cx: Context, grid: TileGrid) -> RegisterTile:
 
 
 def store(cx: Context, grid: TileGrid, value: Any) -> None:
+    """Stores a tile or a number in a grid's first tile, leaving out what lies past the array's edge."""
     window, shape = _TileRegion(cx, grid), grid.tile_shape
     tile = (
         value
