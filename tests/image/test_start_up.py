@@ -16,16 +16,26 @@ from inbounds.runtime.launch.kernel import Launch
 HOST_KERNELS = "parse_codestream_headers", "plan"
 
 
-def test_decoding_loads_only_the_format_that_it_starts_with(tmp_path):
-    script = """
+@pytest.mark.parametrize(
+    ("sample", "codec"), [("jpeg-baseline-420.jpg", "jpeg"), ("htj2k-rgb8-lossless.j2c", "jpeg2000")]
+)
+def test_decoding_loads_only_the_codec_of_its_files(tmp_path, sample, codec):
+    script = f"""
         import sys
+        from importlib import resources
         from inbounds import image
-        image.decode_batch([])
+        data = resources.files("inbounds.image").joinpath("samples", {sample!r}).read_bytes()
+        image.decode_batch([b"<html>", data, b""], errors="return")
+        image.info(data)
         print(*sys.modules)
     """
-    loaded = set(run_script(tmp_path, script).stdout.split())
-    assert "inbounds.image.codecs.jpeg2000" in loaded
-    assert not loaded & {f"inbounds.image.{part}" for part in ("codecs.jpeg", "containers", "encoding")}
+    loaded = {
+        tuple(name.split(".")[2:4])
+        for name in run_script(tmp_path, script).stdout.split()
+        if name.startswith("inbounds.image.")
+    }
+    assert {name for name in loaded if name[0] == "codecs"} == {("codecs",), ("codecs", codec)}
+    assert not loaded & {("containers",), ("encoding",), ("transcoding",)}
 
 
 def test_public_names_are_listed_before_they_are_loaded(tmp_path):

@@ -56,6 +56,8 @@ def _handle_non_image(job: Job, options: Options) -> Outcome | None:
     source_type = file_type_at(job.source)
     if source_type is FileType.DICOM or source_type in OUTPUT_SUFFIXES:
         return None
+    if source_type in (FileType.PNM, FileType.NPY):  # Only `inbounds encode` tells these from unknown files.
+        source_type = FileType.UNKNOWN
     if source_type in _BROKEN_IMAGES and _IMAGE_SUFFIX.fullmatch(job.source.suffix):
         return Outcome(Status.FAILED, describe_mistake(source_type))
     return copy_source(job, source_type.value, options)

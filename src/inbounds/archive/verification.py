@@ -11,9 +11,9 @@ from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.core.sniff import FileType
 from inbounds.image.metadata import ImageInfo
-from inbounds.image.pixels.cmyk import inks_of
+from inbounds.image.pixels.cmyk import cmyk_polarity
 from inbounds.image.transcoding import jpeg_metadata
-from inbounds.image.transcoding.part1_metadata import SIGNATURE
+from inbounds.image.transcoding.from_part1 import RECODED_COMMENT
 from inbounds.image.transcoding.trailing_data import extent_of, top_boxes, unless_padding
 
 INCOMPLETE = "it lacks the source's trailing data or unusual segments"
@@ -50,7 +50,7 @@ def _image_difference(source: bytes, output: bytes, device: str, pixels_of: byte
         return "the samples differ"
     if (wanted.photometric, wanted.has_alpha) != (found.photometric, found.has_alpha) and wanted.colour_space:
         return "the colour space differs"
-    if inks_of(wanted) != inks_of(found):
+    if cmyk_polarity(wanted) != cmyk_polarity(found):
         return "the inks differ"
     if wanted.format == "jpeg":
         return _from_jpeg(source, wanted, found)
@@ -106,7 +106,7 @@ def _around_codestream(data: bytes) -> tuple[object, ...]:
     after, tail = data[extent.box_end :], data[extent.end : extent.box_end]
     return (
         before,
-        sorted(each for each in extent.comments if each != SIGNATURE),
+        sorted(each for each in extent.comments if each != RECODED_COMMENT),
         unless_padding(after),
         unless_padding(tail),
     )

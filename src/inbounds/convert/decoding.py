@@ -17,7 +17,7 @@ from inbounds.fileio.inputs import read_input
 from inbounds.fileio.output_paths import check_targets, make_output_folder
 from inbounds.image.core.sniff import FileType, file_type_at
 from inbounds.image.io.files import open_regular
-from inbounds.image.pixels.cmyk import Inks, inks_of
+from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
 
 _HEAD_BYTES = 1 << 20  # A JP2 file's header box ends within this many bytes, plus its profile's.
 _KEPT_IN_REGIONS = {
@@ -40,7 +40,7 @@ class Selection(NamedTuple):
 
 class _Input(NamedTuple):
     data: bytes | Path
-    inks: Inks
+    inks: CmykPolarity
     depths: tuple[int, ...]
     metadata: Metadata
 
@@ -76,7 +76,7 @@ def _read(selection: Selection, path: Path) -> tuple[_Input, int]:
             head, size = file.read(_HEAD_BYTES + len(info.icc_profile or b"")), path.stat().st_size
     metadata = _adapt_metadata(by_codec.read(head, info, not is_sparse), selection)
     samples = info.width * info.height * info.channels >> 2 * selection.reduce
-    inks = inks_of(info)
+    inks = cmyk_polarity(info)
     return _Input(data, inks, by_codec.channel_depths(head, info), metadata), size + samples * -(
         -info.bits // 8
     )

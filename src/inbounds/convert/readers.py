@@ -15,8 +15,9 @@ from inbounds.convert.metadata import png as png_metadata
 from inbounds.convert.metadata import tiff as tiff_metadata
 from inbounds.convert.metadata.model import FormatError, Metadata
 from inbounds.fileio.inputs import read_input
+from inbounds.image.core.registry import codec_for_head, list_titles
 from inbounds.image.core.sniff import FileType, describe_mistake, file_type
-from inbounds.image.pixels.cmyk import inks_of
+from inbounds.image.pixels.cmyk import cmyk_polarity
 
 _PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#.*\n)+(\d+)" * 3 + rb"\s")
 
@@ -30,15 +31,15 @@ class SourceImage(NamedTuple):
 
 def read_image(path: Path) -> SourceImage:
     data = read_input(path)
-    for signatures, name, read in _READERS:
-        if data.startswith(signatures):
-            try:
-                return read(data)
-            except (ib.Error, MemoryError):
-                raise
-            except Exception as error:  # Each library has errors of its own for a damaged file.
-                raise FormatError(f"cannot read this {name} file: {error}") from None
-    wanted, contents = "a PNG, TIFF, PGM, PPM, .npy, JPEG or JPEG 2000 file", file_type(data)
+    contents = file_type(data)
+    if reader := ("image", _read_compressed) if codec_for_head(data) else _READERS.get(contents):
+        try:
+            return reader[1](data)
+        except (ib.Error, MemoryError):
+            raise
+        except Exception as error:  # Each library has errors of its own for a damaged file.
+            raise FormatError(f"cannot read this {reader[0]} file: {error}") from None
+    wanted = f"a PNG, TIFF, PGM, PPM, .npy, {list_titles()} file"
     if contents is FileType.UNKNOWN:
         raise FormatError(f"this is not {wanted}")
     raise FormatError(f"{describe_mistake(contents)}; it is not {wanted}")
@@ -108,7 +109,7 @@ def _read_npy(data: bytes) -> SourceImage:
 def _read_compressed(data: bytes) -> SourceImage:
     """Read a file of one of our own codecs."""
     found = ib.image.info(data)
-    if inks_of(found):
+    if cmyk_polarity(found):
         raise FormatError("a CMYK picture would be written as RGB with alpha; transcode it instead")
     pixels, depths = np.asarray(ib.image.decode(data)), by_codec.channel_depths(data, found)
     is_uniform = len({(each.bits, each.signed) for each in found.components}) == 1 and not found.has_palette
@@ -117,10 +118,10 @@ def _read_compressed(data: bytes) -> SourceImage:
     return SourceImage(scale_depth(pixels, depths, max(depths)), max(depths), by_codec.read(data, found))
 
 
-_READERS = (
-    ((b"\x89PNG",), "PNG", _read_png),
-    ((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "TIFF", _read_tiff),
-    ((b"P5", b"P6"), "PGM or PPM", _read_pnm),
-    ((b"\x93NUMPY",), ".npy", _read_npy),
-    ((b"\xff\xd8", b"\xff\x4f", b"\0\0\0\x0cjP"), "image", _read_compressed),
-)
+_READERS = {
+    FileType.PNG: ("PNG", _read_png),
+    FileType.TIFF: ("TIFF", _read_tiff),
+    FileType.PNM: ("PGM or PPM", _read_pnm),
+    FileType.NPY: (".npy", _read_npy),
+}
+"""The name and the reader for each type of file that no codec decodes."""

@@ -12,7 +12,7 @@ from inbounds.convert.bit_depth import count_channels, pack_bits, scale_depth
 from inbounds.convert.metadata import png as png_metadata
 from inbounds.convert.metadata import tiff as tiff_metadata
 from inbounds.convert.metadata.model import FormatError, Metadata, MetadataKind
-from inbounds.image.pixels.cmyk import Inks
+from inbounds.image.pixels.cmyk import CmykPolarity
 
 _MAX_SAMPLE_VALUE = 281
 _PACKED_DEPTHS = (1,), (2,), (4,)
@@ -22,7 +22,7 @@ _PACKED_DEPTHS = (1,), (2,), (4,)
 class DecodedImage(NamedTuple):
     pixels: NDArray[Any]
     """The samples, of shape (H, W) or (H, W, C)."""
-    inks: Inks
+    inks: CmykPolarity
     depths: tuple[int, ...]
     """The bit depth of each channel."""
     metadata: Metadata
@@ -86,7 +86,7 @@ def _write_tiff(file: BinaryIO, image: DecodedImage, may_scale: bool) -> None:
     pixels, depths, extra_samples = image.pixels, image.depths, image.metadata.extra_samples
     channels, may_scale = count_channels(pixels), may_scale and pixels.dtype.kind == "u"
     options = tiff_metadata.imwrite_options(image.metadata)
-    if image.inks is Inks.INVERTED:
+    if image.inks is CmykPolarity.INVERTED:
         pixels = (1 << max(depths)) - 1 - pixels
     is_packed = may_scale and depths in _PACKED_DEPTHS
     if is_packed:

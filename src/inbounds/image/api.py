@@ -1,4 +1,4 @@
-"""The public functions."""
+"""The public functions that describe and decode images."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -6,24 +6,25 @@ from typing import Any, Literal
 import inbounds as ib
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Errors, Region, Regions, Tables
-from inbounds.image.core.batch import Batch, Decoded, array_at, parse_headers
+from inbounds.image.core.batch import Batch, DecodedImages, array_at, parse_headers
+from inbounds.image.core.decoding import decode_files
+from inbounds.image.core.features import features_of
 from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import AUTO_REDUCE
-from inbounds.image.core.pipeline import decode_files
 from inbounds.image.core.shape import dtype_of, shape_of
+from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import Input
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.metadata import ImageInfo
-from inbounds.image.pixels.tensor import TensorWriter, blank_shape, find_inks, settle_shape
+from inbounds.image.pixels.tensor import TensorWriter, choose_shape, fallback_shape, find_cmyk
 
 
 def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
     """Describe a file from its headers, whether or not it can be decoded."""
-    batch = parse_headers([data], "cpu", limits, only_describe=True)
-    decoder = batch.decoder_of(0)
-    if not decoder.header_infos[0]["described"]:
-        raise batch.job.error(0)
-    return decoder.describe(0)
+    found = parse_headers([data], "cpu", limits, only_describe=True).describe(0)
+    if isinstance(found, DecodeError):
+        raise found
+    return found
 
 
 @releases_on_oom
@@ -40,7 +41,7 @@ def decode(
     tables: bytes | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Any:
-    """An image as an array of shape (H, W) or (H, W, C), in the channels that its file declares.
+    """Decode an image to an array of shape (H, W) or (H, W, C), in the channels that its file declares.
 
     `reduce` halves its size that many times, `region` is (y0, x0, y1, x1) at full size, and `layers` stops at
     that many quality layers. `color` says what the components are, if the caller knows better than the file.
@@ -48,14 +49,13 @@ def decode(
     with the tables that the file leaves out.
     """
     device, regions = ib.device(device), None if region is None else [region]
-    batch = parse_headers(
-        [data], device, limits, arguments.as_reduce(reduce), regions, layers, color, partial, tables=tables
-    )
+    reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, 1)
+    batch = parse_headers([data], device, limits, reduce, regions, layers, color, partial, spec=spec)
     batch.job.raise_first_error()
     if out is None:
         return _decode_one(batch)
-    shown = batch.shapes[0]
-    arguments.check_out(out, shape_of(shown), dtype_of(shown))
+    shape = batch.shapes[0]
+    arguments.check_out(out, shape_of(shape), dtype_of(shape))
     ib.copy(out, _decode_one(batch))
     return out
 
@@ -72,19 +72,11 @@ def decode_components(
     tables: bytes | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> list[Any]:
-    """An image's components as they are coded: each at its own size, with no palette or colour-space step."""
+    """Decode an image's components as coded: each at its own size, with no palette or colour-space step."""
     device, regions = ib.device(device), None if region is None else [region]
+    reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, 1)
     batch = parse_headers(
-        [data],
-        device,
-        limits,
-        arguments.as_reduce(reduce),
-        regions,
-        layers,
-        None,
-        partial,
-        tables=tables,
-        planar=True,
+        [data], device, limits, reduce, regions, layers, partial=partial, spec=spec, planar=True
     )
     return _decode(batch, "raise").planes(0)
 
@@ -103,24 +95,16 @@ def decode_batch(
     tables: Tables = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Sequence[Any]:
-    """What `decode` gives for each file. With `errors="return"`, a bad file's place holds its DecodeError.
+    """Decode each file as `decode` does. With `errors="return"`, a bad file's place holds its DecodeError.
 
     `regions` is one region for all files, or one for each, where None is the whole image. So is `tables`.
     `regions` may also be a function that gives them, from an array of each file's (height, width).
     """
     arguments.one_of("errors", errors, ("raise", "return"))
     device, files = ib.device(device), arguments.as_list(files, "decode_batch")
+    reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, len(files))
     batch = parse_headers(
-        files,
-        device,
-        limits,
-        arguments.as_reduce(reduce),
-        regions,
-        layers,
-        color,
-        partial,
-        tables=tables,
-        numbered=True,
+        files, device, limits, reduce, regions, layers, color, partial, spec=spec, numbered=True
     )
     decoded = _decode(batch, errors)
     batch.job.files.clear()  # The result should not keep the files in memory.
@@ -150,30 +134,28 @@ def decode_tensor(
     out: Any = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Any:
-    """A batch as one tensor: each image cropped, resized to `size`, flipped and normalised.
+    """Decode a batch to one tensor, with each image cropped, resized to `size`, flipped and normalised.
 
     A value is (sample * scale - mean) / std. `flips` has a bool for each file, left to right, or a pair
     (vertical, horizontal). `reduce="auto"` starts from the lowest resolution that is no smaller than `size`.
     `scale="depth"` divides by the greatest sample of each file's depth.
-    With `errors="return"` it gives the tensor, in which a bad file is all zeros, and a list with a
+    With `errors="return"` it returns the tensor, in which a bad file is all zeros, and a list with a
     DecodeError or None for each file.
     """
     arguments.one_of("errors", errors, ("raise", "return"))
     arguments.one_of("layout", layout, ("NCHW", "NHWC"))
     device, files = ib.device(device), arguments.as_list(files, "decode_tensor")
-    dtype, size, flips = (
-        arguments.as_dtype(dtype),
-        arguments.as_size(size),
-        arguments.as_flips(flips, len(files)),
-    )
+    dtype, size = arguments.as_dtype(dtype), arguments.as_size(size)
+    flips = arguments.as_flips(flips, len(files))
     if mean is not None and scale is None:
         raise ValueError("mean needs an explicit scale: 1 / 255 if it is a fraction of an 8-bit sample, or 1")
     if reduce == "auto" and size is None:
         raise ValueError('reduce="auto" needs a size')
-    if dtype is ib.bf16 and device == "cpu" and out is None:
+    if dtype is ib.bf16 and out is None and features_of(device).host_memory:
         raise ValueError("NumPy has no bfloat16: pass a torch tensor as out")
     channels = None if channels is None else arguments.at_least("channels", channels, 1)
     levels = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce)
+    spec, channels_last = arguments.as_spec(tables, len(files)), layout == "NHWC"
     batch = parse_headers(
         files,
         device,
@@ -183,50 +165,46 @@ def decode_tensor(
         layers,
         color,
         partial,
-        tables=tables,
-        least=size,
+        spec=spec,
+        min_size=size,
         numbered=True,
     )
-    inks = find_inks(batch) if channels and channels <= 4 and color is None else None
-    settled = settle_shape(batch, size, channels, errors == "return")
-    height, width, channels = shape = settled or blank_shape(size, channels, out, layout == "NHWC")
+    cmyk = find_cmyk(batch) if channels and channels <= 4 and color is None else None
+    shape = choose_shape(batch, size, channels, errors == "return")
+    height, width, channels = shape = shape or fallback_shape(size, channels, out, channels_last)
     if errors == "raise":
         batch.job.raise_first_error()
 
     affine = arguments.as_affine(channels, scale, mean, std)
-    extents = (len(files), *shape) if layout == "NHWC" else (len(files), channels, height, width)
+    extents = (len(files), *shape) if channels_last else (len(files), channels, height, width)
     if out is None:
         out = ib.empty(extents, dtype, device)
     else:
         arguments.check_out(out, extents, dtype)
-    writer = TensorWriter(
-        batch, out, shape, layout == "NHWC", flips, affine, inks, arguments.follows_depth(scale)
-    )
+    writer = TensorWriter(batch, out, shape, channels_last, flips, affine, cmyk, arguments.is_by_depth(scale))
     decode_files(batch, writer.add, keeps_pixels=False)
     if errors == "raise":
         batch.job.raise_first_error()
         return out
-    writer.blank_failures(device)
-    return out, [
-        batch.job.error(index) if error_code else None
-        for index, error_code in enumerate(batch.error_codes.tolist())
-    ]
+    writer.zero_failures(device)
+    codes = batch.error_codes.tolist()
+    return out, [batch.job.error(index) if code else None for index, code in enumerate(codes)]
 
 
 def _decode_one(batch: Batch) -> Any:
-    """The array is made while the device is still at work."""
-    shown, made = batch.shapes[0], [None]
+    """Decode a batch of one file. The result's array is created while the device is still at work."""
+    shape, result = batch.shapes[0], [None]
 
     def deliver(_: object, pixels: ib.Array, starts: ib.Array) -> None:
-        made[0] = array_at(pixels, int(starts[0]), shape_of(shown), dtype_of(shown))
+        result[0] = array_at(pixels, int(starts[0]), shape_of(shape), dtype_of(shape))
 
     decode_files(batch, deliver, keeps_pixels=True)
     batch.job.raise_first_error()
-    return made[0]
+    return result[0]
 
 
-def _decode(batch: Batch, errors: Errors) -> Decoded:
-    decoded = Decoded(batch)
+def _decode(batch: Batch, errors: Errors) -> DecodedImages:
+    decoded = DecodedImages(batch)
     if errors == "raise":
         batch.job.raise_first_error()
     decode_files(batch, lambda chunk, pixels, starts: decoded.add(chunk.members, pixels, starts), True)

@@ -1,37 +1,25 @@
-"""The public functions that make files of pixels."""
+"""The public functions that encode images."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-from inbounds.image.codecs.jpeg.encoder import batch as jpeg
-from inbounds.image.codecs.jpeg.encoder.options import as_jpeg_options
-from inbounds.image.codecs.jpeg2000.encoder.batch import encode_images
-from inbounds.image.codecs.jpeg2000.encoder.options import as_jpeg2000_options
-from inbounds.image.core import arguments
+from inbounds.image.core import arguments, registry
 from inbounds.image.core.encoder_input import MAX_BITS, ImageGroup, group_images
+from inbounds.image.core.lazy_import import load
 from inbounds.image.core.oom import halve_on_oom, releases_on_oom
 
-Format: TypeAlias = Literal["htj2k", "j2k", "jpeg"]
 
-_ENCODERS: dict[str, Callable[[dict[str, Any]], Callable[[ImageGroup], list[bytes]]]] = {
-    "htj2k": lambda options: partial(encode_images, as_jpeg2000_options(options, is_ht=True)),
-    "j2k": lambda options: partial(encode_images, as_jpeg2000_options(options, is_ht=False)),
-    "jpeg": lambda options: partial(jpeg.encode_images, as_jpeg_options(options)),
-}
-"""For each format, what checks its options and gives the function that encodes with them."""
-
-
-def encode(pixels: Any, format: Format, *, bits: int | None = None, **options: Any) -> bytes:
-    """An array of shape (H, W) or (H, W, C) as a file, encoded on the device that holds it."""
+def encode(pixels: Any, format: str, *, bits: int | None = None, **options: Any) -> bytes:
+    """Encode an array of shape (H, W) or (H, W, C) as "htj2k", "j2k" or "jpeg", on its own device."""
     return _encode([pixels], format, bits, options, numbered=False)[0]
 
 
 def encode_batch(
-    images: Iterable[Any], format: Format, *, bits: int | None = None, **options: Any
+    images: Iterable[Any], format: str, *, bits: int | None = None, **options: Any
 ) -> list[bytes]:
-    """What `encode` gives for each image. `images` may also be one array, (N, H, W) or (N, H, W, C)."""
+    """Encode each image as `encode` does. `images` may also be one array, (N, H, W) or (N, H, W, C)."""
     if isinstance(images, bytes | bytearray | str | os.PathLike):
         raise TypeError(f"encode_batch takes arrays of pixels, not {type(images).__name__}")
     return _encode(images if hasattr(images, "shape") else list(images), format, bits, options, numbered=True)
@@ -41,14 +29,15 @@ def encode_batch(
 def _encode(
     images: Any, format: str, bits: int | None, options: dict[str, Any], numbered: bool
 ) -> list[bytes]:
-    arguments.one_of("format", format, _ENCODERS)
+    encoders = registry.encoders()
+    arguments.one_of("format", format, encoders)
     if bits is not None and (bits := arguments.at_least("bits", bits, 1)) > MAX_BITS:
         raise ValueError(f"bits must be at most {MAX_BITS}, not {bits}")
-    encoder, files = _ENCODERS[format](options), dict[int, bytes]()
+    encoder, files = load(encoders[format])(options), dict[int, bytes]()
 
     def encode_part(group: ImageGroup, part: slice) -> None:
-        pictures = group.part(part)
-        files.update(zip(pictures.indices.tolist(), encoder(pictures), strict=True))
+        some = group.part(part)
+        files.update(zip(some.indices.tolist(), encoder(some), strict=True))
 
     for group in list(group_images(images, bits, numbered)):
         halve_on_oom(len(group.indices), partial(encode_part, group))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from inbounds.image.core.photometric import ColorLabel, is_ycbcr
+from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
 from inbounds.image.exif import orientation_of
 
 PROFILE_SPACE = slice(16, 20)  # Where an ICC profile names its colour space.
@@ -34,39 +34,45 @@ class Box:
 
 @dataclass(frozen=True)
 class ImageInfo:
-    """A file's boxes and main header. Single tiles and components may override the coding parameters.
+    """What a file's headers say. Single tiles and components may override the coding parameters.
 
-    Every pair is (across, down).
+    Every pair is (across, down). The defaults describe a lossless format with no tiles or resolutions.
     """
 
-    format: Literal["htj2k", "j2k", "jpeg"]
+    format: str
+    """The name of the format, such as "htj2k", "j2k" or "jpeg"."""
     container: Literal["jph", "jp2", "jpx"] | None
     width: int
     height: int
     components: tuple[ComponentInfo, ...]
-    origin: tuple[int, int]
-    tiles: int
-    tile_size: tuple[int, int]
-    levels: int
-    reversible: bool
-    colour_transform: bool
-    progression: str
-    """Such as "RPCL"; for JPEG, its process, such as "baseline" or "progressive"."""
-    layers: int
-    block_size: tuple[int, int]
-    channels: int
-    """Of what `decode` gives, which a palette makes differ from the components."""
-    has_palette: bool
-    has_alpha: bool
-    colour_space: str | None
-    """As the file declares it: "sRGB", "grey", "sYCC", "CMYK", "ICC" and so on."""
-    icc_profile: bytes | None = field(repr=False)
-    boxes: tuple[Box, ...]
+    origin: tuple[int, int] = (0, 0)
+    tiles: int = 1
+    tile_size: tuple[int, int] = (0, 0)
+    levels: int = 0
+    """How many times `reduce` can halve the image."""
+    reversible: bool = True
+    colour_transform: bool = False
+    progression: str = ""
+    """The progression order, such as "RPCL"; for JPEG, the process, such as "baseline" or "progressive"."""
+    layers: int = 1
+    block_size: tuple[int, int] = (1, 1)
+    channels: int = 1
+    """The number of channels that `decode` gives. With a palette it differs from that of the components."""
+    has_palette: bool = False
+    has_alpha: bool = False
+    colour_space: str | None = None
+    """The colour space that the file declares: "sRGB", "grey", "sYCC", "CMYK", "ICC" and so on."""
+    icc_profile: bytes | None = field(default=None, repr=False)
+    boxes: tuple[Box, ...] = ()
     exif: bytes | None = field(default=None, repr=False)
     """A TIFF structure."""
     restart_interval: int = 0
     """In MCUs, at the first scan of a JPEG file."""
     _evidence: int = field(default=0, repr=False, compare=False)
+
+    @property
+    def _has_jpeg_inks(self) -> bool:
+        return bool(self._evidence & ColorEvidence.JPEG_INKS)
 
     def is_ycbcr(self, label: ColorLabel = ColorLabel.NONE) -> bool:
         """Whether the first three components are YCbCr, in a container with this label or in none."""

@@ -1,4 +1,4 @@
-"""Compiling the codecs ahead of their first use."""
+"""Compiles the codecs' kernels ahead of their first use."""
 
 from importlib import resources
 
@@ -6,6 +6,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.api import decode, info
+from inbounds.image.core import registry
 from inbounds.image.encoding import encode
 from inbounds.image.transcoding.api import transcode
 
@@ -21,9 +22,10 @@ def warm(device: str = "cpu") -> None:
     for sample in resources.files("inbounds.image").joinpath("samples").iterdir():
         data = sample.read_bytes()
         found, pixels = info(data), decode(data, device)
-        transcode(data, "htj2k", device)
-        pixels = ib.to_device(np.resize(np.arange(99, dtype=pixels.dtype), pixels.shape), device)  # Not flat.
-        if found.format != "jpeg":
-            encode(pixels, found.format, step=None if found.reversible else 0.01)
-        elif found.bits == 8:
-            encode(pixels, found.format)
+        if registry.codec_for_format(found.format).transcoder:
+            transcode(data, "htj2k", device)
+        format = registry.formats()[found.format]
+        if format.encoder and found.bits <= format.max_bits:
+            # A flat image would skip some of the encoder's kernels.
+            pixels = ib.to_device(np.resize(np.arange(99, dtype=pixels.dtype), pixels.shape), device)
+            encode(pixels, format.name, **({} if found.reversible else format.lossy_options))

@@ -11,12 +11,11 @@ from PIL import Image, ImageFile, Jpeg2KImagePlugin
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
 from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
 from inbounds.image.core.extras import require
-from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
+from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, SIGNATURE_BOX
 from inbounds.image.metadata import PROFILE_SPACE
-from inbounds.image.pixels.cmyk import Inks, inks_of
+from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
 
 require("pillow", "`inbounds.plugins.pillow`")
 
@@ -151,7 +150,7 @@ def _mode_of(found: image.ImageInfo) -> str:
         raise OSError("Pillow has no mode for JPEG 2000's CIELab samples; inbounds.image.decode reads them")
     if found.channels == 1 and found.bits > 8:
         return "I;16"
-    return "CMYK" if inks_of(found) else _MODES[found.channels]
+    return "CMYK" if cmyk_polarity(found) else _MODES[found.channels]
 
 
 def _as_in_pillow(samples: ib.Array, found: image.ImageInfo, bits: int) -> ib.Array:
@@ -164,7 +163,7 @@ def _as_in_pillow(samples: ib.Array, found: image.ImageInfo, bits: int) -> ib.Ar
         offsets = (signs << (depths - 1)) + (1 << down) // 2
         samples = ((samples + offsets) << up >> down).clip(0, (1 << bits) - 1)
     samples = samples.astype(f"<u{bits // 8}", copy=False)
-    return ~samples if inks_of(found) == Inks.INVERTED else samples
+    return ~samples if cmyk_polarity(found) == CmykPolarity.INVERTED else samples
 
 
 def _save_all(picture: Any, file: IO[bytes], filename: str | bytes) -> None:

@@ -18,7 +18,7 @@ from inbounds.image.core import arguments
 from inbounds.image.core.encoder_input import MAX_BITS
 from inbounds.image.core.extras import require
 from inbounds.image.limits import DEFAULT_LIMITS
-from inbounds.image.transcoding.part1_metadata import with_comments
+from inbounds.image.transcoding.from_part1 import with_comments
 from inbounds.plugins.zarr_chunks import image_shape
 from inbounds.plugins.zarr_decoding import ChunkRead, decode_chunks
 from inbounds.plugins.zarr_fill import FillMask, exact_mask, unwritten_mask

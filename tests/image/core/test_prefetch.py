@@ -88,11 +88,11 @@ def test_a_job_runs_once_even_if_its_thread_did_not_start(monkeypatch):
 def test_it_works_after_the_main_thread_has_ended():
     program = """
 import atexit
-from inbounds.image.core.prefetch import Lookahead
+from inbounds.image.core.prefetch import Prefetcher
 
 @atexit.register
 def late():
-    ahead = Lookahead([lambda: 1, lambda: 2], 1)
+    ahead = Prefetcher([lambda: 1, lambda: 2], 1)
     print(ahead.take(), ahead.take())
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"1", b"2"]

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from inbounds.image.core.turns import run_tasks
+from inbounds.image.core.scheduler import run_tasks
 
 
 def errand(chore):
@@ -71,9 +71,9 @@ def test_no_chore_outlasts_an_errands_error():
 def test_chores_are_done_after_the_main_thread_has_ended():
     program = """
 import atexit, functools
-from inbounds.image.core.turns import take_turns
+from inbounds.image.core.scheduler import run_tasks
 
 errands = [iter([None, functools.partial(print, number)]) for number in range(4)]
-atexit.register(take_turns, errands, "cpu", 2)
+atexit.register(run_tasks, errands, "cpu", 2)
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"0", b"1", b"2", b"3"]

@@ -79,7 +79,7 @@ def test_a_file_beyond_the_limit_is_refused_unread(path):
 @pytest.mark.parametrize("options", [{"regions": (3, 5, 11, 14)}, {"reduce": 1, "partial": True}], ids=str)
 def test_a_path_that_is_read_in_parts_gives_what_its_bytes_give(tmp_path, monkeypatch, format, options):
     """A long comment moves the ends of the pages to every place in small files, sound and damaged."""
-    monkeypatch.setattr(inputs, "_LEAST_SPARSE", 1)
+    monkeypatch.setattr(inputs, "_MIN_SPARSE_BYTES", 1)
     rng, seeds, files = np.random.default_rng(1), fuzz.seeds(format), []
     for data in [*seeds * 10, *fuzz.mutants(rng, seeds, 400)]:
         at = 2 if format == "jpeg" else data.find(b"\xff\x52")
@@ -132,11 +132,10 @@ def test_a_file_that_changes_before_its_code_blocks_are_read(path):
 
 def test_a_file_that_changes_while_it_is_read_whole(path):
     path.write_bytes(b"before")
-    with files.open_regular(path) as file:
-        version = files.version_of(file)
-        rewrite(path)
-        with pytest.raises(OSError, match="changed while") as caught:
-            files.read_whole(file, version)
+    descriptor, version = files.open_descriptor(path)
+    rewrite(path)
+    with os.fdopen(descriptor), pytest.raises(OSError, match="changed while") as caught:
+        files.read_descriptor(descriptor, version, path)
     assert pickle.loads(pickle.dumps(caught.value)).filename == str(path)
 
 

@@ -28,7 +28,7 @@ from inbounds.image.encoding import encode_batch
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.transcoding.api import transcode_batch
-from inbounds.image.transcoding.part1_metadata import with_comments
+from inbounds.image.transcoding.from_part1 import with_comments
 from inbounds.image.transcoding.trailing_data import end_of_image
 
 ALREADY_HTJ2K = "already HTJ2K"

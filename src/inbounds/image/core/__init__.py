@@ -1,1 +1,1 @@
-"""What every codec shares: batches, their scheduling, and the readers that kernels use."""
+"""The code that all codecs share: the registry, batches, the chunk scheduler and staging buffers."""

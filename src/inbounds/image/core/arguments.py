@@ -9,6 +9,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.core.options import ALL_LAYERS, MAX_REDUCE, ColorOverride
+from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
 
 Region: TypeAlias = Sequence[int]
 """(y0, x0, y1, x1), in pixels of the image at full size."""
@@ -18,7 +19,7 @@ Errors: TypeAlias = Literal["raise", "return"]
 Color: TypeAlias = Literal["rgb", "ycbcr"] | None
 Tables: TypeAlias = bytes | Iterable[bytes | None] | None
 
-_COLOURS = {None: ColorOverride.AS_DECLARED, "rgb": ColorOverride.RGB, "ycbcr": ColorOverride.YCBCR}
+_COLORS = {None: ColorOverride.AS_DECLARED, "rgb": ColorOverride.RGB, "ycbcr": ColorOverride.YCBCR}
 _SINGLE_INPUTS = (bytes, bytearray, memoryview, str, os.PathLike)
 _NO_REGIONS = np.zeros((1, 4), np.int64)[:0]  # With the strides of any other, so that it takes the same code.
 
@@ -47,8 +48,8 @@ def as_layers(layers: Any) -> int:
 
 def as_color(color: Any) -> ColorOverride:
     color = color.lower() if isinstance(color, str) else color
-    one_of("color", color, _COLOURS)
-    return _COLOURS[color]
+    one_of("color", color, _COLORS)
+    return _COLORS[color]
 
 
 def as_list(files: Any, function: str) -> list[Any]:
@@ -86,9 +87,11 @@ def as_regions(regions: Any, count: int) -> ib.Array:
     return rows
 
 
-def as_tables(tables: Any, count: int) -> list[bytes]:
-    """One for all files, or one for each. An empty one is none."""
-    is_shared = tables is None or isinstance(tables, bytes | bytearray | memoryview | np.ndarray)
+def as_spec(tables: Any, count: int) -> StreamSpec:
+    """Return the spec for the option `tables`: one stream for all files, or one or None for each."""
+    if tables is None:
+        return NO_SPEC
+    is_shared = isinstance(tables, bytes | bytearray | memoryview | np.ndarray)
     try:
         given = [tables] if is_shared else list(tables)
         if not set(map(type, given)) <= {bytes}:
@@ -97,7 +100,7 @@ def as_tables(tables: Any, count: int) -> list[bytes]:
         raise TypeError(f"tables must be bytes, or bytes or None for each file, not {tables!r:.40}") from None
     if not is_shared and len(given) != count:
         raise ValueError(f"there are {len(given)} tables for {count} files")
-    return given
+    return StreamSpec(options={"tables": given})
 
 
 def as_size(size: Any) -> tuple[int, int] | None:
@@ -123,7 +126,7 @@ def as_flips(flips: Any, count: int) -> ib.Array:
     return pairs
 
 
-def follows_depth(scale: Any) -> bool:
+def is_by_depth(scale: Any) -> bool:
     if isinstance(scale, str) and scale != "depth":
         raise ValueError(f'scale must be a number, one for each channel, or "depth", not {scale!r}')
     return isinstance(scale, str)
@@ -134,7 +137,7 @@ def as_affine(channels: int, scale: Any, mean: Any, std: Any) -> ib.Array:
 
     If the scale follows each file's depth, they are those of 8-bit samples.
     """
-    columns, scale = [], 1 / 255 if follows_depth(scale) else scale
+    columns, scale = [], 1 / 255 if is_by_depth(scale) else scale
     for name, value, default in (("scale", scale, 1), ("mean", mean, 0), ("std", std, 1)):
         column = np.asarray(default if value is None else value, np.float64).reshape(-1)
         if channels and len(column) not in (1, channels):

@@ -1,4 +1,4 @@
-"""Work that shortens a process's first decode, by being done early on another thread."""
+"""Shortens a process's first decode by doing some of its work early, on another thread."""
 
 import contextlib
 import functools
@@ -6,10 +6,14 @@ import threading
 from collections.abc import Callable
 
 import inbounds as ib
+from inbounds.image.core.features import features_of
 
 
 def start(work: Callable[[], object]) -> Callable[[], None]:
-    """Gives a function that waits for it. The caller does it all again, and so meets any error itself."""
+    """Start `work` on a new thread, and return a function that waits for it.
+
+    Errors are dropped: the caller does the same work again later, and so meets them itself.
+    """
 
     def attempt() -> None:
         with contextlib.suppress(ib.Error, MemoryError):
@@ -18,13 +22,13 @@ def start(work: Callable[[], object]) -> Callable[[], None]:
     thread = threading.Thread(target=attempt, name="inbounds-start-up")
     try:
         thread.start()
-    except RuntimeError:  # There is no thread to be had.
+    except RuntimeError:  # The process may not start another thread.
         return lambda: None
     return thread.join
 
 
 @functools.cache
-def wake(device: str) -> None:
-    """A GPU's first use creates its context, which takes tenths of a second and needs no GIL."""
-    if device != "cpu":
+def create_context(device: str) -> None:
+    """Start to create a GPU's context, which takes tenths of a second and does not need the GIL."""
+    if not features_of(device).host_memory:
         start(lambda: ib.Event(device))

@@ -1,4 +1,4 @@
-"""A surveyed batch of files, and its decoded images."""
+"""A batch of files whose headers are parsed, and the images that are decoded from it."""
 
 import copy
 import dataclasses
@@ -11,61 +11,83 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.core import arguments
-from inbounds.image.core.arguments import Color, Regions, Tables
-from inbounds.image.core.background import wake
+from inbounds.image.core.arguments import Color, Regions
+from inbounds.image.core.background import create_context
 from inbounds.image.core.decoder import DecodeJob, Decoder
-from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.error_codes import CommonError, unrecognised_error
 from inbounds.image.core.lazy_import import load
 from inbounds.image.core.options import ALL_LAYERS, DecodeOptions
-from inbounds.image.core.photometric import ColorLabel
-from inbounds.image.core.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shape_of
-from inbounds.image.io.inputs import JPEG_SIGNATURE, Input, read_inputs
+from inbounds.image.core.registry import classify
+from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_for, dtype_of, shape_of
+from inbounds.image.core.sniff import HEAD_SIZE
+from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
+from inbounds.image.errors import DecodeError
+from inbounds.image.io.inputs import read_inputs
 from inbounds.image.limits import MAX_CODE_BLOCKS, MAX_FILE_BYTES, Limits
+from inbounds.image.metadata import ImageInfo
 
-
-def _decoder_for(is_jpeg: bool) -> Any:
-    return (
-        load(".codecs.jpeg.decoder").JpegDecoder
-        if is_jpeg
-        else load(".codecs.jpeg2000.decoder").Jpeg2000Decoder
-    )
+_NO_DECODER = -1
 
 
 class Batch:
-    """A task, with a decoder for each format among its files."""
+    """A job, with a decoder for each codec among its files. Creating a batch parses the headers."""
+
+    shapes: ib.Array
+    """The `OutputShape` of each file. It is valid if the file has no error."""
 
     def __init__(self, job: DecodeJob) -> None:
         self.job, self.error_codes = job, job.error_codes
-        self.owners = np.zeros(len(job.error_codes), np.int8)
-        """Which of the decoders has each file."""
+        self.decoders: list[Decoder] = []
+        self.owners = np.zeros(job.error_codes.size, np.int8)
+        """The index in `decoders` of each file's decoder, or -1 if no codec recognises the file."""
         with ib.span("headers"):
-            self.decoders = self._survey()
-        self.shapes = self.decoders[0].header_infos["output_shape"]
-        for number, decoder in enumerate(self.decoders[1:], 1):
-            self.shapes = np.where(self.owners == number, decoder.header_infos["output_shape"], self.shapes)
+            matches = classify(job.files, job.spec.codec)
+            if len(matches) == 1 and matches[0][1] is None:  # This is the usual case, so it is kept short.
+                codec = matches[0][0]
+                self.decoders = [load(codec.decoder)(codec, job, None)]
+                self.shapes = self.decoders[0].header_infos["output_shape"]
+            else:
+                self._parse_mixed(matches)
 
-    def _survey(self) -> list[Decoder]:
-        """The first file's format gets all files, and passes on those that it does not recognise.
-
-        So a batch of one format is read once, and compiles nothing of the other.
-        """
-        contents = self.job.files.contents
-        starts_with_jpeg = len(contents) > 0 and bytes(contents[0][:2]) == JPEG_SIGNATURE
-        decoders: list[Decoder] = [_decoder_for(starts_with_jpeg)(self.job, None)]
-        (others,) = (
-            self.error_codes == (CommonError.UNKNOWN_FORMAT if starts_with_jpeg else CommonError.JPEG)
-        ).nonzero()
-        if len(others):
-            self.owners[others] = 1
-            decoders.append(_decoder_for(not starts_with_jpeg)(self.job, others))
-        return decoders
+    def _parse_mixed(self, matches: list[Any]) -> None:
+        job, owners = self.job, self.owners
+        owners[:], job.error_codes[:] = _NO_DECODER, CommonError.UNKNOWN_FORMAT
+        self.shapes = np.zeros(owners.size, OutputShape.dtype)
+        for codec, members in matches:
+            members = np.arange(owners.size) if members is None else members
+            members = members[job.error_codes[members] == CommonError.UNKNOWN_FORMAT]
+            if members.size:
+                owners[members] = len(self.decoders)
+                self.decoders.append(decoder := load(codec.decoder)(codec, job, members))
+                self.shapes[members] = decoder.header_infos["output_shape"][members]
+        for index in (owners == _NO_DECODER).nonzero()[0].tolist():
+            found = unrecognised_error(bytes(job.files.contents[index][:HEAD_SIZE]))
+            job.error_codes[index], job.offsets[index] = (
+                (CommonError.CHANGED, 0) if index in job.files.changed else found
+            )
 
     def decoder_of(self, index: int) -> Decoder:
+        """Return the decoder of a file that has no error."""
         return self.decoders[int(self.owners[index])]
+
+    def describe(self, index: int) -> ImageInfo | DecodeError:
+        """Return what a file's headers say, or its error if they could not be read."""
+        owner = int(self.owners[index])
+        if owner != _NO_DECODER and self.decoders[owner].header_infos[index]["described"]:
+            return self.decoders[owner].describe(index)
+        return self.job.error(index)
+
+    def sizes(self) -> tuple[ib.Array, ib.Array]:
+        """Return the height and width of each whole image, and whether its headers gave them (else 0)."""
+        sizes, is_known = np.zeros((self.owners.size, 2), np.int64), np.zeros(self.owners.size, bool)
+        for number, decoder in enumerate(self.decoders):
+            own = (self.owners == number) & decoder.header_infos["described"]
+            sizes[own], is_known[own] = decoder.sizes()[own], True
+        return sizes, is_known
 
 
 def parse_headers(
-    files: list[Input],
+    files: list[Any],
     device: str,
     limits: Limits,
     reduce: int = 0,
@@ -74,27 +96,28 @@ def parse_headers(
     color: Color = None,
     partial: bool = False,
     *,
-    tables: Tables = None,
-    least: tuple[int, int] | None = None,
+    spec: StreamSpec = NO_SPEC,
+    min_size: tuple[int, int] | None = None,
     planar: bool = False,
     only_describe: bool = False,
     numbered: bool = False,
     to_rewrite: bool = False,
-    label: ColorLabel = ColorLabel.NONE,
 ) -> Batch:
-    """Check the options, read the files, and survey their headers."""
+    """Check the options, read the files, and parse their headers.
+
+    `files` are what `read_inputs` takes. `DecodeOptions` and `DecodeJob` explain the other parameters.
+    """
     if not isinstance(limits, Limits):
         raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
-    wake(device)
+    create_context(device)
     rows = arguments.as_regions(None if callable(regions) else regions, len(files))
-    given = arguments.as_tables(tables, len(files))
     options = DecodeOptions(
         only_describe,
         planar,
         bool(partial),
         ib.settings.fuse,
         reduce,
-        *(least or (0, 0)),
+        *(min_size or (0, 0)),
         arguments.as_layers(layers),
         arguments.as_color(color),
         limits.decoded_bytes,
@@ -102,43 +125,37 @@ def parse_headers(
         min(limits.code_blocks, MAX_CODE_BLOCKS),
         limits.box_depth,
         to_rewrite,
-        label,
+        spec.label,
     )
     is_sparse = only_describe or reduce != 0 or regions is not None or options.layers < ALL_LAYERS
-    job = DecodeJob(
-        read_inputs(files, is_sparse, MAX_FILE_BYTES), device, options, rows, given, limits, numbered
-    )
+    inputs = read_inputs(files, is_sparse, MAX_FILE_BYTES)
+    job = DecodeJob(inputs, device, options, rows, spec, limits, numbered)
     if callable(regions):
-        job.regions = arguments.as_regions(regions(_sizes(job)), len(files))
+        job.regions = arguments.as_regions(regions(_whole_sizes(job)), len(files))
     return Batch(job)
 
 
-def _sizes(job: DecodeJob) -> ib.Array:
-    """The height and width of each whole image. A file whose headers do not give them counts as one pixel."""
+def _whole_sizes(job: DecodeJob) -> ib.Array:
+    """Return the height and width of each image. A file whose headers do not give them has one pixel."""
     options = copy.copy(job.options)
     options.only_describe = True
-    batch = Batch(dataclasses.replace(job, options=options))
-    sizes = np.ones((len(batch.error_codes), 2), np.int64)
-    for number, decoder in enumerate(batch.decoders):
-        is_known = (batch.owners == number) & decoder.header_infos["described"]
-        sizes[is_known] = decoder.sizes()[is_known]
-    return sizes.clip(1)
+    return Batch(dataclasses.replace(job, options=options)).sizes()[0].clip(1)
 
 
-class Decoded(Sequence[Any]):
-    """The images of a batch. Each is made when it is asked for, as a view of its chunk's pixel buffer."""
+class DecodedImages(Sequence[Any]):
+    """The images of a batch. Each is created when it is asked for, as a view of its chunk's pixel buffer."""
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._buffers: list[ib.Array] = []
-        self._places = np.zeros((len(batch.error_codes), 2), np.int64)  # A buffer, and a byte in it.
+        self._locations = np.zeros((len(batch.error_codes), 2), np.int64)  # A buffer, and an offset in it.
 
     def add(self, members: ib.Array, buffer: ib.Array, starts: ib.Array) -> None:
-        self._places[members, 0], self._places[members, 1] = len(self._buffers), starts
+        self._locations[members, 0], self._locations[members, 1] = len(self._buffers), starts
         self._buffers.append(buffer)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._locations)
 
     def __repr__(self) -> str:
         return f"<{len(self)} decoded images>"
@@ -152,18 +169,20 @@ class Decoded(Sequence[Any]):
         index = range(len(self))[operator.index(index)]
         if self._batch.error_codes[index]:
             return self._batch.job.error(index)
-        shape, (buffer, start) = self._batch.shapes[index], self._places[index].tolist()
+        shape, (buffer, start) = self._batch.shapes[index], self._locations[index].tolist()
         return array_at(self._buffers[buffer], start, shape_of(shape), dtype_of(shape))
 
     def planes(self, index: int) -> list[Any]:
-        buffer, start = self._places[index].tolist()
+        """Return an array for each component of an image that was decoded with `planar`."""
+        shape, (buffer, start) = self._batch.shapes[index], self._locations[index].tolist()
         planes = []
         for component in self._batch.decoder_of(index).planes(index):
-            dtype = dtype_for(component.bits, component.signed)
+            dtype = dtype_of(shape) if shape["is_float"] else dtype_for(component.bits, component.signed)
             planes.append(array_at(self._buffers[buffer], start, (component.height, component.width), dtype))
             start += planes[-1].nbytes + -planes[-1].nbytes % PLANE_ALIGNMENT
         return planes
 
 
 def array_at(buffer: ib.Array, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Return a view of the array that starts at this offset in a buffer of bytes."""
     return buffer[start : start + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)

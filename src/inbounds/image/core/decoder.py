@@ -1,4 +1,4 @@
-"""What the decoder of a format gives to the code that all formats share."""
+"""The interface between a codec's decoder and the code that all codecs share."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -8,7 +8,9 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.core.error_codes import CommonError, decode_error
 from inbounds.image.core.options import DecodeOptions
+from inbounds.image.core.registry import Codec
 from inbounds.image.core.staging import Uploader
+from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import InputFiles
 from inbounds.image.io.sparse import SparseFile
@@ -18,28 +20,29 @@ from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 @dataclass
 class DecodeJob:
-    """Some files, what is wanted of them, and the problems that each stage has found with them."""
+    """The files of one call, what the caller wants of them, and the errors found in them so far."""
 
     files: InputFiles
     device: str
     options: DecodeOptions
     regions: ib.Array
-    """Empty, or a row (y0, x0, y1, x1) per file, which is all 0 for the whole image."""
-    tables: list[bytes]
-    """JPEG tables that are kept apart: for each file, or once for all."""
+    """It is empty, or has a row (y0, x0, y1, x1) for each file, which is all 0 for the whole image."""
+    spec: StreamSpec
     limits: Limits
     numbered: bool
-    """Errors say which file of the batch they are about."""
+    """If true, an error says which file of the batch it is about."""
     error_codes: ib.Array = field(init=False)
+    """An `ErrorCode` for each file, or 0."""
     offsets: ib.Array = field(init=False)
+    """The byte of each file at which its error was found."""
 
     def __post_init__(self) -> None:
         self.error_codes, self.offsets = np.zeros((2, len(self.files.contents)), np.int64)
 
     def error(self, index: int) -> DecodeError:
-        error_code, offset = int(self.error_codes[index]), int(self.offsets[index])
+        code, offset = int(self.error_codes[index]), int(self.offsets[index])
         name = self.files.names.get(index)
-        return decode_error(error_code, offset, self.limits, name, index if self.numbered else None)
+        return decode_error(code, offset, self.limits, name, index if self.numbered else None)
 
     def raise_first_error(self) -> None:
         if np.count_nonzero(self.error_codes):
@@ -53,88 +56,98 @@ class Chunk(Uploader, ABC):
     """The device's work on some files that are decoded together: an upload and a handful of launches."""
 
     members: ib.Array
-    """Their places in the batch."""
+    """The indices of the files in the batch."""
 
     @abstractmethod
     def launch(self) -> tuple[ib.Array, ib.Array]:
-        """Queue the upload, the decoding and the return of the verdicts.
+        """Queue the upload, the decoding and the download of the errors.
 
-        Gives the buffer of pixels, and the byte at which each file's are.
+        Return the buffer of pixels, as bytes, and the offset of each file's pixels in it.
         """
 
     @abstractmethod
     def collect(self) -> None:
-        """Add what the device found wrong to the task's problems. The launches must have finished."""
+        """Add the errors that the device found to the job. The launches must have finished."""
 
 
 class Decoder(ABC):
-    """One format's view of a task. Files are always named by their places in the whole batch."""
+    """One codec's part of a job. Its arrays have a row for every file of the batch, even another codec's.
+
+    A codec that decodes only whole images should derive from `codecs.raster.RasterDecoder` instead.
+    """
 
     header_infos: ib.Array
-    """A record per file, with at least `error_code`, `offset`, `described`, `output_shape` and `variants`."""
+    """A record for each file, with at least these fields:
+
+    `error_code` and `offset`; `described`, which is true if `describe` and `sizes` work for the file;
+    `output_shape`, an `OutputShape`; and `variants`, a number that is equal for files that may share a
+    chunk. Those must at least have the same type of output.
+    """
     section_sizes: ib.Array
-    """A row per file: how much it takes of each table and buffer."""
+    """A row for each file, which says how much it needs of each of a chunk's tables and buffers."""
     chunks_in_flight: int
     output_threads: int
+    """The block size for kernels that work on the decoded pixels."""
 
-    def __init__(self, job: DecodeJob, members: ib.Array | None) -> None:
-        """Read the headers of these files, by default all."""
-        self.job = job
-        for index in job.files.sparse:
-            job.files.load(index, self._load_headers)
+    def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
+        """Parse the headers of the files with these indices; with None, of all files."""
+        self.codec, self.job = codec, job
+        if job.files.sparse:
+            for index in job.files.sparse if members is None else job.files.sparse.keys() & members.tolist():
+                job.files.load(index, self.load_headers)
         if members is None:
-            self.header_infos, self.section_sizes = self._survey(job.files.contents, job.regions, slice(None))
+            rows = self.parse_headers(job.files.contents, job.regions, slice(None))
+            self.header_infos, self.section_sizes = rows
         else:
             regions = job.regions[members] if len(job.regions) else job.regions
-            found = self._survey(job.contents_of(members), regions, members)
-            self.header_infos, self.section_sizes = (
-                _spread(rows, members, len(job.error_codes)) for rows in found
-            )
+            rows = self.parse_headers(job.contents_of(members), regions, members)
+            self.header_infos, self.section_sizes = (_scatter(each, members, job) for each in rows)
         self.report(slice(None) if members is None else members)
 
     def report(self, members: ib.Array | slice) -> None:
-        """Pass these files' problems from their summaries to the task."""
+        """Copy the errors of these files from `header_infos` to the job."""
         if changed := list(self.job.files.changed):
             for name, value in (("error_code", CommonError.CHANGED), ("offset", 0), ("described", False)):
                 self.header_infos[name][changed] = value
         self.job.error_codes[members] = self.header_infos["error_code"][members]
         self.job.offsets[members] = self.header_infos["offset"][members]
 
-    @abstractmethod
-    def _load_headers(self, file: SparseFile) -> None:
-        """Read all that the survey will look at, if the file is of this format."""
+    def load_headers(self, file: SparseFile) -> None:
+        """Load all of a sparse file that `parse_headers` will read. By default that is the whole file."""
+        file.read(0, file.size)
 
     @abstractmethod
-    def _survey(
+    def parse_headers(
         self, files: list[ib.Array], regions: ib.Array, members: ib.Array | slice
     ) -> tuple[ib.Array, ib.Array]:
-        """The summaries and the needs of these files."""
+        """Return the rows of `header_infos` and `section_sizes` for these files, which `members` selects."""
 
     @abstractmethod
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
-        """The fraction of a chunk that each file takes. Pixels that are not kept count as scratch memory."""
+        """Return the fraction of a chunk that each file takes. Pixels that are not kept count as scratch."""
 
     @abstractmethod
     def plan(self, members: ib.Array) -> Chunk | None:
-        """The host's work on files of equal `variants`. Gives None if it found a problem with any of them."""
+        """Do the host's work on files of equal `variants`. Return None after reporting an error in any."""
 
     @abstractmethod
     def sizes(self) -> ib.Array:
-        """The height and width of each file that is `described`, whatever is wanted of it."""
+        """Return the height and width of each whole image. A row is valid if its file is `described`."""
 
-    @abstractmethod
     def may_be_cmyk(self) -> ib.Array:
-        """For each file, whether it is worth describing to find out."""
+        """Return false for each file that is known not to be CMYK without a call to `describe`."""
+        return self.header_infos["output_shape"]["channels"] >= 4
 
     @abstractmethod
     def describe(self, index: int) -> ImageInfo: ...
 
     @abstractmethod
     def planes(self, index: int) -> tuple[ComponentInfo, ...]:
-        """A file's components, with the sizes of their wanted parts."""
+        """Return a file's components, each with the size that it has after the region and the reduction."""
 
 
-def _spread(rows: ib.Array, places: ib.Array, count: int) -> ib.Array:
-    spread = np.zeros((count, *rows.shape[1:]), rows.dtype)
-    spread[places] = rows
-    return spread
+def _scatter(rows: ib.Array, members: ib.Array, job: DecodeJob) -> ib.Array:
+    """Return an array with a row for every file of the job, which is zeros but for those of `members`."""
+    scattered = np.zeros((len(job.error_codes), *rows.shape[1:]), rows.dtype)
+    scattered[members] = rows
+    return scattered

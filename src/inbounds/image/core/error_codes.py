@@ -4,8 +4,10 @@ import enum
 import zlib
 from typing import Self
 
+from inbounds.image.core import registry
+from inbounds.image.core.sniff import FileType, file_type
 from inbounds.image.errors import DecodeError, Kind
-from inbounds.image.limits import Limits
+from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
 _MESSAGES: dict[int, tuple[Kind, str]] = {}
 
@@ -13,9 +15,11 @@ _MESSAGES: dict[int, tuple[Kind, str]] = {}
 class ErrorCode(enum.IntEnum):
     """The base of each codec's table of errors, whose members are written as `NAME = kind, cause`.
 
-    A cause may name a field of `Limits` in braces. A member's number is a checksum of its message, so codecs
-    need not agree on numbers, and compiled kernels stay valid in whatever order codecs are imported. The
-    number is positive and fits an `i32`; 0 means that there is no error.
+    In braces, a cause may name a field of `Limits`, or `formats`, which lists the registered codecs.
+
+    A member's number is a checksum of its message. So codecs need not agree on numbers, and compiled kernels
+    stay valid in whatever order codecs are imported. The number is positive and fits an `i32`, and 0 means
+    that there is no error.
     """
 
     kind: Kind
@@ -34,22 +38,23 @@ class CommonError(ErrorCode):
     """The errors that the shared code reports, or that more than one codec does."""
 
     EMPTY = "truncated", "the input is empty"
+    CUT_SIGNATURE = "truncated", "the file ends inside its signature"
     CUT_HEADER = "truncated", "the codestream ends inside a header"
 
     CHANGED = "damaged", "the file changed while it was being read"
     MARKER = "damaged", "a marker is missing or out of place"
     MARKER_LENGTH = "damaged", "a marker segment has an impossible length"
 
-    UNKNOWN_FORMAT = "unsupported", "this is not a JPEG or JPEG 2000 file"
-    JPEG = "unsupported", "this is a JPEG file, not JPEG 2000"
-    PNG = "unsupported", "this is a PNG file, not JPEG or JPEG 2000"
-    GIF = "unsupported", "this is a GIF file, not JPEG or JPEG 2000"
-    WEBP = "unsupported", "this is a WebP file, not JPEG or JPEG 2000"
-    HEIF = "unsupported", "this is a HEIF or AVIF file, not JPEG or JPEG 2000"
+    UNKNOWN_FORMAT = "unsupported", "this is not a {formats} file"
+    PNG = "unsupported", "this is a PNG file, not {formats}"
+    GIF = "unsupported", "this is a GIF file, not {formats}"
+    WEBP = "unsupported", "this is a WebP file, not {formats}"
+    HEIF = "unsupported", "this is a HEIF or AVIF file, not {formats}"
     LFS_POINTER = "unsupported", "this is a Git LFS pointer, whose file has not been fetched"
     TIFF = "unsupported", "this is a TIFF file; pass the bytes of its tiles"
     DICOM = "unsupported", "this is a DICOM file; `image.read_dicom` reads it"
     HTML = "unsupported", "this is HTML or XML, perhaps the error page of a failed download"
+    NO_TRANSCODER = "unsupported", "this format cannot be transcoded; decode the file and encode its pixels"
     FILE_SIZE = "unsupported", "the file is too large: the limit is 4 GiB"
     IMAGE_SIZE = "unsupported", "the image is too large: the limit is {decoded_bytes:,} decoded bytes"
     EFFORT = "unsupported", "too many layers or markers to read: the limit is {code_blocks:,} code-blocks"
@@ -63,8 +68,32 @@ class CommonError(ErrorCode):
     TENSOR_CHANNELS = "request", "its channels do not fit the tensor's: see `channels`"
 
 
+_OTHER_FILE_TYPES = {
+    FileType.EMPTY: CommonError.EMPTY,
+    FileType.PNG: CommonError.PNG,
+    FileType.GIF: CommonError.GIF,
+    FileType.WEBP: CommonError.WEBP,
+    FileType.HEIF: CommonError.HEIF,
+    FileType.LFS_POINTER: CommonError.LFS_POINTER,
+    FileType.TIFF: CommonError.TIFF,
+    FileType.DICOM: CommonError.DICOM,
+    FileType.MARKUP: CommonError.HTML,
+}
+
+
+def unrecognised_error(head: bytes) -> tuple[CommonError, int]:
+    """Return the error and its offset for a file that starts with `head` and has no codec's signature."""
+    if head and registry.starts_a_signature(head):
+        return CommonError.CUT_SIGNATURE, len(head)
+    return _OTHER_FILE_TYPES.get(file_type(head), CommonError.UNKNOWN_FORMAT), 0
+
+
+def cause_of(code: int, limits: Limits = DEFAULT_LIMITS) -> str:
+    """Return the message of an error code, with its braces filled in."""
+    return _MESSAGES[code][1].format(formats=registry.list_titles(), **vars(limits))
+
+
 def decode_error(
     code: int, offset: int, limits: Limits, filename: str | None, index: int | None
 ) -> DecodeError:
-    kind, cause = _MESSAGES[code]
-    return DecodeError(kind, cause.format(**vars(limits)), offset, filename, index)
+    return DecodeError(_MESSAGES[code][0], cause_of(code, limits), offset, filename, index)

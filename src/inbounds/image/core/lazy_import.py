@@ -1,4 +1,4 @@
-"""Imports that wait for their first use, so that a process that only decodes one format starts sooner."""
+"""Imports modules on their first use, so that a process that only decodes one format starts sooner."""
 
 import concurrent.futures.thread  # noqa: F401
 import functools
@@ -8,8 +8,9 @@ import os
 import threading
 from typing import Any
 
-# A child that was forked in the middle of an import would wait for it for ever. A fork takes the latest
-# registered lock first, so the two modules above, whose locks these imports need, must register before this.
+# A child that was forked in the middle of an import would wait for it for ever, so a fork waits for this
+# lock. A fork takes the latest registered lock first. The lazy imports need the locks of
+# `concurrent.futures.thread` and `logging`, so those two modules must register theirs before this one.
 _importing = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -18,7 +19,9 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def load(module: str) -> Any:
-    """A name that starts with a dot is within `inbounds.image`."""
+def load(name: str) -> Any:
+    """Import "module" or "module:attribute". A name that starts with a dot is within `inbounds.image`."""
+    module_name, _, attribute = name.partition(":")
     with _importing:
-        return importlib.import_module(module, "inbounds.image")
+        module = importlib.import_module(module_name, "inbounds.image")
+    return getattr(module, attribute) if attribute else module

@@ -26,6 +26,11 @@ class ColorEvidence(enum.IntEnum):
     JFIF = 64
     USUALLY_YCBCR = 128
     """It is a lossy JPEG stream of three components, which is YCbCr if nothing says otherwise."""
+    JPEG_INKS = 256
+    """The stream has four or more components and is JPEG, or was transcoded from JPEG.
+
+    Like Pillow, we take every such stream for CMYK with Adobe's polarity. Only `ImageInfo` has this bit.
+    """
 
 
 class ColorLabel(enum.IntEnum):

@@ -1,26 +1,30 @@
-"""The extents and type of a decoded image."""
+"""The extents and the sample type of a decoded image."""
 
 from typing import Any
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.core.record import Record
 
 PLANE_ALIGNMENT = 64
-"""Bytes to which each image, and each plane of a planar one, is aligned."""
+"""Each image in a pixel buffer, and each plane of a planar image, starts at a multiple of so many bytes."""
 
 _DTYPES = {
-    (size, signed): np.dtype(f"{'ui'[signed]}{size}") for size in (1, 2, 4) for signed in (False, True)
+    (dtype.itemsize, dtype.kind != "u", dtype.kind == "f"): dtype
+    for dtype in map(np.dtype, ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"))
 }
+"""The types by (itemsize, signed, is_float)."""
 
 
 @ib.function
 def itemsize_for(bits: int) -> int:
+    """Return the bytes of the smallest integer type that holds samples of up to 32 bits."""
     return 1 if bits <= 8 else 2 if bits <= 16 else 4
 
 
 @ib.struct
-class OutputShape:
+class OutputShape(Record):
     """An array of interleaved pixels, in the smallest type that holds the samples of every channel."""
 
     height: int
@@ -29,9 +33,12 @@ class OutputShape:
     itemsize: int = 1
     signed: bool = False
     bits: int = 0
-    """Of the widest channel, with a sign bit if any has one."""
+    """The depth of the deepest channel, with a sign bit if any channel has one."""
+    is_float: bool = False
+    """Floats are also `signed`."""
 
     def add(self, depth: int, signed: bool) -> None:
+        """Add a channel of integers."""
         self.bits = max(self.bits + (signed and not self.signed), depth + (self.signed and not signed))
         self.signed |= signed
         self.itemsize = itemsize_for(self.bits)
@@ -39,18 +46,22 @@ class OutputShape:
 
     @property
     def size(self) -> int:
+        """The size in bytes."""
         return self.height * self.width * self.channels * self.itemsize
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:
-    """Of a `OutputShape` record, as an array has it."""
+    """Return the array shape for an `OutputShape` record: (H, W), or (H, W, C) for several channels."""
     extents: tuple[int, ...] = shape.item()[:3]
     return extents[:2] if extents[2] == 1 else extents
 
 
 def dtype_of(shape: Any) -> np.dtype[Any]:
-    return _DTYPES[shape.item()[3:5]]
+    """Return the sample type of an `OutputShape` record."""
+    _, _, _, itemsize, signed, _, is_float = shape.item()
+    return _DTYPES[itemsize, signed, is_float]
 
 
 def dtype_for(bits: int, signed: bool) -> np.dtype[Any]:
-    return _DTYPES[1 if bits <= 8 else 2 if bits <= 16 else 4, signed]
+    """Return the smallest integer type that holds such samples."""
+    return _DTYPES[1 if bits <= 8 else 2 if bits <= 16 else 4 if bits <= 32 else 8, signed, False]

@@ -1,4 +1,4 @@
-"""Buffers that the host fills and the device reads."""
+"""Staging buffers, which the host fills and a device reads, and the copies between the two."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.core.features import features_of
 
 _ALIGNMENT = 256
 
 
 class BufferLayout:
-    """Several arrays in one buffer, so that they take one allocation and one upload."""
+    """Places several arrays in one buffer, so that they take one allocation and one upload."""
 
     def __init__(self, arrays: Iterable[tuple[int, np.dtype[Any]]]) -> None:
+        """`arrays` gives the length and the type of each."""
         self.places, self.size = [], 0
         for count, dtype in arrays:
             self.places.append((self.size, count, dtype))
             self.size += count * dtype.itemsize + -count * dtype.itemsize % _ALIGNMENT
 
     def views(self, buffer: ib.Array) -> list[ib.Array]:
+        """Return the arrays, as views of a buffer of `size` bytes on any device."""
         if isinstance(buffer, np.ndarray):
             return [np.ndarray(count, dtype, buffer, start) for start, count, dtype in self.places]
         return [
@@ -28,31 +31,36 @@ class BufferLayout:
 
 
 def staging_buffer(size: int, device: str) -> ib.Array:
-    return ib.empty(size, np.uint8) if device == "cpu" else ib.pinned(size, np.uint8)
+    """Allocate host memory for an upload to this device. It is pinned unless the device reads it in place."""
+    return ib.empty(size, np.uint8) if features_of(device).host_memory else ib.pinned(size, np.uint8)
 
 
 class Uploader:
-    """Queues copies to and from a device. They use its buffers later, so it must live until they are done."""
+    """Queues copies to and from a device. It owns their host buffers, so it must live until they are done."""
 
     def __init__(self, device: str) -> None:
         self.device = device
+        self.host_memory = features_of(device).host_memory
+        """If true, the device works in the host's memory, and nothing is copied."""
         self._staged: list[ib.Array] = []
 
     def upload(self, array: ib.Array) -> ib.Array:
-        """A copy of any host array."""
+        """Return a copy on the device of any host array."""
         return self.upload_all(array)[0]
 
     def upload_all(self, *arrays: ib.Array) -> list[ib.Array]:
-        sections = BufferLayout((array.size, array.dtype) for array in arrays)
-        buffer = staging_buffer(sections.size, self.device)
-        for array, (start, _, _) in zip(arrays, sections.places, strict=True):
-            buffer[start : start + array.nbytes] = array.ravel().view(np.uint8)  # Records would go by fields.
-        copies = zip(sections.views(self.send(buffer)), arrays, strict=True)
+        """Return copies on the device of several host arrays, made by one upload."""
+        layout = BufferLayout((array.size, array.dtype) for array in arrays)
+        buffer = staging_buffer(layout.size, self.device)
+        for array, (start, _, _) in zip(arrays, layout.places, strict=True):
+            # Copying as bytes is quicker: NumPy copies records field by field.
+            buffer[start : start + array.nbytes] = array.ravel().view(np.uint8)
+        copies = zip(layout.views(self.send(buffer)), arrays, strict=True)
         return [copy if array.ndim == 1 else copy.reshape(array.shape) for copy, array in copies]
 
     def send(self, buffer: ib.Array) -> ib.Array:
-        """A copy of a `staging_buffer`; on the CPU, the buffer itself."""
-        if self.device == "cpu":
+        """Return a copy on the device of a `staging_buffer`, or with `host_memory` the buffer itself."""
+        if self.host_memory:
             return buffer
         self._staged.append(buffer)
         copy = ib.empty(len(buffer), np.uint8, self.device)
@@ -60,8 +68,8 @@ class Uploader:
         return copy
 
     def fetch(self, array: ib.Array) -> ib.Array:
-        """A copy on the host, which may be read once the stream has made it; on the CPU, the array itself."""
-        if self.device == "cpu":
+        """Return a host array that has a device array's values once the stream has reached this point."""
+        if self.host_memory:
             return array
         self._staged.append(copy := ib.pinned(array.shape, array.dtype))
         ib.copy(copy, array, wait=False)

@@ -1,1 +1,1 @@
-"""Reads the bytes of files, from memory or from the disk."""
+"""Reads the bytes of input files, whole or in ranges, from memory or from the disk."""

@@ -1,9 +1,19 @@
-"""Reads files by their paths. Nothing is mapped, so a file that is rewritten meanwhile is only an error."""
+"""Opens and reads regular files by their paths.
+
+No file is mapped into memory, so one that is rewritten during a read gives an error and not a crash.
+"""
 
 import errno
 import io
 import os
 import stat
+from typing import TypeAlias
+
+FileVersion: TypeAlias = tuple[int, int, int]
+"""A file's size, time of last write and inode, which together show whether it has changed."""
+
+MAX_READ_BYTES = 1 << 30
+"""A longer read is split, since one system call returns less than 2 GiB."""
 
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 
@@ -18,49 +28,48 @@ class FileChangedError(OSError):
         return type(self), (self.filename,)
 
 
-def open_regular(path: str | os.PathLike[str]) -> io.FileIO:
-    """Open a file for unbuffered reading. A pipe or a device could block for ever, so it is an OSError."""
-    descriptor, _ = _open(path)
-    return io.FileIO(path, opener=lambda name, flags: descriptor)
-
-
-def _open(path: str | os.PathLike[str]) -> tuple[int, os.stat_result]:
+def open_descriptor(path: str | os.PathLike[str]) -> tuple[int, FileVersion]:
+    """Open a regular file for reading. A pipe or a device could block for ever, so it is an OSError."""
     descriptor = os.open(path, _FLAGS)
     status = os.fstat(descriptor)
     if stat.S_ISREG(status.st_mode):
-        return descriptor, status
+        return descriptor, (status.st_size, status.st_mtime_ns, status.st_ino)
     os.close(descriptor)
     if stat.S_ISDIR(status.st_mode):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
     raise OSError(errno.EINVAL, "Not a regular file, but a pipe or a device", os.fspath(path))
 
 
-def version_of(file: io.FileIO) -> tuple[int, int, int]:
-    """The size, the time of the last write and the inode, which together tell whether a file has changed."""
-    return _version(os.fstat(file.fileno()))
+def open_regular(path: str | os.PathLike[str]) -> io.FileIO:
+    """Open a regular file as an unbuffered file object."""
+    descriptor, _ = open_descriptor(path)
+    return io.FileIO(path, opener=lambda name, flags: descriptor)
 
 
-def _version(status: os.stat_result) -> tuple[int, int, int]:
+def version_of(file: int | io.IOBase) -> FileVersion:
+    """Return the current version of an open file or of a descriptor."""
+    status = os.fstat(file if isinstance(file, int) else file.fileno())
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:
-    """The whole of a regular file, in few system calls, since each hands the GIL to another thread."""
-    descriptor, status = _open(path)
+    """Return the whole of a regular file."""
+    descriptor, version = open_descriptor(path)
     try:
-        data = os.read(descriptor, status.st_size + 1)
-        if len(data) != status.st_size:
-            data += io.FileIO(descriptor, closefd=False).readall()
-        if _version(os.fstat(descriptor)) != _version(status):
-            raise FileChangedError(path)
-        return data
+        return read_descriptor(descriptor, version, path)
     finally:
         os.close(descriptor)
 
 
-def read_whole(file: io.FileIO, version: tuple[int, int, int]) -> bytes:
-    """The whole of a file that was just opened, which must still have this version afterwards."""
-    data = file.readall()
-    if version_of(file) != version:
-        raise FileChangedError(file.name)
+def read_descriptor(descriptor: int, version: FileVersion, path: str | os.PathLike[str]) -> bytes:
+    """Return the whole of a file that `open_descriptor` has just opened.
+
+    This usually takes two system calls. Each one hands the GIL to another thread, which slows a loader.
+    """
+    size = version[0]
+    data = os.read(descriptor, size + 1) if size < MAX_READ_BYTES else b""
+    if len(data) != size:
+        data += io.FileIO(descriptor, closefd=False).readall()
+    if version_of(descriptor) != version:
+        raise FileChangedError(path)
     return data

@@ -1,18 +1,15 @@
-"""A large file of which only some pages are read, into memory that takes no room until it is written."""
+"""Sparse files: large files of which only the pages that are needed are read into memory."""
 
 import contextlib
 import enum
-import io
 import mmap
-import os
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.io.files import FileChangedError, open_regular, version_of
+from inbounds.image.io.source import ByteSource
 
 PAGE = 4096
 
@@ -29,47 +26,61 @@ _WANTED_RUN = re.compile(bytes([PageState.WANTED]) + b"+")
 
 @ib.struct
 class Pages:
-    """A kernel's view of which pages a file has. The host reads those that it asks for."""
+    """A kernel's view of which pages of a file are loaded. The host reads those that the kernel asks for."""
 
     states: ib.Array[ib.u8]
-    """Empty if the whole file is in memory."""
+    """A `PageState` for each page. It is empty if the whole file is in memory."""
 
     @property
     def are_sparse(self) -> bool:
         return len(self.states) > 0
 
     def hold(self, start: int, end: int) -> bool:
+        """Return whether all of this range of bytes is loaded."""
         for page in range(start // PAGE, min(-(-end // PAGE), len(self.states))):
             if self.states[page] != PageState.LOADED:
                 return False
         return True
 
     def want(self, start: int, end: int) -> None:
+        """Ask the host to load this range of bytes."""
         for page in range(start // PAGE, min(-(-end // PAGE), len(self.states))):
             self.states[page] = max(self.states[page], PageState.WANTED)
 
 
-class SparseFile(ABC):
-    """`data` has the file's length, and zeros where nothing has been read. It starts with the first page."""
+class SparseFile:
+    """A range of a byte source, seen as a file whose pages are loaded on demand.
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    `data` has the whole length, with zeros where nothing is loaded, and those take no memory. The first
+    page is always loaded; a caller that has it already passes it as `first_page`.
+    """
+
+    def __init__(self, source: ByteSource, offset: int, size: int, first_page: bytes | None = None) -> None:
+        self.size, self._source, self._offset = size, source, offset
+        self._open_source: ByteSource | None = None
         self._memory = memoryview(_untouched_memory(size))
         self.data = np.frombuffer(self._memory.toreadonly(), np.uint8)
         self.states = bytearray(-(-size // PAGE))
         """A `PageState` for each page."""
-        self._load(0, 1)
+        if first_page is None:
+            self.read(0, PAGE)
+        else:
+            self._memory[: len(first_page)], self.states[0] = first_page, _LOADED
 
-    @abstractmethod
-    def opened(self) -> contextlib.AbstractContextManager[None]:
-        """For a series of reads, whose bytes may be trusted once it has ended without an error."""
-
-    @abstractmethod
-    def _fill(self, room: memoryview, start: int) -> None:
-        """Read the bytes from `start` on."""
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Keep the source open for a series of reads, which are valid if the block ends without an error."""
+        if self._open_source:
+            yield
+            return
+        try:
+            with self._source.opened() as self._open_source:
+                yield
+        finally:
+            self._open_source = None
 
     def read(self, start: int, end: int) -> memoryview:
-        """What the file has of this range."""
+        """Load and return what the file has of this range."""
         first, last = start // PAGE, min(-(-end // PAGE), len(self.states))
         if self.states.count(_LOADED, first, last) < last - first:
             with self.opened():
@@ -77,7 +88,7 @@ class SparseFile(ABC):
         return self._memory[start:end]
 
     def load_wanted(self, states: ib.Array) -> None:
-        """Read the pages that a kernel has asked for in its copy of the states, and update that."""
+        """Load the pages that a kernel has asked for in its copy of the states, and update that copy."""
         if runs := [run.span() for run in _WANTED_RUN.finditer(states.data)]:
             with self.opened():
                 for first, end in runs:
@@ -85,50 +96,13 @@ class SparseFile(ABC):
             states[:] = np.frombuffer(self.states, np.uint8)
 
     def _load(self, first: int, end: int) -> None:
-        self._fill(self._memory[first * PAGE : end * PAGE], first * PAGE)
+        assert self._open_source
+        self._open_source.read_into(self._memory[first * PAGE : end * PAGE], self._offset + first * PAGE)
         self.states[first:end] = bytes([_LOADED]) * (end - first)
 
 
-class SparsePath(SparseFile):
-    """The file is opened again for each series of reads, so a batch holds no descriptors.
-
-    If it is then no longer the same, that is a FileChangedError.
-    """
-
-    def __init__(self, file: io.FileIO, version: tuple[int, int, int]) -> None:
-        self._path, self._version = os.path.abspath(file.name), version
-        self._file: io.FileIO | None = file
-        super().__init__(version[0])
-        self._file = None
-
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        if self._file:
-            yield
-            return
-        try:
-            self._file = open_regular(self._path)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise FileChangedError(self._path) from None
-        try:
-            yield
-            if version_of(self._file) != self._version:
-                raise FileChangedError(self._path)
-        finally:
-            self._file.close()
-            self._file = None
-
-    def _fill(self, room: memoryview, start: int) -> None:
-        assert self._file
-        self._file.seek(start)
-        while len(room):
-            if not (count := self._file.readinto(room)):
-                raise FileChangedError(self._path)
-            room = room[count:]
-
-
 def _untouched_memory(size: int) -> mmap.mmap:
-    """It is backed by no file. NumPy would ask for huge pages, and a header would then take 2 MiB."""
+    """Map anonymous memory. NumPy would ask for huge pages, and one header would then take 2 MiB."""
     try:
         memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except OSError as error:

@@ -1,1 +1,1 @@
-"""The work on decoded pixels that no format owns: colour, resampling and tensors."""
+"""The work on decoded pixels that belongs to no codec: colour conversion, resampling and tensor output."""

@@ -1,38 +1,36 @@
-"""Tells CMYK from RGB with alpha, and turns it into RGB as Pillow does: with no profile."""
+"""Tells CMYK from RGB with alpha, and converts it to RGB as Pillow does, with no profile."""
 
 import enum
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.core.record import Record
 from inbounds.image.core.staging import Uploader
 from inbounds.image.metadata import ImageInfo
 
-_PIXELS_EACH, _MOST_BLOCKS = 4096, 1024
+_PIXELS_PER_BLOCK, _MAX_BLOCKS = 4096, 1024
 
 
-class Inks(enum.IntEnum):
-    NONE = 0
+class CmykPolarity(enum.IntEnum):
+    NOT_CMYK = 0
     PLAIN = 1
+    """A sample of 0 is no ink."""
     INVERTED = 2
-    """0 is full ink."""
+    """A sample of 0 is full ink, as in Adobe's JPEG files."""
 
 
-def inks_of(found: ImageInfo) -> Inks:
-    """Like Pillow, it takes every JPEG file to have Adobe's polarity. So has what was transcoded from one."""
-    was_jpeg = any(box.type == "uuid" and box.data.startswith(UPSAMPLING_UUID) for box in found.boxes)
-    if found.channels < 4 or found.signed:
-        return Inks.NONE
-    if found.format == "jpeg" or found.colour_space == "YCCK" or was_jpeg:
-        return Inks.INVERTED
-    return Inks.PLAIN if found.photometric == "CMYK" else Inks.NONE
+def cmyk_polarity(info: ImageInfo) -> CmykPolarity:
+    if info.channels < 4 or info.signed:
+        return CmykPolarity.NOT_CMYK
+    if info._has_jpeg_inks or info.colour_space == "YCCK":
+        return CmykPolarity.INVERTED
+    return CmykPolarity.PLAIN if info.photometric == "CMYK" else CmykPolarity.NOT_CMYK
 
 
 @ib.struct
-class _Print(Record):
-    """A CMYK image in a buffer of samples."""
+class _CmykImage(Record):
+    """Where a CMYK image lies in a buffer of samples, and how to read it."""
 
     start: int
     pixels: int
@@ -43,9 +41,9 @@ class _Print(Record):
 
 
 @ib.kernel
-def _to_rgba(samples: ib.Array, prints: ib.Array) -> None:
-    """Axis 0 of the grid is the image, and axis 1 shares out its pixels. A fifth channel is alpha."""
-    image = prints[ib.block_id(0)].copy()
+def _to_rgba(samples: ib.Array, images: ib.Array) -> None:
+    """Axis 0 of the grid is the image, and axis 1 divides its pixels. A fifth channel is alpha."""
+    image = images[ib.block_id(0)].copy()
     white, first = ib.u64(image.white), ib.block_id(1) * ib.block_size() + ib.thread_id()
     for index in range(first, image.pixels, ib.grid_size(1) * ib.block_size()):
         pixel = samples[image.start + index * image.channels :][: image.channels]
@@ -56,14 +54,19 @@ def _to_rgba(samples: ib.Array, prints: ib.Array) -> None:
         pixel[3] = ib.u64(pixel[4]) if image.channels > 4 else white
 
 
-def convert(
-    uploader: Uploader, samples: ib.Array, starts: ib.Array, shapes: ib.Array, inks: ib.Array, threads: int
+def cmyk_to_rgba(
+    uploader: Uploader,
+    samples: ib.Array,
+    starts: ib.Array,
+    shapes: ib.Array,
+    polarities: ib.Array,
+    threads: int,
 ) -> None:
-    """Make the CMYK images among these RGB with alpha, in place."""
-    prints = np.zeros(len(inks), _Print.dtype)
-    prints["start"], prints["pixels"] = starts, shapes["height"] * shapes["width"]
-    prints["channels"], prints["white"] = shapes["channels"], (1 << shapes["bits"]) - 1
-    prints["is_inverted"] = inks == Inks.INVERTED
-    prints = prints[inks != Inks.NONE]
-    blocks = min(-(-int(prints["pixels"].max()) // _PIXELS_EACH), _MOST_BLOCKS)
-    _to_rgba[(len(prints), blocks), threads](samples, uploader.upload(prints))
+    """Convert those of a chunk's images that are CMYK to RGB with alpha, in place."""
+    images = np.zeros(len(polarities), _CmykImage.dtype)
+    images["start"], images["pixels"] = starts, shapes["height"] * shapes["width"]
+    images["channels"], images["white"] = shapes["channels"], (1 << shapes["bits"]) - 1
+    images["is_inverted"] = polarities == CmykPolarity.INVERTED
+    images = images[polarities != CmykPolarity.NOT_CMYK]
+    blocks = min(-(-int(images["pixels"].max()) // _PIXELS_PER_BLOCK), _MAX_BLOCKS)
+    _to_rgba[(len(images), blocks), threads](samples, uploader.upload(images))

@@ -1,26 +1,25 @@
-"""The public functions that make HTJ2K files of others."""
+"""The public functions that transcode files to HTJ2K.
+
+Each codec's row in the registry may name a transcoder, `function(decoder, members, options, files)`. It gets
+a decoder that has parsed the headers with `planar` and `to_rewrite`, and the indices of its sound files. For
+each, it puts the HTJ2K file at that index of the list `files`, or records an error in the decoder's job.
+"""
 
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, Literal
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.decoder import JpegDecoder
-from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
-from inbounds.image.codecs.jpeg2000.descriptors import HT_BLOCKS
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions, as_jpeg2000_options
-from inbounds.image.codecs.jpeg2000.encoder.recoding import recode
-from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Errors, Tables
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.decoder import Decoder
+from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.lazy_import import load
 from inbounds.image.core.oom import halve_on_oom, releases_on_oom
-from inbounds.image.core.turns import run_tasks
 from inbounds.image.io.inputs import Input
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
-from inbounds.image.transcoding.from_jpeg import transcode_jpegs
-from inbounds.image.transcoding.part1_metadata import keep_chroma, keep_trailing_data
 
 _OPTIONS = ("step", "levels", "tile", "block", "precincts", "progression", "tlm", "plt", "container")
 
@@ -34,12 +33,12 @@ def transcode(
     limits: Limits = DEFAULT_LIMITS,
     **options: Any,
 ) -> bytes:
-    """A JPEG 2000 Part 1 or JPEG file as an HTJ2K file that decodes to the same pixels, with its metadata.
+    """Transcode a JPEG 2000 Part 1 or JPEG file to an HTJ2K file with the same pixels and metadata.
 
     The options are some of `encode`'s, and shape what is made of a JPEG file; `step` makes that lossy.
     A Part 1 file keeps its own structure and container, and takes only `tlm` and `plt`.
     """
-    file: bytes = _transcode([data], device, "raise", tables, limits, _checked(format, options), False)[0]
+    file: bytes = _transcode([data], device, "raise", tables, limits, _as_options(format, options), False)[0]
     return file
 
 
@@ -53,13 +52,13 @@ def transcode_batch(
     limits: Limits = DEFAULT_LIMITS,
     **options: Any,
 ) -> list[Any]:
-    """What `transcode` gives for each file. With `errors="return"`, a bad one gives its DecodeError."""
+    """Transcode each file as `transcode` does. With `errors="return"`, a bad one gives its DecodeError."""
     arguments.one_of("errors", errors, ("raise", "return"))
     sources = arguments.as_list(files, "transcode_batch")
-    return _transcode(sources, device, errors, tables, limits, _checked(format, options), True)
+    return _transcode(sources, device, errors, tables, limits, _as_options(format, options), True)
 
 
-def _checked(format: str, given: dict[str, Any]) -> Jpeg2000EncodeOptions:
+def _as_options(format: str, given: dict[str, Any]) -> Jpeg2000EncodeOptions:
     arguments.one_of("format", format, ("htj2k",))
     given = {name: value for name, value in given.items() if value is not None}
     if unknown := sorted(given.keys() - _OPTIONS):
@@ -77,10 +76,8 @@ def _transcode(
     options: Jpeg2000EncodeOptions,
     numbered: bool,
 ) -> list[Any]:
-    device = ib.device(device)
-    batch = parse_headers(
-        sources, device, limits, tables=tables, planar=True, numbered=numbered, to_rewrite=True
-    )
+    device, spec = ib.device(device), arguments.as_spec(tables, len(sources))
+    batch = parse_headers(sources, device, limits, spec=spec, planar=True, numbered=numbered, to_rewrite=True)
     files: list[Any] = [b""] * len(sources)
     for number, decoder in enumerate(batch.decoders):
         if errors == "raise":
@@ -97,17 +94,11 @@ def _transcode(
 def _transcode_part(
     decoder: Decoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[Any], part: slice
 ) -> None:
-    device, members = decoder.job.device, members[part]
-    # A try that ran out of memory may have found bad files.
-    members = members[decoder.job.error_codes[members] == 0]
-    if isinstance(decoder, JpegDecoder):
-        run_tasks(
-            transcode_jpegs(decoder, members, options, files), device, config_for(device).encoder_chunks
-        )
+    members, error_codes = members[part], decoder.job.error_codes
+    members = members[
+        error_codes[members] == 0
+    ]  # An attempt that ran out of memory may have found bad files.
+    if decoder.codec.transcoder:
+        load(decoder.codec.transcoder)(decoder, members, options, files)
     else:
-        assert isinstance(decoder, Jpeg2000Decoder)
-        run_tasks(recode(decoder, members, options, files), device, decoder.chunks_in_flight)
-        is_recoded = decoder.header_infos["variants"][members] & HT_BLOCKS == 0
-        members = members[is_recoded & (decoder.job.error_codes[members] == 0)]
-        keep_trailing_data(decoder, members, files)
-        keep_chroma(decoder, members, files)
+        error_codes[members] = CommonError.NO_TRANSCODER

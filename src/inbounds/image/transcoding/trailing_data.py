@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from inbounds.image.codecs.jpeg.standard import JpegMarker
-from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
-from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, PADDING
-from inbounds.image.io.inputs import JPEG_SIGNATURE
+from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE, PADDING, SIGNATURE_BOX
 
 APPLICATIONS = frozenset((*range(JpegMarker.APP0, JpegMarker.APP15 + 1), JpegMarker.COM))
 """The markers of a JPEG file's application and comment segments."""

@@ -13,7 +13,7 @@ import inbounds as ib
 from inbounds import image
 from inbounds.image.codecs.jpeg import launch_config
 from inbounds.image.core.batch import parse_headers
-from inbounds.image.core.pipeline import decode_files
+from inbounds.image.core.decoding import decode_files
 
 PIXELS = picture(0, (75, 141, 3))
 DATA = pillow(PIXELS, quality=90)

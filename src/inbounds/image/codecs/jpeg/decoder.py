@@ -1,4 +1,4 @@
-"""JPEG files in a batch."""
+"""The JPEG codec's side of the `Decoder` interface."""
 
 from typing import Any
 
@@ -14,71 +14,63 @@ from inbounds.image.codecs.jpeg.launch_config import config_for
 from inbounds.image.codecs.jpeg.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.options import as_record
-from inbounds.image.io.inputs import JPEG_SIGNATURE
+from inbounds.image.core.registry import Codec
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
-_ROOM = sections_for(1, [1] * len(Section))
-_UNWRITTEN = _ROOM.views(ib.empty(_ROOM.size, np.uint8))[1:7]
-"""Stand-ins of the right types for the tables that the survey does not write."""
+_SMALLEST_LAYOUT = sections_for(1, [1] * len(Section))
+_UNUSED_TABLES = _SMALLEST_LAYOUT.views(ib.empty(_SMALLEST_LAYOUT.size, np.uint8))[1:7]
+"""The header kernel writes these tables only when it plans a chunk. Before that it needs only their types."""
 
 
 class JpegDecoder(Decoder):
-    def __init__(self, job: DecodeJob, members: ib.Array | None) -> None:
+    def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         self.config = config = config_for(job.device)
         self.chunks_in_flight, self.output_threads = config.chunks_in_flight, config.output_threads
         self._options_record, self._work_size_rows = as_record(job.options), config.work_size_rows()
-        super().__init__(job, members)
+        tables = job.spec.options.get("tables") or b""
+        self._tables: list[bytes] = tables if type(tables) is list else [tables]
+        super().__init__(codec, job, members)
 
-    def _load_headers(self, file: SparseFile) -> None:
-        """A scan has no index, so any decoding reads the whole file."""
-        if file.read(0, 2) != JPEG_SIGNATURE:
-            return
+    def load_headers(self, file: SparseFile) -> None:
+        """A scan has no index, so decoding any part of the image reads the whole file."""
         if self.job.options.only_describe or file.size > MAX_FILE_BYTES:
             load_headers(file)
         else:
             file.read(0, file.size)
 
-    def _survey(
+    def parse_headers(
         self, files: list[Any], regions: ib.Array, members: ib.Array | slice
     ) -> tuple[ib.Array, ib.Array]:
         count = len(files)
-        header_infos, section_sizes = (
-            np.zeros(count, HeaderInfo.dtype),
-            np.zeros((count, len(Section)), np.int64),
-        )
-        tables = JpegChunkTables(np.empty(MAX_COMPONENTS * count, ComponentPlane.dtype), *_UNWRITTEN)
-        inputs = files, self._external_tables(members), regions, self._options_record, self._work_size_rows
-        parse_jpeg_headers.forall(count)(
-            tables, header_infos, section_sizes, np.arange(count), *inputs, False
-        )
+        header_infos = np.zeros(count, HeaderInfo.dtype)
+        section_sizes = np.zeros((count, len(Section)), np.int64)
+        tables = JpegChunkTables(np.empty(MAX_COMPONENTS * count, ComponentPlane.dtype), *_UNUSED_TABLES)
+        inputs = self._kernel_inputs(files, members, regions)
+        launch = parse_jpeg_headers.forall(count)
+        launch(tables, header_infos, section_sizes, np.arange(count), *inputs, False)
         return header_infos, section_sizes
 
-    def _external_tables(self, members: ib.Array | slice) -> list[bytes]:
-        external = self.job.tables
-        if len(external) == 1 or isinstance(members, slice):
-            return external
-        return list(map(external.__getitem__, members.tolist()))
+    def _kernel_inputs(
+        self, files: list[Any], members: ib.Array | slice, regions: ib.Array
+    ) -> tuple[Any, ...]:
+        """Return the arguments that the header kernel only reads."""
+        tables = self._tables
+        if len(tables) > 1 and not isinstance(members, slice):
+            tables = list(map(tables.__getitem__, members.tolist()))
+        return files, tables, regions, self._options_record, self._work_size_rows
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
-        scratch = scratch_bytes(self.section_sizes) + (
-            0 if keeps_pixels else self.section_sizes[:, Section.PIXEL_BYTES]
-        )
-        inputs = self.section_sizes[:, Section.BYTES]
-        return np.maximum(inputs / self.config.chunk_bytes, scratch / self.config.chunk_scratch)
+        sizes, config = self.section_sizes, self.config
+        scratch = scratch_bytes(sizes) + (0 if keeps_pixels else sizes[:, Section.PIXEL_BYTES])
+        return np.maximum(sizes[:, Section.BYTES] / config.chunk_bytes, scratch / config.chunk_scratch)
 
     def plan(self, members: ib.Array) -> Chunk:
         with ib.span("scans"):
             variants, files = int(self.header_infos["variants"][members[0]]), self.job.contents_of(members)
             chunk = JpegChunk(self.job, self.config, members, self.section_sizes[members], variants)
-            inputs = (
-                files,
-                self._external_tables(members),
-                self.job.regions,
-                self._options_record,
-                self._work_size_rows,
-            )
+            inputs = self._kernel_inputs(files, members, self.job.regions)
             launch = parse_jpeg_headers.forall(len(members))
             launch(chunk.tables, self.header_infos, chunk.starts.copy(), members, *inputs, True)
             chunk.fill(files, self._work_size_rows)
@@ -87,9 +79,6 @@ class JpegDecoder(Decoder):
     def sizes(self) -> ib.Array:
         frames = self.header_infos["frame"]
         return np.stack([frames["height"], frames["width"]], axis=1)
-
-    def may_be_cmyk(self) -> ib.Array:
-        return self.header_infos["output_shape"]["channels"] == 4
 
     def describe(self, index: int) -> ImageInfo:
         return describe(self.job.files.contents[index], self.header_infos[index])

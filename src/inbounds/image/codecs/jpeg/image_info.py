@@ -7,6 +7,7 @@ from inbounds.image.codecs.jpeg.descriptors import MAX_REDUCE
 from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC, JpegColorSpace
 from inbounds.image.codecs.jpeg.headers.frame import ARITHMETIC, COMPONENTS_AT, HIERARCHICAL
 from inbounds.image.codecs.jpeg.standard import JpegMarker, Process
+from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments
 
@@ -54,24 +55,18 @@ def describe(data: Any, info: Any) -> ImageInfo:
         width=width,
         height=height,
         components=components_in((0, 0, width, height), 0, data, frame),
-        origin=(0, 0),
-        tiles=1,
         tile_size=(width, height),
         levels=0 if is_lossless else MAX_REDUCE,
         reversible=is_lossless,
-        colour_transform=False,
         progression=_process_name(marker),
-        layers=1,
         block_size=(1, 1) if is_lossless else (8, 8),
         channels=int(frame["components"]),
-        has_palette=False,
-        has_alpha=False,
         colour_space=_SPACES[info["color_space"]],
         icc_profile=profile,
         boxes=tuple(box for box in boxes if box.offset not in interpreted),
         exif=exif[0].data[len(EXIF) :] if exif else None,
         restart_interval=int(info["restart_interval"]),
-        _evidence=int(info["evidence"]),
+        _evidence=int(info["evidence"]) | ColorEvidence.JPEG_INKS * (int(frame["components"]) >= 4),
     )
 
 

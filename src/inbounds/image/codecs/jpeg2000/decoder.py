@@ -1,4 +1,4 @@
-"""JPEG 2000 and HTJ2K files in a batch."""
+"""The side of the `Decoder` interface for JPEG 2000, both Part 1 and HTJ2K."""
 
 import numpy as np
 
@@ -15,58 +15,58 @@ from inbounds.image.codecs.jpeg2000.precompile import while_parsing_headers, whi
 from inbounds.image.codecs.jpeg2000.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.options import as_record
+from inbounds.image.core.registry import Codec
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _UNDECLARED, _CMYK = -1, 12
 _HT_CHUNKS = 2
-"""HTJ2K is bound by the host's work on each chunk, so fewer and larger ones share the scratch memory."""
+"""The chunks in flight for HTJ2K, whose speed is bound by the host's work on each chunk.
+
+Fewer and larger chunks then share the same scratch memory.
+"""
 _PART_1_FILL = 0.8
-"""A chunk ends with the file that takes it this far. Part 1 keeps every stream busy, and the pool then
-reserves about a fifth more than it lends."""
+"""A chunk of Part 1 files ends with the file that fills this fraction of it.
+
+Part 1 keeps every stream busy, and the pool then reserves about a fifth more than it lends.
+"""
 
 
 class Jpeg2000Decoder(Decoder):
-    def __init__(self, job: DecodeJob, members: ib.Array | None) -> None:
+    def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         self.config = config = config_for(job.device)
-        self.options_record, self.output_threads = (
-            as_record(job.options, config.strip_size),
-            config.output_threads,
-        )
-        super().__init__(job, members)
-        self.chunks_in_flight = config.chunks_in_flight
+        self.options_record = as_record(job.options, config.strip_size)
+        self.chunks_in_flight, self.output_threads = config.chunks_in_flight, config.output_threads
+        super().__init__(codec, job, members)
         if not np.count_nonzero(self.header_infos["variants"] & PART_1_BLOCKS):
             self.chunks_in_flight = min(self.chunks_in_flight, _HT_CHUNKS)
+        if job.spec.options and job.spec.options.get("replicate_chroma"):  # OpenJPEG does not interpolate.
+            self.header_infos["container"]["upsampling"] = Upsampling.REPLICATED
 
-    def _load_headers(self, file: SparseFile) -> None:
+    def load_headers(self, file: SparseFile) -> None:
         load_headers(file, not self.job.options.only_describe and file.size <= MAX_FILE_BYTES)
 
-    def _survey(
+    def parse_headers(
         self, files: list[ib.Array], regions: ib.Array, members: ib.Array | slice
     ) -> tuple[ib.Array, ib.Array]:
-        header_infos, section_sizes = (
-            np.zeros(len(files), HeaderInfo.dtype),
-            np.zeros((len(files), SECTION_COUNT), np.int64),
-        )
+        count = len(files)
+        results = np.zeros(count, HeaderInfo.dtype), np.zeros((count, SECTION_COUNT), np.int64)
         if files:
-            with while_parsing_headers(header_infos, section_sizes, files, self.options_record, regions):
-                parse_codestream_headers.forall(len(files))(
-                    header_infos, section_sizes, files, self.options_record, regions
-                )
-        return header_infos, section_sizes
+            with while_parsing_headers(*results, files, self.options_record, regions):
+                parse_codestream_headers.forall(count)(*results, files, self.options_record, regions)
+        return results
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
-        variants, pixels = (
-            self.header_infos["variants"],
-            0 if keeps_pixels else self.section_sizes[:, Section.PIXEL_BYTES],
-        )
+        variants, sizes = self.header_infos["variants"], self.section_sizes
+        pixels = 0 if keeps_pixels else sizes[:, Section.PIXEL_BYTES]
         room = self.config.chunk_scratch * self.config.chunks_in_flight / self.chunks_in_flight
-        shares = (scratch_bytes(self.section_sizes, variants) + pixels) / room
+        costs = (scratch_bytes(sizes, variants) + pixels) / room
         if (is_part_1 := variants & PART_1_BLOCKS != 0).any():
-            files = np.ceil(_PART_1_FILL / shares.clip(1e-9))
-            shares = np.maximum(shares, is_part_1 / (files + 1e-3))  # so that rounding cannot leave one out
-        return np.maximum(self.section_sizes[:, Section.BYTES] / self.config.chunk_bytes, shares)
+            files_per_chunk = np.ceil(_PART_1_FILL / costs.clip(1e-9))
+            # The small term keeps rounding from leaving the last of those files out.
+            costs = np.maximum(costs, is_part_1 / (files_per_chunk + 1e-3))
+        return np.maximum(sizes[:, Section.BYTES] / self.config.chunk_bytes, costs)
 
     def plan(self, members: ib.Array) -> Chunk | None:
         with (
@@ -75,10 +75,6 @@ class Jpeg2000Decoder(Decoder):
         ):
             plan = ChunkPlan(self, self.options_record, members)
         return None if plan.has_errors else Jpeg2000Chunk(self, self.config, plan)
-
-    def replicate_chroma(self) -> None:
-        """Do not interpolate it, as OpenJPEG does not. The files must be wanted whole."""
-        self.header_infos["container"]["upsampling"] = Upsampling.REPLICATED
 
     def sizes(self) -> ib.Array:
         areas = self.header_infos["siz"]["area"]

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
 from inbounds.image.codecs.jpeg2000.codestream.siz import COMPONENTS_AT
 from inbounds.image.core.decoder import DecodeJob
 from inbounds.image.core.error_codes import CommonError, decode_error
+from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
 _CONTAINERS: dict[int, Literal["jph", "jpx"] | None] = {
@@ -59,6 +61,9 @@ def describe(job: DecodeJob, index: int, info: Any) -> ImageInfo:
         box.data[at : at + 2] for box in found if box.type == "cdef" for at in range(4, len(box.data), 6)
     ]
     exif = next((box.data for box in found if box.type == "uuid" and box.data.startswith(EXIF_UUID)), None)
+    has_jpeg_inks = int(info["channels"]) >= 4 and any(
+        box.type == "uuid" and box.data.startswith(UPSAMPLING_UUID) for box in found
+    )
     space = int(container["color_space"])
     return ImageInfo(
         format="htj2k" if info["is_ht"] else "j2k",
@@ -82,7 +87,7 @@ def describe(job: DecodeJob, index: int, info: Any) -> ImageInfo:
         icc_profile=profile,
         boxes=tuple(box for box in found if box.type not in _INTERPRETED),
         exif=exif and exif[len(EXIF_UUID) :].removeprefix(b"Exif\0\0"),
-        _evidence=int(info["evidence"]),
+        _evidence=int(info["evidence"]) | ColorEvidence.JPEG_INKS * has_jpeg_inks,
     )
 
 

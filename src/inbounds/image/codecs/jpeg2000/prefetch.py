@@ -4,8 +4,8 @@ It follows only lengths that are plainly right. From the first that is not, it l
 since the parser may then search there.
 """
 
-from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
+from inbounds.image.core.sniff import SIGNATURE_BOX
 from inbounds.image.io.sparse import SparseFile
 
 _FREE_STEPS, _BYTES_PER_STEP = 256, 2048

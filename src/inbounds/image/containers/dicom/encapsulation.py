@@ -4,10 +4,9 @@ import itertools
 import struct
 from typing import BinaryIO, NamedTuple
 
-from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
 from inbounds.image.containers.dicom.parsing import ITEM
 from inbounds.image.containers.dicom.source import read_range
-from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
+from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, SIGNATURE_BOX
 
 _DELIMITER = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _ITEM_HEADER = 8

@@ -118,11 +118,7 @@ def _describe(streams: list[Any], limits: Limits) -> list[ImageInfo | DecodeErro
     if not streams:
         return []
     batch = parse_headers(streams, "cpu", limits, only_describe=True)
-    decoders = map(batch.decoder_of, range(len(streams)))
-    return [
-        decoder.describe(index) if decoder.header_infos[index]["described"] else batch.job.error(index)
-        for index, decoder in enumerate(decoders)
-    ]
+    return list(map(batch.describe, range(len(streams))))
 
 
 def decode_frames(frames: Sequence[Frame], device: str, limits: Limits, partial: bool = False) -> list[Any]:

@@ -6,22 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.containers.tiff.colours import Conversion, convert
 from inbounds.image.containers.tiff.levels import Page, SlideLevel, holds_jpeg_2000
 from inbounds.image.containers.tiff.pasting import Mosaic, paste
-from inbounds.image.containers.tiff.source import SparseTile, TileSource
+from inbounds.image.containers.tiff.source import TileSource
 from inbounds.image.containers.tiff.windows import SPARE_BYTES, choose_windows, tile_ranges
 from inbounds.image.core.arguments import Color, as_color
 from inbounds.image.core.batch import Batch, parse_headers
-from inbounds.image.core.chunking import own_stream
 from inbounds.image.core.decoder import Chunk
-from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.pipeline import decode_files
+from inbounds.image.core.decoding import decode_files
+from inbounds.image.core.error_codes import CommonError, cause_of
+from inbounds.image.core.scheduler import own_stream
 from inbounds.image.core.shape import dtype_of
 from inbounds.image.core.staging import Uploader
+from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.io.files import FileChangedError
+from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import Limits
 
 _WORK_PER_BYTE = 16  # The bytes that may be parsed and decoded for each byte of the limit.
@@ -74,12 +75,11 @@ class Reading:
             regions,
             color=None if self.samples.is_planar else color,
             partial=partial,
-            tables=self.page.tables,
-            label=self.samples.label,
+            spec=StreamSpec(
+                label=self.samples.label,
+                options={"tables": self.page.tables, "replicate_chroma": holds_jpeg_2000(self.level)},
+            ),
         )
-        for decoder in batch.decoders:
-            if holds_jpeg_2000(self.level) and isinstance(decoder, Jpeg2000Decoder):
-                decoder.replicate_chroma()
         self._refuse_misfits(batch)
         self._note_errors(batch)
         return batch
@@ -135,7 +135,9 @@ class Reading:
             raise self.source.error("unsupported", f"{found}: the limit is {limit:,} decoded bytes")
         files: list[Any] = list(map(self.source.read(offsets, lengths).__getitem__, ranges.tolist()))
         for index in is_sparse[ranges].nonzero()[0].tolist():
-            files[index] = SparseTile(self.source, int(offsets[ranges[index]]), int(sizes[ranges[index]]))
+            files[index] = SparseFile(
+                self.source.byte_source, int(offsets[ranges[index]]), int(sizes[ranges[index]])
+            )
         return files
 
     def _limits_of_a_tile(self) -> Limits:
@@ -149,10 +151,7 @@ class Reading:
     def _refuse_misfits(self, batch: Batch) -> None:
         """A tile at the edge may stop where the image does."""
         level, shapes = self.level, batch.shapes
-        sizes, is_described = np.zeros((len(shapes), 2), np.int64), np.zeros(len(shapes), bool)
-        for number, decoder in enumerate(batch.decoders):
-            is_known = (batch.owners == number) & decoder.header_infos["described"]
-            sizes[is_known], is_described[is_known] = decoder.sizes()[is_known], True
+        sizes, is_described = batch.sizes()
         self.factors = self._subsampling(sizes)
         boxes, extents = self._stream_boxes(self.factors)
         most = level.tile_height + -level.tile_height % _MCU_ROWS, level.tile_width
@@ -177,7 +176,7 @@ class Reading:
             if self.present[tile] < self.lengths[tile] and error.kind != "request":
                 self._fail(tile, "truncated", "the file ends before the tile does", int(self.present[tile]))
             elif batch.error_codes[index] in (CommonError.UNKNOWN_FORMAT, CommonError.HTML):
-                self._fail(tile, "damaged", CommonError.UNKNOWN_FORMAT.cause, 0)
+                self._fail(tile, "damaged", cause_of(CommonError.UNKNOWN_FORMAT), 0)
             else:
                 self._fail(tile, error.kind, error.cause, error.offset or 0)
 

@@ -4,39 +4,49 @@ It filters each row of the image once for all its outputs.
 """
 
 import inbounds as ib
-from inbounds.image.pixels.resampling.slots import Slot, Taps
+from inbounds.image.pixels.resampling.common import FilterTaps, TensorSlot
 
 ROWS = 4
-GROUP = 4
+CHANNELS_PER_PASS = 4
 """The most channels in one pass."""
 
 
 @ib.kernel(max_registers=64)
 def resample(
-    out: ib.Array, pixels: ib.Array, jobs: ib.Array, affine: ib.Array, channels_last: bool, common: ib.Const
+    out: ib.Array,
+    pixels: ib.Array,
+    all_params: ib.Array,
+    affine: ib.Array,
+    channels_last: bool,
+    uniform_channels: ib.Const,
 ) -> None:
-    """Axis 1 of the grid is the job. `common` is None, or the channels of every job, up to `GROUP`."""
-    job = jobs[ib.block_id(1)].copy()
-    if common is not None:
-        job.channels = common
-    slot = Slot(out[job.slot], affine, job, channels_last)
+    """Axis 1 of the grid is the image.
+
+    `uniform_channels` is the channel count of all the images, if they have one of up to `CHANNELS_PER_PASS`.
+    """
+    params = all_params[ib.block_id(1)].copy()
+    if uniform_channels is not None:
+        params.channels = uniform_channels
+    slot = TensorSlot(out[params.slot], affine, params, channels_last)
     height, width, channels = slot.shape
     band, x = tuple(ib.i32(each) for each in divmod(ib.global_id(0), width))
-    image = job.rows(pixels).reshape((job.height, job.width, job.channels))
-    across = Taps(x, job.width, width)
-    downs = tuple(Taps(min(ROWS * band + k, height - 1), job.height, height) for k in range(ROWS))
-    for first in range(0, channels if common is None else 1, GROUP):
-        picks = tuple(min(ib.i32(first) + k, job.channels - 1) for k in range(common or GROUP))
+    image = params.rows(pixels).reshape((params.height, params.width, params.channels))
+    across = FilterTaps(x, params.width, width)
+    downs = tuple(FilterTaps(min(ROWS * band + k, height - 1), params.height, height) for k in range(ROWS))
+    for first in range(0, channels if uniform_channels is None else 1, CHANNELS_PER_PASS):
+        picks = tuple(
+            min(ib.i32(first) + k, params.channels - 1) for k in range(uniform_channels or CHANNELS_PER_PASS)
+        )
         for row, (*sums, total) in enumerate(_filter(image, picks, downs, across)):
-            y, padded = ROWS * band + row, (*sums, *(ib.f32(0),) * (GROUP - len(sums)))
-            for k in ib.unroll(range(GROUP)):
+            y, padded = ROWS * band + row, (*sums, *(ib.f32(0),) * (CHANNELS_PER_PASS - len(sums)))
+            for k in ib.unroll(range(CHANNELS_PER_PASS)):
                 if y < height and first + k < channels:
                     slot.put(y, x, first + k, slot.channel(padded, 1 / total, k))
 
 
 @ib.function
 def _filter(
-    image: ib.Array, picks: tuple[ib.i32, ...], downs: tuple[Taps, ...], across: Taps
+    image: ib.Array, picks: tuple[ib.i32, ...], downs: tuple[FilterTaps, ...], across: FilterTaps
 ) -> tuple[tuple[ib.f32, ...], ...]:
     """For each output, the weighted sums of some channels, and last that of the weights."""
     zeros = (ib.f32(0),) * (len(picks) + 1)

@@ -1,7 +1,9 @@
 """The JPEG encoder's entry point: plans a group of images, and splits it into chunks."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +18,19 @@ from inbounds.image.codecs.jpeg.encoder.geometry import (
 )
 from inbounds.image.codecs.jpeg.encoder.header import JfifHeader
 from inbounds.image.codecs.jpeg.encoder.launch_config import config_for
-from inbounds.image.codecs.jpeg.encoder.options import JpegEncodeOptions, check_images
+from inbounds.image.codecs.jpeg.encoder.options import JpegEncodeOptions, as_jpeg_options, check_images
 from inbounds.image.codecs.jpeg.encoder.quantisation import as_divisors, steps_for
 from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.encoder_input import ImageGroup
-from inbounds.image.core.turns import run_tasks
+from inbounds.image.core.scheduler import run_tasks
 
 _NO_RESTARTS = 1 << 27  # No image has this many MCUs.
 _TABLE_BYTES = 16 << 10  # A bound on one image's symbol counts, Huffman codes and header.
+
+
+def jpeg_encoder(options: dict[str, Any]) -> Callable[[ImageGroup], list[bytes]]:
+    """Check the options of the format "jpeg", and return the function that encodes with them."""
+    return functools.partial(encode_images, as_jpeg_options(options))
 
 
 def encode_images(options: JpegEncodeOptions, group: ImageGroup) -> list[bytes]:

@@ -8,23 +8,9 @@ from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.record import Record
+from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, SIGNATURE_BOX
 
-_SOC = tuple(b"\xff\x4f")
-SIGNATURE_BOX = b"\0\0\0\x0cjP  \r\n\x87\n"
-_SIGNATURE = tuple(SIGNATURE_BOX)
-_OTHER_FORMATS = (
-    (0, tuple(b"\xff\xd8"), CommonError.JPEG),
-    (0, tuple(b"\x89PNG"), CommonError.PNG),
-    (128, tuple(b"DICM"), CommonError.DICOM),
-    (0, tuple(b"II*\0"), CommonError.TIFF),
-    (0, tuple(b"MM\0*"), CommonError.TIFF),
-    (0, tuple(b"GIF8"), CommonError.GIF),
-    (8, tuple(b"WEBP"), CommonError.WEBP),
-    *((4, tuple(b"ftyp" + brand), CommonError.HEIF) for brand in (b"hei", b"mif1", b"avif")),
-    (0, tuple(b"version https://git-lfs"), CommonError.LFS_POINTER),
-)
-_BEFORE_MARKUP = tuple(b" \t\r\n\xef\xbb\xbf")  # These are white space and UTF-8's byte order mark.
-_TAG_OPENING = ord("<")
+_SOC, _SIGNATURE = tuple(CODESTREAM_SIGNATURE[:2]), tuple(SIGNATURE_BOX)
 
 FTYP, JP2H, JP2C, COLR = (int.from_bytes(name) for name in (b"ftyp", b"jp2h", b"jp2c", b"colr"))
 _PCLR, _CMAP, _CDEF, _UUID = (int.from_bytes(name) for name in (b"pclr", b"cmap", b"cdef", b"uuid"))
@@ -85,14 +71,12 @@ class Jp2Container:
 @ib.function
 def read_container(reader: ByteReader, max_depth: int) -> Jp2Container:
     container = Jp2Container(ByteSpan(0, 0), ByteSpan(0, 0), ByteSpan(0, 0), ByteSpan(0, 0))
-    if len(reader.data) == 0:
-        reader.fail(CommonError.EMPTY, 0)
-    elif _agrees(reader.data, 0, _SOC):
+    if _agrees(reader.data, 0, _SOC):
         container.codestream.end = len(reader.data)
     elif _agrees(reader.data, 0, _SIGNATURE):
         _read_boxes(reader, container, max_depth)
     else:
-        reader.fail(_other_format(reader), 0)
+        reader.fail(CommonError.UNKNOWN_FORMAT, 0)
     return container
 
 
@@ -103,19 +87,6 @@ def _agrees(data: ib.Array, at: int, signature: ib.Const) -> bool:
         if data[at + k] != signature[k]:
             return False
     return True
-
-
-@ib.function
-def _other_format(reader: ByteReader) -> int:
-    for at, signature, error_code in _OTHER_FORMATS:
-        if reader.has_bytes(at, len(signature)) and _agrees(reader.data, at, signature):
-            return int(error_code)
-    for byte in reader.data:
-        if byte == _TAG_OPENING:
-            return int(CommonError.HTML)
-        if byte not in _BEFORE_MARKUP:
-            break
-    return int(CommonError.UNKNOWN_FORMAT)
 
 
 @ib.function

@@ -1,7 +1,8 @@
 """The JPEG 2000 encoder's entry point: encodes a group of images as HTJ2K or Part 1."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,23 @@ from inbounds.image.codecs.jpeg2000 import limits
 from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.encoder import rate_control
 from inbounds.image.codecs.jpeg2000.encoder.job import Jpeg2000EncodeJob
-from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
+from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions, as_jpeg2000_options
 from inbounds.image.codecs.jpeg2000.encoder.template import ImageHeader, default_color_boxes
 from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.encoder_input import ImageGroup, PackedImages
-from inbounds.image.core.turns import ChunkTask, run_tasks
+from inbounds.image.core.scheduler import ChunkTask, run_tasks
 
 _TRIAL_SAMPLES = 1 << 27  # The steps of images with this many samples in all are searched together.
+
+
+def ht_encoder(options: dict[str, Any]) -> Callable[[ImageGroup], list[bytes]]:
+    """Check the options of the format "htj2k", and return the function that encodes with them."""
+    return functools.partial(encode_images, as_jpeg2000_options(options, is_ht=True))
+
+
+def part1_encoder(options: dict[str, Any]) -> Callable[[ImageGroup], list[bytes]]:
+    """Check the options of the format "j2k", and return the function that encodes with them."""
+    return functools.partial(encode_images, as_jpeg2000_options(options, is_ht=False))
 
 
 def encode_images(options: Jpeg2000EncodeOptions, group: ImageGroup) -> list[bytes]:

@@ -20,8 +20,8 @@ from inbounds.image.codecs.jpeg2000.encoder.part1.bit_planes import (
 )
 from inbounds.image.codecs.jpeg2000.encoder.part1.block_encoder import encode_planes
 from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
+from inbounds.image.core.scheduler import ChunkTask
 from inbounds.image.core.staging import Uploader
-from inbounds.image.core.turns import ChunkTask
 from inbounds.kernels import counting_order
 
 

@@ -21,10 +21,12 @@ from inbounds.image.codecs.jpeg2000.encoder.template import ImageHeader, templat
 from inbounds.image.codecs.jpeg2000.encoder.writer import ChunkWriter, WriterOptions
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.chunking import split_into_chunks
-from inbounds.image.core.turns import ChunkTask
+from inbounds.image.core.scheduler import ChunkTask
+from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.inputs import InputFiles
 from inbounds.image.limits import NO_LIMITS
 
+_JPEG_2000 = StreamSpec("jpeg2000")  # With it, even an empty batch has a decoder.
 _SLOT_PADDING = 400  # This counts bytes for each block, and includes its task.
 
 
@@ -40,7 +42,9 @@ def split_evenly(files: ib.Array, variants: ib.Array, shares: ib.Array) -> list[
 
 def _parse_templates(templates: list[bytes], kinds: list[int], device: str, planar: bool) -> Jpeg2000Decoder:
     """Return a decoder for a batch whose file `i` is `templates[kinds[i]]`. Each template is parsed once."""
-    batch = parse_headers([*templates], device, NO_LIMITS, partial=True, planar=planar, to_rewrite=True)
+    batch = parse_headers(
+        [*templates], device, NO_LIMITS, partial=True, spec=_JPEG_2000, planar=planar, to_rewrite=True
+    )
     decoder, rows = batch.decoders[0], np.array(kinds, np.intp)
     assert isinstance(decoder, Jpeg2000Decoder)
     decoder.job = dataclasses.replace(batch.job, files=InputFiles([templates[kind] for kind in kinds]))

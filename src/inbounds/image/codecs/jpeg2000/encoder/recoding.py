@@ -16,8 +16,8 @@ from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
 from inbounds.image.codecs.jpeg2000.encoder.writer import ChunkWriter, WriterOptions
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.chunking import split_into_chunks
-from inbounds.image.core.pipeline import plan_chunk
-from inbounds.image.core.turns import ChunkTask
+from inbounds.image.core.decoding import plan_chunk
+from inbounds.image.core.scheduler import ChunkTask
 
 _NARROW_PLANES = 14
 

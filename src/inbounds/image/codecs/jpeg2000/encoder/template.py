@@ -7,12 +7,12 @@ import functools
 import struct
 from typing import NamedTuple
 
-from inbounds.image.codecs.jpeg2000.codestream.boxes import SIGNATURE_BOX
 from inbounds.image.codecs.jpeg2000.codestream.markers import J2kMarker
 from inbounds.image.codecs.jpeg2000.codestream.parameters import HAS_PRECINCTS
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
 from inbounds.image.codecs.jpeg2000.encoder.quantisation import irreversible_steps, reversible_steps
 from inbounds.image.codecs.jpeg2000.part1.block_style import HT
+from inbounds.image.core.sniff import SIGNATURE_BOX
 
 SRGB, GREY = 16, 17
 """These are enumerated colour spaces of the colr box."""

@@ -1,4 +1,4 @@
-"""Amends the few files that lose something when their Part 1 code-blocks are recoded."""
+"""Transcodes JPEG 2000 Part 1 to HTJ2K by recoding the code-blocks, and restores what that would lose."""
 
 from typing import Any
 
@@ -7,19 +7,33 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
+from inbounds.image.codecs.jpeg2000.descriptors import HT_BLOCKS
+from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
+from inbounds.image.codecs.jpeg2000.encoder.recoding import recode
 from inbounds.image.codecs.jpeg2000.encoder.template import box
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.photometric import ColorEvidence
+from inbounds.image.core.scheduler import run_tasks
 from inbounds.image.transcoding.trailing_data import extent_of, unless_padding
 
-SIGNATURE = b"\0\1Recoded by inbounds"
-"""The body of a COM marker."""
+RECODED_COMMENT = b"\0\1Recoded by inbounds"
+"""The body of the COM marker that shows that a file was recoded."""
 
 
-def keep_chroma(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -> None:
-    """Signs each JPH file whose subsampled chroma outranks its colour box.
+def transcode(
+    decoder: Jpeg2000Decoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[bytes]
+) -> None:
+    run_tasks(recode(decoder, members, options, files), decoder.job.device, decoder.chunks_in_flight)
+    is_recoded = decoder.header_infos["variants"][members] & HT_BLOCKS == 0
+    members = members[is_recoded & (decoder.job.error_codes[members] == 0)]
+    _keep_trailing_data(decoder, members, files)
+    _keep_chroma(decoder, members, files)
 
-    Without a comment in its main header it would be taken for one made of an RGB JPEG file.
+
+def _keep_chroma(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -> None:
+    """Add a comment to each JPH file that has none and whose subsampled chroma overrules its colour box.
+
+    Without a comment in its main header, it would be taken for a file made from an RGB JPEG file.
     """
     header_infos = decoder.header_infos[members]
     is_subsampled = (
@@ -28,12 +42,12 @@ def keep_chroma(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -
     )
     for index in members[is_subsampled & (header_infos["container"]["codestream_box"] > 0)].tolist():
         if not (extent := extent_of(files[index])).comments:
-            signed = with_comments(files[index][extent.box + 8 : extent.box_end], [SIGNATURE])
+            signed = with_comments(files[index][extent.box + 8 : extent.box_end], [RECODED_COMMENT])
             files[index] = _with_codestream(files[index], signed)
 
 
 def with_comments(codestream: bytes, comments: list[bytes]) -> bytes:
-    """Puts COM markers with these bodies at the end of a new codestream's main header."""
+    """Return the codestream with COM markers of these bodies at the end of its main header."""
     at = 2
     while int.from_bytes(codestream[at : at + 2]) != J2kMarker.SOT:
         at += 2 + int.from_bytes(codestream[at + 2 : at + 4])
@@ -47,8 +61,8 @@ def _with_codestream(file: bytes, codestream: bytes) -> bytes:
     return file[: extent.box] + box(b"jp2c", codestream) + file[extent.box_end :]
 
 
-def keep_trailing_data(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -> None:
-    """Puts what followed each Part 1 codestream, inside its box if it has one, after the new codestream."""
+def _keep_trailing_data(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) -> None:
+    """Put what followed each Part 1 codestream, inside its box if it has one, after the new codestream."""
     spans, flags = decoder.header_infos["container"]["codestream"][members], np.empty(len(members), bool)
     _find_early_ends.forall(len(members))(flags, decoder.job.contents_of(members), spans)
     for index in members[flags].tolist():
@@ -60,7 +74,7 @@ def keep_trailing_data(decoder: Jpeg2000Decoder, members: ib.Array, files: list[
 
 @ib.kernel
 def _find_early_ends(flags: ib.Array, files: ib.Ragged, spans: ib.Array) -> None:
-    """Flags each codestream whose segments and tile-parts do not lead to the last two bytes of its span."""
+    """Flag each codestream whose segments and tile-parts do not lead to the last two bytes of its span."""
     index = ib.global_id()
     reader, end = ByteReader(files[index]), spans[index].end
     at = spans[index].start + 2

@@ -1,7 +1,7 @@
 """The CPU's form: a thread combines rows into a line, which vectorises, and then filters the line."""
 
 import inbounds as ib
-from inbounds.image.pixels.resampling.slots import MAX_CHANNELS, Slot, Taps
+from inbounds.image.pixels.resampling.common import MAX_CHANNELS, FilterTaps, TensorSlot
 
 _LINE, _SUMS = 2048, MAX_CHANNELS + 1
 _MAX_SPAN = 256
@@ -14,38 +14,45 @@ def span_for(channels: int) -> int:
 
 @ib.kernel
 def resample(
-    out: ib.Array, pixels: ib.Array, jobs: ib.Array, affine: ib.Array, channels_last: bool, span: ib.i32
+    out: ib.Array, pixels: ib.Array, all_params: ib.Array, affine: ib.Array, channels_last: bool, span: ib.i32
 ) -> None:
     """Axis 1 of the grid is the job, and axis 0 a span of an output row. The line is made in pieces."""
-    job = jobs[ib.block_id(1)].copy()
-    slot, rows = Slot(out[job.slot], affine, job, channels_last), job.rows(pixels)
+    params = all_params[ib.block_id(1)].copy()
+    slot, rows = TensorSlot(out[params.slot], affine, params, channels_last), params.rows(pixels)
     height, width, channels = slot.shape
-    y, piece = divmod(ib.i32(ib.block_id()), (width + span - 1) // span)
-    left, count = piece * span, min(span, width - piece * span)
+    y, span_index = divmod(ib.i32(ib.block_id()), (width + span - 1) // span)
+    left, count = span_index * span, min(span, width - span_index * span)
 
     line = ib.shared(_LINE, ib.f32)
     # A row for each channel, and one for the weights.
-    sums = ib.shared(_SUMS, ib.f32)[: (job.channels + 1) * span].reshape((job.channels + 1, span))
+    sums = ib.shared(_SUMS, ib.f32)[: (params.channels + 1) * span].reshape((params.channels + 1, span))
     for row in sums:
         for x in range(count):
             row[x] = 0
-    down, step = Taps(y, job.height, height), _LINE // job.channels
-    end = Taps(left + count - 1, job.width, width).end
-    for start in range(Taps(left, job.width, width).first, end, step):
+    down, step = FilterTaps(y, params.height, height), _LINE // params.channels
+    end = FilterTaps(left + count - 1, params.width, width).end
+    for start in range(FilterTaps(left, params.width, width).first, end, step):
         columns = ib.i32(min(step, end - start))
-        part = line[: columns * job.channels]
-        total = _combine_rows(part, rows[:, start * job.channels :], down)
+        part = line[: columns * params.channels]
+        total = _combine_rows(part, rows[:, start * params.channels :], down)
         for x in range(count):
-            _filter(sums[:, x], part, ib.i32(start), columns, Taps(left + ib.i32(x), job.width, width), total)
+            _filter(
+                sums[:, x],
+                part,
+                ib.i32(start),
+                columns,
+                FilterTaps(left + ib.i32(x), params.width, width),
+                total,
+            )
 
     for x in range(count):
-        scale = 1 / sums[job.channels, x]
+        scale = 1 / sums[params.channels, x]
         for c in range(channels):
             slot.put(y, left + ib.i32(x), c, slot.channel(sums[:, x], scale, c))
 
 
 @ib.function
-def _combine_rows(line: ib.Array, rows: ib.Array, taps: Taps) -> ib.f32:
+def _combine_rows(line: ib.Array, rows: ib.Array, taps: FilterTaps) -> ib.f32:
     """Two rows at a time. Gives the sum of their weights."""
     total = ib.f32(0)
     for y in range(taps.first, taps.end, 2):
@@ -59,7 +66,9 @@ def _combine_rows(line: ib.Array, rows: ib.Array, taps: Taps) -> ib.f32:
 
 
 @ib.function
-def _filter(sums: ib.Array, line: ib.Array, start: ib.i32, columns: ib.i32, taps: Taps, gain: ib.f32) -> None:
+def _filter(
+    sums: ib.Array, line: ib.Array, start: ib.i32, columns: ib.i32, taps: FilterTaps, gain: ib.f32
+) -> None:
     """Add what the line's columns, from `start` on, give to one output, three channels at a time."""
     channels = ib.i32(len(sums) - 1)
     for first in range(0, channels, 3):

@@ -6,12 +6,12 @@ import inbounds as ib
 from inbounds.image.core.record import Record
 
 MAX_CHANNELS = 1023
-_LARGEST_HALF = 65504.0
+_MAX_F16 = 65504.0
 _LUMA = (0.299, 0.587, 0.114)
 
 
 @ib.struct
-class Job(Record):
+class ResampleParams(Record):
     start: int
     slot: int
     height: ib.i32
@@ -30,7 +30,7 @@ class Job(Record):
 
 
 @ib.struct
-class Taps:
+class FilterTaps:
     """The inputs of one output along an axis: a triangle, widened by the scale if the image shrinks."""
 
     first: ib.i32
@@ -52,13 +52,13 @@ class Taps:
 
 
 @ib.struct
-class Slot:
+class TensorSlot:
     """One image of the tensor."""
 
     target: ib.Array
     affine: ib.Array
     """A factor and an offset for each channel."""
-    job: Job
+    params: ResampleParams
     channels_last: bool
 
     @property
@@ -69,11 +69,11 @@ class Slot:
 
     def put(self, y: ib.i32, x: ib.i32, c: int, sample: ib.f32) -> None:
         (height, width, _), dtype = self.shape, self.target.dtype
-        row = height - 1 - y if self.job.flip_down else y
-        column = width - 1 - x if self.job.flip_across else x
-        value = ib.fma(sample * self.job.gain, self.affine[c, 0], self.affine[c, 1])
+        row = height - 1 - y if self.params.flip_down else y
+        column = width - 1 - x if self.params.flip_across else x
+        value = ib.fma(sample * self.params.gain, self.affine[c, 0], self.affine[c, 1])
         if dtype == ib.f16:  # The brightest 16-bit samples would round to infinity.
-            value = min(max(value, -_LARGEST_HALF), _LARGEST_HALF)
+            value = min(max(value, -_MAX_F16), _MAX_F16)
         result = value if dtype.is_float else min(max(round(value), dtype.min), dtype.max)
         if self.channels_last:
             self.target[row, column, c] = result
@@ -82,18 +82,18 @@ class Slot:
 
     def channel(self, sums: Any, scale: ib.f32, c: int) -> ib.f32:
         """Up to four channels are grey or RGB, with alpha if they are even. Of more, the first are kept."""
-        given, wanted = self.job.channels, self.shape[2]
+        given, wanted = self.params.channels, self.shape[2]
         if given == wanted or given > 4:
             return sums[c] * scale
         if wanted % 2 == 0 and c == wanted - 1:
-            return sums[given - 1] * scale if given % 2 == 0 else self.job.opaque
+            return sums[given - 1] * scale if given % 2 == 0 else self.params.opaque
         if wanted < 3 <= given:
             return sum(tuple(_LUMA[k] * sums[k] for k in range(3))) * scale
         return sums[c if given >= 3 else 0] * scale
 
 
 @ib.kernel
-def blank(out: ib.Array, slots: ib.Array) -> None:
+def zero_slots(out: ib.Array, slots: ib.Array) -> None:
     for row in out[slots[ib.global_id(0)], :, ib.global_id(1)]:
         for index in range(len(row)):
             row[index] = 0

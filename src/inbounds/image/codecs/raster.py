@@ -1,0 +1,244 @@
+"""A base for codecs that decode only whole images, with no reduced resolutions and no quality layers.
+
+Such a codec supplies a kernel that reads headers and a kernel that decodes. This module does the rest:
+options, limits, chunks, uploads, regions, planes and errors.
+"""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
+from inbounds.image.core.error_codes import CommonError, ErrorCode
+from inbounds.image.core.features import block_threads
+from inbounds.image.core.geometry import Rect, round_up
+from inbounds.image.core.options import ColorOverride, as_record
+from inbounds.image.core.record import Record
+from inbounds.image.core.registry import Codec
+from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_of
+from inbounds.image.core.staging import staging_buffer
+from inbounds.image.io.sparse import SparseFile
+from inbounds.image.limits import MAX_FILE_BYTES
+from inbounds.image.metadata import ComponentInfo, ImageInfo
+from inbounds.kernels.concatenate import concatenate_disjoint
+
+_STREAM, _WHOLE, _OUTPUT = range(3)  # The columns of `section_sizes`, which count bytes.
+_CODE_BITS = 31  # A failure is `offset << _CODE_BITS | error code`, so the least is the earliest.
+_NO_FAILURE = np.iinfo(np.int64).max
+_ROWS_PER_BLOCK, _MAX_BLOCKS = 16, 1024
+
+
+class RasterError(ErrorCode):
+    REDUCE = "request", "this format has no reduced resolutions, so `reduce` must be 0"
+    YCBCR = "unsupported", "YCbCr samples in this format are not converted to RGB"
+
+
+@ib.struct
+class RasterHeader(Record):
+    """What is known about one stream. It starts as zeros. A codec sets `shape`, or calls `fail`."""
+
+    error_code: int
+    offset: int
+    shape: OutputShape
+    """The shape of the whole image."""
+    described: bool
+    window: Rect
+    output_shape: OutputShape
+    variants: int
+
+    def fail(self, error_code: int, offset: int) -> None:
+        self.error_code, self.offset = error_code, offset
+
+
+@ib.struct
+class RasterChunk:
+    """The argument of a codec's decoding kernel: some streams, and the arrays for their whole images."""
+
+    data: ib.Array
+    samples: ib.Array
+    """The type of this array is that of the samples."""
+    headers: ib.Array
+    starts: ib.Array
+    """The offsets in bytes, by image and section. A last row has the ends."""
+    failures: ib.Array
+
+    def stream(self, index: int) -> ib.Array:
+        return self.data[self.starts[index, _STREAM] : self.starts[index + 1, _STREAM]]
+
+    def image(self, index: int) -> ib.Array:
+        """Return an array of shape (H, W, C). The codec must fill it, or call `fail`."""
+        shape = self.headers[index].shape.copy()
+        samples = self.samples[self.starts[index, _WHOLE] // shape.itemsize :]
+        return samples[: shape.size // shape.itemsize].reshape((shape.height, shape.width, shape.channels))
+
+    def fail(self, index: int, error_code: int, offset: int) -> None:
+        """Report damage at this byte of a stream. With `partial`, what the codec has not filled is 0."""
+        ib.atomic_min(self.failures, index, int(offset) << _CODE_BITS | error_code)
+
+
+class RasterDecoder(Decoder):
+    chunks_in_flight = 2
+    chunk_bytes = 256 << 20
+    """The most that the streams and the scratch memory of one chunk may take."""
+
+    def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
+        self.output_threads = block_threads(job.device)
+        super().__init__(codec, job, members)
+
+    def read_headers(self, headers: ib.Array, files: list[Any]) -> None:
+        """Fill in a `RasterHeader` for each file, on the host.
+
+        If the container has given shapes, they are already there. So a headerless codec need not override it.
+        """
+        if self.job.spec.shapes is None:
+            raise ValueError(
+                f"a {self.codec.title} stream has no header, so its shape and type must be given"
+            )
+
+    @abstractmethod
+    def decode(self, chunk: RasterChunk, count: int) -> None:
+        """Queue the kernels that decode a chunk's `count` streams. `self.job.spec.options` may guide them."""
+
+    def load_headers(self, file: SparseFile) -> None:
+        if file.size <= MAX_FILE_BYTES:
+            super().load_headers(file)
+
+    def parse_headers(
+        self, files: list[Any], regions: ib.Array, members: ib.Array | slice
+    ) -> tuple[ib.Array, ib.Array]:
+        headers, sizes = np.zeros(len(files), RasterHeader.dtype), np.zeros((len(files), 3), np.int64)
+        if (spec := self.job.spec).shapes is not None and spec.dtype is not None:
+            shapes, dtype = headers["shape"], np.dtype(spec.dtype)
+            extents = np.broadcast_to(spec.shapes, (len(self.job.error_codes), 3))[members]
+            shapes["height"], shapes["width"], shapes["channels"] = extents.T
+            shapes["itemsize"], shapes["bits"] = dtype.itemsize, 8 * dtype.itemsize
+            shapes["signed"], shapes["is_float"] = dtype.kind != "u", dtype.kind == "f"
+        self.read_headers(headers, files)
+        _apply_options.forall(len(files))(headers, sizes, files, regions, as_record(self.job.options))
+        return headers, sizes
+
+    def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
+        sizes = self.section_sizes
+        return (
+            sizes[:, _STREAM] + sizes[:, _WHOLE] + sizes[:, _OUTPUT] * (not keeps_pixels)
+        ) / self.chunk_bytes
+
+    def plan(self, members: ib.Array) -> Chunk:
+        return _HostChunk(self, members)
+
+    def sizes(self) -> ib.Array:
+        shapes = self.header_infos["shape"]
+        return np.stack([shapes["height"], shapes["width"]], axis=1)
+
+    def describe(self, index: int) -> ImageInfo:
+        components = _components(self.header_infos["shape"][index])
+        size, count = (components[0].width, components[0].height), len(components)
+        return ImageInfo(self.codec.formats[0].name, None, *size, components, tile_size=size, channels=count)
+
+    def planes(self, index: int) -> tuple[ComponentInfo, ...]:
+        return _components(self.header_infos["output_shape"][index])
+
+
+def _components(shape: Any) -> tuple[ComponentInfo, ...]:
+    height, width, channels, _, signed, bits, _ = shape.item()
+    return (ComponentInfo(width, height, bits, signed, (1, 1)),) * int(channels)
+
+
+class _HostChunk(Chunk):
+    """The host's side of a `RasterChunk`."""
+
+    def __init__(self, decoder: RasterDecoder, members: ib.Array) -> None:
+        super().__init__(decoder.job.device)
+        self.decoder, self.members, self._headers = decoder, members, decoder.header_infos[members]
+        self._starts = np.zeros((len(members) + 1, 3), np.int64)
+        np.cumsum(decoder.section_sizes[members], axis=0, out=self._starts[1:])
+        self._streams = staging_buffer(int(self._starts[-1, _STREAM]), self.device)
+        concatenate_disjoint(
+            self._streams, decoder.job.contents_of(members), self._starts[:-1, _STREAM].copy()
+        )
+        self._failures: ib.Array = np.full(len(members), _NO_FAILURE)
+
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        options, count = self.decoder.job.options, len(self.members)
+        _, whole_bytes, output_bytes = self._starts[-1].tolist()
+        whole = (ib.zeros if options.partial else ib.empty)(whole_bytes, np.uint8, self.device)
+        samples = whole.view(dtype_of(self._headers["shape"][0]))
+        tables = self.upload_all(self._headers, self._starts, self._failures)
+        chunk = RasterChunk(self.send(self._streams), samples, *tables)
+        self.decoder.decode(chunk, count)
+        self._failures = self.fetch(chunk.failures)
+        if not output_bytes:
+            return whole, self._starts[:-1, _WHOLE]
+        pixels = ib.empty(output_bytes, np.uint8, self.device)
+        blocks = min(-(-int(self._headers["output_shape"]["height"].max()) // _ROWS_PER_BLOCK), _MAX_BLOCKS)
+        launch = _copy_windows[(count, blocks), self.decoder.output_threads]
+        launch(pixels.view(samples.dtype), chunk, options.planar)
+        return pixels, self._starts[:-1, _OUTPUT]
+
+    def collect(self) -> None:
+        job, has_failed = self.decoder.job, self._failures != _NO_FAILURE
+        if not job.options.partial:
+            failed = self.members[has_failed]
+            job.offsets[failed], job.error_codes[failed] = np.divmod(
+                self._failures[has_failed], 1 << _CODE_BITS
+            )
+
+
+@ib.kernel
+def _apply_options(
+    headers: ib.Array, sizes: ib.Array, files: ib.Ragged, regions: ib.Array, options_record: ib.Array
+) -> None:
+    """Check each header against the options and the limits, and work out what its image needs."""
+    index = ib.global_id()
+    header, options = headers[index], options_record[0].copy()
+    shape = header.shape.copy()
+    header.described = not header.error_code and shape.channels > 0
+    if header.error_code or (header.described and options.only_describe):
+        return
+    window = Rect(0, 0, shape.width, shape.height)
+    if len(regions) and regions[index, 2]:
+        window = Rect(*(regions[index, k] for k in (1, 0, 3, 2)))
+    if len(files[index]) > MAX_FILE_BYTES:
+        header.fail(CommonError.FILE_SIZE, 0)
+    elif window.empty or not header.described:
+        header.fail(CommonError.NO_PIXELS, 0)
+    elif window.x1 > shape.width or window.y1 > shape.height:
+        header.fail(CommonError.REGION, 0)
+    elif options.max_bytes // shape.height // shape.width // shape.channels < shape.itemsize:
+        header.fail(CommonError.IMAGE_SIZE, 0)  # The product itself could overflow.
+    elif options.reduce > 0:
+        header.fail(RasterError.REDUCE, 0)
+    elif options.color == ColorOverride.YCBCR and shape.channels < 3:
+        header.fail(CommonError.NOT_YCBCR, 0)
+    elif shape.channels >= 3 and options.wants_rgb(0):
+        header.fail(RasterError.YCBCR, 0)
+    else:
+        sizes[index, _STREAM], sizes[index, _WHOLE] = len(files[index]), round_up(shape.size, PLANE_ALIGNMENT)
+        is_copied = options.planar or window.height < shape.height or window.width < shape.width
+        shape.height, shape.width = window.height, window.width
+        if is_copied:
+            sizes[index, _OUTPUT] = shape.channels * _plane_samples(shape) * shape.itemsize
+        header.window, header.output_shape = window, shape
+        header.variants = shape.itemsize << 3 | shape.is_float << 2 | shape.signed << 1 | is_copied
+
+
+@ib.function
+def _plane_samples(shape: OutputShape) -> int:
+    """Return the distance between the planes of a planar image."""
+    return int(round_up(shape.height * shape.width * shape.itemsize, PLANE_ALIGNMENT)) // shape.itemsize
+
+
+@ib.kernel
+def _copy_windows(out: ib.Array, chunk: RasterChunk, planar: bool) -> None:
+    """Copy the wanted part of each image. Axis 0 of the grid is the image, and axis 1 divides its rows."""
+    index = ib.block_id(0)
+    shape, window = chunk.headers[index].output_shape.copy(), chunk.headers[index].window.copy()
+    source = chunk.image(index)[window.y0 : window.y1, window.x0 : window.x1]
+    target = out[chunk.starts[index, _OUTPUT] // shape.itemsize :]
+    pixel_step, channel_step = (1, _plane_samples(shape)) if planar else (shape.channels, 1)
+    for y in range(ib.block_id(1), shape.height, ib.grid_size(1)):
+        for x in range(ib.thread_id(), shape.width, ib.block_size()):
+            for c in range(shape.channels):
+                target[(y * shape.width + x) * pixel_step + c * channel_step] = source[y, x, c]

@@ -1,0 +1,16 @@
+"""Quick access to the features of a device."""
+
+import functools
+
+import inbounds as ib
+
+
+@functools.cache
+def features_of(device: str) -> ib.DeviceFeatures:
+    """Return a device's features without the Python calls of `ib.device_info`. Pass the full name."""
+    return ib.device_info(device).features
+
+
+def block_threads(device: str) -> int:
+    """Return a block size for a simple kernel: one thread, whose loop vectorises, unless warps are real."""
+    return 128 if features_of(device).hardware_warps else 1

@@ -1,0 +1,189 @@
+"""The codec registry: a row for each codec, and the ways to find a row.
+
+A row names its codec's code as "module:attribute", so nothing of a codec is imported before it is needed.
+"""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE, SIGNATURE_BOX
+from inbounds.image.io.inputs import InputFiles
+
+MAX_SIGNATURE_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Format:
+    """One of the format strings that `ImageInfo.format` gives and `encode` takes."""
+
+    name: str
+    title: str
+    """The name that people know it by."""
+    encoder: str | None = None
+    """A function that checks a dict of options, and returns a function from an `ImageGroup` to its files."""
+    max_bits: int = 16
+    """The deepest samples that the encoder takes."""
+    lossy_options: Mapping[str, Any] = field(default_factory=dict)
+    """The options with which `warm` encodes a lossy image."""
+
+
+@dataclass(frozen=True, eq=False)
+class Codec:
+    name: str
+    title: str
+    decoder: str
+    """A subclass of `Decoder`."""
+    signatures: tuple[bytes, ...] = ()
+    """A stream starts with one of these. Without any, only a container's `StreamSpec` can name the codec.
+
+    If two codecs match, the later one gets the streams that the earlier one fails with `UNKNOWN_FORMAT`.
+    """
+    formats: tuple[Format, ...] = ()
+    """By default there is one, which has the codec's name and title, and no encoder."""
+    transcoder: str | None = None
+    """A function that makes HTJ2K files of the codec's files; see `transcoding/api.py`."""
+    suffixes: tuple[str, ...] = ()
+    """The usual endings of file names. They never decide what a file is."""
+    tiff_compressions: tuple[int, ...] = ()
+    transfer_syntaxes: tuple[str, ...] = ()
+    """The UIDs of DICOM transfer syntaxes."""
+
+    def __post_init__(self) -> None:
+        if not all(0 < len(each) <= MAX_SIGNATURE_BYTES for each in self.signatures):
+            raise ValueError(f"a signature of {self.name} must have 1 to {MAX_SIGNATURE_BYTES} bytes")
+        object.__setattr__(self, "formats", self.formats or (Format(self.name, self.title),))
+
+
+CODECS: tuple[Codec, ...] = (
+    Codec(
+        name="jpeg",
+        title="JPEG",
+        decoder=".codecs.jpeg.decoder:JpegDecoder",
+        signatures=(JPEG_SIGNATURE,),
+        formats=(Format("jpeg", "JPEG", ".codecs.jpeg.encoder.batch:jpeg_encoder", max_bits=8),),
+        transcoder=".transcoding.from_jpeg:transcode",
+        suffixes=(".jpg", ".jpeg"),
+        tiff_compressions=(7, 33007, 34892),
+        transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (50, 51, 57, 70)),
+    ),
+    Codec(
+        name="jpeg2000",
+        title="JPEG 2000",
+        decoder=".codecs.jpeg2000.decoder:Jpeg2000Decoder",
+        # The SOC marker is enough, so that the decoder can say that SIZ is missing.
+        signatures=(CODESTREAM_SIGNATURE[:2], SIGNATURE_BOX),
+        formats=(
+            Format("htj2k", "HTJ2K", ".codecs.jpeg2000.encoder.batch:ht_encoder", 16, {"step": 0.01}),
+            Format(
+                "j2k", "JPEG 2000 Part 1", ".codecs.jpeg2000.encoder.batch:part1_encoder", 16, {"step": 0.01}
+            ),
+        ),
+        transcoder=".transcoding.from_part1:transcode",
+        suffixes=(".jp2", ".jph", ".jpx", ".jpf", ".j2k", ".j2c", ".jpc", ".jhc"),
+        tiff_compressions=(33003, 33004, 33005, 34712),
+        transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203)),
+    ),
+)
+
+
+def formats() -> dict[str, Format]:
+    """Return the formats of all codecs, by name."""
+    return {each.name: each for codec in CODECS for each in codec.formats}
+
+
+def encoders() -> dict[str, str]:
+    """Return the encoder of each format that has one, in the order of the formats' names."""
+    return _encoders(CODECS)
+
+
+def codec_named(name: str) -> Codec:
+    return _index(CODECS)["name", name]
+
+
+def codec_for_format(name: str) -> Codec:
+    return _index(CODECS)["format", name]
+
+
+def codec_for_compression(compression: int) -> Codec | None:
+    """Return the codec for a value of TIFF's Compression tag."""
+    return _index(CODECS).get(("compression", compression))
+
+
+def codec_for_transfer_syntax(uid: str) -> Codec | None:
+    return _index(CODECS).get(("syntax", uid))
+
+
+def codec_for_head(head: bytes) -> Codec | None:
+    """Return the first codec whose signature these bytes start with."""
+    return next((codec for codec in CODECS if head.startswith(codec.signatures)), None)
+
+
+def list_titles() -> str:
+    """Return the titles of the codecs whose files stand alone, such as "JPEG or JPEG 2000", for a message."""
+    *others, last = [codec.title for codec in CODECS if codec.signatures]
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def starts_a_signature(data: bytes) -> bool:
+    """Return whether a whole file could be one of some codec's that ends inside its signature."""
+    return any(each.startswith(data) for codec in CODECS for each in codec.signatures)
+
+
+def classify(files: InputFiles, named: str | None) -> list[tuple[Codec, ib.Array | None]]:
+    """Return each codec that matches some of the files, with their indices, or with None for all files.
+
+    `named` is the codec that a container says the files have. Containers mislabel their streams, so that
+    counts only for a codec without signatures, and for an empty batch.
+    """
+    contents = files.contents
+    if named and not (contents and codec_named(named).signatures):
+        return [(codec_named(named), None)]
+    if len(contents) == 1:  # NumPy would take several times as long.
+        head = bytes(contents[0][:MAX_SIGNATURE_BYTES])
+        return [(codec, None) for codec in CODECS if head.startswith(codec.signatures)]
+    heads = contents if files.are_bytes else [bytes(each[:MAX_SIGNATURE_BYTES]) for each in contents]
+    # This cuts each file to the length of the type, or pads it with zeros.
+    words = np.fromiter(heads, f"S{MAX_SIGNATURE_BYTES}", len(heads)).view(np.uint64)
+    masks, values, owners = _signature_table(CODECS)
+    differences = (words[0::2] & masks[0]) ^ values[0] | (words[1::2] & masks[1]) ^ values[1]
+    found = []
+    for codec, matches in zip(CODECS, owners @ (differences == 0), strict=True):
+        (members,) = matches.nonzero()
+        if members.size:
+            found.append((codec, None if members.size == matches.size else members))
+    return found
+
+
+@functools.cache
+def _signature_table(codecs: tuple[Codec, ...]) -> tuple[ib.Array, ib.Array, ib.Array]:
+    """Return the masks and values, indexed by (word, signature, 1), and a bool by (codec, signature)."""
+    rows = [(codec, each) for codec in codecs for each in codec.signatures]
+
+    def as_words(strings: list[bytes]) -> ib.Array:
+        return np.array(strings, f"S{MAX_SIGNATURE_BYTES}").view(np.uint64).reshape(-1, 2).T[:, :, None]
+
+    owners = np.array([[owner is codec for owner, _ in rows] for codec in codecs])
+    return as_words([b"\xff" * len(each) for _, each in rows]), as_words([each for _, each in rows]), owners
+
+
+@functools.cache
+def _encoders(codecs: tuple[Codec, ...]) -> dict[str, str]:
+    return dict(
+        sorted((each.name, each.encoder) for codec in codecs for each in codec.formats if each.encoder)
+    )
+
+
+@functools.cache
+def _index(codecs: tuple[Codec, ...]) -> dict[tuple[str, Any], Codec]:
+    index: dict[tuple[str, Any], Codec] = {}
+    for codec in codecs:
+        index["name", codec.name] = codec
+        index |= {("format", each.name): codec for each in codec.formats}
+        index |= {("compression", each): codec for each in codec.tiff_compressions}
+        index |= {("syntax", each): codec for each in codec.transfer_syntaxes}
+    return index

@@ -1,0 +1,32 @@
+"""What a container tells the decoder about the streams in it."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from inbounds.image.core.photometric import ColorLabel
+
+
+class StreamSpec(NamedTuple):
+    """What is known about all the streams of a batch, apart from what they say themselves."""
+
+    codec: str | None = None
+    """The codec's name in the registry. It is required for a codec without signatures."""
+    shapes: Any = None
+    """(height, width, channels), once for all streams or as a row for each. A headerless codec needs it."""
+    dtype: np.dtype[Any] | None = None
+    """The type of the decoded samples, which may be a float. A headerless codec needs it."""
+    label: ColorLabel = ColorLabel.NONE
+    """What the container says the components are."""
+    options: Mapping[str, Any] = MappingProxyType({})
+    """Parameters of single codecs, such as a predictor or a byte order. Each decoder reads those it knows.
+
+    JPEG reads "tables": a stream with the tables that the streams leave out, or a list with one for each.
+    JPEG 2000 reads "replicate_chroma": if true, it never interpolates subsampled components.
+    """
+
+
+NO_SPEC = StreamSpec()
+"""The spec of files that stand alone."""

@@ -1,0 +1,250 @@
+"""Byte sources: random access to the bytes of a file, wherever the file is."""
+
+import contextlib
+import io
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, BinaryIO, TypeAlias
+
+import inbounds as ib
+from inbounds.image.io.files import (
+    MAX_READ_BYTES,
+    FileChangedError,
+    FileVersion,
+    open_descriptor,
+    version_of,
+)
+
+Seekable: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+"""What `open_source` takes."""
+
+_COPY_BYTES = 1 << 22  # How much `read_into` holds in a temporary copy.
+
+
+class ByteSource(ABC):
+    """The bytes of one file, which any number of threads may read in ranges.
+
+    A source never mixes the bytes of two versions of its file: it raises FileChangedError instead.
+    A new kind of source must implement `size`, `read` and `as_file`. It should also override `read_ranges`
+    if it can merge requests or make them concurrently.
+    """
+
+    name: str | None = None
+    """The name that messages use."""
+    path: str | None = None
+    """The absolute path by which another process could open the file, if there is one."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def read(self, offset: int, length: int) -> bytes:
+        """Return what the file has of one range.
+
+        For speed, this need not notice a change. Call it within `opened`, or call `check_unchanged` later.
+        """
+
+    @abstractmethod
+    def as_file(self) -> contextlib.AbstractContextManager[BinaryIO]:
+        """Lend a seekable file object, for libraries that need one. Its position is undefined at first."""
+
+    def read_ranges(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
+        """Return what the file has of each range, and check that it has not changed."""
+        with self.opened() as source:
+            return list(map(source.read, *source._clipped(offsets, lengths)))
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        """Fill `buffer` from a range that lies within `size`. Like `read`, it need not notice a change."""
+        for start in range(0, len(buffer), _COPY_BYTES):
+            part = buffer[start : start + _COPY_BYTES]
+            if len(data := self.read(offset + start, len(part))) < len(part):
+                raise self.changed_error()
+            part[:] = data
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator["ByteSource"]:
+        """Lend a source for a series of reads. Their bytes are valid if the block ends without an error."""
+        yield self
+        self.check_unchanged()
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise FileChangedError if the file is no longer the one that was first read."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the source itself has opened."""
+
+    def changed_error(self) -> FileChangedError:
+        return FileChangedError(self.name or "the input")
+
+    def _clipped(self, offsets: ib.Array, lengths: ib.Array) -> tuple[list[int], list[int]]:
+        offsets = offsets.clip(0, self.size)
+        return offsets.tolist(), lengths.clip(0, self.size - offsets).tolist()
+
+
+class MemorySource(ByteSource):
+    """A file that is held in memory."""
+
+    def __init__(self, data: bytes, name: str | None = None) -> None:
+        self.data, self.name = data, name
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self.data[offset : offset + length]
+
+    def read_ranges(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
+        data, ranges = self.data, zip(*self._clipped(offsets, lengths), strict=True)
+        return [data[offset : offset + length] for offset, length in ranges]
+
+    def as_file(self) -> contextlib.AbstractContextManager[BinaryIO]:
+        return io.BytesIO(self.data)
+
+
+class FileObjectSource(ByteSource):
+    """A seekable binary file that the caller has opened, and that the caller closes."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._lock = file, threading.RLock()
+        self.name = name if isinstance(name := getattr(file, "name", None), str) else None
+        file.seek(0, os.SEEK_END)
+        self._size: int = file.tell()
+        self._version = version_of(file) if isinstance(getattr(file, "raw", file), io.FileIO) else None
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            return bytes(self._file.read(length))
+
+    @contextlib.contextmanager
+    def as_file(self) -> Iterator[BinaryIO]:
+        with self._lock:
+            try:
+                yield self._file
+            finally:  # A change to the file explains any other error.
+                self.check_unchanged()
+
+    def check_unchanged(self) -> None:
+        if self._version and version_of(self._file) != self._version:
+            raise self.changed_error()
+
+
+class FileSource(FileObjectSource):
+    """A regular file that stays open until `close`, so it may be renamed or removed meanwhile."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        descriptor, self._version = open_descriptor(path)
+        self.name, self.path, self._size = os.fsdecode(path), os.path.abspath(path), self._version[0]
+        self._file = io.BufferedReader(io.FileIO(self.name, opener=lambda name, flags: descriptor))
+        self._lock = threading.RLock()
+
+    if hasattr(os, "preadv"):  # These leave alone the file position, which a forked process shares.
+
+        def read(self, offset: int, length: int) -> bytes:
+            if length <= MAX_READ_BYTES:
+                return os.pread(self._file.fileno(), length, offset)
+            starts = range(offset, end := min(offset + length, self._size), MAX_READ_BYTES)
+            return b"".join(self.read(start, min(MAX_READ_BYTES, end - start)) for start in starts)
+
+        def read_ranges(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
+            if lengths.max(initial=0) > MAX_READ_BYTES:
+                return super().read_ranges(offsets, lengths)
+            descriptor, ranges = self._file.fileno(), zip(*self._clipped(offsets, lengths), strict=True)
+            found = [os.pread(descriptor, length, offset) for offset, length in ranges]
+            self.check_unchanged()
+            return found
+
+        def read_into(self, buffer: memoryview, offset: int) -> None:
+            while len(buffer):
+                if not (count := os.preadv(self._file.fileno(), [buffer], offset)):
+                    raise self.changed_error()
+                buffer, offset = buffer[count:], offset + count
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class PathSource(ByteSource):
+    """A regular file that is opened again for each use, so that thousands of them hold no descriptors.
+
+    Without `version`, the first use decides which version of the file the later ones expect.
+    """
+
+    path: str
+
+    def __init__(self, path: str | os.PathLike[str], version: FileVersion | None = None) -> None:
+        self.name, self.path, self._version = os.fsdecode(path), os.path.abspath(path), version
+
+    @property
+    def size(self) -> int:
+        if self._version is None:
+            self.check_unchanged()
+        assert self._version
+        return self._version[0]
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self.opened() as source:
+            return source.read(offset, length)
+
+    def read_ranges(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
+        with contextlib.closing(self._open()) as source:
+            return source.read_ranges(offsets, lengths)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[ByteSource]:
+        source = self._open()
+        try:
+            yield source
+            source.check_unchanged()
+        finally:
+            source.close()
+
+    @contextlib.contextmanager
+    def as_file(self) -> Iterator[BinaryIO]:
+        source = self._open()
+        try:
+            with source.as_file() as file:
+                yield file
+        finally:
+            source.close()
+
+    def check_unchanged(self) -> None:
+        self._open().close()
+
+    def _open(self) -> FileSource:
+        try:
+            source = FileSource(self.path)
+        except OSError as error:
+            if self._version and isinstance(
+                error, FileNotFoundError | NotADirectoryError | IsADirectoryError
+            ):
+                raise self.changed_error() from None
+            error.filename = self.name
+            raise
+        source.name, self._version = self.name, self._version or source._version
+        if source._version != self._version:
+            source.close()
+            raise self.changed_error()
+        return source
+
+
+def open_source(given: Seekable | ByteSource, subject: str = "a file") -> ByteSource:
+    """Return the source for what a user has passed. A TypeError calls it `subject`."""
+    if isinstance(given, ByteSource):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return FileSource(given)
+    if isinstance(given, bytes | bytearray | memoryview):
+        return MemorySource(bytes(given))
+    if isinstance(given, io.TextIOBase) or not hasattr(given, "seek"):
+        expected = "a path, bytes or a file opened in binary mode"
+        raise TypeError(f"{subject} must be {expected}, not {type(given).__name__}")
+    return FileObjectSource(given)
