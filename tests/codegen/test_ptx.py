@@ -67,5 +67,5 @@ def test_a_gpu_older_than_turing_is_refused():
 def test_the_assemblers_known_hazards_are_avoided():
     arrays = (np.zeros(128, dtype) for dtype in (np.float64, np.float16, ib.bf16.dtype, np.int32))
     ptx = everything[1, 32].ptx(*arrays)
-    assert ".func stop" in ptx and ".noreturn" not in ptx
+    assert ".func fault" in ptx and ".noreturn" not in ptx
     assert '.pragma "nounroll";' in ptx[: ptx.index(".func")]
