@@ -14,8 +14,8 @@ HEADER_BYTES = 9
 
 
 class ToyError(ErrorCode):
-    CUT_HEADER = "truncated", "the toy file ends inside its header"
-    CUT_ROW = "truncated", "the toy file ends inside a row"
+    TRUNCATED_HEADER = "truncated", "the toy file ends inside its header"
+    TRUNCATED_ROW = "truncated", "the toy file ends inside a row"
 
 
 @ib.kernel
@@ -24,7 +24,7 @@ def read_toy_headers(headers: ib.Array, files: ib.Ragged) -> None:
     if reader.has_bytes(0, HEADER_BYTES):
         header.shape = OutputShape(reader.u16(4), reader.u16(6), reader.u8(8), bits=8)
     else:
-        header.fail(ToyError.CUT_HEADER, len(reader.data))
+        header.fail(ToyError.TRUNCATED_HEADER, len(reader.data))
 
 
 @ib.kernel
@@ -36,7 +36,7 @@ def decode_toy_rows(chunk: RasterChunk) -> None:
     for y in range(ib.thread_id(), height, ib.block_size()):
         start = HEADER_BYTES + y * width * channels
         if start + width * channels > len(stream):
-            chunk.fail(index, ToyError.CUT_ROW, len(stream))
+            chunk.fail(index, ToyError.TRUNCATED_ROW, len(stream))
             return
         for x in range(width):
             for c in range(channels):

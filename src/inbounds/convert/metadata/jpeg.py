@@ -6,10 +6,11 @@ from fractions import Fraction
 
 from inbounds.convert.metadata.model import Density, Metadata, MetadataKind
 from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC
+from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
-from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments, trailing_data
+from inbounds.image.transcoding.trailing_data import trailing_data
 
 MAX_SEGMENT_BODY = 0xFFFF - 2
 

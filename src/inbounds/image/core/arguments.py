@@ -32,6 +32,12 @@ def at_least(name: str, value: Any, least: int) -> int:
     return operator.index(value)
 
 
+def between(name: str, value: Any, least: int, most: int) -> int:
+    if (number := at_least(name, value, least)) > most:
+        raise ValueError(f"{name} must be at most {most}, not {value}")
+    return number
+
+
 def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
     if not any(value == choice for choice in choices):
         listed = " or ".join(f'"{choice}"' if isinstance(choice, str) else str(choice) for choice in choices)

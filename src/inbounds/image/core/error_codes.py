@@ -38,8 +38,8 @@ class CommonError(ErrorCode):
     """The errors that the shared code reports, or that more than one codec does."""
 
     EMPTY = "truncated", "the input is empty"
-    CUT_SIGNATURE = "truncated", "the file ends inside its signature"
-    CUT_HEADER = "truncated", "the codestream ends inside a header"
+    TRUNCATED_SIGNATURE = "truncated", "the file ends inside its signature"
+    TRUNCATED_HEADER = "truncated", "the codestream ends inside a header"
 
     CHANGED = "damaged", "the file changed while it was being read"
     MARKER = "damaged", "a marker is missing or out of place"
@@ -84,7 +84,7 @@ _OTHER_FILE_TYPES = {
 def unrecognised_error(head: bytes) -> tuple[CommonError, int]:
     """Return the error and its offset for a file that starts with `head` and has no codec's signature."""
     if head and registry.starts_a_signature(head):
-        return CommonError.CUT_SIGNATURE, len(head)
+        return CommonError.TRUNCATED_SIGNATURE, len(head)
     return _OTHER_FILE_TYPES.get(file_type(head), CommonError.UNKNOWN_FORMAT), 0
 
 

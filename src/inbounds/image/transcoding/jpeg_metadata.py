@@ -7,6 +7,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
+from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.codecs.jpeg.image_info import segment_name
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import XMP_UUID, resolution_box
@@ -14,7 +15,7 @@ from inbounds.image.codecs.jpeg2000.encoder.template import box
 from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.metadata import Box, ImageInfo
-from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments, trailing_data
+from inbounds.image.transcoding.trailing_data import trailing_data
 
 PHOTOSHOP_UUID = bytes.fromhex("2c4c0100850440b9a03e562148d6dfeb")  # Its resources hold the IPTC fields.
 SEGMENTS_UUID = bytes.fromhex("d3a1c07e52b64e19a8f46c2b9e07d5b1")

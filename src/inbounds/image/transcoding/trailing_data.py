@@ -2,32 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from inbounds.image.codecs.jpeg.host_segments import jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE, PADDING, SIGNATURE_BOX
 
-APPLICATIONS = frozenset((*range(JpegMarker.APP0, JpegMarker.APP15 + 1), JpegMarker.COM))
-"""The markers of a JPEG file's application and comment segments."""
-
 _LONGEST_REMARK = 64
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
-_AMONG_SCANS = APPLICATIONS | {
-    JpegMarker.SOS,
-    JpegMarker.DHT,
-    JpegMarker.DAC,
-    JpegMarker.DQT,
-    JpegMarker.DNL,
-    JpegMarker.DRI,
-}
 _COM, _SOT, _SOP, _SOD, _EOC = b"\xff\x64", b"\xff\x90", b"\xff\x91", b"\xff\x93", b"\xff\xd9"
 _AMONG_PACKETS = re.compile(rb"\xff[\x90\x91\xd9]")
-
-
-class JpegSegment(NamedTuple):
-    marker: int
-    start: int
-    end: int
 
 
 class Extent(NamedTuple):
@@ -58,25 +41,6 @@ def unless_padding(data: bytes) -> bytes:
 def may_be_picture(tail: bytes) -> bool:
     """Whether trailing data is longer than the few words that a server or a camera may append."""
     return len(tail.strip(PADDING)) > _LONGEST_REMARK
-
-
-def jpeg_segments(data: Any) -> Iterator[JpegSegment]:
-    """The segments of a file's first picture. The last is its EOI marker, if it has one.
-
-    After the first scan, a marker that has no place among scans is where the picture ends.
-    """
-    end, has_scan = 2, False
-    while found := _JPEG_MARKER.search(data, end):
-        marker, (start, end) = found[0][1], found.span()
-        if marker not in (JpegMarker.SOI, JpegMarker.EOI):
-            end += max(int.from_bytes(data[end : end + 2]), 2)
-        if has_scan and marker != JpegMarker.EOI and (marker not in _AMONG_SCANS or end > len(data)):
-            yield JpegSegment(JpegMarker.EOI, start, start)
-            return
-        yield JpegSegment(marker, start, end)
-        if has_scan and marker == JpegMarker.EOI:
-            return
-        has_scan |= marker == JpegMarker.SOS
 
 
 def jpeg_end(data: bytes) -> int:

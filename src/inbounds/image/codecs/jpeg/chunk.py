@@ -35,7 +35,7 @@ _BYTE, _STEP, _WORD, _LONG = map(np.dtype, (np.uint8, np.uint16, np.uint32, np.i
 _ERROR_CODES = {
     ScanDamage.INVALID: JpegError.HUFFMAN,
     ScanDamage.SHORT: JpegError.SHORT_SCAN,
-    ScanDamage.TRUNCATED: JpegError.CUT_SCAN,
+    ScanDamage.TRUNCATED: JpegError.TRUNCATED_SCAN,
     ScanDamage.RESTART: JpegError.RESTART,
 }
 _COUNTED_TABLES = (
@@ -53,8 +53,8 @@ _COUNTED_TABLES = (
 _UNIT_BYTES = np.zeros(len(Section), np.int64)
 _UNIT_BYTES[[Section.BYTES, Section.HUFFMAN_TABLES, Section.UNITS]] = 1, 2 * TABLE_WORDS, 10
 _UNIT_BYTES[[Section.BLOCK_VECTORS, Section.MASKS, Section.SAMPLES]] = 2 * 64 * VECTOR_BLOCKS, 8, 2
-for _need, _count, _dtype in _COUNTED_TABLES:
-    _UNIT_BYTES[_need] += _count * _dtype.itemsize
+for _section, _count, _dtype in _COUNTED_TABLES:
+    _UNIT_BYTES[_section] += _count * _dtype.itemsize
 
 PLANE_ROW = np.dtype(
     [
@@ -167,7 +167,7 @@ class JpegChunk(Chunk):
         pixels = ib.empty(totals[Section.PIXEL_BYTES], np.uint8, device)
         with ib.span("pixels"):
             config.write_pixels(buffers, pixels.view(dtype), outputs, strips)
-        if device != "cpu":
+        if not self.host_memory:
             ib.copy(self._damage, damage, wait=False)
         return pixels, self.starts[:, Section.PIXEL_BYTES]
 

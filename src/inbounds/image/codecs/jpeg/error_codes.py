@@ -4,8 +4,8 @@ from inbounds.image.core.error_codes import ErrorCode
 
 
 class JpegError(ErrorCode):
-    CUT_SCAN = "truncated", "the file ends inside a scan"
-    CUT_SCANS = "truncated", "the file ends before its last scan"
+    TRUNCATED_SCAN = "truncated", "the file ends inside a scan"
+    TRUNCATED_SCANS = "truncated", "the file ends before its last scan"
 
     FRAME = "damaged", "the frame header has an impossible size, precision or sampling factor"
     DQT = "damaged", "a DQT marker has an impossible value or length"

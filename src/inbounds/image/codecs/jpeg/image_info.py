@@ -6,10 +6,10 @@ from typing import Any
 from inbounds.image.codecs.jpeg.descriptors import MAX_REDUCE
 from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC, JpegColorSpace
 from inbounds.image.codecs.jpeg.headers.frame import ARITHMETIC, COMPONENTS_AT, HIERARCHICAL
+from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker, Process
 from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
-from inbounds.image.transcoding.trailing_data import APPLICATIONS, jpeg_segments
 
 _SPACES = {
     JpegColorSpace.UNKNOWN: None,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg import idct_kernels as kernels
+from inbounds.image.codecs.jpeg import idct_kernels
 from inbounds.image.codecs.jpeg.descriptors import (
     CHANNELS_SHIFT,
     CHROMA_ACROSS,
@@ -26,6 +26,7 @@ from inbounds.image.codecs.jpeg.pixels import serial as serial_pixels
 from inbounds.image.codecs.jpeg.pixels import warp as warp_pixels
 from inbounds.image.codecs.jpeg.prediction import undo_prediction
 from inbounds.image.core.chunking import CPU_CHUNK
+from inbounds.image.core.features import features_of
 
 
 @dataclass
@@ -62,10 +63,10 @@ class JpegBuffers:
 
     def new_coefficients(self) -> ib.Array:
         count = self.totals[Section.BLOCK_VECTORS] * 64 * VECTOR_BLOCKS
-        if self.device != "cpu":
+        if not features_of(self.device).host_memory:
             return ib.zeros(count, np.int16, self.device)
         coefficients = ib.empty(count, np.int16)  # Unlike `ib.zeros`, this takes no fresh pages.
-        kernels.clear_coefficients.forall(count)(coefficients)
+        idct_kernels.clear_coefficients.forall(count)(coefficients)
         return coefficients
 
     def new_differences(self) -> ib.Array:
@@ -161,7 +162,7 @@ class JpegSerialConfig(JpegLaunchConfig):
 
     def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
         for size in buffers.idct_sizes:
-            launch = kernels.idct_block_vectors.forall(len(buffers.runs))
+            launch = idct_kernels.idct_block_vectors.forall(len(buffers.runs))
             launch(
                 buffers.samples,
                 coefficients,
@@ -202,7 +203,7 @@ class JpegParallelConfig(JpegLaunchConfig):
             sum_dc_differences[len(buffers.coded.scans), self.sum_threads](sums, buffers.coded.scans)
         with ib.span("inverse DCT"):
             for size in buffers.idct_sizes:
-                launch = kernels.decode_and_idct_blocks[len(buffers.runs), self.run_units]
+                launch = idct_kernels.decode_and_idct_blocks[len(buffers.runs), self.run_units]
                 launch(
                     buffers.samples,
                     sums,
@@ -235,7 +236,7 @@ class JpegParallelConfig(JpegLaunchConfig):
 
     def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
         for size in buffers.idct_sizes:
-            launch = kernels.idct_blocks[len(buffers.runs), self.run_units]
+            launch = idct_kernels.idct_blocks[len(buffers.runs), self.run_units]
             launch(buffers.samples, coefficients, buffers.planes, buffers.steps, buffers.runs, size)
 
     def write_pixels(
@@ -250,4 +251,6 @@ GPU_CONFIG: JpegLaunchConfig = JpegParallelConfig()
 
 
 def config_for(device: str) -> JpegLaunchConfig:
-    return CPU_CONFIG if device == "cpu" else GPU_CONFIG
+    """Choose the launch configuration for a device. In the parallel one, a block waits for the one before."""
+    features = features_of(device)
+    return GPU_CONFIG if features.hardware_warps and features.blocks_may_wait else CPU_CONFIG

@@ -43,7 +43,7 @@ class Jpeg2000Chunk(Chunk):
         return buffers
 
     def download_damage(self, buffers: Jpeg2000Buffers) -> None:
-        if self.device != "cpu":
+        if not self.host_memory:
             ib.copy(self.plan.damage, buffers.damage, wait=False)
 
     def launch(self) -> tuple[ib.Array, ib.Array]:

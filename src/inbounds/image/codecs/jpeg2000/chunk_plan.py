@@ -64,8 +64,8 @@ _HOST_TABLES = (
 _UNIT_BYTES = np.zeros(SECTION_COUNT, np.int64)
 _UNIT_BYTES[[Section.BYTES, Section.PAIRS, Section.PLANES, Section.COEFFICIENTS]] = 1, 4, 4, 4
 _UNIT_BYTES[Section.STRIPS :] = Strip.dtype.itemsize
-for _need, _count, _dtype in (*_HOST_TABLES, *((section, 1, dtype) for section, dtype in _DEVICE_TABLES)):
-    _UNIT_BYTES[_need] += _count * _dtype.itemsize
+for _section, _count, _dtype in (*_HOST_TABLES, *((section, 1, dtype) for section, dtype in _DEVICE_TABLES)):
+    _UNIT_BYTES[_section] += _count * _dtype.itemsize
 
 
 def scratch_bytes(section_sizes: ib.Array, variants: ib.Array) -> ib.Array:

@@ -4,9 +4,9 @@ from inbounds.image.core.error_codes import ErrorCode
 
 
 class Jpeg2000Error(ErrorCode):
-    CUT_BOX = "truncated", "the file ends before its codestream box"
-    CUT_TILE_PART = "truncated", "the codestream ends inside a tile-part"
-    CUT_PACKETS = "truncated", "the codestream ends before its last packet"
+    TRUNCATED_BOX = "truncated", "the file ends before its codestream box"
+    TRUNCATED_TILE_PART = "truncated", "the codestream ends inside a tile-part"
+    TRUNCATED_PACKETS = "truncated", "the codestream ends before its last packet"
 
     BOX = "damaged", "a box has an impossible length"
     PALETTE = "damaged", "the palette and component mapping boxes do not fit the codestream"

@@ -7,14 +7,14 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import Section
-from inbounds.image.codecs.jpeg2000.ht import cleanup_serial as serial_blocks
-from inbounds.image.codecs.jpeg2000.ht import cleanup_warp as warp_blocks
+from inbounds.image.codecs.jpeg2000.ht import cleanup_serial, cleanup_warp
 from inbounds.image.codecs.jpeg2000.part1.block_decoder import decode_planes
 from inbounds.image.codecs.jpeg2000.part1.dequantisation import dequantise_planes
 from inbounds.image.codecs.jpeg2000.pixels import write_outputs
 from inbounds.image.codecs.jpeg2000.wavelet import serial as serial_wavelet
 from inbounds.image.codecs.jpeg2000.wavelet import warp as warp_wavelet
 from inbounds.image.core.chunking import CPU_CHUNK, CPU_ENCODER_CHUNK
+from inbounds.image.core.features import features_of
 
 
 @dataclass
@@ -117,7 +117,7 @@ class Jpeg2000SerialConfig(Jpeg2000LaunchConfig):
     chunks_in_flight = encoder_chunks = 1
 
     def decode_ht_cleanup(self, buffers: Jpeg2000Buffers, coefficients: ib.Array) -> None:
-        serial_blocks.decode_cleanup.forall(len(buffers.blocks))(
+        cleanup_serial.decode_cleanup.forall(len(buffers.blocks))(
             coefficients, buffers.damage, buffers.data, buffers.blocks
         )
 
@@ -156,10 +156,10 @@ class Jpeg2000WarpConfig(Jpeg2000LaunchConfig):
     def decode_ht_cleanup(self, buffers: Jpeg2000Buffers, coefficients: ib.Array) -> None:
         count, pairs = len(buffers.blocks), ib.empty(buffers.totals[Section.PAIRS], np.int32, buffers.device)
         grid, per_warp = self._spread_over_warps(
-            count, buffers.device, self.vlc_warps, warp_blocks.VLC_THREADS
+            count, buffers.device, self.vlc_warps, cleanup_warp.VLC_THREADS
         )
-        warp_blocks.decode_vlc[grid](pairs, buffers.data, buffers.blocks, per_warp)
-        launch = warp_blocks.decode_magsgn[warp_grid(count, warp_blocks.MAGSGN_WARPS)]
+        cleanup_warp.decode_vlc[grid](pairs, buffers.data, buffers.blocks, per_warp)
+        launch = cleanup_warp.decode_magsgn[warp_grid(count, cleanup_warp.MAGSGN_WARPS)]
         launch(coefficients, buffers.damage, pairs, buffers.data, buffers.blocks, buffers.is_partial)
 
     def inverse_dwt(self, buffers: Jpeg2000Buffers, coefficients: ib.Array, strips: ib.Array) -> None:
@@ -187,4 +187,5 @@ GPU_CONFIG: Jpeg2000LaunchConfig = Jpeg2000WarpConfig()
 
 
 def config_for(device: str) -> Jpeg2000LaunchConfig:
-    return CPU_CONFIG if device == "cpu" else GPU_CONFIG
+    """Choose the launch configuration for a device by its features."""
+    return GPU_CONFIG if features_of(device).hardware_warps else CPU_CONFIG

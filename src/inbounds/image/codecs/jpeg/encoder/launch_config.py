@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from inbounds.image.core.features import features_of
+
 
 @dataclass
 class JpegEncoderLaunchConfig:
@@ -37,4 +39,5 @@ GPU_CONFIG = JpegEncoderLaunchConfig(
 
 
 def config_for(device: str) -> JpegEncoderLaunchConfig:
-    return CPU_CONFIG if device == "cpu" else GPU_CONFIG
+    """Choose the launch configuration for a device by its features."""
+    return GPU_CONFIG if features_of(device).hardware_warps else CPU_CONFIG

@@ -34,17 +34,11 @@ def as_jpeg_options(options: dict[str, Any]) -> JpegEncodeOptions:
         raise TypeError(f"optimize must be True or False, not {optimize!r}")
     arguments.one_of("subsampling", subsampling, _SHIFTS)
     return JpegEncodeOptions(
-        _between("quality", quality, 1, 100),
+        arguments.between("quality", quality, 1, 100),
         _SHIFTS[str(subsampling)],
         bool(optimize),
-        _between("restart_interval", restart_interval, 0, _MAX_U16),
+        arguments.between("restart_interval", restart_interval, 0, _MAX_U16),
     )
-
-
-def _between(name: str, value: Any, least: int, most: int) -> int:
-    if (number := arguments.at_least(name, value, least)) > most:
-        raise ValueError(f"{name} must be at most {most}, not {value}")
-    return number
 
 
 def check_images(group: ImageGroup) -> None:

@@ -1,7 +1,7 @@
 """The JPEG header parser. It runs once to check and measure each file, and again to write the tables."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg import descriptors as bits
+from inbounds.image.codecs.jpeg import descriptors
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, MAX_REDUCE, VECTOR_BLOCKS, Scan, Section
 from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.app_segments import AppSegments, color_space_of
@@ -110,7 +110,7 @@ def _parse_to_first_scan(
             _parse_table_or_misc(reader, segment, table_slots)
             app_segments.read(reader, segment)
     if not (segment.marker == JpegMarker.SOS and segment.at + 4 <= segment.end <= len(reader.data)):
-        reader.fail(CommonError.CUT_HEADER, len(reader.data))
+        reader.fail(CommonError.TRUNCATED_HEADER, len(reader.data))
     if not frame.at:
         reader.fail(CommonError.MARKER, segment.at)
     if reader.error_code:
@@ -206,7 +206,7 @@ def _parse_scans(
             goes_on = not reader.error_code and segment.advance(reader)
         _tolerate_damage(reader, progression)
     if progression.unfinished and not goes_on:
-        reader.fail_truncated(JpegError.CUT_SCANS)
+        reader.fail_truncated(JpegError.TRUNCATED_SCANS)
     if progression.started != (1 << frame.components) - 1 and not (options.partial and progression.started):
         reader.fail(JpegError.SCAN_MISSING, segment.at)
     return int(max_tables)
@@ -234,7 +234,7 @@ def _check_scan_work(reader: ByteReader, scan: Scan, frame: FrameHeader) -> None
         if end < len(reader.data) or reader.u16(end - 2) == 0xFF00 | JpegMarker.EOI:
             reader.fail_unless_partial(JpegError.SHORT_SCAN, end - 2)
         else:
-            reader.fail_truncated(JpegError.CUT_SCAN)
+            reader.fail_truncated(JpegError.TRUNCATED_SCAN)
 
 
 @ib.function
@@ -256,8 +256,8 @@ def _check_limits(
 @ib.function
 def _variants(frame: FrameHeader, options: DecodeOptions, max_tables: int) -> int:
     return (
-        (bits.PROGRESSIVE if frame.is_progressive else 0)
-        | (bits.TWO_BYTE_SAMPLES if frame.precision > 8 else 0)
-        | (bits.MANY_TABLES if max_tables > bits.FEW_TABLES else 0)
-        | (1 if options.planar else frame.components) << bits.CHANNELS_SHIFT
+        (descriptors.PROGRESSIVE if frame.is_progressive else 0)
+        | (descriptors.TWO_BYTE_SAMPLES if frame.precision > 8 else 0)
+        | (descriptors.MANY_TABLES if max_tables > descriptors.FEW_TABLES else 0)
+        | (1 if options.planar else frame.components) << descriptors.CHANNELS_SHIFT
     )

@@ -131,7 +131,7 @@ def _read_boxes(reader: ByteReader, container: Jp2Container, max_depth: int) -> 
                 reader.fail(CommonError.BOX_DEPTH, at)
                 return
         at += length
-    reader.fail(Jpeg2000Error.CUT_BOX, size)
+    reader.fail(Jpeg2000Error.TRUNCATED_BOX, size)
 
 
 @ib.function

@@ -8,7 +8,6 @@ from inbounds.image.codecs.jpeg2000.codestream.code_blocks import (
     add_code_blocks,
     count_code_blocks,
 )
-from inbounds.image.codecs.jpeg2000.codestream.output_window import Jpeg2000Selection, pixel_region
 from inbounds.image.codecs.jpeg2000.codestream.parameters import (
     ComponentCodingStyle,
     Quantisation,
@@ -16,6 +15,7 @@ from inbounds.image.codecs.jpeg2000.codestream.parameters import (
     TileParameters,
 )
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution, raster_position
+from inbounds.image.codecs.jpeg2000.codestream.selection import Jpeg2000Selection, pixel_region
 from inbounds.image.codecs.jpeg2000.codestream.siz import Siz, SizComponent
 from inbounds.image.codecs.jpeg2000.descriptors import (
     ArrayRegion,

@@ -140,7 +140,7 @@ class CodestreamHeader(Record):
                 self._record_marker(reader, marker, at, length, components)
                 at += length
             at += 2
-        return reader.fail_truncated(CommonError.CUT_HEADER)
+        return reader.fail_truncated(CommonError.TRUNCATED_HEADER)
 
     def _record_marker(self, reader: ByteReader, marker: int, at: int, length: int, components: int) -> None:
         if marker == J2kMarker.COD:

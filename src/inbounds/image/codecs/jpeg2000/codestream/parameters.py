@@ -10,7 +10,7 @@ from inbounds.image.codecs.jpeg2000.codestream.markers import (
     component_index,
     index_size,
 )
-from inbounds.image.codecs.jpeg2000.codestream.partition import Partition
+from inbounds.image.codecs.jpeg2000.codestream.partition import GridPartition
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_LEVELS
 from inbounds.image.codecs.jpeg2000.part1.block_style import BYPASS, HT, MIXED, TERMINATE_ALL
@@ -78,16 +78,16 @@ class ComponentCodingStyle:
         return int(self.fields[0])
 
     @property
-    def code_blocks(self) -> Partition:
-        return Partition(self.fields[1] + 2, self.fields[2] + 2)
+    def code_blocks(self) -> GridPartition:
+        return GridPartition(self.fields[1] + 2, self.fields[2] + 2)
 
     @property
     def reversible(self) -> bool:
         return bool(self.fields[4] == 1)
 
-    def precincts(self, resolution: int) -> Partition:
+    def precincts(self, resolution: int) -> GridPartition:
         sizes = int(self.fields[5 + resolution]) if self.has_precincts else 0xFF
-        return Partition(sizes & 15, sizes >> 4)
+        return GridPartition(sizes & 15, sizes >> 4)
 
     @property
     def block_style(self) -> int:

@@ -6,14 +6,14 @@ from inbounds.image.codecs.jpeg2000.codestream.boxes import Jp2Container, read_c
 from inbounds.image.codecs.jpeg2000.codestream.channels import ChannelBoxes, color_evidence
 from inbounds.image.codecs.jpeg2000.codestream.layout import TileLayout
 from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, J2kMarker
-from inbounds.image.codecs.jpeg2000.codestream.output_window import Jpeg2000Selection
 from inbounds.image.codecs.jpeg2000.codestream.parameters import (
     ComponentCodingStyle,
     Progression,
     TileCodingStyle,
     TileParameters,
 )
-from inbounds.image.codecs.jpeg2000.codestream.partition import Partition
+from inbounds.image.codecs.jpeg2000.codestream.partition import GridPartition
+from inbounds.image.codecs.jpeg2000.codestream.selection import Jpeg2000Selection
 from inbounds.image.codecs.jpeg2000.codestream.siz import Siz, has_siz
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, report_missing_packets
 from inbounds.image.codecs.jpeg2000.descriptors import (
@@ -61,7 +61,7 @@ class HeaderInfo(Record):
     channels: int
     style: TileCodingStyle
     levels: int
-    code_blocks: Partition
+    code_blocks: GridPartition
     evidence: int
     reversible: bool
     selection: Jpeg2000Selection
@@ -138,7 +138,9 @@ def _parse_main_header(reader: ByteReader, info: HeaderInfo, options: DecodeOpti
     siz, main = Siz.read(reader, container.codestream.start + 2), CodestreamHeader()
     info.siz, reader.is_partial = siz, options.partial
     if not (siz.check(reader) and main.read(reader, siz.end, J2kMarker.SOT, siz.components)):
-        return reader.fail(CommonError.CUT_HEADER, len(reader.data))  # An earlier error takes precedence.
+        return reader.fail(
+            CommonError.TRUNCATED_HEADER, len(reader.data)
+        )  # An earlier error takes precedence.
     if not (main.cod and main.qcd):
         return reader.fail(Jpeg2000Error.NO_DEFAULTS, main.end)
     style = TileCodingStyle.read(reader, main.cod)
@@ -179,8 +181,8 @@ def _measure_selection(
     unmapped = wanted.width * wanted.height * siz.components * selection.itemsize
     if (size if options.planar else max(unmapped, info.output_shape.size)) > options.max_bytes:
         reader.fail(CommonError.IMAGE_SIZE, siz.at)
-    most_tiles = min(options.max_tiles, limits.MAX_TILES)
-    if tiles > most_tiles or tiles * siz.components > max(_COMPONENTS_PER_TILE * most_tiles, siz.components):
+    max_tiles = min(options.max_tiles, limits.MAX_TILES)
+    if tiles > max_tiles or tiles * siz.components > max(_COMPONENTS_PER_TILE * max_tiles, siz.components):
         reader.fail(Jpeg2000Error.TILES, siz.at)
     if reader.error_code:
         return

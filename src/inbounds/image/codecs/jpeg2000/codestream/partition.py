@@ -5,7 +5,7 @@ from inbounds.image.core.geometry import Rect, ceil_shift
 
 
 @ib.struct
-class Partition:
+class GridPartition:
     """A grid of precincts or code-blocks: cells of 2^x by 2^y samples, anchored at 0."""
 
     x: int

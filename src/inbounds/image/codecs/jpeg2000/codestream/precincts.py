@@ -2,7 +2,7 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
-from inbounds.image.codecs.jpeg2000.codestream.partition import Partition
+from inbounds.image.codecs.jpeg2000.codestream.partition import GridPartition
 from inbounds.image.codecs.jpeg2000.limits import DEEP_MAGNITUDE_BITS, MAX_MAGNITUDE_BITS, SAFE_DEPTH
 from inbounds.image.core.geometry import Rect
 from inbounds.image.core.record import Record
@@ -17,8 +17,8 @@ class Resolution(Record):
     window: Rect
     """The wanted part. Its code-blocks follow `first_block`, sub-band by sub-band and row by row."""
     first_block: int
-    precincts: Partition
-    code_blocks: Partition
+    precincts: GridPartition
+    code_blocks: GridPartition
     """The code-block size as COD or COC gives it, before the precincts limit it."""
     quantisation: int
     """The offset of the QCD or QCC marker that applies."""
@@ -32,14 +32,14 @@ class Resolution(Record):
         return min(self.number, 1), (4 if self.number else 1)
 
     @property
-    def band_precincts(self) -> Partition:
+    def band_precincts(self) -> GridPartition:
         halved = min(self.number, 1)
-        return Partition(self.precincts.x - halved, self.precincts.y - halved)
+        return GridPartition(self.precincts.x - halved, self.precincts.y - halved)
 
     @property
-    def band_code_blocks(self) -> Partition:
+    def band_code_blocks(self) -> GridPartition:
         precincts = self.band_precincts
-        return Partition(min(self.code_blocks.x, precincts.x), min(self.code_blocks.y, precincts.y))
+        return GridPartition(min(self.code_blocks.x, precincts.x), min(self.code_blocks.y, precincts.y))
 
     @property
     def max_magnitude_bits(self) -> int:

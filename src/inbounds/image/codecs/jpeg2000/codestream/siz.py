@@ -39,11 +39,11 @@ def has_siz(reader: ByteReader, start: int) -> bool:
     if reader.has_bytes(at, 2) and (reader.u16(start) != J2kMarker.SOC or reader.u16(at) != J2kMarker.SIZ):
         return reader.fail(Jpeg2000Error.NO_SIZ, start)
     if not reader.has_bytes(at, COMPONENTS_AT):
-        return reader.fail(CommonError.CUT_HEADER, len(reader.data))
+        return reader.fail(CommonError.TRUNCATED_HEADER, len(reader.data))
     length, components = reader.u16(at + 2), reader.u16(at + COMPONENTS_AT - 2)
     if components == 0 or length + 2 != COMPONENTS_AT + 3 * components:
         return reader.fail(CommonError.MARKER_LENGTH, at)
-    return reader.has_bytes(at + 2, length) or reader.fail(CommonError.CUT_HEADER, len(reader.data))
+    return reader.has_bytes(at + 2, length) or reader.fail(CommonError.TRUNCATED_HEADER, len(reader.data))
 
 
 @ib.struct

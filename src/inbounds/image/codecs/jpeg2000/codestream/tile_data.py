@@ -149,7 +149,7 @@ class TileData:
         if reader.is_truncated and (
             _ends_in_zeros(reader, body_end, body_end) or _ends_in_zeros(reader, self.end, self.end - self.at)
         ):
-            reader.fail_truncated(Jpeg2000Error.CUT_PACKETS)
+            reader.fail_truncated(Jpeg2000Error.TRUNCATED_PACKETS)
         fill = reader.u8(self.at) if self.has_bytes() else 0
         while not is_confirmed and self.has_bytes() and self.is_loaded(self.at, self.at + 2, self.size):
             if self.at + 2 <= self.end and reader.u16(self.at) == J2kMarker.EOC:

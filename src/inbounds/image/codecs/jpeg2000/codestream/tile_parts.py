@@ -38,7 +38,7 @@ class TilePart(Record):
         """
         while _is_at(reader, self.end, J2kMarker.SOT):
             if not reader.has_bytes(self.end, SOT_SIZE):
-                return reader.fail_truncated(CommonError.CUT_HEADER)
+                return reader.fail_truncated(CommonError.TRUNCATED_HEADER)
             if self._read(reader, tiles, components):
                 return True
             if not reader.is_partial or reader.error_code == Jpeg2000Error.PART_2:
@@ -69,7 +69,7 @@ class TilePart(Record):
 def report_missing_packets(reader: ByteReader, error_code: int, at: int) -> bool:
     """Report that coded data is missing, and return False. With no EOC marker, the file is truncated."""
     return (
-        reader.fail_truncated(Jpeg2000Error.CUT_PACKETS)
+        reader.fail_truncated(Jpeg2000Error.TRUNCATED_PACKETS)
         if reader.is_truncated
         else reader.fail_unless_partial(error_code, at)
     )
@@ -100,5 +100,5 @@ def _find_end(reader: ByteReader, start: int, length: int, body: int) -> int:
     if at < size:
         return at
     if start + length > size:
-        reader.fail_truncated(Jpeg2000Error.CUT_TILE_PART)
+        reader.fail_truncated(Jpeg2000Error.TRUNCATED_TILE_PART)
     return min(start + length, size) if is_stated else size

@@ -94,7 +94,7 @@ class BlockCoder(Uploader):
         """Compact and download the coded blocks. The download is only queued when this generator ends."""
         self.coded = self.fetch(coded)
         yield None
-        if self.device == "cpu":
+        if self.host_memory:
             self.data, self.starts = self._slots, self.tasks["slot"].copy()
             return
         self.starts = np.zeros(len(coded) + 1, np.int64)

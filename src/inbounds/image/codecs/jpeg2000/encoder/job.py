@@ -30,12 +30,12 @@ _JPEG_2000 = StreamSpec("jpeg2000")  # With it, even an empty batch has a decode
 _SLOT_PADDING = 400  # This counts bytes for each block, and includes its task.
 
 
-def split_evenly(files: ib.Array, variants: ib.Array, shares: ib.Array) -> list[ib.Array]:
+def split_evenly(files: ib.Array, variants: ib.Array, costs: ib.Array) -> list[ib.Array]:
     """Split files into chunks, a few more if that gives all one length, so that they can share a layout."""
-    chunks = list(split_into_chunks(files, variants, shares))
+    chunks = list(split_into_chunks(files, variants, costs))
     if len(chunks) > 1 and np.ptp(variants[files]) == 0:
         for count in range(len(chunks), len(chunks) * 4 // 3 + 1):
-            if len(files) % count == 0 and shares[files].reshape(count, -1).sum(axis=1).max() <= 1:
+            if len(files) % count == 0 and costs[files].reshape(count, -1).sum(axis=1).max() <= 1:
                 return list(files.reshape(count, -1))
     return chunks
 

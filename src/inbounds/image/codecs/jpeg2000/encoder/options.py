@@ -81,17 +81,11 @@ def _positive(name: str, value: Any) -> float:
     return float(value)
 
 
-def _between(name: str, value: Any, least: int, most: int) -> int:
-    if (number := arguments.at_least(name, value, least)) > most:
-        raise ValueError(f"{name} must be at most {most}, not {value}")
-    return number
-
-
 def _pair(name: str, value: Any, least: int, most: int) -> Pair:
     sides = tuple(value) if isinstance(value, Iterable) else (value, value)
     if len(sides) != 2:
         raise ValueError(f"{name} must be a number or (height, width), not {value!r}")
-    return _between(name, sides[0], least, most), _between(name, sides[1], least, most)
+    return arguments.between(name, sides[0], least, most), arguments.between(name, sides[1], least, most)
 
 
 def _power_of_two_pair(name: str, value: Any, least: int, most: int) -> Pair:
@@ -127,8 +121,8 @@ _CHECKS: dict[str, Any] = {
     "step": _positive,
     "bpp": lambda name, value: min(_positive(name, value), 8.0 * MAX_FILE_BYTES),
     "psnr": _positive,
-    "layers": lambda name, value: _between(name, value, 1, MAX_LAYERS),
-    "levels": lambda name, value: _between(name, value, 0, MAX_LEVELS),
+    "layers": lambda name, value: arguments.between(name, value, 1, MAX_LAYERS),
+    "levels": lambda name, value: arguments.between(name, value, 0, MAX_LEVELS),
     "tile": lambda name, value: _pair(name, value, 1, MAX_SIDE),
     "block": lambda name, value: _power_of_two_pair(name, value, 4, 1024),
     "precincts": _precincts,

@@ -39,7 +39,7 @@ class ChunkWriter:
     def __init__(self, layout: ChunkLayout, coder: BlockCoder, options: WriterOptions) -> None:
         tables = layout.plan.tables
         count = len(coder.tasks)
-        (file_layouts, grids) = layout.file_layouts_and_grids
+        file_layouts, grids = layout.file_layouts_and_grids
         self._templates, self._coder = layout.plan.files, coder
         self.layers = np.zeros(len(coder.pass_lengths), np.uint16)
         """The layer of each pass, if the blocks can be truncated."""

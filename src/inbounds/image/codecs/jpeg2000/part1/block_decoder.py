@@ -47,7 +47,9 @@ def _decode_block(group: GroupCoder, scratch: BlockScratch, segments: ib.Array, 
         code_pass(group, scratch, scratch.planes[(number + 2) // 3], kind, block)
         if kind == CLEANUP and style & block_style.SEGMENTATION_SYMBOLS:
             mq.service_register()
-            is_cut = style & (block_style.TRUNCATED | block_style.TERMINATE_ALL) == block_style.TRUNCATED
+            is_truncated = (
+                style & (block_style.TRUNCATED | block_style.TERMINATE_ALL) == block_style.TRUNCATED
+            )
             is_right = mq.uniform(4, _SEGMENTATION_SYMBOL) == _SEGMENTATION_SYMBOL
-            is_valid &= is_right or (is_cut and each == block.passes - 1)
+            is_valid &= is_right or (is_truncated and each == block.passes - 1)
     return is_valid

@@ -1,0 +1,47 @@
+"""Walks a JPEG file's marker segments in Python, for metadata. Kernels use `headers/segments.py`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from inbounds.image.codecs.jpeg.standard import JpegMarker
+
+APPLICATIONS = frozenset((*range(JpegMarker.APP0, JpegMarker.APP15 + 1), JpegMarker.COM))
+"""The markers of a JPEG file's application and comment segments."""
+
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+_AMONG_SCANS = APPLICATIONS | {
+    JpegMarker.SOS,
+    JpegMarker.DHT,
+    JpegMarker.DAC,
+    JpegMarker.DQT,
+    JpegMarker.DNL,
+    JpegMarker.DRI,
+}
+
+
+class JpegSegment(NamedTuple):
+    """A marker, and the range of the file that it and its segment take."""
+
+    marker: int
+    start: int
+    end: int
+
+
+def jpeg_segments(data: Any) -> Iterator[JpegSegment]:
+    """Yield the segments of a file's first image. The last is its EOI marker, if it has one.
+
+    After the first scan, a marker that has no place among scans is where the image ends.
+    """
+    end, has_scan = 2, False
+    while found := _JPEG_MARKER.search(data, end):
+        marker, (start, end) = found[0][1], found.span()
+        if marker not in (JpegMarker.SOI, JpegMarker.EOI):
+            end += max(int.from_bytes(data[end : end + 2]), 2)
+        if has_scan and marker != JpegMarker.EOI and (marker not in _AMONG_SCANS or end > len(data)):
+            yield JpegSegment(JpegMarker.EOI, start, start)
+            return
+        yield JpegSegment(marker, start, end)
+        if has_scan and marker == JpegMarker.EOI:
+            return
+        has_scan |= marker == JpegMarker.SOS
