@@ -77,8 +77,8 @@ def main() -> None:
         (encoding_of, f"stages of encoding {name}", name) for name in ("htj2k lossless", "part1 lossless")
     ]
     with contextlib.ExitStack() as stack:
-        for form in (launch_config.GPU_CONFIG, jpeg_launch_config.GPU_CONFIG):
-            stack.enter_context(mock.patch.object(form, "chunks_in_flight", 1))
+        for config in (launch_config.GPU_CONFIG, jpeg_launch_config.GPU_CONFIG):
+            stack.enter_context(mock.patch.object(config, "chunks_in_flight", 1))
         stack.enter_context(mock.patch.object(launch_config.GPU_CONFIG, "encoder_chunks", 1))
         rows = [row for make, label, name in wanted if is_wanted(label, options) for row in make(label, name)]
     report(rows, options.json)

@@ -90,9 +90,9 @@ def codec():
             module = _module(f"image.codecs.{name}.launch_config")
             patch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
         _call_codec()
-        form = _module("image.codecs.jpeg2000.launch_config").GPU_CONFIG
+        config = _module("image.codecs.jpeg2000.launch_config").GPU_CONFIG
         data, records = np.zeros(0, np.uint8), np.zeros(0, block_tasks.BlockTask.dtype)
-        block_tasks.compact_slots[0, (form.lanes, form.code_blocks_per_block)](
+        block_tasks.compact_slots[0, (config.lanes, config.code_blocks_per_block)](
             data, data, np.zeros(0, np.int64), records
         )
     return [*found, *filter(None, map(_with_gpu_block, found))]

@@ -13,10 +13,10 @@ from inbounds.image.codecs.jpeg.encoder import launch_config as jpeg_encoder_lau
 from inbounds.image.codecs.jpeg2000 import launch_config
 
 
-@pytest.fixture(params=["cpu", "gpu-form-on-cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def any_form(request, monkeypatch):
+@pytest.fixture(params=["cpu", "gpu-config-on-cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def any_config(request, monkeypatch):
     """Like `device`, but also runs the GPU's kernels on the CPU. That is slow: keep the images small."""
-    if request.param == "gpu-form-on-cpu":
+    if request.param == "gpu-config-on-cpu":
         for module in (launch_config, jpeg_launch_config, jpeg_encoder_launch_config):
             monkeypatch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
         return "cpu"
@@ -25,7 +25,7 @@ def any_form(request, monkeypatch):
 
 @pytest.fixture
 def one_multiprocessor(monkeypatch):
-    """Every device seems to have one, so that a form's warps for each are all that there are."""
+    """Every device seems to have one, so that a launch configuration's warps for each are all there are."""
     real = ib.device_info
     monkeypatch.setattr(ib, "device_info", lambda name: dataclasses.replace(real(name), multiprocessors=1))
 

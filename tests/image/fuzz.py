@@ -166,8 +166,8 @@ def run_batch(number, device="cpu", cases=BATCH, format="jpeg2000"):
     return outcomes
 
 
-def compare_forms(number, device="cpu", cases=BATCH):
-    """For JPEG the GPU's form must give what the CPU's does, to the pixel and the byte of an error."""
+def compare_configs(number, device="cpu", cases=BATCH):
+    """For JPEG the GPU's kernels must give what the CPU's do, to the pixel and the byte of an error."""
     rng, outcomes = np.random.default_rng(number), Counter()
     files, tables = mutants(rng, seeds("jpeg"), cases), [None] * cases
     tables[::8] = mutants(rng, seeds("jpeg"), len(tables[::8]))
@@ -203,13 +203,15 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first batch, which is also its seed")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--format", choices=("jpeg2000", "jpeg"), default="jpeg2000")
-    parser.add_argument("--compare", action="store_true", help="JPEG in both forms, which must agree")
+    parser.add_argument(
+        "--compare", action="store_true", help="JPEG in both configurations, which must agree"
+    )
     parser.add_argument("--transcode", action="store_true", help="to HTJ2K, which must keep the samples")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
     numbers = range(options.first, options.first + -(-options.cases // BATCH))
     check = functools.partial(transcode_batch if options.transcode else run_batch, format=options.format)
-    check = compare_forms if options.compare else check
+    check = compare_configs if options.compare else check
     run, started = functools.partial(check, device=options.device), time.perf_counter()
     if options.device != "cpu" or options.processes == 1:
         outcomes = sum(map(run, numbers), Counter())

@@ -60,12 +60,12 @@ def test_a_small_file_that_claims_a_huge_image_allocates_nothing(device, size):
         tracemalloc.stop()
 
 
-def test_an_origin_at_the_far_end_of_the_grid(any_form):
+def test_an_origin_at_the_far_end_of_the_grid(any_config):
     origin = (1 << 32) - (1 << 20)
     fields = struct.pack(">8I", origin + 128, origin + 128, origin, origin, 64, 64, origin, origin)
     data = editing.patched(DATA, editing.SIZ, 6, fields)
-    assert_close(image.decode(data, any_form), PIXELS)
-    assert_close(image.decode(data, any_form, region=(60, 3, 70, 99)), PIXELS[60:70, 3:99])
+    assert_close(image.decode(data, any_config), PIXELS)
+    assert_close(image.decode(data, any_config, region=(60, 3, 70, 99)), PIXELS[60:70, 3:99])
 
 
 def test_a_few_bytes_cannot_ask_for_endless_work():

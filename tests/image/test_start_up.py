@@ -112,11 +112,13 @@ def test_a_fork_does_not_hold_a_lock_that_the_awaited_import_needs(tmp_path):
     assert result.stdout.split() == ["7"] and "Exception ignored" not in result.stderr
 
 
-@pytest.mark.parametrize("form", [launch_config.CPU_CONFIG, launch_config.GPU_CONFIG], ids=["serial", "warp"])
+@pytest.mark.parametrize(
+    "config", [launch_config.CPU_CONFIG, launch_config.GPU_CONFIG], ids=["serial", "warp"]
+)
 @pytest.mark.parametrize(
     ("shape", "bits", "reversible"), [((70, 70, 3), 8, True), ((70, 70, 3), 8, False), ((70, 70), 16, True)]
 )
-def test_precompiling_has_the_signatures_of_the_launches(monkeypatch, form, shape, bits, reversible):
+def test_precompiling_has_the_signatures_of_the_launches(monkeypatch, config, shape, bits, reversible):
     signatures, submit = {True: set(), False: set()}, Launch._submit
 
     def note(launch, values, origin):
@@ -127,7 +129,7 @@ def test_precompiling_has_the_signatures_of_the_launches(monkeypatch, form, shap
             signatures[0 in launch._domain].add((kernel, kernel._snapshot(values).specs, launch._geometry))
 
     monkeypatch.setattr(Launch, "_submit", note)
-    monkeypatch.setattr(launch_config, "CPU_CONFIG", form)
+    monkeypatch.setattr(launch_config, "CPU_CONFIG", config)
     monkeypatch.setattr(precompile, "_pending", set(HOST_KERNELS))
     with ib.settings.override(sync=True):  # which leaves no shortcut round `_submit`
         image.decode(htj2k(picture(0, shape, bits), reversible))

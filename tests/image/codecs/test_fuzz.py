@@ -19,8 +19,8 @@ def test_mutated_files_give_pixels_or_a_decode_error(device):
     assert len(outcomes) > 25
 
 
-def test_so_do_they_in_every_form(any_form):
-    assert fuzz.run_batch(14, any_form, cases=500)["pixels"] > 50
+def test_so_do_they_in_every_form(any_config):
+    assert fuzz.run_batch(14, any_config, cases=500)["pixels"] > 50
 
 
 def test_mutated_jpeg_files_give_pixels_or_a_decode_error(device):
@@ -30,4 +30,4 @@ def test_mutated_jpeg_files_give_pixels_or_a_decode_error(device):
 
 
 def test_both_forms_make_the_same_of_them(device):
-    assert sum(fuzz.compare_forms(number, device)["pixels"] for number in (0, 2, 4)) > 300
+    assert sum(fuzz.compare_configs(number, device)["pixels"] for number in (0, 2, 4)) > 300

@@ -16,7 +16,7 @@ from inbounds.image.codecs.jpeg2000 import launch_config
 
 @pytest.fixture
 def kernels(monkeypatch):
-    """Watches the GPU's forms, and collects their kernels' names. The largest blocks are cut to two warps."""
+    """Watches the GPU's kernels, and collects their names. The largest blocks are cut to two warps."""
     for module in (launch_config, jpeg_launch_config, jpeg_encoder_launch_config):
         monkeypatch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
     monkeypatch.setattr(launch_config.GPU_CONFIG, "output_threads", 64)

@@ -37,8 +37,8 @@ def assert_near(actual, expected, tolerance=0.01):
 
 
 @pytest.mark.parametrize("size", [(64, 48), (1, 1), (5, 300)])
-def test_any_sizes_and_formats_to_one_tensor(any_form, size):
-    tensor = image.decode_tensor(FILES, any_form, size=size)
+def test_any_sizes_and_formats_to_one_tensor(any_config, size):
+    tensor = image.decode_tensor(FILES, any_config, size=size)
     assert tensor.dtype == np.float32
     assert_near(tensor, [resized(pixels, size) for pixels in PICTURES])
 
@@ -73,25 +73,25 @@ def test_crop_resize_flip_and_normalise(device, layout, fuse):
     assert_near(tensor, expected if layout == "NHWC" else expected.transpose(0, 3, 1, 2), 0.002)
 
 
-def test_without_a_resize_the_samples_are_exact(any_form):
+def test_without_a_resize_the_samples_are_exact(any_config):
     tensor = image.decode_tensor(
-        FILES[:2], any_form, np.uint8, "NHWC", regions=(2, 3, 39, 44), flips=[False, True]
+        FILES[:2], any_config, np.uint8, "NHWC", regions=(2, 3, 39, 44), flips=[False, True]
     )
     assert tensor.dtype == np.uint8
     assert_near(tensor, [PICTURES[0][2:39, 3:44], PICTURES[1][2:39, 43:2:-1]], 0)
 
 
-def test_deep_signed_and_many_channels(any_form):
+def test_deep_signed_and_many_channels(any_config):
     pixels = picture(7, (33, 300, 13), 16, signed=True)
     assert_near(
-        image.decode_tensor([htj2k(pixels)], any_form, size=(20, 200)), [resized(pixels, (20, 200))], 0.1
+        image.decode_tensor([htj2k(pixels)], any_config, size=(20, 200)), [resized(pixels, (20, 200))], 0.1
     )
     assert_near(
-        image.decode_tensor([htj2k(pixels)], any_form, layout="NHWC", channels=5), [pixels[..., :5]], 0
+        image.decode_tensor([htj2k(pixels)], any_config, layout="NHWC", channels=5), [pixels[..., :5]], 0
     )
 
 
-def test_channels_are_made_to_agree(any_form):
+def test_channels_are_made_to_agree(any_config):
     rgba = picture(8, (20, 30, 4))
     files = [
         htj2k(np.ascontiguousarray(pixels)) for pixels in (rgba[..., 0], rgba[..., ::3], rgba[..., :3], rgba)
@@ -105,9 +105,9 @@ def test_channels_are_made_to_agree(any_form):
         4: [[r, r, r, opaque], [r, r, r, a], [r, g, b, opaque], [r, g, b, a]],
     }
     for channels, planes in expected.items():
-        assert_near(image.decode_tensor(files, any_form, channels=channels), planes)
+        assert_near(image.decode_tensor(files, any_config, channels=channels), planes)
     with pytest.raises(image.DecodeError, match="file 1 of the batch: request: its channels"):
-        image.decode_tensor(files, any_form)
+        image.decode_tensor(files, any_config)
 
 
 def test_colour_is_converted_before_the_resize(device):
@@ -237,12 +237,12 @@ def test_cmyk_becomes_rgb_as_in_pillow(device):
 
 
 @pytest.mark.parametrize("fuse", [True, False])
-def test_the_scale_can_follow_each_file_s_depth(any_form, fuse):
+def test_the_scale_can_follow_each_file_s_depth(any_config, fuse):
     depths = [(1, "u1", 1), (8, "u1", 255), (12, "u2", 4095), (16, "u2", 65535), (12, "i2", 2047)]
     ramps = [np.linspace(0, white, 12).astype(dtype).reshape(3, 4) for _, dtype, white in depths]
     files = [image.encode(ramp, "htj2k", bits=bits) for ramp, (bits, _, _) in zip(ramps, depths, strict=True)]
     with ib.settings.override(fuse=fuse):
-        tensor = image.decode_tensor(files, any_form, channels=2, scale="depth", mean=0.5, std=0.25)
+        tensor = image.decode_tensor(files, any_config, channels=2, scale="depth", mean=0.5, std=0.25)
     expected = np.array([(ramp / ramp.max(), np.ones((3, 4))) for ramp in ramps])
     assert_near(tensor, (expected - 0.5) / 0.25, 1e-5)
     with pytest.raises(ValueError, match='or "depth", not'):

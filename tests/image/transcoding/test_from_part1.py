@@ -40,7 +40,7 @@ def test_every_part_1_file_of_the_corpus_keeps_its_pixels_and_its_metadata(manif
 
 
 @pytest.mark.parametrize("style", [0, 1, 8, 63])
-def test_blocks_that_end_in_any_pass(style, any_form):
+def test_blocks_that_end_in_any_pass(style, any_config):
     """OpenJPEG truncates them to meet each rate."""
     rng, sources = np.random.default_rng(style), []
     for wavelet, bits, ratio in (("", 8, 2), ("", 16, 9), ("-I", 8, 3), ("-I", 8, 20), ("-I", 12, 6)):
@@ -49,7 +49,7 @@ def test_blocks_that_end_in_any_pass(style, any_form):
         sources.append(
             opj_compress(pixels, f"{wavelet} -r {2 * ratio},{ratio} -M {style} -n 3 -b {block}", bits)
         )
-    for source, recoded in zip(sources, image.transcode_batch(sources, "htj2k", any_form), strict=True):
+    for source, recoded in zip(sources, image.transcode_batch(sources, "htj2k", any_config), strict=True):
         assert_recoded(recoded, source)
         assert_close(openjpeg(recoded), openjpeg(source))
         assert recoded == image.transcode(source, "htj2k")

@@ -83,9 +83,9 @@ def test_refusals_name_the_cause(name):
 
 
 @pytest.mark.parametrize("name", SCAN_DAMAGE)
-def test_damage_in_a_scan_is_found_near_its_place(any_form, name):
+def test_damage_in_a_scan_is_found_near_its_place(any_config, name):
     data, cause, offset = SCAN_DAMAGE[name]
-    before, error, after = image.decode_batch([DATA, data, DATA], any_form, "return")
+    before, error, after = image.decode_batch([DATA, data, DATA], any_config, "return")
     assert error.kind == "damaged" and cause in error.cause
     assert offset is None or offset - 40 <= error.offset <= offset + 4
     assert_close(before, libjpeg(DATA))
@@ -116,18 +116,18 @@ def test_a_lossless_file_has_no_reduction_and_grey_has_no_chroma():
 
 
 @pytest.mark.parametrize("data", [DATA, RESTARTED, PROGRESSIVE, SEPARATE, LOSSLESS], ids=range(5))
-def test_every_cut_is_reported_as_one(any_form, data):
+def test_every_cut_is_reported_as_one(any_config, data):
     sizes = range(1, len(data) - 2)
-    results = image.decode_batch([data[:size] for size in sizes], any_form, "return")
+    results = image.decode_batch([data[:size] for size in sizes], any_config, "return")
     assert [(result.kind, result.offset) for result in results] == [("truncated", size) for size in sizes]
 
 
 @pytest.mark.parametrize("restart", [0, 3])
-def test_a_partial_picture_has_the_blocks_that_arrived_whole(any_form, restart):
+def test_a_partial_picture_has_the_blocks_that_arrived_whole(any_config, restart):
     data = pillow(PIXELS[:, :48, 0], restart_marker_blocks=restart)
     whole, start = libjpeg(data), data.index(b"\xff\xda") + 10
     files, counts = [data[:size] for size in range(start, len(data) - 1)], []
-    for decoded in image.decode_batch(files, any_form, partial=True):
+    for decoded in image.decode_batch(files, any_config, partial=True):
         blocks, right = (
             each.reshape(5, 8, 6, 8).swapaxes(1, 2).reshape(30, 64) for each in (host(decoded), whole)
         )
@@ -136,17 +136,17 @@ def test_a_partial_picture_has_the_blocks_that_arrived_whole(any_form, restart):
     assert counts == sorted(counts) and (counts[0], counts[-1]) == (0, 30) and len(set(counts)) > 20
 
 
-def test_a_partial_progressive_picture_sharpens(any_form):
+def test_a_partial_progressive_picture_sharpens(any_config):
     sizes = [len(HEAD) + sum(map(len, SCANS[:count])) for count in (1, 2, 5, 6, 9, 10)]
     files = [PROGRESSIVE[: size - less] for size in sizes for less in (3, 0)]
-    decoded = image.decode_batch(files, any_form, partial=True)
+    decoded = image.decode_batch(files, any_config, partial=True)
     errors = [np.square(host(each) - libjpeg(PROGRESSIVE).astype(int)).mean() for each in decoded]
     assert errors[1::2] == sorted(errors[1::2], reverse=True) and errors[-1] == 0 < errors[-2] < errors[-3]
 
 
-def test_a_component_that_a_partial_file_lacks_is_mid_grey(any_form):
+def test_a_component_that_a_partial_file_lacks_is_mid_grey(any_config):
     cut = SEPARATE[: SEPARATE.rindex(b"\xff\xda")]
-    luma, _, cr = image.decode_components(cut, any_form, partial=True)
+    luma, _, cr = image.decode_components(cut, any_config, partial=True)
     assert_close(luma, image.decode_components(SEPARATE)[0])
     assert (host(cr) == 128).all()
 

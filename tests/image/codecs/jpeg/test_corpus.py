@@ -32,11 +32,11 @@ def test_every_file_equals_libjpegs_pixels(rows, device):
             assert_close(pixels, libjpeg(row["data"]), note=row["file"])
 
 
-def test_lossless_files_match_their_hashes(rows, any_form):
+def test_lossless_files_match_their_hashes(rows, any_config):
     lossless = [row for row in rows if row["pixels_sha256"]]
     assert len(lossless) >= 4
     for row in lossless:
-        assert digest(image.decode_components(row["data"], any_form)) == row["pixels_sha256"], row["file"]
+        assert digest(image.decode_components(row["data"], any_config)) == row["pixels_sha256"], row["file"]
 
 
 def test_info_agrees_with_the_manifest(rows):
@@ -49,12 +49,12 @@ def test_info_agrees_with_the_manifest(rows):
         assert extras == tuple(name in features for name in ("ICC", "Exif", "restart")), row["file"]
 
 
-def test_the_tiles_of_a_slide(corpus, any_form):
+def test_the_tiles_of_a_slide(corpus, any_config):
     path = corpus / "field/cmu_small_region.svs"
     with tifffile.TiffFile(path) as slide:
         page, data = slide.pages[0], path.read_bytes()
         tiles = [data[at : at + size] for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)]
         whole, tables = page.asarray(), page.jpegtables
-    for index, tile in enumerate(image.decode_batch(tiles, any_form, color="rgb", tables=tables)):
+    for index, tile in enumerate(image.decode_batch(tiles, any_config, color="rgb", tables=tables)):
         expected = whole[index // 10 * 240 :][:240, index % 10 * 240 :][:, :240]
         assert_close(tile[: len(expected), : expected.shape[1]], expected)

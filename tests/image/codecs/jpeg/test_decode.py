@@ -37,7 +37,7 @@ def assert_as_libjpeg(files, device, reduce=0):
 
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0", "grey"])
 @pytest.mark.parametrize("progressive", [False, True])
-def test_ordinary_files_of_any_size_equal_libjpegs(any_form, subsampling, progressive):
+def test_ordinary_files_of_any_size_equal_libjpegs(any_config, subsampling, progressive):
     rng, files = np.random.default_rng(len(subsampling)), []
     for seed, (height, width) in enumerate(
         [*zip(SIDES, rng.permutation(SIDES), strict=True), (40, 1100)] * 2
@@ -48,10 +48,10 @@ def test_ordinary_files_of_any_size_equal_libjpegs(any_form, subsampling, progre
             files.append(pillow(picture(seed, (height, width)), **options))
         else:
             files.append(pillow(picture(seed, (height, width, 3)), subsampling=subsampling, **options))
-    assert_as_libjpeg(files, any_form)
+    assert_as_libjpeg(files, any_config)
 
 
-def test_scans_of_many_groups_fall_into_step(any_form):
+def test_scans_of_many_groups_fall_into_step(any_config):
     """Noise has long blocks, and a flat picture repeats codes that may never fall into step."""
     noise = np.random.default_rng(0).integers(0, 256, (256, 300, 3), np.uint8)
     flat = np.full((2000, 3000, 3), 200, np.uint8)
@@ -69,22 +69,22 @@ def test_scans_of_many_groups_fall_into_step(any_form):
         min(map(len, files))
         > 2 * launch_config.GPU_CONFIG.group_size * launch_config.GPU_CONFIG.subsequence_bytes
     )
-    assert_as_libjpeg(files, any_form)
+    assert_as_libjpeg(files, any_config)
 
 
-def test_a_group_that_starts_out_of_step_is_put_right(any_form, monkeypatch):
-    """One lead piece is seldom enough."""
+def test_a_group_that_starts_out_of_step_is_put_right(any_config, monkeypatch):
+    """An overlap of one subsequence is seldom enough."""
     monkeypatch.setattr(launch_config.GPU_CONFIG, "group_overlap", 1)
-    assert_as_libjpeg([pillow(picture(seed, (600, 700, 3)), quality=99) for seed in range(3)], any_form)
+    assert_as_libjpeg([pillow(picture(seed, (600, 700, 3)), quality=99) for seed in range(3)], any_config)
 
 
-def test_any_sampling_scans_and_restarts(any_form):
+def test_any_sampling_scans_and_restarts(any_config):
     rng, files = np.random.default_rng(1), []
     for seed, factors in enumerate(ODD_FACTORS * 3):
         size, restart = rng.integers(1, 60, 2).tolist(), int(rng.choice([0, 1, 3]))
         writer = Writer(size, factors, restart=restart, shares_tables=True, seed=seed)
         files.append(writer.file([None, [[0], [1], [2]], [[1, 2], [0]]][seed % 3]))
-    assert_as_libjpeg(files, any_form)
+    assert_as_libjpeg(files, any_config)
 
 
 def test_factors_that_do_not_divide_take_the_nearest_sample(device):
@@ -100,20 +100,20 @@ def test_factors_that_do_not_divide_take_the_nearest_sample(device):
     assert [each.subsampling for each in image.info(data).components] == [(1, 1), (1.5, 1.5), (3, 1.5)]
 
 
-def test_twelve_bits(any_form):
+def test_twelve_bits(any_config):
     files = [
         imagecodecs.jpeg8_encode(picture(seed, (50 + seed, 70 - seed, 3), 12), level, bitspersample=12)
         for seed, level in enumerate((20, 90, 100))
     ]
-    assert_as_libjpeg(files, any_form)
-    assert image.decode(files[0], any_form).dtype == np.uint16
+    assert_as_libjpeg(files, any_config)
+    assert image.decode(files[0], any_config).dtype == np.uint16
 
 
-def test_cmyk_and_ycck_keep_libjpegs_polarity(any_form):
+def test_cmyk_and_ycck_keep_libjpegs_polarity(any_config):
     """Each component has tables of its own, which makes eight."""
     writer = Writer((37, 45), [(2, 2), (1, 1), (1, 1), (2, 2)])
     assert_as_libjpeg(
-        [writer.file(), writer.file(segments=[adobe(0)]), writer.file(segments=[adobe(2)])], any_form
+        [writer.file(), writer.file(segments=[adobe(0)]), writer.file(segments=[adobe(2)])], any_config
     )
 
 
@@ -134,7 +134,7 @@ def test_what_decides_between_ycbcr_and_rgb(device):
             assert_close(image.decode(data, device, color=color), expected)
 
 
-def test_lossless_at_every_depth_with_every_predictor(any_form):
+def test_lossless_at_every_depth_with_every_predictor(any_config):
     cases = [(bits, 1 + (bits + turn) % 7) for bits in range(2, 17) for turn in (0, 3)]
     pictures = [picture(predictor, (150, 23 + bits), bits) for bits, predictor in cases]
     pictures[-1][::2, ::3] = 0
@@ -143,42 +143,42 @@ def test_lossless_at_every_depth_with_every_predictor(any_form):
         imagecodecs.jpeg8_encode(pixels, lossless=True, predictor=predictor, bitspersample=bits)
         for pixels, (bits, predictor) in zip(pictures, cases, strict=True)
     ]
-    for decoded, pixels in zip(image.decode_batch(files, any_form), pictures, strict=True):
+    for decoded, pixels in zip(image.decode_batch(files, any_config), pictures, strict=True):
         assert_close(decoded, pixels)
         assert decoded.dtype == pixels.dtype
 
 
 @pytest.mark.parametrize("predictor", range(1, 8))
-def test_lossless_with_sampling_scans_restarts_and_a_point_transform(any_form, predictor):
+def test_lossless_with_sampling_scans_restarts_and_a_point_transform(any_config, predictor):
     factors = [(1, 1)] * 3 if predictor % 2 else [(2, 2), (1, 1), (2, 1)]
     writer = Writer((21, 12), factors, 16, predictor, shift=predictor % 3, restart=24 * (predictor > 2))
     for scans in (None, [[0], [1, 2]]):
         data = writer.file(scans)
-        assert_planes(image.decode_components(data, any_form), writer.planes())
+        assert_planes(image.decode_components(data, any_config), writer.planes())
         if predictor % 2:
             assert_close(np.dstack(writer.planes()), libjpeg(data))
 
 
 @pytest.mark.parametrize("reduce", [1, 2, 3])
-def test_a_reduction_equals_libjpegs(any_form, reduce):
+def test_a_reduction_equals_libjpegs(any_config, reduce):
     files = [pillow(picture(seed, (64 + 5 * seed, 97 - seed, 3)), quality=85) for seed in range(6)]
     files += [Writer((50, 70), factors, shares_tables=True).file() for factors in ODD_FACTORS]
-    assert_as_libjpeg(files, any_form, reduce)
+    assert_as_libjpeg(files, any_config, reduce)
 
 
-def test_a_region_is_a_crop(any_form):
+def test_a_region_is_a_crop(any_config):
     lossless = imagecodecs.jpeg8_encode(picture(1, (75, 141), 16), lossless=True, bitspersample=16)
     files = [DATA, pillow(PIXELS, restart_marker_blocks=4), pillow(PIXELS, subsampling="4:2:2"), lossless]
     files += [pillow(PIXELS, progressive=True, restart_marker_rows=1)]
     files += [Writer((75, 141), ODD_FACTORS[5], restart=7, shares_tables=True).file([[0], [1, 2]])]
-    rng, wholes = np.random.default_rng(2), [host(each) for each in image.decode_batch(files, any_form)]
+    rng, wholes = np.random.default_rng(2), [host(each) for each in image.decode_batch(files, any_config)]
     for _ in range(40):
         (y0, y1), (x0, x1) = (np.sort(rng.choice(side + 1, 2, replace=False)) for side in PIXELS.shape[:2])
         for part, whole in zip(
-            image.decode_batch(files, any_form, regions=(y0, x0, y1, x1)), wholes, strict=True
+            image.decode_batch(files, any_config, regions=(y0, x0, y1, x1)), wholes, strict=True
         ):
             assert_close(part, whole[y0:y1, x0:x1], note=f"{y0, x0, y1, x1}")
-    assert_close(image.decode(files[1], any_form, 2, (9, 30, 70, 131)), libjpeg(files[1], 2)[3:18, 8:33])
+    assert_close(image.decode(files[1], any_config, 2, (9, 30, 70, 131)), libjpeg(files[1], 2)[3:18, 8:33])
 
 
 def test_components_are_as_coded(device):
@@ -227,7 +227,7 @@ def test_its_planes_in_a_jp2_file_give_the_same_pixels(device, factors, space):
             assert_close(part, expected[y0:y1, x0:x1])
 
 
-def test_tables_in_any_order_with_padding_and_trailing_bytes(any_form):
+def test_tables_in_any_order_with_padding_and_trailing_bytes(any_config):
     data = pillow(PIXELS, optimize=True, restart_marker_blocks=3)
     segments, rest = jpegs.split(data)
     codes = DHT, b"".join(body for marker, body in segments if marker == DHT)
@@ -241,7 +241,7 @@ def test_tables_in_any_order_with_padding_and_trailing_bytes(any_form):
         data + DATA,
         data[:-2],
     ]
-    for decoded in image.decode_batch(variants, any_form):
+    for decoded in image.decode_batch(variants, any_config):
         assert_close(decoded, libjpeg(data))
 
 
@@ -300,8 +300,8 @@ def test_a_large_file_is_mapped_for_its_info_or_a_region(tmp_path, device):
 
 
 @pytest.mark.parametrize("shape", [(65500, 1, 3), (1, 65500, 3)])
-def test_the_longest_sides(any_form, shape):
-    assert_as_libjpeg([pillow(picture(1, shape))], any_form)
+def test_the_longest_sides(any_config, shape):
+    assert_as_libjpeg([pillow(picture(1, shape))], any_config)
 
 
 def test_out_is_filled(device):

@@ -73,10 +73,10 @@ def test_size_and_fidelity_match_a_second_build_of_libjpeg_turbo(device, subsamp
 
 
 @pytest.mark.parametrize("subsampling", SUBSAMPLINGS)
-def test_every_way_in_which_an_edge_cuts_an_mcu(any_form, subsampling):
+def test_every_way_in_which_an_edge_cuts_an_mcu(any_config, subsampling):
     sides = (1, 2, 7, 8, 9, 10, 15, 16, 17, 24, 25, 34)
     images = [noise(k, (*shape, 3)) for k, shape in enumerate(itertools.product(sides, sides))]
-    assert_like_libjpeg(images, any_form, quality=95, subsampling=subsampling)
+    assert_like_libjpeg(images, any_config, quality=95, subsampling=subsampling)
 
 
 @pytest.mark.parametrize("subsampling", SUBSAMPLINGS)
@@ -102,12 +102,12 @@ def test_every_quality(device):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_mixed_batches_with_random_options(any_form, seed):
+def test_mixed_batches_with_random_options(any_config, seed):
     rng = np.random.default_rng(seed)
     shapes = [(rng.integers(1, 70), rng.integers(1, rng.choice([40, 300, 1100]))) for _ in range(5)]
     assert_like_libjpeg(
         [picture(seed + k, shape + (3,) * (rng.random() < 0.7)) for k, shape in enumerate(shapes)],
-        any_form,
+        any_config,
         quality=int(rng.integers(1, 101)),
         subsampling=SUBSAMPLINGS[seed % 3],
         optimize=bool(seed % 2),
@@ -117,7 +117,7 @@ def test_mixed_batches_with_random_options(any_form, seed):
 
 @pytest.mark.parametrize("optimize", [False, True])
 @pytest.mark.parametrize("subsampling", SUBSAMPLINGS)
-def test_the_longest_codes_and_the_shortest(any_form, subsampling, optimize):
+def test_the_longest_codes_and_the_shortest(any_config, subsampling, optimize):
     y, x = np.indices((40, 280))
     greys = [(255 * (pattern % 2)).astype(np.uint8) for pattern in (x + y, x, y, x // 8 + y // 8, x // 16)]
     greys += [np.full(x.shape, level, np.uint8) for level in (0, 128, 255)]
@@ -127,14 +127,14 @@ def test_the_longest_codes_and_the_shortest(any_form, subsampling, optimize):
     ]
     for interval in (0, 5):
         options = {"subsampling": subsampling, "optimize": optimize, "restart_interval": interval}
-        files = assert_like_libjpeg(images, any_form, quality=100, **options)
+        files = assert_like_libjpeg(images, any_config, quality=100, **options)
         assert b"\xff\x00" in files[-1]
 
 
-def test_runs_of_zeros_of_every_length(any_form):
+def test_runs_of_zeros_of_every_length(any_config):
     waves = np.cos(np.outer(np.arange(8), np.arange(8) + 0.5) * np.pi / 8)
     pixels = np.rint(128 + 100 * np.outer(waves, waves)).astype(np.uint8)
-    assert_like_libjpeg([pixels], any_form, quality=50)
+    assert_like_libjpeg([pixels], any_config, quality=50)
 
 
 @pytest.mark.parametrize("shape", [(65500, 1, 3), (3, 65500, 3), (65500, 2)])
@@ -167,8 +167,8 @@ def test_a_large_picture_among_small_ones(device):
 
 @pytest.mark.parametrize("optimize", [False, True])
 def test_many_chunks_in_flight(device, monkeypatch, optimize):
-    form = dataclasses.replace(launch_config.config_for(device), chunk_scratch=1 << 19, chunks_in_flight=3)
-    monkeypatch.setattr(launch_config, "CPU_CONFIG" if device == "cpu" else "GPU_CONFIG", form)
+    config = dataclasses.replace(launch_config.config_for(device), chunk_scratch=1 << 19, chunks_in_flight=3)
+    monkeypatch.setattr(launch_config, "CPU_CONFIG" if device == "cpu" else "GPU_CONFIG", config)
     with ib.profile() as profile:
         assert_like_libjpeg([picture(k, (20 + 9 * k, 90, 3)) for k in range(20)], device, optimize=optimize)
     (chunks,) = [row.calls for row in profile.rows if row.name == "assembly"]

@@ -92,13 +92,13 @@ RECOVERED = {
 
 
 @pytest.mark.parametrize("name", WHOLE)
-def test_a_whole_picture_in_an_odd_wrapper(any_form, name):
+def test_a_whole_picture_in_an_odd_wrapper(any_config, name):
     sound, data = WHOLE[name]
     expected = libjpeg(sound)
-    assert_close(image.decode(data, any_form), expected)
-    assert_close(image.decode(data, any_form, partial=True), expected)
-    assert_close(image.decode(data, any_form, region=CORNER), expected[:8, :8])
-    assert_close(image.decode(data, any_form, region=(30, 3, 41, 9)), expected[30:41, 3:9])
+    assert_close(image.decode(data, any_config), expected)
+    assert_close(image.decode(data, any_config, partial=True), expected)
+    assert_close(image.decode(data, any_config, region=CORNER), expected[:8, :8])
+    assert_close(image.decode(data, any_config, region=(30, 3, 41, 9)), expected[30:41, 3:9])
 
 
 def test_info_lists_the_segments_round_harmless_ones():
@@ -107,35 +107,35 @@ def test_info_lists_the_segments_round_harmless_ones():
 
 
 @pytest.mark.parametrize("name", LACKING)
-def test_missing_samples_are_an_error_whatever_region_is_asked_for(any_form, name):
+def test_missing_samples_are_an_error_whatever_region_is_asked_for(any_config, name):
     data = LACKING[name]
-    errors = image.decode_batch([data] * 3, any_form, "return", regions=[None, CORNER, (30, 3, 41, 9)])
+    errors = image.decode_batch([data] * 3, any_config, "return", regions=[None, CORNER, (30, 3, 41, 9)])
     assert len({error.cause for error in errors}) == 1
-    whole = host(image.decode(data, any_form, partial=True))
-    assert_close(image.decode(data, any_form, region=CORNER, partial=True), whole[:8, :8])
+    whole = host(image.decode(data, any_config, partial=True))
+    assert_close(image.decode(data, any_config, region=CORNER, partial=True), whole[:8, :8])
     assert whole[:8].std() > 0
 
 
 @pytest.mark.parametrize("name", RECOVERED)
-def test_a_partial_picture_recovers_as_libjpeg_does(any_form, name):
+def test_a_partial_picture_recovers_as_libjpeg_does(any_config, name):
     """A lost interval is all mid-grey, where libjpeg makes its first MCU of zero bits."""
     data, lost = RECOVERED[name]
     with pytest.raises(image.DecodeError):
-        image.decode(data, any_form)
+        image.decode(data, any_config)
     expected = through_pillow(data).copy()
     for row, half in (divmod(each, 2) for each in lost):
         expected[8 * row :, 24 * half :][:8, :24] = 128
-    assert_close(image.decode(data, any_form, partial=True), expected)
+    assert_close(image.decode(data, any_config, partial=True), expected)
 
 
-def test_a_partial_picture_goes_on_after_garbled_codes(any_form):
+def test_a_partial_picture_goes_on_after_garbled_codes(any_config):
     """It is libjpeg's until the codes run out, unless a wild coefficient overflows its 16-bit arithmetic."""
     data, rng = pillow(PIXELS[..., 0]), np.random.default_rng(0)
     places = rng.integers(data.index(b"\xff\xda") + 10, len(data) - 150, 60).tolist()
     files = [data[:at] + b"\xfe\xfe" + data[at:] for at in places if data[at - 1] != 0xFF]
-    results = image.decode_batch(files, any_form, "return")
+    results = image.decode_batch(files, any_config, "return")
     files = [data for data, result in zip(files, results, strict=True) if isinstance(result, Exception)]
-    pictures = zip(files, image.decode_batch(files, any_form, partial=True), strict=True)
+    pictures = zip(files, image.decode_batch(files, any_config, partial=True), strict=True)
     agrees = [np.array_equal(host(decoded)[:48], through_pillow(data)[:48]) for data, decoded in pictures]
     assert len(agrees) > 5 and sum(agrees) >= len(agrees) - 2
 

@@ -51,21 +51,21 @@ def test_every_cut_is_reported_as_one(device, data):
     assert {result.kind for result in results} == {"truncated"}
 
 
-def test_damage_leaves_the_neighbours_right(any_form):
+def test_damage_leaves_the_neighbours_right(any_config):
     rng, body = np.random.default_rng(6), find(DATA, SOD) + 2
     files = []
     for _ in range(150):
         damaged = np.frombuffer(DATA, np.uint8).copy()
         damaged[rng.integers(body, len(DATA) - 2, 30)] = rng.integers(0, 256, 30)
         files += [damaged.tobytes(), DATA]
-    results = image.decode_batch(files, any_form, errors="return")
+    results = image.decode_batch(files, any_config, errors="return")
     for decoded in results[1::2]:
         assert_close(decoded, PIXELS)
     causes = [result.cause for result in results[::2] if isinstance(result, image.DecodeError)]
     assert any("code-block" in cause for cause in causes) and any("packet" in cause for cause in causes)
 
 
-def test_a_damaged_code_block_raises_with_its_offset(any_form):
+def test_a_damaged_code_block_raises_with_its_offset(any_config):
     with pytest.raises(image.DecodeError, match="code-block") as caught:
-        image.decode(DATA[:-4] + b"\xff\xff" + DATA[-2:], any_form)
+        image.decode(DATA[:-4] + b"\xff\xff" + DATA[-2:], any_config)
     assert find(DATA, SOD) < caught.value.offset < len(DATA) - 4

@@ -18,14 +18,14 @@ def test_lossless_files_match_their_hashes(manifest, device):
         assert digest(planes) == row["pixels_sha256"], row["file"]
 
 
-def test_conformance_streams_are_within_their_limits(corpus, any_form):
+def test_conformance_streams_are_within_their_limits(corpus, any_config):
     limits = [row for row in read_table(corpus / "tolerances.csv") if row["reference_file"]]
     assert len(limits) >= 80
     decoded = {}
     for row in limits:
         key = row["file"], int(row["reduce"])
         if key not in decoded:
-            decoded[key] = image.decode_components(corpus / row["file"], any_form, key[1])
+            decoded[key] = image.decode_components(corpus / row["file"], any_config, key[1])
         reference = read_pgx(gzip.decompress((corpus / row["reference_file"]).read_bytes()))
         errors = host(decoded[key][int(row["component"])]).astype(np.int64) - reference
         assert abs(errors).max() <= int(row["pae"]), row

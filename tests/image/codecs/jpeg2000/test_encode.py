@@ -99,26 +99,26 @@ def test_lossy_files_decode_alike_everywhere_and_are_as_good_as_their_step(forma
 
 
 @both_formats
-def test_the_forms_of_the_two_devices_write_the_same_bytes(format, any_form, monkeypatch):
+def test_the_forms_of_the_two_devices_write_the_same_bytes(format, any_config, monkeypatch):
     rng = np.random.default_rng(3)
     for bits, channels, lossy in ((8, 3, {}), (8, 3, {}), (8, 1, {}), (16, 1, {}), (8, 3, {"step": 0.02})):
         for options in ({}, random_options(rng, format), {"block": (4, 1024), "levels": 0}):
             pictures = random_pictures(rng, 4, channels, bits, False, 150)
             pictures.append(hard_picture(rng, (9, 1100, channels), bits, False).squeeze())
-            files = encode_all(pictures, format, any_form, **options, **lossy)
+            files = encode_all(pictures, format, any_config, **options, **lossy)
             with monkeypatch.context() as patch:
                 patch.setattr(launch_config, "CPU_CONFIG", launch_config.Jpeg2000SerialConfig())
                 assert files == image.encode_batch(pictures, format, **options, **lossy), options
 
 
-def test_ht_blocks_are_byte_for_byte_those_of_openjph(any_form):
+def test_ht_blocks_are_byte_for_byte_those_of_openjph(any_config):
     """With no levels the coefficients are the samples, which can then make long runs of ones to stuff."""
     rng = np.random.default_rng(4)
     pictures = [hard_picture(rng, tuple(rng.integers(1, 65, 2)), 8, False) for _ in range(60)]
     pictures += [rng.choice([1, 2, 64, 128], (64, 64), p=[0.04, 0.04, 0.9, 0.02]).astype(np.uint8)]
     # OpenJPH has no room for -128, and sends some blocks that are all zeros.
     pictures = [np.maximum(each, 1) for each in pictures if (each != 128).any()]
-    for pixels, file in zip(pictures, encode_all(pictures, "htj2k", any_form, levels=0), strict=True):
+    for pixels, file in zip(pictures, encode_all(pictures, "htj2k", any_config, levels=0), strict=True):
         other = ojph_compress([pixels], pixels.shape[::-1], num_decomps=0)
         ours, theirs = dissect(file)[1][0][3], dissect(other)[1][0][3]
         assert abs(len(ours) - len(theirs)) <= 1

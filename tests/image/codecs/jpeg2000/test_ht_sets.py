@@ -20,7 +20,7 @@ def middles(plane):
     return 128 + np.sign(SAMPLES) * (magnitudes + (magnitudes > 0) * (1 << plane >> 1))
 
 
-def test_the_last_set_that_is_wanted_replaces_the_others(any_form):
+def test_the_last_set_that_is_wanted_replaces_the_others(any_config):
     data = codestream(
         SAMPLES.shape,
         4,
@@ -29,21 +29,21 @@ def test_the_last_set_that_is_wanted_replaces_the_others(any_form):
         [(2, b""), (1, b""), (1, b"")],
         [(1, b""), (1, at_plane(1)), (2, b""), (1, at_plane(0))],
     )
-    assert_close(image.decode(data, any_form, layers=1), np.full(SAMPLES.shape, 128))
-    assert_close(image.decode(data, any_form, layers=2), middles(3))
-    assert_close(image.decode(data, any_form, layers=3), middles(3))
-    assert_close(image.decode(data, any_form), middles(0))
-    assert_close(image.decode(data[:-20], any_form, partial=True), middles(1))
+    assert_close(image.decode(data, any_config, layers=1), np.full(SAMPLES.shape, 128))
+    assert_close(image.decode(data, any_config, layers=2), middles(3))
+    assert_close(image.decode(data, any_config, layers=3), middles(3))
+    assert_close(image.decode(data, any_config), middles(0))
+    assert_close(image.decode(data[:-20], any_config, partial=True), middles(1))
 
 
-def test_a_refinement_segment_may_be_split_over_layers(any_form):
+def test_a_refinement_segment_may_be_split_over_layers(any_config):
     sigprop, magref = (
         np.random.default_rng(1).integers(0, 127, (2, 40), np.uint8).view("V40").ravel().tolist()
     )
     whole = codestream(SAMPLES.shape, 5, [(1, at_plane(5)), (2, sigprop + magref)])
     split = codestream(SAMPLES.shape, 5, [(1, at_plane(5))], [(1, sigprop)], [(1, magref)])
     expected = image.decode(whole)
-    assert_close(image.decode(split, any_form), expected)
+    assert_close(image.decode(split, any_config), expected)
     was_significant = middles(5) != 128
     assert (abs(expected - middles(5))[was_significant] == 8).all()
     assert set(abs(expected - middles(5))[~was_significant]) == {0, 24}

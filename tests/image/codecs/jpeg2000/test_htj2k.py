@@ -43,40 +43,40 @@ def test_random_lossy_images_agree_with_openjpeg(device):
 
 
 @pytest.mark.parametrize("reversible", [True, False])
-def test_every_form_on_small_images(any_form, reversible):
+def test_every_form_on_small_images(any_config, reversible):
     files = [random_case(seed, 200, reversible, (8,), (3,))[1] for seed in range(300, 330)]
-    for index, decoded in enumerate(image.decode_batch(files, any_form)):
+    for index, decoded in enumerate(image.decode_batch(files, any_config)):
         assert_close(decoded, openjpeg(files[index]), 0 if reversible else 1, f"seed {300 + index}")
 
 
-def test_runs_of_empty_quads_of_any_length(any_form):
+def test_runs_of_empty_quads_of_any_length(any_config):
     rng = np.random.default_rng(0)
     shares = (0.0005, 0.002, 0.01, 0.03, 0.1, 0.3)
     pictures = [np.where(rng.random((128, 122)) < share, 131, 128).astype(np.uint8) for share in shares]
     files = [htj2k(pixels, True, levels=1) for pixels in pictures]
-    for decoded, pixels in zip(image.decode_batch(files, any_form), pictures, strict=True):
+    for decoded, pixels in zip(image.decode_batch(files, any_config), pictures, strict=True):
         assert_close(decoded, pixels)
 
 
-def test_every_form_on_deep_samples(any_form):
+def test_every_form_on_deep_samples(any_config):
     cases = [random_case(seed, 200, True, (16,), (1,)) for seed in range(400, 415)]
     for (pixels, _), decoded in zip(
-        cases, image.decode_batch([data for _, data in cases], any_form), strict=True
+        cases, image.decode_batch([data for _, data in cases], any_config), strict=True
     ):
         assert_close(decoded, pixels)
 
 
 @pytest.mark.parametrize("block", [(4, 4), (4, 1024), (1024, 4), (128, 32), (8, 64), (32, 32)])
-def test_block_sizes(any_form, block):
+def test_block_sizes(any_config, block):
     size = (2101, 11) if block[0] > 64 else (11, 2101) if block[1] > 64 else (131, 77)
     pixels = picture(1, (*size[::-1], 3))
     for turned in (block, block[::-1]):
         data = ojph_compress(pixels.transpose(2, 0, 1), size, block_size=turned, num_decomps=1)
-        assert_close(image.decode(data, any_form), pixels)
+        assert_close(image.decode(data, any_config), pixels)
 
 
 @pytest.mark.parametrize("progression", PROGRESSIONS)
-def test_origins_tiles_precincts_and_subsampling(any_form, progression):
+def test_origins_tiles_precincts_and_subsampling(any_config, progression):
     rng = np.random.default_rng(PROGRESSIONS.index(progression))
     for case in range(6):
         (x0, y0), (width, height) = rng.integers(0, 20, 2).tolist(), rng.integers(40, 120, 2).tolist()
@@ -98,14 +98,14 @@ def test_origins_tiles_precincts_and_subsampling(any_form, progression):
             precincts=[tuple((1 << rng.integers(3, 7, 2)).tolist()) for _ in range(2)],
             block_size=(16, 8),
         )
-        assert_planes(image.decode_components(data, any_form), planes, note=f"case {case}")
+        assert_planes(image.decode_components(data, any_config), planes, note=f"case {case}")
 
         def replicated(plane, dx, dy, x0=x0, y0=y0, width=width, height=height):
             rows = np.maximum(np.arange(y0, y0 + height) // dy + -y0 // dy, 0)
             return plane[rows][:, np.maximum(np.arange(x0, x0 + width) // dx + -x0 // dx, 0)]
 
         full = np.dstack([replicated(plane, *steps) for plane, steps in zip(planes, sampling, strict=True)])
-        assert_close(image.decode(data, any_form), full, note=f"case {case}")
+        assert_close(image.decode(data, any_config), full, note=f"case {case}")
 
 
 @pytest.mark.parametrize("bits", range(1, 17))
@@ -118,9 +118,9 @@ def test_depths_signed_or_not(device, bits):
     assert_close(signed, pixels.astype(int) - (1 << bits - 1))
 
 
-def test_deep_coefficients_in_every_form(any_form):
+def test_deep_coefficients_in_every_form(any_config):
     pixels = picture(5, (70, 90), 25, signed=True)
-    assert_close(image.decode(htj2k(pixels), any_form), pixels)
+    assert_close(image.decode(htj2k(pixels), any_config), pixels)
 
 
 def test_components_of_both_signs_share_a_wider_type(device):
@@ -147,7 +147,7 @@ def test_single_layer_htj2k_launches_nothing_of_part_1(device, monkeypatch):
 
 
 @pytest.mark.parametrize("warps", [1, 5])
-def test_any_number_of_blocks_to_a_warp(any_form, one_multiprocessor, monkeypatch, warps):
+def test_any_number_of_blocks_to_a_warp(any_config, one_multiprocessor, monkeypatch, warps):
     monkeypatch.setattr(launch_config.GPU_CONFIG, "vlc_warps", warps)
     pixels = picture(3, (70, 45, 3))
-    assert_close(image.decode(htj2k(pixels, True, tile=(32, 32)), any_form), pixels)
+    assert_close(image.decode(htj2k(pixels, True, tile=(32, 32)), any_config), pixels)

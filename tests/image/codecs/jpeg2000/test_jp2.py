@@ -12,11 +12,11 @@ SYCC = colour_box(18)
 YCC = picture(0, (60, 74, 3))
 
 
-def test_a_palette(any_form):
+def test_a_palette(any_config):
     indices, colours = picture(1, (31, 45)), np.random.default_rng(1).integers(0, 256, (3, 200))
     data = wrapped(htj2k(indices), colour_box(16), palette_boxes(colours, [7, 7, 7]))
-    assert_close(image.decode(data, any_form), colours.T[np.minimum(indices, 199)])
-    assert_planes(image.decode_components(data, any_form), [indices])
+    assert_close(image.decode(data, any_config), colours.T[np.minimum(indices, 199)])
+    assert_planes(image.decode_components(data, any_config), [indices])
     assert (image.info(data).channels, image.info(data).has_palette) == (3, True)
 
 

@@ -137,7 +137,7 @@ def test_missing_samples_are_an_error_whatever_is_asked_for(device, name):
     assert np.abs(top - right).mean() < np.abs(128 - right).mean() / 2
 
 
-def test_a_partial_picture_keeps_the_tiles_round_a_damaged_one(any_form):
+def test_a_partial_picture_keeps_the_tiles_round_a_damaged_one(any_config):
     head, parts = split(htj2k(PIXELS, levels=2, tile=(32, 24)))
     spoilt = [
         put(parts[1], 14, b"\xff" * 9),
@@ -146,8 +146,10 @@ def test_a_partial_picture_keeps_the_tiles_round_a_damaged_one(any_form):
         b"",
     ]
     files = [head + parts[0] + each + parts[2] + parts[3] + EOC for each in spoilt]
-    assert all(isinstance(each, image.DecodeError) for each in image.decode_batch(files, any_form, "return"))
-    pictures = list(map(host, image.decode_batch(files, any_form, partial=True)))
+    assert all(
+        isinstance(each, image.DecodeError) for each in image.decode_batch(files, any_config, "return")
+    )
+    pictures = list(map(host, image.decode_batch(files, any_config, partial=True)))
     for decoded in pictures:
         assert_close(decoded[24:], PIXELS[24:])
         assert_close(decoded[:, :32], PIXELS[:, :32])

@@ -50,23 +50,23 @@ def test_random_images_and_parameters_agree_with_openjpeg(device):
         assert_close(decoded, openjpeg(data), lossy_tolerance(bits) if "-I" in options else 0, options)
 
 
-def test_every_combination_of_style_flags(any_form):
+def test_every_combination_of_style_flags(any_config):
     files = [opj_compress(PIXELS, f"-M {style} -n 3 -r 20,6,1") for style in range(64)]
-    for style, decoded in enumerate(image.decode_batch(files, any_form)):
+    for style, decoded in enumerate(image.decode_batch(files, any_config)):
         assert_close(decoded, PIXELS, note=f"style {style}")
 
 
 @pytest.mark.parametrize("block", ["4,4", "1024,4", "4,1024", "128,32"])
-def test_extreme_block_shapes(any_form, block):
+def test_extreme_block_shapes(any_config, block):
     pictures = [picture(2, shape) for shape in ((9, 2101, 3), (2101, 9, 3), (3, 2, 3))]
     for pixels in pictures:
-        assert_close(image.decode(opj_compress(pixels, f"-n 2 -b {block}"), any_form), pixels)
+        assert_close(image.decode(opj_compress(pixels, f"-n 2 -b {block}"), any_config), pixels)
 
 
 @pytest.mark.parametrize("warps", [1, 5, 1000])
-def test_any_number_of_blocks_to_a_warp(any_form, one_multiprocessor, monkeypatch, warps):
-    monkeypatch.setattr(launch_config.config_for(any_form), "part_1_warps", warps)
-    assert_close(image.decode(opj_compress(PIXELS, "-b 16,16"), any_form), PIXELS)
+def test_any_number_of_blocks_to_a_warp(any_config, one_multiprocessor, monkeypatch, warps):
+    monkeypatch.setattr(launch_config.config_for(any_config), "part_1_warps", warps)
+    assert_close(image.decode(opj_compress(PIXELS, "-b 16,16"), any_config), PIXELS)
 
 
 @pytest.mark.parametrize("order", ["LRCP", "RLCP", "RPCL", "PCRL", "CPRL"])
@@ -184,10 +184,10 @@ def test_the_most_components_that_the_standard_allows(device):
     assert_close(decoded, PIXELS[:2, :2, :1].repeat(16384, axis=2))
 
 
-def test_a_wrong_segmentation_symbol_is_damage(any_form):
+def test_a_wrong_segmentation_symbol_is_damage(any_config):
     data = opj_compress(PIXELS, "-M 32")
     with pytest.raises(image.DecodeError, match="code-block") as caught:
-        image.decode(data[:-90] + bytes(20) + data[-70:], any_form)
+        image.decode(data[:-90] + bytes(20) + data[-70:], any_config)
     assert len(data) // 2 < caught.value.offset < len(data) - 70
 
 

@@ -44,16 +44,16 @@ def subsampled():
 
 
 @pytest.mark.parametrize("kind", [*OPTIONS, "ht", "lossy ht", "subsampled"])
-def test_a_region_is_the_crop_of_the_whole_at_any_reduction(any_form, kind):
+def test_a_region_is_the_crop_of_the_whole_at_any_reduction(any_config, kind):
     data = opj_compress(PIXELS, kind) if kind in OPTIONS else subsampled() if kind == "subsampled" else None
     data = data or htj2k(PIXELS, kind == "ht", levels=4)
     (left, top), rng = image.info(data).origin, np.random.default_rng(len(kind))
     for reduce in range(4):
-        whole, step = host(image.decode(data, any_form, reduce)), 1 << reduce
+        whole, step = host(image.decode(data, any_config, reduce)), 1 << reduce
         corners = rng.integers(0, (150 - step, 203 - step), (10, 2))
         ends = np.minimum(corners + step + rng.integers(0, rng.choice([3, 40, 200], (10, 2))), (150, 203))
         regions = np.hstack([corners, ends])
-        parts = image.decode_batch([data] * len(regions), any_form, reduce=reduce, regions=regions)
+        parts = image.decode_batch([data] * len(regions), any_config, reduce=reduce, regions=regions)
         for region, part in zip(regions, parts, strict=True):
             origin = np.array([top, left, top, left])
             y0, x0, y1, x1 = -origin // step - -(origin + region) // step
