@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
-from inbounds.image.exif import orientation_of
+from inbounds.image.exif import XMP_PREFIX, XMP_UUID, orientation_of
 
 PROFILE_SPACE = slice(16, 20)  # Where an ICC profile names its colour space.
 _PROFILE_SPACES = {b"GRAY": "grey", b"RGB ": "RGB", b"CMYK": "CMYK", b"Lab ": "CIELab"}
@@ -92,8 +92,10 @@ class ImageInfo:
 
     @property
     def orientation(self) -> int:
-        """Exif's, from 1 to 8. Decoding does not apply it."""
-        return orientation_of(self.exif or b"")
+        """The orientation in the Exif data, or else in the XMP, from 1 to 8. Decoding does not apply it."""
+        starts = {"APP1": XMP_PREFIX, "uuid": XMP_UUID}
+        packets = (box.data for box in self.boxes if box.data.startswith(starts.get(box.type, ())))
+        return orientation_of(self.exif or b"", next(packets, b""))
 
     @property
     def bits(self) -> int:

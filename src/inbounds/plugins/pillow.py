@@ -14,6 +14,7 @@ from inbounds import image
 from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
 from inbounds.image.core.extras import require
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, SIGNATURE_BOX
+from inbounds.image.exif import XMP_UUID
 from inbounds.image.metadata import PROFILE_SPACE
 from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
 
@@ -89,8 +90,8 @@ class Htj2kImageFile(Jpeg2KImagePlugin.Jpeg2KImageFile):
         if found.exif:
             self.info["exif"] = b"Exif\0\0" + found.exif
         for box in found.boxes:
-            if box.type == "uuid" and box.data.startswith(metadata_boxes.XMP_UUID):
-                self.info["xmp"] = box.data.removeprefix(metadata_boxes.XMP_UUID)
+            if box.type == "uuid" and box.data.startswith(XMP_UUID):
+                self.info["xmp"] = box.data.removeprefix(XMP_UUID)
         self.tile = [ImageFile._Tile(FORMAT, (0, 0, *self.size), 0, None)]  # It only marks it as not loaded.
 
     def draft(self, mode: str | None, size: tuple[int, int] | None) -> tuple[str, tuple[float, ...]] | None:

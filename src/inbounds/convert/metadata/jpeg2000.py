@@ -11,6 +11,7 @@ from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
 from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, box, color_space_box
 from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
+from inbounds.image.exif import XMP_UUID
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
 from inbounds.image.transcoding.trailing_data import extent_of, top_boxes
@@ -104,7 +105,7 @@ def _add_box(metadata: Metadata, source_box: Box) -> None:
         if all(terms) and not metadata.density:
             down, across = terms[0] / terms[1] * 10.0**down_power, terms[2] / terms[3] * 10.0**across_power
             metadata.density = Density(across * _METRES_PER_INCH, down * _METRES_PER_INCH)
-    elif uuid == metadata_boxes.XMP_UUID and not metadata.xmp:
+    elif uuid == XMP_UUID and not metadata.xmp:
         metadata.xmp = body
     elif uuid in (jpeg_metadata.SEGMENTS_UUID, jpeg_metadata.UNUSUAL_SEGMENTS_UUID):
         jpeg.add_segments(metadata, _split_segments(body))
@@ -145,7 +146,7 @@ def embed(file: bytes, metadata: Metadata, channels: int) -> bytes:
         ratio = jpeg.jfif_segment(density)
     contents = (
         (EXIF_UUID, metadata.exif),
-        (metadata_boxes.XMP_UUID, metadata.xmp),
+        (XMP_UUID, metadata.xmp),
         (geotiff.GEOJP2_UUID, geotiff.make_geojp2(metadata.geotiff_tags) if metadata.geotiff_tags else b""),
         (jpeg_metadata.SEGMENTS_UUID, b"".join(jpeg.other_segments(metadata))),
         (jpeg_metadata.UNUSUAL_SEGMENTS_UUID, ratio),

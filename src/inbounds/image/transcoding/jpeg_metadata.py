@@ -10,10 +10,11 @@ from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
 from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.codecs.jpeg.image_info import segment_name
 from inbounds.image.codecs.jpeg.standard import JpegMarker
-from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import XMP_UUID, resolution_box
+from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import resolution_box
 from inbounds.image.codecs.jpeg2000.encoder.template import box
 from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
 from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.exif import XMP_PREFIX, XMP_UUID
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.trailing_data import trailing_data
 
@@ -25,7 +26,7 @@ UNUSUAL_SEGMENTS_UUID = bytes.fromhex("7f52e1b4a90c4d6e8b37c5d20a64f1e9")
 TRAILING_DATA_UUID = bytes.fromhex("41c8d97a3e5b4f02a6d18e7b5c90f3a4")
 """Ours. It holds the bytes that followed the end of the picture."""
 
-XMP, PHOTOSHOP = ("APP1", b"http://ns.adobe.com/xap/1.0/\0"), ("APP13", b"Photoshop 3.0\0")
+XMP, PHOTOSHOP = ("APP1", XMP_PREFIX), ("APP13", b"Photoshop 3.0\0")
 JFIF, _ADOBE, _ICC = ("APP0", b"JFIF\0"), ("APP14", b"Adobe"), ("APP2", ICC)
 _JFIF_BYTES, _ADOBE_BYTES = 14, 12  # Of their bodies, without a thumbnail or any other addition.
 _DENSITY_AT = 7

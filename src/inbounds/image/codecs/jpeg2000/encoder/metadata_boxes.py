@@ -6,8 +6,7 @@ from fractions import Fraction
 
 from inbounds.image.codecs.jpeg2000.encoder.template import box
 from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
-
-XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
+from inbounds.image.exif import XMP_UUID
 
 _RESTRICTED_ICC, _ANY_ICC = 2, 3
 _IMAGE_HEADER_BYTES, _MAX_U16 = 22, 0xFFFF
