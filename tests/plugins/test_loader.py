@@ -326,6 +326,14 @@ def test_the_default_scale_follows_each_file_s_depth(device, options, whites):
     assert is_near(images, torch.tensor(whites).reshape(3, 1, 1, 1).expand(3, 3, 16, 16))
 
 
+@pytest.mark.parametrize(("dtype", "white"), [(torch.uint8, 255), (torch.float32, 1)])
+def test_the_default_scale_maps_the_whole_range_of_signed_samples(device, dtype, white):
+    steps = np.tile(np.arange(16) / 15, (16, 1))
+    file = image.encode((steps * 65535 - 32768).round().astype(np.int16), "htj2k")
+    ((images, _),) = loader([file], device=device, dtype=dtype)
+    assert is_near(images, torch.tensor(steps * white).expand(1, 3, 16, 16))
+
+
 def test_partial_serves_cut_files():
     files = [each[: len(each) * 9 // 10] for each in FILES[:2]]
     with pytest.raises(image.DecodeError, match="truncated"):

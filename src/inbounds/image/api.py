@@ -138,7 +138,7 @@ def decode_tensor(
 
     A value is (sample * scale - mean) / std. `flips` has a bool for each file, left to right, or a pair
     (vertical, horizontal). `reduce="auto"` starts from the lowest resolution that is no smaller than `size`.
-    `scale="depth"` divides by the greatest sample of each file's depth.
+    `scale="depth"` maps the whole range of each file's samples, signed or not, to the range from 0 to 1.
     With `errors="return"` it returns the tensor, in which a bad file is all zeros, and a list with a
     DecodeError or None for each file.
     """

@@ -238,9 +238,12 @@ def test_cmyk_becomes_rgb_as_in_pillow(device):
 
 @pytest.mark.parametrize("fuse", [True, False])
 def test_the_scale_can_follow_each_file_s_depth(any_config, fuse):
-    depths = [(1, "u1", 1), (8, "u1", 255), (12, "u2", 4095), (16, "u2", 65535), (12, "i2", 2047)]
-    ramps = [np.linspace(0, white, 12).astype(dtype).reshape(3, 4) for _, dtype, white in depths]
-    files = [image.encode(ramp, "htj2k", bits=bits) for ramp, (bits, _, _) in zip(ramps, depths, strict=True)]
+    depths = [(1, "u1", 0), (8, "u1", 0), (12, "u2", 0), (16, "u2", 0), (12, "i2", -2048), (16, "i2", -32768)]
+    ramps = [np.linspace(0, 2**bits - 1, 12).round().reshape(3, 4) for bits, _, _ in depths]
+    files = [
+        image.encode((ramp + least).astype(dtype), "htj2k", bits=bits)
+        for ramp, (bits, dtype, least) in zip(ramps, depths, strict=True)
+    ]
     with ib.settings.override(fuse=fuse):
         tensor = image.decode_tensor(files, any_config, channels=2, scale="depth", mean=0.5, std=0.25)
     expected = np.array([(ramp / ramp.max(), np.ones((3, 4))) for ramp in ramps])

@@ -83,7 +83,7 @@ class TensorWriter:
     cmyk: ib.Array | None
     """The `CmykPolarity` of each file, or None if CMYK is not to become RGB."""
     scales_by_depth: bool
-    """If true, each file's greatest sample counts as 255."""
+    """If true, the whole range of each file's samples is first mapped to the range from 0 to 255."""
     _all_params: ib.Array | None = None
 
     def _params(self, members: ib.Array) -> ib.Array:
@@ -96,10 +96,14 @@ class TensorWriter:
             params = np.zeros(len(shapes), ResampleParams.dtype)
             for name in ("height", "width", "channels"):
                 params[name] = shapes[name]
-            bits = np.minimum(shapes["bits"] - shapes["signed"], 64)  # A bad file may claim more.
-            bits[shapes["is_float"]] = 1  # White is 1.0.
-            params["slot"], params["opaque"] = np.arange(len(params)), 2.0**bits - 1
-            params["gain"] = 255 / params["opaque"].clip(1) if self.scales_by_depth else 1
+            # The samples run from `black` to `black + span`. A bad file may claim any depth.
+            is_integer = ~shapes["is_float"]
+            span = 2.0 ** np.where(is_integer, np.minimum(shapes["bits"], 64), 1) - 1
+            black = (span + 1) / -2 * (shapes["signed"] & is_integer)
+            params["slot"], params["opaque"], params["gain"] = np.arange(len(params)), black + span, 1
+            if self.scales_by_depth:
+                gain = 255 / span.clip(1)
+                params["gain"], params["bias"] = gain, -black * gain
             params["flip_down"], params["flip_across"] = self.flips.T
             self._all_params = params
         return self._all_params.take(members)
@@ -122,7 +126,7 @@ class TensorWriter:
         identity = np.array([(1, 0)] * self.shape[2], np.float32)
         plain = params.copy()
         plain["slot"], plain["flip_down"], plain["flip_across"] = np.arange(len(params)), False, False
-        plain["gain"] = 1
+        plain["gain"], plain["bias"] = 1, 0
         self._launch(chunk, resized, source, plain, identity, channels_last=True)
         params["start"] = plain["slot"] * (resized.size // len(params))
         params["height"], params["width"], params["channels"] = self.shape

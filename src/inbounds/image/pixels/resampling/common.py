@@ -20,7 +20,8 @@ class ResampleParams(Record):
     opaque: ib.f32
     """The alpha of an image that has none."""
     gain: ib.f32
-    """The factor that brings its samples to the depth that the tensor's scale is for."""
+    bias: ib.f32
+    """A sample becomes `sample * gain + bias` before the tensor's own scale and offset apply."""
     flip_down: bool
     flip_across: bool
 
@@ -71,7 +72,8 @@ class TensorSlot:
         (height, width, _), dtype = self.shape, self.target.dtype
         row = height - 1 - y if self.params.flip_down else y
         column = width - 1 - x if self.params.flip_across else x
-        value = ib.fma(sample * self.params.gain, self.affine[c, 0], self.affine[c, 1])
+        sample = ib.fma(sample, self.params.gain, self.params.bias)
+        value = ib.fma(sample, self.affine[c, 0], self.affine[c, 1])
         if dtype == ib.f16:  # The brightest 16-bit samples would round to infinity.
             value = min(max(value, -_MAX_F16), _MAX_F16)
         result = value if dtype.is_float else min(max(round(value), dtype.min), dtype.max)
