@@ -9,12 +9,13 @@ from inbounds.archive.jobs import Options, SourceFile
 from inbounds.fileio.errors import describe_error
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
+from inbounds.image.codecs.jpeg2000.jp2 import codestream_extent, top_boxes_of
 from inbounds.image.core.sniff import FileType
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.pixels.cmyk import cmyk_polarity
 from inbounds.image.transcoding import jpeg_metadata
 from inbounds.image.transcoding.from_part1 import RECODED_COMMENT
-from inbounds.image.transcoding.trailing_data import extent_of, top_boxes, unless_padding
+from inbounds.image.transcoding.trailing_data import unless_padding
 
 INCOMPLETE = "it lacks the source's trailing data or unusual segments"
 """The output is the source's in all else. The first release left these out."""
@@ -100,9 +101,9 @@ def _from_jpeg_2000(source: bytes, output: bytes) -> str | None:
 
 def _around_codestream(data: bytes) -> tuple[object, ...]:
     """The boxes before it, its comments, what follows its box, and last what follows it inside the box."""
-    extent = extent_of(data)
-    boxes = top_boxes(data[: extent.box])
-    before = [data[start:end] for kind, start, end in boxes if kind not in (b"ftyp", b"jp2h")]
+    extent = codestream_extent(data)
+    boxes = top_boxes_of(data[: extent.box])
+    before = [data[start:end] for kind, start, _, end in boxes if kind not in (b"ftyp", b"jp2h")]
     after, tail = data[extent.box_end :], data[extent.end : extent.box_end]
     return (
         before,

@@ -19,7 +19,7 @@ def exif_with(orientation: int) -> bytes:
 
 
 def orientation_of(exif: bytes, xmp: bytes = b"") -> int:
-    """Return the orientation, from 1 to 8. As in Pillow, XMP counts only if Exif has none; the default is 1."""
+    """Return the orientation from 1 to 8, by default 1. As in Pillow, XMP counts only if Exif has none."""
     if orientation := _exif_orientation(exif):
         return orientation
     return int(found[1]) if xmp and (found := re.search(_XMP_ORIENTATION, xmp)) else 1

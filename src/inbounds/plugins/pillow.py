@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import struct
 import warnings
 from typing import IO, Any
 
@@ -12,6 +11,7 @@ from PIL import Image, ImageFile, Jpeg2KImagePlugin
 import inbounds as ib
 from inbounds import image
 from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
+from inbounds.image.codecs.jpeg2000.jp2 import top_boxes
 from inbounds.image.core.extras import require
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, SIGNATURE_BOX
 from inbounds.image.exif import XMP_UUID
@@ -129,19 +129,28 @@ class Htj2kImageFile(Jpeg2KImagePlugin.Jpeg2KImageFile):
 
 
 def _is_htj2k(file: IO[bytes]) -> bool:
-    """A JP2 file may hold it too. No kernel is used, so that other files never wait for one to compile."""
-    place, start = 0, file.read(16)
-    while len(start) == 16 and not start.startswith(CODESTREAM_SIGNATURE):
-        length, kind, long_length = struct.unpack(">I4sQ", start)
-        if kind == b"ftyp" and start[8:12] == b"jph ":
+    """Return whether a file holds HTJ2K, as even a JP2 file may.
+
+    This uses no kernel, so that other files never wait for one to compile.
+    """
+
+    def read(start: int, end: int) -> bytes:
+        file.seek(start)
+        return file.read(end - start)
+
+    def starts_ht_codestream(at: int) -> bool:
+        head = read(at, at + 16)
+        return len(head) == 16 and head.startswith(CODESTREAM_SIGNATURE) and bool(head[6] & _PART_15)
+
+    if read(0, len(CODESTREAM_SIGNATURE)) == CODESTREAM_SIGNATURE:
+        return starts_ht_codestream(0)
+    file.seek(0, os.SEEK_END)
+    for kind, _, body, _ in top_boxes(read, file.tell()):
+        if kind == b"ftyp" and read(body, body + 4) == b"jph ":
             return True
-        header, length = (16, long_length) if length == 1 else (8, length)
-        if kind != b"jp2c" and not header <= length < 1 << 40:
-            return False
-        place += header if kind == b"jp2c" else length
-        file.seek(place)
-        start = file.read(16)
-    return len(start) == 16 and bool(start[6] & _PART_15)
+        if kind == b"jp2c":
+            return starts_ht_codestream(body)
+    return False
 
 
 def _mode_of(found: image.ImageInfo) -> str:

@@ -7,13 +7,14 @@ from typing import Any
 from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner
 
+from inbounds.image.codecs.jpeg2000.jp2 import codestream_extent
 from inbounds.image.containers.dicom.frames import Frame
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import value_of
 from inbounds.image.containers.dicom.pixel_format import is_subsampled
 from inbounds.image.core.sniff import PADDING
 from inbounds.image.transcoding.jpeg_metadata import unusual_segments
-from inbounds.image.transcoding.trailing_data import extent_of, trailing_data
+from inbounds.image.transcoding.trailing_data import trailing_data
 
 _LUT_DESCRIPTOR, _SIGNATURES = 0x00283002, 0xFFFAFFFA
 _DATA_SET_GROUPS = range(0x0004, 0xFFFE)  # Other groups are for commands, file meta elements and items.
@@ -34,7 +35,7 @@ def frame_comments(frame: Frame) -> list[bytes]:
     if frame.info is None:
         return []
     if has_codestream(frame):
-        return extent_of(bytes(frame.data)).comments
+        return codestream_extent(bytes(frame.data)).comments
     texts = [box.data for box in frame.info.boxes if box.type == "COM"]
     starts = ((text, at) for text in texts for at in range(0, len(text), _MAX_COMMENT_BYTES))
     return [_LATIN_TEXT + text[at : at + _MAX_COMMENT_BYTES] for text, at in starts]

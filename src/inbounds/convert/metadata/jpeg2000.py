@@ -9,12 +9,11 @@ from inbounds.convert.metadata.model import Density, ExtraSample, Metadata, Meta
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
-from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, box, color_space_box
-from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
+from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, color_space_box
+from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, BoxHeader, box, codestream_extent, top_boxes_of
 from inbounds.image.exif import XMP_UUID
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
-from inbounds.image.transcoding.trailing_data import extent_of, top_boxes
 
 SUPPORTED = set(MetadataKind)
 """The kinds of metadata that a JP2 or JPH file can hold."""
@@ -59,20 +58,18 @@ def read(head: bytes, info: ImageInfo) -> Metadata:
 
 def add_codestream_metadata(metadata: Metadata, data: bytes) -> None:
     """Add the codestream's comments, and record what follows the codestream."""
-    extent = extent_of(data)
+    extent = codestream_extent(data)
     metadata.comments += [body[2:] for body in extent.comments if not _ENCODER_COMMENT.match(body, 2)]
     metadata.add_trailing_data(data[extent.end : extent.box_end])
-    later = list(top_boxes(data, extent.box_end))
-    if any(kind == b"jp2c" for kind, _, _ in later):
+    later = list(top_boxes_of(data, extent.box_end))
+    if any(each.kind == b"jp2c" for each in later):
         metadata.further_images.append("its further codestreams")
-    metadata.add_trailing_data(data[later[-1][2] if later else extent.box_end :])
+    metadata.add_trailing_data(data[later[-1].end if later else extent.box_end :])
 
 
 def channel_definitions(head: bytes, info: ImageInfo) -> list[tuple[int, int]]:
     """Return the cdef type and the bit depth of each channel, in the order in which `decode` gives them."""
-    boxes = (
-        {kind: head[start + 8 : end] for kind, start, end in _header_boxes(head)} if info.container else {}
-    )
+    boxes = {kind: head[body:end] for kind, _, body, end in _header_boxes(head)} if info.container else {}
     depths = [component.bits for component in info.components]
     if info.has_palette:
         mapping = _unpack_records(">HBB", boxes.get(b"cmap", b""))
@@ -85,9 +82,9 @@ def channel_definitions(head: bytes, info: ImageInfo) -> list[tuple[int, int]]:
     return [(kind, depth) for kind, _, depth in channels]
 
 
-def _header_boxes(head: bytes) -> Iterator[tuple[bytes, int, int]]:
-    for each in top_boxes(head):
-        if each[0] == b"jp2c":
+def _header_boxes(head: bytes) -> Iterator[BoxHeader]:
+    for each in top_boxes_of(head):
+        if each.kind == b"jp2c":
             return
         yield each
 

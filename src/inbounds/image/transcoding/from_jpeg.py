@@ -16,7 +16,8 @@ from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID, Ups
 from inbounds.image.codecs.jpeg2000.encoder.job import Jpeg2000EncodeJob, split_evenly
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import profile_box
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
-from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, ImageHeader, box, color_space_box
+from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, ImageHeader, color_space_box
+from inbounds.image.codecs.jpeg2000.jp2 import box
 from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.core.scheduler import ChunkTask, run_tasks
 from inbounds.image.transcoding.jpeg_metadata import density_box, may_have_metadata, metadata_boxes

@@ -10,11 +10,11 @@ from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.codecs.jpeg2000.descriptors import HT_BLOCKS
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
 from inbounds.image.codecs.jpeg2000.encoder.recoding import recode
-from inbounds.image.codecs.jpeg2000.encoder.template import box
+from inbounds.image.codecs.jpeg2000.jp2 import box, codestream_extent
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.core.scheduler import run_tasks
-from inbounds.image.transcoding.trailing_data import extent_of, unless_padding
+from inbounds.image.transcoding.trailing_data import unless_padding
 
 RECODED_COMMENT = b"\0\1Recoded by inbounds"
 """The body of the COM marker that shows that a file was recoded."""
@@ -41,7 +41,7 @@ def _keep_chroma(decoder: Jpeg2000Decoder, members: ib.Array, files: list[Any]) 
         == ColorEvidence.SUBSAMPLED
     )
     for index in members[is_subsampled & (header_infos["container"]["codestream_box"] > 0)].tolist():
-        if not (extent := extent_of(files[index])).comments:
+        if not (extent := codestream_extent(files[index])).comments:
             signed = with_comments(files[index][extent.box + 8 : extent.box_end], [RECODED_COMMENT])
             files[index] = _with_codestream(files[index], signed)
 
@@ -56,7 +56,7 @@ def with_comments(codestream: bytes, comments: list[bytes]) -> bytes:
 
 
 def _with_codestream(file: bytes, codestream: bytes) -> bytes:
-    if not (extent := extent_of(file)).box:
+    if not (extent := codestream_extent(file)).box:
         return codestream
     return file[: extent.box] + box(b"jp2c", codestream) + file[extent.box_end :]
 
@@ -67,7 +67,7 @@ def _keep_trailing_data(decoder: Jpeg2000Decoder, members: ib.Array, files: list
     _find_early_ends.forall(len(members))(flags, decoder.job.contents_of(members), spans)
     for index in members[flags].tolist():
         source, file = bytes(decoder.job.files.contents[index]), files[index]
-        old, new = extent_of(source), extent_of(file)
+        old, new = codestream_extent(source), codestream_extent(file)
         if tail := unless_padding(source[old.end : old.box_end]):
             files[index] = _with_codestream(file, file[new.box and new.box + 8 : new.end] + tail)
 

@@ -11,8 +11,7 @@ from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.codecs.jpeg.image_info import segment_name
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import resolution_box
-from inbounds.image.codecs.jpeg2000.encoder.template import box
-from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
+from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, box
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.exif import XMP_PREFIX, XMP_UUID
 from inbounds.image.metadata import Box, ImageInfo

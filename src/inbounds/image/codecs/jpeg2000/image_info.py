@@ -1,11 +1,13 @@
 """Builds the `ImageInfo` of a JPEG 2000 file whose headers have been parsed."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
 from inbounds.image.codecs.jpeg2000.codestream.siz import COMPONENTS_AT
+from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, BoxDepthError, leaf_boxes
 from inbounds.image.core.decoder import DecodeJob
 from inbounds.image.core.error_codes import CommonError, decode_error
 from inbounds.image.core.photometric import ColorEvidence
@@ -27,12 +29,9 @@ _SPACES = {
     21: "ROMM-RGB",
     24: "e-sYCC",
 }
-_SUPERBOXES = {"jp2h", "res ", "uinf", "asoc"}
 _INTERPRETED = {"jP  ", "ftyp", "ihdr", "bpcc", "colr", "pclr", "cmap", "cdef", "jp2c"}
-_PADDING = "\0" * 4  # Zeros read as a box that lasts to the end.
 _ICC_METHODS = (2, 3)
 _OPACITIES = (1, 2)
-EXIF_UUID = b"JpgTiffExif->JP2"
 
 
 def components_in(area: tuple[int, ...], data: Any, info: Any) -> tuple[ComponentInfo, ...]:
@@ -92,27 +91,15 @@ def describe(job: DecodeJob, index: int, info: Any) -> ImageInfo:
 
 
 def _boxes(job: DecodeJob, index: int, container: Any) -> Iterator[Box]:
-    """Yield every box but superboxes, and leave out a codestream's data.
-
-    Damage ends the box that holds it.
-    """
-    at, ends = 0, [len(job.files.contents[index])]
-    while ends:
-        room, length, kind, header = ends[-1] - at, -1, "", 8
-        head = job.files.read(index, at, at + 16)
-        if room >= 8:
-            length, kind = int.from_bytes(head[:4]) or room, head[4:8].decode("latin-1")
-        if length == 1 and room >= 16:
-            length, header = int.from_bytes(head[8:]), 16
-        if at == container["codestream_box"]:
-            length = int(container["codestream"]["end"]) - at
-        if not header <= length <= room or kind == _PADDING:
-            at = ends.pop()
-        elif kind in _SUPERBOXES:
-            if len(ends) >= job.limits.box_depth:
-                raise decode_error(CommonError.BOX_DEPTH, at, job.limits, job.files.names.get(index), None)
-            ends.append(at + length)
-            at += header
-        else:
-            yield Box(kind, at, b"" if kind == "jp2c" else job.files.read(index, at + header, at + length))
-            at += length
+    """Yield every box that is not a superbox. A codestream's box has no data."""
+    files, codestream = job.files, (int(container["codestream_box"]), int(container["codestream"]["end"]))
+    read = functools.partial(files.read, index)
+    try:
+        for kind, start, body, end in leaf_boxes(
+            read, len(files.contents[index]), codestream, job.limits.box_depth
+        ):
+            yield Box(kind.decode("latin-1"), start, b"" if kind == b"jp2c" else read(body, end))
+    except BoxDepthError as error:
+        raise decode_error(
+            CommonError.BOX_DEPTH, error.args[0], job.limits, files.names.get(index), None
+        ) from None

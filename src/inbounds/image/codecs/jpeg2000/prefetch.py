@@ -5,6 +5,7 @@ since the parser may then search there.
 """
 
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
+from inbounds.image.codecs.jpeg2000.jp2 import parse_box_header
 from inbounds.image.core.sniff import SIGNATURE_BOX
 from inbounds.image.io.sparse import SparseFile
 
@@ -45,19 +46,17 @@ class _HeaderPrefetcher:
         """Load the boxes up to the start of the codestream."""
         while True:
             head = bytes(self._step(self.start, _INTERPRETED_BYTES))
-            length, kind, header = int.from_bytes(head[:4]) or self.end - self.start, head[4:8], 8
-            if length == 1:
-                length, header = int.from_bytes(head[8:16]), 16
-            self._require(length >= header)
+            kind, _, body, end = parse_box_header(head, self.start, self.end)
+            self._require(end >= body)
             if kind == b"jp2c":
                 break
             if kind in _HEADER_BOXES:
-                self.file.read(self.start, self.start + length)
-            self.start += header if kind == b"jp2h" else length
-        if self.start + length < self.end:
-            self.end = self.start + length
-            self._require(self._marker(self.end - 2) == J2kMarker.EOC)
-        self.start += header
+                self.file.read(self.start, end)
+            self.start = body if kind == b"jp2h" else end
+        if end < self.end:
+            self.end = end
+            self._require(self._marker(end - 2) == J2kMarker.EOC)
+        self.start = body
 
     def main_header(self) -> None:
         self.start = self._segments(self.start + 2, J2kMarker.SOT, self.end)

@@ -4,8 +4,7 @@ import math
 import struct
 from fractions import Fraction
 
-from inbounds.image.codecs.jpeg2000.encoder.template import box
-from inbounds.image.codecs.jpeg2000.image_info import EXIF_UUID
+from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, box
 from inbounds.image.exif import XMP_UUID
 
 _RESTRICTED_ICC, _ANY_ICC = 2, 3

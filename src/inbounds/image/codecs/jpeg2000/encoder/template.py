@@ -11,6 +11,7 @@ from inbounds.image.codecs.jpeg2000.codestream.markers import J2kMarker
 from inbounds.image.codecs.jpeg2000.codestream.parameters import HAS_PRECINCTS
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
 from inbounds.image.codecs.jpeg2000.encoder.quantisation import irreversible_steps, reversible_steps
+from inbounds.image.codecs.jpeg2000.jp2 import box
 from inbounds.image.codecs.jpeg2000.part1.block_style import HT
 from inbounds.image.core.sniff import SIGNATURE_BOX
 
@@ -34,10 +35,6 @@ class ImageHeader(NamedTuple):
     color_boxes: bytes
     """The boxes that follow `ihdr` in the header box."""
     other_boxes: bytes = b""
-
-
-def box(kind: bytes, data: bytes) -> bytes:
-    return struct.pack(">I4s", 8 + len(data), kind) + data
 
 
 def color_space_box(space: int) -> bytes:
