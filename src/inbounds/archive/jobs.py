@@ -13,6 +13,9 @@ from inbounds.image.core.sniff import FileType
 OUTPUT_SUFFIXES = {FileType.JPEG: ".jph", FileType.JP2: ".jph", FileType.CODESTREAM: ".j2c"}
 """The suffix of the HTJ2K file that each type of file becomes. Any other type keeps its name."""
 
+INCOMPLETE = "it lacks the source's trailing data, comments or unusual segments"
+"""The difference of an output that matches its source but for things that the first release dropped."""
+
 _GROUP_BYTES, _GROUP_FILES = 64 << 20, 256
 _FATAL_ERRNOS = errno.ENOSPC, errno.EDQUOT, errno.EROFS
 

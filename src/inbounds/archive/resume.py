@@ -10,9 +10,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from inbounds.archive.jobs import Options, Outcome, SourceFile
+from inbounds.archive.jobs import INCOMPLETE, Options, Outcome, SourceFile
 from inbounds.archive.results import ArchiveError, Status
-from inbounds.archive.verification import INCOMPLETE, find_difference
+from inbounds.archive.verification import find_difference
 from inbounds.fileio.errors import FILE_ERRORS
 from inbounds.fileio.permissions import restrict_permissions
 

@@ -1,11 +1,11 @@
-"""Says how an HTJ2K file differs from the JPEG or JPEG 2000 file that it should hold."""
+"""Verifies an output: finds how its samples or its metadata differ from those of its source."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.archive.jobs import Options, SourceFile
+from inbounds.archive.jobs import INCOMPLETE, Options, SourceFile
 from inbounds.fileio.errors import describe_error
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
@@ -17,10 +17,9 @@ from inbounds.image.transcoding import jpeg_metadata
 from inbounds.image.transcoding.from_part1 import RECODED_COMMENT
 from inbounds.image.transcoding.trailing_data import unless_padding
 
-INCOMPLETE = "it lacks the source's trailing data or unusual segments"
-"""The output is the source's in all else. The first release left these out."""
-
-_OTHER_METADATA = "the metadata differs"
+_METADATA_DIFFERS = "the metadata differs"
+_NEWER_UUIDS = jpeg_metadata.UNUSUAL_SEGMENTS_UUID, jpeg_metadata.TRAILING_DATA_UUID
+"""The UUID boxes that the first release did not write."""
 
 
 def find_difference(
@@ -35,30 +34,29 @@ def find_difference(
             from inbounds.archive.dicom import comparison
 
             return comparison.find_difference(file.data, output, options.device)
-        return _image_difference(
-            file.data, output, options.device, result if file.is_lossy(options) else None
-        )
+        return _image_difference(file, output, options, result)
     except ib.image.DecodeError as error:
         return describe_error(error)
 
 
-def _image_difference(source: bytes, output: bytes, device: str, pixels_of: bytes | None) -> str | None:
-    """Gives None if there is none. A lossy output is held to the samples of the file `pixels_of` instead."""
-    wanted, found = ib.image.info(source), ib.image.info(output)
-    if found.format != "htj2k":
+def _image_difference(file: SourceFile, output: bytes, options: Options, result: bytes | None) -> str | None:
+    old, new = ib.image.info(file.data), ib.image.info(output)
+    if new.format != "htj2k":
         return "it is not HTJ2K"
-    if not _have_same_samples(pixels_of or source, output, device) or wanted.components != found.components:
+    reference = result if result and file.is_lossy(options) else file.data
+    if not _have_same_samples(reference, output, options.device) or old.components != new.components:
         return "the samples differ"
-    if (wanted.photometric, wanted.has_alpha) != (found.photometric, found.has_alpha) and wanted.colour_space:
+    if old.colour_space and (old.photometric, old.has_alpha) != (new.photometric, new.has_alpha):
         return "the colour space differs"
-    if cmyk_polarity(wanted) != cmyk_polarity(found):
+    if cmyk_polarity(old) != cmyk_polarity(new):
         return "the inks differ"
-    if wanted.format == "jpeg":
-        return _from_jpeg(source, wanted, found)
-    return _from_jpeg_2000(source, output)
+    if file.type is FileType.JPEG:
+        return _jpeg_metadata_difference(file.data, old, new)
+    return _jpeg2000_metadata_difference(file.data, output)
 
 
 def _have_same_samples(source: bytes, output: bytes, device: str) -> bool:
+    """Decode both files and compare them. A file that is its own output is decoded to show that it can be."""
     files = [source] if source == output else [source, output]
     images: list[Any]
     try:
@@ -68,46 +66,51 @@ def _have_same_samples(source: bytes, output: bytes, device: str) -> bool:
             raise
         if source == output:
             return True
-        # Some files have components but no picture, such as one with a component that has no samples.
+        # Some files decode only to components, such as one with a component that has no samples.
         images = [ib.image.decode_components(each, device) for each in files]
-    wanted, got = ([np.asarray(plane.numpy()) for plane in images[side]] for side in (0, -1))
-    pairs = zip(wanted, got, strict=False)
-    return len(wanted) == len(got) and all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
+    old, new = ([np.asarray(plane.numpy()) for plane in images[side]] for side in (0, -1))
+    pairs = zip(old, new, strict=False)
+    return len(old) == len(new) and all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
 
 
-def _from_jpeg(source: bytes, wanted: ImageInfo, found: ImageInfo) -> str | None:
-    contents = jpeg_metadata.uuid_contents(wanted, source)
-    added = [
-        c
-        for c in contents
-        if c.startswith((jpeg_metadata.UNUSUAL_SEGMENTS_UUID, jpeg_metadata.TRAILING_DATA_UUID))
-    ]
-    density = jpeg_metadata.density_box(wanted)[16:]  # It is one box inside another.
-    usual = [density] * bool(density) + [each for each in contents if each not in added]
-    kept = [box.data for box in found.boxes if not box.data.startswith(UPSAMPLING_UUID)]
-    has_profile = (found.icc_profile or None) == (wanted.icc_profile or None)
-    if has_profile and kept == usual + added:
+def _jpeg_metadata_difference(source: bytes, old: ImageInfo, new: ImageInfo) -> str | None:
+    """Compare the output's boxes with those that the JPEG file's segments and trailing data call for."""
+    uuid_boxes = jpeg_metadata.uuid_contents(old, source)
+    newer = [each for each in uuid_boxes if each.startswith(_NEWER_UUIDS)]
+    density = jpeg_metadata.density_box(old)[16:]  # This skips the headers of two nested boxes.
+    older = [density] * bool(density) + [each for each in uuid_boxes if each not in newer]
+    actual = [box.data for box in new.boxes if not box.data.startswith(UPSAMPLING_UUID)]
+    has_profile = (new.icc_profile or None) == (old.icc_profile or None)
+    if has_profile and actual == older + newer:
         return None
-    lacks_added_profile = found.icc_profile is None and any(ICC in each for each in added)
-    return INCOMPLETE if kept == usual and (has_profile or lacks_added_profile) else _OTHER_METADATA
+    lacks_newer_profile = new.icc_profile is None and any(ICC in each for each in newer)
+    return INCOMPLETE if actual == older and (has_profile or lacks_newer_profile) else _METADATA_DIFFERS
 
 
-def _from_jpeg_2000(source: bytes, output: bytes) -> str | None:
-    (*wanted, wanted_tail), (*found, found_tail) = map(_around_codestream, (source, output))
-    if wanted != found or found_tail not in (wanted_tail, b""):
-        return _OTHER_METADATA
-    return None if found_tail == wanted_tail else INCOMPLETE
+class _Jpeg2000Metadata(NamedTuple):
+    """Everything in a JPEG 2000 file that transcoding must leave as it is."""
+
+    boxes_before: list[bytes]
+    comments: list[bytes]
+    after_box: bytes
+    """The bytes after the codestream's box."""
+    after_codestream: bytes
+    """The bytes between the EOC marker and the end of the codestream's box."""
 
 
-def _around_codestream(data: bytes) -> tuple[object, ...]:
-    """The boxes before it, its comments, what follows its box, and last what follows it inside the box."""
-    extent = codestream_extent(data)
-    boxes = top_boxes_of(data[: extent.box])
-    before = [data[start:end] for kind, start, _, end in boxes if kind not in (b"ftyp", b"jp2h")]
-    after, tail = data[extent.box_end :], data[extent.end : extent.box_end]
-    return (
-        before,
+def _jpeg2000_metadata_difference(source: bytes, output: bytes) -> str | None:
+    old, new = _read_jpeg2000_metadata(source), _read_jpeg2000_metadata(output)
+    if new == old:
+        return None
+    return INCOMPLETE if new == old._replace(after_codestream=b"") else _METADATA_DIFFERS
+
+
+def _read_jpeg2000_metadata(data: bytes) -> _Jpeg2000Metadata:
+    extent = extent_of(data)
+    boxes = top_boxes(data[: extent.box])
+    return _Jpeg2000Metadata(
+        [data[start:end] for kind, start, end in boxes if kind not in (b"ftyp", b"jp2h")],
         sorted(each for each in extent.comments if each != RECODED_COMMENT),
-        unless_padding(after),
-        unless_padding(tail),
+        unless_padding(data[extent.box_end :]),
+        unless_padding(data[extent.end : extent.box_end]),
     )
