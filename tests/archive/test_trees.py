@@ -332,3 +332,9 @@ def test_private_folders_stay_private(run):
     os.chmod("in/deep", 0o750)
     run()
     assert (os.stat("out").st_mode & 0o755, os.stat("out/deep").st_mode & 0o705) == (0o700, 0o700)
+
+
+def test_a_colour_box_whose_precedence_is_rewritten_still_verifies(run):
+    plant("in", {"e.jp2": (source := SOURCES["deep/er/b.jp2"].replace(b"colr\1\0", b"colr\1\2"))})
+    assert source != SOURCES["deep/er/b.jp2"] and run().status == 0
+    assert run().out.endswith("; 6 already done\n")

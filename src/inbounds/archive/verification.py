@@ -109,8 +109,18 @@ def _read_jpeg2000_metadata(data: bytes) -> _Jpeg2000Metadata:
     extent = extent_of(data)
     boxes = top_boxes(data[: extent.box])
     return _Jpeg2000Metadata(
-        [data[start:end] for kind, start, end in boxes if kind not in (b"ftyp", b"jp2h")],
+        [
+            _without_precedence(data[start:end])
+            for kind, start, end in boxes
+            if kind not in (b"ftyp", b"jp2h")
+        ],
         sorted(each for each in extent.comments if each != RECODED_COMMENT),
         unless_padding(data[extent.box_end :]),
         unless_padding(data[extent.end : extent.box_end]),
     )
+
+
+def _without_precedence(box: bytes) -> bytes:
+    """Drop a colr box's PREC byte. JP2 ignores it, so transcoding sets it to keep the same box in force."""
+    at = 17 if box.startswith(b"\0\0\0\1") else 9  # A length of 1 means that a 64-bit length follows.
+    return box[:at] + box[at + 1 :] if box[4:8] == b"colr" else box
