@@ -338,3 +338,17 @@ def test_a_colour_box_whose_precedence_is_rewritten_still_verifies(run):
     plant("in", {"e.jp2": (source := SOURCES["deep/er/b.jp2"].replace(b"colr\1\0", b"colr\1\2"))})
     assert source != SOURCES["deep/er/b.jp2"] and run().status == 0
     assert run().out.endswith("; 6 already done\n")
+
+
+def test_a_lossy_result_is_held_to_its_step(run, monkeypatch):
+    for step in ("0.00002", "0.003", "0.5"):
+        assert run("--step", step, "--force").status == 0
+    wrong, transcode = jpegs.pillow(~PIXELS), ib.image.transcode_batch
+    monkeypatch.setattr(
+        ib.image,
+        "transcode_batch",
+        lambda files, *a, **k: transcode([wrong if each == JPEG else each for each in files], *a, **k),
+    )
+    assert (
+        "a.jpg: verification failed for the result: the samples differ by more" in run("--step", "0.01").err
+    )

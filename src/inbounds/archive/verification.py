@@ -46,6 +46,8 @@ def _image_difference(file: SourceFile, output: bytes, options: Options, result:
     reference = result if result and file.is_lossy(options) else file.data
     if not _have_same_samples(reference, output, options.device) or old.components != new.components:
         return "the samples differ"
+    if file.is_lossy(options) and not _is_within_step(file.data, output, old.bits, options):
+        return "the samples differ by more than the step allows"
     if old.colour_space and (old.photometric, old.has_alpha) != (new.photometric, new.has_alpha):
         return "the colour space differs"
     if cmyk_polarity(old) != cmyk_polarity(new):
@@ -71,6 +73,18 @@ def _have_same_samples(source: bytes, output: bytes, device: str) -> bool:
     old, new = ([np.asarray(plane.numpy()) for plane in images[side]] for side in (0, -1))
     pairs = zip(old, new, strict=False)
     return len(old) == len(new) and all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
+
+
+def _is_within_step(source: bytes, output: bytes, bits: int, options: Options) -> bool:
+    """Return whether each component's RMS error is one that quantising by the step can cause.
+
+    No coefficient is off by more than the step, and the wavelet nearly preserves energy. A factor of 2 allows
+    for the "nearly", and adding 1 for rounding.
+    """
+    limit = 2 * (options.step or 0) * (1 << bits) + 1
+    old, new = (ib.image.decode_components(each, options.device) for each in (source, output))
+    errors = (np.subtract(a.numpy(), b.numpy(), dtype=np.float32) for a, b in zip(old, new, strict=True))
+    return all(np.mean(np.square(error)) <= limit**2 for error in errors)
 
 
 def _jpeg_metadata_difference(source: bytes, old: ImageInfo, new: ImageInfo) -> str | None:
