@@ -391,3 +391,21 @@ def test_an_element_longer_than_its_deflated_file_is_kept(convert):
     converted = parsed(output)
     assert not lines and converted.file_meta.TransferSyntaxUID == uid.HTJ2KLossless
     assert converted[0x7FE11001].value == b"long" * 9000
+
+
+def test_a_preamble_that_was_cleared_in_the_source_is_not_taken_for_done(cli, convert):
+    source = dicom(GREY, bits=12)
+    convert(b"Doe^Jane".ljust(128) + source[128:])
+    plant("in", {"IM1": source})
+    assert "(the preamble differs)" in cli("transcode", "in", "out", "--device", "cpu").err
+
+
+def test_an_output_that_lacks_its_frames_comments_is_completed_and_never_written(cli, convert, monkeypatch):
+    command = "transcode", "in", "out", "--device", "cpu"
+    convert(dicom(GREY, uid.JPEGLosslessSV1, 12, SOPInstanceUID="2.25.3"))
+    streams = [CODERS[uid.JPEGLosslessSV1](frame, 12) for frame in GREY]
+    commented = [each[:2] + b"\xff\xfe\0\x09Caption" + each[2:] for each in streams]
+    plant("in", {"IM1": dicom(GREY, uid.JPEGLosslessSV1, 12, commented, SOPInstanceUID="2.25.3")})
+    assert (cli(*command).status, contents("out")["IM1"].count(b"Caption")) == (0, 3)
+    monkeypatch.setattr(conversion, "with_comments", lambda codestream, comments: codestream)
+    assert "verification failed for the result: it lacks" in cli(*command, "--force").err

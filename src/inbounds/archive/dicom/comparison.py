@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from pydicom.datadict import keyword_for_tag
 
-from inbounds.archive.dicom.elements import PIXEL_DATA, to_little_endian
+from inbounds.archive.dicom.elements import PIXEL_DATA, output_preamble, to_little_endian
 from inbounds.archive.dicom.losses import changed_meaning, frame_comments
 from inbounds.archive.dicom.rewriting import ENCODING_TAGS
+from inbounds.archive.jobs import INCOMPLETE
 from inbounds.image.containers.dicom.frames import read_all_frames, stored_values
 from inbounds.image.containers.dicom.instance import HTJ2K, Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
@@ -39,7 +40,9 @@ def find_difference(source: bytes, output: bytes, device: str) -> str | None:
 
 
 def meta_difference(old: Any, new: Any) -> str | None:
-    """Return how the file meta information of two data sets differs, or None."""
+    """Return how the preambles or the file meta information of two data sets differ, or None."""
+    if output_preamble(old) != output_preamble(new):
+        return "the preamble differs"
     filled = [tag for tag in _SOP_TAGS if tag not in old.file_meta or old.file_meta[tag].is_empty]
     return element_difference(old.file_meta, new.file_meta, (*_WRITER_TAGS, *filled))
 
@@ -96,7 +99,9 @@ def _item_difference(old: Any, new: Any, files: tuple[Instance, Instance] | None
     if not files or not is_compressed_icon or new[PIXEL_DATA].is_undefined_length:
         return element_difference(old, new, (), files)
     difference = element_difference(old, new, ENCODING_TAGS, files)
-    return difference or _frame_difference(Instance(old, None, files[0].syntax), Instance(new, None), "cpu")
+    icons = Instance(old, None, files[0].syntax), Instance(new, None)
+    difference = difference or _frame_difference(*icons, "cpu")
+    return None if difference == INCOMPLETE else difference  # An uncompressed icon has no place for comments.
 
 
 def _image_difference(old: Instance, new: Instance, device: str) -> str | None:
@@ -111,14 +116,14 @@ def _frame_difference(source: Instance, result: Instance, device: str) -> str | 
     if len(frames[0]) != len(frames[1]):
         return f"it has {len(frames[1]):,} frames, not {len(frames[0]):,}"
     values = (stored_values(each, device, DEFAULT_LIMITS) for each in frames)
+    lacks_comments = False
     for old, new, expected, actual in zip(*frames, *values, strict=True):
         if old.pixel_format.photometric != new.pixel_format.photometric:
             return f"frame {old.number} is {new.pixel_format.photometric}, not {old.pixel_format.photometric}"
         if not np.array_equal(expected.reshape(-1), actual.reshape(-1)):
             return f"the samples of frame {old.number} differ"
-        if sorted(frame_comments(new)) not in (
-            [],
-            sorted(frame_comments(old)),
-        ):  # The first release kept none.
-            return f"the comments in frame {old.number} differ"
-    return None
+        if (comments := sorted(frame_comments(new))) != sorted(frame_comments(old)):
+            if comments:
+                return f"the comments in frame {old.number} differ"
+            lacks_comments = True  # The first release kept none.
+    return INCOMPLETE if lacks_comments else None

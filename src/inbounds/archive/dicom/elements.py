@@ -41,12 +41,15 @@ def encode_file_header(dataset: Any, syntax: str) -> bytes:
     meta.FileMetaInformationGroupLength, meta.FileMetaInformationVersion = 0, b"\0\1"
     meta.TransferSyntaxUID, meta.ImplementationClassUID = syntax, IMPLEMENTATION_UID
     meta.ImplementationVersionName = f"INBOUNDS {ib.__version__}"[:16]
-    preamble = dataset.preamble
-    if not preamble or file_type(preamble) is FileType.TIFF:  # TIFF offsets would now be wrong.
-        preamble = bytes(_PREAMBLE_SIZE)
     file = _buffer()
     write_file_meta_info(file, meta, enforce_standard=False)
-    return bytes(preamble + b"DICM" + file.getvalue())
+    return output_preamble(dataset) + b"DICM" + bytes(file.getvalue())
+
+
+def output_preamble(dataset: Any) -> bytes:
+    """Return the preamble to write. A TIFF header is cleared, since its offsets would be wrong."""
+    is_kept = dataset.preamble and file_type(dataset.preamble) is not FileType.TIFF
+    return bytes(dataset.preamble) if is_kept else bytes(_PREAMBLE_SIZE)
 
 
 def encode_data_set(dataset: Any, changes: Mapping[int, bytes] | None = None, signed: bool = False) -> bytes:
