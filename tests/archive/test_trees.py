@@ -6,6 +6,8 @@ import os
 import signal
 from pathlib import Path
 
+import imagecodecs
+import numpy as np
 import pytest
 from cli.trees import JPEG, PIXELS, contents, plant
 from harness import run_script
@@ -352,3 +354,33 @@ def test_a_lossy_result_is_held_to_its_step(run, monkeypatch):
     assert (
         "a.jpg: verification failed for the result: the samples differ by more" in run("--step", "0.01").err
     )
+
+
+@pytest.mark.parametrize("space", ["cmyk", "ycck"])
+def test_a_cmyk_jpeg_is_copied_since_other_readers_would_show_its_negative(cli, space):
+    inks = np.dstack([PIXELS, PIXELS[..., 0]])
+    plant("in", {"a.jpg": (source := imagecodecs.jpeg8_encode(inks, colorspace="cmyk", outcolorspace=space))})
+    result = cli("transcode", "in", "out", "--device", "cpu")
+    assert (result.status, contents("out")) == (0, {"a.jpg": source})
+    assert result.out.startswith("copied: in/a.jpg: a CMYK JPEG file")
+
+    plant("old", {"a.jph": (earlier := ib.image.transcode(source, "htj2k"))})
+    assert cli("transcode", "in", "old", "--device", "cpu").status == 0
+    assert contents("old") == {"a.jpg": source, "a.jph": earlier}
+
+
+def test_an_image_is_not_parted_from_its_sidecars(cli):
+    kept = {
+        "a.jpg": "a.JGW",
+        "b.jpeg": "b.jpegw",
+        "c.jpg": "c.jpg.aux.xml",
+        "d.jpg": "d.wld",
+        "d.jpe": "d.wld",
+    }
+    sidecars = dict.fromkeys([*kept.values(), "e.wld", "e.txt"], b"text")
+    plant("in", dict.fromkeys([*kept, "e.jpg"], JPEG) | sidecars)
+    result = cli("transcode", "in", "out", "--device", "cpu")
+    assert (result.status, set(contents("out"))) == (0, {*kept, *sidecars, "e.jph"})
+    for name, sidecar in kept.items():
+        assert f"copied: in/{name}: under another name it would be parted from {sidecar}\n" in result.out
+    assert "a.JGW is not carried over" in cli("transcode", "in/a.jpg", "named/", "--device", "cpu").out

@@ -1,7 +1,6 @@
 """Reads, converts, verifies and writes a group of jobs. Running a job twice is harmless."""
 
 import functools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job, Options, Outcome, Source
 from inbounds.archive.outputs import copy_source, write_output
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.archive.resume import OutputState
+from inbounds.archive.sidecars import IMAGE_SUFFIX
 from inbounds.archive.verification import find_difference
 from inbounds.fileio.batching import map_in_batches
 from inbounds.fileio.inputs import read_input
@@ -18,7 +18,6 @@ from inbounds.image.core.sniff import FAILED_DOWNLOADS, FileType, describe_mista
 from inbounds.image.transcoding.trailing_data import may_be_picture, trailing_data
 
 _MEMORY_PER_BYTE = 8  # A file and its result together take up to about this many times the file's size.
-_IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|jp[2cfhx]|j2[ck]|jhc|dcm|dicom|ima)", re.IGNORECASE)
 _BROKEN_IMAGES = *FAILED_DOWNLOADS, FileType.UNKNOWN
 """Under an image's suffix, these types mean that a download or a copy of the image failed."""
 
@@ -46,7 +45,7 @@ def _read(options: Options, job: Job) -> tuple[SourceFile | Outcome, int]:
     file = SourceFile(job, stat, file_type(data), data)
     if file.type is FileType.DICOM:
         return _plan_dicom(file, options)
-    if resume.is_already_done(file, options):
+    if resume.is_already_done(file, options) and not _reason_to_copy(file, options):
         return resume.already_done(job.source, file.target), 0
     return file, _MEMORY_PER_BYTE * len(data)
 
@@ -56,9 +55,7 @@ def _handle_non_image(job: Job, options: Options) -> Outcome | None:
     source_type = file_type_at(job.source)
     if source_type is FileType.DICOM or source_type in OUTPUT_SUFFIXES:
         return None
-    if source_type in (FileType.PNM, FileType.NPY):  # Only `inbounds encode` tells these from unknown files.
-        source_type = FileType.UNKNOWN
-    if source_type in _BROKEN_IMAGES and _IMAGE_SUFFIX.fullmatch(job.source.suffix):
+    if source_type in _BROKEN_IMAGES and IMAGE_SUFFIX.fullmatch(job.source.suffix):
         return Outcome(Status.FAILED, describe_mistake(source_type))
     return copy_source(job, source_type.value, options)
 
@@ -112,8 +109,7 @@ def _finish(file: SourceFile, result: bytes | Exception, options: Options) -> Ou
         if file.dicom_plan:
             return _copy_dicom_or_fail(file, result, options)
         return _copy_or_fail(file.job, result, options)
-    if options.is_tree and result != file.data and (size := _trailing_image_size(file)):
-        reason = f"{size:,} bytes after its end, such as another picture, would be hidden"
+    if reason := _reason_to_copy(file, options):
         return copy_source(file.job, reason, options)
     compare = functools.partial(find_difference, file, options=options, result=result)
     state = resume.output_state(file.target, options, compare)
@@ -127,19 +123,46 @@ def _finish(file: SourceFile, result: bytes | Exception, options: Options) -> Ou
     return write_output(file, result, options, Status.TRANSCODED, _notice(file, options))
 
 
+def _reason_to_copy(file: SourceFile, options: Options) -> str | None:
+    """Return why an image in a tree is copied: what other programs would miss or misread in its output."""
+    if not options.is_tree or file.type is FileType.DICOM:
+        return None
+    if file.job.sidecar and file.target != file.job.target:
+        return f"under another name it would be parted from {file.job.sidecar}"
+    if _is_cmyk_jpeg(file):
+        return "a CMYK JPEG file, whose inks other programs would misread in HTJ2K"
+    if (size := _trailing_image_size(file)) and ib.image.info(file.data).format != "htj2k":
+        return f"{size:,} bytes after its end, such as another picture, would be hidden"
+    return None
+
+
+def _notice(file: SourceFile, options: Options) -> str:
+    """Say what other programs will miss or misread in the output of a named file, which is never copied."""
+    if options.is_tree or file.type is FileType.DICOM:
+        return ""
+    notices = []
+    if file.job.sidecar:
+        notices.append(f"{file.job.sidecar} is not carried over")
+    if _is_cmyk_jpeg(file):
+        notices.append(
+            "its inks keep JPEG's polarity, so other programs may show a negative; `encode` avoids that"
+        )
+    if size := _trailing_image_size(file):
+        notices.append(
+            f"{size:,} bytes after its end, such as another picture, are kept where viewers do not look"
+        )
+    return "; ".join(notices)
+
+
+def _is_cmyk_jpeg(file: SourceFile) -> bool:
+    """JPEG has 0 for full ink, and JPEG 2000 for none. No box that Pillow reads can invert the samples."""
+    return file.type is FileType.JPEG and ib.image.info(file.data).channels == 4
+
+
 def _trailing_image_size(file: SourceFile) -> int:
     """Return the size of the data after the image if that may be another image, or 0. Boxes do not count."""
     tail = trailing_data(file.data) if file.type in (FileType.JPEG, FileType.CODESTREAM) else b""
     return len(tail) if may_be_picture(tail) else 0
-
-
-def _notice(file: SourceFile, options: Options) -> str:
-    """Say what the output holds that other programs will not show as they show the source."""
-    if not options.is_tree and (size := _trailing_image_size(file)):
-        return f"{size:,} bytes after its end, such as another picture, are kept where viewers do not look"
-    if file.type is FileType.JPEG and ib.image.info(file.data).channels == 4:
-        return "its inks keep JPEG's polarity, so other programs may show a negative"
-    return ""
 
 
 def _copy_or_fail(job: Job, error: Exception, options: Options) -> Outcome:

@@ -42,6 +42,8 @@ class Job(NamedTuple):
     """The size of the source."""
     stem: str | None = None
     """The stem of the output's name, if the output is to get the suffix of an HTJ2K file."""
+    sidecar: str | None = None
+    """The name of a file that other programs find by the source's name, such as a world file."""
 
     @property
     def target(self) -> Path:

@@ -1,5 +1,6 @@
 """Chooses the name of each output, so that no two share one and none promises other contents."""
 
+import functools
 import itertools
 import os
 import re
@@ -7,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job
+from inbounds.archive.sidecars import SidecarIndex
 from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import check_targets, names_folder, normalise_name
 from inbounds.image.core.sniff import FileType, file_type_at
@@ -52,10 +54,19 @@ def jobs_for_files(sources: list[Path], destination: str, force: bool) -> list[J
     for target in targets:
         if os.path.lexists(target) and not force:
             raise UsageError(f"{target} exists; give --force to replace it")
-    return [
-        Job(source, target.parent, target.name, os.path.getsize(source) if os.path.isfile(source) else 0)
-        for source, target in zip(sources, targets, strict=True)
-    ]
+    sidecars, jobs = functools.cache(_index_sidecars), []
+    for source, target in zip(sources, targets, strict=True):
+        size = os.path.getsize(source) if os.path.isfile(source) else 0
+        sidecar = sidecars(source.parent).find(source.name, target.stem)
+        jobs.append(Job(source, target.parent, target.name, size, sidecar=sidecar))
+    return jobs
+
+
+def _index_sidecars(folder: Path) -> SidecarIndex:
+    try:
+        return SidecarIndex(os.listdir(folder))
+    except OSError:  # A file can be readable in a folder that cannot be listed.
+        return SidecarIndex([])
 
 
 def _output_name(source: Path) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from inbounds.archive.jobs import Job
 from inbounds.archive.output_names import choose_stems
 from inbounds.archive.results import FileResult, Status
+from inbounds.archive.sidecars import SidecarIndex
 from inbounds.fileio.atomic_write import is_temporary
 from inbounds.fileio.errors import describe_error
 from inbounds.fileio.permissions import make_folder_like, restrict_permissions
@@ -68,7 +69,11 @@ class SourceTree:
             else:
                 sizes[name] = status.st_size
         stems = choose_stems(folder, list(sizes), names)
-        self.jobs += [Job(folder / name, target, name, size, stems[name]) for name, size in sizes.items()]
+        sidecars = SidecarIndex(sizes)
+        for name, size in sizes.items():
+            self.jobs.append(
+                Job(folder / name, target, name, size, stems[name], sidecars.find(name, stems[name]))
+            )
 
     def _stat_or_reject(self, path: Path, ancestors: tuple[Path, ...]) -> os.stat_result | None:
         """Return the status of a file or a folder that belongs in the archive. Reject any other entry."""
