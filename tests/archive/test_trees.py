@@ -384,3 +384,21 @@ def test_an_image_is_not_parted_from_its_sidecars(cli):
     for name, sidecar in kept.items():
         assert f"copied: in/{name}: under another name it would be parted from {sidecar}\n" in result.out
     assert "a.JGW is not carried over" in cli("transcode", "in/a.jpg", "named/", "--device", "cpu").out
+
+
+def test_extended_attributes_are_carried_and_a_difference_is_listed(run):
+    pairs = {"a.jpg": "a.jph", "deep/notes.txt": "deep/notes.txt", "deep": "deep"}
+    try:
+        for name in pairs:
+            os.setxattr(f"in/{name}", "user.tags", name.encode())
+    except (AttributeError, OSError):
+        pytest.skip("needs extended attributes")
+    os.chmod("in/deep/notes.txt", 0o444)
+    assert "attributes" not in run().out
+    assert [os.getxattr(f"out/{name}", "user.tags").decode() for name in pairs.values()] == list(pairs)
+    os.removexattr("in/a.jpg", "user.tags")
+    os.setxattr("in/a.jpg", "user.rating", b"5")
+    assert run().out.startswith(
+        "already done: in/a.jpg: its output differs in the extended attributes user.tags\n"
+    )
+    assert os.getxattr("out/a.jph", "user.rating") == b"5"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from inbounds.archive.results import FileResult, Status
 from inbounds.fileio.errors import describe_error
+from inbounds.fileio.extended_attributes import copy_attributes
 from inbounds.image.core.sniff import FileType
 
 OUTPUT_SUFFIXES = {FileType.JPEG: ".jph", FileType.JP2: ".jph", FileType.CODESTREAM: ".j2c"}
@@ -91,6 +92,13 @@ class Outcome(NamedTuple):
     def result_for(self, job: Job) -> FileResult:
         output = job.folder / self.output.name if self.output else None
         return FileResult(job.source, self.status, output, self.message, job.size, self.output_bytes)
+
+
+def success(status: Status, source: Path, target: Path, message: str) -> Outcome:
+    """Return the outcome of a job whose output is in place. It gets any extended attributes that it lacks."""
+    names = copy_attributes(source, target)
+    notice = f"its output differs in the extended attributes {', '.join(names)}" if names else ""
+    return Outcome(status, "; ".join(filter(None, (message, notice))), target)
 
 
 def failure(error: Exception, target: Path | None = None) -> Outcome:

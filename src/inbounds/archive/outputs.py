@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from inbounds.archive import resume
-from inbounds.archive.jobs import Job, Options, Outcome, SourceFile, failure
+from inbounds.archive.jobs import Job, Options, Outcome, SourceFile, failure, success
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.fileio.atomic_write import atomic_write
 from inbounds.fileio.errors import FILE_ERRORS
+from inbounds.fileio.extended_attributes import copy_attributes
 from inbounds.image.io.files import open_regular
 
 
@@ -25,7 +26,8 @@ def write_output(file: SourceFile, data: bytes, options: Options, status: Status
             output.write(data)
     except FILE_ERRORS as error:
         return failure(error, target)
-    return Outcome(status, message, target, len(data) if status is Status.TRANSCODED else 0)
+    size = len(data) if status is Status.TRANSCODED else 0
+    return success(status, source, target, message)._replace(output_bytes=size)
 
 
 def copy_source(job: Job, reason: str, options: Options) -> Outcome:
@@ -41,7 +43,7 @@ def copy_source(job: Job, reason: str, options: Options) -> Outcome:
                 raise ArchiveError("verification failed: the copy differs")
     except FILE_ERRORS as error:
         return failure(error, None if getattr(error, "filename", None) == str(source) else target)
-    return Outcome(Status.COPIED, reason, target)
+    return success(Status.COPIED, source, target, reason)
 
 
 @contextlib.contextmanager
@@ -49,5 +51,6 @@ def _durable_write(source: Path, stat: os.stat_result, target: Path, options: Op
     mirror = stat if options.is_tree else None
     with atomic_write(target, source, overwrite=options.force, mirror=mirror) as file:
         yield file
+        copy_attributes(source, Path(file.name))  # Later, the file may be read-only.
         file.flush()
         os.fsync(file.fileno())  # Without this, a power cut could leave the name with half its contents.

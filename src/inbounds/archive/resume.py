@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from inbounds.archive.jobs import INCOMPLETE, Options, Outcome, SourceFile
+from inbounds.archive.jobs import INCOMPLETE, Options, Outcome, SourceFile, success
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.archive.verification import find_difference
 from inbounds.fileio.errors import FILE_ERRORS
@@ -79,7 +79,7 @@ def is_already_written(data: bytes, target: Path, options: Options) -> bool:
 def already_done(source: Path, target: Path, message: str = "") -> Outcome:
     """Accept an up-to-date output. It loses any permissions that its source has lost since it was written."""
     restrict_permissions(target, source)
-    return Outcome(Status.ALREADY_DONE, message, target)
+    return success(Status.ALREADY_DONE, source, target, message)
 
 
 def _read_existing_output(target: Path, options: Options) -> bytes | None:

@@ -12,6 +12,7 @@ from inbounds.archive.results import FileResult, Status
 from inbounds.archive.sidecars import SidecarIndex
 from inbounds.fileio.atomic_write import is_temporary
 from inbounds.fileio.errors import describe_error
+from inbounds.fileio.extended_attributes import copy_attributes
 from inbounds.fileio.permissions import make_folder_like, restrict_permissions
 
 
@@ -59,6 +60,7 @@ class SourceTree:
         make_folder_like(target, [folder])
         if target != self._destination:  # The destination itself may be a shared folder, so it is left alone.
             restrict_permissions(target, folder)
+            copy_attributes(folder, target)
         self.output_folders.append(target)
         sizes = {}
         for name in names:
