@@ -402,3 +402,33 @@ def test_extended_attributes_are_carried_and_a_difference_is_listed(run):
         "already done: in/a.jpg: its output differs in the extended attributes user.tags\n"
     )
     assert os.getxattr("out/a.jph", "user.rating") == b"5"
+
+
+NAMED = jpegs.pillow(PIXELS, comment="Doe")
+RENAMINGS = {
+    "gains a namesake": ({"a.jpg": NAMED}, {"a.jpg": JPEG, "a.jp2": SOURCES["deep/er/b.jp2"]}, "a.jph"),
+    "loses a namesake": ({"a.jpg": NAMED, "a.jpe": JPEG}, {"a.jpg": JPEG}, "a.jpg.jph"),
+    "is now copied": ({"a.jpg": NAMED}, {"a.jpg": JPEG + JPEG}, "a.jph"),
+    "is now converted": ({"a.jpg": NAMED + JPEG}, {"a.jpg": JPEG}, "a.jpg"),
+    "is now a codestream": ({"a": NAMED}, {"a": SOURCES["deep/c.j2k"]}, "a.jph"),
+}
+
+
+@pytest.mark.parametrize("change", RENAMINGS)
+def test_an_earlier_output_under_another_name_does_not_keep_what_its_source_lost(cli, change):
+    before, after, stale = RENAMINGS[change]
+    plant("before", before)
+    plant("after", after)
+    assert cli("transcode", "before", "out", "--device", "cpu").status == 0
+    result = cli("transcode", "after", "out", "--device", "cpu")
+    assert result.status == 1 and f"error: out/{stale}: an earlier output that no longer" in result.err
+    assert b"Doe" in contents("out")[stale]
+    result = cli("transcode", "after", "out", "--device", "cpu", "--force")
+    assert result.status == 0 and f"removed: out/{stale}: " in result.out
+    assert not any(b"Doe" in data for data in contents("out").values())
+
+
+def test_force_removes_nothing_that_matches_a_source_or_belongs_to_none(run):
+    others = {"a.jpg": JPEG, "z.jph": b"another disc's", "deep/notes.jph": b"no output of a text"}
+    plant("out", others)
+    assert run("--force").status == 0 and others.items() < contents("out").items()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ from inbounds.archive.execution import connect, count_workers, ignore_pydicom_wa
 from inbounds.archive.jobs import Job, Options, Outcome
 from inbounds.archive.output_names import jobs_for_files
 from inbounds.archive.results import ArchiveError, FileResult, Progress, Summary
+from inbounds.archive.stale_outputs import check_stale_outputs
 from inbounds.archive.tree import SourceTree
 from inbounds.fileio.atomic_write import remove_temporaries
 from inbounds.fileio.errors import UsageError
@@ -40,7 +41,7 @@ def transcode(
     :param destination: A folder, or the name of the output of one file.
     :param device: "cpu", "cuda", "cuda:N", or "auto" for the GPU if there is one.
     :param step: Makes JPEG files lossy, with this fraction of the samples' range as the quantiser's step.
-    :param force: Makes every output afresh, and replaces what is there.
+    :param force: Makes every output afresh, replaces what is there, and removes stale outputs.
     :param verify: Compares each output's samples and metadata with its source's before it is written.
     :param slides: Converts DICOM whole-slide images too, which OpenSlide then cannot read.
     :param scheduler: The address of a Dask scheduler, whose workers then do the work.
@@ -63,7 +64,16 @@ def transcode(
             jobs, rejected, folders = tree.jobs, tree.rejected, tree.output_folders
         remove_temporaries(folders)  # An earlier run may have been killed.
         collector = _ResultCollector(jobs, count_workers(cluster), progress)
-        collector.collect(rejected, run_jobs(jobs, options, cluster), stop_if_fatal=is_tree)
+        collector.add_results(rejected)
+        finished = []
+        for job, outcome in run_jobs(jobs, options, cluster):
+            collector.add_job(job, outcome)
+            finished.append((job, outcome))
+            if outcome.is_fatal and is_tree:
+                raise ArchiveError("stopped, since the destination takes no more; the same command resumes")
+        if is_tree:
+            local_options = options._replace(device="cpu") if cluster else options  # This host needs no GPU.
+            collector.add_results(check_stale_outputs(finished, local_options))
         if cluster:
             remove_temporaries(folders)  # A worker may have been killed during this run.
         return Summary(tuple(collector.results), options.device, count_workers(cluster))
@@ -102,18 +112,16 @@ class _ResultCollector:
         self._files, self._bytes = len(jobs), sum(job.size for job in jobs)
         self._files_done = self._bytes_done = 0
         self._workers, self._callback = workers, callback
-
-    def collect(
-        self, rejected: list[FileResult], outcomes: Iterator[tuple[Job, Outcome]], stop_if_fatal: bool
-    ) -> None:
         self._report(None)
-        for result in rejected:
+
+    def add_job(self, job: Job, outcome: Outcome) -> None:
+        self._files_done, self._bytes_done = self._files_done + 1, self._bytes_done + job.size
+        self._report(outcome.result_for(job))
+
+    def add_results(self, results: Iterable[FileResult]) -> None:
+        """Add results that belong to no job."""
+        for result in results:
             self._report(result)
-        for job, outcome in outcomes:
-            self._files_done, self._bytes_done = self._files_done + 1, self._bytes_done + job.size
-            self._report(outcome.result_for(job))
-            if outcome.is_fatal and stop_if_fatal:
-                raise ArchiveError("stopped, since the destination takes no more; the same command resumes")
 
     def _report(self, result: FileResult | None) -> None:
         if result:

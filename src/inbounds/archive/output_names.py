@@ -43,6 +43,11 @@ def choose_stems(folder: Path, files: list[str], entries: list[str]) -> dict[str
     return stems
 
 
+def possible_stems(name: str) -> list[str]:
+    """Return the stems that `choose_stems` may give a file, depending on what else its folder holds."""
+    return [_EXTENSION.sub("", name), name, f"{name}~2"]
+
+
 def jobs_for_files(sources: list[Path], destination: str, force: bool) -> list[Job]:
     """Return the jobs of files that are named one by one. Raise UsageError if they would lose a file."""
     if names_folder(destination) or not Path(destination).suffix:

@@ -22,18 +22,21 @@ class Status(enum.Enum):
     """Its output was there already, and is up to date."""
     SKIPPED = "skipped"
     """It has nothing to archive, being a pipe, a device or a link that forms a loop."""
+    REMOVED = "removed"
+    """It was a stale output of an earlier run, which `force` has removed."""
     FAILED = "failed"
-    """It has no up-to-date output."""
+    """It has no up-to-date output, or is itself a stale output."""
 
 
 @dataclass(frozen=True)
 class FileResult:
-    """The result for one file, or for a folder that could not be entered."""
+    """The result for one source file, for a folder that could not be entered, or for a stale output."""
 
     source: Path
+    """The path of the file or folder that this result is about."""
     status: Status
     output: Path | None = None
-    """The output's path, or None if the file failed or was skipped."""
+    """The output's path, or None if there is none."""
     message: str = ""
     """Why the file was copied, skipped or failed, or what to know about its output. It is otherwise empty."""
     source_bytes: int = 0
@@ -44,7 +47,7 @@ class FileResult:
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a run has come. The counts leave out what the walk of the tree has skipped or failed."""
+    """How far a run has come. The counts are of regular source files, and so leave out some results."""
 
     result: FileResult | None
     """The result that has just come in, or None in the first report."""

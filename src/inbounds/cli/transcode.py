@@ -27,7 +27,7 @@ def transcode(
         typer.Option(metavar="X", help="Make JPEG files lossy, quantising by this fraction of the range."),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Make every output afresh, and replace what is there.")
+        bool, typer.Option("--force", help="Replace outputs that exist, and remove stale ones.")
     ] = False,
     verify: Annotated[
         bool | None,
