@@ -1,0 +1,91 @@
+"""`inbounds.archive.transcode`: its results, its progress reports and its errors."""
+
+import warnings
+from pathlib import Path
+
+import pytest
+from cli.trees import JPEG, contents, plant
+from harness import run_script
+
+import inbounds as ib
+from inbounds import archive
+from inbounds.archive import FileResult, Status
+
+
+@pytest.fixture(autouse=True)
+def tree(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plant("in", {"a.jpg": JPEG, "b.txt": b"text", "c.jpg": b""})
+    Path("in/up").symlink_to(".")
+
+
+def test_each_file_has_a_result_and_nothing_is_printed(capfd):
+    reports, filters = [], list(warnings.filters)
+    summary = archive.transcode("in", "out", device="cpu", progress=reports.append)
+    size = Path("out/a.jph").stat().st_size
+    assert summary.results == (
+        FileResult(Path("in/up"), Status.SKIPPED, None, "a link to a folder that holds it"),
+        FileResult(Path("in/a.jpg"), Status.TRANSCODED, Path("out/a.jph"), "", len(JPEG), size),
+        FileResult(
+            Path("in/b.txt"), Status.COPIED, Path("out/b.txt"), "not a JPEG, JPEG 2000 or DICOM file", 4
+        ),
+        FileResult(Path("in/c.jpg"), Status.FAILED, None, "this is an empty file"),
+    )
+    assert (summary.ok, summary.device, summary.workers) == (False, "cpu", None)
+    assert [each.result for each in reports] == [None, *summary.results]
+    assert [(each.files_done, each.files_total) for each in reports] == [
+        (0, 3),
+        (0, 3),
+        (1, 3),
+        (2, 3),
+        (3, 3),
+    ]
+    assert reports[-1].bytes_done == reports[0].bytes_total == len(JPEG) + 4
+    assert (tuple(capfd.readouterr()), warnings.filters) == (("", ""), filters)
+
+
+def test_a_callback_can_stop_a_run_which_then_resumes():
+    def stop(progress):
+        if progress.files_done:
+            raise KeyboardInterrupt
+
+    Path("in/c.jpg").unlink()
+    with pytest.raises(KeyboardInterrupt):
+        archive.transcode(Path("in"), Path("out"), device="cpu", progress=stop)
+    summary = archive.transcode("in", "out", device="cpu")
+    assert summary.ok and Path("out/a.jph") in [
+        each.output for each in summary.with_status(Status.ALREADY_DONE)
+    ]
+
+
+def test_named_files():
+    assert archive.transcode("in/a.jpg", "one.jph", device="cpu").results[0].output == Path("one.jph")
+    summary = archive.transcode(sorted(Path("in").glob("*.jpg")), "new.d/", device="cpu")
+    assert [each.status for each in summary.results] == [Status.TRANSCODED, Status.FAILED]
+    assert contents("new.d") == {"a.jph": ib.image.transcode(JPEG, "htj2k")}
+
+
+@pytest.mark.parametrize(
+    ("source", "destination", "options", "message"),
+    [
+        ([], "out", {}, "no source"),
+        ("in", "in/.", {}, "is the source"),
+        ("in", "out", {"step": -1}, "step"),
+        ("in", "out", {"device": "tpu"}, "there is no device 'tpu'"),
+        ("in/a.jpg", "in/b.txt", {}, "exists; give --force"),
+    ],
+)
+def test_bad_arguments_write_nothing(tmp_path, source, destination, options, message):
+    with pytest.raises(archive.UsageError, match=message):
+        archive.transcode(source, destination, **{"device": "cpu", **options})
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_it_is_loaded_on_first_use_and_without_the_command_line(tmp_path):
+    script = """
+        import sys
+        import inbounds as ib
+        print("inbounds.archive" in sys.modules, ib.archive.transcode.__name__)
+        print(*{"inbounds.cli", "typer", "click", "rich", "pydicom", "distributed"} & set(sys.modules))
+    """
+    assert run_script(tmp_path, script).stdout.split() == ["False", "transcode"]
