@@ -10,7 +10,7 @@ from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job, Options, Outcome, Source
 from inbounds.archive.outputs import copy_source, write_output
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.archive.resume import OutputState
-from inbounds.archive.sidecars import IMAGE_SUFFIX
+from inbounds.archive.sidecars import image_suffixes
 from inbounds.archive.verification import find_difference
 from inbounds.fileio.batching import map_in_batches
 from inbounds.fileio.inputs import read_input
@@ -55,7 +55,7 @@ def _handle_non_image(job: Job, options: Options) -> Outcome | None:
     source_type = file_type_at(job.source)
     if source_type is FileType.DICOM or source_type in OUTPUT_SUFFIXES:
         return None
-    if source_type in _BROKEN_IMAGES and IMAGE_SUFFIX.fullmatch(job.source.suffix):
+    if source_type in _BROKEN_IMAGES and job.source.suffix.lower() in image_suffixes():
         return Outcome(Status.FAILED, describe_mistake(source_type))
     return copy_source(job, source_type.value, options)
 

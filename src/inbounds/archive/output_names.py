@@ -11,14 +11,11 @@ from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job
 from inbounds.archive.sidecars import SidecarIndex
 from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import check_targets, names_folder, normalise_name
+from inbounds.image.core.registry import formats
 from inbounds.image.core.sniff import FileType, file_type_at
 
 _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z][A-Za-z0-9]{0,4}\Z", re.DOTALL)
 """An extension starts with a letter, so the last number of a UID or of "scan.001" is not one."""
-_USUAL_SUFFIXES = {".j2k": ".j2c", ".jhc": ".j2c"} | {
-    each: each for each in (".j2c", ".jph", ".jp2", ".jpg", ".jpeg")
-}
-"""Each suffix that promises a type of file, mapped to the usual suffix of that type."""
 
 
 def choose_stems(folder: Path, files: list[str], entries: list[str]) -> dict[str, str]:
@@ -87,9 +84,12 @@ def _check_named_output(sources: list[Path], output: str) -> None:
     if len(sources) > 1:
         raise UsageError(f"{len(sources)} images do not fit in the one file {output}; give a folder")
     check_targets(sources, [Path(output)])
-    promised, source_type = _USUAL_SUFFIXES.get(Path(output).suffix.lower()), _sniff(sources[0])
+    source_type, given = _sniff(sources[0]), Path(output).suffix.lower()
     suffix = ".dcm" if source_type is FileType.DICOM else OUTPUT_SUFFIXES.get(source_type)
-    if promised and suffix and promised != suffix:
+    containers = formats()["htj2k"].output_suffixes
+    names_a_format = any(given in each.output_suffixes for each in formats().values())
+    fits = given in containers and containers[given] == containers.get(suffix or "")
+    if suffix and names_a_format and not fits:
         raise UsageError(f"{sources[0]} becomes a {suffix} file, which does not match the name {output}")
 
 

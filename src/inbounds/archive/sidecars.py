@@ -4,20 +4,29 @@ import os
 import re
 from collections.abc import Iterable
 
-IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|jp[2cfhx]|j2[ck]|jhc|dcm|dicom|ima)", re.IGNORECASE)
-"""Matches the suffixes that files of the converted types are known to have."""
+from inbounds.image.core import registry
+
+_DICOM_SUFFIXES = ".dcm", ".dicom", ".ima"
 _STEM_SIDECARS = ".wld", ".prj", ".tab", ".aux", ".xmp"
+
+
+def image_suffixes() -> tuple[str, ...]:
+    """Return the suffixes, in lower case, that files of the converted types are known to have."""
+    return *(
+        each for codec in registry.CODECS if codec.transcoder for each in codec.suffixes
+    ), *_DICOM_SUFFIXES
 
 
 class SidecarIndex:
     """The entries of one folder, arranged to find each image's sidecars. Case does not count."""
 
     def __init__(self, entries: Iterable[str]) -> None:
+        images = image_suffixes()
         self._entries = {name.casefold(): name for name in entries}
         self._by_prefix = {
             key[: dot.start()]: name
             for key, name in self._entries.items()
-            if not IMAGE_SUFFIX.fullmatch(os.path.splitext(key)[1])
+            if not key.endswith(images)
             for dot in re.finditer(r"\.", key)
         }
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from inbounds.archive.jobs import INCOMPLETE, OUTPUT_SUFFIXES, Job, Options, Outcome, SourceFile
 from inbounds.archive.output_names import possible_stems
 from inbounds.archive.results import FileResult, Status
-from inbounds.archive.sidecars import IMAGE_SUFFIX
+from inbounds.archive.sidecars import image_suffixes
 from inbounds.archive.verification import find_difference
 from inbounds.fileio.errors import describe_error
 from inbounds.fileio.output_paths import normalise_name
@@ -56,7 +56,7 @@ def _possible_names(job: Job) -> list[str]:
 
 
 def _may_be_image(job: Job) -> bool:
-    return bool(IMAGE_SUFFIX.fullmatch(job.source.suffix)) or file_type_at(job.source) in OUTPUT_SUFFIXES
+    return job.source.suffix.lower() in image_suffixes() or file_type_at(job.source) in OUTPUT_SUFFIXES
 
 
 def _check(path: Path, jobs: list[Job], options: Options) -> FileResult | None:

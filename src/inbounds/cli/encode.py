@@ -1,6 +1,5 @@
 """The `inbounds encode` command."""
 
-import enum
 import functools
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,24 +11,7 @@ from inbounds.cli.messages import print_results
 from inbounds.convert.encoding import encode_files
 from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import names_folder
-
-
-class Codec(enum.StrEnum):
-    HTJ2K = "htj2k"
-    J2K = "j2k"
-    JPEG = "jpeg"
-
-
-_SUFFIXES = {
-    ".jph": ((Codec.HTJ2K,), "file"),
-    ".jp2": ((Codec.J2K,), "file"),
-    ".jpg": ((Codec.JPEG,), None),
-    ".jpeg": ((Codec.JPEG,), None),
-    ".jhc": ((Codec.HTJ2K,), "raw"),
-    ".j2k": ((Codec.J2K, Codec.HTJ2K), "raw"),
-    ".j2c": ((Codec.HTJ2K, Codec.J2K), "raw"),
-}
-"""The codecs that each may hold, the usual one first, and its container."""
+from inbounds.image.core.registry import encoders, formats
 
 
 def _option(metavar: str, text: str, panel: str) -> Any:
@@ -59,9 +41,12 @@ def encode(
         ),
     ],
     format: Annotated[
-        Codec | None,
+        str | None,
         typer.Option(
-            "--format", "-f", case_sensitive=False, help="The format to write, if OUT does not name it."
+            "--format",
+            "-f",
+            metavar="|".join(encoders()),
+            help="The format to write, if OUT does not name it.",
         ),
     ] = None,
     device: DeviceOption = "auto",
@@ -101,7 +86,7 @@ def encode(
     An existing output is replaced, unless it is one of the inputs. A file that fails is reported, the others
     are still written, and the exit status is 1.
     """
-    codec, container, targets = _choose_targets(files, output, format, bool(raw))
+    format, container, targets = _choose_targets(files, output, format and format.lower(), bool(raw))
     sizes = {"tile": tile, "block": block, "precincts": precincts}
     given: dict[str, Any] = {
         "bits": bits,
@@ -116,7 +101,7 @@ def encode(
     options = {name: value for name, value in given.items() if value is not None}
     options |= {name: _parse_size(name, text) for name, text in sizes.items() if text is not None}
     device = choose_device(device)
-    print_results("encoded", device, encode_files(files, targets, codec.value, device, options, pixels_only))
+    print_results("encoded", device, encode_files(files, targets, format, device, options, pixels_only))
 
 
 def _parse_size(name: str, text: str) -> tuple[int, ...]:
@@ -127,29 +112,35 @@ def _parse_size(name: str, text: str) -> tuple[int, ...]:
 
 
 def _choose_targets(
-    files: list[Path], output: str, codec: Codec | None, is_raw: bool
-) -> tuple[Codec, str | None, list[Path]]:
-    suffix = Path(output).suffix.lower()
+    files: list[Path], output: str, format: str | None, is_raw: bool
+) -> tuple[str, str | None, list[Path]]:
+    """Return the format, its `container` option, and each file's output."""
+    suffixes = {name: formats()[name].output_suffixes or {f".{name}": None} for name in encoders()}
+    suffix, choices = Path(output).suffix.lower(), ", ".join(suffixes)
+    # A suffix that several formats have means the one that lists it earliest.
+    ranks = {name: list(own).index(suffix) for name, own in suffixes.items() if suffix in own}
     if not output:
         raise UsageError("the output's name is empty")
-    if names_folder(output) or suffix not in _SUFFIXES:
-        if codec is None:
+    if format is not None and format not in suffixes:
+        raise UsageError(f"--format must be one of {choices}, not {format!r}")
+    if names_folder(output) or not ranks:
+        if format is None:
+            known = ", ".join(sorted({each for own in suffixes.values() for each in own}))
             raise UsageError(
-                f"cannot tell which format to write to {output}: name a .jph, .jp2, .jpg, .j2c or .j2k file, "
-                "or give --format htj2k, j2k or jpeg to fill a folder"
+                f"cannot tell which format to write to {output}: name a file that ends in one of {known}, "
+                f"or give --format with one of {choices} to fill a folder"
             )
-        usual = {Codec.HTJ2K: (".jph", ".j2c"), Codec.J2K: (".jp2", ".j2k"), Codec.JPEG: (".jpg", ".jpg")}
-        suffix = usual[codec][is_raw]
+        fitting = [each for each, container in suffixes[format].items() if (container == "raw") == is_raw]
+        suffix = [*fitting, *suffixes[format]][0]
         targets = [Path(output, file.stem + suffix) for file in files]
     elif len(files) > 1:
         raise UsageError(
             f"{len(files)} images do not fit in the one file {output}; give a folder and --format"
         )
     else:
-        targets = [Path(output)]
-    codecs, container = _SUFFIXES[suffix]
-    if codec not in (None, *codecs):
-        raise UsageError(f"--format {codec} does not match the name {targets[0]}")
-    if is_raw and container != "raw":
+        format, targets = format or min(ranks, key=ranks.__getitem__), [Path(output)]
+    if suffix not in suffixes[format]:
+        raise UsageError(f"--format {format} does not match the name {targets[0]}")
+    if is_raw and suffixes[format][suffix] != "raw":
         raise UsageError(f"--raw does not match the name {targets[0]}")
-    return codec or codecs[0], container, targets
+    return format, suffixes[format][suffix], targets

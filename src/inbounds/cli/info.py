@@ -15,9 +15,8 @@ import inbounds as ib
 from inbounds.cli.messages import plural, print_error
 from inbounds.fileio.errors import FILE_ERRORS, describe_error
 from inbounds.fileio.inputs import read_input
+from inbounds.image.core.registry import codec_for_format, formats
 from inbounds.image.errors import printable
-
-_FORMATS = {"htj2k": "HTJ2K", "j2k": "JPEG 2000 Part 1", "jpeg": "JPEG"}
 
 
 def info(
@@ -60,9 +59,10 @@ def info(
 
 
 def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
+    codec = codec_for_format(header.format).name
     container = f"{header.container.upper()} file" if header.container else "raw codestream"
-    is_jpeg = header.format == "jpeg"
-    yield "format", f"{_FORMATS[header.format]}, {header.progression if is_jpeg else container}"
+    variant = container if codec == "jpeg2000" else header.progression
+    yield "format", ", ".join(filter(None, (formats()[header.format].title, variant)))
     origin = f", origin at {header.origin}" if any(header.origin) else ""
     yield "size", f"{header.width} x {header.height}{origin}"
     runs = (
@@ -70,7 +70,7 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
         for text, run in itertools.groupby(map(_describe_component, header.components))
     )
     yield "components", "; ".join(runs)
-    if not is_jpeg:
+    if codec == "jpeg2000":
         yield from _wavelet_rows(header)
     if header.restart_interval:
         yield "restarts", f"every {plural(header.restart_interval, 'MCU')}"
@@ -81,7 +81,10 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     if header.exif is not None:
         yield "Exif", f"orientation {header.orientation}"
     if header.boxes:
-        yield "segments" if is_jpeg else "other boxes", ", ".join(ascii(box.type) for box in header.boxes)
+        yield (
+            "segments" if codec == "jpeg" else "other boxes",
+            ", ".join(ascii(box.type) for box in header.boxes),
+        )
 
 
 def _wavelet_rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:

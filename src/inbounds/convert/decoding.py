@@ -19,6 +19,7 @@ from inbounds.image.core.sniff import FileType, file_type_at
 from inbounds.image.io.files import open_regular
 from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
 
+_READ_IN_PART = FileType.JP2, FileType.CODESTREAM
 _HEAD_BYTES = 1 << 20  # A JP2 file's header box ends within this many bytes, plus its profile's.
 _KEPT_IN_REGIONS = {
     MetadataKind.PROFILE,
@@ -66,7 +67,7 @@ def _read(selection: Selection, path: Path) -> tuple[_Input, int]:
 
     If only a part of a JPEG 2000 image is wanted, the decoder gets the path, and reads what it needs.
     """
-    is_sparse = selection != Selection() and path.is_file() and file_type_at(path) is not FileType.JPEG
+    is_sparse = selection != Selection() and path.is_file() and file_type_at(path) in _READ_IN_PART
     data = path if is_sparse else read_input(path)
     info = ib.image.info(data)
     if isinstance(data, bytes):
@@ -76,10 +77,8 @@ def _read(selection: Selection, path: Path) -> tuple[_Input, int]:
             head, size = file.read(_HEAD_BYTES + len(info.icc_profile or b"")), path.stat().st_size
     metadata = _adapt_metadata(by_codec.read(head, info, not is_sparse), selection)
     samples = info.width * info.height * info.channels >> 2 * selection.reduce
-    inks = cmyk_polarity(info)
-    return _Input(data, inks, by_codec.channel_depths(head, info), metadata), size + samples * -(
-        -info.bits // 8
-    )
+    memory = size + samples * -(-info.bits // 8)
+    return _Input(data, cmyk_polarity(info), by_codec.channel_depths(head, info), metadata), memory
 
 
 def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:

@@ -12,6 +12,7 @@ from inbounds.image.containers.dicom.frames import Frame
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import value_of
 from inbounds.image.containers.dicom.pixel_format import is_subsampled
+from inbounds.image.core.registry import codec_for_format
 from inbounds.image.core.sniff import PADDING
 from inbounds.image.transcoding.jpeg_metadata import unusual_segments
 from inbounds.image.transcoding.trailing_data import trailing_data
@@ -27,7 +28,7 @@ _LATIN_TEXT, _MAX_COMMENT_BYTES = b"\0\1", 0xFFFF - 4
 
 def has_codestream(frame: Frame) -> bool:
     """Return whether a frame is JPEG 2000, of either Part 1 or HTJ2K."""
-    return frame.info is not None and frame.info.format in ("j2k", "htj2k")
+    return frame.info is not None and codec_for_format(frame.info.format).name == "jpeg2000"
 
 
 def frame_comments(frame: Frame) -> list[bytes]:

@@ -30,6 +30,8 @@ class Format:
     """The deepest samples that the encoder takes."""
     lossy_options: Mapping[str, Any] = field(default_factory=dict)
     """The options with which `warm` encodes a lossy image."""
+    output_suffixes: Mapping[str, str | None] = field(default_factory=dict)
+    """The suffixes that `inbounds encode` writes, usual ones first, each with its `container` option."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +67,17 @@ CODECS: tuple[Codec, ...] = (
         title="JPEG",
         decoder=".codecs.jpeg.decoder:JpegDecoder",
         signatures=(JPEG_SIGNATURE,),
-        formats=(Format("jpeg", "JPEG", ".codecs.jpeg.encoder.batch:jpeg_encoder", max_bits=8),),
+        formats=(
+            Format(
+                "jpeg",
+                "JPEG",
+                ".codecs.jpeg.encoder.batch:jpeg_encoder",
+                max_bits=8,
+                output_suffixes={".jpg": None, ".jpeg": None},
+            ),
+        ),
         transcoder=".transcoding.from_jpeg:transcode",
-        suffixes=(".jpg", ".jpeg"),
+        suffixes=(".jpg", ".jpeg", ".jpe", ".jfif"),
         tiff_compressions=(7, 33007, 34892),
         transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (50, 51, 57, 70)),
     ),
@@ -78,9 +88,19 @@ CODECS: tuple[Codec, ...] = (
         # The SOC marker is enough, so that the decoder can say that SIZ is missing.
         signatures=(CODESTREAM_SIGNATURE[:2], SIGNATURE_BOX),
         formats=(
-            Format("htj2k", "HTJ2K", ".codecs.jpeg2000.encoder.batch:ht_encoder", 16, {"step": 0.01}),
             Format(
-                "j2k", "JPEG 2000 Part 1", ".codecs.jpeg2000.encoder.batch:part1_encoder", 16, {"step": 0.01}
+                "htj2k",
+                "HTJ2K",
+                ".codecs.jpeg2000.encoder.batch:ht_encoder",
+                lossy_options={"step": 0.01},
+                output_suffixes={".jph": "file", ".j2c": "raw", ".jhc": "raw", ".j2k": "raw"},
+            ),
+            Format(
+                "j2k",
+                "JPEG 2000 Part 1",
+                ".codecs.jpeg2000.encoder.batch:part1_encoder",
+                lossy_options={"step": 0.01},
+                output_suffixes={".jp2": "file", ".j2k": "raw", ".j2c": "raw"},
             ),
         ),
         transcoder=".transcoding.from_part1:transcode",
