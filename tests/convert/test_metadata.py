@@ -268,3 +268,19 @@ def test_an_archived_cmyk_file_has_its_sources_inks(run):
     for name in ("a.jpg", "a.jph"):
         assert run(f"decode {name} -o a.tif").status == 0
         assert tuple(tifffile.imread("a.tif")[0, 0]) == (0, 40, 80, 0)
+
+
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+def test_gdal_reads_our_georeferencing_and_we_read_gdals(run):
+    rasterio = pytest.importorskip("rasterio")
+    place = {"crs": rasterio.CRS.from_epsg(32633), "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)}
+    sources = {"a.tif": {}, "box.jp2": {"GMLJP2": "NO"}, "gml.jp2": {"GEOJP2": "NO"}}
+    for name, options in sources.items():
+        with rasterio.open(name, "w", height=40, width=36, count=1, dtype="u1", **place, **options) as file:
+            file.write(GREY, 1)
+    for line in ("encode a.tif -o a.jp2", "encode a.tif -o a.jph", "decode box.jp2 -o b.tif"):
+        assert "georeferencing" not in run(line).out
+        with rasterio.open(line.split()[-1]) as file:
+            assert {"crs": file.crs, "transform": file.transform} == place
+    for line in ("decode gml.jp2 -o c.tif", "encode gml.jp2 -o c.jph"):
+        assert "its georeferencing (GMLJP2)" in run(line).out

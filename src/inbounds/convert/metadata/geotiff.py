@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-GEOJP2_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a619ce")
+GEOJP2_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 TAGS = 33550, 33922, 34264, 34735, 34736, 34737
 """ModelPixelScale, ModelTiepoint, ModelTransformation, GeoKeyDirectory, GeoDoubleParams, GeoAsciiParams."""
 

@@ -45,6 +45,9 @@ def read(head: bytes, info: ImageInfo) -> Metadata:
     metadata = Metadata(info.icc_profile or b"", info.exif or b"")
     for each in info.boxes:
         _add_box(metadata, each)
+    has_gml = any(each.type == "lbl " and each.data.startswith(b"gml.") for each in info.boxes)
+    if has_gml and not metadata.geotiff_tags:  # Its XML counts only with its labels, which are not kept.
+        metadata.dropped.append(f"{MetadataKind.GEOREFERENCING.value} (GMLJP2)")
     if info.colour_space not in _EXPRESSIBLE_SPACES and not info.icc_profile:
         metadata.color_encodings.append(f"its colour space ({info.colour_space})")
     if info.colour_space:
