@@ -14,7 +14,7 @@ import tifffile
 from cli.trees import JPEG, PIXELS, plant
 from image import editing, jpegs
 from numpy.testing import assert_array_equal
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 
 import inbounds as ib
 
@@ -284,3 +284,40 @@ def test_gdal_reads_our_georeferencing_and_we_read_gdals(run):
             assert {"crs": file.crs, "transform": file.transform} == place
     for line in ("decode gml.jp2 -o c.tif", "encode gml.jp2 -o c.jph"):
         assert "its georeferencing (GMLJP2)" in run(line).out
+
+
+@pytest.mark.parametrize("coded", ["a.jph", "a.jpg"])
+def test_text_tags_and_keywords_come_back_under_their_own_names(run, coded):
+    texts = {
+        42113: "255",
+        42112: "<GDALMetadata>\n</GDALMetadata>",
+        315: "Doe",
+        305: "Scan 1",
+        270: "Note: one",
+    }
+    keywords = {"Title": "Dawn: \u5199", "Cr\xe9ateur": "Doe", "Comment": "TIFF StripOffsets: 8"}
+    chunks = PngImagePlugin.PngInfo()
+    for keyword, text in keywords.items():
+        chunks.add_text(keyword, text)
+    plant(".", {"a.tif": saved("TIFF", GREY, tiffinfo=texts), "a.png": saved("PNG", pnginfo=chunks)})
+    assert "lacks" not in run(f"encode a.tif -o {coded}").out + run(f"decode {coded} -o b.tif").out
+    with Image.open("b.tif") as opened:
+        assert {code: opened.tag_v2[code] for code in texts} == texts
+    assert "lacks" not in run(f"encode a.png -o {coded}").out + run(f"decode {coded} -o b.png").out
+    with Image.open("b.png") as opened:
+        assert opened.text == keywords
+    assert run(f"decode {coded} -o c.tif").status == 0
+    assert_array_equal(tifffile.imread("c.tif"), ib.image.decode(coded))
+
+
+def test_a_microscopes_calibration_is_kept_or_listed(run):
+    tifffile.imwrite("a.tif", GREY, imagej=True, resolution=(4, 4), metadata={"unit": "um"})
+    assert "lacks its ImageJ description\n" in run("encode a.tif -o a.jph").out
+    assert run("decode a.jph -o b.tif").status == 0
+    assert ib.image.open_tiff(Path("b.tif").read_bytes()).mpp == pytest.approx(0.25, 1e-4)
+    assert "lacks its resolution" in run("encode a.tif -o a.jpg").out
+
+    tifffile.imwrite("a.ome.tif", GREY, metadata={"PhysicalSizeX": 0.5})
+    assert "lacks" not in run("encode a.ome.tif -o a.jph").out
+    assert [b'PhysicalSizeX="0.5"' in box.data for box in ib.image.info("a.jph").boxes] == [True]
+    assert "lacks its XML\n" in run("decode a.jph -o b.tif").out

@@ -89,7 +89,7 @@ def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:
     if selection.regions:
         metadata.dropped += [kind.value for kind in metadata.kinds() if kind not in _KEPT_IN_REGIONS]
         metadata.exif, metadata.xmp = metadata.exif_for(_KEPT_IN_REGIONS), b""
-        metadata.segments, metadata.boxes = [], []
+        metadata.segments, metadata.xml, metadata.boxes = [], [], []
     if (selection.regions or selection.reduce) and metadata.geotiff_tags:
         metadata.dropped.append(MetadataKind.GEOREFERENCING.value)
         metadata.geotiff_tags = []

@@ -62,7 +62,9 @@ def _add_jfif(metadata: Metadata, fields: bytes) -> None:
 
 def supported_kinds(metadata: Metadata) -> set[MetadataKind]:
     """Return the kinds of this metadata that a JPEG file can hold. Some may be too large for its segments."""
+    density = metadata.density
     fits = {
+        MetadataKind.DENSITY: not (density and density.is_per_inch) or _fits_jfif(density),
         MetadataKind.PROFILE: len(metadata.profile) <= _PROFILE_PART_BYTES * _MAX_PROFILE_PARTS,
         MetadataKind.EXIF: len(EXIF + metadata.exif) <= MAX_SEGMENT_BODY,
         MetadataKind.XMP: len(_XMP + metadata.xmp) <= MAX_SEGMENT_BODY,
@@ -70,6 +72,7 @@ def supported_kinds(metadata: Metadata) -> set[MetadataKind]:
     return {kind for kind in MetadataKind if fits.get(kind, True)} - {
         MetadataKind.PREMULTIPLIED,
         MetadataKind.GEOREFERENCING,
+        MetadataKind.XML,
         MetadataKind.BOXES,
     }
 
@@ -100,11 +103,15 @@ def other_segments(metadata: Metadata) -> list[bytes]:
 def jfif_segment(density: Density) -> bytes:
     """Return a JFIF segment. A density that its 16-bit integers cannot hold is written as an aspect ratio."""
     unit, (across, down) = 1, map(round, density[:2])
-    if not (density.is_per_inch and min(across, down) > 0 and max(across, down) <= 0xFFFF):
+    if not _fits_jfif(density):
         small, large = sorted(density[:2])
         ratio = max(Fraction(small / large).limit_denominator(0xFFFF), Fraction(1, 0xFFFF))
         unit, (across, down) = 0, ratio.as_integer_ratio()[:: 1 if density.x == small else -1]
     return make_segment(JpegMarker.APP0, _JFIF + struct.pack(">3B2H2x", 1, 1, unit, across, down))
+
+
+def _fits_jfif(density: Density) -> bool:
+    return density.is_per_inch and all(0 < round(each) <= 0xFFFF for each in density[:2])
 
 
 def make_segment(marker: int, body: bytes) -> bytes:

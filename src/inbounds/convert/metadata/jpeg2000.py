@@ -28,7 +28,7 @@ _CHANNEL_TYPES = {
     ExtraSample.PREMULTIPLIED_ALPHA: 2,
     ExtraSample.UNSPECIFIED: _UNSPECIFIED,
 }
-_PORTABLE_BOXES = "xml ", "uuid", "jp2i"
+_PORTABLE_BOXES = "uuid", "jp2i"
 """These boxes mean the same in any file, so they are copied."""
 _ENCODING_SPECIFIC = "rreq", "free", "skip"
 """These boxes describe only the source's own bytes, so nothing is lost with them."""
@@ -117,6 +117,8 @@ def _add_box(metadata: Metadata, source_box: Box) -> None:
         metadata.geotiff_tags = tags
     elif uuid == jpeg_metadata.TRAILING_DATA_UUID:
         metadata.add_trailing_data(body)
+    elif source_box.type == "xml ":
+        metadata.xml.append(body)
     elif source_box.type in _PORTABLE_BOXES:
         metadata.boxes += [source_box] * (uuid not in (EXIF_UUID, UPSAMPLING_UUID))
     elif source_box.type not in _ENCODING_SPECIFIC:
@@ -152,6 +154,7 @@ def embed(file: bytes, metadata: Metadata, channels: int) -> bytes:
         (jpeg_metadata.UNUSUAL_SEGMENTS_UUID, ratio),
     )
     boxes = [box(b"uuid", uuid + body) for uuid, body in contents if body]
+    boxes += [box(b"xml ", each) for each in metadata.xml]
     boxes += [box(each.type.encode(), each.data) for each in metadata.boxes]
     profile = metadata.profile and metadata_boxes.profile_box(metadata.profile, colors)
     return metadata_boxes.with_metadata_boxes(file, profile, resolution, b"".join(boxes))

@@ -43,6 +43,7 @@ class MetadataKind(enum.Enum):
     COMMENTS = "its comments"
     GEOREFERENCING = "its georeferencing"
     SEGMENTS = "its application segments"
+    XML = "its XML"
     BOXES = "its other boxes"
 
 
@@ -61,6 +62,8 @@ class Metadata:
     geotiff_tags: list[tuple[Any, ...]] = field(default_factory=list)
     segments: list[bytes] = field(default_factory=list)
     """JPEG segments that no other field holds, each with its marker and length."""
+    xml: list[bytes] = field(default_factory=list)
+    """XML documents other than XMP, such as OME-XML."""
     boxes: list[Box] = field(default_factory=list)
     """JPEG 2000 boxes that no other field holds."""
     extra_samples: tuple[ExtraSample, ...] | None = None
@@ -95,6 +98,7 @@ class Metadata:
             MetadataKind.COMMENTS: self.comments,
             MetadataKind.GEOREFERENCING: self.geotiff_tags,
             MetadataKind.SEGMENTS: self.segments,
+            MetadataKind.XML: self.xml,
             MetadataKind.BOXES: self.boxes,
         }
         return [kind for kind, value in present.items() if value]

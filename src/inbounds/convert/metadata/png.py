@@ -1,5 +1,6 @@
 """Reads and writes the metadata in the chunks of a PNG file."""
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from inbounds.convert.metadata.icc import SRGB_CHROMATICITIES, matrix_profile
+from inbounds.convert.metadata.labelled_text import label, split_label
 from inbounds.convert.metadata.model import Density, Metadata, MetadataKind
 
 SUPPORTED = {
@@ -21,6 +23,7 @@ SUPPORTED = {
 
 _SIGNATURE_BYTES, _HEADER_END = 8, 33
 _XMP, _COMMENT = b"XML:com.adobe.xmp", b"Comment"
+_KEYWORD = re.compile(r"[ -~\xa1-\xff]{1,79}")
 _TEXT_CHUNKS = b"tEXt", b"zTXt", b"iTXt"
 _KNOWN_CHUNKS = b"IHDR PLTE IDAT IEND tRNS iCCP sRGB gAMA cHRM cICP eXIf pHYs acTL fcTL fdAT".split()
 _SRGB_CODE_POINTS, _SRGB_GAMMA, _FIXED_POINT_ONE = b"\1\x0d\0\1", 45455, 100_000
@@ -92,8 +95,10 @@ def _add_text(metadata: Metadata, kind: bytes, body: bytes, budget: int) -> int:
     if keyword == _XMP and not metadata.xmp:
         metadata.xmp = text
     else:
-        label = b"" if keyword == _COMMENT else keyword.decode("latin-1").encode() + b": "
-        metadata.comments.append(label + (text if kind == b"iTXt" else text.decode("latin-1").encode()))
+        text = text if kind == b"iTXt" else text.decode("latin-1").encode()
+        metadata.comments.append(
+            text if keyword == _COMMENT else label("PNG", keyword.decode("latin-1"), text)
+        )
     return len(text) * is_compressed
 
 
@@ -115,7 +120,7 @@ def embed(file: bytes, metadata: Metadata, significant_bits: bytes) -> bytes:
         (b"iCCP", metadata.profile and b"ICC profile\0\0" + zlib.compress(metadata.profile)),
         (b"eXIf", metadata.exif),
         (b"iTXt", metadata.xmp and _XMP + bytes(5) + metadata.xmp),
-        *((b"iTXt", _COMMENT + bytes(5) + comment_as_utf8(text)) for text in metadata.comments),
+        *((b"iTXt", _text_chunk_body(comment)) for comment in metadata.comments),
     ]
     if density := metadata.density:
         scale = 1 / _METRES_PER_INCH if density.is_per_inch else 1
@@ -127,6 +132,14 @@ def embed(file: bytes, metadata: Metadata, significant_bits: bytes) -> bytes:
         if body
     )
     return b"".join((file[:_HEADER_END], *parts, file[_HEADER_END:]))
+
+
+def _text_chunk_body(comment: bytes) -> bytes:
+    """Return the body of an iTXt chunk, under the keyword that the comment first had, if it had one."""
+    key, text = split_label("PNG", comment)
+    if not _KEYWORD.fullmatch(key):
+        return _COMMENT + bytes(5) + comment_as_utf8(comment)
+    return key.encode("latin-1") + bytes(5) + comment_as_utf8(text)
 
 
 def comment_as_utf8(comment: bytes) -> bytes:

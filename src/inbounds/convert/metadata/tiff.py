@@ -4,14 +4,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from inbounds.convert.metadata import geotiff
+from inbounds.convert.metadata.labelled_text import label, split_label
 from inbounds.convert.metadata.model import Density, ExtraSample, Metadata, MetadataKind
 from inbounds.convert.metadata.png import comment_as_utf8
+from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.exif import exif_with
 
-SUPPORTED = set(MetadataKind) - {MetadataKind.EXIF, MetadataKind.SEGMENTS, MetadataKind.BOXES}
+SUPPORTED = set(MetadataKind) - {
+    MetadataKind.EXIF,
+    MetadataKind.SEGMENTS,
+    MetadataKind.XML,
+    MetadataKind.BOXES,
+}
 """The kinds of metadata that a TIFF file can hold."""
 
-_DESCRIPTION, _ORIENTATION, _XMP, _PROFILE = 270, 274, 700, 34675
+_DESCRIPTION, _ORIENTATION, _SOFTWARE, _XMP, _PROFILE = 270, 274, 305, 700, 34675
 _X_RESOLUTION, _Y_RESOLUTION, _UNIT = 282, 283, 296
 _KNOWN_TAGS = {
     *(254, 255, 256, 257, 258, 259, 262, 263, 266, 273, 277, 278, 279, 280, 281, 284, 292, 293, 297, 317),
@@ -20,30 +27,30 @@ _KNOWN_TAGS = {
     *geotiff.TAGS,
 }
 """The tags that say how the samples are stored, and those that have a place in `Metadata`."""
-_UNITS_PER_INCH = {2: 1, 3: 2.54}
+_TEXT_TAGS = {
+    **{
+        "DocumentName": 269,
+        "Make": 271,
+        "Model": 272,
+        "PageName": 285,
+        "Software": _SOFTWARE,
+        "DateTime": 306,
+    },
+    **{"Artist": 315, "HostComputer": 316, "Copyright": 33432, "GDAL_METADATA": 42112, "GDAL_NODATA": 42113},
+}
+"""The tags that travel as labelled comments, by tifffile's names for them."""
+_UNITS_PER_INCH, _MICRONS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}, 25_400
 _REDUCED, _MAX_LEVELS = 1, 64
 
 
 def read(file: Any) -> Metadata:
     """Return the metadata of the first page of a `tifffile.TiffFile`."""
-    page, metadata = file.pages.first, Metadata()
-    tags, metadata.geotiff_tags = page.tags, geotiff.read_tags(page)
+    page = file.pages.first
+    tags, metadata = page.tags, Metadata(density=_density(page), geotiff_tags=geotiff.read_tags(page))
     metadata.profile, metadata.xmp = _as_bytes(tags.valueof(_PROFILE)), _as_bytes(tags.valueof(_XMP))
     if (orientation := tags.valueof(_ORIENTATION)) in range(2, 9):
         metadata.exif = exif_with(orientation)
-    fractions, scale = (
-        (tags.valueof(_X_RESOLUTION), tags.valueof(_Y_RESOLUTION)),
-        _UNITS_PER_INCH.get(page.resolutionunit),
-    )
-    if all(isinstance(each, tuple) and len(each) == 2 and min(each) > 0 for each in fractions):
-        across, down = (count / length * (scale or 1) for count, length in fractions)
-        metadata.density = Density(across, down, bool(scale)) if scale or across != down else None
-    count = max(page.samplesperpixel - (3 if page.photometric == 2 else 1), 0)
-    if page.extrasamples or count != 1:  # A single extra channel without a role is usually alpha.
-        kinds = (*page.extrasamples, *[0] * count)[:count]
-        metadata.extra_samples = tuple(
-            ExtraSample(kind if kind in tuple(ExtraSample) else 0) for kind in kinds
-        )
+    metadata.extra_samples = _extra_samples(page)
     for tag in tags:
         if tag.code not in _KNOWN_TAGS:
             _add_tag(metadata, tag, page)
@@ -53,6 +60,27 @@ def read(file: Any) -> Metadata:
             break
         metadata.dropped.append("its reduced copies")
     return metadata
+
+
+def _density(page: Any) -> Density | None:
+    fractions = page.tags.valueof(_X_RESOLUTION), page.tags.valueof(_Y_RESOLUTION)
+    if not all(isinstance(each, tuple) and len(each) == 2 and min(each) > 0 for each in fractions):
+        return None
+    x, y = (count / length for count, length in fractions)
+    scale = _UNITS_PER_INCH.get(page.resolutionunit)
+    if page.is_imagej and (microns := tagged_mpp(page)):  # ImageJ names the unit in its description.
+        scale = _MICRONS_PER_INCH / microns / x
+    if scale:
+        return Density(x * scale, y * scale)
+    return Density(x, y, is_per_inch=False) if x != y else None
+
+
+def _extra_samples(page: Any) -> tuple[ExtraSample, ...] | None:
+    count = max(page.samplesperpixel - (3 if page.photometric == 2 else 1), 0)
+    if count == 1 and not page.extrasamples:  # A single extra channel without a role is usually alpha.
+        return None
+    roles = (*page.extrasamples, *[0] * count)[:count]
+    return tuple(ExtraSample(role if role in tuple(ExtraSample) else 0) for role in roles)
 
 
 def _other_pages(file: Any) -> Iterator[Any]:
@@ -66,11 +94,20 @@ def _other_pages(file: Any) -> Iterator[Any]:
 
 
 def _add_tag(metadata: Metadata, tag: Any, page: Any) -> None:
-    if not isinstance(tag.value, str):
+    if not isinstance(tag.value, str) or (tag.code != _DESCRIPTION and tag.name not in _TEXT_TAGS):
         metadata.dropped.append(f"its {tag.name} tag")
-    elif tag.value not in ("", "tifffile.py", page.shaped_description):
-        is_plain = tag.code == _DESCRIPTION and not (page.is_ome or page.is_imagej)
-        metadata.comments.append((tag.value if is_plain else f"{tag.name}: {tag.value}").encode())
+    elif tag.value in ("", "tifffile.py"):
+        return
+    elif tag.code != _DESCRIPTION:
+        metadata.comments.append(label("TIFF", tag.name, tag.value.encode()))
+    elif page.is_ome and tag.value == page.description:
+        metadata.xml.append(tag.value.encode())
+    elif tag.value == page.imagej_description:
+        metadata.dropped.append("its ImageJ description")
+    elif tag.value == page.shaped_description:  # This is tifffile's JSON, which has at least the shape.
+        metadata.dropped += ["its tifffile description"] * (tag.value.count('":') > 1)
+    else:
+        metadata.comments.append(tag.value.encode())
 
 
 def _as_bytes(value: Any) -> bytes:
@@ -79,12 +116,23 @@ def _as_bytes(value: Any) -> bytes:
 
 def imwrite_options(metadata: Metadata) -> dict[str, Any]:
     """Return the arguments with which `tifffile.imwrite` writes this metadata."""
+    texts, comments = dict[int, bytes](), []
+    for comment in map(comment_as_utf8, metadata.comments):
+        key, text = split_label("TIFF", comment)
+        if key in _TEXT_TAGS and _TEXT_TAGS[key] not in texts:
+            texts[_TEXT_TAGS[key]] = text
+        else:
+            comments.append(comment)
+    options: dict[str, Any] = {
+        "iccprofile": metadata.profile or None,
+        "description": b"\n".join(comments) or None,
+        "software": texts.pop(_SOFTWARE, None),
+    }
     tags = [
         (_ORIENTATION, "H", 1, metadata.orientation if metadata.orientation != 1 else 0),
         (_XMP, "B", len(metadata.xmp), metadata.xmp),
+        *((code, "s", 0, text) for code, text in texts.items()),
     ]
-    options: dict[str, Any] = {"iccprofile": metadata.profile or None}
-    options["description"] = b"\n".join(map(comment_as_utf8, metadata.comments)) or None
     options["extratags"] = [(*tag, True) for tag in tags if tag[3]] + metadata.geotiff_tags
     if density := metadata.density:
         options["resolution"] = [min(max(each, 1e-9), 4e9) for each in density[:2]]
