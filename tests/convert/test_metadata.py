@@ -321,3 +321,50 @@ def test_a_microscopes_calibration_is_kept_or_listed(run):
     assert "lacks" not in run("encode a.ome.tif -o a.jph").out
     assert [b'PhysicalSizeX="0.5"' in box.data for box in ib.image.info("a.jph").boxes] == [True]
     assert "lacks its XML\n" in run("decode a.jph -o b.tif").out
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("P", {}),
+        ("YCbCr", {"compression": "tiff_lzw"}),
+        ("YCbCr", {"compression": "jpeg"}),
+        ("CMYK", {}),
+        ("L", {"tiffinfo": {262: 0}}),
+        ("1", {"tiffinfo": {262: 0}}),
+    ],
+    ids=str,
+)
+def test_every_ordinary_kind_of_tiff_is_encoded_as_it_looks(run, mode, options):
+    plant(".", {"a.tif": saved("TIFF", Image.fromarray(PIXELS).convert(mode), **options)})
+    assert run("encode a.tif -o a.jp2").out == "encoded 1 file on cpu\n"
+    with Image.open("a.tif") as before, Image.open("a.jp2") as after:
+        shown = [np.array(each.convert("RGB"), int) for each in (before, after)]
+    if mode == "1":  # Pillow shows a white of one bit as 128.
+        shown[1] = (shown[1] > 0) * 255
+    assert np.abs(shown[0] - shown[1]).max() <= (mode == "YCbCr")
+
+
+def test_a_cmyk_jpeg_is_encoded_with_the_inks_that_other_readers_expect(run):
+    plant(".", {"a.jpg": saved("JPEG", Image.new("CMYK", (16, 16), (0, 40, 80, 0)), quality=100)})
+    assert [run(line).status for line in ("encode a.jpg -o a.jph", "decode a.jph -o a.tif")] == [0, 0]
+    for name in ("a.jph", "a.tif"):
+        with Image.open(name) as opened:
+            assert (opened.mode, opened.getpixel((0, 0))) == ("CMYK", (0, 40, 80, 0))
+    assert "CMYK can be written only to a JPH or JP2 file" in run("encode a.jpg -o b.jpg").err
+
+
+def test_a_depth_that_tiff_lacks_comes_back(run):
+    plant(".", {"a.jph": ib.image.encode(GREY.astype(np.uint16) << 4, "htj2k", bits=12, container="file")})
+    assert [run(line).status for line in ("decode a.jph -o a.tif", "encode a.tif -o b.jph")] == [0, 0]
+    assert Path("b.jph").read_bytes() == Path("a.jph").read_bytes()
+
+
+def test_tiffs_chromaticities_become_a_profile(run):
+    for name, green in (("wide", (21, 100, 71, 100)), ("srgb", (3, 10, 6, 10))):
+        primaries = (319, "2I", 6, (64, 100, 33, 100, *green, 15, 100, 6, 100))
+        plant(".", {name: tiff(PIXELS, extratags=[(318, "2I", 2, (3127, 10**4, 329, 1000)), primaries])})
+    assert run("encode wide srgb -o . -f htj2k").out == "encoded 2 files on cpu\n"
+    wide = ImageCms.ImageCmsProfile(io.BytesIO(ib.image.info("wide.jph").icc_profile))
+    assert wide.profile.green_colorant[0] == pytest.approx((0.2053, 0.6257, 0.0609), abs=0.001)
+    assert ib.image.info("srgb.jph").icc_profile is None

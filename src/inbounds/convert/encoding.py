@@ -11,7 +11,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.convert.bit_depth import count_channels, scale_depth
 from inbounds.convert.metadata import jpeg, jpeg2000
-from inbounds.convert.metadata.model import Metadata, MetadataKind
+from inbounds.convert.metadata.model import FormatError, Metadata, MetadataKind
 from inbounds.convert.readers import SourceImage, read_image
 from inbounds.convert.results import ConversionResult, write_outputs
 from inbounds.fileio.batching import map_in_batches
@@ -72,8 +72,10 @@ def encode_files(
 def _read(encoder: _Encoder, path: Path) -> tuple[tuple[SourceImage, str], int]:
     """Return an image with the metadata that its output will omit, and the memory that encoding takes."""
     (pixels, bits, metadata), file_format = read_image(path), encoder.file_format
+    if metadata.is_cmyk and file_format is not _JP2:
+        raise FormatError("CMYK can be written only to a JPH or JP2 file")
     if encoder.pixels_only:
-        metadata, omitted = Metadata(extra_samples=metadata.extra_samples), ""
+        metadata, omitted = Metadata(extra_samples=metadata.extra_samples, is_cmyk=metadata.is_cmyk), ""
     else:
         omitted = metadata.check_omissions(file_format.supported_kinds(metadata))
     if bits and bits < file_format.min_bits and pixels.dtype.kind != "i" and "bits" not in encoder.options:

@@ -14,10 +14,11 @@ from inbounds.convert.metadata import by_codec
 from inbounds.convert.metadata import png as png_metadata
 from inbounds.convert.metadata import tiff as tiff_metadata
 from inbounds.convert.metadata.model import FormatError, Metadata
+from inbounds.convert.tiff_samples import read_samples
 from inbounds.fileio.inputs import read_input
 from inbounds.image.core.registry import codec_for_head, list_titles
 from inbounds.image.core.sniff import FileType, describe_mistake, file_type
-from inbounds.image.pixels.cmyk import cmyk_polarity
+from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
 
 _PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#.*\n)+(\d+)" * 3 + rb"\s")
 
@@ -62,20 +63,11 @@ def _read_tiff(data: bytes) -> SourceImage:
     # For these makers' files tifffile would read every page at once, even if the pages form a loop.
     with tifffile.TiffFile(io.BytesIO(data), is_lsm=False, is_ndpi=False, is_scanimage=False) as file:
         page = file.pages.first
-        if page.axes not in ("YX", "YXS", "SYX"):
-            raise FormatError(f"this TIFF file holds a stack of shape {page.shape}, not one picture")
-        kind = tifffile.PHOTOMETRIC(page.photometric).name
-        if kind not in ("MINISBLACK", "RGB"):
-            raise FormatError(f"this TIFF file is {kind}; only grey and RGB can be encoded")
-        metadata, pixels = tiff_metadata.read(file), page.asarray()
+        (pixels, bits), metadata = read_samples(page, data), tiff_metadata.read(file)
         if not metadata.further_images and (page.is_shaped or page.is_imagej or page.is_stk):
             # These formats may store a stack after the first page's samples.
             metadata.further_images += ["this TIFF file's further planes"] * (file.series[0].size > page.size)
-    depth = page.bitspersample
-    if isinstance(depth, tuple):  # tifffile has scaled each channel to the width of its type.
-        depth = 8 * pixels.itemsize
-    pixels = np.moveaxis(pixels, 0, 2) if page.axes == "SYX" else pixels
-    return SourceImage(pixels, depth if depth <= 16 else None, metadata)
+    return SourceImage(pixels, bits, metadata)
 
 
 def _read_pnm(data: bytes) -> SourceImage:
@@ -89,7 +81,7 @@ def _read_pnm(data: bytes) -> SourceImage:
     metadata, rest = Metadata(), data[header.end() + samples.nbytes :]
     metadata.comments = [text.strip() for text in re.findall(rb"#(.*)\n", header[0])]
     if re.match(rb"\s*P[1-7]\s", rest):
-        metadata.further_images.append("its further pictures")
+        metadata.further_images.append("its further images")
     else:
         metadata.add_trailing_data(rest)
     if maxval & maxval + 1:
@@ -108,14 +100,15 @@ def _read_npy(data: bytes) -> SourceImage:
 
 def _read_compressed(data: bytes) -> SourceImage:
     """Read a file of one of our own codecs."""
-    found = ib.image.info(data)
-    if cmyk_polarity(found):
-        raise FormatError("a CMYK picture would be written as RGB with alpha; transcode it instead")
-    pixels, depths = np.asarray(ib.image.decode(data)), by_codec.channel_depths(data, found)
-    is_uniform = len({(each.bits, each.signed) for each in found.components}) == 1 and not found.has_palette
+    info, pixels = ib.image.info(data), np.asarray(ib.image.decode(data))
+    depths, metadata = by_codec.channel_depths(data, info), by_codec.read(data, info)
+    metadata.is_cmyk = bool(polarity := cmyk_polarity(info))
+    if polarity is CmykPolarity.INVERTED:
+        pixels = (1 << max(depths)) - 1 - pixels
+    is_uniform = len({(each.bits, each.signed) for each in info.components}) == 1 and not info.has_palette
     if max(depths) > 16 or (pixels.dtype.kind == "i" and not is_uniform):
-        return SourceImage(pixels, None, by_codec.read(data, found))
-    return SourceImage(scale_depth(pixels, depths, max(depths)), max(depths), by_codec.read(data, found))
+        return SourceImage(pixels, None, metadata)
+    return SourceImage(scale_depth(pixels, depths, max(depths)), max(depths), metadata)
 
 
 _READERS = {

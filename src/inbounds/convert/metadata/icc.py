@@ -5,6 +5,8 @@ import struct
 import numpy as np
 from numpy.typing import ArrayLike
 
+from inbounds.convert.metadata.model import Metadata
+
 SRGB_CHROMATICITIES = 0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06
 """The x and y of white, red, green and blue."""
 
@@ -13,7 +15,18 @@ _BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0
 _HEADER_BYTES, _NAME = 128, b"From gAMA and cHRM\0"
 
 
-def matrix_profile(exponent: float, chromaticities: tuple[float, ...], is_grey: bool) -> bytes:
+def add_profile(
+    metadata: Metadata, exponent: float, chromaticities: tuple[float, ...], is_grey: bool
+) -> None:
+    """Give the metadata a profile, unless the gamma and the chromaticities are about those of sRGB."""
+    if abs(1 / exponent - 1 / 2.2) > 0.005 or not np.allclose(chromaticities, SRGB_CHROMATICITIES, 0, 0.001):
+        try:
+            metadata.profile = _matrix_profile(exponent, chromaticities, is_grey)
+        except ValueError:
+            metadata.dropped.append("an impossible gamma or chromaticity")
+
+
+def _matrix_profile(exponent: float, chromaticities: tuple[float, ...], is_grey: bool) -> bytes:
     """Return a version 2 matrix profile in which linear light is a sample to the power of `exponent`.
 
     It raises ValueError for a gamma or chromaticities that no display has.

@@ -36,6 +36,7 @@ _ENCODER_COMMENT = re.compile(
     rb"Created by OpenJPEG|OpenJPH|Recoded by inbounds|Kakadu-|Kdu-Layer-Info|Creator: JasPer"
 )
 """Matches the comments with which encoders sign their files."""
+_CMYK = 12  # This is the enumerated colour space of a colr box.
 _METRES_PER_INCH, _IMAGE_HEADER_BYTES = 0.0254, 22
 _MIN_DPI, _MAX_DPI = 1e-2, 1e12
 
@@ -134,13 +135,14 @@ def _split_segments(data: bytes) -> Iterator[bytes]:
 
 def embed(file: bytes, metadata: Metadata, channels: int) -> bytes:
     """Return a JP2 or JPH file from our encoder with the metadata inserted."""
-    colors, usual = (1 if channels < 3 else 3), (ExtraSample.ALPHA,) * (channels in (2, 4))
-    if metadata.extra_samples is not None and (
-        channels - len(metadata.extra_samples),
-        metadata.extra_samples,
-    ) != (colors, usual):
-        colors = channels - len(metadata.extra_samples)
-        file = _with_channel_definitions(file, colors, metadata.extra_samples)
+    guess = (ExtraSample.ALPHA,) * (channels in (2, 4))  # This is what the encoder has declared.
+    colors, extra_samples = (1 if channels < 3 else 3), metadata.extra_samples
+    if metadata.is_cmyk and extra_samples is None:
+        extra_samples = (ExtraSample.UNSPECIFIED,) * (channels - 4)
+    if extra_samples is not None and (channels - len(extra_samples), extra_samples) != (colors, guess):
+        colors = channels - len(extra_samples)
+        space = _CMYK if metadata.is_cmyk else GREY if colors == 1 else SRGB
+        file = _with_channel_definitions(file, space, colors, extra_samples)
     density, resolution, ratio = metadata.density, b"", b""
     if density and density.is_per_inch and _MIN_DPI < min(density[:2]) <= max(density[:2]) < _MAX_DPI:
         resolution = metadata_boxes.resolution_box(*density[:2])
@@ -160,7 +162,9 @@ def embed(file: bytes, metadata: Metadata, channels: int) -> bytes:
     return metadata_boxes.with_metadata_boxes(file, profile, resolution, b"".join(boxes))
 
 
-def _with_channel_definitions(file: bytes, colors: int, extra_samples: tuple[ExtraSample, ...]) -> bytes:
+def _with_channel_definitions(
+    file: bytes, space: int, colors: int, extra_samples: tuple[ExtraSample, ...]
+) -> bytes:
     """Replace the colour space and the channel definitions, which the encoder guessed from the count."""
     roles = [(_COLOR, c + 1) for c in range(colors)]
     roles += [
@@ -170,5 +174,5 @@ def _with_channel_definitions(file: bytes, colors: int, extra_samples: tuple[Ext
     definitions = len(roles).to_bytes(2) + b"".join(struct.pack(">3H", c, *r) for c, r in enumerate(roles))
     start = file.index(b"jp2h") - 4
     end = start + int.from_bytes(file[start : start + 4])
-    header = file[start + 8 :][:_IMAGE_HEADER_BYTES] + color_space_box(GREY if colors == 1 else SRGB)
+    header = file[start + 8 :][:_IMAGE_HEADER_BYTES] + color_space_box(space)
     return file[:start] + box(b"jp2h", header + box(b"cdef", definitions)) + file[end:]

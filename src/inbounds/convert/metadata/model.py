@@ -68,6 +68,8 @@ class Metadata:
     """JPEG 2000 boxes that no other field holds."""
     extra_samples: tuple[ExtraSample, ...] | None = None
     """The roles of the channels after the colour channels, or None if the source does not give them."""
+    is_cmyk: bool = False
+    """Whether the colour channels of an image to be encoded are inks, with 0 for none."""
     further_images: list[str] = field(default_factory=list)
     """Descriptions of the source's other pages, frames or images, which no output holds."""
     color_encodings: list[str] = field(default_factory=list)

@@ -5,9 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-import numpy as np
-
-from inbounds.convert.metadata.icc import SRGB_CHROMATICITIES, matrix_profile
+from inbounds.convert.metadata.icc import SRGB_CHROMATICITIES, add_profile
 from inbounds.convert.metadata.labelled_text import label, split_label
 from inbounds.convert.metadata.model import Density, Metadata, MetadataKind
 
@@ -73,13 +71,7 @@ def _add_color_space(metadata: Metadata, chunks: dict[bytes, bytes]) -> None:
         gamma, points = int.from_bytes(chunks.get(b"gAMA", b"")) or _SRGB_GAMMA, SRGB_CHROMATICITIES
         if len(chunks.get(b"cHRM", b"")) == 32:
             points = tuple(each / _FIXED_POINT_ONE for each in struct.unpack(">8I", chunks[b"cHRM"]))
-        if abs(gamma - _SRGB_GAMMA) > 500 or not np.allclose(points, SRGB_CHROMATICITIES, 0, 0.001):
-            try:
-                metadata.profile = matrix_profile(
-                    _FIXED_POINT_ONE / gamma, points, not chunks[b"IHDR"][9] & 2
-                )
-            except ValueError:
-                metadata.dropped.append("an impossible gamma or chromaticity")
+        add_profile(metadata, _FIXED_POINT_ONE / gamma, points, is_grey=not chunks[b"IHDR"][9] & 2)
 
 
 def _add_text(metadata: Metadata, kind: bytes, body: bytes, budget: int) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from inbounds.convert.metadata import geotiff
+from inbounds.convert.metadata.icc import SRGB_CHROMATICITIES, add_profile
 from inbounds.convert.metadata.labelled_text import label, split_label
 from inbounds.convert.metadata.model import Density, ExtraSample, Metadata, MetadataKind
 from inbounds.convert.metadata.png import comment_as_utf8
@@ -20,10 +21,12 @@ SUPPORTED = set(MetadataKind) - {
 
 _DESCRIPTION, _ORIENTATION, _SOFTWARE, _XMP, _PROFILE = 270, 274, 305, 700, 34675
 _X_RESOLUTION, _Y_RESOLUTION, _UNIT = 282, 283, 296
+_TRANSFER_FUNCTION, _WHITE_POINT, _PRIMARIES = 301, 318, 319
 _KNOWN_TAGS = {
     *(254, 255, 256, 257, 258, 259, 262, 263, 266, 273, 277, 278, 279, 280, 281, 284, 292, 293, 297, 317),
-    *(322, 323, 324, 325, 330, 338, 339, 347, 529, 530, 531, 532),
+    *(320, 322, 323, 324, 325, 330, 332, 338, 339, 347, 529, 530, 531, 532),
     *(_ORIENTATION, _X_RESOLUTION, _Y_RESOLUTION, _UNIT, _XMP, _PROFILE),
+    *(_TRANSFER_FUNCTION, _WHITE_POINT, _PRIMARIES),
     *geotiff.TAGS,
 }
 """The tags that say how the samples are stored, and those that have a place in `Metadata`."""
@@ -40,6 +43,8 @@ _TEXT_TAGS = {
 }
 """The tags that travel as labelled comments, by tifffile's names for them."""
 _UNITS_PER_INCH, _MICRONS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}, 25_400
+_WHITE_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 2, 3, 5, 6
+_COLOR_CHANNELS = {_RGB: 3, _YCBCR: 3, _CMYK: 4}
 _REDUCED, _MAX_LEVELS = 1, 64
 
 
@@ -50,7 +55,9 @@ def read(file: Any) -> Metadata:
     metadata.profile, metadata.xmp = _as_bytes(tags.valueof(_PROFILE)), _as_bytes(tags.valueof(_XMP))
     if (orientation := tags.valueof(_ORIENTATION)) in range(2, 9):
         metadata.exif = exif_with(orientation)
-    metadata.extra_samples = _extra_samples(page)
+    metadata.extra_samples, metadata.is_cmyk = _extra_samples(page), page.photometric == _CMYK
+    if not metadata.profile:
+        _add_colorimetry(metadata, page)
     for tag in tags:
         if tag.code not in _KNOWN_TAGS:
             _add_tag(metadata, tag, page)
@@ -75,8 +82,21 @@ def _density(page: Any) -> Density | None:
     return Density(x, y, is_per_inch=False) if x != y else None
 
 
+def _add_colorimetry(metadata: Metadata, page: Any) -> None:
+    """Make a profile of the white point and the primaries, with TIFF's default gamma of 2.2."""
+    if _TRANSFER_FUNCTION in page.tags:
+        metadata.color_encodings.append("its TransferFunction tag")
+    points = list(SRGB_CHROMATICITIES)
+    for code, part in ((_WHITE_POINT, slice(0, 2)), (_PRIMARIES, slice(2, 8))):
+        terms = page.tags.valueof(code)
+        if isinstance(terms, tuple) and len(terms) == 2 * len(points[part]):
+            points[part] = [a / b if b else 0 for a, b in zip(terms[0::2], terms[1::2], strict=True)]
+    if page.photometric in (_RGB, _PALETTE, _YCBCR):
+        add_profile(metadata, 2.2, tuple(points), is_grey=False)
+
+
 def _extra_samples(page: Any) -> tuple[ExtraSample, ...] | None:
-    count = max(page.samplesperpixel - (3 if page.photometric == 2 else 1), 0)
+    count = max(page.samplesperpixel - _COLOR_CHANNELS.get(page.photometric, 1), 0)
     if count == 1 and not page.extrasamples:  # A single extra channel without a role is usually alpha.
         return None
     roles = (*page.extrasamples, *[0] * count)[:count]
@@ -94,7 +114,13 @@ def _other_pages(file: Any) -> Iterator[Any]:
 
 
 def _add_tag(metadata: Metadata, tag: Any, page: Any) -> None:
-    if not isinstance(tag.value, str) or (tag.code != _DESCRIPTION and tag.name not in _TEXT_TAGS):
+    # GDAL's tags give sample values, which a palette or an inversion changes.
+    is_outdated = tag.name.startswith("GDAL") and page.photometric in (_WHITE_IS_ZERO, _PALETTE)
+    if (
+        is_outdated
+        or not isinstance(tag.value, str)
+        or (tag.code != _DESCRIPTION and tag.name not in _TEXT_TAGS)
+    ):
         metadata.dropped.append(f"its {tag.name} tag")
     elif tag.value in ("", "tifffile.py"):
         return
