@@ -368,3 +368,24 @@ def test_tiffs_chromaticities_become_a_profile(run):
     wide = ImageCms.ImageCmsProfile(io.BytesIO(ib.image.info("wide.jph").icc_profile))
     assert wide.profile.green_colorant[0] == pytest.approx((0.2053, 0.6257, 0.0609), abs=0.001)
     assert ib.image.info("srgb.jph").icc_profile is None
+
+
+def test_an_array_holds_what_decode_returns_and_what_it_lacks_is_listed(run):
+    lab = editing.wrapped(ib.image.encode(PIXELS, "htj2k"), editing.colour_box(14))
+    plant(".", {"a.jpg": saved("JPEG", exif=exif(), icc_profile=PROFILE), "lab.jph": lab})
+    lacks = {"a.jpg": "its colour profile and its orientation", "lab.jph": "its colour space (CIELab)"}
+    for name, listed in lacks.items():
+        assert run(f"decode {name} -o a.npy").out.startswith(f"decoded: {name}: the output lacks {listed}\n")
+        assert_array_equal(np.load("a.npy"), ib.image.decode(name), strict=True)
+
+
+def test_a_position_is_kept_unless_asked_otherwise_and_nothing_is_added(run):
+    located = exif()
+    located.get_ifd(0x8825)[18] = "Secret datum"  # This is GPSMapDatum.
+    plant(".", {"a.jpg": saved("JPEG", exif=located), "plain.jpg": JPEG})
+    kept = ["encode a.jpg -o b.jph", "encode a.jpg -o b.jpg", "decode a.jpg -o b.png"]
+    for line in [*kept, *(f"{each} --pixels-only" for each in kept), f"{kept[-1]} --region 0,0,8,8"]:
+        assert run(line).status == 0
+        assert (b"Secret datum" in Path(line.split()[3]).read_bytes()) == (line in kept)
+    assert run("encode plain.jpg -o b.jph").status == 0
+    assert Path("b.jph").read_bytes() == ib.image.encode(ib.image.decode(JPEG), "htj2k", container="file")
