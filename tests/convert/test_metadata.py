@@ -389,3 +389,11 @@ def test_a_position_is_kept_unless_asked_otherwise_and_nothing_is_added(run):
         assert (b"Secret datum" in Path(line.split()[3]).read_bytes()) == (line in kept)
     assert run("encode plain.jpg -o b.jph").status == 0
     assert Path("b.jph").read_bytes() == ib.image.encode(ib.image.decode(JPEG), "htj2k", container="file")
+
+
+def test_an_orientation_that_only_xmp_holds_is_not_lost(run):
+    plant(".", {"a.jpg": saved("JPEG", xmp=b'<x:xmpmeta><a tiff:Orientation="6"/></x:xmpmeta>')})
+    assert "its orientation would be lost" in run("encode a.jpg -o a.j2c").err
+    assert run("decode a.jpg -o a.png --region 0,0,8,8").status == 0
+    with Image.open("a.png") as opened:
+        assert opened.getexif()[0x112] == 6

@@ -79,7 +79,7 @@ class Metadata:
 
     @property
     def orientation(self) -> int:
-        return orientation_of(self.exif)
+        return orientation_of(self.exif, self.xmp)
 
     def add_trailing_data(self, data: bytes) -> None:
         """Record the bytes that follow the end of the image. Padding does not count."""
