@@ -276,7 +276,9 @@ def test_gdal_reads_our_georeferencing_and_we_read_gdals(run):
     place = {"crs": rasterio.CRS.from_epsg(32633), "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)}
     sources = {"a.tif": {}, "box.jp2": {"GMLJP2": "NO"}, "gml.jp2": {"GEOJP2": "NO"}}
     for name, options in sources.items():
-        with rasterio.open(name, "w", height=40, width=36, count=1, dtype="u1", **place, **options) as file:
+        with rasterio.open(
+            name, "w", height=40, width=36, count=1, dtype="uint8", **place, **options
+        ) as file:
             file.write(GREY, 1)
     for line in ("encode a.tif -o a.jp2", "encode a.tif -o a.jph", "decode box.jp2 -o b.tif"):
         assert "georeferencing" not in run(line).out
