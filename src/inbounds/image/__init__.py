@@ -9,8 +9,8 @@ from inbounds.image.limits import Limits
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
 if _typing.TYPE_CHECKING:
-    from inbounds.image.containers.tiff.levels import SlideLevel
-    from inbounds.image.containers.tiff.slide import Slide, open_tiff
+    from inbounds.image.containers.slide import Slide, open_tiff
+    from inbounds.image.containers.tiled import SlideLevel
     from inbounds.image.encoding import encode, encode_batch
     from inbounds.image.precompile import warm
     from inbounds.image.transcoding.api import transcode, transcode_batch
@@ -18,12 +18,12 @@ if _typing.TYPE_CHECKING:
 else:
     # These are loaded when first named, so that a process that only decodes starts sooner.
     _MODULES = {
-        "Slide": "containers.tiff.slide",
-        "SlideLevel": "containers.tiff.levels",
+        "Slide": "containers.slide",
+        "SlideLevel": "containers.tiled",
         "Volume": "volume",
         "encode": "encoding",
         "encode_batch": "encoding",
-        "open_tiff": "containers.tiff.slide",
+        "open_tiff": "containers.slide",
         "read_dicom": "volume",
         "transcode": "transcoding.api",
         "transcode_batch": "transcoding.api",

@@ -54,6 +54,10 @@ class Codec:
     tiff_compressions: tuple[int, ...] = ()
     transfer_syntaxes: tuple[str, ...] = ()
     """The UIDs of DICOM transfer syntaxes."""
+    has_floats: bool = False
+    """Whether its samples may be floats. A container refuses floats for any other codec by name."""
+    random_access: bool = False
+    """Whether its decoder loads only those parts of a `SparseFile` that a region needs."""
 
     def __post_init__(self) -> None:
         if not all(0 < len(each) <= MAX_SIGNATURE_BYTES for each in self.signatures):
@@ -107,6 +111,7 @@ CODECS: tuple[Codec, ...] = (
         suffixes=(".jp2", ".jph", ".jpx", ".jpf", ".j2k", ".j2c", ".jpc", ".jhc"),
         tiff_compressions=(33003, 33004, 33005, 34712),
         transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203)),
+        random_access=True,
     ),
 )
 

@@ -25,6 +25,7 @@ class StreamSpec(NamedTuple):
 
     JPEG reads "tables": a stream with the tables that the streams leave out, or a list with one for each.
     JPEG 2000 reads "replicate_chroma": if true, it never interpolates subsampled components.
+    TIFF also gives "byte_order", which is "<" or ">", for a codec whose streams do not state it.
     """
 
 

@@ -14,7 +14,8 @@ from image.samples import assert_close, host, picture
 from image.slides import chained, pyramid, random_regions, retagged, subsampled_planes
 
 from inbounds import image
-from inbounds.image.containers.tiff import reading, windows
+from inbounds.image.containers import regions as region_reading
+from inbounds.image.containers import windows
 
 PIXELS = picture(1, (101, 150, 3))
 SMALL = image.Limits(decoded_bytes=1 << 20)
@@ -323,13 +324,13 @@ def test_wrong_byte_counts_cost_no_more_than_the_file():
 def test_windows_of_a_huge_tile_cost_the_windows(device, monkeypatch):
     whole = np.tile(PIXELS[..., 0], (21, 14))[:2048, :2048] // 64 * 64
     slide = image.open_tiff(pyramid([whole], 34712, htj2k, (2048, 2048)))
-    decoded, original = [], reading.decode_files
+    decoded, original = [], region_reading.decode_files
 
     def measuring(batch, *arguments, **options):
         decoded.append(int((batch.shapes["height"] * batch.shapes["width"]).sum()))
         original(batch, *arguments, **options)
 
-    monkeypatch.setattr(reading, "decode_files", measuring)
+    monkeypatch.setattr(region_reading, "decode_files", measuring)
     for regions in [(5, 9, 25, 39), (2000, 2001, 2048, 2011)], [(900, 900, 950, 950), (920, 910, 960, 950)]:
         for (y0, x0, y1, x1), pixels in zip(regions, slide.read_regions(regions, 0, device), strict=True):
             assert_close(pixels, whole[y0:y1, x0:x1])

@@ -17,7 +17,7 @@ from image.slides import expected, pyramid, random_regions
 import inbounds as ib
 from inbounds import image
 from inbounds.image.codecs.jpeg2000 import launch_config
-from inbounds.image.containers.tiff import reading
+from inbounds.image.containers import regions as region_reading
 
 PIXELS = picture(1, (101, 150, 3))
 LEVELS = [PIXELS, PIXELS[::2, ::2], PIXELS[::4, ::4]]
@@ -101,7 +101,7 @@ def test_strips_planes_and_pages(device):
 
 
 def test_each_tile_is_decoded_once_whatever_the_chunks(device, monkeypatch):
-    decoded, original = [], reading.decode_files
+    decoded, original = [], region_reading.decode_files
 
     def counting(batch, deliver, keeps_pixels):
         def count(chunk, *rest):
@@ -110,7 +110,7 @@ def test_each_tile_is_decoded_once_whatever_the_chunks(device, monkeypatch):
 
         original(batch, count, keeps_pixels)
 
-    monkeypatch.setattr(reading, "decode_files", counting)
+    monkeypatch.setattr(region_reading, "decode_files", counting)
     monkeypatch.setattr(launch_config.config_for(device), "chunk_bytes", 4000)
     slide = image.open_tiff(HT)
     assert_regions(slide, PIXELS, device, count=100)

@@ -1,1 +1,1 @@
-"""Slides and other TIFF files whose tiles or strips are JPEG or JPEG 2000."""
+"""Reads slides and other TIFF files, whose tiles or strips may have any codec in the registry."""

@@ -1,19 +1,19 @@
-"""Has tifffile read a file's directories: each one once, and no more bytes of them than the limits allow."""
+"""Reads a TIFF file's directories through tifffile: each one once, and within a budget of bytes."""
 
 import contextlib
 import io
 import os
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
-from inbounds.image.containers.tiff.source import TileSource
 from inbounds.image.core.lazy_import import load
 from inbounds.image.errors import DecodeError, Kind
+from inbounds.image.io.source import ByteSource
 from inbounds.image.limits import Limits
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_HEADER_BYTES, _MOST_ENTRIES = 8, 4096  # tifffile takes a longer directory for damage too.
+_HEADER_BYTES, _MAX_ENTRIES = 8, 4096  # tifffile takes a longer directory for damage too.
 _MEMORY_PER_BYTE = 32  # tifffile makes a Python object of every number.
 _ALWAYS_ALLOWED = 32 << 20
 _REREADS, _SPARE_BYTES = 4, 1 << 18  # Directories may share values, such as their JPEG tables.
@@ -30,30 +30,33 @@ Entry = tuple[int, int, int, bytes]
 """A directory entry: its tag, type and count, and the field that holds its value or that value's offset."""
 
 
-class _Overrun(BaseException):
-    """Stops tifffile, which logs an ordinary exception and goes on."""
+class _BudgetExceeded(BaseException):
+    """Stops tifffile, which would log an ordinary exception and go on."""
 
 
-class _MeteredFile(io.RawIOBase):
-    """A file that gives only so many bytes in all."""
+class _LimitedFile(io.RawIOBase):
+    """A file that raises once more than `allowed` bytes have been read from it in all."""
 
-    def __init__(self, source: TileSource, allowed: int) -> None:
-        self._source, self._left, self._at = source, allowed, 0
+    def __init__(self, file: BinaryIO, size: int, allowed: int) -> None:
+        self._file, self._size, self._left, self._at = file, size, allowed, 0
 
     def tell(self) -> int:
         return self._at
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = int(offset) + (0, self._at, self._source.size)[whence]
+        self._at = int(offset) + (0, self._at, self._size)[whence]
         return self._at
 
     def read(self, size: int = -1) -> bytes:
-        available = max(self._source.size - self._at, 0) if self._at >= 0 else 0
+        available = max(self._size - self._at, 0) if self._at >= 0 else 0
         size = available if size < 0 else min(int(size), available)
         self._left -= size
         if self._left < 0:
-            raise _Overrun
-        data = self._source.seek_and_read(self._at, size) if size else b""
+            raise _BudgetExceeded
+        if not size:
+            return b""
+        self._file.seek(self._at)
+        data = bytes(self._file.read(size))
         self._at += len(data)
         return data
 
@@ -72,7 +75,7 @@ class Directories:
     descriptive tags. A page is its own keyframe.
     """
 
-    def __init__(self, tiff: Any, file: _MeteredFile, source: TileSource, partial: bool) -> None:
+    def __init__(self, tiff: Any, file: _LimitedFile, source: ByteSource, partial: bool) -> None:
         self.tiff, self.has_loop = tiff, False
         self.pages: list[Any] = []
         """The main chain, which ends where it comes back on itself, as in libtiff."""
@@ -89,7 +92,7 @@ class Directories:
             self.pages += [] if page is None else [page]
         self.has_loop = bool(offset)
 
-    def children(self, page: Any) -> list[Any]:
+    def sub_ifds(self, page: Any) -> list[Any]:
         """The SubIFDs of a page that have an image. An offset of 0 is one that was never written."""
         if not page.subifds:
             return []
@@ -98,13 +101,13 @@ class Directories:
         return [child for child in found if child is not None and child.shape]
 
     def _read(self, offset: int, index: tuple[int, ...]) -> tuple[Any, int]:
-        """A directory, or None if it is lost; and the offset of the next one, or 0."""
+        """Read a directory, which is None if it is lost, and the offset of the next one, which may be 0."""
         layout = self._format
         count = self._bytes_at(offset, layout.tagnosize)
         if len(count) < layout.tagnosize:
             return self._report_lost("truncated", index, "starts beyond the end of the file", offset)
         size = struct.unpack(layout.tagnoformat, count)[0] * layout.tagsize
-        if offset < _HEADER_BYTES or size > _MOST_ENTRIES * layout.tagsize:
+        if offset < _HEADER_BYTES or size > _MAX_ENTRIES * layout.tagsize:
             return self._report_lost("damaged", index, "is not a directory", offset)
         data = self._file.read(size + layout.offsetsize)
         if size < len(data) < size + layout.offsetsize or len(data) < size:
@@ -124,11 +127,11 @@ class Directories:
         if not self._partial:
             name = f"SubIFD {index[1]} of " if len(index) > 1 else ""
             cause = f"{name}directory {index[0]} {problem}, so pages or levels may be missing"
-            raise self._source.error(kind, f"{cause}; partial=True opens the others", offset)
+            raise DecodeError(kind, f"{cause}; partial=True opens the others", offset, self._source.name)
         return None, 0
 
     def _parse(self, offset: int, index: tuple[int, ...], entries: list[Entry]) -> Any:
-        if index == (0,):  # It is no keyframe for others, since that would cost every file its tags twice.
+        if index == (0,):  # This page gets no key, so that a file of one page reads its tags once.
             return self.tiff.pages.first
         key = len(index), *[(*e[:2], self._value(e)) for e in entries if e[0] in _DESCRIPTIVE_TAGS]
         keyframe = self._keyframes.get(key)
@@ -141,7 +144,7 @@ class Directories:
         return page
 
     def _as_frame(self, keyframe: Any, offset: int, index: tuple[int, ...], entries: list[Entry]) -> Any:
-        """Gives None if the tags that differ between frames are at all unusual."""
+        """Make a frame of a directory, or give None if the tags that locate its tiles are at all unusual."""
         by_tag = {entry[0]: entry for entry in entries}
         offsets, lengths = (
             self._integers(by_tag.get(tag)) for tag in (_TILE_TAGS if keyframe.is_tiled else _STRIP_TAGS)
@@ -185,27 +188,34 @@ class Directories:
 
 
 @contextlib.contextmanager
-def read_directories(source: TileSource, limits: Limits, partial: bool) -> Iterator[Directories]:
-    """tifffile reads values when they are used, so whatever goes wrong in the block becomes a DecodeError."""
+def read_directories(source: ByteSource, limits: Limits, partial: bool) -> Iterator[Directories]:
+    """Lend a file's directories for the length of a block.
+
+    tifffile reads values only when they are used, so an exception from the block becomes a DecodeError.
+    """
     tifffile = load("tifffile")
-    if (start := source.seek_and_read(0, 4)) not in _SIGNATURES:
+    if (start := source.read(0, 4)) not in _SIGNATURES:
         if not start:
-            raise source.error("truncated", "the input is empty")
-        raise source.error("unsupported", "this is not a TIFF file")
+            raise DecodeError("truncated", "the input is empty", 0, source.name)
+        raise DecodeError("unsupported", "this is not a TIFF file", 0, source.name)
     possible = _REREADS * source.size + _SPARE_BYTES
     allowed = max(limits.decoded_bytes // _MEMORY_PER_BYTE, _ALWAYS_ALLOWED)
-    file, name = _MeteredFile(source, min(possible, allowed)), os.path.basename(source.name or "") or None
+    name = os.path.basename(source.name or "") or None
     try:
-        with tifffile.TiffFile(file, name=name, _multifile=False, is_lsm=False, is_scanimage=False) as tiff:
-            yield Directories(tiff, file, source, partial)
-    except _Overrun:
+        with source.as_file() as unmetered:
+            file = _LimitedFile(unmetered, source.size, min(possible, allowed))
+            with tifffile.TiffFile(
+                file, name=name, _multifile=False, is_lsm=False, is_scanimage=False
+            ) as tiff:
+                yield Directories(tiff, file, source, partial)
+    except _BudgetExceeded:
         if possible < allowed:
-            raise source.error("damaged", "its directories hold more bytes than the file has") from None
+            cause = "its directories hold more bytes than the file has"
+            raise DecodeError("damaged", cause, 0, source.name) from None
         cause = f"its directories are too large: the limit of {limits.decoded_bytes:,} decoded bytes allows"
-        raise source.error("unsupported", f"{cause} {allowed:,} bytes of them") from None
+        raise DecodeError("unsupported", f"{cause} {allowed:,} bytes of them", 0, source.name) from None
     except (DecodeError, OSError, MemoryError):
         raise
-    except Exception as error:  # tifffile has no one error for damage.
-        source.check_unchanged()
-        raise source.error("damaged", f"its directories cannot be read: {error!s:.200}") from error
-    source.check_unchanged()
+    except Exception as error:  # tifffile raises errors of many classes for damage.
+        cause = f"its directories cannot be read: {error!s:.200}"
+        raise DecodeError("damaged", cause, 0, source.name) from error

@@ -1,4 +1,4 @@
-"""Sorts the directories of a file that has no index of its own into images and their levels."""
+"""Groups directories into series and pyramid levels, for a file whose metadata does not list them."""
 
 import bisect
 import contextlib
@@ -12,78 +12,83 @@ from typing import Any, NamedTuple
 from inbounds.image.containers.tiff.directories import Directories
 
 _STEPS = (2, 3, 4, 8)
-_CANDIDATES, _MOST_LEVELS = 16, 64  # A level is matched against so many of the images before it.
+# A directory is tested as a level of at most `_CANDIDATES` of the images before it.
+_CANDIDATES, _MAX_LEVELS = 16, 64
 _ASPECT_TOLERANCE = 0.02
 
 
-class Stack(NamedTuple):
-    """The images of one size in a series, such as focal planes."""
+class PageStack(NamedTuple):
+    """The pages of one level, such as its focal planes."""
 
     size: int
     pages: dict[int, Any]
-    """tifffile's page for each that is in this file."""
+    """The tifffile page or frame of each page number that is in this file."""
 
     @property
-    def first(self) -> Any:
+    def keyframe(self) -> Any:
+        """The tifffile page that has the first page's tags."""
         return next(iter(self.pages.values())).keyframe
 
     @staticmethod
-    def of(pages: list[Any]) -> "Stack":
-        return Stack(len(pages), {number: page for number, page in enumerate(pages) if page is not None})
+    def of(pages: list[Any]) -> "PageStack":
+        return PageStack(len(pages), {number: page for number, page in enumerate(pages) if page is not None})
 
 
 class Series(NamedTuple):
+    """One image of a file, such as the slide itself or its label."""
+
     name: str
-    levels: Callable[[], list[Stack]]
-    """Only the series that is opened pays for finding them."""
+    levels: Callable[[], list[PageStack]]
+    """A function that finds the levels, so that only the series that is opened pays for them."""
     mpp: float | None = None
-    """If the file's index gives it."""
+    """The width of a pixel in microns, if the file's metadata gives it."""
 
 
-def by_size(levels: list[Stack]) -> list[Stack]:
-    return sorted(levels, key=lambda level: -level.first.imagewidth * level.first.imagelength)
+def largest_first(levels: list[PageStack]) -> list[PageStack]:
+    return sorted(levels, key=lambda level: -level.keyframe.imagewidth * level.keyframe.imagelength)
 
 
 @dataclass
 class _Group:
-    """Directories that have the same layout and the same part to play."""
+    """Directories that have the same layout and the same role."""
 
     pages: list[Any] = field(default_factory=list)
-    places: list[int] = field(default_factory=list)
-    """Of each in the main chain, or of its parent."""
-    levels: list[Stack] = field(default_factory=list)
+    indices: list[int] = field(default_factory=list)
+    """The index in the main chain of each directory, or of its parent."""
+    levels: list[PageStack] = field(default_factory=list)
 
 
 def generic_series(directories: Directories) -> list[Series]:
+    """List the series of a file from the sizes and flags of its directories alone."""
     is_shaped = directories.pages[0].shaped_description is not None
     images: list[_Group] = []
     for group in _groups(directories, is_shaped):
         for image in reversed(images[-_CANDIDATES:]):
-            if len(image.levels) < _MOST_LEVELS and _is_level(image, group, is_shaped):
+            if len(image.levels) < _MAX_LEVELS and _is_level_of(image, group, is_shaped):
                 image.levels.append(_as_level(image, group))
                 break
         else:
-            group.levels.append(Stack.of(group.pages))
+            group.levels.append(PageStack.of(group.pages))
             images.append(group)
-    return [Series(_name(image.pages[0].keyframe), by_size(image.levels).copy) for image in images]
+    return [Series(_name(image.pages[0].keyframe), largest_first(image.levels).copy) for image in images]
 
 
 def _groups(directories: Directories, is_shaped: bool) -> list[_Group]:
-    """In a "shaped" file, which tifffile writes, each description starts a new series."""
+    """Group the directories. In a "shaped" file, which tifffile writes, each description starts a series."""
     groups: dict[tuple[Any, ...], _Group] = {}
     run, full_size = 0, None
     layout_of = functools.cache(lambda keyframe: (_is_reduced(keyframe), keyframe.is_mask, keyframe.hash))
-    for place, page in enumerate(directories.pages):
+    for index, page in enumerate(directories.pages):
         keyframe = page.keyframe
         run += is_shaped and keyframe.shaped_description is not None
         if keyframe.shape and not (keyframe.is_reduced or keyframe.is_mask):
             full_size = layout_of(keyframe)[1:]
-        for each in [page] * bool(keyframe.shape) + directories.children(page):
+        for each in [page] * bool(keyframe.shape) + directories.sub_ifds(page):
             is_reduced, *layout = layout_of(each.keyframe)
             key = run, full_size if is_reduced else None, *layout
             group = groups.get(key) or groups.setdefault(key, _Group())
             group.pages.append(each)
-            group.places.append(place)
+            group.indices.append(index)
     return list(groups.values())
 
 
@@ -91,12 +96,13 @@ def _is_reduced(page: Any) -> bool:
     return bool(page.is_reduced or page.is_subifd)
 
 
-def _is_level(image: _Group, group: _Group, must_be_flagged: bool) -> bool:
-    base, page, last = image.pages[0].keyframe, group.pages[0].keyframe, image.levels[-1].first
+def _is_level_of(image: _Group, group: _Group, needs_reduced_flag: bool) -> bool:
+    """Whether a group of directories is a further pyramid level of an image."""
+    base, page, last = image.pages[0].keyframe, group.pages[0].keyframe, image.levels[-1].keyframe
     if (base.samplesperpixel, base.dtype, base.is_mask) != (page.samplesperpixel, page.dtype, page.is_mask):
         return False
     (height, width), (rows, columns) = _size(base), _size(page)
-    if rows > height or columns > width or any(_size(each.first) == _size(page) for each in image.levels):
+    if rows > height or columns > width or any(_size(each.keyframe) == _size(page) for each in image.levels):
         return False
     is_next = any(
         all(
@@ -106,7 +112,7 @@ def _is_level(image: _Group, group: _Group, must_be_flagged: bool) -> bool:
         for step in _STEPS[: None if page.is_tiled else -1]
     )
     if not _is_reduced(page):
-        return is_next and not must_be_flagged and len(group.pages) == len(image.pages)
+        return is_next and not needs_reduced_flag and len(group.pages) == len(image.pages)
     # Each side may have been rounded by a pixel. A thumbnail in strips is no level of a tiled image.
     is_similar = abs(rows * width - columns * height) <= height + width + _ASPECT_TOLERANCE * rows * width
     return (
@@ -147,12 +153,12 @@ def _size(page: Any) -> tuple[int, int]:
     return int(page.imagelength), int(page.imagewidth)
 
 
-def _as_level(image: _Group, group: _Group) -> Stack:
-    """If only some pages have this level, each directory belongs to the page before it."""
+def _as_level(image: _Group, group: _Group) -> PageStack:
+    """Make a level of a group. If only some pages have it, each directory belongs to the page before it."""
     if len(group.pages) == len(image.pages):
-        return Stack.of(group.pages)
-    owners = [max(bisect.bisect_right(image.places, place) - 1, 0) for place in group.places]
-    return Stack(len(image.pages), dict(zip(owners[::-1], group.pages[::-1], strict=True)))
+        return PageStack.of(group.pages)
+    owners = [max(bisect.bisect_right(image.indices, index) - 1, 0) for index in group.indices]
+    return PageStack(len(image.pages), dict(zip(owners[::-1], group.pages[::-1], strict=True)))
 
 
 def _name(page: Any) -> str:

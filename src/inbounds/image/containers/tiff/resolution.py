@@ -1,4 +1,4 @@
-"""How many microns lie across a pixel."""
+"""Finds the width of a pixel in microns (mpp)."""
 
 import contextlib
 import html
@@ -15,7 +15,7 @@ _RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
 
 
 def in_microns(length: str | float, unit: str) -> float | None:
-    """A scanner writes its locale's decimal comma. What is no positive length in a known unit gives None."""
+    """Convert a length, which may have a decimal comma. Gives None unless it is positive, in a known unit."""
     with contextlib.suppress(KeyError, ValueError):
         microns = float(str(length).replace(",", ".")) * _MICRONS[html.unescape(unit)]
         return microns if 0 < microns < math.inf else None
@@ -23,12 +23,13 @@ def in_microns(length: str | float, unit: str) -> float | None:
 
 
 def aperio_mpp(description: str) -> float | None:
+    """The MPP field of an Aperio description, or None."""
     found = re.findall(r"\|\s*MPP\s*=\s*([-+.,\deE]+)", description)
     return in_microns(found[-1], "µm") if found else None
 
 
 def tagged_mpp(page: Any) -> float | None:
-    """From the resolution tags. ImageJ keeps their unit in its description."""
+    """The mpp from a page's resolution tags, or None. ImageJ keeps their unit in its description."""
     with contextlib.suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
         pixels, units = page.tags["XResolution"].value
         named = re.search(r"^unit=(\S+)", page.description, re.MULTILINE) if page.is_imagej else None

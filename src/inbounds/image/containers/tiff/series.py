@@ -1,4 +1,4 @@
-"""Lists the images of a file, by the conventions of whatever wrote it."""
+"""Lists the series of a TIFF file, by the conventions of the program that wrote it."""
 
 import math
 import re
@@ -6,13 +6,13 @@ from typing import Any
 
 from inbounds.image.containers.tiff.directories import Directories
 from inbounds.image.containers.tiff.ome import ome_series
-from inbounds.image.containers.tiff.pyramids import Series, Stack, by_size, generic_series
+from inbounds.image.containers.tiff.pyramids import PageStack, Series, generic_series, largest_first
 from inbounds.image.containers.tiff.resolution import aperio_mpp
 
 _SCANNERS = ("scn", "qpi", "ndpi", "bif", "avs", "philips")
 """The slide formats whose series tifffile lists."""
 _OTHER_FORMATS = ("shaped", "mmstack", "ome", "imagej", "ndtiff", "fluoview", "stk", "sis", "svs")
-"""tifffile tries these first. It believes any count that their metadata gives, and may open other files."""
+"""The formats that tifffile must not try first. It believes their counts, and may open other files."""
 _MACRO_SUBFILE_TYPE = 9
 
 
@@ -32,7 +32,7 @@ def list_series(directories: Directories) -> list[Series]:
 
 
 def _aperio_series(pages: list[Any]) -> list[Series]:
-    """As in OpenSlide, every tiled directory is a level, and the others are pictures of their own."""
+    """List an Aperio slide's series. As in OpenSlide, tiled directories are levels, and others are series."""
     levels: dict[tuple[int, ...], list[Any]] = {}
     others, mpp = [], aperio_mpp(pages[0].description)
     for number, frame in enumerate(pages):
@@ -42,16 +42,20 @@ def _aperio_series(pages: list[Any]) -> list[Series]:
             levels.setdefault(page.shape, []).append(frame)
         elif number == 1 and not named and page.imagewidth:
             scale = pages[0].imagewidth / page.imagewidth
-            others.append(Series("Thumbnail", [Stack.of([frame])].copy, mpp and mpp * scale))
+            others.append(Series("Thumbnail", [PageStack.of([frame])].copy, mpp and mpp * scale))
         elif page.shape:
             name = (
                 named[1].title() if named else "Macro" if page.subfiletype == _MACRO_SUBFILE_TYPE else "Label"
             )
-            others.append(Series(name, [Stack.of([frame])].copy))
-    return [Series("Baseline", by_size([Stack.of(each) for each in levels.values()]).copy, mpp), *others]
+            others.append(Series(name, [PageStack.of([frame])].copy))
+    return [
+        Series("Baseline", largest_first([PageStack.of(each) for each in levels.values()]).copy, mpp),
+        *others,
+    ]
 
 
 def _scanner_series(directories: Directories) -> list[Series]:
+    """List the series as tifffile does, for the slide formats that it knows."""
     tiff, text = directories.tiff, directories.pages[0].description
     for name in _OTHER_FORMATS:
         setattr(tiff, f"is_{name}", False)
@@ -60,6 +64,6 @@ def _scanner_series(directories: Directories) -> list[Series]:
         if math.prod(each + 1 for each in last) > len(directories.pages):
             raise ValueError("its XML declares more planes than there are directories")
     return [
-        Series(each.name or "", [Stack.of(list(level.pages)) for level in each.levels].copy)
+        Series(each.name or "", [PageStack.of(list(level.pages)) for level in each.levels].copy)
         for each in tiff.series
     ]

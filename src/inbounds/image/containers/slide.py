@@ -1,0 +1,271 @@
+"""`open_tiff` and `Slide`: the public API for reading regions of a tiled image."""
+
+import math
+import numbers
+import operator
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.containers.mosaic import Mosaic, TileGrid
+from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, RegionReader
+from inbounds.image.containers.tiff.image import TiffImage
+from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat
+from inbounds.image.core import arguments
+from inbounds.image.core.arguments import Color, Errors, Region
+from inbounds.image.core.error_codes import CommonError, cause_of
+from inbounds.image.core.oom import releases_on_oom
+from inbounds.image.core.options import ColorOverride
+from inbounds.image.errors import Kind
+from inbounds.image.io.source import Seekable
+from inbounds.image.limits import DEFAULT_LIMITS, Limits
+
+_BYTES_PER_COPY = 256  # This is the size of a mosaic's tables, for each tile that a region touches.
+_MAX_COORDINATE = 1 << 40
+_ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
+
+
+def open_tiff(
+    path: Seekable,
+    series: int | str = 0,
+    *,
+    color: Color = None,
+    partial: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+) -> "Slide":
+    """Open a slide or another TIFF file with JPEG or JPEG 2000 tiles or strips. Only directories are read.
+
+    `series` is the number or the name of one of the file's images, such as "Macro". `color` and `partial`
+    hold for every read that does not give its own.
+    """
+    return Slide(path, series, limits, color, partial)
+
+
+class Slide:
+    """An image at several resolutions, made by `open_tiff`. Threads and forked processes may share one."""
+
+    levels: tuple[SlideLevel, ...]
+    """The resolutions, from the largest down."""
+    series: tuple[str, ...]
+    """The names of all the file's images."""
+    description: str
+    mpp: float | None
+    """The width of a pixel of level 0 in microns, if the file says."""
+    icc_profile: bytes | None
+    orientation: int
+    """How the image is meant to be turned, from 1 to 8 as in Exif, or 1. Reading never applies it."""
+
+    def __init__(
+        self,
+        path: Seekable | TiledImage,
+        series: int | str = 0,
+        limits: Limits = DEFAULT_LIMITS,
+        color: Color = None,
+        partial: bool = False,
+    ) -> None:
+        if not isinstance(limits, Limits):
+            raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
+        series = series if isinstance(series, str) else arguments.at_least("series", series, 0)
+        override = arguments.as_color(color)
+        image = path if isinstance(path, TiledImage) else TiffImage(path, series, limits, override, partial)
+        self._image, self._limits, self._color, self._partial = image, limits, color, partial
+        self._is_closed = False
+        self.levels, self.series, self.description = image.levels, image.series, image.description
+        self.mpp, self.icc_profile, self.orientation = image.mpp, image.icc_profile, image.orientation
+
+    @property
+    def photometric(self) -> str:
+        """What the first channels of level 0 are when they are read."""
+        return self.levels[0].photometric
+
+    def level_for(self, downsample: float) -> int:
+        """The number of the smallest level that is reduced no more than `downsample` times."""
+        fitting = (n for n, level in enumerate(self.levels) if level.downsample <= downsample * _ROUNDING)
+        return max(fitting, default=0)
+
+    def read_region(
+        self,
+        region: Region | None = None,
+        level: int = 0,
+        device: str = "cpu",
+        *,
+        reduce: int = 0,
+        fill: float | None = None,
+        page: int = 0,
+        color: Color = None,
+        partial: bool | None = None,
+    ) -> Any:
+        """Read one region, as an array (H, W) or (H, W, C). `read_regions` explains the options.
+
+        The region is (y0, x0, y1, x1) in the level's own pixels, and by default the whole level.
+        """
+        if region is None:
+            region = 0, 0, *self.levels[self._level_index(level)].shape[:2]
+        return self.read_regions(
+            [region], level, device, reduce=reduce, fill=fill, page=page, color=color, partial=partial
+        )[0]
+
+    @releases_on_oom
+    def read_regions(
+        self,
+        regions: Iterable[Region],
+        level: int = 0,
+        device: str = "cpu",
+        errors: Errors = "raise",
+        *,
+        stack: bool = False,
+        reduce: int = 0,
+        fill: float | None = None,
+        page: int = 0,
+        color: Color = None,
+        partial: bool | None = None,
+    ) -> Any:
+        """Read many regions as one batch. Gives a list of arrays, or with `stack` one array of them all.
+
+        `reduce` halves the size so many times. With `fill`, a region may reach outside the image, where it
+        has that value. With `errors="return"`, the place of a region that touches a bad tile holds the
+        DecodeError; with `stack` too, the result is the array and a list with an error or None for each.
+        With `partial`, a cut or damaged tile gives what it can, and otherwise counts as left out.
+        """
+        arguments.one_of("errors", errors, ("raise", "return"))
+        level, reduce, device = self._level_index(level), arguments.as_reduce(reduce), ib.device(device)
+        page, color = self._page_index(level, page), self._color if color is None else color
+        partial = bool(self._partial if partial is None else partial)
+        tile_format = self._tile_format(level, page, arguments.as_color(color), partial)
+        channels, dtype = tile_format.conversion.output(tile_format.channels, tile_format.dtype)
+        fill = None if fill is None else _as_fill(fill, dtype)
+        rows = self._reduce_regions(_as_rows(regions), level, reduce, fill is not None)
+        shapes, grid = rows[:, 2:] - rows[:, :2], self._grid(level, tile_format, reduce)
+        if stack and (shapes != shapes[:1]).any():
+            raise ValueError("only regions of one size can be stacked")
+        self._check_size(rows, grid, channels * dtype.itemsize)
+
+        mosaic = Mosaic(grid, rows)
+        options = RegionOptions(level, page, device, reduce, color, partial, fill, self._limits)
+        reader = RegionReader(self._image, tile_format, mosaic, options)
+        batch = reader.parse_headers()
+        if errors == "raise":
+            reader.raise_first_error()
+        pixels = reader.decode(batch)
+        if errors == "raise":
+            reader.raise_first_error()
+
+        found, depth = reader.errors_by_region(), (channels,) * (channels > 1)
+        if stack:
+            stacked = pixels.reshape((len(rows), *shapes.max(axis=0, initial=0).tolist(), *depth))
+            return stacked if errors == "raise" else (stacked, found)
+        starts = mosaic.starts // grid.channels * channels
+        return [
+            error or pixels[start : start + math.prod(shape) * channels].reshape((*shape, *depth))
+            for error, start, shape in zip(found, starts.tolist(), shapes.tolist(), strict=True)
+        ]
+
+    def _level_index(self, level: int) -> int:
+        """Check a level's number, which may count from the end."""
+        if not -len(self.levels) <= (index := operator.index(level)) < len(self.levels):
+            raise IndexError(f"there is no level {level}: the last is {len(self.levels) - 1}")
+        return index % len(self.levels)
+
+    def _page_index(self, level: int, page: int) -> int:
+        """Check a page's number, which may count from the end."""
+        pages = self.levels[level].pages
+        if not -pages <= (index := operator.index(page)) < pages:
+            raise IndexError(f"level {level} has no page {page}: the last is {pages - 1}")
+        return index % pages
+
+    def _tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
+        if self._is_closed:
+            raise ValueError("the slide is closed")
+        tile_format = self._image.tile_format(level, page, color, partial)
+        if color == ColorOverride.YCBCR and tile_format.channels < 3:
+            raise self._image.error("request", cause_of(CommonError.NOT_YCBCR))
+        return tile_format
+
+    def _reduce_regions(self, rows: ib.Array, level: int, reduce: int, may_overhang: bool) -> ib.Array:
+        """Check that the regions can be read, and give their coordinates after the reduction."""
+        shape = self.levels[level].shape
+        reduced = -(-rows >> reduce)
+        shapes = reduced[:, 2:] - reduced[:, :2]
+        overhangs = ((rows[:, :2] < 0) | (rows[:, 2:] > shape[:2])).any(axis=1)
+        outside = f"is not inside level {level}, of shape {shape}; `fill` would pad it"
+        checks: list[tuple[ib.Array, Kind, str]] = [
+            (overhangs & (not may_overhang), "request", outside),
+            ((shapes == 0).any(axis=1), "request", "has no pixel left at this `reduce`"),
+        ]
+        for is_wrong, kind, cause in checks:
+            if is_wrong.any():
+                raise self._image.error(kind, f"the region {tuple(rows[is_wrong.argmax()].tolist())} {cause}")
+        return reduced
+
+    def _check_size(self, rows: ib.Array, grid: TileGrid, pixel_bytes: int) -> None:
+        """Apply the limit to all the regions of a call together, and to the tables of their mosaic."""
+        size = (rows[:, 2:] - rows[:, :2]).prod(axis=1, dtype=np.float64).sum() * pixel_bytes
+        copies = grid.spans(rows)[1].prod(axis=1, dtype=np.float64).sum() * grid.planes
+        limit = self._limits.decoded_bytes
+        if size > limit or copies * _BYTES_PER_COPY > limit + SPARE_BYTES:
+            subject = "the region is" if len(rows) == 1 else f"the {len(rows):,} regions together are"
+            found = f"{size:,.0f} bytes in {copies:,.0f} parts of tiles"
+            raise self._image.error(
+                "unsupported", f"{subject} too large, at {found}: the limit is {limit:,} decoded bytes"
+            )
+
+    def _grid(self, index: int, tile_format: TileFormat, reduce: int) -> TileGrid:
+        """A level's grid of tiles after the reduction, which must leave the tiles a whole size."""
+        level = self.levels[index]
+        size, tile = np.array(level.shape[:2]), np.array([level.tile_height, level.tile_width])
+        if ((tile < size) & (tile % (1 << reduce) > 0)).any():
+            tiles = f"the tiles of level {index}, of {level.tile_height} by {level.tile_width},"
+            raise self._image.error("request", f"{tiles} cannot be halved {reduce} times")
+        return TileGrid(-(-size >> reduce), -(-tile >> reduce), tile_format.channels, tile_format.planes)
+
+    def close(self) -> None:
+        """Close the slide. A file object that was passed in stays open."""
+        self._is_closed = True
+        self._image.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Slide, (self._image, 0, self._limits, self._color, self._partial)
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(str(level.shape) for level in self.levels)
+        return f"<image.Slide {self._image.name or 'in memory'}, with levels of {shapes}>"
+
+
+def _as_rows(regions: Any) -> ib.Array:
+    """Check the regions, and give them as an array with a row (y0, x0, y1, x1) for each."""
+    expected = "regions are rows of four integers (y0, x0, y1, x1)"
+    try:
+        rows = np.asarray(regions if hasattr(regions, "shape") else list(regions))
+    except (TypeError, ValueError):
+        raise ValueError(f"{expected}, not {regions!r:.80}") from None
+    if rows.shape[:1] == (0,):
+        return np.zeros((0, 4), np.int64)
+    if rows.dtype.kind not in "iu" or rows.shape[1:] != (4,):
+        raise ValueError(f"{expected}, not {regions!r:.80}")
+    is_wrong = (rows[:, 2:] <= rows[:, :2]).any(axis=1) | (abs(rows.astype(float)) > _MAX_COORDINATE).any(
+        axis=1
+    )
+    if is_wrong.any():
+        wrong = tuple(rows[is_wrong.argmax()].tolist())
+        raise ValueError(f"a region (y0, x0, y1, x1) needs y0 < y1 and x0 < x1, within 2^40, not {wrong}")
+    return rows.astype(np.int64)
+
+
+def _as_fill(fill: Any, dtype: np.dtype[Any]) -> float:
+    """Check that pixels of this type can hold a fill value."""
+    if dtype.kind == "f":
+        if not isinstance(fill, numbers.Real):
+            raise TypeError(f"fill must be a number, not {fill!r}")
+        return float(fill)
+    extremes = np.iinfo(dtype)
+    if (value := arguments.at_least("fill", fill, extremes.min)) > extremes.max:
+        raise ValueError(f"fill must be at most {extremes.max}, not {fill}")
+    return value

@@ -1,0 +1,105 @@
+"""A series of a TIFF file as a `TiledImage`."""
+
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.containers.color_conversion import ConversionKind
+from inbounds.image.containers.tiff.directories import Directories, read_directories
+from inbounds.image.containers.tiff.levels import read_level
+from inbounds.image.containers.tiff.resolution import tagged_mpp
+from inbounds.image.containers.tiff.series import list_series
+from inbounds.image.containers.tiled import TiledImage, TileFormat
+from inbounds.image.core.options import ColorOverride
+from inbounds.image.core.stream_spec import StreamSpec
+from inbounds.image.io.source import ByteSource, Seekable, open_source
+from inbounds.image.limits import Limits
+
+_ORIENTATION = 274
+_MAX_EXPANSION, _HEADER_BYTES = 4, 1 << 12  # No coder needs more than this multiple of a tile, and a header.
+
+
+class TiffImage(TiledImage):
+    """One series of a TIFF file. Opening it reads the directories, and no tiles."""
+
+    def __init__(
+        self, file: Seekable, series: int | str, limits: Limits, color: ColorOverride, partial: bool
+    ) -> None:
+        self._source, self._arguments = open_source(file, "a TIFF file"), (series, limits, color, partial)
+        self.name = self._source.name
+        try:
+            with read_directories(self._source, limits, partial) as directories:
+                self._read_series(directories, series, color)
+        except BaseException:
+            self.close()
+            raise
+
+    def _read_series(self, directories: Directories, chosen: int | str, color: ColorOverride) -> None:
+        if not (all_series := list_series(directories)):
+            raise self.error("damaged", "it has no directory; the file may have been cut short")
+        self.series = tuple(str(each.name) for each in all_series)
+        if chosen not in (*self.series, *range(len(all_series))):
+            raise self.error("request", f"there is no series {chosen!r}, only {list(self.series)}")
+        series = all_series[self.series.index(chosen) if isinstance(chosen, str) else chosen]
+        stacks = series.levels()
+        first = stacks[0].keyframe
+        is_aperio = directories.pages[0].is_svs or first.is_svs
+        self._stored = [read_level(stack, first, is_aperio, color) for stack in stacks]
+        self.levels = tuple(stored.level for stored in self._stored)
+        self.description, self.mpp = first.description, series.mpp or tagged_mpp(first)
+        self.icc_profile = first.iccprofile if isinstance(first.iccprofile, bytes) else None
+        if isinstance(orientation := first.tags.valueof(_ORIENTATION), int) and 1 <= orientation <= 8:
+            self.orientation = int(orientation)
+        self._byte_order = directories.tiff.byteorder
+
+    def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
+        stored, name = self._stored[level], f"level {level}"
+        if stored.refusal:
+            raise self.error("unsupported", f"{name} cannot be read: {stored.refusal}")
+        if (found := stored.pages.get(page)) is None:
+            cause = f"page {page} of {name} is not in this file, or has another layout"
+            raise self.error("unsupported", cause)
+        if len(found.offsets) < stored.tiles and not partial:
+            raise self.error("damaged", f"{name} has {stored.tiles:,} tiles, but its directory lists fewer")
+        samples = stored.samples
+        conversion = samples.conversion(color, found.palette)
+        if conversion.kind is ConversionKind.PALETTE and found.palette is None:
+            raise self.error("damaged", f'{name} lacks its palette; color="rgb" gives the indices')
+        if conversion.kind is not ConversionKind.NONE and samples.dtype.kind == "f":
+            cause = f'the float samples of {name} cannot be converted; color="rgb" gives them as they are'
+            raise self.error("unsupported", cause)
+        # Chroma is replicated, as OpenJPEG does for the other readers of these files.
+        options = {"tables": found.jpeg_tables, "replicate_chroma": True, "byte_order": self._byte_order}
+        return TileFormat(
+            StreamSpec(stored.codec, None, samples.dtype, samples.label, options),
+            samples.per_pixel,
+            stored.planes,
+            stored.is_tiled,
+            samples.chroma_subsampling,
+            stored.background,
+            conversion,
+        )
+
+    def locate(self, level: int, page: int, tiles: ib.Array) -> tuple[ByteSource, ib.Array, ib.Array]:
+        """Look up some tiles. A length that no coder would need is cut at the start of the next tile."""
+        stored = self._stored[level]
+        found, (offsets, lengths) = stored.pages[page], np.zeros((2, len(tiles)), np.int64)
+        is_listed = tiles < len(found.offsets)
+        listed = tiles[is_listed]
+        offsets[is_listed], lengths[is_listed] = found.offsets[listed], found.lengths[listed]
+        lengths[offsets == 0] = 0
+        plausible = min(_MAX_EXPANSION * stored.tile_bytes + _HEADER_BYTES, self._source.size)
+        if (is_long := lengths > plausible).any():
+            starts = np.append(np.sort(found.offsets), np.iinfo(np.int64).max)
+            room = starts[starts.searchsorted(offsets[is_long], "right")] - offsets[is_long]
+            lengths[is_long] = np.minimum(lengths[is_long], np.maximum(room, plausible))
+        return self._source, offsets, lengths
+
+    def close(self) -> None:
+        self._source.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._source.path is None:
+            raise TypeError("only a slide that was opened by its path can be pickled")
+        return TiffImage, (self._source.path, *self._arguments)

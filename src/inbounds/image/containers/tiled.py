@@ -1,0 +1,100 @@
+"""The interface between a container of tiled images and the code that reads their regions.
+
+`Slide` and `RegionReader` use nothing else of a container, so a new one only implements `TiledImage`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.containers.color_conversion import NO_CONVERSION, ColorConversion
+from inbounds.image.core.options import ColorOverride
+from inbounds.image.core.stream_spec import StreamSpec
+from inbounds.image.errors import DecodeError, Kind
+from inbounds.image.io.source import ByteSource
+
+
+@dataclass(frozen=True)
+class SlideLevel:
+    """One resolution of a slide. A strip counts as a tile that is as wide as the image."""
+
+    height: int
+    width: int
+    channels: int
+    dtype: np.dtype[Any]
+    tile_height: int
+    tile_width: int
+    downsample: float
+    """How many pixels of level 0 lie along the side of one pixel of this level."""
+    compression: int
+    """The value of TIFF's Compression tag."""
+    pages: int
+    """The number of images of this size, such as focal planes, or stains that are stored apart."""
+    photometric: str
+    """What the first channels are when they are read: "grey", "RGB", "CMYK", "CIELab" or "bands"."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.height, self.width, self.channels)[: 2 if self.channels == 1 else 3]
+
+
+class TileFormat(NamedTuple):
+    """How the tiles of one page are stored, and how their samples become pixels."""
+
+    spec: StreamSpec
+    """It names the codec and the type of the stored samples. The reader adds the shapes."""
+    channels: int
+    """The stored samples of a pixel, in all planes together."""
+    planes: int = 1
+    """This is 1 if a tile holds every channel, and otherwise `channels`."""
+    pads_edge_tiles: bool = True
+    """Whether a tile at the edge has the full size. It matters only for streams without headers."""
+    chroma_subsampling: tuple[int, int] | None = None
+    """The rows and columns of pixels that share a sample, if planes 1 and 2 are said to be smaller."""
+    background: float = 0
+    """The stored value of a tile that is left out."""
+    conversion: ColorConversion = NO_CONVERSION
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the stored samples."""
+        assert self.spec.dtype is not None
+        return self.spec.dtype
+
+
+class TiledImage(ABC):
+    """An open image with levels, each with pages, each cut into a regular grid of tiles.
+
+    Threads may share one. `Slide` checks the numbers of levels and pages, documents the attributes, and can
+    be pickled if its image can.
+    """
+
+    levels: tuple[SlideLevel, ...]
+    name: str | None = None
+    """The name that messages use."""
+    series: tuple[str, ...] = ("",)
+    description: str = ""
+    mpp: float | None = None
+    icc_profile: bytes | None = None
+    orientation: int = 1
+
+    @abstractmethod
+    def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
+        """Describe a page's tiles, or raise a DecodeError that says why the page cannot be read."""
+
+    @abstractmethod
+    def locate(self, level: int, page: int, tiles: ib.Array) -> tuple[ByteSource, ib.Array, ib.Array]:
+        """Give the source, the offsets and the lengths of some tiles. One that is left out has length 0.
+
+        Tiles are numbered by plane, then row, then column. A range may reach beyond a truncated source.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close whatever the image itself has opened."""
+
+    def error(self, kind: Kind, cause: str, offset: int = 0) -> DecodeError:
+        return DecodeError(kind, cause, offset, self.name)
