@@ -64,7 +64,7 @@ class Volume:
         return self.pixels[key]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False and self.device != "cpu":
+        if copy is False and not ib.device_info(self.device).features.host_memory:
             raise ValueError(f"this volume is on {self.device}, so NumPy can have only a copy")
         return np.array(self.numpy(), dtype, copy=copy)
 

@@ -9,7 +9,6 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.containers.dicom.frames import bare_codestream
-from inbounds.image.containers.dicom.instance import ENCAPSULATED
 from inbounds.image.containers.dicom.pixel_format import (
     PixelFormat,
     PixelModule,
@@ -18,8 +17,10 @@ from inbounds.image.containers.dicom.pixel_format import (
     describe_sizes,
     has_coded_width,
     size_mismatch,
+    states_sign,
 )
 from inbounds.image.containers.dicom.volume_assembly import assemble_volume
+from inbounds.image.core import registry
 from inbounds.image.core.arguments import as_color
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.limits import DEFAULT_LIMITS
@@ -28,7 +29,13 @@ __all__ = ["disable", "enable"]
 
 LABEL = "inbounds"
 """The plug-in's name, which pydicom's `decoding_plugin` option takes."""
-DECODER_DEPENDENCIES = dict.fromkeys(ENCAPSULATED, ("inbounds",))
+DECODER_DEPENDENCIES = {
+    syntax: ("inbounds",)
+    for codec in registry.CODECS
+    if codec.signatures
+    for syntax in codec.transfer_syntaxes
+}
+"""The transfer syntaxes that the plug-in decodes, in the form that pydicom requires of a plug-in."""
 
 _device = "cpu"
 
@@ -97,11 +104,11 @@ def _runner_class() -> Any:
 def _decoders() -> list[Any]:
     from pydicom.pixels.decoders.base import get_decoder
 
-    return list(map(get_decoder, ENCAPSULATED))
+    return list(map(get_decoder, DECODER_DEPENDENCIES))
 
 
 def is_available(uid: str) -> bool:
-    return uid in ENCAPSULATED
+    return uid in DECODER_DEPENDENCIES
 
 
 def decode_frame(frame: bytes, runner: Any) -> bytearray:
@@ -124,7 +131,7 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
     samples = np.asarray(decoded.numpy())
     if coded_shape(info) != header.shape and has_coded_width(header, [pixel_format.values(samples)]):
         raise _needs_read_dicom(describe_sizes(header, info))
-    if info.format != "jpeg" and runner.get_option("apply_j2k_sign_correction", True):
+    if states_sign(info) and runner.get_option("apply_j2k_sign_correction", True):
         samples = pixel_format.values(samples)
     if pixel_format.bits > header.allocated and not pixel_format._replace(bits=header.allocated).fits(
         samples

@@ -9,9 +9,10 @@ from pydicom.datadict import keyword_for_tag
 from inbounds.archive.dicom.elements import PIXEL_DATA, output_preamble, to_little_endian
 from inbounds.archive.dicom.losses import changed_meaning, frame_comments
 from inbounds.archive.dicom.rewriting import ENCODING_TAGS
+from inbounds.archive.dicom.syntaxes import HTJ2K
 from inbounds.archive.jobs import INCOMPLETE
 from inbounds.image.containers.dicom.frames import read_all_frames, stored_values
-from inbounds.image.containers.dicom.instance import HTJ2K, Instance
+from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
 from inbounds.image.limits import DEFAULT_LIMITS
 

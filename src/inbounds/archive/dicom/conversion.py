@@ -19,8 +19,9 @@ from inbounds.archive.dicom.losses import (
     pydicom_refusal,
 )
 from inbounds.archive.dicom.rewriting import rewrite_instance
+from inbounds.archive.dicom.syntaxes import HTJ2K, LOSSY_JPEG
 from inbounds.image.containers.dicom.frames import Frame, decode_frames, read_all_frames, to_numpy
-from inbounds.image.containers.dicom.instance import ENCAPSULATED, HTJ2K, LOSSY_JPEG, Instance
+from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
 from inbounds.image.containers.dicom.pixel_format import PixelModule, is_subsampled
 from inbounds.image.core.encoder_input import MAX_BITS
@@ -102,7 +103,7 @@ def _reason_to_copy(instance: Instance, slides: bool) -> str | None:
         return ALREADY_HTJ2K
     if instance.syntax in LOSSY_JPEG:
         return "lossy JPEG in DICOM, which would only grow"
-    if not instance.is_native and instance.syntax not in ENCAPSULATED:
+    if not instance.is_native and instance.codec is None:
         return f"the transfer syntax is {instance.syntax.name}"
     if is_slide(instance) and not slides:
         return SLIDE

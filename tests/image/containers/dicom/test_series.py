@@ -45,9 +45,9 @@ def folder(tmp_path):
 
 
 def test_a_series_is_one_batch_sorted_along_the_normal(folder, device, monkeypatch):
-    batches, decode = [], frames.decode_batch
+    batches, decode = [], frames.decode_files
     monkeypatch.setattr(
-        frames, "decode_batch", lambda s, *a, **k: batches.append(len(s)) or decode(s, *a, **k)
+        frames, "decode_files", lambda b, *a, **k: batches.append(len(b.shapes)) or decode(b, *a, **k)
     )
     volume = image.read_dicom(sorted(folder.iterdir()), device)
     assert_close(np.asarray(volume), SLICES)

@@ -1,13 +1,14 @@
 """Reads the frames of some instances, parses their headers, and decodes them as one batch."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from inbounds.image.api import decode_batch
+import inbounds as ib
 from inbounds.image.containers.dicom.budget import check_frames
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.pixel_format import (
@@ -16,9 +17,12 @@ from inbounds.image.containers.dicom.pixel_format import (
     native_pixel_format,
     size_mismatch,
 )
-from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.batch import DecodedImages, parse_headers
+from inbounds.image.core.decoding import decode_files
+from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
+from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import Limits
 from inbounds.image.metadata import ImageInfo
@@ -77,8 +81,12 @@ def read_frames(
     for instance in wanted:
         _check_color(instance, color)
     stored = {instance: instance.read(numbers) for instance, numbers in wanted.items()}
-    coded = [stored[instance][number] for instance, number in places if not instance.is_native]
-    descriptions = iter(_describe(coded, limits))
+    coded = [
+        (instance.stream_spec, stored[instance][number])
+        for instance, number in places
+        if not instance.is_native
+    ]
+    descriptions = iter(_map_batches(functools.partial(_describe, limits), coded))
     frames: list[Frame | DecodeError] = []
     for instance, number in places:
         data, header = stored[instance][number], instance.header
@@ -114,21 +122,40 @@ def read_all_frames(instance: Instance, limits: Limits) -> list[Frame]:
     return raise_first_error(frame.size_mismatch() or frame for frame in frames)
 
 
-def _describe(streams: list[Any], limits: Limits) -> list[ImageInfo | DecodeError]:
-    if not streams:
-        return []
-    batch = parse_headers(streams, "cpu", limits, only_describe=True)
-    return list(map(batch.describe, range(len(streams))))
+def _map_batches(
+    function: Callable[[StreamSpec, list[bytes]], Iterable[T]], streams: list[tuple[StreamSpec, bytes]]
+) -> list[T]:
+    """Call a function on each batch of streams that share a spec. The results keep the streams' order."""
+    batches = defaultdict(list)
+    for index, (spec, _) in enumerate(streams):
+        batches[spec.codec, spec.shapes, spec.dtype].append(index)
+    results: dict[int, T] = {}
+    for members in batches.values():
+        found = function(streams[members[0]][0], [streams[index][1] for index in members])
+        results.update(zip(members, found, strict=True))
+    return list(map(results.__getitem__, range(len(streams))))
+
+
+def _describe(limits: Limits, spec: StreamSpec, streams: list[bytes]) -> Iterable[ImageInfo | DecodeError]:
+    batch = parse_headers(streams, "cpu", limits, spec=spec, only_describe=True)
+    return map(batch.describe, range(len(streams)))
+
+
+@releases_on_oom
+def _decode(
+    device: str, limits: Limits, partial: bool, spec: StreamSpec, streams: list[bytes]
+) -> Iterable[Any]:
+    """Decode streams to their samples as they are coded, or to their errors."""
+    batch = parse_headers(streams, ib.device(device), limits, color="rgb", partial=partial, spec=spec)
+    decoded = DecodedImages(batch)
+    decode_files(batch, lambda chunk, *pixels: decoded.add(chunk.members, *pixels), keeps_pixels=True)
+    return decoded
 
 
 def decode_frames(frames: Sequence[Frame], device: str, limits: Limits, partial: bool = False) -> list[Any]:
     """Decode each frame to its samples or its DecodeError. Uncompressed frames stay on the host."""
-    streams = [frame.data for frame in frames if frame.info]
-    decoded = iter(
-        decode_batch(streams, device, "return", color="rgb", partial=partial, limits=limits)
-        if streams
-        else ()
-    )
+    streams = [(frame.instance.stream_spec, frame.data) for frame in frames if frame.info]
+    decoded = iter(_map_batches(functools.partial(_decode, device, limits, partial), streams))
     results = ((frame, next(decoded) if frame.info else frame.data) for frame in frames)
     return [frame.frame_error(each) if isinstance(each, DecodeError) else each for frame, each in results]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from pydicom import uid
 
 from inbounds.image.containers.dicom.budget import Budget
@@ -22,16 +23,13 @@ from inbounds.image.containers.dicom.parsing import (
     value_of,
 )
 from inbounds.image.containers.dicom.pixel_format import PixelModule
-from inbounds.image.containers.dicom.source import Source, read_range
+from inbounds.image.core.registry import Codec, codec_for_transfer_syntax
+from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
 from inbounds.image.errors import DecodeError, Kind, printable
+from inbounds.image.io.source import ByteSource, MemorySource
 from inbounds.image.limits import DEFAULT_LIMITS
 
-NATIVE = tuple(uid.UncompressedTransferSyntaxes)
-LOSSY_JPEG = uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit
-LOSSLESS_JPEG = uid.JPEGLossless, uid.JPEGLosslessSV1
-PART_1 = uid.JPEG2000Lossless, uid.JPEG2000
-HTJ2K = uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K
-ENCAPSULATED = *LOSSY_JPEG, *LOSSLESS_JPEG, *PART_1, *HTJ2K
+_NATIVE = tuple(uid.UncompressedTransferSyntaxes)
 
 _BYTE_VRS = None, "OB", "OW", "OB or OW", "OF", "OD", "OL", "OV", "UN"
 _NATIVE_BITS = {"PixelData": (1, 8, 16, 32, 64), "FloatPixelData": (32,), "DoubleFloatPixelData": (64,)}
@@ -53,13 +51,13 @@ class Instance:
     @classmethod
     def of_bytes(cls, data: bytes, name: str | None) -> "Instance":
         """Parse all of a file's elements, the pixel data included."""
-        parsed = parse(Source(bytes(data), name), Budget(DEFAULT_LIMITS), whole=True)
+        parsed = parse(MemorySource(bytes(data), name), Budget(DEFAULT_LIMITS), whole=True)
         if parsed.damage:
             raise parsed.damage
         return cls._of(parsed, name)
 
     @classmethod
-    def of_source(cls, source: Source, budget: Budget) -> "Instance":
+    def of_source(cls, source: ByteSource, budget: Budget) -> "Instance":
         """Parse a file up to its pixel data, which is read only when frames are asked for."""
         return cls._of(parse(source, budget, whole=False), source.name)
 
@@ -167,7 +165,9 @@ class Instance:
             return self._parsed.pixels
         data, element = self.pixel_data, self.dataset[self.keyword]
         length = UNDEFINED_LENGTH if element.is_undefined_length else len(data)
-        return PixelElement(str(self.keyword), element.VR, Source(data, self.name), 0, len(data), length)
+        return PixelElement(
+            str(self.keyword), element.VR, MemorySource(data, self.name), 0, len(data), length
+        )
 
     def _check_vr(self, vr: str | None) -> None:
         if vr not in _BYTE_VRS:
@@ -198,18 +198,32 @@ class Instance:
         own, theirs = self._pixels, other._pixels
         if own.size != theirs.size:
             return False
-        with own.source.open() as first, theirs.source.open() as second:
+        with own.source.opened() as first, theirs.source.opened() as second:
             parts = (
                 (at, min(_COMPARED_AT_ONCE, own.size - at)) for at in range(0, own.size, _COMPARED_AT_ONCE)
             )
             return all(
-                read_range(first, own.start + at, size) == read_range(second, theirs.start + at, size)
-                for at, size in parts
+                first.read(own.start + at, size) == second.read(theirs.start + at, size) for at, size in parts
             )
 
     @property
     def is_native(self) -> bool:
-        return self.syntax in NATIVE
+        return self.syntax in _NATIVE
+
+    @property
+    def codec(self) -> Codec | None:
+        """The codec of the transfer syntax, or None if the registry has none."""
+        return codec_for_transfer_syntax(self.syntax)
+
+    @cached_property
+    def stream_spec(self) -> StreamSpec:
+        """What the decoder is told of the frames. Those with headers of their own speak for themselves."""
+        if self.codec is None or self.codec.signatures:
+            return NO_SPEC
+        header = self.header
+        if header.allocated not in (8, 16, 32, 64):
+            raise self.error("unsupported", f"{self.syntax.name} with BitsAllocated {header.allocated}")
+        return StreamSpec(self.codec.name, header.shape, np.dtype(f"u{header.allocated // 8}"))
 
     @cached_property
     def layout(self) -> NativeLayout:
@@ -232,25 +246,25 @@ class Instance:
 
     @cached_property
     def _fragments(self) -> list[list[Fragment]]:
-        if self.syntax not in ENCAPSULATED:
+        if self.codec is None:
             raise self.error("unsupported", f"the transfer syntax is {self.syntax.name}")
         pixels = self._pixels
-        with pixels.source.open() as file:
-            if not ITEM.startswith(read_range(file, pixels.start, min(len(ITEM), pixels.size))):
+        with pixels.source.opened() as source:
+            if not ITEM.startswith(source.read(pixels.start, min(len(ITEM), pixels.size))):
                 cause = f"the pixel data is not compressed, but claims to be {self.syntax.name}"
                 raise self.error("damaged", cause)
-            return find_frames(file, pixels.start, pixels.start + pixels.size, self.declared_count)
+            return find_frames(source, pixels.start, pixels.start + pixels.size, self.declared_count)
 
     def coded_size(self, number: int) -> int:
         return 0 if self.is_native else sum(fragment.size for fragment in self._fragments[number])
 
     def read(self, numbers: Iterable[int]) -> dict[int, Any]:
         """Read some frames as they are stored: codestreams, or arrays of shape (rows, columns, samples)."""
-        with self._pixels.source.open() as file:
+        with self._pixels.source.opened() as source:
             if self.is_native:
                 with as_decode_error(self.name):
-                    return self.layout.read(file, self._pixels, numbers)
+                    return self.layout.read(source, self._pixels, numbers)
             return {
-                number: b"".join(read_range(file, each.start, each.size) for each in self._fragments[number])
+                number: b"".join(source.read(each.start, each.size) for each in self._fragments[number])
                 for number in sorted(set(numbers))
             }

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from pydicom.pixels.decoders.base import get_decoder
 
 from inbounds.image.containers.dicom.parsing import PixelElement
 from inbounds.image.containers.dicom.pixel_format import PixelModule
-from inbounds.image.containers.dicom.source import read_range
+from inbounds.image.io.source import ByteSource
 
 _WORD_BITS = 16
 
@@ -42,7 +42,9 @@ class NativeLayout(NamedTuple):
         has_surplus = pixels.size == pixels.length > needed + needed % 2
         return 8 * pixels.size // self.frame_bits if has_surplus else declared
 
-    def read(self, file: BinaryIO, pixels: PixelElement, numbers: Iterable[int]) -> dict[int, NDArray[Any]]:
+    def read(
+        self, source: ByteSource, pixels: PixelElement, numbers: Iterable[int]
+    ) -> dict[int, NDArray[Any]]:
         """Read some frames as arrays (rows, columns, samples), with all of each sample's allocated bits."""
         frames: dict[int, NDArray[Any]] = {}
         # Frames are not padded, so only every `step`th one starts on a 16-bit word.
@@ -52,14 +54,14 @@ class NativeLayout(NamedTuple):
             run = [number for _, number in members]
             first = run[0] - run[0] % step
             skipped = run[0] - first
-            decoded = self._read_run(file, pixels, first, skipped + len(run))[skipped:]
+            decoded = self._read_run(source, pixels, first, skipped + len(run))[skipped:]
             frames.update(zip(run, decoded.copy() if skipped else decoded, strict=True))
         return frames
 
-    def _read_run(self, file: BinaryIO, pixels: PixelElement, first: int, count: int) -> NDArray[Any]:
+    def _read_run(self, source: ByteSource, pixels: PixelElement, first: int, count: int) -> NDArray[Any]:
         header, start, size = self.header, self.size(first), self.size(count)
         size += size % 2
-        data = read_range(file, pixels.start + start, min(size, pixels.size - start)).ljust(size, b"\0")
+        data = source.read(pixels.start + start, min(size, pixels.size - start)).ljust(size, b"\0")
         options: dict[str, Any] = {
             "rows": header.rows,
             "columns": header.columns,

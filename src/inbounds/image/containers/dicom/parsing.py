@@ -14,10 +14,10 @@ from pydicom.tag import Tag
 
 import inbounds as ib
 from inbounds.image.containers.dicom.budget import Budget
-from inbounds.image.containers.dicom.source import Source
 from inbounds.image.core.sniff import HEAD_SIZE, PADDING, FileType, describe_mistake, file_type
 from inbounds.image.errors import DecodeError, printable
 from inbounds.image.io.files import open_regular
+from inbounds.image.io.source import ByteSource, MemorySource
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 ITEM = b"\xfe\xff\x00\xe0"
@@ -70,7 +70,7 @@ class PixelElement(NamedTuple):
 
     keyword: str
     vr: str | None
-    source: Source
+    source: ByteSource
     start: int
     size: int
     """The bytes of the value that are there. If its length is undefined, all up to the end of the file."""
@@ -96,7 +96,9 @@ class _MeteredFile:
     Its `should_stop` is pydicom's `stop_when` callback, and so sees each top-level element.
     """
 
-    def __init__(self, file: BinaryIO, source: Source, budget: Budget, whole: bool, inflated: bool) -> None:
+    def __init__(
+        self, file: BinaryIO, source: ByteSource, budget: Budget, whole: bool, inflated: bool
+    ) -> None:
         self._file, self._source, self._budget = file, source, budget
         self._is_whole, self._is_inflated = whole, inflated
         self.size, self._at = file.seek(0, io.SEEK_END), file.seek(0)
@@ -165,9 +167,9 @@ class _MeteredFile:
             raise self.failure
 
 
-def parse(source: Source, budget: Budget, *, whole: bool) -> ParsedFile:
+def parse(source: ByteSource, budget: Budget, *, whole: bool) -> ParsedFile:
     """A file's data set: all of it if `whole`, and otherwise the elements before the pixels."""
-    with source.open() as file:
+    with source.as_file() as file:
         _check_is_dicom(file_type(file.read(HEAD_SIZE)), source.name)
         reader = _MeteredFile(file, source, budget, whole, inflated=False)
         with reader.as_decode_error() as stream:
@@ -177,7 +179,7 @@ def parse(source: Source, budget: Budget, *, whole: bool) -> ParsedFile:
                 dataset = read_partial(stream, reader.should_stop, force=True)
                 return _finish(dataset, reader, source.name)
         data, damage = _inflate(file, reader.tell(), reader.size, source.name, budget)
-    reader = _MeteredFile(io.BytesIO(data), Source(data, source.name), budget, whole, inflated=True)
+    reader = _MeteredFile(io.BytesIO(data), MemorySource(data, source.name), budget, whole, inflated=True)
     try:
         with reader.as_decode_error() as stream:
             elements = read_dataset(stream, False, True, stop_when=reader.should_stop)

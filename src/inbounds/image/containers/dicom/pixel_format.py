@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import inbounds as ib
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.photometric import ColorLabel, dicom_label
+from inbounds.image.core.registry import codec_for_format
 from inbounds.image.metadata import ImageInfo
 
 _RGB_ONCE_DECODED = "YBR_FULL", "YBR_PARTIAL", "YBR_RCT", "YBR_ICT"
@@ -107,13 +108,18 @@ def coded_pixel_format(
 
 
 def _value_bits(header: PixelModule, info: ImageInfo) -> int:
-    if info.format == "jpeg":
-        # JPEG has no sign, and a lossless stream may hold whole words, with anything in their unused bits.
+    if not states_sign(info):
+        # A lossless stream may hold whole words, with anything in their unused bits.
         return header.stored if info.reversible or header.signed else max(header.stored, info.bits)
     if header.signed and not info.signed and info.reversible:
         # The samples are two's complement, and the sign may not have been extended.
         return min(header.stored, info.bits)
     return info.bits
+
+
+def states_sign(info: ImageInfo) -> bool:
+    """Whether a codestream states its samples' sign and true depth. Of DICOM's codecs, JPEG 2000 does."""
+    return codec_for_format(info.format).name == "jpeg2000"
 
 
 def _decoded_photometric(header: PixelModule, is_ycbcr: bool, color: ColorOverride) -> tuple[str, bool]:

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 import inbounds as ib
 from inbounds.image.containers.dicom.pixel_format import PixelFormat, stored_value
+from inbounds.image.core.features import features_of
 from inbounds.image.core.record import Record
 
 _RED_CR, _BLUE_CB = 1.402, 1.772
 _GREEN_CB, _GREEN_CR = -0.114 * _BLUE_CB / 0.587, -0.299 * _RED_CR / 0.587
 # The threads and the pixels of one block of the kernel.
-_GPU_THREADS, _GPU_PIXELS, _CPU_PIXELS = 256, 2048, 65536
+_WIDE_THREADS, _WIDE_PIXELS, _SERIAL_PIXELS = 256, 2048, 65536
 _MAX_BLOCKS = 65535  # A grid's second axis may be no longer.
 
 
@@ -47,7 +48,8 @@ def assemble_volume(
         (len(samples), size), volume_dtype((each.dtype for each in pixel_formats), rescales), device
     )
     pairs = [(1, 0)] * len(samples) if scales is None else scales.tolist()
-    threads, share = (1, _CPU_PIXELS) if device == "cpu" else (_GPU_THREADS, _GPU_PIXELS)
+    features = features_of(device)
+    threads, share = (_WIDE_THREADS, _WIDE_PIXELS) if features.hardware_warps else (1, _SERIAL_PIXELS)
 
     groups = defaultdict(list)
     for slot, (pixel_format, array) in enumerate(zip(pixel_formats, samples, strict=True)):
@@ -55,7 +57,7 @@ def assemble_volume(
         groups[is_on_host, array.dtype, pixel_format.is_ycbcr, pixel_format.has_partial_range].append(slot)
     for (is_on_host, kind, is_ycbcr, has_partial_range), slots in groups.items():
         arrays: Any = [samples[slot].reshape(-1) for slot in slots]
-        if is_on_host and device != "cpu":
+        if is_on_host and not features.host_memory:
             arrays = ib.pack(arrays, device)
         rows = [(slot, *pixel_formats[slot].bit_field, *pairs[slot]) for slot in slots]
         conversions = ib.to_device(np.array(rows, FrameConversion.dtype), device)
