@@ -67,6 +67,10 @@ class RasterChunk:
     def stream(self, index: int) -> ib.Array:
         return self.data[self.starts[index, _STREAM] : self.starts[index + 1, _STREAM]]
 
+    def image_offset(self, index: int) -> int:
+        """Return the byte of `samples` at which an image starts, for a codec that decodes to bytes."""
+        return int(self.starts[index, _WHOLE])
+
     def image(self, index: int) -> ib.Array:
         """Return an array of shape (H, W, C). The codec must fill it, or call `fail`."""
         shape = self.headers[index].shape.copy()

@@ -1,0 +1,29 @@
+"""A toy TIFF compression. A tile has no header: it is the samples, with every byte inverted."""
+
+import inbounds as ib
+from inbounds.image.codecs.raster import RasterChunk, RasterDecoder
+from inbounds.image.core.error_codes import ErrorCode
+
+
+class InvertedError(ErrorCode):
+    SHORT = "truncated", "the tile has too few bytes"
+
+
+@ib.kernel
+def invert_bytes(chunk: RasterChunk, out: ib.Array, swap: int) -> None:
+    """A block decodes a tile into `out`, the chunk's samples as bytes. `swap` changes the byte order."""
+    index = ib.block_id()
+    stream, size = chunk.stream(index), chunk.headers[index].shape.size
+    if len(stream) < size:
+        chunk.fail(index, InvertedError.SHORT, len(stream))
+        return
+    target = out[chunk.image_offset(index) :]
+    for at in range(ib.thread_id(), size, ib.block_size()):
+        target[at ^ swap] = ~stream[at]
+
+
+class InvertedDecoder(RasterDecoder):
+    def decode(self, chunk, count):
+        is_swapped = self.job.spec.options.get("byte_order") == ">"
+        swap = (chunk.samples.dtype.itemsize - 1) * is_swapped
+        invert_bytes[count, self.output_threads](chunk, chunk.samples.view("u1"), swap)
