@@ -42,7 +42,7 @@ def test_every_kind_of_failure_is_found_and_blamed_on_its_seed():
     assert found.pop(4).startswith("MemoryError in")
     assert found.pop(16).startswith("only with the next 3 cases, KeyError")
     assert found == {
-        1: "TypeError in test_container_fuzz.py:check: no N",
+        1: "TypeError in test_fuzz.py:check: no N",
         8: "it ends with signal 9",
         9: "it hangs or exits",
         10: "it hangs or exits",
