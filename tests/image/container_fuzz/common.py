@@ -1,4 +1,4 @@
-"""What the kinds share: choices of numbers and bytes, the limits, and ways to call the product."""
+"""Helpers for every kind of container: random numbers and bytes, the limits, and the `transcode` call."""
 
 import contextlib
 import io

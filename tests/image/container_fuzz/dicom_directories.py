@@ -80,7 +80,7 @@ def check(seeds, folder):
 
 
 def archive(directories, folder):
-    """They share one folder, since the command tells a DICOMDIR by its contents."""
+    """Archive some DICOMDIRs from one folder, which works since the command tells one by its contents."""
     source, destination = folder / "in", folder / "out"
     (source / "IMAGES").mkdir(parents=True)
     for parts in _IMAGES:

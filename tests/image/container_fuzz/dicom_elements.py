@@ -57,7 +57,7 @@ _TAGS += (0x00090010, 0x00091001, 0x7FE11001, _ITEM, _ITEM_END, _SEQUENCE_END)
 
 @dataclass(eq=False)
 class Element:
-    """Also an item, whose `vr` is empty. A list as its value holds items, fragments or an item's elements."""
+    """An element, or an item if `vr` is empty. A list as its value holds items, fragments or elements."""
 
     tag: int
     vr: str
@@ -74,7 +74,7 @@ class File:
     meta: list[Element]
     elements: list[Element]
     syntax: uid.UID
-    """How it is written, whatever `meta` says."""
+    """The transfer syntax in which the file is written, whatever `meta` says."""
     preamble: bytes = bytes(128) + b"DICM"
 
     def encoded(self):
@@ -196,7 +196,7 @@ def _change(rng, siblings, element, file, others):
 
 
 def _insert(elements, new):
-    """In its place by its tag, instead of any that has that tag."""
+    """Insert an element in the order of tags, in place of any that has its tag."""
     elements[:] = [each for each in elements if each.tag != new.tag]
     elements.insert(sum(each.tag < new.tag for each in elements), new)
 

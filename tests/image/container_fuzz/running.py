@@ -51,7 +51,7 @@ class Passed(NamedTuple):
 class Finding(NamedTuple):
     seed: int
     signature: str
-    """What other findings with the same cause have too."""
+    """A summary that is equal for findings with the same cause."""
     details: str
 
 

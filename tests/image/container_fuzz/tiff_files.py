@@ -52,7 +52,7 @@ class _Entry(NamedTuple):
     values_at: int
     count: int
     size: int
-    """Of one value."""
+    """The bytes of one value."""
 
 
 class _Tiff(NamedTuple):
@@ -61,7 +61,7 @@ class _Tiff(NamedTuple):
     word: int
     """The bytes of an offset or a count."""
     directories: list[tuple[int, int]]
-    """Where each starts, and where its link to the next is."""
+    """The offset of each directory, and that of its link to the next."""
     entries: list[_Entry]
 
 

@@ -98,7 +98,7 @@ def _change_metadata(rng, tree):
 
 
 def _changed_chunk(rng, data):
-    """It may be a shard, which ends with an offset and a length for each chunk."""
+    """Mutate a chunk, or a shard, which ends with an offset and a length for each of its chunks."""
     at = data.find(b"\xff\x4f\xff\x51")
     match rng.randrange(8):
         case 0:

@@ -125,8 +125,7 @@ class Mosaic:
 
         order = tiles.argsort(kind="stable")
         self.tiles, self.firsts, self.counts = np.unique(tiles[order], return_index=True, return_counts=True)
-        """These are the tiles that some region touches, and the start and length of each one's run of copies.
-        """
+        """These are the tiles that the regions touch, and the start and length of their runs of copies."""
         self.owners, origins = owners[order], positions[order] * grid.tile
         tops = np.maximum(low[self.owners], origins)
         self.insets = tops - origins

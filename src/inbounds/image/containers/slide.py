@@ -18,7 +18,6 @@ from inbounds.image.core.arguments import Color, Errors, Region
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import ColorOverride
-from inbounds.image.errors import Kind
 from inbounds.image.io.source import Seekable
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
@@ -65,6 +64,7 @@ class Slide:
         color: Color = None,
         partial: bool = False,
     ) -> None:
+        """Take the arguments of `open_tiff`, or in place of a path an image that is already open."""
         if not isinstance(limits, Limits):
             raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
         series = series if isinstance(series, str) else arguments.at_least("series", series, 0)
@@ -190,13 +190,14 @@ class Slide:
         shapes = reduced[:, 2:] - reduced[:, :2]
         overhangs = ((rows[:, :2] < 0) | (rows[:, 2:] > shape[:2])).any(axis=1)
         outside = f"is not inside level {level}, of shape {shape}; `fill` would pad it"
-        checks: list[tuple[ib.Array, Kind, str]] = [
-            (overhangs & (not may_overhang), "request", outside),
-            ((shapes == 0).any(axis=1), "request", "has no pixel left at this `reduce`"),
+        checks = [
+            (overhangs & (not may_overhang), outside),
+            ((shapes == 0).any(axis=1), "has no pixel left at this `reduce`"),
         ]
-        for is_wrong, kind, cause in checks:
+        for is_wrong, cause in checks:
             if is_wrong.any():
-                raise self._image.error(kind, f"the region {tuple(rows[is_wrong.argmax()].tolist())} {cause}")
+                region = tuple(rows[is_wrong.argmax()].tolist())
+                raise self._image.error("request", f"the region {region} {cause}")
         return reduced
 
     def _check_size(self, rows: ib.Array, grid: TileGrid, pixel_bytes: int) -> None:
@@ -250,9 +251,8 @@ def _as_rows(regions: Any) -> ib.Array:
         return np.zeros((0, 4), np.int64)
     if rows.dtype.kind not in "iu" or rows.shape[1:] != (4,):
         raise ValueError(f"{expected}, not {regions!r:.80}")
-    is_wrong = (rows[:, 2:] <= rows[:, :2]).any(axis=1) | (abs(rows.astype(float)) > _MAX_COORDINATE).any(
-        axis=1
-    )
+    is_far = (abs(rows.astype(float)) > _MAX_COORDINATE).any(axis=1)
+    is_wrong = is_far | (rows[:, 2:] <= rows[:, :2]).any(axis=1)
     if is_wrong.any():
         wrong = tuple(rows[is_wrong.argmax()].tolist())
         raise ValueError(f"a region (y0, x0, y1, x1) needs y0 < y1 and x0 < x1, within 2^40, not {wrong}")

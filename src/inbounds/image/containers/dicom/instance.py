@@ -217,7 +217,7 @@ class Instance:
 
     @cached_property
     def stream_spec(self) -> StreamSpec:
-        """What the decoder is told of the frames. Those with headers of their own speak for themselves."""
+        """What the decoder is told about the frames. Only a codec without headers needs anything."""
         if self.codec is None or self.codec.signatures:
             return NO_SPEC
         header = self.header

@@ -73,7 +73,7 @@ class PixelElement(NamedTuple):
     source: ByteSource
     start: int
     size: int
-    """The bytes of the value that are there. If its length is undefined, all up to the end of the file."""
+    """The bytes that the file has of the value. With an undefined length, that is the rest of the file."""
     length: int
     """The length that the element declares."""
 

@@ -54,10 +54,8 @@ _IMAGE_TYPES = (
 )
 _MAX_ORIENTATIONS = 64  # Beyond so many orientations, each frame counts as having its own.
 _NO_COSINE = 2
-_REPEAT_FRACTION, _REPEAT_MILLIMETRES = (
-    0.02,
-    0.05,
-)  # Frames are at one position if they are within this fraction of a gap, and within so many millimetres.
+# Frames are at one position if they are within this fraction of a gap, and within so many millimetres.
+_REPEAT_FRACTION, _REPEAT_MILLIMETRES = 0.02, 0.05
 _VOLUMES_NAMED, _INDICES_NAMED = 4, 12
 
 
