@@ -1,4 +1,4 @@
-"""Decodes and encodes JPEG 2000, HTJ2K and JPEG images on the CPU or the GPU, a batch at a time."""
+"""Decodes and encodes JPEG 2000, HTJ2K and JPEG images on the CPU or a GPU, a batch at a time."""
 
 import typing as _typing
 
@@ -16,7 +16,7 @@ if _typing.TYPE_CHECKING:
     from inbounds.image.transcoding.api import transcode, transcode_batch
     from inbounds.image.volume import Volume, read_dicom
 else:
-    # These are loaded when first named, so that a process that only decodes starts sooner.
+    # These names are imported on their first use, so that a process that only decodes starts sooner.
     _MODULES = {
         "Slide": "containers.slide",
         "SlideLevel": "containers.tiled",

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import inbounds as ib
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Errors, Region, Regions, Tables
-from inbounds.image.core.batch import Batch, DecodedImages, array_at, parse_headers
-from inbounds.image.core.decoding import decode_files
+from inbounds.image.core.batch import Batch, array_at, parse_headers
+from inbounds.image.core.decoding import decode_files, decode_images
 from inbounds.image.core.features import features_of
 from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import AUTO_REDUCE
@@ -78,7 +78,7 @@ def decode_components(
     batch = parse_headers(
         [data], device, limits, reduce, regions, layers, partial=partial, spec=spec, planar=True
     )
-    return _decode(batch, "raise").planes(0)
+    return decode_images(batch, "raise").planes(0)
 
 
 @releases_on_oom
@@ -106,7 +106,7 @@ def decode_batch(
     batch = parse_headers(
         files, device, limits, reduce, regions, layers, color, partial, spec=spec, numbered=True
     )
-    decoded = _decode(batch, errors)
+    decoded = decode_images(batch, errors)
     batch.job.files.clear()  # The result should not keep the files in memory.
     return decoded
 
@@ -201,13 +201,3 @@ def _decode_one(batch: Batch) -> Any:
     decode_files(batch, deliver, keeps_pixels=True)
     batch.job.raise_first_error()
     return result[0]
-
-
-def _decode(batch: Batch, errors: Errors) -> DecodedImages:
-    decoded = DecodedImages(batch)
-    if errors == "raise":
-        batch.job.raise_first_error()
-    decode_files(batch, lambda chunk, pixels, starts: decoded.add(chunk.members, pixels, starts), True)
-    if errors == "raise":
-        batch.job.raise_first_error()
-    return decoded

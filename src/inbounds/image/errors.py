@@ -1,4 +1,4 @@
-"""The errors that a bad file, an unfit picture and a missing library give."""
+"""The exceptions for a file that cannot be decoded and an image that cannot be encoded."""
 
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ Kind = Literal["damaged", "truncated", "unsupported", "request"]
 
 
 def printable(text: object) -> str:
-    """A name need not be valid Unicode, and may hold characters that a terminal would obey."""
+    """Escape what a terminal would obey or could not show. A file's name need not even be valid Unicode."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
@@ -41,7 +41,7 @@ class DecodeError(ib.Error, ValueError):
 
 
 class EncodeError(ib.Error, ValueError):
-    """A picture cannot be encoded as was asked. `cause` says why, and `index` is its place in a batch."""
+    """An image cannot be encoded as was asked. `cause` says why, and `index` is its place in a batch."""
 
     __module__ = "inbounds.image"
 

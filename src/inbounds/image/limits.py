@@ -1,4 +1,4 @@
-"""What one file may ask for."""
+"""The limits on the memory and the work that one file may demand."""
 
 import dataclasses
 import operator
@@ -14,10 +14,10 @@ class Limits:
     """A file beyond one of these is refused from its headers, before anything is allocated for it."""
 
     decoded_bytes: int = 1 << 32
-    """Of what is asked for: a region or a reduction of a larger image is allowed."""
+    """The size of the result. A region or a reduction of a larger image is allowed."""
     tiles: int = 65535
     code_blocks: int = 1 << 22
-    """In the tiles that are read. It also bounds their precincts, and the work of reading their packets."""
+    """The code-blocks of the tiles that are read. It also bounds their precincts and the work on packets."""
     box_depth: int = 16
 
     def __post_init__(self) -> None:
@@ -28,4 +28,4 @@ class Limits:
 
 DEFAULT_LIMITS = Limits()
 NO_LIMITS = Limits(1 << 48, 1 << 48, 1 << 48)
-"""For files that we made ourselves."""
+"""The limits for files that our own encoders have just made."""

@@ -1,4 +1,4 @@
-"""What `info` gives."""
+"""`ImageInfo`, which `info` returns, and its parts."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -6,21 +6,23 @@ from typing import Literal
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
 from inbounds.image.exif import XMP_PREFIX, XMP_UUID, orientation_of
 
-PROFILE_SPACE = slice(16, 20)  # Where an ICC profile names its colour space.
+PROFILE_SPACE = slice(16, 20)  # These bytes of an ICC profile name its colour space.
 _PROFILE_SPACES = {b"GRAY": "grey", b"RGB ": "RGB", b"CMYK": "CMYK", b"Lab ": "CIELab"}
 _DECLARED_SPACES = {"grey": "grey", "CMYK": "CMYK", "YCCK": "CMYK", "CIELab": "CIELab"}
-_LEAST_CHANNELS = {"grey": 1, "RGB": 3, "CIELab": 3, "CMYK": 4}
+_MIN_CHANNELS = {"grey": 1, "RGB": 3, "CIELab": 3, "CMYK": 4}
 
 
 @dataclass(frozen=True)
 class ComponentInfo:
+    """One component of an image, as it is coded."""
+
     width: int
     height: int
-    """Its own size, after subsampling."""
+    """The width and the height are the component's own, after subsampling."""
     bits: int
     signed: bool
     subsampling: tuple[float, float]
-    """Across and down. Integers, except in the rare JPEG file whose sampling factors do not divide."""
+    """The factors across and down. They are integers, unless a JPEG file's sampling factors do not divide."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,9 @@ class ImageInfo:
     icc_profile: bytes | None = field(default=None, repr=False)
     boxes: tuple[Box, ...] = ()
     exif: bytes | None = field(default=None, repr=False)
-    """A TIFF structure."""
+    """The Exif data, as a TIFF structure."""
     restart_interval: int = 0
-    """In MCUs, at the first scan of a JPEG file."""
+    """The MCUs between restart markers in the first scan of a JPEG file, or 0."""
     _evidence: int = field(default=0, repr=False, compare=False)
 
     @property
@@ -75,18 +77,18 @@ class ImageInfo:
         return bool(self._evidence & ColorEvidence.JPEG_INKS)
 
     def is_ycbcr(self, label: ColorLabel = ColorLabel.NONE) -> bool:
-        """Whether the first three components are YCbCr, in a container with this label or in none."""
+        """Return whether the first three components are YCbCr, in a container with this label or in none."""
         return self.channels >= 3 and is_ycbcr(self._evidence, label)
 
     @property
     def photometric(self) -> str:
-        """What the first channels that `decode` gives are: "grey", "RGB", "CMYK", "CIELab" or "bands"."""
+        """What `decode`'s first channels are: "grey", "RGB", "CMYK", "CIELab" or "bands"."""
         space = self.colour_space or ("grey" if self.channels <= 2 else "RGB" if self.channels <= 4 else "")
         if space == "ICC":
             found = _PROFILE_SPACES.get((self.icc_profile or b"")[PROFILE_SPACE])
         else:
             found = _DECLARED_SPACES.get(space, "RGB" if "RGB" in space or self.is_ycbcr() else None)
-        if found and self.channels >= _LEAST_CHANNELS[found]:
+        if found and self.channels >= _MIN_CHANNELS[found]:
             return found
         return "grey" if self.channels == 1 else "bands"
 
@@ -99,10 +101,10 @@ class ImageInfo:
 
     @property
     def bits(self) -> int:
-        """Of the deepest component."""
+        """The depth of the deepest component."""
         return max(component.bits for component in self.components)
 
     @property
     def signed(self) -> bool:
-        """Whether any component is."""
+        """Whether any component has signed samples."""
         return any(component.signed for component in self.components)

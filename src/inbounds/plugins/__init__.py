@@ -1,1 +1,1 @@
-"""Hooks for other libraries. Each module imports its library, and nothing else here does."""
+"""Plug-ins for other libraries. A library is imported only by its own plug-in's modules."""

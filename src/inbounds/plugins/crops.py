@@ -1,4 +1,4 @@
-"""The loader's crops. Each gives a region (y0, x0, y1, x1) for each row (height, width) of `sizes`."""
+"""The loader's crops. Each returns a region (y0, x0, y1, x1) for each row (height, width) of `sizes`."""
 
 import math
 from dataclasses import dataclass
@@ -31,9 +31,9 @@ class CenterCrop:
 
 @dataclass(frozen=True)
 class RandomCrop:
-    """A rectangle with a share of the image's area in `scale`, and width over height in `ratio`.
+    """A random rectangle with its fraction of the area in `scale`, and its width over height in `ratio`.
 
-    They are distributed as those of torchvision's `RandomResizedCrop`.
+    The rectangles are distributed like those of torchvision's `RandomResizedCrop`.
     """
 
     scale: tuple[float, float] = (0.08, 1.0)
@@ -59,6 +59,7 @@ class RandomCrop:
 
 
 def _largest(sizes: ib.Array, ratios: ib.Array | float, fraction: float) -> ib.Array:
+    """Return the (height, width) of the largest rectangle of this ratio in each image, times `fraction`."""
     heights = np.minimum(sizes[:, 0], sizes[:, 1] / ratios) * fraction
     return np.stack([heights, heights * ratios], axis=1).round().astype(np.int64).clip(1, sizes)
 

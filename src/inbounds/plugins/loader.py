@@ -1,4 +1,4 @@
-"""Batches of images for a training loop, read and decoded by threads while the loop works."""
+"""The torch loader, whose threads read and decode the next batches while a training loop works."""
 
 import contextlib
 import itertools
@@ -31,28 +31,30 @@ class BadFileWarning(UserWarning):
     """A loader left a file out."""
 
 
-class _Files(NamedTuple):
+class _ReadFiles(NamedTuple):
+    """The files of one batch, once they have been read."""
+
     indices: ib.Array
     contents: list[Any]
-    """Empty for one that could not be read."""
+    """A file that could not be read has empty contents."""
     names: list[str]
     failures: dict[int, Exception]
-    """By their places in the batch."""
+    """The errors from reading, by position in the batch."""
 
 
-class _Batch(NamedTuple):
+class _LoadedBatch(NamedTuple):
     images: torch.Tensor
     labels: torch.Tensor
     failures: dict[int, Exception]
-    """By their indices in the data set."""
+    """The errors of the bad files, by index in the data set."""
 
 
 class ImageLoader:
     """Yields `(images, labels)` on a device, from a sequence of paths or bytes. Each loop is an epoch.
 
     An image is cropped by `crop`, resized to `size`, mirrored half of the time with `flip`, and normalised to
-    (sample * scale - mean) / std. By default the scale follows each file's depth, so that white is 1 in a
-    float tensor and 255 in one of `uint8`. Without `labels`, an image's label is its index in `files`.
+    (sample * scale - mean) / std. By default the range of each file's samples is mapped to 0 to 1 in a
+    float tensor, and to 0 to 255 in `uint8`. Without `labels`, an image's label is its index in `files`.
 
     A bad file raises its error in the loop. With `errors="skip"` its batch is smaller instead, and with
     "replace" another image of the batch takes its place; both warn, and note it in `failures`. With
@@ -135,7 +137,7 @@ class ImageLoader:
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop that of this number, to resume training. Otherwise they count up from 0."""
+        """Set the number of the next epoch, to resume training. Otherwise epochs count up from 0."""
         self.epoch = arguments.at_least("epoch", epoch, 0)
 
     def __len__(self) -> int:
@@ -168,15 +170,15 @@ class ImageLoader:
         reads = (readers.submit(self._read, order[start : start + self.batch_size], stop) for start in starts)
         decodes = (
             decoders.submit(self._decode, read, (self.seed, epoch, number), stop)
-            for number, read in enumerate(_ahead(reads, self._readers))
+            for number, read in enumerate(_prefetched(reads, self._readers))
         )
         try:
-            for future in _ahead(decodes, self._prefetch):
+            for future in _prefetched(decodes, self._prefetch):
                 batch = future.result()
                 assert batch
                 self._report(batch)
                 if len(batch.labels):
-                    yield self._hand_over(batch.images), self._hand_over(batch.labels)
+                    yield self._record_use(batch.images), self._record_use(batch.labels)
         finally:
             stop.set()
             # The garbage collector may get here on one of those threads, which cannot wait for itself.
@@ -184,10 +186,10 @@ class ImageLoader:
             for pool in (decoders, readers):
                 pool.shutdown(may_wait, cancel_futures=True)
 
-    def _read(self, indices: ib.Array, stop: threading.Event) -> _Files:
-        files = _Files(indices, [], [], {})
+    def _read(self, indices: ib.Array, stop: threading.Event) -> _ReadFiles:
+        files = _ReadFiles(indices, [], [], {})
         items = getattr(self.files, "iloc", self.files)  # A pandas column would go by its rows' names.
-        for place, index in enumerate(indices.tolist()):
+        for position, index in enumerate(indices.tolist()):
             if stop.is_set():
                 break
             item, name = b"", f"files[{index}]"
@@ -197,12 +199,14 @@ class ImageLoader:
                 item = given if hasattr(given, "read") else _as_contents(given, name)
             except OSError as error:
                 error.filename = error.filename or (name if error.errno else None)
-                files.failures[place] = error.with_traceback(None)
+                files.failures[position] = error.with_traceback(None)
             files.contents.append(item)
             files.names.append(name)
         return files
 
-    def _decode(self, read: Future[_Files], seed: tuple[int, ...], stop: threading.Event) -> _Batch | None:
+    def _decode(
+        self, read: Future[_ReadFiles], seed: tuple[int, ...], stop: threading.Event
+    ) -> _LoadedBatch | None:
         files = read.result()
         if stop.is_set():
             return None
@@ -223,21 +227,21 @@ class ImageLoader:
             )
             indices, failures = files.indices, _failures(files, errors)
             if failures:
-                places = self._survivors(np.array([error is None for error in errors]), random)
-                images, indices = images[torch.from_numpy(places).to(self.device)], indices[places]
+                positions = self._kept_positions(np.array([error is None for error in errors]), random)
+                images, indices = images[torch.from_numpy(positions).to(self.device)], indices[positions]
             labels = self._labels[torch.from_numpy(indices)].to(self.device)
         if self._stream:
             self._stream.synchronize()
-        return _Batch(images.permute(0, 3, 1, 2) if self._channels_last else images, labels, failures)
+        return _LoadedBatch(images.permute(0, 3, 1, 2) if self._channels_last else images, labels, failures)
 
-    def _survivors(self, is_good: ib.Array, random: np.random.Generator) -> ib.Array:
-        """The places of the images that make up a batch with bad files."""
+    def _kept_positions(self, is_good: ib.Array, random: np.random.Generator) -> ib.Array:
+        """Return the positions of the images that are kept, or repeated, in a batch with bad files."""
         (good,) = is_good.nonzero()
         if self._errors != "replace" or not len(good):
             return good
         return np.where(is_good, np.arange(len(is_good)), random.choice(good, len(is_good)))
 
-    def _report(self, batch: _Batch) -> None:
+    def _report(self, batch: _LoadedBatch) -> None:
         for index, error in batch.failures.items():
             if self._errors == "raise":
                 raise error
@@ -248,14 +252,14 @@ class ImageLoader:
                 self.failures[index] = error
                 warnings.warn(f"left out: {error}", BadFileWarning, stacklevel=3)
 
-    def _hand_over(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._stream:  # Or torch would give its memory to a later batch while queued steps still read it.
+    def _record_use(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._stream:  # Without this, torch would reuse its memory while queued steps still read it.
             tensor.record_stream(torch.cuda.current_stream(self.device))
         return tensor
 
 
-def _ahead(items: Iterator[T], count: int) -> Iterator[T]:
-    """The items, with the next `count` already taken."""
+def _prefetched(items: Iterator[T], count: int) -> Iterator[T]:
+    """Yield the items, always having taken the next `count` from the iterator already."""
     taken = deque(itertools.islice(items, count))
     while taken:
         taken.extend(itertools.islice(items, 1))
@@ -263,7 +267,10 @@ def _ahead(items: Iterator[T], count: int) -> Iterator[T]:
 
 
 def _default_scale(dtype: torch.dtype, mean: Any, std: Any) -> tuple[Any, Any, Any]:
-    """The scale, with the mean and deviation in its units. Other integer types keep the samples' values."""
+    """Return the default scale, with `mean` and `std` in its units.
+
+    Floats and `uint8` scale by each file's depth. Other integer types keep the samples' values.
+    """
     if dtype != torch.uint8:
         return "depth" if dtype.is_floating_point else 1, mean, std
     mean, std = 0 if mean is None else mean, 1 if std is None else std
@@ -277,11 +284,11 @@ def _as_contents(given: Any, name: str) -> Any:
         raise TypeError(f"{name} must be a path or bytes, not {type(given).__name__}") from None
 
 
-def _failures(files: _Files, errors: list[image.DecodeError | None]) -> dict[int, Exception]:
+def _failures(files: _ReadFiles, errors: list[image.DecodeError | None]) -> dict[int, Exception]:
     return {
-        int(files.indices[place]): files.failures.get(place)
-        or image.DecodeError(error.kind, error.cause, error.offset, files.names[place])
-        for place, error in enumerate(errors)
+        int(files.indices[position]): files.failures.get(position)
+        or image.DecodeError(error.kind, error.cause, error.offset, files.names[position])
+        for position, error in enumerate(errors)
         if error
     }
 
@@ -303,8 +310,8 @@ def _as_labels(labels: Any, count: int) -> torch.Tensor:
             labels = np.array(labels)  # torch refuses reversed arrays, lists of tensors and some columns.
         found = torch.as_tensor(np.arange(count) if labels is None else labels, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
-        problem = "labels must be numbers, or arrays of one shape; without them, the loader gives indices"
-        raise TypeError(f"{problem} ({error})") from None
+        expected = "labels must be numbers, or arrays of one shape; without them, the loader gives indices"
+        raise TypeError(f"{expected} ({error})") from None
     if found.shape[:1] != (count,):
         raise ValueError(f"there are {count} files, but the labels have the shape {tuple(found.shape)}")
     return found

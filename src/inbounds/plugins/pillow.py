@@ -27,20 +27,20 @@ FORMAT = "HTJ2K"
 _EXTENSIONS = ".jph", ".jhc"
 _BARE_EXTENSIONS = ".jhc", ".j2c", ".j2k", ".jpc"
 _SIGNATURES = CODESTREAM_SIGNATURE, SIGNATURE_BOX
-_PART_15 = 0x40  # In the first byte of Rsiz.
+_PART_15 = 0x40  # This bit of the first byte of Rsiz marks HTJ2K.
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _WRITTEN_MODES = *_MODES.values(), "I;16", "I;16L", "I;16B"
 _OPTIONS = "step", "bpp", "psnr", "levels", "tile", "block", "precincts", "progression", "tlm", "plt"
 _METADATA = "icc_profile", "exif", "xmp"
 _INHERITED = "icc_profile", "dpi"  # Exif and XMP may be private, so they are written only when asked for.
-_LEAST_DPI, _MOST_DPI = 0.01, 1e12
+_MIN_DPI, _MAX_DPI = 0.01, 1e12
 _ONE_FRAME = "cannot write several frames as HTJ2K, which holds one; save each to a file of its own"
 
 _device = "cpu"
 
 
 def enable(device: str = "cpu") -> None:
-    """Gives Pillow the format "HTJ2K", which is coded on `device`. Other files are opened as before."""
+    """Give Pillow the format "HTJ2K", which is coded on `device`. Other files are opened as before."""
     global _device
     _device = ib.device(device)
     Image.register_open(FORMAT, Htj2kImageFile, lambda start: start.startswith(_SIGNATURES))
@@ -52,7 +52,7 @@ def enable(device: str = "cpu") -> None:
 
 
 def disable() -> None:
-    """Takes the format away again."""
+    """Remove the format from Pillow again."""
     if FORMAT in Image.ID:
         Image.ID.remove(FORMAT)
     for table in (Image.OPEN, Image.SAVE, Image.SAVE_ALL, Image.MIME):
@@ -63,50 +63,52 @@ def disable() -> None:
 
 
 class Htj2kImageFile(Jpeg2KImagePlugin.Jpeg2KImageFile):
-    """Like its base class, it has `reduce` and `layers`, which may be set before it is loaded."""
+    """An HTJ2K file. As in the base class, `reduce` and `layers` may be set before it is loaded."""
 
     format = FORMAT
     format_description = "High-throughput JPEG 2000 (ISO 15444-15)"
     tile: list[Any]
     fp: Any
-    layers = _reduce = _drafted = 0
+    layers = _reduce = _draft_reduce = 0
 
     def _open(self) -> None:
         if not _is_htj2k(self.fp):
             raise SyntaxError("not an HTJ2K file")  # Pillow then tries its other formats.
         self.fp.seek(0)
-        with contextlib.suppress(Exception):  # It finds `dpi` and `comment`, but refuses some sound files.
+        with contextlib.suppress(
+            Exception
+        ):  # Pillow finds `dpi` and `comment`, but refuses some sound files.
             super()._open()
         self.palette = None
         self.fp.seek(0)
         try:
-            self._found = found = image.info(os.fsdecode(self.filename) or self.fp)
+            self._header = header = image.info(os.fsdecode(self.filename) or self.fp)
         except image.DecodeError as error:
             raise OSError(str(error)) from error
-        self._mode, self._size = _mode_of(found), (found.width, found.height)
-        self.custom_mimetype = None if found.container else "image/jphc"
-        if found.icc_profile:
-            self.info["icc_profile"] = found.icc_profile
-        if found.exif:
-            self.info["exif"] = b"Exif\0\0" + found.exif
-        for box in found.boxes:
+        self._mode, self._size = _mode_of(header), (header.width, header.height)
+        self.custom_mimetype = None if header.container else "image/jphc"
+        if header.icc_profile:
+            self.info["icc_profile"] = header.icc_profile
+        if header.exif:
+            self.info["exif"] = b"Exif\0\0" + header.exif
+        for box in header.boxes:
             if box.type == "uuid" and box.data.startswith(XMP_UUID):
                 self.info["xmp"] = box.data.removeprefix(XMP_UUID)
-        self.tile = [ImageFile._Tile(FORMAT, (0, 0, *self.size), 0, None)]  # It only marks it as not loaded.
+        self.tile = [ImageFile._Tile(FORMAT, (0, 0, *self.size), 0, None)]  # This marks it as not yet loaded.
 
     def draft(self, mode: str | None, size: tuple[int, int] | None) -> tuple[str, tuple[float, ...]] | None:
-        """Chooses the lowest resolution that is no smaller than `size`. `thumbnail` calls it."""
-        if not self.tile or not size or self._drafted or self._reduce or any(self._found.origin):
+        """Choose the lowest resolution that is no smaller than `size`. `thumbnail` calls it."""
+        if not self.tile or not size or self._draft_reduce or self._reduce or any(self._header.origin):
             return None
         width, height = self.size
         factor = min(width // max(size[0], 1), height // max(size[1], 1))
-        self._drafted = halvings = min(max(factor.bit_length() - 1, 0), self._found.levels)
+        self._draft_reduce = halvings = min(max(factor.bit_length() - 1, 0), self._header.levels)
         self._size = -(-width >> halvings), -(-height >> halvings)
         return self.mode, (0, 0, width / 2**halvings, height / 2**halvings)
 
     def load(self) -> Any:
         if self.tile:
-            samples = _as_in_pillow(self._decode(), self._found, 16 if self.mode == "I;16" else 8)
+            samples = _to_mode_depth(self._decode(), self._header, 16 if self.mode == "I;16" else 8)
             self._size = samples.shape[1], samples.shape[0]
             self.im = Image.frombytes(self.mode, self.size, samples.tobytes()).im
             if self._exclusive_fp:
@@ -118,7 +120,7 @@ class Htj2kImageFile(Jpeg2KImagePlugin.Jpeg2KImageFile):
         if self.fp is None:
             raise ValueError("the image's file was closed before it was loaded")
         self.fp.seek(0)
-        reduce, layers = self._reduce or self._drafted, self.layers or None
+        reduce, layers = self._reduce or self._draft_reduce, self.layers or None
         try:
             pixels = image.decode(
                 self.fp, _device, reduce, None, layers, partial=ImageFile.LOAD_TRUNCATED_IMAGES
@@ -153,62 +155,64 @@ def _is_htj2k(file: IO[bytes]) -> bool:
     return False
 
 
-def _mode_of(found: image.ImageInfo) -> str:
-    if found.channels not in _MODES:
-        raise OSError(f"Pillow has no mode for {found.channels} channels; inbounds.image.decode reads them")
-    if found.photometric == "CIELab":
+def _mode_of(header: image.ImageInfo) -> str:
+    if header.channels not in _MODES:
+        raise OSError(f"Pillow has no mode for {header.channels} channels; inbounds.image.decode reads them")
+    if header.photometric == "CIELab":
         raise OSError("Pillow has no mode for JPEG 2000's CIELab samples; inbounds.image.decode reads them")
-    if found.channels == 1 and found.bits > 8:
+    if header.channels == 1 and header.bits > 8:
         return "I;16"
-    return "CMYK" if cmyk_polarity(found) else _MODES[found.channels]
+    return "CMYK" if cmyk_polarity(header) else _MODES[header.channels]
 
 
-def _as_in_pillow(samples: ib.Array, found: image.ImageInfo, bits: int) -> ib.Array:
-    """Its JPEG 2000 decoder makes samples unsigned, and shifts them to the depth of the mode."""
-    depths, signs = np.array([(each.bits, each.signed) for each in found.components]).T
-    if found.has_palette or len(depths) != found.channels:
+def _to_mode_depth(samples: ib.Array, header: image.ImageInfo, bits: int) -> ib.Array:
+    """Make the samples unsigned and shift them to the mode's depth, as Pillow's JPEG 2000 decoder does."""
+    depths, signs = np.array([(each.bits, each.signed) for each in header.components]).T
+    if header.has_palette or len(depths) != header.channels:
         depths, signs = np.array([[8 * samples.itemsize], [samples.dtype.kind == "i"]])
     if (depths != bits).any() or signs.any():
         up, down = (bits - depths).clip(0), (depths - bits).clip(0)
         offsets = (signs << (depths - 1)) + (1 << down) // 2
         samples = ((samples + offsets) << up >> down).clip(0, (1 << bits) - 1)
     samples = samples.astype(f"<u{bits // 8}", copy=False)
-    return ~samples if cmyk_polarity(found) == CmykPolarity.INVERTED else samples
+    return ~samples if cmyk_polarity(header) == CmykPolarity.INVERTED else samples
 
 
-def _save_all(picture: Any, file: IO[bytes], filename: str | bytes) -> None:
-    if getattr(picture, "is_animated", False) or list(picture.encoderinfo.get("append_images") or ()):
+def _save_all(pil_image: Any, file: IO[bytes], filename: str | bytes) -> None:
+    if getattr(pil_image, "is_animated", False) or list(pil_image.encoderinfo.get("append_images") or ()):
         raise OSError(_ONE_FRAME)
-    _write(picture, file, filename)
+    _write(pil_image, file, filename)
 
 
-def _save(picture: Any, file: IO[bytes], filename: str | bytes) -> None:
-    if list(picture.encoderinfo.get("append_images") or ()):  # Older versions of Pillow bring them here.
+def _save(pil_image: Any, file: IO[bytes], filename: str | bytes) -> None:
+    if list(
+        pil_image.encoderinfo.get("append_images") or ()
+    ):  # Older versions of Pillow do not call `_save_all`.
         raise OSError(_ONE_FRAME)
-    if getattr(picture, "is_animated", False):
+    if getattr(pil_image, "is_animated", False):
         warnings.warn(
             "HTJ2K holds only the current frame; save `image.copy()` if that is meant", stacklevel=3
         )
-    _write(picture, file, filename)
+    _write(pil_image, file, filename)
 
 
-def _write(picture: Any, file: IO[bytes], filename: str | bytes) -> None:
-    if picture.mode not in _WRITTEN_MODES:
-        raise OSError(f"cannot write mode {picture.mode} as HTJ2K, only {', '.join(_WRITTEN_MODES)}")
-    given, is_bare = picture.encoderinfo, os.fsdecode(filename).lower().endswith(_BARE_EXTENSIONS)
+def _write(pil_image: Any, file: IO[bytes], filename: str | bytes) -> None:
+    if pil_image.mode not in _WRITTEN_MODES:
+        raise OSError(f"cannot write mode {pil_image.mode} as HTJ2K, only {', '.join(_WRITTEN_MODES)}")
+    given, is_bare = pil_image.encoderinfo, os.fsdecode(filename).lower().endswith(_BARE_EXTENSIONS)
     options = {name: given[name] for name in (*_OPTIONS, "colour_transform") if name in given}
     container = given.get("container", "raw" if is_bare else "file")
-    pixels = np.asarray(picture)
+    pixels = np.asarray(pil_image)
     pixels = ib.to_device(pixels.astype(pixels.dtype.newbyteorder("="), copy=False), _device)
     data = image.encode(pixels, "htj2k", container=container, **options)
-    wanted = {name: picture.info.get(name) for name in _INHERITED} | given
-    if picture.info.get("transparency") is not None and not picture.mode.endswith("A"):
+    wanted = {name: pil_image.info.get(name) for name in _INHERITED} | given
+    if pil_image.info.get("transparency") is not None and not pil_image.mode.endswith("A"):
         warnings.warn('the transparent colour is left out; `convert("RGBA")` keeps it', stacklevel=4)
     metadata = {name: value for name in _METADATA if (value := _as_bytes(wanted.get(name)))}
-    space = b"RGB " if picture.mode.startswith("RGB") else b"GRAY"
-    if "icc_profile" in metadata and metadata["icc_profile"][PROFILE_SPACE] != space:  # As after `convert`.
+    space = b"RGB " if pil_image.mode.startswith("RGB") else b"GRAY"
+    if "icc_profile" in metadata and metadata["icc_profile"][PROFILE_SPACE] != space:  # `convert` leaves it.
         del metadata["icc_profile"]
-        warnings.warn(f"icc_profile is left out: it is not one for mode {picture.mode}", stacklevel=4)
+        warnings.warn(f"icc_profile is left out: it is not one for mode {pil_image.mode}", stacklevel=4)
     if container != "raw":
         data = _with_metadata(data, 1 if space == b"GRAY" else 3, metadata, wanted.get("dpi"))
     elif metadata:
@@ -222,12 +226,12 @@ def _as_bytes(value: Any) -> bytes:
     return value.encode() if isinstance(value, str) else bytes(value or b"")
 
 
-def _with_metadata(data: bytes, colours: int, metadata: dict[str, bytes], dpi: Any) -> bytes:
+def _with_metadata(data: bytes, color_channels: int, metadata: dict[str, bytes], dpi: Any) -> bytes:
     profile, exif, xmp = (metadata.get(name, b"") for name in _METADATA)
-    has_dpi = dpi and all(_LEAST_DPI <= float(each) <= _MOST_DPI for each in dpi)
+    has_dpi = dpi and all(_MIN_DPI <= float(each) <= _MAX_DPI for each in dpi)
     return metadata_boxes.with_metadata_boxes(
         data,
-        profile and metadata_boxes.profile_box(profile, colours),
+        profile and metadata_boxes.profile_box(profile, color_channels),
         metadata_boxes.resolution_box(*map(float, dpi)) if has_dpi else b"",
         (exif and metadata_boxes.exif_box(exif)) + (xmp and metadata_boxes.xmp_box(xmp)),
     )

@@ -1,4 +1,4 @@
-"""Kernels as operators that autograd can differentiate and `torch.compile` can trace; and the loader."""
+"""The torch plug-in: the image loader, and kernels as operators for autograd and `torch.compile`."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ __all__ = ["BadFileWarning", "CenterCrop", "ImageLoader", "RandomCrop", "custom_
 _GRAD = "grad_"
 
 Parameters = dict[str, inspect.Parameter]
-Maker = Callable[..., torch.Tensor]
+OutputFactory = Callable[..., torch.Tensor]
 
 
 def custom_op(
-    name: str, outputs: Mapping[str, str | Maker], backward: Callable[..., object] | None = None
+    name: str, outputs: Mapping[str, str | OutputFactory], backward: Callable[..., object] | None = None
 ) -> Callable[[Callable[..., object]], Any]:
-    """Makes the operator `name`, such as "demo::swish", of a function that fills its outputs by launches.
+    """Define the operator `name`, such as "demo::swish", from a function whose launches fill its outputs.
 
     `outputs` says which parameters those are. For each it has the name of an input to make it like, or a
     function of some inputs that makes it. The operator takes the other parameters, and returns the outputs.
@@ -37,9 +37,11 @@ def custom_op(
             raise TypeError(f"`{name}` needs at least one output")
         _require_known(f"`outputs` of `{name}`", outputs, parameters)
         inputs = {key: each for key, each in parameters.items() if key not in outputs}
-        makers = {key: _maker(f"output `{key}` of `{name}`", how, inputs) for key, how in outputs.items()}
-        gradients = backward and _Gradients(name, backward, inputs, list(outputs))
-        operator = _define(name, forward, inputs, makers)
+        factories = {
+            key: _output_factory(f"output `{key}` of `{name}`", how, inputs) for key, how in outputs.items()
+        }
+        gradients = backward and _Backward(name, backward, inputs, list(outputs))
+        operator = _define(name, forward, inputs, factories)
         if gradients:
             operator.register_autograd(gradients.compute, setup_context=gradients.save)
         return operator
@@ -48,7 +50,7 @@ def custom_op(
 
 
 def _parameters(function: Callable[..., object]) -> Parameters:
-    """With the annotations that torch needs. One that has none, or is an `ib.Array`, is a tensor."""
+    """Return the parameters, annotated for torch. One with no annotation or `ib.Array` is a tensor."""
     found = {}
     for name, each in inspect.signature(function, eval_str=True).parameters.items():
         if each.kind is not each.POSITIONAL_OR_KEYWORD:
@@ -65,14 +67,16 @@ def _require_known(what: str, names: Any, known: Any) -> None:
         raise TypeError(f"{what} names `{unknown[0]}`, which is not one of {', '.join(known)}")
 
 
-def _maker(what: str, how: str | Maker, inputs: Parameters) -> Callable[[Mapping[str, Any]], torch.Tensor]:
+def _output_factory(
+    what: str, how: str | OutputFactory, inputs: Parameters
+) -> Callable[[Mapping[str, Any]], torch.Tensor]:
     names = [how] if isinstance(how, str) else list(inspect.signature(how).parameters)
     _require_known(what, names, inputs)
-    make = _like if isinstance(how, str) else how
+    make = _empty_like if isinstance(how, str) else how
     return lambda values: make(*(values[name] for name in names))
 
 
-def _like(tensor: torch.Tensor) -> torch.Tensor:
+def _empty_like(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_empty(tensor.shape)
 
 
@@ -84,17 +88,19 @@ def _schema(parameters: Parameters, results: int, written: list[str]) -> str:
     return str(torch.library.infer_schema(prototype, mutates_args=written))
 
 
-def _define(name: str, forward: Callable[..., object], inputs: Parameters, makers: Mapping[str, Any]) -> Any:
-    defaults = {key: each.default for key, each in inputs.items()}  # torch leaves out trailing ones
+def _define(
+    name: str, forward: Callable[..., object], inputs: Parameters, factories: Mapping[str, Any]
+) -> Any:
+    defaults = {key: each.default for key, each in inputs.items()}  # torch omits trailing default arguments.
 
     def call(function: Callable[..., object] | None, args: tuple[Any, ...]) -> Any:
         values = defaults | dict(zip(inputs, args, strict=False))
-        results = {key: make(values) for key, make in makers.items()}
+        results = {key: make(values) for key, make in factories.items()}
         if function:
             function(**values, **results)
         return tuple(results.values()) if len(results) > 1 else results.popitem()[1]
 
-    schema = _schema(inputs, len(makers), [])
+    schema = _schema(inputs, len(factories), [])
     operator = torch.library.custom_op(
         name, lambda *args: call(forward, args), mutates_args=(), schema=schema
     )
@@ -103,8 +109,8 @@ def _define(name: str, forward: Callable[..., object], inputs: Parameters, maker
     return operator
 
 
-class _Gradients:
-    """The backward function is an operator too, since `torch.compile` traces what autograd calls."""
+class _Backward:
+    """An operator's backward pass. It is an operator too, as `torch.compile` traces what autograd calls."""
 
     def __init__(
         self, name: str, backward: Callable[..., object], inputs: Parameters, outputs: list[str]
@@ -137,7 +143,7 @@ class _Gradients:
         )
         ctx.save_for_backward(*(values[key] for key in self.saved))
         ctx.others = {key: each for key, each in values.items() if not isinstance(each, torch.Tensor)}
-        ctx.likes = {
+        ctx.grad_specs = {
             key: (values[key].shape, values[key].dtype, values[key].device)
             for key in self.filled
             if values[key] is not None
@@ -148,11 +154,11 @@ class _Gradients:
             raise RuntimeError(f"`{self.name}` has no second derivative, so `create_graph` cannot be used")
         for key, is_needed in zip(self.inputs, ctx.needs_input_grad, strict=False):
             if is_needed and key not in self.filled:
-                problem = f"`backward` of `{self.name}` has no `{_GRAD}{key}`"
-                raise RuntimeError(f"`{key}` requires a gradient, but {problem}; add it, or detach `{key}`")
+                lack = f"`backward` of `{self.name}` has no `{_GRAD}{key}`"
+                raise RuntimeError(f"`{key}` requires a gradient, but {lack}; add it, or detach `{key}`")
         made = {
             key: torch.empty(shape, dtype=dtype, device=device)
-            for key, (shape, dtype, device) in ctx.likes.items()
+            for key, (shape, dtype, device) in ctx.grad_specs.items()
         }
         gradients = dict.fromkeys(self.inputs) | made | dict(zip(self.outputs, incoming, strict=True))
         values = {_GRAD + key: each for key, each in gradients.items()}

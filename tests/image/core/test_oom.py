@@ -106,7 +106,7 @@ def test_any_allocation_may_fail_with_chunks_in_flight(device, budget, monkeypat
     assert budget.refusals == calls > 12
 
 
-def test_a_verdict_outlasts_a_shortage_while_it_is_collected(device, monkeypatch):
+def test_a_files_error_is_kept_if_memory_runs_out_while_it_is_collected(device, monkeypatch):
     monkeypatch.setattr(launch_config.config_for(device), "chunk_scratch", 1000)
     monkeypatch.setattr(launch_config.config_for(device), "chunks_in_flight", 3)
     files, collect, failures = [DAMAGED, *FILES[::3]], Jpeg2000Chunk.collect, [MemoryError()]
@@ -123,7 +123,7 @@ def test_a_verdict_outlasts_a_shortage_while_it_is_collected(device, monkeypatch
 
 
 @pytest.mark.parametrize("job", ["decode_batch", "encode htj2k"])
-def test_a_shortage_empties_the_hosts_pool(device, budget, job):
+def test_running_out_of_memory_empties_the_hosts_pool(device, budget, job):
     budget.empty(64 << 20, np.uint8)
     before = ib.memory_usage("cpu")
     budget.refused_call = 3

@@ -12,10 +12,10 @@ from image.toy_codec import ToyDecoder
 import inbounds as ib
 from inbounds import image
 from inbounds.cli import main
-from inbounds.image import api
 from inbounds.image.codecs.raster import RasterChunk, RasterDecoder
 from inbounds.image.core import registry
 from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.decoding import decode_images
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.lazy_import import load
 from inbounds.image.core.registry import Codec
@@ -170,7 +170,7 @@ def test_a_container_names_a_headerless_codec_with_float_samples(device, registe
     streams = [JPEG[:24], bytes(range(6))]  # The first has a signature, which must not count.
     spec = StreamSpec("scaled", [(2, 4, 3), (3, 2, 1)], np.dtype("f4"), options={"step": 0.25})
     batch = parse_headers(streams, ib.device(device), image.Limits(), regions=[None, (1, 0, 3, 2)], spec=spec)
-    first, second = map(host, api._decode(batch, "raise"))
+    first, second = map(host, decode_images(batch, "raise"))
     assert first.dtype == second.dtype == np.float32
     assert np.array_equal(first, np.frombuffer(JPEG[:24], np.uint8).reshape(2, 4, 3) / 4)
     assert second.tolist() == [[0.5, 0.75], [1, 1.25]]

@@ -11,8 +11,8 @@ from image.peers import htj2k, opj_compress
 from image.samples import assert_close, host
 
 from inbounds import image
-from inbounds.image import api
 from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.decoding import decode_images
 from inbounds.image.io import files, inputs, sparse
 
 NOISE = np.random.default_rng(3).integers(0, 256, (2000, 2000), np.uint8)
@@ -127,7 +127,7 @@ def test_a_file_that_changes_before_its_code_blocks_are_read(path):
     batch = parse_headers([path], "cpu", image.Limits(), regions=WINDOW)
     rewrite(path)
     with pytest.raises(image.DecodeError, match="changed while"):
-        api._decode(batch, "raise")
+        decode_images(batch, "raise")
 
 
 def test_a_file_that_changes_while_it_is_read_whole(path):
@@ -144,7 +144,7 @@ def test_a_batch_keeps_no_files_open(path):
     path.write_bytes(large("tiles"))
     batch = parse_headers([path] * 200, "cpu", image.Limits(), regions=(0, 0, 9, 9))
     assert str(path) not in {os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")}
-    assert_close(api._decode(batch, "raise")[-1], NOISE[:9, :9])
+    assert_close(decode_images(batch, "raise")[-1], NOISE[:9, :9])
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

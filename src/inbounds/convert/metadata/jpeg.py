@@ -54,7 +54,7 @@ def add_segments(metadata: Metadata, segments: Iterable[bytes]) -> None:
 
 def _add_jfif(metadata: Metadata, fields: bytes) -> None:
     unit, across, down, *thumbnail = _JFIF_FIELDS.unpack_from(fields.ljust(_JFIF_FIELDS.size, b"\0"))
-    scale = jpeg_metadata.UNITS_AN_INCH.get(unit)
+    scale = jpeg_metadata.UNITS_PER_INCH.get(unit)
     if across and down and not metadata.density and (scale or across != down):
         metadata.density = Density(across * (scale or 1), down * (scale or 1), bool(scale))
     metadata.dropped += ["its thumbnail"] * all(thumbnail)

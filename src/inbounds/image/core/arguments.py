@@ -1,4 +1,4 @@
-"""Checks the options of the public functions, and puts them in the forms that kernels take."""
+"""Checks the options of the public functions, and converts them to the values that kernels take."""
 
 import operator
 import os
@@ -12,19 +12,21 @@ from inbounds.image.core.options import ALL_LAYERS, MAX_REDUCE, ColorOverride
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
 
 Region: TypeAlias = Sequence[int]
-"""(y0, x0, y1, x1), in pixels of the image at full size."""
+"""A region is (y0, x0, y1, x1), in pixels of the image at full size."""
 Regions: TypeAlias = Region | Iterable[Region | None] | Callable[[Any], Any] | None
-"""A function gets the (height, width) of each file, and gives their regions."""
+"""If this is a function, it gets the (height, width) of each file and returns their regions."""
 Errors: TypeAlias = Literal["raise", "return"]
 Color: TypeAlias = Literal["rgb", "ycbcr"] | None
 Tables: TypeAlias = bytes | Iterable[bytes | None] | None
 
 _COLORS = {None: ColorOverride.AS_DECLARED, "rgb": ColorOverride.RGB, "ycbcr": ColorOverride.YCBCR}
 _SINGLE_INPUTS = (bytes, bytearray, memoryview, str, os.PathLike)
-_NO_REGIONS = np.zeros((1, 4), np.int64)[:0]  # With the strides of any other, so that it takes the same code.
+# This has the strides of a full array of regions, so that both use the same compiled kernel.
+_NO_REGIONS = np.zeros((1, 4), np.int64)[:0]
 
 
 def at_least(name: str, value: Any, least: int) -> int:
+    """Return the option `name` as an int, after checking its type and its lower bound."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if value < least:
@@ -66,7 +68,7 @@ def as_list(files: Any, function: str) -> list[Any]:
 
 
 def as_regions(regions: Any, count: int) -> ib.Array:
-    """A row for each file, which is all 0 for the whole image; or no rows."""
+    """Return a row for each file, which is all 0 for the whole image. For None, return no rows."""
     if regions is None:
         return _NO_REGIONS
     expected = "a region is four integers (y0, x0, y1, x1)"
@@ -119,7 +121,7 @@ def as_size(size: Any) -> tuple[int, int] | None:
 
 
 def as_flips(flips: Any, count: int) -> ib.Array:
-    """(top to bottom, left to right) for each file."""
+    """Return a pair of bools (vertical, horizontal) for each file."""
     pairs = np.zeros((count, 2), bool)
     try:
         given = np.asarray(False if flips is None else flips)
@@ -133,15 +135,16 @@ def as_flips(flips: Any, count: int) -> ib.Array:
 
 
 def is_by_depth(scale: Any) -> bool:
+    """Return whether the option `scale` is "depth"."""
     if isinstance(scale, str) and scale != "depth":
         raise ValueError(f'scale must be a number, one for each channel, or "depth", not {scale!r}')
     return isinstance(scale, str)
 
 
 def as_affine(channels: int, scale: Any, mean: Any, std: Any) -> ib.Array:
-    """(sample * scale - mean) / std as a factor and an offset for each channel.
+    """Return (sample * scale - mean) / std as a factor and an offset for each channel.
 
-    If the scale follows each file's depth, they are those of 8-bit samples.
+    With `scale="depth"` they apply to samples that have been mapped to the range from 0 to 255.
     """
     columns, scale = [], 1 / 255 if is_by_depth(scale) else scale
     for name, value, default in (("scale", scale, 1), ("mean", mean, 0), ("std", std, 1)):
@@ -158,7 +161,7 @@ def as_affine(channels: int, scale: Any, mean: Any, std: Any) -> ib.Array:
 
 
 def as_dtype(dtype: Any) -> Any:
-    """Also takes torch's types, by their names."""
+    """Return the NumPy type for a tensor, or `ib.bf16`. A type of torch's is recognised by its name."""
     name = str(dtype).removeprefix("torch.")
     if name in ("bfloat16", "bf16"):
         return ib.bf16

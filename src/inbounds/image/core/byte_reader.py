@@ -1,13 +1,14 @@
-"""A file's bytes, and the first thing found wrong with them."""
+"""The reader with which a kernel parses a file's bytes and records the first error in them."""
 
 import inbounds as ib
 from inbounds.image.core.error_codes import CommonError
 
-_STEPS_EACH = 64
+_STEPS_PER_UNIT = 64
 
 
 @ib.function
 def big_endian(data: ib.Array, at: int, size: ib.Const) -> int:
+    """Read an unsigned integer of `size` bytes, with one bounds check for them all."""
     field = data[at : at + size]
     return sum(tuple(int(field[k]) << 8 * (size - 1 - k) for k in range(size)))
 
@@ -18,33 +19,40 @@ class ByteReader:
     error_code: int = 0
     offset: int = 0
     is_partial: bool = False
-    """The caller takes whatever picture can be had."""
+    """If true, the caller accepts a partial image, so some damage is not an error."""
     is_truncated: bool = False
-    """The data ends without its end marker."""
+    """It is set once the data is found to end without its end marker."""
     is_irregular: bool = False
-    """Lengths, numbers or the end marker are wrong, so only the coded data can show that all is there."""
+    """It is set if a length, a number or the end marker is wrong.
+
+    Only the coded data can then show whether the image is complete.
+    """
     steps_left: int = 0
 
     def fail(self, error_code: int, offset: int) -> bool:
-        """Record a problem, unless there is an earlier one. Gives False, for a check to return."""
+        """Record an error, unless there is an earlier one. Return False, so that a check can return it."""
         if not self.error_code:
             self.error_code, self.offset = error_code, offset
         return False
 
     def fail_unless_partial(self, error_code: int, offset: int) -> bool:
-        """Record damage that loses only a part of the picture, unless the caller allows it. Gives False."""
+        """Record damage that loses only a part of the image, unless `is_partial`. Return False."""
         return not self.is_partial and self.fail(error_code, offset)
 
     def fail_truncated(self, error_code: int) -> bool:
-        """Record that the data ends early, unless the caller allows it. Gives False."""
+        """Record that the data ends early, which is an error unless `is_partial`. Return False."""
         self.is_truncated = True
         return self.fail_unless_partial(error_code, len(self.data))
 
     def allow_steps(self, code_blocks: int) -> None:
-        """A few bytes can make a reader visit every code-block or marker again, so the visits are counted."""
-        self.steps_left = _STEPS_EACH * (code_blocks + len(self.data))
+        """Set the parser's budget of steps, from the limit on code-blocks and the size of the file.
+
+        A few bytes can make a parser visit every code-block or marker again, so its time needs a bound.
+        """
+        self.steps_left = _STEPS_PER_UNIT * (code_blocks + len(self.data))
 
     def spend(self, steps: int, at: int) -> bool:
+        """Take steps from the budget. If it is used up, record an error at this byte and return False."""
         self.steps_left -= steps
         return self.steps_left >= 0 or self.fail(CommonError.EFFORT, at)
 

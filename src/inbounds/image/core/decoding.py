@@ -7,7 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.batch import Batch
+from inbounds.image.core.arguments import Errors
+from inbounds.image.core.batch import Batch, DecodedImages
 from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.decoder import Chunk, Decoder
 from inbounds.image.core.prefetch import Prefetcher
@@ -26,6 +27,17 @@ def decode_files(batch: Batch, deliver: Deliver, keeps_pixels: bool) -> None:
     Unless it keeps the pixels, they count as scratch memory. If memory runs out, it gets some files again.
     """
     _BatchRun(batch, deliver, keeps_pixels, batch.error_codes == 0).complete()
+
+
+def decode_images(batch: Batch, errors: Errors) -> DecodedImages:
+    """Decode a batch and keep its pixels. With `errors="raise"`, the first bad file's error is raised."""
+    decoded = DecodedImages(batch)
+    if errors == "raise":
+        batch.job.raise_first_error()
+    decode_files(batch, lambda chunk, pixels, starts: decoded.add(chunk.members, pixels, starts), True)
+    if errors == "raise":
+        batch.job.raise_first_error()
+    return decoded
 
 
 def is_decodable(batch: Batch, index: int) -> bool:

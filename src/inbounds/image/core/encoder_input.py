@@ -1,4 +1,4 @@
-"""The pictures that an encoder is given: checked, grouped, and packed into one flat buffer."""
+"""Checks the images that an encoder is given, groups them, and packs them into one flat buffer."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,26 +8,27 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.core.features import block_threads, features_of
 from inbounds.image.errors import EncodeError
 
 MAX_BITS = 16
 
-_FITS = np.iinfo(np.int64).max
-_MOST_UNROLLED = 4  # Channels.
-_GPU_THREADS, _GPU_ROWS, _CPU_ROWS = 128, 8, 64
-_MOST_BANDS = 1024
+_ALL_IN_RANGE = np.iinfo(np.int64).max
+_MAX_UNROLLED_CHANNELS = 4
+_ROWS_PER_WIDE_BLOCK, _ROWS_PER_THREAD = 8, 64
+_MAX_BANDS = 1024
 
 
 @dataclass
 class ImageGroup:
-    """Those of a batch that one launch can read: they agree in device, dtype and rank."""
+    """The images of a batch that one launch can read, since they agree in device, dtype and rank."""
 
     arrays: Any
-    """A list, or one array with a picture at each index of its first axis."""
+    """It is a list, or one array with an image at each index of its first axis."""
     indices: ib.Array
-    """Their places in the batch."""
+    """The index of each image in the batch."""
     shapes: ib.Array
-    """A row (height, width, channels) for each."""
+    """A row (height, width, channels) for each image."""
     device: str
     bits: int
     signed: bool
@@ -35,7 +36,7 @@ class ImageGroup:
 
     @property
     def itemsize(self) -> int:
-        """Of a packed sample."""
+        """The bytes of a packed sample."""
         return 1 if self.bits <= 8 else 2
 
     def part(self, part: slice) -> "ImageGroup":
@@ -44,7 +45,7 @@ class ImageGroup:
         return replace(self, arrays=self.arrays[part], indices=indices, shapes=self.shapes[part])
 
     def select(self, members: ib.Array) -> tuple[Any, ib.Array]:
-        """What a kernel indexes to get these pictures, and their indices in it."""
+        """Return a list or an array from which a kernel can take these images, and their indices in it."""
         if isinstance(self.arrays, list):
             return [self.arrays[member] for member in members.tolist()], np.arange(len(members))
         return self.arrays, members
@@ -54,18 +55,23 @@ class ImageGroup:
 
 
 def group_images(images: Any, bits: int | None, numbered: bool) -> Iterator[ImageGroup]:
-    """`images` is a list of arrays, or an array whose first axis runs over the batch."""
+    """Check and group a list of arrays, or one array whose first axis runs over the batch."""
     groups: dict[tuple[Any, ...], tuple[list[Any], list[int], list[tuple[int, ...]]]] = {}
     if isinstance(images, list):
         for index, image in enumerate(images):
-            image, shape, dtype, device = _readable(image, index if numbered else None)
-            key = device, dtype, len(shape), min(shape[2], _MOST_UNROLLED + 1) if len(shape) > 2 else 1
+            image, shape, dtype, device = _as_readable(image, index if numbered else None)
+            key = (
+                device,
+                dtype,
+                len(shape),
+                min(shape[2], _MAX_UNROLLED_CHANNELS + 1) if len(shape) > 2 else 1,
+            )
             arrays, indices, shapes = groups.get(key) or groups.setdefault(key, ([], [], []))
             arrays.append(image)
             indices.append(index)
             shapes.append(shape)
     else:
-        images, shape, dtype, device = _readable(images, None)
+        images, shape, dtype, device = _as_readable(images, None)
         if len(shape) not in (3, 4):
             raise ValueError(f"a batch must have the shape (N, H, W) or (N, H, W, C), not {shape}")
         if shape[0]:
@@ -78,18 +84,18 @@ def group_images(images: Any, bits: int | None, numbered: bool) -> Iterator[Imag
         extents = np.ones((len(shapes), 3), np.int64)
         extents[:, :rank] = np.fromiter(chain.from_iterable(shapes), np.int64).reshape(-1, rank)
         depth = _depth(dtype, bits, place)
-        pictures = ImageGroup(arrays, np.array(indices), extents, device, depth, dtype.kind == "i", numbered)
+        group = ImageGroup(arrays, np.array(indices), extents, device, depth, dtype.kind == "i", numbered)
         if not extents.all():
             member = int(extents.all(axis=1).argmin())
-            raise pictures.error(member, f"an image of shape {shapes[member]} has no samples")
-        yield pictures
+            raise group.error(member, f"an image of shape {shapes[member]} has no samples")
+        yield group
 
 
-def _readable(image: Any, index: int | None) -> tuple[Any, tuple[int, ...], np.dtype[Any], str]:
-    if isinstance(image, ib.DeviceArray):  # A large batch notices the time that the general way takes.
+def _as_readable(image: Any, index: int | None) -> tuple[Any, tuple[int, ...], np.dtype[Any], str]:
+    if isinstance(image, ib.DeviceArray):  # `ib.array_info` would slow a large batch.
         return image, image.shape, image.dtype, image.device
     if not isinstance(image, np.ndarray) and hasattr(image, "__array_interface__"):
-        image = np.asarray(image)  # One of Pillow's, for instance.
+        image = np.asarray(image)  # It may be a Pillow image, for instance.
     if isinstance(image, np.ndarray) and not (image.dtype.isnative and image.flags.aligned):
         image = image.astype(image.dtype.newbyteorder("="))
     try:
@@ -108,56 +114,57 @@ def _depth(dtype: np.dtype[Any], bits: int | None, index: int | None) -> int:
 
 
 class PackedImages:
-    """Some pictures in one flat buffer of `u8` or `u16`, each with its channels interleaved and no gaps.
+    """Some images in one flat buffer of `u8` or `u16`, each with its channels interleaved and no gaps.
 
-    Making one queues the copy. Once the stream has done it, `check` says whether the samples fitted.
+    Creating one queues the copy. Once the stream has done it, `check` raises if a sample was out of range.
     """
 
-    def __init__(self, pictures: ImageGroup, members: ib.Array, starts: ib.Array, size: int) -> None:
-        """`starts` and `size` are in samples."""
-        self._pictures, self._members, device = pictures, members, pictures.device
-        self._low = -(1 << pictures.bits - 1) if pictures.signed else 0
-        self._high = self._low + (1 << pictures.bits) - 1
-        (arrays, indices), shapes = pictures.select(members), pictures.shapes[members]
+    def __init__(self, group: ImageGroup, members: ib.Array, starts: ib.Array, size: int) -> None:
+        """`starts` has the offset of each image, and `size` is the buffer's length; both count samples."""
+        self._group, self._members, device = group, members, group.device
+        self._low = -(1 << group.bits - 1) if group.signed else 0
+        self._high = self._low + (1 << group.bits) - 1
+        (arrays, indices), shapes = group.select(members), group.shapes[members]
         channels = int(shapes[0, 2])
 
-        self._jobs = (ib.empty if device == "cpu" else ib.pinned)((3, len(members)), np.int64)
-        self._jobs[0], self._jobs[1], self._jobs[2] = indices, starts, _FITS
-        jobs = ib.to_device(self._jobs, device)
-        self.samples = ib.empty(size, f"u{pictures.itemsize}", device)
-        rows, threads = (_CPU_ROWS, 1) if device == "cpu" else (_GPU_ROWS, _GPU_THREADS)
-        bands = min(-(-int(shapes[:, 0].max()) // rows), _MOST_BANDS)
+        host_memory, threads = features_of(device).host_memory, block_threads(device)
+        self._host_table = (ib.empty if host_memory else ib.pinned)((3, len(members)), np.int64)
+        self._host_table[0], self._host_table[1], self._host_table[2] = indices, starts, _ALL_IN_RANGE
+        table = ib.to_device(self._host_table, device)
+        self.samples = ib.empty(size, f"u{group.itemsize}", device)
+        rows = _ROWS_PER_THREAD if threads == 1 else _ROWS_PER_WIDE_BLOCK
+        bands = min(-(-int(shapes[:, 0].max()) // rows), _MAX_BANDS)
         _pack[(len(members), bands), threads](
             self.samples,
-            jobs[2],
+            table[2],
             arrays,
-            jobs[0],
-            jobs[1],
+            table[0],
+            table[1],
             self._low,
             self._high,
-            channels if channels <= _MOST_UNROLLED else None,
+            channels if channels <= _MAX_UNROLLED_CHANNELS else None,
         )
-        if device != "cpu":
-            ib.copy(self._jobs[2], jobs[2], wait=False)
+        if not host_memory:
+            ib.copy(self._host_table[2], table[2], wait=False)
 
     def check(self) -> None:
-        pictures, (failed,) = self._pictures, (self._jobs[2] != _FITS).nonzero()
+        group, (failed,) = self._group, (self._host_table[2] != _ALL_IN_RANGE).nonzero()
         if len(failed):
             member = int(self._members[failed[0]])
-            picture = np.asarray(ib.to_device(pictures.arrays[member], "cpu"))
-            place = tuple(map(int, np.unravel_index(self._jobs[2, failed[0]], picture.shape)))
-            kind = "signed" if pictures.signed else "unsigned"
-            raise pictures.error(
+            image = np.asarray(ib.to_device(group.arrays[member], "cpu"))
+            place = tuple(map(int, np.unravel_index(self._host_table[2, failed[0]], image.shape)))
+            kind = "signed" if group.signed else "unsigned"
+            raise group.error(
                 member,
-                f"the sample at {place} is {picture[place]}, which does not fit {pictures.bits} bits: "
-                f"{picture.dtype} is {kind}, so the range is {self._low} to {self._high}",
+                f"the sample at {place} is {image[place]}, which does not fit {group.bits} bits: "
+                f"{image.dtype} is {kind}, so the range is {self._low} to {self._high}",
             )
 
 
 @ib.kernel
 def _pack(
     samples: ib.Array,
-    misfits: ib.Array,
+    first_bad: ib.Array,
     arrays: Any,
     members: ib.Array,
     starts: ib.Array,
@@ -165,18 +172,18 @@ def _pack(
     high: ib.i32,
     known_channels: ib.Const,
 ) -> None:
-    """A block per picture and band of rows. `misfits` gets each picture's first sample out of range.
+    """A block copies one band of an image's rows. `first_bad` gets each image's first sample out of range.
 
-    Such samples become 0, so that the stages that are already queued see nothing that they have no room for.
+    Such samples become 0, since the stages that are already queued have no room for them.
     """
     index = ib.block_id(0)
-    picture = arrays[members[index]]
-    height, width = picture.shape[:2]
-    channels = picture.shape[2] if known_channels is None else known_channels
+    image = arrays[members[index]]
+    height, width = image.shape[:2]
+    channels = image.shape[2] if known_channels is None else known_channels
     target = samples[starts[index] :][: height * width * channels].reshape((height, width, channels))
-    share = (height + ib.grid_size(1) - 1) // ib.grid_size(1)
-    for y in range(ib.block_id(1) * share, min((ib.block_id(1) + 1) * share, height)):
-        source, row, fits = picture[y], target[y], True
+    band_height = (height + ib.grid_size(1) - 1) // ib.grid_size(1)
+    for y in range(ib.block_id(1) * band_height, min((ib.block_id(1) + 1) * band_height, height)):
+        source, row, fits = image[y], target[y], True
         for x in range(ib.thread_id(), width, ib.block_size()):
             for c in range(channels):
                 value = sample_at(source, x, c)
@@ -185,10 +192,11 @@ def _pack(
         if not fits:
             for at in range(width * channels):
                 if not low <= sample_at(source, at // channels, at % channels) <= high:
-                    ib.atomic_min(misfits, index, y * width * channels + at)
+                    ib.atomic_min(first_bad, index, y * width * channels + at)
                     break
 
 
 @ib.function
 def sample_at(row: ib.Array, x: int, channel: int) -> ib.Number:
+    """Return a sample from a row of either rank. The unary plus makes a bool an integer."""
     return +(row[x] if row.ndim == 1 else row[x, channel])

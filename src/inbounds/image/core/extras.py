@@ -1,4 +1,4 @@
-"""The optional libraries, which users may have installed apart from us, and so in any version."""
+"""Checks for the optional libraries. Users may have installed them separately, and so in any version."""
 
 import importlib
 import re
@@ -20,6 +20,7 @@ class MissingExtraError(ib.Error, ImportError):
 
 
 def require(extra: str, purpose: str) -> None:
+    """Import an extra's library, or raise an error that says what `purpose` needs and how to get it."""
     module, package, oldest = LIBRARIES[extra]
     try:
         version = str(importlib.import_module(module).__version__)

@@ -1,4 +1,4 @@
-"""Rectangles on the reference grid and the grids derived from it (annex B)."""
+"""Integer rounding, and rectangles. Equation numbers are those of JPEG 2000's annex B."""
 
 import inbounds as ib
 from inbounds.image.core.record import Record
@@ -21,6 +21,8 @@ def round_up(value: ib.Number, unit: ib.Const) -> ib.Number:
 
 @ib.struct
 class Rect(Record):
+    """The points with x0 <= x < x1 and y0 <= y < y1."""
+
     x0: int
     y0: int
     x1: int
@@ -42,7 +44,7 @@ class Rect(Record):
         return self.x0 <= x < self.x1 and self.y0 <= y < self.y1
 
     def index_of(self, x: int, y: int) -> int:
-        """Counted row by row; -1 outside."""
+        """Return the index of a point in raster order, or -1 if it is outside."""
         return (y - self.y0) * self.width + x - self.x0 if self.holds(x, y) else -1
 
     def clip(self, x0: int, y0: int, x1: int, y1: int) -> "Rect":
@@ -55,20 +57,23 @@ class Rect(Record):
         return Rect(self.x0 - margin, self.y0 - margin, self.x1 + margin, self.y1 + margin)
 
     def reduced(self, levels: int) -> "Rect":
-        """What is left after discarding some resolution levels (B-14)."""
+        """Return what is left after discarding some resolution levels (B-14)."""
         return Rect(*(ceil_shift(edge, levels) for edge in (self.x0, self.y0, self.x1, self.y1)))
 
     def pairs(self) -> "Rect":
-        """The smallest rectangle that holds all four sub-bands of this resolution."""
+        """Return the smallest rectangle that holds all four sub-bands of this resolution."""
         return Rect(self.x0 >> 1, self.y0 >> 1, self.x1 + 1 >> 1, self.y1 + 1 >> 1)
 
     def sampled(self, dx: int, dy: int) -> "Rect":
-        """The samples of a component that lie in this part of the reference grid (B-12)."""
+        """Return the samples of a component that lie in this part of the reference grid (B-12)."""
         return Rect(
             ceil_div(self.x0, dx), ceil_div(self.y0, dy), ceil_div(self.x1, dx), ceil_div(self.y1, dy)
         )
 
     def band(self, orientation: int) -> "Rect":
-        """The sub-band LL, HL, LH or HH (0 to 3) of this resolution (B-15). LL is the next resolution."""
+        """Return the sub-band LL, HL, LH or HH (0 to 3) of this resolution (B-15).
+
+        LL is the next lower resolution.
+        """
         x_low, y_low = ~orientation & 1, ~orientation >> 1 & 1
         return Rect(self.x0 + x_low >> 1, self.y0 + y_low >> 1, self.x1 + x_low >> 1, self.y1 + y_low >> 1)

@@ -1,4 +1,4 @@
-"""Carrying on when memory runs out."""
+"""Recovers from running out of memory."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 def releases_on_oom(function: Callable[P, T]) -> Callable[P, T]:
-    """The frames of a traceback hold the arrays of the call that failed, which its handler needs back."""
+    """Make a function drop the traceback of a MemoryError, and empty the memory pools.
+
+    The traceback's frames would hold the failed call's arrays, and the error's handler needs that memory.
+    """
 
     @functools.wraps(function)
     def call(*args: P.args, **options: P.kwargs) -> T:
@@ -37,5 +40,5 @@ def halve_on_oom(count: int, work: Callable[[slice], None]) -> None:
         else:
             start += size
             continue
-        ib.release_memory()  # only now that the error has let go of the work's arrays
+        ib.release_memory()  # The error held the work's arrays until the `except` block ended.
         size = -(-size // 2)

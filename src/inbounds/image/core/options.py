@@ -1,4 +1,4 @@
-"""What the caller wants of every file in a batch."""
+"""The decoding options that apply to every file of a batch, as a record that kernels read."""
 
 import enum
 
@@ -9,6 +9,7 @@ from inbounds.image.core.photometric import is_ycbcr
 from inbounds.image.core.record import Record
 
 AUTO_REDUCE = -1
+"""The value of `DecodeOptions.reduce` for `reduce="auto"`."""
 MAX_REDUCE = 33
 """No image can be halved this often, so a greater `reduce` is clamped to it and gives the same error."""
 ALL_LAYERS = 65535
@@ -16,6 +17,8 @@ ALL_LAYERS = 65535
 
 
 class ColorOverride(enum.IntEnum):
+    """The public option `color`, by which the caller says what the components are."""
+
     AS_DECLARED = 0
     RGB = 1
     YCBCR = 2
@@ -24,44 +27,46 @@ class ColorOverride(enum.IntEnum):
 @ib.struct
 class DecodeOptions(Record):
     only_describe: bool
+    """If true, parsing stops once it has what `ImageInfo` needs."""
     planar: bool
-    """A plane per component, as coded."""
+    """If true, the output is a plane for each component, as it is coded."""
     partial: bool
     fuse: bool
     reduce: int
-    least_height: int
-    least_width: int
-    """With `AUTO_REDUCE`, the size that a reduction must leave."""
+    min_height: int
+    min_width: int
+    """With `AUTO_REDUCE`, a reduction must leave at least `min_height` by `min_width`."""
     layers: int
     color: int
+    """A `ColorOverride`."""
     max_bytes: int
     max_tiles: int
     max_code_blocks: int
     max_box_depth: int
     to_rewrite: bool = False
-    """Planning keeps the precincts of every tile, so that the packets can be written again."""
+    """If true, planning keeps the precincts of every tile, so that an encoder can write the packets again."""
     label: int = 0
-    """The `Label` that a container gives the files."""
+    """The `ColorLabel` that a container gives the files."""
     strip_width: int = 0
     strip_height: int = 0
-    """The rectangle of a decoder's unit of work, which `as_record` fills in."""
+    """A strip is the rectangle that is a decoder's unit of work. `as_record` fills in its size."""
 
     def reduction(self, levels: int, height: int, width: int) -> int:
-        """That of a region of this size, in an image with so many levels."""
+        """Return how often to halve a region of this size, in an image that allows `levels` halvings."""
         if self.reduce != AUTO_REDUCE:
             return self.reduce
         reduce = levels
-        while reduce and (height >> reduce < self.least_height or width >> reduce < self.least_width):
+        while reduce and (height >> reduce < self.min_height or width >> reduce < self.min_width):
             reduce -= 1
         return reduce
 
     def wants_rgb(self, evidence: int) -> bool:
-        """Whether the first three channels of a file with this `Evidence` are to be converted from YCbCr."""
+        """Return whether to convert the first three channels from YCbCr, given a file's `ColorEvidence`."""
         if self.color == ColorOverride.AS_DECLARED:
             return is_ycbcr(evidence, self.label) and not self.planar
         return self.color == ColorOverride.YCBCR and not self.planar
 
 
 def as_record(options: DecodeOptions, strip_size: tuple[int, int] = (0, 0)) -> ib.Array:
-    """An array of one, which is quicker to pass to a kernel than the fields are."""
+    """Return the options as an array of one record, which is quicker to pass to a kernel than a struct."""
     return np.array([(*tuple(vars(options).values())[:-2], *strip_size)], DecodeOptions.dtype)

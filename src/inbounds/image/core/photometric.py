@@ -24,6 +24,7 @@ class ColorEvidence(enum.IntEnum):
     NAMED_RGB = 32
     """The component identifiers are R, G and B."""
     JFIF = 64
+    """The stream has a JFIF segment."""
     USUALLY_YCBCR = 128
     """It is a lossy JPEG stream of three components, which is YCbCr if nothing says otherwise."""
     JPEG_INKS = 256
@@ -39,7 +40,7 @@ class ColorLabel(enum.IntEnum):
     NONE = 0
     RGB = 1
     YCBCR = 2
-    """These two are DICOM's labels, which often describe the pixels before they were compressed."""
+    """`RGB` and `YCBCR` are DICOM's labels, which often describe the pixels before they were compressed."""
     TIFF_AS_CODED = 3
     """TIFF says RGB, or bands that are not colour. Its label outranks JPEG's markers, as in libtiff."""
     TIFF_YCBCR = 4
@@ -47,7 +48,7 @@ class ColorLabel(enum.IntEnum):
 
 @ib.function
 def is_ycbcr(evidence: int, label: int) -> bool:
-    """Whether the first three components are YCbCr once decoded. The first test that holds decides."""
+    """Return whether the first three components are YCbCr once decoded. The first test that holds decides."""
     if evidence & ColorEvidence.TRANSFORMED:
         return False
     if evidence & ColorEvidence.DECLARED_YCBCR:
@@ -71,6 +72,9 @@ def is_ycbcr(evidence: int, label: int) -> bool:
 
 
 def dicom_label(photometric_interpretation: str) -> ColorLabel:
-    """`YBR_RCT` and `YBR_ICT` only announce a colour transform, so without one the samples are RGB."""
+    """Return the label for a DICOM attribute.
+
+    `YBR_RCT` and `YBR_ICT` only announce a colour transform, so without one the samples are RGB.
+    """
     is_ybr = photometric_interpretation.startswith(("YBR_FULL", "YBR_PARTIAL"))
     return ColorLabel.YCBCR if is_ybr else ColorLabel.RGB

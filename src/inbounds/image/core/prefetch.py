@@ -1,4 +1,4 @@
-"""Works out the next few results on other threads, while the caller uses this one."""
+"""Computes the next few results on other threads, while the caller uses the current one."""
 
 import contextlib
 import contextvars
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @functools.cache
 def _threads() -> Executor:
-    return ThreadPoolExecutor(thread_name_prefix="inbounds-lookahead")
+    return ThreadPoolExecutor(thread_name_prefix="inbounds-prefetch")
 
 
 if hasattr(os, "register_at_fork"):
@@ -26,10 +26,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class Prefetcher(Generic[T]):
-    """Runs up to `depth` jobs beyond the one that was last taken. None is running once it is closed."""
+    """Calls functions in order, up to `depth` ahead of the last result taken. None runs after `close`."""
 
-    def __init__(self, jobs: Sequence[Callable[[], T]], depth: int) -> None:
-        self._waiting, self._depth = deque(jobs), depth
+    def __init__(self, functions: Sequence[Callable[[], T]], depth: int) -> None:
+        self._waiting, self._depth = deque(functions), depth
         self._started: deque[Future[T]] = deque()
         self._interrupted = threading.Event()
 
@@ -37,21 +37,24 @@ class Prefetcher(Generic[T]):
     def untaken(self) -> int:
         return len(self._waiting) + len(self._started)
 
-    def add(self, job: Callable[[], T]) -> None:
-        self._waiting.append(job)
+    def add(self, function: Callable[[], T]) -> None:
+        self._waiting.append(function)
         self._start(self._depth)
 
     def take(self) -> T:
-        """The next job's result, or its error."""
-        own = None if self._started else self._waiting.popleft()
-        self._start(self._depth + (own is None))
-        if own:
-            return own()
-        self._started[0].exception()  # If this wait is interrupted, `close` must still see the job.
+        """Return the next function's result, or raise its error."""
+        inline = None if self._started else self._waiting.popleft()
+        self._start(self._depth + (inline is None))
+        if inline:
+            return inline()
+        self._started[0].exception()  # If this wait is interrupted, `close` must still wait for it.
         return self._started.popleft().result()
 
     def close(self) -> None:
-        """After Ctrl-C it stops the jobs' kernels. An error lets them finish, as the caller may try again."""
+        """Cancel what has not started, and wait for the rest.
+
+        After Ctrl-C their kernels are stopped. After an error they finish, as the caller may try again.
+        """
         if not isinstance(sys.exception(), Exception | None):
             self._interrupted.set()
         while self._started:
@@ -59,21 +62,25 @@ class Prefetcher(Generic[T]):
                 self._started[0].exception()
             self._started.popleft()
 
-    def _start(self, most: int) -> None:
-        with contextlib.suppress(RuntimeError):  # Once the main thread has ended, Python lends no others.
-            while self._waiting and len(self._started) < most:
+    def _start(self, count: int) -> None:
+        with contextlib.suppress(RuntimeError):  # No thread can start once the main one has ended.
+            while self._waiting and len(self._started) < count:
                 self._start_next()
 
     def _start_next(self) -> None:
-        """An executor keeps a task even if it fails to start a thread, so only an accepted one gets a job."""
-        deciding, jobs = threading.Lock(), list[Callable[[], T]]()
+        """Submit the next function.
 
-        def task() -> T:
-            with deciding:
-                job = jobs.pop()
+        An executor keeps a submission even if it fails to start a thread. So the function is handed over
+        only after `submit` has succeeded, or it might run twice.
+        """
+        handing_over, functions = threading.Lock(), list[Callable[[], T]]()
+
+        def run() -> T:
+            with handing_over:
+                function = functions.pop()
             with ib.cancel_on(self._interrupted):
-                return job()
+                return function()
 
-        with deciding:
-            self._started.append(_threads().submit(contextvars.copy_context().run, task))
-            jobs.append(self._waiting.popleft())
+        with handing_over:
+            self._started.append(_threads().submit(contextvars.copy_context().run, run))
+            functions.append(self._waiting.popleft())

@@ -8,7 +8,7 @@ _RED_CR, _GREEN_CB, _GREEN_CR, _BLUE_CB = (round(each * _ONE) for each in (1.402
 
 @ib.function
 def interpolated_axes(dx: ib.Number, dy: ib.Number, width: ib.Number) -> tuple[bool, bool]:
-    """Whether a component of this subsampling and width is interpolated across, and whether down.
+    """Return whether a component of this subsampling and width is interpolated across, and whether down.
 
     Along any other axis its samples are replicated.
     """
@@ -18,7 +18,7 @@ def interpolated_axes(dx: ib.Number, dy: ib.Number, width: ib.Number) -> tuple[b
 
 @ib.function
 def rounding_bias(across: bool, down: bool, x: ib.Number, y: ib.Number) -> ib.i32:
-    """For `interpolate` at this pixel. Halves go up and down by turns, so that the picture keeps its mean."""
+    """Return the bias for `interpolate` at a pixel. Halves round up and down by turns, to keep the mean."""
     if across and down:
         return 8 - ib.i32(x & 1)
     return 4 + 4 * ib.i32((x if across else y) & 1)
@@ -26,13 +26,13 @@ def rounding_bias(across: bool, down: bool, x: ib.Number, y: ib.Number) -> ib.i3
 
 @ib.function
 def weigh(near: ib.Number, far: ib.Number) -> ib.Number:
-    """The triangle filter along one axis, times 4: a pixel is a quarter of the way from `near` to `far`."""
+    """Apply the triangle filter, times 4, along one axis: a pixel is a quarter of the way to `far`."""
     return 3 * near + far
 
 
 @ib.function
 def interpolate(near: ib.Number, far: ib.Number, bias: ib.i32) -> ib.Number:
-    """A pixel from two columns, each made by `weigh`. Without a neighbour, a sample is its own."""
+    """Return a pixel from two columns that `weigh` has made. At an edge, pass the same one twice."""
     return weigh(near, far) + bias >> 4
 
 
@@ -40,6 +40,6 @@ def interpolate(near: ib.Number, far: ib.Number, bias: ib.i32) -> ib.Number:
 def to_rgb(
     luma: ib.Number, cb: ib.Number, cr: ib.Number, low: ib.Number, high: ib.Number
 ) -> tuple[ib.Number, ...]:
-    """`cb` and `cr` are centred on 0, and their type has room for 17 more bits."""
+    """Return (R, G, B), clamped. `cb` and `cr` are centred on 0, in a type with room for 17 more bits."""
     changes = _RED_CR * cr, -_GREEN_CB * cb - _GREEN_CR * cr, _BLUE_CB * cb
     return tuple(min(max(luma + (change + _ONE // 2 >> 16), low), high) for change in changes)

@@ -1,1 +1,1 @@
-"""Makes files of one codec from those of another."""
+"""Transcoding: the only code that knows two codecs."""

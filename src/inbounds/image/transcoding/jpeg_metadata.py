@@ -1,4 +1,4 @@
-"""The boxes in which a JPH file keeps what a JPEG file's segments say, and what follows its end."""
+"""Makes the boxes in which a JPH file keeps a JPEG file's metadata segments and trailing data."""
 
 import struct
 
@@ -17,49 +17,51 @@ from inbounds.image.exif import XMP_PREFIX, XMP_UUID
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.trailing_data import trailing_data
 
-PHOTOSHOP_UUID = bytes.fromhex("2c4c0100850440b9a03e562148d6dfeb")  # Its resources hold the IPTC fields.
+PHOTOSHOP_UUID = bytes.fromhex("2c4c0100850440b9a03e562148d6dfeb")
+"""It starts the box of Photoshop's image resources, which hold the IPTC fields."""
 SEGMENTS_UUID = bytes.fromhex("d3a1c07e52b64e19a8f46c2b9e07d5b1")
-"""Ours. Whole segments follow it, each with its marker and length."""
+"""It starts our own box of whole JPEG segments, each with its marker and length."""
 UNUSUAL_SEGMENTS_UUID = bytes.fromhex("7f52e1b4a90c4d6e8b37c5d20a64f1e9")
-"""Ours, and laid out like the last. It holds what `unusual_segments` gives."""
+"""It starts our own box of the whole segments that `unusual_segments` returns."""
 TRAILING_DATA_UUID = bytes.fromhex("41c8d97a3e5b4f02a6d18e7b5c90f3a4")
-"""Ours. It holds the bytes that followed the end of the picture."""
+"""It starts our own box of the bytes that followed the JPEG file's EOI marker."""
 
 XMP, PHOTOSHOP = ("APP1", XMP_PREFIX), ("APP13", b"Photoshop 3.0\0")
 JFIF, _ADOBE, _ICC = ("APP0", b"JFIF\0"), ("APP14", b"Adobe"), ("APP2", ICC)
-_JFIF_BYTES, _ADOBE_BYTES = 14, 12  # Of their bodies, without a thumbnail or any other addition.
+_JFIF_BYTES, _ADOBE_BYTES = 14, 12  # These are the sizes of the bodies with no thumbnail or other addition.
 _DENSITY_AT = 7
 _DENSITY = struct.Struct(f">{_DENSITY_AT}xBHH")
-UNITS_AN_INCH = {1: 1, 2: 2.54}
+UNITS_PER_INCH = {1: 1, 2: 2.54}
 
 
-def dots_per_inch(found: ImageInfo) -> tuple[float, float] | None:
-    """Across and down, if JFIF gives a density."""
-    for segment in [each for each in found.boxes if _is(each, JFIF)][:1]:
+def dots_per_inch(info: ImageInfo) -> tuple[float, float] | None:
+    """Return the density across and down, if the first JFIF segment gives one."""
+    for segment in [each for each in info.boxes if _is_kind(each, JFIF)][:1]:
         unit, across, down = _density(segment)
-        if unit in UNITS_AN_INCH and across and down:
-            return across * UNITS_AN_INCH[unit], down * UNITS_AN_INCH[unit]
+        if unit in UNITS_PER_INCH and across and down:
+            return across * UNITS_PER_INCH[unit], down * UNITS_PER_INCH[unit]
     return None
 
 
-def density_box(found: ImageInfo) -> bytes:
-    """For the header box."""
-    return resolution_box(*density) if (density := dots_per_inch(found)) else b""
+def density_box(info: ImageInfo) -> bytes:
+    """Return the resolution box for the JPH file's header box, or nothing if JFIF gives no density."""
+    return resolution_box(*density) if (density := dots_per_inch(info)) else b""
 
 
-def metadata_boxes(found: ImageInfo, data: bytes) -> bytes:
-    return b"".join(box(b"uuid", each) for each in uuid_contents(found, data))
+def metadata_boxes(info: ImageInfo, data: bytes) -> bytes:
+    """Return the UUID boxes for a JPEG file's metadata."""
+    return b"".join(box(b"uuid", each) for each in uuid_contents(info, data))
 
 
-def uuid_contents(found: ImageInfo, data: bytes) -> list[bytes]:
-    """The contents of the boxes that other readers know, and of ours for all the rest."""
+def uuid_contents(info: ImageInfo, data: bytes) -> list[bytes]:
+    """Return the contents of the UUID boxes: those that other readers know, and ours for all the rest."""
     known = XMP, PHOTOSHOP, JFIF, _ADOBE, _ICC
-    others = (each for each in found.boxes if not any(_is(each, kind) for kind in known))
+    others = (each for each in info.boxes if not any(_is_kind(each, kind) for kind in known))
     contents = [
-        (EXIF_UUID, found.exif),
-        *((XMP_UUID, packet) for packet in _bodies(found, XMP)),
-        (PHOTOSHOP_UUID, b"".join(_bodies(found, PHOTOSHOP))),
-        (SEGMENTS_UUID, b"".join(map(_whole, others))),
+        (EXIF_UUID, info.exif),
+        *((XMP_UUID, packet) for packet in _bodies(info, XMP)),
+        (PHOTOSHOP_UUID, b"".join(_bodies(info, PHOTOSHOP))),
+        (SEGMENTS_UUID, b"".join(map(_segment_bytes, others))),
         (UNUSUAL_SEGMENTS_UUID, b"".join(unusual_segments(data))),
         (TRAILING_DATA_UUID, trailing_data(data)),
     ]
@@ -67,7 +69,7 @@ def uuid_contents(found: ImageInfo, data: bytes) -> list[bytes]:
 
 
 def unusual_segments(data: bytes) -> list[bytes]:
-    """The whole segments that say more than the other boxes do.
+    """Return the whole segments that hold something which the other boxes would lose.
 
     They are those after the first scan, those with a reserved marker, JFIF and Adobe segments that hold more
     than usual, and the parts of a profile that are not numbered from 1 to their count.
@@ -80,14 +82,14 @@ def unusual_segments(data: bytes) -> list[bytes]:
         whole, segment = data[start:end], Box(segment_name(marker), start, data[start + 4 : end])
         if has_scan or marker not in APPLICATIONS:
             unusual.append(whole)
-        elif _is(segment, _ICC):
+        elif _is_kind(segment, _ICC):
             parts.append(whole)
-        elif _is(segment, _ADOBE) and len(segment.data) > _ADOBE_BYTES:
+        elif _is_kind(segment, _ADOBE) and len(segment.data) > _ADOBE_BYTES:
             unusual.append(whole)
-        elif _is(segment, JFIF):
+        elif _is_kind(segment, JFIF):
             unit, across, down = _density(segment)
             # The resolution box has only the first density, and none that is a bare aspect ratio.
-            is_lost = has_jfif if unit in UNITS_AN_INCH else across != down
+            is_lost = has_jfif if unit in UNITS_PER_INCH else across != down
             if (is_lost and across and down) or len(segment.data) > _JFIF_BYTES:
                 unusual.append(whole)
             has_jfif = True
@@ -96,7 +98,7 @@ def unusual_segments(data: bytes) -> list[bytes]:
 
 
 def may_have_metadata(files: list[bytes], scans: ib.Array, ends: ib.Array) -> ib.Array:
-    """For each file, whether it may hold more than a picture and plain JFIF and Adobe segments.
+    """Return whether each file may hold more than an image and plain JFIF and Adobe segments.
 
     `scans` are those of all the files, and `ends` is where each ends, so that no coded data is read again.
     """
@@ -107,7 +109,7 @@ def may_have_metadata(files: list[bytes], scans: ib.Array, ends: ib.Array) -> ib
 
 @ib.kernel
 def _find_metadata(
-    flags: ib.Array, files: ib.Ragged, bounds: ib.Array, origins: ib.Array, ends: ib.Array
+    flags: ib.Array, files: ib.Ragged, bounds: ib.Array, scan_starts: ib.Array, ends: ib.Array
 ) -> None:
     index = ib.global_id()
     reader, segment, scan = ByteReader(files[index]), MarkerSegment(end=2), bounds[index]
@@ -122,7 +124,7 @@ def _find_metadata(
         elif marker not in (JpegMarker.SOS, JpegMarker.DHT, JpegMarker.DQT, JpegMarker.DRI):
             has_more = has_scan or not JpegMarker.SOF0 <= marker < JpegMarker.JPG
         has_scan |= marker == JpegMarker.SOS
-        if marker == JpegMarker.SOS and scan < bounds[index + 1] and origins[scan] == segment.end:
+        if marker == JpegMarker.SOS and scan < bounds[index + 1] and scan_starts[scan] == segment.end:
             segment.end, scan = ends[scan], scan + 1
     flags[index] = has_more or segment.end != len(reader.data)
 
@@ -131,15 +133,15 @@ def _density(jfif: Box) -> tuple[int, ...]:
     return _DENSITY.unpack_from(jfif.data.ljust(_DENSITY.size, b"\0"))
 
 
-def _is(segment: Box, kind: tuple[str, bytes]) -> bool:
+def _is_kind(segment: Box, kind: tuple[str, bytes]) -> bool:
     return segment.type == kind[0] and segment.data.startswith(kind[1])
 
 
-def _bodies(found: ImageInfo, kind: tuple[str, bytes]) -> list[bytes]:
-    return [each.data[len(kind[1]) :] for each in found.boxes if _is(each, kind)]
+def _bodies(info: ImageInfo, kind: tuple[str, bytes]) -> list[bytes]:
+    return [each.data[len(kind[1]) :] for each in info.boxes if _is_kind(each, kind)]
 
 
-def _whole(segment: Box) -> bytes:
+def _segment_bytes(segment: Box) -> bytes:
     marker = (
         JpegMarker.COM if segment.type == "COM" else JpegMarker.APP0 + int(segment.type.removeprefix("APP"))
     )

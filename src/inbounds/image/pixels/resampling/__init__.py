@@ -1,1 +1,1 @@
-"""Pixels to their slot of a tensor in one pass: resize, flip, channels, normalisation, type and layout."""
+"""Kernels that resize, flip, normalise and convert an image into its slot of a tensor, in one pass."""

@@ -1,4 +1,4 @@
-"""What both forms share: the filter, and the way from a pixel's sums to the tensor."""
+"""What both resampling kernels share: the filter's taps, and the store of a filtered pixel in the tensor."""
 
 from typing import Any
 
@@ -12,13 +12,16 @@ _LUMA = (0.299, 0.587, 0.114)
 
 @ib.struct
 class ResampleParams(Record):
+    """Where one decoded image is, and how it goes into the tensor."""
+
     start: int
+    """The index of the image's first sample in the chunk's pixels."""
     slot: int
     height: ib.i32
     width: ib.i32
     channels: ib.i32
     opaque: ib.f32
-    """The alpha of an image that has none."""
+    """The alpha that is given to an image that has none."""
     gain: ib.f32
     bias: ib.f32
     """A sample becomes `sample * gain + bias` before the tensor's own scale and offset apply."""
@@ -32,12 +35,12 @@ class ResampleParams(Record):
 
 @ib.struct
 class FilterTaps:
-    """The inputs of one output along an axis: a triangle, widened by the scale if the image shrinks."""
+    """The inputs of one output along an axis. Their weights form a triangle, wider if the image shrinks."""
 
     first: ib.i32
     end: ib.i32
     offset: ib.f32
-    """From the output's centre to that of the first."""
+    """The distance from the output's centre to that of the first input."""
     slope: ib.f32
 
     def __init__(self, index: ib.i32, inputs: ib.i32, outputs: ib.i32) -> None:
@@ -64,7 +67,7 @@ class TensorSlot:
 
     @property
     def shape(self) -> tuple[ib.i32, ...]:
-        """Height, width and channels."""
+        """The height, width and channels, whatever the layout."""
         a, b, c = tuple(ib.i32(extent) for extent in self.target.shape)
         return (a, b, c) if self.channels_last else (b, c, a)
 
@@ -83,7 +86,10 @@ class TensorSlot:
             self.target[c, row, column] = result
 
     def channel(self, sums: Any, scale: ib.f32, c: int) -> ib.f32:
-        """Up to four channels are grey or RGB, with alpha if they are even. Of more, the first are kept."""
+        """Return channel `c` of an output pixel, from the weighted sums of the image's own channels.
+
+        Up to four channels are grey or RGB, with alpha if their count is even. Of more, the first are kept.
+        """
         given, wanted = self.params.channels, self.shape[2]
         if given == wanted or given > 4:
             return sums[c] * scale

@@ -1,14 +1,14 @@
-"""The GPU's form: a thread filters a few output pixels of one column straight from the image.
+"""Resampling for GPUs: a thread computes a few output pixels of one column, straight from the image.
 
-It filters each row of the image once for all its outputs.
+The thread filters each row of the image once for all its outputs.
 """
 
 import inbounds as ib
 from inbounds.image.pixels.resampling.common import FilterTaps, TensorSlot
 
 ROWS = 4
+"""The output rows of one thread."""
 CHANNELS_PER_PASS = 4
-"""The most channels in one pass."""
 
 
 @ib.kernel(max_registers=64)
@@ -48,7 +48,7 @@ def resample(
 def _filter(
     image: ib.Array, picks: tuple[ib.i32, ...], downs: tuple[FilterTaps, ...], across: FilterTaps
 ) -> tuple[tuple[ib.f32, ...], ...]:
-    """For each output, the weighted sums of some channels, and last that of the weights."""
+    """Return, for each output row, the picked channels' weighted sums and then the sum of the weights."""
     zeros = (ib.f32(0),) * (len(picks) + 1)
     sums, columns = (zeros,) * ROWS, image[:, across.first : across.end]
     for y in range(downs[0].first, downs[-1].end):

@@ -1,4 +1,4 @@
-"""The CPU's form: a thread combines rows into a line, which vectorises, and then filters the line."""
+"""Resampling for CPUs: a thread filters vertically into a line, which vectorises, and then along the line."""
 
 import inbounds as ib
 from inbounds.image.pixels.resampling.common import MAX_CHANNELS, FilterTaps, TensorSlot
@@ -8,7 +8,7 @@ _MAX_SPAN = 256
 
 
 def span_for(channels: int) -> int:
-    """The pixels of an output row that a thread makes, from images of up to so many channels."""
+    """Return how many pixels of an output row one thread computes, for images of up to so many channels."""
     return min(_SUMS // (channels + 1), _MAX_SPAN)
 
 
@@ -16,7 +16,7 @@ def span_for(channels: int) -> int:
 def resample(
     out: ib.Array, pixels: ib.Array, all_params: ib.Array, affine: ib.Array, channels_last: bool, span: ib.i32
 ) -> None:
-    """Axis 1 of the grid is the job, and axis 0 a span of an output row. The line is made in pieces."""
+    """Axis 1 of the grid is the image, and axis 0 a span of an output row. A long line is done in parts."""
     params = all_params[ib.block_id(1)].copy()
     slot, rows = TensorSlot(out[params.slot], affine, params, channels_last), params.rows(pixels)
     height, width, channels = slot.shape
@@ -24,7 +24,7 @@ def resample(
     left, count = span_index * span, min(span, width - span_index * span)
 
     line = ib.shared(_LINE, ib.f32)
-    # A row for each channel, and one for the weights.
+    # `sums` has a row for each channel, and one for the weights.
     sums = ib.shared(_SUMS, ib.f32)[: (params.channels + 1) * span].reshape((params.channels + 1, span))
     for row in sums:
         for x in range(count):
@@ -53,7 +53,7 @@ def resample(
 
 @ib.function
 def _combine_rows(line: ib.Array, rows: ib.Array, taps: FilterTaps) -> ib.f32:
-    """Two rows at a time. Gives the sum of their weights."""
+    """Fill the line with the weighted sum of the rows, two at a time. Return the sum of the weights."""
     total = ib.f32(0)
     for y in range(taps.first, taps.end, 2):
         upper, lower = rows[y, : len(line)], rows[min(y + 1, taps.end - 1), : len(line)]

@@ -14,7 +14,7 @@ from inbounds.image.codecs.jpeg2000.encoder.secant_search import SecantSearch
 from inbounds.image.codecs.jpeg2000.encoder.truncation import HullSegment, assign_layers, sort_hull_segments
 from inbounds.image.codecs.jpeg2000.encoder.writer import ChunkWriter
 from inbounds.image.core.encoder_input import ImageGroup
-from inbounds.image.quality import psnr_of
+from inbounds.image.pixels.psnr import psnr_of
 
 _FINEST = 4  # The finest step is 2^-4 of a sample's unit, at which hardly any sample changes.
 _COARSEST = 8  # At 2^8 times the range, even the deepest sub-bands quantise to nothing.
