@@ -17,7 +17,7 @@ help:
 	@echo "make test    run the tests on all cores; ARGS='-k name' goes to pytest"
 	@echo "make test-oldest  run them with the oldest libraries admitted; TORCH=no saves 3 GB of downloads"
 	@echo "make lint    check style, types and the layers of imports"
-	@echo "make format  format the code and sort its imports"
+	@echo "make format  format the code, sort its imports and write docs/cli.md"
 	@echo "make docs    build the site in build/site"
 	@echo "make release build the wheel in dist, and try it and a git install in new environments"
 
@@ -50,6 +50,7 @@ lint: setup
 format: setup
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
+	$(BIN)/python docs/make_cli.py
 
 docs: $(call needs,docs)
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site

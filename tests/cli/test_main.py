@@ -1,8 +1,10 @@
 """The ways to start the command."""
 
 import os
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -15,9 +17,14 @@ def test_version_through_python_m():
     assert subprocess.check_output(command, env=environment, text=True) == f"inbounds {ib.__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["decode", "info", "doctor", "cache"])
+@pytest.mark.parametrize("command", ["decode", "encode", "transcode", "info", "doctor", "cache"])
 def test_help(cli, command):
     assert command in cli("--help").out
     result = cli(command, "-h")
     assert result.status == 0
     assert f"inbounds {command}" in result.out
+
+
+def test_the_reference_page_is_current():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "docs/make_cli.py"))
+    assert script["PAGE"].read_text() == script["reference"](), "run `python docs/make_cli.py`"

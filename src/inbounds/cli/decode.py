@@ -25,7 +25,13 @@ def decode(
     ],
     format: Annotated[
         OutputFormat | None,
-        typer.Option("--format", "-f", case_sensitive=False, help="The format of the files in a folder."),
+        typer.Option(
+            "--format",
+            "-f",
+            case_sensitive=False,
+            metavar="|".join(OutputFormat),
+            help="The format of the files in a folder.",
+        ),
     ] = None,
     device: DeviceOption = "auto",
     reduce: Annotated[int, typer.Option(min=0, metavar="N", help="Halve the size N times.")] = 0,

@@ -12,7 +12,7 @@ DeviceOption = Annotated[
     typer.Option(
         "--device",
         metavar="auto|cpu|cuda[:N]",
-        help="Where to run. auto is the GPU if there is one, or if INBOUNDS_REQUIRE_CUDA is set.",
+        help="Where to run. With auto, it is the CPU only if there is no GPU and no INBOUNDS_REQUIRE_CUDA.",
     ),
 ]
 
