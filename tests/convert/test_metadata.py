@@ -399,3 +399,13 @@ def test_an_orientation_that_only_xmp_holds_is_not_lost(run):
     assert run("decode a.jpg -o a.png --region 0,0,8,8").status == 0
     with Image.open("a.png") as opened:
         assert opened.getexif()[0x112] == 6
+
+
+@pytest.mark.parametrize("part", ["--reduce 1", "--region 0,0,8,8", "--layers 1"])
+def test_a_part_of_a_jpeg_2000_file_keeps_comments_and_hides_no_second_image(run, part):
+    stream = ib.image.encode(np.tile(PIXELS, (3, 3, 1)), "htj2k")
+    at = stream.index(b"\xff\x90\0\x0a")
+    unsized = stream[: at + 6] + bytes(4) + stream[at + 10 :]  # Its tile-part's end must be searched for.
+    plant(".", {"a": stream[:at] + b"\xff\x64\0\x0b\0\1Caption" + unsized[at:], "b": unsized + stream})
+    assert run(f"decode a -o a.png {part}").status == 0 and b"Caption" in Path("a.png").read_bytes()
+    assert f"the {len(stream):,} bytes after its end" in run(f"decode b -o b.png {part}").err

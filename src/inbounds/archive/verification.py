@@ -119,21 +119,18 @@ def _jpeg2000_metadata_difference(source: bytes, output: bytes) -> str | None:
 
 
 def _read_jpeg2000_metadata(data: bytes) -> _Jpeg2000Metadata:
-    extent = extent_of(data)
-    boxes = top_boxes(data[: extent.box])
+    extent = codestream_extent(data)
+    boxes = [each for each in top_boxes_of(data[: extent.box]) if each.kind not in (b"ftyp", b"jp2h")]
     return _Jpeg2000Metadata(
-        [
-            _without_precedence(data[start:end])
-            for kind, start, end in boxes
-            if kind not in (b"ftyp", b"jp2h")
-        ],
+        [_without_precedence(data, each) for each in boxes],
         sorted(each for each in extent.comments if each != RECODED_COMMENT),
         unless_padding(data[extent.box_end :]),
         unless_padding(data[extent.end : extent.box_end]),
     )
 
 
-def _without_precedence(box: bytes) -> bytes:
-    """Drop a colr box's PREC byte. JP2 ignores it, so transcoding sets it to keep the same box in force."""
-    at = 17 if box.startswith(b"\0\0\0\1") else 9  # A length of 1 means that a 64-bit length follows.
-    return box[:at] + box[at + 1 :] if box[4:8] == b"colr" else box
+def _without_precedence(data: bytes, box: BoxHeader) -> bytes:
+    """Return a box without colr's PREC byte. Transcoding sets that, since only JPH readers obey it."""
+    if box.kind != b"colr":
+        return data[box.start : box.end]
+    return data[box.start : box.body + 1] + data[box.body + 2 : box.end]

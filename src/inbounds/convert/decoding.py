@@ -16,11 +16,10 @@ from inbounds.fileio.batching import map_in_batches
 from inbounds.fileio.inputs import read_input
 from inbounds.fileio.output_paths import check_targets, make_output_folder
 from inbounds.image.core.sniff import FileType, file_type_at
-from inbounds.image.io.files import open_regular
+from inbounds.image.io.source import MemorySource, PathSource
 from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
 
 _READ_IN_PART = FileType.JP2, FileType.CODESTREAM
-_HEAD_BYTES = 1 << 20  # A JP2 file's header box ends within this many bytes, plus its profile's.
 _KEPT_IN_REGIONS = {
     MetadataKind.PROFILE,
     MetadataKind.ORIENTATION,
@@ -70,15 +69,11 @@ def _read(selection: Selection, path: Path) -> tuple[_Input, int]:
     is_sparse = selection != Selection() and path.is_file() and file_type_at(path) in _READ_IN_PART
     data = path if is_sparse else read_input(path)
     info = ib.image.info(data)
-    if isinstance(data, bytes):
-        head, size = data, len(data)
-    else:
-        with open_regular(path) as file:
-            head, size = file.read(_HEAD_BYTES + len(info.icc_profile or b"")), path.stat().st_size
-    metadata = _adapt_metadata(by_codec.read(head, info, not is_sparse), selection)
-    samples = info.width * info.height * info.channels >> 2 * selection.reduce
-    memory = size + samples * -(-info.bits // 8)
-    return _Input(data, cmyk_polarity(info), by_codec.channel_depths(head, info), metadata), memory
+    with (MemorySource(data) if isinstance(data, bytes) else PathSource(path)).opened() as source:
+        metadata, depths = by_codec.read(source, info), by_codec.channel_depths(source, info)
+        samples = info.width * info.height * info.channels >> 2 * selection.reduce
+        memory = source.size + samples * -(-info.bits // 8)
+    return _Input(data, cmyk_polarity(info), depths, _adapt_metadata(metadata, selection)), memory
 
 
 def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:

@@ -18,6 +18,7 @@ from inbounds.convert.tiff_samples import read_samples
 from inbounds.fileio.inputs import read_input
 from inbounds.image.core.registry import codec_for_head, list_titles
 from inbounds.image.core.sniff import FileType, describe_mistake, file_type
+from inbounds.image.io.source import MemorySource
 from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
 
 _PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#.*\n)+(\d+)" * 3 + rb"\s")
@@ -101,7 +102,8 @@ def _read_npy(data: bytes) -> SourceImage:
 def _read_compressed(data: bytes) -> SourceImage:
     """Read a file of one of our own codecs."""
     info, pixels = ib.image.info(data), np.asarray(ib.image.decode(data))
-    depths, metadata = by_codec.channel_depths(data, info), by_codec.read(data, info)
+    source = MemorySource(data)
+    depths, metadata = by_codec.channel_depths(source, info), by_codec.read(source, info)
     metadata.is_cmyk = bool(polarity := cmyk_polarity(info))
     if polarity is CmykPolarity.INVERTED:
         pixels = (1 << max(depths)) - 1 - pixels

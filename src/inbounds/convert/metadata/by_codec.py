@@ -3,25 +3,22 @@
 from inbounds.convert.metadata import jpeg, jpeg2000
 from inbounds.convert.metadata.model import Metadata
 from inbounds.image.core.registry import codec_for_format
+from inbounds.image.io.source import ByteSource
 from inbounds.image.metadata import ImageInfo
 
 
-def read(data: bytes, info: ImageInfo, is_whole: bool = True) -> Metadata:
-    """Return a file's metadata. Unless `is_whole`, the data may be only the start of a JPEG 2000 file."""
+def read(source: ByteSource, info: ImageInfo) -> Metadata:
     codec = codec_for_format(info.format).name
     if codec == "jpeg":
-        return jpeg.read(data, info)
+        return jpeg.read(source.read(0, source.size), info)
     if codec == "jpeg2000":
-        metadata = jpeg2000.read(data, info)
-        if is_whole:
-            jpeg2000.add_codestream_metadata(metadata, data)
-        return metadata
+        return jpeg2000.read(source, info)
     dropped = [f"its {box.type!a} block" for box in info.boxes]
     return Metadata(info.icc_profile or b"", info.exif or b"", dropped=dropped)
 
 
-def channel_depths(head: bytes, info: ImageInfo) -> tuple[int, ...]:
+def channel_depths(source: ByteSource, info: ImageInfo) -> tuple[int, ...]:
     """Return the bit depth of each channel that `decode` gives."""
     if codec_for_format(info.format).name == "jpeg2000":
-        return tuple(depth for _, depth in jpeg2000.channel_definitions(head, info))
+        return tuple(depth for _, depth in jpeg2000.channel_definitions(source, info))
     return (info.bits,) * info.channels

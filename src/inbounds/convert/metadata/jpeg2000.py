@@ -1,5 +1,6 @@
 """Reads and writes the metadata in the boxes of a JP2 or JPH file, and reads a codestream's comments."""
 
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -10,8 +11,16 @@ from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
 from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, color_space_box
-from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, BoxHeader, box, codestream_extent, top_boxes_of
+from inbounds.image.codecs.jpeg2000.jp2 import (
+    EXIF_UUID,
+    ReadRange,
+    box,
+    read_codestream_extent,
+    top_boxes,
+    top_boxes_of,
+)
 from inbounds.image.exif import XMP_UUID
+from inbounds.image.io.source import ByteSource
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
 
@@ -37,12 +46,12 @@ _ENCODER_COMMENT = re.compile(
 )
 """Matches the comments with which encoders sign their files."""
 _CMYK = 12  # This is the enumerated colour space of a colr box.
-_METRES_PER_INCH, _IMAGE_HEADER_BYTES = 0.0254, 22
+_METRES_PER_INCH = 0.0254
 _MIN_DPI, _MAX_DPI = 1e-2, 1e12
 
 
-def read(head: bytes, info: ImageInfo) -> Metadata:
-    """Return the metadata in a file's boxes. `head` must reach at least the end of the header box."""
+def read(source: ByteSource, info: ImageInfo) -> Metadata:
+    """Return the metadata in a file's boxes and its codestream's comments. No packets need be read."""
     metadata = Metadata(info.icc_profile or b"", info.exif or b"")
     for each in info.boxes:
         _add_box(metadata, each)
@@ -53,27 +62,33 @@ def read(head: bytes, info: ImageInfo) -> Metadata:
         metadata.color_encodings.append(f"its colour space ({info.colour_space})")
     if info.colour_space:
         extra_samples = {kind: extra for extra, kind in _CHANNEL_TYPES.items()}
-        kinds = [kind for kind, _ in channel_definitions(head, info)][
+        kinds = [kind for kind, _ in channel_definitions(source, info)][
             _COLOR_CHANNELS.get(info.photometric, 1) :
         ]
         metadata.extra_samples = tuple(extra_samples.get(kind, ExtraSample.UNSPECIFIED) for kind in kinds)
+    _add_codestream_metadata(metadata, source)
     return metadata
 
 
-def add_codestream_metadata(metadata: Metadata, data: bytes) -> None:
+def _add_codestream_metadata(metadata: Metadata, source: ByteSource) -> None:
     """Add the codestream's comments, and record what follows the codestream."""
-    extent = codestream_extent(data)
+    read = _range_reader(source)
+    extent = read_codestream_extent(read, source.size)
     metadata.comments += [body[2:] for body in extent.comments if not _ENCODER_COMMENT.match(body, 2)]
-    metadata.add_trailing_data(data[extent.end : extent.box_end])
-    later = list(top_boxes_of(data, extent.box_end))
+    metadata.add_trailing_data(read(extent.end, extent.box_end))
+    later = list(top_boxes(read, source.size, extent.box_end))
     if any(each.kind == b"jp2c" for each in later):
         metadata.further_images.append("its further codestreams")
-    metadata.add_trailing_data(data[later[-1].end if later else extent.box_end :])
+    metadata.add_trailing_data(read(later[-1].end if later else extent.box_end, source.size))
 
 
-def channel_definitions(head: bytes, info: ImageInfo) -> list[tuple[int, int]]:
+def _range_reader(source: ByteSource) -> ReadRange:
+    return lambda start, end: source.read(start, max(end - start, 0))
+
+
+def channel_definitions(source: ByteSource, info: ImageInfo) -> list[tuple[int, int]]:
     """Return the cdef type and the bit depth of each channel, in the order in which `decode` gives them."""
-    boxes = {kind: head[body:end] for kind, _, body, end in _header_boxes(head)} if info.container else {}
+    boxes = _channel_boxes(source) if info.container else {}
     depths = [component.bits for component in info.components]
     if info.has_palette:
         mapping = _unpack_records(">HBB", boxes.get(b"cmap", b""))
@@ -86,11 +101,11 @@ def channel_definitions(head: bytes, info: ImageInfo) -> list[tuple[int, int]]:
     return [(kind, depth) for kind, _, depth in channels]
 
 
-def _header_boxes(head: bytes) -> Iterator[BoxHeader]:
-    for each in top_boxes_of(head):
-        if each.kind == b"jp2c":
-            return
-        yield each
+def _channel_boxes(source: ByteSource) -> dict[bytes, bytes]:
+    """Return the contents of the palette, component mapping and channel definition boxes."""
+    read = _range_reader(source)
+    boxes = itertools.takewhile(lambda each: each.kind != b"jp2c", top_boxes(read, source.size))
+    return {kind: read(body, end) for kind, _, body, end in boxes if kind in (b"pclr", b"cmap", b"cdef")}
 
 
 def _unpack_records(layout: str, data: bytes) -> list[tuple[int, ...]]:
@@ -172,7 +187,7 @@ def _with_channel_definitions(
         for each in extra_samples
     ]
     definitions = len(roles).to_bytes(2) + b"".join(struct.pack(">3H", c, *r) for c, r in enumerate(roles))
-    start = file.index(b"jp2h") - 4
-    end = start + int.from_bytes(file[start : start + 4])
-    header = file[start + 8 :][:_IMAGE_HEADER_BYTES] + color_space_box(space)
-    return file[:start] + box(b"jp2h", header + box(b"cdef", definitions)) + file[end:]
+    boxes = {each.kind: each for each in top_boxes_of(file)}  # The codestream box follows the header box.
+    image_header = file[boxes[b"ihdr"].start : boxes[b"ihdr"].end]
+    header = box(b"jp2h", image_header + color_space_box(space) + box(b"cdef", definitions))
+    return file[: boxes[b"jp2h"].start] + header + file[boxes[b"jp2c"].start :]

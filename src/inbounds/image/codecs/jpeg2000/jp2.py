@@ -21,6 +21,7 @@ MAX_HEADER_BYTES = 16
 _SUPERBOXES = (b"jp2h", b"res ", b"uinf", b"asoc")
 _PADDING = bytes(4)  # Zeros read as a box of this type that lasts to the end.
 _COM, _SOT, _SOP, _SOD, _EOC = b"\xff\x64", b"\xff\x90", b"\xff\x91", b"\xff\x93", b"\xff\xd9"
+_CODESTREAM_START = re.compile(re.escape(CODESTREAM_SIGNATURE))
 _MARKER_AMONG_PACKETS = re.compile(rb"\xff[\x90\x91\xd9]")
 
 
@@ -111,30 +112,45 @@ class CodestreamExtent(NamedTuple):
 
 
 def codestream_extent(data: bytes) -> CodestreamExtent:
+    """Return `read_codestream_extent` of a file that is in memory."""
+    return read_codestream_extent(lambda start, end: data[start:end], len(data))
+
+
+def read_codestream_extent(read: ReadRange, size: int) -> CodestreamExtent:
     """Find the codestream of a file that the decoder has accepted, and follow its markers to its end."""
-    box_start, box_end = 0, len(data)
-    if data.startswith(SIGNATURE_BOX):
-        boxes = ((each.start, each.end) for each in top_boxes_of(data) if each.kind == b"jp2c")
+    box_start, box_end = 0, size
+    if read(0, len(SIGNATURE_BOX)) == SIGNATURE_BOX:
+        boxes = ((each.start, each.end) for each in top_boxes(read, size) if each.kind == b"jp2c")
         box_start, box_end = next(boxes, (box_start, box_end))
-    at, part_end, comments = data.find(CODESTREAM_SIGNATURE, box_start) + 2, 0, []
-    while at < len(data) and data[at : at + 2] != _EOC and not at == part_end == box_end:
-        marker, after = data[at : at + 2], at + 2 + int.from_bytes(data[at + 2 : at + 4])
+    at, part_end, comments = _search(read, size, _CODESTREAM_START, box_start) + 2, 0, []
+    while at < size and (head := read(at, at + 10))[:2] != _EOC and not at == part_end == box_end:
+        marker, after = head[:2], at + 2 + int.from_bytes(head[2:4])
         if marker == _SOT:
-            part_end = at + int.from_bytes(data[at + 6 : at + 10])
+            part_end = at + int.from_bytes(head[6:10])
         elif marker == _COM:
-            comments.append(data[at + 4 : after])
+            comments.append(read(at + 4, after))
         elif marker == _SOD:
-            is_right = part_end > at and (part_end == box_end or data.startswith((_SOT, _EOC), part_end))
-            after = part_end if is_right else _end_of_packets(data, at + 2)
+            is_right = part_end > at and (part_end == box_end or read(part_end, part_end + 2) in (_SOT, _EOC))
+            after = part_end if is_right else _end_of_packets(read, size, at + 2)
         elif b"\xff\x30" <= marker <= b"\xff\x3f":  # These reserved markers have no segment.
             after = at + 2
         at = after
-    end = min(at + 2 * data.startswith(_EOC, at), len(data))
+    end = min(at + 2 * (read(at, at + 2) == _EOC), size)
     return CodestreamExtent(box_start, end, max(box_end, end), comments)
 
 
-def _end_of_packets(data: bytes, at: int) -> int:
+def _end_of_packets(read: ReadRange, size: int, at: int) -> int:
     """Find the end of a tile-part with no length, or a wrong one. Packets hold no marker but SOP and EPH."""
-    while (found := _MARKER_AMONG_PACKETS.search(data, at)) and found[0] == _SOP:
-        at = found.end() + 4
-    return found.start() if found else len(data)
+    while read(at := _search(read, size, _MARKER_AMONG_PACKETS, at), at + 2) == _SOP:
+        at += 6
+    return at
+
+
+def _search(read: ReadRange, size: int, pattern: re.Pattern[bytes], start: int) -> int:
+    """Return the offset of the next match, which has at most four bytes, or `size` if there is none."""
+    length = 1 << 12
+    while start < size:
+        if found := pattern.search(read(start, start + length + 3)):
+            return start + found.start()
+        start, length = start + length, min(2 * length, 1 << 22)
+    return size
