@@ -17,8 +17,9 @@ INTRODUCTION = """\
 
 <!-- docs/make_cli.py writes this page from the commands' own help. Edit that, and run `make format`. -->
 
-`python -m inbounds` is the same as `inbounds`. Every command takes `-h` or `--help`, and `inbounds --version` shows the
-version. The exit status is 0 on success, 1 if a file or a device failed, and 2 for a bad command line.
+`python -m inbounds` is the same as `inbounds`. Every command takes `-h` or `--help`, and `inbounds --version`
+shows the version. The exit status is 0 on success, 1 if a file or a device failed, and 2 for a bad command
+line.
 
 [The tutorial](tutorial.md#the-command-line) has examples. Other pages say
 [what `encode` and `decode` keep](encoding.md#metadata-in-encode-and-decode), and

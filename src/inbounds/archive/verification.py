@@ -9,6 +9,7 @@ from inbounds.archive.jobs import INCOMPLETE, Options, SourceFile
 from inbounds.fileio.errors import describe_error
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
+from inbounds.image.codecs.jpeg2000.jp2 import BoxHeader, codestream_extent, top_boxes_of
 from inbounds.image.core.sniff import FileType
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.pixels.cmyk import cmyk_polarity
