@@ -49,7 +49,7 @@ def measure() -> dict[str, dict[str, Any]]:
             ib.synchronize()
         times = {event.key: event.device_time_total / 10 for event in profiler.key_averages()}
         for code in codes[job]:
-            if code.gpu:
+            if not code.device.features.host_memory:
                 fates = Counter(entry.fate for entry in code.plan.report(code.variant.failed).checks)
                 counts = {fate: fates[fate] for fate in ("proved", "at launch", "hoisted", "in place")}
                 rows[f"{job}: {code.original.name}"] = {**counts, "µs": times[f"ib_{code.original.name}"]}

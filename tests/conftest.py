@@ -91,7 +91,7 @@ class Assembler:
         self.assembled = set()
 
     def observe(self, specialisation):
-        if specialisation.device == "cpu" and not (ib.settings.interpret or ib.settings.detect_races):
+        if specialisation.device.name == "cpu" and not (ib.settings.interpret or ib.settings.detect_races):
             self.pending.append(specialisation)
 
     def assemble_pending(self):

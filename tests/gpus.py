@@ -11,6 +11,7 @@ import pytest
 
 import inbounds as ib
 from inbounds.runtime.backends.cuda import driver
+from inbounds.runtime.backends.cuda.target import PtxTarget
 
 
 def _gpu(name, capability, multiprocessors, threads, block_kib, multiprocessor_kib):
@@ -63,6 +64,6 @@ def cpu_work_leaves_cuda_alone(request):
 def shared_bytes(code, gpu, assembler):
     """Compiles and assembles a specialisation for a GPU, and gives its static and dynamic shared memory."""
     major, minor = gpu.compute_capability
-    (_, _, dynamic, *_), ptx = code._for_gpu(10 * major + minor)
+    (_, _, dynamic, *_), ptx = code.compile(PtxTarget(10 * major + minor))
     assembler.assemble(ptx.decode(), 10 * major + minor)
     return dynamic + sum(map(int, re.findall(rb"\.shared .*\[(\d+)\];", ptx)))

@@ -17,7 +17,7 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import inbounds as ib
-from inbounds.runtime.launch.execution import CpuCall
+from inbounds.runtime.launch.execution import HostCall
 from inbounds.runtime.launch.partitions import Partition
 
 GUARD_SIZE = 256
@@ -208,13 +208,13 @@ def watched(natively=()):
 
     Kernels named in `natively` are too slow for the interpreter, and must be launched with one thread.
     """
-    names, run = set(), CpuCall.run
+    names, run = set(), HostCall.run
 
     def noting(call):
         if call.name in natively:
             assert call.domain == (1,)
-            call.interprets, call.legend = False, call.code.loaded.legend
-        elif call.interprets and call.is_watched and not call.is_empty:
+            call.interprets, call.site_table = False, call.code.loaded.site_table
+        elif call.interprets and call.detects_races and not call.is_empty:
             names.add(call.name)
         gc.disable()  # It would only walk the bytes' histories, again and again.
         try:
@@ -224,7 +224,7 @@ def watched(natively=()):
 
     # The interpreter has no use for the prover's findings.
     with ib.settings.override(detect_races=True, checks="in_place"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CpuCall, "run", noting)
+        patch.setattr(HostCall, "run", noting)
         yield names
 
 

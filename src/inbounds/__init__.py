@@ -43,16 +43,11 @@ from inbounds.language.struct import struct
 from inbounds.language.table import table
 from inbounds.language.tile import matmul, tiles
 from inbounds.runtime.backends.cpu.interrupts import cancel_on
+from inbounds.runtime.backends.cuda.device import cuda_available
 from inbounds.runtime.cache.store import CacheInfo, cache_info, clear_cache
+from inbounds.runtime.device.features import DeviceFeatures, DeviceInfo
 from inbounds.runtime.device.ops import Op, join, value
-from inbounds.runtime.device.registry import (
-    DeviceFeatures,
-    DeviceInfo,
-    cuda_available,
-    device,
-    device_info,
-    devices,
-)
+from inbounds.runtime.device.registry import device, device_info, devices
 from inbounds.runtime.device.streams import Event, Stream, synchronize
 from inbounds.runtime.graphs.graph import Graph, graph
 from inbounds.runtime.launch.kernel import Kernel, kernel
@@ -242,7 +237,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """Import the codecs, the archive or the kernel library when it is first named."""
+    """Imports the codecs, the archive or the kernel library when it is first named."""
     if name in ("archive", "image", "kernels"):
         return _importlib.import_module(f"inbounds.{name}")
     raise AttributeError(f"module 'inbounds' has no attribute {name!r}")

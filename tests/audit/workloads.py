@@ -54,7 +54,7 @@ def library():
     """Nothing is compiled or run, since no launch of the library depends on the results of another."""
     found = {}
     with _collecting(found) as patch, ib.settings.override(interpret=True):
-        patch.setattr(execution.CpuCall, "run", lambda call: None)
+        patch.setattr(execution.HostCall, "run", lambda call: None)
         _call_library()
         for name, verb in ("scan", "scan"), ("sort", "sort"), ("histogram", "count"):
             module = _module(f"kernels.{name}")
@@ -116,7 +116,7 @@ def _with_gpu_block(analysed):
     if not threads or getattr(analysed.geometry, "block", None) != (1, 1, 1):
         return None
     geometry = dataclasses.replace(analysed.geometry, block=(threads, 1, 1))
-    return specialisation.Analysed(analysed.function, analysed.specs, geometry, analysed.options)
+    return specialisation.AnalysedKernel(analysed.function, analysed.specs, geometry, analysed.options)
 
 
 def name_of(function):

@@ -25,7 +25,7 @@ def folder(tmp_path):
 
 def test_info_and_clear(cli, folder):
     assert "entries  0," in cli("cache", "info").out
-    store.save(store.key("test"), store.Entry(None, bytes(1 << 20)))
+    store.save(store.key("test"), store.CacheEntry(None, bytes(1 << 20)))
     (folder / "mine.txt").touch()
     assert cli("cache", "info").out.splitlines() == [
         f"folder   {folder}",
@@ -38,7 +38,7 @@ def test_info_and_clear(cli, folder):
 
 
 def test_an_entry_that_cannot_be_removed_is_an_error(cli, folder):
-    store.save(store.key("test"), store.Entry(None))
+    store.save(store.key("test"), store.CacheEntry(None))
     (folder / store.key("stuck")).mkdir()
     result = cli("cache", "clear")
     assert (result.status, ib.cache_info().entries) == (1, 1)

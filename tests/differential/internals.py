@@ -15,7 +15,7 @@ from inbounds.codegen.cuda import kernel as cuda
 from inbounds.codegen.interpreter import InvalidProgramError, block, errors, launch, thread
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import COMPARISONS, Opcode
-from inbounds.runtime.backends.cpu import workers
+from inbounds.runtime.backends.cpu.kernel import CpuKernel
 from inbounds.runtime.compile import passes, specialisation
 from inbounds.runtime.launch import execution
 from inbounds.runtime.launch.kernel import Launch, _is_aliased
@@ -215,7 +215,7 @@ def _own(constants, rules):
 
 
 def _uses_helpers(kernel, total, *_):
-    return min(ib.settings.cpu_threads, total // kernel.light_items) > 1
+    return min(ib.settings.cpu_threads, total // kernel.items_per_worker) > 1
 
 
 def _is_vectorised(module, machine, level):
@@ -240,8 +240,8 @@ def watched_runtime(most_outcomes):
         patch.setattr(owner, name, noting)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(specialisation, "_MOST_OUTCOMES", most_outcomes)
+        patch.setattr(specialisation, "_MAX_OUTCOMES", most_outcomes)
         note(Launch, "_prepare", "general path")
-        note(workers.NativeKernel, "run", "helpers", _uses_helpers)
+        note(CpuKernel, "run", "helpers", _uses_helpers)
         note(llvm, "optimise", "vectorised", _is_vectorised)
         yield events

@@ -3,8 +3,9 @@ import pytest
 
 import inbounds as ib
 from inbounds import kernels
+from inbounds.codegen.cuda import kernel as cuda_kernel
 from inbounds.kernels import onesweep
-from inbounds.runtime.compile import passes
+from inbounds.runtime.backends.cuda import target
 from inbounds.runtime.launch.kernel import Launch
 
 
@@ -121,14 +122,14 @@ def test_bad_arguments(function, out, error, message):
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_a_tile_fits_the_shared_memory_of_the_oldest_gpus(monkeypatch, dtype):
     monkeypatch.undo()
-    sizes, lower = [], passes.cuda.lower
+    sizes, lower = [], cuda_kernel.lower
 
     def noting(*args):
         sizes.append((source := lower(*args)).dynamic_shared_bytes)
         return source
 
-    monkeypatch.setattr(passes.cuda, "lower", noting)
-    monkeypatch.setattr(passes, "compile_ptx", lambda *_: "")
+    monkeypatch.setattr(cuda_kernel, "lower", noting)
+    monkeypatch.setattr(target, "compile_ptx", lambda *_: "")
     monkeypatch.setattr(Launch, "_submit", lambda self, values, _: self.ptx(*values, capability=75))
     monkeypatch.setitem(kernels.sort.__globals__, "sort_by_parts", onesweep.sort_by_tiles)
     kernels.argsort(np.empty(99, np.int32), np.zeros(99, dtype))

@@ -87,7 +87,7 @@ def test_it_is_refused_for_many_threads_and_runs_for_one(function):
         with pytest.raises(ib.CompileError, match=REFUSAL):
             launch(out, np.ones(64), 4)
     assert not out.any()
-    for _ in range(3):  # The third has a shortcut, which must not serve more threads.
+    for _ in range(3):  # The third has a fast path, which must not serve more threads.
         kernel.forall(1)(out, np.ones(64), 4)
     with pytest.raises(ib.CompileError, match=REFUSAL):
         kernel.forall(64)(out, np.ones(64), 4)

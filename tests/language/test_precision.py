@@ -109,7 +109,7 @@ def test_arithmetic_on_the_arguments_alone_keeps_its_digits_and_costs_a_gpu_no_f
             out[3, i] = x[i] * (n**30.0 / math.gamma(n + 11)) if n < 99 else -tiny / (n - n)
 
     x, out = np.float32([1, 3]), np.zeros((4, 2), np.float32)
-    for _ in range(4):  # The last has a shortcut.
+    for _ in range(4):  # The last has a fast path.
         for n, last in (20, x * (20**30 / math.gamma(31))), (10**8, [-math.inf] * 2):
             backend.forall(kernel, 2)(*(arguments := (out, x, 0.99999, 1e-50, n)))
             expected = [x / (1 - 0.99999), x * math.log(1e-50), x * (1 - math.exp(-1 / n)), last]

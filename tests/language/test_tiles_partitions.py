@@ -9,7 +9,7 @@ from harness import assert_same, out_of_bounds
 
 import inbounds as ib
 from inbounds.frontend.specs import ArraySpec
-from inbounds.runtime.launch.partitions import fit_to_tiles, misfits
+from inbounds.runtime.launch.partitions import fit_to_tiles, tile_mismatch_conditions
 
 
 @ib.kernel
@@ -207,7 +207,7 @@ def test_only_aligned_rows_lose_the_code_for_single_elements(first, width):
 
 
 @pytest.mark.parametrize("rank", [0, 1, 2])
-def test_a_shortcut_takes_just_the_layouts_that_its_code_was_made_for(rank):
+def test_a_fast_path_takes_just_the_layouts_that_its_code_was_made_for(rank):
     shapes, steps = (itertools.product(each, repeat=rank) for each in ((0, 1, 4, 6, 8), (0, 4, 16, 24)))
     layouts = list(itertools.product((64, 68), shapes, steps))
     fits = [fit_to_tiles(*layout, 4, 8) for layout in layouts]
@@ -215,7 +215,8 @@ def test_a_shortcut_takes_just_the_layouts_that_its_code_was_made_for(rank):
     variables = "address", *names
     for axis, width in set(fits):
         spec = ArraySpec(ib.f32, rank, False, True, axis, width)
-        refuses = eval(f"lambda address, shape, strides: any([{', '.join(misfits(*variables, spec, 8))}])")
+        conditions = ", ".join(tile_mismatch_conditions(*variables, spec, 8))
+        refuses = eval(f"lambda address, shape, strides: any([{conditions}])")
         assert [refuses(*layout) for layout in layouts] == [fit != (axis, width) for fit in fits]
 
 

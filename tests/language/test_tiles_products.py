@@ -9,6 +9,7 @@ import pytest
 from harness import BACKENDS, assert_same, out_of_bounds, watched
 
 import inbounds as ib
+from inbounds.runtime.backends.cuda.target import PtxTarget
 from inbounds.runtime.compile.specialisation import Specialisation
 
 GPUS = {"cuda": None, "cuda-as-ampere": 80, "cuda-as-turing": 75}
@@ -18,14 +19,16 @@ ON_GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in GPUS]
 @pytest.fixture(params=["interpreter", "cpu", "cpu-reversed", *ON_GPUS])
 def backend(request, monkeypatch):
     """A GPU also runs the code for older ones. So kernels are made in each test, and have no code yet."""
-    older, entry, made = GPUS.get(request.param), Specialisation.gpu_entry, []
+    older, entry, made = GPUS.get(request.param), Specialisation.fetch, []
 
-    def older_entry(specialisation, capability):
-        made.append(specialisation)
-        return entry(specialisation, min(capability, older))
+    def older_entry(specialisation, target):
+        if isinstance(target, PtxTarget):
+            made.append(specialisation)
+            target = PtxTarget(min(target.capability, older))
+        return entry(specialisation, target)
 
     if older:
-        monkeypatch.setattr(Specialisation, "gpu_entry", older_entry)
+        monkeypatch.setattr(Specialisation, "fetch", older_entry)
     yield BACKENDS["cuda" if request.param in GPUS else request.param]
     assert made or not older
 

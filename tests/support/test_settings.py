@@ -109,14 +109,14 @@ def test_the_audit_passes_a_right_launch(audited, device):
 
 
 def test_the_audit_finds_a_wrong_word(audited, monkeypatch):
-    number = Arguments.number
+    number = Arguments.add_number
 
     def wrong(self, *args):
         spec = number(self, *args)
         self.words[-1] += 2**40 * isinstance(self.words[-1], int)
         return spec
 
-    monkeypatch.setattr(Arguments, "number", wrong)
+    monkeypatch.setattr(Arguments, "add_number", wrong)
     with pytest.raises(ib.LaunchError, match=r"audit .* `n` is 1099511627778, but the code assumes"):
         audited()
 

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import inbounds as ib
-from inbounds.kernels.hardware import limits
+from inbounds.kernels.hardware import is_hopper, limits
 from inbounds.kernels.precision import dtype_of, float_type, require_factors
-from inbounds.kernels.tiling import is_hopper, power_above, require_shape, shape_of
+from inbounds.kernels.tiling import power_above, require_shape, shape_of
 
 _WIDEST, _LONGEST = 128, 1 << 30  # Positions are counted in 32 bits.
 _WIDE_F32_BYTES = 76 << 10  # The shared memory for 64 queries of f32 at the full width.

@@ -1,4 +1,9 @@
-"""The limits of a device, by which grids and tiles are sized."""
+"""The features and limits of a device, from which the library chooses its kernels, grids and tiles.
+
+In each function, `device` is a full name, as `ib.array_info` gives it.
+"""
+
+import functools
 
 import inbounds as ib
 
@@ -11,14 +16,31 @@ CPU = ib.DeviceInfo(
     shared_memory_per_block=64 << 10,
     shared_memory_per_multiprocessor=64 << 10,
 )
-"""What every CPU counts as, so that rounding is the same on all. Its tiles are those that fit any GPU."""
+"""The limits that every CPU is taken to have, so that rounding is the same on all. Its tiles fit any GPU."""
+
+
+@functools.cache
+def features(device: str) -> ib.DeviceFeatures:
+    return ib.device_info(device).features
+
+
+@functools.cache
+def supports_lookback(device: str) -> bool:
+    """Returns whether the single-pass kernels suit a device. They use 32-lane warps, and `lookback.py`."""
+    found = features(device)
+    return found.hardware_warps and found.warp_size == 32 and found.blocks_may_wait
 
 
 def limits(device: str) -> ib.DeviceInfo:
-    return CPU if device == "cpu" else ib.device_info(device)
+    return CPU if features(device).host_memory else ib.device_info(device)
 
 
 def blocks_in_wave(device: str, threads: int) -> int:
-    """The size of a grid whose blocks all run at once, with 3% of the device to spare."""
+    """Returns the size of a grid whose blocks all run at once, with 3% of the device to spare."""
     found = limits(device)
     return max(found.multiprocessors * (found.threads_per_multiprocessor // threads) * 97 // 100, 1)
+
+
+def is_hopper(device: str) -> bool:
+    """Returns whether a GPU is a Hopper, whose blocks have the shared memory for more and larger tiles."""
+    return limits(device).compute_capability == (9, 0)

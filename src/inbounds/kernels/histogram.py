@@ -5,7 +5,7 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
-from inbounds.kernels.hardware import blocks_in_wave
+from inbounds.kernels.hardware import blocks_in_wave, features
 from inbounds.kernels.validation import require_capacity, vector
 from inbounds.kernels.work_split import load, parts_for, share
 from inbounds.kernels.workspace import clear
@@ -45,7 +45,8 @@ def histogram(counts: ib.Array, values: ib.Array, range: tuple[float, float] | N
     bins = None if range is None else _bins(range, count)
     private = next((size for size in PRIVATE_BINS if count <= size), 0)
     clear(counts, beside=values)
-    (count_by_parts if given.device == "cpu" else count_by_tiles)(counts, values, given, bins, private)
+    run = count_by_tiles if features(given.device).hardware_warps else count_by_parts
+    run(counts, values, given, bins, private)
 
 
 def _bins(range: tuple[float, float], count: int) -> Bins:

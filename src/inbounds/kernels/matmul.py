@@ -3,9 +3,9 @@
 from typing import Any
 
 import inbounds as ib
-from inbounds.kernels.hardware import limits
+from inbounds.kernels.hardware import is_hopper, limits
 from inbounds.kernels.precision import float_type, require_factors
-from inbounds.kernels.tiling import is_hopper, require_shape, shape_of
+from inbounds.kernels.tiling import require_shape, shape_of
 
 _STEP_BYTES = 128
 _LEAST_BUSY = 0.75  # Large tiles are used only if they occupy more than this part of the multiprocessors.

@@ -6,6 +6,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.kernels.aliasing import unshared
+from inbounds.kernels.hardware import supports_lookback
 from inbounds.kernels.lookback import sum_before
 from inbounds.kernels.precision import sum_type
 from inbounds.kernels.prefix import add_up, block_scan, scan_run
@@ -31,8 +32,8 @@ def scan(
     if given.shape[0]:
         workspace = workspace or Workspace()
         values = unshared(values, out, workspace, in_place=True)
-        form = scan_by_parts if given.device == "cpu" else scan_by_tiles
-        form(out, values, given, dtype, bool(exclusive), workspace)
+        run = scan_by_tiles if supports_lookback(given.device) else scan_by_parts
+        run(out, values, given, dtype, bool(exclusive), workspace)
 
 
 def scan_by_tiles(

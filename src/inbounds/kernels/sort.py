@@ -7,6 +7,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.kernels.aliasing import unshared
 from inbounds.kernels.counting_sort import sort_by_parts
+from inbounds.kernels.hardware import supports_lookback
 from inbounds.kernels.onesweep import sort_by_tiles
 from inbounds.kernels.validation import require_capacity, vector
 from inbounds.kernels.workspace import Workspace
@@ -58,5 +59,5 @@ def argsort(
 
 def _run(passes: list[Pass], given: ib.ArrayInfo, descending: bool, workspace: Workspace) -> None:
     if given.shape[0]:
-        form = sort_by_parts if given.device == "cpu" else sort_by_tiles
-        form(passes, given, bool(descending), workspace)
+        run = sort_by_tiles if supports_lookback(given.device) else sort_by_parts
+        run(passes, given, bool(descending), workspace)

@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import inbounds as ib
-from inbounds.kernels.hardware import limits
 
 LONGEST_ROW = 1 << 17
 
@@ -54,8 +53,3 @@ def filling(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
     for extent in reversed(shape):
         tile = (min(power_above(extent), size // math.prod(tile)), *tile)
     return tile
-
-
-def is_hopper(device: str) -> bool:
-    """There a block has the shared memory for larger tiles, and for more of them on their way."""
-    return limits(device).compute_capability == (9, 0)

@@ -12,7 +12,9 @@ from harness import frames, out_of_bounds, run_script
 
 import inbounds as ib
 from inbounds.codegen.cpu import native
-from inbounds.runtime.backends.cuda import driver, modules
+from inbounds.runtime.backends.cuda import modules
+from inbounds.runtime.backends.cuda.device import gpu
+from inbounds.runtime.backends.cuda.target import PtxTarget
 from inbounds.runtime.cache import store
 from inbounds.runtime.cache.bindings import Bindings
 from inbounds.runtime.compile import specialisation
@@ -239,8 +241,8 @@ def test_the_compute_capability_and_the_driver(load, phases, monkeypatch):
     monkeypatch.setattr(specialisation, "observers", [(codes := []).append])
     gather(load(GATHER))
     (code,) = codes
-    assert [bool(phases(code.gpu_entry, capability)) for capability in (80, 90, 80)] == [True, True, False]
-    assert b"sm_80" in code.gpu_entry(80).code
+    assert [bool(phases(code.fetch, PtxTarget(each))) for each in (80, 90, 80)] == [True, True, False]
+    assert b"sm_80" in code.fetch(PtxTarget(80)).code
     targets = [(b"a", 90, 13000), (b"b", 90, 13000), (b"a", 100, 13000), (b"a", 90, 13010)]
     assert len({modules.cubin_key(*target, code.options) for target in targets}) == 4
 
@@ -252,9 +254,9 @@ def test_a_new_driver_or_a_refused_cubin_only_assembles_again(load, phases, fold
 
     assert "assemble" in phases(run)
     (cubin,) = folder.glob("*.cubin")
-    store.save(cubin.name, store.Entry(None, b"not a cubin" + bytes(4096)))
+    store.save(cubin.name, store.CacheEntry(None, b"not a cubin" + bytes(4096)))
     assert [phases(run), phases(run)] == [{"assemble"}, set()]
-    monkeypatch.setattr(driver.gpu(0), "driver_version", 99000)
+    monkeypatch.setattr(gpu(0), "driver_version", 99000)
     assert phases(run) == {"assemble"}
 
 
@@ -273,7 +275,7 @@ def test_new_code_never_runs_under_cached_tests_that_are_not_its_own(load, monke
     gather(load(GATHER))
     module = load(GATHER)
     gather(module)
-    monkeypatch.setattr(Bindings, "hold", lambda _: module.LIMITS.__setitem__(0, 3) or True)
+    monkeypatch.setattr(Bindings, "are_unchanged", lambda _: module.LIMITS.__setitem__(0, 3) or True)
     a = np.ones(4, np.int32)
     with pytest.raises(ib.LaunchError, match="requires"):
         module.kernel.forall(4)(a, a)
@@ -284,7 +286,7 @@ def test_the_variant_for_too_many_outcomes_is_cached_too(load, phases, monkeypat
         with out_of_bounds("source[i]", 3, (3,)):
             gather(module, 4, length=3)
 
-    monkeypatch.setattr(specialisation, "_MOST_OUTCOMES", 0)
+    monkeypatch.setattr(specialisation, "_MAX_OUTCOMES", 0)
     assert [bool(phases(fault, load(GATHER))) for _ in range(2)] == [True, False]
 
 

@@ -120,7 +120,7 @@ def test_the_least_recently_used_entries_go_first(folder):
     names = [store.key("test", str(number)) for number in range(12)]
     with ib.settings.override(cache_max_bytes=9000):
         for age, name in enumerate(names):
-            store.save(name, store.Entry(None, bytes(1000)))
+            store.save(name, store.CacheEntry(None, bytes(1000)))
             os.utime(folder / name, (age, age))
             assert store.load(names[0])
             (folder / "notes.txt").write_bytes(bytes(20000))

@@ -1,4 +1,4 @@
-"""CPython's own locks, by address. Native code can use them without the GIL."""
+"""CPython's own locks, named by address, which native code can use without the GIL."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, _WORD, ctypes.c_int)(("PyThread_acqui
 free = ctypes.PYFUNCTYPE(None, _WORD)(("PyThread_free_lock", ctypes.pythonapi))
 
 
-def held() -> int:
+def new_held_lock() -> int:
+    """Allocates a lock and acquires it."""
     lock = int(_allocate())
     _acquire(lock, 1)
     return lock
 
 
 def is_released(lock: int) -> bool:
+    """Returns whether a lock has been released. If so, this acquires it again."""
     return bool(_acquire(lock, 0))

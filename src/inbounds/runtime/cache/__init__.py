@@ -1,1 +1,1 @@
-"""The compile cache: what a compile read, the keys that follow from that, and the files."""
+"""The compile cache: what a compile depended on, the keys that follow from that, and the files on disk."""

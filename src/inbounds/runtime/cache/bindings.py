@@ -1,4 +1,4 @@
-"""What a compile read from the surrounding program, as a test that is cheap enough for every launch."""
+"""The globals and attributes that a compile read, as a test that is cheap enough for every launch."""
 
 from __future__ import annotations
 
@@ -17,38 +17,42 @@ from inbounds.language import environment
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of
 from inbounds.language.table import Table
-from inbounds.runtime.backends.cuda import native_launch
+from inbounds.runtime.cache import native_code
 from inbounds.runtime.cache.fingerprint import Fingerprints, members_of
 from inbounds.support.lazy import lazy
 
-ABSENT = object()  # the result of a read that found nothing
+ABSENT = object()  # The result of a read that found nothing.
 _BY_EQUALITY = int, str, bytes, types.MethodType, types.BuiltinMethodType
 # Objects whose truth and dtype stay as they are.
 _UNCHANGING = type, Function, Table, types.ModuleType, types.FunctionType, enum.Enum, str, frozenset
 
 
 class Bindings:
-    """Lookups, each with the value that it gave. The code is right for as long as they all give that."""
+    """Lookups, each with the value that it gave. Compiled code is valid while they all give those values."""
 
     def __init__(self) -> None:
         self.lookups: dict[Hashable, tuple[Lookup, Any, Any, Any]] = {}
-        self.methods: dict[Function, list[tuple[type, str, Any]]] = {}  # where each is found, and as what
+        # For each method of a struct: the classes that have it, its names there, and the attributes' values.
+        self.methods: dict[Function, list[tuple[type, str, Any]]] = {}
 
-    def hold(self) -> bool:
+    def are_unchanged(self) -> bool:
         try:
             return self.test()
-        except Exception:  # which a new compile will meet too, and explain
+        except Exception:  # A new compile will meet the same exception, and explain it.
             return False
 
     @lazy
     def test(self) -> Callable[[], bool]:
-        """`hold` as native code, which raises whatever a lookup does. No lookup may be added after this."""
+        """A native version of `are_unchanged`, which raises whatever a lookup raises.
+
+        No lookup may be added after this has been built.
+        """
         lookups = tuple(self.lookups.values())
         plans = [
             BindingPlan(how, id(owner), id(key), 0 if value is ABSENT else id(value))
             for how, owner, key, value in lookups
         ]
-        return native_launch.guard("bindings_hold", [(id(are_alike), id(True)), *plans], [are_alike, lookups])
+        return native_code.guard("bindings_hold", [(id(are_alike), id(True)), *plans], [are_alike, lookups])
 
     def _add(self, how: Lookup, owner: Any, key: Any, value: Any) -> None:
         self.lookups.setdefault((how, id(owner), key), (how, owner, key, value))
@@ -57,8 +61,8 @@ class Bindings:
         self.lookups.setdefault((id(function), *map(id, args)), (Lookup.CALL, function, args, value))
 
     def add_read(self, how: str, owner: Any, name: Any, value: Any) -> None:
-        """Takes note of one of `environment.READERS`, and its result."""
-        if _is_ours(owner):
+        """Adds the lookups behind one of `environment.READERS`, with the result that it gave."""
+        if _is_inbounds_object(owner):
             return
         if how == "name":
             self._add_name(owner, name, value)
@@ -90,17 +94,17 @@ class Bindings:
             self._add(Lookup.ENTRY, vars(builtins), name, value)
 
     def _add_attribute(self, owner: Any, name: str, value: Any) -> None:
-        if _is_ours(owner):
+        if _is_inbounds_object(owner):
             return
         if value is ABSENT:
             self.add_call(hasattr, (owner, name), False)
         elif type(owner) is types.ModuleType and name in vars(owner):
             self._add(Lookup.ENTRY, vars(owner), name, value)
-        elif not _is_fixed(owner, name):
+        elif not _is_enum_constant(owner, name):
             self._add(Lookup.ATTRIBUTE, owner, name, value)
 
     def _add_dotted_annotation(self, function: Function, name: str, *attributes: str) -> None:
-        """An annotation such as `ib.u8` is followed by lookups, since evaluating it is slow."""
+        """Adds an annotation such as `ib.u8` as a chain of lookups, since evaluating it is slow."""
         if name in function.surroundings and name not in function.python.__code__.co_freevars:
             value = function.surroundings[name]
         else:
@@ -113,7 +117,7 @@ class Bindings:
         self.add_call(tuple, (container,), tuple(container))
 
     def add_object(self, value: Any) -> None:
-        """Takes note of what the front end sees of an object without a read, as its fingerprint does."""
+        """Adds what the front end sees of an object without a read, which its fingerprint also covers."""
         if isinstance(value, list | set):
             self._add_items(value)
         elif struct := struct_of(value):
@@ -130,8 +134,8 @@ class Bindings:
                 self.methods.setdefault(method, []).append((struct.cls, name, getattr(struct.cls, name)))
 
 
-def _is_ours(owner: Any) -> bool:
-    """Whether it is a module, class or function of inbounds. A program does not rebind their names."""
+def _is_inbounds_object(owner: Any) -> bool:
+    """Returns whether `owner` is a module, class or function of inbounds, whose names never change."""
     if isinstance(owner, Function):
         module = owner.python.__module__
     elif isinstance(owner, type):
@@ -141,15 +145,15 @@ def _is_ours(owner: Any) -> bool:
     return isinstance(module, str) and module.partition(".")[0] == "inbounds"
 
 
-def _is_fixed(owner: Any, name: str) -> bool:
-    """Whether an attribute is a member of an enum, or such a member's name or value."""
+def _is_enum_constant(owner: Any, name: str) -> bool:
+    """Returns whether an attribute is a member of an enum, or the name or value of such a member."""
     if isinstance(owner, enum.EnumType):
         return name in owner.__members__
     return isinstance(owner, enum.Enum) and name in ("name", "value")
 
 
 def are_alike(one: Any, other: Any) -> bool:
-    """Whether two objects compile alike: numbers, text and dtypes count by type and bits."""
+    """Returns whether two objects compile alike. Numbers, text and dtypes are compared by type and bits."""
     if one is other or (kind := type(one)) is not type(other):
         return one is other
     if kind in _BY_EQUALITY or (kind is float and one == other != 0):
@@ -157,6 +161,6 @@ def are_alike(one: Any, other: Any) -> bool:
     if kind in (tuple, list) or (isinstance(one, tuple) and hasattr(kind, "_fields")):
         return len(one) == len(other) and all(map(are_alike, one, other))
     if kind in (float, complex, range) or isinstance(one, np.generic | np.dtype):
-        prints = Fingerprints()
-        return prints.of(one) == prints.of(other) and not prints.objects
+        fingerprints = Fingerprints()
+        return fingerprints.of(one) == fingerprints.of(other) and not fingerprints.objects
     return False

@@ -1,8 +1,8 @@
-"""What one compile read from the program round its kernel: globals, attributes, helpers' source.
+"""What one compile read from the program around its kernel: globals, attributes and helpers' source.
 
-Which reads happen depends on their results, so they are recorded as a script. Another process plays the
-script against its own objects; if every result is the same, so would the compile be. Within a
-process, each launch tests the reads' `Bindings`.
+Which reads happen depends on their results, so they are recorded in order. Another process repeats the reads
+on its own objects. If every result is the same, the compile would be the same too. Within a process, each
+launch tests the reads' `Bindings`.
 """
 
 from __future__ import annotations
@@ -20,43 +20,46 @@ from inbounds.runtime.cache import store
 from inbounds.runtime.cache.bindings import ABSENT, Bindings
 from inbounds.runtime.cache.fingerprint import DEFERRED, Fingerprints, has_own_behaviour, is_library
 
-Step = tuple[str, int, str | int]  # how, the owner's number, the name or key
+Read = tuple[str, int, str | int]  # The kind of read, the owner's number, and the name or key.
 
 _KEYED = (operator.contains, operator.getitem)
 _BY_EQUALITY = (operator.eq, operator.ne, *_KEYED)
 _REARRANGING = (operator.getitem, operator.add, operator.mul, len)
 
 
-class Reads:
-    def __init__(self, function: Function, signature: Any, earlier: Reads | None = None) -> None:
-        """A read that `earlier` made gives what it gave then, so that all variants see the same values."""
-        self.prints, self.bindings, self.earlier = Fingerprints(DEFERRED), Bindings(), earlier
-        self.script: list[Step] = []
-        self.values: dict[Step, Any] = {}
-        self.functions: list[Function] = []  # those whose source was read
-        self.is_complete = True  # nothing happened that a script cannot repeat
+class Dependencies:
+    """The reads of one compile and the fingerprints of their results, which together form its cache key."""
+
+    def __init__(self, function: Function, signature: Any, earlier: Dependencies | None = None) -> None:
+        """A read that `earlier` made returns its old value, so that all variants see the same values."""
+        self.fingerprints, self.bindings, self.earlier = Fingerprints(DEFERRED), Bindings(), earlier
+        self.reads: list[Read] = []
+        self.values: dict[Read, Any] = {}
+        self.functions: list[Function] = []  # The functions whose source was read.
+        self.is_complete = True  # Repeating `reads` reproduces everything that the compile saw.
         self.results: list[str] = []
         self._add(function)
         self._add(signature)
         self.read("definition", function, "")
-        self.script.clear()
+        self.reads.clear()
         self.index_key = store.key("index", *self.results)
 
     def _add(self, value: Any) -> None:
-        seen = len(self.prints.objects)
+        seen = len(self.fingerprints.objects)
         try:
-            self.results.append(self.prints.of(value))
-        except Exception:  # such as a struct that the kernel never uses, whose annotations are broken
+            self.results.append(self.fingerprints.of(value))
+        except Exception:  # An example is a struct with broken annotations that the kernel never uses.
             self.is_complete = False
-        for each in self.prints.objects[seen:]:
+        for each in self.fingerprints.objects[seen:]:
             self.bindings.add_object(each)
 
     @property
     def key(self) -> str:
-        return store.key("kernel", repr(self.script), *self.results)
+        return store.key("kernel", repr(self.reads), *self.results)
 
     def read(self, how: str, owner: Any, name: Any) -> Any:
-        number, memo = self.prints.numbers.get(id(owner)), (how, id(owner), name)
+        """Performs one of `environment.READERS` for the front end, and records it."""
+        number, memo = self.fingerprints.numbers.get(id(owner)), (how, id(owner), name)
         if number is None:
             is_part = name in getattr(
                 owner, "_fields", ("name", "value") if isinstance(owner, enum.Enum) else ()
@@ -66,9 +69,9 @@ class Reads:
             self.is_complete = False
         if memo not in self.values:
             if number is not None:
-                self.script.append((how, number, name))
+                self.reads.append((how, number, name))
             try:
-                # Python computes on the container itself, so its contents must be those of today.
+                # Python computes on the container itself, so its current contents are needed.
                 known = self.earlier.values if self.earlier and how != "contents" else {}
                 self.values[memo] = known[memo] if memo in known else environment.READERS[how](owner, name)
             except Exception as error:
@@ -82,7 +85,7 @@ class Reads:
         return self.values[memo]
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """Has Python compute something, as each launch will too unless the result follows from the reads."""
+        """Calls a function at compile time. Each launch calls it too, unless the reads fix its result."""
         if args and self._is_deferred(container := args[0]):
             if function is len:
                 return self.read("length", container, "")
@@ -91,7 +94,7 @@ class Reads:
                 with contextlib.suppress(KeyError):
                     part[args[1]] = self.read("item", *args)
                 return function(part, args[1])
-        if self._follows(function, [*args, *keywords.values()]):
+        if self._is_determined(function, [*args, *keywords.values()]):
             return function(*args, **keywords)
         self.is_complete = False
         function = functools.partial(function, **keywords) if keywords else function
@@ -100,15 +103,15 @@ class Reads:
         return result
 
     def _is_deferred(self, value: Any) -> bool:
-        return type(value) in DEFERRED and id(value) in self.prints.numbers
+        return type(value) in DEFERRED and id(value) in self.fingerprints.numbers
 
-    def _follows(self, function: Callable[..., Any], args: Sequence[Any]) -> bool:
-        """Whether a call's result follows from the reads, to which it adds those of the containers."""
-        follows = True
+    def _is_determined(self, function: Callable[..., Any], args: Sequence[Any]) -> bool:
+        """Returns whether the reads determine a call's result. It first reads any containers' contents."""
+        is_determined = True
         if isinstance(function, type) and not is_library(function):
-            follows = not has_own_behaviour(function)
+            is_determined = not has_own_behaviour(function)
             if issubclass(function, tuple):
-                return follows
+                return is_determined
         rearranges = function in _REARRANGING or getattr(function, "__name__", "") == "<lambda>"
         for position, arg in enumerate(args):
             is_container = position == 0 and function in _KEYED
@@ -118,12 +121,12 @@ class Reads:
                 kind: Any = type(value)
                 if self._is_deferred(value):
                     self.read("contents", value, "")
-                elif id(value) in self.prints.opaque:
+                elif id(value) in self.fingerprints.opaque:
                     by_identity = function in _BY_EQUALITY and kind.__eq__ is object.__eq__
-                    follows &= by_identity and not (is_container and value is arg)
+                    is_determined &= by_identity and not (is_container and value is arg)
                 elif not is_library(kind):
-                    follows &= not has_own_behaviour(kind)
-        return follows
+                    is_determined &= not has_own_behaviour(kind)
+        return is_determined
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -133,11 +136,11 @@ class Reads:
         finally:
             environment.watcher.reset(token)
 
-    def play(self, script: Sequence[Sequence[Any]]) -> None:
-        """A script that does not fit this program only leads to a key that nothing was saved under."""
-        for how, number, name in script:
+    def repeat(self, reads: Sequence[Sequence[Any]]) -> None:
+        """Repeats an earlier compile's reads. Reads that do not fit this program lead to an unused key."""
+        for how, number, name in reads:
             with contextlib.suppress(Exception):
-                self.read(how, self.prints.objects[number], name)
+                self.read(how, self.fingerprints.objects[number], name)
 
 
 def _leaves(value: Any) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""Python values as text that is the same in every process, exactly when they would compile alike."""
+"""Fingerprints of Python values: text that is equal, in any process, exactly when they compile alike."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of
 from inbounds.language.table import Table
 
-_SHOWN = (types.NoneType, bool, str, bytes, range, complex, types.EllipsisType, Scalar)
+_DESCRIBED_BY_REPR = (types.NoneType, bool, str, bytes, range, complex, types.EllipsisType, Scalar)
 _HEAP_TYPE = 1 << 9
 # Containers of which a kernel may read only a part, so that a change elsewhere in one does not matter.
 DEFERRED = dict, np.ndarray
@@ -27,16 +27,16 @@ _COMPILER = tuple(f"inbounds.{part}." for part in ("checks", "frontend", "ir", "
 
 
 def is_library(thing: Any) -> bool:
-    """Whether a class or function is Python's, NumPy's or the compiler's, so that its name says it all."""
+    """Returns whether a class or function is Python's, NumPy's or the compiler's, so a name suffices."""
     module = str(getattr(thing, "__module__", None))
-    if module == "builtins":  # as is every class that `exec` makes without a `__name__`
+    if module == "builtins":  # So is that of any class that `exec` makes without a `__name__`.
         return not getattr(thing, "__flags__", _HEAP_TYPE) & _HEAP_TYPE
     standard = module.partition(".")[0] in ("numpy", "enum", "typing", "inbounds")
     return standard and (not module.startswith("inbounds.") or module.startswith(_COMPILER))
 
 
 def has_own_behaviour(cls: type) -> bool:
-    """Whether the user's code would run if an enum or a named tuple were made, compared or shown."""
+    """Returns whether the user's code would run if an enum or a named tuple were made, compared or shown."""
     return any(
         (name.startswith("__") or name == "_missing_")
         and isinstance(python := getattr(member, "__func__", member), types.FunctionType)
@@ -49,13 +49,13 @@ def has_own_behaviour(cls: type) -> bool:
 
 
 def _is_generated(method: types.FunctionType) -> bool:
-    """Whether Python itself gave it to an enum or a named tuple."""
+    """Returns whether Python itself generated a method of an enum or a named tuple."""
     module = str(method.__module__)
     return module in ("enum", "collections") or module.startswith("namedtuple_")
 
 
 def members_of(struct: Struct) -> Iterator[tuple[str, Any, Function | None]]:
-    """The attributes of a struct's class by name, each with the function that it runs, if any."""
+    """Yields the name and value of each attribute of a struct's class, and its function if it has one."""
     members = {name: member for base in struct.cls.__mro__[-2::-1] for name, member in vars(base).items()}
     for name, member in sorted(members.items()):
         if member is not None and not name.startswith("__"):
@@ -65,10 +65,10 @@ def members_of(struct: Struct) -> Iterator[tuple[str, Any, Function | None]]:
 
 
 class Fingerprints:
-    """Objects with an identity are numbered as they are met, so that later reads can name them.
+    """Makes fingerprints, and numbers each object with an identity so that later reads can name it.
 
-    Those in `opaque`, and those of the `deferred` types, are not described whole: only what is read from them
-    counts.
+    The objects in `opaque`, and objects of the `deferred` types, are not described whole. Only what is read
+    from them counts.
     """
 
     def __init__(self, deferred: tuple[type, ...] = ()) -> None:
@@ -81,7 +81,7 @@ class Fingerprints:
         kind = type(value)
         if kind is int:
             return hex(value)
-        if kind in _SHOWN:
+        if kind in _DESCRIBED_BY_REPR:
             return repr(value)
         if kind is float or isinstance(value, np.generic):
             return f"{kind.__name__}({self.of(np.asarray(value).dtype)} {np.asarray(value).tobytes().hex()})"
@@ -156,9 +156,9 @@ class Fingerprints:
 
 
 def _implicit_meanings(value: Any) -> list[Any]:
-    """What the front end can make of an object without reading an attribute: a truth, a dtype, a number."""
+    """Returns what the front end can make of an object without a read: a truth value, a dtype or a number."""
     meanings: list[Any] = []
-    # Text says for itself which dtype it names, and NumPy warns of some names.
+    # A string's text already decides which dtype it names, and NumPy warns about some names.
     for convert in (bool,) if isinstance(value, str) else (bool, np.dtype, operator.index):
         try:
             meanings.append(convert(value))

@@ -1,4 +1,4 @@
-"""Source positions relative to their functions, so that cached code reports today's files and lines."""
+"""Source locations relative to their functions, so that cached code reports the current files and lines."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from inbounds.language.function import Function
 from inbounds.support.location import Location
 
 
-class Places:
-    """A table of positions. Each row names a function, and may name the row of its caller."""
+class LocationTable:
+    """A table of source locations. Each row names a function, and may name the row of its caller."""
 
     def __init__(self, functions: Sequence[Function], rows: list[Any] | None = None) -> None:
         self.functions, self.rows = functions, rows or []
         self.numbers: dict[Location, int] = {}
 
     def add(self, where: Location) -> int:
+        """Returns the number of a location's row, which is added if it is new."""
         if where not in self.numbers:
             caller = where.caller and self.add(where.caller)
             self.numbers[where] = len(self.rows)
@@ -24,7 +25,10 @@ class Places:
         return self.numbers[where]
 
     def _origin(self, where: Location) -> tuple[Any, int]:
-        """A function and a line of it, or, for a line in none of them, its file, text and number."""
+        """Returns a function's number and a line offset in it.
+
+        For a line outside all the functions, it returns the line's file and text, and its number.
+        """
         for number, function in enumerate(self.functions):
             code = function.python.__code__
             offset = where.lineno - code.co_firstlineno

@@ -1,12 +1,15 @@
-"""Native code that is not a kernel's, such as the worker pool's."""
+"""Compiling, caching and loading the runtime's own native code, such as the worker pool and the guards."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+import functools
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from inbounds.codegen.cpu import linker, native
+from inbounds.codegen.fast_path import guards
 from inbounds.runtime.cache import store
 
 _kept: list[linker.Library] = []
@@ -19,9 +22,9 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 
 
 def load(llvm: str, *names: str) -> list[int]:
-    """The addresses of some functions of a module, which stays loaded until the process ends."""
+    """Returns the addresses of functions of an LLVM module, which stays loaded until the process ends."""
     key = store.key("object", llvm, native.target())
-    entry = store.fetch(key, lambda: store.Entry(None, native.compile_object(llvm, level=1)))
+    entry = store.fetch(key, lambda: store.CacheEntry(None, native.compile_object(llvm, level=1)))
     _kept.append(library := linker.load(entry.code, *names))
     return library.addresses
 
@@ -41,6 +44,26 @@ class Method(ctypes.Structure):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Builtins point at it until the process is gone.
 
     def bind(self, first: object) -> Callable[..., Any]:
-        """A builtin that passes `first` before its own arguments."""
+        """Returns a builtin that passes `first` to the function before its own arguments."""
         made: Callable[..., Any] = _new_builtin(ctypes.addressof(self), first, None)
         return made
+
+
+def load_methods(llvm: str, **conventions: int) -> dict[str, Method]:
+    """Loads functions of an LLVM module as CPython methods. Each keyword gives one's calling convention."""
+    addresses = zip(conventions.items(), load(llvm, *conventions), strict=True)
+    return {name: Method(name, address, convention) for (name, convention), address in addresses}
+
+
+@functools.cache
+def _guard_methods() -> dict[str, Method]:
+    return load_methods(guards.source(), read_arrays=FAST_CALL, bindings_hold=NO_ARGUMENTS)
+
+
+def guard(name: str, records: Iterable[Sequence[int]], named: Iterable[object]) -> Callable[..., Any]:
+    """Binds a function of `codegen/fast_path/guards.py` to a plan, which is made of `records`.
+
+    The result keeps alive the objects in `named`, whose addresses the plan holds.
+    """
+    words = [word for record in records for word in record]
+    return _guard_methods()[name].bind((struct.pack(f"{len(words)}Q", *words), *named))

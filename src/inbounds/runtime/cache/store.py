@@ -1,4 +1,4 @@
-"""The cache's folder, with one checksummed file an entry. Any trouble is a miss, never an error.
+"""The cache's folder, which has one checksummed file for each entry. Any failure is a miss, never an error.
 
 An entry may be native code, so only a folder and files that nobody else can write are trusted.
 """
@@ -26,13 +26,13 @@ from inbounds.support.settings import settings
 
 _MAGIC = b"inbounds cache 1\n"
 _ENTRY = re.compile(r"[0-9a-f]{64}\.[a-z]+(\.[0-9a-f]{16}\.tmp)?")
-_ABANDONED_AFTER = 3600  # seconds, for the temporary file of a writer that died
+_ABANDONED_AFTER = 3600  # After this many seconds, a temporary file's writer is taken to have died.
 _COMPILER = ("checks", "codegen", "frontend", "ir", "language", "runtime", "support")
 _OPEN_FLAGS = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 
 def digest(*parts: str | bytes) -> str:
-    """Each part is preceded by its length, so that no two lists give the same bytes."""
+    """Hashes the parts. Each is preceded by its length, so that no two lists give the same bytes."""
     hashed = hashlib.sha256()
     for part in parts:
         data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
@@ -42,6 +42,7 @@ def digest(*parts: str | bytes) -> str:
 
 
 def source_digest(package: Path) -> str:
+    """Hashes the compiler's source files, and the versions of Python, llvmlite and NumPy."""
     files = sorted(path for part in _COMPILER for path in (package / part).rglob("*.py"))
     parts: list[str | bytes] = [sys.version, llvmlite.__version__, np.__version__]
     for path in files:
@@ -51,19 +52,23 @@ def source_digest(package: Path) -> str:
 
 
 _PACKAGE = Path(__file__).parents[2]
-# Taken at import: the files may have changed by the first compile, while the code that runs has not.
+# The digest is taken at import, because the files may change before the first compile while this code runs.
 COMPILER = source_digest(_PACKAGE)
 _is_mixed = False
 
 
 def confirm_source() -> None:
-    """For the part of the compiler that loads late: what a mixture of two versions makes must not be kept."""
+    """Turns the cache off if the source has changed since import.
+
+    The part of the compiler that loads late calls this, because the output of two mixed versions must not be
+    kept.
+    """
     global _is_mixed
     _is_mixed = source_digest(_PACKAGE) != COMPILER
 
 
 def key(kind: str, *parts: str | bytes) -> str:
-    """The name of an entry."""
+    """Returns the file name of an entry."""
     return f"{digest(COMPILER, kind, *parts)}.{kind}"
 
 
@@ -83,7 +88,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def why_unused() -> str | None:
-    """Why nothing is read or written, if so. A folder that does not exist yet is fine."""
+    """Returns why the cache is neither read nor written, or None. The folder need not exist yet."""
     if not settings.cache:
         return "INBOUNDS_CACHE is off"
     if _is_mixed:
@@ -101,12 +106,12 @@ def why_unused() -> str | None:
     return None
 
 
-class Entry(NamedTuple):
-    facts: Any  # what JSON can hold
+class CacheEntry(NamedTuple):
+    metadata: Any  # Anything that JSON can hold.
     code: bytes = b""
 
 
-def load(name: str) -> Entry | None:
+def load(name: str) -> CacheEntry | None:
     if why_unused():
         return None
     path = os.path.join(folder(), name)
@@ -122,37 +127,38 @@ def load(name: str) -> Entry | None:
     if not data.startswith(_MAGIC) or checksum != digest(name, body).encode():
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)  # the time of the last use decides what is dropped first
-    facts, _, code = body.partition(b"\n")
-    return Entry(json.loads(facts), code)
+        os.utime(path)  # The time of the last use decides what is dropped first.
+    metadata, _, code = body.partition(b"\n")
+    return CacheEntry(json.loads(metadata), code)
 
 
 # For each folder, about how many bytes this process may write before it looks at the total again.
-_room: dict[str, int] = {}
+_write_budget: dict[str, int] = {}
 
 
-def save(name: str, entry: Entry) -> None:
+def save(name: str, entry: CacheEntry) -> None:
     if why_unused():
         return
-    body = json.dumps(entry.facts, separators=(",", ":")).encode() + b"\n" + entry.code
-    data, place = _MAGIC + digest(name, body).encode() + b"\n" + body, folder()
-    temporary = os.path.join(place, f"{name}.{os.urandom(8).hex()}.tmp")
+    body = json.dumps(entry.metadata, separators=(",", ":")).encode() + b"\n" + entry.code
+    data, directory = _MAGIC + digest(name, body).encode() + b"\n" + body, folder()
+    temporary = os.path.join(directory, f"{name}.{os.urandom(8).hex()}.tmp")
     try:
-        os.makedirs(place, 0o700, exist_ok=True)
+        os.makedirs(directory, 0o700, exist_ok=True)
         with open(
             os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _OPEN_FLAGS, 0o644), "wb"
         ) as file:
             file.write(data)
-        os.replace(temporary, os.path.join(place, name))
+        os.replace(temporary, os.path.join(directory, name))
     except OSError:
         _remove(temporary)
         return
-    _room[place] = min(_room.get(place, 0), settings.cache_max_bytes // 8) - len(data)
-    if _room[place] < 0:
-        _room[place] = _trim()
+    _write_budget[directory] = min(_write_budget.get(directory, 0), settings.cache_max_bytes // 8) - len(data)
+    if _write_budget[directory] < 0:
+        _write_budget[directory] = _trim()
 
 
-def fetch(name: str, make: Callable[[], Entry]) -> Entry:
+def fetch(name: str, make: Callable[[], CacheEntry]) -> CacheEntry:
+    """Returns an entry, which is made and saved if it is missing."""
     if (entry := load(name)) is None:
         save(name, entry := make())
     return entry
@@ -167,7 +173,7 @@ def _remove(path: str) -> bool:
 
 
 def files() -> list[tuple[str, os.stat_result]]:
-    """The entries, least recently used first. Other files in the folder are never touched."""
+    """Lists the entries' files, least recently used first. Other files in the folder are never touched."""
     found = []
     with contextlib.suppress(OSError), os.scandir(folder()) as listing:
         for item in listing:
@@ -178,7 +184,7 @@ def files() -> list[tuple[str, os.stat_result]]:
 
 
 def _trim() -> int:
-    """Brings the folder under its limit, with some room to spare, and says how much."""
+    """Brings the folder under its limit, with some room to spare, and returns that room in bytes."""
     found, limit = files(), settings.cache_max_bytes
     total = sum(status.st_size for _, status in found)
     goal = limit if total <= limit else limit - limit // 8
@@ -203,7 +209,7 @@ class CacheInfo(NamedTuple):
 
 
 def cache_info() -> CacheInfo:
-    """Describe the cache of compiled kernels."""
+    """Describes the cache of compiled kernels."""
     existing = os.path.abspath(folder())
     while not os.path.exists(existing):
         existing = os.path.dirname(existing)
@@ -213,7 +219,7 @@ def cache_info() -> CacheInfo:
 
 
 def clear_cache() -> int:
-    """Remove every entry of the cache of compiled kernels, and return how many there were.
+    """Removes every entry of the cache of compiled kernels, and returns how many there were.
 
     Other files in its folder stay. If some entries cannot be removed, the rest are, and it raises `ib.Error`.
     """

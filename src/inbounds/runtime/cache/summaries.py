@@ -1,7 +1,7 @@
-"""What a launch needs to know of a kernel besides its code, as plain data, and how that is found again.
+"""What a launch needs to know about a kernel besides its code, and how that is found in the cache.
 
-An index, named by the kernel's own source and signature, lists the scripts of earlier compiles. Playing one
-gives the key of a summary.
+An index entry, named by the kernel's own source and signature, lists the reads of each earlier compile.
+Repeating one compile's reads gives the key of its summary.
 """
 
 from __future__ import annotations
@@ -14,43 +14,45 @@ from inbounds.ir import nodes as ir
 from inbounds.ir.types import Pointer, f64, u64
 from inbounds.language.function import Function
 from inbounds.runtime.cache import store
-from inbounds.runtime.cache.dependencies import Reads
-from inbounds.runtime.cache.locations import Places
+from inbounds.runtime.cache.dependencies import Dependencies
+from inbounds.runtime.cache.locations import LocationTable
 
 if TYPE_CHECKING:
     from inbounds.checks.plan import CheckPlan
 
-_MOST_SCRIPTS = 8
+_MAX_INDEX_ITEMS = 8
 
 
-class Test(NamedTuple):
-    """A `LaunchTest`."""
+class LaunchTestSummary(NamedTuple):
+    """A `LaunchTest` of the check plan, as plain data."""
 
     expression: str
-    place: int
+    location: int
     refusal: str | None
     is_required: bool
     is_race: bool
-    variables: list[list[str]]  # each with how the user would write it
+    variables: list[list[str]]  # Each variable of the expression, and how the user would write it.
 
 
-class Summary(NamedTuple):
-    formats: list[str]  # of each parameter, for `struct`
-    words: int  # how many of those come from the arguments
-    written: list[int]  # positions among the parameters
-    relied_on: list[int]
-    tests: list[Test]
-    places: list[Any]
+class KernelSummary(NamedTuple):
+    """The results of a kernel's analysis that every launch needs, as plain data."""
+
+    formats: list[str]  # The `struct` format of each parameter.
+    words: int  # The number of parameters that come from the arguments.
+    written: list[int]  # The positions of the parameters whose arrays the kernel writes.
+    relied_on: list[int]  # The positions of the arrays that decide which collectives are reached.
+    tests: list[LaunchTestSummary]
+    locations: list[Any]  # The rows of a `LocationTable`.
 
 
 def summarise(
-    plan: CheckPlan, written: Collection[object], relied_on: Collection[object], reads: Reads
-) -> Summary:
-    places, parameters = Places(reads.functions), plan.program.parameters
+    plan: CheckPlan, written: Collection[object], relied_on: Collection[object], dependencies: Dependencies
+) -> KernelSummary:
+    locations, parameters = LocationTable(dependencies.functions), plan.program.parameters
     tests = [
-        Test(
+        LaunchTestSummary(
             test.expression,
-            places.add(test.where),
+            locations.add(test.where),
             test.refusal,
             test.is_required,
             test.is_race,
@@ -58,40 +60,41 @@ def summarise(
         )
         for test in plan.tests
     ]
-    return Summary(
+    return KernelSummary(
         [_format(parameter) for parameter in parameters],
         sum(parameter.role is not ir.Role.DOMAIN for parameter in parameters) - bool(plan.program.prints),
         [n for n, parameter in enumerate(parameters) if parameter in written],
         [n for n, parameter in enumerate(parameters) if parameter in relied_on],
         tests,
-        places.rows,
+        locations.rows,
     )
 
 
 def _format(parameter: ir.Parameter) -> str:
-    """Each parameter fills a 64-bit word. Halves travel as f32."""
+    """Returns a parameter's `struct` format. Each fills a 64-bit word, and 16-bit floats go as f32."""
     if isinstance(parameter.type, Pointer) or parameter.type is u64:
         return "Q"
     return "d" if parameter.type is f64 else "f4x" if parameter.type.is_float else "q"
 
 
-def find(function: Function, signature: Any) -> tuple[Reads, Summary] | None:
+def find(function: Function, signature: Any) -> tuple[Dependencies, KernelSummary] | None:
+    """Returns the dependencies and summary of a cached compile that is valid for this program, or None."""
     if store.why_unused():
         return None
-    reads = Reads(function, signature)
-    index = store.load(reads.index_key)
-    for position, script in enumerate(index.facts if index else ()):
-        reads = Reads(function, signature) if position else reads
-        reads.play(script)
-        if reads.is_complete and (entry := store.load(reads.key)):
-            summary = Summary(*entry.facts)
-            return reads, summary._replace(tests=[Test(*test) for test in summary.tests])
+    dependencies = Dependencies(function, signature)
+    index = store.load(dependencies.index_key)
+    for position, reads in enumerate(index.metadata if index else ()):
+        dependencies = Dependencies(function, signature) if position else dependencies
+        dependencies.repeat(reads)
+        if dependencies.is_complete and (entry := store.load(dependencies.key)):
+            summary = KernelSummary(*entry.metadata)
+            return dependencies, summary._replace(tests=[LaunchTestSummary(*test) for test in summary.tests])
     return None
 
 
-def save(reads: Reads, summary: Summary) -> None:
-    if reads.is_complete:
-        store.save(reads.key, store.Entry(summary))
-        index, ours = store.load(reads.index_key), [list(step) for step in reads.script]
-        others = [script for script in (index.facts if index else ()) if script != ours]
-        store.save(reads.index_key, store.Entry([ours, *others][:_MOST_SCRIPTS]))
+def save(dependencies: Dependencies, summary: KernelSummary) -> None:
+    if dependencies.is_complete:
+        store.save(dependencies.key, store.CacheEntry(summary))
+        index, latest = store.load(dependencies.index_key), [list(step) for step in dependencies.reads]
+        others = [reads for reads in (index.metadata if index else ()) if reads != latest]
+        store.save(dependencies.index_key, store.CacheEntry([latest, *others][:_MAX_INDEX_ITEMS]))

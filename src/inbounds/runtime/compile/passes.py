@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+import importlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from inbounds.checks import access, block_atomics, lost_updates, uniformity
-from inbounds.checks.options import CompileOptions, TargetTraits
+from inbounds.checks.options import CompileOptions
 from inbounds.checks.plan import CheckPlan
-from inbounds.codegen.cpu import native, scheduler
-from inbounds.codegen.cuda import kernel as cuda
-from inbounds.codegen.cuda.ptx import compile_ptx
 from inbounds.frontend.specs import Spec
 from inbounds.frontend.translate import translate
 from inbounds.ir import nodes as ir
 from inbounds.ir.printer import render
 from inbounds.ir.verifier import verify
 from inbounds.language.function import Function
-from inbounds.runtime.backends.cpu import workers
 from inbounds.runtime.cache import store, summaries
-from inbounds.runtime.cache.dependencies import Reads
-from inbounds.runtime.device import site_table
+from inbounds.runtime.cache.dependencies import Dependencies
+from inbounds.runtime.device import registry
+from inbounds.runtime.device.site_table import serialise_sites
+from inbounds.runtime.device.target import CompileRequest, Target
 from inbounds.support import float_mode
 from inbounds.support.gc_pause import gc_paused
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
 
+# The code generators load now, so that `confirm_source` covers them too.
+for _backend in registry.BACKENDS.values():
+    importlib.import_module(_backend.code_generator)
 store.confirm_source()
 
 
 class Passes:
-    """Making one runs those that all variants share. `failed` has the positions of the false launch tests."""
+    """The passes of one kernel and signature. The constructor runs those that all variants share."""
 
     @float_mode.in_standard
     @gc_paused()
@@ -42,10 +44,10 @@ class Passes:
         specs: Mapping[str, Spec],
         geometry: ir.Geometry,
         options: CompileOptions,
-        reads: Reads,
+        dependencies: Dependencies,
     ) -> None:
-        self.options, self.reads = options, reads
-        with timed("compile", "front end"), reads.watching():
+        self.options, self.dependencies = options, dependencies
+        with timed("compile", "front end"), dependencies.watching():
             program = translate(function, specs, geometry, options.fast_math)
             verify(program)
         with timed("compile", "uniformity"):
@@ -55,46 +57,29 @@ class Passes:
             races = lost_updates.find(program, found)
         with timed("compile", "prover"):
             self.plan = CheckPlan(program, options, races)
-        self.summary = summaries.summarise(self.plan, found.written, relied_on, reads)
+        self.summary = summaries.summarise(self.plan, found.written, relied_on, dependencies)
 
     @float_mode.in_standard
-    def for_gpu(self, failed: frozenset[int], aliased: bool, capability: int) -> store.Entry:
-        program = self._placed(failed, cuda.TRAITS, aliased)
-        with timed("compile", "lowering"):
-            source = cuda.lower(program, self._unshared(aliased), capability, self.options)
-        with timed("compile", "LLVM"):
-            ptx = compile_ptx(source.llvm, capability, self.options.opt_level)
-        self._dump(program, ll=source.llvm, ptx=ptx)
-        return self._entry(program, source[1:], ptx.encode())
-
-    @float_mode.in_standard
-    def for_cpu(self, failed: frozenset[int], aliased: bool, reverse: bool) -> store.Entry:
-        program = self._placed(failed, scheduler.TRAITS, aliased)
-        with timed("compile", "lowering"):
-            source = scheduler.lower(program, self._unshared(aliased), reverse)
-        self._dump(program, ll=source.llvm)
-        has_loops = any(isinstance(node, ir.Loop | ir.For) for node in ir.walk(program.body.body))
-        threads = program.geometry.threads if isinstance(program.geometry, ir.Grid) else 1
-        with timed("compile", "LLVM"):
-            code = native.compile_object(source.llvm, self.options.opt_level)
-        return self._entry(program, (source.workspace_bytes, workers.light_items(threads, has_loops)), code)
-
-    def _placed(self, failed: frozenset[int], target: TargetTraits, aliased: bool) -> ir.Program:
+    def compile(
+        self, target: Target, failed: frozenset[int], aliased: bool, reverse: bool
+    ) -> store.CacheEntry:
+        """Compiles one variant. `failed` has the positions of the launch tests that are false."""
         with timed("compile", "placement"):
-            program = self.plan.placed(failed, target, aliased)
+            program = self.plan.placed(failed, target.traits(), aliased)
             verify(program)
-        return program
+        dump = functools.partial(self._dump, program)
+        binary = target.compile(CompileRequest(program, self._unshared(aliased), self.options, reverse, dump))
+        sites = serialise_sites(program, self.dependencies.functions)
+        return store.CacheEntry([sites, *binary.details], binary.code)
 
     def _unshared(self, aliased: bool) -> frozenset[ir.Parameter]:
+        """Returns the array parameters that are only read, unless a written array may overlap them."""
         assumes = not (aliased or self.options.sanitize)
         return frozenset(
             parameter
             for position, parameter in enumerate(self.plan.program.parameters)
             if parameter.role is ir.Role.DATA and position not in self.summary.written and assumes
         )
-
-    def _entry(self, program: ir.Program, details: Sequence[Any], code: bytes) -> store.Entry:
-        return store.Entry([site_table.facts_of(program, self.reads.functions), *details], code)
 
     def _dump(self, program: ir.Program, **texts: str) -> None:
         if settings.dump:

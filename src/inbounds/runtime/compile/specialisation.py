@@ -1,4 +1,4 @@
-"""A kernel compiled for one signature: its launch tests, and the code for each target, cached or fresh."""
+"""A kernel analysed for one signature, and its code for each variant, from the cache or newly compiled."""
 
 from __future__ import annotations
 
@@ -8,21 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inbounds.checks import host_expressions
 from inbounds.checks.options import CompileOptions
-from inbounds.codegen.cpu import native
-from inbounds.codegen.cuda.ptx import libdevice_identity
 from inbounds.frontend.specs import Spec
 from inbounds.ir import nodes as ir
 from inbounds.language.function import Function
-from inbounds.runtime.backends.cpu import workers
-from inbounds.runtime.backends.cuda import unloading
-from inbounds.runtime.backends.cuda.kernel import LoadedKernel
+from inbounds.runtime.backends.cuda.target import PtxTarget
 from inbounds.runtime.cache import store, summaries
-from inbounds.runtime.cache.dependencies import Reads
-from inbounds.runtime.cache.locations import Places
-from inbounds.runtime.cache.summaries import Summary
-from inbounds.runtime.device import site_table
-from inbounds.runtime.device.registry import Device, name_of
-from inbounds.runtime.device.site_table import Legend
+from inbounds.runtime.cache.dependencies import Dependencies
+from inbounds.runtime.cache.locations import LocationTable
+from inbounds.runtime.cache.summaries import KernelSummary
+from inbounds.runtime.device.interface import Device, LoadedKernel
+from inbounds.runtime.device.site_table import SiteTable, serialise_sites
+from inbounds.runtime.device.target import Binary, Target
 from inbounds.support.errors import CompileError, LaunchError
 from inbounds.support.float_mode import in_standard
 from inbounds.support.forking import lock_against_fork
@@ -39,27 +35,27 @@ if TYPE_CHECKING:
 # no GIL. Whoever needs both locks takes `_compiling` first, as a fork does.
 analysing, _compiling = lock_against_fork(), lock_against_fork()
 
-# Called with each new specialisation, so that tests can compile every kernel for a GPU without one.
+# These are called with each new specialisation, so that tests can compile kernels for a GPU without one.
 observers: list[Callable[[Specialisation], None]] = []
 
 # Beyond this many outcomes of the launch tests, a new one gets the variant that relies on none of them.
-_MOST_OUTCOMES = 8
+_MAX_OUTCOMES = 8
 
 
 class Variant(NamedTuple):
-    """What chooses among the codes of one signature."""
+    """The facts about a launch that choose among the codes of one signature."""
 
     device: Device
-    aliased: bool  # a written argument overlaps one that is only read
-    reverse: bool
-    failed: frozenset[int]  # the positions of the launch tests that are false
+    aliased: bool  # A written argument overlaps one that is only read.
+    reverse: bool  # The threads of a block run in reverse order, for INBOUNDS_REVERSE_THREADS.
+    failed: frozenset[int]  # The positions of the launch tests that are false.
 
 
-class Changed(Exception):
-    """Something that a cached kernel read was changed in place before its IR was needed."""
+class StaleCacheError(Exception):
+    """Something that a cached kernel read was changed in place before the kernel's IR was needed."""
 
 
-class Analysed:
+class AnalysedKernel:
     """What a launch must verify about its arguments. If the cache has that, the IR is made only on demand."""
 
     @in_standard
@@ -69,7 +65,7 @@ class Analysed:
         specs: Mapping[str, Spec],
         geometry: ir.Geometry,
         options: CompileOptions,
-        afresh: bool = False,
+        skip_cache: bool = False,
     ) -> None:
         self.function, self.specs, self.geometry, self.options = function, specs, geometry, options
         self.name, self.signature = (
@@ -79,10 +75,10 @@ class Analysed:
         self._passes: Passes | None = None
         with timed("compile", f"analyse {self.name}"):
             with timed("compile", "look up"):
-                found = None if afresh else summaries.find(function, self.signature)
-            self.reads, self.summary = found or self._run_passes(None)
+                found = None if skip_cache else summaries.find(function, self.signature)
+            self.dependencies, self.summary = found or self._run_passes(None)
             if not found:
-                summaries.save(self.reads, self.summary)
+                summaries.save(self.dependencies, self.summary)
         self.written, self.relied_on = set(self.summary.written), set(self.summary.relied_on)
         axes = geometry.rank if isinstance(geometry, ir.Forall) else 3
         self.run_tests = host_expressions.evaluator(
@@ -91,31 +87,34 @@ class Analysed:
         self.outcomes: set[frozenset[int]] = set()
         self.specialisations: dict[Variant, Specialisation] = {}
 
-    def _run_passes(self, cached: Reads | None) -> tuple[Reads, Summary]:
+    def _run_passes(self, cached: Dependencies | None) -> tuple[Dependencies, KernelSummary]:
         # The compiler is a large part of the package, and a process that finds its kernels never loads it.
         with gc_paused():
             from inbounds.runtime.compile.passes import Passes
 
-        reads = Reads(self.function, self.signature, cached)
-        passes = Passes(self.function, self.specs, self.geometry, self.options, reads)
+        dependencies = Dependencies(self.function, self.signature, cached)
+        passes = Passes(self.function, self.specs, self.geometry, self.options, dependencies)
         # Code from this plan would run under the cached launch tests, so they must be the plan's own.
-        if cached and (reads.key, passes.summary) != (cached.key, self.summary):
-            raise Changed(self)
+        if cached and (dependencies.key, passes.summary) != (cached.key, self.summary):
+            raise StaleCacheError(self)
         self._passes = passes
-        return reads, passes.summary
+        return dependencies, passes.summary
 
     @in_standard
     def rebind(self, specs: Mapping[str, Spec]) -> bool:
-        """Reads the program again. If its new objects would compile as the old did, the code is theirs."""
-        if not self.reads.is_complete:
+        """Repeats the reads, and adopts the new objects if they would compile as the old ones did."""
+        if not self.dependencies.is_complete:
             return False
         signature = tuple(specs.items()), self.geometry, self.options
-        reads = Reads(self.function, signature)
-        reads.play(self.reads.script)
+        dependencies = Dependencies(self.function, signature)
+        dependencies.repeat(self.dependencies.reads)
         # The code's messages name the lines of its own functions.
-        if not reads.is_complete or (reads.key, reads.functions) != (self.reads.key, self.reads.functions):
+        if not dependencies.is_complete or (dependencies.key, dependencies.functions) != (
+            self.dependencies.key,
+            self.dependencies.functions,
+        ):
             return False
-        self.specs, self.signature, self.reads = specs, signature, reads
+        self.specs, self.signature, self.dependencies = specs, signature, dependencies
         return True
 
     @property
@@ -127,7 +126,7 @@ class Analysed:
         if self._passes is None:
             with analysing:
                 if self._passes is None:
-                    self._run_passes(self.reads)
+                    self._run_passes(self.dependencies)
         assert self._passes
         return self._passes
 
@@ -140,23 +139,26 @@ class Analysed:
         return self.plan.program
 
     def failed_tests(self, words: Sequence[Any], domain: Sequence[int]) -> frozenset[int]:
-        """Raises LaunchError for one that the kernel insists on. An empty launch makes no access."""
+        """Returns the positions of the false launch tests. Raises an error if one of them must hold.
+
+        An empty launch makes no access, so it must pass only the tests of `ib.require`.
+        """
         failed = [n for n, passed in enumerate(self.run_tests(*words, *domain)) if not passed]
         for position in failed:
             test = self.summary.tests[position]
             if test.refusal and (test.is_required or 0 not in domain):
                 values = {"w": words, "d": domain}
                 shown = [f"{text} = {values[name[0]][int(name[1:])]}" for name, text in test.variables]
-                problem = f"{test.refusal}{', but ' * bool(shown)}{', '.join(shown)}"
-                where = Places(self.reads.functions, self.summary.places)[test.place]
+                reason = f"{test.refusal}{', but ' * bool(shown)}{', '.join(shown)}"
+                where = LocationTable(self.dependencies.functions, self.summary.locations)[test.location]
                 if test.is_race:
                     raise CompileError(test.refusal, where, after=f"This launch has {', '.join(shown)}.")
-                raise LaunchError(f"`{self.name}` cannot run: {problem}\n{where.render()}")
+                raise LaunchError(f"`{self.name}` cannot run: {reason}\n{where.render()}")
         return frozenset(failed)
 
     def specialisation(self, variant: Variant) -> Specialisation:
         if variant.failed and variant.failed not in self.outcomes:
-            if len(self.outcomes) >= _MOST_OUTCOMES:
+            if len(self.outcomes) >= _MAX_OUTCOMES:
                 variant = variant._replace(failed=frozenset(range(len(self.summary.tests))))
             self.outcomes.add(variant.failed)
         if (code := self.specialisations.get(variant)) is None:
@@ -168,14 +170,15 @@ class Analysed:
 
 
 class Specialisation:
-    """The code for one variant. The interpreter runs `original`, which has every check."""
+    """The code for one variant of a kernel."""
 
-    def __init__(self, analysed: Analysed, variant: Variant) -> None:
+    def __init__(self, analysed: AnalysedKernel, variant: Variant) -> None:
         self.analysed, self.options, self.geometry = analysed, analysed.options, analysed.geometry
-        self.variant, self.gpu, self.device = variant, variant.device, name_of(variant.device)
+        self.variant, self.device = variant, variant.device
 
     @property
     def original(self) -> ir.Program:
+        """The program with every check in place, which the interpreter runs."""
         return self.analysed.program
 
     @property
@@ -183,49 +186,42 @@ class Specialisation:
         return self.analysed.plan
 
     def ptx(self, capability: int = 90) -> str:
-        return self._for_gpu(capability).code.decode()
+        return self.compile(PtxTarget(capability)).code.decode()
 
-    def _for_gpu(self, capability: int) -> store.Entry:
-        return self.analysed.passes.for_gpu(self.variant.failed, self.variant.aliased, capability)
+    def compile(self, target: Target) -> store.CacheEntry:
+        """Compiles for any target, without the cache. The metadata is the site table, then the details."""
+        return self.analysed.passes.compile(
+            target, self.variant.failed, self.variant.aliased, self.variant.reverse
+        )
 
-    def _for_cpu(self) -> store.Entry:
-        return self.analysed.passes.for_cpu(self.variant.failed, self.variant.aliased, self.variant.reverse)
-
-    def _cached(self, kind: str, target: str, make: Callable[[], store.Entry]) -> store.Entry:
-        reads, (_, aliased, reverse, failed) = self.analysed.reads, self.variant
-        if settings.dump or not reads.is_complete:
-            return make()
+    def fetch(self, target: Target) -> store.CacheEntry:
+        """Returns the result of `compile` from the cache, where it is first saved if it is missing."""
+        dependencies, (_, aliased, reverse, failed) = self.analysed.dependencies, self.variant
+        if settings.dump or not dependencies.is_complete:
+            return self.compile(target)
         parts = [self.analysed.summary, aliased, reverse, sorted(failed)]
-        if self.options.lineinfo:  # the code itself names files and lines
-            codes = [function.python.__code__ for function in reads.functions]
+        if self.options.lineinfo:  # The code itself then names files and lines.
+            codes = [function.python.__code__ for function in dependencies.functions]
             parts.append([(os.path.abspath(code.co_filename), code.co_firstlineno) for code in codes])
-        return store.fetch(store.key(kind, reads.key, target, repr(parts)), make)
-
-    def gpu_entry(self, capability: int) -> store.Entry:
-        return self._cached("ptx", f"{capability} {libdevice_identity()}", lambda: self._for_gpu(capability))
-
-    def _legend(self, facts: dict[str, Any]) -> Legend:
-        return Legend(facts, self.analysed.reads.functions, self.geometry)
+        key = store.key(target.kind, dependencies.key, target.cache_key(), repr(parts))
+        return store.fetch(key, lambda: self.compile(target))
 
     @lazy
-    def original_legend(self) -> Legend:
-        return self._legend(site_table.facts_of(self.original, self.analysed.reads.functions))
+    def original_site_table(self) -> SiteTable:
+        functions = self.analysed.dependencies.functions
+        return SiteTable(serialise_sites(self.original, functions), functions, self.geometry)
 
     @lazy
-    def loaded(self) -> Any:
-        """A `LoadedKernel` on a GPU, and a `NativeKernel` on the CPU."""
+    def loaded(self) -> LoadedKernel:
+        """The code on the variant's device, which is compiled or fetched at the first use."""
         with _compiling:
-            if "loaded" not in vars(self):  # unless another thread made it meanwhile
-                with timed("compile", f"compile {self.analysed.name} for {self.device}"):
+            if "loaded" not in vars(self):  # Another thread may have loaded it meanwhile.
+                with timed("compile", f"compile {self.analysed.name} for {self.device.name}"):
                     vars(self)["loaded"] = self._load()
-            return vars(self)["loaded"]
+            loaded: LoadedKernel = vars(self)["loaded"]
+            return loaded
 
-    def _load(self) -> LoadedKernel | workers.NativeKernel:
-        summary = self.analysed.summary
-        if self.gpu:
-            (facts, *details), ptx = self.gpu_entry(self.gpu.capability)
-            unloading.unload_dropped(self.gpu)
-            return LoadedKernel(self.gpu, ptx, summary, self.options, self._legend(facts), *details)
-        (facts, *details), code = self._cached("cpu", native.target(), self._for_cpu)
-        with timed("compile", "load"):
-            return workers.NativeKernel(code, summary.formats, self._legend(facts), *details)
+    def _load(self) -> LoadedKernel:
+        (sites, *details), code = self.fetch(self.device.target)
+        site_table = SiteTable(sites, self.analysed.dependencies.functions, self.geometry)
+        return self.device.load(Binary(code, details), self.analysed.summary, self.options, site_table)

@@ -1,4 +1,4 @@
-"""Turning what a kernel recorded into exceptions and printed text."""
+"""Turning a kernel's fault record into an exception, and its print log into text."""
 
 from __future__ import annotations
 
@@ -13,21 +13,26 @@ import numpy as np
 from inbounds.codegen.fault_record import DIVERGED, FaultRecord
 from inbounds.ir import nodes as ir
 from inbounds.ir.types import boolean, f64, u64
-from inbounds.runtime.device.site_table import Legend
+from inbounds.runtime.device.site_table import SiteTable
 from inbounds.support.errors import AssertError, BoundsError, DivisionError, Fault
 
 
-def explain(legend: Legend, domain: Sequence[int], device: str, after: str, stop: FaultRecord) -> Fault:
-    """`domain` is the grid in blocks, or the shape given to `forall`."""
-    if stop.site == DIVERGED:
-        problem = "a block's threads met at different collectives: an array that decides this was changed"
-        return Fault(problem, legend.where, f"block {stop.block}, {device}")
-    site, values = legend.site(stop.site, stop.values)
-    note = f"{position(legend.geometry, domain, stop.block, stop.thread)}, {device}"
+def explain(
+    site_table: SiteTable, domain: Sequence[int], device: str, after: str, record: FaultRecord
+) -> Fault:
+    """Returns the exception for a fault record. `after` is text to show after the source line.
+
+    `domain` is the grid in blocks, or the shape given to `forall`.
+    """
+    if record.site == DIVERGED:
+        message = "a block's threads met at different collectives: an array that decides this was changed"
+        return Fault(message, site_table.where, f"block {record.block}, {device}")
+    site, values = site_table.site(record.site, record.values)
+    note = f"{describe_thread(site_table.geometry, domain, record.block, record.thread)}, {device}"
     if site.failure is ir.Failure.DIVISION:
         return DivisionError(site.detail.pattern, site.where, note, after)
     if site.failure is ir.Failure.ASSERTION:
-        return AssertError(fill(site.detail, values), site.where, note, after)
+        return AssertError(_format_template(site.detail, values), site.where, note, after)
 
     count = {ir.Failure.SLICE: 2, ir.Failure.LAYOUT: 0}.get(site.failure, 1)
     index: Any = slice(*values[:2]) if count == 2 else values[0] if count else None
@@ -46,14 +51,20 @@ def explain(legend: Legend, domain: Sequence[int], device: str, after: str, stop
     return error
 
 
-def origin(launch: str, kernel: str, caller: CodeType, instruction: int, replayed: bool) -> str:
-    """Where a launch was made, for a fault that is raised somewhere else."""
+def describe_origin(launch: str, kernel: str, caller: CodeType, instruction: int, replayed: bool) -> str:
+    """Returns a sentence that says where a launch was made, for a fault that is raised somewhere else."""
     lineno = next((line for start, end, line in caller.co_lines() if start <= instruction < end), None)
     how = "replayed by a graph and recorded" if replayed else "made"
     return f'It happened in {launch}, of `{kernel}`, {how} at "{caller.co_filename}", line {lineno}.'
 
 
-def position(geometry: ir.Geometry, domain: Sequence[int], block: int, thread: int) -> str:
+def describe_replay(kernel: str, caller: CodeType, instruction: int) -> str:
+    """Returns `describe_origin` for a launch in a graph on the host, where launches have no numbers."""
+    return describe_origin("a launch", kernel, caller, instruction, replayed=True)
+
+
+def describe_thread(geometry: ir.Geometry, domain: Sequence[int], block: int, thread: int) -> str:
+    """Returns a thread's position in the user's terms: a block and a thread, or an index of `forall`."""
     if isinstance(geometry, ir.Grid):
         return f"block {_coordinates(block, domain)}, thread {_coordinates(thread, geometry.block)}"
     if geometry.rank > 1:
@@ -62,13 +73,13 @@ def position(geometry: ir.Geometry, domain: Sequence[int], block: int, thread: i
 
 
 def _coordinates(flat: int, extents: Sequence[int]) -> int | tuple[int, ...]:
-    """A position on a grid whose axis 0 is the fastest, without the last axes if they have one place."""
+    """Returns a position on a grid whose axis 0 is the fastest. Trailing axes of extent 1 are left out."""
     rank = max((axis + 1 for axis, extent in enumerate(extents) if extent > 1), default=1)
     return flat if rank == 1 else tuple(map(int, np.unravel_index(flat, extents[:rank], order="F")))
 
 
-class _Float:
-    """Prints with the digits that its own type has, unless a format says otherwise."""
+class _PrintedFloat:
+    """A float that prints with the digits of its own type, unless a format says otherwise."""
 
     def __init__(self, value: float, short: bool) -> None:
         self.value, self.short = value, short
@@ -77,27 +88,30 @@ class _Float:
         return format(float(str(np.float32(self.value))) if self.short and not spec else self.value, spec)
 
 
-def fill(template: ir.Template, words: Sequence[int]) -> str:
+def _format_template(template: ir.Template, words: Sequence[int]) -> str:
     values: list[Any] = []
     for type, word in zip(template.types, words, strict=True):
         if type.is_float:
-            values.append(_Float(struct.unpack("d", struct.pack("Q", u64.wrap(word)))[0], type is not f64))
+            values.append(
+                _PrintedFloat(struct.unpack("d", struct.pack("Q", u64.wrap(word)))[0], type is not f64)
+            )
         else:
             values.append(bool(word) if type is boolean else type.wrap(word))
     return template.pattern.format(*values)
 
 
-def print_log(legend: Legend, log: np.ndarray[Any, Any]) -> None:
-    asked = int(log[0])
-    words, start, lines = log[1 : asked + 1].tolist(), 0, []
+def print_log(site_table: SiteTable, log: np.ndarray[Any, Any]) -> None:
+    """Prints a launch's log. Word 0 counts the words that threads claimed, which may exceed its size."""
+    used = int(log[0])
+    words, start, lines = log[1 : used + 1].tolist(), 0, []
     while start < len(words) and words[start]:
-        template = legend.prints[words[start] - 1]
+        template = site_table.prints[words[start] - 1]
         end = start + 1 + len(template.types)
-        lines.append(fill(template, words[start + 1 : end]))
+        lines.append(_format_template(template, words[start + 1 : end]))
         start = end
     sys.stdout.write("".join(lines))
-    if start < asked:
+    if start < used:
         print(
-            f"`{legend.name}` printed too much: only the first {len(lines):,} lines were kept",
+            f"`{site_table.name}` printed too much: only the first {len(lines):,} lines were kept",
             file=sys.stderr,
         )

@@ -1,14 +1,14 @@
-"""Lazy operations: descriptions of work, which runs when one is waited for or recorded."""
+"""Lazy operations (`ib.Op`): descriptions of work that runs when it is waited for or recorded."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from typing import Any, Generic, TypeVar, overload
 
-from inbounds.runtime.backends.cuda.queue import Queue
-from inbounds.runtime.device import scope, streams
+from inbounds.runtime.device import registry, scope
+from inbounds.runtime.device.interface import Queue
 from inbounds.runtime.device.streams import Stream
 from inbounds.support.errors import LaunchError
 
@@ -16,11 +16,11 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-class _Running(threading.local):
+class _OpNesting(threading.local):
     depth = 0
 
 
-_this_thread = _Running()
+_this_thread = _OpNesting()
 
 
 class Op(Generic[T]):
@@ -42,20 +42,20 @@ class Op(Generic[T]):
         """Calls `function` with this op's value once its work is queued. An op that it returns runs next."""
         if not callable(function):
             fix = "; write `.then(lambda _: op)`" if isinstance(function, Op) else ""
-            raise TypeError(f"`then` takes a function, not a `{_kind(function)}`{fix}")
+            raise TypeError(f"`then` takes a function, not a `{_type_name(function)}`{fix}")
         return Op(function, self)
 
     def shared(self) -> Op[T]:
-        """An op that runs this one at most once, and gives every user the same value or error.
+        """Returns an op that runs this one at most once, and gives every user the same value or error.
 
         The first use waits for the work, since a kernel's fault is not known sooner.
         """
-        return Op(_Once(self))
+        return Op(_SharedWork(self))
 
     def sync(self, stream: Stream | None = None) -> T:
-        """Runs the work, waits for it, and gives its value or raises its fault."""
+        """Runs the work, waits for it, and returns its value or raises its fault."""
         if stream is not None and not isinstance(stream, Stream):
-            raise TypeError(f"`sync` takes an `ib.Stream`, not a `{_kind(stream)}`")
+            raise TypeError(f"`sync` takes an `ib.Stream`, not a `{_type_name(stream)}`")
         _refuse_to_run()
         if stream is None:
             return _collect(*self._complete(None))
@@ -63,32 +63,33 @@ class Op(Generic[T]):
             return _collect(*self._complete(None))
 
     def __await__(self) -> Generator[Any, None, T]:
-        """Compiling, CPU kernels and waiting all block, so they happen in another thread."""
-        import asyncio  # which takes longer to import than this package needs otherwise
+        """Runs the op in another thread, because compiling, CPU kernels and waiting all block."""
+        import asyncio  # It takes longer to import than the rest of this package.
 
-        def complete(lent: Any) -> tuple[T, set[Queue]]:
+        def complete(caller_streams: Any) -> tuple[T, set[Queue]]:
             try:
-                return self._complete(lent)
-            except StopIteration as error:  # a future cannot hold one, and would never finish
+                return self._complete(caller_streams)
+            except StopIteration as error:  # A future cannot hold this exception, and would never finish.
                 raise RuntimeError("a function given to `then` raised StopIteration") from error
 
         _refuse_to_run()
         # A fault is collected here, so that a cancelled task leaves it on its stream.
-        return _collect(*(yield from asyncio.to_thread(complete, streams.lend()).__await__()))
+        return _collect(*(yield from asyncio.to_thread(complete, _library_streams()).__await__()))
 
-    def _complete(self, lent: Any) -> tuple[T, set[Queue]]:
-        used: set[Queue] = set()
-        token = scope.variable.set(scope.Scope(scope.current().streams, None, used, lent))
+    def _complete(self, caller_streams: Any) -> tuple[T, set[Queue]]:
+        """Runs the op and waits for it. Returns its value, and the queues that may have faults."""
+        queues: set[Queue] = set()
+        token = scope.variable.set(scope.Scope(scope.current().streams, None, queues, caller_streams))
         try:
             value = self._submit()
         finally:
             scope.variable.reset(token)
-        for queue in used:
+        for queue in queues:
             queue.wait()
-        return value, used
+        return value, queues
 
     def _submit(self) -> T:
-        """A chain may be longer than Python's stack is deep."""
+        """Queues the work of the whole chain. It loops, as a chain may be longer than Python's stack."""
         pending: list[Op[Any] | Callable[[Any], Any]] = [self]
         value: Any = None
         _this_thread.depth += 1
@@ -111,13 +112,18 @@ class Op(Generic[T]):
         return "<ib.Op: run it with `.sync()` or `await`>"
 
 
-def _kind(given: object) -> str:
+def _library_streams() -> dict[Hashable, Any]:
+    """Returns this thread's current streams in other libraries, for work that another thread does for it."""
+    return {key: stream for each in registry.ACCELERATORS for key, stream in each.library_streams().items()}
+
+
+def _type_name(given: object) -> str:
     return "Op" if isinstance(given, Op) else type(given).__name__
 
 
-def _collect(value: T, used: set[Queue]) -> T:
-    for queue in used:
-        queue.collect()
+def _collect(value: T, queues: set[Queue]) -> T:
+    for queue in queues:
+        queue.collect_faults()
     return value
 
 
@@ -127,14 +133,19 @@ def _refuse_to_run() -> None:
 
 
 def refuse_nesting() -> None:
-    """A task that a `then` function starts inherits the op's scope, but runs outside the op."""
-    if _this_thread.depth and scope.current().used is not None:
+    """Refuses to run an op inside another.
+
+    A task that a `then` function starts inherits the op's scope but runs outside the op, so it is allowed.
+    """
+    if _this_thread.depth and scope.current().op_queues is not None:
         raise LaunchError(
             "an op cannot be run from inside another; return it from the function given to `then`"
         )
 
 
-class _Once:
+class _SharedWork:
+    """The work of a shared op, which runs once and remembers its value or error."""
+
     def __init__(self, op: Op[Any]) -> None:
         self.op, self.lock = op, threading.RLock()
         self.is_running = False
@@ -145,7 +156,7 @@ class _Once:
             if self.is_running:
                 raise LaunchError("a shared op cannot depend on itself")
             graph = scope.recording()
-            if self.outcome is None and graph:  # nothing runs now, so it is done only for this graph
+            if self.outcome is None and graph:  # Nothing runs now, so the result is only this graph's.
                 if self not in graph.shared:
                     graph.shared[self] = self._run(self.op._submit)
                 value, error = graph.shared[self]
@@ -158,7 +169,7 @@ class _Once:
         return value
 
     def _finish(self) -> Any:
-        return _collect(*self.op._complete(scope.current().lent))
+        return _collect(*self.op._complete(scope.current().caller_streams))
 
     def _run(self, work: Callable[[], Any]) -> tuple[Any, Exception | None]:
         self.is_running = True
@@ -171,12 +182,12 @@ class _Once:
 
 
 def value(result: T) -> Op[T]:
-    """An op that does nothing, and gives `result`."""
+    """Returns an op that does no work, and whose value is `result`."""
     return Op(lambda: result)
 
 
 def join(*ops: Op[Any]) -> Op[tuple[Any, ...]]:
-    """An op that runs these in order, and gives the tuple of their values."""
+    """Returns an op that runs these ops in order, and whose value is the tuple of their values."""
     for position, op in enumerate(ops):
         if not isinstance(op, Op):
             raise TypeError(

@@ -1,36 +1,33 @@
-"""Choosing the stream for some work, and ordering it with the other users of its memory."""
+"""Choosing the queue for some work, and ordering that work with the other users of its memory."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 
-from inbounds.runtime.backends.cuda import capture, timing
-from inbounds.runtime.backends.cuda import queue as queues
-from inbounds.runtime.backends.cuda.driver import Gpu
-from inbounds.runtime.backends.cuda.memory import Allocation
-from inbounds.runtime.backends.cuda.queue import Entry, PerThreadQueue, Queue
 from inbounds.runtime.device import scope
-from inbounds.runtime.memory.buffers import Buffer
+from inbounds.runtime.device.allocation import Allocation
+from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.device.interface import NO_TIMER, Device, Queue
 from inbounds.support import tracing
 from inbounds.support.errors import CaptureError
 
-_NOTHING = contextlib.nullcontext()
-
 
 class Ordering:
-    """`owners` are the streams on which other libraries are using the memory."""
+    """The queue and the dependencies of one launch, copy or graph replay on an accelerator.
+
+    `owners` are the queues on which other libraries are using the memory. The chosen queue waits for them.
+    """
 
     __slots__ = ("awaited", "captured", "entered", "holds", "owners", "queue")
 
-    def __init__(self, gpu: Gpu, owners: Iterable[Queue | None]) -> None:
-        around = scope.current()
-        if around.lent is not None:
-            # The data is on the awaiting thread's own default stream, which only the legacy one follows.
-            owners = [queues.default_queue(gpu) if isinstance(o, PerThreadQueue) else o for o in owners]
-        self.owners = [owner for owner in dict.fromkeys(owners) if owner]
-        self.entered = around.entered(gpu)
-        self.queue = queue = self.entered or (self.owners[0] if self.owners else queues.default_queue(gpu))
+    def __init__(self, device: Device, owners: Iterable[Queue | None]) -> None:
+        enclosing = scope.current()
+        if enclosing.caller_streams is not None:  # The owners belong to the thread that awaits this op.
+            owners = [owner and owner.for_other_thread() for owner in owners]
+        self.owners = list(filter(None, dict.fromkeys(owners)))
+        self.entered = enclosing.entered(device)
+        self.queue = queue = self.entered or (self.owners[0] if self.owners else device.default_queue)
         self.holds: list[object] = []
         self.awaited: set[Queue] = set()
         self.captured = bool(self.owners) and any(owner.is_capturing() for owner in self.owners)
@@ -39,9 +36,9 @@ class Ordering:
                 "another library is capturing its stream, so this work cannot go to another; "
                 "leave the `with ib.Stream()` block, and pass arrays of that library or our own"
             )
-        if around.used is not None:
+        if enclosing.op_queues is not None:
             self.refuse_capture("wait for an op")
-            around.used.add(queue)
+            enclosing.op_queues.add(queue)
         for owner in self.owners:
             queue.wait_for(owner)
 
@@ -50,28 +47,26 @@ class Ordering:
             raise CaptureError(f"cannot {what} while another library is capturing the stream into a graph")
 
     def use(self, buffer: Buffer, write: bool) -> None:
+        """Orders the work after conflicting uses of our own memory, or adds other memory to `holds`."""
         if isinstance(buffer.owner, Allocation) and not self.captured:
-            # It is freed in stream order, so need not be held.
+            # An allocation is freed in stream order, so it need not be held.
             buffer.owner.acquire(self.queue, write, self.awaited)
         else:
             self.holds.append(buffer.owner)
 
-    def measured(self, span: tracing.Span | None) -> contextlib.AbstractContextManager[None]:
-        return (
-            timing.measured(span, self.queue)
-            if span and tracing.is_timing() and not self.captured
-            else _NOTHING
-        )
+    def timer(self, span: tracing.Span | None) -> AbstractContextManager[None]:
+        """Returns a context manager that times the work on the device, if anyone wants the span's time."""
+        return self.queue.measure(span) if span and tracing.is_timing() and not self.captured else NO_TIMER
 
-    def add(self, entry: Entry, nbytes: int = 0) -> None:
+    def hold(self, holds: object, nbytes: int = 0) -> None:
+        """Keeps an object alive for as long as the work that has just been queued can run."""
         if self.captured:
-            capture.keep(self.queue, entry)
+            self.queue.hold_for_capture(holds)
         else:
-            # A stream that we know only by its handle may be gone before our next chance to record an event.
-            self.queue.add(entry, nbytes if self.queue.lasts else queues.ROOM)
+            self.queue.hold(holds, nbytes)
 
     def finish(self) -> None:
-        """Lets each library's current stream see the result. Inside `with stream:` that is up to the user."""
+        """Makes each library's current stream wait for the result. Inside `with stream:` the user does so."""
         if not self.entered:
             for owner in self.owners:
                 owner.wait_for(self.queue)

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from inbounds.runtime.backends.cuda.driver import Gpu
-from inbounds.runtime.backends.cuda.queue import Queue, default_queue
+from inbounds.runtime.device.interface import Device, Queue
 from inbounds.support.errors import CaptureError
 
 
 class Recording:
-    """The steps of a graph so far. A task started in its scope may outlive that, and then runs normally."""
+    """The steps that a graph has recorded so far.
 
-    def __init__(self, device: Gpu | None, allocates: bool = False) -> None:
-        self.device, self.is_open, self.allocates = device, True, allocates
+    A task that was started during the recording may outlive it. The task's work then runs normally.
+    """
+
+    def __init__(self, device: Device, allows_allocation: bool = False) -> None:
+        self.device, self.is_open, self.allows_allocation = device, True, allows_allocation
         self.steps: list[Any] = []
-        self.shared: dict[object, Any] = {}  # the values of the shared ops that it has recorded
+        self.shared: dict[object, Any] = {}  # The values of the shared ops that have been recorded.
 
     def add(self, step: Any) -> None:
         if step.device is not self.device:
-            ours, theirs = (device.name if device else "cpu" for device in (self.device, step.device))
-            raise CaptureError(f"this graph is for {ours}, but the arrays of `{step.name}` are on {theirs}")
+            raise CaptureError(
+                f"this graph is for {self.device.name}, "
+                f"but the arrays of `{step.name}` are on {step.device.name}"
+            )
         step.record()
         self.steps.append(step)
 
@@ -33,24 +37,31 @@ class Recording:
 
 
 class Scope(NamedTuple):
-    streams: tuple[Queue | None, ...] = ()  # the innermost last; None is a CPU's
-    graph: Recording | None = None
-    used: set[Queue] | None = None  # where the op that is running has put work
-    lent: Mapping[tuple[str, int], Any] | None = None  # the libraries' streams in the thread that awaits it
+    """The streams, the graph and the op that enclose the running code."""
 
-    def entered(self, gpu: Gpu) -> Queue | None:
+    streams: tuple[Queue, ...] = ()  # The innermost is last.
+    graph: Recording | None = None
+    op_queues: set[Queue] | None = None  # The queues on which the running op has put work.
+    # Other libraries' current streams in the thread that awaits the running op, which runs in another thread.
+    caller_streams: Mapping[Hashable, Any] | None = None
+
+    def entered(self, device: Device) -> Queue | None:
+        """Returns the queue of the innermost `with ib.Stream()` block for a device."""
         for queue in self.streams[::-1]:
-            if queue and queue.gpu is gpu:
+            if queue.device is device:
                 return queue
         return None
 
-    def only_queue(self, gpu: Gpu, owner: Queue | None) -> Queue | None:
-        """The stream for a launch, unless that needs more than queueing it there."""
-        queue = self.entered(gpu) or owner or default_queue(gpu)
-        if self.graph or self.lent or (owner and owner is not queue):
+    def fast_path_queue(self, device: Device, owner: Queue | None) -> Queue | None:
+        """Returns the queue for a launch, or None if the launch needs more than being queued there.
+
+        `owner` is the queue on which another library is using the arguments.
+        """
+        queue = self.entered(device) or owner or device.default_queue
+        if self.graph or self.caller_streams or (owner and owner is not queue):
             return None
-        if self.used is not None:
-            self.used.add(queue)
+        if self.op_queues is not None:
+            self.op_queues.add(queue)
         return queue
 
 
@@ -60,12 +71,29 @@ current = variable.get
 
 
 @contextlib.contextmanager
-def changed(**fields: Any) -> Iterator[None]:
+def override(**fields: Any) -> Iterator[None]:
+    """Replaces some fields of the scope for the length of a `with` block."""
     token = variable.set(current()._replace(**fields))
     try:
         yield
     finally:
         variable.reset(token)
+
+
+def current_queue(device: Device) -> Queue:
+    """Returns the queue for work on a device that uses no other library's array."""
+    for queue in current().streams[::-1]:
+        if queue.device is device:
+            return queue
+    return device.default_queue
+
+
+def enclosing_device() -> Device | None:
+    """Returns the device of the graph that is being recorded, or else of the innermost stream."""
+    scope = current()
+    if scope.graph and scope.graph.is_open:
+        return scope.graph.device
+    return scope.streams[-1].device if scope.streams else None
 
 
 def recording() -> Recording | None:
@@ -74,19 +102,12 @@ def recording() -> Recording | None:
 
 
 def refuse_in_graph(what: str, fix: str = "do that before or after the `with` block") -> None:
+    """Raises CaptureError if a graph is being recorded. Hot paths test `current().graph` before they call."""
     if (graph := current().graph) and graph.is_open:
         raise CaptureError(f"cannot {what} while a graph is being recorded; {fix}")
 
 
 def refuse_allocation() -> None:
-    """A replay would not allocate again, which does not matter to one that is only timed."""
-    if (graph := current().graph) and not graph.allocates:
+    """Refuses to allocate in a graph, as a replay would not allocate again. A tuning trial may allocate."""
+    if (graph := current().graph) and not graph.allows_allocation:
         refuse_in_graph("allocate an array", "make it before the `with` block")
-
-
-def default_device() -> Gpu | None:
-    """Where a kernel without arrays runs."""
-    scope, graph = current(), recording()
-    if graph:
-        return graph.device
-    return queue.gpu if scope.streams and (queue := scope.streams[-1]) else None

@@ -1,4 +1,4 @@
-"""What the numbers in a fault record or a print log stand for, as plain data that is cached with the code."""
+"""The table of a kernel's fault sites and print statements, as plain data that is cached with its code."""
 
 from __future__ import annotations
 
@@ -8,46 +8,56 @@ from typing import Any
 from inbounds.ir import nodes as ir
 from inbounds.ir.types import SCALARS, u64
 from inbounds.language.function import Function
-from inbounds.runtime.cache.locations import Places
+from inbounds.runtime.cache.locations import LocationTable
 
 _SCALARS = {scalar.name: scalar for scalar in SCALARS}
 
 
-def facts_of(program: ir.Program, functions: Sequence[Function]) -> dict[str, Any]:
-    places = Places(functions)
+def serialise_sites(program: ir.Program, functions: Sequence[Function]) -> dict[str, Any]:
+    """Returns the JSON data of a `SiteTable`. `functions` are those that the kernel inlined."""
+    locations = LocationTable(functions)
     sites = [
         [
             check.site.failure.name,
-            places.add(check.site.where),
+            locations.add(check.site.where),
             check.site.subject,
             check.site.axis,
-            _flat(check.site.detail),
+            _serialise_template(check.site.detail),
             "".join("u" if value.type is u64 else "i" for value in check.reported),
         ]
         for check in program.checks()
     ]
-    body = places.add(program.body.where)
-    return {"sites": sites, "prints": [*map(_flat, program.prints)], "body": body, "places": places.rows}
+    body = locations.add(program.body.where)
+    return {
+        "sites": sites,
+        "prints": [*map(_serialise_template, program.prints)],
+        "body": body,
+        "locations": locations.rows,
+    }
 
 
-def _flat(template: ir.Template) -> list[str]:
+def _serialise_template(template: ir.Template) -> list[str]:
     return [template.pattern, *(type.name for type in template.types)]
 
 
-def _template(flat: list[str]) -> ir.Template:
-    return ir.Template(flat[0], tuple(_SCALARS[name] for name in flat[1:]))
+def _parse_template(items: list[str]) -> ir.Template:
+    return ir.Template(items[0], tuple(_SCALARS[name] for name in items[1:]))
 
 
-class Legend:
-    def __init__(self, facts: dict[str, Any], functions: Sequence[Function], geometry: ir.Geometry) -> None:
-        self.sites, self.geometry = facts["sites"], geometry
-        self.places = Places(functions, facts["places"])
-        self.prints = [*map(_template, facts["prints"])]
-        self.where = self.places[facts["body"]]
+class SiteTable:
+    """What the site numbers in a kernel's fault records and print log stand for."""
+
+    def __init__(self, data: dict[str, Any], functions: Sequence[Function], geometry: ir.Geometry) -> None:
+        self.sites, self.geometry = data["sites"], geometry
+        self.locations = LocationTable(functions, data["locations"])
+        self.prints = [*map(_parse_template, data["prints"])]
+        self.where = self.locations[data["body"]]
         self.name = self.where.function
 
     def site(self, number: int, words: Sequence[int]) -> tuple[ir.Site, list[int]]:
-        """A check's site, and the values that it reported in these words."""
+        """Returns a check's site, and the values that the check reported in `words`."""
         failure, place, subject, axis, detail, signs = self.sites[number]
         values = [u64.wrap(word) if sign == "u" else word for sign, word in zip(signs, words, strict=False)]
-        return ir.Site(ir.Failure[failure], self.places[place], subject, axis, _template(detail)), values
+        return ir.Site(
+            ir.Failure[failure], self.locations[place], subject, axis, _parse_template(detail)
+        ), values

@@ -22,14 +22,14 @@ address_of = _address_reader()
 
 
 def as_shape(shape: Any) -> Shape:
-    """An integer or a sequence of them as a tuple. Raises TypeError for anything else."""
+    """Returns an integer or a sequence of integers as a tuple. Raises TypeError for anything else."""
     if type(shape) is int:
         return (shape,)
     return tuple(map(operator.index, shape)) if hasattr(shape, "__len__") else (operator.index(shape),)
 
 
 def dense(shape: Sequence[int], itemsize: int) -> Shape:
-    """The strides of a C-contiguous array."""
+    """Returns the strides of a C-contiguous array."""
     if len(shape) == 1:
         return (itemsize,)
     strides = []
@@ -46,11 +46,11 @@ def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
 
 
 def span(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
-    """The lowest byte of an array and the one after its highest."""
+    """Returns the address of an array's lowest byte, and the address after its highest byte."""
     if 0 in shape:
         return 0, 0
     low, high = address, address + itemsize
-    for axis, stride in enumerate(strides):  # which takes half as long as a strict `zip`
+    for axis, stride in enumerate(strides):  # This takes half as long as a strict `zip`.
         if stride < 0:
             low += (shape[axis] - 1) * stride
         else:
@@ -59,7 +59,7 @@ def span(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int
 
 
 def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
-    """False if each axis steps over all the finer ones, which holds for every slice and transpose."""
+    """Returns False if each axis steps over all the finer axes, as in every slice and transpose."""
     if 0 in shape or strides == (itemsize,):
         return False
     reach = itemsize
@@ -71,7 +71,7 @@ def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
 
 
 def reshaped(size: int, wanted: Shape) -> Shape:
-    """A shape of this size, with its -1 filled in."""
+    """Returns `wanted` with its -1 filled in. Raises ValueError unless it then has `size` elements."""
     if math.prod(wanted) == size and min(wanted, default=0) >= 0:
         return wanted
     stated = math.prod(extent for extent in wanted if extent != -1)

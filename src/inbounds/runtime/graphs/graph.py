@@ -1,4 +1,4 @@
-"""Recording launches and copies once, to replay them many times."""
+"""`ib.graph`: recording launches and copies once, to replay them many times."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from inbounds.runtime.device.ops import Op
 from inbounds.runtime.device.scope import Recording
 from inbounds.runtime.device.streams import Stream
 from inbounds.runtime.graphs.replay import Executables, Replay
-from inbounds.runtime.launch.arguments import detached
+from inbounds.runtime.launch.arguments import copy_containers
 from inbounds.runtime.launch.execution import Call
 from inbounds.runtime.launch.kernel import origin_of
 from inbounds.support.errors import CaptureError, LaunchError
@@ -25,12 +25,12 @@ class Graph:
     """A list of launches and copies on one device. It keeps their arrays and their code alive."""
 
     def __init__(self, device: object) -> None:
-        self._gpu = registry.resolve(device)
-        self.device = registry.name_of(self._gpu)
+        self._device = registry.resolve(device)
+        self.device = self._device.name
         self._recording: Recording | None = None
         self._replay: Replay | None = None
         self._exit = contextlib.ExitStack()
-        self._lock = threading.RLock()  # a signal handler may replay during a replay
+        self._lock = threading.RLock()  # A signal handler may start a replay during a replay.
         # A kernel reports faults to its stream, so each stream that replays the graph has its own copy.
         self._executables: Executables = weakref.WeakKeyDictionary()
 
@@ -38,8 +38,8 @@ class Graph:
         scope.refuse_in_graph("record another graph")
         if self._recording:
             raise CaptureError("a graph is recorded only once; make another with `ib.graph`")
-        self._recording = Recording(self._gpu)
-        self._exit.enter_context(scope.changed(graph=self._recording, used=None))
+        self._recording = Recording(self._device)
+        self._exit.enter_context(scope.override(graph=self._recording, op_queues=None))
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -47,10 +47,10 @@ class Graph:
         self._exit.close()
         steps = self._recording.close()
         if failure is None:
-            self._replay = Replay(self._gpu, steps)
+            self._replay = Replay(self._device, steps)
 
     def record(self, op: Op[T]) -> T:
-        """Adds an op's work to the graph, and gives its value. Its `then` functions are called now, only."""
+        """Adds an op's work to the graph, and returns its value. Its `then` functions are called only now."""
         if not isinstance(op, Op):
             raise TypeError(
                 f"`record` takes an op, such as `k.forall(n).op(...)`, not a `{type(op).__name__}`"
@@ -60,13 +60,13 @@ class Graph:
                 "`record` works only inside the graph's `with` block, in the thread that entered it"
             )
         ops.refuse_nesting()
-        with scope.changed(used=set()):
+        with scope.override(op_queues=set()):
             return op._submit()
 
     def launch(self) -> Op[None]:
-        """An op that replays the graph. Each run of it has the updates made by then."""
+        """Returns an op that replays the graph. Each run of the op has the updates made by then."""
         self._finished()
-        return _Replaying(self) if self._gpu else Op(self._run)
+        return _ReplayOp(self) if self._device.features.graphs else Op(self._run)
 
     @property
     def launches(self) -> list[RecordedLaunch]:
@@ -85,18 +85,18 @@ class Graph:
 
     def _run(self) -> None:
         scope.refuse_in_graph("replay a graph", "record its launches again")
-        if not self._gpu:
-            return self._finished().on_cpu()
+        if self._device.features.host_memory:
+            return self._finished().run_on_host()
         with self._lock:
-            self._finished().on_gpu(self._executables)
+            self._finished().enqueue(self._executables)
 
     def __repr__(self) -> str:
         size = f" of {len(self._replay.steps)} steps" if self._replay else ""
         return f"<ib.graph{size} on {self.device}>"
 
 
-class _Replaying(Op[None]):
-    """The GPU is idle from one wait to the next replay, so `sync` tries a shortcut."""
+class _ReplayOp(Op[None]):
+    """A replay whose `sync` tries a fast path, because the GPU is idle from one wait to the next replay."""
 
     __slots__ = ("_graph",)
 
@@ -110,7 +110,7 @@ class _Replaying(Op[None]):
                 return self.sync()
         graph = self._graph
         with graph._lock:
-            queue = graph._finished().again(graph._executables) if stream is None else None
+            queue = graph._finished().enqueue_again(graph._executables) if stream is None else None
         return queue.synchronize() if queue else super().sync(stream)
 
 
@@ -122,9 +122,9 @@ class RecordedLaunch:
         self.name: str = graph._finished().steps[position].name
 
     def update(self, /, *args: Any, **keywords: Any) -> None:
-        """Gives later replays other arguments: all of them as in a launch, or by keyword alone only some.
+        """Gives later replays other arguments: all of them as in a launch, or some of them by keyword alone.
 
-        They are tested as a launch's are. If they are refused, the graph stays as it was.
+        They are tested as a launch's arguments are. If they are refused, the graph stays as it was.
         """
         graph, origin = self._graph, origin_of(sys._getframe(1))
         with graph._lock:
@@ -141,16 +141,16 @@ class RecordedLaunch:
                 values = tuple(
                     keywords.get(name, old) for name, old in zip(kernel._names, values, strict=True)
                 )
-            values = detached(values)
-            with scope.changed(graph=(recording := Recording(graph._gpu))):
+            values = copy_containers(values)
+            with scope.override(graph=(recording := Recording(graph._device))):
                 recording.add(launch._prepare(kernel._snapshot(values), values, origin)[0])
             (steps[self._position],) = recording.close()
-            graph._replay = Replay(graph._gpu, steps)
+            graph._replay = Replay(graph._device, steps)
 
     def __repr__(self) -> str:
         return f"<launch of `{self.name}` in a graph>"
 
 
 def graph(device: object = "cuda") -> Graph:
-    """`with ib.graph(device) as g:` records the block's launches and copies instead of running them."""
+    """Returns a graph. `with ib.graph(device) as g:` records launches and copies instead of running them."""
     return Graph(device)

@@ -30,14 +30,16 @@ from inbounds.language.annotations import ArrayAnnotation, Const
 from inbounds.language.function import Function
 from inbounds.language.struct import scalar_named, struct_of
 from inbounds.language.table import Table
+from inbounds.runtime.backends import HOST
 from inbounds.runtime.device import scope
-from inbounds.runtime.device.registry import Device, name_of
+from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.device.interface import Device
 from inbounds.runtime.device.strides import address_of
 from inbounds.runtime.launch.partitions import Partition, fit_to_tiles, tile_width
 from inbounds.runtime.memory import ragged
-from inbounds.runtime.memory.buffers import Buffer, describe
+from inbounds.runtime.memory.buffers import describe
 from inbounds.runtime.memory.bytes_output import Blanks
-from inbounds.runtime.memory.ragged import Items, Pack
+from inbounds.runtime.memory.ragged import Pack, RaggedItems
 from inbounds.support.errors import LaunchError
 from inbounds.support.float_mode import in_standard
 
@@ -45,27 +47,30 @@ ALWAYS_CONSTANT = (types.NoneType, str, Scalar, np.dtype, type, Function, Table,
 _PYTHON_FLOAT, _SMALL_INT = PythonFloatSpec(), SmallIntSpec()
 
 
-def detached(value: Any) -> Any:
-    """An argument that later changes to the caller's lists and structs do not reach. Arrays are shared."""
+def copy_containers(value: Any) -> Any:
+    """Copies an argument's lists and structs, so that later changes to them do not reach it.
+
+    The arrays in them are shared.
+    """
     if isinstance(value, list):
-        return [*map(detached, value)]
+        return [*map(copy_containers, value)]
     if isinstance(value, tuple):
-        items = [*map(detached, value)]
+        items = [*map(copy_containers, value)]
         return value if all(map(operator.is_, items, value)) else tuple.__new__(type(value), items)
     if struct := struct_of(type(value)):
         value = copy.copy(value)
         for name in struct.fields:
-            setattr(value, name, detached(getattr(value, name)))
+            setattr(value, name, copy_containers(getattr(value, name)))
     return value
 
 
 @dataclass(slots=True, eq=False)
-class Memory:
+class ArrayArgument:
     """An array or a ragged array among the arguments, and the position of its address among the words."""
 
     name: str
     position: int
-    contents: Buffer | Items
+    contents: Buffer | RaggedItems
     is_partitioned: bool = False
     _edges: tuple[list[int], list[int]] | None = None
 
@@ -75,19 +80,21 @@ class Memory:
 
     @property
     def buffers(self) -> Any:
-        return self.contents.buffers if isinstance(self.contents, Items) else (self.contents,)
+        return self.contents.buffers if isinstance(self.contents, RaggedItems) else (self.contents,)
 
     def why_unwritable(self) -> str | None:
-        if isinstance(self.contents, Items):
+        if isinstance(self.contents, RaggedItems):
             return self.contents.unwritable and f"its {self.contents.unwritable}"
-        problem = ragged.why_unwritable(self.contents)
-        return problem and f"it {problem}"
+        reason = self.contents.why_unwritable()
+        return reason and f"it {reason}"
 
     def spans(self) -> Any:
-        return self.contents.spans if isinstance(self.contents, Items) else np.array([self.contents.span])
+        return (
+            self.contents.spans if isinstance(self.contents, RaggedItems) else np.array([self.contents.span])
+        )
 
     def edges(self) -> tuple[list[int], list[int]]:
-        """Where its spans start, and where they end, each in order. Empty ones are left out."""
+        """Returns the sorted starts and the sorted ends of the argument's spans, without the empty spans."""
         if self._edges is None and isinstance(self.contents, Buffer):
             low, high = self.contents.span
             self._edges = ([low], [high]) if low < high else ([], [])
@@ -97,8 +104,8 @@ class Memory:
             self._edges = starts, ends
         return self._edges
 
-    def overlaps(self, other: Memory) -> bool:
-        """Whether any bytes between the lowest and the highest of two arrays are the same."""
+    def overlaps(self, other: ArrayArgument) -> bool:
+        """Returns whether a span of this argument shares a byte with a span of another."""
         ours, theirs = self.edges(), other.edges()
         few, (starts, ends) = (ours, theirs) if len(ours[0]) < len(theirs[0]) else (theirs, ours)
         # Paired in order, the edges cover the same bytes. A span overlaps those that start before its end,
@@ -114,36 +121,36 @@ class Arguments:
 
     @in_standard
     def __init__(
-        self, function: Function, values: dict[str, Any], stand_ins: dict[str, Any] | None = None
+        self, function: Function, values: dict[str, Any], replacements: dict[str, Any] | None = None
     ) -> None:
-        """`stand_ins` replace arrays, by their names, such as `pair[0]`."""
-        self.kernel, self.stand_ins = function.python.__name__, stand_ins or {}
+        """`replacements` holds arrays to use in place of some arguments, by names such as `pair[0]`."""
+        self.kernel, self.replacements = function.python.__name__, replacements or {}
         self.words: list[Any] = []
-        self.memories: list[Memory] = []
+        self.arrays: list[ArrayArgument] = []
+        self.has_partition = False
         self.tile_width = tile_width(values.values())
         declared = function.annotations
         self.specs = tuple([self.add(name, value, declared.get(name)) for name, value in values.items()])
 
-    def refuse(self, name: str, problem: object) -> LaunchError:
-        return LaunchError(f"argument `{name}` of `{self.kernel}`: {problem}")
+    def refuse(self, name: str, reason: object) -> LaunchError:
+        return LaunchError(f"argument `{name}` of `{self.kernel}`: {reason}")
 
-    def verify_writable(self, output: Memory) -> None:
-        if problem := output.why_unwritable():
-            raise self.refuse(output.name, f"the kernel writes to it, but {problem}; pass a writable copy")
+    def verify_writable(self, output: ArrayArgument) -> None:
+        if reason := output.why_unwritable():
+            raise self.refuse(output.name, f"the kernel writes to it, but {reason}; pass a writable copy")
 
     def verify_partitions(self) -> None:
-        for ours, other in itertools.permutations(self.memories, 2):
+        for ours, other in itertools.permutations(self.arrays, 2):
             if ours.is_partitioned and ours.overlaps(other):
-                problem = f"it is partitioned, but `{other.name}` overlaps it, so blocks could race"
-                raise self.refuse(
-                    ours.name, f"{problem}; pass a copy, or read the piece itself with `load()`"
-                )
+                reason = f"it is partitioned, but `{other.name}` overlaps it, so blocks could race"
+                raise self.refuse(ours.name, f"{reason}; pass a copy, or read the piece itself with `load()`")
 
     def add(self, name: str, value: Any, annotation: Any) -> Spec:
+        """Appends an argument's words, and returns its type for the compiler."""
         if annotation is Const:
             return ConstantSpec(self.constant_key(name, value), value)
         if isinstance(value, (int, float, np.generic)):
-            return self.number(name, value, annotation)
+            return self.add_number(name, value, annotation)
         if isinstance(value, ALWAYS_CONSTANT):
             return ConstantSpec(self.constant_key(name, value), value)
         if isinstance(value, tuple):
@@ -157,19 +164,19 @@ class Arguments:
             )
         try:
             if isinstance(value, Partition):
-                array: Any = self.memory(name, self.stand_ins.get(name, value.array), annotation)
-                self.memories[-1].is_partitioned = True
+                array: Any = self.add_array(name, self.replacements.get(name, value.array), annotation)
+                self.arrays[-1].is_partitioned = self.has_partition = True
                 return PartitionSpec(array, value.tile_shape)
-            return self.memory(name, self.stand_ins.get(name, value), annotation)
+            return self.add_array(name, self.replacements.get(name, value), annotation)
         except (TypeError, LaunchError) as error:
             raise self.refuse(name, error) from None
 
-    def memory(self, name: str, value: Any, annotation: Any) -> Spec:
+    def add_array(self, name: str, value: Any, annotation: Any) -> Spec:
         if isinstance(value, (list, Pack)):
             if isinstance(value, Blanks):
                 scope.refuse_in_graph("use `ib.Blanks`", "a replay could change finished `bytes`")
             items = value._items if isinstance(value, Pack) else ragged.snapshot(value)
-            self.memories.append(Memory(name, len(self.words), items))
+            self.arrays.append(ArrayArgument(name, len(self.words), items))
             self.words += (
                 items.uploaded.address if items.uploaded else address_of(items.rows),
                 len(items.rows),
@@ -181,7 +188,7 @@ class Arguments:
             return RaggedSpec(dataclasses.replace(items.spec, element=element, ndim=ndim))
         buffer = describe(value)
         spec = ragged.spec_of(buffer)
-        self.memories.append(Memory(name, len(self.words), buffer))
+        self.arrays.append(ArrayArgument(name, len(self.words), buffer))
         self.words += (buffer.address, *buffer.shape, *buffer.strides)
         if self.tile_width and isinstance(spec.element, Scalar):
             layout = buffer.address, buffer.shape, buffer.strides, spec.element.itemsize
@@ -189,7 +196,7 @@ class Arguments:
             return dataclasses.replace(spec, aligned_axis=axis, width=width)
         return spec
 
-    def number(self, name: str, value: Any, annotation: Any) -> Spec:
+    def add_number(self, name: str, value: Any, annotation: Any) -> Spec:
         own: Any = boolean if isinstance(value, bool) else i64 if isinstance(value, int) else None
         if isinstance(value, np.generic):
             try:
@@ -220,6 +227,7 @@ class Arguments:
         return spec
 
     def constant_key(self, name: str, value: Any) -> tuple[Any, ...]:
+        """Returns a key that is equal for two constants only if they compile alike."""
         if isinstance(value, tuple | list):
             return type(value), *(self.constant_key(name, item) for item in value)
         if isinstance(value, float | np.generic):
@@ -236,20 +244,18 @@ class Arguments:
             )
         return type(value), value
 
-    def placed(self) -> list[Memory]:
-        """All but the empty lists, which are on any device."""
-        return [m for m in self.memories if isinstance(m.contents, Buffer) or len(m.contents.rows)]
+    def located(self) -> list[ArrayArgument]:
+        """Returns the array arguments that are on a device. An empty list is on none, and so suits any."""
+        return [m for m in self.arrays if isinstance(m.contents, Buffer) or len(m.contents.rows)]
 
     def device(self) -> Device:
-        """The one device that all the arrays are on."""
-        placed = self.placed()
-        for memory in placed[1:]:
-            if memory.contents.device is not placed[0].contents.device:
-                first, second = (
-                    f"`{m.name}` is on {name_of(m.contents.device)}" for m in (placed[0], memory)
-                )
+        """Returns the one device that all the arrays are on. Raises LaunchError if they are on several."""
+        located = self.located()
+        for array in located[1:]:
+            if array.contents.device is not located[0].contents.device:
+                first, second = (f"`{m.name}` is on {m.contents.device.name}" for m in (located[0], array))
                 raise LaunchError(
                     f"the arrays of `{self.kernel}` must be on one device, but {first} and {second}; "
                     "move one with `ib.to_device`, or a list with `ib.pack`"
                 )
-        return placed[0].contents.device if placed else scope.default_device()
+        return located[0].contents.device if located else scope.enclosing_device() or HOST

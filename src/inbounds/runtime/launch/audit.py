@@ -1,4 +1,4 @@
-"""INBOUNDS_AUDIT: checking a launch's words against the IR and the driver, by other means than made them."""
+"""INBOUNDS_AUDIT: an independent check of a launch's words against the IR and the driver."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from inbounds.support.errors import LaunchError
 
 
 def verify_launch(code: Specialisation, arguments: Arguments, domain: Sequence[int]) -> None:
-    """A cached kernel is translated again for this, which also shows that its entry is still right."""
+    """Raises LaunchError if the kernel would not get the words that its code assumes.
+
+    A cached kernel is translated again for this, which also shows that its cache entry is still right.
+    """
     program, formats = code.original, code.analysed.summary.formats
     words = [
         *arguments.words,
@@ -21,8 +24,8 @@ def verify_launch(code: Specialisation, arguments: Arguments, domain: Sequence[i
         *(domain if isinstance(code.geometry, ir.Forall) else ()),
     ]
 
-    def fail(problem: str) -> LaunchError:
-        return LaunchError(f"the audit of a launch of `{program.name}` failed: {problem}")
+    def fail(reason: str) -> LaunchError:
+        return LaunchError(f"the audit of a launch of `{program.name}` failed: {reason}")
 
     if len(words) != len(program.parameters):
         raise fail(f"it has {len(words)} words for {len(program.parameters)} parameters")
@@ -41,14 +44,11 @@ def verify_launch(code: Specialisation, arguments: Arguments, domain: Sequence[i
             if not low <= word <= high:
                 raise fail(f"`{parameter.name}` is {word}, but the code assumes {low} to {high}")
 
-    for memory in arguments.memories:
-        if program.parameters[memory.position].role not in (ir.Role.DATA, ir.Role.DESCRIPTORS):
-            raise fail(f"`{memory.name}` is not in the word of an address")
-        for low, high in memory.spans().tolist():
+    for array in arguments.arrays:
+        if program.parameters[array.position].role not in (ir.Role.DATA, ir.Role.DESCRIPTORS):
+            raise fail(f"`{array.name}` is not in the word of an address")
+        for low, high in array.spans().tolist():
             if low < high and low <= 0:
-                raise fail(f"`{memory.name}` has no memory")
-            if low < high and code.gpu:
-                with code.gpu.despite_capture():
-                    statuses = [code.gpu.attempt("cuMemGetAddressRange", end)[0] for end in (low, high - 1)]
-                if any(statuses):
-                    raise fail(f"`{memory.name}` reaches outside the memory that is mapped on {code.device}")
+                raise fail(f"`{array.name}` has no memory")
+            if low < high and not code.device.is_mapped(low, high):
+                raise fail(f"`{array.name}` reaches outside the memory that is mapped on {code.device.name}")

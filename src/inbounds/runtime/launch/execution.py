@@ -2,225 +2,194 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from types import CodeType
 from typing import Any
 
 import numpy as np
 
-from inbounds.codegen.fault_record import FaultRecord
 from inbounds.ir import nodes as ir
-from inbounds.runtime.backends.cuda import memory, staging
-from inbounds.runtime.backends.cuda import queue as queues
-from inbounds.runtime.backends.cuda.graphs import KernelNode
-from inbounds.runtime.backends.cuda.kernel import reciprocals
-from inbounds.runtime.backends.cuda.queue import Queue
 from inbounds.runtime.compile.specialisation import Specialisation
 from inbounds.runtime.device import faults, scope
+from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.device.interface import Origin, Queue
 from inbounds.runtime.device.ordering import Ordering
 from inbounds.runtime.device.strides import address_of
 from inbounds.runtime.launch import audit
 from inbounds.runtime.launch.arguments import Arguments
 from inbounds.runtime.memory import arrays, torch_tensors
-from inbounds.runtime.memory.buffers import Buffer, describe
-from inbounds.runtime.memory.ragged import Items
-from inbounds.support.errors import CaptureError
+from inbounds.runtime.memory.buffers import describe
+from inbounds.runtime.memory.ragged import RaggedItems
+from inbounds.support.errors import CaptureError, Fault
 from inbounds.support.settings import settings
-from inbounds.support.tracing import timed
-
-Origin = tuple[CodeType, int]  # the caller, and its instruction
+from inbounds.support.tracing import is_listening, timed
 
 
 class Call:
-    """`domain` is the grid in blocks, or the shape given to `forall`. An empty one runs nothing."""
+    """One launch with its code and arguments, which can `run` now or `record` itself as a step of a graph.
+
+    `domain` is the grid in blocks, or the shape given to `forall`. A call with an empty domain runs nothing.
+    """
 
     def __init__(
         self, launch: Any, code: Specialisation, arguments: Arguments, values: tuple[Any, ...], origin: Origin
     ) -> None:
         domain: tuple[int, ...] = launch._domain
         self.code, self.arguments, self.domain, self.origin = code, arguments, domain, origin
-        self.device, self.name, self.is_empty = code.gpu, code.analysed.name, 0 in domain
+        self.device, self.name, self.is_empty = code.device, code.analysed.name, 0 in domain
         self.launch, self.values = launch, values
-        self.is_recorded = False
-        self.is_watched = settings.detect_races
-        self.interprets = (settings.interpret or self.is_watched) and not code.gpu
+        self.detects_races = settings.detect_races
+        self.interprets = (settings.interpret or self.detects_races) and self.device.features.host_memory
         if not self.is_empty:
-            self.legend = code.original_legend if self.interprets else code.loaded.legend
+            self.site_table = code.original_site_table if self.interprets else code.loaded.site_table
             if settings.audit:
                 audit.verify_launch(code, arguments, domain)
 
     @property
     def uses(self) -> list[tuple[Buffer, bool]]:
-        """Each buffer, and whether it is written."""
+        """Each buffer of the arguments, and whether the kernel writes it."""
         written = self.code.analysed.written
-        return [(b, each.position in written) for each in self.arguments.memories for b in each.buffers]
+        return [(b, each.position in written) for each in self.arguments.arrays for b in each.buffers]
 
     @property
     def written_tensors(self) -> list[Any]:
         written = () if self.is_empty else self.code.analysed.written
-        outputs = [each.buffers for each in self.arguments.memories if each.position in written]
+        outputs = [each.buffers for each in self.arguments.arrays if each.position in written]
         return [buffer.tensor for buffers in outputs for buffer in buffers if buffer.tensor is not None]
 
 
-class CpuCall(Call):
+class HostCall(Call):
+    """A call on a device whose memory is the host's. It needs no ordering or copies, and runs at once."""
+
+    is_recorded = False
+
     def record(self) -> None:
         self.is_recorded = True
 
     def run(self) -> None:
         if self.is_empty:
             return
-        code, words, log = self.code, list(self.arguments.words), None
-        if self.legend.prints:
+        words, log = list(self.arguments.words), None
+        if self.site_table.prints:
             log = np.zeros(ir.LOG_WORDS, np.uint64)
             words.append(address_of(log))
-        blocks: Any = self.domain
-        if isinstance(code.geometry, ir.Forall):
-            words, blocks = [*words, *self.domain], (1, 1, 1)
-        with timed("launch", self.name):
-            if self.interprets:
-                stop = self._interpret(words, blocks, log)
+        if self.interprets:
+            return self._interpret(words, log)
+        kernel, queue = self.code.loaded, self.device.default_queue
+        try:
+            if is_listening():  # Even a span that does nothing would slow a graph of small kernels.
+                with timed("launch", self.name):
+                    kernel.launch(queue, self.domain, words, self.origin, is_replay=self.is_recorded)
             else:
-                stop = code.loaded.run(math.prod(self.domain), blocks, words)
+                kernel.launch(queue, self.domain, words, self.origin, is_replay=self.is_recorded)
+        except Fault:
+            if log is not None:
+                faults.print_log(self.site_table, log)
+            raise
         if log is not None:
-            faults.print_log(self.legend, log)
-        if stop:
-            raise self._explain(stop)
+            faults.print_log(self.site_table, log)
 
-    def _interpret(self, words: list[Any], blocks: Any, log: Any) -> FaultRecord | None:
+    def _interpret(self, words: list[Any], log: Any) -> None:
         from inbounds.codegen import interpreter  # Few processes need it.
         from inbounds.runtime.launch import race_errors
 
         program = self.code.original
+        blocks: Any = self.domain
+        if isinstance(program.geometry, ir.Forall):
+            words, blocks = [*words, *self.domain], (1, 1, 1)
+        after = faults.describe_replay(self.name, *self.origin) if self.is_recorded else ""
         try:
-            return interpreter.run(
-                program, words, blocks, _spans(program, self.arguments, log), self.is_watched
-            )
+            with timed("launch", self.name):
+                spans = _spans(program, self.arguments, log)
+                record = interpreter.run(program, words, blocks, spans, self.detects_races)
         except (interpreter.Race, interpreter.UnwrittenUse) as hazard:
-            raise race_errors.explain(program.geometry, self.domain, self._recorded_at(), hazard) from None
-
-    def _explain(self, stop: FaultRecord) -> Exception:
-        return faults.explain(self.legend, self.domain, "cpu", self._recorded_at(), stop)
-
-    def _recorded_at(self) -> str:
-        return faults.origin("a launch", self.name, *self.origin, replayed=True) if self.is_recorded else ""
+            raise race_errors.explain(program.geometry, self.domain, after, hazard) from None
+        if log is not None:
+            faults.print_log(self.site_table, log)
+        if record:
+            raise faults.explain(self.site_table, self.domain, self.device.name, after, record)
 
 
 def _spans(program: ir.Program, arguments: Arguments, log: Any) -> dict[ir.Parameter, list[tuple[int, int]]]:
+    """Returns the memory that each pointer parameter may reach, against which the interpreter verifies."""
     spans = {}
-    for each in arguments.memories:
-        descriptors = [describe(each.contents.rows).span] if isinstance(each.contents, Items) else []
+    for each in arguments.arrays:
+        descriptors = [describe(each.contents.rows).span] if isinstance(each.contents, RaggedItems) else []
         spans[program.parameters[each.position]] = descriptors + list(map(tuple, each.spans().tolist()))
     if log is not None:
         spans[program.parameters[len(arguments.words)]] = [describe(log).span]
     return spans
 
 
-class GpuCall(Call):
-    def _complete(self, words: list[Any]) -> None:
-        """Adds all but the last two words, and gives the launch its number."""
-        geometry, domain, loaded = self.code.geometry, self.domain, self.code.loaded
-        self.blocks: Sequence[int] = domain
-        if isinstance(geometry, ir.Forall):
-            words += (*domain, *(reciprocals(domain) if geometry.small else [0] * (len(domain) - 1)))
-            self.blocks = (-(-math.prod(domain) // loaded.indices_per_block), 1, 1)
-        if loaded.floats:
-            words += loaded.floats(*self.arguments.words, *domain)
-        self.words, self.number = words, next(queues.launch_numbers)
-        self.entry = (self.number, loaded, domain, *self.origin)
+class QueuedCall(Call):
+    """A call on an accelerator. It is put on a queue, after the other work that uses its memory."""
 
-    def _lists(self) -> list[tuple[int, Any]]:
-        """The position and rows of each ragged argument that is not on the GPU yet."""
-        memories = self.arguments.memories
+    def _rows_to_upload(self) -> list[tuple[int, Any]]:
+        """Returns the position and the rows of each ragged argument whose rows are only on the host."""
         return [
-            (m.position, m.contents.rows)
-            for m in memories
-            if isinstance(m.contents, Items) and not m.contents.uploaded
+            (each.position, each.contents.rows)
+            for each in self.arguments.arrays
+            if isinstance(each.contents, RaggedItems) and not each.contents.uploaded
         ]
 
     def record(self) -> None:
-        """Makes it ready for any number of replays, on any stream."""
-        self.is_recorded = True
+        """Makes `command`, which can be replayed any number of times, on any queue."""
         if self.is_empty:
             return
-        if self.legend.prints:
+        if self.site_table.prints:
             raise CaptureError(
                 f"`{self.name}` prints, which needs a wait, so it cannot be part of a GPU's graph"
             )
-        gpu, words = self.code.loaded.gpu, list(self.arguments.words)
-        self.descriptors = []
-        for position, rows in self._lists():
-            with gpu.despite_capture():
-                service = queues.service_queue(gpu)
-                self.descriptors.append(memory.Allocation(service, rows.nbytes, tidies=False))
-                words[position] = self.descriptors[-1].block.address
-                if rows.nbytes:
-                    gpu.call(
-                        "cuMemcpyHtoDAsync", words[position], address_of(rows), rows.nbytes, service.handle
-                    )
-                gpu.call("cuStreamSynchronize", service.handle)
-        self._complete(words)
-        queues.recorded[self.number] = self
-
-    def node(self, fault_state: int) -> KernelNode:
-        return KernelNode(self.code.loaded, self.blocks, [*self.words, fault_state, self.number])
-
-    def enqueue(self, queue: Queue, fault_state: int) -> None:
-        status = self.code.loaded.launch(queue.handle, *self.blocks, *self.words, fault_state, self.number)
-        queue.gpu.check("cuLaunchKernelEx", status)
+        words, self.uploaded_rows = list(self.arguments.words), []
+        for position, rows in self._rows_to_upload():
+            self.uploaded_rows.append(allocation := self.device.upload_blocking(rows))
+            words[position] = allocation.block.address
+        self.command = self.code.loaded.record(self.domain, words, self.origin)
 
     def run(self) -> None:
         if self.is_empty:
             return
-        gpu, uses = self.code.loaded.gpu, self.uses
-        order = Ordering(gpu, [buffer.queue for buffer, _ in uses])
-        queue = order.queue
+        uses = self.uses
+        order = Ordering(self.device, [buffer.queue for buffer, _ in uses])
+        queue, prints = order.queue, self.site_table.prints
         if order.captured:
             self.record()
-            with gpu.despite_capture():
-                state = queues.service_queue(gpu).fault_state()
-            self.enqueue(queue, state)
-            return order.add((0, self))
+            self.command.enqueue_captured(queue)
+            return order.hold(self)
         queue.synchronize() if settings.sync else queue.raise_fault()
         with timed("launch", self.name) as span:
             for buffer, write in uses:
                 order.use(buffer, write)
             words = list(self.arguments.words)
-            for position, rows in self._lists():
+            for position, rows in self._rows_to_upload():
                 words[position] = _upload(queue, rows, order.holds)
-            if self.legend.prints:
-                log = arrays.on_queue(queue, ir.LOG_WORDS, np.uint64)
-                gpu.call("cuMemsetD8Async", log._address, 0, log.nbytes, queue.handle)
+            if prints:
+                log = arrays.new_array(queue, ir.LOG_WORDS, np.uint64, zeroed=True)
                 words.append(log._address)
-            self._complete(words)
-            state = queue.fault_state()
-            with queue.lock:
-                with order.measured(span):
-                    self.enqueue(queue, state)
-                order.add((*self.entry, order.holds), queues.ROOM if order.holds else 0)
+            self.code.loaded.launch(queue, self.domain, words, self.origin, order.holds, order.timer(span))
             order.finish()
-        if self.legend.prints:
+        if prints:
             lines = np.empty(ir.LOG_WORDS, np.uint64)
-            gpu.call("cuMemcpyDtoHAsync", address_of(lines), log._address, log.nbytes, queue.handle)
+            queue.copy("download", address_of(lines), log._address, log.nbytes)
             queue.wait()
-            faults.print_log(self.legend, lines)
-        if self.legend.prints or settings.sync:
+            faults.print_log(self.site_table, lines)
+        if prints or settings.sync:
             queue.synchronize()
 
 
 def _upload(queue: Queue, rows: np.ndarray[Any, Any], holds: list[object]) -> int:
-    staged, copy = staging.allocate(queue.gpu, rows.nbytes), arrays.on_queue(queue, rows.shape, rows.dtype)
+    """Queues a copy of a ragged argument's rows to the device, and returns their address there."""
+    staged, copy = queue.device.allocate_pinned(rows.nbytes), arrays.new_array(queue, rows.shape, rows.dtype)
     staged[:] = rows.reshape(-1).view(np.uint8)
+    address: int = copy._address
     if rows.nbytes:
-        queue.gpu.call("cuMemcpyHtoDAsync", copy._address, address_of(staged), rows.nbytes, queue.handle)
+        queue.copy("upload", address, address_of(staged), rows.nbytes)
     holds += (staged, copy)
-    return copy._address
+    return address
 
 
-def submit(step: Any) -> None:
-    """Runs a call or a copy, or adds it to the graph that is being recorded."""
+def submit(call: Any) -> None:
+    """Runs a call, or adds it to the graph that is being recorded."""
     if graph := scope.recording():
-        graph.add(step)
+        graph.add(call)
     else:
-        torch_tensors.mark_written(step.written_tensors)
-        step.run()
+        torch_tensors.mark_written(call.written_tensors)
+        call.run()

@@ -1,4 +1,4 @@
-"""Kernels, and the ways to launch them."""
+"""Kernels, their grids, and the general path from a launch's arguments to a call that is safe to run."""
 
 from __future__ import annotations
 
@@ -18,13 +18,20 @@ from inbounds.frontend.specs import MAX_FORALL_THREADS, MAX_RANK, Spec
 from inbounds.ir import nodes as ir
 from inbounds.language.function import Function, surrounding_names
 from inbounds.language.pickling import Picklable
-from inbounds.runtime.compile.specialisation import Analysed, Changed, Specialisation, Variant, analysing
+from inbounds.runtime.compile.specialisation import (
+    AnalysedKernel,
+    Specialisation,
+    StaleCacheError,
+    Variant,
+    analysing,
+)
 from inbounds.runtime.device import scope
+from inbounds.runtime.device.interface import Origin
 from inbounds.runtime.device.ops import Op
 from inbounds.runtime.device.strides import as_shape
 from inbounds.runtime.launch import execution, fast_path, host_fallback
-from inbounds.runtime.launch.arguments import Arguments, detached
-from inbounds.runtime.launch.execution import Call, CpuCall, GpuCall, Origin
+from inbounds.runtime.launch.arguments import Arguments, copy_containers
+from inbounds.runtime.launch.execution import Call, HostCall, QueuedCall
 from inbounds.runtime.launch.partitions import blocks_for
 from inbounds.support.errors import LaunchError, SettingError
 from inbounds.support.settings import settings
@@ -33,8 +40,9 @@ from inbounds.support.settings import settings
 _MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
 
-_MOST_LAUNCHES = 256  # that a kernel remembers, by their grid
-_MOST_VERSIONS = 8  # of one signature, which differ in what they read from the surrounding program
+_MAX_LAUNCHES = 256  # A kernel remembers this many `Launch` objects, by their grids.
+# A signature keeps this many versions, which differ in what they read from the surrounding program.
+_MAX_VERSIONS = 8
 
 T = TypeVar("T")
 _Signature = tuple[tuple[Spec, ...], ir.Geometry, CompileOptions]
@@ -43,22 +51,21 @@ _Signature = tuple[tuple[Spec, ...], ir.Geometry, CompileOptions]
 class Kernel(Picklable):
     """A function compiled for the CPU or a GPU. Launch it with `[blocks, threads]` or `.forall(shape)`."""
 
-    def __init__(self, function: Function, request: KernelOptions) -> None:
+    def __init__(self, function: Function, options: KernelOptions) -> None:
         functools.update_wrapper(self, function.python)
-        self._function, self._request = function, request
+        self._function, self._kernel_options = function, options
         parameters = function.signature.parameters.values()
         self._names = tuple(parameter.name for parameter in parameters)
         positional = all(
             parameter.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for parameter in parameters
         )
-        self._count = len(self._names) if positional else -1  # of arguments that need no binding
-        self._options: tuple[int, CompileOptions | None] = (
-            0,
-            None,
-        )  # as they were after so many changes of settings
+        # A call with this many positional arguments needs no binding.
+        self._positional_count = len(self._names) if positional else -1
+        # The resolved options, and the version of the settings from which they were resolved.
+        self._options: tuple[int, CompileOptions | None] = 0, None
         self._launches: dict[Any, Launch] = {}
-        self._tables: dict[Any, tuple[ir.Geometry, fast_path.Table]] = {}
-        self._analysed: dict[_Signature, tuple[Analysed, ...]] = {}  # the newest version first
+        self._fast_path_caches: dict[Any, tuple[ir.Geometry, fast_path.FastPathCache]] = {}
+        self._analysed: dict[_Signature, tuple[AnalysedKernel, ...]] = {}  # The newest version is first.
 
     def __getitem__(self, configuration: Any) -> Launch:
         if not isinstance(configuration, tuple) or len(configuration) != 2:
@@ -76,7 +83,7 @@ class Kernel(Picklable):
         return self._launch(configuration if plain else None, (ir.Grid, threads, small), blocks)
 
     def forall(self, shape: Any) -> Launch:
-        """A launch of exactly one thread for each index of `shape`."""
+        """Returns a launch of exactly one thread for each index of `shape`."""
         if type(shape) is int and (launch := self._launches.get(shape)):
             return launch
         extents = _integers("the shape of `forall`", shape)
@@ -91,16 +98,21 @@ class Kernel(Picklable):
         )
 
     def tiled(self, threads: int = 128) -> TiledLaunch:
-        """A launch of one block for each tile of its `ib.partition` arguments."""
+        """Returns a launch of one block for each tile of its `ib.partition` arguments."""
         return TiledLaunch(self, threads)
 
     def _launch(self, grid: Any, geometry: tuple[Any, ...], domain: tuple[int, ...]) -> Launch:
-        """`geometry` is a class and its arguments. The launch is remembered under `grid`, if there is one."""
-        if (known := self._tables.get(geometry)) is None:
-            known = self._tables.setdefault(geometry, (geometry[0](*geometry[1:]), fast_path.Table()))
+        """Makes a launch, and remembers it under `grid` unless that is None.
+
+        `geometry` is a class followed by the arguments of its constructor.
+        """
+        if (known := self._fast_path_caches.get(geometry)) is None:
+            known = self._fast_path_caches.setdefault(
+                geometry, (geometry[0](*geometry[1:]), fast_path.FastPathCache())
+            )
         launch = Launch(self, *known, domain)
         if grid is not None:
-            if len(self._launches) >= _MOST_LAUNCHES:
+            if len(self._launches) >= _MAX_LAUNCHES:
                 self._launches.clear()
             self._launches[grid] = launch
         return launch
@@ -114,8 +126,8 @@ class Kernel(Picklable):
         return self._function.python.__name__
 
     def _bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
-        """A value for each parameter."""
-        if len(args) == self._count and not keywords:
+        """Returns one value for each parameter, in order."""
+        if len(args) == self._positional_count and not keywords:
             return args
         try:
             bound = self._function.signature.bind(*args, **keywords)
@@ -126,55 +138,61 @@ class Kernel(Picklable):
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 
-    def _snapshot(self, values: tuple[Any, ...], stand_ins: dict[str, Any] | None = None) -> Arguments:
-        return Arguments(self._function, dict(zip(self._names, values, strict=True)), stand_ins)
+    def _snapshot(self, values: tuple[Any, ...], replacements: dict[str, Any] | None = None) -> Arguments:
+        return Arguments(self._function, dict(zip(self._names, values, strict=True)), replacements)
 
     def _arguments(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
         return self._snapshot(self._bind(args, keywords))
 
-    def _analyse(self, arguments: Arguments, geometry: ir.Geometry) -> Analysed:
-        """The version of the kernel for these arguments, and for today's globals."""
-        since, options = self._options
-        if options is None or since != fast_path.changes():
-            self._options = _, options = fast_path.changes(), self._request.resolve()
+    def _analyse(self, arguments: Arguments, geometry: ir.Geometry) -> AnalysedKernel:
+        """Returns the version of the kernel for these arguments, and the current values of its globals."""
+        version, options = self._options
+        if options is None or version != fast_path.settings_version():
+            self._options = _, options = fast_path.settings_version(), self._kernel_options.resolve()
         key = arguments.specs, geometry, options
         for analysed in (versions := self._analysed.get(key, ())):
-            if analysed.reads.bindings.hold():
+            if analysed.dependencies.bindings.are_unchanged():
                 return analysed
         with analysing:
             settings.verify()
             specs = dict(zip(self._names, arguments.specs, strict=True))
             for analysed in self._analysed.get(key, ()):  # Another thread may have added one.
-                if (analysed not in versions and analysed.reads.bindings.hold()) or analysed.rebind(specs):
+                if (
+                    analysed not in versions and analysed.dependencies.bindings.are_unchanged()
+                ) or analysed.rebind(specs):
                     return analysed
-            return self._remember(key, Analysed(self._function, specs, *key[1:]))
+            return self._remember(key, AnalysedKernel(self._function, specs, *key[1:]))
 
-    def _remember(self, key: _Signature, analysed: Analysed, replaced: Analysed | None = None) -> Analysed:
+    def _remember(
+        self, key: _Signature, analysed: AnalysedKernel, replaced: AnalysedKernel | None = None
+    ) -> AnalysedKernel:
         others = [each for each in self._analysed.get(key, ()) if each is not replaced]
-        self._analysed[key] = analysed, *others[: _MOST_VERSIONS - 1]
-        if replaced or len(others) >= _MOST_VERSIONS:  # Shortcuts would keep the dropped version alive.
-            for _, table in list(self._tables.values()):
-                table.clear()
+        self._analysed[key] = analysed, *others[: _MAX_VERSIONS - 1]
+        if replaced or len(others) >= _MAX_VERSIONS:  # Fast paths would keep the dropped version alive.
+            for _, cache in list(self._fast_path_caches.values()):
+                cache.clear()
         return analysed
 
-    def _steadily(self, work: Callable[[], T]) -> T:
-        """Starts again with a fresh compile if a cached one turns out to be out of date."""
+    def _retry_if_stale(self, work: Callable[[], T]) -> T:
+        """Calls `work`, and calls it again after a new compile if a cached one proves to be out of date."""
         try:
             return work()
-        except Changed as changed:
-            (old,) = changed.args
+        except StaleCacheError as stale:
+            (old,) = stale.args
         with analysing:
             key = tuple(old.specs.values()), old.geometry, old.options
-            self._remember(key, Analysed(self._function, old.specs, *key[1:], afresh=True), replaced=old)
+            self._remember(
+                key, AnalysedKernel(self._function, old.specs, *key[1:], skip_cache=True), replaced=old
+            )
         return work()
 
     def _state(self) -> dict[str, Any]:
-        return {"request": self._request, **self._function._state()}
+        return {"options": self._kernel_options, **self._function._state()}
 
     def _restore(self, python: Any, **state: Any) -> None:
         function = Function.__new__(Function)
         function._restore(python, **state)
-        Kernel.__init__(self, function, state["request"])
+        Kernel.__init__(self, function, state["options"])
 
     def __repr__(self) -> str:
         return f"<ib.kernel {self._function.python.__qualname__}>"
@@ -187,55 +205,57 @@ def origin_of(frame: FrameType) -> Origin:
 class Launch:
     """A kernel with its grid. Call it with the arguments to run it."""
 
-    __slots__ = ("_count", "_domain", "_geometry", "_kernel", "_shortcuts", "_table")
+    __slots__ = ("_cache", "_domain", "_fast_paths", "_geometry", "_kernel", "_positional_count")
 
     def __init__(
-        self, kernel: Kernel, geometry: ir.Geometry, table: fast_path.Table, domain: tuple[int, ...]
+        self, kernel: Kernel, geometry: ir.Geometry, cache: fast_path.FastPathCache, domain: tuple[int, ...]
     ) -> None:
-        self._kernel, self._geometry, self._domain, self._table = kernel, geometry, domain, table
-        self._count, self._shortcuts = kernel._count, () if 0 in domain else table.functions
+        self._kernel, self._geometry, self._domain, self._cache = kernel, geometry, domain, cache
+        self._positional_count = kernel._positional_count
+        self._fast_paths = () if 0 in domain else cache.functions
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
-        if keywords or len(args) != self._count:
+        if keywords or len(args) != self._positional_count:
             args = self._kernel._bind(args, keywords)
-        for shortcut in self._shortcuts:
-            if shortcut(args, self._domain):
+        for function in self._fast_paths:  # The launch fast path: see `fast_path/`.
+            if function(args, self._domain):
                 return
         self._submit(args, origin_of(sys._getframe(1)))
 
     def op(self, /, *args: Any, **keywords: Any) -> Op[None]:
-        """This launch as a lazy operation. The arguments are examined each time that it runs."""
+        """Returns this launch as a lazy operation. The arguments are examined each time that it runs."""
         values, origin = self._kernel._bind(args, keywords), origin_of(sys._getframe(1))
         return Op(lambda: self._submit(values, origin))
 
     def ptx(self, /, *args: Any, capability: int = 90, **keywords: Any) -> str:
-        """The PTX for these arguments, which may be host arrays. It needs no GPU."""
+        """Returns the PTX for these arguments, which may be host arrays. It needs no GPU."""
         arguments = self._kernel._arguments(args, keywords)
-        return self._kernel._steadily(lambda: self._choose(arguments)[0].ptx(capability))
+        return self._kernel._retry_if_stale(lambda: self._choose(arguments)[0].ptx(capability))
 
     def explain(self, /, *args: Any, **keywords: Any) -> Report:
-        """What becomes of each check with these arguments, and why. Nothing runs."""
+        """Reports what becomes of each check with these arguments, and why. Nothing runs."""
         arguments = self._kernel._arguments(args, keywords)
 
         def report() -> Report:
             analysed = self._kernel._analyse(arguments, self._geometry)
             return analysed.plan.report(analysed.failed_tests(arguments.words, self._domain))
 
-        return self._kernel._steadily(report)
+        return self._kernel._retry_if_stale(report)
 
     def _submit(self, values: tuple[Any, ...], origin: Origin) -> None:
-        if scope.recording():  # an update of one argument reads the others again
-            values = detached(values)
-        since, arguments = fast_path.changes(), self._kernel._snapshot(values)
-        if settings.host_fallback and (gpu := host_fallback.target(arguments)):
-            copies = host_fallback.Copies(arguments, gpu)
-            call, _ = self._prepare(self._kernel._snapshot(values, copies.values), values, origin)
+        """Launches by the general path, which examines any arguments."""
+        if scope.recording():  # An update of one argument will read the others again.
+            values = copy_containers(values)
+        version, arguments = fast_path.settings_version(), self._kernel._snapshot(values)
+        if settings.host_fallback and (device := host_fallback.target(arguments)):
+            copies = host_fallback.HostCopies(arguments, device)
+            call, _ = self._prepare(self._kernel._snapshot(values, copies.replacements), values, origin)
             outputs = copies.outputs(call.code.analysed.written)
             execution.submit(call)
-            return copies.bring_back(outputs)
+            return copies.copy_back(outputs)
         call, failed = self._prepare(arguments, values, origin)
         if not call.is_empty:
-            self._table.learn(call, failed, since)
+            self._cache.note_launch(call, failed, version)
         execution.submit(call)
 
     def _prepare(
@@ -243,21 +263,22 @@ class Launch:
     ) -> tuple[Call, frozenset[int]]:
         def prepare() -> tuple[Call, frozenset[int]]:
             code, failed = self._choose(arguments)
-            return (GpuCall if code.gpu else CpuCall)(self, code, arguments, values, origin), failed
+            kind = HostCall if code.device.features.host_memory else QueuedCall
+            return kind(self, code, arguments, values, origin), failed
 
-        return self._kernel._steadily(prepare)
+        return self._kernel._retry_if_stale(prepare)
 
     def _choose(self, arguments: Arguments) -> tuple[Specialisation, frozenset[int]]:
-        """The code for some arguments, and the launch tests that they fail."""
+        """Returns the code for some arguments, and the positions of the launch tests that they fail."""
         device = arguments.device()
         analysed = self._kernel._analyse(arguments, self._geometry)
-        if any(memory.is_partitioned for memory in arguments.memories):
+        if arguments.has_partition:
             arguments.verify_partitions()
         aliased = _is_aliased(arguments, analysed)
         failed = analysed.failed_tests(arguments.words, self._domain)
         if 0 in self._domain:  # It runs nothing, so it should not use up one of the kernel's variants.
             failed = frozenset()
-        variant = Variant(device, aliased, settings.reverse_threads and not device, failed)
+        variant = Variant(device, aliased, settings.reverse_threads and device.features.host_memory, failed)
         return analysed.specialisation(variant), failed
 
 
@@ -272,8 +293,9 @@ class TiledLaunch:
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
         launch, args = self._for(args, keywords), self._kernel._bind(args, keywords)
-        for shortcut in launch._shortcuts:  # Here, because a shortcut looks two frames up for its caller.
-            if shortcut(args, launch._domain):
+        # This loop is repeated from `Launch`, because a fast path looks two frames up for its caller.
+        for function in launch._fast_paths:
+            if function(args, launch._domain):
                 return
         launch._submit(args, origin_of(sys._getframe(1)))
 
@@ -288,22 +310,22 @@ class TiledLaunch:
         return self._for(args, keywords).explain(*args, **keywords)
 
 
-def _is_aliased(arguments: Arguments, analysed: Analysed) -> bool:
-    """Verifies the written arguments, and says whether one overlaps an array that is only read."""
+def _is_aliased(arguments: Arguments, analysed: AnalysedKernel) -> bool:
+    """Verifies the written arguments, and returns whether one of them overlaps an array that is only read."""
     aliased = False
-    written = [memory for memory in arguments.memories if memory.position in analysed.written]
+    written = [array for array in arguments.arrays if array.position in analysed.written]
     for output in written:
         arguments.verify_writable(output)
-    for memory in arguments.memories:
-        relied_on = memory.position in analysed.relied_on
-        if memory.position in analysed.written or not (relied_on or memory.is_array):
+    for array in arguments.arrays:
+        relied_on = array.position in analysed.relied_on
+        if array.position in analysed.written or not (relied_on or array.is_array):
             continue
         for output in written:
-            if memory.overlaps(output):
+            if array.overlaps(output):
                 aliased = True
                 if relied_on:
-                    problem = f"it decides which collectives are reached, but `{output.name}` overlaps it"
-                    raise arguments.refuse(memory.name, f"{problem} and is written; pass a copy")
+                    reason = f"it decides which collectives are reached, but `{output.name}` overlaps it"
+                    raise arguments.refuse(array.name, f"{reason} and is written; pass a copy")
     return aliased
 
 
@@ -337,9 +359,9 @@ def kernel(python: Callable[..., None] | None = None, /, **options: Any) -> Any:
     known = [field.name for field in dataclasses.fields(KernelOptions)]
     if unknown := options.keys() - set(known):
         raise SettingError(f"a kernel has no option `{min(unknown)}`; it has {', '.join(known)}")
-    request = KernelOptions(**options)
+    parsed = KernelOptions(**options)
 
     def decorate(python: Callable[..., None]) -> Kernel:
-        return Kernel(Function(python, surrounding_names()), request)
+        return Kernel(Function(python, surrounding_names()), parsed)
 
     return decorate if python is None else decorate(python)

@@ -1,4 +1,4 @@
-"""Arguments that are divided among the blocks, and the launch whose grid they set."""
+"""`ib.partition`: arguments whose tiles are divided among the blocks, and the grid that they imply."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from inbounds.support.errors import LaunchError
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """What `ib.partition` gives."""
+    """An array and the shape of its tiles, as `ib.partition` returns them."""
 
     array: Any
     tile_shape: Shape
 
     @property
     def grid(self) -> Shape:
-        """The tiles along each axis of the array."""
+        """The number of tiles along each axis of the array."""
         return _grid(_shape_of(self.array), self.tile_shape)
 
 
@@ -39,35 +39,35 @@ def _grid(shape: Shape, tile: Shape) -> Shape:
 
 
 def _shape_of(array: Any) -> Shape:
-    """Quickly, and on trust: the launch verifies that the grid fits."""
+    """Returns an array's shape quickly, without verifying it. The launch verifies that the grid fits."""
     shape = getattr(array, "shape", None)
     return shape if isinstance(shape, tuple) else describe(array).shape
 
 
 def partition(array: Any, tile_shape: Any) -> Partition:
-    """An argument of which each block gets one tile, so that no two can write the same element.
+    """Returns an argument of which each block gets one tile, so that no two blocks write the same element.
 
-    A tile with fewer axes than the array has one element along the first.
+    A tile with fewer axes than the array has one element along the array's first axes.
     """
     try:
         tile = as_shape(tile_shape)
-        _grid(_shape_of(array), tile)  # which refuses a tile that does not suit
+        _grid(_shape_of(array), tile)  # This refuses a tile that does not suit the array.
     except TypeError as error:
         raise LaunchError(f"`ib.partition` takes an array and the shape of a tile: {error}") from None
     return Partition(array, tile)
 
 
 def tile_width(arguments: Any) -> int:
-    """Of the widest partition, or 0 if there is none."""
+    """Returns the widest last extent of any partition's tiles, or 0 if there is no partition."""
     return max((each.tile_shape[-1] for each in partitions_in(arguments)), default=0)
 
 
 def fit_to_tiles(
     address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int, width: int
 ) -> tuple[int | None, int | None]:
-    """The `aligned_axis` and `width` of an `ArraySpec`.
+    """Returns the `aligned_axis` and `width` of an `ArraySpec`.
 
-    Only a launch with a partition is compiled anew for them, since only tiles gain.
+    Only a launch with a partition is compiled again for them, since only tiles gain from them.
     """
     for axis in reversed(range(len(shape))):
         if strides[axis] == itemsize:
@@ -78,10 +78,13 @@ def fit_to_tiles(
     return None, None
 
 
-def misfits(
+def tile_mismatch_conditions(
     address: str, shape: Sequence[str], strides: Sequence[str], spec: ArraySpec, width: int
 ) -> list[str]:
-    """Python conditions on an array's variables. One holds if `fit_to_tiles` would not give the spec's."""
+    """Returns Python conditions, of which one holds if `fit_to_tiles` would not match `spec`.
+
+    `address`, `shape` and `strides` name the variables of a launch fast path.
+    """
     size, axis = spec.element.itemsize, spec.aligned_axis
 
     def unaligned(axis: int) -> str:
@@ -95,7 +98,8 @@ def misfits(
 
 
 def blocks_for(kernel: str, arguments: Any) -> int:
-    if arguments and type(arguments[0]) is Partition:  # as is usual, and quicker than a search
+    """Returns the number of tiles of the first partition among the arguments."""
+    if arguments and type(arguments[0]) is Partition:  # This usual case needs no search.
         return math.prod(arguments[0].grid)
     for each in partitions_in(arguments):
         return math.prod(each.grid)

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from inbounds.codegen.interpreter import Race, UnwrittenUse
 from inbounds.codegen.interpreter.clocks import Actor
 from inbounds.ir import nodes as ir
-from inbounds.runtime.device.faults import position
+from inbounds.runtime.device.faults import describe_thread
 from inbounds.support.errors import Fault, RaceError, UnwrittenError
 
 
 def explain(geometry: ir.Geometry, domain: Sequence[int], after: str, hazard: Race | UnwrittenUse) -> Fault:
-    """`domain` is the grid in blocks, or the shape given to `forall`."""
+    """Returns the exception for a race or a use of unwritten memory.
+
+    `domain` is the grid in blocks, or the shape given to `forall`.
+    """
 
     def note(actor: Actor) -> str:
-        return f"{position(geometry, domain, *actor.position)}, cpu"
+        return f"{describe_thread(geometry, domain, *actor.position)}, cpu"
 
     kind: type[RaceError | UnwrittenError]
     if isinstance(hazard, Race):

@@ -1,24 +1,19 @@
-"""Making arrays on any device."""
+"""Making arrays on any device, and reporting and releasing the memory of the pools."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from inbounds.runtime.backends.cpu import host_pool
-from inbounds.runtime.backends.cuda import driver, memory, staging
-from inbounds.runtime.backends.cuda.memory import Allocation
-from inbounds.runtime.backends.cuda.queue import Queue
 from inbounds.runtime.device import registry, scope, streams
 from inbounds.runtime.device import strides as layout
+from inbounds.runtime.device.allocation import Allocation
+from inbounds.runtime.device.interface import ALIGNMENT, Queue
 from inbounds.runtime.device.strides import Shape
 from inbounds.runtime.memory.buffers import describe
 from inbounds.runtime.memory.device_array import DeviceArray, numpy_dtype
-
-_ALIGNMENT = 64
 
 
 class HostArray(np.ndarray[Any, Any]):
@@ -33,71 +28,64 @@ class HostArray(np.ndarray[Any, Any]):
 
 
 class ArrayInfo(NamedTuple):
+    """An array's layout and device. The strides are in bytes."""
+
     shape: Shape
     dtype: np.dtype[Any]
     device: str
-    strides: Shape  # in bytes
+    strides: Shape
 
 
 def array_info(array: Any) -> ArrayInfo:
-    """Of any library's array. Raises TypeError for anything else."""
+    """Describes an array of any library. Raises TypeError for anything that is not an array."""
     buffer = describe(array)
-    return ArrayInfo(buffer.shape, buffer.dtype, registry.name_of(buffer.device), buffer.strides)
+    return ArrayInfo(buffer.shape, buffer.dtype, buffer.device.name, buffer.strides)
 
 
-def _measure(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any], int]:
+def _negative_extent(shape: Shape) -> ValueError:
+    return ValueError(f"the shape {shape} has a negative extent")
+
+
+def new_array(queue: Queue, shape: Any, dtype: Any, zeroed: bool = False) -> Any:
+    """Returns a contiguous array on a queue's device, for the work that is put on that queue from now on."""
     shape, dtype = layout.as_shape(shape), numpy_dtype(dtype)
     if shape and min(shape) < 0:
-        raise ValueError(f"the shape {shape} has a negative extent")
-    return shape, dtype, math.prod(shape) * dtype.itemsize
-
-
-def _on_host(make: Callable[[int], host_pool.Bytes], shape: Any, dtype: Any) -> HostArray:
-    shape, dtype, nbytes = _measure(shape, dtype)
-    raw = make(nbytes + _ALIGNMENT)
-    return HostArray(shape, dtype, raw, -layout.address_of(raw) % _ALIGNMENT)
-
-
-def on_queue(queue: Queue, shape: Any, dtype: Any) -> DeviceArray:
-    shape, dtype, nbytes = _measure(shape, dtype)
-    allocation = Allocation(queue, nbytes)
-    return DeviceArray(
-        allocation, allocation.block.address, shape, layout.dense(shape, dtype.itemsize), dtype
-    )
+        raise _negative_extent(shape)
+    memory = queue.device.allocate(queue, math.prod(shape) * dtype.itemsize, zeroed)
+    if isinstance(memory, Allocation):
+        return DeviceArray(memory, memory.block.address, shape, layout.dense(shape, dtype.itemsize), dtype)
+    return HostArray(shape, dtype, memory, -layout.address_of(memory) % ALIGNMENT)
 
 
 def empty(shape: Any, dtype: Any, device: object = "cpu") -> Any:
-    """A contiguous array with unspecified contents: a NumPy array on the CPU, else a `DeviceArray`."""
-    scope.refuse_allocation()
-    gpu = registry.resolve(device)
-    if not gpu:
-        return _on_host(host_pool.empty, shape, dtype)
-    return on_queue(streams.current_queue(gpu), shape, dtype)
+    """Returns an uninitialised contiguous array: a NumPy array on the CPU, else a `DeviceArray`."""
+    if scope.current().graph:
+        scope.refuse_allocation()
+    return new_array(scope.current_queue(registry.resolve(device)), shape, dtype)
 
 
 def zeros(shape: Any, dtype: Any, device: object = "cpu") -> Any:
-    """Like `empty`, filled with zeros."""
-    scope.refuse_allocation()
-    gpu = registry.resolve(device)
-    if not gpu:
-        return _on_host(host_pool.zeros, shape, dtype)
-    queue = streams.current_queue(gpu)
-    array = on_queue(queue, shape, dtype)
-    if array.nbytes:
-        gpu.call("cuMemsetD8Async", array._address, 0, array.nbytes, queue.handle)
-    return array
+    """Returns a contiguous array of zeros: a NumPy array on the CPU, else a `DeviceArray`."""
+    if scope.current().graph:
+        scope.refuse_allocation()
+    return new_array(scope.current_queue(registry.resolve(device)), shape, dtype, zeroed=True)
 
 
 def pinned(shape: Any, dtype: Any) -> Any:
-    """A NumPy array in page-locked memory, with unspecified contents. It needs CUDA."""
+    """Returns a NumPy array in page-locked memory, with unspecified contents. It needs a GPU."""
     scope.refuse_allocation()
-    shape, dtype, nbytes = _measure(shape, dtype)
-    gpu = next(iter(driver.in_use()), None) or driver.gpu(0)
-    return HostArray(shape, dtype, staging.allocate(gpu, nbytes))
+    shape, dtype = layout.as_shape(shape), numpy_dtype(dtype)
+    if shape and min(shape) < 0:
+        raise _negative_extent(shape)
+    nbytes = math.prod(shape) * dtype.itemsize
+    for backend in registry.ACCELERATORS:
+        if in_use := backend.devices_in_use():
+            return HostArray(shape, dtype, in_use[0].allocate_pinned(nbytes))
+    return HostArray(shape, dtype, registry.ACCELERATORS[0].device(0).allocate_pinned(nbytes))
 
 
 class MemoryUsage(NamedTuple):
-    """Bytes: of the device's arrays, of its pool with those, and of the pool of pinned host memory."""
+    """The bytes that a device's arrays use, that its pool has reserved, and that are pinned on the host."""
 
     used: int
     reserved: int
@@ -105,19 +93,15 @@ class MemoryUsage(NamedTuple):
 
 
 def memory_usage(device: object = "cuda") -> MemoryUsage:
-    """What this process's pools hold. It waits for the GPU. The CPU's pool serves only large arrays."""
-    gpu = registry.resolve(device)
+    """Waits for a device, and returns what this process's pools hold. The CPU pools only large arrays."""
+    resolved = registry.resolve(device)
     streams.synchronize(device)
-    if gpu:
-        gpu.call("cuCtxSynchronize")  # for the blocks that have just been freed
-    used, reserved = memory.usage(gpu) if gpu else host_pool.usage()
-    return MemoryUsage(used, reserved, staging.locked_bytes())
+    return MemoryUsage(*resolved.memory_usage(), sum(each.pinned_bytes() for each in registry.ACCELERATORS))
 
 
 def release_memory() -> None:
-    """Returns the pools' unused memory to the system. It waits for the GPUs."""
+    """Waits for the GPUs, and returns the pools' unused memory to the system."""
     scope.refuse_in_graph("release memory")
-    host_pool.release()
-    for gpu in driver.in_use():
-        memory.release(gpu)
-        staging.release(gpu)
+    for backend in registry.BACKENDS.values():
+        for device in backend.devices_in_use():
+            device.release_memory()

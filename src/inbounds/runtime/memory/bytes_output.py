@@ -1,4 +1,4 @@
-"""`bytes` objects that kernels fill in place, so that a result is written once and never copied."""
+"""`ib.Blanks`: `bytes` objects that kernels fill in place, so that a result is never copied."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from inbounds.runtime.backends.cpu import host_pool
 from inbounds.runtime.device import scope
 from inbounds.runtime.memory import ragged
 
-_LEAST_HUGE = 4 << 20
+_MIN_HUGE = 4 << 20
 
 _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
@@ -23,9 +23,9 @@ _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize
 
 
 class Blanks(ragged.Pack):
-    """Future `bytes` of these sizes, as a ragged array for CPU kernels to write.
+    """A ragged array for CPU kernels to write, whose items become `bytes` of the given sizes.
 
-    Their contents start unspecified, so the kernels' threads are the first to touch their pages.
+    The contents start unspecified, so the kernels' threads are the first to touch the pages.
     """
 
     def __init__(self, sizes: Iterable[int]) -> None:
@@ -33,17 +33,17 @@ class Blanks(ragged.Pack):
         lengths = list(map(operator.index, sizes))
         if min(lengths, default=0) < 0:
             raise ValueError(f"a size cannot be negative, as {min(lengths)} is")
-        objects = host_pool.giving_way(lambda: [_new_bytes(None, length) for length in lengths])
+        objects = host_pool.retry_after_release(lambda: [_new_bytes(None, length) for length in lengths])
         super().__init__(ragged.snapshot(objects), objects, lengths, np.dtype(np.uint8))
         rows, self._items.unwritable = self._items.rows, None
-        for address, length, _ in rows[rows[:, 1] >= _LEAST_HUGE].tolist():
-            _ask_for_huge_pages(address, length)
+        for address, length, _ in rows[rows[:, 1] >= _MIN_HUGE].tolist():
+            _advise_huge_pages(address, length)
 
     def __getitem__(self, index: Any) -> Any:
         raise TypeError("only kernels can index `ib.Blanks`; `finish()` gives the items")
 
     def finish(self) -> list[bytes]:
-        """The `bytes`, which no kernel can write from now on."""
+        """Returns the items as `bytes`. No kernel can write them from now on."""
         self._items.unwritable = "items have become `bytes`"
         return list(self._data)
 
@@ -55,8 +55,8 @@ def _madvise() -> Any:
     )
 
 
-def _ask_for_huge_pages(address: int, length: int) -> None:
-    """As NumPy does for its large arrays: faulting in small pages takes longer than filling them."""
+def _advise_huge_pages(address: int, length: int) -> None:
+    """Asks for huge pages, as NumPy does, because faulting in small pages takes longer than filling them."""
     if hasattr(mmap, "MADV_HUGEPAGE"):
         lead = -address % mmap.PAGESIZE
         _madvise()(address + lead, length - lead, mmap.MADV_HUGEPAGE)

@@ -1,4 +1,4 @@
-"""Our own arrays on a GPU."""
+"""`ib.DeviceArray`, the array type of every device whose memory is not the host's."""
 
 from __future__ import annotations
 
@@ -6,34 +6,34 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from inbounds.ir.types import Scalar, element_for, element_of
-from inbounds.runtime.backends.cuda import queue as queues
-from inbounds.runtime.backends.cuda.memory import Allocation
-from inbounds.runtime.backends.cuda.queue import Queue
-from inbounds.runtime.device import scope, streams
+from inbounds.runtime.backends import HOST
+from inbounds.runtime.device import scope
 from inbounds.runtime.device import strides as layout
+from inbounds.runtime.device.allocation import Allocation
+from inbounds.runtime.device.buffer import Buffer
 from inbounds.runtime.device.strides import Shape
-from inbounds.runtime.memory import dlpack
+from inbounds.runtime.memory import dlpack, transfers
 
-_NAMES = (type, str, Scalar)
+_HASHABLE_NAMES = (type, str, Scalar)
 
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    """Anything that names a type which kernels support, as a NumPy dtype. As in a kernel, `float` is f32."""
+    """Returns the NumPy dtype for any name of a type that kernels support. As in a kernel, `float` is f32."""
     if isinstance(dtype, np.dtype):
         element = element_for(dtype)
         return element.dtype if type(element) is Scalar else dtype
-    return _named(dtype) if isinstance(dtype, _NAMES) else _named.__wrapped__(dtype)
+    return _dtype_named(dtype) if isinstance(dtype, _HASHABLE_NAMES) else _dtype_named.__wrapped__(dtype)
 
 
 @functools.lru_cache(maxsize=256)
-def _named(name: Any) -> np.dtype[Any]:
-    made: np.dtype[Any] = np.dtype(getattr(element_of(name), "dtype", name))
-    return made
+def _dtype_named(name: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(getattr(element_of(name), "dtype", name))
+    return dtype
 
 
 class DeviceArray:
@@ -77,20 +77,22 @@ class DeviceArray:
 
     @property
     def device(self) -> str:
-        return self._allocation.gpu.name
+        return self._allocation.device.name
 
     @property
     def T(self) -> DeviceArray:
         return self.transpose()
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A copy on the host. It waits for the work that writes this array, and raises that work's fault."""
-        from inbounds.runtime.memory.copies import copy  # which launches kernels, and so comes after arrays
-
+        """Returns a copy on the host. It waits for the work that writes this array, and raises its fault."""
         scope.refuse_in_graph("read an array back")
-        host = np.empty(self._shape, self._dtype)
-        copy(host, self)
-        return host
+        host = transfers.new_host_buffer(self._shape, self._dtype)
+        transfers.copy_buffer(host, self._buffer())
+        return host.host_array()
+
+    def _buffer(self) -> Buffer:
+        owner = self._allocation
+        return Buffer(self._address, self._shape, self._strides, self._dtype, False, owner, owner.device)
 
     def __len__(self) -> int:
         if not self._shape:
@@ -104,7 +106,7 @@ class DeviceArray:
         return bool(self.numpy())
 
     def __getitem__(self, key: Any) -> DeviceArray:
-        if type(key) is slice and key.step is None and self._shape:  # by far the most common
+        if type(key) is slice and key.step is None and self._shape:  # This is the most common key by far.
             start, stop, _ = key.indices(self._shape[0])
             address = self._address + start * self._strides[0] if start < stop else self._address
             shape = (stop - start if start < stop else 0, *self._shape[1:])
@@ -130,7 +132,7 @@ class DeviceArray:
         return DeviceArray(self._allocation, address, shape, strides, self._dtype)
 
     def reshape(self, *shape: Any) -> DeviceArray:
-        """A view of a contiguous array in another shape."""
+        """Returns a view of a contiguous array in another shape."""
         wanted = layout.reshaped(self.size, layout.as_shape(shape[0] if len(shape) == 1 else shape))
         if not layout.is_dense(self._shape, self._strides, self.itemsize):
             raise ValueError("only a contiguous array can be reshaped; `ib.copy` it into a new one first")
@@ -139,7 +141,7 @@ class DeviceArray:
         )
 
     def view(self, dtype: Any) -> DeviceArray:
-        """The same bytes as another type."""
+        """Returns a view of the same bytes as another type."""
         dtype, shape, strides = numpy_dtype(dtype), self._shape, self._strides
         if dtype.itemsize != (itemsize := self._dtype.itemsize):
             if not shape or (shape[-1] > 1 and strides[-1] != itemsize):
@@ -167,7 +169,7 @@ class DeviceArray:
         raise TypeError(f"an array on {self.device} cannot be pickled or copied; use `.numpy()` or `ib.copy`")
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA, self._allocation.gpu.ordinal
+        return self._allocation.device.dlpack_device
 
     def __dlpack__(
         self,
@@ -179,62 +181,40 @@ class DeviceArray:
     ) -> object:
         own = self.__dlpack_device__()
         device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
-        if device not in (own, (dlpack.CPU, 0)):
+        if device not in (own, HOST.dlpack_device):
             raise BufferError(
                 f"an array on {self.device} is exported only there or to the CPU, not to {device}"
             )
         if stream is not None and (device != own or operator.index(stream) < -1):
             raise ValueError(f"{stream} is not a stream of DLPack device {device}")
+        owner: Any
         if device == own:
-            array = self._copy_for(stream) if copy else self
-            array._lend_to(stream)
-            address, strides, owner = array._address, array._strides, cast(Any, array._allocation)
+            buffer = self._copy_for(stream) if copy else self._buffer()
+            address, strides, owner = buffer.address, buffer.strides, buffer.owner
+            buffer.device.prepare_dlpack_export(owner, stream)
         elif copy is False:
             raise BufferError(f"an array on {self.device} cannot be exported to the CPU without a copy")
         else:
             owner = self.numpy()
             address, strides = layout.address_of(owner), owner.strides
-        contents = dlpack.Contents(
-            address, self._shape, strides, self._dtype, False, bool(copy) or device != own
-        )
-        return dlpack.export(contents, device, owner, max_version)
+        is_copy = bool(copy) or device != own
+        tensor = dlpack.TensorDescription(address, self._shape, strides, self._dtype, False, is_copy)
+        return dlpack.export(tensor, device, owner, max_version)
 
-    def _copy_for(self, stream: int | None) -> DeviceArray:
-        """A contiguous copy, made on a consumer's stream if that is one that we can follow."""
-        from inbounds.runtime.memory import (
-            arrays,  # which are built on this class
-            copies,
-        )
-
+    def _copy_for(self, stream: int | None) -> Buffer:
+        """Returns a contiguous copy, dtype on a DLPack consumer's stream if the device can track that."""
         scope.refuse_allocation()
-        queue = self._queue_of(stream) or streams.current_queue(self._allocation.gpu)
-        with scope.changed(streams=(queue,)):
-            copies.copy(made := arrays.on_queue(queue, self._shape, self._dtype), self)
-        return made
-
-    def _queue_of(self, stream: int | None) -> Queue | None:
-        gpu = self._allocation.gpu
-        current = (queue for queue in streams.library_queues(gpu) if queue.handle == stream)
-        return next(current, None) or queues.known_queue(gpu, stream or 0)
-
-    def _lend_to(self, stream: int | None) -> None:
-        """Orders a DLPack consumer's stream after the work on this array. -1 asks for no ordering."""
-        allocation = self._allocation
-        if consumer := self._queue_of(stream):
-            allocation.acquire(consumer, write=True)
-        else:  # the stream may be gone by the time that the array is, so it is not remembered
-            allocation.block.untracked = True
-            if stream != -1:
-                queues.Queue(allocation.gpu, stream or 0, None).wait_for(allocation.block.writer)
+        device = self._allocation.device
+        queue = device.dlpack_queue(stream) or scope.current_queue(device)
+        copy = transfers.new_device_buffer(queue, self._shape, self._dtype)
+        with scope.override(streams=(queue,)):
+            transfers.copy_buffer(copy, self._buffer())
+        return copy
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        # Some consumers ignore the interface's stream, so the data is made ready for any.
         scope.refuse_in_graph("export an array through `__cuda_array_interface__`, which waits,")
-        allocation = self._allocation
-        allocation.block.writer.synchronize()
-        for consumer in (*streams.library_queues(allocation.gpu), queues.default_queue(allocation.gpu)):
-            allocation.acquire(consumer, write=False)
+        self._allocation.device.prepare_cuda_array_export(self._allocation)
         return {
             "version": 3,
             "data": (self._address if self.size else 0, False),

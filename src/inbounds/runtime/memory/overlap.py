@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inbounds.runtime.memory.buffers import Buffer, describe
+from inbounds.runtime.backends import HOST
+from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.memory.buffers import describe
 
-_MOST_WORK = 100_000  # The exact test is NP-complete, though slices and transposes take a few steps.
+_MAX_WORK = 100_000  # The exact test is NP-complete, though slices and transposes take a few steps.
 
 
 class Overlap(NamedTuple):
@@ -46,7 +48,7 @@ def find_overlaps(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> list
 
 
 def _span(array: Any) -> tuple[int, int]:
-    """Gives `describe(array).span`, several times as quickly for the usual tensor."""
+    """Returns `describe(array).span`, several times as quickly for a contiguous tensor."""
     if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
         try:
             if array.is_contiguous():
@@ -57,10 +59,10 @@ def _span(array: Any) -> tuple[int, int]:
 
 
 def _shares_bytes(one: Buffer, other: Buffer) -> bool:
-    """NumPy compares addresses and reads nothing, and CUDA gives all devices one address space."""
-    arrays = (dataclasses.replace(buffer, device=None).host_array() for buffer in (one, other))
+    """Asks NumPy, which compares addresses and reads nothing. All devices share one address space."""
+    arrays = (dataclasses.replace(buffer, device=HOST).host_array() for buffer in (one, other))
     try:
-        return np.shares_memory(*arrays, max_work=_MOST_WORK)  # type: ignore[misc, arg-type]
+        return np.shares_memory(*arrays, max_work=_MAX_WORK)  # type: ignore[misc, arg-type]
     except np.exceptions.TooHardError:
         return True
 

@@ -1,7 +1,8 @@
-"""Comparing the bytes that an array spans with the memory that its owner has.
+"""Finding the owner of a NumPy view's memory, and verifying that the view lies inside that memory.
 
-An array's shape is only a claim: a tensor's storage can be freed, a mapped file closed, and `as_strided`
-makes any view at all. Each function raises LaunchError with the cause. `low` and `high` are a span.
+An array's shape is only a claim: a tensor's storage can be freed, a mapped file can be closed, and
+`as_strided` makes any view at all. Each function takes a span, as `device/spans.py` defines it, and raises
+LaunchError with the cause.
 """
 
 from __future__ import annotations
@@ -12,71 +13,31 @@ import functools
 import mmap
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from inbounds.ir.types import i64
 from inbounds.runtime.device import strides as layout
-from inbounds.runtime.device.strides import Shape
-from inbounds.runtime.memory.dlpack import Described
+from inbounds.runtime.device.buffer import ArrayInterface, TensorBase
+from inbounds.runtime.device.spans import ANYWHERE, I64_MAX, verify_span
 from inbounds.support.errors import LaunchError
 
-_MOST = int(i64.max)
-ANYWHERE = 1, _MOST  # the bounds of memory whose owner does not tell its size
-
 # Objects that stand between a NumPy array and their own `base`. The first is what `as_strided` makes.
-_LINKS = {type(np.lib.stride_tricks.as_strided(np.empty(0)).base), Described}
+_WRAPPERS = {type(np.lib.stride_tricks.as_strided(np.empty(0)).base), ArrayInterface}
 _SIZED_BUFFERS = bytes, bytearray, mmap.mmap, array.array, ctypes.Array
 _BYTE = np.dtype(np.uint8)
 
 
-class TensorBase(NamedTuple):
-    """A tensor, and the storage that it had when a NumPy array was made of it."""
-
-    tensor: Any
-    storage: Any
-
-
-def verify_layout(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
-    """Gives the span of an array that another library describes, if it is one that a kernel can address."""
-    nbytes = itemsize or 1
-    for extent in shape:
-        if not 0 <= extent <= _MOST:
-            raise LaunchError(f"the array's shape {shape} has an extent that is negative or over 2**63 - 1")
-        nbytes *= extent
-    if nbytes > _MOST:
-        raise LaunchError(f"the elements of the array's shape {shape} would take over 2**63 - 1 bytes")
-    for stride in strides:
-        if not -_MOST <= stride <= _MOST:
-            raise LaunchError(f"the array's strides {strides} do not fit in 64 bits")
-    return layout.span(address, shape, strides, itemsize)
-
-
-def verify_span(low: int, high: int, start: int, end: int, holder: str = "") -> None:
-    """The span must lie from `start` to `end`, which is the memory of `holder`, unless it is empty."""
-    if (0 < start <= low and high <= end) or low == high:
-        return
-    if not holder:
-        raise LaunchError("the array has elements, but its address is null or they leave the address space")
-    if not start or start == end:
-        raise LaunchError(f"the array has elements, but {holder} has been freed or never had any memory")
-    if high <= start or end <= low:
-        raise LaunchError(f"the array lies outside {holder}, which has been moved or shrunk")
-    spanned = f"bytes {low - start:,} to {high - start:,} of {holder}"
-    raise LaunchError(f"the array spans {spanned}, which has only {end - start:,}")
-
-
 def verify_view(owner: Any, low: int, high: int) -> Any:
-    """Follows a NumPy array's bases, from `owner` on, to the last one that tells its size.
+    """Follows a NumPy array's bases, from `owner` on, and verifies the span against the last that has a size.
 
-    Gives the torch tensor whose memory the array views, if there is one.
+    Returns the torch tensor whose memory the array views, if there is one.
     """
     last = None
     while owner is not None:
         if isinstance(owner, np.ndarray):
             last, owner = owner, owner.base
-        elif (kind := type(owner)) in _LINKS:
+        elif (kind := type(owner)) in _WRAPPERS:
             owner = owner.base
         elif kind is memoryview and isinstance(owner.obj, np.ndarray):
             owner = owner.obj
@@ -88,7 +49,7 @@ def verify_view(owner: Any, low: int, high: int) -> Any:
     if last is None:
         return None
     start = layout.address_of(last)
-    if not (0 < start <= low and high <= start + last.nbytes <= _MOST and last.flags.forc):
+    if not (0 < start <= low and high <= start + last.nbytes <= I64_MAX and last.flags.forc):
         verify_span(low, high, *ANYWHERE)
         if isinstance(owner := owner.obj if type(owner) is memoryview else owner, _SIZED_BUFFERS):
             _verify_buffer(owner, low, high)
@@ -99,7 +60,7 @@ def verify_view(owner: Any, low: int, high: int) -> Any:
 
 @functools.lru_cache(maxsize=64)
 def _verifier_of_resizable(kind: type) -> Callable[[Any, int, int], Any] | None:
-    """NumPy does not keep these kinds of base from losing their memory."""
+    """Returns the verifier for a type of base that can lose its memory while NumPy still views it."""
     torch = sys.modules.get("torch")
     if kind is TensorBase or (torch and issubclass(kind, torch.Tensor)):
         return _verify_tensor
@@ -120,14 +81,3 @@ def _verify_buffer(owner: Any, low: int, high: int) -> None:
         raise LaunchError(f"the array's `{type(owner).__name__}` has been closed") from None
     start = layout.address_of(contents)
     verify_span(low, high, start, start + len(contents), "its buffer")
-
-
-def verify_cupy(array: Any, low: int, high: int) -> None:
-    verify_span(low, high, *bounds_of_cupy(array.data.mem), "its allocation")
-
-
-def bounds_of_cupy(memory: Any) -> tuple[int, int]:
-    """Where a `cupy.cuda.BaseMemory` starts and ends. CuPy only estimates the size of what it borrows."""
-    if type(memory).__name__ in ("UnownedMemory", "DLPackMemory"):
-        return ANYWHERE
-    return memory.ptr, memory.ptr + memory.size

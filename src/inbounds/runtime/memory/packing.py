@@ -1,4 +1,4 @@
-"""Copying a list of arrays into one allocation."""
+"""`ib.pack`, which copies a list of arrays into one allocation."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from inbounds.checks.access import padded
 from inbounds.ir.nodes import SMALL
 from inbounds.runtime.device import registry
 from inbounds.runtime.device import strides as layout
-from inbounds.runtime.memory import arrays, copies, ragged
+from inbounds.runtime.memory import arrays, ragged
 from inbounds.runtime.memory.buffers import describe
-from inbounds.runtime.memory.ragged import Items, Pack
+from inbounds.runtime.memory.ragged import Pack, RaggedItems
+from inbounds.runtime.memory.transfers import copy_buffer
 from inbounds.support.errors import LaunchError
 
 
 def pack(items: Iterable[Any], device: object = "cpu") -> Pack:
-    """Copies of arrays or `bytes` of one dtype and rank, as a reusable argument. Each is 16-byte aligned."""
-    gpu, items = registry.resolve(device), list(items)
+    """Copies arrays or `bytes` of one dtype and rank into a reusable argument. Each is 16-byte aligned."""
+    target, items = registry.resolve(device), list(items)
     try:
         found = ragged.snapshot(items)
     except (TypeError, LaunchError) as error:
@@ -42,17 +43,18 @@ def pack(items: Iterable[Any], device: object = "cpu") -> Pack:
     small = bool(rows[:, 1:].max(initial=0) <= SMALL)
     spec = dataclasses.replace(found.spec, unit_stride=True, small=small)
     # The rows lead the allocation, where no item's view can reach them.
-    described = Items(spec, gpu, rows, spans, None, [whole], uploaded=whole if gpu else None, dtype=dtype)
-    result = Pack(described, data, offsets, dtype)
+    on_host = target.features.host_memory
+    described = RaggedItems(spec, target, rows, spans, None, [whole], None, None if on_host else whole, dtype)
+    staged = result = Pack(described, data, offsets, dtype)
 
-    staged = Pack(described, arrays.pinned(total, np.uint8), offsets, dtype) if gpu else result
-    if gpu:
+    if not on_host:
+        staged = Pack(described, target.allocate_pinned(total), offsets, dtype)
         staged._data[: rows.nbytes] = rows.reshape(-1).view(np.uint8)
-        if found.device:  # only the rows come from the host
-            copies.copy(data[: rows.nbytes], staged._data[: rows.nbytes], wait=False)
+        if not found.device.features.host_memory:  # Only the rows come from the host.
+            copy_buffer(describe(data[: rows.nbytes]), describe(staged._data[: rows.nbytes]), wait=False)
             staged = result
     for position, source in enumerate(sources):
-        copies.copy(staged[position], source)
+        copy_buffer(describe(staged[position]), source)
     if staged is not result:
-        copies.copy(data, staged._data, wait=False)
+        copy_buffer(whole, describe(staged._data), wait=False)
     return result

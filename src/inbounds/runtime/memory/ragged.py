@@ -1,4 +1,4 @@
-"""Lists of arrays as one argument."""
+"""Ragged arrays: lists of arrays that are passed to a kernel as one argument."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ import numpy as np
 from inbounds.frontend.specs import MAX_RANK, ArraySpec
 from inbounds.ir.nodes import SMALL
 from inbounds.ir.types import Scalar, element_for, i32, u8
-from inbounds.runtime.device import registry
-from inbounds.runtime.device import strides as layout
-from inbounds.runtime.device.registry import Device
-from inbounds.runtime.memory.buffers import Buffer, describe
+from inbounds.runtime.backends import HOST
+from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.device.interface import Device
+from inbounds.runtime.memory.buffers import describe
 from inbounds.support.errors import LaunchError
 
 Words = np.ndarray[Any, np.dtype[np.int64]]
@@ -27,11 +27,11 @@ _PROBE = b"probe"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
 _BYTES = {small: ArraySpec(u8, 1, True, small) for small in (False, True)}
 _plain_spec = functools.cache(ArraySpec)  # Making a frozen dataclass is slow.
-_MANY = 16  # items, from which NumPy's loops are quicker than Python's
+_MIN_VECTORISED_ITEMS = 16  # From this many items, NumPy's loops are quicker than Python's.
 
 
 def spec_of(buffer: Buffer) -> ArraySpec:
-    """Raises TypeError, with the cause, for an array that a kernel cannot take."""
+    """Returns an array's type for the compiler. Raises TypeError, with the cause, if it is unusable."""
     element, shape, strides = element_for(buffer.dtype), buffer.shape, buffer.strides
     if len(shape) > MAX_RANK:
         raise TypeError(f"it has {len(shape)} axes, and the limit is {MAX_RANK}")
@@ -50,48 +50,46 @@ def spec_of(buffer: Buffer) -> ArraySpec:
 
 
 @dataclass(slots=True)
-class Items:
+class RaggedItems:
     """A snapshot of a list of arrays."""
 
     spec: ArraySpec
     device: Device
-    rows: Words  # for each item: address, shape, strides
-    known_spans: Words | None  # None for `bytes`, whose spans are seldom needed
-    unwritable: str | None  # why a kernel may not write to it
-    buffers: Sequence[Buffer]  # whose owners and streams a launch must respect
+    rows: Words  # Each item has a row with its address, shape and strides.
+    known_spans: Words | None  # This is None for `bytes`, whose spans are seldom needed.
+    unwritable: str | None  # The reason why a kernel may not write to the items.
+    buffers: Sequence[Buffer]  # A launch must keep these buffers' owners alive, and follow their queues.
     owner: Any = None
-    uploaded: Buffer | None = None  # the rows, if they are on the GPU already
-    dtype: np.dtype[Any] | None = None  # of a pack, whose only buffer is bytes
+    uploaded: Buffer | None = None  # The rows, if they are already in an accelerator's memory.
+    dtype: np.dtype[Any] | None = None  # The dtype of a pack's items, since its only buffer is bytes.
 
     @property
     def spans(self) -> Words:
-        """For each item: its lowest byte, and the one after its highest."""
+        """For each item, the address of its lowest byte and the address after its highest byte."""
         return self.rows[:, :2].cumsum(1) if self.known_spans is None else self.known_spans
 
     def arrays(self) -> list[Buffer]:
-        """The items of one that is on the host."""
+        """Returns a buffer for each item of a list that is in host memory."""
         if self.known_spans is None:
             return [describe(item) for item in self.owner]
         if self.dtype is None:
             return list(self.buffers)
-        ndim, dtype = self.spec.ndim, self.dtype
+        ndim, dtype, readonly = self.spec.ndim, self.dtype, bool(self.unwritable)
         return [
-            Buffer(
-                row[0], tuple(row[1 : 1 + ndim]), tuple(row[1 + ndim :]), dtype, bool(self.unwritable), self
-            )
+            Buffer(row[0], tuple(row[1 : 1 + ndim]), tuple(row[1 + ndim :]), dtype, readonly, self, HOST)
             for row in self.rows.tolist()
         ]
 
 
-def snapshot(items: Sequence[Any]) -> Items:
-    """Raises TypeError, with the cause, unless all are arrays of one dtype, rank and device."""
+def snapshot(items: Sequence[Any]) -> RaggedItems:
+    """Describes a list. Raises TypeError unless all its items are arrays of one dtype, rank and device."""
     if len(items) > i32.max:
         raise TypeError(f"a list has at most {i32.max:,} items")
     items = tuple(items)
     if set(map(type, items)) <= {bytes}:
         rows, spec = _rows_of_bytes(items)
-        return Items(spec, None, rows, None, "item 0 is read-only" if items else None, (), items)
-    buffers = _described(items)
+        return RaggedItems(spec, HOST, rows, None, "item 0 is read-only" if items else None, (), items)
+    buffers = _describe_items(items)
     first, ndim = buffers[0], len(buffers[0].shape)
     words: list[int] = []
     for buffer in buffers:
@@ -102,7 +100,7 @@ def snapshot(items: Sequence[Any]) -> Items:
     addresses, shapes, strides = rows[:, 0], rows[:, 1 : 1 + ndim], rows[:, 1 + ndim :]
     steps, has_elements = np.where(shapes > 1, strides, 0), shapes.all(axis=1, keepdims=True)
 
-    # What is usual is seen for all items at once. Each of the others is examined as a single array is.
+    # The usual layouts are recognised for all items at once. Any other item is examined as a single array.
     spec, itemsize = _spec_of_item(0, first), first.dtype.itemsize
     for position in np.flatnonzero(
         (addresses | np.bitwise_or.reduce(steps, axis=1)) % spec.element.alignment
@@ -111,20 +109,20 @@ def snapshot(items: Sequence[Any]) -> Items:
     is_dense = (strides[:, :-1] == strides[:, 1:] * shapes[:, 1:]).all(axis=1)
     is_unit = ((shapes[:, -1:] <= 1) | (strides[:, -1:] == itemsize)).all(axis=1)
     is_dense &= (strides[:, -1:] == itemsize).all(axis=1)
-    doubtful = np.flatnonzero(~is_dense | [buffer.readonly for buffer in buffers])
-    problems = (f"item {at} {problem}" for at in doubtful if (problem := why_unwritable(buffers[at])))
+    maybe_unwritable = np.flatnonzero(~is_dense | [buffer.readonly for buffer in buffers])
+    reasons = (f"item {at} {reason}" for at in maybe_unwritable if (reason := buffers[at].why_unwritable()))
 
     reaches = steps * (shapes - 1)
     low, high = np.minimum(reaches, 0).sum(axis=1), np.maximum(reaches, 0).sum(axis=1) + itemsize
     spans = np.stack([addresses + low, addresses + high], axis=1) * has_elements
-    is_small = bool(abs(rows[:, 1:]).view(np.uint64).max(initial=0) <= SMALL)  # Unsigned, for -2**63.
+    is_small = bool(abs(rows[:, 1:]).view(np.uint64).max(initial=0) <= SMALL)  # `abs(-2**63)` is negative.
     spec = dataclasses.replace(spec, unit_stride=bool(is_unit.all()), small=is_small)
-    return Items(spec, first.device, rows, spans, next(problems, None), buffers)
+    return RaggedItems(spec, first.device, rows, spans, next(reasons, None), buffers)
 
 
 def _rows_of_bytes(items: tuple[bytes, ...]) -> tuple[Words, ArraySpec]:
     count = len(items)
-    if count < _MANY:
+    if count < _MIN_VECTORISED_ITEMS:
         rows = np.array([(id(item) + _BYTES_OFFSET, len(item), 1) for item in items], np.int64).reshape(-1, 3)
         return rows, _BYTES[max(map(len, items), default=0) <= SMALL]
     rows, lengths = np.ones((count, 3), np.int64), np.fromiter(map(len, items), np.int64, count)
@@ -139,7 +137,7 @@ def _spec_of_item(position: Any, buffer: Buffer) -> ArraySpec:
         raise TypeError(f"item {position}: {error}") from None
 
 
-def _described(items: Sequence[Any]) -> list[Buffer]:
+def _describe_items(items: Sequence[Any]) -> list[Buffer]:
     buffers: list[Buffer] = []
     try:
         buffers.extend(map(describe, items))
@@ -149,38 +147,29 @@ def _described(items: Sequence[Any]) -> list[Buffer]:
     for position, buffer in enumerate(buffers):
         is_alike = buffer.device is first.device and len(buffer.shape) == len(first.shape)
         if not is_alike or buffer.dtype is not first.dtype:
-            ours, theirs = _spec_of_item(0, first), _spec_of_item(position, buffer)
-            if not is_alike or ours.element != theirs.element:
+            first_spec, spec = _spec_of_item(0, first), _spec_of_item(position, buffer)
+            if not is_alike or first_spec.element != spec.element:
                 raise TypeError(
-                    f"the items of a list need one dtype, rank and device, but item 0 is {_kind(first)} "
-                    f"and item {position} is {_kind(buffer)}"
+                    "the items of a list need one dtype, rank and device, "
+                    f"but item 0 is {_type_and_device(first)} "
+                    f"and item {position} is {_type_and_device(buffer)}"
                 )
     return buffers
 
 
-def _kind(buffer: Buffer) -> str:
-    return f"{len(buffer.shape)}-d {element_for(buffer.dtype)} on {registry.name_of(buffer.device)}"
-
-
-def why_unwritable(buffer: Buffer) -> str | None:
-    if buffer.is_copy:
-        return "is exported by its library only as a copy, in which the writes would be lost"
-    if buffer.readonly:
-        return "is read-only"
-    if layout.may_overlap_itself(buffer.shape, buffer.strides, buffer.dtype.itemsize):
-        return "overlaps itself, as a broadcast does"
-    return None
+def _type_and_device(buffer: Buffer) -> str:
+    return f"{len(buffer.shape)}-d {element_for(buffer.dtype)} on {buffer.device.name}"
 
 
 class Pack(Sequence[Any]):
     """A ragged array that is ready to pass to kernels. `ib.pack` makes one."""
 
-    def __init__(self, items: Items, data: Any, offsets: list[int], dtype: np.dtype[Any]) -> None:
+    def __init__(self, items: RaggedItems, data: Any, offsets: list[int], dtype: np.dtype[Any]) -> None:
         self._items, self._data, self._offsets, self._dtype = items, data, offsets, dtype
 
     @property
     def device(self) -> str:
-        return registry.name_of(self._items.device)
+        return self._items.device.name
 
     @property
     def dtype(self) -> np.dtype[Any]:

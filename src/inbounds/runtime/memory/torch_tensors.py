@@ -1,4 +1,4 @@
-"""What is particular to torch's tensors: which of them have memory, and telling autograd of a write."""
+"""Finding the memory of torch's tensors, and telling autograd that a tensor has been written."""
 
 from __future__ import annotations
 
@@ -10,12 +10,21 @@ from typing import Any
 import numpy as np
 
 from inbounds.ir.types import BFLOAT16_STORAGE
+from inbounds.runtime.device.registry import BACKENDS, Backend
 from inbounds.support.errors import LaunchError
 
 
-def storage_of(torch: Any, tensor: Any) -> tuple[Any, int]:
-    """A tensor's storage and its address, if the tensor's elements are plain numbers in it."""
-    if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cuda or tensor.is_cpu):
+def storage_of(torch: Any, tensor: Any) -> tuple[Backend, Any, int]:
+    """Returns a tensor's back end, its storage and the storage's address.
+
+    Raises an error unless the tensor's elements are plain numbers in that storage.
+    """
+    found = None
+    for backend in BACKENDS.values():
+        if backend.torch_flag and getattr(tensor, backend.torch_flag):
+            found = backend
+            break
+    if not found or tensor.layout != torch.strided or tensor.is_nested:
         if tensor.is_meta:
             raise LaunchError("a tensor on the meta device has no memory")
         raise TypeError("only dense tensors on the CPU or on a CUDA device can be used")
@@ -27,7 +36,7 @@ def storage_of(torch: Any, tensor: Any) -> tuple[Any, int]:
         storage = tensor.untyped_storage()
         # A FakeTensor has a meta storage, and warns if that is asked for its address.
         if type(tensor) is torch.Tensor or storage.device.type != "meta":
-            return storage, storage.data_ptr()
+            return found, storage, storage.data_ptr()
     except (RuntimeError, ValueError):
         pass
     raise LaunchError(
@@ -43,14 +52,14 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def mark_written(tensors: Sequence[Any]) -> None:
-    """Increments their versions, so that autograd refuses to use what it saved of them."""
+    """Increments the tensors' versions, so that autograd refuses to use what it saved of them."""
     if tensors:
         version_incrementer()(tensors)
 
 
 @functools.cache
 def version_incrementer() -> Callable[[Sequence[Any]], None]:
-    """A function of some tensors. It passes over inference tensors, which have no version."""
+    """Returns a function that increments tensors' versions. It skips inference tensors, which have none."""
     torch = sys.modules["torch"]
 
     def one_by_one(tensors: Sequence[Any]) -> None:
@@ -58,7 +67,7 @@ def version_incrementer() -> Callable[[Sequence[Any]], None]:
             if not tensor.is_inference():
                 torch.autograd.graph.increment_version(tensor)
 
-    try:  # From torch 2.5, the builtin behind the public function does all that, in half of its time.
+    try:  # From torch 2.5, the builtin behind the public function does the same in half the time.
         builtin: Callable[[Sequence[Any]], None] = torch._C._increment_version
         builtin(())
     except (AttributeError, RuntimeError, TypeError):

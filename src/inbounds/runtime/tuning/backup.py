@@ -1,4 +1,4 @@
-"""Putting arrays back as they were."""
+"""Saving arrays before a tuning trial, and restoring them afterwards."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from inbounds.runtime.device import strides as layout
-from inbounds.runtime.memory import arrays, copies, ragged
-from inbounds.runtime.memory.buffers import Buffer, describe
+from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.memory import arrays, copies
+from inbounds.runtime.memory.buffers import describe
 
 
 class Backup:
-    """Copies of some arrays' own elements, and not of the gaps between them. Leaving `with` restores them.
+    """Copies of some arrays' elements, without the gaps between them. Leaving `with` restores the arrays.
 
-    All are saved at one moment, so it does not matter how they overlap.
+    All the arrays are saved at one moment, so it does not matter how they overlap.
     """
 
     def __init__(self, buffers: Iterable[Buffer]) -> None:
@@ -40,11 +41,11 @@ class Backup:
 
 
 def _can_change(buffer: Buffer) -> bool:
-    return bool(buffer.nbytes) and not buffer.dtype.hasobject and not ragged.why_unwritable(buffer)
+    return bool(buffer.nbytes) and not buffer.dtype.hasobject and not buffer.why_unwritable()
 
 
 def _is_resized(buffer: Buffer) -> bool:
-    """If so, its address may now be another tensor's."""
+    """Returns whether a tensor's storage was resized, so that its old address may be another tensor's."""
     owner: Any = buffer.owner
     return bool(buffer.storage) and buffer.storage != (owner.data_ptr(), owner.nbytes())
 
@@ -58,15 +59,18 @@ def _refuse_resized(buffers: Iterable[Buffer]) -> None:
 
 
 def _as_bytes(buffer: Buffer) -> Buffer:
-    """Elements of no type, so that a struct's padding is copied too. Restoring them changes no version."""
+    """Returns a view whose elements have no type, so that a struct's padding is copied too.
+
+    The view names no tensor, so restoring it changes no tensor's version.
+    """
     dtype = np.dtype((np.void, buffer.dtype.itemsize))
-    if not buffer.device:
+    if buffer.device.features.host_memory:
         buffer = describe(np.asarray(buffer.host_array()).view(dtype))
     return dataclasses.replace(buffer, dtype=dtype, tensor=None)
 
 
 def _copy_of(original: Buffer) -> Buffer:
-    if not original.device:
+    if original.device.features.host_memory:
         return describe(original.host_array().copy())
     memory = describe(arrays.empty(original.nbytes, np.uint8, original.device.name))
     strides = layout.dense(original.shape, original.dtype.itemsize)

@@ -1,4 +1,4 @@
-"""Which calls share a choice: a quick key for this process, and the name of an entry in the cache."""
+"""The keys that say which calls share a tuned choice: a quick one for this process, and one for the cache."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.codegen.cpu import native
 from inbounds.language.function import Function
+from inbounds.runtime.backends import HOST
 from inbounds.runtime.cache import store
 from inbounds.runtime.cache.fingerprint import Fingerprints
-from inbounds.runtime.device.registry import Device, name_of
+from inbounds.runtime.device.buffer import Buffer
 from inbounds.runtime.launch.arguments import ALWAYS_CONSTANT
 from inbounds.runtime.launch.kernel import Kernel
 from inbounds.runtime.launch.partitions import Partition
-from inbounds.runtime.memory.buffers import Buffer, describe
+from inbounds.runtime.memory.buffers import describe
 from inbounds.runtime.memory.device_array import DeviceArray
 from inbounds.runtime.memory.ragged import Pack
 from inbounds.support.settings import settings
@@ -30,7 +30,7 @@ Reader = Callable[[Any], Hashable]
 
 
 def _parts(value: Any) -> list[Any] | None:
-    """What a container holds. Structs and partitions are dataclasses."""
+    """Returns the items of a container, or None for anything else. Structs and partitions are dataclasses."""
     if isinstance(value, tuple | list):
         return list(value)
     if isinstance(value, Mapping):
@@ -41,7 +41,7 @@ def _parts(value: Any) -> list[Any] | None:
 
 
 def buffers_in(value: Any) -> Iterator[Buffer]:
-    """The arrays in an argument, however deep."""
+    """Yields the arrays in an argument, at any depth."""
     if isinstance(value, Pack):
         yield from value._items.buffers
     elif (parts := _parts(value)) is not None:
@@ -54,25 +54,25 @@ def buffers_in(value: Any) -> Iterator[Buffer]:
             return
 
 
-def _kind(value: Any, exact: bool) -> Hashable:
-    """All that counts of an argument, whichever library owns it. Numbers count only by their type."""
+def _argument_key(value: Any, exact: bool) -> Hashable:
+    """Returns what matters about an argument, whichever library owns it. Numbers count only by their type."""
     if isinstance(value, (bool, *ALWAYS_CONSTANT)):
         return value
     if isinstance(value, Pack):
         return "list", exact and len(value), (value.device, value.dtype)
     if isinstance(value, Partition):
-        return "partition", value.tile_shape, _kind(value.array, exact)
+        return "partition", value.tile_shape, _argument_key(value.array, exact)
     if isinstance(value, list):
-        return "list", exact and len(value), *(_kind(item, False) for item in value[:1])
+        return "list", exact and len(value), *(_argument_key(item, False) for item in value[:1])
     if (parts := _parts(value)) is not None:
-        return tuple(_kind(part, exact) for part in parts)
+        return tuple(_argument_key(part, exact) for part in parts)
     for array in buffers_in(value):
-        return name_of(array.device), array.dtype, *((array.shape, array.strides) if exact else ())
+        return array.device.name, array.dtype, *((array.shape, array.strides) if exact else ())
     return type(value).__qualname__
 
 
 def _reader(kind: type, exact: bool) -> Reader:
-    """A function that tells apart all that `_kind` does, in less time for the usual types."""
+    """Returns a function that distinguishes all that `_argument_key` does, faster for the usual types."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     sizes = ("shape", "strides") * exact
     if kind in (int, float):
@@ -80,12 +80,12 @@ def _reader(kind: type, exact: bool) -> Reader:
     if issubclass(kind, np.ndarray):
         return operator.attrgetter("dtype", *sizes)
     if kind is DeviceArray:
-        return operator.attrgetter("_allocation.gpu", "_dtype", *(f"_{name}" for name in sizes))
+        return operator.attrgetter("_allocation.device", "_dtype", *(f"_{name}" for name in sizes))
     if cupy and issubclass(kind, cupy.ndarray):
         return operator.attrgetter("data.device_id", "dtype", *sizes)
     if torch and issubclass(kind, torch.Tensor):
         return lambda tensor: (tensor.get_device(), tensor.dtype, exact and (tensor.shape, tensor.stride()))
-    return functools.partial(_kind, exact=exact)
+    return functools.partial(_argument_key, exact=exact)
 
 
 class _Readers(dict[type, Reader]):
@@ -99,25 +99,28 @@ class _Readers(dict[type, Reader]):
 _READERS = _Readers(False), _Readers(True)
 
 
-def quick(args: tuple[Any, ...], keywords: dict[str, Any], exact: bool) -> Hashable:
+def call_key(args: tuple[Any, ...], keywords: dict[str, Any], exact: bool) -> Hashable:
+    """Returns a key for this process. If it is `exact`, it includes the arrays' shapes and strides."""
     readers = _READERS[exact]
     return *[readers[type(value)](value) for value in (*args, *keywords.values())], *keywords
 
 
-def entry(function: Any, candidates: Any, named: Mapping[str, Any], sizes: Hashable, exact: bool) -> str:
+def cache_key(function: Any, candidates: Any, named: Mapping[str, Any], sizes: Hashable, exact: bool) -> str:
+    """Returns the name of the cache entry that holds the choice for a call."""
     devices = dict.fromkeys(buffer.device for buffer in buffers_in(named))
-    kinds = [(name, _kind(value, exact)) for name, value in named.items()]
-    facts = Fingerprints().of((candidates, kinds, sizes, settings.checks))
+    kinds = [(name, _argument_key(value, exact)) for name, value in named.items()]
+    fingerprint = Fingerprints().of((candidates, kinds, sizes, settings.checks))
     roots = function, *(tuple(each.values()) for each in candidates)
-    return store.key("choice", facts, *map(_model, devices or [None]), *_sources(roots, {}))
-
-
-def _model(device: Device) -> str:
-    return device.description if device else f"{native.target()} {settings.cpu_threads}"
+    return store.key(
+        "choice", fingerprint, *(device.model for device in devices or [HOST]), *_sources(roots, {})
+    )
 
 
 def _sources(value: Any, seen: dict[int, Any]) -> Iterator[str]:
-    """The kernels, constants and functions of its module that a function names. A miss costs only speed."""
+    """Yields the text of the kernels, constants and functions of its own module that a function names.
+
+    Missing one can only leave a stale choice, which costs speed and not correctness.
+    """
     if isinstance(value, int | float | str):
         yield repr(value)
     elif id(value) not in seen:

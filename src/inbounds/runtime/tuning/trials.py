@@ -1,4 +1,4 @@
-"""Timing each candidate without leaving a trace.
+"""Timing each candidate of `ib.autotune`, while leaving the arrays as they were.
 
 A candidate is recorded as a graph is. That compiles it, tests its launches and shows what they write, all
 before anything runs. Its replays are then timed, each from the same contents of memory.
@@ -13,15 +13,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from inbounds.runtime.backends.cuda.driver import Gpu
-from inbounds.runtime.backends.cuda.timing import Stamp
-from inbounds.runtime.device import scope, streams
+from inbounds.runtime.backends import HOST
+from inbounds.runtime.device import scope
+from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.device.interface import Device
 from inbounds.runtime.device.ops import Op
 from inbounds.runtime.device.ordering import Ordering
-from inbounds.runtime.device.registry import Device
 from inbounds.runtime.graphs.replay import Replay
 from inbounds.runtime.memory import arrays
-from inbounds.runtime.memory.buffers import Buffer
 from inbounds.runtime.tuning.backup import Backup
 from inbounds.runtime.tuning.keys import buffers_in
 from inbounds.support.errors import CaptureError, CompileError, DeviceError, Error, Fault, LaunchError
@@ -29,13 +28,13 @@ from inbounds.support.tracing import span
 
 Choice = dict[str, Any]
 
-_LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 30, 0.03
+_MIN_RUNS, _MAX_RUNS, _SECONDS = 3, 30, 0.03
 # Clearing this much empties a GPU's cache, and takes long enough for the host to queue the replay meanwhile.
 _FLUSH_BYTES = 256 << 20
 
 
 class Trial(NamedTuple):
-    """The keywords of a candidate, and its least time; or an infinite time, and why it could not run."""
+    """A candidate's keywords and best time. If it could not run, the time is infinite and `error` is why."""
 
     choice: Choice
     seconds: float
@@ -46,11 +45,11 @@ def run(name: str, call: functools.partial[Any], candidates: Sequence[Choice]) -
     given = list(buffers_in((call.args, call.keywords)))
     if not given:
         raise LaunchError(f"`{name}` cannot be tuned without an array among its arguments")
-    device = next((buffer.device for buffer in given if buffer.device), None)
+    device = next((buffer.device for buffer in given if buffer.device is not HOST), HOST)
     _refuse_capture(name, device)
-    with scope.changed(used=None), span(f"tune {name}"):
-        if device:  # An earlier launch's fault is the caller's, and no candidate's.
-            Ordering(device, [buffer.queue for buffer in given]).queue.synchronize()
+    with scope.override(op_queues=None), span(f"tune {name}"):
+        # An earlier launch's fault is the caller's, and no candidate's.
+        Ordering(device, [buffer.queue for buffer in given]).queue.synchronize()
         # What other libraries do in the function is not recorded, so any of its arguments may change.
         arguments, found = Backup(given), []
         for choice in candidates:
@@ -60,7 +59,7 @@ def run(name: str, call: functools.partial[Any], candidates: Sequence[Choice]) -
 
 
 def fastest(name: str, trials: Sequence[Trial]) -> int:
-    """The position of the best. A fault is a bug in a kernel, so it is not passed over in silence."""
+    """Returns the position of the best trial. A fault is a bug in a kernel, so it causes a warning."""
     position = min(range(len(trials)), key=lambda at: trials[at].seconds)
     if error := trials[position].error:
         error.add_note(f"No candidate of `{name}` could run; this error is from {trials[position].choice}.")
@@ -73,9 +72,7 @@ def fastest(name: str, trials: Sequence[Trial]) -> int:
 
 
 def _refuse_capture(name: str, device: Device) -> None:
-    if scope.recording() or (
-        device and any(queue.is_capturing() for queue in streams.library_queues(device))
-    ):
+    if scope.recording() or any(queue.is_capturing() for queue in device.library_queues()):
         raise CaptureError(
             f"`{name}` has not been tuned for such arguments, and cannot be while a graph is being recorded "
             f"or another function tuned; call `{name}.tune(...)` with them first"
@@ -84,56 +81,59 @@ def _refuse_capture(name: str, device: Device) -> None:
 
 def _try(call: Callable[..., Any], choice: Choice, device: Device) -> Trial:
     try:
-        return Trial(dict(choice), _least_time(_record(call, choice, device)))
+        return Trial(dict(choice), _best_time(_record(call, choice, device)))
     except (CompileError, LaunchError, DeviceError, Fault) as error:
         return Trial(dict(choice), math.inf, error)
 
 
 def _record(call: Callable[..., Any], choice: Choice, device: Device) -> Replay:
-    recording = scope.Recording(device, allocates=True)
+    recording = scope.Recording(device, allows_allocation=True)
     try:
-        with scope.changed(graph=recording):
+        with scope.override(graph=recording):
             if isinstance(result := call(**choice), Op):  # Its work is still to be launched.
-                with scope.changed(used=set()):
+                with scope.override(op_queues=set()):
                     result._submit()
     except CaptureError as error:
         error.add_note("While a function is tuned, its launches are recorded as a graph's are.")
         raise
     finally:
         steps = recording.close()
-    return Replay(device, steps, is_undone=True)
+    return Replay(device, steps, undoes_writes=True)
 
 
-def _least_time(replay: Replay) -> float:
+def _best_time(replay: Replay) -> float:
     uses = [use for step in replay.running for use in step.uses]
-    clock = _gpu_clock(replay, replay.gpu, [b for b, _ in uses]) if replay.gpu else _cpu_clock(replay)
+    on_host = replay.device.features.host_memory
+    clock = _host_clock(replay) if on_host else _queue_clock(replay, [buffer for buffer, _ in uses])
     written, times = Backup(buffer for buffer, is_written in uses if is_written), list[float]()
-    while len(times) < _LEAST_RUNS or (len(times) < _MOST_RUNS and sum(times[1:]) < _SECONDS):
+    while len(times) < _MIN_RUNS or (len(times) < _MAX_RUNS and sum(times[1:]) < _SECONDS):
         with written:
             times.append(clock())
     return min(times)
 
 
-def _cpu_clock(replay: Replay) -> Callable[[], float]:
+def _host_clock(replay: Replay) -> Callable[[], float]:
     def clock() -> float:
         start = time.perf_counter()
-        replay.on_cpu()
+        replay.run_on_host()
         return time.perf_counter() - start
 
     return clock
 
 
-def _gpu_clock(replay: Replay, gpu: Gpu, buffers: Sequence[Buffer]) -> Callable[[], float]:
-    queue, executables = Ordering(gpu, [buffer.queue for buffer in buffers]).queue, dict[Any, Any]()
-    flush = arrays.on_queue(queue, _FLUSH_BYTES, "uint8")
+def _queue_clock(replay: Replay, buffers: Sequence[Buffer]) -> Callable[[], float]:
+    device, executables = replay.device, dict[Any, Any]()
+    queue = Ordering(device, [buffer.queue for buffer in buffers]).queue
+    flush = arrays.new_array(queue, _FLUSH_BYTES, "uint8")
+    start, end = device.new_event(timing=True), device.new_event(timing=True)
 
     def clock() -> float:
-        gpu.call("cuMemsetD8Async", flush._address, 0, flush.nbytes, queue.handle)
-        start = Stamp(queue)
-        with scope.changed(streams=(queue,)):
-            replay.on_gpu(executables)
-        end = Stamp(queue)
+        queue.clear(flush._address, flush.nbytes)
+        start.record(queue)
+        with scope.override(streams=(queue,)):
+            replay.enqueue(executables)
+        end.record(queue)
         queue.synchronize()
-        return end.since(start)
+        return end.seconds_since(start)
 
     return clock

@@ -19,7 +19,7 @@ from inbounds.support.settings import settings
 
 
 class Tuned(Picklable):
-    """What `ib.autotune` makes of a function. Call it without the keywords that are tuned."""
+    """A function that `ib.autotune` has decorated. Call it without the keywords that are tuned."""
 
     def __init__(
         self, function: Callable[..., Any], candidates: list[Choice], key: Callable[..., Hashable] | None
@@ -37,10 +37,12 @@ class Tuned(Picklable):
                 self._signature.bind_partial(**candidate)
             except TypeError as error:
                 raise TypeError(f"`{self._name}` cannot take the choice {candidate}: {error}") from None
-        self.__signature__ = _without(function, {name for candidate in candidates for name in candidate})
+        self.__signature__ = _signature_without(
+            function, {name for candidate in candidates for name in candidate}
+        )
 
-    def __get__(self, instance: object, owner: type | None = None) -> Tuned | _Bound:
-        return self if instance is None else _Bound(self, instance)
+    def __get__(self, instance: object, owner: type | None = None) -> Tuned | _BoundMethod:
+        return self if instance is None else _BoundMethod(self, instance)
 
     def _state(self) -> dict[str, Any]:
         return {"candidates": self._candidates, "key": self._key, "attributes": vars(self._function)}
@@ -53,16 +55,16 @@ class Tuned(Picklable):
         return self._function(*args, **keywords, **self._choose(args, keywords))
 
     def tune(self, /, *args: Any, **keywords: Any) -> Choice:
-        """The keywords that this call would get, found now if need be. The arrays stay as they are."""
+        """Returns the keywords that this call would get, tuning first if needed. The arrays are unchanged."""
         return dict(self._choose(args, keywords))
 
     def trials(self, /, *args: Any, **keywords: Any) -> list[Trial]:
-        """Times every candidate afresh, and remembers nothing. The arrays stay as they are."""
+        """Times every candidate again, and remembers nothing. The arrays are unchanged."""
         return trials.run(self._name, self._bound(args, keywords), self._candidates)
 
     def _choose(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Choice:
         sizes = self._key(*args, **keywords) if self._key else None
-        call = keys.quick(args, keywords, exact=not self._key), sizes
+        call = keys.call_key(args, keywords, exact=not self._key), sizes
         if (choice := self._by_call.get(call)) is None:
             with self._lock:
                 choice = self._by_call[call] = self._find(self._bound(args, keywords), sizes)
@@ -80,15 +82,15 @@ class Tuned(Picklable):
 
     def _find(self, call: functools.partial[Any], sizes: Hashable) -> Choice:
         named = self._signature.bind_partial(*call.args, **call.keywords).arguments
-        name = keys.entry(self._function, self._candidates, named, sizes, exact=not self._key)
+        name = keys.cache_key(self._function, self._candidates, named, sizes, exact=not self._key)
         if name not in self._by_entry:
             entry = store.load(name)
-            if entry and type(entry.facts) is int and 0 <= entry.facts < len(self._candidates):
-                position = entry.facts
+            if entry and type(entry.metadata) is int and 0 <= entry.metadata < len(self._candidates):
+                position = entry.metadata
             else:
                 position = trials.fastest(self._name, trials.run(self._name, call, self._candidates))
                 if not (settings.interpret or settings.detect_races):
-                    store.save(name, store.Entry(position))
+                    store.save(name, store.CacheEntry(position))
             self._by_entry[name] = self._candidates[position]
         return self._by_entry[name]
 
@@ -96,7 +98,7 @@ class Tuned(Picklable):
         return f"<ib.autotune of {self._name}, with {len(self._candidates)} candidates>"
 
 
-class _Bound:
+class _BoundMethod:
     """A tuned method of one object."""
 
     def __init__(self, tuned: Tuned, instance: object) -> None:
@@ -112,15 +114,15 @@ class _Bound:
         return self._tuned.trials(self._instance, *args, **keywords)
 
 
-def _without(function: Callable[..., Any], chosen: set[str]) -> inspect.Signature:
-    """What callers pass. `inspect` takes this as it is, so annotations that are strings are evaluated now."""
-    signature, kept, is_behind = inspect.signature(function), list[inspect.Parameter](), False
+def _signature_without(function: Callable[..., Any], chosen: set[str]) -> inspect.Signature:
+    """Returns the signature that callers use. String annotations are evaluated now, as `inspect` will not."""
+    signature, kept, follows_chosen = inspect.signature(function), list[inspect.Parameter](), False
     with contextlib.suppress(NameError, AttributeError, TypeError):
         signature = inspect.signature(function, eval_str=True)
     for each in signature.parameters.values():
         if each.name in chosen:
-            is_behind |= each.kind is each.POSITIONAL_OR_KEYWORD
-        elif not is_behind or each.kind is each.VAR_KEYWORD:
+            follows_chosen |= each.kind is each.POSITIONAL_OR_KEYWORD
+        elif not follows_chosen or each.kind is each.VAR_KEYWORD:
             kept.append(each)
         elif each.kind is not each.VAR_POSITIONAL:
             kept.append(each.replace(kind=each.KEYWORD_ONLY))

@@ -1,8 +1,8 @@
-"""Stopping CPU launches: by Ctrl-C or any other Python signal handler that raises, and by cancellation.
+"""Stopping CPU launches, by cancellation or by a Python signal handler that raises, as Ctrl-C's does.
 
-Python runs its handlers only on the main thread, and cannot be asked elsewhere whether one is pending. So
-while that thread is in a launch, a watcher thread sends it a signal of our own at each tick, and our native
-handler runs Python's (`codegen/cpu/preemption.py`). No other handler or wakeup descriptor is touched.
+Python runs its handlers only on the main thread, and no other thread can ask whether one is pending. So while
+that thread is in a launch, a watcher thread sends it a signal of our own at each tick, and our native handler
+runs Python's handlers (`codegen/cpu/preemption.py`). No other handler or wakeup descriptor is touched.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ def cancel_on(event: threading.Event) -> Iterator[None]:
 
 
 def _our_signal() -> int | None:
-    """A signal that has our handler. Any library may replace that, so it is looked up before each use."""
+    """Returns a signal that has our handler. A library may replace the handler, so each use looks again."""
     handler = worker_code.load().on_signal
     for number in preemption.SIGNALS:
         if not _handler_of(number):
@@ -64,15 +64,15 @@ def _any_is_set(events: Events) -> bool:
 
 
 class _Watcher:
-    """The launches that are running, and the thread that interrupts them. It sleeps while there is none."""
+    """The running launches, and the thread that interrupts them, which sleeps while there are none."""
 
     def __init__(self) -> None:
-        self.running: dict[int, tuple[Any, Events]] = {}  # by the job's address
+        self.running: dict[int, tuple[Any, Events]] = {}  # The keys are the jobs' addresses.
         self.wakeups = queue.SimpleQueue[None]()
         self.has_started, self.is_idle = False, True
 
     @lazy
-    def code(self) -> worker_code.PoolCode:
+    def code(self) -> worker_code.WorkerCode:
         return worker_code.load()
 
     def wake(self) -> None:
@@ -81,7 +81,7 @@ class _Watcher:
                 return
             try:
                 threading.Thread(target=self.watch, name="inbounds-watcher", daemon=True).start()
-            except RuntimeError:  # There is no thread to be had, so the next launch tries again.
+            except RuntimeError:  # No thread can be started now, so the next launch tries again.
                 return
             self.has_started = True
         self.wakeups.put(None)
@@ -110,7 +110,7 @@ _watcher = _Watcher()
 
 
 def _after_fork() -> None:
-    """A signal handler may fork during a launch, which the child has no helpers to finish."""
+    """Stops the running launches in a child that a signal handler forked, as it has no helpers for them."""
     global _watcher
     for job, _ in _watcher.running.values():
         job[fields.STOPPING] = -1
@@ -122,7 +122,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def launch(job: Any) -> bool:
-    """Runs a job, which is an array of words, under watch. Gives False if there was no memory for it."""
+    """Runs a job, which is an array of words, interruptibly. Returns False if there was no memory for it."""
     watcher, events, address = _watcher, _events.get(), ctypes.addressof(job)
     if not (events and _any_is_set(events)):
         try:

@@ -1,4 +1,4 @@
-"""The native functions that run CPU launches, loaded once for the process."""
+"""The worker pool's native functions, which are loaded once for the process."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from inbounds.runtime.cache import native_code
 _WORD = ctypes.c_int64
 
 
-class PoolCode(NamedTuple):
-    """Only `serve` lets go of the GIL when it is called."""
+class WorkerCode(NamedTuple):
+    """The functions of `codegen/cpu/pool.py`. Only `serve` releases the GIL when it is called."""
 
     launch: Callable[[int], int]
     interrupt: Callable[[int, int], None]
@@ -21,18 +21,18 @@ class PoolCode(NamedTuple):
     on_signal: int
 
 
-_loaded: list[PoolCode] = []
+_loaded: list[WorkerCode] = []
 
 
-def load() -> PoolCode:
-    """Threads that race all get the first copy, because a handler knows only its own copy's launches."""
+def load() -> WorkerCode:
+    """Returns the code. Racing threads all get one copy, as a handler knows only its copy's launches."""
     if not _loaded:
         launch, interrupt, serve, on_signal, key = native_code.load(
-            pool.source(), *PoolCode._fields, "activation_key"
+            pool.source(), *WorkerCode._fields, "activation_key"
         )
         if ctypes.pythonapi.PyThread_tss_create(ctypes.c_void_p(key)):
             raise MemoryError("there is no key left for thread-local storage")
-        code = PoolCode(
+        code = WorkerCode(
             native_code.Method("launch", launch, native_code.ONE_ARGUMENT).bind(None),
             ctypes.PYFUNCTYPE(None, _WORD, _WORD)(interrupt),
             ctypes.CFUNCTYPE(None, _WORD, _WORD)(serve),

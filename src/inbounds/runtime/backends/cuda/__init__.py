@@ -1,1 +1,1 @@
-"""The CUDA driver, its memory and its streams. Nothing here runs until a GPU is asked for."""
+"""The CUDA back end. Nothing here loads the driver until a GPU is asked for."""

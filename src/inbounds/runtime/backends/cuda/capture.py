@@ -1,7 +1,8 @@
-"""Work that another library is capturing into a graph of its own, as in `torch.cuda.graph`.
+"""Keeping objects alive for work that another library captures into a graph, as `torch.cuda.graph` does.
 
-What such work uses must live as long as that graph, which only the driver knows about. So the graph is given
-a user object, whose destructor frees a lock: a native function that is safe on the driver's own thread.
+They must live as long as that graph, which only the driver knows about. So the graph is given a user object
+whose destructor releases a lock. That destructor is a native function, and so is safe on the driver's own
+thread.
 """
 
 from __future__ import annotations
@@ -10,25 +11,26 @@ import ctypes
 import threading
 
 from inbounds.runtime.backends import locks
-from inbounds.runtime.backends.cuda.queue import Queue
+from inbounds.runtime.backends.cuda.driver import Gpu
 
 _NO_DESTRUCTOR_SYNC = _MOVE = 1
 
-_kept: dict[int, object] = {}  # by lock
+_kept: dict[int, object] = {}  # The keys are the locks' addresses.
 _guard = threading.Lock()
 
 
-def keep(queue: Queue, holds: object) -> None:
-    gpu, lock = queue.gpu, locks.held()
+def keep(gpu: Gpu, stream: int, holds: object) -> None:
+    """Keeps `holds` alive until the graph that is being captured on a stream is destroyed."""
+    lock = locks.new_held_lock()
     _kept[lock] = holds
-    graph = gpu.call("cuStreamGetCaptureInfo", queue.handle)[2]
+    graph = gpu.call("cuStreamGetCaptureInfo", stream)[2]
     destructor = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
     token = gpu.call("cuUserObjectCreate", lock, gpu.api.CUhostFn(destructor), 1, _NO_DESTRUCTOR_SYNC)
     gpu.call("cuGraphRetainUserObject", graph, token, 1, _MOVE)
 
 
 def forget_destroyed() -> None:
-    """Lets go of what the graphs that are gone were using."""
+    """Releases the objects of the graphs that have been destroyed."""
     with _guard:
         for lock in list(_kept):
             if locks.is_released(lock):

@@ -6,26 +6,25 @@ import contextlib
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from inbounds.codegen.cuda.ptx import OLDEST_CAPABILITY
 from inbounds.runtime.backends.cuda import entry_points
+from inbounds.runtime.device.interface import Device
 from inbounds.support.errors import DeviceError, DeviceUnavailableError, OutOfMemoryError
 from inbounds.support.lazy import lazy
 
 _OUT_OF_MEMORY, _NO_DEVICE, NOT_READY = 2, 100, 600
 _ON_THE_CPU = 'or use device="cpu"'
 
-_lock = threading.Lock()
-_gpus: dict[int, Gpu] = {}
-_is_forked = False  # from a process that had loaded the driver
+gpus: dict[int, Gpu] = {}  # `device.gpu` adds them, by their ordinals.
+is_forked = False  # True in a forked child of a process that had loaded the driver.
 
 
 def _note_fork() -> None:
-    global _is_forked
-    _is_forked = bool(_load.cache_info().currsize)
+    global is_forked
+    is_forked = bool(_load.cache_info().currsize)
 
 
 if hasattr(os, "register_at_fork"):
@@ -34,7 +33,7 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _load() -> Any:
-    """The driver's functions and types, or a message that says why there is none."""
+    """Returns the driver's functions and types, or a message that says why there is no usable driver."""
     try:
         from cuda.bindings import driver
     except ImportError:
@@ -55,8 +54,8 @@ def _load() -> Any:
 
 
 def is_initialised() -> bool:
-    """Whether any library in this process has initialised CUDA. Asking neither loads nor initialises it."""
-    if _load.cache_info().currsize or os.name != "posix":  # Windows cannot tell without doing so
+    """Returns whether any library in this process has initialised CUDA. Asking does not load it."""
+    if _load.cache_info().currsize or os.name != "posix":  # On Windows only loading can tell.
         return not isinstance(_load(), str)
     try:
         library = ctypes.CDLL(entry_points.LIBRARY, os.RTLD_NOLOAD)
@@ -66,10 +65,11 @@ def is_initialised() -> bool:
 
 
 def api() -> Any:
+    """Returns the driver's functions and types. Raises DeviceUnavailableError, with the fix, if it cannot."""
     driver = _load()
     if isinstance(driver, str):
         raise DeviceUnavailableError(f"CUDA is not available: {driver}")
-    if _is_forked:
+    if is_forked:
         raise DeviceUnavailableError(
             f'CUDA cannot be used in a `fork` of a process that used it; use "spawn", {_ON_THE_CPU}'
         )
@@ -83,12 +83,17 @@ def _result(name: str, status: Any, *values: Any) -> Any:
 
 
 def call(name: str, *args: Any) -> Any:
-    """A driver function that needs no context."""
+    """Calls a driver function that needs no context."""
     return _result(name, *getattr(api(), name)(*args))
 
 
-class Gpu:
-    """One GPU, used through its primary context, which torch and CuPy share."""
+class Gpu(Device):
+    """The half of a CUDA device that calls the driver. `CudaDevice` adds the rest of the interface.
+
+    It uses the GPU's primary context, which torch and CuPy share.
+    """
+
+    default_queue: Any  # It is a `CudaQueue`, which is built on this class.
 
     def __init__(self, ordinal: int) -> None:
         self.api, self.ordinal, self.name = api(), ordinal, f"cuda:{ordinal}"
@@ -118,15 +123,18 @@ class Gpu:
     def _context_address(self) -> int:
         return int(self.context)
 
-    def attempt(self, name: str, *args: Any) -> Any:
-        """Calls the driver in this GPU's context, leaving the thread's own choice of device as it was."""
+    def try_call(self, name: str, *args: Any) -> Any:
+        """Calls the driver in this GPU's context, and returns the status followed by the results.
+
+        The thread's own choice of device stays as it was.
+        """
         driver = self.api
         current = int(driver.cuCtxGetCurrent()[1] or 0)
         if is_foreign := current != self._context_address:
             call("cuCtxPushCurrent", self.context)
         try:
             return getattr(driver, name)(*args)
-        except RuntimeError as error:  # which is how the bindings say that they found no entry point
+        except RuntimeError as error:  # The bindings raise this when they find no entry point.
             raise entry_points.missing(name) from error
         finally:
             # The first GPU is every library's default, and may stay current.
@@ -134,21 +142,22 @@ class Gpu:
                 driver.cuCtxPopCurrent()
 
     def call(self, name: str, *args: Any) -> Any:
-        result = self.attempt(name, *args)
+        """Calls the driver in this GPU's context, and returns the results. Raises DeviceError on failure."""
+        result = self.try_call(name, *args)
         return result[1] if len(result) == 2 and not result[0] else _result(name, *result)
 
     def check(self, name: str, status: int) -> None:
-        """For a status that native code got. In a forked child, `api` raises the better error."""
+        """Raises the error for a status that native code got. A forked child gets the error of `api`."""
         if status:
             _result(name, api().CUresult(status))
 
     def address_of(self, name: str) -> int:
-        """The address of a driver function, as it is in CUDA 12.0."""
+        """Returns the address of a driver function, as it is in CUDA 12.0."""
         return entry_points.address_of(name)
 
     @contextlib.contextmanager
-    def despite_capture(self) -> Iterator[None]:
-        """For chores on our own streams, which the driver would refuse during another's capture."""
+    def relaxed_capture(self) -> Iterator[None]:
+        """Allows calls on our own streams that the driver would refuse while another stream is captured."""
         exchange = "cuThreadExchangeStreamCaptureMode"
         before = self.call(exchange, self.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         try:
@@ -157,35 +166,12 @@ class Gpu:
             self.call(exchange, before)
 
     def is_done(self, event: Any) -> bool:
-        (status,) = self.attempt("cuEventQuery", event)
-        if status != NOT_READY:
+        (status,) = self.try_call("cuEventQuery", event)
+        if status and status != NOT_READY:
             _result("cuEventQuery", status)
         return not status
 
 
-def gpu(ordinal: int) -> Gpu:
-    if ordinal not in _gpus or _is_forked:
-        api()
-        with _lock:
-            if ordinal not in _gpus:
-                _gpus[ordinal] = Gpu(ordinal)
-    return _gpus[ordinal]
-
-
-@functools.cache
-def _count() -> int:
-    return int(call("cuDeviceGetCount"))
-
-
-def current_gpu() -> Gpu:
-    """The one that torch, CuPy or the CUDA runtime has made this thread's, or else the first."""
-    if _count() > 1:
-        status, handle = api().cuCtxGetDevice()
-        if not status:
-            return gpu(int(handle))
-    return gpu(0)
-
-
 def in_use() -> list[Gpu]:
-    """The GPUs on which this process has done anything."""
-    return [gpu for gpu in list(_gpus.values()) if "context" in vars(gpu) and not _is_forked]
+    """Returns the GPUs on which this process has done any work."""
+    return [gpu for gpu in list(gpus.values()) if "context" in vars(gpu) and not is_forked]

@@ -26,7 +26,7 @@ def missing(name: str) -> DeviceUnavailableError:
 
 @functools.cache
 def address_of(name: str) -> int:
-    """The address of a function's entry point of CUDA 12.0. The bindings must have loaded the driver."""
+    """Returns the address of a function's CUDA 12.0 entry point. The bindings must have loaded the driver."""
     found, look_up = ctypes.c_void_p(), ctypes.CDLL(LIBRARY).cuGetProcAddress_v2
     if look_up(name.encode(), ctypes.byref(found), OLDEST_DRIVER, _LEGACY_STREAM, None) or not found.value:
         raise missing(name)
@@ -34,7 +34,7 @@ def address_of(name: str) -> int:
 
 
 def for_oldest_driver(bindings: Any) -> Any:
-    """The names of the bindings' module, with replacements that are called as the originals are."""
+    """Returns the names of the bindings' module, with some functions replaced by their CUDA 12.0 versions."""
 
     def call(name: str, *words: int | None) -> Any:
         prototype = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * len(words))
@@ -45,7 +45,7 @@ def for_oldest_driver(bindings: Any) -> Any:
         return call("cuEventElapsedTime", ctypes.addressof(time), int(start), int(end)), time.value
 
     def capture_info(stream: int) -> tuple[Any, ...]:
-        """Gives the capture's status, number and graph, and not its dependencies."""
+        """Returns the capture's status, id and graph, without its dependencies."""
         found = ctypes.c_int(), ctypes.c_uint64(), ctypes.c_uint64()
         status = call("cuStreamGetCaptureInfo", stream, *map(ctypes.addressof, found), None, None)
         return status, *(each.value for each in found)

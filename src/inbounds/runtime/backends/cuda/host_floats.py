@@ -27,5 +27,5 @@ _NAMES = {"divide": _divide, "libm": _libm, "single": lambda x: ctypes.c_float(x
 
 
 def evaluator(expressions: Sequence[str], words: int, axes: int) -> Callable[..., tuple[float, ...]]:
-    """A function of the arguments' words, followed by the axes."""
+    """Returns a function that computes the expressions from the arguments' words, followed by the axes."""
     return in_standard(host_expressions.evaluator(expressions, words, axes, _NAMES))

@@ -3,86 +3,56 @@
 from __future__ import annotations
 
 import collections
-import threading
+from typing import Any
 
 from inbounds.runtime.backends.cuda import capture, graphs, modules
 from inbounds.runtime.backends.cuda import queue as queues
 from inbounds.runtime.backends.cuda.driver import Gpu
 from inbounds.runtime.backends.cuda.pools import Pool, new_pool
-from inbounds.runtime.backends.cuda.queue import Queue
+from inbounds.runtime.backends.cuda.queue import CudaQueue
+from inbounds.runtime.device.allocation import Allocation, MemoryBlock, usage_lock
 from inbounds.support.errors import OutOfMemoryError
 from inbounds.support.settings import settings
 
-_lock = threading.RLock()
-# By their limits, which the driver takes only when a pool is made.
+# Each GPU has a pool for each size limit, because the driver takes a limit only when a pool is made.
 _pools: dict[Gpu, dict[int | None, Pool]] = collections.defaultdict(dict)
 
 
-class _Block:
-    """A piece of the pool, and the streams that may still be using it."""
-
-    __slots__ = ("address", "pool", "readers", "untracked", "writer")
-
-    def __init__(self, pool: Pool, address: int, writer: Queue) -> None:
-        self.pool, self.address, self.writer = pool, address, writer
-        self.readers: set[Queue] = set()
-        self.untracked = False  # another library may use it on a stream that we cannot wait for
+_dropped: collections.deque[MemoryBlock] = collections.deque()
 
 
-_dropped: collections.deque[_Block] = collections.deque()
+class CudaAllocation(Allocation):
+    """A block of the pool. Dropping it only puts the block on a list, as finalisers never call the driver."""
 
+    __slots__ = ()
 
-class Allocation:
-    """Owns a block. Dropping it only puts the block on a list: finalisers never call the driver."""
-
-    __slots__ = ("__weakref__", "block", "gpu")
-
-    def __init__(self, queue: Queue, nbytes: int, tidies: bool = True) -> None:
-        """`tidies` frees the dropped blocks first, which may use any stream."""
-        self.gpu = queue.gpu
-        if tidies and _dropped:
+    def __init__(self, queue: CudaQueue, nbytes: int, frees_dropped: bool = True) -> None:
+        """If `frees_dropped`, this first frees the dropped blocks, which may put work on any stream."""
+        self.device = queue.device
+        if frees_dropped and _dropped:
             free_dropped()
         self.block = _take(queue, max(nbytes, 1))
 
-    def __del__(self, dropped: collections.deque[_Block] = _dropped) -> None:
+    def __del__(self, dropped: collections.deque[MemoryBlock] = _dropped) -> None:
         if hasattr(self, "block"):
             dropped.append(self.block)
-
-    def acquire(self, queue: Queue, write: bool, awaited: set[Queue] | None = None) -> None:
-        """Orders the next work on `queue` after the earlier uses that it could conflict with.
-
-        `awaited` has the streams that this work already waits for, and gets the others.
-        """
-        block = self.block
-        if (block.writer is queue and not block.readers) or (not write and queue in block.readers):
-            return
-        with _lock:
-            awaited = set() if awaited is None else awaited
-            for other in (*[block.writer] * (queue not in block.readers), *(block.readers if write else ())):
-                if other not in awaited:
-                    queue.wait_for(other)
-                    awaited.add(other)
-            if write:
-                block.writer, block.readers = queue, set()
-            elif queue is not block.writer:
-                block.readers.add(queue)
 
 
 def _pool(gpu: Gpu) -> Pool:
     pools, limit = _pools[gpu], settings.pool_max_bytes
     if limit not in pools:
-        with _lock:
+        with usage_lock:
             if limit not in pools:
                 pools[limit] = new_pool(gpu, limit)
     return pools[limit]
 
 
-def _take(queue: Queue, nbytes: int) -> _Block:
-    gpu = queue.gpu
+def _take(queue: CudaQueue, nbytes: int) -> MemoryBlock:
+    gpu = queue.device
     pool = _pool(gpu)
     for last_try in (False, True):
         try:
-            return _Block(pool, pool.allocate(queue, min(nbytes, 2**62), last_try), queue)
+            return MemoryBlock(pool, pool.allocate(queue, min(nbytes, 2**62), last_try), queue)
         except OutOfMemoryError:
             if not last_try:
                 release(gpu)
@@ -96,28 +66,29 @@ def _take(queue: Queue, nbytes: int) -> _Block:
 
 
 def free_dropped() -> None:
-    with _lock:
+    """Returns the dropped blocks to their pools, in stream order after their last uses."""
+    with usage_lock:
         while _dropped:
             block = _dropped.popleft()
-            queue = block.writer
+            queue: Any = block.writer
             if block.untracked:
-                queue.gpu.call("cuCtxSynchronize")
+                queue.device.call("cuCtxSynchronize")
             for reader in block.readers:
                 queue.wait_for(reader)
             block.pool.free(queue, block.address)
 
 
-def tidy() -> None:
-    """Frees what is no longer used. Call it only after a wait, when no capture can be going on."""
+def free_unused() -> None:
+    """Frees the dropped graphs and blocks. Call it only after a wait, when no capture can be going on."""
     capture.forget_destroyed()
     graphs.destroy_dropped()
     free_dropped()
 
 
 def release(gpu: Gpu) -> None:
-    """Gives the pool's unused memory back to the driver."""
+    """Returns the pools' unused memory, and the modules of dropped kernels, to the driver."""
     queues.wait_for_all(gpu)
-    tidy()
+    free_unused()
     modules.unload_dropped(gpu)
     gpu.call("cuCtxSynchronize")
     for pool in list(_pools[gpu].values()):
@@ -125,6 +96,6 @@ def release(gpu: Gpu) -> None:
 
 
 def usage(gpu: Gpu) -> tuple[int, int]:
-    """The bytes in blocks that have not been freed, and those that the pool has from the driver."""
+    """Returns the bytes in blocks that have not been freed, and the bytes that the pools have reserved."""
     each = [pool.usage() for pool in list(_pools[gpu].values())]
     return sum(used for used, _ in each), sum(reserved for _, reserved in each)

@@ -13,7 +13,7 @@ from inbounds.runtime.cache import store
 from inbounds.support.errors import DeviceError
 from inbounds.support.tracing import timed
 
-# The modules that nothing can run any more. Finalisers only put them here.
+# The modules that nothing can run any more. Finalisers never call the driver, and only put them here.
 dropped: dict[Gpu, collections.deque[Any]] = collections.defaultdict(collections.deque)
 
 
@@ -22,14 +22,14 @@ def cubin_key(ptx: bytes, capability: int, driver_version: int, options: Compile
 
 
 def load(gpu: Gpu, ptx: bytes, options: CompileOptions, owner: object) -> Any:
-    """A module that lasts as long as `owner`, which work in flight and graphs must therefore hold."""
+    """Loads a module that lasts as long as `owner`. Work in flight and graphs must hold the owner."""
     module = _load(gpu, ptx, options)
     weakref.finalize(owner, dropped[gpu].append, module).atexit = False
     return module
 
 
 def unload_dropped(gpu: Gpu) -> None:
-    """The driver may wait for all of the GPU's work to do this."""
+    """Unloads the modules of dropped kernels. The driver may wait for all of the GPU's work to do this."""
     while True:
         try:
             module = dropped[gpu].popleft()
@@ -39,37 +39,37 @@ def unload_dropped(gpu: Gpu) -> None:
 
 
 def _load(gpu: Gpu, ptx: bytes, options: CompileOptions) -> Any:
-    """A cached cubin that the driver refuses is made again."""
+    """Loads the cached cubin, or assembles a new one if there is none or the driver refuses it."""
     key = cubin_key(ptx, gpu.capability, gpu.driver_version, options)
     if entry := store.load(key):
         with timed("compile", "load"):
-            status, module = gpu.attempt("cuModuleLoadData", entry.code)
+            status, module = gpu.try_call("cuModuleLoadData", entry.code)
         if not status:
             return module
     with timed("compile", "assemble"):
         cubin = _assemble(gpu, ptx, options)
     with timed("compile", "load"):
         module = gpu.call("cuModuleLoadData", cubin)
-    store.save(key, store.Entry(None, cubin))
+    store.save(key, store.CacheEntry(None, cubin))
     return module
 
 
 def _assemble(gpu: Gpu, ptx: bytes, options: CompileOptions) -> bytes:
     log = bytearray(4096)
-    wishes: dict[str, Any] = {"ERROR_LOG_BUFFER": log, "ERROR_LOG_BUFFER_SIZE_BYTES": len(log)}
+    jit_options: dict[str, Any] = {"ERROR_LOG_BUFFER": log, "ERROR_LOG_BUFFER_SIZE_BYTES": len(log)}
     if options.lineinfo:
-        wishes["GENERATE_LINE_INFO"] = 1
+        jit_options["GENERATE_LINE_INFO"] = 1
     if options.debug:
-        wishes["OPTIMIZATION_LEVEL"] = 0
-    names = [getattr(gpu.api.CUjit_option, f"CU_JIT_{name}") for name in wishes]
-    linker = gpu.call("cuLinkCreate", len(names), names, [*wishes.values()])
+        jit_options["OPTIMIZATION_LEVEL"] = 0
+    names = [getattr(gpu.api.CUjit_option, f"CU_JIT_{name}") for name in jit_options]
+    linker = gpu.call("cuLinkCreate", len(names), names, [*jit_options.values()])
     try:
         kind = gpu.api.CUjitInputType.CU_JIT_INPUT_PTX
         gpu.call("cuLinkAddData", linker, kind, ptx + b"\0", len(ptx) + 1, b"kernel.ptx", 0, [], [])
         address, size = gpu.call("cuLinkComplete", linker)
         return ctypes.string_at(int(address), size)
     except DeviceError as error:
-        complaint = log.partition(b"\0")[0].decode(errors="replace")
-        raise type(error)(f"{error}\n{complaint}".strip()) from None
+        log_text = log.partition(b"\0")[0].decode(errors="replace")
+        raise type(error)(f"{error}\n{log_text}".strip()) from None
     finally:
-        gpu.attempt("cuLinkDestroy", linker)
+        gpu.try_call("cuLinkDestroy", linker)

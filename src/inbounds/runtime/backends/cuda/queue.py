@@ -13,35 +13,44 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.fault_record import FaultRecord
-from inbounds.runtime.backends.cuda import driver, watchdog
+from inbounds.runtime.backends.cuda import capture, driver, timing, watchdog
 from inbounds.runtime.backends.cuda.driver import Gpu
+from inbounds.runtime.backends.cuda.free_lists import reuse
+from inbounds.runtime.device.interface import CopyKind, Queue
 from inbounds.support.errors import Error, Fault
+from inbounds.support.tracing import Span
 
 _NON_BLOCKING, _NO_TIMING, _MAPPED = 1, 2, 2
-_LEGACY, _PER_THREAD = 1, 2  # the handles that name the two kinds of default stream
+_LEGACY, _PER_THREAD = 1, 2  # These handles name the two kinds of default stream.
 # Native code skips a query for handle 0, but this variable makes the bindings take 0 for _PER_THREAD.
 _DEFAULT = _LEGACY if os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM") else 0
+_COPY_FUNCTIONS = {
+    "upload": "cuMemcpyHtoDAsync",
+    "download": "cuMemcpyDtoHAsync",
+    "copy": "cuMemcpyDtoDAsync",
+}
 
 # An event costs as much as a launch, so one is recorded only when this many bytes have been held since the
 # last. Every piece of work counts for at least a 256th of that.
-ROOM = 64 << 20
-LEAST_COST = ROOM // 256
+CHECKPOINT_BYTES = 64 << 20
+MIN_ENTRY_BYTES = CHECKPOINT_BYTES // 256
 
 launch_numbers = itertools.count(1)
 
-# An entry of `Queue.in_flight` is a launch's number, its `LoadedKernel`, its domain, the caller's code object
-# and instruction, and what it holds. For other work it is 0, and what that holds.
-Entry = tuple[Any, ...]
-# The launches in graphs, which fault under the same number in every replay. Each has an `entry`.
+# An entry of `CudaQueue.in_flight` has a launch's number, its `CudaKernel`, its domain and its origin,
+# followed by the objects that it keeps alive. For other work it has 0, followed by those objects.
+InFlight = tuple[Any, ...]
+# The `CudaKernelCommand`s of graphs, by number. Each faults under the same number in every replay.
 recorded: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class _FaultState:
-    """A stream's fault words on the device, and the record that they lead to on the host."""
+    """A stream's fault words on the device, and the record in mapped host memory that they point to."""
 
     def __init__(self, gpu: Gpu) -> None:
         host = int(gpu.call("cuMemHostAlloc", 8 * (faults.RECORD_WORDS + faults.STATE_WORDS), _MAPPED))
@@ -53,150 +62,167 @@ class _FaultState:
         self.initial[faults.RECORD_ADDRESS] = int(gpu.call("cuMemHostGetDevicePointer", host, 0))
         self.address = int(gpu.call("cuMemAlloc", 8 * faults.STATE_WORDS))
 
-    def reset(self, queue: Queue) -> None:
+    def reset(self, queue: CudaQueue) -> None:
         self.record[faults.LAUNCH] = 0
         source = ctypes.addressof(self.initial)
-        queue.gpu.call("cuMemcpyHtoDAsync", self.address, source, 8 * faults.STATE_WORDS, queue.handle)
-        if queue is queue.spares.service:  # whose state is used from other streams
-            queue.gpu.call("cuStreamSynchronize", queue.handle)
+        queue.device.call("cuMemcpyHtoDAsync", self.address, source, 8 * faults.STATE_WORDS, queue.handle)
+        if queue is queue.shared.service:  # Other streams use the service queue's state.
+            queue.device.call("cuStreamSynchronize", queue.handle)
 
 
-class _Spares:
-    """A GPU's queues, and driver objects for reuse. Finalisers only put things here."""
+class _GpuQueues:
+    """What the queues of one GPU share: their table, the service queue, and free lists of driver objects."""
 
     def __init__(self) -> None:
-        self.queues: weakref.WeakValueDictionary[int, Queue] = weakref.WeakValueDictionary()
-        self.service: Queue | None = None
-        self.streams: list[int] = []
-        self.events: list[Any] = []
-        self.fault_states: list[_FaultState] = []
+        self.queues: weakref.WeakValueDictionary[int, CudaQueue] = weakref.WeakValueDictionary()
+        self.service: CudaQueue | None = None
+        self.free_streams: list[int] = []
+        self.free_events: list[Any] = []
+        self.free_fault_states: list[_FaultState] = []
 
 
-_spares: dict[Gpu, _Spares] = collections.defaultdict(_Spares)
+_gpu_queues: dict[Gpu, _GpuQueues] = collections.defaultdict(_GpuQueues)
 _registry_lock = threading.RLock()
 # The queues with work in flight or a fault to report. Being here keeps them alive.
-busy: set[Queue] = set()
+busy: set[CudaQueue] = set()
 
 
-def reuse(spares: list[Any], make: Callable[[], Any]) -> Any:
-    try:
-        return spares.pop()
-    except IndexError:
-        return make()
+class CudaQueue(Queue):
+    """A CUDA stream. Each handle has one queue, whose `owner` keeps another library's stream alive."""
 
-
-class Queue:
-    """There is one per stream handle. `owner` is whatever keeps another library's stream alive."""
+    device: Gpu
 
     def __init__(self, gpu: Gpu, handle: int, owner: object) -> None:
-        self.gpu, self.handle, self.owner, self.spares = gpu, handle, owner, _spares[gpu]
-        self.lasts = handle <= _PER_THREAD  # the stream can be used for as long as this object exists
-        self.is_ours = handle <= _LEGACY  # and no other library captures it
+        self.device, self.handle, self.owner, self.shared = gpu, handle, owner, _gpu_queues[gpu]
+        self.has_stable_handle = handle <= _PER_THREAD  # The stream exists for as long as this object does.
+        self.is_private = handle <= _LEGACY  # Besides that, no other library captures the stream.
         self.lock = threading.RLock()
-        self.in_flight: list[Entry] = []
-        self.released = 0  # entries that were before those
-        self.marks: collections.deque[tuple[Any, int]] = (
-            collections.deque()
-        )  # events, and the entries done then
-        self.room = ROOM
+        self.in_flight: list[InFlight] = []
+        self.released = 0  # The number of entries that have been removed from `in_flight`.
+        # Recorded events, each with the number of entries that are done when it is.
+        self.checkpoints: collections.deque[tuple[Any, int]] = collections.deque()
+        self.bytes_to_checkpoint = CHECKPOINT_BYTES
         self.state: _FaultState | None = None
-        self.record: Any = (1,)  # not 0 if a launch has more to do first: make the state, or raise a fault
-        self.address = 0
+        # The fault record. Its first word is not 0 if a launch must first make the state or raise a fault.
+        self.record: Any = (1,)
+        self.address = 0  # The device address of the fault state.
         self.fault: Error | None = None
-        self.unreported_since = math.inf  # when `fault` was noted, until the watchdog prints it
+        self.unreported_since = math.inf  # The time at which `fault` was noted, until the watchdog prints it.
 
     @property
     def name(self) -> str:
-        return f"{self.gpu.name} stream {self.handle:#x}"
+        return f"{self.device.name} stream {self.handle:#x}"
 
     def fault_state(self) -> int:
-        """The address that a kernel on this stream reports to."""
+        """Returns the device address to which a kernel on this stream reports a fault."""
         with self.lock:
             if self.state is None:
-                state = reuse(self.spares.fault_states, functools.partial(_FaultState, self.gpu))
+                state = reuse(self.shared.free_fault_states, functools.partial(_FaultState, self.device))
                 state.reset(self)
-                weakref.finalize(self, self.spares.fault_states.append, state)
+                weakref.finalize(self, self.shared.free_fault_states.append, state)
                 self.state, self.address, self.record = state, state.address, state.record
                 watchdog.watch(self)
         return self.address
 
     def is_capturing(self) -> bool:
-        return bool(self.handle and self.gpu.call("cuStreamIsCapturing", self.handle))
+        return bool(self.handle and self.device.call("cuStreamIsCapturing", self.handle))
 
-    def mark(self) -> Any:
-        """An event at this point of the stream."""
-        event = reuse(self.spares.events, lambda: self.gpu.call("cuEventCreate", _NO_TIMING))
-        self.gpu.call("cuEventRecord", event, self.handle)
+    def record_event(self) -> Any:
+        """Records an event at the end of the stream. The caller returns it to the free list."""
+        event = reuse(self.shared.free_events, lambda: self.device.call("cuEventCreate", _NO_TIMING))
+        self.device.call("cuEventRecord", event, self.handle)
         return event
 
-    def wait_for(self, other: Queue) -> None:
+    def wait_for(self, other: Any) -> None:
         if other is not self:
-            event = other.mark()
-            self.gpu.call("cuStreamWaitEvent", self.handle, event, 0)
-            other.spares.events.append(event)
+            event = other.record_event()
+            self.device.call("cuStreamWaitEvent", self.handle, event, 0)
+            other.shared.free_events.append(event)
 
-    def add(self, entry: Entry, nbytes: int = 0) -> None:
-        """Keeps an entry until the work queued so far is done. A shortcut does the same, inline."""
+    def wait_for_event(self, event: Any) -> None:
+        self.device.call("cuStreamWaitEvent", self.handle, event.handle, 0)
+
+    def copy(self, kind: CopyKind, destination: int, source: int, nbytes: int) -> None:
+        self.device.call(_COPY_FUNCTIONS[kind], destination, source, nbytes, self.handle)
+
+    def clear(self, address: int, nbytes: int) -> None:
+        self.device.call("cuMemsetD8Async", address, 0, nbytes, self.handle)
+
+    def measure(self, span: Span) -> AbstractContextManager[None]:
+        return timing.measure(span, self, service_queue(self.device))
+
+    @property
+    def dlpack_stream(self) -> int:
+        return self.handle or _LEGACY
+
+    def hold_for_capture(self, holds: object) -> None:
+        capture.keep(self.device, self.handle, holds)
+
+    def hold(self, holds: object, nbytes: int = 0, launch: InFlight = (0,)) -> None:
+        """Adds an entry that starts with `launch` to `in_flight`. The launch fast path does this inline."""
         with self.lock:
-            self.in_flight.append(entry)
+            self.in_flight.append((*launch, holds))
             busy.add(self)
-            self.room -= nbytes + LEAST_COST
-            if self.room < 0:
+            # A stream that we know only by its handle may be gone before our next chance to record an event.
+            self.bytes_to_checkpoint -= (
+                nbytes if self.has_stable_handle else CHECKPOINT_BYTES
+            ) + MIN_ENTRY_BYTES
+            if self.bytes_to_checkpoint < 0:
                 self.checkpoint()
-
-    def hold(self, holds: object, nbytes: int = 0) -> None:
-        self.add((0, holds), nbytes)
 
     def checkpoint(self) -> None:
         """Records an event by which `retire` can tell that the entries so far are done."""
         with self.lock:
-            if self.in_flight and not (self.marks and self.marks[-1][1] == self.count):
-                self.marks.append((self.mark(), self.count))
-            self.room = ROOM
+            if self.in_flight and not (self.checkpoints and self.checkpoints[-1][1] == self.count):
+                self.checkpoints.append((self.record_event(), self.count))
+            self.bytes_to_checkpoint = CHECKPOINT_BYTES
             self.retire()
 
     @property
     def count(self) -> int:
+        """The number of entries that have ever been added to `in_flight`."""
         with self.lock:
             return self.released + len(self.in_flight)
 
     def retire(self) -> None:
-        """Lets go of the work that an event shows to be done."""
+        """Releases the entries that an event shows to be done."""
         with self.lock:
-            while self.marks and self.gpu.is_done(self.marks[0][0]):
-                self.release(self.marks[0][1])
+            while self.checkpoints and self.device.is_done(self.checkpoints[0][0]):
+                self.release(self.checkpoints[0][1])
 
     def release(self, count: int) -> None:
-        """Lets go of the entries up to `count`, which are done."""
+        """Releases the first `count` entries that were ever added, which must be done."""
         with self.lock:
             self.note_fault()
-            while self.marks and self.marks[0][1] <= count:
-                self.spares.events.append(self.marks.popleft()[0])
+            while self.checkpoints and self.checkpoints[0][1] <= count:
+                self.shared.free_events.append(self.checkpoints.popleft()[0])
             if (done := count - self.released) > 0:
                 self.released = count
                 del self.in_flight[:done]
             if not self.in_flight:
-                self.room = ROOM
+                self.bytes_to_checkpoint = CHECKPOINT_BYTES
                 if not self.fault:
                     busy.discard(self)
 
     def note_fault(self) -> None:
-        """Makes the exception for a new fault, while its launch's entry is still there. Hold the lock."""
+        """Builds the exception for a new fault while its launch's entry exists. The lock must be held."""
         if self.state and not self.fault and (number := self.record[faults.LAUNCH]):
             step = recorded.get(number)
             entry = step.entry if step else next((e for e in self.in_flight if e[0] == number), None)
-            stop = FaultRecord.from_words(self.record[faults.RECORD :].tolist())
+            record = FaultRecord.from_words(self.record[faults.RECORD :].tolist())
             # The entry is missing only if an interrupt came between the launch and noting it.
-            unknown = f"a thread of launch {number} failed a check on {self.gpu.name}"
+            unknown = f"a thread of launch {number} failed a check on {self.device.name}"
             self.fault = (
-                entry[1].explain(stop, number, *entry[2:5], replayed=bool(step)) if entry else Fault(unknown)
+                entry[1].explain(record, number, *entry[2:5], replayed=bool(step))
+                if entry
+                else Fault(unknown)
             )
             self.unreported_since = time.monotonic()
 
     @property
     def may_fault(self) -> bool:
-        """Whether there is a fault, or work that could have one, such as a launch in another's graph."""
-        return bool(self.fault or self in busy or (self is self.spares.service and recorded))
+        """True if there is a fault, or work that could fault, such as a launch in another library's graph."""
+        return bool(self.fault or self in busy or (self is self.shared.service and recorded))
 
     @property
     def fault_flag_address(self) -> int:
@@ -208,14 +234,14 @@ class Queue:
         return bool(self.state and self.record[faults.LAUNCH])
 
     def raise_fault(self) -> None:
-        """Raises the fault that has happened on this stream, if any. Only then does it wait."""
+        """Raises the fault that has happened on this stream, if any. It waits only if there is one."""
         if not self.has_fault:
             return
         with self.lock:
             if not (self.state and self.has_fault):
                 return
-            if self is self.spares.service:
-                self.gpu.call("cuCtxSynchronize")
+            if self is self.shared.service:
+                self.device.call("cuCtxSynchronize")
             self.wait()
             fault, self.fault = self.fault, None
             self.state.reset(self)
@@ -224,33 +250,30 @@ class Queue:
         try:
             raise fault
         finally:
-            del fault  # or the traceback would keep it, and the caller's arrays, in a cycle
+            del fault  # Otherwise the traceback would keep it, and the caller's arrays, in a cycle.
 
     def wait(self) -> None:
         count = self.count
-        self.gpu.call("cuStreamSynchronize", self.handle)
+        self.device.call("cuStreamSynchronize", self.handle)
         self.release(count)
 
-    def collect(self) -> None:
-        """Raises this stream's fault, or one from the replay of another library's graph."""
+    def collect_faults(self) -> None:
+        """Raises this stream's fault, or a fault from the replay of another library's graph."""
         self.raise_fault()
-        if self.spares.service:
-            self.spares.service.raise_fault()
-
-    def synchronize(self) -> None:
-        self.wait()
-        self.collect()
+        if self.shared.service:
+            self.shared.service.raise_fault()
 
 
-class PerThreadQueue(Queue):
+class PerThreadQueue(CudaQueue):
     """One thread's own default stream, which no other thread can name.
 
-    Other threads use the legacy default stream in its place. Work there follows all that the per-thread
-    streams held before, and precedes all that they are given later.
+    Other threads use the legacy default stream in its place. Work on that stream follows all earlier work on
+    the per-thread streams, and precedes all their later work.
     """
 
     def __init__(self, gpu: Gpu) -> None:
-        self.thread: int | None = threading.get_ident()  # None once it has ended, as its number may be reused
+        # This is None once the thread has ended, because its number may be reused.
+        self.thread: int | None = threading.get_ident()
         self.native_thread = threading.get_native_id()
         super().__init__(gpu, _PER_THREAD, None)
 
@@ -264,17 +287,21 @@ class PerThreadQueue(Queue):
 
     @property
     def name(self) -> str:
-        return f"{self.gpu.name} default stream of thread {self.native_thread}"
+        return f"{self.device.name} default stream of thread {self.native_thread}"
+
+    def for_other_thread(self) -> Queue:
+        return queue_for(self.device, _LEGACY)
 
     def wait(self) -> None:
-        count, event = self.count, self.mark()  # recording is work, which a mere wait for the stream is not
-        self.gpu.call("cuEventSynchronize", event)
-        self.spares.events.append(event)
+        # Recording an event is work, and so follows the per-thread streams. A wait for the stream would not.
+        count, event = self.count, self.record_event()
+        self.device.call("cuEventSynchronize", event)
+        self.shared.free_events.append(event)
         self.release(count)
 
 
 class _ThreadQueues(dict[Gpu, PerThreadQueue]):
-    """A thread's own default streams. It drops this as it ends, and then waits for them.
+    """A thread's own default streams. The thread drops this object as it ends, and so waits for them.
 
     Driver 580 can deadlock if a thread ends while its default stream has work.
     """
@@ -283,7 +310,7 @@ class _ThreadQueues(dict[Gpu, PerThreadQueue]):
         for gpu, queue in self.items():
             try:
                 if not is_finalizing() and gpu in driver.in_use() and queue.thread == threading.get_ident():
-                    with gpu.despite_capture():
+                    with gpu.relaxed_capture():
                         queue.wait()
             finally:
                 queue.thread = None
@@ -297,69 +324,68 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
-def _per_thread_queue(gpu: Gpu) -> Queue:
+def _per_thread_queue(gpu: Gpu) -> CudaQueue:
     queues = _this_thread.queues
     if gpu not in queues:
         queues[gpu] = PerThreadQueue(gpu)
     return queues[gpu]
 
 
-def queue_for(gpu: Gpu, handle: int, owner: object = None) -> Queue:
-    """Handles 0 and 1 both name the legacy default stream, and 2 names this thread's own."""
+def queue_for(gpu: Gpu, handle: int, owner: object = None) -> CudaQueue:
+    """Returns a stream's queue. Handles 0 and 1 name the legacy default stream, and 2 this thread's own."""
     if handle in (0, 1):
-        return default_queue(gpu)
+        default: CudaQueue = gpu.default_queue
+        return default
     if handle == _PER_THREAD:
         return _per_thread_queue(gpu)
     with _registry_lock:
-        queue = _spares[gpu].queues.get(handle)
+        queue = _gpu_queues[gpu].queues.get(handle)
         if queue is None:
-            queue = _spares[gpu].queues[handle] = Queue(gpu, handle, owner)
+            queue = _gpu_queues[gpu].queues[handle] = CudaQueue(gpu, handle, owner)
         return queue
 
 
-def known_queue(gpu: Gpu, handle: int) -> Queue | None:
-    return queue_for(gpu, handle) if handle in (0, 1, _PER_THREAD) else _spares[gpu].queues.get(handle)
+def known_queue(gpu: Gpu, handle: int) -> CudaQueue | None:
+    """Returns the queue of a stream, or None if it is another library's and has no queue yet."""
+    return queue_for(gpu, handle) if handle in (0, 1, _PER_THREAD) else _gpu_queues[gpu].queues.get(handle)
 
 
-_defaults: dict[Gpu, Queue] = {}
+def legacy_queue(gpu: Gpu) -> CudaQueue:
+    """Makes the queue of the legacy default stream, which a device does once for its `default_queue`."""
+    return CudaQueue(gpu, _DEFAULT, None)
 
 
-def default_queue(gpu: Gpu) -> Queue:
-    return _defaults.get(gpu) or _defaults.setdefault(gpu, Queue(gpu, _DEFAULT, None))
-
-
-def new_queue(gpu: Gpu) -> Queue:
-    spares = _spares[gpu]
-    queue = queue_for(gpu, reuse(spares.streams, lambda: int(gpu.call("cuStreamCreate", _NON_BLOCKING))))
-    queue.is_ours = queue.lasts = True
-    weakref.finalize(queue, spares.streams.append, queue.handle)
+def new_queue(gpu: Gpu) -> CudaQueue:
+    shared = _gpu_queues[gpu]
+    queue = queue_for(gpu, reuse(shared.free_streams, lambda: int(gpu.call("cuStreamCreate", _NON_BLOCKING))))
+    queue.is_private = queue.has_stable_handle = True
+    weakref.finalize(queue, shared.free_streams.append, queue.handle)
     return queue
 
 
-def service_queue(gpu: Gpu) -> Queue:
-    """A stream for chores that wait for nobody's work. Launches in other libraries' graphs report to it."""
+def service_queue(gpu: Gpu) -> CudaQueue:
+    """Returns a queue for the runtime's own work, which waits for no other queue.
+
+    Launches in other libraries' graphs report their faults to it.
+    """
     with _registry_lock:
-        spares = _spares[gpu]
-        spares.service = spares.service or new_queue(gpu)
-        return spares.service
+        shared = _gpu_queues[gpu]
+        shared.service = shared.service or new_queue(gpu)
+        return shared.service
 
 
 def retire_all() -> None:
+    """Releases the finished work of every queue, without waiting."""
     for queue in list(busy):
-        queue.checkpoint() if queue.is_ours else queue.retire()
+        queue.checkpoint() if queue.is_private else queue.retire()
 
 
-def wait_for_all(gpu: Gpu) -> list[Queue]:
-    """Gives the queues that may have a fault."""
-    counts = {queue: queue.count for queue in list(busy) if queue.gpu is gpu}
-    if service := _spares[gpu].service:
+def wait_for_all(gpu: Gpu) -> list[CudaQueue]:
+    """Waits for all work on a GPU, and returns the queues that may have a fault."""
+    counts = {queue: queue.count for queue in list(busy) if queue.device is gpu}
+    if service := _gpu_queues[gpu].service:
         counts.setdefault(service, 0)
     gpu.call("cuCtxSynchronize")
     for queue, count in counts.items():
         queue.release(count)
     return list(counts)
-
-
-def synchronize(gpu: Gpu) -> None:
-    for queue in wait_for_all(gpu):
-        queue.raise_fault()

@@ -23,28 +23,28 @@ from inbounds.runtime.cache import native_code
 from inbounds.support.errors import Error
 
 if TYPE_CHECKING:
-    from inbounds.runtime.backends.cuda.queue import Queue
+    from inbounds.runtime.backends.cuda.queue import CudaQueue
 
 _GRACE_SECONDS, _POLL_SECONDS = 1.0, 0.25
 
 _lock = threading.RLock()
-_watched: weakref.WeakSet[Queue] = weakref.WeakSet()
+_watched: weakref.WeakSet[CudaQueue] = weakref.WeakSet()
 _thread: threading.Thread | None = None
 _stopping = threading.Event()
 
 
-def watch(queue: Queue) -> None:
+def watch(queue: CudaQueue) -> None:
     global _thread
     with _lock:
         _watched.add(queue)
         if not _thread:
             _thread = threading.Thread(target=_poll, name="inbounds-fault-watchdog", daemon=True)
-            with contextlib.suppress(RuntimeError):  # an exiting interpreter starts no threads
+            with contextlib.suppress(RuntimeError):  # An exiting interpreter starts no threads.
                 _thread.start()
             _finish_before_os_exit()
 
 
-def _suspects() -> list[Queue]:
+def _queues_that_may_fault() -> list[CudaQueue]:
     with _lock:
         return [queue for queue in _watched if queue.may_fault]
 
@@ -55,7 +55,7 @@ def _poll() -> None:
 
 
 def _report_overdue(grace: float) -> None:
-    for queue in _suspects():
+    for queue in _queues_that_may_fault():
         # Whoever holds the lock is waiting or launching on the stream, and so is about to collect the fault.
         if queue.has_fault and queue.lock.acquire(blocking=False):
             try:
@@ -70,37 +70,45 @@ def _report_overdue(grace: float) -> None:
 
 
 def _print(error: Error) -> None:
-    with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr may be None, broken or closed
+    # `sys.stderr` may be None, broken or closed.
+    with contextlib.suppress(AttributeError, OSError, ValueError):
         sys.stderr.write(f"A GPU fault has not been collected:\ninbounds.{type(error).__name__}: {error}\n")
         sys.stderr.flush()
 
 
-def _finish() -> list[Queue]:
-    """Waits for the work in flight, prints the faults that are left, and gives their queues."""
-    if not (_thread and driver.in_use()):  # a forked child has none of its parent's work
+def _finish() -> list[CudaQueue]:
+    """Waits for the work in flight, prints the uncollected faults, and returns their queues."""
+    if not (_thread and driver.in_use()):  # A forked child has none of its parent's work.
         return []
     _stopping.set()
     if _thread.is_alive():
         _thread.join()
-    for gpu in {queue.gpu for queue in _suspects()}:
+    for gpu in {queue.device for queue in _queues_that_may_fault()}:
         try:
             gpu.call("cuCtxSynchronize")
         except Error as error:
             _print(error)
     _report_overdue(0)
-    return [queue for queue in _suspects() if queue.has_fault]
+    return [queue for queue in _queues_that_may_fault() if queue.has_fault]
 
 
 @atexit.register
 def _fail_at_exit() -> None:
-    """Python does not tell its exit handlers the status, and they may yet collect a fault. C's come later."""
+    """Registers a C exit handler that fails the process if a fault is still uncollected.
+
+    Python does not tell its exit handlers the status, and one of them may yet collect the fault. C's handlers
+    run later.
+    """
     for queue in _finish():
         (handler,) = native_code.load(exit_handler.source(), "fail_if_set")
         ctypes.CDLL(None).on_exit(ctypes.c_void_p(handler), ctypes.c_void_p(queue.fault_flag_address))
 
 
 def _finish_before_os_exit() -> None:
-    """A forked `multiprocessing` child runs that package's finalisers, and then leaves through `os._exit`."""
+    """Reports faults in a forked `multiprocessing` child, which runs only that package's finalisers.
+
+    Such a child leaves through `os._exit`, so no exit handler runs.
+    """
     if not (util := sys.modules.get("multiprocessing.util")):
         return
 

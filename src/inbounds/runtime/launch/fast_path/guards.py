@@ -1,4 +1,4 @@
-"""The part of a shortcut that reads the arguments into `w0`, `w1`, ..., as `Arguments` would."""
+"""The guards of a launch fast path, which read the arguments into `w0`, `w1`, ... as `Arguments` would."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import sys
 from collections.abc import Callable, Iterator
+from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
@@ -25,52 +26,48 @@ from inbounds.frontend.specs import (
 from inbounds.ir.nodes import SMALL
 from inbounds.ir.types import Scalar, element_for, f32, f64, i64
 from inbounds.language.struct import Struct
-from inbounds.runtime.backends.cuda import native_launch
-from inbounds.runtime.backends.cuda.queue import LEAST_COST
+from inbounds.runtime.cache import native_code
+from inbounds.runtime.device import spans
+from inbounds.runtime.device.buffer import Buffer
+from inbounds.runtime.device.fast_path_writer import FastPathSource, FastPathWriter, NoFastPath
 from inbounds.runtime.device.strides import address_of
 from inbounds.runtime.launch.arguments import ALWAYS_CONSTANT, Arguments
 from inbounds.runtime.launch.execution import Call
-from inbounds.runtime.launch.partitions import misfits
+from inbounds.runtime.launch.partitions import tile_mismatch_conditions
 from inbounds.runtime.memory import dlpack, owners, ragged
-from inbounds.runtime.memory.buffers import Buffer
 from inbounds.runtime.memory.device_array import DeviceArray
-from inbounds.runtime.memory.ragged import Items, Pack
+from inbounds.runtime.memory.ragged import Pack, RaggedItems
 from inbounds.support import float_mode
 
-_ANYWHERE = ", ".join(map(str, owners.ANYWHERE))
+_ANYWHERE = ", ".join(map(str, spans.ANYWHERE))
 _TENSOR_METHODS = "is_neg", "storage_offset", "untyped_storage"
+_function_of, _flags_of = (
+    ctypes.PYFUNCTYPE(result, ctypes.py_object)((f"PyCFunction_Get{name}", ctypes.pythonapi))
+    for name, result in (("Function", ctypes.c_void_p), ("Flags", ctypes.c_int))
+)
 
 
-class Unusual(Exception):
-    """A launch like this has no shortcut."""
+class ArgumentGuards(FastPathSource):
+    """A fast path that starts with the guards for a call's arguments.
 
+    The lines may raise any exception on arguments of other kinds, which counts as a failed guard. In the
+    methods, `x` names the variable that holds an argument, and `value` is that argument in the sample call.
+    """
 
-class Guards:
-    """The lines may raise anything on arguments of other kinds, which counts as a failed guard."""
-
-    def __init__(self, call: Call) -> None:
-        self.call, self.analysed, self.gpu = call, call.code.analysed, call.code.gpu
-        self.contents = {memory.position: memory.contents for memory in call.arguments.memories}
-        self.names: dict[str, Any] = {
-            **host_expressions.NAMES,
-            "type": type,
-            "len": len,
-            "Exception": Exception,
-        }
-        self.lines: list[str] = []
-        self.words, self.temporaries = 0, itertools.count()
-        self.arrays: dict[
-            int, tuple[str, ArrayPlan]
-        ] = {}  # by position: what `read_arrays` is given, and how
-        self.results: list[str] = []  # the variables that it gives
-        self.named: list[Any] = []  # the objects that its plan names
-        self.later: list[str] = []  # the lines that need those
-        self.partitioned: set[int] = set()  # the positions of some of the arrays
-        self.allocations: list[tuple[str, bool]] = []  # ours, each with whether it is written
-        self.holds: list[str] = []  # what keeps another library's memory alive
+    def __init__(self, call: Call, writer: FastPathWriter) -> None:
+        super().__init__({**host_expressions.NAMES, "type": type, "len": len, "Exception": Exception})
+        self.call, self.writer, self.analysed = call, writer, call.code.analysed
+        self.device, self.on_host = call.device, call.device.features.host_memory
+        self.contents = {array.position: array.contents for array in call.arguments.arrays}
+        self.words = 0
+        # For the position of each array: the expression that `read_arrays` gets, and how it reads that.
+        self.arrays: dict[int, tuple[str, ArrayPlan]] = {}
+        self.results: list[str] = []  # The variables that `read_arrays` assigns.
+        self.named: list[Any] = []  # The objects whose addresses are in its plan.
+        self.later: list[str] = []  # The lines that must follow it.
+        self.partitioned: set[int] = set()  # The positions of the partitioned arrays.
         self.written_tensors: list[str] = []
-        self.written_bases: list[str] = []  # each is the tensor behind a NumPy array, or None
-        self.libraries: set[str] = set()
+        self.written_bases: list[str] = []  # Each holds the tensor behind a written NumPy array, or None.
         declared = self.analysed.function.annotations
         variables = self.unpack("args", len(call.values))
         for variable, value, (name, spec) in zip(
@@ -80,35 +77,13 @@ class Guards:
         if self.arrays:
             self.read_arrays()
 
-    def bind(self, value: Any) -> str:
-        name = f"c{len(self.names)}"
-        self.names[name] = value
-        return name
-
     def address(self, value: Any) -> int:
-        """The address of an object that a native guard's plan names."""
+        """Returns the address of an object for a native guard's plan, which keeps the object alive."""
         self.named.append(value)
         return id(value)
 
-    def let(self, expression: str) -> str:
-        name = f"t{next(self.temporaries)}"
-        self.lines.append(f"{name} = {expression}")
-        return name
-
-    def unpack(self, expression: str, count: int) -> list[str]:
-        names = [f"t{next(self.temporaries)}" for _ in range(count)]
-        self.assign(names, expression)
-        return names
-
-    def assign(self, names: list[str], expression: str) -> None:
-        self.lines.append(f"[{', '.join(names)}] = {expression}")
-
-    def refuse(self, *conditions: str) -> None:
-        if conditions:
-            self.lines.append(f"if {' or '.join(conditions)}: return False")
-
     def require_type(self, x: str, value: Any) -> None:
-        self.refuse(f"type({x}) is not {self.bind(type(value))}")
+        self.exit_if(f"type({x}) is not {self.bind(type(value))}")
 
     def take_words(self, count: int) -> list[str]:
         self.words += count
@@ -129,7 +104,7 @@ class Guards:
             case ArraySpec():
                 self.array(x, value, spec)
             case PartitionSpec():
-                self.refuse(f"{x}.tile_shape != {self.bind(spec.tile_shape)}")
+                self.exit_if(f"{x}.tile_shape != {self.bind(spec.tile_shape)}")
                 self.partitioned.add(self.words)
                 self.add(self.let(f"{x}.array"), value.array, spec.array, None)
             case RaggedSpec():
@@ -138,23 +113,21 @@ class Guards:
                 self.number(x, value, spec, annotation)
 
     def constant(self, x: str, value: Any, spec: ConstantSpec) -> None:
-        differs = f"{self.bind(self.blank().constant_key)}('', {x}) != {self.bind(spec.key)}"
+        key_of = self.bind(Arguments(self.analysed.function, {}).constant_key)
+        differs = f"{key_of}('', {x}) != {self.bind(spec.key)}"
         if type(value) in (int, bool, str):
-            self.refuse(f"{x} != {self.bind(value)}")
+            self.exit_if(f"{x} != {self.bind(value)}")
         elif isinstance(value, ALWAYS_CONSTANT):
-            self.refuse(f"{x} is not {self.bind(value)} and {differs}")
+            self.exit_if(f"{x} is not {self.bind(value)} and {differs}")
         else:
-            self.refuse(differs)
-
-    def blank(self) -> Arguments:
-        return Arguments(self.analysed.function, {})
+            self.exit_if(differs)
 
     def number(self, x: str, value: Any, spec: Spec, annotation: Any) -> None:
         (word,) = self.take_words(1)
         if type(value) in (int, bool) and isinstance(spec, SmallIntSpec):
-            self.refuse(f"not {-SMALL} <= {x} <= {SMALL}")
+            self.exit_if(f"not {-SMALL} <= {x} <= {SMALL}")
         elif type(value) in (int, bool) and isinstance(spec, Scalar) and not spec.is_float:
-            self.refuse(
+            self.exit_if(
                 f"not {spec.min} <= {x} <= {spec.max}", *[f"{-SMALL} <= {x} <= {SMALL}"][: spec is i64]
             )
         elif type(value) in (float, np.float64) and (spec is f64 or isinstance(spec, PythonFloatSpec)):
@@ -175,7 +148,7 @@ class Guards:
         position, buffer = self.words, self.contents[self.words]
         assert isinstance(buffer, Buffer)
         if max((*buffer.shape, *buffer.strides, 0)) >= SMALL or min(buffer.strides, default=0) < 0:
-            raise Unusual
+            raise NoFastPath
         address, *axes = self.take_words(1 + 2 * spec.ndim)
         extra, element, written = f"x{position}", spec.element, position in self.analysed.written
         self.results += [address, *axes, extra]
@@ -190,19 +163,15 @@ class Guards:
             written,
             False,
         )
-        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+        torch = sys.modules.get("torch")
         if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
             self.arrays[position] = self.tensor(x, value, plan, extra)
         elif type(value) is DeviceArray:
             self.require_type(x, value)
             self.dtype(f"{x}._dtype", buffer, spec)
-            self.ours(f"{x}._allocation", written)
+            self.allocation(f"{x}._allocation", written)
             self.arrays[position] = f"({x}._address, {x}._shape, {x}._strides, {_ANYWHERE})", plan
-        elif cupy and type(value) is cupy.ndarray and self.gpu:
-            self.require_type(x, value)
-            self.dtype(f"{x}.dtype", buffer, spec)
-            self.arrays[position] = self.cupy(x, plan)
-        elif issubclass(type(value), np.ndarray | bytes | bytearray | memoryview) and not self.gpu:
+        elif issubclass(type(value), np.ndarray | bytes | bytearray | memoryview) and self.on_host:
             if not isinstance(value, np.ndarray):
                 self.require_type(x, value)
                 x = self.let(f"{self.bind(np.asarray)}({self.bind(memoryview)}({x}))")
@@ -214,34 +183,28 @@ class Guards:
             self.later.append(f"if {extra}: {extra} = {self.bind(owners.verify_view)}(*{extra})")
             self.written_bases += [extra] * written
         else:
-            raise Unusual
+            self.require_type(x, value)
+            fields = self.writer.write_foreign_array(self, self.device, x, value)
+            self.dtype(f"{x}.dtype", buffer, spec)
+            self.arrays[position] = fields, plan._replace(is_held=True)
         if (width := self.call.arguments.tile_width) and isinstance(element, Scalar):
-            conditions = misfits(address, axes[: spec.ndim], axes[spec.ndim :], spec, width)
+            conditions = tile_mismatch_conditions(address, axes[: spec.ndim], axes[spec.ndim :], spec, width)
             self.later += [f"if {condition}: return False" for condition in conditions]
 
     def dtype(self, dtype: str, buffer: Buffer, spec: ArraySpec) -> None:
         element = f"{self.bind(element_for)}({dtype})"
-        self.refuse(f"{dtype} is not {self.bind(buffer.dtype)} and {element} != {self.bind(spec.element)}")
+        self.exit_if(f"{dtype} is not {self.bind(buffer.dtype)} and {element} != {self.bind(spec.element)}")
 
-    def ours(self, allocation: str, written: bool) -> None:
+    def allocation(self, allocation: str, written: bool) -> None:
         allocation = self.let(allocation)
-        self.refuse(f"{allocation}.gpu is not {self.bind(self.gpu)}")
+        self.exit_if(f"{allocation}.device is not {self.bind(self.device)}")
         self.allocations.append((allocation, written))
-
-    def cupy(self, x: str, plan: ArrayPlan) -> tuple[str, ArrayPlan]:
-        assert self.gpu
-        pointer = self.let(f"{x}.data")
-        self.refuse(f"{pointer}.device_id != {self.gpu.ordinal}")
-        start, end = self.unpack(f"{self.bind(owners.bounds_of_cupy)}({pointer}.mem)", 2)
-        self.holds.append(x)
-        self.libraries.add("cupy")
-        return f"({pointer}.ptr, {x}.shape, {x}.strides, {start}, {end})", plan._replace(is_held=True)
 
     def tensor(self, x: str, value: Any, plan: ArrayPlan, extra: str) -> tuple[str, ArrayPlan]:
         self.libraries.add("torch")
         self.written_tensors += [x] * plan.is_written
-        plan = plan._replace(stride_unit=plan.itemsize, is_held=bool(self.gpu))
-        methods = [native_launch.c_function(getattr(value, name)) for name in _TENSOR_METHODS]
+        plan = plan._replace(stride_unit=plan.itemsize, is_held=not self.on_host)
+        methods = [_c_function(getattr(value, name)) for name in _TENSOR_METHODS]
         if all(methods) and (exchange := dlpack.exchange_reader(value)):
             self.holds.append(extra)
             native = dict(
@@ -253,23 +216,25 @@ class Guards:
             )
             return x, plan._replace(source=ArraySource.TENSOR, type=self.address(type(value)), **native)
         self.require_type(x, value)
-        self.refuse(f"{x}.dtype is not {self.bind(value.dtype)}", f"{x}.device != {self.bind(value.device)}")
-        self.refuse(f"{x}.layout is not {self.bind(value.layout)}", f"{x}.is_neg()")
+        self.exit_if(f"{x}.dtype is not {self.bind(value.dtype)}", f"{x}.device != {self.bind(value.device)}")
+        self.exit_if(f"{x}.layout is not {self.bind(value.layout)}", f"{x}.is_neg()")
         self.holds.append(storage := self.let(f"{x}.untyped_storage()"))
         start = self.let(f"{storage}.data_ptr()")
         return f"({x}.data_ptr(), {x}.shape, {x}.stride(), {start}, {start} + len({storage}))", plan
 
     def read_arrays(self) -> None:
-        """One native call reads the layouts of all the arrays, and tests them and their overlaps."""
+        """Adds one native call that reads all the arrays' layouts, and tests them and their overlaps."""
         given, plans = zip(*self.arrays.values(), strict=True)
         pairs, aliased = list(self.pairs()), self.call.code.variant.aliased
-        head = ArraysHead(len(self.results) + 1, len(pairs), aliased, LEAST_COST, id(None), id(np.ndarray))
-        read = native_launch.guard("read_arrays", [head, *plans, *pairs], self.named)
+        head = ArraysHead(
+            len(self.results) + 1, len(pairs), aliased, self.writer.min_hold_bytes, id(None), id(np.ndarray)
+        )
+        read = native_code.guard("read_arrays", [head, *plans, *pairs], self.named)
         self.assign([*self.results, "cost"], f"{self.bind(read)}({', '.join(given)})")
         self.lines += self.later
 
     def pairs(self) -> Iterator[ArrayPair]:
-        """The arrays whose overlap decides whether the launch is refused, or which variant it runs."""
+        """Yields the arrays whose overlap decides whether the launch is refused, or which variant it runs."""
         written, relied_on = self.analysed.written, self.analysed.relied_on
         for (first, one), (second, other) in itertools.combinations(enumerate(self.arrays), 2):
             if self.partitioned & {one, other}:
@@ -278,31 +243,42 @@ class Guards:
                 yield ArrayPair(first, second, self.call.code.variant.aliased and not inputs & relied_on)
 
     def ragged(self, x: str, value: Any, spec: RaggedSpec) -> None:
-        """Only one that is just read, decides no collective and meets no partition may overlap others."""
+        """Adds the guards of a ragged array, which has a fast path only if its overlaps cannot matter.
+
+        That is so if the kernel only reads it, it decides no collective, and the launch has no partition.
+        """
         sample = self.contents[self.words]
-        assert isinstance(sample, Items)
+        assert isinstance(sample, RaggedItems)
         is_passive = self.words not in self.analysed.written | self.analysed.relied_on
-        is_passive &= not any(memory.is_partitioned for memory in self.call.arguments.memories)
-        if not is_passive or not len(sample.rows) or (self.gpu and not sample.uploaded):
-            raise Unusual
+        is_passive &= not self.call.arguments.has_partition
+        if not is_passive or not len(sample.rows) or not (self.on_host or sample.uploaded):
+            raise NoFastPath
         address, count = self.take_words(2)
         items = self.let(f"{x}._items" if isinstance(value, Pack) else f"{self.bind(ragged.snapshot)}({x})")
         self.lines.append(f"{count} = len({items}.rows)")
-        self.refuse(f"not {count}", f"{items}.spec != {self.bind(spec.item)}")
-        self.refuse(f"{items}.device is not {self.bind(self.gpu)}")
-        if self.gpu:
-            self.ours(f"{items}.uploaded.owner", written=False)
+        self.exit_if(f"not {count}", f"{items}.spec != {self.bind(spec.item)}")
+        self.exit_if(f"{items}.device is not {self.bind(self.device)}")
+        if not self.on_host:
+            self.allocation(f"{items}.uploaded.owner", written=False)
             self.lines.append(f"{address} = {items}.uploaded.address")
         else:
             self.lines.append(f"{address} = {self.bind(address_of)}({items}.rows)")
 
 
+def _c_function(method: object) -> int:
+    """Returns the address of the C function behind a bound method without arguments, or else 0."""
+    is_plain = type(method) is BuiltinMethodType and _flags_of(method) == native_code.NO_ARGUMENTS
+    return _function_of(method) if is_plain else 0
+
+
 def _converter(function: Any, annotation: Any, spec: Spec) -> Callable[[Any], Any]:
+    """Returns a function that converts a number as the general path does, and fails if its type differs."""
+
     @float_mode.in_standard
     def convert(value: Any) -> Any:
         arguments = Arguments(function, {})
-        if arguments.number("", value, annotation) != spec:
-            raise Unusual
+        if arguments.add_number("", value, annotation) != spec:
+            raise NoFastPath
         return arguments.words[0]
 
     return convert

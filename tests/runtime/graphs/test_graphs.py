@@ -59,7 +59,7 @@ def test_an_empty_graph(device, a):
 
 
 def test_nothing_runs_until_each_of_many_replays(device, a):
-    for _ in range(3):  # so that the launch has a shortcut
+    for _ in range(3):  # so that the launch has a fast path
         bump.forall(4)(a, 0)
     with ib.graph(device) as g:
         bump.forall(4)(a, 1)
@@ -361,8 +361,8 @@ def test_an_update_leaves_a_queued_replay_its_arrays(device, a):
 @pytest.fixture
 def general(monkeypatch):
     """An entry for each replay on a GPU that takes the general path."""
-    taken, on_gpu = [], Replay.on_gpu
-    monkeypatch.setattr(Replay, "on_gpu", lambda *args: taken.append(1) or on_gpu(*args))
+    taken, enqueue = [], Replay.enqueue
+    monkeypatch.setattr(Replay, "enqueue", lambda *args: taken.append(1) or enqueue(*args))
     return taken
 
 
@@ -381,7 +381,7 @@ def test_only_a_streams_first_replay_of_each_version_takes_the_general_path(gene
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("setting", [{"sync": True}, {"graph_replay": False}, {"trace": True}], ids=str)
-def test_a_setting_ends_the_shortcut_of_a_replay(general, setting):
+def test_a_setting_ends_the_fast_path_of_a_replay(general, setting):
     a = ib.zeros(4, np.int32, "cuda")
     with ib.graph("cuda") as g:
         bump.forall(4)(a)

@@ -1,4 +1,4 @@
-"""A launch that has a shortcut does just what the general path would."""
+"""A launch that has a fast path does just what the general path would."""
 
 import dataclasses
 import enum
@@ -12,7 +12,7 @@ import pytest
 from harness import DELAY, copy_late, cuda_torch, fill_late, out_of_bounds
 
 import inbounds as ib
-from inbounds.runtime.backends.cpu.workers import NativeKernel
+from inbounds.runtime.backends.cpu.kernel import CpuKernel
 from inbounds.runtime.launch import fast_path
 from inbounds.runtime.launch.kernel import Launch
 from inbounds.runtime.memory import dlpack
@@ -28,7 +28,7 @@ def general(monkeypatch):
         submit(self, values, origin)
 
     monkeypatch.setattr(Launch, "_submit", counting)
-    fast_path._forget()  # Earlier tests' misses would make a shared kernel slower to learn.
+    fast_path._invalidate_all()  # Earlier tests' misses would make a shared kernel slower to learn.
     return taken
 
 
@@ -37,7 +37,7 @@ def compare(monkeypatch, general):
     """Launches each case both ways, running nothing: the code and words, or the refusal, must be equal."""
     seen = []
     monkeypatch.setattr(
-        NativeKernel,
+        CpuKernel,
         "run",
         lambda code, total, blocks, words: seen.append((code, total, code.layout.pack(*words))),
     )
@@ -50,13 +50,13 @@ def compare(monkeypatch, general):
         return seen.pop()
 
     def compare(launch, cases):
-        with ib.settings.override(sync=True):  # under which there are no shortcuts
+        with ib.settings.override(sync=True):  # under which there are no fast paths
             expected = [outcome(launch, args) for args in cases]
         hits = 0
         for teacher in cases:
             with ib.settings.override(sync=False):
                 outcome(launch, teacher), outcome(launch, teacher)
-                if not launch._shortcuts:
+                if not launch._fast_paths:
                     continue
                 for args, wanted in zip(cases, expected, strict=True):
                     before = len(general)
@@ -204,7 +204,7 @@ def test_structs_tuples_and_requirements(compare):
     compare(kernel[1, 32], list(itertools.product(pairs, [(1,), (1, 2)], [trips, data[7:], data.copy()])))
 
 
-def test_lists_and_records_have_shortcuts(device, general):
+def test_lists_and_records_have_fast_paths(device, general):
     @ib.struct
     class Total:
         value: ib.i64
@@ -249,7 +249,7 @@ def test_a_change_of_settings_takes_effect(general):
     assert "analyse move" in [row.name for row in profile.rows]
 
 
-def test_a_shortcut_keeps_no_argument():
+def test_a_fast_path_keeps_no_argument():
     out = np.zeros(8, np.int16)
     watch = weakref.ref(out)
     for _ in range(3):
@@ -355,7 +355,7 @@ def test_partitions(compare):
     compare(kernel[1, 32], cases)
 
 
-def test_a_tiled_launch_has_a_shortcut(general):
+def test_a_tiled_launch_has_a_fast_path(general):
     @ib.kernel
     def fill(piece, value):
         piece.store(value)

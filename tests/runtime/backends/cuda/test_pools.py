@@ -3,12 +3,12 @@
 import pytest
 
 WITHOUT_POOLS = """
-    from inbounds.runtime.backends.cuda import driver, memory, pools
+    from inbounds.runtime.backends.cuda import device, driver, memory, pools
 
     real = driver.Gpu.attribute
     if not cuda:
         driver.Gpu.attribute = lambda gpu, name: 0 if name == "MEMORY_POOLS_SUPPORTED" else real(gpu, name)
-    assert type(memory._pool(driver.gpu(0))) is pools.CachingPool
+    assert type(memory._pool(device.gpu(0))) is pools.CachingPool
 """
 
 

@@ -56,7 +56,7 @@ def test_a_kernel_that_works_in_place_runs_once(device, tried):
 
 def test_the_least_time_wins(monkeypatch):
     times = iter([3.0, 1.0, 2.0, 1.0])
-    monkeypatch.setattr(trials, "_least_time", lambda _: next(times))
+    monkeypatch.setattr(trials, "_best_time", lambda _: next(times))
     tuned = ib.autotune([{"a": 1}, {"a": 2}], b=("x", "y"))(lambda array, a, b: (a, b))
     assert tuned(np.zeros(1)) == (1, "y")
 
@@ -241,7 +241,7 @@ def test_an_interruption_leaves_no_trace(monkeypatch):
         replay.steps[0].run()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(trials.Replay, "on_cpu", interrupted)
+    monkeypatch.setattr(trials.Replay, "run_on_host", interrupted)
     out = counting("cpu")
     with pytest.raises(KeyboardInterrupt):
         make_add()(out, out)

@@ -1,4 +1,4 @@
-"""Page-locked host memory. Locking pages is slow, so blocks are kept and used again."""
+"""Pinned (page-locked) host memory. Locking pages is slow, so blocks are kept and used again."""
 
 from __future__ import annotations
 
@@ -9,26 +9,27 @@ import numpy as np
 
 from inbounds.runtime.backends.cuda import queue as queues
 from inbounds.runtime.backends.cuda.driver import Gpu
+from inbounds.runtime.backends.cuda.free_lists import reuse
 from inbounds.support.errors import OutOfMemoryError
 
 _PORTABLE = 1
 
 _unused: dict[int, list[int]] = collections.defaultdict(list)
-_sizes: dict[int, int] = {}  # of every block, by address
+_sizes: dict[int, int] = {}  # The size of every block, by its address.
 
 
 def allocate(gpu: Gpu, nbytes: int) -> np.ndarray[Any, Any]:
-    """Bytes whose block goes back to the pool when the last view of them is dropped."""
+    """Returns bytes whose block goes back to the pool when the last view of them is dropped."""
     size = max(1 << (nbytes - 1).bit_length(), 4096)
-    if size > 1 << 28:  # doubling would waste too much here
+    if size > 1 << 28:  # Rounding up to a power of two would waste too much here.
         size = -(-nbytes >> 26) << 26
     if not _unused[size]:
         queues.retire_all()
-    address = queues.reuse(_unused[size], lambda: _lock_pages(gpu, size))
-    return np.asarray(_Block(address, nbytes, _unused[size]))
+    address = reuse(_unused[size], lambda: _lock_pages(gpu, size))
+    return np.asarray(_PinnedBlock(address, nbytes, _unused[size]))
 
 
-class _Block:
+class _PinnedBlock:
     __slots__ = ("__array_interface__", "address", "pool")
 
     def __init__(self, address: int, nbytes: int, pool: list[int]) -> None:
@@ -55,7 +56,8 @@ def _lock_pages(gpu: Gpu, size: int) -> int:
     return address
 
 
-def holds(address: int) -> bool:
+def contains(_: Gpu, address: int) -> bool:
+    """Returns whether an address is in one of the blocks, all of which every GPU can use."""
     for start, size in list(_sizes.items()):  # noqa: SIM110, as a generator takes twice as long
         if start <= address < start + size:
             return True
@@ -67,10 +69,10 @@ def locked_bytes() -> int:
 
 
 def release(gpu: Gpu) -> int:
-    """Unlocks the unused blocks, and says how many there were."""
+    """Frees the unused blocks, and returns how many there were."""
     count = 0
     for addresses in list(_unused.values()):
-        while address := queues.reuse(addresses, lambda: None):
+        while address := reuse(addresses, lambda: None):
             del _sizes[address]
             gpu.call("cuMemFreeHost", address)
             count += 1

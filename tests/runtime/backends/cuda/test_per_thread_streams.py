@@ -122,7 +122,7 @@ def test_threads_that_end_leave_nothing_behind(on_mock):
         from types import SimpleNamespace as Bag
 
         class ndarray:
-            "What a launch reads of CuPy's arrays, whose shortcut records no event."
+            "What a launch reads of CuPy's arrays, whose fast path records no event."
             data = Bag(ptr=a.array._address, device_id=0, mem=Bag(ptr=a.array._address, size=16))
             device = Bag(id=0)
             shape, strides, dtype = (4,), (4,), np.dtype(np.int32)
@@ -161,7 +161,7 @@ def test_cupys_per_thread_default_stream(on_gpu):
 
         def launch(index):
             a = cupy.asarray(np.zeros(4, np.int32))
-            for k in (0, 0, 0, 1):  # the last by the shortcut
+            for k in (0, 0, 0, 1):  # the last by the fast path
                 poke.forall(1)(a, k)
             assert a.get().tolist() == [1, 1, 0, 0]
             poke.forall(1)(a, index)

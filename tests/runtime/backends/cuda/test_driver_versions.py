@@ -10,7 +10,7 @@ import pytest
 import inbounds as ib
 
 EVERYTHING = """
-    from inbounds.runtime.backends.cuda import driver
+    from inbounds.runtime.backends.cuda import device
 
     @ib.kernel
     def roomy(a):
@@ -55,7 +55,7 @@ EVERYTHING = """
     with ib.settings.override(pool_max_bytes=1 << 20):
         ib.empty(4, np.uint8, "cuda")
         raised(ib.OutOfMemoryError, ib.empty, 33 << 20, np.uint8, "cuda")
-    driver._count = lambda: 2  # only then is the driver asked which GPU is current
+    device.gpu_count = lambda: 2  # Only then is the driver asked which GPU is current.
     assert ib.device("cuda") == "cuda:0"
     in_thread(poke.forall(1), a, 0)
     del b, host, graph, roomy
@@ -86,9 +86,9 @@ def test_every_function_that_the_package_names_works_on_cuda_12_0(on_mock):
 
 def test_a_function_that_the_driver_lacks_is_named(on_mock):
     script = """
-        from inbounds.runtime.backends.cuda import driver
+        from inbounds.runtime.backends.cuda import device
 
-        print(raised(ib.DeviceUnavailableError, driver.gpu(0).call, "cuFuncGetName", 1))
+        print(raised(ib.DeviceUnavailableError, device.gpu(0).call, "cuFuncGetName", 1))
     """
     assert "lacks the version of cuFuncGetName" in on_mock(script, version=12000).stdout
 

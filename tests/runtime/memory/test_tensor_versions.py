@@ -52,7 +52,7 @@ WRITES = {
 def test_autograd_notices_what_is_written_and_only_that(torch, device, write):
     weights = torch.ones(8, device=device, requires_grad=True)
     out, source = torch.zeros(8, device=device), torch.ones(8, device=device)
-    with ib.settings.override(sync=False):  # so that the first turns have no shortcut, and the last do
+    with ib.settings.override(sync=False):  # so that the first turns have no fast path, and the last do
         for _ in range(4):
             of_out, of_source = (weights * out).sum(), (weights * source).sum()
             WRITES[write](out, source)

@@ -268,4 +268,4 @@ def test_a_launch_reads_no_name_of_inbounds_again():
     kernel[1, 32](out := np.zeros(32, np.int32))
     ((analysed,),) = kernel._analysed.values()
     assert out.tolist() == list(range(32))
-    assert [key for _, _, key, _ in analysed.reads.bindings.lookups.values()] == ["ib"]
+    assert [key for _, _, key, _ in analysed.dependencies.bindings.lookups.values()] == ["ib"]

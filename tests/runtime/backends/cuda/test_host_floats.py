@@ -1,7 +1,7 @@
 """The launcher computes the f64 arithmetic on a kernel's arguments, and passes the results."""
 
 
-def test_the_general_path_and_the_shortcut_pass_the_same_words(on_mock):
+def test_the_general_path_and_the_fast_path_pass_the_same_words(on_mock):
     script = """
         import math, struct
 

@@ -140,7 +140,7 @@ def test_ctrl_c_stops_every_kind_of_endless_launch(tmp_path):
 
         def interrupt(launch, n=2**30):
             a = np.zeros(64)
-            for _ in range(3):  # The next one takes the shortcut.
+            for _ in range(3):  # The next one takes the fast path.
                 launch(a, 0)
             threading.Thread(target=press_ctrl_c, daemon=True).start()
             try:

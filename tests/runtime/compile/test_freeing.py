@@ -47,7 +47,7 @@ def define(value):
 def run(kernel):
     """Gives what the kernel sets, and the address of its code."""
     flags = np.ones(3, np.int32)
-    for _ in range(3):  # which makes a shortcut
+    for _ in range(3):  # which makes a fast path
         kernel.forall(1)(flags, 1)
     ((analysed,),) = kernel._analysed.values()
     (code,) = analysed.specialisations.values()

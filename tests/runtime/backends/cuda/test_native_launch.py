@@ -36,7 +36,7 @@ class Driver:
         return ctypes.cast(self.functions.get(name, self.functions[None]), ctypes.c_void_p).value
 
     def launcher(self, formats):
-        plan = native_launch.plan_for(self, "cuLaunchKernelEx", HANDLE, despite_capture=False)
+        plan = native_launch.plan_for(self, "cuLaunchKernelEx", HANDLE, allows_capture=False)
         return native_launch.launch([*plan, 4, 5, 6, 7], formats)
 
 

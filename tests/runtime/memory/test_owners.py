@@ -33,7 +33,7 @@ def fill(piece):
 
 
 def assert_refused(bad, good, cause):
-    """`good` is a sound array of 8 floats. It goes first, so that each launch has a shortcut by then."""
+    """`good` is a sound array of 8 floats. It goes first, so that each launch has a fast path by then."""
     device = ib.array_info(good).device
     other = ib.zeros(8, np.float32, device)
     uses = {

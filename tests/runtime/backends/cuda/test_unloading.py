@@ -4,7 +4,7 @@ import pytest
 
 DEFINITIONS = """
     from inbounds.runtime.backends.cuda import unloading
-    from inbounds.runtime.backends.cuda import driver, modules
+    from inbounds.runtime.backends.cuda import device, driver
 
     unloading._BATCH, loaded, unloaded, call = 4, [], [], driver.Gpu.call
 
@@ -101,11 +101,10 @@ def test_a_module_stays_while_another_librarys_graph_can_replay_it(on_mock):
 
 def test_nothing_is_unloaded_while_one_of_torchs_streams_is_captured(on_mock):
     script = """
-        from inbounds.runtime.device import streams
-        from inbounds.runtime.backends.cuda import queue
+        from inbounds.runtime.backends.cuda import libraries, queue
 
-        gpu, a, stream = driver.gpu(0), ib.zeros(1, np.int32, "cuda"), cuda.new_stream()
-        streams.torch_queues[gpu][stream] = queue.queue_for(gpu, stream)
+        gpu, a, stream = device.gpu(0), ib.zeros(1, np.int32, "cuda"), cuda.new_stream()
+        libraries.torch_queues[gpu][stream] = queue.queue_for(gpu, stream)
         churn(a)
         ib.synchronize()
         gc.collect()
@@ -145,7 +144,7 @@ def test_torch_captures_and_replays_a_dropped_kernel_while_others_wait_to_be_unl
 
 def test_unloading_does_not_spoil_a_capture_that_is_unknown_to_us(on_either):
     script = """
-        gpu, a = driver.gpu(0), ib.zeros(1, np.int32, "cuda")
+        gpu, a = device.gpu(0), ib.zeros(1, np.int32, "cuda")
         churn(a)
         ib.synchronize()
         gc.collect()
