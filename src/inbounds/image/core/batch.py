@@ -27,6 +27,7 @@ from inbounds.image.limits import MAX_CODE_BLOCKS, MAX_FILE_BYTES, Limits
 from inbounds.image.metadata import ImageInfo
 
 _NO_DECODER = -1
+_UNKNOWN_FORMAT = int(CommonError.UNKNOWN_FORMAT)
 
 
 class Batch:
@@ -51,11 +52,11 @@ class Batch:
 
     def _parse_mixed(self, matches: list[Any]) -> None:
         job, owners = self.job, self.owners
-        owners[:], job.error_codes[:] = _NO_DECODER, CommonError.UNKNOWN_FORMAT
+        owners[:], job.error_codes[:] = _NO_DECODER, _UNKNOWN_FORMAT
         self.shapes = np.zeros(owners.size, OutputShape.dtype)
         for codec, members in matches:
             members = np.arange(owners.size) if members is None else members
-            members = members[job.error_codes[members] == CommonError.UNKNOWN_FORMAT]
+            members = members[job.error_codes[members] == _UNKNOWN_FORMAT]
             if members.size:
                 owners[members] = len(self.decoders)
                 self.decoders.append(decoder := load(codec.decoder)(codec, job, members))

@@ -101,7 +101,8 @@ class Decoder(ABC):
         else:
             regions = job.regions[members] if len(job.regions) else job.regions
             rows = self.parse_headers(job.contents_of(members), regions, members)
-            self.header_infos, self.section_sizes = (_scatter(each, members, job) for each in rows)
+            self.header_infos = _scatter(rows[0], members, job)
+            self.section_sizes = _scatter(rows[1], members, job)
         self.report(slice(None) if members is None else members)
 
     def report(self, members: ib.Array | slice) -> None:

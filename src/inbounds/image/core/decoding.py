@@ -12,7 +12,7 @@ from inbounds.image.core.batch import Batch, DecodedImages
 from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.decoder import Chunk, Decoder
 from inbounds.image.core.prefetch import Prefetcher
-from inbounds.image.core.scheduler import ChunkTask, Scheduler
+from inbounds.image.core.scheduler import LAST_WAIT, ChunkTask, Scheduler
 from inbounds.image.core.shape import shape_of
 
 Deliver: TypeAlias = Callable[[Chunk, ib.Array, ib.Array], None]
@@ -98,7 +98,7 @@ class _BatchRun:
 
     def _decode(self, chunk: Chunk) -> ChunkTask:
         self.deliver(chunk, *chunk.launch())
-        yield None
+        yield LAST_WAIT
         chunk.collect()
         self.is_pending[chunk.members] = False
 

@@ -6,16 +6,20 @@ Decoding, encoding and transcoding all describe the work on one chunk as a `Chun
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Final, Literal, TypeAlias
 
 import inbounds as ib
 from inbounds.image.core.prefetch import Prefetcher
 
-ChunkTask: TypeAlias = Iterator[Callable[[], None] | None]
+ChunkTask: TypeAlias = Iterator[Callable[[], None] | Literal["last wait"] | None]
 """A generator that queues work on the current stream, and yields None when it needs that work's results.
 
+It may yield `LAST_WAIT` instead if it will queue nothing more, which saves entering its stream again.
 It may also yield a function: host work that any thread may do, at any time before `Scheduler.finish` returns.
 """
+
+LAST_WAIT: Final = "last wait"
 
 _DONE = object()
 _MAX_HOST_WORK = 2  # Each pending function holds its chunk's buffers.
@@ -48,11 +52,13 @@ def own_stream(device: str) -> Iterator[None]:
         stream.synchronize()
 
 
-class _Running(NamedTuple):
+@dataclass(eq=False)
+class _Running:
     task: ChunkTask
     stream: ib.Stream
     queued: ib.Event | None
     """It marks the end of the work that the task is waiting for."""
+    is_last_wait: bool = False
 
 
 class Scheduler:
@@ -109,9 +115,13 @@ class Scheduler:
 
     def _advance(self, running: _Running) -> None:
         try:
-            with running.stream:
-                while callable(step := next(running.task, _DONE)):
-                    self._add_host_work(step)
+            if running.is_last_wait:
+                step = next(running.task, _DONE)
+                assert step is _DONE
+            else:
+                with running.stream:
+                    while callable(step := next(running.task, _DONE)):
+                        self._add_host_work(step)
         except Exception:
             # The traceback keeps the task's buffers alive until its copies are done. The others can go on.
             running.stream.synchronize()
@@ -121,6 +131,7 @@ class Scheduler:
             self._running.remove(running)
             self._idle.append(running.stream)
         else:
+            running.is_last_wait = step is LAST_WAIT
             self._suspended.append(running)
             if running.queued:
                 running.queued.record(running.stream)
