@@ -3,9 +3,11 @@
 import json
 import struct
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 import pytest
+from image import toy_codec
 from image.samples import assert_close, host, picture
 from image.toy_codec import ToyDecoder
 
@@ -22,6 +24,7 @@ from inbounds.image.core.registry import Codec
 from inbounds.image.core.stream_spec import StreamSpec
 
 TOY = Codec("toy", "Toy", "image.toy_codec:ToyDecoder", signatures=(b"TOY1",))
+DOCS = Path(__file__).parents[3] / "docs"
 PIXELS = picture(0, (21, 34, 3))
 SAMPLES = resources.files("inbounds.image").joinpath("samples")
 JPEG, HTJ2K = (
@@ -201,3 +204,14 @@ def test_containers_find_codecs_by_their_own_numbers():
         assert {registry.codec_for_transfer_syntax(each).name for each in syntaxes} == {name}
         assert registry.codec_for_compression(tifffile.COMPRESSION[compression]).name == name
     assert registry.codec_for_transfer_syntax(uid.RLELossless) is None
+
+
+def test_the_docs_show_the_toy_and_list_every_row():
+    _, code = Path(toy_codec.__file__).read_text().split('"""\n\n', 1)
+    assert code in (DOCS / "adding-a-codec.md").read_text()
+    table = (DOCS / "formats.md").read_text()
+    for codec in set(registry.CODECS) - {TOY}:
+        syntaxes = (each.removeprefix("1.2.840.10008.1.2") for each in codec.transfer_syntaxes)
+        names = (f'`"{each.name}"`' for each in codec.formats)
+        listed = *names, *codec.suffixes, *map(str, codec.tiff_compressions), *syntaxes
+        assert [each for each in listed if each not in table] == []
