@@ -41,13 +41,13 @@ KINDS = (
     "denormal while flushing",
     "vectorised at level 3",
     "several threads",
-    "shortcut",
+    "fast path",
 )
 
 
 def kinds(launch, outcome, events):
     """Those that a launch reaches. `events` say how the runtime ran it."""
-    found = events & {"shortcut"}
+    found = events & {"fast path"}
     for index, last in set(outcome.checks):
         if index in (-1, last + 1):
             found.add("index just outside")

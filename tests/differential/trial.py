@@ -221,5 +221,5 @@ class _Trial:
         # Only the launch that compiles some code shows whether it is vectorised.
         self.vectorised.update([(policy, program)] * ("vectorised" in self.events))
         events = {"vectorised": (policy, program) in self.vectorised, "helpers": "helpers" in self.events}
-        events["shortcut"] = "general path" not in self.events
+        events["fast path"] = "general path" not in self.events
         self.seen.update(event for event, happened in events.items() if happened)

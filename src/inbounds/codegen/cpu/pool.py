@@ -16,10 +16,10 @@ from inbounds.codegen.writer import FunctionBuilder, Module, Operand, word
 # The 64-bit words of the pool's state: a lock that is never free, the number of helpers, the job slots, and a
 # record for each helper.
 NEVER_FREE, HELPERS = range(2)
-_SLOTS, _SLOT_WORDS, FIRST_NOTICE = 8, 8, 8
+_SLOTS, _SLOT_WORDS, FIRST_SLOT = 8, 8, 8
 _WANTED, _BUSY, _JOB = range(3)
-FIRST_BED, BED_WORDS = FIRST_NOTICE + _SLOTS * _SLOT_WORDS, 3
-_ASLEEP, LOCK, _THREAD = range(BED_WORDS)
+FIRST_HELPER, HELPER_WORDS = FIRST_SLOT + _SLOTS * _SLOT_WORDS, 3
+_ASLEEP, LOCK, _THREAD = range(HELPER_WORDS)
 
 STOPPED = -1
 
@@ -52,7 +52,7 @@ def _wake(f: FunctionBuilder) -> None:
     """
     pool_state = f.parameter("ptr")
     with f.counting(word(0), read(f, pool_state, HELPERS)) as helper:
-        record = _item(f, pool_state, FIRST_BED, BED_WORDS, helper)
+        record = _item(f, pool_state, FIRST_HELPER, HELPER_WORDS, helper)
         with f.when(f.compare("ne", read(f, record, _ASLEEP), 0)):
             was_asleep = change(f, "xchg", record, _ASLEEP, word(0))
             with f.unless(f.compare("eq", was_asleep, 0), likely=False):
@@ -64,14 +64,14 @@ def _wake(f: FunctionBuilder) -> None:
 
 def _serve(f: FunctionBuilder) -> None:
     pool_state, helper = f.parameter("ptr"), f.parameter("i64")
-    record, awake = _item(f, pool_state, FIRST_BED, BED_WORDS, helper), f.label()
+    record, awake = _item(f, pool_state, FIRST_HELPER, HELPER_WORDS, helper), f.label()
     change(f, "xchg", record, _THREAD, f.call("i64", "PyThread_get_thread_ident"))
     f.goto(awake)
     f.begin(awake)
     with f.counting(word(0), _SPINS):
         processor.pause(f)
         with f.counting(word(0), _SLOTS) as number:
-            slot = _item(f, pool_state, FIRST_NOTICE, _SLOT_WORDS, number)
+            slot = _item(f, pool_state, FIRST_SLOT, _SLOT_WORDS, number)
             with f.unless(f.compare("sle", read(f, slot, _WANTED), 0)):
                 _help(f, pool_state, slot)
                 f.goto(awake)
@@ -116,9 +116,9 @@ def _share(f: FunctionBuilder) -> None:
     """Runs a job with helpers. If every job slot is taken no core is idle, so the caller works alone."""
     job = f.parameter("ptr")
     wanted = f.binary("sub", f.load("i64", at(f, job, fields.WORKERS)), 1)
-    pool_state, address = f.load("ptr", at(f, job, fields.BOARD)), f.convert("ptrtoint", job, "i64")
+    pool_state, address = f.load("ptr", at(f, job, fields.POOL_STATE)), f.convert("ptrtoint", job, "i64")
     with f.when(f.compare("ne", wanted, 0)), f.counting(word(0), _SLOTS) as number:
-        slot = _item(f, pool_state, FIRST_NOTICE, _SLOT_WORDS, number)
+        slot = _item(f, pool_state, FIRST_SLOT, _SLOT_WORDS, number)
         claim = f.let("{i64, i1}", f"cmpxchg {at(f, slot, _JOB)}, i64 0, {address} seq_cst seq_cst")
         with f.unless(f.compare("ne", f.let("i64", f"extractvalue {claim}, 0"), 0), likely=False):
             change(f, "xchg", slot, _WANTED, wanted)
@@ -151,7 +151,7 @@ def _wait_for_helpers(f: FunctionBuilder, job: Operand, pool_state: Operand, slo
                 f.counting(word(0), read(f, pool_state, HELPERS)) as helper,
             ):
                 preemption.send(
-                    f, read(f, _item(f, pool_state, FIRST_BED, BED_WORDS, helper), _THREAD), number
+                    f, read(f, _item(f, pool_state, FIRST_HELPER, HELPER_WORDS, helper), _THREAD), number
                 )
             never_free = f.load("ptr", at(f, pool_state, NEVER_FREE))
             f.call(

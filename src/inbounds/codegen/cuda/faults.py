@@ -13,7 +13,7 @@ from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
 from inbounds.codegen.writer import FunctionBuilder, Module, Operand, word
 
 # 64-bit words of the state, in device memory.
-CLAIMED, STOPPED_LAUNCH, RECORD_ADDRESS = range(3)
+CLAIMED, FAULTED_LAUNCH, RECORD_ADDRESS = range(3)
 STATE_WORDS = 3
 # 64-bit words of the record. The launch is written last, and is never 0.
 LAUNCH, RECORD = range(2)
@@ -38,7 +38,7 @@ def record(
 def has_faulted(f: FunctionBuilder, state: Operand, launch: Operand) -> Operand:
     """Whether any thread of this launch has faulted."""
     return f.compare(
-        "eq", f.let("i64", f"load volatile i64, {f.offset(state, STOPPED_LAUNCH, 'i64')}"), launch
+        "eq", f.let("i64", f"load volatile i64, {f.offset(state, FAULTED_LAUNCH, 'i64')}"), launch
     )
 
 
@@ -65,7 +65,7 @@ def _write_recorder(module: Module, name: str, types: Sequence[str]) -> None:
     # Millions of threads may get here; all but the first few leave after one read.
     with f.unless(f.binary("xor", has_faulted(f, state, launch), 1)):
         f.do("ret void")
-    f.do(f"store volatile {launch}, {f.offset(state, STOPPED_LAUNCH, 'i64')}")
+    f.do(f"store volatile {launch}, {f.offset(state, FAULTED_LAUNCH, 'i64')}")
     claimed = f.let(
         "i64", f'atomicrmw xchg {f.offset(state, CLAIMED, "i64")}, i64 1 syncscope("device") monotonic'
     )

@@ -18,7 +18,7 @@ VectorClock = Mapping[Group, int]  # never changed once made, so that threads ca
 NEVER = 1 << 62  # the time of an access that is still under way, which nothing follows
 
 
-class Actor(NamedTuple):
+class ThreadId(NamedTuple):
     """Identifies a thread by the three groups that it is in."""
 
     block: Group
@@ -26,9 +26,9 @@ class Actor(NamedTuple):
     lane: Group
 
     @staticmethod
-    def of(block: int, thread: int) -> Actor:
+    def of(block: int, thread: int) -> ThreadId:
         warp, lane = divmod(thread, WARP_SIZE)
-        return Actor((block,), (block, warp), (block, warp, lane))
+        return ThreadId((block,), (block, warp), (block, warp, lane))
 
     @property
     def position(self) -> tuple[int, int]:
@@ -68,24 +68,26 @@ class ThreadClock:
     fence and the atomic, which then belong to different threads.
     """
 
-    def __init__(self, timeline: Timeline, actor: Actor) -> None:
-        self.timeline, self.actor = timeline, actor
+    def __init__(self, timeline: Timeline, thread: ThreadId) -> None:
+        self.timeline, self.thread = timeline, thread
         self.known: VectorClock = {}
         self.fenced: VectorClock = {}
         self.seen: VectorClock = {}
         self.is_waiting = False
 
-    def follows(self, actor: Actor, time: int) -> bool:
-        """Whether what `actor` did at `time` happens before this thread's next access."""
-        if actor is self.actor:
+    def follows(self, thread: ThreadId, time: int) -> bool:
+        """Whether what `thread` did at `time` happens before this thread's next access."""
+        if thread is self.thread:
             return time < NEVER
         reached = self.known.get
         return (
-            time < reached(actor.block, 0) or time < reached(actor.warp, 0) or time < reached(actor.lane, 0)
+            time < reached(thread.block, 0)
+            or time < reached(thread.warp, 0)
+            or time < reached(thread.lane, 0)
         )
 
     def release(self) -> VectorClock:
-        return {**self.known, self.actor.lane: self.timeline.tick()}
+        return {**self.known, self.thread.lane: self.timeline.tick()}
 
     def acquire(self, published: VectorClock) -> None:
         self.known = join((self.known, published))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from inbounds.codegen.interpreter.clocks import Actor
+from inbounds.codegen.interpreter.clocks import ThreadId
 from inbounds.support.location import Location
 
 
@@ -20,7 +20,7 @@ class AccessKind(enum.Enum):
 class MemoryAccess(NamedTuple):
     """One access, as the race detector remembers it."""
 
-    actor: Actor
+    thread: ThreadId
     time: int
     kind: AccessKind
     where: Location
@@ -36,5 +36,7 @@ class Race(Exception):
 class UnwrittenUse(Exception):
     """A value that `read` took from unwritten `memory` has an `effect`, such as "decides a branch"."""
 
-    def __init__(self, memory: str, read: MemoryAccess, effect: str, actor: Actor, where: Location) -> None:
-        self.memory, self.read, self.effect, self.actor, self.where = memory, read, effect, actor, where
+    def __init__(
+        self, memory: str, read: MemoryAccess, effect: str, thread: ThreadId, where: Location
+    ) -> None:
+        self.memory, self.read, self.effect, self.thread, self.where = memory, read, effect, thread, where

@@ -9,7 +9,7 @@ from typing import Any
 
 from inbounds.codegen.interpreter import memory
 from inbounds.codegen.interpreter.arithmetic import Rule
-from inbounds.codegen.interpreter.clocks import NEVER, Actor, ThreadClock, Timeline
+from inbounds.codegen.interpreter.clocks import NEVER, ThreadClock, ThreadId, Timeline
 from inbounds.codegen.interpreter.hazards import AccessKind, MemoryAccess, UnwrittenUse
 from inbounds.codegen.interpreter.memory import Origin, TaggedPointer
 from inbounds.codegen.interpreter.shadow import Shadow
@@ -61,8 +61,8 @@ class InstrumentedThread(InterpretedThread):
 
     def __init__(self, detector: RaceDetector, number: int, *others: Any) -> None:
         super().__init__(number, *others)
-        self.detector, self.actor = detector, Actor.of(detector.block, number)
-        self.clock = ThreadClock(detector.timeline, self.actor)
+        self.detector, self.thread = detector, ThreadId.of(detector.block, number)
+        self.clock = ThreadClock(detector.timeline, self.thread)
         self.copies: list[list[tuple[Op, Origin, range]]] = [[]]  # groups under way; the last is still open
 
     def run(self, body: Scope) -> Walk:
@@ -76,7 +76,7 @@ class InstrumentedThread(InterpretedThread):
             if code in (Opcode.BLOCK_BROADCAST, Opcode.WARP_BROADCAST):
                 self._require(arrival.op, "chooses the source of a broadcast", arrival.operands[1])
             if code in BLOCK_COLLECTIVES or code is Opcode.WARP_SYNC:
-                group = self.actor.warp if code is Opcode.WARP_SYNC else self.actor.block
+                group = self.thread.warp if code is Opcode.WARP_SYNC else self.thread.block
                 self.clock.arrive(group)
                 result = yield arrival
                 self.clock.leave(group)
@@ -91,7 +91,7 @@ class InstrumentedThread(InterpretedThread):
 
     def note_copy(self, op: Op, pointer: TaggedPointer, size: int) -> None:
         span = _span(pointer, size)
-        self._note(pointer, span, MemoryAccess(self.actor, NEVER, AccessKind.COPY, op.where))
+        self._note(pointer, span, MemoryAccess(self.thread, NEVER, AccessKind.COPY, op.where))
         self.detector.scratch[pointer.origin].mark_initialised(span)
         self.copies[-1].append((op, pointer.origin, span))
 
@@ -102,7 +102,7 @@ class InstrumentedThread(InterpretedThread):
                     shadow.finish(span, self._access(op, AccessKind.WRITE))
 
     def _access(self, op: Op, kind: AccessKind) -> MemoryAccess:
-        return MemoryAccess(self.actor, self.detector.timeline.now, kind, op.where)
+        return MemoryAccess(self.thread, self.detector.timeline.now, kind, op.where)
 
     def _note(self, pointer: TaggedPointer, span: range, access: MemoryAccess, changes: bool = True) -> None:
         """Records an access in its shadow. Tables and local arrays cannot race, and have none."""
@@ -186,13 +186,13 @@ class InstrumentedThread(InterpretedThread):
 
     def _defer(self, op: Op, effect: str, source: UninitialisedRead) -> None:
         self.detector.deferred_use = self.detector.deferred_use or UnwrittenUse(
-            *source, effect, self.actor, op.where
+            *source, effect, self.thread, op.where
         )
 
     def _require(self, node: Node, effect: str, *values: Any) -> None:
         for value in values:
             if type(value) is Uninitialised:
-                raise UnwrittenUse(*value.source, effect, self.actor, node.where)
+                raise UnwrittenUse(*value.source, effect, self.thread, node.where)
 
     def _check(self, check: Check, holds: int, *reported: int) -> None:
         self._require(check, "decides whether a check fails", holds)

@@ -60,7 +60,7 @@ def _extend(
         if changes or atomic_writes or not writes:
             return History((access, None), replaced=history[:4]), _unordered(clock, *history[:4])
         latest = writes[0]
-        conflict = None if clock.follows(latest.actor, latest.time) else _unordered(clock, *replaced)
+        conflict = None if clock.follows(latest.thread, latest.time) else _unordered(clock, *replaced)
         return History(_add(access, writes, keep=True), reads, None, atomic_reads, replaced), conflict
     if access.kind is AccessKind.ATOMIC_WRITE:
         conflict = _unordered(clock, writes, reads)
@@ -77,7 +77,7 @@ def _add(access: MemoryAccess, chain: Chain, keep: bool = False) -> Chain:
 
     It replaces the same thread's latest one, unless `keep` keeps an earlier one.
     """
-    if chain and chain[0].actor is access.actor and not (keep and chain[0].time < access.time):
+    if chain and chain[0].thread is access.thread and not (keep and chain[0].time < access.time):
         return access, chain[1]
     return access, chain
 
@@ -86,7 +86,7 @@ def _unordered(clock: ThreadClock, *chains: Chain) -> MemoryAccess | None:
     for chain in chains:
         while chain:
             access, chain = chain
-            if not clock.follows(access.actor, access.time):
+            if not clock.follows(access.thread, access.time):
                 return access
     return None
 
@@ -94,6 +94,6 @@ def _unordered(clock: ThreadClock, *chains: Chain) -> MemoryAccess | None:
 def _follows_any(clock: ThreadClock, chain: Chain) -> bool:
     while chain:
         access, chain = chain
-        if clock.follows(access.actor, access.time):
+        if clock.follows(access.thread, access.time):
             return True
     return False

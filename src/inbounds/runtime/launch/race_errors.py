@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from inbounds.codegen.interpreter import Race, UnwrittenUse
-from inbounds.codegen.interpreter.clocks import Actor
+from inbounds.codegen.interpreter.clocks import ThreadId
 from inbounds.ir import nodes as ir
 from inbounds.runtime.device.faults import describe_thread
 from inbounds.support.errors import Fault, RaceError, UnwrittenError
@@ -17,27 +17,27 @@ def explain(geometry: ir.Geometry, domain: Sequence[int], after: str, hazard: Ra
     `domain` is the grid in blocks, or the shape given to `forall`.
     """
 
-    def note(actor: Actor) -> str:
-        return f"{describe_thread(geometry, domain, *actor.position)}, cpu"
+    def note(thread: ThreadId) -> str:
+        return f"{describe_thread(geometry, domain, *thread.position)}, cpu"
 
     kind: type[RaceError | UnwrittenError]
     if isinstance(hazard, Race):
-        kind, actor, where, other = RaceError, hazard.access.actor, hazard.access.where, hazard.earlier
+        kind, thread, where, other = RaceError, hazard.access.thread, hazard.access.where, hazard.earlier
         message = f"data race in {hazard.memory}: this {hazard.access.kind.value}"
         link = f"is not ordered with another thread's {other.kind.value}"
-        advice = _remedy(geometry, actor, other.actor)
+        advice = _remedy(geometry, thread, other.thread)
     else:
-        kind, actor, where, other = UnwrittenError, hazard.actor, hazard.where, hazard.read
+        kind, thread, where, other = UnwrittenError, hazard.thread, hazard.where, hazard.read
         message = f"a value from unwritten memory {hazard.effect}"
         link = f"It comes from this read of {hazard.memory}"
         advice = "Write the element first. If another thread does, put `ib.barrier()` before the read."
-    lines = [link, other.where.render(note(other.actor)), advice, after]
-    error = kind(message, where, note(actor), "\n".join(filter(None, lines)))
+    lines = [link, other.where.render(note(other.thread)), advice, after]
+    error = kind(message, where, note(thread), "\n".join(filter(None, lines)))
     error.other_filename, error.other_lineno = other.where.filename, other.where.lineno
     return error
 
 
-def _remedy(geometry: ir.Geometry, one: Actor, other: Actor) -> str:
+def _remedy(geometry: ir.Geometry, one: ThreadId, other: ThreadId) -> str:
     if isinstance(geometry, ir.Forall):
         return "Give each thread its own elements, make both accesses atomic, or use two launches."
     if one.warp == other.warp:

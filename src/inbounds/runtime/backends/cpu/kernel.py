@@ -83,7 +83,7 @@ class CpuKernel(LoadedKernel):
             workers, chunk, size = total // self.items_per_worker or 1, total, self.workspace_bytes
             if workers > 1 and (workers := min(settings.cpu_threads, MAX_HELPERS + 1, workers)) > 1:
                 chunk = max(-(-total // (workers * _CHUNKS_PER_WORKER)), self.min_chunk)
-                if worker_pool.board[pool.HELPERS] < workers - 1:
+                if worker_pool.state[pool.HELPERS] < workers - 1:
                     worker_pool.start_helpers(workers - 1)
             self.pack_in_any_mode(
                 job, 0, total, chunk, workers, x, y, z, self.address, size, worker_pool.address, *words

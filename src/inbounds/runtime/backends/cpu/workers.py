@@ -21,26 +21,26 @@ class WorkerPool:
     """The helper threads, and the words that they share, whose layout is in `codegen/cpu/pool.py`."""
 
     def __init__(self) -> None:
-        words = pool.FIRST_BED + pool.BED_WORDS * MAX_HELPERS
+        words = pool.FIRST_HELPER + pool.HELPER_WORDS * MAX_HELPERS
         # This memory is never freed, because helpers read it until the process is gone.
         self.address = _allocate_zeros(words, 8)
-        self.board = (_WORD * words).from_address(self.address)
-        self.board[pool.NEVER_FREE] = locks.new_held_lock()
+        self.state = (_WORD * words).from_address(self.address)
+        self.state[pool.NEVER_FREE] = locks.new_held_lock()
         self.lock = threading.RLock()  # A signal handler may launch meanwhile.
 
     def start_helpers(self, helpers: int) -> None:
         """Starts threads until there are this many helpers."""
         with self.lock:
-            while (helper := self.board[pool.HELPERS]) < helpers:
-                self.board[pool.FIRST_BED + pool.BED_WORDS * helper + pool.LOCK] = locks.new_held_lock()
-                self.board[pool.HELPERS] = helper + 1
+            while (helper := self.state[pool.HELPERS]) < helpers:
+                self.state[pool.FIRST_HELPER + pool.HELPER_WORDS * helper + pool.LOCK] = locks.new_held_lock()
+                self.state[pool.HELPERS] = helper + 1
                 serve = functools.partial(worker_code.load().serve, self.address, helper)
                 threading.Thread(target=serve, name=f"inbounds-{helper}", daemon=True).start()
 
     def restart(self) -> None:
         """Empties the pool in a forked child, which has none of its parent's threads to wait for."""
-        for index in range(pool.FIRST_NOTICE, pool.FIRST_BED):
-            self.board[index] = 0
+        for index in range(pool.FIRST_SLOT, pool.FIRST_HELPER):
+            self.state[index] = 0
         WorkerPool.__init__(self)
 
 
