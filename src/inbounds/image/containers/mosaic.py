@@ -1,6 +1,7 @@
 """Cuts regions into rectangles along the edges of tiles, and copies those from the decoded tiles."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -94,34 +95,47 @@ class TileGrid:
 
     def positions(self, tiles: ib.Array) -> ib.Array:
         """The row and the column of each of these tiles."""
-        return np.stack(np.divmod(tiles % self.counts.prod(), self.counts[1]), axis=-1)
+        rows, columns = self.counts.tolist()
+        return np.array(np.divmod(tiles % (rows * columns), columns)).T
 
     def extents(self, tiles: ib.Array) -> ib.Array:
         """The height and the width of the part of the image that each of these tiles covers."""
         return np.minimum(self.tile, self.size - self.positions(tiles) * self.tile)
 
-    def spans(self, regions: ib.Array) -> tuple[ib.Array, ib.Array]:
-        """The position of the first tile that each region touches, and its rows and columns of tiles."""
-        low, high = regions[:, :2].clip(0, self.size), regions[:, 2:].clip(0, self.size)
+    def spans(self, regions: ib.Array) -> "TileSpans":
+        """Find the tiles that each region touches."""
+        inside = np.minimum(np.maximum(regions.reshape(-1, 2, 2), 0), self.size)  # `clip` is slower.
+        low, high = inside[:, 0], inside[:, 1]
         first = low // self.tile
-        return first, np.where(low < high, -(-high // self.tile) - first, 0)
+        return TileSpans(low, high, first, (-(-high // self.tile) - first) * (low < high))
+
+
+class TileSpans(NamedTuple):
+    """The part of each region that is inside the image, and the block of tiles under that part."""
+
+    low: ib.Array
+    high: ib.Array
+    first: ib.Array
+    """The row and the column of the first tile."""
+    counts: ib.Array
+    """The numbers of rows and of columns of tiles."""
 
 
 class Mosaic:
     """Regions that lie end to end in one flat array, and the rectangles that they take from each tile."""
 
-    def __init__(self, grid: TileGrid, regions: ib.Array) -> None:
+    def __init__(self, grid: TileGrid, regions: ib.Array, spans: TileSpans) -> None:
         self.grid, self.corners, self.shapes = grid, regions[:, :2], regions[:, 2:] - regions[:, :2]
+        self._regions, self._spans = regions, spans
         sizes = self.shapes.prod(axis=1) * grid.channels
         self.starts, self.size = sizes.cumsum() - sizes, int(sizes.sum())
-        low, high = self.corners.clip(0, grid.size), regions[:, 2:].clip(0, grid.size)
-        self._insides = np.hstack([low, high])
 
-        first, spans = grid.spans(regions)
-        owners, numbers = expand_runs(spans.prod(axis=1) * grid.planes)
+        low, high, first, counts = spans
+        owners, numbers = expand_runs(counts[:, 0] * counts[:, 1] * grid.planes)
         numbers, planes = np.divmod(numbers, grid.planes)
-        positions = first[owners] + np.stack(np.divmod(numbers, spans[owners, 1]), axis=1)
-        tiles = (planes * grid.counts[0] + positions[:, 0]) * grid.counts[1] + positions[:, 1]
+        positions = first[owners] + np.array(np.divmod(numbers, counts[owners, 1])).T
+        rows, columns = grid.counts.tolist()
+        tiles = (planes * rows + positions[:, 0]) * columns + positions[:, 1]
 
         order = tiles.argsort(kind="stable")
         self.tiles, self.firsts, self.counts = np.unique(tiles[order], return_index=True, return_counts=True)
@@ -144,12 +158,13 @@ class Mosaic:
 
     def margins(self) -> ib.Array:
         """The copies for the parts of each region that lie above, below, left and right of the image."""
-        regions = np.hstack([self.corners, self.corners + self.shapes])
-        (owners,) = (regions != self._insides).any(axis=1).nonzero()
+        regions, (low, high, _, _) = self._regions, self._spans
+        (owners,) = (high - low != self.shapes).any(axis=1).nonzero()
         if not len(owners):
             return self.copies[:0]
+        insides = np.hstack([low, high])[owners]
         y0, x0, y1, x1 = regions[owners].T
-        top, left, bottom, right = self._insides[owners].T.clip([y0, x0, y0, x0], [y1, x1, y1, x1])
+        top, left, bottom, right = insides.T.clip([y0, x0, y0, x0], [y1, x1, y1, x1])
         sides = (y0, x0, top, x1), (bottom, x0, y1, x1), (top, x0, bottom, left), (top, right, bottom, x1)
         boxes = np.hstack(sides).T
         kept, planes = expand_runs((boxes[:, :2] < boxes[:, 2:]).all(axis=1) * self.grid.planes)

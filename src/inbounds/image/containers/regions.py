@@ -61,7 +61,7 @@ class RegionReader:
         self.source, self.offsets, self.lengths = image.locate(options.level, options.page, mosaic.tiles)
         self.is_blank = self.lengths == 0
         """For each tile, whether it is left out or has failed."""
-        self.available = self.lengths.clip(0, (self.source.size - self.offsets).clip(0))
+        self.available = np.minimum(self.lengths, np.maximum(self.source.size - self.offsets, 0))
         """The bytes that the source has of each tile."""
         self.pixel_bytes = mosaic.grid.tile_channels * self.dtype.itemsize
         (stored,) = (~self.is_blank).nonzero()
@@ -103,6 +103,8 @@ class RegionReader:
 
     def _full_extents(self) -> ib.Array:
         """The size of the part of the image that each window's tile covers, before any reduction."""
+        if self.windows.are_whole and not self.options.reduce:
+            return self.windows.boxes[:, 2:]
         level, positions = self.level, self.mosaic.grid.positions(self.mosaic.tiles[self.windows.tiles])
         tile = np.array([level.tile_height, level.tile_width])
         return np.minimum(tile, np.array(level.shape[:2]) - positions * tile)
@@ -140,9 +142,7 @@ class RegionReader:
     def _read_streams(self) -> list[Any]:
         """Read the coded data of each window. Tiles at one offset, as blank ones often are, share it."""
         tiles, boxes, limit = self.windows.tiles, self.windows.boxes, self.options.limits.decoded_bytes
-        offsets, ranges, uses = np.unique(self.offsets[tiles], return_inverse=True, return_counts=True)
-        lengths = np.zeros_like(offsets)
-        np.maximum.at(lengths, ranges, self.available[tiles])
+        offsets, lengths, ranges, uses = _distinct_ranges(self.offsets[tiles], self.available[tiles])
         if lengths.sum() > 2 * self.source.size + SPARE_BYTES:
             raise self._error("damaged", f"the tiles of level {self.options.level} overlap in the file")
         may_skip = self.codec.random_access and not self.windows.are_whole
@@ -164,7 +164,8 @@ class RegionReader:
         samples = level.tile_height * level.tile_width * self.mosaic.grid.tile_channels
         share = limits.code_blocks // max(len(self.windows.tiles), 1)
         needed = samples // _SAMPLES_PER_CODE_BLOCK + _SPARE_CODE_BLOCKS
-        return dataclasses.replace(limits, code_blocks=min(limits.code_blocks, max(share, needed)))
+        allowed = max(share, needed)
+        return limits if allowed >= limits.code_blocks else dataclasses.replace(limits, code_blocks=allowed)
 
     def _check_shapes(self, batch: Batch) -> None:
         """Fail the tiles whose streams have the wrong size or type. An edge tile may end with the image."""
@@ -174,8 +175,9 @@ class RegionReader:
         largest = level.tile_height + -level.tile_height % _MCU_ROWS, level.tile_width
         is_wrong = is_described & ((sizes < extents) | (sizes > largest)).any(axis=1)
         channels, dtype = self.mosaic.grid.tile_channels, self.dtype
-        covers = (np.stack([shapes["height"], shapes["width"]], axis=1) >= boxes[:, 2:] - boxes[:, :2]).all(1)
-        fits = covers & (shapes["channels"] == channels) & (shapes["itemsize"] <= dtype.itemsize)
+        heights, widths = (boxes[:, 2:] - boxes[:, :2]).T
+        fits = (shapes["height"] >= heights) & (shapes["width"] >= widths)
+        fits &= (shapes["channels"] == channels) & (shapes["itemsize"] <= dtype.itemsize)
         fits &= shapes["is_float"] == (dtype.kind == "f")
         for index in (is_wrong | (~fits & (batch.error_codes == 0))).nonzero()[0].tolist():
             shape = shapes[index]
@@ -278,3 +280,16 @@ class RegionReader:
             for region in mosaic.owners[mosaic.firsts[tile] :][: mosaic.counts[tile]].tolist():
                 found[region] = self.errors[tile]
         return found
+
+
+def _distinct_ranges(offsets: ib.Array, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array, Any]:
+    """Merge the ranges that start at one offset.
+
+    Gives the merged offsets and lengths, the index of each range among them, and how often each is used.
+    """
+    if (offsets[1:] > offsets[:-1]).all():  # Nearly every file has its tiles in order.
+        return offsets, lengths, np.arange(len(offsets)), 1
+    distinct, indices, uses = np.unique(offsets, return_inverse=True, return_counts=True)
+    longest = np.zeros_like(distinct)
+    np.maximum.at(longest, indices, lengths)
+    return distinct, longest, indices, uses

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.containers.mosaic import Mosaic, TileGrid
+from inbounds.image.containers.mosaic import Mosaic, TileGrid, TileSpans
 from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, RegionReader
 from inbounds.image.containers.tiff.image import TiffImage
 from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat
@@ -140,9 +140,10 @@ class Slide:
         shapes, grid = rows[:, 2:] - rows[:, :2], self._grid(level, tile_format, reduce)
         if stack and (shapes != shapes[:1]).any():
             raise ValueError("only regions of one size can be stacked")
-        self._check_size(rows, grid, channels * dtype.itemsize)
+        spans = grid.spans(rows)
+        self._check_size(shapes, spans, grid.planes, channels * dtype.itemsize)
 
-        mosaic = Mosaic(grid, rows)
+        mosaic = Mosaic(grid, rows, spans)
         options = RegionOptions(level, page, device, reduce, color, partial, fill, self._limits)
         reader = RegionReader(self._image, tile_format, mosaic, options)
         batch = reader.parse_headers()
@@ -200,13 +201,13 @@ class Slide:
                 raise self._image.error("request", f"the region {region} {cause}")
         return reduced
 
-    def _check_size(self, rows: ib.Array, grid: TileGrid, pixel_bytes: int) -> None:
+    def _check_size(self, shapes: ib.Array, spans: TileSpans, planes: int, pixel_bytes: int) -> None:
         """Apply the limit to all the regions of a call together, and to the tables of their mosaic."""
-        size = (rows[:, 2:] - rows[:, :2]).prod(axis=1, dtype=np.float64).sum() * pixel_bytes
-        copies = grid.spans(rows)[1].prod(axis=1, dtype=np.float64).sum() * grid.planes
+        size = shapes.prod(axis=1, dtype=np.float64).sum() * pixel_bytes
+        copies = spans.counts.prod(axis=1, dtype=np.float64).sum() * planes
         limit = self._limits.decoded_bytes
         if size > limit or copies * _BYTES_PER_COPY > limit + SPARE_BYTES:
-            subject = "the region is" if len(rows) == 1 else f"the {len(rows):,} regions together are"
+            subject = "the region is" if len(shapes) == 1 else f"the {len(shapes):,} regions together are"
             found = f"{size:,.0f} bytes in {copies:,.0f} parts of tiles"
             raise self._image.error(
                 "unsupported", f"{subject} too large, at {found}: the limit is {limit:,} decoded bytes"

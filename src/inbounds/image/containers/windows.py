@@ -40,7 +40,7 @@ def choose_windows(mosaic: Mosaic, tiles: ib.Array, lengths: ib.Array, max_pixel
     area = grid.tile.prod(dtype=np.float64)
     if not len(tiles) or (area <= _LARGE_TILE and area * len(tiles) <= max_pixels):
         extents = grid.extents(mosaic.tiles[tiles])
-        return Windows(tiles, np.hstack([np.zeros_like(extents), extents]), firsts, counts, True)
+        return Windows(tiles, np.concatenate([0 * extents, extents], axis=1), firsts, counts, True)
 
     starts, ends = mosaic.insets, mosaic.insets + mosaic.extents
     low = np.minimum.reduceat(starts, mosaic.firsts)[tiles]
