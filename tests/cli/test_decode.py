@@ -263,7 +263,7 @@ def test_later_layers_are_left_out(cli, image):
 @pytest.mark.parametrize("channels", [4, 5])
 @pytest.mark.parametrize(
     "colour",
-    [editing.colour_box(12), editing.box(b"colr", b"\3\0\0" + bytes(16) + b"CMYK")],
+    [editing.color_box(12), editing.box(b"colr", b"\3\0\0" + bytes(16) + b"CMYK")],
     ids=["enumerated", "profile"],
 )
 def test_cmyk_is_not_passed_off_as_rgb_and_alpha(cli, image, colour, channels):

@@ -159,7 +159,7 @@ def test_a_pipe_with_a_writer_is_read(run):
 
 
 def test_what_changes_the_look_is_refused_and_the_rest_is_listed(run):
-    lab = editing.wrapped(ib.image.encode(PIXELS, "htj2k"), editing.colour_box(14))
+    lab = editing.wrapped(ib.image.encode(PIXELS, "htj2k"), editing.color_box(14))
     plant(".", {"a.jpg": saved("JPEG", exif=exif(artist="Doe")), "lab.jph": lab, "b.pgm": b"P5 1 1 100\n\0"})
     assert "its orientation would be lost" in run("encode a.jpg -o a.j2c").err
     assert "its colour space (CIELab) would be lost" in run("decode lab.jph -o a.png").err
@@ -373,7 +373,7 @@ def test_tiffs_chromaticities_become_a_profile(run):
 
 
 def test_an_array_holds_what_decode_returns_and_what_it_lacks_is_listed(run):
-    lab = editing.wrapped(ib.image.encode(PIXELS, "htj2k"), editing.colour_box(14))
+    lab = editing.wrapped(ib.image.encode(PIXELS, "htj2k"), editing.color_box(14))
     plant(".", {"a.jpg": saved("JPEG", exif=exif(), icc_profile=PROFILE), "lab.jph": lab})
     lacks = {"a.jpg": "its colour profile and its orientation", "lab.jph": "its colour space (CIELab)"}
     for name, listed in lacks.items():

@@ -46,7 +46,7 @@ def box(kind, body):
     return struct.pack(">I", len(body) + 8) + kind + body
 
 
-def colour_box(space):
+def color_box(space):
     return box(b"colr", struct.pack(">BBBI", 1, 0, 0, space))
 
 
@@ -55,7 +55,7 @@ def wrapped(codestream, *header, brand=b"jph ", before=b"", after=b""):
     x1, y1, x0, y0 = struct.unpack_from(">4I", codestream, 8)
     components, depth = struct.unpack_from(">HB", codestream, 40)
     ihdr = box(b"ihdr", struct.pack(">IIHBBBB", y1 - y0, x1 - x0, components, depth, 7, 0, 0))
-    header = header or (colour_box(16 if components >= 3 else 17),)
+    header = header or (color_box(16 if components >= 3 else 17),)
     opening = box(b"jP  ", b"\r\n\x87\n") + box(b"ftyp", brand + bytes(4) + brand)
     return opening + box(b"jp2h", ihdr + b"".join(header)) + before + box(b"jp2c", codestream) + after
 

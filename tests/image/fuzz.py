@@ -92,9 +92,9 @@ def _jpeg2000_seeds():
         opj_compress(grey, "-n 3 -M 63 -r 4,1 -d 5,3 -p RPCL -c [8,8] -PLT -TP R"),
         opj_compress(deep, "-n 2 -M 1 -r 3,1", 16, signed=True),
         editing.wrapped(
-            subsampled, editing.colour_box(18), editing.definition_box((0, 0, 1), (1, 0, 3), (2, 0, 2))
+            subsampled, editing.color_box(18), editing.definition_box((0, 0, 1), (1, 0, 3), (2, 0, 2))
         ),
-        editing.wrapped(htj2k(grey, levels=1), editing.colour_box(16), palette, after=trailer),
+        editing.wrapped(htj2k(grey, levels=1), editing.color_box(16), palette, after=trailer),
     )
 
 

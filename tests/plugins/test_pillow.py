@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from image.editing import as_signed, box, colour_box, palette_boxes, wrapped
+from image.editing import as_signed, box, color_box, palette_boxes, wrapped
 from image.peers import htj2k, openjph, part1
 from image.samples import assert_close, picture, psnr
 
@@ -90,11 +90,11 @@ def test_white_stays_white():
 
 def test_palettes_and_inks():
     colours, indices = picture(3, (3, 256)), RGB[..., 0].copy()
-    found = opened(wrapped(htj2k(indices), colour_box(16), palette_boxes(colours, [7] * 3)))
+    found = opened(wrapped(htj2k(indices), color_box(16), palette_boxes(colours, [7] * 3)))
     assert_close(np.asarray(found), colours.T[indices])
 
     inks = Image.frombytes("CMYK", (30, 20), picture(4, (20, 30, 4)).tobytes())
-    assert opened(wrapped(htj2k(np.asarray(inks)), colour_box(12))).tobytes() == inks.tobytes()
+    assert opened(wrapped(htj2k(np.asarray(inks)), color_box(12))).tobytes() == inks.tobytes()
     exif = Image.Exif()
     exif[0x112] = 6
     inks.save(jpeg := io.BytesIO(), "JPEG", exif=exif)
@@ -105,7 +105,7 @@ def test_palettes_and_inks():
 
 def test_only_htj2k_is_taken_from_pillow():
     def jp2(codestream):
-        return wrapped(codestream, colour_box(16), brand=b"jp2 ")
+        return wrapped(codestream, color_box(16), brand=b"jp2 ")
 
     assert opened(jp2(htj2k(RGB))).format == "HTJ2K"
     assert [opened(each).format for each in (part1(RGB), part1(RGB, codecformat="jp2"))] == ["JPEG2000"] * 2
@@ -113,7 +113,7 @@ def test_only_htj2k_is_taken_from_pillow():
 
 def test_what_pillow_finds_in_the_headers_is_kept():
     resolution = box(b"res ", box(b"resc", bytes([0, 1, 0, 1, 0, 1, 0, 1, 4, 4])))
-    found = opened(wrapped(htj2k(RGB), colour_box(16), resolution))
+    found = opened(wrapped(htj2k(RGB), color_box(16), resolution))
     assert found.format == "HTJ2K" and found.info["dpi"] == (254, 254) and b"OpenJPH" in found.info["comment"]
 
 
@@ -230,7 +230,7 @@ def test_errors_are_pillows_kind(monkeypatch, tmp_path):
     with pytest.raises(OSError, match="no mode for 5 channels"):
         opened(image.encode(picture(5, (8, 8, 5)), "htj2k"))
     with pytest.raises(OSError, match="no mode for JPEG 2000's CIELab"):
-        opened(wrapped(htj2k(RGB), colour_box(14)))
+        opened(wrapped(htj2k(RGB), color_box(14)))
     with pytest.raises(OSError, match="cannot write mode P as HTJ2K"):
         Image.new("P", (4, 4)).save(tmp_path / "a.jph")
     assert not list(tmp_path.iterdir())

@@ -19,7 +19,7 @@ def test_mutated_files_give_pixels_or_a_decode_error(device):
     assert len(outcomes) > 25
 
 
-def test_so_do_they_in_every_form(any_config):
+def test_so_do_they_in_every_config(any_config):
     assert fuzz.run_batch(14, any_config, cases=500)["pixels"] > 50
 
 
@@ -29,5 +29,5 @@ def test_mutated_jpeg_files_give_pixels_or_a_decode_error(device):
     assert len(outcomes) > 15
 
 
-def test_both_forms_make_the_same_of_them(device):
+def test_both_configs_make_the_same_of_them(device):
     assert sum(fuzz.compare_configs(number, device)["pixels"] for number in (0, 2, 4)) > 300

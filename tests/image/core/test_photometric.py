@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from image import dicoms, jpegs, peers
-from image.editing import box, colour_box, wrapped
+from image.editing import box, color_box, wrapped
 from image.samples import assert_close, host, to_rgb
 from image.slides import expected, pyramid, retagged
 from PIL import Image
@@ -71,11 +71,11 @@ TABLE = {
     "J2K 4:2:0": (lambda: subsampled(2, 2), "YYYYY"),
     "J2K 4:1:1": (lambda: subsampled(4, 1), "YYYYY"),
     "J2K 4:2:0, sRGB": (lambda: wrapped(subsampled(2, 2), brand=b"jp2 "), "YYYYY"),
-    "J2K, sRGB": (lambda: plain(colour_box(16)), "RRYRY"),
-    "J2K, sYCC": (lambda: plain(colour_box(18)), "YYYYY"),
-    "J2K, sYCC then sRGB": (lambda: plain(colour_box(18), colour_box(16)), "YYYYY"),
-    "J2K, sRGB then sYCC": (lambda: plain(colour_box(16), colour_box(18)), "RRYRY"),
-    "J2K, a vendor's then sYCC": (lambda: plain(box(b"colr", b"\4" + bytes(18)), colour_box(18)), "YYYYY"),
+    "J2K, sRGB": (lambda: plain(color_box(16)), "RRYRY"),
+    "J2K, sYCC": (lambda: plain(color_box(18)), "YYYYY"),
+    "J2K, sYCC then sRGB": (lambda: plain(color_box(18), color_box(16)), "YYYYY"),
+    "J2K, sRGB then sYCC": (lambda: plain(color_box(16), color_box(18)), "RRYRY"),
+    "J2K, a vendor's then sYCC": (lambda: plain(box(b"colr", b"\4" + bytes(18)), color_box(18)), "YYYYY"),
 }
 
 
@@ -207,7 +207,7 @@ def test_recoding_keeps_subsampled_chroma_ycbcr():
 def test_what_decode_gives_is_named():
     grey, four = peers.part1(CODED[..., 0]), peers.part1(np.dstack([CODED, X.astype(np.uint8)]), mct=False)
     five = peers.part1(np.dstack([CODED, CODED[..., :2]]), mct=False)
-    files = grey, four, wrapped(four, colour_box(12)), plain(colour_box(14)), five
+    files = grey, four, wrapped(four, color_box(12)), plain(color_box(14)), five
     assert [image.info(data).photometric for data in files] == ["grey", "RGB", "CMYK", "CIELab", "bands"]
 
 

@@ -5,7 +5,7 @@ import io
 import imagecodecs
 import numpy as np
 import pytest
-from image.editing import colour_box, tile_part, with_tile_parts, wrapped
+from image.editing import color_box, tile_part, with_tile_parts, wrapped
 from image.peers import htj2k, part1
 from image.samples import host, picture
 
@@ -114,7 +114,7 @@ def test_colour_is_converted_before_the_resize(device):
     data = htj2k(PICTURES[0], rgb=False)
     expected = [resized(image.decode(data, color="ycbcr"), (16, 16))]
     assert_near(image.decode_tensor([data], device, size=16, color="ycbcr"), expected)
-    assert_near(image.decode_tensor([wrapped(data, colour_box(18))], device, size=16), expected)
+    assert_near(image.decode_tensor([wrapped(data, color_box(18))], device, size=16), expected)
 
 
 def test_only_auto_starts_from_a_lower_resolution(device):
@@ -227,7 +227,7 @@ def test_cmyk_becomes_rgb_as_in_pillow(device):
     printed = pillow.frombytes("CMYK", (90, 70), inks.tobytes())
     printed.save(file, "JPEG")
     jpeg, from_jpeg = file.getvalue(), pillow.open(file).convert("RGBA")
-    files = [jpeg, image.transcode(jpeg, "htj2k"), wrapped(htj2k(inks), colour_box(12)), htj2k(inks)]
+    files = [jpeg, image.transcode(jpeg, "htj2k"), wrapped(htj2k(inks), color_box(12)), htj2k(inks)]
     expected = np.stack([from_jpeg, from_jpeg, printed.convert("RGBA"), inks])
     for channels in (3, 4):
         assert_near(

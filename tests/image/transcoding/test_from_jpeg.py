@@ -168,7 +168,7 @@ def test_a_jp2_file_with_subsampled_chroma_and_no_comment_keeps_its_colours():
     signed = opj_compress(planes, "-n 1 -mct 0", size=(20, 20), sampling=[(1, 1), (2, 2), (2, 2)])
     at = signed.index(b"\xff\x64")
     unsigned = signed[:at] + signed[at + 2 + int.from_bytes(signed[at + 2 : at + 4]) :]
-    source = editing.wrapped(unsigned, editing.colour_box(16)).replace(b"jph ", b"jp2 ")
+    source = editing.wrapped(unsigned, editing.color_box(16)).replace(b"jph ", b"jp2 ")
     assert image.info(source).is_ycbcr()
     assert_close(image.decode(image.transcode(source, "htj2k")), image.decode(source))
 

@@ -4,7 +4,7 @@ import imagecodecs
 import numpy as np
 import pytest
 from image import jpegs
-from image.editing import colour_box, wrapped
+from image.editing import color_box, wrapped
 from image.jpegs import APP0, COM, DHT, DQT, Writer, adobe, libjpeg, pillow
 from image.peers import htj2k, opj_compress, part1
 from image.samples import assert_close, assert_planes, host, picture
@@ -221,9 +221,9 @@ def test_its_planes_in_a_jp2_file_give_the_same_pixels(device, factors, space):
         sampling = [each.subsampling for each in image.info(data).components]
         coded = opj_compress(image.decode_components(data), "-n 1 -mct 0", size=size[::-1], sampling=sampling)
         expected, (height, width) = libjpeg(data), size
-        assert_close(image.decode(wrapped(coded, colour_box(space)), device), expected)
+        assert_close(image.decode(wrapped(coded, color_box(space)), device), expected)
         for y0, x0, y1, x1 in ((1, 1, height - 1, width - 1), (2, 2, 4, 4), (3, 0, height, 1)):
-            part = image.decode(wrapped(coded, colour_box(space)), device, region=(y0, x0, y1, x1))
+            part = image.decode(wrapped(coded, color_box(space)), device, region=(y0, x0, y1, x1))
             assert_close(part, expected[y0:y1, x0:x1])
 
 

@@ -99,7 +99,7 @@ def test_lossy_files_decode_alike_everywhere_and_are_as_good_as_their_step(forma
 
 
 @both_formats
-def test_the_forms_of_the_two_devices_write_the_same_bytes(format, any_config, monkeypatch):
+def test_the_kernels_of_the_two_devices_write_the_same_bytes(format, any_config, monkeypatch):
     rng = np.random.default_rng(3)
     for bits, channels, lossy in ((8, 3, {}), (8, 3, {}), (8, 1, {}), (16, 1, {}), (8, 3, {"step": 0.02})):
         for options in ({}, random_options(rng, format), {"block": (4, 1024), "levels": 0}):

@@ -43,7 +43,7 @@ def test_random_lossy_images_agree_with_openjpeg(device):
 
 
 @pytest.mark.parametrize("reversible", [True, False])
-def test_every_form_on_small_images(any_config, reversible):
+def test_every_config_on_small_images(any_config, reversible):
     files = [random_case(seed, 200, reversible, (8,), (3,))[1] for seed in range(300, 330)]
     for index, decoded in enumerate(image.decode_batch(files, any_config)):
         assert_close(decoded, openjpeg(files[index]), 0 if reversible else 1, f"seed {300 + index}")
@@ -58,7 +58,7 @@ def test_runs_of_empty_quads_of_any_length(any_config):
         assert_close(decoded, pixels)
 
 
-def test_every_form_on_deep_samples(any_config):
+def test_every_config_on_deep_samples(any_config):
     cases = [random_case(seed, 200, True, (16,), (1,)) for seed in range(400, 415)]
     for (pixels, _), decoded in zip(
         cases, image.decode_batch([data for _, data in cases], any_config), strict=True
@@ -118,7 +118,7 @@ def test_depths_signed_or_not(device, bits):
     assert_close(signed, pixels.astype(int) - (1 << bits - 1))
 
 
-def test_deep_coefficients_in_every_form(any_config):
+def test_deep_coefficients_in_every_config(any_config):
     pixels = picture(5, (70, 90), 25, signed=True)
     assert_close(image.decode(htj2k(pixels), any_config), pixels)
 

@@ -2,19 +2,19 @@
 
 import numpy as np
 import pytest
-from image.editing import as_signed, box, colour_box, definition_box, palette_boxes, wrapped
+from image.editing import as_signed, box, color_box, definition_box, palette_boxes, wrapped
 from image.peers import htj2k, opj_compress
 from image.samples import assert_close, assert_planes, interpolated, picture, to_rgb
 
 from inbounds import image
 
-SYCC = colour_box(18)
+SYCC = color_box(18)
 YCC = picture(0, (60, 74, 3))
 
 
 def test_a_palette(any_config):
     indices, colours = picture(1, (31, 45)), np.random.default_rng(1).integers(0, 256, (3, 200))
-    data = wrapped(htj2k(indices), colour_box(16), palette_boxes(colours, [7, 7, 7]))
+    data = wrapped(htj2k(indices), color_box(16), palette_boxes(colours, [7, 7, 7]))
     assert_close(image.decode(data, any_config), colours.T[np.minimum(indices, 199)])
     assert_planes(image.decode_components(data, any_config), [indices])
     assert (image.info(data).channels, image.info(data).has_palette) == (3, True)
@@ -26,14 +26,14 @@ def test_a_deep_palette_beside_a_plain_component(device):
         np.random.default_rng(2).integers((0, -300), (4096, 300), (256, 2)).T,
     )
     boxes = palette_boxes(columns, [11, 128 + 9], [(1, 1, 1), (0, 0, 0), (1, 1, 0)])
-    decoded = image.decode(wrapped(htj2k(pixels), colour_box(16), boxes), device)
+    decoded = image.decode(wrapped(htj2k(pixels), color_box(16), boxes), device)
     assert decoded.dtype == np.int16
     assert_close(decoded, np.dstack([columns[1][pixels[..., 1]], pixels[..., 0], columns[0][pixels[..., 1]]]))
 
 
 @pytest.mark.parametrize("mapping", [[(1, 1, 0)], [(0, 1, 1)]])
 def test_a_mapping_that_does_not_fit(mapping):
-    data = wrapped(htj2k(YCC[..., 0]), colour_box(17), palette_boxes([range(9)], [7], mapping))
+    data = wrapped(htj2k(YCC[..., 0]), color_box(17), palette_boxes([range(9)], [7], mapping))
     with pytest.raises(image.DecodeError, match="palette"):
         image.decode(data)
 
@@ -41,7 +41,7 @@ def test_a_mapping_that_does_not_fit(mapping):
 def test_colours_come_in_their_order_and_alpha_last(device):
     abgr = picture(3, (20, 30, 4))
     definitions = definition_box((0, 1, 0), (1, 0, 3), (2, 0, 2), (3, 0, 1))
-    data = wrapped(htj2k(abgr, rgb=False), colour_box(16), definitions)
+    data = wrapped(htj2k(abgr, rgb=False), color_box(16), definitions)
     assert_close(image.decode(data, device), abgr[..., ::-1])
     assert_planes(image.decode_components(data, device), abgr.transpose(2, 0, 1))
     assert image.info(data).has_alpha

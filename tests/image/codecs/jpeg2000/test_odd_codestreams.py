@@ -6,7 +6,7 @@ import struct
 import numpy as np
 import pytest
 from image import editing
-from image.editing import COD, QCD, SIZ, SOD, SOT, box, colour_box, find, palette_boxes, patched, wrapped
+from image.editing import COD, QCD, SIZ, SOD, SOT, box, color_box, find, palette_boxes, patched, wrapped
 from image.peers import htj2k, openjpeg, opj_compress
 from image.samples import assert_close, assert_planes, host, picture, to_rgb
 
@@ -213,7 +213,7 @@ def test_a_palette_whose_mapping_is_unfinished(device, mapping):
     colours = np.random.default_rng(1).integers(0, 256, (3, 256))
     boxes = palette_boxes(colours, [7, 7, 7], mapping)
     boxes = boxes if mapping else boxes[: boxes.rindex(b"cmap") - 4]
-    data = wrapped(opj_compress(GREY, "-n 3"), colour_box(16), boxes, brand=b"jp2 ")
+    data = wrapped(opj_compress(GREY, "-n 3"), color_box(16), boxes, brand=b"jp2 ")
     assert_close(image.decode(data, device), colours.T[GREY])
     assert image.info(data).channels == 3
     assert mapping is None or np.array_equal(openjpeg(data), colours.T[GREY])
