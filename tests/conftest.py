@@ -1,9 +1,6 @@
 """Fixtures for every suite: the corpus, the devices, and proof without a GPU that kernels assemble."""
 
-import hashlib
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -81,49 +78,13 @@ def no_fault_is_left_behind(request):
         ib.synchronize()
 
 
-class Assembler:
-    """Compiles CPU kernels for the GPU too, as far as the installed tools go."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.ptxas = shutil.which("ptxas")
-        self.pending = []
-        self.assembled = set()
-
-    def observe(self, specialisation):
-        if specialisation.device.name == "cpu" and not (ib.settings.interpret or ib.settings.detect_races):
-            self.pending.append(specialisation)
-
-    def assemble_pending(self):
-        pending, self.pending = self.pending, []
-        for specialisation in pending:
-            if specialisation.analysed.has_ir:  # or else it came from the cache, and so has been here
-                self.assemble(specialisation.ptx())
-
-    def assemble(self, ptx, capability=90):
-        assert ".entry" in ptx
-        digest = hashlib.sha256(f"{capability}\n{ptx}".encode()).hexdigest()
-        if self.ptxas is None or digest in self.assembled:
-            return
-        source = self.folder / f"{digest[:16]}.ptx"
-        source.write_text(ptx)
-        target = f"-arch=sm_{capability}{'a' * ('wgmma' in ptx)}"
-        command = [self.ptxas, target, "--compile-only", "-o", os.devnull, str(source)]
-        result = subprocess.run(command, capture_output=True, text=True)
-        assert result.returncode == 0, f"ptxas refused {source}:\n{result.stderr}"
-        source.unlink()
-        self.assembled.add(digest)
-
-
 @pytest.fixture(scope="session")
 def assembler(tmp_path_factory):
+    from assembler import Assembler
+
     from inbounds.runtime.compile.specialisation import observers
 
-    assembler = Assembler(tmp_path_factory.mktemp("ptx"))
-    if ib.cuda_available():
-        # The tests' CUDA variants go through the driver's own assembler.
-        yield assembler
-        return
+    assembler = Assembler(tmp_path_factory.mktemp("ptx"), ib.cuda_available())
     observers.append(assembler.observe)
     yield assembler
     observers.remove(assembler.observe)

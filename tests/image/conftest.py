@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from gpus import TURING, cpu_work_leaves_cuda_alone, shared_bytes  # noqa: F401
+from gpus import cpu_work_leaves_cuda_alone  # noqa: F401
 from image.corpus import dicom_frames, read_table
 
 import inbounds as ib
@@ -28,17 +28,6 @@ def one_multiprocessor(monkeypatch):
     """Every device seems to have one, so that a launch configuration's warps for each are all there are."""
     real = ib.device_info
     monkeypatch.setattr(ib, "device_info", lambda name: dataclasses.replace(real(name), multiprocessors=1))
-
-
-@pytest.fixture(autouse=True)
-def cpu_kernels_assemble(assembler):
-    """Replaces the suite's fixture: the codec is the same for every GPU, so it is held to the smallest."""
-    yield
-    pending, assembler.pending = assembler.pending, []
-    for code in pending:
-        if code.analysed.has_ir:  # or else it came from the cache, and so has been here
-            needed = shared_bytes(code, TURING, assembler)
-            assert needed <= TURING.shared_memory_per_block, f"{code.analysed.name} does not fit Turing"
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,99 @@
+"""Shows without a GPU that the kernels which the tests ran on the CPU also compile and assemble for one."""
+
+import fnmatch
+import hashlib
+import os
+import shutil
+import subprocess
+
+from gpus import TURING, shared_bytes
+
+import inbounds as ib
+
+HOST_KERNELS = tuple(
+    f"inbounds.{pattern}"
+    for pattern in (
+        "image.codecs.jpeg.encoder.file_output.*",
+        "image.codecs.jpeg.encoder.geometry.*",
+        "image.codecs.jpeg.encoder.header.*",
+        "image.codecs.jpeg.encoder.huffman.*",
+        "image.codecs.jpeg.encoder.optimal_huffman._build_dht",
+        "image.codecs.jpeg.entropy.serial.decode_lossless",
+        "image.codecs.jpeg.entropy.serial.decode_sequential",
+        "image.codecs.jpeg.headers.*",
+        "image.codecs.jpeg.idct_kernels.clear_coefficients",
+        "image.codecs.jpeg.idct_kernels.idct_block_vectors",
+        "image.codecs.jpeg.pixels.serial.*",
+        "image.codecs.jpeg2000.channel_mapping.plan_channel_mappings",
+        "image.codecs.jpeg2000.codestream.*",
+        "image.codecs.jpeg2000.encoder.block_tasks.make_block_tasks",
+        "image.codecs.jpeg2000.encoder.codestream.*",
+        "image.codecs.jpeg2000.encoder.ht.cleanup_serial.*",
+        "image.codecs.jpeg2000.encoder.part1.bit_planes.work_keys",
+        "image.codecs.jpeg2000.encoder.truncation.*",
+        "image.codecs.jpeg2000.encoder.wavelet.serial.*",
+        "image.codecs.jpeg2000.ht.cleanup_serial.*",
+        "image.codecs.jpeg2000.wavelet.serial.*",
+        "image.pixels.resampling.separable.*",
+        "image.transcoding.from_part1._find_early_ends",
+        "image.transcoding.jpeg_metadata._find_metadata",
+    )
+)
+"""The kernels that no GPU ever runs: header parsers, and the CPU's own versions of stages.
+
+They are the largest ones, and are not assembled. A test that does launch one on a GPU fails.
+"""
+
+
+def full_name(function):
+    return f"{function.__module__}.{function.__name__}"
+
+
+def is_host_kernel(name):
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in HOST_KERNELS)
+
+
+class Assembler:
+    """Compiles CPU kernels for the GPU too, as far as the installed tools go."""
+
+    def __init__(self, folder, has_gpu):
+        self.folder, self.has_gpu = folder, has_gpu
+        self.ptxas = shutil.which("ptxas")
+        self.pending = []
+        self.assembled = set()
+
+    def observe(self, specialisation):
+        name = full_name(specialisation.analysed.function.python)
+        if is_host_kernel(name):
+            assert specialisation.device.features.host_memory, f"{name} runs on a GPU, but is in HOST_KERNELS"
+            return
+        # Where there is a GPU, the tests' CUDA variants go through the driver's own assembler.
+        is_interpreted = ib.settings.interpret or ib.settings.detect_races
+        if specialisation.device.name == "cpu" and not (self.has_gpu or is_interpreted):
+            self.pending.append(specialisation)
+
+    def assemble_pending(self):
+        pending, self.pending = self.pending, []
+        for code in pending:
+            if not code.analysed.has_ir:  # It came from the cache, and so has been here before.
+                continue
+            if (name := full_name(code.analysed.function.python)).startswith("inbounds.image."):
+                # The codecs are the same for every GPU, so they are held to the smallest.
+                needed = shared_bytes(code, TURING, self)
+                assert needed <= TURING.shared_memory_per_block, f"{name} does not fit Turing"
+            else:
+                self.assemble(code.ptx())
+
+    def assemble(self, ptx, capability=90):
+        assert ".entry" in ptx
+        digest = hashlib.sha256(f"{capability}\n{ptx}".encode()).hexdigest()
+        if self.ptxas is None or digest in self.assembled:
+            return
+        source = self.folder / f"{digest[:16]}.ptx"
+        source.write_text(ptx)
+        target = f"-arch=sm_{capability}{'a' * ('wgmma' in ptx)}"
+        command = [self.ptxas, target, "--compile-only", "-o", os.devnull, str(source)]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 0, f"ptxas refused {source}:\n{result.stderr}"
+        source.unlink()
+        self.assembled.add(digest)

@@ -1,0 +1,29 @@
+import fnmatch
+import importlib
+import pkgutil
+from types import SimpleNamespace
+
+import pytest
+from assembler import HOST_KERNELS, Assembler, full_name
+
+import inbounds as ib
+from inbounds import image
+from inbounds.image.codecs.jpeg.headers.parser import parse_jpeg_headers
+
+
+def test_each_pattern_of_host_kernels_matches_a_kernel():
+    modules = [
+        importlib.import_module(m.name) for m in pkgutil.walk_packages(image.__path__, "inbounds.image.")
+    ]
+    found = [each for module in modules for each in vars(module).values() if isinstance(each, ib.Kernel)]
+    names = [full_name(kernel.__wrapped__) for kernel in found]
+    assert [pattern for pattern in HOST_KERNELS if not fnmatch.filter(names, pattern)] == []
+
+
+def test_a_host_kernel_that_runs_on_a_gpu_is_noticed(tmp_path):
+    on_gpu = SimpleNamespace(
+        analysed=SimpleNamespace(function=SimpleNamespace(python=parse_jpeg_headers.__wrapped__)),
+        device=SimpleNamespace(features=SimpleNamespace(host_memory=False)),
+    )
+    with pytest.raises(AssertionError, match="parse_jpeg_headers runs on a GPU"):
+        Assembler(tmp_path, has_gpu=True).observe(on_gpu)
