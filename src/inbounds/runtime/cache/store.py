@@ -14,7 +14,7 @@ import re
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,12 +41,24 @@ def digest(*parts: str | bytes) -> str:
     return hashed.hexdigest()
 
 
+def _source_files(folder: str) -> Iterator[str]:
+    """Yields the Python files under a folder. Every import does this, and `pathlib` takes twice as long."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
+        for item in listing:
+            if item.name.endswith(".py"):
+                yield item.path
+            elif item.name != "__pycache__" and item.is_dir():
+                yield from _source_files(item.path)
+
+
 def source_digest(package: Path) -> str:
     """Hashes the compiler's source files, and the versions of Python, llvmlite and NumPy."""
-    files = sorted(path for part in _COMPILER for path in (package / part).rglob("*.py"))
+    root = os.path.join(package, "")
+    files = sorted(path for part in _COMPILER for path in _source_files(root + part))
     parts: list[str | bytes] = [sys.version, llvmlite.__version__, np.__version__]
     for path in files:
-        parts += (path.relative_to(package).as_posix(), path.read_bytes())
+        with open(path, "rb", buffering=0) as file:
+            parts += (path[len(root) :], file.read())
     # Without its source, one compiler cannot be told from another.
     return digest(*parts) if files else os.urandom(32).hex()
 
