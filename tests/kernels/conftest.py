@@ -5,7 +5,7 @@ from gpus import cpu_work_leaves_cuda_alone  # noqa: F401
 
 
 @pytest.fixture(params=["cpu", "cpu-tiles", pytest.param("cuda", marks=pytest.mark.gpu)])
-def form(request, monkeypatch):
+def library_device(request, monkeypatch):
     """A device. With `cpu-tiles`, the CPU runs the kernels that are made for a GPU."""
     if request.param == "cpu-tiles":
         for name, verb in ("scan", "scan"), ("sort", "sort"), ("histogram", "count"):

@@ -12,11 +12,11 @@ from inbounds import kernels
 from inbounds.kernels import hardware
 from inbounds.runtime.launch.kernel import Launch, TiledLaunch
 
-pytestmark = pytest.mark.parametrize("form", ["cpu-tiles"], indirect=True)
+pytestmark = pytest.mark.parametrize("library_device", ["cpu-tiles"], indirect=True)
 
 
 @pytest.fixture
-def launches(form, monkeypatch):
+def launches(library_device, monkeypatch):
     """Collects each launch with its arguments, instead of running it."""
     found = []
     monkeypatch.setattr(Launch, "__call__", lambda self, *args: found.append((self, args)))

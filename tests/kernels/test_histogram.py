@@ -14,26 +14,28 @@ def counted(values, bins, device, range=None):
 
 
 @pytest.mark.parametrize("bins", [3, 8193])
-def test_integers(form, bins):
+def test_integers(library_device, bins):
     for length in LENGTHS:
         values = np.random.default_rng(length).integers(0, bins, length, np.int16)
-        assert np.array_equal(counted(values, bins, form), np.bincount(values, minlength=bins))
+        assert np.array_equal(counted(values, bins, library_device), np.bincount(values, minlength=bins))
 
 
 @pytest.mark.parametrize("stray", [-1, 3])
-def test_an_integer_without_a_bin_is_a_fault(form, stray):
+def test_an_integer_without_a_bin_is_a_fault(library_device, stray):
     with pytest.raises(ib.BoundsError) as caught:
-        counted(np.array([0, stray, 2], np.int16), 3, form)
+        counted(np.array([0, stray, 2], np.int16), 3, library_device)
     assert (caught.value.index, caught.value.shape) == (stray, (3,))
 
 
-def test_values_on_and_beside_every_edge_fall_as_in_numpy(form):
+def test_values_on_and_beside_every_edge_fall_as_in_numpy(library_device):
     for bins, limits in (1, (0, 1)), (49, (0, 49)), (200, (-0.3, 1e5 / 7)):
         edges = np.linspace(*limits, bins + 1)
         others = np.random.default_rng(0).uniform(limits[0] - 1, limits[1] + 1, 140_000)
         beside = [np.nextafter(edges, way) for way in (-np.inf, np.inf)]
         values = np.concatenate([edges, *beside, others, [np.nan, np.inf, -np.inf]])
-        assert np.array_equal(counted(values, bins, form, limits), np.histogram(values, bins, limits)[0])
+        assert np.array_equal(
+            counted(values, bins, library_device, limits), np.histogram(values, bins, limits)[0]
+        )
 
 
 @pytest.mark.parametrize(

@@ -77,12 +77,12 @@ def test_adamw(device):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i4"])
-def test_sums_are_rounded_only_when_they_are_stored(dtype, form):
+def test_sums_are_rounded_only_when_they_are_stored(dtype, library_device):
     """Each pair adds up to 1, which f32 would lose."""
     values = np.tile([2**30 + 1, -(2**30)], 70_000).astype(dtype)
-    (sums,) = run(form, kernels.scan, [np.float32(values)], values)
+    (sums,) = run(library_device, kernels.scan, [np.float32(values)], values)
     assert np.array_equal(sums, np.float32(values.cumsum()))
-    assert run(form, kernels.reduce, [np.zeros(1, "f4")], values) == [70_000]
+    assert run(library_device, kernels.reduce, [np.zeros(1, "f4")], values) == [70_000]
 
 
 @ib.kernel

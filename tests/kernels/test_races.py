@@ -60,12 +60,12 @@ def test_the_watched_interpreter_agrees_with_native_code(name):
             np.testing.assert_array_equal(one, other)
 
 
-@pytest.mark.parametrize("form", ["cpu-tiles"], indirect=True)
-def test_the_forms_for_a_gpu(form, monkeypatch):
+@pytest.mark.parametrize("library_device", ["cpu-tiles"], indirect=True)
+def test_the_kernels_for_a_gpu(library_device, monkeypatch):
     """Tiles are made as small as can be, so that a second block looks back at the first."""
-    monkeypatch.setattr(onesweep, "MOST_KEYS", 2)
+    monkeypatch.setattr(onesweep, "MAX_KEYS", 2)
     monkeypatch.setitem(kernels.scan.__globals__, "THREADS", 64)
-    monkeypatch.setitem(kernels.scan.__globals__, "RUN_BYTES", 12)
+    monkeypatch.setitem(kernels.scan.__globals__, "BYTES_PER_THREAD", 12)
     keys, order, sums, counts = integers(520, 9, np.uint8), integers(520, 1), integers(520, 1), integers(9, 1)
     with watched() as names:
         kernels.argsort(order, keys)

@@ -14,28 +14,30 @@ def scanned(values, dtype, device, **options):
     return out.numpy()
 
 
-def test_integers_wrap_as_in_numpy(form):
+def test_integers_wrap_as_in_numpy(library_device):
     for length in LENGTHS:
         values = np.random.default_rng(length).integers(-(2**31), 2**31, length, np.int32)
-        assert np.array_equal(scanned(values, np.int32, form), values.cumsum(dtype=np.int32))
+        assert np.array_equal(scanned(values, np.int32, library_device), values.cumsum(dtype=np.int32))
 
 
-def test_exclusive_sums_have_the_type_of_the_output(form):
+def test_exclusive_sums_have_the_type_of_the_output(library_device):
     for length in LENGTHS:
         values = np.random.default_rng(length).integers(0, 2**32, length, np.uint32)
         expected = values.cumsum(dtype=np.int64) - values
-        assert np.array_equal(scanned(values, np.int64, form, exclusive=True), expected)
+        assert np.array_equal(scanned(values, np.int64, library_device, exclusive=True), expected)
 
 
-def test_halves_are_added_in_single_precision(form):
+def test_halves_are_added_in_single_precision(library_device):
     values = np.random.default_rng(0).random(100_000).astype(np.float16)
     values[-3] = np.inf
-    np.testing.assert_allclose(scanned(values, np.float16, form), values.cumsum(dtype=float), rtol=1e-3)
+    np.testing.assert_allclose(
+        scanned(values, np.float16, library_device), values.cumsum(dtype=float), rtol=1e-3
+    )
 
 
-def test_a_strided_array_in_place(form):
+def test_a_strided_array_in_place(library_device):
     values = np.random.default_rng(0).random(280_000)
-    array = ib.to_device(values.copy(), form)
+    array = ib.to_device(values.copy(), library_device)
     kernels.scan(array[::-2], array[::-2])
     values[::-2] = values[::-2].cumsum()
     np.testing.assert_allclose(array.numpy(), values, rtol=1e-12)

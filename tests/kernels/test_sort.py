@@ -13,7 +13,7 @@ from inbounds.runtime.launch.kernel import Launch
 def small_tiles_on_the_cpu(request, monkeypatch):
     """Each key of a thread adds collectives, which the CPU is slow to compile."""
     if not request.node.get_closest_marker("gpu"):
-        monkeypatch.setattr(onesweep, "MOST_KEYS", 2)
+        monkeypatch.setattr(onesweep, "MAX_KEYS", 2)
 
 
 def keys_of(dtype, length):
@@ -36,11 +36,11 @@ def stable_order(keys, descending):
 
 
 def edge_lengths(device, itemsize):
-    """Round a team, one block, two blocks and a tile, and one of many tiles."""
-    team, block = onesweep.TEAM, onesweep.RADIX
+    """Round a group, one block, two blocks and a tile, and one of many tiles."""
+    group, block = onesweep.GROUP_LANES, onesweep.RADIX
     tile = block * onesweep.keys_per_thread(itemsize, ib.device(device))
     around = [edge + step for edge in (1, 2 * block, tile) for step in (-1, 0, 1)]
-    return *around, team - 1, team + 1, block - 1, 140_001
+    return *around, group - 1, group + 1, block - 1, 140_001
 
 
 def check_sort(device, dtype, descending=False, lengths=None):
@@ -60,12 +60,12 @@ def check_argsort(device, dtype, descending=False, lengths=None):
         assert given.numpy().tobytes() == keys.tobytes()
 
 
-def test_sort(form):
-    check_sort(form, np.int64, descending=True)
+def test_sort(library_device):
+    check_sort(library_device, np.int64, descending=True)
 
 
-def test_argsort(form):
-    check_argsort(form, np.float32)
+def test_argsort(library_device):
+    check_argsort(library_device, np.float32)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.uint64, np.float16, np.float64])

@@ -5,7 +5,7 @@ import pytest
 
 import inbounds as ib
 from inbounds import kernels
-from inbounds.kernels import tiling
+from inbounds.kernels import hardware
 
 SHAPES = [(1, 1), (37, 10), (3, 1500)]  # The last has aligned rows.
 rng = np.random.default_rng(0)
@@ -154,11 +154,11 @@ def test_transpose(device):
 def size(request, monkeypatch, device):
     """The tiles of a Hopper GPU with much to do are used on small arrays too, and on the CPU."""
     is_large = request.param == "large"
-    if is_large and device != "cpu" and not tiling.is_hopper(ib.device(device)):
+    if is_large and device != "cpu" and not hardware.is_hopper(ib.device(device)):
         pytest.skip("needs a Hopper GPU's shared memory")
     for function in (kernels.matmul, kernels.attention):
         monkeypatch.setitem(function.__globals__, "is_hopper", lambda device: is_large)
-    monkeypatch.setitem(kernels.matmul.__globals__, "_LEAST_BUSY", -1)
+    monkeypatch.setitem(kernels.matmul.__globals__, "_MIN_OCCUPANCY", -1)
 
 
 @pytest.mark.parametrize(("dtype", "turned"), [("f2", "nn"), ("f2", "tt"), ("f4", "nn"), ("f4", "tt")])

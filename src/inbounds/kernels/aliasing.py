@@ -1,4 +1,4 @@
-"""Arguments that overlap, in the functions whose launches do not find that themselves."""
+"""Handling arguments that overlap, for the functions whose launches cannot detect that themselves."""
 
 from typing import Any
 
@@ -11,13 +11,16 @@ def require_disjoint(outputs: dict[str, Any], inputs: dict[str, Any]) -> None:
         raise ib.LaunchError(f"`{found.output}` is written, but `{found.other}` overlaps it; pass a copy")
 
 
-def unshared(values: ib.Array, out: ib.Array, workspace: Workspace, in_place: bool) -> ib.Array:
-    """Gives `values`, or a copy if writing `out` would change them. With `in_place`, `out` may be them."""
+def copy_if_overlapping(values: ib.Array, out: ib.Array, workspace: Workspace, in_place: bool) -> ib.Array:
+    """Returns `values`, or a copy of them if writing `out` would change them.
+
+    With `in_place`, an `out` that is exactly the same view as `values` needs no copy.
+    """
     if in_place and out is values:
         return values
     for found in ib.find_overlaps({"out": out}, {"values": values}):
         if not (in_place and found.is_same_view):
-            given = ib.array_info(values)
-            ib.copy(copy := workspace.empty("input", given.shape, given.dtype, given.device), values)
+            info = ib.array_info(values)
+            ib.copy(copy := workspace.empty("input", info.shape, info.dtype, info.device), values)
             return copy
     return values

@@ -1,4 +1,4 @@
-"""Many arrays into one, on all cores."""
+"""Copying many arrays into one, on all of the CPU's cores."""
 
 import numpy as np
 
@@ -6,16 +6,16 @@ import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
 
 PIECE = 1 << 17
-"""Elements per thread. The destination is what is divided, so a few long arrays spread as well as many."""
-_MOST_ALONE = 4 * PIECE  # Waking another core would take longer than copying this.
+"""The elements that a thread copies. Dividing the destination spreads a few long arrays as well as many."""
+_MAX_SERIAL = 4 * PIECE  # Waking another core would take longer than copying this.
 _VECTOR = 16
-_ENDLESS = 1 << 62  # The last piece takes all that is left, so an item that does not fit is a fault.
+_UNBOUNDED = 1 << 62  # The last piece takes all that is left, so an item that does not fit is a fault.
 
 
 def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
-    """Copy `items[i]` to `out[starts[i]:]`, leaving the gaps as they are. Made for the CPU.
+    """Copies `items[i]` to `out[starts[i]:]`, and leaves the gaps as they are. It is made for the CPU.
 
-    `starts` ascends, and leaves room for each item before the next and before the end of `out`.
+    `starts` must ascend, and leave room for each item before the next item and before the end of `out`.
     """
     arrays = {f"items[{n}]": item for n, item in enumerate(items) if type(item) is not bytes}
     require_disjoint({"out": out}, {"starts": starts, **arrays})
@@ -25,11 +25,11 @@ def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
 def concatenate_disjoint(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
     """Does `concatenate` for an `out` that was just allocated, and so needs no test against each item."""
     if len(items):
-        piece = PIECE if len(out) > _MOST_ALONE else max(len(out), 1)
+        piece = PIECE if len(out) > _MAX_SERIAL else max(len(out), 1)
         is_flat = isinstance(out, np.ndarray) and out.dtype == np.uint8 and out.strides == (1,)
         # The fallback may give the kernel a copy, which has another address.
-        skew = out.ctypes.data % _VECTOR if is_flat and not ib.settings.host_fallback else None
-        _copy_piece.forall(max(-(-len(out) // piece), 1))(out, items, starts, piece, skew)
+        misalignment = out.ctypes.data % _VECTOR if is_flat and not ib.settings.host_fallback else None
+        _copy_piece.forall(max(-(-len(out) // piece), 1))(out, items, starts, piece, misalignment)
 
 
 @ib.function
@@ -45,10 +45,12 @@ def _last_at_or_before(starts: ib.Array, position: int) -> int:
 
 
 @ib.kernel
-def _copy_piece(out: ib.Array, items: ib.Ragged, starts: ib.Array, piece: int, skew: int | None) -> None:
-    """If `out` is contiguous bytes, `skew` is its address modulo a vector's size."""
+def _copy_piece(
+    out: ib.Array, items: ib.Ragged, starts: ib.Array, piece: int, misalignment: int | None
+) -> None:
+    """Copies one piece of `out`. For contiguous bytes, `misalignment` is their address modulo 16."""
     begin = ib.global_id() * piece
-    end = begin + piece if begin + piece < len(out) else _ENDLESS
+    end = begin + piece if begin + piece < len(out) else _UNBOUNDED
     for index in range(_last_at_or_before(starts, begin), len(items)):
         start, item = starts[index], items[index]
         if start >= end:
@@ -57,10 +59,10 @@ def _copy_piece(out: ib.Array, items: ib.Ragged, starts: ib.Array, piece: int, s
         count = min(end, start + len(item)) - first
         if count > 0:
             source, target = item[first - start :][:count], out[first:][:count]
-            if skew is None:
+            if misalignment is None:
                 _copy(target, source)
             else:
-                _stream(target, source, min(-(skew + first) % _VECTOR, count))
+                _copy_nontemporal(target, source, min(-(misalignment + first) % _VECTOR, count))
 
 
 @ib.function
@@ -70,8 +72,11 @@ def _copy(target: ib.Array, source: ib.Array) -> None:
 
 
 @ib.function
-def _stream(target: ib.Array, source: ib.Array, lead: int) -> None:
-    """Past the caches, the old contents need not be read, and an upload need not fetch from each core."""
+def _copy_nontemporal(target: ib.Array, source: ib.Array, lead: int) -> None:
+    """Copies with stores that bypass the caches, after `lead` bytes that reach an aligned address.
+
+    The old contents then need not be read, and an upload need not fetch the bytes from each core's cache.
+    """
     count = (len(source) - lead) // _VECTOR
     end = lead + count * _VECTOR
     _copy(target[:lead], source[:lead])

@@ -5,21 +5,21 @@ import inbounds as ib
 
 @ib.function
 def heap_sort(items: ib.Array) -> None:
-    """Sort an array of structs in place by their method `precedes(other)`.
+    """Sorts an array of structs in place by their method `precedes(other)`.
 
     It needs no memory and takes O(n log n) steps on any input. It is not stable.
     """
     size = len(items)
-    unheaped = size // 2
+    next_root = size // 2
     while size > 1:
-        if unheaped > 0:
-            unheaped -= 1
-            item = items[unheaped].copy()
+        if next_root > 0:
+            next_root -= 1
+            item = items[next_root].copy()
         else:
             size -= 1
             item = items[size].copy()
             items[size] = items[0].copy()
-        _sift_down(items[:size], unheaped, item)
+        _sift_down(items[:size], next_root, item)
 
 
 @ib.function

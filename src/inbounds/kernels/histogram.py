@@ -6,18 +6,18 @@ from typing import Any
 import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
 from inbounds.kernels.hardware import blocks_in_wave, features
-from inbounds.kernels.validation import require_capacity, vector
-from inbounds.kernels.work_split import load, parts_for, share
+from inbounds.kernels.validation import describe_vector, require_capacity
+from inbounds.kernels.work_split import load_items, part_range, parts_for
 from inbounds.kernels.workspace import clear
 
-THREADS, AT_ONCE, WAVES = 256, 16, 2
+THREADS, ITEMS_PER_THREAD, WAVES = 256, 16, 2
 PRIVATE_BINS = (256, 2048, 8192)
-"""How many counters a block or a CPU's thread may keep for itself. More bins are counted in place."""
+"""The sizes of a block's or a CPU thread's private histogram. More bins are counted in `counts` itself."""
 
 
 @ib.struct
 class Bins:
-    """Equal intervals, whose edges are those of `numpy.linspace`."""
+    """Intervals of equal width, whose edges are those of `numpy.linspace`."""
 
     low: ib.f64
     high: ib.f64
@@ -32,21 +32,25 @@ class Bins:
 
 
 def histogram(counts: ib.Array, values: ib.Array, range: tuple[float, float] | None = None) -> None:
-    """Set `counts[k]` to the number of values that are `k`. Any other value is a `BoundsError`.
+    """Sets `counts[k]` to the number of values that equal `k`. Any other value is a `BoundsError`.
 
-    With `range=(low, high)`, count in equal bins as `numpy.histogram` does, leaving out what is in none.
+    With `range=(low, high)`, it counts in equal bins as `numpy.histogram` does, and leaves out the values
+    that are in no bin.
     """
-    given, wanted = vector("values", values, integers=range is None), vector("counts", counts, integers=True)
-    (length,), (count,) = given.shape, wanted.shape
+    info, wanted = (
+        describe_vector("values", values, integers=range is None),
+        describe_vector("counts", counts, integers=True),
+    )
+    (length,), (count,) = info.shape, wanted.shape
     if wanted.dtype.itemsize < 4:
         raise TypeError(f"`counts` must hold 32- or 64-bit integers, not {wanted.dtype}")
     require_capacity("counts", wanted.dtype, "count", length)
     require_disjoint({"counts": counts}, {"values": values})
     bins = None if range is None else _bins(range, count)
     private = next((size for size in PRIVATE_BINS if count <= size), 0)
-    clear(counts, beside=values)
-    run = count_by_tiles if features(given.device).hardware_warps else count_by_parts
-    run(counts, values, given, bins, private)
+    clear(counts, stream_of=values)
+    run = count_by_tiles if features(info.device).hardware_warps else count_by_parts
+    run(counts, values, info, bins, private)
 
 
 def _bins(range: tuple[float, float], count: int) -> Bins:
@@ -57,16 +61,20 @@ def _bins(range: tuple[float, float], count: int) -> Bins:
 
 
 def count_by_tiles(
-    counts: ib.Array, values: ib.Array, given: ib.ArrayInfo, bins: Bins | None, private: int
+    counts: ib.Array, values: ib.Array, info: ib.ArrayInfo, bins: Bins | None, private: int
 ) -> None:
-    blocks = min(-(-given.shape[0] // (THREADS * AT_ONCE)), WAVES * blocks_in_wave(given.device, THREADS))
+    """Counts with wide blocks, each of which has a private histogram in shared memory."""
+    blocks = min(
+        -(-info.shape[0] // (THREADS * ITEMS_PER_THREAD)), WAVES * blocks_in_wave(info.device, THREADS)
+    )
     _count_tiles[blocks, THREADS](counts, values, bins, private)
 
 
 def count_by_parts(
-    counts: ib.Array, values: ib.Array, given: ib.ArrayInfo, bins: Bins | None, private: int
+    counts: ib.Array, values: ib.Array, info: ib.ArrayInfo, bins: Bins | None, private: int
 ) -> None:
-    parts = parts_for(given.shape[0])
+    """Counts with serial threads, each of which has a private histogram of one part of the values."""
+    parts = parts_for(info.shape[0])
     _count_part.forall(parts)(counts, values, parts, bins, private)
 
 
@@ -83,14 +91,14 @@ def _count(counts: ib.Array, value: ib.Number, bins: Any, is_atomic: ib.Const) -
 
 @ib.kernel
 def _count_tiles(counts: ib.Array, values: ib.Array, bins: Any, private: ib.Const) -> None:
-    own, step = ib.shared(private, ib.u32)[: len(counts)] if private else counts, THREADS * AT_ONCE
+    own, step = ib.shared(private, ib.u32)[: len(counts)] if private else counts, THREADS * ITEMS_PER_THREAD
     if private:
         for bin in range(ib.thread_id(), len(own), THREADS):
             own[bin] = 0
         ib.barrier()
     for first in range(ib.block_id() * step + ib.thread_id(), len(values), ib.grid_size() * step):
         run = values[first::THREADS]
-        for k, value in enumerate(load(run, AT_ONCE)):
+        for k, value in enumerate(load_items(run, ITEMS_PER_THREAD)):
             if k < len(run):
                 _count(own, value, bins, is_atomic=True)
     if private:
@@ -103,7 +111,7 @@ def _count_tiles(counts: ib.Array, values: ib.Array, bins: Any, private: ib.Cons
 @ib.kernel
 def _count_part(counts: ib.Array, values: ib.Array, parts: int, bins: Any, private: ib.Const) -> None:
     own = ib.local(private, ib.u32)[: len(counts)] if private else counts
-    start, end = share(len(values), ib.global_id(), parts)
+    start, end = part_range(len(values), ib.global_id(), parts)
     for bin in range(len(own) if private else 0):
         own[bin] = 0
     for value in values[start:end]:

@@ -6,11 +6,11 @@ import numpy as np
 
 import inbounds as ib
 
-_dtypes: dict[Any, np.dtype[Any]] = {}  # by each library's own name for them
+_dtypes: dict[Any, np.dtype[Any]] = {}  # The keys are each library's own dtype objects.
 
 
 def dtype_of(name: str, array: Any) -> np.dtype[Any]:
-    """Gives `ib.array_info(array).dtype`, in a fraction of its time."""
+    """Returns `ib.array_info(array).dtype`, in a fraction of the time."""
     own = getattr(array, "dtype", None)
     if (dtype := _dtypes.get(own)) is None:
         try:
@@ -23,7 +23,7 @@ def dtype_of(name: str, array: Any) -> np.dtype[Any]:
 
 
 def float_type(**arrays: Any) -> Any:
-    """The type to compute in: f64 if any array is, and otherwise f32. Each must hold floats, or be None."""
+    """Returns the type to compute in: f64 if any array is, else f32. Each must hold floats, or be None."""
     widest = ib.f32
     for name, array in arrays.items():
         if array is not None:
@@ -36,7 +36,7 @@ def float_type(**arrays: Any) -> Any:
 
 
 def sum_type(out: np.dtype[Any], name: str, values: np.dtype[Any]) -> Any:
-    """The type in which values are combined for `out`. An integer sum that wraps still has the right bits."""
+    """Returns the type in which values are summed for `out`. An integer sum that wraps has the right bits."""
     is_integer = values.kind in "biu"
     if out.kind == "b":
         raise TypeError("`out` must hold integers or floats, not bool")
@@ -49,7 +49,7 @@ def sum_type(out: np.dtype[Any], name: str, values: np.dtype[Any]) -> Any:
 
 
 def require_statistics(data: Any, **statistics: Any) -> None:
-    """A gradient subtracts statistics from the data, so a rounded one would spoil all its digits."""
+    """Refuses narrow statistics. A gradient subtracts them from the data, which magnifies their rounding."""
     size = 8 if dtype_of("data", data).itemsize == 8 else 4
     for name, array in statistics.items():
         if array is not None and (found := dtype_of(name, array).itemsize) < size:
@@ -60,7 +60,7 @@ def require_statistics(data: Any, **statistics: Any) -> None:
 
 
 def require_factors(**factors: Any) -> None:
-    """The factors of a product on tensor cores have one type, which is not f64."""
+    """Requires the factors of a product on tensor cores to have one float type, which is not f64."""
     (first, wanted), *_ = dtypes = [(name, dtype_of(name, array)) for name, array in factors.items()]
     for name, dtype in dtypes:
         if dtype.kind in "biu" or dtype.itemsize == 8:

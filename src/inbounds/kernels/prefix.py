@@ -1,20 +1,20 @@
 """Prefix sums within a thread and within a block, for use in kernels."""
 
 import inbounds as ib
-from inbounds.kernels.work_split import share
+from inbounds.kernels.work_split import part_range
 
 
 @ib.function
-def add_up(values: ib.Array, total: ib.Number) -> ib.Number:
-    """`total` and all the values, in the type of `total`."""
+def accumulate(values: ib.Array, total: ib.Number) -> ib.Number:
+    """Returns `total` plus all the values, in the type of `total`."""
     for value in values:
         total += total.dtype(value)
     return total
 
 
 @ib.function
-def scan_run(out: ib.Array, values: ib.Array, total: ib.Number, exclusive: ib.Const = False) -> None:
-    """Write running sums that start from `total`, and have its type. `out` may be `values`."""
+def scan_serial(out: ib.Array, values: ib.Array, total: ib.Number, exclusive: ib.Const = False) -> None:
+    """Writes running sums that start from `total`, and have its type. `out` may be `values`."""
     for k in range(len(values)):
         before, total = total, total + total.dtype(values[k])
         out[k] = before if exclusive else total
@@ -22,15 +22,15 @@ def scan_run(out: ib.Array, values: ib.Array, total: ib.Number, exclusive: ib.Co
 
 @ib.function
 def _widened(value: ib.Number) -> ib.Number:
-    """A sum in 16-bit floats would soon stop growing."""
+    """Returns a value in at least 32 bits, because a sum in 16-bit floats would soon stop growing."""
     return ib.f32(value) if value.dtype.is_float and value.dtype.bits < 32 else +value
 
 
 @ib.function
 def block_scan(value: ib.Number) -> tuple[ib.Number, ib.Number]:
-    """The sum of the values of the threads before this one, and that of the whole block's.
+    """Returns the sum of the values of the threads before this one, and the sum over the whole block.
 
-    It is a collective, for blocks of one axis that are one thread or a multiple of 32.
+    It is a collective, for blocks with one axis whose size is 1 or a multiple of 32.
     """
     own = _widened(value)
     if ib.block_size() == 1:
@@ -51,9 +51,9 @@ def block_scan(value: ib.Number) -> tuple[ib.Number, ib.Number]:
 
 @ib.function
 def scan_in_block(values: ib.Array) -> ib.Number:
-    """Replace an array by its inclusive prefix sums, and give the total. A collective, like `block_scan`."""
-    start, end = share(len(values), ib.thread_id(), ib.block_size())
+    """Replaces an array by its inclusive prefix sums, and returns the total. It is a block collective."""
+    start, end = part_range(len(values), ib.thread_id(), ib.block_size())
     run = values[start:end]
-    before, total = block_scan(add_up(run, _widened(values.dtype(0))))
-    scan_run(run, run, before)
+    before, total = block_scan(accumulate(run, _widened(values.dtype(0))))
+    scan_serial(run, run, before)
     return total

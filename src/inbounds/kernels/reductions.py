@@ -8,12 +8,13 @@ import numpy as np
 import inbounds as ib
 from inbounds.kernels.aliasing import require_disjoint
 from inbounds.kernels.precision import dtype_of, sum_type
-from inbounds.kernels.tiling import power_above, require_shape
+from inbounds.kernels.tiling import next_power_of_2, require_shape
 from inbounds.kernels.workspace import Workspace
 
 _TILE, _PER_THREAD, _COLUMNS = 4096, 16, 128
 _LONG_ROW = 1 << 20  # From here on, tiles twice as large are quicker.
-_ENOUGH_BLOCKS = 2048, 16384  # down columns, and along rows; no device may change the order
+# The blocks to aim for along axis 0 and axis 1. They are constants, so that no device changes the order.
+_ENOUGH_BLOCKS = 2048, 16384
 
 
 def reduce(
@@ -41,7 +42,7 @@ def reduce(
     wide = ib.i32 if how != "sum" and result.kind == "b" else sum_type(result, "x", found.dtype)
 
     tile = 2 * _TILE if axis and length >= _LONG_ROW else _TILE
-    across = min(power_above(lines), _COLUMNS if axis == 0 else max(tile // power_above(length), 1))
+    across = min(next_power_of_2(lines), _COLUMNS if axis == 0 else max(tile // next_power_of_2(length), 1))
     along, launch = tile // across, _reduce.tiled(tile // _PER_THREAD)
     parts = min(-(-length // (4 * along)), _ENOUGH_BLOCKS[axis] * across // max(lines, 1))
     if parts > 1:  # There are too few lines to keep every block busy, so each is first reduced in parts.
@@ -55,7 +56,7 @@ def reduce(
 
 
 @ib.function
-def _neutral(how: ib.Const, dtype: ib.Const) -> ib.Const:
+def _identity(how: ib.Const, dtype: ib.Const) -> ib.Const:
     if how == "sum":
         return 0
     if dtype.is_float:
@@ -67,15 +68,15 @@ def _neutral(how: ib.Const, dtype: ib.Const) -> ib.Const:
 def _reduce(
     out: Any, x: ib.Array, how: ib.Const, axis: ib.Const, along: ib.Const, parts: int, dtype: ib.Const
 ) -> None:
-    """A block takes some lines, and along them every `parts`-th tile."""
+    """Reduces some rows or columns in each block, which takes every `parts`-th tile along them."""
     ib.require(parts > 0)
     (across,), (*part, line) = out.tile_shape, out.index
-    shape, padding = (across, along) if axis else (along, across), _neutral(how, x.dtype)
+    shape, padding = (across, along) if axis else (along, across), _identity(how, x.dtype)
     if x.ndim == 1:
         tiles = ib.tiles(x, along, padding)
     else:
         tiles = ib.tiles(x, shape, padding)[line, :] if axis else ib.tiles(x, shape, padding)[:, line]
-    total = ib.tile.full(shape, _neutral(how, dtype), dtype)
+    total = ib.tile.full(shape, _identity(how, dtype), dtype)
     for index in range(part[0] if part else 0, len(tiles), parts):
         tile = dtype(tiles[index])
         total = total + tile if how == "sum" else min(total, tile) if how == "min" else max(total, tile)

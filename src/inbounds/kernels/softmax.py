@@ -5,22 +5,22 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.kernels.precision import float_type
-from inbounds.kernels.tiling import require_shape, shape_of, whole_rows
+from inbounds.kernels.tiling import require_shape, row_tile, shape_of
 
 
 def softmax(out: ib.Array, x: ib.Array) -> None:
-    """Of each row of a matrix."""
+    """Writes the softmax of each row of a matrix."""
     shape = shape_of("x", x, 2)
     require_shape(shape, out=out)
-    tile, threads = whole_rows(shape[1])
+    tile, threads = row_tile(shape[1])
     _softmax.tiled(threads)(ib.partition(out, tile), x, float_type(out=out, x=x))
 
 
 def softmax_backward(dx: ib.Array, dy: ib.Array, y: ib.Array) -> None:
-    """`y` is what `softmax` gave."""
+    """Writes the gradient of softmax. `y` is the output of `softmax`."""
     shape = shape_of("y", y, 2)
     require_shape(shape, dx=dx, dy=dy)
-    tile, threads = whole_rows(shape[1])
+    tile, threads = row_tile(shape[1])
     _softmax_backward.tiled(threads)(ib.partition(dx, tile), dy, y, float_type(dx=dx, dy=dy, y=y))
 
 
@@ -33,5 +33,5 @@ def _softmax(out: Any, x: ib.Array, real: ib.Const) -> None:
 
 @ib.kernel(strict=True, fast_math=True)
 def _softmax_backward(dx: Any, dy: ib.Array, y: ib.Array, real: ib.Const) -> None:
-    slopes, shares = tuple(real(ib.tiles(each, dx.tile_shape)[dx.index]) for each in (dy, y))
-    dx.store(shares * (slopes - (slopes * shares).sum(axis=1, keepdims=True)))
+    grads, probabilities = tuple(real(ib.tiles(each, dx.tile_shape)[dx.index]) for each in (dy, y))
+    dx.store(probabilities * (grads - (grads * probabilities).sum(axis=1, keepdims=True)))

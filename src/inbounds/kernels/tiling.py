@@ -1,4 +1,4 @@
-"""What the tile kernels' launches have in common: checks of their arrays, and the choice of a tile."""
+"""Helpers for launching the tile kernels: checks of their arrays' shapes, and the choice of a tile."""
 
 import functools
 import math
@@ -6,9 +6,9 @@ from typing import Any
 
 import inbounds as ib
 
-LONGEST_ROW = 1 << 17
+MAX_ROW_LENGTH = 1 << 17
 
-_PER_THREAD, _LEAST_TILE = 16, 1024
+_PER_THREAD, _MIN_TILE = 16, 1024
 
 
 def _shape(array: Any) -> tuple[int, ...]:
@@ -26,30 +26,34 @@ def shape_of(name: str, array: Any, rank: int) -> tuple[int, ...]:
 
 
 def require_shape(shape: tuple[int, ...], **arrays: Any) -> None:
-    """Tiles are padded and clipped, so a kernel would not notice a small difference. None is left out."""
+    """Requires each array that is not None to have a shape.
+
+    Tiles are padded and clipped, so a kernel would not notice a small difference.
+    """
     for name, array in arrays.items():
         if array is not None and getattr(array, "shape", None) != shape and _shape(array) != shape:
             raise ValueError(f"`{name}` must have the shape {shape}, not {_shape(array)}")
 
 
-def power_above(extent: int) -> int:
+def next_power_of_2(extent: int) -> int:
+    """Returns the least power of two that is at least `extent`."""
     return 1 << max(extent - 1, 0).bit_length()
 
 
 @functools.lru_cache
-def whole_rows(columns: int) -> tuple[tuple[int, int], int]:
-    """A tile that holds whole rows, and the threads for it."""
-    if columns > LONGEST_ROW:
-        raise ValueError(f"a row may have at most {LONGEST_ROW:,} elements, not {columns:,}")
-    width = power_above(columns)
-    tile = max(_LEAST_TILE // width, 1), width
+def row_tile(columns: int) -> tuple[tuple[int, int], int]:
+    """Returns the shape of a tile that holds whole rows, and the number of threads for it."""
+    if columns > MAX_ROW_LENGTH:
+        raise ValueError(f"a row may have at most {MAX_ROW_LENGTH:,} elements, not {columns:,}")
+    width = next_power_of_2(columns)
+    tile = max(_MIN_TILE // width, 1), width
     return tile, min(math.prod(tile) // _PER_THREAD, 1024)
 
 
 @functools.lru_cache
-def filling(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
-    """A tile of up to `size` elements that wastes few on an array of this shape."""
+def tile_for(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
+    """Returns the shape of a tile of up to `size` elements that wastes few on an array of this shape."""
     tile: tuple[int, ...] = ()
     for extent in reversed(shape):
-        tile = (min(power_above(extent), size // math.prod(tile)), *tile)
+        tile = (min(next_power_of_2(extent), size // math.prod(tile)), *tile)
     return tile

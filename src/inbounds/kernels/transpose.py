@@ -9,7 +9,7 @@ _LONG = 1024  # With a shorter side, large tiles would be too few, or partly emp
 
 
 def transpose(out: ib.Array, x: ib.Array) -> None:
-    """`out[:] = x.T`"""
+    """Copies the transpose of a matrix, as `out[:] = x.T` does."""
     shape = shape_of("x", x, 2)
     require_shape(shape[::-1], out=out)
     side = 128 if min(shape) >= _LONG and ib.array_info(x).dtype.itemsize <= 2 else 64

@@ -1,4 +1,4 @@
-"""Examining the one-dimensional arguments of the library's functions."""
+"""Validating the one-dimensional arguments of the library's functions."""
 
 from typing import Any
 
@@ -7,8 +7,10 @@ import numpy as np
 import inbounds as ib
 
 
-def vector(name: str, array: Any, like: ib.ArrayInfo | None = None, integers: bool = False) -> ib.ArrayInfo:
-    """Describe an array of numbers with one axis. `like` is an input whose shape it must have."""
+def describe_vector(
+    name: str, array: Any, like: ib.ArrayInfo | None = None, integers: bool = False
+) -> ib.ArrayInfo:
+    """Describes an array of numbers with one axis. `like` is an input whose shape it must have."""
     try:
         info = ib.array_info(array)
     except TypeError as error:

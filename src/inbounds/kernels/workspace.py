@@ -10,14 +10,14 @@ import inbounds as ib
 class Workspace:
     """Keeps the scratch arrays of the calls that it is passed to, so that a repeated call allocates nothing.
 
-    That is what a graph needs: make the call once before recording it. Use it from one thread at a time.
+    A graph needs that, so make the call once before recording it. Use a workspace from one thread at a time.
     """
 
     def __init__(self) -> None:
         self._arrays: dict[object, ib.Array] = {}
 
     def empty(self, name: str, shape: int | tuple[int, ...], dtype: Any, device: str) -> ib.Array:
-        """An array with unspecified contents: the same one whenever the arguments are the same."""
+        """Returns an array with unspecified contents. The same arguments always return the same array."""
         key = name, shape, np.dtype(dtype), device
         if (array := self._arrays.get(key)) is None:
             try:
@@ -30,11 +30,11 @@ class Workspace:
         return array
 
 
-def clear(array: ib.Array, beside: ib.Array) -> None:
-    """Zero an array on the stream of another, which may be one that its library is capturing."""
-    _clear.forall(len(array))(array, beside)
+def clear(array: ib.Array, stream_of: ib.Array) -> None:
+    """Zeroes an array on the stream of `stream_of`, whose library may be capturing that stream."""
+    _clear.forall(len(array))(array, stream_of)
 
 
 @ib.kernel
-def _clear(array: ib.Array, beside: ib.Array) -> None:
+def _clear(array: ib.Array, stream_of: ib.Array) -> None:
     array[ib.global_id()] = 0
