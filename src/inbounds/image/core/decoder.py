@@ -140,7 +140,8 @@ class Decoder(ABC):
         return self.header_infos["output_shape"]["channels"] >= 4
 
     @abstractmethod
-    def describe(self, index: int) -> ImageInfo: ...
+    def describe(self, index: int) -> ImageInfo:
+        """Describe a file that is `described`. If that finds an error, record it in the job and raise it."""
 
     @abstractmethod
     def planes(self, index: int) -> tuple[ComponentInfo, ...]:

@@ -58,7 +58,6 @@ class CommonError(ErrorCode):
     FILE_SIZE = "unsupported", "the file is too large: the limit is 4 GiB"
     IMAGE_SIZE = "unsupported", "the image is too large: the limit is {decoded_bytes:,} decoded bytes"
     EFFORT = "unsupported", "too many layers or markers to read: the limit is {code_blocks:,} code-blocks"
-    BOX_DEPTH = "unsupported", "boxes are nested too deeply: the limit is {box_depth:,} levels"
 
     REDUCE = "request", "`reduce` is more than the image's decomposition levels, which are 3 for lossy JPEG"
     REGION = "request", "the region is not inside the image"

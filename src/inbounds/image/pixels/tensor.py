@@ -1,5 +1,6 @@
 """Writes the decoded chunks of a batch into one tensor."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,10 +65,8 @@ def find_cmyk(batch: Batch) -> ib.Array:
     has_four = (batch.shapes["channels"] >= 4) & (batch.error_codes == 0)
     for number, decoder in enumerate(batch.decoders if has_four.any() else ()):
         for index in (has_four & (batch.owners == number) & decoder.may_be_cmyk()).nonzero()[0].tolist():
-            try:
+            with contextlib.suppress(DecodeError):  # The decoder has recorded the error in the job.
                 polarities[index] = cmyk_polarity(decoder.describe(index))
-            except DecodeError as error:  # Only the depth of its boxes can stop a file's description.
-                batch.error_codes[index], batch.job.offsets[index] = CommonError.BOX_DEPTH, error.offset
     return polarities
 
 

@@ -35,6 +35,7 @@ class Jpeg2000Error(ErrorCode):
     DEPTH = "unsupported", "samples of more than 32 bits"
     MAGNITUDE = "unsupported", "coefficients that do not fit 32-bit arithmetic"
     SIDE = "unsupported", "the image is too large: the limit is 2^29 samples a side"
+    BOX_DEPTH = "unsupported", "boxes are nested too deeply: the limit is {box_depth:,} levels"
     TILES = "unsupported", "too many tiles, or components of tiles: the limit is {tiles:,} tiles"
     CODE_BLOCKS = "unsupported", "too many code-blocks or precincts: the limit is {code_blocks:,} code-blocks"
     ROI = "unsupported", "a region of interest (RGN), which few HTJ2K decoders could read"

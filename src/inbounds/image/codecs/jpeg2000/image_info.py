@@ -7,9 +7,9 @@ from typing import Any, Literal
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
 from inbounds.image.codecs.jpeg2000.codestream.siz import COMPONENTS_AT
+from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, BoxDepthError, leaf_boxes
 from inbounds.image.core.decoder import DecodeJob
-from inbounds.image.core.error_codes import CommonError, decode_error
 from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
@@ -100,6 +100,5 @@ def _boxes(job: DecodeJob, index: int, container: Any) -> Iterator[Box]:
         ):
             yield Box(kind.decode("latin-1"), start, b"" if kind == b"jp2c" else read(body, end))
     except BoxDepthError as error:
-        raise decode_error(
-            CommonError.BOX_DEPTH, error.args[0], job.limits, files.names.get(index), None
-        ) from None
+        job.error_codes[index], job.offsets[index] = Jpeg2000Error.BOX_DEPTH, error.args[0]
+        raise job.error(index) from None

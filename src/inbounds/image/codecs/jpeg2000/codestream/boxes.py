@@ -128,7 +128,7 @@ def _read_boxes(reader: ByteReader, container: Jp2Container, max_depth: int) -> 
         elif kind == JP2H:  # This superbox holds only boxes, so step into it. A valid file has just one.
             length, depth = header, depth + 1
             if depth > max_depth:
-                reader.fail(CommonError.BOX_DEPTH, at)
+                reader.fail(Jpeg2000Error.BOX_DEPTH, at)
                 return
         at += length
     reader.fail(Jpeg2000Error.TRUNCATED_BOX, size)
