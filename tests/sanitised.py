@@ -7,6 +7,7 @@ import argparse
 import itertools
 import os
 from pathlib import Path
+from unittest import mock
 
 import imagecodecs
 import numpy as np
@@ -18,9 +19,12 @@ from image.slides import pyramid
 
 import inbounds as ib
 from inbounds import image, kernels
+from inbounds.image.core import registry
+from inbounds.image.core.registry import Codec
 
 PICTURES = [picture(seed, shape) for seed, shape in enumerate([(131, 150, 3), (70, 301, 3), (1, 1, 3)])]
 DEEP = picture(3, (67, 90), 12)
+TOY_DECODER = "image.toy_codec:ToyDecoder"
 
 
 def decode_corpus(folders, device):
@@ -57,6 +61,14 @@ def conversions(device):
         slide = image.open_tiff(pyramid([pixels], "jpeg2000", **options))
         slide.read_region((3, 5, 99, 77), 0, device, color="ycbcr" if pixels is planes else None)
     image.decode(peers.htj2k(PICTURES[0])[:-900], device, partial=True)
+
+
+def raster_codec(device):
+    """Only the toy codec reaches the kernels of `RasterDecoder`."""
+    data, row = b"TOY1\0\x15\0\x83\3" + bytes(21 * 131 * 3), Codec("toy", "Toy", TOY_DECODER, (b"TOY1",))
+    with mock.patch.object(registry, "CODECS", (row,)):
+        image.decode_batch([data, data[:-1]], device, "return", regions=(1, 2, 20, 131))
+        image.decode_components(data, device)
 
 
 def encoding(device):
@@ -120,7 +132,10 @@ def tensor_cores(device):
 
 
 PARTS = {
-    **{part.__name__: part for part in (decoding, conversions, encoding, recoding, library, tensor_cores)},
+    **{
+        part.__name__: part
+        for part in (decoding, conversions, raster_codec, encoding, recoding, library, tensor_cores)
+    },
     "corpus_jpeg2000": lambda device: decode_corpus(("ht", "part1", "jp2"), device),
     "corpus_others": lambda device: decode_corpus(("jpeg", "dicom", "field"), device),
 }

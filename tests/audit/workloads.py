@@ -20,6 +20,7 @@ from inbounds import image, kernels
 from inbounds.checks.options import KernelOptions
 from inbounds.image.codecs.jpeg.encoder import file_output
 from inbounds.image.codecs.jpeg2000.encoder import block_tasks
+from inbounds.image.core.features import WIDE_BLOCK_THREADS
 from inbounds.kernels import hardware
 from inbounds.runtime.compile import specialisation
 from inbounds.runtime.launch import execution
@@ -111,8 +112,9 @@ def _call_codec():
 
 
 def _with_gpu_block(analysed):
-    """Some kernels have one form, which gets one thread a block on the CPU, and `_GPU_THREADS` on a GPU."""
-    threads = analysed.function.python.__globals__.get("_GPU_THREADS")
+    """Some kernels get one thread a block on the CPU, and on a GPU as many as their module says."""
+    names = analysed.function.python.__globals__
+    threads = WIDE_BLOCK_THREADS if "block_threads" in names else names.get("_WIDE_THREADS")
     if not threads or getattr(analysed.geometry, "block", None) != (1, 1, 1):
         return None
     geometry = dataclasses.replace(analysed.geometry, block=(threads, 1, 1))

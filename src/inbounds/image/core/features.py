@@ -4,6 +4,8 @@ import functools
 
 import inbounds as ib
 
+WIDE_BLOCK_THREADS = 128
+
 
 @functools.cache
 def features_of(device: str) -> ib.DeviceFeatures:
@@ -13,4 +15,4 @@ def features_of(device: str) -> ib.DeviceFeatures:
 
 def block_threads(device: str) -> int:
     """Return a block size for a simple kernel: one thread, whose loop vectorises, unless warps are real."""
-    return 128 if features_of(device).hardware_warps else 1
+    return WIDE_BLOCK_THREADS if features_of(device).hardware_warps else 1
