@@ -45,7 +45,7 @@ class DeviceInfo:
     description: str
     memory: int
     compute_capability: tuple[int, int] | None = None
-    driver_version: tuple[int, int] | None = None  # the newest CUDA that the driver supports
+    driver_version: tuple[int, int] | None = None  # The newest CUDA that the driver supports.
     _: KW_ONLY
     multiprocessors: int
     threads_per_multiprocessor: int

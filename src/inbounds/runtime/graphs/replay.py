@@ -118,7 +118,7 @@ class Replay:
             queue.synchronize()
 
     def enqueue_again(self, executables: Executables) -> Queue | None:
-        """The fast path of `enqueue`, outside any op. Returns the queue, or None if it has done nothing."""
+        """Does `enqueue` by a fast path, outside any op. Returns the queue, or None if it did nothing."""
         device, memory = self.device, self.memory
         if not (memory.needs_one_queue and settings.graph_replay) or settings.sync or is_listening():
             return None

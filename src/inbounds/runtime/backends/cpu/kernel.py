@@ -39,7 +39,7 @@ class CpuKernel(LoadedKernel):
         workspace_bytes: int,
         items_per_worker: int,
     ) -> None:
-        """`items_per_worker` is the number of work items that make it worth using another core."""
+        """Loads the code. It is worth using another core for each `items_per_worker` work items."""
         self.is_forall = isinstance(site_table.geometry, ir.Forall)
         self.library = linker.load(code, "run")
         (self.address,) = self.library.addresses
