@@ -47,12 +47,11 @@ def write_image(file: BinaryIO, image: DecodedImage, format: OutputFormat, pixel
 
     With `pixels_only`, the samples are not scaled and no metadata is written.
     """
-    if pixels_only:
-        image = image._replace(metadata=Metadata(extra_samples=image.metadata.extra_samples))
     write, supported = _WRITERS[format]
-    omitted = (
-        "" if pixels_only else image.metadata.check_omissions(supported, is_array=format is OutputFormat.NPY)
-    )
+    if pixels_only:
+        image, omitted = image._replace(metadata=Metadata(extra_samples=image.metadata.extra_samples)), ""
+    else:
+        omitted = image.metadata.check_omissions(supported, is_array=format is OutputFormat.NPY)
     write(file, image, not pixels_only)
     return omitted
 

@@ -16,8 +16,8 @@ MAX_SEGMENT_BODY = 0xFFFF - 2
 
 _JFIF, _XMP = jpeg_metadata.JFIF[1], jpeg_metadata.XMP[1]
 _ENCODING_SPECIFIC = (JpegMarker.APP14, b"Adobe"), (JpegMarker.APP2, b"MPF\0")
-"""Adobe and multi-picture segments describe the source's own bytes, and would be wrong elsewhere.
-"""
+"""Adobe and multi-picture segments describe the source's own bytes, and would be wrong elsewhere."""
+_UNSUPPORTED = {MetadataKind.PREMULTIPLIED, MetadataKind.GEOREFERENCING, MetadataKind.XML, MetadataKind.BOXES}
 _JFIF_FIELDS = struct.Struct(">2xBHH2B")
 _JFIF_END = 20  # Our encoder's files start with SOI and a JFIF segment that ends at this offset.
 _PROFILE_PART_BYTES, _MAX_PROFILE_PARTS = MAX_SEGMENT_BODY - len(ICC) - 2, 255
@@ -69,12 +69,7 @@ def supported_kinds(metadata: Metadata) -> set[MetadataKind]:
         MetadataKind.EXIF: len(EXIF + metadata.exif) <= MAX_SEGMENT_BODY,
         MetadataKind.XMP: len(_XMP + metadata.xmp) <= MAX_SEGMENT_BODY,
     }
-    return {kind for kind in MetadataKind if fits.get(kind, True)} - {
-        MetadataKind.PREMULTIPLIED,
-        MetadataKind.GEOREFERENCING,
-        MetadataKind.XML,
-        MetadataKind.BOXES,
-    }
+    return {kind for kind in MetadataKind if fits.get(kind, True)} - _UNSUPPORTED
 
 
 def embed(file: bytes, metadata: Metadata) -> bytes:

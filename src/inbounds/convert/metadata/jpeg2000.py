@@ -31,7 +31,7 @@ _COLOR_CHANNELS = {"RGB": 3, "CIELab": 3, "CMYK": 4}
 _EXPRESSIBLE_SPACES = None, "sRGB", "grey", "sYCC", "CMYK", "YCCK", "ICC"
 """The colour spaces whose decoded samples an output can describe."""
 _COLOR, _UNSPECIFIED = 0, 0xFFFF
-"""These two and `_CHANNEL_TYPES` are values of the Typ field of a channel definition (cdef) box."""
+"""Values of the Typ field of a channel definition (cdef) box: a colour, and a channel without a role."""
 _CHANNEL_TYPES = {
     ExtraSample.ALPHA: 1,
     ExtraSample.PREMULTIPLIED_ALPHA: 2,
@@ -61,11 +61,9 @@ def read(source: ByteSource, info: ImageInfo) -> Metadata:
     if info.colour_space not in _EXPRESSIBLE_SPACES and not info.icc_profile:
         metadata.color_encodings.append(f"its colour space ({info.colour_space})")
     if info.colour_space:
-        extra_samples = {kind: extra for extra, kind in _CHANNEL_TYPES.items()}
-        kinds = [kind for kind, _ in channel_definitions(source, info)][
-            _COLOR_CHANNELS.get(info.photometric, 1) :
-        ]
-        metadata.extra_samples = tuple(extra_samples.get(kind, ExtraSample.UNSPECIFIED) for kind in kinds)
+        roles = {channel_type: role for role, channel_type in _CHANNEL_TYPES.items()}
+        extra = channel_definitions(source, info)[_COLOR_CHANNELS.get(info.photometric, 1) :]
+        metadata.extra_samples = tuple(roles.get(kind, ExtraSample.UNSPECIFIED) for kind, _ in extra)
     _add_codestream_metadata(metadata, source)
     return metadata
 
@@ -113,9 +111,8 @@ def _unpack_records(layout: str, data: bytes) -> list[tuple[int, ...]]:
 
 
 def _add_box(metadata: Metadata, source_box: Box) -> None:
-    uuid, body = (
-        (source_box.data[:16], source_box.data[16:]) if source_box.type == "uuid" else (b"", source_box.data)
-    )
+    uuid = source_box.data[:16] if source_box.type == "uuid" else b""
+    body = source_box.data[len(uuid) :]
     if source_box.type in ("resc", "resd") and len(body) == 10:
         *terms, down_power, across_power = struct.unpack(">4H2b", body)
         if all(terms) and not metadata.density:
