@@ -41,7 +41,11 @@ def address(tmp_path_factory):
     (folder / "minefield.py").write_text(MINEFIELD)
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(folder)}
     options |= {"preload": [str(folder / "minefield.py")], "scheduler_kwargs": {"allowed_failures": 1}}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **options) as cluster:
+    with (
+        # By default, the cluster retires a worker that is absent 15 s after it died, as on a busy machine.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **options) as cluster,
+    ):
         yield cluster.scheduler_address
 
 
