@@ -76,6 +76,12 @@ def with_lookup_table(start, entries=4096, frames=None, **attributes):
     return dicom(frames, uid.ImplicitVRLittleEndian, 12, VOILUTSequence=[table], **attributes)
 
 
+def with_deep_component(frames):
+    """A file of 8 bits whose codestreams give their first component 12. Its Ssiz field is at byte 42."""
+    streams = [CODERS[uid.JPEG2000Lossless](np.ascontiguousarray(frame), 8) for frame in frames]
+    return dicom(frames, uid.JPEG2000Lossless, 8, [each[:42] + b"\x0b" + each[43:] for each in streams])
+
+
 def with_frames_edited(syntax, edit):
     return dicom(GREY, syntax, 12, [edit(CODERS[syntax](frame, 12)) for frame in GREY])
 
@@ -239,6 +245,8 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
         (lambda: dicom(GREY, uid.JPEG2000Lossless, 12, NumberOfFrames=2), "NumberOfFrames is 2"),
         (lambda: dicom(COLOUR, PlanarConfiguration=2), "no valid PlanarConfiguration"),
         (lambda: dicom(COLOUR, SamplesPerPixel=1, BitsAllocated=24), "BitsAllocated 24"),
+        (lambda: with_deep_component(COLOUR[..., 0]), "do not fit BitsAllocated"),
+        (lambda: with_deep_component(COLOUR), "differ in depth or sign"),
     ],
 )
 def test_what_would_grow_or_lose_something_is_copied_and_listed(convert, make, why):

@@ -158,11 +158,27 @@ def _assemble_file(plan: ConversionPlan) -> bytes | DecodeError:
 
 def _recode(plans: list[ConversionPlan], device: str) -> None:
     """Recode JPEG 2000 Part 1 frames as HTJ2K, keeping their wavelet coefficients."""
+    for plan in plans:
+        if reason := _why_not_recodable(plan):
+            plan.error = plan.instance.error("unsupported", reason)
+    plans = [plan for plan in plans if not plan.error]
     sources = [frame.data[: end_of_image(frame.data)] for plan in plans for frame in plan.frames]
     results = iter(transcode_batch(sources, "htj2k", device, "return") if sources else ())
     for plan in plans:
         plan.streams = list(itertools.islice(results, len(plan.frames)))
         plan.error = _first_error(plan.frames, plan.streams)
+
+
+def _why_not_recodable(plan: ConversionPlan) -> str | None:
+    """Return why pydicom would misread the recoded frames, which keep their depths and signs, or None."""
+    formats = {
+        (each.bits, each.signed) for frame in plan.frames if frame.info for each in frame.info.components
+    }
+    if len(formats) > 1:
+        return "its frames or their components differ in depth or sign, which DICOM cannot describe"
+    if (bits := min(formats)[0]) > (allocated := plan.instance.header.allocated):
+        return f"its frames have {bits} bits, which do not fit BitsAllocated {allocated}"
+    return None
 
 
 def _first_error(frames: list[Frame], results: list[Any]) -> DecodeError | None:
