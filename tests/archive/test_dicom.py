@@ -76,10 +76,11 @@ def with_lookup_table(start, entries=4096, frames=None, **attributes):
     return dicom(frames, uid.ImplicitVRLittleEndian, 12, VOILUTSequence=[table], **attributes)
 
 
-def with_deep_component(frames):
-    """A file of 8 bits whose codestreams give their first component 12. Its Ssiz field is at byte 42."""
+def with_deep_component(frames, depth=12, **attributes):
+    """A file of 8 bits whose codestreams give their first component more. Its Ssiz field is at byte 42."""
     streams = [CODERS[uid.JPEG2000Lossless](np.ascontiguousarray(frame), 8) for frame in frames]
-    return dicom(frames, uid.JPEG2000Lossless, 8, [each[:42] + b"\x0b" + each[43:] for each in streams])
+    deeper = [each[:42] + bytes([depth - 1]) + each[43:] for each in streams]
+    return dicom(frames, uid.JPEG2000Lossless, 8, deeper, **attributes)
 
 
 def with_frames_edited(syntax, edit):
@@ -247,6 +248,7 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
         (lambda: dicom(COLOUR, SamplesPerPixel=1, BitsAllocated=24), "BitsAllocated 24"),
         (lambda: with_deep_component(COLOUR[..., 0]), "do not fit BitsAllocated"),
         (lambda: with_deep_component(COLOUR), "differ in depth or sign"),
+        (lambda: with_deep_component(COLOUR[..., 0], 32, BitsAllocated=32), "32 bits, and OpenJPEG"),
     ],
 )
 def test_what_would_grow_or_lose_something_is_copied_and_listed(convert, make, why):

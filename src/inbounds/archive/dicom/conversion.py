@@ -35,6 +35,7 @@ from inbounds.image.transcoding.trailing_data import end_of_image
 ALREADY_HTJ2K = "already HTJ2K"
 SLIDE = "a slide, which OpenSlide cannot read as HTJ2K; only --slides converts it"
 
+_OPENJPEG_MAX_BITS = 31
 _SAMPLES_PER_PIXEL = {"MONOCHROME1": 1, "MONOCHROME2": 1, "PALETTE COLOR": 1, "RGB": 3, "YBR_FULL": 3}
 """The photometric interpretations that PS3.5 table 8.2.14-1 allows, besides YBR_RCT and YBR_ICT."""
 
@@ -178,6 +179,8 @@ def _why_not_recodable(plan: ConversionPlan) -> str | None:
         return "its frames or their components differ in depth or sign, which DICOM cannot describe"
     if (bits := min(formats)[0]) > (allocated := plan.instance.header.allocated):
         return f"its frames have {bits} bits, which do not fit BitsAllocated {allocated}"
+    if bits > _OPENJPEG_MAX_BITS:
+        return f"its frames have {bits} bits, and OpenJPEG, which pydicom uses, reads {_OPENJPEG_MAX_BITS}"
     return None
 
 
