@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import random
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -120,6 +121,19 @@ class _UpdateSearch:
     def parents(self) -> dict[ir.Node, tuple[ir.Node, ir.Region]]:
         owners = self.program.body, *self.nodes
         return {node: (owner, region) for owner in owners for region in owner.regions for node in region}
+
+    @functools.cached_property
+    def jumps(self) -> dict[ir.Node, list[ir.Jump]]:
+        """The jumps to each construct."""
+        found = defaultdict[ir.Node, list[ir.Jump]](list)
+        for node in self.nodes:
+            if isinstance(node, ir.Jump):
+                found[node.target].append(node)
+        return found
+
+    @functools.cached_property
+    def atomics(self) -> list[ir.Op]:
+        return self.program.ops(ops.ATOMICS)
 
     def ancestors(self, node: ir.Node) -> Iterator[tuple[ir.Node, ir.Region]]:
         while node in self.parents:
@@ -263,6 +277,7 @@ class _SymbolicThread:
     def __init__(self, search: _UpdateSearch, position: dict[Axis, ir.Value]) -> None:
         self.search, self.position = search, position
         self.values: dict[ir.Value, ir.Value] = {}
+        self.entries: dict[ir.Node, ir.Value] = {}
 
     def exists(self) -> ir.Value:
         search = self.search
@@ -318,19 +333,25 @@ class _SymbolicThread:
         """A condition under which the thread is sure to run a node, unless it faults first."""
         search = self.search
         around = {owner for owner, _ in search.ancestors(node)}
-        conditions = [self._enters(node)]
-        for earlier in search.nodes[: search.positions[node]]:
-            is_jump = isinstance(earlier, ir.Jump) and earlier.target in around
-            if is_jump or (isinstance(earlier, ir.Op) and earlier.code in ops.ATOMICS):
-                owners = (owner for owner, _ in search.ancestors(earlier) if owner not in around)
-                if any(isinstance(owner, ir.Loop | ir.For) for owner in owners):
-                    return _FALSE  # A later trip may jump away, or wait for a lock.
-            if is_jump:
-                conditions.append(search.op(Opcode.XOR, self._enters(earlier), _TRUE))
-        return search.all(conditions)
+        candidates = *search.atomics, *(jump for owner in around for jump in search.jumps[owner])
+        earlier = [each for each in candidates if search.positions[each] < search.positions[node]]
+        for each in earlier:
+            owners = (owner for owner, _ in search.ancestors(each) if owner not in around)
+            if any(isinstance(owner, ir.Loop | ir.For) for owner in owners):
+                return _FALSE  # A later trip may jump away, or wait for a lock.
+        jumps = sorted(
+            (each for each in earlier if isinstance(each, ir.Jump)), key=search.positions.__getitem__
+        )
+        stays = [search.op(Opcode.XOR, self._enters(jump), _TRUE) for jump in jumps]
+        return search.all([self._enters(node), *stays])
 
     def _enters(self, node: ir.Node) -> ir.Value:
         """Whether the branches and loops round a node lead to it."""
+        if node not in self.entries:
+            self.entries[node] = self._entry_condition(node)
+        return self.entries[node]
+
+    def _entry_condition(self, node: ir.Node) -> ir.Value:
         search, conditions = self.search, []
         for owner, region in search.ancestors(node):
             if isinstance(owner, ir.If):

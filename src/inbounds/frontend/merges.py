@@ -266,6 +266,10 @@ def with_defaults(cx: Context, merge: MergeShape) -> MergeShape:
 
 def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
     """The least merge shape that also covers `value`."""
+    if type(merge) is Typed and type(value) is Number and value.value.type is merge.type:  # the common case
+        if merge.pinned >= value.pinned and merge.python <= value.python:
+            return merge
+        return Typed(merge.type, merge.pinned or value.pinned, merge.python and value.python)
     if isinstance(merge, Unusable) or isinstance(value, Unusable):
         return merge if isinstance(merge, Unusable) else value
     if isinstance(merge, Fixed):
@@ -332,6 +336,8 @@ def _describe(merge: MergeShape) -> str:
 
 def checked(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
     """Gives the merge shape unchanged, or an `Unusable` that says why `value` cannot be passed in it."""
+    if type(value) is Number:
+        return merge
     if (
         isinstance(merge, Typed)
         and numbers.is_weak(value)

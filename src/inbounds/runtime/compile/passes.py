@@ -60,6 +60,7 @@ class Passes:
         self.summary = summaries.summarise(self.plan, found.written, relied_on, dependencies)
 
     @float_mode.in_standard
+    @gc_paused()
     def compile(
         self, target: Target, failed: frozenset[int], aliased: bool, reverse: bool
     ) -> store.CacheEntry:
