@@ -22,6 +22,7 @@ def warm(device: str = "cpu") -> None:
     for sample in resources.files("inbounds.image").joinpath("samples").iterdir():
         data = sample.read_bytes()
         found, pixels = info(data), decode(data, device)
+        decode(data, device, partial=True)
         if registry.codec_for_format(found.format).transcoder:
             transcode(data, "htj2k", device)
         format = registry.formats()[found.format]

@@ -1,5 +1,7 @@
 """The reader with which a kernel parses a file's bytes and records the first error in them."""
 
+from typing import Any
+
 import inbounds as ib
 from inbounds.image.core.error_codes import CommonError
 
@@ -18,8 +20,8 @@ class ByteReader:
     data: ib.Array[ib.u8]
     error_code: int = 0
     offset: int = 0
-    is_partial: bool = False
-    """If true, the caller accepts a partial image, so some damage is not an error."""
+    is_partial: Any = False
+    """If true, the caller accepts a partial image, so some damage is not an error. It may be a constant."""
     is_truncated: bool = False
     """It is set once the data is found to end without its end marker."""
     is_irregular: bool = False

@@ -135,11 +135,12 @@ class ChunkPlan:
         self.tables = tables = Jpeg2000ChunkTables(*arrays)
 
         counters = self.starts + np.array([0] * Section.STRIPS + self.stage_starts[:-1])
+        options = options_record, bool(decoder.job.options.partial)
         if decoder.job.files.sparse:
-            self._plan_sparse(decoder, counters, options_record)
+            self._plan_sparse(decoder, counters, options)
         else:
             plan.forall(len(members))(
-                tables, decoder.header_infos, counters, members, self.files, NO_PAGES, options_record
+                tables, decoder.header_infos, counters, members, self.files, NO_PAGES, *options
             )
         self.blocks, self.packet_totals = tables.blocks, tables.packet_totals.tolist()
         self.has_errors = bool(np.count_nonzero(decoder.header_infos["error_code"][members]))
@@ -151,7 +152,7 @@ class ChunkPlan:
         else:
             concatenate_disjoint(data, self.files, self.starts[:, Section.BYTES].copy())
 
-    def _plan_sparse(self, decoder: Decoder, counters: ib.Array, options_record: ib.Array) -> None:
+    def _plan_sparse(self, decoder: Decoder, counters: ib.Array, options: tuple[ib.Array, bool]) -> None:
         """Alternate between planning and loading the requested pages, until no packet header is missing."""
         files, header_infos = decoder.job.files, decoder.header_infos
         sparse, states = dict[int, slice](), bytearray()
@@ -166,9 +167,7 @@ class ChunkPlan:
         launch = plan.forall(len(self.members))
         while files.changed.isdisjoint(sparse):
             self.tables.packet_totals[:] = 0
-            launch(
-                self.tables, header_infos, counters.copy(), self.members, self.files, pages, options_record
-            )
+            launch(self.tables, header_infos, counters.copy(), self.members, self.files, pages, *options)
             for index, own in sparse.items():
                 files.load(index, partial(SparseFile.load_wanted, states=pages[own]))
             if not self.tables.packet_totals[PacketTotal.TILES_AWAITING_PAGES]:

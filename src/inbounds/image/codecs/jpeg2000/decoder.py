@@ -53,8 +53,9 @@ class Jpeg2000Decoder(Decoder):
         count = len(files)
         results = np.zeros(count, HeaderInfo.dtype), np.zeros((count, SECTION_COUNT), np.int64)
         if files:
-            with while_parsing_headers(*results, files, self.options_record, regions):
-                parse_codestream_headers.forall(count)(*results, files, self.options_record, regions)
+            arguments = *results, files, self.options_record, regions, bool(self.job.options.partial)
+            with while_parsing_headers(*arguments):
+                parse_codestream_headers.forall(count)(*arguments)
         return results
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:

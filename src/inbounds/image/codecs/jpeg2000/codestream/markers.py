@@ -79,8 +79,10 @@ def _is_stray(reader: ByteReader, at: int) -> bool:
 
     It does so at an unknown marker that does not start a valid segment.
     """
+    if not reader.is_partial:
+        return False
     marker = reader.u16(at)
-    if not reader.is_partial or marker < 0xFF00 or _is_known(marker) or _FIRST_BARE <= marker <= LAST_BARE:
+    if marker < 0xFF00 or _is_known(marker) or _FIRST_BARE <= marker <= LAST_BARE:
         return False
     if not (LAST_BARE < marker < J2kMarker.SOT and reader.has_bytes(at, 4)):
         return True

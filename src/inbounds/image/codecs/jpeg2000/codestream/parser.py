@@ -90,13 +90,16 @@ def parse_codestream_headers(
     files: ib.Ragged,
     options_record: ib.Array,
     regions: ib.Array,
+    is_partial: ib.Const,
 ) -> None:
     """Parse one file per thread, into its `HeaderInfo` and its row of `section_sizes`.
 
     `regions` is empty, or has a row (y0, x0, y1, x1) per file, which is all 0 for the whole image.
+    `is_partial` is a constant, so that a process which never recovers from damage does not compile that code.
     """
     index = ib.global_id()
-    info, reader, options = header_infos[index], ByteReader(files[index]), options_record[0].copy()
+    info, options = header_infos[index], options_record[0].copy()
+    reader = ByteReader(files[index], is_partial=is_partial)
     if _parse_main_header(reader, info, options) and not (reader.error_code or options.only_describe):
         region = info.siz.area.copy()
         if len(regions) and regions[index, 2]:
@@ -109,11 +112,9 @@ def parse_codestream_headers(
         while not reader.error_code:
             _measure_selection(reader, info, Allocator(section_sizes[index]), options, region, reduce)
             if options.reduce == AUTO_REDUCE and reduce and reader.error_code in _TOO_REDUCED:
-                reader.error_code, reduce = (
-                    0,
-                    reduce - 1,
-                )  # Some tile or component has fewer levels than most.
-            elif reader.is_irregular and not (reader.error_code or options.partial or info.reads_all_packets):
+                # Some tile or component has fewer levels than most.
+                reader.error_code, reduce = 0, reduce - 1
+            elif reader.is_irregular and not (reader.error_code or is_partial or info.reads_all_packets):
                 info.reads_all_packets = True
             else:
                 break
@@ -136,11 +137,10 @@ def _parse_main_header(reader: ByteReader, info: HeaderInfo, options: DecodeOpti
     if not has_siz(reader, container.codestream.start):
         return False
     siz, main = Siz.read(reader, container.codestream.start + 2), CodestreamHeader()
-    info.siz, reader.is_partial = siz, options.partial
+    info.siz = siz
     if not (siz.check(reader) and main.read(reader, siz.end, J2kMarker.SOT, siz.components)):
-        return reader.fail(
-            CommonError.TRUNCATED_HEADER, len(reader.data)
-        )  # An earlier error takes precedence.
+        # An earlier error takes precedence.
+        return reader.fail(CommonError.TRUNCATED_HEADER, len(reader.data))
     if not (main.cod and main.qcd):
         return reader.fail(Jpeg2000Error.NO_DEFAULTS, main.end)
     style = TileCodingStyle.read(reader, main.cod)
@@ -286,7 +286,7 @@ def _measure_tiles(
                 absent += 1
             if absent == tiles:
                 break
-            if not options.partial and layout.siz.has_samples(reader, absent):
+            if not reader.is_partial and layout.siz.has_samples(reader, absent):
                 report_missing_packets(reader, Jpeg2000Error.TILE_MISSING, part.end)
             part.header.clear(0)
             part.tile, part.number = absent, 0

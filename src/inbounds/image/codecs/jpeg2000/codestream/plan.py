@@ -36,6 +36,7 @@ def plan(
     files: ib.Ragged,
     pages: ib.Array,
     options_record: ib.Array,
+    is_partial: ib.Const,
 ) -> None:
     """Plan one file per thread.
 
@@ -47,7 +48,7 @@ def plan(
     allocator = Allocator(counters[image])
     options = options_record[0].copy()
     siz, main = info.siz.copy(), info.main.copy()
-    reader = ByteReader(files[image][: info.container.codestream.end], is_partial=options.partial)
+    reader = ByteReader(files[image][: info.container.codestream.end], is_partial=is_partial)
     reader.allow_steps(options.max_code_blocks)
     first_block, is_gathered = allocator.next(Section.BLOCKS), info.variants & GATHERED != 0
 
@@ -69,7 +70,7 @@ def plan(
         is_misnumbered = tile.first_misnumbered >= 0
         if is_misnumbered and (tile.parts < tile.stated_parts or tile.numbering_error == 0):
             _drop_tile_parts(reader, parts, tile)
-        reads_all = info.reads_all_packets or (is_misnumbered and not options.partial)
+        reads_all = info.reads_all_packets or (is_misnumbered and not is_partial)
         parameters = TileParameters(
             main, parts[tile.first_part].header.copy() if tile.parts else CodestreamHeader(), siz.components
         )
