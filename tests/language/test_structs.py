@@ -320,3 +320,21 @@ def test_factories_and_descriptors_are_refused_where_they_would_run():
         by_factory.forall(1)(np.zeros(1))
     with refused("Record(1).is_zero", "cached_property"):
         by_descriptor.forall(1)(np.zeros(1))
+
+
+def test_in_python_a_struct_prints_and_compares_as_a_dataclass():
+    def define(decorator):
+        @decorator
+        class Point:
+            x: int
+            y: float = 0.5
+            hidden: int = dataclasses.field(default=0, repr=False, compare=False)
+
+        return Point
+
+    ours, plain = define(ib.struct), define(dataclasses.dataclass)
+    assert repr(ours(1, hidden=3)) == repr(plain(1, hidden=3))
+    assert ours(1) == ours(1, hidden=3) != ours(2)
+    assert ours(1) != plain(1)
+    with pytest.raises(TypeError, match="unhashable"):
+        hash(ours(1))

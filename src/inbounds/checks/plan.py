@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from inbounds.checks import explanations, placement, prover, scheduling
 from inbounds.checks.conditions import clauses
+from inbounds.checks.f64_usage import f64_lines
 from inbounds.checks.host_values import HostValues
 from inbounds.checks.lost_updates import MESSAGE, LostUpdate
 from inbounds.checks.options import CompileOptions, TargetTraits
 from inbounds.checks.placement import Fate
-from inbounds.checks.report import CheckReport, Report, f64_lines
+from inbounds.checks.report import CheckReport, Report
 from inbounds.ir import nodes as ir
 from inbounds.support.errors import CompileError
 from inbounds.support.location import Location

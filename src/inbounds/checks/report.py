@@ -8,15 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from inbounds.checks.host_floats import HostFloats
-from inbounds.ir import nodes as ir
-from inbounds.ir.ops import ARITHMETIC, Opcode
-from inbounds.ir.types import f64
 from inbounds.support.location import Location
 
 _COLORS = {"proved": "#2da44e", "at launch": "#218bff", "hoisted": "#bf8700", "in place": "#e5534b"}
 _CONTEXT = 12  # lines between two checks that are still shown
-_COMPUTING = ARITHMETIC - {Opcode.CAST, Opcode.BIT_CAST, Opcode.SELECT} | {Opcode.WARP_SUM, Opcode.WARP_SCAN}
 
 
 @dataclass(frozen=True)
@@ -35,18 +30,6 @@ class CheckReport:
     @property
     def lineno(self) -> int:
         return self.where.lineno
-
-
-def f64_lines(program: ir.Program) -> tuple[Location, ...]:
-    """The last operation on each source line that computes in f64.
-
-    Conversions and selects do not count. Nor does arithmetic on the arguments alone, which is done once for a
-    launch.
-    """
-    found = [op for op in program.ops(_COMPUTING) if op.args[0].type is f64]
-    once = HostFloats(program).computed if found else set()
-    places = (op.where for op in found if once.isdisjoint(op.results))
-    return tuple({(at.filename, at.lineno): at for at in places}.values())
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -46,6 +47,17 @@ def session() -> Iterator[Any]:
     with _lock, float_mode.standard():
         yield _binding()
         _close_dropped()
+
+
+def preload() -> None:
+    """Starts to load LLVM on another thread. A process's first launch needs it, even with a warm cache."""
+
+    def load() -> None:
+        with contextlib.suppress(Exception), session():  # The first real session meets any error again.
+            pass
+
+    with contextlib.suppress(RuntimeError):  # The process may not start another thread.
+        threading.Thread(target=load, name="inbounds-start-up").start()
 
 
 def drop(resource: Any) -> None:

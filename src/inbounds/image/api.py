@@ -9,6 +9,7 @@ from inbounds.image.core.arguments import Color, Errors, Region, Regions, Tables
 from inbounds.image.core.batch import Batch, array_at, parse_headers
 from inbounds.image.core.decoding import decode_files, decode_images
 from inbounds.image.core.features import features_of
+from inbounds.image.core.lazy_import import load
 from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import AUTO_REDUCE
 from inbounds.image.core.shape import dtype_of, shape_of
@@ -16,7 +17,6 @@ from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import Input
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.metadata import ImageInfo
-from inbounds.image.pixels.tensor import TensorWriter, choose_shape, fallback_shape, find_cmyk
 
 
 def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
@@ -169,9 +169,10 @@ def decode_tensor(
         min_size=size,
         numbered=True,
     )
-    cmyk = find_cmyk(batch) if channels and channels <= 4 and color is None else None
-    shape = choose_shape(batch, size, channels, errors == "return")
-    height, width, channels = shape = shape or fallback_shape(size, channels, out, channels_last)
+    tensor = load(".pixels.tensor")
+    cmyk = tensor.find_cmyk(batch) if channels and channels <= 4 and color is None else None
+    shape = tensor.choose_shape(batch, size, channels, errors == "return")
+    height, width, channels = shape = shape or tensor.fallback_shape(size, channels, out, channels_last)
     if errors == "raise":
         batch.job.raise_first_error()
 
@@ -181,7 +182,9 @@ def decode_tensor(
         out = ib.empty(extents, dtype, device)
     else:
         arguments.check_out(out, extents, dtype)
-    writer = TensorWriter(batch, out, shape, channels_last, flips, affine, cmyk, arguments.is_by_depth(scale))
+    writer = tensor.TensorWriter(
+        batch, out, shape, channels_last, flips, affine, cmyk, arguments.is_by_depth(scale)
+    )
     decode_files(batch, writer.add, keeps_pixels=False)
     if errors == "raise":
         batch.job.raise_first_error()

@@ -113,7 +113,7 @@ class Site:
 Region = list["Node"]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     """The base of all nodes: the values that it uses, those that it defines, and its source position."""
 
@@ -126,7 +126,7 @@ class Node:
         return ()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Op(Node):
     """An operation without regions. `ops.Opcode` says what each one's `attribute` is."""
 
@@ -134,7 +134,7 @@ class Op(Node):
     attribute: Any = None
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Check(Node):
     """Stops the thread unless `args[0]` is true. The other arguments are integers to report."""
 
@@ -145,7 +145,7 @@ class Check(Node):
         return self.args[1:]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class RangeCheck(Node):
     """Stops the thread unless `0 <= args[0] < args[1]`, or `<= args[1]` if `inclusive`.
 
@@ -163,14 +163,14 @@ class RangeCheck(Node):
         return self.args[2:]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Jump(Node):
     """Leaves an enclosing `If` or `Scope`, or starts a loop's next trip, and passes `args` to it."""
 
     target: Construct
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Scope(Node):
     """Runs its body once. It is the target of a `break`, or of a `return` from an inlined function."""
 
@@ -181,7 +181,7 @@ class Scope(Node):
         return (self.body,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class If(Node):
     """Runs one of two regions, as `args[0]` says."""
 
@@ -193,7 +193,7 @@ class If(Node):
         return (self.then, self.otherwise)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Loop(Node):
     """Repeats its body until a jump goes further out. `carried` starts as `args`."""
 
@@ -205,7 +205,7 @@ class Loop(Node):
         return (self.body,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class For(Node):
     """Runs its body for each `index` in Python's `range(*args[:3])`, whose step is not zero.
 
@@ -250,7 +250,7 @@ class Forall:
 Geometry = Grid | Forall
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Program:
     """One kernel, specialised on the types of its arguments. A thread ends by leaving `body`."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import reprlib
 import sys
 import types
 from collections import ChainMap
@@ -114,6 +115,19 @@ def struct_of(cls: object) -> Struct | None:
     return vars(cls).get("__inbounds_struct__") if isinstance(cls, type) else None
 
 
+@reprlib.recursive_repr()
+def _show(self: Any) -> str:
+    shown = (f"{each.name}={getattr(self, each.name)!r}" for each in dataclasses.fields(self) if each.repr)
+    return f"{type(self).__qualname__}({', '.join(shown)})"
+
+
+def _equal(self: Any, other: Any) -> Any:
+    if type(self) is not type(other):
+        return NotImplemented
+    names = [each.name for each in dataclasses.fields(self) if each.compare]
+    return [getattr(self, name) for name in names] == [getattr(other, name) for name in names]
+
+
 @dataclass_transform()
 def struct(cls: type[T]) -> type[T]:
     """Makes a mutable record with methods for kernels. In Python it is a dataclass with a NumPy `dtype`."""
@@ -121,7 +135,12 @@ def struct(cls: type[T]) -> type[T]:
     for member in vars(cls).values():
         if isinstance(member, types.FunctionType):
             definition.method(member)
-    made: Any = dataclasses.dataclass(cls, init=definition.initialiser is None)
+    # Generating `__repr__` and `__eq__` for each class would be a tenth of a process's first decode.
+    made: Any = dataclasses.dataclass(cls, init=definition.initialiser is None, repr=False, eq=False)
+    if "__repr__" not in vars(cls):
+        made.__repr__ = _show
+    if "__eq__" not in vars(cls):
+        made.__eq__, made.__hash__ = _equal, vars(cls).get("__hash__")
     made.__inbounds_struct__ = definition
     if "dtype" not in made.__dataclass_fields__:
         made.dtype = _Dtype()

@@ -38,6 +38,7 @@ class Dependencies:
         self.functions: list[Function] = []  # The functions whose source was read.
         self.is_complete = True  # Repeating `reads` reproduces everything that the compile saw.
         self.results: list[str] = []
+        self._last_key = (0, 0), ""
         self._add(function)
         self._add(signature)
         self.read("definition", function, "")
@@ -55,7 +56,10 @@ class Dependencies:
 
     @property
     def key(self) -> str:
-        return store.key("kernel", repr(self.reads), *self.results)
+        # Both lists only grow, so their lengths tell whether the last key still holds.
+        if (lengths := (len(self.reads), len(self.results))) != self._last_key[0]:
+            self._last_key = lengths, store.key("kernel", repr(self.reads), *self.results)
+        return self._last_key[1]
 
     def read(self, how: str, owner: Any, name: Any) -> Any:
         """Performs one of `environment.READERS` for the front end, and records it."""

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from inbounds.codegen import llvm
 from inbounds.codegen.cuda.ptx import OLDEST_CAPABILITY
 from inbounds.runtime.backends.cuda import entry_points
 from inbounds.runtime.device.interface import Device
@@ -39,6 +40,7 @@ def _load() -> Any:
     except ImportError:
         fix = 'run `pip install ".[cuda]"` in the inbounds checkout'
         return f"the [cuda] extra is not installed; if there is an NVIDIA GPU, {fix}; {_ON_THE_CPU}"
+    llvm.preload()  # cuInit takes a tenth of a second or more, and needs no GIL.
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
