@@ -257,6 +257,17 @@ def test_subsampled_chroma_in_separate_planes(device, monkeypatch, factors, pad)
     assert_close(image.open_tiff(data).read_region(device=device), full.read_region())
 
 
+@pytest.mark.parametrize("options", [{}, {"bigtiff": True, "byteorder": ">"}], ids=str)
+@pytest.mark.parametrize("page", [0, 1])
+def test_a_dimension_that_is_no_number_is_refused_before_it_is_multiplied(options, page):
+    tifffile.imwrite(file := io.BytesIO(), np.stack([flat(8)] * 2), compression="jpeg", **options)
+    with tifffile.TiffFile(io.BytesIO(data := file.getvalue())) as tiff:
+        at, order = tiff.pages[page].tags["XResolution"].offset, tiff.byteorder
+    data = retagged(data, page, ImageLength=1 << 26, RowsPerStrip=1)
+    with pytest.raises(image.DecodeError, match=f"directory {page} has a dimension, in tag 32997"):
+        image.open_tiff(data[:at] + struct.pack(f"{order}H", 32997) + data[at + 2 :])
+
+
 def test_tags_that_share_their_bytes_are_not_read_without_end():
     entries = struct.pack("<HHII", 324, 4, 20_000, 8) * 4000
     data = b"II*\0" + struct.pack("<I", 80_008) + bytes(80_000) + struct.pack("<H", 4000) + entries + bytes(4)

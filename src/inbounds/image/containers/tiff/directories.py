@@ -4,15 +4,16 @@ import contextlib
 import io
 import os
 import struct
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, Literal
 
 from inbounds.image.core.lazy_import import load
 from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.io.source import ByteSource
 from inbounds.image.limits import Limits
 
-_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_FORMATS = {b"II*\0": "CLASSIC_LE", b"MM\0*": "CLASSIC_BE", b"II+\0": "BIG_LE", b"MM\0+": "BIG_BE"}
+"""tifffile's name for the layout that each signature announces."""
 _HEADER_BYTES, _MAX_ENTRIES = 8, 4096  # tifffile takes a longer directory for damage too.
 _MEMORY_PER_BYTE = 32  # tifffile makes a Python object of every number.
 _ALWAYS_ALLOWED = 32 << 20
@@ -25,6 +26,8 @@ _DESCRIPTIVE_TAGS = frozenset(
 )
 """The tags that this package asks a keyframe about, directly or through tifffile's properties."""
 _UNSIGNED_TYPES, _BYTE_TYPES = {3: "H", 4: "I", 13: "I", 16: "Q", 18: "Q"}, (1, 7)
+_DIMENSION_TAGS = frozenset({256, 257, 277, 322, 323, 32997, 32998})
+_SEQUENCE_TYPES = (1, 2, 5, 7, 10)  # tifffile gives even one value of these as bytes, text or a pair.
 
 Entry = tuple[int, int, int, bytes]
 """A directory entry: its tag, type and count, and the field that holds its value or that value's offset."""
@@ -76,7 +79,8 @@ class Directories:
     """
 
     def __init__(self, tiff: Any, file: _LimitedFile, source: ByteSource, partial: bool) -> None:
-        self.tiff, self.has_loop = tiff, False
+        self.tiff, self.is_intact = tiff, True
+        """Whether the chain has no loop and no lost directory, so that tifffile may walk it too."""
         self.pages: list[Any] = []
         """The main chain, which ends where it comes back on itself, as in libtiff."""
         self._file, self._source, self._partial, self._tifffile = file, source, partial, load("tifffile")
@@ -90,7 +94,7 @@ class Directories:
             seen.add(offset)
             page, offset = self._read(offset, (len(self.pages),))
             self.pages += [] if page is None else [page]
-        self.has_loop = bool(offset)
+        self.is_intact &= not offset
 
     def sub_ifds(self, page: Any) -> list[Any]:
         """The SubIFDs of a page that have an image. An offset of 0 is one that was never written."""
@@ -114,8 +118,11 @@ class Directories:
             return self._report_lost("truncated", index, "is cut short", offset)
         # Some writers end the file with the last entry, and leave out the link.
         link = struct.unpack(layout.offsetformat, data[size:])[0] if data[size:] else 0
+        entries = list(struct.iter_unpack(layout.tagheaderformat, data[:size]))
+        if problem := _invalid_dimension(entries):
+            return self._report_lost("damaged", index, problem, offset)
         try:
-            page = self._parse(offset, index, list(struct.iter_unpack(layout.tagheaderformat, data[:size])))
+            page = self._parse(offset, index, entries)
         except self._tifffile.TiffFileError as error:
             return self._report_lost("damaged", index, f"cannot be parsed: {error!s:.200}", offset)
         if not all(page.shape or (0,)) and any(page.databytecounts):
@@ -128,6 +135,7 @@ class Directories:
             name = f"SubIFD {index[1]} of " if len(index) > 1 else ""
             cause = f"{name}directory {index[0]} {problem}, so pages or levels may be missing"
             raise DecodeError(kind, f"{cause}; partial=True opens the others", offset, self._source.name)
+        self.is_intact = False
         return None, 0
 
     def _parse(self, offset: int, index: tuple[int, ...], entries: list[Entry]) -> Any:
@@ -187,6 +195,27 @@ class Directories:
         return self._file.read(size)
 
 
+def _invalid_dimension(entries: Iterable[Entry]) -> str | None:
+    """Describe the first dimension that is not one number, if there is any.
+
+    tifffile multiplies dimensions as it parses a directory, which would repeat a sequence without bound.
+    """
+    for tag, kind, count, _ in entries:
+        if tag in _DIMENSION_TAGS and (count > 1 or kind in _SEQUENCE_TYPES):
+            return f"has a dimension, in tag {tag}, that is not one number"
+    return None
+
+
+def _first_entries(file: _LimitedFile, layout: Any) -> Iterable[Entry]:
+    """The entries that the file has of its first directory, which tifffile parses as it opens the file."""
+    order: Literal["little", "big"] = "little" if layout.byteorder == "<" else "big"
+    file.seek(layout.offsetsize)  # In both layouts, the first offset is at the byte that is its size.
+    file.seek(int.from_bytes(file.read(layout.offsetsize), order))
+    data = file.read(min(int.from_bytes(file.read(layout.tagnosize), order), _MAX_ENTRIES) * layout.tagsize)
+    file.seek(0)
+    return struct.iter_unpack(layout.tagheaderformat, data[: len(data) - len(data) % layout.tagsize])
+
+
 @contextlib.contextmanager
 def read_directories(source: ByteSource, limits: Limits, partial: bool) -> Iterator[Directories]:
     """Lend a file's directories for the length of a block.
@@ -194,7 +223,7 @@ def read_directories(source: ByteSource, limits: Limits, partial: bool) -> Itera
     tifffile reads values only when they are used, so an exception from the block becomes a DecodeError.
     """
     tifffile = load("tifffile")
-    if (start := source.read(0, 4)) not in _SIGNATURES:
+    if (start := source.read(0, 4)) not in _FORMATS:
         if not start:
             raise DecodeError("truncated", "the input is empty", 0, source.name)
         raise DecodeError("unsupported", "this is not a TIFF file", 0, source.name)
@@ -204,6 +233,8 @@ def read_directories(source: ByteSource, limits: Limits, partial: bool) -> Itera
     try:
         with source.as_file() as unmetered:
             file = _LimitedFile(unmetered, source.size, min(possible, allowed))
+            if problem := _invalid_dimension(_first_entries(file, getattr(tifffile.TIFF, _FORMATS[start]))):
+                raise DecodeError("damaged", f"directory 0 {problem}", 0, source.name)
             with tifffile.TiffFile(
                 file, name=name, _multifile=False, is_lsm=False, is_scanimage=False
             ) as tiff:

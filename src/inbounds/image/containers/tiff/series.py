@@ -25,7 +25,7 @@ def list_series(directories: Directories) -> list[Series]:
     if first.is_svs and first.is_tiled:
         return _aperio_series(directories.pages)
     is_scanned = any(getattr(tiff, f"is_{name}", False) for name in _SCANNERS)
-    if is_scanned and first.shaped_description is None and not directories.has_loop:
+    if is_scanned and first.shaped_description is None and directories.is_intact:
         return _scanner_series(directories)
     series = generic_series(directories)
     return [each._replace(mpp=aperio_mpp(first.description)) for each in series[:1]] + series[1:]
