@@ -126,7 +126,9 @@ def _rows_of_bytes(items: tuple[bytes, ...]) -> tuple[Words, ArraySpec]:
         rows = np.array([(id(item) + _BYTES_OFFSET, len(item), 1) for item in items], np.int64).reshape(-1, 3)
         return rows, _BYTES[max(map(len, items), default=0) <= SMALL]
     rows, lengths = np.ones((count, 3), np.int64), np.fromiter(map(len, items), np.int64, count)
-    rows[:, 0], rows[:, 1] = np.fromiter(map(id, items), np.int64, count) + _BYTES_OFFSET, lengths
+    # An array of objects holds their addresses, which are far quicker to read than a call of `id` for each.
+    addresses = np.frombuffer(np.fromiter(items, object, count).tobytes(), np.int64)
+    rows[:, 0], rows[:, 1] = addresses + _BYTES_OFFSET, lengths
     return rows, _BYTES[int(lengths.max()) <= SMALL]
 
 

@@ -58,6 +58,8 @@ def _lock_pages(gpu: Gpu, size: int) -> int:
 
 def contains(_: Gpu, address: int) -> bool:
     """Returns whether an address is in one of the blocks, all of which every GPU can use."""
+    if address in _sizes:  # Most arrays start where their block does.
+        return True
     for start, size in list(_sizes.items()):  # noqa: SIM110, as a generator takes twice as long
         if start <= address < start + size:
             return True

@@ -182,7 +182,7 @@ def _parse_scans(
     progression = scans.progression
     allocator = scans.layout.allocator
     size = len(reader.data)
-    progression.reset(frame.components)
+    progression.reset(frame)
     reader.allow_steps(options.max_code_blocks)
     reader.is_partial, max_tables, goes_on = options.partial, ib.i64(0), True
     while goes_on and not reader.error_code and segment.marker == JpegMarker.SOS:

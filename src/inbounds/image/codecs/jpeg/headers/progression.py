@@ -32,16 +32,18 @@ class ScanProgression:
         self.headers = ib.local((MAX_COMPONENTS, 64), ib.u32)
         self.started, self.unfinished = 0, 0
 
-    def reset(self, components: int) -> None:
-        self.unfinished = 64 * components
-        for component in range(components):
-            for k in range(64):
+    def reset(self, frame: FrameHeader) -> None:
+        """Unless the frame is progressive, a scan codes all coefficients, and the first stands for them."""
+        coefficients = 64 if frame.is_progressive else 1
+        self.unfinished = coefficients * frame.components
+        for component in range(frame.components):
+            for k in range(coefficients):
                 self.point_transforms[component, k], self.waves[component, k] = _UNCODED, 0
                 self.headers[component, k] = 0
 
     def accept(self, reader: ByteReader, segment: MarkerSegment, scan: Scan, frame: FrameHeader) -> bool:
         """Return whether the scan is to be decoded. If it is, record it and set its wave."""
-        first, last, shift = ib.i64(0), ib.i64(63), ib.i64(0)
+        first, last, shift = ib.i64(0), ib.i64(0), ib.i64(0)
         if frame.is_progressive:
             first, last, shift = int(scan.spectral_start), int(scan.spectral_end), int(scan.point_transform)
         before, components, follows = shift + 1 if scan.is_refinement else _UNCODED, ib.i64(0), True

@@ -113,8 +113,12 @@ class TableSlots:
                 size += count
             if size > min(DHT_BYTES, len(body) - 1):
                 return False
-            for k in range(DHT_BYTES):
-                self.huffman_tables[slot, k] = body[1 + k] if k < size else 0
+            table = self.huffman_tables[slot]
+            words = table.view(ib.u64)
+            for k in range(len(words)):
+                words[k] = 0
+            for k in range(size):
+                table[k] = body[1 + k]
             self.defined_huffman_slots |= 1 << slot
             body = body[1 + size :]
         return True
