@@ -46,6 +46,7 @@ def test_a_jpeg_file_has_rows_of_its_own(cli):
         "  segments    'APP0'",
     ]
     (found,) = json.loads(cli("info", "--json", "a.jpg").out)
+    assert not any(key.startswith("_") for key in found)
     assert (found["format"], found["orientation"], found["icc_profile"]) == ("jpeg", 6, {"size": 3})
 
 

@@ -131,7 +131,7 @@ def test_precompiling_has_the_signatures_of_the_launches(monkeypatch, config, sh
     monkeypatch.setattr(Launch, "_submit", note)
     monkeypatch.setattr(launch_config, "CPU_CONFIG", config)
     monkeypatch.setattr(precompile, "_pending", set(HOST_KERNELS))
-    with ib.settings.override(sync=True):  # which leaves no shortcut round `_submit`
+    with ib.settings.override(sync=True):  # which leaves no fast path round `_submit`
         image.decode(htj2k(picture(0, shape, bits), reversible))
     assert len(signatures[True]) >= 5
     assert signatures[True] == signatures[False]

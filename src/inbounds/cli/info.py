@@ -42,7 +42,8 @@ def info(
             failed = True
             continue
         if as_json:
-            fields = dataclasses.asdict(header) | {"bits": header.bits, "signed": header.signed}
+            fields = {name: value for name, value in dataclasses.asdict(header).items() if name[0] != "_"}
+            fields |= {"bits": header.bits, "signed": header.signed}
             for name, data in (("icc_profile", header.icc_profile), ("exif", header.exif)):
                 fields[name] = None if data is None else {"size": len(data)}
             fields["orientation"] = header.orientation
