@@ -37,13 +37,16 @@ _HOPPER = dataclasses.replace(
 
 @contextlib.contextmanager
 def _collecting(found):
-    """Adds each signature that is launched to a dictionary, which keeps their order."""
+    """Adds each signature that is launched to a dictionary, even if an earlier test has compiled it."""
+    choose = specialisation.AnalysedKernel.specialisation
 
-    def observe(code):
-        found[code.analysed] = None
+    def observe(analysed, variant):
+        found[analysed] = None
+        return choose(analysed, variant)
 
     with pytest.MonkeyPatch.context() as patch, ib.settings.override(cache=False):
-        patch.setattr(specialisation, "observers", [observe])
+        patch.setattr(specialisation, "observers", [])
+        patch.setattr(specialisation.AnalysedKernel, "specialisation", observe)
         yield patch
 
 
