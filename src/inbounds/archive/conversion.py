@@ -46,7 +46,7 @@ def _read(options: Options, job: Job) -> tuple[SourceFile | Outcome, int]:
     if file.type is FileType.DICOM:
         return _plan_dicom(file, options)
     if resume.is_already_done(file, options) and not _reason_to_copy(file, options):
-        return resume.already_done(job.source, file.target), 0
+        return resume.already_done(job.source, file.output_path), 0
     return file, _MEMORY_PER_BYTE * len(data)
 
 
@@ -72,7 +72,7 @@ def _plan_dicom(file: SourceFile, options: Options) -> tuple[SourceFile | Outcom
     except ib.image.DecodeError as error:
         return _copy_dicom_or_fail(file, error, options), 0
     if resume.is_already_done(file, options):
-        return resume.already_done(file.job.source, file.target), 0
+        return resume.already_done(file.job.source, file.output_path), 0
     return file._replace(dicom_plan=plan), plan.memory_bytes + len(file.data)
 
 
@@ -112,9 +112,9 @@ def _finish(file: SourceFile, result: bytes | Exception, options: Options) -> Ou
     if reason := _reason_to_copy(file, options):
         return copy_source(file.job, reason, options)
     compare = functools.partial(find_difference, file, options=options, result=result)
-    state = resume.output_state(file.target, options, compare)
+    state = resume.output_state(file.output_path, options, compare)
     if state is OutputState.UP_TO_DATE:
-        return resume.already_done(file.job.source, file.target)
+        return resume.already_done(file.job.source, file.output_path)
     if options.verify and (difference := compare(result)):
         raise ArchiveError(f"verification failed for the result: {difference}")
     options = options._replace(force=options.force or state is OutputState.INCOMPLETE)
@@ -127,7 +127,7 @@ def _reason_to_copy(file: SourceFile, options: Options) -> str | None:
     """Return why an image in a tree is copied: what other programs would miss or misread in its output."""
     if not options.is_tree or file.type is FileType.DICOM:
         return None
-    if file.job.sidecar and file.target != file.job.target:
+    if file.job.sidecar and file.output_path != file.job.output_path:
         return f"under another name it would be parted from {file.job.sidecar}"
     if _is_cmyk_jpeg(file):
         return "a CMYK JPEG file, whose inks other programs would misread in HTJ2K"
@@ -181,6 +181,6 @@ def _copy_dicom_or_fail(file: SourceFile, error: Exception, options: Options) ->
     if resume.is_converted_earlier(file, options):
         if error.cause in (conversion.SLIDE, conversion.ALREADY_HTJ2K):
             message = f"its output is no copy, unless --force makes one: {error.cause}"
-            return resume.already_done(file.job.source, file.target, message)
+            return resume.already_done(file.job.source, file.output_path, message)
         options = options._replace(force=True)  # The earlier conversion lost something that the copy keeps.
     return write_output(file, file.data, options, Status.COPIED, error.cause)

@@ -29,8 +29,8 @@ def _convert(file: SourceFile, options: Options) -> Outcome:
     if result is None:
         return copy_source(file.job, "a DICOMDIR that is still right", options)
     compare = functools.partial(_difference, result, syntaxes_may_differ=False)
-    if resume.output_state(file.target, options, compare) is resume.OutputState.UP_TO_DATE:
-        return resume.already_done(file.job.source, file.target)
+    if resume.output_state(file.output_path, options, compare) is resume.OutputState.UP_TO_DATE:
+        return resume.already_done(file.job.source, file.output_path)
     if options.verify and (found := _difference(file.data, result, syntaxes_may_differ=True)):
         raise ArchiveError(f"verification failed for the result: {found}")
     return write_output(file, result, options, Status.COPIED, "a DICOMDIR, with the new transfer syntaxes")

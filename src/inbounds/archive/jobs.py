@@ -15,7 +15,7 @@ OUTPUT_SUFFIXES = {FileType.JPEG: ".jph", FileType.JP2: ".jph", FileType.CODESTR
 """The suffix of the HTJ2K file that each type of file becomes. Any other type keeps its name."""
 
 INCOMPLETE = "it lacks the source's trailing data, comments or unusual segments"
-"""The difference of an output that matches its source but for things that the first release dropped."""
+"""The difference of an output that matches its source but for things that version 0.1.0 dropped."""
 
 _GROUP_BYTES, _GROUP_FILES = 64 << 20, 256
 _FATAL_ERRNOS = errno.ENOSPC, errno.EDQUOT, errno.EROFS
@@ -47,14 +47,14 @@ class Job(NamedTuple):
     """The name of a file that other programs find by the source's name, such as a world file."""
 
     @property
-    def target(self) -> Path:
+    def output_path(self) -> Path:
         """The path of an output that keeps its name, such as a copy."""
         return self.folder / self.name
 
-    def target_for(self, source_type: FileType) -> Path:
+    def output_path_for(self, source_type: FileType) -> Path:
         """Return the path of the output that a source of this type is converted to."""
         is_renamed = self.stem is not None and source_type in OUTPUT_SUFFIXES
-        return self.folder / f"{self.stem}{OUTPUT_SUFFIXES[source_type]}" if is_renamed else self.target
+        return self.folder / f"{self.stem}{OUTPUT_SUFFIXES[source_type]}" if is_renamed else self.output_path
 
 
 class SourceFile(NamedTuple):
@@ -69,8 +69,8 @@ class SourceFile(NamedTuple):
     """A DICOM file's `ConversionPlan`."""
 
     @property
-    def target(self) -> Path:
-        return self.job.target_for(self.type)
+    def output_path(self) -> Path:
+        return self.job.output_path_for(self.type)
 
     def is_lossy(self, options: Options) -> bool:
         """Return whether its output is quantised, and so does not have the source's samples."""
@@ -94,17 +94,17 @@ class Outcome(NamedTuple):
         return FileResult(job.source, self.status, output, self.message, job.size, self.output_bytes)
 
 
-def success(status: Status, source: Path, target: Path, message: str) -> Outcome:
+def success(status: Status, source: Path, output_path: Path, message: str) -> Outcome:
     """Return the outcome of a job whose output is in place. It gets any extended attributes that it lacks."""
-    names = copy_attributes(source, target)
+    names = copy_attributes(source, output_path)
     notice = f"its output differs in the extended attributes {', '.join(names)}" if names else ""
-    return Outcome(status, "; ".join(filter(None, (message, notice))), target)
+    return Outcome(status, "; ".join(filter(None, (message, notice))), output_path)
 
 
-def failure(error: Exception, target: Path | None = None) -> Outcome:
-    """Return the outcome of a job that raised an error. `target` is given if writing it raised the error."""
-    if target and isinstance(error, OSError):
-        message = f"cannot write {target}: {describe_error(error)}"
+def failure(error: Exception, output_path: Path | None = None) -> Outcome:
+    """Return the outcome of a job that raised an error. `output_path` is given for an error in writing."""
+    if output_path and isinstance(error, OSError):
+        message = f"cannot write {output_path}: {describe_error(error)}"
         return Outcome(Status.FAILED, message, is_fatal=error.errno in _FATAL_ERRNOS)
     return Outcome(Status.FAILED, describe_error(error))
 

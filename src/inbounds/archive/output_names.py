@@ -10,7 +10,7 @@ from pathlib import Path
 from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job
 from inbounds.archive.sidecars import SidecarIndex
 from inbounds.fileio.errors import UsageError
-from inbounds.fileio.output_paths import check_targets, names_folder, normalise_name
+from inbounds.fileio.output_paths import check_output_paths, names_folder, normalise_name
 from inbounds.image.core.registry import formats
 from inbounds.image.core.sniff import FileType, file_type_at
 
@@ -48,19 +48,19 @@ def possible_stems(name: str) -> list[str]:
 def jobs_for_files(sources: list[Path], destination: str, force: bool) -> list[Job]:
     """Return the jobs of files that are named one by one. Raise UsageError if they would lose a file."""
     if names_folder(destination) or not Path(destination).suffix:
-        targets = [Path(destination, _output_name(source)) for source in sources]
+        output_paths = [Path(destination, _output_name(source)) for source in sources]
     else:
         _check_named_output(sources, destination)
-        targets = [Path(destination)]
-    check_targets(sources, targets)
-    for target in targets:
-        if os.path.lexists(target) and not force:
-            raise UsageError(f"{target} exists; give --force to replace it")
+        output_paths = [Path(destination)]
+    check_output_paths(sources, output_paths)
+    for output_path in output_paths:
+        if os.path.lexists(output_path) and not force:
+            raise UsageError(f"{output_path} exists; give --force to replace it")
     sidecars, jobs = functools.cache(_index_sidecars), []
-    for source, target in zip(sources, targets, strict=True):
+    for source, output_path in zip(sources, output_paths, strict=True):
         size = os.path.getsize(source) if os.path.isfile(source) else 0
-        sidecar = sidecars(source.parent).find(source.name, target.stem)
-        jobs.append(Job(source, target.parent, target.name, size, sidecar=sidecar))
+        sidecar = sidecars(source.parent).find(source.name, output_path.stem)
+        jobs.append(Job(source, output_path.parent, output_path.name, size, sidecar=sidecar))
     return jobs
 
 
@@ -83,7 +83,7 @@ def _output_name(source: Path) -> str:
 def _check_named_output(sources: list[Path], output: str) -> None:
     if len(sources) > 1:
         raise UsageError(f"{len(sources)} images do not fit in the one file {output}; give a folder")
-    check_targets(sources, [Path(output)])
+    check_output_paths(sources, [Path(output)])
     source_type, given = _sniff(sources[0]), Path(output).suffix.lower()
     suffix = ".dcm" if source_type is FileType.DICOM else OUTPUT_SUFFIXES.get(source_type)
     containers = formats()["htj2k"].output_suffixes

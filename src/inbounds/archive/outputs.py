@@ -18,38 +18,43 @@ from inbounds.image.io.files import open_regular
 
 def write_output(file: SourceFile, data: bytes, options: Options, status: Status, message: str) -> Outcome:
     """Write `data` as the file's output. The outcome has this status and message if the output is new."""
-    source, target = file.job.source, file.target
+    source, output_path = file.job.source, file.output_path
     try:
-        if resume.is_already_written(data, target, options):  # Dask may have run the job twice at once.
-            return resume.already_done(source, target)
-        with _durable_write(source, file.stat, target, options) as output:
+        if resume.is_already_written(data, output_path, options):  # Dask may have run the job twice at once.
+            return resume.already_done(source, output_path)
+        with _durable_write(source, file.stat, output_path, options) as output:
             output.write(data)
     except FILE_ERRORS as error:
-        return failure(error, target)
+        return failure(error, output_path)
     size = len(data) if status is Status.TRANSCODED else 0
-    return success(status, source, target, message)._replace(output_bytes=size)
+    return success(status, source, output_path, message)._replace(output_bytes=size)
 
 
 def copy_source(job: Job, reason: str, options: Options) -> Outcome:
     """Copy a source under its own name, without reading it all into memory."""
-    source, target = job.source, job.target
+    source, output_path = job.source, job.output_path
     try:
-        if resume.is_already_copied(source, target, options):
-            return resume.already_done(source, target)
-        with open_regular(source) as original, _durable_write(source, source.stat(), target, options) as copy:
+        if resume.is_already_copied(source, output_path, options):
+            return resume.already_done(source, output_path)
+        with (
+            open_regular(source) as original,
+            _durable_write(source, source.stat(), output_path, options) as copy,
+        ):
             shutil.copyfileobj(original, copy)
             copy.flush()
             if options.verify and not resume.have_same_bytes(source, Path(copy.name)):
                 raise ArchiveError("verification failed: the copy differs")
     except FILE_ERRORS as error:
-        return failure(error, None if getattr(error, "filename", None) == str(source) else target)
-    return success(Status.COPIED, source, target, reason)
+        return failure(error, None if getattr(error, "filename", None) == str(source) else output_path)
+    return success(Status.COPIED, source, output_path, reason)
 
 
 @contextlib.contextmanager
-def _durable_write(source: Path, stat: os.stat_result, target: Path, options: Options) -> Iterator[BinaryIO]:
-    mirror = stat if options.is_tree else None
-    with atomic_write(target, source, overwrite=options.force, mirror=mirror) as file:
+def _durable_write(
+    source: Path, stat: os.stat_result, output_path: Path, options: Options
+) -> Iterator[BinaryIO]:
+    source_stat = stat if options.is_tree else None
+    with atomic_write(output_path, source, overwrite=options.force, source_stat=source_stat) as file:
         yield file
         copy_attributes(source, Path(file.name))  # Later, the file may be read-only.
         file.flush()

@@ -15,17 +15,17 @@ class Status(enum.Enum):
     """What became of a file."""
 
     TRANSCODED = "transcoded"
-    """It was converted to HTJ2K."""
+    """The file was converted to HTJ2K."""
     COPIED = "copied"
-    """It was copied, because it is not an image or because converting it would lose something."""
+    """The file was copied, because it is not an image or because converting it would lose something."""
     ALREADY_DONE = "already done"
-    """Its output was there already, and is up to date."""
+    """The file's output was there already, and is up to date."""
     SKIPPED = "skipped"
-    """It has nothing to archive, being a pipe, a device or a link that forms a loop."""
+    """The entry has nothing to archive, being a pipe, a device or a link that forms a loop."""
     REMOVED = "removed"
-    """It was a stale output of an earlier run, which `force` has removed."""
+    """The file was a stale output of an earlier run, which `force` has removed."""
     FAILED = "failed"
-    """It has no up-to-date output, or is itself a stale output."""
+    """The file has no up-to-date output, or is itself a stale output."""
 
 
 @dataclass(frozen=True)

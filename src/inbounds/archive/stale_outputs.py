@@ -1,7 +1,8 @@
 """Finds the outputs that earlier runs wrote under other names, and that no longer match their sources.
 
-An output's name changes when its source gains a namesake, changes its type, or is now to be copied. The
-earlier output then stays behind, and may hold something that has since been removed from the source.
+An output's name changes when another file takes its source's stem, or when the source changes its type or is
+now to be copied. The earlier output then stays behind, and may hold something that has since been removed
+from the source.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Walks a source tree, mirrors its folders in the destination, and makes a job of each file."""
+"""Walks a source tree, makes the same folders in the destination, and makes a job of each file."""
 
 import os
 import stat
@@ -18,7 +18,7 @@ from inbounds.fileio.permissions import make_folder_like, restrict_permissions
 
 class _Folder(NamedTuple):
     source: Path
-    target: Path
+    output_folder: Path
     ancestors: tuple[Path, ...]
     """The real paths of the folders through which the walk came, ending with this one."""
 
@@ -51,30 +51,34 @@ class SourceTree:
         is_source = real.is_relative_to(source) and source.is_relative_to(destination)
         return real.is_relative_to(destination) and not is_source
 
-    def _visit(self, folder: Path, target: Path, ancestors: tuple[Path, ...]) -> Iterator[_Folder]:
-        """Make a folder's mirror and the jobs of its files, and yield its subfolders."""
+    def _visit(self, folder: Path, output_folder: Path, ancestors: tuple[Path, ...]) -> Iterator[_Folder]:
+        """Make a folder's output folder and the jobs of its files, and yield its subfolders."""
         names = sorted(name for name in os.listdir(folder) if not is_temporary(name))
-        if not self._is_in_destination(_real_path(target)):
-            self._reject(folder, Status.FAILED, f"its output {target} leads to the sources, or out of DST")
+        if not self._is_in_destination(_real_path(output_folder)):
+            self._reject(
+                folder, Status.FAILED, f"its output {output_folder} leads to the sources, or out of DST"
+            )
             return
-        make_folder_like(target, [folder])
-        if target != self._destination:  # The destination itself may be a shared folder, so it is left alone.
-            restrict_permissions(target, folder)
-            copy_attributes(folder, target)
-        self.output_folders.append(target)
+        make_folder_like(output_folder, [folder])
+        if (
+            output_folder != self._destination
+        ):  # The destination itself may be a shared folder, so it is left alone.
+            restrict_permissions(output_folder, folder)
+            copy_attributes(folder, output_folder)
+        self.output_folders.append(output_folder)
         sizes = {}
         for name in names:
             if (status := self._stat_or_reject(folder / name, ancestors)) is None:
                 continue
             if stat.S_ISDIR(status.st_mode):
-                yield _Folder(folder / name, target / name, (*ancestors, _real_path(folder / name)))
+                yield _Folder(folder / name, output_folder / name, (*ancestors, _real_path(folder / name)))
             else:
                 sizes[name] = status.st_size
         stems = choose_stems(folder, list(sizes), names)
         sidecars = SidecarIndex(sizes)
         for name, size in sizes.items():
             self.jobs.append(
-                Job(folder / name, target, name, size, stems[name], sidecars.find(name, stems[name]))
+                Job(folder / name, output_folder, name, size, stems[name], sidecars.find(name, stems[name]))
             )
 
     def _stat_or_reject(self, path: Path, ancestors: tuple[Path, ...]) -> os.stat_result | None:

@@ -19,7 +19,7 @@ from inbounds.image.transcoding.trailing_data import unless_padding
 
 _METADATA_DIFFERS = "the metadata differs"
 _NEWER_UUIDS = jpeg_metadata.UNUSUAL_SEGMENTS_UUID, jpeg_metadata.TRAILING_DATA_UUID
-"""The UUID boxes that the first release did not write."""
+"""The UUID boxes that version 0.1.0 did not write."""
 
 
 def find_difference(
@@ -91,7 +91,7 @@ def _jpeg_metadata_difference(source: bytes, old: ImageInfo, new: ImageInfo) -> 
     """Compare the output's boxes with those that the JPEG file's segments and trailing data call for."""
     uuid_boxes = jpeg_metadata.uuid_contents(old, source)
     newer = [each for each in uuid_boxes if each.startswith(_NEWER_UUIDS)]
-    density = jpeg_metadata.density_box(old)[16:]  # This skips the headers of two nested boxes.
+    density = jpeg_metadata.density_box(old)[16:]  # The slice skips the headers of two nested boxes.
     older = [density] * bool(density) + [each for each in uuid_boxes if each not in newer]
     actual = [box.data for box in new.boxes if not box.data.startswith(UPSAMPLING_UUID)]
     has_profile = (new.icc_profile or None) == (old.icc_profile or None)

@@ -61,9 +61,11 @@ def decode(
     are still written, and the exit status is 1.
     """
     selection = Selection(reduce, None if region is None else _parse_region(region), layers)
-    format, targets = _choose_targets(files, output, format)
+    format, output_paths = _choose_output_paths(files, output, format)
     device = choose_device(device)
-    print_results("decoded", device, decode_files(files, targets, format, device, selection, pixels_only))
+    print_results(
+        "decoded", device, decode_files(files, output_paths, format, device, selection, pixels_only)
+    )
 
 
 def _parse_region(text: str) -> tuple[int, ...]:
@@ -73,7 +75,7 @@ def _parse_region(text: str) -> tuple[int, ...]:
     return edges
 
 
-def _choose_targets(
+def _choose_output_paths(
     files: list[Path], output: str, format: OutputFormat | None
 ) -> tuple[OutputFormat, list[Path]]:
     """Return the format and each file's output. OUT means the same for one input as for many.

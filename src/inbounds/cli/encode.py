@@ -86,7 +86,9 @@ def encode(
     An existing output is replaced, unless it is one of the inputs. A file that fails is reported, the others
     are still written, and the exit status is 1.
     """
-    format, container, targets = _choose_targets(files, output, format and format.lower(), bool(raw))
+    format, container, output_paths = _choose_output_paths(
+        files, output, format and format.lower(), bool(raw)
+    )
     sizes = {"tile": tile, "block": block, "precincts": precincts}
     given: dict[str, Any] = {
         "bits": bits,
@@ -101,7 +103,7 @@ def encode(
     options = {name: value for name, value in given.items() if value is not None}
     options |= {name: _parse_size(name, text) for name, text in sizes.items() if text is not None}
     device = choose_device(device)
-    print_results("encoded", device, encode_files(files, targets, format, device, options, pixels_only))
+    print_results("encoded", device, encode_files(files, output_paths, format, device, options, pixels_only))
 
 
 def _parse_size(name: str, text: str) -> tuple[int, ...]:
@@ -111,7 +113,7 @@ def _parse_size(name: str, text: str) -> tuple[int, ...]:
     return int(sides[0]), int(sides[-1])
 
 
-def _choose_targets(
+def _choose_output_paths(
     files: list[Path], output: str, format: str | None, is_raw: bool
 ) -> tuple[str, str | None, list[Path]]:
     """Return the format, its `container` option, and each file's output."""
@@ -132,15 +134,15 @@ def _choose_targets(
             )
         fitting = [each for each, container in suffixes[format].items() if (container == "raw") == is_raw]
         suffix = [*fitting, *suffixes[format]][0]
-        targets = [Path(output, file.stem + suffix) for file in files]
+        output_paths = [Path(output, file.stem + suffix) for file in files]
     elif len(files) > 1:
         raise UsageError(
             f"{len(files)} images do not fit in the one file {output}; give a folder and --format"
         )
     else:
-        format, targets = format or min(ranks, key=ranks.__getitem__), [Path(output)]
+        format, output_paths = format or min(ranks, key=ranks.__getitem__), [Path(output)]
     if suffix not in suffixes[format]:
-        raise UsageError(f"--format {format} does not match the name {targets[0]}")
+        raise UsageError(f"--format {format} does not match the name {output_paths[0]}")
     if is_raw and suffixes[format][suffix] != "raw":
-        raise UsageError(f"--raw does not match the name {targets[0]}")
-    return format, suffixes[format][suffix], targets
+        raise UsageError(f"--raw does not match the name {output_paths[0]}")
+    return format, suffixes[format][suffix], output_paths

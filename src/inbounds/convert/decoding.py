@@ -14,7 +14,7 @@ from inbounds.convert.results import ConversionResult, write_outputs
 from inbounds.convert.writers import DecodedImage, OutputFormat, write_image
 from inbounds.fileio.batching import map_in_batches
 from inbounds.fileio.inputs import read_input
-from inbounds.fileio.output_paths import check_targets, make_output_folder
+from inbounds.fileio.output_paths import check_output_paths, make_output_folder
 from inbounds.image.core.sniff import FileType, file_type_at
 from inbounds.image.io.source import MemorySource, PathSource
 from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
@@ -47,18 +47,18 @@ class _Input(NamedTuple):
 
 def decode_files(
     sources: Sequence[Path],
-    targets: Sequence[Path],
+    output_paths: Sequence[Path],
     format: OutputFormat,
     device: str,
     selection: Selection,
     pixels_only: bool,
 ) -> Iterator[ConversionResult]:
-    """Decode each source to its target, and yield the results in order."""
-    check_targets(sources, targets)
-    make_output_folder(targets[0].parent, sources)
+    """Decode each source to its output path, and yield the results in order."""
+    check_output_paths(sources, output_paths)
+    make_output_folder(output_paths[0].parent, sources)
     read, decode = functools.partial(_read, selection), functools.partial(_decode, device, selection)
     write = functools.partial(write_image, format=format, pixels_only=pixels_only)
-    return write_outputs(sources, targets, map_in_batches(sources, read, decode), write)
+    return write_outputs(sources, output_paths, map_in_batches(sources, read, decode), write)
 
 
 def _read(selection: Selection, path: Path) -> tuple[_Input, int]:

@@ -16,7 +16,7 @@ from inbounds.convert.readers import SourceImage, read_image
 from inbounds.convert.results import ConversionResult, write_outputs
 from inbounds.fileio.batching import map_in_batches
 from inbounds.fileio.errors import UsageError
-from inbounds.fileio.output_paths import check_targets, make_output_folder
+from inbounds.fileio.output_paths import check_output_paths, make_output_folder
 
 
 class _FileFormat(NamedTuple):
@@ -51,22 +51,22 @@ class _Encoder(NamedTuple):
 
 def encode_files(
     sources: Sequence[Path],
-    targets: Sequence[Path],
+    output_paths: Sequence[Path],
     format: str,
     device: str,
     options: dict[str, Any],
     pixels_only: bool,
 ) -> Iterator[ConversionResult]:
-    """Encode each source to its target with these options of `image.encode`, and yield the results."""
+    """Encode each source to its output path with these `image.encode` options, and yield the results."""
     encoder = _Encoder(format, device, options, pixels_only)
     try:
         ib.image.encode_batch(np.zeros((0, 1, 1), np.uint8), encoder.format, **options)
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
-    check_targets(sources, targets)
-    make_output_folder(targets[0].parent, sources)
+    check_output_paths(sources, output_paths)
+    make_output_folder(output_paths[0].parent, sources)
     files = map_in_batches(sources, functools.partial(_read, encoder), functools.partial(_encode, encoder))
-    return write_outputs(sources, targets, files, _write)
+    return write_outputs(sources, output_paths, files, _write)
 
 
 def _read(encoder: _Encoder, path: Path) -> tuple[tuple[SourceImage, str], int]:

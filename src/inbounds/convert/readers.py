@@ -66,7 +66,7 @@ def _read_tiff(data: bytes) -> SourceImage:
         page = file.pages.first
         (pixels, bits), metadata = read_samples(page, data), tiff_metadata.read(file)
         if not metadata.further_images and (page.is_shaped or page.is_imagej or page.is_stk):
-            # These formats may store a stack after the first page's samples.
+            # tifffile's, ImageJ's and STK files may store a stack after the first page's samples.
             metadata.further_images += ["this TIFF file's further planes"] * (file.series[0].size > page.size)
     return SourceImage(pixels, bits, metadata)
 

@@ -17,27 +17,28 @@ _TEMPORARY_NAME = re.compile(r"\.inbounds-[0-9a-f]{16}\.tmp")
 
 @contextlib.contextmanager
 def atomic_write(
-    target: Path, source: Path, overwrite: bool = True, mirror: os.stat_result | None = None
+    output_path: Path, source: Path, overwrite: bool = True, source_stat: os.stat_result | None = None
 ) -> Iterator[BinaryIO]:
-    """Open a new file that becomes `target` if the block succeeds. It is never more readable than `source`.
+    """Open a new file that is renamed to `output_path` if the block succeeds.
 
-    `mirror` is the source's status, given if the file is to have the source's date and permissions. A link at
-    `target` is then replaced and not followed, since nobody has checked where it leads.
+    The file is never more readable than `source`. With `source_stat`, it gets the source's date and
+    permissions. A link at `output_path` is then replaced and not followed, since nobody has checked where it
+    leads.
     """
-    target = target if mirror else Path(os.path.realpath(target))
-    temporary = target.with_name(f".inbounds-{secrets.token_hex(8)}.tmp")
-    permissions = output_permissions(source, target, is_mirror=mirror is not None)
+    output_path = output_path if source_stat else Path(os.path.realpath(output_path))
+    temporary = output_path.with_name(f".inbounds-{secrets.token_hex(8)}.tmp")
+    permissions = output_permissions(source, output_path, is_in_tree=source_stat is not None)
     opener = functools.partial(os.open, mode=0o600 if permissions else 0o666)
     try:
         with open(temporary, "xb", opener=opener) as file:
             yield file
         if permissions:
             set_permissions(temporary, permissions)
-        if mirror:
+        if source_stat:
             with contextlib.suppress(OSError):  # Some network shares refuse to set times.
-                os.utime(temporary, ns=(mirror.st_atime_ns, mirror.st_mtime_ns))
-        if overwrite or not _try_hard_link(temporary, target):
-            temporary.replace(target)
+                os.utime(temporary, ns=(source_stat.st_atime_ns, source_stat.st_mtime_ns))
+        if overwrite or not _try_hard_link(temporary, output_path):
+            temporary.replace(output_path)
     finally:
         temporary.unlink(missing_ok=True)
 

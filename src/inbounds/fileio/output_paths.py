@@ -22,21 +22,21 @@ def names_folder(output: str) -> bool:
     return output.endswith(("/", os.sep)) or os.path.isdir(output)
 
 
-def check_targets(sources: Sequence[Path], targets: Sequence[Path]) -> None:
-    """Raise UsageError if writing each source's target would overwrite a source or another target."""
+def check_output_paths(sources: Sequence[Path], output_paths: Sequence[Path]) -> None:
+    """Raise UsageError if writing each source's output would overwrite a source or another output."""
     inputs = {file_id: source for source in sources if (file_id := _file_id(source))}
     taken: dict[str, Path] = {}
-    for source, target in zip(sources, targets, strict=True):
-        if overwritten := inputs.get(_file_id(target) or (0, 0)):
+    for source, output_path in zip(sources, output_paths, strict=True):
+        if overwritten := inputs.get(_file_id(output_path) or (0, 0)):
             raise UsageError(
-                f"writing {target} would overwrite the input {overwritten}; choose another output"
+                f"writing {output_path} would overwrite the input {overwritten}; choose another output"
             )
-        if os.path.exists(target) and not os.path.isfile(target):
-            raise UsageError(f"{target} exists and is not a regular file; choose another output")
-        name = normalise_name(os.path.realpath(target))
+        if os.path.exists(output_path) and not os.path.isfile(output_path):
+            raise UsageError(f"{output_path} exists and is not a regular file; choose another output")
+        name = normalise_name(os.path.realpath(output_path))
         if name in taken:
             raise UsageError(
-                f"{taken[name]} and {source} would both be written to {target}; use separate folders"
+                f"{taken[name]} and {source} would both be written to {output_path}; use separate folders"
             )
         taken[name] = source
 

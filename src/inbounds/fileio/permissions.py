@@ -78,17 +78,17 @@ def _restricted_folders(folders: set[Path]) -> list[Permissions]:
     return [each for each in found if not each.allows_everyone(_SEARCH)]
 
 
-def output_permissions(source: Path, target: Path, is_mirror: bool) -> Permissions | None:
+def output_permissions(source: Path, output_path: Path, is_in_tree: bool) -> Permissions | None:
     """Return the permissions for a new output, or None if those of any other new file will do.
 
-    In the mirror of a tree, an output has its source's permissions. Elsewhere it has those of the file that
+    In a tree, an output has its source's permissions. Elsewhere it has those of the file that
     it replaces, or what the umask leaves, as far as its source allows.
     """
-    limit = permission_limit(source, target.parent)
-    if is_mirror:
+    limit = permission_limit(source, output_path.parent)
+    if is_in_tree:
         return limit
-    if target.exists():
-        old = Permissions.of(target)
+    if output_path.exists():
+        old = Permissions.of(output_path)
         return old if old.is_within(limit) else limit.masked(old.mode)
     return (
         None
@@ -97,19 +97,19 @@ def output_permissions(source: Path, target: Path, is_mirror: bool) -> Permissio
     )
 
 
-def make_folder_like(target: Path, sources: list[Path]) -> None:
+def make_folder_like(output_path: Path, sources: list[Path]) -> None:
     """Make a folder unless it exists, and close it to everyone who cannot list all of the source folders."""
-    limits = {permission_limit(each, target.parent) for each in sources}
+    limits = {permission_limit(each, output_path.parent) for each in sources}
     limits = {each for each in limits if not each.allows_everyone(_READ | _SEARCH)}
     try:
-        target.mkdir(0o700 if limits else 0o777)
+        output_path.mkdir(0o700 if limits else 0o777)
     except FileExistsError:
-        if not target.is_dir():
+        if not output_path.is_dir():
             raise
         return
     if len(limits) == 1:
         limit = limits.pop()
-        set_permissions(target, limit._replace(mode=limit.mode | 0o700).masked(~_umask() | 0o700))
+        set_permissions(output_path, limit._replace(mode=limit.mode | 0o700).masked(~_umask() | 0o700))
 
 
 def restrict_permissions(output: Path, source: Path) -> None:

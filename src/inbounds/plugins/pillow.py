@@ -27,7 +27,7 @@ FORMAT = "HTJ2K"
 _EXTENSIONS = ".jph", ".jhc"
 _BARE_EXTENSIONS = ".jhc", ".j2c", ".j2k", ".jpc"
 _SIGNATURES = CODESTREAM_SIGNATURE, SIGNATURE_BOX
-_PART_15 = 0x40  # This bit of the first byte of Rsiz marks HTJ2K.
+_PART_15 = 0x40  # HTJ2K sets this bit in the first byte of Rsiz.
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _WRITTEN_MODES = *_MODES.values(), "I;16", "I;16L", "I;16B"
 _OPTIONS = "step", "bpp", "psnr", "levels", "tile", "block", "precincts", "progression", "tlm", "plt"
@@ -94,7 +94,7 @@ class Htj2kImageFile(Jpeg2KImagePlugin.Jpeg2KImageFile):
         for box in header.boxes:
             if box.type == "uuid" and box.data.startswith(XMP_UUID):
                 self.info["xmp"] = box.data.removeprefix(XMP_UUID)
-        self.tile = [ImageFile._Tile(FORMAT, (0, 0, *self.size), 0, None)]  # This marks it as not yet loaded.
+        self.tile = [ImageFile._Tile(FORMAT, (0, 0, *self.size), 0, None)]  # A tile means not yet loaded.
 
     def draft(self, mode: str | None, size: tuple[int, int] | None) -> tuple[str, tuple[float, ...]] | None:
         """Choose the lowest resolution that is no smaller than `size`. `thumbnail` calls it."""

@@ -36,7 +36,7 @@ __all__ = ["Htj2kCodec", "configure"]
 
 NAME = "inbounds.htj2k"
 
-# These are keys of zarr's configuration, since a device and limits are no part of an array's metadata.
+# The device and the limits are keys of zarr's configuration, since they are no part of an array's metadata.
 _DEVICE, _LIMITS = "inbounds.device", "inbounds.limits"
 _MERGED = (
     "a write to part of a stored chunk of a lossy zarr array is stored losslessly, so that the rest of the "

@@ -126,5 +126,5 @@ def _frame_difference(source: Instance, result: Instance, device: str) -> str | 
         if (comments := sorted(frame_comments(new))) != sorted(frame_comments(old)):
             if comments:
                 return f"the comments in frame {old.number} differ"
-            lacks_comments = True  # The first release kept none.
+            lacks_comments = True  # Version 0.1.0 kept none.
     return INCOMPLETE if lacks_comments else None

@@ -38,14 +38,14 @@ _CHANNEL_TYPES = {
     ExtraSample.UNSPECIFIED: _UNSPECIFIED,
 }
 _PORTABLE_BOXES = "uuid", "jp2i"
-"""These boxes mean the same in any file, so they are copied."""
+"""The boxes that mean the same in any file, and so are copied."""
 _ENCODING_SPECIFIC = "rreq", "free", "skip"
-"""These boxes describe only the source's own bytes, so nothing is lost with them."""
+"""The boxes that describe only the source's own bytes, so that nothing is lost with them."""
 _ENCODER_COMMENT = re.compile(
     rb"Created by OpenJPEG|OpenJPH|Recoded by inbounds|Kakadu-|Kdu-Layer-Info|Creator: JasPer"
 )
 """Matches the comments with which encoders sign their files."""
-_CMYK = 12  # This is the enumerated colour space of a colr box.
+_CMYK = 12  # A colr box enumerates CMYK as this number.
 _METRES_PER_INCH = 0.0254
 _MIN_DPI, _MAX_DPI = 1e-2, 1e12
 
@@ -56,7 +56,7 @@ def read(source: ByteSource, info: ImageInfo) -> Metadata:
     for each in info.boxes:
         _add_box(metadata, each)
     has_gml = any(each.type == "lbl " and each.data.startswith(b"gml.") for each in info.boxes)
-    if has_gml and not metadata.geotiff_tags:  # Its XML counts only with its labels, which are not kept.
+    if has_gml and not metadata.geotiff_tags:  # GML counts only with its labels, which are not kept.
         metadata.dropped.append(f"{MetadataKind.GEOREFERENCING.value} (GMLJP2)")
     if info.colour_space not in _EXPRESSIBLE_SPACES and not info.icc_profile:
         metadata.color_encodings.append(f"its colour space ({info.colour_space})")
@@ -147,7 +147,7 @@ def _split_segments(data: bytes) -> Iterator[bytes]:
 
 def embed(file: bytes, metadata: Metadata, channels: int) -> bytes:
     """Return a JP2 or JPH file from our encoder with the metadata inserted."""
-    guess = (ExtraSample.ALPHA,) * (channels in (2, 4))  # This is what the encoder has declared.
+    guess = (ExtraSample.ALPHA,) * (channels in (2, 4))  # The encoder has declared these.
     colors, extra_samples = (1 if channels < 3 else 3), metadata.extra_samples
     if metadata.is_cmyk and extra_samples is None:
         extra_samples = (ExtraSample.UNSPECIFIED,) * (channels - 4)

@@ -8,6 +8,7 @@ from inbounds.convert.metadata.icc import SRGB_CHROMATICITIES, add_profile
 from inbounds.convert.metadata.labelled_text import label, split_label
 from inbounds.convert.metadata.model import Density, ExtraSample, Metadata, MetadataKind
 from inbounds.convert.metadata.png import comment_as_utf8
+from inbounds.image.containers.tiff.photometric import PALETTE, RGB, SEPARATED, WHITE_IS_ZERO, YCBCR
 from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.exif import exif_with
 
@@ -31,20 +32,21 @@ _KNOWN_TAGS = {
 }
 """The tags that say how the samples are stored, and those that have a place in `Metadata`."""
 _TEXT_TAGS = {
-    **{
-        "DocumentName": 269,
-        "Make": 271,
-        "Model": 272,
-        "PageName": 285,
-        "Software": _SOFTWARE,
-        "DateTime": 306,
-    },
-    **{"Artist": 315, "HostComputer": 316, "Copyright": 33432, "GDAL_METADATA": 42112, "GDAL_NODATA": 42113},
+    "DocumentName": 269,
+    "Make": 271,
+    "Model": 272,
+    "PageName": 285,
+    "Software": _SOFTWARE,
+    "DateTime": 306,
+    "Artist": 315,
+    "HostComputer": 316,
+    "Copyright": 33432,
+    "GDAL_METADATA": 42112,
+    "GDAL_NODATA": 42113,
 }
 """The tags that travel as labelled comments, by tifffile's names for them."""
 _UNITS_PER_INCH, _MICRONS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}, 25_400
-_WHITE_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 2, 3, 5, 6
-_COLOR_CHANNELS = {_RGB: 3, _YCBCR: 3, _CMYK: 4}
+_COLOR_CHANNELS = {RGB: 3, YCBCR: 3, SEPARATED: 4}
 _REDUCED, _MAX_LEVELS = 1, 64
 
 
@@ -55,14 +57,14 @@ def read(file: Any) -> Metadata:
     metadata.profile, metadata.xmp = _as_bytes(tags.valueof(_PROFILE)), _as_bytes(tags.valueof(_XMP))
     if (orientation := tags.valueof(_ORIENTATION)) in range(2, 9):
         metadata.exif = exif_with(orientation)
-    metadata.extra_samples, metadata.is_cmyk = _extra_samples(page), page.photometric == _CMYK
+    metadata.extra_samples, metadata.is_cmyk = _extra_samples(page), page.photometric == SEPARATED
     if not metadata.profile:
         _add_colorimetry(metadata, page)
     for tag in tags:
         if tag.code not in _KNOWN_TAGS:
             _add_tag(metadata, tag, page)
     for number, other in enumerate(_other_pages(file)):
-        if not other.subfiletype & _REDUCED or number == _MAX_LEVELS:  # This also ends a loop of pages.
+        if not other.subfiletype & _REDUCED or number == _MAX_LEVELS:  # The limit ends a loop of pages.
             metadata.further_images.append("this TIFF file's further pages")
             break
         metadata.dropped.append("its reduced copies")
@@ -91,7 +93,7 @@ def _add_colorimetry(metadata: Metadata, page: Any) -> None:
         terms = page.tags.valueof(code)
         if isinstance(terms, tuple) and len(terms) == 2 * len(points[part]):
             points[part] = [a / b if b else 0 for a, b in zip(terms[0::2], terms[1::2], strict=True)]
-    if page.photometric in (_RGB, _PALETTE, _YCBCR):
+    if page.photometric in (RGB, PALETTE, YCBCR):
         add_profile(metadata, 2.2, tuple(points), is_grey=False)
 
 
@@ -115,7 +117,7 @@ def _other_pages(file: Any) -> Iterator[Any]:
 
 def _add_tag(metadata: Metadata, tag: Any, page: Any) -> None:
     # GDAL's tags give sample values, which a palette or an inversion changes.
-    is_outdated = tag.name.startswith("GDAL") and page.photometric in (_WHITE_IS_ZERO, _PALETTE)
+    is_outdated = tag.name.startswith("GDAL") and page.photometric in (WHITE_IS_ZERO, PALETTE)
     if (
         is_outdated
         or not isinstance(tag.value, str)
@@ -130,7 +132,7 @@ def _add_tag(metadata: Metadata, tag: Any, page: Any) -> None:
         metadata.xml.append(tag.value.encode())
     elif tag.value == page.imagej_description:
         metadata.dropped.append("its ImageJ description")
-    elif tag.value == page.shaped_description:  # This is tifffile's JSON, which has at least the shape.
+    elif tag.value == page.shaped_description:  # tifffile's own JSON has at least the shape.
         metadata.dropped += ["its tifffile description"] * (tag.value.count('":') > 1)
     else:
         metadata.comments.append(tag.value.encode())

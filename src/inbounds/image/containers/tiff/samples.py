@@ -6,11 +6,18 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.containers.color_conversion import NO_CONVERSION, ColorConversion, ConversionKind
+from inbounds.image.containers.tiff.photometric import (
+    BLACK_IS_ZERO,
+    PALETTE,
+    RGB,
+    SEPARATED,
+    WHITE_IS_ZERO,
+    YCBCR,
+)
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.photometric import ColorLabel, is_ycbcr
 
 _APERIO_YCBCR = 33003
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _SEPARATED, _YCBCR = 0, 1, 2, 3, 5, 6
 _LAB = {8: "CIELab", 9: "ICCLab", 10: "ITULab"}
 _INK_SET, _CMYK, _YCBCR_SUBSAMPLING = 332, 1, 530
 
@@ -37,19 +44,19 @@ class SampleFormat(NamedTuple):
         photometric = int(page.photometric) if "PhotometricInterpretation" in page.tags else None
         # Aperio tags its YCbCr as RGB. Bio-Formats uses the same compression for what really is RGB.
         if is_aperio and page.compression == _APERIO_YCBCR and count >= 3 and not is_planar:
-            photometric = _YCBCR
+            photometric = YCBCR
         colors = int(max(count - np.size(page.extrasamples), 1))
-        is_cmyk = photometric == _SEPARATED and count >= 4 and page.tags.valueof(_INK_SET, _CMYK) == _CMYK
+        is_cmyk = photometric == SEPARATED and count >= 4 and page.tags.valueof(_INK_SET, _CMYK) == _CMYK
         bits = int(np.max(page.bitspersample))
-        subsampling = _chroma_subsampling(page) if is_planar and photometric == _YCBCR else None
+        subsampling = _chroma_subsampling(page) if is_planar and photometric == YCBCR else None
         return SampleFormat(count, colors, dtype, bits, photometric, is_planar, bool(is_cmyk), subsampling)
 
     @property
     def label(self) -> ColorLabel:
         """What the colour rule is told of the tiles' components."""
-        if self.photometric == _YCBCR:
+        if self.photometric == YCBCR:
             return ColorLabel.TIFF_YCBCR
-        is_known = self.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _SEPARATED, *_LAB)
+        is_known = self.photometric in (WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, SEPARATED, *_LAB)
         return ColorLabel.TIFF_AS_CODED if is_known and not self.is_cmyk else ColorLabel.NONE
 
     def conversion(self, color: ColorOverride, palette: ib.Array | None) -> ColorConversion:
@@ -58,9 +65,9 @@ class SampleFormat(NamedTuple):
         has_planes = self.is_planar and self.per_pixel >= 3
         if has_planes and (is_ycbcr(0, self.label) if is_declared else color == ColorOverride.YCBCR):
             return ColorConversion(ConversionKind.PLANAR_YCBCR, self._value_range())
-        if is_declared and self.photometric == _WHITE_IS_ZERO:
+        if is_declared and self.photometric == WHITE_IS_ZERO:
             return ColorConversion(ConversionKind.INVERT, self._value_range(), self.color_channels)
-        if is_declared and self.photometric == _PALETTE and self.per_pixel == 1:
+        if is_declared and self.photometric == PALETTE and self.per_pixel == 1:
             return ColorConversion(ConversionKind.PALETTE, palette=palette)
         return NO_CONVERSION
 
@@ -69,11 +76,11 @@ class SampleFormat(NamedTuple):
         kind, has_three = self.conversion(color, None).kind, self.per_pixel >= 3
         if kind is ConversionKind.PALETTE or (has_three and color != ColorOverride.AS_DECLARED):
             return "RGB"
-        if self.photometric in (_WHITE_IS_ZERO, _PALETTE) and kind is ConversionKind.NONE:
-            return "palette" if self.photometric == _PALETTE else "WhiteIsZero"
+        if self.photometric in (WHITE_IS_ZERO, PALETTE) and kind is ConversionKind.NONE:
+            return "palette" if self.photometric == PALETTE else "WhiteIsZero"
         if has_three and self.photometric in _LAB:
             return _LAB[self.photometric]
-        if has_three and self.photometric in (_RGB, _YCBCR, None):
+        if has_three and self.photometric in (RGB, YCBCR, None):
             return "RGB"
         is_grey = self.per_pixel == 1 or (self.per_pixel == 2 and self.color_channels == 1)
         return "CMYK" if self.is_cmyk else "grey" if is_grey else "bands"
@@ -93,7 +100,7 @@ def _chroma_subsampling(page: Any) -> tuple[int, int] | None:
 
 def palette_of(page: Any) -> ib.Array | None:
     """A page's palette, as rows of 8-bit red, green and blue. As in libtiff, it may have 8 or 16 bits."""
-    entries = page.colormap if page.photometric == _PALETTE else None
+    entries = page.colormap if page.photometric == PALETTE else None
     if not (isinstance(entries, np.ndarray) and entries.dtype.kind == "u" and entries.size):
         return None
     if entries.size % 3:
