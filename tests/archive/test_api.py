@@ -72,6 +72,20 @@ def test_named_files():
         ("in", "in/.", {}, "is the source"),
         ("in", "out", {"step": -1}, "step"),
         ("in", "out", {"device": "tpu"}, "there is no device 'tpu'"),
+        ("in/a.jpg", "in/b.txt", {"force": "no"}, "force must be True or False, not 'no'"),
+        ("in", "out", {"verify": "no"}, "verify must be True or False"),
+        ("in", "out", {"slides": None}, "slides must be True or False"),
+        ("in", "out", {"progress": 3}, "progress must be a function"),
+        ("in", "out", {"scheduler": 3}, "scheduler must be an address"),
+        ("in", "out", {"step": "a"}, "step must be"),
+        (None, "out", {}, "the source must be a str or a Path, not NoneType"),
+        (b"in", "out", {}, "the source must be a str or a Path, not bytes"),
+        (["in/a.jpg", 3], "out", {}, "the source must be a str or a Path, not int"),
+        ("", "out", {}, "the source's name is empty"),
+        ("in", None, {}, "the destination must be a str or a Path"),
+        ("in", "a\0", {}, "null character"),
+        ("absent", "out", {}, "absent: No such file"),
+        (["in", "in/up"], "out", {}, "in: a folder must be the only source"),
         ("in/a.jpg", "in/b.txt", {}, "exists; give --force"),
     ],
 )
@@ -79,6 +93,15 @@ def test_bad_arguments_write_nothing(tmp_path, source, destination, options, mes
     with pytest.raises(archive.UsageError, match=message):
         archive.transcode(source, destination, **{"device": "cpu", **options})
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
+    assert Path("in/b.txt").read_bytes() == b"text"
+
+
+def test_a_missing_source_among_others_fails_alone():
+    summary = archive.transcode(["absent.jpg", "in/a.jpg"], "out", device="cpu")
+    assert [each.source for each in summary.with_status("failed")] == [Path("absent.jpg")]
+    assert list(contents("out")) == ["a.jph"]
+    with pytest.raises(ValueError, match="'broken' is not a valid Status"):
+        summary.with_status("broken")
 
 
 def test_it_is_loaded_on_first_use_and_without_the_command_line(tmp_path):

@@ -1,12 +1,11 @@
-"""The public function, which checks its arguments, lists the jobs and collects their results."""
+"""The public function, which lists the jobs and collects their results."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
-import inbounds as ib
+from inbounds.archive.arguments import as_path_name, as_sources, check_options, check_paths, choose_device
 from inbounds.archive.execution import connect, count_workers, ignore_pydicom_warnings, run_jobs
 from inbounds.archive.jobs import Job, Options, Outcome
 from inbounds.archive.output_names import jobs_for_files
@@ -14,7 +13,6 @@ from inbounds.archive.results import ArchiveError, FileResult, Progress, Summary
 from inbounds.archive.stale_outputs import check_stale_outputs
 from inbounds.archive.tree import SourceTree
 from inbounds.fileio.atomic_write import remove_temporaries
-from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import make_output_folder
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -47,15 +45,17 @@ def transcode(
     :param scheduler: The address of a Dask scheduler, whose workers then do the work.
     :param progress: Is called in this thread, once at the start and once for each result. An exception that
         it raises stops the run.
-    :raises UsageError: An argument is bad, or an output would overwrite a source. No file has been written.
+    :raises UsageError: An argument is bad, no source can be found, or an output would overwrite a source.
+        Nothing has been written.
+    :raises inbounds.DeviceUnavailableError: The device cannot be used.
     :raises ArchiveError: The destination of a tree is full or read-only.
     """
-    sources = [Path(source)] if isinstance(source, str | os.PathLike) else [Path(each) for each in source]
+    check_options(step, scheduler, progress, force=force, verify=verify, slides=slides)
+    sources, destination = as_sources(source), as_path_name("destination", destination)
     is_tree = len(sources) == 1 and os.path.isdir(sources[0])
-    destination = os.fspath(destination)  # A `Path` would drop the trailing slash that asks for a folder.
-    _check_arguments(sources, destination, step, is_tree)
+    check_paths(sources, destination, is_tree)
     jobs = [] if is_tree else jobs_for_files(sources, destination, force)
-    options = Options(_choose_device(device, scheduler), step, force, verify, slides, is_tree)
+    options = Options(choose_device(device, scheduler), step, force, verify, slides, is_tree)
     with connect(scheduler) as cluster, ignore_pydicom_warnings():
         make_output_folder(Path(destination) if is_tree else jobs[0].folder, sources)
         rejected, folders = [], []
@@ -77,29 +77,6 @@ def transcode(
         if cluster:
             remove_temporaries(folders)  # A worker may have been killed during this run.
         return Summary(tuple(collector.results), options.device, count_workers(cluster))
-
-
-def _check_arguments(sources: list[Path], destination: str, step: float | None, is_tree: bool) -> None:
-    try:
-        ib.image.transcode_batch([], "htj2k", step=step)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    if not sources:
-        raise UsageError("no source was given")
-    if not destination:
-        raise UsageError("the destination's name is empty")
-    if is_tree and os.path.exists(destination) and sources[0].samefile(destination):
-        raise UsageError(f"{Path(destination)} is the source, which is never changed; choose another folder")
-
-
-def _choose_device(name: str, scheduler: str | None) -> str:
-    """Return the device's full name. A cluster's workers choose their own GPUs, and this host needs none."""
-    if scheduler is not None and re.fullmatch(r"auto|cuda(:\d+)?", str(name)):
-        return "cuda" if name == "auto" and ib.settings.require_cuda else str(name)
-    try:
-        return ib.device(name)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 class _ResultCollector:

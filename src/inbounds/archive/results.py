@@ -71,8 +71,9 @@ class Summary:
     workers: int | None
     """How many workers the cluster had at the end, or None without a cluster."""
 
-    def with_status(self, status: Status) -> list[FileResult]:
-        """Return the results that have this status."""
+    def with_status(self, status: Status | str) -> list[FileResult]:
+        """Return the results with a status, or with its value such as "failed". Others raise ValueError."""
+        status = Status(status)
         return [result for result in self.results if result.status is status]
 
     @property
