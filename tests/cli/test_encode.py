@@ -125,7 +125,8 @@ def test_a_source_with_impossible_samples_is_one_failure(cli, contents, cause):
 
 
 @pytest.mark.parametrize(
-    ("source", "right", "wrong"), [("a.jpg", ".jph", ".j2c .jp2 .JPG"), ("b.j2k", ".j2c", ".jph .jp2")]
+    ("source", "right", "wrong"),
+    [("a.jpg", ".jph", ".j2c .jp2 .JPG .png .jpx .dcm"), ("b.j2k", ".j2c", ".jph .jp2 .tif")],
 )
 def test_a_transcoded_file_gets_no_name_that_promises_other_contents(cli, source, right, wrong):
     Path(source).write_bytes(ib.image.encode(RGB, "jpeg" if right == ".jph" else "j2k"))

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job
-from inbounds.archive.sidecars import SidecarIndex
+from inbounds.archive.sidecars import DICOM_SUFFIXES, SidecarIndex, image_suffixes
 from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import check_output_paths, names_folder, normalise_name
 from inbounds.image.core.registry import formats
@@ -16,6 +16,14 @@ from inbounds.image.core.sniff import FileType, file_type_at
 
 _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z][A-Za-z0-9]{0,4}\Z", re.DOTALL)
 """An extension starts with a letter, so the last number of a UID or of "scan.001" is not one."""
+
+_EQUIVALENT_SUFFIXES = {".jph": (".jph",), ".j2c": (".j2c", ".jhc", ".j2k", ".jpc"), ".dcm": DICOM_SUFFIXES}
+"""The suffixes that a named output may have, by the one that it would get in a folder."""
+_OTHER_FORMAT_SUFFIXES = (
+    *(".avif", ".bmp", ".exr", ".gif", ".heic", ".heif", ".jls", ".jpm", ".jxl", ".mj2", ".png", ".webp"),
+    *(".pbm", ".pgm", ".pnm", ".ppm", ".ndpi", ".svs", ".tif", ".tiff", ".gz", ".npy", ".pdf", ".zip"),
+)
+"""The suffixes of common formats that have no codec here. One that names no format, such as .bin, is free."""
 
 
 def choose_stems(folder: Path, files: list[str], entries: list[str]) -> dict[str, str]:
@@ -86,10 +94,9 @@ def _check_named_output(sources: list[Path], output: str) -> None:
     check_output_paths(sources, [Path(output)])
     source_type, given = _sniff(sources[0]), Path(output).suffix.lower()
     suffix = ".dcm" if source_type is FileType.DICOM else OUTPUT_SUFFIXES.get(source_type)
-    containers = formats()["htj2k"].output_suffixes
-    names_a_format = any(given in each.output_suffixes for each in formats().values())
-    fits = given in containers and containers[given] == containers.get(suffix or "")
-    if suffix and names_a_format and not fits:
+    written = (each for format in formats().values() for each in format.output_suffixes)
+    names_a_format = given in (*image_suffixes(), *written, *_OTHER_FORMAT_SUFFIXES)
+    if suffix and names_a_format and given not in _EQUIVALENT_SUFFIXES[suffix]:
         raise UsageError(f"{sources[0]} becomes a {suffix} file, which does not match the name {output}")
 
 

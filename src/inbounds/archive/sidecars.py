@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from inbounds.image.core import registry
 
-_DICOM_SUFFIXES = ".dcm", ".dicom", ".ima"
+DICOM_SUFFIXES = ".dcm", ".dicom", ".ima"
 _STEM_SIDECARS = ".wld", ".prj", ".tab", ".aux", ".xmp"
 
 
@@ -14,7 +14,7 @@ def image_suffixes() -> tuple[str, ...]:
     """Return the suffixes, in lower case, that files of the converted types are known to have."""
     return *(
         each for codec in registry.CODECS if codec.transcoder for each in codec.suffixes
-    ), *_DICOM_SUFFIXES
+    ), *DICOM_SUFFIXES
 
 
 class SidecarIndex:
