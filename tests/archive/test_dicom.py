@@ -396,11 +396,21 @@ def test_damaged_elements_stop_no_other_file(cli):
     assert failed ^ written == {path.name for path in Path("in").iterdir()}
 
 
-def test_an_element_longer_than_its_deflated_file_is_kept(convert):
-    output, lines = convert(deflated_with_a_long_tail())
+def test_a_deflated_file_that_would_grow_is_copied(cli, convert):
+    output, (line,) = convert(source := deflated_with_a_long_tail())
+    assert output == source and f"deflated DICOM, which would grow from {len(source):,} to " in line
+    assert cli("transcode", "in", "out", "--device", "cpu").out.endswith("; 1 already done\n")
+
+
+def test_an_element_longer_than_its_deflated_file_is_kept(cli, convert, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(conversion, "_growth", lambda plan, file: None)  # Version 0.1.0 converted such files.
+        output, lines = convert(deflated_with_a_long_tail())
     converted = parsed(output)
     assert not lines and converted.file_meta.TransferSyntaxUID == uid.HTJ2KLossless
     assert converted[0x7FE11001].value == b"long" * 9000
+    assert cli("transcode", "in", "out", "--device", "cpu").out.endswith("; 1 already done\n")
+    assert contents("out")["IM1"] == output
 
 
 def test_a_preamble_that_was_cleared_in_the_source_is_not_taken_for_done(cli, convert):

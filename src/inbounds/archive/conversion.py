@@ -68,7 +68,7 @@ def _plan_dicom(file: SourceFile, options: Options) -> tuple[SourceFile | Outcom
         instance = Instance.of_bytes(file.data, None)
         if options.is_tree and directory_records.is_dicomdir(instance):
             return Outcome(Status.SKIPPED, is_deferred=True), 0
-        plan = conversion.plan_conversion(instance, options.slides)
+        plan = conversion.plan_conversion(instance, len(file.data), options.slides)
     except ib.image.DecodeError as error:
         return _copy_dicom_or_fail(file, error, options), 0
     if resume.is_already_done(file, options):

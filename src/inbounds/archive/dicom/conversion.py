@@ -49,6 +49,8 @@ class ConversionPlan:
     is_lossy: bool
     is_recoded: bool
     """Whether its codestreams are recoded block by block. Otherwise its samples are encoded afresh."""
+    deflated_size: int | None
+    """The size of the source file if Deflate compresses it. The output may not be larger."""
     streams: list[Any] = field(default_factory=list)
     error: DecodeError | None = None
 
@@ -68,13 +70,13 @@ class ConversionPlan:
         return first.pixel_format.photometric
 
 
-def plan_conversion(instance: Instance, slides: bool = False) -> ConversionPlan:
+def plan_conversion(instance: Instance, file_size: int, slides: bool) -> ConversionPlan:
     """Plan an instance's conversion. An "unsupported" DecodeError says why a valid file is better copied."""
     with as_decode_error(instance.name):
-        return _plan_conversion(instance, slides)
+        return _plan_conversion(instance, file_size, slides)
 
 
-def _plan_conversion(instance: Instance, slides: bool) -> ConversionPlan:
+def _plan_conversion(instance: Instance, file_size: int, slides: bool) -> ConversionPlan:
     if reason := _reason_to_copy(instance, slides):
         raise instance.error("unsupported", reason)
     header, frames = instance.header, read_all_frames(instance, DEFAULT_LIMITS)
@@ -93,7 +95,9 @@ def _plan_conversion(instance: Instance, slides: bool) -> ConversionPlan:
     if reason := frames_loss(instance, frames):
         raise instance.error("unsupported", reason)
     agrees = all((info.bits, info.signed) == (header.stored, header.signed) for info in streams)
-    return ConversionPlan(instance, frames, is_lossy, is_recoded=can_recode and (agrees or not can_encode))
+    is_recoded = can_recode and (agrees or not can_encode)
+    deflated_size = file_size if instance.syntax == uid.DeflatedExplicitVRLittleEndian else None
+    return ConversionPlan(instance, frames, is_lossy, is_recoded, deflated_size)
 
 
 def _reason_to_copy(instance: Instance, slides: bool) -> str | None:
@@ -150,11 +154,19 @@ def _assemble_file(plan: ConversionPlan) -> bytes | DecodeError:
         if plan.error:
             return plan.error
         file = rewrite_instance(plan.instance, plan.streams, syntax, plan.photometric)
-        return plan.instance.error("unsupported", reason) if (reason := pydicom_refusal(file)) else file
+        reason = _growth(plan, file) or pydicom_refusal(file)
+        return plan.instance.error("unsupported", reason) if reason else file
     except DecodeError as error:
         return error
     finally:
         plan.streams = []
+
+
+def _growth(plan: ConversionPlan, file: bytes) -> str | None:
+    """Return a reason to copy a deflated file that is smaller than its conversion, or None."""
+    if plan.deflated_size is None or len(file) <= plan.deflated_size:
+        return None
+    return f"deflated DICOM, which would grow from {plan.deflated_size:,} to {len(file):,} bytes"
 
 
 def _recode(plans: list[ConversionPlan], device: str) -> None:
