@@ -60,7 +60,11 @@ def _syntax(parameter: Any) -> str:
 
 def _description(parameter: Any) -> str:
     is_required = parameter.required and parameter.param_type_name == "option"
-    default = f" The default is `{parameter.default}`." if parameter.default else ""
+    default = (
+        f" The default is `{parameter.default}`."
+        if parameter.default and parameter.default is not True
+        else ""
+    )
     return _markdown(parameter.help) + (" It is required." if is_required else default)
 
 

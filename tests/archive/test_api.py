@@ -86,7 +86,7 @@ def test_named_files():
         ("in", "a\0", {}, "null character"),
         ("absent", "out", {}, "absent: No such file"),
         (["in", "in/up"], "out", {}, "in: a folder must be the only source"),
-        ("in/a.jpg", "in/b.txt", {}, "exists; give --force"),
+        ("in/a.jpg", "in/b.txt", {}, "exists; give force=True to"),
     ],
 )
 def test_bad_arguments_write_nothing(tmp_path, source, destination, options, message):

@@ -173,7 +173,8 @@ def test_verify_checks_an_archive_that_is_there(run):
     assert (result.status, contents("out")) == (1, before)
     assert f"out/deep/c.j2c {OCCUPIED} (the samples differ)" in result.err
     assert f"out/a.jph {OCCUPIED} (truncated" in result.err
-    assert run("--verify", "--step", "0.01").status == 2
+    assert run("--verify", "--step", "0.01", "--force").status == 0
+    assert not ib.image.info("out/a.jph").reversible
 
 
 def test_a_full_disk_stops_the_run_and_leaves_no_part_of_a_file(run, monkeypatch):
@@ -184,7 +185,7 @@ def test_a_full_disk_stops_the_run_and_leaves_no_part_of_a_file(run, monkeypatch
         patch.setattr(os, "fsync", fsync)
         result = run()
     assert (result.status, contents("out")) == (1, {})
-    assert result.err.count("No space left") == 1 and "the same command resumes" in result.err
+    assert result.err.count("No space left") == 1 and "running it again resumes" in result.err
     assert run().status == 0
 
 

@@ -70,7 +70,7 @@ def transcode(
             collector.add_job(job, outcome)
             finished.append((job, outcome))
             if outcome.is_fatal and is_tree:
-                raise ArchiveError("stopped, since the destination takes no more; the same command resumes")
+                raise ArchiveError("stopped, since the destination takes no more; running it again resumes")
         if is_tree:
             local_options = options._replace(device="cpu") if cluster else options  # This host needs no GPU.
             collector.add_results(check_stale_outputs(finished, local_options))

@@ -180,7 +180,7 @@ def _copy_dicom_or_fail(file: SourceFile, error: Exception, options: Options) ->
         return failure(error)
     if resume.is_converted_earlier(file, options):
         if error.cause in (conversion.SLIDE, conversion.ALREADY_HTJ2K):
-            message = f"its output is no copy, unless --force makes one: {error.cause}"
+            message = f"its output is no copy, unless force=True makes one: {error.cause}"
             return resume.already_done(file.job.source, file.output_path, message)
         options = options._replace(force=True)  # The earlier conversion lost something that the copy keeps.
     return write_output(file, file.data, options, Status.COPIED, error.cause)

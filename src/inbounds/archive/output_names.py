@@ -63,7 +63,7 @@ def jobs_for_files(sources: list[Path], destination: str, force: bool) -> list[J
     check_output_paths(sources, output_paths)
     for output_path in output_paths:
         if os.path.lexists(output_path) and not force:
-            raise UsageError(f"{output_path} exists; give --force to replace it")
+            raise UsageError(f"{output_path} exists; give force=True to replace it")
     sidecars, jobs = functools.cache(_index_sidecars), []
     for source, output_path in zip(sources, output_paths, strict=True):
         size = os.path.getsize(source) if os.path.isfile(source) else 0

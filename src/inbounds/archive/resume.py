@@ -92,13 +92,13 @@ def _output_exists(output_path: Path, options: Options) -> bool:
         raise ArchiveError(f"{output_path} exists and is not a regular file")
     # A link may lead to the source, and so be no copy at all.
     if not options.force and os.path.islink(output_path):
-        raise ArchiveError(f"{output_path} is a link; give --force to replace it")
+        raise ArchiveError(f"{output_path} is a link; give force=True to replace it")
     return not options.force and os.path.lexists(output_path)
 
 
 def _conflict_error(output_path: Path, difference: str | None = None) -> ArchiveError:
     detail = f" ({difference})" if difference else ""
-    return ArchiveError(f"{output_path} exists with other contents; give --force to replace it{detail}")
+    return ArchiveError(f"{output_path} exists with other contents; give force=True to replace it{detail}")
 
 
 def have_same_bytes(a: Path, b: Path) -> bool:

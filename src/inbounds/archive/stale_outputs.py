@@ -69,7 +69,7 @@ def _check(path: Path, jobs: list[Job], options: Options) -> FileResult | None:
             return None
         message = f"an earlier output that no longer matches {' or '.join(job.name for job in jobs)}"
         if not options.force:
-            return FileResult(path, Status.FAILED, message=f"{message}; give --force to remove it")
+            return FileResult(path, Status.FAILED, message=f"{message}; give force=True to remove it")
         path.unlink()
         return FileResult(path, Status.REMOVED, message=message)
     except Exception as error:  # One file's error, of any class, must not stop the others.

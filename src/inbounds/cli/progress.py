@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from inbounds.archive import FileResult, Progress, Status
-from inbounds.cli.messages import plural
+from inbounds.cli.messages import plural, with_flags
 from inbounds.image.errors import printable
 
 _SECONDS_PER_LINE = 10
@@ -82,4 +82,4 @@ class ProgressDisplay:
 
 def format_result(result: FileResult) -> str:
     label = "error" if result.status is Status.FAILED else result.status.value
-    return printable(f"{label}: {result.source}: {result.message}")
+    return printable(f"{label}: {result.source}: {with_flags(result.message)}")

@@ -3,7 +3,7 @@
 import functools
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.filesize import decimal
@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from inbounds import archive
 from inbounds.archive import Progress, Status, Summary, UsageError
 from inbounds.cli.devices import DeviceOption
-from inbounds.cli.messages import files_out_of, plural
+from inbounds.cli.messages import files_out_of, plural, with_flags
 from inbounds.cli.progress import ProgressDisplay, format_result
 
 
@@ -30,13 +30,13 @@ def transcode(
         bool, typer.Option("--force", help="Replace outputs that exist, and remove stale ones.")
     ] = False,
     verify: Annotated[
-        bool | None,
+        bool,
         typer.Option(
             "--verify/--no-verify",
             help="Compare each output's samples and metadata with its source's. It is on by default.",
             show_default=False,
         ),
-    ] = None,
+    ] = True,
     slides: Annotated[
         bool, typer.Option("--slides", help="Convert DICOM slides too, which OpenSlide then cannot read.")
     ] = False,
@@ -54,29 +54,34 @@ def transcode(
     option --step never applies to JPEG 2000 or DICOM files. A file that fails is reported, the others are
     still written, and the exit status is 1.
     """
-    if step is not None and verify:
-        raise UsageError("--verify needs the samples to stay the same, and --step changes them")
     run = functools.partial(
-        archive.transcode,
+        _run,
         sources,
         destination,
         device=device,
         step=step,
         force=force,
-        verify=verify is not False,
+        verify=verify,
         slides=slides,
         scheduler=scheduler,
     )
     if len(sources) == 1 and os.path.isdir(sources[0]):
         with ProgressDisplay() as display:
             summary = run(progress=display.update)
-        typer.echo(_tree_summary(summary, is_verified=verify is not False and step is None))
+        typer.echo(_tree_summary(summary, is_verified=verify and step is None))
     else:
         summary = run(progress=_print_message)
         done = len(summary.with_status(Status.TRANSCODED) + summary.with_status(Status.ALREADY_DONE))
         typer.echo(f"transcoded {files_out_of(done, len(summary.results))} on {_where(summary)}")
     if not summary.ok:
         raise typer.Exit(1)
+
+
+def _run(sources: list[Path], destination: str, **options: Any) -> Summary:
+    try:
+        return archive.transcode(sources, destination, **options)
+    except UsageError as error:
+        raise UsageError(with_flags(str(error))) from None
 
 
 def _print_message(progress: Progress) -> None:

@@ -33,7 +33,7 @@ from inbounds.image.transcoding.from_part1 import with_comments
 from inbounds.image.transcoding.trailing_data import end_of_image
 
 ALREADY_HTJ2K = "already HTJ2K"
-SLIDE = "a slide, which OpenSlide cannot read as HTJ2K; only --slides converts it"
+SLIDE = "a slide, which OpenSlide cannot read as HTJ2K; only slides=True converts it"
 
 _OPENJPEG_MAX_BITS = 31
 _SAMPLES_PER_PIXEL = {"MONOCHROME1": 1, "MONOCHROME2": 1, "PALETTE COLOR": 1, "RGB": 3, "YBR_FULL": 3}
