@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 from cli.trees import JPEG, contents, plant
 from harness import run_script
+from PIL import Image
 
 import inbounds as ib
 from inbounds import archive
-from inbounds.archive import FileResult, Status
+from inbounds.archive import FileResult, Status, verification
 
 
 @pytest.fixture(autouse=True)
@@ -112,3 +113,17 @@ def test_it_is_loaded_on_first_use_and_without_the_command_line(tmp_path):
         print(*{"inbounds.cli", "typer", "click", "rich", "pydicom", "distributed"} & set(sys.modules))
     """
     assert run_script(tmp_path, script).stdout.split() == ["False", "transcode"]
+
+
+def test_a_codec_without_a_comparison_of_its_own_has_its_exif_verified(monkeypatch):
+    monkeypatch.delitem(verification._METADATA_COMPARISONS, "jpeg")
+    (exif := Image.Exif())[274] = 6
+    Image.new("L", (8, 8)).save("turned.jpg", exif=exif)
+    Image.new("L", (8, 8)).save("plain.jpg")
+    assert archive.transcode("turned.jpg", "good.jph", device="cpu").ok
+    without_exif = ib.image.transcode("plain.jpg", "htj2k")
+    monkeypatch.setattr(
+        ib.image, "transcode_batch", lambda files, *args, **options: [without_exif] * len(files)
+    )
+    (result,) = archive.transcode("turned.jpg", "bad.jph", device="cpu").results
+    assert result.message == "verification failed for the result: the metadata differs"

@@ -10,6 +10,7 @@ from inbounds.fileio.errors import describe_error
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.jp2 import BoxHeader, codestream_extent, top_boxes_of
+from inbounds.image.core.registry import codec_for_format
 from inbounds.image.core.sniff import FileType
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.pixels.cmyk import cmyk_polarity
@@ -52,9 +53,8 @@ def _image_difference(file: SourceFile, output: bytes, options: Options, result:
         return "the colour space differs"
     if cmyk_polarity(old) != cmyk_polarity(new):
         return "the inks differ"
-    if file.type is FileType.JPEG:
-        return _jpeg_metadata_difference(file.data, old, new)
-    return _jpeg2000_metadata_difference(file.data, output)
+    compare = _METADATA_COMPARISONS.get(codec_for_format(old.format).name, _common_metadata_difference)
+    return compare(file.data, output, old, new)
 
 
 def _have_same_samples(source: bytes, output: bytes, device: str) -> bool:
@@ -87,7 +87,12 @@ def _is_within_step(source: bytes, output: bytes, bits: int, options: Options) -
     return all(np.mean(np.square(error)) <= limit**2 for error in errors)
 
 
-def _jpeg_metadata_difference(source: bytes, old: ImageInfo, new: ImageInfo) -> str | None:
+def _common_metadata_difference(source: bytes, output: bytes, old: ImageInfo, new: ImageInfo) -> str | None:
+    """Compare the metadata that every codec reports, for a codec that has no comparison of its own."""
+    return None if (old.icc_profile, old.exif) == (new.icc_profile, new.exif) else _METADATA_DIFFERS
+
+
+def _jpeg_metadata_difference(source: bytes, output: bytes, old: ImageInfo, new: ImageInfo) -> str | None:
     """Compare the output's boxes with those that the JPEG file's segments and trailing data call for."""
     uuid_boxes = jpeg_metadata.uuid_contents(old, source)
     newer = [each for each in uuid_boxes if each.startswith(_NEWER_UUIDS)]
@@ -112,11 +117,11 @@ class _Jpeg2000Metadata(NamedTuple):
     """The bytes between the EOC marker and the end of the codestream's box."""
 
 
-def _jpeg2000_metadata_difference(source: bytes, output: bytes) -> str | None:
-    old, new = _read_jpeg2000_metadata(source), _read_jpeg2000_metadata(output)
-    if new == old:
+def _jpeg2000_metadata_difference(source: bytes, output: bytes, old: ImageInfo, new: ImageInfo) -> str | None:
+    expected, actual = _read_jpeg2000_metadata(source), _read_jpeg2000_metadata(output)
+    if actual == expected:
         return None
-    return INCOMPLETE if new == old._replace(after_codestream=b"") else _METADATA_DIFFERS
+    return INCOMPLETE if actual == expected._replace(after_codestream=b"") else _METADATA_DIFFERS
 
 
 def _read_jpeg2000_metadata(data: bytes) -> _Jpeg2000Metadata:
@@ -135,3 +140,7 @@ def _without_precedence(data: bytes, box: BoxHeader) -> bytes:
     if box.kind != b"colr":
         return data[box.start : box.end]
     return data[box.start : box.body + 1] + data[box.body + 2 : box.end]
+
+
+_METADATA_COMPARISONS = {"jpeg": _jpeg_metadata_difference, "jpeg2000": _jpeg2000_metadata_difference}
+"""How an output's metadata is compared with its source's, by the name of the source's codec."""

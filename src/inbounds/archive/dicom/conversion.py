@@ -25,6 +25,7 @@ from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
 from inbounds.image.containers.dicom.pixel_format import PixelModule, is_subsampled
 from inbounds.image.core.encoder_input import MAX_BITS
+from inbounds.image.core.registry import codec_for_format
 from inbounds.image.encoding import encode_batch
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import DEFAULT_LIMITS
@@ -91,7 +92,7 @@ def _plan_conversion(instance: Instance, file_size: int, slides: bool) -> Conver
     if _SAMPLES_PER_PIXEL.get(frames[0].pixel_format.photometric) != header.samples:
         raise instance.error("unsupported", f"HTJ2K may not hold {header.photometric} with {header}")
     if not can_recode and not can_encode:
-        raise instance.error("unsupported", _why_not_codable(header, is_lossy, is_jpeg_2000))
+        raise instance.error("unsupported", _why_not_codable(header, frames, is_lossy))
     if reason := frames_loss(instance, frames):
         raise instance.error("unsupported", reason)
     agrees = all((info.bits, info.signed) == (header.stored, header.signed) for info in streams)
@@ -132,13 +133,13 @@ def _reason_to_copy(instance: Instance, slides: bool) -> str | None:
     return None
 
 
-def _why_not_codable(header: PixelModule, is_lossy: bool, is_jpeg_2000: bool) -> str:
+def _why_not_codable(header: PixelModule, frames: list[Frame], is_lossy: bool) -> str:
     """Return why the frames can be neither recoded nor encoded afresh."""
     if not is_lossy:
         return f"it has {header.stored} bits stored, and the encoder takes {MAX_BITS}"
-    if is_jpeg_2000:
-        return "its lossy frames are subsampled or unlike each other, so they would only grow"
-    return "lossy JPEG in DICOM, which would only grow"
+    if other := next((frame.info for frame in frames if not has_codestream(frame)), None):
+        return f"lossy {codec_for_format(other.format).title} in DICOM, which would only grow"
+    return "its lossy frames are subsampled or unlike each other, so they would only grow"
 
 
 def convert_instances(plans: Sequence[ConversionPlan], device: str) -> list[bytes | DecodeError]:
