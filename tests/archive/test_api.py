@@ -10,7 +10,7 @@ from PIL import Image
 
 import inbounds as ib
 from inbounds import archive
-from inbounds.archive import FileResult, Status, verification
+from inbounds.archive import FileResult, Status, arguments, verification
 
 
 @pytest.fixture(autouse=True)
@@ -127,3 +127,16 @@ def test_a_codec_without_a_comparison_of_its_own_has_its_exif_verified(monkeypat
     )
     (result,) = archive.transcode("turned.jpg", "bad.jph", device="cpu").results
     assert result.message == "verification failed for the result: the metadata differs"
+
+
+def test_only_a_cluster_may_be_given_a_device_that_this_host_lacks(monkeypatch):
+    def device(name):
+        if name == "cpu":
+            return name
+        raise ib.DeviceUnavailableError("there is no driver")
+
+    monkeypatch.setattr(ib, "device", device)
+    assert arguments.choose_device("toy:1", "tcp://head:8786") == "toy:1"
+    with pytest.raises(ib.DeviceUnavailableError):
+        archive.transcode("in", "out", device="toy:1")
+    assert not Path("out").exists()

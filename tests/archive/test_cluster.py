@@ -111,8 +111,8 @@ def test_each_worker_on_a_host_gets_its_own_gpu_and_a_dead_one_gives_it_up(tmp_p
         import inbounds as ib
         from inbounds.plugins.dask import worker_device
 
-        ib.device = lambda name: name if ":" in name else "cuda:0"
-        ib.devices = lambda: [SimpleNamespace(name=name) for name in ("cpu", "cuda:0", "cuda:1")]
+        ib.device = lambda name: name if ":" in name else name.replace("auto", "cuda") + ":0"
+        ib.devices = lambda: [SimpleNamespace(name=name) for name in ("cpu", "cuda:0", "cuda:1", "toy:0")]
         context = multiprocessing.get_context("fork")
         answers = context.SimpleQueue()
 
@@ -129,9 +129,10 @@ def test_each_worker_on_a_host_gets_its_own_gpu_and_a_dead_one_gives_it_up(tmp_p
         workers[1].kill()
         workers[1].join()
         start("auto")
+        start("toy")
     """
     printed = run_script(tmp_path, script, TMPDIR=str(tmp_path)).stdout
-    assert printed.split() == ["cuda:0", "cuda:1", "cuda:0", "cuda:7", "cuda:1"]
+    assert printed.split() == ["cuda:0", "cuda:1", "cuda:0", "cuda:7", "cuda:1", "toy:0"]
 
 
 def test_without_dask_the_extra_is_named(tmp_path):

@@ -351,3 +351,9 @@ def test_a_named_pipe_is_a_bad_file(tmp_path):
     os.mkfifo(pipe := tmp_path / "a.jpg")
     with pytest.warns(BadFileWarning, match="a.jpg"):
         assert indices_of(loader([FILES[0], pipe], errors="skip")) == [[0]]
+
+
+def test_another_back_end_is_not_taken_for_cuda(monkeypatch):
+    monkeypatch.setattr("inbounds.device", lambda name: "toy:0")
+    with pytest.raises(ValueError, match="on the CPU or on CUDA, not on toy"):
+        ImageLoader([], batch_size=1, size=8, device="toy")

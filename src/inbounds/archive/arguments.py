@@ -1,7 +1,6 @@
 """Checks the arguments of `transcode`, before anything is written. A bad one raises UsageError."""
 
 import os
-import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -66,9 +65,13 @@ def _why_not_a_file(source: Path) -> str | None:
 
 def choose_device(name: str, scheduler: str | None) -> str:
     """Return the device's full name. A cluster's workers choose their own GPUs, and this host needs none."""
-    if scheduler is not None and re.fullmatch(r"auto|cuda(:\d+)?", str(name)):
-        return "cuda" if name == "auto" and ib.settings.require_cuda else str(name)
+    if scheduler is not None and name == "auto":
+        return "cuda" if ib.settings.require_cuda else name
     try:
-        return ib.device(name)
+        device = ib.device(name)
     except ValueError as error:
         raise UsageError(str(error)) from None
+    except ib.DeviceUnavailableError:
+        if scheduler is None:
+            raise
+    return device if scheduler is None else str(name)

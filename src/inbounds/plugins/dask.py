@@ -109,16 +109,17 @@ class Cluster:
 
 
 def worker_device(name: str = "auto") -> str:
-    """Return a name as `ib.device` does, but "auto" and "cuda" mean a GPU that no other local worker has."""
+    """Return a name as `ib.device` does, but "auto" or "cuda" means a GPU that no other local worker has."""
     device = ib.device(name)
-    if device == "cpu" or name not in ("auto", "cuda"):
+    backend, _, number = device.partition(":")
+    if not number or ":" in str(name):  # Only an accelerator's devices have numbers.
         return device
     with _claim_lock:
-        return _claim_gpu(os.getpid())
+        return _claim_gpu(backend, os.getpid())
 
 
 @functools.cache
-def _claim_gpu(process: int) -> str:
+def _claim_gpu(backend: str, process: int) -> str:
     """Claim a GPU by locking a file, which the system unlocks however the process ends.
 
     If there are more workers than GPUs, they share them. Workers that each have their own
@@ -126,10 +127,10 @@ def _claim_gpu(process: int) -> str:
     """
     import fcntl
 
-    gpus = [device.name for device in ib.devices() if device.name != "cpu"]
+    gpus = [device.name for device in ib.devices() if device.name.startswith(f"{backend}:")]
     view = hashlib.sha256(os.fsencode(os.environ.get("CUDA_VISIBLE_DEVICES", ""))).hexdigest()[:16]
     for slot in itertools.count():
-        path = os.path.join(tempfile.gettempdir(), f"inbounds-{os.getuid()}-{view}-{slot}.lock")
+        path = os.path.join(tempfile.gettempdir(), f"inbounds-{os.getuid()}-{backend}-{view}-{slot}.lock")
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -296,8 +296,11 @@ def _failures(files: _ReadFiles, errors: list[image.DecodeError | None]) -> dict
 def _as_device(device: Any) -> torch.device:
     if str(device) == "auto":
         device = ib.device("auto") if torch.cuda.is_available() else "cpu"
-    if ib.device(device) == "cpu":
+    backend = ib.device(device).partition(":")[0]
+    if backend == "cpu":
         return torch.device("cpu")
+    if backend != "cuda":  # The loader orders its work with torch's CUDA streams.
+        raise ValueError(f"the loader runs on the CPU or on CUDA, not on {device}")
     if not torch.cuda.is_available():
         raise ib.DeviceUnavailableError('this torch has no CUDA: install one that has, or pass device="cpu"')
     return torch.device(f"cuda:{torch.cuda.current_device()}" if str(device) == "cuda" else device)
