@@ -53,7 +53,7 @@ def _sections(name: str, command: Any) -> Iterator[str]:
 
 def _syntax(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        return str(parameter.metavar.removesuffix("...") + "..." * (parameter.nargs == -1))
+        return str(parameter.metavar + "..." * (parameter.nargs == -1))
     names = ", ".join([*sorted(parameter.opts, key=len), *parameter.secondary_opts])
     return names if parameter.is_flag else f"{names} {parameter.metavar}"
 

@@ -1,6 +1,7 @@
 """The ways to start the command."""
 
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -23,6 +24,11 @@ def test_help(cli, command):
     result = cli(command, "-h")
     assert result.status == 0
     assert f"inbounds {command}" in result.out
+    assert not re.search(r"<\w|\{\w", result.out + cli("--help").out)
+
+
+def test_the_usage_line(cli):
+    assert "inbounds transcode [OPTIONS] SRC... DST" in cli("transcode", "-h").out
 
 
 def test_the_reference_page_is_current():

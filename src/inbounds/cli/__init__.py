@@ -7,10 +7,12 @@ import typer
 import inbounds as ib
 from inbounds.cli import cache, decode, doctor, encode, info, transcode
 from inbounds.cli.messages import print_error
+from inbounds.cli.usage import Command, Group
 from inbounds.fileio.errors import UsageError
 from inbounds.image.errors import printable
 
 app = typer.Typer(
+    cls=Group,
     help="JPEG 2000, HTJ2K and JPEG on the GPU or the CPU, with kernels that cannot go out of bounds.",
     no_args_is_help=True,
     add_completion=False,
@@ -18,11 +20,11 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(decode.decode)
-app.command()(encode.encode)
-app.command()(transcode.transcode)
-app.command()(info.info)
-app.command()(doctor.doctor)
+app.command(cls=Command)(decode.decode)
+app.command(cls=Command)(encode.encode)
+app.command(cls=Command)(transcode.transcode)
+app.command(cls=Command)(info.info)
+app.command(cls=Command)(doctor.doctor)
 app.add_typer(cache.app, name="cache")
 
 

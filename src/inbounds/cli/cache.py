@@ -6,12 +6,13 @@ import typer
 
 import inbounds as ib
 from inbounds.cli.devices import DeviceOption, choose_device
+from inbounds.cli.usage import Command, Group
 from inbounds.image.errors import printable
 
-app = typer.Typer(help="Show, empty or fill the cache of compiled kernels.", no_args_is_help=True)
+app = typer.Typer(cls=Group, help="Show, empty or fill the cache of compiled kernels.", no_args_is_help=True)
 
 
-@app.command()
+@app.command(cls=Command)
 def info() -> None:
     """Show where the cache is, how full it is, and whether it works."""
     cache = ib.cache_info()
@@ -20,13 +21,13 @@ def info() -> None:
     typer.echo(f"state    {cache.problem or 'in use'}")
 
 
-@app.command()
+@app.command(cls=Command)
 def clear() -> None:
     """Remove every entry. Other files in the folder stay."""
     typer.echo(f"entries removed from {printable(ib.cache_info().folder)}: {ib.clear_cache():,}")
 
 
-@app.command()
+@app.command(cls=Command)
 def warm(device: DeviceOption = "auto") -> None:
     """Compile the codecs now, for example while a container image is built."""
     device, cache = choose_device(device), ib.cache_info()

@@ -15,7 +15,8 @@ from inbounds.fileio.output_paths import names_folder
 
 def decode(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", readable=False, help="JPEG, JPEG 2000 or HTJ2K files.")
+        list[Path],
+        typer.Argument(metavar="FILE", readable=False, help="Image files, such as JPEG, JPEG 2000 or HTJ2K."),
     ],
     output: Annotated[
         str,

@@ -21,7 +21,8 @@ from inbounds.image.errors import printable
 
 def info(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", readable=False, help="JPEG, JPEG 2000 or HTJ2K files.")
+        list[Path],
+        typer.Argument(metavar="FILE", readable=False, help="Image files, such as JPEG, JPEG 2000 or HTJ2K."),
     ],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a list with an object for each file.")

@@ -18,7 +18,7 @@ from inbounds.cli.progress import ProgressDisplay, format_result
 def transcode(
     sources: Annotated[
         list[Path],
-        typer.Argument(metavar="SRC...", readable=False, help="A folder, or JPEG 2000, JPEG or DICOM files."),
+        typer.Argument(metavar="SRC", readable=False, help="A folder, or JPEG 2000, JPEG or DICOM files."),
     ],
     destination: Annotated[str, typer.Argument(metavar="DST", help="A folder, or the name of one output.")],
     device: DeviceOption = "auto",
