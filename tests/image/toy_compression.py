@@ -22,8 +22,20 @@ def invert_bytes(chunk: RasterChunk, out: ib.Array, swap: int) -> None:
         target[at ^ swap] = ~stream[at]
 
 
+@ib.kernel
+def undo_differences(chunk: RasterChunk) -> None:
+    """TIFF's predictor 2. A block takes a tile, and its threads share the rows."""
+    tile = chunk.image(ib.block_id())
+    for y in range(ib.thread_id(), tile.shape[0], ib.block_size()):
+        for x in range(1, tile.shape[1]):
+            for c in range(tile.shape[2]):
+                tile[y, x, c] += tile[y, x - 1, c]
+
+
 class InvertedDecoder(RasterDecoder):
     def decode(self, chunk, count):
         is_swapped = self.job.spec.options.get("byte_order") == ">"
         swap = (chunk.samples.dtype.itemsize - 1) * is_swapped
         invert_bytes[count, self.output_threads](chunk, chunk.samples.view("u1"), swap)
+        if self.job.spec.options.get("predictor") == 2:
+            undo_differences[count, self.output_threads](chunk)

@@ -1,6 +1,7 @@
 """A new compression is one module and one registry row, and a new container is one `TiledImage`."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ INVERTED = Codec(
     "Inverted",
     "image.toy_compression:InvertedDecoder",
     tiff_compressions=(60001,),
+    tiff_predictors=(2,),
     transfer_syntaxes=("1.2.840.10008.1.2.5",),
     has_floats=True,
 )
@@ -57,6 +59,19 @@ def test_regions_of_a_tiff_with_a_headerless_compression(device, pixels, layout)
         np.testing.assert_array_equal(host(found), pixels[y0:y1, x0:x1], strict=True)
 
 
+def test_a_codec_gets_the_predictors_that_its_row_lists(device):
+    pixels = picture(0, (32, 48, 3)).astype(np.uint16) * 257
+    differences = np.diff(pixels, axis=1, prepend=np.uint16(0))
+    # tifffile writes a Predictor tag only with a compression, so another tag is given its number.
+    data = inverted_tiff(differences, photometric="rgb", rowsperstrip=16, extratags=[(316, 3, 1, 2, False)])
+    data = data.replace(struct.pack("<2HI", 316, 3, 1), struct.pack("<2HI", 317, 3, 1))
+    found = image.open_tiff(data).read_region(device=device)
+    np.testing.assert_array_equal(host(found), pixels, strict=True)
+    for tags, name in [({"Predictor": 3}, "FLOATINGPOINT"), ({"Compression": 34712}, "HORIZONTAL")]:
+        with pytest.raises(image.DecodeError, match=f"unsupported: .*has a predictor, {name}"):
+            image.open_tiff(retagged(data, **tags)).read_region()
+
+
 def test_float_backgrounds_and_bad_tiles(device):
     data = inverted_tiff(FLOATS[..., 0], tile=(32, 32), extratags=[(42113, 2, 0, "nan", False)])
     slide = image.open_tiff(retagged(data, TileByteCounts=[4096, 0, 4096, 4000]))
@@ -71,7 +86,7 @@ def test_float_backgrounds_and_bad_tiles(device):
 @pytest.mark.parametrize(
     ("tags", "cause"),
     [
-        ({"Compression": 5}, "not JPEG or JPEG 2000 or Inverted"),
+        ({"Compression": 5}, "not JPEG, JPEG 2000 or Inverted"),
         ({"Compression": 34712}, "not integers"),
         ({"BitsPerSample": 24}, "packed"),
         ({"PhotometricInterpretation": 0}, "cannot be converted"),

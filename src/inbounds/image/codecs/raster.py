@@ -17,7 +17,7 @@ from inbounds.image.core.geometry import Rect, round_up
 from inbounds.image.core.options import ColorOverride, as_record
 from inbounds.image.core.record import Record
 from inbounds.image.core.registry import Codec
-from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_of
+from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_of, wide_itemsize_for
 from inbounds.image.core.staging import staging_buffer
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import MAX_FILE_BYTES
@@ -31,6 +31,8 @@ _ROWS_PER_BLOCK, _MAX_BLOCKS = 16, 1024
 
 
 class RasterError(ErrorCode):
+    NO_SIZE = "damaged", "the image has no height, no width or no channels"
+    SAMPLE_TYPE = "unsupported", "the samples are not integers of 1 to 64 bits, or floats of 16, 32 or 64"
     REDUCE = "request", "this format has no reduced resolutions, so `reduce` must be 0"
     YCBCR = "unsupported", "YCbCr samples in this format are not converted to RGB"
 
@@ -42,11 +44,14 @@ class RasterHeader(Record):
     error_code: int
     offset: int
     shape: OutputShape
-    """The shape of the whole image."""
+    """The shape of the whole image. A codec gives its `bits`, from which its `itemsize` is derived."""
     described: bool
-    window: Rect
+    region: Rect
     output_shape: OutputShape
     variants: int
+    data_offset: int
+    flags: int
+    """A codec may pass `data_offset` and `flags` from its header kernel to its decoding kernel."""
 
     def fail(self, error_code: int, offset: int) -> None:
         self.error_code, self.offset = error_code, offset
@@ -117,7 +122,7 @@ class RasterDecoder(Decoder):
             shapes, dtype = headers["shape"], np.dtype(spec.dtype)
             extents = np.broadcast_to(spec.shapes, (len(self.job.error_codes), 3))[members]
             shapes["height"], shapes["width"], shapes["channels"] = extents.T
-            shapes["itemsize"], shapes["bits"] = dtype.itemsize, 8 * dtype.itemsize
+            shapes["bits"] = 8 * dtype.itemsize
             shapes["signed"], shapes["is_float"] = dtype.kind != "u", dtype.kind == "f"
         self.read_headers(headers, files)
         _apply_options.forall(len(files))(headers, sizes, files, regions, as_record(self.job.options))
@@ -177,7 +182,7 @@ class _HostChunk(Chunk):
             return whole, self._starts[:-1, _WHOLE]
         pixels = ib.empty(output_bytes, np.uint8, self.device)
         blocks = min(-(-int(self._headers["output_shape"]["height"].max()) // _ROWS_PER_BLOCK), _MAX_BLOCKS)
-        launch = _copy_windows[(count, blocks), self.decoder.output_threads]
+        launch = _copy_regions[(count, blocks), self.decoder.output_threads]
         launch(pixels.view(samples.dtype), chunk, options.planar)
         return pixels, self._starts[:-1, _OUTPUT]
 
@@ -198,17 +203,24 @@ def _apply_options(
     index = ib.global_id()
     header, options = headers[index], options_record[0].copy()
     shape = header.shape.copy()
-    header.described = not header.error_code and shape.channels > 0
+    shape.itemsize, shape.signed = wide_itemsize_for(shape.bits), shape.signed or shape.is_float
+    has_size = min(shape.height, shape.width, shape.channels) > 0
+    has_type = shape.bits in (16, 32, 64) if shape.is_float else 1 <= shape.bits <= 64
+    header.shape, header.described = shape, not header.error_code and has_size and has_type
     if header.error_code or (header.described and options.only_describe):
         return
-    window = Rect(0, 0, shape.width, shape.height)
+    region = Rect(0, 0, shape.width, shape.height)
     if len(regions) and regions[index, 2]:
-        window = Rect(*(regions[index, k] for k in (1, 0, 3, 2)))
+        region = Rect(*(regions[index, k] for k in (1, 0, 3, 2)))
     if len(files[index]) > MAX_FILE_BYTES:
         header.fail(CommonError.FILE_SIZE, 0)
-    elif window.empty or not header.described:
+    elif not has_size:
+        header.fail(RasterError.NO_SIZE, 0)
+    elif not has_type:
+        header.fail(RasterError.SAMPLE_TYPE, 0)
+    elif region.empty:
         header.fail(CommonError.NO_PIXELS, 0)
-    elif window.x1 > shape.width or window.y1 > shape.height:
+    elif region.x1 > shape.width or region.y1 > shape.height:
         header.fail(CommonError.REGION, 0)
     elif options.max_bytes // shape.height // shape.width // shape.channels < shape.itemsize:
         header.fail(CommonError.IMAGE_SIZE, 0)  # The product itself could overflow.
@@ -220,11 +232,11 @@ def _apply_options(
         header.fail(RasterError.YCBCR, 0)
     else:
         sizes[index, _STREAM], sizes[index, _WHOLE] = len(files[index]), round_up(shape.size, PLANE_ALIGNMENT)
-        is_copied = options.planar or window.height < shape.height or window.width < shape.width
-        shape.height, shape.width = window.height, window.width
+        is_copied = options.planar or region.height < shape.height or region.width < shape.width
+        shape.height, shape.width = region.height, region.width
         if is_copied:
             sizes[index, _OUTPUT] = shape.channels * _plane_samples(shape) * shape.itemsize
-        header.window, header.output_shape = window, shape
+        header.region, header.output_shape = region, shape
         header.variants = shape.itemsize << 3 | shape.is_float << 2 | shape.signed << 1 | is_copied
 
 
@@ -235,11 +247,11 @@ def _plane_samples(shape: OutputShape) -> int:
 
 
 @ib.kernel
-def _copy_windows(out: ib.Array, chunk: RasterChunk, planar: bool) -> None:
+def _copy_regions(out: ib.Array, chunk: RasterChunk, planar: bool) -> None:
     """Copy the wanted part of each image. Axis 0 of the grid is the image, and axis 1 divides its rows."""
     index = ib.block_id(0)
-    shape, window = chunk.headers[index].output_shape.copy(), chunk.headers[index].window.copy()
-    source = chunk.image(index)[window.y0 : window.y1, window.x0 : window.x1]
+    shape, region = chunk.headers[index].output_shape.copy(), chunk.headers[index].region.copy()
+    source = chunk.image(index)[region.y0 : region.y1, region.x0 : region.x1]
     target = out[chunk.starts[index, _OUTPUT] // shape.itemsize :]
     pixel_step, channel_step = (1, _plane_samples(shape)) if planar else (shape.channels, 1)
     for y in range(ib.block_id(1), shape.height, ib.grid_size(1)):

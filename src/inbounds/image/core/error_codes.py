@@ -51,7 +51,7 @@ class CommonError(ErrorCode):
     WEBP = "unsupported", "this is a WebP file, not {formats}"
     HEIF = "unsupported", "this is a HEIF or AVIF file, not {formats}"
     LFS_POINTER = "unsupported", "this is a Git LFS pointer, whose file has not been fetched"
-    TIFF = "unsupported", "this is a TIFF file; pass the bytes of its tiles"
+    TIFF = "unsupported", "this is a TIFF file; `image.open_tiff` reads it"
     DICOM = "unsupported", "this is a DICOM file; `image.read_dicom` reads it"
     HTML = "unsupported", "this is HTML or XML, perhaps the error page of a failed download"
     NO_TRANSCODER = "unsupported", "this format cannot be transcoded; decode the file and encode its pixels"

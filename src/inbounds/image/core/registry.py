@@ -4,7 +4,7 @@ A row names its codec's code as "module:attribute", so nothing of a codec is imp
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +52,8 @@ class Codec:
     suffixes: tuple[str, ...] = ()
     """The usual endings of file names. They never decide what a file is."""
     tiff_compressions: tuple[int, ...] = ()
+    tiff_predictors: tuple[int, ...] = ()
+    """The values of TIFF's Predictor tag, besides 1, that its decoder undoes. Any other is refused."""
     transfer_syntaxes: tuple[str, ...] = ()
     """The UIDs of DICOM transfer syntaxes."""
     has_floats: bool = False
@@ -148,9 +150,9 @@ def codec_for_head(head: bytes) -> Codec | None:
     return next((codec for codec in CODECS if head.startswith(codec.signatures)), None)
 
 
-def list_titles() -> str:
-    """Return the titles of the codecs whose files stand alone, such as "JPEG or JPEG 2000", for a message."""
-    *others, last = [codec.title for codec in CODECS if codec.signatures]
+def list_titles(codecs: Sequence[Codec] = ()) -> str:
+    """Return titles for a message, such as "JPEG or JPEG 2000": by default, of the codecs with signatures."""
+    *others, last = [codec.title for codec in codecs or CODECS if codecs or codec.signatures]
     return f"{', '.join(others)} or {last}" if others else last
 
 

@@ -1,5 +1,6 @@
 """The extents and the sample type of a decoded image."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,12 @@ def itemsize_for(bits: int) -> int:
     return 1 if bits <= 8 else 2 if bits <= 16 else 4
 
 
+@ib.function
+def wide_itemsize_for(bits: int) -> int:
+    """Return the bytes of the smallest type that holds samples of up to 64 bits."""
+    return itemsize_for(bits) if bits <= 32 else 8
+
+
 @ib.struct
 class OutputShape(Record):
     """An array of interleaved pixels, in the smallest type that holds the samples of every channel."""
@@ -31,6 +38,7 @@ class OutputShape(Record):
     width: int
     channels: int = 0
     itemsize: int = 1
+    """The bytes of a sample. `add` and `RasterDecoder` derive it from `bits`."""
     signed: bool = False
     bits: int = 0
     """The depth of the deepest channel, with a sign bit if any channel has one."""
@@ -62,6 +70,7 @@ def dtype_of(shape: Any) -> np.dtype[Any]:
     return _DTYPES[itemsize, signed, is_float]
 
 
+@functools.cache
 def dtype_for(bits: int, signed: bool) -> np.dtype[Any]:
     """Return the smallest integer type that holds such samples."""
-    return _DTYPES[1 if bits <= 8 else 2 if bits <= 16 else 4 if bits <= 32 else 8, signed, False]
+    return _DTYPES[wide_itemsize_for(bits), signed, False]

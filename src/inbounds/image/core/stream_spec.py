@@ -25,7 +25,8 @@ class StreamSpec(NamedTuple):
 
     JPEG reads "tables": a stream with the tables that the streams leave out, or a list with one for each.
     JPEG 2000 reads "replicate_chroma": if true, it never interpolates subsampled components.
-    TIFF also gives "byte_order", which is "<" or ">", for a codec whose streams do not state it.
+    TIFF also gives "byte_order", which is "<" or ">", for a codec whose streams do not state it, and
+    "predictor", which is 1 for none, or else one of the codec's `tiff_predictors`.
     """
 
 

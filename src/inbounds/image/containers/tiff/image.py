@@ -70,7 +70,12 @@ class TiffImage(TiledImage):
             cause = f'the float samples of {name} cannot be converted; color="rgb" gives them as they are'
             raise self.error("unsupported", cause)
         # Chroma is replicated, as OpenJPEG does for the other readers of these files.
-        options = {"tables": found.jpeg_tables, "replicate_chroma": True, "byte_order": self._byte_order}
+        options = {
+            "tables": found.jpeg_tables,
+            "replicate_chroma": True,
+            "byte_order": self._byte_order,
+            "predictor": stored.predictor,
+        }
         return TileFormat(
             StreamSpec(stored.codec, None, samples.dtype, samples.label, options),
             samples.per_pixel,
@@ -89,11 +94,11 @@ class TiffImage(TiledImage):
         listed = tiles[is_listed]
         offsets[is_listed], lengths[is_listed] = found.offsets[listed], found.lengths[listed]
         lengths[offsets == 0] = 0
-        plausible = min(_MAX_EXPANSION * stored.tile_bytes + _HEADER_BYTES, self._source.size)
-        if (is_long := lengths > plausible).any():
+        longest = min(_MAX_EXPANSION * stored.tile_bytes + _HEADER_BYTES, self._source.size)
+        if (is_long := lengths > longest).any():
             starts = np.append(np.sort(found.offsets), np.iinfo(np.int64).max)
             room = starts[starts.searchsorted(offsets[is_long], "right")] - offsets[is_long]
-            lengths[is_long] = np.minimum(lengths[is_long], np.maximum(room, plausible))
+            lengths[is_long] = np.minimum(lengths[is_long], np.maximum(room, longest))
         return self._source, offsets, lengths
 
     def close(self) -> None:

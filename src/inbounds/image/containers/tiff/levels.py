@@ -33,6 +33,7 @@ class StoredLevel(NamedTuple):
     pages: dict[int, StoredPage]
     """The pages that are in this file, by number."""
     codec: str | None
+    predictor: int
     samples: SampleFormat
     is_tiled: bool
     planes: int
@@ -72,6 +73,7 @@ def read_level(stack: PageStack, base: Any, is_aperio: bool, color: ColorOverrid
         level,
         _stored_pages(stack),
         codec.name if codec else None,
+        first.predictor,
         samples,
         bool(first.is_tiled),
         planes,
@@ -92,8 +94,9 @@ def _layout(page: Any) -> tuple[int, ...]:
 def _coding(page: Any) -> tuple[Any, ...]:
     """What the pages of a level must share. A stream with a signature names its own codec and type."""
     codec = registry.codec_for_compression(page.compression)
-    declared = () if codec and codec.signatures else (codec, page.dtype, page.bitspersample, page.predictor)
-    return *_layout(page), page.planarconfig, *declared
+    declared = () if codec and codec.signatures else (codec, page.dtype, page.bitspersample)
+    predictor = page.predictor if declared or (codec and codec.tiff_predictors) else None
+    return *_layout(page), page.planarconfig, predictor, *declared
 
 
 def _stored_pages(stack: PageStack) -> dict[int, StoredPage]:
@@ -126,7 +129,7 @@ def _background(nodata: Any, dtype: np.dtype[Any]) -> float:
 def _refusal(page: Any, codec: registry.Codec | None) -> str | None:
     if codec is None:
         name = getattr(page.compression, "name", page.compression)
-        known = " or ".join(each.title for each in registry.CODECS if each.tiff_compressions)
+        known = registry.list_titles([each for each in registry.CODECS if each.tiff_compressions])
         return f"its compression is {name}, not {known}; tifffile can read such images"
     if page.jpegheader:
         return "it is a Hamamatsu NDPI image, which is one JPEG stream and has no tiles"
@@ -141,6 +144,6 @@ def _refusal(page: Any, codec: registry.Codec | None) -> str | None:
         return "its samples are packed, or their bits are reversed"
     if page.imagedepth > 1:
         return "it is a volume (ImageDepth)"
-    if page.predictor != 1:
-        return "it has a predictor"
+    if page.predictor not in (1, *codec.tiff_predictors):
+        return f"it has a predictor, {getattr(page.predictor, 'name', page.predictor)}, which is not undone"
     return None
