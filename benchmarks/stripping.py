@@ -19,5 +19,5 @@ def stripped() -> Iterator[None]:
     """A kernel that is first launched in here has no check, and all the other optimisations."""
     from inbounds.checks import placement
 
-    with mock.patch.object(placement, "fate_of", lambda *_: placement.Fate.PROVED):
+    with mock.patch.object(placement, "placement_of", lambda *_: placement.Placement.PROVED):
         yield

@@ -30,7 +30,7 @@ class Backend:
 
     name: str
     device: str
-    # Trips of a spin loop that take a few seconds here. Every spin has this bound, so none can hang.
+    # Iterations of a spin loop that take a few seconds here. Every spin has this bound, so none can hang.
     patience: int
     settings: dict = field(default_factory=dict)
 
@@ -293,7 +293,7 @@ def cuda_torch():
     return torch
 
 
-# Trips of `delay` that take a GPU some tens of milliseconds: far longer than the host needs to queue more.
+# Iterations of `delay` that take a GPU tens of milliseconds: far longer than the host needs to queue more.
 DELAY = 1 << 22
 
 

@@ -17,7 +17,7 @@ from audit.solver import Verdict
 from audit.terms import FALSE, TRUE, Variable, between, implies, negation
 from inbounds.checks import hoisting
 from inbounds.checks.conditions import every
-from inbounds.checks.placement import Fate
+from inbounds.checks.placement import Placement
 from inbounds.ir import nodes as ir
 from inbounds.ir.copier import Copier
 from inbounds.ir.ops import ARITHMETIC, IDENTITIES, Opcode
@@ -149,10 +149,10 @@ class Auditor(Machine):
             self.facts, words | {f"d{n}": axis for n, axis in enumerate(self.axes)}
         )
         # A loop's test is made of those of the checks that are hoisted, which depends on the launch tests.
-        self.variants = plan.fates(()), plan.fates(range(len(plan.tests)))
+        self.variants = plan.placements(()), plan.placements(range(len(plan.tests)))
         self.hoisted = defaultdict(list)
         for check, finding in self.findings.checks.items():
-            if self.variants[1][check] is Fate.HOISTED:
+            if self.variants[1][check] is Placement.HOISTED:
                 self.hoisted[finding.before.loop].append(check)
         self.loop_tests, self.arrivals = defaultdict(list), {}
         self.limits = {check.args[1] for check in plan.program.checks() if isinstance(check, ir.RangeCheck)}
@@ -282,14 +282,14 @@ class Auditor(Machine):
     def stand_ins(self, check):
         """For each way that a check can be removed or weakened, what is tested in its place."""
         plan, fate, finding = self.plan, self.variants[0][check], self.findings.checks[check]
-        if fate is Fate.PROVED:
+        if fate is Placement.PROVED:
             yield []
             return
         if check.site.failure is ir.Failure.REQUIREMENT:
-            if fate is Fate.AT_LAUNCH:
+            if fate is Placement.AT_LAUNCH:
                 yield [self.launch.condition(test.expression) for test in plan.tests if test.is_required]
             return
-        if fate is Fate.AT_LAUNCH:
+        if fate is Placement.AT_LAUNCH:
             yield [
                 self.launch.condition(plan.tests[position].expression)
                 for position in sorted(plan.needs[check])
@@ -307,7 +307,7 @@ class Auditor(Machine):
             index = ("+", *self.all([target.index, target.args[2]])) if isinstance(target, ir.For) else None
             self.require_extents(jump, jump.args, target)
             for invariant in self.invariants(target, jump.args, index):
-                self.require("lemma", "a trip keeps an invariant", jump, invariant)
+                self.require("lemma", "an iteration keeps an invariant", jump, invariant)
         else:
             self.arrivals[target].append((self.facts.block, self.all(jump.args)))
 
@@ -349,7 +349,7 @@ class Auditor(Machine):
                 yield from (("<=", 0, ("*", side, lead)) for side in candidate.strided_sides)
 
     def loop(self, node):
-        """By induction over the trips. The invariants hold before the first, as each is then `0 <= 0`."""
+        """By induction over iterations. The invariants hold before the first, as each is then `0 <= 0`."""
         facts, base, is_counted = self.facts, self.facts.block, isinstance(node, ir.For)
         if is_counted:
             self.confirm_operands(node, node.args[:3])
@@ -371,7 +371,9 @@ class Auditor(Machine):
             if node in self.findings.independent and any(
                 g.strided_sides for g in self.findings.invariants[node].values()
             ):
-                self.record("lemma", "no invariant ties the index to an earlier trip", node, Verdict.REFUTED)
+                self.record(
+                    "lemma", "no invariant ties the index to an earlier iteration", node, Verdict.REFUTED
+                )
 
     def extents(self, values, loop):
         """Among the values that a loop carries, the terms of those that are the extents of views."""
@@ -410,7 +412,7 @@ class Auditor(Machine):
         """Runs the very code that placement puts before the loop."""
         found = self.hoisted.get(loop, [])
         groups = [[check] for check in found] + [
-            [c for c in found if f[c] is Fate.HOISTED] for f in self.variants
+            [c for c in found if f[c] is Placement.HOISTED] for f in self.variants
         ]
         for group in dict.fromkeys(map(tuple, filter(None, groups))):
             findings, out = [self.findings.checks[check] for check in group], _InPlace(self.plan.program)

@@ -1,7 +1,7 @@
 """All that is known at a point of a thread's run: definitions, conditions, and ranges that were confirmed.
 
 Each fact belongs to a `Block`, and holds if the thread came through that block. In a loop that means the
-current trip, or the last one once the loop has been left.
+current iteration, or the last one once the loop has been left.
 """
 
 import contextlib

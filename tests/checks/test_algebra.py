@@ -21,8 +21,10 @@ class World:
         self.random = random.Random(seed)
         lows = [self.random.choice([0, 0, 0, 1, -3]) for _ in range(3)]
         self.atoms = [
-            Atom(tier, ranges.between(low, low + self.random.randint(1, 7)))
-            for tier, low in zip((LAUNCH, self.random.choice([LAUNCH, THREAD]), THREAD), lows, strict=True)
+            Atom(scope_depth, ranges.between(low, low + self.random.randint(1, 7)))
+            for scope_depth, low in zip(
+                (LAUNCH, self.random.choice([LAUNCH, THREAD]), THREAD), lows, strict=True
+            )
         ]
         spans = [range(atom.low, atom.high + 1) for atom in self.atoms]
         self.points = [dict(zip(self.atoms, values, strict=True)) for values in itertools.product(*spans)]
@@ -74,10 +76,10 @@ def passes(test, point):
 class Early:
     """A test point that can test any polynomial of the launch's atoms."""
 
-    tier, plausible = LAUNCH, 1 << 16
+    scope_depth, max_loaded_bound = LAUNCH, 1 << 16
 
     def can_compute(self, poly):
-        assert all(atom.tier == LAUNCH for atom in poly.atoms())
+        assert all(atom.scope_depth == LAUNCH for atom in poly.atoms())
         return True
 
     def test(self, poly):

@@ -142,7 +142,7 @@ def test_a_dump_has_each_stage(tmp_path):
     assert "check" in stages["ir"] and "check" not in stages["placed.ir"]
 
 
-def test_many_loops_share_one_allowance_for_running_trips_side_by_side():
+def test_many_loops_share_one_allowance_for_running_iterations_side_by_side():
     def loads_a_loop(loops):
         def kernel(out, a, index):
             total = 0.0

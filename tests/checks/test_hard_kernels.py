@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from differential.internals import Prepared, one_program, runs_trips_side_by_side
+from differential.internals import Prepared, one_program, runs_iterations_side_by_side
 
 import inbounds as ib
 
@@ -47,7 +47,7 @@ def test_a_load_stays_behind_a_store_that_may_change_it(as_list):
     assert memory.tolist() == list(range(10))
 
 
-def test_trips_that_run_side_by_side_are_each_run_once_and_checked():
+def test_iterations_that_run_side_by_side_are_each_run_once_and_checked():
     def kernel(out, a, index, step):
         total = 0
         for i in range(1, len(index), max(step, 1)):
@@ -61,7 +61,7 @@ def test_trips_that_run_side_by_side_are_each_run_once_and_checked():
                 index, out = np.array([*range(length - 1), last][:length], np.int32), np.zeros(1, np.int64)
                 prepared = Prepared(launch, (out, a, index, step))
                 program, results = prepared.placed(True), []
-                assert runs_trips_side_by_side(program)
+                assert runs_iterations_side_by_side(program)
                 for each in (program, prepared.original):
                     assert len(prepared.interpret(each, 100)) == count
                     results.append(int(out[0]))

@@ -116,7 +116,7 @@ def test_a_hoisted_test_does_not_fault_for_an_empty_loop(faults):
     assert faults(kernel, 1, zeros(4), words(1, 5, 0))
 
 
-def test_a_hoisted_test_covers_the_first_trip_and_the_true_last_one(faults):
+def test_a_hoisted_test_covers_the_first_iteration_and_the_true_last_one(faults):
     def kernel(a, given):
         top, count = given[0], given[1]
         for j in range(0, count, 4):
@@ -128,7 +128,7 @@ def test_a_hoisted_test_covers_the_first_trip_and_the_true_last_one(faults):
 
 
 @pytest.mark.parametrize("leave", ["break", "continue", "return"])
-def test_a_hoisted_test_does_not_fault_for_a_trip_that_is_left_early(faults, leave):
+def test_a_hoisted_test_does_not_fault_for_an_iteration_that_is_left_early(faults, leave):
     def kernel(a, stop, given):
         for k in range(given[0]):
             if stop[k]:

@@ -307,7 +307,7 @@ def test_counter_of_a_loop_with_a_varying_continue(out, a, n):
 
 
 @uniform_across(THREAD)
-def test_value_that_starts_to_vary_on_a_later_trip(out, a, n):
+def test_value_that_starts_to_vary_on_a_later_iteration(out, a, n):
     first, second, third = n, n, n
     for _ in range(n):
         first, second, third = second, third, ib.thread_id()

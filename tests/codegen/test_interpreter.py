@@ -137,7 +137,7 @@ def test_a_divergent_barrier_is_refused(draft, threads, otherwise, message):
         draft.run((threads, 1, 1))
 
 
-def test_one_barrier_on_different_trips_is_divergent(draft):
+def test_one_barrier_on_different_iterations_is_divergent(draft):
     loop = For(draft.values([0, 2, 1]), [], WHERE, Value(i64))
     draft.region.append(loop)
     draft.region = loop.body

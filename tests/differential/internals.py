@@ -22,7 +22,7 @@ from inbounds.runtime.launch.kernel import Launch, _is_aliased
 
 
 class Exhausted(Exception):
-    """A launch took more loop trips than it was allowed."""
+    """A launch took more loop iterations than it was allowed."""
 
 
 class Failure(NamedTuple):
@@ -60,7 +60,7 @@ class Prepared:
 
     @property
     def fates(self):
-        return tuple(fate.value for fate in self.analysed.plan.fates(self.failed).values())
+        return tuple(fate.value for fate in self.analysed.plan.placements(self.failed).values())
 
     def placed(self, narrows):
         """The program for this outcome of the launch tests."""
@@ -117,8 +117,8 @@ def _deciding_floats(program):
     return found
 
 
-def runs_trips_side_by_side(program):
-    """Then a thread that will fail in one trip may first fail in a later one."""
+def runs_iterations_side_by_side(program):
+    """Then a thread that will fail in one iteration may first fail in a later one."""
     nodes = list(ir.walk(program.body.body))
     ends = {node.results[0] for node in nodes if isinstance(node, ir.Scope) and node.results}
     return any(isinstance(node, ir.For) and node.independent and node.args[0] in ends for node in nodes)
@@ -145,11 +145,11 @@ class _Thread(thread.InterpretedThread):
         self.outcome.checks.append((index, limit - (not check.inclusive)))
         super()._range_check(check, index, limit, *reported)
 
-    def _trip(self, loop, number):
+    def _iteration(self, loop, number):
         _Thread.trips_left -= 1
         if _Thread.trips_left < 0:
             raise Exhausted
-        return super()._trip(loop, number)
+        return super()._iteration(loop, number)
 
 
 def _run_block(threads):

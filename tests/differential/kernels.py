@@ -66,7 +66,7 @@ class Source:
 
     @property
     def trips(self):
-        """How many loop trips a launch may take."""
+        """How many loop iterations a launch may take."""
         return 400 if self.block == (32,) else 150
 
 
@@ -289,7 +289,7 @@ class _Writer(Expressions):
         self.access()
 
     def start(self, end, *usual):
-        """Where a loop starts, so that it gets to `end` in a few trips."""
+        """Where a loop starts, so that it gets to `end` in a few iterations."""
         if not self.large:
             return self.pick(*usual)
         return self.pick(f"max({end} - 4, 0)", f"({end} - 3)", f"({end} - 1 - me)")
@@ -426,7 +426,7 @@ class _Writer(Expressions):
         return None
 
     def stream(self):
-        """A loop without branches, whose trips a GPU may run side by side. It may read what it wrote."""
+        """A loop without branches, whose iterations a GPU may run side by side. It may read what it wrote."""
         pick, i, source = self.pick, self.fresh("i"), self.fresh("s")
         self.emit(f"{source} = {pick('a', 'b', 'b', 'files[0]')}")
         step, counter = pick(1, "max(k - 1, 1)", "max(k - 2, 1)"), self.bind("int(0)")

@@ -10,14 +10,14 @@ over `long` arrays, or `tiles`. It goes through this:
 1. Arguments are drawn, and then mutated towards the boundaries of the kernel's checks. The interpreter runs
    the unplaced program on them. That is the oracle. Each integer that a thread ends with must be in the range
    that the prover found for it. A launch is kept if its checks see other numbers than in any earlier one, and
-   if about half still fault. One that breaks an `ib.require`, or takes too many loop trips, is dropped.
+   if about half still fault. One that breaks an `ib.require`, or takes too many loop iterations, is dropped.
 2. The oracle must have changed no byte outside the writable arguments. Except for `scalar` kernels, a model
    that uses none of the compiler must also agree with it. The race detector must pass one launch of tile
    code.
 3. The interpreter runs the placement that the runtime selects under `release`. It verifies every access and
    every claim of a pass, in every thread, even after another has faulted. Each thread must fail the oracle's
    check with the oracle's values, and all memory must be the oracle's. Only the verdict is compared when a
-   kernel with collectives faults, or a thread whose trips run side by side.
+   kernel with collectives faults, or a thread whose iterations run side by side.
 4. That very program is launched natively through the public API, on the CPU sometimes from a thread that
    flushes denormals. The verdict must be the oracle's, and so must every byte without a fault, and every byte
    outside the writable arguments with one.

@@ -148,7 +148,7 @@ def a_hoisted_test_that_wraps(patch):
 @bug(0)
 def a_second_copy_of_a_loop_without_its_checks(patch):
     def copy_check(original, self, check):
-        if self.fates[check] is not placement.Fate.HOISTED:
+        if self.placements[check] is not placement.Placement.HOISTED:
             original(self, check)
 
     wrap(patch, placement._Placer, "copy_check", copy_check)

@@ -11,7 +11,7 @@ import numpy as np
 import inbounds as ib
 from differential import internals, reach
 from differential.families import FAMILIES
-from differential.internals import Prepared, runs_trips_side_by_side
+from differential.internals import Prepared, runs_iterations_side_by_side
 from differential.outcomes import Fault, Outcome
 from differential.search import Search
 
@@ -185,7 +185,7 @@ class _Trial:
         if expected.faults and self.source.cooperates:  # a block stops at its next collective
             assert actual.faults, problem
         elif actual.faults != expected.faults or actual.memory != expected.memory:
-            assert expected.faults and runs_trips_side_by_side(program), (
+            assert expected.faults and runs_iterations_side_by_side(program), (
                 "the memory differs" if actual.faults == expected.faults else problem
             )
             assert [fault[:2] for fault in actual.faults] == [fault[:2] for fault in expected.faults], problem

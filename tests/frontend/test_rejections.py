@@ -126,7 +126,7 @@ def test_loop_variable_after_a_loop_that_may_be_empty(a, n):
 
 
 @rejected("a[0] = last", "`last`")
-def test_name_bound_only_by_an_earlier_trip(a, n):
+def test_name_bound_only_by_an_earlier_iteration(a, n):
     for k in range(n):
         if k:
             a[0] = last

@@ -218,7 +218,7 @@ def test_threads_may_leave_after_the_last_collective(backend):
     assert out.tolist() == [(t + 1) % 40 * min((t + 1) // 2, 6) if t % 3 else 0 for t in range(40)]
 
 
-def test_threads_may_skip_the_rest_of_a_trip_after_its_last_collective(backend):
+def test_threads_may_skip_the_rest_of_an_iteration_after_its_last_collective(backend):
     @ib.kernel
     def kernel(out):
         t = ib.thread_id()

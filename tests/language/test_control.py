@@ -308,7 +308,7 @@ def test_unrolled_counters_are_constants(backend):
     backend.check(casts, [-1, 200], expect=lambda x: (x % 2**16, (x + 128) % 256 - 128, x % 256))
 
 
-def test_unrolling_keeps_each_trips_values_apart(backend):
+def test_unrolling_keeps_each_iterations_values_apart(backend):
     @ib.kernel
     def kernel(out):
         for k in ib.unroll(range(4)):

@@ -190,7 +190,7 @@ def test_each_gpu_gets_its_own_instructions(assembler, case, capability, instruc
 @pytest.mark.parametrize(
     ("stages", "reads_sums", "waits"), [(3, False, "10"), (2, False, "0"), (3, True, "0")]
 )
-def test_a_product_runs_on_into_the_next_trip_only_if_nothing_disturbs_it(stages, reads_sums, waits):
+def test_a_product_runs_on_into_the_next_iteration_only_if_nothing_disturbs_it(stages, reads_sums, waits):
     @ib.kernel(strict=True)
     def kernel(out, a):
         total = ib.tile.zeros((64, 64), ib.f32)
@@ -227,7 +227,7 @@ def test_a_pipeline_with_fewer_tiles_than_stages(backend, depth, stages):
     case.check(backend, *[(5, inner, 8) for inner in lengths])
 
 
-def test_a_pipeline_reads_nothing_beyond_its_last_trip():
+def test_a_pipeline_reads_nothing_beyond_its_last_iteration():
     """Else the first block would race with the second, which writes the rest of both arrays."""
 
     @ib.kernel

@@ -16,7 +16,7 @@ class NotNegative:
     """The test `poly >= 0`."""
 
     poly: Polynomial
-    fragile: bool = False
+    may_wrap: bool = False
     """Whether the test could wrap in 64 bits with another constant.
 
     If so, no stricter test may replace it.
@@ -82,7 +82,7 @@ def some(tests: Iterable[Test]) -> Test:
 
 
 def _implies(a: Test, b: Test) -> bool:
-    if isinstance(a, NotNegative) and isinstance(b, NotNegative) and not (a.fragile or b.fragile):
+    if isinstance(a, NotNegative) and isinstance(b, NotNegative) and not (a.may_wrap or b.may_wrap):
         slack = (b.poly - a.poly).number
         return slack is not None and slack >= 0
     return a == b

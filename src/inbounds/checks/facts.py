@@ -87,7 +87,7 @@ class FactStore:
             if low > known_low or high < known_high:
                 self.note((poly - offset).key, (max(low, known_low) - offset, min(high, known_high) - offset))
 
-    def learn(self, poly: Polynomial, incidental: bool = False, depth: int = 0) -> bool:
+    def learn(self, poly: Polynomial, is_length_bound: bool = False, depth: int = 0) -> bool:
         """Records that `poly >= 0`."""
         poly = poly.tightened()
         low, high = poly.bounds()
@@ -103,7 +103,7 @@ class FactStore:
         leading = max(poly)
         top, slope = leading[0], poly[leading]
         if len(leading) > 1 or len(poly) - (() in poly) > 1:
-            if (fact := Fact(poly, (), incidental)) in top.learned[slope > 0][-8:]:
+            if (fact := Fact(poly, (), is_length_bound)) in top.learned[slope > 0][-8:]:
                 return True
             self.append(top.learned[slope > 0], fact)
         if depth == _DEPTH or len(leading) > 1:
@@ -112,7 +112,7 @@ class FactStore:
         for other, premises, also in top.given[slope < 0] + top.learned[slope < 0][-_COMBINED:]:
             if not premises and max(other) == leading:
                 combined = (poly * abs(other[leading])).plus(other, abs(slope))
-                possible &= self.learn(combined, incidental or also, depth + 1)
+                possible &= self.learn(combined, is_length_bound or also, depth + 1)
         return possible
 
     def learn_if(self, poly: Polynomial, *premises: Polynomial) -> None:

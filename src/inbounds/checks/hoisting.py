@@ -39,20 +39,24 @@ class BeforeLoop:
     The kernel computes the test in 64 bits, from values that already exist there or that it can recompute.
     """
 
-    plausible = 1 << 8
+    max_loaded_bound = 1 << 8
 
     def __init__(
-        self, loop: ir.Node, tier: int, visible: Mapping[ir.Value, int], definers: Mapping[ir.Value, ir.Node]
+        self,
+        loop: ir.Node,
+        scope_depth: int,
+        visible: Mapping[ir.Value, int],
+        definers: Mapping[ir.Value, ir.Node],
     ) -> None:
-        """`visible` has the tier of each value that can be used at the current point."""
-        self.loop, self.tier, self.visible, self.definers = loop, tier, visible, definers
+        """`visible` has the scope depth of each value that can be used at the current point."""
+        self.loop, self.scope_depth, self.visible, self.definers = loop, scope_depth, visible, definers
         self.recomputed: dict[ir.Value, ir.Op] = {}
         self.unknown: set[ir.Value] = set()
 
     def knows(self, value: ir.Value, depth: int = 0) -> bool:
         if isinstance(value, ir.Const) or value in self.recomputed:
             return True
-        if self.visible.get(value, self.tier + 1) <= self.tier:
+        if self.visible.get(value, self.scope_depth + 1) <= self.scope_depth:
             return True
         op = self.definers.get(value)
         if (
@@ -80,7 +84,7 @@ class BeforeLoop:
         if not self.can_compute(poly):
             return False
         if _is_comparable(poly):
-            return NotNegative(poly, _is_fragile(poly))
+            return NotNegative(poly, _may_wrap(poly))
         # The comparison could wrap, so the test also requires each atom that may be large to be within a
         # limit.
         limit = 1 << 52 // len(max(poly, key=len))
@@ -90,13 +94,13 @@ class BeforeLoop:
         guards = [NotNegative(atom.poly * sign + limit) for atom in large for sign in (1, -1)]
         for atom in large:
             atom.low, atom.high = max(atom.low, -limit), min(atom.high, limit)
-        is_safe, is_fragile = _is_comparable(poly), _is_fragile(poly)
+        is_safe, may_wrap = _is_comparable(poly), _may_wrap(poly)
         follows = poly.bounds()[0] >= 0
         for atom, (low, high) in large.items():
             atom.low, atom.high = low, high
         if follows:
             return every(guards)
-        return is_safe and every([*guards, NotNegative(poly, is_fragile)])
+        return is_safe and every([*guards, NotNegative(poly, may_wrap)])
 
 
 class LoopTest:
@@ -158,7 +162,7 @@ def _is_comparable(poly: Polynomial) -> bool:
     return all(map(_fits, _sides(poly)))
 
 
-def _is_fragile(poly: Polynomial) -> bool:
+def _may_wrap(poly: Polynomial) -> bool:
     """Whether a comparison could wrap if its constant were changed.
 
     A test is exact only where its own check is reached, and a test that replaces it must be exact there too.

@@ -41,7 +41,7 @@ class IntegerValues:
         self.definers: dict[ir.Value, ir.Node] = {
             value: node for node in ir.walk(program.body.body) for value in ir.definitions(node)
         }
-        self.tier = THREAD
+        self.scope_depth = THREAD
         self.contents: dict[Hashable, Range | None] = {}  # The cached ranges of parts of tables.
         self.assume: Callable[[ir.Value, bool], bool]
         self.grid = [Atom(LAUNCH, ranges.between(1, limit)) for limit in _most_blocks(program.geometry)]
@@ -67,9 +67,11 @@ class IntegerValues:
     def opaque(
         self, value: ir.Value, known: Range | None = None, operands: Sequence[Polynomial] = ()
     ) -> Atom:
-        """Makes a value a new atom. If it depends on `operands` alone, it gets the latest of their tiers."""
-        tier = max([THREAD, *(poly.tier for poly in operands)]) if operands else self.tier
-        atom = Atom(LAUNCH if self.host.of(value) else tier, known or ranges.whole(value.type))
+        """Makes a value a new atom. If it depends only on `operands`, it has their greatest scope depth."""
+        scope_depth = (
+            max([THREAD, *(poly.scope_depth for poly in operands)]) if operands else self.scope_depth
+        )
+        atom = Atom(LAUNCH if self.host.of(value) else scope_depth, known or ranges.whole(value.type))
         atom.value = value
         self.values[value] = SymbolicValue(atom.poly, atom.defined)
         return atom
@@ -176,7 +178,8 @@ class IntegerValues:
         def make() -> Atom:
             bits = dividend.range.bits if divisor.bit_count() == 1 else -1
             atom = self.opaque(result, ranges.between(0, divisor - 1, bits), [dividend.poly])
-            atom.congruent, atom.counts = (simpler, divisor), all(part.counts for part in simpler.atoms())
+            atom.congruent = simpler, divisor
+            atom.is_counter = all(part.is_counter for part in simpler.atoms())
             define_bound(atom, dividend.poly - atom.poly, dividend.poly)
             return atom
 
@@ -251,7 +254,7 @@ class IntegerValues:
         else:
             count = self.grid[op.attribute].poly
         atom = self.opaque(result, ranges.between(0, count.bounds()[1] - 1))
-        atom.counts = True
+        atom.is_counter = True
         define_bound(atom, count - 1 - atom.poly)
 
     def _origin(self, pointer: ir.Value) -> tuple[ir.Value, Polynomial]:

@@ -15,7 +15,7 @@ from inbounds.ir import nodes as ir
 class AtLaunch:
     """The launch as a test point. Its tests are evaluated with Python's integers, so nothing can wrap."""
 
-    tier, plausible = LAUNCH, 1 << 16
+    scope_depth, max_loaded_bound = LAUNCH, 1 << 16
 
     def __init__(self, host: HostValues) -> None:
         self.host = host

@@ -34,11 +34,13 @@ class Logic:
         self.parts = 0
         integers.assume = self.assume
 
-    def order(self, small: SymbolicValue, large: SymbolicValue, gap: int, incidental: bool = False) -> bool:
+    def order(
+        self, small: SymbolicValue, large: SymbolicValue, gap: int, is_length_bound: bool = False
+    ) -> bool:
         """Learns that `small + gap <= large`."""
         self.facts.confine(small.poly, small.range.low, min(small.range.high, large.range.high - gap))
         self.facts.confine(large.poly, max(large.range.low, small.range.low + gap), large.range.high)
-        return self.facts.learn(large.poly - small.poly - gap, incidental)
+        return self.facts.learn(large.poly - small.poly - gap, is_length_bound)
 
     def assume(self, condition: ir.Value, truth: bool, depth: int = 0) -> bool:
         """Learns that a condition is true, or false. Gives False if it is known that it cannot be."""

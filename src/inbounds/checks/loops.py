@@ -1,7 +1,7 @@
 """Loop invariants: the bounds of a loop's index and of the values that it carries.
 
-Candidate bounds of a carried value are assumed for one trip, and proved again at each jump to the next trip.
-Those that cannot be proved are widened or dropped, and the loop is analysed again.
+Candidate bounds of a carried value are assumed for one iteration, and proved again at each jump to the next
+iteration. Those that cannot be proved are widened or dropped, and the loop is analysed again.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def enter_counted(loop: ir.For, logic: Logic) -> None:
         low = min(stop.range.low + 1, high)
     known = ranges.between(low, high, -min(start.range.alignment, step.range.alignment))
     index = integers.opaque(loop.index, known)
-    index.counts = True
+    index.is_counter = True
 
     unit = math.gcd(start.poly.content, *step.poly.values())
     rest = Polynomial.of(start.poly.get((), 0) % (unit or 1))
@@ -42,8 +42,8 @@ def enter_counted(loop: ir.For, logic: Logic) -> None:
         unit, rest = abs(step.poly.number), start.poly
     if unit > 1:
         least, most = (index.poly - rest).bounds()
-        count = Atom(integers.tier, ranges.between(least // unit, most // unit))
-        count.quotient, count.counts = (index.poly - rest, unit), True
+        count = Atom(integers.scope_depth, ranges.between(least // unit, most // unit))
+        count.quotient, count.is_counter = (index.poly - rest, unit), True
         integers.values[loop.index] = SymbolicValue(count.poly * unit + rest, known)
     poly = integers.values[loop.index].poly
     for sign in (1, -1):  # the step is never 0
@@ -60,12 +60,12 @@ class Candidate:
     """Contains 1 if the value never falls below its first value, and -1 if it never rises above it."""
     stride: int = 0
     strided_sides: set[int] = field(default_factory=set)
-    """The same two signs as in `sides`, but relative to the first value plus `stride` for each trip."""
+    """The same two signs as in `sides`, but relative to the first value plus `stride` for each iteration."""
     seen: list[Range] = field(default_factory=list)
 
 
 class Invariants:
-    """Infers the invariants of one loop's carried integers by induction over its trips."""
+    """Infers the invariants of one loop's carried integers by induction over its iterations."""
 
     def __init__(self, loop: ir.Loop | ir.For, logic: Logic) -> None:
         self.loop, self.logic, self.integers = loop, logic, logic.integers
@@ -107,11 +107,11 @@ class Invariants:
 
     def _strided(self, position: int, more: int) -> Polynomial:
         assert isinstance(self.loop, ir.For)
-        trips = self.integers.of(self.loop.index).poly - self.integers.of(self.loop.args[0]).poly + more
-        return self.first[position].poly + trips * self.candidates[position].stride
+        iterations = self.integers.of(self.loop.index).poly - self.integers.of(self.loop.args[0]).poly + more
+        return self.first[position].poly + iterations * self.candidates[position].stride
 
     def verify(self, jump: ir.Jump) -> None:
-        """Tries to prove each candidate for the next trip, and drops those that fail."""
+        """Tries to prove each candidate for the next iteration, and drops those that fail."""
         prove = self.logic.solver.prove
         for position, candidate in self.candidates.items():
             poly, now = self.integers.of(jump.args[position])

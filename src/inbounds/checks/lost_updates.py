@@ -1,8 +1,8 @@
 """Finding plain read-modify-writes that two threads are sure to make to one element.
 
-The proof is a pair of threads, such as 0 and 1, that both reach the update on the first trip of every loop.
-Their addresses and paths are computed from the launch's arguments alone. So anything that depends on data
-proves nothing, and a kernel is never refused for an update that only one thread may make.
+The proof is a pair of threads, such as 0 and 1, that both reach the update on the first iteration of every
+loop. Their addresses and paths are computed from the launch's arguments alone. So anything that depends on
+data proves nothing, and a kernel is never refused for an update that only one thread may make.
 """
 
 from __future__ import annotations
@@ -74,12 +74,12 @@ def find(program: ir.Program, access: AccessSummary) -> list[LostUpdate]:
         if any(constant(condition) for condition in conditions):
             raise CompileError(MESSAGE, where)
         known = dict.fromkeys(text for condition in conditions if (text := texts.of(condition)))
-        if plausible := known and _plausible([*known], program):
-            races.append(LostUpdate(" or ".join(plausible), where))
+        if needed := known and _needed_conditions([*known], program):
+            races.append(LostUpdate(" or ".join(needed), where))
     return races
 
 
-def _plausible(conditions: list[str], program: ir.Program) -> list[str]:
+def _needed_conditions(conditions: list[str], program: ir.Program) -> list[str]:
     """Keeps only the conditions that some sample arguments need, since each launch has to evaluate them."""
     words, choose = len(program.parameters), random.Random(0).choice
     axes = program.geometry.rank if isinstance(program.geometry, ir.Forall) else 3
@@ -272,7 +272,7 @@ class _UpdateSearch:
 
 
 class _SymbolicThread:
-    """Evaluates one thread's values on the first trip of every loop. An unknown value is a new `Value`."""
+    """Evaluates one thread's values in every loop's first iteration. An unknown value is a new `Value`."""
 
     def __init__(self, search: _UpdateSearch, position: dict[Axis, ir.Value]) -> None:
         self.search, self.position = search, position
@@ -338,7 +338,7 @@ class _SymbolicThread:
         for each in earlier:
             owners = (owner for owner, _ in search.ancestors(each) if owner not in around)
             if any(isinstance(owner, ir.Loop | ir.For) for owner in owners):
-                return _FALSE  # A later trip may jump away, or wait for a lock.
+                return _FALSE  # A later iteration may jump away, or wait for a lock.
         jumps = sorted(
             (each for each in earlier if isinstance(each, ir.Jump)), key=search.positions.__getitem__
         )

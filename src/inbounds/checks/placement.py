@@ -1,4 +1,4 @@
-"""Check placement: gives each check its fate, and builds the program with only the checks that remain.
+"""Check placement: decides where each check is made, and builds the program with only the checks that remain.
 
 Placement never changes whether a launch faults. A test is sufficient for its checks to pass, but not
 necessary. So when a test fails, code that has the checks runs instead: another variant of the kernel, or a
@@ -25,7 +25,7 @@ from inbounds.ir.verifier import verify
 from inbounds.support.settings import settings
 
 
-class Fate(enum.Enum):
+class Placement(enum.Enum):
     """Where a check ends up."""
 
     PROVED = "proved"
@@ -34,24 +34,24 @@ class Fate(enum.Enum):
     IN_PLACE = "in place"
 
 
-def fate_of(finding: Finding, passes_at_launch: bool, hoists: bool) -> Fate:
-    """The cheapest fate that a finding allows."""
+def placement_of(finding: Finding, passes_at_launch: bool, hoists: bool) -> Placement:
+    """The cheapest placement that a finding allows."""
     if finding.proved:
-        return Fate.PROVED
+        return Placement.PROVED
     if finding.at_launch and passes_at_launch:
-        return Fate.AT_LAUNCH
-    return Fate.HOISTED if finding.before and hoists else Fate.IN_PLACE
+        return Placement.AT_LAUNCH
+    return Placement.HOISTED if finding.before and hoists else Placement.IN_PLACE
 
 
 def place(
     program: ir.Program,
     findings: Findings,
-    fates: Mapping[ir.AnyCheck, Fate],
+    placements: Mapping[ir.AnyCheck, Placement],
     options: CompileOptions,
     narrows: bool,
 ) -> ir.Program:
     """The program without the checks that are proved or tested earlier, and with strength reduction."""
-    placed = _Placer(program, findings, fates, options.optimise, narrows).program()
+    placed = _Placer(program, findings, placements, options.optimise, narrows).program()
     if settings.audit:
         verify(placed)
     simplify.remove_unused(placed)
@@ -65,15 +65,15 @@ class _Placer(StrengthReducer):
         self,
         original: ir.Program,
         findings: Findings,
-        fates: Mapping[ir.AnyCheck, Fate],
+        placements: Mapping[ir.AnyCheck, Placement],
         optimises: bool,
         narrows: bool,
     ) -> None:
         super().__init__(original, findings, optimises, narrows)
-        self.findings, self.fates = findings.checks, fates
+        self.findings, self.placements = findings.checks, placements
         self.hoisted: dict[ir.Node, list[Finding]] = defaultdict(list)
         for check, finding in self.findings.items():
-            if fates[check] is Fate.HOISTED and finding.before:
+            if placements[check] is Placement.HOISTED and finding.before:
                 self.hoisted[finding.before.loop].append(finding)
         self.independent, self.is_fallback = findings.independent, False
 
@@ -82,8 +82,8 @@ class _Placer(StrengthReducer):
             super().operation(op)
 
     def copy_check(self, check: ir.AnyCheck) -> None:
-        fate, finding = self.fates[check], self.findings.get(check, Finding())
-        if fate is not Fate.IN_PLACE and not (fate is Fate.HOISTED and self.is_fallback):
+        chosen, finding = self.placements[check], self.findings.get(check, Finding())
+        if chosen is not Placement.IN_PLACE and not (chosen is Placement.HOISTED and self.is_fallback):
             return
         if check.site.failure is ir.Failure.REQUIREMENT:
             detail = ir.Template("the requirement is false in the kernel's floating-point mode")

@@ -11,7 +11,7 @@ from inbounds.checks.f64_usage import f64_lines
 from inbounds.checks.host_values import HostValues
 from inbounds.checks.lost_updates import MESSAGE, LostUpdate
 from inbounds.checks.options import CompileOptions, TargetTraits
-from inbounds.checks.placement import Fate
+from inbounds.checks.placement import Placement
 from inbounds.checks.report import CheckReport, Report
 from inbounds.ir import nodes as ir
 from inbounds.support.errors import CompileError
@@ -27,7 +27,7 @@ class LaunchTest(NamedTuple):
     expression: str
     where: Location
     refusal: str | None = None
-    is_required: bool = False  # It comes from `ib.require`, so it applies even if no thread runs.
+    is_required: bool = False  # The test comes from `ib.require`, so it applies even if no thread runs.
     is_race: bool = False  # A failure is an error in the kernel, not in its arguments.
 
 
@@ -87,51 +87,57 @@ class CheckPlan:
                     self._position(LaunchTest(expression, check.where, refusal if is_strict else None))
                 )
 
-    def fates(self, failed: Collection[int]) -> dict[ir.AnyCheck, Fate]:
-        """The fate of each check, where `failed` has the positions of the launch tests that are false."""
-        fates: dict[ir.AnyCheck, Fate] = {}
+    def placements(self, failed: Collection[int]) -> dict[ir.AnyCheck, Placement]:
+        """Each check's placement, where `failed` has the positions of the launch tests that are false."""
+        placements: dict[ir.AnyCheck, Placement] = {}
         options = self.options
         for check in self.program.checks():
             passes = options.at_launch and self.needs.get(check, set()).isdisjoint(failed)
             if check.site.failure is ir.Failure.REQUIREMENT:
                 # The kernel repeats one on floats, since the code after it relies on its own values.
-                fates[check] = Fate.AT_LAUNCH if self.host.of(check.args[0]) else Fate.IN_PLACE
+                placements[check] = Placement.AT_LAUNCH if self.host.of(check.args[0]) else Placement.IN_PLACE
             elif options.proves:
-                fates[check] = placement.fate_of(self.findings.checks[check], passes, options.hoists)
+                placements[check] = placement.placement_of(
+                    self.findings.checks[check], passes, options.hoists
+                )
             else:
-                fates[check] = Fate.IN_PLACE
-        return fates
+                placements[check] = Placement.IN_PLACE
+        return placements
 
     def placed(self, failed: Collection[int], target: TargetTraits, aliased: bool = True) -> ir.Program:
         """The optimised program for a target. `aliased` says that an output may overlap an input."""
         findings = self.findings if self.options.proves else prover.Findings()
-        program = placement.place(self.program, findings, self.fates(failed), self.options, target.slow_int64)
+        program = placement.place(
+            self.program, findings, self.placements(failed), self.options, target.slow_int64
+        )
         reorders = target.branches_delay_loads and self.options.optimise and not self.options.sanitize
         return scheduling.schedule(program, aliased) if reorders else program
 
     def report(self, failed: Collection[int]) -> Report:
         entries = [
             CheckReport(
-                check.where, explanations.subject(check), fate.value, self._reason(check, fate, failed)
+                check.where, explanations.subject(check), chosen.value, self._reason(check, chosen, failed)
             )
-            for check, fate in self.fates(failed).items()
+            for check, chosen in self.placements(failed).items()
             if check.site.failure not in (ir.Failure.ASSERTION, ir.Failure.REQUIREMENT)
         ]
         return Report(self.program.name, tuple(entries), f64_lines(self.program))
 
-    def _reason(self, check: ir.AnyCheck, fate: Fate, failed: Collection[int]) -> str:
+    def _reason(self, check: ir.AnyCheck, chosen: Placement, failed: Collection[int]) -> str:
         if not self.options.proves:
             return "the policy `in_place` analyses nothing"
         finding, needs = self.findings.checks[check], sorted(self.needs.get(check, ()))
-        if fate is Fate.PROVED:
+        if chosen is Placement.PROVED:
             return explanations.proof(finding)
         tests = {n: self.host.readable(self.tests[n].expression) for n in needs}
-        if fate is Fate.AT_LAUNCH:
+        if chosen is Placement.AT_LAUNCH:
             return " and ".join(tests.values())
         if false := [test for n, test in tests.items() if n in failed]:
             return f"these arguments fail its launch test, {false[0]}"
-        if fate is Fate.HOISTED and finding.before:
-            return f"one test before the loop on line {finding.before.loop.where.lineno} covers every trip"
+        if chosen is Placement.HOISTED and finding.before:
+            return (
+                f"one test before the loop on line {finding.before.loop.where.lineno} covers every iteration"
+            )
         if finding.at_launch or finding.before:
             return f"{'launch tests are' if finding.at_launch else 'hoisting is'} switched off"
         return f"{explanations.obstacle(check, finding)}. {explanations.remedy(check, finding)}"

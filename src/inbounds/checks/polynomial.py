@@ -12,10 +12,9 @@ from typing import NamedTuple
 from inbounds.checks.ranges import Range
 from inbounds.ir import nodes as ir
 
-# An atom's tier says where its value is first known: at the launch, in a thread, or inside a loop, which is
-# THREAD plus the loop's depth.
-NOWHERE, LAUNCH, THREAD = -1, 0, 1
-UPPER, LOWER = False, True
+# An atom's scope depth says where its value is first known: at the launch, in a thread, or inside a loop,
+# which is THREAD plus the loop's depth.
+LAUNCH, THREAD = 0, 1
 _MOST_EXPANSIONS = 16  # How many atoms `modulo` replaces by congruent polynomials. Such chains can be long.
 
 
@@ -24,7 +23,7 @@ class Fact(NamedTuple):
 
     poly: Polynomial
     premises: tuple[Polynomial, ...] = ()
-    incidental: bool = False
+    is_length_bound: bool = False
     """Whether the bound comes from another array's length, which the value may stay far below."""
 
 
@@ -41,10 +40,10 @@ class Case(NamedTuple):
 class Atom(int):
     """An unknown integer.
 
-    Its `int` value is its rank, by tier and then by age. The solver eliminates the highest atom first.
+    Its `int` value is its rank, by scope depth and then by age. The solver eliminates the highest atom first.
     """
 
-    tier: int
+    scope_depth: int
     low: int
     high: int
     """The atom's bounds at the current point of the kernel. `FactStore` narrows and restores them."""
@@ -63,12 +62,12 @@ class Atom(int):
     """The number of divisions needed to compute the atom, if no subexpression is shared."""
     congruent: tuple[Polynomial, int] | None = None
     """A polynomial and a modulus, such that the atom is congruent to the polynomial."""
-    counts = False
-    """Whether the atom numbers threads or loop trips, and so is likely to reach its bounds."""
+    is_counter = False
+    """Whether the atom numbers threads or loop iterations, and so is likely to reach its bounds."""
 
-    def __new__(cls, tier: int, defined: Range) -> Atom:
-        atom = super().__new__(cls, tier << 40 | ir.next_serial())
-        atom.tier, atom.defined, atom.low, atom.high = tier, defined, defined.low, defined.high
+    def __new__(cls, scope_depth: int, defined: Range) -> Atom:
+        atom = super().__new__(cls, scope_depth << 40 | ir.next_serial())
+        atom.scope_depth, atom.defined, atom.low, atom.high = scope_depth, defined, defined.low, defined.high
         atom.given, atom.learned = ([], []), ([], [])
         return atom
 
@@ -131,8 +130,8 @@ class Polynomial(dict[Monomial, int]):
         return max(self)[0]
 
     @property
-    def tier(self) -> int:
-        return LAUNCH if self.number is not None else self.top.tier
+    def scope_depth(self) -> int:
+        return LAUNCH if self.number is not None else self.top.scope_depth
 
     @property
     def content(self) -> int:

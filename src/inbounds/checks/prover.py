@@ -117,7 +117,7 @@ class _Prover:
 
     def bring_into_scope(self, values: list[ir.Value]) -> None:
         for value in values:
-            self.visible[value] = self.integers.tier
+            self.visible[value] = self.integers.scope_depth
             if isinstance(value.type, Pointer):
                 if not (
                     isinstance(definer := self.integers.definers[value], ir.Op)
@@ -157,7 +157,7 @@ class _Prover:
             self.record(check, check.args[:2])
             self.findings.checks[check] = self.find_for_range(index, limit.poly - (not check.inclusive))
         self.logic.order(SymbolicValue(Polynomial(), ranges.exactly(0)), index, 0)
-        self.logic.order(self.integers.of(check.args[0]), limit, not check.inclusive, incidental=True)
+        self.logic.order(self.integers.of(check.args[0]), limit, not check.inclusive, is_length_bound=True)
 
     def find_for_range(self, index: SymbolicValue, last: Polynomial) -> Finding:
         prove = self.logic.solver.prove
@@ -240,11 +240,11 @@ class _Prover:
             self.record(node, node.args[:3])
         if is_new and invariants.candidates and not is_trial:
             self.is_trial = True
-            self.trips(node, invariants)
+            self.iterations(node, invariants)
             self.is_trial = False
         if not is_trial:
             invariants.tighten()
-        self.trips(node, invariants)
+        self.iterations(node, invariants)
         self.findings.invariants[node] = invariants.candidates
         if isinstance(node, ir.For):
             invariants.assume(node.results, inside=False)
@@ -253,7 +253,7 @@ class _Prover:
             ):
                 self.findings.independent.add(node)
 
-    def trips(self, node: ir.Loop | ir.For, invariants: loops.Invariants) -> None:
+    def iterations(self, node: ir.Loop | ir.For, invariants: loops.Invariants) -> None:
         """Analyses a loop's body until its assumed invariants hold. Only the last pass leaves findings."""
         incoming_counts = [(incoming, len(incoming)) for _, incoming in self.open.values()]
         is_shown = False
@@ -264,15 +264,15 @@ class _Prover:
             if not self.is_trial and is_worth_copying(node):
                 self.loop_entries = [
                     *outer,
-                    BeforeLoop(node, self.integers.tier, self.visible, self.integers.definers),
+                    BeforeLoop(node, self.integers.scope_depth, self.visible, self.integers.definers),
                 ]
-            self.integers.tier += 1
+            self.integers.scope_depth += 1
             if isinstance(node, ir.For):
                 loops.enter_counted(node, self.logic)
             invariants.assume(node.carried, inside=True)
             self.bring_into_scope([node.index, *node.carried] if isinstance(node, ir.For) else node.carried)
             self.region(node.body)
-            self.integers.tier -= 1
+            self.integers.scope_depth -= 1
             self.loop_entries = outer
             self.leave_scope(count)
             self.facts.undo(mark)

@@ -1,4 +1,4 @@
-"""Instruction scheduling: moves checks ahead of loads, and interleaves the trips of short loops.
+"""Instruction scheduling: moves checks ahead of loads, and interleaves the iterations of short loops.
 
 This is for targets on which a thread issues no load until the branches before it resolve, such as GPUs.
 
@@ -17,8 +17,8 @@ from inbounds.ir.copier import Copier
 from inbounds.ir.ops import PROVED, Opcode
 from inbounds.ir.types import UNSIGNED, Pointer
 
-# How many trips run side by side while that many are left, and how many after that. A loop gets the first
-# choice whose widest group stays within the limits on nodes and on loaded bytes, which take registers.
+# How many iterations run side by side while that many are left, and how many after that. A loop gets the
+# first choice whose widest group stays within the limits on nodes and on loaded bytes, which take registers.
 _SIDE_BY_SIDE = ((16, 4, 2), (8, 2), (4,))
 _MOST_NODES, _MOST_BYTES = 320, 192
 _MOST_NODES_IN_ALL = 1280  # shared by a kernel's loops, since LLVM's time grows faster than its input
@@ -81,7 +81,7 @@ def _group_sizes(loop: ir.For, most_nodes: int = _MOST_NODES) -> tuple[int, ...]
 
 
 class _Interleaver(Copier):
-    """Runs the first parts of several trips of a short loop side by side, so that their loads overlap."""
+    """Runs the first parts of several iterations of a short loop side by side, to overlap their loads."""
 
     def __init__(self, original: ir.Program, is_unchanging: Callable[[ir.Value], bool]) -> None:
         """`is_unchanging` says of a pointer whether nothing writes there while the kernel runs."""
@@ -104,7 +104,7 @@ class _Interleaver(Copier):
             with self.inside(loop.body):
                 self.leave_unless(self.has_room(loop.carried[0], stop, step, count), rest, loop.carried)
                 self.region.append(
-                    ir.Jump(self.trips(node, early, loop.carried, step, count), [], node.where, loop)
+                    ir.Jump(self.iterations(node, early, loop.carried, step, count), [], node.where, loop)
                 )
             state = list(rest.results)
         position = len(self.region)
@@ -112,7 +112,7 @@ class _Interleaver(Copier):
         self.region[position].args = [state[0], stop, step, *state[1:]]
 
     def early_part(self, loop: ir.For) -> list[ir.Node]:
-        """The nodes of a trip that can run before the previous trips end, or none if that would not pay."""
+        """An iteration's nodes that can run before earlier iterations end, or none if that would not pay."""
         *body, end = loop.body
         is_straight = isinstance(end, ir.Jump) and end.target is loop and not any(n.regions for n in body)
         is_fixed = all(isinstance(bound, ir.Const) for bound in loop.args[:3])
@@ -146,10 +146,10 @@ class _Interleaver(Copier):
         branch.otherwise.append(ir.Jump(list(values), [], self.where, target))
         self.region.append(branch)
 
-    def trips(
+    def iterations(
         self, loop: ir.For, early: list[ir.Node], state: list[ir.Value], step: ir.Value, count: int
     ) -> list[ir.Value]:
-        """Emits `count` interleaved trips. Gives the index and the carried values after them."""
+        """Emits `count` interleaved iterations. Gives the index and the carried values after them."""
         (index, *carried), versions = state, []
         for _ in range(count):
             versions.append({loop.index: index})

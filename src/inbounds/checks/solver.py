@@ -29,8 +29,8 @@ _Step = tuple[Polynomial, tuple[Polynomial, ...], bool]
 class TestPoint(Protocol):
     """A place where a test can be made: the launch, or the entry of a loop."""
 
-    tier: int
-    plausible: int
+    scope_depth: int
+    max_loaded_bound: int
     """The largest bound of a loaded value that is worth a test. Data seldom fills a wider type."""
 
     def knows(self, value: ir.Value) -> bool: ...
@@ -59,7 +59,7 @@ class Solver:
             return low >= 0
         goal = goal.tightened()
         top = goal.top
-        if point and top.tier <= point.tier and (test := point.test(goal)):
+        if point and top.scope_depth <= point.scope_depth and (test := point.test(goal)):
             return self._prove(goal, None) or test
         if self.steps <= 0 or len(goal) > _MOST_TERMS or goal in self.pending:
             return False
@@ -102,18 +102,21 @@ class Solver:
         sign = 1 if rising else -1
         weight = slope * sign
         signs = () if weight.number is not None else (weight,)
-        for fact, premises, incidental in (*top.learned[rising][: -_RECENT - 1 : -1], *top.given[rising]):
+        for fact, premises, is_length_bound in (
+            *top.learned[rising][: -_RECENT - 1 : -1],
+            *top.given[rising],
+        ):
             if (own := fact.slope(top)) is None:
                 continue
             scale = own * sign
             if scale == weight:
-                yield goal - fact, premises, not incidental
+                yield goal - fact, premises, not is_length_bound
             else:  # if scale * (goal + 1) is at least 1, and scale is not negative, then neither is the goal
-                yield scale * (goal + 1) - 1 - weight * fact, (*premises, *signs, scale), not incidental
-            if point and not incidental and (rounded := _rounded(fact, top, scale, sign, point)):
+                yield scale * (goal + 1) - 1 - weight * fact, (*premises, *signs, scale), not is_length_bound
+            if point and not is_length_bound and (rounded := _rounded(fact, top, scale, sign, point)):
                 yield goal - weight * rounded, (*premises, *signs), True
         end = top.low if rising else top.high
-        yield goal - slope * (top.poly - end), signs, not point or _is_plausible(top, rising, point)
+        yield goal - slope * (top.poly - end), signs, not point or _is_worth_testing(top, rising, point)
 
     def divides(self, modulus: int, poly: Polynomial, point: TestPoint | None) -> Test:
         """Proves that a power of two divides a polynomial, or gives a test that implies it."""
@@ -123,11 +126,12 @@ class Solver:
             poly = min(poly, *(poly.plus(known, sign * times).modulo(modulus) for sign in (1, -1)), key=len)
         if not poly or not point:
             return not poly
-        # Each product of late atoms has a coefficient that is known early. It will do if all are multiples.
+        # Write the polynomial as a sum of terms: a product of atoms that the test point does not know, times
+        # a coefficient that it does know. If the modulus divides every coefficient, it divides the sum.
         coefficients: dict[Monomial, Polynomial] = {}
         for monomial, coefficient in poly.items():
-            late = sum(atom.tier > point.tier for atom in monomial)
-            coefficients.setdefault(monomial[:late], Polynomial())[monomial[late:]] = coefficient
+            unknown = sum(atom.scope_depth > point.scope_depth for atom in monomial)
+            coefficients.setdefault(monomial[:unknown], Polynomial())[monomial[unknown:]] = coefficient
         return every(
             part.number is None and point.can_compute(part) and Multiple(part, modulus)
             for part in coefficients.values()
@@ -136,29 +140,29 @@ class Solver:
 
 def quotient_atom(dividend: Polynomial, divisor: int, low: int, high: int) -> Atom:
     """An atom for `dividend // divisor`. The dividend is from `low` to `high`; the divisor is positive."""
-    atom = Atom(dividend.tier, ranges.between(low // divisor, high // divisor))
+    atom = Atom(dividend.scope_depth, ranges.between(low // divisor, high // divisor))
     atom.divisions = 1 + sum(part.divisions for part in dividend.atoms())
     atom.quotient = (dividend, divisor) if atom.divisions <= _MOST_DIVISIONS else None
-    atom.counts = all(part.counts for part in dividend.atoms())
+    atom.is_counter = all(part.is_counter for part in dividend.atoms())
     define_bound(atom, dividend - atom.poly * divisor)
     define_bound(atom, atom.poly * divisor + (divisor - 1) - dividend)
     return atom
 
 
 def _matching_lengths(goal: Polynomial, point: TestPoint) -> Iterator[Test]:
-    """Tests that compare two arrays' lengths, where one index was already checked against one of them.
+    """Yields the test `len(b) >= len(a)` for a goal `i < len(b)`, if an earlier check showed `i < len(a)`.
 
-    One index into two arrays suggests that they are equally long. Other uses of a length give tests that
-    fail.
+    Two arrays that share an index are usually equally long, so that test is likely to pass. No other test is
+    made from such a bound: an index may stay far below a length, and the test would then fail needlessly.
     """
     if goal.number is None:
         for fact in goal.top.learned[goal[max(goal)] > 0][-_RECENT:]:
             rest = goal - fact.poly
             if (
-                fact.incidental
+                fact.is_length_bound
                 and () not in rest
                 and sorted(rest.values()) == [-1, 1]
-                and rest.tier <= point.tier
+                and rest.scope_depth <= point.scope_depth
             ):
                 yield point.test(rest)
 
@@ -168,15 +172,15 @@ def _rounded(
 ) -> Polynomial | None:
     """Sharpens a fact such as `4 * i < n` to `i <= (n - 1) // 4`, if the test point knows the quotient."""
     divisor = scale.number
-    if divisor is None or divisor <= 1 or top.tier <= point.tier:
+    if divisor is None or divisor <= 1 or top.scope_depth <= point.scope_depth:
         return None
     rest = fact.plus(top.poly, -sign * divisor)
-    if rest.number is not None or rest.tier > point.tier:
+    if rest.number is not None or rest.scope_depth > point.scope_depth:
         return None
     return quotient_atom(rest, divisor, *rest.bounds()).poly.plus(top.poly, sign)
 
 
-def _is_plausible(atom: Atom, lower: bool, point: TestPoint) -> bool:
+def _is_worth_testing(atom: Atom, lower: bool, point: TestPoint) -> bool:
     end, defined = (atom.low, atom.defined.low) if lower else (atom.high, atom.defined.high)
-    is_stated = end != defined or (atom.counts and not atom.given[lower] and not atom.learned[lower])
-    return abs(end) <= (_LARGEST_STATED if is_stated else point.plausible)
+    is_stated = end != defined or (atom.is_counter and not atom.given[lower] and not atom.learned[lower])
+    return abs(end) <= (_LARGEST_STATED if is_stated else point.max_loaded_bound)

@@ -166,11 +166,11 @@ class StrengthReducer(Copier):
         made = super().empty_copy(node)
         if isinstance(made, ir.For) and (known := self.operands.get(node)):
             start, stop, step = known
-            if trips := _fixed_trips(start, stop, step):
+            if trip_count := _fixed_trip_count(start, stop, step):
                 # A loop such as `range(thread_id(), 1024, 256)` can be unrolled once it counts from 0.
                 first = self.shortest(node.args[0], Range(start.low, stop.high + step.high))
                 made.index = ir.Value(first.type)
-                made.args[:3] = (ir.Const(first.type, n) for n in (0, trips * step.low, step.low))
+                made.args[:3] = (ir.Const(first.type, n) for n in (0, trip_count * step.low, step.low))
                 made.exact, self.origins[made.index] = True, first
                 return made
             furthest = Range(stop.low + 1 + min(step.low, 0), stop.high - 1 + max(step.high, 0))
@@ -193,8 +193,8 @@ class StrengthReducer(Copier):
             self.copies[value] = receiver if receiver.type is value.type else self.widened(receiver)
 
 
-def _fixed_trips(start: Range, stop: Range, step: Range) -> int:
-    """The number of trips of a loop whose start varies too little to change it, or 0."""
+def _fixed_trip_count(start: Range, stop: Range, step: Range) -> int:
+    """The number of iterations of a loop whose start varies too little to change it, or 0."""
     if not (0 <= start.low < start.high and 1 < step.low == step.high and stop.high + step.high <= i32.max):
         return 0
     least, most = len(range(start.high, stop.low, step.low)), len(range(start.low, stop.high, step.low))

@@ -95,7 +95,7 @@ class UniformityAnalysis:
         self.program, self.access = program, access
         self.chosen = _chosen_by_path(program)
         self.values: dict[ir.Value, Uniformity] = {}
-        self.trips: dict[ir.Node, Uniformity] = {}  # how far threads disagree on when to leave each loop
+        self.loop_exits: dict[ir.Node, Uniformity] = {}  # how far threads disagree on when to leave each loop
         self.open: list[_Open] = []
         self.relied_on: set[ir.Parameter] = set()
         self.changed = True
@@ -148,7 +148,7 @@ class UniformityAnalysis:
     def loop(self, node: ir.Loop | ir.For) -> None:
         for carried, value in zip(node.carried, ir.initial(node), strict=True):
             self.merge(carried, self.of(value))
-        control = self.trips.get(node, UNIFORM)
+        control = self.loop_exits.get(node, UNIFORM)
         if isinstance(node, ir.For):
             start, stop, step = map(self.of, node.args[:3])
             self.values[node.index] = self.sum(start, step) if step.lanes == 0 else start | step
@@ -174,7 +174,7 @@ class UniformityAnalysis:
             control |= entry.control
         leaves_loop = any(isinstance(entry.node, ir.Loop | ir.For) for entry in self.open[depth + 1 :])
         for receiver, value in zip(ir.receivers(node.target), node.args, strict=True):
-            # If every jump passes the same value, from the same trip, the path taken does not matter.
+            # If every jump passes the same value, from the same iteration, the path taken does not matter.
             self.merge(
                 receiver, self.of(value), control if leaves_loop or receiver in self.chosen else UNIFORM
             )
@@ -182,9 +182,9 @@ class UniformityAnalysis:
         for entry in self.open[depth:]:
             entry.control |= control
             if entry.node is not node.target and isinstance(entry.node, ir.Loop | ir.For):
-                old = self.trips.get(entry.node, UNIFORM)
-                self.trips[entry.node] = old | control
-                self.changed |= self.trips[entry.node] != old
+                old = self.loop_exits.get(entry.node, UNIFORM)
+                self.loop_exits[entry.node] = old | control
+                self.changed |= self.loop_exits[entry.node] != old
 
     def require_together(self, op: ir.Op) -> None:
         block = op.code in ops.NEEDS_WHOLE_BLOCK

@@ -33,7 +33,7 @@ _QUICK_PASSES = (
 @functools.cache
 @gc_paused()
 def _binding() -> Any:
-    from llvmlite import binding  # It is slow to load, so it waits until there is a kernel.
+    from llvmlite import binding  # The module is slow to load, so it waits until there is a kernel.
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

@@ -65,7 +65,7 @@ class Lowering(abc.ABC):
     def poll(self, waits_on: set[Opcode]) -> None:
         """Emits code that ends the thread if its launch has faulted.
 
-        It goes between the trips of a loop that may be waiting for another thread.
+        It goes between the iterations of a loop that may be waiting for another thread.
         """
 
     def locate(self, node: ir.Node) -> None:  # noqa: B027

@@ -187,7 +187,7 @@ class _Groups:
     def _recurrences(self) -> Iterator[ir.Value]:
         """The Python floats that a loop computes from themselves.
 
-        In f32 they would gain an error each trip.
+        In f32 they would gain an error each iteration.
         """
         rounding = {op.results[0] for op in self.ops if op.code in _ROUNDING}
         for node in self.nodes:

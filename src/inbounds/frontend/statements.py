@@ -173,10 +173,10 @@ def _if(cx: Context, node: ast.If) -> None:
         control.branch(cx, holds, lambda: run(cx, node.body), lambda: run(cx, node.orelse))
 
 
-def _trip(cx: Context, node: ast.For | ast.While, exit: Join, item: Any, next_trip: Join) -> None:
+def _iteration(cx: Context, node: ast.For | ast.While, exit: Join, item: Any, next_iteration: Join) -> None:
     if isinstance(node, ast.For):
         assign(cx, node.target, item() if isinstance(item, functools.partial) else item)
-    cx.frame.loops.append((exit, next_trip))
+    cx.frame.loops.append((exit, next_iteration))
     try:
         run(cx, node.body)
     finally:
@@ -189,13 +189,13 @@ def _while(cx: Context, node: ast.While) -> None:
             run(cx, node.orelse)
             control.jump(cx, exit)
 
-        def trip(next_trip: Join) -> None:
+        def iteration(next_iteration: Join) -> None:
             holds = expressions.test(cx, node.test)
             with cx.at(node.test):
                 control.branch(cx, holds, lambda: None, finish)
-            _trip(cx, node, exit, None, next_trip)
+            _iteration(cx, node, exit, None, next_iteration)
 
-        control.loop(cx, ir.Loop([], [], cx.where), node, trip)
+        control.loop(cx, ir.Loop([], [], cx.where), node, iteration)
 
     control.scope(cx, whole)
 
@@ -206,19 +206,23 @@ def _for(cx: Context, node: ast.For) -> None:
     def whole(exit: Join) -> None:
         if isinstance(over, tuple):
             for item in over:
-                control.scope(cx, functools.partial(_trip, cx, node, exit, item))
+                control.scope(cx, functools.partial(_iteration, cx, node, exit, item))
         else:
             with cx.at(node.iter):
-                bounds, item_at = _iteration(cx, over, source.text_of(node.iter))
+                bounds, item_at = _range_and_items(cx, over, source.text_of(node.iter))
                 loop = ir.For(bounds, [], cx.where, ir.Value(i64))
-                trip = functools.partial(_trip, cx, node, exit, functools.partial(item_at, loop.index))
-                control.loop(cx, loop, node, trip)
+                iteration = functools.partial(
+                    _iteration, cx, node, exit, functools.partial(item_at, loop.index)
+                )
+                control.loop(cx, loop, node, iteration)
         run(cx, node.orelse)
 
     control.scope(cx, whole)
 
 
-def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
+def _range_and_items(
+    cx: Context, over: Any, subject: str
+) -> tuple[list[ir.Value], Callable[[ir.Value], Any]]:
     """The range that a loop counts through, and the item for each index."""
     zero, one = memory.int64(0), memory.int64(1)
     if isinstance(over, range):
@@ -230,10 +234,10 @@ def _iteration(cx: Context, over: Any, subject: str) -> tuple[list[ir.Value], Ca
     if isinstance(over, RunTimeRange):
         return _reversed(cx, over)
     if isinstance(over, TileGrid):
-        return grids.iteration(cx, over)
+        return grids.range_and_items(cx, over)
     if isinstance(over, Pipeline):
         ring = pipelines.PipelineRing(cx, over)
-        return [zero, ring.trips, one], ring.begin
+        return [zero, ring.trip_count, one], ring.begin
     if isinstance(over, Ragged):
         return [zero, over.count, one], lambda i: memory.ragged_item(cx, over, Number(i), subject)
     if isinstance(over, View) and over.shape:

@@ -1,7 +1,7 @@
 """Keeps grid-stride and block-stride loops correct under `forall`.
 
 Under `forall` a block counts as 256 indices, but the last block has fewer threads. A loop that divides its
-trips as if they all ran would skip the trips of the missing threads.
+iterations as if they all ran would skip the iterations of the missing threads.
 """
 
 from __future__ import annotations

@@ -4,9 +4,9 @@ import re
 import struct
 
 XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
-"""It starts the UUID box in which a JP2 file holds XMP."""
+"""The UUID of the box in which a JP2 file holds XMP."""
 XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
-"""It starts the APP1 segment in which a JPEG file holds XMP."""
+"""The first bytes of the APP1 segment in which a JPEG file holds XMP."""
 
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
 _ORIENTATION, _SHORT, _ENTRY_BYTES = 0x0112, 3, 12

@@ -75,8 +75,8 @@ class Volume:
         return self.pixels.__dlpack_device__()
 
     def __repr__(self) -> str:
-        colours = self.photometric_interpretation
-        return f"<Volume of {self.dtype}, shape {self.shape}, {colours}, on {self.device}>"
+        photometric = self.photometric_interpretation
+        return f"<Volume of {self.dtype}, shape {self.shape}, {photometric}, on {self.device}>"
 
 
 def read_dicom(

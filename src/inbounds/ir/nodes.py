@@ -2,7 +2,7 @@
 
 A region is a list of nodes that ends in a `Jump`, or in a construct that is never left by its end.
 A jump names an enclosing construct: it leaves an `If` or a `Scope` and gives its results, or starts
-the next trip of a loop. A value is visible from its definition to the end of its region, so
+the next iteration of a loop. A value is visible from its definition to the end of its region, so
 whatever leaves a construct does so as the argument of a jump.
 """
 
@@ -70,7 +70,7 @@ class Parameter(Value):
         self.name, self.role = name, role
         self.bounds = bounds  # an inclusive range that the signature guarantees
         # The only value that the signature allows, if there is just one. The prover is not told, so that no
-        # check's fate depends on it.
+        # check's placement depends on it.
         self.fixed: int | None = None
 
     @property
@@ -165,7 +165,7 @@ class RangeCheck(Node):
 
 @dataclass(eq=False, repr=False, slots=True)
 class Jump(Node):
-    """Leaves an enclosing `If` or `Scope`, or starts a loop's next trip, and passes `args` to it."""
+    """Leaves an enclosing `If` or `Scope`, or starts a loop's next iteration, and passes `args` to it."""
 
     target: Construct
 
@@ -216,7 +216,7 @@ class For(Node):
     carried: list[Value] = field(default_factory=list)
     body: Region = field(default_factory=list)
     exact: bool = False  # the step is positive, and adding it to the index never wraps
-    independent: bool = False  # No proof about the index rests on the checks of an earlier trip.
+    independent: bool = False  # No proof about the index rests on the checks of an earlier iteration.
 
     @property
     def regions(self) -> tuple[Region, ...]:

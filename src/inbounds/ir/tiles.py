@@ -19,9 +19,9 @@ Bit = tuple[int, int]  # an axis, and a bit of the coordinate along it
 LANE_BITS = 5
 OPERAND_ALIGNMENT = 1024  # A matrix in shared memory is aligned to this, and its size is a multiple of it.
 KEEPS_PREVIOUS_STAGE = "keeps previous stage"
-"""The attribute of a BARRIER that starts a pipeline's trip.
+"""The attribute of a BARRIER that starts a pipeline's iteration.
 
-It says that what the previous trip read is not overwritten before the next trip's barrier.
+It says that what the previous iteration read is not overwritten before the next iteration's barrier.
 """
 PACK_HALVES = "pack halves"
 """The attribute of a BYTE_PERMUTE that joins the low halves of two words."""

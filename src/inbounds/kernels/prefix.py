@@ -45,7 +45,7 @@ def block_scan(value: ib.Number) -> tuple[ib.Number, ib.Number]:
         if warp == ib.warp_id():
             before += total
         total += sums[warp]
-    ib.barrier()  # The next trip of a loop may write `sums` again.
+    ib.barrier()  # The next iteration of a loop may write `sums` again.
     return before, total
 
 

@@ -39,7 +39,10 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def map(function: Any, *operands: Any) -> Any:
-    """Applies a helper, which may branch and index arrays, to each element. Its writes happen once."""
+    """Applies a helper, which may branch and index arrays, to each element.
+
+    A helper that stores or has an atomic runs exactly once for each element, and never for padding.
+    """
 
 
 @intrinsic

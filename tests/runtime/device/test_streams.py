@@ -40,7 +40,7 @@ def test_events_time_the_work_between_them(device, arrays):
     fill_late.forall(1)(arrays[0], 1, DELAY)
     after = ib.Event(device, timing=True).record()
     after.synchronize()
-    # A trip is six dependent steps, which no processor does in a quarter of a nanosecond.
+    # An iteration is six dependent steps, which no processor does in a quarter of a nanosecond.
     assert DELAY * 0.25e-9 < after.seconds_since(before) < 1.05 * (time.perf_counter() - started)
 
 

@@ -14,8 +14,8 @@ from inbounds.support.errors import DeviceUnavailableError
 # The oldest PTX version used for each architecture. LLVM aborts the process on a pair that does not fit.
 _PTX_VERSIONS = {75: 78, 80: 78, 86: 78, 87: 78, 89: 78, 90: 80, 100: 86, 103: 88, 120: 87, 121: 88}
 OLDEST_CAPABILITY = min(_PTX_VERSIONS)
-# NVIDIA's assembler miscounts the trips of a loop whose counter ends by wrapping round, which is how LLVM
-# writes some descending loops, and its unrolled copy then runs past the array. LLVM unrolls instead.
+# NVIDIA's assembler miscounts the iterations of a loop whose counter ends by wrapping round, which is how
+# LLVM writes some descending loops, and its unrolled copy then runs past the array. LLVM unrolls instead.
 _NO_UNROLLING = '.pragma "nounroll";\n'
 
 

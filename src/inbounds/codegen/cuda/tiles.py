@@ -27,8 +27,8 @@ class CudaTiles(CudaCollectives):
     """
 
     running: ir.Op | None = None
-    chained: ir.Op | None = None  # A product that keeps running into its loop's next trip.
-    # The copies at the start of a chained product's trip, which are emitted once the product is running.
+    chained: ir.Op | None = None  # A product that keeps running into its loop's next iteration.
+    # The copies at the start of a chained product's iteration, which are emitted once the product is running.
     refill: Sequence[ir.Op] = ()
 
     def region(self, region: ir.Region) -> None:
@@ -126,7 +126,7 @@ def _must_follow(node: ir.Node, product: ir.Op) -> bool:
 
 
 def _chained_product(loop: ir.For) -> ir.Op | None:
-    """The one product of a pipeline, if each trip makes it, and its sums go only to the next trip's."""
+    """A pipeline's one product, if each iteration makes it, and its sums go only to the next one's."""
     inside, last = list(ir.walk(loop.body)), loop.body[-1]
     found = [each for each in inside if isinstance(each, ir.Op) and each.code in _MAY_OVERWRITE_OPERANDS]
     exits = [each for each in inside if isinstance(each, ir.Jump) and each.target not in inside]

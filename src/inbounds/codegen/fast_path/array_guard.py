@@ -1,6 +1,6 @@
 """The fast path's guard on arrays: a builtin that reads a launch's arrays and verifies them in native code.
 
-`read_arrays(*arrays)` gives None unless each array is as its plan says, and lies within its owner's memory.
+`read_arrays(*arrays)` gives None unless each array is as expected, and lies within its owner's memory.
 Extents and strides must be from 0 to below SMALL, and a written array may not overlap itself.
 
 The result has, for each array, its address, shape and strides in bytes, and one more item: a tensor's
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from inbounds.codegen.fast_path.cpython import (
     NULL,
     as_pointer,
-    bound_plan,
+    bound_argument_block,
     field_at,
     is_null,
     named_fields,
@@ -43,7 +43,7 @@ class ArraySource(enum.IntEnum):
 
 
 class ArraysHead(NamedTuple):
-    """The start of the plan of `read_arrays`. An `ArrayPlan` for each array follows, and then the pairs."""
+    """The start of the argument block. An `ExpectedArray` for each array follows, and then the pairs."""
 
     results: int
     pairs: int
@@ -53,7 +53,7 @@ class ArraysHead(NamedTuple):
     ndarray: int
 
 
-class ArrayPlan(NamedTuple):
+class ExpectedArray(NamedTuple):
     """What the guard expects of one array."""
 
     source: int
@@ -102,9 +102,9 @@ class _ArrayReader:
     """Writes the function `read_arrays`."""
 
     def __init__(self, f: FunctionBuilder) -> None:
-        self.f, self.plan = f, f.call("ptr", "PyBytes_AsString", bound_plan(f))
+        self.f, self.argument_block = f, f.call("ptr", "PyBytes_AsString", bound_argument_block(f))
         self.args, self.count = f.parameter("ptr"), f.parameter("i64")
-        self.head = named_fields(f, self.plan, ArraysHead._fields)
+        self.head = named_fields(f, self.argument_block, ArraysHead._fields)
         self.none = as_pointer(f, self.head["none"])
         self.spans = f.let("ptr", f"alloca [2 x i64], {self.count}")
         self.result = f.call("ptr", "PyTuple_New", self.head["results"])
@@ -139,10 +139,10 @@ class _ArrayReader:
         self.put(position, self.made("PyLong_FromLongLong", number))
 
     def write(self) -> None:
-        f, arrays = self.f, self.f.offset(self.plan, len(ArraysHead._fields), "i64")
-        unit = f"[{len(ArrayPlan._fields)} x i64]"
+        f, arrays = self.f, self.f.offset(self.argument_block, len(ArraysHead._fields), "i64")
+        unit = f"[{len(ExpectedArray._fields)} x i64]"
         with f.counting(word(0), self.count) as n:
-            self.array(n, named_fields(f, f.offset(arrays, n, unit), ArrayPlan._fields))
+            self.array(n, named_fields(f, f.offset(arrays, n, unit), ExpectedArray._fields))
         self.overlaps(f.offset(arrays, self.count, unit))
         self.put_number(f.load("i64", self.filled), f.load("i64", self.total))
         self.require("eq", f.call("ptr", "PyErr_Occurred"), NULL)
@@ -155,10 +155,10 @@ class _ArrayReader:
         f.do(f"ret {self.none}")
         f.finish("ptr", prefix="")
 
-    def array(self, n: Operand, plan: dict[str, Operand]) -> None:
+    def array(self, n: Operand, expected: dict[str, Operand]) -> None:
         f, argument, first = self.f, field_at(self.f, "ptr", self.args, n), self.f.load("i64", self.filled)
-        self.require("eq", object_type(f, argument), as_pointer(f, plan["type"]))
-        last = f.binary("add", f.binary("add", first, 1), f.binary("shl", plan["rank"], 1))
+        self.require("eq", object_type(f, argument), as_pointer(f, expected["type"]))
+        last = f.binary("add", f.binary("add", first, 1), f.binary("shl", expected["rank"], 1))
         f.store(f.binary("add", last, 1), self.filled)
         readers = {
             ArraySource.NUMPY: self.numpy,
@@ -167,21 +167,21 @@ class _ArrayReader:
         }
         labels: dict[int, BasicBlock] = {source: f.label() for source in readers}
         known = f.label("i64", "ptr", "ptr", "i64", "i64", "ptr")
-        f.switch(plan["source"], self.refused, labels)
+        f.switch(expected["source"], self.refused, labels)
         for source, read in readers.items():
             f.begin(labels[source])
-            f.goto(known, *read(argument, plan, last))
+            f.goto(known, *read(argument, expected, last))
         array = _ArrayFields(*f.begin(known))
         self.put_number(first, array.address)
-        low, high = self.axes(array, plan, f.binary("add", first, 1))
+        low, high = self.axes(array, expected, f.binary("add", first, 1))
         with f.when(f.compare("ne", high, 0)):
             for predicate, a, b in ("sgt", array.start, 0), ("sge", low, array.start), ("ult", low, high):
                 self.require(predicate, a, b)
             self.require("ule", high, array.end)
         for position, edge in enumerate((low, high)):
             f.store(edge, f.offset(f.offset(self.spans, n, "[2 x i64]"), position, "i64"))
-        self.update(self.total, "add", f.binary("mul", f.binary("sub", high, low), plan["is_held"]))
-        with f.when(f.compare("ne", plan["source"], ArraySource.TENSOR.value)):
+        self.update(self.total, "add", f.binary("mul", f.binary("sub", high, low), expected["is_held"]))
+        with f.when(f.compare("ne", expected["source"], ArraySource.TENSOR.value)):
             self.put_base(last, array.base, low, high)
 
     def put_base(self, position: Operand, base: Operand, low: Operand, high: Operand) -> None:
@@ -197,45 +197,47 @@ class _ArrayReader:
                 f.store(self.made("PyLong_FromLongLong", edge), tuple_item(f, items, word(place)))
 
     def axes(
-        self, array: _ArrayFields, plan: dict[str, Operand], position: Operand
+        self, array: _ArrayFields, expected: dict[str, Operand], position: Operand
     ) -> tuple[Operand, Operand]:
         """Tests the shape and strides, and adds them to the result.
 
         Gives the span, or (0, 0) if it is empty.
         """
-        f, rank, itemsize = self.f, plan["rank"], plan["itemsize"]
+        f, rank, itemsize = self.f, expected["rank"], expected["itemsize"]
         bits, reach, gaps = self.variable(array.address), self.variable(itemsize), self.variable(word(0))
         nbytes = self.variable(f.convert("sitofp", itemsize, "double"))  # A double cannot wrap.
         with f.when(f.compare("ne", rank, 0)), f.counting(word(0), rank) as axis:
             extent, step = field_at(f, "i64", array.shape, axis), field_at(f, "i64", array.strides, axis)
-            stride, is_long = f.binary("mul", step, plan["stride_unit"]), f.compare("sgt", extent, 1)
+            stride, is_long = f.binary("mul", step, expected["stride_unit"]), f.compare("sgt", extent, 1)
             self.require("ult", f.binary("or", f.binary("or", extent, step), stride), SMALL)
             self.update(bits, "or", stride)
             self.update(reach, "add", f.binary("mul", f.binary("sub", extent, 1), stride))
             self.update(nbytes, "fmul", f.convert("sitofp", extent, "double"))
             f.store(f.resize(f.binary("and", is_long, f.compare("ne", stride, itemsize)), "i64"), gaps)
-            with f.when(f.binary("and", is_long, f.compare("ne", plan["is_written"], 0))):
-                self.require("sge", stride, self.finer_reach(array, plan, axis))
+            with f.when(f.binary("and", is_long, f.compare("ne", expected["is_written"], 0))):
+                self.require("sge", stride, self.finer_reach(array, expected, axis))
             self.put_number(f.binary("add", position, axis), extent)
             self.put_number(f.binary("add", f.binary("add", position, rank), axis), stride)
-        self.require("eq", f.load("i64", gaps), plan["has_gaps"])
-        self.require("eq", f.binary("and", f.load("i64", bits), f.binary("sub", plan["alignment"], 1)), 0)
+        self.require("eq", f.load("i64", gaps), expected["has_gaps"])
+        self.require("eq", f.binary("and", f.load("i64", bits), f.binary("sub", expected["alignment"], 1)), 0)
         size = f.call("i64", "llvm.fptosi.sat.i64.f64", f.load("double", nbytes))
         self.require("slt", size, 1 << 62)
         has_elements, high = f.compare("ne", size, 0), f.binary("add", array.address, f.load("i64", reach))
         return f.select(has_elements, array.address, 0), f.select(has_elements, high, 0)
 
-    def finer_reach(self, array: _ArrayFields, plan: dict[str, Operand], axis: Operand) -> Operand:
+    def finer_reach(self, array: _ArrayFields, expected: dict[str, Operand], axis: Operand) -> Operand:
         """The bytes that an axis must step over: those of all the others whose strides are no greater."""
         f, steps = self.f, self.variable(word(0))
-        with f.counting(word(0), plan["rank"]) as other:
+        with f.counting(word(0), expected["rank"]) as other:
             extent, step = field_at(f, "i64", array.shape, other), field_at(f, "i64", array.strides, other)
             is_finer = f.compare("sle", step, field_at(f, "i64", array.strides, axis))
             is_finer = f.binary("and", is_finer, f.compare("ne", other, axis))
             self.update(
                 steps, "add", f.select(is_finer, f.binary("mul", f.binary("sub", extent, 1), step), 0)
             )
-        return f.binary("add", f.binary("mul", f.load("i64", steps), plan["stride_unit"]), plan["itemsize"])
+        return f.binary(
+            "add", f.binary("mul", f.load("i64", steps), expected["stride_unit"]), expected["itemsize"]
+        )
 
     def overlaps(self, pairs: Operand) -> None:
         f, found = self.f, self.variable(word(0))
@@ -251,10 +253,10 @@ class _ArrayReader:
                 f.store(word(1), found)
         self.require("eq", f.load("i64", found), self.head["needs_overlap"])
 
-    def numpy(self, argument: Operand, plan: dict[str, Operand], last: Operand) -> _ArrayFields:
+    def numpy(self, argument: Operand, expected: dict[str, Operand], last: Operand) -> _ArrayFields:
         f, array = self.f, object_body(self.f, argument)
-        self.require("eq", f.resize(field_at(f, "i32", array, _RANK), "i64"), plan["rank"])
-        with f.when(f.compare("ne", plan["is_written"], 0)):
+        self.require("eq", f.resize(field_at(f, "i32", array, _RANK), "i64"), expected["rank"])
+        with f.when(f.compare("ne", expected["is_written"], 0)):
             self.require("ne", f.binary("and", field_at(f, "i32", array, _FLAGS), _WRITEABLE), 0)
 
         follow, examine, found = f.label("ptr"), f.label(), f.label()
@@ -287,7 +289,7 @@ class _ArrayReader:
             field_at(f, "i64", array, _DATA), shape, strides, f.load("i64", start), f.load("i64", end), base
         )
 
-    def tensor(self, argument: Operand, plan: dict[str, Operand], last: Operand) -> _ArrayFields:
+    def tensor(self, argument: Operand, expected: dict[str, Operand], last: Operand) -> _ArrayFields:
         """Reads a tensor.
 
         Its methods are called first, because a DLTensor's shape is valid only until other code runs.
@@ -295,7 +297,7 @@ class _ArrayReader:
         f, described = self.f, self.f.allocate("[6 x i64]")
 
         def method(name: str) -> Operand:
-            result = f.let("ptr", f"call ptr {as_pointer(f, plan[name]).name}({argument}, ptr null)")
+            result = f.let("ptr", f"call ptr {as_pointer(f, expected[name]).name}({argument}, ptr null)")
             self.require("ne", result, NULL)
             return result
 
@@ -306,21 +308,21 @@ class _ArrayReader:
             return value
 
         self.require("eq", number(method("is_neg")), 0)
-        skipped = f.binary("mul", number(method("storage_offset")), plan["itemsize"])
+        skipped = f.binary("mul", number(method("storage_offset")), expected["itemsize"])
         self.put(last, storage := method("untyped_storage"))
         nbytes = f.call("i64", "PyObject_Size", storage)
         self.require("sge", nbytes, 0)
-        describe = as_pointer(f, plan["describe"])
+        describe = as_pointer(f, expected["describe"])
         self.require("eq", f.let("i32", f"call i32 {describe.name}({argument}, {described})"), 0)
         data, device, rank_and_type, offset = (field_at(f, "i64", described, n) for n in (0, 1, 2, 5))
-        self.require("eq", device, plan["device"])
-        self.require("eq", rank_and_type, plan["rank_and_type"])
+        self.require("eq", device, expected["device"])
+        self.require("eq", rank_and_type, expected["rank_and_type"])
         address = f.binary("add", data, offset)
         start = f.binary("sub", address, skipped)
         shape, strides = field_at(f, "ptr", described, 3), field_at(f, "ptr", described, 4)
         return _ArrayFields(address, shape, strides, start, f.binary("add", start, nbytes), NULL)
 
-    def fields(self, argument: Operand, plan: dict[str, Operand], last: Operand) -> _ArrayFields:
+    def fields(self, argument: Operand, expected: dict[str, Operand], last: Operand) -> _ArrayFields:
         f, fields = self.f, argument
 
         def number(items: Operand, position: Operand) -> Operand:
@@ -331,8 +333,8 @@ class _ArrayReader:
                 self.made("PyTuple_GetItem", fields, word(position)),
                 f.allocate(f"[{MAX_RANK} x i64]"),
             )
-            self.require("eq", f.call("i64", "PyTuple_Size", items), plan["rank"])
-            with f.when(f.compare("ne", plan["rank"], 0)), f.counting(word(0), plan["rank"]) as axis:
+            self.require("eq", f.call("i64", "PyTuple_Size", items), expected["rank"])
+            with f.when(f.compare("ne", expected["rank"], 0)), f.counting(word(0), expected["rank"]) as axis:
                 f.store(number(items, axis), f.offset(copy, axis, "i64"))
             return copy
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from inbounds.codegen.fast_path.cpython import (
     NULL,
-    bound_plan,
+    bound_argument_block,
     field_at,
     is_null,
     object_type,
@@ -28,8 +28,8 @@ class Lookup(enum.IntEnum):
     CALL = 2  # The owner is called, with the key as its tuple of arguments.
 
 
-class BindingPlan(NamedTuple):
-    """One binding. In the plan, the bindings follow the addresses of a comparison function and of True."""
+class ExpectedBinding(NamedTuple):
+    """One binding. The argument block has the addresses of a comparison function and of True, then these."""
 
     lookup: int
     owner: int
@@ -62,13 +62,13 @@ def _same_items(f: FunctionBuilder) -> None:
 
 
 def _bindings_hold(f: FunctionBuilder) -> None:
-    words = bound_plan(f)
+    words = bound_argument_block(f)
     f.parameter("ptr")
-    plan, size = f.call("ptr", "PyBytes_AsString", words), len(BindingPlan._fields)
+    argument_block, size = f.call("ptr", "PyBytes_AsString", words), len(ExpectedBinding._fields)
     count, pair = f.binary("udiv", f.call("i64", "PyBytes_Size", words), 8 * size), f.allocate("[2 x ptr]")
     changed = f.label()
     with f.when(f.compare("ne", count, 0)), f.counting(word(0), count) as n:
-        record = f.offset(f.offset(plan, 2, "i64"), n, f"[{size} x i64]")
+        record = f.offset(f.offset(argument_block, 2, "i64"), n, f"[{size} x i64]")
         owner, key, value = (field_at(f, "ptr", record, position) for position in range(1, size))
         entry, attribute, call, differs, holds = (f.label() for _ in range(5))
         owned = f.label("ptr")
@@ -94,8 +94,8 @@ def _bindings_hold(f: FunctionBuilder) -> None:
         ):
             for position, each in enumerate((found, value)):
                 f.store(each, f.offset(pair, position, "ptr"))
-            verdict = f.call("ptr", "PyObject_Vectorcall", f.load("ptr", plan), pair, word(2), NULL)
-            is_same = f.compare("eq", verdict, field_at(f, "ptr", plan, 1))
+            verdict = f.call("ptr", "PyObject_Vectorcall", f.load("ptr", argument_block), pair, word(2), NULL)
+            is_same = f.compare("eq", verdict, field_at(f, "ptr", argument_block, 1))
             f.call("void", "Py_DecRef", verdict)
             with f.unless(is_same):
                 f.call("void", "Py_DecRef", found)

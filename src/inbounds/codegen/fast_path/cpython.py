@@ -1,4 +1,4 @@
-"""Emits reads of CPython's objects, and of the 64-bit words of a builtin's plan."""
+"""Emits reads of CPython's objects, and of the 64-bit words of a builtin's argument block."""
 
 from __future__ import annotations
 
@@ -42,6 +42,6 @@ def tuple_item(f: FunctionBuilder, python: Operand, position: Operand) -> Operan
     return f.offset(f.offset(python, tuple.__basicsize__), position, "ptr")
 
 
-def bound_plan(f: FunctionBuilder) -> Operand:
-    """Declares a builtin's `self` parameter, a tuple, and loads its first item: the plan."""
+def bound_argument_block(f: FunctionBuilder) -> Operand:
+    """Declares a builtin's `self` parameter, a tuple, and loads its first item: the argument block."""
     return f.load("ptr", tuple_item(f, f.parameter("ptr"), word(0)))

@@ -1,7 +1,7 @@
 """The guards of the launch fast path, as one native module of CPython builtins.
 
-Each builtin is bound to a tuple. Its first item is the plan, a `bytes` of 64-bit words. Its other items keep
-alive the objects whose addresses the plan holds.
+Each builtin is bound to a tuple. Its first item is the argument block, a `bytes` of 64-bit words. Its other
+items keep alive the objects whose addresses the argument block holds.
 """
 
 from __future__ import annotations

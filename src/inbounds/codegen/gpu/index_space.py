@@ -21,7 +21,7 @@ class WorkItem(NamedTuple):
 
     coordinates: list[Operand]
     distance: Operand
-    """This index's flat number, minus the sum of the block's first flat number and the thread's number."""
+    """The index's flat number, minus the sum of the block's first flat number and the thread's number."""
 
 
 class IndexSpace:

@@ -23,7 +23,7 @@ from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Opcode
 
 ALL_LANES = word(-1, "i32")
-_POLL_EVERY = 256  # trips of a loop that may be waiting for a thread that has faulted
+_POLL_EVERY = 256  # iterations of a loop that may be waiting for a thread that has faulted
 
 
 class GpuLowering(Lowering):
@@ -97,8 +97,8 @@ class GpuLowering(Lowering):
     def write_body(self) -> bool:
         """Emits the kernel's code. Gives whether control reaches its end, where the target must return."""
         f, program, geometry = self.f, self.program, self.program.geometry
-        self.polled_trips = f.allocate("i32")
-        f.store(word(0, "i32"), self.polled_trips)
+        self.polled_iterations = f.allocate("i32")
+        f.store(word(0, "i32"), self.polled_iterations)
         if isinstance(geometry, ir.Grid):
             self.region([program.body])
             return bool(self.labels[program.body].predecessors)
@@ -148,9 +148,9 @@ class GpuLowering(Lowering):
 
     def poll(self, waits_on: set[Opcode]) -> None:
         f, onward = self.f, self.f.label()
-        trips = f.binary("add", f.load("i32", self.polled_trips), 1)
-        f.store(trips, self.polled_trips)
-        with f.unless(f.compare("ne", f.binary("and", trips, _POLL_EVERY - 1), 0)):
+        iterations = f.binary("add", f.load("i32", self.polled_iterations), 1)
+        f.store(iterations, self.polled_iterations)
+        with f.unless(f.compare("ne", f.binary("and", iterations, _POLL_EVERY - 1), 0)):
             with f.unless(f.binary("xor", self.has_faulted(), 1)):
                 self.end_thread()
             f.goto(onward)

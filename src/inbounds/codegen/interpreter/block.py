@@ -55,7 +55,7 @@ def _common_op(arrivals: Arrivals) -> Op | None:
     op = waiting[0].op
     if len(waiting) < len(arrivals):
         raise InvalidProgramError("some threads ended while others wait at a collective").at(op.where)
-    if len({(arrival.op, arrival.trips) for arrival in waiting}) > 1:
+    if len({(arrival.op, arrival.iterations) for arrival in waiting}) > 1:
         raise InvalidProgramError("threads wait at different collectives").at(op.where)
     return op
 

@@ -32,8 +32,8 @@ class Arrival(NamedTuple):
     """A thread waiting at a collective."""
 
     op: Op
-    # The trip of each enclosing loop. A collective on another trip is a different one.
-    trips: tuple[int, ...]
+    # The iteration of each enclosing loop. A collective on another iteration is a different one.
+    iterations: tuple[int, ...]
     operands: list[Any]
 
 
@@ -77,7 +77,7 @@ class InterpretedThread:
     ) -> None:
         self.number, self.identity, self.values, self.rules = number, identity, values, rules
         self.storage: dict[Opcode, Storage] = {Opcode.SHARED: shared, Opcode.LOCAL: {}}
-        self.trips: list[int] = []
+        self.iterations: list[int] = []
 
     def run(self, body: Scope) -> Walk:
         if (yield from self._scope(body)) is not None:
@@ -117,7 +117,7 @@ class InterpretedThread:
                 elif node in rules:
                     values[node.results[0]] = self._apply(rules[node].rule, operands)
                 elif node.code in COLLECTIVES:
-                    result = yield Arrival(node, tuple(self.trips), operands)
+                    result = yield Arrival(node, tuple(self.iterations), operands)
                     values.update(dict.fromkeys(node.results, result))
                 else:
                     self._bind(node.results, self._perform(node, operands))
@@ -176,10 +176,10 @@ class InterpretedThread:
     def _if(self, branch: If, condition: int) -> Walk:
         return self._once(branch, branch.then if condition else branch.otherwise)
 
-    def _trip(self, loop: Loop | For, number: int) -> Walk:
-        self.trips.append(number)
+    def _iteration(self, loop: Loop | For, number: int) -> Walk:
+        self.iterations.append(number)
         exit = yield from self._region(loop.body)
-        self.trips.pop()
+        self.iterations.pop()
         if exit.target is not loop:
             return exit
         self._bind(loop.carried, exit.operands)
@@ -187,8 +187,8 @@ class InterpretedThread:
 
     def _loop(self, loop: Loop, *initial: Any) -> Walk:
         self._bind(loop.carried, initial)
-        trips = itertools.count()
-        while not (exit := (yield from self._trip(loop, next(trips)))):
+        iterations = itertools.count()
+        while not (exit := (yield from self._iteration(loop, next(iterations)))):
             pass
         return exit
 
@@ -196,11 +196,11 @@ class InterpretedThread:
         if step == 0:
             raise InvalidProgramError("no check stopped a range with the step 0").at(loop.where)
         self._bind(loop.carried, initial)
-        for trip, index in enumerate(range(start, stop, step)):
+        for iteration, index in enumerate(range(start, stop, step)):
             if loop.exact and not (step > 0 and loop.index.type.holds(index + step)):
                 raise InvalidProgramError(f"a step of {step} from {index} is said not to wrap").at(loop.where)
             self.values[loop.index] = index
-            if exit := (yield from self._trip(loop, trip)):
+            if exit := (yield from self._iteration(loop, iteration)):
                 return exit
         self._bind(loop.results, [self.values[carried] for carried in loop.carried])
         return None

@@ -122,7 +122,7 @@ def require_uniform_grid(cx: Context, grid: TileGrid) -> None:
     threads.require_uniform(cx, grid.view.pointer, *grid.view.shape, *grid.view.strides)
 
 
-def iteration(cx: Context, grid: TileGrid) -> tuple[list[ir.Value], Any]:
+def range_and_items(cx: Context, grid: TileGrid) -> tuple[list[ir.Value], Any]:
     """The range and the items of a loop over the first open axis.
 
     Every index is valid, so none is checked.

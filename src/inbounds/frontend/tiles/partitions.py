@@ -19,7 +19,7 @@ _BAND, _LEAST_BANDED = 8, 64
 
 
 def block_partition(cx: Context, whole: View, shape: Shape, name: str) -> BlockPartition:
-    """This block's part of a partitioned argument.
+    """Returns the running block's part of a partitioned argument.
 
     The launch verifies that there is a block for each tile, and that all partitions have the same grid.
     """

@@ -1,11 +1,12 @@
-"""Software pipelining: a loop's tiles are copied to a ring buffer in shared memory some trips before use.
+"""Software pipelining: copies a loop's tiles to a ring buffer in shared memory, some iterations early.
 
-A trip starts by waiting for its copies, passing a barrier, and refilling a stage. That cannot happen at the
-end of the previous trip, where a tile that outlives that trip is still to be read. With three stages or more,
-the previous trip's stage is left alone, so that asynchronous tensor cores can go on reading it.
+An iteration starts by waiting for its copies, passing a barrier, and refilling a stage. That cannot happen at
+the end of the previous iteration, where a tile that outlives that iteration is still to be read. With three
+stages or more, the previous iteration's stage is left alone, so that asynchronous tensor cores can go on
+reading it.
 
-The last trips refill with empty tiles, which read nothing. So there is no branch round the copies, and they
-can go between the steps of a product.
+The last iterations refill with empty tiles, which read nothing. So there is no branch round the copies, and
+they can go between the steps of a product.
 """
 
 from __future__ import annotations
@@ -55,11 +56,11 @@ class PipelineRing:
     def __init__(self, cx: Context, pipeline: Pipeline) -> None:
         self.cx, self.sequences, self.stages = cx, pipeline.sequences, pipeline.stages
         lengths = [grids.counts(cx, each)[0] for each in self.sequences]
-        self.trips = functools.reduce(functools.partial(cx.op, Opcode.MIN), lengths)
+        self.trip_count = functools.reduce(functools.partial(cx.op, Opcode.MIN), lengths)
         for each in self.sequences:
             grids.require_uniform_grid(cx, each)
-        self.sequences = tuple(  # A longer one is not read beyond the last trip.
-            grids.moved(cx, each, each.open_axes[0], int64(0), self.trips) for each in self.sequences
+        self.sequences = tuple(  # A longer one is not read beyond the last iteration.
+            grids.moved(cx, each, each.open_axes[0], int64(0), self.trip_count) for each in self.sequences
         )
         self.matrices = [SwizzledMatrix(*each.tile_shape, each.view.element) for each in self.sequences]  # type: ignore[arg-type, call-arg]
         self.rings = [
@@ -67,23 +68,23 @@ class PipelineRing:
         ]
         self.ahead = max(self.stages - 2, 1)
         shared_memory.publish(cx, 0)  # An earlier run of this loop may have been left half way.
-        with branches.counting(cx, int64(0), self.ahead, 1) as trip:
-            self._fetch(trip)
+        with branches.counting(cx, int64(0), self.ahead, 1) as iteration:
+            self._fetch(iteration)
 
-    def begin(self, trip: ir.Value) -> Any:
-        """Starts a trip, and gives its tiles: a tuple, unless there is only one."""
+    def begin(self, iteration: ir.Value) -> Any:
+        """Starts an iteration, and gives its tiles: a tuple, unless there is only one."""
         self.cx.emit(Opcode.AWAIT_COPIES, attribute=self.ahead - 1)
         self.cx.emit(Opcode.BARRIER, attribute=KEEPS_PREVIOUS_STAGE if self.stages > 2 else None)
-        self._fetch(self.cx.op(Opcode.ADD, trip, self.ahead))
-        sources = (grids.moved(self.cx, each, each.open_axes[0], trip) for each in self.sequences)
+        self._fetch(self.cx.op(Opcode.ADD, iteration, self.ahead))
+        sources = (grids.moved(self.cx, each, each.open_axes[0], iteration) for each in self.sequences)
         tiles = tuple(
             dataclasses.replace(tile, extents=padding.of_grid(source))
-            for tile, source in zip(self._stage(trip), sources, strict=True)
+            for tile, source in zip(self._stage(iteration), sources, strict=True)
         )
         return tiles if len(tiles) > 1 else tiles[0]
 
-    def _stage(self, trip: ir.Value) -> tuple[SharedTile, ...]:
-        cx, stage = self.cx, self.cx.op(Opcode.MOD, trip, self.stages)
+    def _stage(self, iteration: ir.Value) -> tuple[SharedTile, ...]:
+        cx, stage = self.cx, self.cx.op(Opcode.MOD, iteration, self.stages)
         return tuple(
             shared_memory.tile_at(
                 memory.advance(cx, ring, stage, int64(matrix.nbytes)), matrix[:2], matrix.type
@@ -91,8 +92,8 @@ class PipelineRing:
             for ring, matrix in zip(self.rings, self.matrices, strict=True)
         )
 
-    def _fetch(self, trip: ir.Value) -> None:
+    def _fetch(self, iteration: ir.Value) -> None:
         cx = self.cx
-        for each, target in zip(self.sequences, self._stage(trip), strict=True):
-            transfers.copy_to_shared(cx, grids.tile_or_empty(cx, each, trip), target)
+        for each, target in zip(self.sequences, self._stage(iteration), strict=True):
+            transfers.copy_to_shared(cx, grids.tile_or_empty(cx, each, iteration), target)
         cx.emit(Opcode.COMMIT_COPIES)

@@ -139,12 +139,12 @@ class Mosaic:
 
         order = tiles.argsort(kind="stable")
         self.tiles, self.firsts, self.counts = np.unique(tiles[order], return_index=True, return_counts=True)
-        """These are the tiles that the regions touch, and the start and length of their runs of copies."""
+        """The tiles that the regions touch, and the start and length of their runs of copies."""
         self.owners, origins = owners[order], positions[order] * grid.tile
         tops = np.maximum(low[self.owners], origins)
         self.insets = tops - origins
         self.extents = np.minimum(high[self.owners], origins + grid.tile) - tops
-        """These are each copy's region, its corner in its tile, and its size."""
+        """Each copy's region, its corner in its tile, and its size."""
         self.copies = self._targets(self.owners, tops, self.extents, planes[order])
         """The copies have only their targets. Until a source is set, every row is read from offset 0."""
 

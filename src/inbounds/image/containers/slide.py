@@ -21,7 +21,7 @@ from inbounds.image.core.options import ColorOverride
 from inbounds.image.io.source import Seekable
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
-_BYTES_PER_COPY = 256  # This is the size of a mosaic's tables, for each tile that a region touches.
+_BYTES_PER_COPY = 256  # The size of a mosaic's tables, for each tile that a region touches.
 _MAX_COORDINATE = 1 << 40
 _ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
 

@@ -45,11 +45,11 @@ class TileFormat(NamedTuple):
     """How the tiles of one page are stored, and how their samples become pixels."""
 
     spec: StreamSpec
-    """It names the codec and the type of the stored samples. The reader adds the shapes."""
+    """The codec and the type of the stored samples. The reader adds the shapes."""
     channels: int
     """The stored samples of a pixel, in all planes together."""
     planes: int = 1
-    """This is 1 if a tile holds every channel, and otherwise `channels`."""
+    """The number of planes: 1 if a tile holds every channel, and otherwise `channels`."""
     pads_edge_tiles: bool = True
     """Whether a tile at the edge has the full size. It matters only for streams without headers."""
     chroma_subsampling: tuple[int, int] | None = None

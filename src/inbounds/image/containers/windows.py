@@ -8,7 +8,7 @@ import inbounds as ib
 from inbounds.image.containers.mosaic import Mosaic, expand_runs
 
 _LARGE_TILE = 1 << 20  # A tile with more pixels than this is decoded in windows.
-# A window costs so many pixels more, since it decodes the whole of each code-block that it touches.
+# The cost of a window beyond its own area, in pixels. Each code-block that it touches is decoded whole.
 _WINDOW_OVERHEAD = 1 << 16
 
 

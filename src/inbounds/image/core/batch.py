@@ -43,7 +43,7 @@ class Batch:
         """The index in `decoders` of each file's decoder, or -1 if no codec recognises the file."""
         with ib.span("headers"):
             matches = classify(job.files, job.spec.codec)
-            if len(matches) == 1 and matches[0][1] is None:  # This is the usual case, so it is kept short.
+            if len(matches) == 1 and matches[0][1] is None:  # The usual case, so it is kept short.
                 codec = matches[0][0]
                 self.decoders = [load(codec.decoder)(codec, job, None)]
                 self.shapes = self.decoders[0].header_infos["output_shape"]

@@ -23,9 +23,9 @@ class ByteReader:
     is_partial: Any = False
     """If true, the caller accepts a partial image, so some damage is not an error. It may be a constant."""
     is_truncated: bool = False
-    """It is set once the data is found to end without its end marker."""
+    """Whether the data was found to end without its end marker."""
     is_irregular: bool = False
-    """It is set if a length, a number or the end marker is wrong.
+    """Whether a length, a number or the end marker is wrong.
 
     Only the coded data can then show whether the image is complete.
     """

@@ -26,7 +26,7 @@ class DecodeJob:
     device: str
     options: DecodeOptions
     regions: ib.Array
-    """It is empty, or has a row (y0, x0, y1, x1) for each file, which is all 0 for the whole image."""
+    """A row (y0, x0, y1, x1) for each file, which is all 0 for the whole image; or no rows at all."""
     spec: StreamSpec
     limits: Limits
     numbered: bool

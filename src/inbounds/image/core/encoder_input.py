@@ -24,7 +24,7 @@ class ImageGroup:
     """The images of a batch that one launch can read, since they agree in device, dtype and rank."""
 
     arrays: Any
-    """It is a list, or one array with an image at each index of its first axis."""
+    """A list, or one array with an image at each index of its first axis."""
     indices: ib.Array
     """The index of each image in the batch."""
     shapes: ib.Array

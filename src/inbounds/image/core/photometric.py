@@ -26,7 +26,7 @@ class ColorEvidence(enum.IntEnum):
     JFIF = 64
     """The stream has a JFIF segment."""
     USUALLY_YCBCR = 128
-    """It is a lossy JPEG stream of three components, which is YCbCr if nothing says otherwise."""
+    """The stream is lossy JPEG with three components, which is YCbCr if nothing says otherwise."""
     JPEG_INKS = 256
     """The stream has four or more components and is JPEG, or was transcoded from JPEG.
 

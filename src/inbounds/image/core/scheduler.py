@@ -57,7 +57,7 @@ class _Running:
     task: ChunkTask
     stream: ib.Stream
     queued: ib.Event | None
-    """It marks the end of the work that the task is waiting for."""
+    """The event at the end of the work that the task is waiting for."""
     is_last_wait: bool = False
 
 

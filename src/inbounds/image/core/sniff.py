@@ -38,7 +38,8 @@ class FileType(enum.Enum):
         member._value_, member.pattern = description, pattern
         return member
 
-    DICOM = "a DICOM file", rb".{128}DICM"  # It comes first, as its preamble may be another format's header.
+    # DICOM comes first, as its preamble may be another format's header.
+    DICOM = "a DICOM file", rb".{128}DICM"
     JPEG = "a JPEG file", re.escape(JPEG_SIGNATURE)
     MJ2 = "a Motion JPEG 2000 file", re.escape(SIGNATURE_BOX) + rb"....ftyp(?:mjp2|mj2s)"
     JPM = "a JPM document", re.escape(SIGNATURE_BOX) + rb"....ftypjpm "

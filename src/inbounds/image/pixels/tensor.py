@@ -18,7 +18,7 @@ from inbounds.image.pixels.cmyk import cmyk_polarity, cmyk_to_rgba
 from inbounds.image.pixels.resampling import direct, separable
 from inbounds.image.pixels.resampling.common import MAX_CHANNELS, ResampleParams, zero_slots
 
-_MAX_IMAGES_PER_LAUNCH = 65535  # This is the greatest extent of a grid's second axis.
+_MAX_IMAGES_PER_LAUNCH = 65535  # The greatest extent of a grid's second axis.
 
 
 def choose_shape(

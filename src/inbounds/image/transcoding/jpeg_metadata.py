@@ -18,17 +18,17 @@ from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.trailing_data import trailing_data
 
 PHOTOSHOP_UUID = bytes.fromhex("2c4c0100850440b9a03e562148d6dfeb")
-"""It starts the box of Photoshop's image resources, which hold the IPTC fields."""
+"""The UUID of the box of Photoshop's image resources, which hold the IPTC fields."""
 SEGMENTS_UUID = bytes.fromhex("d3a1c07e52b64e19a8f46c2b9e07d5b1")
-"""It starts our own box of whole JPEG segments, each with its marker and length."""
+"""The UUID of our own box of whole JPEG segments, each with its marker and length."""
 UNUSUAL_SEGMENTS_UUID = bytes.fromhex("7f52e1b4a90c4d6e8b37c5d20a64f1e9")
-"""It starts our own box of the whole segments that `unusual_segments` returns."""
+"""The UUID of our own box of the whole segments that `unusual_segments` returns."""
 TRAILING_DATA_UUID = bytes.fromhex("41c8d97a3e5b4f02a6d18e7b5c90f3a4")
-"""It starts our own box of the bytes that followed the JPEG file's EOI marker."""
+"""The UUID of our own box of the bytes that followed the JPEG file's EOI marker."""
 
 XMP, PHOTOSHOP = ("APP1", XMP_PREFIX), ("APP13", b"Photoshop 3.0\0")
 JFIF, _ADOBE, _ICC = ("APP0", b"JFIF\0"), ("APP14", b"Adobe"), ("APP2", ICC)
-_JFIF_BYTES, _ADOBE_BYTES = 14, 12  # These are the sizes of the bodies with no thumbnail or other addition.
+_JFIF_BYTES, _ADOBE_BYTES = 14, 12  # The sizes of the bodies with no thumbnail or other addition.
 _DENSITY_AT = 7
 _DENSITY = struct.Struct(f">{_DENSITY_AT}xBHH")
 UNITS_PER_INCH = {1: 1, 2: 2.54}

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.codegen.fast_path.binding_guard import BindingPlan, Lookup
+from inbounds.codegen.fast_path.binding_guard import ExpectedBinding, Lookup
 from inbounds.language import environment
 from inbounds.language.function import Function
 from inbounds.language.struct import Struct, struct_of
@@ -48,11 +48,13 @@ class Bindings:
         No lookup may be added after this has been built.
         """
         lookups = tuple(self.lookups.values())
-        plans = [
-            BindingPlan(how, id(owner), id(key), 0 if value is ABSENT else id(value))
+        expected = [
+            ExpectedBinding(how, id(owner), id(key), 0 if value is ABSENT else id(value))
             for how, owner, key, value in lookups
         ]
-        return native_code.guard("bindings_hold", [(id(are_alike), id(True)), *plans], [are_alike, lookups])
+        return native_code.guard(
+            "bindings_hold", [(id(are_alike), id(True)), *expected], [are_alike, lookups]
+        )
 
     def _add(self, how: Lookup, owner: Any, key: Any, value: Any) -> None:
         self.lookups.setdefault((how, id(owner), key), (how, owner, key, value))

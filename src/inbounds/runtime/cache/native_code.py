@@ -61,9 +61,9 @@ def _guard_methods() -> dict[str, Method]:
 
 
 def guard(name: str, records: Iterable[Sequence[int]], named: Iterable[object]) -> Callable[..., Any]:
-    """Binds a function of `codegen/fast_path/guards.py` to a plan, which is made of `records`.
+    """Binds a function of `codegen/fast_path/guards.py` to an argument block, which is made of `records`.
 
-    The result keeps alive the objects in `named`, whose addresses the plan holds.
+    The result keeps alive the objects in `named`, whose addresses the argument block holds.
     """
     words = [word for record in records for word in record]
     return _guard_methods()[name].bind((struct.pack(f"{len(words)}Q", *words), *named))

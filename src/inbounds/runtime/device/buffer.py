@@ -26,11 +26,11 @@ class Buffer:
     owner: object
     device: Device
     queue: Queue | None = None  # Another library is using the array on this queue.
-    find_queue: Callable[[Any], Queue] | None = None  # It finds that library's current queue on a device.
+    find_queue: Callable[[Any], Queue] | None = None  # Finds that library's current queue on a device.
     storage: tuple[int, int] | None = None  # The address and size of an owner that can be resized.
     tensor: Any = None  # The torch tensor whose version a write increments.
     is_copy: bool = False  # The array's library made this copy for us, so it is read-only.
-    # It raises LaunchError if the owner no longer has the memory of a span. Graphs call it before replays.
+    # Raises LaunchError if the owner no longer has the memory of a span. Graphs call it before replays.
     verify_owner: Callable[[Any, int, int], object] | None = None
 
     @property

@@ -64,7 +64,7 @@ class Op(Generic[T]):
 
     def __await__(self) -> Generator[Any, None, T]:
         """Runs the op in another thread, because compiling, CPU kernels and waiting all block."""
-        import asyncio  # It takes longer to import than the rest of this package.
+        import asyncio  # asyncio takes longer to import than the rest of this package.
 
         def complete(caller_streams: Any) -> tuple[T, set[Queue]]:
             try:
@@ -79,7 +79,7 @@ class Op(Generic[T]):
     def _complete(self, caller_streams: Any) -> tuple[T, set[Queue]]:
         """Runs the op and waits for it. Returns its value, and the queues that may have faults."""
         queues: set[Queue] = set()
-        token = scope.variable.set(scope.Scope(scope.current().streams, None, queues, caller_streams))
+        token = scope.variable.set(scope.WorkScope(scope.current().streams, None, queues, caller_streams))
         try:
             value = self._submit()
         finally:

@@ -55,7 +55,7 @@ class Backend(ABC):
         return None
 
     def library_streams(self) -> Mapping[Hashable, Any]:
-        """Returns this thread's current streams in other libraries, for `Scope.caller_streams`."""
+        """Returns this thread's current streams in other libraries, for `WorkScope.caller_streams`."""
         return {}
 
 

@@ -36,7 +36,7 @@ class Recording:
         return steps
 
 
-class Scope(NamedTuple):
+class WorkScope(NamedTuple):
     """The streams, the graph and the op that enclose the running code."""
 
     streams: tuple[Queue, ...] = ()  # The innermost is last.
@@ -65,7 +65,7 @@ class Scope(NamedTuple):
         return queue
 
 
-PLAIN = Scope()
+PLAIN = WorkScope()
 variable = contextvars.ContextVar("scope", default=PLAIN)
 current = variable.get
 

@@ -38,12 +38,12 @@ class Stream:
 
     def __enter__(self) -> Stream:
         outer = scope.current()
-        scope.variable.set(scope.Scope((*outer.streams, self._queue), *outer[1:]))
+        scope.variable.set(scope.WorkScope((*outer.streams, self._queue), *outer[1:]))
         return self
 
     def __exit__(self, *_: object) -> None:
         inner = scope.current()
-        outer = scope.Scope(inner.streams[:-1], *inner[1:])
+        outer = scope.WorkScope(inner.streams[:-1], *inner[1:])
         scope.variable.set(scope.PLAIN if outer == scope.PLAIN else outer)
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ class CompileRequest(NamedTuple):
     unshared: frozenset[ir.Parameter]  # These arrays are only read, and overlap nothing that is written.
     options: CompileOptions
     reverse_threads: bool
-    dump: Callable[..., None]  # It writes listings for INBOUNDS_DUMP. Each keyword is a file suffix.
+    dump: Callable[..., None]  # Writes listings for INBOUNDS_DUMP. Each keyword is a file suffix.
 
 
 class Binary(NamedTuple):

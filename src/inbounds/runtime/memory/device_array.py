@@ -106,7 +106,7 @@ class DeviceArray:
         return bool(self.numpy())
 
     def __getitem__(self, key: Any) -> DeviceArray:
-        if type(key) is slice and key.step is None and self._shape:  # This is the most common key by far.
+        if type(key) is slice and key.step is None and self._shape:  # The most common key by far.
             start, stop, _ = key.indices(self._shape[0])
             address = self._address + start * self._strides[0] if start < stop else self._address
             shape = (stop - start if start < stop else 0, *self._shape[1:])

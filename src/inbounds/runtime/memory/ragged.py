@@ -56,7 +56,7 @@ class RaggedItems:
     spec: ArraySpec
     device: Device
     rows: Words  # Each item has a row with its address, shape and strides.
-    known_spans: Words | None  # This is None for `bytes`, whose spans are seldom needed.
+    known_spans: Words | None  # None for `bytes`, whose spans are seldom needed.
     unwritable: str | None  # The reason why a kernel may not write to the items.
     buffers: Sequence[Buffer]  # A launch must keep these buffers' owners alive, and follow their queues.
     owner: Any = None

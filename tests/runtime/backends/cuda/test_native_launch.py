@@ -36,8 +36,10 @@ class Driver:
         return ctypes.cast(self.functions.get(name, self.functions[None]), ctypes.c_void_p).value
 
     def launcher(self, formats):
-        plan = native_launch.plan_for(self, "cuLaunchKernelEx", HANDLE, allows_capture=False)
-        return native_launch.launch([*plan, 4, 5, 6, 7], formats)
+        argument_block = native_launch.argument_block_for(
+            self, "cuLaunchKernelEx", HANDLE, allows_capture=False
+        )
+        return native_launch.launch([*argument_block, 4, 5, 6, 7], formats)
 
 
 def test_a_launch_fills_in_the_drivers_own_struct():

@@ -112,16 +112,16 @@ class Scan(Record):
     """The bits that one period takes in a flat part of the image, where every symbol is 0."""
     dc_selectors: ib.u32 = 0
     ac_selectors: ib.u32 = 0
-    """These have 3 bits for each unit of an MCU, which select one of the scan's Huffman tables."""
+    """The selectors have 3 bits for each unit of an MCU, which select one of the scan's Huffman tables."""
     unit_positions: int = 0
-    """This has 6 bits for each unit of an MCU: its component, and its column and row in that component."""
+    """Six bits for each unit of an MCU: its component, and its column and row in that component."""
     mcus_per_row: ib.i32 = 0
     """The number of MCUs in a row."""
     spectral_start: ib.i32 = 0
     spectral_end: ib.i32 = 63
     is_refinement: bool = False
     point_transform: ib.i32 = 0
-    """These are Ss, Se, Ah > 0 and Al. In a lossless file Ss is the predictor, and Al the point transform."""
+    """A scan's Ss, Se, Ah > 0 and Al. In a lossless file Ss is the predictor, and Al the point transform."""
     wave: ib.i32 = 0
     """A progressive scan depends only on scans of earlier waves, so a wave's scans are decoded together."""
     restart_interval: int = 0
@@ -140,7 +140,7 @@ class Scan(Record):
     first_interval: int = 0
     intervals: int = 0
     first_subsequence: int = 0
-    """These locate the scan's part of the chunk's bytes, restart intervals and subsequences."""
+    """The place of the scan's part in the chunk's bytes, restart intervals and subsequences."""
 
     def dc_selector(self, unit: ib.Number) -> ib.i32:
         return selector_in(self.dc_selectors, unit)

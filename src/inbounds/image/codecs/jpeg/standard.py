@@ -21,7 +21,6 @@ class JpegMarker(enum.IntEnum):
     DNL = 0xDC
     DRI = 0xDD
     DHP = 0xDE
-    EXP = 0xDF
     APP0 = 0xE0
     APP1 = 0xE1
     APP2 = 0xE2
@@ -34,10 +33,8 @@ class JpegMarker(enum.IntEnum):
 
 
 class Process(enum.IntEnum):
-    """The coding process, as the low two bits of an SOF marker give it."""
+    """The coding process, as the low two bits of an SOF marker give it. 0 and 1 are sequential."""
 
-    BASELINE = 0
-    EXTENDED = 1
     PROGRESSIVE = 2
     LOSSLESS = 3
 

@@ -11,7 +11,7 @@ from inbounds.image.core.record import Record
 
 
 @ib.struct
-class ArrayRegion(Record):
+class ArrayRect(Record):
     """A rectangle in a flat array: columns `x` to `x + width` of `height` rows, the first at `start`."""
 
     start: int = 0
@@ -24,15 +24,15 @@ class ArrayRegion(Record):
         rows = array[self.start :][: int(self.height) * self.stride].reshape((self.height, self.stride))
         return rows[:, self.x :][:, : self.width]
 
-    def part(self, x: int, y: int, width: int, height: int) -> "ArrayRegion":
-        return ArrayRegion(self.start + y * self.stride, self.stride, self.x + x, width, height)
+    def part(self, x: int, y: int, width: int, height: int) -> "ArrayRect":
+        return ArrayRect(self.start + y * self.stride, self.stride, self.x + x, width, height)
 
 
 @ib.struct
 class CodeBlock(Record):
     """The descriptor of one code-block: where its bytes and samples are, and how to decode it."""
 
-    samples: ArrayRegion
+    samples: ArrayRect
     start: int = 0
     """The offset of the block's bytes among the chunk's."""
     scratch: int = 0
@@ -46,7 +46,7 @@ class CodeBlock(Record):
     """Lref. The refinement segment follows the cleanup segment."""
     mantissa: ib.u16 = 0
     """The mantissa of Δb. With a region of interest, `half_step` leaves it out and so rounds nothing."""
-    plane: ib.u8 = 0
+    bit_plane: ib.u8 = 0
     """p: the bit-plane of the HT cleanup pass, or of the last Part 1 pass."""
     max_bound: ib.u8 = 0
     """S_blk + 2, which no exponent bound U may exceed."""
@@ -104,10 +104,10 @@ class WaveletLevel(Record):
     Its fields are named for the inverse transform.
     """
 
-    bands: ArrayRegion
+    bands: ArrayRect
     """The planes LL, HL, LH and HH, of `y.pairs` rows each, and each `pitch` rows below the last."""
     pitch: ib.i32
-    target: ArrayRegion
+    target: ArrayRect
     x: WaveletAxis
     y: WaveletAxis
     image: ib.i32
@@ -118,9 +118,9 @@ class WaveletLevel(Record):
 class ComponentOutput(Record):
     """Describes how one tile-component becomes pixels. The outputs of a tile are consecutive."""
 
-    plane: ArrayRegion
+    plane: ArrayRect
     """The samples after the last level. A fused tile does not use them."""
-    pixels: ArrayRegion
+    pixels: ArrayRect
     """The rectangle that the component fills, with all the channels of its pixels."""
     level: ib.i32
     """The index of the component's last wavelet level."""

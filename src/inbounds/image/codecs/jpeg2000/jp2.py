@@ -12,10 +12,10 @@ from typing import NamedTuple, TypeAlias
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, SIGNATURE_BOX
 
 ReadRange: TypeAlias = Callable[[int, int], bytes]
-"""It takes a start and an end, and returns what the file has of that range."""
+"""A function that takes a start and an end, and returns what the file has of that range."""
 
 EXIF_UUID = b"JpgTiffExif->JP2"
-"""It starts the UUID box that holds Exif data."""
+"""The UUID of the box that holds Exif data."""
 MAX_HEADER_BYTES = 16
 
 _SUPERBOXES = (b"jp2h", b"res ", b"uinf", b"asoc")

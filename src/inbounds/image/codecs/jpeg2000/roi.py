@@ -22,11 +22,11 @@ def descale_roi(coefficients: ib.Array, blocks: ib.Array) -> None:
 def _descaled(magnitude: ib.Number, block: CodeBlock, dtype: ib.Const) -> ib.Number:
     if not dtype.is_float:
         return magnitude >> block.roi_shift if magnitude >> block.roi_shift else magnitude
-    unit = block.half_step * power_of_two(1 - block.plane)
+    unit = block.half_step * power_of_two(1 - block.bit_plane)
     steps = magnitude / unit
     if steps >= power_of_two(block.roi_shift):
         steps *= power_of_two(-block.roi_shift)
-        lowest_plane = block.plane - (block.length > 0 and block.passes > 1)
+        lowest_plane = block.bit_plane - (block.length > 0 and block.passes > 1)
         if lowest_plane < block.roi_shift:  # The planes below the shift belong to the background.
             steps = ib.f32(math.floor(steps)) + 0.5
     return steps * unit * (1 + block.mantissa / 2048)

@@ -2,7 +2,7 @@
 
 A *group* is 8 columns of a stripe of 4 rows.
 
-A *window* is a `u64` with 6 bits to a column. Rising bit numbers are the order of the scan:
+A group's *neighbourhood* is a `u64` with 6 bits to a column. Rising bit numbers are the order of the scan:
 
      0 |  6 12 18 24 30 36 42 48 | 54       the stripe above
      1 |  7 13 ...            49 | 55
@@ -32,16 +32,16 @@ def inside_mask(columns: ib.i32, rows: ib.i32) -> ib.u64:
 
 
 @ib.function
-def neighbours(window: ib.u64) -> ib.u64:
-    """Return the samples that have a neighbour in `window`. Only the group's own bits are meaningful."""
-    beside = window << 6 | window >> 6
-    return beside | (beside | window) << 1 | (beside | window) >> 1
+def neighbours(neighbourhood: ib.u64) -> ib.u64:
+    """Return the samples that have a neighbour in this mask. Only the group's own bits are meaningful."""
+    beside = neighbourhood << 6 | neighbourhood >> 6
+    return beside | (beside | neighbourhood) << 1 | (beside | neighbourhood) >> 1
 
 
 @ib.function
-def packed(window: ib.u64) -> ib.u32:
+def packed(neighbourhood: ib.u64) -> ib.u32:
     """Return the group's own 32 bits, with 4 to a column."""
-    bits = window >> FIRST_SAMPLE_BIT
+    bits = neighbourhood >> FIRST_SAMPLE_BIT
     bits = bits & 0x00F00F00F00F | bits >> 2 & 0x0F00F00F00F0
     bits = bits & 0x0000FF0000FF | bits >> 4 & 0x00FF0000FF00
     return ib.u32(bits & 0xFFFF | bits >> 8 & 0xFFFF0000)

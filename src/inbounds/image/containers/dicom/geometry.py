@@ -22,7 +22,7 @@ from inbounds.image.errors import DecodeError
 Indices: TypeAlias = NDArray[np.intp]
 
 DIRECTION_TOLERANCE = 1e-3  # Cosines are written with few digits.
-POSITION_TOLERANCE = 1e-3  # This is in millimetres.
+POSITION_TOLERANCE = 1e-3  # The unit is a millimetre.
 _GAP_TOLERANCE = 0.02  # Positions are rounded, so a gap may differ from the mean gap by this fraction.
 _MEASURES = "PixelMeasuresSequence"
 

@@ -14,7 +14,7 @@ _CHUNK = 1 << 20
 def source_of(item: Any, budget: Budget) -> ByteSource:
     """The source for a path, a binary file or anything that holds bytes."""
     if isinstance(item, str | os.PathLike):
-        return PathSource(item)  # It holds no descriptor, since a series may have thousands of files.
+        return PathSource(item)  # The source holds no descriptor, since a series may have thousands of files.
     if isinstance(item, io.RawIOBase | io.BufferedIOBase):
         name = given if isinstance(given := getattr(item, "name", None), str) else None
         held = io.BytesIO()

@@ -134,6 +134,6 @@ def launch(job: Any) -> bool:
             watcher.running.pop(address, None)
         if outcome != pool.STOPPED:
             return outcome != 0
-    from concurrent.futures import CancelledError  # It is slow to import.
+    from concurrent.futures import CancelledError  # The module is slow to import.
 
     raise CancelledError("the launch was cancelled, so its outputs are incomplete")

@@ -95,7 +95,7 @@ class Gpu(Device):
     It uses the GPU's primary context, which torch and CuPy share.
     """
 
-    default_queue: Any  # It is a `CudaQueue`, which is built on this class.
+    default_queue: Any  # A `CudaQueue`, which is built on this class.
 
     def __init__(self, ordinal: int) -> None:
         self.api, self.ordinal, self.name = api(), ordinal, f"cuda:{ordinal}"

@@ -69,9 +69,11 @@ class CudaKernel(LoadedKernel):
 
     def launcher(self, allows_capture: bool) -> Callable[..., int]:
         """Returns a function of the stream, the grid and the words, which returns 0 if it launched."""
-        plan = native_launch.plan_for(self.gpu, "cuLaunchKernelEx", self.function, allows_capture)
+        argument_block = native_launch.argument_block_for(
+            self.gpu, "cuLaunchKernelEx", self.function, allows_capture
+        )
         formats = "".join(format[0] for format in self.formats)
-        return native_launch.launch([*plan, *self.threads, self.shared_bytes], formats)
+        return native_launch.launch([*argument_block, *self.threads, self.shared_bytes], formats)
 
     def grid_and_words(self, domain: Sequence[int], words: list[Any]) -> tuple[Sequence[int], list[Any]]:
         """Returns the grid in blocks, and all of the function's parameters but the last two."""

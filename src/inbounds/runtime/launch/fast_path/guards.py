@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.checks import host_expressions
-from inbounds.codegen.fast_path.array_guard import ArrayPair, ArrayPlan, ArraysHead, ArraySource
+from inbounds.codegen.fast_path.array_guard import ArrayPair, ArraysHead, ArraySource, ExpectedArray
 from inbounds.frontend.specs import (
     ArraySpec,
     ConstantSpec,
@@ -61,9 +61,9 @@ class ArgumentGuards(FastPathSource):
         self.contents = {array.position: array.contents for array in call.arguments.arrays}
         self.words = 0
         # For the position of each array: the expression that `read_arrays` gets, and how it reads that.
-        self.arrays: dict[int, tuple[str, ArrayPlan]] = {}
+        self.arrays: dict[int, tuple[str, ExpectedArray]] = {}
         self.results: list[str] = []  # The variables that `read_arrays` assigns.
-        self.named: list[Any] = []  # The objects whose addresses are in its plan.
+        self.named: list[Any] = []  # The objects whose addresses are in its argument block.
         self.later: list[str] = []  # The lines that must follow it.
         self.partitioned: set[int] = set()  # The positions of the partitioned arrays.
         self.written_tensors: list[str] = []
@@ -78,7 +78,7 @@ class ArgumentGuards(FastPathSource):
             self.read_arrays()
 
     def address(self, value: Any) -> int:
-        """Returns the address of an object for a native guard's plan, which keeps the object alive."""
+        """Returns an object's address for the argument block of a native guard, which keeps it alive."""
         self.named.append(value)
         return id(value)
 
@@ -152,7 +152,7 @@ class ArgumentGuards(FastPathSource):
         address, *axes = self.take_words(1 + 2 * spec.ndim)
         extra, element, written = f"x{position}", spec.element, position in self.analysed.written
         self.results += [address, *axes, extra]
-        plan = ArrayPlan(
+        expected = ExpectedArray(
             ArraySource.FIELDS,
             id(tuple),
             spec.ndim,
@@ -165,12 +165,12 @@ class ArgumentGuards(FastPathSource):
         )
         torch = sys.modules.get("torch")
         if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
-            self.arrays[position] = self.tensor(x, value, plan, extra)
+            self.arrays[position] = self.tensor(x, value, expected, extra)
         elif type(value) is DeviceArray:
             self.require_type(x, value)
             self.dtype(f"{x}._dtype", buffer, spec)
             self.allocation(f"{x}._allocation", written)
-            self.arrays[position] = f"({x}._address, {x}._shape, {x}._strides, {_ANYWHERE})", plan
+            self.arrays[position] = f"({x}._address, {x}._shape, {x}._strides, {_ANYWHERE})", expected
         elif issubclass(type(value), np.ndarray | bytes | bytearray | memoryview) and self.on_host:
             if not isinstance(value, np.ndarray):
                 self.require_type(x, value)
@@ -178,7 +178,7 @@ class ArgumentGuards(FastPathSource):
             self.dtype(f"{x}.dtype", buffer, spec)
             self.arrays[position] = (
                 x,
-                plan._replace(source=ArraySource.NUMPY, type=self.address(type(buffer.owner))),
+                expected._replace(source=ArraySource.NUMPY, type=self.address(type(buffer.owner))),
             )
             self.later.append(f"if {extra}: {extra} = {self.bind(owners.verify_view)}(*{extra})")
             self.written_bases += [extra] * written
@@ -186,7 +186,7 @@ class ArgumentGuards(FastPathSource):
             self.require_type(x, value)
             fields = self.writer.write_foreign_array(self, self.device, x, value)
             self.dtype(f"{x}.dtype", buffer, spec)
-            self.arrays[position] = fields, plan._replace(is_held=True)
+            self.arrays[position] = fields, expected._replace(is_held=True)
         if (width := self.call.arguments.tile_width) and isinstance(element, Scalar):
             conditions = tile_mismatch_conditions(address, axes[: spec.ndim], axes[spec.ndim :], spec, width)
             self.later += [f"if {condition}: return False" for condition in conditions]
@@ -200,10 +200,10 @@ class ArgumentGuards(FastPathSource):
         self.exit_if(f"{allocation}.device is not {self.bind(self.device)}")
         self.allocations.append((allocation, written))
 
-    def tensor(self, x: str, value: Any, plan: ArrayPlan, extra: str) -> tuple[str, ArrayPlan]:
+    def tensor(self, x: str, value: Any, expected: ExpectedArray, extra: str) -> tuple[str, ExpectedArray]:
         self.libraries.add("torch")
-        self.written_tensors += [x] * plan.is_written
-        plan = plan._replace(stride_unit=plan.itemsize, is_held=not self.on_host)
+        self.written_tensors += [x] * expected.is_written
+        expected = expected._replace(stride_unit=expected.itemsize, is_held=not self.on_host)
         methods = [_c_function(getattr(value, name)) for name in _TENSOR_METHODS]
         if all(methods) and (exchange := dlpack.exchange_reader(value)):
             self.holds.append(extra)
@@ -214,22 +214,22 @@ class ArgumentGuards(FastPathSource):
                     strict=True,
                 )
             )
-            return x, plan._replace(source=ArraySource.TENSOR, type=self.address(type(value)), **native)
+            return x, expected._replace(source=ArraySource.TENSOR, type=self.address(type(value)), **native)
         self.require_type(x, value)
         self.exit_if(f"{x}.dtype is not {self.bind(value.dtype)}", f"{x}.device != {self.bind(value.device)}")
         self.exit_if(f"{x}.layout is not {self.bind(value.layout)}", f"{x}.is_neg()")
         self.holds.append(storage := self.let(f"{x}.untyped_storage()"))
         start = self.let(f"{storage}.data_ptr()")
-        return f"({x}.data_ptr(), {x}.shape, {x}.stride(), {start}, {start} + len({storage}))", plan
+        return f"({x}.data_ptr(), {x}.shape, {x}.stride(), {start}, {start} + len({storage}))", expected
 
     def read_arrays(self) -> None:
         """Adds one native call that reads all the arrays' layouts, and tests them and their overlaps."""
-        given, plans = zip(*self.arrays.values(), strict=True)
+        given, expected = zip(*self.arrays.values(), strict=True)
         pairs, aliased = list(self.pairs()), self.call.code.variant.aliased
         head = ArraysHead(
             len(self.results) + 1, len(pairs), aliased, self.writer.min_hold_bytes, id(None), id(np.ndarray)
         )
-        read = native_code.guard("read_arrays", [head, *plans, *pairs], self.named)
+        read = native_code.guard("read_arrays", [head, *expected, *pairs], self.named)
         self.assign([*self.results, "cost"], f"{self.bind(read)}({', '.join(given)})")
         self.lines += self.later
 

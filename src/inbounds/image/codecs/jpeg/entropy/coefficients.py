@@ -118,10 +118,10 @@ def _correction_bits(bits: BitReader, passed: ib.u64) -> ib.u64:
     """
     rest, ones = passed, ib.u64(0)
     while rest:
-        window, count = bits.window(), ib.i32(0)
+        lookahead, count = bits.peek(), ib.i32(0)
         while rest and count < 31:
             others = rest & rest - 1
-            ones |= rest ^ others if window >> 31 else 0
-            rest, window, count = others, window << 1, count + 1
+            ones |= rest ^ others if lookahead >> 31 else 0
+            rest, lookahead, count = others, lookahead << 1, count + 1
         bits.skip(count)
     return ones

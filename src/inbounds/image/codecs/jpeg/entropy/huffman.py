@@ -52,7 +52,7 @@ def build_lookup_tables(tables: ib.Array, dht_tables: ib.Array) -> None:
     table = tables[ib.block_id() * TABLE_WORDS :][:TABLE_WORDS]
     dht = dht_tables[ib.block_id() * (DHT_BYTES + 1) :][: DHT_BYTES + 1]
     lane, lanes, kind = ib.thread_id(), ib.block_size(), dht[DHT_BYTES]
-    # These are the next code, padded to 16 bits, and the index of its symbol.
+    # The next code, padded to 16 bits, and the index of its symbol.
     start, first = ib.i64(0), ib.i64(0)
     filled, short_end, short_codes = ib.i64(0), ib.i64(0), ib.i64(0)
     for length in range(1, 17):
@@ -93,14 +93,14 @@ def copy_tables_by_block(target: ib.Array, source: ib.Array) -> None:
 
 @ib.struct
 class HuffmanSymbol:
-    """A Huffman code and the value after it, decoded from the top of a 32-bit window."""
+    """A Huffman code and the value after it, decoded from the top of 32 bits of lookahead."""
 
-    window: ib.u32
+    lookahead: ib.u32
     entry: ib.i32
 
-    def __init__(self, table: ib.Array, window: ib.u32) -> None:
-        bits = ib.i32(window >> 16)
-        self.window = window
+    def __init__(self, table: ib.Array, lookahead: ib.u32) -> None:
+        bits = ib.i32(lookahead >> 16)
+        self.lookahead = lookahead
         self.entry = table[max(bits >> 16 - _SHORT_BITS, bits - (_FIRST_LONG - _SHORT_ENTRIES))]
         if self.entry == 0:
             self.entry = _search(table, bits)
@@ -121,7 +121,7 @@ class HuffmanSymbol:
     def value(self) -> ib.i32:
         """The value that the bits after the code stand for: RECEIVE and EXTEND (F.2.2.1)."""
         mask = (ib.i32(1) << self.size) - 1
-        bits = ib.i32(ib.funnel_shift_left(ib.u32(0), self.window, self.length)) & mask
+        bits = ib.i32(ib.funnel_shift_left(ib.u32(0), self.lookahead, self.length)) & mask
         return bits - (mask if 2 * bits <= mask else 0)
 
     @property
@@ -167,7 +167,7 @@ class BitReader:
     def position(self) -> int:
         return 32 * self.next_word - self.count  # type: ignore[no-any-return]
 
-    def window(self) -> ib.u32:
+    def peek(self) -> ib.u32:
         if self.count < 32:
             self.buffer |= ib.u64(word_at(self.words, self.next_word)) << (32 - self.count & 63)
             self.next_word += 1
@@ -180,11 +180,11 @@ class BitReader:
 
     def take(self, count: ib.Number) -> ib.i32:
         """Read up to 31 bits."""
-        bits = ib.i32(self.window() >> 32 - count)
+        bits = ib.i32(self.peek() >> 32 - count)
         self.skip(ib.i32(count))
         return bits
 
     def symbol(self, table: ib.Array) -> HuffmanSymbol:
-        symbol = HuffmanSymbol(table, self.window())
+        symbol = HuffmanSymbol(table, self.peek())
         self.skip(symbol.length)
         return symbol

@@ -81,7 +81,7 @@ class _SubsequenceReader:
             count += self.symbol()[1] >= END_OF_UNIT
         return self.position - end << 4 | self.phase, count
 
-    def window(self, position: ib.Number) -> ib.u32:
+    def peek(self, position: ib.Number) -> ib.u32:
         return ib.funnel_shift_left(self.words[position >> 5], self.words[(position >> 5) + 1], position)
 
 
@@ -98,7 +98,7 @@ class _ThreadSubsequence:
     end: ib.i32
     is_first: bool
     is_last: bool
-    """These say whether it is the first and the last subsequence of its restart interval."""
+    """Whether the subsequence is the first, and whether it is the last, of its restart interval."""
 
     def __init__(
         self, coded: EntropyData, subsequences: ib.Array, group: SubsequenceGroup, subsequence_bytes: ib.Const
@@ -169,7 +169,7 @@ class _FlatRunPredictor:
         flat, step = ib.shared(ib.block_size(), ib.u8), reader.scan.flat_bits
         is_flat, position = may_be_flat and step > 0, own_part.start
         while is_flat and position < own_part.end:
-            is_flat, position = reader.window(position) == reader.window(position + step), position + 32
+            is_flat, position = reader.peek(position) == reader.peek(position + step), position + 32
         flat[ib.thread_id()] = is_flat
         self.is_needed, self.source = ib.block.any(is_flat), max(ib.thread_id() - 1, 0)
         while flat[self.source]:

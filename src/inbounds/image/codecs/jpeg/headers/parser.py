@@ -21,7 +21,7 @@ from inbounds.image.core.record import Record
 from inbounds.image.core.shape import OutputShape, itemsize_for
 from inbounds.image.limits import MAX_FILE_BYTES
 
-# These scale the limit on decoded bytes to one on scratch bytes.
+# The two numbers scale the limit on decoded bytes to one on scratch bytes.
 _SCRATCH_PER_BYTE, _SPARE_SCRATCH = 12, 4 << 20
 
 

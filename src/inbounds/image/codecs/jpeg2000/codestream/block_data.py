@@ -31,9 +31,9 @@ class Contribution(Record):
     length: ib.i32
     role: ib.u8
     passes: ib.u8
-    plane: ib.u8
+    bit_plane: ib.u8
     max_bound: ib.u8
-    """These three are the new values of the code-block's fields of the same names."""
+    """`passes`, `bit_plane` and `max_bound` are the new values of the code-block's own fields."""
     next: ib.i32 = -1
 
 
@@ -59,12 +59,12 @@ def add_contribution(tables: Jpeg2000ChunkTables, index: int, body: int) -> bool
         block.start, block.length, block.refinement_length = contribution.start, contribution.length, 0
         block.max_bound, block_list.first, block_list.size = contribution.max_bound, -1, 0
     elif contribution.role == SegmentRole.REFINEMENT:
-        if contribution.plane != block.plane:  # The segment belongs to an empty HT set.
+        if contribution.bit_plane != block.bit_plane:  # The segment belongs to an empty HT set.
             return bool(contribution.length == 0)
         if contribution.length > _MAX_LREF - block.refinement_length:
             return False
         block.refinement_length += contribution.length
-    block.passes, block.plane = contribution.passes, contribution.plane
+    block.passes, block.bit_plane = contribution.passes, contribution.bit_plane
     if block_list.first < 0:
         block_list.first = index
     else:

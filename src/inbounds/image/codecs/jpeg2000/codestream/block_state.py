@@ -22,7 +22,7 @@ FIRST_LBLOCK, _MAX_LBLOCK = 3, 32
 _MAX_PASSES = 1024
 _MAX_LCUP = 65534
 _MAX_LENGTH = 1 << 24
-# These are the field widths of table B.4. A field of all ones leads to the next.
+# The field widths of table B.4. A field of all ones leads to the next.
 PASS_COUNT_FIELDS = ib.table(np.array([1, 1, 2, 5, 7]))
 
 
@@ -123,19 +123,19 @@ class BlockState(Record):
                 if is_first or starts_segment(band.style, first)
                 else SegmentRole.SAME_SEGMENT
             )
-            contribution.passes, contribution.plane = passes, self.planes - coded
+            contribution.passes, contribution.bit_plane = passes, self.planes - coded
             return 0
 
         number, kind = divmod(self.passes - 1, 3)
-        plane = self.planes - 1 - number
-        if contribution.length == 0 and (self.coding == BlockCoding.UNDECIDED or kind == 0 or plane < 0):
+        bit_plane = self.planes - 1 - number
+        if contribution.length == 0 and (self.coding == BlockCoding.UNDECIDED or kind == 0 or bit_plane < 0):
             return -1
-        if plane < 0 or (kind == 0 and not 2 <= contribution.length <= _MAX_LCUP):
+        if bit_plane < 0 or (kind == 0 and not 2 <= contribution.length <= _MAX_LCUP):
             return int(Jpeg2000Error.PACKET_HEADER)
         contribution.role = SegmentRole.REFINEMENT if kind else SegmentRole.CLEANUP
         contribution.passes = kind + 1
-        contribution.plane = plane
+        contribution.bit_plane = bit_plane
         contribution.max_bound = (
-            min(max(min(band.magnitude_bits, band.max_magnitude_bits) - plane, 0), MAX_MAGNITUDE_BITS) + 1
+            min(max(min(band.magnitude_bits, band.max_magnitude_bits) - bit_plane, 0), MAX_MAGNITUDE_BITS) + 1
         )
-        return int(Jpeg2000Error.MAGNITUDE) if plane >= band.max_magnitude_bits else 0
+        return int(Jpeg2000Error.MAGNITUDE) if bit_plane >= band.max_magnitude_bits else 0

@@ -12,7 +12,7 @@ from inbounds.image.codecs.jpeg2000.descriptors import (
     REVERSIBLE,
     ROI,
     WIDE_COEFFICIENTS,
-    ArrayRegion,
+    ArrayRect,
     CodeBlock,
     Jpeg2000ChunkTables,
     Section,
@@ -30,7 +30,7 @@ from inbounds.image.core.record import Record
 _NARROW_MAGNITUDE_BITS = 14
 _NARROW_DEPTH = 12
 
-_ROW_ALIGNMENT = 4  # This counts coefficients, and is the widest vector that is stored.
+_ROW_ALIGNMENT = 4  # The number of coefficients in the widest vector that is stored.
 _PLANE_ALIGNMENT = 16
 
 # OpenJPEG's high-pass gain is 33 parts in a million low, up to 3 in a 16-bit sample. Half of that keeps
@@ -42,18 +42,18 @@ _HIGH_PASS_BIAS = 1.65e-5
 class CoefficientPlanes(Record):
     """Planes in the chunk's coefficient buffer, one below the other, that each hold `area` of a sub-band."""
 
-    region: ArrayRegion
+    rect: ArrayRect
     area: Rect
 
     @staticmethod
     def take(allocator: Allocator, area: Rect, planes: int) -> "CoefficientPlanes":
         stride, height = round_up(area.width, _ROW_ALIGNMENT), planes * area.height
         start = allocator.take(Section.COEFFICIENTS, round_up(stride * height, _PLANE_ALIGNMENT))
-        return CoefficientPlanes(ArrayRegion(start, stride, 0, area.width, height), area.copy())
+        return CoefficientPlanes(ArrayRect(start, stride, 0, area.width, height), area.copy())
 
-    def place(self, plane: int, part: Rect) -> ArrayRegion:
+    def place(self, plane: int, part: Rect) -> ArrayRect:
         y = part.y0 - self.area.y0 + plane * self.area.height
-        return self.region.part(part.x0 - self.area.x0, y, part.width, part.height)
+        return self.rect.part(part.x0 - self.area.x0, y, part.width, part.height)
 
 
 @ib.function

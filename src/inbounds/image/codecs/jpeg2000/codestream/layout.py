@@ -15,10 +15,10 @@ from inbounds.image.codecs.jpeg2000.codestream.parameters import (
     TileParameters,
 )
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolution, raster_position
-from inbounds.image.codecs.jpeg2000.codestream.selection import Jpeg2000Selection, pixel_region
+from inbounds.image.codecs.jpeg2000.codestream.selection import Jpeg2000Selection, pixel_rect
 from inbounds.image.codecs.jpeg2000.codestream.siz import Siz, SizComponent
 from inbounds.image.codecs.jpeg2000.descriptors import (
-    ArrayRegion,
+    ArrayRect,
     ComponentOutput,
     Section,
     Strip,
@@ -66,7 +66,7 @@ class TileLayout:
     resolutions: int = 0
     precincts: int = 0
     code_blocks: int = 0
-    """These three count the last tile's resolutions, precincts and code-blocks, wanted or not."""
+    """The counts of the last tile's resolutions, precincts and code-blocks, wanted or not."""
 
     def add_tile(
         self, reader: ByteReader, parameters: TileParameters, style: TileCodingStyle, index: int
@@ -143,7 +143,7 @@ class TileLayout:
                     )
 
     def _add_output(
-        self, part: TileComponent, plane: ArrayRegion, start: int, fused: bool, has_mct: bool
+        self, part: TileComponent, plane: ArrayRect, start: int, fused: bool, has_mct: bool
     ) -> None:
         window, component, output_rect = self.selection.window, part.component, part.output_rect
         if self.selection.planar:
@@ -161,7 +161,7 @@ class TileLayout:
             half_range = 1 << component.depth - 1
             self.tables.outputs[index] = ComponentOutput(
                 plane=plane,
-                pixels=pixel_region(start // itemsize, whole, output_rect, channels),
+                pixels=pixel_rect(start // itemsize, whole, output_rect, channels),
                 level=self.allocator.next(Section.LEVELS),
                 channel=channel,
                 channels=channels,

@@ -28,9 +28,9 @@ class Progression(enum.IntEnum):
     CPRL = 4
 
 
-HAS_PRECINCTS, _HAS_EPH = 1, 4  # These are bits of Scod.
+HAS_PRECINCTS, _HAS_EPH = 1, 4  # Two bits of Scod.
 _PAGE = 256  # The overrides of this many components are looked up together.
-_UNQUANTISED, _DERIVED, _EXPOUNDED = 0, 1, 2  # These are the quantisation styles of Sqcd.
+_UNQUANTISED, _DERIVED, _EXPOUNDED = 0, 1, 2  # The quantisation styles of Sqcd.
 
 
 @ib.struct

@@ -36,8 +36,11 @@ from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape
 from inbounds.image.limits import MAX_FILE_BYTES
 
 _FILE_ALIGNMENT = 64
-_COMPONENTS_PER_TILE = 16  # This is the average that is allowed at the limit on tiles.
-_WORDS_PER_BYTE, _SPARE_WORDS = 3, 1 << 20  # These scale the limit on decoded bytes to one on scratch words.
+_COMPONENTS_PER_TILE = 16  # The average that is allowed at the limit on tiles.
+_WORDS_PER_BYTE, _SPARE_WORDS = (
+    3,
+    1 << 20,
+)  # The scale from the limit on decoded bytes to one on scratch words.
 _CONTRIBUTIONS_PER_BYTE = 3  # A length field has at least 3 bits.
 _TOO_REDUCED = (CommonError.REDUCE, Jpeg2000Error.EMPTY_COMPONENT)
 _EXTENDED = (Jpeg2000Error.CODING_STYLE, Jpeg2000Error.QUANTISATION)

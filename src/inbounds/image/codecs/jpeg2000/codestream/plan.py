@@ -178,17 +178,17 @@ def _finish_blocks(tables: Jpeg2000ChunkTables, allocator: Allocator, first: int
         width, height = block.samples.width, block.samples.height
         block.start = start if is_gathered else start + block.start
         start += contribution_lists[index].size if is_gathered else 0
-        block.half_step *= power_of_two(block.plane)
+        block.half_step *= power_of_two(block.bit_plane)
         if block.length:
             block.scratch = allocator.take(Section.PAIRS, pair_words(width, height))
-            if block.refinement_length == 0 or block.plane == 0:
+            if block.refinement_length == 0 or block.bit_plane == 0:
                 block.passes = 1
             refined += block.passes > 1
         elif block.passes:
             block.scratch = allocator.take(
                 Section.PLANES, scratch_words(width, height, plane_count(block.passes))
             )
-            block.style = block.style | TRUNCATED if block.plane else block.style & ~TRUNCATED
+            block.style = block.style | TRUNCATED if block.bit_plane else block.style & ~TRUNCATED
             part_1 += 1
     if refined or part_1:
         ib.atomic_add(tables.packet_totals, PacketTotal.REFINED_BLOCKS, refined)

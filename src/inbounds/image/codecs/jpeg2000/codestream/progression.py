@@ -10,7 +10,7 @@ from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_LEVELS
 from inbounds.image.core.byte_reader import ByteReader, big_endian
 from inbounds.kernels import heap_sort
 
-_STEPS_TO_SORT = 16  # This is charged for each precinct.
+_STEPS_TO_SORT = 16  # The steps that are charged for each precinct.
 
 
 @ib.struct

@@ -2,7 +2,7 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.codestream.siz import SizComponent
-from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion
+from inbounds.image.codecs.jpeg2000.descriptors import ArrayRect
 from inbounds.image.core.geometry import Rect, round_up
 from inbounds.image.core.shape import PLANE_ALIGNMENT
 
@@ -44,7 +44,7 @@ class Jpeg2000Selection:
 
 
 @ib.function
-def pixel_region(start: int, whole: Rect, part: Rect, channels: int) -> ArrayRegion:
-    """Return the region for `part` of a pixel array that starts at element `start` and covers `whole`."""
-    array = ArrayRegion(start, whole.width * channels)
+def pixel_rect(start: int, whole: Rect, part: Rect, channels: int) -> ArrayRect:
+    """Return the rectangle for `part` of a pixel array that starts at element `start` and covers `whole`."""
+    array = ArrayRect(start, whole.width * channels)
     return array.part((part.x0 - whole.x0) * channels, part.y0 - whole.y0, part.width * channels, part.height)

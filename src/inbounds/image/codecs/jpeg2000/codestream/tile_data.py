@@ -11,7 +11,7 @@ from inbounds.image.io.sparse import Pages
 _JOINED_MARKERS = (J2kMarker.POC, J2kMarker.PPT, J2kMarker.PLT)
 _MAX_PACKET_LENGTH = 1 << 40
 _ZERO_RUN = 4
-"""This many zeros at the end of a codestream without EOC are taken for data that was never written."""
+"""The fewest zeros at the end of a codestream without EOC that count as data that was never written."""
 
 
 @ib.struct

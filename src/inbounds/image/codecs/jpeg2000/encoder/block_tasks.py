@@ -3,7 +3,7 @@
 import enum
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion, CodeBlock
+from inbounds.image.codecs.jpeg2000.descriptors import ArrayRect, CodeBlock
 from inbounds.image.codecs.jpeg2000.part1.block_style import HT, plane_count, scratch_words
 from inbounds.image.core.geometry import round_up
 from inbounds.image.core.record import Record
@@ -12,14 +12,14 @@ FRACTION_BITS = 4
 """A quantised coefficient keeps this many bits below its index, from which distortion is estimated."""
 SLOT_ALIGNMENT = 16
 
-_LONGEST_STORE = 128  # This counts bytes. A warp writes whole runs, and the last is partly padding.
+_LONGEST_STORE_BYTES = 128  # A warp writes whole runs, and the last is partly padding.
 
 
 @ib.struct
 class BlockTask(Record):
     """A code-block to encode."""
 
-    samples: ArrayRegion
+    samples: ArrayRect
     slot: int
     capacity: ib.i32
     """The offset of the slot for the block's bytes, and the slot's size."""
@@ -72,7 +72,7 @@ def slot_bytes(samples: int, planes: int, is_ht: bool) -> int:
     and no run of decisions averages two bits each.
     """
     bits = (planes + 8) * 17 // 16 + 1 if is_ht else 2 * (planes + 2)
-    return int(round_up(samples * bits // 8 + 2 * _LONGEST_STORE, SLOT_ALIGNMENT))
+    return int(round_up(samples * bits // 8 + 2 * _LONGEST_STORE_BYTES, SLOT_ALIGNMENT))
 
 
 @ib.function
@@ -82,7 +82,7 @@ def _task_for(block: CodeBlock, is_recoded: bool) -> BlockTask:
     if is_recoded:  # The passes after the last cleanup pass become SigProp and MagRef.
         passes = (block.passes - 1) % 3 + 1 if block.passes else 0
         shift = ib.i32(passes > 1)
-        planes, zero_planes = ib.u8(plane_count(block.passes) - shift), zero_planes - block.plane - shift
+        planes, zero_planes = ib.u8(plane_count(block.passes) - shift), zero_planes - block.bit_plane - shift
     samples = round_up(block.samples.width, 2) * round_up(block.samples.height, 2)
     capacity = slot_bytes(samples, planes, style & HT != 0) if passes else 0
     return BlockTask(

@@ -27,7 +27,7 @@ from inbounds.image.io.inputs import InputFiles
 from inbounds.image.limits import NO_LIMITS
 
 _JPEG_2000 = StreamSpec("jpeg2000")  # With it, even an empty batch has a decoder.
-_SLOT_PADDING = 400  # This counts bytes for each block, and includes its task.
+_SLOT_PADDING = 400  # The extra bytes for each block, including its task.
 
 
 def split_evenly(files: ib.Array, variants: ib.Array, costs: ib.Array) -> list[ib.Array]:
@@ -83,7 +83,7 @@ class Jpeg2000EncodeJob:
 
     def chunks(self) -> list[ib.Array]:
         section_sizes, variants = self._decoder.section_sizes, self._decoder.header_infos["variants"]
-        # These are the bytes for each coefficient.
+        # The bytes for each coefficient.
         slot_bytes = np.where(variants & (descriptors.WIDE_COEFFICIENTS | descriptors.IRREVERSIBLE), 4, 2)
         slots = (
             slot_bytes * section_sizes[:, Section.COEFFICIENTS]

@@ -50,7 +50,7 @@ def _recode_chunk(
     layout = ChunkLayout(decoder, plan, is_recoded=True, is_truncated=False)
     # With these fields, every block is decoded to its bare indices. Where a last significance pass leaves a
     # sample without its lowest bit, that bit becomes 1, and is not sent.
-    plan.blocks["plane"], plan.blocks["reversible"] = 0, True
+    plan.blocks["bit_plane"], plan.blocks["reversible"] = 0, True
     buffers = chunk.start()
     dtype = np.int16 if layout.totals[TaskTotal.PLANES] <= _NARROW_PLANES else np.int32
     indices = ib.empty(plan.totals[Section.COEFFICIENTS], dtype, device)

@@ -4,22 +4,22 @@ import math
 from dataclasses import dataclass, field
 
 # These are half of the documented tolerances, so that most results land inside those.
-_SIZE_WINDOW = math.log2(1 / 0.99)
-_PSNR_WINDOW = 0.1
+_SIZE_TOLERANCE = math.log2(1 / 0.99)
+_PSNR_TOLERANCE = 0.1
 _MAX_TRIALS = 24
 _RESOLUTION = 2.0**-12
 _MAX_JUMP = 6.0
 
 
 def size_miss(size: int, target: float) -> float:
-    return math.log2(size / target) / _SIZE_WINDOW
+    return math.log2(size / target) / _SIZE_TOLERANCE
 
 
 def quality_miss(psnr: float, target: float) -> float:
-    return (target - min(psnr, target + 30)) / _PSNR_WINDOW
+    return (target - min(psnr, target + 30)) / _PSNR_TOLERANCE
 
 
-SIZE_SLOPE, QUALITY_SLOPE = 1 / _SIZE_WINDOW, 5 / _PSNR_WINDOW
+SIZE_SLOPE, QUALITY_SLOPE = 1 / _SIZE_TOLERANCE, 5 / _PSNR_TOLERANCE
 """Roughly how much each kind of miss changes when a step or a budget doubles."""
 
 
@@ -53,7 +53,7 @@ class SecantSearch:
         return is_best
 
     def _guess(self) -> float:
-        """Aim at the middle of the window, along a secant that keeps clear of the ends of the bracket."""
+        """Aim at the middle of the tolerated range, along a secant that avoids the bracket's ends."""
         under = max((trial for trial in self._trials if trial[1] <= 0), default=None)
         over = min((trial for trial in self._trials if trial[1] > 0), default=None)
         x, miss = self._trials[-1]

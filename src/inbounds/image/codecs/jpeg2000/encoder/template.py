@@ -16,7 +16,7 @@ from inbounds.image.codecs.jpeg2000.part1.block_style import HT
 from inbounds.image.core.sniff import SIGNATURE_BOX
 
 SRGB, GREY = 16, 17
-"""These are enumerated colour spaces of the colr box."""
+"""Two of the enumerated colour spaces of the colr box."""
 
 _WAVELET_CODED = 7
 _COLOR, _OPACITY = 0, 1

@@ -7,7 +7,7 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import CodedBlock
 from inbounds.image.core.record import Record
 from inbounds.kernels import heap_sort
 
-_HEADER_BYTES = 2  # This is about what it costs to include a block at all.
+_HEADER_BYTES = 2  # About what it costs to include a block at all.
 
 
 @ib.struct

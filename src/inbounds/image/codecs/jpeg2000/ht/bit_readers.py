@@ -58,15 +58,15 @@ class CleanupSegment:
     bytes: ib.Array[ib.u8]
     words: ib.Array[ib.u32]
     """The aligned words that hold the segment."""
-    skew: ib.i32
+    misalignment: ib.i32
     """The number of bytes in the first word that come before the segment."""
     scup: ib.i32
     pcup: ib.i32
 
     def __init__(self, data: ib.Array, block: CodeBlock) -> None:
         self.bytes = data[block.start :][: block.length]
-        self.skew = block.start & 3
-        self.words = data.view(ib.u32)[block.start >> 2 :][: self.skew + block.length + 3 >> 2]
+        self.misalignment = block.start & 3
+        self.words = data.view(ib.u32)[block.start >> 2 :][: self.misalignment + block.length + 3 >> 2]
         self.scup = self.bytes[-1] << 4 | self.bytes[-2] & 15 if block.length >= 2 else 0
         self.pcup = block.length - self.scup
 
@@ -77,19 +77,19 @@ class CleanupSegment:
     @property
     def magsgn_start(self) -> ib.i32:
         """The number of bits from `magsgn_bits` that come before the stream."""
-        return 8 * self.skew
+        return 8 * self.misalignment
 
     @property
     def magsgn_limit(self) -> ib.i32:
         """The bit that no valid block reads past, since an encoder leaves out at most one last byte."""
-        return 8 * (self.skew + self.pcup + 1)
+        return 8 * (self.misalignment + self.pcup + 1)
 
     def magsgn_bits(self, index: ib.i32) -> tuple[ib.u32, ib.i32]:
         """Return the MagSgn bits of word `index`, and their number. Words can be unstuffed in any order."""
         if not 0 <= index < len(self.words):
             return ib.u32(_ONES), ib.i32(32)
-        word = self.words[index] & ib.u32(_ONES) << (0 if index else 8 * self.skew)
-        fill = ib.u32(_ONES) << max(8 * (self.skew + self.pcup - 4 * index), 0)
+        word = self.words[index] & ib.u32(_ONES) << (0 if index else 8 * self.misalignment)
+        fill = ib.u32(_ONES) << max(8 * (self.misalignment + self.pcup - 4 * index), 0)
         previous = word << 8 | (self.words[index - 1] >> 24 if index > 0 else ib.u32(0))
         return _drop_bits(word | fill, stuffed_forwards(previous) & ~fill)
 
@@ -111,7 +111,7 @@ class VlcReader:
     count: ib.i32
 
     def __init__(self, segment: CleanupSegment) -> None:
-        first = segment.skew + segment.pcup + segment.scup - 2
+        first = segment.misalignment + segment.pcup + segment.scup - 2
         self.words = segment.words[: first >> 2]
         self.high, self.low = segment.words[first >> 2] | ib.u32(15) << 8 * (first & 3), 0
         self.selector = 0x1234 + 0x1111 * (first & 3)

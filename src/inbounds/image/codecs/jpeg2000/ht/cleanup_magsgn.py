@@ -6,7 +6,7 @@ from inbounds.image.codecs.jpeg2000.ht.bit_readers import low_mask
 
 
 @ib.function
-def read_window(ring: ib.Array, position: ib.i32, dtype: ib.Const) -> tuple[ib.u32, ...]:
+def peek_bits(ring: ib.Array, position: ib.i32, dtype: ib.Const) -> tuple[ib.u32, ...]:
     """Return the bits from `position` on, in as many words as four coefficients of this type take.
 
     `ring` holds unstuffed MagSgn bits, and its length is a power of two.
@@ -47,7 +47,7 @@ class QuadDecoder:
         """Return the number of MagSgn bits that the quad takes."""
         return ib.popcount(self.rho) * bound - ib.popcount(self.e_k)
 
-    def values(self, bound: ib.i32, window: tuple[ib.u32, ...]) -> tuple[ib.i32, ...]:
+    def values(self, bound: ib.i32, bits: tuple[ib.u32, ...]) -> tuple[ib.i32, ...]:
         """Return each sample's v = 2(μ - 1) + sign, or 0 if it is insignificant.
 
         Its bit length is the exponent.
@@ -55,8 +55,8 @@ class QuadDecoder:
         values: tuple[ib.i32, ...] = ()
         for j in ib.unroll(range(4)):
             m = bound - (self.e_k >> j & 1) & 31 if self.rho >> j & 1 else 0
-            values = (*values, ib.i32(window[0]) & low_mask(m) | (self.e_1 >> j & 1) << m)
-            window = _shifted(window, m)
+            values = (*values, ib.i32(bits[0]) & low_mask(m) | (self.e_1 >> j & 1) << m)
+            bits = _shifted(bits, m)
         return values
 
     def coefficients(
@@ -71,5 +71,5 @@ def _dequantise(v: ib.i32, significant: bool, block: CodeBlock, dtype: ib.Const)
     halves = (v | 1) + 2 if significant else 0  # This is 2μ + 1.
     if dtype.is_float:
         return ib.f32(-halves if v & 1 else halves) * block.half_step
-    magnitude = halves << block.plane >> 1
+    magnitude = halves << block.bit_plane >> 1
     return dtype(-magnitude if v & 1 else magnitude)

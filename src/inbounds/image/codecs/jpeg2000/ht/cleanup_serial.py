@@ -3,12 +3,12 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
 from inbounds.image.codecs.jpeg2000.ht.bit_readers import CleanupSegment
-from inbounds.image.codecs.jpeg2000.ht.cleanup_magsgn import QuadDecoder, read_window
+from inbounds.image.codecs.jpeg2000.ht.cleanup_magsgn import QuadDecoder, peek_bits
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import MAX_PAIRS, MAX_WIDTH, decode_pairs, pairs_across
 from inbounds.image.codecs.jpeg2000.ht.vlc_tables import VLC_TABLES
 
 _MAX_QUADS = MAX_WIDTH // 2
-_RING = 2048  # This counts words. The longest row of quads takes 1,984.
+_RING_WORDS = 2048  # The longest row of quads takes 1,984.
 
 
 @ib.kernel
@@ -44,7 +44,7 @@ class _SerialMagSgnRing:
             bits, count = segment.magsgn_bits(self.next_word)
             index, used = self.filled >> 5, self.filled & 31
             joined = ib.u64(bits) << used | ib.u64(self.partial)
-            self.words[index % _RING], self.words[(index + 1) % _RING] = joined, joined >> 32
+            self.words[index % _RING_WORDS], self.words[(index + 1) % _RING_WORDS] = joined, joined >> 32
             self.partial = joined >> (used + count & 32)
             self.next_word += 1
             self.filled += count
@@ -62,11 +62,11 @@ def _decode_magsgn(
     dtype = samples.dtype
     height, width = samples.shape
     quads = min(width + 1 >> 1, _MAX_QUADS)
-    ring = _SerialMagSgnRing(ib.local(_RING, ib.u32))
+    ring = _SerialMagSgnRing(ib.local(_RING_WORDS, ib.u32))
     bounds, lengths = ib.local(_MAX_QUADS, ib.u8), ib.local(_MAX_QUADS, ib.u8)
-    windows = ib.local((dtype.itemsize, _MAX_QUADS), ib.u32)
+    quad_bits = ib.local((dtype.itemsize, _MAX_QUADS), ib.u32)
     lines = ib.local((2, MAX_WIDTH), dtype)
-    # These hold v of the samples above: left[q] is at column 2q, and right[q] at column 2q - 1.
+    # The arrays hold v of the samples above: left[q] is at column 2q, and right[q] at column 2q - 1.
     left, right = ib.local(_MAX_QUADS + 1, ib.i32), ib.local(_MAX_QUADS + 1, ib.i32)
     for q in range(quads + 1):
         left[q], right[q] = 0, 0
@@ -86,13 +86,13 @@ def _decode_magsgn(
 
         ring.fill(segment, position + total)
         for q in range(quads):
-            for k, word in enumerate(read_window(ring.words, position, dtype)):
-                windows[k, q] = word
+            for k, word in enumerate(peek_bits(ring.words, position, dtype)):
+                quad_bits[k, q] = word
             position += lengths[q]
 
         for q in range(quads):
             quad = QuadDecoder(words[q])
-            values = quad.values(bounds[q], tuple(windows[k, q] for k in range(dtype.itemsize)))
+            values = quad.values(bounds[q], tuple(quad_bits[k, q] for k in range(dtype.itemsize)))
             left[q], right[q + 1] = values[1], values[3]
             for j, coefficient in enumerate(quad.coefficients(values, block, dtype)):
                 lines[j % 2, 2 * q + j // 2] = coefficient

@@ -55,7 +55,7 @@ def decode_pairs(
     writer = _PairWriter(pairs, (ib.i32(0),) * 4)
     across = pairs_across(width)
     spans = (across + _SPAN - 1) // _SPAN
-    # This has a significance bit for each sample of the row above.
+    # The mask has a significance bit for each sample of the row above.
     significant = ib.local(MAX_WIDTH // 32 + 1, ib.u32)
     for span in range(spans + 1):
         significant[span] = 0

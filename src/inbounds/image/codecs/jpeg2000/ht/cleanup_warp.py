@@ -3,15 +3,15 @@
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
 from inbounds.image.codecs.jpeg2000.ht.bit_readers import CleanupSegment
-from inbounds.image.codecs.jpeg2000.ht.cleanup_magsgn import QuadDecoder, read_window
+from inbounds.image.codecs.jpeg2000.ht.cleanup_magsgn import QuadDecoder, peek_bits
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import MAX_WIDTH, decode_pairs, pair_words, pairs_across
 from inbounds.image.codecs.jpeg2000.ht.vlc_tables import VLC_TABLES, VLC_TABLES_SIZE
-from inbounds.image.codecs.jpeg2000.region_writer import RegionWriter
+from inbounds.image.codecs.jpeg2000.rect_writer import RectWriter
 
 VLC_THREADS = 64
 MAGSGN_WARPS = 4
 
-_RING = 256  # This counts words. 32 quads take at most 124, and a refill adds 32.
+_RING_WORDS = 256  # 32 quads take at most 124, and a refill adds 32.
 
 
 @ib.kernel
@@ -47,7 +47,7 @@ def decode_magsgn(
 
     In a partial decode, an invalid block is cleared.
     """
-    rings = ib.shared((MAGSGN_WARPS, _RING), ib.u32)
+    rings = ib.shared((MAGSGN_WARPS, _RING_WORDS), ib.u32)
     exponents = ib.shared((MAGSGN_WARPS, 2, MAX_WIDTH + 2), ib.u8)
     index = ib.global_id() // 32
     if index >= len(blocks):
@@ -55,7 +55,7 @@ def decode_magsgn(
     block = blocks[index].copy()
     if not matches_wavelet(block, coefficients):
         return
-    writer, segment = RegionWriter(coefficients, block.samples), CleanupSegment(data, block)
+    writer, segment = RectWriter(coefficients, block.samples), CleanupSegment(data, block)
     if segment.is_valid:
         quad_words, ring = _pairs_of(block, pairs).view(ib.u16), _WarpMagSgnRing(rings[ib.warp_id()])
         is_valid = _decode_quads(writer, quad_words, ring, exponents[ib.warp_id()], segment, block)
@@ -69,7 +69,7 @@ def decode_magsgn(
 
 
 @ib.function
-def _clear(writer: RegionWriter, block: CodeBlock) -> None:
+def _clear(writer: RectWriter, block: CodeBlock) -> None:
     for y in range(block.samples.height):
         for x in range(2 * ib.lane_id(), block.samples.width, 64):
             writer.put(ib.i32(y), ib.i32(x), (0, 0))
@@ -88,11 +88,11 @@ class _WarpMagSgnRing:
         while self.filled < end:
             bits, count = segment.magsgn_bits(self.next_word + lane)
             after = self.filled + ib.warp.scan(count)
-            self.words[((self.filled + 31 >> 5) + lane) % _RING] = 0
+            self.words[((self.filled + 31 >> 5) + lane) % _RING_WORDS] = 0
             ib.warp.sync()
             index, used = after - count >> 5, after - count & 31
-            ib.atomic_or(self.words, index % _RING, bits << used)
-            ib.atomic_or(self.words, (index + 1) % _RING, ib.funnel_shift_left(ib.u32(0), bits, used))
+            ib.atomic_or(self.words, index % _RING_WORDS, bits << used)
+            ib.atomic_or(self.words, (index + 1) % _RING_WORDS, ib.funnel_shift_left(ib.u32(0), bits, used))
             ib.warp.sync()
             self.next_word += 32
             self.filled = ib.warp.broadcast(after, 31)
@@ -100,7 +100,7 @@ class _WarpMagSgnRing:
 
 @ib.function
 def _decode_quads(
-    writer: RegionWriter,
+    writer: RectWriter,
     quad_words: ib.Array,
     ring: _WarpMagSgnRing,
     exponents: ib.Array,
@@ -144,7 +144,7 @@ def _decode_quads(
             position = ib.warp.broadcast(after, 31)
             ring.fill(segment, position)
             if x < width:
-                values = quad.values(bound, read_window(ring.words, after - length, dtype))
+                values = quad.values(bound, peek_bits(ring.words, after - length, dtype))
                 below[x + 1], below[x + 2] = values[1].bit_length(), values[3].bit_length()
                 samples = quad.coefficients(values, block, dtype)
                 writer.put(y, x, samples[0::2])

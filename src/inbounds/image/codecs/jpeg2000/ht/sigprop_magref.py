@@ -54,31 +54,31 @@ def decode_sigprop_magref(coefficients: ib.Array, data: ib.Array, blocks: ib.Arr
     sigprop, magref = _RefinementReader(segment, False, 0), _RefinementReader(segment, True, 0xFF)
     height, width = samples.shape
     for y in range(0, height, 4):
-        window = ib.u64(0)
+        neighbourhood = ib.u64(0)
         for x in range(-SIGN_GROUP_COLUMNS, width, SIGN_GROUP_COLUMNS):
-            window = slide_window(window, samples, x, y, block.style, 0)
+            neighbourhood = slide_neighbourhood(neighbourhood, samples, x, y, block.style, 0)
             if x >= 0:
                 inside = inside_mask(ib.i32(min(width - x, SIGN_GROUP_COLUMNS)), ib.i32(height - y))
                 if block.passes == 3:
-                    _decode_magref(samples[y:, x:], window & inside, magref, block)
-                window |= _decode_sigprop(samples[y:, x:], window, inside, sigprop, block)
+                    _decode_magref(samples[y:, x:], neighbourhood & inside, magref, block)
+                neighbourhood |= _decode_sigprop(samples[y:, x:], neighbourhood, inside, sigprop, block)
 
 
 @ib.function
-def slide_window(
-    window: ib.u64, samples: ib.Array, x: int, y: int, style: ib.u8, greatest_unseen: ib.Const
+def slide_neighbourhood(
+    neighbourhood: ib.u64, samples: ib.Array, x: int, y: int, style: ib.u8, greatest_unseen: ib.Const
 ) -> ib.u64:
-    """Return the significance window, moved on to the columns from `x`.
+    """Return the neighbourhood of significant samples, moved on to the columns from `x`.
 
     From this stripe down, magnitudes up to `greatest_unseen` do not count as significant.
     """
     height, width = samples.shape
-    window >>= 6 * SIGN_GROUP_COLUMNS
+    neighbourhood >>= 6 * SIGN_GROUP_COLUMNS
     for column in range(max(x + 1, 0), min(x + 1 + SIGN_GROUP_COLUMNS, width)):
         for row in range(max(y - 1, 0), min(y + (4 if style & CAUSAL else 5), height)):
             is_significant = abs(samples[row, column]) > (greatest_unseen if row >= y else 0)
-            window |= ib.u64(is_significant) << FIRST_SAMPLE_BIT + 6 * (column - x) + row - y
-    return window
+            neighbourhood |= ib.u64(is_significant) << FIRST_SAMPLE_BIT + 6 * (column - x) + row - y
+    return neighbourhood
 
 
 @ib.function
@@ -99,16 +99,16 @@ def _decode_magref(samples: ib.Array, pending: ib.u64, bits: _RefinementReader, 
 
 @ib.function
 def _decode_sigprop(
-    samples: ib.Array, window: ib.u64, inside: ib.u64, bits: _RefinementReader, block: CodeBlock
+    samples: ib.Array, neighbourhood: ib.u64, inside: ib.u64, bits: _RefinementReader, block: CodeBlock
 ) -> ib.u64:
     """Decode SigProp for one group, and return the samples that become significant."""
-    pending, found = neighbours(window) & ~window & inside, ib.u64(0)
+    pending, found = neighbours(neighbourhood) & ~neighbourhood & inside, ib.u64(0)
     while pending:
         sample = pending & -pending
         pending ^= sample
         if bits.bit():
             found |= sample
-            pending |= sample * LATER_NEIGHBOURS & ~window & inside
+            pending |= sample * LATER_NEIGHBOURS & ~neighbourhood & inside
     pending, magnitude = found, _quarters(ib.i32(3), block, samples.dtype)
     while pending:
         x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
@@ -120,4 +120,4 @@ def _decode_sigprop(
 @ib.function
 def _quarters(count: ib.Number, block: CodeBlock, dtype: ib.Const) -> ib.Number:
     """Return `count` quarters of the cleanup pass's step, rounded down for integers."""
-    return ib.f32(count) * block.half_step / 2 if dtype.is_float else count << block.plane >> 2
+    return ib.f32(count) * block.half_step / 2 if dtype.is_float else count << block.bit_plane >> 2

@@ -1,7 +1,7 @@
 """Code-block styles, the order of a block's passes and segments, and the layout of its scratch memory."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion
+from inbounds.image.codecs.jpeg2000.descriptors import ArrayRect
 from inbounds.image.codecs.jpeg2000.significance import GROUP_WIDTH
 
 # The bits of a code-block style (table A.19). Predictable termination, 16, changes nothing for a decoder.
@@ -19,7 +19,7 @@ PREFIX_BYTES = 4
 WORK_KEYS = 1 << 15
 """The number of keys that `work_key` can give. The last key is for blocks with nothing to do."""
 STATE_WORDS = 8
-"""The words of state per group: windows of its significant, negative, visited and refined samples."""
+"""The words of state per group: masks of its significant, negative, visited and refined samples."""
 
 
 @ib.function
@@ -68,7 +68,7 @@ def scratch_words(width: ib.Number, height: ib.Number, planes: ib.Number) -> ib.
 
 
 @ib.function
-def work_key(samples: ArrayRegion, passes: ib.Number, size: int) -> int:
+def work_key(samples: ArrayRect, passes: ib.Number, size: int) -> int:
     """Return a sort key that is lowest for the slowest blocks.
 
     Blocks with one key have about the same shape, passes and bytes.
@@ -91,7 +91,7 @@ class BlockScratch:
     down: ib.i32
     across: ib.i32
 
-    def __init__(self, scratch: ib.Array, start: int, samples: ArrayRegion, planes: ib.Number) -> None:
+    def __init__(self, scratch: ib.Array, start: int, samples: ArrayRect, planes: ib.Number) -> None:
         width, height = samples.width, samples.height
         self.down, self.across = group_counts(width, height)
         groups = self.down * self.across

@@ -1,6 +1,6 @@
 """The contexts of the coding passes (D.3), as tables over a sample's neighbourhood.
 
-A neighbourhood is a window shifted down so that the sample is at bit 7.
+A sample's neighbourhood is that of its group, shifted down so that the sample is at bit 7.
 """
 
 import numpy as np

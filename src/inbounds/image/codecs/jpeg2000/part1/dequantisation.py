@@ -59,5 +59,5 @@ def _dequantise(magnitude: ib.u32, is_negative: bool, block: CodeBlock, dtype: i
     halves = ib.i32(2 * magnitude) + (magnitude != 0) + lacks_a_plane
     if dtype.is_float:
         return ib.f32(-halves if is_negative else halves) * block.half_step
-    whole = halves << block.plane >> 1
+    whole = halves << block.bit_plane >> 1
     return dtype(-whole if is_negative else whole)

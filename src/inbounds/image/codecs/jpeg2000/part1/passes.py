@@ -1,6 +1,6 @@
 """The significance, refinement and cleanup passes of Part 1 (D.3), over one group of samples at a time.
 
-Each pass finds all the samples that it codes with a few operations on windows, and then loops over them. So
+Each pass finds all the samples that it codes with a few operations on masks, and then loops over them. So
 the threads of a warp, each in a code-block of its own, converge again after every group.
 
 The encoder uses the same passes. Each call to `mq` is given the bit to encode, which a decoder ignores.
@@ -31,7 +31,7 @@ class GroupCoder:
     inside: ib.u64 = 0
     significant: ib.u64 = 0
     negative: ib.u64 = 0
-    """`significant` and `negative` are whole windows. The other masks have only the group's own bits."""
+    """`significant` and `negative` are whole neighbourhoods. The others have only the group's own bits."""
     visited: ib.u64 = 0
     """The samples that this bit-plane's significance pass has visited."""
     refined: ib.u64 = 0
@@ -126,9 +126,9 @@ def _clamped_label(label: ib.Number) -> ib.i32:
 
 
 @ib.function
-def _bits_from(window: ib.u64, at: ib.i32) -> ib.u32:
-    """Return the bits of a window from one sample on."""
-    return ib.u32(window >> at) >> FIRST_SAMPLE_BIT
+def _bits_from(neighbourhood: ib.u64, at: ib.i32) -> ib.u32:
+    """Return the bits of a neighbourhood from one sample on."""
+    return ib.u32(neighbourhood >> at) >> FIRST_SAMPLE_BIT
 
 
 @ib.function

@@ -12,7 +12,7 @@ _GAMMA, _DELTA = 0.882911075530934, 0.443506852043971
 _K = 1.230174104914001
 
 _UPDATES, _PREDICTIONS = (_DELTA, _BETA), (_GAMMA, _ALPHA)
-# These are the gains of LL, HL, LH and HH, for both directions at once.
+# The gains of LL, HL, LH and HH, for both directions at once.
 _GAINS = (_K * _K, 1.0, 1.0, 1 / (_K * _K))
 
 MAX_STAGES = 2

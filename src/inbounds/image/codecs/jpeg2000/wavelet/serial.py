@@ -8,7 +8,7 @@ from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, LiftingFi
 STRIP_WIDTH = 256
 STRIP_HEIGHT = 128
 
-_MARGIN = MAX_STAGES  # This counts pairs on each side.
+_MARGIN = MAX_STAGES  # The number of pairs on each side.
 _PAIRS = STRIP_WIDTH // 2
 _LINE = _PAIRS + 2 * _MARGIN
 

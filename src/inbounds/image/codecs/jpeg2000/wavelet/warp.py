@@ -6,7 +6,7 @@ Each lane has four neighbouring columns. The first and the last lane only supply
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import Strip, WaveletAxis, WaveletLevel, matches_wavelet
 from inbounds.image.codecs.jpeg2000.pixels import to_pixel
-from inbounds.image.codecs.jpeg2000.region_writer import RegionWriter
+from inbounds.image.codecs.jpeg2000.rect_writer import RectWriter
 from inbounds.image.codecs.jpeg2000.wavelet.lifting import LiftingFilter
 
 WARPS = 4
@@ -135,7 +135,7 @@ def inverse_dwt(coefficients: ib.Array, levels: ib.Array, strips: ib.Array) -> N
     if not matches_wavelet(level, coefficients):
         return
     synthesis = _WarpStripSynthesis(coefficients, (level,), strip)
-    writer = RegionWriter(coefficients, level.target)
+    writer = RectWriter(coefficients, level.target)
     for fed in range(*synthesis.feeds(strip)):
         y, upper, lower = synthesis.feed(ib.i32(fed))
         if _is_finished(y, strip):
@@ -161,7 +161,7 @@ def inverse_dwt_to_pixels(
     if not matches_wavelet(own[0], coefficients):
         return
     synthesis = _WarpStripSynthesis(coefficients, tuple(levels[output.level].copy() for output in own), strip)
-    writer = RegionWriter(pixels, own[0].pixels)
+    writer = RectWriter(pixels, own[0].pixels)
     for fed in range(*synthesis.feeds(strip)):
         y, upper, lower = synthesis.feed(ib.i32(fed))
         if _is_finished(y, strip):

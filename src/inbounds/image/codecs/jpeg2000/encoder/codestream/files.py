@@ -107,7 +107,7 @@ def _write_codestream(
             _write_packets(writer, splice_list, tile, contents, only_lengths=turn == 0)
         length = writer.position - start + splice_list.size - earlier
         writer.patch(start, J2kMarker.SOT << 32 | SOT_SIZE - 2 << 16 | number, 6)
-        writer.patch(start + 6, length << 16 | 1, 6)  # It is tile-part 0 of 1.
+        writer.patch(start + 6, length << 16 | 1, 6)  # The tile-part is number 0 of 1.
         if has_tlm:
             headers.fill_tlm(writer, tlm, number, length)
     writer.put(J2kMarker.EOC, 2)

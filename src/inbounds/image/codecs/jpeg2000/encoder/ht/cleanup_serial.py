@@ -21,7 +21,7 @@ from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import MAX_WIDTH
 
 _MAX_QUADS = MAX_WIDTH // 2
 _SPAN = 64  # The bits of this many quads are made together.
-_MAGSGN_RING, _VLC_RING = 256, 64  # These count words. A span adds at most 248 and 30.
+_MAGSGN_RING_WORDS, _VLC_RING_WORDS = 256, 64  # A span adds at most 248 and 30.
 
 
 @ib.kernel
@@ -29,14 +29,14 @@ def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tas
     """Encode the cleanup segment of one code-block per thread."""
     task = tasks[ib.global_id()].copy()
     samples, dtype = task.samples.of(coefficients), coefficients.dtype
-    magsgn = StuffingWriter(ib.local(_MAGSGN_RING, ib.u32), task.bytes_in(slots).view(ib.u32), 1, False)
-    vlc = vlc_writer(ib.local(_VLC_RING, ib.u32), ib.local(VLC_WORDS, ib.u32), 1)
+    magsgn = StuffingWriter(ib.local(_MAGSGN_RING_WORDS, ib.u32), task.bytes_in(slots).view(ib.u32), 1, False)
+    vlc = vlc_writer(ib.local(_VLC_RING_WORDS, ib.u32), ib.local(VLC_WORDS, ib.u32), 1)
     mel = MelWriter(ib.local(MEL_BYTES, ib.u8), True)
 
     height, width = samples.shape
     quads, rhos = width + 1 >> 1, ib.i32(0)
     lines = ib.local((2, MAX_WIDTH), dtype)[:, : 2 * quads]
-    # These are the neighbour states of this row of quads and the last, from column -1.
+    # The neighbour states of this row of quads and the last, from column -1.
     states = ib.local((2, _MAX_QUADS + 2), ib.i32)[:, : quads + 2]
     for q in range(quads + 2):
         states[0, q], states[1, q] = 0, 0

@@ -22,7 +22,7 @@ WARPS = 4
 
 _QUADS = 1024
 # These count words. Fewer than 32 wait, and 32 quads add at most 124 and 15.
-_MAGSGN_RING, _VLC_RING = 256, 64
+_MAGSGN_RING_WORDS, _VLC_RING_WORDS = 256, 64
 
 
 @ib.kernel
@@ -35,10 +35,10 @@ def encode_cleanup(slots: ib.Array, coded: ib.Array, coefficients: ib.Array, tas
     task = tasks[index].copy()
     samples = task.samples.of(coefficients)
     magsgn = StuffingWriter(
-        ib.shared((WARPS, _MAGSGN_RING), ib.u32)[warp], task.bytes_in(slots).view(ib.u32), 32, False
+        ib.shared((WARPS, _MAGSGN_RING_WORDS), ib.u32)[warp], task.bytes_in(slots).view(ib.u32), 32, False
     )
     vlc = vlc_writer(
-        ib.shared((WARPS, _VLC_RING), ib.u32)[warp], ib.shared((WARPS, VLC_WORDS), ib.u32)[warp], 32
+        ib.shared((WARPS, _VLC_RING_WORDS), ib.u32)[warp], ib.shared((WARPS, VLC_WORDS), ib.u32)[warp], 32
     )
     mel = MelWriter(ib.shared((WARPS, MEL_BYTES), ib.u8)[warp], lane == 0)
 

@@ -2,7 +2,7 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder.ht.bit_writers import StuffingWriter
-from inbounds.image.codecs.jpeg2000.ht.sigprop_magref import SIGN_GROUP_COLUMNS, slide_window
+from inbounds.image.codecs.jpeg2000.ht.sigprop_magref import SIGN_GROUP_COLUMNS, slide_neighbourhood
 from inbounds.image.codecs.jpeg2000.significance import (
     FIRST_SAMPLE_BIT,
     LATER_NEIGHBOURS,
@@ -10,8 +10,8 @@ from inbounds.image.codecs.jpeg2000.significance import (
     neighbours,
 )
 
-_RING = 8
-_WORDS = 288  # This holds two bits for each of 4,096 samples, with their stuffing.
+_RING_WORDS = 8
+_WORDS = 288  # The words hold two bits for each of 4,096 samples, with their stuffing.
 
 
 @ib.kernel
@@ -24,18 +24,18 @@ def encode_sigprop_magref(slots: ib.Array, coded: ib.Array, coefficients: ib.Arr
     if result.passes < 2:
         return
     samples = task.samples.of(coefficients)
-    sigprop = StuffingWriter(ib.local(_RING, ib.u32), ib.local(_WORDS, ib.u32), 1, False)
-    magref = StuffingWriter(ib.local(_RING, ib.u32), ib.local(_WORDS // 2, ib.u32), 1, True)
+    sigprop = StuffingWriter(ib.local(_RING_WORDS, ib.u32), ib.local(_WORDS, ib.u32), 1, False)
+    magref = StuffingWriter(ib.local(_RING_WORDS, ib.u32), ib.local(_WORDS // 2, ib.u32), 1, True)
     height, width = samples.shape
     for y in range(0, height, 4):
-        window = ib.u64(0)
+        neighbourhood = ib.u64(0)
         for x in range(-SIGN_GROUP_COLUMNS, width, SIGN_GROUP_COLUMNS):
-            window = slide_window(window, samples, x, y, task.style, 1)
+            neighbourhood = slide_neighbourhood(neighbourhood, samples, x, y, task.style, 1)
             if x >= 0:
                 inside = inside_mask(ib.i32(min(width - x, SIGN_GROUP_COLUMNS)), ib.i32(height - y))
                 if task.passes == 3:
-                    _encode_magref(magref, samples[y:, x:], window & inside)
-                window |= _encode_sigprop(sigprop, samples[y:, x:], window, inside)
+                    _encode_magref(magref, samples[y:, x:], neighbourhood & inside)
+                neighbourhood |= _encode_sigprop(sigprop, samples[y:, x:], neighbourhood, inside)
     sigprop.flush(padding=0)
     magref.flush(padding=0)
 
@@ -68,9 +68,11 @@ def _encode_magref(writer: StuffingWriter, samples: ib.Array, pending: ib.u64) -
 
 
 @ib.function
-def _encode_sigprop(writer: StuffingWriter, samples: ib.Array, window: ib.u64, inside: ib.u64) -> ib.u64:
+def _encode_sigprop(
+    writer: StuffingWriter, samples: ib.Array, neighbourhood: ib.u64, inside: ib.u64
+) -> ib.u64:
     """Encode SigProp for one group, and return the samples that become significant."""
-    pending, found = neighbours(window) & ~window & inside, ib.u64(0)
+    pending, found = neighbours(neighbourhood) & ~neighbourhood & inside, ib.u64(0)
     bits, signs, count = ib.u64(0), ib.u64(0), ib.i32(0)
     while pending:
         sample, value = pending & -pending, _first_pending(pending, samples)
@@ -79,7 +81,7 @@ def _encode_sigprop(writer: StuffingWriter, samples: ib.Array, window: ib.u64, i
             bits |= ib.u64(1) << count
             signs |= ib.u64(value < 0) << ib.popcount(found)
             found |= sample
-            pending |= sample * LATER_NEIGHBOURS & ~window & inside
+            pending |= sample * LATER_NEIGHBOURS & ~neighbourhood & inside
         count += 1
     writer.add(((bits | signs << count, count + ib.popcount(found)),))
     writer.flush()

@@ -7,7 +7,7 @@ from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import LevelInput, 
 from inbounds.image.codecs.jpeg2000.wavelet.lifting import MAX_STAGES, LiftingFilter
 from inbounds.image.codecs.jpeg2000.wavelet.serial import STRIP_HEIGHT, STRIP_WIDTH
 
-_MARGIN = 2 * MAX_STAGES  # This counts samples on each side.
+_MARGIN = 2 * MAX_STAGES  # The number of samples on each side.
 _LINE = STRIP_WIDTH + 2 * _MARGIN
 
 

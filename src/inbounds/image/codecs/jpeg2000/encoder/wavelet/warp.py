@@ -7,7 +7,7 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import LevelInput, Quantiser, even_sign
-from inbounds.image.codecs.jpeg2000.region_writer import RegionWriter
+from inbounds.image.codecs.jpeg2000.rect_writer import RectWriter
 from inbounds.image.codecs.jpeg2000.wavelet.lifting import LiftingFilter
 from inbounds.image.codecs.jpeg2000.wavelet.warp import STRIP_HEIGHT
 
@@ -31,7 +31,7 @@ def forward_dwt(
     strip, filter = strips[index].copy(), LiftingFilter(coefficients.dtype)
     source = LevelInput.of(strip, coefficients, pixels, levels, outputs, channels)
     level = source.levels[0]
-    writers = tuple(RegionWriter(coefficients, each.bands) for each in source.levels)
+    writers = tuple(RectWriter(coefficients, each.bands) for each in source.levels)
     quantiser = Quantiser.of(factors, level.image)
     first = strip.x + _COLUMNS * (ib.i32(ib.lane_id()) - 1)
     places = tuple(level.x.mirrored(first + k) for k in range(_COLUMNS))

@@ -1,26 +1,26 @@
 """Vector stores for GPU threads that each hold a few neighbouring samples."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg2000.descriptors import ArrayRegion
+from inbounds.image.codecs.jpeg2000.descriptors import ArrayRect
 
 
 @ib.struct
-class RegionWriter:
-    """Writes to a region of an array whose start is aligned to 16 bytes."""
+class RectWriter:
+    """Writes to a rectangle of an array whose start is aligned to 16 bytes."""
 
     samples: ib.Array
     origin: ib.i32
     """The low bits of the first sample's index. With `stride`, they tell which stores are aligned."""
     stride: ib.i32
 
-    def __init__(self, array: ib.Array, region: ArrayRegion) -> None:
-        self.samples = region.of(array)
-        self.origin, self.stride = region.start + region.x, region.stride
+    def __init__(self, array: ib.Array, rect: ArrayRect) -> None:
+        self.samples = rect.of(array)
+        self.origin, self.stride = rect.start + rect.x, rect.stride
 
     def put(self, y: ib.i32, x: ib.i32, values: tuple[ib.Number, ...]) -> None:
         """Store two values, or a multiple of four, from column `x` on.
 
-        Values outside the region are dropped.
+        Values outside the rectangle are dropped.
         """
         height, width = self.samples.shape
         if not 0 <= y < height:
