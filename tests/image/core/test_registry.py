@@ -112,7 +112,7 @@ def test_the_toy_gives_its_whole_rows_with_partial(device):
         (toy(PIXELS), {"color": "ycbcr"}, "not converted"),
         (toy(PIXELS), {"limits": image.Limits(PIXELS.size - 1)}, "too large"),
         (b"TOY1" + b"\xff" * 5, {}, "too large"),
-        (toy(PIXELS[:0]), {}, "no pixel"),
+        (toy(PIXELS[:0]), {}, "has no height"),
     ],
     ids=range(6),
 )
