@@ -21,6 +21,7 @@ class JpegMarker(enum.IntEnum):
     DNL = 0xDC
     DRI = 0xDD
     DHP = 0xDE
+    EXP = 0xDF
     APP0 = 0xE0
     APP1 = 0xE1
     APP2 = 0xE2
@@ -33,8 +34,10 @@ class JpegMarker(enum.IntEnum):
 
 
 class Process(enum.IntEnum):
-    """The coding process, as the low two bits of an SOF marker give it. 0 and 1 are sequential."""
+    """The coding process, as the low two bits of an SOF marker give it."""
 
+    BASELINE = 0
+    EXTENDED = 1
     PROGRESSIVE = 2
     LOSSLESS = 3
 
