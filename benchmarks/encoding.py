@@ -9,7 +9,7 @@ from typing import Any
 import imagecodecs
 import images
 import numpy as np
-from measure import command_line, is_wanted, median_seconds, report
+from measure import command_line, median_seconds, report_each
 from pictures import pictures
 
 import inbounds as ib
@@ -151,13 +151,12 @@ def main() -> None:
     options = command_line(__doc__).parse_args()
     rows = [("encode", race, name, workload) for name in JOBS for workload in WORKLOADS]
     rows += [("transcode", race_transcoding, name, "tiles512") for name in TRANSCODED]
-    report(
-        [
-            {"row": label, **measure(name, workload)}
+    report_each(
+        {
+            f"{verb} {name} {workload}": functools.partial(measure, name, workload)
             for verb, measure, name, workload in rows
-            if is_wanted(label := f"{verb} {name} {workload}", options)
-        ],
-        options.json,
+        },
+        options,
     )
 
 

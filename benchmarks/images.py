@@ -15,7 +15,7 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
-from measure import command_line, is_wanted, median_seconds, report
+from measure import command_line, median_seconds, report_each
 from native_peer import NativePeer
 from pictures import COUNTS, Picture, pictures
 
@@ -205,24 +205,15 @@ def tensor_against_plain(job: Job, workload: str) -> dict[str, Any]:
 
 def main() -> None:
     options = command_line(__doc__).parse_args()
-    rows = [
-        {"row": f"{name} {workload}", **race(job, workload)}
-        for name, job in JOBS.items()
-        for workload in job.workloads
-        if is_wanted(f"{name} {workload}", options)
-    ]
-    rows += [
-        {"row": f"tensor {name} mixed", **tensor_against_plain(JOBS[name], "mixed")}
-        for name in ("htj2k lossless", "part1 lossy", "jpeg")
-        if is_wanted(f"tensor {name} mixed", options)
-    ]
-    rows += [
-        {"row": f"{label} {name}", **few(JOBS[name], count)}
-        for label, count in (("alone", 1), ("four", 4))
-        for name in ("htj2k lossless", "part1 lossless", "jpeg")
-        if is_wanted(f"{label} {name}", options)
-    ]
-    report(rows, options.json)
+    races: dict[str, Callable[[], dict[str, Any]]] = {}
+    for name, job in JOBS.items():
+        races |= {f"{name} {workload}": functools.partial(race, job, workload) for workload in job.workloads}
+    for name in "htj2k lossless", "part1 lossy", "jpeg":
+        races[f"tensor {name} mixed"] = functools.partial(tensor_against_plain, JOBS[name], "mixed")
+    for label, count in ("alone", 1), ("four", 4):
+        for name in "htj2k lossless", "part1 lossless", "jpeg":
+            races[f"{label} {name}"] = functools.partial(few, JOBS[name], count)
+    report_each(races, options)
 
 
 if __name__ == "__main__":

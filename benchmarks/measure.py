@@ -42,6 +42,16 @@ def median_seconds(work: Callable[[], object], runs: int, warm_up: int = 1) -> f
     return statistics.median(times[warm_up:])
 
 
+def report_each(races: dict[str, Callable[[], dict[str, Any]]], options: argparse.Namespace) -> None:
+    """Measures the wanted rows. Each is printed as it ends, so a run that is cut short loses no others."""
+    rows = []
+    for name, measure in races.items():
+        if is_wanted(name, options):
+            rows.append({"row": name, **measure()})
+            print(json.dumps(rows[-1]), flush=True)
+    report(rows, options.json)
+
+
 def report(rows: list[dict[str, Any]], path: Path | None) -> None:
     if not rows:
         print("no row has such a name")

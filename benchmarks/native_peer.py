@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import functools
 import itertools
+import math
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -49,12 +50,17 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+class _Refused(Exception):
+    """The library returned an error, as nvJPEG's engines do for long batches from many threads."""
+
+
 class NativePeer:
     """Decodes one batch of files, whose pixels have the shapes and types of `originals`, into `outputs`."""
 
     def __init__(self, files: list[bytes], originals: list[Picture], is_jpeg: bool) -> None:
         self._open = _library().open_jpeg if is_jpeg else _library().open_jpeg2000
         self._settings = JPEG_SETTINGS if is_jpeg else JPEG2000_SETTINGS
+        self._usual = (8, 2) if is_jpeg else (16, 4)
         self._files = [np.frombuffer(file, np.uint8) for file in files]
         self._originals = originals
         self._allocate()
@@ -74,7 +80,7 @@ class NativePeer:
 
         def decode(count: int) -> None:
             if library.decode(decoder, self._images.ctypes.data, count):
-                raise RuntimeError(f"the native peer failed with the setting {setting}")
+                raise _Refused
 
         try:
             yield decode
@@ -82,13 +88,18 @@ class NativePeer:
             library.close_decoder(decoder)
 
     def seconds(self, setting: Setting, count: int, runs: int) -> float:
-        with self._decoder(setting) as decode:
-            return median_seconds(functools.partial(decode, count), runs)
+        """The time for the first `count` files. It is infinite if the library refuses the setting."""
+        try:
+            with self._decoder(setting) as decode:
+                return median_seconds(functools.partial(decode, count), runs)
+        except _Refused:
+            print(f"the native peer refused {count} files with the setting {setting}", flush=True)
+            return math.inf
 
     def best(self) -> tuple[float, Setting]:
         """The batch's time at the best setting. A quarter of a long, slow batch chooses the setting."""
         whole = len(self._files)
-        is_slow = whole > _LONG_BATCH and self.seconds(self._settings[-1], whole // 4, 1) > _SLOW_SECONDS
+        is_slow = whole > _LONG_BATCH and self.seconds(self._usual, whole // 4, 1) > _SLOW_SECONDS
         count, runs = (whole // 4, 1) if is_slow else (whole, 2)
         setting = min(self._settings, key=lambda setting: self.seconds(setting, count, runs))
         self._allocate()  # The outputs then show what this setting alone has written.
