@@ -10,7 +10,7 @@ LIBRARIES = {
     "dicom": ("pydicom", "pydicom", "3.0"),
     "pillow": ("PIL", "pillow", "11"),
     "torch": ("torch", "torch", "2.4"),
-    "zarr": ("zarr", "zarr", "3.1"),
+    "zarr": ("zarr", "zarr", "3.1.6"),
 }
 """For each extra, the module, the package and the oldest version that `pyproject.toml` admits."""
 

@@ -118,7 +118,7 @@ class Directories:
             return self._report_lost("truncated", index, "is cut short", offset)
         # Some writers end the file with the last entry, and leave out the link.
         link = struct.unpack(layout.offsetformat, data[size:])[0] if data[size:] else 0
-        entries = list(struct.iter_unpack(layout.tagheaderformat, data[:size]))
+        entries = list(struct.iter_unpack(_entry_format(layout), data[:size]))
         if problem := _invalid_dimension(entries):
             return self._report_lost("damaged", index, problem, offset)
         try:
@@ -195,6 +195,11 @@ class Directories:
         return self._file.read(size)
 
 
+def _entry_format(layout: Any) -> str:
+    """The `struct` format of an `Entry`, which has 12 bytes in classic TIFF and 20 in BigTIFF."""
+    return f"{layout.byteorder}{'HHI4s' if layout.tagsize == 12 else 'HHQ8s'}"
+
+
 def _invalid_dimension(entries: Iterable[Entry]) -> str | None:
     """Describe the first dimension that is not one number, if there is any.
 
@@ -213,7 +218,7 @@ def _first_entries(file: _LimitedFile, layout: Any) -> Iterable[Entry]:
     file.seek(int.from_bytes(file.read(layout.offsetsize), order))
     data = file.read(min(int.from_bytes(file.read(layout.tagnosize), order), _MAX_ENTRIES) * layout.tagsize)
     file.seek(0)
-    return struct.iter_unpack(layout.tagheaderformat, data[: len(data) - len(data) % layout.tagsize])
+    return struct.iter_unpack(_entry_format(layout), data[: len(data) - len(data) % layout.tagsize])
 
 
 @contextlib.contextmanager

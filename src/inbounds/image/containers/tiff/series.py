@@ -1,5 +1,6 @@
 """Lists the series of a TIFF file, by the conventions of the program that wrote it."""
 
+import contextlib
 import math
 import re
 from typing import Any
@@ -58,7 +59,8 @@ def _scanner_series(directories: Directories) -> list[Series]:
     """List the series as tifffile does, for the slide formats that it knows."""
     tiff, text = directories.tiff, directories.pages[0].description
     for name in _OTHER_FORMATS:
-        setattr(tiff, f"is_{name}", False)
+        with contextlib.suppress(AttributeError):  # In older versions of tifffile, a few are read-only.
+            setattr(tiff, f"is_{name}", False)
     if tiff.is_scn:
         last = (max(map(int, re.findall(rf"\s{axis}\s*=\s*.(\d+)", text)), default=0) for axis in "cz")
         if math.prod(each + 1 for each in last) > len(directories.pages):
