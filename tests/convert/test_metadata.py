@@ -383,7 +383,7 @@ def test_an_array_holds_what_decode_returns_and_what_it_lacks_is_listed(run):
 
 def test_a_position_is_kept_unless_asked_otherwise_and_nothing_is_added(run):
     located = exif()
-    located.get_ifd(0x8825)[18] = "Secret datum"  # This is GPSMapDatum.
+    located[0x8825] = {18: "Secret datum"}  # This is GPSMapDatum.
     plant(".", {"a.jpg": saved("JPEG", exif=located), "plain.jpg": JPEG})
     kept = ["encode a.jpg -o b.jph", "encode a.jpg -o b.jpg", "decode a.jpg -o b.png"]
     for line in [*kept, *(f"{each} --pixels-only" for each in kept), f"{kept[-1]} --region 0,0,8,8"]:

@@ -181,7 +181,9 @@ def test_planes_that_are_only_declared_cost_nothing():
 
 
 def test_a_scanner_s_own_series():
-    dimensions = '<dimension sizeX="64" r="0" ifd="1"/><dimension sizeX="20" r="1" ifd="0"/>'
+    dimensions = (
+        '<dimension sizeX="64" sizeY="64" r="0" ifd="1"/><dimension sizeX="20" sizeY="20" r="1" ifd="0"/>'
+    )
     text = f'<scn><collection><image name="a"><pixels>{dimensions}</pixels></image></collection></scn>'
     data = chained((flat(20), {"description": text}), (flat(64), {}))
     assert (image.open_tiff(data).series, widths(data)) == (("a",), [64, 20])
