@@ -28,7 +28,7 @@ def test_all_that_users_install_has_a_lower_bound():
         ("plugins.pillow", "PIL", "9.5.0", "pillow 11"),
         ("plugins.zarr", "zarr", "3.1.5", "zarr 3.1.6"),
         ("plugins.dask", "distributed", "2023.12.1", "distributed 2024.7"),
-        ("image.containers.dicom", "pydicom", "2.4.4", "pydicom 3.0"),
+        ("image.containers.dicom", "pydicom", "2.4.4", "pydicom 3.0.1"),
     ],
 )
 def test_an_old_library_is_refused(module, library, version, needed, monkeypatch):

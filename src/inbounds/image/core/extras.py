@@ -7,7 +7,7 @@ import inbounds as ib
 
 LIBRARIES = {
     "dask": ("distributed", "distributed", "2024.7"),
-    "dicom": ("pydicom", "pydicom", "3.0"),
+    "dicom": ("pydicom", "pydicom", "3.0.1"),
     "pillow": ("PIL", "pillow", "11"),
     "torch": ("torch", "torch", "2.4"),
     "zarr": ("zarr", "zarr", "3.1.6"),
