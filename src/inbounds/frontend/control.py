@@ -12,7 +12,7 @@ from inbounds.frontend import merges, source
 from inbounds.frontend.context import CallFrame, Context, Join, Key, PendingJump, Unreachable, Variables
 from inbounds.frontend.loop_type_cache import LoopTypeCache
 from inbounds.frontend.merges import Fixed, MergeShape
-from inbounds.frontend.values import Number, Unusable, is_number
+from inbounds.frontend.values import Unusable, is_number
 from inbounds.ir import nodes as ir
 from inbounds.support.location import Location
 
@@ -119,16 +119,9 @@ def _cover(merge: MergeShape, key: Key, paths: list[Variables], where: Location)
 
 
 def _arguments(cx: Context, plan: dict[Key, MergeShape], variables: Variables) -> list[ir.Value]:
-    args = []
-    for key, merge in plan.items():
-        value = variables[key]
-        # Most arguments are integers that need no conversion.
-        passed: Any = merge.type if type(merge) is merges.Typed else None
-        if type(value) is Number and value.value.type is passed and not passed.is_float:
-            args.append(value.value)
-        else:
-            args += merges.flatten(cx, merge, value, variables)
-    return args
+    return [
+        arg for key, merge in plan.items() for arg in merges.flatten(cx, merge, variables[key], variables)
+    ]
 
 
 def _finish_jumps(cx: Context, join: Join, plan: dict[Key, MergeShape]) -> None:

@@ -34,7 +34,7 @@ from inbounds.frontend.values import (
 from inbounds.ir import dataflow
 from inbounds.ir import nodes as ir
 from inbounds.ir.tiles import TileLayout, blocked
-from inbounds.ir.types import Pointer, boolean, i64, u64
+from inbounds.ir.types import SCALARS, Pointer, boolean, i64, u64
 from inbounds.language.table import Table
 
 
@@ -53,6 +53,12 @@ class Typed:
     type: Any
     pinned: bool = False
     python: bool = False
+
+    def joined(self, other: Typed | Number) -> Typed:
+        """Merges this with a number of the same type."""
+        if self.pinned >= other.pinned and self.python <= other.python:
+            return self
+        return Typed(self.type, self.pinned or other.pinned, self.python and other.python)
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,7 @@ class Tiled:
 
 MergeShape = Fixed | Typed | WeakInt | WeakFloat | Parts | Tiled | Unusable
 
+_FLOATS = {scalar for scalar in SCALARS if scalar.is_float}
 _NOT_SET = Unusable("is not set")
 _LOST_OWNER = Unusable(
     "holds a method of a value from inside a loop or branch; keep the value, and call its method here"
@@ -267,9 +274,7 @@ def with_defaults(cx: Context, merge: MergeShape) -> MergeShape:
 def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
     """The least merge shape that also covers `value`."""
     if type(merge) is Typed and type(value) is Number and value.value.type is merge.type:  # the common case
-        if merge.pinned >= value.pinned and merge.python <= value.python:
-            return merge
-        return Typed(merge.type, merge.pinned or value.pinned, merge.python and value.python)
+        return merge.joined(value)
     if isinstance(merge, Unusable) or isinstance(value, Unusable):
         return merge if isinstance(merge, Unusable) else value
     if isinstance(merge, Fixed):
@@ -282,7 +287,7 @@ def widen(merge: MergeShape, value: Any, variables: Variables) -> MergeShape:
             pairs = zip(merge.parts, parts_of(value, variables) or (), strict=True)
             return _whole(merge.like, tuple(widen(part, item, variables) for part, item in pairs))
         case Typed(), Typed() if merge.type is other.type:
-            return Typed(merge.type, merge.pinned or other.pinned, merge.python and other.python)
+            return merge.joined(other)
         case Tiled(), Tiled() if merge.shape == other.shape:
             if element := promotion.merged(merge.element, other.element):
                 return merge.joined(other, element)
@@ -377,7 +382,10 @@ def _passed_as(merge: Typed | WeakInt | WeakFloat) -> Any:
 
 def flatten(cx: Context, merge: MergeShape, value: Any, variables: Variables) -> Iterator[ir.Value]:
     """The arguments that a jump passes for a value."""
-    if isinstance(merge, Parts):
+    passed = merge.type if type(merge) is Typed else None
+    if type(value) is Number and value.value.type is passed and passed not in _FLOATS:  # the common case
+        yield value.value
+    elif isinstance(merge, Parts):
         value = memory.as_view(cx, value)
         for part, item in zip(merge.parts, parts_of(value, variables) or (), strict=True):
             yield from flatten(cx, part, item, variables)

@@ -135,7 +135,7 @@ def struct(cls: type[T]) -> type[T]:
     for member in vars(cls).values():
         if isinstance(member, types.FunctionType):
             definition.method(member)
-    # Generating `__repr__` and `__eq__` for each class would be a tenth of a process's first decode.
+    # Generating `__repr__` and `__eq__` for each class would add about 6% to a process's first decode.
     made: Any = dataclasses.dataclass(cls, init=definition.initialiser is None, repr=False, eq=False)
     if "__repr__" not in vars(cls):
         made.__repr__ = _show
