@@ -1,5 +1,7 @@
 """Decodes the HT SigProp and MagRef passes, which add one bit-plane to the cleanup pass (T.814 7.4, 7.5)."""
 
+from typing import Any
+
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.descriptors import CodeBlock, matches_wavelet
 from inbounds.image.codecs.jpeg2000.part1.block_style import CAUSAL
@@ -40,6 +42,43 @@ class _RefinementReader:
         return bit
 
 
+@ib.struct
+class _RefinementDecoder:
+    sigprop: _RefinementReader
+    magref: _RefinementReader
+    block: CodeBlock
+
+    def code_magref(self, samples: ib.Array, pending: ib.u64) -> None:
+        """Move each pending sample from the middle of its interval to that of the lower or upper half."""
+        while pending:
+            x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
+            pending &= pending - 1
+            change, value = ib.i32(2 * self.magref.bit() - 1), samples[y, x]
+            # Start from the integer, so that the result rounds exactly as in a Part 1 block.
+            if samples.dtype.is_float:
+                quarters = 2 * (int(abs(value) / self.block.half_step) | 1) + change
+                magnitude = _quarters(quarters, self.block, samples.dtype)
+            else:
+                magnitude = abs(value) + _quarters(change, self.block, samples.dtype)
+            samples[y, x] = -magnitude if value < 0 else magnitude
+
+    def code_sigprop(self, samples: ib.Array, neighbourhood: ib.u64, inside: ib.u64) -> ib.u64:
+        """Decode SigProp for one group, and return the samples that become significant."""
+        pending, found = neighbours(neighbourhood) & ~neighbourhood & inside, ib.u64(0)
+        while pending:
+            sample = pending & -pending
+            pending ^= sample
+            if self.sigprop.bit():
+                found |= sample
+                pending |= sample * LATER_NEIGHBOURS & ~neighbourhood & inside
+        pending, magnitude = found, _quarters(ib.i32(3), self.block, samples.dtype)
+        while pending:
+            x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
+            pending &= pending - 1
+            samples[y, x] = -magnitude if self.sigprop.bit() else magnitude
+        return found
+
+
 @ib.kernel
 def decode_sigprop_magref(coefficients: ib.Array, data: ib.Array, blocks: ib.Array) -> None:
     """Refine one code-block per thread.
@@ -52,20 +91,26 @@ def decode_sigprop_magref(coefficients: ib.Array, data: ib.Array, blocks: ib.Arr
     samples = block.samples.of(coefficients)
     segment = data[block.start + block.length :][: block.refinement_length]
     sigprop, magref = _RefinementReader(segment, False, 0), _RefinementReader(segment, True, 0xFF)
+    code_refinement_passes(_RefinementDecoder(sigprop, magref, block), samples, block, 0)
+
+
+@ib.function
+def code_refinement_passes(coder: Any, samples: ib.Array, block: Any, greatest_unseen: ib.Const) -> None:
+    """Give a code-block's groups of samples to `coder`, which decodes or encodes, in scan order."""
     height, width = samples.shape
     for y in range(0, height, 4):
         neighbourhood = ib.u64(0)
         for x in range(-SIGN_GROUP_COLUMNS, width, SIGN_GROUP_COLUMNS):
-            neighbourhood = slide_neighbourhood(neighbourhood, samples, x, y, block.style, 0)
+            neighbourhood = _slide_neighbourhood(neighbourhood, samples, x, y, block.style, greatest_unseen)
             if x >= 0:
                 inside = inside_mask(ib.i32(min(width - x, SIGN_GROUP_COLUMNS)), ib.i32(height - y))
                 if block.passes == 3:
-                    _decode_magref(samples[y:, x:], neighbourhood & inside, magref, block)
-                neighbourhood |= _decode_sigprop(samples[y:, x:], neighbourhood, inside, sigprop, block)
+                    coder.code_magref(samples[y:, x:], neighbourhood & inside)
+                neighbourhood |= coder.code_sigprop(samples[y:, x:], neighbourhood, inside)
 
 
 @ib.function
-def slide_neighbourhood(
+def _slide_neighbourhood(
     neighbourhood: ib.u64, samples: ib.Array, x: int, y: int, style: ib.u8, greatest_unseen: ib.Const
 ) -> ib.u64:
     """Return the neighbourhood of significant samples, moved on to the columns from `x`.
@@ -79,42 +124,6 @@ def slide_neighbourhood(
             is_significant = abs(samples[row, column]) > (greatest_unseen if row >= y else 0)
             neighbourhood |= ib.u64(is_significant) << FIRST_SAMPLE_BIT + 6 * (column - x) + row - y
     return neighbourhood
-
-
-@ib.function
-def _decode_magref(samples: ib.Array, pending: ib.u64, bits: _RefinementReader, block: CodeBlock) -> None:
-    """Move each pending sample from the middle of its interval to the middle of the lower or upper half."""
-    while pending:
-        x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
-        pending &= pending - 1
-        change, value = ib.i32(2 * bits.bit() - 1), samples[y, x]
-        # Start from the integer, so that the result rounds exactly as in a Part 1 block.
-        if samples.dtype.is_float:
-            quarters = 2 * (int(abs(value) / block.half_step) | 1) + change
-            magnitude = _quarters(quarters, block, samples.dtype)
-        else:
-            magnitude = abs(value) + _quarters(change, block, samples.dtype)
-        samples[y, x] = -magnitude if value < 0 else magnitude
-
-
-@ib.function
-def _decode_sigprop(
-    samples: ib.Array, neighbourhood: ib.u64, inside: ib.u64, bits: _RefinementReader, block: CodeBlock
-) -> ib.u64:
-    """Decode SigProp for one group, and return the samples that become significant."""
-    pending, found = neighbours(neighbourhood) & ~neighbourhood & inside, ib.u64(0)
-    while pending:
-        sample = pending & -pending
-        pending ^= sample
-        if bits.bit():
-            found |= sample
-            pending |= sample * LATER_NEIGHBOURS & ~neighbourhood & inside
-    pending, magnitude = found, _quarters(ib.i32(3), block, samples.dtype)
-    while pending:
-        x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
-        pending &= pending - 1
-        samples[y, x] = -magnitude if bits.bit() else magnitude
-    return found
 
 
 @ib.function

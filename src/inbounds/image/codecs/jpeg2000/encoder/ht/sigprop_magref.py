@@ -2,16 +2,43 @@
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg2000.encoder.ht.bit_writers import StuffingWriter
-from inbounds.image.codecs.jpeg2000.ht.sigprop_magref import SIGN_GROUP_COLUMNS, slide_neighbourhood
-from inbounds.image.codecs.jpeg2000.significance import (
-    FIRST_SAMPLE_BIT,
-    LATER_NEIGHBOURS,
-    inside_mask,
-    neighbours,
-)
+from inbounds.image.codecs.jpeg2000.ht.sigprop_magref import code_refinement_passes
+from inbounds.image.codecs.jpeg2000.significance import FIRST_SAMPLE_BIT, LATER_NEIGHBOURS, neighbours
 
 _RING_WORDS = 8
 _WORDS = 288  # The words hold two bits for each of 4,096 samples, with their stuffing.
+
+
+@ib.struct
+class _RefinementEncoder:
+    sigprop: StuffingWriter
+    magref: StuffingWriter
+
+    def code_magref(self, samples: ib.Array, pending: ib.u64) -> None:
+        bits, count = ib.u64(0), ib.i32(0)
+        while pending:
+            bits |= ib.u64(_first_pending(pending, samples) & 1) << count
+            count += 1
+            pending &= pending - 1
+        self.magref.add(((bits, count),))
+        self.magref.flush()
+
+    def code_sigprop(self, samples: ib.Array, neighbourhood: ib.u64, inside: ib.u64) -> ib.u64:
+        """Encode SigProp for one group, and return the samples that become significant."""
+        pending, found = neighbours(neighbourhood) & ~neighbourhood & inside, ib.u64(0)
+        bits, signs, count = ib.u64(0), ib.u64(0), ib.i32(0)
+        while pending:
+            sample, value = pending & -pending, _first_pending(pending, samples)
+            pending ^= sample
+            if value:
+                bits |= ib.u64(1) << count
+                signs |= ib.u64(value < 0) << ib.popcount(found)
+                found |= sample
+                pending |= sample * LATER_NEIGHBOURS & ~neighbourhood & inside
+            count += 1
+        self.sigprop.add(((bits | signs << count, count + ib.popcount(found)),))
+        self.sigprop.flush()
+        return found
 
 
 @ib.kernel
@@ -26,16 +53,7 @@ def encode_sigprop_magref(slots: ib.Array, coded: ib.Array, coefficients: ib.Arr
     samples = task.samples.of(coefficients)
     sigprop = StuffingWriter(ib.local(_RING_WORDS, ib.u32), ib.local(_WORDS, ib.u32), 1, False)
     magref = StuffingWriter(ib.local(_RING_WORDS, ib.u32), ib.local(_WORDS // 2, ib.u32), 1, True)
-    height, width = samples.shape
-    for y in range(0, height, 4):
-        neighbourhood = ib.u64(0)
-        for x in range(-SIGN_GROUP_COLUMNS, width, SIGN_GROUP_COLUMNS):
-            neighbourhood = slide_neighbourhood(neighbourhood, samples, x, y, task.style, 1)
-            if x >= 0:
-                inside = inside_mask(ib.i32(min(width - x, SIGN_GROUP_COLUMNS)), ib.i32(height - y))
-                if task.passes == 3:
-                    _encode_magref(magref, samples[y:, x:], neighbourhood & inside)
-                neighbourhood |= _encode_sigprop(sigprop, samples[y:, x:], neighbourhood, inside)
+    code_refinement_passes(_RefinementEncoder(sigprop, magref), samples, task, 1)
     sigprop.flush(padding=0)
     magref.flush(padding=0)
 
@@ -54,35 +72,3 @@ def encode_sigprop_magref(slots: ib.Array, coded: ib.Array, coefficients: ib.Arr
 def _first_pending(pending: ib.u64, samples: ib.Array) -> ib.i32:
     x, y = divmod(ib.ctz(pending) - FIRST_SAMPLE_BIT, 6)
     return ib.i32(samples[y, x])
-
-
-@ib.function
-def _encode_magref(writer: StuffingWriter, samples: ib.Array, pending: ib.u64) -> None:
-    bits, count = ib.u64(0), ib.i32(0)
-    while pending:
-        bits |= ib.u64(_first_pending(pending, samples) & 1) << count
-        count += 1
-        pending &= pending - 1
-    writer.add(((bits, count),))
-    writer.flush()
-
-
-@ib.function
-def _encode_sigprop(
-    writer: StuffingWriter, samples: ib.Array, neighbourhood: ib.u64, inside: ib.u64
-) -> ib.u64:
-    """Encode SigProp for one group, and return the samples that become significant."""
-    pending, found = neighbours(neighbourhood) & ~neighbourhood & inside, ib.u64(0)
-    bits, signs, count = ib.u64(0), ib.u64(0), ib.i32(0)
-    while pending:
-        sample, value = pending & -pending, _first_pending(pending, samples)
-        pending ^= sample
-        if value:
-            bits |= ib.u64(1) << count
-            signs |= ib.u64(value < 0) << ib.popcount(found)
-            found |= sample
-            pending |= sample * LATER_NEIGHBOURS & ~neighbourhood & inside
-        count += 1
-    writer.add(((bits | signs << count, count + ib.popcount(found)),))
-    writer.flush()
-    return found
