@@ -15,7 +15,7 @@ from image import jpegs, peers
 from image.corpus import dicom_frames
 from image.dicoms import dicom
 from image.samples import picture
-from image.slides import pyramid
+from image.slides import pyramid, subsampled_planes
 
 import inbounds as ib
 from inbounds import image, kernels
@@ -60,6 +60,9 @@ def conversions(device):
     ):
         slide = image.open_tiff(pyramid([pixels], "jpeg2000", **options))
         slide.read_region((3, 5, 99, 77), 0, device, color="ycbcr" if pixels is planes else None)
+    subsampled, _ = subsampled_planes(PICTURES[0], (2, 2), (64, 64), peers.htj2k)
+    few_bytes = image.Limits(decoded_bytes=3000)  # The tiles are then decoded in windows.
+    image.open_tiff(subsampled, limits=few_bytes).read_region((51, 55, 70, 77), 0, device)
     image.decode(peers.htj2k(PICTURES[0])[:-900], device, partial=True)
 
 

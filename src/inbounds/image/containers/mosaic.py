@@ -1,172 +1,146 @@
-"""Cuts regions into rectangles along the edges of tiles, and copies those from the decoded tiles."""
+"""Checks the regions of a call, and cuts them into parts along the edges of the tiles."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import enum
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.features import block_threads
+from inbounds.image.containers.grid import OUTSIDE, TileGrid
+from inbounds.image.core.geometry import Rect
 from inbounds.image.core.record import Record
-from inbounds.image.core.staging import Uploader
 
-_BAND_ROWS, _MAX_BANDS = 32, 1024
+MAX_COORDINATE = 1 << 40
+
+_BEFORE_PARTS, _AFTER_PARTS = np.array([[OUTSIDE], [OUTSIDE - 1]])
+
+
+class RegionFault(enum.IntEnum):
+    """Why a region cannot be read. Of several faults in a call, the greatest is reported."""
+
+    NONE = 0
+    VANISHES = 1
+    OVERHANGS = 2
+    MALFORMED = 3
 
 
 @ib.struct
-class RectCopy(Record):
-    """The copy of one rectangle between two flat arrays. Every field but `rows` counts samples."""
+class RegionTotals(Record):
+    """What the regions of a call need together. The sums are floats, which cannot overflow."""
 
-    source: int
-    source_stride: int
+    fault: int
+    faulty_region: int
+    pixels: ib.f64
+    parts: ib.f64
+    height: int
+    width: int
+    """The greatest height and the greatest width, after the reduction."""
+    have_one_size: bool
+
+
+@ib.struct
+class Part(Record):
+    """The rectangle that one region takes from one tile, or from outside the image."""
+
+    tile: int
+    region: int
+    box: Rect
+    """The rectangle, from the corner of the tile."""
     target: int
     target_stride: int
-    rows: int
-    length: int
+    """The rectangle's place in the output, counted in samples."""
 
 
-@ib.kernel
-def _copy_rects(out: ib.Array, pixels: ib.Array, copies: ib.Array, step: ib.Const) -> None:
-    """Axis 0 of the grid is the rectangle, and axis 1 divides its rows. `step` interleaves planes."""
-    rect = copies[ib.block_id(0)].copy()
-    for y in range(ib.block_id(1), rect.rows, ib.grid_size(1)):
-        source = pixels[rect.source + y * rect.source_stride :][: rect.length]
-        target = out[rect.target + y * rect.target_stride :]
-        for x in range(ib.thread_id(), len(source), ib.block_size()):
-            target[x * step] = source[x]
+@ib.function
+def _region_at(regions: ib.Array, index: int) -> Rect:
+    return Rect(*(regions[index, k] for k in (1, 0, 3, 2)))
 
 
-@ib.kernel
-def _copy_rects_upsampled(
-    out: ib.Array, pixels: ib.Array, copies: ib.Array, sampling: ib.Array, step: ib.Const
-) -> None:
-    """Copy rectangles of one plane each, and replicate their samples as the rows of `sampling` say."""
-    rect, row = copies[ib.block_id(0)].copy(), sampling[ib.block_id(0)]
-    down, across, first_y, first_x = row[0], row[1], row[2], row[3]
-    for y in range(ib.block_id(1), rect.rows, ib.grid_size(1)):
-        source = pixels[rect.source + (first_y + y) // down * rect.source_stride :]
-        target = out[rect.target + y * rect.target_stride :]
-        for x in range(ib.thread_id(), rect.length, ib.block_size()):
-            target[x * step] = source[(first_x + x) // across]
+@ib.function
+def _tiles_under(region: Rect, grid: TileGrid) -> Rect:
+    y, x = grid.y, grid.x
+    return Rect(
+        x.index_at(region.x0),
+        y.index_at(region.y0),
+        x.index_at(region.x1 - 1) + 1,
+        y.index_at(region.y1 - 1) + 1,
+    )
 
 
-def copy_rects(
-    uploader: Uploader,
-    out: ib.Array,
-    pixels: ib.Array,
-    copies: ib.Array,
-    step: int,
-    sampling: ib.Array | None = None,
-) -> None:
-    """Queue some `RectCopy`s from `pixels` to `out`, whose samples are `step` apart.
-
-    A row of `sampling` has a rectangle's subsampling factors, and its corner within its first sample.
-    """
-    bands = min(-(-int(copies["rows"].max()) // _BAND_ROWS), _MAX_BANDS)
-    grid = (len(copies), bands), block_threads(uploader.device)
-    if sampling is None:
-        _copy_rects[grid](out, pixels, uploader.upload(copies), step)
-    else:
-        _copy_rects_upsampled[grid](out, pixels, uploader.upload(copies), uploader.upload(sampling), step)
+@ib.function
+def _fault_of(region: Rect, grid: TileGrid, may_overhang: bool) -> int:
+    low, high = min(region.x0, region.y0), max(region.x1, region.y1)
+    if region.empty or low < -MAX_COORDINATE or high > MAX_COORDINATE:
+        return int(RegionFault.MALFORMED)
+    if not may_overhang and (low < 0 or region.x1 > grid.x.full_size or region.y1 > grid.y.full_size):
+        return int(RegionFault.OVERHANGS)
+    return int(RegionFault.VANISHES if region.reduced(grid.y.reduce).empty else RegionFault.NONE)
 
 
-def expand_runs(counts: ib.Array) -> tuple[ib.Array, ib.Array]:
-    """Lay runs of these lengths end to end, and give each item's run and its index in that run."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+@ib.kernel(checks="in_place", opt_level=1)
+def _measure_regions(result: ib.Array, regions: ib.Array, grid: TileGrid, may_overhang: bool) -> None:
+    totals = RegionTotals(RegionFault.NONE, 0, 0, 0, 0, 0, True)
+    for index in range(len(regions)):
+        region = _region_at(regions, index)
+        if (fault := _fault_of(region, grid, may_overhang)) > totals.fault:
+            totals.fault, totals.faulty_region = fault, index
+        reduced = region.reduced(grid.y.reduce)
+        tiles = _tiles_under(reduced, grid)
+        totals.pixels += ib.f64(reduced.height) * reduced.width
+        totals.parts += ib.f64(tiles.height) * tiles.width * grid.planes
+        totals.have_one_size &= index == 0 or (
+            reduced.height == totals.height and reduced.width == totals.width
+        )
+        totals.height, totals.width = max(totals.height, reduced.height), max(totals.width, reduced.width)
+    result[0] = totals
 
 
-@dataclass(frozen=True)
-class TileGrid:
-    """The size of an image and of its tiles. Every pair is (down, across)."""
-
-    size: ib.Array
-    tile: ib.Array
-    channels: int
-    planes: int
-
-    @property
-    def counts(self) -> ib.Array:
-        return -(-self.size // self.tile)
-
-    @property
-    def tile_channels(self) -> int:
-        return self.channels // self.planes
-
-    def positions(self, tiles: ib.Array) -> ib.Array:
-        """The row and the column of each of these tiles."""
-        rows, columns = self.counts.tolist()
-        return np.array(np.divmod(tiles % (rows * columns), columns)).T
-
-    def extents(self, tiles: ib.Array) -> ib.Array:
-        """The height and the width of the part of the image that each of these tiles covers."""
-        return np.minimum(self.tile, self.size - self.positions(tiles) * self.tile)
-
-    def spans(self, regions: ib.Array) -> "TileSpans":
-        """Find the tiles that each region touches."""
-        inside = np.minimum(np.maximum(regions.reshape(-1, 2, 2), 0), self.size)  # `clip` is slower.
-        low, high = inside[:, 0], inside[:, 1]
-        first = low // self.tile
-        return TileSpans(low, high, first, (-(-high // self.tile) - first) * (low < high))
+def measure_regions(regions: ib.Array, grid: TileGrid, may_overhang: bool) -> RegionTotals:
+    """Check and add up any rows (y0, x0, y1, x1) of `int64`. The sums are valid if there is no fault."""
+    result = np.empty(1, RegionTotals.dtype)
+    _measure_regions.forall(1)(result, regions, grid, may_overhang)
+    return RegionTotals(*result.item())
 
 
-class TileSpans(NamedTuple):
-    """The part of each region that is inside the image, and the block of tiles under that part."""
-
-    low: ib.Array
-    high: ib.Array
-    first: ib.Array
-    """The row and the column of the first tile."""
-    counts: ib.Array
-    """The numbers of rows and of columns of tiles."""
+@ib.kernel(checks="in_place", opt_level=1)
+def _cut_regions(parts: ib.Array, regions: ib.Array, grid: TileGrid) -> None:
+    count, start = ib.i64(0), ib.i64(0)
+    for index in range(len(regions)):
+        region = _region_at(regions, index).reduced(grid.y.reduce)
+        tiles, stride = _tiles_under(region, grid), region.width * grid.channels
+        for row in range(tiles.y0, tiles.y1):
+            (y0, y1), top = grid.y.clip(row, region.y0, region.y1), row * grid.y.tile
+            for column in range(tiles.x0, tiles.x1):
+                (x0, x1), left = grid.x.clip(column, region.x0, region.x1), column * grid.x.tile
+                box = Rect(x0 - left, y0 - top, x1 - left, y1 - top)
+                target = start + (y0 - region.y0) * stride + (x0 - region.x0) * grid.channels
+                for plane in range(grid.planes):
+                    parts[count] = Part(grid.number(plane, row, column), index, box, target + plane, stride)
+                    count += 1
+        start += region.height * stride
 
 
 class Mosaic:
-    """Regions that lie end to end in one flat array, and the rectangles that they take from each tile."""
+    """Regions that lie end to end in one flat array, and the parts that they take from each tile."""
 
-    def __init__(self, grid: TileGrid, regions: ib.Array, spans: TileSpans) -> None:
-        self.grid, self.corners, self.shapes = grid, regions[:, :2], regions[:, 2:] - regions[:, :2]
-        self._regions, self._spans = regions, spans
-        sizes = self.shapes.prod(axis=1) * grid.channels
-        self.starts, self.size = sizes.cumsum() - sizes, int(sizes.sum())
+    def __init__(self, grid: TileGrid, regions: ib.Array, totals: RegionTotals) -> None:
+        """`totals` is what `measure_regions` gives. It must show no fault, and be within the limits."""
+        self.grid, self.regions, self.totals = grid, regions, totals
+        self.size = int(totals.pixels) * grid.channels
+        parts = np.empty(int(totals.parts), Part.dtype)
+        _cut_regions.forall(1)(parts, regions, grid)
+        self.parts = parts.take(parts["tile"].argsort())
+        """The parts, in the order of their tiles. Those outside the image come first."""
+        numbers = np.concatenate((_BEFORE_PARTS, self.parts["tile"], _AFTER_PARTS))
+        (self.bounds,) = (numbers[1:] != numbers[:-1]).nonzero()
+        """The parts of `tiles[i]` are those from `bounds[i]` to `bounds[i + 1]`."""
+        self.tiles = numbers[1:].take(self.bounds[:-1])
+        """The numbers of the tiles that the regions touch, in ascending order."""
 
-        low, high, first, counts = spans
-        owners, numbers = expand_runs(counts[:, 0] * counts[:, 1] * grid.planes)
-        numbers, planes = np.divmod(numbers, grid.planes)
-        positions = first[owners] + np.array(np.divmod(numbers, counts[owners, 1])).T
-        rows, columns = grid.counts.tolist()
-        tiles = (planes * rows + positions[:, 0]) * columns + positions[:, 1]
+    def shapes(self) -> ib.Array:
+        """The height and the width of each region, after the reduction."""
+        reduced = -(-self.regions >> self.grid.y.reduce)
+        return reduced[:, 2:] - reduced[:, :2]
 
-        order = tiles.argsort(kind="stable")
-        self.tiles, self.firsts, self.counts = np.unique(tiles[order], return_index=True, return_counts=True)
-        """The tiles that the regions touch, and the start and length of their runs of copies."""
-        self.owners, origins = owners[order], positions[order] * grid.tile
-        tops = np.maximum(low[self.owners], origins)
-        self.insets = tops - origins
-        self.extents = np.minimum(high[self.owners], origins + grid.tile) - tops
-        """Each copy's region, its corner in its tile, and its size."""
-        self.copies = self._targets(self.owners, tops, self.extents, planes[order])
-        """The copies have only their targets. Until a source is set, every row is read from offset 0."""
-
-    def _targets(self, owners: ib.Array, tops: ib.Array, extents: ib.Array, planes: ib.Array) -> ib.Array:
-        copies, channels = np.zeros(len(owners), RectCopy.dtype), self.grid.channels
-        (y, x), strides = (tops - self.corners[owners]).T, self.shapes[owners, 1] * channels
-        copies["target"] = self.starts[owners] + y * strides + x * channels + planes
-        copies["target_stride"] = strides
-        copies["rows"], copies["length"] = extents[:, 0], extents[:, 1] * self.grid.tile_channels
-        return copies
-
-    def margins(self) -> ib.Array:
-        """The copies for the parts of each region that lie above, below, left and right of the image."""
-        regions, (low, high, _, _) = self._regions, self._spans
-        (owners,) = (high - low != self.shapes).any(axis=1).nonzero()
-        if not len(owners):
-            return self.copies[:0]
-        insides = np.hstack([low, high])[owners]
-        y0, x0, y1, x1 = regions[owners].T
-        top, left, bottom, right = insides.T.clip([y0, x0, y0, x0], [y1, x1, y1, x1])
-        sides = (y0, x0, top, x1), (bottom, x0, y1, x1), (top, x0, bottom, left), (top, right, bottom, x1)
-        boxes = np.hstack(sides).T
-        kept, planes = expand_runs((boxes[:, :2] < boxes[:, 2:]).all(axis=1) * self.grid.planes)
-        tops, extents = boxes[kept, :2], boxes[kept, 2:] - boxes[kept, :2]
-        return self._targets(np.tile(owners, len(sides))[kept], tops, extents, planes)
+    def blank_parts(self, is_blank: ib.Array) -> ib.Array:
+        """The parts that lie outside the image, or in the tiles for which `is_blank` is true."""
+        return self.parts[np.concatenate(([True], is_blank)).repeat(np.diff(self.bounds, prepend=0))]

@@ -9,7 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.containers.mosaic import Mosaic, TileGrid, TileSpans
+from inbounds.image.containers.grid import TileAxis, TileGrid
+from inbounds.image.containers.mosaic import (
+    MAX_COORDINATE,
+    Mosaic,
+    RegionFault,
+    RegionTotals,
+    measure_regions,
+)
 from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, RegionReader
 from inbounds.image.containers.tiff.image import TiffImage
 from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat
@@ -18,11 +25,11 @@ from inbounds.image.core.arguments import Color, Errors, Region
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import ColorOverride
+from inbounds.image.errors import DecodeError
 from inbounds.image.io.source import Seekable
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
-_BYTES_PER_COPY = 256  # The size of a mosaic's tables, for each tile that a region touches.
-_MAX_COORDINATE = 1 << 40
+_BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
 _ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
 
 
@@ -136,14 +143,13 @@ class Slide:
         tile_format = self._tile_format(level, page, arguments.as_color(color), partial)
         channels, dtype = tile_format.conversion.output(tile_format.channels, tile_format.dtype)
         fill = None if fill is None else _as_fill(fill, dtype)
-        rows = self._reduce_regions(_as_rows(regions), level, reduce, fill is not None)
-        shapes, grid = rows[:, 2:] - rows[:, :2], self._grid(level, tile_format, reduce)
-        if stack and (shapes != shapes[:1]).any():
+        grid = _grid_of(self.levels[level], tile_format, reduce)
+        rows, totals = self._measure(_as_rows(regions), grid, level, fill is not None)
+        if stack and not totals.have_one_size:
             raise ValueError("only regions of one size can be stacked")
-        spans = grid.spans(rows)
-        self._check_size(shapes, spans, grid.planes, channels * dtype.itemsize)
+        self._check_size(len(rows), totals, channels * dtype.itemsize)
 
-        mosaic = Mosaic(grid, rows, spans)
+        mosaic = Mosaic(grid, rows, totals)
         options = RegionOptions(level, page, device, reduce, color, partial, fill, self._limits)
         reader = RegionReader(self._image, tile_format, mosaic, options)
         batch = reader.parse_headers()
@@ -154,14 +160,12 @@ class Slide:
             reader.raise_first_error()
 
         found, depth = reader.errors_by_region(), (channels,) * (channels > 1)
-        if stack:
-            stacked = pixels.reshape((len(rows), *shapes.max(axis=0, initial=0).tolist(), *depth))
-            return stacked if errors == "raise" else (stacked, found)
-        starts = mosaic.starts // grid.channels * channels
-        return [
-            error or pixels[start : start + math.prod(shape) * channels].reshape((*shape, *depth))
-            for error, start, shape in zip(found, starts.tolist(), shapes.tolist(), strict=True)
-        ]
+        if not totals.have_one_size:
+            return _with_errors(_views(pixels, mosaic.shapes(), depth), found)
+        stacked = pixels.reshape((len(rows), totals.height, totals.width, *depth))
+        if not stack:
+            return _with_errors(list(stacked), found)
+        return stacked if errors == "raise" else (stacked, _with_errors([None] * len(rows), found))
 
     def _level_index(self, level: int) -> int:
         """Check a level's number, which may count from the end."""
@@ -184,43 +188,37 @@ class Slide:
             raise self._image.error("request", cause_of(CommonError.NOT_YCBCR))
         return tile_format
 
-    def _reduce_regions(self, rows: ib.Array, level: int, reduce: int, may_overhang: bool) -> ib.Array:
-        """Check that the regions can be read, and give their coordinates after the reduction."""
-        shape = self.levels[level].shape
-        reduced = -(-rows >> reduce)
-        shapes = reduced[:, 2:] - reduced[:, :2]
-        overhangs = ((rows[:, :2] < 0) | (rows[:, 2:] > shape[:2])).any(axis=1)
-        outside = f"is not inside level {level}, of shape {shape}; `fill` would pad it"
-        checks = [
-            (overhangs & (not may_overhang), outside),
-            ((shapes == 0).any(axis=1), "has no pixel left at this `reduce`"),
-        ]
-        for is_wrong, cause in checks:
-            if is_wrong.any():
-                region = tuple(rows[is_wrong.argmax()].tolist())
-                raise self._image.error("request", f"the region {region} {cause}")
-        return reduced
+    def _measure(
+        self, given: ib.Array, grid: TileGrid, level: int, may_overhang: bool
+    ) -> tuple[ib.Array, RegionTotals]:
+        """Check that the regions can be read, and give them as rows of `int64` with their totals."""
+        in_range = np.minimum(given, np.uint64(MAX_COORDINATE + 1)) if given.dtype.kind == "u" else given
+        rows = np.array(in_range, np.int64, order="C")
+        totals = measure_regions(rows, grid, may_overhang)
+        if totals.fault:
+            region, shape = tuple(given[totals.faulty_region].tolist()), self.levels[level].shape
+            if totals.fault == RegionFault.MALFORMED:
+                raise ValueError(
+                    f"a region (y0, x0, y1, x1) needs y0 < y1 and x0 < x1, within 2^40, not {region}"
+                )
+            cause = "has no pixel left at this `reduce`"
+            if totals.fault == RegionFault.OVERHANGS:
+                cause = f"is not inside level {level}, of shape {shape}; `fill` would pad it"
+            raise self._image.error("request", f"the region {region} {cause}")
+        if not (grid.y.can_reduce and grid.x.can_reduce):
+            tiles = f"the tiles of level {level}, of {grid.y.full_tile} by {grid.x.full_tile},"
+            raise self._image.error("request", f"{tiles} cannot be halved {grid.y.reduce} times")
+        return rows, totals
 
-    def _check_size(self, shapes: ib.Array, spans: TileSpans, planes: int, pixel_bytes: int) -> None:
+    def _check_size(self, count: int, totals: RegionTotals, pixel_bytes: int) -> None:
         """Apply the limit to all the regions of a call together, and to the tables of their mosaic."""
-        size = shapes.prod(axis=1, dtype=np.float64).sum() * pixel_bytes
-        copies = spans.counts.prod(axis=1, dtype=np.float64).sum() * planes
-        limit = self._limits.decoded_bytes
-        if size > limit or copies * _BYTES_PER_COPY > limit + SPARE_BYTES:
-            subject = "the region is" if len(shapes) == 1 else f"the {len(shapes):,} regions together are"
-            found = f"{size:,.0f} bytes in {copies:,.0f} parts of tiles"
+        size, limit = totals.pixels * pixel_bytes, self._limits.decoded_bytes
+        if size > limit or totals.parts * _BYTES_PER_PART > limit + SPARE_BYTES:
+            subject = "the region is" if count == 1 else f"the {count:,} regions together are"
+            found = f"{size:,.0f} bytes in {totals.parts:,.0f} parts of tiles"
             raise self._image.error(
                 "unsupported", f"{subject} too large, at {found}: the limit is {limit:,} decoded bytes"
             )
-
-    def _grid(self, index: int, tile_format: TileFormat, reduce: int) -> TileGrid:
-        """A level's grid of tiles after the reduction, which must leave the tiles a whole size."""
-        level = self.levels[index]
-        size, tile = np.array(level.shape[:2]), np.array([level.tile_height, level.tile_width])
-        if ((tile < size) & (tile % (1 << reduce) > 0)).any():
-            tiles = f"the tiles of level {index}, of {level.tile_height} by {level.tile_width},"
-            raise self._image.error("request", f"{tiles} cannot be halved {reduce} times")
-        return TileGrid(-(-size >> reduce), -(-tile >> reduce), tile_format.channels, tile_format.planes)
 
     def close(self) -> None:
         """Close the slide. A file object that was passed in stays open."""
@@ -241,8 +239,26 @@ class Slide:
         return f"<image.Slide {self._image.name or 'in memory'}, with levels of {shapes}>"
 
 
+def _grid_of(level: SlideLevel, tile_format: TileFormat, reduce: int) -> TileGrid:
+    y, x = TileAxis(level.height, level.tile_height, reduce), TileAxis(level.width, level.tile_width, reduce)
+    return TileGrid(y, x, tile_format.channels, tile_format.planes)
+
+
+def _views(pixels: ib.Array, shapes: ib.Array, depth: tuple[int, ...]) -> list[Any]:
+    """An array for each of the regions that lie end to end in `pixels`."""
+    ends = (shapes.prod(axis=1).cumsum() * math.prod(depth)).tolist()
+    places = zip([0, *ends], ends, shapes.tolist(), strict=False)
+    return [pixels[start:end].reshape((*shape, *depth)) for start, end, shape in places]
+
+
+def _with_errors(results: list[Any], errors: dict[int, DecodeError]) -> list[Any]:
+    for index, error in errors.items():
+        results[index] = error
+    return results
+
+
 def _as_rows(regions: Any) -> ib.Array:
-    """Check the regions, and give them as an array with a row (y0, x0, y1, x1) for each."""
+    """Give the regions as an array of integers with a row (y0, x0, y1, x1) for each."""
     expected = "regions are rows of four integers (y0, x0, y1, x1)"
     try:
         rows = np.asarray(regions if hasattr(regions, "shape") else list(regions))
@@ -252,12 +268,7 @@ def _as_rows(regions: Any) -> ib.Array:
         return np.zeros((0, 4), np.int64)
     if rows.dtype.kind not in "iu" or rows.shape[1:] != (4,):
         raise ValueError(f"{expected}, not {regions!r:.80}")
-    is_far = (abs(rows.astype(float)) > _MAX_COORDINATE).any(axis=1)
-    is_wrong = is_far | (rows[:, 2:] <= rows[:, :2]).any(axis=1)
-    if is_wrong.any():
-        wrong = tuple(rows[is_wrong.argmax()].tolist())
-        raise ValueError(f"a region (y0, x0, y1, x1) needs y0 < y1 and x0 < x1, within 2^40, not {wrong}")
-    return rows.astype(np.int64)
+    return rows
 
 
 def _as_fill(fill: Any, dtype: np.dtype[Any]) -> float:

@@ -1,55 +1,167 @@
-"""Chooses what to decode for a mosaic: whole tiles, or windows of large ones."""
+"""Chooses what to decode for a mosaic: whole tiles, or the windows of them that its regions need."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.containers.mosaic import Mosaic, expand_runs
+from inbounds.image.containers.grid import TileGrid
+from inbounds.image.containers.mosaic import Mosaic
+from inbounds.image.core.geometry import Rect, ceil_div, ceil_shift
+from inbounds.image.core.record import Record
 
-_LARGE_TILE = 1 << 20  # A tile with more pixels than this is decoded in windows.
+_LARGE_TILE = 1 << 20  # A tile with more pixels than this may have a window for each part.
 # The cost of a window beyond its own area, in pixels. Each code-block that it touches is decoded whole.
 _WINDOW_OVERHEAD = 1 << 16
 
 
-class Windows(NamedTuple):
-    """The streams of a batch. Each is a tile or a window of one, and serves a run of the mosaic's copies."""
+@ib.struct
+class Window(Record):
+    """A stream of the batch: a tile or a rectangle of one, which serves a run of the mosaic's parts."""
 
-    tiles: ib.Array
-    """The index of each window's tile in `mosaic.tiles`."""
-    boxes: ib.Array
-    """Each window, as (y0, x0, y1, x1) in its tile."""
-    firsts: ib.Array
-    counts: ib.Array
+    tile: int
+    """The index of the tile in `mosaic.tiles`."""
+    offset: int
+    length: int
+    """The range that the source has of the tile."""
+    first_part: int
+    parts: int
+    box: Rect
+    """The rectangle, from the corner of the tile and after the reduction."""
+    full_height: int
+    full_width: int
+    """The size of the part of the image that the tile covers, before the reduction."""
+    down: int = 1
+    across: int = 1
+    """The rows and columns of pixels that share a sample of the stream."""
+
+    @property
+    def stream_box(self) -> Rect:
+        """The rectangle, counted in the samples of the stream."""
+        box, down, across = self.box, self.down, self.across
+        return Rect(box.x0 // across, box.y0 // down, ceil_div(box.x1, across), ceil_div(box.y1, down))
+
+    @property
+    def stream_extent(self) -> tuple[int, int]:
+        """The least height and width of the stream's image."""
+        return ceil_div(self.full_height, self.down), ceil_div(self.full_width, self.across)
+
+    def write_region(self, row: ib.Array, reduce: int) -> None:
+        """Write the region (y0, x0, y1, x1) that the decoder is asked for, which is before the reduction."""
+        box, (height, width) = self.stream_box, self.stream_extent
+        row[0], row[1] = min(box.y0 << reduce, height), min(box.x0 << reduce, width)
+        row[2], row[3] = min(box.y1 << reduce, height), min(box.x1 << reduce, width)
+
+
+@ib.struct
+class _WindowTotals(Record):
+    count: int
+    pixels: ib.f64
+
+
+@ib.struct
+class _WindowRule:
+    """A tile is decoded whole, or in one window around all its parts, or in a window for each part."""
+
     are_whole: bool
+    may_split: bool
+    max_pixels: int
+    overhead: int
 
-    def copies_of(self, windows: ib.Array) -> tuple[ib.Array, ib.Array]:
-        """For each copy that these windows serve, give its window's index among them, and its own index."""
-        which, numbers = expand_runs(self.counts[windows])
-        return which, self.firsts[windows][which] + numbers
+    def choose(self, window: Window, parts: ib.Array, reduce: int) -> bool:
+        """Set the box of a tile's one window. Return whether a window for each part is better.
+
+        Each of those would read the coded data again.
+        """
+        box, apart = parts[0].box.copy(), ib.f64(0)
+        for part in parts:
+            own = part.box.copy()
+            box = Rect(min(box.x0, own.x0), min(box.y0, own.y0), max(box.x1, own.x1), max(box.y1, own.y1))
+            apart += _area(own)
+        if self.are_whole:
+            box = Rect(0, 0, ceil_shift(window.full_width, reduce), ceil_shift(window.full_height, reduce))
+        window.box = box
+        again = ib.f64(len(parts) - 1) * (window.length + self.overhead)
+        return self.may_split and bool(apart + again < _area(box) or _area(box) > self.max_pixels)
 
 
-def choose_windows(mosaic: Mosaic, tiles: ib.Array, lengths: ib.Array, max_pixels: int) -> Windows:
-    """Choose the windows of some tiles, whose coded sizes are `lengths`.
+@ib.function
+def _area(box: Rect) -> ib.f64:
+    return ib.f64(box.height) * box.width
 
-    Small tiles are decoded whole if the limit allows. Any other tile has one window around all its
-    rectangles, or a window for each rectangle if that is less work, although each window reads the coded data
-    again.
+
+@ib.kernel(checks="in_place", opt_level=1)
+def _choose_windows(
+    result: ib.Array,
+    windows: ib.Array,
+    regions: ib.Array,
+    parts: ib.Array,
+    bounds: ib.Array,
+    tiles: ib.Array,
+    offsets: ib.Array,
+    lengths: ib.Array,
+    source_size: int,
+    grid: TileGrid,
+    rule: _WindowRule,
+) -> None:
+    totals = _WindowTotals(0, 0)
+    for tile in range(len(tiles)):
+        if lengths[tile] == 0:
+            continue
+        first, end, (row, column) = bounds[tile], bounds[tile + 1], grid.position(tiles[tile])
+        length = min(lengths[tile], max(source_size - offsets[tile], 0))
+        extent = grid.y.full_extent(row), grid.x.full_extent(column)
+        window = Window(tile, offsets[tile], length, first, end - first, Rect(0, 0, 0, 0), *extent)
+        is_split = rule.choose(window, parts[first:end], grid.y.reduce)
+        for part in range(first, end if is_split else first + 1):
+            if is_split:
+                window.first_part, window.parts, window.box = part, 1, parts[part].box.copy()
+            windows[totals.count] = window
+            window.write_region(regions[totals.count], grid.y.reduce)
+            totals.count += 1
+            totals.pixels += _area(window.box)
+    result[0] = totals
+
+
+class Windows(NamedTuple):
+    """The streams of a batch."""
+
+    table: ib.Array
+    """A `Window` for each stream."""
+    regions: ib.Array | None
+    """The region to decode of each stream, if none is subsampled; or None to decode them whole."""
+    pixels: float
+    are_small: bool
+    """Whether the tiles are small enough to be decoded whole, so that all their coded data is checked."""
+
+
+def choose_windows(
+    mosaic: Mosaic, offsets: ib.Array, lengths: ib.Array, source_size: int, max_pixels: int, crops: bool
+) -> Windows:
+    """Choose the windows of the mosaic's tiles, but for those of length 0.
+
+    Small tiles are decoded whole if the limit allows, or with `crops` in one window each.
     """
-    grid, firsts, counts = mosaic.grid, mosaic.firsts[tiles], mosaic.counts[tiles]
-    area = grid.tile.prod(dtype=np.float64)
-    if not len(tiles) or (area <= _LARGE_TILE and area * len(tiles) <= max_pixels):
-        extents = grid.extents(mosaic.tiles[tiles])
-        return Windows(tiles, np.concatenate([0 * extents, extents], axis=1), firsts, counts, True)
+    grid, stored = mosaic.grid, int(np.count_nonzero(lengths))
+    area = grid.y.tile * grid.x.tile
+    are_small = not stored or (area <= _LARGE_TILE and area * stored <= max_pixels)
+    rule = _WindowRule(are_small and not crops, not are_small, max_pixels, _WINDOW_OVERHEAD)
+    room = stored if are_small else len(mosaic.parts)
+    result, table = np.empty(1, _WindowTotals.dtype), np.empty(room, Window.dtype)
+    regions = np.empty((room, 4), np.int64)
+    tiles = mosaic.parts, mosaic.bounds, mosaic.tiles, offsets, lengths, source_size
+    _choose_windows.forall(1)(result, table, regions, *tiles, grid, rule)
+    count, pixels = result.item()
+    return Windows(table[:count], None if rule.are_whole else regions[:count], pixels, are_small)
 
-    starts, ends = mosaic.insets, mosaic.insets + mosaic.extents
-    low = np.minimum.reduceat(starts, mosaic.firsts)[tiles]
-    high = np.maximum.reduceat(ends, mosaic.firsts)[tiles]
-    together = (high - low).prod(axis=1, dtype=np.float64)
-    apart = np.add.reduceat(mosaic.extents.prod(axis=1), mosaic.firsts)[tiles]
-    again = (counts - 1) * (lengths.astype(np.float64) + _WINDOW_OVERHEAD)
-    is_split = (apart + again < together) | (together > max_pixels)
-    owners, numbers = expand_runs(np.where(is_split, counts, 1))
-    copies, is_single = firsts[owners] + numbers, is_split[owners]
-    boxes = np.where(is_single[:, None], np.hstack([starts, ends])[copies], np.hstack([low, high])[owners])
-    return Windows(tiles[owners], boxes, copies, np.where(is_single, 1, counts[owners]), False)
+
+@ib.kernel
+def _write_regions(regions: ib.Array, windows: ib.Array, reduce: int) -> None:
+    windows[ib.global_id()].write_region(regions[ib.global_id()], reduce)
+
+
+def regions_of(windows: ib.Array, reduce: int) -> ib.Array:
+    """The region to decode of each stream, once the windows' subsampling is set."""
+    regions = np.empty((len(windows), 4), np.int64)
+    _write_regions.forall(len(windows))(regions, windows, reduce)
+    return regions

@@ -60,6 +60,8 @@ class Codec:
     """Whether its samples may be floats. A container refuses floats for any other codec by name."""
     random_access: bool = False
     """Whether its decoder loads only those parts of a `SparseFile` that a region needs."""
+    checks_whole_streams: bool = False
+    """Whether its decoder reads a `StreamSpec`'s option "check_whole", and still saves work on a region."""
 
     def __post_init__(self) -> None:
         if not all(0 < len(each) <= MAX_SIGNATURE_BYTES for each in self.signatures):
@@ -86,6 +88,7 @@ CODECS: tuple[Codec, ...] = (
         suffixes=(".jpg", ".jpeg", ".jpe", ".jfif"),
         tiff_compressions=(7, 33007, 34892),
         transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (50, 51, 57, 70)),
+        checks_whole_streams=True,
     ),
     Codec(
         name="jpeg2000",

@@ -24,6 +24,7 @@ class StreamSpec(NamedTuple):
     """Parameters of single codecs, such as a predictor or a byte order. Each decoder reads those it knows.
 
     JPEG reads "tables": a stream with the tables that the streams leave out, or a list with one for each.
+    It also reads "check_whole": if true, a region gives every error that the whole image would.
     JPEG 2000 reads "replicate_chroma": if true, it never interpolates subsampled components.
     TIFF also gives "byte_order", which is "<" or ">", for a codec whose streams do not state it, and
     "predictor", which is 1 for none, or else one of the codec's `tiff_predictors`.

@@ -100,7 +100,9 @@ class DeviceArray:
         return self._shape[0]
 
     def __iter__(self) -> Iterator[DeviceArray]:
-        return (self[index] for index in range(len(self)))
+        indices, shape, strides = range(len(self)), self._shape[1:], self._strides[1:]
+        allocation, address, step, dtype = self._allocation, self._address, self._strides[0], self._dtype
+        return (DeviceArray(allocation, address + index * step, shape, strides, dtype) for index in indices)
 
     def __bool__(self) -> bool:
         return bool(self.numpy())

@@ -13,6 +13,7 @@ from harness import run_script
 from image.peers import htj2k, opj_compress, part1
 from image.samples import assert_close, host, picture, to_rgb
 from image.slides import expected, pyramid, random_regions
+from PIL import Image
 
 import inbounds as ib
 from inbounds import image
@@ -186,6 +187,50 @@ def test_a_bad_tile_spoils_only_its_regions(device, cause, tmp_path):
     assert_close(stacked, np.stack([patched[y0:y1, x0:x1] for y0, x0, y1, x1 in regions]))
 
 
+def with_restarts(tile):
+    Image.fromarray(tile).save(file := io.BytesIO(), "JPEG", restart_marker_rows=1)
+    return file.getvalue()
+
+
+def without_interval(number):
+    """Empties a restart interval, which no header shows."""
+
+    def spoil(tile):
+        start, end = (tile.index(bytes([0xFF, 0xD0 + each])) for each in (number - 1, number))
+        return tile[: start + 3] + tile[end:]
+
+    return spoil
+
+
+@pytest.mark.parametrize(
+    ("encode", "spoil", "region"),
+    [
+        (imagecodecs.jpeg8_encode, lambda tile: tile[:-60] + tile[-2:], (0, 0, 8, 8)),
+        (with_restarts, without_interval(1), (90, 0, 96, 8)),
+    ],
+    ids=["below", "above"],
+)
+def test_damage_anywhere_in_a_jpeg_tile_spoils_its_regions(device, encode, spoil, region):
+    slide = image.open_tiff(pyramid([PIXELS], "jpeg", encode, (96, 48), edit=replacing(0, spoil)))
+    whole, part = (slide.read_regions([each], 0, device, "return")[0] for each in [(0, 0, 96, 48), region])
+    assert isinstance(part, image.DecodeError) and str(part) == str(whole)
+
+
+def test_only_the_needed_pixels_of_jpeg_tiles_are_made(device, monkeypatch):
+    data, shapes, original = pyramid([PIXELS], "jpeg"), [], region_reading.decode_files
+
+    def measuring(batch, *arguments, **options):
+        shapes.extend(batch.shapes[["height", "width"]].tolist())
+        original(batch, *arguments, **options)
+
+    monkeypatch.setattr(region_reading, "decode_files", measuring)
+    regions = [(3, 40, 10, 50), (20, 30, 25, 35)]
+    first, second = image.open_tiff(data).read_regions(regions, 0, device)
+    assert shapes == [(22, 18), (7, 2)]
+    assert_close(first, expected(data)[3:10, 40:50])
+    assert_close(second, expected(data)[20:25, 30:35])
+
+
 def test_a_file_that_is_cut_short_gives_the_tiles_that_it_has():
     data = pyramid([PIXELS], 34712, htj2k)
     slide = image.open_tiff(data[: len(data) // 2])
@@ -232,6 +277,10 @@ def test_wrong_requests():
         (IndexError, "the last is 2", [], {"level": 3}),
         (IndexError, "no page 1", [], {"page": 1}),
         (ValueError, "y0 < y1", [(5, 0, 5, 9)], {}),
+        (ValueError, "y0 < y1", [(0, 0, 500, 9), (5, 0, 5, 9)], {}),
+        (ValueError, r"within 2\^40", [(-(2**63), 0, 2**63 - 1, 9)], {"fill": 0}),
+        (ValueError, r"within 2\^40", np.array([(2**64 - 1, 0, 5, 9)], np.uint64), {"fill": 0}),
+        (image.DecodeError, "too large", [(-(2**40), -(2**40), 2**40, 2**40)], {"fill": 0}),
         (ValueError, "rows of four integers", (0, 0, 5, 9), {}),
         (ValueError, "rows of four integers", [(0, 0, 5.5, 9)], {}),
         (ValueError, "one size", [(0, 0, 5, 9), (0, 0, 9, 5)], {"stack": True}),

@@ -59,7 +59,8 @@ class JpegDecoder(Decoder):
         tables = self._tables
         if len(tables) > 1 and not isinstance(members, slice):
             tables = list(map(tables.__getitem__, members.tolist()))
-        return files, tables, regions, self._options_record, self._work_size_rows
+        checks_whole = bool(self.job.spec.options.get("check_whole"))
+        return files, tables, regions, self._options_record, self._work_size_rows, checks_whole
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
         sizes, config = self.section_sizes, self.config

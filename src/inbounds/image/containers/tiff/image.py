@@ -60,7 +60,7 @@ class TiffImage(TiledImage):
         if (found := stored.pages.get(page)) is None:
             cause = f"page {page} of {name} is not in this file, or has another layout"
             raise self.error("unsupported", cause)
-        if len(found.offsets) < stored.tiles and not partial:
+        if found.listed < stored.tiles and not partial:
             raise self.error("damaged", f"{name} has {stored.tiles:,} tiles, but its directory lists fewer")
         samples = stored.samples
         conversion = samples.conversion(color, found.palette)
@@ -89,13 +89,11 @@ class TiffImage(TiledImage):
     def locate(self, level: int, page: int, tiles: ib.Array) -> tuple[ByteSource, ib.Array, ib.Array]:
         """Look up some tiles. A length that no coder would need is cut at the start of the next tile."""
         stored = self._stored[level]
-        found, (offsets, lengths) = stored.pages[page], np.zeros((2, len(tiles)), np.int64)
-        is_listed = tiles < len(found.offsets)
-        listed = tiles[is_listed]
-        offsets[is_listed], lengths[is_listed] = found.offsets[listed], found.lengths[listed]
-        lengths[offsets == 0] = 0
+        found = stored.pages[page]
+        rows = np.minimum(tiles, found.listed)
+        offsets, lengths = found.offsets.take(rows), found.lengths.take(rows)
         longest = min(_MAX_EXPANSION * stored.tile_bytes + _HEADER_BYTES, self._source.size)
-        if (is_long := lengths > longest).any():
+        if np.count_nonzero(is_long := lengths > longest):
             starts = np.append(np.sort(found.offsets), np.iinfo(np.int64).max)
             room = starts[starts.searchsorted(offsets[is_long], "right")] - offsets[is_long]
             lengths[is_long] = np.minimum(lengths[is_long], np.maximum(room, longest))

@@ -21,9 +21,16 @@ class StoredPage(NamedTuple):
 
     offsets: ib.Array
     lengths: ib.Array
-    """The byte count of each tile, by plane, then row, then column. It is 0 if the tile was left out."""
+    """The byte count of each tile, by plane, then row, then column. It is 0 if the tile was left out.
+
+    Both arrays end with a 0, which stands for every tile that the directory does not list.
+    """
     jpeg_tables: bytes | None
     palette: ib.Array | None
+
+    @property
+    def listed(self) -> int:
+        return len(self.offsets) - 1
 
 
 class StoredLevel(NamedTuple):
@@ -113,9 +120,11 @@ def _stored_pages(stack: PageStack) -> dict[int, StoredPage]:
 
 def _stored_page(page: Any, tables: Any, palette: ib.Array | None) -> StoredPage:
     listed = min(len(page.dataoffsets), len(page.databytecounts))
-    ranges: ib.Array = np.array((page.dataoffsets[:listed], page.databytecounts[:listed]), np.uint64)
-    ranges = np.minimum(ranges, _MAX_OFFSET).view(np.int64).reshape(2, listed)
-    return StoredPage(ranges[0], ranges[1], tables if isinstance(tables, bytes) else None, palette)
+    ranges = np.zeros((2, listed + 1), np.uint64)
+    ranges[:, :listed] = np.array((page.dataoffsets[:listed], page.databytecounts[:listed]), np.uint64)
+    offsets, lengths = np.minimum(ranges, _MAX_OFFSET).view(np.int64)
+    lengths[offsets == 0] = 0
+    return StoredPage(offsets, lengths, tables if isinstance(tables, bytes) else None, palette)
 
 
 def _background(nodata: Any, dtype: np.dtype[Any]) -> float:

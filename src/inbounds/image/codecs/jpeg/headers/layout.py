@@ -65,7 +65,7 @@ class JpegSelection(Record):
     planar: bool
     is_ycc: bool
     reads_all: bool = False
-    """Whether to decode scans to their ends. With no EOI marker, only the last code can show a truncation."""
+    """Whether to decode whole scans. With no EOI marker, only the last code can show a truncation."""
 
 
 @ib.struct

@@ -57,12 +57,14 @@ def parse_jpeg_headers(
     regions: ib.Array,
     options_record: ib.Array,
     work_size_rows: ib.Array,
+    checks_whole: bool,
     writes: bool,
 ) -> None:
     """Parse one file per thread. With `writes` it fills `tables`; otherwise it only counts.
 
     File `i` is `members[i]` of the batch, and `counters[i]` holds its first index in each section.
     `external_tables` has an abbreviated stream of tables for each file, or one for all.
+    With `checks_whole`, all the entropy-coded data is decoded whatever the region, to find any damage.
     """
     image = ib.global_id()
     info, reader, options = header_infos[members[image]], ByteReader(files[image]), options_record[0].copy()
@@ -77,7 +79,7 @@ def parse_jpeg_headers(
         frame = info.frame.copy()
         if frame.check_support(reader) and (writes or _apply_request(reader, info, options, regions, image)):
             if not (writes or options.partial or info.selection.region.height == frame.height):
-                info.selection.reads_all = not _has_eoi(reader, segment)
+                info.selection.reads_all = checks_whole or not _has_eoi(reader, segment)
             size, sizes = layout.add_selection(reader, frame, info.selection.copy())
             if size > options.max_bytes:
                 reader.fail(CommonError.IMAGE_SIZE, frame.at)

@@ -35,7 +35,7 @@ class ScanParser:
     slots: ib.Array
     """The slots of the current scan's distinct Huffman tables."""
     reads_all: bool
-    """Whether scans are decoded to their ends, whatever region is wanted."""
+    """Whether scans are decoded whole, whatever region is wanted."""
 
     def read(self, reader: ByteReader, segment: MarkerSegment, scan: Scan) -> bool:
         """Fill in the scan from its SOS segment, and choose the wanted MCUs. Return False on an error."""
@@ -170,7 +170,8 @@ class ScanParser:
         scan.mcus = scan.mcus_per_row * ceil_div(frame.height * down, frame.max_v_factor * frame.unit_size)
         scan.end_mcu = scan.mcus if self.reads_all else end_row * scan.mcus_per_row
         scan.restart_interval = restart_interval if restart_interval else scan.mcus
-        scan.first_mcu = first_row * scan.mcus_per_row // scan.restart_interval * scan.restart_interval
+        first_wanted = 0 if self.reads_all else first_row * scan.mcus_per_row
+        scan.first_mcu = first_wanted // scan.restart_interval * scan.restart_interval
         return not frame.is_lossless or restart_interval % scan.mcus_per_row == 0
 
     def add(self, scan: Scan) -> None:
