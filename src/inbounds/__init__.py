@@ -49,6 +49,7 @@ from inbounds.runtime.device.features import DeviceFeatures, DeviceInfo
 from inbounds.runtime.device.ops import Op, join, value
 from inbounds.runtime.device.registry import device, device_info, devices
 from inbounds.runtime.device.streams import Event, Stream, synchronize
+from inbounds.runtime.files.batch import Files
 from inbounds.runtime.graphs.graph import Graph, graph
 from inbounds.runtime.launch.kernel import Kernel, kernel
 from inbounds.runtime.launch.partitions import partition
@@ -68,6 +69,7 @@ from inbounds.runtime.memory.copies import to_device
 from inbounds.runtime.memory.device_array import DeviceArray
 from inbounds.runtime.memory.overlap import Overlap, find_overlaps
 from inbounds.runtime.memory.packing import pack
+from inbounds.runtime.memory.slices import Slices
 from inbounds.runtime.tuning.trials import Trial
 from inbounds.runtime.tuning.tuner import Tuned, autotune
 from inbounds.support.errors import (
@@ -132,6 +134,7 @@ __all__ = [
     "Error",
     "Event",
     "Fault",
+    "Files",
     "Graph",
     "Kernel",
     "LaunchError",
@@ -145,6 +148,7 @@ __all__ = [
     "Ragged",
     "Report",
     "SettingError",
+    "Slices",
     "Stream",
     "Trial",
     "Tuned",

@@ -4,6 +4,7 @@
 - `device`: the back-end interface and registry, streams, scopes and faults.
 - `backends`: the CPU and CUDA back ends, which are the only code that calls a driver.
 - `memory`: arrays, copies, ragged lists and DLPack.
+- `files`: `ib.Files`, which reads many files at once.
 - `compile`: the order of the compiler's passes, and a kernel's code for each signature.
 - `launch`: kernels, their arguments, the general path and the launch fast path.
 - `graphs`: recording and replay.

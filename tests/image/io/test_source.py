@@ -38,7 +38,9 @@ def test_ranges_are_clipped_to_the_file(source, monkeypatch, longest_read):
     monkeypatch.setattr(sources, "MAX_READ_BYTES", longest_read)
     offsets, lengths = np.array([(9, 30), (0, 0), (len(DATA) - 2, 99), (1 << 40, 1 << 40)]).T
     assert source.size == len(DATA)
-    assert source.read_ranges(offsets, lengths) == [DATA[9:39], b"", DATA[-2:], b""]
+    for times in (1, 9):
+        found = source.read_ranges(np.tile(offsets, times), np.tile(lengths, times))
+        assert list(map(bytes, found)) == [DATA[9:39], b"", DATA[-2:], b""] * times
     assert source.read(len(DATA) - 20, 99) == DATA[-20:]
     with source.as_file() as file:
         file.seek(PAGE)
@@ -63,6 +65,7 @@ def test_a_changed_file_is_an_error(source, path):
     for read in (
         source.check_unchanged,
         lambda: source.read_ranges(*np.ones((2, 1), int)),
+        lambda: source.read_ranges(*np.ones((2, 99), int)),
         lambda: file.read(0, 9999),
     ):
         with pytest.raises(FileChangedError, match=path.name):

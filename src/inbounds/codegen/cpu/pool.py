@@ -1,9 +1,8 @@
 """The native code of a CPU launch and of the worker pool, whose helper threads never take the GIL.
 
 A launch posts its job in a free job slot of the pool, with the number of helpers that it wants. An idle
-helper polls the slots for about a millisecond, then sleeps on a lock of its own. A missed wake-up only costs
-parallelism, because the caller works too. The locks are CPython's, which need no GIL and exist on every
-platform.
+helper polls the slots for a while, then sleeps on a lock of its own. A missed wake-up only costs parallelism,
+because the caller works too. The locks are CPython's, which need no GIL and exist on every platform.
 """
 
 from __future__ import annotations
@@ -13,9 +12,9 @@ from inbounds.codegen.cpu import preemption, processor
 from inbounds.codegen.cpu.job import at, change, read
 from inbounds.codegen.writer import FunctionBuilder, Module, Operand, word
 
-# The 64-bit words of the pool's state: a lock that is never free, the number of helpers, the job slots, and a
-# record for each helper.
-NEVER_FREE, HELPERS = range(2)
+# The 64-bit words of the pool's state: a lock that is never free, the number of helpers, how often an idle
+# one polls, the job slots, and a record for each helper.
+NEVER_FREE, HELPERS, SPINS = range(3)
 _SLOTS, _SLOT_WORDS, FIRST_SLOT = 8, 8, 8
 _WANTED, _BUSY, _JOB = range(3)
 FIRST_HELPER, HELPER_WORDS = FIRST_SLOT + _SLOTS * _SLOT_WORDS, 3
@@ -23,7 +22,7 @@ _ASLEEP, LOCK, _THREAD = range(HELPER_WORDS)
 
 STOPPED = -1
 
-_SPINS = 20_000
+KERNEL_SPINS = 20_000  # About a millisecond.
 _SLEEP_MICROSECONDS = 50
 
 
@@ -68,7 +67,7 @@ def _serve(f: FunctionBuilder) -> None:
     change(f, "xchg", record, _THREAD, f.call("i64", "PyThread_get_thread_ident"))
     f.goto(awake)
     f.begin(awake)
-    with f.counting(word(0), _SPINS):
+    with f.counting(word(0), read(f, pool_state, SPINS)):
         processor.pause(f)
         with f.counting(word(0), _SLOTS) as number:
             slot = _item(f, pool_state, FIRST_SLOT, _SLOT_WORDS, number)
@@ -143,7 +142,7 @@ def _wait_for_helpers(f: FunctionBuilder, job: Operand, pool_state: Operand, slo
     (spins,) = f.begin(waiting)
     with f.unless(f.compare("eq", read(f, slot, _BUSY), 0), likely=False):
         processor.pause(f)
-        with f.when(f.compare("sgt", spins, _SPINS)):
+        with f.when(f.compare("sgt", spins, read(f, pool_state, SPINS))):
             f.call("void", "run_handlers", job)
             number = read(f, job, fields.STOPPING)
             with (

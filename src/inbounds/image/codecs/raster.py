@@ -19,6 +19,7 @@ from inbounds.image.core.record import Record
 from inbounds.image.core.registry import Codec
 from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_of, wide_itemsize_for
 from inbounds.image.core.staging import staging_buffer
+from inbounds.image.io.source import Streams
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
@@ -96,7 +97,7 @@ class RasterDecoder(Decoder):
         self.output_threads = block_threads(job.device)
         super().__init__(codec, job, members)
 
-    def read_headers(self, headers: ib.Array, files: list[Any]) -> None:
+    def read_headers(self, headers: ib.Array, files: Streams) -> None:
         """Fill in a `RasterHeader` for each file, on the host.
 
         If the container has given shapes, they are already there. So a headerless codec need not override it.
@@ -115,7 +116,7 @@ class RasterDecoder(Decoder):
             super().load_headers(file)
 
     def parse_headers(
-        self, files: list[Any], regions: ib.Array, members: ib.Array | slice
+        self, files: Streams, regions: ib.Array, members: ib.Array | slice
     ) -> tuple[ib.Array, ib.Array]:
         headers, sizes = np.zeros(len(files), RasterHeader.dtype), np.zeros((len(files), 3), np.int64)
         if (spec := self.job.spec).shapes is not None and spec.dtype is not None:

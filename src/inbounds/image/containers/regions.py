@@ -23,6 +23,7 @@ from inbounds.image.core.shape import dtype_of
 from inbounds.image.core.staging import Uploader
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.errors import DecodeError, Kind
+from inbounds.image.io.source import take
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import Limits
 
@@ -119,7 +120,7 @@ class RegionReader:
             raise self._error("unsupported", f"{found}: the limit is {limit:,} decoded bytes")
         streams: Any = self.source.read_ranges(offsets, lengths)
         if ranges is not None:
-            streams = list(map(streams.__getitem__, ranges.tolist()))
+            streams = take(streams, ranges)
         if sparse:
             streams = list(streams)
             for index in sparse:

@@ -10,6 +10,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.core.options import ALL_LAYERS, MAX_REDUCE, ColorOverride
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
+from inbounds.image.io.source import Streams
 
 Region: TypeAlias = Sequence[int]
 """A region is (y0, x0, y1, x1), in pixels of the image at full size."""
@@ -60,7 +61,9 @@ def as_color(color: Any) -> ColorOverride:
     return _COLORS[color]
 
 
-def as_list(files: Any, function: str) -> list[Any]:
+def as_list(files: Any, function: str) -> Streams:
+    if isinstance(files, ib.Slices):
+        return files
     is_bytes = isinstance(files, np.ndarray) and files.ndim == 1 and files.dtype == np.uint8
     if is_bytes or isinstance(files, _SINGLE_INPUTS) or hasattr(files, "read"):
         raise TypeError(f"{function} takes a list of files; decode takes a single one")

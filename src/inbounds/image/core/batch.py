@@ -17,12 +17,13 @@ from inbounds.image.core.decoder import DecodeJob, Decoder
 from inbounds.image.core.error_codes import CommonError, unrecognised_error
 from inbounds.image.core.lazy_import import load
 from inbounds.image.core.options import ALL_LAYERS, DecodeOptions
-from inbounds.image.core.registry import classify
+from inbounds.image.core.registry import classify, sequential_signatures
 from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_for, dtype_of, shape_of
 from inbounds.image.core.sniff import HEAD_SIZE
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import read_inputs
+from inbounds.image.io.source import Streams
 from inbounds.image.limits import MAX_CODE_BLOCKS, MAX_FILE_BYTES, Limits
 from inbounds.image.metadata import ImageInfo
 
@@ -88,7 +89,7 @@ class Batch:
 
 
 def parse_headers(
-    files: list[Any],
+    files: Streams,
     device: str,
     limits: Limits,
     reduce: int = 0,
@@ -129,7 +130,8 @@ def parse_headers(
         spec.label,
     )
     is_sparse = only_describe or reduce != 0 or regions is not None or options.layers < ALL_LAYERS
-    inputs = read_inputs(files, is_sparse, MAX_FILE_BYTES)
+    read_whole = sequential_signatures() if is_sparse and not only_describe else ()
+    inputs = read_inputs(files, is_sparse, MAX_FILE_BYTES, read_whole=read_whole, device=device)
     job = DecodeJob(inputs, device, options, rows, spec, limits, numbered)
     if callable(regions):
         job.regions = arguments.as_regions(regions(_whole_sizes(job)), len(files))

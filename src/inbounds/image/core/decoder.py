@@ -13,6 +13,7 @@ from inbounds.image.core.staging import Uploader
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import InputFiles
+from inbounds.image.io.source import Streams, take
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import Limits
 from inbounds.image.metadata import ComponentInfo, ImageInfo
@@ -48,8 +49,8 @@ class DecodeJob:
         if np.count_nonzero(self.error_codes):
             raise self.error(int(self.error_codes.nonzero()[0][0]))
 
-    def contents_of(self, members: ib.Array) -> list[ib.Array]:
-        return list(map(self.files.contents.__getitem__, members.tolist()))
+    def contents_of(self, members: ib.Array) -> Streams:
+        return take(self.files.contents, members)
 
 
 class Chunk(Uploader, ABC):
@@ -119,7 +120,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def parse_headers(
-        self, files: list[ib.Array], regions: ib.Array, members: ib.Array | slice
+        self, files: Streams, regions: ib.Array, members: ib.Array | slice
     ) -> tuple[ib.Array, ib.Array]:
         """Return the rows of `header_infos` and `section_sizes` for these files, which `members` selects."""
 

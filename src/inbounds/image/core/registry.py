@@ -164,6 +164,11 @@ def starts_a_signature(data: bytes) -> bool:
     return any(each.startswith(data) for codec in CODECS for each in codec.signatures)
 
 
+def sequential_signatures() -> tuple[bytes, ...]:
+    """Return the signatures of the codecs that read a whole file to decode any part of it."""
+    return tuple(each for codec in CODECS if not codec.random_access for each in codec.signatures)
+
+
 def classify(files: InputFiles, named: str | None) -> list[tuple[Codec, ib.Array | None]]:
     """Return each codec that matches some of the files, with their indices, or with None for all files.
 
@@ -176,9 +181,7 @@ def classify(files: InputFiles, named: str | None) -> list[tuple[Codec, ib.Array
     if len(contents) == 1:  # NumPy would take several times as long.
         head = bytes(contents[0][:MAX_SIGNATURE_BYTES])
         return [(codec, None) for codec in CODECS if head.startswith(codec.signatures)]
-    heads = contents if files.are_bytes else [bytes(each[:MAX_SIGNATURE_BYTES]) for each in contents]
-    # This cuts each file to the length of the type, or pads it with zeros.
-    words = np.fromiter(heads, f"S{MAX_SIGNATURE_BYTES}", len(heads)).view(np.uint64)
+    words = files.heads(MAX_SIGNATURE_BYTES).reshape(-1).view(np.uint64)
     masks, values, owners = _signature_table(CODECS)
     differences = (words[0::2] & masks[0]) ^ values[0] | (words[1::2] & masks[1]) ^ values[1]
     found = []

@@ -7,8 +7,11 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.core.features import features_of
+from inbounds.image.io.source import Streams
 
 _ALIGNMENT = 256
+_WORD_BYTES = 4
+_MAX_SPREAD = 1.25  # Uploading more gaps than this between streams costs more than copying the streams.
 
 
 class BufferLayout:
@@ -33,6 +36,21 @@ class BufferLayout:
 def staging_buffer(size: int, device: str) -> ib.Array:
     """Allocate host memory for an upload to this device. It is pinned unless the device reads it in place."""
     return ib.empty(size, np.uint8) if features_of(device).host_memory else ib.pinned(size, np.uint8)
+
+
+def staged_in_place(streams: Streams, device: str) -> tuple[ib.Array, ib.Array] | None:
+    """Return the part of their buffer that holds some streams, and their offsets in it.
+
+    That part consists of aligned words, and serves as a `staging_buffer`. If there is none, return None.
+    """
+    if not isinstance(streams, ib.Slices) or not (features_of(device).host_memory or streams.is_pinned):
+        return None
+    start, end = int(streams.starts.min()), int((streams.starts + streams.lengths).max())
+    start -= (streams.buffer.ctypes.data + start) % _WORD_BYTES
+    end += (start - end) % _WORD_BYTES
+    if start < 0 or end > len(streams.buffer) or end - start > _MAX_SPREAD * streams.lengths.sum():
+        return None
+    return streams.buffer[start:end], streams.starts - start
 
 
 class Uploader:

@@ -3,6 +3,7 @@
 No file is mapped into memory, so one that is rewritten during a read gives an error and not a crash.
 """
 
+import ctypes
 import errno
 import io
 import os
@@ -10,7 +11,10 @@ import stat
 from typing import TypeAlias
 
 FileVersion: TypeAlias = tuple[int, int, int]
-"""A file's size, time of last write and inode, which together show whether it has changed."""
+"""A file's size, time of last write and inode, which together show whether it has changed.
+
+The numbers wrap to 64 signed bits, as in a row of `ib.Files.versions`.
+"""
 
 MAX_READ_BYTES = 1 << 30
 """A longer read is split, since one system call returns less than 2 GiB."""
@@ -28,16 +32,23 @@ class FileChangedError(OSError):
         return type(self), (self.filename,)
 
 
+def read_error(code: int, path: str | os.PathLike[str]) -> OSError:
+    """Return the error for an errno as `ib.Files` gives it."""
+    if code == errno.ESTALE:
+        return FileChangedError(path)
+    if code == errno.ESPIPE:
+        return OSError(errno.EINVAL, "Not a regular file, but a pipe or a device", os.fspath(path))
+    return OSError(int(code), os.strerror(code), os.fspath(path))
+
+
 def open_descriptor(path: str | os.PathLike[str]) -> tuple[int, FileVersion]:
     """Open a regular file for reading. A pipe or a device could block for ever, so it is an OSError."""
     descriptor = os.open(path, _FLAGS)
     status = os.fstat(descriptor)
     if stat.S_ISREG(status.st_mode):
-        return descriptor, (status.st_size, status.st_mtime_ns, status.st_ino)
+        return descriptor, _version(status)
     os.close(descriptor)
-    if stat.S_ISDIR(status.st_mode):
-        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
-    raise OSError(errno.EINVAL, "Not a regular file, but a pipe or a device", os.fspath(path))
+    raise read_error(errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ESPIPE, path)
 
 
 def open_regular(path: str | os.PathLike[str]) -> io.FileIO:
@@ -48,8 +59,11 @@ def open_regular(path: str | os.PathLike[str]) -> io.FileIO:
 
 def version_of(file: int | io.IOBase) -> FileVersion:
     """Return the current version of an open file or of a descriptor."""
-    status = os.fstat(file if isinstance(file, int) else file.fileno())
-    return status.st_size, status.st_mtime_ns, status.st_ino
+    return _version(os.fstat(file if isinstance(file, int) else file.fileno()))
+
+
+def _version(status: os.stat_result) -> FileVersion:
+    return status.st_size, ctypes.c_int64(status.st_mtime_ns).value, ctypes.c_int64(status.st_ino).value
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:
@@ -62,10 +76,7 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
 
 
 def read_descriptor(descriptor: int, version: FileVersion, path: str | os.PathLike[str]) -> bytes:
-    """Return the whole of a file that `open_descriptor` has just opened.
-
-    This usually takes two system calls. Each one hands the GIL to another thread, which slows a loader.
-    """
+    """Return the whole of a file that `open_descriptor` has just opened, whatever size it states."""
     size = version[0]
     data = os.read(descriptor, size + 1) if size < MAX_READ_BYTES else b""
     if len(data) != size:

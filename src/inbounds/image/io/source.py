@@ -8,19 +8,33 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, BinaryIO, TypeAlias
 
+import numpy as np
+
 import inbounds as ib
 from inbounds.image.io.files import (
     MAX_READ_BYTES,
     FileChangedError,
     FileVersion,
     open_descriptor,
+    read_error,
     version_of,
 )
 
 Seekable: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 """What `open_source` takes."""
+Streams: TypeAlias = list[Any] | ib.Slices
+"""Runs of bytes that a kernel takes as one ragged array. An item is `bytes` or a flat array of `uint8`."""
 
 _COPY_BYTES = 1 << 22  # How much `read_into` holds in a temporary copy.
+# Up to so many ranges and bytes, making a `bytes` for each range is quicker than working on columns.
+_FEW_RANGES, _FEW_BYTES = 16, 1 << 20
+
+
+def take(streams: Streams, indices: ib.Array) -> Streams:
+    """Return the streams with these indices."""
+    if isinstance(streams, ib.Slices):
+        return streams.take(indices)
+    return list(map(streams.__getitem__, indices.tolist()))
 
 
 class ByteSource(ABC):
@@ -51,10 +65,14 @@ class ByteSource(ABC):
     def as_file(self) -> contextlib.AbstractContextManager[BinaryIO]:
         """Lend a seekable file object, for libraries that need one. Its position is undefined at first."""
 
-    def read_ranges(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
-        """Return what the file has of each range, and check that it has not changed."""
+    def read_ranges(self, offsets: ib.Array, lengths: ib.Array, pinned: bool = False) -> Streams:
+        """Return what the file has of each range, and check that it has not changed.
+
+        `pinned` says that the bytes will go to a GPU as they are, so pinned memory would save a copy.
+        """
+        size, ranges = self.size, zip(offsets.tolist(), lengths.tolist(), strict=True)
         with self.opened() as source:
-            return list(map(source.read, *source._clipped(offsets, lengths)))
+            return [source.read(at, min(length, size - at)) if at < size else b"" for at, length in ranges]
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         """Fill `buffer` from a range that lies within `size`. Like `read`, it need not notice a change."""
@@ -79,10 +97,6 @@ class ByteSource(ABC):
     def changed_error(self) -> FileChangedError:
         return FileChangedError(self.name or "the input")
 
-    def _clipped(self, offsets: ib.Array, lengths: ib.Array) -> tuple[list[int], list[int]]:
-        offsets = offsets.clip(0, self.size)
-        return offsets.tolist(), lengths.clip(0, self.size - offsets).tolist()
-
 
 class MemorySource(ByteSource):
     """A file that is held in memory."""
@@ -97,9 +111,11 @@ class MemorySource(ByteSource):
     def read(self, offset: int, length: int) -> bytes:
         return self.data[offset : offset + length]
 
-    def read_ranges(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
-        data, ranges = self.data, zip(*self._clipped(offsets, lengths), strict=True)
-        return [data[offset : offset + length] for offset, length in ranges]
+    def read_ranges(self, offsets: ib.Array, lengths: ib.Array, pinned: bool = False) -> Streams:
+        if _are_few(lengths):
+            return super().read_ranges(offsets, lengths)
+        offsets = np.minimum(offsets, self.size)
+        return ib.Slices(self.data, offsets, np.minimum(lengths, self.size - offsets))
 
     def as_file(self) -> contextlib.AbstractContextManager[BinaryIO]:
         return io.BytesIO(self.data)
@@ -154,13 +170,14 @@ class FileSource(FileObjectSource):
             starts = range(offset, end := min(offset + length, self._size), MAX_READ_BYTES)
             return b"".join(self.read(start, min(MAX_READ_BYTES, end - start)) for start in starts)
 
-        def read_ranges(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
-            if lengths.max(initial=0) > MAX_READ_BYTES:
+        def read_ranges(self, offsets: ib.Array, lengths: ib.Array, pinned: bool = False) -> Streams:
+            if _are_few(lengths):
                 return super().read_ranges(offsets, lengths)
-            descriptor, ranges = self._file.fileno(), zip(*self._clipped(offsets, lengths), strict=True)
-            found = [os.pread(descriptor, length, offset) for offset, length in ranges]
-            self.check_unchanged()
-            return found
+            file = ib.Files([self._file.fileno()], [self._version])
+            streams, errors = file.read(np.zeros(len(offsets), np.int64), offsets, lengths, pinned)
+            if errors[0]:
+                raise read_error(errors[0], str(self.name))
+            return streams
 
         def read_into(self, buffer: memoryview, offset: int) -> None:
             while len(buffer):
@@ -194,9 +211,9 @@ class PathSource(ByteSource):
         with self.opened() as source:
             return source.read(offset, length)
 
-    def read_ranges(self, offsets: ib.Array, lengths: ib.Array) -> list[bytes]:
+    def read_ranges(self, offsets: ib.Array, lengths: ib.Array, pinned: bool = False) -> Streams:
         with contextlib.closing(self._open()) as source:
-            return source.read_ranges(offsets, lengths)
+            return source.read_ranges(offsets, lengths, pinned)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[ByteSource]:
@@ -234,6 +251,10 @@ class PathSource(ByteSource):
             source.close()
             raise self.changed_error()
         return source
+
+
+def _are_few(lengths: ib.Array) -> bool:
+    return len(lengths) <= _FEW_RANGES and sum(lengths.tolist()) <= _FEW_BYTES
 
 
 def open_source(given: Seekable | ByteSource, subject: str = "a file") -> ByteSource:

@@ -19,6 +19,7 @@ from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.lazy_import import load
 from inbounds.image.core.oom import halve_on_oom, releases_on_oom
 from inbounds.image.io.inputs import Input
+from inbounds.image.io.source import Streams
 from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
 _OPTIONS = ("step", "levels", "tile", "block", "precincts", "progression", "tlm", "plt", "container")
@@ -68,7 +69,7 @@ def _as_options(format: str, given: dict[str, Any]) -> Jpeg2000EncodeOptions:
 
 @releases_on_oom
 def _transcode(
-    sources: list[Input],
+    sources: Streams,
     device: str,
     errors: Errors,
     tables: Tables,

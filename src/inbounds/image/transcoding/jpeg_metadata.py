@@ -14,6 +14,7 @@ from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import resolution_box
 from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, box
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.exif import XMP_PREFIX, XMP_UUID
+from inbounds.image.io.source import Streams
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.trailing_data import trailing_data
 
@@ -97,7 +98,7 @@ def unusual_segments(data: bytes) -> list[bytes]:
     return unusual + parts * (numbers != [(k + 1, len(parts)) for k in range(len(parts))])
 
 
-def may_have_metadata(files: list[bytes], scans: ib.Array, ends: ib.Array) -> ib.Array:
+def may_have_metadata(files: Streams, scans: ib.Array, ends: ib.Array) -> ib.Array:
     """Return whether each file may hold more than an image and plain JFIF and Adobe segments.
 
     `scans` are those of all the files, and `ends` is where each ends, so that no coded data is read again.

@@ -25,7 +25,7 @@ Words = np.ndarray[Any, np.dtype[np.int64]]
 # CPython keeps the data of a `bytes` at a fixed distance from the object, which saves a call per item.
 _PROBE = b"probe"
 _BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
-_BYTES = {small: ArraySpec(u8, 1, True, small) for small in (False, True)}
+BYTES_SPECS = {small: ArraySpec(u8, 1, True, small) for small in (False, True)}
 _plain_spec = functools.cache(ArraySpec)  # Making a frozen dataclass is slow.
 _MIN_VECTORISED_ITEMS = 16  # From this many items, NumPy's loops are quicker than Python's.
 
@@ -124,12 +124,12 @@ def _rows_of_bytes(items: tuple[bytes, ...]) -> tuple[Words, ArraySpec]:
     count = len(items)
     if count < _MIN_VECTORISED_ITEMS:
         rows = np.array([(id(item) + _BYTES_OFFSET, len(item), 1) for item in items], np.int64).reshape(-1, 3)
-        return rows, _BYTES[max(map(len, items), default=0) <= SMALL]
+        return rows, BYTES_SPECS[max(map(len, items), default=0) <= SMALL]
     rows, lengths = np.ones((count, 3), np.int64), np.fromiter(map(len, items), np.int64, count)
     # An array of objects holds their addresses, which are far quicker to read than a call of `id` for each.
     addresses = np.frombuffer(np.fromiter(items, object, count).tobytes(), np.int64)
     rows[:, 0], rows[:, 1] = addresses + _BYTES_OFFSET, lengths
-    return rows, _BYTES[int(lengths.max()) <= SMALL]
+    return rows, BYTES_SPECS[int(lengths.max()) <= SMALL]
 
 
 def _spec_of_item(position: Any, buffer: Buffer) -> ArraySpec:

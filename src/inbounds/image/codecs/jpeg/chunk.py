@@ -1,7 +1,5 @@
 """Builds the descriptor tables of a chunk of JPEG files, and launches the kernels that decode it."""
 
-from typing import Any
-
 import numpy as np
 
 import inbounds as ib
@@ -30,6 +28,7 @@ from inbounds.image.codecs.jpeg.headers.restart_intervals import split_scans
 from inbounds.image.codecs.jpeg.launch_config import JpegBuffers, JpegLaunchConfig
 from inbounds.image.core.decoder import Chunk, DecodeJob
 from inbounds.image.core.staging import BufferLayout, staging_buffer
+from inbounds.image.io.source import Streams
 
 _BYTE, _STEP, _WORD, _LONG = map(np.dtype, (np.uint8, np.uint16, np.uint32, np.int64))
 _ERROR_CODES = {
@@ -112,7 +111,7 @@ class JpegChunk(Chunk):
         self.tables.planes.view(np.uint8)[:] = 0
         lookback[:], self._damage[:] = 0, UNDAMAGED
 
-    def fill(self, files: list[Any], work_size_rows: ib.Array) -> None:
+    def fill(self, files: Streams, work_size_rows: ib.Array) -> None:
         """Copy the files' scans into the staging buffer, and split them into restart intervals."""
         made = (
             self._words.view(np.uint8),

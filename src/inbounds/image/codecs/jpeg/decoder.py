@@ -15,6 +15,7 @@ from inbounds.image.codecs.jpeg.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.options import as_record
 from inbounds.image.core.registry import Codec
+from inbounds.image.io.source import Streams
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
@@ -41,7 +42,7 @@ class JpegDecoder(Decoder):
             file.read(0, file.size)
 
     def parse_headers(
-        self, files: list[Any], regions: ib.Array, members: ib.Array | slice
+        self, files: Streams, regions: ib.Array, members: ib.Array | slice
     ) -> tuple[ib.Array, ib.Array]:
         count = len(files)
         header_infos = np.zeros(count, HeaderInfo.dtype)
@@ -52,9 +53,7 @@ class JpegDecoder(Decoder):
         launch(tables, header_infos, section_sizes, np.arange(count), *inputs, False)
         return header_infos, section_sizes
 
-    def _kernel_inputs(
-        self, files: list[Any], members: ib.Array | slice, regions: ib.Array
-    ) -> tuple[Any, ...]:
+    def _kernel_inputs(self, files: Streams, members: ib.Array | slice, regions: ib.Array) -> tuple[Any, ...]:
         """Return the arguments that the header kernel only reads."""
         tables = self._tables
         if len(tables) > 1 and not isinstance(members, slice):

@@ -32,7 +32,7 @@ from inbounds.image.codecs.jpeg2000.descriptors import (
 from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
 from inbounds.image.core.decoder import Decoder
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.staging import BufferLayout, staging_buffer
+from inbounds.image.core.staging import BufferLayout, staged_in_place, staging_buffer
 from inbounds.image.io.sparse import SparseFile
 from inbounds.kernels import counting_order
 from inbounds.kernels.concatenate import concatenate_disjoint
@@ -117,9 +117,13 @@ class ChunkPlan:
         self.totals: list[int] = ends[-1].tolist()
         self.stage_starts = list(accumulate(self.totals[Section.STRIPS :], initial=0))
         is_gathered = self.variants & GATHERED
+        self.in_place = None
+        """The files' bytes, if they are uploaded from where they are and not from `staging`."""
+        if not is_gathered and (found := staged_in_place(self.files, device)):
+            self.in_place, self.starts[:, Section.BYTES] = found
 
         counted = ((self.totals[section], dtype) for section, dtype in _DEVICE_TABLES)
-        file_bytes = 0 if is_gathered else self.totals[Section.BYTES]
+        file_bytes = 0 if is_gathered or self.in_place is not None else self.totals[Section.BYTES]
         strips, damage = (self.stage_starts[-1], Strip.dtype), (len(members), _OFFSET)
         self.sections = BufferLayout((*counted, strips, damage, (file_bytes, _BYTE)))
         self.staging = staging_buffer(self.sections.size, device)
@@ -149,7 +153,7 @@ class ChunkPlan:
             return
         if is_gathered:
             self._gather(tables, device)
-        else:
+        elif self.in_place is None:
             concatenate_disjoint(data, self.files, self.starts[:, Section.BYTES].copy())
 
     def _plan_sparse(self, decoder: Decoder, counters: ib.Array, options: tuple[ib.Array, bool]) -> None:

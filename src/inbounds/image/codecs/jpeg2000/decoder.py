@@ -16,6 +16,7 @@ from inbounds.image.codecs.jpeg2000.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.options import as_record
 from inbounds.image.core.registry import Codec
+from inbounds.image.io.source import Streams
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
@@ -48,7 +49,7 @@ class Jpeg2000Decoder(Decoder):
         load_headers(file, not self.job.options.only_describe and file.size <= MAX_FILE_BYTES)
 
     def parse_headers(
-        self, files: list[ib.Array], regions: ib.Array, members: ib.Array | slice
+        self, files: Streams, regions: ib.Array, members: ib.Array | slice
     ) -> tuple[ib.Array, ib.Array]:
         count = len(files)
         results = np.zeros(count, HeaderInfo.dtype), np.zeros((count, SECTION_COUNT), np.int64)

@@ -16,6 +16,7 @@ from inbounds.image.codecs.jpeg2000.codestream.plan import plan
 from inbounds.image.codecs.jpeg2000.descriptors import SECTION_COUNT, Section, StripStage
 from inbounds.image.codecs.jpeg2000.launch_config import Jpeg2000Buffers, Jpeg2000LaunchConfig
 from inbounds.image.core import background
+from inbounds.image.io.source import Streams
 
 _pending = {"parse_codestream_headers", "plan"}
 
@@ -32,7 +33,7 @@ def _in_background(work: Callable[[], None]) -> Iterator[None]:
 def while_parsing_headers(
     header_infos: ib.Array,
     section_sizes: ib.Array,
-    files: list[ib.Array],
+    files: Streams,
     options_record: ib.Array,
     regions: ib.Array,
     is_partial: bool,

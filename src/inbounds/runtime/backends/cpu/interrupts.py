@@ -36,7 +36,7 @@ def cancel_on(event: threading.Event) -> Iterator[None]:
     """Once `event` is set, a CPU launch in the block stops and raises `concurrent.futures.CancelledError`.
 
     Ctrl-C reaches only the main thread, which can stop the launches of other threads in this way. A launch
-    that has no loop and under 32,768 threads is too short to stop, and finishes.
+    that has no loop and under 32,768 threads is too short to stop, and finishes. `ib.Files` stops too.
     """
     if not isinstance(event, threading.Event):
         raise TypeError(f"`cancel_on` takes a `threading.Event`, not a `{type(event).__name__}`")
@@ -134,6 +134,16 @@ def launch(job: Any) -> bool:
             watcher.running.pop(address, None)
         if outcome != pool.STOPPED:
             return outcome != 0
+    raise _cancelled("launch")
+
+
+def raise_if_cancelled() -> None:
+    """Lets `cancel_on` stop a read of files between two of its steps."""
+    if (events := _events.get()) and _any_is_set(events):
+        raise _cancelled("read")
+
+
+def _cancelled(subject: str) -> BaseException:
     from concurrent.futures import CancelledError  # The module is slow to import.
 
-    raise CancelledError("the launch was cancelled, so its outputs are incomplete")
+    return CancelledError(f"the {subject} was cancelled, so its outputs are incomplete")

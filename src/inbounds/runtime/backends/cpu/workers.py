@@ -20,12 +20,19 @@ _allocate_zeros = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD)(("PyMem_RawCalloc", cty
 class WorkerPool:
     """The helper threads, and the words that they share, whose layout is in `codegen/cpu/pool.py`."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, spins: int) -> None:
+        """`name` starts the threads' names. An idle helper polls for work `spins` times before it sleeps."""
+        self.name, self.spins = name, spins
+        self._allocate()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.restart)
+
+    def _allocate(self) -> None:
         words = pool.FIRST_HELPER + pool.HELPER_WORDS * MAX_HELPERS
         # This memory is never freed, because helpers read it until the process is gone.
         self.address = _allocate_zeros(words, 8)
         self.state = (_WORD * words).from_address(self.address)
-        self.state[pool.NEVER_FREE] = locks.new_held_lock()
+        self.state[pool.NEVER_FREE], self.state[pool.SPINS] = locks.new_held_lock(), self.spins
         self.lock = threading.RLock()  # A signal handler may launch meanwhile.
 
     def start_helpers(self, helpers: int) -> None:
@@ -35,15 +42,13 @@ class WorkerPool:
                 self.state[pool.FIRST_HELPER + pool.HELPER_WORDS * helper + pool.LOCK] = locks.new_held_lock()
                 self.state[pool.HELPERS] = helper + 1
                 serve = functools.partial(worker_code.load().serve, self.address, helper)
-                threading.Thread(target=serve, name=f"inbounds-{helper}", daemon=True).start()
+                threading.Thread(target=serve, name=f"{self.name}-{helper}", daemon=True).start()
 
     def restart(self) -> None:
         """Empties the pool in a forked child, which has none of its parent's threads to wait for."""
         for index in range(pool.FIRST_SLOT, pool.FIRST_HELPER):
             self.state[index] = 0
-        WorkerPool.__init__(self)
+        self._allocate()
 
 
-worker_pool = WorkerPool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=worker_pool.restart)
+worker_pool = WorkerPool("inbounds", pool.KERNEL_SPINS)

@@ -1,0 +1,1 @@
+"""`ib.Files`, which examines and reads many files at once."""
