@@ -184,6 +184,34 @@ def spoilt(tmp_path):
     return [bad.get(index, file) for index, file in enumerate(FILES)]
 
 
+@pytest.mark.parametrize("holder", [list, np.array, lambda paths: Column(np.array(paths))], ids=range(3))
+def test_many_paths_are_read_together_and_fail_alone(device, spoilt, tmp_path, holder):
+    paths = [each if isinstance(each, os.PathLike) else tmp_path / str(n) for n, each in enumerate(spoilt)]
+    for path, given in zip(paths, spoilt, strict=True):
+        if path is not given:
+            path.write_bytes(given)
+    os.truncate(paths[9], 1 << 32)
+    made = loader(holder(list(map(str, paths))), device=device, errors="skip", batch_size=10)
+    with pytest.warns(BadFileWarning):
+        assert indices_of(made) == [[0, 2, 3, 8]]
+    assert {n: error.filename for n, error in made.failures.items()} == {
+        n: str(paths[n]) for n in (1, 4, 5, 6, 7, 9)
+    }
+    assert type(made.failures[4]) is FileNotFoundError and type(made.failures[7]) is IsADirectoryError
+    assert "the limit is 4 GiB" in made.failures[9].cause
+
+
+def test_a_data_set_s_own_read_error_is_a_bad_file():
+    class Archive(list):
+        def __getitem__(self, index):
+            if index == 1:
+                raise OSError(5, "Input/output error")
+            return super().__getitem__(index)
+
+    with pytest.warns(BadFileWarning, match=r"Input/output error: 'files\[1\]'"):
+        assert indices_of(loader(Archive(FILES[:3]), errors="skip")) == [[0, 2]]
+
+
 def test_a_bad_file_raises_by_name_in_its_turn(spoilt):
     with pytest.raises(image.DecodeError, match=r"^\S*page\.jpg: unsupported"):
         list(loader(spoilt))

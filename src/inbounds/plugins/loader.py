@@ -18,8 +18,9 @@ import inbounds as ib
 from inbounds import image
 from inbounds.image.core import arguments
 from inbounds.image.core.extras import require
-from inbounds.image.io.files import read_file
-from inbounds.image.limits import DEFAULT_LIMITS
+from inbounds.image.io.inputs import read_inputs
+from inbounds.image.io.source import Streams
+from inbounds.image.limits import DEFAULT_LIMITS, MAX_FILE_BYTES
 
 require("torch", "`inbounds.plugins.torch`")
 
@@ -35,11 +36,19 @@ class _ReadFiles(NamedTuple):
     """The files of one batch, once they have been read."""
 
     indices: ib.Array
-    contents: list[Any]
+    contents: Streams
     """A file that could not be read has empty contents."""
-    names: list[str]
-    failures: dict[int, Exception]
-    """The errors from reading, by position in the batch."""
+    paths: dict[int, str]
+    failures: dict[int, OSError]
+    """The paths and the errors from reading are keyed by position in the batch."""
+
+    def error(self, position: int, found: image.DecodeError) -> Exception:
+        """Return the error of a file that was not decoded, with the file's name in it."""
+        name = self.paths.get(position) or f"files[{self.indices[position]}]"
+        if error := self.failures.get(position):
+            error.filename = error.filename or (name if error.errno else None)
+            return error
+        return image.DecodeError(found.kind, found.cause, found.offset, name)
 
 
 class _LoadedBatch(NamedTuple):
@@ -187,22 +196,16 @@ class ImageLoader:
                 pool.shutdown(may_wait, cancel_futures=True)
 
     def _read(self, indices: ib.Array, stop: threading.Event) -> _ReadFiles:
-        files = _ReadFiles(indices, [], [], {})
-        items = getattr(self.files, "iloc", self.files)  # A pandas column would go by its rows' names.
-        for position, index in enumerate(indices.tolist()):
-            if stop.is_set():
-                break
-            item, name = b"", f"files[{index}]"
-            try:
-                if isinstance(given := items[index], str | os.PathLike):
-                    given = read_file(name := os.fsdecode(given))
-                item = given if hasattr(given, "read") else _as_contents(given, name)
-            except OSError as error:
-                error.filename = error.filename or (name if error.errno else None)
-                files.failures[position] = error.with_traceback(None)
-            files.contents.append(item)
-            files.names.append(name)
-        return files
+        failures: dict[int, OSError] = {}
+        items = _select(self.files, indices, failures, stop)
+        if not all(issubclass(kind, bytes | str | os.PathLike) for kind in set(map(type, items))):
+            items = list(map(_as_input, items, indices))
+        with ib.cancel_on(stop):
+            files = read_inputs(items, False, MAX_FILE_BYTES, device=str(self.device), failures=failures)
+        contents = files.contents
+        if files.sparse:
+            contents = [files.sparse.get(position, each) for position, each in enumerate(contents)]
+        return _ReadFiles(indices, contents, files.names, failures)
 
     def _decode(
         self, read: Future[_ReadFiles], seed: tuple[int, ...], stop: threading.Event
@@ -225,8 +228,9 @@ class ImageLoader:
                 out=images,
                 **self._options,
             )
-            indices, failures = files.indices, _failures(files, errors)
-            if failures:
+            indices, failures = files.indices, {}
+            if any(errors):
+                failures = {int(indices[at]): files.error(at, each) for at, each in enumerate(errors) if each}
                 positions = self._kept_positions(np.array([error is None for error in errors]), random)
                 images, indices = images[torch.from_numpy(positions).to(self.device)], indices[positions]
             labels = self._labels[torch.from_numpy(indices)].to(self.device)
@@ -277,20 +281,31 @@ def _default_scale(dtype: torch.dtype, mean: Any, std: Any) -> tuple[Any, Any, A
     return "depth", np.asarray(mean, float) / 255, np.asarray(std, float) / 255
 
 
-def _as_contents(given: Any, name: str) -> Any:
+def _select(files: Any, indices: ib.Array, failures: dict[int, OSError], stop: threading.Event) -> list[Any]:
+    """Return these items of a data set. One that it fails to read is empty, and has its error stored."""
+    if type(files) in (list, tuple):
+        return list(map(files.__getitem__, indices.tolist()))
+    rows = getattr(files, "iloc", files)  # A pandas column would go by its rows' names.
+    if type(files) is np.ndarray or (rows is not files and hasattr(files, "take")):
+        return list(rows[indices])
+    items = [b""] * len(indices)
+    for position, index in enumerate(indices.tolist()):
+        if stop.is_set():
+            break
+        try:
+            items[position] = rows[index]
+        except OSError as error:
+            failures[position] = error.with_traceback(None)
+    return items
+
+
+def _as_input(given: Any, index: int) -> Any:
+    if isinstance(given, bytes | str | os.PathLike) or hasattr(given, "read"):
+        return given
     try:
-        return given if type(given) is bytes else memoryview(given)
+        return memoryview(given)
     except TypeError:
-        raise TypeError(f"{name} must be a path or bytes, not {type(given).__name__}") from None
-
-
-def _failures(files: _ReadFiles, errors: list[image.DecodeError | None]) -> dict[int, Exception]:
-    return {
-        int(files.indices[position]): files.failures.get(position)
-        or image.DecodeError(error.kind, error.cause, error.offset, files.names[position])
-        for position, error in enumerate(errors)
-        if error
-    }
+        raise TypeError(f"files[{index}] must be a path or bytes, not {type(given).__name__}") from None
 
 
 def _as_device(device: Any) -> torch.device:

@@ -142,6 +142,7 @@ def test_a_file_that_has_changed_gives_no_bytes(reader, paths):
 
 
 def test_a_long_read_goes_on_in_rounds_until_it_is_cancelled(reader, paths, monkeypatch):
+    monkeypatch.setattr(parallel, "_FIRST_ROUND_NANOSECONDS", 0)
     monkeypatch.setattr(parallel, "_ROUND_NANOSECONDS", 0)
     files, stop = ib.Files(paths), threading.Event()
     with ib.cancel_on(stop):

@@ -25,8 +25,10 @@ from inbounds.support.settings import settings
 
 IS_AVAILABLE = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "statx")
 
-_ROUND_NANOSECONDS = 100_000_000  # How long Python's signal handlers may have to wait.
-_ITEMS_PER_WORKER, _BYTES_PER_WORKER = 16, 1 << 20  # Either takes longer than waking a helper.
+# The first round has the threads that files in the page cache are worth. Work that outlasts it is waiting for
+# a disk or a network, and gets them all. Python's signal handlers run between the rounds.
+_FIRST_ROUND_NANOSECONDS, _ROUND_NANOSECONDS = 5_000_000, 100_000_000
+_ITEMS_PER_WORKER, _BYTES_PER_WORKER = 64, 2 << 20  # Either takes a few times as long as waking a helper.
 _CHUNKS_PER_WORKER, _MAX_CHUNK = 8, 16
 
 # The helpers poll long enough to go from examining files to reading them, and then free their cores.
@@ -58,20 +60,26 @@ class NativeFiles:
         self._run(_entry_points()[1], len(ranges), int(ranges[:, 2].sum()), versions, errors, ranges)
 
     def _run(self, entry: int, items: int, nbytes: int, *tables: Words) -> None:
-        useful = items // _ITEMS_PER_WORKER + nbytes // _BYTES_PER_WORKER
-        workers = max(min(useful, items, settings.cpu_threads, MAX_HELPERS + 1), 1)
-        _pool.start_helpers(workers - 1)
         files = self._words if self._text is None else self._words + address_of(self._text)
         job = (ctypes.c_int64 * file_io.JOB_WORDS)()
-        job[fields.TOTAL], job[fields.WORKERS] = items, workers
-        job[fields.CHUNK] = min(-(-items // (workers * _CHUNKS_PER_WORKER)), _MAX_CHUNK)
-        job[fields.ENTRY], job[fields.POOL_STATE] = entry, _pool.address
+        job[fields.TOTAL], job[fields.ENTRY] = items, entry
         job[fields.WORKSPACE_BYTES] = file_io.WORKSPACE_BYTES
         job[file_io.ARE_DESCRIPTORS] = self._text is None
         for field, table in enumerate((files, *tables), file_io.FILES):
             job[field] = address_of(table)
+        _run_round(job, items // _ITEMS_PER_WORKER + nbytes // _BYTES_PER_WORKER, _FIRST_ROUND_NANOSECONDS)
         while job[fields.NEXT] < items:
-            interrupts.raise_if_cancelled()
-            job[file_io.DEADLINE] = time.clock_gettime_ns(time.CLOCK_MONOTONIC) + _ROUND_NANOSECONDS
-            if not worker_code.load().launch(ctypes.addressof(job)):
-                raise MemoryError("there is no memory to read files")
+            _run_round(job, items, _ROUND_NANOSECONDS)
+
+
+def _run_round(job: Any, workers: int, nanoseconds: int) -> None:
+    """Runs a job on at most so many threads, until it is done or the time is over."""
+    interrupts.raise_if_cancelled()
+    left = job[fields.TOTAL] - job[fields.NEXT]
+    job[fields.WORKERS] = workers = max(min(workers, left, settings.cpu_threads, MAX_HELPERS + 1), 1)
+    job[fields.CHUNK] = min(-(-left // (workers * _CHUNKS_PER_WORKER)), _MAX_CHUNK)
+    job[file_io.DEADLINE] = time.clock_gettime_ns(time.CLOCK_MONOTONIC) + nanoseconds
+    job[fields.POOL_STATE] = _pool.address  # A signal handler may have forked since the last round.
+    _pool.start_helpers(workers - 1)
+    if not worker_code.load().launch(ctypes.addressof(job)):
+        raise MemoryError("there is no memory to read files")
