@@ -51,6 +51,7 @@ class RegionReader:
     """One read of some regions of one page: call `parse_headers`, and then `decode`.
 
     A tile is identified by its index in `mosaic.tiles`. The files of the batch are the `windows`.
+    `joint_regions.py` calls the single steps instead, for readers that share a batch.
     """
 
     def __init__(
@@ -68,25 +69,38 @@ class RegionReader:
         crops = self.codec.checks_whole_streams and not tile_format.chroma_subsampling
         self.windows = choose_windows(mosaic, self.offsets, self.lengths, self.source.size, max_pixels, crops)
         self.errors: dict[int, DecodeError] = {}
+        self.rows = slice(0, len(self.windows.table))
+        """The files of the batch that are its windows."""
+
+    @property
+    def color(self) -> Color:
+        """The option for the codec, which sees no colours in separate planes."""
+        return self.options.color if self.format.planes == 1 else None
+
+    @property
+    def regions(self) -> Any:
+        """The option for the codec: None, rows, or a function of the streams' sizes."""
+        regions = self.windows.regions
+        return self._subsampled_regions if regions is not None and self.format.chroma_subsampling else regions
 
     def parse_headers(self) -> Batch:
         """Read the tiles, parse their headers, and record the errors that those show."""
-        options, regions = self.options, self.windows.regions
+        options = self.options
         batch = parse_headers(
-            self._read_streams(),
+            self.read_streams(),
             options.device,
-            self._limits_per_tile(),
+            self.limits_per_tile(),
             options.reduce,
-            self._subsampled_regions if regions is not None and self.format.chroma_subsampling else regions,
-            color=options.color if self.format.planes == 1 else None,
+            self.regions,
+            color=self.color,
             partial=options.partial,
-            spec=self._spec(),
+            spec=self.spec(),
         )
-        self._check_shapes(batch)
-        self._record_errors(batch)
+        self.check_shapes(batch, *batch.sizes())
+        self.record_errors(batch)
         return batch
 
-    def _spec(self) -> StreamSpec:
+    def spec(self) -> StreamSpec:
         spec, shapes = self.format.spec, None
         if not self.codec.signatures:
             shapes = tile_shapes.declared_shapes(self.mosaic, self.windows.table, self.format)
@@ -101,7 +115,7 @@ class RegionReader:
         self._set_subsampling(sizes)
         return regions_of(self.windows.table, self.options.reduce)
 
-    def _read_streams(self) -> Any:
+    def read_streams(self) -> Any:
         """Read the coded data of each window. Tiles at one offset, as blank ones often are, share it."""
         table, limit = self.windows.table, self.options.limits.decoded_bytes
         offsets, lengths, ranges, uses = _distinct_ranges(table["offset"], table["length"])
@@ -128,7 +142,7 @@ class RegionReader:
                 streams[index] = SparseFile(self.source, int(offsets[own]), int(sizes[own]))
         return streams
 
-    def _limits_per_tile(self) -> Limits:
+    def limits_per_tile(self) -> Limits:
         """Give a tile its share of the call's code-blocks or, if that is more, all that its size can need."""
         limits, level = self.options.limits, self.level
         samples = level.tile_height * level.tile_width * self.mosaic.grid.tile_channels
@@ -137,30 +151,32 @@ class RegionReader:
         allowed = max(share, needed)
         return limits if allowed >= limits.code_blocks else dataclasses.replace(limits, code_blocks=allowed)
 
-    def _check_shapes(self, batch: Batch) -> None:
+    def check_shapes(self, batch: Batch, sizes: ib.Array, is_described: ib.Array) -> None:
         """Fail the tiles whose streams have the wrong size or type."""
-        table, (sizes, is_described) = self.windows.table, batch.sizes()
+        table, rows = self.windows.table, self.rows
+        sizes, shapes, error_codes = sizes[rows], batch.shapes[rows], batch.error_codes[rows]
         self._set_subsampling(sizes)
-        described = sizes, is_described, batch.shapes, batch.error_codes
+        described = sizes, is_described[rows], shapes, error_codes
         for index in tile_shapes.wrong_shapes(self.mosaic, table, self.dtype, *described):
-            shape, found = batch.shapes[index], "an image of {} by {}".format(*sizes[index].tolist())
-            if not batch.error_codes[index]:
+            shape, found = shapes[index], "an image of {} by {}".format(*sizes[index].tolist())
+            if not error_codes[index]:
                 found = f"{dtype_of(shape)} of shape {(*sizes[index].tolist(), int(shape['channels']))}"
             tile = self.level.tile_height, self.level.tile_width, self.mosaic.grid.tile_channels
             cause = f"it holds {found}, not {self.dtype} of shape {tile}"
             self._fail(int(table["tile"][index]), "damaged", cause, 0)
-            batch.error_codes[index] = CommonError.REGION  # Any code keeps it from being decoded.
+            error_codes[index] = CommonError.REGION  # Any code keeps it from being decoded.
 
-    def _record_errors(self, batch: Batch) -> None:
+    def record_errors(self, batch: Batch) -> None:
         """Fail each tile that has an error code in the batch."""
-        if batch.job.files.changed:
+        first, error_codes = self.rows.start, batch.error_codes[self.rows]
+        if any(first <= index < self.rows.stop for index in batch.job.files.changed):
             raise self.source.changed_error()
-        for index in batch.error_codes.nonzero()[0].tolist():
-            window, error = self.windows.table[index], batch.job.error(index)
+        for index in error_codes.nonzero()[0].tolist():
+            window, error = self.windows.table[index], batch.job.error(first + index)
             tile, available = int(window["tile"]), int(window["length"])
             if available < self.lengths[tile] and error.kind != "request":
                 self._fail(tile, "truncated", "the file ends before the tile does", available)
-            elif batch.error_codes[index] in (CommonError.UNKNOWN_FORMAT, CommonError.HTML):
+            elif error_codes[index] in (CommonError.UNKNOWN_FORMAT, CommonError.HTML):
                 self._fail(tile, "damaged", cause_of(CommonError.UNKNOWN_FORMAT), 0)
             else:
                 self._fail(tile, error.kind, error.cause, error.offset or 0)
@@ -183,26 +199,40 @@ class RegionReader:
 
     def decode(self, batch: Batch) -> ib.Array:
         """Decode the tiles, and give the regions' pixels end to end in one flat array."""
-        device, converts = self.options.device, self.format.conversion.kind is not ConversionKind.NONE
-        with own_stream(device):
-            out = (ib.zeros if converts else ib.empty)(self.mosaic.size, self.dtype, device)
+        with own_stream(self.options.device):
+            out = self.allocate()
 
         def deliver(chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
-            self._paste(chunk, out, chunk.members, batch.shapes.take(chunk.members), pixels, starts)
+            self.paste(chunk, out, chunk.members, batch.shapes.take(chunk.members), pixels, starts)
 
         decode_files(batch, deliver, keeps_pixels=False)
-        self._record_errors(batch)
-        has_blanks = self.mosaic.bounds[0] or np.count_nonzero(self.is_blank)
-        if not self.mosaic.size or not (converts or has_blanks):
+        self.record_errors(batch)
+        if not self.mosaic.size or not (self.converts or self._has_blanks):
             return out
-        uploader = Uploader(device)
-        with own_stream(device):
-            converted = self.format.conversion.apply(uploader, out, self.mosaic.grid.channels)
-            if has_blanks:
-                self._fill(uploader, converted)
+        uploader = Uploader(self.options.device)
+        with own_stream(self.options.device):
+            return self.finish(uploader, out)
+
+    @property
+    def converts(self) -> bool:
+        return self.format.conversion.kind is not ConversionKind.NONE
+
+    @property
+    def _has_blanks(self) -> bool:
+        return bool(self.mosaic.bounds[0] or np.count_nonzero(self.is_blank))
+
+    def allocate(self) -> ib.Array:
+        """Make the array for the stored samples. A conversion reads those of blank tiles too."""
+        return (ib.zeros if self.converts else ib.empty)(self.mosaic.size, self.dtype, self.options.device)
+
+    def finish(self, uploader: Uploader, out: ib.Array) -> ib.Array:
+        """Queue the conversion of the pasted samples and the filling of blanks, and give the pixels."""
+        converted = self.format.conversion.apply(uploader, out, self.mosaic.grid.channels)
+        if self._has_blanks:
+            self._fill(uploader, converted)
         return converted
 
-    def _paste(
+    def paste(
         self,
         uploader: Uploader,
         out: ib.Array,

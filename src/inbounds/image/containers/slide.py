@@ -137,6 +137,37 @@ class Slide:
         With `partial`, a cut or damaged tile gives what it can, and otherwise counts as left out.
         """
         arguments.one_of("errors", errors, ("raise", "return"))
+        reader = self._plan(regions, level, device, reduce, page, stack, fill, color, partial)
+        mosaic, totals, count = reader.mosaic, reader.mosaic.totals, len(reader.mosaic.regions)
+        channels, _ = reader.format.conversion.output(reader.format.channels, reader.dtype)
+        batch = reader.parse_headers()
+        if errors == "raise":
+            reader.raise_first_error()
+        pixels = reader.decode(batch)
+        if errors == "raise":
+            reader.raise_first_error()
+
+        found, depth = reader.errors_by_region(), (channels,) * (channels > 1)
+        if not totals.have_one_size:
+            return _with_errors(_views(pixels, mosaic.shapes(), depth), found)
+        stacked = pixels.reshape((count, totals.height, totals.width, *depth))
+        if not stack:
+            return _with_errors(list(stacked), found)
+        return stacked if errors == "raise" else (stacked, _with_errors([None] * count, found))
+
+    def _plan(
+        self,
+        regions: Iterable[Region],
+        level: int,
+        device: str,
+        reduce: int,
+        page: int,
+        stack: bool = False,
+        fill: float | None = None,
+        color: Color = None,
+        partial: bool | None = None,
+    ) -> RegionReader:
+        """Check the arguments of `read_regions`, and find the tiles that it needs."""
         level, reduce, device = self._level_index(level), arguments.as_reduce(reduce), ib.device(device)
         page, color = self._page_index(level, page), self._color if color is None else color
         partial = bool(self._partial if partial is None else partial)
@@ -148,24 +179,8 @@ class Slide:
         if stack and not totals.have_one_size:
             raise ValueError("only regions of one size can be stacked")
         self._check_size(len(rows), totals, channels * dtype.itemsize)
-
-        mosaic = Mosaic(grid, rows, totals)
         options = RegionOptions(level, page, device, reduce, color, partial, fill, self._limits)
-        reader = RegionReader(self._image, tile_format, mosaic, options)
-        batch = reader.parse_headers()
-        if errors == "raise":
-            reader.raise_first_error()
-        pixels = reader.decode(batch)
-        if errors == "raise":
-            reader.raise_first_error()
-
-        found, depth = reader.errors_by_region(), (channels,) * (channels > 1)
-        if not totals.have_one_size:
-            return _with_errors(_views(pixels, mosaic.shapes(), depth), found)
-        stacked = pixels.reshape((len(rows), totals.height, totals.width, *depth))
-        if not stack:
-            return _with_errors(list(stacked), found)
-        return stacked if errors == "raise" else (stacked, _with_errors([None] * len(rows), found))
+        return RegionReader(self._image, tile_format, Mosaic(grid, rows, totals), options)
 
     def _level_index(self, level: int) -> int:
         """Check a level's number, which may count from the end."""
