@@ -191,9 +191,10 @@ def test_many_paths_are_read_together_and_fail_alone(device, spoilt, tmp_path, h
         if path is not given:
             path.write_bytes(given)
     os.truncate(paths[9], 1 << 32)
-    made = loader(holder(list(map(str, paths))), device=device, errors="skip", batch_size=10)
+    thrice = {"sampler": [*range(10)] * 3, "batch_size": 30}
+    made = loader(holder(list(map(str, paths))), device=device, errors="skip", **thrice)
     with pytest.warns(BadFileWarning):
-        assert indices_of(made) == [[0, 2, 3, 8]]
+        assert indices_of(made) == [[0, 2, 3, 8] * 3]
     assert {n: error.filename for n, error in made.failures.items()} == {
         n: str(paths[n]) for n in (1, 4, 5, 6, 7, 9)
     }

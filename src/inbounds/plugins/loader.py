@@ -20,7 +20,7 @@ from inbounds.image.core import arguments
 from inbounds.image.core.extras import require
 from inbounds.image.io.inputs import read_inputs
 from inbounds.image.io.source import Streams
-from inbounds.image.limits import DEFAULT_LIMITS, MAX_FILE_BYTES
+from inbounds.image.limits import DEFAULT_LIMITS
 
 require("torch", "`inbounds.plugins.torch`")
 
@@ -201,7 +201,7 @@ class ImageLoader:
         if not all(issubclass(kind, bytes | str | os.PathLike) for kind in set(map(type, items))):
             items = list(map(_as_input, items, indices))
         with ib.cancel_on(stop):
-            files = read_inputs(items, False, MAX_FILE_BYTES, device=str(self.device), failures=failures)
+            files = read_inputs(items, False, str(self.device), failures=failures)
         contents = files.contents
         if files.sparse:
             contents = [files.sparse.get(position, each) for position, each in enumerate(contents)]

@@ -2,6 +2,7 @@
 
 import os
 
+import mock_driver
 import numpy as np
 import pytest
 from image import jpegs
@@ -16,6 +17,11 @@ from inbounds.image.io import inputs
 PICTURES = [picture(seed, (30 + seed, 50 - seed, 3)) for seed in range(12)]
 HT = list(map(htj2k, PICTURES))
 MIXED = [*HT[:5], *map(jpegs.pillow, PICTURES[5:]), HT[0][:-40], HT[1][:9], b"\xff", b"<html>", b""]
+
+
+@pytest.fixture(autouse=True)
+def few_paths_are_read_together(monkeypatch):
+    monkeypatch.setattr("inbounds.image.io.paths._MIN_PATHS", 8)
 
 
 def written(folder, files):
@@ -68,6 +74,21 @@ def test_htj2k_is_decoded_where_it_lies_if_the_gaps_are_small(device, lead, gap)
     assert "code-block" in expected[1][0] and outcomes(slices, device) == expected
     chunk = parse_headers(slices, ib.device(device), image.Limits()).decoders[0].plan(np.arange(2, 14))
     assert chunk.plan.in_place is None if gap > 9 else np.shares_memory(chunk.plan.in_place, buffer)
+
+
+def test_files_for_a_gpu_are_uploaded_from_where_they_were_read(tmp_path):
+    source = f"""
+import numpy as np
+import inbounds as ib
+from inbounds import image
+from inbounds.image.core.batch import parse_headers
+ib.settings.cache_dir = {str(ib.settings.cache_dir)!r}  # It compiles nothing for the mock.
+batch = parse_headers({list(map(str, written(tmp_path, HT)))} * 3, "cuda:0", image.Limits())
+files, chunk = batch.job.files.contents, batch.decoders[0].plan(np.arange(5, 36))
+assert files.is_pinned and np.shares_memory(chunk.plan.in_place, files.buffer)
+assert chunk.start().data.shape == chunk.plan.in_place.shape
+"""
+    mock_driver.run(tmp_path, source)
 
 
 def test_no_python_runs_for_each_path(tmp_path, monkeypatch):

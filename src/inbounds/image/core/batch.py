@@ -24,7 +24,7 @@ from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import read_inputs
 from inbounds.image.io.source import Streams
-from inbounds.image.limits import MAX_CODE_BLOCKS, MAX_FILE_BYTES, Limits
+from inbounds.image.limits import MAX_CODE_BLOCKS, Limits
 from inbounds.image.metadata import ImageInfo
 
 _NO_DECODER = -1
@@ -131,7 +131,7 @@ def parse_headers(
     )
     is_sparse = only_describe or reduce != 0 or regions is not None or options.layers < ALL_LAYERS
     read_whole = sequential_signatures() if is_sparse and not only_describe else ()
-    inputs = read_inputs(files, is_sparse, MAX_FILE_BYTES, read_whole=read_whole, device=device)
+    inputs = read_inputs(files, is_sparse, device, read_whole=read_whole)
     job = DecodeJob(inputs, device, options, rows, spec, limits, numbered)
     if callable(regions):
         job.regions = arguments.as_regions(regions(_whole_sizes(job)), len(files))
