@@ -145,18 +145,19 @@ def one_at_a_time(name: str, scale: float) -> dict[str, Any]:
         patches, peer = random_patches(slide, scale)[: 8 if name == "jpeg 2000" else 64], open_peer(path)
         check(name, path, patches, map(slide.read_region, patches))
 
-        def each(read: Callable[[list[int]], Any], threads: int = ib.settings.cpu_threads) -> None:
-            with ib.settings.override(cpu_threads=threads):
-                for patch in patches.tolist():
-                    read(patch)
+        def each(read: Callable[[list[int]], Any]) -> None:
+            for patch in patches.tolist():
+                read(patch)
 
-        works = [(slide.read_region,), (slide.read_region, 1), (peer,)]
-        ours, alone, theirs = in_turns([functools.partial(each, *work) for work in works], TURNS // 3)
+        works = [functools.partial(each, read) for read in (slide.read_region, peer)]
+        ours, theirs = in_turns(works, TURNS // 3)
+        with ib.settings.override(cpu_threads=1):
+            alone, beside = in_turns(works, TURNS // 3)
     return {
         "ours ms": ours / len(patches) * 1e3,
         "OpenSlide ms": theirs / len(patches) * 1e3,
         "speed over OpenSlide": theirs / ours,
-        "on one core": theirs / alone,
+        "on one core": beside / alone,
         "at least": 1.0,
     }
 
