@@ -7,6 +7,8 @@ because the caller works too. The locks are CPython's, which need no GIL and exi
 
 from __future__ import annotations
 
+import os
+
 from inbounds.codegen.cpu import job as fields
 from inbounds.codegen.cpu import preemption, processor
 from inbounds.codegen.cpu.job import at, change, read
@@ -23,6 +25,9 @@ _ASLEEP, LOCK, _THREAD = range(HELPER_WORDS)
 STOPPED = -1
 
 KERNEL_SPINS = 20_000  # About a millisecond.
+# A polling helper offers its core this often. Otherwise the idle helpers of several processes, such as a
+# DataLoader's workers, would take most of the machine from the threads that have work.
+_SPINS_PER_YIELD = 128
 _SLEEP_MICROSECONDS = 50
 
 
@@ -67,8 +72,11 @@ def _serve(f: FunctionBuilder) -> None:
     change(f, "xchg", record, _THREAD, f.call("i64", "PyThread_get_thread_ident"))
     f.goto(awake)
     f.begin(awake)
-    with f.counting(word(0), read(f, pool_state, SPINS)):
+    with f.counting(word(0), read(f, pool_state, SPINS)) as spins:
         processor.pause(f)
+        if hasattr(os, "sched_yield"):
+            with f.when(f.compare("eq", f.binary("urem", spins, _SPINS_PER_YIELD), _SPINS_PER_YIELD - 1)):
+                f.call("i32", "sched_yield")
         with f.counting(word(0), _SLOTS) as number:
             slot = _item(f, pool_state, FIRST_SLOT, _SLOT_WORDS, number)
             with f.unless(f.compare("sle", read(f, slot, _WANTED), 0)):
