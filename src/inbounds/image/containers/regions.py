@@ -1,6 +1,7 @@
 """Reads regions of any `TiledImage`. Each tile is decoded once, and its pixels are freed once copied."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,7 +150,7 @@ class RegionReader:
         share = limits.code_blocks // max(len(self.windows.table), 1)
         needed = samples // _SAMPLES_PER_CODE_BLOCK + _SPARE_CODE_BLOCKS
         allowed = max(share, needed)
-        return limits if allowed >= limits.code_blocks else dataclasses.replace(limits, code_blocks=allowed)
+        return limits if allowed >= limits.code_blocks else _with_code_blocks(limits, allowed)
 
     def check_shapes(self, batch: Batch, sizes: ib.Array, is_described: ib.Array) -> None:
         """Fail the tiles whose streams have the wrong size or type."""
@@ -265,6 +266,12 @@ class RegionReader:
         for tile in sorted(self.errors, reverse=True):
             found |= dict.fromkeys(owners[bounds[tile] : bounds[tile + 1]].tolist(), self.errors[tile])
         return found
+
+
+@functools.lru_cache(maxsize=16)
+def _with_code_blocks(limits: Limits, code_blocks: int) -> Limits:
+    """This is cached because checking new limits would be a noticeable part of reading one patch."""
+    return dataclasses.replace(limits, code_blocks=code_blocks)
 
 
 def _distinct_ranges(offsets: ib.Array, lengths: ib.Array) -> tuple[ib.Array, ib.Array, Any, Any]:

@@ -89,13 +89,15 @@ def as_regions(regions: Any, count: int) -> ib.Array:
         raise ValueError(f"{expected}, not {regions!r}")
     if rows.ndim == 2 and len(rows) != count:
         raise ValueError(f"there are {len(rows)} regions for {count} files")
-    rows = np.array(np.broadcast_to(rows, (count, 4)), np.int64, order="C")
-    is_wrong = ((rows[:, :2] < 0) | (rows[:, 2:] <= rows[:, :2])).any(axis=1)
-    if is_wrong.any():
-        wrong = tuple(rows[is_wrong.argmax()].tolist())
+    checked = np.empty((count, 4), np.int64)
+    checked[:] = rows
+    starts, ends = checked[:, :2], checked[:, 2:]
+    if np.count_nonzero(is_wrong := (starts < 0) | (ends <= starts)):
+        wrong = tuple(checked[is_wrong.any(axis=1).argmax()].tolist())
         raise ValueError(f"a region (y0, x0, y1, x1) needs 0 <= y0 < y1 and 0 <= x0 < x1, not {wrong}")
-    rows[np.flatnonzero(is_whole)] = 0
-    return rows
+    if any(is_whole):
+        checked[is_whole] = 0
+    return checked
 
 
 def as_spec(tables: Any, count: int) -> StreamSpec:

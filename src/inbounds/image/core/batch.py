@@ -84,7 +84,8 @@ class Batch:
         sizes, is_known = np.zeros((self.owners.size, 2), np.int64), np.zeros(self.owners.size, bool)
         for number, decoder in enumerate(self.decoders):
             own = (self.owners == number) & decoder.header_infos["described"]
-            sizes[own], is_known[own] = decoder.sizes()[own], True
+            np.copyto(sizes, decoder.sizes(), where=own[:, None])
+            is_known |= own
         return sizes, is_known
 
 

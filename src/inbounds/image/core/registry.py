@@ -15,6 +15,7 @@ from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE, SIGN
 from inbounds.image.io.inputs import InputFiles
 
 MAX_SIGNATURE_BYTES = 16
+_FEW_FILES = 8  # NumPy would take several times as long as Python to classify so few.
 
 
 @dataclass(frozen=True)
@@ -178,9 +179,11 @@ def classify(files: InputFiles, named: str | None) -> list[tuple[Codec, ib.Array
     contents = files.contents
     if named and not (contents and codec_named(named).signatures):
         return [(codec_named(named), None)]
-    if len(contents) == 1:  # NumPy would take several times as long.
-        head = bytes(contents[0][:MAX_SIGNATURE_BYTES])
-        return [(codec, None) for codec in CODECS if head.startswith(codec.signatures)]
+    if 0 < len(contents) <= _FEW_FILES:
+        heads = [bytes(each[:MAX_SIGNATURE_BYTES]) for each in contents]
+        counts = [sum(head.startswith(codec.signatures) for head in heads) for codec in CODECS]
+        if {*counts} <= {0, len(heads)}:
+            return [(codec, None) for codec, count in zip(CODECS, counts, strict=True) if count]
     words = files.heads(MAX_SIGNATURE_BYTES).reshape(-1).view(np.uint64)
     masks, values, owners = _signature_table(CODECS)
     differences = (words[0::2] & masks[0]) ^ values[0] | (words[1::2] & masks[1]) ^ values[1]

@@ -78,7 +78,7 @@ class JpegDecoder(Decoder):
 
     def sizes(self) -> ib.Array:
         frames = self.header_infos["frame"]
-        return np.stack([frames["height"], frames["width"]], axis=1)
+        return np.array([frames["height"], frames["width"]]).T
 
     def describe(self, index: int) -> ImageInfo:
         return describe(self.job.files.contents[index], self.header_infos[index])
