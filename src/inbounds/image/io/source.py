@@ -33,7 +33,7 @@ _FEW_RANGES, _FEW_BYTES = 16, 1 << 20
 def take(streams: Streams, indices: ib.Array) -> Streams:
     """Return the streams with these indices."""
     if isinstance(streams, ib.Slices):
-        return streams.take(indices)
+        return streams if np.array_equal(indices, np.arange(len(streams))) else streams.take(indices)
     return list(map(streams.__getitem__, indices.tolist()))
 
 
