@@ -14,15 +14,17 @@ if _typing.TYPE_CHECKING:
     from inbounds.image.encoding import encode, encode_batch
     from inbounds.image.precompile import warm
     from inbounds.image.transcoding.api import transcode, transcode_batch
-    from inbounds.image.volume import Volume, read_dicom
+    from inbounds.image.volume import Series, Volume, list_series, read_dicom
 else:
     # These names are imported on their first use, so that a process that only decodes starts sooner.
     _MODULES = {
+        "Series": "volume",
         "Slide": "containers.slide",
         "SlideLevel": "containers.tiled",
         "Volume": "volume",
         "encode": "encoding",
         "encode_batch": "encoding",
+        "list_series": "volume",
         "open_tiff": "containers.slide",
         "read_dicom": "volume",
         "transcode": "transcoding.api",
@@ -46,6 +48,7 @@ __all__ = [
     "EncodeError",
     "ImageInfo",
     "Limits",
+    "Series",
     "Slide",
     "SlideLevel",
     "Volume",
@@ -56,6 +59,7 @@ __all__ = [
     "encode",
     "encode_batch",
     "info",
+    "list_series",
     "open_tiff",
     "read_dicom",
     "transcode",

@@ -1,5 +1,6 @@
-"""The public `read_dicom`, and the `Volume` that it gives."""
+"""The public `read_dicom` and `list_series`, and the `Volume` and `Series` that they give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,10 +32,16 @@ class Volume:
     """The directions of a row and of a column, as six numbers, if all frames have the same."""
     sources: tuple[tuple[str | None, int], ...] = field(repr=False)
     """For each frame, the name of its file and its index there."""
-    datasets: tuple[Any, ...] = field(repr=False)
-    """For each frame, its file's `pydicom.Dataset` up to the pixel data."""
+    datasets: Sequence[Any] = field(repr=False)
+    """For each frame, its file's `pydicom.Dataset` up to the pixel data. It is parsed when it is used."""
     errors: tuple[DecodeError, ...] = field(default=(), repr=False)
     """The errors that `partial=True` tolerated. If there are none, the volume is whole."""
+    affine: NDArray[np.float64] | None = field(default=None, repr=False)
+    """The 4 x 4 matrix that takes (frame, row, column, 1) to the centre of that voxel in the patient.
+
+    The result is (x, y, z, 1) in millimetres, where x grows to the patient's left, y to the back and z to the
+    head (LPS). It is None unless the frames lie on one regular grid.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -79,25 +86,59 @@ class Volume:
         return f"<Volume of {self.dtype}, shape {self.shape}, {photometric}, on {self.device}>"
 
 
+@dataclass(frozen=True)
+class Series:
+    """One volume that `list_series` has found: a whole series, or one of its echoes, phases or localisers."""
+
+    __module__ = "inbounds.image"
+
+    uid: str
+    """The SeriesInstanceUID. Like the other texts, it is empty if the files have none."""
+    number: int | None
+    description: str
+    modality: str
+    shape: tuple[int, ...]
+    """The shape of its `Volume`, as the headers declare it."""
+    part: str
+    """What tells it from other volumes of its series, such as "localiser" or "EchoNumbers 2"."""
+    files: tuple[Any, ...] = field(repr=False, hash=False)
+    """Its files in the order of their frames: each one's path, or else the object that was given."""
+    _frames: tuple[tuple[int, int], ...] | None = field(default=None, repr=False)
+    """For each frame, the index of its file and its index there; or None if it has all the files' frames."""
+
+
+def list_series(paths: Any, *, partial: bool = False, limits: Limits = DEFAULT_LIMITS) -> list[Series]:
+    """List the volumes in some DICOM files and folders, from their headers alone.
+
+    `paths` is what `read_dicom` takes, and `read_dicom` takes each item. They are in the order of study and
+    series number. Files without an image are passed over; so are damaged ones with `partial`, which are
+    otherwise an error. It needs the extra `inbounds[dicom]`.
+    """
+    found: list[Series] = load(".containers.dicom.listing").list_series(paths, partial, limits)
+    return found
+
+
 def read_dicom(
     paths: Any,
     device: str = "cpu",
     frames: Any = None,
     rescale: bool = False,
     *,
+    series: Series | str | int | None = None,
     partial: bool = False,
     color: Color = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Volume:
     """Read a DICOM file or series, decoded as one batch and sorted along the slice normal.
 
-    `paths` is a file, a folder, bytes or a `pydicom.Dataset`, or any number of them from one series.
-    `frames` is an index, a slice or a list of indices into the sorted frames. Frames of several volumes, such
-    as two echoes or a localiser, are an error unless it is "all". `rescale` gives floats, with each frame's
-    own slope and intercept applied. With `partial`, damaged files give what they can, and the volume lists
-    their errors. `color` says what three samples are, if the caller knows better than the files. `limits`
-    bound the whole call. It needs the extra `inbounds[dicom]`.
+    `paths` is a file, a folder, bytes or a `pydicom.Dataset`, or any number of them; or an item of
+    `list_series`. If they hold several series, `series` chooses one: by such an item, or by its UID,
+    description or number. `frames` is an index, a slice or a list of indices into the sorted frames. Frames
+    of several volumes, such as two echoes or a localiser, are an error unless it is "all". `rescale` gives
+    floats, with each frame's own slope and intercept applied. With `partial`, damaged files give what they
+    can, and the volume lists their errors. `color` says what three samples are, if the caller knows better
+    than the files. `limits` bound the whole call. It needs the extra `inbounds[dicom]`.
     """
     read = load(".containers.dicom.series").read_series
-    volume: Volume = read(paths, ib.device(device), frames, rescale, partial, color, limits)
+    volume: Volume = read(paths, ib.device(device), frames, rescale, series, partial, color, limits)
     return volume

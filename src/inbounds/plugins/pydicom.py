@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.containers.dicom.frames import bare_codestream
+from inbounds.image.containers.dicom.frame_batch import codestream_start
 from inbounds.image.containers.dicom.pixel_format import (
     PixelFormat,
     PixelModule,
@@ -19,7 +19,7 @@ from inbounds.image.containers.dicom.pixel_format import (
     size_mismatch,
     states_sign,
 )
-from inbounds.image.containers.dicom.volume_assembly import assemble_volume
+from inbounds.image.containers.dicom.volume_assembly import converted_on_host
 from inbounds.image.core import registry
 from inbounds.image.core.arguments import as_color
 from inbounds.image.core.options import ColorOverride
@@ -125,9 +125,8 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
     if problem := size_mismatch(header, info):
         raise ib.image.DecodeError("damaged", problem, None)
     pixel_format = coded_pixel_format(header, info, color)
-    decoded = ib.image.decode(
-        bare_codestream(frame, info), _device, color="rgb", partial=partial, limits=limits
-    )
+    codestream = frame[codestream_start(frame) :] if info.container else frame
+    decoded = ib.image.decode(codestream, _device, color="rgb", partial=partial, limits=limits)
     samples = np.asarray(decoded.numpy())
     if coded_shape(info) != header.shape and has_coded_width(header, [pixel_format.values(samples)]):
         raise _needs_read_dicom(describe_sizes(header, info))
@@ -138,7 +137,7 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
     ):
         raise _needs_read_dicom(f"samples of {info.bits} bits do not fit BitsAllocated")
     if pixel_format.has_partial_range and pixel_format.dtype.kind == "u" and _wants_rgb(runner):
-        samples = np.asarray(assemble_volume([pixel_format], [samples], None, "cpu").numpy())
+        samples = converted_on_host(pixel_format, samples)
         pixel_format = pixel_format._replace(photometric="RGB", is_ycbcr=False)
 
     # Options are set last, since another plug-in may have to decode a frame that failed here.

@@ -17,7 +17,8 @@ from pydicom.filewriter import write_data_element, write_file_meta_info
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 import inbounds as ib
-from inbounds.image.containers.dicom.parsing import ITEM, UNDEFINED_LENGTH, value_of
+from inbounds.image.containers.dicom.elements import ITEM, UNDEFINED_LENGTH
+from inbounds.image.containers.dicom.parsing import value_of
 from inbounds.image.core.sniff import FileType, file_type
 
 IMPLEMENTATION_UID = "2.25.105386521947203648152964437518320671493"

@@ -79,6 +79,12 @@ class Batch:
             return self.decoders[owner].describe(index)
         return self.job.error(index)
 
+    def coding_keys(self) -> ib.Array:
+        """Return a row for each file, which is equal for those without errors that are coded alike."""
+        shapes = [self.shapes[name] for name in OutputShape.dtype.names or ()]
+        keys = [column for decoder in self.decoders for column in decoder.coding_keys()]
+        return np.column_stack([self.owners, *shapes, *keys])
+
     def sizes(self) -> tuple[ib.Array, ib.Array]:
         """Return the height and width of each whole image, and whether its headers gave them (else 0)."""
         sizes, is_known = np.zeros((self.owners.size, 2), np.int64), np.zeros(self.owners.size, bool)

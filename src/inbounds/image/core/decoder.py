@@ -136,6 +136,13 @@ class Decoder(ABC):
     def sizes(self) -> ib.Array:
         """Return the height and width of each whole image. A row is valid if its file is `described`."""
 
+    def coding_keys(self) -> list[ib.Array]:
+        """Return columns that differ between files of one output shape whose samples mean different things.
+
+        With them a container describes one file for all whose depths, colour evidence and process are equal.
+        """
+        return []
+
     def may_be_cmyk(self) -> ib.Array:
         """Return false for each file that is known not to be CMYK without a call to `describe`."""
         return self.header_infos["output_shape"]["channels"] >= 4

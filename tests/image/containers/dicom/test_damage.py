@@ -331,7 +331,7 @@ def test_any_number_of_samples_takes_the_same_kernel():
 def test_a_file_that_changes_between_its_header_and_its_frames(tmp_path, monkeypatch):
     (path := tmp_path / "scan.dcm").write_bytes(dicom(FRAMES))
     sort = series.stack_of
-    monkeypatch.setattr(series, "stack_of", lambda found: os.truncate(path, 1000) or sort(found))
+    monkeypatch.setattr(series, "stack_of", lambda *found: os.truncate(path, 1000) or sort(*found))
     with pytest.raises(FileChangedError):
         image.read_dicom(path)
 

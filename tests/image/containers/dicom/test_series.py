@@ -15,7 +15,7 @@ from image.samples import assert_close, picture
 from pydicom import uid
 
 from inbounds import image
-from inbounds.image.containers.dicom import frames
+from inbounds.image.containers.dicom import frame_batch
 
 SLICES = np.stack([picture(seed, (24, 20), 12, signed=True) for seed in range(5)])
 SAGITTAL = [0, 1, 0, 0, 0, -1]  # Its normal points down the x axis.
@@ -45,9 +45,9 @@ def folder(tmp_path):
 
 
 def test_a_series_is_one_batch_sorted_along_the_normal(folder, device, monkeypatch):
-    batches, decode = [], frames.decode_files
+    batches, decode = [], frame_batch.decode_files
     monkeypatch.setattr(
-        frames, "decode_files", lambda b, *a, **k: batches.append(len(b.shapes)) or decode(b, *a, **k)
+        frame_batch, "decode_files", lambda b, *a, **k: batches.append(len(b.shapes)) or decode(b, *a, **k)
     )
     volume = image.read_dicom(sorted(folder.iterdir()), device)
     assert_close(np.asarray(volume), SLICES)
@@ -125,7 +125,7 @@ def test_without_positions_the_instance_numbers_decide():
     [
         (
             slice_at(0, SeriesInstanceUID="2.25.2"),
-            r"mix of 2 series.*2\.25\.1 has 5.*2\.25\.2 has 1, such as .*IM9",
+            r'mix of 2 series.*series="2\.25\.1" has 5.*series="2\.25\.2" has 1, such as .*IM9',
         ),
         (dicom(SLICES[:1, :10]), r"IM9: request: its frames are 20 x 10 x 1 MONOCHROME2, but"),
         (slice_at(0, PhotometricInterpretation="MONOCHROME1"), "IM9.*MONOCHROME1"),

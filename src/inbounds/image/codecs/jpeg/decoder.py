@@ -80,6 +80,10 @@ class JpegDecoder(Decoder):
         frames = self.header_infos["frame"]
         return np.array([frames["height"], frames["width"]]).T
 
+    def coding_keys(self) -> list[ib.Array]:
+        frames = self.header_infos["frame"]
+        return [frames["marker"], frames["precision"], self.header_infos["evidence"]]
+
     def describe(self, index: int) -> ImageInfo:
         return describe(self.job.files.contents[index], self.header_infos[index])
 

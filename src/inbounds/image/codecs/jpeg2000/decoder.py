@@ -82,6 +82,14 @@ class Jpeg2000Decoder(Decoder):
         areas = self.header_infos["siz"]["area"]
         return np.stack([areas["y1"] - areas["y0"], areas["x1"] - areas["x0"]], axis=1)
 
+    def coding_keys(self) -> list[ib.Array]:
+        infos = self.header_infos
+        coded = [infos["coded"][name] for name in ("channels", "bits", "signed")]
+        boxes = (infos["container"]["brand"] != 0) * np.arange(
+            1, len(infos) + 1
+        )  # No column has all they say.
+        return [*coded, infos["evidence"], infos["reversible"], infos["is_ht"], boxes]
+
     def may_be_cmyk(self) -> ib.Array:
         boxes = self.header_infos["container"]
         return (boxes["brand"] != 0) & np.isin(boxes["color_space"], (_UNDECLARED, _CMYK, YCCK))

@@ -1,133 +1,171 @@
-"""Looks up a frame's attributes in its own functional groups, the shared ones, or the data set."""
+"""Looks up each frame's attributes in its own functional groups, the shared ones, or its data set."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import as_decode_error, tag_of, value_of
+from inbounds.image.containers.dicom.columns import Floats, Indices, Mask
+from inbounds.image.containers.dicom.headers import ABSENT, UNKNOWN, Headers
+from inbounds.image.containers.dicom.instances import Instances
+from inbounds.image.containers.dicom.query import PER_FRAME, SHARED, frame_paths, top_level
 from inbounds.image.errors import DecodeError
 
-Floats: TypeAlias = NDArray[np.float64]
+_TRANSFORMATION = "PixelValueTransformationSequence"
+RESCALE_PATHS = (
+    *frame_paths(_TRANSFORMATION, "RescaleSlope"),
+    *frame_paths(_TRANSFORMATION, "RescaleIntercept"),
+    *top_level("DoseGridScaling", "ModalityLUTSequence"),
+)
 
-PER_FRAME = "PerFrameFunctionalGroupsSequence"
 _MAX_MAGNITUDE = 1e38
+_ITEM_BITS = 36  # A file and an item of its sequence make one number.
 
 
-def frame_values(instance: Instance, frames: Sequence[int], group: str | None, keyword: str) -> list[Any]:
-    """An attribute's value for each of these frames, or else one value for all. It is None where absent."""
-    dataset = instance.dataset
-    with as_decode_error(instance.name):
-        shared = value_of(dataset, keyword)
-        if group is None:
-            return [shared]
-        shared = _in_groups(value_of(dataset, "SharedFunctionalGroupsSequence") or (), group, keyword, shared)
-        if not (own := value_of(dataset, PER_FRAME)):
-            return [shared]
-        if has_each_frame(instance, len(own)):
-            return [_in_groups([own[number]], group, keyword, shared) for number in frames]
+@dataclass(frozen=True, eq=False)
+class FrameList:
+    """An ordered list of frames from several files."""
+
+    instances: Instances
+    counts: Indices
+    """For each file of the batch, how many frames it has."""
+    files: Indices
+    numbers: Indices
+    """For each frame, the index of its file, and its own index there."""
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @property
+    def headers(self) -> Headers:
+        return self.instances.headers
+
+    def select(self, indices: Sequence[int] | Indices | Mask) -> Self:
+        return replace(self, files=self.files[indices], numbers=self.numbers[indices])
+
+    def error(self, frame: int, cause: str) -> DecodeError:
+        return self.instances.error(self.files[frame], "damaged", cause)
+
+    def has(self, group: str | None, keyword: str) -> bool:
+        """Whether any file of the batch has an attribute, in the data set or in a functional group."""
+        return any(self.headers.has(*path) for path in frame_paths(group, keyword))
+
+    def find(self, group: str | None, keyword: str) -> Indices:
+        """Each frame's match of an attribute. The query must have its `frame_paths`."""
+        headers = self.headers
+        matches = headers.find(keyword)
+        if group and headers.has(SHARED, group, keyword):
+            shared = headers.find(SHARED, group, keyword)
+            matches = np.where(shared == ABSENT, matches, shared)
+        if group and headers.has(PER_FRAME, group, keyword):
+            return self._find_own(headers.find_all(PER_FRAME, group, keyword), matches)
+        return matches[self.files]
+
+    def _find_own(self, candidates: Indices, defaults: Indices) -> Indices:
+        """Each frame's first match in its own item of the per-frame groups, or else its file's default."""
+        headers = self.headers
+        places = headers.files[candidates].astype(np.int64) << _ITEM_BITS | headers.items[candidates]
+        places, firsts = np.unique(places, return_index=True)
+        wanted, candidates = self.files << _ITEM_BITS | self.numbers, candidates[firsts]
+        at = np.minimum(places.searchsorted(wanted), len(places) - 1)
+        matches = np.where(places[at] == wanted, candidates[at], defaults[self.files])
+        items = headers.counts[headers.find(PER_FRAME)]
+        is_odd = (items != 0) & ~self._has_each_frame(items)
+        if not is_odd.any():
+            return matches
         # Nothing says which group belongs to which frame, so only what they all agree on is known.
-        values = [_in_groups([each], group, keyword, shared) for each in own]
-        values += [shared] * (len(own) < instance.count)
-        if any(value != values[0] for value in values):
-            counts = f"{len(own)} functional groups for {instance.count} frames"
-            raise instance.error("damaged", f"there are {counts}, so their {keyword} is unknown")
-        return values[:1]
+        agreed = defaults.copy()
+        for file in np.flatnonzero(is_odd).tolist():
+            own = candidates[
+                slice(*places.searchsorted([file << _ITEM_BITS, file + 1 << _ITEM_BITS]))
+            ].tolist()
+            if items[file] > 0 and len(own) < max(items[file], self.counts[file]):
+                own.append(defaults[file])
+            if own:
+                agreed[file] = own[0] if len(set(map(headers.value, own))) == 1 else UNKNOWN
+        return np.where(is_odd[self.files], agreed[self.files], matches)
 
+    def _has_each_frame(self, sizes: Indices) -> Mask:
+        """Whether each file's list of some size has an entry for each frame. A cut file lists too many."""
+        declared = self.instances.declared_counts
+        return np.asarray((sizes == self.counts) | ((sizes == declared) & (declared > self.counts)))
 
-def distinct_texts(instances: Sequence[Instance], keyword: str) -> list[str] | None:
-    """Each instance's value of a text attribute, or None unless two that are not blank differ."""
-    tag = tag_of(keyword)
-    # Converting a value is slow, and those of one series nearly always have the same bytes.
-    raw = [getattr(each.dataset.get_item(tag, keep_deferred=True), "value", None) for each in instances]
-    if isinstance(raw[0], bytes | str | None) and all(type(v) is type(raw[0]) and v == raw[0] for v in raw):
-        return None
-    texts = []
-    for instance in instances:
-        with as_decode_error(instance.name):
-            value = value_of(instance.dataset, keyword)
-            texts.append("" if value is None else str(value).strip())
-    return texts if len(set(texts) - {""}) > 1 else None
+    def _rows(self, matches: Indices, width: int) -> tuple[Floats, Mask]:
+        """Each frame's numbers, which are NaN if they are absent, and whether they are invalid."""
+        rows = self.headers.numbers(matches, width)
+        return rows, (self.headers.counts[matches] != 0) & ~(np.abs(rows) < _MAX_MAGNITUDE).all(axis=1)
 
+    def numbers_of(self, group: str | None, keyword: str, width: int = 1) -> Floats | None:
+        """An attribute as rows of `width` numbers, which are NaN where it is absent; or None if all would be.
 
-def has_each_frame(instance: Instance, size: int) -> bool:
-    """Whether a list of this size has an entry for each frame. A truncated file lists more than it has."""
-    return size == instance.count or size == instance.declared_count > instance.count
-
-
-def _in_groups(holders: Sequence[Any], group: str, keyword: str, default: Any) -> Any:
-    for holder in holders:
-        for item in value_of(holder, group) or ():
-            if keyword in item:
-                return value_of(item, keyword)
-    return default
-
-
-def numbers_of(
-    instance: Instance, frames: Sequence[int], group: str | None, keyword: str, width: int = 1
-) -> Floats | None:
-    """An attribute as rows of `width` numbers, which are NaN where it is absent; or None if all would be."""
-    values = frame_values(instance, frames, group, keyword)
-    if all(value is None for value in values):
-        return None
-    with as_decode_error(instance.name):
-        given = {index: value for index, value in enumerate(values) if value is not None and value != ""}
-        if not given:
+        An invalid value is an error.
+        """
+        if not self.has(group, keyword):
             return None
-        rows = np.full((len(values), width), np.nan)
-        for index, value in given.items():
-            numbers = np.array(value, np.float64).reshape(-1)
-            if len(numbers) != width or not (np.abs(numbers) < _MAX_MAGNITUDE).all():
-                raise instance.error(
-                    "damaged", f"{keyword} must be {width} finite numbers, not {value!s:.80}"
-                )
-            rows[index] = numbers
-    return rows
+        rows, is_invalid = self._rows(matches := self.find(group, keyword), width)
+        if is_invalid.any():
+            frame = int(is_invalid.argmax())
+            raise self.error(frame, self._problem(self.files[frame], matches[frame], keyword, width))
+        return None if np.isnan(rows).all() else rows
+
+    def _problem(self, file: int, match: int, keyword: str, width: int) -> str:
+        headers = self.headers
+        if match == UNKNOWN:
+            counts = (
+                f"{headers.counts[headers.find(PER_FRAME)[file]]} functional groups for {self.counts[file]}"
+            )
+            return f"there are {counts} frames, so their {keyword} is unknown"
+        if headers.counts[match] < 0:
+            return headers.problem(match)
+        return f"{keyword} must be {width} finite numbers, not {headers.value(match)[1]!s:.80}"
+
+    def valid_numbers_of(self, group: str | None, keyword: str, width: int = 1) -> Floats | None:
+        """Read an attribute as `numbers_of` does, but take it as absent from a file in which it is invalid.
+
+        This is for attributes that the pixels do not depend on.
+        """
+        if not self.has(group, keyword):
+            return None
+        return self._without_invalid(*self._rows(self.find(group, keyword), width))
+
+    def vector_of(self, keyword: str) -> Floats | None:
+        """Each frame's entry in an attribute with a number for each, as `valid_numbers_of` gives it."""
+        if not self.headers.has(keyword):
+            return None
+        matches = self.headers.find(keyword)
+        matches = np.where(self._has_each_frame(self.headers.counts[matches]), matches, ABSENT)[self.files]
+        entries = self.headers.number_at(matches, self.numbers)
+        return self._without_invalid(entries[:, None], ~(np.abs(entries) < _MAX_MAGNITUDE))
+
+    def _without_invalid(self, rows: Floats, is_invalid: Mask) -> Floats | None:
+        if is_invalid.any():
+            rows[np.isin(self.files, self.files[is_invalid])] = np.nan
+        return None if np.isnan(rows).all() else rows
 
 
-def valid_numbers_of(
-    instance: Instance, frames: Sequence[int], group: str | None, keyword: str, width: int = 1
-) -> Floats | None:
-    """Read an attribute as `numbers_of` does, but take an invalid one as absent.
-
-    This is for attributes that the pixels do not depend on.
-    """
-    try:
-        return numbers_of(instance, frames, group, keyword, width)
-    except DecodeError:
-        return None
-
-
-def vector_of(instance: Instance, keyword: str) -> Floats | None:
-    """An attribute of the data set that lists a number for each frame, as a column."""
-    try:
-        with as_decode_error(instance.name):
-            size = instance.dataset[keyword].VM if keyword in instance.dataset else 0
-        row = numbers_of(instance, (), None, keyword, size) if has_each_frame(instance, size) else None
-    except DecodeError:
-        return None
-    return None if row is None else row.T
-
-
-def rescale_of(instance: Instance, frames: Sequence[int]) -> Floats:
-    """The slope and the intercept that give these frames' values in their units."""
-    (table,) = frame_values(instance, frames, None, "ModalityLUTSequence")
-    if table:
-        raise instance.error(
-            "request", "it has a Modality LUT, which a slope and an intercept cannot stand for"
-        )
+def rescale_of(frames: FrameList) -> Floats:
+    """The slope and the intercept that give each frame's values in their units. A Modality LUT is ignored."""
     pairs = np.empty((len(frames), 2))
     for column, (keyword, default) in enumerate((("RescaleSlope", 1.0), ("RescaleIntercept", 0.0))):
-        given = numbers_of(instance, frames, "PixelValueTransformationSequence", keyword)
-        pairs[:, column] = default if given is None else np.nan_to_num(given[:, 0], nan=default)
-    if (scaling := numbers_of(instance, frames, None, "DoseGridScaling")) is not None:
+        given = frames.numbers_of(_TRANSFORMATION, keyword)
+        pairs[:, column] = default if given is None else np.where(np.isnan(given), default, given)[:, 0]
+    slopes, intercepts = pairs.T
+    if (scaling := frames.numbers_of(None, "DoseGridScaling")) is not None:
         # PS3.3 C.8.8.3 defines the dose by this alone. Writers add a slope that is 1, or that repeats it.
-        slopes, intercepts = pairs.T
-        if intercepts.any() or not ((slopes == 1) | np.isclose(slopes, scaling[0], 1e-5, 0)).all():
-            raise instance.error("damaged", "DoseGridScaling disagrees with RescaleSlope or RescaleIntercept")
-        pairs[:, 0] = scaling[0]
-    if not pairs[:, 0].all():
-        raise instance.error("damaged", "RescaleSlope or DoseGridScaling is 0, which would erase the image")
+        is_dose = ~np.isnan(scaling[:, 0])
+        agrees = (intercepts == 0) & ((slopes == 1) | np.isclose(slopes, scaling[:, 0], 1e-5, 0))
+        if (is_wrong := is_dose & ~agrees).any():
+            cause = "DoseGridScaling disagrees with RescaleSlope or RescaleIntercept"
+            raise frames.error(int(is_wrong.argmax()), cause)
+        slopes[is_dose] = scaling[is_dose, 0]
+    if not slopes.all():
+        cause = "RescaleSlope or DoseGridScaling is 0, which would erase the image"
+        raise frames.error(int((slopes == 0).argmax()), cause)
     return pairs
+
+
+def refuse_modality_lut(frames: FrameList) -> None:
+    if (has_table := frames.headers.counts[frames.find(None, "ModalityLUTSequence")] != 0).any():
+        cause = "it has a Modality LUT, which a slope and an intercept cannot stand for"
+        raise frames.instances.error(frames.files[has_table.argmax()], "request", cause)

@@ -5,7 +5,7 @@ import dataclasses
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import Limits
 
-_HEADER_ALLOWANCE = 1 << 18
+HEADER_ALLOWANCE = 1 << 18
 _FRAMES_PER_TILE = 16
 
 
@@ -16,17 +16,22 @@ class Budget:
         if not isinstance(limits, Limits):
             raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
         self.limits, self.left = limits, limits.decoded_bytes
+        self.refusals: list[DecodeError] = []
+        """The errors that `spend` has raised. Not even a partial call tolerates them."""
 
     def add_file(self) -> None:
         """Allow for one ordinary header, so that a limit of just the volume's size is enough."""
-        self.left += _HEADER_ALLOWANCE
+        self.left += HEADER_ALLOWANCE
 
     def spend(self, size: int, name: str | None) -> None:
         """Charge for some bytes before they are read or allocated. Raises if the budget is exceeded."""
         self.left -= size
         if self.left < 0:
             limit = f"the limit is {self.limits.decoded_bytes:,} decoded bytes"
-            raise DecodeError("unsupported", f"the DICOM data is too large: {limit}", None, name)
+            self.refusals.append(
+                DecodeError("unsupported", f"the DICOM data is too large: {limit}", None, name)
+            )
+            raise self.refusals[-1]
 
 
 def check_frames(limits: Limits, count: int, name: str | None, *, are_decoded: bool) -> None:

@@ -1,122 +1,136 @@
 """Decodes the chosen frames into one array, and with `partial` tolerates those that are damaged."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from inbounds.image.containers.dicom.attributes import rescale_of
+import inbounds as ib
+from inbounds.image.containers.dicom.attributes import FrameList, refuse_modality_lut, rescale_of
 from inbounds.image.containers.dicom.budget import Budget, check_frames, check_volume, limits_per_frame
-from inbounds.image.containers.dicom.frames import Frame, decode_frames, read_frames, to_numpy
-from inbounds.image.containers.dicom.geometry import FrameStack
-from inbounds.image.containers.dicom.instance import Instance
+from inbounds.image.containers.dicom.columns import Floats, Indices, groups_of
+from inbounds.image.containers.dicom.frame_batch import FrameBatch, FrameFormat
 from inbounds.image.containers.dicom.pixel_format import (
-    PixelFormat,
     coded_shape,
     describe_sizes,
     has_coded_width,
+    output_photometric,
 )
 from inbounds.image.containers.dicom.splitting import layout_mismatch
-from inbounds.image.containers.dicom.volume_assembly import assemble_volume, volume_dtype
+from inbounds.image.containers.dicom.stored_frames import StoredFrames
+from inbounds.image.containers.dicom.volume_assembly import store_zeros, volume_dtype
+from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import Limits
 
-_GREY = "MONOCHROME1", "MONOCHROME2", "PALETTE COLOR"
-# A codestream is charged to the budget for what it has beyond this multiple of its samples' bytes.
-_MAX_EXPANSION = 2
+MAX_EXPANSION = 2
+"""A codestream is charged to the budget for what it has beyond this multiple of its samples' bytes."""
 _FRAMES_COMPARED = 8
+
+Shape = tuple[int, int, int]
 
 
 @dataclass
 class ReadContext:
-    """The options of one `read_dicom` call, its budget, and the errors that it has tolerated."""
+    """The options of one call, its budget, and the errors that it has tolerated."""
 
-    device: str
-    rescale: bool
-    partial: bool
-    color: ColorOverride
     budget: Budget
+    partial: bool
+    device: str = "cpu"
+    rescale: bool = False
+    color: ColorOverride = ColorOverride.AS_DECLARED
     errors: list[DecodeError] = field(default_factory=list)
 
     def tolerate(self, error: DecodeError) -> None:
         """Record an error if the call is partial and within its budget, and otherwise raise it."""
-        if not self.partial or self.budget.left < 0:
+        if not self.partial or error in self.budget.refusals:
             raise error
         self.errors.append(error.with_traceback(None))
 
+    def tolerate_all(self, errors: dict[int, DecodeError]) -> None:
+        for index in sorted(errors):
+            self.tolerate(errors[index])
 
-def decode_volume(chosen: FrameStack, context: ReadContext) -> tuple[Any, str]:
+
+@releases_on_oom
+def decode_volume(stored: StoredFrames, chosen: FrameList, context: ReadContext) -> tuple[Any, str]:
     """Decode some frames to one array, and give it with its photometric interpretation."""
-    places, limits = _check_limits(chosen, context), limits_per_frame(context.budget.limits, len(chosen))
-    scales = chosen.gather(rescale_of, 2) if context.rescale else None
-    frames, shape = _describe(places, context, limits)
-    photometric = _common_photometric(list(frames.values()))
-    dtype = volume_dtype((frame.pixel_format.dtype for frame in frames.values()), context.rescale)
-    check_volume(limits, len(places) * math.prod(shape) * dtype.itemsize, _name(chosen))
-
-    samples = _decode(frames, context, limits)
-    shape = _resolve_swapped_size(shape, [(frames[slot], samples[slot]) for slot in samples])
-    pixel_formats = {slot: frames[slot].pixel_format for slot in samples}
-    blank = next(iter(pixel_formats.values()))._replace(is_ycbcr=False)
-    zeros = np.zeros(shape, blank.dtype) if len(samples) < len(places) else None
-    slots = range(len(places))
-    rows = assemble_volume(
-        [pixel_formats.get(slot, blank) for slot in slots],
-        [samples.get(slot, zeros) for slot in slots],
-        scales,
-        context.device,
+    _check_limits(stored, chosen, context)
+    limits, scales = limits_per_frame(context.budget.limits, len(chosen)), None
+    if context.rescale:
+        refuse_modality_lut(chosen)
+        scales = rescale_of(chosen)
+    frames = FrameBatch(stored, chosen.files, chosen.numbers, context.device, limits, context.color)
+    slots, shape = _decodable(frames, context)
+    frames = frames if len(slots) == len(frames.files) else frames.select(slots)
+    photometric = _common_photometric(chosen, frames)
+    dtype, size = (
+        volume_dtype((each.pixel_format.dtype for each in frames.formats), context.rescale),
+        math.prod(shape),
     )
-    return rows.reshape((len(places), *(shape if shape[2] > 1 else shape[:2]))), photometric
+    check_volume(limits, len(chosen) * size * dtype.itemsize, name_of(chosen))
+
+    out = ib.empty(len(chosen) * size, dtype, context.device)
+    is_decoded = _decode(
+        frames, out, slots * size, None if scales is None else scales[slots], context, limits
+    )
+    if is_decoded.sum() < len(chosen):
+        blanks = np.setdiff1d(np.arange(len(chosen)), slots[is_decoded])
+        store_zeros(out, blanks * size, size, None if scales is None else scales[blanks], context.device)
+    shape = _resolve_swapped_size(shape, chosen, frames, out, slots, np.flatnonzero(is_decoded))
+    return out.reshape((len(chosen), *(shape if shape[2] > 1 else shape[:2]))), photometric
 
 
-def _name(chosen: FrameStack) -> str | None:
-    return chosen.instances[0].name if len(chosen.instances) == 1 else None
+def name_of(frames: FrameList) -> str | None:
+    """The name of the file that all the frames are in, if there is one."""
+    return frames.instances.names[frames.files[0]] if (frames.files == frames.files[0]).all() else None
 
 
-def _check_limits(chosen: FrameStack, context: ReadContext) -> list[tuple[Instance, int]]:
-    """Check the frames' declared sizes against the limits before any is read, and give their places."""
-    check_frames(context.budget.limits, len(chosen), _name(chosen), are_decoded=True)
-    places = chosen.places
-    sizes = [math.prod(each.header.shape) * -(-each.header.allocated // 8) for each, _ in places]
-    check_volume(context.budget.limits, sum(sizes), _name(chosen))
-    for (instance, number), size in zip(places, sizes, strict=True):
-        context.budget.spend(max(instance.coded_size(number) - _MAX_EXPANSION * size, 0), instance.name)
-    return places
+def _check_limits(stored: StoredFrames, chosen: FrameList, context: ReadContext) -> None:
+    """Check the frames' declared sizes against the limits before any is read."""
+    instances, budget = chosen.instances, context.budget
+    check_frames(budget.limits, len(chosen), name_of(chosen), are_decoded=True)
+    check_volume(budget.limits, instances.total(chosen.files, lambda each: each.frame_bytes), name_of(chosen))
+    for kind, at in groups_of(instances.kinds[chosen.files]):
+        if not (storage := instances.storages[kind]).is_native:
+            excess = (
+                stored.coded_sizes(chosen.files[at], chosen.numbers[at]) - MAX_EXPANSION * storage.frame_bytes
+            )
+            budget.spend(int(np.maximum(excess, 0).sum()), instances.names[chosen.files[at[excess.argmax()]]])
 
 
-def _describe(
-    places: list[tuple[Instance, int]], context: ReadContext, limits: Limits
-) -> tuple[dict[int, Frame], tuple[int, int, int]]:
-    """Read the frames that can be decoded, keyed by their slots in the volume, and give their one shape."""
-    found = read_frames(places, limits, context.color)
-    frames = {slot: each for slot, each in enumerate(found) if isinstance(each, Frame)}
-    mismatches = {slot: error for slot, frame in frames.items() if (error := frame.size_mismatch())}
-    for slot, each in enumerate(found):
-        if error := each if isinstance(each, DecodeError) else mismatches.get(slot):
-            context.tolerate(error)
-    if fitting := {slot: frame for slot, frame in frames.items() if slot not in mismatches}:
-        return fitting, next(iter(fitting.values())).instance.header.shape
+def _decodable(frames: FrameBatch, context: ReadContext) -> tuple[Indices, Shape]:
+    """The slots of the frames that can be decoded, and their one shape."""
+    mismatches = frames.mismatches()
+    context.tolerate_all(frames.errors | mismatches)
+    is_fitting = frames.kinds >= 0
+    is_fitting[list(mismatches)] = False
+    if len(slots := np.flatnonzero(is_fitting)):
+        return slots, frames.formats[frames.kinds[slots[0]]].storage.header.shape
     # If every codestream disagrees with its header in the same way, it is the header that is wrong.
-    shapes = {coded_shape(frame.info) for frame in frames.values() if frame.info}
-    if len(shapes) != 1 or {frame.instance.header.samples for frame in frames.values()} != {min(shapes)[2]}:
+    shapes = {each.shape for each in frames.formats}
+    if len(shapes) != 1 or {each.storage.header.samples for each in frames.formats} != {min(shapes)[2]}:
         raise context.errors[-1]
-    return frames, shapes.pop()
+    return np.flatnonzero(frames.kinds >= 0), shapes.pop()
 
 
-def _decode(frames: dict[int, Frame], context: ReadContext, limits: Limits) -> dict[int, Any]:
-    """Decode the frames, and leave out those that give nothing. Only failures are retried as partial."""
-    samples = dict(zip(frames, decode_frames(list(frames.values()), context.device, limits), strict=True))
-    failed = [slot for slot, each in samples.items() if isinstance(each, DecodeError)]
-    for slot in failed:
-        context.tolerate(_name_whole_limit(samples[slot], limits, context))
-    again = decode_frames([frames[slot] for slot in failed], context.device, limits, partial=True)
-    samples.update(zip(failed, again, strict=True))
-    if not (decoded := {slot: each for slot, each in samples.items() if not isinstance(each, DecodeError)}):
-        raise again[0]
-    return decoded
+def _decode(
+    frames: FrameBatch, out: Any, starts: Indices, scales: Floats | None, context: ReadContext, limits: Limits
+) -> Any:
+    """Decode the frames, and say which of them gave anything. Only failures are retried as partial."""
+    errors, is_decoded = frames.store(out, starts, scales), np.ones(len(starts), bool)
+    if errors:
+        context.tolerate_all(
+            {slot: _name_whole_limit(error, limits, context) for slot, error in errors.items()}
+        )
+        again = frames.select(failed := np.array(sorted(errors)), partial=True)
+        lost = again.errors | again.store(out, starts[failed], None if scales is None else scales[failed])
+        is_decoded[failed[list(lost)]] = False
+        if not is_decoded.any():
+            raise lost[0]
+    return is_decoded
 
 
 def _name_whole_limit(error: DecodeError, share: Limits, context: ReadContext) -> DecodeError:
@@ -128,42 +142,33 @@ def _name_whole_limit(error: DecodeError, share: Limits, context: ReadContext) -
 
 
 def _resolve_swapped_size(
-    shape: tuple[int, int, int], decoded: Sequence[tuple[Frame, Any]]
-) -> tuple[int, int, int]:
-    """The true shape of the frames, if their codestreams swap the header's rows and columns."""
-    exchanged = [each for each in decoded if each[0].info and coded_shape(each[0].info) != shape]
-    if not exchanged:
+    shape: Shape, chosen: FrameList, frames: FrameBatch, out: Any, slots: Indices, decoded: Indices
+) -> Shape:
+    """The true shape of the decoded frames, if their codestreams swap the header's rows and columns."""
+    exchanged = decoded[np.array([each.shape != shape for each in frames.formats])[frames.kinds[decoded]]]
+    if not len(exchanged):
         return shape
-    some = exchanged[:: -(-len(exchanged) // _FRAMES_COMPARED)]
-    first = exchanged[0][0]
-    if not has_coded_width(
-        first.instance.header, [frame.pixel_format.values(to_numpy(each)) for frame, each in some]
-    ):
+    (storage, info, _), rows = frames.formats[frames.kinds[exchanged[0]]], out.reshape(len(chosen), -1)
+    some = slots[exchanged[:: -(-len(exchanged) // _FRAMES_COMPARED)]].tolist()
+    if not has_coded_width(storage.header, [np.asarray(rows[slot].numpy()) for slot in some]):
         return shape
-    assert first.info is not None
+    assert info is not None
     if len(exchanged) < len(decoded):
-        cause = f"frame {first.number}: {describe_sizes(first.instance.header, first.info)}"
-        raise first.instance.error("damaged", cause)
-    return coded_shape(first.info)
+        first = slots[exchanged[0]]
+        raise chosen.error(first, f"frame {chosen.numbers[first]}: {describe_sizes(storage.header, info)}")
+    return coded_shape(info)
 
 
-def _common_photometric(frames: list[Frame]) -> str:
+def _common_photometric(chosen: FrameList, frames: FrameBatch) -> str:
     """The volume's photometric interpretation. Frames that differ in it or in size are an error."""
-    for frame in frames:
-        if frame.pixel_format.is_ycbcr and frame.pixel_format.dtype.kind != "u":
-            raise frame.instance.error("damaged", "YCbCr needs unsigned samples")
-    members = [
-        (each.instance, _output_photometric(each.pixel_format, each.instance.header.samples))
-        for each in frames
-    ]
-    if error := layout_mismatch(members):
+    members: list[tuple[int, str]] = []
+    for first, kind in sorted((slots[0], kind) for kind, slots in groups_of(frames.kinds)):
+        each: FrameFormat = frames.formats[kind]
+        if each.pixel_format.is_ycbcr and each.pixel_format.dtype.kind != "u":
+            raise chosen.instances.error(frames.files[first], "damaged", "YCbCr needs unsigned samples")
+        members.append(
+            (frames.files[first], output_photometric(each.pixel_format.photometric, each.shape[2]))
+        )
+    if error := layout_mismatch(chosen.instances, members):
         raise error
     return members[0][1]
-
-
-def _output_photometric(pixel_format: PixelFormat, samples: int) -> str:
-    """A frame's photometric interpretation in the volume. The sample count overrules a wrong label."""
-    label = pixel_format.photometric
-    if samples == 3 and (pixel_format.is_ycbcr or label in _GREY):
-        return "RGB"
-    return "MONOCHROME2" if samples == 1 and label.startswith(("RGB", "YBR")) else label

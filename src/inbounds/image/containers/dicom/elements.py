@@ -9,12 +9,16 @@ import inbounds as ib
 UNDEFINED_LENGTH = 0xFFFFFFFF
 ITEM_GROUP = 0xFFFE
 ITEM_TAG, ITEM_DELIMITER, SEQUENCE_DELIMITER = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD
+ITEM = b"\xfe\xff\x00\xe0"
+"""The bytes of an item's tag in little-endian order."""
 PIXEL_KEYWORDS = {0x7FE00010: "PixelData", 0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData"}
 SHORT_HEADER, LONG_HEADER = 8, 12
 """The bytes of an element's header. An item, a delimiter and an implicit VR have the short one."""
 
 IMPLICIT = 0
 """The VR of an element that states none."""
+BYTE_VRS = None, "OB", "OW", "OF", "OD", "OL", "OV", "UN"
+"""The names of the VRs that pixel data may have."""
 
 _SHORT_VRS = "AE AS AT CS DA DS DT FD FL IS LO LT PN SH SL SS ST TM UI UL US"
 _LONG_VRS = "OB OD OF OL OV OW SQ SV UC UN UR UT UV"

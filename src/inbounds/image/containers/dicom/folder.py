@@ -1,18 +1,19 @@
-"""Finds the DICOM files in a folder, and the other files that may once have been slices."""
+"""Lists the files in folders, and decides which of those that are not DICOM may once have been slices."""
 
+import errno
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from inbounds.image.containers.dicom.parsing import sop_class_at
-from inbounds.image.core.sniff import FAILED_DOWNLOADS, HEAD_SIZE, FileType, describe_mistake, file_type
+from inbounds.image.core.lazy_import import load
+from inbounds.image.core.sniff import FAILED_DOWNLOADS, FileType, describe_mistake
 from inbounds.image.errors import DecodeError, Kind
-from inbounds.image.io.files import open_regular
 
 _SUFFIXES = ".dcm", ".dicom", ".ima"
 _SERIAL = re.compile(r"[a-f]*\d[\da-f]*(?:[-.][\da-f]*\d[\da-f]*)*")  # A number, a UID or a hash.
+_FOLDERS = re.compile(rf"[^\0]*[/{re.escape(os.sep)}]")
 _NOT_AN_IMAGE = re.compile(
     "Directory|SR Storage|Document|Presentation State|Waveform|Encapsulated|Raw Data"
     "|RT .*(Plan|Structure Set|Record)"
@@ -28,53 +29,54 @@ class NonDicomFile(NamedTuple):
     is_suspect: bool
     """Whether it has a DICOM extension, or looks like a failed copy and has no other format's extension."""
 
+    @classmethod
+    def of(cls, name: str, found: FileType | int) -> "NonDicomFile":
+        """`found` is the file's type, or else the errno that says why it is not a regular file."""
+        path = Path(name)
+        is_named = path.suffix.lower() in _SUFFIXES
+        may_be_named = is_named or not path.suffix[1:].isalpha()
+        if found == errno.ESPIPE:
+            return cls(path, "unsupported", "this is a pipe or a device", is_named)
+        if not isinstance(found, FileType):
+            return cls(path, "unsupported", "this link leads nowhere", may_be_named)
+        if found is FileType.EMPTY:
+            return cls(path, "truncated", "the input is empty", may_be_named)
+        cause = "this is not a DICOM file" if found is FileType.UNKNOWN else describe_mistake(found)
+        return cls(path, "unsupported", cause, may_be_named if found in FAILED_DOWNLOADS else is_named)
+
     @property
     def error(self) -> DecodeError:
         return DecodeError(self.kind, f"{self.cause}; it may be a lost slice", None, str(self.path))
 
 
-def search(folder: Path) -> tuple[list[Path], list[NonDicomFile]]:
-    """Sort the files at any depth of a folder, by their contents, into DICOM files and others."""
-    files, non_dicom = [], []
-    for path in _walk(folder):
-        is_named = path.suffix.lower() in _SUFFIXES
-        may_be_named = is_named or not path.suffix[1:].isalpha()
-        if not os.path.isfile(path):
-            is_link = not os.path.exists(path)
-            cause = "this link leads nowhere" if is_link else "this is a pipe or a device"
-            non_dicom.append(NonDicomFile(path, "unsupported", cause, may_be_named if is_link else is_named))
-            continue
-        with open_regular(path) as file:
-            contents = file_type(file.read(HEAD_SIZE))
-        if contents is FileType.DICOM:
-            files.append(path)
-        elif contents is FileType.EMPTY:
-            non_dicom.append(NonDicomFile(path, "truncated", "the input is empty", may_be_named))
-        else:
-            cause = "this is not a DICOM file" if contents is FileType.UNKNOWN else describe_mistake(contents)
-            is_suspect = may_be_named if contents in FAILED_DOWNLOADS else is_named
-            non_dicom.append(NonDicomFile(path, "unsupported", cause, is_suspect))
-    return files, non_dicom
-
-
-def has_non_image_class(path: Path) -> bool:
+def has_non_image_class(name: str) -> bool:
     """Whether a file's SOP class shows, however damaged the rest is, that it is no slice."""
-    return bool((kind := sop_class_at(path)) and _NOT_AN_IMAGE.search(kind.name))
+    kind = load(".containers.dicom.parsing").sop_class_at(Path(name))
+    return bool(kind and _NOT_AN_IMAGE.search(kind.name))
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    """Yield the files under a folder. Links are followed, but never to a visited folder or an ancestor."""
-    pending, seen = [root], {root.resolve()}
+def walk(root: str) -> list[str]:
+    """List the files under a folder. Links are followed, but never to a visited folder or an ancestor."""
+    pending, seen, files = [Path(root)], {Path(root).resolve()}, []
     while pending:
         folder = pending.pop()
-        for path in sorted(folder.iterdir()):
-            if path.name.startswith("."):
-                continue
-            if not os.path.isdir(path):
-                yield path
-            elif (inner := path.resolve()) not in seen and not folder.resolve().is_relative_to(inner):
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+        folders = {entry.name for entry in entries if _is_folder(entry)}
+        prefix = str(folder / "_")[:-1]
+        files += sorted([prefix + entry.name for entry in entries if entry.name not in folders])
+        for name in sorted(folders):
+            if (inner := (folder / name).resolve()) not in seen and not folder.resolve().is_relative_to(
+                inner
+            ):
                 seen.add(inner)
-                pending.append(path)
+                pending.append(folder / name)
+    return files
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Only a link needs a system call, and one that loops is not a folder."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 def lost_slices(non_dicom: Sequence[NonDicomFile], slices: Sequence[str], has_gap: bool) -> list[DecodeError]:
@@ -82,16 +84,17 @@ def lost_slices(non_dicom: Sequence[NonDicomFile], slices: Sequence[str], has_ga
 
     The loss of a first or last slice leaves no gap, so a file's name is evidence too.
     """
-    patterns = {_pattern(Path(name)) for name in slices}
+    candidates = [(each, _SERIAL.sub("#", each.path.name.lower())) for each in non_dicom]
+    if not (
+        candidates := [(each, pattern) for each, pattern in candidates if each.is_suspect or "#" in pattern]
+    ):
+        return []
+    patterns = set(_SERIAL.sub("#", _FOLDERS.sub("", "\0".join(slices)).lower()).split("\0")) - {""}
 
-    def may_be_slice(other: NonDicomFile) -> bool:
-        if (pattern := _pattern(other.path)) in patterns and (other.is_suspect or "#" in pattern):
-            return True
+    def may_be_slice(other: NonDicomFile, pattern: str) -> bool:
         is_plausible = "#" in pattern or other.path.suffix.lower() in _SUFFIXES
-        return other.is_suspect and (has_gap or (is_plausible and len(patterns) != 1))
+        return pattern in patterns or (
+            other.is_suspect and (has_gap or (is_plausible and len(patterns) != 1))
+        )
 
-    return [other.error for other in non_dicom if may_be_slice(other)]
-
-
-def _pattern(path: Path) -> str:
-    return _SERIAL.sub("#", path.name.lower())
+    return [other.error for other, pattern in candidates if may_be_slice(other, pattern)]

@@ -1,95 +1,82 @@
-"""Finds where each frame lies in the patient, and from that the order and spacing of a volume."""
+"""Finds where each frame lies in the patient, and from that the order, spacing and affine of a volume."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from inbounds.image.containers.dicom.attributes import (
-    PER_FRAME,
-    Floats,
-    numbers_of,
-    valid_numbers_of,
-    vector_of,
-)
-from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.errors import DecodeError
-
-Indices: TypeAlias = NDArray[np.intp]
+from inbounds.image.containers.dicom.attributes import FrameList
+from inbounds.image.containers.dicom.columns import Floats, Indices, Mask, expand_runs
+from inbounds.image.containers.dicom.headers import ABSENT
+from inbounds.image.containers.dicom.instances import Instances
+from inbounds.image.containers.dicom.query import PER_FRAME, frame_paths, top_level
+from inbounds.image.containers.dicom.ultrasound import REGION_PATHS, region_spacings
 
 DIRECTION_TOLERANCE = 1e-3  # Cosines are written with few digits.
 POSITION_TOLERANCE = 1e-3  # The unit is a millimetre.
 _GAP_TOLERANCE = 0.02  # Positions are rounded, so a gap may differ from the mean gap by this fraction.
+_GRID_TOLERANCE = 0.1  # An affine puts each frame within this fraction of a voxel of its position.
+_BASIS_TOLERANCE = 0.02  # The products of two valid directions are this near to 0 and 1.
+
 _MEASURES = "PixelMeasuresSequence"
+_POSITION = "PlanePositionSequence", "ImagePositionPatient"
+_ORIENTATION = "PlaneOrientationSequence", "ImageOrientationPatient"
+_PIXEL_SPACING = _MEASURES, "PixelSpacing"
+_DETECTOR_SPACING = "FramePixelDataPropertiesSequence", "ImagerPixelSpacing"
+ORDER_PATHS = (
+    *frame_paths(*_POSITION),
+    *frame_paths(*_ORIENTATION),
+    *top_level("InstanceNumber", "GridFrameOffsetVector"),
+)
+"""The attributes that sort frames."""
+SPACING_PATHS = (
+    *frame_paths(*_PIXEL_SPACING),
+    *frame_paths(*_DETECTOR_SPACING),
+    *frame_paths(_MEASURES, "SpacingBetweenSlices"),
+    *frame_paths(_MEASURES, "SliceThickness"),
+    *REGION_PATHS,
+)
 
 
-@dataclass(frozen=True, eq=False)
-class FrameStack:
-    """An ordered list of frames from several instances, with their geometry."""
+class FrameStack(FrameList):
+    """An ordered list of frames from several files, with their geometry."""
 
-    instances: Sequence[Instance]
-    owners: Indices
-    """For each frame, the index of its instance."""
-    numbers: Indices
-    """For each frame, its index in its instance."""
-
-    def __len__(self) -> int:
-        return len(self.owners)
-
-    def select(self, indices: Sequence[int] | Indices) -> "FrameStack":
-        chosen = FrameStack(self.instances, self.owners[indices], self.numbers[indices])
-        # These cached attributes are slow to read again.
-        for name in vars(self).keys() & {"known_positions", "known_orientations"}:
+    def select(self, indices: Sequence[int] | Indices | Mask) -> Self:
+        chosen = super().select(indices)
+        for name in vars(self).keys() & {"known_positions", "known_orientations"}:  # These are cached.
             vars(chosen)[name] = None if (rows := vars(self)[name]) is None else rows[indices]
         return chosen
 
-    @property
-    def places(self) -> list[tuple[Instance, int]]:
-        owners = map(self.instances.__getitem__, self.owners.tolist())
-        return list(zip(owners, self.numbers.tolist(), strict=True))
-
-    @cached_property
-    def _members(self) -> list[tuple[Instance, Indices, list[int]]]:
-        """Each instance, with its frames' indices in this stack and their numbers in the instance."""
-        found = defaultdict(list)
-        for index, owner in enumerate(self.owners.tolist()):
-            found[owner].append(index)
-        return [
-            (self.instances[owner], np.array(at), self.numbers[at].tolist()) for owner, at in found.items()
-        ]
-
-    def gather(self, fetch: Callable[[Instance, list[int]], Floats | None], width: int = 1) -> Floats | None:
-        """Collect a row for each frame by calling `fetch` on each instance. Unknown numbers are NaN."""
-        rows = None
-        for instance, indices, numbers in self._members:
-            if (fetched := fetch(instance, numbers)) is not None:
-                rows = np.full((len(self), width), np.nan) if rows is None else rows
-                rows[indices] = fetched
-        return rows
-
-    def attribute(self, group: str | None, keyword: str, width: int = 1) -> Floats | None:
-        return self.gather(
-            lambda owner, frames: valid_numbers_of(owner, frames, group, keyword, width), width
-        )
+    def along_normal(self) -> Self:
+        """The frames sorted along their normal, if they have one. Those at one position keep their order."""
+        return self if len(self) == 1 or (depths := self.depths()) is None else self.select(order_of(depths))
 
     @cached_property
     def known_positions(self) -> Floats | None:
-        return self.gather(_positions, 3)
+        if (positions := self.valid_numbers_of(*_POSITION, 3)) is None:
+            return None
+        has_several = np.maximum(self.counts, self.instances.declared_counts) > 1
+        if (is_of_first := (has_several & (self.headers.find(PER_FRAME) == ABSENT))[self.files]).any():
+            # The position is the first frame's. A dose grid lists how far the others are from it.
+            offsets, orientations = self.vector_of("GridFrameOffsetVector"), self.known_orientations
+            if offsets is None or orientations is None:
+                positions[is_of_first] = np.nan
+            else:
+                firsts = self.headers.first_numbers(self.find(None, "GridFrameOffsetVector"))
+                positions[is_of_first] += ((offsets - firsts[:, None]) * _normal(orientations))[is_of_first]
+        return positions
 
     @cached_property
     def known_orientations(self) -> Floats | None:
-        return self.gather(_orientations, 6)
+        return self.valid_numbers_of(*_ORIENTATION, 6)
 
     @property
     def positions(self) -> Floats | None:
         """The position of each frame, or None unless all have one."""
         return _if_complete(self.known_positions)
 
-    @property
+    @cached_property
     def orientation(self) -> Floats | None:
         """The orientation that all frames share, or None."""
         return _common(self.known_orientations, DIRECTION_TOLERANCE)
@@ -104,21 +91,56 @@ class FrameStack:
 
     @property
     def spacing(self) -> tuple[float | None, float | None, float | None]:
-        sizes = _common(self.gather(_pixel_spacings, 2), POSITION_TOLERANCE)
-        down, across = (None, None) if sizes is None or sizes.min() <= 0 else sizes.tolist()
+        sizes = self._patient_spacings
+        if sizes is None or np.isnan(sizes).any():
+            sizes = np.full((len(self), 2), np.nan) if sizes is None else sizes
+            # The detector's spacing is not the patient's, so nothing stands in for an invalid PixelSpacing.
+            is_open = self.headers.counts[self.find(*_PIXEL_SPACING)] == 0
+            for other in (
+                region_spacings(self.headers, self.files),
+                self.valid_numbers_of(*_DETECTOR_SPACING, 2),
+            ):
+                if other is not None:
+                    sizes = np.where(is_open[:, None] & np.isnan(sizes), other, sizes)
+        down, across = _pixel_size(sizes) or (None, None)
         return self._gap(), down, across
+
+    @cached_property
+    def _patient_spacings(self) -> Floats | None:
+        return self.valid_numbers_of(*_PIXEL_SPACING, 2)
+
+    @property
+    def affine(self) -> Floats | None:
+        """The matrix from (frame, row, column, 1) to the patient's coordinates, or None if there is none."""
+        positions, orientation, sizes = self.positions, self.orientation, _pixel_size(self._patient_spacings)
+        if positions is None or orientation is None or sizes is None:
+            return None
+        directions = orientation.reshape(2, 3)[::-1]  # The first three cosines are those along a row.
+        if np.abs(directions @ directions.T - np.eye(2)).max() > _BASIS_TOLERANCE:
+            return None
+        normal = _normal(orientation)
+        # With a tilted gantry the step between frames is not along the normal, and the matrix is a shear.
+        step = (
+            (positions[-1] - positions[0]) / (len(self) - 1) if len(self) > 1 else normal * (self._gap() or 1)
+        )
+        if abs(step @ normal) <= POSITION_TOLERANCE:
+            return None
+        affine = np.eye(4)
+        affine[:3] = np.column_stack([step, directions[0] * sizes[0], directions[1] * sizes[1], positions[0]])
+        strays = positions - positions[0] - np.arange(len(self))[:, None] * step
+        return affine if np.abs(strays @ np.linalg.inv(affine[:3, :3]).T).max() <= _GRID_TOLERANCE else None
 
     def _gap(self) -> float | None:
         if len(self) == 1:
             return self._measure("SpacingBetweenSlices") or self._measure("SliceThickness") or None
         depths = self.depths()
-        if self.positions is None and len(self._members) == 1:
+        if self.positions is None and (self.files == self.files[0]).all():
             depths = np.asarray(self.numbers * self._measure("SpacingBetweenSlices"), np.float64)
         return None if depths is None else even_gap(depths)
 
     def _measure(self, keyword: str) -> float:
         """The magnitude of a Pixel Measures attribute of the first frame, or 0 if it is absent."""
-        found = self.select([0]).attribute(_MEASURES, keyword)
+        found = self.select([0]).valid_numbers_of(_MEASURES, keyword)
         return 0.0 if found is None else abs(float(found[0, 0]))
 
     def lacks_slice(self) -> bool:
@@ -126,82 +148,58 @@ class FrameStack:
         depths = self.depths()
         if depths is not None and len(depths) > 2 and even_gap(depths):
             return False
-        numbers = set(map(_instance_number, self.instances)) - {np.inf}
-        if len(numbers) > 1:
-            return max(numbers) - min(numbers) >= len(numbers)
-        return depths is not None and len(depths) > 2 and len(self.instances) > 1
+        numbers = np.unique(instance_numbers(self.instances, self.files))
+        if len(numbers := numbers[np.isfinite(numbers)]) > 1:
+            return bool(np.ptp(numbers) >= len(numbers))
+        return depths is not None and len(depths) > 2 and bool(np.ptp(self.files))
 
 
 def even_gap(depths: Floats) -> float | None:
     """The distance between neighbouring depths, or None if it varies or is 0."""
     gaps = np.diff(depths)
     mean = abs(float(gaps.mean()))
-    return (
-        mean
-        if mean > POSITION_TOLERANCE and np.abs(gaps - gaps.mean()).max() <= _GAP_TOLERANCE * mean
-        else None
-    )
+    is_even = mean > POSITION_TOLERANCE and np.abs(gaps - gaps.mean()).max() <= _GAP_TOLERANCE * mean
+    return mean if is_even else None
 
 
 def ranks_of(values: Floats, tolerance: float) -> Indices:
     """Rank the values densely from 0. Neighbours within `tolerance` share a rank."""
-    order, ranks = np.argsort(values), np.empty(len(values), np.intp)
-    ranks[order] = np.cumsum(np.diff(values[order], prepend=values.min()) > tolerance)
+    order, ranks = values.argsort(), np.zeros(len(values), np.int64)
+    ascending = values[order]
+    ranks[order[1:]] = (ascending[1:] - ascending[:-1] > tolerance).cumsum()
     return ranks
 
 
 def order_of(depths: Floats) -> Indices:
     """The indices that sort frames along the normal. Frames at one position keep their order."""
-    return np.argsort(ranks_of(depths, POSITION_TOLERANCE), kind="stable")
+    return ranks_of(depths, POSITION_TOLERANCE).argsort(kind="stable")
 
 
-def stack_of(instances: Sequence[Instance]) -> FrameStack:
-    """Stack all frames, sorted along the normal, and where that does not decide by InstanceNumber."""
-    ranked = sorted(instances, key=_instance_number)
-    counts = [instance.count for instance in ranked]
-    stack = FrameStack(
-        ranked, np.repeat(np.arange(len(ranked)), counts), np.concatenate(list(map(np.arange, counts)))
-    )
-    return stack if (depths := stack.depths()) is None else stack.select(order_of(depths))
+def stack_of(instances: Instances, counts: Indices, files: Indices) -> FrameStack:
+    """Stack all the frames of some files in the order of InstanceNumber, and then of the files."""
+    if len(files) > 1:
+        files = files[instance_numbers(instances, files).argsort(kind="stable")]
+    owners, numbers = expand_runs(counts[files])
+    return FrameStack(instances, counts, files[owners], numbers)
 
 
-def _instance_number(instance: Instance) -> float:
-    found = valid_numbers_of(instance, (), None, "InstanceNumber")
-    return np.inf if found is None else float(found[0, 0])
+def instance_numbers(instances: Instances, files: Indices) -> Floats:
+    """Each file's InstanceNumber, or infinity if it has no valid one."""
+    numbers = instances.headers.numbers(instances.headers.find("InstanceNumber")[files], 1)[:, 0]
+    return np.where(np.isfinite(numbers), numbers, np.inf)
 
 
-def _orientations(instance: Instance, frames: Sequence[int]) -> Floats | None:
-    return valid_numbers_of(instance, frames, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
+def _normal(orientations: Floats) -> Floats:
+    """The unit normal of an orientation, or of each of some. `np.cross` takes several times as long."""
+    along, down = orientations[..., :3], orientations[..., 3:]
+    normals = along[..., [1, 2, 0]] * down[..., [2, 0, 1]] - along[..., [2, 0, 1]] * down[..., [1, 2, 0]]
+    lengths = np.sqrt((normals * normals).sum(axis=-1, keepdims=True))
+    return np.asarray(normals / np.where(lengths, lengths, 1))
 
 
-def _positions(instance: Instance, frames: Sequence[int]) -> Floats | None:
-    positions = valid_numbers_of(instance, frames, "PlanePositionSequence", "ImagePositionPatient", 3)
-    if (
-        positions is None
-        or max(instance.count, instance.declared_count) == 1
-        or PER_FRAME in instance.dataset
-    ):
-        return positions
-    # The position is the first frame's. A dose grid lists how far the others are from it.
-    offsets, orientations = vector_of(instance, "GridFrameOffsetVector"), _orientations(instance, frames)
-    if offsets is None or orientations is None:
-        return None
-    return np.asarray(positions + (offsets[frames] - offsets[0]) * _normal(orientations[0]))
-
-
-def _pixel_spacings(instance: Instance, frames: Sequence[int]) -> Floats | None:
-    try:
-        spacings = numbers_of(instance, frames, _MEASURES, "PixelSpacing", 2)
-    except DecodeError:  # The detector's spacing is not the patient's, so it cannot stand in.
-        return None
-    if spacings is None:
-        return valid_numbers_of(instance, frames, "FramePixelDataPropertiesSequence", "ImagerPixelSpacing", 2)
-    return spacings
-
-
-def _normal(orientation: Floats) -> Floats:
-    normal = np.cross(orientation[:3], orientation[3:])
-    return np.asarray(normal / (np.linalg.norm(normal) or 1))
+def _pixel_size(spacings: Floats | None) -> list[float] | None:
+    sizes = _common(spacings, POSITION_TOLERANCE)
+    return None if sizes is None or sizes.min() <= 0 else list(sizes.tolist())
 
 
 def _if_complete(rows: Floats | None) -> Floats | None:
@@ -210,4 +208,4 @@ def _if_complete(rows: Floats | None) -> Floats | None:
 
 def _common(rows: Floats | None, tolerance: float) -> Floats | None:
     rows = _if_complete(rows)
-    return None if rows is None or np.ptp(rows, axis=0).max() > tolerance else rows[0].copy()
+    return None if rows is None or (rows.max(axis=0) - rows.min(axis=0)).max() > tolerance else rows[0].copy()

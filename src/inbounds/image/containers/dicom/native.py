@@ -1,30 +1,34 @@
-"""Reads native (uncompressed) pixel data."""
+"""Reads native (uncompressed) pixel data (PS3.5 8.1.1)."""
 
-import itertools
-import math
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import uid
-from pydicom.pixels.decoders.base import get_decoder
 
-from inbounds.image.containers.dicom.parsing import PixelElement
+import inbounds as ib
+from inbounds.image.containers.dicom.columns import Indices, groups_of
 from inbounds.image.containers.dicom.pixel_format import PixelModule
-from inbounds.image.io.source import ByteSource
+from inbounds.image.containers.dicom.source import Sources, new_buffer
 
-_WORD_BITS = 16
+_FULL_CHROMA = [0, 2, 3, 1, 2, 3]  # Two pixels in 4:2:2 are stored as Y, Y, Cb, Cr.
 
 
 class NativeLayout(NamedTuple):
     """How the samples of uncompressed frames are arranged in the pixel data."""
 
     header: PixelModule
-    syntax: uid.UID
-    planar: int
+    is_float: bool
+    swapped_bytes: int
+    """The size of the words whose bytes are in big-endian order, or 1 if there are none."""
+    is_planar: bool
     is_subsampled: bool
     """Whether each two pixels of a row share their chroma (4:2:2)."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the samples that `unpack` gives."""
+        size = self.header.allocated // 8
+        return np.dtype(f"{'f' if self.is_float else 'ui'[self.header.signed]}{size}" if size else "u1")
 
     @property
     def frame_bits(self) -> int:
@@ -34,48 +38,49 @@ class NativeLayout(NamedTuple):
     def size(self, frames: int) -> int:
         return -(-frames * self.frame_bits // 8)
 
-    def frames_in(self, pixels: PixelElement, declared: int) -> int:
-        """How many frames the pixel data has. A last one that is cut counts only if it was declared."""
+    def frames_in(self, size: int, is_whole: bool, declared: int) -> int:
+        """How many frames so many bytes hold. A last one that is cut counts only if it was declared."""
         needed = self.size(declared)
-        if pixels.size < needed:
-            return -(-8 * pixels.size // self.frame_bits)
-        has_surplus = pixels.size == pixels.length > needed + needed % 2
-        return 8 * pixels.size // self.frame_bits if has_surplus else declared
+        if size < needed:
+            return -(-8 * size // self.frame_bits)
+        return 8 * size // self.frame_bits if is_whole and size > needed + needed % 2 else declared
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the stored bytes already are interleaved samples."""
+        is_packed = self.header.allocated < 8 or self.is_subsampled
+        return not (is_packed or self.is_planar or self.swapped_bytes > 1)
 
     def read(
-        self, source: ByteSource, pixels: PixelElement, numbers: Iterable[int]
-    ) -> dict[int, NDArray[Any]]:
-        """Read some frames as arrays (rows, columns, samples), with all of each sample's allocated bits."""
-        frames: dict[int, NDArray[Any]] = {}
-        # Frames are not padded, so only every `step`th one starts on a 16-bit word.
-        step = _WORD_BITS // math.gcd(self.frame_bits, _WORD_BITS)
-        ranked = enumerate(sorted(set(numbers)))
-        for _, members in itertools.groupby(ranked, lambda each: each[1] - each[0]):
-            run = [number for _, number in members]
-            first = run[0] - run[0] % step
-            skipped = run[0] - first
-            decoded = self._read_run(source, pixels, first, skipped + len(run))[skipped:]
-            frames.update(zip(run, decoded.copy() if skipped else decoded, strict=True))
-        return frames
+        self, sources: Sources, files: Indices, starts: Indices, sizes: Indices, numbers: Indices, device: str
+    ) -> NDArray[Any]:
+        """Read a frame of each file, whose pixel data has some start and size, as a row of samples.
 
-    def _read_run(self, source: ByteSource, pixels: PixelElement, first: int, count: int) -> NDArray[Any]:
-        header, start, size = self.header, self.size(first), self.size(count)
-        size += size % 2
-        data = source.read(pixels.start + start, min(size, pixels.size - start)).ljust(size, b"\0")
-        options: dict[str, Any] = {
-            "rows": header.rows,
-            "columns": header.columns,
-            "samples_per_pixel": header.samples,
-            "number_of_frames": count,
-            "bits_allocated": header.allocated,
-            "bits_stored": header.allocated,
-            "pixel_representation": int(header.signed),
-            # pydicom uses this label only to decide whether to expand the chroma.
-            "photometric_interpretation": "YBR_FULL_422" if self.is_subsampled else "MONOCHROME2",
-            "planar_configuration": self.planar,
-            "pixel_keyword": pixels.keyword,
-            "pixel_vr": pixels.vr or "OW",
-        }
-        samples, _ = get_decoder(self.syntax).as_array(data, raw=True, validate=False, **options)
-        samples = np.ascontiguousarray(samples, samples.dtype.newbyteorder("="))
-        return samples.reshape(count, header.rows, header.columns, header.samples)
+        The samples have all their allocated bits, and are 0 where they are missing. If the layout `is_plain`,
+        they are in memory that `device` can upload.
+        """
+        # Frames are not padded, so one may start inside a byte or a swapped word.
+        words, skipped = np.divmod(numbers * self.frame_bits, 8 * self.swapped_bytes)
+        offsets = np.minimum(words * self.swapped_bytes, sizes)
+        width = -(-(int(skipped.max()) + self.frame_bits) // (8 * self.swapped_bytes)) * self.swapped_bytes
+        buffer = new_buffer(len(files) * width, device if self.is_plain else "cpu")[: len(files) * width]
+        rows, lengths = np.asarray(buffer).reshape(-1, width), np.minimum(sizes - offsets, width)
+        rows[lengths < width] = 0
+        sources.read_into(buffer, np.arange(len(files)) * width, files, starts + offsets, lengths)
+        return self._unpack(rows, skipped)
+
+    def _unpack(self, rows: ib.Array, skipped: Indices) -> NDArray[Any]:
+        if self.swapped_bytes > 1:
+            rows.view(f"u{self.swapped_bytes}").byteswap(inplace=True)
+        samples = (
+            np.unpackbits(rows, 1, bitorder="little") if self.header.allocated == 1 else rows.view(self.dtype)
+        )
+        if samples.shape[1] > (count := self.frame_bits // self.header.allocated):
+            padded, samples = samples, np.empty((len(rows), count), self.dtype)
+            for first, at in groups_of(skipped // self.header.allocated):
+                samples[at] = padded[at, first : first + count]
+        if self.is_subsampled:
+            samples = samples.reshape(len(rows), -1, 4)[..., _FULL_CHROMA]
+        elif self.is_planar:
+            samples = samples.reshape(len(rows), self.header.samples, -1).swapaxes(1, 2)
+        return np.ascontiguousarray(samples).reshape(len(rows), -1)

@@ -1,39 +1,39 @@
-"""Parses a file with pydicom, within a budget, and detects the truncation and extra bytes that it ignores."""
+"""Parses a file with pydicom, within a budget, and detects the truncation and extra bytes that it ignores.
+
+pydicom is slow to import, so the modules that every series needs load this one only when they use it.
+"""
 
 import contextlib
 import functools
 import io
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from pydicom import FileDataset, FileMetaDataset, uid
+import numpy as np
+from pydicom import FileDataset, FileMetaDataset, charset, config, datadict, uid, valuerep
 from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import Tag
 
 import inbounds as ib
 from inbounds.image.containers.dicom.budget import Budget
-from inbounds.image.core.sniff import HEAD_SIZE, PADDING, FileType, describe_mistake, file_type
+from inbounds.image.containers.dicom.columns import Indices
+from inbounds.image.containers.dicom.deflate import inflate
+from inbounds.image.containers.dicom.elements import PIXEL_KEYWORDS, UNDEFINED_LENGTH
+from inbounds.image.containers.dicom.source import not_dicom
+from inbounds.image.core.extras import require
+from inbounds.image.core.sniff import HEAD_SIZE, PADDING, FileType, file_type
 from inbounds.image.errors import DecodeError, printable
 from inbounds.image.io.files import open_regular
 from inbounds.image.io.source import ByteSource, MemorySource
 
-UNDEFINED_LENGTH = 0xFFFFFFFF
-ITEM = b"\xfe\xff\x00\xe0"
-PIXEL_KEYWORDS = {0x7FE00010: "PixelData", 0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData"}
+require("dicom", "DICOM")
 
+_PIXEL_GROUP = 0x7FE00000
 _META_GROUP, _META_SIZE = 2, 1 << 16
 _EMPTY_ELEMENT, _MAX_EMPTY_ELEMENTS = bytes(8), 1024
-# Deflate expands a byte to at most 1032. The chunk is the bytes that zlib is fed at once.
-_DEFLATE_RATIO, _DEFLATE_CHUNK = 1032, 4096
 # These estimate the memory of pydicom's objects, for each read and for each byte of a sequence.
 _READ_COST, _SEQUENCE_COST = 256, 64
-_SYNTAXES = {
-    (True, True): uid.ImplicitVRLittleEndian,
-    (False, True): uid.ExplicitVRLittleEndian,
-    (False, False): uid.ExplicitVRBigEndian,
-}
 
 
 @contextlib.contextmanager
@@ -60,7 +60,7 @@ def value_of(dataset: Any, keyword: str) -> Any:
     """
     if (tag := tag_of(keyword)) not in dataset:
         return None
-    if (element := dataset[tag]).VR == "SQ" and not keyword.endswith("Sequence"):
+    if (element := dataset[tag]).VR == "SQ" and "Sequence" not in keyword:
         raise ValueError(f"{keyword} is a sequence")
     return element.value
 
@@ -68,12 +68,10 @@ def value_of(dataset: Any, keyword: str) -> Any:
 class PixelElement(NamedTuple):
     """The location of the value of the pixel data element."""
 
-    keyword: str
+    tag: int
     vr: str | None
     source: ByteSource
     start: int
-    size: int
-    """The bytes that the file has of the value. With an undefined length, that is the rest of the file."""
     length: int
     """The length that the element declares."""
 
@@ -101,7 +99,8 @@ class _MeteredFile:
     ) -> None:
         self._file, self._source, self._budget = file, source, budget
         self._is_whole, self._is_inflated = whole, inflated
-        self.size, self._at = file.seek(0, io.SEEK_END), file.seek(0)
+        self._at, self.size = file.tell(), file.seek(0, io.SEEK_END)
+        file.seek(self._at)
         self._empty, self._last, self._has_pixels = 0, -1, False
         self._seen: set[int] = set()
         self.repeated: int | None = None
@@ -139,8 +138,7 @@ class _MeteredFile:
         """Stop at the pixel data or, if the whole file is wanted, at bytes after it that are no element."""
         tag = int(tag)
         if tag in PIXEL_KEYWORDS and not self._is_whole:
-            size = self.size - self._at if length == UNDEFINED_LENGTH else min(length, self.size - self._at)
-            self.pixels = PixelElement(PIXEL_KEYWORDS[tag], vr, self._source, self._at, size, length)
+            self.pixels = PixelElement(tag, vr, self._source, self._at, length)
             return True
         is_odd = tag <= self._last or tag >> 16 >= 0xFFFE or self.size < length < UNDEFINED_LENGTH
         if self._has_pixels and is_odd:
@@ -170,7 +168,9 @@ class _MeteredFile:
 def parse(source: ByteSource, budget: Budget, *, whole: bool) -> ParsedFile:
     """A file's data set: all of it if `whole`, and otherwise the elements before the pixels."""
     with source.as_file() as file:
-        _check_is_dicom(file_type(file.read(HEAD_SIZE)), source.name)
+        if (contents := file_type(file.read(HEAD_SIZE))) is not FileType.DICOM:
+            raise not_dicom(contents, source.name)
+        file.seek(0)
         reader = _MeteredFile(file, source, budget, whole, inflated=False)
         with reader.as_decode_error() as stream:
             preamble, meta = _read_meta(stream)
@@ -178,13 +178,12 @@ def parse(source: ByteSource, budget: Budget, *, whole: bool) -> ParsedFile:
                 reader.seek(0)
                 dataset = read_partial(stream, reader.should_stop, force=True)
                 return _finish(dataset, reader, source.name)
-        data, damage = _inflate(file, reader.tell(), reader.size, source.name, budget)
-    reader = _MeteredFile(io.BytesIO(data), MemorySource(data, source.name), budget, whole, inflated=True)
+        data, damage = inflate(file, start := reader.tell(), source.name, budget)
+    (inflated := io.BytesIO(data)).seek(start)
+    reader = _MeteredFile(inflated, MemorySource(data, source.name), budget, whole, inflated=True)
     try:
         with reader.as_decode_error() as stream:
-            elements = read_dataset(stream, False, True, stop_when=reader.should_stop)
-            dataset = FileDataset(stream, elements, preamble, FileMetaDataset(meta), False, True)
-            dataset.set_original_encoding(False, True, elements.original_character_set)
+            dataset = _read_inflated(stream, preamble, meta, reader.should_stop)
             return _finish(dataset, reader, source.name)._replace(damage=damage)
     except DecodeError as error:
         raise (damage if damage and budget.left >= 0 else error) from None
@@ -199,39 +198,33 @@ def _read_meta(file: Any) -> tuple[bytes | None, Any]:
     return preamble, meta
 
 
-def _check_is_dicom(contents: FileType, name: str | None) -> None:
-    if contents is FileType.EMPTY:
-        raise DecodeError("truncated", "the input is empty", 0, name)
-    if contents is not FileType.DICOM:
-        cause = "this is not a DICOM file"
-        if contents is not FileType.UNKNOWN:
-            cause = f"{describe_mistake(contents)}; it is not DICOM"
-        raise DecodeError("unsupported", cause, 0, name)
+def _read_inflated(file: Any, preamble: bytes | None, meta: Any, should_stop: Any = None) -> Any:
+    elements = read_dataset(file, False, True, stop_when=should_stop)
+    dataset = FileDataset(file, elements, preamble, FileMetaDataset(meta), False, True)
+    dataset.set_original_encoding(False, True, elements.original_character_set)
+    return dataset
 
 
-def _inflate(
-    file: BinaryIO, start: int, end: int, name: str | None, budget: Budget
-) -> tuple[bytes, DecodeError | None]:
-    """Inflate the data set as far as it goes. Also gives the error that ended it early, if any."""
+def parse_header(header: bytes) -> Any:
+    """The data set of a header that the scanner has accepted, and that is inflated if it was deflated."""
+    with as_decode_error(None):
+        preamble, meta = _read_meta(file := io.BytesIO(header))
+        if value_of(meta, "TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            return without_pixels(_read_inflated(file, preamble, meta), None)
+        return without_pixels(read_partial(io.BytesIO(header), force=True), None)
 
-    def run(keep: bool) -> tuple[bytes, DecodeError | None]:
-        inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO()
-        file.seek(start)
-        while not inflater.eof and (chunk := file.read(_DEFLATE_CHUNK)):
-            try:
-                piece = inflater.decompress(chunk)
-            except zlib.error:
-                return inflated.getvalue(), DecodeError("damaged", "the deflated data is invalid", None, name)
-            budget.spend(len(piece), name)
-            if keep:
-                inflated.write(piece)
-        cut = DecodeError("truncated", "the file ends inside its deflated data", end, name)
-        return inflated.getvalue(), None if inflater.eof else cut
 
-    if (end - start) * _DEFLATE_RATIO > (left := budget.left):
-        run(keep=False)  # No header gives the size, so it is measured before anything is kept.
-        budget.left = left
-    return run(keep=True)
+def without_pixels(dataset: Any, name: str | None, is_borrowed: bool = False) -> Any:
+    """The elements before the pixel data's group. A data set that the caller gave is left as it is."""
+    if is_borrowed:
+        with as_decode_error(name):
+            header = dataset[:_PIXEL_GROUP]
+        header.file_meta = getattr(dataset, "file_meta", None)
+        return header
+    dataset.buffer = dataset.fileobj_type = None
+    for tag in [tag for tag in map(int, dataset.keys()) if tag >= _PIXEL_GROUP]:
+        del dataset[tag]
+    return dataset
 
 
 def _finish(dataset: Any, reader: _MeteredFile, name: str | None) -> ParsedFile:
@@ -260,10 +253,22 @@ def _drop_truncated_element(dataset: Any, name: str | None, size: int) -> int:
     return 8 + len(last.value or b"")
 
 
-def syntax_of(dataset: Any) -> uid.UID:
-    """A data set's transfer syntax. If it names none, this is the uncompressed one of its encoding."""
-    named = value_of(getattr(dataset, "file_meta", None) or {}, "TransferSyntaxUID")
-    return uid.UID(named or _SYNTAXES.get(dataset.original_encoding, uid.ExplicitVRLittleEndian))
+def decode_text(raw: bytes, character_set: str) -> str:
+    """Decode a text by a value of SpecificCharacterSet."""
+    with as_decode_error(None):
+        encodings = charset.convert_encodings(character_set.split("\\"))
+        return charset.decode_bytes(raw, encodings, valuerep.TEXT_VR_DELIMS)
+
+
+@functools.cache
+def sequence_tags() -> Indices:
+    """The tags of the standard's sequences, in ascending order."""
+    return np.unique([tag for tag in datadict.keyword_dict.values() if datadict.dictionary_VR(tag) == "SQ"])
+
+
+def uid_name(text: str) -> str:
+    """The standard's name for a UID, or else the UID itself."""
+    return uid.UID(text, validation_mode=config.IGNORE).name
 
 
 def transfer_syntax_at(path: Path) -> uid.UID | None:

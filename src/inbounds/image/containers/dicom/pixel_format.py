@@ -13,6 +13,7 @@ from inbounds.image.core.registry import codec_for_format
 from inbounds.image.metadata import ImageInfo
 
 _RGB_ONCE_DECODED = "YBR_FULL", "YBR_PARTIAL", "YBR_RCT", "YBR_ICT"
+_GREY = "MONOCHROME1", "MONOCHROME2", "PALETTE COLOR"
 _ROUGHNESS_RATIO = 0.8
 
 
@@ -132,6 +133,13 @@ def _decoded_photometric(header: PixelModule, is_ycbcr: bool, color: ColorOverri
     return "RGB" if color != ColorOverride.AS_DECLARED or label.startswith(
         _RGB_ONCE_DECODED
     ) else label, False
+
+
+def output_photometric(label: str, samples: int) -> str:
+    """The photometric interpretation in a volume of frames with a label. The sample count overrules it."""
+    if samples == 3 and label.startswith((*_RGB_ONCE_DECODED, *_GREY)):
+        return "RGB"
+    return "MONOCHROME2" if samples == 1 and label.startswith(("RGB", "YBR")) else label
 
 
 def is_subsampled(info: ImageInfo) -> bool:

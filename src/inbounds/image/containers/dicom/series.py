@@ -2,186 +2,197 @@
 
 import operator
 import os
-from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset
+import numpy as np
 
-from inbounds.image.containers.dicom.attributes import distinct_texts
-from inbounds.image.containers.dicom.budget import Budget, check_frames
-from inbounds.image.containers.dicom.decoding import ReadContext, decode_volume
-from inbounds.image.containers.dicom.folder import NonDicomFile, has_non_image_class, lost_slices, search
-from inbounds.image.containers.dicom.geometry import stack_of
-from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import as_decode_error, value_of
-from inbounds.image.containers.dicom.source import source_of
+import inbounds as ib
+from inbounds.image.containers.dicom.attributes import RESCALE_PATHS
+from inbounds.image.containers.dicom.budget import HEADER_ALLOWANCE, Budget, check_frames
+from inbounds.image.containers.dicom.columns import Indices
+from inbounds.image.containers.dicom.decoding import MAX_EXPANSION, ReadContext, decode_volume
+from inbounds.image.containers.dicom.folder import lost_slices, walk
+from inbounds.image.containers.dicom.geometry import SPACING_PATHS, FrameStack, stack_of
+from inbounds.image.containers.dicom.identity import (
+    COPY_PATHS,
+    check_no_copies,
+    check_one_series,
+    has_text,
+    list_choices,
+    named_by,
+    unidentified,
+)
+from inbounds.image.containers.dicom.instances import Instances
+from inbounds.image.containers.dicom.listing import LISTING_PATHS
+from inbounds.image.containers.dicom.query import Query
 from inbounds.image.containers.dicom.splitting import check_one_volume
+from inbounds.image.containers.dicom.stored_frames import StoredFrames
+from inbounds.image.containers.dicom.study import Study, as_items
 from inbounds.image.core.arguments import Color, as_color
+from inbounds.image.core.background import create_context
 from inbounds.image.errors import DecodeError, printable
 from inbounds.image.limits import Limits
-from inbounds.image.volume import Volume
+from inbounds.image.volume import Series, Volume
 
-_IDENTITY = "SOPInstanceUID", "InstanceNumber", "ImagePositionPatient"
-_OWNER_KEYWORDS = "PatientID", "StudyInstanceUID"
-_SERIES_KEYWORDS = "PatientName", "StudyDate", "Modality", "SeriesNumber"
-"""The attributes that tell series apart if they have no UID."""
-_NO_UID, _SERIES_NAMED = "no UID", 4
+SERIES_PATHS = LISTING_PATHS + COPY_PATHS + SPACING_PATHS + RESCALE_PATHS
+_QUERY = Query(SERIES_PATHS)
+_MAX_PINNED_BYTES = 1 << 28  # The pool would keep a larger buffer for good.
 
 
 def read_series(
-    paths: Any, device: str, frames: Any, rescale: bool, partial: bool, color: Color, limits: Limits
+    paths: Any,
+    device: str,
+    frames: Any,
+    rescale: bool,
+    series: Any,
+    partial: bool,
+    color: Color,
+    limits: Limits,
 ) -> Volume:
     """Implement `image.read_dicom`, which documents the arguments."""
-    context = ReadContext(device, bool(rescale), bool(partial), as_color(color), Budget(limits))
-    instances, non_dicom = _open_all(paths, context)
-    if len(instances) > 1:
-        _check_one_series(instances)
-        _check_no_copies(instances)
-    instances = [instance for instance in instances if _has_frames(instance, context)]
-    if not instances:
-        raise context.errors[0]
-    name = instances[0].name if len(instances) == 1 else None
-    check_frames(limits, sum(instance.count for instance in instances), name, are_decoded=False)
-    stack = stack_of(instances)
-    if non_dicom:
-        for error in lost_slices(
-            non_dicom, [each.name for each in instances if each.name], stack.lacks_slice()
-        ):
-            context.tolerate(error)
-
+    context = ReadContext(Budget(limits), bool(partial), device, bool(rescale), as_color(color))
+    create_context(device)
+    if isinstance(paths, Series) and series is None:
+        paths, series = paths.files, paths
+    items = _among(as_items(paths), series) if isinstance(series, Series) else as_items(paths)
+    study = Study(items, _QUERY, context, keeps_datasets=True)
+    instances, files = study.instances, _choose_files(study, series, context)
+    places = series._frames if isinstance(series, Series) else None
     allows_mix = isinstance(frames, str) and frames == "all"
+    if places is None and (frames is None or allows_mix):
+        _load_compressed(instances, files, context)
+
+    stored = StoredFrames(instances, files)
+    context.tolerate_all(stored.damage)  # Known damage raises, whichever frames are wanted, unless partial.
+    if not len(files := files[stored.counts[files] > 0]):
+        raise context.errors[0]
+    name = instances.names[files[0]] if len(files) == 1 else None
+    check_frames(limits, int(stored.counts.sum()), name, are_decoded=False)
+    stack = stack_of(instances, stored.counts, files)
+    stack = (stack if places is None else _with_places(stack, places, context)).along_normal()
+    _check_lost_slices(study, stack, files, series is not None, context)
+
     indices = _as_indices(None if allows_mix else frames, len(stack))
     if not allows_mix:
-        check_one_volume(stack, indices)
+        # In a partial call, a slice whose header has a wrong size may yet keep its place.
+        check_one_volume(stack, indices, by_layout=not context.partial)
     chosen = stack.select(indices)
-    pixels, photometric = decode_volume(chosen, context)
-    places = chosen.places
-    headers = {instance: instance.without_pixels() for instance in dict(places)}
+    pixels, photometric = decode_volume(stored, chosen, context)
+    names = map(instances.names.__getitem__, chosen.files.tolist())
     return Volume(
         pixels=pixels,
         spacing=chosen.spacing,
         photometric_interpretation=photometric,
         positions=chosen.positions,
         orientation=chosen.orientation,
-        sources=tuple((instance.name, number) for instance, number in places),
-        datasets=tuple(headers[instance] for instance, _ in places),
+        sources=tuple(zip(names, chosen.numbers.tolist(), strict=True)),
+        datasets=instances.reader.datasets(chosen.files),
         errors=tuple(context.errors),
+        affine=chosen.affine,
     )
 
 
-def _as_items(paths: Any) -> list[Any]:
-    is_single = isinstance(paths, str | bytes | bytearray | memoryview | os.PathLike | Dataset)
-    is_bytes = getattr(paths, "dtype", None) == "uint8"
-    return (
-        [paths]
-        if is_single or is_bytes or hasattr(paths, "read") or not isinstance(paths, Iterable)
-        else list(paths)
-    )
+def _among(items: list[Any], series: Series) -> list[Any]:
+    """The files of a listed series, which must be among some inputs. No other file needs to be opened."""
+    here = os.getcwd()
+
+    def key_of(item: Any) -> str | int:
+        is_path = isinstance(item, str | os.PathLike)
+        return os.path.normpath(os.path.join(here, os.fsdecode(item))) if is_path else id(item)
+
+    missing = {key_of(each): each for each in series.files}
+    for item in items:
+        if missing.pop(key := key_of(item), None) is None and missing and isinstance(key, str):
+            for path in walk(key) if os.path.isdir(key) else ():
+                missing.pop(path, None)
+    for item in missing.values():
+        cause = "this file of the chosen series is not among those that were given"
+        raise DecodeError("request", cause, None, item if isinstance(item, str) else None)
+    return list(series.files)
 
 
-def _open_all(paths: Any, context: ReadContext) -> tuple[list[Instance], list[NonDicomFile]]:
-    """Read the headers of the images, and list the files in folders that are not DICOM."""
-    instances, non_dicom = [], []
-    for item in _as_items(paths):
-        if isinstance(item, str | os.PathLike) and os.path.isdir(item):
-            files, others = search(Path(os.fsdecode(item)))
-            found = [instance for path in files if (instance := _open(path, context, needs_image=False))]
-            if not found:
-                cause = "the folder holds no DICOM image"
-                lost = [each.error for each in others if each.is_suspect]
-                context.tolerate(lost[0] if lost else DecodeError("request", cause, None, os.fsdecode(item)))
-            instances += found
-            non_dicom += others if found else []
-        elif instance := _open(item, context, needs_image=True):
-            instances.append(instance)
-    if not instances:
+def _choose_files(study: Study, series: Any, context: ReadContext) -> Indices:
+    """The images of the one series that is wanted."""
+    instances = study.instances
+    if series is None or isinstance(series, Series):
+        files = study.images(is_search=False)
+        study.check_folders()
+    elif isinstance(series, str) or (hasattr(series, "__index__") and not isinstance(series, bool)):
+        choice = series if isinstance(series, str) else operator.index(series)
+        if not len(files := study.images(is_search=True, is_wanted=named_by(instances, choice))):
+            study.check_folders()
+            choices = list_choices(instances, np.flatnonzero(instances.is_image)) or "there is no image"
+            raise DecodeError("request", printable(f"no series is {choice!r}; the choices: {choices}"), None)
+    else:
+        expected = "an item of `list_series`, a UID, a description or a series number"
+        raise TypeError(f"series must be {expected}, not {series!r}")
+    context.tolerate_all(errors := unidentified(instances, files))
+    if not len(files := np.setdiff1d(files, list(errors)) if errors else files):
         raise context.errors[0] if context.errors else ValueError("read_dicom needs at least one file")
-    return instances, non_dicom
+    if isinstance(series, Series):
+        for file in files[~has_text(instances, "SeriesInstanceUID", series.uid)[files]].tolist():
+            raise instances.error(file, "request", "this file is no longer of the series that was listed")
+    if len(files) > 1:
+        check_one_series(instances, files)
+        check_no_copies(instances, files)
+    return files
 
 
-def _open(item: Any, context: ReadContext, needs_image: bool) -> Instance | None:
-    left = context.budget.left
-    context.budget.add_file()
-    try:
-        if isinstance(item, Dataset):
-            name = getattr(item, "filename", None)
-            instance = Instance(item, name if isinstance(name, str) else None)
-        else:
-            instance = Instance.of_source(source_of(item, context.budget), context.budget)
-        if instance.keyword or needs_image:
-            _ = instance.header  # This reports a missing image before any mix of series.
-            return instance
-    except DecodeError as error:
-        if needs_image or not has_non_image_class(item):
-            context.tolerate(error)
-    context.budget.left = left  # The file is dropped, so its cost is refunded.
-    return None
+def _load_compressed(instances: Instances, files: Indices, context: ReadContext) -> None:
+    """Read the compressed files whole, into one buffer in which their frames are then found and decoded.
 
-
-def _has_frames(instance: Instance, context: ReadContext) -> bool:
-    """Whether an instance has any frame. Known damage raises, whichever frames are wanted, unless partial."""
-    try:
-        damage, count = instance.damage, instance.count
-    except DecodeError as error:
-        damage, count = error, 0
-    if damage:
-        context.tolerate(damage)
-    return count > 0
-
-
-def _check_one_series(instances: list[Instance]) -> None:
-    """Refuse files of several series. Anonymisers may blank a UID or give all series the same."""
-    uids = []
-    for instance in instances:
-        with as_decode_error(instance.name):
-            uids.append(str(value_of(instance.dataset, "SeriesInstanceUID") or _NO_UID))
-    if len(set(uids)) > 1:
-        raise _mix_error(instances, uids, "series")
-    for keyword in _OWNER_KEYWORDS + (_SERIES_KEYWORDS if uids[0] == _NO_UID else ()):
-        if texts := distinct_texts(instances, keyword):
-            # The values may identify a patient, so the message only numbers them.
-            labels = {text: f"series {number}" for number, text in enumerate(dict.fromkeys(texts), 1)}
-            raise _mix_error(instances, [labels[text] for text in texts], f"series, by {keyword}")
-
-
-def _mix_error(instances: list[Instance], labels: list[str], kinds: str) -> DecodeError:
-    sizes, firsts = Counter(labels), dict(zip(labels[::-1], instances[::-1], strict=True))
-    listed = [
-        f"{label} has {size}" + (f", such as {firsts[label].name}" if firsts[label].name else "")
-        for label, size in list(sizes.items())[:_SERIES_NAMED]
-    ]
-    cause = f"these files are a mix of {len(sizes)} {kinds}; give those of one: {'; '.join(listed)}"
-    return DecodeError("request", printable(cause), None)
-
-
-def _check_no_copies(instances: list[Instance]) -> None:
-    """Refuse a slice that is given twice.
-
-    Anonymisers may give all slices one UID, so a copy must also have the same position, number and pixels.
+    That takes one pass over the files and no copy. It is left out if it might exceed the limits.
     """
-    seen: dict[tuple[str, ...], Instance] = {}
-    for instance in instances:
-        with as_decode_error(instance.name):
-            key = tuple(str(value_of(instance.dataset, keyword)) for keyword in _IDENTITY)
-        first = seen.setdefault(key, instance)
-        if first is not instance and first.has_pixels_of(instance):
-            raise instance.error("request", f"it is a copy of {first.name or 'another'}; give each file once")
+    sources = instances.sources
+    files = files[~np.array([each.is_native for each in instances.storages])[instances.kinds[files]]]
+    if not len(files) or sources.are_packed(files):
+        return
+    size = int(sources.sizes[files].sum())
+    volume = instances.total(files, lambda each: each.frame_bytes * each.declared_count)
+    if (
+        volume <= context.budget.limits.decoded_bytes
+        and size <= MAX_EXPANSION * volume + len(files) * HEADER_ALLOWANCE
+    ):
+        ib.Event(context.device)  # Pinned memory belongs to a GPU's context, which this creates.
+        device = context.device if size <= _MAX_PINNED_BYTES else "cpu"
+        sources.hold(files, sources.read(files, 0, sources.sizes[files], device))
 
 
-def _as_indices(frames: Any, count: int) -> list[int]:
+def _with_places(stack: FrameStack, places: tuple[tuple[int, int], ...], context: ReadContext) -> FrameStack:
+    """Those frames of a stack that are among some pairs of a file and a frame's index in it."""
+    files, numbers = np.array(places).T
+    width = int(max(numbers.max(), stack.numbers.max())) + 1
+    is_listed = np.isin(stack.files * width + stack.numbers, files * width + numbers)
+    if is_listed.sum() < len(places) and not (context.errors and is_listed.any()):
+        raise DecodeError("request", "the files no longer have the frames that were listed", None)
+    return stack.select(is_listed)
+
+
+def _check_lost_slices(
+    study: Study, stack: FrameStack, files: Indices, is_search: bool, context: ReadContext
+) -> None:
+    if others := study.non_dicom:
+        names = study.names(files)
+        if is_search:  # Other folders are those of other series.
+            folders = set(map(os.path.dirname, names))
+            others = [each for each in others if os.path.dirname(each.path) in folders]
+        for error in lost_slices(others, names, stack.lacks_slice()):
+            context.tolerate(error)
+
+
+def _as_indices(frames: Any, count: int) -> Indices:
     if frames is None or isinstance(frames, slice):
-        indices = list(range(count)[frames or slice(None)])
+        indices = np.arange(count)[frames or slice(None)]
     else:
         given = list(frames) if isinstance(frames, Iterable) else [frames]
         if any(isinstance(each, bool) or not hasattr(each, "__index__") for each in given):
             expected = 'an integer, a slice, a list of integers or "all"'
             raise TypeError(f"frames must be {expected}, not {frames!r}")
-        indices = list(map(operator.index, given))
-    for index in indices:
-        if not -count <= index < count:
-            raise IndexError(f"there is no frame {index} among {count}")
-    if not indices:
+        for index in (given := list(map(operator.index, given))):
+            if not -count <= index < count:
+                raise IndexError(f"there is no frame {index} among {count}")
+        indices = np.array(given, np.int64)
+    if not len(indices):
         raise ValueError(f"frames={frames!r} selects none of the {count}")
     return indices

@@ -2,26 +2,44 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from inbounds.image.containers.dicom.attributes import Floats, distinct_texts, frame_values, vector_of
+from inbounds.image.containers.dicom.columns import Floats, Indices, groups_of
 from inbounds.image.containers.dicom.geometry import (
     DIRECTION_TOLERANCE,
     POSITION_TOLERANCE,
     FrameStack,
-    Indices,
     even_gap,
     order_of,
     ranks_of,
 )
-from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import as_decode_error
+from inbounds.image.containers.dicom.instances import Instances
+from inbounds.image.containers.dicom.pixel_format import output_photometric
+from inbounds.image.containers.dicom.query import frame_paths, top_level
 from inbounds.image.errors import DecodeError, printable
 
-Criterion: TypeAlias = Callable[[Indices], Indices | None]
-"""A function that labels some frames by their volumes, or gives None if it finds no difference."""
+
+class VolumeFrames(NamedTuple):
+    """One volume of a stack."""
+
+    indices: Indices
+    parts: tuple[str, ...] = ()
+    """What tells it from the other volumes of its series."""
+
+
+class _Criterion(NamedTuple):
+    """A way in which the frames of one series may belong to different volumes."""
+
+    cause: str
+    label: Callable[[Indices], Indices | None]
+    """A function that labels some frames by their volumes, or gives None if it finds no difference."""
+    values: NDArray[Any] | None
+    """A row for each frame. If there are any, frames whose rows are equal are of one volume."""
+    name: str
+    """The format of a volume's part, which may use its first frame's `value` and its own `ordinal`."""
 
 
 class _Dimension(NamedTuple):
@@ -52,117 +70,166 @@ _IMAGE_TYPES = (
     ("CTImageFrameTypeSequence", "FrameType"),
     ("MRImageFrameTypeSequence", "FrameType"),
 )
+SPLITTING_PATHS = (
+    *(path for group, keyword, *_ in (*_DIMENSIONS, *_IMAGE_TYPES) for path in frame_paths(group, keyword)),
+    *top_level("FrameOfReferenceUID", "AcquisitionNumber", "SliceVector"),
+)
 _MAX_ORIENTATIONS = 64  # Beyond so many orientations, each frame counts as having its own.
 _NO_COSINE = 2
 # Frames are at one position if they are within this fraction of a gap, and within so many millimetres.
 _REPEAT_FRACTION, _REPEAT_MILLIMETRES = 0.02, 0.05
-_VOLUMES_NAMED, _INDICES_NAMED = 4, 12
+_VOLUMES_NAMED, _INDICES_NAMED = 8, 12
 
 
-def split_volumes(stack: FrameStack) -> tuple[list[Indices], list[str]]:
-    """Give each volume's frame indices, sorted along its normal, and the criteria that split the stack."""
-    volumes, causes = [np.arange(len(stack))], []
-    for cause, criterion in _criteria(stack):
-        refined = [part for volume in volumes for part in _split(volume, criterion)]
-        causes += [cause] * (len(refined) > len(volumes))
+def split_volumes(
+    stack: FrameStack, series: Sequence[Indices], by_layout: bool
+) -> tuple[list[VolumeFrames], list[str]]:
+    """Split the frames of each series into volumes, sorted along their normals, and give the causes.
+
+    With `by_layout`, frames that differ in size or photometric interpretation are in different volumes.
+    """
+    volumes, causes, leaders = list(map(VolumeFrames, series)), [], np.zeros(len(stack), np.int64)
+    for indices in series:
+        leaders[indices] = indices[0]
+    for criterion in _criteria(stack, by_layout):
+        varying, refined = None, []
+        if criterion.values is not None:  # This spares nearly every volume a call of the criterion.
+            values = np.nan_to_num(criterion.values, nan=np.inf)
+            varying = set(leaders[(values != values[leaders]).any(axis=1)].tolist())
+        for volume in volumes:
+            may_split = len(volume.indices) > 1 and (varying is None or volume.indices[0] in varying)
+            refined += (parts := _split(volume, criterion) if may_split else [volume])
+            for part in parts if len(parts) > 1 else ():
+                leaders[part.indices] = part.indices[0]
+        causes += [criterion.cause] * (len(refined) > len(volumes))
         volumes = refined
-    volumes = [each if (depths := stack.depths(each)) is None else each[order_of(depths)] for each in volumes]
-    return sorted(volumes, key=lambda each: (-len(each), each[0])), causes
+    return [_along_normal(stack, volume) for volume in volumes], causes
 
 
-def check_one_volume(stack: FrameStack, chosen: Sequence[int]) -> None:
+def _along_normal(stack: FrameStack, volume: VolumeFrames) -> VolumeFrames:
+    depths = stack.depths(volume.indices) if len(volume.indices) > 1 else None
+    return volume if depths is None else volume._replace(indices=volume.indices[order_of(depths)])
+
+
+def check_one_volume(stack: FrameStack, chosen: Indices, by_layout: bool) -> None:
     """Refuse frames of more than one volume, and say how to choose each."""
     if len(chosen) == 1:
         return
-    volumes, causes = split_volumes(stack)
+    volumes, causes = split_volumes(stack, [np.arange(len(stack))], by_layout)
     is_chosen = np.zeros(len(stack), bool)
     is_chosen[chosen] = True
-    mixed = [volume for volume in volumes if is_chosen[volume].any()]
+    mixed = [volume for volume in volumes if is_chosen[volume.indices].any()]
     if len(mixed) == 1:
         return
+    mixed.sort(key=lambda volume: (-len(volume.indices), volume.indices[0]))
     listed = "; ".join(_describe(stack, volume) for volume in mixed[:_VOLUMES_NAMED])
     cause = (
-        f"these frames are a mix of {len(mixed)} volumes, by {' and '.join(causes)}; "
-        f'give the files of one, or frames="all", or choose one: {listed}'
+        f"these frames are a mix of {len(mixed)} volumes, by {' and '.join(causes)}; give the files of one, "
+        f'or one of `image.list_series` as series=, or frames="all", or choose one: {listed}'
     )
-    firsts = [stack.instances[stack.owners[volume[0]]] for volume in mixed]
-    if error := layout_mismatch([(each, each.header.photometric) for each in firsts]):
+    instances, firsts = stack.instances, [int(stack.files[volume.indices[0]]) for volume in mixed]
+    if error := layout_mismatch(
+        instances, [(each, instances.storage(each).header.photometric) for each in firsts]
+    ):
         raise DecodeError("request", f"{error.cause}; {printable(cause)}", None, error.filename)
     raise DecodeError("request", printable(cause), None)
 
 
-def layout_mismatch(members: Sequence[tuple[Instance, str]]) -> DecodeError | None:
-    """The error for the first instance whose size or photometric interpretation is not that of the first."""
-    kinds = [(each.header.columns, each.header.rows, each.header.samples, label) for each, label in members]
-    for (instance, _), kind in zip(members, kinds, strict=True):
+def layout_mismatch(instances: Instances, members: Sequence[tuple[int, str]]) -> DecodeError | None:
+    """The error for the first file whose size or photometric interpretation is not that of the first."""
+    kinds = [(*instances.storage(file).header.shape, label) for file, label in members]
+    for (file, _), kind in zip(members, kinds, strict=True):
         if kind != kinds[0]:
-            own, other = ("{} x {} x {} {}".format(*each) for each in (kind, kinds[0]))
-            subject = members[0][0].name or "the first"
-            return instance.error("request", f"its frames are {own}, but those of {subject} are {other}")
+            own, other = ("{1} x {0} x {2} {3}".format(*each) for each in (kind, kinds[0]))
+            subject = instances.names[members[0][0]] or "the first"
+            return instances.error(
+                file, "request", f"its frames are {own}, but those of {subject} are {other}"
+            )
     return None
 
 
-def _describe(stack: FrameStack, volume: Indices) -> str:
+def _describe(stack: FrameStack, frames: VolumeFrames) -> str:
+    volume = frames.indices
     first, last, step = int(volume[0]), int(volume[-1]), int(np.diff(volume[:2]).sum())
     if len(volume) > 2 and (np.diff(volume) == step).all():
         stop = last + 1 if step > 0 else last - 1 if last else None
         choice = f"slice({first}, {stop}, {step})"
     else:
         choice = f"[{', '.join(map(str, volume[:_INDICES_NAMED]))}{', ...' * (len(volume) > _INDICES_NAMED)}]"
-    name = stack.instances[stack.owners[first]].name
-    return f"frames={choice} has {len(volume)}" + (f", such as {name}" if name else "")
+    name, parts = stack.instances.names[stack.files[first]], ", ".join(frames.parts)
+    return (
+        f"frames={choice} has {len(volume)}" + f" ({parts})" * bool(parts) + f", such as {name}" * bool(name)
+    )
 
 
-def _split(volume: Indices, criterion: Criterion) -> list[Indices]:
-    if len(volume) == 1 or (labels := criterion(volume)) is None:
+def _split(volume: VolumeFrames, criterion: _Criterion) -> list[VolumeFrames]:
+    labels = criterion.label(volume.indices)
+    if labels is None or len(groups := [volume.indices[at] for _, at in groups_of(labels)]) == 1:
         return [volume]
-    order = np.argsort(labels, kind="stable")
-    return np.split(volume[order], np.flatnonzero(np.diff(labels[order])) + 1)
+    parts = []
+    for ordinal, indices in enumerate(groups, 1):
+        value = 0 if criterion.values is None else criterion.values[indices[0], 0]
+        is_unnamed = np.isnan(value) and "ordinal" not in criterion.name
+        name = () if is_unnamed else (criterion.name.format(value=value, ordinal=ordinal),)
+        parts.append(VolumeFrames(indices, volume.parts + name))
+    return parts
 
 
-def _criteria(stack: FrameStack) -> Iterator[tuple[str, Criterion]]:
-    if (marks := stack.gather(_localisers)) is not None:
-        yield "a localiser", partial(_by_presence, marks)
-    if len(stack.instances) > 1 and (uids := distinct_texts(stack.instances, "FrameOfReferenceUID")):
-        yield (
-            "FrameOfReferenceUID",
-            partial(_by_reference, np.unique(uids, return_inverse=True)[1][stack.owners]),
+def _criteria(stack: FrameStack, by_layout: bool) -> Iterator[_Criterion]:
+    if (marks := _localisers(stack)) is not None:
+        yield _Criterion("a localiser", partial(_by_presence, marks), marks, "localiser")
+    uids, texts = stack.headers.texts(stack.find(None, "FrameOfReferenceUID"))
+    if len(texts) > 2:
+        label = partial(_by_reference, uids)
+        yield _Criterion("FrameOfReferenceUID", label, uids[:, None], "frame of reference {ordinal}")
+    if (rows := stack.known_orientations) is not None:
+        yield _Criterion(
+            "ImageOrientationPatient", partial(_by_orientation, rows), rows, "orientation {ordinal}"
         )
-    if stack.known_orientations is not None:
-        yield "ImageOrientationPatient", partial(_by_orientation, stack.known_orientations)
-    if stack.known_positions is not None:
-        yield "a missing position", partial(_by_presence, stack.known_positions)
-    for dimension in _DIMENSIONS:
-        if (values := stack.attribute(dimension.group, dimension.keyword)) is not None:
-            yield dimension.keyword, partial(_by_dimension, dimension, values[:, 0])
-    if (values := stack.attribute(None, "AcquisitionNumber")) is not None:
-        yield "AcquisitionNumber", partial(_by_acquisition, stack, np.nan_to_num(values[:, 0]))
-    yield "repeated positions", partial(_by_position, stack)
-    if (slices := stack.gather(_slice_numbers)) is not None:
-        yield "repeats in SliceVector", lambda volume: _by_repeats(np.nan_to_num(slices[volume, 0]), 0)
+    if (rows := stack.known_positions) is not None:
+        marks = np.where(np.isnan(rows[:, :1]), 1, np.nan)
+        yield _Criterion("a missing position", partial(_by_presence, marks), marks, "no position")
+    for each in _DIMENSIONS:
+        if (rows := stack.valid_numbers_of(each.group, each.keyword)) is not None:
+            yield _Criterion(
+                each.keyword, partial(_by_dimension, each, rows[:, 0]), rows, each.keyword + " {value:g}"
+            )
+    if (rows := stack.valid_numbers_of(None, "AcquisitionNumber")) is not None:
+        label = partial(_by_acquisition, stack, np.nan_to_num(rows[:, 0]))
+        yield _Criterion("AcquisitionNumber", label, rows, "AcquisitionNumber {value:g}")
+    if by_layout and len(stack.instances.storages) > 1:
+        layouts = _layouts(stack)
+        yield _Criterion("size or colours", layouts.__getitem__, layouts[:, None], "format {ordinal}")
+    yield _Criterion("repeated positions", partial(_by_position, stack), None, "repeat {ordinal}")
+    # Nuclear medicine repeats the numbers of its slices for each time slot or energy window.
+    if (slices := stack.vector_of("SliceVector")) is not None:
+        label = partial(_by_slice_number, np.nan_to_num(slices[:, 0]))
+        yield _Criterion("repeats in SliceVector", label, slices, "repeat {ordinal}")
 
 
-def _localisers(instance: Instance, frames: Sequence[int]) -> Floats | None:
+def _localisers(stack: FrameStack) -> Floats | None:
     """A number for each frame that is a localiser (PS3.3 C.8.2.1.1.1), and NaN for the others."""
+    is_localiser = np.zeros(len(stack), bool)
     for group, keyword in _IMAGE_TYPES:
-        try:
-            with as_decode_error(instance.name):
-                types = frame_values(instance, frames, group, keyword)
-                marks = ["LOCALIZER" in str(each).upper() for each in types]
-        except DecodeError:
-            continue
-        if any(marks):
-            return np.where(marks, 1, np.nan)[:, None]
-    return None
+        if stack.has(group, keyword):
+            labels, texts = stack.headers.texts(stack.find(group, keyword))
+            is_localiser |= np.array(["LOCALIZER" in each.upper() for each in texts])[labels]
+    return np.where(is_localiser, 1, np.nan)[:, None] if is_localiser.any() else None
 
 
-def _slice_numbers(instance: Instance, frames: Sequence[int]) -> Floats | None:
-    """Each frame's SliceVector entry. Nuclear medicine repeats them for each time slot or energy window."""
-    return None if (vector := vector_of(instance, "SliceVector")) is None else vector[frames]
+def _layouts(stack: FrameStack) -> Indices:
+    """Label each frame by its size and its photometric interpretation in a volume."""
+    labels, numbers = np.empty(len(stack), np.int64), dict[object, int]()
+    for kind, at in groups_of(stack.instances.kinds[stack.files]):
+        header = stack.instances.storages[kind].header
+        labels[at] = numbers.setdefault(
+            (header.shape, output_photometric(header.photometric, header.samples)), len(numbers)
+        )
+    return labels
 
 
 def _by_presence(rows: Floats, volume: Indices) -> Indices:
-    return np.asarray(np.isnan(rows[volume, 0]), np.intp)
+    return np.asarray(~np.isnan(rows[volume, 0]), np.int64)
 
 
 def _by_reference(labels: Indices, volume: Indices) -> Indices | None:
@@ -212,6 +279,10 @@ def _by_position(stack: FrameStack, volume: Indices) -> Indices | None:
         depths,
         min(max(_REPEAT_FRACTION * gaps[9 * len(gaps) // 10], POSITION_TOLERANCE), _REPEAT_MILLIMETRES),
     )
+
+
+def _by_slice_number(numbers: Floats, volume: Indices) -> Indices | None:
+    return _by_repeats(numbers[volume], 0)
 
 
 def _by_repeats(places: Floats, tolerance: float) -> Indices | None:

@@ -1,17 +1,18 @@
 """Writes decoded frames into one array, as stored or rescaled values, and converts YCbCr to RGB."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import enum
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
+from inbounds.image.containers.dicom.columns import Floats, Indices, groups_of
 from inbounds.image.containers.dicom.pixel_format import PixelFormat, stored_value
 from inbounds.image.core.features import features_of
 from inbounds.image.core.record import Record
+from inbounds.image.core.staging import Uploader
 
 _RED_CR, _BLUE_CB = 1.402, 1.772
 _GREEN_CB, _GREEN_CR = -0.114 * _BLUE_CB / 0.587, -0.299 * _RED_CR / 0.587
@@ -20,58 +21,73 @@ _WIDE_THREADS, _WIDE_PIXELS, _SERIAL_PIXELS = 256, 2048, 65536
 _MAX_BLOCKS = 65535  # A grid's second axis may be no longer.
 
 
+class _Colors(enum.IntEnum):
+    AS_STORED = 0
+    YCBCR = 1
+    PARTIAL_YCBCR = 2
+
+
 @ib.struct
 class FrameConversion(Record):
-    """A frame's row in the volume, its arguments for `stored_value`, and its rescaling."""
+    """Where a frame's samples and values are, its arguments for `stored_value`, and its rescaling."""
 
-    slot: int
+    source: int
+    target: int
+    size: int
     shift: int
     mask: int
     sign: int
+    colors: int
     slope: ib.f64
     intercept: ib.f64
+
+
+def conversion_of(pixel_format: PixelFormat, size: int) -> tuple[int, ...]:
+    """The fields of a `FrameConversion` for so many samples, at the start of both arrays and not rescaled."""
+    colors = _Colors(pixel_format.is_ycbcr + pixel_format.has_partial_range)
+    return 0, 0, size, *pixel_format.bit_field, colors, 1, 0
 
 
 def volume_dtype(dtypes: Iterable[np.dtype[Any]], rescales: bool) -> np.dtype[Any]:
     return np.result_type(*set(dtypes), *[np.float32] * rescales)
 
 
-def assemble_volume(
-    pixel_formats: Sequence[PixelFormat],
-    samples: Sequence[Any],
-    scales: NDArray[np.float64] | None,
-    device: str,
-) -> Any:
-    """Make an array with a row of values for each frame. `scales` has each frame's slope and intercept."""
-    size, rescales = math.prod(samples[0].shape), scales is not None
-    out = ib.empty(
-        (len(samples), size), volume_dtype((each.dtype for each in pixel_formats), rescales), device
-    )
-    pairs = [(1, 0)] * len(samples) if scales is None else scales.tolist()
-    features = features_of(device)
-    threads, share = (_WIDE_THREADS, _WIDE_PIXELS) if features.hardware_warps else (1, _SERIAL_PIXELS)
+def store_frames(
+    out: ib.Array, source: ib.Array, conversions: Any, uploader: Uploader, rescales: bool
+) -> None:
+    """Queue the conversion of some frames, from one flat array on the uploader's device to another."""
+    is_wide = features_of(uploader.device).hardware_warps
+    threads, share = (_WIDE_THREADS, _WIDE_PIXELS) if is_wide else (1, _SERIAL_PIXELS)
+    for colors, at in groups_of(conversions["colors"]):
+        own = conversions.take(at)
+        channels = 1 if colors == _Colors.AS_STORED else 3  # Other samples do not depend on each other.
+        blocks = min(-(-int(own["size"].max()) // (channels * share)), _MAX_BLOCKS)
+        is_float, has_partial_range = source.dtype.kind == "f", colors == _Colors.PARTIAL_YCBCR
+        launch = _store_frames[(len(own), blocks), threads]
+        launch(out, source, uploader.upload(own), channels, is_float, has_partial_range, rescales)
 
-    groups = defaultdict(list)
-    for slot, (pixel_format, array) in enumerate(zip(pixel_formats, samples, strict=True)):
-        is_on_host = type(array) is np.ndarray
-        groups[is_on_host, array.dtype, pixel_format.is_ycbcr, pixel_format.has_partial_range].append(slot)
-    for (is_on_host, kind, is_ycbcr, has_partial_range), slots in groups.items():
-        arrays: Any = [samples[slot].reshape(-1) for slot in slots]
-        if is_on_host and not features.host_memory:
-            arrays = ib.pack(arrays, device)
-        rows = [(slot, *pixel_formats[slot].bit_field, *pairs[slot]) for slot in slots]
-        conversions = ib.to_device(np.array(rows, FrameConversion.dtype), device)
-        channels = 3 if is_ycbcr else 1  # The samples of any other pixel do not depend on each other.
-        launch = _store_frames[(len(slots), min(-(-size // (channels * share)), _MAX_BLOCKS)), threads]
-        launch(out, arrays, conversions, channels, kind.kind == "f", has_partial_range, rescales)
-    ib.synchronize(device)
+
+def store_zeros(out: ib.Array, starts: Indices, size: int, scales: Floats | None, device: str) -> None:
+    """Give some frames of a flat array the stored value 0, and wait for that."""
+    conversions, uploader = np.zeros(len(starts), FrameConversion.dtype), Uploader(device)
+    conversions["target"], conversions["size"] = starts, size
+    conversions["intercept"] = 0 if scales is None else scales[:, 1]
+    store_frames(out, ib.zeros(size, np.uint8, device), conversions, uploader, scales is not None)
+    ib.Event(device).record().synchronize()
+
+
+def converted_on_host(pixel_format: PixelFormat, samples: NDArray[Any]) -> NDArray[Any]:
+    """One frame's stored values, or its RGB if it is YCbCr."""
+    out = np.empty(samples.shape, pixel_format.dtype)
+    conversions = np.array([conversion_of(pixel_format, samples.size)], FrameConversion.dtype)
+    store_frames(out.reshape(-1), samples.reshape(-1), conversions, Uploader("cpu"), rescales=False)
     return out
 
 
 @ib.kernel
 def _store_frames(
     out: ib.Array,
-    frames: Any,
+    samples: ib.Array,
     conversions: ib.Array,
     channels: ib.Const,
     is_float: ib.Const,
@@ -79,15 +95,11 @@ def _store_frames(
     rescales: ib.Const,
 ) -> None:
     """Convert and store the frames. Axis 0 of the grid is the frame, and axis 1 divides its pixels."""
-    conversion, source = conversions[ib.block_id(0)], frames[ib.block_id(0)]
-    shift, mask, sign, slope, intercept = (
-        conversion.shift,
-        conversion.mask,
-        conversion.sign,
-        conversion.slope,
-        conversion.intercept,
-    )
-    target, pixels = out[conversion.slot], len(source) // channels
+    conversion = conversions[ib.block_id(0)].copy()
+    source = samples[conversion.source : conversion.source + conversion.size]
+    target = out[conversion.target : conversion.target + conversion.size]
+    shift, mask, sign = conversion.shift, conversion.mask, conversion.sign
+    slope, intercept, pixels = conversion.slope, conversion.intercept, len(source) // channels
     share = (pixels + ib.grid_size(1) - 1) // ib.grid_size(1)
     first = ib.block_id(1) * share
     for at in range(first + ib.thread_id(), min(first + share, pixels), ib.block_size()):

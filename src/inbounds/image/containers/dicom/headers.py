@@ -1,0 +1,143 @@
+"""The attributes of a batch of files as columns, whether the scanner or pydicom has read them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from inbounds.image.containers.dicom.columns import Floats, Indices
+from inbounds.image.containers.dicom.dictionary import DICTIONARY
+from inbounds.image.containers.dicom.matches import Match
+from inbounds.image.containers.dicom.query import Query, ValueKind
+from inbounds.image.containers.dicom.scanner import Status
+from inbounds.image.core.lazy_import import load
+
+ABSENT = -1
+"""The match of an attribute that is not there. Its value is empty."""
+UNKNOWN = -2
+"""The match of a frame's attribute if nothing says which functional group is the frame's. It is invalid."""
+
+_COMPARED_BYTES = 64  # No valid UID, code or description is longer.
+_MIN_COMPARED_TEXTS = 8
+_BLANKS = "\0" + "".join(filter(str.isspace, map(chr, range(256))))
+_LOCALISED_VRS = "LO", "PN", "SH"
+_UTF_8 = "ISO_IR 192"
+
+
+class Values(NamedTuple):
+    """Some `Match` records, with the numbers and the text that they refer to."""
+
+    matches: NDArray[Any]
+    numbers: Floats
+    text: NDArray[np.uint8]
+
+
+class Headers:
+    """A query's attributes in some files. An element that was found is known by its index, called a match."""
+
+    def __init__(self, query: Query, layouts: NDArray[Any], parts: Sequence[Values]) -> None:
+        self.query, self.layouts = query, layouts
+        """`layouts` has a `FileLayout` for each file."""
+        sentinels = np.array(
+            [(0, 0, 0, 0, -1), (0, 0, 0, 0, 0)], Match.dtype
+        )  # These are UNKNOWN and ABSENT.
+        parts = [*parts, Values(sentinels, np.full(1, np.nan), np.zeros(_COMPARED_BYTES, np.uint8))]
+        # Joining records as bytes is quicker: NumPy copies them field by field.
+        matches = np.concatenate([each.matches.view(np.uint8) for each in parts]).view(Match.dtype)
+        self.files, self.items, self.counts = matches["file"], matches["item"], matches["count"]
+        """A match's count is that of its numbers, bytes of text or items. It is negative if it is invalid."""
+        self._attributes = matches["attribute"]
+        self._numbers = np.concatenate([each.numbers for each in parts])
+        self._text = np.concatenate([each.text for each in parts])
+        sizes = np.array([list(map(len, each)) for each in parts])
+        bases = (sizes.cumsum(axis=0) - sizes).repeat(sizes[:, 0], axis=0)
+        self._number_starts, self._text_starts = (
+            matches["start"] + bases[:, 1],
+            matches["start"] + bases[:, 2],
+        )
+
+        backwards = np.arange(len(matches) - len(sentinels))[::-1]  # The last assignment holds.
+        self._firsts = np.full((len(query.paths), len(layouts)), ABSENT, np.int32)
+        self._firsts[self._attributes[backwards], self.files[backwards]] = backwards
+        self._totals = np.bincount(self._attributes[:UNKNOWN], minlength=len(query.paths)).tolist()
+
+    def has(self, *path: str) -> bool:
+        """Whether any file has an attribute, which the query must have named."""
+        return bool(self._totals[self.query.numbers[path]])
+
+    def find(self, *path: str) -> Indices:
+        """Each file's first match of an attribute, or ABSENT."""
+        return np.asarray(self._firsts[self.query.numbers[path]])
+
+    def find_all(self, *path: str) -> Indices:
+        """All the matches of an attribute. Those of one file are in its order."""
+        return np.flatnonzero(self._attributes[:UNKNOWN] == self.query.numbers[path])
+
+    def number_at(self, matches: Indices, positions: Any) -> Floats:
+        """One number of each match, or NaN if it has none at that position."""
+        is_there = positions < self.counts[matches]
+        return np.asarray(self._numbers[np.where(is_there, self._number_starts[matches] + positions, -1)])
+
+    def first_numbers(self, matches: Indices) -> Floats:
+        return self.number_at(matches, 0)
+
+    def numbers(self, matches: Indices, width: int) -> Floats:
+        """A row of numbers for each match, which are NaN unless it has exactly `width`."""
+        fitting = np.where(self.counts[matches] == width, matches, ABSENT)
+        return self.number_at(fitting[..., None], np.arange(width))
+
+    def value(self, match: int) -> tuple[int, Any]:
+        """A match's count, and its numbers as a tuple or its text as bytes."""
+        count, kind = int(self.counts[match]), self.query.nodes["kind"][self._attributes[match]]
+        if count <= 0 or kind == ValueKind.SEQUENCE:
+            return count, None
+        if kind == ValueKind.TEXT:
+            return count, self._text[self._text_starts[match] :][:count].tobytes()
+        return count, tuple(self._numbers[self._number_starts[match] :][:count].tolist())
+
+    def problem(self, match: int) -> str:
+        """Why a match is invalid."""
+        return self._text[self._text_starts[match] :][: ~self.counts[match]].tobytes().decode()
+
+    def texts(self, matches: Indices) -> tuple[Indices, list[str]]:
+        """Number the distinct texts among matches of one keyword. Gives the numbers and the texts.
+
+        Text 0 is empty, and stands for an absent or invalid value too. Values are joined by backslashes, and
+        have no blanks at their ends.
+        """
+        vr = DICTIONARY[self.query.paths[self._attributes[matches.max(initial=ABSENT)]][-1]][1]
+        starts, counts = self._text_starts[matches], np.maximum(self.counts[matches], 0)
+        files = self.files[matches]
+        is_new = np.ones(len(matches), bool)
+        if len(matches) >= _MIN_COMPARED_TEXTS:  # Most texts repeat the one before, and need no more work.
+            width = int(np.clip(counts.max(), 1, _COMPARED_BYTES))
+            rows = sliding_window_view(self._text, width)[np.where(counts, starts, 0)]
+            differs = (rows[1:] != rows[:-1]) & (np.arange(width) < counts[1:, None])
+            is_new[1:] = differs.any(axis=1) | (np.diff(counts) != 0) | (counts[1:] > width)
+            if vr in _LOCALISED_VRS:
+                is_new[1:] |= np.diff(self._character_sets[0][files]) != 0
+        numbers, labels = {"": 0}, []
+        for start, count, file in np.stack([starts, counts, files], axis=1)[is_new].tolist():
+            text = self._decoded(self._text[start : start + count].tobytes(), vr, file)
+            labels.append(numbers.setdefault(text, len(numbers)))
+        return np.array(labels, np.int64)[is_new.cumsum() - 1], list(numbers)
+
+    @cached_property
+    def _character_sets(self) -> tuple[Indices, list[str]]:
+        """Each file's SpecificCharacterSet, as `texts` gives it. What pydicom has read is kept in UTF-8."""
+        labels, names = self.texts(self.find("SpecificCharacterSet"))
+        return np.where(self.layouts["status"] == Status.SCANNED, labels, len(names)), [*names, _UTF_8]
+
+    def _decoded(self, raw: bytes, vr: str, file: int) -> str:
+        text = raw.decode("latin-1")
+        if not (text.isascii() and text.isprintable()):
+            if self.layouts["status"][file] != Status.SCANNED:
+                text = raw.decode()
+            elif vr in _LOCALISED_VRS:
+                labels, names = self._character_sets
+                text = load(".containers.dicom.parsing").decode_text(raw, names[labels[file]])
+        ignored = _BLANKS + "=" * (vr == "PN")  # A name may end with empty groups of components.
+        return "\\".join(value.strip(ignored) for value in text.split("\\"))
