@@ -11,6 +11,8 @@ Picture = np.ndarray[Any, Any]
 
 COUNTS = {"tiles256": 2048, "tiles512": 1024, "mixed": 512, "grey16": 1024, "frames4k": 16}
 _SIZES = {"tiles256": (256, 256), "tiles512": (512, 512), "grey16": (512, 512), "frames4k": (2160, 3840)}
+_SIZES["photograph"] = (3000, 4000)
+_WEB_COUNT, _WEB_SIDES, _MIXED_SIDES = 256, (300, 521), (200, 801)
 _PIECE = 300  # The side of a mosaic's pieces, which is the shortest among the photographs.
 
 
@@ -37,7 +39,8 @@ def _mosaic(random: np.random.Generator, height: int, width: int) -> Picture:
 
 def make_picture(workload: str, number: int) -> Picture:
     random = np.random.default_rng([number, *workload.encode()])
-    picture = _mosaic(random, *_SIZES.get(workload) or random.integers(200, 801, 2))
+    sides = _WEB_SIDES if workload == "web" else _MIXED_SIDES
+    picture = _mosaic(random, *_SIZES.get(workload) or random.integers(*sides, 2))
     if workload != "grey16":
         return picture
     return (picture[..., 1].astype(np.uint16) << 4) + random.integers(16, size=picture.shape[:2], dtype="u2")
@@ -46,5 +49,6 @@ def make_picture(workload: str, number: int) -> Picture:
 @functools.cache
 def pictures(workload: str) -> list[Picture]:
     _photographs()
+    count = _WEB_COUNT if workload == "web" else COUNTS[workload]
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(functools.partial(make_picture, workload), range(COUNTS[workload])))
+        return list(pool.map(functools.partial(make_picture, workload), range(count)))

@@ -13,6 +13,7 @@ import inbounds as ib
 HOST_KERNELS = tuple(
     f"inbounds.{pattern}"
     for pattern in (
+        "image.codecs.jpeg.buffers._clear",
         "image.codecs.jpeg.encoder.file_output.*",
         "image.codecs.jpeg.encoder.geometry.*",
         "image.codecs.jpeg.encoder.header.*",
@@ -21,7 +22,6 @@ HOST_KERNELS = tuple(
         "image.codecs.jpeg.entropy.serial.decode_lossless",
         "image.codecs.jpeg.entropy.serial.decode_sequential",
         "image.codecs.jpeg.headers.*",
-        "image.codecs.jpeg.idct_kernels.clear_coefficients",
         "image.codecs.jpeg.idct_kernels.idct_block_vectors",
         "image.codecs.jpeg.pixels.serial.*",
         "image.codecs.jpeg2000.channel_mapping.plan_channel_mappings",

@@ -174,7 +174,10 @@ def compare_configs(number, device="cpu", cases=BATCH):
     request = {**_REQUESTS[number % len(_REQUESTS)], "tables": tables}
     with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.JpegSerialConfig()):
         serial = _decode(files, "cpu", request)
-    with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.GPU_CONFIG):
+    with (
+        mock.patch.object(launch_config, "CPU_CONFIG", launch_config.GPU_CONFIG),
+        jpegs.locating(on_host=rng.random() < 0.3),
+    ):
         parallel = _decode(files, device, request)
     for index, (one, other) in enumerate(zip(serial, parallel, strict=True)):
         failed = isinstance(one, image.DecodeError)

@@ -3,6 +3,7 @@
 import io
 import itertools
 import struct
+from unittest import mock
 
 import imagecodecs
 import numpy as np
@@ -10,6 +11,8 @@ from image.editing import segment
 from image.samples import picture
 from PIL import Image
 from scipy.fft import dctn
+
+from inbounds.image.codecs.jpeg import waves
 
 SOI, EOI = b"\xff\xd8", b"\xff\xd9"
 SOF0, SOF1, SOF2, SOF3, DHT, SOS, DQT, DRI = 0xC0, 0xC1, 0xC2, 0xC3, 0xC4, 0xDA, 0xDB, 0xDD
@@ -31,6 +34,11 @@ def libjpeg(data, reduce=0, **options):
         opened.draft(None, (opened.width >> reduce, opened.height >> reduce))
         assert opened.decoderconfig[0] == 1 << reduce
         return np.asarray(opened)
+
+
+def locating(on_host):
+    """A context in which the host locates the blocks of all progressive files, or of as few as it can."""
+    return mock.patch.object(waves, "_GPU_NANOSECONDS", 1e9 if on_host else 1e-5)
 
 
 def split(data):

@@ -5,7 +5,7 @@ from importlib import resources
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.api import decode, info
+from inbounds.image.api import decode, decode_batch, info
 from inbounds.image.core import registry
 from inbounds.image.encoding import encode
 from inbounds.image.transcoding.api import transcode
@@ -23,6 +23,8 @@ def warm(device: str = "cpu") -> None:
         data = sample.read_bytes()
         found, pixels = info(data), decode(data, device)
         decode(data, device, partial=True)
+        if found.progression == "progressive":  # The GPU locates blocks only when the host has enough to do.
+            decode_batch([data] * 64 * ib.settings.cpu_threads, device)
         if registry.codec_for_format(found.format).transcoder:
             transcode(data, "htj2k", device)
         format = registry.formats()[found.format]

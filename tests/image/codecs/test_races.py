@@ -110,5 +110,7 @@ def test_progressive_scans_of_one_block_side_by_side_and_transcoding(kernels):
     data = progressive_in_two_bands()
     expected = jpegs.libjpeg(data)
     assert np.ptp(expected) > 20
-    assert_close(peers.openjpeg(image.transcode(data, "htj2k", levels=0)), expected, 1)
-    assert {"decode_progressive", "idct_blocks", "encode_cleanup"} <= kernels
+    with jpegs.locating(on_host=False):
+        assert_close(peers.openjpeg(image.transcode(data, "htj2k", levels=0)), expected, 1)
+    assert {"locate_first_scans", "decode_progressive", "decode_and_idct_progressive"} <= kernels
+    assert "encode_cleanup" in kernels

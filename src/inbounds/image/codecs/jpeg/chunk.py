@@ -4,6 +4,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg import descriptors
+from inbounds.image.codecs.jpeg.buffers import JpegBuffers, cleared
 from inbounds.image.codecs.jpeg.descriptors import (
     DHT_BYTES,
     MAX_COMPONENTS,
@@ -21,11 +22,13 @@ from inbounds.image.codecs.jpeg.descriptors import (
     unpack_damage,
 )
 from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, build_lookup_tables
+from inbounds.image.codecs.jpeg.entropy.progressive import LocatedBlocks
 from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
 from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.layout import JpegChunkTables
 from inbounds.image.codecs.jpeg.headers.restart_intervals import split_scans
-from inbounds.image.codecs.jpeg.launch_config import JpegBuffers, JpegLaunchConfig
+from inbounds.image.codecs.jpeg.launch_config import JpegLaunchConfig, JpegParallelConfig
+from inbounds.image.codecs.jpeg.waves import Waves
 from inbounds.image.core.decoder import Chunk, DecodeJob
 from inbounds.image.core.staging import BufferLayout, staging_buffer
 from inbounds.image.io.source import Streams
@@ -101,6 +104,7 @@ class JpegChunk(Chunk):
         self.job, self.config, self.members, self.variants = job, config, members, variants
         ends = section_sizes.cumsum(axis=0)
         self.starts, self.totals = ends - section_sizes, ends[-1].tolist()
+        self._most_groups = int(section_sizes[:, Section.GROUPS].max())
         self._sections = sections_for(len(members), self.totals)
         self._staging = staging_buffer(self._sections.size, job.device)
         *planned, self._intervals, self._subsequences, self._groups, lookback, self._damage, self._words = (
@@ -113,10 +117,11 @@ class JpegChunk(Chunk):
 
     def fill(self, files: Streams, work_size_rows: ib.Array) -> None:
         """Copy the files' scans into the staging buffer, and split them into restart intervals."""
+        locates = self.variants & descriptors.LOCATED_ON_HOST
         made = (
             self._words.view(np.uint8),
             self._intervals,
-            self._subsequences,
+            self._subsequences[:0] if locates else self._subsequences,
             self._groups,
             self._group_count,
         )
@@ -130,6 +135,26 @@ class JpegChunk(Chunk):
             work_size_rows,
             self.job.options.partial,
         )
+        if locates:
+            with ib.span("Huffman on the host"):
+                self._locate_on_host()
+
+    def _locate_on_host(self) -> None:
+        """Find where each block starts in each progressive scan, into a second staging buffer."""
+        tables, units = self.tables, self.totals[Section.UNITS]
+        self._located_layout = layout = BufferLayout(((units, np.dtype(np.int16)), (units, _LONG)))
+        self._located = cleared(staging_buffer(layout.size, self.device))
+        lookups = self._lookup_tables(tables.huffman_tables, "cpu", lanes=1)
+        coded = EntropyData(self._words, lookups, tables.scans, self._intervals, self._damage)
+        masks = cleared(ib.empty(self.totals[Section.MASKS], np.uint64))
+        located = LocatedBlocks(*layout.views(self._located))
+        Waves.of(tables.scans, self._intervals).decode(located, masks, tables.planes, coded)
+
+    def _lookup_tables(self, huffman_tables: ib.Array, device: str, lanes: int) -> ib.Array:
+        count = self.totals[Section.HUFFMAN_TABLES]
+        lookups = ib.empty(count * TABLE_WORDS, np.uint16, device)
+        build_lookup_tables[count, lanes](lookups, huffman_tables)
+        return lookups
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
         config, totals, device = self.config, self.totals, self.device
@@ -150,14 +175,24 @@ class JpegChunk(Chunk):
         ) = self._sections.views(self.send(self._staging))
         dtype = np.uint16 if self.variants & descriptors.TWO_BYTE_SAMPLES else np.uint8
         samples = ib.empty(totals[Section.SAMPLES], dtype, device)
-        lookups = ib.empty(totals[Section.HUFFMAN_TABLES] * TABLE_WORDS, np.uint16, device)
-        build_lookup_tables[totals[Section.HUFFMAN_TABLES], config.lanes](lookups, huffman_tables)
+        lookups = self._lookup_tables(huffman_tables, device, config.lanes)
         coded, groups = EntropyData(words, lookups, scans, intervals, damage), groups[: self._group_count[0]]
         buffers = JpegBuffers(
-            device, totals, self.variants, coded, planes, steps, runs, subsequences, groups, lookback, samples
+            device,
+            totals,
+            self.variants,
+            coded,
+            planes,
+            steps,
+            runs,
+            subsequences,
+            groups,
+            lookback,
+            samples,
+            self._most_groups,
         )
         if self.variants & descriptors.PROGRESSIVE:
-            config.decode_progressive(buffers, self._waves())
+            self._decode_progressive(buffers)
         elif self.variants & descriptors.IDCT_SIZES:
             config.decode_sequential(buffers)
         else:
@@ -170,12 +205,16 @@ class JpegChunk(Chunk):
             ib.copy(self._damage, damage, wait=False)
         return pixels, self.starts[:, Section.PIXEL_BYTES]
 
-    def _waves(self) -> list[ib.Array]:
-        """Return the restart intervals of each wave of progressive scans, with the longest first."""
-        waves = self.tables.scans["wave"][self._intervals["scan"]]
-        order = self.upload(np.lexsort((self._intervals["start"] - self._intervals["end"], waves)))
-        ends = np.bincount(waves).cumsum().tolist()
-        return [order[start:end] for start, end in zip([0, *ends], ends, strict=False) if start < end]
+    def _decode_progressive(self, buffers: JpegBuffers) -> None:
+        config, is_parallel = self.config, self.config.subsequence_bytes > 0
+        if self.variants & descriptors.LOCATED_ON_HOST:
+            assert isinstance(config, JpegParallelConfig)
+            config.decode_located(
+                buffers, LocatedBlocks(*self._located_layout.views(self.send(self._located)))
+            )
+        else:
+            waves = Waves.of(self.tables.scans, self._intervals, only_refinements=is_parallel)
+            config.decode_progressive(buffers, Waves(self.upload(waves.order), waves.ends))
 
     def collect(self) -> None:
         for image in (self._damage != UNDAMAGED).nonzero()[0].tolist():

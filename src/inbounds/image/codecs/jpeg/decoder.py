@@ -6,7 +6,13 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.chunk import JpegChunk, scratch_bytes, sections_for
-from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, ComponentPlane, Section
+from inbounds.image.codecs.jpeg.descriptors import (
+    LOCATED_ON_HOST,
+    MAX_COMPONENTS,
+    PROGRESSIVE,
+    ComponentPlane,
+    Section,
+)
 from inbounds.image.codecs.jpeg.headers.layout import JpegChunkTables
 from inbounds.image.codecs.jpeg.headers.parser import HeaderInfo, parse_jpeg_headers
 from inbounds.image.codecs.jpeg.image_info import components_in, describe
@@ -33,6 +39,12 @@ class JpegDecoder(Decoder):
         tables = job.spec.options.get("tables") or b""
         self._tables: list[bytes] = tables if type(tables) is list else [tables]
         super().__init__(codec, job, members)
+        variants = self.header_infos["variants"]
+        (progressive,) = (variants & PROGRESSIVE).nonzero()
+        if len(progressive := progressive[job.error_codes[progressive] == 0]):
+            sizes = self.section_sizes[progressive, Section.BYTES]
+            chosen = config.locates_on_host(self.header_infos["serial_bytes"][progressive], sizes)
+            variants[progressive[chosen]] |= LOCATED_ON_HOST
 
     def load_headers(self, file: SparseFile) -> None:
         """A scan has no index, so decoding any part of the image reads the whole file."""

@@ -68,6 +68,8 @@ class ComponentPlane(Record):
     """
     first_mask: int = 0
     """In a progressive file, the index of the first block's mask. Masks cover whole rows, from the top."""
+    first_scan: ib.i32 = 0
+    """The file's first scan."""
     scan: ib.i32 = 0
     slot: ib.i32 = 0
     """The component's last scan, and the index of its first unit in an MCU of that scan."""
@@ -153,14 +155,24 @@ class Scan(Record):
         fields = ib.i32(self.unit_positions >> 6 * unit)
         return fields & 3, fields >> 2 & 3, fields >> 4 & 3
 
+    def first_unit_of(self, component: ib.Number) -> ib.i32:
+        """Return the index in an MCU of a component's first unit, or -1 if the scan lacks the component."""
+        for unit in range(self.units):
+            if self.unit_position(unit)[0] == component:
+                return ib.i32(unit)
+        return ib.i32(-1)
+
     def span(self, axis: ComponentAxis) -> ib.i32:
         """Return the number of a component's units along one axis of an MCU."""
         return axis.factor if self.units > 1 else 1
 
-    def locate(self, plane: ComponentPlane, x: ib.i32, y: ib.i32) -> tuple[int, ib.i32]:
-        """Return the MCU that has unit (x, y) of a component, and the unit's index in that MCU."""
+    def locate(self, plane: ComponentPlane, slot: ib.i32, x: ib.i32, y: ib.i32) -> tuple[int, ib.i32]:
+        """Return the MCU that has unit (x, y) of a component, and the unit's index in that MCU.
+
+        `slot` is the index in an MCU of the component's first unit.
+        """
         wide, high = self.span(plane.x), self.span(plane.y)
-        return int(y // high) * self.mcus_per_row + x // wide, plane.slot + y % high * wide + x % wide
+        return int(y // high) * self.mcus_per_row + x // wide, slot + y % high * wide + x % wide
 
 
 class ScanDamage(enum.IntEnum):
@@ -275,6 +287,8 @@ class HuffmanClass(enum.IntEnum):
     DC = 0
     AC = 1
     LOSSLESS = 2
+    PROGRESSIVE_DC = 3
+    """Unlike in a sequential scan, a DC symbol ends its unit."""
 
 
 LENIENT = 4
@@ -294,6 +308,11 @@ COMMON_SAMPLING = 128
 CHROMA_ACROSS = 256
 CHROMA_DOWN = 512
 CHANNELS_SHIFT = 10
-"""The bits from here up hold the number of channels in an output."""
+"""The three bits from here up hold the number of channels in an output."""
+LOCATED_ON_HOST = 1 << 13
+"""The host finds where a progressive file's blocks start, for a GPU.
+
+It is the highest bit, so these chunks are planned last, while the GPU works on the others.
+"""
 
 FEW_TABLES = 4

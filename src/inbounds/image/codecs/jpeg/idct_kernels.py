@@ -3,10 +3,16 @@
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import VECTOR_BLOCKS, ComponentPlane, block_vector_at
+from inbounds.image.codecs.jpeg.descriptors import (
+    MAX_COMPONENTS,
+    VECTOR_BLOCKS,
+    ComponentPlane,
+    block_vector_at,
+)
 from inbounds.image.codecs.jpeg.entropy.coefficients import decode_ac
 from inbounds.image.codecs.jpeg.entropy.dc_prediction import dc_of
 from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, BitReader, copy_tables_by_block, table_at
+from inbounds.image.codecs.jpeg.entropy.progressive import LocatedBlocks, decode_located
 from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
 from inbounds.image.codecs.jpeg.idct import COLUMNS, InverseDct
 
@@ -88,31 +94,20 @@ def _shared_steps(steps: ib.Array, plane: ib.i32) -> ib.Array:
     return shared
 
 
-@ib.kernel
-def idct_blocks(
-    samples: ib.Array,
-    coefficients: ib.Array,
-    planes: ib.Array,
-    steps: ib.Array,
-    runs: ib.Array,
-    size: ib.Const,
-) -> None:
-    """Transform stored coefficients on a GPU, with a thread for each block."""
-    run = runs[ib.block_id()].copy()
-    plane, index = planes[run.owner].copy(), run.x + ib.i32(ib.thread_id())
-    own_steps = _shared_steps(steps, run.owner)
-    ib.barrier()
-    if plane.size == size and index < plane.units:
-        y, x = divmod(index, plane.x.units)
-        block = block_vector_at(coefficients, plane, index)[:, index % VECTOR_BLOCKS]
-        _idct_block(samples, plane, x, y, block, own_steps, size)
+@ib.function
+def _shared_blocks() -> ib.Array:
+    """Return a column of 64 coefficients for each thread. They are zeros after the next barrier."""
+    blocks = ib.shared((64, ib.block_size()), ib.i16)
+    cleared = blocks.reshape(-1).view(ib.u32)
+    for k in ib.unroll(range(8)):
+        ib.store_vector(cleared, 4 * (k * ib.block_size() + ib.thread_id()), (ib.u32(0),) * 4)
+    return blocks
 
 
 @ib.kernel
 def decode_and_idct_blocks(
     samples: ib.Array,
-    sums: ib.Array,
-    positions: ib.Array,
+    located: LocatedBlocks,
     coded: EntropyData,
     planes: ib.Array,
     steps: ib.Array,
@@ -128,25 +123,40 @@ def decode_and_idct_blocks(
     if plane.size != size:
         return
     scan = coded.scans[plane.scan].copy()
-    table, blocks = ib.shared(TABLE_WORDS, ib.u16), ib.shared((64, ib.block_size()), ib.i16)
-    own_steps = _shared_steps(steps, run.owner)
+    table, own_steps = ib.shared(TABLE_WORDS, ib.u16), _shared_steps(steps, run.owner)
     copy_tables_by_block(table, table_at(coded.tables, scan.first_table + scan.ac_selector(plane.slot)))
-    cleared = blocks.reshape(-1).view(ib.u32)
-    for k in ib.unroll(range(8)):
-        ib.store_vector(cleared, 4 * (k * ib.block_size() + ib.thread_id()), (ib.u32(0),) * 4)
+    blocks = _shared_blocks()
     ib.barrier()
     if index < plane.units:
         block, (y, x) = blocks[:, ib.thread_id()], divmod(index, plane.x.units)
-        mcu, unit = scan.locate(plane, plane.x.first + x, plane.y.first + y)
-        position = positions[scan.unit_zero + mcu * scan.units + unit] if plane.is_coded else 0
+        mcu, unit = scan.locate(plane, plane.slot, plane.x.first + x, plane.y.first + y)
+        position = located.positions[scan.unit_zero + mcu * scan.units + unit] if plane.is_coded else 0
         if position:
-            block[0] = dc_of(sums, scan, mcu, unit, plane.slot + scan.span(plane.x) * scan.span(plane.y) - 1)
+            block[0] = dc_of(located.differences, scan, plane, plane.slot, mcu, unit)
             if size > 1:
                 decode_ac(BitReader(coded.words, position), table, block)
         _idct_block(samples, plane, x, y, block, own_steps, size)
 
 
 @ib.kernel
-def clear_coefficients(coefficients: ib.Array) -> None:
-    """Set coefficients to zero."""
-    coefficients[ib.global_id()] = 0
+def decode_and_idct_progressive(
+    samples: ib.Array,
+    located: LocatedBlocks,
+    coded: EntropyData,
+    planes: ib.Array,
+    steps: ib.Array,
+    runs: ib.Array,
+    size: ib.Const,
+) -> None:
+    """Decode all the scans of one progressive block per GPU thread, and transform it."""
+    run = runs[ib.block_id()].copy()
+    plane, index = planes[run.owner].copy(), run.x + ib.i32(ib.thread_id())
+    if plane.size != size:
+        return
+    blocks, own_steps = _shared_blocks(), _shared_steps(steps, run.owner)
+    ib.barrier()
+    if index < plane.units:
+        block, (y, x) = blocks[:, ib.thread_id()], divmod(index, plane.x.units)
+        at = plane.x.first + x, plane.y.first + y
+        decode_located(block, located, coded, plane, run.owner % MAX_COMPONENTS, at, size > 1)
+        _idct_block(samples, plane, x, y, block, own_steps, size)

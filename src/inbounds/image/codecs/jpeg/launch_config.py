@@ -1,76 +1,29 @@
 """The JPEG decoder's launch configurations: which kernels a device runs, and in what grids."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg import idct_kernels
+from inbounds.image.codecs.jpeg.buffers import JpegBuffers
 from inbounds.image.codecs.jpeg.descriptors import (
-    CHANNELS_SHIFT,
-    CHROMA_ACROSS,
-    CHROMA_DOWN,
-    COMMON_SAMPLING,
     FEW_TABLES,
     MANY_TABLES,
     MAX_COMPONENTS,
-    VECTOR_BLOCKS,
-    Section,
 )
 from inbounds.image.codecs.jpeg.entropy import parallel, serial
 from inbounds.image.codecs.jpeg.entropy.dc_prediction import sum_dc_differences
-from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
+from inbounds.image.codecs.jpeg.entropy.first_scans import locate_first_scans
+from inbounds.image.codecs.jpeg.entropy.progressive import LocatedBlocks, StoredBlocks
 from inbounds.image.codecs.jpeg.headers.layout import WorkSizes
 from inbounds.image.codecs.jpeg.pixels import serial as serial_pixels
 from inbounds.image.codecs.jpeg.pixels import warp as warp_pixels
 from inbounds.image.codecs.jpeg.prediction import undo_prediction
+from inbounds.image.codecs.jpeg.waves import Waves, choose_for_host
 from inbounds.image.core.chunking import CPU_CHUNK
 from inbounds.image.core.features import features_of
-
-
-@dataclass
-class JpegBuffers:
-    """A chunk's descriptor tables and sample planes on the device."""
-
-    device: str
-    totals: list[int]
-    """The chunk's total for each `Section`."""
-    variants: int
-    coded: EntropyData
-    planes: ib.Array
-    steps: ib.Array
-    runs: ib.Array
-    subsequences: ib.Array
-    groups: ib.Array
-    lookback: ib.Array
-    samples: ib.Array
-
-    @property
-    def idct_sizes(self) -> list[int]:
-        """The output sizes of the inverse DCTs that the chunk needs."""
-        return [size for size in (8, 4, 2, 1) if self.variants & size]
-
-    @property
-    def channels(self) -> int:
-        return self.variants >> CHANNELS_SHIFT
-
-    @property
-    def chroma(self) -> tuple[bool, bool] | None:
-        """Whether chroma is interpolated across and down, or None if the sampling is not the common one."""
-        axes = bool(self.variants & CHROMA_ACROSS), bool(self.variants & CHROMA_DOWN)
-        return axes if self.variants & COMMON_SAMPLING else None
-
-    def new_coefficients(self) -> ib.Array:
-        count = self.totals[Section.BLOCK_VECTORS] * 64 * VECTOR_BLOCKS
-        if not features_of(self.device).host_memory:
-            return ib.zeros(count, np.int16, self.device)
-        coefficients = ib.empty(count, np.int16)  # Unlike `ib.zeros`, this takes no fresh pages.
-        idct_kernels.clear_coefficients.forall(count)(coefficients)
-        return coefficients
-
-    def new_differences(self) -> ib.Array:
-        return ib.zeros(self.totals[Section.UNITS], np.int16, self.device)
 
 
 class JpegLaunchConfig(ABC):
@@ -84,8 +37,6 @@ class JpegLaunchConfig(ABC):
     group_overlap: int
     lanes: int
     """The threads in a block that builds one look-up table, or that decodes a few progressive intervals."""
-    progressive_blocks: int
-    """How many thread blocks per multiprocessor share a wave's intervals, with up to `lanes` in each."""
     prediction_threads: int
     output_threads: int
     chunk_bytes: int
@@ -99,6 +50,10 @@ class JpegLaunchConfig(ABC):
         return np.array([fields], WorkSizes.dtype)
 
     @abstractmethod
+    def locates_on_host(self, serial_bytes: ib.Array, sizes: ib.Array) -> ib.Array:
+        """Return the indices of the progressive files whose blocks the host locates for the device."""
+
+    @abstractmethod
     def decode_sequential(self, buffers: JpegBuffers) -> None:
         """Decode sequential scans into the sample planes."""
 
@@ -107,26 +62,14 @@ class JpegLaunchConfig(ABC):
         """Huffman-decode lossless scans, and return their differences."""
 
     @abstractmethod
-    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
-        """Transform stored coefficients into the sample planes."""
+    def decode_progressive(self, buffers: JpegBuffers, waves: Waves) -> None:
+        """Decode progressive scans into the sample planes."""
 
     @abstractmethod
     def write_pixels(
         self, buffers: JpegBuffers, pixels: ib.Array, outputs: ib.Array, strips: ib.Array
     ) -> None:
         """Crop, upsample, convert and interleave the sample planes."""
-
-    def decode_progressive(self, buffers: JpegBuffers, waves: list[ib.Array]) -> None:
-        coefficients = buffers.new_coefficients()
-        masks = ib.zeros(buffers.totals[Section.MASKS], np.uint64, buffers.device)
-        blocks = self.progressive_blocks * ib.device_info(buffers.device).multiprocessors
-        with ib.span("Huffman"):
-            for order in waves:
-                per_block = min(-(-len(order) // blocks), self.lanes)
-                launch = serial.decode_progressive[-(-len(order) // per_block), self.lanes]
-                launch(coefficients, masks, buffers.planes, buffers.coded, order, per_block)
-        with ib.span("inverse DCT"):
-            self.inverse_dct(buffers, coefficients)
 
     def decode_lossless(self, buffers: JpegBuffers) -> None:
         with ib.span("Huffman"):
@@ -142,9 +85,12 @@ class JpegSerialConfig(JpegLaunchConfig):
     strip_size = serial_pixels.STRIP_WIDTH, serial_pixels.STRIP_HEIGHT
     run_units = 512
     subsequence_bytes = group_size = group_overlap = 0
-    lanes = progressive_blocks = prediction_threads = output_threads = 1
+    lanes = prediction_threads = output_threads = 1
     chunk_bytes = chunk_scratch = CPU_CHUNK
     chunks_in_flight = 1
+
+    def locates_on_host(self, serial_bytes: ib.Array, sizes: ib.Array) -> ib.Array:
+        return np.empty(0, np.int64)
 
     def decode_sequential(self, buffers: JpegBuffers) -> None:
         coefficients = buffers.new_coefficients()
@@ -152,26 +98,25 @@ class JpegSerialConfig(JpegLaunchConfig):
             serial.decode_sequential.forall(len(buffers.coded.intervals))(
                 coefficients, buffers.planes, buffers.coded
             )
-        with ib.span("inverse DCT"):
-            self.inverse_dct(buffers, coefficients)
+        self._inverse_dct(buffers, coefficients)
+
+    def decode_progressive(self, buffers: JpegBuffers, waves: Waves) -> None:
+        coefficients = buffers.new_coefficients()
+        with ib.span("Huffman"):
+            waves.decode(StoredBlocks(coefficients), buffers.new_masks(), buffers.planes, buffers.coded)
+        self._inverse_dct(buffers, coefficients)
 
     def decode_differences(self, buffers: JpegBuffers) -> ib.Array:
         differences = buffers.new_differences()
         serial.decode_lossless.forall(len(buffers.coded.intervals))(differences, buffers.coded)
         return differences
 
-    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
-        for size in buffers.idct_sizes:
-            launch = idct_kernels.idct_block_vectors.forall(len(buffers.runs))
-            launch(
-                buffers.samples,
-                coefficients,
-                buffers.planes,
-                buffers.steps,
-                buffers.runs,
-                self.run_units,
-                size,
-            )
+    def _inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
+        tables = buffers.planes, buffers.steps, buffers.runs
+        with ib.span("inverse DCT"):
+            for size in buffers.idct_sizes:
+                launch = idct_kernels.idct_block_vectors.forall(len(buffers.runs))
+                launch(buffers.samples, coefficients, *tables, self.run_units, size)
 
     def write_pixels(
         self, buffers: JpegBuffers, pixels: ib.Array, outputs: ib.Array, strips: ib.Array
@@ -188,32 +133,42 @@ class JpegParallelConfig(JpegLaunchConfig):
     subsequence_bytes = 132  # This is an odd number of words, so that the threads start in different banks.
     group_size, group_overlap = 128, 16
     lanes = 32
-    progressive_blocks = 32
+    progressive_warps = 32
+    """How many warps per multiprocessor share a wave's intervals, with up to `lanes` in each."""
+    max_chained_groups = 1024
+    """The most groups of one sequential scan in a launch. A progressive scan gets a quarter as many."""
     prediction_threads = output_threads = 128
     sum_threads = 512
     chunk_bytes = 32 << 20
     chunk_scratch = 640 << 20
     chunks_in_flight = 3
 
+    def locates_on_host(self, serial_bytes: ib.Array, sizes: ib.Array) -> ib.Array:
+        return choose_for_host(serial_bytes, sizes, self.chunk_bytes * self.chunks_in_flight)
+
     def decode_sequential(self, buffers: JpegBuffers) -> None:
-        sums = buffers.new_differences()
-        positions = ib.zeros(buffers.totals[Section.UNITS], np.int64, buffers.device)
+        located = LocatedBlocks(buffers.new_differences(), buffers.new_positions())
         with ib.span("Huffman"):
-            self._locate(buffers, sums, positions)
-            sum_dc_differences[len(buffers.coded.scans), self.sum_threads](sums, buffers.coded.scans)
-        with ib.span("inverse DCT"):
-            for size in buffers.idct_sizes:
-                launch = idct_kernels.decode_and_idct_blocks[len(buffers.runs), self.run_units]
-                launch(
-                    buffers.samples,
-                    sums,
-                    positions,
-                    buffers.coded,
-                    buffers.planes,
-                    buffers.steps,
-                    buffers.runs,
-                    size,
-                )
+            self._locate(buffers, located.differences, located.positions)
+        self._decode_blocks(buffers, located, idct_kernels.decode_and_idct_blocks)
+
+    def decode_progressive(self, buffers: JpegBuffers, waves: Waves) -> None:
+        located, masks = (
+            LocatedBlocks(buffers.new_differences(), buffers.new_positions()),
+            buffers.new_masks(),
+        )
+        scans = buffers.lookback, buffers.coded, buffers.subsequences, buffers.groups
+        warps = self.progressive_warps * ib.device_info(buffers.device).multiprocessors
+        with ib.span("Huffman"):
+            for groups in buffers.group_launches(self.max_chained_groups // 4):
+                launch = locate_first_scans[groups, self.group_size]
+                launch(located, masks, buffers.planes, *scans, self.subsequence_bytes)
+            waves.decode(located, masks, buffers.planes, buffers.coded, self.lanes, warps)
+        self.decode_located(buffers, located)
+
+    def decode_located(self, buffers: JpegBuffers, located: LocatedBlocks) -> None:
+        """Decode progressive scans into the sample planes, once their blocks have been located."""
+        self._decode_blocks(buffers, located, idct_kernels.decode_and_idct_progressive)
 
     def decode_differences(self, buffers: JpegBuffers) -> ib.Array:
         differences = buffers.new_differences()
@@ -222,22 +177,21 @@ class JpegParallelConfig(JpegLaunchConfig):
 
     def _locate(self, buffers: JpegBuffers, differences: ib.Array, positions: ib.Array | None) -> None:
         max_tables = 2 * MAX_COMPONENTS if buffers.variants & MANY_TABLES else FEW_TABLES
-        launch = parallel.locate_units[len(buffers.groups), self.group_size]
-        launch(
-            differences,
-            positions,
-            buffers.lookback,
-            buffers.coded,
-            buffers.subsequences,
-            buffers.groups,
-            self.subsequence_bytes,
-            max_tables,
-        )
+        scans = buffers.lookback, buffers.coded, buffers.subsequences, buffers.groups
+        for groups in buffers.group_launches(self.max_chained_groups):
+            launch = parallel.locate_units[groups, self.group_size]
+            launch(differences, positions, *scans, self.subsequence_bytes, max_tables)
 
-    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
-        for size in buffers.idct_sizes:
-            launch = idct_kernels.idct_blocks[len(buffers.runs), self.run_units]
-            launch(buffers.samples, coefficients, buffers.planes, buffers.steps, buffers.runs, size)
+    def _decode_blocks(self, buffers: JpegBuffers, located: LocatedBlocks, kernel: Any) -> None:
+        with ib.span("Huffman"):
+            launch = sum_dc_differences[len(buffers.coded.scans), self.sum_threads]
+            launch(located.differences, buffers.coded.scans)
+        with ib.span("inverse DCT"):
+            for size in buffers.idct_sizes:
+                launch = kernel[len(buffers.runs), self.run_units]
+                launch(
+                    buffers.samples, located, buffers.coded, buffers.planes, buffers.steps, buffers.runs, size
+                )
 
     def write_pixels(
         self, buffers: JpegBuffers, pixels: ib.Array, outputs: ib.Array, strips: ib.Array

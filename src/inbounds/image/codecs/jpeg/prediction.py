@@ -64,7 +64,7 @@ class _RowPredictor:
     """
 
     def __init__(self, scan: Scan, plane: ComponentPlane, y: ib.i32) -> None:
-        mcu, unit = scan.locate(plane, ib.i32(0), y)
+        mcu, unit = scan.locate(plane, plane.slot, ib.i32(0), y)
         self.is_first = not plane.is_coded or (mcu % scan.restart_interval == 0 and unit == plane.slot)
         self.predictor = 1 if self.is_first else scan.spectral_start
         self.mask = (1 << scan.precision - scan.point_transform) - 1

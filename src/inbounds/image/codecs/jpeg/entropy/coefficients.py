@@ -13,6 +13,10 @@ from inbounds.image.codecs.jpeg.entropy.huffman import (
     HuffmanSymbol,
 )
 
+_POSITION_BITS = 40
+_MAX_BLOCK_BITS = 1 << 12
+"""A bound on the bits that one scan spends on one block."""
+
 
 @ib.function
 def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array) -> bool:
@@ -35,7 +39,7 @@ class SpectralBand:
     """Decodes the band of coefficients that a progressive AC scan codes, in one block after another.
 
     A block's mask has a bit for each coefficient that is not zero. Bits after position `limit` change
-    nothing.
+    nothing. With None for a block, the methods only skip its codes, which is much quicker.
     """
 
     first: ib.i32
@@ -52,57 +56,84 @@ class SpectralBand:
         self.bit_value = 1 << scan.point_transform
         self.limit, self.eob_run = limit, 0
 
-    def decode_first(self, bits: BitReader, table: ib.Array, block: ib.Array) -> tuple[bool, ib.u64]:
+    def location(self, bits: BitReader) -> int:
+        """Return all that `resume` needs to decode the next block alone. It is never 0."""
+        room = min(self.limit - bits.position, _MAX_BLOCK_BITS) + 1
+        return (room << 1 | (self.eob_run > 0)) << _POSITION_BITS | bits.position  # type: ignore[no-any-return]
+
+    def resume(self, words: ib.Array, location: int) -> BitReader:
+        position = location & (1 << _POSITION_BITS) - 1
+        self.eob_run = location >> _POSITION_BITS & 1
+        self.limit = position + (location >> _POSITION_BITS + 1) - 1
+        return BitReader(words, position)
+
+    def decode_first(self, bits: BitReader, table: ib.Array, block: ib.Array | None) -> tuple[bool, ib.u64]:
         """Decode a block of a first scan.
 
         Return whether it is valid, and the mask of its new coefficients.
         """
-        k, found = self.first - 1, ib.u64(0)
-        while not self.eob_run and k < self.last:
+        k, found = self.last if self.eob_run else self.first - 1, ib.u64(0)
+        while k < self.last:
             symbol = bits.symbol(table)
             k += symbol.advance
-            if not self._starts_eob_run(bits, symbol):
-                if k > self.last or bits.position > self.limit:
-                    return False, found
+            if k > self.last or bits.position > self.limit:
+                if self._starts_eob_run(bits, symbol):
+                    break
+                return False, found
+            if block is not None:
                 block[k] = symbol.value * self.bit_value
-                found |= ib.u64(symbol.size > 0) << k
+            found |= ib.u64(symbol.size > 0) << (k & 63)
         self.eob_run = max(self.eob_run - 1, 0)
         return True, found
 
     def decode_refinement(
-        self, bits: BitReader, table: ib.Array, block: ib.Array, mask: ib.u64
+        self, bits: BitReader, table: ib.Array, block: ib.Array | None, mask: ib.u64
     ) -> tuple[bool, ib.u64]:
         """Decode a block of a refinement scan, in which runs count only the coefficients that are still zero.
 
         Return whether it is valid, and the mask of its new coefficients.
         """
-        ahead = (ib.u64(2) << self.last) - (ib.u64(1) << self.first)
-        found, raised, is_valid = ib.u64(0), ib.u64(0), True
-        while ahead:
-            # `target` is the mask bit of the coefficient after the run, if there is one.
-            target, value = ib.u64(0), ib.i32(0)
-            if not self.eob_run:
-                symbol = bits.symbol(table)
-                if not self._starts_eob_run(bits, symbol):
-                    zeros = ahead & ~mask
-                    for _ in range(min(symbol.advance, ZERO_RUN) - 1):
-                        zeros &= zeros - 1
-                    is_valid = zeros != 0 and symbol.size <= 1 and symbol.advance != INVALID
-                    target, value = zeros & ~(zeros - 1), symbol.value
-            corrections = _correction_bits(bits, mask & ahead & target - 1) if is_valid else ib.u64(0)
-            if not is_valid or bits.position > self.limit:
-                break
-            if value:
-                block[ib.ctz(target) & 63] = value * self.bit_value
+        band = (ib.u64(2) << self.last) - (ib.u64(1) << self.first)
+        zeros, nonzeros, found = band & ~mask, band & mask, ib.u64(0)
+        goes_on = self.eob_run == 0
+        while goes_on:
+            symbol = bits.symbol(table)
+            if symbol.size != 1:
+                if self._starts_eob_run(bits, symbol):
+                    break
+                if symbol.advance != ZERO_RUN or symbol.size:
+                    return False, found
+            zeros = _without_lowest(zeros, symbol.advance - 1)
+            if zeros == 0:
+                return False, found
+            # The run ends at the lowest of the zeros that are left.
+            before = zeros - 1
+            target, passed = zeros & ~before, nonzeros & before
+            if not self._correct(bits, block, passed):
+                return True, found
+            if symbol.size:
                 found |= target
-            raised |= corrections
-            ahead &= ~(target | target - 1)
-        while raised:
-            k = ib.ctz(raised) & 63
-            block[k] += self.bit_value if block[k] > 0 else -self.bit_value
-            raised &= raised - 1
+                if block is not None:
+                    block[ib.ctz(target) & 63] = symbol.value * self.bit_value
+            zeros, nonzeros = zeros & before, nonzeros ^ passed
+            goes_on = zeros | nonzeros != 0
+        self._correct(bits, block, nonzeros)
         self.eob_run = max(self.eob_run - 1, 0)
-        return is_valid, found
+        return True, found
+
+    def _correct(self, bits: BitReader, block: ib.Array | None, passed: ib.u64) -> bool:
+        """Apply a correction bit to each coefficient in the mask `passed`, unless the bits run out."""
+        count = ib.popcount(passed)
+        is_within = bits.position + count <= self.limit
+        if block is None or not is_within:
+            bits.skip_beyond(count)
+        else:
+            rest = passed
+            while rest:
+                k, step = ib.ctz(rest) & 63, self.bit_value * bits.take(1)
+                block[k] += step if block[k] > 0 else -step
+                rest &= rest - 1
+        return is_within  # type: ignore[no-any-return]
 
     def _starts_eob_run(self, bits: BitReader, symbol: HuffmanSymbol) -> bool:
         if END_OF_UNIT <= symbol.advance < INVALID:
@@ -111,17 +142,15 @@ class SpectralBand:
 
 
 @ib.function
-def _correction_bits(bits: BitReader, passed: ib.u64) -> ib.u64:
-    """Read a correction bit for each coefficient in the mask `passed`.
-
-    Return the mask of those that get a 1.
-    """
-    rest, ones = passed, ib.u64(0)
-    while rest:
-        lookahead, count = bits.peek(), ib.i32(0)
-        while rest and count < 31:
-            others = rest & rest - 1
-            ones |= rest ^ others if lookahead >> 31 else 0
-            rest, lookahead, count = others, lookahead << 1, count + 1
-        bits.skip(count)
-    return ones
+def _without_lowest(mask: ib.u64, count: ib.i32) -> ib.u64:
+    """Clear the lowest `count` set bits, modulo 16. Runs vary at random, so only long ones take a branch."""
+    rest = mask
+    if count & 8:
+        for _ in ib.unroll(range(8)):
+            rest &= rest - 1
+    for step in (1, 2, 4):
+        fewer = rest
+        for _ in ib.unroll(range(step)):
+            fewer &= fewer - 1
+        rest = fewer if count & step else rest
+    return rest

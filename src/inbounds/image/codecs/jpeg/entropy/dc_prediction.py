@@ -1,7 +1,7 @@
 """Undoes DC prediction for the parallel decoder, as prefix sums of the differences modulo 2^16."""
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, Scan
+from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, ComponentPlane, Scan
 
 _RUN = 2
 """The number of MCUs that a thread takes at a time."""
@@ -15,6 +15,8 @@ def sum_dc_differences(differences: ib.Array, scans: ib.Array) -> None:
     the restart interval.
     """
     scan, zeros = scans[ib.block_id()].copy(), (ib.i32(0),) * MAX_COMPONENTS
+    if scan.spectral_start > 0 or scan.is_refinement:
+        return
     count, start = scan.end_mcu - scan.first_mcu, scan.unit_zero + scan.first_mcu * scan.units
     mcus = differences[start:][: count * scan.units].reshape((count, scan.units))
     totals, carried = ib.shared((MAX_COMPONENTS, 32), ib.i32), zeros
@@ -59,8 +61,9 @@ def _accumulate(
 
 
 @ib.function
-def dc_of(sums: ib.Array, scan: Scan, mcu: int, unit: ib.i32, last: ib.i32) -> ib.i16:
-    """Return a unit's DC coefficient. `last` is the index in an MCU of its component's last unit."""
+def dc_of(sums: ib.Array, scan: Scan, plane: ComponentPlane, slot: ib.i32, mcu: int, unit: ib.i32) -> ib.i16:
+    """Return a unit's DC coefficient. `slot` is the index in an MCU of its component's first unit."""
+    last = slot + scan.span(plane.x) * scan.span(plane.y) - 1
     restart_mcu = int(ib.u32(mcu) // ib.u32(scan.restart_interval) * ib.u32(scan.restart_interval))
     before = (
         sums[scan.unit_zero + (restart_mcu - 1) * scan.units + last] if restart_mcu > scan.first_mcu else 0

@@ -43,6 +43,8 @@ def _entry(kind: ib.Number, length: ib.Number, symbol: ib.Number) -> ib.i32:
         advance = ib.i32(END_OF_UNIT if symbol < 16 else _HALF_RANGE)
     elif symbol > 15:
         advance = _invalid_advance(kind)
+    elif kind % LENIENT == HuffmanClass.PROGRESSIVE_DC:
+        advance = ib.i32(END_OF_UNIT)
     return advance << 9 | size << 5 | ib.i32(length) + size
 
 
@@ -160,8 +162,12 @@ class BitReader:
     count: ib.i32
 
     def __init__(self, words: ib.Array, position: int) -> None:
-        self.words, self.next_word, self.count = words, (position >> 5) + 1, 32 - (position & 31)
-        self.buffer = ib.u64(word_at(words, position >> 5)) << 32 + (position & 31)
+        self.words = words
+        self.seek(position)
+
+    def seek(self, position: int) -> None:
+        self.next_word, self.count = (position >> 5) + 1, 32 - (position & 31)
+        self.buffer = ib.u64(word_at(self.words, position >> 5)) << 32 + (position & 31)
 
     @property
     def position(self) -> int:
@@ -175,8 +181,15 @@ class BitReader:
         return ib.u32(self.buffer >> 32)
 
     def skip(self, count: ib.i32) -> None:
-        self.buffer <<= count
+        self.buffer <<= count & 63
         self.count -= count
+
+    def skip_beyond(self, count: ib.i32) -> None:
+        """Skip any number of bits, even more than the last `peek` gave."""
+        if count > self.count:
+            self.seek(self.position + count)
+        else:
+            self.skip(count)
 
     def take(self, count: ib.Number) -> ib.i32:
         """Read up to 31 bits."""

@@ -1,4 +1,4 @@
-"""Parallel Huffman decoding by self-synchronisation, for sequential and lossless scans on a GPU.
+"""Parallel Huffman decoding by self-synchronisation, for all but refinement scans on a GPU.
 
 It finds where every unit starts, even with no restart markers. A thread takes the units that start in one
 subsequence of the scan. It does not know where the first of them starts, or which tables that one uses, so it
@@ -8,6 +8,8 @@ Each thread then starts again from the end state of the thread before, until no 
 A state is 16 times the bits from a subsequence's start to its first unit, plus that unit's index in the
 scan's period.
 """
+
+from typing import Any
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import (
@@ -36,7 +38,7 @@ _STATE_BITS = 16
 
 
 @ib.struct
-class _SubsequenceReader:
+class SubsequenceReader:
     """Reads units from a group's words, and branches only for rare codes. Positions count bits of `words`."""
 
     words: ib.Array
@@ -86,7 +88,7 @@ class _SubsequenceReader:
 
 
 @ib.struct
-class _ThreadSubsequence:
+class ThreadSubsequence:
     """The subsequence that one thread decodes, with its bounds in bits of the group's words."""
 
     index: int
@@ -125,7 +127,26 @@ def locate_units(
     subsequence_bytes: ib.Const,
     max_tables: ib.Const,
 ) -> None:
-    """Store each complete unit's DC difference, and the bit at which its AC codes start.
+    """Store each complete unit's DC difference, and the bit at which its AC codes start."""
+    reader, own_part, group, own_lookback = take_group(
+        lookback, coded, subsequences, groups, subsequence_bytes, max_tables
+    )
+    state, unit = synchronise(reader, own_part, group, own_lookback)
+    if group.overlap <= ib.thread_id() < group.count:
+        reader.seek(own_part.start, state)
+        record_units(reader, own_part, unit, differences, positions, coded.damage)
+
+
+@ib.function
+def take_group(
+    lookback: ib.Array,
+    coded: EntropyData,
+    subsequences: ib.Array,
+    groups: ib.Array,
+    subsequence_bytes: ib.Const,
+    max_tables: ib.Const,
+) -> tuple[SubsequenceReader, ThreadSubsequence, SubsequenceGroup, ib.Array]:
+    """Load the next group into shared memory. Return what `synchronise` takes.
 
     `lookback` starts as zeros. Its first word is a counter that hands out the groups, so that a thread block
     only waits for one that has started. Each later word receives the state and the unit number after a group.
@@ -133,7 +154,7 @@ def locate_units(
     ticket = ib.block.broadcast(ib.atomic_add(lookback, 0, 1) if ib.thread_id() == 0 else ib.i64(0))
     group = groups[ticket].copy()
     scan = coded.scans[group.scan].copy()
-    own_part = _ThreadSubsequence(coded, subsequences, group, subsequence_bytes)
+    own_part = ThreadSubsequence(coded, subsequences, group, subsequence_bytes)
     words = ib.shared(ib.block_size() * subsequence_bytes // 4 + _MARGIN, ib.u32)
     tables = ib.shared(max_tables * TABLE_WORDS, ib.u16)
     copy_tables_by_block(
@@ -143,11 +164,8 @@ def locate_units(
         words[index] = word_at(coded.words, (own_part.base >> 2) + index)
     ib.barrier()
 
-    reader = _SubsequenceReader(words, tables.reshape((max_tables, TABLE_WORDS)), scan)
-    state, unit = _synchronise(reader, own_part, group, lookback[ticket:][:2])
-    if group.overlap <= ib.thread_id() < group.count:
-        reader.seek(own_part.start, state)
-        _record_units(reader, own_part, unit, differences, positions, coded.damage)
+    reader = SubsequenceReader(words, tables.reshape((max_tables, TABLE_WORDS)), scan)
+    return reader, own_part, group, lookback[ticket:][:2]
 
 
 @ib.struct
@@ -165,7 +183,7 @@ class _FlatRunPredictor:
     is_needed: bool
     """Whether any thread of the group has a flat subsequence."""
 
-    def __init__(self, reader: _SubsequenceReader, own_part: _ThreadSubsequence, may_be_flat: bool) -> None:
+    def __init__(self, reader: Any, own_part: ThreadSubsequence, may_be_flat: bool) -> None:
         flat, step = ib.shared(ib.block_size(), ib.u8), reader.scan.flat_bits
         is_flat, position = may_be_flat and step > 0, own_part.start
         while is_flat and position < own_part.end:
@@ -175,7 +193,7 @@ class _FlatRunPredictor:
         while flat[self.source]:
             self.source -= 1
 
-    def state(self, reader: _SubsequenceReader, own_part: _ThreadSubsequence, exits: ib.Array) -> ib.i32:
+    def state(self, reader: Any, own_part: ThreadSubsequence, exits: ib.Array) -> ib.i32:
         state = exits[self.source]
         distance = ib.i32(ib.thread_id() - 1 - self.source) * own_part.subsequence_bits
         back = (distance - (state >> 4)) % reader.scan.flat_bits
@@ -183,13 +201,13 @@ class _FlatRunPredictor:
 
 
 @ib.function
-def _synchronise(
-    reader: _SubsequenceReader, own_part: _ThreadSubsequence, group: SubsequenceGroup, lookback: ib.Array
+def synchronise(
+    reader: Any, own_part: ThreadSubsequence, group: SubsequenceGroup, lookback: ib.Array
 ) -> tuple[ib.i32, int]:
     """Return the true state at the thread's subsequence, and the number of its first unit in the scan.
 
-    The overlapping subsequences nearly always synchronise the group. The look-back word of the group before
-    confirms that.
+    `reader` has the `scan`, `peek` and `skip_units` of a `SubsequenceReader`. The overlapping subsequences
+    nearly always synchronise the group. The look-back word of the group before confirms that.
     """
     thread, exits = ib.thread_id(), ib.shared(ib.block_size(), ib.i32)
     follows, is_own = thread > 0 and not own_part.is_first, thread >= group.overlap
@@ -255,9 +273,9 @@ def _segmented_scan(own: int) -> int:
 
 
 @ib.function
-def _record_units(
-    reader: _SubsequenceReader,
-    own_part: _ThreadSubsequence,
+def record_units(
+    reader: SubsequenceReader,
+    own_part: ThreadSubsequence,
     first: int,
     differences: ib.Array,
     positions: ib.Array | None,

@@ -1,6 +1,6 @@
 """Serial Huffman decoding, with a thread for each restart interval.
 
-The CPU decodes every scan this way, and a GPU decodes progressive scans this way.
+The CPU decodes every scan this way. `progressive.py` has the kernel for progressive ones.
 """
 
 import inbounds as ib
@@ -14,7 +14,7 @@ from inbounds.image.codecs.jpeg.descriptors import (
     block_vector_at,
     report_damage,
 )
-from inbounds.image.codecs.jpeg.entropy.coefficients import SpectralBand, decode_ac
+from inbounds.image.codecs.jpeg.entropy.coefficients import decode_ac
 from inbounds.image.codecs.jpeg.entropy.huffman import INVALID, BitReader, table_at
 
 
@@ -30,7 +30,7 @@ class EntropyData:
 
 
 @ib.struct
-class _UnitCursor:
+class UnitCursor:
     """Iterates over the units of a restart interval."""
 
     index: int
@@ -78,31 +78,41 @@ class _UnitCursor:
         return block_vector_at(coefficients, plane, index)[:, index % VECTOR_BLOCKS]
 
     @property
-    def is_overrun(self) -> bool:
-        return self.bits.position > 8 * self.interval.end
+    def place(self) -> int:
+        """The index of the current unit in the chunk's arrays of decoded units."""
+        return self.scan.unit_zero + self.mcu * self.scan.units + self.unit  # type: ignore[no-any-return]
 
-    def advance(self, coded: EntropyData, is_valid: bool) -> bool:
-        """Move to the next unit.
+    def accepts(self, coded: EntropyData, is_valid: bool) -> bool:
+        """Return whether the unit just read was valid and complete, and report it if not."""
+        return accepts_unit(coded, self.index, self.interval, self.unit_start, self.bits.position, is_valid)
 
-        If the one just read was invalid or incomplete, report it and return False.
-        """
-        if self.is_overrun or not (is_valid or self.interval.on_overrun == ScanDamage.TOLERATED):
-            kind = self.interval.on_overrun if self.is_overrun else ScanDamage.INVALID
-            report_damage(
-                coded.damage, self.scan.image, self.index, (self.unit_start >> 3) - self.interval.start, kind
-            )
-            return False
+    def advance(self) -> None:
+        """Move to the next unit."""
         self.unit_start = self.bits.position
         self.unit += 1
         if self.unit == self.scan.units:
             self.unit, self.mcu, self.column = 0, self.mcu + 1, self.column + 1
             if self.column == self.scan.mcus_per_row:
                 self.column, self.row = 0, self.row + 1
-        return True
 
 
 @ib.function
-def _zero_predictions() -> ib.Array:
+def accepts_unit(
+    coded: EntropyData, index: int, interval: RestartInterval, start: int, end: int, is_valid: bool
+) -> bool:
+    """Return whether decoding goes on after the unit from bit `start` to `end`, and report damage if not."""
+    is_overrun = end > 8 * interval.end
+    if is_overrun or not (is_valid or interval.on_overrun == ScanDamage.TOLERATED):
+        kind = interval.on_overrun if is_overrun else ScanDamage.INVALID
+        report_damage(
+            coded.damage, coded.scans[interval.scan].image, index, (start >> 3) - interval.start, kind
+        )
+        return False
+    return True
+
+
+@ib.function
+def zero_predictions() -> ib.Array:
     predictions = ib.local(MAX_COMPONENTS, ib.i32)
     for component in range(MAX_COMPONENTS):
         predictions[component] = 0
@@ -112,104 +122,29 @@ def _zero_predictions() -> ib.Array:
 @ib.kernel
 def decode_sequential(coefficients: ib.Array, planes: ib.Array, coded: EntropyData) -> None:
     """Decode the blocks of sequential scans. The coefficients start as zeros, and stay so in a bad block."""
-    cursor, predictions = _UnitCursor(coded, ib.global_id()), _zero_predictions()
+    cursor, predictions = UnitCursor(coded, ib.global_id()), zero_predictions()
     while cursor.has_unit:
         block, component = cursor.block(coefficients, cursor.plane(planes)), cursor.component
         symbol = cursor.bits.symbol(cursor.dc_table(coded))
         predictions[component] += symbol.value
         block[0] = predictions[component]
         is_valid = symbol.advance != INVALID and decode_ac(cursor.bits, cursor.ac_table(coded), block)
-        if not cursor.advance(coded, is_valid):
+        if not cursor.accepts(coded, is_valid):
             for k in range(64):
                 block[k] = 0
             return
+        cursor.advance()
 
 
 @ib.kernel
 def decode_lossless(differences: ib.Array, coded: EntropyData) -> None:
     """Decode the differences of lossless scans."""
-    cursor = _UnitCursor(coded, ib.global_id())
-    at = cursor.scan.unit_zero + cursor.mcu * cursor.scan.units
+    cursor = UnitCursor(coded, ib.global_id())
+    at = cursor.place
     while cursor.has_unit:
         symbol = cursor.bits.symbol(cursor.dc_table(coded))
-        if not cursor.advance(coded, symbol.advance != INVALID):
+        if not cursor.accepts(coded, symbol.advance != INVALID):
             return
         differences[at] = symbol.difference
+        cursor.advance()
         at += 1
-
-
-@ib.kernel
-def decode_progressive(
-    coefficients: ib.Array,
-    masks: ib.Array,
-    planes: ib.Array,
-    coded: EntropyData,
-    order: ib.Array,
-    per_block: int,
-) -> None:
-    """Decode one wave of progressive scans.
-
-    Each thread block takes `per_block` of the intervals in `order`.
-    """
-    place = ib.block_id() * per_block + ib.thread_id()
-    if ib.thread_id() < per_block and place < len(order):
-        cursor = _UnitCursor(coded, order[place])
-        if cursor.scan.spectral_start == 0:
-            _decode_dc_scan(cursor, coded, coefficients, planes)
-        else:
-            _decode_ac_scan(cursor, coded, coefficients, planes, masks)
-
-
-@ib.function
-def _decode_dc_scan(
-    cursor: _UnitCursor, coded: EntropyData, coefficients: ib.Array, planes: ib.Array
-) -> None:
-    predictions, shift = _zero_predictions(), cursor.scan.point_transform
-    while cursor.has_unit:
-        block, component = cursor.block(coefficients, cursor.plane(planes)), cursor.component
-        if cursor.scan.is_refinement:
-            value, is_valid = block[0] | cursor.bits.take(1) << shift, True
-        else:
-            symbol = cursor.bits.symbol(cursor.dc_table(coded))
-            predictions[component] += symbol.value
-            value, is_valid = predictions[component] << shift, symbol.advance != INVALID
-        if not cursor.advance(coded, is_valid):
-            return
-        block[0] = value
-
-
-@ib.function
-def _decode_ac_scan(
-    cursor: _UnitCursor, coded: EntropyData, coefficients: ib.Array, planes: ib.Array, masks: ib.Array
-) -> None:
-    """Decode a restart interval of a progressive AC scan.
-
-    Scans of other bands may be at the same block, so its mask is changed atomically. A mask is loaded one
-    block ahead, since a lone GPU thread has nothing else to hide the latency.
-    """
-    band, table = SpectralBand(cursor.scan, 8 * cursor.interval.end), cursor.ac_table(coded)
-    plane, last = cursor.plane(planes).copy(), cursor.interval.end_mcu - 1
-    own, is_refinement = masks[plane.first_mask :], cursor.scan.is_refinement
-    coming = _load_mask(own, cursor.mcu, band, is_refinement) if cursor.has_unit else ib.u64(0)
-    while cursor.has_unit:
-        block, mask = cursor.block(coefficients, plane), coming
-        coming = _load_mask(own, min(cursor.mcu + 1, last), band, is_refinement)
-        if is_refinement:
-            is_valid, found = band.decode_refinement(cursor.bits, table, block, mask)
-        else:
-            is_valid, found = band.decode_first(cursor.bits, table, block)
-        if found:
-            ib.atomic_or(own, cursor.mcu, found)
-        if not cursor.advance(coded, is_valid):
-            return
-
-
-@ib.function
-def _load_mask(masks: ib.Array, index: int, band: SpectralBand, is_refinement: bool) -> ib.u64:
-    """Load a block's mask.
-
-    A first scan needs none, and a scan of all AC coefficients needs no atomic load.
-    """
-    if not is_refinement:
-        return ib.u64(0)
-    return masks[index] if band.first == 1 and band.last == 63 else ib.atomic_load(masks, index)

@@ -120,7 +120,7 @@ class FrameLayout:
         reads_all: bool,
     ) -> None:
         allocator = self.allocator
-        plane.scan = allocator.next(Section.SCANS)
+        plane.first_scan = plane.scan = allocator.next(Section.SCANS)
         plane.start = allocator.take(Section.SAMPLES, round_up(plane.units * plane.size**2, PLANE_ALIGNMENT))
         if frame.is_progressive:
             across = ceil_div(frame.width * component.h_factor, 8 * frame.max_h_factor)
@@ -129,7 +129,7 @@ class FrameLayout:
                 Section.MASKS, across * (down if reads_all else int(plane.y.end))
             )
         if not frame.is_lossless:
-            if frame.is_progressive or not self.work_sizes.subsequence_bytes:
+            if not self.work_sizes.subsequence_bytes:
                 plane.first_vector = allocator.take(Section.BLOCK_VECTORS, plane.units // VECTOR_BLOCKS + 1)
             owner, run = MAX_COMPONENTS * self.image + index, self.work_sizes.run_units
             self._add_strips(self.tables.runs, Section.RUNS, owner, Rect(0, 0, plane.units, 1), (run, 1))

@@ -44,6 +44,8 @@ class HeaderInfo(Record):
     selection: JpegSelection
     output_shape: OutputShape
     variants: int
+    serial_bytes: int
+    """The bytes of refinement scans that a GPU would have to read one after another."""
 
 
 @ib.kernel(checks="in_place", opt_level=1)  # A higher level takes far longer to compile, and gains little.
@@ -88,7 +90,8 @@ def parse_jpeg_headers(
             max_tables = _parse_scans(reader, segment, scans, options)
             if not writes:
                 _check_limits(reader, layout.allocator, frame, options)
-            info.variants = sizes | layout.sampling(frame.components) | _variants(frame, options, max_tables)
+                sampling, info.serial_bytes = layout.sampling(frame.components), scans.serial_bytes
+                info.variants = sizes | sampling | _variants(frame, options, max_tables)
     info.error_code, info.offset = reader.error_code, reader.offset
 
 

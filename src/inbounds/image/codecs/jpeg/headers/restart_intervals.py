@@ -39,7 +39,8 @@ def split_scans(
     """Unstuff the wanted restart intervals of one scan per thread, and describe them.
 
     Intervals that a file lacks are left empty. Subsequences and groups are made unless their tables are
-    empty. `ends` receives the file offset of the marker after each scan's last interval.
+    empty or the scan is a refinement. `ends` receives the file offset of the marker after each scan's last
+    interval.
     """
     index = ib.global_id()
     scan = scans[index].copy()
@@ -73,7 +74,7 @@ def split_scans(
             number = total if lost < 0 else number + lost
         slot, start, at, number = slot + is_wanted, start + size * is_wanted, after, number + 1
     ends[index] = scan.file_offset + max(at - 2, 0)
-    if len(subsequences):
+    if len(subsequences) and not scan.is_refinement:
         work_sizes = work_size_rows[0].copy()
         count = _cut_subsequences(subsequences[scan.first_subsequence :], own[:slot], scan, work_sizes)
         _make_groups(groups, group_count, index, scan.first_subsequence, count, work_sizes)

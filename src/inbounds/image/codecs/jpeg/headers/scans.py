@@ -22,6 +22,11 @@ from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import ceil_div
 
 _MAX_SHIFT = 13
+_MAX_SERIAL_BLOCKS = 1 << 15
+"""The most blocks that one GPU thread reads in a launch. Even with 63 symbols each, they take well under the
+2 s after which a desktop driver resets the GPU."""
+HOST_ONLY = 1 << 40
+"""So many `serial_bytes` that the host is always quicker."""
 
 
 @ib.struct
@@ -36,6 +41,8 @@ class ScanParser:
     """The slots of the current scan's distinct Huffman tables."""
     reads_all: bool
     """Whether scans are decoded whole, whatever region is wanted."""
+    serial_bytes: int = 0
+    """The bytes of refinement scans that a GPU would have to read one after another."""
 
     def read(self, reader: ByteReader, segment: MarkerSegment, scan: Scan) -> bool:
         """Fill in the scan from its SOS segment, and choose the wanted MCUs. Return False on an error."""
@@ -62,7 +69,7 @@ class ScanParser:
             first_row, end_row = min(first_row, rows.first // down), max(end_row, ceil_div(rows.end, down))
         if frame.is_progressive:  # A refinement scan needs the history of every block that it passes.
             first_row = 0
-        else:
+        if not frame.is_progressive or not (scan.spectral_start or scan.is_refinement):
             self._find_period(scan)
         return self._set_mcu_range(reader, scan, first_row, end_row) or reader.fail(
             JpegError.RESTART_ROWS, segment.at
@@ -72,7 +79,7 @@ class ScanParser:
         scan.period = _selector_period(scan)
         for unit in range(scan.period):
             scan.flat_bits += self.table_slots.zero_code_length(self.slots[scan.dc_selector(unit)])
-            if not self.frame.is_lossless:
+            if not (self.frame.is_lossless or self.frame.is_progressive):
                 scan.flat_bits += self.table_slots.zero_code_length(self.slots[scan.ac_selector(unit)])
 
     def _has_valid_parameters(self, scan: Scan, count: int, high: int) -> bool:
@@ -153,6 +160,7 @@ class ScanParser:
             for k in range(DHT_BYTES):
                 row[k] = self.table_slots.huffman_tables[slot, k]
             kind = HuffmanClass.LOSSLESS if self.frame.is_lossless else is_ac
+            kind = HuffmanClass.PROGRESSIVE_DC if self.frame.is_progressive and not is_ac else kind
             row[DHT_BYTES] = kind | (LENIENT if reader.is_partial else 0)
         self.slots[scan.table_count] = slot
         scan.table_count += 1
@@ -183,22 +191,35 @@ class ScanParser:
         # One more interval serves to check the markers of the unwanted ones.
         scan.intervals = min(wanted, scan.length // 2 + 1) + has_rest
         scan.first_interval = allocator.take(Section.INTERVALS, scan.intervals)
-        is_parallel = work_sizes.subsequence_bytes > 0 and not self.frame.is_progressive
+        is_parallel = work_sizes.subsequence_bytes > 0
         if is_parallel or self.frame.is_lossless:
             first = allocator.take(Section.UNITS, (scan.end_mcu - scan.first_mcu) * scan.units)
             scan.unit_zero = first - scan.first_mcu * scan.units
-        if is_parallel:
+        if is_parallel and not scan.is_refinement:
             subsequences = scan.length // work_sizes.subsequence_bytes + scan.intervals
             scan.first_subsequence = allocator.take(Section.SUBSEQUENCES, subsequences)
             allocator.take(
                 Section.GROUPS, ceil_div(subsequences, work_sizes.group_size - work_sizes.group_overlap)
             )
+        self.serial_bytes += _serial_bytes(scan)
         index = allocator.take(Section.SCANS, 1)
         for unit in reversed(range(scan.units)):
             plane = self.layout.plane(scan.unit_position(unit)[0])
             plane.is_coded, plane.scan, plane.slot = True, index, unit
         if self.layout.writes:
             self.layout.tables.scans[index] = scan
+
+
+@ib.function
+def _serial_bytes(scan: Scan) -> int:
+    """Return the mean bytes of a refinement scan's restart intervals, where a block counts as one more."""
+    units = min(scan.restart_interval, scan.end_mcu) * scan.units
+    if not scan.is_refinement:
+        # A GPU reads all first scans before any other, which is wrong for one that a damaged file repeats.
+        return HOST_ONLY if scan.wave else 0
+    if units > _MAX_SERIAL_BLOCKS:
+        return HOST_ONLY
+    return int(units + scan.length * units // (scan.mcus * scan.units))
 
 
 @ib.function

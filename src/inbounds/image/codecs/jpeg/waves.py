@@ -1,0 +1,63 @@
+"""Schedules the serial work on progressive scans: in which order it runs, and on the GPU or the host."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.codecs.jpeg.entropy.progressive import decode_progressive
+from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
+
+_GPU_NANOSECONDS, _HOST_NANOSECONDS = 150.0, 20.0
+"""The time in which one GPU thread, and one of the host's, locates the blocks in a byte of scans."""
+
+
+@dataclass
+class Waves:
+    """Restart intervals in the order in which they are decoded. Those of a wave are independent."""
+
+    order: ib.Array
+    ends: list[int]
+    """Where each wave ends in `order`."""
+
+    @classmethod
+    def of(cls, scans: ib.Array, intervals: ib.Array, only_refinements: bool = False) -> "Waves":
+        """Sort a chunk's intervals by their waves, and within each with the longest first."""
+        owners = intervals["scan"]
+        waves = scans["wave"][owners]
+        order = np.lexsort((intervals["start"] - intervals["end"], waves))
+        if only_refinements:
+            order = order[scans["is_refinement"][owners[order]]]
+        return cls(order, np.bincount(waves[order]).cumsum().tolist())
+
+    def decode(
+        self,
+        blocks: Any,
+        masks: ib.Array,
+        planes: ib.Array,
+        coded: EntropyData,
+        lanes: int = 1,
+        warps: int = 1,
+    ) -> None:
+        """Launch each wave. Intervals share a warp of `lanes` threads only if there are more than `warps`."""
+        for start, end in zip([0, *self.ends], self.ends, strict=False):
+            if count := end - start:
+                per_block = min(-(-count // warps), lanes)
+                launch = decode_progressive[-(-count // per_block), lanes]
+                launch(blocks, masks, planes, coded, self.order[start:end], per_block)
+
+
+def choose_for_host(serial_bytes: ib.Array, sizes: ib.Array, bytes_in_flight: int) -> ib.Array:
+    """Return the indices of the files that the host should locate, so that it and the GPU finish together.
+
+    The GPU takes as long as its slowest file, for each `bytes_in_flight` of files. The host's threads are
+    several times as quick, but few, so they take the files with the most `serial_bytes`.
+    """
+    order = np.argsort(-serial_bytes, kind="stable")
+    taken = np.concatenate([[0], sizes[order]])
+    total = taken.cumsum()
+    host = np.maximum(total / ib.settings.cpu_threads, np.maximum.accumulate(taken)) * _HOST_NANOSECONDS
+    rounds = np.maximum((total[-1] - total) / bytes_in_flight, 1)
+    gpu = np.append(serial_bytes[order], 0) * rounds * _GPU_NANOSECONDS
+    return order[: np.maximum(host, gpu).argmin()]
