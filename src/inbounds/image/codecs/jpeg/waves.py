@@ -11,6 +11,8 @@ from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
 
 _GPU_NANOSECONDS, _HOST_NANOSECONDS = 150.0, 20.0
 """The time in which one GPU thread, and one of the host's, locates the blocks in a byte of scans."""
+_FIRST_SCAN_BYTES = 2000
+"""The GPU takes as long for the first scans, in parallel, as for this many bytes of a refinement scan."""
 
 
 @dataclass
@@ -59,5 +61,5 @@ def choose_for_host(serial_bytes: ib.Array, sizes: ib.Array, bytes_in_flight: in
     total = taken.cumsum()
     host = np.maximum(total / ib.settings.cpu_threads, np.maximum.accumulate(taken)) * _HOST_NANOSECONDS
     rounds = np.maximum((total[-1] - total) / bytes_in_flight, 1)
-    gpu = np.append(serial_bytes[order], 0) * rounds * _GPU_NANOSECONDS
+    gpu = np.append(serial_bytes[order] + _FIRST_SCAN_BYTES, 0) * rounds * _GPU_NANOSECONDS
     return order[: np.maximum(host, gpu).argmin()]
