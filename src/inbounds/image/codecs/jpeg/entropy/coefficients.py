@@ -19,18 +19,20 @@ _MAX_BLOCK_BITS = 1 << 12
 
 
 @ib.function
-def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array) -> bool:
-    """Decode the AC coefficients of a block of a sequential scan."""
+def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array | None, on_cpu: ib.Const = False) -> bool:
+    """Decode the AC coefficients of a block of a sequential scan. Without a block, only check them."""
     k: ib.u32 = 0
     while k < 63:
-        symbol = bits.symbol(table)
+        symbol = bits.symbol_for_cpu(table) if on_cpu else bits.symbol(table)
         k += symbol.advance
         if k > 63:
             if END_OF_UNIT <= symbol.advance < INVALID:
                 return True
-            block[63] = symbol.value  # libjpeg stores it here, which shows in a partial image.
+            if block is not None:
+                block[63] = symbol.value  # libjpeg stores it here, which shows in a partial image.
             return False
-        block[k] = symbol.value
+        if block is not None:
+            block[k] = symbol.value
     return True
 
 

@@ -100,12 +100,14 @@ class HuffmanSymbol:
     lookahead: ib.u32
     entry: ib.i32
 
-    def __init__(self, table: ib.Array, lookahead: ib.u32) -> None:
-        bits = ib.i32(lookahead >> 16)
-        self.lookahead = lookahead
-        self.entry = table[max(bits >> 16 - _SHORT_BITS, bits - (_FIRST_LONG - _SHORT_ENTRIES))]
+    def __init__(self, table: ib.Array, lookahead: ib.u32, entry: ib.i32 = 0) -> None:
+        """`entry` is the code's entry if the caller has it already."""
+        self.lookahead, self.entry = lookahead, entry
         if self.entry == 0:
-            self.entry = _search(table, bits)
+            bits = ib.i32(lookahead >> 16)
+            self.entry = table[max(bits >> 16 - _SHORT_BITS, bits - (_FIRST_LONG - _SHORT_ENTRIES))]
+            if self.entry == 0:
+                self.entry = _search(table, bits)
 
     @property
     def length(self) -> ib.i32:
@@ -199,5 +201,20 @@ class BitReader:
 
     def symbol(self, table: ib.Array) -> HuffmanSymbol:
         symbol = HuffmanSymbol(table, self.peek())
+        self.skip(symbol.length)
+        return symbol
+
+    def symbol_for_cpu(self, table: ib.Array) -> HuffmanSymbol:
+        """Do what `symbol` does, with a refill that has no branch, and that a short code does not wait for.
+
+        A word that does not fit yet is added in part. Its bits are the same when it is added again.
+        """
+        slot, has_bits = ib.i32(self.buffer >> 64 - _SHORT_BITS), self.count >= _SHORT_BITS
+        self.buffer |= ib.u64(word_at(self.words, self.next_word)) << 32 >> (self.count & 63)
+        fits = ib.i32(self.count < 32)
+        self.next_word += fits
+        self.count += 32 * fits
+        entry = ib.i32(table[slot] if slot < _SHORT_ENTRIES and has_bits else 0)
+        symbol = HuffmanSymbol(table, ib.u32(self.buffer >> 32), entry)
         self.skip(symbol.length)
         return symbol

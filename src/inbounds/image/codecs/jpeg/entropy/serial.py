@@ -69,12 +69,16 @@ class UnitCursor:
         plane: ComponentPlane = planes[MAX_COMPONENTS * self.scan.image + self.component]
         return plane
 
-    def block(self, coefficients: ib.Array, plane: ComponentPlane) -> ib.Array:
+    def block_index(self, plane: ComponentPlane) -> int:
+        """Return the index of the current unit among the plane's wanted ones, or else their number."""
         _, x, y = self.scan.unit_position(self.unit)
         x += self.column * self.scan.span(plane.x) - plane.x.first
         y += self.row * self.scan.span(plane.y) - plane.y.first
         is_wanted = 0 <= x < plane.x.units and 0 <= y < plane.y.units
-        index = int(y) * plane.x.units + x if is_wanted else plane.units
+        return int(y) * plane.x.units + x if is_wanted else plane.units
+
+    def block(self, coefficients: ib.Array, plane: ComponentPlane) -> ib.Array:
+        index = self.block_index(plane)
         return block_vector_at(coefficients, plane, index)[:, index % VECTOR_BLOCKS]
 
     @property
@@ -124,12 +128,18 @@ def decode_sequential(coefficients: ib.Array, planes: ib.Array, coded: EntropyDa
     """Decode the blocks of sequential scans. The coefficients start as zeros, and stay so in a bad block."""
     cursor, predictions = UnitCursor(coded, ib.global_id()), zero_predictions()
     while cursor.has_unit:
-        block, component = cursor.block(coefficients, cursor.plane(planes)), cursor.component
-        symbol = cursor.bits.symbol(cursor.dc_table(coded))
+        plane, component = cursor.plane(planes), cursor.component
+        symbol = cursor.bits.symbol_for_cpu(cursor.dc_table(coded))
         predictions[component] += symbol.value
-        block[0] = predictions[component]
-        is_valid = symbol.advance != INVALID and decode_ac(cursor.bits, cursor.ac_table(coded), block)
+        is_valid, table = symbol.advance != INVALID, cursor.ac_table(coded)
+        if cursor.block_index(plane) < plane.units:
+            block = cursor.block(coefficients, plane)
+            block[0] = predictions[component]
+            is_valid = is_valid and decode_ac(cursor.bits, table, block, on_cpu=True)
+        else:
+            is_valid = is_valid and decode_ac(cursor.bits, table, None, on_cpu=True)
         if not cursor.accepts(coded, is_valid):
+            block = cursor.block(coefficients, plane)
             for k in range(64):
                 block[k] = 0
             return
