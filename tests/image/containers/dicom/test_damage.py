@@ -119,6 +119,12 @@ def test_pixel_data_whose_vr_holds_no_bytes(element):
         assert error.kind == "damaged" and f"the VR {element[:2].decode()}" in error.cause
 
 
+def test_a_sign_under_a_wrong_vr_is_not_taken_for_absent():
+    sign = b"\x28\0\3\1"
+    data = dicom(FRAMES.view(np.int16)).replace(sign + b"US", sign + b"AT")
+    assert "the sign is unknown" in refusal(data).cause
+
+
 def test_a_wrong_number_of_functional_groups_loses_only_what_they_disagree_on():
     def groups(slopes):
         return [

@@ -13,9 +13,11 @@ pytest.importorskip("pydicom")
 from image.dicoms import dataset, dicom, item, parsed
 from image.samples import assert_close, picture
 from pydicom import uid
+from toy_backend import ToyBackend
 
 from inbounds import image
 from inbounds.image.containers.dicom import frame_batch
+from inbounds.runtime.device import registry
 
 SLICES = np.stack([picture(seed, (24, 20), 12, signed=True) for seed in range(5)])
 SAGITTAL = [0, 1, 0, 0, 0, -1]  # Its normal points down the x axis.
@@ -60,6 +62,16 @@ def test_a_series_is_one_batch_sorted_along_the_normal(folder, device, monkeypat
     assert [(each.InstanceNumber, "PixelData" in each) for each in volume.datasets] == [
         (number, False) for number in SHUFFLED
     ]
+
+
+def test_a_device_whose_work_runs_only_when_it_is_waited_for(monkeypatch):
+    """The buffers of uploads must outlive them, also when native frames go in several batches."""
+    monkeypatch.setattr(registry, "BACKENDS", dict(registry.BACKENDS))
+    monkeypatch.setattr(registry, "ACCELERATORS", [])
+    monkeypatch.setattr(frame_batch, "_NATIVE_BATCH_BYTES", 1)
+    registry.register(ToyBackend())
+    for syntax in (uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian):
+        assert_close(image.read_dicom(dicom(SLICES, syntax), "toy").numpy(), SLICES)
 
 
 def test_each_frame_has_its_own_slope_and_intercept(folder, device):

@@ -52,6 +52,8 @@ class _Finder:
         kind, is_empty = kind_of(path[-1]), value is None or (isinstance(value, str | bytes) and not value)
         if kind == ValueKind.NUMBERS:
             numbers = [] if is_empty else np.array(value, np.float64).reshape(-1).tolist()
+            if not (is_empty or numbers):  # pydicom drops the bytes that are too few for a wrong VR.
+                raise ValueError(f"{path[-1]} holds no number")
             self.matches.append((self.file, attribute, item, len(self.numbers), len(numbers)))
             self.numbers += numbers
         elif kind == ValueKind.TEXT:

@@ -1,14 +1,13 @@
 """The attributes of a batch of files as columns, whether the scanner or pydicom has read them."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from inbounds.image.containers.dicom.columns import Floats, Indices
+from inbounds.image.containers.dicom.columns import Floats, Indices, Mask
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
 from inbounds.image.containers.dicom.matches import Match
 from inbounds.image.containers.dicom.query import Query, ValueKind
@@ -24,7 +23,6 @@ _COMPARED_BYTES = 64  # No valid UID, code or description is longer.
 _MIN_COMPARED_TEXTS = 8
 _BLANKS = "\0" + "".join(filter(str.isspace, map(chr, range(256))))
 _LOCALISED_VRS = "LO", "PN", "SH"
-_UTF_8 = "ISO_IR 192"
 
 
 class Values(NamedTuple):
@@ -95,7 +93,7 @@ class Headers:
         if count <= 0 or kind == ValueKind.SEQUENCE:
             return count, None
         if kind == ValueKind.TEXT:
-            return count, self._text[self._text_starts[match] :][:count].tobytes()
+            return count, self._bytes(match)
         return count, tuple(self._numbers[self._number_starts[match] :][:count].tolist())
 
     def problem(self, match: int) -> str:
@@ -109,35 +107,39 @@ class Headers:
         have no blanks at their ends.
         """
         vr = DICTIONARY[self.query.paths[self._attributes[matches.max(initial=ABSENT)]][-1]][1]
-        starts, counts = self._text_starts[matches], np.maximum(self.counts[matches], 0)
-        files = self.files[matches]
-        is_new = np.ones(len(matches), bool)
-        if len(matches) >= _MIN_COMPARED_TEXTS:  # Most texts repeat the one before, and need no more work.
-            width = int(np.clip(counts.max(), 1, _COMPARED_BYTES))
-            rows = sliding_window_view(self._text, width)[np.where(counts, starts, 0)]
-            differs = (rows[1:] != rows[:-1]) & (np.arange(width) < counts[1:, None])
-            is_new[1:] = differs.any(axis=1) | (np.diff(counts) != 0) | (counts[1:] > width)
-            if vr in _LOCALISED_VRS:
-                is_new[1:] |= np.diff(self._character_sets[0][files]) != 0
-        numbers, labels = {"": 0}, []
-        for start, count, file in np.stack([starts, counts, files], axis=1)[is_new].tolist():
-            text = self._decoded(self._text[start : start + count].tobytes(), vr, file)
-            labels.append(numbers.setdefault(text, len(numbers)))
+        is_new = self._starts_run(matches)  # Most texts repeat the one before, and need no more work.
+        if vr in _LOCALISED_VRS and not is_new.all():
+            files = self.files[matches]
+            is_new |= self._starts_run(self.find("SpecificCharacterSet")[files])
+            is_new[1:] |= np.diff(self.layouts["status"][files]) != 0
+        numbers = {"": 0}
+        labels = [
+            numbers.setdefault(self._decoded(each, vr), len(numbers)) for each in matches[is_new].tolist()
+        ]
         return np.array(labels, np.int64)[is_new.cumsum() - 1], list(numbers)
 
-    @cached_property
-    def _character_sets(self) -> tuple[Indices, list[str]]:
-        """Each file's SpecificCharacterSet, as `texts` gives it. What pydicom has read is kept in UTF-8."""
-        labels, names = self.texts(self.find("SpecificCharacterSet"))
-        return np.where(self.layouts["status"] == Status.SCANNED, labels, len(names)), [*names, _UTF_8]
+    def _starts_run(self, matches: Indices) -> Mask:
+        """False for some of the texts whose bytes are those of the one before."""
+        is_new = np.ones(len(matches), bool)
+        if len(matches) >= _MIN_COMPARED_TEXTS:
+            counts = np.maximum(self.counts[matches], 0)
+            width = min(max(int(counts.max()), 1), _COMPARED_BYTES)
+            rows = sliding_window_view(self._text, width)[np.where(counts, self._text_starts[matches], 0)]
+            differs = (rows[1:] != rows[:-1]) & (np.arange(width) < counts[1:, None])
+            is_new[1:] = differs.any(axis=1) | (counts[1:] != counts[:-1]) | (counts[1:] > width)
+        return is_new
 
-    def _decoded(self, raw: bytes, vr: str, file: int) -> str:
-        text = raw.decode("latin-1")
+    def _bytes(self, match: int) -> bytes:
+        return self._text[self._text_starts[match] :][: max(self.counts[match], 0)].tobytes()
+
+    def _decoded(self, match: int, vr: str) -> str:
+        raw = self._bytes(match)
+        text, file = raw.decode("latin-1").rstrip("\0"), self.files[match]
         if not (text.isascii() and text.isprintable()):
-            if self.layouts["status"][file] != Status.SCANNED:
+            if self.layouts["status"][file] != Status.SCANNED:  # What pydicom has read is kept in UTF-8.
                 text = raw.decode()
             elif vr in _LOCALISED_VRS:
-                labels, names = self._character_sets
-                text = load(".containers.dicom.parsing").decode_text(raw, names[labels[file]])
+                character_set = self._bytes(self.find("SpecificCharacterSet")[file])
+                text = load(".containers.dicom.parsing").decode_text(raw, character_set)
         ignored = _BLANKS + "=" * (vr == "PN")  # A name may end with empty groups of components.
         return "\\".join(value.strip(ignored) for value in text.split("\\"))

@@ -35,15 +35,16 @@ def list_series(paths: Any, partial: bool, limits: Limits) -> list[Series]:
     study = Study(as_items(paths), _QUERY, context, keeps_datasets=False)
     instances, files = study.instances, study.images(is_search=True)
     context.tolerate_all(errors := unidentified(instances, files))
-    for error in lost_slices(study.non_dicom, study.names(files), has_gap=False):
-        context.tolerate(error)
     if not len(files := np.setdiff1d(files, list(errors)) if errors else files):
         return []
     counts, labels = _counts(instances, files), np.zeros(len(instances.names), np.int64)
     check_frames(limits, int(counts.sum()), None, are_decoded=False)
     labels[files] = label_series(instances, files)[0]
     stack = stack_of(instances, counts, files)
-    volumes, _ = split_volumes(stack, [at for _, at in groups_of(labels[stack.files])], by_layout=True)
+    series = [at for _, at in groups_of(labels[stack.files])]
+    if study.non_dicom and not partial:
+        _check_lost_slices(study, stack, series)
+    volumes, _ = split_volumes(stack, series, by_layout=True)
 
     firsts = stack.files[[volume.indices[0] for volume in volumes]]
     given = np.where(study.is_path, _as_objects(instances.names), _as_objects(study.items))
@@ -60,6 +61,21 @@ def list_series(paths: Any, partial: bool, limits: Limits) -> list[Series]:
     numbers = np.array([each.number for each in found], np.float64)  # None becomes NaN, and sorts last.
     order = np.lexsort([labels[firsts], numbers, texts_of(instances, firsts, "StudyInstanceUID")[0]])
     return list(map(found.__getitem__, order.tolist()))
+
+
+def _check_lost_slices(study: Study, stack: FrameStack, series: list[Indices]) -> None:
+    """Refuse a file that `read_dicom` would take for a lost slice, since it opens only the listed ones."""
+    suspects = [each for each in study.non_dicom if each.is_suspect]
+    lost = lost_slices(
+        [each for each in study.non_dicom if not each.is_suspect], study.names(stack.files), False
+    )
+    for indices in series if suspects else ():
+        if others := study.beside(suspects, files := stack.files[indices]):
+            lost += lost_slices(
+                others, study.names(files), stack.select(indices).along_normal().lacks_slice()
+            )
+    if lost:
+        raise lost[0]
 
 
 def _as_objects(items: Sequence[Any]) -> Any:

@@ -54,12 +54,12 @@ class MatchWriter:
         self.next_match += 1
 
     def add_text(self, attribute: int, item: int, value: ib.Array) -> None:
-        text, start = without_padding(value), self.next_byte
-        self.add_match(attribute, item, start, len(text))
-        self.next_byte += len(text)
+        start = self.next_byte
+        self.add_match(attribute, item, start, len(value))
+        self.next_byte += len(value)
         if self.next_byte <= len(self.text):
-            for at in range(len(text)):
-                self.text[start + at] = text[at]
+            for at in range(len(value)):
+                self.text[start + at] = value[at]
 
     def add_numbers(self, attribute: int, item: int, value: ib.Array, vr: int, is_big_endian: bool) -> bool:
         """Add an element of numbers. Returns whether they are sure to be those that pydicom reads."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from pydicom import FileDataset, FileMetaDataset, charset, config, datadict, uid, valuerep
+from pydicom import FileDataset, FileMetaDataset, charset, config, datadict, uid, valuerep, values
 from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import Tag
 
@@ -253,10 +253,10 @@ def _drop_truncated_element(dataset: Any, name: str | None, size: int) -> int:
     return 8 + len(last.value or b"")
 
 
-def decode_text(raw: bytes, character_set: str) -> str:
+def decode_text(raw: bytes, character_set: bytes) -> str:
     """Decode a text by a value of SpecificCharacterSet."""
     with as_decode_error(None):
-        encodings = charset.convert_encodings(character_set.split("\\"))
+        encodings = charset.convert_encodings(values.convert_string(character_set, True))
         return charset.decode_bytes(raw, encodings, valuerep.TEXT_VR_DELIMS)
 
 

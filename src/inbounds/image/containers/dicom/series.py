@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import inbounds as ib
 from inbounds.image.containers.dicom.attributes import RESCALE_PATHS
 from inbounds.image.containers.dicom.budget import HEADER_ALLOWANCE, Budget, check_frames
 from inbounds.image.containers.dicom.columns import Indices
@@ -37,7 +36,6 @@ from inbounds.image.volume import Series, Volume
 
 SERIES_PATHS = LISTING_PATHS + COPY_PATHS + SPACING_PATHS + RESCALE_PATHS
 _QUERY = Query(SERIES_PATHS)
-_MAX_PINNED_BYTES = 1 << 28  # The pool would keep a larger buffer for good.
 
 
 def read_series(
@@ -71,7 +69,9 @@ def read_series(
     check_frames(limits, int(stored.counts.sum()), name, are_decoded=False)
     stack = stack_of(instances, stored.counts, files)
     stack = (stack if places is None else _with_places(stack, places, context)).along_normal()
-    _check_lost_slices(study, stack, files, series is not None, context)
+    if others := study.non_dicom if series is None else study.beside(study.non_dicom, files):
+        for error in lost_slices(others, study.names(files), stack.lacks_slice()):
+            context.tolerate(error)
 
     indices = _as_indices(None if allows_mix else frames, len(stack))
     if not allows_mix:
@@ -154,9 +154,7 @@ def _load_compressed(instances: Instances, files: Indices, context: ReadContext)
         volume <= context.budget.limits.decoded_bytes
         and size <= MAX_EXPANSION * volume + len(files) * HEADER_ALLOWANCE
     ):
-        ib.Event(context.device)  # Pinned memory belongs to a GPU's context, which this creates.
-        device = context.device if size <= _MAX_PINNED_BYTES else "cpu"
-        sources.hold(files, sources.read(files, 0, sources.sizes[files], device))
+        sources.hold(files, sources.read(files, 0, sources.sizes[files], context.device))
 
 
 def _with_places(stack: FrameStack, places: tuple[tuple[int, int], ...], context: ReadContext) -> FrameStack:
@@ -167,18 +165,6 @@ def _with_places(stack: FrameStack, places: tuple[tuple[int, int], ...], context
     if is_listed.sum() < len(places) and not (context.errors and is_listed.any()):
         raise DecodeError("request", "the files no longer have the frames that were listed", None)
     return stack.select(is_listed)
-
-
-def _check_lost_slices(
-    study: Study, stack: FrameStack, files: Indices, is_search: bool, context: ReadContext
-) -> None:
-    if others := study.non_dicom:
-        names = study.names(files)
-        if is_search:  # Other folders are those of other series.
-            folders = set(map(os.path.dirname, names))
-            others = [each for each in others if os.path.dirname(each.path) in folders]
-        for error in lost_slices(others, names, stack.lacks_slice()):
-            context.tolerate(error)
 
 
 def _as_indices(frames: Any, count: int) -> Indices:

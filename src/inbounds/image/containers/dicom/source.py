@@ -20,6 +20,7 @@ from inbounds.image.io.source import ByteSource, MemorySource, PathSource, take
 
 _CHUNK = 1 << 20
 _MAX_SLICED_RANGES = 8  # So few are not worth compiling a kernel for.
+_MAX_PINNED_BYTES = 1 << 28  # The pool would keep a larger buffer for good.
 _VECTOR_BYTES = 16  # A decoder uploads from a buffer in place only in units of this size.
 
 
@@ -173,7 +174,8 @@ def _held_among(inputs: Sequence[Any]) -> dict[int, HeldFile]:
 
 def new_buffer(size: int, device: str = "cpu") -> ib.Array:
     """Host memory for at least so many bytes, from which a device can upload."""
-    buffer = staging_buffer(size + -size % _VECTOR_BYTES, device)
+    ib.Event(device)  # Pinned memory belongs to a GPU's context, which this creates.
+    buffer = staging_buffer(size + -size % _VECTOR_BYTES, device if size <= _MAX_PINNED_BYTES else "cpu")
     buffer[size:] = 0
     return buffer
 

@@ -90,6 +90,11 @@ class Study:
                 empty = DecodeError("request", "the folder holds no DICOM image", None, folder)
                 self._context.tolerate(lost[0] if lost else empty)
 
+    def beside(self, others: Sequence[NonDicomFile], files: Indices) -> list[NonDicomFile]:
+        """Those of some non-DICOM files that share a folder with a series. The rest are not its slices."""
+        folders = set(map(os.path.dirname, self.names(files))) if others else set()
+        return [each for each in others if os.path.dirname(each.path) in folders]
+
     def names(self, files: Indices) -> list[str]:
         """The names of those of some files that have one."""
         return list(filter(None, map(self.instances.names.__getitem__, files.tolist())))
