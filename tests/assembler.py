@@ -13,6 +13,9 @@ import inbounds as ib
 HOST_KERNELS = tuple(
     f"inbounds.{pattern}"
     for pattern in (
+        "archive.dicom.codestreams.*",
+        "archive.dicom.element_kernels.*",
+        "archive.joining.*",
         "image.codecs.jpeg.buffers._clear",
         "image.codecs.jpeg.encoder.file_output.*",
         "image.codecs.jpeg.encoder.geometry.*",

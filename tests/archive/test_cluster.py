@@ -19,19 +19,17 @@ SOURCES = {f"{n % 3}/{n}.jpg": jpegs.pillow(PIXELS + n) for n in range(24)} | {"
 # A worker that writes beside a file named "mine" takes it away, and dies with its output half written.
 MINEFIELD = """
 import os, signal
-from inbounds.archive import outputs
+from inbounds.fileio.atomic_write import PendingFile
 
-def output(source, status, target, options, original=outputs._durable_write):
+def write(file, data, original=PendingFile.write):
     try:
-        os.unlink(target.with_name("mine"))
+        os.unlink(os.path.join(file.folder, "mine"))
     except FileNotFoundError:
-        return original(source, status, target, options)
-    with original(source, status, target, options) as file:
-        file.write(b"half")
-        file.flush()
-        os.kill(os.getpid(), signal.SIGKILL)
+        return original(file, data)
+    original(file, b"half")
+    os.kill(os.getpid(), signal.SIGKILL)
 
-outputs._durable_write = output
+PendingFile.write = write
 """
 
 

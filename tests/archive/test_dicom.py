@@ -20,6 +20,7 @@ from pydicom.fileset import FileSet  # noqa: E402
 
 import inbounds as ib  # noqa: E402
 from inbounds.archive.dicom import conversion, rewriting  # noqa: E402
+from inbounds.archive.dicom.elements import join_elements  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
 
@@ -307,7 +308,7 @@ def test_a_slide_is_converted_only_on_request(cli):
 def test_verify_finds_an_element_that_the_writer_changed(cli, monkeypatch, old, new, said):
     plant("in", {"a": dicom(GREY, bits=12)})
     monkeypatch.setattr(
-        conversion, "rewrite_instance", lambda *given: rewriting.rewrite_instance(*given).replace(old, new)
+        rewriting, "join_elements", lambda elements: join_elements(elements).replace(old, new)
     )
     result = cli("transcode", "in", "out", "--device", "cpu")
     assert (result.status, contents("out")) == (1, {}) and said in result.err
@@ -404,7 +405,9 @@ def test_a_deflated_file_that_would_grow_is_copied(cli, convert):
 
 def test_an_element_longer_than_its_deflated_file_is_kept(cli, convert, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(conversion, "_growth", lambda plan, file: None)  # Version 0.1.0 converted such files.
+        patch.setattr(
+            conversion, "_growth", lambda source, output: None
+        )  # Version 0.1.0 converted such files.
         output, lines = convert(deflated_with_a_long_tail())
     converted = parsed(output)
     assert not lines and converted.file_meta.TransferSyntaxUID == uid.HTJ2KLossless

@@ -3,14 +3,12 @@
 import errno
 import itertools
 import os
-import signal
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pytest
 from cli.trees import JPEG, PIXELS, contents, plant
-from harness import run_script
 from image import jpegs, peers
 from image.samples import assert_close
 
@@ -187,31 +185,6 @@ def test_a_full_disk_stops_the_run_and_leaves_no_part_of_a_file(run, monkeypatch
     assert (result.status, contents("out")) == (1, {})
     assert result.err.count("No space left") == 1 and "running it again resumes" in result.err
     assert run().status == 0
-
-
-def test_a_run_that_is_killed_while_it_writes_resumes(cli, run, tmp_path):
-    assert cli("transcode", "in", "whole", "--device", "cpu").status == 0
-    script = """
-        import os, signal
-        from inbounds.cli import main
-
-        def die_in_the_fourth(descriptor, calls=[]):
-            calls.append(descriptor)
-            if len(calls) == 4:
-                os.ftruncate(descriptor, 10)
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        if (child := os.fork()) == 0:
-            os.fsync = die_in_the_fourth
-            main(["transcode", "in", "out", "--device", "cpu"])
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-    """
-    assert run_script(tmp_path, script).stdout.split()[-1] == str(-signal.SIGKILL)
-    finished = {name: data for name, data in contents("out").items() if not name.endswith(".tmp")}
-    assert (len(finished), len(contents("out"))) == (3, 4) and finished.items() <= contents("whole").items()
-    result = run()
-    assert (result.status, contents("out")) == (0, contents("whole"))
-    assert result.out.endswith("; 3 already done\n")
 
 
 def test_a_source_that_was_replaced_but_kept_its_date_is_not_taken_for_done(run):

@@ -1,19 +1,27 @@
 """The public function, which lists the jobs and collects their results."""
 
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
+import inbounds as ib
 from inbounds.archive.arguments import as_path_name, as_sources, check_options, check_paths, choose_device
+from inbounds.archive.estimates import with_estimates
+from inbounds.archive.exclusions import Exclusions
 from inbounds.archive.execution import connect, count_workers, ignore_pydicom_warnings, run_jobs
 from inbounds.archive.jobs import Job, Options, Outcome
+from inbounds.archive.log import ResultLog
 from inbounds.archive.output_names import jobs_for_files
-from inbounds.archive.results import ArchiveError, FileResult, Progress, Summary
+from inbounds.archive.results import ArchiveError, FileResult, Progress, Status, Summary
 from inbounds.archive.stale_outputs import check_stale_outputs
 from inbounds.archive.tree import SourceTree
 from inbounds.fileio.atomic_write import remove_temporaries
+from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import make_output_folder
+from inbounds.image.core.background import create_context
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -27,6 +35,10 @@ def transcode(
     force: bool = False,
     verify: bool = True,
     slides: bool = False,
+    decompress: bool = False,
+    exclude: str | Iterable[str] = (),
+    dry_run: bool = False,
+    log: StrPath | None = None,
     scheduler: str | None = None,
     progress: Callable[[Progress], object] | None = None,
 ) -> Summary:
@@ -42,53 +54,82 @@ def transcode(
     :param force: Makes every output afresh, replaces what is there, and removes stale outputs.
     :param verify: Compares each output's samples and metadata with its source's before it is written.
     :param slides: Converts DICOM whole-slide images too, which OpenSlide then cannot read.
+    :param decompress: Converts DICOM files to uncompressed DICOM instead, and copies a tree's other files.
+    :param exclude: Patterns such as "*.tmp" or "study/*/scouts/" for the files and folders to leave out.
+    :param dry_run: Writes nothing, and returns what would be done, with sizes estimated from a sample.
+    :param log: A file that gets one line of JSON for each result. A run that resumes completes it.
     :param scheduler: The address of a Dask scheduler, whose workers then do the work.
     :param progress: Is called in this thread, once at the start and once for each result. An exception that
         it raises stops the run.
     :raises UsageError: An argument is bad, no source can be found, or an output would overwrite a source.
         Nothing has been written.
     :raises inbounds.DeviceUnavailableError: The device cannot be used.
-    :raises ArchiveError: The destination of a tree is full or read-only.
+    :raises ArchiveError: The destination of a tree is full or read-only, or the log cannot be written.
     """
-    check_options(step, scheduler, progress, force=force, verify=verify, slides=slides)
+    flags = {"force": force, "verify": verify, "slides": slides, "decompress": decompress, "dry_run": dry_run}
+    check_options(step, scheduler, progress, **flags)
     sources, destination = as_sources(source), as_path_name("destination", destination)
-    is_tree = len(sources) == 1 and os.path.isdir(sources[0])
+    is_tree, exclusions = len(sources) == 1 and os.path.isdir(sources[0]), Exclusions(exclude)
     check_paths(sources, destination, is_tree)
-    jobs = [] if is_tree else jobs_for_files(sources, destination, force)
-    options = Options(choose_device(device, scheduler), step, force, verify, slides, is_tree)
-    with connect(scheduler) as cluster, ignore_pydicom_warnings():
-        make_output_folder(Path(destination) if is_tree else jobs[0].folder, sources)
-        rejected, folders = [], []
+    jobs, rejected = ([], []) if is_tree else _named_jobs(sources, destination, exclusions, force)
+    if log is not None and dry_run:
+        raise UsageError("a dry run writes nothing, so it cannot have a log")
+    result_log = None if log is None else ResultLog(as_path_name("log", log), sources, destination, jobs)
+    options = Options(choose_device(device, scheduler), step, is_tree=is_tree, **flags)
+    with connect(scheduler) as cluster, ignore_pydicom_warnings(), contextlib.ExitStack() as stack:
+        if not cluster:
+            create_context(options.device)
+        if not dry_run and (is_tree or jobs):
+            make_output_folder(Path(destination) if is_tree else jobs[0].folder, sources)
+        if result_log:
+            stack.enter_context(result_log)
+        folders, excluded = [], []
         if is_tree:
-            tree = SourceTree(sources[0], Path(destination))
-            jobs, rejected, folders = tree.jobs, tree.rejected, tree.output_folders
+            with ib.span("walk"):
+                tree = SourceTree(sources[0], Path(destination), exclusions, dry_run)
+            jobs, rejected, excluded, folders = tree.jobs, tree.rejected, tree.excluded, tree.output_folders
         remove_temporaries(folders)  # An earlier run may have been killed.
-        collector = _ResultCollector(jobs, count_workers(cluster), progress)
+        collector = _ResultCollector(jobs, count_workers(cluster), progress, result_log)
         collector.add_results(rejected)
-        finished = []
-        for job, outcome in run_jobs(jobs, options, cluster):
+        run, finished = functools.partial(run_jobs, cluster), []
+        outcomes = with_estimates(run, jobs, options) if dry_run else run(jobs, options)
+        for job, outcome in stack.enter_context(contextlib.closing(outcomes)):
             collector.add_job(job, outcome)
             finished.append((job, outcome))
             if outcome.is_fatal and is_tree:
                 raise ArchiveError("stopped, since the destination takes no more; running it again resumes")
         if is_tree:
             local_options = options._replace(device="cpu") if cluster else options  # This host needs no GPU.
-            collector.add_results(check_stale_outputs(finished, local_options))
+            collector.add_results(check_stale_outputs(finished, excluded, local_options))
         if cluster:
             remove_temporaries(folders)  # A worker may have been killed during this run.
         return Summary(tuple(collector.results), options.device, count_workers(cluster))
 
 
+def _named_jobs(
+    sources: list[Path], destination: str, exclusions: Exclusions, force: bool
+) -> tuple[list[Job], list[FileResult]]:
+    """Return the jobs of files that are named one by one, and the results of those that are excluded."""
+    excluded = dict.fromkeys(each for each in sources if exclusions.matches(each.parent.parts, each))
+    kept = [each for each in sources if each not in excluded]
+    jobs = jobs_for_files(kept, destination, force) if kept else []
+    return jobs, [FileResult(each, Status.EXCLUDED) for each in excluded]
+
+
 class _ResultCollector:
-    """Keeps a run's results, and tells the progress callback of each."""
+    """Keeps a run's results, and gives each to the log and to the progress callback."""
 
     def __init__(
-        self, jobs: list[Job], workers: int | None, callback: Callable[[Progress], object] | None
+        self,
+        jobs: list[Job],
+        workers: int | None,
+        callback: Callable[[Progress], object] | None,
+        log: ResultLog | None,
     ) -> None:
         self.results: list[FileResult] = []
         self._files, self._bytes = len(jobs), sum(job.size for job in jobs)
         self._files_done = self._bytes_done = 0
-        self._workers, self._callback = workers, callback
+        self._workers, self._callback, self._log = workers, callback, log
         self._report(None)
 
     def add_job(self, job: Job, outcome: Outcome) -> None:
@@ -103,6 +144,8 @@ class _ResultCollector:
     def _report(self, result: FileResult | None) -> None:
         if result:
             self.results.append(result)
+            if self._log:
+                self._log.add(result)
         if self._callback:
             counts = self._files_done, self._files, self._bytes_done, self._bytes
             self._callback(Progress(result, *counts, self._workers))

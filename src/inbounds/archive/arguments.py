@@ -15,6 +15,8 @@ def check_options(step: float | None, scheduler: object, progress: object, **fla
     for name, value in flags.items():
         if not isinstance(value, bool | np.bool_):  # A string such as "no" would count as true.
             raise UsageError(f"{name} must be True or False, not {value!r}")
+    if flags["decompress"] and step is not None:
+        raise UsageError("a step makes HTJ2K lossy, so it cannot be given with decompress=True")
     if not isinstance(scheduler, str | None):
         raise UsageError(f"scheduler must be an address such as 'tcp://head:8786', not {scheduler!r}")
     if progress is not None and not callable(progress):

@@ -1,186 +1,175 @@
-"""Reads, converts, verifies and writes a group of jobs. Running a job twice is harmless."""
+"""Takes a group of jobs through the stages: read, check what is there, convert, verify and write.
 
-import functools
-from collections.abc import Iterator, Sequence
+Running a job twice is harmless.
+"""
+
+import contextlib
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 import inbounds as ib
 from inbounds.archive import resume
-from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job, Options, Outcome, SourceFile, failure
-from inbounds.archive.outputs import copy_source, write_output
+from inbounds.archive.converters import Converter, converters_for
+from inbounds.archive.jobs import INCOMPLETE, Job, Outcome, failure
+from inbounds.archive.outputs import OutputQueue
 from inbounds.archive.results import ArchiveError, Status
-from inbounds.archive.resume import OutputState
-from inbounds.archive.sidecars import image_suffixes
-from inbounds.archive.verification import find_difference
-from inbounds.fileio.batching import map_in_batches
-from inbounds.fileio.inputs import read_input
-from inbounds.image.core.sniff import FAILED_DOWNLOADS, FileType, describe_mistake, file_type, file_type_at
-from inbounds.image.transcoding.trailing_data import may_be_picture, trailing_data
-
-_MEMORY_PER_BYTE = 8  # A file and its result together take up to about this many times the file's size.
-_BROKEN_IMAGES = *FAILED_DOWNLOADS, FileType.UNKNOWN
-"""Under an image's suffix, these types mean that a download or a copy of the image failed."""
+from inbounds.archive.sources import read_sources
+from inbounds.archive.tasks import Run, Task
+from inbounds.fileio.batching import BATCH_BYTES
+from inbounds.image.core.chunking import split_into_chunks
+from inbounds.image.core.sniff import FileType
+from inbounds.image.errors import DecodeError
 
 
-def convert_jobs(jobs: Sequence[Job], options: Options) -> Iterator[Outcome]:
-    """Yield the outcome of each job, in order."""
-    read, convert = functools.partial(_read, options), functools.partial(_convert_batch, options)
-    for job, item in zip(jobs, map_in_batches(jobs, read, convert), strict=True):
-        try:
-            if isinstance(item, Exception):
-                outcome = _copy_or_fail(job, item, options)
-            else:
-                outcome = item if isinstance(item, Outcome) else _finish(*item, options)
-        except Exception as error:  # One file's error, of any class, must not stop the others.
-            outcome = failure(error)
-        yield outcome
+def convert_group(jobs: list[Job], run: Run) -> list[Outcome]:
+    """Return the outcome of each job, once all the outputs are durable."""
+    tasks, outputs = list(map(Task, jobs)), OutputQueue(run)
+
+    def convert_some(some: list[Task]) -> None:
+        with ib.span("read"):
+            sources = read_sources(some, outputs, run.options)
+        for members, contents in sources:
+            for converter in converters_for(members, contents, run):
+                _convert_in_batches(converter, outputs, run)
+
+    _isolating_errors(convert_some, tasks, run)
+    outputs.flush()
+    outcomes = [task.outcome for task in tasks if task.outcome]
+    assert len(outcomes) == len(tasks)
+    return outcomes
 
 
-def _read(options: Options, job: Job) -> tuple[SourceFile | Outcome, int]:
-    """Return the file to convert and the memory that this takes, or the outcome if it needs no conversion."""
-    stat = job.source.stat()
-    if options.is_tree and (outcome := _handle_non_image(job, options)):
-        return outcome, 0
-    data = read_input(job.source)
-    file = SourceFile(job, stat, file_type(data), data)
-    if file.type is FileType.DICOM:
-        return _plan_dicom(file, options)
-    if resume.is_already_done(file, options) and not _reason_to_copy(file, options):
-        return resume.already_done(job.source, file.output_path), 0
-    return file, _MEMORY_PER_BYTE * len(data)
-
-
-def _handle_non_image(job: Job, options: Options) -> Outcome | None:
-    """Copy or fail a file that is not of a type that is converted. Return None for one that is."""
-    source_type = file_type_at(job.source)
-    if source_type is FileType.DICOM or source_type in OUTPUT_SUFFIXES:
-        return None
-    if source_type in _BROKEN_IMAGES and job.source.suffix.lower() in image_suffixes():
-        return Outcome(Status.FAILED, describe_mistake(source_type))
-    return copy_source(job, source_type.value, options)
-
-
-def _plan_dicom(file: SourceFile, options: Options) -> tuple[SourceFile | Outcome, int]:
-    from inbounds.archive.dicom import conversion, directory_records
-    from inbounds.image.containers.dicom.instance import Instance
-
+def _isolating_errors(stage: Callable[[list[Task]], None], tasks: list[Task], run: Run) -> None:
+    """Run a stage on the tasks without an outcome. An error, of any class, is only its own file's failure."""
+    run.raise_if_stopped()
+    if not (tasks := [task for task in tasks if not task.outcome]):
+        return
     try:
-        instance = Instance.of_bytes(file.data, None)
-        if options.is_tree and directory_records.is_dicomdir(instance):
-            return Outcome(Status.SKIPPED, is_deferred=True), 0
-        plan = conversion.plan_conversion(instance, len(file.data), options.slides)
-    except ib.image.DecodeError as error:
-        return _copy_dicom_or_fail(file, error, options), 0
-    if resume.is_already_done(file, options):
-        return resume.already_done(file.job.source, file.output_path), 0
-    return file._replace(dicom_plan=plan), plan.memory_bytes + len(file.data)
+        stage(tasks)
+        return
+    except Exception as error:
+        if len(tasks) == 1:
+            tasks[0].outcome = failure(error)
+            return
+    # The batch failed as a whole, for want of memory perhaps. Its files may succeed one at a time.
+    for task in tasks:
+        _isolating_errors(stage, [task], run)
 
 
-def _convert_batch(
-    options: Options, items: list[SourceFile | Outcome]
-) -> list[tuple[SourceFile, bytes | Exception] | Outcome]:
-    """Pair each file with its result or its error. Outcomes pass through."""
-    files = [item for item in items if isinstance(item, SourceFile)]
-    images = iter(_convert_images([file.data for file in files if not file.dicom_plan], options))
-    instances = iter(_convert_dicom([file.dicom_plan for file in files if file.dicom_plan], options))
-    return [
-        item if isinstance(item, Outcome) else (item, next(instances if item.dicom_plan else images))
-        for item in items
-    ]
+def _convert_in_batches(converter: Converter, outputs: OutputQueue, run: Run) -> None:
+    stages, costs = _Stages(converter, outputs, run), np.array(converter.memory_bytes) / BATCH_BYTES
+    for members in split_into_chunks(np.arange(len(costs)), np.zeros(len(costs)), costs):
+        tasks = [converter.tasks[member] for member in members.tolist()]
+        with run.large_batch if costs[members[0]] > 1 else contextlib.nullcontext():
+            for stage in (stages.check_existing, stages.convert, stages.check_lossy, stages.verify):
+                with ib.span(stage.__name__):
+                    _isolating_errors(stage, tasks, run)
+            for task in tasks:
+                task.existing = task.result = None
+            outputs.flush_if_full()
 
 
-def _convert_images(files: list[bytes], options: Options) -> list[Any]:
-    if not files:
-        return []
-    return ib.image.transcode_batch(files, "htj2k", options.device, "return", step=options.step)
+class _Stages:
+    """The stages between reading and writing. Each settles some tasks, and leaves the rest to the next."""
+
+    def __init__(self, converter: Converter, outputs: OutputQueue, run: Run) -> None:
+        self._converter, self._outputs, self._options = converter, outputs, run.options
+
+    def check_existing(self, tasks: list[Task]) -> None:
+        """Accept the outputs that are up to date, so that their sources need not be converted."""
+        resume.read_existing_outputs(tasks, self._options)
+        if not self._converter.is_lossy:
+            self._compare_existing([task for task in tasks if not self._converter.known_error(task)])
+
+    def convert(self, tasks: list[Task]) -> None:
+        """Give each task its result, unless it fails or is copied. A dry run converts as few as it can."""
+        wanted, is_counting = [], self._options.dry_run and not self._options.is_sample
+        for task in tasks:
+            if error := self._converter.known_error(task):
+                self._copy_or_fail(task, error)
+            elif not is_counting or task.existing is not None:
+                wanted.append(task)
+            elif task.copy_reason:
+                self._outputs.copy(task, task.copy_reason)
+            else:
+                category = self._converter.category
+                task.outcome = Outcome(Status.TRANSCODED, task.notice, task.output_path, category=category)
+        for task, result in zip(wanted, self._converter.convert(wanted) if wanted else (), strict=True):
+            if isinstance(result, Exception):
+                self._copy_or_fail(task, result)
+            elif task.copy_reason:  # It was converted only to show that it is not damaged.
+                self._outputs.copy(task, task.copy_reason)
+            else:
+                task.result = result
+
+    def check_lossy(self, tasks: list[Task]) -> None:
+        """Accept the lossy outputs that have the samples of their fresh results."""
+        if self._converter.is_lossy:
+            self._compare_existing(tasks)
+
+    def verify(self, tasks: list[Task]) -> None:
+        """Queue each result that matches its source, unless another file is in its place."""
+        for task in tasks:
+            if error := _obstacle(task):
+                task.outcome = failure(error)
+        tasks = [task for task in tasks if not task.outcome]
+        differences: list[str | None] = [None] * len(tasks)
+        if tasks and self._options.verify and not self._options.dry_run:
+            differences = self._converter.differences(tasks, [task.result for task in tasks])
+        for task, difference in zip(tasks, differences, strict=True):
+            overwrite = task.existing is not None
+            if difference:
+                task.outcome = failure(ArchiveError(f"verification failed for the result: {difference}"))
+            elif self._options.is_tree and _are_equal(task.result, task.data):
+                self._outputs.write(task, task.result, Status.COPIED, "already HTJ2K", overwrite)
+            else:
+                self._outputs.write(task, task.result, Status.TRANSCODED, task.notice, overwrite)
+
+    def _compare_existing(self, tasks: list[Task]) -> None:
+        if tasks := [task for task in tasks if not isinstance(task.existing, Exception | None)]:
+            differences = self._converter.differences(tasks, [task.existing for task in tasks])
+            for task, difference in zip(tasks, differences, strict=True):
+                task.difference = difference
+                if difference is None and not task.copy_reason:
+                    self._outputs.accept(task)
+
+    def _copy_or_fail(self, task: Task, error: Exception) -> None:
+        """Handle an error in converting a file. A valid file that is unsupported still belongs in a tree."""
+        reason = error.cause if isinstance(error, DecodeError) and error.kind == "unsupported" else None
+        if reason and task.type is FileType.DICOM:
+            self._copy_dicom(task, reason)
+        elif reason and self._options.is_tree:
+            self._outputs.copy(task, reason)
+        else:
+            task.outcome = failure(error)
+
+    def _copy_dicom(self, task: Task, reason: str) -> None:
+        """Copy a DICOM file, a named one too. It keeps its name, so an earlier conversion may be there."""
+        from inbounds.archive.dicom.planning import HARMLESS_REASONS
+
+        if not isinstance(task.existing, Exception | None):
+            if _are_equal(task.existing, task.data):
+                self._outputs.accept(task)
+                return
+            (task.difference,) = self._converter.differences([task], [task.existing])
+        if error := _obstacle(task):
+            task.outcome = failure(error)
+        elif task.existing is not None and reason in HARMLESS_REASONS:
+            self._outputs.accept(task, f"its output is no copy, unless force=True makes one: {reason}")
+        else:  # Any earlier conversion lost something that the copy keeps.
+            self._outputs.write(task, task.data, Status.COPIED, reason, overwrite=task.existing is not None)
 
 
-def _convert_dicom(plans: list[Any], options: Options) -> list[Any]:
-    if not plans:
-        return []
-    from inbounds.archive.dicom import conversion
-
-    return conversion.convert_instances(plans, options.device)
-
-
-def _finish(file: SourceFile, result: bytes | Exception, options: Options) -> Outcome:
-    """Verify and write the result of converting a file, or copy the file if that keeps more."""
-    if isinstance(result, Exception):
-        if file.dicom_plan:
-            return _copy_dicom_or_fail(file, result, options)
-        return _copy_or_fail(file.job, result, options)
-    if reason := _reason_to_copy(file, options):
-        return copy_source(file.job, reason, options)
-    compare = functools.partial(find_difference, file, options=options, result=result)
-    state = resume.output_state(file.output_path, options, compare)
-    if state is OutputState.UP_TO_DATE:
-        return resume.already_done(file.job.source, file.output_path)
-    if options.verify and (difference := compare(result)):
-        raise ArchiveError(f"verification failed for the result: {difference}")
-    options = options._replace(force=options.force or state is OutputState.INCOMPLETE)
-    if options.is_tree and result == file.data:
-        return write_output(file, result, options, Status.COPIED, "already HTJ2K")
-    return write_output(file, result, options, Status.TRANSCODED, _notice(file, options))
-
-
-def _reason_to_copy(file: SourceFile, options: Options) -> str | None:
-    """Return why an image in a tree is copied: what other programs would miss or misread in its output."""
-    if not options.is_tree or file.type is FileType.DICOM:
-        return None
-    if file.job.sidecar and file.output_path != file.job.output_path:
-        return f"under another name it would be parted from {file.job.sidecar}"
-    if _is_cmyk_jpeg(file):
-        return "a CMYK JPEG file, whose inks other programs would misread in HTJ2K"
-    if (size := _trailing_image_size(file)) and ib.image.info(file.data).format != "htj2k":
-        return f"{size:,} bytes after its end, such as another picture, would be hidden"
+def _obstacle(task: Task) -> Exception | None:
+    """Return the error for whatever is in the output's place, unless that may be replaced."""
+    if isinstance(task.existing, Exception):
+        return task.existing
+    if task.existing is not None and task.difference not in (None, INCOMPLETE):
+        return resume.conflict_error(task.output_path, task.difference)
     return None
 
 
-def _notice(file: SourceFile, options: Options) -> str:
-    """Say what other programs will miss or misread in the output of a named file, which is never copied."""
-    if options.is_tree or file.type is FileType.DICOM:
-        return ""
-    notices = []
-    if file.job.sidecar:
-        notices.append(f"{file.job.sidecar} is not carried over")
-    if _is_cmyk_jpeg(file):
-        notices.append(
-            "its inks keep JPEG's polarity, so other programs may show a negative; `encode` avoids that"
-        )
-    if size := _trailing_image_size(file):
-        notices.append(
-            f"{size:,} bytes after its end, such as another picture, are kept where viewers do not look"
-        )
-    return "; ".join(notices)
-
-
-def _is_cmyk_jpeg(file: SourceFile) -> bool:
-    """JPEG has 0 for full ink, and JPEG 2000 for none. No box that Pillow reads can invert the samples."""
-    return file.type is FileType.JPEG and ib.image.info(file.data).channels == 4
-
-
-def _trailing_image_size(file: SourceFile) -> int:
-    """Return the size of the data after the image if that may be another image, or 0. Boxes do not count."""
-    tail = trailing_data(file.data) if file.type in (FileType.JPEG, FileType.CODESTREAM) else b""
-    return len(tail) if may_be_picture(tail) else 0
-
-
-def _copy_or_fail(job: Job, error: Exception, options: Options) -> Outcome:
-    """Handle an error in converting an image. A valid file that is unsupported still belongs in a tree."""
-    if options.is_tree and isinstance(error, ib.image.DecodeError) and error.kind == "unsupported":
-        return copy_source(job, error.cause, options)
-    return failure(error)
-
-
-def _copy_dicom_or_fail(file: SourceFile, error: Exception, options: Options) -> Outcome:
-    """Handle an error in converting a DICOM file. It keeps its name, so a named one is copied too."""
-    from inbounds.archive.dicom import conversion
-
-    if not (isinstance(error, ib.image.DecodeError) and error.kind == "unsupported"):
-        return failure(error)
-    if resume.is_converted_earlier(file, options):
-        if error.cause in (conversion.SLIDE, conversion.ALREADY_HTJ2K):
-            message = f"its output is no copy, unless force=True makes one: {error.cause}"
-            return resume.already_done(file.job.source, file.output_path, message)
-        options = options._replace(force=True)  # The earlier conversion lost something that the copy keeps.
-    return write_output(file, file.data, options, Status.COPIED, error.cause)
+def _are_equal(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and np.array_equal(np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8))

@@ -6,34 +6,45 @@ from pathlib import Path
 
 from inbounds.archive import resume
 from inbounds.archive.dicom.directory_records import find_difference, update_syntaxes
-from inbounds.archive.jobs import Job, Options, Outcome, SourceFile, failure
-from inbounds.archive.outputs import copy_source, write_output
+from inbounds.archive.jobs import Job, Options, Outcome, failure
+from inbounds.archive.outputs import OutputQueue
 from inbounds.archive.results import ArchiveError, Status
+from inbounds.archive.tasks import Run, Task
 from inbounds.fileio.errors import describe_error
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import transfer_syntax_at
-from inbounds.image.core.sniff import FileType
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import read_file
 
 
 def convert_dicomdir(job: Job, options: Options) -> Outcome:
+    if options.dry_run:  # Its contents depend on outputs that do not exist.
+        return Outcome(Status.COPIED, "a DICOMDIR, which follows the files that it lists", job.output_path)
+    task = Task(job)
     try:
-        return _convert(SourceFile(job, job.source.stat(), FileType.DICOM, read_file(job.source)), options)
+        with Run(options) as run:
+            outputs = OutputQueue(run)
+            _convert(task, outputs, options)
+            outputs.flush()
     except Exception as error:  # One file's error, of any class, must not end the run.
         return failure(error)
+    assert task.outcome
+    return task.outcome
 
 
-def _convert(file: SourceFile, options: Options) -> Outcome:
-    result = update_syntaxes(Instance.of_bytes(file.data, None), _FileSet(file.job).output_syntax)
+def _convert(task: Task, outputs: OutputQueue, options: Options) -> None:
+    task.modified_ns, source = task.job.source.stat().st_mtime_ns, read_file(task.job.source)
+    result = update_syntaxes(Instance.of_bytes(source, None), _FileSet(task.job).output_syntax)
     if result is None:
-        return copy_source(file.job, "a DICOMDIR that is still right", options)
-    compare = functools.partial(_difference, result, syntaxes_may_differ=False)
-    if resume.output_state(file.output_path, options, compare) is resume.OutputState.UP_TO_DATE:
-        return resume.already_done(file.job.source, file.output_path)
-    if options.verify and (found := _difference(file.data, result, syntaxes_may_differ=True)):
+        outputs.copy(task, "a DICOMDIR that is still right")
+    elif resume.output_exists(task.output_path, options):
+        if difference := _difference(result, read_file(task.output_path), syntaxes_may_differ=False):
+            raise resume.conflict_error(task.output_path, difference)
+        outputs.accept(task)
+    elif options.verify and (found := _difference(source, result, syntaxes_may_differ=True)):
         raise ArchiveError(f"verification failed for the result: {found}")
-    return write_output(file, result, options, Status.COPIED, "a DICOMDIR, with the new transfer syntaxes")
+    else:
+        outputs.write(task, result, Status.COPIED, "a DICOMDIR, with the new transfer syntaxes")
 
 
 def _difference(source: bytes, output: bytes, syntaxes_may_differ: bool) -> str | None:

@@ -3,16 +3,20 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from inbounds.archive.conversion import convert_jobs
-from inbounds.archive.jobs import Job, Options, Outcome, failure, group_jobs
+from inbounds.archive.conversion import convert_group
+from inbounds.archive.jobs import GROUP_BYTES, GROUP_FILES, Job, Options, Outcome, failure, group_jobs
+from inbounds.archive.tasks import GROUPS_IN_FLIGHT, Run
 
 if TYPE_CHECKING:
     from inbounds.plugins.dask import Cluster
 
-_GROUPS_PER_THREAD = 4  # With several groups for each thread, a small tree too is spread over the cluster.
+_BATCHES_PER_THREAD = 4  # With several batches for each thread, a small tree too is spread over the cluster.
+_BYTES_IN_FLIGHT = GROUPS_IN_FLIGHT * GROUP_BYTES
 
 
 def connect(scheduler: str | None) -> "contextlib.AbstractContextManager[Cluster | None]":
@@ -36,35 +40,67 @@ def ignore_pydicom_warnings() -> Iterator[None]:
         yield
 
 
-def run_jobs(jobs: list[Job], options: Options, cluster: "Cluster | None") -> Iterator[tuple[Job, Outcome]]:
+def run_jobs(
+    cluster: "Cluster | None", jobs: list[Job], options: Options
+) -> Generator[tuple[Job, Outcome], None, None]:
     """Yield each job with its outcome as it finishes. A DICOMDIR describes other outputs, so it is last."""
     deferred = []
-    for job, outcome in _run_on_cluster(jobs, options, cluster) if cluster else _run_locally(jobs, options):
-        if outcome.is_deferred:
-            deferred.append(job)
-        else:
-            yield job, outcome
+    outcomes = _run_on_cluster(jobs, options, cluster) if cluster else _run_locally(jobs, options)
+    with contextlib.closing(outcomes):
+        for job, outcome in outcomes:
+            if outcome.is_deferred:
+                deferred.append(job)
+            else:
+                yield job, outcome
     for job in deferred:
         from inbounds.archive.dicomdir import convert_dicomdir
 
         yield job, convert_dicomdir(job, options)
 
 
-def _run_locally(jobs: list[Job], options: Options) -> Iterator[tuple[Job, Outcome]]:
-    for group in group_jobs(jobs) if options.is_tree else [jobs]:
-        yield from zip(group, convert_jobs(group, options), strict=True)
+def _run_locally(jobs: list[Job], options: Options) -> Generator[tuple[Job, Outcome], None, None]:
+    """Keep several groups in flight, each on a thread of its own, so that their stages overlap."""
+    groups = deque(group_jobs(jobs, GROUP_FILES, GROUP_BYTES))
+    running: deque[tuple[list[Job], Future[list[Outcome]]]] = deque()
+
+    def start_groups() -> None:
+        while groups and len(running) < GROUPS_IN_FLIGHT:
+            size = sum(job.size for group in (groups[0], *(each for each, _ in running)) for job in group)
+            if running and size > _BYTES_IN_FLIGHT:
+                return
+            running.append((groups[0], run.start_group(convert_group, groups.popleft(), run)))
+
+    with Run(options) as run:
+        if len(groups) == 1:
+            yield from zip(jobs, convert_group(groups.pop(), run), strict=True)
+        start_groups()
+        while running:
+            group, future = running.popleft()
+            outcomes = future.result()
+            start_groups()
+            yield from zip(group, outcomes, strict=True)
 
 
-def _run_on_cluster(jobs: list[Job], options: Options, cluster: "Cluster") -> Iterator[tuple[Job, Outcome]]:
+def _run_on_cluster(
+    jobs: list[Job], options: Options, cluster: "Cluster"
+) -> Generator[tuple[Job, Outcome], None, None]:
     # A worker has its own current folder, so it is sent absolute paths.
     sent = {job._replace(source=job.source.absolute(), folder=job.folder.absolute()): job for job in jobs}
-    group_size = -(-len(jobs) // (_GROUPS_PER_THREAD * max(sum(cluster.threads()), 1)))
-    for job, outcome in cluster.map(functools.partial(_run_on_worker, options), group_jobs(sent, group_size)):
-        yield sent[job], failure(outcome) if isinstance(outcome, Exception) else outcome
+    share = -(-len(jobs) // (_BATCHES_PER_THREAD * max(sum(cluster.threads()), 1)))
+    batches = group_jobs(sent, min(share, GROUPS_IN_FLIGHT * GROUP_FILES), _BYTES_IN_FLIGHT)
+    for job, outcome in cluster.map(functools.partial(_run_on_worker, options), batches):
+        if isinstance(outcome, Exception):
+            yield sent[job], failure(outcome)
+        else:
+            yield (
+                sent[job],
+                outcome._replace(output=outcome.output and sent[job].folder / outcome.output.name),
+            )
 
 
 def _run_on_worker(options: Options, jobs: list[Job]) -> list[Outcome]:
     from inbounds.plugins.dask import worker_device
 
     with ignore_pydicom_warnings():
-        return list(convert_jobs(jobs, options._replace(device=worker_device(options.device))))
+        options = options._replace(device=worker_device(options.device))
+        return [outcome for _, outcome in _run_locally(jobs, options)]

@@ -1,14 +1,12 @@
 """A job is one source file and the place of its output. Jobs, options and outcomes travel to Dask workers."""
 
 import errno
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from inbounds.archive.results import FileResult, Status
 from inbounds.fileio.errors import describe_error
-from inbounds.fileio.extended_attributes import copy_attributes
 from inbounds.image.core.sniff import FileType
 
 OUTPUT_SUFFIXES = {FileType.JPEG: ".jph", FileType.JP2: ".jph", FileType.CODESTREAM: ".j2c"}
@@ -17,7 +15,9 @@ OUTPUT_SUFFIXES = {FileType.JPEG: ".jph", FileType.JP2: ".jph", FileType.CODESTR
 INCOMPLETE = "it lacks the source's trailing data, comments or unusual segments"
 """The difference of an output that matches its source but for things that version 0.1.0 dropped."""
 
-_GROUP_BYTES, _GROUP_FILES = 64 << 20, 256
+GROUP_BYTES, GROUP_FILES = 64 << 20, 256
+"""A group of jobs is large enough to fill a GPU, and small enough to redo after a crash."""
+
 _FATAL_ERRNOS = errno.ENOSPC, errno.EDQUOT, errno.EROFS
 
 
@@ -29,8 +29,12 @@ class Options(NamedTuple):
     force: bool
     verify: bool
     slides: bool
+    decompress: bool
+    dry_run: bool
     is_tree: bool
     """In a tree, files that are not converted are copied, and outputs take their sources' dates and modes."""
+    is_sample: bool = False
+    """A dry run converts the files of its sample, to measure their outputs."""
 
 
 class Job(NamedTuple):
@@ -57,28 +61,8 @@ class Job(NamedTuple):
         return self.folder / f"{self.stem}{OUTPUT_SUFFIXES[source_type]}" if is_renamed else self.output_path
 
 
-class SourceFile(NamedTuple):
-    """A job whose source has been read."""
-
-    job: Job
-    stat: os.stat_result
-    """The source's status from before it was read."""
-    type: FileType
-    data: bytes
-    dicom_plan: Any = None
-    """A DICOM file's `ConversionPlan`."""
-
-    @property
-    def output_path(self) -> Path:
-        return self.job.output_path_for(self.type)
-
-    def is_lossy(self, options: Options) -> bool:
-        """Return whether its output is quantised, and so does not have the source's samples."""
-        return self.type is FileType.JPEG and options.step is not None
-
-
 class Outcome(NamedTuple):
-    """How a job ended. It becomes a `FileResult` with the caller's paths, which a worker does not have."""
+    """How a job ended."""
 
     status: Status
     message: str = ""
@@ -88,17 +72,11 @@ class Outcome(NamedTuple):
     """The other jobs would fail in the same way."""
     is_deferred: bool = False
     """The source is a DICOMDIR, whose job is run again after all the others."""
+    category: str = ""
+    """A dry run sets this if the output's size is yet to be estimated from others of the category."""
 
     def result_for(self, job: Job) -> FileResult:
-        output = job.folder / self.output.name if self.output else None
-        return FileResult(job.source, self.status, output, self.message, job.size, self.output_bytes)
-
-
-def success(status: Status, source: Path, output_path: Path, message: str) -> Outcome:
-    """Return the outcome of a job whose output is in place. It gets any extended attributes that it lacks."""
-    names = copy_attributes(source, output_path)
-    notice = f"its output differs in the extended attributes {', '.join(names)}" if names else ""
-    return Outcome(status, "; ".join(filter(None, (message, notice))), output_path)
+        return FileResult(job.source, self.status, self.output, self.message, job.size, self.output_bytes)
 
 
 def failure(error: Exception, output_path: Path | None = None) -> Outcome:
@@ -109,12 +87,12 @@ def failure(error: Exception, output_path: Path | None = None) -> Outcome:
     return Outcome(Status.FAILED, describe_error(error))
 
 
-def group_jobs(jobs: Iterable[Job], max_files: int = _GROUP_FILES) -> Iterator[list[Job]]:
-    """Split jobs into groups that are large enough to fill a GPU, and small enough to redo after a crash."""
+def group_jobs(jobs: Iterable[Job], max_files: int, max_bytes: int) -> Iterator[list[Job]]:
+    """Split jobs into groups. A file of more than `max_bytes` is a group of its own."""
     group: list[Job] = []
     total = 0
     for job in jobs:
-        if group and (total + job.size > _GROUP_BYTES or len(group) >= min(max_files, _GROUP_FILES)):
+        if group and (total + job.size > max_bytes or len(group) >= max_files):
             yield group
             group, total = [], 0
         group.append(job)

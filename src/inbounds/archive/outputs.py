@@ -1,61 +1,218 @@
-"""Writes or copies an output to its place, atomically and durably."""
+"""Puts outputs in their places, atomically and durably, many at a time.
 
-import contextlib
+Each writer thread takes a few files. It writes them all under temporary names, flushes each to the disk, and
+only then gives them their names. The folders are flushed last, before any of the files counts as done. So
+every file is as safe as if it were written alone, but the waits for the disk are shared.
+"""
+
+import functools
 import os
-import shutil
-from collections.abc import Iterator
+import stat
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
+import inbounds as ib
 from inbounds.archive import resume
-from inbounds.archive.jobs import Job, Options, Outcome, SourceFile, failure, success
+from inbounds.archive.jobs import Outcome, failure
 from inbounds.archive.results import ArchiveError, Status
-from inbounds.fileio.atomic_write import atomic_write
-from inbounds.fileio.errors import FILE_ERRORS
-from inbounds.fileio.extended_attributes import copy_attributes
+from inbounds.archive.tasks import Run, Task
+from inbounds.fileio import permissions
+from inbounds.fileio.atomic_write import PendingFile, sync_folder
+from inbounds.fileio.extended_attributes import add_attributes, read_attributes
+from inbounds.fileio.permissions import Permissions
 from inbounds.image.io.files import open_regular
 
+_FILES_PER_WRITER = 8  # They are all open at once, and a process may have as few as 256 descriptors.
+_MAX_QUEUED_BYTES = 128 << 20
 
-def write_output(file: SourceFile, data: bytes, options: Options, status: Status, message: str) -> Outcome:
-    """Write `data` as the file's output. The outcome has this status and message if the output is new."""
-    source, output_path = file.job.source, file.output_path
+
+@dataclass(eq=False, slots=True)
+class _Output:
+    task: Task
+    path: Path
+    status: Status
+    message: str
+    data: Any = None
+    """The bytes to write, or None if the source is copied or the output is done."""
+    overwrite: bool = False
+    file: PendingFile | None = None
+    attribute_differences: list[str] = field(default_factory=list)
+    error: Exception | None = None
+
+    def outcome(self) -> Outcome:
+        if self.error:
+            is_in_source = getattr(self.error, "filename", None) in (
+                self.task.job.source,
+                str(self.task.job.source),
+            )
+            return failure(self.error, None if is_in_source else self.path)
+        message = self.message
+        if names := ", ".join(self.attribute_differences):
+            message = (
+                f"{message}; " * bool(message) + f"its output differs in the extended attributes {names}"
+            )
+        return Outcome(
+            self.status, message, self.path, len(self.data) if self.status is Status.TRANSCODED else 0
+        )
+
+
+class OutputQueue:
+    """Collects the outputs of some tasks. A task's outcome is provisional until `flush` has returned."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._options = run, run.options
+        self._queued: list[_Output] = []
+        self._queued_bytes = 0
+        self._barriers = functools.cache(permissions.find_barriers)
+        self._new_files: dict[str, Permissions] = {}
+        """The permissions that a new file starts with, by its folder."""
+
+    def write(self, task: Task, data: Any, status: Status, message: str, overwrite: bool = False) -> None:
+        """Queue some bytes as the task's output."""
+        self._add(_Output(task, task.output_path, status, message, data, overwrite))
+        self._queued_bytes += len(data)
+
+    def copy(self, task: Task, reason: str) -> None:
+        """Queue a copy of the source under its own name. It is never all in memory."""
+        self._add(_Output(task, task.job.output_path, Status.COPIED, reason))
+
+    def accept(self, task: Task, message: str = "") -> None:
+        """Queue an output that is up to date. It loses any permissions that its source has lost since."""
+        self._add(_Output(task, task.output_path, Status.ALREADY_DONE, message))
+
+    def _add(self, output: _Output) -> None:
+        output.task.outcome = output.outcome()
+        self._queued.append(output)
+
+    def flush_if_full(self) -> None:
+        if self._queued_bytes > _MAX_QUEUED_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write the queued outputs, wait until they are durable, and settle their tasks' outcomes."""
+        outputs, self._queued, self._queued_bytes = self._queued, [], 0
+        by_folder = defaultdict(list)
+        with ib.span("write"):
+            starts = range(0, len(outputs), _FILES_PER_WRITER)
+            self._in_parallel(self._write_some, [outputs[at : at + _FILES_PER_WRITER] for at in starts])
+            for output in outputs:
+                if output.file and not output.error:
+                    by_folder[output.file.folder].append(output)
+            self._in_parallel(_sync_names, list(by_folder.items()))
+        for output in outputs:
+            output.task.outcome = output.outcome()
+
+    def _in_parallel(self, work: Callable[[Any], None], items: list[Any]) -> None:
+        if len(items) == 1:
+            work(items[0])
+        else:
+            for future in [self._run.start_writer(work, item) for item in items]:
+                future.result()
+
+    def _write_some(self, outputs: list[_Output]) -> None:
+        try:
+            for step in (self._prepare, _flush_contents, self._publish):
+                for output in outputs:
+                    self._run.raise_if_stopped()
+                    try:
+                        if not output.error:
+                            step(output)
+                    except Exception as error:  # One file's error, of any class, must not stop the others.
+                        output.error = error.with_traceback(None)
+        finally:
+            for output in outputs:
+                if output.file:
+                    output.file.discard()
+
+    def _prepare(self, output: _Output) -> None:
+        """Write an output under a temporary name, with its attributes, permissions and date."""
+        is_copy = output.status is Status.COPIED and output.data is None
+        if is_copy and resume.is_already_copied(output.task.job.source, output.path, self._run):
+            output.status, output.message = Status.ALREADY_DONE, ""
+        if self._options.dry_run:
+            return
+        if output.status is Status.ALREADY_DONE:
+            self._accept(output)
+            return
+        path, folder = output.path, output.task.job.folder
+        if not self._options.is_tree:  # In a tree a link is replaced, as nobody has checked where it leads.
+            folder = (path := Path(os.path.realpath(path))).parent
+        status, attributes, limit = self._examine(output.task.job.source, folder)
+        wanted = limit if self._options.is_tree else permissions.named_output_permissions(limit, path)
+        output.file = file = PendingFile(path, is_private=wanted is not None)
+        if is_copy:
+            self._copy_contents(output.task.job.source, file)
+        else:
+            file.write(memoryview(output.data))
+        if attributes:  # Later, the file may be read-only.
+            output.attribute_differences = add_attributes(file.descriptor, attributes, {})
+        if wanted:
+            self._set_permissions(file, wanted)
+        if self._options.is_tree:
+            modified_ns = None if is_copy else output.task.modified_ns
+            file.set_times(status.st_atime_ns, status.st_mtime_ns if modified_ns is None else modified_ns)
+        file.start_flushing()
+
+    def _examine(self, source: Path, folder: Path) -> tuple[os.stat_result, dict[str, bytes], Permissions]:
+        """Return a source's status and attributes, and the widest permissions for its output in `folder`."""
+        if stat.S_ISLNK((status := os.lstat(source)).st_mode):
+            status, place = os.stat(source), os.path.realpath(source)
+        else:
+            place = os.fspath(source)
+        attributes, barriers = read_attributes(source), self._barriers(os.path.dirname(place), folder)
+        return (
+            status,
+            attributes,
+            permissions.within_barriers(Permissions.from_status(status, attributes), barriers),
+        )
+
+    def _copy_contents(self, source: Path, file: PendingFile) -> None:
+        with open_regular(source) as original:
+            while block := original.read(resume.BLOCK_BYTES):
+                self._run.raise_if_stopped()
+                file.write(block)
+        if self._options.verify and not resume.have_same_bytes(source, file.path, self._run):
+            raise ArchiveError("verification failed: the copy differs")
+
+    def _set_permissions(self, file: PendingFile, wanted: Permissions) -> None:
+        """New files in a folder all get one group and ACL. Where those are right, only the mode is set."""
+        if (found := self._new_files.get(file.folder)) is None:
+            found = self._new_files[file.folder] = Permissions.of(file.descriptor)
+        if found.group == wanted.group and found.acl is wanted.acl is None:
+            permissions.set_mode(file.descriptor, wanted.mode)
+        else:
+            permissions.set_permissions(file.descriptor, wanted)
+
+    def _publish(self, output: _Output) -> None:
+        if output.file:
+            try:
+                output.file.publish(overwrite=output.overwrite or self._options.force)
+            except FileExistsError:  # Dask may have run the job twice at once.
+                if not resume.is_already_copied(output.file.path, output.path, self._run):
+                    raise
+                output.status, output.message = Status.ALREADY_DONE, ""
+                self._accept(output)
+
+    def _accept(self, output: _Output) -> None:
+        _, attributes, limit = self._examine(output.task.job.source, output.task.job.folder)
+        permissions.restrict_permissions(output.path, limit)
+        output.attribute_differences = add_attributes(output.path, attributes, read_attributes(output.path))
+
+
+def _flush_contents(output: _Output) -> None:
+    if output.file:
+        os.fsync(
+            output.file.descriptor
+        )  # Without this, a power cut could leave a name with half its contents.
+
+
+def _sync_names(folder_and_outputs: tuple[str, list[_Output]]) -> None:
+    folder, outputs = folder_and_outputs
     try:
-        if resume.is_already_written(data, output_path, options):  # Dask may have run the job twice at once.
-            return resume.already_done(source, output_path)
-        with _durable_write(source, file.stat, output_path, options) as output:
-            output.write(data)
-    except FILE_ERRORS as error:
-        return failure(error, output_path)
-    size = len(data) if status is Status.TRANSCODED else 0
-    return success(status, source, output_path, message)._replace(output_bytes=size)
-
-
-def copy_source(job: Job, reason: str, options: Options) -> Outcome:
-    """Copy a source under its own name, without reading it all into memory."""
-    source, output_path = job.source, job.output_path
-    try:
-        if resume.is_already_copied(source, output_path, options):
-            return resume.already_done(source, output_path)
-        with (
-            open_regular(source) as original,
-            _durable_write(source, source.stat(), output_path, options) as copy,
-        ):
-            shutil.copyfileobj(original, copy)
-            copy.flush()
-            if options.verify and not resume.have_same_bytes(source, Path(copy.name)):
-                raise ArchiveError("verification failed: the copy differs")
-    except FILE_ERRORS as error:
-        return failure(error, None if getattr(error, "filename", None) == str(source) else output_path)
-    return success(Status.COPIED, source, output_path, reason)
-
-
-@contextlib.contextmanager
-def _durable_write(
-    source: Path, stat: os.stat_result, output_path: Path, options: Options
-) -> Iterator[BinaryIO]:
-    source_stat = stat if options.is_tree else None
-    with atomic_write(output_path, source, overwrite=options.force, source_stat=source_stat) as file:
-        yield file
-        copy_attributes(source, Path(file.name))  # Later, the file may be read-only.
-        file.flush()
-        os.fsync(file.fileno())  # Without this, a power cut could leave the name with half its contents.
+        sync_folder(folder)
+    except OSError as error:
+        for output in outputs:
+            output.error = error

@@ -15,13 +15,15 @@ class Status(enum.Enum):
     """What became of a file."""
 
     TRANSCODED = "transcoded"
-    """The file was converted to HTJ2K."""
+    """The file was converted to HTJ2K or, with `decompress`, to uncompressed DICOM."""
     COPIED = "copied"
     """The file was copied, because it is not an image or because converting it would lose something."""
     ALREADY_DONE = "already done"
     """The file's output was there already, and is up to date."""
     SKIPPED = "skipped"
     """The entry has nothing to archive, being a pipe, a device or a link that forms a loop."""
+    EXCLUDED = "excluded"
+    """The file or folder matches a pattern of `exclude`."""
     REMOVED = "removed"
     """The file was a stale output of an earlier run, which `force` has removed."""
     FAILED = "failed"
@@ -42,7 +44,7 @@ class FileResult:
     source_bytes: int = 0
     """The size of the source."""
     output_bytes: int = 0
-    """The size of the output if the file was transcoded, and otherwise 0."""
+    """The size of the output if the file was transcoded, and otherwise 0. A dry run estimates it."""
 
 
 @dataclass(frozen=True)

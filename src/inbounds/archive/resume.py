@@ -1,106 +1,77 @@
-"""Decides whether a file is already done, so that a run can resume where another stopped.
+"""Finds what is already in an output's place, so that a run can resume where another stopped.
 
 There is no journal, and no date is trusted. An output appears whole or not at all, and it is up to date
 only if its contents match its source's. Another version of inbounds may have written it with other bytes.
 """
 
-import enum
-import filecmp
+import errno
+import io
 import os
-from collections.abc import Callable
+import stat
 from pathlib import Path
 
-from inbounds.archive.jobs import INCOMPLETE, Options, Outcome, SourceFile, success
-from inbounds.archive.results import ArchiveError, Status
-from inbounds.archive.verification import find_difference
-from inbounds.fileio.errors import FILE_ERRORS
-from inbounds.fileio.permissions import restrict_permissions
+import numpy as np
+
+import inbounds as ib
+from inbounds.archive.jobs import Options
+from inbounds.archive.results import ArchiveError
+from inbounds.archive.tasks import Run, Task
+from inbounds.image.io.files import open_regular, read_error
+
+BLOCK_BYTES = 1 << 20
+"""Files that are copied or compared are read in blocks of this size."""
 
 
-class OutputState(enum.Enum):
-    MISSING = enum.auto()
-    """There is no output, or `force` asks for a new one."""
-    UP_TO_DATE = enum.auto()
-    INCOMPLETE = enum.auto()
-    """The output matches its source but for something that version 0.1.0 dropped. It may be replaced."""
+def read_existing_outputs(tasks: list[Task], options: Options) -> None:
+    """Set `existing` for each task that has something in its output's place, unless `force` replaces that.
+
+    An error is only stored, since the file may yet be copied under another name.
+    """
+    files, wanted = ib.Files([task.output_path for task in tasks]), []
+    for index in np.flatnonzero(files.errors != errno.ENOENT).tolist():
+        try:
+            if output_exists(tasks[index].output_path, options):
+                wanted.append(index)
+        except ArchiveError as error:
+            tasks[index].existing = error
+    if wanted:
+        contents, errors = files.read(np.array(wanted))
+        for index, data, code in zip(wanted, contents, errors.tolist(), strict=True):
+            tasks[index].existing = read_error(code, files.names[index]) if code else data
 
 
-def is_already_done(file: SourceFile, options: Options) -> bool:
-    """Return whether the file's output is up to date, so that the file need not be converted."""
-    if file.is_lossy(options):  # Such an output can only be compared with a fresh conversion.
-        return False
+def output_exists(output_path: Path, options: Options) -> bool:
+    """Return whether a file is there that `force` does not replace. Anything else raises an ArchiveError."""
     try:
-        output = _read_existing_output(file.output_path, options)
-    except FILE_ERRORS:  # The error comes again if this output is needed, but the file may be copied instead.
+        status = os.lstat(output_path)
+    except OSError:  # Writing the output will report any error but that it is absent.
         return False
-    return output is not None and find_difference(file, output, options) is None
+    if not stat.S_ISREG(status.st_mode):
+        if os.path.exists(output_path) and not output_path.is_file():
+            raise ArchiveError(f"{output_path} exists and is not a regular file")
+        if not options.force:  # A link may lead to the source, and so be no copy at all.
+            raise ArchiveError(f"{output_path} is a link; give force=True to replace it")
+    return not options.force
 
 
-def output_state(output_path: Path, options: Options, compare: Callable[[bytes], str | None]) -> OutputState:
-    """Classify the file at `output_path`. `compare` returns how its bytes differ from what they should hold.
-
-    A file with other contents is never replaced without `force`, so it raises an ArchiveError.
-    """
-    if (output := _read_existing_output(output_path, options)) is None:
-        return OutputState.MISSING
-    if (difference := compare(output)) not in (None, INCOMPLETE):
-        raise _conflict_error(output_path, difference)
-    return OutputState.INCOMPLETE if difference else OutputState.UP_TO_DATE
-
-
-def is_converted_earlier(file: SourceFile, options: Options) -> bool:
-    """Return whether a DICOM file that is now to be copied has a converted output from an earlier run.
-
-    A file there that is neither a copy nor a conversion of it raises an ArchiveError.
-    """
-    if (output := _read_existing_output(file.output_path, options)) is None or output == file.data:
-        return False
-    if (difference := find_difference(file, output, options)) not in (None, INCOMPLETE):
-        raise _conflict_error(file.output_path, difference)
-    return True
-
-
-def is_already_copied(source: Path, output_path: Path, options: Options) -> bool:
+def is_already_copied(source: str | Path, output_path: Path, run: Run) -> bool:
     """Return whether `output_path` has the source's bytes. A file with other bytes raises an ArchiveError."""
-    if not _output_exists(output_path, options):
+    if not output_exists(output_path, run.options):
         return False
-    if not have_same_bytes(source, output_path):
-        raise _conflict_error(output_path)
+    if not have_same_bytes(source, output_path, run):
+        raise conflict_error(output_path)
     return True
 
 
-def is_already_written(data: bytes, output_path: Path, options: Options) -> bool:
-    """Return whether `output_path` has these bytes. A file with other bytes raises an ArchiveError."""
-    if (output := _read_existing_output(output_path, options)) not in (None, data):
-        raise _conflict_error(output_path)
-    return output is not None
-
-
-def already_done(source: Path, output_path: Path, message: str = "") -> Outcome:
-    """Accept an up-to-date output. It loses any permissions that its source has lost since it was written."""
-    restrict_permissions(output_path, source)
-    return success(Status.ALREADY_DONE, source, output_path, message)
-
-
-def _read_existing_output(output_path: Path, options: Options) -> bytes | None:
-    """Return the bytes at `output_path`, or None if there is no file or `force` is to replace it."""
-    return output_path.read_bytes() if _output_exists(output_path, options) else None
-
-
-def _output_exists(output_path: Path, options: Options) -> bool:
-    if os.path.exists(output_path) and not output_path.is_file():
-        raise ArchiveError(f"{output_path} exists and is not a regular file")
-    # A link may lead to the source, and so be no copy at all.
-    if not options.force and os.path.islink(output_path):
-        raise ArchiveError(f"{output_path} is a link; give force=True to replace it")
-    return not options.force and os.path.lexists(output_path)
-
-
-def _conflict_error(output_path: Path, difference: str | None = None) -> ArchiveError:
+def conflict_error(output_path: Path, difference: str | None = None) -> ArchiveError:
     detail = f" ({difference})" if difference else ""
     return ArchiveError(f"{output_path} exists with other contents; give force=True to replace it{detail}")
 
 
-def have_same_bytes(a: Path, b: Path) -> bool:
-    filecmp.clear_cache()  # filecmp's cache trusts sizes and dates.
-    return filecmp.cmp(a, b, shallow=False)
+def have_same_bytes(a: str | Path, b: str | Path, run: Run) -> bool:
+    with io.BufferedReader(open_regular(a)) as first, io.BufferedReader(open_regular(b)) as second:
+        while (block := first.read(BLOCK_BYTES)) == second.read(BLOCK_BYTES):
+            if not block:
+                return True
+            run.raise_if_stopped()
+    return False

@@ -10,35 +10,45 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from inbounds.archive.jobs import INCOMPLETE, OUTPUT_SUFFIXES, Job, Options, Outcome, SourceFile
+from inbounds.archive.converters import find_difference
+from inbounds.archive.jobs import INCOMPLETE, OUTPUT_SUFFIXES, Job, Options, Outcome
 from inbounds.archive.output_names import possible_stems
 from inbounds.archive.results import FileResult, Status
 from inbounds.archive.sidecars import image_suffixes
-from inbounds.archive.verification import find_difference
 from inbounds.fileio.errors import describe_error
 from inbounds.fileio.output_paths import normalise_name
-from inbounds.fileio.permissions import restrict_permissions
+from inbounds.fileio.permissions import permission_limit, restrict_permissions
 from inbounds.image.core.sniff import FileType, file_type, file_type_at
 from inbounds.image.io.files import read_file
 
 
-def check_stale_outputs(finished: list[tuple[Job, Outcome]], options: Options) -> Iterator[FileResult]:
+def check_stale_outputs(
+    finished: list[tuple[Job, Outcome]], excluded: list[Job], options: Options
+) -> Iterator[FileResult]:
     """Yield a failure for each stale output, or remove it if `force` is given."""
-    by_folder = defaultdict(list)
+    by_folder, reserved = defaultdict(list), defaultdict[Path, list[str]](list)
     for job, outcome in finished:
         by_folder[job.folder].append((job, outcome))
+    for job in excluded:
+        reserved[job.folder] += _possible_names(job)
     for folder, members in by_folder.items():
+        if options.dry_run and not folder.exists():
+            continue
         try:
-            for path, jobs in _earlier_outputs(folder, members).items():
+            for path, jobs in _earlier_outputs(folder, members, reserved[folder]).items():
                 if result := _check(path, jobs, options):
                     yield result
         except OSError as error:
             yield FileResult(folder, Status.FAILED, message=describe_error(error))
 
 
-def _earlier_outputs(folder: Path, finished: list[tuple[Job, Outcome]]) -> dict[Path, list[Job]]:
+def _earlier_outputs(
+    folder: Path, finished: list[tuple[Job, Outcome]], reserved: list[str]
+) -> dict[Path, list[Job]]:
     """Return the files that are no job's output now, each with the jobs whose output it may have been."""
     unclaimed = {normalise_name(name): name for name in os.listdir(folder)}
+    for name in reserved:
+        unclaimed.pop(name, None)
     for job, outcome in finished:
         # A failure has been reported already, and whatever output that job has is left alone.
         for name in [outcome.output.name] if outcome.output else _possible_names(job):
@@ -65,12 +75,14 @@ def _check(path: Path, jobs: list[Job], options: Options) -> FileResult | None:
     try:
         output = read_file(path)
         if owner := next((job for job in jobs if _matches(job, output, options)), None):
-            restrict_permissions(path, owner.source)
+            if not options.dry_run:
+                restrict_permissions(path, permission_limit(owner.source, path.parent))
             return None
         message = f"an earlier output that no longer matches {' or '.join(job.name for job in jobs)}"
         if not options.force:
             return FileResult(path, Status.FAILED, message=f"{message}; give force=True to remove it")
-        path.unlink()
+        if not options.dry_run:
+            path.unlink()
         return FileResult(path, Status.REMOVED, message=message)
     except Exception as error:  # One file's error, of any class, must not stop the others.
         return FileResult(path, Status.FAILED, message=describe_error(error))
@@ -78,7 +90,6 @@ def _check(path: Path, jobs: list[Job], options: Options) -> FileResult | None:
 
 def _matches(job: Job, output: bytes, options: Options) -> bool:
     data = read_file(job.source)
-    file = SourceFile(job, job.source.stat(), file_type(data), data)
-    if output == data or file.type not in (*OUTPUT_SUFFIXES, FileType.DICOM):
+    if output == data or file_type(data) not in (*OUTPUT_SUFFIXES, FileType.DICOM):
         return output == data
-    return find_difference(file, output, options, result=output) in (None, INCOMPLETE)
+    return find_difference(data, output, options) in (None, INCOMPLETE)

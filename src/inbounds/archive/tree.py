@@ -1,19 +1,22 @@
-"""Walks a source tree, makes the same folders in the destination, and makes a job of each file."""
+"""Walks a source tree, makes a job of each file, and makes the same folders in the destination."""
 
+import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from inbounds.archive.exclusions import Exclusions
 from inbounds.archive.jobs import Job
 from inbounds.archive.output_names import choose_stems
 from inbounds.archive.results import FileResult, Status
 from inbounds.archive.sidecars import SidecarIndex
-from inbounds.fileio.atomic_write import is_temporary
+from inbounds.fileio.atomic_write import is_temporary, sync_folder
 from inbounds.fileio.errors import describe_error
-from inbounds.fileio.extended_attributes import copy_attributes
-from inbounds.fileio.permissions import make_folder_like, restrict_permissions
+from inbounds.fileio.extended_attributes import add_attributes, read_attributes
+from inbounds.fileio.permissions import make_folder_like, permission_limit, restrict_permissions
 
 
 class _Folder(NamedTuple):
@@ -26,12 +29,15 @@ class _Folder(NamedTuple):
 class SourceTree:
     """The result of the walk. Links are followed, but never in a loop or into the destination."""
 
-    def __init__(self, source: Path, destination: Path) -> None:
+    def __init__(self, source: Path, destination: Path, exclusions: Exclusions, dry_run: bool) -> None:
         self.jobs: list[Job] = []
+        self.excluded: list[Job] = []
+        """The jobs that the excluded entries would have. Their outputs' names stay reserved."""
         self.rejected: list[FileResult] = []
-        """The entries that were skipped or failed, and so have no job."""
+        """The entries that were excluded, skipped or failed, and so have no job."""
         self.output_folders: list[Path] = []
         self._source, self._destination = source, destination
+        self._exclusions, self._dry_run = exclusions, dry_run
         self._real_source, self._real_destination = _real_path(source), _real_path(destination)
         self._followed_links: set[Path] = set()
         pending = [_Folder(source, destination, (self._real_source,))]
@@ -41,6 +47,9 @@ class SourceTree:
                 pending += reversed(list(self._visit(*folder)))
             except OSError as error:
                 self._reject(Path(error.filename or folder.source), Status.FAILED, describe_error(error))
+        for parent in () if dry_run else {each.parent for each in self.output_folders}:
+            with contextlib.suppress(OSError):  # The first write below it will report the error.
+                sync_folder(parent)
 
     def _reject(self, path: Path, status: Status, message: str) -> None:
         self.rejected.append(FileResult(path, status, message=message))
@@ -53,39 +62,60 @@ class SourceTree:
 
     def _visit(self, folder: Path, output_folder: Path, ancestors: tuple[Path, ...]) -> Iterator[_Folder]:
         """Make a folder's output folder and the jobs of its files, and yield its subfolders."""
-        names = sorted(name for name in os.listdir(folder) if not is_temporary(name))
+        with os.scandir(folder) as listing:
+            entries = {each.name: each for each in listing if not is_temporary(each.name)}
+        names = sorted(entries)
         if not self._is_in_destination(_real_path(output_folder)):
             self._reject(
                 folder, Status.FAILED, f"its output {output_folder} leads to the sources, or out of DST"
             )
             return
-        make_folder_like(output_folder, [folder])
-        if (
-            output_folder != self._destination
-        ):  # The destination itself may be a shared folder, so it is left alone.
-            restrict_permissions(output_folder, folder)
-            copy_attributes(folder, output_folder)
-        self.output_folders.append(output_folder)
-        sizes = {}
+        self._make_output_folder(folder, output_folder)
+        place = folder.relative_to(self._source).parts
+        files: dict[str, tuple[Path, int]] = {}
+        excluded = []
         for name in names:
-            if (status := self._stat_or_reject(folder / name, ancestors)) is None:
+            path = folder / name
+            if self._exclusions.matches(place, entries[name]):
+                self._reject(path, Status.EXCLUDED, "")
+                excluded.append(name)
+            elif (status := self._stat_or_reject(path, entries[name], ancestors)) is None:
                 continue
-            if stat.S_ISDIR(status.st_mode):
-                yield _Folder(folder / name, output_folder / name, (*ancestors, _real_path(folder / name)))
+            elif stat.S_ISDIR(status.st_mode):
+                yield _Folder(path, output_folder / name, (*ancestors, _real_path(path)))
             else:
-                sizes[name] = status.st_size
-        stems = choose_stems(folder, list(sizes), names)
-        sidecars = SidecarIndex(sizes)
-        for name, size in sizes.items():
+                files[name] = path, status.st_size
+        # Excluded files count here too, so that a later run without the patterns gives the same names.
+        stems, sidecars = (
+            choose_stems(folder, sorted([*files, *excluded]), names),
+            SidecarIndex([*files, *excluded]),
+        )
+        for name, (path, size) in files.items():
             self.jobs.append(
-                Job(folder / name, output_folder, name, size, stems[name], sidecars.find(name, stems[name]))
+                Job(path, output_folder, name, size, stems[name], sidecars.find(name, stems[name]))
             )
+        self.excluded += [Job(folder / name, output_folder, name, 0) for name in excluded]
 
-    def _stat_or_reject(self, path: Path, ancestors: tuple[Path, ...]) -> os.stat_result | None:
+    def _make_output_folder(self, folder: Path, output_folder: Path) -> None:
+        if self._dry_run:
+            if os.path.lexists(output_folder) and not output_folder.is_dir():
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), output_folder)
+            return
+        make_folder_like(output_folder, [folder])
+        # The destination itself may be a shared folder, so it is left alone.
+        if output_folder != self._destination:
+            restrict_permissions(output_folder, permission_limit(folder, output_folder.parent))
+            add_attributes(output_folder, read_attributes(folder), read_attributes(output_folder))
+        self.output_folders.append(output_folder)
+
+    def _stat_or_reject(
+        self, path: Path, entry: os.DirEntry[str], ancestors: tuple[Path, ...]
+    ) -> os.stat_result | None:
         """Return the status of a file or a folder that belongs in the archive. Reject any other entry."""
-        is_link = os.path.islink(path)
+        is_link = False
         try:
-            status = path.stat()
+            is_link = entry.is_symlink()
+            status = entry.stat()
         except OSError as error:
             self._reject(path, Status.FAILED, "a broken link: " * is_link + describe_error(error))
             return None

@@ -1,76 +1,105 @@
-"""Verifies an output: finds how its samples or its metadata differ from those of its source."""
+"""Verifies the outputs of image files: finds how their samples or metadata differ from their sources'."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.archive.jobs import INCOMPLETE, Options, SourceFile
+from inbounds.archive.jobs import INCOMPLETE, Options
+from inbounds.archive.samples import compare_decoded
 from inbounds.fileio.errors import describe_error
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.jp2 import BoxHeader, codestream_extent, top_boxes_of
+from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.registry import codec_for_format
-from inbounds.image.core.sniff import FileType
+from inbounds.image.errors import DecodeError
+from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.pixels.cmyk import cmyk_polarity
 from inbounds.image.transcoding import jpeg_metadata
 from inbounds.image.transcoding.from_part1 import RECODED_COMMENT
 from inbounds.image.transcoding.trailing_data import unless_padding
 
-_METADATA_DIFFERS = "the metadata differs"
+_METADATA_DIFFERS, _SAMPLES_DIFFER = "the metadata differs", "the samples differ"
 _NEWER_UUIDS = jpeg_metadata.UNUSUAL_SEGMENTS_UUID, jpeg_metadata.TRAILING_DATA_UUID
 """The UUID boxes that version 0.1.0 did not write."""
 
 
-def find_difference(
-    file: SourceFile, output: bytes, options: Options, result: bytes | None = None
-) -> str | None:
-    """Return how an output differs from its source, or None if it does not.
+def describe_files(batch: Batch) -> Iterator[ImageInfo | DecodeError]:
+    """Yield what each file's headers say, or its error."""
+    for index in range(len(batch.error_codes)):
+        try:
+            yield batch.describe(index)
+        except DecodeError as error:
+            yield error
 
-    A lossy output must have the samples of `result`, a fresh conversion of the source.
+
+def find_differences(
+    sources: list[bytes], outputs: list[bytes], options: Options, lossy_results: list[bytes] | None = None
+) -> list[str | None]:
+    """Return how each output differs from its source, or None if it does not.
+
+    A lossy output must have the samples of its item of `lossy_results`, a fresh conversion of the source.
     """
-    try:
-        if file.type is FileType.DICOM:
-            from inbounds.archive.dicom import comparison
+    old, new = (
+        list(describe_files(parse_headers(files, "cpu", DEFAULT_LIMITS, only_describe=True)))
+        for files in (sources, outputs)
+    )
+    differences = list(map(_header_difference, old, new))
+    alike = [index for index, difference in enumerate(differences) if difference is None]
+    references = [(lossy_results or sources)[index] for index in alike]
+    compared = compare_decoded(references, [outputs[index] for index in alike], options.device)
+    for index, reference, is_equal in zip(alike, references, compared, strict=True):
+        source, output, before, after = sources[index], outputs[index], old[index], new[index]
+        assert isinstance(before, ImageInfo) and isinstance(after, ImageInfo)
+        try:
+            if isinstance(is_equal, DecodeError):
+                is_equal = _have_same_components(reference, output, is_equal, options.device)
+            if not is_equal:
+                differences[index] = _SAMPLES_DIFFER
+            elif lossy_results and not _is_within_step(source, output, before.bits, options):
+                differences[index] = f"{_SAMPLES_DIFFER} by more than the step allows"
+            else:
+                differences[index] = _metadata_difference(source, output, before, after)
+        except DecodeError as error:
+            differences[index] = describe_error(error)
+    return differences
 
-            return comparison.find_difference(file.data, output, options.device)
-        return _image_difference(file, output, options, result)
-    except ib.image.DecodeError as error:
-        return describe_error(error)
 
-
-def _image_difference(file: SourceFile, output: bytes, options: Options, result: bytes | None) -> str | None:
-    old, new = ib.image.info(file.data), ib.image.info(output)
+def _header_difference(old: ImageInfo | DecodeError, new: ImageInfo | DecodeError) -> str | None:
+    if isinstance(old, DecodeError):
+        return describe_error(old)
+    if isinstance(new, DecodeError):
+        return describe_error(new)
     if new.format != "htj2k":
         return "it is not HTJ2K"
-    reference = result if result and file.is_lossy(options) else file.data
-    if not _have_same_samples(reference, output, options.device) or old.components != new.components:
-        return "the samples differ"
-    if file.is_lossy(options) and not _is_within_step(file.data, output, old.bits, options):
-        return "the samples differ by more than the step allows"
+    return None if old.components == new.components else _SAMPLES_DIFFER
+
+
+def _metadata_difference(source: bytes, output: bytes, old: ImageInfo, new: ImageInfo) -> str | None:
     if old.colour_space and (old.photometric, old.has_alpha) != (new.photometric, new.has_alpha):
         return "the colour space differs"
     if cmyk_polarity(old) != cmyk_polarity(new):
         return "the inks differ"
     compare = _METADATA_COMPARISONS.get(codec_for_format(old.format).name, _common_metadata_difference)
-    return compare(file.data, output, old, new)
+    return compare(source, output, old, new)
 
 
-def _have_same_samples(source: bytes, output: bytes, device: str) -> bool:
-    """Decode both files and compare them. A file that is its own output is decoded to show that it can be."""
-    files = [source] if source == output else [source, output]
-    images: list[Any]
-    try:
-        images = [[each] for each in ib.image.decode_batch(files, device)]
-    except ib.image.DecodeError as error:
-        if error.kind != "unsupported":
-            raise
-        if source == output:
-            return True
-        # Some files decode only to components, such as one with a component that has no samples.
-        images = [ib.image.decode_components(each, device) for each in files]
-    old, new = ([np.asarray(plane.numpy()) for plane in images[side]] for side in (0, -1))
+def _have_same_components(source: bytes, output: bytes, error: DecodeError, device: str) -> bool:
+    """Compare files that decode only to components, such as one with a component that has no samples.
+
+    `error` is what decoding them to images gave. It is raised if it shows damage.
+    """
+    if error.kind != "unsupported":
+        raise error
+    if source == output:
+        return True
+    old, new = (
+        [np.asarray(plane.numpy()) for plane in ib.image.decode_components(each, device)]
+        for each in (source, output)
+    )
     pairs = zip(old, new, strict=False)
     return len(old) == len(new) and all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
 

@@ -34,7 +34,7 @@ def print_results(verb: str, device: str, results: Iterable[ConversionResult]) -
 
 def with_flags(message: str) -> str:
     """Reword the advice in a message of `inbounds.archive` for the command: force=True becomes --force."""
-    return re.sub(r" (force|slides)=True ", r" --\1 ", message)
+    return re.sub(r" (force|slides|decompress)=True\b", r" --\1", message)
 
 
 def files_out_of(count: int, total: int) -> str:

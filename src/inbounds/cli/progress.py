@@ -33,7 +33,7 @@ class ProgressDisplay:
             redirect_stdout=False,
             disable=not self._console.is_terminal,
         )
-        self._task, self._next_line_time = self._bar.add_task(""), 0.0
+        self._task, self._next_counts_time = self._bar.add_task(""), 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -43,7 +43,6 @@ class ProgressDisplay:
             return
         if self._console.is_terminal:
             self._bar.stop()
-        self._next_line_time = 0
         self._show_counts(self._latest)
         for result in self._failures:
             typer.echo(format_result(result), err=True)
@@ -53,7 +52,8 @@ class ProgressDisplay:
         self._latest = latest
         if latest.result:
             self._show_result(latest.result)
-        self._show_counts(latest)
+        if time.monotonic() >= self._next_counts_time:
+            self._show_counts(latest)
         if latest.result is None and self._console.is_terminal:
             self._bar.start()
         if latest.result is None and latest.workers == 0:
@@ -75,9 +75,9 @@ class ProgressDisplay:
             self._bar.update(
                 self._task, completed=latest.bytes_done, total=latest.bytes_total, description=text
             )
-        elif time.monotonic() >= self._next_line_time:
+        else:
             typer.echo(f"progress: {text}", err=True)
-            self._next_line_time = time.monotonic() + _SECONDS_PER_LINE
+            self._next_counts_time = time.monotonic() + _SECONDS_PER_LINE
 
 
 def format_result(result: FileResult) -> str:

@@ -40,6 +40,22 @@ def transcode(
     slides: Annotated[
         bool, typer.Option("--slides", help="Convert DICOM slides too, which OpenSlide then cannot read.")
     ] = False,
+    decompress: Annotated[
+        bool, typer.Option("--decompress", help="Convert DICOM files to uncompressed DICOM instead.")
+    ] = False,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="Leave out the files and folders that match. It may be repeated."
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Write nothing: count the files, and estimate the outputs' size."),
+    ] = False,
+    log: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Keep a line of JSON for each file in this log.")
+    ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")
     ] = None,
@@ -63,16 +79,30 @@ def transcode(
         force=force,
         verify=verify,
         slides=slides,
+        decompress=decompress,
+        exclude=exclude or (),
+        dry_run=dry_run,
+        log=log,
         scheduler=scheduler,
     )
-    if len(sources) == 1 and os.path.isdir(sources[0]):
+    is_tree = len(sources) == 1 and os.path.isdir(sources[0])
+    if is_tree:
         with ProgressDisplay() as display:
             summary = run(progress=display.update)
-        typer.echo(_tree_summary(summary, is_verified=verify and step is None))
     else:
         summary = run(progress=_print_message)
+    if dry_run:
+        typer.echo(_tree_summary(summary, "would transcode", "to about"))
+        typer.echo(
+            f"dry run: nothing was written; the new files need about {decimal(_space_needed(summary))}"
+        )
+    elif is_tree:
+        is_verified = verify and step is None and summary.with_status(Status.TRANSCODED)
+        typer.echo(_tree_summary(summary, "transcoded and verified" if is_verified else "transcoded", "to"))
+    else:
         done = len(summary.with_status(Status.TRANSCODED) + summary.with_status(Status.ALREADY_DONE))
-        typer.echo(f"transcoded {files_out_of(done, len(summary.results))} on {_where(summary)}")
+        wanted = len(summary.results) - len(summary.with_status(Status.EXCLUDED))
+        typer.echo(f"transcoded {files_out_of(done, wanted)} on {_where(summary)}")
     if not summary.ok:
         raise typer.Exit(1)
 
@@ -89,15 +119,19 @@ def _print_message(progress: Progress) -> None:
         typer.echo(format_result(progress.result), err=progress.result.status is Status.FAILED)
 
 
-def _tree_summary(summary: Summary, is_verified: bool) -> str:
+def _tree_summary(summary: Summary, verb: str, preposition: str) -> str:
     transcoded = summary.with_status(Status.TRANSCODED)
-    verb = "transcoded and verified" if is_verified and transcoded else "transcoded"
     text = f"{verb} {plural(len(transcoded), 'file')} on {_where(summary)}"
     if transcoded:
         text += f", from {decimal(sum(result.source_bytes for result in transcoded))}"
-        text += f" to {decimal(sum(result.output_bytes for result in transcoded))}"
+        text += f" {preposition} {decimal(sum(result.output_bytes for result in transcoded))}"
     others = {each: len(summary.with_status(each)) for each in Status if each is not Status.TRANSCODED}
     return "; ".join([text, *(f"{count:,} {status.value}" for status, count in others.items() if count)])
+
+
+def _space_needed(summary: Summary) -> int:
+    copies = sum(result.source_bytes for result in summary.with_status(Status.COPIED))
+    return copies + sum(result.output_bytes for result in summary.results)
 
 
 def _where(summary: Summary) -> str:

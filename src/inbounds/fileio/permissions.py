@@ -7,7 +7,8 @@ import threading
 from pathlib import Path
 from typing import NamedTuple, Self
 
-_ACL = "system.posix_acl_access"
+from inbounds.fileio.extended_attributes import ACL, read_attributes
+
 _GROUP, _OTHERS = 0o070, 0o007
 _READ, _SEARCH = 0o044, 0o011  # The owner's bits do not count, since an owner can change the mode.
 _UMASK_LOCK = threading.Lock()
@@ -22,12 +23,12 @@ class Permissions(NamedTuple):
     acl: bytes | None = None
 
     @classmethod
-    def of(cls, path: Path) -> Self:
-        status, acl = path.stat(), None
-        if hasattr(os, "getxattr"):
-            with contextlib.suppress(OSError):  # The file has no ACL, or its file system has none.
-                acl = os.getxattr(path, _ACL)
-        return cls(status.st_mode & 0o777, status.st_gid, acl)
+    def of(cls, file: Path | int) -> Self:
+        return cls.from_status(os.stat(file), read_attributes(file))
+
+    @classmethod
+    def from_status(cls, status: os.stat_result, attributes: dict[str, bytes]) -> Self:
+        return cls(status.st_mode & 0o777, status.st_gid, attributes.get(ACL))
 
     def allows_everyone(self, bits: int) -> bool:
         return self.acl is None and self.mode & bits == bits
@@ -47,26 +48,33 @@ class Permissions(NamedTuple):
 
 
 def permission_limit(source: Path, folder: Path) -> Permissions:
-    """Return the widest permissions that an output of `source` in `folder` may have.
+    """Return the widest permissions that an output of `source` in `folder` may have."""
+    source_folder = Path(os.path.realpath(source)).parent
+    return within_barriers(Permissions.of(source), find_barriers(source_folder, folder))
 
-    The folders above a source protect it too. Where those above the output do not keep the same people out,
-    the output's own permissions must.
+
+def find_barriers(source_folder: str | Path, output_folder: Path) -> list[Permissions]:
+    """Return the permissions of the folders that protect a source, and that nothing above its output matches.
+
+    The output's own permissions must keep out the people whom these folders keep out.
     """
-    above_source, above_output = (
-        _ancestors(each) for each in (Path(os.path.realpath(source)).parent, folder)
-    )
-    limit, barriers = Permissions.of(source), _restricted_folders(above_source - above_output)
-    output_barriers = _restricted_folders(above_output - above_source) if barriers else []
+    above_source, above_output = _ancestors(source_folder), _ancestors(output_folder)
+    barriers = _restricted_folders(above_source - above_output)
+    matches = _restricted_folders(above_output - above_source) if barriers else []
+    return [each for each in barriers if not any(match.is_within(each, _SEARCH) for match in matches)]
+
+
+def within_barriers(limit: Permissions, barriers: list[Permissions]) -> Permissions:
+    """Return a source's permissions without the rights of those who cannot pass the barriers."""
     for barrier in barriers:
-        if not any(each.is_within(barrier, _SEARCH) for each in output_barriers):
-            admits_group = barrier.acl is None and barrier.mode & stat.S_IXGRP
-            if admits_group and limit.allows_everyone(_READ):
-                limit = Permissions(limit.mode & ~stat.S_IWGRP, barrier.group)
-            limit = limit.masked(0o770 if admits_group and limit[1:] == barrier[1:] else 0o700)
+        admits_group = barrier.acl is None and barrier.mode & stat.S_IXGRP
+        if admits_group and limit.allows_everyone(_READ):
+            limit = Permissions(limit.mode & ~stat.S_IWGRP, barrier.group)
+        limit = limit.masked(0o770 if admits_group and limit[1:] == barrier[1:] else 0o700)
     return limit
 
 
-def _ancestors(folder: Path) -> set[Path]:
+def _ancestors(folder: str | Path) -> set[Path]:
     """Return the real paths of a folder and of all the folders above it."""
     real = Path(os.path.realpath(folder))
     return {real, *real.parents}
@@ -78,15 +86,11 @@ def _restricted_folders(folders: set[Path]) -> list[Permissions]:
     return [each for each in found if not each.allows_everyone(_SEARCH)]
 
 
-def output_permissions(source: Path, output_path: Path, is_in_tree: bool) -> Permissions | None:
-    """Return the permissions for a new output, or None if those of any other new file will do.
+def named_output_permissions(limit: Permissions, output_path: Path) -> Permissions | None:
+    """Return the permissions for an output outside a tree, or None if those of any other new file will do.
 
-    In a tree, an output has its source's permissions. Elsewhere it has those of the file that
-    it replaces, or what the umask leaves, as far as its source allows.
+    It has those of the file that it replaces, or what the umask leaves, as far as `limit` allows.
     """
-    limit = permission_limit(source, output_path.parent)
-    if is_in_tree:
-        return limit
     if output_path.exists():
         old = Permissions.of(output_path)
         return old if old.is_within(limit) else limit.masked(old.mode)
@@ -112,36 +116,41 @@ def make_folder_like(output_path: Path, sources: list[Path]) -> None:
         set_permissions(output_path, limit._replace(mode=limit.mode | 0o700).masked(~_umask() | 0o700))
 
 
-def restrict_permissions(output: Path, source: Path) -> None:
-    """Remove from an existing output every right to read it that its source does not give."""
-    limit, found = permission_limit(source, output.parent), Permissions.of(output)
-    if not found.is_within(limit, _READ | _SEARCH * output.is_dir()):
+def restrict_permissions(output: Path, limit: Permissions) -> None:
+    """Remove from an existing output every right to read it that `limit` does not give."""
+    status = output.stat()
+    found = Permissions.from_status(status, read_attributes(output))
+    if not found.is_within(limit, _READ | _SEARCH * stat.S_ISDIR(status.st_mode)):
         set_permissions(output, limit._replace(mode=limit.mode | 0o700).masked(found.mode))
 
 
-def set_permissions(path: Path, permissions: Permissions) -> None:
+def set_permissions(file: Path | int, permissions: Permissions) -> None:
     """Give a file these permissions, or narrower ones if it cannot have the group or the ACL."""
     if os.name != "posix":
         return
-    mode, inherited = permissions.mode, path.stat().st_mode & stat.S_ISGID
-    with contextlib.suppress(OSError):  # Some file systems have no modes.
-        path.chmod(stat.S_IRWXU)
+    mode, status = permissions.mode, os.stat(file)
+    set_mode(file, stat.S_IRWXU)
     with contextlib.suppress(OSError):  # Only a member can give a file to a group.
-        os.chown(path, -1, permissions.group)
+        os.chown(file, -1, permissions.group)
     if hasattr(os, "setxattr"):
         with contextlib.suppress(OSError):  # The folder's default ACL may have given the file an ACL.
-            os.removexattr(path, _ACL)
-        if permissions.acl and path.stat().st_gid == permissions.group:
+            os.removexattr(file, ACL)
+        if permissions.acl and os.stat(file).st_gid == permissions.group:
             with contextlib.suppress(OSError):
-                os.setxattr(path, _ACL, permissions.acl)
-    found = Permissions.of(path)
+                os.setxattr(file, ACL, permissions.acl)
+    found = Permissions.of(file)
     if (found.acl is None) != (permissions.acl is None):
         mode &= stat.S_IRWXU
     elif found.group != permissions.group:  # Anyone may be in either group, so all get what both classes had.
         common = mode >> 3 & mode & _OTHERS
         mode = mode & stat.S_IRWXU | common << 3 | common
-    with contextlib.suppress(OSError):
-        path.chmod(mode | inherited * path.is_dir())
+    set_mode(file, mode | (status.st_mode & stat.S_ISGID) * stat.S_ISDIR(status.st_mode))
+
+
+def set_mode(file: Path | int, mode: int) -> None:
+    if os.name == "posix":
+        with contextlib.suppress(OSError):  # Some file systems have no modes.
+            os.chmod(file, mode)
 
 
 def _umask() -> int:

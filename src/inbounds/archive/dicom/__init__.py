@@ -1,4 +1,4 @@
-"""Rewrites DICOM files with HTJ2K frames. It needs pydicom, so it is loaded at the first DICOM file."""
+"""Rewrites DICOM files with HTJ2K or uncompressed frames. It needs pydicom, so it is loaded on demand."""
 
 from inbounds.image.core.extras import require
 

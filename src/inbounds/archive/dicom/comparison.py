@@ -1,130 +1,146 @@
-"""Finds how a converted DICOM file differs from its source, in any element or any sample."""
+"""Finds how converted DICOM files differ from their sources, in any element or any sample.
 
-from collections.abc import Container
+The outputs are parsed and both sides decoded afresh, so that this relies on nothing that the writer computed.
+"""
+
 from typing import Any
 
 import numpy as np
-from pydicom.datadict import keyword_for_tag
 
-from inbounds.archive.dicom.elements import PIXEL_DATA, output_preamble, to_little_endian
-from inbounds.archive.dicom.losses import changed_meaning, frame_comments
-from inbounds.archive.dicom.rewriting import ENCODING_TAGS
-from inbounds.archive.dicom.syntaxes import HTJ2K
-from inbounds.archive.jobs import INCOMPLETE
-from inbounds.image.containers.dicom.frames import read_all_frames, stored_values
+import inbounds as ib
+from inbounds.archive.dicom import tags
+from inbounds.archive.dicom.element_comparison import PREAMBLE_DIFFERS, element_difference, meta_difference
+from inbounds.archive.dicom.element_kernels import have_same_elements
+from inbounds.archive.dicom.elements import output_preamble, parse_data_set
+from inbounds.archive.dicom.instances import InstanceGroup, ParsedInstance, ScannedInstances, sort_by_kind
+from inbounds.archive.dicom.losses import changed_meaning
+from inbounds.archive.dicom.stored_image import StoredImage
+from inbounds.archive.dicom.syntaxes import HTJ2K, UNCOMPRESSED
+from inbounds.archive.dicom.values import stored_values
+from inbounds.archive.jobs import INCOMPLETE, Options
+from inbounds.archive.samples import compare_rows
+from inbounds.archive.tasks import Memo
+from inbounds.fileio.errors import describe_error
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
-from inbounds.image.limits import DEFAULT_LIMITS
+from inbounds.image.core.shape import dtype_for
+from inbounds.image.errors import DecodeError
 
-_WRITER_TAGS = 0x00020001, 0x00020010, 0x00020012, 0x00020013
-"""The file meta elements that describe the encoding and the program that wrote it."""
-_SOP_TAGS = 0x00020002, 0x00020003
-"""The file meta elements for the SOP class and instance, which the writer fills in if they are missing."""
 _DECODED_PHOTOMETRIC = {"YBR_RCT": "RGB", "YBR_ICT": "RGB", "YBR_FULL_422": "YBR_FULL"}
 """What each photometric interpretation that describes an encoding becomes when the frame is decoded."""
 
 
-def find_difference(source: bytes, output: bytes, device: str) -> str | None:
-    """Return how an output differs from its source, or None if it does not.
-
-    Both files are parsed afresh, so that the check relies on nothing that the writer computed.
-    """
-    old, new = Instance.of_bytes(source, None), Instance.of_bytes(output, None)
-    if new.syntax not in HTJ2K:
-        return "it is not HTJ2K"
-    if old.dropped or new.dropped:
-        return f"the metadata differs in {old.dropped or new.dropped}"
-    with as_decode_error(None):
-        difference = changed_meaning(old) or meta_difference(old.dataset, new.dataset)
-        difference = difference or element_difference(old.dataset, new.dataset, ENCODING_TAGS, (old, new))
-        return difference or _image_difference(old, new, device)
+def find_differences(
+    sources: InstanceGroup, outputs: ib.Slices, options: Options, representatives: Memo
+) -> list[str | None]:
+    """Return how each output differs from its source, or None if it does not."""
+    differences: dict[int, str | None] = {}
+    for indices, group in sort_by_kind(outputs, representatives):
+        try:
+            found = _compare(sources.take(indices), group, options)
+        except DecodeError as error:
+            found = [describe_error(error)] * len(indices)
+        differences |= zip(indices.tolist(), found, strict=True)
+    return [differences[index] for index in range(len(outputs))]
 
 
-def meta_difference(old: Any, new: Any) -> str | None:
-    """Return how the preambles or the file meta information of two data sets differ, or None."""
-    if output_preamble(old) != output_preamble(new):
-        return "the preamble differs"
-    filled = [tag for tag in _SOP_TAGS if tag not in old.file_meta or old.file_meta[tag].is_empty]
-    return element_difference(old.file_meta, new.file_meta, (*_WRITER_TAGS, *filled))
+def _compare(old: InstanceGroup, new: InstanceGroup, options: Options) -> list[str | None]:
+    if difference := new.conclude(_wrong_output, options.decompress) or old.conclude(_unconvertible):
+        return [difference] * len(old)
+    ignored = tags.ENCODING + (old.image.missing_lossy_tags if options.decompress else ())
+    differences = _data_set_differences(old, new, ignored)
+    if len(alike := np.flatnonzero([difference is None for difference in differences])):
+        found = _image_differences(old.take(alike), new.take(alike), options.device)
+        for index, difference in zip(alike.tolist(), found, strict=True):
+            differences[index] = difference
+    return differences
 
 
-def element_difference(
-    old: Any, new: Any, ignored: Container[int] = (), files: tuple[Instance, Instance] | None = None
+def _wrong_output(file: ParsedInstance, decompress: bool) -> str | None:
+    if file.instance.syntax not in (UNCOMPRESSED if decompress else HTJ2K):
+        return "it is compressed" if decompress else "it is not HTJ2K"
+    return _dropped_part(file.instance)
+
+
+def _unconvertible(file: ParsedInstance) -> str | None:
+    return _dropped_part(file.instance) or changed_meaning(file.instance)
+
+
+def _dropped_part(instance: Instance) -> str | None:
+    return instance.dropped and f"the metadata differs in {instance.dropped}"
+
+
+def _data_set_differences(
+    old: InstanceGroup, new: InstanceGroup, ignored: tuple[int, ...]
+) -> list[str | None]:
+    """Files with the same bytes in their elements need no more. pydicom compares the values of any others."""
+    if not (isinstance(old, ScannedInstances) and isinstance(new, ScannedInstances)):
+        return [_data_set_difference(old, new, index, ignored) for index in range(len(old))]
+    are_same = have_same_elements(old.contents, new.contents, tags.WRITER + ignored, old.image.header.signed)
+    differences: list[str | None] = []
+    for index, (before, after) in enumerate(zip(old.preambles(), new.preambles(), strict=True)):
+        if output_preamble(before) != output_preamble(after):
+            differences.append(PREAMBLE_DIFFERS)
+        else:
+            differences.append(None if are_same[index] else _data_set_difference(old, new, index, ignored))
+    return differences
+
+
+def _data_set_difference(
+    old: InstanceGroup, new: InstanceGroup, index: int, ignored: tuple[int, ...]
 ) -> str | None:
-    """Return the first element in which two data sets differ at any depth, or None.
+    def icons_match(icon: Any, other: Any) -> bool:
+        before = ParsedInstance(None, Instance(icon, None, old.representative.instance.syntax))
+        return _frame_differences(before, ParsedInstance(None, Instance(other, None)), "cpu") == [None]
 
-    If their `files` are given, compressed icons are compared by their samples.
-    """
-    for tag in sorted({*old.keys(), *new.keys()}):
-        if tag in ignored or not tag.element:  # Group lengths are retired.
-            continue
-        if tag not in old or tag not in new or not _elements_match(old, new, tag, files):
-            return f"the metadata differs in {tag} {keyword_for_tag(tag)}".strip()
-    return None
-
-
-def _elements_match(old: Any, new: Any, tag: Any, files: tuple[Instance, Instance] | None) -> bool:
-    """Return whether an element has the same value in both data sets, whatever its VR or byte order."""
-    before, after = (each.get_item(tag, keep_deferred=True) for each in (old, new))
-    is_little = before.is_little_endian if before.is_raw else old.original_encoding[1] is not False
-    has_same_bytes = False
-    if before.is_raw and after.is_raw:
-        value = before.value or b""
-        has_same_bytes = (value if is_little else to_little_endian(value, after.VR)) == (after.value or b"")
-        if has_same_bytes and is_little and before.VR == after.VR:
-            return True
     try:
-        expected = old[tag]
-    except Exception:  # pydicom has errors of many classes for an invalid value, which must keep its bytes.
-        return has_same_bytes
-    actual = new[tag]
-    if "SQ" in (expected.VR, actual.VR):
-        if expected.VR != actual.VR or len(expected.value) != len(actual.value):
-            return False
-        return not any(
-            _item_difference(a, b, files) for a, b in zip(expected.value, actual.value, strict=True)
-        )
-    if isinstance(expected.value, bytes):
-        return bool(
-            actual.value == (expected.value if is_little else to_little_endian(expected.value, expected.VR))
-        )
-    is_undecodable_text = "\ufffd" in str(expected.value)
-    if before.is_raw and after.is_raw and is_undecodable_text:
-        return has_same_bytes
-    # A NaN is not equal to itself, but it prints the same.
-    return bool(expected.value == actual.value) or repr(expected.value) == repr(actual.value)
+        source, output = (parse_data_set(group.contents[index]) for group in (old, new))
+        with as_decode_error(None):
+            difference = meta_difference(source, output)
+            return difference or element_difference(source, output, ignored, icons_match)
+    except DecodeError as error:
+        return describe_error(error)
 
 
-def _item_difference(old: Any, new: Any, files: tuple[Instance, Instance] | None) -> str | None:
-    is_compressed_icon = PIXEL_DATA in old and PIXEL_DATA in new and old[PIXEL_DATA].is_undefined_length
-    if not files or not is_compressed_icon or new[PIXEL_DATA].is_undefined_length:
-        return element_difference(old, new, (), files)
-    difference = element_difference(old, new, ENCODING_TAGS, files)
-    icons = Instance(old, None, files[0].syntax), Instance(new, None)
-    difference = difference or _frame_difference(*icons, "cpu")
-    return None if difference == INCOMPLETE else difference  # An uncompressed icon has no place for comments.
+def _image_differences(old: InstanceGroup, new: InstanceGroup, device: str) -> list[str | None]:
+    before, after = old.image, new.image
+    labels = [each.header.photometric for each in (after, before)]
+    if len({_DECODED_PHOTOMETRIC.get(label, label) for label in labels}) > 1:
+        return ["its colours are labelled {}, not {}".format(*labels)] * len(old)
+    if before.lossy_method and after.spec is None and not after.is_marked_lossy:
+        return ["it is not marked as lossy"] * len(old)
+    differences, count = _frame_differences(old, new, device), len(before.frames)
+    if after.spec and None in differences:  # Uncompressed frames have no place for comments.
+        for index, (expected, actual) in enumerate(zip(old.comments(), new.comments(), strict=True)):
+            if sorted(expected) != sorted(actual) and differences[index // count] in (None, INCOMPLETE):
+                # Version 0.1.0 kept none.
+                differences[index // count] = (
+                    f"the comments in frame {index % count} differ" if actual else INCOMPLETE
+                )
+    return differences
 
 
-def _image_difference(old: Instance, new: Instance, device: str) -> str | None:
-    before, after = old.header.photometric, new.header.photometric
-    if _DECODED_PHOTOMETRIC.get(before, before) != _DECODED_PHOTOMETRIC.get(after, after):
-        return f"its colours are labelled {after}, not {before}"
-    return _frame_difference(old, new, device)
+def _frame_differences(old: InstanceGroup, new: InstanceGroup, device: str) -> list[str | None]:
+    before, after = old.image, new.image
+    if difference := _format_difference(before, after):
+        return [difference] * len(old)
+    dtype = dtype_for(
+        max(each.pixel_format.bits for each in before.frames + after.frames), before.header.signed
+    )
+    expected, actual = (stored_values(each.image, each.frames(), dtype, device) for each in (old, new))
+    are_equal = compare_rows(expected.rows, actual.rows, device).reshape(len(old), -1)
+    differences: list[str | None] = [None] * len(old)
+    for index in np.flatnonzero(~are_equal.all(axis=1)).tolist():
+        differences[index] = f"the samples of frame {are_equal[index].argmin()} differ"
+    for index, error in (actual.errors | expected.errors).items():
+        differences[index] = describe_error(error)
+    return differences
 
 
-def _frame_difference(source: Instance, result: Instance, device: str) -> str | None:
-    frames = read_all_frames(source, DEFAULT_LIMITS), read_all_frames(result, DEFAULT_LIMITS)
-    if len(frames[0]) != len(frames[1]):
-        return f"it has {len(frames[1]):,} frames, not {len(frames[0]):,}"
-    values = (stored_values(each, device, DEFAULT_LIMITS) for each in frames)
-    lacks_comments = False
-    for old, new, expected, actual in zip(*frames, *values, strict=True):
+def _format_difference(before: StoredImage, after: StoredImage) -> str | None:
+    if len(before.frames) != len(after.frames):
+        return f"it has {len(after.frames):,} frames, not {len(before.frames):,}"
+    for number, (old, new) in enumerate(zip(before.frames, after.frames, strict=True)):
         if old.pixel_format.photometric != new.pixel_format.photometric:
-            return f"frame {old.number} is {new.pixel_format.photometric}, not {old.pixel_format.photometric}"
-        if not np.array_equal(expected.reshape(-1), actual.reshape(-1)):
-            return f"the samples of frame {old.number} differ"
-        if (comments := sorted(frame_comments(new))) != sorted(frame_comments(old)):
-            if comments:
-                return f"the comments in frame {old.number} differ"
-            lacks_comments = True  # Version 0.1.0 kept none.
-    return INCOMPLETE if lacks_comments else None
+            return f"frame {number} is {new.pixel_format.photometric}, not {old.pixel_format.photometric}"
+    return None

@@ -8,23 +8,25 @@ from typing import Any
 from pydicom import uid
 from pydicom.multival import MultiValue
 
-from inbounds.archive.dicom.comparison import element_difference, meta_difference
+from inbounds.archive.dicom.element_comparison import element_difference, meta_difference
 from inbounds.archive.dicom.elements import (
     encode_data_set,
     encode_element,
     encode_file_header,
     encode_item,
+    encode_meta,
     pad_to_even,
 )
+from inbounds.archive.dicom.tags import DIRECTORY_RECORDS
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
 
-_RECORDS, _SYNTAX = 0x00041220, 0x00041512
+_SYNTAX = 0x00041512
 _ROOT_LINKS, _RECORD_LINKS = (0x00041200, 0x00041202), (0x00041400, 0x00041420, 0x00041504)
 
 
 def is_dicomdir(instance: Instance) -> bool:
-    return _RECORDS in instance.dataset
+    return DIRECTORY_RECORDS in instance.dataset
 
 
 def update_syntaxes(instance: Instance, syntax_of: Callable[[list[str]], str | None]) -> bytes | None:
@@ -34,7 +36,7 @@ def update_syntaxes(instance: Instance, syntax_of: Callable[[list[str]], str | N
     """
     dataset = instance.dataset
     with as_decode_error(instance.name):
-        records = list(dataset[_RECORDS].value)
+        records = list(dataset[DIRECTORY_RECORDS].value)
         files = [_file_id_components(record.get("ReferencedFileID")) for record in records]
         before = [record.get("ReferencedTransferSyntaxUIDInFile") for record in records]
     after = [
@@ -49,9 +51,11 @@ def update_syntaxes(instance: Instance, syntax_of: Callable[[list[str]], str | N
             {} if new == old else {_SYNTAX: encode_element(_SYNTAX, "UI", pad_to_even(new.encode()))}
             for old, new in zip(before, after, strict=True)
         ]
-        header = encode_file_header(dataset, uid.ExplicitVRLittleEndian)
+        header = encode_file_header(dataset.preamble, encode_meta(dataset), uid.ExplicitVRLittleEndian)
         start = (
-            len(header) + len(encode_data_set(dataset[:_RECORDS])) + len(encode_element(_RECORDS, "SQ", b""))
+            len(header)
+            + len(encode_data_set(dataset[:DIRECTORY_RECORDS]))
+            + len(encode_element(DIRECTORY_RECORDS, "SQ", b""))
         )
         sizes = [
             len(encode_item(encode_data_set(record, syntax)))
@@ -63,9 +67,9 @@ def update_syntaxes(instance: Instance, syntax_of: Callable[[list[str]], str | N
             encode_item(encode_data_set(record, syntax | _relocated_links(record, _RECORD_LINKS, offsets)))
             for record, syntax in zip(records, syntaxes, strict=True)
         )
-        changes = {_RECORDS: encode_element(_RECORDS, "SQ", b"".join(items))} | _relocated_links(
-            dataset, _ROOT_LINKS, offsets
-        )
+        changes = {
+            DIRECTORY_RECORDS: encode_element(DIRECTORY_RECORDS, "SQ", b"".join(items))
+        } | _relocated_links(dataset, _ROOT_LINKS, offsets)
         return header + encode_data_set(dataset, changes)
 
 
@@ -73,10 +77,10 @@ def find_difference(source: bytes, output: bytes, syntaxes_may_differ: bool) -> 
     """Return how one DICOMDIR differs from another, or None. The records' offsets do not count."""
     old, new = (Instance.of_bytes(each, None).dataset for each in (source, output))
     with as_decode_error(None):
-        old_sets, new_sets = ([each, *each[_RECORDS].value] for each in (old, new))
+        old_sets, new_sets = ([each, *each[DIRECTORY_RECORDS].value] for each in (old, new))
         if _link_structure(old_sets) != _link_structure(new_sets):
             return "its records are linked differently"
-        ignored = {_RECORDS, *_ROOT_LINKS, *_RECORD_LINKS, *[_SYNTAX] * syntaxes_may_differ}
+        ignored = {DIRECTORY_RECORDS, *_ROOT_LINKS, *_RECORD_LINKS, *[_SYNTAX] * syntaxes_may_differ}
         differences = (element_difference(a, b, ignored) for a, b in zip(old_sets, new_sets, strict=True))
         return meta_difference(old, new) or next(filter(None, differences), None)
 

@@ -1,4 +1,4 @@
-"""Finds what a DICOM file would lose, or what would change its meaning, if its frames became HTJ2K."""
+"""Finds what a DICOM file would lose, or what would change its meaning, if its frames were coded anew."""
 
 import operator
 from collections.abc import Iterator
@@ -7,39 +7,24 @@ from typing import Any
 from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner
 
-from inbounds.image.codecs.jpeg2000.jp2 import codestream_extent
+from inbounds.archive.dicom import tags
+from inbounds.archive.dicom.elements import parse_data_set
 from inbounds.image.containers.dicom.frames import Frame
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import value_of
-from inbounds.image.containers.dicom.pixel_format import is_subsampled
 from inbounds.image.core.registry import codec_for_format
 from inbounds.image.core.sniff import PADDING
 from inbounds.image.transcoding.jpeg_metadata import unusual_segments
 from inbounds.image.transcoding.trailing_data import trailing_data
 
-_LUT_DESCRIPTOR, _SIGNATURES = 0x00283002, 0xFFFAFFFA
-_DATA_SET_GROUPS = range(0x0004, 0xFFFE)  # Other groups are for commands, file meta elements and items.
 _OVERLAY_GROUPS = range(0x6000, 0x6100, 2)
-_OVERLAY_POSITION, _OVERLAY_DATA = 0x0102, 0x3000
 _FUNCTIONAL_GROUPS = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
 _HARMLESS_SEGMENTS = ("COM", b""), ("APP0", b"JFIF"), ("APP14", b"Adobe")
-_LATIN_TEXT, _MAX_COMMENT_BYTES = b"\0\1", 0xFFFF - 4
 
 
 def has_codestream(frame: Frame) -> bool:
     """Return whether a frame is JPEG 2000, of either Part 1 or HTJ2K."""
     return frame.info is not None and codec_for_format(frame.info.format).name == "jpeg2000"
-
-
-def frame_comments(frame: Frame) -> list[bytes]:
-    """Return the comments in a frame, as the bodies of JPEG 2000 COM markers."""
-    if frame.info is None:
-        return []
-    if has_codestream(frame):
-        return codestream_extent(bytes(frame.data)).comments
-    texts = [box.data for box in frame.info.boxes if box.type == "COM"]
-    starts = ((text, at) for text in texts for at in range(0, len(text), _MAX_COMMENT_BYTES))
-    return [_LATIN_TEXT + text[at : at + _MAX_COMMENT_BYTES] for text, at in starts]
 
 
 def is_slide(instance: Instance) -> bool:
@@ -49,12 +34,12 @@ def is_slide(instance: Instance) -> bool:
 
 def data_set_loss(instance: Instance) -> str | None:
     """Return why the data set cannot be written intact beside new frames, or None if it can."""
-    if _SIGNATURES in instance.dataset:
+    if tags.SIGNATURES in instance.dataset:
         return "it has a digital signature, which would no longer hold"
     if instance.dropped:
         return f"{instance.dropped} would be lost"
-    for tag in (min(tags := instance.dataset.keys()), max(tags)):
-        if tag.group not in _DATA_SET_GROUPS:
+    for tag in (min(present := instance.dataset.keys()), max(present)):
+        if not tags.FIRST_DATA_SET_GROUP <= tag.group <= tags.LAST_DATA_SET_GROUP:
             return f"the element {tag} has no place in a data set, and would be misread in a new one"
     return changed_meaning(instance)
 
@@ -73,9 +58,10 @@ def changed_meaning(instance: Instance) -> str | None:
 def _has_embedded_overlay(instance: Instance) -> bool:
     """Return whether an overlay lies in unused bits of the pixel data, in the way that is now retired."""
     dataset = instance.dataset
-    groups = [group << 16 for group in _OVERLAY_GROUPS if group << 16 | _OVERLAY_POSITION in dataset]
+    groups = [group << 16 for group in _OVERLAY_GROUPS if group << 16 | tags.OVERLAY_POSITION in dataset]
     return any(
-        group | _OVERLAY_DATA not in dataset and dataset[group | _OVERLAY_POSITION].value for group in groups
+        group | tags.OVERLAY_DATA not in dataset and dataset[group | tags.OVERLAY_POSITION].value
+        for group in groups
     )
 
 
@@ -107,7 +93,7 @@ def _has_ambiguous_lookup_table(instance: Instance) -> bool:
 
 def _descriptor(table: Any) -> tuple[int, int]:
     """Return a LUT's number of entries and first mapped value, unsigned. The element is left unparsed."""
-    value = getattr(table.get_item(_LUT_DESCRIPTOR, keep_deferred=True), "value", None) or b""
+    value = getattr(table.get_item(tags.LUT_DESCRIPTOR, keep_deferred=True), "value", None) or b""
     return int.from_bytes(value[:2], "little"), int.from_bytes(value[2:4], "little")
 
 
@@ -119,9 +105,9 @@ def _with_functional_groups(dataset: Any) -> Iterator[Any]:
         yield from groups.get("PixelValueTransformationSequence") or ()
 
 
-def pydicom_refusal(output: bytes) -> str | None:
+def pydicom_refusal(output: Any) -> str | None:
     """Return why pydicom would not decode a converted file, such as for a missing attribute, or None."""
-    dataset = Instance.of_bytes(output, None).dataset
+    dataset = parse_data_set(output)
     try:
         runner = DecodeRunner(dataset.file_meta.TransferSyntaxUID)
         runner.set_source(dataset)
@@ -130,7 +116,7 @@ def pydicom_refusal(output: bytes) -> str | None:
         for side in (runner.number_of_frames, runner.rows, runner.columns, runner.samples_per_pixel):
             operator.index(side)  # A decimal string passes pydicom's checks, but cannot size an array.
     except Exception as error:  # pydicom has errors of many classes.
-        return f"pydicom could not decode it as HTJ2K: {error}"
+        return f"pydicom could not decode it once converted: {error}"
     return None
 
 
@@ -158,8 +144,6 @@ def _frame_loss(frame: Frame, size: tuple[int, ...]) -> str | None:
     assert info is not None
     if (info.width, info.height, len(info.components)) != size:
         return f"frame {frame.number} does not have the size that the header gives"
-    if is_subsampled(info):
-        return "its frames are subsampled, which HTJ2K in DICOM may not be"
     if len(tail := trailing_data(data).strip(PADDING)) > 1:  # A single byte may be padding of any value.
         return f"{len(tail):,} bytes after the end of frame {frame.number} would be lost"
     has_metadata = info.icc_profile or info.exif or info.has_palette or info.has_alpha

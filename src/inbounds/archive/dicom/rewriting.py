@@ -1,74 +1,88 @@
-"""Rewrites a DICOM file with HTJ2K frames, and changes only the elements that describe their encoding."""
+"""Splices new frames into a DICOM file's elements, and changes only those that describe their encoding."""
 
+import functools
 import itertools
 import struct
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-from pydicom import uid
-
+from inbounds.archive.dicom import tags
 from inbounds.archive.dicom.elements import (
-    PIXEL_DATA,
-    encode_data_set,
+    DELIMITER,
+    Elements,
     encode_element,
     encode_file_header,
     encode_item,
-    nested_images,
+    join_elements,
     pad_to_even,
 )
-from inbounds.image.containers.dicom.frames import read_all_frames, stored_values
-from inbounds.image.containers.dicom.instance import Instance
-from inbounds.image.containers.dicom.parsing import as_decode_error
-from inbounds.image.limits import DEFAULT_LIMITS
+from inbounds.archive.dicom.stored_image import StoredImage
+from inbounds.image.containers.dicom.elements import ITEM, UNDEFINED_LENGTH
 
-_PHOTOMETRIC, _PLANAR = 0x00280004, 0x00280006
-_OFFSETS, _LENGTHS, _TOTAL_LENGTH = 0x7FE00001, 0x7FE00002, 0x7FE00003
-_ITEM_HEADER = 8
 MAX_BASIC_OFFSET = 0xFFFFFFFF
-ENCODING_TAGS = _PHOTOMETRIC, _PLANAR, _OFFSETS, _LENGTHS, _TOTAL_LENGTH, PIXEL_DATA
-"""The elements that are written anew."""
+
+_ITEM_HEADER = 8
+_NO_OFFSETS = dict.fromkeys((tags.OFFSETS, tags.LENGTHS, tags.TOTAL_LENGTH), b"")
 
 
-def rewrite_instance(
-    instance: Instance, streams: Sequence[bytes], syntax: uid.UID, photometric: str
-) -> bytes:
-    """Return the file that has the instance's elements, and these codestreams as its frames."""
-    with as_decode_error(instance.name):
-        for image in nested_images(instance.dataset):
-            if not instance.is_native and image[PIXEL_DATA].is_undefined_length:
-                _decompress_icon(Instance(image, instance.name, instance.syntax))
-        changes = _encapsulate(instance, streams) | {
-            _PHOTOMETRIC: encode_element(_PHOTOMETRIC, "CS", pad_to_even(photometric.encode(), b" ")),
-            _PLANAR: encode_element(_PLANAR, "US", bytes(2)) if instance.header.samples > 1 else b"",
-        }
-        return encode_file_header(instance.dataset, syntax) + encode_data_set(instance.dataset, changes)
+def splice_file(preamble: bytes | None, elements: Elements, syntax: str, pixel_data: list[Any]) -> list[Any]:
+    """Return the pieces of a file. `pixel_data` has those of that whole element."""
+    meta = {tag: each for tag, each in elements.items() if tag < tags.META_END}
+    before = {tag: each for tag, each in elements.items() if tags.META_END <= tag < tags.PIXEL_DATA}
+    after = {tag: each for tag, each in elements.items() if tag > tags.PIXEL_DATA}
+    return [
+        encode_file_header(preamble, meta, syntax) + join_elements(before),
+        *pixel_data,
+        join_elements(after),
+    ]
 
 
-def _encapsulate(instance: Instance, streams: Sequence[bytes]) -> dict[int, bytes]:
-    """Return the pixel data elements: a fragment a frame (PS3.5 A.4.4), and the source's kind of offsets."""
-    fragments = [encode_item(pad_to_even(stream)) for stream in streams]
-    offsets = [0, *itertools.accumulate(map(len, fragments[:-1]))]
-    lengths = [len(fragment) - _ITEM_HEADER for fragment in fragments]
-    changes, basic = dict.fromkeys((_OFFSETS, _LENGTHS, _TOTAL_LENGTH), b""), b""
-    if _OFFSETS in instance.dataset or offsets[-1] > MAX_BASIC_OFFSET:
-        for tag, numbers in ((_OFFSETS, offsets), (_LENGTHS, lengths)):
-            changes[tag] = encode_element(tag, "OV", np.array(numbers, "<u8").tobytes())
-    else:
-        basic = np.array(offsets, "<u4").tobytes()
-    if _TOTAL_LENGTH in instance.dataset:
-        changes[_TOTAL_LENGTH] = encode_element(_TOTAL_LENGTH, "UV", struct.pack("<Q", sum(lengths)))
-    return changes | {
-        PIXEL_DATA: encode_element(PIXEL_DATA, "OB", b"".join([encode_item(basic), *fragments]), True)
+@functools.cache
+def color_elements(photometric: str, samples: int) -> Elements:
+    return {
+        tags.PHOTOMETRIC: _text_element(tags.PHOTOMETRIC, "CS", photometric),
+        tags.PLANAR: encode_element(tags.PLANAR, "US", bytes(2)) if samples > 1 else b"",
     }
 
 
-def _decompress_icon(image: Instance) -> None:
-    """Store an icon uncompressed. Otherwise it would have to be in the file's new transfer syntax."""
-    frames = read_all_frames(image, DEFAULT_LIMITS)
-    values = np.stack(stored_values(frames, "cpu", DEFAULT_LIMITS))
-    data = values.astype(f"<{values.dtype.kind}{image.header.allocated // 8}").tobytes()
-    dataset = image.dataset
-    dataset.PhotometricInterpretation = frames[0].pixel_format.photometric
-    if image.header.samples > 1:
-        dataset.PlanarConfiguration = 0
-    dataset.add_new(PIXEL_DATA, "OB" if image.header.allocated == 8 else "OW", pad_to_even(data))
+def lossy_elements(image: StoredImage, ratio: float) -> Elements:
+    """Return the elements that a source lacks to show a loss in its codestreams (PS3.3 C.7.6.1.1.5)."""
+    values = {
+        tags.IS_LOSSY: ("CS", "01"),
+        tags.LOSSY_RATIO: ("DS", f"{ratio:.2f}"),
+        tags.LOSSY_METHOD: ("CS", str(image.lossy_method)),
+    }
+    return {tag: _text_element(tag, *values[tag]) for tag in image.missing_lossy_tags}
+
+
+def encapsulate(elements: Elements, streams: Sequence[bytes]) -> tuple[Elements, list[Any]]:
+    """Return the source's kind of offset tables, and pixel data with a fragment a frame (PS3.5 A.4.4)."""
+    lengths = [len(stream) + len(stream) % 2 for stream in streams]
+    offsets = list(itertools.accumulate((_ITEM_HEADER + length for length in lengths[:-1]), initial=0))
+    tables, basic = dict(_NO_OFFSETS), b""
+    if tags.OFFSETS in elements or offsets[-1] > MAX_BASIC_OFFSET:
+        for tag, numbers in ((tags.OFFSETS, offsets), (tags.LENGTHS, lengths)):
+            tables[tag] = encode_element(tag, "OV", struct.pack(f"<{len(numbers)}Q", *numbers))
+    else:
+        basic = struct.pack(f"<{len(offsets)}I", *offsets)
+    if tags.TOTAL_LENGTH in elements:
+        tables[tags.TOTAL_LENGTH] = encode_element(tags.TOTAL_LENGTH, "UV", struct.pack("<Q", sum(lengths)))
+    pieces = [_pixel_data_header("OB", UNDEFINED_LENGTH) + encode_item(basic)]
+    for stream, length in zip(streams, lengths, strict=True):
+        pieces += ITEM + struct.pack("<I", length), stream, bytes(length - len(stream))
+    return tables, [*pieces, DELIMITER]
+
+
+def native_pixel_data(samples: Any, allocated: int) -> tuple[Elements, list[Any]]:
+    """Return what `encapsulate` does, for the bytes of uncompressed samples."""
+    padding = len(samples) % 2
+    header = _pixel_data_header("OB" if allocated == 8 else "OW", len(samples) + padding)
+    return _NO_OFFSETS, [header, samples, bytes(padding)]
+
+
+def _pixel_data_header(vr: str, length: int) -> bytes:
+    return encode_element(tags.PIXEL_DATA, vr, b"")[:-4] + struct.pack("<I", length)
+
+
+def _text_element(tag: int, vr: str, text: str) -> bytes:
+    return encode_element(tag, vr, pad_to_even(text.encode(), b" "))

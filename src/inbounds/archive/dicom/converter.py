@@ -1,0 +1,80 @@
+"""The side of the `Converter` interface for DICOM files."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.archive.dicom.comparison import find_differences
+from inbounds.archive.dicom.conversion import convert_instances, copy_error
+from inbounds.archive.dicom.instances import InstanceGroup, sort_by_kind
+from inbounds.archive.dicom.planning import DICOMDIR, ConversionPlan, plan_conversion
+from inbounds.archive.jobs import Outcome
+from inbounds.archive.joining import join_files
+from inbounds.archive.results import Status
+from inbounds.archive.tasks import Run, Task
+from inbounds.image.errors import DecodeError
+
+_MEMORY_PER_BYTE = 4  # Converting and verifying take up to about this many times the size of the samples.
+_ENCODER_COMMENT = re.compile(
+    rb"\x00\x01(Created by OpenJPEG|OpenJPH|Kakadu-|Kdu-Layer-Info|Creator: JasPer)"
+)
+
+
+def dicom_converters(tasks: list[Task], contents: ib.Slices, run: Run) -> Iterator["DicomConverter"]:
+    for indices, group in sort_by_kind(contents, run.representatives):
+        yield DicomConverter([tasks[index] for index in indices.tolist()], group, run)
+
+
+class DicomConverter:
+    """Converts DICOM files of one kind. Making it plans that, and defers the job of a tree's DICOMDIR."""
+
+    is_lossy = False
+
+    def __init__(self, tasks: list[Task], group: InstanceGroup, run: Run) -> None:
+        self.tasks, self._group, self._run, options = tasks, group, run, run.options
+        self.category, size = "", 0
+        self._plan: ConversionPlan | DecodeError
+        try:
+            plan = group.conclude(plan_conversion, options.slides, options.decompress)
+            self._plan = copy_error(plan) if isinstance(plan, str) else plan
+            if isinstance(plan, ConversionPlan):
+                header, self.category = (
+                    group.image.header,
+                    f"{group.image.syntax} {group.image.header.photometric}",
+                )
+                self.category += f" {header.stored} {header.allocated}"
+                size = len(group.image.frames) * group.image.frame_samples * header.allocated // 8
+            elif plan == DICOMDIR and options.is_tree:
+                for task in tasks:
+                    task.outcome = Outcome(Status.SKIPPED, is_deferred=True)
+        except DecodeError as error:
+            self._plan = error
+        self.memory_bytes = [_MEMORY_PER_BYTE * size or len(task.data) for task in tasks]
+        for index, task in enumerate(tasks):
+            task.index = index
+        if options.decompress and size:
+            self._note_comments()
+
+    def _note_comments(self) -> None:
+        """Note each file whose frames have comments besides those with which encoders sign their work."""
+        count = len(self._group.image.frames)
+        for index, comments in enumerate(self._group.comments()):
+            if not all(map(_ENCODER_COMMENT.match, comments)):
+                self.tasks[index // count].notice = "the comments in its frames are not carried over"
+
+    def known_error(self, task: Task) -> Exception | None:
+        return self._plan if isinstance(self._plan, DecodeError) else None
+
+    def convert(self, tasks: list[Task]) -> list[Any]:
+        assert isinstance(self._plan, ConversionPlan)
+        return convert_instances(self._sources(tasks), self._plan, self._run.options.device)
+
+    def differences(self, tasks: list[Task], outputs: list[Any]) -> list[str | None]:
+        packed = join_files([[each] for each in outputs])
+        return find_differences(self._sources(tasks), packed, self._run.options, self._run.representatives)
+
+    def _sources(self, tasks: list[Task]) -> InstanceGroup:
+        return self._group.take(np.array([task.index for task in tasks]))

@@ -1,0 +1,88 @@
+"""Converts JPEG and JPEG 2000 files, and says which of them are better copied."""
+
+from typing import Any
+
+import inbounds as ib
+from inbounds.archive.jobs import Options
+from inbounds.archive.samples import decoded_sizes
+from inbounds.archive.tasks import Task
+from inbounds.archive.verification import describe_files, find_differences
+from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.sniff import FileType
+from inbounds.image.limits import DEFAULT_LIMITS
+from inbounds.image.metadata import ImageInfo
+from inbounds.image.transcoding.trailing_data import may_be_picture, trailing_data
+
+_MEMORY_PER_BYTE = 8  # A file and its result together take up to about this many times the file's size.
+
+
+class ImageConverter:
+    """Converts image files of one type. Making it reads their headers, and sets their reasons and notices."""
+
+    def __init__(self, tasks: list[Task], options: Options) -> None:
+        self.tasks, self._options, file_type = tasks, options, tasks[0].type
+        self.category, self.is_lossy = file_type.name, file_type is FileType.JPEG and options.step is not None
+        for index, task in enumerate(tasks):
+            task.index, task.data = index, bytes(task.data)
+        batch = parse_headers(
+            [task.data for task in tasks], "cpu", DEFAULT_LIMITS, to_rewrite=True, planar=True
+        )
+        sizes = zip(tasks, decoded_sizes(batch).tolist(), strict=True)
+        self.memory_bytes = [_MEMORY_PER_BYTE * len(task.data) + size for task, size in sizes]
+        self._errors = {index: batch.job.error(index) for index in batch.error_codes.nonzero()[0].tolist()}
+        for task, info in zip(tasks, describe_files(batch), strict=True):
+            if isinstance(info, ImageInfo) and options.is_tree:
+                task.copy_reason = _reason_to_copy(task, info)
+            elif isinstance(info, ImageInfo):
+                task.notice = _notice(task, info)
+
+    def known_error(self, task: Task) -> Exception | None:
+        return self._errors.get(task.index)
+
+    def convert(self, tasks: list[Task]) -> list[Any]:
+        files, options = [task.data for task in tasks], self._options
+        return ib.image.transcode_batch(files, "htj2k", options.device, "return", step=options.step)
+
+    def differences(self, tasks: list[Task], outputs: list[Any]) -> list[str | None]:
+        results = [task.result for task in tasks] if self.is_lossy else None
+        return find_differences(
+            [task.data for task in tasks], list(map(bytes, outputs)), self._options, results
+        )
+
+
+def _reason_to_copy(task: Task, info: ImageInfo) -> str:
+    """Return why an image in a tree is copied: what other programs would miss or misread in its output."""
+    if task.job.sidecar and task.output_path != task.job.output_path:
+        return f"under another name it would be parted from {task.job.sidecar}"
+    if _is_cmyk_jpeg(info):
+        return "a CMYK JPEG file, whose inks other programs would misread in HTJ2K"
+    if info.format != "htj2k" and (size := _trailing_image_size(task)):
+        return f"{size:,} bytes after its end, such as another picture, would be hidden"
+    return ""
+
+
+def _notice(task: Task, info: ImageInfo) -> str:
+    """Say what other programs will miss or misread in the output of a named file, which is never copied."""
+    notices = []
+    if task.job.sidecar:
+        notices.append(f"{task.job.sidecar} is not carried over")
+    if _is_cmyk_jpeg(info):
+        notices.append(
+            "its inks keep JPEG's polarity, so other programs may show a negative; `encode` avoids that"
+        )
+    if size := _trailing_image_size(task):
+        notices.append(
+            f"{size:,} bytes after its end, such as another picture, are kept where viewers do not look"
+        )
+    return "; ".join(notices)
+
+
+def _is_cmyk_jpeg(info: ImageInfo) -> bool:
+    """JPEG has 0 for full ink, and JPEG 2000 for none. No box that Pillow reads can invert the samples."""
+    return info.format == "jpeg" and info.channels == 4
+
+
+def _trailing_image_size(task: Task) -> int:
+    """Return the size of the data after the image if that may be another image, or 0. Boxes do not count."""
+    tail = trailing_data(task.data) if task.type in (FileType.JPEG, FileType.CODESTREAM) else b""
+    return len(tail) if may_be_picture(tail) else 0
