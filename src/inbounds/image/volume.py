@@ -125,6 +125,7 @@ def read_dicom(
     rescale: bool = False,
     *,
     series: Series | str | int | None = None,
+    display: bool = False,
     partial: bool = False,
     color: Color = None,
     limits: Limits = DEFAULT_LIMITS,
@@ -135,10 +136,11 @@ def read_dicom(
     `list_series`. If they hold several series, `series` chooses one: by such an item, or by its UID,
     description or number. `frames` is an index, a slice or a list of indices into the sorted frames. Frames
     of several volumes, such as two echoes or a localiser, are an error unless it is "all". `rescale` gives
-    floats, with each frame's own slope and intercept applied. With `partial`, damaged files give what they
-    can, and the volume lists their errors. `color` says what three samples are, if the caller knows better
-    than the files. `limits` bound the whole call. It needs the extra `inbounds[dicom]`.
+    floats, with each frame's own slope and intercept or Modality LUT applied. `display` gives what a viewer
+    shows, as floats from 0 to 1, with windows, inversion and palettes applied too. With `partial`, damaged
+    files give what they can, and the volume lists their errors. `color` says what three samples are, if the
+    caller knows better than the files. `limits` bound the whole call. It needs the extra `inbounds[dicom]`.
     """
     read = load(".containers.dicom.series").read_series
-    volume: Volume = read(paths, ib.device(device), frames, rescale, series, partial, color, limits)
+    volume: Volume = read(paths, ib.device(device), frames, rescale, display, series, partial, color, limits)
     return volume

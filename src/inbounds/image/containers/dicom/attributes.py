@@ -13,10 +13,12 @@ from inbounds.image.containers.dicom.query import PER_FRAME, SHARED, frame_paths
 from inbounds.image.errors import DecodeError
 
 _TRANSFORMATION = "PixelValueTransformationSequence"
+MODALITY_LUT = _TRANSFORMATION, "ModalityLUTSequence"
 RESCALE_PATHS = (
     *frame_paths(_TRANSFORMATION, "RescaleSlope"),
     *frame_paths(_TRANSFORMATION, "RescaleIntercept"),
-    *top_level("DoseGridScaling", "ModalityLUTSequence"),
+    *frame_paths(*MODALITY_LUT),
+    *top_level("DoseGridScaling"),
 )
 
 _MAX_MAGNITUDE = 1e38
@@ -165,7 +167,5 @@ def rescale_of(frames: FrameList) -> Floats:
     return pairs
 
 
-def refuse_modality_lut(frames: FrameList) -> None:
-    if (has_table := frames.headers.counts[frames.find(None, "ModalityLUTSequence")] != 0).any():
-        cause = "it has a Modality LUT, which a slope and an intercept cannot stand for"
-        raise frames.instances.error(frames.files[has_table.argmax()], "request", cause)
+def has_modality_lut(frames: FrameList) -> bool:
+    return frames.has(*MODALITY_LUT) and bool(frames.headers.counts[frames.find(*MODALITY_LUT)].any())

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.containers.dicom.attributes import FrameList, refuse_modality_lut, rescale_of
+from inbounds.image.containers.dicom.attributes import FrameList, has_modality_lut, rescale_of
 from inbounds.image.containers.dicom.budget import Budget, check_frames, check_volume, limits_per_frame
 from inbounds.image.containers.dicom.columns import Floats, Indices, groups_of
+from inbounds.image.containers.dicom.display import TransformPlanner
 from inbounds.image.containers.dicom.frame_batch import FrameBatch, FrameFormat
 from inbounds.image.containers.dicom.pixel_format import (
     coded_shape,
@@ -20,6 +21,7 @@ from inbounds.image.containers.dicom.pixel_format import (
 from inbounds.image.containers.dicom.splitting import layout_mismatch
 from inbounds.image.containers.dicom.stored_frames import StoredFrames
 from inbounds.image.containers.dicom.volume_assembly import store_zeros, volume_dtype
+from inbounds.image.containers.dicom.volume_transform import Shape, VolumeTransform
 from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.errors import DecodeError
@@ -28,8 +30,6 @@ from inbounds.image.limits import Limits
 MAX_EXPANSION = 2
 """A codestream is charged to the budget for what it has beyond this multiple of its samples' bytes."""
 _FRAMES_COMPARED = 8
-
-Shape = tuple[int, int, int]
 
 
 @dataclass
@@ -41,6 +41,7 @@ class ReadContext:
     device: str = "cpu"
     rescale: bool = False
     color: ColorOverride = ColorOverride.AS_DECLARED
+    display: bool = False
     errors: list[DecodeError] = field(default_factory=list)
 
     def tolerate(self, error: DecodeError) -> None:
@@ -58,28 +59,34 @@ class ReadContext:
 def decode_volume(stored: StoredFrames, chosen: FrameList, context: ReadContext) -> tuple[Any, str]:
     """Decode some frames to one array, and give it with its photometric interpretation."""
     _check_limits(stored, chosen, context)
-    limits, scales = limits_per_frame(context.budget.limits, len(chosen)), None
-    if context.rescale:
-        refuse_modality_lut(chosen)
-        scales = rescale_of(chosen)
+    limits = limits_per_frame(context.budget.limits, len(chosen))
+    has_second_pass = context.display or (context.rescale and has_modality_lut(chosen))
+    scales = rescale_of(chosen) if context.rescale and not has_second_pass else None
     frames = FrameBatch(stored, chosen.files, chosen.numbers, context.device, limits, context.color)
     slots, shape = _decodable(frames, context)
     frames = frames if len(slots) == len(frames.files) else frames.select(slots)
     photometric = _common_photometric(chosen, frames)
-    dtype, size = (
-        volume_dtype((each.pixel_format.dtype for each in frames.formats), context.rescale),
-        math.prod(shape),
-    )
+    dtypes, size = [each.pixel_format.dtype for each in frames.formats], math.prod(shape)
+    dtype, transform = volume_dtype(dtypes, scales is not None), None
     check_volume(limits, len(chosen) * size * dtype.itemsize, name_of(chosen))
+    if has_second_pass:
+        kinds = np.full(len(chosen), frames.kinds[0])  # A frame that gives nothing counts as like the first.
+        kinds[slots] = frames.kinds
+        planner = TransformPlanner(chosen, frames.formats, kinds, limits)
+        transform = VolumeTransform(planner, photometric, dtype, context.display)
+        check_volume(limits, len(chosen) * size * transform.bytes_per_sample, name_of(chosen))
 
     out = ib.empty(len(chosen) * size, dtype, context.device)
     is_decoded = _decode(
         frames, out, slots * size, None if scales is None else scales[slots], context, limits
     )
+    blanks = slots[:0]
     if is_decoded.sum() < len(chosen):
         blanks = np.setdiff1d(np.arange(len(chosen)), slots[is_decoded])
         store_zeros(out, blanks * size, size, None if scales is None else scales[blanks], context.device)
     shape = _resolve_swapped_size(shape, chosen, frames, out, slots, np.flatnonzero(is_decoded))
+    if transform:
+        (out, shape), photometric = transform.apply(out, shape, blanks, context.device), transform.photometric
     return out.reshape((len(chosen), *(shape if shape[2] > 1 else shape[:2]))), photometric
 
 

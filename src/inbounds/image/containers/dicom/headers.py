@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from inbounds.image.containers.dicom.columns import Floats, Indices, Mask
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
 from inbounds.image.containers.dicom.matches import Match
-from inbounds.image.containers.dicom.query import Query, ValueKind
+from inbounds.image.containers.dicom.query import AttributePath, Query, ValueKind
 from inbounds.image.containers.dicom.scanner import Status
 from inbounds.image.core.lazy_import import load
 
@@ -73,6 +73,9 @@ class Headers:
     def find_all(self, *path: str) -> Indices:
         """All the matches of an attribute. Those of one file are in its order."""
         return np.flatnonzero(self._attributes[:UNKNOWN] == self.query.numbers[path])
+
+    def path(self, match: int) -> AttributePath:
+        return self.query.paths[int(self._attributes[match])]
 
     def number_at(self, matches: Indices, positions: Any) -> Floats:
         """One number of each match, or NaN if it has none at that position."""

@@ -11,6 +11,7 @@ from inbounds.image.containers.dicom.attributes import RESCALE_PATHS
 from inbounds.image.containers.dicom.budget import HEADER_ALLOWANCE, Budget, check_frames
 from inbounds.image.containers.dicom.columns import Indices
 from inbounds.image.containers.dicom.decoding import MAX_EXPANSION, ReadContext, decode_volume
+from inbounds.image.containers.dicom.display import DISPLAY_PATHS
 from inbounds.image.containers.dicom.folder import lost_slices, walk
 from inbounds.image.containers.dicom.geometry import SPACING_PATHS, FrameStack, stack_of
 from inbounds.image.containers.dicom.identity import (
@@ -35,7 +36,7 @@ from inbounds.image.limits import Limits
 from inbounds.image.volume import Series, Volume
 
 SERIES_PATHS = LISTING_PATHS + COPY_PATHS + SPACING_PATHS + RESCALE_PATHS
-_QUERY = Query(SERIES_PATHS)
+_QUERY, _DISPLAY_QUERY = Query(SERIES_PATHS), Query(SERIES_PATHS + DISPLAY_PATHS)
 
 
 def read_series(
@@ -43,18 +44,21 @@ def read_series(
     device: str,
     frames: Any,
     rescale: bool,
+    display: bool,
     series: Any,
     partial: bool,
     color: Color,
     limits: Limits,
 ) -> Volume:
     """Implement `image.read_dicom`, which documents the arguments."""
-    context = ReadContext(Budget(limits), bool(partial), device, bool(rescale), as_color(color))
+    context = ReadContext(
+        Budget(limits), bool(partial), device, bool(rescale), as_color(color), bool(display)
+    )
     create_context(device)
     if isinstance(paths, Series) and series is None:
         paths, series = paths.files, paths
     items = _among(as_items(paths), series) if isinstance(series, Series) else as_items(paths)
-    study = Study(items, _QUERY, context, keeps_datasets=True)
+    study = Study(items, _DISPLAY_QUERY if display else _QUERY, context, keeps_datasets=True)
     instances, files = study.instances, _choose_files(study, series, context)
     places = series._frames if isinstance(series, Series) else None
     allows_mix = isinstance(frames, str) and frames == "all"
