@@ -70,6 +70,21 @@ def conversions(device):
     image.decode(peers.htj2k(PICTURES[0])[:-900], device, partial=True)
 
 
+def containers(device):
+    entries = {f"{color}PaletteColorLookupTableData": bytes(256) for color in ("Red", "Green", "Blue")}
+    palette = {
+        "PhotometricInterpretation": "PALETTE COLOR",
+        "RedPaletteColorLookupTableDescriptor": [256, 0, 8],
+    }
+    files = [dicom(DEEP[None], bits=12), dicom(DEEP[None], **palette, **entries)]
+    files += [pyramid(PICTURES[:1], 34712, peers.htj2k)] * 2
+    for options in {}, {"rescale": True}, {"display": True}:
+        image.decode_batch(files, device, regions=(3, 5, 66, 77), **options)
+    image.read_dicom(
+        dicom(DEEP[None], WindowCenter=9, WindowWidth=99, VOILUTFunction="SIGMOID"), device, display=True
+    )
+
+
 def raster_codec(device):
     """Only the toy codec reaches the kernels of `RasterDecoder`."""
     data, row = b"TOY1\0\x15\0\x83\3" + bytes(21 * 131 * 3), Codec("toy", "Toy", TOY_DECODER, (b"TOY1",))
@@ -141,7 +156,16 @@ def tensor_cores(device):
 PARTS = {
     **{
         part.__name__: part
-        for part in (decoding, conversions, raster_codec, encoding, recoding, library, tensor_cores)
+        for part in (
+            decoding,
+            conversions,
+            containers,
+            raster_codec,
+            encoding,
+            recoding,
+            library,
+            tensor_cores,
+        )
     },
     "corpus_jpeg2000": lambda device: decode_corpus(("ht", "part1", "jp2"), device),
     "corpus_others": lambda device: decode_corpus(("jpeg", "dicom", "field"), device),

@@ -9,8 +9,10 @@ import imagecodecs
 import numpy as np
 import pytest
 from harness import BACKENDS, wait_for_python
+from image.dicoms import dicom
 from image.peers import htj2k
 from image.samples import picture
+from image.slides import pyramid
 
 from inbounds import image
 
@@ -386,3 +388,12 @@ def test_another_back_end_is_not_taken_for_cuda(monkeypatch):
     monkeypatch.setattr("inbounds.device", lambda name: "toy:0")
     with pytest.raises(ValueError, match="on the CPU or on CUDA, not on toy"):
         ImageLoader([], batch_size=1, size=8, device="toy")
+
+
+def test_dicom_and_tiff_files(device, tmp_path):
+    window = {"WindowCenter": 100, "WindowWidth": 90, "PhotometricInterpretation": "MONOCHROME1"}
+    files = [dicom(np.moveaxis(PICTURES[0], 2, 0), **window), pyramid(PICTURES[1:2], 34712, htj2k), FILES[2]]
+    (path := tmp_path / "a.dcm").write_bytes(files[0])
+    ((images, _),) = loader([path, *files[1:]], device=device, frame=0, display=True)
+    shown = image.read_dicom(path, frames=0, display=True).numpy()[0, ..., None].repeat(3, axis=2) * 255
+    assert is_near(images, torch.stack(list(map(resized, (shown, *PICTURES[1:3])))))

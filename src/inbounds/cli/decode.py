@@ -7,7 +7,7 @@ import typer
 
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.messages import print_results
-from inbounds.convert.decoding import Selection, decode_files
+from inbounds.convert.decoding import DicomValues, Selection, decode_files
 from inbounds.convert.writers import OutputFormat, format_of
 from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import names_folder
@@ -16,7 +16,7 @@ from inbounds.fileio.output_paths import names_folder
 def decode(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE", readable=False, help="Image files, such as JPEG, JPEG 2000 or HTJ2K."),
+        typer.Argument(metavar="FILE", readable=False, help="JPEG, JPEG 2000, HTJ2K, DICOM or TIFF files."),
     ],
     output: Annotated[
         str,
@@ -43,6 +43,18 @@ def decode(
     layers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Decode only the first N quality layers.")
     ] = None,
+    frame: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Decode this DICOM frame or TIFF page, counted from 0."),
+    ] = None,
+    values: Annotated[
+        DicomValues | None,
+        typer.Option(
+            case_sensitive=False,
+            metavar="|".join(DicomValues),
+            help="The values to write of a DICOM file. By default, display for PNG and otherwise stored.",
+        ),
+    ] = None,
     pixels_only: Annotated[
         bool,
         typer.Option("--pixels-only", help="Write the first image's samples, unscaled, and no metadata."),
@@ -58,11 +70,20 @@ def decode(
     A .npy file holds exactly what inbounds.image.decode returns. Its samples are never scaled, and a profile
     or an orientation that it lacks is listed.
 
+    A DICOM file becomes a PNG file of 8 bits that shows it as a viewer would. No element of a DICOM file is
+    written to any output, but for a colour profile.
+
     An existing output is replaced, unless it is one of the inputs. A file that fails is reported, the others
     are still written, and the exit status is 1.
     """
-    selection = Selection(reduce, None if region is None else _parse_region(region), layers)
+    box = None if region is None else _parse_region(region)
     format, output_paths = _choose_output_paths(files, output, format)
+    if values is None:
+        values = DicomValues.DISPLAY if format is OutputFormat.PNG and not pixels_only else DicomValues.STORED
+    frame = 0 if frame is None and pixels_only else frame
+    selection = Selection(
+        reduce, box, layers, frame, values is DicomValues.RESCALED, values is DicomValues.DISPLAY
+    )
     device = choose_device(device)
     print_results(
         "decoded", device, decode_files(files, output_paths, format, device, selection, pixels_only)
@@ -91,7 +112,7 @@ def _choose_output_paths(
                 f"cannot tell which format to write to {output}: name a .png, .tif, .tiff or .npy file, "
                 "or give --format png, tiff or npy to fill a folder"
             )
-        return format, [Path(output, f"{file.stem}.{format}") for file in files]
+        return format, [Path(output, f"{_stem(file)}.{format}") for file in files]
     if len(files) > 1:
         raise UsageError(
             f"{len(files)} images do not fit in the one file {output}; give a folder and --format {named}"
@@ -99,3 +120,8 @@ def _choose_output_paths(
     if format not in (None, named):
         raise UsageError(f"--format {format} does not match the name {output}")
     return named, [Path(output)]
+
+
+def _stem(path: Path) -> str:
+    """Return a name without its extension. A number is none: DICOM files are often named by their UIDs."""
+    return path.name if path.suffix[1:].isdecimal() else path.stem

@@ -15,14 +15,20 @@ import inbounds as ib
 from inbounds.cli.messages import plural, print_error
 from inbounds.fileio.errors import FILE_ERRORS, describe_error
 from inbounds.fileio.inputs import read_input
-from inbounds.image.core.registry import codec_for_format, formats
+from inbounds.image.core.registry import codec_for_format
 from inbounds.image.errors import printable
+
+_SERIES_FIELDS = "uid", "number", "description", "part", "modality", "shape", "files"
 
 
 def info(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE", readable=False, help="Image files, such as JPEG, JPEG 2000 or HTJ2K."),
+        typer.Argument(
+            metavar="FILE",
+            readable=False,
+            help="JPEG, JPEG 2000, HTJ2K, DICOM or TIFF files, or folders of DICOM files.",
+        ),
     ],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a list with an object for each file.")
@@ -30,50 +36,74 @@ def info(
 ) -> None:
     """Describe images from their headers, without decoding them.
 
+    For a folder, list the DICOM series in it and in its subfolders.
+
     A file that cannot be read is reported, and the exit status is 1. In JSON, its object has an "error".
     """
     records: list[dict[str, Any]] = []
     failed = False
     for path in files:
         try:
-            header = ib.image.info(path if path.is_file() else read_input(path))
+            record, lines = _describe_folder(path) if path.is_dir() else _describe_file(path)
         except FILE_ERRORS as error:
             print_error(error, path)
             records.append({"file": str(path), "error": describe_error(error)})
             failed = True
             continue
-        if as_json:
-            fields = {name: value for name, value in dataclasses.asdict(header).items() if name[0] != "_"}
-            fields |= {"bits": header.bits, "signed": header.signed}
-            for name, data in (("icc_profile", header.icc_profile), ("exif", header.exif)):
-                fields[name] = None if data is None else {"size": len(data)}
-            fields["orientation"] = header.orientation
-            fields["boxes"] = [
-                {"type": b.type, "offset": b.offset, "size": len(b.data)} for b in header.boxes
-            ]
-            records.append({"file": str(path), **fields})
-        else:
-            typer.echo("\n".join([printable(path), *(f"  {name:12}{text}" for name, text in _rows(header))]))
+        records.append({"file": str(path), **record})
+        if not as_json:  # Names and descriptions are the users' own text, which a terminal must not obey.
+            typer.echo("\n".join(map(printable, [path, *(f"  {line}" for line in lines)])))
     if as_json:
         typer.echo(json.dumps(records, indent=2))
     if failed:
         raise typer.Exit(1)
 
 
+def _describe_file(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """Return a file's description for JSON, and as lines of text."""
+    header = ib.image.info(path if path.is_file() else read_input(path))
+    fields = {name: value for name, value in dataclasses.asdict(header).items() if name[0] != "_"}
+    fields |= {"bits": header.bits, "signed": header.signed}
+    for name, data in (("icc_profile", header.icc_profile), ("exif", header.exif)):
+        fields[name] = None if data is None else {"size": len(data)}
+    fields["orientation"] = header.orientation
+    fields["boxes"] = [{"type": b.type, "offset": b.offset, "size": len(b.data)} for b in header.boxes]
+    return fields, [f"{name:12}{text}" for name, text in _rows(header)]
+
+
+def _describe_folder(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """Return a folder's DICOM series for JSON, and as lines of a table."""
+    if not (found := ib.image.list_series(path)):
+        raise ib.image.DecodeError("request", "the folder holds no DICOM image", None)
+    rows: list[tuple[str, ...]] = [("number", "modality", "shape", "files", "description", "UID")]
+    for series in found:
+        number, shape = "" if series.number is None else series.number, " x ".join(map(str, series.shape))
+        description = ", ".join(filter(None, (series.description, series.part)))
+        cells = number, series.modality, shape, f"{len(series.files):,}", description, series.uid
+        rows.append(tuple(printable(cell or "-") for cell in map(str, cells)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return {"series": [{name: getattr(each, name) for name in _SERIES_FIELDS} for each in found]}, lines
+
+
 def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
-    codec = codec_for_format(header.format).name
+    codec = codec_for_format(header.format)
     container = f"{header.container.upper()} file" if header.container else "raw codestream"
-    variant = container if codec == "jpeg2000" else header.progression
-    yield "format", ", ".join(filter(None, (formats()[header.format].title, variant)))
+    variant = container if codec.name == "jpeg2000" else header.progression or header.compression
+    title = next(each.title for each in codec.formats if each.name == header.format)
+    yield "format", ", ".join(filter(None, (title, variant)))
     origin = f", origin at {header.origin}" if any(header.origin) else ""
     yield "size", f"{header.width} x {header.height}{origin}"
-    runs = (
-        f"{len(list(run))} of {text}"
-        for text, run in itertools.groupby(map(_describe_component, header.components))
-    )
+    if header.frames > 1:
+        yield "frames", f"{header.frames:,}"
+    components = (_describe_component(each, header.is_float) for each in header.components)
+    runs = (f"{len(list(run))} of {text}" for text, run in itertools.groupby(components))
     yield "components", "; ".join(runs)
-    if codec == "jpeg2000":
+    if codec.name == "jpeg2000":
         yield from _wavelet_rows(header)
+    elif codec.name == "tiff":
+        yield "levels", str(header.levels)
+        yield "tiles", f"{header.tiles} of {_format_pair(header.tile_size)}"
     if header.restart_interval:
         yield "restarts", f"every {plural(header.restart_interval, 'MCU')}"
     if header.colour_space:
@@ -84,7 +114,7 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
         yield "Exif", f"orientation {header.orientation}"
     if header.boxes:
         yield (
-            "segments" if codec == "jpeg" else "other boxes",
+            "segments" if codec.name == "jpeg" else "other boxes",
             ", ".join(ascii(box.type) for box in header.boxes),
         )
 
@@ -99,11 +129,12 @@ def _wavelet_rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     yield "layers", str(header.layers)
 
 
-def _describe_component(component: ib.image.ComponentInfo) -> str:
+def _describe_component(component: ib.image.ComponentInfo, is_float: bool) -> str:
     subsampling = (
         "" if component.subsampling == (1, 1) else f", subsampled {_format_pair(component.subsampling)}"
     )
-    return f"{component.bits}-bit {'signed' if component.signed else 'unsigned'}{subsampling}"
+    kind = "float" if is_float else "signed" if component.signed else "unsigned"
+    return f"{component.bits}-bit {kind}{subsampling}"
 
 
 def _format_pair(pair: tuple[float, float]) -> str:

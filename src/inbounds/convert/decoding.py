@@ -1,5 +1,6 @@
-"""Decodes JPEG and JPEG 2000 files to PNG, TIFF or NumPy files."""
+"""Decodes image files to PNG, TIFF or NumPy files."""
 
+import enum
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.convert.metadata import by_codec
-from inbounds.convert.metadata.model import Metadata, MetadataKind
+from inbounds.convert.metadata.model import FormatError, Metadata, MetadataKind
 from inbounds.convert.results import ConversionResult, write_outputs
 from inbounds.convert.writers import DecodedImage, OutputFormat, write_image
 from inbounds.fileio.batching import map_in_batches
@@ -19,7 +20,7 @@ from inbounds.image.core.sniff import FileType, file_type_at
 from inbounds.image.io.source import MemorySource, PathSource
 from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
 
-_READ_IN_PART = FileType.JP2, FileType.CODESTREAM
+_READ_IN_PART = FileType.JP2, FileType.CODESTREAM, FileType.DICOM, FileType.TIFF
 _KEPT_IN_REGIONS = {
     MetadataKind.PROFILE,
     MetadataKind.ORIENTATION,
@@ -30,12 +31,25 @@ _KEPT_IN_REGIONS = {
 """Other metadata may hold a thumbnail of what a region leaves out, or coordinates that no longer fit."""
 
 
+class DicomValues(enum.StrEnum):
+    STORED = "stored"
+    RESCALED = "rescaled"
+    DISPLAY = "display"
+
+
 class Selection(NamedTuple):
     """The part of each image that is wanted. The fields are arguments of `image.decode_batch`."""
 
     reduce: int = 0
     regions: tuple[int, ...] | None = None
     layers: int | None = None
+    frame: int | None = None
+    rescale: bool = False
+    display: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.reduce or self.regions or self.layers) and self.frame is None
 
 
 class _Input(NamedTuple):
@@ -43,6 +57,8 @@ class _Input(NamedTuple):
     inks: CmykPolarity
     depths: tuple[int, ...]
     metadata: Metadata
+    is_quantised: bool
+    """If true, the decoder's values from 0 to 1 become samples of 8 bits."""
 
 
 def decode_files(
@@ -56,24 +72,34 @@ def decode_files(
     """Decode each source to its output path, and yield the results in order."""
     check_output_paths(sources, output_paths)
     make_output_folder(output_paths[0].parent, sources)
-    read, decode = functools.partial(_read, selection), functools.partial(_decode, device, selection)
+    read, decode = functools.partial(_read, selection, format), functools.partial(_decode, device, selection)
     write = functools.partial(write_image, format=format, pixels_only=pixels_only)
     return write_outputs(sources, output_paths, map_in_batches(sources, read, decode), write)
 
 
-def _read(selection: Selection, path: Path) -> tuple[_Input, int]:
+def _read(selection: Selection, format: OutputFormat, path: Path) -> tuple[_Input, int]:
     """Return a file, and the memory that its bytes and its pixels take. A tiny file can hold a vast image.
 
-    If only a part of a JPEG 2000 image is wanted, the decoder gets the path, and reads what it needs.
+    If only a part of an image is wanted and its format allows it, the decoder gets the path, and reads what
+    it needs.
     """
-    is_sparse = selection != Selection() and path.is_file() and file_type_at(path) in _READ_IN_PART
+    is_sparse = not selection.is_whole and path.is_file() and file_type_at(path) in _READ_IN_PART
     data = path if is_sparse else read_input(path)
-    info = ib.image.info(data)
+    info = ib.image.info(data, frame=selection.frame)
+    if info.frames > 1 and selection.frame is None:
+        raise FormatError(f"it has {info.frames:,} frames: choose one with --frame")
     with (MemorySource(data) if isinstance(data, bytes) else PathSource(path)).opened() as source:
-        metadata, depths = by_codec.read(source, info), by_codec.channel_depths(source, info)
-        samples = info.width * info.height * info.channels >> 2 * selection.reduce
-        memory = source.size + samples * -(-info.bits // 8)
-    return _Input(data, cmyk_polarity(info), depths, _adapt_metadata(metadata, selection)), memory
+        metadata = by_codec.read(source, info, selection.frame or 0)
+        depths, size = by_codec.channel_depths(source, info), source.size
+    gives_floats = info.format == "dicom" and (selection.display or selection.rescale)
+    if is_quantised := gives_floats and selection.display and format is OutputFormat.PNG:
+        metadata.dropped += ["its stored values"] * (info.photometric == "grey" or depths[0] != 8)
+        depths = (8,) * info.channels
+    samples = info.width * info.height * info.channels >> 2 * selection.reduce
+    memory = size + samples * (-(-info.bits // 8) + 4 * gives_floats)
+    return _Input(
+        data, cmyk_polarity(info), depths, _adapt_metadata(metadata, selection), is_quantised
+    ), memory
 
 
 def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:
@@ -94,6 +120,11 @@ def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:
 def _decode(device: str, selection: Selection, files: list[_Input]) -> list[DecodedImage | Exception]:
     images = ib.image.decode_batch([file.data for file in files], device, "return", **selection._asdict())
     return [
-        image if isinstance(image, Exception) else DecodedImage(np.asarray(image.numpy()), *file[1:])
+        image if isinstance(image, Exception) else _as_decoded(file, np.asarray(image.numpy()))
         for file, image in zip(files, images, strict=True)
     ]
+
+
+def _as_decoded(file: _Input, pixels: ib.Array) -> DecodedImage:
+    pixels = (pixels * 255).round().astype(np.uint8) if file.is_quantised else pixels
+    return DecodedImage(pixels, file.inks, file.depths, file.metadata)

@@ -59,10 +59,7 @@ def _read_png(data: bytes) -> SourceImage:
 
 
 def _read_tiff(data: bytes) -> SourceImage:
-    import tifffile
-
-    # For these makers' files tifffile would read every page at once, even if the pages form a loop.
-    with tifffile.TiffFile(io.BytesIO(data), is_lsm=False, is_ndpi=False, is_scanimage=False) as file:
+    with tiff_metadata.open_file(io.BytesIO(data)) as file:
         page = file.pages.first
         (pixels, bits), metadata = read_samples(page, data), tiff_metadata.read(file)
         if not metadata.further_images and (page.is_shaped or page.is_imagej or page.is_stk):

@@ -19,11 +19,18 @@ from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.metadata import ImageInfo
 
 
-def info(data: Input, *, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
-    """Describe a file from its headers, whether or not it can be decoded."""
-    found = parse_headers([data], "cpu", limits, only_describe=True).describe(0)
-    if isinstance(found, DecodeError):
+def info(data: Input, *, frame: int | None = None, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
+    """Describe a file from its headers, whether or not it can be decoded.
+
+    `frame` chooses among the pages of a TIFF file, which may differ. By default the first is described.
+    """
+    containers = arguments.as_container_options(frame)
+    batch = parse_headers([data], "cpu", limits, only_describe=True, containers=containers)
+    if isinstance(found := batch.describe(0), DecodeError):
         raise found
+    if frame and frame >= found.frames:
+        cause = f"it has no frame {frame}: the last is {found.frames - 1}"
+        raise DecodeError("request", cause, None, batch.job.files.names.get(0))
     return found
 
 
@@ -39,6 +46,9 @@ def decode(
     color: Color = None,
     partial: bool = False,
     tables: bytes | None = None,
+    frame: int | None = None,
+    rescale: bool = False,
+    display: bool = False,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Any:
     """Decode an image to an array of shape (H, W) or (H, W, C), in the channels that its file declares.
@@ -47,10 +57,16 @@ def decode(
     that many quality layers. `color` says what the components are, if the caller knows better than the file.
     With `partial`, a file that is cut short gives the best picture that it can. `tables` is a JPEG stream
     with the tables that the file leaves out.
+
+    A DICOM or TIFF file of several frames needs `frame`, which counts from 0. `rescale` and `display` give
+    the values of a DICOM file that they give in `read_dicom`.
     """
     device, regions = ib.device(device), None if region is None else [region]
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, 1)
-    batch = parse_headers([data], device, limits, reduce, regions, layers, color, partial, spec=spec)
+    containers = arguments.as_container_options(frame, rescale, display)
+    batch = parse_headers(
+        [data], device, limits, reduce, regions, layers, color, partial, spec=spec, containers=containers
+    )
     batch.job.raise_first_error()
     if out is None:
         return _decode_one(batch)
@@ -93,6 +109,9 @@ def decode_batch(
     color: Color = None,
     partial: bool = False,
     tables: Tables = None,
+    frame: int | None = None,
+    rescale: bool = False,
+    display: bool = False,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Sequence[Any]:
     """Decode each file as `decode` does. With `errors="return"`, a bad file's place holds its DecodeError.
@@ -103,11 +122,24 @@ def decode_batch(
     arguments.one_of("errors", errors, ("raise", "return"))
     device, files = ib.device(device), arguments.as_list(files, "decode_batch")
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, len(files))
+    containers = arguments.as_container_options(frame, rescale, display)
     batch = parse_headers(
-        files, device, limits, reduce, regions, layers, color, partial, spec=spec, numbered=True
+        files,
+        device,
+        limits,
+        reduce,
+        regions,
+        layers,
+        color,
+        partial,
+        spec=spec,
+        numbered=True,
+        containers=containers,
     )
     decoded = decode_images(batch, errors)
     batch.job.files.clear()  # The result should not keep the files in memory.
+    batch.job.opened.clear()
+    batch.decoders.clear()
     return decoded
 
 
@@ -131,6 +163,9 @@ def decode_tensor(
     color: Color = None,
     partial: bool = False,
     tables: Tables = None,
+    frame: int | None = None,
+    rescale: bool = False,
+    display: bool = False,
     out: Any = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Any:
@@ -168,6 +203,7 @@ def decode_tensor(
         spec=spec,
         min_size=size,
         numbered=True,
+        containers=arguments.as_container_options(frame, rescale, display),
     )
     tensor = load(".pixels.tensor")
     cmyk = tensor.find_cmyk(batch) if channels and channels <= 4 and color is None else None

@@ -42,7 +42,7 @@ class ImageInfo:
     """
 
     format: str
-    """The name of the format, such as "htj2k", "j2k" or "jpeg"."""
+    """The name of the format, such as "htj2k", "j2k", "jpeg", "dicom" or "tiff"."""
     container: Literal["jph", "jp2", "jpx"] | None
     width: int
     height: int
@@ -70,7 +70,14 @@ class ImageInfo:
     """The Exif data, as a TIFF structure."""
     restart_interval: int = 0
     """The MCUs between restart markers in the first scan of a JPEG file, or 0."""
+    frames: int = 1
+    """The number of DICOM frames or TIFF pages, of which `frame` chooses one."""
+    compression: str | None = None
+    """The name of a DICOM file's transfer syntax, or of a TIFF file's compression."""
+    is_float: bool = False
     _evidence: int = field(default=0, repr=False, compare=False)
+    _photometric: str | None = field(default=None, repr=False, compare=False)
+    """A container's own answer for `photometric`."""
 
     @property
     def _has_jpeg_inks(self) -> bool:
@@ -83,6 +90,8 @@ class ImageInfo:
     @property
     def photometric(self) -> str:
         """What `decode`'s first channels are: "grey", "RGB", "CMYK", "CIELab" or "bands"."""
+        if self._photometric:
+            return self._photometric
         space = self.colour_space or ("grey" if self.channels <= 2 else "RGB" if self.channels <= 4 else "")
         if space == "ICC":
             found = _PROFILE_SPACES.get((self.icc_profile or b"")[PROFILE_SPACE])

@@ -97,6 +97,9 @@ class ImageLoader:
         reduce: int | Literal["auto"] = 0,
         color: arguments.Color = None,
         partial: bool = False,
+        frame: int | None = None,
+        rescale: bool = False,
+        display: bool = False,
         limits: image.Limits = DEFAULT_LIMITS,
         readers: int = 2,
         prefetch: int = 2,
@@ -140,6 +143,7 @@ class ImageLoader:
             "reduce": reduce if reduce == "auto" else arguments.as_reduce(reduce),
             "color": color,
             "partial": partial,
+            **arguments.as_container_options(frame, rescale, display)._asdict(),
             "limits": limits,
         }
         # On the loop's stream, a batch would wait for the steps that are queued there.

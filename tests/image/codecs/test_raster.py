@@ -67,8 +67,3 @@ def test_an_impossible_header_is_refused_by_name(read):
     for bits, is_float in (0, False), (65, False), (24, True):
         with pytest.raises(image.DecodeError, match="unsupported: the samples are not integers of 1 to 64"):
             read(ramp(9, bits, is_float))
-
-
-def test_a_tiff_file_is_sent_to_open_tiff():
-    with pytest.raises(image.DecodeError, match=r"TIFF file; `image\.open_tiff` reads it"):
-        image.decode(b"II*\0" + bytes(20))

@@ -1,19 +1,24 @@
-"""Chooses how the metadata of a file of one of our own codecs is read."""
+"""Chooses how the metadata of a file of one of our own codecs or containers is read."""
 
-from inbounds.convert.metadata import jpeg, jpeg2000
+from inbounds.convert.metadata import jpeg, jpeg2000, tiff
 from inbounds.convert.metadata.model import Metadata
 from inbounds.image.core.registry import codec_for_format
 from inbounds.image.io.source import ByteSource
 from inbounds.image.metadata import ImageInfo
 
+_OTHER_METADATA = {"dicom": ["its DICOM elements"], "tiff": ["its other tags"]}
+"""What no output gets of a container's frame. DICOM's elements identify a patient."""
 
-def read(source: ByteSource, info: ImageInfo) -> Metadata:
+
+def read(source: ByteSource, info: ImageInfo, frame: int = 0) -> Metadata:
     codec = codec_for_format(info.format).name
     if codec == "jpeg":
         return jpeg.read(source.read(0, source.size), info)
     if codec == "jpeg2000":
         return jpeg2000.read(source, info)
-    dropped = [f"its {box.type!a} block" for box in info.boxes]
+    if codec == "tiff" and not frame:
+        return tiff.read_source(source)
+    dropped = [f"its {box.type!a} block" for box in info.boxes] + _OTHER_METADATA.get(codec, [])
     return Metadata(info.icc_profile or b"", info.exif or b"", dropped=dropped)
 
 

@@ -1,7 +1,7 @@
 """Reads and writes the metadata in the tags of a TIFF file."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from inbounds.convert.metadata import geotiff
 from inbounds.convert.metadata.icc import SRGB_CHROMATICITIES, add_profile
@@ -11,6 +11,7 @@ from inbounds.convert.metadata.png import comment_as_utf8
 from inbounds.image.containers.tiff.photometric import PALETTE, RGB, SEPARATED, WHITE_IS_ZERO, YCBCR
 from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.exif import exif_with
+from inbounds.image.io.source import ByteSource
 
 SUPPORTED = set(MetadataKind) - {
     MetadataKind.EXIF,
@@ -48,6 +49,28 @@ _TEXT_TAGS = {
 _UNITS_PER_INCH, _MICRONS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}, 25_400
 _COLOR_CHANNELS = {RGB: 3, YCBCR: 3, SEPARATED: 4}
 _REDUCED, _MAX_LEVELS = 1, 64
+_SCANNERS = "svs", "philips", "scn", "ndpi", "bif", "qpi", "avs"
+"""tifffile's names for the formats of slide scanners, whose text may identify a patient."""
+
+
+def open_file(file: BinaryIO) -> Any:
+    """Return a `tifffile.TiffFile` that reads no page before it is asked for."""
+    import tifffile
+
+    # For these makers' files tifffile would read every page at once, even if the pages form a loop.
+    return tifffile.TiffFile(file, is_lsm=False, is_ndpi=False, is_scanimage=False)
+
+
+def read_source(source: ByteSource) -> Metadata:
+    """Return the metadata of frame 0, for a caller that has chosen it among any others."""
+    with source.as_file() as stream, open_file(stream) as file:
+        metadata = read(file)
+        if any(getattr(file.pages.first, f"is_{name}", False) for name in _SCANNERS):
+            metadata.comments, metadata.xmp = [], b""
+            metadata.dropped.append("the scanner's description")
+    metadata.dropped += metadata.further_images
+    metadata.further_images = []
+    return metadata
 
 
 def read(file: Any) -> Metadata:

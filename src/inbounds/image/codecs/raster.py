@@ -34,7 +34,6 @@ _ROWS_PER_BLOCK, _MAX_BLOCKS = 16, 1024
 class RasterError(ErrorCode):
     NO_SIZE = "damaged", "the image has no height, no width or no channels"
     SAMPLE_TYPE = "unsupported", "the samples are not integers of 1 to 64 bits, or floats of 16, 32 or 64"
-    REDUCE = "request", "this format has no reduced resolutions, so `reduce` must be 0"
     YCBCR = "unsupported", "YCbCr samples in this format are not converted to RGB"
 
 
@@ -226,7 +225,7 @@ def _apply_options(
     elif options.max_bytes // shape.height // shape.width // shape.channels < shape.itemsize:
         header.fail(CommonError.IMAGE_SIZE, 0)  # The product itself could overflow.
     elif options.reduce > 0:
-        header.fail(RasterError.REDUCE, 0)
+        header.fail(CommonError.NO_REDUCTION, 0)
     elif options.color == ColorOverride.YCBCR and shape.channels < 3:
         header.fail(CommonError.NOT_YCBCR, 0)
     elif shape.channels >= 3 and options.wants_rgb(0):

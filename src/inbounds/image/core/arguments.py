@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.options import ALL_LAYERS, MAX_REDUCE, ColorOverride
+from inbounds.image.core.options import ALL_LAYERS, MAX_REDUCE, ColorOverride, ContainerOptions
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
 from inbounds.image.io.source import Streams
 
@@ -21,6 +21,7 @@ Color: TypeAlias = Literal["rgb", "ycbcr"] | None
 Tables: TypeAlias = bytes | Iterable[bytes | None] | None
 
 _COLORS = {None: ColorOverride.AS_DECLARED, "rgb": ColorOverride.RGB, "ycbcr": ColorOverride.YCBCR}
+_MAX_FRAME = 1 << 62
 _SINGLE_INPUTS = (bytes, bytearray, memoryview, str, os.PathLike)
 # This has the strides of a full array of regions, so that both use the same compiled kernel.
 _NO_REGIONS = np.zeros((1, 4), np.int64)[:0]
@@ -59,6 +60,11 @@ def as_color(color: Any) -> ColorOverride:
     color = color.lower() if isinstance(color, str) else color
     one_of("color", color, _COLORS)
     return _COLORS[color]
+
+
+def as_container_options(frame: Any, rescale: Any = False, display: Any = False) -> ContainerOptions:
+    number = None if frame is None else between("frame", frame, 0, _MAX_FRAME)
+    return ContainerOptions(number, bool(rescale), bool(display))
 
 
 def as_list(files: Any, function: str) -> Streams:

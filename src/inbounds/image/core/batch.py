@@ -15,11 +15,12 @@ from inbounds.image.core.arguments import Color, Regions
 from inbounds.image.core.background import create_context
 from inbounds.image.core.decoder import DecodeJob, Decoder
 from inbounds.image.core.error_codes import CommonError, unrecognised_error
+from inbounds.image.core.extras import MissingExtraError
 from inbounds.image.core.lazy_import import load
-from inbounds.image.core.options import ALL_LAYERS, DecodeOptions
-from inbounds.image.core.registry import classify, sequential_signatures
+from inbounds.image.core.options import ALL_LAYERS, ContainerOptions, DecodeOptions
+from inbounds.image.core.registry import CONTAINERS, Codec, classify, sequential_signatures
 from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_for, dtype_of, shape_of
-from inbounds.image.core.sniff import HEAD_SIZE
+from inbounds.image.core.sniff import DICOM_PREFIX, DICOM_PREFIX_AT, HEAD_SIZE, FileType, file_type
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import read_inputs
@@ -50,6 +51,10 @@ class Batch:
                 self.shapes = self.decoders[0].header_infos["output_shape"]
             else:
                 self._parse_mixed(matches)
+        if job.containers and job.containers.frame:
+            for number, decoder in enumerate(self.decoders):
+                if decoder.codec not in CONTAINERS.values():
+                    self.error_codes[(self.owners == number) & (self.error_codes == 0)] = CommonError.NO_FRAME
 
     def _parse_mixed(self, matches: list[Any]) -> None:
         job, owners = self.job, self.owners
@@ -59,14 +64,34 @@ class Batch:
             members = np.arange(owners.size) if members is None else members
             members = members[job.error_codes[members] == _UNKNOWN_FORMAT]
             if members.size:
-                owners[members] = len(self.decoders)
-                self.decoders.append(decoder := load(codec.decoder)(codec, job, members))
-                self.shapes[members] = decoder.header_infos["output_shape"][members]
-        for index in (owners == _NO_DECODER).nonzero()[0].tolist():
+                self._add_decoder(codec, members)
+        if job.containers and (unclaimed := (owners == _NO_DECODER).nonzero()[0]).size:
+            self._parse_containers(unclaimed)
+        for index in ((owners == _NO_DECODER) & (job.error_codes == _UNKNOWN_FORMAT)).nonzero()[0].tolist():
             found = unrecognised_error(bytes(job.files.contents[index][:HEAD_SIZE]))
             job.error_codes[index], job.offsets[index] = (
                 (CommonError.CHANGED, 0) if index in job.files.changed else found
             )
+
+    def _parse_containers(self, unclaimed: ib.Array) -> None:
+        files, types = self.job.files, np.full(len(unclaimed), FileType.DICOM)
+        # Nearly every DICOM file has the prefix, which spares a series a look at each file.
+        prefixes = files.heads(DICOM_PREFIX_AT + len(DICOM_PREFIX))[unclaimed, DICOM_PREFIX_AT:]
+        for at in (prefixes != list(DICOM_PREFIX)).any(axis=1).nonzero()[0].tolist():
+            types[at] = file_type(bytes(files.contents[unclaimed[at]][:HEAD_SIZE]))
+        for kind, container in CONTAINERS.items():
+            if (members := unclaimed[types == kind]).size:
+                try:
+                    self._add_decoder(container, members)
+                except MissingExtraError as error:  # The other files of the batch do not need it.
+                    for index in members.tolist():
+                        self.job.fail(index, DecodeError("unsupported", str(error), None))
+
+    def _add_decoder(self, codec: Codec, members: ib.Array) -> None:
+        decoder = load(codec.decoder)(codec, self.job, members)
+        self.owners[members] = len(self.decoders)
+        self.decoders.append(decoder)
+        self.shapes[members] = decoder.header_infos["output_shape"][members]
 
     def decoder_of(self, index: int) -> Decoder:
         """Return the decoder of a file that has no error."""
@@ -111,6 +136,7 @@ def parse_headers(
     only_describe: bool = False,
     numbered: bool = False,
     to_rewrite: bool = False,
+    containers: ContainerOptions | None = None,
 ) -> Batch:
     """Check the options, read the files, and parse their headers.
 
@@ -137,9 +163,10 @@ def parse_headers(
         spec.label,
     )
     is_sparse = only_describe or reduce != 0 or regions is not None or options.layers < ALL_LAYERS
+    is_sparse |= containers is not None and containers.frame is not None
     read_whole = sequential_signatures() if is_sparse and not only_describe else ()
     inputs = read_inputs(files, is_sparse, device, read_whole=read_whole)
-    job = DecodeJob(inputs, device, options, rows, spec, limits, numbered)
+    job = DecodeJob(inputs, device, options, rows, spec, limits, numbered, containers)
     if callable(regions):
         job.regions = arguments.as_regions(regions(_whole_sizes(job)), len(files))
     return Batch(job)

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.image.core.error_codes import CommonError, decode_error
-from inbounds.image.core.options import DecodeOptions
+from inbounds.image.core.options import ContainerOptions, DecodeOptions
 from inbounds.image.core.registry import Codec
 from inbounds.image.core.staging import Uploader
 from inbounds.image.core.stream_spec import StreamSpec
@@ -32,6 +33,11 @@ class DecodeJob:
     limits: Limits
     numbered: bool
     """If true, an error says which file of the batch it is about."""
+    containers: ContainerOptions | None = None
+    """If this is None, a container's file is refused, as it must be where a stream is expected."""
+    opened: dict[str, Any] = field(default_factory=dict)
+    """The headers that each container has read, by its name."""
+    _errors: dict[int, DecodeError] = field(default_factory=dict, init=False)
     error_codes: ib.Array = field(init=False)
     """An `ErrorCode` for each file, or 0."""
     offsets: ib.Array = field(init=False)
@@ -40,10 +46,17 @@ class DecodeJob:
     def __post_init__(self) -> None:
         self.error_codes, self.offsets = np.zeros((2, len(self.files.contents)), np.int64)
 
+    def fail(self, index: int, error: DecodeError) -> None:
+        """Give a file an error that has no code of its own."""
+        self.error_codes[index], self._errors[index] = CommonError.IN_CONTAINER, error.with_traceback(None)
+
     def error(self, index: int) -> DecodeError:
         code, offset = int(self.error_codes[index]), int(self.offsets[index])
-        name = self.files.names.get(index)
-        return decode_error(code, offset, self.limits, name, index if self.numbered else None)
+        name, number = self.files.names.get(index), index if self.numbered else None
+        if code == CommonError.IN_CONTAINER:
+            found = self._errors[index]
+            return DecodeError(found.kind, found.cause, found.offset, name, number)
+        return decode_error(code, offset, self.limits, name, number, self.containers is not None)
 
     def raise_first_error(self) -> None:
         if np.count_nonzero(self.error_codes):

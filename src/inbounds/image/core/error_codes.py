@@ -51,8 +51,12 @@ class CommonError(ErrorCode):
     WEBP = "unsupported", "this is a WebP file, not {formats}"
     HEIF = "unsupported", "this is a HEIF or AVIF file, not {formats}"
     LFS_POINTER = "unsupported", "this is a Git LFS pointer, whose file has not been fetched"
-    TIFF = "unsupported", "this is a TIFF file; `image.open_tiff` reads it"
-    DICOM = "unsupported", "this is a DICOM file; `image.read_dicom` reads it"
+    TIFF = "unsupported", "this is a TIFF file, not {formats}; `image.decode` and `image.open_tiff` read it"
+    DICOM = (
+        "unsupported",
+        "this is a DICOM file, not {formats}; `image.decode` and `image.read_dicom` read it",
+    )
+    IN_CONTAINER = "damaged", "the job holds the container's own error"
     HTML = "unsupported", "this is HTML or XML, perhaps the error page of a failed download"
     NO_TRANSCODER = "unsupported", "this format cannot be transcoded; decode the file and encode its pixels"
     FILE_SIZE = "unsupported", "the file is too large: the limit is 4 GiB"
@@ -61,6 +65,8 @@ class CommonError(ErrorCode):
 
     REDUCE = "request", "`reduce` is more than the image's decomposition levels, which are 3 for lossy JPEG"
     REGION = "request", "the region is not inside the image"
+    NO_REDUCTION = "request", "this format has no reduced resolutions, so `reduce` must be 0"
+    NO_FRAME = "request", "it has only frame 0"
     NO_PIXELS = "request", "no pixel of the image or region is left at this `reduce`"
     NOT_YCBCR = "request", 'color="ycbcr" needs three components'
     TENSOR_SIZE = "request", "its size is not that of the batch's first image: give `size`"
@@ -87,12 +93,17 @@ def unrecognised_error(head: bytes) -> tuple[CommonError, int]:
     return _OTHER_FILE_TYPES.get(file_type(head), CommonError.UNKNOWN_FORMAT), 0
 
 
-def cause_of(code: int, limits: Limits = DEFAULT_LIMITS) -> str:
+def cause_of(code: int, limits: Limits = DEFAULT_LIMITS, with_containers: bool = False) -> str:
     """Return the message of an error code, with its braces filled in."""
-    return _MESSAGES[code][1].format(formats=registry.list_titles(), **vars(limits))
+    return _MESSAGES[code][1].format(formats=registry.list_titles((), with_containers), **vars(limits))
 
 
 def decode_error(
-    code: int, offset: int, limits: Limits, filename: str | None, index: int | None
+    code: int,
+    offset: int,
+    limits: Limits,
+    filename: str | None,
+    index: int | None,
+    with_containers: bool = False,
 ) -> DecodeError:
-    return DecodeError(_MESSAGES[code][0], cause_of(code, limits), offset, filename, index)
+    return DecodeError(_MESSAGES[code][0], cause_of(code, limits, with_containers), offset, filename, index)

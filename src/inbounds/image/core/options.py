@@ -1,6 +1,7 @@
 """The decoding options that apply to every file of a batch, as a record that kernels read."""
 
 import enum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,14 @@ class ColorOverride(enum.IntEnum):
     AS_DECLARED = 0
     RGB = 1
     YCBCR = 2
+
+
+class ContainerOptions(NamedTuple):
+    """The public options that concern only DICOM and TIFF files."""
+
+    frame: int | None = None
+    rescale: bool = False
+    display: bool = False
 
 
 @ib.struct

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE, SIGNATURE_BOX
+from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE, SIGNATURE_BOX, FileType
 from inbounds.image.io.inputs import InputFiles
 
 MAX_SIGNATURE_BYTES = 16
@@ -121,6 +121,12 @@ CODECS: tuple[Codec, ...] = (
     ),
 )
 
+CONTAINERS: dict[FileType, Codec] = {
+    FileType.DICOM: Codec("dicom", "DICOM", ".containers.dicom.decoder:DicomDecoder"),
+    FileType.TIFF: Codec("tiff", "TIFF", ".containers.tiff_decoder:TiffDecoder"),
+}
+"""The containers whose files `decode` takes too. `sniff.py` recognises them among those of no codec."""
+
 
 def formats() -> dict[str, Format]:
     """Return the formats of all codecs, by name."""
@@ -154,9 +160,10 @@ def codec_for_head(head: bytes) -> Codec | None:
     return next((codec for codec in CODECS if head.startswith(codec.signatures)), None)
 
 
-def list_titles(codecs: Sequence[Codec] = ()) -> str:
+def list_titles(codecs: Sequence[Codec] = (), with_containers: bool = False) -> str:
     """Return titles for a message, such as "JPEG or JPEG 2000": by default, of the codecs with signatures."""
-    *others, last = [codec.title for codec in codecs or CODECS if codecs or codec.signatures]
+    listed = codecs or [codec for codec in CODECS if codec.signatures]
+    *others, last = [each.title for each in (*listed, *(CONTAINERS.values() if with_containers else ()))]
     return f"{', '.join(others)} or {last}" if others else last
 
 
@@ -217,7 +224,7 @@ def _encoders(codecs: tuple[Codec, ...]) -> dict[str, str]:
 @functools.cache
 def _index(codecs: tuple[Codec, ...]) -> dict[tuple[str, Any], Codec]:
     index: dict[tuple[str, Any], Codec] = {}
-    for codec in codecs:
+    for codec in (*codecs, *CONTAINERS.values()):
         index["name", codec.name] = codec
         index |= {("format", each.name): codec for each in codec.formats}
         index |= {("compression", each): codec for each in codec.tiff_compressions}

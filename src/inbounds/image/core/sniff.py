@@ -19,6 +19,8 @@ CODESTREAM_SIGNATURE = b"\xff\x4f\xff\x51"
 """The SOC and SIZ markers of JPEG 2000."""
 SIGNATURE_BOX = b"\0\0\0\x0cjP  \r\n\x87\n"
 """The first box of every file of the JP2 family."""
+DICOM_PREFIX, DICOM_PREFIX_AT = b"DICM", 128
+"""The bytes that follow a DICOM file's preamble, and their offset."""
 
 _FIRST_DICOM_GROUPS = (0x0002, 0x0008)
 _DICOM_ELEMENTS_TRIED = 3
@@ -39,7 +41,7 @@ class FileType(enum.Enum):
         return member
 
     # DICOM comes first, as its preamble may be another format's header.
-    DICOM = "a DICOM file", rb".{128}DICM"
+    DICOM = "a DICOM file", b".{%d}%b" % (DICOM_PREFIX_AT, DICOM_PREFIX)
     JPEG = "a JPEG file", re.escape(JPEG_SIGNATURE)
     MJ2 = "a Motion JPEG 2000 file", re.escape(SIGNATURE_BOX) + rb"....ftyp(?:mjp2|mj2s)"
     JPM = "a JPM document", re.escape(SIGNATURE_BOX) + rb"....ftypjpm "

@@ -12,7 +12,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.io.files import FileChangedError, open_descriptor, read_descriptor, read_error
 from inbounds.image.io.paths import PathBatch, are_worth_batching, heads_of
-from inbounds.image.io.source import ByteSource, PathSource, Streams
+from inbounds.image.io.source import ByteSource, MemorySource, PathSource, Streams
 from inbounds.image.io.sparse import PAGE, SparseFile
 from inbounds.image.limits import MAX_FILE_BYTES
 
@@ -56,6 +56,11 @@ class InputFiles:
         heads = contents if self.are_bytes else [bytes(each[:size]) for each in contents]
         # This cuts each file to the length of the type, or pads it.
         return np.fromiter(heads, f"S{size}", len(heads)).view(np.uint8).reshape(-1, size)
+
+    def source(self, index: int) -> ByteSource:
+        """Return a source of any whole file."""
+        file = self.sparse.get(index)
+        return file.source if file else MemorySource(bytes(self.contents[index]), self.names.get(index))
 
     def clear(self) -> None:
         self.contents = []

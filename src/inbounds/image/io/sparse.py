@@ -56,7 +56,7 @@ class SparseFile:
     """
 
     def __init__(self, source: ByteSource, offset: int, size: int, first_page: bytes | None = None) -> None:
-        self.size, self._source, self._offset = size, source, offset
+        self.size, self.source, self._offset = size, source, offset
         self._open_source: ByteSource | None = None
         self._memory = memoryview(_untouched_memory(size))
         self.data = np.frombuffer(self._memory.toreadonly(), np.uint8)
@@ -74,7 +74,7 @@ class SparseFile:
             yield
             return
         try:
-            with self._source.opened() as self._open_source:
+            with self.source.opened() as self._open_source:
                 yield
         finally:
             self._open_source = None

@@ -277,7 +277,10 @@ def test_one_batch_may_mix_the_formats(device, first, monkeypatch):
     tensor, _ = image.decode_tensor(files, device, regions=regions, errors="return")
     for index, (result, slot, pixels) in enumerate(zip(decoded, host(tensor), expected, strict=True)):
         if pixels is None:
-            assert (result.index, result.cause) == (index, "this is not a JPEG or JPEG 2000 file")
+            assert (result.index, result.cause) == (
+                index,
+                "this is not a JPEG, JPEG 2000, DICOM or TIFF file",
+            )
         else:
             assert_close(result, pixels[index : 40 + index, 2:50])
             assert_close(np.rint(slot).transpose(1, 2, 0), host(result))

@@ -1,6 +1,7 @@
 """A series of a TIFF file as a `TiledImage`."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -8,6 +9,7 @@ import inbounds as ib
 from inbounds.image.containers.color_conversion import ConversionKind
 from inbounds.image.containers.tiff.directories import Directories, read_directories
 from inbounds.image.containers.tiff.levels import read_level
+from inbounds.image.containers.tiff.pyramids import Series
 from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.containers.tiff.series import list_series
 from inbounds.image.containers.tiled import TiledImage, TileFormat
@@ -15,6 +17,9 @@ from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource, Seekable, open_source
 from inbounds.image.limits import Limits
+
+SeriesChoice: TypeAlias = int | str | Callable[[list[Series]], int]
+"""The number or the name of a series, or a function that gives the number from all of a file's series."""
 
 _ORIENTATION = 274
 _MAX_EXPANSION, _HEADER_BYTES = 4, 1 << 12  # No coder needs more than this multiple of a tile, and a header.
@@ -24,7 +29,12 @@ class TiffImage(TiledImage):
     """One series of a TIFF file. Opening it reads the directories, and no tiles."""
 
     def __init__(
-        self, file: Seekable, series: int | str, limits: Limits, color: ColorOverride, partial: bool
+        self,
+        file: Seekable | ByteSource,
+        series: SeriesChoice,
+        limits: Limits,
+        color: ColorOverride,
+        partial: bool,
     ) -> None:
         self._source, self._arguments = open_source(file, "a TIFF file"), (series, limits, color, partial)
         self.name = self._source.name
@@ -35,10 +45,11 @@ class TiffImage(TiledImage):
             self.close()
             raise
 
-    def _read_series(self, directories: Directories, chosen: int | str, color: ColorOverride) -> None:
+    def _read_series(self, directories: Directories, chosen: SeriesChoice, color: ColorOverride) -> None:
         if not (all_series := list_series(directories)):
             raise self.error("damaged", "it has no directory; the file may have been cut short")
         self.series = tuple(str(each.name) for each in all_series)
+        chosen = chosen(all_series) if callable(chosen) else chosen
         if chosen not in (*self.series, *range(len(all_series))):
             raise self.error("request", f"there is no series {chosen!r}, only {list(self.series)}")
         series = all_series[self.series.index(chosen) if isinstance(chosen, str) else chosen]
@@ -47,11 +58,16 @@ class TiffImage(TiledImage):
         is_aperio = directories.pages[0].is_svs or first.is_svs
         self._stored = [read_level(stack, first, is_aperio, color) for stack in stacks]
         self.levels = tuple(stored.level for stored in self._stored)
+        self.samples = self._stored[0].samples
         self.description, self.mpp = first.description, series.mpp or tagged_mpp(first)
         self.icc_profile = first.iccprofile if isinstance(first.iccprofile, bytes) else None
         if isinstance(orientation := first.tags.valueof(_ORIENTATION), int) and 1 <= orientation <= 8:
             self.orientation = int(orientation)
         self._byte_order = directories.tiff.byteorder
+
+    def has_page(self, level: int, page: int) -> bool:
+        """Whether a level has this page, in a form that can be decoded."""
+        return page in self._stored[level].pages and not self._stored[level].refusal
 
     def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
         stored, name = self._stored[level], f"level {level}"

@@ -36,6 +36,7 @@ class SampleFormat(NamedTuple):
     is_cmyk: bool
     chroma_subsampling: tuple[int, int] | None
     """The rows and columns of pixels that share a sample, if the chroma has smaller planes of its own."""
+    has_alpha: bool
 
     @staticmethod
     def of(page: Any, is_aperio: bool, is_planar: bool) -> "SampleFormat":
@@ -49,7 +50,10 @@ class SampleFormat(NamedTuple):
         is_cmyk = photometric == SEPARATED and count >= 4 and page.tags.valueof(_INK_SET, _CMYK) == _CMYK
         bits = int(np.max(page.bitspersample))
         subsampling = _chroma_subsampling(page) if is_planar and photometric == YCBCR else None
-        return SampleFormat(count, colors, dtype, bits, photometric, is_planar, bool(is_cmyk), subsampling)
+        has_alpha = bool(np.any(page.extrasamples))  # Only an unspecified extra sample is 0.
+        return SampleFormat(
+            count, colors, dtype, bits, photometric, is_planar, bool(is_cmyk), subsampling, has_alpha
+        )
 
     @property
     def label(self) -> ColorLabel:

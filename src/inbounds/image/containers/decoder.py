@@ -1,0 +1,173 @@
+"""The base of the decoders by which `decode` and its like take a container's files as pictures."""
+
+from abc import abstractmethod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
+from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.features import block_threads
+from inbounds.image.core.geometry import round_up
+from inbounds.image.core.options import ColorOverride
+from inbounds.image.core.registry import Codec
+from inbounds.image.core.scheduler import own_stream
+from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape
+from inbounds.image.errors import DecodeError
+from inbounds.image.io.files import FileChangedError
+from inbounds.image.io.sparse import SparseFile
+from inbounds.image.metadata import ComponentInfo
+
+Opened = TypeVar("Opened")
+
+FILE_ERRORS = DecodeError, FileChangedError
+"""The errors that fail one file of a batch, and not the call."""
+
+_CHANGED = DecodeError(CommonError.CHANGED.kind, CommonError.CHANGED.cause, 0)
+TYPE_BITS = 6
+_HEADER = np.dtype(
+    [
+        ("error_code", np.int64),
+        ("offset", np.int64),
+        ("variants", np.int64),
+        ("size", np.int64, 2),
+        ("region", np.int64, 4),
+        ("frames", np.int64),
+        ("output_shape", OutputShape.dtype),
+        ("described", bool),
+    ],
+    align=True,
+)
+
+
+def type_code(shapes: ib.Array) -> ib.Array:
+    """Return a number of `TYPE_BITS` bits for the sample type of each `OutputShape`."""
+    return shapes["itemsize"] << 2 | shapes["is_float"] << 1 | shapes["signed"]
+
+
+def samples_in(shapes: ib.Array) -> ib.Array:
+    return shapes["height"] * shapes["width"] * shapes["channels"]
+
+
+class ContainerDecoder(Decoder, Generic[Opened]):
+    """Gives one frame of each file. The streams of a chunk's files are decoded as a batch of their own.
+
+    A subclass numbers its files from 0, as *rows*. `indices` has the index in the batch of each.
+    """
+
+    chunks_in_flight = 2
+    chunk_bytes = 512 << 20
+    """The most that the pixels of one chunk may take."""
+    reader: str
+    """The function that reads all of a file's frames, for messages."""
+
+    def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array) -> None:
+        assert job.containers
+        self.indices, self.options, self.output_threads = members, job.containers, block_threads(job.device)
+        super().__init__(codec, job, members)
+
+    @abstractmethod
+    def open(self) -> Opened:
+        """Read the files' own headers. This is done once for a call, however often they are parsed."""
+
+    @abstractmethod
+    def read_headers(self, headers: ib.Array) -> None:
+        """Set each file's `size`, `frames` and `described`, or `fail` it."""
+
+    @abstractmethod
+    def choose_outputs(self, headers: ib.Array) -> None:
+        """Set the `output_shape` of each good file's `region`, and any `variants` besides its type."""
+
+    @abstractmethod
+    def decode(self, chunk: "ContainerChunk", rows: ib.Array) -> tuple[ib.Array, ib.Array]:
+        """Decode some files, and `fail` the bad ones. Return a flat array, and where each starts in it."""
+
+    @property
+    def opened(self) -> Opened:
+        if self.codec.name not in self.job.opened:
+            self.job.opened[self.codec.name] = self.open()
+        opened: Opened = self.job.opened[self.codec.name]
+        return opened
+
+    def row_of(self, index: int) -> int:
+        return int(self.indices.searchsorted(index))
+
+    def fail(self, row: int, error: Exception) -> None:
+        """Give a file one of the `FILE_ERRORS`, unless it has an error."""
+        if not self._headers["error_code"][row]:
+            self._headers["error_code"][row] = CommonError.IN_CONTAINER
+            self.job.fail(int(self.indices[row]), error if isinstance(error, DecodeError) else _CHANGED)
+
+    def refuse(self, is_wrong: ib.Array, code: int) -> None:
+        """Give an error code to each of these files that has no error."""
+        codes = self._headers["error_code"]
+        codes[is_wrong & (codes == 0)] = code
+
+    def load_headers(self, file: SparseFile) -> None:
+        """Load nothing, since a container reads what it needs from the file's source."""
+
+    def parse_headers(
+        self, files: Any, regions: ib.Array, members: ib.Array | slice
+    ) -> tuple[ib.Array, ib.Array]:
+        self._headers = headers = np.zeros(len(files), _HEADER)
+        self.read_headers(headers)
+        shapes, options = headers["output_shape"], self.job.options
+        if options.only_describe:
+            return headers, np.zeros(len(headers))
+        self._check_frames(headers["frames"])
+        headers["region"][:, 2:] = headers["size"]
+        if len(regions):
+            self.refuse((regions[:, 2:] > headers["size"]).any(axis=1), CommonError.REGION)
+            headers["region"] = np.where(regions[:, 2:3] > 0, regions, headers["region"])
+        self.choose_outputs(headers)
+        headers["variants"] = headers["variants"] << TYPE_BITS | type_code(shapes)
+        sizes = np.prod([shapes[name] for name in ("height", "width", "channels", "itemsize")], 0, np.float64)
+        self.refuse(sizes == 0, CommonError.NO_PIXELS)
+        self.refuse(sizes > options.max_bytes, CommonError.IMAGE_SIZE)
+        self.refuse((shapes["channels"] < 3) & (options.color == ColorOverride.YCBCR), CommonError.NOT_YCBCR)
+        return headers, sizes
+
+    def _check_frames(self, counts: ib.Array) -> None:
+        frame = self.options.frame
+        for row in np.flatnonzero(counts > 1 if frame is None else counts <= frame).tolist():
+            cause = f"it has no frame {frame}: the last is {counts[row] - 1}"
+            if frame is None:
+                cause = f"it has {counts[row]:,} frames: choose one with `frame`, or use `{self.reader}`"
+            self.fail(row, DecodeError("request", cause, None))
+
+    def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
+        return self.section_sizes / self.chunk_bytes
+
+    def plan(self, members: ib.Array) -> Chunk:
+        return ContainerChunk(self, members)
+
+    def sizes(self) -> ib.Array:
+        return self.header_infos["size"]
+
+    def planes(self, index: int) -> tuple[ComponentInfo, ...]:
+        raise NotImplementedError("`decode_components` does not take containers")
+
+
+class ContainerChunk(Chunk):
+    def __init__(self, decoder: ContainerDecoder[Any], members: ib.Array) -> None:
+        super().__init__(decoder.job.device)
+        self.decoder, self.members = decoder, members
+        self._arrays: list[ib.Array] = []
+
+    def allocate(self, sizes: ib.Array, dtype: np.dtype[Any]) -> tuple[ib.Array, ib.Array]:
+        """Make a flat array for images of so many samples, and give it with the start of each.
+
+        Any stream may use it at once, and it lives as long as the chunk.
+        """
+        rooms = round_up(sizes * dtype.itemsize, PLANE_ALIGNMENT) // dtype.itemsize
+        with own_stream(self.device):
+            self._arrays.append(ib.empty(int(rooms.sum()), dtype, self.device))
+        return self._arrays[-1], rooms.cumsum() - rooms
+
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        pixels, starts = self.decoder.decode(self, self.decoder.indices.searchsorted(self.members))
+        return pixels.view(np.uint8), starts * pixels.dtype.itemsize
+
+    def collect(self) -> None:
+        """Do nothing: `launch` has waited for the codecs, and has recorded their errors."""
