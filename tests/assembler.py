@@ -22,6 +22,7 @@ HOST_KERNELS = tuple(
         "image.codecs.jpeg.encoder.header.*",
         "image.codecs.jpeg.encoder.huffman.*",
         "image.codecs.jpeg.encoder.optimal_huffman._build_dht",
+        "image.codecs.jpeg.entropy.progressive.decode_progressive",
         "image.codecs.jpeg.entropy.serial.decode_lossless",
         "image.codecs.jpeg.entropy.serial.decode_sequential",
         "image.codecs.jpeg.headers.*",

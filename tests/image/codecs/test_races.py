@@ -112,5 +112,5 @@ def test_progressive_scans_of_one_block_side_by_side_and_transcoding(kernels):
     assert np.ptp(expected) > 20
     with jpegs.locating(on_host=False):
         assert_close(peers.openjpeg(image.transcode(data, "htj2k", levels=0)), expected, 1)
-    assert {"locate_first_scans", "decode_progressive", "decode_and_idct_progressive"} <= kernels
+    assert {"locate_first_scans", "locate_refinement_scans", "decode_and_idct_progressive"} <= kernels
     assert "encode_cleanup" in kernels

@@ -106,14 +106,14 @@ def test_a_batch_is_shared_and_the_host_takes_the_longest_scans(gpu_config):
     files = [pillow(picture(0, (side, side, 3)), progressive=side > 8) for side in range(8, 208, 4)]
     with ib.settings.override(cpu_threads=2):
         chosen = on_host(files, gpu_config)
-        assert not any(chosen[:10]) and all(chosen[-5:])
+        assert not any(chosen[:10]) and all(chosen[-2:])
         assert on_host(files[5:6], gpu_config) == [True]
         assert_as_libjpeg(files, gpu_config)
 
 
 def test_no_gpu_thread_gets_a_scan_that_could_meet_the_watchdog(gpu_config):
     """However many files there are, a long refinement scan goes to the host, unless restarts divide it."""
-    pixels = np.zeros((1600, 1600), np.uint8)
+    pixels = np.zeros((3000, 3000), np.uint8)
     whole, divided = (pillow(pixels, progressive=True, restart_marker_rows=rows) for rows in (0, 1))
     with ib.settings.override(cpu_threads=1):
         assert on_host([whole, divided] * 300, gpu_config) == [True, False] * 300

@@ -22,7 +22,7 @@ from inbounds.image.codecs.jpeg.descriptors import (
     unpack_damage,
 )
 from inbounds.image.codecs.jpeg.entropy.huffman import TABLE_WORDS, build_lookup_tables
-from inbounds.image.codecs.jpeg.entropy.progressive import LocatedBlocks
+from inbounds.image.codecs.jpeg.entropy.progressive import LocatedBlocks, decode_progressive
 from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
 from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.layout import JpegChunkTables
@@ -148,7 +148,9 @@ class JpegChunk(Chunk):
         coded = EntropyData(self._words, lookups, tables.scans, self._intervals, self._damage)
         masks = cleared(ib.empty(self.totals[Section.MASKS], np.uint64))
         located = LocatedBlocks(*layout.views(self._located))
-        Waves.of(tables.scans, self._intervals).decode(located, masks, tables.planes, coded)
+        Waves.of(tables.scans, self._intervals).launch(
+            decode_progressive, 1, located, masks, tables.planes, coded
+        )
 
     def _lookup_tables(self, huffman_tables: ib.Array, device: str, lanes: int) -> ib.Array:
         count = self.totals[Section.HUFFMAN_TABLES]

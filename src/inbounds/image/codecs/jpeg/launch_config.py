@@ -16,7 +16,8 @@ from inbounds.image.codecs.jpeg.descriptors import (
 from inbounds.image.codecs.jpeg.entropy import parallel, serial
 from inbounds.image.codecs.jpeg.entropy.dc_prediction import sum_dc_differences
 from inbounds.image.codecs.jpeg.entropy.first_scans import locate_first_scans
-from inbounds.image.codecs.jpeg.entropy.progressive import LocatedBlocks, StoredBlocks
+from inbounds.image.codecs.jpeg.entropy.progressive import LocatedBlocks, StoredBlocks, decode_progressive
+from inbounds.image.codecs.jpeg.entropy.refinement_scans import LANES, locate_refinement_scans
 from inbounds.image.codecs.jpeg.headers.layout import WorkSizes
 from inbounds.image.codecs.jpeg.pixels import serial as serial_pixels
 from inbounds.image.codecs.jpeg.pixels import warp as warp_pixels
@@ -36,7 +37,7 @@ class JpegLaunchConfig(ABC):
     group_size: int
     group_overlap: int
     lanes: int
-    """The threads in a block that builds one look-up table, or that decodes a few progressive intervals."""
+    """The threads in a block that builds one look-up table."""
     prediction_threads: int
     output_threads: int
     chunk_bytes: int
@@ -103,7 +104,8 @@ class JpegSerialConfig(JpegLaunchConfig):
     def decode_progressive(self, buffers: JpegBuffers, waves: Waves) -> None:
         coefficients = buffers.new_coefficients()
         with ib.span("Huffman"):
-            waves.decode(StoredBlocks(coefficients), buffers.new_masks(), buffers.planes, buffers.coded)
+            blocks, masks = StoredBlocks(coefficients), buffers.new_masks()
+            waves.launch(decode_progressive, 1, blocks, masks, buffers.planes, buffers.coded)
         self._inverse_dct(buffers, coefficients)
 
     def decode_differences(self, buffers: JpegBuffers) -> ib.Array:
@@ -133,8 +135,6 @@ class JpegParallelConfig(JpegLaunchConfig):
     subsequence_bytes = 132  # This is an odd number of words, so that the threads start in different banks.
     group_size, group_overlap = 128, 16
     lanes = 32
-    progressive_warps = 32
-    """How many warps per multiprocessor share a wave's intervals, with up to `lanes` in each."""
     max_chained_groups = 1024
     """The most groups of one sequential scan in a launch. A progressive scan gets a quarter as many."""
     prediction_threads = output_threads = 128
@@ -158,12 +158,11 @@ class JpegParallelConfig(JpegLaunchConfig):
             buffers.new_masks(),
         )
         scans = buffers.lookback, buffers.coded, buffers.subsequences, buffers.groups
-        warps = self.progressive_warps * ib.device_info(buffers.device).multiprocessors
         with ib.span("Huffman"):
             for groups in buffers.group_launches(self.max_chained_groups // 4):
                 launch = locate_first_scans[groups, self.group_size]
                 launch(located, masks, buffers.planes, *scans, self.subsequence_bytes)
-            waves.decode(located, masks, buffers.planes, buffers.coded, self.lanes, warps)
+            waves.launch(locate_refinement_scans, LANES, located, masks, buffers.planes, buffers.coded)
         self.decode_located(buffers, located)
 
     def decode_located(self, buffers: JpegBuffers, located: LocatedBlocks) -> None:

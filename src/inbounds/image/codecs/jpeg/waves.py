@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.codecs.jpeg.entropy.progressive import decode_progressive
-from inbounds.image.codecs.jpeg.entropy.serial import EntropyData
 
-_GPU_NANOSECONDS, _HOST_NANOSECONDS = 150.0, 20.0
-"""The time in which one GPU thread, and one of the host's, locates the blocks in a byte of scans."""
+_GPU_NANOSECONDS, _HOST_NANOSECONDS = 110.0, 22.0
+"""The time in which one GPU warp, and one host thread alone, locates the blocks in a byte of scans."""
+_BUSY_SLOWDOWN = 2
+"""Host threads are so much slower when all work at once, since they share cores and memory."""
 _FIRST_SCAN_BYTES = 2000
 """The GPU takes as long for the first scans, in parallel, as for this many bytes of a refinement scan."""
 
@@ -33,21 +33,11 @@ class Waves:
             order = order[scans["is_refinement"][owners[order]]]
         return cls(order, np.bincount(waves[order]).cumsum().tolist())
 
-    def decode(
-        self,
-        blocks: Any,
-        masks: ib.Array,
-        planes: ib.Array,
-        coded: EntropyData,
-        lanes: int = 1,
-        warps: int = 1,
-    ) -> None:
-        """Launch each wave. Intervals share a warp of `lanes` threads only if there are more than `warps`."""
+    def launch(self, kernel: Any, threads: int, *args: Any) -> None:
+        """Launch a kernel for each wave, with a thread block for each interval in its last argument."""
         for start, end in zip([0, *self.ends], self.ends, strict=False):
-            if count := end - start:
-                per_block = min(-(-count // warps), lanes)
-                launch = decode_progressive[-(-count // per_block), lanes]
-                launch(blocks, masks, planes, coded, self.order[start:end], per_block)
+            if start < end:
+                kernel[end - start, threads](*args, self.order[start:end])
 
 
 def choose_for_host(serial_bytes: ib.Array, sizes: ib.Array, bytes_in_flight: int) -> ib.Array:
@@ -59,7 +49,7 @@ def choose_for_host(serial_bytes: ib.Array, sizes: ib.Array, bytes_in_flight: in
     order = np.argsort(-serial_bytes, kind="stable")
     taken = np.concatenate([[0], sizes[order]])
     total = taken.cumsum()
-    host = np.maximum(total / ib.settings.cpu_threads, np.maximum.accumulate(taken)) * _HOST_NANOSECONDS
+    host = np.maximum(total / max(ib.settings.cpu_threads / _BUSY_SLOWDOWN, 1), np.maximum.accumulate(taken))
     rounds = np.maximum((total[-1] - total) / bytes_in_flight, 1)
     gpu = np.append(serial_bytes[order] + _FIRST_SCAN_BYTES, 0) * rounds * _GPU_NANOSECONDS
-    return order[: np.maximum(host, gpu).argmin()]
+    return order[: np.maximum(host * _HOST_NANOSECONDS, gpu).argmin()]

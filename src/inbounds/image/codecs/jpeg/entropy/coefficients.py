@@ -3,6 +3,8 @@
 Each function returns False if the codes are invalid. A block is a view of 64 coefficients in zig-zag order.
 """
 
+from typing import Any
+
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import Scan
 from inbounds.image.codecs.jpeg.entropy.huffman import (
@@ -10,7 +12,6 @@ from inbounds.image.codecs.jpeg.entropy.huffman import (
     INVALID,
     ZERO_RUN,
     BitReader,
-    HuffmanSymbol,
 )
 
 _POSITION_BITS = 40
@@ -19,11 +20,11 @@ _MAX_BLOCK_BITS = 1 << 12
 
 
 @ib.function
-def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array | None, on_cpu: ib.Const = False) -> bool:
+def decode_ac(bits: BitReader, table: ib.Array, block: ib.Array | None) -> bool:
     """Decode the AC coefficients of a block of a sequential scan. Without a block, only check them."""
     k: ib.u32 = 0
     while k < 63:
-        symbol = bits.symbol_for_cpu(table) if on_cpu else bits.symbol(table)
+        symbol = bits.symbol(table)
         k += symbol.advance
         if k > 63:
             if END_OF_UNIT <= symbol.advance < INVALID:
@@ -58,7 +59,7 @@ class SpectralBand:
         self.bit_value = 1 << scan.point_transform
         self.limit, self.eob_run = limit, 0
 
-    def location(self, bits: BitReader) -> int:
+    def location(self, bits: Any) -> int:
         """Return all that `resume` needs to decode the next block alone. It is never 0."""
         room = min(self.limit - bits.position, _MAX_BLOCK_BITS) + 1
         return (room << 1 | (self.eob_run > 0)) << _POSITION_BITS | bits.position  # type: ignore[no-any-return]
@@ -79,7 +80,7 @@ class SpectralBand:
             symbol = bits.symbol(table)
             k += symbol.advance
             if k > self.last or bits.position > self.limit:
-                if self._starts_eob_run(bits, symbol):
+                if self.starts_eob_run(bits, symbol):
                     break
                 return False, found
             if block is not None:
@@ -101,7 +102,7 @@ class SpectralBand:
         while goes_on:
             symbol = bits.symbol(table)
             if symbol.size != 1:
-                if self._starts_eob_run(bits, symbol):
+                if self.starts_eob_run(bits, symbol):
                     break
                 if symbol.advance != ZERO_RUN or symbol.size:
                     return False, found
@@ -137,7 +138,8 @@ class SpectralBand:
                 rest &= rest - 1
         return is_within  # type: ignore[no-any-return]
 
-    def _starts_eob_run(self, bits: BitReader, symbol: HuffmanSymbol) -> bool:
+    def starts_eob_run(self, bits: Any, symbol: Any) -> bool:
+        """Return whether the symbol is an EOBn, and if so read the length of its run."""
         if END_OF_UNIT <= symbol.advance < INVALID:
             self.eob_run = (1 << symbol.advance - END_OF_UNIT) + bits.take(symbol.advance - END_OF_UNIT)
         return self.eob_run > 0  # type: ignore[no-any-return]

@@ -93,21 +93,18 @@ def copy_tables_by_block(target: ib.Array, source: ib.Array) -> None:
         ib.store_vector(copies, at, ib.load_vector(words, at, 4))
 
 
+@ib.function
+def direct_entry(table: ib.Array, lookahead: ib.u32) -> ib.i32:
+    """Return the entry for the top 16 bits of `lookahead`, or 0 if it takes a search."""
+    bits = ib.i32(lookahead >> 16)
+    return ib.i32(table[max(bits >> 16 - _SHORT_BITS, bits - (_FIRST_LONG - _SHORT_ENTRIES))])
+
+
 @ib.struct
-class HuffmanSymbol:
-    """A Huffman code and the value after it, decoded from the top of 32 bits of lookahead."""
+class HuffmanEntry:
+    """The fields of a look-up table's entry."""
 
-    lookahead: ib.u32
     entry: ib.i32
-
-    def __init__(self, table: ib.Array, lookahead: ib.u32, entry: ib.i32 = 0) -> None:
-        """`entry` is the code's entry if the caller has it already."""
-        self.lookahead, self.entry = lookahead, entry
-        if self.entry == 0:
-            bits = ib.i32(lookahead >> 16)
-            self.entry = table[max(bits >> 16 - _SHORT_BITS, bits - (_FIRST_LONG - _SHORT_ENTRIES))]
-            if self.entry == 0:
-                self.entry = _search(table, bits)
 
     @property
     def length(self) -> ib.i32:
@@ -120,6 +117,21 @@ class HuffmanSymbol:
     @property
     def advance(self) -> ib.i32:
         return self.entry >> 9
+
+
+@ib.struct
+class HuffmanSymbol(HuffmanEntry):
+    """A Huffman code and the value after it, decoded from the top of 32 bits of lookahead."""
+
+    lookahead: ib.u32
+
+    def __init__(self, table: ib.Array, lookahead: ib.u32, entry: ib.i32 = 0) -> None:
+        """`entry` is the code's entry if the caller has it already."""
+        self.lookahead, self.entry = lookahead, entry
+        if self.entry == 0:
+            self.entry = direct_entry(table, lookahead)
+            if self.entry == 0:
+                self.entry = _search(table, ib.i32(lookahead >> 16))
 
     @property
     def value(self) -> ib.i32:
@@ -162,9 +174,10 @@ class BitReader:
     next_word: int
     buffer: ib.u64
     count: ib.i32
+    on_cpu: ib.Const
 
-    def __init__(self, words: ib.Array, position: int) -> None:
-        self.words = words
+    def __init__(self, words: ib.Array, position: int, on_cpu: ib.Const = False) -> None:
+        self.words, self.on_cpu = words, on_cpu
         self.seek(position)
 
     def seek(self, position: int) -> None:
@@ -200,12 +213,12 @@ class BitReader:
         return bits
 
     def symbol(self, table: ib.Array) -> HuffmanSymbol:
-        symbol = HuffmanSymbol(table, self.peek())
+        symbol = self._peek_without_branch(table) if self.on_cpu else HuffmanSymbol(table, self.peek())
         self.skip(symbol.length)
         return symbol
 
-    def symbol_for_cpu(self, table: ib.Array) -> HuffmanSymbol:
-        """Do what `symbol` does, with a refill that has no branch, and that a short code does not wait for.
+    def _peek_without_branch(self, table: ib.Array) -> HuffmanSymbol:
+        """Return the next symbol, with a refill that has no branch, and that a short code does not wait for.
 
         A word that does not fit yet is added in part. Its bits are the same when it is added again.
         """
@@ -215,6 +228,4 @@ class BitReader:
         self.next_word += fits
         self.count += 32 * fits
         entry = ib.i32(table[slot] if slot < _SHORT_ENTRIES and has_bits else 0)
-        symbol = HuffmanSymbol(table, ib.u32(self.buffer >> 32), entry)
-        self.skip(symbol.length)
-        return symbol
+        return HuffmanSymbol(table, ib.u32(self.buffer >> 32), entry)

@@ -1,7 +1,7 @@
-"""Serial decoding of progressive scans (G.2), with a thread for each restart interval.
+"""Serial decoding of progressive scans (G.2) on the CPU, with a thread for each restart interval.
 
-For the CPU it stores the coefficients. For a GPU it only finds where each block's codes start in each scan,
-and `decode_located` then decodes all the scans of one block in one thread.
+It either stores the coefficients, or only finds for a GPU where each block's codes start in each scan. There
+`decode_located` then decodes all the scans of one block in one thread.
 """
 
 from typing import Any
@@ -47,21 +47,19 @@ class LocatedBlocks:
 
 @ib.kernel
 def decode_progressive(
-    blocks: Any, masks: ib.Array, planes: ib.Array, coded: EntropyData, order: ib.Array, per_block: int
+    blocks: Any, masks: ib.Array, planes: ib.Array, coded: EntropyData, order: ib.Array
 ) -> None:
     """Decode one wave of progressive scans into `StoredBlocks` or `LocatedBlocks`.
 
-    Each thread block takes `per_block` of the intervals in `order`.
+    A thread block of one thread takes each interval in `order`.
     """
-    place = ib.block_id() * per_block + ib.thread_id()
-    if ib.thread_id() < per_block and place < len(order):
-        cursor = UnitCursor(coded, order[place])
-        if cursor.scan.spectral_start == 0:
-            _decode_dc_scan(cursor, coded, blocks, planes)
-        elif cursor.scan.is_refinement:
-            _decode_ac_scan(cursor, coded, blocks, planes, masks, is_refinement=True)
-        else:
-            _decode_ac_scan(cursor, coded, blocks, planes, masks, is_refinement=False)
+    cursor = UnitCursor(coded, order[ib.block_id()])
+    if cursor.scan.spectral_start == 0:
+        _decode_dc_scan(cursor, coded, blocks, planes)
+    elif cursor.scan.is_refinement:
+        _decode_ac_scan(cursor, coded, blocks, planes, masks, is_refinement=True)
+    else:
+        _decode_ac_scan(cursor, coded, blocks, planes, masks, is_refinement=False)
 
 
 @ib.function
@@ -92,17 +90,15 @@ def _decode_ac_scan(
     """Decode a restart interval of an AC scan.
 
     Scans of other bands may be at the same block, so its mask is shared unless this scan has all 63
-    coefficients. A mask is loaded one block ahead, since a lone GPU thread has nothing else to hide the
-    latency.
+    coefficients.
     """
     band, table = SpectralBand(cursor.scan, 8 * cursor.interval.end), cursor.ac_table(coded)
-    plane, last = cursor.plane(planes).copy(), cursor.interval.end_mcu - 1
+    plane = cursor.plane(planes).copy()
     own, is_shared = masks[plane.first_mask :], band.first > 1 or band.last < 63
-    coming = _load_mask(own, cursor.mcu, is_shared) if is_refinement and cursor.has_unit else ib.u64(0)
     while cursor.has_unit:
-        block, mask = blocks.begin_ac(cursor, plane, band), coming
+        block = blocks.begin_ac(cursor, plane, band)
         if is_refinement:
-            coming = _load_mask(own, min(cursor.mcu + 1, last), is_shared)
+            mask = ib.atomic_load(own, cursor.mcu)
             is_valid, found = band.decode_refinement(cursor.bits, table, block, mask)
         else:
             is_valid, found = band.decode_first(cursor.bits, table, block)
@@ -113,11 +109,6 @@ def _decode_ac_scan(
         if not cursor.accepts(coded, is_valid):
             return
         cursor.advance()
-
-
-@ib.function
-def _load_mask(masks: ib.Array, index: int, is_shared: bool) -> ib.u64:
-    return ib.atomic_load(masks, index) if is_shared else masks[index]
 
 
 @ib.function

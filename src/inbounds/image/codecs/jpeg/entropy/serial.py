@@ -47,7 +47,7 @@ class UnitCursor:
     def __init__(self, coded: EntropyData, index: int) -> None:
         self.index, self.interval = index, coded.intervals[index].copy()
         self.scan = coded.scans[self.interval.scan].copy()
-        self.bits = BitReader(coded.words, 8 * self.interval.start)
+        self.bits = BitReader(coded.words, 8 * self.interval.start, on_cpu=True)
         self.mcu, self.unit, self.unit_start = self.interval.first_mcu, 0, 8 * self.interval.start
         self.row, self.column = divmod(self.mcu, self.scan.mcus_per_row)
 
@@ -129,15 +129,15 @@ def decode_sequential(coefficients: ib.Array, planes: ib.Array, coded: EntropyDa
     cursor, predictions = UnitCursor(coded, ib.global_id()), zero_predictions()
     while cursor.has_unit:
         plane, component = cursor.plane(planes), cursor.component
-        symbol = cursor.bits.symbol_for_cpu(cursor.dc_table(coded))
+        symbol = cursor.bits.symbol(cursor.dc_table(coded))
         predictions[component] += symbol.value
         is_valid, table = symbol.advance != INVALID, cursor.ac_table(coded)
         if cursor.block_index(plane) < plane.units:
             block = cursor.block(coefficients, plane)
             block[0] = predictions[component]
-            is_valid = is_valid and decode_ac(cursor.bits, table, block, on_cpu=True)
+            is_valid = is_valid and decode_ac(cursor.bits, table, block)
         else:
-            is_valid = is_valid and decode_ac(cursor.bits, table, None, on_cpu=True)
+            is_valid = is_valid and decode_ac(cursor.bits, table, None)
         if not cursor.accepts(coded, is_valid):
             block = cursor.block(coefficients, plane)
             for k in range(64):

@@ -22,8 +22,8 @@ from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import ceil_div
 
 _MAX_SHIFT = 13
-_MAX_SERIAL_BLOCKS = 1 << 15
-"""The most blocks that one GPU thread reads in a launch. Even with 63 symbols each, they take well under the
+_MAX_SERIAL_BLOCKS = 1 << 17
+"""The most blocks that one GPU warp reads in a launch. Even with 63 symbols each, they take well under the
 2 s after which a desktop driver resets the GPU."""
 HOST_ONLY = 1 << 40
 """So many `serial_bytes` that the host is always quicker."""
@@ -217,6 +217,8 @@ def _serial_bytes(scan: Scan) -> int:
     if not scan.is_refinement:
         # A GPU reads all first scans before any other, which is wrong for one that a damaged file repeats.
         return HOST_ONLY if scan.wave else 0
+    if scan.spectral_start == 0:
+        return int(units // 32)  # A warp reads the bits of a DC scan side by side.
     if units > _MAX_SERIAL_BLOCKS:
         return HOST_ONLY
     return int(units + scan.length * units // (scan.mcus * scan.units))
