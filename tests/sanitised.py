@@ -16,6 +16,7 @@ from image.corpus import dicom_frames
 from image.dicoms import dicom
 from image.samples import picture
 from image.slides import pyramid, subsampled_planes
+from pydicom import uid
 
 import inbounds as ib
 from inbounds import image, kernels
@@ -53,6 +54,7 @@ def decoding(device):
     image.decode_tensor([cmyk], device, channels=3)
     image.open_tiff(pyramid(PICTURES[:1], 34712, peers.htj2k)).read_region((3, 5, 99, 77), 0, device)
     image.read_dicom([dicom(DEEP[None], bits=12, RescaleSlope=2, RescaleIntercept=1)], device, rescale=True)
+    image.read_dicom([dicom(DEEP[None], uid.HTJ2KLossless, 12, InstanceNumber=n) for n in range(9)], device)
 
 
 def conversions(device):

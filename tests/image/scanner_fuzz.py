@@ -24,6 +24,7 @@ from pydicom import uid
 import inbounds as ib
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
+from inbounds.image.containers.dicom.display import DISPLAY_PATHS
 from inbounds.image.containers.dicom.header_reading import HeaderReader
 from inbounds.image.containers.dicom.query import Query, ValueKind, kind_of, top_level
 from inbounds.image.containers.dicom.scanner import Status
@@ -32,7 +33,7 @@ from inbounds.image.containers.dicom.source import Sources
 from inbounds.image.limits import DEFAULT_LIMITS
 
 BATCH = 1000
-QUERY = Query(SERIES_PATHS + top_level(*DICTIONARY))
+QUERY = Query(SERIES_PATHS + DISPLAY_PATHS + top_level(*DICTIONARY))
 
 _LAYOUT = ["is_implicit", "is_big_endian", "pixel_tag", "pixel_vr", "pixel_start", "pixel_length"]
 # Without a VR these are US to the scanner, and US or SS to pydicom. Their users take only their bits.

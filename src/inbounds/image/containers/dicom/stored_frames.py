@@ -28,8 +28,6 @@ class StoredFrames:
         self.instances, self._sources = instances, instances.sources
         self.counts, self._first_frames = np.zeros((2, len(instances.names)), np.int64)
         """`counts` says how many frames each file has, whole or not."""
-        self.pixel_ends: Indices = instances.pixel_starts + instances.pixel_sizes
-        """The end of each file's last fragment, or else of its pixel data."""
         self.damage = instances.errors_of(files, _check_readable)
         """The files that lack samples, as far as that is known without decoding, or that have no frames."""
         # A row for each fragment has its start and size, and one for each frame its range of those rows.
@@ -45,8 +43,8 @@ class StoredFrames:
         self.damage |= {file: error for file, error in instances.reader.damage.items() if file in files}
 
     def _find_encapsulated(self, files: Indices) -> None:
-        ends = self.pixel_ends[files]
-        items = list_items(self._sources, files, self.instances.pixel_starts[files], ends)
+        starts = self.instances.pixel_starts[files]
+        items = list_items(self._sources, files, starts, ends := starts + self.instances.pixel_sizes[files])
         is_first = np.diff(items.runs, prepend=-1) != 0
         is_table = is_first & ~items.has_signature
         fragments = items.select(~is_table)
@@ -56,8 +54,6 @@ class StoredFrames:
 
         is_odd = self.counts[files] < self.instances.declared_counts[files]
         is_odd[fragments.runs[fragments.is_truncated]] = True
-        is_last = np.diff(items.runs, append=-1) != 0
-        self.pixel_ends[files[items.runs[is_last]]] = (items.starts + items.sizes)[is_last]
         for run in np.flatnonzero(is_odd).tolist():
             own = slice(*items.runs.searchsorted([run, run + 1]))
             self._examine(int(files[run]), int(ends[run]), items.select(own))
