@@ -13,6 +13,10 @@ from measure import NOTHING_WANTED, command_line
 SCRIPTS = [
     "images",
     "encoding",
+    "progressive",
+    "dicom",
+    "archive",
+    "slides",
     "stages",
     "resources",
     "images_cpu",
