@@ -13,6 +13,7 @@ from image.dicoms import dicom
 from image.peers import htj2k
 from image.samples import picture
 from image.slides import pyramid
+from pydicom import uid
 
 from inbounds import image
 
@@ -77,6 +78,44 @@ def test_normalised_batches_with_their_labels(device, tmp_path, dtype, channels_
     mean, std = (torch.tensor(each)[:, None, None] for each in (MEAN, STD))
     assert is_near(images, (expected - mean) / std, tolerance)
     assert labels.tolist() == targets.tolist()
+
+
+@pytest.mark.parametrize("kind", ["bytes", "paths", "large paths"])
+def test_dicom_and_tiff_files_are_cropped_like_any_other(device, tmp_path, monkeypatch, kind):
+    makers = (
+        lambda pixels: dicom(pixels[None]),
+        lambda pixels: dicom(pixels[None], uid.HTJ2KLossless),
+        lambda pixels: pyramid([pixels], 34712, htj2k),
+        htj2k,
+    )
+    files, seen = [makers[n % 4](pixels) for n, pixels in enumerate(PICTURES)], []
+    files[9] = files[9][:-300]
+    if kind != "bytes":
+        for n, data in enumerate(files):
+            files[n] = tmp_path / str(n)
+            files[n].write_bytes(data)
+    if kind == "large paths":
+        monkeypatch.setattr("inbounds.plugins.loader._MAX_BYTES_READ_FOR_A_PART", 100)
+
+    def crop(sizes, random):
+        seen.extend(sizes.tolist())
+        return np.hstack([sizes // 4, sizes])
+
+    made = loader(files, device=device, crop=crop, sampler=[*range(10)] * 3, batch_size=30, errors="skip")
+    with pytest.warns(BadFileWarning, match="truncated"):
+        ((images, indices),) = made
+    assert indices.tolist() == [*range(9)] * 3 and seen[:9] == [list(each.shape[:2]) for each in PICTURES[:9]]
+    expected = [resized(each[len(each) // 4 :, each.shape[1] // 4 :]) for each in PICTURES[:9]]
+    assert is_near(images, torch.stack(expected * 3))
+
+
+def test_dicom_frames_are_chosen_and_rescaled(device):
+    frames = np.random.default_rng(0).integers(0, 4096, (2, 16, 16)).astype(np.uint16)
+    file = dicom(frames, bits=12, RescaleSlope=2, RescaleIntercept=-1024)
+    ((images, _),) = loader([file], device=device, frame=1, rescale=True, channels=1, scale=1)
+    assert is_near(images[0, 0], torch.tensor(frames[1] * 2.0 - 1024).float(), 1e-2)
+    with pytest.raises(image.DecodeError, match=r"^files\[0\]: .*it has 2 frames"):
+        list(loader([file], device=device))
 
 
 def test_integers_keep_their_range():

@@ -6,12 +6,13 @@ from typing import Any, Literal
 import inbounds as ib
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Errors, Region, Regions, Tables
-from inbounds.image.core.batch import Batch, array_at, parse_headers
+from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoding import decode_files, decode_images
 from inbounds.image.core.features import features_of
 from inbounds.image.core.lazy_import import load
 from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import AUTO_REDUCE
+from inbounds.image.core.results import DecodedGroups, array_at
 from inbounds.image.core.shape import dtype_of, shape_of
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import Input
@@ -135,12 +136,9 @@ def decode_batch(
         spec=spec,
         numbered=True,
         containers=containers,
+        in_groups=True,
     )
-    decoded = decode_images(batch, errors)
-    batch.job.files.clear()  # The result should not keep the files in memory.
-    batch.job.opened.clear()
-    batch.decoders.clear()
-    return decoded
+    return DecodedGroups([decode_images(group, errors) for group in batch.groups()])
 
 
 @releases_on_oom
@@ -204,30 +202,42 @@ def decode_tensor(
         min_size=size,
         numbered=True,
         containers=arguments.as_container_options(frame, rescale, display),
+        in_groups=True,
     )
-    tensor = load(".pixels.tensor")
-    cmyk = tensor.find_cmyk(batch) if channels and channels <= 4 and color is None else None
-    shape = tensor.choose_shape(batch, size, channels, errors == "return")
-    height, width, channels = shape = shape or tensor.fallback_shape(size, channels, out, channels_last)
-    if errors == "raise":
-        batch.job.raise_first_error()
+    tensor, shape = load(".pixels.tensor"), None
+    found: list[DecodeError | None] = [None] * len(files)
 
-    affine = arguments.as_affine(channels, scale, mean, std)
-    extents = (len(files), *shape) if channels_last else (len(files), channels, height, width)
-    if out is None:
-        out = ib.empty(extents, dtype, device)
-    else:
+    def prepare(height: int, width: int, channels: int) -> tuple[Any, ib.Array]:
+        """Return the tensor for images of this shape, and the normalisation of its channels."""
+        affine = arguments.as_affine(channels, scale, mean, std)
+        extents = len(files), *((height, width, channels) if channels_last else (channels, height, width))
+        if out is None:
+            return ib.empty(extents, dtype, device), affine
         arguments.check_out(out, extents, dtype)
-    writer = tensor.TensorWriter(
-        batch, out, shape, channels_last, flips, affine, cmyk, arguments.is_by_depth(scale)
-    )
-    decode_files(batch, writer.add, keeps_pixels=False)
+        return out, affine
+
+    for group in batch.groups():
+        job, is_all = group.job, len(group.error_codes) == len(files)
+        cmyk = tensor.find_cmyk(group) if channels and channels <= 4 and color is None else None
+        shape = tensor.choose_shape(group, size, channels, shape, errors == "return", is_all)
+        if errors == "raise":
+            job.raise_first_error()
+        if shape:
+            out, affine = prepare(*shape)
+            by_depth, own_flips = arguments.is_by_depth(scale), flips[job.first :][: len(job.error_codes)]
+            writer = tensor.TensorWriter(group, out, shape, channels_last, own_flips, affine, cmyk, by_depth)
+            decode_files(group, writer.add, keeps_pixels=False)
+        if errors == "raise":
+            job.raise_first_error()
+        for index in job.error_codes.nonzero()[0].tolist():
+            found[job.first + index] = job.error(index)
+    if not shape:
+        out, _ = prepare(*tensor.fallback_shape(size, channels, out, channels_last))
     if errors == "raise":
-        batch.job.raise_first_error()
         return out
-    writer.zero_failures(device)
-    codes = batch.error_codes.tolist()
-    return out, [batch.job.error(index) if code else None for index, code in enumerate(codes)]
+    if any(found) and 0 not in out.shape:
+        tensor.zero_failures(out, found, device)
+    return out, found
 
 
 def _decode_one(batch: Batch) -> Any:

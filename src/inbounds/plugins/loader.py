@@ -20,12 +20,14 @@ from inbounds.image.core import arguments
 from inbounds.image.core.extras import require
 from inbounds.image.io.inputs import read_inputs
 from inbounds.image.io.source import Streams
-from inbounds.image.limits import DEFAULT_LIMITS
+from inbounds.image.limits import DEFAULT_LIMITS, MAX_FILE_BYTES
 
 require("torch", "`inbounds.plugins.torch`")
 
 T = TypeVar("T")
 Crop: TypeAlias = Callable[[ib.Array, np.random.Generator], Any]
+
+_MAX_BYTES_READ_FOR_A_PART = 16 << 20  # Of a larger file, the decoder reads only what it needs.
 
 
 class BadFileWarning(UserWarning):
@@ -146,6 +148,8 @@ class ImageLoader:
             **arguments.as_container_options(frame, rescale, display)._asdict(),
             "limits": limits,
         }
+        needs_parts = crop is not None or reduce != 0 or frame is not None
+        self._max_read = _MAX_BYTES_READ_FOR_A_PART if needs_parts else MAX_FILE_BYTES
         # On the loop's stream, a batch would wait for the steps that are queued there.
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
 
@@ -205,7 +209,7 @@ class ImageLoader:
         if not all(issubclass(kind, bytes | str | os.PathLike) for kind in set(map(type, items))):
             items = list(map(_as_input, items, indices))
         with ib.cancel_on(stop):
-            files = read_inputs(items, False, str(self.device), failures=failures)
+            files = read_inputs(items, False, str(self.device), max_bytes=self._max_read, failures=failures)
         contents = files.contents
         if files.sparse:
             contents = [files.sparse.get(position, each) for position, each in enumerate(contents)]

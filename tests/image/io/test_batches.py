@@ -1,6 +1,7 @@
 """Batches of many paths, which are read together, and batches that are packed in one buffer."""
 
 import os
+import weakref
 
 import mock_driver
 import numpy as np
@@ -16,6 +17,7 @@ from inbounds.image.io import inputs
 
 PICTURES = [picture(seed, (30 + seed, 50 - seed, 3)) for seed in range(12)]
 HT = list(map(htj2k, PICTURES))
+DAMAGED = HT[3][:-4] + b"\xff\xff" + HT[3][-2:]
 MIXED = [*HT[:5], *map(jpegs.pillow, PICTURES[5:]), HT[0][:-40], HT[1][:9], b"\xff", b"<html>", b""]
 
 
@@ -58,6 +60,50 @@ def test_paths_and_slices_give_what_bytes_give(tmp_path, device, options):
     assert (caught.value.filename, caught.value.index) == (str(paths[13]), 12)
 
 
+@pytest.fixture
+def in_groups(monkeypatch):
+    """Makes groups of about two files, and gives the most bytes of files that were in memory at once."""
+    monkeypatch.setattr("inbounds.image.io.paths.MAX_GROUP_BYTES", 3000)
+    real, buffers, held = ib.Files.read, [], []
+
+    def read(*args, **options):
+        ranges, errors = real(*args, **options)
+        buffers.append(weakref.ref(ranges.buffer.base))
+        held.append(sum(len(buffer) for each in buffers if (buffer := each()) is not None))
+        return ranges, errors
+
+    monkeypatch.setattr(ib.Files, "read", read)
+    return lambda: max(held)
+
+
+def test_a_large_batch_of_paths_is_held_a_group_at_a_time(tmp_path, device, in_groups):
+    tables, bare = jpegs.tables_of(MIXED[6]), jpegs.without(MIXED[6], 0xC4, 0xDB)
+    files, calls = [*MIXED, bare] * 3, []
+    options = {"tables": ([None] * len(MIXED) + [tables]) * 3}
+    options["regions"] = lambda sizes: calls.append(sizes.tolist()) or np.hstack([sizes // 3, sizes])
+    paths = written(tmp_path, files)
+    assert outcomes(paths, device, **options) == outcomes(files, device, **options)
+    assert len(calls) == 2 and calls[0] == calls[1]
+    assert 0 < in_groups() < 3000 + max(map(len, files)) + 16 < sum(map(len, files)) / 5
+    with pytest.raises(image.DecodeError) as caught:
+        image.decode_batch(paths, device)
+    assert (caught.value.filename, caught.value.index) == (str(paths[12]), 12)
+
+
+@pytest.mark.parametrize("options", [{}, {"size": 8, "channels": 3}], ids=str)
+def test_groups_fill_one_tensor(tmp_path, device, in_groups, options):
+    """Without a size, it is that of the first image that decodes, however many groups come before it."""
+    files = [b"?" * 4000, DAMAGED, b"?" * 4000, *[HT[0], HT[1], htj2k(PICTURES[0][::-1]), MIXED[12]] * 3]
+    options = {"errors": "return", "flips": np.arange(len(files)) % 3 == 0, **options}
+    expected, expected_errors = image.decode_tensor(files, device, **options)
+    out = ib.to_device(np.full(expected.shape, 7, np.float32), device)
+    _, errors = image.decode_tensor(written(tmp_path, files), device, out=out, **options)
+    assert np.array_equal(host(out), host(expected)) and host(out)[3].any() and in_groups() < 9000
+    assert [each and (each.cause, each.index) for each in errors] == [
+        each and (each.cause, each.index) for each in expected_errors
+    ]
+
+
 def test_slices_are_transcoded(device):
     files = [opj_compress(PICTURES[0], "-n 3"), HT[1], MIXED[6]]
     expected = image.transcode_batch(files, "htj2k", device=device)
@@ -66,9 +112,7 @@ def test_slices_are_transcoded(device):
 
 @pytest.mark.parametrize(("lead", "gap"), [(0, 0), (1, 0), (7, 2), (2, 9000)])
 def test_htj2k_is_decoded_where_it_lies_if_the_gaps_are_small(device, lead, gap):
-    damaged = bytearray(HT[3])
-    damaged[-4:-2] = b"\xff\xff"
-    files = [*HT, bytes(damaged), HT[0]]
+    files = [*HT, DAMAGED, HT[0]]
     buffer = (ib.empty if device == "cpu" else ib.pinned)(1 << 18, np.uint8)
     slices, expected = packed(files, lead, gap, buffer)[::-1], outcomes(files, device)[::-1]
     assert "code-block" in expected[1][0] and outcomes(slices, device) == expected

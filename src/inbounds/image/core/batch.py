@@ -1,10 +1,9 @@
-"""A batch of files whose headers are parsed, and the images that are decoded from it."""
+"""A batch of files whose headers are parsed."""
 
 import copy
 import dataclasses
-import math
-import operator
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,11 @@ from inbounds.image.core.extras import MissingExtraError
 from inbounds.image.core.lazy_import import load
 from inbounds.image.core.options import ALL_LAYERS, ContainerOptions, DecodeOptions
 from inbounds.image.core.registry import CONTAINERS, Codec, classify, sequential_signatures
-from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_for, dtype_of, shape_of
+from inbounds.image.core.shape import OutputShape
 from inbounds.image.core.sniff import DICOM_PREFIX, DICOM_PREFIX_AT, HEAD_SIZE, FileType, file_type
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
 from inbounds.image.errors import DecodeError
-from inbounds.image.io.inputs import read_inputs
+from inbounds.image.io.inputs import InputReader
 from inbounds.image.io.source import Streams
 from inbounds.image.limits import MAX_CODE_BLOCKS, Limits
 from inbounds.image.metadata import ImageInfo
@@ -38,8 +37,8 @@ class Batch:
     shapes: ib.Array
     """The `OutputShape` of each file. It is valid if the file has no error."""
 
-    def __init__(self, job: DecodeJob) -> None:
-        self.job, self.error_codes = job, job.error_codes
+    def __init__(self, job: DecodeJob, later_groups: Iterator[DecodeJob] | None = None) -> None:
+        self.job, self.error_codes, self._later_groups = job, job.error_codes, later_groups
         self.decoders: list[Decoder] = []
         self.owners = np.zeros(job.error_codes.size, np.int8)
         """The index in `decoders` of each file's decoder, or -1 if no codec recognises the file."""
@@ -93,6 +92,15 @@ class Batch:
         self.decoders.append(decoder)
         self.shapes[members] = decoder.header_infos["output_shape"][members]
 
+    def groups(self) -> Iterator["Batch"]:
+        """Yield this batch and those of the call's later groups. Each drops its files before the next."""
+        later, self._later_groups = self._later_groups or (), None
+        for batch in itertools.chain([self], map(Batch, later)):
+            yield batch
+            batch.job.files.clear()
+            batch.job.opened.clear()
+            batch.decoders.clear()
+
     def decoder_of(self, index: int) -> Decoder:
         """Return the decoder of a file that has no error."""
         return self.decoders[int(self.owners[index])]
@@ -137,10 +145,13 @@ def parse_headers(
     numbered: bool = False,
     to_rewrite: bool = False,
     containers: ContainerOptions | None = None,
+    in_groups: bool = False,
 ) -> Batch:
     """Check the options, read the files, and parse their headers.
 
-    `files` are what `read_inputs` takes. `DecodeOptions` and `DecodeJob` explain the other parameters.
+    `files` are what `InputReader` takes. With `in_groups`, the result may have only the first group of a
+    large batch of paths, and its `groups` gives them all. `DecodeOptions` and `DecodeJob` explain the other
+    parameters.
     """
     if not isinstance(limits, Limits):
         raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
@@ -165,8 +176,20 @@ def parse_headers(
     is_sparse = only_describe or reduce != 0 or regions is not None or options.layers < ALL_LAYERS
     is_sparse |= containers is not None and containers.frame is not None
     read_whole = sequential_signatures() if is_sparse and not only_describe else ()
-    inputs = read_inputs(files, is_sparse, device, read_whole=read_whole)
-    job = DecodeJob(inputs, device, options, rows, spec, limits, numbered, containers)
+    reader = InputReader(files, is_sparse, read_whole=read_whole)
+    if in_groups and len(groups := reader.groups()) > 1:
+
+        def job_of(group: slice) -> DecodeJob:
+            inputs, own = reader.read(device, group), spec.of_group(group)
+            return DecodeJob(
+                inputs, device, options, rows[group], own, limits, numbered, containers, group.start
+            )
+
+        if callable(regions):  # It takes all the sizes at once, so the files are read twice.
+            sizes = np.concatenate([_whole_sizes(job_of(group)) for group in groups])
+            rows = arguments.as_regions(regions(sizes), len(files))
+        return Batch(job_of(groups[0]), map(job_of, groups[1:]))
+    job = DecodeJob(reader.read(device), device, options, rows, spec, limits, numbered, containers)
     if callable(regions):
         job.regions = arguments.as_regions(regions(_whole_sizes(job)), len(files))
     return Batch(job)
@@ -177,49 +200,3 @@ def _whole_sizes(job: DecodeJob) -> ib.Array:
     options = copy.copy(job.options)
     options.only_describe = True
     return Batch(dataclasses.replace(job, options=options)).sizes()[0].clip(1)
-
-
-class DecodedImages(Sequence[Any]):
-    """The images of a batch. Each is created when it is asked for, as a view of its chunk's pixel buffer."""
-
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
-        self._buffers: list[ib.Array] = []
-        self._locations = np.zeros((len(batch.error_codes), 2), np.int64)  # A buffer, and an offset in it.
-
-    def add(self, members: ib.Array, buffer: ib.Array, starts: ib.Array) -> None:
-        self._locations[members, 0], self._locations[members, 1] = len(self._buffers), starts
-        self._buffers.append(buffer)
-
-    def __len__(self) -> int:
-        return len(self._locations)
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} decoded images>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (self[:],)  # The gaps in the buffers may hold the pixels of earlier calls.
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        index = range(len(self))[operator.index(index)]
-        if self._batch.error_codes[index]:
-            return self._batch.job.error(index)
-        shape, (buffer, start) = self._batch.shapes[index], self._locations[index].tolist()
-        return array_at(self._buffers[buffer], start, shape_of(shape), dtype_of(shape))
-
-    def planes(self, index: int) -> list[Any]:
-        """Return an array for each component of an image that was decoded with `planar`."""
-        shape, (buffer, start) = self._batch.shapes[index], self._locations[index].tolist()
-        planes = []
-        for component in self._batch.decoder_of(index).planes(index):
-            dtype = dtype_of(shape) if shape["is_float"] else dtype_for(component.bits, component.signed)
-            planes.append(array_at(self._buffers[buffer], start, (component.height, component.width), dtype))
-            start += planes[-1].nbytes + -planes[-1].nbytes % PLANE_ALIGNMENT
-        return planes
-
-
-def array_at(buffer: ib.Array, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """Return a view of the array that starts at this offset in a buffer of bytes."""
-    return buffer[start : start + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)

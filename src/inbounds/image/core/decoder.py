@@ -35,6 +35,8 @@ class DecodeJob:
     """If true, an error says which file of the batch it is about."""
     containers: ContainerOptions | None = None
     """If this is None, a container's file is refused, as it must be where a stream is expected."""
+    first: int = 0
+    """The index of the first file among those of the call, if the job has only a group of them."""
     opened: dict[str, Any] = field(default_factory=dict)
     """The headers that each container has read, by its name."""
     _errors: dict[int, DecodeError] = field(default_factory=dict, init=False)
@@ -52,7 +54,7 @@ class DecodeJob:
 
     def error(self, index: int) -> DecodeError:
         code, offset = int(self.error_codes[index]), int(self.offsets[index])
-        name, number = self.files.names.get(index), index if self.numbered else None
+        name, number = self.files.names.get(index), self.first + index if self.numbered else None
         if code == CommonError.IN_CONTAINER:
             found = self._errors[index]
             return DecodeError(found.kind, found.cause, found.offset, name, number)

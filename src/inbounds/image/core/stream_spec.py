@@ -30,6 +30,13 @@ class StreamSpec(NamedTuple):
     "predictor", which is 1 for none, or else one of the codec's `tiff_predictors`.
     """
 
+    def of_group(self, group: slice) -> "StreamSpec":
+        """Return the spec for a run of the files. Only "tables" may differ among them."""
+        tables = self.options.get("tables")
+        if type(tables) is list and len(tables) > 1:
+            return self._replace(options={**self.options, "tables": tables[group]})
+        return self
+
 
 NO_SPEC = StreamSpec()
 """The spec of files that stand alone."""

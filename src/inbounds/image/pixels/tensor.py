@@ -22,13 +22,19 @@ _MAX_IMAGES_PER_LAUNCH = 65535  # The greatest extent of a grid's second axis.
 
 
 def choose_shape(
-    batch: Batch, size: tuple[int, int] | None, channels: int | None, verify_first: bool
+    batch: Batch,
+    size: tuple[int, int] | None,
+    channels: int | None,
+    chosen: tuple[int, int, int] | None,
+    verify_first: bool,
+    is_all: bool,
 ) -> tuple[int, int, int] | None:
     """Return the tensor's height, width and channels, and give an error to each image that cannot fit them.
 
     What the options leave open is taken from the first good image. If there is none, this returns None.
     With `verify_first`, that image must decode before others are refused for differing from it, since its
-    headers may be what is damaged.
+    headers may be what is damaged. The batch is one of a call's groups unless it `is_all`, and `chosen` is
+    the result for the earlier ones.
     """
     shapes, error_codes = batch.shapes, batch.error_codes
     counts, min_count = shapes["channels"], channels if channels and channels > 4 else 1
@@ -37,16 +43,17 @@ def choose_shape(
     is_good = error_codes == 0
     while is_good.any():
         first = int(is_good.argmax())
-        height, width, count = shapes[first].item()[:3]
+        height, width, count = chosen or shapes[first].item()[:3]
         other_size = is_good & (size is None) & ((shapes["height"] != height) | (shapes["width"] != width))
         other_count = is_good & (channels is None) & (counts != count)
-        if not (verify_first and (other_size | other_count).any()) or is_decodable(batch, first):
+        may_refuse = (other_size | other_count).any() or not (is_all or (size and channels))
+        if chosen or not (verify_first and may_refuse) or is_decodable(batch, first):
             error_codes[other_size] = CommonError.TENSOR_SIZE
             error_codes[other_count] = CommonError.TENSOR_CHANNELS
             height, width = size or (height, width)
             return height, width, channels or count
         is_good[first] = False
-    return None
+    return chosen
 
 
 def fallback_shape(
@@ -99,7 +106,8 @@ class TensorWriter:
             is_integer = ~shapes["is_float"]
             span = 2.0 ** np.where(is_integer, np.minimum(shapes["bits"], 64), 1) - 1
             black = (span + 1) / -2 * (shapes["signed"] & is_integer)
-            params["slot"], params["opaque"], params["gain"] = np.arange(len(params)), black + span, 1
+            params["slot"] = self.batch.job.first + np.arange(len(params))
+            params["opaque"], params["gain"] = black + span, 1
             if self.scales_by_depth:
                 gain = 255 / span.clip(1)
                 params["gain"], params["bias"] = gain, -black * gain
@@ -154,9 +162,9 @@ class TensorWriter:
             some = uploaded[first : first + _MAX_IMAGES_PER_LAUNCH]
             kernel[(blocks, len(some)), threads](out, source, some, affine, channels_last, last_argument)
 
-    def zero_failures(self, device: str) -> None:
-        """Fill the slots of the bad files with zeros."""
-        (slots,) = self.batch.error_codes.nonzero()
-        if len(slots) and 0 not in self.shape:
-            with own_stream(device):
-                zero_slots.forall((len(slots), self.out.shape[2]))(self.out, ib.to_device(slots, device))
+
+def zero_failures(out: Any, errors: list[DecodeError | None], device: str) -> None:
+    """Fill the slots of the bad files with zeros."""
+    slots = np.flatnonzero(list(map(bool, errors)))
+    with own_stream(device):
+        zero_slots.forall((len(slots), out.shape[2]))(out, ib.to_device(slots, device))

@@ -1,0 +1,84 @@
+"""The images that are decoded from a batch, as views of its buffers of pixels."""
+
+import bisect
+import itertools
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.image.core.batch import Batch
+from inbounds.image.core.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shape_of
+
+
+class _LazyImages(Sequence[Any]):
+    """A sequence of images, each of which is created when it is asked for."""
+
+    @abstractmethod
+    def image(self, index: int) -> Any: ...
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} decoded images>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self[:],)  # The gaps in the buffers may hold the pixels of earlier calls.
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return list(map(self.image, range(len(self))[index]))
+        return self.image(range(len(self))[operator.index(index)])
+
+
+class DecodedImages(_LazyImages):
+    """The images of a batch. Each is a view of its chunk's pixel buffer."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._buffers: list[ib.Array] = []
+        self._locations = np.zeros((len(batch.error_codes), 2), np.int64)  # A buffer, and an offset in it.
+
+    def add(self, members: ib.Array, buffer: ib.Array, starts: ib.Array) -> None:
+        self._locations[members, 0], self._locations[members, 1] = len(self._buffers), starts
+        self._buffers.append(buffer)
+
+    def __len__(self) -> int:
+        return len(self._locations)
+
+    def image(self, index: int) -> Any:
+        if self._batch.error_codes[index]:
+            return self._batch.job.error(index)
+        shape, (buffer, start) = self._batch.shapes[index], self._locations[index].tolist()
+        return array_at(self._buffers[buffer], start, shape_of(shape), dtype_of(shape))
+
+    def planes(self, index: int) -> list[Any]:
+        """Return an array for each component of an image that was decoded with `planar`."""
+        shape, (buffer, start) = self._batch.shapes[index], self._locations[index].tolist()
+        planes = []
+        for component in self._batch.decoder_of(index).planes(index):
+            dtype = dtype_of(shape) if shape["is_float"] else dtype_for(component.bits, component.signed)
+            planes.append(array_at(self._buffers[buffer], start, (component.height, component.width), dtype))
+            start += planes[-1].nbytes + -planes[-1].nbytes % PLANE_ALIGNMENT
+        return planes
+
+
+class DecodedGroups(_LazyImages):
+    """The images of all the groups of a call."""
+
+    def __init__(self, groups: list[DecodedImages]) -> None:
+        self._groups, self._firsts = groups, list(itertools.accumulate(map(len, groups), initial=0))
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def image(self, index: int) -> Any:
+        number = bisect.bisect(self._firsts, index) - 1
+        return self._groups[number].image(index - self._firsts[number])
+
+
+def array_at(buffer: ib.Array, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Return a view of the array that starts at this offset in a buffer of bytes."""
+    return buffer[start : start + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
