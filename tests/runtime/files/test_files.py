@@ -155,6 +155,18 @@ def test_a_long_read_goes_on_in_rounds_until_it_is_cancelled(reader, paths, monk
     assert not out[-1000:].any()
 
 
+@needs_native
+def test_slow_reads_leave_the_kernels_workers_until_one_is_quick(paths, monkeypatch):
+    files, pools, real = ib.Files(paths), [], parallel._run_round
+    monkeypatch.setattr(parallel, "_was_slow", {})
+    monkeypatch.setattr(parallel, "_run_round", lambda *args: (pools.append(args[1].name), real(*args)))
+    for allowed in (0, 10**12, 10**12):
+        monkeypatch.setattr(parallel, "_FIRST_ROUND_NANOSECONDS", allowed)
+        monkeypatch.setattr(parallel, "_ROUND_NANOSECONDS", 10**12)
+        assert contents(files.read()) == CONTENTS
+    assert pools == ["inbounds", "inbounds-io", "inbounds-io", "inbounds"]
+
+
 def test_threads_read_at_once(reader, paths):
     files, found = ib.Files(paths), []
     threads = [threading.Thread(target=lambda: found.append(contents(files.read()))) for _ in range(12)]

@@ -18,9 +18,9 @@ from inbounds.codegen.cpu.job import at, change
 from inbounds.codegen.writer import FunctionBuilder, Module, Operand, word
 
 # The parameters of a job. A file has a word in FILES, which is its descriptor or the address of its name,
-# three words in VERSIONS, and a word in ERRORS.
-DEADLINE, ARE_DESCRIPTORS, FILES, VERSIONS, ERRORS, RANGES = range(fields.PARAMETERS, fields.PARAMETERS + 6)
-JOB_WORDS = RANGES + 1
+# three words in VERSIONS, and a word in ERRORS. ENDED is when the latest chunk of items was done.
+JOB_WORDS = fields.PARAMETERS + 7
+DEADLINE, ENDED, ARE_DESCRIPTORS, FILES, VERSIONS, ERRORS, RANGES = range(fields.PARAMETERS, JOB_WORDS)
 WORKSPACE_BYTES = 256  # A `struct statx`, whose layout is the same on every processor.
 
 # The words of a row of RANGES.
@@ -153,7 +153,8 @@ def _entry_point(f: FunctionBuilder, work: Callable[[Operand, Operand, Operand, 
         f.goto(done)
     work(job, workspace, first, f.intrinsic("smin", f.binary("add", first, chunk), total))
     f.call("i32", "clock_gettime", word(time.CLOCK_MONOTONIC, "i32"), now)
-    f.branch(f.compare("slt", _nanoseconds(f, now), _parameter(f, job, DEADLINE, "i64")), loop, done)
+    change(f, "max", job, ENDED, ended := _nanoseconds(f, now))
+    f.branch(f.compare("slt", ended, _parameter(f, job, DEADLINE, "i64")), loop, done)
     f.begin(done)
     f.do("ret void")
     f.finish(prefix="")

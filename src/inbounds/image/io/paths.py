@@ -1,5 +1,6 @@
 """Reads the files at many paths into one buffer, with no Python for each."""
 
+import functools
 import itertools
 import os
 from typing import Any
@@ -56,10 +57,15 @@ class PathBatch:
     def read(self, group: slice, device: str) -> ib.Slices:
         """Return an item for each path of a group. It is empty if the file is left out, or has failed."""
         lengths = self._lengths[group]
-        pinned = not ib.device_info(device).features.host_memory and lengths.sum() <= MAX_GROUP_BYTES
-        if pinned:
-            ib.Event(device)  # Until a GPU is in use, pinning would create a context on the first one.
+        pinned = lengths.sum() <= MAX_GROUP_BYTES and _takes_pinned(device)
         return self.files.read(np.arange(*group.indices(len(self.files))), 0, lengths, pinned)[0]
+
+
+@functools.cache
+def _takes_pinned(device: str) -> bool:
+    """Return whether the device is a GPU. It is put to use, or `ib.pinned` would start to use the first."""
+    ib.Event(device)
+    return not ib.device_info(device).features.host_memory
 
 
 def heads_of(files: ib.Slices, size: int) -> ib.Array:

@@ -127,7 +127,7 @@ class Files:
 
         errors, versions = self._errors.copy(), self._versions
         ranges = np.stack([indices, offsets, lengths, starts + target.address], axis=1)
-        ranges = _split(_merged(ranges[errors[indices] == 0]))
+        ranges = _split(_merged(ranges[errors[indices] == 0] if errors.any() else ranges))
         self._system_calls(len(ranges)).read(versions, errors, ranges)
         if errors.any() and self._are_paths:
             # One thread needs one descriptor, which the process may still have.

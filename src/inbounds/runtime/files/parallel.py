@@ -1,6 +1,8 @@
 """Makes the system calls for many files on native threads, without the GIL.
 
-The threads are a pool of their own, so a slow disk never holds up a kernel's workers.
+Copying from the page cache is work for the processor, and the kernels' workers do it: they are often awake
+already, and other threads would only compete with them. A job that outlasts its first round may be waiting
+for a disk or a network. It moves to a pool of its own, and later jobs start there until one is quick again.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import numpy as np
 from inbounds.codegen.cpu import file_io, pool
 from inbounds.codegen.cpu import job as fields
 from inbounds.runtime.backends.cpu import interrupts, worker_code
-from inbounds.runtime.backends.cpu.workers import MAX_HELPERS, WorkerPool
+from inbounds.runtime.backends.cpu.workers import MAX_HELPERS, WorkerPool, worker_pool
 from inbounds.runtime.cache import native_code
 from inbounds.runtime.device.strides import address_of
 from inbounds.runtime.memory.ragged import Words
@@ -25,14 +27,13 @@ from inbounds.support.settings import settings
 
 IS_AVAILABLE = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "statx")
 
-# The first round has the threads that files in the page cache are worth. Work that outlasts it is waiting for
-# a disk or a network, and gets them all. Python's signal handlers run between the rounds.
-_FIRST_ROUND_NANOSECONDS, _ROUND_NANOSECONDS = 5_000_000, 100_000_000
-_ITEMS_PER_WORKER, _BYTES_PER_WORKER = 64, 2 << 20  # Either takes a few times as long as waking a helper.
+# Python's signal handlers run between the rounds.
+_FIRST_ROUND_NANOSECONDS, _ROUND_NANOSECONDS = 10_000_000, 100_000_000
+_ITEMS_PER_WORKER, _BYTES_PER_WORKER = 64, 1 << 20  # Either takes longer than waking a helper.
 _CHUNKS_PER_WORKER, _MAX_CHUNK = 8, 16
 
-# The helpers poll long enough to go from examining files to reading them, and then free their cores.
-_pool = WorkerPool("inbounds-io", pool.KERNEL_SPINS // 5)
+_waiting_pool = WorkerPool("inbounds-io", pool.KERNEL_SPINS // 20)
+_was_slow: dict[int, bool] = {}  # For each entry point, whether its latest job outlasted a first round.
 
 
 @functools.cache
@@ -48,10 +49,11 @@ class NativeFiles:
         if type(names[0]) is int:
             self._words = np.array(names, np.int32).astype(np.int64)
             return
-        self._text = np.frombuffer(os.fsencode("\0".join(["", *names, ""])), np.uint8)
-        self._words = np.flatnonzero(self._text == 0)[:-1] + 1
-        if len(self._words) != len(names):
+        text = os.fsencode("\0".join([*names, ""]))
+        sizes = np.fromiter(map(len, text.split(b"\0")[:-1]), np.int64) + 1
+        if len(sizes) != len(names):
             raise ValueError("embedded null byte")
+        self._text, self._words = np.frombuffer(text, np.uint8), sizes.cumsum() - sizes
 
     def stat(self, versions: Words, errors: Words) -> None:
         self._run(_entry_points()[0], len(errors), 0, versions, errors)
@@ -67,19 +69,27 @@ class NativeFiles:
         job[file_io.ARE_DESCRIPTORS] = self._text is None
         for field, table in enumerate((files, *tables), file_io.FILES):
             job[field] = address_of(table)
-        _run_round(job, items // _ITEMS_PER_WORKER + nbytes // _BYTES_PER_WORKER, _FIRST_ROUND_NANOSECONDS)
+        quick_until = _now() + _FIRST_ROUND_NANOSECONDS
+        if not _was_slow.get(entry):
+            _run_round(
+                job, worker_pool, items // _ITEMS_PER_WORKER + nbytes // _BYTES_PER_WORKER, quick_until
+            )
         while job[fields.NEXT] < items:
-            _run_round(job, items, _ROUND_NANOSECONDS)
+            _run_round(job, _waiting_pool, items, _now() + _ROUND_NANOSECONDS)
+        _was_slow[entry] = job[file_io.ENDED] > quick_until
 
 
-def _run_round(job: Any, workers: int, nanoseconds: int) -> None:
-    """Runs a job on at most so many threads, until it is done or the time is over."""
+def _now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
+def _run_round(job: Any, helpers: WorkerPool, workers: int, deadline: int) -> None:
+    """Runs a job on at most so many threads, until it is done or the deadline has passed."""
     interrupts.raise_if_cancelled()
     left = job[fields.TOTAL] - job[fields.NEXT]
     job[fields.WORKERS] = workers = max(min(workers, left, settings.cpu_threads, MAX_HELPERS + 1), 1)
     job[fields.CHUNK] = min(-(-left // (workers * _CHUNKS_PER_WORKER)), _MAX_CHUNK)
-    job[file_io.DEADLINE] = time.clock_gettime_ns(time.CLOCK_MONOTONIC) + nanoseconds
-    job[fields.POOL_STATE] = _pool.address  # A signal handler may have forked since the last round.
-    _pool.start_helpers(workers - 1)
+    job[fields.POOL_STATE], job[file_io.DEADLINE] = helpers.address, deadline
+    helpers.start_helpers(workers - 1)
     if not worker_code.load().launch(ctypes.addressof(job)):
         raise MemoryError("there is no memory to read files")

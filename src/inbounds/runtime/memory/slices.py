@@ -56,10 +56,12 @@ class Slices(Pack):
         self.lengths = as_column("lengths", lengths, len(self.starts))
         verify_ranges(self.starts, self.lengths, len(self.buffer))
         self.starts.flags.writeable = self.lengths.flags.writeable = False
-        whole, rows = describe(self.buffer), np.ones((len(self.starts), 3), np.int64)
-        rows[:, 0], rows[:, 1] = self.starts + whole.address, self.lengths
+        whole, count = describe(self.buffer), len(self.starts)
+        rows, spans = np.empty((count, 3), np.int64), np.empty((count, 2), np.int64)
+        rows[:, 0] = spans[:, 0] = addresses = self.starts + whole.address
+        rows[:, 1], rows[:, 2], spans[:, 1] = self.lengths, 1, addresses + self.lengths
         spec = BYTES_SPECS[int(self.lengths.max(initial=0)) <= SMALL]
-        spans, unwritable = rows[:, :2].cumsum(1), "items are read-only"
+        unwritable = "items are read-only"
         self._snapshot = RaggedItems(spec, HOST, rows, spans, unwritable, [whole], dtype=self._dtype)
 
     @property
