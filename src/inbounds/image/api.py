@@ -204,7 +204,7 @@ def decode_tensor(
         containers=arguments.as_container_options(frame, rescale, display),
         in_groups=True,
     )
-    tensor, shape = load(".pixels.tensor"), None
+    tensor, shape, affine = load(".pixels.tensor"), None, None
     found: list[DecodeError | None] = [None] * len(files)
 
     def prepare(height: int, width: int, channels: int) -> tuple[Any, ib.Array]:
@@ -223,7 +223,8 @@ def decode_tensor(
         if errors == "raise":
             job.raise_first_error()
         if shape:
-            out, affine = prepare(*shape)
+            if affine is None:
+                out, affine = prepare(*shape)
             by_depth, own_flips = arguments.is_by_depth(scale), flips[job.first :][: len(job.error_codes)]
             writer = tensor.TensorWriter(group, out, shape, channels_last, own_flips, affine, cmyk, by_depth)
             decode_files(group, writer.add, keeps_pixels=False)
@@ -231,7 +232,7 @@ def decode_tensor(
             job.raise_first_error()
         for index in job.error_codes.nonzero()[0].tolist():
             found[job.first + index] = job.error(index)
-    if not shape:
+    if affine is None:
         out, _ = prepare(*tensor.fallback_shape(size, channels, out, channels_last))
     if errors == "raise":
         return out
