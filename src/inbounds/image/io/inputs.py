@@ -182,7 +182,9 @@ def _read_path(path: str, max_bytes: int) -> bytes | SparseFile:
 
 def _read_other(item: Any, max_bytes: int, names: dict[int, str], index: int) -> Any:
     """Return bytes, an array or a `SparseFile` for an input that is not a path, and record its name."""
-    if type(item) is SparseFile:  # A container passes one for a large stream.
+    if type(item) is SparseFile:  # A container passes one for a large stream, and the loader for a file.
+        if item.source.name and item.size == item.source.size:
+            names[index] = item.source.name
         return item
     if isinstance(item, mmap.mmap):
         return item[:]  # Its owner could not close it while a traceback held a view of it.
