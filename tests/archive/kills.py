@@ -28,10 +28,11 @@ from pydicom import uid
 
 from inbounds import archive
 from inbounds.archive import conversion, execution, log, outputs, tree
-from inbounds.fileio import atomic_write
+from inbounds.fileio import atomic_write, permissions
 
 STAGES = {
     "make folder": (tree, "make_folder_like"),
+    "close folder": (permissions, "set_permissions"),
     "read": (conversion, "read_sources"),
     "check existing": (conversion._Stages, "check_existing"),
     "convert": (conversion._Stages, "convert"),
@@ -70,7 +71,7 @@ def snapshot(folder):
     return entries
 
 
-def run(folder, device, group_files, counts, kill):
+def run(folder, device, group_files, seconds, counts, kill):
     """Runs in a child. `counts` has a row for each stage's calls begun, and one for those ended."""
     counts, lock = np.frombuffer(counts, np.int64).reshape(2, -1), threading.Lock()
     kill_stage, kill_call, delay = kill
@@ -78,13 +79,16 @@ def run(folder, device, group_files, counts, kill):
     def die():
         os.kill(os.getpid(), signal.SIGKILL)
 
+    timer, starts = threading.Timer(delay, die), []
+
     def watch(number, stage, function):
         def watched(*arguments):
             with lock:
                 is_last = (stage, counts[0, number]) == (kill_stage, kill_call)
                 counts[0, number] += 1
+                starts.append(time.perf_counter())
             if is_last and delay:
-                threading.Timer(delay, die).start()
+                timer.start()
             elif is_last:
                 if stage == "write":
                     function(arguments[0], arguments[1][: len(arguments[1]) // 2])
@@ -101,6 +105,8 @@ def run(folder, device, group_files, counts, kill):
         setattr(owner, name, watch(number, stage, getattr(owner, name)))
     execution.GROUP_FILES = group_files
     summary = archive.transcode(folder / "in", folder / "out", device=device, log=folder / "log")
+    timer.cancel()
+    seconds.value = time.perf_counter() - starts[0]
     assert summary.ok, summary.with_status("failed")
 
 
@@ -108,7 +114,9 @@ class Runner:
     def __init__(self, folder, device, group_files):
         # A fork shares the kernels that this process has loaded, but CUDA cannot be used in one.
         self.context = multiprocessing.get_context("fork" if device == "cpu" else "spawn")
-        self.arguments = folder, device, group_files
+        self.seconds = self.context.RawValue("d")
+        """The time from the first stage to the end, in the latest run that was not killed."""
+        self.arguments = folder, device, group_files, self.seconds
 
     def __call__(self, stage=None, call=0, delay=0):
         """Gives the child's status, how often it began each stage, and the stages that it ended in."""
@@ -125,9 +133,8 @@ def kill_and_resume(folder, kills, device="cpu", seed=0, copies=6, group_files=8
     rng, runner, hits = random.Random(seed), Runner(folder, device, group_files), collections.Counter()
     files = make_sources(folder / "in", copies)
     assert archive.transcode(folder / "in", folder / "whole", device=device).ok
-    whole, start = snapshot(folder / "whole"), time.perf_counter()
-    status, calls, _ = runner()
-    seconds = time.perf_counter() - start
+    whole, (status, calls, _) = snapshot(folder / "whole"), runner()
+    seconds = runner.seconds.value
     assert (status, snapshot(folder / "out")) == (0, whole)
     stages = collections.deque(rng.sample(list(STAGES), len(STAGES)))
     while hits["all"] < kills:

@@ -20,7 +20,6 @@ from pydicom.fileset import FileSet  # noqa: E402
 
 import inbounds as ib  # noqa: E402
 from inbounds.archive.dicom import conversion, rewriting  # noqa: E402
-from inbounds.archive.dicom.elements import join_elements  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
 
@@ -67,6 +66,12 @@ def with_overlay_in_the_sign():
     made.add_new(0x60000100, "US", 16)
     made.add_new(0x60000102, "US", 15)
     return saved(made)
+
+
+def with_arithmetic_icon():
+    stream = CODERS[uid.JPEGLosslessSV1](COLOUR[0], 8).replace(b"\xff\xc3", b"\xff\xcb", 1)
+    icon = dataset(COLOUR[:1], uid.JPEGLosslessSV1, streams=[stream])[0x00280000:]
+    return dicom(GREY, uid.JPEGLosslessSV1, 12, IconImageSequence=[icon])
 
 
 def with_lookup_table(start, entries=4096, frames=None, **attributes):
@@ -233,6 +238,7 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
         (lambda: dicom(GREY).replace(NAME, NAME + SYNTAX), "(0002,0010) has no place in a data set"),
         (lambda: dicom(np.abs(GREY) | np.int16(-0x8000), bits=15), "such as an overlay"),
         (lambda: with_overlay_in_the_sign(), "hold an overlay"),
+        (lambda: with_arithmetic_icon(), "arithmetic coding"),
         (lambda: with_lookup_table(-1024, RescaleIntercept=-1024, RescaleSlope=1), "its lookup table"),
         (lambda: with_lookup_table(0, 40000, GREY), "its lookup table"),
         (lambda: dicom(COLOUR, uid.JPEG2000Lossless, PhotometricInterpretation="YBR_FULL"), "its colours"),
@@ -307,9 +313,8 @@ def test_a_slide_is_converted_only_on_request(cli):
 )
 def test_verify_finds_an_element_that_the_writer_changed(cli, monkeypatch, old, new, said):
     plant("in", {"a": dicom(GREY, bits=12)})
-    monkeypatch.setattr(
-        rewriting, "join_elements", lambda elements: join_elements(elements).replace(old, new)
-    )
+    splice = rewriting.splice_file
+    monkeypatch.setattr(rewriting, "splice_file", lambda *given: [b"".join(splice(*given)).replace(old, new)])
     result = cli("transcode", "in", "out", "--device", "cpu")
     assert (result.status, contents("out")) == (1, {}) and said in result.err
 

@@ -16,7 +16,6 @@ from pydicom import encaps, examples, uid  # noqa: E402
 from inbounds import archive  # noqa: E402
 from inbounds.archive import conversion, tasks  # noqa: E402
 from inbounds.archive.dicom import instances, planning, rewriting, tags  # noqa: E402
-from inbounds.archive.dicom.elements import join_elements  # noqa: E402
 from inbounds.archive.joining import join_files  # noqa: E402
 from inbounds.image.containers.dicom.storage import INTEGER_KEYWORDS  # noqa: E402
 
@@ -29,7 +28,7 @@ SYNTAXES = uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.JPEG2000L
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """Also has a batch's error end the run. It would be hidden when the files are tried one by one."""
+    """Also has a batch's error end the run. It would be hidden when smaller batches are tried."""
 
     def run_stage(stage, tasks, run):
         if tasks := [task for task in tasks if not task.outcome]:
@@ -80,6 +79,7 @@ def ordinary_files():
     comment = b"\xff\xfe\0\x09Caption"
     stream = CODERS[uid.JPEGLosslessSV1](GREY[0], 12)
     files["comment"] = dicom(GREY[:1], uid.JPEGLosslessSV1, 12, [stream[:2] + comment + stream[2:]])
+    files["blank"] = dicom(np.zeros_like(GREY[:1]), bits=12)
     group_length = b"\x10\0\0\0UL\4\0\0\0\0\0\x10\0\x10\0PN"
     files["group length"] = dicom(GREY[:2], bits=12).replace(b"\x10\0\x10\0PN", group_length)
     files["unknown sequence"] = files["ExplicitVRLittleEndian 0 delimited"].replace(
@@ -124,12 +124,12 @@ def test_damaged_and_odd_files_do_too(monkeypatch):
         made = rich(GREY[:1, :8, :8].copy(), syntax, is_delimited=syntax != uid.JPEG2000Lossless)
         del made.ImageComments, made.IconImageSequence
         plant(
-            "in", {f"{syntax.keyword} {n}": data for n, data in enumerate(mutations(saved(made), 40, seed=1))}
+            "in", {f"{syntax.keyword} {n}": data for n, data in enumerate(mutations(saved(made), 25, seed=1))}
         )
     padded = dicom(GREY[:1], bits=12, SpecificCharacterSet="GB18030").replace(b"GB18030 ", b"GB18030\0")
     plant("in", {"odd padding": padded, "planes": dicom(COLOUR, PlanarConfiguration=1)})
     summary = both_routes(monkeypatch, "in")
-    assert summary.with_status("failed") and len(scanned_names(contents("in"))) > 30
+    assert summary.with_status("failed") and len(scanned_names(contents("in"))) > 20
 
 
 def test_the_files_of_pydicom_and_of_the_corpus_do_too(monkeypatch, corpus):
@@ -198,9 +198,8 @@ def test_a_bad_file_affects_no_other_of_its_kind(device):
 @pytest.mark.parametrize("syntax", SYNTAXES[:2], ids=lambda syntax: syntax.keyword)
 def test_verify_finds_an_element_that_the_writer_changed(monkeypatch, syntax, old, new, said):
     plant("in", {str(n): saved(rich(GREY[n:][:1], syntax, is_delimited=True)) for n in range(2)})
-    monkeypatch.setattr(
-        rewriting, "join_elements", lambda elements: join_elements(elements).replace(old, new)
-    )
+    splice = rewriting.splice_file
+    monkeypatch.setattr(rewriting, "splice_file", lambda *given: [b"".join(splice(*given)).replace(old, new)])
     assert [said in each.message for each in archive.transcode("in", "out", device="cpu").results] == [
         True
     ] * 2

@@ -106,6 +106,10 @@ def test_excluding_a_file_changes_no_other_name_and_removes_no_output(cli, run):
     result = cli("transcode", "in", "out", *flags)
     assert (result.status, result.out.endswith("; 3 excluded\n")) == (0, True)
     assert contents("out")["a.jph"] == b"an earlier copy" and "a.jpg.jph" in contents("out")
+    assert (
+        "nothing was excluded"
+        in cli("transcode", "in", "out", "--exclude", "in/deep", "--dry-run", *flags[-2:]).err
+    )
     named = cli("transcode", "in/a.jpg", "in/a.jp2", "named", *flags)
     assert (named.out, list(contents("named"))) == ("transcoded 1 file on cpu\n", ["a.jph"])
 

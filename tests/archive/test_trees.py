@@ -1,6 +1,7 @@
 """`inbounds transcode` on a folder tree: what goes where, and what survives failures and kills."""
 
 import errno
+import functools
 import itertools
 import os
 from pathlib import Path
@@ -316,7 +317,9 @@ def test_a_colour_box_whose_precedence_is_rewritten_still_verifies(run):
     assert run().out.endswith("; 6 already done\n")
 
 
-def test_a_lossy_result_is_held_to_its_step(run, monkeypatch):
+def test_a_lossy_result_is_held_to_its_step(cli, device, monkeypatch):
+    plant("in", SOURCES | {"grey.jpg": jpegs.pillow(PIXELS[..., 0].copy())})
+    run = functools.partial(cli, "transcode", "in", "out", "--device", device)
     for step in ("0.00002", "0.003", "0.5"):
         assert run("--step", step, "--force").status == 0
     wrong, transcode = jpegs.pillow(~PIXELS), ib.image.transcode_batch

@@ -12,15 +12,16 @@ import numpy as np
 import inbounds as ib
 from inbounds.archive import resume
 from inbounds.archive.converters import Converter, converters_for
-from inbounds.archive.jobs import INCOMPLETE, Job, Outcome, failure
+from inbounds.archive.jobs import GROUP_BYTES, INCOMPLETE, Job, Outcome, failure
 from inbounds.archive.outputs import OutputQueue
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.archive.sources import read_sources
 from inbounds.archive.tasks import Run, Task
-from inbounds.fileio.batching import BATCH_BYTES
 from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.sniff import FileType
 from inbounds.image.errors import DecodeError
+
+_BATCH_BYTES = 4 * GROUP_BYTES  # The most memory for a batch. A group of uncompressed DICOM files is one.
 
 
 def convert_group(jobs: list[Job], run: Run) -> list[Outcome]:
@@ -53,13 +54,13 @@ def _isolating_errors(stage: Callable[[list[Task]], None], tasks: list[Task], ru
         if len(tasks) == 1:
             tasks[0].outcome = failure(error)
             return
-    # The batch failed as a whole, for want of memory perhaps. Its files may succeed one at a time.
-    for task in tasks:
-        _isolating_errors(stage, [task], run)
+    # The batch failed as a whole, for want of memory perhaps. Its halves may succeed.
+    for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]):
+        _isolating_errors(stage, half, run)
 
 
 def _convert_in_batches(converter: Converter, outputs: OutputQueue, run: Run) -> None:
-    stages, costs = _Stages(converter, outputs, run), np.array(converter.memory_bytes) / BATCH_BYTES
+    stages, costs = _Stages(converter, outputs, run), np.array(converter.memory_bytes) / _BATCH_BYTES
     for members in split_into_chunks(np.arange(len(costs)), np.zeros(len(costs)), costs):
         tasks = [converter.tasks[member] for member in members.tolist()]
         with run.large_batch if costs[members[0]] > 1 else contextlib.nullcontext():
@@ -89,7 +90,7 @@ class _Stages:
         for task in tasks:
             if error := self._converter.known_error(task):
                 self._copy_or_fail(task, error)
-            elif not is_counting or task.existing is not None:
+            elif not is_counting or task.existing is not None or not task.job.size:  # A pipe is read once.
                 wanted.append(task)
             elif task.copy_reason:
                 self._outputs.copy(task, task.copy_reason)

@@ -33,13 +33,9 @@ class Exclusions:
     A slash at the end restricts a pattern to folders, and does not count as one.
     """
 
-    def __init__(self, patterns: object) -> None:
-        items = (
-            patterns
-            if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
-            else [patterns]
-        )
-        self._patterns = list(map(_parse, items))
+    def __init__(self, patterns: str | Iterable[str]) -> None:
+        is_one = isinstance(patterns, str | bytes) or not isinstance(patterns, Iterable)
+        self._patterns = list(map(_parse, [patterns] if is_one else patterns))
 
     def matches(self, folders: tuple[str, ...], entry: os.DirEntry[str] | Path) -> bool:
         """Return whether an entry is excluded. `folders` are the names that lead to it."""

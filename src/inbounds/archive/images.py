@@ -6,11 +6,10 @@ import inbounds as ib
 from inbounds.archive.jobs import Options
 from inbounds.archive.samples import decoded_sizes
 from inbounds.archive.tasks import Task
-from inbounds.archive.verification import describe_files, find_differences
+from inbounds.archive.verification import find_differences
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.sniff import FileType
 from inbounds.image.limits import DEFAULT_LIMITS
-from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding.trailing_data import may_be_picture, trailing_data
 
 _MEMORY_PER_BYTE = 8  # A file and its result together take up to about this many times the file's size.
@@ -30,11 +29,15 @@ class ImageConverter:
         sizes = zip(tasks, decoded_sizes(batch).tolist(), strict=True)
         self.memory_bytes = [_MEMORY_PER_BYTE * len(task.data) + size for task, size in sizes]
         self._errors = {index: batch.job.error(index) for index in batch.error_codes.nonzero()[0].tolist()}
-        for task, info in zip(tasks, describe_files(batch), strict=True):
-            if isinstance(info, ImageInfo) and options.is_tree:
-                task.copy_reason = _reason_to_copy(task, info)
-            elif isinstance(info, ImageInfo):
-                task.notice = _notice(task, info)
+        for task, channels in zip(tasks, batch.shapes["channels"].tolist(), strict=True):
+            # JPEG has 0 for full ink, and JPEG 2000 for none. No box that Pillow reads can invert that.
+            is_cmyk_jpeg = file_type is FileType.JPEG and channels == 4
+            if task.index in self._errors:
+                continue
+            if options.is_tree:
+                task.copy_reason = _reason_to_copy(task, is_cmyk_jpeg)
+            else:
+                task.notice = _notice(task, is_cmyk_jpeg)
 
     def known_error(self, task: Task) -> Exception | None:
         return self._errors.get(task.index)
@@ -50,23 +53,23 @@ class ImageConverter:
         )
 
 
-def _reason_to_copy(task: Task, info: ImageInfo) -> str:
+def _reason_to_copy(task: Task, is_cmyk_jpeg: bool) -> str:
     """Return why an image in a tree is copied: what other programs would miss or misread in its output."""
     if task.job.sidecar and task.output_path != task.job.output_path:
         return f"under another name it would be parted from {task.job.sidecar}"
-    if _is_cmyk_jpeg(info):
+    if is_cmyk_jpeg:
         return "a CMYK JPEG file, whose inks other programs would misread in HTJ2K"
-    if info.format != "htj2k" and (size := _trailing_image_size(task)):
+    if (size := _trailing_image_size(task)) and ib.image.info(task.data).format != "htj2k":
         return f"{size:,} bytes after its end, such as another picture, would be hidden"
     return ""
 
 
-def _notice(task: Task, info: ImageInfo) -> str:
+def _notice(task: Task, is_cmyk_jpeg: bool) -> str:
     """Say what other programs will miss or misread in the output of a named file, which is never copied."""
     notices = []
     if task.job.sidecar:
         notices.append(f"{task.job.sidecar} is not carried over")
-    if _is_cmyk_jpeg(info):
+    if is_cmyk_jpeg:
         notices.append(
             "its inks keep JPEG's polarity, so other programs may show a negative; `encode` avoids that"
         )
@@ -75,11 +78,6 @@ def _notice(task: Task, info: ImageInfo) -> str:
             f"{size:,} bytes after its end, such as another picture, are kept where viewers do not look"
         )
     return "; ".join(notices)
-
-
-def _is_cmyk_jpeg(info: ImageInfo) -> bool:
-    """JPEG has 0 for full ink, and JPEG 2000 for none. No box that Pillow reads can invert the samples."""
-    return info.format == "jpeg" and info.channels == 4
 
 
 def _trailing_image_size(task: Task) -> int:

@@ -15,7 +15,7 @@ OUTPUT_SUFFIXES = {FileType.JPEG: ".jph", FileType.JP2: ".jph", FileType.CODESTR
 INCOMPLETE = "it lacks the source's trailing data, comments or unusual segments"
 """The difference of an output that matches its source but for things that version 0.1.0 dropped."""
 
-GROUP_BYTES, GROUP_FILES = 64 << 20, 256
+GROUP_BYTES, GROUP_FILES = 128 << 20, 512
 """A group of jobs is large enough to fill a GPU, and small enough to redo after a crash."""
 
 _FATAL_ERRNOS = errno.ENOSPC, errno.EDQUOT, errno.EROFS

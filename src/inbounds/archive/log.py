@@ -102,7 +102,7 @@ class ResultLog:
         """Return an absolute path as text and, if it is not UTF-8, its exact bytes too."""
         if path is None:
             return {name: None}
-        exact = os.fsencode(os.path.join(self._folder, path))
+        exact = os.fsencode(os.path.normpath(os.path.join(self._folder, path)))
         try:
             return {name: exact.decode()}
         except UnicodeDecodeError:

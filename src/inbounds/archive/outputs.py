@@ -27,6 +27,7 @@ from inbounds.image.io.files import open_regular
 
 _FILES_PER_WRITER = 8  # They are all open at once, and a process may have as few as 256 descriptors.
 _MAX_QUEUED_BYTES = 128 << 20
+_QUEUED = Outcome(Status.FAILED, "its output was never written")
 
 
 @dataclass(eq=False, slots=True)
@@ -49,14 +50,10 @@ class _Output:
                 str(self.task.job.source),
             )
             return failure(self.error, None if is_in_source else self.path)
-        message = self.message
-        if names := ", ".join(self.attribute_differences):
-            message = (
-                f"{message}; " * bool(message) + f"its output differs in the extended attributes {names}"
-            )
-        return Outcome(
-            self.status, message, self.path, len(self.data) if self.status is Status.TRANSCODED else 0
-        )
+        names = ", ".join(self.attribute_differences)
+        notice = names and f"its output differs in the extended attributes {names}"
+        size = len(self.data) if self.status is Status.TRANSCODED else 0
+        return Outcome(self.status, "; ".join(filter(None, (self.message, notice))), self.path, size)
 
 
 class OutputQueue:
@@ -84,7 +81,7 @@ class OutputQueue:
         self._add(_Output(task, task.output_path, Status.ALREADY_DONE, message))
 
     def _add(self, output: _Output) -> None:
-        output.task.outcome = output.outcome()
+        output.task.outcome = _QUEUED
         self._queued.append(output)
 
     def flush_if_full(self) -> None:

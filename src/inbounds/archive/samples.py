@@ -1,5 +1,6 @@
 """Compares the samples of many images on their device, so that only a flag for each comes back."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoder import Chunk
-from inbounds.image.core.decoding import decode_files
+from inbounds.image.core.decoding import decode_files, decode_images
 from inbounds.image.core.features import block_threads
 from inbounds.image.core.scheduler import own_stream
 from inbounds.image.core.staging import Uploader
@@ -111,3 +112,32 @@ def compare_decoded(first: list[bytes], second: list[bytes], device: str) -> lis
         for index in batch.error_codes.nonzero()[0].tolist():
             results[index] = batch.job.error(index)
     return results
+
+
+def mean_squared_errors(first: list[bytes], second: list[bytes], device: str) -> ib.Array:
+    """Return the error of the worst component of each pair of sound files with the same components."""
+    old, new = (
+        decode_images(parse_headers(files, device, DEFAULT_LIMITS, planar=True), "raise")
+        for files in (first, second)
+    )
+    by_dtype, worst = defaultdict(list), np.zeros(len(first))
+    for index in range(len(first)):
+        for a, b in zip(old.planes(index), new.planes(index), strict=True):
+            by_dtype[a.dtype].append((index, a.size, a.reshape(-1), b.reshape(-1)))
+    for planes in by_dtype.values():
+        owners, sizes, expected, actual = map(list, zip(*planes, strict=True))
+        with own_stream(device):
+            sums = ib.zeros(len(planes), np.uint64, device)
+            _add_squared_errors[grid_for(len(planes), max(sizes), device)](sums, expected, actual)
+            fetched = Uploader(device).fetch(sums)
+        np.maximum.at(worst, owners, fetched / sizes)
+    return worst
+
+
+@ib.kernel
+def _add_squared_errors(sums: ib.Array, first: ib.Ragged, second: ib.Ragged) -> None:
+    a, b = first[ib.block_id(0)], second[ib.block_id(0)]
+    (start, end), total = band_of(len(a)), 0
+    for at in range(start + ib.thread_id(), end, ib.block_size()):
+        total += (int(a[at]) - int(b[at])) ** 2
+    ib.atomic_add(sums, ib.block_id(0), ib.u64(total))

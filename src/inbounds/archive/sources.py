@@ -36,11 +36,10 @@ def read_sources(
             by_type[task.type].append(index)
     for source_type, members in by_type.items():
         indices = np.array(members)
-        # Uncompressed frames go from these buffers straight to the device.
-        is_uploaded = source_type is FileType.DICOM and not features_of(options.device).host_memory
-        contents, errors = files.read(
-            indices, pinned=is_uploaded and files.sizes[indices].sum() <= GROUP_BYTES
+        is_pinned = source_type is FileType.DICOM and _can_pin(
+            int(files.sizes[indices].sum()), options.device
         )
+        contents, errors = files.read(indices, pinned=is_pinned)
         times = files.versions[indices, 1].tolist()
         for index, data, modified_ns, code in zip(members, contents, times, errors.tolist(), strict=True):
             tasks[index].data, tasks[index].modified_ns = data, modified_ns
@@ -49,6 +48,14 @@ def read_sources(
         if len(sound := np.flatnonzero(errors == 0)):
             found.append(([tasks[index] for index in indices[sound].tolist()], contents.take(sound)))
     return found
+
+
+def _can_pin(size: int, device: str) -> bool:
+    """Return whether to read into pinned memory, from which DICOM frames go straight to the device."""
+    if features_of(device).host_memory or size > GROUP_BYTES:
+        return False
+    ib.Event(device)  # Unless a GPU is in use, pinning would create a context on the first one.
+    return True
 
 
 def _read_pipe(task: Task, outputs: OutputQueue, options: Options) -> list[tuple[list[Task], ib.Slices]]:

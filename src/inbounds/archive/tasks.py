@@ -14,7 +14,7 @@ from inbounds.image.core.sniff import FileType
 
 T = TypeVar("T")
 
-GROUPS_IN_FLIGHT = 4
+GROUPS_IN_FLIGHT = 3
 WRITER_THREADS = 16
 """They mostly wait for the disk, so their number does not depend on the cores."""
 

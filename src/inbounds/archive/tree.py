@@ -86,10 +86,8 @@ class SourceTree:
             else:
                 files[name] = path, status.st_size
         # Excluded files count here too, so that a later run without the patterns gives the same names.
-        stems, sidecars = (
-            choose_stems(folder, sorted([*files, *excluded]), names),
-            SidecarIndex([*files, *excluded]),
-        )
+        siblings = sorted([*files, *(name for name in excluded if os.path.isfile(entries[name]))])
+        stems, sidecars = choose_stems(folder, siblings, names), SidecarIndex(siblings)
         for name, (path, size) in files.items():
             self.jobs.append(
                 Job(path, output_folder, name, size, stems[name], sidecars.find(name, stems[name]))

@@ -1,18 +1,18 @@
 """Verifies the outputs of image files: finds how their samples or metadata differ from their sources'."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.archive.jobs import INCOMPLETE, Options
-from inbounds.archive.samples import compare_decoded
+from inbounds.archive.samples import compare_decoded, mean_squared_errors
 from inbounds.fileio.errors import describe_error
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.jp2 import BoxHeader, codestream_extent, top_boxes_of
-from inbounds.image.core.batch import Batch, parse_headers
+from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.registry import codec_for_format
 from inbounds.image.errors import DecodeError
 from inbounds.image.limits import DEFAULT_LIMITS
@@ -27,9 +27,10 @@ _NEWER_UUIDS = jpeg_metadata.UNUSUAL_SEGMENTS_UUID, jpeg_metadata.TRAILING_DATA_
 """The UUID boxes that version 0.1.0 did not write."""
 
 
-def describe_files(batch: Batch) -> Iterator[ImageInfo | DecodeError]:
+def _describe_files(files: list[bytes]) -> Iterator[ImageInfo | DecodeError]:
     """Yield what each file's headers say, or its error."""
-    for index in range(len(batch.error_codes)):
+    batch = parse_headers(files, "cpu", DEFAULT_LIMITS, only_describe=True)
+    for index in range(len(files)):
         try:
             yield batch.describe(index)
         except DecodeError as error:
@@ -43,10 +44,7 @@ def find_differences(
 
     A lossy output must have the samples of its item of `lossy_results`, a fresh conversion of the source.
     """
-    old, new = (
-        list(describe_files(parse_headers(files, "cpu", DEFAULT_LIMITS, only_describe=True)))
-        for files in (sources, outputs)
-    )
+    old, new = list(_describe_files(sources)), list(_describe_files(outputs))
     differences = list(map(_header_difference, old, new))
     alike = [index for index, difference in enumerate(differences) if difference is None]
     references = [(lossy_results or sources)[index] for index in alike]
@@ -57,14 +55,18 @@ def find_differences(
         try:
             if isinstance(is_equal, DecodeError):
                 is_equal = _have_same_components(reference, output, is_equal, options.device)
-            if not is_equal:
-                differences[index] = _SAMPLES_DIFFER
-            elif lossy_results and not _is_within_step(source, output, before.bits, options):
-                differences[index] = f"{_SAMPLES_DIFFER} by more than the step allows"
-            else:
-                differences[index] = _metadata_difference(source, output, before, after)
+            differences[index] = (
+                _metadata_difference(source, output, before, after) if is_equal else _SAMPLES_DIFFER
+            )
         except DecodeError as error:
             differences[index] = describe_error(error)
+    sound = [index for index in alike if differences[index] in (None, INCOMPLETE)]
+    if lossy_results and sound:
+        originals, quantised = ([each[index] for index in sound] for each in (sources, outputs))
+        squared_errors = mean_squared_errors(originals, quantised, options.device)
+        for index, squared_error in zip(sound, squared_errors, strict=True):
+            if not _is_within_step(squared_error, cast(ImageInfo, old[index]).bits, options):
+                differences[index] = f"{_SAMPLES_DIFFER} by more than the step allows"
     return differences
 
 
@@ -104,16 +106,13 @@ def _have_same_components(source: bytes, output: bytes, error: DecodeError, devi
     return len(old) == len(new) and all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
 
 
-def _is_within_step(source: bytes, output: bytes, bits: int, options: Options) -> bool:
-    """Return whether each component's RMS error is one that quantising by the step can cause.
+def _is_within_step(mean_squared_error: float, bits: int, options: Options) -> bool:
+    """Return whether a component's error is one that quantising by the step can cause.
 
     No coefficient is off by more than the step, and the wavelet nearly preserves energy. A factor of 2 allows
     for the "nearly", and adding 1 for rounding.
     """
-    limit = 2 * (options.step or 0) * (1 << bits) + 1
-    old, new = (ib.image.decode_components(each, options.device) for each in (source, output))
-    errors = (np.subtract(a.numpy(), b.numpy(), dtype=np.float32) for a, b in zip(old, new, strict=True))
-    return all(np.mean(np.square(error)) <= limit**2 for error in errors)
+    return bool(mean_squared_error <= (2 * (options.step or 0) * (1 << bits) + 1) ** 2)
 
 
 def _common_metadata_difference(source: bytes, output: bytes, old: ImageInfo, new: ImageInfo) -> str | None:

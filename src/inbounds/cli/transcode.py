@@ -103,6 +103,8 @@ def transcode(
         done = len(summary.with_status(Status.TRANSCODED) + summary.with_status(Status.ALREADY_DONE))
         wanted = len(summary.results) - len(summary.with_status(Status.EXCLUDED))
         typer.echo(f"transcoded {files_out_of(done, wanted)} on {_where(summary)}")
+    if exclude and not summary.with_status(Status.EXCLUDED):
+        typer.echo("note: nothing was excluded; a pattern with a slash starts inside SRC", err=True)
     if not summary.ok:
         raise typer.Exit(1)
 

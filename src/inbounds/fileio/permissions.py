@@ -11,6 +11,8 @@ from inbounds.fileio.extended_attributes import ACL, read_attributes
 
 _GROUP, _OTHERS = 0o070, 0o007
 _READ, _SEARCH = 0o044, 0o011  # The owner's bits do not count, since an owner can change the mode.
+_UNFINISHED = stat.S_ISVTX | stat.S_IRWXU
+"""The mode of a new folder until it has its permissions. By it, a run finishes what a killed one began."""
 _UMASK_LOCK = threading.Lock()
 
 
@@ -106,11 +108,12 @@ def make_folder_like(output_path: Path, sources: list[Path]) -> None:
     limits = {permission_limit(each, output_path.parent) for each in sources}
     limits = {each for each in limits if not each.allows_everyone(_READ | _SEARCH)}
     try:
-        output_path.mkdir(0o700 if limits else 0o777)
+        output_path.mkdir(_UNFINISHED if len(limits) == 1 else 0o700 if limits else 0o777)
     except FileExistsError:
         if not output_path.is_dir():
             raise
-        return
+        if output_path.stat().st_mode & (stat.S_ISVTX | 0o777) != _UNFINISHED or os.listdir(output_path):
+            return
     if len(limits) == 1:
         limit = limits.pop()
         set_permissions(output_path, limit._replace(mode=limit.mode | 0o700).masked(~_umask() | 0o700))
@@ -129,7 +132,8 @@ def set_permissions(file: Path | int, permissions: Permissions) -> None:
     if os.name != "posix":
         return
     mode, status = permissions.mode, os.stat(file)
-    set_mode(file, stat.S_IRWXU)
+    is_folder = stat.S_ISDIR(status.st_mode)
+    set_mode(file, stat.S_IRWXU | status.st_mode & (stat.S_ISVTX | stat.S_ISGID) * is_folder)
     with contextlib.suppress(OSError):  # Only a member can give a file to a group.
         os.chown(file, -1, permissions.group)
     if hasattr(os, "setxattr"):
@@ -144,7 +148,7 @@ def set_permissions(file: Path | int, permissions: Permissions) -> None:
     elif found.group != permissions.group:  # Anyone may be in either group, so all get what both classes had.
         common = mode >> 3 & mode & _OTHERS
         mode = mode & stat.S_IRWXU | common << 3 | common
-    set_mode(file, mode | (status.st_mode & stat.S_ISGID) * stat.S_ISDIR(status.st_mode))
+    set_mode(file, mode | (status.st_mode & stat.S_ISGID) * is_folder)
 
 
 def set_mode(file: Path | int, mode: int) -> None:

@@ -17,10 +17,8 @@ from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE
 
 _KEY_BYTES = 256
-_CODESTREAM_START, _JPEG_START = (
-    int.from_bytes(CODESTREAM_SIGNATURE),
-    int.from_bytes(JPEG_SIGNATURE + b"\xff"),
-)
+_CODESTREAM_START = int.from_bytes(CODESTREAM_SIGNATURE)
+_JPEG_START = int.from_bytes(JPEG_SIGNATURE + b"\xff")
 _LATIN_TEXT, _MAX_COMMENT_BYTES = b"\0\1", 0xFFFF - 4
 
 
@@ -94,9 +92,9 @@ def _describe(ends: ib.Array, has_comments: ib.Array, keys: ib.Array, streams: i
 def _describe_jpeg2000(reader: ByteReader, key: ByteWriter) -> tuple[int, bool]:
     """Return the offset after the EOC marker, or 0, and whether there is a comment."""
     at, part_end, has_comments = 2, 0, False
-    while reader.has_bytes(at, SOT_SIZE):
+    while reader.has_bytes(at, 4):
         marker, after = reader.u16(at), at + 2 + reader.u16(at + 2)
-        if marker == J2kMarker.SOT and at >= part_end and after == at + SOT_SIZE:
+        if marker == J2kMarker.SOT and at >= part_end and after == at + SOT_SIZE <= len(reader.data):
             part_end = at + max(reader.u32(at + 6), 1)
         elif marker == J2kMarker.SOD and at + 2 <= part_end:
             after = part_end
@@ -127,10 +125,8 @@ def _describe_jpeg(reader: ByteReader, key: ByteWriter) -> tuple[int, bool]:
             return segment.end * (has_scan and marker == JpegMarker.EOI), has_comments
         if marker not in (JpegMarker.COM, JpegMarker.DHT, JpegMarker.DQT):
             key.put_bytes(reader.data[segment.at : segment.end])
-        has_scan, has_comments = (
-            has_scan or marker == JpegMarker.SOS,
-            has_comments or marker == JpegMarker.COM,
-        )
+        has_scan |= marker == JpegMarker.SOS
+        has_comments |= marker == JpegMarker.COM
     return 0, False
 
 

@@ -33,19 +33,27 @@ class _NewPixels(NamedTuple):
 
 def convert_instances(group: InstanceGroup, plan: ConversionPlan, device: str) -> list[Any]:
     """Return the bytes of each converted file, or its DecodeError. An "unsupported" one asks for a copy."""
-    convert = (
-        _decompress if plan.syntax == uid.ExplicitVRLittleEndian else _recode if plan.is_recoded else _encode
-    )
-    results: list[Any] = convert(group, plan, device)
+    if not plan.syntax.is_compressed:
+        results: list[Any] = _decompress(group, plan, device)
+    else:
+        results = _recode(group, plan, device) if plan.is_recoded else _encode(group, plan, device)
     if members := [index for index, each in enumerate(results) if isinstance(each, _NewPixels)]:
-        pixels, converted = [results[index] for index in members], group.take(np.array(members))
-        files = _assemble(converted, plan, pixels)
-        refusal = group.representative.conclusions.get(pydicom_refusal, lambda: pydicom_refusal(files[0]))
-        is_deflated = group.image.syntax == uid.DeflatedExplicitVRLittleEndian and plan.syntax.is_compressed
+        files = _files_or_errors(group.take(np.array(members)), plan, [results[index] for index in members])
         for index, file in zip(members, files, strict=True):
-            reason = (is_deflated and _growth(group.contents[index], file)) or refusal
-            results[index] = copy_error(reason) if reason else file
+            results[index] = file
     return results
+
+
+def _files_or_errors(group: InstanceGroup, plan: ConversionPlan, pixels: list[_NewPixels]) -> list[Any]:
+    try:
+        files = _assemble(group, plan, pixels)
+        reason = group.representative.conclusions.get(pydicom_refusal, lambda: pydicom_refusal(files[0]))
+    except DecodeError as error:  # An icon may be damaged or unsupported.
+        return [error] * len(group)
+    # A deflated file is always a group of its own.
+    if group.image.syntax == uid.DeflatedExplicitVRLittleEndian and plan.syntax.is_compressed:
+        reason = _growth(group.contents[0], files[0]) or reason
+    return [copy_error(reason)] * len(files) if reason else list(files)
 
 
 def copy_error(reason: str) -> DecodeError:
@@ -64,9 +72,8 @@ def _assemble(group: InstanceGroup, plan: ConversionPlan, pixels: list[_NewPixel
     image, files, is_compressed = group.image, [], plan.syntax.is_compressed
     adds_lossy_elements = image.missing_lossy_tags and not is_compressed
     coded = _by_file(map(len, group.unpadded_frames()), group) if adds_lossy_elements else []
-    for index, (preamble, elements, new) in enumerate(
-        zip(group.preambles(), group.elements(), pixels, strict=True)
-    ):
+    parts = zip(group.preambles(), group.elements(), pixels, strict=True)
+    for index, (preamble, elements, new) in enumerate(parts):
         if is_compressed:
             tables, pixel_data = rewriting.encapsulate(elements, new.data)
         else:
@@ -98,10 +105,9 @@ def _recode(group: InstanceGroup, plan: ConversionPlan, device: str) -> list[_Ne
 
 def _encode(group: InstanceGroup, plan: ConversionPlan, device: str) -> list[_NewPixels | DecodeError]:
     """Encode the frames' values losslessly. A file that this would not keep whole is recoded or copied."""
-    header = group.image.header
-    rows, errors, is_exact = stored_values(
-        group.image, group.frames(), dtype_for(header.stored, header.signed), device
-    )
+    image, header = group.image, group.image.header
+    dtype, count = dtype_for(header.stored, header.signed), len(image.frames)
+    rows, errors, is_exact = stored_values(image, group.frames(), dtype, device)
     results: dict[int, _NewPixels | DecodeError] = dict(errors)
     if inexact := [index for index in np.flatnonzero(~is_exact).tolist() if index not in errors]:
         if plan.recoding_obstacle:
@@ -109,33 +115,25 @@ def _encode(group: InstanceGroup, plan: ConversionPlan, device: str) -> list[_Ne
         else:
             results |= zip(inexact, _recode(group.take(np.array(inexact)), plan, device), strict=True)
     if members := [index for index in range(len(group)) if index not in results]:
-        images, count = (
-            rows.reshape((len(rows), *header.shape[: 2 + (header.samples > 1)])),
-            len(rows) // len(group),
-        )
-        if results:
+        images = rows.reshape((len(rows), *(header.shape if header.samples > 1 else header.shape[:2])))
+        if len(members) < len(group):
             images = [images[index * count + number] for index in members for number in range(count)]
-        streams = encode_batch(
-            images, "htj2k", bits=header.stored, colour_transform=plan.photometric == "YBR_RCT"
-        )
-        encoded = group.take(np.array(members))
-        commented = (
-            with_comments(*pair) if pair[1] else pair[0]
-            for pair in zip(streams, encoded.comments(), strict=True)
-        )
-        results |= zip(
-            members,
-            (_NewPixels(plan.photometric, each) for each in _by_file(commented, encoded)),
-            strict=True,
-        )
+        results |= zip(members, _encode_frames(images, group.take(np.array(members)), plan), strict=True)
     return [results[index] for index in range(len(group))]
 
 
+def _encode_frames(images: Any, group: InstanceGroup, plan: ConversionPlan) -> list[_NewPixels]:
+    has_transform = plan.photometric == "YBR_RCT"
+    streams = encode_batch(images, "htj2k", bits=group.image.header.stored, colour_transform=has_transform)
+    for index, comments in enumerate(group.comments()):
+        if comments:
+            streams[index] = with_comments(streams[index], comments)
+    return [_NewPixels(plan.photometric, each) for each in _by_file(streams, group)]
+
+
 def _decompress(group: InstanceGroup, plan: ConversionPlan, device: str) -> list[_NewPixels | DecodeError]:
-    image = group.image
-    rows, errors, is_exact = stored_values(
-        image, group.frames(), dtype_for(image.header.allocated, image.header.signed), device
-    )
+    image, dtype = group.image, dtype_for(group.image.header.allocated, group.image.header.signed)
+    rows, errors, is_exact = stored_values(image, group.frames(), dtype, device)
     with own_stream(device):
         samples = Uploader(device).fetch(rows).reshape(len(group), -1).view(np.uint8)
     reason = "its samples do not agree with BitsStored" if image.frames[0].is_jpeg_2000 else BITS_HOLD_DATA

@@ -11,7 +11,7 @@ from inbounds.archive.dicom.comparison import find_differences
 from inbounds.archive.dicom.conversion import convert_instances, copy_error
 from inbounds.archive.dicom.instances import InstanceGroup, sort_by_kind
 from inbounds.archive.dicom.planning import DICOMDIR, ConversionPlan, plan_conversion
-from inbounds.archive.jobs import Outcome
+from inbounds.archive.jobs import Options, Outcome
 from inbounds.archive.joining import join_files
 from inbounds.archive.results import Status
 from inbounds.archive.tasks import Run, Task
@@ -28,6 +28,14 @@ def dicom_converters(tasks: list[Task], contents: ib.Slices, run: Run) -> Iterat
         yield DicomConverter([tasks[index] for index in indices.tolist()], group, run)
 
 
+def _plan_or_error(group: InstanceGroup, options: Options) -> ConversionPlan | DecodeError:
+    try:
+        plan = group.conclude(plan_conversion, options.slides, options.decompress)
+    except DecodeError as error:
+        return error
+    return copy_error(plan) if isinstance(plan, str) else plan
+
+
 class DicomConverter:
     """Converts DICOM files of one kind. Making it plans that, and defers the job of a tree's DICOMDIR."""
 
@@ -35,28 +43,18 @@ class DicomConverter:
 
     def __init__(self, tasks: list[Task], group: InstanceGroup, run: Run) -> None:
         self.tasks, self._group, self._run, options = tasks, group, run, run.options
-        self.category, size = "", 0
-        self._plan: ConversionPlan | DecodeError
-        try:
-            plan = group.conclude(plan_conversion, options.slides, options.decompress)
-            self._plan = copy_error(plan) if isinstance(plan, str) else plan
-            if isinstance(plan, ConversionPlan):
-                header, self.category = (
-                    group.image.header,
-                    f"{group.image.syntax} {group.image.header.photometric}",
-                )
-                self.category += f" {header.stored} {header.allocated}"
-                size = len(group.image.frames) * group.image.frame_samples * header.allocated // 8
-            elif plan == DICOMDIR and options.is_tree:
-                for task in tasks:
-                    task.outcome = Outcome(Status.SKIPPED, is_deferred=True)
-        except DecodeError as error:
-            self._plan = error
-        self.memory_bytes = [_MEMORY_PER_BYTE * size or len(task.data) for task in tasks]
+        self._plan = plan = _plan_or_error(group, options)
+        self.category, self.memory_bytes = "", [len(task.data) for task in tasks]
         for index, task in enumerate(tasks):
             task.index = index
-        if options.decompress and size:
-            self._note_comments()
+            if options.is_tree and isinstance(plan, DecodeError) and plan.cause == DICOMDIR:
+                task.outcome = Outcome(Status.SKIPPED, is_deferred=True)
+        if isinstance(plan, ConversionPlan):
+            image, header = group.image, group.image.header
+            self.category = f"{image.syntax} {header.photometric} {header.stored} {header.allocated}"
+            self.memory_bytes = [_MEMORY_PER_BYTE * len(image.frames) * image.frame_bytes] * len(tasks)
+            if options.decompress:
+                self._note_comments()
 
     def _note_comments(self) -> None:
         """Note each file whose frames have comments besides those with which encoders sign their work."""

@@ -45,9 +45,8 @@ def _elements_match(old: Any, new: Any, tag: Any, icons_match: CompareIcons | No
     if before.is_raw and after.is_raw:
         value = before.value or b""
         has_same_bytes = (value if is_little else to_little_endian(value, after.VR)) == (after.value or b"")
-        is_too_long = (
-            after.VR == "UN" and len(value) > MAX_SHORT_LENGTH
-        )  # pydicom leaves such a value as bytes.
+        # pydicom leaves a value as bytes if it is too long for its explicit VR.
+        is_too_long = after.VR == "UN" and len(value) > MAX_SHORT_LENGTH
         if has_same_bytes and is_little and (before.VR == after.VR or (before.VR is None and is_too_long)):
             return True
     try:

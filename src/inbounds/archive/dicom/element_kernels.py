@@ -1,7 +1,5 @@
 """The kernels that sort ordinary files into kinds, and that rewrite and compare their elements."""
 
-import itertools
-
 import numpy as np
 
 import inbounds as ib
@@ -55,10 +53,8 @@ def _describe(
     file = ib.global_id()
     if not has_prefix(files[file]):
         return
-    walker, key = (
-        start_walk(files[file], dictionary, ib.local(MAX_DEPTH, Level.dtype), False),
-        ByteWriter(keys[file]),
-    )
+    walker = start_walk(files[file], dictionary, ib.local(MAX_DEPTH, Level.dtype), False)
+    key = ByteWriter(keys[file])
     span, sop_uids, has_nested_sign = PixelSpan(), 0, False
     while (token := walker.advance()) != Token.END:
         if token == Token.DECLINED or (token != Token.LEAVE and _needs_pydicom(walker, token)):
@@ -127,22 +123,18 @@ def _add_to_key(key: ByteWriter, walker: ElementWalker, token: int) -> None:
 
 
 def rewrite_elements(files: ib.Slices, spans: ib.Array, is_signed: bool) -> list[Elements]:
-    """Return the elements of files that were not declined, with explicit VRs, but for the pixel data."""
+    """Return the elements of files of one kind, with explicit VRs, but for the pixel data."""
     starts = np.zeros(len(files) + 1, np.int64)
     ((files.lengths - spans["size"]) * 3 // 2).cumsum(out=starts[1:])  # At most, 8 bytes become 12.
     buffer, cuts = np.empty(starts[-1], np.uint8), np.empty((len(files), len(_RUN_STARTS) + 1), np.int64)
     _rewrite.forall(len(files))(
         buffer, cuts, starts, files, np.array(_RUN_STARTS), vr_dictionary(), is_signed
     )
-    data = buffer.tobytes()
-    return [
-        {
-            tag: data[start:end]
-            for tag, (start, end) in zip(_RUN_STARTS, itertools.pairwise(row), strict=True)
-            if end > start
-        }
-        for row in (cuts + starts[:-1, None]).tolist()
-    ]
+    cuts += starts[:-1, None]
+    data, used = buffer.tobytes(), np.flatnonzero(np.diff(cuts).any(axis=0))
+    keys = [_RUN_STARTS[run] for run in used]
+    bounds = zip(cuts[:, used].tolist(), cuts[:, used + 1].tolist(), strict=True)
+    return [dict(zip(keys, map(data.__getitem__, map(slice, *each)), strict=True)) for each in bounds]
 
 
 @ib.kernel(checks="in_place", opt_level=1)

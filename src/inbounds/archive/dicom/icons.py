@@ -17,10 +17,8 @@ from inbounds.image.limits import DEFAULT_LIMITS
 def decompress_icons(file: Any, syntax: uid.UID) -> None:
     for dataset in compressed_icons(file):
         image = Instance(dataset, None, syntax)
-        frames, dtype = (
-            read_all_frames(image, DEFAULT_LIMITS),
-            dtype_for(image.header.allocated, image.header.signed),
-        )
+        frames = read_all_frames(image, DEFAULT_LIMITS)
+        dtype = dtype_for(image.header.allocated, image.header.signed)
         rows, errors, _ = stored_values(describe_image(image, frames), pack_frames(frames), dtype, "cpu")
         if errors:
             raise errors[0]

@@ -156,7 +156,7 @@ class ScannedInstances(InstanceGroup):
         if self.codestreams:
             return self.codestreams.streams.take(self.stream_numbers.ravel())
         image = self.image
-        size = image.frame_samples * image.header.allocated // 8
+        size = image.frame_bytes
         starts = (self.contents.starts + self.spans["start"])[:, None] + size * np.arange(len(image.frames))
         return ib.Slices(self.contents.buffer, starts.ravel(), np.full(starts.size, size))
 

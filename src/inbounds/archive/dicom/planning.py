@@ -54,7 +54,7 @@ def plan_conversion(file: ParsedInstance, slides: bool, decompress: bool) -> Con
         return f"{target} may not hold {header.photometric} with {header}"
     if not decompress:
         return _plan_htj2k(instance, frames)
-    if len(frames) * header.rows * header.columns * header.samples * header.allocated // 8 > _MAX_VALUE_BYTES:
+    if len(frames) * instance.storage.frame_bytes > _MAX_VALUE_BYTES:
         return "uncompressed DICOM may not hold more than 4 GiB of samples"
     return frames_loss(instance, frames) or ConversionPlan(uid.ExplicitVRLittleEndian, photometric)
 

@@ -1,5 +1,6 @@
 """Splices new frames into a DICOM file's elements, and changes only those that describe their encoding."""
 
+import bisect
 import functools
 import itertools
 import struct
@@ -13,7 +14,6 @@ from inbounds.archive.dicom.elements import (
     encode_element,
     encode_file_header,
     encode_item,
-    join_elements,
     pad_to_even,
 )
 from inbounds.archive.dicom.stored_image import StoredImage
@@ -27,14 +27,11 @@ _NO_OFFSETS = dict.fromkeys((tags.OFFSETS, tags.LENGTHS, tags.TOTAL_LENGTH), b""
 
 def splice_file(preamble: bytes | None, elements: Elements, syntax: str, pixel_data: list[Any]) -> list[Any]:
     """Return the pieces of a file. `pixel_data` has those of that whole element."""
-    meta = {tag: each for tag, each in elements.items() if tag < tags.META_END}
-    before = {tag: each for tag, each in elements.items() if tags.META_END <= tag < tags.PIXEL_DATA}
-    after = {tag: each for tag, each in elements.items() if tag > tags.PIXEL_DATA}
-    return [
-        encode_file_header(preamble, meta, syntax) + join_elements(before),
-        *pixel_data,
-        join_elements(after),
-    ]
+    order = sorted(elements)
+    first, last = bisect.bisect_left(order, tags.META_END), bisect.bisect_left(order, tags.PIXEL_DATA)
+    header = encode_file_header(preamble, {tag: elements[tag] for tag in order[:first]}, syntax)
+    before, after = (b"".join(map(elements.__getitem__, part)) for part in (order[first:last], order[last:]))
+    return [header + before, *pixel_data, after]
 
 
 @functools.cache
@@ -80,6 +77,7 @@ def native_pixel_data(samples: Any, allocated: int) -> tuple[Elements, list[Any]
     return _NO_OFFSETS, [header, samples, bytes(padding)]
 
 
+@functools.lru_cache(maxsize=16)
 def _pixel_data_header(vr: str, length: int) -> bytes:
     return encode_element(tags.PIXEL_DATA, vr, b"")[:-4] + struct.pack("<I", length)
 

@@ -41,6 +41,11 @@ class StoredImage(NamedTuple):
     def frame_samples(self) -> int:
         return self.header.rows * self.header.columns * self.header.samples
 
+    @property
+    def frame_bytes(self) -> int:
+        """The size of an uncompressed frame."""
+        return self.frame_samples * self.header.allocated // 8
+
 
 def describe_image(instance: Instance, frames: list[Frame]) -> StoredImage:
     header, dataset = instance.header, instance.dataset

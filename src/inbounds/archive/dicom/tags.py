@@ -1,10 +1,8 @@
 """The tags of the elements that a conversion reads or writes."""
 
 META_GROUP, META_LENGTH, META_END = 0x0002, 0x00020000, 0x00030000
-FIRST_DATA_SET_GROUP, LAST_DATA_SET_GROUP = (
-    0x0004,
-    0xFFFD,
-)  # Others are for commands, meta elements and items.
+FIRST_DATA_SET_GROUP, LAST_DATA_SET_GROUP = 0x0004, 0xFFFD
+"""Other groups are for commands, file meta elements and items."""
 
 SYNTAX = 0x00020010
 WRITER = 0x00020001, SYNTAX, 0x00020012, 0x00020013
