@@ -12,7 +12,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.archive import resume
 from inbounds.archive.converters import Converter, converters_for
-from inbounds.archive.jobs import GROUP_BYTES, INCOMPLETE, Job, Outcome, failure
+from inbounds.archive.jobs import INCOMPLETE, Job, Outcome, failure
 from inbounds.archive.outputs import OutputQueue
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.archive.sources import read_sources
@@ -21,7 +21,7 @@ from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.sniff import FileType
 from inbounds.image.errors import DecodeError
 
-_BATCH_BYTES = 4 * GROUP_BYTES  # The most memory for a batch. A group of uncompressed DICOM files is one.
+_MEMORY_PER_GROUP_BYTE = 4  # With this much memory for a batch, a group of uncompressed DICOM files is one.
 
 
 def convert_group(jobs: list[Job], run: Run) -> list[Outcome]:
@@ -60,7 +60,8 @@ def _isolating_errors(stage: Callable[[list[Task]], None], tasks: list[Task], ru
 
 
 def _convert_in_batches(converter: Converter, outputs: OutputQueue, run: Run) -> None:
-    stages, costs = _Stages(converter, outputs, run), np.array(converter.memory_bytes) / _BATCH_BYTES
+    stages = _Stages(converter, outputs, run)
+    costs = np.array(converter.memory_bytes) / (_MEMORY_PER_GROUP_BYTE * run.group_bytes)
     for members in split_into_chunks(np.arange(len(costs)), np.zeros(len(costs)), costs):
         tasks = [converter.tasks[member] for member in members.tolist()]
         with run.large_batch if costs[members[0]] > 1 else contextlib.nullcontext():

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from inbounds.plugins.dask import Cluster
 
 _BATCHES_PER_THREAD = 4  # With several batches for each thread, a small tree too is spread over the cluster.
-_BYTES_IN_FLIGHT = GROUPS_IN_FLIGHT * GROUP_BYTES
 
 
 def connect(scheduler: str | None) -> "contextlib.AbstractContextManager[Cluster | None]":
@@ -60,17 +59,18 @@ def run_jobs(
 
 def _run_locally(jobs: list[Job], options: Options) -> Generator[tuple[Job, Outcome], None, None]:
     """Keep several groups in flight, each on a thread of its own, so that their stages overlap."""
-    groups = deque(group_jobs(jobs, GROUP_FILES, GROUP_BYTES))
+    run = Run(options)
+    groups = deque(group_jobs(jobs, GROUP_FILES, run.group_bytes))
     running: deque[tuple[list[Job], Future[list[Outcome]]]] = deque()
 
     def start_groups() -> None:
         while groups and len(running) < GROUPS_IN_FLIGHT:
             size = sum(job.size for group in (groups[0], *(each for each, _ in running)) for job in group)
-            if running and size > _BYTES_IN_FLIGHT:
+            if running and size > GROUPS_IN_FLIGHT * run.group_bytes:
                 return
             running.append((groups[0], run.start_group(convert_group, groups.popleft(), run)))
 
-    with Run(options) as run:
+    with run:
         if len(groups) == 1:
             yield from zip(jobs, convert_group(groups.pop(), run), strict=True)
         start_groups()
@@ -87,7 +87,7 @@ def _run_on_cluster(
     # A worker has its own current folder, so it is sent absolute paths.
     sent = {job._replace(source=job.source.absolute(), folder=job.folder.absolute()): job for job in jobs}
     share = -(-len(jobs) // (_BATCHES_PER_THREAD * max(sum(cluster.threads()), 1)))
-    batches = group_jobs(sent, min(share, GROUPS_IN_FLIGHT * GROUP_FILES), _BYTES_IN_FLIGHT)
+    batches = group_jobs(sent, min(share, GROUPS_IN_FLIGHT * GROUP_FILES), GROUPS_IN_FLIGHT * GROUP_BYTES)
     for job, outcome in cluster.map(functools.partial(_run_on_worker, options), batches):
         if isinstance(outcome, Exception):
             yield sent[job], failure(outcome)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import inbounds as ib
-from inbounds.archive.jobs import Job, Options, Outcome
+from inbounds.archive.jobs import GROUP_BYTES, Job, Options, Outcome
+from inbounds.image.core.features import features_of
 from inbounds.image.core.sniff import FileType
 
 T = TypeVar("T")
@@ -82,6 +83,11 @@ class Run:
         self._stopped = threading.Event()
         self._groups = ThreadPoolExecutor(GROUPS_IN_FLIGHT, "inbounds-archive")
         self._writers = ThreadPoolExecutor(WRITER_THREADS, "inbounds-writer")
+
+    @property
+    def group_bytes(self) -> int:
+        """The most bytes of sources in a group. The CPU's scratch memory is the host's, so it takes fewer."""
+        return GROUP_BYTES // 2 if features_of(self.options.device).host_memory else GROUP_BYTES
 
     def __enter__(self) -> Self:
         return self
