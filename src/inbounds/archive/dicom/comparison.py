@@ -11,7 +11,7 @@ import inbounds as ib
 from inbounds.archive.dicom import tags
 from inbounds.archive.dicom.element_comparison import PREAMBLE_DIFFERS, element_difference, meta_difference
 from inbounds.archive.dicom.element_kernels import have_same_elements
-from inbounds.archive.dicom.elements import output_preamble, parse_data_set
+from inbounds.archive.dicom.elements import output_preamble
 from inbounds.archive.dicom.instances import InstanceGroup, ParsedInstance, ScannedInstances, sort_by_kind
 from inbounds.archive.dicom.losses import changed_meaning
 from inbounds.archive.dicom.stored_image import StoredImage
@@ -94,7 +94,7 @@ def _data_set_difference(
         return _frame_differences(before, ParsedInstance(None, Instance(other, None)), "cpu") == [None]
 
     try:
-        source, output = (parse_data_set(group.contents[index]) for group in (old, new))
+        source, output = old.data_set_to_compare(index), new.data_set_to_compare(index)
         with as_decode_error(None):
             difference = meta_difference(source, output)
             return difference or element_difference(source, output, ignored, icons_match)

@@ -65,6 +65,10 @@ class InstanceGroup(ABC):
         with as_decode_error(None):
             return file.conclusions.get((rule, *arguments), lambda: rule(file, *arguments))
 
+    def data_set_to_compare(self, index: int) -> Any:
+        """Return a file's data set. Comparing it converts its values, so none is returned twice."""
+        return parse_data_set(self.contents[index])
+
     @abstractmethod
     def take(self, indices: ib.Array) -> "InstanceGroup": ...
 
@@ -92,7 +96,7 @@ class ParsedInstance(InstanceGroup):
     """One file, which pydicom parses when it is first needed."""
 
     def __init__(self, data: Any, instance: Instance | None = None) -> None:
-        self.contents, self.conclusions = [data], Memo()
+        self.contents, self.conclusions, self._is_compared = [data], Memo(), False
         if instance:
             self.instance = instance
 
@@ -107,6 +111,10 @@ class ParsedInstance(InstanceGroup):
     @property
     def representative(self) -> "ParsedInstance":
         return self
+
+    def data_set_to_compare(self, index: int) -> Any:
+        was_compared, self._is_compared = self._is_compared, True
+        return super().data_set_to_compare(index) if was_compared else self.instance.dataset
 
     def take(self, indices: ib.Array) -> "ParsedInstance":
         return self
