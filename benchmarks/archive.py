@@ -99,13 +99,13 @@ def bare_seconds(frames: list[bytes], syntax: uid.UID, device: str) -> float:
 
 def measure(syntax: uid.UID, files: int, device: str) -> dict[str, Any]:
     frames, series = encode_slices(min(files, SERIES_SLICES), SIDE, syntax), max(files // SERIES_SLICES, 1)
-    source, destination, command = (
-        make_tree(frames, syntax, series),
-        INPUTS / "out",
-        functools.partial(run_command, device),
-    )
+    destination, command = INPUTS / "out", functools.partial(run_command, device)
+    with ThreadPoolExecutor() as pool:  # The tree is written while the command compiles what the cache lacks.
+        tree = pool.submit(make_tree, frames, syntax, series)
+        shutil.rmtree(destination, ignore_errors=True)
+        command(make_tree(frames[:-1], syntax, 1), destination)
+        source = tree.result()
     bare = series * bare_seconds(frames, syntax, device)
-    seconds_to_write(command, source / "series1", destination)  # This compiles what the cache lacks.
     cp, threads = (seconds_to_write(copy, source, destination) for copy in (copy_with_cp, copy_with_threads))
     ours = seconds_to_write(command, source, destination)
     compare_trees(source, destination)

@@ -82,9 +82,7 @@ def test_a_run_that_is_stopped_leaves_no_thread_and_no_temporary_file():
 
     with pytest.raises(KeyboardInterrupt):
         archive.transcode("in", "out", device="cpu", progress=stop)
-    assert not [
-        each for each in threading.enumerate() if each.name.startswith(("inbounds-arch", "inbounds-writ"))
-    ]
+    assert not [each for each in threading.enumerate() if each.name.startswith("inbounds-archive")]
     assert len(contents("out")) < 60 and not list(Path("out").rglob("*.tmp"))
 
 

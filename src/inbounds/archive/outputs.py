@@ -1,8 +1,11 @@
 """Puts outputs in their places, atomically and durably, many at a time.
 
-Each writer thread takes a few files. It writes them all under temporary names, flushes each to the disk, and
-only then gives them their names. The folders are flushed last, before any of the files counts as done. So
-every file is as safe as if it were written alone, but the waits for the disk are shared.
+A group's thread writes some files under temporary names, has each flushed to the disk, and only then gives
+them their names. The folders are flushed last, before any of the files counts as done. So every file is as
+safe as if it were written alone, but the waits for the disk are shared.
+
+Only the flushing is spread over more threads. If many made the other, short system calls, handing the GIL
+from one to the next would take longer than the calls do.
 """
 
 import functools
@@ -25,7 +28,7 @@ from inbounds.fileio.extended_attributes import add_attributes, read_attributes
 from inbounds.fileio.permissions import Permissions
 from inbounds.image.io.files import open_regular
 
-_FILES_PER_WRITER = 8  # They are all open at once, and a process may have as few as 256 descriptors.
+_OPEN_FILES = 48  # Each group in flight has this many, and a process may have as few as 256 descriptors.
 _MAX_QUEUED_BYTES = 128 << 20
 _QUEUED = Outcome(Status.FAILED, "its output was never written")
 
@@ -93,36 +96,38 @@ class OutputQueue:
         outputs, self._queued, self._queued_bytes = self._queued, [], 0
         by_folder = defaultdict(list)
         with ib.span("write"):
-            starts = range(0, len(outputs), _FILES_PER_WRITER)
-            self._in_parallel(self._write_some, [outputs[at : at + _FILES_PER_WRITER] for at in starts])
+            for start in range(0, len(outputs), _OPEN_FILES):
+                self._write_some(outputs[start : start + _OPEN_FILES])
             for output in outputs:
                 if output.file and not output.error:
                     by_folder[output.file.folder].append(output)
-            self._in_parallel(_sync_names, list(by_folder.items()))
+            self._run.flush_each(_sync_names, list(by_folder.items()))
         for output in outputs:
             output.task.outcome = output.outcome()
 
-    def _in_parallel(self, work: Callable[[Any], None], items: list[Any]) -> None:
-        if len(items) == 1:
-            work(items[0])
-        else:
-            for future in [self._run.start_writer(work, item) for item in items]:
-                future.result()
-
     def _write_some(self, outputs: list[_Output]) -> None:
         try:
-            for step in (self._prepare, _flush_contents, self._publish):
+            with ib.span("contents"):
                 for output in outputs:
-                    self._run.raise_if_stopped()
-                    try:
-                        if not output.error:
-                            step(output)
-                    except Exception as error:  # One file's error, of any class, must not stop the others.
-                        output.error = error.with_traceback(None)
+                    self._attempt(self._prepare, output)
+            with ib.span("flush"):
+                written = [output for output in outputs if output.file]
+                self._run.flush_each(functools.partial(self._attempt, _flush_contents), written)
+            with ib.span("names"):
+                for output in written:
+                    self._attempt(self._publish, output)
         finally:
             for output in outputs:
                 if output.file:
                     output.file.discard()
+
+    def _attempt(self, step: Callable[[_Output], None], output: _Output) -> None:
+        self._run.raise_if_stopped()
+        try:
+            if not output.error:
+                step(output)
+        except Exception as error:  # One file's error, of any class, must not stop the others.
+            output.error = error.with_traceback(None)
 
     def _prepare(self, output: _Output) -> None:
         """Write an output under a temporary name, with its attributes, permissions and date."""

@@ -3,7 +3,7 @@
 import contextvars
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -16,8 +16,8 @@ from inbounds.image.core.sniff import FileType
 T = TypeVar("T")
 
 GROUPS_IN_FLIGHT = 3
-WRITER_THREADS = 16
-"""They mostly wait for the disk, so their number does not depend on the cores."""
+FLUSHING_THREADS = 4
+"""Each group has this many. They only wait for the disk, so their number does not depend on the cores."""
 
 _MEMO_SIZE = 32
 
@@ -82,7 +82,7 @@ class Run:
         """It is held during the work on a file that exceeds the memory of a batch."""
         self._stopped = threading.Event()
         self._groups = ThreadPoolExecutor(GROUPS_IN_FLIGHT, "inbounds-archive")
-        self._writers = ThreadPoolExecutor(WRITER_THREADS, "inbounds-writer")
+        self._flushers = ThreadPoolExecutor(GROUPS_IN_FLIGHT * FLUSHING_THREADS, "inbounds-archive-flush")
 
     @property
     def group_bytes(self) -> int:
@@ -95,13 +95,27 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
         self._groups.shutdown()
-        self._writers.shutdown()
+        self._flushers.shutdown()
 
     def start_group(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         return self._groups.submit(contextvars.copy_context().run, self._call, function, *arguments)
 
-    def start_writer(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
-        return self._writers.submit(function, *arguments)
+    def flush_each(self, flush: Callable[[T], None], items: list[T]) -> None:
+        """Call a function that waits for the disk on each item, on several threads, and wait for them."""
+
+        def flush_share(first: int) -> None:
+            for item in items[first::FLUSHING_THREADS]:
+                flush(item)
+
+        others = [
+            self._flushers.submit(flush_share, first) for first in range(1, min(FLUSHING_THREADS, len(items)))
+        ]
+        try:
+            flush_share(0)
+        finally:
+            wait(others)  # The caller closes their files next.
+        for future in others:
+            future.result()
 
     def raise_if_stopped(self) -> None:
         """Raise CancelledError if the run has been given up, as after Ctrl-C."""

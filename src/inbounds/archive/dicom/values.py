@@ -78,7 +78,7 @@ def stored_values(image: StoredImage, frames: ib.Slices, dtype: np.dtype[Any], d
     if image.spec is None:
         first, end = int(frames.starts.min()), int((frames.starts + frames.lengths).max())
         with own_stream(device):
-            data = ib.to_device(frames.buffer[first:end], device)
+            data = uploader.send(frames.buffer[first:end])
             extract(
                 data,
                 np.arange(len(frames)),
