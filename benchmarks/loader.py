@@ -143,18 +143,19 @@ def first_pass(work: Work, epoch: Epoch) -> torch.Tensor:
     return torch.cat([*epoch()]).float() * 255 * torch.tensor(STD, device=work.device)[:, None, None]
 
 
-def rate(work: Work, epoch: Epoch, count: int) -> float:
-    """Images a second: the median of up to five epochs, or as many as start within two seconds."""
+def rates(work: Work, epochs: list[Epoch], count: int) -> list[float]:
+    """The images a second of each, in turns: the median of up to nine epochs, or of two seconds of them."""
     work.order[:] = (np.random.default_rng(0).permutation(count) % len(work.files)).tolist()
-    times: list[float] = []
-    while len(times) < 5 and sum(times) < 2:
-        synchronize(work.device)
-        start = time.perf_counter()
-        delivered = sum(len(images) for images in epoch())
-        synchronize(work.device)
-        times.append(time.perf_counter() - start)
-        assert delivered == count, "images went missing"
-    return count / statistics.median(times)
+    times: list[list[float]] = [[] for _ in epochs]
+    while len(times[0]) < 9 and sum(times[0]) < 2:
+        for epoch, own in zip(epochs, times, strict=True):
+            synchronize(work.device)
+            start = time.perf_counter()
+            delivered = sum(len(images) for images in epoch())
+            synchronize(work.device)
+            own.append(time.perf_counter() - start)
+            assert delivered == count, "images went missing"
+    return [count / statistics.median(own) for own in times]
 
 
 def prepare(folder: Path, batch_size: int, device: str) -> Work:
@@ -167,21 +168,27 @@ def prepare(folder: Path, batch_size: int, device: str) -> Work:
 
 
 def race(work: Work, names: list[str], count: int) -> list[dict[str, Any]]:
+    """Our loaders are timed in turns, so that a busy host slows them alike. Each peer is timed alone."""
     reference, rows = first_pass(work, ours(work)), []
-    for name in names:
-        make, most, mean = CONTENDERS[name]
+    own = [name for name in names if name.startswith("inbounds")]
+    for group in filter(None, [own, *([name] for name in names if name not in own)]):
         try:
-            epoch = make(work)
-            errors, speed = (first_pass(work, epoch) - reference).abs(), rate(work, epoch, count)
+            rows += race_in_turns(work, group, count, reference)
         except (ImportError, OSError, RuntimeError) as error:
-            if name.startswith("inbounds"):
+            if group is own:
                 raise
-            print(f"{name}: not measured: {error}")
-            rows.append({"row": name, "not measured": type(error).__name__})
-            continue
-        finally:
-            epoch = None  # It ends the workers, whose deaths would be raised in the next contender.
-        found = {"max difference": errors.max().item(), "mean difference": errors.mean().item()}
+            print(f"{group[0]}: not measured: {error}")
+            rows.append({"row": group[0], "not measured": type(error).__name__})
+    return rows
+
+
+def race_in_turns(work: Work, names: list[str], count: int, reference: torch.Tensor) -> list[dict[str, Any]]:
+    """A DataLoader's workers end on return. Otherwise their deaths would be raised in the next contender."""
+    epochs, rows = [CONTENDERS[name][0](work) for name in names], []
+    errors = [(first_pass(work, epoch) - reference).abs() for epoch in epochs]
+    for name, error, speed in zip(names, errors, rates(work, epochs, count), strict=True):
+        found = {"max difference": error.max().item(), "mean difference": error.mean().item()}
+        _, most, mean = CONTENDERS[name]
         agrees = found["max difference"] <= most and found["mean difference"] <= mean
         rows.append({"row": name, "images/s": speed, **found, "agrees": agrees})
     return rows

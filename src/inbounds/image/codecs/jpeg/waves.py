@@ -7,7 +7,7 @@ import numpy as np
 
 import inbounds as ib
 
-_GPU_NANOSECONDS, _HOST_NANOSECONDS = 110.0, 22.0
+_GPU_NANOSECONDS, _HOST_NANOSECONDS = 175.0, 18.0
 """The time in which one GPU warp, and one host thread alone, locates the blocks in a byte of scans."""
 _BUSY_SLOWDOWN = 2
 """Host threads are so much slower when all work at once, since they share cores and memory."""

@@ -42,7 +42,7 @@ class SpectralBand:
     """Decodes the band of coefficients that a progressive AC scan codes, in one block after another.
 
     A block's mask has a bit for each coefficient that is not zero. Bits after position `limit` change
-    nothing. With None for a block, the methods only skip its codes, which is much quicker.
+    nothing.
     """
 
     first: ib.i32
@@ -59,6 +59,10 @@ class SpectralBand:
         self.bit_value = 1 << scan.point_transform
         self.limit, self.eob_run = limit, 0
 
+    @property
+    def mask(self) -> ib.u64:
+        return (ib.u64(2) << self.last) - (ib.u64(1) << self.first)
+
     def location(self, bits: Any) -> int:
         """Return all that `resume` needs to decode the next block alone. It is never 0."""
         room = min(self.limit - bits.position, _MAX_BLOCK_BITS) + 1
@@ -71,7 +75,7 @@ class SpectralBand:
         return BitReader(words, position)
 
     def decode_first(self, bits: BitReader, table: ib.Array, block: ib.Array | None) -> tuple[bool, ib.u64]:
-        """Decode a block of a first scan.
+        """Decode a block of a first scan, or with None only skip it.
 
         Return whether it is valid, and the mask of its new coefficients.
         """
@@ -90,14 +94,13 @@ class SpectralBand:
         return True, found
 
     def decode_refinement(
-        self, bits: BitReader, table: ib.Array, block: ib.Array | None, mask: ib.u64
+        self, bits: BitReader, table: ib.Array, block: ib.Array, mask: ib.u64
     ) -> tuple[bool, ib.u64]:
         """Decode a block of a refinement scan, in which runs count only the coefficients that are still zero.
 
         Return whether it is valid, and the mask of its new coefficients.
         """
-        band = (ib.u64(2) << self.last) - (ib.u64(1) << self.first)
-        zeros, nonzeros, found = band & ~mask, band & mask, ib.u64(0)
+        zeros, nonzeros, found = self.mask & ~mask, self.mask & mask, ib.u64(0)
         goes_on = self.eob_run == 0
         while goes_on:
             symbol = bits.symbol(table)
@@ -116,27 +119,24 @@ class SpectralBand:
                 return True, found
             if symbol.size:
                 found |= target
-                if block is not None:
-                    block[ib.ctz(target) & 63] = symbol.value * self.bit_value
+                block[ib.ctz(target) & 63] = symbol.value * self.bit_value
             zeros, nonzeros = zeros & before, nonzeros ^ passed
             goes_on = zeros | nonzeros != 0
         self._correct(bits, block, nonzeros)
         self.eob_run = max(self.eob_run - 1, 0)
         return True, found
 
-    def _correct(self, bits: BitReader, block: ib.Array | None, passed: ib.u64) -> bool:
-        """Apply a correction bit to each coefficient in the mask `passed`, unless the bits run out."""
-        count = ib.popcount(passed)
-        is_within = bits.position + count <= self.limit
-        if block is None or not is_within:
-            bits.skip_beyond(count)
-        else:
-            rest = passed
-            while rest:
-                k, step = ib.ctz(rest) & 63, self.bit_value * bits.take(1)
-                block[k] += step if block[k] > 0 else -step
-                rest &= rest - 1
-        return is_within  # type: ignore[no-any-return]
+    def _correct(self, bits: BitReader, block: ib.Array, passed: ib.u64) -> bool:
+        """Apply a correction bit to each coefficient in `passed`. Return False if the bits run out."""
+        if bits.position + ib.popcount(passed) > self.limit:
+            bits.skip_beyond(ib.popcount(passed))
+            return False
+        rest = passed
+        while rest:
+            k, step = ib.ctz(rest) & 63, self.bit_value * bits.take(1)
+            block[k] += step if block[k] > 0 else -step
+            rest &= rest - 1
+        return True
 
     def starts_eob_run(self, bits: Any, symbol: Any) -> bool:
         """Return whether the symbol is an EOBn, and if so read the length of its run."""

@@ -12,6 +12,7 @@ from inbounds.image.codecs.jpeg.entropy.coefficients import SpectralBand
 from inbounds.image.codecs.jpeg.entropy.dc_prediction import dc_of
 from inbounds.image.codecs.jpeg.entropy.huffman import INVALID, table_at
 from inbounds.image.codecs.jpeg.entropy.serial import EntropyData, UnitCursor, zero_predictions
+from inbounds.image.codecs.jpeg.entropy.skipping import LIST_BYTES, list_zeros, skip_block
 
 
 @ib.struct
@@ -93,13 +94,17 @@ def _decode_ac_scan(
     coefficients.
     """
     band, table = SpectralBand(cursor.scan, 8 * cursor.interval.end), cursor.ac_table(coded)
-    plane = cursor.plane(planes).copy()
+    plane, zeros = cursor.plane(planes).copy(), ib.local(LIST_BYTES, ib.u8)
     own, is_shared = masks[plane.first_mask :], band.first > 1 or band.last < 63
     while cursor.has_unit:
         block = blocks.begin_ac(cursor, plane, band)
         if is_refinement:
             mask = ib.atomic_load(own, cursor.mcu)
-            is_valid, found = band.decode_refinement(cursor.bits, table, block, mask)
+            if block is None:
+                list_zeros(zeros, mask, band)
+                is_valid, found = skip_block(cursor.bits, table, band, zeros)
+            else:
+                is_valid, found = band.decode_refinement(cursor.bits, table, block, mask)
         else:
             is_valid, found = band.decode_first(cursor.bits, table, block)
         if is_refinement and not is_shared:

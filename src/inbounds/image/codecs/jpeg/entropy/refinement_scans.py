@@ -2,14 +2,13 @@
 
 An AC scan is serial, and a lone GPU thread takes tens of cycles for each load or branch. So the warp prepares
 two tables in parallel: the Huffman entry at every bit ahead, and the places of the zeros of the next 32
-blocks. One lane then needs only two loads for a symbol. It finds what `SpectralBand.decode_refinement` finds.
+blocks. One lane then needs only two loads for a symbol.
 """
 
 import inbounds as ib
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, RestartInterval, Scan
 from inbounds.image.codecs.jpeg.entropy.coefficients import SpectralBand
 from inbounds.image.codecs.jpeg.entropy.huffman import (
-    ZERO_RUN,
     BitReader,
     HuffmanEntry,
     HuffmanSymbol,
@@ -18,14 +17,13 @@ from inbounds.image.codecs.jpeg.entropy.huffman import (
 )
 from inbounds.image.codecs.jpeg.entropy.progressive import LocatedBlocks
 from inbounds.image.codecs.jpeg.entropy.serial import EntropyData, accepts_unit
+from inbounds.image.codecs.jpeg.entropy.skipping import LIST_BYTES, list_zeros, skip_block
 
 LANES = 32
 _BITS_PER_LANE = 16
 _BLOCK_BITS = 1280
 """A bound on the bits of one block: 64 codes of up to 17 bits with their signs, and 63 corrections."""
 _RING_BITS = 2048
-_ROW = 68  # This is an odd number of words, so that the lanes' rows start in different banks.
-_NO_ZERO = 64
 
 
 @ib.struct
@@ -59,10 +57,14 @@ class _EntryRing:
                 own[k] = HuffmanSymbol(table, lookahead << k).entry
             self.filled += _BITS_PER_LANE * LANES
 
-    def symbol(self) -> HuffmanEntry:
+    def symbol(self, table: ib.Array) -> HuffmanEntry:
+        """Do what `BitReader.symbol` does. `fill` has already looked the entry up in the table."""
         symbol = HuffmanEntry(self.entries[self.offset & _RING_BITS - 1])
         self.offset += symbol.length
         return symbol
+
+    def skip_beyond(self, count: ib.i32) -> None:
+        self.offset += count
 
     def take(self, count: ib.i32) -> ib.i32:
         bits = BitReader(self.words, self.position).take(count) if count else ib.i32(0)
@@ -110,17 +112,17 @@ def _locate_ac(
 ) -> None:
     band, table = SpectralBand(scan, 8 * interval.end), table_at(coded.tables, scan.first_table)
     ring = _EntryRing(ib.shared(_RING_BITS, ib.u16), coded.words, 8 * interval.start)
-    zeros = ib.shared((LANES, _ROW), ib.u8)
+    zeros = ib.shared((LANES, LIST_BYTES), ib.u8)
     for first in range(interval.first_mcu, interval.end_mcu, LANES):
         count, done, goes_on = min(interval.end_mcu - first, LANES), ib.i64(0), True
         if ib.lane_id() < count:  # Scans of other bands may be at the same block.
-            _list_zeros(zeros[ib.lane_id()], ib.atomic_load(masks, first + ib.lane_id()), band)
+            list_zeros(zeros[ib.lane_id()], ib.atomic_load(masks, first + ib.lane_id()), band)
         while done < count:
             ring.fill(table)
             ib.warp.sync()
             for row in range(done, count if ib.lane_id() == 0 else 0):
                 start, positions[scan.unit_zero + first + row] = ring.position, band.location(ring)
-                is_valid, found = _skip_block(ring, band, zeros[row])
+                is_valid, found = skip_block(ring, table, band, zeros[row])
                 ib.atomic_or(masks, first + row, found)
                 done, goes_on = row + 1, accepts_unit(coded, index, interval, start, ring.position, is_valid)
                 if not (goes_on and ring.has_block):
@@ -129,38 +131,3 @@ def _locate_ac(
             done, goes_on, ring.offset = ib.warp.broadcast((done, goes_on, ring.offset))
             if not goes_on:
                 return
-
-
-@ib.function
-def _list_zeros(row: ib.Array, mask: ib.u64, band: SpectralBand) -> None:
-    """Write the number of a block's zero coefficients in the band, the index of each, and `_NO_ZERO`."""
-    count = ib.i32(0)
-    for k in range(band.first, band.last + 1):
-        row[count + 1] = k
-        count += ib.i32(~mask >> k & 1)
-    row[0], row[count + 1] = count, _NO_ZERO
-
-
-@ib.function
-def _skip_block(ring: _EntryRing, band: SpectralBand, zeros: ib.Array) -> tuple[bool, ib.u64]:
-    """Skip a block's codes. Return whether they are valid, and the mask of its new coefficients.
-
-    Each coefficient that a symbol passes is either one of the zeros of its run, or has a correction bit.
-    """
-    count, used, k, found = ib.i32(zeros[0] & 63), ib.i32(0), band.first - 1, ib.u64(0)
-    limit, goes_on = ib.i32(min(band.limit - ring.start, 1 << 30)), band.eob_run == 0
-    while goes_on:
-        symbol = ring.symbol()
-        rank = min(used + symbol.advance, count + 1)
-        target = ib.i32(zeros[rank])
-        if (symbol.size != 1) | (target == _NO_ZERO):
-            if band.starts_eob_run(ring, symbol):
-                break
-            if target == _NO_ZERO or symbol.size or symbol.advance != ZERO_RUN:
-                return False, found
-        ring.offset += target - k - symbol.advance
-        found |= ib.u64(symbol.size & (ring.offset <= limit)) << (target & 63)
-        used, k, goes_on = rank, target, target < band.last
-    ring.offset += band.last - k - (count - used)
-    band.eob_run = max(band.eob_run - 1, 0)
-    return True, found
