@@ -1,8 +1,10 @@
+import collections
 import gc
 import itertools
 import os
 import threading
 import time
+import types
 from concurrent.futures import CancelledError
 
 import imagecodecs
@@ -436,3 +438,28 @@ def test_dicom_and_tiff_files(device, tmp_path):
     ((images, _),) = loader([path, *files[1:]], device=device, frame=0, display=True)
     shown = image.read_dicom(path, frames=0, display=True).numpy()[0, ..., None].repeat(3, axis=2) * 255
     assert is_near(images, torch.stack(list(map(resized, (shown, *PICTURES[1:3])))))
+
+
+@pytest.mark.parametrize(
+    ("container", "read_seconds", "last_thread"),
+    [(list, 1, "decoder"), (list, 9, "reader"), (collections.UserList, 1, "reader")],
+)
+def test_only_quick_reads_of_a_plain_list_move_to_the_decoders(
+    monkeypatch, container, read_seconds, last_thread
+):
+    """The clock is made up, so that each decode takes ten seconds."""
+    threads, read, clock = [], ImageLoader._read, threading.local()
+
+    def tick():
+        clock.now = getattr(clock, "now", 0) + 10
+        return clock.now
+
+    def timed_read(*args):
+        threads.append(threading.current_thread().name)
+        return read(*args)._replace(seconds=read_seconds)
+
+    monkeypatch.setattr("inbounds.plugins.loader.time", types.SimpleNamespace(perf_counter=tick))
+    monkeypatch.setattr(ImageLoader, "_read", timed_read)
+    images = torch.cat([each for each, _ in loader(container(FILES), batch_size=1)])
+    assert "reader" in threads[0] and last_thread in threads[-1]
+    assert torch.allclose(images, torch.stack([resized(each) for each in DECODED]), atol=0.01)

@@ -1,14 +1,16 @@
 """The torch loader, whose threads read and decode the next batches while a training loop works."""
 
 import contextlib
+import functools
 import itertools
 import operator
 import os
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -43,6 +45,7 @@ class _ReadFiles(NamedTuple):
     paths: dict[int, str]
     failures: dict[int, OSError]
     """The paths and the errors from reading are keyed by position in the batch."""
+    seconds: float
 
     def error(self, position: int, found: image.DecodeError) -> Exception:
         """Return the error of a file that was not decoded, with the file's name in it."""
@@ -124,6 +127,7 @@ class ImageLoader:
         self._crop, self._flip, self._channels_last = crop, flip, channels_last
         self._readers = arguments.at_least("readers", readers, 1)
         self._prefetch = arguments.at_least("prefetch", prefetch, 1)
+        self._reads_quickly = False
 
         sides, channels = arguments.as_size(size), arguments.at_least("channels", channels, 1)
         if sides is None:
@@ -184,7 +188,7 @@ class ImageLoader:
         readers = ThreadPoolExecutor(self._readers, "inbounds-reader")
         decoders = ThreadPoolExecutor(self._prefetch, "inbounds-decoder")
         starts, stop = range(0, len(order), self.batch_size), threading.Event()
-        reads = (readers.submit(self._read, order[start : start + self.batch_size], stop) for start in starts)
+        reads = (self._start_read(readers, order[start : start + self.batch_size], stop) for start in starts)
         decodes = (
             decoders.submit(self._decode, read, (self.seed, epoch, number), stop)
             for number, read in enumerate(_prefetched(reads, self._readers))
@@ -203,7 +207,20 @@ class ImageLoader:
             for pool in (decoders, readers):
                 pool.shutdown(may_wait, cancel_futures=True)
 
+    def _start_read(
+        self, readers: Executor, indices: ib.Array, stop: threading.Event
+    ) -> Callable[[], _ReadFiles]:
+        """Return a function that gives a batch's files.
+
+        Files in the page cache are read by the thread that decodes them, since a reader's turns with the GIL
+        would cost more than it hides. A data set's own code always runs on the readers.
+        """
+        read = functools.partial(self._read, indices, stop)
+        is_plain = type(self.files) in (list, tuple, np.ndarray)
+        return read if is_plain and self._reads_quickly else readers.submit(read).result
+
     def _read(self, indices: ib.Array, stop: threading.Event) -> _ReadFiles:
+        began = time.perf_counter()
         failures: dict[int, OSError] = {}
         items = _select(self.files, indices, failures, stop)
         if not all(issubclass(kind, bytes | str | os.PathLike) for kind in set(map(type, items))):
@@ -213,12 +230,12 @@ class ImageLoader:
         contents = files.contents
         if files.sparse:
             contents = [files.sparse.get(position, each) for position, each in enumerate(contents)]
-        return _ReadFiles(indices, contents, files.names, failures)
+        return _ReadFiles(indices, contents, files.names, failures, time.perf_counter() - began)
 
     def _decode(
-        self, read: Future[_ReadFiles], seed: tuple[int, ...], stop: threading.Event
+        self, read: Callable[[], _ReadFiles], seed: tuple[int, ...], stop: threading.Event
     ) -> _LoadedBatch | None:
-        files = read.result()
+        files, began = read(), time.perf_counter()
         if stop.is_set():
             return None
         # With the indices, the ranks of a distributed job crop differently although they share a seed.
@@ -244,6 +261,7 @@ class ImageLoader:
             labels = self._labels[torch.from_numpy(indices)].to(self.device)
         if self._stream:
             self._stream.synchronize()
+        self._reads_quickly = files.seconds < (time.perf_counter() - began) / 2
         return _LoadedBatch(images.permute(0, 3, 1, 2) if self._channels_last else images, labels, failures)
 
     def _kept_positions(self, is_good: ib.Array, random: np.random.Generator) -> ib.Array:

@@ -104,8 +104,6 @@ class Decoder(ABC):
     chunks_in_flight: int
     output_threads: int
     """The block size for kernels that work on the decoded pixels."""
-    has_slow_plans = False
-    """Whether some chunks have serial work in `plan`, which must not wait for the chunks before them."""
 
     def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         """Parse the headers of the files with these indices; with None, of all files."""

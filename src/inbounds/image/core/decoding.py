@@ -105,9 +105,7 @@ class _BatchRun:
 
     def _plan_ahead(self, parts: list[_Part]) -> Prefetcher[Chunk | None]:
         """Planning uses one thread for each file, so chunks of a few large files are planned in parallel."""
-        depth = 2 * (self.max_in_flight - 1)
-        if not any(decoder.has_slow_plans for decoder in self.batch.decoders):
-            depth = min(depth, (ib.settings.cpu_threads - 1) // len(parts[0][1]))
+        depth = min(2 * (self.max_in_flight - 1), (ib.settings.cpu_threads - 1) // len(parts[0][1]))
         return Prefetcher([partial(plan_chunk, *part) for part in parts], depth)
 
     def _split(self) -> list[_Part]:

@@ -45,7 +45,6 @@ class JpegDecoder(Decoder):
             sizes = self.section_sizes[progressive, Section.BYTES]
             chosen = config.locates_on_host(self.header_infos["serial_bytes"][progressive], sizes)
             variants[progressive[chosen]] |= LOCATED_ON_HOST
-            self.has_slow_plans = len(chosen) > 0
 
     def load_headers(self, file: SparseFile) -> None:
         """A scan has no index, so decoding any part of the image reads the whole file."""
