@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from image import slides
 from image.dicoms import dicom
+from image.peers import htj2k
 from image.samples import picture
 from PIL import Image
 from pydicom import examples, uid
@@ -39,6 +40,28 @@ def test_a_dicom_file_becomes_a_picture_without_its_elements(cli, label):
     assert b"Doe" not in Path("a.png").read_bytes() + Path("a.tif").read_bytes()
 
 
+def test_stored_values_are_not_inverted_and_never_a_silent_negative(cli):
+    stored = (STORED[0] + 2048).astype(np.uint16)
+    Path("a").write_bytes(dicom(stored[None], PhotometricInterpretation="MONOCHROME1", **CT))
+    Path("b").write_bytes(slides.pyramid([stored], 34712, htj2k, photometric="miniswhite"))
+    for name, values, pixels in (
+        ("a", "stored", stored),
+        ("b", "stored", stored),
+        ("a", "rescaled", stored * 2.0 - 1024),
+    ):
+        result = decode(cli, name, "-o", "x.npy", "--values", values)
+        assert "its least value is white" in result.out and np.array_equal(np.load("x.npy"), pixels)
+        for options in (), ("--region", "0,0,20,30"), ("--pixels-only",):
+            assert decode(cli, name, "-o", "x.tif", "--values", values, *options).status == 0
+            with tifffile.TiffFile("x.tif") as file:
+                assert file.pages.first.photometric.name == "MINISWHITE"
+                assert np.array_equal(file.asarray(), pixels)
+        result = decode(cli, name, "-o", "x.png", "--values", values)
+        assert result.status == 1 and "its least value is white would be lost" in result.err
+    assert "its stored values" in decode(cli, "a", "-o", "x.npy").out
+    assert np.array_equal(np.load("x.npy"), ~stored)
+
+
 def test_values_frames_and_names(cli):
     for name in "1.2.3", "1.2.4":
         Path(name).write_bytes(dicom(STORED, uid.HTJ2KLossless, **CT))
@@ -59,6 +82,10 @@ def test_a_palette(cli):
     assert decode(cli, str(path), "-o", "a.png").status == 0
     with Image.open("a.png") as png:
         assert np.array_equal(png, (ib.image.decode(path) / 257).round())
+    assert decode(cli, str(path), "-o", "a.tif").status == 0
+    assert np.array_equal(tifffile.imread("a.tif"), ib.image.decode(path))
+    assert "its palette" in decode(cli, str(path), "-o", "a.npy", "--values", "stored").out
+    assert np.array_equal(np.load("a.npy"), examples.palette_color.pixel_array)
 
 
 def test_a_slide_keeps_its_profile_but_not_its_description(cli):
@@ -77,6 +104,8 @@ def test_a_slide_keeps_its_profile_but_not_its_description(cli):
 
 
 def test_pages(cli):
+    tifffile.imwrite("plain.tif", STORED, photometric="minisblack")
+    assert "its compression is NONE" in decode(cli, "plain.tif", "-o", "a.npy").err
     Path("a.tif").write_bytes(data := slides.chained((RGB, {"description": "first"}), (RGB[::-1], {})))
     assert "it has 2 frames" in decode(cli, "a.tif", "-o", "a.png").err
     for frame in 0, 1:
@@ -125,3 +154,19 @@ def test_a_folder_lists_its_series(cli):
     assert result.status == 1 and "study/empty: request: the folder holds no DICOM image" in result.err
     ((_, second),) = [each["series"] for each in json.loads(cli("info", "--json", "study").out)]
     assert (second["uid"], second["shape"], second["files"]) == ("1.2", [2, 20, 30], ["study/1", "study/2"])
+
+
+def test_a_folder_lists_its_series_and_names_each_bad_file(cli):
+    Path("study").mkdir()
+    for number in range(6):
+        data = dicom(STORED[:1], Modality="CT", InstanceNumber=number)
+        Path(f"study/{number}.dcm").write_bytes(
+            {1: data[:420], 2: b"", 3: data[:430], 4: b""}.get(number, data)
+        )
+    Path("study/notes.txt").write_text("Not an image.")
+    result, bad = cli("info", "study"), [f"study/{number}.dcm" for number in (1, 2, 3, 4)]
+    assert result.status == 1 and "2 x 20 x 30" in result.out
+    assert [line.split(": ")[1] for line in result.err.splitlines()] == bad
+    folder, *others = json.loads(cli("info", "--json", "study").out)
+    assert folder["series"][0]["files"] == ["study/0.dcm", "study/5.dcm"]
+    assert [each["file"] for each in others if each["error"]] == bad

@@ -7,7 +7,7 @@ import typer
 
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.messages import print_results
-from inbounds.convert.decoding import DicomValues, Selection, decode_files
+from inbounds.convert.decoding import Selection, Values, decode_files
 from inbounds.convert.writers import OutputFormat, format_of
 from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import names_folder
@@ -48,11 +48,11 @@ def decode(
         typer.Option(min=0, metavar="N", help="Decode this DICOM frame or TIFF page, counted from 0."),
     ] = None,
     values: Annotated[
-        DicomValues | None,
+        Values | None,
         typer.Option(
             case_sensitive=False,
-            metavar="|".join(DicomValues),
-            help="The values to write of a DICOM file. By default, display for PNG and otherwise stored.",
+            metavar="|".join(Values),
+            help="The values to write of a DICOM or TIFF file. By default, display for PNG, else decoded.",
         ),
     ] = None,
     pixels_only: Annotated[
@@ -73,17 +73,19 @@ def decode(
     A DICOM file becomes a PNG file of 8 bits that shows it as a viewer would. No element of a DICOM file is
     written to any output, but for a colour profile.
 
+    The decoded values of a DICOM or TIFF file have its palette applied, and are inverted if its least value
+    is white. Stored and rescaled values are never inverted: TIFF marks them as MinIsWhite, and PNG cannot.
+
     An existing output is replaced, unless it is one of the inputs. A file that fails is reported, the others
     are still written, and the exit status is 1.
     """
     box = None if region is None else _parse_region(region)
     format, output_paths = _choose_output_paths(files, output, format)
     if values is None:
-        values = DicomValues.DISPLAY if format is OutputFormat.PNG and not pixels_only else DicomValues.STORED
+        values = Values.DISPLAY if format is OutputFormat.PNG and not pixels_only else Values.DECODED
     frame = 0 if frame is None and pixels_only else frame
-    selection = Selection(
-        reduce, box, layers, frame, values is DicomValues.RESCALED, values is DicomValues.DISPLAY
-    )
+    stored, rescale, display = values is Values.STORED, values is Values.RESCALED, values is Values.DISPLAY
+    selection = Selection(reduce, box, layers, frame, stored, rescale, display)
     device = choose_device(device)
     print_results(
         "decoded", device, decode_files(files, output_paths, format, device, selection, pixels_only)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,25 +38,37 @@ def info(
 
     For a folder, list the DICOM series in it and in its subfolders.
 
-    A file that cannot be read is reported, and the exit status is 1. In JSON, its object has an "error".
+    A file that cannot be read is reported, also if it is in a folder, and the exit status is 1. In JSON, it
+    has an object of its own, with an "error".
     """
     records: list[dict[str, Any]] = []
-    failed = False
     for path in files:
+        bad: Sequence[Exception] = ()
         try:
-            record, lines = _describe_folder(path) if path.is_dir() else _describe_file(path)
+            if not path.is_dir():
+                records.append(_report(path, *_describe_file(path), as_json))
+                continue
+            from inbounds.convert.dicom_folder import survey_folder  # A file needs none of its imports.
+
+            found, bad = survey_folder(path)
+            records += [_report(path, *_describe_series(found), as_json)] if found else []
         except FILE_ERRORS as error:
-            print_error(error, path)
-            records.append({"file": str(path), "error": describe_error(error)})
-            failed = True
-            continue
-        records.append({"file": str(path), **record})
-        if not as_json:  # Names and descriptions are the users' own text, which a terminal must not obey.
-            typer.echo("\n".join(map(printable, [path, *(f"  {line}" for line in lines)])))
+            bad = [error]
+        for each in bad:
+            name = Path(getattr(each, "filename", None) or path)
+            print_error(each, name)
+            records.append({"file": str(name), "error": describe_error(each)})
     if as_json:
         typer.echo(json.dumps(records, indent=2))
-    if failed:
+    if any("error" in record for record in records):
         raise typer.Exit(1)
+
+
+def _report(path: Path, fields: dict[str, Any], lines: list[str], as_json: bool) -> dict[str, Any]:
+    """Print a description unless JSON is wanted, and return its object for JSON."""
+    if not as_json:  # Names and descriptions are the users' own text, which a terminal must not obey.
+        typer.echo("\n".join(map(printable, [path, *(f"  {line}" for line in lines)])))
+    return {"file": str(path), **fields}
 
 
 def _describe_file(path: Path) -> tuple[dict[str, Any], list[str]]:
@@ -71,10 +83,8 @@ def _describe_file(path: Path) -> tuple[dict[str, Any], list[str]]:
     return fields, [f"{name:12}{text}" for name, text in _rows(header)]
 
 
-def _describe_folder(path: Path) -> tuple[dict[str, Any], list[str]]:
+def _describe_series(found: list[ib.image.Series]) -> tuple[dict[str, Any], list[str]]:
     """Return a folder's DICOM series for JSON, and as lines of a table."""
-    if not (found := ib.image.list_series(path)):
-        raise ib.image.DecodeError("request", "the folder holds no DICOM image", None)
     rows: list[tuple[str, ...]] = [("number", "modality", "shape", "files", "description", "UID")]
     for series in found:
         number, shape = "" if series.number is None else series.number, " x ".join(map(str, series.shape))
@@ -89,7 +99,7 @@ def _describe_folder(path: Path) -> tuple[dict[str, Any], list[str]]:
 def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     codec = codec_for_format(header.format)
     container = f"{header.container.upper()} file" if header.container else "raw codestream"
-    variant = container if codec.name == "jpeg2000" else header.progression or header.compression
+    variant = container if codec.name == "jpeg2000" else header.compression or header.progression
     title = next(each.title for each in codec.formats if each.name == header.format)
     yield "format", ", ".join(filter(None, (title, variant)))
     origin = f", origin at {header.origin}" if any(header.origin) else ""
@@ -104,6 +114,8 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     elif codec.name == "tiff":
         yield "levels", str(header.levels)
         yield "tiles", f"{header.tiles} of {_format_pair(header.tile_size)}"
+    if header.compression and not header.reversible:
+        yield "coding", "may be lossy"
     if header.restart_interval:
         yield "restarts", f"every {plural(header.restart_interval, 'MCU')}"
     if header.colour_space:

@@ -4,7 +4,7 @@ import enum
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,20 +18,25 @@ from inbounds.fileio.inputs import read_input
 from inbounds.fileio.output_paths import check_output_paths, make_output_folder
 from inbounds.image.core.sniff import FileType, file_type_at
 from inbounds.image.io.source import MemorySource, PathSource
-from inbounds.image.pixels.cmyk import CmykPolarity, cmyk_polarity
+from inbounds.image.metadata import ImageInfo
+from inbounds.image.pixels.cmyk import cmyk_polarity
 
 _READ_IN_PART = FileType.JP2, FileType.CODESTREAM, FileType.DICOM, FileType.TIFF
 _KEPT_IN_REGIONS = {
     MetadataKind.PROFILE,
     MetadataKind.ORIENTATION,
     MetadataKind.PREMULTIPLIED,
+    MetadataKind.MIN_IS_WHITE,
     MetadataKind.DENSITY,
     MetadataKind.COMMENTS,
 }
 """Other metadata may hold a thumbnail of what a region leaves out, or coordinates that no longer fit."""
 
 
-class DicomValues(enum.StrEnum):
+class Values(enum.StrEnum):
+    """The values to write of a DICOM or TIFF file."""
+
+    DECODED = "decoded"
     STORED = "stored"
     RESCALED = "rescaled"
     DISPLAY = "display"
@@ -44,6 +49,7 @@ class Selection(NamedTuple):
     regions: tuple[int, ...] | None = None
     layers: int | None = None
     frame: int | None = None
+    stored: bool = False
     rescale: bool = False
     display: bool = False
 
@@ -54,8 +60,9 @@ class Selection(NamedTuple):
 
 class _Input(NamedTuple):
     data: bytes | Path
-    inks: CmykPolarity
-    depths: tuple[int, ...]
+    info: ImageInfo
+    depths: tuple[int, ...] | None
+    """The depth of each channel, or None if the pixels use all the bits of their type."""
     metadata: Metadata
     is_quantised: bool
     """If true, the decoder's values from 0 to 1 become samples of 8 bits."""
@@ -86,20 +93,33 @@ def _read(selection: Selection, format: OutputFormat, path: Path) -> tuple[_Inpu
     is_sparse = not selection.is_whole and path.is_file() and file_type_at(path) in _READ_IN_PART
     data = path if is_sparse else read_input(path)
     info = ib.image.info(data, frame=selection.frame)
-    if info.frames > 1 and selection.frame is None:
-        raise FormatError(f"it has {info.frames:,} frames: choose one with --frame")
     with (MemorySource(data) if isinstance(data, bytes) else PathSource(path)).opened() as source:
         metadata = by_codec.read(source, info, selection.frame or 0)
         depths, size = by_codec.channel_depths(source, info), source.size
     gives_floats = info.format == "dicom" and (selection.display or selection.rescale)
-    if is_quantised := gives_floats and selection.display and format is OutputFormat.PNG:
-        metadata.dropped += ["its stored values"] * (info.photometric == "grey" or depths[0] != 8)
-        depths = (8,) * info.channels
+    is_quantised = gives_floats and selection.display and format is OutputFormat.PNG
+    is_container = info.format in ("dicom", "tiff")
+    if is_container:
+        _note_values(metadata, info, selection, is_quantised)
+    if has_indices := is_container and info.has_palette and selection.stored:
+        depths = depths[:1]
+    is_full = is_quantised or (is_container and info.has_palette and not has_indices)
     samples = info.width * info.height * info.channels >> 2 * selection.reduce
     memory = size + samples * (-(-info.bits // 8) + 4 * gives_floats)
-    return _Input(
-        data, cmyk_polarity(info), depths, _adapt_metadata(metadata, selection), is_quantised
-    ), memory
+    metadata = _adapt_metadata(metadata, selection)
+    return _Input(data, info, None if is_full else depths, metadata, is_quantised), memory
+
+
+def _note_values(metadata: Metadata, info: ImageInfo, selection: Selection, is_quantised: bool) -> None:
+    """Record how a container's values must be shown, or that they are not the stored ones."""
+    is_dicom = info.format == "dicom"
+    if selection.stored and info.has_palette:
+        metadata.color_encodings.append("its palette")
+        metadata.profile = b""
+    elif selection.stored or (is_dicom and selection.rescale and not info.has_palette):
+        metadata.min_is_white = info.min_is_white
+    elif info.has_palette or info.min_is_white or (is_quantised and (info.channels, info.bits) != (3, 8)):
+        metadata.dropped.append("its stored values")
 
 
 def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:
@@ -119,12 +139,15 @@ def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:
 
 def _decode(device: str, selection: Selection, files: list[_Input]) -> list[DecodedImage | Exception]:
     images = ib.image.decode_batch([file.data for file in files], device, "return", **selection._asdict())
-    return [
-        image if isinstance(image, Exception) else _as_decoded(file, np.asarray(image.numpy()))
-        for file, image in zip(files, images, strict=True)
-    ]
+    return [_as_result(file, image, selection) for file, image in zip(files, images, strict=True)]
 
 
-def _as_decoded(file: _Input, pixels: ib.Array) -> DecodedImage:
+def _as_result(file: _Input, image: Any, selection: Selection) -> DecodedImage | Exception:
+    if isinstance(image, ib.image.DecodeError):
+        if image.kind == "request" and file.info.frames > 1 and selection.frame is None:
+            return FormatError(f"it has {file.info.frames:,} frames: choose one with --frame")
+        return image
+    pixels = np.asarray(image.numpy())
     pixels = (pixels * 255).round().astype(np.uint8) if file.is_quantised else pixels
-    return DecodedImage(pixels, file.inks, file.depths, file.metadata)
+    depths = file.depths or (8 * pixels.itemsize,) * file.info.channels
+    return DecodedImage(pixels, cmyk_polarity(file.info), depths, file.metadata)

@@ -49,7 +49,8 @@ def write_image(file: BinaryIO, image: DecodedImage, format: OutputFormat, pixel
     """
     write, supported = _WRITERS[format]
     if pixels_only:
-        image, omitted = image._replace(metadata=Metadata(extra_samples=image.metadata.extra_samples)), ""
+        roles = Metadata(extra_samples=image.metadata.extra_samples, min_is_white=image.metadata.min_is_white)
+        image, omitted = image._replace(metadata=roles), ""
     else:
         omitted = image.metadata.check_omissions(supported, is_array=format is OutputFormat.NPY)
     write(file, image, not pixels_only)
@@ -62,6 +63,8 @@ def _write_png(file: BinaryIO, image: DecodedImage, may_scale: bool) -> None:
     pixels, channels = image.pixels, count_channels(image.pixels)
     if image.inks:
         raise FormatError("PNG cannot hold CMYK; write TIFF or .npy instead")
+    if pixels.dtype.kind == "f":
+        raise FormatError("PNG cannot hold floats; write TIFF or .npy instead")
     if pixels.dtype.kind == "i":
         raise FormatError("PNG cannot hold signed samples; write TIFF or .npy instead")
     if pixels.itemsize > 2:
@@ -96,11 +99,12 @@ def _write_tiff(file: BinaryIO, image: DecodedImage, may_scale: bool) -> None:
         options["extratags"].append((_MAX_SAMPLE_VALUE, "H", channels, [(1 << n) - 1 for n in depths], True))
     # Left to guess, tifffile would take most channel counts for a stack of pages.
     is_rgb = channels in (3, 4) if extra_samples is None else channels - len(extra_samples) == 3
+    grey = "miniswhite" if image.metadata.min_is_white else "minisblack"
     out = io.BytesIO() if is_packed else file
     tifffile.imwrite(
         out,
         pixels,
-        photometric="separated" if image.inks else "rgb" if is_rgb else "minisblack",
+        photometric="separated" if image.inks else "rgb" if is_rgb else grey,
         planarconfig="contig" if channels > 1 else None,
         extrasamples=[int(each) for each in extra_samples] if extra_samples and not image.inks else None,
         metadata=None,

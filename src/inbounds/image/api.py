@@ -48,6 +48,7 @@ def decode(
     partial: bool = False,
     tables: bytes | None = None,
     frame: int | None = None,
+    stored: bool = False,
     rescale: bool = False,
     display: bool = False,
     limits: Limits = DEFAULT_LIMITS,
@@ -59,12 +60,13 @@ def decode(
     With `partial`, a file that is cut short gives the best picture that it can. `tables` is a JPEG stream
     with the tables that the file leaves out.
 
-    A DICOM or TIFF file of several frames needs `frame`, which counts from 0. `rescale` and `display` give
-    the values of a DICOM file that they give in `read_dicom`.
+    A DICOM or TIFF file of several frames needs `frame`, which counts from 0. Its palette is applied, and
+    grey whose least value is white is inverted, unless `stored` asks for its stored values. `rescale` and
+    `display` give the values of a DICOM file that they give in `read_dicom`.
     """
     device, regions = ib.device(device), None if region is None else [region]
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, 1)
-    containers = arguments.as_container_options(frame, rescale, display)
+    containers = arguments.as_container_options(frame, stored, rescale, display)
     batch = parse_headers(
         [data], device, limits, reduce, regions, layers, color, partial, spec=spec, containers=containers
     )
@@ -111,6 +113,7 @@ def decode_batch(
     partial: bool = False,
     tables: Tables = None,
     frame: int | None = None,
+    stored: bool = False,
     rescale: bool = False,
     display: bool = False,
     limits: Limits = DEFAULT_LIMITS,
@@ -123,7 +126,7 @@ def decode_batch(
     arguments.one_of("errors", errors, ("raise", "return"))
     device, files = ib.device(device), arguments.as_list(files, "decode_batch")
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, len(files))
-    containers = arguments.as_container_options(frame, rescale, display)
+    containers = arguments.as_container_options(frame, stored, rescale, display)
     batch = parse_headers(
         files,
         device,
@@ -162,6 +165,7 @@ def decode_tensor(
     partial: bool = False,
     tables: Tables = None,
     frame: int | None = None,
+    stored: bool = False,
     rescale: bool = False,
     display: bool = False,
     out: Any = None,
@@ -171,9 +175,9 @@ def decode_tensor(
 
     A value is (sample * scale - mean) / std. `flips` has a bool for each file, left to right, or a pair
     (vertical, horizontal). `reduce="auto"` starts from the lowest resolution that is no smaller than `size`.
-    `scale="depth"` maps the whole range of each file's samples, signed or not, to the range from 0 to 1.
-    With `errors="return"` it returns the tensor, in which a bad file is all zeros, and a list with a
-    DecodeError or None for each file.
+    `scale="depth"` maps the whole range of each file's samples, signed or not, to the range from 0 to 1, or
+    to the whole range of an integer `dtype`. With `errors="return"` it returns the tensor, in which a bad
+    file is all zeros, and a list with a DecodeError or None for each file.
     """
     arguments.one_of("errors", errors, ("raise", "return"))
     arguments.one_of("layout", layout, ("NCHW", "NHWC"))
@@ -201,7 +205,7 @@ def decode_tensor(
         spec=spec,
         min_size=size,
         numbered=True,
-        containers=arguments.as_container_options(frame, rescale, display),
+        containers=arguments.as_container_options(frame, stored, rescale, display),
         in_groups=True,
     )
     tensor, shape, affine = load(".pixels.tensor"), None, None
@@ -209,7 +213,7 @@ def decode_tensor(
 
     def prepare(height: int, width: int, channels: int) -> tuple[Any, ib.Array]:
         """Return the tensor for images of this shape, and the normalisation of its channels."""
-        affine = arguments.as_affine(channels, scale, mean, std)
+        affine = arguments.as_affine(channels, scale, mean, std, dtype)
         extents = len(files), *((height, width, channels) if channels_last else (channels, height, width))
         if out is None:
             return ib.empty(extents, dtype, device), affine

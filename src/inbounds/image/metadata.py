@@ -53,6 +53,7 @@ class ImageInfo:
     levels: int = 0
     """How many times `reduce` can halve the image."""
     reversible: bool = True
+    """Whether the coding is known to be of a kind that can keep every sample exactly."""
     colour_transform: bool = False
     progression: str = ""
     """The progression order, such as "RPCL"; for JPEG, the process, such as "baseline" or "progressive"."""
@@ -75,6 +76,8 @@ class ImageInfo:
     compression: str | None = None
     """The name of a DICOM file's transfer syntax, or of a TIFF file's compression."""
     is_float: bool = False
+    min_is_white: bool = False
+    """Whether the least stored value of a DICOM or TIFF file is white. By default `decode` inverts those."""
     _evidence: int = field(default=0, repr=False, compare=False)
     _photometric: str | None = field(default=None, repr=False, compare=False)
     """A container's own answer for `photometric`."""

@@ -103,6 +103,7 @@ class ImageLoader:
         color: arguments.Color = None,
         partial: bool = False,
         frame: int | None = None,
+        stored: bool = False,
         rescale: bool = False,
         display: bool = False,
         limits: image.Limits = DEFAULT_LIMITS,
@@ -132,11 +133,10 @@ class ImageLoader:
         sides, channels = arguments.as_size(size), arguments.at_least("channels", channels, 1)
         if sides is None:
             raise TypeError("size must be a number or (height, width), not None")
-        arguments.as_dtype(dtype)
-        arguments.as_affine(channels, scale, mean, std)
+        arguments.as_affine(channels, scale, mean, std, arguments.as_dtype(dtype))
         arguments.as_color(color)
         if scale is None:
-            scale, mean, std = _default_scale(dtype, mean, std)
+            scale = "depth" if dtype.is_floating_point or dtype == torch.uint8 else 1
         self._shape = (*sides, channels) if channels_last else (channels, *sides)
         self._options: dict[str, Any] = {
             "dtype": dtype,
@@ -149,7 +149,7 @@ class ImageLoader:
             "reduce": reduce if reduce == "auto" else arguments.as_reduce(reduce),
             "color": color,
             "partial": partial,
-            **arguments.as_container_options(frame, rescale, display)._asdict(),
+            **arguments.as_container_options(frame, stored, rescale, display)._asdict(),
             "limits": limits,
         }
         needs_parts = crop is not None or reduce != 0 or frame is not None
@@ -294,17 +294,6 @@ def _prefetched(items: Iterator[T], count: int) -> Iterator[T]:
     while taken:
         taken.extend(itertools.islice(items, 1))
         yield taken.popleft()
-
-
-def _default_scale(dtype: torch.dtype, mean: Any, std: Any) -> tuple[Any, Any, Any]:
-    """Return the default scale, with `mean` and `std` in its units.
-
-    Floats and `uint8` scale by each file's depth. Other integer types keep the samples' values.
-    """
-    if dtype != torch.uint8:
-        return "depth" if dtype.is_floating_point else 1, mean, std
-    mean, std = 0 if mean is None else mean, 1 if std is None else std
-    return "depth", np.asarray(mean, float) / 255, np.asarray(std, float) / 255
 
 
 def _select(files: Any, indices: ib.Array, failures: dict[int, OSError], stop: threading.Event) -> list[Any]:

@@ -7,9 +7,10 @@ import pytest
 import tifffile
 from harness import run_script
 from image import slides
-from image.dicoms import dataset, dicom, mutations, saved
+from image.dicoms import dataset, dicom, mutations, parsed, saved
 from image.peers import htj2k
 from image.samples import picture
+from PIL import Image
 from pydicom import examples, uid
 
 from inbounds import image
@@ -123,13 +124,87 @@ def test_rescale_and_display_give_what_read_dicom_gives(device):
     for found, data in zip(shown, files, strict=True):
         same(found, image.read_dicom(data, display=True).numpy()[0, 2:19, 3:30])
     *values, colour, palette, negative = image.decode_batch(files, device, "return", rescale=True)
-    for found, data in zip(values, files, strict=False):
+    for found, data in zip([*values, negative], [*files[:4], files[6]], strict=True):
         same(found, image.read_dicom(data, rescale=True).numpy()[0])
     same(colour, RGB)
     same(palette, image.decode(files[5]))
-    assert negative.kind == "request" and "negative" in negative.cause
     tensor = image.decode_tensor(files[:1], device, scale="depth", display=True).numpy()
     np.testing.assert_allclose(tensor[0], image.read_dicom(files[0], display=True).numpy(), atol=1e-6)
+
+
+def test_stored_values_are_pydicoms_and_tifffiles(device):
+    colors = np.random.default_rng(4).integers(0, 256, (3, 256)).astype(np.uint16) * 257
+    dicoms = [
+        dicom(DEEP[:1], bits=12, PhotometricInterpretation="MONOCHROME1"),
+        dicom(SIGNED[:1], bits=12, PresentationLUTShape="INVERSE"),
+        dicom(DEEP[:1], PhotometricInterpretation="MONOCHROME1", PresentationLUTShape="IDENTITY", **CT),
+        examples.get_path("palette_color").read_bytes(),
+    ]
+    tiffs = [tiff(GREY, photometric="miniswhite"), tiff(GREY, photometric="palette", colormap=colors)]
+    expected = [parsed(each).pixel_array for each in dicoms] + list(map(slides.expected, tiffs))
+    for found, pixels in zip(image.decode_batch(dicoms + tiffs, device, stored=True), expected, strict=True):
+        same(found, pixels)
+    headers = list(map(image.info, dicoms + tiffs))
+    assert [each.min_is_white for each in headers] == [True, True, False, False, True, False]
+    assert [each.bits for each in headers] == [12, 12, 16, 8, 8, 8]
+    with pytest.raises(ValueError, match="only one of stored and rescale"):
+        image.decode(dicoms[0], stored=True, rescale=True)
+
+
+def test_info_has_the_codestreams_parameters():
+    fields = "reversible", "colour_transform", "progression", "layers", "block_size", "restart_interval"
+    Image.fromarray(RGB).save(jpeg := io.BytesIO(), "JPEG", subsampling=1, restart_marker_blocks=3)
+    lossy = io.BytesIO()
+    Image.fromarray(RGB).save(lossy, "JPEG2000", no_jp2=True, irreversible=True, quality_layers=[9, 3], mct=1)
+    for stream, syntax, compression, label, is_reversible in (
+        (jpeg.getvalue(), uid.JPEGBaseline8Bit, 7, "YBR_FULL_422", False),
+        (lossy.getvalue(), uid.JPEG2000, 34712, "YBR_ICT", False),
+        (htj2k(RGB), uid.HTJ2K, 34712, "YBR_RCT", True),
+    ):
+        coded = image.info(stream)
+        options = {"shape": RGB.shape, "dtype": "u1", "compression": compression, "rowsperstrip": len(RGB)}
+        tifffile.imwrite(strip := io.BytesIO(), iter([stream]), **options)
+        for data in (
+            dicom(RGB[None], syntax, streams=[stream], PhotometricInterpretation=label),
+            strip.getvalue(),
+        ):
+            found = image.info(data)
+            assert found.reversible is is_reversible and found.is_ycbcr() == (compression == 7)
+            assert [getattr(found, name) for name in fields] == [getattr(coded, name) for name in fields]
+            assert found.components == coded.components
+    assert not image.info(
+        dicom(RGB[None], uid.HTJ2K, streams=[stream], LossyImageCompression="01")
+    ).reversible
+
+
+def test_info_without_a_codestream_goes_by_the_compression():
+    for syntax, is_reversible in (
+        (uid.RLELossless, True),
+        (uid.JPEGLSNearLossless, False),
+        (uid.JPEG2000, False),
+    ):
+        assert image.info(dicom(GREY[None], syntax, streams=[bytes(64)])).reversible is is_reversible
+    for compression, is_reversible in ("lzw", True), ("webp", False), ("jpeg", False):
+        assert image.info(slides.pyramid([RGB], compression, lambda _: bytes(9))).reversible is is_reversible
+    halved = dataset(RGB[None], PhotometricInterpretation="YBR_FULL_422")
+    halved.PixelData = halved.PixelData[: RGB.size // 3 * 2]
+    found = image.info(saved(halved))
+    assert found.reversible and found.is_ycbcr()
+    assert [each.width for each in found.components] == [100, 50, 50]
+
+
+@pytest.mark.parametrize("compression", [None, "lzw"])
+def test_an_unknown_compression_is_named_before_the_frames(compression):
+    tifffile.imwrite(pages := io.BytesIO(), DEEP, compression=compression, photometric="minisblack")
+    assert f"its compression is {(compression or 'none').upper()}" in cause(pages.getvalue())
+    assert "RLE Lossless" in cause(dicom(DEEP, uid.RLELossless, streams=[bytes(64)] * 3))
+
+
+def test_resizing_keeps_displayed_values_within_their_range(device):
+    files = [dicom(DEEP[:1, :, :side], WindowCenter=-9, WindowWidth=2) for side in range(30, 52)]
+    for scale in None, "depth":
+        tensor = image.decode_tensor(files, device, size=13, display=True, scale=scale).numpy()
+        assert tensor.min() > 0.99999 and tensor.max() == 1
 
 
 def test_frames_are_never_dropped_unasked():

@@ -252,6 +252,14 @@ def test_the_scale_can_follow_each_file_s_depth(any_config, fuse):
         image.decode_tensor(files, scale="auto")
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_the_depth_fills_an_integer_type(device, dtype):
+    steps, extremes = np.arange(16).reshape(4, 4) / 15, np.iinfo(dtype)
+    file = image.encode((steps * 4095).round().astype("u2"), "htj2k", bits=12)
+    tensor = image.decode_tensor([file], device, dtype, scale="depth").numpy()
+    assert np.array_equal(tensor[0, 0], (extremes.min + steps * (extremes.max - extremes.min)).round())
+
+
 def test_float16_saturates(device):
     files = [htj2k(np.array([[1, 2048, 65535]], np.uint16))]
     assert host(image.decode_tensor(files, device, "float16")).ravel().tolist() == [1, 2048, 65504]

@@ -123,6 +123,12 @@ def test_each_bad_file_has_its_errno(reader, paths, tmp_path):
         ib.Files([*paths, "a\0b"])
     with pytest.raises(TypeError, match="a list of paths"):
         ib.Files("folder")
+    with pytest.raises(TypeError, match="only paths, or only descriptors of type int, not int and str"):
+        ib.Files(["a", 0])
+    with pytest.raises(TypeError, match=r"pass the paths, or `files.read\(\)\[0\]`"):
+        ib.image.decode_batch(ib.Files(paths))
+    with pytest.raises(TypeError, match="a path or a file opened in binary mode, not Files"):
+        ib.image.decode(ib.Files(paths))
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

@@ -37,6 +37,7 @@ class MetadataKind(enum.Enum):
     PROFILE = "its colour profile"
     ORIENTATION = "its orientation"
     PREMULTIPLIED = "the mark that its alpha is premultiplied"
+    MIN_IS_WHITE = "the mark that its least value is white"
     EXIF = "its Exif"
     XMP = "its XMP"
     DENSITY = "its resolution"
@@ -47,7 +48,12 @@ class MetadataKind(enum.Enum):
     BOXES = "its other boxes"
 
 
-_AFFECT_APPEARANCE = MetadataKind.PROFILE, MetadataKind.ORIENTATION, MetadataKind.PREMULTIPLIED
+_AFFECT_APPEARANCE = (
+    MetadataKind.PROFILE,
+    MetadataKind.ORIENTATION,
+    MetadataKind.PREMULTIPLIED,
+    MetadataKind.MIN_IS_WHITE,
+)
 
 
 @dataclass
@@ -70,6 +76,8 @@ class Metadata:
     """The roles of the channels after the colour channels, or None if the source does not give them."""
     is_cmyk: bool = False
     """Whether the colour channels of an image to be encoded are inks, with 0 for none."""
+    min_is_white: bool = False
+    """Whether the samples are grey that is shown with its least value as white."""
     further_images: list[str] = field(default_factory=list)
     """Descriptions of the source's other pages, frames or images, which no output holds."""
     color_encodings: list[str] = field(default_factory=list)
@@ -94,6 +102,7 @@ class Metadata:
             MetadataKind.PROFILE: self.profile,
             MetadataKind.ORIENTATION: self.orientation != 1,
             MetadataKind.PREMULTIPLIED: ExtraSample.PREMULTIPLIED_ALPHA in (self.extra_samples or ()),
+            MetadataKind.MIN_IS_WHITE: self.min_is_white,
             MetadataKind.EXIF: self.exif not in (b"", exif_with(self.orientation)),
             MetadataKind.XMP: self.xmp,
             MetadataKind.DENSITY: self.density,

@@ -1,6 +1,9 @@
 """The base of the decoders by which `decode` and its like take a container's files as pictures."""
 
+import dataclasses
+import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -17,7 +20,7 @@ from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import FileChangedError
 from inbounds.image.io.sparse import SparseFile
-from inbounds.image.metadata import ComponentInfo
+from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 Opened = TypeVar("Opened")
 
@@ -25,6 +28,7 @@ FILE_ERRORS = DecodeError, FileChangedError
 """The errors that fail one file of a batch, and not the call."""
 
 _CHANGED = DecodeError(CommonError.CHANGED.kind, CommonError.CHANGED.cause, 0)
+_CODING_FIELDS = "reversible", "colour_transform", "progression", "layers", "block_size", "restart_interval"
 TYPE_BITS = 6
 _HEADER = np.dtype(
     [
@@ -48,6 +52,24 @@ def type_code(shapes: ib.Array) -> ib.Array:
 
 def samples_in(shapes: ib.Array) -> ib.Array:
     return shapes["height"] * shapes["width"] * shapes["channels"]
+
+
+def with_coding(info: ImageInfo, coded: ImageInfo | None) -> ImageInfo:
+    """Add to the description of a container's file what only the headers of its codestream can say."""
+    if coded is None:
+        return info
+    if len(coded.components) == len(info.components):
+        info = with_subsampling(info, [each.subsampling for each in coded.components])
+    return dataclasses.replace(info, **{name: getattr(coded, name) for name in _CODING_FIELDS})
+
+
+def with_subsampling(info: ImageInfo, factors: Sequence[tuple[float, float]]) -> ImageInfo:
+    """Give each component its factors (across, down), and the size that they leave it."""
+    components = tuple(
+        ComponentInfo(math.ceil(info.width / x), math.ceil(info.height / y), each.bits, each.signed, (x, y))
+        for each, (x, y) in zip(info.components, factors, strict=True)
+    )
+    return dataclasses.replace(info, components=components)
 
 
 class ContainerDecoder(Decoder, Generic[Opened]):
@@ -115,26 +137,25 @@ class ContainerDecoder(Decoder, Generic[Opened]):
         shapes, options = headers["output_shape"], self.job.options
         if options.only_describe:
             return headers, np.zeros(len(headers))
-        self._check_frames(headers["frames"])
+        counts, frame = headers["frames"], self.options.frame
+        for row in np.flatnonzero(counts <= frame).tolist() if frame is not None else ():
+            cause = f"it has no frame {frame}: the last is {counts[row] - 1}"
+            self.fail(row, DecodeError("request", cause, None))
         headers["region"][:, 2:] = headers["size"]
         if len(regions):
             self.refuse((regions[:, 2:] > headers["size"]).any(axis=1), CommonError.REGION)
             headers["region"] = np.where(regions[:, 2:3] > 0, regions, headers["region"])
         self.choose_outputs(headers)
+        # This comes after the errors that no choice of a frame would mend, such as an unknown compression.
+        for row in np.flatnonzero(counts > 1).tolist() if frame is None else ():
+            cause = f"it has {counts[row]:,} frames: choose one with `frame`, or use `{self.reader}`"
+            self.fail(row, DecodeError("request", cause, None))
         headers["variants"] = headers["variants"] << TYPE_BITS | type_code(shapes)
         sizes = np.prod([shapes[name] for name in ("height", "width", "channels", "itemsize")], 0, np.float64)
         self.refuse(sizes == 0, CommonError.NO_PIXELS)
         self.refuse(sizes > options.max_bytes, CommonError.IMAGE_SIZE)
         self.refuse((shapes["channels"] < 3) & (options.color == ColorOverride.YCBCR), CommonError.NOT_YCBCR)
         return headers, sizes
-
-    def _check_frames(self, counts: ib.Array) -> None:
-        frame = self.options.frame
-        for row in np.flatnonzero(counts > 1 if frame is None else counts <= frame).tolist():
-            cause = f"it has no frame {frame}: the last is {counts[row] - 1}"
-            if frame is None:
-                cause = f"it has {counts[row]:,} frames: choose one with `frame`, or use `{self.reader}`"
-            self.fail(row, DecodeError("request", cause, None))
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
         return self.section_sizes / self.chunk_bytes

@@ -7,20 +7,32 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.containers.decoder import FILE_ERRORS, ContainerChunk, ContainerDecoder, samples_in
+from inbounds.image.containers.decoder import (
+    FILE_ERRORS,
+    ContainerChunk,
+    ContainerDecoder,
+    samples_in,
+    with_coding,
+)
 from inbounds.image.containers.joint_regions import JointReader
 from inbounds.image.containers.slide import Slide
 from inbounds.image.containers.tiff.image import TiffImage
+from inbounds.image.containers.tiff.photometric import PALETTE, WHITE_IS_ZERO, YCBCR
 from inbounds.image.containers.tiff.pyramids import Series
 from inbounds.image.core.arguments import Color
+from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.lazy_import import load
 from inbounds.image.core.options import AUTO_REDUCE, ColorOverride
+from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.core.shape import dtype_of
+from inbounds.image.errors import DecodeError
 from inbounds.image.exif import exif_with
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _ASSOCIATED = "thumbnail", "label", "macro", "overview"
 """The names of the images that accompany a slide. They are not its frames."""
+_LOSSLESS = {1, 2, 3, 4, 5, 8, 32771, 32773, 32946, 34925, 34926, 34933, 50000}
+"""The values of the Compression tag that allow no loss: none, CCITT, LZW, Deflate, PackBits and so on."""
 _COLOR_NAMES: dict[int, Color] = {
     ColorOverride.AS_DECLARED: None,
     ColorOverride.RGB: "rgb",
@@ -35,6 +47,7 @@ class _Frame(NamedTuple):
     page: int
     total: int
     """The number of frames in the whole file."""
+    color: ColorOverride
 
     def pyramid(self) -> dict[int, int]:
         """For each number of halvings that gives the size of a level, rounded either way, that level."""
@@ -70,8 +83,14 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
         return opened
 
     def _open_frame(self, index: int) -> _Frame:
+        frame = self._find_frame(index, ColorOverride(self.job.options.color))
+        if self.options.stored and frame.image.samples.photometric in (WHITE_IS_ZERO, PALETTE):
+            return self._find_frame(index, ColorOverride.RGB)  # This leaves the samples as they are.
+        return frame
+
+    def _find_frame(self, index: int, color: ColorOverride) -> _Frame:
         frames: list[tuple[int, int]] = []  # Each series that counts, and its number of pages.
-        page, options = self.options.frame or 0, self.job.options
+        page = self.options.frame or 0
 
         def choose(all_series: list[Series]) -> int:
             nonlocal page
@@ -86,9 +105,10 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
                 page -= size
             return 0
 
-        source, color = self.job.files.source(index), ColorOverride(options.color)
-        image = TiffImage(source, choose, self.job.limits, color, options.partial)
-        return _Frame(image, page, sum(size for _, size in frames))
+        image = TiffImage(
+            self.job.files.source(index), choose, self.job.limits, color, self.job.options.partial
+        )
+        return _Frame(image, page, sum(size for _, size in frames), color)
 
     def _good_frames(self, headers: ib.Array) -> Iterator[tuple[int, _Frame]]:
         for row, frame in self.opened.items():
@@ -106,7 +126,6 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
     def choose_outputs(self, headers: ib.Array) -> None:
         self._reads: dict[int, tuple[ib.Array, int, int]] = {}
         """Each file's region, its level, and the reduction that is left to the codec."""
-        color = ColorOverride(self.job.options.color)
         for row, frame in self._good_frames(headers):
             region, pyramid = headers["region"][row], frame.pyramid()
             reduce = self._reduction(pyramid, *(region[2:] - region[:2]).tolist())
@@ -119,7 +138,9 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
             shape = y1 - y0, x1 - x0, level.channels, itemsize, kind in "if", frame.bits, kind == "f"
             headers["output_shape"][row] = shape
             with self._failing(row):  # This refuses what cannot be decoded, before its type is used.
-                frame.image.tile_format(pyramid[by_pyramid], frame.page, color, self.job.options.partial)
+                frame.image.tile_format(
+                    pyramid[by_pyramid], frame.page, frame.color, self.job.options.partial
+                )
 
     def _reduction(self, pyramid: dict[int, int], height: int, width: int) -> int:
         options = self.job.options
@@ -136,7 +157,7 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
         for row, start, size in zip(rows.tolist(), starts.tolist(), sizes.tolist(), strict=True):
             with self._failing(row):
                 frame, (region, level, reduce) = self._frame(row), self._reads[row]
-                slide = Slide(frame.image, 0, self.job.limits, _COLOR_NAMES[options.color], options.partial)
+                slide = Slide(frame.image, 0, self.job.limits, _COLOR_NAMES[frame.color], options.partial)
                 reader = slide._plan([region], level, chunk.device, reduce, frame.page)
                 joint.add(reader, pixels[start : start + size])
                 readers[row] = reader
@@ -159,11 +180,24 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
         assert isinstance(frame, _Frame)
         return frame
 
+    def may_be_cmyk(self) -> ib.Array:
+        found = np.zeros(len(self.job.error_codes), bool)
+        for row, frame in self._good_frames(self._headers):
+            found[self.indices[row]] = frame.image.samples.is_cmyk
+        return found
+
     def describe(self, index: int) -> ImageInfo:
         frame, tifffile = self._frame(self.row_of(index)), load("tifffile")
         image, level, samples = frame.image, frame.image.levels[0], frame.image.samples
-        component = ComponentInfo(level.width, level.height, frame.bits, level.dtype.kind in "if", (1, 1))
-        return ImageInfo(
+        bits, kind = min(samples.bits, 8 * samples.dtype.itemsize), samples.dtype.kind
+        component, coded = (
+            ComponentInfo(level.width, level.height, bits, kind in "if", (1, 1)),
+            self._coding(frame),
+        )
+        is_ycbcr = (
+            coded.is_ycbcr(samples.label) if coded and not samples.is_planar else samples.photometric == YCBCR
+        )
+        info = ImageInfo(
             "tiff",
             None,
             level.width,
@@ -172,6 +206,7 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
             tiles=-(-level.height // level.tile_height) * -(-level.width // level.tile_width),
             tile_size=(level.tile_width, level.tile_height),
             levels=max(frame.pyramid()),
+            reversible=level.compression in _LOSSLESS,
             channels=level.channels,
             has_palette=level.channels > samples.per_pixel,
             has_alpha=samples.has_alpha,
@@ -181,8 +216,19 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
             frames=frame.total,
             compression=_name_in(tifffile.COMPRESSION, level.compression),
             is_float=level.dtype.kind == "f",
+            min_is_white=samples.photometric == WHITE_IS_ZERO,
+            _evidence=ColorEvidence.DECLARED_YCBCR * is_ycbcr,
             _photometric=level.photometric,
         )
+        return with_coding(info, coded)
+
+    def _coding(self, frame: _Frame) -> ImageInfo | None:
+        """The headers of a page's first tile, if it has any that can be read."""
+        with contextlib.suppress(*FILE_ERRORS):
+            if stream := frame.image.first_stream(0, frame.page):
+                found = parse_headers([stream], "cpu", self.job.limits, only_describe=True).describe(0)
+                return None if isinstance(found, DecodeError) else found
+        return None
 
 
 def _name_in(names: Any, value: int | None) -> str | None:

@@ -62,9 +62,13 @@ def as_color(color: Any) -> ColorOverride:
     return _COLORS[color]
 
 
-def as_container_options(frame: Any, rescale: Any = False, display: Any = False) -> ContainerOptions:
+def as_container_options(
+    frame: Any, stored: Any = False, rescale: Any = False, display: Any = False
+) -> ContainerOptions:
+    if stored and (rescale or display):
+        raise ValueError("give only one of stored and " + ("display" if display else "rescale"))
     number = None if frame is None else between("frame", frame, 0, _MAX_FRAME)
-    return ContainerOptions(number, bool(rescale), bool(display))
+    return ContainerOptions(number, bool(stored), bool(rescale), bool(display))
 
 
 def as_list(files: Any, function: str) -> Streams:
@@ -72,6 +76,8 @@ def as_list(files: Any, function: str) -> Streams:
         return files
     is_bytes = isinstance(files, np.ndarray) and files.ndim == 1 and files.dtype == np.uint8
     if is_bytes or isinstance(files, _SINGLE_INPUTS) or hasattr(files, "read"):
+        if isinstance(files, ib.Files):
+            raise TypeError(f"{function} takes no `ib.Files`: pass the paths, or `files.read()[0]`")
         raise TypeError(f"{function} takes a list of files; decode takes a single one")
     return list(files)
 
@@ -152,12 +158,17 @@ def is_by_depth(scale: Any) -> bool:
     return isinstance(scale, str)
 
 
-def as_affine(channels: int, scale: Any, mean: Any, std: Any) -> ib.Array:
+def as_affine(channels: int, scale: Any, mean: Any, std: Any, dtype: Any) -> ib.Array:
     """Return (sample * scale - mean) / std as a factor and an offset for each channel.
 
-    With `scale="depth"` they apply to samples that have been mapped to the range from 0 to 255.
+    With `scale="depth"` they apply to samples that have been mapped to the range from 0 to 255. They take
+    that to the range from 0 to 1, or to the whole range of an integer `dtype`.
     """
-    columns, scale = [], 1 / 255 if is_by_depth(scale) else scale
+    columns, black = [], 0
+    if is_by_depth(scale):
+        is_float = dtype is ib.bf16 or dtype.kind == "f"
+        black, white = (0, 1) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        scale = (white - black) / 255
     for name, value, default in (("scale", scale, 1), ("mean", mean, 0), ("std", std, 1)):
         column = np.asarray(default if value is None else value, np.float64).reshape(-1)
         if channels and len(column) not in (1, channels):
@@ -167,7 +178,7 @@ def as_affine(channels: int, scale: Any, mean: Any, std: Any) -> ib.Array:
         columns.append(column[:channels])
     scales, means, deviations = columns
     affine = np.empty((channels, 2), np.float32)
-    affine[:, 0], affine[:, 1] = scales / deviations, -means / deviations
+    affine[:, 0], affine[:, 1] = scales / deviations, (black - means) / deviations
     return affine
 
 

@@ -29,6 +29,7 @@ class ContainerOptions(NamedTuple):
     """The public options that concern only DICOM and TIFF files."""
 
     frame: int | None = None
+    stored: bool = False
     rescale: bool = False
     display: bool = False
 

@@ -188,7 +188,7 @@ def _read_other(item: Any, max_bytes: int, names: dict[int, str], index: int) ->
         return item
     if isinstance(item, mmap.mmap):
         return item[:]  # Its owner could not close it while a traceback held a view of it.
-    if hasattr(item, "read") and not isinstance(item, io.TextIOBase):
+    if hasattr(item, "read") and not isinstance(item, io.TextIOBase | ib.Files):
         if isinstance(name := getattr(item, "name", None), str):
             names[index] = name
         if isinstance(item, ByteSource):

@@ -11,8 +11,10 @@ from inbounds.image.core.batch import Batch
 from inbounds.image.core.decoder import Chunk
 from inbounds.image.core.decoding import is_decodable
 from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.registry import CONTAINERS
 from inbounds.image.core.scheduler import own_stream
 from inbounds.image.core.shape import dtype_of
+from inbounds.image.core.sniff import FileType
 from inbounds.image.errors import DecodeError
 from inbounds.image.pixels.cmyk import cmyk_polarity, cmyk_to_rgba
 from inbounds.image.pixels.resampling import direct, separable
@@ -108,12 +110,20 @@ class TensorWriter:
             black = (span + 1) / -2 * (shapes["signed"] & is_integer)
             params["slot"] = self.batch.job.first + np.arange(len(params))
             params["opaque"], params["gain"] = black + span, 1
+            params["white"] = self._is_displayed()
             if self.scales_by_depth:
                 gain = 255 / span.clip(1)
                 params["gain"], params["bias"] = gain, -black * gain
+                params["white"] = 255 * np.maximum(params["white"], is_integer)
             params["flip_down"], params["flip_across"] = self.flips.T
             self._all_params = params
         return self._all_params.take(members)
+
+    def _is_displayed(self) -> ib.Array:
+        """Return whether each file gives floats from 0 to 1."""
+        batch, options = self.batch, self.batch.job.containers
+        dicom = [n for n, each in enumerate(batch.decoders) if each.codec is CONTAINERS[FileType.DICOM]]
+        return batch.owners == dicom[0] if dicom and options and options.display else np.False_
 
     def add(self, chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
         """Queue the work that puts a chunk's images into the tensor."""
@@ -133,7 +143,7 @@ class TensorWriter:
         identity = np.array([(1, 0)] * self.shape[2], np.float32)
         plain = params.copy()
         plain["slot"], plain["flip_down"], plain["flip_across"] = np.arange(len(params)), False, False
-        plain["gain"], plain["bias"] = 1, 0
+        plain["gain"], plain["bias"], plain["white"] = 1, 0, 0
         self._launch(chunk, resized, source, plain, identity, channels_last=True)
         params["start"] = plain["slot"] * (resized.size // len(params))
         params["height"], params["width"], params["channels"] = self.shape

@@ -32,10 +32,13 @@ class Files:
     """
 
     def __init__(self, paths: Iterable[Any], versions: Any = None) -> None:
-        if isinstance(paths, str | bytes):
+        if isinstance(paths, str | bytes | os.PathLike):
             raise TypeError("`ib.Files` takes a list of paths, not a single one")
         names = tuple(paths)
         if (kinds := set(map(type, names))) not in ({str}, {int}):
+            if not all(issubclass(kind, str | bytes | os.PathLike) for kind in kinds):
+                found = " and ".join(sorted(kind.__name__ for kind in kinds))
+                raise TypeError(f"`ib.Files` takes only paths, or only descriptors of type int, not {found}")
             names = tuple(map(os.fspath, names))
             if set(map(type, names)) != {str}:
                 names = tuple(map(os.fsdecode, names))

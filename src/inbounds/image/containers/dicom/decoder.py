@@ -1,8 +1,9 @@
 """Decodes one frame of each of some unrelated DICOM files, for `decode` and its like."""
 
 import contextlib
+import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from inbounds.image.containers.decoder import (
     ContainerDecoder,
     samples_in,
     type_code,
+    with_coding,
+    with_subsampling,
 )
 from inbounds.image.containers.dicom.attributes import RESCALE_PATHS, FrameList
 from inbounds.image.containers.dicom.budget import Budget
@@ -33,6 +36,7 @@ from inbounds.image.containers.dicom.volume_assembly import volume_dtype
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.lazy_import import load
 from inbounds.image.core.options import ColorOverride, ContainerOptions
+from inbounds.image.core.photometric import ColorEvidence, ColorLabel, dicom_label
 from inbounds.image.core.shape import OutputShape, dtype_of
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import FileChangedError
@@ -41,6 +45,11 @@ from inbounds.image.metadata import ComponentInfo, ImageInfo
 _QUERY = Query(PIXEL_PATHS + RESCALE_PATHS + DISPLAY_PATHS)
 _MAX_SIDE = 1 << 48  # A header may claim more than a column holds. No limit admits this much.
 _PHOTOMETRICS = {"RGB": "RGB", PALETTE: "RGB", "CMYK": "CMYK"} | dict.fromkeys(GREY, "grey")
+_LOSSLESS_SYNTAXES = {
+    f"1.2.840.10008.1.2.{ending}"
+    for ending in ("1.98", "4.57", "4.70", "4.80", "4.90", "4.92", "4.110", "4.201", "4.202", "5", "8.1")
+}
+"""The encapsulated transfer syntaxes that allow no loss."""
 
 
 class _Plan(NamedTuple):
@@ -155,8 +164,10 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
 
     def _plan_frames(self, rows: Indices) -> _Plan | None:
         """Plan the files that have a frame. An invalid attribute of any raises its error."""
-        if (frames := self._frames_of(rows)) is None:
-            return None
+        frames = self._frames_of(rows)
+        return self._plan_steps(frames) if frames else None
+
+    def _plan_steps(self, frames: FrameBatch) -> _Plan:
         if any(each.pixel_format.is_ycbcr and each.pixel_format.dtype.kind != "u" for each in frames.formats):
             raise DecodeError("damaged", "YCbCr needs unsigned samples", None)
         listed = FrameList(self.opened.instances, self.opened.counts, frames.files, frames.numbers)
@@ -165,7 +176,7 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
         plan = _Plan(frames, planner.transforms, np.full(len(listed), Step.COPY), stored, stored.copy())
         _choose_steps(plan, planner, self.options)
         if not self.options.display:
-            cause = "as floats it would be a negative; `display` inverts it, and `image.read_dicom` does not"
+            cause = "its least value is white, and floats cannot be inverted: use `stored` or `display`"
             for row in frames.files[plan.transforms.rows["inverts"] & plan.outputs["is_float"]].tolist():
                 self.fail(row, DecodeError("request", cause, None))
         return plan
@@ -214,25 +225,27 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
                         self.fail(rows[slot], DecodeError("unsupported", cause, None))
 
     def describe(self, index: int) -> ImageInfo:
-        """The depth is that of what `decode` gives, or the header's if it can give nothing."""
-        row, plan = self.row_of(index), None
+        """What a damaged or unknown codestream, or an invalid table, leaves open is taken from the header."""
+        row, frame, plan = self.row_of(index), None, None
         storage = self.opened.instances.storage(row)
         header, is_float = storage.header, storage.keyword != "PixelData"
-        if self.opened.counts[row] > self._number:
-            with contextlib.suppress(DecodeError):
-                plan = self._plan_frames(np.array([row]))
-        label = output_photometric(header.photometric, header.samples)
-        channels = 3 if label == PALETTE else header.samples
-        signed, bits = header.signed or is_float, header.stored
-        if plan:
-            channels, signed, bits = (plan.outputs[name].item() for name in ("channels", "signed", "bits"))
-        return ImageInfo(
+        with contextlib.suppress(DecodeError):
+            if self.opened.counts[row] > self._number and (frames := self._frames_of(np.array([row]))):
+                frame = frames.formats[0]
+                plan = self._plan_steps(frames)
+        label, size = output_photometric(header.photometric, header.samples), (header.columns, header.rows)
+        channels = plan.outputs["channels"].item() if plan else 3 if label == PALETTE else header.samples
+        bits, coded = (value_bits(frame), frame.info) if frame else (header.stored, None)
+        is_labelled_ycbcr = dicom_label(header.photometric) == ColorLabel.YCBCR
+        is_ycbcr = frame.pixel_format.is_ycbcr if frame else is_labelled_ycbcr
+        info = ImageInfo(
             "dicom",
             None,
-            header.columns,
-            header.rows,
-            (ComponentInfo(header.columns, header.rows, bits, signed, (1, 1)),) * header.samples,
-            tile_size=(header.columns, header.rows),
+            *size,
+            (ComponentInfo(*size, bits, header.signed or is_float, (1, 1)),) * header.samples,
+            tiles=coded.tiles if coded else 1,
+            tile_size=coded.tile_size if coded else size,
+            reversible=storage.is_native or storage.syntax in _LOSSLESS_SYNTAXES,
             channels=channels,
             has_palette=label == PALETTE,
             has_alpha=label == PALETTE and channels == 4,
@@ -241,13 +254,26 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
             frames=int(self.header_infos["frames"][index]),
             compression=uid_name(storage.syntax),
             is_float=is_float,
+            min_is_white=plan.transforms.rows["inverts"].item() if plan else label == "MONOCHROME1",
+            _evidence=ColorEvidence.DECLARED_YCBCR * is_ycbcr,
             _photometric=_PHOTOMETRICS.get(label, "grey" if channels == 1 else "bands"),
         )
+        if frame and storage.is_native and storage.layout.is_subsampled:
+            return with_subsampling(info, [(1, 1), (2, 1), (2, 1)])
+        if coded and coded.reversible and not info.reversible:  # The 5/3 wavelet may be cut to a rate too.
+            with self._dataset(row) as dataset:
+                coded = dataclasses.replace(coded, reversible=dataset.get("LossyImageCompression") != "01")
+        return with_coding(info, coded)
+
+    @contextlib.contextmanager
+    def _dataset(self, row: int) -> Iterator[Any]:
+        """Lend a file as pydicom reads it. An element that it cannot read is a DecodeError."""
+        with load(".containers.dicom.parsing").as_decode_error(self.opened.instances.names[row]):
+            yield self.opened.instances.reader.datasets(np.array([row]))[0]
 
     def _profile(self, row: int) -> bytes | None:
         """The data set's ICC profile, or that of a slide's only optical path."""
-        with load(".containers.dicom.parsing").as_decode_error(self.opened.instances.names[row]):
-            dataset = self.opened.instances.reader.datasets(np.array([row]))[0]
+        with self._dataset(row) as dataset:
             paths = dataset.get("OpticalPathSequence") or []
             profile = (paths[0] if len(paths) == 1 else dataset).get("ICCProfile")
         return profile if isinstance(profile, bytes) else None
@@ -255,6 +281,8 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
 
 def _choose_steps(plan: _Plan, planner: TransformPlanner, options: ContainerOptions) -> None:
     """Set each frame's step, its parameters and the type that it gives."""
+    if options.stored:
+        return
     (grey,), (indexed,), outputs = planner.is_grey.nonzero(), planner.is_palette.nonzero(), plan.outputs
     planner.plan_palettes(indexed)
     plan.steps[indexed] = Step.PALETTE
@@ -265,8 +293,9 @@ def _choose_steps(plan: _Plan, planner: TransformPlanner, options: ContainerOpti
         plan.steps[others] = Step.DISPLAY
         _set_type(outputs, slice(None), 4, is_float=True)
         return
-    planner.plan_inversion(grey)
-    if options.rescale and len(grey):
+    if not options.rescale:
+        planner.plan_inversion(grey)
+    elif len(grey):
         planner.plan_modality(grey)
         plan.steps[grey] = Step.RESCALE
         sizes = [volume_dtype([each.pixel_format.dtype], True).itemsize for each in plan.frames.formats]

@@ -14,8 +14,10 @@ from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.containers.tiff.series import list_series
 from inbounds.image.containers.tiled import TiledImage, TileFormat
 from inbounds.image.core.options import ColorOverride
+from inbounds.image.core.registry import codec_named
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource, Seekable, open_source
+from inbounds.image.io.sparse import SparseFile
 from inbounds.image.limits import Limits
 
 SeriesChoice: TypeAlias = int | str | Callable[[list[Series]], int]
@@ -68,6 +70,18 @@ class TiffImage(TiledImage):
     def has_page(self, level: int, page: int) -> bool:
         """Whether a level has this page, in a form that can be decoded."""
         return page in self._stored[level].pages and not self._stored[level].refusal
+
+    def first_stream(self, level: int, page: int) -> SparseFile | None:
+        """The first tile or strip of a page that the file holds, if its codec's streams have headers."""
+        stored = self._stored[level]
+        if not (stored.codec and codec_named(stored.codec).signatures and page in stored.pages):
+            return None
+        offsets, lengths = stored.pages[page].offsets, stored.pages[page].lengths
+        lengths = np.minimum(lengths, self._source.size - offsets)
+        first = int((lengths > 0).argmax())
+        return (
+            SparseFile(self._source, int(offsets[first]), int(lengths[first])) if lengths[first] > 0 else None
+        )
 
     def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
         stored, name = self._stored[level], f"level {level}"

@@ -25,6 +25,8 @@ class ResampleParams(Record):
     gain: ib.f32
     bias: ib.f32
     """A sample becomes `sample * gain + bias` before the tensor's own scale and offset apply."""
+    white: ib.f32
+    """Unless this is 0, that result is kept between 0 and it, which the filter's rounding would pass."""
     flip_down: bool
     flip_across: bool
 
@@ -76,6 +78,8 @@ class TensorSlot:
         row = height - 1 - y if self.params.flip_down else y
         column = width - 1 - x if self.params.flip_across else x
         sample = ib.fma(sample, self.params.gain, self.params.bias)
+        if self.params.white > 0:
+            sample = min(max(sample, 0.0), self.params.white)
         value = ib.fma(sample, self.affine[c, 0], self.affine[c, 1])
         if dtype == ib.f16:  # The brightest 16-bit samples would round to infinity.
             value = min(max(value, -_MAX_F16), _MAX_F16)
