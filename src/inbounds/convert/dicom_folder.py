@@ -13,12 +13,13 @@ from inbounds.image.containers.dicom.study import Study
 from inbounds.image.limits import DEFAULT_LIMITS
 
 
-def survey_folder(path: Path) -> tuple[list[image.Series], list[image.DecodeError]]:
+def survey_folder(path: Path) -> tuple[list[image.Series], list[Exception]]:
     """Return the series that can be listed, and an error for each bad file, or for a folder without any."""
     try:
         found = image.list_series(path)
-    except image.DecodeError as first:  # Only a folder that has a bad file is read again.
-        errors = {each.filename or "": each for each in (first, *_bad_files(path))}
+    except (image.DecodeError, OSError) as first:  # Only a folder that has a bad file is read again.
+        errors: dict[str, Exception] = {str(first.filename): first}
+        errors |= {str(each.filename): each for each in _bad_files(path)}
         return image.list_series(path, partial=True), [errors[name] for name in sorted(errors)]
     return found, [] if found else [image.DecodeError("request", "the folder holds no DICOM image", None)]
 
