@@ -6,6 +6,7 @@ Without a folder it makes a study: a localiser, and a ball of bone in air in shu
 """
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from inbounds import image
 
 
 def read(folder):
-    scans = [each for each in image.list_series(folder) if each.modality == "CT"]
+    scans = [each for each in image.list_series(folder) if each.modality == "CT"] or sys.exit(
+        "There is no CT."
+    )
     largest = max(scans, key=lambda each: each.shape[0])
     volume = image.read_dicom(folder, "auto", rescale=True, series=largest)  # The GPU, if there is one.
     print(volume.affine)  # It takes (frame, row, column, 1) to millimetres in the patient.

@@ -103,6 +103,12 @@ class Series:
     """What tells it from other volumes of its series, such as "localiser" or "EchoNumbers 2"."""
     files: tuple[Any, ...] = field(repr=False, hash=False)
     """Its files in the order of their frames: each one's path, or else the object that was given."""
+    study_uid: str
+    study_date: str
+    """The StudyDate, as "YYYYMMDD"."""
+    study_description: str
+    patient_id: str = field(repr=False)
+    """The PatientID. It is in no message and not in the `repr`, since those end up in logs."""
     _frames: tuple[tuple[int, int], ...] | None = field(default=None, repr=False)
     """For each frame, the index of its file and its index there; or None if it has all the files' frames."""
 
@@ -111,8 +117,8 @@ def list_series(paths: Any, *, partial: bool = False, limits: Limits = DEFAULT_L
     """List the volumes in some DICOM files and folders, from their headers alone.
 
     `paths` is what `read_dicom` takes, and `read_dicom` takes each item. They are in the order of study and
-    series number. Files without an image are passed over; so are damaged ones with `partial`, which are
-    otherwise an error. It needs the extra `inbounds[dicom]`.
+    series number. Second copies and files without an image are passed over; so are damaged and unreadable
+    ones with `partial`, which are otherwise an error. It needs the extra `inbounds[dicom]`.
     """
     found: list[Series] = load(".containers.dicom.listing").list_series(paths, partial, limits)
     return found
@@ -132,8 +138,8 @@ def read_dicom(
 ) -> Volume:
     """Read a DICOM file or series, decoded as one batch and sorted along the slice normal.
 
-    `paths` is a file, a folder, bytes or a `pydicom.Dataset`, or any number of them; or an item of
-    `list_series`. If they hold several series, `series` chooses one: by such an item, or by its UID,
+    `paths` is a file, a folder, a DICOMDIR, bytes or a `pydicom.Dataset`, or any number of them; or an item
+    of `list_series`. If they hold several series, `series` chooses one: by such an item, or by its UID,
     description or number. `frames` is an index, a slice or a list of indices into the sorted frames. Frames
     of several volumes, such as two echoes or a localiser, are an error unless it is "all". `rescale` gives
     floats, with each frame's own slope and intercept or Modality LUT applied. `display` gives what a viewer

@@ -123,6 +123,30 @@ def test_a_slice_that_is_shifted_in_its_plane_leaves_no_affine(tmp_path):
     assert volume.affine is None and volume.spacing[0] == pytest.approx(2)
 
 
+def slices_at(depths):
+    usual = {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": SPACING}
+    return [dicom(FRAMES[:1], ImagePositionPatient=[-249.51171875, 3, z], **usual) for z in depths]
+
+
+@pytest.mark.parametrize(("gap", "digits"), [(0.625, 1), (1.25, 1), (0.5, 1), (0.3125, 1), (0.125, 2)])
+def test_rounded_positions(gap, digits):
+    depths = [round(-100.25 + gap * n, digits) for n in range(21)]
+    volume = image.read_dicom(slices_at(depths))
+    assert volume.spacing[0] == pytest.approx(gap, abs=10**-digits / 20)
+    np.testing.assert_allclose(volume.affine[2, 0] * np.arange(21) + volume.affine[2, 3], depths, atol=0.1)
+    lacking = image.read_dicom(slices_at(depths[:9] + depths[10:]))
+    assert lacking.spacing[0] is None and lacking.affine is None
+
+
+@pytest.mark.parametrize(
+    "depths",
+    [[0, 0.1, 0.3], [0, 0.6, 1.2, 1.8, 2.4, 3.1, 3.8, 4.5, 5.2], [0, 0.613, 1.3, 1.9]],
+    ids=["lost", "two spacings", "not rounded"],
+)
+def test_what_rounding_does_not_explain(depths):
+    assert image.read_dicom(slices_at(depths)).spacing[0] is None
+
+
 def region(across, down, kind=1, units=(3, 3)):
     steps = {"PhysicalDeltaX": across, "PhysicalDeltaY": down}
     return item(

@@ -1,5 +1,6 @@
 """`list_series` and `read_dicom(series=)` on a study as a disc holds it."""
 
+import contextlib
 import os
 import pickle
 import shutil
@@ -160,6 +161,102 @@ def test_another_series_need_not_be_readable(study):
     assert image.list_series(study)[3].shape == (1, 2, 3, 3)
     (study / "bad").write_bytes(slice_of(6, 0, 0, Rows=None))
     assert values_in(image.read_dicom(study, series=3)) == [40, 41]
+
+
+def test_a_study_that_was_exported_twice_is_listed_once(study, tmp_path_factory):
+    once = image.list_series(study)
+    shutil.copytree(study, again := tmp_path_factory.mktemp("second") / "study")
+    assert image.list_series([study, again]) == once
+    assert "it is a copy of" in refusal([study, again], series=3).cause
+
+
+def test_one_instance_uid_does_not_make_a_copy():
+    def export(last):
+        pixels = np.zeros((1, 64, 64), np.uint16)
+        pixels[0, -1, -1] = last
+        own = {"SOPInstanceUID": "2.25.9", "PixelData": pixels.tobytes()}
+        return [slice_of(2, n, n, 64, **own) for n in range(10)]
+
+    assert [each.shape[0] for each in image.list_series(export(0) + export(0))] == [10]
+    (both,) = image.list_series(export(0) + export(1))
+    assert both.shape[0] == 20 and "one SOPInstanceUID have different pixel data" in refusal(both).cause
+
+
+def test_two_patients_under_one_uid():
+    study = {"StudyInstanceUID": "2.25.77", "StudyDate": "20200913", "StudyDescription": "Chest"}
+    files = [slice_of(2, n, n % 2, PatientID=f"secret{n // 2}", **study) for n in range(4)]
+    found = image.list_series(files)
+    assert [(each.study_uid, each.study_date, each.study_description, each.patient_id) for each in found] == [
+        (*study.values(), f"secret{n}") for n in range(2)
+    ]
+    assert values_in(image.read_dicom(files, series=found[1])) == [2, 3]
+    for choice in (None, "2.25.2", "Head"):
+        cause = refusal(files, series=choice).cause
+        assert "series=" not in cause and cause.count("a shared UID") == 2
+        assert "secret" not in cause + repr(found)
+
+
+def test_a_dicomdir_stands_for_its_folder(study, monkeypatch):
+    index, found = study / "DICOMDIR", image.list_series(study)
+    assert image.list_series(index) == found
+    assert values_in(image.read_dicom(index, series=found[2])) == [40, 41]
+    assert image.list_series([index, *(study / "C").iterdir()]) == [found[2]]
+    with pytest.raises(image.DecodeError, match="give its path or its folder"):
+        image.list_series(index.read_bytes())
+    monkeypatch.chdir(study)
+    os.truncate(index, 1001)
+    assert values_in(image.read_dicom("DICOMDIR", series=3)) == [40, 41]
+    (study / "E").mkdir()
+    with pytest.raises(image.DecodeError, match="holds no DICOM image"):
+        image.list_series(index.rename(study / "E" / "DICOMDIR"))
+
+
+@contextlib.contextmanager
+def without_privileges():
+    """Permissions do not bind root."""
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+@pytest.mark.skipif(not hasattr(os, "seteuid"), reason="needs POSIX permissions")
+@pytest.mark.parametrize(("name", "mode"), [("A/IM5", 0), ("B", 0), ("D", 0o444)])
+def test_what_cannot_be_read_is_left_out_only_with_partial(study, monkeypatch, name, mode):
+    monkeypatch.chdir(study)
+    image.read_dicom(".", series=3)  # This imports and compiles all that is needed.
+    for path in (study, *study.rglob("*")):
+        path.chmod(0o755)
+    (study / name).chmod(mode)
+    with without_privileges():
+        for read in (image.list_series, lambda path: image.read_dicom(path, series=3)):
+            with pytest.raises(PermissionError, match=name):
+                read(".")
+        found, volume = image.list_series(".", partial=True), image.read_dicom(".", series=3, partial=True)
+    (study / name).chmod(0o755)
+    assert sum(each.shape[0] for each in found) == (26 if name == "A/IM5" else 21)
+    assert values_in(volume) == [40, 41]
+    (error,) = volume.errors
+    assert error.filename.startswith(name) and "Permission denied" in error.cause
+
+
+def test_a_header_without_an_image_is_not_a_cut_slice(study):
+    def cut(series, tag):
+        whole = slice_of(series, 42, 2)
+        (study / "header").write_bytes(whole[: whole.index(tag)])
+
+    samples, pixels, series_uid = b"\x28\0\2\0US", b"\xe0\x7f\x10\0", b"\x20\0\x0e\0UI"
+    found = image.list_series(study)
+    cut(4, samples)
+    assert image.list_series(study) == found
+    assert refusal(study / "header").kind == "truncated"
+    for series, tag in ((3, samples), (4, pixels), (4, series_uid)):
+        cut(series, tag)
+        with pytest.raises(image.DecodeError, match="header: truncated"):
+            image.list_series(study)
+    assert len(image.list_series(examples.get_path("dicomdir"))) == 18
 
 
 def test_files_of_one_uid_that_cannot_be_one_volume():

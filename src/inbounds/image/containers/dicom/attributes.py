@@ -9,7 +9,7 @@ import numpy as np
 from inbounds.image.containers.dicom.columns import Floats, Indices, Mask
 from inbounds.image.containers.dicom.headers import ABSENT, UNKNOWN, Headers
 from inbounds.image.containers.dicom.instances import Instances
-from inbounds.image.containers.dicom.query import PER_FRAME, SHARED, frame_paths, top_level
+from inbounds.image.containers.dicom.query import PER_FRAME, Group, frame_paths, top_level
 from inbounds.image.errors import DecodeError
 
 _TRANSFORMATION = "PixelValueTransformationSequence"
@@ -49,19 +49,21 @@ class FrameList:
     def error(self, frame: int, cause: str) -> DecodeError:
         return self.instances.error(self.files[frame], "damaged", cause)
 
-    def has(self, group: str | None, keyword: str) -> bool:
+    def has(self, group: Group, keyword: str) -> bool:
         """Whether any file of the batch has an attribute, in the data set or in a functional group."""
         return any(self.headers.has(*path) for path in frame_paths(group, keyword))
 
-    def find(self, group: str | None, keyword: str) -> Indices:
+    def find(self, group: Group, keyword: str) -> Indices:
         """Each frame's match of an attribute. The query must have its `frame_paths`."""
         headers = self.headers
         matches = headers.find(keyword)
-        if group and headers.has(SHARED, group, keyword):
-            shared = headers.find(SHARED, group, keyword)
-            matches = np.where(shared == ABSENT, matches, shared)
-        if group and headers.has(PER_FRAME, group, keyword):
-            return self._find_own(headers.find_all(PER_FRAME, group, keyword), matches)
+        if group:
+            _, shared_path, own_path = frame_paths(group, keyword)
+            if headers.has(*shared_path):
+                shared = headers.find(*shared_path)
+                matches = np.where(shared == ABSENT, matches, shared)
+            if headers.has(*own_path):
+                return self._find_own(headers.find_all(*own_path), matches)
         return matches[self.files]
 
     def _find_own(self, candidates: Indices, defaults: Indices) -> Indices:
@@ -98,7 +100,7 @@ class FrameList:
         rows = self.headers.numbers(matches, width)
         return rows, (self.headers.counts[matches] != 0) & ~(np.abs(rows) < _MAX_MAGNITUDE).all(axis=1)
 
-    def numbers_of(self, group: str | None, keyword: str, width: int = 1) -> Floats | None:
+    def numbers_of(self, group: Group, keyword: str, width: int = 1) -> Floats | None:
         """An attribute as rows of `width` numbers, which are NaN where it is absent; or None if all would be.
 
         An invalid value is an error.
@@ -122,7 +124,7 @@ class FrameList:
             return headers.problem(match)
         return f"{keyword} must be {width} finite numbers, not {headers.value(match)[1]!s:.80}"
 
-    def valid_numbers_of(self, group: str | None, keyword: str, width: int = 1) -> Floats | None:
+    def valid_numbers_of(self, group: Group, keyword: str, width: int = 1) -> Floats | None:
         """Read an attribute as `numbers_of` does, but take it as absent from a file in which it is invalid.
 
         This is for attributes that the pixels do not depend on.

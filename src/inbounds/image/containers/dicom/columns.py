@@ -34,6 +34,14 @@ def distinct_rows(rows: NDArray[Any]) -> tuple[Indices, list[int]]:
     return np.array(labels, np.int64)[is_new.cumsum() - 1], firsts
 
 
+def ranks_of_rows(rows: NDArray[Any]) -> Indices:
+    """Rank the rows of a matrix without NaN densely from 0, by the first column and then by the next."""
+    order, ranks = np.lexsort(rows.T[::-1]), np.zeros(len(rows), np.int64)
+    ascending = rows[order]
+    ranks[order[1:]] = (ascending[1:] != ascending[:-1]).any(axis=1).cumsum()
+    return ranks
+
+
 def starts_of(counts: Indices) -> Indices:
     """Where each of some runs starts, if they are put end to end."""
     return np.asarray(counts.cumsum() - counts)

@@ -11,6 +11,8 @@ from inbounds.image.core.lazy_import import load
 from inbounds.image.core.sniff import FAILED_DOWNLOADS, FileType, describe_mistake
 from inbounds.image.errors import DecodeError, Kind
 
+DICOMDIR_CLASS = "1.2.840.10008.1.3.10"
+
 _SUFFIXES = ".dcm", ".dicom", ".ima"
 _SERIAL = re.compile(r"[a-f]*\d[\da-f]*(?:[-.][\da-f]*\d[\da-f]*)*")  # A number, a UID or a hash.
 _FOLDERS = re.compile(rf"[^\0]*[/{re.escape(os.sep)}]")
@@ -55,13 +57,27 @@ def has_non_image_class(name: str) -> bool:
     return bool(kind and _NOT_AN_IMAGE.search(kind.name))
 
 
-def walk(root: str) -> list[str]:
-    """List the files under a folder. Links are followed, but never to a visited folder or an ancestor."""
+def is_dicomdir(name: str) -> bool:
+    return bool(load(".containers.dicom.parsing").sop_class_at(Path(name)) == DICOMDIR_CLASS)
+
+
+def walk(root: str) -> tuple[list[str], list[OSError]]:
+    """List the files under a folder, and give the errors of the subfolders that cannot be listed.
+
+    Links are followed, but never to a visited folder or an ancestor.
+    """
+    errors: list[OSError] = []
     pending, seen, files = [Path(root)], {Path(root).resolve()}, []
     while pending:
         folder = pending.pop()
-        with os.scandir(folder) as listing:
-            entries = [entry for entry in listing if not entry.name.startswith(".")]
+        try:
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if not entry.name.startswith(".")]
+        except OSError as error:
+            if folder == Path(root):
+                raise
+            errors.append(error)
+            continue
         folders = {entry.name for entry in entries if _is_folder(entry)}
         prefix = str(folder / "_")[:-1]
         files += sorted([prefix + entry.name for entry in entries if entry.name not in folders])
@@ -71,7 +87,7 @@ def walk(root: str) -> list[str]:
             ):
                 seen.add(inner)
                 pending.append(folder / name)
-    return files
+    return files, errors
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

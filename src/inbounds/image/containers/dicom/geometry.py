@@ -17,6 +17,9 @@ DIRECTION_TOLERANCE = 1e-3  # Cosines are written with few digits.
 POSITION_TOLERANCE = 1e-3  # The unit is a millimetre.
 _GAP_TOLERANCE = 0.02  # Positions are rounded, so a gap may differ from the mean gap by this fraction.
 _GRID_TOLERANCE = 0.1  # An affine puts each frame within this fraction of a voxel of its position.
+_ROUNDINGS = 0.01, 0.1  # Some scanners write positions as multiples of so many millimetres.
+_ROUNDED_GAP_RATIO = 1.55  # Rounding may make one gap half as large again as another; a lost slice does more.
+_SLACK = 1e-4  # This allows for positions that have been through single precision.
 _BASIS_TOLERANCE = 0.02  # The products of two valid directions are this near to 0 and 1.
 
 _MEASURES = "PixelMeasuresSequence"
@@ -64,7 +67,7 @@ class FrameStack(FrameList):
                 positions[is_of_first] = np.nan
             else:
                 firsts = self.headers.first_numbers(self.find(None, "GridFrameOffsetVector"))
-                positions[is_of_first] += ((offsets - firsts[:, None]) * _normal(orientations))[is_of_first]
+                positions[is_of_first] += ((offsets - firsts[:, None]) * normal_of(orientations))[is_of_first]
         return positions
 
     @cached_property
@@ -87,7 +90,7 @@ class FrameStack(FrameList):
             return None
         positions = _if_complete(self.known_positions[indices])
         orientation = _common(self.known_orientations[indices], DIRECTION_TOLERANCE)
-        return None if positions is None or orientation is None else positions @ _normal(orientation)
+        return None if positions is None or orientation is None else positions @ normal_of(orientation)
 
     @property
     def spacing(self) -> tuple[float | None, float | None, float | None]:
@@ -118,7 +121,7 @@ class FrameStack(FrameList):
         directions = orientation.reshape(2, 3)[::-1]  # The first three cosines are those along a row.
         if np.abs(directions @ directions.T - np.eye(2)).max() > _BASIS_TOLERANCE:
             return None
-        normal = _normal(orientation)
+        normal = normal_of(orientation)
         # With a tilted gantry the step between frames is not along the normal, and the matrix is a shear.
         step = (
             (positions[-1] - positions[0]) / (len(self) - 1) if len(self) > 1 else normal * (self._gap() or 1)
@@ -128,15 +131,23 @@ class FrameStack(FrameList):
         affine = np.eye(4)
         affine[:3] = np.column_stack([step, directions[0] * sizes[0], directions[1] * sizes[1], positions[0]])
         strays = positions - positions[0] - np.arange(len(self))[:, None] * step
-        return affine if np.abs(strays @ np.linalg.inv(affine[:3, :3]).T).max() <= _GRID_TOLERANCE else None
+        is_near = np.abs(strays @ np.linalg.inv(affine[:3, :3]).T).max() <= _GRID_TOLERANCE
+        return affine if is_near or _is_rounded_grid(positions, positions @ normal) else None
+
+    def even_gap(self, indices: Indices | slice = slice(None)) -> float | None:
+        """The step along the normal from each of some frames to the next, or None if it varies or is 0."""
+        if (depths := self.depths(indices)) is None or self.known_positions is None or len(depths) < 2:
+            return None
+        if (gap := _even_gap(depths)) or not _is_rounded_grid(self.known_positions[indices], depths):
+            return gap
+        return abs(float(depths[-1] - depths[0])) / (len(depths) - 1)
 
     def _gap(self) -> float | None:
         if len(self) == 1:
             return self._measure("SpacingBetweenSlices") or self._measure("SliceThickness") or None
-        depths = self.depths()
         if self.positions is None and (self.files == self.files[0]).all():
-            depths = np.asarray(self.numbers * self._measure("SpacingBetweenSlices"), np.float64)
-        return None if depths is None else even_gap(depths)
+            return _even_gap(np.asarray(self.numbers * self._measure("SpacingBetweenSlices"), np.float64))
+        return self.even_gap()
 
     def _measure(self, keyword: str) -> float:
         """The magnitude of a Pixel Measures attribute of the first frame, or 0 if it is absent."""
@@ -146,7 +157,7 @@ class FrameStack(FrameList):
     def lacks_slice(self) -> bool:
         """Whether the positions and the instance numbers leave room for a slice between two others."""
         depths = self.depths()
-        if depths is not None and len(depths) > 2 and even_gap(depths):
+        if len(self) > 2 and self.even_gap():
             return False
         numbers = np.unique(instance_numbers(self.instances, self.files))
         if len(numbers := numbers[np.isfinite(numbers)]) > 1:
@@ -154,7 +165,7 @@ class FrameStack(FrameList):
         return depths is not None and len(depths) > 2 and bool(np.ptp(self.files))
 
 
-def even_gap(depths: Floats) -> float | None:
+def _even_gap(depths: Floats) -> float | None:
     """The distance between neighbouring depths, or None if it varies or is 0."""
     gaps = np.diff(depths)
     mean = abs(float(gaps.mean()))
@@ -162,7 +173,19 @@ def even_gap(depths: Floats) -> float | None:
     return mean if is_even else None
 
 
-def ranks_of(values: Floats, tolerance: float) -> Indices:
+def _is_rounded_grid(positions: Floats, depths: Floats) -> bool:
+    """Whether some positions are evenly spaced but for the rounding that their digits show."""
+    gaps = np.diff(depths) * np.sign(depths[-1] - depths[0])
+    if gaps.min() <= POSITION_TOLERANCE or gaps.max() > _ROUNDED_GAP_RATIO * gaps.min():
+        return False
+    offsets, units = positions - positions[0], np.zeros(3)
+    for unit in _ROUNDINGS:
+        units[np.abs(offsets - np.round(offsets / unit) * unit).max(axis=0) <= _SLACK] = unit
+    strays = offsets - np.linspace(0, offsets[-1], len(offsets))
+    return bool((np.abs(np.concatenate([strays, np.diff(strays, axis=0)])) <= units + _SLACK).all())
+
+
+def ranks_of(values: Floats | Indices, tolerance: float) -> Indices:
     """Rank the values densely from 0. Neighbours within `tolerance` share a rank."""
     order, ranks = values.argsort(), np.zeros(len(values), np.int64)
     ascending = values[order]
@@ -189,7 +212,7 @@ def instance_numbers(instances: Instances, files: Indices) -> Floats:
     return np.where(np.isfinite(numbers), numbers, np.inf)
 
 
-def _normal(orientations: Floats) -> Floats:
+def normal_of(orientations: Floats) -> Floats:
     """The unit normal of an orientation, or of each of some. `np.cross` takes several times as long."""
     along, down = orientations[..., :3], orientations[..., 3:]
     normals = along[..., [1, 2, 0]] * down[..., [2, 0, 1]] - along[..., [2, 0, 1]] * down[..., [1, 2, 0]]

@@ -32,7 +32,7 @@ class HeaderReader:
     def __init__(self, sources: Sources, query: Query, budget: Budget, keeps_datasets: bool = False) -> None:
         self.sources, self._query, self._budget, self._keeps_datasets = sources, query, budget, keeps_datasets
         self.errors: dict[int, DecodeError] = {}
-        """The files whose headers could not be read. A path that is not a regular file is not among them."""
+        """The files whose headers could not be read, except those that `sources` has errors for."""
         self.other_types: dict[int, FileType] = {}
         """The files among `errors` that are not DICOM."""
         self.damage: dict[int, DecodeError] = {}
@@ -71,7 +71,7 @@ class HeaderReader:
         pending, lengths = np.flatnonzero(sources.is_on_disk & (sources.errors == 0)), _HEAD_BYTES
         while len(pending):
             self._scan_heads(pending, np.minimum(lengths, sources.sizes[pending]))
-            pending = np.flatnonzero(status == Status.INCOMPLETE)
+            pending = np.flatnonzero((status == Status.INCOMPLETE) & (sources.errors == 0))
             needed = self._layouts["header_end"][pending]
             lengths = np.minimum(2 * needed, HEADER_ALLOWANCE + self._budget.left)
         for file in np.flatnonzero((status == Status.DEFLATED) | (status == Status.DECLINED)).tolist():
@@ -80,8 +80,9 @@ class HeaderReader:
 
     def _scan_heads(self, files: Indices, lengths: Indices) -> None:
         for part in batches_of(lengths, _BATCH_BYTES):
-            heads = self.sources.read(files[part], 0, lengths[part])
-            self._scan(files[part], heads, self.sources.sizes[files[part]])
+            readable, heads = self.sources.read_heads(files[part], lengths[part])
+            if len(readable):
+                self._scan(readable, heads, self.sources.sizes[readable])
 
     def _scan(self, files: Indices, heads: Any, sizes: Indices, is_inflated: bool = False) -> None:
         """Set the layouts of some files from their first bytes, and keep the scanned files' values."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from inbounds.image.containers.dicom.columns import Floats, Indices, Mask
+from inbounds.image.containers.dicom.columns import Floats, Indices, Mask, ranks_of_rows
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
 from inbounds.image.containers.dicom.matches import Match
 from inbounds.image.containers.dicom.query import AttributePath, Query, ValueKind
@@ -115,19 +115,42 @@ class Headers:
             files = self.files[matches]
             is_new |= self._starts_run(self.find("SpecificCharacterSet")[files])
             is_new[1:] |= np.diff(self.layouts["status"][files]) != 0
+        runs, at = matches[is_new], is_new.cumsum() - 1
+        if len(runs) >= _MIN_COMPARED_TEXTS and self.counts[runs].max() <= _COMPARED_BYTES:
+            keys = [self.text_ranks(runs)]  # Texts may alternate, as those of magnitude and phase do.
+            if vr in _LOCALISED_VRS:
+                files = self.files[runs]
+                keys += (
+                    self.text_ranks(self.find("SpecificCharacterSet")[files]),
+                    self.layouts["status"][files],
+                )
+            ranks = ranks_of_rows(np.column_stack(keys))
+            firsts, owners = np.unique(np.unique(ranks, return_index=True)[1][ranks], return_inverse=True)
+            runs, at = runs[firsts], owners[at]
         numbers = {"": 0}
-        labels = [
-            numbers.setdefault(self._decoded(each, vr), len(numbers)) for each in matches[is_new].tolist()
-        ]
-        return np.array(labels, np.int64)[is_new.cumsum() - 1], list(numbers)
+        labels = [numbers.setdefault(self._decoded(each, vr), len(numbers)) for each in runs.tolist()]
+        return np.array(labels, np.int64)[at], list(numbers)
+
+    def text_ranks(self, matches: Indices) -> Indices:
+        """Rank short texts, such as UIDs and times, by their bytes. An empty or absent one has rank 0."""
+        rows, counts = self._first_bytes(matches)
+        is_text = (np.arange(rows.shape[1]) < counts[:, None]) & (rows != 0) & (rows != ord(" "))
+        is_text = np.logical_or.accumulate(is_text[:, ::-1], axis=1)[:, ::-1]  # Only padding is dropped.
+        distinct, ranks = np.unique((rows * is_text).view(f"S{rows.shape[1]}")[:, 0], return_inverse=True)
+        return np.asarray(ranks + bool(distinct[0]))
+
+    def _first_bytes(self, matches: Indices) -> tuple[NDArray[np.uint8], Indices]:
+        """A row of bytes from the start of each text, which may go on past its end, and each one's length."""
+        counts = np.maximum(self.counts[matches], 0)
+        width = min(max(int(counts.max()), 1), _COMPARED_BYTES)
+        return sliding_window_view(self._text, width)[np.where(counts, self._text_starts[matches], 0)], counts
 
     def _starts_run(self, matches: Indices) -> Mask:
         """False for some of the texts whose bytes are those of the one before."""
         is_new = np.ones(len(matches), bool)
         if len(matches) >= _MIN_COMPARED_TEXTS:
-            counts = np.maximum(self.counts[matches], 0)
-            width = min(max(int(counts.max()), 1), _COMPARED_BYTES)
-            rows = sliding_window_view(self._text, width)[np.where(counts, self._text_starts[matches], 0)]
+            rows, counts = self._first_bytes(matches)
+            width = rows.shape[1]
             differs = (rows[1:] != rows[:-1]) & (np.arange(width) < counts[1:, None])
             is_new[1:] = differs.any(axis=1) | (counts[1:] != counts[:-1]) | (counts[1:] > width)
         return is_new

@@ -1,11 +1,10 @@
-"""Tells which series each file belongs to, finds the one that a user names, and refuses mixes and copies."""
+"""Tells which series each file belongs to, finds the one that a user names, and refuses mixes."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from inbounds.image.containers.dicom.columns import Indices, Mask, groups_of
-from inbounds.image.containers.dicom.geometry import instance_numbers
 from inbounds.image.containers.dicom.instances import Instances
 from inbounds.image.containers.dicom.query import top_level
 from inbounds.image.errors import DecodeError, printable
@@ -13,11 +12,11 @@ from inbounds.image.errors import DecodeError, printable
 _OWNER_KEYWORDS = "PatientID", "StudyInstanceUID"
 _SERIES_KEYWORDS = "PatientName", "StudyDate", "Modality", "SeriesNumber"
 """The attributes that tell series apart if they have no UID."""
-IDENTITY_PATHS = top_level("SeriesInstanceUID", "SeriesDescription", *_OWNER_KEYWORDS, *_SERIES_KEYWORDS)
-COPY_PATHS = top_level("SOPInstanceUID")
+IDENTITY_PATHS = top_level(
+    "SeriesInstanceUID", "SeriesDescription", "StudyDescription", *_OWNER_KEYWORDS, *_SERIES_KEYWORDS
+)
 
 _SERIES_NAMED = 20
-_COMPARED_AT_ONCE = 1 << 20
 
 
 def unidentified(instances: Instances, files: Indices) -> dict[int, DecodeError]:
@@ -78,52 +77,37 @@ def check_one_series(instances: Instances, files: Indices) -> None:
         raise DecodeError("request", printable(cause), None)
 
 
-def describe_series(instances: Instances, files: Indices) -> Iterator[tuple[str, ...]]:
-    """The UID, number, modality and description of each file's series."""
-    keywords = "SeriesInstanceUID", "SeriesNumber", "Modality", "SeriesDescription"
+def describe_series(instances: Instances, files: Indices, *others: str) -> Iterator[tuple[str, ...]]:
+    """The UID, number, modality and description of each file's series, and any other attributes."""
+    keywords = "SeriesInstanceUID", "SeriesNumber", "Modality", "SeriesDescription", *others
     columns = (texts_of(instances, files, keyword) for keyword in keywords)
     return zip(*(map(texts.__getitem__, codes.tolist()) for codes, texts in columns), strict=True)
+
+
+def _shared_uids(instances: Instances) -> set[str]:
+    """The UIDs that several series have, and that therefore choose none."""
+    if not len(files := np.flatnonzero(instances.is_image)):
+        return set()
+    codes, texts = texts_of(instances, files, "SeriesInstanceUID")
+    firsts = np.unique(label_series(instances, files)[0], return_index=True)[1]
+    return {texts[code] for code in np.flatnonzero(np.bincount(codes[firsts]) > 1).tolist()}
 
 
 def list_choices(instances: Instances, files: Indices) -> str:
     """Describe the series of some files for a message. What may identify a patient is left out."""
     series = sorted((files[at] for _, at in groups_of(label_series(instances, files)[0])), key=min)
-    named, choices = series[:_SERIES_NAMED], []
+    named, choices, shared = series[:_SERIES_NAMED], [], _shared_uids(instances)
     described = describe_series(instances, np.array([members[0] for members in named], np.int64))
     for members, (uid, number, modality, description) in zip(named, described, strict=True):
         parts = number and f"number {number}", modality, description and f'"{description:.64}"'
         details = ", ".join(filter(None, parts))
-        choice = (f'series="{uid:.64}"' if uid else "one with no UID") + (f" ({details})" if details else "")
+        if uid and uid not in shared:
+            choice = f'series="{uid:.64}"'
+        else:
+            choice = (
+                f"one with {'a shared' if uid else 'no'} UID, which its item of `image.list_series` chooses"
+            )
+        choice += f" ({details})" if details else ""
         name = instances.names[members[0]]
         choices.append(f"{choice} has {len(members)}" + (f", such as {name}" if name else ""))
     return "; ".join(choices + [f"and {len(series) - _SERIES_NAMED} more"] * (len(series) > _SERIES_NAMED))
-
-
-def check_no_copies(instances: Instances, files: Indices) -> None:
-    """Refuse a slice that is given twice.
-
-    Anonymisers may give all slices one UID, so a copy must also have the same position, number and pixels.
-    """
-    headers = instances.headers
-    positions = headers.numbers(headers.find("ImagePositionPatient")[files], 3)
-    keys = np.column_stack([instance_numbers(instances, files), np.nan_to_num(positions, nan=np.inf)])
-    order = np.lexsort(keys.T)
-    repeats = np.flatnonzero((keys[order[1:]] == keys[order[:-1]]).all(axis=1))
-    if not len(repeats):
-        return
-    suspects = np.unique(order[np.append(repeats, repeats + 1)])
-    uids, _ = headers.texts(headers.find("SOPInstanceUID")[files[suspects]])
-    _, firsts, labels = np.unique(np.column_stack([keys[suspects], uids]), True, True, axis=0)
-    for first, file in zip(files[suspects[firsts[labels.reshape(-1)]]], files[suspects], strict=True):
-        if first != file and _have_same_pixels(instances, first, file):
-            cause = f"it is a copy of {instances.names[first] or 'another'}; give each file once"
-            raise instances.error(file, "request", cause)
-
-
-def _have_same_pixels(instances: Instances, first: int, second: int) -> bool:
-    pair, size = np.array([first, second]), int(instances.pixel_sizes[first])
-    for at in range(0, size if size == instances.pixel_sizes[second] else 0, _COMPARED_AT_ONCE):
-        lengths = np.full(2, min(_COMPARED_AT_ONCE, size - at))
-        if not np.array_equal(*instances.sources.read(pair, instances.pixel_starts[pair] + at, lengths)):
-            return False
-    return bool(size == instances.pixel_sizes[second])

@@ -7,6 +7,7 @@ import numpy as np
 
 from inbounds.image.containers.dicom.budget import Budget, check_frames
 from inbounds.image.containers.dicom.columns import Indices, groups_of
+from inbounds.image.containers.dicom.copies import COPY_PATHS, find_copies
 from inbounds.image.containers.dicom.decoding import ReadContext
 from inbounds.image.containers.dicom.elements import SHORT_HEADER
 from inbounds.image.containers.dicom.folder import lost_slices
@@ -25,7 +26,8 @@ from inbounds.image.containers.dicom.study import Study, as_items
 from inbounds.image.limits import Limits
 from inbounds.image.volume import Series
 
-LISTING_PATHS = PIXEL_PATHS + IDENTITY_PATHS + ORDER_PATHS + SPLITTING_PATHS
+LISTING_PATHS = PIXEL_PATHS + IDENTITY_PATHS + ORDER_PATHS + SPLITTING_PATHS + COPY_PATHS
+_STUDY_KEYWORDS = "StudyInstanceUID", "StudyDate", "StudyDescription", "PatientID"
 _QUERY = Query(LISTING_PATHS)
 
 
@@ -37,9 +39,12 @@ def list_series(paths: Any, partial: bool, limits: Limits) -> list[Series]:
     context.tolerate_all(errors := unidentified(instances, files))
     if not len(files := np.setdiff1d(files, list(errors)) if errors else files):
         return []
-    counts, labels = _counts(instances, files), np.zeros(len(instances.names), np.int64)
-    check_frames(limits, int(counts.sum()), None, are_decoded=False)
+    labels = np.zeros(len(instances.names), np.int64)
     labels[files] = label_series(instances, files)[0]
+    if len(copies := find_copies(instances, files, labels[files])[0]):
+        files = np.setdiff1d(files, copies)
+    counts = _counts(instances, files)
+    check_frames(limits, int(counts.sum()), None, are_decoded=False)
     stack = stack_of(instances, counts, files)
     series = [at for _, at in groups_of(labels[stack.files])]
     if study.non_dicom and not partial:
@@ -50,14 +55,17 @@ def list_series(paths: Any, partial: bool, limits: Limits) -> list[Series]:
     given = np.where(study.is_path, _as_objects(instances.names), _as_objects(study.items))
     found = []
     for volume, first, texts in zip(
-        volumes, firsts.tolist(), describe_series(instances, firsts), strict=True
+        volumes, firsts.tolist(), describe_series(instances, firsts, *_STUDY_KEYWORDS), strict=True
     ):
-        uid, number, modality, description = texts
+        uid, number, modality, description, study_uid, date, study_description, patient = texts
         height, width, samples = instances.storage(first).header.shape
         shape = len(volume.indices), height, width, *[samples] * (samples > 1)
         members, frames = _members(stack, volume.indices)
-        details = shape, ", ".join(volume.parts), tuple(given[members]), frames
-        found.append(Series(uid, int(number) if number else None, description, modality, *details))
+        details = shape, volume.name, tuple(given[members])
+        owner = study_uid, date, study_description, patient
+        found.append(
+            Series(uid, int(number) if number else None, description, modality, *details, *owner, frames)
+        )
     numbers = np.array([each.number for each in found], np.float64)  # None becomes NaN, and sorts last.
     order = np.lexsort([labels[firsts], numbers, texts_of(instances, firsts, "StudyInstanceUID")[0]])
     return list(map(found.__getitem__, order.tolist()))

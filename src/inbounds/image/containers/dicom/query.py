@@ -13,6 +13,8 @@ from inbounds.image.core.record import Record
 
 AttributePath: TypeAlias = tuple[str, ...]
 """The keywords of the sequences that an attribute lies in, from the outermost, and then its own."""
+Group: TypeAlias = str | tuple[str, ...] | None
+"""The functional group of a frame's attribute, with any sequences in it that hold the attribute."""
 
 SHARED, PER_FRAME = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
 
@@ -45,9 +47,12 @@ def top_level(*keywords: str) -> tuple[AttributePath, ...]:
     return tuple((keyword,) for keyword in keywords)
 
 
-def frame_paths(group: str | None, keyword: str) -> tuple[AttributePath, ...]:
+def frame_paths(group: Group, keyword: str) -> tuple[AttributePath, ...]:
     """The places of a frame's attribute: the data set, and a functional group that is shared or its own."""
-    return ((keyword,),) + (() if group is None else ((SHARED, group, keyword), (PER_FRAME, group, keyword)))
+    if group is None:
+        return ((keyword,),)
+    inner = (group, keyword) if isinstance(group, str) else (*group, keyword)
+    return (keyword,), (SHARED, *inner), (PER_FRAME, *inner)
 
 
 class Query:

@@ -10,13 +10,12 @@ import numpy as np
 from inbounds.image.containers.dicom.attributes import RESCALE_PATHS
 from inbounds.image.containers.dicom.budget import HEADER_ALLOWANCE, Budget, check_frames
 from inbounds.image.containers.dicom.columns import Indices
+from inbounds.image.containers.dicom.copies import check_no_copies
 from inbounds.image.containers.dicom.decoding import MAX_EXPANSION, ReadContext, decode_volume
 from inbounds.image.containers.dicom.display import DISPLAY_PATHS
-from inbounds.image.containers.dicom.folder import lost_slices, walk
+from inbounds.image.containers.dicom.folder import is_dicomdir, lost_slices, walk
 from inbounds.image.containers.dicom.geometry import SPACING_PATHS, FrameStack, stack_of
 from inbounds.image.containers.dicom.identity import (
-    COPY_PATHS,
-    check_no_copies,
     check_one_series,
     has_text,
     list_choices,
@@ -35,7 +34,7 @@ from inbounds.image.errors import DecodeError, printable
 from inbounds.image.limits import Limits
 from inbounds.image.volume import Series, Volume
 
-SERIES_PATHS = LISTING_PATHS + COPY_PATHS + SPACING_PATHS + RESCALE_PATHS
+SERIES_PATHS = LISTING_PATHS + SPACING_PATHS + RESCALE_PATHS
 _QUERY, _DISPLAY_QUERY = Query(SERIES_PATHS), Query(SERIES_PATHS + DISPLAY_PATHS)
 
 
@@ -106,14 +105,22 @@ def _among(items: list[Any], series: Series) -> list[Any]:
         return os.path.normpath(os.path.join(here, os.fsdecode(item))) if is_path else id(item)
 
     missing = {key_of(each): each for each in series.files}
-    for item in items:
-        if missing.pop(key := key_of(item), None) is None and missing and isinstance(key, str):
-            for path in walk(key) if os.path.isdir(key) else ():
-                missing.pop(path, None)
+    others = [key for key in map(key_of, items) if missing.pop(key, None) is None and isinstance(key, str)]
+    for key in others:
+        if missing and os.path.isdir(key):
+            _drop_found(missing, key)
+    for key in others:
+        if missing and is_dicomdir(key):
+            _drop_found(missing, os.path.dirname(key))
     for item in missing.values():
         cause = "this file of the chosen series is not among those that were given"
         raise DecodeError("request", cause, None, item if isinstance(item, str) else None)
     return list(series.files)
+
+
+def _drop_found(missing: dict[str | int, Any], folder: str) -> None:
+    for path in walk(folder)[0]:
+        missing.pop(path, None)
 
 
 def _choose_files(study: Study, series: Any, context: ReadContext) -> Indices:

@@ -1,5 +1,6 @@
 """The bytes of a batch of DICOM files, which are read in ranges from their paths or from memory."""
 
+import errno
 import io
 import os
 import sys
@@ -63,7 +64,7 @@ class Sources:
     def __init__(self, names: Sequence[str | None]) -> None:
         self.names = names
         self.sizes, self.errors, self._store_of, self._row_of = np.zeros((4, len(names)), np.int64)
-        """`errors` has the errno of each path that is not a regular file."""
+        """`errors` has the errno of each path that is not a regular file, or whose head could not be read."""
         self.is_on_disk: Mask = np.zeros(len(names), bool)
         self.datasets: dict[int, Any] = {}
         """The inputs that are pydicom's data sets. Such a file's bytes are its pixel data's value."""
@@ -130,6 +131,15 @@ class Sources:
         out, starts = new_buffer(int(lengths.sum()), device), starts_of(lengths)
         self.read_into(out, starts, files, np.broadcast_to(offsets, len(files)), lengths)
         return ib.Slices(out, starts, lengths)
+
+    def read_heads(self, files: Indices, lengths: Indices) -> tuple[Indices, ib.Slices]:
+        """Read the starts of some files on disk. Gives those that can be read; the others get `errors`."""
+        out, starts = new_buffer(int(lengths.sum())), starts_of(lengths)
+        errors = self._only_store(files).read_into(out, starts, self._row_of[files], 0, lengths)
+        for file in files[errors == errno.ESTALE].tolist():
+            raise read_error(errno.ESTALE, str(self.names[file]))
+        self.errors[files], is_read = errors, errors == 0
+        return files[is_read], ib.Slices(out, starts[is_read], lengths[is_read])
 
     def read_into(
         self, out: ib.Array, starts: Indices, files: Indices, offsets: Indices, lengths: Indices

@@ -7,27 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inbounds.image.containers.dicom.columns import Floats, Indices, groups_of
+from inbounds.image.containers.dicom.columns import Floats, Indices, Mask, groups_of
 from inbounds.image.containers.dicom.geometry import (
     DIRECTION_TOLERANCE,
     POSITION_TOLERANCE,
     FrameStack,
-    even_gap,
+    normal_of,
     order_of,
     ranks_of,
 )
 from inbounds.image.containers.dicom.instances import Instances
 from inbounds.image.containers.dicom.pixel_format import output_photometric
 from inbounds.image.containers.dicom.query import frame_paths, top_level
+from inbounds.image.containers.dicom.repeats import (
+    FRAME_TYPE_GROUPS,
+    REPEAT_PATHS,
+    RepeatSplitter,
+    VolumeFrames,
+)
 from inbounds.image.errors import DecodeError, printable
-
-
-class VolumeFrames(NamedTuple):
-    """One volume of a stack."""
-
-    indices: Indices
-    parts: tuple[str, ...] = ()
-    """What tells it from the other volumes of its series."""
 
 
 class _Criterion(NamedTuple):
@@ -36,8 +34,8 @@ class _Criterion(NamedTuple):
     cause: str
     label: Callable[[Indices], Indices | None]
     """A function that labels some frames by their volumes, or gives None if it finds no difference."""
-    values: NDArray[Any] | None
-    """A row for each frame. If there are any, frames whose rows are equal are of one volume."""
+    values: NDArray[Any]
+    """A row for each frame. Frames whose rows are equal are of one volume."""
     name: str
     """The format of a volume's part, which may use its first frame's `value` and its own `ordinal`."""
 
@@ -54,6 +52,7 @@ class _Dimension(NamedTuple):
 
 
 _DIMENSIONS = (
+    _Dimension("SegmentIdentificationSequence", "ReferencedSegmentNumber"),
     _Dimension(None, "EchoNumbers"),
     _Dimension(None, "EchoTime", tolerance=0.05),
     _Dimension("MREchoSequence", "EffectiveEchoTime", tolerance=0.05),
@@ -65,17 +64,18 @@ _DIMENSIONS = (
         "RespiratorySynchronizationSequence", "NominalPercentageOfRespiratoryPhase", may_be_sequence=True
     ),
 )
-_IMAGE_TYPES = (
-    (None, "ImageType"),
-    ("CTImageFrameTypeSequence", "FrameType"),
-    ("MRImageFrameTypeSequence", "FrameType"),
-)
+_IMAGE_TYPES = (None, "ImageType"), *((group, "FrameType") for group in FRAME_TYPE_GROUPS)
 SPLITTING_PATHS = (
-    *(path for group, keyword, *_ in (*_DIMENSIONS, *_IMAGE_TYPES) for path in frame_paths(group, keyword)),
+    *(path for each in _DIMENSIONS for path in frame_paths(each.group, each.keyword)),
+    *(path for each in _IMAGE_TYPES for path in frame_paths(*each)),
     *top_level("FrameOfReferenceUID", "AcquisitionNumber", "SliceVector"),
+    *REPEAT_PATHS,
 )
 _MAX_ORIENTATIONS = 64  # Beyond so many orientations, each frame counts as having its own.
 _NO_COSINE = 2
+# Frames turn about one axis if their normals stray less than this from a plane. They turn smoothly if the
+# cosine between neighbours' normals is more than this.
+_AXIS_TOLERANCE, _SMOOTH_COSINE = 0.05, 0.9
 # Frames are at one position if they are within this fraction of a gap, and within so many millimetres.
 _REPEAT_FRACTION, _REPEAT_MILLIMETRES = 0.02, 0.05
 _VOLUMES_NAMED, _INDICES_NAMED = 8, 12
@@ -88,27 +88,59 @@ def split_volumes(
 
     With `by_layout`, frames that differ in size or photometric interpretation are in different volumes.
     """
-    volumes, causes, leaders = list(map(VolumeFrames, series)), [], np.zeros(len(stack), np.int64)
-    for indices in series:
-        leaders[indices] = indices[0]
-    for criterion in _criteria(stack, by_layout):
-        varying, refined = None, []
-        if criterion.values is not None:  # This spares nearly every volume a call of the criterion.
-            values = np.nan_to_num(criterion.values, nan=np.inf)
-            varying = set(leaders[(values != values[leaders]).any(axis=1)].tolist())
+    volumes, causes, splitter = list(map(VolumeFrames, series)), list[str](), RepeatSplitter(stack)
+    criteria = list(_criteria(stack, by_layout))
+    while True:  # The parts are looked at again, so that each is one volume when it is read alone.
+        wholes = _split_by_criteria(stack, volumes, criteria, causes)
+        if len(volumes := _split_repeats(stack, wholes, splitter, causes)) == len(wholes):
+            break
+        volumes = [VolumeFrames(each.indices, each.parts) for each in volumes]
+    return volumes, list(dict.fromkeys(causes))
+
+
+def _split_by_criteria(
+    stack: FrameStack, volumes: list[VolumeFrames], criteria: list[_Criterion], causes: list[str]
+) -> list[VolumeFrames]:
+    leaders = np.zeros(len(stack), np.int64)
+    for volume in volumes:
+        leaders[volume.indices] = volume.indices[0]
+    for criterion in criteria:
+        # This spares nearly every volume a call of the criterion.
+        values, refined = np.nan_to_num(criterion.values, nan=np.inf), []
+        varying = set(leaders[(values != values[leaders]).any(axis=1)].tolist())
         for volume in volumes:
-            may_split = len(volume.indices) > 1 and (varying is None or volume.indices[0] in varying)
+            may_split = volume.indices[0] in varying
             refined += (parts := _split(volume, criterion) if may_split else [volume])
             for part in parts if len(parts) > 1 else ():
                 leaders[part.indices] = part.indices[0]
         causes += [criterion.cause] * (len(refined) > len(volumes))
         volumes = refined
-    return [_along_normal(stack, volume) for volume in volumes], causes
+    return volumes
 
 
-def _along_normal(stack: FrameStack, volume: VolumeFrames) -> VolumeFrames:
-    depths = stack.depths(volume.indices) if len(volume.indices) > 1 else None
-    return volume if depths is None else volume._replace(indices=volume.indices[order_of(depths)])
+def _split_repeats(
+    stack: FrameStack, volumes: list[VolumeFrames], splitter: RepeatSplitter, causes: list[str]
+) -> list[VolumeFrames]:
+    """Split the volumes whose positions repeat, and sort each along its normal."""
+    slices, refined = stack.vector_of("SliceVector"), []
+    for volume in volumes:
+        if len(volume.indices) > 1 and (depths := stack.depths(volume.indices)) is not None:
+            parts = splitter.split(volume, _places(depths), causes, "repeated positions")
+            refined += [_along_normal(stack, part, depths if part is volume else None) for part in parts]
+        elif slices is not None:  # Nuclear medicine numbers its slices, and gives them no positions.
+            numbers = np.nan_to_num(slices[volume.indices, 0])
+            refined += splitter.split(volume, ranks_of(numbers, 0), causes, "repeats in SliceVector")
+        else:
+            refined.append(volume)
+    return refined
+
+
+def _along_normal(stack: FrameStack, volume: VolumeFrames, depths: Floats | None) -> VolumeFrames:
+    if depths is None and (depths := stack.depths(volume.indices)) is None:
+        return volume
+    order = order_of(depths)
+    places = None if volume.places is None else volume.places[order]
+    return VolumeFrames(volume.indices[order], volume.parts, places)
 
 
 def check_one_volume(stack: FrameStack, chosen: Indices, by_layout: bool) -> None:
@@ -120,6 +152,8 @@ def check_one_volume(stack: FrameStack, chosen: Indices, by_layout: bool) -> Non
     is_chosen[chosen] = True
     mixed = [volume for volume in volumes if is_chosen[volume.indices].any()]
     if len(mixed) == 1:
+        if (places := mixed[0].places) is not None:
+            _check_no_repeats(stack, mixed[0].indices, places, is_chosen[mixed[0].indices])
         return
     mixed.sort(key=lambda volume: (-len(volume.indices), volume.indices[0]))
     listed = "; ".join(_describe(stack, volume) for volume in mixed[:_VOLUMES_NAMED])
@@ -132,6 +166,26 @@ def check_one_volume(stack: FrameStack, chosen: Indices, by_layout: bool) -> Non
         instances, [(each, instances.storage(each).header.photometric) for each in firsts]
     ):
         raise DecodeError("request", f"{error.cause}; {printable(cause)}", None, error.filename)
+    raise DecodeError("request", printable(cause), None)
+
+
+def _check_no_repeats(stack: FrameStack, frames: Indices, places: Indices, is_chosen: Mask) -> None:
+    """Refuse frames that could not be assigned to volumes, unless the caller has taken one for each place."""
+    if (taken := np.bincount(places[is_chosen])).max() == 1:
+        return
+    counts, pair = np.bincount(places), stack.files[frames[is_chosen & (places == taken.argmax())][:2]]
+    uids = stack.headers.text_ranks(stack.headers.find("SOPInstanceUID")[pair])
+    if pair[0] != pair[1] and uids[0] == uids[1] != 0:
+        reason = "files with one SOPInstanceUID have different pixel data"
+    elif counts.min() < counts.max():
+        reason = f"positions have from {counts.min()} to {counts.max()} frames, as when an image is lost"
+    else:
+        reason = "the frames at a position have no distinct times or instance numbers"
+    names = " and ".join(dict.fromkeys(filter(None, map(stack.instances.names.__getitem__, pair.tolist()))))
+    cause = (
+        f"these frames repeat their positions{f', as in {names}' * bool(names)}, and the headers do not say "
+        f'which volume each is of: {reason}; give the files or the frames= of one volume, or frames="all"'
+    )
     raise DecodeError("request", printable(cause), None)
 
 
@@ -156,7 +210,7 @@ def _describe(stack: FrameStack, frames: VolumeFrames) -> str:
         choice = f"slice({first}, {stop}, {step})"
     else:
         choice = f"[{', '.join(map(str, volume[:_INDICES_NAMED]))}{', ...' * (len(volume) > _INDICES_NAMED)}]"
-    name, parts = stack.instances.names[stack.files[first]], ", ".join(frames.parts)
+    name, parts = stack.instances.names[stack.files[first]], frames.name
     return (
         f"frames={choice} has {len(volume)}" + f" ({parts})" * bool(parts) + f", such as {name}" * bool(name)
     )
@@ -168,7 +222,7 @@ def _split(volume: VolumeFrames, criterion: _Criterion) -> list[VolumeFrames]:
         return [volume]
     parts = []
     for ordinal, indices in enumerate(groups, 1):
-        value = 0 if criterion.values is None else criterion.values[indices[0], 0]
+        value = criterion.values[indices[0], 0]
         is_unnamed = np.isnan(value) and "ordinal" not in criterion.name
         name = () if is_unnamed else (criterion.name.format(value=value, ordinal=ordinal),)
         parts.append(VolumeFrames(indices, volume.parts + name))
@@ -200,11 +254,6 @@ def _criteria(stack: FrameStack, by_layout: bool) -> Iterator[_Criterion]:
     if by_layout and len(stack.instances.storages) > 1:
         layouts = _layouts(stack)
         yield _Criterion("size or colours", layouts.__getitem__, layouts[:, None], "format {ordinal}")
-    yield _Criterion("repeated positions", partial(_by_position, stack), None, "repeat {ordinal}")
-    # Nuclear medicine repeats the numbers of its slices for each time slot or energy window.
-    if (slices := stack.vector_of("SliceVector")) is not None:
-        label = partial(_by_slice_number, np.nan_to_num(slices[:, 0]))
-        yield _Criterion("repeats in SliceVector", label, slices, "repeat {ordinal}")
 
 
 def _localisers(stack: FrameStack) -> Floats | None:
@@ -238,14 +287,21 @@ def _by_reference(labels: Indices, volume: Indices) -> Indices | None:
 
 
 def _by_orientation(orientations: Floats, volume: Indices) -> Indices | None:
-    rows = np.nan_to_num(orientations[volume], nan=_NO_COSINE)
+    rows = np.nan_to_num(orientations[volume], nan=_NO_COSINE).clip(-_NO_COSINE, _NO_COSINE)
     labels, left = np.arange(len(volume)), np.arange(len(volume))
     for _ in range(_MAX_ORIENTATIONS):
         if not len(left):
             break
         is_same = np.abs(rows[left] - rows[left[0]]).max(axis=1) <= DIRECTION_TOLERANCE
         labels[left[is_same]], left = left[0], left[~is_same]
-    return None if _is_sequence(labels) else labels
+    return None if _is_sequence(labels) and _is_sweep(normal_of(rows)) else labels
+
+
+def _is_sweep(normals: Floats) -> bool:
+    """Whether planes turn about one axis, or smoothly. The three planes of a pilot scan do neither."""
+    axis = np.linalg.eigh((normals[:, :, None] * normals[:, None, :]).sum(axis=0))[1][:, 0]
+    cosines = np.abs((normals[1:] * normals[:-1]).sum(axis=1))
+    return bool(np.abs(normals @ axis).max() <= _AXIS_TOLERANCE or np.median(cosines) > _SMOOTH_COSINE)
 
 
 def _is_sequence(labels: Indices) -> bool:
@@ -268,28 +324,12 @@ def _by_acquisition(stack: FrameStack, numbers: Floats, volume: Indices) -> Indi
         return None
     order, labels = order_of(depths), ranks_of(numbers[volume], 0)
     overlap = np.count_nonzero(np.diff(labels[order])) > labels.max()
-    return labels if overlap and np.ptp(depths) > POSITION_TOLERANCE and not even_gap(depths[order]) else None
+    distinct = np.unique(ranks_of(depths, POSITION_TOLERANCE), return_index=True)[1]
+    return labels if overlap and len(distinct) > 1 and not stack.even_gap(volume[distinct]) else None
 
 
-def _by_position(stack: FrameStack, volume: Indices) -> Indices | None:
-    if (depths := stack.depths(volume)) is None:
-        return None
+def _places(depths: Floats) -> Indices:
+    """Rank frames by their depths, of which those that are nearly equal count as one."""
     gaps = np.sort(np.diff(np.sort(depths)))
-    return _by_repeats(
-        depths,
-        min(max(_REPEAT_FRACTION * gaps[9 * len(gaps) // 10], POSITION_TOLERANCE), _REPEAT_MILLIMETRES),
-    )
-
-
-def _by_slice_number(numbers: Floats, volume: Indices) -> Indices | None:
-    return _by_repeats(numbers[volume], 0)
-
-
-def _by_repeats(places: Floats, tolerance: float) -> Indices | None:
-    """Label each frame by the count of earlier frames at its place, unless all are at one place."""
-    ranks = ranks_of(places, tolerance)
-    if not ranks.any():
-        return None
-    order, labels = np.argsort(ranks, kind="stable"), np.empty_like(ranks)
-    labels[order] = np.arange(len(ranks)) - np.searchsorted(ranks[order], ranks[order])
-    return labels
+    tolerance = max(_REPEAT_FRACTION * gaps[9 * len(gaps) // 10], POSITION_TOLERANCE)
+    return ranks_of(depths, min(tolerance, _REPEAT_MILLIMETRES))

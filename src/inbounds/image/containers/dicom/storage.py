@@ -30,6 +30,11 @@ INTEGER_KEYWORDS = (
     "PlanarConfiguration",
 )
 
+_DECOMPRESS = "; read the file with pydicom, call `Dataset.decompress`{}, and give the data set or save it"
+_REMEDIES = {
+    "1.2.840.10008.1.2.5": _DECOMPRESS.format(""),
+    **{f"1.2.840.10008.1.2.4.{each}": _DECOMPRESS.format(" (it needs pyjpegls)") for each in (80, 81)},
+}
 _NATIVE_BITS = {"PixelData": (1, 8, 16, 32, 64), "FloatPixelData": (32,), "DoubleFloatPixelData": (64,)}
 
 
@@ -158,6 +163,7 @@ class PixelStorage:
     def check_codec(self) -> None:
         """Refuse encapsulated frames that no codec takes."""
         if self.codec is None:
-            raise file_error("unsupported", f"the transfer syntax is {uid_name(self.syntax)}")
+            remedy = _REMEDIES.get(self.syntax, "")
+            raise file_error("unsupported", f"the transfer syntax is {uid_name(self.syntax)}{remedy}")
         self.check_vr()
         _ = self.stream_spec
