@@ -181,7 +181,8 @@ def compare_configs(number, device="cpu", cases=BATCH):
         parallel = _decode(files, device, request)
     for index, (one, other) in enumerate(zip(serial, parallel, strict=True)):
         failed = isinstance(one, image.DecodeError)
-        agrees = str(one) == str(other) if failed else np.allclose(one, host(other), rtol=0, atol=0.01)
+        # Resized 16-bit samples may differ in the last bits of an f32. Integers must still be equal.
+        agrees = str(one) == str(other) if failed else np.allclose(one, host(other), rtol=1e-6, atol=0.01)
         assert agrees, f"batch {number}, file {index}"
         outcomes[one.cause if failed else "pixels"] += 1
     return outcomes
