@@ -159,6 +159,7 @@ def kill_and_resume(folder, kills, device="cpu", seed=0, copies=6, group_files=8
         assert snapshot(folder / "out") == whole, f"the tree differs after {kill}"
         records = [json.loads(line) for line in (folder / "log").read_bytes().splitlines()]
         assert len(records) == len({each["source"] for each in records}) == files
+        assert all(each["output_bytes"] == os.path.getsize(each["output"]) for each in records)
     return hits
 
 

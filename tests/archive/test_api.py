@@ -28,7 +28,7 @@ def test_each_file_has_a_result_and_nothing_is_printed(capfd):
         FileResult(Path("in/up"), Status.SKIPPED, None, "a link to a folder that holds it"),
         FileResult(Path("in/a.jpg"), Status.TRANSCODED, Path("out/a.jph"), "", len(JPEG), size),
         FileResult(
-            Path("in/b.txt"), Status.COPIED, Path("out/b.txt"), "not a JPEG, JPEG 2000 or DICOM file", 4
+            Path("in/b.txt"), Status.COPIED, Path("out/b.txt"), "not a JPEG, JPEG 2000 or DICOM file", 4, 4
         ),
         FileResult(Path("in/c.jpg"), Status.FAILED, None, "this is an empty file"),
     )

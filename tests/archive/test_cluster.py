@@ -70,7 +70,7 @@ def test_named_files_go_to_a_cluster_too(cli, address):
     assert cli("transcode", "a.jpg", "alone.jph", "--device", "cpu").status == 0
     result = cli("transcode", "a.jpg", "a.jph", "--device", "cpu", "--scheduler", address)
     assert (result.status, contents(".")["a.jph"]) == (0, contents(".")["alone.jph"])
-    assert result.out.startswith("transcoded 1 file on ") and " worker" in result.out
+    assert result.out.startswith("transcoded and verified 1 file on ") and " worker" in result.out
 
 
 def test_workers_never_fall_back_from_a_gpu_that_was_asked_for(cli, address):

@@ -159,3 +159,13 @@ def test_named_files(cli):
     assert "error: b.jpg: only DICOM is decompressed, and this is a JPEG file" in result.err
     result = cli("transcode", "a.dcm", "c.dcm", "--decompress", "--step", "0.1")
     assert result.status == 2 and "cannot be given with --decompress" in result.err
+
+
+@pytest.mark.parametrize(
+    "text", [b"Created by GDCM/OpenJPEG version 2.5.0", b"Created by Grok     version 2.3.0", b"Lavc61.3"]
+)
+def test_an_encoders_signature_is_not_listed_as_a_comment(back, text):
+    stream = CODERS[uid.JPEGLosslessSV1](GREY[0], 12)
+    signed = stream[:2] + b"\xff\xfe" + (2 + len(text)).to_bytes(2) + text + stream[2:]
+    result, _ = back(dicom(GREY[:1], uid.JPEGLosslessSV1, 12, [signed]))
+    assert (result.status.value, result.message) == ("transcoded", "")

@@ -19,6 +19,7 @@ from pydicom import encaps, uid  # noqa: E402
 from pydicom.fileset import FileSet  # noqa: E402
 
 import inbounds as ib  # noqa: E402
+from inbounds import archive  # noqa: E402
 from inbounds.archive.dicom import conversion, rewriting  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
@@ -91,6 +92,11 @@ def with_deep_component(frames, depth=12, **attributes):
 
 def with_frames_edited(syntax, edit):
     return dicom(GREY, syntax, 12, [edit(CODERS[syntax](frame, 12)) for frame in GREY])
+
+
+def with_ljif(colours):
+    segment = b"\xff\xe0\0\x0fLJIF\0\1" + bytes(6) + bytes([colours])
+    return with_frames_edited(uid.JPEGLosslessSV1, lambda frame: frame[:2] + segment + frame[2:])
 
 
 def kept(made):
@@ -246,7 +252,8 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
             lambda: with_frames_edited(uid.JPEG2000Lossless, lambda frame: frame + b"Caption"),
             "end of frame 0",
         ),
-        (lambda: with_frames_edited(uid.JPEGLosslessSV1, lambda f: f[:2] + EXIF + f[2:]), "inside frame 0"),
+        (lambda: with_frames_edited(uid.JPEGLosslessSV1, lambda f: f[:2] + EXIF + f[2:]), "Exif data inside"),
+        (lambda: with_ljif(2), "the APP0 segment of 13 bytes inside frame 0"),
         (lambda: dicom(COLOUR, SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage), "only --slides"),
         (lambda: dicom(GREY).replace(b"\x28\0\x08\0IS", b"\x28\0\x08\0DS"), "pydicom could not decode"),
         (lambda: dicom(GREY, PixelRepresentation=None), "pydicom could not decode it"),
@@ -385,7 +392,8 @@ def test_named_files_keep_their_names(cli):
     Path("1.2.3").write_bytes(source := dicom(GREY, bits=12))
     assert "does not match the name" in cli("transcode", "1.2.3", "a.jph").err
     for destination, output in (("out", "out/1.2.3"), ("a.dcm", "a.dcm")):
-        assert cli("transcode", "1.2.3", destination, "--device", "cpu").out == "transcoded 1 file on cpu\n"
+        result = cli("transcode", "1.2.3", destination, "--device", "cpu")
+        assert result.out == "transcoded and verified 1 file on cpu\n"
         check(source, Path(output).read_bytes(), uid.HTJ2KLossless)
 
 
@@ -434,6 +442,61 @@ def test_an_output_that_lacks_its_frames_comments_is_completed_and_never_written
     streams = [CODERS[uid.JPEGLosslessSV1](frame, 12) for frame in GREY]
     commented = [each[:2] + b"\xff\xfe\0\x09Caption" + each[2:] for each in streams]
     plant("in", {"IM1": dicom(GREY, uid.JPEGLosslessSV1, 12, commented, SOPInstanceUID="2.25.3")})
-    assert (cli(*command).status, contents("out")["IM1"].count(b"Caption")) == (0, 3)
+    assert "it replaces an earlier output, which lacked" in cli(*command).out
+    assert contents("out")["IM1"].count(b"Caption") == 3
     monkeypatch.setattr(conversion, "with_comments", lambda codestream, comments: codestream)
     assert "verification failed for the result: it lacks" in cli(*command, "--force").err
+
+
+def test_the_header_of_a_pegasus_encoder_prevents_no_conversion(convert):
+    check(source := with_ljif(0), convert(source)[0], uid.HTJ2KLossless)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("value", [b"", b"no items"])
+def test_an_unknown_element_of_undefined_length_without_items_is_converted(cli, convert, is_nested, value):
+    made = dataset(GREY, uid.ImplicitVRLittleEndian, 12, SourceImageSequence=item(CodeValue="1"))
+    made["SourceImageSequence"].is_undefined_length = True
+    (inner := made.SourceImageSequence[0]).is_undefined_length_sequence_item = True
+    (inner if is_nested else made).private_block(0x29, "A MAKER", create=True).add_new(1, "OB", b"HERE")
+    delimited = b"\xff" * 4 + value + b"\xfe\xff\xdd\xe0\0\0\0\0"
+    output, listed = convert(saved(made).replace(b"\4\0\0\0HERE", delimited))
+    new = parsed(output).SourceImageSequence[0] if is_nested else parsed(output)
+    assert (new[0x00291001].value, listed) == (value or [], [])
+    assert cli("transcode", "in", "out", "--device", "cpu").out.endswith("; 1 already done\n")
+
+
+def test_an_unknown_vr_in_a_big_endian_file_is_little_endian_already(convert):
+    made = dataset(GREY, uid.ExplicitVRBigEndian, 12)
+    made.private_block(0x19, "SIEMENS MR HEADER", create=True).add_new(0x0A, "OB", struct.pack("<H", 48))
+    output, listed = convert(saved(made).replace(b"\x10\x0aOB", b"\x10\x0aUN"))
+    assert (parsed(output)[0x0019100A].value, listed) == (48, [])
+
+
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian], ids=["le", "be"])
+def test_a_whole_data_set_without_pixels_is_copied_and_a_cut_one_fails(cli, syntax):
+    made = dataset(GREY, syntax, 12)
+    image = saved(made)
+    del made.PixelData
+    whole = {"plain": saved(made)}
+    made.ContentSequence = item(CodeValue="1")
+    made["ContentSequence"].is_undefined_length = True
+    whole["sequence"] = saved(made)
+    plant("in", whole | {f"cut {more}": image[: len(whole["plain"]) + more] for more in (-1, 1, 7, 20)})
+    result = cli("transcode", "in", "out", "--device", "cpu")
+    assert (contents("out"), result.err.count(": truncated")) == (whole, 4)
+    assert result.out.count("DICOM without pixel data, although it describes an image") == 2
+
+
+def test_a_dry_run_foretells_what_becomes_of_a_dicomdir(cli):
+    shutil.copytree(Path(pydicom.__file__).parent / "data/test_files/dicomdirtests", "in")
+    statuses = []
+    for excluded in (["77654033"], [], []):
+        foretold, real = (
+            archive.transcode("in", "out", device="cpu", exclude=["TINY_ALPHA", *excluded], dry_run=each)
+            for each in (True, False)
+        )
+        indexes = [each for each in real.results if "DICOMDIR" in each.source.name]
+        assert indexes == [each for each in foretold.results if "DICOMDIR" in each.source.name]
+        statuses += [each.status.value for each in indexes if each.source.name == "DICOMDIR"]
+    assert statuses == ["failed", "copied", "already done"]

@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cli.trees import JPEG, PIXELS, contents, plant
 from image import jpegs, peers
@@ -71,6 +72,49 @@ def test_a_dry_run_estimates_sizes_from_a_sample_of_each_format(cli, monkeypatch
         assert sizes[0] == pytest.approx(sizes[1], rel=0.05)
 
 
+def test_a_few_large_files_are_in_a_dry_runs_sample(cli):
+    pytest.importorskip("pydicom")
+    from image.dicoms import dicom
+
+    small, large = dicom(picture(0, (1, 32, 32), 12), bits=12), dicom(np.zeros((8, 128, 128), "u2"), bits=12)
+    plant("in", {f"IM{n}": large if n % 50 == 7 else small for n in range(100)})
+    estimated, real = (archive.transcode("in", "out", device="cpu", dry_run=each) for each in (True, False))
+    assert estimated.results == real.results
+
+
+def test_a_copy_in_a_dry_runs_sample_has_the_other_files_converted_too(cli):
+    pytest.importorskip("pydicom")
+    from image.dicoms import dicom
+
+    pixels = picture(0, (1, 32, 32), 12)
+    plant("in", {f"IM{n}": dicom(pixels | 0x8000 * (n % 10 > 0), bits=12) for n in range(40)})
+    estimated, real = (archive.transcode("in", "out", device="cpu", dry_run=each) for each in (True, False))
+    assert estimated.results == real.results and len(real.with_status("copied")) == 36
+
+
+@pytest.mark.parametrize("destination", ["file", "file/x", "file/x/y", "broken", "broken/x", "x" * 300])
+@pytest.mark.parametrize("source", ["in", "in/a.jpg"])
+def test_a_dry_run_refuses_a_destination_that_cannot_be_made(run, source, destination):
+    Path("file").touch()
+    Path("broken").symlink_to("nowhere")
+    messages = set()
+    for dry_run in (True, False):
+        with pytest.raises(archive.UsageError, match="cannot make the folder") as refusal:
+            archive.transcode(source, destination + "/", device="cpu", dry_run=dry_run)
+        messages.add(str(refusal.value))
+    assert len(messages) == 1
+
+
+def test_a_dry_run_foretells_that_a_folder_is_not_writable(run, monkeypatch):
+    Path("out").mkdir()
+    monkeypatch.setattr(os, "access", lambda path, mode: Path(path) != Path("out"))  # No mode stops root.
+    failed = run(dry_run=True).with_status("failed")
+    assert [each.source.name for each in failed] == ["deep", "a.jpg", "b.txt"]
+    assert all("Permission denied" in each.message for each in failed)
+    with pytest.raises(archive.UsageError, match="Permission denied"):
+        archive.transcode("in", "out/new/er", device="cpu", dry_run=True)
+
+
 def test_a_dry_run_of_named_files_makes_no_folder(run):
     (result,) = archive.transcode("in/a.jpg", "new/folder/", device="cpu", dry_run=True).results
     assert (result.output, os.listdir()) == (Path("new/folder/a.jph"), ["in"]) and result.output_bytes
@@ -111,7 +155,7 @@ def test_excluding_a_file_changes_no_other_name_and_removes_no_output(cli, run):
         in cli("transcode", "in", "out", "--exclude", "in/deep", "--dry-run", *flags[-2:]).err
     )
     named = cli("transcode", "in/a.jpg", "in/a.jp2", "named", *flags)
-    assert (named.out, list(contents("named"))) == ("transcoded 1 file on cpu\n", ["a.jph"])
+    assert (named.out, list(contents("named"))) == ("transcoded and verified 1 file on cpu\n", ["a.jph"])
 
 
 def test_the_log_has_a_line_of_text_for_each_file(cli, run):
@@ -127,7 +171,8 @@ def test_the_log_has_a_line_of_text_for_each_file(cli, run):
     assert len(records()) == 8 and set(found) == {
         os.fsencode(Path("in", name).absolute()) for name in expected
     }
-    assert "caf\\xe9.jph exists" in found[os.fsencode(Path("in", names[1]).absolute())]["message"]
+    message = found[os.fsencode(Path("in", names[1]).absolute())]["message"]
+    assert "caf\\xe9.jph exists" in message and "give --force" in message
     record = found[bytes(Path("in/a.jpg").absolute())]
     assert record.pop("time").endswith("+00:00") and record == {
         "source": os.path.abspath("in/a.jpg"),
@@ -136,6 +181,7 @@ def test_the_log_has_a_line_of_text_for_each_file(cli, run):
         "message": "",
         "source_bytes": len(JPEG),
         "output_bytes": os.path.getsize("out/a.jph"),
+        "destination": os.path.realpath("out"),
     }
     assert os.stat("log").st_mode & 0o077 == 0
 
@@ -178,3 +224,28 @@ def test_bad_options_write_nothing(run, options, message):
     with pytest.raises(archive.UsageError, match=message):
         run(**options)
     assert everything() == before
+
+
+def test_the_log_drops_what_no_longer_holds_and_gives_the_size_of_the_archive(run):
+    plant("in", {"bad.jpg": b""})
+    plant("out", {"a.j2c": b"stale"})
+    run()
+    assert len(run(log="log", exclude="tmp").with_status("failed")) == 2
+    for name in ("in/bad.jpg", "out/a.j2c", "in/b.txt", "in/deep/c.j2k", "out/deep/c.j2c"):
+        os.unlink(name)
+    for exclude in ((), "a.jpg"):
+        run(log="log", exclude=exclude)
+        sizes = {os.path.abspath(f"out/{name}"): len(data) for name, data in contents("out").items()}
+        assert {each["output"]: each["output_bytes"] for each in records()} == sizes
+        assert len(records()) == 3
+
+
+def test_one_log_keeps_the_records_of_other_trees_and_destinations(run):
+    plant("disc", {"bad.jpg": b"", "e.txt": b"text"})
+    archive.transcode("disc", "out", device="cpu", log="log")
+    os.rename("disc", "ejected")
+    run(log="log")
+    earlier = records()
+    archive.transcode("in", "second", device="cpu", log="log")
+    assert (len(earlier), records()[:6]) == (6, earlier)
+    assert [each["destination"] for each in records()[6:]] == [os.path.realpath("second")] * 4

@@ -1,6 +1,8 @@
 """Groups in flight: the order of durable writing, bounded memory, stopping, and kills."""
 
+import itertools
 import os
+import queue
 import stat
 import threading
 from pathlib import Path
@@ -9,7 +11,7 @@ import pytest
 from cli.trees import JPEG, contents, plant
 
 from inbounds import archive
-from inbounds.archive import conversion, execution, tasks
+from inbounds.archive import conversion, execution, outputs, tasks
 
 
 @pytest.fixture(autouse=True)
@@ -64,11 +66,11 @@ def test_a_file_is_flushed_then_named_then_its_folder_is_flushed_and_only_then_i
 def test_groups_overlap_but_only_a_few_and_keep_their_order(monkeypatch):
     meeting, started, reported = threading.Barrier(tasks.GROUPS_IN_FLIGHT), [], []
 
-    def convert_group(jobs, run):
+    def convert_group(jobs, run, report):
         started.append(len(reported))
         if len(started) <= meeting.parties:
             meeting.wait(60)
-        return conversion.convert_group(jobs, run)
+        return conversion.convert_group(jobs, run, report)
 
     monkeypatch.setattr(execution, "convert_group", convert_group)
     summary = archive.transcode("in", "out", device="cpu", progress=reported.append)
@@ -84,6 +86,47 @@ def test_a_run_that_is_stopped_leaves_no_thread_and_no_temporary_file():
         archive.transcode("in", "out", device="cpu", progress=stop)
     assert not [each for each in threading.enumerate() if each.name.startswith("inbounds-archive")]
     assert len(contents("out")) < 60 and not list(Path("out").rglob("*.tmp"))
+
+
+def test_a_batch_is_reported_without_waiting_for_its_group_or_for_earlier_ones(monkeypatch):
+    monkeypatch.setattr(outputs, "OPEN_FILES", 2)
+    sources, link = sorted(Path("in").glob("*/*")), os.link
+    links, is_reported, order = itertools.count(), threading.Event(), []
+
+    def convert_group(jobs, run, report):
+        assert jobs[0].source == sources[10] or is_reported.wait(60)
+        conversion.convert_group(jobs, run, report)
+
+    def held_link(*names):
+        assert next(links) < 2 or is_reported.wait(60)
+        link(*names)
+
+    def report(progress):
+        if progress.result:
+            order.append(progress.result.source)
+            is_reported.set()
+
+    monkeypatch.setattr(execution, "convert_group", convert_group)
+    monkeypatch.setattr(os, "link", held_link)
+    summary = archive.transcode("in", "out", device="cpu", progress=report)
+    assert summary.ok and order[0] in sources[10:20] and [each.source for each in summary.results] == sources
+
+
+def test_after_ctrl_c_every_output_has_been_reported_and_logged(monkeypatch):
+    class InterruptedQueue(queue.SimpleQueue):
+        def get(self):
+            event = super().get()
+            if next(waits) == 3:
+                self.put(event)
+                raise KeyboardInterrupt
+            return event
+
+    waits, reports = itertools.count(), []
+    monkeypatch.setattr(outputs, "OPEN_FILES", 4)
+    monkeypatch.setattr(execution, "SimpleQueue", InterruptedQueue)
+    with pytest.raises(KeyboardInterrupt):
+        archive.transcode("in", "out", device="cpu", log="log", progress=reports.append)
+    assert 0 < len(contents("out")) == reports[-1].files_done == Path("log").read_text().count("\n") < 60
 
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(monkeypatch):

@@ -234,7 +234,8 @@ def test_an_output_that_lacks_only_what_the_first_release_dropped_is_completed(r
     run()
     late = JPEG[:-2] + b"\xff\xfe\0\x09Caption" + JPEG[-2:]
     plant("in", {"a.jpg": late, "deep/c.j2k": SOURCES["deep/c.j2k"] + b"Caption"})
-    assert run().status == 0 and sum(b"Caption" in data for data in contents("out").values()) == 2
+    assert (result := run()).out.count("it replaces an earlier output, which lacked") == 2
+    assert result.status == 0 and sum(b"Caption" in data for data in contents("out").values()) == 2
 
 
 def test_verify_finds_a_result_that_lost_its_metadata(run, monkeypatch):
@@ -340,7 +341,8 @@ def test_a_cmyk_jpeg_is_copied_since_other_readers_would_show_its_negative(cli, 
     assert result.out.startswith("copied: in/a.jpg: a CMYK JPEG file")
 
     plant("old", {"a.jph": (earlier := ib.image.transcode(source, "htj2k"))})
-    assert cli("transcode", "in", "old", "--device", "cpu").status == 0
+    result = cli("transcode", "in", "old", "--device", "cpu")
+    assert result.status == 0 and "kept: old/a.jph: an earlier output of a.jpg" in result.out
     assert contents("old") == {"a.jpg": source, "a.jph": earlier}
 
 

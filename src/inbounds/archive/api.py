@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -57,7 +57,8 @@ def transcode(
     :param decompress: Converts DICOM files to uncompressed DICOM instead, and copies a tree's other files.
     :param exclude: Patterns such as "*.tmp" or "study/*/scouts/" for the files and folders to leave out.
     :param dry_run: Writes nothing, and returns what would be done, with sizes estimated from a sample.
-    :param log: A file that gets one line of JSON for each result. A run that resumes completes it.
+    :param log: A file that gets one line of JSON for each result. A run that resumes completes it. A
+        dry run cannot have one.
     :param scheduler: The address of a Dask scheduler, whose workers then do the work.
     :param progress: Is called in this thread, once at the start and once for each result. An exception that
         it raises stops the run.
@@ -79,8 +80,8 @@ def transcode(
     with connect(scheduler) as cluster, ignore_pydicom_warnings(), contextlib.ExitStack() as stack:
         if not cluster:
             create_context(options.device)
-        if not dry_run and (is_tree or jobs):
-            make_output_folder(Path(destination) if is_tree else jobs[0].folder, sources)
+        if is_tree or jobs:
+            make_output_folder(Path(destination) if is_tree else jobs[0].folder, sources, dry_run)
         if result_log:
             stack.enter_context(result_log)
         folders, excluded = [], []
@@ -91,9 +92,11 @@ def transcode(
         remove_temporaries(folders)  # An earlier run may have been killed.
         collector = _ResultCollector(jobs, count_workers(cluster), progress, result_log)
         collector.add_results(rejected)
-        run, finished = functools.partial(run_jobs, cluster), []
+        run = functools.partial(run_jobs, cluster)
         outcomes = with_estimates(run, jobs, options) if dry_run else run(jobs, options)
-        for job, outcome in stack.enter_context(contextlib.closing(outcomes)):
+        finished: list[tuple[Job, Outcome]] = []
+        stack.enter_context(contextlib.closing(outcomes))
+        for job, outcome in _with_dicomdirs_last(outcomes, finished, options):
             collector.add_job(job, outcome)
             finished.append((job, outcome))
             if outcome.is_fatal and is_tree:
@@ -103,7 +106,25 @@ def transcode(
             collector.add_results(check_stale_outputs(finished, excluded, local_options))
         if cluster:
             remove_temporaries(folders)  # A worker may have been killed during this run.
-        return Summary(tuple(collector.results), options.device, count_workers(cluster))
+        if result_log:
+            result_log.drop_outdated()
+        return Summary(collector.results(), options.device, count_workers(cluster))
+
+
+def _with_dicomdirs_last(
+    outcomes: Iterable[tuple[Job, Outcome]], finished: list[tuple[Job, Outcome]], options: Options
+) -> Iterator[tuple[Job, Outcome]]:
+    """Run the deferred jobs after all the others, which the caller has by then put in `finished`."""
+    deferred = []
+    for job, outcome in outcomes:
+        if outcome.is_deferred:
+            deferred.append(job)
+        else:
+            yield job, outcome
+    if deferred:
+        from inbounds.archive.dicomdir import convert_dicomdirs
+
+        yield from convert_dicomdirs(deferred, finished, options)
 
 
 def _named_jobs(
@@ -126,7 +147,9 @@ class _ResultCollector:
         callback: Callable[[Progress], object] | None,
         log: ResultLog | None,
     ) -> None:
-        self.results: list[FileResult] = []
+        self._before: list[FileResult] = []
+        self._of_jobs: dict[Path, FileResult | None] = dict.fromkeys(job.source for job in jobs)
+        self._after: list[FileResult] = []
         self._files, self._bytes = len(jobs), sum(job.size for job in jobs)
         self._files_done = self._bytes_done = 0
         self._workers, self._callback, self._log = workers, callback, log
@@ -134,18 +157,22 @@ class _ResultCollector:
 
     def add_job(self, job: Job, outcome: Outcome) -> None:
         self._files_done, self._bytes_done = self._files_done + 1, self._bytes_done + job.size
-        self._report(outcome.result_for(job))
+        self._of_jobs[job.source] = result = outcome.result_for(job)
+        self._report(result)
 
     def add_results(self, results: Iterable[FileResult]) -> None:
         """Add results that belong to no job."""
         for result in results:
+            (self._after if self._files_done else self._before).append(result)
             self._report(result)
 
+    def results(self) -> tuple[FileResult, ...]:
+        """Return the results. Those of the jobs are in the jobs' order, whichever finished first."""
+        return *self._before, *filter(None, self._of_jobs.values()), *self._after
+
     def _report(self, result: FileResult | None) -> None:
-        if result:
-            self.results.append(result)
-            if self._log:
-                self._log.add(result)
+        if result and self._log:
+            self._log.add(result)
         if self._callback:
             counts = self._files_done, self._files, self._bytes_done, self._bytes
             self._callback(Progress(result, *counts, self._workers))

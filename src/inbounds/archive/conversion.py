@@ -12,8 +12,8 @@ import numpy as np
 import inbounds as ib
 from inbounds.archive import resume
 from inbounds.archive.converters import Converter, converters_for
-from inbounds.archive.jobs import INCOMPLETE, Job, Outcome, failure
-from inbounds.archive.outputs import OutputQueue
+from inbounds.archive.jobs import INCOMPLETE, ONCE_DROPPED, Job, Outcome, failure
+from inbounds.archive.outputs import QUEUED, OutputQueue
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.archive.sources import read_sources
 from inbounds.archive.tasks import Run, Task
@@ -24,9 +24,22 @@ from inbounds.image.errors import DecodeError
 _MEMORY_PER_GROUP_BYTE = 4  # With this much memory for a batch, a group of uncompressed DICOM files is one.
 
 
-def convert_group(jobs: list[Job], run: Run) -> list[Outcome]:
-    """Return the outcome of each job, once all the outputs are durable."""
-    tasks, outputs = list(map(Task, jobs)), OutputQueue(run)
+def convert_group(jobs: list[Job], run: Run, report: Callable[[list[tuple[Job, Outcome]]], None]) -> None:
+    """Give `report` each job with its outcome, some at a time, as soon as their outputs are durable."""
+    tasks = unreported = list(map(Task, jobs))
+
+    def report_settled() -> None:
+        nonlocal unreported
+        settled, waiting = [], []
+        for task in unreported:
+            if task.outcome and task.outcome is not QUEUED:
+                settled.append((task.job, task.outcome))
+            else:
+                waiting.append(task)
+        unreported = waiting
+        report(settled)
+
+    outputs = OutputQueue(run, report_settled)
 
     def convert_some(some: list[Task]) -> None:
         with ib.span("read"):
@@ -37,9 +50,8 @@ def convert_group(jobs: list[Job], run: Run) -> list[Outcome]:
 
     _isolating_errors(convert_some, tasks, run)
     outputs.flush()
-    outcomes = [task.outcome for task in tasks if task.outcome]
-    assert len(outcomes) == len(tasks)
-    return outcomes
+    report_settled()
+    assert not unreported
 
 
 def _isolating_errors(stage: Callable[[list[Task]], None], tasks: list[Task], run: Run) -> None:
@@ -51,8 +63,9 @@ def _isolating_errors(stage: Callable[[list[Task]], None], tasks: list[Task], ru
         stage(tasks)
         return
     except Exception as error:
+        run.raise_if_stopped()  # Being stopped is no failure of a file.
         if len(tasks) == 1:
-            tasks[0].outcome = failure(error)
+            tasks[0].outcome = tasks[0].outcome or failure(error)
             return
     # The batch failed as a whole, for want of memory perhaps. Its halves may succeed.
     for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]):
@@ -96,8 +109,7 @@ class _Stages:
             elif task.copy_reason:
                 self._outputs.copy(task, task.copy_reason)
             else:
-                category = self._converter.category
-                task.outcome = Outcome(Status.TRANSCODED, task.notice, task.output_path, category=category)
+                self._outputs.estimate(task, self._converter.category)
         for task, result in zip(wanted, self._converter.convert(wanted) if wanted else (), strict=True):
             if isinstance(result, Exception):
                 self._copy_or_fail(task, result)
@@ -121,13 +133,19 @@ class _Stages:
         if tasks and self._options.verify and not self._options.dry_run:
             differences = self._converter.differences(tasks, [task.result for task in tasks])
         for task, difference in zip(tasks, differences, strict=True):
-            overwrite = task.existing is not None
             if difference:
                 task.outcome = failure(ArchiveError(f"verification failed for the result: {difference}"))
             elif self._options.is_tree and _are_equal(task.result, task.data):
-                self._outputs.write(task, task.result, Status.COPIED, "already HTJ2K", overwrite)
+                self._write(task, task.result, Status.COPIED, "already HTJ2K")
             else:
-                self._outputs.write(task, task.result, Status.TRANSCODED, task.notice, overwrite)
+                self._write(task, task.result, Status.TRANSCODED, task.notice)
+
+    def _write(self, task: Task, data: Any, status: Status, message: str) -> None:
+        """Queue an output, and say if it replaces an earlier one. `_obstacle` must have allowed that."""
+        if overwrite := task.existing is not None:
+            lack = f", which lacked {ONCE_DROPPED}" if task.difference == INCOMPLETE else ""
+            message = "; ".join(filter(None, (message, f"it replaces an earlier output{lack}")))
+        self._outputs.write(task, data, status, message, overwrite)
 
     def _compare_existing(self, tasks: list[Task]) -> None:
         if tasks := [task for task in tasks if not isinstance(task.existing, Exception | None)]:
@@ -161,7 +179,7 @@ class _Stages:
         elif task.existing is not None and reason in HARMLESS_REASONS:
             self._outputs.accept(task, f"its output is no copy, unless force=True makes one: {reason}")
         else:  # Any earlier conversion lost something that the copy keeps.
-            self._outputs.write(task, task.data, Status.COPIED, reason, overwrite=task.existing is not None)
+            self._write(task, task.data, Status.COPIED, reason)
 
 
 def _obstacle(task: Task) -> Exception | None:

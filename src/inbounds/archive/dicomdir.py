@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from inbounds.archive import resume
@@ -17,14 +18,25 @@ from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import read_file
 
 
-def convert_dicomdir(job: Job, options: Options) -> Outcome:
-    if options.dry_run:  # Its contents depend on outputs that do not exist.
-        return Outcome(Status.COPIED, "a DICOMDIR, which follows the files that it lists", job.output_path)
-    task = Task(job)
+def convert_dicomdirs(
+    jobs: list[Job], finished: list[tuple[Job, Outcome]], options: Options
+) -> Iterator[tuple[Job, Outcome]]:
+    """Yield each DICOMDIR's job with its outcome. `finished` has those of all the other files."""
+    unwritten = {
+        outcome.output: (job, outcome)
+        for job, outcome in (finished if options.dry_run else ())
+        if outcome.output and outcome.status is not Status.ALREADY_DONE
+    }
+    for job in jobs:
+        yield job, _outcome_of(_FileSet(job, unwritten), options)
+
+
+def _outcome_of(files: "_FileSet", options: Options) -> Outcome:
+    task = Task(files.job)
     try:
         with Run(options) as run:
             outputs = OutputQueue(run)
-            _convert(task, outputs, options)
+            _convert(task, files, outputs, options)
             outputs.flush()
     except Exception as error:  # One file's error, of any class, must not end the run.
         return failure(error)
@@ -32,13 +44,14 @@ def convert_dicomdir(job: Job, options: Options) -> Outcome:
     return task.outcome
 
 
-def _convert(task: Task, outputs: OutputQueue, options: Options) -> None:
+def _convert(task: Task, files: "_FileSet", outputs: OutputQueue, options: Options) -> None:
     task.modified_ns, source = task.job.source.stat().st_mtime_ns, read_file(task.job.source)
-    result = update_syntaxes(Instance.of_bytes(source, None), _FileSet(task.job).output_syntax)
+    result = update_syntaxes(Instance.of_bytes(source, None), files.output_syntax)
     if result is None:
         outputs.copy(task, "a DICOMDIR that is still right")
     elif resume.output_exists(task.output_path, options):
-        if difference := _difference(result, read_file(task.output_path), syntaxes_may_differ=False):
+        task.existing = read_file(task.output_path)
+        if difference := _difference(result, task.existing, syntaxes_may_differ=False):
             raise resume.conflict_error(task.output_path, difference)
         outputs.accept(task)
     elif options.verify and (found := _difference(source, result, syntaxes_may_differ=True)):
@@ -57,20 +70,24 @@ def _difference(source: bytes, output: bytes, syntaxes_may_differ: bool) -> str 
 class _FileSet:
     """The files that a DICOMDIR lists, in the source tree and in the destination."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._names_in = job, functools.cache(_names_by_file_id)
+    def __init__(self, job: Job, unwritten: dict[Path, tuple[Job, Outcome]]) -> None:
+        """`unwritten` has the outputs that a dry run has foretold."""
+        self.job, self._unwritten, self._names_in = job, unwritten, functools.cache(_names_by_file_id)
 
     def output_syntax(self, file_id: list[str]) -> str | None:
         """Return the transfer syntax of a listed file's output, or None if the source tree lacks the file."""
         path = Path()
         for component in file_id:
-            names = self._names_in(self._job.source.parent / path)
+            names = self._names_in(self.job.source.parent / path)
             if (name := names.get(component) or names.get(component.upper())) is None:
                 return None
             path /= name
-        if not (self._job.folder / path).is_file():
+        if foretold := self._unwritten.get(self.job.folder / path):
+            job, outcome = foretold
+            return outcome.syntax if outcome.status is Status.TRANSCODED else transfer_syntax_at(job.source)
+        if not (self.job.folder / path).is_file():
             raise ArchiveError(f"it lists {path}, which is not in the destination")
-        return transfer_syntax_at(self._job.folder / path)
+        return transfer_syntax_at(self.job.folder / path)
 
 
 def _names_by_file_id(folder: Path) -> dict[str, str]:

@@ -6,14 +6,19 @@ import warnings
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, TypeAlias
 
 from inbounds.archive.conversion import convert_group
 from inbounds.archive.jobs import GROUP_BYTES, GROUP_FILES, Job, Options, Outcome, failure, group_jobs
+from inbounds.archive.outputs import OPEN_FILES
 from inbounds.archive.tasks import GROUPS_IN_FLIGHT, Run
 
 if TYPE_CHECKING:
     from inbounds.plugins.dask import Cluster
+
+_Events: TypeAlias = SimpleQueue[list[tuple[Job, Outcome]] | Future[None]]
+"""What the groups' threads tell the caller's: some outcomes, or the future of a group that has ended."""
 
 _BATCHES_PER_THREAD = 4  # With several batches for each thread, a small tree too is spread over the cluster.
 
@@ -42,43 +47,45 @@ def ignore_pydicom_warnings() -> Iterator[None]:
 def run_jobs(
     cluster: "Cluster | None", jobs: list[Job], options: Options
 ) -> Generator[tuple[Job, Outcome], None, None]:
-    """Yield each job with its outcome as it finishes. A DICOMDIR describes other outputs, so it is last."""
-    deferred = []
-    outcomes = _run_on_cluster(jobs, options, cluster) if cluster else _run_locally(jobs, options)
-    with contextlib.closing(outcomes):
-        for job, outcome in outcomes:
-            if outcome.is_deferred:
-                deferred.append(job)
-            else:
-                yield job, outcome
-    for job in deferred:
-        from inbounds.archive.dicomdir import convert_dicomdir
-
-        yield job, convert_dicomdir(job, options)
+    """Yield each job with its outcome as it finishes."""
+    return _run_on_cluster(jobs, options, cluster) if cluster else _run_locally(jobs, options)
 
 
 def _run_locally(jobs: list[Job], options: Options) -> Generator[tuple[Job, Outcome], None, None]:
+    events: _Events = SimpleQueue()
+    try:
+        with Run(options) as run:
+            groups = deque(group_jobs(jobs, GROUP_FILES, run.group_bytes))
+            if len(groups) == 1 and len(jobs) <= OPEN_FILES:  # Its outputs are done all at once.
+                convert_group(jobs, run, events.put)
+            else:
+                yield from _run_groups(groups, run, events)
+    except KeyboardInterrupt:
+        yield from _remaining_outcomes(events)
+        raise
+    yield from _remaining_outcomes(events)
+
+
+def _run_groups(groups: deque[list[Job]], run: Run, events: _Events) -> Iterator[tuple[Job, Outcome]]:
     """Keep several groups in flight, each on a thread of its own, so that their stages overlap."""
-    run = Run(options)
-    groups = deque(group_jobs(jobs, GROUP_FILES, run.group_bytes))
-    running: deque[tuple[list[Job], Future[list[Outcome]]]] = deque()
-
-    def start_groups() -> None:
+    running: dict[Future[None], int] = {}  # The values are the groups' sizes in bytes.
+    while groups or running:
         while groups and len(running) < GROUPS_IN_FLIGHT:
-            size = sum(job.size for group in (groups[0], *(each for each, _ in running)) for job in group)
-            if running and size > GROUPS_IN_FLIGHT * run.group_bytes:
-                return
-            running.append((groups[0], run.start_group(convert_group, groups.popleft(), run)))
+            size = sum(job.size for job in groups[0])
+            if running and size + sum(running.values()) > GROUPS_IN_FLIGHT * run.group_bytes:
+                break
+            running[future := run.start_group(convert_group, groups.popleft(), run, events.put)] = size
+            future.add_done_callback(events.put)
+        while isinstance(event := events.get(), list):
+            yield from event
+        del running[event]
+        event.result()
 
-    with run:
-        if len(groups) == 1:
-            yield from zip(jobs, convert_group(groups.pop(), run), strict=True)
-        start_groups()
-        while running:
-            group, future = running.popleft()
-            outcomes = future.result()
-            start_groups()
-            yield from zip(group, outcomes, strict=True)
+
+def _remaining_outcomes(events: _Events) -> Iterator[tuple[Job, Outcome]]:
+    while not events.empty():
+        if isinstance(event := events.get(), list):
+            yield from event
 
 
 def _run_on_cluster(
@@ -103,4 +110,5 @@ def _run_on_worker(options: Options, jobs: list[Job]) -> list[Outcome]:
 
     with ignore_pydicom_warnings():
         options = options._replace(device=worker_device(options.device))
-        return [outcome for _, outcome in _run_locally(jobs, options)]
+        outcomes = dict(_run_locally(jobs, options))
+        return [outcomes[job] for job in jobs]

@@ -12,7 +12,8 @@ from inbounds.image.core.sniff import FileType
 OUTPUT_SUFFIXES = {FileType.JPEG: ".jph", FileType.JP2: ".jph", FileType.CODESTREAM: ".j2c"}
 """The suffix of the HTJ2K file that each type of file becomes. Any other type keeps its name."""
 
-INCOMPLETE = "it lacks the source's trailing data, comments or unusual segments"
+ONCE_DROPPED = "the source's trailing data, comments or unusual segments"
+INCOMPLETE = f"it lacks {ONCE_DROPPED}"
 """The difference of an output that matches its source but for things that version 0.1.0 dropped."""
 
 GROUP_BYTES, GROUP_FILES = 128 << 20, 512
@@ -74,6 +75,8 @@ class Outcome(NamedTuple):
     """The source is a DICOMDIR, whose job is run again after all the others."""
     category: str = ""
     """A dry run sets this if the output's size is yet to be estimated from others of the category."""
+    syntax: str = ""
+    """The transfer syntax of a transcoded DICOM file. A dry run has no output to read it from."""
 
     def result_for(self, job: Job) -> FileResult:
         return FileResult(job.source, self.status, self.output, self.message, job.size, self.output_bytes)

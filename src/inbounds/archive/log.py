@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+from inbounds.archive.flags import with_flags
 from inbounds.archive.jobs import OUTPUT_SUFFIXES, Job
 from inbounds.archive.results import ArchiveError, FileResult, Status
 from inbounds.fileio.atomic_write import atomic_write
 from inbounds.fileio.errors import UsageError, describe_error
 
 _LINE_START = b'{"source": '
-_HAS_OUTPUT = Status.TRANSCODED.value, Status.COPIED.value, Status.ALREADY_DONE.value
 
 
 class ResultLog:
@@ -29,7 +29,12 @@ class ResultLog:
         self._path, self._folder = Path(path), os.getcwd()
         _check_place(self._path, sources, Path(destination), jobs)
         self._lines: dict[str, bytes] = {}
-        """The latest record of each source."""
+        """The latest record of each source and destination."""
+        self._sources, self._destination = list(map(self._absolute, sources)), self._absolute(destination)
+        self._destination_fields = self._path_fields("destination", Path(os.path.realpath(destination)))
+        self._unconfirmed: set[str] = set()
+        """The keys of the earlier records for this destination that no result of this run has met."""
+        self._outputs: set[str] = set()
         self._whole_bytes, self._has_outdated = 0, False
         try:
             if self._path.is_file():
@@ -46,8 +51,10 @@ class ResultLog:
                 ):
                     return
                 try:
-                    self._keep(_key(record := json.loads(line)), line)
-                    Status(record["status"])
+                    self._keep(key := _key(record := json.loads(line)), line)
+                    _check_record(record)
+                    if _path_in(record, "destination") == _path_in(self._destination_fields, "destination"):
+                        self._unconfirmed.add(key)
                 except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
                     raise UsageError(f"{self._path} exists and is not a log of this command") from None
                 self._whole_bytes += len(line)
@@ -71,11 +78,14 @@ class ResultLog:
             **self._path_fields("source", result.source),
             "status": result.status.value,
             **self._path_fields("output", result.output),
-            "message": _as_unicode(result.message),
+            "message": _as_unicode(with_flags(result.message)),
             "source_bytes": result.source_bytes,
             "output_bytes": result.output_bytes,
+            **self._destination_fields,
         }
-        if (earlier := self._lines.get(key := _key(record))) and _is_unchanged(record, json.loads(earlier)):
+        self._unconfirmed.discard(key := _key(record))
+        self._outputs.add(_path_in(record, "output"))
+        if (earlier := self._lines.get(key)) and _is_unchanged(record, json.loads(earlier)):
             return
         record["time"] = datetime.now(UTC).isoformat(timespec="seconds")
         self._keep(key, line := json.dumps(record).encode() + b"\n")
@@ -84,6 +94,26 @@ class ResultLog:
             self._file.flush()
         except OSError as error:
             raise self._write_error(error) from None
+
+    def drop_outdated(self) -> None:
+        """After a whole run, drop the earlier records that it has not met, unless they still hold."""
+        for key in self._unconfirmed:
+            if not self._still_holds(json.loads(self._lines[key])):
+                del self._lines[key]
+                self._has_outdated = True
+
+    def _still_holds(self, record: dict[str, Any]) -> bool:
+        """Judge a record that this run has not met. It may be about another tree, or a deleted source."""
+        source, output = _path_in(record, "source"), _path_in(record, "output")
+        if output:
+            return os.path.isfile(output) and output not in self._outputs
+        if record["status"] == Status.REMOVED.value:
+            return not os.path.lexists(source)
+        if any(map(Path(source).is_relative_to, self._sources)):
+            return False
+        if Path(source).is_relative_to(self._destination):  # It is about a stale output, or an obstacle.
+            return os.path.isfile(source) and source not in self._outputs
+        return True
 
     def __exit__(self, *_: object) -> None:
         try:
@@ -98,11 +128,14 @@ class ResultLog:
         except OSError as error:
             raise self._write_error(error) from None
 
+    def _absolute(self, path: str | Path) -> str:
+        return os.path.normpath(os.path.join(self._folder, path))
+
     def _path_fields(self, name: str, path: Path | None) -> dict[str, str | None]:
         """Return an absolute path as text and, if it is not UTF-8, its exact bytes too."""
         if path is None:
             return {name: None}
-        exact = os.fsencode(os.path.normpath(os.path.join(self._folder, path)))
+        exact = os.fsencode(self._absolute(path))
         try:
             return {name: exact.decode()}
         except UnicodeDecodeError:
@@ -120,15 +153,30 @@ def _as_unicode(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def _path_in(record: dict[str, Any], name: str) -> str:
+    """Return the exact path in one of a record's fields, or "" if it has none."""
+    exact = record.get(f"{name}_base64")
+    return os.fsdecode(base64.b64decode(exact) if exact else (record.get(name) or "").encode())
+
+
+def _check_record(record: dict[str, Any]) -> None:
+    """Raise an error unless the fields that are read later can be."""
+    Status(record["status"])
+    _path_in(record, "output")
+    if not _path_in(record, "source"):
+        raise KeyError("source")
+
+
 def _key(record: dict[str, Any]) -> str:
-    return f"{record['source']}\0{record.get('source_base64')}"
+    return f"{_path_in(record, 'source')}\0{_path_in(record, 'destination')}"
 
 
 def _is_unchanged(record: dict[str, Any], earlier: dict[str, Any]) -> bool:
-    """Return whether an earlier record still holds. That of a file which is now found done says more."""
+    """Return whether an earlier record still holds. One that tells how an output was made says more."""
     if record["status"] == Status.ALREADY_DONE.value and not record["message"]:
-        same = (record[name] == earlier.get(name) for name in ("output", "source_bytes"))
-        return earlier["status"] in _HAS_OUTPUT and all(same)
+        return all(record[name] == earlier.get(name) for name in ("output", "source_bytes", "output_bytes"))
+    if record["status"] == Status.EXCLUDED.value and os.path.isfile(_path_in(earlier, "output")):
+        return True
     return record.items() <= earlier.items()
 
 

@@ -1,14 +1,15 @@
 """Puts outputs in their places, atomically and durably, many at a time.
 
 A group's thread writes some files under temporary names, has each flushed to the disk, and only then gives
-them their names. The folders are flushed last, before any of the files counts as done. So every file is as
-safe as if it were written alone, but the waits for the disk are shared.
+them their names. Their folders are flushed together with the next files, and only then do they count as done.
+So every file is as safe as if it were written alone, but the waits for the disk are shared.
 
 Only the flushing is spread over more threads. If many made the other, short system calls, handing the GIL
 from one to the next would take longer than the calls do.
 """
 
 import functools
+import operator
 import os
 import stat
 from collections import defaultdict
@@ -25,12 +26,14 @@ from inbounds.archive.tasks import Run, Task
 from inbounds.fileio import permissions
 from inbounds.fileio.atomic_write import PendingFile, sync_folder
 from inbounds.fileio.extended_attributes import add_attributes, read_attributes
+from inbounds.fileio.output_paths import check_writable
 from inbounds.fileio.permissions import Permissions
 from inbounds.image.io.files import open_regular
 
-_OPEN_FILES = 48  # Each group in flight has this many, and a process may have as few as 256 descriptors.
+OPEN_FILES = 48  # Each group in flight has this many, and a process may have as few as 256 descriptors.
 _MAX_QUEUED_BYTES = 128 << 20
-_QUEUED = Outcome(Status.FAILED, "its output was never written")
+QUEUED = Outcome(Status.FAILED, "its output was never written")
+"""The provisional outcome of a task whose output is not yet durable."""
 
 
 @dataclass(eq=False, slots=True)
@@ -39,9 +42,11 @@ class _Output:
     path: Path
     status: Status
     message: str
+    size: int
     data: Any = None
     """The bytes to write, or None if the source is copied or the output is done."""
     overwrite: bool = False
+    category: str = ""
     file: PendingFile | None = None
     attribute_differences: list[str] = field(default_factory=list)
     error: Exception | None = None
@@ -55,15 +60,19 @@ class _Output:
             return failure(self.error, None if is_in_source else self.path)
         names = ", ".join(self.attribute_differences)
         notice = names and f"its output differs in the extended attributes {names}"
-        size = len(self.data) if self.status is Status.TRANSCODED else 0
-        return Outcome(self.status, "; ".join(filter(None, (self.message, notice))), self.path, size)
+        message = "; ".join(filter(None, (self.message, notice)))
+        return Outcome(
+            self.status, message, self.path, self.size, category=self.category, syntax=self.task.syntax
+        )
 
 
 class OutputQueue:
-    """Collects the outputs of some tasks. A task's outcome is provisional until `flush` has returned."""
+    """Collects the outputs of some tasks, which `flush` settles. It calls `on_settled` after each batch."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._options = run, run.options
+    def __init__(self, run: Run, on_settled: Callable[[], None] = lambda: None) -> None:
+        self._run, self._options, self._on_settled = run, run.options, on_settled
+        self._named: list[_Output] = []
+        """The outputs that only wait for their folders to be flushed."""
         self._queued: list[_Output] = []
         self._queued_bytes = 0
         self._barriers = functools.cache(permissions.find_barriers)
@@ -72,19 +81,23 @@ class OutputQueue:
 
     def write(self, task: Task, data: Any, status: Status, message: str, overwrite: bool = False) -> None:
         """Queue some bytes as the task's output."""
-        self._add(_Output(task, task.output_path, status, message, data, overwrite))
+        self._add(_Output(task, task.output_path, status, message, len(data), data, overwrite))
         self._queued_bytes += len(data)
 
     def copy(self, task: Task, reason: str) -> None:
         """Queue a copy of the source under its own name. It is never all in memory."""
-        self._add(_Output(task, task.job.output_path, Status.COPIED, reason))
+        self._add(_Output(task, task.job.output_path, Status.COPIED, reason, task.job.size))
+
+    def estimate(self, task: Task, category: str) -> None:
+        """Queue an output that a dry run does not make, and whose size is left to be estimated."""
+        self._add(_Output(task, task.output_path, Status.TRANSCODED, task.notice, 0, category=category))
 
     def accept(self, task: Task, message: str = "") -> None:
-        """Queue an output that is up to date. It loses any permissions that its source has lost since."""
-        self._add(_Output(task, task.output_path, Status.ALREADY_DONE, message))
+        """Queue `task.existing` as up to date. It loses any permissions that its source has lost since."""
+        self._add(_Output(task, task.output_path, Status.ALREADY_DONE, message, len(task.existing)))
 
     def _add(self, output: _Output) -> None:
-        output.task.outcome = _QUEUED
+        output.task.outcome = QUEUED
         self._queued.append(output)
 
     def flush_if_full(self) -> None:
@@ -94,16 +107,12 @@ class OutputQueue:
     def flush(self) -> None:
         """Write the queued outputs, wait until they are durable, and settle their tasks' outcomes."""
         outputs, self._queued, self._queued_bytes = self._queued, [], 0
-        by_folder = defaultdict(list)
         with ib.span("write"):
-            for start in range(0, len(outputs), _OPEN_FILES):
-                self._write_some(outputs[start : start + _OPEN_FILES])
-            for output in outputs:
-                if output.file and not output.error:
-                    by_folder[output.file.folder].append(output)
-            self._run.flush_each(_sync_names, list(by_folder.items()))
-        for output in outputs:
-            output.task.outcome = output.outcome()
+            try:
+                for start in range(0, len(outputs), OPEN_FILES):
+                    self._write_some(outputs[start : start + OPEN_FILES])
+            finally:  # A run that is stopped still reports the outputs that have their names.
+                self._wait_for_disk([])
 
     def _write_some(self, outputs: list[_Output]) -> None:
         try:
@@ -111,15 +120,30 @@ class OutputQueue:
                 for output in outputs:
                     self._attempt(self._prepare, output)
             with ib.span("flush"):
-                written = [output for output in outputs if output.file]
-                self._run.flush_each(functools.partial(self._attempt, _flush_contents), written)
+                self._wait_for_disk([output for output in outputs if output.file])
             with ib.span("names"):
-                for output in written:
+                for output in outputs:
                     self._attempt(self._publish, output)
+                    self._named.append(output)
         finally:
             for output in outputs:
                 if output.file:
                     output.file.discard()
+
+    def _wait_for_disk(self, written: list[_Output]) -> None:
+        """Flush some new files, and the folders of those that were named before, which settles the latter."""
+        by_folder = defaultdict(list)
+        for output in self._named:
+            if output.file and not output.error:
+                by_folder[output.file.folder].append(output)
+        flushes = [functools.partial(_sync_names, *each) for each in by_folder.items()]
+        flushes += [functools.partial(self._attempt, _flush_contents, output) for output in written]
+        self._run.flush_each(operator.call, flushes)
+        if self._named:
+            for output in self._named:
+                output.task.outcome = output.outcome()
+            self._named = []
+            self._on_settled()
 
     def _attempt(self, step: Callable[[_Output], None], output: _Output) -> None:
         self._run.raise_if_stopped()
@@ -127,6 +151,7 @@ class OutputQueue:
             if not output.error:
                 step(output)
         except Exception as error:  # One file's error, of any class, must not stop the others.
+            self._run.raise_if_stopped()
             output.error = error.with_traceback(None)
 
     def _prepare(self, output: _Output) -> None:
@@ -135,6 +160,8 @@ class OutputQueue:
         if is_copy and resume.is_already_copied(output.task.job.source, output.path, self._run):
             output.status, output.message = Status.ALREADY_DONE, ""
         if self._options.dry_run:
+            if output.status is not Status.ALREADY_DONE:
+                check_writable(output.task.job.folder)
             return
         if output.status is Status.ALREADY_DONE:
             self._accept(output)
@@ -147,6 +174,7 @@ class OutputQueue:
         output.file = file = PendingFile(path, is_private=wanted is not None)
         if is_copy:
             self._copy_contents(output.task.job.source, file)
+            output.size = status.st_size
         else:
             file.write(memoryview(output.data))
         if attributes:  # Later, the file may be read-only.
@@ -211,8 +239,7 @@ def _flush_contents(output: _Output) -> None:
         )  # Without this, a power cut could leave a name with half its contents.
 
 
-def _sync_names(folder_and_outputs: tuple[str, list[_Output]]) -> None:
-    folder, outputs = folder_and_outputs
+def _sync_names(folder: str, outputs: list[_Output]) -> None:
     try:
         sync_folder(folder)
     except OSError as error:

@@ -24,6 +24,8 @@ class Status(enum.Enum):
     """The entry has nothing to archive, being a pipe, a device or a link that forms a loop."""
     EXCLUDED = "excluded"
     """The file or folder matches a pattern of `exclude`."""
+    KEPT = "kept"
+    """The file is an earlier run's output under another name, and stays because it matches its source."""
     REMOVED = "removed"
     """The file was a stale output of an earlier run, which `force` has removed."""
     FAILED = "failed"
@@ -32,7 +34,7 @@ class Status(enum.Enum):
 
 @dataclass(frozen=True)
 class FileResult:
-    """The result for one source file, for a folder that could not be entered, or for a stale output."""
+    """The result for one source file, for a folder that could not be entered, or for an earlier output."""
 
     source: Path
     """The path of the file or folder that this result is about."""
@@ -44,7 +46,7 @@ class FileResult:
     source_bytes: int = 0
     """The size of the source."""
     output_bytes: int = 0
-    """The size of the output if the file was transcoded, and otherwise 0. A dry run estimates it."""
+    """The size of the output, or 0 if there is none. A dry run estimates it."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Summary:
     """The results of a whole run."""
 
     results: tuple[FileResult, ...] = field(repr=False)
-    """A result for each file, in the order in which they finished."""
+    """A result for each file. Those of regular source files are in the order of the sources."""
     device: str
     """The device's full name. On a cluster it is the name from which each worker chose its own."""
     workers: int | None

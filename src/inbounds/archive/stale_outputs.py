@@ -25,7 +25,7 @@ from inbounds.image.io.files import read_file
 def check_stale_outputs(
     finished: list[tuple[Job, Outcome]], excluded: list[Job], options: Options
 ) -> Iterator[FileResult]:
-    """Yield a failure for each stale output, or remove it if `force` is given."""
+    """Yield a result for each earlier output. A stale one is a failure, or is removed if `force` is given."""
     by_folder, reserved = defaultdict(list), defaultdict[Path, list[str]](list)
     for job, outcome in finished:
         by_folder[job.folder].append((job, outcome))
@@ -36,8 +36,7 @@ def check_stale_outputs(
             continue
         try:
             for path, jobs in _earlier_outputs(folder, members, reserved[folder]).items():
-                if result := _check(path, jobs, options):
-                    yield result
+                yield _check(path, jobs, options)
         except OSError as error:
             yield FileResult(folder, Status.FAILED, message=describe_error(error))
 
@@ -70,15 +69,16 @@ def _may_be_image(job: Job) -> bool:
     return job.source.suffix.lower() in image_suffixes() or file_type_at(job.source) in OUTPUT_SUFFIXES
 
 
-def _check(path: Path, jobs: list[Job], options: Options) -> FileResult | None:
-    """Return what became of an earlier output, or None if it still matches a source and so does no harm."""
+def _check(path: Path, jobs: list[Job], options: Options) -> FileResult:
+    """Return what became of an earlier output. One that still matches a source is kept."""
     try:
         output = read_file(path)
         if owner := next((job for job in jobs if _matches(job, output, options)), None):
             if not options.dry_run:
                 restrict_permissions(path, permission_limit(owner.source, path.parent))
-            return None
-        message = f"an earlier output that no longer matches {' or '.join(job.name for job in jobs)}"
+            message = f"an earlier output of {owner.name}, which has a new one; it can be deleted"
+            return FileResult(path, Status.KEPT, path, message, output_bytes=len(output))
+        message = f"an earlier output that no longer matches {' or '.join(sorted(job.name for job in jobs))}"
         if not options.force:
             return FileResult(path, Status.FAILED, message=f"{message}; give force=True to remove it")
         if not options.dry_run:

@@ -38,6 +38,8 @@ class Task:
     """Why the source is to be copied, if that is known before it is converted."""
     notice: str = ""
     """What the user should know about the converted file."""
+    syntax: str = ""
+    """The transfer syntax that a DICOM file is converted to."""
     existing: Any = None
     """The bytes in the output's place, the error that came of reading them, or None."""
     difference: str | None = None

@@ -1,7 +1,6 @@
 """Walks a source tree, makes a job of each file, and makes the same folders in the destination."""
 
 import contextlib
-import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from inbounds.archive.sidecars import SidecarIndex
 from inbounds.fileio.atomic_write import is_temporary, sync_folder
 from inbounds.fileio.errors import describe_error
 from inbounds.fileio.extended_attributes import add_attributes, read_attributes
+from inbounds.fileio.output_paths import check_can_make
 from inbounds.fileio.permissions import make_folder_like, permission_limit, restrict_permissions
 
 
@@ -96,8 +96,7 @@ class SourceTree:
 
     def _make_output_folder(self, folder: Path, output_folder: Path) -> None:
         if self._dry_run:
-            if os.path.lexists(output_folder) and not output_folder.is_dir():
-                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), output_folder)
+            check_can_make(output_folder)
             return
         make_folder_like(output_folder, [folder])
         # The destination itself may be a shared folder, so it is left alone.

@@ -1,6 +1,5 @@
 """Prints errors and the results of `encode` and `decode`."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -30,11 +29,6 @@ def print_results(verb: str, device: str, results: Iterable[ConversionResult]) -
     typer.echo(f"{verb} {files_out_of(written, total)} on {device}")
     if written < total:
         raise typer.Exit(1)
-
-
-def with_flags(message: str) -> str:
-    """Reword the advice in a message of `inbounds.archive` for the command: force=True becomes --force."""
-    return re.sub(r" (force|slides|decompress)=True\b", r" --\1", message)
 
 
 def files_out_of(count: int, total: int) -> str:

@@ -11,7 +11,8 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from inbounds.archive import FileResult, Progress, Status
-from inbounds.cli.messages import plural, with_flags
+from inbounds.archive.flags import with_flags
+from inbounds.cli.messages import plural
 from inbounds.image.errors import printable
 
 _SECONDS_PER_LINE = 10

@@ -10,8 +10,9 @@ from rich.filesize import decimal
 
 from inbounds import archive
 from inbounds.archive import Progress, Status, Summary, UsageError
+from inbounds.archive.flags import with_flags
 from inbounds.cli.devices import DeviceOption
-from inbounds.cli.messages import files_out_of, plural, with_flags
+from inbounds.cli.messages import files_out_of, plural
 from inbounds.cli.progress import ProgressDisplay, format_result
 
 
@@ -91,18 +92,19 @@ def transcode(
             summary = run(progress=display.update)
     else:
         summary = run(progress=_print_message)
+    is_verified = verify and step is None and summary.with_status(Status.TRANSCODED)
+    verb = "transcoded and verified" if is_verified else "transcoded"
     if dry_run:
         typer.echo(_tree_summary(summary, "would transcode", "to about"))
         typer.echo(
             f"dry run: nothing was written; the new files need about {decimal(_space_needed(summary))}"
         )
     elif is_tree:
-        is_verified = verify and step is None and summary.with_status(Status.TRANSCODED)
-        typer.echo(_tree_summary(summary, "transcoded and verified" if is_verified else "transcoded", "to"))
+        typer.echo(_tree_summary(summary, verb, "to"))
     else:
         done = len(summary.with_status(Status.TRANSCODED) + summary.with_status(Status.ALREADY_DONE))
         wanted = len(summary.results) - len(summary.with_status(Status.EXCLUDED))
-        typer.echo(f"transcoded {files_out_of(done, wanted)} on {_where(summary)}")
+        typer.echo(f"{verb} {files_out_of(done, wanted)} on {_where(summary)}")
     if exclude and not summary.with_status(Status.EXCLUDED):
         typer.echo("note: nothing was excluded; a pattern with a slash starts inside SRC", err=True)
     if not summary.ok:
@@ -132,8 +134,8 @@ def _tree_summary(summary: Summary, verb: str, preposition: str) -> str:
 
 
 def _space_needed(summary: Summary) -> int:
-    copies = sum(result.source_bytes for result in summary.with_status(Status.COPIED))
-    return copies + sum(result.output_bytes for result in summary.results)
+    new = summary.with_status(Status.TRANSCODED) + summary.with_status(Status.COPIED)
+    return sum(result.output_bytes for result in new)
 
 
 def _where(summary: Summary) -> str:

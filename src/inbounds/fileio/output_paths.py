@@ -1,5 +1,6 @@
 """Checks that no output would overwrite an input or another output, and makes the outputs' folder."""
 
+import errno
 import os
 import sys
 import unicodedata
@@ -50,14 +51,44 @@ def _file_id(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def make_output_folder(folder: Path, sources: Iterable[Path]) -> None:
-    """Make the folder for the outputs of some files or of one folder.
+def make_output_folder(folder: Path, sources: Iterable[Path], dry_run: bool = False) -> None:
+    """Make the folder for the outputs of some files or of one folder. A dry run only checks that it could.
 
     Only those who can list the sources' folders can list the new one, since file names can be private too.
     """
     origins = {source if os.path.isdir(source) else source.parent for source in sources}
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        make_folder_like(folder, [each for each in origins if os.path.isdir(each)])
+        if dry_run:
+            check_can_make(folder)
+        else:
+            if not folder.parent.exists():
+                folder.parent.mkdir(parents=True, exist_ok=True)
+            make_folder_like(folder, [each for each in origins if os.path.isdir(each)])
     except OSError as error:
         raise UsageError(f"cannot make the folder {folder}: {describe_error(error)}") from None
+
+
+def check_can_make(folder: Path) -> None:
+    """Raise the OSError that making a folder and its parents would, as far as that can be foreseen."""
+    for path in (folder, *folder.parents):
+        try:
+            os.lstat(path)
+        except FileNotFoundError:
+            continue
+        if not path.is_dir():
+            raise OSError(errno.EEXIST, os.strerror(errno.EEXIST), folder)
+        if path != folder and (code := _write_errno(path)):
+            raise OSError(code, os.strerror(code), folder)
+        return
+
+
+def check_writable(folder: Path) -> None:
+    """Raise the OSError that making a file in a folder would. A folder that is yet to be made passes."""
+    if os.path.isdir(folder) and (code := _write_errno(folder)):
+        raise OSError(code, os.strerror(code))
+
+
+def _write_errno(folder: Path) -> int:
+    if os.access(folder, os.W_OK | os.X_OK):
+        return 0
+    return errno.EROFS if os.statvfs(folder).f_flag & os.ST_RDONLY else errno.EACCES

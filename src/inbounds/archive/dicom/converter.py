@@ -16,11 +16,16 @@ from inbounds.archive.joining import join_files
 from inbounds.archive.results import Status
 from inbounds.archive.tasks import Run, Task
 from inbounds.image.errors import DecodeError
+from inbounds.image.transcoding.from_part1 import RECODED_COMMENT
 
 _MEMORY_PER_BYTE = 4  # Converting and verifying take up to about this many times the size of the samples.
-_ENCODER_COMMENT = re.compile(
-    rb"\x00\x01(Created by OpenJPEG|OpenJPH|Kakadu-|Kdu-Layer-Info|Creator: JasPer)"
+_ENCODER_SIGNATURES = (
+    rb"Created by:? (GDCM/OpenJPEG|OpenJPEG|Grok|JJ2000) +version",
+    rb"OpenJPH|Kakadu-|Kdu-Layer-Info|Creator: JasPer",
+    rb"Lavc\d|LEAD Technologies Inc\. V|Intel\(R\) (IPP )?JPEG|CREATOR: gd-jpeg",
+    re.escape(RECODED_COMMENT[2:]),
 )
+_ENCODER_COMMENT = re.compile(rb"\x00\x01(%b)" % b"|".join(_ENCODER_SIGNATURES))
 
 
 def dicom_converters(tasks: list[Task], contents: ib.Slices, run: Run) -> Iterator["DicomConverter"]:
@@ -45,8 +50,9 @@ class DicomConverter:
         self.tasks, self._group, self._run, options = tasks, group, run, run.options
         self._plan = plan = _plan_or_error(group, options)
         self.category, self.memory_bytes = "", [len(task.data) for task in tasks]
+        syntax = str(plan.syntax) if isinstance(plan, ConversionPlan) else ""
         for index, task in enumerate(tasks):
-            task.index = index
+            task.index, task.syntax = index, syntax
             if options.is_tree and isinstance(plan, DecodeError) and plan.cause == DICOMDIR:
                 task.outcome = Outcome(Status.SKIPPED, is_deferred=True)
         if isinstance(plan, ConversionPlan):

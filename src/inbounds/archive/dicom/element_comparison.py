@@ -49,13 +49,18 @@ def _elements_match(old: Any, new: Any, tag: Any, icons_match: CompareIcons | No
         is_too_long = after.VR == "UN" and len(value) > MAX_SHORT_LENGTH
         if has_same_bytes and is_little and (before.VR == after.VR or (before.VR is None and is_too_long)):
             return True
+        # A UN value is little-endian in any file (PS3.5 6.2.2), but pydicom reads it in the file's order.
+        if has_same_bytes and before.VR == after.VR == "UN":
+            return True
     try:
         expected = old[tag]
     except Exception:  # pydicom has errors of many classes for an invalid value, which must keep its bytes.
         return has_same_bytes
     actual = new[tag]
     if "SQ" in (expected.VR, actual.VR):
-        if expected.VR != actual.VR or len(expected.value) != len(actual.value):
+        if expected.VR != actual.VR:  # Without a VR, pydicom knows a private sequence only by its items.
+            return all(each.is_undefined_length and each.is_empty for each in (expected, actual))
+        if len(expected.value) != len(actual.value):
             return False
         return all(_items_match(a, b, icons_match) for a, b in zip(expected.value, actual.value, strict=True))
     if isinstance(expected.value, bytes):

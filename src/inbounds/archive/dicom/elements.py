@@ -149,7 +149,9 @@ def _encode_existing(dataset: Any, element: Any, signed: bool) -> bytes:
         return bytes(file.getvalue())
     value = element.value or b""
     value = value if element.is_little_endian else to_little_endian(value, vr)
-    return encode_element(tag, vr, value, element.length == UNDEFINED_LENGTH)
+    # Few VRs allow an undefined length, and with UN it announces a sequence.
+    may_be_delimited = vr in ("OB", "OW") or (vr == "UN" and not value)
+    return encode_element(tag, vr, value, may_be_delimited and element.length == UNDEFINED_LENGTH)
 
 
 def _explicit_vr(element: Any, signed: bool) -> str:

@@ -9,17 +9,20 @@ from pydicom.pixels.decoders.base import DecodeRunner
 
 from inbounds.archive.dicom import tags
 from inbounds.archive.dicom.elements import parse_data_set
+from inbounds.image.codecs.jpeg.image_info import segment_name
 from inbounds.image.containers.dicom.frames import Frame
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import value_of
 from inbounds.image.core.registry import codec_for_format
 from inbounds.image.core.sniff import PADDING
+from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.jpeg_metadata import unusual_segments
 from inbounds.image.transcoding.trailing_data import trailing_data
 
 _OVERLAY_GROUPS = range(0x6000, 0x6100, 2)
 _FUNCTIONAL_GROUPS = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
 _HARMLESS_SEGMENTS = ("COM", b""), ("APP0", b"JFIF"), ("APP14", b"Adobe")
+_LJIF_BYTES = 13
 
 
 def has_codestream(frame: Frame) -> bool:
@@ -146,11 +149,34 @@ def _frame_loss(frame: Frame, size: tuple[int, ...]) -> str | None:
         return f"frame {frame.number} does not have the size that the header gives"
     if len(tail := trailing_data(data).strip(PADDING)) > 1:  # A single byte may be padding of any value.
         return f"{len(tail):,} bytes after the end of frame {frame.number} would be lost"
-    has_metadata = info.icc_profile or info.exif or info.has_palette or info.has_alpha
+    lost = next(_frame_metadata(frame, info, data), None)
+    return lost and f"{lost} inside frame {frame.number} would be lost"
+
+
+def _frame_metadata(frame: Frame, info: ImageInfo, data: bytes) -> Iterator[str]:
+    """Name each thing in a frame that a bare codestream has no place for."""
+    parts = {
+        "the ICC profile": info.icc_profile,
+        "the Exif data": info.exif,
+        "the palette": info.has_palette,
+        "the alpha channel": info.has_alpha,
+    }
+    yield from (name for name, is_present in parts.items() if is_present)
+    is_jpeg = info.format == "jpeg"
     for box in info.boxes:
-        has_metadata = has_metadata or not any(
-            box.type == kind and box.data.startswith(s) for kind, s in _HARMLESS_SEGMENTS
-        )
-    if has_metadata or (info.format == "jpeg" and unusual_segments(data)):
-        return f"the metadata inside frame {frame.number} would be lost"
-    return None
+        is_harmless = any(box.type == kind and box.data.startswith(s) for kind, s in _HARMLESS_SEGMENTS)
+        if not is_harmless and not _is_plain_ljif(box, frame):
+            kind = f"{box.type} segment" if is_jpeg else f"{box.type!r} box"
+            yield f"the {kind} of {len(box.data):,} bytes"
+    for segment in unusual_segments(data) if is_jpeg else ():
+        yield f"an unusual {segment_name(segment[1])} segment"
+
+
+def _is_plain_ljif(box: Box, frame: Frame) -> bool:
+    """Return whether a segment is Pegasus's header of lossless JPEG, and says no more than the data set does.
+
+    Its last byte is 1 for RGB, and 2 for a colour transform that only some decoders undo.
+    """
+    if box.type != "APP0" or not box.data.startswith(b"LJIF") or len(box.data) != _LJIF_BYTES:
+        return False
+    return box.data[-1] == 0 or (box.data[-1] == 1 and frame.pixel_format.photometric == "RGB")

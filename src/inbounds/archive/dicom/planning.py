@@ -92,7 +92,7 @@ def _reason_to_copy(instance: Instance, slides: bool, decompress: bool) -> str |
     if is_dicomdir(instance):
         return DICOMDIR
     if instance.keyword is None:
-        return "DICOM without pixel data"
+        return "DICOM without pixel data" + ", although it describes an image" * instance.expects_pixels
     if instance.syntax in (UNCOMPRESSED if decompress else HTJ2K):
         return _ALREADY_UNCOMPRESSED if decompress else _ALREADY_HTJ2K
     if instance.syntax in LOSSY_JPEG and not decompress:

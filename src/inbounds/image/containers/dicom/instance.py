@@ -7,7 +7,7 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 
 from inbounds.image.containers.dicom.budget import Budget
-from inbounds.image.containers.dicom.elements import PIXEL_KEYWORDS
+from inbounds.image.containers.dicom.elements import PIXEL_KEYWORDS, UNDEFINED_LENGTH
 from inbounds.image.containers.dicom.instances import PIXEL_PATHS, Instances
 from inbounds.image.containers.dicom.parsing import parse
 from inbounds.image.containers.dicom.pixel_format import PixelModule
@@ -22,6 +22,7 @@ from inbounds.image.limits import DEFAULT_LIMITS
 
 _QUERY = Query(PIXEL_PATHS)
 _ONLY = np.zeros(1, np.int64)
+_SEQUENCE_DELIMITERS = b"\xfe\xff\xdd\xe0\0\0\0\0", b"\xff\xfe\xe0\xdd\0\0\0\0"  # In each byte order.
 
 
 class Instance:
@@ -48,9 +49,23 @@ class Instance:
             raise parsed.damage
         instance = cls(parsed.dataset, name)
         instance.dropped = parsed.dropped
-        if instance.keyword is None and len(instance._batch.expecting_pixels(_ONLY)):
+        if instance.keyword is None and instance.expects_pixels and not instance._ends_with_element(data):
             raise instance._batch.missing_pixels(0)
         return instance
+
+    @property
+    def expects_pixels(self) -> bool:
+        """Whether its elements show that it is an image, with pixel data of its own."""
+        return bool(len(self._batch.expecting_pixels(_ONLY)))
+
+    def _ends_with_element(self, data: bytes) -> bool:
+        """Whether the file ends where its last element does. pydicom ignores a part of one more header."""
+        if self.syntax == uid.DeflatedExplicitVRLittleEndian:  # Inflating finds any cut.
+            return True
+        last = self.dataset.get_item(list(self.dataset.keys())[-1], keep_deferred=True)
+        if last.is_raw and last.length != UNDEFINED_LENGTH:
+            return bool(last.value_tell + last.length == len(data))
+        return bytes(data[-8:]) in _SEQUENCE_DELIMITERS
 
     def error(self, kind: Kind, cause: str) -> DecodeError:
         return file_error(kind, cause, self.name)
