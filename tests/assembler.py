@@ -9,6 +9,7 @@ import subprocess
 from gpus import TURING, shared_bytes
 
 import inbounds as ib
+from inbounds.checks.f64_usage import f64_lines
 
 HOST_KERNELS = tuple(
     f"inbounds.{pattern}"
@@ -92,6 +93,9 @@ class Assembler:
                 # The codecs are the same for every GPU, so they are held to the smallest.
                 needed = shared_bytes(code, TURING, self)
                 assert needed <= TURING.shared_memory_per_block, f"{name} does not fit Turing"
+                # Most GPUs are slow at f64, and a product of an f32 and an i32 is enough to bring it in.
+                is_codec = name.startswith(("inbounds.image.codecs.", "inbounds.image.pixels."))
+                assert not (is_codec and f64_lines(code.analysed.program)), f"{name} computes in f64"
             else:
                 self.assemble(code.ptx())
 

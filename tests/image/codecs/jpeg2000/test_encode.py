@@ -374,3 +374,14 @@ GREY = np.zeros((300, 300), np.uint8)
 def test_what_cannot_be_encoded_says_why(pixels, options, error, message):
     with pytest.raises(error, match=message):
         image.encode(pixels, **{"format": "htj2k", **options})
+
+
+@pytest.mark.parametrize("levels", [0, 1, 3])
+def test_indices_whose_bits_are_signalling_nans_are_kept(any_config, levels):
+    """At these steps, the LL indices of a dark image pass through -2^22 to -2^23 in fixed point."""
+    pixels = np.random.default_rng(0).integers(5000, 9000, (24, 40), np.uint16)
+    for exponent in range(17, 21):
+        data = image.encode(
+            ib.to_device(pixels, any_config), "htj2k", step=2.0 ** (levels - exponent - 1), levels=levels
+        )
+        assert_close(image.decode(data), pixels, 16)

@@ -70,18 +70,21 @@ class LevelInput:
 
 
 @ib.function
-def even_sign(axis: WaveletAxis) -> ib.i32:
+def even_sign(axis: WaveletAxis, number: ib.Const) -> ib.Number:
     """Return the factor, 1 or -1, by which the even samples of a line are multiplied.
 
     A line of one odd sample must give twice that sample (F.4.8.2), which it does if its neighbours are its
-    own negative.
+    own negative. The factor has the samples' type, since an f32 times an i32 would be an f64.
     """
-    return ib.i32(1 if axis.has(0) else -1)
+    return number(1 if axis.has(0) else -1)
 
 
 @ib.struct
 class Quantiser:
-    """Turns floats into fixed-point indices, whose bits are stored in the same coefficient buffer."""
+    """Turns floats into fixed-point indices, which are stored in the same coefficient buffer.
+
+    They are stored as integers. The bits of some would be signalling NaNs, which a float may not keep.
+    """
 
     factors: tuple[ib.f32, ...]
     """The factor for each orientation, or none at all. LL's is 0 if a further level needs it unquantised."""
@@ -90,11 +93,15 @@ class Quantiser:
     def of(factors: Any, image: ib.i32) -> "Quantiser":
         return Quantiser(() if factors is None else tuple(factors[image, k] for k in range(4)))
 
+    def target(self, coefficients: ib.Array) -> ib.Array:
+        """Return the view of the coefficients in which to store what `applied` gives."""
+        return coefficients.view(ib.i32) if len(self.factors) else coefficients
+
     def applied(self, value: ib.Number, orientation: ib.Const) -> ib.Number:
         if not len(self.factors):
             return value
         factor = self.factors[orientation]
-        return ib.bit_cast(ib.i32(value * factor), ib.f32) if orientation or factor else value
+        return ib.i32(value * factor) if orientation or factor else ib.bit_cast(ib.f32(value), ib.i32)
 
 
 @ib.kernel
@@ -114,8 +121,8 @@ def pixels_to_samples(
     dtype, itemsize = coefficients.dtype, pixels.dtype.itemsize
     strip = strips[ib.block_id()].copy()
     output = outputs[strip.owner].copy()
-    source, plane = output.pixels.of(pixels), output.plane.of(coefficients)
     quantiser = Quantiser.of(factors, output.image)
+    source, plane = output.pixels.of(pixels), output.plane.of(quantiser.target(coefficients))
     for y in range(strip.y, min(strip.y + strip_height, len(plane))):
         row, target = source[y].reshape((output.plane.width, output.channels)), plane[y]
         for x in range(strip.x + ib.thread_id(), min(strip.x + strip_width, len(target)), ib.block_size()):
@@ -143,5 +150,6 @@ def quantise(
     for orientation in ib.unroll(range(4)):
         for y in range(strip.y >> 1, min(strip.y + strip_height >> 1, level.y.pairs)):
             row = bands[orientation * level.pitch + y]
+            target = quantiser.target(row)
             for x in range((strip.x >> 1) + ib.thread_id(), x_end, ib.block_size()):
-                row[x] = quantiser.applied(row[x], orientation)
+                target[x] = quantiser.applied(row[x], orientation)

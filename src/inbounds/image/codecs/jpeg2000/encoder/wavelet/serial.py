@@ -27,7 +27,8 @@ def forward_dwt(
     level = source.levels[0]
     quantiser = Quantiser.of(factors, level.image)
     pairs = min(level.x.pairs - strip.x // 2, STRIP_WIDTH // 2)
-    targets = tuple(each.bands.of(coefficients)[:, strip.x >> 1 :][:, :pairs] for each in source.levels)
+    results = quantiser.target(coefficients)
+    targets = tuple(each.bands.of(results)[:, strip.x >> 1 :][:, :pairs] for each in source.levels)
     count = 2 * pairs + 2 * _MARGIN
     rows, halves = ib.local((2, channels, _LINE), filter.number), ib.local((2, _LINE // 2), filter.number)
     held = ib.local((channels, 2 * filter.stages, _LINE), filter.number)
@@ -40,12 +41,12 @@ def forward_dwt(
             _load(rows[parity, :, :count], source, ib.i32(fed - parity), strip.x - _MARGIN)
         y = fed - 2 * filter.stages
         for c in range(channels):
-            _lift_columns(filter, rows[:, c, :count], held[c, :, :count], even_sign(level.y))
+            _lift_columns(filter, rows[:, c, :count], held[c, :, :count], even_sign(level.y, filter.number))
             if y < strip.y:
                 continue
             bands = targets[c][y >> 1 :]
             for parity in ib.unroll(range(2)):
-                _lift_row(filter, halves[:, : count // 2], rows[parity, c], even_sign(level.x))
+                _lift_row(filter, halves[:, : count // 2], rows[parity, c], even_sign(level.x, filter.number))
                 for band in (2 * parity, 2 * parity + 1):
                     target, line = bands[band * level.pitch], halves[band % 2, _MARGIN // 2 :][:pairs]
                     for i in range(pairs):
@@ -69,7 +70,7 @@ def _load(lines: ib.Array, source: LevelInput, y: ib.i32, first: ib.i32) -> None
 
 
 @ib.function
-def _lift_columns(filter: LiftingFilter, rows: ib.Array, held: ib.Array, sign: ib.i32) -> None:
+def _lift_columns(filter: LiftingFilter, rows: ib.Array, held: ib.Array, sign: ib.Number) -> None:
     """Lift vertically: an even row and the odd row above it become an earlier low-pass and high-pass row."""
     for x in range(rows.shape[1]):
         column = filter.split(
@@ -81,7 +82,7 @@ def _lift_columns(filter: LiftingFilter, rows: ib.Array, held: ib.Array, sign: i
 
 
 @ib.function
-def _lift_row(filter: LiftingFilter, halves: ib.Array, row: ib.Array, sign: ib.i32) -> None:
+def _lift_row(filter: LiftingFilter, halves: ib.Array, row: ib.Array, sign: ib.Number) -> None:
     even, odd = halves[0], halves[1]
     for i in range(len(even)):
         even[i], odd[i] = row[2 * i] * sign, row[2 * i + 1]

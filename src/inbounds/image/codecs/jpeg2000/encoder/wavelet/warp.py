@@ -31,11 +31,11 @@ def forward_dwt(
     strip, filter = strips[index].copy(), LiftingFilter(coefficients.dtype)
     source = LevelInput.of(strip, coefficients, pixels, levels, outputs, channels)
     level = source.levels[0]
-    writers = tuple(RectWriter(coefficients, each.bands) for each in source.levels)
     quantiser = Quantiser.of(factors, level.image)
+    writers = tuple(RectWriter(quantiser.target(coefficients), each.bands) for each in source.levels)
     first = strip.x + _COLUMNS * (ib.i32(ib.lane_id()) - 1)
     places = tuple(level.x.mirrored(first + k) for k in range(_COLUMNS))
-    x_sign, y_sign = even_sign(level.x), even_sign(level.y)
+    x_sign, y_sign = even_sign(level.x, filter.number), even_sign(level.y, filter.number)
     held = ((filter.number(0),) * (2 * filter.stages),) * (_COLUMNS * channels)
 
     for fed in range(*filter.rows_to_feed(strip.y, min(strip.y + STRIP_HEIGHT, level.y.end))):
@@ -67,7 +67,9 @@ def _samples(source: LevelInput, y: ib.i32, places: tuple[ib.i32, ...]) -> tuple
 
 
 @ib.function
-def _lift_row(filter: LiftingFilter, samples: tuple[ib.Number, ...], sign: ib.i32) -> tuple[ib.Number, ...]:
+def _lift_row(
+    filter: LiftingFilter, samples: tuple[ib.Number, ...], sign: ib.Number
+) -> tuple[ib.Number, ...]:
     a, b, c, d = samples[0] * sign, samples[1], samples[2] * sign, samples[3]
     for stage in ib.unroll(reversed(range(filter.stages))):
         b = filter.predict(stage, b, a, c, -1)
