@@ -57,9 +57,13 @@ class _Refused(Exception):
 class NativePeer:
     """Decodes one batch of files, whose pixels have the shapes and types of `originals`, into `outputs`."""
 
-    def __init__(self, files: list[bytes], originals: list[Picture], is_jpeg: bool) -> None:
+    def __init__(
+        self, files: list[bytes], originals: list[Picture], is_jpeg: bool, engines: bool = True
+    ) -> None:
+        """`engines` says whether to try nvJPEG's hardware back end, which refuses progressive files."""
         self._open = _library().open_jpeg if is_jpeg else _library().open_jpeg2000
-        self._settings = JPEG_SETTINGS if is_jpeg else JPEG2000_SETTINGS
+        jpeg_settings = tuple(each for each in JPEG_SETTINGS if engines or each[1] != 3)
+        self._settings = jpeg_settings if is_jpeg else JPEG2000_SETTINGS
         self._usual = (8, 2) if is_jpeg else (16, 4)
         self._files = [np.frombuffer(file, np.uint8) for file in files]
         self._originals = originals

@@ -41,8 +41,18 @@ def large_batch(others: int) -> tuple[list[Picture], list[bytes]]:
 
 def race(make: Any, argument: int) -> dict[str, Any]:
     (originals, files), job = make(argument), images.JOBS["jpeg"]
-    native, peer = NativePeer(files, originals, is_jpeg=True), functools.partial(images.peer, job)
-    peers = {"nvImageCodec": images.best_setting(peer, files), "native": native.best()}
+    is_baseline = all(image.info(file).progression == "baseline" for file in files)
+    native, peer = (
+        NativePeer(files, originals, True, engines=is_baseline),
+        functools.partial(images.peer, job),
+    )
+    peers = {}
+    for name, best in (
+        ("nvImageCodec", functools.partial(images.best_setting, peer, files)),
+        ("native", native.best),
+    ):
+        print(f"timing the peer {name}", flush=True)
+        peers[name] = best()
     results = zip(files, image.decode_batch(files, "cuda"), peer(4, 4)(files), native.outputs, strict=True)
     for file, ours, theirs, natives in results:
         expected = imagecodecs.jpeg8_decode(file)
