@@ -233,10 +233,9 @@ class OutputQueue:
 
 
 def _flush_contents(output: _Output) -> None:
+    """Without this, a power cut could leave a name with half its contents."""
     if output.file:
-        os.fsync(
-            output.file.descriptor
-        )  # Without this, a power cut could leave a name with half its contents.
+        os.fsync(output.file.descriptor)
 
 
 def _sync_names(folder: str, outputs: list[_Output]) -> None:
