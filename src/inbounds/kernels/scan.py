@@ -40,9 +40,8 @@ def scan_by_tiles(
     out: ib.Array, values: ib.Array, info: ib.ArrayInfo, dtype: Any, exclusive: bool, workspace: Workspace
 ) -> None:
     """Scans in one pass with decoupled look-back, and so reads the values only once."""
-    run = (
-        BYTES_PER_THREAD // dtype.itemsize - 1 | 1
-    )  # An odd length spreads the threads' runs over the banks.
+    # An odd length spreads the threads' runs over the banks.
+    run = BYTES_PER_THREAD // dtype.itemsize - 1 | 1
     tiles = -(-info.shape[0] // (THREADS * run))
     state = workspace.empty("sums", 1 + tiles * dtype.itemsize // 4, np.uint64, info.device)
     clear(state, stream_of=out)

@@ -85,9 +85,8 @@ class Jpeg2000Decoder(Decoder):
     def coding_keys(self) -> list[ib.Array]:
         infos = self.header_infos
         coded = [infos["coded"][name] for name in ("channels", "bits", "signed")]
-        boxes = (infos["container"]["brand"] != 0) * np.arange(
-            1, len(infos) + 1
-        )  # No column has all they say.
+        # No column has all they say.
+        boxes = (infos["container"]["brand"] != 0) * np.arange(1, len(infos) + 1)
         return [*coded, infos["evidence"], infos["reversible"], infos["is_ht"], boxes]
 
     def may_be_cmyk(self) -> ib.Array:

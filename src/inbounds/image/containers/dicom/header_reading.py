@@ -20,9 +20,8 @@ from inbounds.image.core.sniff import HEAD_SIZE, FileType, file_type
 from inbounds.image.errors import DecodeError
 from inbounds.image.io.source import take
 
-_HEAD_BYTES = (
-    1 << 14
-)  # Most headers are shorter. Of the other files, twice as much is read until it suffices.
+# Most headers are shorter. Of the other files, twice as much is read until it suffices.
+_HEAD_BYTES = 1 << 14
 _BATCH_BYTES = 1 << 24
 
 

@@ -39,9 +39,8 @@ class Headers:
     def __init__(self, query: Query, layouts: NDArray[Any], parts: Sequence[Values]) -> None:
         self.query, self.layouts = query, layouts
         """`layouts` has a `FileLayout` for each file."""
-        sentinels = np.array(
-            [(0, 0, 0, 0, -1), (0, 0, 0, 0, 0)], Match.dtype
-        )  # These are UNKNOWN and ABSENT.
+        # These are UNKNOWN and ABSENT.
+        sentinels = np.array([(0, 0, 0, 0, -1), (0, 0, 0, 0, 0)], Match.dtype)
         parts = [*parts, Values(sentinels, np.full(1, np.nan), np.zeros(_COMPARED_BYTES, np.uint8))]
         # Joining records as bytes is quicker: NumPy copies them field by field.
         matches = np.concatenate([each.matches.view(np.uint8) for each in parts]).view(Match.dtype)
