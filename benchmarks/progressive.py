@@ -42,27 +42,20 @@ def large_batch(others: int) -> tuple[list[Picture], list[bytes]]:
 def race(make: Any, argument: int) -> dict[str, Any]:
     (originals, files), job = make(argument), images.JOBS["jpeg"]
     is_baseline = all(image.info(file).progression == "baseline" for file in files)
-    native, peer = (
-        NativePeer(files, originals, True, engines=is_baseline),
-        functools.partial(images.peer, job),
-    )
-    peers = {}
-    for name, best in (
-        ("nvImageCodec", functools.partial(images.best_setting, peer, files)),
-        ("native", native.best),
-    ):
-        print(f"timing the peer {name}", flush=True)
-        peers[name] = best()
+    native = NativePeer(files, originals, is_jpeg=True, engines=is_baseline)
+    peer = functools.partial(images.peer, job)
+    print("timing nvImageCodec", flush=True)
+    peers = {"nvImageCodec": images.best_setting(peer, files)}
+    print("timing the native peer", flush=True)
+    peers["native"] = native.best()
     results = zip(files, image.decode_batch(files, "cuda"), peer(4, 4)(files), native.outputs, strict=True)
     for file, ours, theirs, natives in results:
         expected = imagecodecs.jpeg8_decode(file)
         assert np.array_equal(ours.numpy(), expected), "libjpeg disagrees"
         for pixels in np.array(theirs.cpu()), natives.numpy():
             assert np.abs(expected - pixels.astype(np.int16)).mean() < 3, "the decoders disagree"
-    ours, (fastest, setting) = (
-        median_seconds(lambda: image.decode_batch(files, "cuda"), 21, 3),
-        min(peers.values()),
-    )
+    ours = median_seconds(lambda: image.decode_batch(files, "cuda"), runs=21, warm_up=3)
+    fastest, setting = min(peers.values())
     times = {f"{name} ms": 1e3 * seconds for name, (seconds, _) in peers.items()}
     return {"ours ms": 1e3 * ours, **times, "peer's setting": setting, "ratio": fastest / ours}
 

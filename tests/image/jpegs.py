@@ -8,10 +8,11 @@ from unittest import mock
 import imagecodecs
 import numpy as np
 from image.editing import segment
-from image.samples import picture
+from image.samples import assert_close, picture
 from PIL import Image
 from scipy.fft import dctn
 
+from inbounds import image
 from inbounds.image.codecs.jpeg import waves
 
 SOI, EOI = b"\xff\xd8", b"\xff\xd9"
@@ -34,6 +35,12 @@ def libjpeg(data, reduce=0, **options):
         opened.draft(None, (opened.width >> reduce, opened.height >> reduce))
         assert opened.decoderconfig[0] == 1 << reduce
         return np.asarray(opened)
+
+
+def assert_as_libjpeg(files, device, reduce=0):
+    decoded = image.decode_batch(files, device, reduce=reduce)
+    for index, (pixels, data) in enumerate(zip(decoded, files, strict=True)):
+        assert_close(pixels, libjpeg(data, reduce), note=f"file {index}")
 
 
 def locating(on_host):

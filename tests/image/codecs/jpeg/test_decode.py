@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from image import jpegs
 from image.editing import color_box, wrapped
-from image.jpegs import APP0, COM, DHT, DQT, Writer, adobe, libjpeg, pillow
+from image.jpegs import APP0, COM, DHT, DQT, Writer, adobe, assert_as_libjpeg, libjpeg, pillow
 from image.peers import htj2k, opj_compress, part1
 from image.samples import assert_close, assert_planes, host, picture
 
@@ -27,12 +27,6 @@ ODD_FACTORS = (
     [(3, 2), (1, 1), (1, 2)],
     [(1, 4), (1, 2), (1, 1)],
 )
-
-
-def assert_as_libjpeg(files, device, reduce=0):
-    decoded = image.decode_batch(files, device, reduce=reduce)
-    for index, (pixels, data) in enumerate(zip(decoded, files, strict=True)):
-        assert_close(pixels, libjpeg(data, reduce), note=f"file {index}")
 
 
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0", "grey"])

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from image import jpegs
-from image.jpegs import libjpeg, pillow
+from image.jpegs import assert_as_libjpeg, libjpeg, pillow
 from image.samples import assert_close, host, picture
 
 import inbounds as ib
@@ -35,11 +35,6 @@ def gpu_config(request, monkeypatch):
 def device(request, gpu_config):
     with jpegs.locating(on_host=request.param == "on the host"):
         yield gpu_config
-
-
-def assert_as_libjpeg(files, device, reduce=0):
-    for index, pixels in enumerate(image.decode_batch(files, device, reduce=reduce)):
-        assert_close(pixels, libjpeg(files[index], reduce), note=f"file {index}")
 
 
 def on_host(files, device):

@@ -208,7 +208,7 @@ class JpegChunk(Chunk):
         return pixels, self.starts[:, Section.PIXEL_BYTES]
 
     def _decode_progressive(self, buffers: JpegBuffers) -> None:
-        config, is_parallel = self.config, self.config.subsequence_bytes > 0
+        config, is_parallel = self.config, isinstance(self.config, JpegParallelConfig)
         if self.variants & descriptors.LOCATED_ON_HOST:
             assert isinstance(config, JpegParallelConfig)
             config.decode_located(

@@ -16,7 +16,7 @@ from inbounds.image.codecs.jpeg.descriptors import (
 from inbounds.image.codecs.jpeg.headers.layout import JpegChunkTables
 from inbounds.image.codecs.jpeg.headers.parser import HeaderInfo, parse_jpeg_headers
 from inbounds.image.codecs.jpeg.image_info import components_in, describe
-from inbounds.image.codecs.jpeg.launch_config import config_for
+from inbounds.image.codecs.jpeg.launch_config import JpegParallelConfig, config_for
 from inbounds.image.codecs.jpeg.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.options import as_record
@@ -39,9 +39,15 @@ class JpegDecoder(Decoder):
         tables = job.spec.options.get("tables") or b""
         self._tables: list[bytes] = tables if type(tables) is list else [tables]
         super().__init__(codec, job, members)
+        if isinstance(config, JpegParallelConfig):
+            self._share_with_host(config)
+
+    def _share_with_host(self, config: JpegParallelConfig) -> None:
+        """Mark the sound progressive files whose blocks the host will locate."""
         variants = self.header_infos["variants"]
         (progressive,) = (variants & PROGRESSIVE).nonzero()
-        if len(progressive := progressive[job.error_codes[progressive] == 0]):
+        if len(progressive):
+            progressive = progressive[self.job.error_codes[progressive] == 0]
             sizes = self.section_sizes[progressive, Section.BYTES]
             chosen = config.locates_on_host(self.header_infos["serial_bytes"][progressive], sizes)
             variants[progressive[chosen]] |= LOCATED_ON_HOST

@@ -51,10 +51,6 @@ class JpegLaunchConfig(ABC):
         return np.array([fields], WorkSizes.dtype)
 
     @abstractmethod
-    def locates_on_host(self, serial_bytes: ib.Array, sizes: ib.Array) -> ib.Array:
-        """Return the indices of the progressive files whose blocks the host locates for the device."""
-
-    @abstractmethod
     def decode_sequential(self, buffers: JpegBuffers) -> None:
         """Decode sequential scans into the sample planes."""
 
@@ -89,9 +85,6 @@ class JpegSerialConfig(JpegLaunchConfig):
     lanes = prediction_threads = output_threads = 1
     chunk_bytes = chunk_scratch = CPU_CHUNK
     chunks_in_flight = 1
-
-    def locates_on_host(self, serial_bytes: ib.Array, sizes: ib.Array) -> ib.Array:
-        return np.empty(0, np.int64)
 
     def decode_sequential(self, buffers: JpegBuffers) -> None:
         coefficients = buffers.new_coefficients()
@@ -144,6 +137,7 @@ class JpegParallelConfig(JpegLaunchConfig):
     chunks_in_flight = 3
 
     def locates_on_host(self, serial_bytes: ib.Array, sizes: ib.Array) -> ib.Array:
+        """Return the indices of the progressive files whose blocks the host locates for the device."""
         return choose_for_host(serial_bytes, sizes, self.chunk_bytes * self.chunks_in_flight)
 
     def decode_sequential(self, buffers: JpegBuffers) -> None:
@@ -153,10 +147,8 @@ class JpegParallelConfig(JpegLaunchConfig):
         self._decode_blocks(buffers, located, idct_kernels.decode_and_idct_blocks)
 
     def decode_progressive(self, buffers: JpegBuffers, waves: Waves) -> None:
-        located, masks = (
-            LocatedBlocks(buffers.new_differences(), buffers.new_positions()),
-            buffers.new_masks(),
-        )
+        located = LocatedBlocks(buffers.new_differences(), buffers.new_positions())
+        masks = buffers.new_masks()
         scans = buffers.lookback, buffers.coded, buffers.subsequences, buffers.groups
         with ib.span("Huffman"):
             for groups in buffers.group_launches(self.max_chained_groups // 4):
