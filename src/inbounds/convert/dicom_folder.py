@@ -6,10 +6,7 @@ from inbounds import image
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.decoding import ReadContext
 from inbounds.image.containers.dicom.folder import lost_slices
-from inbounds.image.containers.dicom.identity import unidentified
-from inbounds.image.containers.dicom.listing import LISTING_PATHS
-from inbounds.image.containers.dicom.query import Query
-from inbounds.image.containers.dicom.study import Study
+from inbounds.image.containers.dicom.listing import find_images, series_among
 from inbounds.image.limits import DEFAULT_LIMITS
 
 
@@ -18,15 +15,17 @@ def survey_folder(path: Path) -> tuple[list[image.Series], list[Exception]]:
     try:
         found = image.list_series(path)
     except (image.DecodeError, OSError) as first:  # Only a folder that has a bad file is read again.
+        found, bad = _list_partially(path)
         errors: dict[str, Exception] = {str(first.filename): first}
-        errors |= {str(each.filename): each for each in _bad_files(path)}
-        return image.list_series(path, partial=True), [errors[name] for name in sorted(errors)]
+        errors |= {str(each.filename): each for each in bad}
+        return found, [errors[name] for name in sorted(errors)]
     return found, [] if found else [image.DecodeError("request", "the folder holds no DICOM image", None)]
 
 
-def _bad_files(path: Path) -> list[image.DecodeError]:
+def _list_partially(path: Path) -> tuple[list[image.Series], list[image.DecodeError]]:
+    """What `list_series` gives with `partial`, and the errors of the files that it passes over."""
     context = ReadContext(Budget(DEFAULT_LIMITS), partial=True)
-    study = Study([path], Query(LISTING_PATHS), context, keeps_datasets=False)
-    files = study.images(is_search=True)
+    study, files = find_images(path, context)
+    found = series_among(study, files, context)
     lost = lost_slices(study.beside(study.non_dicom, files), study.names(files), has_gap=False)
-    return [*context.errors, *unidentified(study.instances, files).values(), *lost]
+    return found, [*context.errors, *lost]

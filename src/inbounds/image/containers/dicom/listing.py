@@ -34,8 +34,18 @@ _QUERY = Query(LISTING_PATHS)
 def list_series(paths: Any, partial: bool, limits: Limits) -> list[Series]:
     """Implement `image.list_series`, which documents the arguments."""
     context = ReadContext(Budget(limits), bool(partial))
+    return series_among(*find_images(paths, context), context)
+
+
+def find_images(paths: Any, context: ReadContext) -> tuple[Study, Indices]:
+    """Read the headers that a listing needs. Gives the study, and those of its files that are images."""
     study = Study(as_items(paths), _QUERY, context, keeps_datasets=False)
-    instances, files = study.instances, study.images(is_search=True)
+    return study, study.images(is_search=True)
+
+
+def series_among(study: Study, files: Indices, context: ReadContext) -> list[Series]:
+    """List the volumes among what `find_images` gave for the same context."""
+    instances = study.instances
     context.tolerate_all(errors := unidentified(instances, files))
     if not len(files := np.setdiff1d(files, list(errors)) if errors else files):
         return []
@@ -44,10 +54,10 @@ def list_series(paths: Any, partial: bool, limits: Limits) -> list[Series]:
     if len(copies := find_copies(instances, files, labels[files])[0]):
         files = np.setdiff1d(files, copies)
     counts = _counts(instances, files)
-    check_frames(limits, int(counts.sum()), None, are_decoded=False)
+    check_frames(context.budget.limits, int(counts.sum()), None, are_decoded=False)
     stack = stack_of(instances, counts, files)
     series = [at for _, at in groups_of(labels[stack.files])]
-    if study.non_dicom and not partial:
+    if study.non_dicom and not context.partial:
         _check_lost_slices(study, stack, series)
     volumes, _ = split_volumes(stack, series, by_layout=True)
 
