@@ -190,10 +190,8 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
         frame, tifffile = self._frame(self.row_of(index)), load("tifffile")
         image, level, samples = frame.image, frame.image.levels[0], frame.image.samples
         bits, kind = min(samples.bits, 8 * samples.dtype.itemsize), samples.dtype.kind
-        component, coded = (
-            ComponentInfo(level.width, level.height, bits, kind in "if", (1, 1)),
-            self._coding(frame),
-        )
+        component = ComponentInfo(level.width, level.height, bits, kind in "if", (1, 1))
+        coded = self._coding(frame)
         is_ycbcr = (
             coded.is_ycbcr(samples.label) if coded and not samples.is_planar else samples.photometric == YCBCR
         )

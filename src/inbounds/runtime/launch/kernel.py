@@ -276,9 +276,8 @@ class Launch:
             arguments.verify_partitions()
         aliased = _is_aliased(arguments, analysed)
         failed = analysed.failed_tests(arguments.words, self._domain)
-        if (
-            0 in self._domain
-        ):  # The launch runs nothing, so it should not use up one of the kernel's variants.
+        # An empty launch runs nothing, so it should not use up one of the kernel's variants.
+        if 0 in self._domain:
             failed = frozenset()
         variant = Variant(device, aliased, settings.reverse_threads and device.features.host_memory, failed)
         return analysed.specialisation(variant), failed
