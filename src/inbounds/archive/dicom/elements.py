@@ -22,7 +22,7 @@ from inbounds.archive.dicom import tags
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.elements import ITEM, UNDEFINED_LENGTH
 from inbounds.image.containers.dicom.parsing import parse, value_of
-from inbounds.image.core.sniff import FileType
+from inbounds.image.core.sniff import DICOM_PREFIX, DICOM_PREFIX_AT, FileType
 from inbounds.image.io.source import MemorySource
 from inbounds.image.limits import DEFAULT_LIMITS
 
@@ -31,7 +31,7 @@ Elements: TypeAlias = dict[int, bytes]
 
 IMPLEMENTATION_UID = "2.25.105386521947203648152964437518320671493"
 DELIMITER = b"\xfe\xff\xdd\xe0\0\0\0\0"
-PREAMBLE_SIZE, MAX_SHORT_LENGTH = 128, 0xFFFF
+PREAMBLE_SIZE, MAX_SHORT_LENGTH = DICOM_PREFIX_AT, 0xFFFF
 
 _TIFF_HEADER = re.compile(FileType.TIFF.pattern)
 _COMPRESSED_PIXELS = re.compile(rb"\xe0\x7f\x10\0(....)?\xff{4}", re.DOTALL)
@@ -51,7 +51,7 @@ def encode_file_header(preamble: bytes | None, meta: Elements, syntax: str) -> b
     """Return the preamble and the file meta information, which names the program that last wrote the file."""
     group = join_elements(meta | _writer_elements(syntax))
     length = encode_element(tags.META_LENGTH, "UL", struct.pack("<I", len(group)))
-    return b"".join((output_preamble(preamble), b"DICM", length, group))
+    return b"".join((output_preamble(preamble), DICOM_PREFIX, length, group))
 
 
 @functools.cache

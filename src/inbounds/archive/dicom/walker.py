@@ -14,7 +14,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 import inbounds as ib
 from inbounds.archive.dicom import tags
-from inbounds.archive.dicom.elements import MAX_SHORT_LENGTH, PREAMBLE_SIZE, choose_vr
+from inbounds.archive.dicom.elements import MAX_SHORT_LENGTH, choose_vr
 from inbounds.image.containers.dicom.elements import (
     IMPLICIT,
     ITEM_DELIMITER,
@@ -30,10 +30,11 @@ from inbounds.image.containers.dicom.elements import (
     vr_code,
 )
 from inbounds.image.core.record import Record
+from inbounds.image.core.sniff import DICOM_PREFIX, DICOM_PREFIX_AT
 
 MAX_DEPTH = 32  # Each sequence takes two levels: itself and its item.
 
-_PREFIX, _PREFIX_END = int.from_bytes(b"DICM"), PREAMBLE_SIZE + 4
+_PREFIX, _PREFIX_END = int.from_bytes(DICOM_PREFIX), DICOM_PREFIX_AT + len(DICOM_PREFIX)
 _LO, _PRIVATE_CREATORS = vr_code("LO"), (0x10, 0xFF)
 _LONG_VRS = tuple(sorted(vr_code(each) for each in EXPLICIT_VR_LENGTH_32))
 _TAG, _MASK, _FIRST_VR = range(3)  # The columns of the dictionary.
@@ -201,7 +202,7 @@ class ElementWalker:
 
 @ib.function
 def has_prefix(data: ib.Array) -> bool:
-    return len(data) >= _PREFIX_END and read_unsigned(data, PREAMBLE_SIZE, 4, True) == _PREFIX
+    return len(data) >= _PREFIX_END and read_unsigned(data, DICOM_PREFIX_AT, 4, True) == _PREFIX
 
 
 @ib.function
