@@ -90,19 +90,19 @@ def gpu_backends(nv: Any) -> list[Any]:
 
 
 @functools.cache
-def _decoder(threads: int, streams: int) -> Any:
+def _decoder(threads: int, streams: int, host_huffman: bool) -> Any:
     from nvidia import nvimgcodec as nv
 
-    options = f":num_cuda_streams={streams}"
+    options = f":num_cuda_streams={streams}" + f" :hybrid_huffman_threshold={1 << 40}" * host_huffman
     return nv.Decoder(max_num_cpu_threads=threads, backends=gpu_backends(nv), options=options)
 
 
-def peer(job: Job, threads: int, streams: int) -> Callable[[list[bytes]], Any]:
+def peer(job: Job, threads: int, streams: int, host_huffman: bool = False) -> Callable[[list[bytes]], Any]:
     from nvidia import nvimgcodec as nv
 
     colours = nv.ColorSpec.SRGB if job.is_jpeg else nv.ColorSpec.UNCHANGED
     parameters = nv.DecodeParams(allow_any_depth=True, color_spec=colours)
-    return functools.partial(_decoder(threads, streams).decode, params=parameters)
+    return functools.partial(_decoder(threads, streams, host_huffman).decode, params=parameters)
 
 
 def compare(job: Job, workload: str, files: list[bytes], native_outputs: list[Any]) -> None:

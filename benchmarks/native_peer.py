@@ -24,8 +24,9 @@ Setting = tuple[int, int]
 
 JPEG2000_SETTINGS = ((4, 8), (8, 2), (8, 8), (16, 2), (16, 4), (16, 8))
 """The threads, and the CUDA streams of each."""
-JPEG_SETTINGS = tuple(itertools.product((1, 4, 8, 16), (2, 3)))
-"""The threads, and nvJPEG's back end: 2 decodes on the GPU's cores, and 3 on its JPEG engines."""
+JPEG_THREADS = (1, 4, 8, 16)
+HOST_HUFFMAN, GPU_HUFFMAN, ENGINES = 1, 2, 3
+"""nvJPEG's back ends, by where they decode the entropy-coded data. The engines refuse progressive files."""
 _LONG_BATCH, _SLOW_SECONDS = 128, 0.05
 
 
@@ -58,13 +59,16 @@ class NativePeer:
     """Decodes one batch of files, whose pixels have the shapes and types of `originals`, into `outputs`."""
 
     def __init__(
-        self, files: list[bytes], originals: list[Picture], is_jpeg: bool, engines: bool = True
+        self,
+        files: list[bytes],
+        originals: list[Picture],
+        is_jpeg: bool,
+        backends: tuple[int, ...] = (GPU_HUFFMAN, ENGINES),
     ) -> None:
-        """`engines` says whether to try nvJPEG's hardware back end, which refuses progressive files."""
         self._open = _library().open_jpeg if is_jpeg else _library().open_jpeg2000
-        jpeg_settings = tuple(each for each in JPEG_SETTINGS if engines or each[1] != 3)
+        jpeg_settings = tuple(itertools.product(JPEG_THREADS, backends))
         self._settings = jpeg_settings if is_jpeg else JPEG2000_SETTINGS
-        self._usual = (8, 2) if is_jpeg else (16, 4)
+        self._usual = (8, backends[0]) if is_jpeg else (16, 4)
         self._files = [np.frombuffer(file, np.uint8) for file in files]
         self._originals = originals
         self._allocate()

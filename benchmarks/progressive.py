@@ -9,7 +9,7 @@ import imagecodecs
 import images
 import numpy as np
 from measure import command_line, median_seconds, report_each
-from native_peer import NativePeer
+from native_peer import ENGINES, GPU_HUFFMAN, HOST_HUFFMAN, NativePeer
 from pictures import Picture, make_picture, pictures
 from PIL import Image
 
@@ -39,14 +39,11 @@ def large_batch(others: int) -> tuple[list[Picture], list[bytes]]:
     return [*originals, large], [*files, encode(large, progressive=True)]
 
 
-def race(make: Any, argument: int) -> dict[str, Any]:
+def race(make: Any, argument: int, backends: tuple[int, ...]) -> dict[str, Any]:
     (originals, files), job = make(argument), images.JOBS["jpeg"]
-    is_baseline = all(image.info(file).progression == "baseline" for file in files)
-    native = NativePeer(files, originals, is_jpeg=True, engines=is_baseline)
-    peer = functools.partial(images.peer, job)
-    print("timing nvImageCodec", flush=True)
+    native = NativePeer(files, originals, is_jpeg=True, backends=backends)
+    peer = functools.partial(images.peer, job, host_huffman=GPU_HUFFMAN not in backends)
     peers = {"nvImageCodec": images.best_setting(peer, files)}
-    print("timing the native peer", flush=True)
     peers["native"] = native.best()
     results = zip(files, image.decode_batch(files, "cuda"), peer(4, 4)(files), native.outputs, strict=True)
     for file, ours, theirs, natives in results:
@@ -62,11 +59,12 @@ def race(make: Any, argument: int) -> dict[str, Any]:
 
 def main() -> None:
     rows = {
-        "web, none progressive": (web_batch, 0),
-        "web, 1 in 16 progressive": (web_batch, 16),
-        "web, all progressive": (web_batch, 1),
-        "12 Mpixel progressive, alone": (large_batch, 0),
-        "12 Mpixel progressive, in a batch": (large_batch, 255),
+        "web, none progressive": (web_batch, 0, (GPU_HUFFMAN, ENGINES)),
+        "web, 1 in 16 progressive": (web_batch, 16, (GPU_HUFFMAN, HOST_HUFFMAN)),
+        "web, all progressive": (web_batch, 1, (GPU_HUFFMAN, HOST_HUFFMAN)),
+        # NVIDIA's Huffman decoding on the GPU takes seconds for such a file.
+        "12 Mpixel progressive, alone": (large_batch, 0, (HOST_HUFFMAN,)),
+        "12 Mpixel progressive, in a batch": (large_batch, 255, (HOST_HUFFMAN,)),
     }
     races = {name: functools.partial(race, *row) for name, row in rows.items()}
     report_each(races, command_line(__doc__).parse_args())
