@@ -17,6 +17,8 @@ HOST_KERNELS = tuple(
         "archive.dicom.codestreams.*",
         "archive.dicom.element_kernels.*",
         "archive.joining.*",
+        "compression.deflate.decompressor._read_gzip_sizes",
+        "compression.deflate.serial.*",
         "image.codecs.jpeg.buffers._clear",
         "image.codecs.jpeg.encoder.file_output.*",
         "image.codecs.jpeg.encoder.geometry.*",
@@ -55,6 +57,8 @@ HOST_KERNELS = tuple(
 
 They are the largest ones, and are not assembled. A test that does launch one on a GPU fails.
 """
+_CODECS = "inbounds.image.", "inbounds.compression."
+_WITHOUT_F64 = "inbounds.image.codecs.", "inbounds.image.pixels.", "inbounds.compression."
 
 
 def full_name(function):
@@ -89,12 +93,12 @@ class Assembler:
         for code in pending:
             if not code.analysed.has_ir:  # It came from the cache, and so has been here before.
                 continue
-            if (name := full_name(code.analysed.function.python)).startswith("inbounds.image."):
+            if (name := full_name(code.analysed.function.python)).startswith(_CODECS):
                 # The codecs are the same for every GPU, so they are held to the smallest.
                 needed = shared_bytes(code, TURING, self)
                 assert needed <= TURING.shared_memory_per_block, f"{name} does not fit Turing"
                 # Most GPUs are slow at f64, and a product of an f32 and an i32 is enough to bring it in.
-                is_codec = name.startswith(("inbounds.image.codecs.", "inbounds.image.pixels."))
+                is_codec = name.startswith(_WITHOUT_F64)
                 assert not (is_codec and f64_lines(code.analysed.program)), f"{name} computes in f64"
             else:
                 self.assemble(code.ptx())

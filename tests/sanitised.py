@@ -17,9 +17,11 @@ from image.dicoms import dicom
 from image.samples import picture
 from image.slides import pyramid, subsampled_planes
 from pydicom import uid
+from streams.fuzz import peer_of
 
 import inbounds as ib
-from inbounds import image, kernels
+from inbounds import compression, image, kernels
+from inbounds.compression.decompressor import CODECS
 from inbounds.image.core import registry
 from inbounds.image.core.registry import Codec
 
@@ -95,6 +97,14 @@ def raster_codec(device):
         image.decode_components(data, device)
 
 
+def decompressing(device):
+    for codec in CODECS:
+        streams = peer_of(codec).seeds(codec)[::4]
+        streams += [each[:-9] + b"\xff" * 3 + each[-6:] for each in streams]
+        for sizes in None, 2000:
+            compression.decompress(streams, codec, device, sizes, "return")
+
+
 def encoding(device):
     pictures = [ib.to_device(pixels, device) for pixels in PICTURES]
     for options in {}, {"step": 0.02}, {"psnr": 35}:
@@ -163,6 +173,7 @@ PARTS = {
             conversions,
             containers,
             raster_codec,
+            decompressing,
             encoding,
             recoding,
             library,

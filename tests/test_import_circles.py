@@ -14,7 +14,7 @@ GROUPS = {
     f"{DEVICE}.allocation": f"{DEVICE}.interface",
 }
 # The package names these for type checkers only, and loads them on first use.
-LAZY = {("inbounds", f"inbounds.{name}") for name in ("archive", "image", "kernels")}
+LAZY = {("inbounds", f"inbounds.{name}") for name in ("archive", "compression", "image", "kernels")}
 
 
 def test_modules_can_be_ordered_by_their_imports():

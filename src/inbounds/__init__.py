@@ -93,7 +93,7 @@ from inbounds.support.settings import settings
 from inbounds.support.tracing import span
 
 if _typing.TYPE_CHECKING:
-    from inbounds import archive, image, kernels
+    from inbounds import archive, compression, image, kernels
 
 __version__ = "0.1.0"
 
@@ -178,6 +178,7 @@ __all__ = [
     "cancel_on",
     "clear_cache",
     "clz",
+    "compression",
     "copy",
     "ctz",
     "cuda_available",
@@ -242,7 +243,7 @@ __all__ = [
 
 def __getattr__(name: str) -> _typing.Any:
     """Imports the codecs, the archive or the kernel library when it is first named."""
-    if name in ("archive", "image", "kernels"):
+    if name in ("archive", "compression", "image", "kernels"):
         return _importlib.import_module(f"inbounds.{name}")
     raise AttributeError(f"module 'inbounds' has no attribute {name!r}")
 

@@ -26,7 +26,7 @@ from differential.families import FAMILIES
 from audit import polynomials, rules, views, workloads
 from audit.auditor import audit
 from audit.solver import Verdict
-from inbounds import image, kernels
+from inbounds import compression, image, kernels
 
 PARTS = "rules", "library", "codec", "random"
 _KINDS = {"rule": "rules", "check": "removed checks", "axiom": "axioms", "lemma": "lemmas"}
@@ -86,8 +86,10 @@ def run_part(part, options):
     elif part == "random":
         tasks = random_tasks(range(options.first_seed, options.first_seed + options.programs))
     else:
-        found, package = (workloads.library(), kernels) if part == "library" else (workloads.codec(), image)
-        tasks, missing = kernel_tasks(found), workloads.unreached(package, found)
+        found = workloads.library() if part == "library" else workloads.codec()
+        packages = (kernels,) if part == "library" else (compression, image)
+        tasks = kernel_tasks(found)
+        missing = [name for package in packages for name in workloads.unreached(package, found)]
     _tasks[:] = [task for task in tasks if options.only in task[0]]
     total = Counter()
     with multiprocessing.get_context("fork").Pool(options.jobs) as pool:

@@ -17,10 +17,11 @@ from differential.internals import Prepared
 
 import inbounds as ib
 from inbounds import image, kernels
+from inbounds.batching import features
+from inbounds.batching.features import WIDE_BLOCK_THREADS
 from inbounds.checks.options import KernelOptions
 from inbounds.image.codecs.jpeg.encoder import file_output
 from inbounds.image.codecs.jpeg2000.encoder import block_tasks
-from inbounds.image.core.features import WIDE_BLOCK_THREADS
 from inbounds.kernels import hardware
 from inbounds.runtime.compile import specialisation
 from inbounds.runtime.launch import execution
@@ -93,6 +94,7 @@ def codec():
         for name in "jpeg2000", "jpeg", "jpeg.encoder":
             module = _module(f"image.codecs.{name}.launch_config")
             patch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
+        patch.setattr(features, "runs_warps", lambda device: True)
         _call_codec()
         config = _module("image.codecs.jpeg2000.launch_config").GPU_CONFIG
         data, records = np.zeros(0, np.uint8), np.zeros(0, block_tasks.BlockTask.dtype)

@@ -8,6 +8,7 @@ from gpus import cpu_work_leaves_cuda_alone  # noqa: F401
 from image.corpus import dicom_frames, read_table
 
 import inbounds as ib
+from inbounds.batching import features
 from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
 from inbounds.image.codecs.jpeg.encoder import launch_config as jpeg_encoder_launch_config
 from inbounds.image.codecs.jpeg2000 import launch_config
@@ -19,6 +20,7 @@ def any_config(request, monkeypatch):
     if request.param == "gpu-config-on-cpu":
         for module in (launch_config, jpeg_launch_config, jpeg_encoder_launch_config):
             monkeypatch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
+        monkeypatch.setattr(features, "runs_warps", lambda device: True)
         return "cpu"
     return request.param
 

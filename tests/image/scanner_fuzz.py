@@ -22,6 +22,7 @@ from image.dicoms import item
 from pydicom import uid
 
 import inbounds as ib
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
 from inbounds.image.containers.dicom.display import DISPLAY_PATHS
@@ -30,7 +31,6 @@ from inbounds.image.containers.dicom.query import Query, ValueKind, kind_of, top
 from inbounds.image.containers.dicom.scanner import Status
 from inbounds.image.containers.dicom.series import SERIES_PATHS
 from inbounds.image.containers.dicom.source import Sources
-from inbounds.image.limits import DEFAULT_LIMITS
 
 BATCH = 1000
 QUERY = Query(SERIES_PATHS + DISPLAY_PATHS + top_level(*DICTIONARY))

@@ -9,8 +9,8 @@ from image.samples import picture
 
 import inbounds as ib
 from inbounds import image
+from inbounds.batching import background
 from inbounds.image.codecs.jpeg2000 import launch_config, precompile
-from inbounds.image.core import background
 from inbounds.runtime.launch.kernel import Launch
 
 HOST_KERNELS = "parse_codestream_headers", "plan"

@@ -5,9 +5,9 @@ sample: its difference from the sample to its left.
 """
 
 import inbounds as ib
+from inbounds.batching.error_codes import ErrorCode
 from inbounds.image.codecs.raster import RasterChunk, RasterDecoder
 from inbounds.image.core.byte_reader import ByteReader
-from inbounds.image.core.error_codes import ErrorCode
 from inbounds.image.core.shape import OutputShape
 
 HEADER_BYTES = 9

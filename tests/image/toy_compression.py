@@ -1,8 +1,8 @@
 """A toy TIFF compression. A tile has no header: it is the samples, with every byte inverted."""
 
 import inbounds as ib
+from inbounds.batching.error_codes import ErrorCode
 from inbounds.image.codecs.raster import RasterChunk, RasterDecoder
-from inbounds.image.core.error_codes import ErrorCode
 
 
 class InvertedError(ErrorCode):

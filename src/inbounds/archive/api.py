@@ -18,10 +18,10 @@ from inbounds.archive.output_names import jobs_for_files
 from inbounds.archive.results import ArchiveError, FileResult, Progress, Status, Summary
 from inbounds.archive.stale_outputs import check_stale_outputs
 from inbounds.archive.tree import SourceTree
+from inbounds.batching.background import create_context
 from inbounds.fileio.atomic_write import remove_temporaries
 from inbounds.fileio.errors import UsageError
 from inbounds.fileio.output_paths import make_output_folder
-from inbounds.image.core.background import create_context
 
 StrPath: TypeAlias = str | os.PathLike[str]
 

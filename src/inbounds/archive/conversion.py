@@ -17,9 +17,9 @@ from inbounds.archive.outputs import QUEUED, OutputQueue
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.archive.sources import read_sources
 from inbounds.archive.tasks import Run, Task
-from inbounds.image.core.chunking import split_into_chunks
+from inbounds.batching.chunking import split_into_chunks
+from inbounds.batching.errors import DecodeError
 from inbounds.image.core.sniff import FileType
-from inbounds.image.errors import DecodeError
 
 _MEMORY_PER_GROUP_BYTE = 4  # With this much memory for a batch, a group of uncompressed DICOM files is one.
 

@@ -11,10 +11,10 @@ from inbounds.archive.jobs import Job, Options, Outcome, failure
 from inbounds.archive.outputs import OutputQueue
 from inbounds.archive.results import ArchiveError, Status
 from inbounds.archive.tasks import Run, Task
+from inbounds.batching.errors import DecodeError
 from inbounds.fileio.errors import describe_error
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import transfer_syntax_at
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import read_file
 
 

@@ -7,9 +7,9 @@ from inbounds.archive.jobs import Options
 from inbounds.archive.samples import decoded_sizes
 from inbounds.archive.tasks import Task
 from inbounds.archive.verification import find_differences
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.sniff import FileType
-from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.transcoding.trailing_data import may_be_picture, trailing_data
 
 _MEMORY_PER_BYTE = 8  # A file and its result together take up to about this many times the file's size.

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.features import block_threads
+from inbounds.batching.limits import DEFAULT_LIMITS
+from inbounds.batching.scheduler import own_stream
+from inbounds.batching.staging import Uploader
 from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoder import Chunk
 from inbounds.image.core.decoding import decode_files, decode_images
-from inbounds.image.core.features import block_threads
-from inbounds.image.core.scheduler import own_stream
-from inbounds.image.core.staging import Uploader
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import DEFAULT_LIMITS
 
 _ITEMS_PER_BLOCK, _MAX_BLOCKS_PER_IMAGE = 1 << 15, 1024
 

@@ -11,8 +11,8 @@ from inbounds.archive.outputs import OutputQueue
 from inbounds.archive.results import Status
 from inbounds.archive.sidecars import image_suffixes
 from inbounds.archive.tasks import Task
+from inbounds.batching.features import features_of
 from inbounds.fileio.inputs import read_input
-from inbounds.image.core.features import features_of
 from inbounds.image.core.sniff import FAILED_DOWNLOADS, HEAD_SIZE, FileType, describe_mistake, file_type
 from inbounds.image.io.files import read_error
 

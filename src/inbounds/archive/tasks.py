@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import inbounds as ib
 from inbounds.archive.jobs import GROUP_BYTES, Job, Options, Outcome
-from inbounds.image.core.features import features_of
+from inbounds.batching.features import features_of
 from inbounds.image.core.sniff import FileType
 
 T = TypeVar("T")

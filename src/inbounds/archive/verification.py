@@ -8,14 +8,14 @@ import numpy as np
 import inbounds as ib
 from inbounds.archive.jobs import INCOMPLETE, Options
 from inbounds.archive.samples import compare_decoded, mean_squared_errors
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.fileio.errors import describe_error
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.jp2 import BoxHeader, codestream_extent, top_boxes_of
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.registry import codec_for_format
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.pixels.cmyk import cmyk_polarity
 from inbounds.image.transcoding import jpeg_metadata

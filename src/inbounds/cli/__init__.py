@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 import inbounds as ib
+from inbounds.batching.errors import printable
 from inbounds.cli import cache, decode, doctor, encode, info, transcode
 from inbounds.cli.messages import print_error
 from inbounds.cli.usage import Command, Group
 from inbounds.fileio.errors import UsageError
-from inbounds.image.errors import printable
 
 app = typer.Typer(
     cls=Group,

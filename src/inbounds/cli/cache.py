@@ -5,9 +5,9 @@ import time
 import typer
 
 import inbounds as ib
+from inbounds.batching.errors import printable
 from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.usage import Command, Group
-from inbounds.image.errors import printable
 
 app = typer.Typer(cls=Group, help="Show, empty or fill the cache of compiled kernels.", no_args_is_help=True)
 

@@ -12,11 +12,11 @@ from typing import Annotated, Any
 import typer
 
 import inbounds as ib
+from inbounds.batching.errors import printable
 from inbounds.cli.messages import plural, print_error
 from inbounds.fileio.errors import FILE_ERRORS, describe_error
 from inbounds.fileio.inputs import read_input
 from inbounds.image.core.registry import codec_for_format
-from inbounds.image.errors import printable
 
 _SERIES_FIELDS = "uid", "number", "description", "part", "modality", "shape", "files"
 

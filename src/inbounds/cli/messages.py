@@ -5,9 +5,9 @@ from pathlib import Path
 
 import typer
 
+from inbounds.batching.errors import printable
 from inbounds.convert.results import ConversionResult
 from inbounds.fileio.errors import describe_error
-from inbounds.image.errors import printable
 
 
 def print_error(error: BaseException, path: Path | None = None) -> None:

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from inbounds.archive import FileResult, Progress, Status
 from inbounds.archive.flags import with_flags
+from inbounds.batching.errors import printable
 from inbounds.cli.messages import plural
-from inbounds.image.errors import printable
 
 _SECONDS_PER_LINE = 10
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from inbounds import image
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.decoding import ReadContext
 from inbounds.image.containers.dicom.folder import lost_slices
 from inbounds.image.containers.dicom.listing import find_images, series_among
-from inbounds.image.limits import DEFAULT_LIMITS
 
 
 def survey_folder(path: Path) -> tuple[list[image.Series], list[Exception]]:

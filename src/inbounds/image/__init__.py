@@ -2,10 +2,10 @@
 
 import typing as _typing
 
+from inbounds.batching.errors import DecodeError, EncodeError
+from inbounds.batching.lazy_import import load as _load
+from inbounds.batching.limits import Limits
 from inbounds.image.api import decode, decode_batch, decode_components, decode_tensor, info
-from inbounds.image.core.lazy_import import load as _load
-from inbounds.image.errors import DecodeError, EncodeError
-from inbounds.image.limits import Limits
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
 if _typing.TYPE_CHECKING:

@@ -4,19 +4,21 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import inbounds as ib
+from inbounds.batching import validation
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.features import features_of
+from inbounds.batching.lazy_import import load
+from inbounds.batching.limits import DEFAULT_LIMITS, Limits
+from inbounds.batching.oom import releases_on_oom
+from inbounds.batching.validation import Errors
 from inbounds.image.core import arguments
-from inbounds.image.core.arguments import Color, Errors, Region, Regions, Tables
+from inbounds.image.core.arguments import Color, Region, Regions, Tables
 from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoding import decode_files, decode_images
-from inbounds.image.core.features import features_of
-from inbounds.image.core.lazy_import import load
-from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import AUTO_REDUCE
 from inbounds.image.core.results import DecodedGroups, array_at
 from inbounds.image.core.shape import dtype_of, shape_of
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import Input
-from inbounds.image.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.metadata import ImageInfo
 
 
@@ -123,7 +125,7 @@ def decode_batch(
     `regions` is one region for all files, or one for each, where None is the whole image. So is `tables`.
     `regions` may also be a function that gives them, from an array of each file's (height, width).
     """
-    arguments.one_of("errors", errors, ("raise", "return"))
+    validation.one_of("errors", errors, ("raise", "return"))
     device, files = ib.device(device), arguments.as_list(files, "decode_batch")
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, len(files))
     containers = arguments.as_container_options(frame, stored, rescale, display)
@@ -179,8 +181,8 @@ def decode_tensor(
     to the whole range of an integer `dtype`. With `errors="return"` it returns the tensor, in which a bad
     file is all zeros, and a list with a DecodeError or None for each file.
     """
-    arguments.one_of("errors", errors, ("raise", "return"))
-    arguments.one_of("layout", layout, ("NCHW", "NHWC"))
+    validation.one_of("errors", errors, ("raise", "return"))
+    validation.one_of("layout", layout, ("NCHW", "NHWC"))
     device, files = ib.device(device), arguments.as_list(files, "decode_tensor")
     dtype, size = arguments.as_dtype(dtype), arguments.as_size(size)
     flips = arguments.as_flips(flips, len(files))
@@ -190,7 +192,7 @@ def decode_tensor(
         raise ValueError('reduce="auto" needs a size')
     if dtype is ib.bf16 and out is None and features_of(device).host_memory:
         raise ValueError("NumPy has no bfloat16: pass a torch tensor as out")
-    channels = None if channels is None else arguments.at_least("channels", channels, 1)
+    channels = None if channels is None else validation.at_least("channels", channels, 1)
     levels = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce)
     spec, channels_last = arguments.as_spec(tables, len(files)), layout == "NHWC"
     batch = parse_headers(

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from inbounds.image.core import arguments, registry
+from inbounds.batching import validation
+from inbounds.batching.lazy_import import load
+from inbounds.batching.oom import halve_on_oom, releases_on_oom
+from inbounds.image.core import registry
 from inbounds.image.core.encoder_input import MAX_BITS, ImageGroup, group_images
-from inbounds.image.core.lazy_import import load
-from inbounds.image.core.oom import halve_on_oom, releases_on_oom
 
 
 def encode(pixels: Any, format: str, *, bits: int | None = None, **options: Any) -> bytes:
@@ -30,8 +31,8 @@ def _encode(
     images: Any, format: str, bits: int | None, options: dict[str, Any], numbered: bool
 ) -> list[bytes]:
     encoders = registry.encoders()
-    arguments.one_of("format", format, encoders)
-    if bits is not None and (bits := arguments.at_least("bits", bits, 1)) > MAX_BITS:
+    validation.one_of("format", format, encoders)
+    if bits is not None and (bits := validation.at_least("bits", bits, 1)) > MAX_BITS:
         raise ValueError(f"bits must be at most {MAX_BITS}, not {bits}")
     encoder, files = load(encoders[format])(options), dict[int, bytes]()
 

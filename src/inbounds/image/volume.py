@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.lazy_import import load
+from inbounds.batching.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.core.arguments import Color
-from inbounds.image.core.lazy_import import load
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
 
 @dataclass(frozen=True, eq=False)

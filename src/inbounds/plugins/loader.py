@@ -18,11 +18,12 @@ import torch
 
 import inbounds as ib
 from inbounds import image
+from inbounds.batching import validation
+from inbounds.batching.limits import DEFAULT_LIMITS, MAX_FILE_BYTES
+from inbounds.batching.streams import Streams
 from inbounds.image.core import arguments
 from inbounds.image.core.extras import require
 from inbounds.image.io.inputs import read_inputs
-from inbounds.image.io.source import Streams
-from inbounds.image.limits import DEFAULT_LIMITS, MAX_FILE_BYTES
 
 require("torch", "`inbounds.plugins.torch`")
 
@@ -118,19 +119,19 @@ class ImageLoader:
             raise TypeError(f"crop must be a RandomCrop(), a CenterCrop() or a function, not {crop!r}")
         if not isinstance(dtype, torch.dtype):
             raise TypeError(f"dtype must be one of torch's, not {dtype!r}")
-        arguments.one_of("errors", errors, ("raise", "skip", "replace"))
+        validation.one_of("errors", errors, ("raise", "skip", "replace"))
         self.files, self.sampler, self.device = files, sampler, _as_device(device)
-        self.batch_size = arguments.at_least("batch_size", batch_size, 1)
-        self.seed = arguments.at_least("seed", int(torch.randint(1 << 62, ())) if seed is None else seed, 0)
+        self.batch_size = validation.at_least("batch_size", batch_size, 1)
+        self.seed = validation.at_least("seed", int(torch.randint(1 << 62, ())) if seed is None else seed, 0)
         self.epoch, self.failures = 0, {}
         self._labels = _as_labels(labels, len(files))
         self._shuffle, self._drop_last, self._errors = shuffle, drop_last, errors
         self._crop, self._flip, self._channels_last = crop, flip, channels_last
-        self._readers = arguments.at_least("readers", readers, 1)
-        self._prefetch = arguments.at_least("prefetch", prefetch, 1)
+        self._readers = validation.at_least("readers", readers, 1)
+        self._prefetch = validation.at_least("prefetch", prefetch, 1)
         self._reads_quickly = False
 
-        sides, channels = arguments.as_size(size), arguments.at_least("channels", channels, 1)
+        sides, channels = arguments.as_size(size), validation.at_least("channels", channels, 1)
         if sides is None:
             raise TypeError("size must be a number or (height, width), not None")
         arguments.as_affine(channels, scale, mean, std, arguments.as_dtype(dtype))
@@ -159,7 +160,7 @@ class ImageLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Set the number of the next epoch, to resume training. Otherwise epochs count up from 0."""
-        self.epoch = arguments.at_least("epoch", epoch, 0)
+        self.epoch = validation.at_least("epoch", epoch, 0)
 
     def __len__(self) -> int:
         count = len(self.files if self.sampler is None else self.sampler)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.containers.dicom.frame_batch import codestream_start
 from inbounds.image.containers.dicom.pixel_format import (
     PixelFormat,
@@ -23,7 +24,6 @@ from inbounds.image.containers.dicom.volume_assembly import converted_on_host
 from inbounds.image.core import registry
 from inbounds.image.core.arguments import as_color
 from inbounds.image.core.options import ColorOverride
-from inbounds.image.limits import DEFAULT_LIMITS
 
 __all__ = ["disable", "enable"]
 

@@ -13,11 +13,11 @@ import zarr
 
 import inbounds as ib
 from inbounds import image
+from inbounds.batching import validation
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.codecs.jpeg2000.encoder.options import as_jpeg2000_options
-from inbounds.image.core import arguments
 from inbounds.image.core.encoder_input import MAX_BITS
 from inbounds.image.core.extras import require
-from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.transcoding.from_part1 import with_comments
 from inbounds.plugins.zarr_chunks import image_shape
 from inbounds.plugins.zarr_decoding import ChunkRead, decode_chunks
@@ -56,7 +56,7 @@ def configure(device: str = "cpu", batch_size: int = 256, limits: image.Limits =
     The batch size holds for the arrays that are opened from now on. As a context manager, it puts zarr's
     configuration back at the end.
     """
-    batch_size = arguments.at_least("batch_size", batch_size, 1)
+    batch_size = validation.at_least("batch_size", batch_size, 1)
     if not isinstance(limits, image.Limits):
         raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
     return zarr.config.set(
@@ -84,7 +84,7 @@ class Htj2kCodec(ArrayBytesCodec, _PartialDecode):
         as_jpeg2000_options(
             {name: value for name, value in asdict(self).items() if name != "bits"}, is_ht=True
         )
-        if self.bits is not None and arguments.at_least("bits", self.bits, 1) > MAX_BITS:
+        if self.bits is not None and validation.at_least("bits", self.bits, 1) > MAX_BITS:
             raise ValueError(f"bits must be at most {MAX_BITS}, not {self.bits}")
 
     @property

@@ -13,13 +13,13 @@ from image.toy_codec import ToyDecoder
 
 import inbounds as ib
 from inbounds import image
+from inbounds.batching.lazy_import import load
 from inbounds.cli import main
 from inbounds.image.codecs.raster import RasterChunk, RasterDecoder
 from inbounds.image.core import registry
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.decoding import decode_images
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.lazy_import import load
 from inbounds.image.core.registry import Codec
 from inbounds.image.core.stream_spec import StreamSpec
 

@@ -20,11 +20,11 @@ from inbounds.archive.dicom.values import stored_values
 from inbounds.archive.jobs import INCOMPLETE, Options
 from inbounds.archive.samples import compare_rows
 from inbounds.archive.tasks import Memo
+from inbounds.batching.errors import DecodeError
 from inbounds.fileio.errors import describe_error
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
 from inbounds.image.core.shape import dtype_for
-from inbounds.image.errors import DecodeError
 
 _DECODED_PHOTOMETRIC = {"YBR_RCT": "RGB", "YBR_ICT": "RGB", "YBR_FULL_422": "YBR_FULL"}
 """What each photometric interpretation that describes an encoding becomes when the frame is decoded."""

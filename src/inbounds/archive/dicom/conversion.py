@@ -14,13 +14,13 @@ from inbounds.archive.dicom.losses import pydicom_refusal
 from inbounds.archive.dicom.planning import BITS_HOLD_DATA, ConversionPlan
 from inbounds.archive.dicom.values import stored_values
 from inbounds.archive.joining import join_files
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.scheduler import own_stream
+from inbounds.batching.staging import Uploader
 from inbounds.image.containers.dicom.frame_batch import frame_error
 from inbounds.image.containers.dicom.storage import file_error
-from inbounds.image.core.scheduler import own_stream
 from inbounds.image.core.shape import dtype_for
-from inbounds.image.core.staging import Uploader
 from inbounds.image.encoding import encode_batch
-from inbounds.image.errors import DecodeError
 from inbounds.image.transcoding.api import transcode_batch
 from inbounds.image.transcoding.from_part1 import with_comments
 

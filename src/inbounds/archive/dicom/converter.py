@@ -15,7 +15,7 @@ from inbounds.archive.jobs import Options, Outcome
 from inbounds.archive.joining import join_files
 from inbounds.archive.results import Status
 from inbounds.archive.tasks import Run, Task
-from inbounds.image.errors import DecodeError
+from inbounds.batching.errors import DecodeError
 from inbounds.image.transcoding.from_part1 import RECODED_COMMENT
 
 _MEMORY_PER_BYTE = 4  # Converting and verifying take up to about this many times the size of the samples.

@@ -16,8 +16,8 @@ from inbounds.archive.dicom.walker import (
     start_walk,
     vr_dictionary,
 )
+from inbounds.batching.record import Record
 from inbounds.image.containers.dicom.elements import UNDEFINED_LENGTH, VR, read_unsigned
-from inbounds.image.core.record import Record
 
 _KEY_BYTES = 512
 _PIXEL_TAG_BYTES = tags.PIXEL_DATA >> 16 | (tags.PIXEL_DATA & 0xFFFF) << 16

@@ -19,12 +19,12 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 import inbounds as ib
 from inbounds.archive.dicom import tags
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.elements import ITEM, UNDEFINED_LENGTH
 from inbounds.image.containers.dicom.parsing import parse, value_of
 from inbounds.image.core.sniff import DICOM_PREFIX, DICOM_PREFIX_AT, FileType
 from inbounds.image.io.source import MemorySource
-from inbounds.image.limits import DEFAULT_LIMITS
 
 Elements: TypeAlias = dict[int, bytes]
 """Whole encoded elements by their tags. An entry may also hold a run of elements that no change divides."""

@@ -8,10 +8,10 @@ from inbounds.archive.dicom import tags
 from inbounds.archive.dicom.elements import compressed_icons, pad_to_even
 from inbounds.archive.dicom.stored_image import describe_image, pack_frames
 from inbounds.archive.dicom.values import stored_values
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.containers.dicom.frames import read_all_frames
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.core.shape import dtype_for
-from inbounds.image.limits import DEFAULT_LIMITS
 
 
 def decompress_icons(file: Any, syntax: uid.UID) -> None:

@@ -29,11 +29,11 @@ from inbounds.archive.dicom.elements import (
 from inbounds.archive.dicom.icons import decompress_icons
 from inbounds.archive.dicom.stored_image import StoredImage, describe_image, pack_frames
 from inbounds.archive.tasks import Memo
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.containers.dicom.frames import Frame, read_all_frames
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import as_decode_error
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import DEFAULT_LIMITS
 from inbounds.image.transcoding.trailing_data import end_of_image
 
 T = TypeVar("T")

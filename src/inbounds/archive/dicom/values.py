@@ -8,17 +8,17 @@ import numpy as np
 import inbounds as ib
 from inbounds.archive.dicom.stored_image import FrameFormat, StoredImage
 from inbounds.archive.samples import band_of, grid_for
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import DEFAULT_LIMITS
+from inbounds.batching.oom import releases_on_oom
+from inbounds.batching.record import Record
+from inbounds.batching.scheduler import own_stream
+from inbounds.batching.staging import Uploader
 from inbounds.image.containers.dicom.frame_batch import frame_error
 from inbounds.image.containers.dicom.pixel_format import stored_value
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.decoder import Chunk
 from inbounds.image.core.decoding import decode_files
-from inbounds.image.core.oom import releases_on_oom
-from inbounds.image.core.record import Record
-from inbounds.image.core.scheduler import own_stream
-from inbounds.image.core.staging import Uploader
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import DEFAULT_LIMITS
 
 
 class _Finding(enum.IntEnum):

@@ -15,6 +15,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 import inbounds as ib
 from inbounds.archive.dicom import tags
 from inbounds.archive.dicom.elements import MAX_SHORT_LENGTH, choose_vr
+from inbounds.batching.record import Record
 from inbounds.image.containers.dicom.elements import (
     IMPLICIT,
     ITEM_DELIMITER,
@@ -29,7 +30,6 @@ from inbounds.image.containers.dicom.elements import (
     states_vr,
     vr_code,
 )
-from inbounds.image.core.record import Record
 from inbounds.image.core.sniff import DICOM_PREFIX, DICOM_PREFIX_AT
 
 MAX_DEPTH = 32  # Each sequence takes two levels: itself and its item.

@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.error_codes import ErrorCode
+from inbounds.batching.features import block_threads
+from inbounds.batching.limits import MAX_FILE_BYTES
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import round_up
+from inbounds.batching.staging import staging_buffer
+from inbounds.batching.streams import Streams
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
-from inbounds.image.core.error_codes import CommonError, ErrorCode
-from inbounds.image.core.features import block_threads
-from inbounds.image.core.geometry import Rect, round_up
+from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.geometry import Rect
 from inbounds.image.core.options import ColorOverride, as_record
-from inbounds.image.core.record import Record
 from inbounds.image.core.registry import Codec
 from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_of, wide_itemsize_for
-from inbounds.image.core.staging import staging_buffer
-from inbounds.image.io.source import Streams
 from inbounds.image.io.sparse import SparseFile
-from inbounds.image.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 from inbounds.kernels.concatenate import concatenate_disjoint
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.features import block_threads
+from inbounds.batching.record import Record
+from inbounds.batching.staging import Uploader, staging_buffer
 from inbounds.image.containers.mosaic import Mosaic
-from inbounds.image.core.features import block_threads
-from inbounds.image.core.record import Record
-from inbounds.image.core.staging import Uploader, staging_buffer
 
 _BAND_ROWS, _MAX_BANDS = 32, 1024
 

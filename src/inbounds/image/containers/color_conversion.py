@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.staging import Uploader
+from inbounds.batching.staging import Uploader
 from inbounds.image.pixels.ycbcr import to_rgb
 
 

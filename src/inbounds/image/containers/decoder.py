@@ -9,15 +9,15 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.features import block_threads
+from inbounds.batching.rounding import round_up
+from inbounds.batching.scheduler import own_stream
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.features import block_threads
-from inbounds.image.core.geometry import round_up
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import Codec
-from inbounds.image.core.scheduler import own_stream
 from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import FileChangedError
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.metadata import ComponentInfo, ImageInfo

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.scheduler import own_stream
+from inbounds.batching.staging import Uploader
 from inbounds.image.containers.regions import RegionReader
 from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoder import Chunk
 from inbounds.image.core.decoding import decode_files
-from inbounds.image.core.scheduler import own_stream
-from inbounds.image.core.staging import Uploader
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.files import FileChangedError
 

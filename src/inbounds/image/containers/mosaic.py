@@ -5,9 +5,9 @@ import enum
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.containers.grid import OUTSIDE, TileGrid
 from inbounds.image.core.geometry import Rect
-from inbounds.image.core.record import Record
 
 MAX_COORDINATE = 1 << 40
 

@@ -7,6 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError, Kind
+from inbounds.batching.limits import Limits
+from inbounds.batching.scheduler import own_stream
+from inbounds.batching.staging import Uploader
+from inbounds.batching.streams import take
 from inbounds.image.containers import tile_shapes
 from inbounds.image.containers.assembly import fill_parts, paste_windows
 from inbounds.image.containers.color_conversion import ConversionKind
@@ -19,14 +24,9 @@ from inbounds.image.core.decoder import Chunk
 from inbounds.image.core.decoding import decode_files
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.registry import codec_named
-from inbounds.image.core.scheduler import own_stream
 from inbounds.image.core.shape import dtype_of
-from inbounds.image.core.staging import Uploader
 from inbounds.image.core.stream_spec import StreamSpec
-from inbounds.image.errors import DecodeError, Kind
-from inbounds.image.io.source import take
 from inbounds.image.io.sparse import SparseFile
-from inbounds.image.limits import Limits
 
 SPARE_BYTES = 64 << 20
 """The memory that a call may use besides its pixels, however low the limit is."""

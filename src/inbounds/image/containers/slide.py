@@ -9,6 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching import validation
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import DEFAULT_LIMITS, Limits
+from inbounds.batching.oom import releases_on_oom
+from inbounds.batching.validation import Errors
 from inbounds.image.containers.grid import TileAxis, TileGrid
 from inbounds.image.containers.mosaic import (
     MAX_COORDINATE,
@@ -21,13 +26,10 @@ from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, Region
 from inbounds.image.containers.tiff.image import TiffImage
 from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat
 from inbounds.image.core import arguments
-from inbounds.image.core.arguments import Color, Errors, Region
+from inbounds.image.core.arguments import Color, Region
 from inbounds.image.core.error_codes import CommonError, cause_of
-from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import ColorOverride
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.source import Seekable
-from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
 _BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
 _ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
@@ -74,7 +76,7 @@ class Slide:
         """Take the arguments of `open_tiff`, or in place of a path an image that is already open."""
         if not isinstance(limits, Limits):
             raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
-        series = series if isinstance(series, str) else arguments.at_least("series", series, 0)
+        series = series if isinstance(series, str) else validation.at_least("series", series, 0)
         override = arguments.as_color(color)
         image = path if isinstance(path, TiledImage) else TiffImage(path, series, limits, override, partial)
         self._image, self._limits, self._color, self._partial = image, limits, color, partial
@@ -136,7 +138,7 @@ class Slide:
         DecodeError; with `stack` too, the result is the array and a list with an error or None for each.
         With `partial`, a cut or damaged tile gives what it can, and otherwise counts as left out.
         """
-        arguments.one_of("errors", errors, ("raise", "return"))
+        validation.one_of("errors", errors, ("raise", "return"))
         reader = self._plan(regions, level, device, reduce, page, stack, fill, color, partial)
         mosaic, totals, count = reader.mosaic, reader.mosaic.totals, len(reader.mosaic.regions)
         channels, _ = reader.format.conversion.output(reader.format.channels, reader.dtype)
@@ -293,6 +295,6 @@ def _as_fill(fill: Any, dtype: np.dtype[Any]) -> float:
             raise TypeError(f"fill must be a number, not {fill!r}")
         return float(fill)
     extremes = np.iinfo(dtype)
-    if (value := arguments.at_least("fill", fill, extremes.min)) > extremes.max:
+    if (value := validation.at_least("fill", fill, extremes.min)) > extremes.max:
         raise ValueError(f"fill must be at most {extremes.max}, not {fill}")
     return value

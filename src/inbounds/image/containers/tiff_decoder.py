@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.lazy_import import load
 from inbounds.image.containers.decoder import (
     FILE_ERRORS,
     ContainerChunk,
@@ -21,11 +23,9 @@ from inbounds.image.containers.tiff.photometric import PALETTE, WHITE_IS_ZERO, Y
 from inbounds.image.containers.tiff.pyramids import Series
 from inbounds.image.core.arguments import Color
 from inbounds.image.core.batch import parse_headers
-from inbounds.image.core.lazy_import import load
 from inbounds.image.core.options import AUTO_REDUCE, ColorOverride
 from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.core.shape import dtype_of
-from inbounds.image.errors import DecodeError
 from inbounds.image.exif import exif_with
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.rounding import round_up
 from inbounds.image.containers.mosaic import Mosaic
 from inbounds.image.containers.tiled import TileFormat
-from inbounds.image.core.geometry import round_up
 from inbounds.image.core.shape import OutputShape
 
 _MCU_ROWS = 16  # Some writers code the last strip up to the end of its last row of MCUs.

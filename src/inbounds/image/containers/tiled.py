@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError, Kind
 from inbounds.image.containers.color_conversion import NO_CONVERSION, ColorConversion
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.stream_spec import StreamSpec
-from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.io.source import ByteSource
 
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import ceil_div, ceil_shift
 from inbounds.image.containers.grid import TileGrid
 from inbounds.image.containers.mosaic import Mosaic
-from inbounds.image.core.geometry import Rect, ceil_div, ceil_shift
-from inbounds.image.core.record import Record
+from inbounds.image.core.geometry import Rect
 
 _LARGE_TILE = 1 << 20  # A tile with more pixels than this may have a window for each part.
 # The cost of a window beyond its own area, in pixels. Each code-block that it touches is decoded whole.

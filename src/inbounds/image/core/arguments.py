@@ -1,6 +1,5 @@
 """Checks the options of the public functions, and converts them to the values that kernels take."""
 
-import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
@@ -8,15 +7,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.streams import Streams
+from inbounds.batching.validation import at_least, between, one_of
 from inbounds.image.core.options import ALL_LAYERS, MAX_REDUCE, ColorOverride, ContainerOptions
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
-from inbounds.image.io.source import Streams
 
 Region: TypeAlias = Sequence[int]
 """A region is (y0, x0, y1, x1), in pixels of the image at full size."""
 Regions: TypeAlias = Region | Iterable[Region | None] | Callable[[Any], Any] | None
 """If this is a function, it gets the (height, width) of each file and returns their regions."""
-Errors: TypeAlias = Literal["raise", "return"]
 Color: TypeAlias = Literal["rgb", "ycbcr"] | None
 Tables: TypeAlias = bytes | Iterable[bytes | None] | None
 
@@ -25,27 +24,6 @@ _MAX_FRAME = 1 << 62
 _SINGLE_INPUTS = (bytes, bytearray, memoryview, str, os.PathLike)
 # This has the strides of a full array of regions, so that both use the same compiled kernel.
 _NO_REGIONS = np.zeros((1, 4), np.int64)[:0]
-
-
-def at_least(name: str, value: Any, least: int) -> int:
-    """Return the option `name` as an int, after checking its type and its lower bound."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return operator.index(value)
-
-
-def between(name: str, value: Any, least: int, most: int) -> int:
-    if (number := at_least(name, value, least)) > most:
-        raise ValueError(f"{name} must be at most {most}, not {value}")
-    return number
-
-
-def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
-    if not any(value == choice for choice in choices):
-        listed = " or ".join(f'"{choice}"' if isinstance(choice, str) else str(choice) for choice in choices)
-        raise ValueError(f"{name} must be {listed}, not {value!r}")
 
 
 def as_reduce(reduce: Any) -> int:

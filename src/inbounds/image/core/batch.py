@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.background import create_context
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.lazy_import import load
+from inbounds.batching.limits import MAX_CODE_BLOCKS, Limits
+from inbounds.batching.streams import Streams
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Regions
-from inbounds.image.core.background import create_context
 from inbounds.image.core.decoder import DecodeJob, Decoder
 from inbounds.image.core.error_codes import CommonError, unrecognised_error
 from inbounds.image.core.extras import MissingExtraError
-from inbounds.image.core.lazy_import import load
 from inbounds.image.core.options import ALL_LAYERS, ContainerOptions, DecodeOptions
 from inbounds.image.core.registry import CONTAINERS, Codec, classify, sequential_signatures
 from inbounds.image.core.shape import OutputShape
 from inbounds.image.core.sniff import DICOM_PREFIX, DICOM_PREFIX_AT, HEAD_SIZE, FileType, file_type
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import InputReader
-from inbounds.image.io.source import Streams
-from inbounds.image.limits import MAX_CODE_BLOCKS, Limits
 from inbounds.image.metadata import ImageInfo
 
 _NO_DECODER = -1

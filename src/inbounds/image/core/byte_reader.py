@@ -3,16 +3,10 @@
 from typing import Any
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
 from inbounds.image.core.error_codes import CommonError
 
 _STEPS_PER_UNIT = 64
-
-
-@ib.function
-def big_endian(data: ib.Array, at: int, size: ib.Const) -> int:
-    """Read an unsigned integer of `size` bytes, with one bounds check for them all."""
-    field = data[at : at + size]
-    return sum(tuple(int(field[k]) << 8 * (size - 1 - k) for k in range(size)))
 
 
 @ib.struct

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import Limits
+from inbounds.batching.staging import Uploader
+from inbounds.batching.streams import Streams, take
 from inbounds.image.core.error_codes import CommonError, decode_error
 from inbounds.image.core.options import ContainerOptions, DecodeOptions
 from inbounds.image.core.registry import Codec
-from inbounds.image.core.staging import Uploader
 from inbounds.image.core.stream_spec import StreamSpec
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.inputs import InputFiles
-from inbounds.image.io.source import Streams, take
 from inbounds.image.io.sparse import SparseFile
-from inbounds.image.limits import Limits
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 

@@ -7,13 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.arguments import Errors
+from inbounds.batching.chunking import split_into_chunks
+from inbounds.batching.prefetch import Prefetcher
+from inbounds.batching.scheduler import LAST_WAIT, ChunkTask, Scheduler
+from inbounds.batching.validation import Errors
 from inbounds.image.core.batch import Batch
-from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.decoder import Chunk, Decoder
-from inbounds.image.core.prefetch import Prefetcher
 from inbounds.image.core.results import DecodedImages
-from inbounds.image.core.scheduler import LAST_WAIT, ChunkTask, Scheduler
 from inbounds.image.core.shape import shape_of
 
 Deliver: TypeAlias = Callable[[Chunk, ib.Array, ib.Array], None]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.features import block_threads, features_of
-from inbounds.image.errors import EncodeError
+from inbounds.batching.errors import EncodeError
+from inbounds.batching.features import block_threads, features_of
 
 MAX_BITS = 16
 

@@ -1,37 +1,10 @@
-"""Error codes: kernels report a number for a bad file, and the host turns it into a `DecodeError`."""
+"""The error codes that image codecs share, and the `DecodeError` for a file's code."""
 
-import enum
-import zlib
-from typing import Self
-
+from inbounds.batching.error_codes import ErrorCode, kind_and_cause
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.core import registry
 from inbounds.image.core.sniff import FileType, file_type
-from inbounds.image.errors import DecodeError, Kind
-from inbounds.image.limits import DEFAULT_LIMITS, Limits
-
-_MESSAGES: dict[int, tuple[Kind, str]] = {}
-
-
-class ErrorCode(enum.IntEnum):
-    """The base of each codec's table of errors, whose members are written as `NAME = kind, cause`.
-
-    In braces, a cause may name a field of `Limits`, or `formats`, which lists the registered codecs.
-
-    A member's number is a checksum of its message. So codecs need not agree on numbers, and compiled kernels
-    stay valid in whatever order codecs are imported. The number is positive and fits an `i32`, and 0 means
-    that there is no error.
-    """
-
-    kind: Kind
-    cause: str
-
-    def __new__(cls, kind: Kind, cause: str) -> Self:
-        number = zlib.crc32(f"{kind}: {cause}".encode()) >> 2 | 1 << 30
-        if _MESSAGES.setdefault(number, (kind, cause)) != (kind, cause):
-            raise ValueError(f"{cause!r} has the checksum of {_MESSAGES[number][1]!r}; reword one of them")
-        member = int.__new__(cls, number)
-        member._value_, member.kind, member.cause = number, kind, cause
-        return member
 
 
 class CommonError(ErrorCode):
@@ -93,9 +66,9 @@ def unrecognised_error(head: bytes) -> tuple[CommonError, int]:
     return _OTHER_FILE_TYPES.get(file_type(head), CommonError.UNKNOWN_FORMAT), 0
 
 
-def cause_of(code: int, limits: Limits = DEFAULT_LIMITS, with_containers: bool = False) -> str:
+def cause_of(code: int, limits: Limits = DEFAULT_LIMITS) -> str:
     """Return the message of an error code, with its braces filled in."""
-    return _MESSAGES[code][1].format(formats=registry.list_titles((), with_containers), **vars(limits))
+    return kind_and_cause(code, limits, formats=registry.list_titles())[1]
 
 
 def decode_error(
@@ -106,4 +79,5 @@ def decode_error(
     index: int | None,
     with_containers: bool = False,
 ) -> DecodeError:
-    return DecodeError(_MESSAGES[code][0], cause_of(code, limits, with_containers), offset, filename, index)
+    kind, cause = kind_and_cause(code, limits, formats=registry.list_titles((), with_containers))
+    return DecodeError(kind, cause, offset, filename, index)

@@ -1,22 +1,8 @@
-"""Integer rounding, and rectangles. Equation numbers are those of JPEG 2000's annex B."""
+"""Rectangles. Equation numbers are those of JPEG 2000's annex B."""
 
 import inbounds as ib
-from inbounds.image.core.record import Record
-
-
-@ib.function
-def ceil_div(value: int, divisor: int) -> int:
-    return (value + divisor - 1) // divisor
-
-
-@ib.function
-def ceil_shift(value: int, shift: int) -> int:
-    return -(-value >> shift)
-
-
-@ib.function
-def round_up(value: ib.Number, unit: ib.Const) -> ib.Number:
-    return (value + (unit - 1)) // unit * unit
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import ceil_div, ceil_shift
 
 
 @ib.struct

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.core.photometric import is_ycbcr
-from inbounds.image.core.record import Record
 
 AUTO_REDUCE = -1
 """The value of `DecodeOptions.reduce` for `reduce="auto"`."""

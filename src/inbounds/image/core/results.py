@@ -3,38 +3,20 @@
 import bisect
 import itertools
 import math
-import operator
-from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.results import LazyResults
 from inbounds.image.core.batch import Batch
 from inbounds.image.core.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shape_of
 
 
-class _LazyImages(Sequence[Any]):
-    """A sequence of images, each of which is created when it is asked for."""
-
-    @abstractmethod
-    def image(self, index: int) -> Any: ...
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} decoded images>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (self[:],)  # The gaps in the buffers may hold the pixels of earlier calls.
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return list(map(self.image, range(len(self))[index]))
-        return self.image(range(len(self))[operator.index(index)])
-
-
-class DecodedImages(_LazyImages):
+class DecodedImages(LazyResults):
     """The images of a batch. Each is a view of its chunk's pixel buffer."""
+
+    noun = "decoded images"
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
@@ -48,7 +30,7 @@ class DecodedImages(_LazyImages):
     def __len__(self) -> int:
         return len(self._locations)
 
-    def image(self, index: int) -> Any:
+    def result(self, index: int) -> Any:
         if self._batch.error_codes[index]:
             return self._batch.job.error(index)
         shape, (buffer, start) = self._batch.shapes[index], self._locations[index].tolist()
@@ -65,8 +47,10 @@ class DecodedImages(_LazyImages):
         return planes
 
 
-class DecodedGroups(_LazyImages):
+class DecodedGroups(LazyResults):
     """The images of all the groups of a call."""
+
+    noun = DecodedImages.noun
 
     def __init__(self, groups: list[DecodedImages]) -> None:
         self._groups, self._firsts = groups, list(itertools.accumulate(map(len, groups), initial=0))
@@ -74,9 +58,9 @@ class DecodedGroups(_LazyImages):
     def __len__(self) -> int:
         return self._firsts[-1]
 
-    def image(self, index: int) -> Any:
+    def result(self, index: int) -> Any:
         number = bisect.bisect(self._firsts, index) - 1
-        return self._groups[number].image(index - self._firsts[number])
+        return self._groups[number].result(index - self._firsts[number])
 
 
 def array_at(buffer: ib.Array, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.record import Record
+from inbounds.batching.record import Record
 
 PLANE_ALIGNMENT = 64
 """Each image in a pixel buffer, and each plane of a planar image, starts at a multiple of so many bytes."""

@@ -10,11 +10,12 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.limits import MAX_FILE_BYTES
+from inbounds.batching.streams import Streams
 from inbounds.image.io.files import FileChangedError, open_descriptor, read_descriptor, read_error
 from inbounds.image.io.paths import PathBatch, are_worth_batching, heads_of
-from inbounds.image.io.source import ByteSource, MemorySource, PathSource, Streams
+from inbounds.image.io.source import ByteSource, MemorySource, PathSource
 from inbounds.image.io.sparse import PAGE, SparseFile
-from inbounds.image.limits import MAX_FILE_BYTES
 
 Input: TypeAlias = bytes | bytearray | memoryview | np.ndarray[Any, Any] | str | os.PathLike[str] | BinaryIO
 

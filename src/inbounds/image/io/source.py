@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.streams import Streams
 from inbounds.image.io.files import (
     MAX_READ_BYTES,
     FileChangedError,
@@ -22,19 +23,10 @@ from inbounds.image.io.files import (
 
 Seekable: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 """What `open_source` takes."""
-Streams: TypeAlias = list[Any] | ib.Slices
-"""Runs of bytes that a kernel takes as one ragged array. An item is `bytes` or a flat array of `uint8`."""
 
 _COPY_BYTES = 1 << 22  # How much `read_into` holds in a temporary copy.
 # Up to so many ranges and bytes, making a `bytes` for each range is quicker than working on columns.
 _FEW_RANGES, _FEW_BYTES = 16, 1 << 20
-
-
-def take(streams: Streams, indices: ib.Array) -> Streams:
-    """Return the streams with these indices."""
-    if isinstance(streams, ib.Slices):
-        return streams if np.array_equal(indices, np.arange(len(streams))) else streams.take(indices)
-    return list(map(streams.__getitem__, indices.tolist()))
 
 
 class ByteSource(ABC):

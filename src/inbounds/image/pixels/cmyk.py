@@ -5,8 +5,8 @@ import enum
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.record import Record
-from inbounds.image.core.staging import Uploader
+from inbounds.batching.record import Record
+from inbounds.batching.staging import Uploader
 from inbounds.image.metadata import ImageInfo
 
 _PIXELS_PER_BLOCK, _MAX_BLOCKS = 4096, 1024

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.features import block_threads
+from inbounds.batching.limits import NO_LIMITS
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.decoding import decode_images
 from inbounds.image.core.encoder_input import ImageGroup, sample_at
-from inbounds.image.core.features import block_threads
-from inbounds.image.limits import NO_LIMITS
 
 _BLOCKS_PER_IMAGE = 32
 

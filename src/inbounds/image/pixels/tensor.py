@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.scheduler import own_stream
 from inbounds.image.core.batch import Batch
 from inbounds.image.core.decoder import Chunk
 from inbounds.image.core.decoding import is_decodable
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.registry import CONTAINERS
-from inbounds.image.core.scheduler import own_stream
 from inbounds.image.core.shape import dtype_of
 from inbounds.image.core.sniff import FileType
-from inbounds.image.errors import DecodeError
 from inbounds.image.pixels.cmyk import cmyk_polarity, cmyk_to_rgba
 from inbounds.image.pixels.resampling import direct, separable
 from inbounds.image.pixels.resampling.common import MAX_CHANNELS, ResampleParams, zero_slots

@@ -10,17 +10,19 @@ from functools import partial
 from typing import Any, Literal
 
 import inbounds as ib
+from inbounds.batching import validation
+from inbounds.batching.lazy_import import load
+from inbounds.batching.limits import DEFAULT_LIMITS, Limits
+from inbounds.batching.oom import halve_on_oom, releases_on_oom
+from inbounds.batching.streams import Streams
+from inbounds.batching.validation import Errors
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions, as_jpeg2000_options
 from inbounds.image.core import arguments
-from inbounds.image.core.arguments import Errors, Tables
+from inbounds.image.core.arguments import Tables
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.decoder import Decoder
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.lazy_import import load
-from inbounds.image.core.oom import halve_on_oom, releases_on_oom
 from inbounds.image.io.inputs import Input
-from inbounds.image.io.source import Streams
-from inbounds.image.limits import DEFAULT_LIMITS, Limits
 
 _OPTIONS = ("step", "levels", "tile", "block", "precincts", "progression", "tlm", "plt", "container")
 
@@ -54,13 +56,13 @@ def transcode_batch(
     **options: Any,
 ) -> list[Any]:
     """Transcode each file as `transcode` does. With `errors="return"`, a bad one gives its DecodeError."""
-    arguments.one_of("errors", errors, ("raise", "return"))
+    validation.one_of("errors", errors, ("raise", "return"))
     sources = arguments.as_list(files, "transcode_batch")
     return _transcode(sources, device, errors, tables, limits, _as_options(format, options), True)
 
 
 def _as_options(format: str, given: dict[str, Any]) -> Jpeg2000EncodeOptions:
-    arguments.one_of("format", format, ("htj2k",))
+    validation.one_of("format", format, ("htj2k",))
     given = {name: value for name, value in given.items() if value is not None}
     if unknown := sorted(given.keys() - _OPTIONS):
         raise TypeError(f"transcoding has no option `{unknown[0]}`; it has {', '.join(_OPTIONS)}")

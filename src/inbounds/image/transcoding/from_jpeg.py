@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.scheduler import ChunkTask, run_tasks
 from inbounds.image.codecs.jpeg.chunk import JpegChunk
 from inbounds.image.codecs.jpeg.decoder import JpegDecoder
 from inbounds.image.codecs.jpeg.descriptors import Section
@@ -19,7 +20,6 @@ from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
 from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, ImageHeader, color_space_box
 from inbounds.image.codecs.jpeg2000.jp2 import box
 from inbounds.image.codecs.jpeg2000.launch_config import config_for
-from inbounds.image.core.scheduler import ChunkTask, run_tasks
 from inbounds.image.transcoding.jpeg_metadata import density_box, may_have_metadata, metadata_boxes
 
 _ENUMERATED_SPACES = {

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.scheduler import run_tasks
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.codecs.jpeg2000.descriptors import HT_BLOCKS
@@ -13,7 +14,6 @@ from inbounds.image.codecs.jpeg2000.encoder.recoding import recode
 from inbounds.image.codecs.jpeg2000.jp2 import box, codestream_extent
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.photometric import ColorEvidence
-from inbounds.image.core.scheduler import run_tasks
 from inbounds.image.transcoding.trailing_data import unless_padding
 
 RECODED_COMMENT = b"\0\1Recoded by inbounds"

@@ -5,6 +5,7 @@ import struct
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
 from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
@@ -14,7 +15,6 @@ from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import resolution_box
 from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, box
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.exif import XMP_PREFIX, XMP_UUID
-from inbounds.image.io.source import Streams
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.trailing_data import trailing_data
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import BufferLayout, staging_buffer
+from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg import descriptors
 from inbounds.image.codecs.jpeg.buffers import JpegBuffers, cleared
 from inbounds.image.codecs.jpeg.descriptors import (
@@ -30,8 +32,6 @@ from inbounds.image.codecs.jpeg.headers.restart_intervals import split_scans
 from inbounds.image.codecs.jpeg.launch_config import JpegLaunchConfig, JpegParallelConfig
 from inbounds.image.codecs.jpeg.waves import Waves
 from inbounds.image.core.decoder import Chunk, DecodeJob
-from inbounds.image.core.staging import BufferLayout, staging_buffer
-from inbounds.image.io.source import Streams
 
 _BYTE, _STEP, _WORD, _LONG = map(np.dtype, (np.uint8, np.uint16, np.uint32, np.int64))
 _ERROR_CODES = {

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.limits import MAX_FILE_BYTES
+from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg.chunk import JpegChunk, scratch_bytes, sections_for
 from inbounds.image.codecs.jpeg.descriptors import (
     LOCATED_ON_HOST,
@@ -21,9 +23,7 @@ from inbounds.image.codecs.jpeg.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.options import as_record
 from inbounds.image.core.registry import Codec
-from inbounds.image.io.source import Streams
 from inbounds.image.io.sparse import SparseFile
-from inbounds.image.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _SMALLEST_LAYOUT = sections_for(1, [1] * len(Section))

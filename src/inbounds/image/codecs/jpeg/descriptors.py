@@ -6,7 +6,7 @@ A *unit* is the standard's data unit: a block of 8 × 8 coefficients, or one sam
 import enum
 
 import inbounds as ib
-from inbounds.image.core.record import Record
+from inbounds.batching.record import Record
 
 MAX_COMPONENTS = 4
 MAX_MCU_UNITS = 10

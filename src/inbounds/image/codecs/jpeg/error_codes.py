@@ -1,6 +1,6 @@
 """The reasons to refuse a JPEG file."""
 
-from inbounds.image.core.error_codes import ErrorCode
+from inbounds.batching.error_codes import ErrorCode
 
 
 class JpegError(ErrorCode):

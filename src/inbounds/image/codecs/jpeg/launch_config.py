@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.chunking import CPU_CHUNK
+from inbounds.batching.features import features_of
 from inbounds.image.codecs.jpeg import idct_kernels
 from inbounds.image.codecs.jpeg.buffers import JpegBuffers
 from inbounds.image.codecs.jpeg.descriptors import (
@@ -23,8 +25,6 @@ from inbounds.image.codecs.jpeg.pixels import serial as serial_pixels
 from inbounds.image.codecs.jpeg.pixels import warp as warp_pixels
 from inbounds.image.codecs.jpeg.prediction import undo_prediction
 from inbounds.image.codecs.jpeg.waves import Waves, choose_for_host
-from inbounds.image.core.chunking import CPU_CHUNK
-from inbounds.image.core.features import features_of
 
 
 class JpegLaunchConfig(ABC):

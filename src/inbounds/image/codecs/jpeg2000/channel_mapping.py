@@ -1,10 +1,10 @@
 """Maps components to the channels that a file declares: palette, channel order and sYCC (annex I)."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.channels import MAX_DEFINED, YCCK, Channel, ChannelBoxes
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.geometry import Rect
-from inbounds.image.core.record import Record
 from inbounds.image.pixels.ycbcr import interpolate, interpolated_axes, rounding_bias, to_rgb, weigh
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import BufferLayout, staging_buffer
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.channel_mapping import ChannelMapping, map_channels, plan_channel_mappings
 from inbounds.image.codecs.jpeg2000.chunk_plan import UNDAMAGED, ChunkPlan, coefficient_types
@@ -14,7 +15,6 @@ from inbounds.image.codecs.jpeg2000.launch_config import Jpeg2000Buffers, Jpeg20
 from inbounds.image.codecs.jpeg2000.roi import descale_roi
 from inbounds.image.core.decoder import Chunk, Decoder
 from inbounds.image.core.shape import PLANE_ALIGNMENT
-from inbounds.image.core.staging import BufferLayout, staging_buffer
 
 _MAPPED_RUN, _MAX_RUNS = 4096, 1024
 STAGE_NAMES = [

@@ -7,6 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import BufferLayout, staged_in_place, staging_buffer
 from inbounds.image.codecs.jpeg2000.codestream.block_data import Contribution, ContributionList
 from inbounds.image.codecs.jpeg2000.codestream.block_state import BlockState
 from inbounds.image.codecs.jpeg2000.codestream.gather import gather
@@ -32,7 +33,6 @@ from inbounds.image.codecs.jpeg2000.descriptors import (
 from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
 from inbounds.image.core.decoder import Decoder
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.staging import BufferLayout, staged_in_place, staging_buffer
 from inbounds.image.io.sparse import SparseFile
 from inbounds.kernels import counting_order
 from inbounds.kernels.concatenate import concatenate_disjoint

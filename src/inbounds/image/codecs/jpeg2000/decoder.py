@@ -3,6 +3,8 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.limits import MAX_FILE_BYTES
+from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
 from inbounds.image.codecs.jpeg2000.chunk_plan import ChunkPlan, scratch_bytes
 from inbounds.image.codecs.jpeg2000.codestream.boxes import Upsampling
@@ -16,9 +18,7 @@ from inbounds.image.codecs.jpeg2000.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.options import as_record
 from inbounds.image.core.registry import Codec
-from inbounds.image.io.source import Streams
 from inbounds.image.io.sparse import SparseFile
-from inbounds.image.limits import MAX_FILE_BYTES
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _UNDECLARED, _CMYK = -1, 12

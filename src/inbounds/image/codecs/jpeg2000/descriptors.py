@@ -6,8 +6,8 @@ The device knows nothing else of a chunk.
 import enum
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.limits import MAX_LEVELS
-from inbounds.image.core.record import Record
 
 
 @ib.struct

@@ -1,6 +1,6 @@
 """The reasons to refuse a JPEG 2000 file."""
 
-from inbounds.image.core.error_codes import ErrorCode
+from inbounds.batching.error_codes import ErrorCode
 
 
 class Jpeg2000Error(ErrorCode):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.chunking import CPU_CHUNK, CPU_ENCODER_CHUNK
+from inbounds.batching.features import features_of
 from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.ht import cleanup_serial, cleanup_warp
 from inbounds.image.codecs.jpeg2000.part1.block_decoder import decode_planes
@@ -13,8 +15,6 @@ from inbounds.image.codecs.jpeg2000.part1.dequantisation import dequantise_plane
 from inbounds.image.codecs.jpeg2000.pixels import write_outputs
 from inbounds.image.codecs.jpeg2000.wavelet import serial as serial_wavelet
 from inbounds.image.codecs.jpeg2000.wavelet import warp as warp_wavelet
-from inbounds.image.core.chunking import CPU_CHUNK, CPU_ENCODER_CHUNK
-from inbounds.image.core.features import features_of
 
 
 @dataclass

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching import background
+from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk_plan import NO_PAGES, coefficient_types, empty_tables
 from inbounds.image.codecs.jpeg2000.codestream.parser import parse_codestream_headers
 from inbounds.image.codecs.jpeg2000.codestream.plan import plan
 from inbounds.image.codecs.jpeg2000.descriptors import SECTION_COUNT, Section, StripStage
 from inbounds.image.codecs.jpeg2000.launch_config import Jpeg2000Buffers, Jpeg2000LaunchConfig
-from inbounds.image.core import background
-from inbounds.image.io.source import Streams
 
 _pending = {"parse_codestream_headers", "plan"}
 

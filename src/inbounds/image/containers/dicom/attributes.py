@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from inbounds.batching.errors import DecodeError
 from inbounds.image.containers.dicom.columns import Floats, Indices, Mask
 from inbounds.image.containers.dicom.headers import ABSENT, UNKNOWN, Headers
 from inbounds.image.containers.dicom.instances import Instances
 from inbounds.image.containers.dicom.query import PER_FRAME, Group, frame_paths, top_level
-from inbounds.image.errors import DecodeError
 
 _TRANSFORMATION = "PixelValueTransformationSequence"
 MODALITY_LUT = _TRANSFORMATION, "ModalityLUTSequence"

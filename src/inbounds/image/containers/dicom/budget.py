@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import Limits
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import Limits
 
 HEADER_ALLOWANCE = 1 << 18
 _FRAMES_PER_TILE = 16

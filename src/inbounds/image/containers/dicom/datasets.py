@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from pydicom.multival import MultiValue
 
+from inbounds.batching.errors import DecodeError
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
 from inbounds.image.containers.dicom.elements import BYTE_VRS, PIXEL_KEYWORDS, UNDEFINED_LENGTH
 from inbounds.image.containers.dicom.headers import Values
 from inbounds.image.containers.dicom.matches import Match
 from inbounds.image.containers.dicom.parsing import PixelElement, as_decode_error, value_of
 from inbounds.image.containers.dicom.query import AttributePath, Query, ValueKind, kind_of
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.source import MemorySource
 
 _META_GROUP = 2

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.lazy_import import load
 from inbounds.image.containers.decoder import (
     FILE_ERRORS,
     TYPE_BITS,
@@ -34,11 +36,9 @@ from inbounds.image.containers.dicom.stored_frames import StoredFrames
 from inbounds.image.containers.dicom.transforms import Step, Transforms
 from inbounds.image.containers.dicom.volume_assembly import volume_dtype
 from inbounds.image.core.error_codes import CommonError, cause_of
-from inbounds.image.core.lazy_import import load
 from inbounds.image.core.options import ColorOverride, ContainerOptions
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, dicom_label
 from inbounds.image.core.shape import OutputShape, dtype_of
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import FileChangedError
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 

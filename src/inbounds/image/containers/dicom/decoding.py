@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import Limits
+from inbounds.batching.oom import releases_on_oom
 from inbounds.image.containers.dicom.attributes import FrameList, has_modality_lut, rescale_of
 from inbounds.image.containers.dicom.budget import Budget, check_frames, check_volume, limits_per_frame
 from inbounds.image.containers.dicom.columns import Floats, Indices, groups_of
@@ -22,10 +25,7 @@ from inbounds.image.containers.dicom.splitting import layout_mismatch
 from inbounds.image.containers.dicom.stored_frames import StoredFrames
 from inbounds.image.containers.dicom.volume_assembly import store_zeros, volume_dtype
 from inbounds.image.containers.dicom.volume_transform import Shape, VolumeTransform
-from inbounds.image.core.oom import releases_on_oom
 from inbounds.image.core.options import ColorOverride
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import Limits
 
 MAX_EXPANSION = 2
 """A codestream is charged to the budget for what it has beyond this multiple of its samples' bytes."""

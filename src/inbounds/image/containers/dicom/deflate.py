@@ -4,8 +4,8 @@ import io
 import zlib
 from typing import BinaryIO
 
+from inbounds.batching.errors import DecodeError
 from inbounds.image.containers.dicom.budget import Budget
-from inbounds.image.errors import DecodeError
 
 # Deflate expands a byte to at most 1032. The chunk is the bytes that zlib is fed at once.
 _DEFLATE_RATIO, _DEFLATE_CHUNK = 1032, 4096

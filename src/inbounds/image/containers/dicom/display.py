@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.lazy_import import load
+from inbounds.batching.limits import Limits
 from inbounds.image.containers.dicom.attributes import MODALITY_LUT, FrameList, rescale_of
 from inbounds.image.containers.dicom.columns import Indices, Mask, groups_of
 from inbounds.image.containers.dicom.frame_batch import FrameFormat
@@ -15,9 +18,6 @@ from inbounds.image.containers.dicom.pixel_format import output_photometric
 from inbounds.image.containers.dicom.query import PER_FRAME, frame_paths, top_level
 from inbounds.image.containers.dicom.storage import BIG_ENDIAN_SYNTAX
 from inbounds.image.containers.dicom.transforms import Transforms
-from inbounds.image.core.lazy_import import load
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import Limits
 
 _VOI = "FrameVOILUTSequence"
 DISPLAY_PATHS = (

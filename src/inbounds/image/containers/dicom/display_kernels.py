@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.features import block_threads
+from inbounds.batching.features import block_threads
+from inbounds.batching.record import Record
 from inbounds.image.core.geometry import Rect
-from inbounds.image.core.record import Record
 
 _NARROWEST = 1e-300  # A window without any width is a threshold.
 _WIDE_SAMPLES, _SERIAL_SAMPLES = 4096, 65536  # The share of one block of threads, and of one CPU thread.

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from inbounds.image.core.lazy_import import load
+from inbounds.batching.errors import DecodeError, Kind
+from inbounds.batching.lazy_import import load
 from inbounds.image.core.sniff import FAILED_DOWNLOADS, FileType, describe_mistake
-from inbounds.image.errors import DecodeError, Kind
 
 DICOMDIR_CLASS = "1.2.840.10008.1.3.10"
 

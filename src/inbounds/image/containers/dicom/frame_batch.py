@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import Limits
+from inbounds.batching.staging import Uploader
 from inbounds.image.containers.dicom.columns import Floats, Indices, batches_of, distinct_rows, groups_of
 from inbounds.image.containers.dicom.pixel_format import (
     PixelFormat,
@@ -25,10 +28,7 @@ from inbounds.image.core.decoding import decode_files
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.shape import dtype_of
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE
-from inbounds.image.core.staging import Uploader
 from inbounds.image.core.stream_spec import StreamSpec
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import Limits
 from inbounds.image.metadata import ImageInfo
 
 _NATIVE_BATCH_BYTES = 1 << 25  # So much of native frames is read while as much again is uploaded.

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.limits import Limits
 from inbounds.image.containers.dicom.budget import check_frames
 from inbounds.image.containers.dicom.frame_batch import FrameBatch, codestream_start, frame_error
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.pixel_format import PixelFormat
 from inbounds.image.core.batch import parse_headers
-from inbounds.image.errors import DecodeError
-from inbounds.image.limits import Limits
 from inbounds.image.metadata import ImageInfo
 
 

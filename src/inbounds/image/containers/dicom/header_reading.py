@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.lazy_import import load
+from inbounds.batching.streams import take
 from inbounds.image.containers.dicom.budget import HEADER_ALLOWANCE, Budget
 from inbounds.image.containers.dicom.columns import Indices, batches_of, starts_of
 from inbounds.image.containers.dicom.deflate import inflate
@@ -15,10 +18,7 @@ from inbounds.image.containers.dicom.matches import Match
 from inbounds.image.containers.dicom.query import Query
 from inbounds.image.containers.dicom.scanner import FileLayout, Status, scan_headers
 from inbounds.image.containers.dicom.source import Sources, copy_ranges, not_dicom
-from inbounds.image.core.lazy_import import load
 from inbounds.image.core.sniff import HEAD_SIZE, FileType, file_type
-from inbounds.image.errors import DecodeError
-from inbounds.image.io.source import take
 
 # Most headers are shorter. Of the other files, twice as much is read until it suffices.
 _HEAD_BYTES = 1 << 14

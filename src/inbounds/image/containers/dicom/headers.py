@@ -7,12 +7,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from inbounds.batching.lazy_import import load
 from inbounds.image.containers.dicom.columns import Floats, Indices, Mask, ranks_of_rows
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
 from inbounds.image.containers.dicom.matches import Match
 from inbounds.image.containers.dicom.query import AttributePath, Query, ValueKind
 from inbounds.image.containers.dicom.scanner import Status
-from inbounds.image.core.lazy_import import load
 
 ABSENT = -1
 """The match of an attribute that is not there. Its value is empty."""

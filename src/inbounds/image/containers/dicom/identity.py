@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from inbounds.batching.errors import DecodeError, printable
 from inbounds.image.containers.dicom.columns import Indices, Mask, groups_of
 from inbounds.image.containers.dicom.instances import Instances
 from inbounds.image.containers.dicom.query import top_level
-from inbounds.image.errors import DecodeError, printable
 
 _OWNER_KEYWORDS = "PatientID", "StudyInstanceUID"
 _SERIES_KEYWORDS = "PatientName", "StudyDate", "Modality", "SeriesNumber"

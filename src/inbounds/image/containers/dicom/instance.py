@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 
+from inbounds.batching.errors import DecodeError, Kind
+from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.elements import PIXEL_KEYWORDS, UNDEFINED_LENGTH
 from inbounds.image.containers.dicom.instances import PIXEL_PATHS, Instances
@@ -16,9 +18,7 @@ from inbounds.image.containers.dicom.source import HeldFile, Sources
 from inbounds.image.containers.dicom.storage import NATIVE_SYNTAXES, PixelStorage, file_error
 from inbounds.image.containers.dicom.stored_frames import StoredFrames
 from inbounds.image.core.registry import Codec, codec_for_transfer_syntax
-from inbounds.image.errors import DecodeError, Kind
 from inbounds.image.io.source import MemorySource
-from inbounds.image.limits import DEFAULT_LIMITS
 
 _QUERY = Query(PIXEL_PATHS)
 _ONLY = np.zeros(1, np.int64)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from inbounds.batching.errors import DecodeError, Kind
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.columns import Indices, Mask, distinct_rows, groups_of
 from inbounds.image.containers.dicom.elements import PIXEL_KEYWORDS, UNDEFINED_LENGTH, vr_name
@@ -23,7 +24,6 @@ from inbounds.image.containers.dicom.storage import (
     file_error,
     uid_name,
 )
-from inbounds.image.errors import DecodeError, Kind
 
 _TEXT_KEYWORDS = "TransferSyntaxUID", "PhotometricInterpretation"
 PIXEL_PATHS = top_level(

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import inbounds as ib
+from inbounds.batching.lazy_import import load
 from inbounds.image.containers.dicom.columns import Indices
-from inbounds.image.core.lazy_import import load
 
 
 class LazyDatasets(Sequence[Any]):

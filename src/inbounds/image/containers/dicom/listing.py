@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from inbounds.batching.limits import Limits
 from inbounds.image.containers.dicom.budget import Budget, check_frames
 from inbounds.image.containers.dicom.columns import Indices, groups_of
 from inbounds.image.containers.dicom.copies import COPY_PATHS, find_copies
@@ -23,7 +24,6 @@ from inbounds.image.containers.dicom.instances import PIXEL_PATHS, Instances
 from inbounds.image.containers.dicom.query import Query
 from inbounds.image.containers.dicom.splitting import SPLITTING_PATHS, split_volumes
 from inbounds.image.containers.dicom.study import Study, as_items
-from inbounds.image.limits import Limits
 from inbounds.image.volume import Series
 
 LISTING_PATHS = PIXEL_PATHS + IDENTITY_PATHS + ORDER_PATHS + SPLITTING_PATHS + COPY_PATHS

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inbounds.image.errors import DecodeError
+from inbounds.batching.errors import DecodeError
 
 _WORD = 1 << 16
 _COLORS = "Red", "Green", "Blue", "Alpha"

@@ -1,9 +1,9 @@
 """The records that hold the values which the scanner finds, and the part of its kernel that writes them."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.containers.dicom.decimals import DecimalReader
 from inbounds.image.containers.dicom.elements import VR, read_unsigned
-from inbounds.image.core.record import Record
 
 _SPACE, _BACKSLASH = b" \\"
 

@@ -16,6 +16,7 @@ from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.tag import Tag
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError, printable
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.columns import Indices
 from inbounds.image.containers.dicom.deflate import inflate
@@ -23,7 +24,6 @@ from inbounds.image.containers.dicom.elements import PIXEL_KEYWORDS, UNDEFINED_L
 from inbounds.image.containers.dicom.source import not_dicom
 from inbounds.image.core.extras import require
 from inbounds.image.core.sniff import HEAD_SIZE, PADDING, FileType, file_type
-from inbounds.image.errors import DecodeError, printable
 from inbounds.image.io.files import open_regular
 from inbounds.image.io.source import ByteSource, MemorySource
 

@@ -7,9 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
 from inbounds.image.containers.dicom.elements import vr_code
-from inbounds.image.core.record import Record
 
 AttributePath: TypeAlias = tuple[str, ...]
 """The keywords of the sequences that an attribute lies in, from the outermost, and then its own."""

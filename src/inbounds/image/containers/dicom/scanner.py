@@ -10,6 +10,7 @@ import enum
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.containers.dicom.dictionary import DICTIONARY
 from inbounds.image.containers.dicom.elements import (
     IMPLICIT,
@@ -28,7 +29,6 @@ from inbounds.image.containers.dicom.elements import (
 )
 from inbounds.image.containers.dicom.matches import MatchWriter, without_padding
 from inbounds.image.containers.dicom.query import ValueKind
-from inbounds.image.core.record import Record
 
 PREFIX_END = 132
 """Where the file meta information starts, after the preamble and "DICM"."""

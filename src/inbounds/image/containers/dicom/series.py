@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from inbounds.batching.background import create_context
+from inbounds.batching.errors import DecodeError, printable
+from inbounds.batching.limits import Limits
 from inbounds.image.containers.dicom.attributes import RESCALE_PATHS
 from inbounds.image.containers.dicom.budget import HEADER_ALLOWANCE, Budget, check_frames
 from inbounds.image.containers.dicom.columns import Indices
@@ -29,9 +32,6 @@ from inbounds.image.containers.dicom.splitting import check_one_volume
 from inbounds.image.containers.dicom.stored_frames import StoredFrames
 from inbounds.image.containers.dicom.study import Study, as_items
 from inbounds.image.core.arguments import Color, as_color
-from inbounds.image.core.background import create_context
-from inbounds.image.errors import DecodeError, printable
-from inbounds.image.limits import Limits
 from inbounds.image.volume import Series, Volume
 
 SERIES_PATHS = LISTING_PATHS + SPACING_PATHS + RESCALE_PATHS

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import DecodeError
+from inbounds.batching.staging import staging_buffer
+from inbounds.batching.streams import take
 from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.columns import Indices, Mask, groups_of, starts_of
 from inbounds.image.core.sniff import FileType, describe_mistake
-from inbounds.image.core.staging import staging_buffer
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import read_error
 from inbounds.image.io.inputs import read_inputs
-from inbounds.image.io.source import ByteSource, MemorySource, PathSource, take
+from inbounds.image.io.source import ByteSource, MemorySource, PathSource
 
 _CHUNK = 1 << 20
 _MAX_SLICED_RANGES = 8  # So few are not worth compiling a kernel for.

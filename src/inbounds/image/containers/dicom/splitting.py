@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from inbounds.batching.errors import DecodeError, printable
 from inbounds.image.containers.dicom.columns import Floats, Indices, Mask, groups_of
 from inbounds.image.containers.dicom.geometry import (
     DIRECTION_TOLERANCE,
@@ -25,7 +26,6 @@ from inbounds.image.containers.dicom.repeats import (
     RepeatSplitter,
     VolumeFrames,
 )
-from inbounds.image.errors import DecodeError, printable
 
 
 class _Criterion(NamedTuple):

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from inbounds.batching.errors import DecodeError, Kind, printable
+from inbounds.batching.lazy_import import load
 from inbounds.image.containers.dicom.elements import BYTE_VRS
 from inbounds.image.containers.dicom.native import NativeLayout
 from inbounds.image.containers.dicom.pixel_format import PixelModule
-from inbounds.image.core.lazy_import import load
 from inbounds.image.core.registry import Codec, codec_for_transfer_syntax
 from inbounds.image.core.stream_spec import NO_SPEC, StreamSpec
-from inbounds.image.errors import DecodeError, Kind, printable
 
 IMPLICIT_SYNTAX, EXPLICIT_SYNTAX, BIG_ENDIAN_SYNTAX, DEFLATED_SYNTAX = NATIVE_SYNTAXES = tuple(
     f"1.2.840.10008.1.2{ending}" for ending in ("", ".1", ".2", ".1.99")

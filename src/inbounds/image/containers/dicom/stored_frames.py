@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
+from inbounds.batching.errors import Kind
 from inbounds.image.containers.dicom.columns import Indices, expand_runs, groups_of, starts_of
 from inbounds.image.containers.dicom.elements import ITEM, SHORT_HEADER
 from inbounds.image.containers.dicom.instances import Instances
 from inbounds.image.containers.dicom.items import Items, list_items
 from inbounds.image.containers.dicom.source import new_buffer
 from inbounds.image.containers.dicom.storage import PixelStorage, file_error, uid_name
-from inbounds.image.errors import Kind
 
 _OFFSET = np.dtype("<u4")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from inbounds.batching.errors import DecodeError
 from inbounds.image.containers.dicom.columns import Indices, Mask
 from inbounds.image.containers.dicom.decoding import ReadContext
 from inbounds.image.containers.dicom.folder import (
@@ -21,7 +22,6 @@ from inbounds.image.containers.dicom.instances import Instances
 from inbounds.image.containers.dicom.query import Query
 from inbounds.image.containers.dicom.scanner import Status
 from inbounds.image.containers.dicom.source import Sources, as_input, is_dataset
-from inbounds.image.errors import DecodeError
 from inbounds.image.io.files import read_error
 
 _NOT_FILES = errno.ESPIPE, errno.ENOENT, errno.ENOTDIR, errno.ELOOP

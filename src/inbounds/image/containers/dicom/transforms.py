@@ -5,10 +5,10 @@ import enum
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import Uploader
 from inbounds.image.containers.dicom import display_kernels as kernels
 from inbounds.image.containers.dicom.display_kernels import FrameTransform, grid_for
 from inbounds.image.containers.dicom.lookup_tables import LookupTable
-from inbounds.image.core.staging import Uploader
 
 
 class Step(enum.IntEnum):

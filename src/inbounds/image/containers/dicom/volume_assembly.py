@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
+from inbounds.batching.features import features_of
+from inbounds.batching.record import Record
+from inbounds.batching.staging import Uploader
 from inbounds.image.containers.dicom.columns import Floats, Indices, groups_of
 from inbounds.image.containers.dicom.pixel_format import PixelFormat, stored_value
-from inbounds.image.core.features import features_of
-from inbounds.image.core.record import Record
-from inbounds.image.core.staging import Uploader
 
 _RED_CR, _BLUE_CB = 1.402, 1.772
 _GREEN_CB, _GREEN_CR = -0.114 * _BLUE_CB / 0.587, -0.299 * _RED_CR / 0.587

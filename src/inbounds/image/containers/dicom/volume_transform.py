@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import Uploader
 from inbounds.image.containers.dicom.columns import Indices
 from inbounds.image.containers.dicom.display import GREY, PALETTE, TransformPlanner
 from inbounds.image.containers.dicom.display_kernels import frame_places
 from inbounds.image.containers.dicom.transforms import Step
 from inbounds.image.containers.dicom.volume_assembly import volume_dtype
-from inbounds.image.core.staging import Uploader
 
 Shape: TypeAlias = tuple[int, int, int]
 

@@ -7,10 +7,10 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, Literal
 
-from inbounds.image.core.lazy_import import load
-from inbounds.image.errors import DecodeError, Kind
+from inbounds.batching.errors import DecodeError, Kind
+from inbounds.batching.lazy_import import load
+from inbounds.batching.limits import Limits
 from inbounds.image.io.source import ByteSource
-from inbounds.image.limits import Limits
 
 _FORMATS = {b"II*\0": "CLASSIC_LE", b"MM\0*": "CLASSIC_BE", b"II+\0": "BIG_LE", b"MM\0+": "BIG_BE"}
 """tifffile's name for the layout that each signature announces."""

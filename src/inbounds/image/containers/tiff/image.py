@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.limits import Limits
 from inbounds.image.containers.color_conversion import ConversionKind
 from inbounds.image.containers.tiff.directories import Directories, read_directories
 from inbounds.image.containers.tiff.levels import read_level
@@ -18,7 +19,6 @@ from inbounds.image.core.registry import codec_named
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource, Seekable, open_source
 from inbounds.image.io.sparse import SparseFile
-from inbounds.image.limits import Limits
 
 SeriesChoice: TypeAlias = int | str | Callable[[list[Series]], int]
 """The number or the name of a series, or a function that gives the number from all of a file's series."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 import inbounds as ib
-from inbounds.image.core.record import Record
+from inbounds.batching.record import Record
 
 MAX_CHANNELS = 1023
 _MAX_F16 = 65504.0

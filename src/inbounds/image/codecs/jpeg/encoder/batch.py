@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.chunking import split_into_chunks
+from inbounds.batching.scheduler import run_tasks
 from inbounds.image.codecs.jpeg.encoder.chunk import JpegEncodeChunk, JpegEncodeJob
 from inbounds.image.codecs.jpeg.encoder.entropy_coding import slot_words
 from inbounds.image.codecs.jpeg.encoder.geometry import (
@@ -20,9 +22,7 @@ from inbounds.image.codecs.jpeg.encoder.header import JfifHeader
 from inbounds.image.codecs.jpeg.encoder.launch_config import config_for
 from inbounds.image.codecs.jpeg.encoder.options import JpegEncodeOptions, as_jpeg_options, check_images
 from inbounds.image.codecs.jpeg.encoder.quantisation import as_divisors, steps_for
-from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.encoder_input import ImageGroup
-from inbounds.image.core.scheduler import run_tasks
 
 _NO_RESTARTS = 1 << 27  # No image has this many MCUs.
 _TABLE_BYTES = 16 << 10  # A bound on one image's symbol counts, Huffman codes and header.

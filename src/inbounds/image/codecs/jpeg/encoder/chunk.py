@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import Uploader
 from inbounds.image.codecs.jpeg.encoder.entropy_coding import encode_runs
 from inbounds.image.codecs.jpeg.encoder.file_output import split_files
 from inbounds.image.codecs.jpeg.encoder.geometry import STRIP_SHAPE, McuLayout
@@ -18,7 +19,6 @@ from inbounds.image.codecs.jpeg.encoder.stuffing import measure_stuffed_runs, pr
 from inbounds.image.codecs.jpeg.encoder.symbols import TABLES
 from inbounds.image.codecs.jpeg.encoder.transform import forward_dct_strips
 from inbounds.image.core.encoder_input import ImageGroup, PackedImages
-from inbounds.image.core.staging import Uploader
 
 _START_FIELDS = ("first_sample", "first_strip", "first_run")
 """The fields of an `ImageRecord` that are prefix sums of the columns of `section_sizes`."""

@@ -1,7 +1,7 @@
 """Divides an image into blocks, strips and runs of MCUs, and says where each is stored."""
 
 import inbounds as ib
-from inbounds.image.core.record import Record
+from inbounds.batching.record import Record
 
 STRIP_BLOCKS = 32
 MASK_ROWS = 4

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from inbounds.image.core.features import features_of
+from inbounds.batching.features import features_of
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.image.core import arguments
+from inbounds.batching import validation
 from inbounds.image.core.encoder_input import ImageGroup
 
 _SHIFTS = {"444": (0, 0), "422": (1, 0), "420": (1, 1)}
@@ -32,12 +32,12 @@ def as_jpeg_options(options: dict[str, Any]) -> JpegEncodeOptions:
     quality, subsampling, optimize, restart_interval = (_DEFAULTS | given).values()
     if not isinstance(optimize, bool | np.bool_):
         raise TypeError(f"optimize must be True or False, not {optimize!r}")
-    arguments.one_of("subsampling", subsampling, _SHIFTS)
+    validation.one_of("subsampling", subsampling, _SHIFTS)
     return JpegEncodeOptions(
-        arguments.between("quality", quality, 1, 100),
+        validation.between("quality", quality, 1, 100),
         _SHIFTS[str(subsampling)],
         bool(optimize),
-        arguments.between("restart_interval", restart_interval, 0, _MAX_U16),
+        validation.between("restart_interval", restart_interval, 0, _MAX_U16),
     )
 
 

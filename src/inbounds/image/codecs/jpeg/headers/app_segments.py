@@ -3,12 +3,12 @@
 import enum
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg.headers.frame import FrameHeader
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
-from inbounds.image.core.record import Record
 
 EXIF, ICC = b"Exif\0\0", b"ICC_PROFILE\0"
 _JFIF, _ADOBE, _RGB = map(tuple, (b"JFIF\0", b"Adobe", b"RGB"))

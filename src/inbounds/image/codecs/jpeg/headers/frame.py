@@ -1,13 +1,13 @@
 """The frame header: the coding process, the image's size and its components (B.2.2)."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS
 from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
 from inbounds.image.codecs.jpeg.standard import JpegMarker, Process
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.record import Record
 
 COMPONENTS_AT = 10
 """The offset from the SOF marker to the first component's three bytes."""

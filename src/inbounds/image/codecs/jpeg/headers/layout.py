@@ -1,6 +1,8 @@
 """Lays out the selected part of an image: a plane for each component, and the outputs made from them."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import ceil_div, round_up
 from inbounds.image.codecs.jpeg.descriptors import (
     CHROMA_ACROSS,
     CHROMA_DOWN,
@@ -18,8 +20,7 @@ from inbounds.image.codecs.jpeg.descriptors import (
 from inbounds.image.codecs.jpeg.headers.frame import FrameComponent, FrameHeader
 from inbounds.image.core.allocator import Allocator
 from inbounds.image.core.byte_reader import ByteReader
-from inbounds.image.core.geometry import Rect, ceil_div, round_up
-from inbounds.image.core.record import Record
+from inbounds.image.core.geometry import Rect
 from inbounds.image.core.shape import PLANE_ALIGNMENT, itemsize_for
 from inbounds.image.pixels.ycbcr import interpolated_axes
 

@@ -1,6 +1,8 @@
 """The JPEG header parser. It runs once to check and measure each file, and again to write the tables."""
 
 import inbounds as ib
+from inbounds.batching.limits import MAX_FILE_BYTES
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg import descriptors
 from inbounds.image.codecs.jpeg.descriptors import MAX_COMPONENTS, MAX_REDUCE, VECTOR_BLOCKS, Scan, Section
 from inbounds.image.codecs.jpeg.error_codes import JpegError
@@ -17,9 +19,7 @@ from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import Rect
 from inbounds.image.core.options import ColorOverride, DecodeOptions
-from inbounds.image.core.record import Record
 from inbounds.image.core.shape import OutputShape, itemsize_for
-from inbounds.image.limits import MAX_FILE_BYTES
 
 # The two numbers scale the limit on decoded bytes to one on scratch bytes.
 _SCRATCH_PER_BYTE, _SPARE_SCRATCH = 12, 4 << 20

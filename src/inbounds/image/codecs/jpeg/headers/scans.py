@@ -1,6 +1,7 @@
 """Scan headers (B.2.3): which units a scan codes, with which tables, and which of them are wanted."""
 
 import inbounds as ib
+from inbounds.batching.rounding import ceil_div
 from inbounds.image.codecs.jpeg.descriptors import (
     DHT_BYTES,
     LENIENT,
@@ -19,7 +20,6 @@ from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
 from inbounds.image.codecs.jpeg.headers.table_segments import FIRST_AC_SLOT, TableSlots
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.geometry import ceil_div
 
 _MAX_SHIFT = 13
 _MAX_SERIAL_BLOCKS = 1 << 17

@@ -3,11 +3,12 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
 from inbounds.image.codecs.jpeg.descriptors import DHT_BYTES
 from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
 from inbounds.image.codecs.jpeg.standard import TYPICAL_HUFFMAN_TABLES, JpegMarker
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 
 FIRST_AC_SLOT = 4

@@ -3,9 +3,9 @@
 import enum
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.descriptors import Jpeg2000ChunkTables
 from inbounds.image.codecs.jpeg2000.part1.block_style import PREFIX_BYTES
-from inbounds.image.core.record import Record
 
 _MAX_LREF = 0xFFFF
 

@@ -5,6 +5,7 @@ import enum
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.block_data import Contribution, SegmentRole
 from inbounds.image.codecs.jpeg2000.codestream.header_bits import PacketHeaderBitReader
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
@@ -16,7 +17,6 @@ from inbounds.image.codecs.jpeg2000.part1.block_style import (
     segment_end,
     starts_segment,
 )
-from inbounds.image.core.record import Record
 
 FIRST_LBLOCK, _MAX_LBLOCK = 3, 32
 _MAX_PASSES = 1024

@@ -3,11 +3,12 @@
 import enum
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.markers import J2kMarker
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.record import Record
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, SIGNATURE_BOX
 
 _SOC, _SIGNATURE = tuple(CODESTREAM_SIGNATURE[:2]), tuple(SIGNATURE_BOX)

@@ -1,14 +1,15 @@
 """Reads the pclr, cmap and cdef boxes, which map a file's components to its channels (I.5.3)."""
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.boxes import Jp2Container, Upsampling
 from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, after_marker
 from inbounds.image.codecs.jpeg2000.codestream.siz import Siz
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_DEPTH
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.photometric import ColorEvidence
-from inbounds.image.core.record import Record
 
 YCCK = 13
 YCC_SPACES = (3, YCCK, 18, 24)

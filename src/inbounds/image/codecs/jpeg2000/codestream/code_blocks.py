@@ -1,6 +1,8 @@
 """Counts and describes the wanted code-blocks of a resolution, and allocates their coefficients."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import round_up
 from inbounds.image.codecs.jpeg2000.codestream.block_data import ContributionList
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Quantisation
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Resolution
@@ -22,8 +24,7 @@ from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
 from inbounds.image.codecs.jpeg2000.limits import MAX_MAGNITUDE_BITS
 from inbounds.image.codecs.jpeg2000.part1.block_style import BYPASS, HT, MIXED, TERMINATE_ALL, scratch_words
 from inbounds.image.core.allocator import Allocator
-from inbounds.image.core.geometry import Rect, round_up
-from inbounds.image.core.record import Record
+from inbounds.image.core.geometry import Rect
 
 # Coefficients fit 16 bits if the sub-bands' own do, and so do the LL bands that the levels rebuild. Those
 # are at most 3 times the samples, which the colour transform doubles: 6 · 2^11 is under half of 2^15.

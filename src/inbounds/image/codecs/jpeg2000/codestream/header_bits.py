@@ -1,7 +1,7 @@
 """Reads the stuffed bits and the tag trees of a packet header (B.10.1 and B.10.2)."""
 
 import inbounds as ib
-from inbounds.image.core.geometry import ceil_shift
+from inbounds.batching.rounding import ceil_shift
 
 
 @ib.struct

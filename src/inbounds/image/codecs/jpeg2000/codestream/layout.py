@@ -3,6 +3,7 @@
 from typing import Any
 
 import inbounds as ib
+from inbounds.batching.rounding import ceil_div
 from inbounds.image.codecs.jpeg2000.codestream.code_blocks import (
     CoefficientPlanes,
     add_code_blocks,
@@ -31,7 +32,7 @@ from inbounds.image.codecs.jpeg2000.limits import MAX_ROI_SHIFT
 from inbounds.image.core.allocator import Allocator
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.geometry import Rect, ceil_div
+from inbounds.image.core.geometry import Rect
 from inbounds.image.core.options import DecodeOptions
 
 

@@ -3,10 +3,11 @@
 import enum
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.record import Record
 
 
 class J2kMarker(enum.IntEnum):

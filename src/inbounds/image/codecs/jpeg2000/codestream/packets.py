@@ -1,6 +1,7 @@
 """Reads packets. Each has a header, and a body with bytes for the code-blocks of a precinct (B.9, B.10)."""
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
 from inbounds.image.codecs.jpeg2000.codestream.block_data import Contribution, add_contribution
 from inbounds.image.codecs.jpeg2000.codestream.block_state import BlockCoding, BlockState, SubbandParameters
 from inbounds.image.codecs.jpeg2000.codestream.header_bits import (
@@ -16,7 +17,7 @@ from inbounds.image.codecs.jpeg2000.codestream.tile_parts import SOP_SIZE
 from inbounds.image.codecs.jpeg2000.descriptors import Jpeg2000ChunkTables, Section
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.allocator import Allocator
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import Rect
 

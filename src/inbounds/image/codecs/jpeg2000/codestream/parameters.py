@@ -3,6 +3,7 @@
 import enum
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
 from inbounds.image.codecs.jpeg2000.codestream.markers import (
     CodestreamHeader,
     J2kMarker,
@@ -14,7 +15,7 @@ from inbounds.image.codecs.jpeg2000.codestream.partition import GridPartition
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_LEVELS
 from inbounds.image.codecs.jpeg2000.part1.block_style import BYPASS, HT, MIXED, TERMINATE_ALL
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 
 

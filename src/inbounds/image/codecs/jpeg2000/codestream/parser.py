@@ -1,6 +1,9 @@
 """The JPEG 2000 header parser: checks and describes each file, and counts the memory that it needs."""
 
 import inbounds as ib
+from inbounds.batching.limits import MAX_FILE_BYTES
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import round_up
 from inbounds.image.codecs.jpeg2000 import limits
 from inbounds.image.codecs.jpeg2000.codestream.boxes import Jp2Container, read_container
 from inbounds.image.codecs.jpeg2000.codestream.channels import ChannelBoxes, color_evidence
@@ -28,12 +31,10 @@ from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.allocator import Allocator
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.geometry import Rect, round_up
+from inbounds.image.core.geometry import Rect
 from inbounds.image.core.options import AUTO_REDUCE, ColorOverride, DecodeOptions
 from inbounds.image.core.photometric import ColorEvidence
-from inbounds.image.core.record import Record
 from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape
-from inbounds.image.limits import MAX_FILE_BYTES
 
 _FILE_ALIGNMENT = 64
 _COMPONENTS_PER_TILE = 16  # The average that is allowed at the limit on tiles.

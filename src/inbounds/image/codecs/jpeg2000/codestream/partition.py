@@ -1,7 +1,8 @@
 """The partitions of a resolution into precincts, and of a sub-band into code-blocks (B.6 and B.7)."""
 
 import inbounds as ib
-from inbounds.image.core.geometry import Rect, ceil_shift
+from inbounds.batching.rounding import ceil_shift
+from inbounds.image.core.geometry import Rect
 
 
 @ib.struct

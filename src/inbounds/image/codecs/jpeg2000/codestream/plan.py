@@ -1,6 +1,7 @@
 """The second pass over a chunk's files, which reads the packet headers and writes the descriptor tables."""
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
 from inbounds.image.codecs.jpeg2000.codestream.layout import TileLayout
 from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, J2kMarker
 from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
@@ -19,7 +20,7 @@ from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
 from inbounds.image.codecs.jpeg2000.part1.block_style import TRUNCATED, plane_count, scratch_words
 from inbounds.image.core.allocator import Allocator
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.io.sparse import Pages
 
 _ROUND_BYTES, _STATE_BYTES = 1 << 17, 32

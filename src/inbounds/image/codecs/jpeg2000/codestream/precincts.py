@@ -1,11 +1,11 @@
 """Resolutions, their sub-bands and their precincts (B.5 to B.7)."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
 from inbounds.image.codecs.jpeg2000.codestream.partition import GridPartition
 from inbounds.image.codecs.jpeg2000.limits import DEEP_MAGNITUDE_BITS, MAX_MAGNITUDE_BITS, SAFE_DEPTH
 from inbounds.image.core.geometry import Rect
-from inbounds.image.core.record import Record
 
 
 @ib.struct

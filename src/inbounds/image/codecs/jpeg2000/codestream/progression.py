@@ -1,13 +1,14 @@
 """Progression orders, which decide the order of a tile's packets (B.12)."""
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
 from inbounds.image.codecs.jpeg2000.codestream.markers import component_index, index_size
 from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression, TileCodingStyle
 from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.codecs.jpeg2000.limits import MAX_COMPONENTS, MAX_LEVELS
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 from inbounds.kernels import heap_sort
 
 _STEPS_TO_SORT = 16  # The steps that are charged for each precinct.

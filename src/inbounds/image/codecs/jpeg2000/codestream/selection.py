@@ -1,9 +1,10 @@
 """The selected part of an image, and where its samples go in the chunk's pixel buffer."""
 
 import inbounds as ib
+from inbounds.batching.rounding import round_up
 from inbounds.image.codecs.jpeg2000.codestream.siz import SizComponent
 from inbounds.image.codecs.jpeg2000.descriptors import ArrayRect
-from inbounds.image.core.geometry import Rect, round_up
+from inbounds.image.core.geometry import Rect
 from inbounds.image.core.shape import PLANE_ALIGNMENT
 
 

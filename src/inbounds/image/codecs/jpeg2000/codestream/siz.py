@@ -1,13 +1,14 @@
 """The SIZ marker: the image, its tiles and its components (A.5.1, B.2 and B.3)."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import ceil_div
 from inbounds.image.codecs.jpeg2000 import limits
 from inbounds.image.codecs.jpeg2000.codestream.markers import J2kMarker
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.geometry import Rect, ceil_div
-from inbounds.image.core.record import Record
+from inbounds.image.core.geometry import Rect
 from inbounds.image.core.shape import itemsize_for
 
 COMPONENTS_AT = 40

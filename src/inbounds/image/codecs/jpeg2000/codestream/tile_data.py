@@ -1,11 +1,11 @@
 """Joins a tile's bytes, which may be spread over tile-parts and packed headers, into a packet stream."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, J2kMarker, append
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import report_missing_packets
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.byte_reader import ByteReader
-from inbounds.image.core.record import Record
 from inbounds.image.io.sparse import Pages
 
 _JOINED_MARKERS = (J2kMarker.POC, J2kMarker.PPT, J2kMarker.PLT)

@@ -1,11 +1,11 @@
 """The tile-parts of a codestream (A.4.2), whose stated lengths and numbers are not always right."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, CodestreamHeader, J2kMarker
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.record import Record
 
 SOP_SIZE = 6
 

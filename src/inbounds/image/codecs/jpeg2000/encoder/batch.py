@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.chunking import split_into_chunks
+from inbounds.batching.scheduler import ChunkTask, run_tasks
 from inbounds.image.codecs.jpeg2000 import limits
 from inbounds.image.codecs.jpeg2000.descriptors import Section
 from inbounds.image.codecs.jpeg2000.encoder import rate_control
 from inbounds.image.codecs.jpeg2000.encoder.job import Jpeg2000EncodeJob
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions, as_jpeg2000_options
 from inbounds.image.codecs.jpeg2000.encoder.template import ImageHeader, default_color_boxes
-from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.encoder_input import ImageGroup, PackedImages
-from inbounds.image.core.scheduler import ChunkTask, run_tasks
 
 _TRIAL_SAMPLES = 1 << 27  # The steps of images with this many samples in all are searched together.
 

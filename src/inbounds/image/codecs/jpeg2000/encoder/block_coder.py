@@ -3,6 +3,8 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.scheduler import ChunkTask
+from inbounds.batching.staging import Uploader
 from inbounds.image.codecs.jpeg2000.encoder.block_tasks import (
     SLOT_ALIGNMENT,
     CodedBlock,
@@ -20,8 +22,6 @@ from inbounds.image.codecs.jpeg2000.encoder.part1.bit_planes import (
 )
 from inbounds.image.codecs.jpeg2000.encoder.part1.block_encoder import encode_planes
 from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
-from inbounds.image.core.scheduler import ChunkTask
-from inbounds.image.core.staging import Uploader
 from inbounds.kernels import counting_order
 
 

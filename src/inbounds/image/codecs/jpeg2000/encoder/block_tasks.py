@@ -3,10 +3,10 @@
 import enum
 
 import inbounds as ib
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import round_up
 from inbounds.image.codecs.jpeg2000.descriptors import ArrayRect, CodeBlock
 from inbounds.image.codecs.jpeg2000.part1.block_style import HT, plane_count, scratch_words
-from inbounds.image.core.geometry import round_up
-from inbounds.image.core.record import Record
 
 FRACTION_BITS = 4
 """A quantised coefficient keeps this many bits below its index, from which distortion is estimated."""

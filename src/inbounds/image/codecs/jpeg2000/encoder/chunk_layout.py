@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import Uploader, staging_buffer
 from inbounds.image.codecs.jpeg2000.chunk_plan import ChunkPlan
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
 from inbounds.image.codecs.jpeg2000.descriptors import Section
@@ -14,7 +15,6 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import (
     PrecinctBlocks,
     find_file_layouts,
 )
-from inbounds.image.core.staging import Uploader, staging_buffer
 
 _HEADER_BYTES, _TILE_BYTES, _ITEM_BYTES = 256, 32, 8  # An item is a packet or a code-block.
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import Uploader
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk import STAGE_NAMES
 from inbounds.image.codecs.jpeg2000.descriptors import STAGES, Section, StripStage
@@ -11,7 +12,6 @@ from inbounds.image.codecs.jpeg2000.encoder.wavelet import serial, warp
 from inbounds.image.codecs.jpeg2000.encoder.wavelet.level_io import pixels_to_samples, quantise
 from inbounds.image.codecs.jpeg2000.launch_config import warp_grid
 from inbounds.image.codecs.jpeg2000.wavelet.warp import WARPS
-from inbounds.image.core.staging import Uploader
 
 
 def forward_transform(

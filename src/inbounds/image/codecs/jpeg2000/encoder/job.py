@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.chunking import split_into_chunks
+from inbounds.batching.limits import NO_LIMITS
+from inbounds.batching.scheduler import ChunkTask
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk_plan import ChunkPlan, scratch_bytes
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
@@ -20,11 +23,8 @@ from inbounds.image.codecs.jpeg2000.encoder.quantisation import irreversible_ste
 from inbounds.image.codecs.jpeg2000.encoder.template import ImageHeader, template
 from inbounds.image.codecs.jpeg2000.encoder.writer import ChunkWriter, WriterOptions
 from inbounds.image.core.batch import parse_headers
-from inbounds.image.core.chunking import split_into_chunks
-from inbounds.image.core.scheduler import ChunkTask
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.inputs import InputFiles
-from inbounds.image.limits import NO_LIMITS
 
 _JPEG_2000 = StreamSpec("jpeg2000")  # With it, even an empty batch has a decoder.
 _SLOT_PADDING = 400  # The extra bytes for each block, including its task.

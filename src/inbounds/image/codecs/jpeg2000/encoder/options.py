@@ -6,10 +6,10 @@ import numbers
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from inbounds.batching import validation
+from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.image.codecs.jpeg2000.codestream.parameters import Progression
 from inbounds.image.codecs.jpeg2000.limits import MAX_LAYERS, MAX_LEVELS, MAX_SIDE
-from inbounds.image.core import arguments
-from inbounds.image.limits import MAX_FILE_BYTES
 
 Pair: TypeAlias = tuple[int, int]
 """A size as (height, width)."""
@@ -85,7 +85,7 @@ def _pair(name: str, value: Any, least: int, most: int) -> Pair:
     sides = tuple(value) if isinstance(value, Iterable) else (value, value)
     if len(sides) != 2:
         raise ValueError(f"{name} must be a number or (height, width), not {value!r}")
-    return arguments.between(name, sides[0], least, most), arguments.between(name, sides[1], least, most)
+    return validation.between(name, sides[0], least, most), validation.between(name, sides[1], least, most)
 
 
 def _power_of_two_pair(name: str, value: Any, least: int, most: int) -> Pair:
@@ -103,12 +103,12 @@ def _precincts(name: str, value: Any) -> tuple[Pair, ...]:
 
 def _progression(name: str, value: Any) -> Progression:
     value = value.upper() if isinstance(value, str) else value
-    arguments.one_of(name, value, Progression.__members__)
+    validation.one_of(name, value, Progression.__members__)
     return Progression[value]
 
 
 def _choice(name: str, value: Any, *choices: Any) -> Any:
-    arguments.one_of(name, value, choices)
+    validation.one_of(name, value, choices)
     return choices[choices.index(value)]
 
 
@@ -121,8 +121,8 @@ _CHECKS: dict[str, Any] = {
     "step": _positive,
     "bpp": lambda name, value: min(_positive(name, value), 8.0 * MAX_FILE_BYTES),
     "psnr": _positive,
-    "layers": lambda name, value: arguments.between(name, value, 1, MAX_LAYERS),
-    "levels": lambda name, value: arguments.between(name, value, 0, MAX_LEVELS),
+    "layers": lambda name, value: validation.between(name, value, 1, MAX_LAYERS),
+    "levels": lambda name, value: validation.between(name, value, 0, MAX_LEVELS),
     "tile": lambda name, value: _pair(name, value, 1, MAX_SIDE),
     "block": lambda name, value: _power_of_two_pair(name, value, 4, 1024),
     "precincts": _precincts,

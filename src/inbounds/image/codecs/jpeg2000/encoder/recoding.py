@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.chunking import split_into_chunks
+from inbounds.batching.scheduler import ChunkTask
 from inbounds.image.codecs.jpeg2000 import descriptors
 from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
 from inbounds.image.codecs.jpeg2000.decoder import Jpeg2000Decoder
@@ -15,9 +17,7 @@ from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import ChunkLayout
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
 from inbounds.image.codecs.jpeg2000.encoder.writer import ChunkWriter, WriterOptions
 from inbounds.image.codecs.jpeg2000.error_codes import Jpeg2000Error
-from inbounds.image.core.chunking import split_into_chunks
 from inbounds.image.core.decoding import plan_chunk
-from inbounds.image.core.scheduler import ChunkTask
 
 _NARROW_PLANES = 14
 

@@ -1,10 +1,10 @@
 """Rate-distortion optimisation (PCRD, J.14): chooses each layer's passes to remove most error per byte."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import NO_LAYER
 from inbounds.image.codecs.jpeg2000.encoder.codestream.files import ChunkContents
 from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import CodedBlocks
-from inbounds.image.core.record import Record
 from inbounds.kernels import heap_sort
 
 _HEADER_BYTES = 2  # About what it costs to include a block at all.

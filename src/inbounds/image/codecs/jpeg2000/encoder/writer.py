@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.errors import EncodeError
+from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.image.codecs.jpeg2000.codestream.packets import NODES_PER_STATE
 from inbounds.image.codecs.jpeg2000.encoder.block_coder import BlockCoder
 from inbounds.image.codecs.jpeg2000.encoder.chunk_layout import ChunkLayout
@@ -16,8 +18,6 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import (
 from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import TagTreeNode
 from inbounds.image.codecs.jpeg2000.encoder.codestream.files import ChunkContents, write_skeletons
 from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import BlockProgress, CodedBlocks
-from inbounds.image.errors import EncodeError
-from inbounds.image.limits import MAX_FILE_BYTES
 
 _MIN_THREAD_BYTES = 1 << 18  # A thread copies at least this many bytes of the files.
 _RANGES_PER_THREAD = 2

@@ -1,7 +1,7 @@
 """Assembles files from their code-blocks and their *skeletons*, which are files without packet bodies."""
 
 import inbounds as ib
-from inbounds.image.core.record import Record
+from inbounds.batching.record import Record
 
 
 @ib.struct

@@ -1,8 +1,8 @@
 """Writes the bytes of a file, and the stuffed bits and tag trees of a packet header (B.10.1 and B.10.2)."""
 
 import inbounds as ib
-from inbounds.image.core.geometry import ceil_shift
-from inbounds.image.core.record import Record
+from inbounds.batching.record import Record
+from inbounds.batching.rounding import ceil_shift
 
 NO_LAYER = 0xFFFF
 """The layer of a pass that is left out. No value in a tag tree is greater."""

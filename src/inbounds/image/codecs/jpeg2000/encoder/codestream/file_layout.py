@@ -1,6 +1,7 @@
 """Finds what the writer needs to know about each file, and which code-blocks each precinct has."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.boxes import ByteSpan
 from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, J2kMarker, after_marker
 from inbounds.image.codecs.jpeg2000.codestream.packets import NODES_PER_STATE
@@ -8,7 +9,6 @@ from inbounds.image.codecs.jpeg2000.codestream.precincts import Precinct, Resolu
 from inbounds.image.codecs.jpeg2000.codestream.progression import ProgressionVolume
 from inbounds.image.codecs.jpeg2000.descriptors import IRREVERSIBLE, Jpeg2000ChunkTables, Section
 from inbounds.image.core.byte_reader import ByteReader
-from inbounds.image.core.record import Record
 
 
 @ib.struct

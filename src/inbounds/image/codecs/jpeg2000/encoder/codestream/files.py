@@ -1,6 +1,7 @@
 """Writes each file's skeleton: the boxes of its template, and one tile-part for each tile."""
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
 from inbounds.image.codecs.jpeg2000.codestream.boxes import COLR, FTYP, JP2_BRAND, JP2C, JP2H
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
 from inbounds.image.codecs.jpeg2000.codestream.progression import ProgressionVolume
@@ -10,7 +11,7 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import FileSkele
 from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import ByteWriter
 from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import FileLayout
 from inbounds.image.codecs.jpeg2000.encoder.codestream.packets import CodedBlocks, write_packet
-from inbounds.image.core.byte_reader import ByteReader, big_endian
+from inbounds.image.core.byte_reader import ByteReader
 
 _JPH = int.from_bytes(b"jph ")
 _LAST_JP2_METHOD = 2

@@ -1,6 +1,7 @@
 """Writes a packet's header, and records which bytes go into its body (B.9 and B.10)."""
 
 import inbounds as ib
+from inbounds.batching.record import Record
 from inbounds.image.codecs.jpeg2000.codestream.block_state import FIRST_LBLOCK, PASS_COUNT_FIELDS
 from inbounds.image.codecs.jpeg2000.codestream.header_bits import NODES_PER_LEAF
 from inbounds.image.codecs.jpeg2000.encoder.codestream.assembly import BodySplice, SpliceList
@@ -11,7 +12,6 @@ from inbounds.image.codecs.jpeg2000.encoder.codestream.byte_writer import (
     TagTreeEncoder,
 )
 from inbounds.image.codecs.jpeg2000.encoder.codestream.file_layout import PrecinctBlocks
-from inbounds.image.core.record import Record
 
 
 @ib.struct

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.features import features_of
-from inbounds.image.io.source import Streams
+from inbounds.batching.features import features_of
+from inbounds.batching.streams import Streams, lengths_of
+from inbounds.kernels.concatenate import concatenate_disjoint
 
 _ALIGNMENT = 256
 _WORD_BYTES = 4
@@ -51,6 +52,17 @@ def staged_in_place(streams: Streams, device: str) -> tuple[ib.Array, ib.Array] 
     if start < 0 or end > len(streams.buffer) or end - start > _MAX_SPREAD * streams.lengths.sum():
         return None
     return streams.buffer[start:end], streams.starts - start
+
+
+def stage(streams: Streams, device: str) -> tuple[ib.Array, ib.Array]:
+    """Return what `staged_in_place` does, after copying the streams to a new buffer if they need one."""
+    if staged := staged_in_place(streams, device):
+        return staged
+    lengths = lengths_of(streams)
+    starts = lengths.cumsum() - lengths
+    buffer = staging_buffer(int(starts[-1] + lengths[-1] + _WORD_BYTES - 1) & -_WORD_BYTES, device)
+    concatenate_disjoint(buffer, streams, starts)
+    return buffer, starts
 
 
 class Uploader:

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from inbounds.image.core.scheduler import run_tasks
+from inbounds.batching.scheduler import run_tasks
 
 
 def task(work):
@@ -71,7 +71,7 @@ def test_no_host_work_outlasts_a_tasks_error():
 def test_host_work_is_done_after_the_main_thread_has_ended():
     program = """
 import atexit, functools
-from inbounds.image.core.scheduler import run_tasks
+from inbounds.batching.scheduler import run_tasks
 
 tasks = [iter([None, functools.partial(print, number)]) for number in range(4)]
 atexit.register(run_tasks, tasks, "cpu", 2)

@@ -19,9 +19,9 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def load(name: str) -> Any:
-    """Import "module" or "module:attribute". A name that starts with a dot is within `inbounds.image`."""
+def load(name: str, package: str = "inbounds.image") -> Any:
+    """Import "module" or "module:attribute". A name that starts with a dot is within `package`."""
     module_name, _, attribute = name.partition(":")
     with _importing:
-        module = importlib.import_module(module_name, "inbounds.image")
+        module = importlib.import_module(module_name, package)
     return getattr(module, attribute) if attribute else module

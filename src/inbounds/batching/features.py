@@ -13,6 +13,11 @@ def features_of(device: str) -> ib.DeviceFeatures:
     return ib.device_info(device).features
 
 
+def runs_warps(device: str) -> bool:
+    """Return whether a decoder should launch its cooperative kernels here, and not its serial ones."""
+    return features_of(device).hardware_warps
+
+
 def block_threads(device: str) -> int:
     """Return a block size for a simple kernel: one thread, whose loop vectorises, unless warps are real."""
     return WIDE_BLOCK_THREADS if features_of(device).hardware_warps else 1

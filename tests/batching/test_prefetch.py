@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from harness import BACKENDS, wait_for_python
 
-from inbounds.image.core import prefetch
-from inbounds.image.core.prefetch import Prefetcher
+from inbounds.batching import prefetch
+from inbounds.batching.prefetch import Prefetcher
 
 
 @pytest.mark.parametrize("depth", [0, 1, 3, 9])
@@ -88,7 +88,7 @@ def test_a_job_runs_once_even_if_its_thread_did_not_start(monkeypatch):
 def test_it_works_after_the_main_thread_has_ended():
     program = """
 import atexit
-from inbounds.image.core.prefetch import Prefetcher
+from inbounds.batching.prefetch import Prefetcher
 
 @atexit.register
 def late():

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 import inbounds as ib
-from inbounds.image.core.features import features_of
+from inbounds.batching.features import features_of
 
 
 def start(work: Callable[[], object]) -> Callable[[], None]:

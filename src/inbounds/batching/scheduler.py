@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 import inbounds as ib
-from inbounds.image.core.prefetch import Prefetcher
+from inbounds.batching.prefetch import Prefetcher
 
 ChunkTask: TypeAlias = Iterator[Callable[[], None] | Literal["last wait"] | None]
 """A generator that queues work on the current stream, and yields None when it needs that work's results.

@@ -1,0 +1,1 @@
+"""What every batch decoder shares: errors, limits, staging buffers and the chunk scheduler."""

@@ -1,0 +1,17 @@
+"""Reads integers from bytes at any alignment."""
+
+import inbounds as ib
+
+
+@ib.function
+def big_endian(data: ib.Array, at: int, size: ib.Const) -> int:
+    """Read an unsigned integer of `size` bytes, with one bounds check for them all."""
+    field = data[at : at + size]
+    return sum(tuple(int(field[k]) << 8 * (size - 1 - k) for k in range(size)))
+
+
+@ib.function
+def little_endian(data: ib.Array, at: int, size: ib.Const) -> int:
+    """Read as `big_endian` does, with the least significant byte first. Eight bytes may wrap."""
+    field = data[at : at + size]
+    return sum(tuple(int(field[k]) << 8 * k for k in range(size)))

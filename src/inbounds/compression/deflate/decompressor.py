@@ -1,0 +1,49 @@
+"""Queues the kernels of Deflate, zlib and gzip."""
+
+import inbounds as ib
+from inbounds.batching.byte_order import little_endian
+from inbounds.batching.streams import Streams
+from inbounds.compression.chunk import StreamChunk
+from inbounds.compression.decompressor import UNKNOWN_SIZE, Decompressor
+from inbounds.compression.deflate.framing import GZIP_TRAILER_BYTES, Framing, Trailer
+from inbounds.compression.deflate.serial import inflate_serially
+from inbounds.compression.deflate.verification import verify
+
+_PLAUSIBLE_RATIO = 64
+"""A gzip stream that is cut short ends in any four bytes, so a greater size is measured and not believed."""
+
+
+class DeflateDecompressor(Decompressor):
+    max_ratio = 1032  # A match of 258 bytes takes two bits.
+
+    def __init__(self, codec: str, device: str) -> None:
+        super().__init__(codec, device)
+        self.framing = Framing[codec.upper()]
+
+    def stated_sizes(self, streams: Streams) -> ib.Array:
+        sizes = super().stated_sizes(streams)
+        if self.framing == Framing.GZIP:
+            _read_gzip_sizes.forall(len(streams))(sizes, streams)
+        return sizes
+
+    def measure(self, chunk: StreamChunk) -> None:
+        self._inflate(chunk, writes=False)
+
+    def decode(self, chunk: StreamChunk) -> None:
+        trailers = self._inflate(chunk, writes=True)
+        if self.framing != Framing.DEFLATE:
+            verify(chunk, trailers, self.framing, self.runs_warps)
+
+    def _inflate(self, chunk: StreamChunk, writes: bool) -> ib.Array:
+        trailers = ib.empty(len(chunk), Trailer.dtype, self.device)
+        inflate_serially[len(chunk), 1](chunk.arrays, trailers, int(self.framing), writes)
+        return trailers
+
+
+@ib.kernel
+def _read_gzip_sizes(sizes: ib.Array, streams: ib.Ragged) -> None:
+    """Read the size of each stream's last member, which is usually its only one."""
+    stream = streams[ib.global_id()]
+    if len(stream) >= GZIP_TRAILER_BYTES:
+        size = little_endian(stream, len(stream) - 4, 4)
+        sizes[ib.global_id()] = size if size <= _PLAUSIBLE_RATIO * len(stream) else UNKNOWN_SIZE
