@@ -47,5 +47,5 @@ class ToyDecoder(RasterDecoder):
     def read_headers(self, headers, files):
         read_toy_headers.forall(len(files))(headers, files)
 
-    def decode(self, chunk, count):
-        decode_toy_rows[count, self.output_threads](chunk)
+    def decode(self, chunk):
+        decode_toy_rows[len(chunk), self.output_threads](chunk.arrays)

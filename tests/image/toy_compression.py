@@ -33,9 +33,9 @@ def undo_differences(chunk: RasterChunk) -> None:
 
 
 class InvertedDecoder(RasterDecoder):
-    def decode(self, chunk, count):
+    def decode(self, chunk):
         is_swapped = self.job.spec.options.get("byte_order") == ">"
-        swap = (chunk.samples.dtype.itemsize - 1) * is_swapped
-        invert_bytes[count, self.output_threads](chunk, chunk.samples.view("u1"), swap)
+        swap = (chunk.arrays.samples.dtype.itemsize - 1) * is_swapped
+        invert_bytes[len(chunk), self.output_threads](chunk.arrays, chunk.image_bytes, swap)
         if self.job.spec.options.get("predictor") == 2:
-            undo_differences[count, self.output_threads](chunk)
+            undo_differences[len(chunk), self.output_threads](chunk.arrays)

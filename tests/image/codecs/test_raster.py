@@ -36,8 +36,8 @@ class RampDecoder(RasterDecoder):
     def read_headers(self, headers, files):
         read_headers.forall(len(files))(headers, files)
 
-    def decode(self, chunk, count):
-        fill.forall(count)(chunk)
+    def decode(self, chunk):
+        fill.forall(len(chunk))(chunk.arrays)
 
 
 def ramp(first, bits, is_float=False, shape=(1, 3, 1)):

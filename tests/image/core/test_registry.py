@@ -61,7 +61,8 @@ def test_the_toy_decodes_whole_in_part_and_by_planes(device, tmp_path):
 
 
 def test_the_toy_shares_a_batch_with_other_formats(device, monkeypatch):
-    monkeypatch.setattr(ToyDecoder, "chunk_bytes", 6000)
+    monkeypatch.setattr(ToyDecoder, "cpu_chunk_bytes", 6000)
+    monkeypatch.setattr(ToyDecoder, "upload_bytes", 3000)
     files = [
         toy(PIXELS),
         JPEG,
@@ -156,8 +157,8 @@ def scale_bytes(chunk: RasterChunk, step: float) -> None:
 class ScaledDecoder(RasterDecoder):
     """A codec with no header: a sample is a byte times the option "step"."""
 
-    def decode(self, chunk, count):
-        scale_bytes.forall(count)(chunk, self.job.spec.options["step"])
+    def decode(self, chunk):
+        scale_bytes.forall(len(chunk))(chunk.arrays, self.job.spec.options["step"])
 
 
 class PickyDecoder(ToyDecoder):

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.chunking import CPU_CHUNK
 from inbounds.batching.error_codes import ErrorCode
-from inbounds.batching.features import block_threads
+from inbounds.batching.features import block_threads, features_of
 from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.batching.record import Record
 from inbounds.batching.rounding import round_up
-from inbounds.batching.staging import staging_buffer
+from inbounds.batching.staging import stage
 from inbounds.batching.streams import Streams
-from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
+from inbounds.compression.chunk import StreamChunk, stream_table
+from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder, scatter
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import Rect
 from inbounds.image.core.options import ColorOverride, as_record
@@ -25,12 +27,12 @@ from inbounds.image.core.registry import Codec
 from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_of, wide_itemsize_for
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.metadata import ComponentInfo, ImageInfo
-from inbounds.kernels.concatenate import concatenate_disjoint
 
 _STREAM, _WHOLE, _OUTPUT = range(3)  # The columns of `section_sizes`, which count bytes.
 _CODE_BITS = 31  # A failure is `offset << _CODE_BITS | error code`, so the least is the earliest.
 _NO_FAILURE = np.iinfo(np.int64).max
 _ROWS_PER_BLOCK, _MAX_BLOCKS = 16, 1024
+_MEMORY_BYTES = 7 << 28  # The most that the chunks in flight may take together, besides the results.
 
 
 class RasterError(ErrorCode):
@@ -60,28 +62,40 @@ class RasterHeader(Record):
 
 
 @ib.struct
+class Placement(Record):
+    """Where the parts of one image lie in a chunk's buffers, in bytes."""
+
+    stream_start: int
+    stream_end: int
+    image_start: int
+    """This is a multiple of `PLANE_ALIGNMENT`, and the image is padded to the next."""
+    output_start: int
+    """The place of the region or the planes, if the image is copied."""
+
+
+@ib.struct
 class RasterChunk:
     """The argument of a codec's decoding kernel: some streams, and the arrays for their whole images."""
 
     data: ib.Array
+    """The streams, as bytes in whole aligned words. A stream may start at any byte."""
     samples: ib.Array
     """The type of this array is that of the samples."""
     headers: ib.Array
-    starts: ib.Array
-    """The offsets in bytes, by image and section. A last row has the ends."""
+    placements: ib.Array
     failures: ib.Array
 
     def stream(self, index: int) -> ib.Array:
-        return self.data[self.starts[index, _STREAM] : self.starts[index + 1, _STREAM]]
+        return self.data[self.placements[index].stream_start : self.placements[index].stream_end]
 
     def image_offset(self, index: int) -> int:
         """Return the byte of `samples` at which an image starts, for a codec that decodes to bytes."""
-        return int(self.starts[index, _WHOLE])
+        return int(self.placements[index].image_start)
 
     def image(self, index: int) -> ib.Array:
         """Return an array of shape (H, W, C). The codec must fill it, or call `fail`."""
         shape = self.headers[index].shape.copy()
-        samples = self.samples[self.starts[index, _WHOLE] // shape.itemsize :]
+        samples = self.samples[self.image_offset(index) // shape.itemsize :]
         return samples[: shape.size // shape.itemsize].reshape((shape.height, shape.width, shape.channels))
 
     def fail(self, index: int, error_code: int, offset: int) -> None:
@@ -90,16 +104,30 @@ class RasterChunk:
 
 
 class RasterDecoder(Decoder):
-    chunks_in_flight = 2
-    chunk_bytes = 256 << 20
-    """The most that the streams and the scratch memory of one chunk may take."""
+    """A codec may override the class attributes, which say how a batch is divided into chunks."""
+
+    upload_bytes = 24 << 20
+    """The bytes of the streams in a GPU's chunk. Smaller chunks overlap their uploads and kernels better."""
+    min_streams = 4
+    """A GPU's chunk takes so many streams, however long they are, if its memory allows."""
+    max_in_flight = 6
+    """How many chunks a GPU works on at once. They share 1.75 GiB for their streams and scratch memory."""
+    cpu_chunk_bytes = CPU_CHUNK
+    """The memory of a chunk on the CPU, unless more is needed to give each thread an image."""
+    details: ib.Array
+    """What `read_headers` has returned, with a row for every file of the batch."""
 
     def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         self.output_threads = block_threads(job.device)
+        self._is_on_host = features_of(job.device).host_memory
         super().__init__(codec, job, members)
+        self.chunks_in_flight = 1
+        if not self._is_on_host and len(job.error_codes) > 1:
+            largest = max(int(self._memory(keeps_pixels=False).max()), 1)
+            self.chunks_in_flight = min(max(_MEMORY_BYTES // largest, 1), self.max_in_flight)
 
-    def read_headers(self, headers: ib.Array, files: Streams) -> None:
-        """Fill in a `RasterHeader` for each file, on the host.
+    def read_headers(self, headers: ib.Array, files: Streams) -> ib.Array | None:
+        """Fill in a `RasterHeader` for each file, on the host. Return any further records, one for each file.
 
         If the container has given shapes, they are already there. So a headerless codec need not override it.
         """
@@ -107,10 +135,18 @@ class RasterDecoder(Decoder):
             raise ValueError(
                 f"a {self.codec.title} stream has no header, so its shape and type must be given"
             )
+        return None
+
+    def scratch_bytes(self, lengths: ib.Array, image_bytes: ib.Array) -> ib.Array:
+        """Return the memory that `decode` needs for each file of the batch, besides its stream and its image.
+
+        Both arguments are 0 for a file that has an error or another codec, and its result is ignored.
+        """
+        return np.zeros_like(lengths)
 
     @abstractmethod
-    def decode(self, chunk: RasterChunk, count: int) -> None:
-        """Queue the kernels that decode a chunk's `count` streams. `self.job.spec.options` may guide them."""
+    def decode(self, chunk: "HostChunk") -> None:
+        """Queue the kernels that fill a chunk's images, and do not wait for them."""
 
     def load_headers(self, file: SparseFile) -> None:
         if file.size <= MAX_FILE_BYTES:
@@ -126,18 +162,27 @@ class RasterDecoder(Decoder):
             shapes["height"], shapes["width"], shapes["channels"] = extents.T
             shapes["bits"] = 8 * dtype.itemsize
             shapes["signed"], shapes["is_float"] = dtype.kind != "u", dtype.kind == "f"
-        self.read_headers(headers, files)
+        if (details := self.read_headers(headers, files)) is not None:
+            self.details = details if isinstance(members, slice) else scatter(details, members, self.job)
         _apply_options.forall(len(files))(headers, sizes, files, regions, as_record(self.job.options))
         return headers, sizes
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
-        sizes = self.section_sizes
-        return (
-            sizes[:, _STREAM] + sizes[:, _WHOLE] + sizes[:, _OUTPUT] * (not keeps_pixels)
-        ) / self.chunk_bytes
+        memory = self._memory(keeps_pixels)
+        if self._is_on_host:
+            share = np.minimum(memory / self.cpu_chunk_bytes, 1 / ib.settings.cpu_threads)
+        else:
+            share = np.minimum(self.section_sizes[:, _STREAM] / self.upload_bytes, 1 / self.min_streams)
+        return np.maximum(share, memory * (self.chunks_in_flight / _MEMORY_BYTES))
 
-    def plan(self, members: ib.Array) -> Chunk:
-        return _HostChunk(self, members)
+    def _memory(self, keeps_pixels: bool) -> ib.Array:
+        """Return the bytes that each file needs only while its chunk is in flight."""
+        lengths, whole, output = self.section_sizes.T
+        pixels = whole * (output > 0) if keeps_pixels else whole + output
+        return (lengths + pixels + self.scratch_bytes(lengths, whole)) * (whole > 0)
+
+    def plan(self, members: ib.Array) -> Chunk | None:
+        return HostChunk(self, members)
 
     def sizes(self) -> ib.Array:
         shapes = self.header_infos["shape"]
@@ -157,36 +202,68 @@ def _components(shape: Any) -> tuple[ComponentInfo, ...]:
     return (ComponentInfo(width, height, bits, signed, (1, 1)),) * int(channels)
 
 
-class _HostChunk(Chunk):
-    """The host's side of a `RasterChunk`."""
+class HostChunk(Chunk):
+    """The host's side of a chunk. Creating it stages the streams, perhaps on another thread.
+
+    Its images have one type of sample. It is also the `Uploader` for a codec's own tables.
+    """
+
+    arrays: RasterChunk
+    """The device's arrays, whose uploads are queued before the codec's `decode` is called."""
+    image_bytes: ib.Array
+    """`arrays.samples` as bytes."""
 
     def __init__(self, decoder: RasterDecoder, members: ib.Array) -> None:
         super().__init__(decoder.job.device)
-        self.decoder, self.members, self._headers = decoder, members, decoder.header_infos[members]
-        self._starts = np.zeros((len(members) + 1, 3), np.int64)
-        np.cumsum(decoder.section_sizes[members], axis=0, out=self._starts[1:])
-        self._streams = staging_buffer(int(self._starts[-1, _STREAM]), self.device)
-        concatenate_disjoint(
-            self._streams, decoder.job.contents_of(members), self._starts[:-1, _STREAM].copy()
-        )
+        self.decoder, self.members, self.headers = decoder, members, decoder.header_infos[members]
+        sizes = decoder.section_sizes[members]
+        ends = sizes.cumsum(axis=0)
+        self._totals: list[int] = ends[-1].tolist()
+        self.host_data, starts, lengths = self.stage(decoder.job.contents_of(members), sizes[:, _STREAM])
+        self.placements = placements = np.empty(len(members), Placement.dtype)
+        placements["stream_start"], placements["stream_end"] = starts, starts + lengths
+        _, placements["image_start"], placements["output_start"] = (ends - sizes).T
         self._failures: ib.Array = np.full(len(members), _NO_FAILURE)
 
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def stage(self, files: Streams, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
+        """Return a staging buffer of whole words, and the start and the length of each stream in it."""
+        return *stage(files, self.device), lengths
+
+    def stream_chunk(self, capacities: ib.Array | None = None) -> StreamChunk:
+        """Return the streams as a `Decompressor` takes them, with a new buffer for outputs of these sizes.
+
+        Without `capacities`, their outputs are the images themselves.
+        """
+        starts, shapes = self.placements["stream_start"], self.headers["shape"]
+        lengths = self.placements["stream_end"] - starts
+        if capacities is None:
+            sizes = shapes["height"] * shapes["width"] * shapes["channels"] * shapes["itemsize"]
+            streams, out = stream_table(starts, lengths, sizes)[0], self.image_bytes
+            streams["out_start"] = self.placements["image_start"]
+        else:
+            streams, size = stream_table(starts, lengths, capacities)
+            out = ib.empty(size, np.uint8, self.device)
+        return StreamChunk(self, self.host_data, self.arrays.data, streams, out)
+
     def launch(self) -> tuple[ib.Array, ib.Array]:
-        options, count = self.decoder.job.options, len(self.members)
-        _, whole_bytes, output_bytes = self._starts[-1].tolist()
-        whole = (ib.zeros if options.partial else ib.empty)(whole_bytes, np.uint8, self.device)
-        samples = whole.view(dtype_of(self._headers["shape"][0]))
-        tables = self.upload_all(self._headers, self._starts, self._failures)
-        chunk = RasterChunk(self.send(self._streams), samples, *tables)
-        self.decoder.decode(chunk, count)
-        self._failures = self.fetch(chunk.failures)
+        options, (_, whole_bytes, output_bytes) = self.decoder.job.options, self._totals
+        data = self.send(self.host_data)
+        self.image_bytes = (ib.zeros if options.partial else ib.empty)(whole_bytes, np.uint8, self.device)
+        samples = self.image_bytes.view(dtype_of(self.headers["shape"][0]))
+        tables = self.upload_all(self.headers, self.placements, self._failures)
+        self.arrays = RasterChunk(data, samples, *tables)
+        self.decoder.decode(self)
+        self._failures = self.fetch(self.arrays.failures)
         if not output_bytes:
-            return whole, self._starts[:-1, _WHOLE]
+            return self.image_bytes, self.placements["image_start"]
         pixels = ib.empty(output_bytes, np.uint8, self.device)
-        blocks = min(-(-int(self._headers["output_shape"]["height"].max()) // _ROWS_PER_BLOCK), _MAX_BLOCKS)
-        launch = _copy_regions[(count, blocks), self.decoder.output_threads]
-        launch(pixels.view(samples.dtype), chunk, options.planar)
-        return pixels, self._starts[:-1, _OUTPUT]
+        blocks = min(-(-int(self.headers["output_shape"]["height"].max()) // _ROWS_PER_BLOCK), _MAX_BLOCKS)
+        launch = _copy_regions[(len(self), blocks), self.decoder.output_threads]
+        launch(pixels.view(samples.dtype), self.arrays, options.planar)
+        return pixels, self.placements["output_start"]
 
     def collect(self) -> None:
         job, has_failed = self.decoder.job, self._failures != _NO_FAILURE
@@ -254,7 +331,7 @@ def _copy_regions(out: ib.Array, chunk: RasterChunk, planar: bool) -> None:
     index = ib.block_id(0)
     shape, region = chunk.headers[index].output_shape.copy(), chunk.headers[index].region.copy()
     source = chunk.image(index)[region.y0 : region.y1, region.x0 : region.x1]
-    target = out[chunk.starts[index, _OUTPUT] // shape.itemsize :]
+    target = out[chunk.placements[index].output_start // shape.itemsize :]
     pixel_step, channel_step = (1, _plane_samples(shape)) if planar else (shape.channels, 1)
     for y in range(ib.block_id(1), shape.height, ib.grid_size(1)):
         for x in range(ib.thread_id(), shape.width, ib.block_size()):

@@ -117,8 +117,8 @@ class Decoder(ABC):
         else:
             regions = job.regions[members] if len(job.regions) else job.regions
             rows = self.parse_headers(job.contents_of(members), regions, members)
-            self.header_infos = _scatter(rows[0], members, job)
-            self.section_sizes = _scatter(rows[1], members, job)
+            self.header_infos = scatter(rows[0], members, job)
+            self.section_sizes = scatter(rows[1], members, job)
         self.report(slice(None) if members is None else members)
 
     def report(self, members: ib.Array | slice) -> None:
@@ -171,7 +171,7 @@ class Decoder(ABC):
         """Return a file's components, each with the size that it has after the region and the reduction."""
 
 
-def _scatter(rows: ib.Array, members: ib.Array, job: DecodeJob) -> ib.Array:
+def scatter(rows: ib.Array, members: ib.Array, job: DecodeJob) -> ib.Array:
     """Return an array with a row for every file of the job, which is zeros but for those of `members`."""
     scattered = np.zeros((len(job.error_codes), *rows.shape[1:]), rows.dtype)
     scattered[members] = rows
