@@ -1,11 +1,10 @@
 """The walk over a stream's members and blocks, which a CPU's thread and a GPU's block share.
 
-The decoder that it is given has these methods, each of which advances the cursor or makes it fail:
+The decoder that it is given has these methods:
 
-- `skip_ahead(cursor)` may pass over whole blocks that another kernel decodes.
 - `copy_stored(cursor, stored)` writes these bytes at the cursor, and does not move it.
-- `read_codes(cursor, is_fixed)` builds a block's codes, and returns whether they are valid.
-- `decode_tokens(cursor)` decodes the rest of the block.
+- `read_codes(cursor, is_fixed)` reads and builds a block's codes, and returns whether they are valid.
+- `decode_tokens(cursor)` decodes the rest of the block, or makes the cursor fail.
 """
 
 from typing import Any
@@ -23,11 +22,13 @@ _FIXED_END_BITS = 7
 
 
 @ib.function
-def inflate(cursor: Cursor, decoder: Any, framing: int) -> Trailer:
+def inflate(cursor: Cursor, decoder: Any, framing: int, segments: Any = None) -> Trailer:
+    """Decode a stream. `segments` has the blocks that other threads decode, if there are any."""
     trailer = Trailer()
     while read_header(cursor, framing):
         while True:
-            decoder.skip_ahead(cursor)
+            if segments is not None:
+                segments.claim(cursor)
             if decode_block(cursor, decoder) or cursor.error_code:
                 break
         if cursor.error_code or not read_trailer(cursor, framing, trailer):

@@ -6,6 +6,7 @@ from inbounds.batching.streams import Streams
 from inbounds.compression.chunk import StreamChunk
 from inbounds.compression.decompressor import UNKNOWN_SIZE, Decompressor
 from inbounds.compression.deflate.framing import GZIP_TRAILER_BYTES, Framing, Trailer
+from inbounds.compression.deflate.parallel.kernels import inflate_in_parallel
 from inbounds.compression.deflate.serial import inflate_serially
 from inbounds.compression.deflate.verification import verify
 
@@ -26,6 +27,9 @@ class DeflateDecompressor(Decompressor):
             _read_gzip_sizes.forall(len(streams))(sizes, streams)
         return sizes
 
+    def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
+        return capacities // 8 * self.runs_warps
+
     def measure(self, chunk: StreamChunk) -> None:
         self._inflate(chunk, writes=False)
 
@@ -36,7 +40,10 @@ class DeflateDecompressor(Decompressor):
 
     def _inflate(self, chunk: StreamChunk, writes: bool) -> ib.Array:
         trailers = ib.empty(len(chunk), Trailer.dtype, self.device)
-        inflate_serially[len(chunk), 1](chunk.arrays, trailers, int(self.framing), writes)
+        if self.runs_warps:
+            inflate_in_parallel(chunk, trailers, int(self.framing), writes)
+        else:
+            inflate_serially[len(chunk), 1](chunk.arrays, trailers, int(self.framing), writes)
         return trailers
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import inbounds as ib
 
 LITERAL, MATCH, END, INVALID = 1 << 12, 1 << 13, 1 << 14, 1 << 15
-LONG = 1 << 7
+_LONG = 1 << 7
 """In a primary table, this stands for the codes that are longer than its index."""
-UNASSIGNED = INVALID | 0x101
+_UNASSIGNED = INVALID | 0x101
 MAX_CODE_BITS = 15
 MAX_DISTANCE = 1 << 15
 END_SYMBOL, LITERAL_SYMBOLS, DISTANCE_SYMBOLS = 256, 288, 32
@@ -60,6 +60,10 @@ class HuffmanCode:
     def entry_of(self, symbol: int, length: ib.i32) -> ib.u32:
         return self.symbol_entries[symbol] + ib.u32(length) * 0x101
 
+    def other_entry(self) -> ib.u32:
+        """Return the primary entry for bits that start no short code. An incomplete code has no long one."""
+        return _LONG if self.limits[MAX_CODE_BITS] >> MAX_CODE_BITS else _UNASSIGNED
+
     def search(self, bits: ib.u32, shortest: ib.Const, longest: ib.Const) -> ib.u32:
         """Return the entry of the code at the start of `bits`, whose length is known to be in this range."""
         code = ib.i32(ib.bit_reverse(bits) >> 32 - MAX_CODE_BITS)
@@ -70,7 +74,7 @@ class HuffmanCode:
         """Read a symbol and its extra bits. Return its entry and its value."""
         bits = reader.peek()
         entry = self.primary[bits & (1 << self.bits) - 1]
-        if entry & LONG:
+        if entry & _LONG:
             entry = self.search(bits, self.bits + 1, MAX_CODE_BITS)
         reader.skip(ib.i32(entry & 63))
         extra = (bits & ~(ib.u32(0xFFFFFFFF) << (entry & 31))) >> (entry >> 8 & 15)

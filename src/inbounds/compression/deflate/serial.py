@@ -11,9 +11,7 @@ from inbounds.compression.deflate.huffman import (
     FIXED_LENGTHS,
     LITERAL,
     LITERAL_SYMBOLS,
-    LONG,
     MAX_CODE_BITS,
-    UNASSIGNED,
     BlockCodes,
     HuffmanCode,
 )
@@ -82,9 +80,6 @@ class _SerialDecoder:
     def __init__(self, out: ib.Array, writes: bool) -> None:
         self.out, self.writes, self.has_fixed_codes = out, writes, False
         self.codes = BlockCodes(_LITERAL_BITS, _DISTANCE_BITS, in_shared_memory=False)
-
-    def skip_ahead(self, cursor: Cursor) -> None:
-        """One thread decodes every block."""
 
     def copy_stored(self, cursor: Cursor, stored: ib.Array) -> None:
         if self.writes:
@@ -165,7 +160,7 @@ def _build(code: HuffmanCode, lengths: ib.Array) -> None:
             code.ordered[places[length]] = code.entry_of(symbol, length)
             places[length] += 1
     # The table for codes of up to some length is two copies of that for shorter ones, plus the new codes.
-    code.primary[0] = LONG if code.limits[MAX_CODE_BITS] >> MAX_CODE_BITS else UNASSIGNED
+    code.primary[0] = code.other_entry()
     for length in range(1, code.bits + 1):
         half = 1 << length - 1
         lower, upper = code.primary[:half], code.primary[half:][:half]

@@ -1,0 +1,111 @@
+"""The kernels that decode the Huffman codes, and the order in which a chunk's kernels are queued."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.compression.chunk import ChunkArrays, StreamChunk
+from inbounds.compression.deflate.blocks import decode_block, inflate, outcome_of
+from inbounds.compression.deflate.cursor import Cursor
+from inbounds.compression.deflate.huffman import MAX_DISTANCE
+from inbounds.compression.deflate.parallel.decoder import ParallelDecoder
+from inbounds.compression.deflate.parallel.marked_output import (
+    MarkedOutput,
+    Marks,
+    copy_marked_matches,
+    mark_words,
+)
+from inbounds.compression.deflate.parallel.segments import NOT_FOUND, Segment, Segments, find_dynamic_block
+
+_MAX_OVERRUN = 8
+"""A segment gives up on a block that is this many segments long, which bounds the time of false ones."""
+
+
+@dataclass(frozen=True)
+class LaunchConfig:
+    threads: int = 128
+    subsequence_words: int = 33
+    """It is odd, so that the threads of a warp start in different banks."""
+    segment_bytes: int = 1 << 16
+    long_stream_bytes: int = 1 << 19
+    """A stream of this length is cut into segments."""
+    copy_threads: int = 128
+    long_copy_threads: int = 1024
+
+
+CONFIG = LaunchConfig()
+
+
+def inflate_in_parallel(chunk: StreamChunk, trailers: ib.Array, framing: int, writes: bool) -> None:
+    """Queue the kernels that decode a chunk, or without `writes` only measure it."""
+    config, device, streams = CONFIG, chunk.uploader.device, chunk.streams
+    lengths = streams["end"] - streams["start"]
+    counts = np.where(lengths < config.long_stream_bytes, 0, -(-lengths // config.segment_bytes))
+    firsts, mark_starts = np.zeros((2, len(chunk) + 1), np.int64)
+    firsts[1:], mark_starts[1:] = counts.cumsum(), mark_words(streams["capacity"]).cumsum() * writes
+    count, words = int(firsts[-1]), ib.zeros(int(mark_starts[-1]), np.uint32, device)
+    tables = np.zeros(count, Segment.dtype), np.zeros(count, np.int64), firsts
+    *tables, owners, starts = chunk.uploader.upload_all(
+        *tables, np.arange(len(chunk)).repeat(counts), mark_starts
+    )
+    marks, segments = Marks(words, starts), Segments(*tables, 8 * config.segment_bytes)
+    common = chunk.arrays, marks, segments, config.subsequence_words
+    if count:
+        _inflate_segments[count, config.threads](*common, owners, False)
+    _inflate_streams[len(chunk), config.threads](*common, trailers, framing, writes)
+    if count and writes:
+        _inflate_segments[count, config.threads](*common, owners, True)
+    if writes:
+        threads = config.long_copy_threads if count else config.copy_threads
+        copy_marked_matches[len(chunk), threads](chunk.arrays, marks)
+
+
+@ib.kernel(max_registers=64)
+def _inflate_streams(
+    chunk: ChunkArrays,
+    marks: Marks,
+    segments: Segments,
+    subsequence_words: ib.Const,
+    trailers: ib.Array,
+    framing: int,
+    writes: bool,
+) -> None:
+    index = ib.block_id()
+    cursor = Cursor(chunk.source(index), chunk.streams[index].capacity)
+    decoder = ParallelDecoder(MarkedOutput(chunk, marks, index, writes), subsequence_words)
+    trailer = inflate(cursor, decoder, framing, segments)
+    if ib.thread_id() == 0:
+        trailers[index], chunk.outcomes[index] = trailer, outcome_of(cursor, writes)
+
+
+@ib.kernel(max_registers=64)
+def _inflate_segments(
+    chunk: ChunkArrays,
+    marks: Marks,
+    segments: Segments,
+    subsequence_words: ib.Const,
+    owners: ib.Array,
+    writes: bool,
+) -> None:
+    """Find and measure a segment, or with `writes` decode it if it was claimed."""
+    number, index = ib.block_id(), owners[ib.block_id()]
+    start, data = (number - segments.firsts[index]) * segments.bits, chunk.source(index)
+    end, data = start + segments.bits, data[: min(start + _MAX_OVERRUN * segments.bits >> 3, len(data))]
+    decoder = ParallelDecoder(MarkedOutput(chunk, marks, index, writes), subsequence_words)
+    cursor = Cursor(data, chunk.streams[index].capacity, origin=-MAX_DISTANCE)
+    if writes:
+        found = segments.found[number].start, segments.found[number].end, segments.claims[number]
+        cursor.position, end, cursor.size = ib.block.broadcast(found)
+    else:
+        cursor.position = find_dynamic_block(decoder.words, data, start, end) if start else NOT_FOUND
+    if not cursor.size if writes else cursor.position == NOT_FOUND:
+        return
+    segment = Segment(cursor.position, cursor.position, 0)
+    while cursor.position < end and not cursor.peek(1):
+        decode_block(cursor, decoder)
+        if cursor.error_code:
+            break
+        segment.end, segment.size = cursor.position, cursor.size
+    if not writes and ib.thread_id() == 0:
+        segments.found[number] = segment

@@ -1,0 +1,134 @@
+"""The output between Huffman decoding and match copying, which needs no list of matches.
+
+Literals are in their places. A match is at least three bytes long, so it holds its own distance and length in
+its first three, and a bitmap with a bit for each byte marks where it starts.
+"""
+
+import inbounds as ib
+from inbounds.batching.byte_order import little_endian
+from inbounds.batching.rounding import round_up
+from inbounds.compression.chunk import ChunkArrays
+from inbounds.compression.deflate.huffman import Token
+from inbounds.compression.matches import copy_matches
+from inbounds.kernels.prefix import block_scan
+
+_MIN_MATCH = 3
+_MATCHES_PER_WORD = 11
+
+
+def mark_words(capacities: ib.Array) -> ib.Array:
+    """Return how many words of `Marks` each stream has."""
+    return (capacities + 31) // 32 + 1
+
+
+@ib.struct
+class Marks:
+    """The bitmaps of a chunk, which start as zeros.
+
+    The capacity may cut a stream's last match to under three bytes. A first word holds its distance.
+    """
+
+    words: ib.Array
+    starts: ib.Array
+
+    def of(self, index: int) -> ib.Array:
+        return self.words[self.starts[index] : self.starts[index + 1]]
+
+
+@ib.struct
+class MarkedOutput:
+    """One stream's output and marks. Both are empty if it is only measured."""
+
+    out: ib.Array
+    marks: ib.Array
+    writes: bool
+
+    def __init__(self, chunk: ChunkArrays, marks: Marks, index: int, writes: bool) -> None:
+        stream, self.writes = chunk.streams[index], writes
+        self.out = chunk.out[stream.out_start :][: round_up(stream.capacity, 4)] if writes else chunk.out
+        self.marks = marks.of(index)
+
+
+@ib.struct
+class TokenWriter:
+    """Writes one thread's tokens, a word at a time. Only its first and last word are shared with others."""
+
+    output: MarkedOutput
+    base: int
+    """The other positions count from this byte of the output, so that they fit 32 bits."""
+    words: ib.Array
+    start: ib.i32
+    at: ib.i32
+    word: ib.u32
+    """The bytes so far of the word that `at` is in."""
+
+    def __init__(self, output: MarkedOutput, position: int) -> None:
+        self.output, self.base = output, min(position, len(output.out)) & -32
+        self.words = output.out[self.base :].view(ib.u32)
+        self.start, self.at, self.word = position & 31, position & 31, 0
+
+    def put(self, token: Token, size: ib.i32) -> None:
+        """Write a token, or the first `size` bytes of a match."""
+        value, at = ib.u32(token.value), self.at
+        if token.distance:
+            value = ib.u32(token.distance - 1 | size - _MIN_MATCH << 16) & 0xFFFFFF
+            ib.atomic_or(self.output.marks, 1 + (self.base >> 5) + (at >> 5), ib.u32(1) << (at & 31))
+            if size < _MIN_MATCH:
+                self.output.marks[0] = token.distance
+        self.word |= value << 8 * (at & 3)
+        self.at += size
+        if passed := (self.at >> 2) - (at >> 2):
+            if at & -4 >= self.start:
+                self.words[at >> 2] = self.word
+            else:
+                self._store_bytes(self.start, (at | 3) + 1)
+            self.word = ib.funnel_shift_left(0, value, 8 * (at & 3))
+            if passed > 1:
+                if at & 2:
+                    self.words[(at >> 2) + 1] = self.word
+                self.word = 0
+
+    def flush(self) -> None:
+        self._store_bytes(max(self.at & -4, self.start), self.at)
+
+    def _store_bytes(self, start: ib.i32, end: ib.i32) -> None:
+        for at in range(start, end):
+            self.output.out[self.base + at] = self.word >> 8 * (at & 3)
+
+
+@ib.kernel
+def copy_marked_matches(chunk: ChunkArrays, marks: Marks) -> None:
+    """A thread block finishes a stream, in steps of 32 bytes for each thread."""
+    index, thread, threads = ib.block_id(), ib.thread_id(), ib.block_size()
+    out, own_marks = chunk.target(index)[: chunk.outcomes[index].size], marks.of(index)
+    starts = ib.shared(_MATCHES_PER_WORD * threads, ib.u16)
+    next_word = _marks_at(own_marks, 32 * thread, len(out))
+    for base in range(0, len(out), 32 * threads):
+        word, next_word = next_word, _marks_at(own_marks, base + 32 * (threads + thread), len(out))
+        place, total = block_scan(ib.popcount(word))
+        while word:
+            starts[place] = 32 * thread + ib.ctz(word)
+            place, word = place + 1, word & word - 1
+        count = ib.block.broadcast(total)
+        for first in range(0, count, threads):
+            start, distance, length = ib.i32(0), ib.i32(0), ib.i32(0)
+            if first + thread < count:
+                start = ib.i32(starts[first + thread])
+                distance, length = _match_at(out, base + start, own_marks)
+            copy_matches(out, base, start, distance, length)
+
+
+@ib.function
+def _marks_at(marks: ib.Array, position: int, size: int) -> ib.u32:
+    """Return the marks of 32 bytes. Past the first damage, threads may have marked anything."""
+    if position >= size:
+        return ib.u32(0)
+    return marks[1 + (position >> 5)] & (ib.u32(1) << min(size - position, 32)) - 1
+
+
+@ib.function
+def _match_at(out: ib.Array, at: int, marks: ib.Array) -> tuple[ib.i32, ib.i32]:
+    if at + _MIN_MATCH > len(out):
+        return ib.i32(marks[0]), ib.i32(len(out) - at)
+    packed = ib.i32(little_endian(out, at, _MIN_MATCH))
+    return (packed & 0xFFFF) + 1, (packed >> 16) + _MIN_MATCH
