@@ -16,6 +16,7 @@ _MAX_SHORT = 16
 _LOADS = 4
 """How many bytes of a match a GPU thread loads before it stores them."""
 _BLOCK_LOADS = 16
+_MAX_BLOCK_BITS = 10
 
 
 @ib.function
@@ -104,8 +105,8 @@ def copy_matches(out: ib.Array, base: int, start: ib.i32, distance: int, length:
 def _first_ending_after(ends: ib.Array, position: ib.i32, count: int) -> int:
     """Return the first of `count` matches that ends after a position, or `count`."""
     found = 0
-    for bit in ib.unroll(reversed(range((len(ends) - 1).bit_length()))):
-        if found + (1 << bit) <= count and ends[found + (1 << bit) - 1] <= position:
+    for bit in ib.unroll(reversed(range(_MAX_BLOCK_BITS))):
+        if 1 << bit < len(ends) and found + (1 << bit) <= count and ends[found + (1 << bit) - 1] <= position:
             found += 1 << bit
     return found
 
