@@ -16,6 +16,7 @@ CODECS = {
     "deflate": ".deflate.decompressor:DeflateDecompressor",
     "zlib": ".deflate.decompressor:DeflateDecompressor",
     "gzip": ".deflate.decompressor:DeflateDecompressor",
+    "zstd": ".zstd.decompressor:ZstdDecompressor",
 }
 """The `Decompressor` for each name that `decompress` takes. It is imported on its first use."""
 

@@ -1,0 +1,72 @@
+"""XXH64 with a seed of 0, whose low 32 bits are the checksum of a frame. Its four accumulators are serial."""
+
+import inbounds as ib
+from inbounds.batching.byte_order import little_endian
+
+_PRIME_1, _PRIME_2, _PRIME_3 = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
+_PRIME_4, _PRIME_5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
+_SEEDS = (_PRIME_1 + _PRIME_2) % (1 << 64), _PRIME_2, 0, -_PRIME_1 % (1 << 64)
+_STRIPE_BYTES = 32
+_WARP_BYTES, _WARP_LOADS = 256, 4
+
+
+@ib.function
+def checksum(data: ib.Array) -> ib.u32:
+    return _finish(tuple(ib.u64(seed) for seed in _SEEDS), data, 0)
+
+
+@ib.function
+def checksum_by_warp(data: ib.Array) -> ib.u32:
+    """All lanes load and multiply the input, one step ahead. Every fourth lane has the same accumulator."""
+    lane, step = ib.lane_id(), _WARP_LOADS * _WARP_BYTES
+    accumulator, whole = tuple(ib.u64(seed) for seed in _SEEDS)[lane % 4], len(data) - len(data) % step
+    terms = tuple(ib.u64(0) for _ in range(_WARP_LOADS))
+    for at in range(0, whole + 1, step):
+        current = terms
+        if at < whole:
+            terms = tuple(_term(data, at + k * _WARP_BYTES + 8 * lane) for k in range(_WARP_LOADS))
+        if at:
+            for term in current:
+                for stripe in ib.unroll(range(_WARP_BYTES // _STRIPE_BYTES)):
+                    accumulator = _round(accumulator, ib.warp.shuffle(term, 4 * stripe + lane % 4))
+    return _finish(tuple(ib.warp.shuffle(accumulator, k) for k in range(4)), data, whole)
+
+
+@ib.function
+def _rotate(value: ib.u64, count: ib.Const) -> ib.u64:
+    return value << count | value >> 64 - count
+
+
+@ib.function
+def _term(data: ib.Array, at: int) -> ib.u64:
+    return ib.u64(little_endian(data, at, 8)) * _PRIME_2
+
+
+@ib.function
+def _round(accumulator: ib.u64, term: ib.u64) -> ib.u64:
+    return _rotate(accumulator + term, 31) * _PRIME_1
+
+
+@ib.function
+def _finish(accumulators: tuple[ib.u64, ...], data: ib.Array, at: int) -> ib.u32:
+    """Take in the bytes from `at` on, and return the checksum."""
+    while at + _STRIPE_BYTES <= len(data):
+        accumulators = tuple(_round(accumulators[k], _term(data, at + 8 * k)) for k in range(4))
+        at += _STRIPE_BYTES
+    total = ib.u64(_PRIME_5)
+    if at:
+        total = sum(tuple(_rotate(accumulators[k], (1, 7, 12, 18)[k]) for k in range(4)))
+        for accumulator in accumulators:
+            total = (total ^ _round(0, accumulator * _PRIME_2)) * _PRIME_1 + _PRIME_4
+    total += ib.u64(len(data))
+    while at + 8 <= len(data):
+        total = _rotate(total ^ _round(0, _term(data, at)), 27) * _PRIME_1 + _PRIME_4
+        at += 8
+    if at + 4 <= len(data):
+        total = _rotate(total ^ ib.u64(little_endian(data, at, 4)) * _PRIME_1, 23) * _PRIME_2 + _PRIME_3
+        at += 4
+    for byte in data[at:]:
+        total = _rotate(total ^ ib.u64(byte) * _PRIME_5, 11) * _PRIME_1
+    total = (total ^ total >> 33) * _PRIME_2
+    total = (total ^ total >> 29) * _PRIME_3
+    return ib.u32(total ^ total >> 32)
