@@ -22,6 +22,8 @@ HOST_KERNELS = tuple(
         "compression.zstd.decompressor._read_content_sizes",
         "compression.zstd.parallel.planning.*",
         "compression.zstd.serial.*",
+        "compression.packbits.serial.*",
+        "image.codecs.dicom_rle._read_rle_headers",
         "image.codecs.jpeg.buffers._clear",
         "image.codecs.jpeg.encoder.file_output.*",
         "image.codecs.jpeg.encoder.geometry.*",

@@ -127,7 +127,7 @@ def test_offset_tables_go_and_a_comment_is_listed(back):
     ("make", "why"),
     [
         (lambda: dicom(GREY, uid.ImplicitVRLittleEndian), "already uncompressed"),
-        (lambda: dicom(GREY, uid.RLELossless, streams=[b"ab"] * 3), "RLE Lossless"),
+        (lambda: dicom(GREY, uid.MPEG2MPML, streams=[b"ab"] * 3), "MPEG2"),
         (
             lambda: dicom(words(GREY, 12), uid.JPEG2000Lossless, 12, BitsStored=8, HighBit=7),
             "with BitsStored",

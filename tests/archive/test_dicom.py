@@ -234,7 +234,7 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
     [
         (lambda: dicom(COLOUR, uid.JPEGBaseline8Bit), "lossy JPEG in DICOM, which would only grow"),
         (lambda: dicom(COLOUR, uid.HTJ2KLossless), "already HTJ2K"),
-        (lambda: dicom(GREY, uid.RLELossless, streams=[b"ab"] * 3), "RLE Lossless"),
+        (lambda: dicom(GREY, uid.MPEG2MPML, streams=[b"ab"] * 3), "MPEG2"),
         (lambda: dicom(GREY.astype(np.int32)), "32 bits stored"),
         (lambda: dicom(words(GREY, 12) | 0x8000, bits=12), "such as an overlay"),
         (lambda: dicom(GREY << 4, bits=12, HighBit=15), "HighBit 15"),

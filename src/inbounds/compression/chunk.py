@@ -5,6 +5,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.record import Record
 from inbounds.batching.staging import Uploader
+from inbounds.compression.error_codes import StreamError
 
 OUTPUT_ALIGNMENT = 16
 
@@ -54,6 +55,12 @@ class ChunkArrays:
     def target(self, index: int) -> ib.Array:
         stream = self.streams[index]
         return self.out[stream.out_start :][: stream.capacity]
+
+    def record(self, index: int, outcome: Outcome, writes: bool) -> None:
+        """Store a stream's outcome. If it is only measured and is too long, its size passes its capacity."""
+        self.outcomes[index] = outcome
+        if not writes and outcome.error_code == StreamError.TOO_LONG:
+            self.outcomes[index].size = outcome.size + 1
 
 
 class StreamChunk:

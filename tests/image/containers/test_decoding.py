@@ -197,7 +197,7 @@ def test_info_without_a_codestream_goes_by_the_compression():
 def test_an_unknown_compression_is_named_before_the_frames(compression):
     tifffile.imwrite(pages := io.BytesIO(), DEEP, compression=compression, photometric="minisblack")
     assert f"its compression is {(compression or 'none').upper()}" in cause(pages.getvalue())
-    assert "RLE Lossless" in cause(dicom(DEEP, uid.RLELossless, streams=[bytes(64)] * 3))
+    assert "MPEG2" in cause(dicom(DEEP, uid.MPEG2MPML, streams=[bytes(64)] * 3))
 
 
 def test_resizing_keeps_displayed_values_within_their_range(device):
@@ -261,7 +261,7 @@ def test_a_bad_file_spoils_no_other(device, tmp_path):
         "director": b"II*\0" + bytes(3),
         "holds no image": saved(report),
         "DICOM file holds no": bytes(128) + b"DICM" + bytes(20),
-        "RLE Lossless": dicom(GREY[None], uid.RLELossless, streams=[bytes(64)]),
+        "the RLE frame": dicom(GREY[None], uid.RLELossless, streams=[bytes(64)]),
         "frame 0": dicom(GREY[None], uid.HTJ2KLossless, streams=[htj2k(GREY)[:-200]]),
         "not a JPEG, JPEG 2000, DICOM or TIFF file": b"abcdefgh" * 30,
     }

@@ -204,7 +204,8 @@ def test_containers_find_codecs_by_their_own_numbers():
     for name, syntaxes, compression in ("jpeg", jpeg, "JPEG"), ("jpeg2000", jpeg_2000, "JPEG2000"):
         assert {registry.codec_for_transfer_syntax(each).name for each in syntaxes} == {name}
         assert registry.codec_for_compression(tifffile.COMPRESSION[compression]).name == name
-    assert registry.codec_for_transfer_syntax(uid.RLELossless) is None
+    assert registry.codec_for_transfer_syntax(uid.RLELossless).name == "rle"
+    assert registry.codec_for_transfer_syntax(uid.MPEG2MPML) is None
 
 
 def test_the_docs_show_the_toy_and_list_every_row():

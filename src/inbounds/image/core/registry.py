@@ -119,6 +119,7 @@ CODECS: tuple[Codec, ...] = (
         transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203)),
         random_access=True,
     ),
+    Codec("rle", "RLE", ".codecs.dicom_rle:RleDecoder", transfer_syntaxes=("1.2.840.10008.1.2.5",)),
 )
 
 CONTAINERS: dict[FileType, Codec] = {

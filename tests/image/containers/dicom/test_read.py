@@ -185,7 +185,7 @@ def test_a_file_without_preamble_or_meta_information():
         ),
         (uid.JPEG2000Lossless, {"NumberOfFrames": 4}, "damaged", "NumberOfFrames is 4, but there are 3"),
         (uid.JPEG2000Lossless, {"streams": [b"<html>"] * 3}, "unsupported", "frame 0: this is HTML"),
-        (uid.RLELossless, {"streams": [b"ab"] * 3}, "unsupported", "is RLE Lossless; .*Dataset.decompress"),
+        (uid.RLELossless, {"streams": [b"ab"] * 3}, "truncated", "RLE frame ends inside its header"),
         (uid.ExplicitVRLittleEndian, {"NumberOfFrames": 4}, "truncated", "2,880 of its 3,840 bytes"),
         (uid.ExplicitVRLittleEndian, {"Columns": None}, "damaged", "no Columns"),
         (uid.ExplicitVRLittleEndian, {"PixelRepresentation": 2}, "damaged", "the sign is unknown"),

@@ -32,7 +32,6 @@ INTEGER_KEYWORDS = (
 
 _DECOMPRESS = "; read the file with pydicom, call `Dataset.decompress`{}, and give the data set or save it"
 _REMEDIES = {
-    "1.2.840.10008.1.2.5": _DECOMPRESS.format(""),
     **{f"1.2.840.10008.1.2.4.{each}": _DECOMPRESS.format(" (it needs pyjpegls)") for each in (80, 81)},
 }
 _NATIVE_BITS = {"PixelData": (1, 8, 16, 32, 64), "FloatPixelData": (32,), "DoubleFloatPixelData": (64,)}

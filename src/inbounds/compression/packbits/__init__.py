@@ -1,0 +1,1 @@
+"""PackBits, the run-length code of TIFF and of DICOM RLE."""
