@@ -16,6 +16,7 @@ _MAX_SHORT = 16
 _LOADS = 4
 """How many bytes of a match a GPU thread loads before it stores them."""
 _BLOCK_LOADS = 16
+_MAX_PIECE = 1 << 30
 _MAX_BLOCK_BITS = 10
 
 
@@ -58,14 +59,53 @@ def _copy_match_bytes(out: ib.Array, at: int, distance: int, length: int) -> Non
 
 
 @ib.function
-def copy_by_threads(target: ib.Array, source: ib.Array, thread: int, threads: ib.Const) -> None:
+def copy_by_threads(
+    target: ib.Array, source: ib.Array, thread: int, threads: ib.Const, loads: ib.Const = _BLOCK_LOADS
+) -> None:
     """Copy `source` to the start of `target`. This is the share of one of so many threads of a GPU."""
     target, last = target[: len(source)], len(source) - 1
-    for first in range(thread, len(source), _BLOCK_LOADS * threads):
-        values = tuple(source[min(first + k * threads, last)] for k in range(_BLOCK_LOADS))
-        for k in ib.unroll(range(_BLOCK_LOADS)):
+    for first in range(thread, len(source), loads * threads):
+        values = tuple(source[min(first + k * threads, last)] for k in range(loads))
+        for k in ib.unroll(range(loads)):
             if first + k * threads <= last:
                 target[first + k * threads] = values[k]
+
+
+@ib.function
+def copy_by_block(target: ib.Array, source: ib.Array) -> None:
+    """Copy `source` to the start of `target` with all threads of a block, which on a CPU has only one."""
+    if ib.block_size() > 1:
+        copy_by_threads(target, source, ib.thread_id(), ib.block_size())
+        return
+    target = target[: len(source)]
+    for k in range(len(source)):
+        target[k] = source[k]
+
+
+@ib.function
+def copy_literals(out: ib.Array, at: ib.i32, source: ib.Array, start: ib.i32, length: ib.i32) -> None:
+    """Copy `source[start:][:length]` to `out[at:]` for each lane of a warp. It is a collective."""
+    if 0 < length <= _MAX_SHORT:
+        copy_by_threads(out[at:], source[start:][:length], 0, 1, _LOADS)
+    long_ones = ib.warp.ballot(length > _MAX_SHORT)
+    while long_ones:
+        own_at, own_start, own_length = ib.warp.shuffle((at, start, length), ib.ctz(long_ones))
+        copy_by_threads(out[own_at:], source[own_start:][:own_length], ib.lane_id(), 32, _LOADS)
+        long_ones &= long_ones - 1
+
+
+@ib.function
+def copy_long_match(out: ib.Array, at: int, distance: int, length: int) -> None:
+    """Copy one match of any length with all threads of a block. It is a collective.
+
+    As for `copy_matches`, the bytes before it need no barrier, and the match is visible when this returns.
+    """
+    for done in range(0, length, _MAX_PIECE):
+        ib.barrier()
+        _copy_share(
+            out, at + done, distance, ib.i32(min(length - done, _MAX_PIECE)), ib.thread_id(), ib.block_size()
+        )
+    ib.barrier()
 
 
 @ib.function

@@ -26,9 +26,10 @@ from inbounds.compression.deflate.huffman import (
 )
 from inbounds.compression.deflate.parallel.marked_output import MarkedOutput, TokenWriter
 from inbounds.compression.deflate.parallel.tables import build_codes
-from inbounds.compression.deflate.parallel.window import SLACK_BYTES, WindowReader, first_thread, load_window
+from inbounds.compression.deflate.parallel.window import SLACK_BYTES, WindowReader, load_window
 from inbounds.compression.error_codes import StreamError
 from inbounds.compression.matches import copy_by_threads
+from inbounds.compression.votes import first_thread
 from inbounds.kernels.prefix import block_scan
 
 _LITERAL_BITS, _DISTANCE_BITS = 10, 8

@@ -11,7 +11,8 @@ from inbounds.batching.record import Record
 from inbounds.compression.deflate.code_lengths import MAX_HEADER_BITS, PRECODE_ENTRIES, read_code_lengths
 from inbounds.compression.deflate.cursor import Cursor
 from inbounds.compression.deflate.huffman import MAX_DISTANCE
-from inbounds.compression.deflate.parallel.window import WindowReader, first_thread, load_window
+from inbounds.compression.deflate.parallel.window import WindowReader, load_window
+from inbounds.compression.votes import first_thread
 
 NOT_FOUND = -1
 
