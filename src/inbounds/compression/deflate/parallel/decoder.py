@@ -33,6 +33,8 @@ from inbounds.compression.votes import first_thread
 from inbounds.kernels.prefix import block_scan
 
 _LITERAL_BITS, _DISTANCE_BITS = 10, 8
+_LEAD_IN_BITS = 512
+"""The first round only looks for exits, so it reads just this much at the end of each subsequence."""
 _FAR = 1 << 30
 """This is more than any count of bits or bytes within a window."""
 
@@ -128,15 +130,16 @@ class ParallelDecoder:
             cursor.fail(event, first_byte + (token_start >> 3))
         return bool(event)
 
-    def _synchronise(self, own: _Subsequence, guess: ib.i32, threads: int) -> int:
+    def _synchronise(self, own: _Subsequence, start: ib.i32, threads: int) -> int:
         """Find each thread's true entry. Return the last thread that has tokens of this block."""
         thread, exits = ib.thread_id(), ib.shared(ib.block_size(), ib.i32)
+        guess = max(start, own.end - _LEAD_IN_BITS)
         while True:
             if thread < threads and guess != own.entry:
                 self._skip_tokens(own, guess)
             exits[thread] = own.exit
             ib.barrier()
-            guess = exits[thread - 1] if thread else guess
+            guess = exits[thread - 1] if thread else start
             first = first_thread(guess != own.entry or own.stops or thread == threads - 1)
             if not ib.block.any(thread == first and guess != own.entry):
                 return first
