@@ -3,14 +3,10 @@
 A match repeats `length` bytes from `distance` bytes back. If the distance is the shorter, it repeats itself.
 """
 
-import numpy as np
-
 import inbounds as ib
 
 RUN = 16
 """The bytes that a CPU copies at once."""
-_PHASES = ib.table((np.arange(RUN + 1) % np.arange(RUN).clip(1)[:, None]).astype(np.uint8))
-"""Row `distance` has `k % distance` in column `k`."""
 _MAX_SHORT = 16
 """A GPU thread copies a match of up to this length alone. Its warp helps with a longer one."""
 _LOADS = 4
@@ -37,25 +33,34 @@ def copy_run(out: ib.Array, at: int, source: ib.Array, start: int) -> None:
 @ib.function
 def copy_match(out: ib.Array, at: int, distance: int, length: int) -> None:
     """Copy a match with one thread. Up to `RUN` bytes of `out` after the match may be overwritten."""
-    start, end = at - distance, at + length
-    if end + RUN > len(out):
-        _copy_match_bytes(out, at, distance, length)
-    elif distance >= min(length, RUN):
-        copy_run(out, at, out, start)
-        for done in range(RUN, length, RUN):
-            copy_run(out, at + done, out, start + done)
+    if at + length + RUN <= len(out):
+        copy_match_in_runs(out, at, distance, length)
     else:
-        phases = _PHASES[distance]
-        pattern = tuple(out[start + phases[k]] for k in range(RUN))
-        while at < end:
-            store_run(out, at, pattern)
-            at += RUN - phases[RUN]
+        for position in range(at, at + length):
+            out[position] = out[position - distance]
 
 
 @ib.function
-def _copy_match_bytes(out: ib.Array, at: int, distance: int, length: int) -> None:
-    for position in range(at, at + length):
-        out[position] = out[position - distance]
+def copy_match_in_runs(out: ib.Array, at: int, distance: int, length: int) -> None:
+    """Do `copy_match` where `out` is known to have `RUN` bytes after the match."""
+    start, end = at - distance, at + length
+    if distance >= min(length, RUN):
+        copy_run(out, at, out, start)
+        while (at := at + RUN) < end:
+            copy_run(out, at, out, at - distance)
+        return
+    if distance == 1:
+        byte, target = out[start], out[at:end]
+        for k in range(len(target)):
+            target[k] = byte
+        return
+    while at < end:  # Each pass doubles the pattern.
+        count = min(at - start, end - at)
+        done = 0
+        while done < count:
+            copy_run(out, at + done, out, start + done)
+            done += RUN
+        at += count
 
 
 @ib.function

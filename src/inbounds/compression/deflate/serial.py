@@ -9,22 +9,25 @@ from inbounds.compression.deflate.cursor import END_OF_BLOCK, Cursor, token_even
 from inbounds.compression.deflate.huffman import (
     DISTANCE_SYMBOLS,
     FIXED_LENGTHS,
+    INVALID,
     LITERAL,
     LITERAL_SYMBOLS,
+    MATCH,
     MAX_CODE_BITS,
     BlockCodes,
     HuffmanCode,
 )
 from inbounds.compression.error_codes import StreamError
-from inbounds.compression.matches import copy_match
+from inbounds.compression.matches import RUN, copy_match, copy_match_in_runs
 
 _LITERAL_BITS, _DISTANCE_BITS = 11, 8
 _REFILL_BITS = 56
 _LITERAL_RUN = _REFILL_BITS // _LITERAL_BITS
+_FAST_MARGIN = 258 + RUN
 
 
 @ib.kernel
-def inflate_serially(chunk: ChunkArrays, trailers: ib.Array, framing: int, writes: bool) -> None:
+def inflate_serially(chunk: ChunkArrays, trailers: ib.Array, framing: int, writes: ib.Const) -> None:
     """Decode a stream, or without `writes` only measure it."""
     index = ib.block_id()
     cursor = Cursor(chunk.source(index), chunk.streams[index].capacity)
@@ -52,12 +55,17 @@ class _BitReader:
         return 8 * self.next - self.count
 
     def refill(self) -> None:
-        word = 0
         if self.next + 8 <= len(self.data):
-            word = little_endian(self.data, self.next, 8)
-        else:
-            for at in range(self.next, len(self.data)):
-                word |= int(self.data[at]) << 8 * (at - self.next)
+            self.add(little_endian(self.data, self.next, 8))
+            return
+        word, at = 0, len(self.data)
+        while at > self.next:
+            at -= 1
+            word = word << 8 | int(self.data[at])
+        self.add(word)
+
+    def add(self, word: int) -> None:
+        """Refill from the eight bytes at `next`."""
         self.buffer |= ib.u64(word) << (self.count & 63)
         self.next += 63 - self.count >> 3
         self.count |= _REFILL_BITS
@@ -73,11 +81,11 @@ class _BitReader:
 @ib.struct
 class _SerialDecoder:
     out: ib.Array
-    writes: bool
+    writes: ib.Const
     codes: BlockCodes
     has_fixed_codes: bool
 
-    def __init__(self, out: ib.Array, writes: bool) -> None:
+    def __init__(self, out: ib.Array, writes: ib.Const) -> None:
         self.out, self.writes, self.has_fixed_codes = out, writes, False
         self.codes = BlockCodes(_LITERAL_BITS, _DISTANCE_BITS, in_shared_memory=False)
 
@@ -107,9 +115,8 @@ class _SerialDecoder:
     def decode_tokens(self, cursor: Cursor) -> None:
         reader, out = _BitReader(cursor), self.out
         while True:
+            cursor.size = self._decode_fast(reader, cursor)
             reader.refill()
-            if self._read_literals(reader, cursor):
-                continue
             start, room = reader.position, cursor.capacity - cursor.size
             token = self.codes.read_token(reader)
             is_overrun = reader.position > 8 * len(reader.data)
@@ -127,19 +134,36 @@ class _SerialDecoder:
                     cursor.fail(event, start >> 3)
                 return
 
-    def _read_literals(self, reader: _BitReader, cursor: Cursor) -> bool:
-        """Decode the short literals of one refill, which need no tests. Return whether there was any."""
-        if reader.next > len(reader.data) or cursor.size + _LITERAL_RUN > cursor.capacity:
-            return False
-        for k in ib.unroll(range(_LITERAL_RUN)):
-            entry = self.codes.literals.primary[reader.peek() & (1 << _LITERAL_BITS) - 1]
-            if not entry & LITERAL:
-                return bool(k)
-            reader.skip(entry & 63)
+    def _decode_fast(self, reader: _BitReader, cursor: Cursor) -> int:
+        """Decode ordinary tokens, while both ends are too far to need tests. Return the new size."""
+        out, size, primary = self.out, cursor.size, self.codes.literals.primary
+        last_size = (len(out) if self.writes else cursor.capacity) - _FAST_MARGIN
+        if reader.next + 16 > len(reader.data):
+            return size
+        word = little_endian(reader.data, reader.next, 8)
+        while reader.next + 16 <= len(reader.data) and size <= last_size:
+            reader.add(word)
+            word = little_endian(reader.data, reader.next, 8)  # It is ready by the next refill.
+            entry = primary[reader.peek() & len(primary) - 1]
+            if entry & LITERAL:
+                for k in ib.unroll(range(_LITERAL_RUN)):
+                    reader.skip(entry & 63)
+                    if self.writes:
+                        out[size] = entry >> 16
+                    size += 1
+                    entry = primary[reader.peek() & len(primary) - 1]
+                    if k + 1 < _LITERAL_RUN and not entry & LITERAL:
+                        break
+                continue
+            before = reader.buffer, reader.count
+            token = self.codes.read_token(reader)
+            if token.flags & (MATCH | INVALID) != MATCH or token.distance > size - cursor.origin:
+                reader.buffer, reader.count = before
+                break
             if self.writes:
-                self.out[cursor.size] = entry >> 16
-            cursor.size += 1
-        return True
+                copy_match_in_runs(out, size, token.distance, token.value)
+            size += token.value
+        return size
 
 
 @ib.function
