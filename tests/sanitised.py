@@ -12,6 +12,7 @@ from unittest import mock
 import imagecodecs
 import numpy as np
 from image import jpegs, peers
+from image.arithmetic_jpegs import ArithmeticWriter
 from image.corpus import dicom_frames
 from image.dicoms import dicom
 from image.samples import picture
@@ -49,9 +50,10 @@ def decoding(device):
     damaged = [file[:-900] + b"\xff" * 60 + file[-840:] for file in files[:12:3]]
     image.decode_tensor([*files[:12], *damaged, b""], device, size=(37, 50), errors="return")
     progressive = jpegs.pillow(picture(3, (200, 300, 3)), progressive=True, quality=98)
+    arithmetic = [ArithmeticWriter((20, 30), [(2, 1)] * 3, predictor=each).file() for each in (0, 4)]
     for on_host in False, True:
         with jpegs.locating(on_host):
-            image.decode(progressive, device)
+            image.decode_batch([progressive, *arithmetic], device)
     cmyk = imagecodecs.jpeg8_encode(picture(4, (20, 30, 4)), colorspace="cmyk", outcolorspace="cmyk")
     image.decode_tensor([cmyk], device, channels=3)
     image.open_tiff(pyramid(PICTURES[:1], 34712, peers.htj2k)).read_region((3, 5, 99, 77), 0, device)

@@ -69,8 +69,8 @@ def with_overlay_in_the_sign():
     return saved(made)
 
 
-def with_arithmetic_icon():
-    stream = CODERS[uid.JPEGLosslessSV1](COLOUR[0], 8).replace(b"\xff\xc3", b"\xff\xcb", 1)
+def with_hierarchical_icon():
+    stream = CODERS[uid.JPEGLosslessSV1](COLOUR[0], 8).replace(b"\xff\xc3", b"\xff\xc7", 1)
     icon = dataset(COLOUR[:1], uid.JPEGLosslessSV1, streams=[stream])[0x00280000:]
     return dicom(GREY, uid.JPEGLosslessSV1, 12, IconImageSequence=[icon])
 
@@ -244,7 +244,7 @@ def test_a_compressed_icon_is_not_left_in_the_old_syntax(convert):
         (lambda: dicom(GREY).replace(NAME, NAME + SYNTAX), "(0002,0010) has no place in a data set"),
         (lambda: dicom(np.abs(GREY) | np.int16(-0x8000), bits=15), "such as an overlay"),
         (lambda: with_overlay_in_the_sign(), "hold an overlay"),
-        (lambda: with_arithmetic_icon(), "arithmetic coding"),
+        (lambda: with_hierarchical_icon(), "hierarchical JPEG"),
         (lambda: with_lookup_table(-1024, RescaleIntercept=-1024, RescaleSlope=1), "its lookup table"),
         (lambda: with_lookup_table(0, 40000, GREY), "its lookup table"),
         (lambda: dicom(COLOUR, uid.JPEG2000Lossless, PhotometricInterpretation="YBR_FULL"), "its colours"),

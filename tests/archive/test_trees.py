@@ -110,10 +110,10 @@ def test_failures_are_listed_last_and_stop_nothing_else(run):
 
 
 def test_a_sound_image_that_cannot_be_converted_is_copied(run):
-    plant("in", {"d.jpg": JPEG.replace(b"\xff\xc0", b"\xff\xc9", 1)})
+    plant("in", {"d.jpg": JPEG.replace(b"\xff\xc0", b"\xff\xc5", 1)})
     result = run()
     assert (result.status, contents("out")["d.jpg"]) == (0, contents("in")["d.jpg"])
-    assert "copied: in/d.jpg: JPEG with arithmetic coding" in result.out
+    assert "copied: in/d.jpg: hierarchical JPEG" in result.out
 
 
 def test_files_that_would_share_a_name_each_get_their_own(cli):

@@ -14,6 +14,7 @@ from unittest import mock
 
 import numpy as np
 from image import editing, ht_sets, jpegs
+from image.arithmetic_jpegs import ArithmeticWriter, progression
 from image.peers import htj2k, ojph_compress, opj_compress
 from image.samples import host, picture
 
@@ -40,7 +41,7 @@ _REQUESTS = (
 @functools.cache
 def seeds(format):
     """Small files that between them use every part of the syntax."""
-    return {"jpeg2000": _jpeg2000_seeds, "jpeg": _jpeg_seeds}[format]()
+    return _SEEDS[format]()
 
 
 def _jpeg_seeds():
@@ -55,6 +56,23 @@ def _jpeg_seeds():
         jpegs.Writer((20, 26), [(3, 1), (1, 2), (2, 1)], restart=2, shares_tables=True).file([[1], [0, 2]]),
         jpegs.Writer((16, 18), [(1, 1)], 16, predictor=6, shift=1, restart=36).file(),
         jpegs.Writer((12, 15), [(2, 2), (1, 1), (1, 2)], 14, predictor=4).file([[0, 1], [2]]),
+    )
+
+
+def _rare_jpeg_seeds():
+    """Arithmetic coding, and heights in DNL segments."""
+    rgb, colour = picture(1, (17, 22, 3)), [(2, 2), (1, 1), (1, 1)]
+    conditioned = ArithmeticWriter((20, 26), [(3, 1), (1, 2), (2, 1)], restart=2, conditioning=(1, 3, 2))
+    return (
+        ArithmeticWriter((17, 22), colour, shares_tables=True).file(),
+        conditioned.file([[1], [0, 2]]),
+        ArithmeticWriter((17, 22), colour).file(progression(3)),
+        jpegs.with_dnl(ArithmeticWriter((16, 18), [(1, 1)], 12, restart=4).file(progression(1))),
+        ArithmeticWriter((16, 18), [(1, 1)], 16, predictor=6, shift=1, restart=36).file(),
+        ArithmeticWriter((12, 15), [(2, 2), (1, 1), (1, 2)], 14, predictor=4).file([[0, 1], [2]]),
+        jpegs.with_dnl(jpegs.pillow(rgb, optimize=True, restart_marker_blocks=1)),
+        jpegs.with_dnl(jpegs.pillow(rgb, progressive=True)),
+        jpegs.with_dnl(jpegs.Writer((16, 18), [(1, 1)], predictor=1).file(), estimate=99),
     )
 
 
@@ -96,6 +114,9 @@ def _jpeg2000_seeds():
         ),
         editing.wrapped(htj2k(grey, levels=1), editing.color_box(16), palette, after=trailer),
     )
+
+
+_SEEDS = {"jpeg2000": _jpeg2000_seeds, "jpeg": _jpeg_seeds, "rare-jpeg": _rare_jpeg_seeds}
 
 
 def mutated(rng, data, other):
@@ -166,11 +187,11 @@ def run_batch(number, device="cpu", cases=BATCH, format="jpeg2000"):
     return outcomes
 
 
-def compare_configs(number, device="cpu", cases=BATCH):
+def compare_configs(number, device="cpu", cases=BATCH, format="jpeg"):
     """For JPEG the GPU's kernels must give what the CPU's do, to the pixel and the byte of an error."""
     rng, outcomes = np.random.default_rng(number), Counter()
-    files, tables = mutants(rng, seeds("jpeg"), cases), [None] * cases
-    tables[::8] = mutants(rng, seeds("jpeg"), len(tables[::8]))
+    files, tables = mutants(rng, seeds(format), cases), [None] * cases
+    tables[::8] = mutants(rng, seeds(format), len(tables[::8]))
     request = {**_REQUESTS[number % len(_REQUESTS)], "tables": tables}
     with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.JpegSerialConfig()):
         serial = _decode(files, "cpu", request)
@@ -206,7 +227,7 @@ def main():
     parser.add_argument("--cases", type=int, default=1_000_000)
     parser.add_argument("--first", type=int, default=0, help="the first batch, which is also its seed")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--format", choices=("jpeg2000", "jpeg"), default="jpeg2000")
+    parser.add_argument("--format", choices=_SEEDS, help="by default jpeg2000, or with --compare jpeg")
     parser.add_argument(
         "--compare", action="store_true", help="JPEG in both configurations, which must agree"
     )
@@ -214,8 +235,8 @@ def main():
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
     numbers = range(options.first, options.first + -(-options.cases // BATCH))
-    check = functools.partial(transcode_batch if options.transcode else run_batch, format=options.format)
-    check = compare_configs if options.compare else check
+    check = compare_configs if options.compare else transcode_batch if options.transcode else run_batch
+    check = functools.partial(check, format=options.format) if options.format else check
     run, started = functools.partial(check, device=options.device), time.perf_counter()
     if options.device != "cpu" or options.processes == 1:
         outcomes = sum(map(run, numbers), Counter())

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import struct
 from unittest import mock
 
@@ -17,6 +18,7 @@ from inbounds.image.codecs.jpeg import waves
 
 SOI, EOI = b"\xff\xd8", b"\xff\xd9"
 SOF0, SOF1, SOF2, SOF3, DHT, SOS, DQT, DRI = 0xC0, 0xC1, 0xC2, 0xC3, 0xC4, 0xDA, 0xDB, 0xDD
+SOF9, SOF10, SOF11, DAC, DNL = 0xC9, 0xCA, 0xCB, 0xCC, 0xDC
 APP0, APP1, APP2, APP14, COM = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
 
 _ZIGZAG = [(y, s - y) for s in range(15) for y in range(max(s - 7, 0), min(s, 7) + 1)[:: 1 if s % 2 else -1]]
@@ -44,7 +46,7 @@ def assert_as_libjpeg(files, device, reduce=0):
 
 
 def locating(on_host):
-    """A context in which the host locates the blocks of all progressive files, or of as few as it can."""
+    """A context in which the host takes all progressive and arithmetic files, or as few as it can."""
     return mock.patch.object(waves, "_GPU_NANOSECONDS", 1e9 if on_host else 1e-5)
 
 
@@ -75,6 +77,15 @@ def patched(data, marker, offset, replacement):
     """`offset` counts from the first such marker."""
     at = data.index(bytes([0xFF, marker])) + offset
     return data[:at] + bytes(replacement) + data[at + len(replacement) :]
+
+
+def with_dnl(data, estimate=0):
+    """Move the height from the frame header to a DNL segment after the first scan."""
+    segments, rest = split(data)
+    (frame,) = (body for marker, body in segments if marker in (SOF0, SOF1, SOF2, SOF3, SOF9, SOF10, SOF11))
+    head = joined(segments, b"").replace(frame, frame[:1] + estimate.to_bytes(2) + frame[3:])
+    end = re.compile(rb"\xff[^\0\xd0-\xd7]").search(rest, 2).start()
+    return head + rest[:end] + segment(DNL, frame[1:3]) + rest[end:]
 
 
 def adobe(transform):
@@ -156,24 +167,32 @@ class Writer:
         header = [
             *segments,
             (DQT, steps),
-            (SOF3 if self.predictor else SOF1, frame),
+            (self._frame_marker(), frame),
             (DRI, self.restart.to_bytes(2)),
         ]
         return joined(header, b"".join(map(self._scan, scans or [components])) + EOI)
+
+    def _frame_marker(self):
+        return SOF3 if self.predictor else SOF1
 
     def _scan(self, components):
         tables = b"".join(self.dc[c].definition(c) + self.ac[c].definition(16 + c) for c in components)
         fields = [len(components), *(each for c in components for each in (c + 1, 17 * c))]
         fields += [self.predictor, 0, self.shift] if self.predictor else [0, 63, 0]
+        return segment(DHT, tables) + segment(SOS, bytes(fields)) + self._intervals(components, self._huffman)
+
+    def _intervals(self, components, code):
+        """`code` gives the bytes of an interval's units."""
         mcus, coded = self._mcus(components), b""
         step = self.restart or len(mcus)
         for number, first in enumerate(range(0, len(mcus), step)):
-            state, code = {}, self._sample if self.predictor else self._block
             coded += bytes([0xFF, 0xD0 + (number - 1) % 8]) if number else b""
-            coded += _stuffed(
-                "".join(code(*unit, state) for mcu in mcus[first : first + step] for unit in mcu)
-            )
-        return segment(DHT, tables) + segment(SOS, bytes(fields)) + coded
+            coded += code([unit for mcu in mcus[first : first + step] for unit in mcu])
+        return coded
+
+    def _huffman(self, units):
+        state, code = {}, self._sample if self.predictor else self._block
+        return _stuffed("".join(code(*unit, state) for unit in units))
 
     def _mcus(self, components):
         """Each is a list of units (component, row, column)."""
@@ -189,10 +208,13 @@ class Writer:
             for y, x in itertools.product(*map(range, self.mcus[::-1]))
         ]
 
-    def _block(self, c, y, x, last_dc):
+    def _coefficients(self, c, y, x):
         samples = self.padded[c][8 * y :][:8, 8 * x :][:, :8] - 2.0 ** (self.bits - 1)
         block = np.rint(dctn(samples, norm="ortho") / self.steps).astype(int)
-        dc, *ac = (int(block[at]) for at in _ZIGZAG)
+        return [int(block[at]) for at in _ZIGZAG]
+
+    def _block(self, c, y, x, last_dc):
+        dc, *ac = self._coefficients(c, y, x)
         bits, run = self.dc[c].value(dc - last_dc.get(c, 0)), 0
         last_dc[c] = dc
         for value in ac:
@@ -202,6 +224,9 @@ class Writer:
         return bits + (self.ac[c].words[0] if run else "")
 
     def _sample(self, component, y, x, first_rows):
+        return self.dc[component].value(self._difference(component, y, x, first_rows))
+
+    def _difference(self, component, y, x, first_rows):
         places = (y, x), (y, x - 1), (y - 1, x), (y - 1, x - 1)
         own, a, b, c = (int(self.padded[component][at]) >> self.shift for at in places)
         if y == first_rows.setdefault(component, y):
@@ -209,4 +234,4 @@ class Writer:
         else:
             choices = a, b, c, a + b - c, a + (b - c >> 1), b + (a - c >> 1), a + b >> 1
             prediction = choices[self.predictor - 1] if x else b
-        return self.dc[component].value((own - prediction + 32767) % 65536 - 32767)
+        return (own - prediction + 32767) % 65536 - 32767

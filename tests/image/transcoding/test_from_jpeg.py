@@ -40,7 +40,7 @@ def assert_openjpeg_reads(result, note=""):
 
 def test_every_file_of_the_corpus_keeps_its_planes_pixels_and_metadata(corpus, device):
     rows = [row for row in read_table(corpus / "manifest.csv") if row["kind"] == "jpeg"]
-    paths = [corpus / row["file"] for row in rows if "arithmetic" not in row["features"]]
+    paths = [corpus / row["file"] for row in rows]
     assert len(paths) >= 20
     for path, result in zip(paths, image.transcode_batch(paths, "htj2k", device), strict=True):
         assert_transcoded(result, path, path.name)

@@ -7,8 +7,9 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg.headers.app_segments import ICC
+from inbounds.image.codecs.jpeg.headers.frame import is_frame_marker
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
-from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
+from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, CODING_MARKERS, jpeg_segments
 from inbounds.image.codecs.jpeg.image_info import segment_name
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import resolution_box
@@ -122,8 +123,8 @@ def _find_metadata(
             has_more = reader.u16(at + 1) != reader.u16(at + 3)
         elif marker == JpegMarker.APP14 and not has_scan:
             has_more = size != _ADOBE_BYTES
-        elif marker not in (JpegMarker.SOS, JpegMarker.DHT, JpegMarker.DQT, JpegMarker.DRI):
-            has_more = has_scan or not JpegMarker.SOF0 <= marker < JpegMarker.JPG
+        elif marker not in CODING_MARKERS:
+            has_more = has_scan or not is_frame_marker(marker)
         has_scan |= marker == JpegMarker.SOS
         if marker == JpegMarker.SOS and scan < bounds[index + 1] and scan_starts[scan] == segment.end:
             segment.end, scan = ends[scan], scan + 1

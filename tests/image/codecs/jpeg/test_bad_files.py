@@ -28,7 +28,6 @@ def scans_of(data):
 
 HEAD, SCANS = scans_of(PROGRESSIVE)
 REFUSALS = {
-    "arithmetic": (patched(DATA, SOF0, 1, [0xC9]), "unsupported", "arithmetic coding"),
     "differential": (patched(DATA, SOF0, 1, [0xC5]), "unsupported", "hierarchical"),
     "hierarchical": (
         DATA[:2] + segment(0xDE, b"\x08\0\x09\0\x09\1\1\x11\0") + DATA[2:],
@@ -36,7 +35,7 @@ REFUSALS = {
         "hierarchical",
     ),
     "jpeg-ls": (patched(DATA, SOF0, 1, [0xF7]), "unsupported", "JPEG-LS"),
-    "no height": (patched(DATA, SOF0, 5, [0, 0]), "unsupported", "DNL"),
+    "no height": (patched(DATA, SOF0, 5, [0, 0]), "damaged", "no DNL marker"),
     "five components": (Writer((8, 8), [(1, 1)] * 5).file([[0]]), "unsupported", "more than four"),
     "huge": (HUGE, "unsupported", "too large"),
     "no width": (patched(DATA, SOF0, 7, [0, 0]), "damaged", "frame header"),

@@ -23,13 +23,8 @@ def rows(corpus):
 
 
 def test_every_file_equals_libjpegs_pixels(rows, device):
-    for row, pixels in zip(
-        rows, image.decode_batch([row["data"] for row in rows], device, "return"), strict=True
-    ):
-        if "arithmetic" in row["features"]:
-            assert pixels.cause == "JPEG with arithmetic coding"
-        else:
-            assert_close(pixels, libjpeg(row["data"]), note=row["file"])
+    for row, pixels in zip(rows, image.decode_batch([row["data"] for row in rows], device), strict=True):
+        assert_close(pixels, libjpeg(row["data"]), note=row["file"])
 
 
 def test_lossless_files_match_their_hashes(rows, any_config):

@@ -75,5 +75,5 @@ def test_orientation(order):
 
 
 def test_a_file_that_cannot_be_decoded_is_still_described():
-    found = image.info(jpegs.patched(pillow(PIXELS), jpegs.SOF0, 1, [0xCA]))
-    assert (found.progression, found.width) == ("progressive, arithmetic", 67)
+    found = image.info(jpegs.patched(pillow(PIXELS), jpegs.SOF0, 1, [0xC6]))
+    assert (found.progression, found.width) == ("hierarchical", 67)

@@ -12,7 +12,7 @@ from image.samples import assert_close, host, picture
 import inbounds as ib
 from inbounds import image
 from inbounds.image.codecs.jpeg import launch_config
-from inbounds.image.codecs.jpeg.descriptors import LOCATED_ON_HOST
+from inbounds.image.codecs.jpeg.descriptors import SERIAL_ON_HOST
 from inbounds.image.codecs.jpeg.waves import choose_for_host
 from inbounds.image.core.batch import parse_headers
 
@@ -39,7 +39,7 @@ def device(request, gpu_config):
 
 def on_host(files, device):
     (decoder,) = parse_headers(files, device, image.Limits()).decoders
-    return (decoder.header_infos["variants"] & LOCATED_ON_HOST != 0).tolist()
+    return (decoder.header_infos["variants"] & SERIAL_ON_HOST != 0).tolist()
 
 
 def test_any_sampling_quality_and_restarts(device):
@@ -118,7 +118,7 @@ def test_more_threads_take_more_files():
     sizes, counts = np.arange(20_000, 60_000, 100), []
     for threads in 1, 4, 16:
         with ib.settings.override(cpu_threads=threads):
-            chosen = choose_for_host(sizes, sizes, 1 << 30)
+            chosen = choose_for_host(sizes, sizes, np.zeros(len(sizes), bool), 1 << 30)
         assert sorted(chosen) == list(range(len(sizes) - len(chosen), len(sizes)))
         counts.append(len(chosen))
     assert 0 < counts[0] < counts[1] < counts[2] < len(sizes)

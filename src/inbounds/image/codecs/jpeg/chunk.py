@@ -35,7 +35,6 @@ from inbounds.image.core.decoder import Chunk, DecodeJob
 
 _BYTE, _STEP, _WORD, _LONG = map(np.dtype, (np.uint8, np.uint16, np.uint32, np.int64))
 _ERROR_CODES = {
-    ScanDamage.INVALID: JpegError.HUFFMAN,
     ScanDamage.SHORT: JpegError.SHORT_SCAN,
     ScanDamage.TRUNCATED: JpegError.TRUNCATED_SCAN,
     ScanDamage.RESTART: JpegError.RESTART,
@@ -92,6 +91,9 @@ def sections_for(files: int, totals: list[int]) -> BufferLayout:
 class JpegChunk(Chunk):
     """A chunk of JPEG files. Its tables start empty; the header parser and then `fill` write them."""
 
+    invalid_codes = JpegError.HUFFMAN
+    """The error for `ScanDamage.INVALID`."""
+
     def __init__(
         self,
         job: DecodeJob,
@@ -117,11 +119,11 @@ class JpegChunk(Chunk):
 
     def fill(self, files: Streams, work_size_rows: ib.Array) -> None:
         """Copy the files' scans into the staging buffer, and split them into restart intervals."""
-        locates = self.variants & descriptors.LOCATED_ON_HOST
+        on_host = self.variants & descriptors.SERIAL_ON_HOST
         made = (
             self._words.view(np.uint8),
             self._intervals,
-            self._subsequences[:0] if locates else self._subsequences,
+            self._subsequences[:0] if on_host else self._subsequences,
             self._groups,
             self._group_count,
         )
@@ -135,22 +137,24 @@ class JpegChunk(Chunk):
             work_size_rows,
             self.job.options.partial,
         )
-        if locates:
-            with ib.span("Huffman on the host"):
-                self._locate_on_host()
+        if on_host:
+            self._decode_on_host()
 
-    def _locate_on_host(self) -> None:
+    def _decode_on_host(self) -> None:
         """Find where each block starts in each progressive scan, into a second staging buffer."""
         tables, units = self.tables, self.totals[Section.UNITS]
-        self._located_layout = layout = BufferLayout(((units, np.dtype(np.int16)), (units, _LONG)))
-        self._located = cleared(staging_buffer(layout.size, self.device))
-        lookups = self._lookup_tables(tables.huffman_tables, "cpu", lanes=1)
-        coded = EntropyData(self._words, lookups, tables.scans, self._intervals, self._damage)
-        masks = cleared(ib.empty(self.totals[Section.MASKS], np.uint64))
-        located = LocatedBlocks(*layout.views(self._located))
-        Waves.of(tables.scans, self._intervals).launch(
-            decode_progressive, 1, located, masks, tables.planes, coded
-        )
+        with ib.span("Huffman on the host"):
+            self._located_layout = layout = BufferLayout(((units, np.dtype(np.int16)), (units, _LONG)))
+            self._located = cleared(staging_buffer(layout.size, self.device))
+            masks = cleared(ib.empty(self.totals[Section.MASKS], np.uint64))
+            located = LocatedBlocks(*layout.views(self._located))
+            Waves.of(tables.scans, self._intervals).launch(
+                decode_progressive, 1, located, masks, tables.planes, self._host_data()
+            )
+
+    def _host_data(self) -> EntropyData:
+        lookups = self._lookup_tables(self.tables.huffman_tables, "cpu", lanes=1)
+        return EntropyData(self._words, lookups, self.tables.scans, self._intervals, self._damage)
 
     def _lookup_tables(self, huffman_tables: ib.Array, device: str, lanes: int) -> ib.Array:
         count = self.totals[Section.HUFFMAN_TABLES]
@@ -193,13 +197,7 @@ class JpegChunk(Chunk):
             samples,
             self._most_groups,
         )
-        if self.variants & descriptors.PROGRESSIVE:
-            self._decode_progressive(buffers)
-        elif self.variants & descriptors.IDCT_SIZES:
-            config.decode_sequential(buffers)
-        else:
-            config.decode_lossless(buffers)
-
+        self._decode_samples(buffers)
         pixels = ib.empty(totals[Section.PIXEL_BYTES], np.uint8, device)
         with ib.span("pixels"):
             config.write_pixels(buffers, pixels.view(dtype), outputs, strips)
@@ -207,9 +205,17 @@ class JpegChunk(Chunk):
             ib.copy(self._damage, damage, wait=False)
         return pixels, self.starts[:, Section.PIXEL_BYTES]
 
+    def _decode_samples(self, buffers: JpegBuffers) -> None:
+        if self.variants & descriptors.PROGRESSIVE:
+            self._decode_progressive(buffers)
+        elif self.variants & descriptors.IDCT_SIZES:
+            self.config.decode_sequential(buffers)
+        else:
+            self.config.decode_lossless(buffers)
+
     def _decode_progressive(self, buffers: JpegBuffers) -> None:
         config, is_parallel = self.config, isinstance(self.config, JpegParallelConfig)
-        if self.variants & descriptors.LOCATED_ON_HOST:
+        if self.variants & descriptors.SERIAL_ON_HOST:
             assert isinstance(config, JpegParallelConfig)
             config.decode_located(
                 buffers, LocatedBlocks(*self._located_layout.views(self.send(self._located)))
@@ -227,7 +233,8 @@ class JpegChunk(Chunk):
             offset = (
                 size if kind == ScanDamage.TRUNCATED else min(interval["file_offset"] + byte + stuffed, size)
             )
-            self.job.error_codes[index], self.job.offsets[index] = _ERROR_CODES[kind], offset
+            code = self.invalid_codes if kind == ScanDamage.INVALID else _ERROR_CODES[kind]
+            self.job.error_codes[index], self.job.offsets[index] = code, offset
 
     def planes(self) -> ib.Array:
         """Return a `PLANE_ROW` for each component in the buffer of a planar `launch`.

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg.chunk import JpegChunk, scratch_bytes, sections_for
 from inbounds.image.codecs.jpeg.descriptors import (
-    LOCATED_ON_HOST,
+    ARITHMETIC_CODING,
     MAX_COMPONENTS,
     PROGRESSIVE,
+    SERIAL_ON_HOST,
     ComponentPlane,
     Section,
 )
@@ -38,19 +40,26 @@ class JpegDecoder(Decoder):
         self._options_record, self._work_size_rows = as_record(job.options), config.work_size_rows()
         tables = job.spec.options.get("tables") or b""
         self._tables: list[bytes] = tables if type(tables) is list else [tables]
+        self._has_host_copy: ib.Array | None = None
+        """Whether a file's coefficients are stored twice, on the host and on the GPU."""
         super().__init__(codec, job, members)
         if isinstance(config, JpegParallelConfig):
             self._share_with_host(config)
 
     def _share_with_host(self, config: JpegParallelConfig) -> None:
-        """Mark the sound progressive files whose blocks the host will locate."""
+        """Mark the sound progressive and arithmetic files whose serial work the host will do."""
         variants = self.header_infos["variants"]
-        (progressive,) = (variants & PROGRESSIVE).nonzero()
-        if len(progressive):
-            progressive = progressive[self.job.error_codes[progressive] == 0]
-            sizes = self.section_sizes[progressive, Section.BYTES]
-            chosen = config.locates_on_host(self.header_infos["serial_bytes"][progressive], sizes)
-            variants[progressive[chosen]] |= LOCATED_ON_HOST
+        (serial,) = (variants & (PROGRESSIVE | ARITHMETIC_CODING)).nonzero()
+        if len(serial):
+            serial = serial[self.job.error_codes[serial] == 0]
+            sizes, is_arithmetic = (
+                self.section_sizes[serial, Section.BYTES],
+                variants[serial] & ARITHMETIC_CODING,
+            )
+            chosen = config.host_share(self.header_infos["serial_bytes"][serial], sizes, is_arithmetic)
+            variants[serial[chosen]] |= SERIAL_ON_HOST
+            self._has_host_copy = np.zeros(len(variants), bool)
+            self._has_host_copy[serial[chosen]] = is_arithmetic[chosen]
 
     def load_headers(self, file: SparseFile) -> None:
         """A scan has no index, so decoding any part of the image reads the whole file."""
@@ -82,12 +91,19 @@ class JpegDecoder(Decoder):
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
         sizes, config = self.section_sizes, self.config
         scratch = scratch_bytes(sizes) + (0 if keeps_pixels else sizes[:, Section.PIXEL_BYTES])
+        if self._has_host_copy is not None:
+            scratch <<= self._has_host_copy
         return np.maximum(sizes[:, Section.BYTES] / config.chunk_bytes, scratch / config.chunk_scratch)
 
     def plan(self, members: ib.Array) -> Chunk:
         with ib.span("scans"):
             variants, files = int(self.header_infos["variants"][members[0]]), self.job.contents_of(members)
-            chunk = JpegChunk(self.job, self.config, members, self.section_sizes[members], variants)
+            kind = (
+                load(".codecs.jpeg.arithmetic_chunk:ArithmeticChunk")
+                if variants & ARITHMETIC_CODING
+                else JpegChunk
+            )
+            chunk: JpegChunk = kind(self.job, self.config, members, self.section_sizes[members], variants)
             inputs = self._kernel_inputs(files, members, self.job.regions)
             launch = parse_jpeg_headers.forall(len(members))
             launch(chunk.tables, self.header_infos, chunk.starts.copy(), members, *inputs, True)

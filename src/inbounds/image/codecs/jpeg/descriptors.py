@@ -106,6 +106,8 @@ class Scan(Record):
     first_table: ib.i32
     table_count: ib.i32 = 0
     """The scan's first Huffman table among the chunk's, and the number of its distinct tables."""
+    conditioning: int = 0
+    """A byte for each table of an arithmetic scan, as DAC gives it: Kx for AC, and otherwise U and L."""
     units: ib.i32 = 0
     """The number of units in an MCU."""
     period: ib.i32 = 1
@@ -114,11 +116,12 @@ class Scan(Record):
     """The bits that one period takes in a flat part of the image, where every symbol is 0."""
     dc_selectors: ib.u32 = 0
     ac_selectors: ib.u32 = 0
-    """The selectors have 3 bits for each unit of an MCU, which select one of the scan's Huffman tables."""
+    """The selectors have 3 bits for each unit of an MCU, which select one of the scan's tables."""
     unit_positions: int = 0
     """Six bits for each unit of an MCU: its component, and its column and row in that component."""
     mcus_per_row: ib.i32 = 0
     """The number of MCUs in a row."""
+    is_arithmetic: bool = False
     spectral_start: ib.i32 = 0
     spectral_end: ib.i32 = 63
     is_refinement: bool = False
@@ -149,6 +152,9 @@ class Scan(Record):
 
     def ac_selector(self, unit: ib.Number) -> ib.i32:
         return selector_in(self.ac_selectors, unit)
+
+    def conditioning_of(self, selector: ib.i32) -> ib.i32:
+        return ib.i32(self.conditioning >> 8 * selector & 255)
 
     def unit_position(self, unit: ib.Number) -> tuple[ib.i32, ...]:
         """Return the component, column and row of a unit of an MCU."""
@@ -203,8 +209,10 @@ class RestartInterval(Record):
     file_offset: int = 0
     """The offset at which the interval starts in its file."""
     scan: ib.i32 = 0
-    on_overrun: ib.i32 = ScanDamage.SHORT
+    on_overrun: ib.i16 = ScanDamage.SHORT
     """The `ScanDamage` to report if the bytes run out. If that is tolerated, so are invalid codes."""
+    is_cut: bool = False
+    """Whether the file ends before the marker after the interval."""
 
 
 @ib.function
@@ -309,8 +317,9 @@ CHROMA_ACROSS = 256
 CHROMA_DOWN = 512
 CHANNELS_SHIFT = 10
 """The three bits from here up hold the number of channels in an output."""
-LOCATED_ON_HOST = 1 << 13
-"""The host finds where a progressive file's blocks start, for a GPU.
+ARITHMETIC_CODING = 1 << 13
+SERIAL_ON_HOST = 1 << 14
+"""The host does a file's serial work for a GPU: it locates progressive blocks, or decodes arithmetic scans.
 
 It is the highest bit, so these chunks are planned last, while the GPU works on the others.
 """

@@ -10,6 +10,8 @@ class JpegError(ErrorCode):
     FRAME = "damaged", "the frame header has an impossible size, precision or sampling factor"
     DQT = "damaged", "a DQT marker has an impossible value or length"
     DHT = "damaged", "a DHT marker has an impossible value or length"
+    DAC = "damaged", "a DAC marker has an impossible value or length"
+    DNL = "damaged", "the frame's height is 0, and no DNL marker after the first scan gives one"
     SCAN = "damaged", "a scan header has an impossible value"
     NO_TABLE = (
         "damaged",
@@ -22,13 +24,12 @@ class JpegError(ErrorCode):
     SHORT_SCAN = "damaged", "a scan or a restart interval ends before its last block"
     RESTART = "damaged", "a restart marker is out of sequence"
     HUFFMAN = "damaged", "a scan's Huffman-coded data is invalid"
+    ARITHMETIC = "damaged", "a scan's arithmetic-coded data is invalid"
 
-    ARITHMETIC = "unsupported", "JPEG with arithmetic coding"
     HIERARCHICAL = "unsupported", "hierarchical JPEG"
     JPEG_LS = "unsupported", "this is a JPEG-LS file"
-    DNL = "unsupported", "a JPEG image whose height follows its first scan, in a DNL marker"
     COMPONENTS = "unsupported", "a JPEG image of more than four components"
-    SCANS = "unsupported", "too many scans to read: the limit is {code_blocks:,} code-blocks"
+    SCANS = "unsupported", "too many scans or blocks to read: the limit is {code_blocks:,} code-blocks"
     INTERVALS = "unsupported", "too many restart intervals: the limit is that of {code_blocks:,} code-blocks"
     FRACTIONAL_SAMPLING = "unsupported", "sampling factors whose ratio is a fraction, which HTJ2K cannot hold"
 

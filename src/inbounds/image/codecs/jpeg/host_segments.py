@@ -8,16 +8,18 @@ from inbounds.image.codecs.jpeg.standard import JpegMarker
 
 APPLICATIONS = frozenset((*range(JpegMarker.APP0, JpegMarker.APP15 + 1), JpegMarker.COM))
 """The markers of a JPEG file's application and comment segments."""
-
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
-_AMONG_SCANS = APPLICATIONS | {
+CODING_MARKERS = (
     JpegMarker.SOS,
     JpegMarker.DHT,
     JpegMarker.DAC,
     JpegMarker.DQT,
     JpegMarker.DNL,
     JpegMarker.DRI,
-}
+)
+"""The markers of the segments that may follow the frame header and say how it is coded."""
+
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+_AMONG_SCANS = APPLICATIONS.union(CODING_MARKERS)
 
 
 class JpegSegment(NamedTuple):

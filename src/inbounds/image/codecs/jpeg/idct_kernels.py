@@ -105,6 +105,24 @@ def _shared_blocks() -> ib.Array:
 
 
 @ib.kernel
+def idct_stored_blocks(
+    samples: ib.Array,
+    coefficients: ib.Array,
+    planes: ib.Array,
+    steps: ib.Array,
+    runs: ib.Array,
+    size: ib.Const,
+) -> None:
+    """Transform one block per GPU thread. A warp takes a block vector, so its loads are coalesced."""
+    run = runs[ib.block_id()].copy()
+    plane, index = planes[run.owner].copy(), run.x + ib.i32(ib.thread_id())
+    if plane.size == size and index < plane.units:
+        block = block_vector_at(coefficients, plane, index)[:, index % VECTOR_BLOCKS]
+        y, x = divmod(index, plane.x.units)
+        _idct_block(samples, plane, x, y, block, steps[64 * run.owner :][:64], size)
+
+
+@ib.kernel
 def decode_and_idct_blocks(
     samples: ib.Array,
     located: LocatedBlocks,

@@ -63,6 +63,10 @@ class JpegLaunchConfig(ABC):
         """Decode progressive scans into the sample planes."""
 
     @abstractmethod
+    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
+        """Transform stored coefficients into the sample planes."""
+
+    @abstractmethod
     def write_pixels(
         self, buffers: JpegBuffers, pixels: ib.Array, outputs: ib.Array, strips: ib.Array
     ) -> None:
@@ -71,6 +75,9 @@ class JpegLaunchConfig(ABC):
     def decode_lossless(self, buffers: JpegBuffers) -> None:
         with ib.span("Huffman"):
             differences = self.decode_differences(buffers)
+        self.undo_prediction(buffers, differences)
+
+    def undo_prediction(self, buffers: JpegBuffers, differences: ib.Array) -> None:
         with ib.span("prediction"):
             launch = undo_prediction[len(buffers.planes), self.prediction_threads]
             launch(buffers.samples, differences, buffers.planes, buffers.coded.scans)
@@ -92,21 +99,21 @@ class JpegSerialConfig(JpegLaunchConfig):
             serial.decode_sequential.forall(len(buffers.coded.intervals))(
                 coefficients, buffers.planes, buffers.coded
             )
-        self._inverse_dct(buffers, coefficients)
+        self.inverse_dct(buffers, coefficients)
 
     def decode_progressive(self, buffers: JpegBuffers, waves: Waves) -> None:
         coefficients = buffers.new_coefficients()
         with ib.span("Huffman"):
             blocks, masks = StoredBlocks(coefficients), buffers.new_masks()
             waves.launch(decode_progressive, 1, blocks, masks, buffers.planes, buffers.coded)
-        self._inverse_dct(buffers, coefficients)
+        self.inverse_dct(buffers, coefficients)
 
     def decode_differences(self, buffers: JpegBuffers) -> ib.Array:
         differences = buffers.new_differences()
         serial.decode_lossless.forall(len(buffers.coded.intervals))(differences, buffers.coded)
         return differences
 
-    def _inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
+    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
         tables = buffers.planes, buffers.steps, buffers.runs
         with ib.span("inverse DCT"):
             for size in buffers.idct_sizes:
@@ -136,9 +143,9 @@ class JpegParallelConfig(JpegLaunchConfig):
     chunk_scratch = 640 << 20
     chunks_in_flight = 3
 
-    def locates_on_host(self, serial_bytes: ib.Array, sizes: ib.Array) -> ib.Array:
-        """Return the indices of the progressive files whose blocks the host locates for the device."""
-        return choose_for_host(serial_bytes, sizes, self.chunk_bytes * self.chunks_in_flight)
+    def host_share(self, serial_bytes: ib.Array, sizes: ib.Array, is_arithmetic: ib.Array) -> ib.Array:
+        """Return the indices of the progressive and arithmetic files whose serial work the host does."""
+        return choose_for_host(serial_bytes, sizes, is_arithmetic, self.chunk_bytes * self.chunks_in_flight)
 
     def decode_sequential(self, buffers: JpegBuffers) -> None:
         located = LocatedBlocks(buffers.new_differences(), buffers.new_positions())
@@ -165,6 +172,12 @@ class JpegParallelConfig(JpegLaunchConfig):
         differences = buffers.new_differences()
         self._locate(buffers, differences, None)
         return differences
+
+    def inverse_dct(self, buffers: JpegBuffers, coefficients: ib.Array) -> None:
+        with ib.span("inverse DCT"):
+            for size in buffers.idct_sizes:
+                launch = idct_kernels.idct_stored_blocks[len(buffers.runs), self.run_units]
+                launch(buffers.samples, coefficients, buffers.planes, buffers.steps, buffers.runs, size)
 
     def _locate(self, buffers: JpegBuffers, differences: ib.Array, positions: ib.Array | None) -> None:
         max_tables = 2 * MAX_COMPONENTS if buffers.variants & MANY_TABLES else FEW_TABLES

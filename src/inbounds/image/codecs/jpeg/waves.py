@@ -1,4 +1,4 @@
-"""Schedules the serial work on progressive scans: in which order it runs, and on the GPU or the host."""
+"""Schedules the serial work on progressive and arithmetic scans: its order, and whether the host does it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,8 @@ import inbounds as ib
 
 _GPU_NANOSECONDS, _HOST_NANOSECONDS = 175.0, 18.0
 """The time in which one GPU warp, and one host thread alone, locates the blocks in a byte of scans."""
+_GPU_ARITHMETIC_COST, _HOST_ARITHMETIC_COST = 9, 6
+"""A byte of arithmetic code takes them so many times as long."""
 _BUSY_SLOWDOWN = 2
 """Host threads are so much slower when all work at once, since they share cores and memory."""
 _FIRST_SCAN_BYTES = 2000
@@ -40,16 +42,22 @@ class Waves:
                 kernel[end - start, threads](*args, self.order[start:end])
 
 
-def choose_for_host(serial_bytes: ib.Array, sizes: ib.Array, bytes_in_flight: int) -> ib.Array:
-    """Return the indices of the files that the host should locate, so that it and the GPU finish together.
+def choose_for_host(
+    serial_bytes: ib.Array, sizes: ib.Array, is_arithmetic: ib.Array, bytes_in_flight: int
+) -> ib.Array:
+    """Return the indices of the files that the host should take, so that it and the GPU finish together.
 
     The GPU takes as long as its slowest file, for each `bytes_in_flight` of files. The host's threads are
-    several times as quick, but few, so they take the files with the most `serial_bytes`.
+    several times as quick, but few, so they take the files that would keep the GPU longest.
     """
-    order = np.argsort(-serial_bytes, kind="stable")
-    taken = np.concatenate([[0], sizes[order]])
-    total = taken.cumsum()
-    host = np.maximum(total / max(ib.settings.cpu_threads / _BUSY_SLOWDOWN, 1), np.maximum.accumulate(taken))
-    rounds = np.maximum((total[-1] - total) / bytes_in_flight, 1)
-    gpu = np.append(serial_bytes[order] + _FIRST_SCAN_BYTES, 0) * rounds * _GPU_NANOSECONDS
+    gpu_work = np.where(
+        is_arithmetic, serial_bytes * float(_GPU_ARITHMETIC_COST), serial_bytes + _FIRST_SCAN_BYTES
+    )
+    order = np.argsort(-gpu_work, kind="stable")
+    taken = np.concatenate([[0], np.where(is_arithmetic, sizes * _HOST_ARITHMETIC_COST, sizes)[order]])
+    host = np.maximum(
+        taken.cumsum() / max(ib.settings.cpu_threads / _BUSY_SLOWDOWN, 1), np.maximum.accumulate(taken)
+    )
+    rounds = np.maximum(sizes[order][::-1].cumsum()[::-1] / bytes_in_flight, 1)
+    gpu = np.append(gpu_work[order] * rounds * _GPU_NANOSECONDS, 0)
     return order[: np.maximum(host * _HOST_NANOSECONDS, gpu).argmin()]

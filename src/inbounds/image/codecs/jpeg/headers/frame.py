@@ -13,6 +13,8 @@ COMPONENTS_AT = 10
 """The offset from the SOF marker to the first component's three bytes."""
 HIERARCHICAL, ARITHMETIC = 4, 8
 """The bits of an SOF marker that indicate these processes."""
+DNL_START, DNL_AND_EOI_BYTES = 0xFF000004 | JpegMarker.DNL << 16, 8
+"""The marker and the length of a DNL segment, and how far it is from the end of a file of one scan."""
 
 
 @ib.function
@@ -63,15 +65,30 @@ class FrameHeader(Record):
             self.max_v_factor = max(self.max_v_factor, component.v_factor)
         return is_valid or reader.fail(JpegError.FRAME, at)
 
+    def read_dnl(self, reader: ByteReader, first_scan: MarkerSegment) -> None:
+        """Take the height from the DNL segment after the first scan, if the file needs one or ends in one.
+
+        A scanner that cannot know a page's length gives the frame a height of 0, or an estimate (B.2.5).
+        """
+        tail = len(reader.data) - DNL_AND_EOI_BYTES
+        if self.height and reader.u32(tail) != DNL_START:
+            return
+        segment, own = MarkerSegment(end=first_scan.end), ByteReader(reader.data, is_partial=True)
+        has_more = True
+        while has_more and segment.marker not in (JpegMarker.DNL, JpegMarker.SOS, JpegMarker.EOI):
+            has_more = segment.advance(own)
+        if has_more and segment.marker == JpegMarker.DNL and segment.end == segment.at + 6:
+            self.height = reader.u16(segment.at + 4) or self.height
+        if not (self.height or has_more):
+            reader.fail(JpegError.TRUNCATED_SCAN, len(reader.data))
+        elif not self.height:
+            reader.fail(JpegError.DNL, segment.at)
+
     def check_support(self, reader: ByteReader) -> bool:
         if self.marker & HIERARCHICAL:
             reader.fail(JpegError.HIERARCHICAL, self.at)
-        elif self.marker & ARITHMETIC:
-            reader.fail(JpegError.ARITHMETIC, self.at)
         elif not (self.is_lossless or self.precision in (8, 12)):
             reader.fail(JpegError.FRAME, self.at)
-        elif self.height == 0:
-            reader.fail(JpegError.DNL, self.at)
         elif self.components > MAX_COMPONENTS:
             reader.fail(JpegError.COMPONENTS, self.at)
         return not reader.error_code
@@ -89,6 +106,10 @@ class FrameHeader(Record):
     @property
     def is_progressive(self) -> bool:
         return self.marker & 3 == Process.PROGRESSIVE
+
+    @property
+    def is_arithmetic(self) -> bool:
+        return self.marker & ARITHMETIC != 0
 
     @property
     def unit_size(self) -> int:

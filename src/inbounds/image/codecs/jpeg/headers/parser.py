@@ -45,7 +45,7 @@ class HeaderInfo(Record):
     output_shape: OutputShape
     variants: int
     serial_bytes: int
-    """The bytes of refinement scans that a GPU would have to read one after another."""
+    """The bytes of refinement or arithmetic scans that a GPU would have to read one after another."""
 
 
 @ib.kernel(checks="in_place", opt_level=1)  # A higher level takes far longer to compile, and gains little.
@@ -82,6 +82,8 @@ def parse_jpeg_headers(
         if frame.check_support(reader) and (writes or _apply_request(reader, info, options, regions, image)):
             if not (writes or options.partial or info.selection.region.height == frame.height):
                 info.selection.reads_all = checks_whole or not _has_eoi(reader, segment)
+            if frame.is_arithmetic:
+                layout.work_sizes.subsequence_bytes = 0
             size, sizes = layout.add_selection(reader, frame, info.selection.copy())
             if size > options.max_bytes:
                 reader.fail(CommonError.IMAGE_SIZE, frame.at)
@@ -110,7 +112,7 @@ def _parse_to_first_scan(
             end = segment.at  # A stream of tables may come before that of the image (B.5).
             if frame.at or not (segment.advance(reader) and segment.marker == JpegMarker.SOI):
                 reader.fail(JpegError.NO_IMAGE, end)
-            table_slots.restart_interval = 0
+            table_slots.start_image()
         elif frame.marker != JpegMarker.DHP or segment.marker == JpegMarker.SOI:
             _parse_table_or_misc(reader, segment, table_slots)
             app_segments.read(reader, segment)
@@ -118,6 +120,10 @@ def _parse_to_first_scan(
         reader.fail(CommonError.TRUNCATED_HEADER, len(reader.data))
     if not frame.at:
         reader.fail(CommonError.MARKER, segment.at)
+    if info.described:  # Planning need not search the scan again.
+        frame.height = info.frame.height
+    elif not reader.error_code:
+        frame.read_dnl(reader, segment)
     if reader.error_code:
         return False
     info.frame, info.app_segments, info.restart_interval = frame, app_segments, table_slots.restart_interval
@@ -132,6 +138,8 @@ def _parse_table_or_misc(reader: ByteReader, segment: MarkerSegment, table_slots
     marker = segment.marker
     if marker in (JpegMarker.DQT, JpegMarker.DHT, JpegMarker.DRI):
         table_slots.read(reader, segment)
+    elif marker == JpegMarker.DAC:
+        table_slots.read_dac(reader, segment)
     elif not is_skipped(marker):
         reader.fail(CommonError.MARKER, segment.at)
 
@@ -181,7 +189,7 @@ def _parse_scans(
 ) -> int:
     """Parse the scans up to the one that completes the image.
 
-    Return the most Huffman tables in any of them.
+    Return the most tables in any of them.
     """
     frame = scans.frame
     progression = scans.progression
@@ -195,6 +203,7 @@ def _parse_scans(
             scans.layout.image,
             frame.precision,
             allocator.next(Section.HUFFMAN_TABLES),
+            is_arithmetic=frame.is_arithmetic,
             file_offset=segment.end,
         )
         is_taken = scans.read(reader, segment, scan) and progression.accept(reader, segment, scan, frame)
@@ -228,11 +237,12 @@ def _tolerate_damage(reader: ByteReader, progression: ScanProgression) -> None:
 def _check_scan_work(reader: ByteReader, scan: Scan, frame: FrameHeader) -> None:
     """Check that a scan's bytes can account for the work of decoding it.
 
-    A DC code has at least one bit, but a few bytes of an AC scan can make a decoder visit every block.
+    A Huffman DC code has at least one bit. But a few bytes of an AC scan, or of any arithmetic one, can make
+    a decoder visit every unit.
     """
     end = scan.file_offset + scan.length
-    if frame.is_progressive and scan.spectral_start > 0:
-        reader.steps_left -= scan.end_mcu - scan.first_mcu
+    if frame.is_arithmetic or (frame.is_progressive and scan.spectral_start > 0):
+        reader.steps_left -= (scan.end_mcu - scan.first_mcu) * scan.units
         if reader.steps_left < 0:
             reader.error_code, reader.offset = JpegError.SCANS, scan.file_offset
     elif scan.mcus * scan.units > 8 * scan.length:
@@ -262,6 +272,7 @@ def _check_limits(
 def _variants(frame: FrameHeader, options: DecodeOptions, max_tables: int) -> int:
     return (
         (descriptors.PROGRESSIVE if frame.is_progressive else 0)
+        | (descriptors.ARITHMETIC_CODING if frame.is_arithmetic else 0)
         | (descriptors.TWO_BYTE_SAMPLES if frame.precision > 8 else 0)
         | (descriptors.MANY_TABLES if max_tables > descriptors.FEW_TABLES else 0)
         | (1 if options.planar else frame.components) << descriptors.CHANNELS_SHIFT

@@ -54,19 +54,21 @@ def split_scans(
         size, after, marker = _unstuff(data[start:], coded, at)
         first, end = number * scan.restart_interval, min((number + 1) * scan.restart_interval, scan.end_mcu)
         is_wanted = scan.first_mcu <= first < scan.end_mcu
+        is_cut = marker == _END
         on_overrun = int(
-            ScanDamage.TOLERATED if partial else ScanDamage.TRUNCATED if marker == _END else ScanDamage.SHORT
+            ScanDamage.TOLERATED if partial else ScanDamage.TRUNCATED if is_cut else ScanDamage.SHORT
         )
-        own[slot] = RestartInterval(
-            start, start + size, first, end if is_wanted else first, scan.file_offset + at, index, on_overrun
-        )
+        place = start, start + size, first, end if is_wanted else first, scan.file_offset + at
+        own[slot] = RestartInterval(*place, index, on_overrun, is_cut)
         is_unexpected = number + 1 < total and marker != JpegMarker.RST0 + number % 8
         # Wrong marker numbers do no harm if every interval is there.
         if is_unexpected and is_restart(marker):
             has_all, is_counted = has_all if is_counted else _has_all_intervals(coded, total), True
             is_unexpected = not has_all
-        if not partial and (is_unexpected or size == 0):
-            kind = int(ScanDamage.RESTART) if size and is_restart(marker) else on_overrun
+        # Any bytes are the arithmetic code of some picture, so only a marker shows that none are missing.
+        is_short = is_cut if scan.is_arithmetic else size == 0
+        if not partial and (is_unexpected or is_short):
+            kind = int(ScanDamage.RESTART) if is_restart(marker) and not is_short else on_overrun
             report_damage(damage, scan.image, scan.first_interval + slot, size, kind)
             number = total
         elif is_unexpected:

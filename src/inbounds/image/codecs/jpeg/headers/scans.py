@@ -17,7 +17,7 @@ from inbounds.image.codecs.jpeg.headers.layout import FrameLayout
 from inbounds.image.codecs.jpeg.headers.progression import ScanProgression
 from inbounds.image.codecs.jpeg.headers.restart_intervals import SLACK
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
-from inbounds.image.codecs.jpeg.headers.table_segments import FIRST_AC_SLOT, TableSlots
+from inbounds.image.codecs.jpeg.headers.table_segments import FIRST_AC_CONDITIONING, FIRST_AC_SLOT, TableSlots
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 
@@ -25,6 +25,8 @@ _MAX_SHIFT = 13
 _MAX_SERIAL_BLOCKS = 1 << 17
 """The most blocks that one GPU warp reads in a launch. Even with 63 symbols each, they take well under the
 2 s after which a desktop driver resets the GPU."""
+_MAX_INTERVAL_SAMPLES, _MAX_SCAN_SAMPLES = 1 << 18, 1 << 27
+"""The same for arithmetic coding, with up to 32 decisions for a sample: the most for a warp, and for all."""
 HOST_ONLY = 1 << 40
 """So many `serial_bytes` that the host is always quicker."""
 
@@ -38,11 +40,11 @@ class ScanParser:
     table_slots: TableSlots
     progression: ScanProgression
     slots: ib.Array
-    """The slots of the current scan's distinct Huffman tables."""
+    """The slots of the current scan's distinct tables."""
     reads_all: bool
     """Whether scans are decoded whole, whatever region is wanted."""
     serial_bytes: int = 0
-    """The bytes of refinement scans that a GPU would have to read one after another."""
+    """The bytes of refinement or arithmetic scans that a GPU would have to read one after another."""
 
     def read(self, reader: ByteReader, segment: MarkerSegment, scan: Scan) -> bool:
         """Fill in the scan from its SOS segment, and choose the wanted MCUs. Return False on an error."""
@@ -56,6 +58,8 @@ class ScanParser:
             scan.is_refinement = frame.is_progressive and high > 0
         if not self._has_valid_parameters(scan, count, high):
             return reader.fail(JpegError.SCAN, segment.at)
+        if frame.is_arithmetic and self.table_slots.bad_dac:
+            return reader.fail(JpegError.DAC, self.table_slots.bad_dac)
         taken, first_row, end_row = ib.i64(0), ib.i64(1 << 16), ib.i64(0)
         for entry in range(count):
             index = self._find_component(reader, body[1 + 2 * entry], taken)
@@ -69,7 +73,9 @@ class ScanParser:
             first_row, end_row = min(first_row, rows.first // down), max(end_row, ceil_div(rows.end, down))
         if frame.is_progressive:  # A refinement scan needs the history of every block that it passes.
             first_row = 0
-        if not frame.is_progressive or not (scan.spectral_start or scan.is_refinement):
+        if not (
+            frame.is_arithmetic or (frame.is_progressive and (scan.spectral_start or scan.is_refinement))
+        ):
             self._find_period(scan)
         return self._set_mcu_range(reader, scan, first_row, end_row) or reader.fail(
             JpegError.RESTART_ROWS, segment.at
@@ -123,9 +129,11 @@ class ScanParser:
         has_ac = not frame.is_lossless and scan.spectral_end > 0
         dc, ac = ib.i64(0), ib.i64(0)
         for is_ac in range(0 if has_dc else 1, 2 if has_ac else 1):
-            selector = self._add_huffman_table(
-                reader, scan, selectors & 15 if is_ac else selectors >> 4, is_ac
-            )
+            number = selectors & 15 if is_ac else selectors >> 4
+            if frame.is_arithmetic:
+                selector = self._add_conditioning(scan, number + FIRST_AC_CONDITIONING * is_ac)
+            else:
+                selector = self._add_huffman_table(reader, scan, number, is_ac)
             if selector < 0:
                 return int(JpegError.NO_TABLE)
             dc, ac = (dc, selector) if is_ac else (selector, ac)
@@ -146,6 +154,14 @@ class ScanParser:
                 steps[k] = self.table_slots.quant_tables[slot, k]
         return True
 
+    def _add_conditioning(self, scan: Scan, slot: int) -> int:
+        """Return a conditioning table's index among the scan's. Each has its own statistics."""
+        for selector in range(scan.table_count):
+            if self.slots[selector] == slot:
+                return selector
+        scan.conditioning |= self.table_slots.conditioning(slot) << 8 * scan.table_count
+        return self._add_slot(scan, slot)
+
     def _add_huffman_table(self, reader: ByteReader, scan: Scan, number: int, is_ac: int) -> int:
         """Return a Huffman table's index among the scan's, or -1 if it is undefined. A new table is added."""
         slot = number + FIRST_AC_SLOT * is_ac
@@ -162,6 +178,9 @@ class ScanParser:
             kind = HuffmanClass.LOSSLESS if self.frame.is_lossless else is_ac
             kind = HuffmanClass.PROGRESSIVE_DC if self.frame.is_progressive and not is_ac else kind
             row[DHT_BYTES] = kind | (LENIENT if reader.is_partial else 0)
+        return self._add_slot(scan, slot)
+
+    def _add_slot(self, scan: Scan, slot: int) -> int:
         self.slots[scan.table_count] = slot
         scan.table_count += 1
         return scan.table_count - 1  # type: ignore[no-any-return]
@@ -201,7 +220,7 @@ class ScanParser:
             allocator.take(
                 Section.GROUPS, ceil_div(subsequences, work_sizes.group_size - work_sizes.group_overlap)
             )
-        self.serial_bytes += _serial_bytes(scan)
+        self.serial_bytes += _serial_bytes(scan, self.frame)
         index = allocator.take(Section.SCANS, 1)
         for unit in reversed(range(scan.units)):
             plane = self.layout.plane(scan.unit_position(unit)[0])
@@ -211,9 +230,14 @@ class ScanParser:
 
 
 @ib.function
-def _serial_bytes(scan: Scan) -> int:
-    """Return the mean bytes of a refinement scan's restart intervals, where a block counts as one more."""
+def _serial_bytes(scan: Scan, frame: FrameHeader) -> int:
+    """Return the mean bytes of a serial scan's restart intervals, with some more for each block."""
     units = min(scan.restart_interval, scan.end_mcu) * scan.units
+    size, samples = scan.length * units // (scan.mcus * scan.units), units * frame.unit_size**2
+    if scan.is_arithmetic:
+        all_samples = scan.mcus * scan.units * frame.unit_size**2
+        is_long = samples > _MAX_INTERVAL_SAMPLES or all_samples > _MAX_SCAN_SAMPLES
+        return HOST_ONLY if is_long else int(size + units // 4)
     if not scan.is_refinement:
         # A GPU reads all first scans before any other, which is wrong for one that a damaged file repeats.
         return HOST_ONLY if scan.wave else 0
@@ -221,7 +245,7 @@ def _serial_bytes(scan: Scan) -> int:
         return int(units // 32)  # A warp reads the bits of a DC scan side by side.
     if units > _MAX_SERIAL_BLOCKS:
         return HOST_ONLY
-    return int(units + scan.length * units // (scan.mcus * scan.units))
+    return int(units + size)
 
 
 @ib.function

@@ -1,4 +1,4 @@
-"""The quantisation tables, Huffman tables and restart interval that are in force (B.2.4)."""
+"""The quantisation, Huffman and conditioning tables and the restart interval that are in force (B.2.4)."""
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from inbounds.image.core.error_codes import CommonError
 
 FIRST_AC_SLOT = 4
 """The slot of AC table 0. The DC tables have the slots before it."""
+FIRST_AC_CONDITIONING = 16
+"""The slot of AC conditioning table 0. The standard has four tables of each class, and libjpeg sixteen."""
+_DEFAULT_BOUNDS, _DEFAULT_KX = 0x10, 5
 
 _TYPICAL = ib.table(
     np.array([list(table.ljust(DHT_BYTES, b"\0")) for table in TYPICAL_HUFFMAN_TABLES], np.uint8)
@@ -21,20 +24,30 @@ _TYPICAL = ib.table(
 
 @ib.struct
 class TableSlots:
-    """The four quantisation tables, eight Huffman tables and restart interval that segments define."""
+    """The tables and the restart interval that segments define."""
 
     quant_tables: ib.Array
     huffman_tables: ib.Array
     """The Huffman tables are padded with zeros, so that equal tables have equal bytes."""
+    conditioning_tables: ib.Array
     defined_quant_slots: int
     defined_huffman_slots: int
+    defined_conditioning_slots: int
     """Each of these masks has a bit for each slot that has been defined."""
     restart_interval: int
+    bad_dac: int
+    """The offset of an invalid DAC segment, or 0. It does no harm to Huffman coding."""
 
     def __init__(self) -> None:
         self.quant_tables = ib.local((4, 64), ib.u16)
         self.huffman_tables = ib.local((2 * FIRST_AC_SLOT, DHT_BYTES), ib.u8)
-        self.defined_quant_slots, self.defined_huffman_slots, self.restart_interval = 0, 0, 0
+        self.conditioning_tables = ib.local(2 * FIRST_AC_CONDITIONING, ib.u8)
+        self.defined_quant_slots, self.defined_huffman_slots = 0, 0
+        self.defined_conditioning_slots, self.restart_interval, self.bad_dac = 0, 0, 0
+
+    def start_image(self) -> None:
+        """Forget what an SOI marker resets, which is all but the quantisation and Huffman tables."""
+        self.defined_conditioning_slots, self.restart_interval, self.bad_dac = 0, 0, 0
 
     def read(self, reader: ByteReader, segment: MarkerSegment) -> None:
         """Parse a DQT, DHT or DRI segment, and ignore any other."""
@@ -50,6 +63,18 @@ class TableSlots:
             else:
                 reader.fail(CommonError.MARKER_LENGTH, segment.at)
 
+    def read_dac(self, reader: ByteReader, segment: MarkerSegment) -> None:
+        body = segment.body(reader)
+        while len(body) > 1 and body[0] < len(self.conditioning_tables):
+            slot, value = int(body[0]), body[1]
+            if slot < FIRST_AC_CONDITIONING and value & 15 > value >> 4:
+                break
+            self.conditioning_tables[slot] = value
+            self.defined_conditioning_slots |= 1 << slot
+            body = body[2:]
+        if len(body):
+            self.bad_dac = segment.at
+
     def read_abbreviated(self, tables: ib.Array) -> bool:
         """Parse an abbreviated stream, which holds only tables (B.5). Return whether it is valid."""
         reader, segment = ByteReader(tables), MarkerSegment()
@@ -57,8 +82,13 @@ class TableSlots:
             return False
         while not reader.error_code and segment.advance(reader) and segment.marker != JpegMarker.EOI:
             self.read(reader, segment)
-        self.restart_interval = 0  # The image's own SOI marker resets the restart interval.
+        self.start_image()
         return not reader.error_code and segment.end <= len(tables)
+
+    def conditioning(self, slot: int) -> int:
+        if self.defined_conditioning_slots >> slot & 1:
+            return int(self.conditioning_tables[slot])
+        return _DEFAULT_BOUNDS if slot < FIRST_AC_CONDITIONING else _DEFAULT_KX
 
     def has_quant_table(self, slot: int) -> bool:
         return self.defined_quant_slots >> slot & 1 == 1
