@@ -17,6 +17,7 @@ SCRIPTS = [
     "dicom",
     "archive",
     "slides",
+    "lzw",
     "stages",
     "resources",
     "images_cpu",

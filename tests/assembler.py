@@ -22,6 +22,7 @@ HOST_KERNELS = tuple(
         "compression.zstd.decompressor._read_content_sizes",
         "compression.zstd.parallel.planning.*",
         "compression.zstd.serial.*",
+        "compression.lzw.serial.*",
         "compression.packbits.serial.*",
         "image.codecs.dicom_rle._read_rle_headers",
         "image.codecs.jpeg.buffers._clear",

@@ -17,6 +17,7 @@ CODECS = {
     "zlib": ".deflate.decompressor:DeflateDecompressor",
     "gzip": ".deflate.decompressor:DeflateDecompressor",
     "zstd": ".zstd.decompressor:ZstdDecompressor",
+    "lzw": ".lzw.decompressor:LzwDecompressor",
     "packbits": ".packbits.decompressor:PackBitsDecompressor",
 }
 """The `Decompressor` for each name that `decompress` takes. It is imported on its first use."""

@@ -23,7 +23,8 @@ def read_samples(page: Any, data: bytes) -> tuple[NDArray[Any], int | None]:
     is_cmyk = page.samplesperpixel >= 4 and page.tags.valueof("InkSet", _CMYK_INK_SET) == _CMYK_INK_SET
     if photometric not in _READABLE or (photometric == "SEPARATED" and not is_cmyk):
         raise FormatError(f"this TIFF file is {photometric}, which cannot be encoded as grey, RGB or CMYK")
-    if codec_for_compression(page.compression):  # Our own reader applies the colour rule.
+    codec = codec_for_compression(page.compression)
+    if codec and codec.signatures:  # Our own reader applies the colour rule to such a codec's streams.
         with ib.image.open_tiff(data) as slide:
             pixels = np.asarray(slide.read_region())
         return pixels, 8 if photometric == "PALETTE" else _bit_depth(page, pixels)

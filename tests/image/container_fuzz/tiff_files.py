@@ -41,7 +41,7 @@ _TAGS = (
     322,
 )
 _TAGS += (323, 324, 325, 330, 338, 339, 347, 513, 530, 532, 32997, 32998, 34665, 34675, 42113, 65420, 65421)
-_MEANINGFUL = {259: (1, 5, 6, 7, 8, 33003, 33004, 33005, 34712, 34892), 262: tuple(range(11))}
+_MEANINGFUL = {259: (1, 5, 6, 7, 8, 32773, 33003, 33004, 33005, 34712, 34892), 262: tuple(range(11))}
 _NUMBERS = (b"0", b"1", b"2", b"-1", b"0,25", b"1e999", b"nan", b"99999", b"4294967296", b"", b"x")
 _APERIO = "Aperio Image Library v12\r\n40x24 (16x16) J2K/YUV16 Q=70|AppMag = 20|MPP = 0.4990"
 
@@ -72,6 +72,9 @@ def _files():
     yield slides.pyramid(levels, 7, jpeg, tile, photometric="ycbcr", **profile)
     yield slides.pyramid([deep, deep[::2, ::2]], 34712, peers.htj2k, tile)
     yield _written([rgb], compression="jpeg", rowsperstrip=16, byteorder=">")
+    yield _written([deep], compression="lzw", predictor=2, rowsperstrip=16, byteorder=">")
+    yield _written([rgb / np.float32(7)], compression="zlib", predictor=3, tile=tile, photometric="rgb")
+    yield _written([rgb], compression="packbits", tile=tile)
     yield _written([rgb[..., 0]] * 3, compression="jpeg", tile=tile, bigtiff=True, photometric="miniswhite")
     yield _written([rgb.transpose(2, 0, 1)], compression=34712, tile=tile, photometric="rgb", planarconfig=2)
     yield _written(levels, compression=33003, tile=tile, description=_APERIO)

@@ -193,7 +193,7 @@ def test_info_without_a_codestream_goes_by_the_compression():
     assert [each.width for each in found.components] == [100, 50, 50]
 
 
-@pytest.mark.parametrize("compression", [None, "lzw"])
+@pytest.mark.parametrize("compression", [None, "lzma"])
 def test_an_unknown_compression_is_named_before_the_frames(compression):
     tifffile.imwrite(pages := io.BytesIO(), DEEP, compression=compression, photometric="minisblack")
     assert f"its compression is {(compression or 'none').upper()}" in cause(pages.getvalue())

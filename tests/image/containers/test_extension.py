@@ -86,7 +86,7 @@ def test_float_backgrounds_and_bad_tiles(device):
 @pytest.mark.parametrize(
     ("tags", "cause"),
     [
-        ({"Compression": 5}, "not JPEG, JPEG 2000 or Inverted"),
+        ({"Compression": 34925}, "not JPEG, JPEG 2000, .* or Inverted"),
         ({"Compression": 34712}, "not integers"),
         ({"BitsPerSample": 24}, "packed"),
         ({"PhotometricInterpretation": 0}, "cannot be converted"),

@@ -96,7 +96,10 @@ def _parse_headers(reads: list[_Read]) -> Batch:
         each = [own for own, read in zip(tables, reads, strict=True) for _ in range(len(read.streams))]
         spec = spec._replace(options={**spec.options, "tables": each})
     if spec.shapes is not None:
-        spec = spec._replace(shapes=np.concatenate([read.spec.shapes for read in reads]))
+        shapes = np.concatenate([read.spec.shapes for read in reads])
+        spec = spec._replace(
+            shapes=shapes, row_bounds=np.concatenate([read.spec.row_bounds for read in reads])
+        )
 
     def regions_from(sizes: ib.Array) -> ib.Array:
         return np.concatenate([reader.regions(sizes[reader.rows]) for reader in readers])

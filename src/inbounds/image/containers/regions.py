@@ -8,6 +8,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.batching.errors import DecodeError, Kind
+from inbounds.batching.features import features_of
 from inbounds.batching.limits import Limits
 from inbounds.batching.scheduler import own_stream
 from inbounds.batching.staging import Uploader
@@ -66,8 +67,10 @@ class RegionReader:
         self.is_blank = self.lengths == 0
         """For each tile, whether it is left out or has failed."""
         self.pixel_bytes = mosaic.grid.tile_channels * self.dtype.itemsize
-        max_pixels = options.limits.decoded_bytes // self.pixel_bytes
+        max_pixels: int | None = options.limits.decoded_bytes // self.pixel_bytes
         crops = self.codec.checks_whole_streams and not tile_format.chroma_subsampling
+        if not (self.codec.random_access or self.codec.checks_whole_streams):
+            max_pixels = None  # A window would cost as much as the whole tile.
         self.windows = choose_windows(mosaic, self.offsets, self.lengths, self.source.size, max_pixels, crops)
         self.errors: dict[int, DecodeError] = {}
         self.rows = slice(0, len(self.windows.table))
@@ -102,10 +105,11 @@ class RegionReader:
         return batch
 
     def spec(self) -> StreamSpec:
-        spec, shapes = self.format.spec, None
+        spec = self.format.spec
         if not self.codec.signatures:
-            shapes = tile_shapes.declared_shapes(self.mosaic, self.windows.table, self.format)
-        return spec._replace(shapes=shapes, options={**spec.options, "check_whole": self.windows.are_small})
+            shapes, row_bounds = tile_shapes.declared_shapes(self.mosaic, self.windows.table, self.format)
+            spec = spec._replace(shapes=shapes, row_bounds=row_bounds)
+        return spec._replace(options={**spec.options, "check_whole": self.windows.are_small})
 
     def _set_subsampling(self, sizes: ib.Array) -> None:
         """Only the sizes of the streams tell whether a plane is subsampled."""
@@ -133,7 +137,8 @@ class RegionReader:
         if coded > limit + SPARE_BYTES or work > _WORK_PER_BYTE * limit + SPARE_BYTES:
             found = f"the tiles of level {self.options.level} that are needed hold too much coded data"
             raise self._error("unsupported", f"{found}: the limit is {limit:,} decoded bytes")
-        streams: Any = self.source.read_ranges(offsets, lengths)
+        is_uploaded = not (self.codec.signatures or features_of(self.options.device).host_memory)
+        streams: Any = self.source.read_ranges(offsets, lengths, pinned=is_uploaded)
         if ranges is not None:
             streams = take(streams, ranges)
         if sparse:

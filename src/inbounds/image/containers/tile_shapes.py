@@ -13,16 +13,17 @@ from inbounds.image.core.shape import OutputShape
 _MCU_ROWS = 16  # Some writers code the last strip up to the end of its last row of MCUs.
 
 
-def declared_shapes(mosaic: Mosaic, windows: ib.Array, tile_format: TileFormat) -> ib.Array:
-    """The (height, width, channels) of each window's stream, for a codec whose streams have no headers."""
-    grid, shapes = mosaic.grid, np.empty((len(windows), 3), np.int64)
-    shapes[:] = grid.y.full_tile, grid.x.full_tile, grid.tile_channels
+def declared_shapes(mosaic: Mosaic, windows: ib.Array, tile_format: TileFormat) -> tuple[ib.Array, ib.Array]:
+    """The `shapes` and the `row_bounds` of the windows' `StreamSpec`, for a codec without headers."""
+    grid, sizes = mosaic.grid, np.empty((len(windows), 5), np.int64)
+    sizes[:] = grid.y.full_tile, grid.x.full_tile, grid.tile_channels, 0, grid.y.full_tile
+    sizes[:, 3] = windows["full_height"]
     if not tile_format.pads_edge_tiles:
-        shapes[:, :2] = _full_extents(windows)
+        sizes[:, :2] = _full_extents(windows)
     if tile_format.chroma_subsampling:
-        is_chroma = _is_chroma(mosaic, windows)
-        shapes[is_chroma, :2] = -(-shapes[is_chroma, :2] // tile_format.chroma_subsampling)
-    return shapes
+        is_chroma, (down, across) = _is_chroma(mosaic, windows), tile_format.chroma_subsampling
+        sizes[is_chroma] = -(-sizes[is_chroma] // (down, across, 1, down, down))
+    return sizes[:, :3], sizes[:, 3:]
 
 
 def set_subsampling(mosaic: Mosaic, windows: ib.Array, sizes: ib.Array, factors: tuple[int, int]) -> None:

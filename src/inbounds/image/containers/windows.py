@@ -137,22 +137,30 @@ class Windows(NamedTuple):
 
 
 def choose_windows(
-    mosaic: Mosaic, offsets: ib.Array, lengths: ib.Array, source_size: int, max_pixels: int, crops: bool
+    mosaic: Mosaic,
+    offsets: ib.Array,
+    lengths: ib.Array,
+    source_size: int,
+    max_pixels: int | None,
+    crops: bool,
 ) -> Windows:
     """Choose the windows of the mosaic's tiles, but for those of length 0.
 
-    Small tiles are decoded whole if the limit allows, or with `crops` in one window each.
+    Small tiles are decoded whole if the limit allows, or with `crops` in one window each. Without
+    `max_pixels`, every tile is decoded whole, with its padding.
     """
     grid, stored = mosaic.grid, int(np.count_nonzero(lengths))
     area = grid.y.tile * grid.x.tile
-    are_small = not stored or (area <= _LARGE_TILE and area * stored <= max_pixels)
-    rule = _WindowRule(are_small and not crops, not are_small, max_pixels, _WINDOW_OVERHEAD)
+    are_small = not stored or max_pixels is None or (area <= _LARGE_TILE and area * stored <= max_pixels)
+    rule = _WindowRule(are_small and not crops, not are_small, max_pixels or 0, _WINDOW_OVERHEAD)
     room = stored if are_small else len(mosaic.parts)
     result, table = np.empty(1, _WindowTotals.dtype), np.empty(room, Window.dtype)
     regions = np.empty((room, 4), np.int64)
     tiles = mosaic.parts, mosaic.bounds, mosaic.tiles, offsets, lengths, source_size
     _choose_windows.forall(1)(result, table, regions, *tiles, grid, rule)
     count, pixels = result.item()
+    if max_pixels is None:
+        pixels = float(area) * count
     return Windows(table[:count], None if rule.are_whole else regions[:count], pixels, are_small)
 
 

@@ -120,6 +120,22 @@ CODECS: tuple[Codec, ...] = (
         random_access=True,
     ),
     Codec("rle", "RLE", ".codecs.dicom_rle:RleDecoder", transfer_syntaxes=("1.2.840.10008.1.2.5",)),
+    *(
+        Codec(
+            name,
+            title,
+            ".codecs.tiff.decoder:TileDecoder",
+            tiff_compressions=compressions,
+            tiff_predictors=(2, 3),
+            has_floats=True,
+        )
+        for name, title, compressions in (
+            ("lzw", "LZW", (5,)),
+            ("zlib", "Deflate", (8, 32946)),
+            ("zstd", "Zstd", (50000, 34926)),
+            ("packbits", "PackBits", (32773,)),
+        )
+    ),
 )
 
 CONTAINERS: dict[FileType, Codec] = {

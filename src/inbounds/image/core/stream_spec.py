@@ -29,6 +29,11 @@ class StreamSpec(NamedTuple):
     TIFF also gives "byte_order", which is "<" or ">", for a codec whose streams do not state it, and
     "predictor", which is 1 for none, or else one of the codec's `tiff_predictors`.
     """
+    row_bounds: Any = None
+    """For each headerless stream, the rows that are in use and the most that it may hold.
+
+    Writers differ in whether they pad the tiles and strips at the foot of an image.
+    """
 
     def of_group(self, group: slice) -> "StreamSpec":
         """Return the spec for a run of the files. Only "tables" may differ among them."""

@@ -21,7 +21,9 @@ from inbounds.image.io.files import (
     version_of,
 )
 
-Seekable: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+Seekable: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray[Any, Any] | BinaryIO
+)
 """What `open_source` takes."""
 
 _COPY_BYTES = 1 << 22  # How much `read_into` holds in a temporary copy.
@@ -111,6 +113,44 @@ class MemorySource(ByteSource):
 
     def as_file(self) -> contextlib.AbstractContextManager[BinaryIO]:
         return io.BytesIO(self.data)
+
+
+class ArraySource(MemorySource):
+    """A file in an array of bytes, which is not copied. If it is pinned, a GPU's uploads start from it."""
+
+    def __init__(self, array: ib.Array) -> None:
+        self.data = array
+
+    def read(self, offset: int, length: int) -> bytes:
+        return bytes(super().read(offset, length))
+
+    def as_file(self) -> contextlib.AbstractContextManager[BinaryIO]:
+        return io.BufferedReader(_SourceFile(self))
+
+
+class _SourceFile(io.RawIOBase):
+    """A file object that reads a source."""
+
+    def __init__(self, source: ByteSource) -> None:
+        self._source, self._position = source, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._source.size)[whence]) < 0:
+            raise ValueError(f"cannot seek to the negative position {position}")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._source.read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 class FileObjectSource(ByteSource):
@@ -257,6 +297,8 @@ def open_source(given: Seekable | ByteSource, subject: str = "a file") -> ByteSo
         return FileSource(given)
     if isinstance(given, bytes | bytearray | memoryview):
         return MemorySource(bytes(given))
+    if isinstance(given, np.ndarray) and given.dtype == np.uint8 and given.strides == (1,):
+        return ArraySource(given)
     if isinstance(given, io.TextIOBase) or not hasattr(given, "seek"):
         expected = "a path, bytes or a file opened in binary mode"
         raise TypeError(f"{subject} must be {expected}, not {type(given).__name__}")

@@ -290,8 +290,8 @@ def test_wrong_requests():
             slide.read_regions(regions, **options)
     with pytest.raises(image.DecodeError, match="no series 'Macro'"):
         image.open_tiff(HT, "Macro")
-    with pytest.raises(image.DecodeError, match="compression is LZW"):
-        image.open_tiff(pyramid([PIXELS], "lzw")).read_region()
+    with pytest.raises(image.DecodeError, match="compression is LZMA"):
+        image.open_tiff(pyramid([PIXELS], "lzma")).read_region()
     slide.close()
     with pytest.raises(ValueError, match="closed"):
         slide.read_region((0, 0, 1, 1))

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.containers.tiff.photometric import YCBCR
 from inbounds.image.containers.tiff.pyramids import PageStack, downsample_of
 from inbounds.image.containers.tiff.samples import SampleFormat, palette_of
 from inbounds.image.containers.tiled import SlideLevel
 from inbounds.image.core import registry
 from inbounds.image.core.options import ColorOverride
 
-_SEPARATE_PLANES = 2
+_SEPARATE_PLANES, _FLOAT_PREDICTOR = 2, 3
 _MAX_SIDE, _MAX_CHANNELS, _MAX_TILES = 1 << 32, 1 << 16, 1 << 48
 _MAX_OFFSET = np.uint64(1 << 60)  # An offset and a length still add up in 63 bits.
 
@@ -137,22 +138,30 @@ def _background(nodata: Any, dtype: np.dtype[Any]) -> float:
 
 def _refusal(page: Any, codec: registry.Codec | None) -> str | None:
     if codec is None:
-        name = getattr(page.compression, "name", page.compression)
+        name = "NONE" if page.compression == 1 else getattr(page.compression, "name", page.compression)
         known = registry.list_titles([each for each in registry.CODECS if each.tiff_compressions])
         return f"its compression is {name}, not {known}; tifffile can read such images"
     if page.jpegheader:
         return "it is a Hamamatsu NDPI image, which is one JPEG stream and has no tiles"
     dtype = page.dtype
+    if (
+        not codec.signatures
+        and dtype is not None
+        and (page.bitspersample != 8 * dtype.itemsize or page.fillorder != 1)
+    ):
+        return "its samples are packed, or their bits are reversed"
     if dtype is None or not (
         codec.has_floats if dtype.kind == "f" else dtype.kind in "iu" and dtype.itemsize <= 4
     ):
         return "its samples are not integers of up to 32 bits" + " or floats" * codec.has_floats
     if not isinstance(page.bitspersample, int):
         return "its samples differ in their bits"
-    if not codec.signatures and (page.bitspersample != 8 * dtype.itemsize or page.fillorder != 1):
-        return "its samples are packed, or their bits are reversed"
+    if not codec.signatures and page.photometric == YCBCR:
+        return f"its samples are YCbCr, which is not read in {codec.title}"
     if page.imagedepth > 1:
         return "it is a volume (ImageDepth)"
-    if page.predictor not in (1, *codec.tiff_predictors):
+    if page.predictor not in (1, *codec.tiff_predictors) or (
+        page.predictor == _FLOAT_PREDICTOR and dtype.kind != "f"
+    ):
         return f"it has a predictor, {getattr(page.predictor, 'name', page.predictor)}, which is not undone"
     return None

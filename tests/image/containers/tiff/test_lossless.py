@@ -1,0 +1,183 @@
+"""TIFF files in LZW, Deflate, Zstd and PackBits."""
+
+import io
+import random
+import zlib
+
+import numpy as np
+import pytest
+import tifffile
+from image.samples import host, picture
+from image.slides import pyramid, random_regions, retagged
+from PIL import Image
+from streams.peers import lzw
+
+import inbounds as ib
+from inbounds import image
+
+RGB = picture(0, (41, 150, 3))
+GREY = RGB[..., 1].copy()
+
+
+def noise(shape, dtype):
+    count = np.prod(shape) * np.dtype(dtype).itemsize
+    return np.frombuffer(random.Random(0).randbytes(count), dtype).reshape(shape)
+
+
+def written(pixels, compression="lzw", **options):
+    options = {"photometric": "minisblack", "planarconfig": "contig" if pixels.ndim == 3 else None, **options}
+    tifffile.imwrite(file := io.BytesIO(), pixels, compression=compression, metadata=None, **options)
+    return file.getvalue()
+
+
+def same(found, expected):
+    found = host(found)
+    assert (found.shape, found.dtype, found.tobytes()) == (expected.shape, expected.dtype, expected.tobytes())
+
+
+def refusal(data, device="cpu", **options):
+    with pytest.raises(image.DecodeError) as caught:
+        image.open_tiff(data, **options).read_region(device=device)
+    return caught.value
+
+
+@pytest.mark.parametrize("compression", ["lzw", "zlib", "deflate", "zstd", "packbits"])
+def test_tiles_strips_and_planes(device, compression):
+    regions = [(0, 0, 41, 150), *random_regions(0, RGB.shape, 5).tolist()]
+    files = [
+        written(RGB, compression, tile=(16, 32), predictor=2),
+        written(RGB, compression, rowsperstrip=16),
+        written(np.moveaxis(RGB, 2, 0), compression, rowsperstrip=41, planarconfig="separate", predictor=2),
+    ]
+    for data in files:
+        for (y0, x0, y1, x1), found in zip(
+            regions, image.open_tiff(data).read_regions(regions, 0, device), strict=True
+        ):
+            same(found, RGB[y0:y1, x0:x1])
+    for found in image.decode_batch(files * 2, device):
+        same(found, RGB)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "predictor"),
+    [("u1", 2), ("i2", 1), ("i2", 2), ("u4", 2), ("f2", 3), ("f4", 1), ("f4", 3), ("f8", 3)],
+)
+def test_predictors_in_both_byte_orders(any_config, dtype, predictor):
+    pictures = [noise(shape, dtype) for shape in ((19, 131, 3), (3, 1), (2, 5, 40))]
+    files = [
+        written(each, "packbits", predictor=predictor, byteorder=order, rowsperstrip=17)
+        for order in "<>"
+        for each in pictures
+    ]
+    for found, expected in zip(image.decode_batch(files, any_config), pictures * 2, strict=True):
+        same(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "predictor"), [(RGB, 2), (GREY / np.float32(3), 2), (GREY / np.float32(3), 3)]
+)
+def test_files_from_libtiff(device, pixels, predictor):
+    Image.fromarray(pixels).save(
+        file := io.BytesIO(), "TIFF", compression="tiff_lzw", tiffinfo={317: predictor}
+    )
+    same(image.decode(file.getvalue(), device), pixels)
+
+
+@pytest.mark.parametrize(("compression", "compress"), [("lzw", lzw.compress), ("zlib", zlib.compress)])
+def test_the_foot_of_an_image_may_be_padded_or_not(device, compression, compress):
+    strips = [compress(np.resize(GREY[y:], (16, 150)).tobytes()) for y in (0, 16, 32)]
+    layout = {"shape": GREY.shape, "dtype": GREY.dtype, "rowsperstrip": 16, "photometric": "minisblack"}
+    tifffile.imwrite(file := io.BytesIO(), iter(strips), compression=compression, **layout)
+    same(image.decode(file.getvalue(), device), GREY)
+    narrow = GREY[:, :96]
+    same(
+        image.decode(
+            pyramid([narrow], compression, lambda tile: compress(tile.tobytes()), pad=False), device
+        ),
+        narrow,
+    )
+    short = pyramid([narrow], compression, lambda tile: compress(tile.tobytes()[:-1]))
+    assert "fewer bytes than its pixels need" in refusal(short, device).cause
+
+
+def test_what_follows_the_samples_matters_only_for_a_checksum(device):
+    for end in b"", b"\xff\xff", bytes(9):
+        data = pyramid([GREY], "lzw", lambda tile, end=end: lzw.packed(lzw.codes_of(tile.tobytes())) + end)
+        same(image.decode(data, device), GREY)
+    for compress, cause in (
+        (lambda tile: zlib.compress(tile.tobytes())[:-4] + bytes(4), "checksum"),
+        (lambda tile: zlib.compress(tile.tobytes() + b"!"), "more bytes"),
+    ):
+        assert cause in refusal(pyramid([GREY], "zlib", compress), device).cause
+
+
+@pytest.mark.parametrize("pixels", [GREY, GREY / np.float32(3)], ids=["predictor 2", "predictor 3"])
+def test_a_cut_file_gives_its_whole_rows(device, pixels):
+    data = written(pixels, rowsperstrip=16, predictor=True)
+    page = tifffile.TiffFile(io.BytesIO(data)).pages[0]
+    cut = data[: page.dataoffsets[1] + page.databytecounts[1] // 2]
+    assert refusal(cut, device).kind == "truncated"
+    found = host(image.open_tiff(cut, partial=True).read_region(device=device, fill=9))
+    rows = int((found == pixels).all(axis=1).sum())
+    assert 20 < rows < 28 and not found[rows:32].any() and (found[32:] == 9).all()
+
+
+def test_a_long_strip_is_decoded_once_for_all_its_regions():
+    pixels = np.resize(GREY[0, :7], (1100, 1000))
+    slide = image.open_tiff(written(pixels, rowsperstrip=1100))
+    regions = [(0, 0, 5, 5), (1090, 990, 1100, 1000)]
+    assert len(slide._plan(regions, 0, "cpu", 0, 0).windows.table) == 1
+    same(slide.read_regions(regions)[1], pixels[1090:, 990:])
+
+
+def test_tiles_count_towards_the_limits_with_their_padding():
+    data = written(np.zeros((1, 16 * 400), np.uint8), "zlib", tile=(16384, 16))
+    assert "too much coded data" in refusal(data, limits=image.Limits(decoded_bytes=1 << 18)).cause
+    assert refusal(retagged(written(GREY, tile=(48, 160)), TileWidth=1 << 24)).kind == "truncated"
+
+
+@pytest.mark.parametrize(
+    ("pixels", "tags", "cause"),
+    [
+        (RGB, {"PhotometricInterpretation": 6}, "YCbCr"),
+        (GREY, {"BitsPerSample": 1}, "packed"),
+        (GREY, {"BitsPerSample": 4}, "packed"),
+        (GREY, {"Predictor": 3}, "predictor, FLOATINGPOINT"),
+        (GREY, {"Predictor": 34892}, "predictor, HORIZONTALX2"),
+    ],
+    ids=["YCbCr", "1 bit", "4 bits", "float predictor", "DNG predictor"],
+)
+def test_what_is_not_read_is_refused_by_name(pixels, tags, cause):
+    error = refusal(retagged(written(pixels, predictor=2), **tags), color="rgb")
+    assert error.kind == "unsupported" and cause in error.cause
+
+
+def test_an_array_is_read_in_place(device):
+    data = written(RGB, tile=(16, 16))
+    array = ib.empty(len(data), np.uint8) if device == "cpu" else ib.pinned(len(data), np.uint8)
+    array[:] = np.frombuffer(data, np.uint8)
+    slide = image.open_tiff(array)
+    assert np.shares_memory(slide._plan([(0, 0, 41, 150)], 0, device, 0, 0).read_streams().buffer, array)
+    same(slide.read_region(device=device), RGB)
+    same(slide.read_region((1, 2, 3, 4), device=device), RGB[1:3, 2:4])
+
+
+def test_the_corpus_equals_tifffile_or_is_refused_by_name(device, corpus):
+    paths = [path for name in ("tiff", "geo", "slide") for path in sorted((corpus / "more" / name).iterdir())]
+    read = 0
+    for path in (each for each in paths if each.suffix != ".dcm"):
+        with tifffile.TiffFile(path) as file:
+            page = file.pages.first
+            color = "rgb" if page.photometric in (0, 3) else None  # tifffile gives these as they are stored.
+            try:
+                found = image.open_tiff(path, color=color).read_region(device=device)
+            except image.DecodeError as error:
+                is_wide = page.dtype in ("i8", "u8") and "up to 32 bits" in error.cause
+                assert error.kind == "unsupported" and ("compression is NONE" in error.cause or is_wide), (
+                    error
+                )
+                continue
+            expected = np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
+            np.testing.assert_array_equal(host(found), expected, str(path), strict=True)
+            read += 1
+    assert read >= 41
