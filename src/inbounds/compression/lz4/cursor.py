@@ -1,0 +1,24 @@
+"""The place that decoding has reached in an output."""
+
+import inbounds as ib
+from inbounds.compression.chunk import Outcome
+
+
+@ib.struct
+class Cursor:
+    out: ib.Array
+    """A CPU may overwrite any of this after `size`."""
+    capacity: int
+    writes: bool
+    """If false, the output is only measured."""
+    size: int = 0
+    origin: int = 0
+    """No match may reach before this byte of the output."""
+    error_code: int = 0
+    offset: int = 0
+
+    def fail(self, error_code: int, offset: int) -> None:
+        self.error_code, self.offset = error_code, offset
+
+    def outcome(self) -> Outcome:
+        return Outcome(self.size, self.error_code, self.offset)
