@@ -13,6 +13,7 @@ pydicom = pytest.importorskip("pydicom")
 
 from cli.trees import contents, plant  # noqa: E402
 from image import peers  # noqa: E402
+from image.arithmetic_jpegs import ArithmeticWriter  # noqa: E402
 from image.dicoms import CODERS, dataset, dicom, item, mutations, parsed, saved, through, words  # noqa: E402
 from image.samples import assert_close, picture  # noqa: E402
 from pydicom import encaps, uid  # noqa: E402
@@ -139,6 +140,16 @@ def test_lossy_part_1_becomes_203_and_loses_no_more(convert, device):
         output, _ = convert(source, device)
         assert check(source, output, uid.HTJ2K, 1).PhotometricInterpretation == label
         assert_close(ib.image.read_dicom(output).pixels, ib.image.read_dicom(source).pixels)
+
+
+def test_arithmetic_jpeg_is_converted_only_if_it_is_lossless(convert):
+    for ending, predictor in (58, 1), (52, 0):
+        stream = ArithmeticWriter((20, 30), [(1, 1)], 12, predictor).file()
+        pixels = ib.image.decode(stream)[None]
+        source = dicom(pixels, uid.UID(f"1.2.840.10008.1.2.4.{ending}"), 12, [stream])
+        output, _ = convert(source)
+        assert (output == source) == (not predictor)
+        assert_close(ib.image.read_dicom(output).pixels, pixels)
 
 
 def test_the_corpus(cli, corpus):

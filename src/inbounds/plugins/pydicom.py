@@ -103,8 +103,10 @@ def _runner_class() -> Any:
 
 def _decoders() -> list[Any]:
     from pydicom.pixels.decoders.base import get_decoder
+    from pydicom.uid import UID
 
-    return list(map(get_decoder, DECODER_DEPENDENCIES))
+    # pydicom has no decoder to which a plug-in for a retired transfer syntax could be added.
+    return [get_decoder(syntax) for syntax in DECODER_DEPENDENCIES if not UID(syntax).is_retired]
 
 
 def is_available(uid: str) -> bool:

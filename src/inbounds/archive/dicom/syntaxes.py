@@ -2,6 +2,6 @@
 
 from pydicom import uid
 
-LOSSY_JPEG = uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit
+LOSSY_JPEG = tuple(f"1.2.840.10008.1.2.4.{number}" for number in range(50, 57))
 HTJ2K = uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K
 UNCOMPRESSED = uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian

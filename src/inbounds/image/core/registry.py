@@ -88,7 +88,7 @@ CODECS: tuple[Codec, ...] = (
         transcoder=".transcoding.from_jpeg:transcode",
         suffixes=(".jpg", ".jpeg", ".jpe", ".jfif"),
         tiff_compressions=(7, 33007, 34892),
-        transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (50, 51, 57, 70)),
+        transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (*range(50, 59), 70)),
         checks_whole_streams=True,
     ),
     Codec(

@@ -10,10 +10,12 @@ import pytest
 from harness import run_script
 from image import jpegs
 from image.arithmetic_jpegs import ArithmeticWriter, Band, progression
+from image.dicoms import dicom
 from image.editing import segment
 from image.jpegs import DAC, EOI, SOF9, SOF10, SOF11, Writer, assert_as_libjpeg, libjpeg, patched, pillow
 from image.samples import assert_close, assert_planes, host, picture
 from image.slides import pyramid
+from pydicom.uid import UID
 
 import inbounds as ib
 from inbounds import image
@@ -119,6 +121,17 @@ def test_transcoding_and_tiff_tiles():
     tile = ArithmeticWriter((32, 48), [(1, 1)]).file()
     tiff = pyramid([np.zeros((64, 48), np.uint8)], 7, lambda _: tile)
     assert_close(image.decode(tiff), np.tile(libjpeg(tile), (2, 1)))
+
+
+def test_dicom_frames_under_their_retired_transfer_syntaxes():
+    def read(ending, *streams):
+        frames, syntax = list(image.decode_batch(streams)), UID(f"1.2.840.10008.1.2.4.{ending}")
+        label = "YBR_FULL_422" if frames[0].ndim == 3 else "MONOCHROME2"
+        return image.read_dicom(dicom(frames, syntax, None, streams, PhotometricInterpretation=label)).pixels
+
+    for ending, data in (52, SEQUENTIAL), (56, PROGRESSIVE):
+        assert_close(read(ending, data, jpegs.with_dnl(data)), read(51, HUFFMAN, HUFFMAN))
+    assert_close(read(58, LOSSLESS)[0], image.decode(LOSSLESS))
 
 
 def test_info_names_the_process():

@@ -47,7 +47,7 @@ _MAX_SIDE = 1 << 48  # A header may claim more than a column holds. No limit adm
 _PHOTOMETRICS = {"RGB": "RGB", PALETTE: "RGB", "CMYK": "CMYK"} | dict.fromkeys(GREY, "grey")
 _LOSSLESS_SYNTAXES = {
     f"1.2.840.10008.1.2.{ending}"
-    for ending in ("1.98", "4.57", "4.70", "4.80", "4.90", "4.92", "4.110", "4.201", "4.202", "5", "8.1")
+    for ending in ("1.98", "5", "8.1", *(f"4.{n}" for n in (57, 58, 70, 80, 90, 92, 110, 201, 202)))
 }
 """The encapsulated transfer syntaxes that allow no loss."""
 
