@@ -4,6 +4,7 @@ It names the kernels that ran. The tests check results; this only checks that so
 """
 
 import argparse
+import io
 import itertools
 import os
 from pathlib import Path
@@ -11,8 +12,10 @@ from unittest import mock
 
 import imagecodecs
 import numpy as np
+import tifffile
 from image import jpegs, peers
 from image.arithmetic_jpegs import ArithmeticWriter
+from image.codecs.test_dicom_rle import frame_of, segments_of
 from image.corpus import dicom_frames
 from image.dicoms import dicom
 from image.samples import picture
@@ -99,6 +102,17 @@ def raster_codec(device):
         image.decode_components(data, device)
 
 
+def lossless_containers(device):
+    floats = PICTURES[0] / np.float32(7)
+    files = [pyramid(PICTURES[:1], "lzw", predictor=2), pyramid([floats], "packbits", predictor=3)]
+    tifffile.imwrite(swapped := io.BytesIO(), DEEP, compression="lzw", predictor=2, byteorder=">")
+    files.append(swapped.getvalue())
+    image.decode_batch(files, device)
+    image.decode_batch([each[:-900] for each in files], device, partial=True)
+    frame = frame_of(segments_of(DEEP[..., None]))
+    image.read_dicom(dicom(DEEP[None], uid.RLELossless, 12, streams=[frame]), device)
+
+
 def decompressing(device):
     for codec in CODECS:
         streams = peer_of(codec).seeds(codec)[::4]
@@ -175,6 +189,7 @@ PARTS = {
             conversions,
             containers,
             raster_codec,
+            lossless_containers,
             decompressing,
             encoding,
             recoding,

@@ -12,6 +12,7 @@ from inbounds.compression.lzw.serial import decode_serially
 
 class LzwDecompressor(Decompressor):
     max_ratio = -(-8 * MAX_STRING // MAX_WIDTH)
+    upload_bytes = 48 << 20  # The kernels are quicker than the bus, so the host's work for each chunk counts.
 
     def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
         return np.full_like(lengths, STREAM_SCRATCH_BYTES * self.runs_warps)

@@ -62,7 +62,7 @@ class _Relay:
         ib.atomic_exchange(self.words, self.index, number << _TURN_BITS | (ticket + 1) & _TURN_MASK)
 
 
-@ib.kernel
+@ib.kernel(max_registers=64)
 def _decode_segments(chunk: ChunkArrays, owners: ib.Array, shared_words: ib.Array, writes: bool) -> None:
     """Decode segments of one stream until none is left, or without `writes` only measure them."""
     index, is_leader = owners[ib.block_id()], ib.thread_id() == 0
@@ -118,7 +118,7 @@ def _read_segment(
                 relay.pass_on(ticket, guess + segment.bits if segment.stop == Stop.CLEAR else _ENDED)
         place = ib.block.broadcast(place)
         if place == guess:
-            return MIN_WIDTH + guess
+            return MIN_WIDTH + int(guess)
     return _ENDED
 
 

@@ -1,4 +1,4 @@
-"""Decodes one segment with a block of a GPU. Every method is a collective of the block.
+"""Decodes one segment with a block of a GPU. Its steps are collectives of the block.
 
 The threads read all the codes at once, and vote for the first that ends the segment. Pointer jumping gives
 the length and the first byte of each string, which complete the table, and a scan gives their places. Each
@@ -21,7 +21,9 @@ from inbounds.kernels.prefix import scan_in_block
 
 THREADS = 256
 _JUMPS = 5
-"""How many codes each thread follows at once. Three such batches are the codes that fill the table."""
+"""How many codes each thread follows at once."""
+_TABLE_CODES = 3 * _JUMPS * THREADS
+"""So many codes fill the table and clear it, so later ones are seldom read."""
 _ENTRIES = FIRST_ENTRY + -(-MAX_CODES // (_JUMPS * THREADS)) * _JUMPS * THREADS
 _INPUT_WORDS = -(-MAX_CODES * MAX_WIDTH // (32 * THREADS))
 """How many words of the input each thread loads."""
@@ -57,21 +59,31 @@ class Segment:
     def read_codes(self, words: ib.Array, position: int, end: int) -> None:
         """Read the segment at this bit of `words`, in a stream that ends at the bit `end`."""
         thread, first_word = ib.thread_id(), position >> 5
-        loads = tuple(thread + k * THREADS for k in range(_INPUT_WORDS))
-        for at, word in zip(loads, tuple(words[min(first_word + at, len(words) - 1)] for at in loads)):  # noqa: B905
-            self.links[at] = word
+        loaded = tuple(
+            words[min(first_word + thread + k * THREADS, len(words) - 1)] for k in range(_INPUT_WORDS)
+        )
+        for k, word in enumerate(loaded):
+            self.links[thread + k * THREADS] = word
         ib.barrier()
-        data, vote = self.links.view(ib.u8), _NO_VOTE
         available = min(max(end - position, 0), MAX_CODES * MAX_WIDTH)
-        for number in range(thread, min(available // MIN_WIDTH + 1, MAX_CODES), THREADS):
+        for first in range(0, MAX_CODES, _TABLE_CODES):
+            numbers = first + thread, min(first + _TABLE_CODES, available // MIN_WIDTH + 1, MAX_CODES)
+            self._stop_at_first(self._unpack(position & 31, available, *numbers))
+            if self.stop:
+                break
+        if self.stop == Stop.CLEAR and self.count < WIDENINGS[0]:
+            self._join_short_segments(min(available // MIN_WIDTH, WIDENINGS[0]))
+
+    def _unpack(self, skip: int, available: int, first: int, end: int) -> int:
+        """Unpack one thread's codes, which start after `skip` bits. Return its vote for the segment's end."""
+        data, vote = self.links.view(ib.u8), _NO_VOTE
+        for number in range(first, end, THREADS):
             offset, width = self.form.offset(number), self.form.width(number)
-            code = self.form.read(data, (position & 31) + offset, width)
+            code = self.form.read(data, skip + offset, width)
             self.nodes[FIRST_ENTRY + number] = _ONE_BYTE | code
             if stop := stop_at(code, number) if offset + width <= available else Stop.NO_INPUT:
                 vote = min(vote, number << _STOP_BITS | stop)
-        self._stop_at_first(vote)
-        if self.stop == Stop.CLEAR and self.count < WIDENINGS[0]:
-            self._join_short_segments(min(available // MIN_WIDTH, WIDENINGS[0]))
+        return vote
 
     def _stop_at_first(self, vote: int) -> None:
         votes, least = ib.shared(THREADS // 32, ib.i32), ib.i32(vote)
@@ -119,12 +131,12 @@ class Segment:
         """Follow a batch of codes back to their first bytes. Those of earlier batches have been found."""
         numbers = tuple(number + k * THREADS for k in range(_JUMPS))
         own = tuple(self.nodes[FIRST_ENTRY + each] if each < self.count else 0 for each in numbers)
-        for each, node in zip(numbers, own):  # noqa: B905
+        for each, node in zip(numbers, own, strict=True):
             self.links[FIRST_ENTRY + each] = (node & _CODE_MASK) << 8
         while True:
             own = tuple(self._jump(node) for node in own)
             ib.barrier()
-            for each, node in zip(numbers, own):  # noqa: B905
+            for each, node in zip(numbers, own, strict=True):
                 self.nodes[FIRST_ENTRY + each] = node
             if not ib.block.any(any(tuple(node & _CODE_MASK >= FIRST_ENTRY for node in own))):
                 return

@@ -1,12 +1,14 @@
 """The CPU's decoder: a thread for each stream.
 
-An entry of the table is a match in the earlier output, so the table holds only where each string starts.
+An entry of the table is a match in the earlier output. A photograph's literals and matches follow no pattern,
+so both take one path: it copies a short run, and stores the code over a literal's run or just after a match.
 """
 
 import inbounds as ib
 from inbounds.compression.chunk import ChunkArrays, Outcome
 from inbounds.compression.error_codes import StreamError
 from inbounds.compression.lzw.codes import (
+    CLEAR_CODE,
     FIRST_ENTRY,
     MAX_CODES,
     MIN_WIDTH,
@@ -15,7 +17,7 @@ from inbounds.compression.lzw.codes import (
     outcome_of,
     stop_at,
 )
-from inbounds.compression.matches import copy_match
+from inbounds.compression.matches import RUN, copy_match, copy_run
 
 
 @ib.kernel
@@ -31,8 +33,10 @@ def _decode(source: ib.Array, out: ib.Array, capacity: int, writes: bool) -> Out
     form = CodeFormat(source)
     if (error := form.start_error(source)).error_code:
         return error.copy()
-    starts = ib.local(MAX_CODES, ib.u32)  # They wrap, but a segment's output is far shorter than 4 GiB.
-    position, number, size = MIN_WIDTH, 0, 0
+    starts, lengths = ib.local(FIRST_ENTRY + MAX_CODES, ib.u32), ib.local(FIRST_ENTRY + MAX_CODES, ib.u16)
+    for literal in range(CLEAR_CODE):
+        starts[literal], lengths[literal] = 0, 1
+    position, number, size, base = MIN_WIDTH, 0, 0, 0  # `starts` count from `base`, the segment's start.
     while True:
         width = form.width(number)
         if position + width > 8 * len(source):
@@ -41,17 +45,19 @@ def _decode(source: ib.Array, out: ib.Array, capacity: int, writes: bool) -> Out
         if stop := stop_at(code, number):
             if stop != Stop.CLEAR:
                 return outcome_of(stop, position, len(source), size, capacity)
-            position, number = position + width, 0
+            position, number, base = position + width, 0, size
             continue
-        starts[number], length, distance = size, 1, 0
-        if code >= FIRST_ENTRY:
-            start, end = starts[code - FIRST_ENTRY], starts[code - FIRST_ENTRY + 1]
-            length, distance = int(end - start) + 1, int(ib.u32(size) - start)
-        if writes and size < capacity:
-            if distance:
-                copy_match(out, size, distance, min(length, capacity - size))
-            else:
-                out[size] = code
-        if size + length > capacity:
-            return Outcome(capacity, StreamError.TOO_LONG, position >> 3)
+        start, length = base + starts[code], int(lengths[code])
+        starts[FIRST_ENTRY + number], lengths[FIRST_ENTRY + number] = size - base, length + 1
+        if length <= min(size - start, RUN) and size + RUN < len(out):
+            copy_run(out, size, out, start)
+            out[size + length - (code < CLEAR_CODE)] = code
+        else:
+            if writes and size < capacity:
+                if code < CLEAR_CODE:
+                    out[size] = code
+                else:
+                    copy_match(out, size, size - start, min(length, capacity - size))
+            if size + length > capacity:
+                return Outcome(capacity, StreamError.TOO_LONG, position >> 3)
         position, number, size = position + width, number + 1, size + length

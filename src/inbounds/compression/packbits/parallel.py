@@ -50,8 +50,12 @@ def table_bytes(lengths: ib.Array) -> ib.Array:
 def unpack_in_pieces(chunk: StreamChunk, writes: bool) -> None:
     counts, device = piece_counts(chunk.streams["end"] - chunk.streams["start"]), chunk.uploader.device
     if total := int(counts.sum()):
+        owners, firsts = chunk.uploader.upload_all(
+            np.arange(len(chunk)).repeat(counts), counts.cumsum() - counts
+        )
         pieces = _Pieces(
-            *chunk.uploader.upload_all(np.arange(len(chunk)).repeat(counts), counts.cumsum() - counts),
+            owners,
+            firsts,
             ib.empty(total * MAX_PACKET_BYTES, np.uint32, device),
             ib.empty(total, _Start.dtype, device),
         )

@@ -43,7 +43,7 @@ def open_tiff(
     partial: bool = False,
     limits: Limits = DEFAULT_LIMITS,
 ) -> "Slide":
-    """Open a slide or another TIFF file with JPEG or JPEG 2000 tiles or strips. Only directories are read.
+    """Open a slide or another TIFF file with compressed tiles or strips. Only directories are read.
 
     `series` is the number or the name of one of the file's images, such as "Macro". `color` and `partial`
     hold for every read that does not give its own.

@@ -122,6 +122,11 @@ def test_a_cut_file_gives_its_whole_rows(device, pixels):
     assert 20 < rows < 28 and not found[rows:32].any() and (found[32:] == 9).all()
 
 
+def test_tiles_that_are_left_out_have_the_fill_value(device):
+    data = pyramid([GREY], "lzw", lambda tile: b"")
+    assert (host(image.open_tiff(data).read_region(device=device, fill=3)) == 3).all()
+
+
 def test_a_long_strip_is_decoded_once_for_all_its_regions():
     pixels = np.resize(GREY[0, :7], (1100, 1000))
     slide = image.open_tiff(written(pixels, rowsperstrip=1100))
