@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.chunking import split_into_chunks
+from inbounds.batching.chunking import GPU_QUEUES, split_into_chunks, upload_shares
 from inbounds.batching.features import features_of
 from inbounds.batching.limits import MAX_FILE_BYTES, Limits
 from inbounds.batching.scheduler import ChunkTask, run_tasks
@@ -19,9 +19,6 @@ from inbounds.compression.results import Decompressed
 
 _SCRATCH_BYTES = 7 << 28
 """The most that the chunks in flight may take together for their inputs and their scratch memory."""
-_GPU_CHUNKS_IN_FLIGHT = 8
-_GPU_MIN_STREAMS = 4
-"""A GPU's chunk takes this many long streams if they fit, since most formats give each only one block."""
 _CPU_BYTES_PER_THREAD = 8 << 20
 
 
@@ -48,7 +45,7 @@ class Batch:
         bounds = np.minimum(sizes, self.lengths * decompressor.max_ratio)
         self.capacities = np.where(bounds > self.limit, UNKNOWN_SIZE, bounds)
         self.is_on_host = features_of(self.device).host_memory
-        self.max_in_flight = 1 if self.is_on_host else _GPU_CHUNKS_IN_FLIGHT
+        self.max_in_flight = 1 if self.is_on_host else GPU_QUEUES
 
     def run(self) -> Decompressed:
         is_too_long = self.lengths > MAX_FILE_BYTES
@@ -70,7 +67,7 @@ class Batch:
         if self.is_on_host:
             threads = ib.settings.cpu_threads
             return np.minimum(self.lengths[members] / _CPU_BYTES_PER_THREAD, 1) / threads
-        return np.minimum(self.lengths[members] / self.decompressor.upload_bytes, 1 / _GPU_MIN_STREAMS)
+        return upload_shares(self.lengths[members], self.decompressor.upload_bytes)
 
     def _task(self, members: ib.Array) -> ChunkTask:
         uploader, outcomes = Uploader(self.device), self.results.outcomes

@@ -32,7 +32,7 @@ class Decompressor(ABC):
     max_ratio: int
     """No stream decompresses to more than this many bytes for each of its own."""
     upload_bytes = 24 << 20
-    """The compressed bytes of a GPU's chunk. Smaller chunks overlap their uploads and kernels better."""
+    """The compressed bytes of a GPU's chunk, unless the batch is large. See `upload_shares`."""
 
     def __init__(self, codec: str, device: str) -> None:
         self.codec, self.device, self.runs_warps = codec, device, features.runs_warps(device)

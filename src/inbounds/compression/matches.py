@@ -8,12 +8,15 @@ import inbounds as ib
 RUN = 16
 """The bytes that a CPU copies at once."""
 _MAX_SHORT = 16
-"""A GPU thread copies a match of up to this length alone. Its warp helps with a longer one."""
+"""A GPU thread copies up to this many literals alone. Its warp helps with a longer run."""
 _LOADS = 4
 """How many bytes of a match a GPU thread loads before it stores them."""
 _BLOCK_LOADS = 16
 _MAX_PIECE = 1 << 30
-_MAX_BLOCK_BITS = 10
+BYTES_PER_THREAD = 16
+"""A `MatchTile` has this many for each thread of the block."""
+_WARP_BYTES = 32 * BYTES_PER_THREAD
+_LITERALS = 1
 
 
 @ib.function
@@ -117,55 +120,95 @@ def copy_long_match(out: ib.Array, at: int, distance: int, length: int) -> None:
 def copy_matches(out: ib.Array, base: int, start: ib.i32, distance: int, length: ib.i32) -> None:
     """Copy a match for each thread of a block, to `out[base + start:]`. It is a collective.
 
-    `base` is the same for all threads, and their matches ascend. A thread with none passes a length of 0, and
-    a `start` that keeps the order if a later thread has a match. All other bytes before the last match must
-    have been stored, though no barrier need have followed. The matches are visible when this returns.
-
-    In each round, those matches are copied whose sources overlap no match that is still pending.
+    `base` is the same for all threads, and no match starts before the first thread's `start`. A thread with
+    none passes a length of 0. All other bytes before the last match must have been stored, though no barrier
+    need have followed. The matches are visible when this returns.
     """
-    thread = ib.thread_id()
-    starts, ends = ib.shared(ib.block_size(), ib.i32), ib.shared(ib.block_size(), ib.i32)
-    pending = ib.shared((2, ib.block_size()), ib.u8)
-    starts[thread], ends[thread] = start, start + length
-    ib.barrier()
-    source_start = ib.i32(max(start - distance, -1))
-    source_end = ib.i32(max(start - distance + min(length, distance), -1))
-    awaited = _first_ending_after(ends, source_start, thread) if length and source_end > 0 else thread
-    is_pending, parity = length > 0, 0
-    while True:
-        is_ready = is_pending and (awaited >= thread or starts[awaited] >= source_end)
-        _copy_ready(out, base, start, distance, length if is_ready else 0)
-        is_pending &= not is_ready
-        pending[parity, thread] = is_pending
-        if not ib.block.any(is_pending):
+    tile, origin = MatchTile(), ib.block.broadcast(start)
+    while ib.block.any(length > 0 and start + length > origin):
+        if is_inside := length > 0 and origin - length < start < origin + tile.size:
+            tile.add(start - origin, distance, length)
+        tile.copy(out, base + origin, is_inside)
+        origin += tile.size
+
+
+@ib.struct
+class MatchTile:
+    """Copies the matches in a tile of the output with a GPU's block, however they depend on each other.
+
+    A byte that is a literal, or whose source lies before the tile, is loaded. Any other points at its source,
+    and pointer jumping brings it that one's value in a logarithmic number of rounds.
+
+    A cell first has 0 or a head, which says that a match or a run of literals starts at it. The head is 1
+    more than the distance, which is 0 for literals; a match that repeats one byte has `~start` instead. Later
+    the cell has a pointer, or a value plus the tile's size. So both must be below 2**32 less twice that size.
+    """
+
+    size: ib.Const
+    cells: ib.Array
+
+    def __init__(self) -> None:
+        """A barrier must follow."""
+        self.size = BYTES_PER_THREAD * ib.block_size()
+        self.cells = ib.shared(self.size, ib.u32)
+        self._store((0,) * BYTES_PER_THREAD)
+
+    def add(self, start: ib.i32, distance: ib.Number, length: ib.i32) -> None:
+        """Add a match that lies at least partly in the tile. `start` counts from the tile's first byte."""
+        first, end = max(start, 0), start + length
+        head = ~ib.u32(first) if distance == 1 else ib.u32(distance) + 1
+        ib.atomic_max(self.cells, first, head)
+        at = (first | _WARP_BYTES - 1) + 1
+        while at < min(end, self.size):  # No warp needs to look at the one before.
+            self.cells[at] = head
+            at += _WARP_BYTES
+        if end < self.size:
+            ib.atomic_max(self.cells, end, _LITERALS)
+
+    def copy(self, out: ib.Array, base: int, has_added: bool) -> None:
+        """Copy the added matches to `out[base:]`, and empty the tile. It starts and ends with a barrier."""
+        if not ib.block.any(has_added):
             return
-        while is_pending and awaited < thread and not pending[parity, awaited]:
-            if starts[awaited] >= source_end:
+        own, are_matched = self._load(out, base)
+        while True:
+            self._store(own)
+            if not ib.block.any(is_pending := min(own) < self.size):
                 break
-            awaited += 1
-        parity = 1 - parity
+            if is_pending:
+                own = tuple(self.cells[cell if cell < self.size else _place(k)] for k, cell in enumerate(own))
+            ib.barrier()
+        self._store((0,) * BYTES_PER_THREAD)
+        target = out[base:]
+        for k, cell in enumerate(own):
+            if are_matched >> k & 1:
+                target[_place(k)] = cell - self.size
+        ib.barrier()
+
+    def _load(self, out: ib.Array, base: int) -> tuple[tuple[ib.u32, ...], ib.u32]:
+        """Return this thread's pointers or values, and a bit for each that is part of a match."""
+        own: tuple[ib.u32, ...] = ()
+        carried, are_matched = ib.u32(_LITERALS), ib.u32(0)
+        for k in ib.unroll(range(BYTES_PER_THREAD)):
+            place, head = _place(k), self.cells[_place(k)]
+            earlier = ib.warp.ballot(head != 0) & ib.u32(0xFFFFFFFF) >> 31 - ib.lane_id()
+            head = ib.warp.shuffle(head, 31 - ib.clz(earlier))
+            head = head if earlier else carried
+            carried = ib.warp.shuffle(head, 31)
+            distance = head + place + 2 if ~head < self.size else head - 1
+            value = ib.u32(out[min(base + place - distance, len(out) - 1)])
+            own += (place - distance if distance - 1 < place else value + self.size,)
+            are_matched |= ib.u32(distance != 0) << k
+        return own, are_matched
+
+    def _store(self, own: tuple[ib.u32, ...]) -> None:
+        for k, cell in enumerate(own):
+            self.cells[_place(k)] = cell
 
 
 @ib.function
-def _first_ending_after(ends: ib.Array, position: ib.i32, count: int) -> int:
-    """Return the first of `count` matches that ends after a position, or `count`."""
-    found = 0
-    for bit in ib.unroll(reversed(range(_MAX_BLOCK_BITS))):
-        if 1 << bit < len(ends) and found + (1 << bit) <= count and ends[found + (1 << bit) - 1] <= position:
-            found += 1 << bit
-    return found
-
-
-@ib.function
-def _copy_ready(out: ib.Array, base: int, start: ib.i32, distance: int, length: ib.i32) -> None:
-    """Copy a warp's matches, none of which reads what another writes."""
-    if 0 < length <= _MAX_SHORT:
-        _copy_share(out, base + start, distance, length, 0, 1)
-    long_ones = ib.warp.ballot(length > _MAX_SHORT)
-    while long_ones:
-        own_start, own_distance, own_length = ib.warp.shuffle((start, distance, length), ib.ctz(long_ones))
-        _copy_share(out, base + own_start, own_distance, own_length, ib.lane_id(), 32)
-        long_ones &= long_ones - 1
+def _place(k: ib.Const) -> ib.u32:
+    """Return where a thread's `k`th byte lies in a tile. A warp takes 32 neighbours at a time."""
+    return ib.u32(ib.warp_id() * _WARP_BYTES + 32 * k + ib.lane_id())
 
 
 @ib.function

@@ -24,12 +24,10 @@ def read_code_lengths(reader: Any, lengths: ib.Array | None, precode: ib.Array) 
     The first is 0 if the header is invalid. Their lengths are stored one after the other, unless `lengths`
     is None. `precode` is scratch memory.
     """
-    counts = ib.i32(_take(reader, 14))
-    literals, distances = 257 + (counts & 31), 1 + (counts >> 5 & 31)
-    if literals > _MAX_LITERALS or distances > _MAX_DISTANCES:
+    literals, distances, stated = read_precode(reader)
+    if not literals:
         return 0, 0
-    if not _read_precode(reader, 4 + (counts >> 10), precode):
-        return 0, 0
+    _build_precode(stated, precode)
     done, length, has_end = ib.i32(0), ib.i32(0), False
     literal_weight, distance_weight = ib.i32(0), ib.i32(0)
     while done < literals + distances:
@@ -77,13 +75,21 @@ def _take(reader: Any, count: ib.Number) -> ib.u32:
 
 
 @ib.function
-def _read_precode(reader: Any, count: ib.i32, table: ib.Array) -> bool:
-    """Fill a table with each symbol above the three bits of its length, if the code is complete."""
+def read_precode(reader: Any) -> tuple[ib.i32, ib.i32, tuple[ib.i32, ...]]:
+    """Read the numbers of symbols and the lengths of the third code. The first is 0 if they are invalid."""
+    counts = ib.i32(_take(reader, 14))
+    literals, distances, count = 257 + (counts & 31), 1 + (counts >> 5 & 31), 4 + (counts >> 10)
     early = min(count, 10)
     fields = _take(reader, 3 * early), _take(reader, 3 * (count - early))
     stated = tuple(ib.i32(fields[k // 10] >> 3 * (k % 10) & 7) for k in range(len(_PRECODE_ORDER)))
-    if sum(tuple(PRECODE_ENTRIES >> length & PRECODE_ENTRIES - 1 for length in stated)) != PRECODE_ENTRIES:
-        return False
+    spanned = sum(tuple(PRECODE_ENTRIES >> length & PRECODE_ENTRIES - 1 for length in stated))
+    is_valid = (literals <= _MAX_LITERALS) & (distances <= _MAX_DISTANCES) & (spanned == PRECODE_ENTRIES)
+    return literals if is_valid else 0, distances, stated
+
+
+@ib.function
+def _build_precode(stated: tuple[ib.i32, ...], table: ib.Array) -> None:
+    """Fill a table with each symbol above the three bits of its length."""
     by_symbol, spans = 0, 0  # Byte `n` of `spans` counts the entries of the codes of `n` bits.
     for symbol, length in zip(_PRECODE_ORDER, stated, strict=True):
         by_symbol |= int(length) << 3 * symbol
@@ -95,4 +101,3 @@ def _read_precode(reader: Any, count: ib.i32, table: ib.Array) -> bool:
             next_codes += int(PRECODE_ENTRIES >> length) << 8 * length
             for index in range(ib.bit_reverse(code) >> 25, PRECODE_ENTRIES, 1 << length):
                 table[index] = symbol << 3 | length
-    return True

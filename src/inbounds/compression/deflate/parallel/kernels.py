@@ -18,6 +18,7 @@ from inbounds.compression.deflate.parallel.marked_output import (
 )
 from inbounds.compression.deflate.parallel.segments import NOT_FOUND, Segment, Segments, find_dynamic_block
 
+_ALWAYS_LONG = 2 << 20
 _MAX_OVERRUN = 8
 """A segment gives up on a block that is this many segments long, which bounds the time of false ones."""
 
@@ -25,13 +26,15 @@ _MAX_OVERRUN = 8
 @dataclass(frozen=True)
 class LaunchConfig:
     threads: int = 128
-    subsequence_words: int = 33
+    subsequence_words: int = 21
     """It is odd, so that the threads of a warp start in different banks."""
     segment_bytes: int = 1 << 16
-    long_stream_bytes: int = 1 << 19
-    """A stream of this length is cut into segments."""
+    long_stream_bytes: int = 1 << 17
+    few_streams: int = 24
+    """A long stream is cut into segments if so many of it would outweigh its chunk. That is more work, and
+    pays only where there are too few streams to fill the GPU."""
     copy_threads: int = 128
-    long_copy_threads: int = 1024
+    long_copy_threads: int = 512
 
 
 CONFIG = LaunchConfig()
@@ -41,7 +44,8 @@ def inflate_in_parallel(chunk: StreamChunk, trailers: ib.Array, framing: int, wr
     """Queue the kernels that decode a chunk, or without `writes` only measure it."""
     config, device, streams = CONFIG, chunk.uploader.device, chunk.streams
     lengths = streams["end"] - streams["start"]
-    counts = np.where(lengths < config.long_stream_bytes, 0, -(-lengths // config.segment_bytes))
+    shortest = max(config.long_stream_bytes, min(lengths.sum() // config.few_streams, _ALWAYS_LONG))
+    counts = np.where(lengths < shortest, 0, -(-lengths // config.segment_bytes))
     firsts, mark_starts = np.zeros((2, len(chunk) + 1), np.int64)
     firsts[1:], mark_starts[1:] = counts.cumsum(), mark_words(streams["capacity"]).cumsum() * writes
     count, words = int(firsts[-1]), ib.zeros(int(mark_starts[-1]), np.uint32, device)

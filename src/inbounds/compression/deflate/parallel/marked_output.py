@@ -9,11 +9,9 @@ from inbounds.batching.byte_order import little_endian
 from inbounds.batching.rounding import round_up
 from inbounds.compression.chunk import ChunkArrays
 from inbounds.compression.deflate.huffman import Token
-from inbounds.compression.matches import copy_matches
-from inbounds.kernels.prefix import block_scan
+from inbounds.compression.matches import BYTES_PER_THREAD, MatchTile
 
 _MIN_MATCH = 3
-_MATCHES_PER_WORD = 11
 
 
 def mark_words(capacities: ib.Array) -> ib.Array:
@@ -96,34 +94,35 @@ class TokenWriter:
             self.output.out[self.base + at] = self.word >> 8 * (at & 3)
 
 
-@ib.kernel
+@ib.kernel(max_registers=64)
 def copy_marked_matches(chunk: ChunkArrays, marks: Marks) -> None:
-    """A thread block finishes a stream, in steps of 32 bytes for each thread."""
-    index, thread, threads = ib.block_id(), ib.thread_id(), ib.block_size()
-    out, own_marks = chunk.target(index)[: chunk.outcomes[index].size], marks.of(index)
-    starts = ib.shared(_MATCHES_PER_WORD * threads, ib.u16)
-    next_word = _marks_at(own_marks, 32 * thread, len(out))
-    for base in range(0, len(out), 32 * threads):
-        word, next_word = next_word, _marks_at(own_marks, base + 32 * (threads + thread), len(out))
-        place, total = block_scan(ib.popcount(word))
-        while word:
-            starts[place] = 32 * thread + ib.ctz(word)
-            place, word = place + 1, word & word - 1
-        count = ib.block.broadcast(total)
-        for first in range(0, count, threads):
-            start, distance, length = ib.i32(0), ib.i32(0), ib.i32(0)
-            if first + thread < count:
-                start = ib.i32(starts[first + thread])
-                distance, length = _match_at(out, base + start, own_marks)
-            copy_matches(out, base, start, distance, length)
+    """A thread block finishes a stream, tile by tile."""
+    index, first = ib.block_id(), ib.i32(BYTES_PER_THREAD * ib.thread_id())
+    out, own_marks, tile = chunk.target(index)[: chunk.outcomes[index].size], marks.of(index), MatchTile()
+    next_marks = _marks_at(own_marks, first, len(out))
+    start, distance, length = ib.i32(0), ib.i32(0), ib.i32(0)
+    ib.barrier()
+    for base in range(0, len(out), tile.size):
+        found, next_marks = next_marks, _marks_at(own_marks, base + tile.size + first, len(out))
+        if continues := start + length > tile.size:  # This thread's last match runs on into this tile.
+            tile.add(start - tile.size, distance, length)
+        has_added, length = continues or found != 0, 0
+        while found:
+            start, found = first + ib.ctz(found), found & found - 1
+            distance, length = _match_at(out, base + start, own_marks)
+            tile.add(start, distance, length)
+        tile.copy(out, base, has_added)
 
 
 @ib.function
 def _marks_at(marks: ib.Array, position: int, size: int) -> ib.u32:
-    """Return the marks of 32 bytes. Past the first damage, threads may have marked anything."""
+    """Return the marks of one thread's bytes. Past the first damage, threads may have marked anything."""
     if position >= size:
         return ib.u32(0)
-    return marks[1 + (position >> 5)] & (ib.u32(1) << min(size - position, 32)) - 1
+    return (
+        marks[1 + (position >> 5)] >> (position & 31)
+        & (ib.u32(1) << min(size - position, BYTES_PER_THREAD)) - 1
+    )
 
 
 @ib.function

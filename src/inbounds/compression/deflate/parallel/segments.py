@@ -8,10 +8,15 @@ side. Whatever else there is, such as damage or a final block, is left to the wa
 
 import inbounds as ib
 from inbounds.batching.record import Record
-from inbounds.compression.deflate.code_lengths import MAX_HEADER_BITS, PRECODE_ENTRIES, read_code_lengths
+from inbounds.compression.deflate.code_lengths import (
+    MAX_HEADER_BITS,
+    PRECODE_ENTRIES,
+    read_code_lengths,
+    read_precode,
+)
 from inbounds.compression.deflate.cursor import Cursor
 from inbounds.compression.deflate.huffman import MAX_DISTANCE
-from inbounds.compression.deflate.parallel.window import WindowReader, load_window
+from inbounds.compression.deflate.parallel.window import SLACK_BYTES, WindowReader, load_window
 from inbounds.compression.votes import first_thread
 
 NOT_FOUND = -1
@@ -58,21 +63,38 @@ class Segments:
 
 @ib.function
 def find_dynamic_block(words: ib.Array, data: ib.Array, start: int, end: int) -> int:
-    """Return the first bit in a range of whole words at which a block that is not final may start.
+    """Return the first bit in a range of whole bytes at which a block that is not final may start.
 
-    It is a collective, in which each thread tries 32 bits at a time. `words` is the window to use.
+    It is a collective. `words` is the window to use, of which each thread searches a share.
     """
-    step, precode = 32 * ib.block_size(), ib.local(PRECODE_ENTRIES, ib.u8)
-    for base in range(start, min(end, 8 * len(data)), step):
-        load_window(words, data, base >> 3, step + MAX_HEADER_BITS)
-        low, high = words[ib.thread_id()], words[ib.thread_id() + 1]
-        # The header's bits are 0 for BFINAL, and then 0 and 1 for BTYPE.
-        candidates = ~low & ~ib.funnel_shift_right(high, low, 1) & ib.funnel_shift_right(high, low, 2)
-        while candidates:
-            reader = WindowReader(words, 32 * ib.thread_id() + ib.ctz(candidates) + 3)
-            if read_code_lengths(reader, None, precode)[0]:
+    share = (8 * (4 * len(words) - SLACK_BYTES) - MAX_HEADER_BITS) // ib.block_size() & -8
+    precode, end = ib.local(PRECODE_ENTRIES, ib.u8), min(end, 8 * len(data))
+    for base in range(start, end, share * ib.block_size()):
+        load_window(words, data, base >> 3, share * ib.block_size() + MAX_HEADER_BITS)
+        at = ib.i32(share * ib.thread_id())
+        own_end = ib.i32(min(at + share, end - base))
+        # The lanes of a warp meet again before the long test, and so make it together.
+        while (at := _next_precode(words, at, own_end)) < own_end:
+            if read_code_lengths(WindowReader(words, at + 3), None, precode)[0]:
                 break
-            candidates &= candidates - 1
-        if (thread := first_thread(candidates != 0)) < ib.block_size():
-            return int(base + 32 * thread + ib.block.broadcast(ib.ctz(candidates), thread))
+            at += 1
+        if (thread := first_thread(at < own_end)) < ib.block_size():
+            return int(base + ib.block.broadcast(at, thread))
     return NOT_FOUND
+
+
+@ib.function
+def _next_precode(words: ib.Array, at: ib.i32, end: ib.i32) -> ib.i32:
+    """Return the next bit at which a header starts well, or one from `end` on. About 1 in 2,000 does."""
+    while at < end:
+        bits = WindowReader(words, at).peek()
+        # The first bits are 0 for BFINAL, and then 0 and 1 for BTYPE. Only 30 places can be tested at once.
+        at += min(ib.ctz(~bits & ~bits >> 1 & bits >> 2), 29)
+        if (
+            at < end
+            and WindowReader(words, at).peek() & 7 == 4
+            and read_precode(WindowReader(words, at + 3))[0]
+        ):
+            break
+        at += 1
+    return at
