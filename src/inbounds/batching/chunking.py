@@ -9,7 +9,7 @@ import inbounds as ib
 
 GPU_QUEUES = 8
 """How many chunks a GPU runs side by side. CUDA maps further streams to the same hardware queues."""
-_MIN_STREAMS = 4
+MIN_STREAMS = 4
 
 
 class _BytesPerCore:
@@ -31,16 +31,16 @@ CPU_ENCODER_CHUNK: Any = _BytesPerCore(32)
 """The bytes of an encoder's chunk on the CPU. Much is untouched room for the longest code-blocks."""
 
 
-def upload_shares(lengths: ib.Array, upload_bytes: int) -> ib.Array:
+def upload_shares(lengths: ib.Array, upload_bytes: int, min_streams: int = MIN_STREAMS) -> ib.Array:
     """Return the fraction of a GPU's chunk that each stream takes, for codecs that give a stream one block.
 
     Small chunks overlap their uploads with kernels. But such a block is slow, so the GPU is only busy while
     many streams are in flight. Chunks therefore grow past `upload_bytes` until the batch fits the queues, and
-    each takes several streams however long they are.
+    each takes `min_streams` however long they are.
     """
     total = int(lengths.sum())
     size = max(upload_bytes, (total + (GPU_QUEUES - 1) * int(lengths.max())) / GPU_QUEUES)
-    return np.minimum(lengths / size, 1 / _MIN_STREAMS)
+    return np.minimum(lengths / size, 1 / min_streams)
 
 
 def split_into_chunks(files: ib.Array, variants: ib.Array, costs: ib.Array) -> Iterator[ib.Array]:

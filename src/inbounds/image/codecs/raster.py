@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.chunking import CPU_CHUNK
+from inbounds.batching.chunking import CPU_CHUNK, GPU_QUEUES, MIN_STREAMS, upload_shares
 from inbounds.batching.error_codes import ErrorCode
 from inbounds.batching.features import block_threads, features_of
 from inbounds.batching.limits import MAX_FILE_BYTES
@@ -107,10 +107,10 @@ class RasterDecoder(Decoder):
     """A codec may override the class attributes, which say how a batch is divided into chunks."""
 
     upload_bytes = 24 << 20
-    """The bytes of the streams in a GPU's chunk. Smaller chunks overlap their uploads and kernels better."""
-    min_streams = 4
+    """The bytes of the streams in a GPU's chunk, unless the batch is large. See `upload_shares`."""
+    min_streams = MIN_STREAMS
     """A GPU's chunk takes so many streams, however long they are, if its memory allows."""
-    max_in_flight = 6
+    max_in_flight = GPU_QUEUES
     """How many chunks a GPU works on at once. They share 1.75 GiB for their streams and scratch memory."""
     cpu_chunk_bytes = CPU_CHUNK
     """The memory of a chunk on the CPU, unless more is needed to give each thread an image."""
@@ -172,7 +172,7 @@ class RasterDecoder(Decoder):
         if self._is_on_host:
             share = np.minimum(memory / self.cpu_chunk_bytes, 1 / ib.settings.cpu_threads)
         else:
-            share = np.minimum(self.section_sizes[:, _STREAM] / self.upload_bytes, 1 / self.min_streams)
+            share = upload_shares(self.section_sizes[:, _STREAM], self.upload_bytes, self.min_streams)
         return np.maximum(share, memory * (self.chunks_in_flight / _MEMORY_BYTES))
 
     def _memory(self, keeps_pixels: bool) -> ib.Array:

@@ -119,10 +119,8 @@ def _marks_at(marks: ib.Array, position: int, size: int) -> ib.u32:
     """Return the marks of one thread's bytes. Past the first damage, threads may have marked anything."""
     if position >= size:
         return ib.u32(0)
-    return (
-        marks[1 + (position >> 5)] >> (position & 31)
-        & (ib.u32(1) << min(size - position, BYTES_PER_THREAD)) - 1
-    )
+    count = min(size - position, BYTES_PER_THREAD)
+    return marks[1 + (position >> 5)] >> (position & 31) & (ib.u32(1) << count) - 1
 
 
 @ib.function

@@ -88,13 +88,12 @@ def _next_precode(words: ib.Array, at: ib.i32, end: ib.i32) -> ib.i32:
     """Return the next bit at which a header starts well, or one from `end` on. About 1 in 2,000 does."""
     while at < end:
         bits = WindowReader(words, at).peek()
-        # The first bits are 0 for BFINAL, and then 0 and 1 for BTYPE. Only 30 places can be tested at once.
-        at += min(ib.ctz(~bits & ~bits >> 1 & bits >> 2), 29)
-        if (
-            at < end
-            and WindowReader(words, at).peek() & 7 == 4
-            and read_precode(WindowReader(words, at + 3))[0]
-        ):
+        # The first bits are 0 for BFINAL, and then 0 and 1 for BTYPE. A word shows them for 30 places.
+        if not (candidates := ~bits & ~bits >> 1 & bits >> 2):
+            at += 30
+            continue
+        at += ib.ctz(candidates)
+        if at >= end or read_precode(WindowReader(words, at + 3))[0]:
             break
         at += 1
     return at
