@@ -17,7 +17,7 @@ good = {
 }
 bad = {
     "empty.jpg": b"",
-    "screenshot.jpg": b"\x89PNG\r\n\x1a\n",
+    "animation.jpg": b"GIF89a",
     "download.jpg": b"<!DOCTYPE html><title>404 Not Found</title>",
     "cut.jpg": clean[: len(clean) // 2],
 }

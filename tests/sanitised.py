@@ -13,7 +13,7 @@ from unittest import mock
 import imagecodecs
 import numpy as np
 import tifffile
-from image import jpegs, peers
+from image import jpegs, peers, pngs
 from image.arithmetic_jpegs import ArithmeticWriter
 from image.codecs.test_dicom_rle import frame_of, segments_of
 from image.corpus import dicom_frames
@@ -95,7 +95,6 @@ def containers(device):
 
 
 def raster_codec(device):
-    """Only the toy codec reaches the kernels of `RasterDecoder`."""
     data, row = b"TOY1\0\x15\0\x83\3" + bytes(21 * 131 * 3), Codec("toy", "Toy", TOY_DECODER, (b"TOY1",))
     with mock.patch.object(registry, "CODECS", (row,)):
         image.decode_batch([data, data[:-1]], device, "return", regions=(1, 2, 20, 131))
@@ -111,6 +110,14 @@ def lossless_containers(device):
     image.decode_batch([each[:-900] for each in files], device, partial=True)
     frame = frame_of(segments_of(DEEP[..., None]))
     image.read_dicom(dicom(DEEP[None], uid.RLELossless, 12, streams=[frame]), device)
+
+
+def png(device):
+    kinds = itertools.product(pngs.KINDS, (False, True))
+    files = [pngs.made(seed, (70, 45), *kind, flag, flag)[0] for seed, (kind, flag) in enumerate(kinds)]
+    files += [pngs.with_right_crcs(each[:-60] + b"\xff" * 9 + each[-51:]) for each in files[::5]]
+    image.decode_batch(files, device, "return")
+    image.decode_batch([each[:-50] for each in files], device, partial=True)
 
 
 def decompressing(device):
@@ -190,6 +197,7 @@ PARTS = {
             containers,
             raster_codec,
             lossless_containers,
+            png,
             decompressing,
             encoding,
             recoding,

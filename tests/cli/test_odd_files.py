@@ -43,7 +43,6 @@ def saved_as(format):
 
 IMPOSTORS = {
     "empty": b"",
-    "PNG": saved_as("PNG"),
     "GIF": saved_as("GIF"),
     "WebP": saved_as("WEBP"),
     "HEIF": b"\0\0\0\x18ftypheic\0\0\0\0mif1heic",
@@ -140,7 +139,7 @@ def test_what_is_no_jpeg_is_called_what_it_is(cli, cause):
         with pytest.raises(ib.image.DecodeError, match=f"in/photo.jpg: .*{cause}"):
             read("in/photo.jpg")
     commands = [["info"], ["decode", "-o", "a.png"], ["transcode", "a.jph"], ["encode", "-o", "a.jph"]]
-    for command, *rest in commands[: 3 if cause == "PNG" else 4]:
+    for command, *rest in commands:
         result = cli(command, "in/photo.jpg", *rest)
         assert (result.status, os.listdir()) == (1, ["in"])
         assert result.err.startswith("error: in/photo.jpg: ") and cause in result.err
@@ -154,10 +153,21 @@ def test_what_is_no_jpeg_is_called_what_it_is(cli, cause):
         assert result.out.startswith(f"copied: in/photo.jpg: a {cause}")
 
 
-def test_encode_goes_by_contents_too(cli):
-    Path("really a PNG.JPG").write_bytes(IMPOSTORS["PNG"])
-    assert cli("encode", "really a PNG.JPG", "-o", "É.JPH", "--device", "cpu").status == 0
+def test_a_png_file_is_read_whatever_its_name_and_is_never_transcoded(cli):
+    Path("in").mkdir()
+    Path(name := "in/really a PNG.JPG").write_bytes(data := saved_as("PNG"))
+    assert cli("encode", name, "-o", "É.JPH", "--device", "cpu").status == 0
     assert_close(ib.image.decode("É.JPH"), PIXELS)
+    assert cli("decode", name, "-o", "a.npy", "--device", "cpu").status == 0
+    assert_close(np.load("a.npy"), PIXELS)
+    assert "format      PNG\n" in cli("info", name).out
+
+    result = cli("transcode", name, "a.jph")
+    assert result.status == 1 and "a PNG file cannot be transcoded" in result.err
+    Path("in/cut.png").write_bytes(data[:50])
+    result = cli("transcode", "in", "out")
+    assert (result.status, Path("out/really a PNG.JPG").read_bytes()) == (0, data)
+    assert result.out.count(": a PNG file\n") == 2 and Path("out/cut.png").read_bytes() == data[:50]
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])

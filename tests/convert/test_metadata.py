@@ -12,7 +12,7 @@ import png
 import pytest
 import tifffile
 from cli.trees import JPEG, PIXELS, plant
-from image import editing, jpegs
+from image import editing, jpegs, pngs
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageCms, PngImagePlugin
 
@@ -129,7 +129,7 @@ SEVERAL = {
 @pytest.mark.parametrize("kind", SEVERAL)
 def test_further_pictures_are_dropped_only_on_request(run, kind):
     plant(".", {"a": (data := SEVERAL[kind]())})
-    is_coded = data.startswith((b"\xff", b"\0"))
+    is_coded = data.startswith((b"\xff", b"\0", b"\x89PNG"))
     for line in ["encode a -o a.jph", "decode a -o a.png", "decode a -o a.npy"][: 3 if is_coded else 1]:
         result, output = run(line), line.split()[-1]
         assert (result.status, os.path.exists(output)) == (1, False)
@@ -205,6 +205,23 @@ def test_shallow_grey_comes_back_as_it_was(run, depth):
                 np.abs(np.array(opened.convert("L"), int) - samples * (255 // (2**depth - 1))).max()
                 <= tolerance
             )
+
+
+def test_png_files_keep_their_transparency_and_name_what_is_left_out(run):
+    shallow, samples = pngs.made(0, (9, 9), pngs.GREY, 2, interlaced=True, transparent=True)
+    indexed, indices = pngs.made(0, (9, 9), pngs.PALETTE, 4, transparent=True)
+    damaged = saved("PNG")[:-12] + pngs.chunk(b"tEXt", b"a\0b")[:-4] + bytes(4) + pngs.chunk(b"IEND")
+    plant(".", {"a.png": shallow, "b.png": indexed, "c.png": damaged, "d.png": SEVERAL["animation"]()})
+    assert "lacks a damaged 'tEXt' chunk" in run("encode a.png b.png c.png -o . -f htj2k").out
+    assert_array_equal(ib.image.decode("a.jph"), np.dstack([samples, 3 * (samples != samples[-1, 0])]))
+    assert_array_equal(ib.image.decode("b.jph"), imagecodecs.png_decode(indexed))
+    assert "lacks its stored values" in run("decode b.png -o b.tif").out
+    assert_array_equal(tifffile.imread("b.tif"), imagecodecs.png_decode(indexed))
+    assert "its palette would be lost" in run("decode b.png -o e.png --values stored").err
+    assert "lacks its palette" in run("decode b.png -o b.npy --values stored").out
+    assert_array_equal(np.load("b.npy"), indices[..., 0])
+    assert "lacks the further frames" in run("decode d.png -o d.npy --frame 0").out
+    assert "not inside" in run("decode d.png -o d.npy --region 0,0,999,999").err
 
 
 def test_bits_that_sbit_calls_insignificant_are_kept(run):

@@ -9,17 +9,21 @@ import multiprocessing
 import os
 import resource
 import time
+import zlib
 from collections import Counter
 from unittest import mock
 
+import imagecodecs
 import numpy as np
-from image import editing, ht_sets, jpegs
+from image import editing, ht_sets, jpegs, pngs
 from image.arithmetic_jpegs import ArithmeticWriter, progression
 from image.peers import htj2k, ojph_compress, opj_compress
 from image.samples import host, picture
+from PIL import Image
 
 import inbounds as ib
 from inbounds import image
+from inbounds.batching import features
 from inbounds.image.codecs.jpeg import launch_config
 
 LIMITS = image.Limits(decoded_bytes=1 << 16, tiles=256, code_blocks=1 << 12)
@@ -42,6 +46,16 @@ _REQUESTS = (
 def seeds(format):
     """Small files that between them use every part of the syntax."""
     return _SEEDS[format]()
+
+
+def _png_seeds():
+    made = [
+        pngs.made(seed, (34, 16) if seed % 5 == 0 else (12, 15), *kind, seed % 3 == 0, seed % 2, seed % 10)[0]
+        for seed, kind in enumerate(pngs.KINDS)
+    ]
+    rgb = picture(1, (12, 15, 3))
+    animated = pngs.pillow(rgb // 64, save_all=True, append_images=[Image.fromarray(rgb // 128)])
+    return *made, animated, pngs.pillow(rgb, "P", transparency=3, icc_profile=bytes(9), dpi=(9, 9))
 
 
 def _jpeg_seeds():
@@ -116,12 +130,33 @@ def _jpeg2000_seeds():
     )
 
 
-_SEEDS = {"jpeg2000": _jpeg2000_seeds, "jpeg": _jpeg_seeds, "rare-jpeg": _rare_jpeg_seeds}
+_SEEDS = {"jpeg2000": _jpeg2000_seeds, "jpeg": _jpeg_seeds, "rare-jpeg": _rare_jpeg_seeds, "png": _png_seeds}
 
 
 def mutated(rng, data, other):
     """Half of all changes are in the headers, where a byte means most."""
-    out, headers = bytearray(data), data.index(b"\xff\xda" if data.startswith(jpegs.SOI) else b"\xff\x93") + 8
+    if data.startswith(pngs.SIGNATURE):
+        return _mutated_png(rng, data, other)
+    return _changed(
+        rng, data, other, data.index(b"\xff\xda" if data.startswith(jpegs.SOI) else b"\xff\x93") + 8
+    )
+
+
+def _mutated_png(rng, data, other):
+    """Most damage gets right CRCs. Some is done before compression, and so gets a right Adler-32 too."""
+    choice, first = rng.integers(8), data.index(b"IDAT") - 4
+    if choice < 2:
+        parts = (
+            data[at + 8 :][:size] for at, size in pngs.chunk_offsets(data) if data[at + 4 :][:4] == b"IDAT"
+        )
+        rows = _changed(rng, zlib.decompress(b"".join(parts)), other, 64)
+        return data[:first] + pngs.idats(zlib.compress(rows, 1)) + data[-12:]
+    changed = _changed(rng, data, other, first + 16)
+    return changed if choice == 2 else pngs.with_right_crcs(changed)
+
+
+def _changed(rng, data, other, headers):
+    out = bytearray(data)
     for kind, where, value, size in rng.integers(1 << 30, size=(rng.integers(1, 4), 4)).tolist():
         at = (where >> 1) % max(min(headers, len(out)) if where & 1 else len(out), 1)
         kind, size = kind % 16, size % 12 + 1
@@ -188,15 +223,17 @@ def run_batch(number, device="cpu", cases=BATCH, format="jpeg2000"):
 
 
 def compare_configs(number, device="cpu", cases=BATCH, format="jpeg"):
-    """For JPEG the GPU's kernels must give what the CPU's do, to the pixel and the byte of an error."""
+    """The GPU's kernels must give what the CPU's do, to the pixel and the byte of an error."""
     rng, outcomes = np.random.default_rng(number), Counter()
-    files, tables = mutants(rng, seeds(format), cases), [None] * cases
-    tables[::8] = mutants(rng, seeds(format), len(tables[::8]))
-    request = {**_REQUESTS[number % len(_REQUESTS)], "tables": tables}
+    files, request = mutants(rng, seeds(format), cases), {**_REQUESTS[number % len(_REQUESTS)]}
+    if format != "png":
+        tables = request["tables"] = [None] * cases
+        tables[::8] = mutants(rng, seeds(format), len(tables[::8]))
     with mock.patch.object(launch_config, "CPU_CONFIG", launch_config.JpegSerialConfig()):
         serial = _decode(files, "cpu", request)
     with (
         mock.patch.object(launch_config, "CPU_CONFIG", launch_config.GPU_CONFIG),
+        mock.patch.object(features, "runs_warps", lambda device: True),
         jpegs.locating(on_host=rng.random() < 0.3),
     ):
         parallel = _decode(files, device, request)
@@ -206,6 +243,26 @@ def compare_configs(number, device="cpu", cases=BATCH, format="jpeg"):
         agrees = str(one) == str(other) if failed else np.allclose(one, host(other), rtol=1e-6, atol=0.01)
         assert agrees, f"batch {number}, file {index}"
         outcomes[one.cause if failed else "pixels"] += 1
+    return outcomes
+
+
+def compare_with_libpng(number, device="cpu", cases=BATCH, format="png"):
+    """Where both give pixels, they must be equal. Where only one does, the other's reason is counted."""
+    files, outcomes = mutants(np.random.default_rng(number), seeds(format), cases), Counter()
+    for index, (file, ours) in enumerate(zip(files, _decode(files, device, {}), strict=True)):
+        failed = isinstance(ours, image.DecodeError)
+        if failed and int.from_bytes(file[16:20]) * int.from_bytes(file[20:24]) * 8 > LIMITS.decoded_bytes:
+            outcomes["refused, and too large for libpng"] += 1
+            continue
+        try:
+            theirs = imagecodecs.png_decode(file)
+        except (imagecodecs.PngError, ValueError) as error:
+            outcomes[
+                "refused by both" if failed else f"only libpng refuses: {str(error).split(': ')[-1]}"
+            ] += 1
+            continue
+        assert failed or np.array_equal(host(ours), theirs), f"batch {number}, file {index}"
+        outcomes[f"only we refuse: {ours.cause}" if failed else "pixels"] += 1
     return outcomes
 
 
@@ -229,13 +286,15 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--format", choices=_SEEDS, help="by default jpeg2000, or with --compare jpeg")
     parser.add_argument(
-        "--compare", action="store_true", help="JPEG in both configurations, which must agree"
+        "--compare", action="store_true", help="JPEG or PNG in both configurations, which must agree"
     )
+    parser.add_argument("--libpng", action="store_true", help="PNG, whose pixels must be libpng's")
     parser.add_argument("--transcode", action="store_true", help="to HTJ2K, which must keep the samples")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
     numbers = range(options.first, options.first + -(-options.cases // BATCH))
     check = compare_configs if options.compare else transcode_batch if options.transcode else run_batch
+    check = compare_with_libpng if options.libpng else check
     check = functools.partial(check, format=options.format) if options.format else check
     run, started = functools.partial(check, device=options.device), time.perf_counter()
     if options.device != "cpu" or options.processes == 1:

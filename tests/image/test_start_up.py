@@ -17,7 +17,8 @@ HOST_KERNELS = "parse_codestream_headers", "plan"
 
 
 @pytest.mark.parametrize(
-    ("sample", "codec"), [("jpeg-baseline-420.jpg", "jpeg"), ("htj2k-rgb8-lossless.j2c", "jpeg2000")]
+    ("sample", "codec"),
+    [("jpeg-baseline-420.jpg", "jpeg"), ("htj2k-rgb8-lossless.j2c", "jpeg2000"), ("png-rgb8.png", "png")],
 )
 def test_decoding_loads_only_the_codec_of_its_files(tmp_path, sample, codec):
     script = f"""
@@ -34,7 +35,10 @@ def test_decoding_loads_only_the_codec_of_its_files(tmp_path, sample, codec):
         for name in run_script(tmp_path, script).stdout.split()
         if name.startswith("inbounds.image.")
     }
-    assert {name for name in loaded if name[0] == "codecs"} == {("codecs",), ("codecs", codec)}
+    assert {name for name in loaded if name[0] == "codecs"} - {("codecs", "raster")} == {
+        ("codecs",),
+        ("codecs", codec),
+    }
     assert not loaded & {("containers",), ("encoding",), ("transcoding",)}
 
 

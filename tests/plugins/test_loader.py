@@ -11,6 +11,7 @@ import imagecodecs
 import numpy as np
 import pytest
 from harness import BACKENDS, wait_for_python
+from image import pngs
 from image.dicoms import dicom
 from image.peers import htj2k
 from image.samples import picture
@@ -118,6 +119,15 @@ def test_dicom_frames_are_chosen_and_rescaled(device):
     assert is_near(images[0, 0], torch.tensor(frames[1] * 2.0 - 1024).float(), 1e-2)
     with pytest.raises(image.DecodeError, match=r"^files\[0\]: .*it has 2 frames"):
         list(loader([file], device=device))
+
+
+def test_png_files_give_colours_or_indices_from_paths(device, tmp_path):
+    file, indices = pngs.made(0, (16, 16), pngs.PALETTE, 4)
+    (path := tmp_path / "a.png").write_bytes(file)
+    ((images, _),) = loader([path, FILES[0]], device=device)
+    assert is_near(images, torch.stack([resized(imagecodecs.png_decode(file)), resized(PICTURES[0])]))
+    ((masks, _),) = loader([path], device=device, stored=True, channels=1, scale=1)
+    assert is_near(masks[0, 0], torch.tensor(indices[..., 0]).float())
 
 
 def test_integers_keep_their_range():

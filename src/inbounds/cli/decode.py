@@ -16,7 +16,9 @@ from inbounds.fileio.output_paths import names_folder
 def decode(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE", readable=False, help="JPEG, JPEG 2000, HTJ2K, DICOM or TIFF files."),
+        typer.Argument(
+            metavar="FILE", readable=False, help="JPEG, JPEG 2000, HTJ2K, PNG, DICOM or TIFF files."
+        ),
     ],
     output: Annotated[
         str,
@@ -52,7 +54,7 @@ def decode(
         typer.Option(
             case_sensitive=False,
             metavar="|".join(Values),
-            help="The values to write of a DICOM or TIFF file. By default, display for PNG, else decoded.",
+            help="The values of a DICOM, TIFF or PNG file. By default, display for PNG output, else decoded.",
         ),
     ] = None,
     pixels_only: Annotated[

@@ -19,6 +19,7 @@ from inbounds.fileio.inputs import read_input
 from inbounds.image.core.registry import codec_for_format
 
 _SERIES_FIELDS = "uid", "number", "description", "part", "modality", "shape", "files"
+_PARTS = {"jpeg": "segments", "png": "chunks"}
 
 
 def info(
@@ -27,7 +28,7 @@ def info(
         typer.Argument(
             metavar="FILE",
             readable=False,
-            help="JPEG, JPEG 2000, HTJ2K, DICOM or TIFF files, or folders of DICOM files.",
+            help="JPEG, JPEG 2000, HTJ2K, PNG, DICOM or TIFF files, or folders of DICOM files.",
         ),
     ],
     as_json: Annotated[
@@ -125,10 +126,7 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     if header.exif is not None:
         yield "Exif", f"orientation {header.orientation}"
     if header.boxes:
-        yield (
-            "segments" if codec.name == "jpeg" else "other boxes",
-            ", ".join(ascii(box.type) for box in header.boxes),
-        )
+        yield _PARTS.get(codec.name, "other boxes"), ", ".join(ascii(box.type) for box in header.boxes)
 
 
 def _wavelet_rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:

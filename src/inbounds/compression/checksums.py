@@ -42,18 +42,21 @@ _CRC_TABLES, _SHIFT_FACTORS = ib.table(_slicing_tables()), ib.table(_shift_facto
 
 
 @ib.function
-def crc32(data: ib.Array) -> ib.u32:
-    """Return the CRC-32 of some bytes at any alignment, as gzip and PNG define it."""
-    crc, whole = ib.u32(0xFFFFFFFF), len(data) - len(data) % _SLICES
+def crc32(data: ib.Array, before: ib.u32 = 0) -> ib.u32:
+    """Return the CRC-32 of some bytes at any alignment, as gzip and PNG define it.
+
+    `before` is the CRC of any bytes that precede them.
+    """
+    crc, whole = ~ib.u32(before), len(data) - len(data) % _SLICES
     for at in range(0, whole, _SLICES):
         crc = _crc_step(crc, ib.u32(little_endian(data, at, 4)), ib.u32(little_endian(data, at + 4, 4)))
     return ~_crc_bytes(crc, data[whole:])
 
 
 @ib.function
-def crc32_aligned(data: ib.Array) -> ib.u32:
+def crc32_aligned(data: ib.Array, before: ib.u32 = 0) -> ib.u32:
     """Do `crc32` for bytes that start at a multiple of 16. A GPU reads them much faster."""
-    crc, whole = ib.u32(0xFFFFFFFF), len(data) - len(data) % 16
+    crc, whole = ~ib.u32(before), len(data) - len(data) % 16
     words = data[:whole].view(ib.u32)
     for at in range(0, len(words), 4):
         a, b, c, d = ib.load_vector(words, at, 4)

@@ -10,6 +10,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.convert.metadata import by_codec
+from inbounds.convert.metadata import png as png_metadata
 from inbounds.convert.metadata.model import FormatError, Metadata, MetadataKind
 from inbounds.convert.results import ConversionResult, write_outputs
 from inbounds.convert.writers import DecodedImage, OutputFormat, write_image
@@ -22,6 +23,7 @@ from inbounds.image.metadata import ImageInfo
 from inbounds.image.pixels.cmyk import cmyk_polarity
 
 _READ_IN_PART = FileType.JP2, FileType.CODESTREAM, FileType.DICOM, FileType.TIFF
+_CONTAINERS = "dicom", "tiff"
 _KEPT_IN_REGIONS = {
     MetadataKind.PROFILE,
     MetadataKind.ORIENTATION,
@@ -34,7 +36,7 @@ _KEPT_IN_REGIONS = {
 
 
 class Values(enum.StrEnum):
-    """The values to write of a DICOM or TIFF file."""
+    """The values to write of a DICOM, TIFF or PNG file."""
 
     DECODED = "decoded"
     STORED = "stored"
@@ -98,9 +100,12 @@ def _read(selection: Selection, format: OutputFormat, path: Path) -> tuple[_Inpu
         depths, size = by_codec.channel_depths(source, info), source.size
     gives_floats = info.format == "dicom" and (selection.display or selection.rescale)
     is_quantised = gives_floats and selection.display and format is OutputFormat.PNG
-    is_container = info.format in ("dicom", "tiff")
+    is_container = info.format in _CONTAINERS
     if is_container:
         _note_values(metadata, info, selection, is_quantised)
+    elif info.format == "png":
+        _note_png_selection(metadata, info, selection)
+        depths = tuple(each.bits for each in info.components) if selection.stored else depths
     if has_indices := is_container and info.has_palette and selection.stored:
         depths = depths[:1]
     is_full = is_quantised or (is_container and info.has_palette and not has_indices)
@@ -114,12 +119,30 @@ def _note_values(metadata: Metadata, info: ImageInfo, selection: Selection, is_q
     """Record how a container's values must be shown, or that they are not the stored ones."""
     is_dicom = info.format == "dicom"
     if selection.stored and info.has_palette:
-        metadata.color_encodings.append("its palette")
-        metadata.profile = b""
+        _note_palette(metadata)
     elif selection.stored or (is_dicom and selection.rescale and not info.has_palette):
         metadata.min_is_white = info.min_is_white
     elif info.has_palette or info.min_is_white or (is_quantised and (info.channels, info.bits) != (3, 8)):
         metadata.dropped.append("its stored values")
+
+
+def _note_png_selection(metadata: Metadata, info: ImageInfo, selection: Selection) -> None:
+    """Record what the choice of a frame or of the stored values leaves out."""
+    if selection.frame is not None and png_metadata.FURTHER_FRAMES in metadata.further_images:
+        metadata.further_images.remove(png_metadata.FURTHER_FRAMES)
+        metadata.dropped.append(png_metadata.FURTHER_FRAMES)
+    if selection.stored and info.has_palette:
+        _note_palette(metadata)
+    elif selection.stored and info.channels > len(info.components):
+        metadata.color_encodings.append("its transparent colour")
+    elif info.has_palette:
+        metadata.dropped.append("its stored values")
+
+
+def _note_palette(metadata: Metadata) -> None:
+    """Record that the samples are a palette's indices."""
+    metadata.color_encodings.append("its palette")
+    metadata.profile = b""
 
 
 def _adapt_metadata(metadata: Metadata, selection: Selection) -> Metadata:
@@ -144,7 +167,8 @@ def _decode(device: str, selection: Selection, files: list[_Input]) -> list[Deco
 
 def _as_result(file: _Input, image: Any, selection: Selection) -> DecodedImage | Exception:
     if isinstance(image, ib.image.DecodeError):
-        if image.kind == "request" and file.info.frames > 1 and selection.frame is None:
+        needs_frame = file.info.format in _CONTAINERS and file.info.frames > 1 and selection.frame is None
+        if image.kind == "request" and needs_frame:
             return FormatError(f"it has {file.info.frames:,} frames: choose one with --frame")
         return image
     pixels = np.asarray(image.numpy())

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 import inbounds as ib
 from inbounds.convert.bit_depth import scale_depth
 from inbounds.convert.metadata import by_codec
-from inbounds.convert.metadata import png as png_metadata
 from inbounds.convert.metadata import tiff as tiff_metadata
 from inbounds.convert.metadata.model import FormatError, Metadata
 from inbounds.convert.tiff_samples import read_samples
@@ -41,21 +40,10 @@ def read_image(path: Path) -> SourceImage:
             raise
         except Exception as error:  # Each library has errors of its own for a damaged file.
             raise FormatError(f"cannot read this {reader[0]} file: {error}") from None
-    wanted = f"a PNG, TIFF, PGM, PPM, .npy, {list_titles()} file"
+    wanted = f"a TIFF, PGM, PPM, .npy, {list_titles()} file"
     if contents is FileType.UNKNOWN:
         raise FormatError(f"this is not {wanted}")
     raise FormatError(f"{describe_mistake(contents)}; it is not {wanted}")
-
-
-def _read_png(data: bytes) -> SourceImage:
-    import png
-
-    reader = png.Reader(bytes=data)
-    reader.preamble()
-    reader.sbit = None  # pypng would otherwise shift out the bits that sBIT calls insignificant.
-    width, height, rows, found = reader.asDirect()
-    pixels = np.array(list(rows), np.uint8 if found["bitdepth"] <= 8 else np.uint16)
-    return SourceImage(pixels.reshape(height, width, -1), found["bitdepth"], png_metadata.read(data))
 
 
 def _read_tiff(data: bytes) -> SourceImage:
@@ -101,6 +89,10 @@ def _read_compressed(data: bytes) -> SourceImage:
     info, pixels = ib.image.info(data), np.asarray(ib.image.decode(data))
     source = MemorySource(data)
     depths, metadata = by_codec.channel_depths(source, info), by_codec.read(source, info)
+    if info.format == "png" and info.bits < 8 and not info.has_palette:
+        return SourceImage(
+            pixels >> 8 - info.bits, info.bits, metadata
+        )  # Decoding has scaled these to 8 bits.
     metadata.is_cmyk = bool(polarity := cmyk_polarity(info))
     if polarity is CmykPolarity.INVERTED:
         pixels = (1 << max(depths)) - 1 - pixels
@@ -111,7 +103,6 @@ def _read_compressed(data: bytes) -> SourceImage:
 
 
 _READERS = {
-    FileType.PNG: ("PNG", _read_png),
     FileType.TIFF: ("TIFF", _read_tiff),
     FileType.PNM: ("PGM or PPM", _read_pnm),
     FileType.NPY: (".npy", _read_npy),

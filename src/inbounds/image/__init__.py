@@ -1,4 +1,4 @@
-"""Decodes and encodes JPEG 2000, HTJ2K and JPEG images on the CPU or a GPU, a batch at a time."""
+"""Decodes and encodes images on the CPU or a GPU, a batch at a time."""
 
 import typing as _typing
 

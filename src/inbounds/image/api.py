@@ -64,7 +64,8 @@ def decode(
 
     A DICOM or TIFF file of several frames needs `frame`, which counts from 0. Its palette is applied, and
     grey whose least value is white is inverted, unless `stored` asks for its stored values. `rescale` and
-    `display` give the values of a DICOM file that they give in `read_dicom`.
+    `display` give the values of a DICOM file that they give in `read_dicom`. `stored` also gives the samples
+    of a PNG file as they are coded, such as the indices of its palette.
     """
     device, regions = ib.device(device), None if region is None else [region]
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, 1)

@@ -7,6 +7,8 @@ XMP_UUID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 """The UUID of the box in which a JP2 file holds XMP."""
 XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
 """The first bytes of the APP1 segment in which a JPEG file holds XMP."""
+XMP_KEYWORD = b"XML:com.adobe.xmp"
+"""The keyword of the iTXt chunk in which a PNG file holds XMP."""
 
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
 _ORIENTATION, _SHORT, _ENTRY_BYTES = 0x0112, 3, 12

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
-from inbounds.image.exif import XMP_PREFIX, XMP_UUID, orientation_of
+from inbounds.image.exif import XMP_KEYWORD, XMP_PREFIX, XMP_UUID, orientation_of
 
 PROFILE_SPACE = slice(16, 20)  # These bytes of an ICC profile name its colour space.
 _PROFILE_SPACES = {b"GRAY": "grey", b"RGB ": "RGB", b"CMYK": "CMYK", b"Lab ": "CIELab"}
@@ -27,7 +27,7 @@ class ComponentInfo:
 
 @dataclass(frozen=True)
 class Box:
-    """A part of a file that decoding has no use for: a box such as "xml ", or a segment such as "COM"."""
+    """A part of a file that decoding has no use for: a box, a segment or a chunk, such as "xml " or "COM"."""
 
     type: str
     offset: int
@@ -42,7 +42,7 @@ class ImageInfo:
     """
 
     format: str
-    """The name of the format, such as "htj2k", "j2k", "jpeg", "dicom" or "tiff"."""
+    """The name of the format, such as "htj2k", "j2k", "jpeg", "png", "dicom" or "tiff"."""
     container: Literal["jph", "jp2", "jpx"] | None
     width: int
     height: int
@@ -56,7 +56,10 @@ class ImageInfo:
     """Whether the coding is known to be of a kind that can keep every sample exactly."""
     colour_transform: bool = False
     progression: str = ""
-    """The progression order, such as "RPCL"; for JPEG, the process, such as "baseline" or "progressive"."""
+    """The progression order, such as "RPCL"; for JPEG, the process, such as "baseline" or "progressive".
+
+    An interlaced PNG file has "Adam7".
+    """
     layers: int = 1
     block_size: tuple[int, int] = (1, 1)
     channels: int = 1
@@ -72,7 +75,7 @@ class ImageInfo:
     restart_interval: int = 0
     """The MCUs between restart markers in the first scan of a JPEG file, or 0."""
     frames: int = 1
-    """The number of DICOM frames or TIFF pages, of which `frame` chooses one."""
+    """The number of DICOM frames or TIFF pages, of which `frame` chooses one, or of a PNG file's frames."""
     compression: str | None = None
     """The name of a DICOM file's transfer syntax, or of a TIFF file's compression."""
     is_float: bool = False
@@ -107,7 +110,7 @@ class ImageInfo:
     @property
     def orientation(self) -> int:
         """The orientation in the Exif data, or else in the XMP, from 1 to 8. Decoding does not apply it."""
-        starts = {"APP1": XMP_PREFIX, "uuid": XMP_UUID}
+        starts = {"APP1": XMP_PREFIX, "uuid": XMP_UUID, "iTXt": XMP_KEYWORD}
         packets = (box.data for box in self.boxes if box.data.startswith(starts.get(box.type, ())))
         return orientation_of(self.exif or b"", next(packets, b""))
 

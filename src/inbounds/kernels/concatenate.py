@@ -7,7 +7,7 @@ from inbounds.kernels.aliasing import require_disjoint
 
 PIECE = 1 << 17
 """The elements that a thread copies. Dividing the destination spreads a few long arrays as well as many."""
-_MAX_SERIAL = 4 * PIECE  # Waking another core would take longer than copying this.
+MAX_SERIAL = 4 * PIECE  # Waking another core would take longer than copying this.
 _VECTOR = 16
 _UNBOUNDED = 1 << 62  # The last piece takes all that is left, so an item that does not fit is a fault.
 
@@ -25,7 +25,7 @@ def concatenate(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
 def concatenate_disjoint(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> None:
     """Does `concatenate` for an `out` that was just allocated, and so needs no test against each item."""
     if len(items):
-        piece = PIECE if len(out) > _MAX_SERIAL else max(len(out), 1)
+        piece = PIECE if len(out) > MAX_SERIAL else max(len(out), 1)
         is_flat = isinstance(out, np.ndarray) and out.dtype == np.uint8 and out.strides == (1,)
         # The fallback may give the kernel a copy, which has another address.
         misalignment = out.ctypes.data % _VECTOR if is_flat and not ib.settings.host_fallback else None
@@ -33,7 +33,7 @@ def concatenate_disjoint(out: ib.Array, items: ib.Ragged, starts: ib.Array) -> N
 
 
 @ib.function
-def _last_at_or_before(starts: ib.Array, position: int) -> int:
+def last_at_or_before(starts: ib.Array, position: int) -> int:
     low, high = 0, len(starts)
     while high - low > 1:
         middle = (low + high) >> 1
@@ -51,7 +51,7 @@ def _copy_piece(
     """Copies one piece of `out`. For contiguous bytes, `misalignment` is their address modulo 16."""
     begin = ib.global_id() * piece
     end = begin + piece if begin + piece < len(out) else _UNBOUNDED
-    for index in range(_last_at_or_before(starts, begin), len(items)):
+    for index in range(last_at_or_before(starts, begin), len(items)):
         start, item = starts[index], items[index]
         if start >= end:
             break
@@ -62,7 +62,7 @@ def _copy_piece(
             if misalignment is None:
                 _copy(target, source)
             else:
-                _copy_nontemporal(target, source, min(-(misalignment + first) % _VECTOR, count))
+                copy_nontemporal(target, source, min(-(misalignment + first) % _VECTOR, count))
 
 
 @ib.function
@@ -72,7 +72,7 @@ def _copy(target: ib.Array, source: ib.Array) -> None:
 
 
 @ib.function
-def _copy_nontemporal(target: ib.Array, source: ib.Array, lead: int) -> None:
+def copy_nontemporal(target: ib.Array, source: ib.Array, lead: int) -> None:
     """Copies with stores that bypass the caches, after `lead` bytes that reach an aligned address.
 
     The old contents then need not be read, and an upload need not fetch the bytes from each core's cache.

@@ -1,14 +1,18 @@
 """The codecs' kernels have no data race and use no unwritten memory, on tiny pictures."""
 
 import struct
+import zlib
 
 import numpy as np
 import pytest
 from harness import watched
-from image import jpegs, peers
+from image import jpegs, peers, pngs
 from image.samples import assert_close, psnr
 
 from inbounds import image
+from inbounds.batching import features
+from inbounds.compression.deflate import decompressor as deflate
+from inbounds.image.codecs import raster
 from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
 from inbounds.image.codecs.jpeg.encoder import launch_config as jpeg_encoder_launch_config
 from inbounds.image.codecs.jpeg2000 import launch_config
@@ -114,3 +118,20 @@ def test_progressive_scans_of_one_block_side_by_side_and_transcoding(kernels):
         assert_close(peers.openjpeg(image.transcode(data, "htj2k", levels=0)), expected, 1)
     assert {"locate_first_scans", "locate_refinement_scans", "decode_and_idct_progressive"} <= kernels
     assert "encode_cleanup" in kernels
+
+
+def test_png_in_bands_that_wait_for_each_other(kernels, monkeypatch):
+    def inflate_serially(chunk, *arguments):
+        deflate.inflate_serially[len(chunk), 1](chunk.arrays, *arguments)
+
+    monkeypatch.setattr(features, "runs_warps", lambda device: True)
+    monkeypatch.setattr(deflate, "inflate_in_parallel", inflate_serially)
+    monkeypatch.setattr(raster, "block_threads", lambda device: 4)
+    samples = noise(34, 3, 1) >> 4
+    stream = zlib.compress(pngs.filtered(samples, 4, filters=[3, 4]), 0)
+    assert_close(
+        image.decode(pngs.assembled(pngs.ihdr(34, 3, depth=4), pngs.idats(stream))), samples[..., 0] * 17
+    )
+    interlaced = pngs.made(0, (2, 3), pngs.GREY, interlaced=True, level=0)[0]
+    assert image.decode(interlaced[:-25], partial=True).any()
+    assert {"_unfilter_bands", "_sum_crcs", "expand_rows", "fill_missing_passes"} <= kernels

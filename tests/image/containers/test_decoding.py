@@ -263,7 +263,7 @@ def test_a_bad_file_spoils_no_other(device, tmp_path):
         "DICOM file holds no": bytes(128) + b"DICM" + bytes(20),
         "the RLE frame": dicom(GREY[None], uid.RLELossless, streams=[bytes(64)]),
         "frame 0": dicom(GREY[None], uid.HTJ2KLossless, streams=[htj2k(GREY)[:-200]]),
-        "not a JPEG, JPEG 2000, DICOM or TIFF file": b"abcdefgh" * 30,
+        "not a JPEG, JPEG 2000, PNG, DICOM or TIFF file": b"abcdefgh" * 30,
     }
     files = [tiff(GREY), *bad.values(), dicom(GREY[None], uid.HTJ2KLossless)]
     first, *errors, last = image.decode_batch(files, device, "return")
@@ -292,7 +292,7 @@ def test_limits_and_requests(make):
     assert cause(data, region=(0, 0, 71, 9)) == "request: the region is not inside the image"
     assert "three" in cause(data, color="ycbcr")
     for function in image.decode_components, lambda file: image.transcode(file, "htj2k"):
-        with pytest.raises(image.DecodeError, match=r"this is a (TIFF|DICOM) file, not JPEG or JPEG 2000"):
+        with pytest.raises(image.DecodeError, match=r"this is a (TIFF|DICOM) file, not JPEG, JPEG 2000"):
             function(data)
 
 

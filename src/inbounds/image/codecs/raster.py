@@ -31,7 +31,7 @@ from inbounds.image.metadata import ComponentInfo, ImageInfo
 _STREAM, _WHOLE, _OUTPUT = range(3)  # The columns of `section_sizes`, which count bytes.
 _CODE_BITS = 31  # A failure is `offset << _CODE_BITS | error code`, so the least is the earliest.
 _NO_FAILURE = np.iinfo(np.int64).max
-_ROWS_PER_BLOCK, _MAX_BLOCKS = 16, 1024
+_ROWS_PER_BLOCK, _MAX_BLOCKS_PER_IMAGE, _MAX_BLOCKS = 16, 1024, 1 << 20
 _MEMORY_BYTES = 7 << 28  # The most that the chunks in flight may take together, besides the results.
 
 
@@ -112,6 +112,7 @@ class RasterDecoder(Decoder):
     """A GPU's chunk takes so many streams, however long they are, if its memory allows."""
     max_in_flight = GPU_QUEUES
     """How many chunks a GPU works on at once. They share 1.75 GiB for their streams and scratch memory."""
+    min_plans_ahead = 1
     cpu_chunk_bytes = CPU_CHUNK
     """The memory of a chunk on the CPU, unless more is needed to give each thread an image."""
     details: ib.Array
@@ -248,6 +249,11 @@ class HostChunk(Chunk):
             out = ib.empty(size, np.uint8, self.device)
         return StreamChunk(self, self.host_data, self.arrays.data, streams, out)
 
+    def row_grid(self, heights: ib.Array) -> tuple[int, int]:
+        """Return a grid whose axis 0 is the image, and whose axis 1 divides so many rows of each."""
+        blocks = -(-int(heights.max()) // _ROWS_PER_BLOCK)
+        return len(self), min(blocks, _MAX_BLOCKS_PER_IMAGE, max(_MAX_BLOCKS // len(self), 1))
+
     def launch(self) -> tuple[ib.Array, ib.Array]:
         options, (_, whole_bytes, output_bytes) = self.decoder.job.options, self._totals
         data = self.send(self.host_data)
@@ -260,8 +266,9 @@ class HostChunk(Chunk):
         if not output_bytes:
             return self.image_bytes, self.placements["image_start"]
         pixels = ib.empty(output_bytes, np.uint8, self.device)
-        blocks = min(-(-int(self.headers["output_shape"]["height"].max()) // _ROWS_PER_BLOCK), _MAX_BLOCKS)
-        launch = _copy_regions[(len(self), blocks), self.decoder.output_threads]
+        launch = _copy_regions[
+            self.row_grid(self.headers["output_shape"]["height"]), self.decoder.output_threads
+        ]
         launch(pixels.view(samples.dtype), self.arrays, options.planar)
         return pixels, self.placements["output_start"]
 

@@ -102,6 +102,8 @@ class Decoder(ABC):
     section_sizes: ib.Array
     """A row for each file, which says how much it needs of each of a chunk's tables and buffers."""
     chunks_in_flight: int
+    min_plans_ahead = 0
+    """With several chunks in flight, other threads plan at least so many while this one queues kernels."""
     output_threads: int
     """The block size for kernels that work on the decoded pixels."""
 

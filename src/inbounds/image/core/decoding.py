@@ -105,7 +105,9 @@ class _BatchRun:
 
     def _plan_ahead(self, parts: list[_Part]) -> Prefetcher[Chunk | None]:
         """Planning uses one thread for each file, so chunks of a few large files are planned in parallel."""
-        depth = min(2 * (self.max_in_flight - 1), (ib.settings.cpu_threads - 1) // len(parts[0][1]))
+        decoder, members = parts[0]
+        wanted = max((ib.settings.cpu_threads - 1) // len(members), decoder.min_plans_ahead)
+        depth = min(2 * (self.max_in_flight - 1), wanted)
         return Prefetcher([partial(plan_chunk, *part) for part in parts], depth)
 
     def _split(self) -> list[_Part]:

@@ -19,7 +19,6 @@ class CommonError(ErrorCode):
     MARKER_LENGTH = "damaged", "a marker segment has an impossible length"
 
     UNKNOWN_FORMAT = "unsupported", "this is not a {formats} file"
-    PNG = "unsupported", "this is a PNG file, not {formats}"
     GIF = "unsupported", "this is a GIF file, not {formats}"
     WEBP = "unsupported", "this is a WebP file, not {formats}"
     HEIF = "unsupported", "this is a HEIF or AVIF file, not {formats}"
@@ -31,7 +30,6 @@ class CommonError(ErrorCode):
     )
     IN_CONTAINER = "damaged", "the job holds the container's own error"
     HTML = "unsupported", "this is HTML or XML, perhaps the error page of a failed download"
-    NO_TRANSCODER = "unsupported", "this format cannot be transcoded; decode the file and encode its pixels"
     FILE_SIZE = "unsupported", "the file is too large: the limit is 4 GiB"
     IMAGE_SIZE = "unsupported", "the image is too large: the limit is {decoded_bytes:,} decoded bytes"
     EFFORT = "unsupported", "too many layers or markers to read: the limit is {code_blocks:,} code-blocks"
@@ -48,7 +46,6 @@ class CommonError(ErrorCode):
 
 _OTHER_FILE_TYPES = {
     FileType.EMPTY: CommonError.EMPTY,
-    FileType.PNG: CommonError.PNG,
     FileType.GIF: CommonError.GIF,
     FileType.WEBP: CommonError.WEBP,
     FileType.HEIF: CommonError.HEIF,

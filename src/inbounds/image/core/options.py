@@ -26,7 +26,7 @@ class ColorOverride(enum.IntEnum):
 
 
 class ContainerOptions(NamedTuple):
-    """The public options that concern only DICOM and TIFF files."""
+    """The public options that concern DICOM and TIFF files, and PNG's frames and palettes."""
 
     frame: int | None = None
     stored: bool = False

@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE, SIGNATURE_BOX, FileType
+from inbounds.image.core.sniff import (
+    CODESTREAM_SIGNATURE,
+    JPEG_SIGNATURE,
+    PNG_SIGNATURE,
+    SIGNATURE_BOX,
+    FileType,
+)
 from inbounds.image.io.inputs import InputFiles
 
 MAX_SIGNATURE_BYTES = 16
@@ -118,6 +124,13 @@ CODECS: tuple[Codec, ...] = (
         tiff_compressions=(33003, 33004, 33005, 34712),
         transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203)),
         random_access=True,
+    ),
+    Codec(
+        name="png",
+        title="PNG",
+        decoder=".codecs.png.decoder:PngDecoder",
+        signatures=(PNG_SIGNATURE,),
+        suffixes=(".png", ".apng"),
     ),
     Codec("rle", "RLE", ".codecs.dicom_rle:RleDecoder", transfer_syntaxes=("1.2.840.10008.1.2.5",)),
     *(

@@ -19,6 +19,8 @@ CODESTREAM_SIGNATURE = b"\xff\x4f\xff\x51"
 """The SOC and SIZ markers of JPEG 2000."""
 SIGNATURE_BOX = b"\0\0\0\x0cjP  \r\n\x87\n"
 """The first box of every file of the JP2 family."""
+PNG_SIGNATURE = b"\x89PNG"
+"""The half of PNG's signature that a transfer in text mode leaves alone."""
 DICOM_PREFIX, DICOM_PREFIX_AT = b"DICM", 128
 """The bytes that follow a DICOM file's preamble, and their offset."""
 
@@ -47,7 +49,7 @@ class FileType(enum.Enum):
     JPM = "a JPM document", re.escape(SIGNATURE_BOX) + rb"....ftypjpm "
     JP2 = "a JPEG 2000 file", re.escape(SIGNATURE_BOX)
     CODESTREAM = "a JPEG 2000 codestream", re.escape(CODESTREAM_SIGNATURE)
-    PNG = "a PNG file", rb"\x89PNG"
+    PNG = "a PNG file", PNG_SIGNATURE
     TIFF = "a TIFF file", rb"II[*+]\0|MM\0[*+]"
     GIF = "a GIF file", rb"GIF8[79]a"
     WEBP = "a WebP file", rb"RIFF....WEBP"

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import inbounds as ib
 from inbounds.batching import validation
+from inbounds.batching.errors import DecodeError
 from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import DEFAULT_LIMITS, Limits
 from inbounds.batching.oom import halve_on_oom, releases_on_oom
@@ -21,7 +22,6 @@ from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Tables
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.decoder import Decoder
-from inbounds.image.core.error_codes import CommonError
 from inbounds.image.io.inputs import Input
 
 _OPTIONS = ("step", "levels", "tile", "block", "precincts", "progression", "tlm", "plt", "container")
@@ -104,4 +104,6 @@ def _transcode_part(
     if decoder.codec.transcoder:
         load(decoder.codec.transcoder)(decoder, members, options, files)
     else:
-        error_codes[members] = CommonError.NO_TRANSCODER
+        cause = f"a {decoder.codec.title} file cannot be transcoded; decode it and encode its pixels"
+        for index in members.tolist():
+            decoder.job.fail(index, DecodeError("unsupported", cause, 0))

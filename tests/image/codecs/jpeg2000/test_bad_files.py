@@ -14,10 +14,10 @@ DATA = htj2k(PIXELS, levels=2)
 REFUSALS = {
     "empty": (b"", "truncated", "empty"),
     "jpeg": (b"\xff\xd8\xff\xdb" + bytes(20), "damaged", "impossible length"),
-    "png": (b"\x89PNG\r\n\x1a\n" + bytes(20), "unsupported", "PNG"),
+    "gif": (b"GIF89a" + bytes(20), "unsupported", "GIF"),
     "tiff": (b"II*\0" + bytes(20), "damaged", "director"),
     "html": (b"\n<html>404</html>", "unsupported", "HTML"),
-    "noise": (b"abcdefgh" * 9, "unsupported", "not a JPEG, JPEG 2000, DICOM or TIFF file"),
+    "noise": (b"abcdefgh" * 9, "unsupported", "not a JPEG, JPEG 2000, PNG, DICOM or TIFF file"),
     "part 2": (patched(DATA, SIZ, 4, [0xC0, 0x10]), "unsupported", "Part 2"),
     "part 2 wavelet": (patched(patched(DATA, SIZ, 4, [0xC0]), COD, 13, [2]), "unsupported", "Part 2"),
     "part 2 marker": (with_segment(DATA, 0x74, bytes(8)), "unsupported", "Part 2"),

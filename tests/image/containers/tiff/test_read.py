@@ -159,7 +159,7 @@ def test_a_tile_that_was_left_out_is_background(device):
 
 BAD_TILES = {
     "the codestream ends": lambda tile: tile[:200],
-    "not a JPEG or JPEG 2000": lambda tile: bytes(99),
+    "not a JPEG, JPEG 2000": lambda tile: bytes(99),
     r"holds uint8 of shape \(31, 48, 3\), not uint8 of shape \(32, 48, 3\)": lambda _: htj2k(
         PIXELS[:31, :48]
     ),

@@ -1,0 +1,89 @@
+"""Queues the stages of PNG: gathering the IDAT data, inflating, checking, unfiltering and expanding."""
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.batching.streams import Streams
+from inbounds.compression.decompressor import decompressor_for
+from inbounds.image.codecs.png import description, expansion, idat, wavefront
+from inbounds.image.codecs.png.chunks import MAX_LENGTH
+from inbounds.image.codecs.png.filters import unfilter_serially
+from inbounds.image.codecs.png.headers import read_png_headers
+from inbounds.image.codecs.png.layout import PngChunk, PngHeader
+from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
+from inbounds.image.core.decoder import DecodeJob
+from inbounds.image.core.options import ContainerOptions
+from inbounds.image.core.registry import Codec
+from inbounds.image.metadata import ImageInfo
+
+_SURPLUS_BYTES, _SURPLUS_SHIFT = 1024, 6
+"""Inflation may pass the last row by so many bytes and a 64th, to reach the Adler-32 of a longer stream."""
+
+
+class PngDecoder(RasterDecoder):
+    def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
+        self.inflater = decompressor_for("zlib", job.device)
+        super().__init__(codec, job, members)
+
+    def read_headers(self, headers: ib.Array, files: Streams) -> ib.Array:
+        options, asked = self.job.options, self.job.containers or ContainerOptions()
+        is_expanded = not (options.planar or asked.stored)
+        max_ratio = 0 if options.only_describe or options.partial else self.inflater.max_ratio
+        frame = 0 if options.only_describe else min(asked.frame or 0, MAX_LENGTH)
+        details = np.empty(len(files), PngHeader.dtype)
+        read_png_headers.forall(len(files))(headers, details, files, is_expanded, max_ratio, frame)
+        return details
+
+    def scratch_bytes(self, lengths: ib.Array, image_bytes: ib.Array) -> ib.Array:
+        headers = self.details
+        capacities = self._capacities(headers)
+        tables = headers["idat_count"] * idat.BYTES_PER_IDAT + headers["has_table"] * expansion.TABLE_BYTES
+        inflating = capacities + self.inflater.scratch_bytes(headers["idat_bytes"], capacities)
+        return tables + inflating + wavefront.edge_bytes(capacities) * self.inflater.runs_warps
+
+    def _capacities(self, headers: ib.Array) -> ib.Array:
+        sizes = headers["filtered_bytes"]
+        sizes = sizes + (sizes >> _SURPLUS_SHIFT) + _SURPLUS_BYTES
+        return np.minimum(sizes, headers["idat_bytes"] * self.inflater.max_ratio)
+
+    def plan(self, members: ib.Array) -> HostChunk:
+        return _PngHostChunk(self, members)
+
+    def decode(self, chunk: HostChunk) -> None:
+        assert isinstance(chunk, _PngHostChunk)
+        details, arrays, is_partial = chunk.details, chunk.arrays, self.job.options.partial
+        streams = chunk.stream_chunk(self._capacities(details))
+        headers, tables, *idats = chunk.upload_all(details, chunk.tables, *vars(chunk.idats).values())
+        self.inflater.decode(streams)
+        raster = RasterChunk(
+            arrays.data, chunk.image_bytes, arrays.headers, arrays.placements, arrays.failures
+        )
+        png = PngChunk(raster, streams.arrays, headers)
+        if not is_partial:
+            idat.verify(png, idat.IdatTable(*idats), self.inflater.runs_warps)
+        if self.inflater.runs_warps:
+            wavefront.unfilter_in_bands(png, details, chunk.device)
+        else:
+            unfilter_serially[len(chunk), 1](png)
+        if not details["is_direct"].all():
+            expansion.expand_rows[chunk.row_grid(details["height"]), self.output_threads](png, tables)
+        if is_partial and details["is_interlaced"].any():
+            expansion.fill_missing_passes[len(chunk), self.output_threads](png)
+
+    def may_be_cmyk(self) -> ib.Array:
+        return np.zeros(len(self.details), bool)
+
+    def describe(self, index: int) -> ImageInfo:
+        return description.describe(self.job.files.contents[index], self.details[index])
+
+
+class _PngHostChunk(HostChunk):
+    """Only the zlib streams are staged. The rest of what the device needs is in tables."""
+
+    def stage(self, files: Streams, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
+        self.details = self.decoder.details.take(self.members)
+        lengths = self.details["idat_bytes"]
+        starts = lengths.cumsum() - lengths
+        buffer, self.idats = idat.gather(files, self.details, starts, self.device)
+        self.tables = expansion.make_tables(files, self.details)
+        return buffer, starts, lengths

@@ -1,0 +1,107 @@
+"""Makes pixels of unfiltered rows, by unpacking, palettes, transparent colours and deinterlacing."""
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.batching.streams import Streams
+from inbounds.image.codecs.png.layout import Pass, PngChunk, PngHeader
+
+_ENTRIES, _MAX_CHANNELS, _OPAQUE = 256, 4, 255
+TABLE_BYTES = _ENTRIES * _MAX_CHANNELS
+
+
+def make_tables(files: Streams, headers: ib.Array) -> ib.Array:
+    """Return the lookup tables of the images that need one, and set the `table` of their headers."""
+    ends = headers["has_table"].cumsum()
+    tables = np.zeros((ends[-1], _ENTRIES, _MAX_CHANNELS), np.uint8)
+    if len(tables):
+        headers["table"] = ends - 1
+        _fill_tables.forall(len(files))(tables, files, headers)
+    return tables
+
+
+@ib.kernel
+def _fill_tables(tables: ib.Array, files: ib.Ragged, headers: ib.Array) -> None:
+    """As in libpng, an index beyond the palette is opaque black."""
+    data, header = files[ib.global_id()], headers[ib.global_id()].copy()
+    greatest = (1 << header.depth) - 1
+    for value in range(greatest + 1 if header.has_table else 0):
+        entry = tables[header.table, value]
+        if not header.is_expanded:
+            entry[0] = value
+        elif header.palette_at:
+            for c in range(3 if value < header.palette_entries else 0):
+                entry[c] = data[header.palette_at + 3 * value + c]
+            entry[3] = data[header.transparency_at + value] if value < header.transparency_bytes else _OPAQUE
+        else:
+            entry[0], entry[1] = value * 255 // greatest, _OPAQUE * (value != header.key)
+
+
+@ib.kernel
+def expand_rows(chunk: PngChunk, tables: ib.Array) -> None:
+    """Axis 0 of the grid is the image, axis 1 divides the rows of each pass, and threads share a row."""
+    index, each = ib.block_id(0), Pass()
+    header = chunk.headers[index].copy()
+    image = chunk.image_rows(index, header)
+    while not header.is_direct and each.advance(header):
+        rows = chunk.filtered_rows(index, each)
+        for y in range(ib.block_id(1), len(rows), ib.grid_size(1)):
+            source, target = rows[y, 1:], image[each.y0 + y * each.dy]
+            if not header.has_table:
+                _copy_pixels(target, source, header, each)
+                continue
+            table, depth = tables[header.table, :_ENTRIES, :_MAX_CHANNELS], header.depth
+            for channels in ib.unroll(range(1, _MAX_CHANNELS + 1)):
+                if channels != header.channels:
+                    pass
+                elif (
+                    channels >= 3 and depth == 8 and each.dx == 1
+                ):  # The usual palette image gets a tighter loop.
+                    _look_up_pixels(target, source, table, channels, len(source), 8, 1)
+                else:
+                    first = each.x0 * channels
+                    _look_up_pixels(target[first:], source, table, channels, each.columns, depth, each.dx)
+
+
+@ib.function
+def _look_up_pixels(
+    target: ib.Array, source: ib.Array, table: ib.Array, channels: ib.Const, columns: int, depth: int, dx: int
+) -> None:
+    for column in range(ib.thread_id(), columns, ib.block_size()):
+        bit = column * depth
+        entry = table[source[bit >> 3] >> (-depth - bit & 7) & (1 << depth) - 1]
+        pixel = target[column * dx * channels :][:channels]
+        for c, value in enumerate(tuple(entry[k] for k in range(channels))):
+            pixel[c] = value
+
+
+@ib.function
+def _copy_pixels(target: ib.Array, source: ib.Array, header: PngHeader, each: Pass) -> None:
+    """Copy samples of 8 or 16 bits, and add an alpha channel if the image has a transparent colour."""
+    stored_bytes, size = header.pixel_bytes, header.channels << header.swap
+    for column in range(ib.thread_id(), each.columns, ib.block_size()):
+        stored = source[column * stored_bytes :][:stored_bytes]
+        pixel = target[(each.x0 + column * each.dx) * size :][:size]
+        value: int = 0
+        for k in range(stored_bytes):
+            pixel[k ^ header.swap], value = stored[k], value << 8 | stored[k]
+        for k in range(stored_bytes, size):
+            pixel[k] = _OPAQUE * (value != header.key)
+
+
+@ib.kernel
+def fill_missing_passes(chunk: PngChunk) -> None:
+    """Give each missing pixel of an interlaced image the value of the nearest one above and to its left.
+
+    A block takes an image. A pixel less its pass's origin is one of an earlier pass.
+    """
+    index, each = ib.block_id(), Pass()
+    header, inflated = chunk.headers[index].copy(), chunk.inflated.outcomes[index].size
+    image, size = chunk.image_rows(index, header), header.channels << header.swap
+    while header.is_interlaced and each.advance(header):
+        for row in range(each.rows_in(inflated), each.rows):
+            target, source = image[each.y0 + row * each.dy, each.x0 * size :], image[row * each.dy]
+            for at in range(ib.thread_id(), each.columns * size, ib.block_size()):
+                place = at + at // size * (each.dx - 1) * size
+                target[place] = source[place]
+        ib.barrier()
