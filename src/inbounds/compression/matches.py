@@ -169,7 +169,9 @@ class MatchTile:
         """Copy the added matches to `out[base:]`, and empty the tile. It starts and ends with a barrier."""
         if not ib.block.any(has_added):
             return
-        own, are_matched = self._load(out, base)
+        history = min(base, (1 << 32) - 2 * self.size)  # Indices then have 32 bits.
+        target = out[base : min(base + self.size, len(out))]
+        own, are_matched = self._load(out[base - history :][: history + len(target)], ib.u32(history))
         while True:
             self._store(own)
             if not ib.block.any(is_pending := min(own) < self.size):
@@ -178,24 +180,24 @@ class MatchTile:
                 own = tuple(self.cells[cell if cell < self.size else _place(k)] for k, cell in enumerate(own))
             ib.barrier()
         self._store((0,) * BYTES_PER_THREAD)
-        target = out[base:]
         for k, cell in enumerate(own):
-            if are_matched >> k & 1:
+            if (are_matched >> k & 1 != 0) & (_place(k) < len(target)):
                 target[_place(k)] = cell - self.size
         ib.barrier()
 
-    def _load(self, out: ib.Array, base: int) -> tuple[tuple[ib.u32, ...], ib.u32]:
+    def _load(self, out: ib.Array, base: ib.u32) -> tuple[tuple[ib.u32, ...], ib.u32]:
         """Return this thread's pointers or values, and a bit for each that is part of a match."""
         own: tuple[ib.u32, ...] = ()
-        carried, are_matched = ib.u32(_LITERALS), ib.u32(0)
+        assert len(out)
+        carried, are_matched, last = ib.u32(_LITERALS), ib.u32(0), ib.u32(len(out) - 1)
         for k in ib.unroll(range(BYTES_PER_THREAD)):
             place, head = _place(k), self.cells[_place(k)]
             earlier = ib.warp.ballot(head != 0) & ib.u32(0xFFFFFFFF) >> 31 - ib.lane_id()
-            head = ib.warp.shuffle(head, 31 - ib.clz(earlier))
+            head = ib.warp.shuffle(head, ~ib.clz(earlier))
             head = head if earlier else carried
             carried = ib.warp.shuffle(head, 31)
             distance = head + place + 2 if ~head < self.size else head - 1
-            value = ib.u32(out[min(base + place - distance, len(out) - 1)])
+            value = ib.u32(out[min(base + place - distance, last)])
             own += (place - distance if distance - 1 < place else value + self.size,)
             are_matched |= ib.u32(distance != 0) << k
         return own, are_matched
