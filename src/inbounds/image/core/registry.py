@@ -218,9 +218,9 @@ def classify(files: InputFiles, named: str | None) -> list[tuple[Codec, ib.Array
         return [(codec_named(named), None)]
     if 0 < len(contents) <= _FEW_FILES:
         heads = [bytes(each[:MAX_SIGNATURE_BYTES]) for each in contents]
-        counts = [sum(head.startswith(codec.signatures) for head in heads) for codec in CODECS]
-        if {*counts} <= {0, len(heads)}:
-            return [(codec, None) for codec, count in zip(CODECS, counts, strict=True) if count]
+        codecs = [[codec for codec in CODECS if head.startswith(codec.signatures)] for head in heads]
+        if codecs.count(codecs[0]) == len(codecs):
+            return [(codec, None) for codec in codecs[0]]
     words = files.heads(MAX_SIGNATURE_BYTES).reshape(-1).view(np.uint64)
     masks, values, owners = _signature_table(CODECS)
     differences = (words[0::2] & masks[0]) ^ values[0] | (words[1::2] & masks[1]) ^ values[1]
