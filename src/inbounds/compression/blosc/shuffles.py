@@ -11,7 +11,7 @@ from inbounds.compression.chunk import StreamChunk
 from inbounds.compression.matches import copy_by_block
 
 _PIECE_BYTES = 1 << 14
-_WORDS = (2, ib.u16), (4, ib.u32), (8, ib.u64)
+_WORDS = (8, ib.u64), (4, ib.u32), (2, ib.u16), (1, ib.u8)
 
 
 def unshuffle(chunk: StreamChunk, blocks: ib.Array, scratch: ib.Array, threads: int) -> None:
@@ -58,24 +58,15 @@ def _unshuffle(
 
 @ib.function
 def _interleave(piece: ib.Array, block_start: int, source: ib.Array, planes: int, stride: int) -> None:
-    """Write the elements of a piece, as whole words if their size and the block's alignment allow."""
+    """Write the elements of a piece, in the widest words that their size and the block's alignment allow."""
     for size, dtype in _WORDS:
-        if planes == size and block_start % size == 0:
-            words = piece.view(dtype)
-            rows = tuple(source[k * stride :][: len(words)] for k in range(size))
-            for at in range(ib.thread_id(), len(words), ib.block_size()):
-                words[at] = sum(tuple(dtype(rows[k][at]) << 8 * k for k in range(size)))
+        if size == 1 or (planes | block_start) % size == 0:
+            words, step, count = piece.view(dtype), planes // size, len(piece) // planes
+            for word in range(step):
+                rows = tuple(source[(word * size + k) * stride :][:count] for k in range(size))
+                for at in range(ib.thread_id(), count, ib.block_size()):
+                    words[at * step + word] = sum(tuple(dtype(rows[k][at]) << 8 * k for k in range(size)))
             return
-    if planes == 1:
-        copy_by_block(piece, source[: len(piece)])
-    elif ib.block_size() == 1:
-        for plane in range(planes):
-            for at in range(len(piece) // planes):
-                piece[at * planes + plane] = source[plane * stride + at]
-    else:
-        for at in range(ib.thread_id(), len(piece), ib.block_size()):
-            element, plane = divmod(ib.u32(at), ib.u32(planes))
-            piece[at] = source[plane * stride + element]
 
 
 @ib.function

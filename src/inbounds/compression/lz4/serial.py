@@ -4,8 +4,12 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.compression.lz4.cursor import Cursor
-from inbounds.compression.lz4.tokens import Token, TokenReader
-from inbounds.compression.matches import RUN, copy_by_block, copy_match, copy_run
+from inbounds.compression.lz4.tokens import TokenReader
+from inbounds.compression.matches import RUN, copy_by_block, copy_match, copy_match_in_runs, copy_run
+
+_SPAN = 4 * RUN
+_MAX_ORDINARY = 2 * RUN + 1
+"""An ordinary token takes at most so many bytes, so its literals fit two runs."""
 
 
 @ib.function
@@ -15,20 +19,33 @@ def decode_serially(cursor: Cursor, block: ib.Array, syntax: Any, writes: bool) 
         token = syntax.read_token(TokenReader(block, at, at == 0))
         error_code = token.validate(len(block), cursor.size - cursor.origin, cursor.capacity - cursor.size)
         if writes:
-            _write_token(cursor.out, cursor.size, block, token)
+            copy_by_block(cursor.out[cursor.size :], block[token.literal_start :][: token.literal_length])
+            if token.match_length:
+                copy_match(cursor.out, cursor.size + token.literal_length, token.distance, token.match_length)
         cursor.size += token.size
         if error_code or token.end == len(block):
             cursor.fail(error_code, at)
             return
-        at = token.end
+        at = _decode_ordinary_tokens(cursor, block, token.end, syntax) if writes else token.end
 
 
 @ib.function
-def _write_token(out: ib.Array, at: int, block: ib.Array, token: Token) -> None:
-    start, length = token.literal_start, token.literal_length
-    if length <= RUN and start + RUN <= len(block) and at + RUN <= len(out):
-        copy_run(out, at, block, start)
-    elif length:
-        copy_by_block(out[at:], block[start:][:length])
-    if token.match_length:
-        copy_match(out, at + length, token.distance, token.match_length)
+def _decode_ordinary_tokens(cursor: Cursor, block: ib.Array, at: int, syntax: Any) -> int:
+    """Decode tokens while they are valid, short and far from both ends. Return where the next one starts.
+
+    They are read from a view of constant length, so that few of the reader's tests remain.
+    """
+    out = cursor.out
+    while at + _SPAN <= len(block):
+        near = block[at:][:_SPAN]
+        token = syntax.read_token(TokenReader(near, 0, False))
+        if token.validate(_MAX_ORDINARY, cursor.size - cursor.origin, len(out) - RUN - cursor.size):
+            break
+        copy_run(out, cursor.size, near, token.literal_start)
+        if token.literal_length > RUN:
+            copy_run(out, cursor.size + RUN, near, token.literal_start + RUN)
+        if token.match_length:
+            copy_match_in_runs(out, cursor.size + token.literal_length, token.distance, token.match_length)
+        cursor.size += token.size
+        at += token.end
+    return at
