@@ -44,18 +44,27 @@ def copy_match(out: ib.Array, at: int, distance: int, length: int) -> None:
 
 
 @ib.function
-def copy_match_in_runs(out: ib.Array, at: int, distance: int, length: int) -> None:
-    """Do `copy_match` where `out` is known to have `RUN` bytes after the match."""
-    start, end = at - distance, at + length
+def copy_match_in_runs(out: ib.Array, at: int, distance: int, length: int, runs: ib.Const = 1) -> None:
+    """Do `copy_match` where `out` is known to have `runs * RUN` bytes after the match.
+
+    The loops copy so many runs at a time, which saves mispredicted branches if matches are long.
+    """
+    start, end, step = at - distance, at + length, runs * RUN
     if distance >= min(length, RUN):
         copy_run(out, at, out, start)
-        while (at := at + RUN) < end:
-            copy_run(out, at, out, at - distance)
+        at += RUN
+        while at < end:
+            target, source = out[at:][:step], out[at - distance :][:step]
+            for k in ib.unroll(range(0, step, RUN)):
+                copy_run(target, k, source, k)
+            at += step
         return
-    if distance == 1:
-        byte, target = out[start], out[at:end]
-        for k in range(len(target)):
-            target[k] = byte
+    if distance <= 2:  # LZ4's encoder gives most runs of one byte the distance 2.
+        pattern = tuple(out[start if k % 2 == 0 else at - 1] for k in range(RUN))
+        while at < end:
+            for _ in ib.unroll(range(runs)):
+                store_run(out, at, pattern)
+                at += RUN
         return
     while at < end:  # Each pass doubles the pattern.
         count = min(at - start, end - at)

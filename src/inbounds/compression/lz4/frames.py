@@ -11,15 +11,7 @@ from inbounds.compression.error_codes import StreamError
 from inbounds.compression.lz4.blocks import decode_block
 from inbounds.compression.lz4.cursor import Cursor
 from inbounds.compression.lz4.error_codes import Lz4Error
-from inbounds.compression.lz4.framing import (
-    BLOCK_CHECKSUMS,
-    CONTENT_CHECKSUM,
-    INDEPENDENT,
-    Frame,
-    FrameReader,
-    Item,
-    Kind,
-)
+from inbounds.compression.lz4.framing import INDEPENDENT, Frame, FrameReader, Item, Kind
 from inbounds.compression.lz4.syntax import Lz4Syntax
 from inbounds.compression.lz4.xxhash import xxh32_by_block
 from inbounds.compression.matches import copy_by_block
@@ -66,10 +58,10 @@ def _decode_part(
         item = reader.read()
         if item.kind == Kind.HEADER:
             result.frame_start = cursor.origin = cursor.size
-        elif item.kind == Kind.END_MARK and writes:
-            start = part.frame_start if result.frame_start == _INHERITED else result.frame_start
-            _verify_frame(cursor, data, item, reader.frame, start, result)
-        elif item.kind in (Kind.COMPRESSED_BLOCK, Kind.STORED_BLOCK):
+        elif writes:
+            frame_start = part.frame_start if result.frame_start == _INHERITED else result.frame_start
+            _verify(cursor, data, item, reader.frame, frame_start, result)
+        if item.kind in (Kind.COMPRESSED_BLOCK, Kind.STORED_BLOCK) and not cursor.error_code:
             _decode_frame_block(cursor, data, item, reader.frame, window_bytes)
     if reader.error_code:
         cursor.fail(reader.error_code, reader.offset)
@@ -83,9 +75,6 @@ def _decode_frame_block(
     cursor: Cursor, data: ib.Array, item: Item, frame: Frame, window_bytes: ib.Const
 ) -> None:
     block, size_before = data[item.start : item.end], cursor.size
-    if cursor.writes and frame.flags & BLOCK_CHECKSUMS and not _has_checksum(block, data, item.end):
-        cursor.fail(Lz4Error.BLOCK_CHECKSUM, item.end)
-        return
     if frame.flags & INDEPENDENT:
         cursor.origin = cursor.size
     if item.kind == Kind.STORED_BLOCK:
@@ -104,17 +93,17 @@ def _decode_frame_block(
 
 
 @ib.function
-def _verify_frame(
-    cursor: Cursor, data: ib.Array, mark: Item, frame: Frame, start: int, result: PartResult
-) -> None:
-    """Verify the size and the checksum of the output from `start` on, or leave the checksum for later."""
-    if frame.content_size not in (0, cursor.size - start):
-        cursor.fail(StreamError.WRONG_SIZE, mark.start - 4)
-    elif frame.flags & CONTENT_CHECKSUM:
-        if result.frame_start == _INHERITED:
-            result.checksum_offset, result.frame_end = mark.end, cursor.size
-        elif not _has_checksum(cursor.out[start : cursor.size], data, mark.end):
-            cursor.fail(StreamError.CHECKSUM, mark.end)
+def _verify(cursor: Cursor, data: ib.Array, item: Item, frame: Frame, start: int, result: PartResult) -> None:
+    """Verify a block's checksum, or the size and the checksum of a frame whose output is from `start` on."""
+    is_end = item.kind == Kind.END_MARK
+    if is_end and frame.content_size not in (0, cursor.size - start):
+        cursor.fail(StreamError.WRONG_SIZE, item.start - 4)
+    elif is_end and item.has_checksum and result.frame_start == _INHERITED:
+        result.checksum_offset, result.frame_end = item.end, cursor.size
+    elif item.has_checksum:
+        content = cursor.out[start : cursor.size] if is_end else data[item.start : item.end]
+        if not _has_checksum(content, data, item.end):
+            cursor.fail(StreamError.CHECKSUM if is_end else Lz4Error.BLOCK_CHECKSUM, item.end)
 
 
 @ib.function

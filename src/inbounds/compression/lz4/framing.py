@@ -10,7 +10,7 @@ from inbounds.compression.lz4.error_codes import Lz4Error
 from inbounds.compression.lz4.xxhash import xxh32
 
 MAGIC, LEGACY_MAGIC, _SKIPPABLE_MAGIC = 0x184D2204, 0x184C2102, 0x184D2A50
-INDEPENDENT, BLOCK_CHECKSUMS, CONTENT_CHECKSUM = 0x20, 0x10, 0x04
+INDEPENDENT, _BLOCK_CHECKSUMS, _CONTENT_CHECKSUM = 0x20, 0x10, 0x04
 _CONTENT_SIZE, _DICTIONARY_ID = 0x08, 0x01
 _VERSION, _VERSION_AND_RESERVED = 0x40, 0xC2
 _STORED = 1 << 31
@@ -28,11 +28,12 @@ class Kind(enum.IntEnum):
 
 @ib.struct
 class Item:
-    """A piece of a stream. A block's data is from `start` to `end`, and any checksum follows at `end`."""
+    """A piece of a stream. A block's data is from `start` to `end`. Any checksum lies at `end`."""
 
     kind: int = Kind.SKIPPED
     start: int = 0
     end: int = 0
+    has_checksum: bool = False
 
 
 @ib.struct
@@ -88,19 +89,20 @@ class FrameReader:
             self._fail(StreamError.TRAILING_DATA if start else Lz4Error.MAGIC, start)
         if self.at > len(self.data):
             self.error_code, self.offset = StreamError.TRUNCATED, len(self.data)
-        item.kind = Kind.SKIPPED if self.error_code else item.kind
+        if self.error_code:
+            item.kind, item.has_checksum = Kind.SKIPPED, False
         return item
 
     def _read_block(self, word: int) -> Item:
         frame, length = self.frame, word & _STORED - 1
         item = Item(Kind.STORED_BLOCK if word & _STORED else Kind.COMPRESSED_BLOCK, self.at, self.at + length)
+        item.has_checksum = frame.flags & (_BLOCK_CHECKSUMS if word else _CONTENT_CHECKSUM) != 0
+        self.at = item.end + 4 * item.has_checksum
         if not word:
             item.kind, frame.max_block_size = Kind.END_MARK, 0
-            self.at += 4 if frame.flags & CONTENT_CHECKSUM else 0
         elif length > frame.max_block_size and not frame.is_legacy:
-            self._fail(Lz4Error.BLOCK_SIZE, self.at - 4)
-        else:
-            self.at = item.end + (4 if frame.flags & BLOCK_CHECKSUMS else 0)
+            self.at = item.start
+            self._fail(Lz4Error.BLOCK_SIZE, item.start - 4)
         return item
 
     def _read_descriptor(self) -> None:
