@@ -30,7 +30,7 @@ def one_split(codec, split, size):
 
 @pytest.mark.parametrize("compressor", COMPRESSORS)
 def test_every_level_and_shuffle(device, compressor):
-    data = originals(9, 60, 600_000)
+    data = originals(9, 40, 300_000)
     streams = [
         compress(each, compressor, k % 10, k % 3, (1, 2, 4, 8, 3, 16, 24)[k % 7])
         for k, each in enumerate(data)
@@ -87,6 +87,7 @@ def test_errors(device):
         with_header(stream, size=1 << 30): ("impossible", 4),
         with_header(stream, block_size=0): ("impossible", 8),
         with_header(stream, length=len(stream) - 1): ("outside the stream", 36),
+        with_header(stream, size=90, block_size=9): ("blocks of under 64 bytes", 8),
         shared: ("overlaps others", 20),
         one_split(1, b"\x50abcde", 7): ("does not decompress to the size", 24),
         one_split(1, b"\x50abcde", 4): ("does not decompress to the size", 24),

@@ -129,5 +129,8 @@ def test_parts_report_the_first_error(any_config, small_parts):
 
 
 def test_a_block_that_expands_past_the_limit_is_refused(device):
-    bomb = b"\x1fa\x01\x00" + b"\xff" * (17 << 20) + b"\x00\x50abcde"
-    assert "expands too far" in results([bomb], "lz4-block", device)[0].cause
+    bomb = b"\x1fa\x01\x00" + b"\xff" * 5000 + b"\x00\x50abcde"
+    assert (
+        "expands too far"
+        in results([bomb], "lz4-block", device, limits=Limits(decoded_bytes=1 << 20))[0].cause
+    )

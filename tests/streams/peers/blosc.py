@@ -120,6 +120,8 @@ def may_differ(stream, codec, ours, theirs):
     """Blocks must not share their bytes, and the inner codecs are as strict as they are alone."""
     if not isinstance(ours, DecodeError):
         return False
+    if "under 64 bytes" in ours.cause:
+        return HEADER.unpack_from(stream)[-2] < 64
     splits = [split for block in blocks_of(stream) for split in block]
     if "overlaps" in ours.cause:
         return sum(len(split) for _, split, _ in splits) > HEADER.unpack_from(stream)[-1]

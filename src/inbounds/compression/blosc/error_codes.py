@@ -10,7 +10,4 @@ class BloscError(ErrorCode):
     BLOCK_SIZE = "damaged", "a Blosc block does not decompress to the size that the header states"
     BLOSC2 = "unsupported", "the stream is in the format of Blosc2, and only Blosc 1 can be read"
     CODEC = "unsupported", "a Blosc header names an unknown codec, or an unknown version of one"
-    SPLIT_COUNT = (
-        "unsupported",
-        "the Blosc stream has too many blocks: the limit is 2,097,152 with their splits",
-    )
+    SPLIT_COUNT = "unsupported", "a Blosc stream has blocks of under 64 bytes, or more than 1,048,576 splits"

@@ -20,7 +20,8 @@ _BLOSC2_FRAME = int.from_bytes(b"b2frame", "big")
 _BYTE_SHUFFLE, _MEMCPY, _BIT_SHUFFLE, _RESERVED, _UNSPLIT = 0x01, 0x02, 0x04, 0x08, 0x10
 _MAX_SIZE, _MAX_BLOCK_SIZE = (1 << 31) - 1, ((1 << 31) - 1 - 255 * 4) // 3
 _MAX_SPLITS_PER_BLOCK, _MIN_SPLIT_SIZE = 16, 128
-_MAX_SPLITS = 1 << 21
+_MAX_SPLITS, _MIN_MEAN_SPLIT_SIZE = 1 << 20, 64
+"""These bound the tables. c-blosc writes no smaller block, but for the last."""
 
 
 class Codec(enum.IntEnum):
@@ -143,7 +144,7 @@ def _count_blocks(header: Header, codec_version: ib.u8) -> None:
             header.fail(BloscError.HEADER, 12)
         elif header.splits > header.blocks and header.block_size % header.type_size:
             header.fail(BloscError.HEADER, 8)
-        elif header.splits > _MAX_SPLITS:
+        elif header.splits > min(header.size // _MIN_MEAN_SPLIT_SIZE + 1, _MAX_SPLITS):
             header.fail(BloscError.SPLIT_COUNT, 8)
 
 

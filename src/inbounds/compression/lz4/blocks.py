@@ -17,7 +17,7 @@ from inbounds.compression.lz4.tokens import MAX_RATIO
 class LaunchConfig:
     threads: int = 128
     window_bytes: int = 1024
-    """It is a multiple of `threads`, and at most 8,192."""
+    """The input that a GPU's block parses at once. It is a multiple of `threads`, and at most 8,192."""
 
 
 GPU_CONFIG, CPU_CONFIG = LaunchConfig(), LaunchConfig(1, 0)
@@ -79,6 +79,7 @@ def _decode_streams_serially(chunk: ChunkArrays, syntax: Any, window_bytes: ib.C
     _decode_stream(chunk, syntax, window_bytes, writes)
 
 
+# At this level the GPU's code is the same, and the tests compile it for the CPU much sooner.
 @ib.kernel(max_registers=64, opt_level=1)
 def _decode_streams_in_parallel(
     chunk: ChunkArrays, syntax: Any, window_bytes: ib.Const, writes: bool

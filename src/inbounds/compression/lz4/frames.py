@@ -130,12 +130,13 @@ def join_parts(
     index = ib.global_id()
     capacity, outcome, position, frame_start = chunk.streams[index].capacity, Outcome(0, 0, 0), 0, 0
     for number in range(firsts[index], firsts[index + 1]):
-        part, result = parts[number], results[number].copy()
+        part, result = parts[number], results[number]
         if were_measured:
             part.out_start, part.frame_start = min(position, capacity), min(frame_start, capacity)
             if result.frame_start != _INHERITED:
                 frame_start = position + result.frame_start
-            part.out_end = result.outcome.size = position = position + result.outcome.size
+            part.out_end = position = position + result.outcome.size
         if not outcome.error_code and outcome.size <= capacity:
-            outcome = Outcome(result.outcome.size, result.outcome.error_code, result.outcome.offset)
+            outcome = result.outcome.copy()
+            outcome.size = position if were_measured else outcome.size
     chunk.record(index, outcome, not were_measured)
