@@ -21,7 +21,7 @@ class ArithmeticChunk(JpegChunk):
     @property
     def _decoded_count(self) -> int:
         """The number of coefficients, or of differences if the files are lossless."""
-        return 64 * VECTOR_BLOCKS * self.totals[Section.BLOCK_VECTORS] + self.totals[Section.UNITS]
+        return int(64 * VECTOR_BLOCKS * self.totals[Section.BLOCK_VECTORS] + self.totals[Section.UNITS])
 
     def _lookup_tables(self, huffman_tables: ib.Array, device: str, lanes: int) -> ib.Array:
         return huffman_tables.view(np.uint16)  # There are none.

@@ -13,7 +13,7 @@ def is_restart(marker: ib.Number) -> bool:
 
 @ib.function
 def is_skipped(marker: int) -> bool:
-    """Return whether a file may have a segment that it does not need, with anything in it."""
+    """Return whether a segment is passed over, whatever it holds, in a file that does not need it."""
     return JpegMarker.APP0 <= marker <= JpegMarker.APP15 or marker in (
         JpegMarker.COM,
         JpegMarker.DAC,
