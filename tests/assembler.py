@@ -50,6 +50,8 @@ HOST_KERNELS = tuple(
         "image.codecs.jpeg2000.encoder.wavelet.serial.*",
         "image.codecs.jpeg2000.ht.cleanup_serial.*",
         "image.codecs.jpeg2000.wavelet.serial.*",
+        "image.codecs.jpegls.intervals.decode_with_threads",
+        "image.codecs.jpegls.parser.*",
         "image.codecs.png.expansion._fill_tables",
         "image.codecs.png.filters.unfilter_serially",
         "image.codecs.png.headers.*",

@@ -13,7 +13,7 @@ from unittest import mock
 import imagecodecs
 import numpy as np
 import tifffile
-from image import jpegs, peers, pngs
+from image import jpegls, jpegs, peers, pngs
 from image.arithmetic_jpegs import ArithmeticWriter
 from image.codecs.test_dicom_rle import frame_of, segments_of
 from image.corpus import dicom_frames
@@ -57,6 +57,12 @@ def decoding(device):
     for on_host in False, True:
         with jpegs.locating(on_host):
             image.decode_batch([progressive, *arithmetic], device)
+    lossless = [
+        jpegls.charls(PICTURES[0], transform=1),
+        jpegls.with_restarts(DEEP.view(np.uint16), 9, near=1),
+    ]
+    with jpegls.on_host(slice(1)):
+        image.decode_batch([lossless[0], *lossless, lossless[1][:-99]], device, "return")
     cmyk = imagecodecs.jpeg8_encode(picture(4, (20, 30, 4)), colorspace="cmyk", outcolorspace="cmyk")
     image.decode_tensor([cmyk], device, channels=3)
     image.open_tiff(pyramid(PICTURES[:1], 34712, peers.htj2k)).read_region((3, 5, 99, 77), 0, device)

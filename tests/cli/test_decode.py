@@ -124,7 +124,7 @@ def test_bad_files_do_not_lose_the_good_ones(cli, image):
     causes = {
         "cut.jph": "truncated",
         "empty.jph": "empty",
-        "text.jph": "not a JPEG, JPEG 2000, PNG, DICOM or TIFF file",
+        "text.jph": "not a JPEG, JPEG 2000, JPEG-LS, PNG, DICOM or TIFF file",
         "missing.jph": os.strerror(errno.ENOENT),
         "folder.jph": os.strerror(errno.EISDIR),
         "signed.jph": "signed samples",

@@ -5,9 +5,10 @@ import io
 import imagecodecs
 import numpy as np
 import pydicom
-from image import jpegs, peers
+from image import jpegls, jpegs, peers
 from pydicom import encaps, uid
 from pydicom.pixels import pixel_array
+from pydicom.pixels.encoders.native import _encode_segment
 
 SERIES = "2.25.1"
 
@@ -16,6 +17,9 @@ CODERS = {
     uid.JPEGLosslessSV1: lambda pixels, bits: bytes(
         imagecodecs.jpeg8_encode(words(pixels, bits), lossless=True, predictor=1, bitspersample=bits)
     ),
+    uid.JPEGLSLossless: lambda pixels, bits: jpegls.charls(words(pixels, bits), bits),
+    uid.JPEGLSNearLossless: lambda pixels, bits: jpegls.charls(words(pixels, bits), bits, near=2),
+    uid.RLELossless: lambda pixels, bits: rle(pixels),
     uid.JPEG2000Lossless: lambda pixels, bits: peers.part1(pixels, bitspersample=bits),
     uid.JPEG2000: lambda pixels, bits: peers.part1(pixels, reversible=False, level=45, bitspersample=bits),
     uid.HTJ2KLossless: lambda pixels, bits: peers.htj2k(pixels),
@@ -25,6 +29,14 @@ CODERS = {
 def words(pixels, bits):
     """In two's complement of so many bits, as a coder without a sign takes them."""
     return pixels.view(f"u{pixels.itemsize}") & (1 << bits) - 1
+
+
+def rle(pixels):
+    """A frame from pydicom's encoder, which has a segment for each byte of a pixel."""
+    planes = np.atleast_3d(pixels).astype(pixels.dtype.newbyteorder(">")).view(np.uint8).transpose(2, 0, 1)
+    segments = [bytes(_encode_segment(plane.tobytes(), plane.shape[1])) for plane in planes]
+    starts = np.cumsum([64, *map(len, segments)])[:-1]
+    return np.array([len(starts), *starts], "<u4").tobytes().ljust(64, b"\0") + b"".join(segments)
 
 
 def dataset(frames, syntax=uid.ExplicitVRLittleEndian, bits=None, streams=None, **attributes):

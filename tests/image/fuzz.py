@@ -4,6 +4,7 @@ Every case must give pixels or a DecodeError, within the limits, and leave the s
 """
 
 import argparse
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -15,7 +16,7 @@ from unittest import mock
 
 import imagecodecs
 import numpy as np
-from image import editing, ht_sets, jpegs, pngs
+from image import editing, ht_sets, jpegls, jpegs, pngs
 from image.arithmetic_jpegs import ArithmeticWriter, progression
 from image.peers import htj2k, ojph_compress, opj_compress
 from image.samples import host, picture
@@ -90,6 +91,21 @@ def _rare_jpeg_seeds():
     )
 
 
+def _jpegls_seeds():
+    grey, rgb, deep = picture(0, (9, 23)), picture(1, (8, 11, 3)), picture(2, (12, 16), 12)
+    return (
+        bytes(imagecodecs.jpegls_encode(grey)),
+        jpegls.charls(deep, 12),
+        jpegls.charls(deep << 4, near=9, presets=(0, 20, 90, 2000, 5)),
+        jpegls.charls(grey >> 6, 2),
+        jpegls.charls(rgb, transform=3),
+        jpegls.charls(rgb, near=2, mode=jpegls.LINE),
+        jpegls.charls(picture(3, (5, 7, 4), 16), near=1),
+        jpegls.with_restarts(rgb, 3, mode=jpegls.NONE),
+        jpegls.with_restarts(grey // 99, 1, length_bytes=3),
+    )
+
+
 def _jpeg2000_seeds():
     grey, rgb, deep = picture(0, (19, 23)), picture(1, (17, 22, 3)), picture(2, (16, 16), 16, signed=True)
     layered = opj_compress(rgb, "-n 3 -b 8,8 -r 8,4,2 -SOP -EPH")
@@ -130,7 +146,13 @@ def _jpeg2000_seeds():
     )
 
 
-_SEEDS = {"jpeg2000": _jpeg2000_seeds, "jpeg": _jpeg_seeds, "rare-jpeg": _rare_jpeg_seeds, "png": _png_seeds}
+_SEEDS = {
+    "jpeg2000": _jpeg2000_seeds,
+    "jpeg": _jpeg_seeds,
+    "rare-jpeg": _rare_jpeg_seeds,
+    "jpegls": _jpegls_seeds,
+    "png": _png_seeds,
+}
 
 
 def mutated(rng, data, other):
@@ -266,6 +288,24 @@ def compare_with_libpng(number, device="cpu", cases=BATCH, format="png"):
     return outcomes
 
 
+def compare_jpegls(number, device="cpu", cases=BATCH, format="jpegls"):
+    """What both we and CharLS decode must be equal, and the GPU's kernel must give what the CPU's does."""
+    rng, outcomes = np.random.default_rng(number), Counter()
+    files, request = mutants(rng, seeds(format), cases), _REQUESTS[number % 3]
+    serial = _decode(files, "cpu", request)
+    with mock.patch.object(features, "runs_warps", lambda device: True), jpegls.on_host(slice(0, None, 9)):
+        parallel = _decode(files, device, request)
+    for index, (one, other) in enumerate(zip(serial, parallel, strict=True)):
+        failed, note = isinstance(one, image.DecodeError), f"batch {number}, file {index}"
+        assert str(one) == str(other) if failed else np.array_equal(host(one), host(other)), note
+        outcomes[one.cause if failed else "pixels"] += 1
+        if not failed and not request:
+            with contextlib.suppress(imagecodecs.JpeglsError):
+                assert np.array_equal(host(one), jpegls.reference(files[index])), note
+                outcomes.update({"pixels": -1, "the pixels of CharLS": 1})
+    return outcomes
+
+
 def transcode_batch(number, device="cpu", cases=BATCH, format="jpeg2000"):
     files, outcomes = mutants(np.random.default_rng(number), seeds(format), cases), Counter()
     for index, result in enumerate(image.transcode_batch(files, "htj2k", device, "return", limits=LIMITS)):
@@ -295,6 +335,7 @@ def main():
     numbers = range(options.first, options.first + -(-options.cases // BATCH))
     check = compare_configs if options.compare else transcode_batch if options.transcode else run_batch
     check = compare_with_libpng if options.libpng else check
+    check = compare_jpegls if options.compare and options.format == "jpegls" else check
     check = functools.partial(check, format=options.format) if options.format else check
     run, started = functools.partial(check, device=options.device), time.perf_counter()
     if options.device != "cpu" or options.processes == 1:

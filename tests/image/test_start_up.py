@@ -18,7 +18,12 @@ HOST_KERNELS = "parse_codestream_headers", "plan"
 
 @pytest.mark.parametrize(
     ("sample", "codec"),
-    [("jpeg-baseline-420.jpg", "jpeg"), ("htj2k-rgb8-lossless.j2c", "jpeg2000"), ("png-rgb8.png", "png")],
+    [
+        ("jpeg-baseline-420.jpg", "jpeg"),
+        ("htj2k-rgb8-lossless.j2c", "jpeg2000"),
+        ("png-rgb8.png", "png"),
+        ("jpegls-rgb8.jls", "jpegls"),
+    ],
 )
 def test_decoding_loads_only_the_codec_of_its_files(tmp_path, sample, codec):
     script = f"""

@@ -1,4 +1,4 @@
-"""Converts JPEG, JPEG 2000 and DICOM files, or a whole folder tree of them, to HTJ2K."""
+"""Converts JPEG, JPEG-LS, JPEG 2000 and DICOM files, or a whole folder tree of them, to HTJ2K."""
 
 from inbounds.archive.api import transcode
 from inbounds.archive.results import ArchiveError, FileResult, Progress, Status, Summary

@@ -95,8 +95,13 @@ class _Stages:
     def check_existing(self, tasks: list[Task]) -> None:
         """Accept the outputs that are up to date, so that their sources need not be converted."""
         resume.read_existing_outputs(tasks, self._options)
+        tasks = [task for task in tasks if not self._converter.known_error(task)]
+        for task in tasks:
+            has_output = not isinstance(task.existing, Exception | None)
+            if task.may_stay_a_copy and has_output and _are_equal(task.existing, task.data):
+                self._outputs.accept(task, "its output is a copy, unless force=True converts it")
         if not self._converter.is_lossy:
-            self._compare_existing([task for task in tasks if not self._converter.known_error(task)])
+            self._compare_existing([task for task in tasks if not task.outcome])
 
     def convert(self, tasks: list[Task]) -> None:
         """Give each task its result, unless it fails or is copied. A dry run converts as few as it can."""

@@ -1,4 +1,4 @@
-"""Converts JPEG and JPEG 2000 files, and says which of them are better copied."""
+"""Converts JPEG, JPEG-LS and JPEG 2000 files, and says which of them are better copied."""
 
 from typing import Any
 
@@ -30,10 +30,11 @@ class ImageConverter:
         self.memory_bytes = [_MEMORY_PER_BYTE * len(task.data) + size for task, size in sizes]
         self._errors = {index: batch.job.error(index) for index in batch.error_codes.nonzero()[0].tolist()}
         for task, channels in zip(tasks, batch.shapes["channels"].tolist(), strict=True):
-            # JPEG has 0 for full ink, and JPEG 2000 for none. No box that Pillow reads can invert that.
-            is_cmyk_jpeg = file_type is FileType.JPEG and channels == 4
             if task.index in self._errors:
                 continue
+            codec = batch.decoder_of(task.index).codec.name
+            # JPEG has 0 for full ink, and JPEG 2000 for none. No box that Pillow reads can invert that.
+            is_cmyk_jpeg, task.may_stay_a_copy = codec == "jpeg" and channels == 4, codec == "jpegls"
             if options.is_tree:
                 task.copy_reason = _reason_to_copy(task, is_cmyk_jpeg)
             else:

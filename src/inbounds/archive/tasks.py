@@ -38,6 +38,8 @@ class Task:
     """Why the source is to be copied, if that is known before it is converted."""
     notice: str = ""
     """What the user should know about the converted file."""
+    may_stay_a_copy: bool = False
+    """Whether an exact copy in the output's place counts as done, since version 0.1.0 made one."""
     syntax: str = ""
     """The transfer syntax that a DICOM file is converted to."""
     existing: Any = None

@@ -11,9 +11,9 @@ from inbounds.archive.samples import compare_decoded, mean_squared_errors
 from inbounds.batching.errors import DecodeError
 from inbounds.batching.limits import DEFAULT_LIMITS
 from inbounds.fileio.errors import describe_error
-from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.jp2 import BoxHeader, codestream_extent, top_boxes_of
+from inbounds.image.core.app_metadata import ICC
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.registry import codec_for_format
 from inbounds.image.metadata import ImageInfo
@@ -170,5 +170,9 @@ def _without_precedence(data: bytes, box: BoxHeader) -> bytes:
     return data[box.start : box.body + 1] + data[box.body + 2 : box.end]
 
 
-_METADATA_COMPARISONS = {"jpeg": _jpeg_metadata_difference, "jpeg2000": _jpeg2000_metadata_difference}
+_METADATA_COMPARISONS = {
+    "jpeg": _jpeg_metadata_difference,
+    "jpegls": _jpeg_metadata_difference,
+    "jpeg2000": _jpeg2000_metadata_difference,
+}
 """How an output's metadata is compared with its source's, by the name of the source's codec."""

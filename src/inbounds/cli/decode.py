@@ -17,7 +17,7 @@ def decode(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE", readable=False, help="JPEG, JPEG 2000, HTJ2K, PNG, DICOM or TIFF files."
+            metavar="FILE", readable=False, help="JPEG, JPEG 2000, HTJ2K, JPEG-LS, PNG, DICOM or TIFF files."
         ),
     ],
     output: Annotated[

@@ -28,7 +28,9 @@ def encode(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE", readable=False, help="PNG, TIFF, PGM, PPM, .npy, JPEG or JPEG 2000 files."
+            metavar="FILE",
+            readable=False,
+            help="PNG, TIFF, PGM, PPM, .npy, JPEG, JPEG-LS or JPEG 2000 files.",
         ),
     ],
     output: Annotated[

@@ -19,7 +19,7 @@ from inbounds.fileio.inputs import read_input
 from inbounds.image.core.registry import codec_for_format
 
 _SERIES_FIELDS = "uid", "number", "description", "part", "modality", "shape", "files"
-_PARTS = {"jpeg": "segments", "png": "chunks"}
+_PARTS = {"jpeg": "segments", "jpegls": "segments", "png": "chunks"}
 
 
 def info(
@@ -28,7 +28,7 @@ def info(
         typer.Argument(
             metavar="FILE",
             readable=False,
-            help="JPEG, JPEG 2000, HTJ2K, PNG, DICOM or TIFF files, or folders of DICOM files.",
+            help="JPEG, JPEG 2000, HTJ2K, JPEG-LS, PNG, DICOM or TIFF files, or folders of DICOM files.",
         ),
     ],
     as_json: Annotated[
@@ -117,8 +117,13 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
         yield "tiles", f"{header.tiles} of {_format_pair(header.tile_size)}"
     if header.compression and not header.reversible:
         yield "coding", "may be lossy"
+    if codec.name == "jpegls":
+        yield "coding", "lossless" if header.reversible else "near-lossless"
     if header.restart_interval:
-        yield "restarts", f"every {plural(header.restart_interval, 'MCU')}"
+        yield (
+            "restarts",
+            f"every {plural(header.restart_interval, 'row' if codec.name == 'jpegls' else 'MCU')}",
+        )
     if header.colour_space:
         extras = f", {header.channels} channels from a palette" * header.has_palette
         extras += ", with an ICC profile" * (header.icc_profile is not None and header.colour_space != "ICC")

@@ -73,7 +73,7 @@ class ImageInfo:
     exif: bytes | None = field(default=None, repr=False)
     """The Exif data, as a TIFF structure."""
     restart_interval: int = 0
-    """The MCUs between restart markers in the first scan of a JPEG file, or 0."""
+    """The MCUs between restart markers in the first scan of a JPEG file, or the rows in JPEG-LS, or 0."""
     frames: int = 1
     """The number of DICOM frames or TIFF pages, of which `frame` chooses one, or of a PNG file's frames."""
     compression: str | None = None

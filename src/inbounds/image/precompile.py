@@ -16,14 +16,15 @@ def warm(device: str = "cpu") -> None:
 
     It decodes, encodes and transcodes a small picture of each kind. For HTJ2K and Part 1 that is lossless
     and lossy, with 8-bit grey, 8-bit RGB and 16-bit grey samples; for JPEG, baseline and progressive in
-    8-bit grey, 4:4:4, 4:2:2 and 4:2:0, and lossless in 16-bit grey; for PNG, RGB and an interlaced palette.
-    Other kernels are compiled when a file first needs them.
+    8-bit grey, 4:4:4, 4:2:2 and 4:2:0, and lossless in 16-bit grey; for PNG, RGB and an interlaced palette;
+    for JPEG-LS, grey and RGB. Other kernels are compiled when a file first needs them.
     """
     for sample in resources.files("inbounds.image").joinpath("samples").iterdir():
         data = sample.read_bytes()
         found, pixels = info(data), decode(data, device)
         decode(data, device, partial=True)
-        if found.progression == "progressive":  # The GPU locates blocks only when the host has enough to do.
+        # The GPU takes serial work only when the host has enough to do.
+        if found.progression == "progressive" or found.format == "jpegls":
             decode_batch([data] * 64 * ib.settings.cpu_threads, device)
         if registry.codec_for_format(found.format).transcoder:
             transcode(data, "htj2k", device)

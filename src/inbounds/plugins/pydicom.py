@@ -1,4 +1,4 @@
-"""Lets pydicom decode JPEG, JPEG 2000 and HTJ2K pixel data with inbounds, once `enable` is called."""
+"""Lets pydicom decode JPEG, JPEG-LS, JPEG 2000, HTJ2K and RLE with inbounds, once `enable` is called."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.batching.limits import DEFAULT_LIMITS
+from inbounds.batching.oom import releases_on_oom
 from inbounds.image.containers.dicom.frame_batch import codestream_start
 from inbounds.image.containers.dicom.pixel_format import (
     PixelFormat,
@@ -20,9 +21,12 @@ from inbounds.image.containers.dicom.pixel_format import (
     size_mismatch,
     states_sign,
 )
+from inbounds.image.containers.dicom.storage import stream_spec_for
 from inbounds.image.containers.dicom.volume_assembly import converted_on_host
 from inbounds.image.core import registry
 from inbounds.image.core.arguments import as_color
+from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.decoding import decode_images
 from inbounds.image.core.options import ColorOverride
 
 __all__ = ["disable", "enable"]
@@ -30,10 +34,7 @@ __all__ = ["disable", "enable"]
 LABEL = "inbounds"
 """The plug-in's name, which pydicom's `decoding_plugin` option takes."""
 DECODER_DEPENDENCIES = {
-    syntax: ("inbounds",)
-    for codec in registry.CODECS
-    if codec.signatures
-    for syntax in codec.transfer_syntaxes
+    syntax: ("inbounds",) for codec in registry.CODECS for syntax in codec.transfer_syntaxes
 }
 """The transfer syntaxes that the plug-in decodes, in the form that pydicom requires of a plug-in."""
 
@@ -113,6 +114,7 @@ def is_available(uid: str) -> bool:
     return uid in DECODER_DEPENDENCIES
 
 
+@releases_on_oom
 def decode_frame(frame: bytes, runner: Any) -> bytearray:
     """Decode one frame for pydicom, which then converts colours and clears unused bits as its options say.
 
@@ -123,13 +125,21 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
     color = as_color(runner.get_option("color", None))
     if color == ColorOverride.YCBCR and header.samples != 3:
         raise ib.image.DecodeError("request", 'color="ycbcr" needs three samples', None)
-    info = ib.image.info(frame, limits=limits)
+    spec = stream_spec_for(runner.transfer_syntax, header)
+    parse = functools.partial(
+        parse_headers, device=_device, limits=limits, color="rgb", partial=partial, spec=spec
+    )
+    batch = parse([frame])
+    if isinstance(info := batch.describe(0), ib.image.DecodeError):
+        raise info
     if problem := size_mismatch(header, info):
         raise ib.image.DecodeError("damaged", problem, None)
     pixel_format = coded_pixel_format(header, info, color)
-    codestream = frame[codestream_start(frame) :] if info.container else frame
-    decoded = ib.image.decode(codestream, _device, color="rgb", partial=partial, limits=limits)
-    samples = np.asarray(decoded.numpy())
+    if info.container:
+        batch = parse([frame[codestream_start(frame) :]])
+    samples = np.asarray(decode_images(batch, "raise").result(0).numpy())
+    if info.format == "rle" and runner.get_option("rle_segment_order", ">") == "<":
+        samples = samples.byteswap()
     if coded_shape(info) != header.shape and has_coded_width(header, [pixel_format.values(samples)]):
         raise _needs_read_dicom(describe_sizes(header, info))
     if states_sign(info) and runner.get_option("apply_j2k_sign_correction", True):

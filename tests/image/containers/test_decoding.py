@@ -263,7 +263,7 @@ def test_a_bad_file_spoils_no_other(device, tmp_path):
         "DICOM file holds no": bytes(128) + b"DICM" + bytes(20),
         "the RLE frame": dicom(GREY[None], uid.RLELossless, streams=[bytes(64)]),
         "frame 0": dicom(GREY[None], uid.HTJ2KLossless, streams=[htj2k(GREY)[:-200]]),
-        "not a JPEG, JPEG 2000, PNG, DICOM or TIFF file": b"abcdefgh" * 30,
+        "not a JPEG, JPEG 2000, JPEG-LS, PNG, DICOM or TIFF file": b"abcdefgh" * 30,
     }
     files = [tiff(GREY), *bad.values(), dicom(GREY[None], uid.HTJ2KLossless)]
     first, *errors, last = image.decode_batch(files, device, "return")

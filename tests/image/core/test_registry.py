@@ -83,7 +83,7 @@ def test_the_toy_shares_a_batch_with_other_formats(device, monkeypatch):
         (2, "truncated", len(files[2]), "the toy file ends inside a row"),
         (5, "truncated", 4, "the toy file ends inside its header"),
         (6, "truncated", 2, "the file ends inside its signature"),
-        (7, "unsupported", 0, "this is not a JPEG, JPEG 2000, PNG, Toy, DICOM or TIFF file"),
+        (7, "unsupported", 0, "this is not a JPEG, JPEG 2000, JPEG-LS, PNG, Toy, DICOM or TIFF file"),
     ]
 
 

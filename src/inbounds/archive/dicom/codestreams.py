@@ -7,6 +7,8 @@ import numpy as np
 import inbounds as ib
 from inbounds.archive.dicom.byte_writer import ByteWriter
 from inbounds.archive.joining import join_pieces
+from inbounds.batching.byte_order import little_endian
+from inbounds.image.codecs import dicom_rle
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
 from inbounds.image.codecs.jpeg.host_segments import jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker
@@ -14,6 +16,7 @@ from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarke
 from inbounds.image.codecs.jpeg2000.jp2 import read_codestream_extent
 from inbounds.image.containers.dicom.elements import read_element
 from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.jpeg_family import is_jpeg_ls
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE
 
 _KEY_BYTES = 256
@@ -72,15 +75,30 @@ def _list_fragments(
 
 @ib.function
 def _has_signature(reader: ByteReader, at: int, size: int) -> bool:
-    return size >= 4 and (reader.u32(at) == _CODESTREAM_START or reader.u32(at) >> 8 == _JPEG_START)
+    is_marked = size >= 4 and (reader.u32(at) == _CODESTREAM_START or reader.u32(at) >> 8 == _JPEG_START)
+    return is_marked or _has_rle_header(reader, at, size)
+
+
+@ib.function
+def _has_rle_header(reader: ByteReader, at: int, size: int) -> bool:
+    """RLE has no signature, but starts with its number of segments and the offset of the first."""
+    return (
+        size >= dicom_rle.HEADER_BYTES
+        and 0 < little_endian(reader.data, at, 4) <= dicom_rle.MAX_SEGMENTS
+        and little_endian(reader.data, at + 4, 4) == dicom_rle.HEADER_BYTES
+    )
 
 
 @ib.kernel(checks="in_place", opt_level=1)
 def _describe(ends: ib.Array, has_comments: ib.Array, keys: ib.Array, streams: ib.Ragged) -> None:
     """A key has the marker segments that the rules read, and none that differ among a series' frames."""
     index = ib.global_id()
-    reader, key = ByteReader(streams[index]), ByteWriter(keys[index])
-    if _has_signature(reader, 0, len(reader.data)):
+    # A partial reader passes over the bytes below 0x80 that may follow 0xFF in a JPEG-LS scan.
+    reader, key = ByteReader(streams[index], is_partial=is_jpeg_ls(streams[index])), ByteWriter(keys[index])
+    if _has_rle_header(reader, 0, len(reader.data)):
+        key.put_bytes(reader.data[:4])
+        ends[index] = len(reader.data)
+    elif _has_signature(reader, 0, len(reader.data)):
         is_jpeg_2000 = reader.u32(0) == _CODESTREAM_START
         end, has_comments[index] = (
             _describe_jpeg2000(reader, key) if is_jpeg_2000 else _describe_jpeg(reader, key)

@@ -9,10 +9,11 @@ from pydicom.pixels.decoders.base import DecodeRunner
 
 from inbounds.archive.dicom import tags
 from inbounds.archive.dicom.elements import parse_data_set
-from inbounds.image.codecs.jpeg.image_info import segment_name
 from inbounds.image.containers.dicom.frames import Frame
 from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.parsing import value_of
+from inbounds.image.core.app_metadata import segment_name
+from inbounds.image.core.jpeg_family import SPIFF_TAG
 from inbounds.image.core.registry import codec_for_format
 from inbounds.image.core.sniff import PADDING
 from inbounds.image.metadata import Box, ImageInfo
@@ -21,7 +22,7 @@ from inbounds.image.transcoding.trailing_data import trailing_data
 
 _OVERLAY_GROUPS = range(0x6000, 0x6100, 2)
 _FUNCTIONAL_GROUPS = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
-_HARMLESS_SEGMENTS = ("COM", b""), ("APP0", b"JFIF"), ("APP14", b"Adobe")
+_HARMLESS_SEGMENTS = ("COM", b""), ("APP0", b"JFIF"), ("APP14", b"Adobe"), ("APP8", SPIFF_TAG)
 _LJIF_BYTES = 13
 
 
@@ -162,7 +163,7 @@ def _frame_metadata(frame: Frame, info: ImageInfo, data: bytes) -> Iterator[str]
         "the alpha channel": info.has_alpha,
     }
     yield from (name for name, is_present in parts.items() if is_present)
-    is_jpeg = info.format == "jpeg"
+    is_jpeg = info.format in ("jpeg", "jpegls")
     for box in info.boxes:
         is_harmless = any(box.type == kind and box.data.startswith(s) for kind, s in _HARMLESS_SEGMENTS)
         if not is_harmless and not _is_plain_ljif(box, frame):

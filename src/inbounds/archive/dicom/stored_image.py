@@ -14,7 +14,12 @@ from inbounds.image.containers.dicom.instance import Instance
 from inbounds.image.containers.dicom.pixel_format import PixelFormat, PixelModule
 from inbounds.image.core.stream_spec import StreamSpec
 
-_LOSSY_METHODS = {"jpeg": "ISO_10918_1", "j2k": "ISO_15444_1", "htj2k": "ISO_15444_15"}
+_LOSSY_METHODS = {
+    "jpeg": "ISO_10918_1",
+    "jpegls": "ISO_14495_1",
+    "j2k": "ISO_15444_1",
+    "htj2k": "ISO_15444_15",
+}
 """The defined terms of LossyImageCompressionMethod (PS3.3 C.7.6.1.1.5.1), by the format of a codestream."""
 
 

@@ -12,7 +12,7 @@ _OTHER_METADATA = {"dicom": ["its DICOM elements"], "tiff": ["its other tags"]}
 
 def read(source: ByteSource, info: ImageInfo, frame: int = 0) -> Metadata:
     codec = codec_for_format(info.format).name
-    if codec == "jpeg":
+    if codec in ("jpeg", "jpegls"):
         return jpeg.read(source.read(0, source.size), info)
     if codec == "jpeg2000":
         return jpeg2000.read(source, info)

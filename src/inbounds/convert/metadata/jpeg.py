@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from inbounds.convert.metadata.model import Density, Metadata, MetadataKind
-from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC
 from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker
+from inbounds.image.core.app_metadata import EXIF, ICC
+from inbounds.image.core.jpeg_family import APP8, CODING_TAGS
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
 from inbounds.image.transcoding.trailing_data import trailing_data
@@ -15,8 +16,12 @@ from inbounds.image.transcoding.trailing_data import trailing_data
 MAX_SEGMENT_BODY = 0xFFFF - 2
 
 _JFIF, _XMP = jpeg_metadata.JFIF[1], jpeg_metadata.XMP[1]
-_ENCODING_SPECIFIC = (JpegMarker.APP14, b"Adobe"), (JpegMarker.APP2, b"MPF\0")
-"""Adobe and multi-picture segments describe the source's own bytes, and would be wrong elsewhere."""
+_ENCODING_SPECIFIC = (
+    (JpegMarker.APP14, b"Adobe"),
+    (JpegMarker.APP2, b"MPF\0"),
+    *((APP8, each) for each in CODING_TAGS),
+)
+"""These segments describe the source's own bytes, and would be wrong elsewhere."""
 _UNSUPPORTED = {MetadataKind.PREMULTIPLIED, MetadataKind.GEOREFERENCING, MetadataKind.XML, MetadataKind.BOXES}
 _JFIF_FIELDS = struct.Struct(">2xBHH2B")
 _JFIF_END = 20  # Our encoder's files start with SOI and a JFIF segment that ends at this offset.

@@ -18,9 +18,9 @@ from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
 from inbounds.image.core.decoder import DecodeJob
 from inbounds.image.core.registry import Codec
 
-_HEADER_BYTES, _MAX_SEGMENTS = 64, 15
+HEADER_BYTES, MAX_SEGMENTS = 64, 15
 _BAND_PIXELS, _MAX_BANDS = 1 << 13, 1024
-_SEGMENTS = np.dtype([("bounds", np.int64, _MAX_SEGMENTS + 1)])
+_SEGMENTS = np.dtype([("bounds", np.int64, MAX_SEGMENTS + 1)])
 """Where each of a frame's segments starts, and then where the last one ends."""
 
 
@@ -49,7 +49,7 @@ class RleDecoder(RasterDecoder):
     def decode(self, chunk: HostChunk) -> None:
         shapes, bounds = chunk.headers["shape"], self.details["bounds"][chunk.members]
         counts, pixels = shapes["channels"] * shapes["itemsize"], shapes["height"] * shapes["width"]
-        exists = np.arange(_MAX_SEGMENTS) < counts[:, None]
+        exists = np.arange(MAX_SEGMENTS) < counts[:, None]
         starts = (chunk.placements["stream_start"][:, None] + bounds[:, :-1])[exists]
         table, size = stream_table(starts, np.diff(bounds)[exists], pixels.repeat(counts))
         planes = ib.empty(size, np.uint8, chunk.device)
@@ -64,13 +64,13 @@ class RleDecoder(RasterDecoder):
 def _read_rle_headers(headers: ib.Array, segments: ib.Array, files: ib.Ragged, partial: bool) -> None:
     header, frame = headers[ib.global_id()], files[ib.global_id()]
     bounds, count = segments[ib.global_id()].bounds, header.shape.channels * header.shape.bits // 8
-    if len(frame) < _HEADER_BYTES:
+    if len(frame) < HEADER_BYTES:
         header.fail(RleError.TRUNCATED_HEADER, len(frame))
         return
-    if little_endian(frame, 0, 4) != count or count > _MAX_SEGMENTS:
+    if little_endian(frame, 0, 4) != count or count > MAX_SEGMENTS:
         header.fail(RleError.SEGMENT_COUNT, 0)
         return
-    previous = _HEADER_BYTES
+    previous = HEADER_BYTES
     for k in range(count):
         if (start := little_endian(frame, 4 + 4 * k, 4)) < previous:
             header.fail(RleError.SEGMENT_OFFSET, 4 + 4 * k)

@@ -44,10 +44,13 @@ class Batch:
         """The index in `decoders` of each file's decoder, or -1 if no codec recognises the file."""
         with ib.span("headers"):
             matches = classify(job.files, job.spec.codec)
-            if len(matches) == 1 and matches[0][1] is None:  # The usual case, so it is kept short.
-                codec = matches[0][0]
+            if matches and matches[0][1] is None:  # The usual case, so it is kept short.
+                codec, _ = matches.pop(0)
                 self.decoders = [load(codec.decoder)(codec, job, None)]
                 self.shapes = self.decoders[0].header_infos["output_shape"]
+                if matches and np.count_nonzero(job.error_codes):
+                    self.shapes = self.shapes.copy()
+                    self._offer(matches)
             else:
                 self._parse_mixed(matches)
         if job.containers and job.containers.frame:
@@ -59,11 +62,7 @@ class Batch:
         job, owners = self.job, self.owners
         owners[:], job.error_codes[:] = _NO_DECODER, _UNKNOWN_FORMAT
         self.shapes = np.zeros(owners.size, OutputShape.dtype)
-        for codec, members in matches:
-            members = np.arange(owners.size) if members is None else members
-            members = members[job.error_codes[members] == _UNKNOWN_FORMAT]
-            if members.size:
-                self._add_decoder(codec, members)
+        self._offer(matches)
         if job.containers and (unclaimed := (owners == _NO_DECODER).nonzero()[0]).size:
             self._parse_containers(unclaimed)
         for index in ((owners == _NO_DECODER) & (job.error_codes == _UNKNOWN_FORMAT)).nonzero()[0].tolist():
@@ -71,6 +70,14 @@ class Batch:
             job.error_codes[index], job.offsets[index] = (
                 (CommonError.CHANGED, 0) if index in job.files.changed else found
             )
+
+    def _offer(self, matches: list[Any]) -> None:
+        """Give each codec in turn those of its files that no earlier one has recognised."""
+        for codec, members in matches:
+            members = np.arange(self.owners.size) if members is None else members
+            members = members[self.error_codes[members] == _UNKNOWN_FORMAT]
+            if members.size:
+                self._add_decoder(codec, members)
 
     def _parse_containers(self, unclaimed: ib.Array) -> None:
         files, types = self.job.files, np.full(len(unclaimed), FileType.DICOM)

@@ -3,14 +3,16 @@
 A row names its codec's code as "module:attribute", so nothing of a codec is imported before it is needed.
 """
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.core.jpeg_family import looks_like_jpeg_ls
 from inbounds.image.core.sniff import (
     CODESTREAM_SIGNATURE,
     JPEG_SIGNATURE,
@@ -18,6 +20,7 @@ from inbounds.image.core.sniff import (
     SIGNATURE_BOX,
     FileType,
 )
+from inbounds.image.io.files import FileChangedError
 from inbounds.image.io.inputs import InputFiles
 
 MAX_SIGNATURE_BYTES = 16
@@ -51,6 +54,11 @@ class Codec:
     """A stream starts with one of these. Without any, only a container's `StreamSpec` can name the codec.
 
     If two codecs match, the later one gets the streams that the earlier one fails with `UNKNOWN_FORMAT`.
+    """
+    recognises: Callable[[Callable[[int, int], bytes]], bool] | None = None
+    """For a codec that shares a signature: a test of a file, given a function that reads a range of it.
+
+    The codec comes first if the batch's first such file passes, so that the other need not be imported.
     """
     formats: tuple[Format, ...] = ()
     """By default there is one, which has the codec's name and title, and no encoder."""
@@ -124,6 +132,16 @@ CODECS: tuple[Codec, ...] = (
         tiff_compressions=(33003, 33004, 33005, 34712),
         transfer_syntaxes=tuple(f"1.2.840.10008.1.2.4.{n}" for n in (90, 91, 201, 202, 203)),
         random_access=True,
+    ),
+    Codec(
+        name="jpegls",
+        title="JPEG-LS",
+        decoder=".codecs.jpegls.decoder:JpegLsDecoder",
+        signatures=(JPEG_SIGNATURE,),
+        recognises=looks_like_jpeg_ls,
+        transcoder=".transcoding.from_jpegls:transcode",
+        suffixes=(".jls",),
+        transfer_syntaxes=("1.2.840.10008.1.2.4.80", "1.2.840.10008.1.2.4.81"),
     ),
     Codec(
         name="png",
@@ -213,9 +231,20 @@ def classify(files: InputFiles, named: str | None) -> list[tuple[Codec, ib.Array
     `named` is the codec that a container says the files have. Containers mislabel their streams, so that
     counts only for a codec without signatures, and for an empty batch.
     """
-    contents = files.contents
-    if named and not (contents and codec_named(named).signatures):
+    if named and not (files.contents and codec_named(named).signatures):
         return [(codec_named(named), None)]
+    matches = _match_signatures(files)
+    for at, (codec, members) in enumerate(matches):
+        if codec.recognises:
+            first = 0 if members is None else int(members[0])
+            with contextlib.suppress(FileChangedError):  # Its decoder will report that.
+                if codec.recognises(functools.partial(files.read, first)):
+                    matches.insert(0, matches.pop(at))
+    return matches
+
+
+def _match_signatures(files: InputFiles) -> list[tuple[Codec, ib.Array | None]]:
+    contents = files.contents
     if 0 < len(contents) <= _FEW_FILES:
         heads = [bytes(each[:MAX_SIGNATURE_BYTES]) for each in contents]
         codecs = [[codec for codec in CODECS if head.startswith(codec.signatures)] for head in heads]
@@ -235,13 +264,13 @@ def classify(files: InputFiles, named: str | None) -> list[tuple[Codec, ib.Array
 @functools.cache
 def _signature_table(codecs: tuple[Codec, ...]) -> tuple[ib.Array, ib.Array, ib.Array]:
     """Return the masks and values, indexed by (word, signature, 1), and a bool by (codec, signature)."""
-    rows = [(codec, each) for codec in codecs for each in codec.signatures]
+    rows = list(dict.fromkeys(each for codec in codecs for each in codec.signatures))
 
     def as_words(strings: list[bytes]) -> ib.Array:
         return np.array(strings, f"S{MAX_SIGNATURE_BYTES}").view(np.uint64).reshape(-1, 2).T[:, :, None]
 
-    owners = np.array([[owner is codec for owner, _ in rows] for codec in codecs])
-    return as_words([b"\xff" * len(each) for _, each in rows]), as_words([each for _, each in rows]), owners
+    owners = np.array([[each in codec.signatures for each in rows] for codec in codecs])
+    return as_words([b"\xff" * len(each) for each in rows]), as_words(rows), owners
 
 
 @functools.cache

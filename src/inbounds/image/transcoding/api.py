@@ -36,9 +36,9 @@ def transcode(
     limits: Limits = DEFAULT_LIMITS,
     **options: Any,
 ) -> bytes:
-    """Transcode a JPEG 2000 Part 1 or JPEG file to an HTJ2K file with the same pixels and metadata.
+    """Transcode a JPEG 2000 Part 1, JPEG or JPEG-LS file to an HTJ2K file with the same pixels and metadata.
 
-    The options are some of `encode`'s, and shape what is made of a JPEG file; `step` makes that lossy.
+    The options are some of `encode`'s, and shape what is made of JPEG and JPEG-LS; `step` makes that lossy.
     A Part 1 file keeps its own structure and container, and takes only `tlm` and `plt`.
     """
     file: bytes = _transcode([data], device, "raise", tables, limits, _as_options(format, options), False)[0]

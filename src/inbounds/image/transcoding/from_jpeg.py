@@ -1,12 +1,11 @@
 """Transcodes JPEG to HTJ2K by decoding the component planes, which stay on the device, and encoding them."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.scheduler import ChunkTask, run_tasks
+from inbounds.batching.scheduler import ChunkTask
 from inbounds.image.codecs.jpeg.chunk import JpegChunk
 from inbounds.image.codecs.jpeg.decoder import JpegDecoder
 from inbounds.image.codecs.jpeg.descriptors import Section
@@ -14,13 +13,12 @@ from inbounds.image.codecs.jpeg.error_codes import JpegError
 from inbounds.image.codecs.jpeg.headers.app_segments import JpegColorSpace
 from inbounds.image.codecs.jpeg.standard import Process
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID, Upsampling
-from inbounds.image.codecs.jpeg2000.encoder.job import Jpeg2000EncodeJob, split_evenly
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import profile_box
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
 from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, ImageHeader, color_space_box
 from inbounds.image.codecs.jpeg2000.jp2 import box
-from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.transcoding.jpeg_metadata import density_box, may_have_metadata, metadata_boxes
+from inbounds.image.transcoding.reencoding import Reencoder
 
 _ENUMERATED_SPACES = {
     JpegColorSpace.RGB: SRGB,
@@ -29,27 +27,19 @@ _ENUMERATED_SPACES = {
     JpegColorSpace.YCCK: 13,
 }
 _CONVERTED = (JpegColorSpace.YCBCR, JpegColorSpace.YCCK)
-_ENCODER_SCRATCH = 8  # The encoder's scratch memory for each byte of the planes.
 
 
 def transcode(
     decoder: JpegDecoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[bytes]
 ) -> None:
-    config = config_for(decoder.job.device)
-    encoder_costs = _ENCODER_SCRATCH * decoder.section_sizes[:, Section.PIXEL_BYTES] / config.encoder_scratch
-    costs = np.maximum(decoder.chunk_cost(keeps_pixels=False), encoder_costs)
-    chunks, last_layout = split_evenly(members, decoder.header_infos["variants"], costs), list[Any]()
-    tasks = (_transcode_chunk(decoder, each, options, files, last_layout) for each in chunks)
-    run_tasks(tasks, decoder.job.device, config.encoder_chunks)
+    reencoder, image_bytes = (
+        Reencoder(decoder, options, files, []),
+        decoder.section_sizes[:, Section.PIXEL_BYTES],
+    )
+    reencoder.run(members, image_bytes, functools.partial(_transcode_chunk, decoder, reencoder))
 
 
-def _transcode_chunk(
-    decoder: JpegDecoder,
-    members: ib.Array,
-    options: Jpeg2000EncodeOptions,
-    files: list[bytes],
-    last_layout: list[Any],
-) -> ChunkTask:
+def _transcode_chunk(decoder: JpegDecoder, reencoder: Reencoder, members: ib.Array) -> ChunkTask:
     job, chunk = decoder.job, decoder.plan(members)
     assert isinstance(chunk, JpegChunk)
     planes, starts = chunk.launch()
@@ -59,19 +49,10 @@ def _transcode_chunk(
     headers = _image_headers(
         decoder, members[is_integral], subsampling[is_integral], has_metadata[is_integral]
     )
-    steps = [options.step] * len(headers)
-    encode_job = Jpeg2000EncodeJob(
-        options, headers, steps, job.device, files, members[is_integral], planar=True, last=last_layout
-    )
-    for part in encode_job.chunks():
-        own = starts[is_integral][part]
-        samples = planes[int(own[0]) :].view(np.uint16 if headers[part[0]].bits > 8 else np.uint8)
-        yield from encode_job.encode(part, encode_job.chunk_layout(part, own - own[0]), samples)
+    yield from reencoder.encode(members[is_integral], headers, planes, starts[is_integral], planar=True)
     yield None
     chunk.collect()
     job.error_codes[members[~is_integral]] = JpegError.FRACTIONAL_SAMPLING
-    is_refused = encode_job.error_codes != 0
-    job.error_codes[members[is_integral][is_refused]] = encode_job.error_codes[is_refused]
 
 
 def _subsampling(planes: ib.Array, members: ib.Array) -> ib.Array:

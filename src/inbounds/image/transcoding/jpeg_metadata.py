@@ -6,15 +6,15 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.batching.streams import Streams
-from inbounds.image.codecs.jpeg.headers.app_segments import ICC
 from inbounds.image.codecs.jpeg.headers.frame import is_frame_marker
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
 from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, CODING_MARKERS, jpeg_segments
-from inbounds.image.codecs.jpeg.image_info import segment_name
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import resolution_box
 from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, box
+from inbounds.image.core.app_metadata import ICC, segment_name
 from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.jpeg_family import LSE, SOF55
 from inbounds.image.exif import XMP_PREFIX, XMP_UUID
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding.trailing_data import trailing_data
@@ -79,7 +79,10 @@ def unusual_segments(data: bytes) -> list[bytes]:
     unusual, parts, has_scan, has_jfif = [], [], False, False
     for marker, start, end in jpeg_segments(data):
         has_scan |= marker == JpegMarker.SOS
-        if JpegMarker.SOF0 <= marker < JpegMarker.APP0 and marker != JpegMarker.JPG:
+        if (JpegMarker.SOF0 <= marker < JpegMarker.APP0 and marker != JpegMarker.JPG) or marker in (
+            SOF55,
+            LSE,
+        ):
             continue
         whole, segment = data[start:end], Box(segment_name(marker), start, data[start + 4 : end])
         if has_scan or marker not in APPLICATIONS:

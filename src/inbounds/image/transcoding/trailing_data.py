@@ -10,7 +10,7 @@ _MAX_REMARK_BYTES = 64
 
 
 def trailing_data(data: bytes) -> bytes:
-    """Return what follows the end marker of a JPEG file or a JPEG 2000 codestream, unless it is padding."""
+    """Return what follows the end marker of JPEG, JPEG-LS or a JPEG 2000 codestream, unless it is padding."""
     return unless_padding(data[end_of_image(data) :])
 
 

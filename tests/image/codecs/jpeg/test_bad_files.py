@@ -34,7 +34,6 @@ REFUSALS = {
         "unsupported",
         "hierarchical",
     ),
-    "jpeg-ls": (patched(DATA, SOF0, 1, [0xF7]), "unsupported", "JPEG-LS"),
     "no height": (patched(DATA, SOF0, 5, [0, 0]), "damaged", "no DNL marker"),
     "five components": (Writer((8, 8), [(1, 1)] * 5).file([[0]]), "unsupported", "more than four"),
     "huge": (HUGE, "unsupported", "too large"),

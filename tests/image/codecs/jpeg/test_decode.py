@@ -273,7 +273,7 @@ def test_one_batch_may_mix_the_formats(device, first, monkeypatch):
         if pixels is None:
             assert (result.index, result.cause) == (
                 index,
-                "this is not a JPEG, JPEG 2000, PNG, DICOM or TIFF file",
+                "this is not a JPEG, JPEG 2000, JPEG-LS, PNG, DICOM or TIFF file",
             )
         else:
             assert_close(result, pixels[index : 40 + index, 2:50])

@@ -17,7 +17,7 @@ REFUSALS = {
     "gif": (b"GIF89a" + bytes(20), "unsupported", "GIF"),
     "tiff": (b"II*\0" + bytes(20), "damaged", "director"),
     "html": (b"\n<html>404</html>", "unsupported", "HTML"),
-    "noise": (b"abcdefgh" * 9, "unsupported", "not a JPEG, JPEG 2000, PNG, DICOM or TIFF file"),
+    "noise": (b"abcdefgh" * 9, "unsupported", "not a JPEG, JPEG 2000, JPEG-LS, PNG, DICOM or TIFF file"),
     "part 2": (patched(DATA, SIZ, 4, [0xC0, 0x10]), "unsupported", "Part 2"),
     "part 2 wavelet": (patched(patched(DATA, SIZ, 4, [0xC0]), COD, 13, [2]), "unsupported", "Part 2"),
     "part 2 marker": (with_segment(DATA, 0x74, bytes(8)), "unsupported", "Part 2"),

@@ -220,8 +220,8 @@ def test_damaged_elements_give_a_volume_or_a_decode_error(syntax):
 
 
 def test_the_plugin_is_tried_first_and_only_while_it_is_enabled(monkeypatch):
-    calls, decode = [], image.decode
-    monkeypatch.setattr(image, "decode", lambda *args, **options: calls.append(1) or decode(*args, **options))
+    calls, decode = [], plugin.decode_images
+    monkeypatch.setattr(plugin, "decode_images", lambda *args: calls.append(1) or decode(*args))
     data = dicom(SIGNED, uid.JPEG2000Lossless, 12)
     before = get_decoder(uid.JPEG2000Lossless).available_plugins
     assert "pylibjpeg" in before and "inbounds" not in before

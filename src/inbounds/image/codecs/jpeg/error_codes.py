@@ -27,7 +27,6 @@ class JpegError(ErrorCode):
     ARITHMETIC = "damaged", "a scan's arithmetic-coded data is invalid"
 
     HIERARCHICAL = "unsupported", "hierarchical JPEG"
-    JPEG_LS = "unsupported", "this is a JPEG-LS file"
     COMPONENTS = "unsupported", "a JPEG image of more than four components"
     SCANS = "unsupported", "too many scans or blocks to read: the limit is {code_blocks:,} code-blocks"
     INTERVALS = "unsupported", "too many restart intervals: the limit is that of {code_blocks:,} code-blocks"

@@ -1,10 +1,11 @@
-"""Walks a JPEG file's marker segments in Python, for metadata. Kernels use `headers/segments.py`."""
+"""Walks the segments of JPEG or JPEG-LS in Python, for metadata. Kernels use `headers/segments.py`."""
 
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from inbounds.image.codecs.jpeg.standard import JpegMarker
+from inbounds.image.core.jpeg_family import LSE, SOF55
 
 APPLICATIONS = frozenset((*range(JpegMarker.APP0, JpegMarker.APP15 + 1), JpegMarker.COM))
 """The markers of a JPEG file's application and comment segments."""
@@ -19,6 +20,7 @@ CODING_MARKERS = (
 """The markers of the segments that may follow the frame header and say how it is coded."""
 
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+_JPEG_LS_MARKER = re.compile(rb"\xff[\x80-\xcf\xd8-\xfe]")  # In its scans, any lower byte may follow 0xFF.
 _AMONG_SCANS = APPLICATIONS.union(CODING_MARKERS)
 
 
@@ -35,15 +37,17 @@ def jpeg_segments(data: Any) -> Iterator[JpegSegment]:
 
     After the first scan, a marker that has no place among scans is where the image ends.
     """
-    end, has_scan = 2, False
-    while found := _JPEG_MARKER.search(data, end):
+    end, has_scan, pattern, among_scans = 2, False, _JPEG_MARKER, _AMONG_SCANS
+    while found := pattern.search(data, end):
         marker, (start, end) = found[0][1], found.span()
         if marker not in (JpegMarker.SOI, JpegMarker.EOI):
             end += max(int.from_bytes(data[end : end + 2]), 2)
-        if has_scan and marker != JpegMarker.EOI and (marker not in _AMONG_SCANS or end > len(data)):
+        if has_scan and marker != JpegMarker.EOI and (marker not in among_scans or end > len(data)):
             yield JpegSegment(JpegMarker.EOI, start, start)
             return
         yield JpegSegment(marker, start, end)
         if has_scan and marker == JpegMarker.EOI:
             return
+        if marker == SOF55:
+            pattern, among_scans = _JPEG_LS_MARKER, _AMONG_SCANS | {LSE}
         has_scan |= marker == JpegMarker.SOS

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from inbounds.image.codecs.jpeg.descriptors import MAX_REDUCE
-from inbounds.image.codecs.jpeg.headers.app_segments import EXIF, ICC, JpegColorSpace
+from inbounds.image.codecs.jpeg.headers.app_segments import JpegColorSpace
 from inbounds.image.codecs.jpeg.headers.frame import ARITHMETIC, COMPONENTS_AT, HIERARCHICAL
 from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker, Process
+from inbounds.image.core.app_metadata import metadata_of, segment_name
 from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
@@ -45,10 +46,7 @@ def describe(data: Any, info: Any) -> ImageInfo:
     frame, boxes = info["frame"], list(_app_segments(memoryview(data)))
     width, height, marker = int(frame["width"]), int(frame["height"]), int(frame["marker"])
     is_lossless = marker & 3 == Process.LOSSLESS
-    parts = [box for box in boxes if box.type == "APP2" and box.data.startswith(ICC)]
-    exif = [box for box in boxes if box.type == "APP1" and box.data.startswith(EXIF)][:1]
-    profile = _joined_profile([part.data[len(ICC) :] for part in parts])
-    interpreted = {box.offset for box in (parts if profile else []) + exif}
+    profile, exif, others = metadata_of(boxes)
     return ImageInfo(
         format="jpeg",
         container=None,
@@ -63,8 +61,8 @@ def describe(data: Any, info: Any) -> ImageInfo:
         channels=int(frame["components"]),
         colour_space=_SPACES[info["color_space"]],
         icc_profile=profile,
-        boxes=tuple(box for box in boxes if box.offset not in interpreted),
-        exif=exif[0].data[len(EXIF) :] if exif else None,
+        boxes=others,
+        exif=exif,
         restart_interval=int(info["restart_interval"]),
         _evidence=int(info["evidence"]) | ColorEvidence.JPEG_INKS * (int(frame["components"]) >= 4),
     )
@@ -83,21 +81,3 @@ def _app_segments(data: memoryview) -> Iterator[Box]:
             return
         if marker in APPLICATIONS:
             yield Box(segment_name(marker), start, bytes(data[start + 4 : end]))
-
-
-def segment_name(marker: int) -> str:
-    """Return the type that `ImageInfo.boxes` gives to an application or comment segment."""
-    return "COM" if marker == JpegMarker.COM else f"APP{marker - JpegMarker.APP0}"
-
-
-def _joined_profile(parts: list[bytes]) -> bytes | None:
-    """Join the parts of an ICC profile, or return None if the profile is incomplete.
-
-    Each part starts with its number and the number of parts. The numbers should start at 1, but some writers
-    start at 0.
-    """
-    parts = sorted(parts)
-    numbers = [tuple(part[:2]) for part in parts]
-    if parts and any(numbers == [(k + first, len(parts)) for k in range(len(parts))] for first in (0, 1)):
-        return b"".join(part[2:] for part in parts)
-    return None

@@ -27,9 +27,6 @@ class JpegMarker(enum.IntEnum):
     APP2 = 0xE2
     APP14 = 0xEE
     APP15 = 0xEF
-    SOF55 = 0xF7
-    """SOF55 starts a JPEG-LS frame."""
-    LSE = 0xF8
     COM = 0xFE
 
 

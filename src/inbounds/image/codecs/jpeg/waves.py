@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
+from inbounds.image.core import host_share
 
 _GPU_NANOSECONDS, _HOST_NANOSECONDS = 175.0, 18.0
 """The time in which one GPU warp, and one host thread alone, locates the blocks in a byte of scans."""
 _GPU_ARITHMETIC_COST, _HOST_ARITHMETIC_COST = 9, 6
 """A byte of arithmetic code takes them so many times as long."""
-_BUSY_SLOWDOWN = 2
-"""Host threads are so much slower when all work at once, since they share cores and memory."""
 _FIRST_SCAN_BYTES = 2000
 """The GPU takes as long for the first scans, in parallel, as for this many bytes of a refinement scan."""
 
@@ -53,11 +52,6 @@ def choose_for_host(
     gpu_work = np.where(
         is_arithmetic, serial_bytes * float(_GPU_ARITHMETIC_COST), serial_bytes + _FIRST_SCAN_BYTES
     )
-    order = np.argsort(-gpu_work, kind="stable")
-    taken = np.concatenate([[0], np.where(is_arithmetic, sizes * _HOST_ARITHMETIC_COST, sizes)[order]])
-    host = np.maximum(
-        taken.cumsum() / max(ib.settings.cpu_threads / _BUSY_SLOWDOWN, 1), np.maximum.accumulate(taken)
-    )
-    rounds = np.maximum(sizes[order][::-1].cumsum()[::-1] / bytes_in_flight, 1)
-    gpu = np.append(gpu_work[order] * rounds * _GPU_NANOSECONDS, 0)
-    return order[: np.maximum(host * _HOST_NANOSECONDS, gpu).argmin()]
+    host_times = np.where(is_arithmetic, sizes * _HOST_ARITHMETIC_COST, sizes) * _HOST_NANOSECONDS
+    loads = sizes / bytes_in_flight
+    return host_share.choose_for_host(gpu_work * _GPU_NANOSECONDS, loads, host_times, host_times)

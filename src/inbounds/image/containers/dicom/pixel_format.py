@@ -34,6 +34,11 @@ class PixelModule(NamedTuple):
         return self.rows, self.columns, self.samples
 
     @property
+    def shift(self) -> int:
+        """The unused bits below a value in a whole word."""
+        return self.high_bit + 1 - self.stored if self.stored <= self.high_bit < self.allocated else 0
+
+    @property
     def is_labelled_422(self) -> bool:
         return self.samples == 3 and self.photometric in ("YBR_FULL_422", "YBR_PARTIAL_422")
 
@@ -86,11 +91,9 @@ def native_pixel_format(
     header: PixelModule, dtype: np.dtype[Any], color: ColorOverride = ColorOverride.AS_DECLARED
 ) -> PixelFormat:
     """The pixel format of an uncompressed frame, which the header alone gives."""
-    is_shifted = header.stored <= header.high_bit < header.allocated
-    shift = header.high_bit + 1 - header.stored if is_shifted else 0
     is_labelled = dicom_label(header.photometric) == ColorLabel.YCBCR
     is_ycbcr = is_labelled if color == ColorOverride.AS_DECLARED else color == ColorOverride.YCBCR
-    return PixelFormat(dtype, header.stored, *_decoded_photometric(header, is_ycbcr, color), shift)
+    return PixelFormat(dtype, header.stored, *_decoded_photometric(header, is_ycbcr, color), header.shift)
 
 
 def coded_pixel_format(
@@ -103,12 +106,14 @@ def coded_pixel_format(
         is_ycbcr = info.is_ycbcr(dicom_label(header.photometric))
     else:
         is_ycbcr = color == ColorOverride.YCBCR and not info.colour_transform
-    return PixelFormat(
-        np.dtype(f"{'ui'[header.signed]}{size}"), bits, *_decoded_photometric(header, is_ycbcr, color)
-    )
+    dtype, shift = np.dtype(f"{'ui'[header.signed]}{size}"), header.shift if info.format == "rle" else 0
+    return PixelFormat(dtype, bits, *_decoded_photometric(header, is_ycbcr, color), shift)
 
 
 def _value_bits(header: PixelModule, info: ImageInfo) -> int:
+    if info.format == "jpegls" and header.signed:
+        # The sign is the highest coded bit. Near-lossless values may overshoot BitsStored.
+        return min(header.stored, info.bits) if info.reversible else info.bits
     if not states_sign(info):
         # A lossless stream may hold whole words, with anything in their unused bits.
         return header.stored if info.reversible or header.signed else max(header.stored, info.bits)

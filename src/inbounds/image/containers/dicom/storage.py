@@ -30,10 +30,6 @@ INTEGER_KEYWORDS = (
     "PlanarConfiguration",
 )
 
-_DECOMPRESS = "; read the file with pydicom, call `Dataset.decompress`{}, and give the data set or save it"
-_REMEDIES = {
-    **{f"1.2.840.10008.1.2.4.{each}": _DECOMPRESS.format(" (it needs pyjpegls)") for each in (80, 81)},
-}
 _NATIVE_BITS = {"PixelData": (1, 8, 16, 32, 64), "FloatPixelData": (32,), "DoubleFloatPixelData": (64,)}
 
 
@@ -43,6 +39,16 @@ def file_error(kind: Kind, cause: str, name: str | None = None) -> DecodeError:
 
 def uid_name(uid: str) -> str:
     return str(load(".containers.dicom.parsing").uid_name(uid))
+
+
+def stream_spec_for(syntax: str, header: PixelModule) -> StreamSpec:
+    """Return what the decoder is told about some frames. Only a codec without headers needs anything."""
+    codec = codec_for_transfer_syntax(syntax)
+    if codec is None or codec.signatures:
+        return NO_SPEC
+    if header.allocated not in (8, 16, 32, 64):
+        raise file_error("unsupported", f"{uid_name(syntax)} with BitsAllocated {header.allocated}")
+    return StreamSpec(codec.name, header.shape, np.dtype(f"u{header.allocated // 8}"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,13 +122,7 @@ class PixelStorage:
 
     @cached_property
     def stream_spec(self) -> StreamSpec:
-        """What the decoder is told about the frames. Only a codec without headers needs anything."""
-        if self.codec is None or self.codec.signatures:
-            return NO_SPEC
-        header = self.header
-        if header.allocated not in (8, 16, 32, 64):
-            raise file_error("unsupported", f"{uid_name(self.syntax)} with BitsAllocated {header.allocated}")
-        return StreamSpec(self.codec.name, header.shape, np.dtype(f"u{header.allocated // 8}"))
+        return stream_spec_for(self.syntax, self.header)
 
     @cached_property
     def layout(self) -> NativeLayout:
@@ -162,7 +162,6 @@ class PixelStorage:
     def check_codec(self) -> None:
         """Refuse encapsulated frames that no codec takes."""
         if self.codec is None:
-            remedy = _REMEDIES.get(self.syntax, "")
-            raise file_error("unsupported", f"the transfer syntax is {uid_name(self.syntax)}{remedy}")
+            raise file_error("unsupported", f"the transfer syntax is {uid_name(self.syntax)}")
         self.check_vr()
         _ = self.stream_spec

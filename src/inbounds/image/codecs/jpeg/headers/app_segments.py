@@ -10,7 +10,6 @@ from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, is_ycbcr
 
-EXIF, ICC = b"Exif\0\0", b"ICC_PROFILE\0"
 _JFIF, _ADOBE, _RGB = map(tuple, (b"JFIF\0", b"Adobe", b"RGB"))
 _UNIT_AT, _TRANSFORM_AT = 7, 11
 _LOWER_CASE = 0x20

@@ -18,6 +18,7 @@ from inbounds.image.core.allocator import Allocator
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import Rect
+from inbounds.image.core.jpeg_family import is_jpeg_ls
 from inbounds.image.core.options import ColorOverride, DecodeOptions
 from inbounds.image.core.shape import OutputShape, itemsize_for
 
@@ -73,7 +74,7 @@ def parse_jpeg_headers(
     table_slots, segment = TableSlots(), MarkerSegment(end=2)
     layout = FrameLayout(tables, writes, Allocator(counters[image]), work_size_rows[0].copy(), image)
     external = external_tables[min(image, len(external_tables) - 1)]
-    if not (reader.has_bytes(0, 2) and reader.u16(0) == 0xFF00 | JpegMarker.SOI):
+    if not (reader.has_bytes(0, 2) and reader.u16(0) == 0xFF00 | JpegMarker.SOI) or is_jpeg_ls(reader.data):
         reader.fail(CommonError.UNKNOWN_FORMAT, 0)
     elif len(external) and not table_slots.read_abbreviated(external):
         reader.fail(JpegError.TABLES, 0)
@@ -104,9 +105,7 @@ def _parse_to_first_scan(
     """Parse the segments up to the first scan's header. Return False on an error."""
     frame, app_segments = FrameHeader(), AppSegments()
     while not reader.error_code and segment.advance(reader) and segment.marker != JpegMarker.SOS:
-        if segment.marker in (JpegMarker.SOF55, JpegMarker.LSE):
-            reader.fail(JpegError.JPEG_LS, segment.at)
-        elif is_frame_marker(segment.marker) and not frame.at:
+        if is_frame_marker(segment.marker) and not frame.at:
             frame.read(reader, segment)
         elif segment.marker == JpegMarker.EOI:
             end = segment.at  # A stream of tables may come before that of the image (B.5).
