@@ -97,7 +97,6 @@ class JpegLsChunk(HostChunk):
         with ib.span("unstuffing"):
             launch = parse_files.forall(len(files))
             launch(_NO_HEADERS, _NO_DETAILS, self.intervals, data.view(np.uint32), starts, files, 0)
-        self.intervals = self.intervals[(self.intervals["end_row"] | self.intervals["error_code"]) != 0]
         return data, 4 * starts[:, 0], 4 * sizes[:, 0]
 
     def decode_on_device(self) -> None:
@@ -108,7 +107,8 @@ class JpegLsChunk(HostChunk):
             self.arrays.placements,
             self.arrays.failures,
         )
-        self._queue_kernels(arrays, self.upload(self.intervals), features.runs_warps(self.device))
+        intervals = self.intervals if self.host_memory else self.upload(self.intervals)
+        self._queue_kernels(arrays, intervals, features.runs_warps(self.device))
 
     def decode_on_host(self) -> None:
         """Decode into a staging buffer, and queue its upload."""
@@ -123,7 +123,5 @@ class JpegLsChunk(HostChunk):
 
     def _queue_kernels(self, arrays: RasterChunk, intervals: ib.Array, with_warps: bool) -> None:
         kernel, threads = (decode_with_warps, _LANES) if with_warps else (decode_with_threads, 1)
-        are_interleaved = self.intervals["scan"]["group"] > 1
-        for interleaves_samples in (False, True):
-            if (are_interleaved == interleaves_samples).any():
-                kernel[len(intervals), threads](arrays, intervals, interleaves_samples)
+        for interleaves_samples in set((self.intervals["scan"]["group"] > 1).tolist()):
+            kernel[len(intervals), threads](arrays, intervals, interleaves_samples)
