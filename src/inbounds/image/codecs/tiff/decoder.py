@@ -1,13 +1,12 @@
 """Decodes tiles with the `Decompressor` that has the codec's name."""
 
-import sys
-
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching import features
 from inbounds.batching.error_codes import ErrorCode
 from inbounds.batching.streams import Streams, lengths_of
+from inbounds.compression.chunk import ChunkArrays
 from inbounds.compression.decompressor import decompressor_for
 from inbounds.compression.error_codes import StreamError
 from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
@@ -16,7 +15,6 @@ from inbounds.image.core.decoder import DecodeJob
 from inbounds.image.core.registry import Codec
 
 _HORIZONTAL, _FLOATING_POINT = 2, 3
-_NATIVE_ORDER = "<" if sys.byteorder == "little" else ">"
 _WITHOUT_CHECKSUMS = "lzw", "packbits"
 _BAND_ROWS, _MAX_BANDS = 16, 1024
 
@@ -38,6 +36,7 @@ class TileDecoder(RasterDecoder):
         super().__init__(codec, job, members)
 
     def read_headers(self, headers: ib.Array, files: Streams) -> None:
+        """Refuse streams that are too short for their pixels, and allot no more rows than one can fill."""
         super().read_headers(headers, files)
         shapes, lengths = headers["shape"], lengths_of(files)
         bounds = self.job.spec.row_bounds
@@ -54,32 +53,30 @@ class TileDecoder(RasterDecoder):
         return planes + self._decompressor.scratch_bytes(lengths, image_bytes)
 
     def decode(self, chunk: HostChunk) -> None:
-        shapes, has_planes = chunk.headers["shape"], self._predictor == _FLOATING_POINT
-        sizes = (
-            shapes["height"] * shapes["width"] * shapes["channels"] * shapes["itemsize"]
-            if has_planes
-            else None
-        )
-        self._decompressor.decode(streams := chunk.stream_chunk(sizes))
-        outputs, samples = streams.arrays, chunk.image_bytes.view(f"u{shapes['itemsize'][0]}")
-        _check_tiles.forall(len(chunk))(
-            chunk.arrays, outputs.outcomes, self.codec.name not in _WITHOUT_CHECKSUMS
-        )
-        tables = outputs.streams, outputs.outcomes, chunk.arrays.headers
-        tiles = predictors.Tiles(outputs.out if has_planes else samples, *tables)
+        shapes = chunk.headers["shape"]
+        sizes = shapes["height"] * shapes["width"] * shapes["channels"] * shapes["itemsize"]
+        streams = chunk.stream_chunk(sizes if self._predictor == _FLOATING_POINT else None)
+        self._decompressor.decode(streams)
+        has_checksums = self.codec.name not in _WITHOUT_CHECKSUMS
+        _check_tiles.forall(len(chunk))(chunk.arrays, streams.arrays.outcomes, has_checksums)
+        self._restore_samples(chunk, streams.arrays)
+
+    def _restore_samples(self, chunk: HostChunk, outputs: ChunkArrays) -> None:
+        shapes, tables = chunk.headers["shape"], (outputs.streams, outputs.outcomes, chunk.arrays.headers)
+        samples = chunk.image_bytes.view(f"u{shapes['itemsize'][0]}")
+        as_bytes, as_samples = predictors.Tiles(outputs.out, *tables), predictors.Tiles(samples, *tables)
         grid = len(chunk), min(-(-int(shapes["height"].max()) // _BAND_ROWS), _MAX_BANDS)
         blocks = grid, features.WIDE_BLOCK_THREADS if self._decompressor.runs_warps else 1
         if self.job.options.partial:
-            predictors.clear_missing_rows[blocks](predictors.Tiles(outputs.out, *tables))
-        if (
-            tiles.values.dtype.itemsize > 1
-            and self.job.spec.options.get("byte_order", _NATIVE_ORDER) != _NATIVE_ORDER
-        ):
-            predictors.swap_bytes[blocks](tiles)
-        if self._predictor in (_HORIZONTAL, _FLOATING_POINT):
-            predictors.undo_differences[blocks](tiles)
-        if has_planes:
-            predictors.join_float_bytes[blocks](samples, chunk.arrays.placements, tiles)
+            predictors.clear_missing_rows[blocks](as_bytes)
+        if self._predictor == _FLOATING_POINT:
+            predictors.undo_differences[blocks](as_bytes)
+            predictors.join_float_bytes[blocks](samples, chunk.arrays.placements, as_bytes)
+            return
+        if not samples.dtype.newbyteorder(self.job.spec.options.get("byte_order", "=")).isnative:
+            predictors.swap_bytes[blocks](as_samples)
+        if self._predictor == _HORIZONTAL:
+            predictors.undo_differences[blocks](as_samples)
 
 
 @ib.kernel

@@ -144,11 +144,8 @@ def _refusal(page: Any, codec: registry.Codec | None) -> str | None:
     if page.jpegheader:
         return "it is a Hamamatsu NDPI image, which is one JPEG stream and has no tiles"
     dtype = page.dtype
-    if (
-        not codec.signatures
-        and dtype is not None
-        and (page.bitspersample != 8 * dtype.itemsize or page.fillorder != 1)
-    ):
+    is_packed = dtype is not None and page.bitspersample != 8 * dtype.itemsize
+    if not codec.signatures and (is_packed or page.fillorder != 1):
         return "its samples are packed, or their bits are reversed"
     if dtype is None or not (
         codec.has_floats if dtype.kind == "f" else dtype.kind in "iu" and dtype.itemsize <= 4
@@ -160,8 +157,7 @@ def _refusal(page: Any, codec: registry.Codec | None) -> str | None:
         return f"its samples are YCbCr, which is not read in {codec.title}"
     if page.imagedepth > 1:
         return "it is a volume (ImageDepth)"
-    if page.predictor not in (1, *codec.tiff_predictors) or (
-        page.predictor == _FLOAT_PREDICTOR and dtype.kind != "f"
-    ):
+    fits_type = page.predictor != _FLOAT_PREDICTOR or dtype.kind == "f"
+    if page.predictor not in (1, *codec.tiff_predictors) or not fits_type:
         return f"it has a predictor, {getattr(page.predictor, 'name', page.predictor)}, which is not undone"
     return None
