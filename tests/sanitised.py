@@ -132,6 +132,7 @@ def decompressing(device):
         streams += [each[:-9] + b"\xff" * 3 + each[-6:] for each in streams]
         for sizes in None, 2000:
             compression.decompress(streams, codec, device, sizes, "return")
+    compression.decompress([peer_of("zstd").compress(bytes(range(251)) * 9000)], "zstd", device)
 
 
 def encoding(device):

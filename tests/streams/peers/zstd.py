@@ -1,4 +1,4 @@
-"""Two builds of libzstd as encoders, a writer of frames that they never make, and libzstd as the reference."""
+"""Two builds of libzstd as encoders, a writer of unusual frames, and libzstd as the reference decoder."""
 
 import random
 import re

@@ -15,14 +15,15 @@ def peek(words: ib.Array, position: ib.Number) -> ib.u32:
 
 
 @ib.function
-def leading_bits(window: ib.u32, count: ib.Number) -> ib.u32:
-    """Return the highest bits of a word. The count is taken modulo 32."""
-    return ib.funnel_shift_left(ib.u32(0), window, count)
+def peek_wide(words: ib.Array, position: ib.Number) -> ib.u64:
+    """Do `peek` for 64 bits."""
+    three, shift = words[min(ib.u32(position - 65 >> 5), ib.u32(len(words) - 3)) :][:3], -position & 31
+    return (ib.u64(three[2]) << 32 | ib.u64(three[1])) << shift | ib.u64(three[0]) << shift >> 32
 
 
 @ib.function
 def without_bits(window: ib.u32, count: ib.Number) -> ib.u32:
-    """Drop the bits that `leading_bits` returns."""
+    """Drop the highest bits of a window. The count is taken modulo 32, so it may be an entry of a table."""
     return window << (count & 31)
 
 
@@ -38,7 +39,7 @@ class Bitstream:
         return peek(self.words, self.position)
 
     def read(self, count: ib.Number) -> ib.u32:
-        value = leading_bits(self.peek(), count)
+        value = ib.funnel_shift_left(ib.u32(0), self.peek(), count)
         self.position -= count
         return value
 
@@ -68,6 +69,5 @@ class Source:
     def bitstream(self, start: int, end: int) -> Bitstream:
         """Return the bits of these bytes below their highest 1. If there is none, the stream is overrun."""
         floor, last = 8 * (self.start + start), self.data[end - 1] if start < end else 0
-        return Bitstream(
-            self.words, floor, 8 * (self.start + end) - 9 + last.bit_length() if last else floor - 1
-        )
+        position = 8 * (self.start + end - 1) + last.bit_length() - 1 if last else floor - 1
+        return Bitstream(self.words, floor, position)

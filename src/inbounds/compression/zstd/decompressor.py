@@ -5,7 +5,9 @@ from inbounds.batching.streams import Streams
 from inbounds.compression.chunk import StreamChunk
 from inbounds.compression.decompressor import Decompressor
 from inbounds.compression.zstd.headers import MAX_BLOCK_SIZE, Block
-from inbounds.compression.zstd.serial import decode_serially
+from inbounds.compression.zstd.parallel import planning
+from inbounds.compression.zstd.parallel.launch import decode_in_parallel
+from inbounds.compression.zstd.serial.decoder import decode_serially
 
 
 class ZstdDecompressor(Decompressor):
@@ -16,6 +18,11 @@ class ZstdDecompressor(Decompressor):
         _read_content_sizes[len(streams), 1](sizes, streams)
         return sizes
 
+    def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
+        if self.runs_warps:
+            return planning.scratch_bytes(lengths, capacities)
+        return super().scratch_bytes(lengths, capacities)
+
     def measure(self, chunk: StreamChunk) -> None:
         self._run(chunk, writes=False)
 
@@ -23,10 +30,13 @@ class ZstdDecompressor(Decompressor):
         self._run(chunk, writes=True)
 
     def _run(self, chunk: StreamChunk, writes: bool) -> None:
-        decode_serially[len(chunk), 1](chunk.arrays, writes)
+        if self.runs_warps:
+            decode_in_parallel(chunk, writes)
+        else:
+            decode_serially[len(chunk), 1](chunk.arrays, writes)
 
 
-@ib.kernel
+@ib.kernel(opt_level=1)
 def _read_content_sizes(sizes: ib.Array, streams: ib.Ragged) -> None:
     """Add up the sizes of a stream's frames, if each states one that its blocks can have."""
     block, total, frame_bound = Block(), 0, 0

@@ -6,7 +6,7 @@ The next state is bits 23 to 31, followed by the bits that are read.
 """
 
 import inbounds as ib
-from inbounds.batching.byte_order import little_endian
+from inbounds.compression.zstd.headers import read_field
 
 MAX_SYMBOLS = 64
 _MIN_ACCURACY_LOG = 5
@@ -92,13 +92,7 @@ class Distribution:
 @ib.function
 def _peek_forwards(data: ib.Array, position: int) -> int:
     """Return at least 17 bits, which are zeros past the end."""
-    at, value = position >> 3, 0
-    if at + 3 <= len(data):
-        value = little_endian(data, at, 3)
-    else:
-        for index in range(at, len(data)):
-            value |= int(data[index]) << 8 * (index - at)
-    return value >> (position & 7)
+    return read_field(data, position >> 3, 3) >> (position & 7)
 
 
 @ib.function

@@ -19,7 +19,8 @@ class Progress(Record):
 
     def begin(self, block: Block) -> None:
         if block.starts_frame:
-            self.origin, self.repeated = self.size, RepeatedOffsets()
+            self.origin = self.size
+            self.repeated.assign(RepeatedOffsets())
 
     def finish(self, block: Block, size: int, capacity: int) -> int:
         """Add a block's output, and return an error code or 0."""
@@ -38,14 +39,8 @@ def checksum_error(block: Block, data: ib.Array, checksum: ib.u32) -> int:
 
 
 @ib.function
-def outcome_of(block: Block, error_code: int, start: int, end: int, limit: int) -> Outcome:
-    """Return the outcome of a stream that stops at this block, whose output is from `start` to `end`."""
+def outcome_of(block: Block, error_code: int, start: int, end: int, capacity: int) -> Outcome:
+    """Return the outcome of a stream that stops at a block, which gives the bytes from `start` to `end`."""
     is_decoded = error_code in (0, StreamError.TOO_LONG, StreamError.WRONG_SIZE, StreamError.CHECKSUM)
     offset = block.end if error_code == StreamError.CHECKSUM else block.start
-    return Outcome(min(end if is_decoded else start, limit), error_code, offset if error_code else 0)
-
-
-@ib.function
-def size_limit(capacity: int, writes: bool) -> int:
-    """Return the greatest size that an outcome may have. A measurement must show that it passed the capacity."""
-    return capacity if writes else capacity + 1
+    return Outcome(min(end if is_decoded else start, capacity), error_code, offset if error_code else 0)

@@ -5,7 +5,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.record import Record
 from inbounds.compression.zstd import fse
-from inbounds.compression.zstd.bitstream import Bitstream, leading_bits, peek, without_bits
+from inbounds.compression.zstd.bitstream import Bitstream, without_bits
 from inbounds.compression.zstd.error_codes import ZstdError
 from inbounds.compression.zstd.headers import (
     FSE_MODE,
@@ -20,7 +20,7 @@ from inbounds.compression.zstd.headers import (
 )
 
 TABLES, MAX_STATES = 3, 512
-MAX_SEQUENCE_BITS = 31 + 16 + 16 + 9 + 9 + 8
+MAX_VALUE_BITS, MAX_UPDATE_BITS = 16 + 31 + 16, 9 + 8 + 9
 MAX_OFFSET = (1 << 32) - (1 << 20)
 """This is twice libzstd's greatest window. It leaves a GPU some values of a `u32` for unknown offsets."""
 
@@ -94,34 +94,33 @@ class States:
     def update_bits(self) -> ib.i32:
         return fse.state_bits(self.literal_length + self.offset + self.match_length)
 
-    def values(self, words: ib.Array, position: ib.Number) -> tuple[ib.u32, ib.u32, ib.u32]:
-        """Return the literal length, the offset value and the match length, whose bits lie below a position."""
-        window = peek(words, position - fse.extra_bits(self.offset))
+    def values(self, wide: ib.u64) -> tuple[ib.u32, ib.u32, ib.u32]:
+        """Return the literal length, the offset value and the match length, from the next 64 bits."""
         return (
-            _value(LITERAL_LENGTHS, self.literal_length, without_bits(window, self.match_length >> 8)),
-            _value(OFFSETS, self.offset, peek(words, position)),
-            _value(MATCH_LENGTHS, self.match_length, window),
+            _value(LITERAL_LENGTHS, self.literal_length, wide, self.value_bits),
+            _value(OFFSETS, self.offset, wide, fse.extra_bits(self.offset)),
+            _value(MATCH_LENGTHS, self.match_length, wide, fse.extra_bits(self.offset + self.match_length)),
         )
 
-    def advance(self, tables: ib.Array, words: ib.Array, position: ib.Number) -> ib.Number:
-        """Become the states of the next sequence, and return its position."""
-        position -= self.value_bits
-        window, following = peek(words, position), position - self.update_bits
-        second_window = without_bits(window, self.literal_length)
-        third_window = without_bits(second_window, self.match_length)
-        self.literal_length = tables[
-            LITERAL_LENGTHS, fse.next_state(self.literal_length, window) % MAX_STATES
-        ]
-        self.match_length = tables[
-            MATCH_LENGTHS, fse.next_state(self.match_length, second_window) % MAX_STATES
-        ]
-        self.offset = tables[OFFSETS, fse.next_state(self.offset, third_window) % MAX_STATES]
-        return following
+    def advance(self, tables: ib.Array, window: ib.u32) -> None:
+        """Become the states of the next sequence, from the bits that follow the values."""
+        second = without_bits(window, self.literal_length)
+        third = without_bits(second, self.match_length)
+        self.literal_length = _next_entry(tables[LITERAL_LENGTHS], self.literal_length, window)
+        self.match_length = _next_entry(tables[MATCH_LENGTHS], self.match_length, second)
+        self.offset = _next_entry(tables[OFFSETS], self.offset, third)
 
 
 @ib.function
-def _value(table: ib.Const, entry: ib.u32, window: ib.u32) -> ib.u32:
-    return _BASELINES[table, fse.symbol_of(entry)] + leading_bits(window, entry >> 8)
+def _next_entry(table: ib.Array, entry: ib.u32, window: ib.u32) -> ib.u32:
+    return table[fse.next_state(entry, window) % MAX_STATES]
+
+
+@ib.function
+def _value(table: ib.Const, entry: ib.u32, wide: ib.u64, end: ib.i32) -> ib.u32:
+    """The extra bits are the last of the `end` highest."""
+    mask = (ib.u32(1) << (fse.extra_bits(entry) & 31)) - 1
+    return _BASELINES[table, fse.symbol_of(entry)] + (ib.u32(wide >> (-end & 63)) & mask)
 
 
 @ib.function
@@ -135,20 +134,25 @@ class RepeatedOffsets(Record):
     second: ib.u32 = 4
     third: ib.u32 = 8
 
+    def assign(self, other: "RepeatedOffsets") -> None:
+        self.first, self.second, self.third = other.first, other.second, other.third
+
     def update(self, offset_value: ib.u32, literal_length: ib.u32) -> None:
-        """Take in a sequence, whose offset is then `first`."""
-        rank = min(offset_value, 5) + ib.u32(literal_length == 0)
-        offset = min(offset_value - 3, MAX_OFFSET + 1)
-        if offset_value <= 3:
-            offset = self.second if rank == 2 else self.third if rank == 3 else self.first - ib.u32(rank == 4)
+        """Take in a sequence, whose offset is then `first`. One that is too great becomes the invalid 0."""
+        if offset_value > 3:
+            offset = offset_value - 3 if offset_value <= MAX_OFFSET + 3 else 0
+            self.first, self.second, self.third = offset, self.first, self.second
+            return
+        rank = offset_value + ib.u32(literal_length == 0)
+        offset = self.second if rank == 2 else self.first - (rank >> 2)
+        offset = self.third if rank == 3 else offset
         self.third = self.second if rank > 2 else self.third
-        self.second = self.first if rank > 1 else self.second
-        self.first = offset
+        self.first, self.second = offset, self.first if rank > 1 else self.second
 
 
 @ib.function
 def is_valid_offset(offset: ib.u32, history: int) -> bool:
-    return 0 < offset <= min(history, MAX_OFFSET)
+    return bool(0 < offset <= history)
 
 
 @ib.function

@@ -6,8 +6,7 @@ from inbounds.batching.byte_order import little_endian
 _PRIME_1, _PRIME_2, _PRIME_3 = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
 _PRIME_4, _PRIME_5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
 _SEEDS = (_PRIME_1 + _PRIME_2) % (1 << 64), _PRIME_2, 0, -_PRIME_1 % (1 << 64)
-_STRIPE_BYTES = 32
-_WARP_BYTES, _WARP_LOADS = 256, 4
+_STRIPE_BYTES, _STEP_BYTES = 32, 1024
 
 
 @ib.function
@@ -17,18 +16,20 @@ def checksum(data: ib.Array) -> ib.u32:
 
 @ib.function
 def checksum_by_warp(data: ib.Array) -> ib.u32:
-    """All lanes load and multiply the input, one step ahead. Every fourth lane has the same accumulator."""
-    lane, step = ib.lane_id(), _WARP_LOADS * _WARP_BYTES
-    accumulator, whole = tuple(ib.u64(seed) for seed in _SEEDS)[lane % 4], len(data) - len(data) % step
-    terms = tuple(ib.u64(0) for _ in range(_WARP_LOADS))
-    for at in range(0, whole + 1, step):
-        current = terms
+    """All lanes load and multiply the input for the next step. Every fourth lane has the same accumulator."""
+    lane, staged = ib.lane_id(), ib.shared(_STEP_BYTES // 8, ib.u64)
+    accumulator, whole = tuple(ib.u64(seed) for seed in _SEEDS)[lane % 4], len(data) - len(data) % _STEP_BYTES
+    for at in range(0, whole + 1, _STEP_BYTES):
+        ahead = tuple(ib.u64(0) for _ in range(0, len(staged), 32))
         if at < whole:
-            terms = tuple(_term(data, at + k * _WARP_BYTES + 8 * lane) for k in range(_WARP_LOADS))
+            ahead = tuple(_term(data, at + 8 * (first + lane)) for first in range(0, len(staged), 32))
         if at:
-            for term in current:
-                for stripe in ib.unroll(range(_WARP_BYTES // _STRIPE_BYTES)):
-                    accumulator = _round(accumulator, ib.warp.shuffle(term, 4 * stripe + lane % 4))
+            for stripe in range(len(staged) // 4):
+                accumulator = _round(accumulator, staged[4 * stripe + lane % 4])
+        ib.warp.sync()
+        for row, term in enumerate(ahead):
+            staged[32 * row + lane] = term
+        ib.warp.sync()
     return _finish(tuple(ib.warp.shuffle(accumulator, k) for k in range(4)), data, whole)
 
 

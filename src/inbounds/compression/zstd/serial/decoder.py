@@ -1,11 +1,11 @@
-"""The CPU's decoder: a thread for each stream."""
+"""Decodes the blocks of a stream in turn."""
 
 import inbounds as ib
 from inbounds.compression.chunk import ChunkArrays, Outcome
 from inbounds.compression.error_codes import StreamError
-from inbounds.compression.matches import RUN, copy_match, copy_run
+from inbounds.compression.matches import RUN
 from inbounds.compression.zstd import fse, xxh64
-from inbounds.compression.zstd.bitstream import Bitstream, Source, peek
+from inbounds.compression.zstd.bitstream import Bitstream, Source, peek, peek_wide
 from inbounds.compression.zstd.error_codes import ZstdError
 from inbounds.compression.zstd.headers import (
     COMPRESSED,
@@ -17,19 +17,23 @@ from inbounds.compression.zstd.headers import (
     mode_of,
 )
 from inbounds.compression.zstd.huffman import MAX_CODE_BITS, STREAMS, HuffmanCode, literal_stream
-from inbounds.compression.zstd.progress import Progress, checksum_error, outcome_of, size_limit
+from inbounds.compression.zstd.progress import Progress, checksum_error, outcome_of
 from inbounds.compression.zstd.sequences import (
     MAX_STATES,
+    MAX_UPDATE_BITS,
     TABLES,
     RepeatedOffsets,
+    States,
     build_table,
     first_states,
-    is_valid_offset,
     read_distribution,
     sequences_error,
 )
+from inbounds.compression.zstd.serial.execution import Executor, copy_clipped
 
 _LITERAL_RUN = 64 // MAX_CODE_BITS
+_GROUP = 64
+"""So many sequences are decoded before they are executed. Two short loops keep their values in registers."""
 
 
 @ib.kernel
@@ -42,14 +46,13 @@ def decode_serially(chunk: ChunkArrays, writes: bool) -> None:
     while not outcome.error_code and block.advance(data):
         progress.begin(block)
         start = progress.size
-        error_code = (
-            block.error_code or decoder.decode(block) or progress.finish(block, decoder.size, capacity)
-        )
+        error_code = block.error_code or decoder.decode(block)
+        error_code = error_code or progress.finish(block, decoder.size, capacity)
         if writes and block.precedes_checksum and not error_code:
             checksum = xxh64.checksum(decoder.out[progress.origin : progress.size])
             error_code = checksum_error(block, data, checksum)
-        outcome = outcome_of(block, error_code, start, progress.size, size_limit(capacity, writes))
-    chunk.outcomes[index] = outcome
+        outcome = outcome_of(block, error_code, start, progress.size, capacity)
+    chunk.record(index, outcome, writes)
 
 
 @ib.struct
@@ -74,18 +77,22 @@ class _SerialDecoder:
     def decode(self, block: Block) -> int:
         """Return an error code or 0."""
         self.size = block.literal_count
+        if block.literals_type == RAW and not block.sequence_count:
+            copy_clipped(self.out, self.progress.size, self.source.data[block.literals_start :][: self.size])
+            return 0
         if error_code := self._decode_literals(block) if self.writes else 0:
             return error_code
         if block.sequence_count:
-            at = self._read_tables(block)
-            return self._execute(block, self.source.bitstream(at, block.end)) if at else ZstdError.FSE_TABLE
-        _copy_clipped(self.out, self.progress.size, self.literals[: block.literal_count])
+            if not (at := self._read_tables(block)):
+                return ZstdError.FSE_TABLE
+            return self._decode_sequences(block, self.source.bitstream(at, block.end))
+        copy_clipped(self.out, self.progress.size, self.literals[: block.literal_count])
         return 0
 
     def _decode_literals(self, block: Block) -> int:
         section = self.source.data[block.literals_start : block.literals_end]
         if block.literals_type == RAW:
-            _copy_clipped(self.literals, 0, section)
+            copy_clipped(self.literals, 0, section)
             return 0
         if block.literals_type == RLE:
             value = section[0]
@@ -104,8 +111,8 @@ class _SerialDecoder:
         _, last_start, last_end = streams[-1]
         common = (last_end - last_start) // _LITERAL_RUN * _LITERAL_RUN
         for done in range(0, common, _LITERAL_RUN):
-            for bits, start, _ in streams:
-                self._decode_run(bits, self.literals[start + done :][:_LITERAL_RUN])
+            runs = tuple(self.literals[start + done :][:_LITERAL_RUN] for _, start, _ in streams)
+            self._decode_runs(tuple(bits for bits, _, _ in streams), runs)
         is_valid = True
         for bits, start, end in streams:
             for at in range(start + common, end):
@@ -115,13 +122,16 @@ class _SerialDecoder:
             is_valid &= bits.position == bits.floor
         return is_valid
 
-    def _decode_run(self, bits: Bitstream, run: ib.Array) -> None:
-        window = ib.u64(bits.peek()) << 32 | ib.u64(peek(bits.words, bits.position - 32))
-        total = ib.i32(0)
+    def _decode_runs(self, streams: tuple[Bitstream, ...], runs: tuple[ib.Array, ...]) -> None:
+        """The lowest bit of a window is set, so that its place tells how many bits have been read."""
+        windows = tuple(peek_wide(bits.words, bits.position) | 1 for bits in streams)
         for k in ib.unroll(range(_LITERAL_RUN)):
-            entry = self.code.entry(ib.u32(window >> 32))
-            run[k], window, total = entry >> 8, window << (entry & 63), total + entry
-        bits.position -= total & 255
+            entries = tuple(self.code.entry(ib.u32(window >> 32)) for window in windows)
+            windows = tuple(window << (entry & 63) for window, entry in zip(windows, entries, strict=True))
+            for run, entry in zip(runs, entries, strict=True):
+                run[k] = entry >> 8
+        for bits, window in zip(streams, windows, strict=True):
+            bits.position -= ib.ctz(window)
 
     def _read_tables(self, block: Block) -> int:
         """Return where the bitstream starts, or 0 if a table is invalid."""
@@ -135,46 +145,38 @@ class _SerialDecoder:
                 self.accuracy_logs[table] = distribution.accuracy_log
         return at
 
-    def _execute(self, block: Block, bits: Bitstream) -> int:
+    def _decode_sequences(self, block: Block, bits: Bitstream) -> int:
         """All sequences are read even after a bad offset, so that the error is the one that a GPU finds."""
         states = first_states(self.tables, tuple(self.accuracy_logs[k] for k in range(TABLES)), bits)
-        out, repeated, origin = self.out, self.progress.repeated, self.progress.origin
-        at, used, offsets_are_valid, last_update_bits = self.progress.size, 0, True, 0
-        for _ in range(block.sequence_count):
-            literal_length, offset_value, match_length = states.values(bits.words, bits.position)
-            last_update_bits = states.update_bits
-            bits.position = states.advance(self.tables, bits.words, bits.position)
-            repeated.update(offset_value, literal_length)
-            match_start, next_used = at + literal_length, used + literal_length
-            if at < len(out) and next_used <= block.literal_count:
-                self._copy_literals(at, used, literal_length)
-                if is_valid_offset(repeated.first, match_start - origin):
-                    if (length := min(match_length, len(out) - match_start)) > 0:
-                        copy_match(out, match_start, repeated.first, length)
-                elif match_start < len(out):
-                    offsets_are_valid = False
-            at, used = match_start + match_length, next_used
-            if at > self.progress.size + MAX_BLOCK_SIZE:
-                out = out[:0]
-        self.size = at - self.progress.size + block.literal_count - used
-        spare_bits = bits.position + last_update_bits - bits.floor
-        if error_code := sequences_error(block, spare_bits, used, self.size):
+        origin = self.progress.origin
+        executor = Executor(
+            self.out[min(origin, len(self.out)) :], self.progress.size - origin, self.literals
+        )
+        group, used, are_offsets_valid, end = ib.local((_GROUP, 3), ib.u32), ib.i64(0), True, 0
+        for first in range(0, block.sequence_count, _GROUP):
+            sequences = group[: min(block.sequence_count - first, _GROUP)]
+            end = self._read_group(sequences, states, bits)
+            for k in range(len(sequences)):
+                used, self.size = used + sequences[k, 0], self.size + sequences[k, 2]
+            is_plausible = used <= block.literal_count and self.size <= MAX_BLOCK_SIZE
+            if self.writes and are_offsets_valid and is_plausible:
+                are_offsets_valid = executor.run(sequences, self.size - block.literal_count + used)
+        if error_code := sequences_error(block, end - bits.floor, used, self.size):
             return error_code
-        _copy_clipped(out, at, self.literals[used : block.literal_count])
-        return 0 if offsets_are_valid else StreamError.DISTANCE
+        copy_clipped(executor.out, executor.start + executor.size, self.literals[used : block.literal_count])
+        return 0 if are_offsets_valid else StreamError.DISTANCE
 
-    def _copy_literals(self, at: int, start: int, length: int) -> None:
-        if at + length + RUN <= len(self.out):
-            copy_run(self.out, at, self.literals, start)
-            for done in range(RUN, length, RUN):
-                copy_run(self.out, at + done, self.literals, start + done)
-        else:
-            _copy_clipped(self.out, at, self.literals[start : start + length])
-
-
-@ib.function
-def _copy_clipped(out: ib.Array, at: int, source: ib.Array) -> None:
-    """Copy as much of `source` as fits."""
-    target = out[min(at, len(out)) :]
-    for k in range(min(len(source), len(target))):
-        target[k] = source[k]
+    def _read_group(self, sequences: ib.Array, states: States, bits: Bitstream) -> int:
+        """Store each one's literal length, offset and match length. Return where the last one's bits end."""
+        repeated, end = self.progress.repeated, 0
+        for k in range(len(sequences)):
+            wide, value_bits = peek_wide(bits.words, bits.position), states.value_bits
+            literal_length, offset_value, match_length = states.values(wide)
+            end, window = bits.position - value_bits, ib.u32(wide << (value_bits & 63) >> 32)
+            if value_bits > 64 - MAX_UPDATE_BITS:
+                window = peek(bits.words, end)
+            bits.position = end - states.update_bits
+            states.advance(self.tables, window)
+            repeated.update(offset_value, literal_length)
+            sequences[k, 0], sequences[k, 1], sequences[k, 2] = literal_length, repeated.first, match_length
+        return end

@@ -1,0 +1,1 @@
+"""The CPU's decoder: a thread for each stream."""
