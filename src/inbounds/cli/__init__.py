@@ -13,7 +13,7 @@ from inbounds.fileio.errors import UsageError
 
 app = typer.Typer(
     cls=Group,
-    help="JPEG 2000, HTJ2K and JPEG on the GPU or the CPU, with kernels that cannot go out of bounds.",
+    help="Image codecs on the GPU or the CPU, with kernels that cannot go out of bounds.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -47,20 +47,22 @@ def expand_rows(chunk: PngChunk, tables: ib.Array) -> None:
         rows = chunk.filtered_rows(index, each)
         for y in range(ib.block_id(1), len(rows), ib.grid_size(1)):
             source, target = rows[y, 1:], image[each.y0 + y * each.dy]
-            if not header.has_table:
+            if header.has_table:
+                _look_up_row(target, source, tables[header.table, :_ENTRIES, :_MAX_CHANNELS], header, each)
+            else:
                 _copy_pixels(target, source, header, each)
-                continue
-            table, depth = tables[header.table, :_ENTRIES, :_MAX_CHANNELS], header.depth
-            for channels in ib.unroll(range(1, _MAX_CHANNELS + 1)):
-                if channels != header.channels:
-                    pass
-                elif (
-                    channels >= 3 and depth == 8 and each.dx == 1
-                ):  # The usual palette image gets a tighter loop.
-                    _look_up_pixels(target, source, table, channels, len(source), 8, 1)
-                else:
-                    first = each.x0 * channels
-                    _look_up_pixels(target[first:], source, table, channels, each.columns, depth, each.dx)
+
+
+@ib.function
+def _look_up_row(target: ib.Array, source: ib.Array, table: ib.Array, header: PngHeader, each: Pass) -> None:
+    """Each number of channels has its own loop, and the usual palette image a tighter one."""
+    for channels in ib.unroll(range(1, _MAX_CHANNELS + 1)):
+        if channels == header.channels:
+            if channels >= 3 and header.depth == 8 and each.dx == 1:
+                _look_up_pixels(target, source, table, channels, len(source), 8, 1)
+            else:
+                pixels = target[each.x0 * channels :]
+                _look_up_pixels(pixels, source, table, channels, each.columns, header.depth, each.dx)
 
 
 @ib.function
