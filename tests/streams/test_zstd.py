@@ -125,6 +125,7 @@ _ERRORS = [
     (_block(_ONE_MATCH) + _block(b"\0" + sequences((1, 0, 0), [0], [True] * 3)), ZstdError.NO_TABLE, 26),
     (_block(huffman_literals([0], 1, False) + b"\0"), ZstdError.NO_TABLE, 6),
     (_block(_HUFFMAN.replace(b"\x81\x21", b"\x81\x31") + b"\0"), ZstdError.HUFFMAN_TREE, 6),
+    (_block(_HUFFMAN.replace(b"\x81\x21", b"\x81\x22") + b"\0"), ZstdError.HUFFMAN_TREE, 6),
     (_block(_HUFFMAN[:-1] + b"\1\0"), ZstdError.LITERALS, 6),
     (_block(b"\0" + sequences((36, 0, 0), [0])), ZstdError.FSE_TABLE, 6),
     (_block(_ONE_MATCH[:-1] + b"\2"), ZstdError.SEQUENCES, 6),

@@ -117,7 +117,7 @@ def reference(stream, codec):
 
 
 def may_differ(stream, codec, ours, theirs):
-    """libzstd refuses some window sizes. It skips two checks of the format: one of them in its fast loop."""
+    """libzstd refuses some window sizes. It allows long blocks, and its fast Huffman loop any spare bits."""
     if theirs is None:
         return ours == reference(_WINDOW.sub(lambda found: found[0][:-1] + b"\x88", stream), codec)
     return getattr(ours, "cause", None) in (ZstdError.LITERALS.cause, ZstdError.BLOCK_SIZE.cause)

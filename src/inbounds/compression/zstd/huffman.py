@@ -61,6 +61,8 @@ class HuffmanCode:
             return False
         weights[count] = missing.bit_length()
         next_slots[weights[count]] += 1
+        if not next_slots[1]:  # The longest codes must have the weight 1.
+            return False
         slot, scale = 0, MAX_CODE_BITS - max_bits
         for weight in range(1, max_bits + 1):
             slot, next_slots[weight] = slot + (next_slots[weight] << weight - 1 + scale), slot

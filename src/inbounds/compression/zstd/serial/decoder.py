@@ -148,10 +148,8 @@ class _SerialDecoder:
     def _decode_sequences(self, block: Block, bits: Bitstream) -> int:
         """All sequences are read even after a bad offset, so that the error is the one that a GPU finds."""
         states = first_states(self.tables, tuple(self.accuracy_logs[k] for k in range(TABLES)), bits)
-        origin = self.progress.origin
-        executor = Executor(
-            self.out[min(origin, len(self.out)) :], self.progress.size - origin, self.literals
-        )
+        out = self.out[min(self.progress.origin, len(self.out)) :]
+        executor = Executor(out, self.progress.size - self.progress.origin, self.literals)
         group, used, are_offsets_valid, end = ib.local((_GROUP, 3), ib.u32), ib.i64(0), True, 0
         for first in range(0, block.sequence_count, _GROUP):
             sequences = group[: min(block.sequence_count - first, _GROUP)]
@@ -163,7 +161,7 @@ class _SerialDecoder:
                 are_offsets_valid = executor.run(sequences, self.size - block.literal_count + used)
         if error_code := sequences_error(block, end - bits.floor, used, self.size):
             return error_code
-        copy_clipped(executor.out, executor.start + executor.size, self.literals[used : block.literal_count])
+        copy_clipped(out, executor.start + executor.size, self.literals[used : block.literal_count])
         return 0 if are_offsets_valid else StreamError.DISTANCE
 
     def _read_group(self, sequences: ib.Array, states: States, bits: Bitstream) -> int:
