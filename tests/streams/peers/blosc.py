@@ -6,7 +6,7 @@ import struct
 
 import imagecodecs
 from imagecodecs import _blosc
-from streams.inputs import originals
+from streams.inputs import originals, results
 from streams.peers import lz4, zstd
 
 from inbounds.compression import DecodeError
@@ -46,6 +46,13 @@ def _snappy_to_stored(split, size):
     if not split.startswith(imagecodecs.snappy_encode(bytes(size))[: -(-size.bit_length() // 7)]):
         raise ValueError("the split states another size")
     return imagecodecs.snappy_decode(split)
+
+
+def _zstd_to_stored(split, size):
+    """We may decode a frame that libzstd refuses, if that is allowed outside Blosc too."""
+    (ours,), theirs = results([split], "zstd"), zstd.reference(split, "zstd")
+    assert ours == theirs or zstd.may_differ(split, "zstd", ours, theirs)
+    return ours
 
 
 def blocks_of(stream):
@@ -119,7 +126,11 @@ def reference(stream, codec):
 def may_differ(stream, codec, ours, theirs):
     """Blocks must not share their bytes, and the inner codecs are as strict as they are alone."""
     if not isinstance(ours, DecodeError):
-        return False
+        return (
+            stream[2] >> 5 == _ZSTD
+            and theirs is None
+            and ours == reference(_recompress(stream, 0, _zstd_to_stored), codec)
+        )
     if "under 64 bytes" in ours.cause:
         return HEADER.unpack_from(stream)[-2] < 64
     splits = [split for block in blocks_of(stream) for split in block]

@@ -1,5 +1,7 @@
 """Queues the kernels of Blosc. The inner codecs decode the splits to scratch memory, which is unshuffled."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 import inbounds as ib
@@ -53,24 +55,28 @@ class BloscDecompressor(Decompressor):
     def decode(self, chunk: StreamChunk) -> None:
         headers = _headers_of(chunk)
         blocks, splits = list_blocks(chunk, headers)
-        failures = np.where(
-            headers["error_code"], headers["offset"] << _CODE_BITS | headers["error_code"], _NO_FAILURE
-        )
-        failures, sizes = chunk.uploader.upload_all(failures, headers["size"])
+        in_headers = headers["offset"] << _CODE_BITS | headers["error_code"]
+        in_headers[headers["error_code"] == 0] = _NO_FAILURE
+        failures, sizes = chunk.uploader.upload_all(in_headers, headers["size"])
         codecs = np.bincount(splits["codec"])[: Codec.STORED].nonzero()[0].tolist()
         inner = {codec: self._inner(Codec(codec)) for codec in codecs}
-        costs = splits["size"] + _BYTES_PER_SPLIT
+        for own_blocks, own_splits in self._passes(blocks, splits, inner):
+            self._decode_pass(chunk, own_blocks, own_splits, inner, failures)
+        _write_outcomes.forall(len(chunk))(chunk.arrays.outcomes, failures, sizes)
+
+    def _passes(
+        self, blocks: ib.Array, splits: ib.Array, inner: dict[int, Decompressor]
+    ) -> Iterator[tuple[ib.Array, ib.Array]]:
+        """Yield runs of blocks, with their splits, whose scratch memory fits a pass."""
+        lengths, costs = splits["end"] - splits["start"], splits["size"] + _BYTES_PER_SPLIT
         for codec, decompressor in inner.items():
             own = splits["codec"] == codec
-            costs[own] += decompressor.scratch_bytes(
-                (splits["end"] - splits["start"])[own], splits["size"][own]
-            )
-        bounds = np.concatenate(([0], blocks["splits"].cumsum()))
-        costs = np.diff(np.concatenate(([0], costs.cumsum()))[bounds]) / self.pass_bytes
-        for members in split_into_chunks(np.arange(len(blocks)), np.zeros(len(blocks), np.int8), costs):
+            costs[own] += decompressor.scratch_bytes(lengths[own], splits["size"][own])
+        firsts = np.concatenate(([0], blocks["splits"].cumsum()))
+        shares = np.diff(np.concatenate(([0], costs.cumsum()))[firsts]) / self.pass_bytes
+        for members in split_into_chunks(np.arange(len(blocks)), np.zeros(len(blocks), np.int8), shares):
             first, end = members[0], members[-1] + 1
-            self._decode_pass(chunk, blocks[first:end], splits[bounds[first] : bounds[end]], inner, failures)
-        _write_outcomes.forall(len(chunk))(chunk.arrays.outcomes, failures, sizes)
+            yield blocks[first:end], splits[firsts[first] : firsts[end]]
 
     def _inner(self, codec: Codec) -> Decompressor:
         if codec in _SYNTAXES:
@@ -85,11 +91,12 @@ class BloscDecompressor(Decompressor):
         inner: dict[int, Decompressor],
         failures: ib.Array,
     ) -> None:
-        scratch = chunk.arrays.data
-        if len(splits):
-            streams, size = stream_table(splits["start"], splits["end"] - splits["start"], splits["size"])
-            scratch, counts = ib.empty(size, np.uint8, self.device), blocks["splits"]
-            blocks["start"][counts > 0] = streams["out_start"][(counts.cumsum() - counts)[counts > 0]]
+        if not len(splits):  # Memcpy frames need no scratch memory.
+            unshuffle(chunk, blocks, chunk.arrays.data, self.threads)
+            return
+        streams, size = stream_table(splits["start"], splits["end"] - splits["start"], splits["size"])
+        scratch, counts = ib.empty(size, np.uint8, self.device), blocks["splits"]
+        blocks["start"][counts > 0] = streams["out_start"][(counts.cumsum() - counts)[counts > 0]]
         for codec in *inner, Codec.STORED:
             if not (own := splits["codec"] == codec).any():
                 continue

@@ -12,7 +12,7 @@ from inbounds.compression.lz4.frames import (
     join_parts,
     verify_shared_frames,
 )
-from inbounds.compression.lz4.planning import plan_parts, read_content_sizes
+from inbounds.compression.lz4.planning import Part, plan_parts, read_content_sizes
 from inbounds.compression.lz4.syntax import Lz4Syntax
 
 _PART_BYTES = 1 << 13
@@ -29,6 +29,9 @@ class Lz4FrameDecompressor(TokenDecompressor):
         read_content_sizes.forall(len(streams))(sizes, streams)
         return sizes
 
+    def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
+        return (lengths // _PART_BYTES + 1) * (Part.dtype.itemsize + PartResult.dtype.itemsize)
+
     def measure(self, chunk: StreamChunk) -> None:
         self._run_parts(chunk, *self._plan(chunk), writes=False)
 
@@ -41,9 +44,8 @@ class Lz4FrameDecompressor(TokenDecompressor):
     def _plan(self, chunk: StreamChunk) -> list[ib.Array]:
         """Measuring the parts costs a CPU almost as much as decoding them, so it cuts only for idle cores."""
         is_worth_cutting = self.runs_warps or 2 * len(chunk) < ib.settings.cpu_threads
-        return chunk.uploader.upload_all(
-            *plan_parts(chunk, _PART_BYTES if is_worth_cutting else MAX_FILE_BYTES)
-        )
+        tables = plan_parts(chunk, _PART_BYTES if is_worth_cutting else MAX_FILE_BYTES)
+        return chunk.uploader.upload_all(*tables)
 
     def _run_parts(self, chunk: StreamChunk, parts: ib.Array, firsts: ib.Array, writes: bool) -> None:
         results, grid = ib.empty(len(parts), PartResult.dtype, self.device), (len(parts), self.config.threads)

@@ -18,7 +18,7 @@ _MAX_TOKEN_SIZE = 1 << 14
 """Only a window's last token can be this large: the others end inside it, and have short lengths."""
 _LONG_TOKEN = 1 << 10
 """The whole block copies the match of a window's last token, if that token is larger than this."""
-_MAX_JUMPS = 10
+_MAX_THREAD_BITS = 10
 
 
 @ib.function
@@ -64,18 +64,15 @@ def _find_token(window: ib.Array, is_first: bool, syntax: Any, size: ib.Const) -
     # A link of `size` leads out of the window. Row 0 keeps the single steps, and the others take turns.
     links = ib.shared((3, size + 1), ib.u16)
     for at in range(thread, size + 1, threads):
-        end = (
-            syntax.read_token(TokenReader(window, at, is_first and at == 0, True)).end
-            if at < len(window)
-            else size
-        )
+        reader = TokenReader(window, at, is_first and at == 0, is_guess=True)
+        end = syntax.read_token(reader).end if at < len(window) else size
         links[0, at] = end if end < len(window) else size
     if thread < 2:
         links[1 + thread, size] = size
     ib.barrier()
     start, row = 0, 0
     own = tuple(links[0, thread + k * threads] for k in range(size // threads))
-    for bit in range(_MAX_JUMPS):
+    for bit in range(_MAX_THREAD_BITS):  # The links in `row` span `1 << bit` tokens.
         if thread >> bit & 1:
             start = min(links[row, start], size)
         if 2 << bit >= threads:
