@@ -15,7 +15,7 @@ class BloscSyntax:
 
     is_snappy: bool
 
-    def first_token(self, cursor: Cursor, data: ib.Array) -> int:
+    def first_token(self, cursor: Cursor, data: ib.Array, window_bytes: ib.Const) -> int:
         return _read_snappy_size(cursor, data) if self.is_snappy else 0
 
     def read_token(self, reader: TokenReader) -> Token:

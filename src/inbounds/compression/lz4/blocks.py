@@ -56,7 +56,7 @@ class BlockDecompressor(TokenDecompressor):
 def decode_block(cursor: Cursor, data: ib.Array, start: int, syntax: Any, window_bytes: ib.Const) -> None:
     """Decode the tokens of `data[start:]`. It is a collective."""
     if ib.block_size() == 1:
-        decode_serially(cursor, data[start:], syntax, cursor.writes)
+        decode_serially(cursor, data[start:], syntax)
     else:
         decode_in_parallel(cursor, data[start:], syntax, window_bytes)
     cursor.offset = len(data) if cursor.error_code == StreamError.TRUNCATED else start + cursor.offset
@@ -67,7 +67,7 @@ def _decode_stream(chunk: ChunkArrays, syntax: Any, window_bytes: ib.Const, writ
     index = ib.block_id()
     data, out = chunk.source(index), chunk.target(index) if writes else chunk.out
     cursor = Cursor(out, chunk.streams[index].capacity, writes)
-    start = syntax.first_token(cursor, data)
+    start = syntax.first_token(cursor, data, window_bytes)
     if not cursor.error_code:
         decode_block(cursor, data, start, syntax, window_bytes)
     if ib.thread_id() == 0:

@@ -1,5 +1,7 @@
 """The place that decoding has reached in an output."""
 
+from typing import Any
+
 import inbounds as ib
 from inbounds.compression.chunk import Outcome
 
@@ -9,8 +11,8 @@ class Cursor:
     out: ib.Array
     """A CPU may overwrite any of this after `size`."""
     capacity: int
-    writes: bool
-    """If false, the output is only measured."""
+    writes: Any
+    """If false, the output is only measured. A constant keeps the code that writes out of the kernel."""
     size: int = 0
     origin: int = 0
     """No match may reach before this byte of the output."""

@@ -33,7 +33,8 @@ class Lz4FrameDecompressor(TokenDecompressor):
         return (lengths // _PART_BYTES + 1) * (Part.dtype.itemsize + PartResult.dtype.itemsize)
 
     def measure(self, chunk: StreamChunk) -> None:
-        self._run_parts(chunk, *self._plan(chunk), writes=False)
+        parts, firsts = self._plan(chunk)
+        self._run_parts(chunk, parts, firsts, writes=False)
 
     def decode(self, chunk: StreamChunk) -> None:
         parts, firsts = self._plan(chunk)

@@ -108,7 +108,7 @@ def _verify(cursor: Cursor, data: ib.Array, item: Item, frame: Frame, start: int
 
 @ib.function
 def _has_checksum(content: ib.Array, data: ib.Array, offset: int) -> bool:
-    return xxh32_by_block(content) == little_endian(data, offset, 4)
+    return bool(xxh32_by_block(content) == little_endian(data, offset, 4))
 
 
 @ib.kernel(opt_level=1)

@@ -13,12 +13,12 @@ _MAX_ORDINARY = 2 * RUN + 1
 
 
 @ib.function
-def decode_serially(cursor: Cursor, block: ib.Array, syntax: Any, writes: bool) -> None:
+def decode_serially(cursor: Cursor, block: ib.Array, syntax: Any) -> None:
     at = 0
     while True:
         token = syntax.read_token(TokenReader(block, at, at == 0))
         error_code = token.validate(len(block), cursor.size - cursor.origin, cursor.capacity - cursor.size)
-        if writes:
+        if cursor.writes:
             _copy_literals(cursor.out[cursor.size :], block[token.literal_start :], token.literal_length)
             if token.match_length:
                 copy_match(cursor.out, cursor.size + token.literal_length, token.distance, token.match_length)
@@ -26,7 +26,7 @@ def decode_serially(cursor: Cursor, block: ib.Array, syntax: Any, writes: bool) 
         if error_code or token.end == len(block):
             cursor.fail(error_code, at)
             return
-        at = _decode_ordinary_tokens(cursor, block, token.end, syntax) if writes else token.end
+        at = _decode_ordinary_tokens(cursor, block, token.end, syntax) if cursor.writes else token.end
 
 
 @ib.function

@@ -2,13 +2,15 @@
 
 import inbounds as ib
 from inbounds.batching.byte_order import little_endian
+from inbounds.compression.lz4.blocks import decode_block
 from inbounds.compression.lz4.cursor import Cursor
 from inbounds.compression.lz4.error_codes import Lz4Error
 from inbounds.compression.lz4.framing import LEGACY_MAGIC, MAGIC
-from inbounds.compression.lz4.serial import decode_serially
 from inbounds.compression.lz4.tokens import MAX_RATIO, Token, TokenReader
 
 _MIN_MATCH, _LAST_LITERALS = 4, 5
+_MAX_PREFIXED_SIZE = 0x7E000000
+"""liblz4 compresses no more than this as one block."""
 
 
 @ib.struct
@@ -16,16 +18,16 @@ class Lz4Syntax:
     may_be_framed: bool = False
     """Whether the stream comes from a user, who may have passed more than a raw block."""
 
-    def first_token(self, cursor: Cursor, data: ib.Array) -> int:
+    def first_token(self, cursor: Cursor, data: ib.Array, window_bytes: ib.Const) -> int:
         """Refuse a frame, and a block that follows its size, which could pass for a block of other bytes."""
         if self.may_be_framed and len(data) > 4:
             word = little_endian(data, 0, 4)
             if word in (MAGIC, LEGACY_MAGIC):
                 cursor.fail(Lz4Error.FRAME_AS_BLOCK, 0)
-            elif len(data) // 2 - 4 <= word <= MAX_RATIO * len(data):
-                # Without its start, a raw block soon has a match that reaches too far.
+            elif len(data) // 2 - 4 <= word <= min(MAX_RATIO * len(data), _MAX_PREFIXED_SIZE):
+                # Without its start, a raw block nearly always soon has a match that reaches too far.
                 trial = Cursor(cursor.out, word, False)
-                decode_serially(trial, data[4:], self, False)
+                decode_block(trial, data, 4, self, window_bytes)
                 if trial.size == word and not trial.error_code:
                     cursor.fail(Lz4Error.SIZE_PREFIX, 0)
         return 0

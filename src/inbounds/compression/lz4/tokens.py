@@ -1,7 +1,7 @@
 """The tokens of a format like LZ4, and the rules that every token must keep.
 
 A format supplies its *syntax*, which is a struct with two methods. `read_token(reader)` returns a `Token`.
-`first_token(cursor, data)` returns where the tokens of a stream start, or records an error.
+`first_token(cursor, data, window_bytes)` returns where the tokens of a stream start, or records an error.
 """
 
 import inbounds as ib
