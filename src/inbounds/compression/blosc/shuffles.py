@@ -64,9 +64,18 @@ def _interleave(piece: ib.Array, block_start: int, source: ib.Array, planes: int
             words, step, count = piece.view(dtype), planes // size, len(piece) // planes
             for word in range(step):
                 rows = tuple(source[(word * size + k) * stride :][:count] for k in range(size))
-                for at in range(ib.thread_id(), count, ib.block_size()):
-                    words[at * step + word] = sum(tuple(dtype(rows[k][at]) << 8 * k for k in range(size)))
+                if step == 1:  # With a constant step, a CPU's loop is vectorised.
+                    _store_words(words, rows, 1)
+                else:
+                    _store_words(words[word:], rows, step)
             return
+
+
+@ib.function
+def _store_words(words: ib.Array, rows: tuple[ib.Array, ...], step: int) -> None:
+    """Make every `step`th word from a byte of each row."""
+    for at in range(ib.thread_id(), len(rows[0]), ib.block_size()):
+        words[at * step] = sum(tuple(words.dtype(row[at]) << 8 * k for k, row in enumerate(rows)))
 
 
 @ib.function
