@@ -49,7 +49,8 @@ def _unshuffle(
             _gather_bits(
                 words[plane * (count // 8) :][: count // 8], source[plane * stride + first // 8 :], total // 8
             )
-        ib.barrier()
+        if ib.block_size() > 1:  # A kernel with a barrier keeps its variables in memory on a CPU.
+            ib.barrier()
         _interleave(piece, block.out_start, words.view(ib.u8), planes, count)
     if first == 0:
         for k in range(ib.thread_id(), block.size - total * planes, ib.block_size()):
@@ -64,18 +65,19 @@ def _interleave(piece: ib.Array, block_start: int, source: ib.Array, planes: int
             words, step, count = piece.view(dtype), planes // size, len(piece) // planes
             for word in range(step):
                 rows = tuple(source[(word * size + k) * stride :][:count] for k in range(size))
-                if step == 1:  # With a constant step, a CPU's loop is vectorised.
-                    _store_words(words, rows, 1)
+                if step == 1:  # A CPU vectorises this loop.
+                    own = words[:count]
+                    for at in range(ib.thread_id(), count, ib.block_size()):
+                        own[at] = _join_bytes(rows, at, dtype)
                 else:
-                    _store_words(words[word:], rows, step)
+                    for at in range(ib.thread_id(), count, ib.block_size()):
+                        words[at * step + word] = _join_bytes(rows, at, dtype)
             return
 
 
 @ib.function
-def _store_words(words: ib.Array, rows: tuple[ib.Array, ...], step: int) -> None:
-    """Make every `step`th word from a byte of each row."""
-    for at in range(ib.thread_id(), len(rows[0]), ib.block_size()):
-        words[at * step] = sum(tuple(words.dtype(row[at]) << 8 * k for k, row in enumerate(rows)))
+def _join_bytes(rows: tuple[ib.Array, ...], at: int, dtype: ib.Const) -> ib.Number:
+    return sum(tuple(dtype(row[at]) << 8 * k for k, row in enumerate(rows)))
 
 
 @ib.function
