@@ -15,6 +15,7 @@ from collections import Counter
 from unittest import mock
 
 import imagecodecs
+import libjpeg
 import numpy as np
 from image import editing, ht_sets, jpegls, jpegs, pngs
 from image.arithmetic_jpegs import ArithmeticWriter, progression
@@ -301,8 +302,10 @@ def compare_jpegls(number, device="cpu", cases=BATCH, format="jpegls"):
         outcomes[one.cause if failed else "pixels"] += 1
         if not failed and not request:
             with contextlib.suppress(imagecodecs.JpeglsError):
-                assert np.array_equal(host(one), jpegls.reference(files[index])), note
-                outcomes.update({"pixels": -1, "the pixels of CharLS": 1})
+                # CharLS ignores MAXVAL, so libjpeg has the last word.
+                peer = "CharLS" if np.array_equal(host(one), jpegls.reference(files[index])) else "libjpeg"
+                assert peer == "CharLS" or np.array_equal(host(one), libjpeg.decode(files[index])), note
+                outcomes.update({"pixels": -1, f"the pixels of {peer}": 1})
     return outcomes
 
 
