@@ -25,7 +25,7 @@ def _shared_bytes(head: Any) -> int:
     """Return the size of the segment or the fill byte that starts so, if both formats have it, or else 0."""
     if len(head) < _HEAD_BYTES or head[0] != 0xFF:
         return 0
-    if is_application(head[1]) or head[1] in (COM, DRI):
+    if head[1] & 0xF0 == APP0 or head[1] in (COM, DRI):
         return 2 + max(int(head[2] << 8 | head[3]), 2)
     return int(head[1] == 0xFF)
 

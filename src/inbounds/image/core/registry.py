@@ -3,7 +3,6 @@
 A row names its codec's code as "module:attribute", so nothing of a codec is imported before it is needed.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -236,25 +235,26 @@ def classify(files: InputFiles, named: str | None) -> list[tuple[Codec, ib.Array
     matches = _match_signatures(files)
     for at, (codec, members) in enumerate(matches):
         if codec.recognises:
-            first = 0 if members is None else int(members[0])
-            with contextlib.suppress(FileChangedError):  # Its decoder will report that.
-                if codec.recognises(functools.partial(files.read, first)):
+            read = functools.partial(files.read, 0 if members is None else int(members[0]))
+            try:
+                if codec.recognises(read):
                     matches.insert(0, matches.pop(at))
+            except FileChangedError:  # Its decoder will report that.
+                pass
     return matches
 
 
 def _match_signatures(files: InputFiles) -> list[tuple[Codec, ib.Array | None]]:
-    contents = files.contents
+    contents, (signed, masks, values, owners) = files.contents, _signature_table(CODECS)
     if 0 < len(contents) <= _FEW_FILES:
         heads = [bytes(each[:MAX_SIGNATURE_BYTES]) for each in contents]
-        codecs = [[codec for codec in CODECS if head.startswith(codec.signatures)] for head in heads]
+        codecs = [[codec for codec in signed if head.startswith(codec.signatures)] for head in heads]
         if codecs.count(codecs[0]) == len(codecs):
             return [(codec, None) for codec in codecs[0]]
     words = files.heads(MAX_SIGNATURE_BYTES).reshape(-1).view(np.uint64)
-    masks, values, owners = _signature_table(CODECS)
     differences = (words[0::2] & masks[0]) ^ values[0] | (words[1::2] & masks[1]) ^ values[1]
     found = []
-    for codec, matches in zip(CODECS, owners @ (differences == 0), strict=True):
+    for codec, matches in zip(signed, owners @ (differences == 0), strict=True):
         (members,) = matches.nonzero()
         if members.size:
             found.append((codec, None if members.size == matches.size else members))
@@ -262,15 +262,19 @@ def _match_signatures(files: InputFiles) -> list[tuple[Codec, ib.Array | None]]:
 
 
 @functools.cache
-def _signature_table(codecs: tuple[Codec, ...]) -> tuple[ib.Array, ib.Array, ib.Array]:
-    """Return the masks and values, indexed by (word, signature, 1), and a bool by (codec, signature)."""
+def _signature_table(codecs: tuple[Codec, ...]) -> tuple[list[Codec], ib.Array, ib.Array, ib.Array]:
+    """Return the codecs that have signatures, and three arrays.
+
+    Those are the masks and the values, indexed by (word, signature, 1), and a bool by (codec, signature).
+    """
+    signed = [codec for codec in codecs if codec.signatures]
     rows = list(dict.fromkeys(each for codec in codecs for each in codec.signatures))
 
     def as_words(strings: list[bytes]) -> ib.Array:
         return np.array(strings, f"S{MAX_SIGNATURE_BYTES}").view(np.uint64).reshape(-1, 2).T[:, :, None]
 
-    owners = np.array([[each in codec.signatures for each in rows] for codec in codecs])
-    return as_words([b"\xff" * len(each) for each in rows]), as_words(rows), owners
+    owners = np.array([[each in codec.signatures for each in rows] for codec in signed])
+    return signed, as_words([b"\xff" * len(each) for each in rows]), as_words(rows), owners
 
 
 @functools.cache

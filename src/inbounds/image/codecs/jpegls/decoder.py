@@ -19,7 +19,7 @@ from inbounds.image.metadata import ImageInfo
 
 _ON_HOST = 1 << 16
 """The bit of `variants` for a file that host threads decode for a GPU. Its chunks come last."""
-_GPU_NANOSECONDS, _HOST_NANOSECONDS = 190.0, 12.0
+_GPU_NANOSECONDS, _HOST_NANOSECONDS = 270.0, 14.0
 """The time in which one warp, and one host thread alone, decodes a regular sample."""
 _RUN_SAMPLES_PER_REGULAR = 16
 _WARPS_PER_MULTIPROCESSOR = 10
