@@ -1,5 +1,6 @@
 """Tells JPEG-LS files from JPEG files. Both start with SOI and any number of the same segments."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ CODING_TAGS = SPIFF_TAG, END_OF_SPIFF_TAG, TRANSFORM_TAG = b"SPIFF\0", b"\0\0\0\
 
 _HEAD_BYTES = 4
 _MAX_PEEKS = 1024
+_USUAL_JPEG = re.compile(rb"..(?:\xff\xe0\0\x10.{14})?\xff\xdb", re.DOTALL)  # SOI, perhaps JFIF, and DQT
+_USUAL_BYTES = 22
 
 
 @ib.function
@@ -46,6 +49,8 @@ def is_jpeg_ls(data: ib.Array) -> bool:
 
 def looks_like_jpeg_ls(read: Callable[[int, int], bytes]) -> bool:
     """Do the same in Python, with a function that reads a range. It gives up after very many segments."""
+    if _USUAL_JPEG.match(read(0, _USUAL_BYTES)):
+        return False
     at = 2
     for _ in range(_MAX_PEEKS):
         if not (size := _shared_bytes(head := read(at, at + _HEAD_BYTES))):
