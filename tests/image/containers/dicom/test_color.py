@@ -43,7 +43,7 @@ class FrameRunner:
     """Stands in for the runner of pydicom 3.1, which takes what a frame is only from that frame's options."""
 
     def __init__(self, dataset, index):
-        self.index, self.options = index, {}
+        self.index, self.options, self.transfer_syntax = index, {}, dataset.file_meta.TransferSyntaxUID
         self.rows, self.columns, self.samples_per_pixel = (
             dataset.Rows,
             dataset.Columns,
