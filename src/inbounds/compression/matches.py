@@ -7,11 +7,8 @@ import inbounds as ib
 
 RUN = 16
 """The bytes that a CPU copies at once."""
-_MAX_SHORT = 16
-"""A GPU thread copies up to this many literals alone. Its warp helps with a longer run."""
 _LOADS = 4
 """How many bytes of a match a GPU thread loads before it stores them."""
-_BLOCK_LOADS = 16
 _MAX_PIECE = 1 << 30
 BYTES_PER_THREAD = 16
 """A `MatchTile` has this many for each thread of the block."""
@@ -76,42 +73,6 @@ def copy_match_in_runs(out: ib.Array, at: int, distance: int, length: int, runs:
 
 
 @ib.function
-def copy_by_threads(
-    target: ib.Array, source: ib.Array, thread: int, threads: ib.Const, loads: ib.Const = _BLOCK_LOADS
-) -> None:
-    """Copy `source` to the start of `target`. This is the share of one of so many threads of a GPU."""
-    target, last = target[: len(source)], len(source) - 1
-    for first in range(thread, len(source), loads * threads):
-        values = tuple(source[min(first + k * threads, last)] for k in range(loads))
-        for k in ib.unroll(range(loads)):
-            if first + k * threads <= last:
-                target[first + k * threads] = values[k]
-
-
-@ib.function
-def copy_by_block(target: ib.Array, source: ib.Array) -> None:
-    """Copy `source` to the start of `target` with all threads of a block, which on a CPU has only one."""
-    if ib.block_size() > 1:
-        copy_by_threads(target, source, ib.thread_id(), ib.block_size())
-        return
-    target = target[: len(source)]
-    for k in range(len(source)):
-        target[k] = source[k]
-
-
-@ib.function
-def copy_literals(out: ib.Array, at: ib.i32, source: ib.Array, start: ib.i32, length: ib.i32) -> None:
-    """Copy `source[start:][:length]` to `out[at:]` for each lane of a warp. It is a collective."""
-    if 0 < length <= _MAX_SHORT:
-        copy_by_threads(out[at:], source[start:][:length], 0, 1, _LOADS)
-    long_ones = ib.warp.ballot(length > _MAX_SHORT)
-    while long_ones:
-        own_at, own_start, own_length = ib.warp.shuffle((at, start, length), ib.ctz(long_ones))
-        copy_by_threads(out[own_at:], source[own_start:][:own_length], ib.lane_id(), 32, _LOADS)
-        long_ones &= long_ones - 1
-
-
-@ib.function
 def copy_long_match(out: ib.Array, at: int, distance: int, length: int) -> None:
     """Copy one match of any length with all threads of a block. It is a collective.
 
@@ -145,12 +106,12 @@ def copy_matches(out: ib.Array, base: int, start: ib.i32, distance: int, length:
 class MatchTile:
     """Copies the matches in a tile of the output with a GPU's block, however they depend on each other.
 
-    A byte that is a literal, or whose source lies before the tile, is loaded. Any other points at its source,
-    and pointer jumping brings it that one's value in a logarithmic number of rounds.
+    A byte whose source lies in the tile points at it. Pointer jumping takes it, in a logarithmic number of
+    rounds, to an origin: a literal, or a byte before the tile. Only then is the output read.
 
     A cell first has 0 or a head, which says that a match or a run of literals starts at it. The head is 1
     more than the distance, which is 0 for literals; a match that repeats one byte has `~start` instead. Later
-    the cell has a pointer, or a value plus the tile's size. So both must be below 2**32 less twice that size.
+    it has a pointer, or an origin plus the tile's size. So distances stay below 2**32 less twice that size.
     """
 
     size: ib.Const
@@ -176,11 +137,12 @@ class MatchTile:
 
     def copy(self, out: ib.Array, base: int, has_added: bool) -> None:
         """Copy the added matches to `out[base:]`, and empty the tile. It starts and ends with a barrier."""
-        if not ib.block.any(has_added):
-            return
-        history = min(base, (1 << 32) - 2 * self.size)  # Indices then have 32 bits.
-        target = out[base : min(base + self.size, len(out))]
-        own, are_matched = self._load(out[base - history :][: history + len(target)], ib.u32(history))
+        if ib.block.any(has_added):
+            self.fill(out, base, self.find_origins(base))
+
+    def find_origins(self, base: int) -> tuple[ib.u32, ...]:
+        """Return this thread's finished cells, and empty the tile. A barrier must follow the last `add`."""
+        own = self._first_pointers(self._history(base))
         while True:
             self._store(own)
             if not ib.block.any(is_pending := min(own) < self.size):
@@ -189,16 +151,30 @@ class MatchTile:
                 own = tuple(self.cells[cell if cell < self.size else _place(k)] for k, cell in enumerate(own))
             ib.barrier()
         self._store((0,) * BYTES_PER_THREAD)
-        for k, cell in enumerate(own):
-            if (are_matched >> k & 1 != 0) & (_place(k) < len(target)):
-                target[_place(k)] = cell - self.size
+        return own
+
+    def fill(self, out: ib.Array, base: int, cells: tuple[ib.u32, ...]) -> None:
+        """Copy each byte of a match from its origin. It ends with a barrier."""
+        history, target = self._history(base), out[base : min(base + self.size, len(out))]
+        reachable = out[base - history :][: history + len(target)]
+        origins = tuple(cell - self.size for cell in cells)
+        are_copied = tuple(origin != history + _place(k) for k, origin in enumerate(origins))
+        values = tuple(
+            reachable[origin] if is_copied & (origin < len(reachable)) else 0
+            for origin, is_copied in zip(origins, are_copied, strict=True)
+        )
+        for k, is_copied in enumerate(are_copied):
+            if is_copied & (_place(k) < len(target)):
+                target[_place(k)] = values[k]
         ib.barrier()
 
-    def _load(self, out: ib.Array, base: ib.u32) -> tuple[tuple[ib.u32, ...], ib.u32]:
-        """Return this thread's pointers or values, and a bit for each that is part of a match."""
+    def _history(self, base: int) -> ib.u32:
+        """Return how far before the tile origins count from, so that they have 32 bits."""
+        return ib.u32(min(base, (1 << 32) - 2 * self.size))
+
+    def _first_pointers(self, history: ib.u32) -> tuple[ib.u32, ...]:
         own: tuple[ib.u32, ...] = ()
-        assert len(out)
-        carried, are_matched, last = ib.u32(_LITERALS), ib.u32(0), ib.u32(len(out) - 1)
+        carried = ib.u32(_LITERALS)
         for k in ib.unroll(range(BYTES_PER_THREAD)):
             place, head = _place(k), self.cells[_place(k)]
             earlier = ib.warp.ballot(head != 0) & ib.u32(0xFFFFFFFF) >> 31 - ib.lane_id()
@@ -206,10 +182,8 @@ class MatchTile:
             head = head if earlier else carried
             carried = ib.warp.shuffle(head, 31)
             distance = head + place + 2 if ~head < self.size else head - 1
-            value = ib.u32(out[min(base + place - distance, last)])
-            own += (place - distance if distance - 1 < place else value + self.size,)
-            are_matched |= ib.u32(distance != 0) << k
-        return own, are_matched
+            own += (place - distance + (0 if distance - 1 < place else history + self.size),)
+        return own
 
     def _store(self, own: tuple[ib.u32, ...]) -> None:
         for k, cell in enumerate(own):

@@ -14,9 +14,9 @@ from inbounds.compression.blosc.syntax import BloscSyntax
 from inbounds.compression.chunk import ChunkArrays, Outcome, StreamChunk, stream_table
 from inbounds.compression.decompressor import Decompressor, decompressor_for
 from inbounds.compression.error_codes import StreamError
+from inbounds.compression.literals import copy_by_block
 from inbounds.compression.lz4.blocks import BlockDecompressor
 from inbounds.compression.lz4.syntax import Lz4Syntax
-from inbounds.compression.matches import copy_by_block
 
 _SYNTAXES = {Codec.BLOSCLZ: BloscSyntax(False), Codec.LZ4: Lz4Syntax(), Codec.SNAPPY: BloscSyntax(True)}
 _GPU_THREADS = 256

@@ -8,7 +8,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.compression.blosc.headers import Shuffle
 from inbounds.compression.chunk import StreamChunk
-from inbounds.compression.matches import copy_by_block
+from inbounds.compression.literals import copy_by_block
 
 _PIECE_BYTES = 1 << 14
 _WORDS = (8, ib.u64), (4, ib.u32), (2, ib.u16), (1, ib.u8)

@@ -8,13 +8,13 @@ from inbounds.batching.byte_order import little_endian
 from inbounds.batching.record import Record
 from inbounds.compression.chunk import ChunkArrays, Outcome
 from inbounds.compression.error_codes import StreamError
+from inbounds.compression.literals import copy_by_block
 from inbounds.compression.lz4.blocks import decode_block
 from inbounds.compression.lz4.cursor import Cursor
 from inbounds.compression.lz4.error_codes import Lz4Error
 from inbounds.compression.lz4.framing import INDEPENDENT, Frame, FrameReader, Item, Kind
 from inbounds.compression.lz4.syntax import Lz4Syntax
 from inbounds.compression.lz4.xxhash import xxh32_by_block
-from inbounds.compression.matches import copy_by_block
 
 _INHERITED = -1
 

@@ -8,9 +8,10 @@ tells each thread where to write.
 from typing import Any
 
 import inbounds as ib
+from inbounds.compression.literals import copy_by_block, copy_literals
 from inbounds.compression.lz4.cursor import Cursor
 from inbounds.compression.lz4.tokens import Token, TokenReader
-from inbounds.compression.matches import copy_by_block, copy_literals, copy_long_match, copy_matches
+from inbounds.compression.matches import copy_long_match, copy_matches
 from inbounds.compression.votes import first_thread
 from inbounds.kernels.prefix import block_scan
 

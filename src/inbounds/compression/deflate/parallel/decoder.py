@@ -20,19 +20,24 @@ from inbounds.compression.deflate.huffman import (
     END,
     FIXED_LENGTHS,
     INVALID,
+    LITERAL,
     LITERAL_SYMBOLS,
     MAX_DISTANCE,
     BlockCodes,
+    Token,
 )
 from inbounds.compression.deflate.parallel.marked_output import MarkedOutput, TokenWriter
 from inbounds.compression.deflate.parallel.tables import build_codes
 from inbounds.compression.deflate.parallel.window import SLACK_BYTES, WindowReader, load_window
 from inbounds.compression.error_codes import StreamError
-from inbounds.compression.matches import copy_by_threads
+from inbounds.compression.literals import copy_by_threads
 from inbounds.compression.votes import first_thread
 from inbounds.kernels.prefix import block_scan
 
 _LITERAL_BITS, _DISTANCE_BITS = 10, 8
+_LITERAL_MASK = (1 << _LITERAL_BITS) - 1
+_RUN = 3
+"""The most literals that a thread reads in one step."""
 _LEAD_IN_BITS = 512
 """The first round only looks for exits, so it reads just this much at the end of each subsequence."""
 _FAR = 1 << 30
@@ -144,12 +149,28 @@ class ParallelDecoder:
             if not ib.block.any(thread == first and guess != own.entry):
                 return first
 
+    def _read_run(self, reader: WindowReader, end: ib.i32) -> tuple[Token, ib.i32]:
+        """Read a token. If it is a literal, add the short ones that follow it, and that start before `end`.
+
+        Return it, with all the literals in its value, and its size.
+        """
+        start, bits = reader.position, reader.peek()
+        token = self.codes.read_token(reader)
+        size, end = token.size, min(end, start + 33 - _LITERAL_BITS) if token.flags & LITERAL else 0
+        for k in ib.unroll(range(1, _RUN)):
+            entry = self.codes.literals.primary[bits >> (reader.position - start & 31) & _LITERAL_MASK]
+            if (reader.position < end) & (entry & LITERAL != 0):
+                token.value |= ib.i32(entry >> 16 << 8 * k)
+                reader.skip(ib.i32(entry & 63))
+                size += 1
+        return token, size
+
     def _skip_tokens(self, own: _Subsequence, entry: ib.i32) -> None:
         """Read past ends and invalid codes too, since a thread that is not yet in step meets false ones."""
         reader, size, flags = WindowReader(self.words, entry), ib.i32(0), ib.u32(0)
         while reader.position < own.end:
-            token = self.codes.read_token(reader)
-            size += token.size
+            token, token_size = self._read_run(reader, own.end)
+            size += token_size
             flags |= token.flags
         own.entry, own.exit, own.size = entry, reader.position, size
         own.stops = flags & (END | INVALID) != 0 or reader.position > own.limit
@@ -159,10 +180,11 @@ class ParallelDecoder:
         reader, writer = WindowReader(self.words, own.entry), TokenWriter(self.output, position)
         history = ib.i32(min(position - cursor.origin, MAX_DISTANCE))
         room = ib.i32(min(max(cursor.capacity - position, 0), _FAR))
+        safe_end = min(own.end, own.limit - _LITERAL_BITS)  # Further literals must cause no event.
         event, start, done = ib.i32(0), own.entry, ib.i32(0)
         while reader.position < own.end:
-            start, token = reader.position, self.codes.read_token(reader)
-            size = token.size
+            start = reader.position
+            token, size = self._read_run(reader, safe_end if room - done >= _RUN else 0)
             if event := token_event(token, reader.position > own.limit, history + done, room - done):
                 size = room - done if event == StreamError.TOO_LONG else 0
             if size and self.output.writes:

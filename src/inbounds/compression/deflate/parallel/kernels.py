@@ -34,7 +34,9 @@ class LaunchConfig:
     """A long stream is cut into segments if so many of it would outweigh its chunk. That is more work, and
     pays only where there are too few streams to fill the GPU."""
     copy_threads: int = 128
-    long_copy_threads: int = 512
+    shared_blocks: int = 4
+    shared_threads: int = 512
+    """Where streams are few or long, so many thread blocks of this size share the matches of each."""
 
 
 CONFIG = LaunchConfig()
@@ -44,7 +46,7 @@ def inflate_in_parallel(chunk: StreamChunk, trailers: ib.Array, framing: int, wr
     """Queue the kernels that decode a chunk, or without `writes` only measure it."""
     config, device, streams = CONFIG, chunk.uploader.device, chunk.streams
     lengths = streams["end"] - streams["start"]
-    shortest = max(config.long_stream_bytes, min(lengths.sum() // config.few_streams, _ALWAYS_LONG))
+    shortest = max(config.long_stream_bytes, min(int(lengths.sum()) // config.few_streams, _ALWAYS_LONG))
     counts = np.where(lengths < shortest, 0, -(-lengths // config.segment_bytes))
     firsts, mark_starts = np.zeros((2, len(chunk) + 1), np.int64)
     firsts[1:], mark_starts[1:] = counts.cumsum(), mark_words(streams["capacity"]).cumsum() * writes
@@ -60,9 +62,11 @@ def inflate_in_parallel(chunk: StreamChunk, trailers: ib.Array, framing: int, wr
     _inflate_streams[len(chunk), config.threads](*common, trailers, framing, writes)
     if count and writes:
         _inflate_segments[count, config.threads](*common, owners, True)
-    if writes:
-        threads = config.long_copy_threads if count else config.copy_threads
-        copy_marked_matches[len(chunk), threads](chunk.arrays, marks)
+    if writes and (count or len(chunk) <= config.few_streams):
+        grid = len(chunk), config.shared_blocks
+        copy_marked_matches[grid, config.shared_threads](chunk.arrays, marks, True)
+    elif writes:
+        copy_marked_matches[len(chunk), config.copy_threads](chunk.arrays, marks, False)
 
 
 @ib.kernel(max_registers=64)

@@ -12,18 +12,22 @@ from inbounds.compression.deflate.huffman import Token
 from inbounds.compression.matches import BYTES_PER_THREAD, MatchTile
 
 _MIN_MATCH = 3
+_OVERLAP = 272
+"""This is the longest match, rounded up to a thread's bytes."""
+_CUT_DISTANCE, _TILES_TAKEN, _TILES_DONE, _BITMAP = range(4)
 
 
 def mark_words(capacities: ib.Array) -> ib.Array:
     """Return how many words of `Marks` each stream has."""
-    return (capacities + 31) // 32 + 1
+    return (capacities + 31) // 32 + _BITMAP
 
 
 @ib.struct
 class Marks:
     """The bitmaps of a chunk, which start as zeros.
 
-    The capacity may cut a stream's last match to under three bytes. A first word holds its distance.
+    Three words come before each. One has the distance of a last match that the capacity cuts to under three
+    bytes, and two count tiles.
     """
 
     words: ib.Array
@@ -66,13 +70,13 @@ class TokenWriter:
         self.start, self.at, self.word = position & 31, position & 31, 0
 
     def put(self, token: Token, size: ib.i32) -> None:
-        """Write a token, or the first `size` bytes of a match."""
+        """Write some literals, or the first `size` bytes of a match."""
         value, at = ib.u32(token.value), self.at
         if token.distance:
             value = ib.u32(token.distance - 1 | size - _MIN_MATCH << 16) & 0xFFFFFF
-            ib.atomic_or(self.output.marks, 1 + (self.base >> 5) + (at >> 5), ib.u32(1) << (at & 31))
+            ib.atomic_or(self.output.marks, _BITMAP + (self.base >> 5) + (at >> 5), ib.u32(1) << (at & 31))
             if size < _MIN_MATCH:
-                self.output.marks[0] = token.distance
+                self.output.marks[_CUT_DISTANCE] = token.distance
         self.word |= value << 8 * (at & 3)
         self.at += size
         if passed := (self.at >> 2) - (at >> 2):
@@ -95,23 +99,38 @@ class TokenWriter:
 
 
 @ib.kernel(max_registers=64)
-def copy_marked_matches(chunk: ChunkArrays, marks: Marks) -> None:
-    """A thread block finishes a stream, tile by tile."""
+def copy_marked_matches(chunk: ChunkArrays, marks: Marks, are_shared: ib.Const) -> None:
+    """Finish a stream tile by tile. Tiles overlap, so that each holds the whole of the matches that it takes.
+
+    If streams `are_shared`, several thread blocks take a stream's tiles in turn. Each finds its origins at
+    once, and waits for the tile before only to copy from them.
+    """
     index, first = ib.block_id(), ib.i32(BYTES_PER_THREAD * ib.thread_id())
     out, own_marks, tile = chunk.target(index)[: chunk.outcomes[index].size], marks.of(index), MatchTile()
-    next_marks = _marks_at(own_marks, first, len(out))
-    start, distance, length = ib.i32(0), ib.i32(0), ib.i32(0)
+    step, is_leader, number = tile.size - _OVERLAP, ib.thread_id() == 0, 0
     ib.barrier()
-    for base in range(0, len(out), tile.size):
-        found, next_marks = next_marks, _marks_at(own_marks, base + tile.size + first, len(out))
-        if continues := start + length > tile.size:  # This thread's last match runs on into this tile.
-            tile.add(start - tile.size, distance, length)
-        has_added, length = continues or found != 0, 0
+    while True:
+        if are_shared:
+            number = int(ib.block.broadcast(ib.atomic_add(own_marks, _TILES_TAKEN, 1) if is_leader else 0))
+        if (base := number * step) >= len(out):
+            return
+        found = _marks_at(own_marks, base + first, min(base + step, len(out)))
+        has_added = found != 0
         while found:
             start, found = first + ib.ctz(found), found & found - 1
-            distance, length = _match_at(out, base + start, own_marks)
-            tile.add(start, distance, length)
-        tile.copy(out, base, has_added)
+            tile.add(start, *_match_at(out, base + start, own_marks))
+        if are_shared:
+            ib.barrier()
+            origins = tile.find_origins(base)
+            while is_leader and ib.atomic_load(own_marks, _TILES_DONE) < number:
+                pass
+            ib.barrier()
+            tile.fill(out, base, origins)
+            if is_leader:
+                ib.atomic_store(own_marks, _TILES_DONE, number + 1)
+        else:
+            tile.copy(out, base, has_added)
+            number += 1
 
 
 @ib.function
@@ -120,12 +139,12 @@ def _marks_at(marks: ib.Array, position: int, size: int) -> ib.u32:
     if position >= size:
         return ib.u32(0)
     count = min(size - position, BYTES_PER_THREAD)
-    return marks[1 + (position >> 5)] >> (position & 31) & (ib.u32(1) << count) - 1
+    return marks[_BITMAP + (position >> 5)] >> (position & 31) & (ib.u32(1) << count) - 1
 
 
 @ib.function
 def _match_at(out: ib.Array, at: int, marks: ib.Array) -> tuple[ib.i32, ib.i32]:
     if at + _MIN_MATCH > len(out):
-        return ib.i32(marks[0]), ib.i32(len(out) - at)
+        return ib.i32(marks[_CUT_DISTANCE]), ib.i32(len(out) - at)
     packed = ib.i32(little_endian(out, at, _MIN_MATCH))
     return (packed & 0xFFFF) + 1, (packed >> 16) + _MIN_MATCH

@@ -1,7 +1,7 @@
 """The part of a stream that a thread block holds in shared memory."""
 
 import inbounds as ib
-from inbounds.compression.matches import copy_by_threads
+from inbounds.compression.literals import copy_by_threads
 
 SLACK_BYTES = 16
 """A reader loads up to this far past the last bit at which a token may start."""

@@ -8,7 +8,8 @@ Each kernel is launched for the deferred tasks or for the others.
 import inbounds as ib
 from inbounds.compression.chunk import ChunkArrays
 from inbounds.compression.error_codes import StreamError
-from inbounds.compression.matches import MatchTile, copy_by_threads
+from inbounds.compression.literals import copy_by_threads
+from inbounds.compression.matches import MatchTile
 from inbounds.compression.zstd.headers import RLE
 from inbounds.compression.zstd.parallel.segment import MAX_BYTE, Extent, Segment, Sequence, Task
 from inbounds.compression.zstd.parallel.unknown_offsets import substitute
