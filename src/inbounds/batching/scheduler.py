@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 import inbounds as ib
+from inbounds.batching.chunking import GPU_QUEUES
 from inbounds.batching.prefetch import Prefetcher
 
 ChunkTask: TypeAlias = Iterator[Callable[[], None] | Literal["last wait"] | None]
@@ -50,6 +51,11 @@ def own_stream(device: str) -> Iterator[None]:
             yield
     finally:
         stream.synchronize()
+
+
+def side_stream(device: str) -> ib.Stream:
+    """Return a stream that runs no chunk, so that chunks read its arrays without waiting for each other."""
+    return _streams.on(device, GPU_QUEUES + 1)[-1]
 
 
 @dataclass(eq=False)

@@ -42,14 +42,17 @@ def staging_buffer(size: int, device: str) -> ib.Array:
 def staged_in_place(streams: Streams, device: str) -> tuple[ib.Array, ib.Array] | None:
     """Return the part of their buffer that holds some streams, and their offsets in it.
 
-    That part consists of aligned words, and serves as a `staging_buffer`. If there is none, return None.
+    That part serves as a `staging_buffer`. It consists of aligned words, but may end within one if it is to
+    be uploaded, so send it `in_words`. If there is no such part, return None.
     """
-    if not isinstance(streams, ib.Slices) or not (features_of(device).host_memory or streams.is_pinned):
+    is_uploaded = not features_of(device).host_memory
+    if not isinstance(streams, ib.Slices) or (is_uploaded and not streams.is_pinned):
         return None
     start, end = int(streams.starts.min()), int((streams.starts + streams.lengths).max())
     start -= (streams.buffer.ctypes.data + start) % _WORD_BYTES
     end += (start - end) % _WORD_BYTES
-    if start < 0 or end > len(streams.buffer) or end - start > _MAX_SPREAD * streams.lengths.sum():
+    overhangs = start < 0 or (end > len(streams.buffer) and not is_uploaded)
+    if overhangs or end - start > _MAX_SPREAD * streams.lengths.sum():
         return None
     return streams.buffer[start:end], streams.starts - start
 
@@ -88,13 +91,17 @@ class Uploader:
         copies = zip(layout.views(self.send(buffer)), arrays, strict=True)
         return [copy if array.ndim == 1 else copy.reshape(array.shape) for copy, array in copies]
 
-    def send(self, buffer: ib.Array) -> ib.Array:
-        """Return a copy on the device of a `staging_buffer`, or with `host_memory` the buffer itself."""
+    def send(self, buffer: ib.Array, in_words: bool = False) -> ib.Array:
+        """Return a copy on the device of a `staging_buffer`, or with `host_memory` the buffer itself.
+
+        With `in_words`, the copy is padded to whole words.
+        """
         if self.host_memory:
             return buffer
         self._staged.append(buffer)
-        copy = ib.empty(len(buffer), np.uint8, self.device)
-        ib.copy(copy, buffer, wait=False)
+        padding = -len(buffer) % _WORD_BYTES if in_words else 0
+        copy = ib.empty(len(buffer) + padding, np.uint8, self.device)
+        ib.copy(copy[: len(buffer)] if padding else copy, buffer, wait=False)
         return copy
 
     def fetch(self, array: ib.Array) -> ib.Array:

@@ -72,7 +72,7 @@ class Batch:
     def _task(self, members: ib.Array) -> ChunkTask:
         uploader, outcomes = Uploader(self.device), self.results.outcomes
         host_data, self.starts[members] = stage(take(self.streams, members), self.device)
-        staged = _Input(uploader, host_data, uploader.send(host_data))
+        staged = _Input(uploader, host_data, uploader.send(host_data, in_words=True))
         is_unknown = self.capacities[members] == UNKNOWN_SIZE
         if not is_unknown.all():
             yield from self._decode(staged, members[~is_unknown])

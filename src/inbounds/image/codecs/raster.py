@@ -173,8 +173,12 @@ class RasterDecoder(Decoder):
         if self._is_on_host:
             share = np.minimum(memory / self.cpu_chunk_bytes, 1 / ib.settings.cpu_threads)
         else:
-            share = upload_shares(self.section_sizes[:, _STREAM], self.upload_bytes, self.min_streams)
+            share = self.upload_shares(self.section_sizes[:, _STREAM])
         return np.maximum(share, memory * (self.chunks_in_flight / _MEMORY_BYTES))
+
+    def upload_shares(self, lengths: ib.Array) -> ib.Array:
+        """Return the fraction of a GPU's chunk that each file's stream takes."""
+        return upload_shares(lengths, self.upload_bytes, self.min_streams)
 
     def _memory(self, keeps_pixels: bool) -> ib.Array:
         """Return the bytes that each file needs only while its chunk is in flight."""
@@ -233,6 +237,10 @@ class HostChunk(Chunk):
         """Return a staging buffer of whole words, and the start and the length of each stream in it."""
         return *stage(files, self.device), lengths
 
+    def upload_streams(self) -> ib.Array:
+        """Return the device's copy of `host_data`."""
+        return self.send(self.host_data, in_words=True)
+
     def stream_chunk(self, capacities: ib.Array | None = None) -> StreamChunk:
         """Return the streams as a `Decompressor` takes them, with a new buffer for outputs of these sizes.
 
@@ -256,7 +264,7 @@ class HostChunk(Chunk):
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
         options, (_, whole_bytes, output_bytes) = self.decoder.job.options, self._totals
-        data = self.send(self.host_data)
+        data = self.upload_streams()
         self.image_bytes = (ib.zeros if options.partial else ib.empty)(whole_bytes, np.uint8, self.device)
         samples = self.image_bytes.view(dtype_of(self.headers["shape"][0]))
         tables = self.upload_all(self.headers, self.placements, self._failures)

@@ -36,7 +36,7 @@ class Jpeg2000Chunk(Chunk):
         buffers = Jpeg2000Buffers(self.device, plan.totals, *plan.sections.views(self.send(plan.staging)))
         buffers.is_partial = bool(self.decoder.job.options.partial)
         if plan.in_place is not None:
-            buffers.data = self.send(plan.in_place)
+            buffers.data = self.send(plan.in_place, in_words=True)
         if variants & descriptors.GATHERED:
             buffers.data, order = plan.gathered_sections.views(self.send(plan.gathered))
             if variants & descriptors.PART_1_BLOCKS:
