@@ -52,9 +52,14 @@ def split_into_chunks(files: ib.Array, variants: ib.Array, costs: ib.Array) -> I
     # `np.unique` imports `numpy.ma`, and a child that was forked meanwhile would wait for that for ever.
     for variant in sorted(set(variants.tolist())):
         alike = files[variants == variant]
-        ends = costs[alike].cumsum()
-        first = 0
-        while first < len(alike):
-            last = max(int(ends.searchsorted(1 + (ends[first - 1] if first else 0), "right")), first + 1)
-            yield alike[first:last]
-            first = last
+        for run in split_into_runs(costs[alike]):
+            yield alike[run]
+
+
+def split_into_runs(costs: ib.Array) -> Iterator[slice]:
+    """Yield the longest runs whose costs add up to at most 1, or that have only one item."""
+    ends, first = costs.cumsum(), 0
+    while first < len(ends):
+        last = max(int(ends.searchsorted(1 + (ends[first - 1] if first else 0), "right")), first + 1)
+        yield slice(first, last)
+        first = last

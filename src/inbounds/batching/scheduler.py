@@ -153,9 +153,9 @@ class Scheduler:
             work()
 
 
-def run_tasks(tasks: Iterable[ChunkTask], device: str, max_in_flight: int) -> None:
+def run_tasks(tasks: Iterable[ChunkTask], device: str, max_in_flight: int, polls: bool = True) -> None:
     """Run the tasks to their ends. The next one is taken from `tasks` only when a stream is idle."""
-    scheduler = Scheduler(device, max_in_flight, polls=True)
+    scheduler = Scheduler(device, max_in_flight, polls)
     try:
         for task in tasks:
             scheduler.start(task)

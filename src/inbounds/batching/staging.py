@@ -1,17 +1,21 @@
 """Staging buffers, which the host fills and a device reads, and the copies between the two."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching.features import features_of
-from inbounds.batching.streams import Streams, lengths_of
+from inbounds.batching.streams import Streams, lengths_of, take
 from inbounds.kernels.concatenate import concatenate_disjoint
 
 _ALIGNMENT = 256
 _WORD_BYTES = 4
+_ALL = slice(None)
+_BYTE = np.dtype(np.uint8)
 _MAX_SPREAD = 1.25  # Uploading more gaps than this between streams costs more than copying the streams.
 
 
@@ -39,8 +43,10 @@ def staging_buffer(size: int, device: str) -> ib.Array:
     return ib.empty(size, np.uint8) if features_of(device).host_memory else ib.pinned(size, np.uint8)
 
 
-def staged_in_place(streams: Streams, device: str) -> tuple[ib.Array, ib.Array] | None:
-    """Return the part of their buffer that holds some streams, and their offsets in it.
+def staged_in_place(
+    streams: Streams, device: str, members: ib.Array | slice = _ALL
+) -> tuple[ib.Array, ib.Array] | None:
+    """Return the part of their buffer that holds some of the streams, and their offsets in it.
 
     That part serves as a `staging_buffer`. It consists of aligned words, but may end within one if it is to
     be uploaded, so send it `in_words`. If there is no such part, return None.
@@ -48,24 +54,34 @@ def staged_in_place(streams: Streams, device: str) -> tuple[ib.Array, ib.Array] 
     is_uploaded = not features_of(device).host_memory
     if not isinstance(streams, ib.Slices) or (is_uploaded and not streams.is_pinned):
         return None
-    start, end = int(streams.starts.min()), int((streams.starts + streams.lengths).max())
+    starts, lengths = streams.starts[members], streams.lengths[members]
+    start, end = int(starts.min()), int((starts + lengths).max())
     start -= (streams.buffer.ctypes.data + start) % _WORD_BYTES
     end += (start - end) % _WORD_BYTES
     overhangs = start < 0 or (end > len(streams.buffer) and not is_uploaded)
-    if overhangs or end - start > _MAX_SPREAD * streams.lengths.sum():
+    if overhangs or end - start > _MAX_SPREAD * int(lengths.sum()):
         return None
-    return streams.buffer[start:end], streams.starts - start
+    return streams.buffer[start:end], starts - start
 
 
-def stage(streams: Streams, device: str) -> tuple[ib.Array, ib.Array]:
+def stage(streams: Streams, device: str, members: ib.Array | None = None) -> tuple[ib.Array, ib.Array]:
     """Return what `staged_in_place` does, after copying the streams to a new buffer if they need one."""
-    if staged := staged_in_place(streams, device):
+    if staged := staged_in_place(streams, device, _ALL if members is None else members):
         return staged
+    streams = streams if members is None else take(streams, members)
     lengths = lengths_of(streams)
     starts = lengths.cumsum() - lengths
     buffer = staging_buffer(int(starts[-1] + lengths[-1] + _WORD_BYTES - 1) & -_WORD_BYTES, device)
     concatenate_disjoint(buffer, streams, starts)
     return buffer, starts
+
+
+@dataclass(slots=True)
+class Deferred:
+    """Host arrays that wait for an `Uploader`'s next upload, and then their copies on the device."""
+
+    arrays: Sequence[ib.Array]
+    is_on_device: bool
 
 
 class Uploader:
@@ -76,20 +92,44 @@ class Uploader:
         self.host_memory = features_of(device).host_memory
         """If true, the device works in the host's memory, and nothing is copied."""
         self._staged: list[ib.Array] = []
+        self._deferred: list[Deferred] = []
 
     def upload(self, array: ib.Array) -> ib.Array:
         """Return a copy on the device of any host array."""
         return self.upload_all(array)[0]
 
     def upload_all(self, *arrays: ib.Array) -> list[ib.Array]:
-        """Return copies on the device of several host arrays, made by one upload."""
-        layout = BufferLayout((array.size, array.dtype) for array in arrays)
+        """Return copies on the device of several host arrays. One upload takes them and the deferred ones."""
+        tables = [*arrays, *(array for each in self._deferred for array in each.arrays)]
+        layout = BufferLayout([(table.size, table.dtype) for table in tables])
         buffer = staging_buffer(layout.size, self.device)
-        for array, (start, _, _) in zip(arrays, layout.places, strict=True):
-            # Copying as bytes is quicker: NumPy copies records field by field.
-            buffer[start : start + array.nbytes] = array.ravel().view(np.uint8)
-        copies = zip(layout.views(self.send(buffer)), arrays, strict=True)
-        return [copy if array.ndim == 1 else copy.reshape(array.shape) for copy, array in copies]
+        as_bytes = buffer.data
+        for table, (start, count, _) in zip(tables, layout.places, strict=True):
+            if count:  # Copying as bytes is quicker: NumPy copies records field by field.
+                as_bytes[start : start + table.nbytes] = table.ravel().view(_BYTE).data
+        views = zip(layout.views(self.send(buffer)), tables, strict=True)
+        copies = (view if table.ndim == 1 else view.reshape(table.shape) for view, table in views)
+        own = list(islice(copies, len(arrays)))
+        for each in self._deferred:
+            each.arrays, each.is_on_device = list(islice(copies, len(each.arrays))), True
+        self._deferred.clear()
+        return own
+
+    def defer(self, *arrays: ib.Array) -> Deferred:
+        """Let some host arrays go with the next upload, since each upload costs far more than small tables.
+
+        They are read only then. With `host_memory`, kernels work on them in place.
+        """
+        deferred = Deferred(arrays, self.host_memory)
+        if not self.host_memory:
+            self._deferred.append(deferred)
+        return deferred
+
+    def resolve(self, deferred: Deferred) -> Sequence[ib.Array]:
+        """Return the device's copies of deferred arrays, and upload them now if nothing has taken them."""
+        if not deferred.is_on_device:
+            self.upload_all()
+        return deferred.arrays
 
     def send(self, buffer: ib.Array, in_words: bool = False) -> ib.Array:
         """Return a copy on the device of a `staging_buffer`, or with `host_memory` the buffer itself.

@@ -13,7 +13,8 @@ Streams: TypeAlias = list[Any] | ib.Slices
 def take(streams: Streams, indices: ib.Array) -> Streams:
     """Return the streams with these indices."""
     if isinstance(streams, ib.Slices):
-        return streams if np.array_equal(indices, np.arange(len(streams))) else streams.take(indices)
+        is_all = len(indices) == len(streams) and np.array_equal(indices, np.arange(len(streams)))
+        return streams if is_all else streams.take(indices)
     return list(map(streams.__getitem__, indices.tolist()))
 
 

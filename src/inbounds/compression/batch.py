@@ -1,17 +1,16 @@
 """Runs a batch chunk by chunk: stages the streams, finds the sizes that are unknown, and decodes."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.chunking import GPU_QUEUES, split_into_chunks, upload_shares
+from inbounds.batching.chunking import GPU_QUEUES, split_into_runs, upload_shares
 from inbounds.batching.features import features_of
 from inbounds.batching.limits import MAX_FILE_BYTES, Limits
-from inbounds.batching.scheduler import ChunkTask, run_tasks
+from inbounds.batching.scheduler import LAST_WAIT, ChunkTask, run_tasks
 from inbounds.batching.staging import Uploader, stage
-from inbounds.batching.streams import Streams, lengths_of, take
+from inbounds.batching.streams import Streams, lengths_of
 from inbounds.compression.chunk import StreamChunk, stream_table
 from inbounds.compression.decompressor import UNKNOWN_SIZE, Decompressor
 from inbounds.compression.error_codes import StreamError
@@ -37,25 +36,37 @@ class Batch:
         self.decompressor, self.device, self.streams = decompressor, decompressor.device, streams
         self.limit, self.lengths = limits.decoded_bytes, lengths_of(streams)
         self.results = Decompressed(len(streams), limits)
-        self.starts = np.zeros_like(self.lengths)
+        self.starts = np.empty(len(streams), np.int64)
         """Where each stream lies in its chunk's data."""
         self.are_sizes_given = sizes is not None
         if sizes is None:
             sizes = decompressor.stated_sizes(streams) if len(streams) else self.lengths
-        bounds = np.minimum(sizes, self.lengths * decompressor.max_ratio)
-        self.capacities = np.where(bounds > self.limit, UNKNOWN_SIZE, bounds)
+        self.capacities = np.minimum(sizes, self.lengths * decompressor.max_ratio)
+        is_over = self.capacities > self.limit
+        self.capacities[is_over] = UNKNOWN_SIZE
+        self.may_measure = not self.are_sizes_given or np.count_nonzero(is_over) > 0
         self.is_on_host = features_of(self.device).host_memory
         self.max_in_flight = 1 if self.is_on_host else GPU_QUEUES
 
     def run(self) -> Decompressed:
-        is_too_long = self.lengths > MAX_FILE_BYTES
-        self.results.outcomes["error_code"][is_too_long] = StreamError.STREAM_SIZE
-        if (members := (~is_too_long).nonzero()[0]).size:
-            memory = self._memory_costs(members)
-            chunks = list(_split(members, np.maximum(memory, self._upload_costs(members))))
-            in_flight = int(self.max_in_flight / max(memory.max(), 1))
-            run_tasks(map(self._task, chunks), self.device, max(min(in_flight, len(chunks)), 1))
+        if len(members := (self.lengths <= MAX_FILE_BYTES).nonzero()[0]) < len(self.lengths):
+            self.results.outcomes["error_code"][self.lengths > MAX_FILE_BYTES] = StreamError.STREAM_SIZE
+        if len(members):
+            chunks, in_flight = self._divide(members)
+            run_tasks(map(self._task, chunks), self.device, in_flight, polls=self.may_measure)
         return self.results
+
+    def _divide(self, members: ib.Array) -> tuple[list[ib.Array], int]:
+        """Return the streams of each chunk, and how many chunks may be in flight."""
+        if len(members) == 1:
+            return [members], 1
+        memory, lengths = self._memory_costs(members), self.lengths[members]
+        if self.is_on_host:
+            threads = ib.settings.cpu_threads
+            shares = np.minimum(lengths / (threads * _CPU_BYTES_PER_THREAD), 1 / threads)
+            return _split(members, np.maximum(memory, shares)), 1
+        chunks = _split(members, np.maximum(memory, upload_shares(lengths, self.decompressor.upload_bytes)))
+        return chunks, max(min(int(self.max_in_flight / max(memory.max(), 1)), len(chunks)), 1)
 
     def _memory_costs(self, members: ib.Array) -> ib.Array:
         """Return the fraction of a chunk's memory that each stream takes."""
@@ -63,24 +74,23 @@ class Batch:
         scratch = self.decompressor.scratch_bytes(lengths, np.maximum(self.capacities[members], 0))
         return (lengths + scratch) * (self.max_in_flight / _SCRATCH_BYTES)
 
-    def _upload_costs(self, members: ib.Array) -> ib.Array:
-        if self.is_on_host:
-            threads = ib.settings.cpu_threads
-            return np.minimum(self.lengths[members] / _CPU_BYTES_PER_THREAD, 1) / threads
-        return upload_shares(self.lengths[members], self.decompressor.upload_bytes)
-
     def _task(self, members: ib.Array) -> ChunkTask:
-        uploader, outcomes = Uploader(self.device), self.results.outcomes
-        host_data, self.starts[members] = stage(take(self.streams, members), self.device)
+        uploader = Uploader(self.device)
+        host_data, self.starts[members] = stage(self.streams, self.device, members)
         staged = _Input(uploader, host_data, uploader.send(host_data, in_words=True))
+        yield from (self._decode_any if self.may_measure else self._decode)(staged, members)
+
+    def _decode_any(self, staged: _Input, members: ib.Array) -> ChunkTask:
+        """Decode streams whose sizes may be unknown, or wrongly stated."""
+        error_codes = self.results.outcomes["error_code"]
         is_unknown = self.capacities[members] == UNKNOWN_SIZE
         if not is_unknown.all():
             yield from self._decode(staged, members[~is_unknown])
             if not self.are_sizes_given:
-                is_unknown |= outcomes["error_code"][members] == StreamError.TOO_LONG
+                is_unknown |= error_codes[members] == int(StreamError.TOO_LONG)
         if (members := members[is_unknown]).size:
             yield from self._measure(staged, members)
-            members = members[outcomes["error_code"][members] == 0]
+            members = members[error_codes[members] == 0]
             for part in _split(members, self._memory_costs(members)):
                 yield from self._decode(staged, part)
 
@@ -100,13 +110,9 @@ class Batch:
         self.decompressor.decode(chunk)
         outcomes = staged.uploader.fetch(chunk.arrays.outcomes)
         self.results.add(members, chunk.arrays.out, streams["out_start"])
-        yield None
-        self.results.outcomes[members] = outcomes
+        yield None if self.may_measure else LAST_WAIT
+        self.results.outcomes.put(members, outcomes)
 
 
-def _split(members: ib.Array, costs: ib.Array) -> Iterator[ib.Array]:
-    count = len(members)
-    if count and costs.sum() <= 1:
-        yield members
-    else:
-        yield from (members[part] for part in split_into_chunks(np.arange(count), np.zeros(count), costs))
+def _split(members: ib.Array, costs: ib.Array) -> list[ib.Array]:
+    return [members[run] for run in split_into_runs(costs)]

@@ -64,15 +64,26 @@ class ChunkArrays:
 
 
 class StreamChunk:
-    """The host's side of a chunk. Creating it queues the upload of its table of streams."""
+    """The host's side of a chunk.
+
+    Its tables are uploaded when `arrays` is first read. So a decompressor that uploads its own tables before
+    that needs only one upload.
+    """
 
     def __init__(
         self, uploader: Uploader, host_data: ib.Array, data: ib.Array, streams: ib.Array, out: ib.Array
     ) -> None:
         """`data` is the device's copy of `host_data`, and `streams` is a host array of `Stream`."""
         self.uploader, self.host_data, self.streams = uploader, host_data, streams
-        tables = uploader.upload_all(streams, np.zeros(len(streams), Outcome.dtype))
-        self.arrays = ChunkArrays(data, out, *tables)
+        self._buffers = data, out
+        self._tables = uploader.defer(streams, np.zeros(len(streams), Outcome.dtype))
+        self._arrays: ChunkArrays | None = None
+
+    @property
+    def arrays(self) -> ChunkArrays:
+        if self._arrays is None:
+            self._arrays = ChunkArrays(*self._buffers, *self.uploader.resolve(self._tables))
+        return self._arrays
 
     def __len__(self) -> int:
         return len(self.streams)

@@ -8,7 +8,7 @@ from inbounds.compression.decompressor import UNKNOWN_SIZE, Decompressor
 from inbounds.compression.deflate.framing import GZIP_TRAILER_BYTES, Framing, Trailer
 from inbounds.compression.deflate.parallel.kernels import inflate_in_parallel
 from inbounds.compression.deflate.serial import inflate_serially
-from inbounds.compression.deflate.verification import verify
+from inbounds.compression.deflate.verification import Verification
 
 _PLAUSIBLE_RATIO = 64
 """A gzip stream that is cut short ends in any four bytes, so a greater size is measured and not believed."""
@@ -34,9 +34,11 @@ class DeflateDecompressor(Decompressor):
         self._inflate(chunk, writes=False)
 
     def decode(self, chunk: StreamChunk) -> None:
-        trailers = self._inflate(chunk, writes=True)
-        if self.framing != Framing.DEFLATE:
-            verify(chunk, trailers, self.framing, self.runs_warps)
+        if self.framing == Framing.DEFLATE:
+            self._inflate(chunk, writes=True)
+        else:
+            verification = Verification(chunk, self.framing, self.runs_warps)
+            verification.queue(self._inflate(chunk, writes=True))
 
     def _inflate(self, chunk: StreamChunk, writes: bool) -> ib.Array:
         trailers = ib.empty(len(chunk), Trailer.dtype, self.device)

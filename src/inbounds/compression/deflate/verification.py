@@ -7,26 +7,35 @@ from inbounds.compression.checksums import adler_terms, crc32_aligned, finish_ad
 from inbounds.compression.chunk import ChunkArrays, StreamChunk
 from inbounds.compression.deflate.framing import Framing
 from inbounds.compression.error_codes import StreamError
+from inbounds.kernels.concatenate import last_at_or_before
 
 _GPU_THREADS, _GPU_PIECE, _CPU_PIECE = 64, 1 << 17, 1 << 20
 
 
-def verify(chunk: StreamChunk, trailers: ib.Array, framing: Framing, runs_warps: bool) -> None:
-    """Queue the kernels. A block sums one piece of an output."""
-    threads, piece = (_GPU_THREADS, _GPU_PIECE) if runs_warps else (1, _CPU_PIECE)
-    counts = -(-chunk.streams["capacity"] // piece)
-    owners = np.arange(len(chunk)).repeat(counts)
-    starts = (np.arange(len(owners)) - (counts.cumsum() - counts)[owners]) * piece
-    sums, *pieces = chunk.uploader.upload_all(np.zeros(2 * len(chunk), np.int64), owners, starts)
-    _sum_pieces[len(owners), threads](sums, chunk.arrays, *pieces, piece, framing)
-    _compare_checksums.forall(len(chunk))(chunk.arrays, sums, trailers, framing)
+class Verification:
+    """The check of one chunk. Create it before inflating, so that its tables go with the chunk's upload."""
+
+    def __init__(self, chunk: StreamChunk, framing: Framing, runs_warps: bool) -> None:
+        self._chunk, self._framing = chunk, framing
+        self._threads, self._piece = (_GPU_THREADS, _GPU_PIECE) if runs_warps else (1, _CPU_PIECE)
+        counts = (chunk.streams["capacity"] + (self._piece - 1)) // self._piece
+        ends = counts.cumsum()
+        self._pieces = int(ends[-1])
+        self._tables = chunk.uploader.defer(np.zeros(2 * len(chunk), np.int64), ends - counts)
+
+    def queue(self, trailers: ib.Array) -> None:
+        arrays, (sums, firsts) = self._chunk.arrays, self._chunk.uploader.resolve(self._tables)
+        _sum_pieces[self._pieces, self._threads](sums, arrays, firsts, self._piece, self._framing)
+        _compare_checksums.forall(len(firsts))(arrays, sums, trailers, self._framing)
 
 
 @ib.kernel
 def _sum_pieces(
-    sums: ib.Array, chunk: ChunkArrays, owners: ib.Array, starts: ib.Array, piece: ib.Const, framing: ib.Const
+    sums: ib.Array, chunk: ChunkArrays, firsts: ib.Array, piece: ib.Const, framing: ib.Const
 ) -> None:
-    index, start = owners[ib.block_id()], starts[ib.block_id()]
+    """A block sums one piece of an output. `firsts` has the first block of each."""
+    index = last_at_or_before(firsts, ib.block_id())
+    start = (ib.block_id() - firsts[index]) * piece
     output = chunk.target(index)[: chunk.outcomes[index].size]
     if framing == Framing.GZIP:
         piece //= ib.block_size()

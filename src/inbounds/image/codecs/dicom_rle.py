@@ -53,11 +53,12 @@ class RleDecoder(RasterDecoder):
         starts = (chunk.placements["stream_start"][:, None] + bounds[:, :-1])[exists]
         table, size = stream_table(starts, np.diff(bounds)[exists], pixels.repeat(counts))
         planes = ib.empty(size, np.uint8, chunk.device)
-        segments = StreamChunk(chunk, chunk.host_data, chunk.arrays.data, table, planes)
+        segments = StreamChunk(chunk, chunk.host_data, chunk.data, table, planes)
+        firsts = chunk.defer(counts.cumsum() - counts)
         self._packbits.decode(segments)
         bands = min(-(-int(pixels.max()) // _BAND_PIXELS), _MAX_BANDS)
         launch = _join_segments[(len(chunk), bands), self.output_threads]
-        launch(chunk.arrays, segments.arrays, chunk.upload(counts.cumsum() - counts))
+        launch(chunk.arrays, segments.arrays, *chunk.resolve(firsts))
 
 
 @ib.kernel

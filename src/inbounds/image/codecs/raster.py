@@ -112,7 +112,6 @@ class RasterDecoder(Decoder):
     """A GPU's chunk takes so many streams, however long they are, if its memory allows."""
     max_in_flight = GPU_QUEUES
     """How many chunks a GPU works on at once. They share 1.75 GiB for their streams and scratch memory."""
-    min_plans_ahead = 1
     cpu_chunk_bytes = CPU_CHUNK
     """The memory of a chunk on the CPU, unless more is needed to give each thread an image."""
     details: ib.Array
@@ -122,7 +121,7 @@ class RasterDecoder(Decoder):
         self.output_threads = block_threads(job.device)
         self._is_on_host = features_of(job.device).host_memory
         super().__init__(codec, job, members)
-        self.chunks_in_flight = 1
+        self._has_all_files, self.chunks_in_flight = members is None, 1
         if not self._is_on_host and len(job.error_codes) > 1:
             largest = max(int(self._memory(keeps_pixels=False).max()), 1)
             self.chunks_in_flight = min(max(_MEMORY_BYTES // largest, 1), self.max_in_flight)
@@ -174,7 +173,8 @@ class RasterDecoder(Decoder):
             share = np.minimum(memory / self.cpu_chunk_bytes, 1 / ib.settings.cpu_threads)
         else:
             share = self.upload_shares(self.section_sizes[:, _STREAM])
-        return np.maximum(share, memory * (self.chunks_in_flight / _MEMORY_BYTES))
+        is_roomy = self._has_all_files and memory.sum() <= _MEMORY_BYTES  # Any chunks then fit side by side.
+        return np.maximum(share, memory * ((1 if is_roomy else self.chunks_in_flight) / _MEMORY_BYTES))
 
     def upload_shares(self, lengths: ib.Array) -> ib.Array:
         """Return the fraction of a GPU's chunk that each file's stream takes."""
@@ -213,29 +213,43 @@ class HostChunk(Chunk):
     Its images have one type of sample. It is also the `Uploader` for a codec's own tables.
     """
 
-    arrays: RasterChunk
-    """The device's arrays, whose uploads are queued before the codec's `decode` is called."""
+    data: ib.Array
+    """The device's copy of `host_data`, whose upload is queued before the codec's `decode` is called."""
     image_bytes: ib.Array
     """`arrays.samples` as bytes."""
 
     def __init__(self, decoder: RasterDecoder, members: ib.Array) -> None:
         super().__init__(decoder.job.device)
-        self.decoder, self.members, self.headers = decoder, members, decoder.header_infos[members]
-        sizes = decoder.section_sizes[members]
+        self.decoder, self.members, self.headers = decoder, members, decoder.header_infos.take(members)
+        sizes = decoder.section_sizes.take(members, axis=0)
         ends = sizes.cumsum(axis=0)
         self._totals: list[int] = ends[-1].tolist()
-        self.host_data, starts, lengths = self.stage(decoder.job.contents_of(members), sizes[:, _STREAM])
-        self.placements = placements = np.empty(len(members), Placement.dtype)
-        placements["stream_start"], placements["stream_end"] = starts, starts + lengths
-        _, placements["image_start"], placements["output_start"] = (ends - sizes).T
+        self.host_data, starts, self._lengths = self.stage(sizes[:, _STREAM])
+        columns = np.empty((len(members), 4), np.int64)
+        columns[:, 0], columns[:, 1], columns[:, 2:] = (
+            starts,
+            starts + self._lengths,
+            (ends - sizes)[:, _WHOLE:],
+        )
+        self.placements = columns.ravel().view(Placement.dtype)
         self._failures: ib.Array = np.full(len(members), _NO_FAILURE)
+        self._tables = self.defer(self.headers, self.placements, self._failures)
+        self._arrays: RasterChunk | None = None
+
+    @property
+    def arrays(self) -> RasterChunk:
+        """The device's arrays. Reading this uploads the tables, unless an earlier upload has taken them."""
+        if self._arrays is None:
+            samples = self.image_bytes.view(dtype_of(self.headers["shape"][0]))
+            self._arrays = RasterChunk(self.data, samples, *self.resolve(self._tables))
+        return self._arrays
 
     def __len__(self) -> int:
         return len(self.members)
 
-    def stage(self, files: Streams, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
+    def stage(self, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
         """Return a staging buffer of whole words, and the start and the length of each stream in it."""
-        return *stage(files, self.device), lengths
+        return *stage(self.decoder.job.files.contents, self.device, self.members), lengths
 
     def upload_streams(self) -> ib.Array:
         """Return the device's copy of `host_data`."""
@@ -246,16 +260,16 @@ class HostChunk(Chunk):
 
         Without `capacities`, their outputs are the images themselves.
         """
-        starts, shapes = self.placements["stream_start"], self.headers["shape"]
-        lengths = self.placements["stream_end"] - starts
+        starts, lengths = self.placements["stream_start"], self._lengths
         if capacities is None:
+            shapes = self.headers["shape"]
             sizes = shapes["height"] * shapes["width"] * shapes["channels"] * shapes["itemsize"]
             streams, out = stream_table(starts, lengths, sizes)[0], self.image_bytes
             streams["out_start"] = self.placements["image_start"]
         else:
             streams, size = stream_table(starts, lengths, capacities)
             out = ib.empty(size, np.uint8, self.device)
-        return StreamChunk(self, self.host_data, self.arrays.data, streams, out)
+        return StreamChunk(self, self.host_data, self.data, streams, out)
 
     def row_grid(self, heights: ib.Array) -> tuple[int, int]:
         """Return a grid whose axis 0 is the image, and whose axis 1 divides so many rows of each."""
@@ -264,11 +278,8 @@ class HostChunk(Chunk):
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
         options, (_, whole_bytes, output_bytes) = self.decoder.job.options, self._totals
-        data = self.upload_streams()
+        self.data = self.upload_streams()
         self.image_bytes = (ib.zeros if options.partial else ib.empty)(whole_bytes, np.uint8, self.device)
-        samples = self.image_bytes.view(dtype_of(self.headers["shape"][0]))
-        tables = self.upload_all(self.headers, self.placements, self._failures)
-        self.arrays = RasterChunk(data, samples, *tables)
         self.decoder.decode(self)
         self._failures = self.fetch(self.arrays.failures)
         if not output_bytes:
@@ -277,12 +288,12 @@ class HostChunk(Chunk):
         launch = _copy_regions[
             self.row_grid(self.headers["output_shape"]["height"]), self.decoder.output_threads
         ]
-        launch(pixels.view(samples.dtype), self.arrays, options.planar)
+        launch(pixels.view(self.arrays.samples.dtype), self.arrays, options.planar)
         return pixels, self.placements["output_start"]
 
     def collect(self) -> None:
         job, has_failed = self.decoder.job, self._failures != _NO_FAILURE
-        if not job.options.partial:
+        if np.count_nonzero(has_failed) and not job.options.partial:
             failed = self.members[has_failed]
             job.offsets[failed], job.error_codes[failed] = np.divmod(
                 self._failures[has_failed], 1 << _CODE_BITS

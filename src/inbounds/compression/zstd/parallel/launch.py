@@ -3,12 +3,14 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.staging import BufferLayout
 from inbounds.compression.chunk import StreamChunk
 from inbounds.compression.zstd.parallel import execution, literals, outcomes, references, sequences
 from inbounds.compression.zstd.parallel.planning import Plan, plan_segments
 from inbounds.compression.zstd.parallel.segment import Extent, Segment, Sequence
 from inbounds.compression.zstd.progress import Progress
 
+_SCRATCH_TYPES = Extent.dtype, np.dtype(np.uint8), Sequence.dtype, np.dtype(np.uint32)
 _MAX_QUEUED_BYTES = 16 << 20
 """A queued upload keeps its pinned memory until the chunk is done. Later tables are copied at once."""
 
@@ -16,7 +18,7 @@ _MAX_QUEUED_BYTES = 16 << 20
 def decode_in_parallel(chunk: StreamChunk, writes: bool) -> None:
     """Decode the streams, or without `writes` only measure them."""
     device, queued = chunk.uploader.device, 0
-    progresses = ib.zeros(len(chunk), Progress.dtype, device)
+    progresses = chunk.uploader.defer(np.zeros(len(chunk), Progress.dtype))
     for plan in plan_segments(chunk, writes):
         blocks = plan.tasks["block"]
         deferred = plan.tasks["is_deferred"].nonzero()[0]
@@ -27,7 +29,7 @@ def decode_in_parallel(chunk: StreamChunk, writes: bool) -> None:
             copies = [ib.to_device(table, device) for table in tables]
         else:
             copies = chunk.uploader.upload_all(*tables)
-        _run_segment(chunk, plan, copies, progresses, writes)
+        _run_segment(chunk, plan, copies, *chunk.uploader.resolve(progresses), writes=writes)
 
 
 def _run_segment(
@@ -35,14 +37,10 @@ def _run_segment(
 ) -> None:
     tasks, first_tasks, error_codes, deferred, counters, checked = tables
     arrays, count, device = chunk.arrays, len(plan.tasks), chunk.uploader.device
+    counts = count, plan.literals + 3 & -4, plan.sequences, plan.references
+    scratch = BufferLayout(zip(counts, _SCRATCH_TYPES, strict=True))
     segment = Segment(
-        tasks,
-        first_tasks,
-        error_codes,
-        ib.empty(count, Extent.dtype, device),
-        ib.empty(plan.literals + 3 & -4, np.uint8, device),
-        ib.empty(plan.sequences, Sequence.dtype, device),
-        ib.empty(plan.references, np.uint32, device),
+        tasks, first_tasks, error_codes, *scratch.views(ib.empty(scratch.size, np.uint8, device))
     )
     if writes:
         literals.decode_literals[count, literals.THREADS](arrays, segment, literals.PIECE_BITS)

@@ -33,6 +33,7 @@ _NO_HEADERS = np.empty(0, RasterHeader.dtype)
 
 class JpegLsDecoder(RasterDecoder):
     min_streams = 512  # A frame takes a GPU as long as a thousand do, so all should be in flight at once.
+    min_plans_ahead = 1
 
     def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         super().__init__(codec, job, members)
@@ -87,7 +88,8 @@ class JpegLsChunk(HostChunk):
 
     intervals: ib.Array
 
-    def stage(self, files: Streams, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
+    def stage(self, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
+        files = self.decoder.job.contents_of(self.members)
         # The headers are left out, so a file's words fit in as many bytes as it has.
         sizes = np.stack([lengths // 4, self.decoder.details["intervals"][self.members]], axis=1)
         ends = sizes.cumsum(axis=0)
@@ -100,18 +102,12 @@ class JpegLsChunk(HostChunk):
         return data, 4 * starts[:, 0], 4 * sizes[:, 0]
 
     def decode_on_device(self) -> None:
-        arrays = RasterChunk(
-            self.arrays.data,
-            self.image_bytes,
-            self.arrays.headers,
-            self.arrays.placements,
-            self.arrays.failures,
-        )
-        intervals = self.intervals if self.host_memory else self.upload(self.intervals)
+        (intervals,), own = self.resolve(self.defer(self.intervals)), self.arrays
+        arrays = RasterChunk(own.data, self.image_bytes, own.headers, own.placements, own.failures)
         self._queue_kernels(arrays, intervals, features.runs_warps(self.device))
 
     def decode_on_host(self) -> None:
-        """Decode into a staging buffer, and queue its upload."""
+        """Decode into a staging buffer, and queue its upload. The failures follow when `arrays` is read."""
         self._staged.append(samples := staging_buffer(len(self.image_bytes), self.device))
         if self.decoder.job.options.partial:
             samples[:] = 0
@@ -119,7 +115,6 @@ class JpegLsChunk(HostChunk):
             arrays = RasterChunk(self.host_data, samples, self.headers, self.placements, self._failures)
             self._queue_kernels(arrays, self.intervals, with_warps=False)
         ib.copy(self.image_bytes, samples, wait=False)
-        ib.copy(self.arrays.failures, self.upload(self._failures), wait=False)
 
     def _queue_kernels(self, arrays: RasterChunk, intervals: ib.Array, with_warps: bool) -> None:
         kernel, threads = (decode_with_warps, _LANES) if with_warps else (decode_with_threads, 1)

@@ -21,6 +21,8 @@ _SURPLUS_BYTES, _SURPLUS_SHIFT = 1024, 6
 
 
 class PngDecoder(RasterDecoder):
+    min_plans_ahead = 1  # Gathering a chunk's data takes longer than queueing its kernels.
+
     def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         self.inflater = decompressor_for("zlib", job.device)
         super().__init__(codec, job, members)
@@ -51,10 +53,11 @@ class PngDecoder(RasterDecoder):
 
     def decode(self, chunk: HostChunk) -> None:
         assert isinstance(chunk, _PngHostChunk)
-        details, arrays, is_partial = chunk.details, chunk.arrays, self.job.options.partial
+        details, is_partial = chunk.details, self.job.options.partial
         streams = chunk.stream_chunk(self._capacities(details))
-        headers, tables, *idats = chunk.upload_all(details, chunk.tables, *vars(chunk.idats).values())
+        own = chunk.defer(details, chunk.tables, *vars(chunk.idats).values())
         self.inflater.decode(streams)
+        arrays, (headers, tables, *idats) = chunk.arrays, chunk.resolve(own)
         raster = RasterChunk(
             arrays.data, chunk.image_bytes, arrays.headers, arrays.placements, arrays.failures
         )
@@ -80,8 +83,11 @@ class PngDecoder(RasterDecoder):
 class _PngHostChunk(HostChunk):
     """Only the zlib streams are staged. The rest of what the device needs is in tables."""
 
-    def stage(self, files: Streams, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
-        self.details = self.decoder.details.take(self.members)
+    def stage(self, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
+        files, self.details = (
+            self.decoder.job.contents_of(self.members),
+            self.decoder.details.take(self.members),
+        )
         lengths = self.details["idat_bytes"]
         starts = lengths.cumsum() - lengths
         buffer, self.idats = idat.gather(files, self.details, starts, self.device)
