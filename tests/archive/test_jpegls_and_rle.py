@@ -2,7 +2,6 @@
 
 import shutil
 
-import imagecodecs
 import numpy as np
 import pytest
 
@@ -76,7 +75,7 @@ def test_what_a_frame_holds_besides_samples_is_kept_or_named():
     frame = CODERS[uid.JPEGLSLossless](COLOUR[0], 8)
     frames = {
         "comment": jpegls.before(frame, jpegls.SOF55, jpegls.segment(0xFE, b"a remark")),
-        "spiff": bytes(imagecodecs.jpegls_encode(COLOUR[0])),
+        "spiff": jpegls.charls(COLOUR[0], spiff=jpegls.SPIFF_RGB),
         "private": jpegls.before(frame, jpegls.SOF55, jpegls.segment(0xE5, b"private")),
         "tail": frame + b"more data",
     }
@@ -94,7 +93,11 @@ def test_jpeg_ls_files_in_a_tree():
     lossy = jpegls.charls(pixels, near=1)
     plant(
         "in",
-        {"a.jls": jpegls.charls(pixels), "b.jls": lossy, "c.jls": bytes(imagecodecs.jpegls_encode(pixels))},
+        {
+            "a.jls": jpegls.charls(pixels),
+            "b.jls": lossy,
+            "c.jls": jpegls.charls(pixels, spiff=jpegls.SPIFF_RGB),
+        },
     )
     assert run()["b.jls"] == ("copied", "near-lossless JPEG-LS, which would grow or lose more in HTJ2K")
     assert contents("out")["b.jls"] == lossy

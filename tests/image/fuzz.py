@@ -95,7 +95,7 @@ def _rare_jpeg_seeds():
 def _jpegls_seeds():
     grey, rgb, deep = picture(0, (9, 23)), picture(1, (8, 11, 3)), picture(2, (12, 16), 12)
     return (
-        bytes(imagecodecs.jpegls_encode(grey)),
+        jpegls.charls(grey, spiff=jpegls.SPIFF_GREY),
         jpegls.charls(deep, 12),
         jpegls.charls(deep << 4, near=9, presets=(0, 20, 90, 2000, 5)),
         jpegls.charls(grey >> 6, 2),

@@ -12,20 +12,23 @@ from inbounds.image.codecs.jpegls.decoder import JpegLsDecoder
 
 SOI, EOI, SOF55, LSE, SOS = b"\xff\xd8", b"\xff\xd9", b"\xff\xf7", b"\xff\xf8", b"\xff\xda"
 NONE, LINE, SAMPLE = range(3)
+SPIFF_YCBCR, SPIFF_GREY, SPIFF_RGB = 3, 8, 10
+_DOTS_PER_INCH = 1
 _J = [0] * 4 + [1] * 4 + [2] * 4 + [3] * 4 + [4, 4, 5, 5, 6, 6, 7, 7, *range(8, 16)]
 
 
 @functools.cache
 def _library():
-    from imagecodecs import _jpegls
-
-    library = ctypes.CDLL(_jpegls.__file__)
+    library = ctypes.CDLL(imagecodecs.jpegls_encode.__globals__["__file__"])
     library.charls_jpegls_encoder_create.restype = ctypes.c_void_p
     return library
 
 
-def charls(pixels, bits=None, near=0, mode=SAMPLE, presets=None, transform=0):
-    """`presets` are MAXVAL, T1, T2, T3 and RESET, of which any may be 0. The file has no SPIFF header."""
+def charls(pixels, bits=None, near=0, mode=SAMPLE, presets=None, transform=0, spiff=None):
+    """`presets` are MAXVAL, T1, T2, T3 and RESET, of which any may be 0.
+
+    `spiff` is the colour space of a SPIFF header. Whether imagecodecs writes one depends on its release.
+    """
     height, width, count = np.atleast_3d(pixels).shape
     bits, mode = bits or 8 * pixels.itemsize, mode if count > 1 else NONE
     samples = np.atleast_3d(pixels).astype(np.uint8 if bits <= 8 else np.uint16)
@@ -42,6 +45,8 @@ def charls(pixels, bits=None, near=0, mode=SAMPLE, presets=None, transform=0):
     call("set_color_transformation", transform)
     call("set_preset_coding_parameters", struct.pack("5i", *(presets or [0] * 5)))
     call("set_destination_buffer", out, ctypes.c_size_t(len(out)))
+    if spiff:
+        call("write_standard_spiff_header", spiff, _DOTS_PER_INCH, 300, 300)
     call("encode_from_buffer", samples, ctypes.c_size_t(len(samples)), 0)
     call("get_bytes_written", ctypes.byref(size))
     _library().charls_jpegls_encoder_destroy(encoder)

@@ -171,7 +171,7 @@ def test_regions_planes_and_tensors(device):
 
 
 def test_info():
-    plain = image.info(imagecodecs.jpegls_encode(RGB))
+    plain = image.info(charls(RGB, spiff=jpegls.SPIFF_RGB))
     assert (plain.format, plain.width, plain.bits, plain.reversible) == ("jpegls", 23, 8, True)
     assert (plain.colour_space, plain.progression) == ("RGB", "sample-interleaved")
     lossy = jpegls.scans_of(charls(RGB, near=1, mode=NONE))[1]
@@ -252,9 +252,8 @@ def test_the_conformance_files(corpus, device):
 
 def test_transcoding_keeps_samples_and_metadata(device):
     marked = before(charls(RGB, transform=1), SOF55, PROFILE + segment(0xFE, b"note")) + b"tail"
-    luma = bytearray(imagecodecs.jpegls_encode(RGB))
-    luma[24] = 3  # The colour space in the SPIFF header
-    files = [marked, RESTARTS, charls(RGB, near=1), bytes(luma), DATA[:300]]
+    luma = charls(RGB, spiff=jpegls.SPIFF_YCBCR)
+    files = [marked, RESTARTS, charls(RGB, near=1), luma, DATA[:300]]
     colour, grey, *errors = image.transcode_batch(files, "htj2k", device, "return")
     check([colour, grey], device, [RGB, GREY])
     assert_close(imagecodecs.jpeg2k_decode(colour), RGB)

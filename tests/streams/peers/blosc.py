@@ -5,7 +5,6 @@ import itertools
 import struct
 
 import imagecodecs
-from imagecodecs import _blosc
 from streams.inputs import originals, results
 from streams.peers import lz4, zstd
 
@@ -13,7 +12,7 @@ from inbounds.compression import DecodeError
 
 COMPRESSORS = "blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"
 HEADER = struct.Struct("<4B3I")
-_LIBRARY = ctypes.CDLL(_blosc.__file__)
+_LIBRARY = ctypes.CDLL(imagecodecs.blosc_encode.__globals__["__file__"])
 _MEMCPY, _UNSPLIT = 0x02, 0x10
 _LZ4, _SNAPPY, _ZSTD = 1, 2, 4
 _buffer = ctypes.create_string_buffer(2 << 20)

@@ -4,13 +4,13 @@ import ctypes
 import struct
 
 import imagecodecs
-from imagecodecs import _lz4f
 from streams.inputs import originals
 
 from inbounds.compression import DecodeError
 
 MAGIC, LEGACY_MAGIC = b"\x04\x22\x4d\x18", b"\x02\x21\x4c\x18"
-_LIBRARY, _VERSION = ctypes.CDLL(_lz4f.__file__), 100
+# The extension that links the library has different names in different releases.
+_LIBRARY, _VERSION = ctypes.CDLL(imagecodecs.lz4f_encode.__globals__["__file__"]), 100
 _LEGACY_BLOCK = 8 << 20
 _REFERENCE_BYTES = 2 << 20
 _buffer = ctypes.create_string_buffer(_LEGACY_BLOCK)
