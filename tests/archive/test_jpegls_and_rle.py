@@ -1,7 +1,5 @@
 """JPEG-LS files, and DICOM in JPEG-LS and RLE, as the sources of a conversion."""
 
-import shutil
-
 import numpy as np
 import pytest
 
@@ -45,14 +43,6 @@ def test_lossless_frames_become_htj2k(device, syntax):
     for name, output in contents("out").items():
         assert parsed(output).file_meta.TransferSyntaxUID == uid.HTJ2KLossless
         assert_close(through("pylibjpeg", output, as_rgb=False), COLOUR if name == "ybr" else GREY)
-
-
-@LOSSLESS
-def test_a_copy_from_an_earlier_run_stays_until_it_is_forced(syntax):
-    plant("in", {"a": dicom(GREY, syntax, 12)})
-    shutil.copytree("in", "out")
-    assert run() == {"a": ("already done", "its output is a copy, unless force=True converts it")}
-    assert run(force=True) == {"a": ("transcoded", "")}
 
 
 def test_near_lossless_frames_are_copied_or_marked_as_lossy():

@@ -95,13 +95,8 @@ class _Stages:
     def check_existing(self, tasks: list[Task]) -> None:
         """Accept the outputs that are up to date, so that their sources need not be converted."""
         resume.read_existing_outputs(tasks, self._options)
-        tasks = [task for task in tasks if not self._converter.known_error(task)]
-        for task in tasks:
-            has_output = not isinstance(task.existing, Exception | None)
-            if task.may_stay_a_copy and has_output and _are_equal(task.existing, task.data):
-                self._outputs.accept(task, "its output is a copy, unless force=True converts it")
         if not self._converter.is_lossy:
-            self._compare_existing([task for task in tasks if not task.outcome])
+            self._compare_existing([task for task in tasks if not self._converter.known_error(task)])
 
     def convert(self, tasks: list[Task]) -> None:
         """Give each task its result, unless it fails or is copied. A dry run converts as few as it can."""
@@ -131,7 +126,9 @@ class _Stages:
     def verify(self, tasks: list[Task]) -> None:
         """Queue each result that matches its source, unless another file is in its place."""
         for task in tasks:
-            if error := _obstacle(task):
+            if task.may_stay_a_copy and _has_copy(task):
+                self._outputs.accept(task, "its output is a copy, unless force=True converts it")
+            elif error := _obstacle(task):
                 task.outcome = failure(error)
         tasks = [task for task in tasks if not task.outcome]
         differences: list[str | None] = [None] * len(tasks)
@@ -167,6 +164,8 @@ class _Stages:
             self._copy_dicom(task, reason)
         elif reason and self._options.is_tree:
             self._outputs.copy(task, reason)
+        elif isinstance(error, DecodeError):
+            self._outputs.fail_unless_copied(task, failure(error))
         else:
             task.outcome = failure(error)
 
@@ -174,10 +173,10 @@ class _Stages:
         """Copy a DICOM file, a named one too. It keeps its name, so an earlier conversion may be there."""
         from inbounds.archive.dicom.planning import HARMLESS_REASONS
 
+        if _has_copy(task):
+            self._outputs.accept(task)
+            return
         if not isinstance(task.existing, Exception | None):
-            if _are_equal(task.existing, task.data):
-                self._outputs.accept(task)
-                return
             (task.difference,) = self._converter.differences([task], [task.existing])
         if error := _obstacle(task):
             task.outcome = failure(error)
@@ -194,6 +193,10 @@ def _obstacle(task: Task) -> Exception | None:
     if task.existing is not None and task.difference not in (None, INCOMPLETE):
         return resume.conflict_error(task.output_path, task.difference)
     return None
+
+
+def _has_copy(task: Task) -> bool:
+    return not isinstance(task.existing, Exception | None) and _are_equal(task.existing, task.data)
 
 
 def _are_equal(a: Any, b: Any) -> bool:

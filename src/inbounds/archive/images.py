@@ -22,7 +22,7 @@ class ImageConverter:
         self.tasks, self._options, file_type = tasks, options, tasks[0].type
         self.category, self.is_lossy = file_type.name, file_type is FileType.JPEG and options.step is not None
         for index, task in enumerate(tasks):
-            task.index, task.data = index, bytes(task.data)
+            task.index, task.data, task.may_stay_a_copy = index, bytes(task.data), True
         batch = parse_headers(
             [task.data for task in tasks], "cpu", DEFAULT_LIMITS, to_rewrite=True, planar=True
         )
@@ -34,7 +34,7 @@ class ImageConverter:
                 continue
             codec = batch.decoder_of(task.index).codec.name
             # JPEG has 0 for full ink, and JPEG 2000 for none. No box that Pillow reads can invert that.
-            is_cmyk_jpeg, task.may_stay_a_copy = codec == "jpeg" and channels == 4, codec == "jpegls"
+            is_cmyk_jpeg = codec == "jpeg" and channels == 4
             if options.is_tree:
                 task.copy_reason = _reason_to_copy(task, is_cmyk_jpeg)
             else:

@@ -8,6 +8,7 @@ Only the flushing is spread over more threads. If many made the other, short sys
 from one to the next would take longer than the calls do.
 """
 
+import contextlib
 import functools
 import operator
 import os
@@ -95,6 +96,14 @@ class OutputQueue:
     def accept(self, task: Task, message: str = "") -> None:
         """Queue `task.existing` as up to date. It loses any permissions that its source has lost since."""
         self._add(_Output(task, task.output_path, Status.ALREADY_DONE, message, len(task.existing)))
+
+    def fail_unless_copied(self, task: Task, outcome: Outcome) -> None:
+        """Fail a bad source, unless a version that could not tell has copied it. It is then only listed."""
+        job, task.outcome = task.job, outcome
+        with contextlib.suppress(ArchiveError, OSError):  # Anything else in that place changes nothing.
+            if self._options.is_tree and resume.is_already_copied(job.source, job.output_path, self._run):
+                message = f"its output is a copy of a bad file: {outcome.message}"
+                self._add(_Output(task, job.output_path, Status.ALREADY_DONE, message, job.size))
 
     def _add(self, output: _Output) -> None:
         output.task.outcome = QUEUED

@@ -83,7 +83,7 @@ def _is_to_convert(task: Task, head: bytes, outputs: OutputQueue, options: Optio
     if task.type in OUTPUT_SUFFIXES and not options.decompress:
         return True
     if task.type in _BROKEN_IMAGES and task.job.source.suffix.lower() in image_suffixes():
-        task.outcome = Outcome(Status.FAILED, describe_mistake(task.type))
+        outputs.fail_unless_copied(task, Outcome(Status.FAILED, describe_mistake(task.type)))
     else:
         outputs.copy(task, task.type.value)
     return False

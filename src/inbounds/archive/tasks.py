@@ -39,7 +39,8 @@ class Task:
     notice: str = ""
     """What the user should know about the converted file."""
     may_stay_a_copy: bool = False
-    """Whether an exact copy in the output's place counts as done, since version 0.1.0 made one."""
+    """Whether an exact copy in the output's place counts as done. A version may have made it that could not
+    yet decode the source."""
     syntax: str = ""
     """The transfer syntax that a DICOM file is converted to."""
     existing: Any = None

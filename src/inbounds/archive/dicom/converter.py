@@ -11,7 +11,7 @@ from inbounds.archive.dicom.comparison import find_differences
 from inbounds.archive.dicom.conversion import convert_instances, copy_error
 from inbounds.archive.dicom.instances import InstanceGroup, sort_by_kind
 from inbounds.archive.dicom.planning import DICOMDIR, ConversionPlan, plan_conversion
-from inbounds.archive.dicom.syntaxes import ONCE_COPIED
+from inbounds.archive.dicom.syntaxes import UNCOMPRESSED
 from inbounds.archive.jobs import Options, Outcome
 from inbounds.archive.joining import join_files
 from inbounds.archive.results import Status
@@ -61,7 +61,7 @@ class DicomConverter:
             self.category = f"{image.syntax} {header.photometric} {header.stored} {header.allocated}"
             self.memory_bytes = [_MEMORY_PER_BYTE * len(image.frames) * image.frame_bytes] * len(tasks)
             for task in tasks:
-                task.may_stay_a_copy = image.syntax in ONCE_COPIED
+                task.may_stay_a_copy = image.syntax not in UNCOMPRESSED and not options.decompress
             if options.decompress:
                 self._note_comments()
 

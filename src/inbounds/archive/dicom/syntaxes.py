@@ -5,5 +5,3 @@ from pydicom import uid
 LOSSY_JPEG = tuple(f"1.2.840.10008.1.2.4.{number}" for number in range(50, 57))
 HTJ2K = uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K
 UNCOMPRESSED = uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian
-ONCE_COPIED = uid.RLELossless, uid.JPEGLSLossless, uid.JPEGLSNearLossless
-"""The files that are converted, but that version 0.1.0 copied."""
