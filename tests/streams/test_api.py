@@ -1,6 +1,7 @@
 import pickle
 import zlib
 
+import mock_driver
 import numpy as np
 import pytest
 from harness import run_script
@@ -94,3 +95,22 @@ def test_a_format_loads_no_other(tmp_path):
     loaded = run_script(tmp_path, script).stdout.split()
     others = {"inbounds.compression." + row.partition(":")[0].split(".")[1] for row in CODECS.values()}
     assert (others | {"inbounds.image"}) & {*loaded} == {"inbounds.compression.deflate"}
+
+
+def test_memory_divides_a_gpus_batch_only_if_it_may_not_fit(tmp_path):
+    source = """
+    import numpy as np
+    from inbounds.batching.limits import Limits
+    from inbounds.compression import batch
+    from inbounds.compression.decompressor import decompressor_for
+
+    def chunks(count, sizes):
+        run = batch.Batch(decompressor_for("zlib", "cuda:0"), [bytes(1000)] * count, sizes, Limits())
+        return len(run._divide(np.arange(count))[0])
+
+    batch._SCRATCH_BYTES = 8 * 2100  # An eighth holds two streams.
+    assert chunks(4, np.full(4, 80)) == 1
+    assert chunks(4, None) == 2
+    assert chunks(20, np.full(20, 80)) == 10
+    """
+    mock_driver.run(tmp_path, source)

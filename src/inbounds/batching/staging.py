@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -29,13 +28,12 @@ class BufferLayout:
             self.places.append((self.size, count, dtype))
             self.size += count * dtype.itemsize + -count * dtype.itemsize % _ALIGNMENT
 
-    def views(self, buffer: ib.Array) -> list[ib.Array]:
-        """Return the arrays, as views of a buffer of `size` bytes on any device."""
+    def views(self, buffer: ib.Array, part: slice = _ALL) -> list[ib.Array]:
+        """Return the arrays, or a part of them, as views of a buffer of `size` bytes on any device."""
+        places = self.places[part]
         if isinstance(buffer, np.ndarray):
-            return [np.ndarray(count, dtype, buffer, start) for start, count, dtype in self.places]
-        return [
-            buffer[start : start + count * dtype.itemsize].view(dtype) for start, count, dtype in self.places
-        ]
+            return [np.ndarray(count, dtype, buffer, start) for start, count, dtype in places]
+        return [buffer[start : start + count * dtype.itemsize].view(dtype) for start, count, dtype in places]
 
 
 def staging_buffer(size: int, device: str) -> ib.Array:
@@ -78,10 +76,17 @@ def stage(streams: Streams, device: str, members: ib.Array | None = None) -> tup
 
 @dataclass(slots=True)
 class Deferred:
-    """Host arrays that wait for an `Uploader`'s next upload, and then their copies on the device."""
+    """Host arrays that go with an `Uploader`'s next upload."""
 
     arrays: Sequence[ib.Array]
-    is_on_device: bool
+    place: tuple[BufferLayout, ib.Array, slice] | None = None
+    """The layout and the device's buffer of that upload, and which of its arrays these are."""
+
+    def copies(self) -> list[ib.Array]:
+        assert self.place
+        layout, buffer, part = self.place
+        views = zip(layout.views(buffer, part), self.arrays, strict=True)
+        return [view if array.ndim == 1 else view.reshape(array.shape) for view, array in views]
 
 
 class Uploader:
@@ -100,36 +105,40 @@ class Uploader:
 
     def upload_all(self, *arrays: ib.Array) -> list[ib.Array]:
         """Return copies on the device of several host arrays. One upload takes them and the deferred ones."""
-        tables = [*arrays, *(array for each in self._deferred for array in each.arrays)]
-        layout = BufferLayout([(table.size, table.dtype) for table in tables])
-        buffer = staging_buffer(layout.size, self.device)
-        as_bytes = buffer.data
-        for table, (start, count, _) in zip(tables, layout.places, strict=True):
-            if count:  # Copying as bytes is quicker: NumPy copies records field by field.
-                as_bytes[start : start + table.nbytes] = table.ravel().view(_BYTE).data
-        views = zip(layout.views(self.send(buffer)), tables, strict=True)
-        copies = (view if table.ndim == 1 else view.reshape(table.shape) for view, table in views)
-        own = list(islice(copies, len(arrays)))
-        for each in self._deferred:
-            each.arrays, each.is_on_device = list(islice(copies, len(each.arrays))), True
-        self._deferred.clear()
-        return own
+        self._deferred.append(own := Deferred(arrays))
+        self._upload_deferred()
+        return own.copies()
 
     def defer(self, *arrays: ib.Array) -> Deferred:
-        """Let some host arrays go with the next upload, since each upload costs far more than small tables.
+        """Let some host arrays go with the next upload, since an upload costs far more than a small table.
 
         They are read only then. With `host_memory`, kernels work on them in place.
         """
-        deferred = Deferred(arrays, self.host_memory)
+        deferred = Deferred(arrays)
         if not self.host_memory:
             self._deferred.append(deferred)
         return deferred
 
     def resolve(self, deferred: Deferred) -> Sequence[ib.Array]:
         """Return the device's copies of deferred arrays, and upload them now if nothing has taken them."""
-        if not deferred.is_on_device:
-            self.upload_all()
-        return deferred.arrays
+        if self.host_memory:
+            return deferred.arrays
+        if not deferred.place:
+            self._upload_deferred()
+        return deferred.copies()
+
+    def _upload_deferred(self) -> None:
+        groups, self._deferred = self._deferred, []
+        arrays = [array for group in groups for array in group.arrays]
+        layout = BufferLayout([(array.size, array.dtype) for array in arrays])
+        buffer = staging_buffer(layout.size, self.device)
+        as_bytes = buffer.data
+        for array, (start, count, _) in zip(arrays, layout.places, strict=True):
+            if count:  # Copying as bytes is quicker: NumPy copies records field by field.
+                as_bytes[start : start + array.nbytes] = array.ravel().view(_BYTE).data
+        copy, end = self.send(buffer), 0
+        for group in groups:
+            group.place = layout, copy, slice(end, end := end + len(group.arrays))
 
     def send(self, buffer: ib.Array, in_words: bool = False) -> ib.Array:
         """Return a copy on the device of a `staging_buffer`, or with `host_memory` the buffer itself.

@@ -23,6 +23,6 @@ def between(name: str, value: Any, least: int, most: int) -> int:
 
 
 def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
-    if not any(value == choice for choice in choices):
+    if value not in tuple(choices):
         listed = " or ".join(f'"{choice}"' if isinstance(choice, str) else str(choice) for choice in choices)
         raise ValueError(f"{name} must be {listed}, not {value!r}")

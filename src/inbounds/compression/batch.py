@@ -44,7 +44,7 @@ class Batch:
         self.capacities = np.minimum(sizes, self.lengths * decompressor.max_ratio)
         is_over = self.capacities > self.limit
         self.capacities[is_over] = UNKNOWN_SIZE
-        self.may_measure = not self.are_sizes_given or np.count_nonzero(is_over) > 0
+        self.may_measure = not self.are_sizes_given or bool(np.count_nonzero(is_over))
         self.is_on_host = features_of(self.device).host_memory
         self.max_in_flight = 1 if self.is_on_host else GPU_QUEUES
 
@@ -65,6 +65,8 @@ class Batch:
             threads = ib.settings.cpu_threads
             shares = np.minimum(lengths / (threads * _CPU_BYTES_PER_THREAD), 1 / threads)
             return _split(members, np.maximum(memory, shares)), 1
+        if not self.may_measure and memory.sum() <= self.max_in_flight:
+            memory /= self.max_in_flight  # The whole batch fits, so any chunks do.
         chunks = _split(members, np.maximum(memory, upload_shares(lengths, self.decompressor.upload_bytes)))
         return chunks, max(min(int(self.max_in_flight / max(memory.max(), 1)), len(chunks)), 1)
 

@@ -12,6 +12,7 @@ from inbounds.compression.zstd.serial.decoder import decode_serially
 
 class ZstdDecompressor(Decompressor):
     max_ratio = MAX_BLOCK_SIZE // 4  # An RLE block takes four bytes.
+    upload_bytes = 48 << 20  # The host plans each chunk, and queues six kernels or more for it.
 
     def stated_sizes(self, streams: Streams) -> ib.Array:
         sizes = super().stated_sizes(streams)

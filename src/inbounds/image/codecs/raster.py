@@ -17,7 +17,7 @@ from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.batching.record import Record
 from inbounds.batching.rounding import round_up
 from inbounds.batching.staging import stage
-from inbounds.batching.streams import Streams
+from inbounds.batching.streams import Streams, lengths_of
 from inbounds.compression.chunk import StreamChunk, stream_table
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder, scatter
 from inbounds.image.core.error_codes import CommonError
@@ -112,6 +112,7 @@ class RasterDecoder(Decoder):
     """A GPU's chunk takes so many streams, however long they are, if its memory allows."""
     max_in_flight = GPU_QUEUES
     """How many chunks a GPU works on at once. They share 1.75 GiB for their streams and scratch memory."""
+    plans_files_serially = False
     cpu_chunk_bytes = CPU_CHUNK
     """The memory of a chunk on the CPU, unless more is needed to give each thread an image."""
     details: ib.Array
@@ -164,7 +165,8 @@ class RasterDecoder(Decoder):
             shapes["signed"], shapes["is_float"] = dtype.kind != "u", dtype.kind == "f"
         if (details := self.read_headers(headers, files)) is not None:
             self.details = details if isinstance(members, slice) else scatter(details, members, self.job)
-        _apply_options.forall(len(files))(headers, sizes, files, regions, as_record(self.job.options))
+        sizes[:, _STREAM] = lengths_of(files)
+        _apply_options.forall(len(files))(headers, sizes, regions, as_record(self.job.options))
         return headers, sizes
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
@@ -173,8 +175,10 @@ class RasterDecoder(Decoder):
             share = np.minimum(memory / self.cpu_chunk_bytes, 1 / ib.settings.cpu_threads)
         else:
             share = self.upload_shares(self.section_sizes[:, _STREAM])
-        is_roomy = self._has_all_files and memory.sum() <= _MEMORY_BYTES  # Any chunks then fit side by side.
-        return np.maximum(share, memory * ((1 if is_roomy else self.chunks_in_flight) / _MEMORY_BYTES))
+        fits = (
+            self._has_all_files and memory.sum() <= _MEMORY_BYTES
+        )  # If the whole batch fits, any chunks do.
+        return np.maximum(share, memory * ((1 if fits else self.chunks_in_flight) / _MEMORY_BYTES))
 
     def upload_shares(self, lengths: ib.Array) -> ib.Array:
         """Return the fraction of a GPU's chunk that each file's stream takes."""
@@ -225,13 +229,9 @@ class HostChunk(Chunk):
         ends = sizes.cumsum(axis=0)
         self._totals: list[int] = ends[-1].tolist()
         self.host_data, starts, self._lengths = self.stage(sizes[:, _STREAM])
-        columns = np.empty((len(members), 4), np.int64)
-        columns[:, 0], columns[:, 1], columns[:, 2:] = (
-            starts,
-            starts + self._lengths,
-            (ends - sizes)[:, _WHOLE:],
-        )
-        self.placements = columns.ravel().view(Placement.dtype)
+        self.placements = placements = np.empty(len(members), Placement.dtype)
+        placements["stream_start"], placements["stream_end"] = starts, starts + self._lengths
+        _, placements["image_start"], placements["output_start"] = (ends - sizes).T
         self._failures: ib.Array = np.full(len(members), _NO_FAILURE)
         self._tables = self.defer(self.headers, self.placements, self._failures)
         self._arrays: RasterChunk | None = None
@@ -301,11 +301,13 @@ class HostChunk(Chunk):
 
 
 @ib.kernel
-def _apply_options(
-    headers: ib.Array, sizes: ib.Array, files: ib.Ragged, regions: ib.Array, options_record: ib.Array
-) -> None:
-    """Check each header against the options and the limits, and work out what its image needs."""
+def _apply_options(headers: ib.Array, sizes: ib.Array, regions: ib.Array, options_record: ib.Array) -> None:
+    """Check each header against the options and the limits, and work out what its image needs.
+
+    At first `sizes` has only the lengths of the streams. A file that is not to be decoded needs nothing.
+    """
     index = ib.global_id()
+    length, sizes[index, _STREAM] = sizes[index, _STREAM], 0
     header, options = headers[index], options_record[0].copy()
     shape = header.shape.copy()
     shape.itemsize, shape.signed = wide_itemsize_for(shape.bits), shape.signed or shape.is_float
@@ -317,7 +319,7 @@ def _apply_options(
     region = Rect(0, 0, shape.width, shape.height)
     if len(regions) and regions[index, 2]:
         region = Rect(*(regions[index, k] for k in (1, 0, 3, 2)))
-    if len(files[index]) > MAX_FILE_BYTES:
+    if length > MAX_FILE_BYTES:
         header.fail(CommonError.FILE_SIZE, 0)
     elif not has_size:
         header.fail(RasterError.NO_SIZE, 0)
@@ -336,7 +338,7 @@ def _apply_options(
     elif shape.channels >= 3 and options.wants_rgb(0):
         header.fail(RasterError.YCBCR, 0)
     else:
-        sizes[index, _STREAM], sizes[index, _WHOLE] = len(files[index]), round_up(shape.size, PLANE_ALIGNMENT)
+        sizes[index, _STREAM], sizes[index, _WHOLE] = length, round_up(shape.size, PLANE_ALIGNMENT)
         is_copied = options.planar or region.height < shape.height or region.width < shape.width
         shape.height, shape.width = region.height, region.width
         if is_copied:

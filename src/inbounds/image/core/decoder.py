@@ -104,6 +104,8 @@ class Decoder(ABC):
     chunks_in_flight: int
     min_plans_ahead = 0
     """With several chunks in flight, other threads plan at least so many while this one queues kernels."""
+    plans_files_serially = True
+    """If planning gives each file only one thread, then chunks of a few files are planned side by side."""
     output_threads: int
     """The block size for kernels that work on the decoded pixels."""
 

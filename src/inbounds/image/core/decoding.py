@@ -103,12 +103,11 @@ class _BatchRun:
         chunk.collect()
         self.is_pending[chunk.members] = False
 
-    def _plan_ahead(self, parts: list[_Part]) -> Prefetcher[Chunk | None]:
-        """Planning uses one thread for each file, so chunks of a few large files are planned in parallel."""
+    def _plan_ahead(self, parts: list[_Part]) -> Prefetcher[Chunk | None] | None:
         decoder, members = parts[0]
-        wanted = max((ib.settings.cpu_threads - 1) // len(members), decoder.min_plans_ahead)
-        depth = min(2 * (self.max_in_flight - 1), wanted)
-        return Prefetcher([partial(plan_chunk, *part) for part in parts], depth)
+        spare = (ib.settings.cpu_threads - 1) // len(members) if decoder.plans_files_serially else 0
+        depth = min(2 * (self.max_in_flight - 1), max(spare, decoder.min_plans_ahead))
+        return Prefetcher([partial(plan_chunk, *part) for part in parts], depth) if depth else None
 
     def _split(self) -> list[_Part]:
         batch, parts = self.batch, []

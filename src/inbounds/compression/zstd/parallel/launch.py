@@ -29,7 +29,7 @@ def decode_in_parallel(chunk: StreamChunk, writes: bool) -> None:
             copies = [ib.to_device(table, device) for table in tables]
         else:
             copies = chunk.uploader.upload_all(*tables)
-        _run_segment(chunk, plan, copies, *chunk.uploader.resolve(progresses), writes=writes)
+        _run_segment(chunk, plan, copies, chunk.uploader.resolve(progresses)[0], writes)
 
 
 def _run_segment(

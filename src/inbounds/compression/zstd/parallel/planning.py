@@ -20,6 +20,7 @@ _REFERENCE_BYTES = 4
 _ITEM_BYTES = _TASK_BYTES, 1, Sequence.dtype.itemsize, _REFERENCE_BYTES
 """The scratch memory of a task, a literal, a sequence and a reference."""
 _USUAL_BLOCK_SIZE = 1 << 14
+_NO_TASKS = np.zeros(0, Task.dtype)
 
 
 def scratch_bytes(lengths: ib.Array, capacities: ib.Array) -> ib.Array:
@@ -42,21 +43,21 @@ def plan_segments(chunk: StreamChunk, writes: bool) -> Iterator[Plan]:
     """The streams that have blocks left share the memory of each segment."""
     streams, cursors = chunk.streams, np.zeros(len(chunk), _Cursor.dtype)
     shares = scratch_bytes(streams["end"] - streams["start"], streams["capacity"] * writes)
-    budget = max(shares.sum(), MIN_SEGMENT_BYTES)
-    while total := shares.sum():
-        quotas, places = shares * (budget // total), np.zeros((len(chunk) + 1, 4), np.int64)
-        inputs = cursors, chunk.host_data, streams, quotas, writes, LONG_STREAM
-        _plan_blocks[len(chunk), 1](np.zeros(0, Task.dtype), places, *inputs)
+    total = int(shares.sum())
+    budget = max(total, MIN_SEGMENT_BYTES)
+    while total:
+        places = np.zeros((len(chunk) + 1, 4), np.int64)
+        inputs = places, cursors, chunk.host_data, streams, shares * (budget // total), writes, LONG_STREAM
+        _plan_blocks[len(chunk), 1](_NO_TASKS, *inputs)
         # A stream's first block may pass its quota, so the last streams may have to wait.
-        sizes = places[1:] @ _ITEM_BYTES
-        waits = sizes.cumsum() - sizes >= budget
-        quotas[waits], places[1:][waits] = 0, 0
-        count, *room = np.cumsum(places, axis=0, out=places)[-1].tolist()
+        admitted = int(places.cumsum(axis=0, out=places)[:-1].dot(_ITEM_BYTES).searchsorted(budget))
+        count, *room = places[admitted].tolist()
         if not count:
             return
-        _plan_blocks[len(chunk), 1](tasks := np.zeros(count, Task.dtype), places, *inputs)
-        yield Plan(tasks, places[:, 0].copy(), *room)
-        shares *= cursors["has_more"] | waits
+        _plan_blocks[admitted, 1](tasks := np.zeros(count, Task.dtype), *inputs)
+        yield Plan(tasks, np.minimum(places[:, 0], count), *room)
+        shares[:admitted] *= cursors["has_more"][:admitted]
+        total = int(shares.sum())
 
 
 @ib.struct

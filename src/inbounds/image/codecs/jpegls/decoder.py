@@ -33,7 +33,7 @@ _NO_HEADERS = np.empty(0, RasterHeader.dtype)
 
 class JpegLsDecoder(RasterDecoder):
     min_streams = 512  # A frame takes a GPU as long as a thousand do, so all should be in flight at once.
-    min_plans_ahead = 1
+    min_plans_ahead, plans_files_serially = 1, True
 
     def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         super().__init__(codec, job, members)

@@ -84,10 +84,8 @@ class _PngHostChunk(HostChunk):
     """Only the zlib streams are staged. The rest of what the device needs is in tables."""
 
     def stage(self, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
-        files, self.details = (
-            self.decoder.job.contents_of(self.members),
-            self.decoder.details.take(self.members),
-        )
+        files = self.decoder.job.contents_of(self.members)
+        self.details = self.decoder.details.take(self.members)
         lengths = self.details["idat_bytes"]
         starts = lengths.cumsum() - lengths
         buffer, self.idats = idat.gather(files, self.details, starts, self.device)
