@@ -57,6 +57,7 @@ HOST_KERNELS = tuple(
         "image.codecs.png.headers.*",
         "image.codecs.png.idat._copy_idats",
         "image.codecs.png.idat._list_idats",
+        "image.codecs.tiff.decoder._allot_rows",
         "image.containers.assembly._plan_copies",
         "image.containers.mosaic.*",
         "image.containers.tile_shapes.*",

@@ -15,7 +15,7 @@ _ALIGNMENT = 256
 _WORD_BYTES = 4
 _ALL = slice(None)
 _BYTE = np.dtype(np.uint8)
-_MAX_SPREAD = 1.25  # Uploading more gaps than this between streams costs more than copying the streams.
+MAX_SPREAD = 1.25  # Uploading more gaps than this between streams costs more than copying the streams.
 
 
 class BufferLayout:
@@ -57,7 +57,7 @@ def staged_in_place(
     start -= (streams.buffer.ctypes.data + start) % _WORD_BYTES
     end += (start - end) % _WORD_BYTES
     overhangs = start < 0 or (end > len(streams.buffer) and not is_uploaded)
-    if overhangs or end - start > _MAX_SPREAD * int(lengths.sum()):
+    if overhangs or end - start > MAX_SPREAD * int(lengths.sum()):
         return None
     return streams.buffer[start:end], starts - start
 

@@ -1,16 +1,19 @@
 """Copies the parts of a mosaic into its output, from decoded windows or from a fill value."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching.features import block_threads
 from inbounds.batching.record import Record
+from inbounds.batching.rounding import round_up
 from inbounds.batching.staging import Uploader, staging_buffer
 from inbounds.image.containers.mosaic import Mosaic
+from inbounds.image.core.shape import PLANE_ALIGNMENT, dtype_of
 
 _BAND_ROWS, _MAX_BANDS = 32, 1024
+_WORD_BYTES = 8
 
 
 @ib.struct
@@ -33,10 +36,15 @@ class RectCopy(Record):
 
 @ib.kernel
 def _copy_rects(
-    out: ib.Array, pixels: ib.Array, copies: ib.Array, step: ib.Const, upsamples: ib.Const
+    out: ib.Array, pixels: ib.Array, copies: ib.Array, shift: int, step: ib.Const, upsamples: ib.Const
 ) -> None:
-    """Axis 0 of the grid is the rectangle, and axis 1 divides its rows. `step` interleaves planes."""
+    """Axis 0 of the grid is the rectangle, and axis 1 divides its rows. `step` interleaves planes.
+
+    `shift` is added to each source. Both arrays start at a multiple of `_WORD_BYTES`.
+    """
     rect = copies[ib.block_id(0)].copy()
+    rect.source += shift
+    places = rect.source | rect.source_stride | rect.target | rect.target_stride | rect.length
     for y in range(ib.block_id(1), rect.rows, ib.grid_size(1)):
         target = out[rect.target + y * rect.target_stride :]
         if upsamples:
@@ -45,8 +53,16 @@ def _copy_rects(
                 target[x * step] = source[(rect.first_x + x) // rect.across]
         else:
             source = pixels[rect.source + y * rect.source_stride :][: rect.length]
-            for x in range(ib.thread_id(), len(source), ib.block_size()):
-                target[x * step] = source[x]
+            if step == 1 and out.dtype == pixels.dtype and places * out.dtype.itemsize % _WORD_BYTES == 0:
+                _copy_row(target[: rect.length].view(ib.u64), source.view(ib.u64), 1)
+            else:
+                _copy_row(target, source, step)
+
+
+@ib.function
+def _copy_row(target: ib.Array, source: ib.Array, step: ib.Const) -> None:
+    for x in range(ib.thread_id(), len(source), ib.block_size()):
+        target[x * step] = source[x]
 
 
 @ib.kernel(checks="in_place", opt_level=1)
@@ -70,36 +86,86 @@ def _plan_copies(
             count += 1
 
 
-def _queue_copies(
-    out: ib.Array, pixels: ib.Array, copies: ib.Array, rows: int, step: int, upsamples: bool, device: str
-) -> None:
-    """`rows` is the most that any of the copies has."""
-    grid = len(copies), min(-(-rows // _BAND_ROWS), _MAX_BANDS)
-    _copy_rects[grid, block_threads(device)](out, pixels, copies, step, upsamples)
+def _grid_for(copies: ib.Array, rows: int, device: str) -> tuple[tuple[int, int], int]:
+    """The grid and the block size of `_copy_rects`. `rows` is the most that any of the copies has."""
+    return (len(copies), min(-(-rows // _BAND_ROWS), _MAX_BANDS)), block_threads(device)
 
 
-def paste_windows(
-    uploader: Uploader,
-    out: ib.Array,
-    mosaic: Mosaic,
-    windows: ib.Array,
-    pixels: ib.Array,
-    starts: ib.Array,
-    widths: ib.Array,
-    upsamples: bool,
-) -> None:
-    """Queue one launch that copies all the parts of some decoded windows.
+class _Plan(NamedTuple):
+    """The copies of all the windows, as if these were decoded end to end into one buffer."""
 
-    `starts` has the index of each window's first sample in `pixels`, and `widths` the pixels in its rows.
-    Unless `upsamples` is set, no window may be subsampled.
+    starts: ib.Array
+    """The byte of that buffer at which each window starts."""
+    copies: ib.Array
+    ends: ib.Array
+    """The index in `copies` after each window's last."""
+
+
+class Assembly:
+    """Copies a mosaic's decoded windows into its output, with one launch for each chunk.
+
+    A chunk usually holds a run of the windows end to end. One plan then serves all such chunks.
     """
-    grid, device = mosaic.grid, uploader.device
-    staged = staging_buffer(int(windows["parts"].sum()) * RectCopy.dtype.itemsize, device)
-    _plan_copies.forall(1)(
-        staged.view(RectCopy.dtype), mosaic.parts, windows, starts, widths, grid.tile_channels
-    )
-    copies = uploader.send(staged).view(RectCopy.dtype)
-    _queue_copies(out, pixels, copies, min(mosaic.totals.height, grid.y.tile), grid.planes, upsamples, device)
+
+    def __init__(
+        self,
+        out: ib.Array,
+        mosaic: Mosaic,
+        windows: ib.Array,
+        shapes: ib.Array,
+        is_good: ib.Array,
+        may_upsample: bool,
+    ) -> None:
+        """`shapes` has the `OutputShape` of each window, which is valid where `is_good` is true."""
+        self._out, self._mosaic, self._windows = out, mosaic, windows
+        self._shapes, self._is_good = shapes, is_good
+        self._upsamples = may_upsample and bool((windows["down"] * windows["across"] > 1).any())
+        self._rows = min(mosaic.totals.height, mosaic.grid.y.tile)
+        self._plan: _Plan | None = None
+
+    def paste(self, uploader: Uploader, members: ib.Array, pixels: ib.Array, starts: ib.Array) -> None:
+        """Copy from the windows with these ascending indices, which are at `starts` in a buffer of bytes."""
+        dtype = dtype_of(self._shapes[members[0]])
+        with ib.span("paste"):
+            if found := self._planned(uploader, members, starts):
+                copies, shift = found
+            else:
+                windows, widths = self._windows.take(members), self._shapes["width"].take(members)
+                copies, shift = self._upload_copies(uploader, windows, starts // dtype.itemsize, widths), 0
+            launch = _copy_rects[_grid_for(copies, self._rows, uploader.device)]
+            planes = self._mosaic.grid.planes
+            launch(self._out, pixels.view(dtype), copies, shift // dtype.itemsize, planes, self._upsamples)
+
+    def _planned(
+        self, uploader: Uploader, members: ib.Array, starts: ib.Array
+    ) -> tuple[ib.Array, int] | None:
+        """A chunk's copies in the plan, and the bytes to add to their sources, if the plan fits the chunk."""
+        first, end = int(members[0]), int(members[-1]) + 1
+        if not end - first == len(members) < len(self._windows):
+            return None
+        plan = self._plan = self._plan or self._plan_all(uploader)
+        shifts = starts - plan.starts[first:end]
+        if np.count_nonzero(shifts != shifts[0]):
+            return None
+        start = int(plan.ends[first - 1]) if first else 0
+        return plan.copies[start : int(plan.ends[end - 1])], int(shifts[0])
+
+    def _plan_all(self, uploader: Uploader) -> _Plan:
+        shapes, windows = self._shapes, self._windows
+        widths, itemsizes = shapes["width"] * self._is_good, np.maximum(shapes["itemsize"], 1)
+        sizes = round_up(shapes["height"] * widths * shapes["channels"] * itemsizes, PLANE_ALIGNMENT)
+        starts = sizes.cumsum() - sizes
+        copies = self._upload_copies(uploader, windows, starts // itemsizes, widths)
+        return _Plan(starts, copies, windows["parts"].cumsum())
+
+    def _upload_copies(
+        self, uploader: Uploader, windows: ib.Array, starts: ib.Array, widths: ib.Array
+    ) -> ib.Array:
+        """`starts` has the index of each window's first sample, and `widths` the pixels in its rows."""
+        staged = staging_buffer(int(windows["parts"].sum()) * RectCopy.dtype.itemsize, uploader.device)
+        parts, channels = self._mosaic.parts, self._mosaic.grid.tile_channels
+        _plan_copies.forall(1)(staged.view(RectCopy.dtype), parts, windows, starts, widths, channels)
+        return uploader.send(staged).view(RectCopy.dtype)
 
 
 def fill_parts(uploader: Uploader, out: ib.Array, mosaic: Mosaic, parts: ib.Array, pixel: Any) -> None:
@@ -111,4 +177,4 @@ def fill_parts(uploader: Uploader, out: ib.Array, mosaic: Mosaic, parts: ib.Arra
     copies["length"] = (boxes["x1"] - boxes["x0"]) * (mosaic.grid.tile_channels * scale)
     row = np.tile(np.array(pixel, out.dtype), copies["length"].max() // np.size(pixel))
     rows, (row, copies) = int(copies["rows"].max()), uploader.upload_all(row, copies)
-    _queue_copies(out, row, copies, rows, mosaic.grid.planes, False, uploader.device)
+    _copy_rects[_grid_for(copies, rows, uploader.device)](out, row, copies, 0, mosaic.grid.planes, False)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.scheduler import own_stream
+from inbounds.batching.scheduler import own_stream, side_stream
 from inbounds.batching.staging import Uploader
 from inbounds.image.containers.regions import RegionReader
 from inbounds.image.core.batch import Batch, parse_headers
@@ -60,17 +60,17 @@ class JointReader:
         for read in reads:
             read.reader.check_shapes(batch, *described)
         self._record_errors(batch, reads, owners)
-        with own_stream(self._device):
+        with side_stream(self._device):
             stored = [read.reader.allocate() if read.reader.converts else read.out for read in reads]
+        assemblies = [read.reader.assembly(batch, out) for read, out in zip(reads, stored, strict=True)]
 
         def deliver(chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
-            members, shapes = chunk.members, batch.shapes.take(chunk.members)
+            members = chunk.members
             bounds = np.flatnonzero(np.diff(owners[members], prepend=-1, append=-1)).tolist()
             for run in itertools.starmap(slice, itertools.pairwise(bounds)):
                 owner = owners[members[run.start]]
-                reader = reads[owner].reader
-                reader.paste(
-                    chunk, stored[owner], members[run] - reader.rows.start, shapes[run], pixels, starts[run]
+                assemblies[owner].paste(
+                    chunk, members[run] - reads[owner].reader.rows.start, pixels, starts[run]
                 )
 
         decode_files(batch, deliver, keeps_pixels=False)

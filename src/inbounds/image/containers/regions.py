@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ import inbounds as ib
 from inbounds.batching.errors import DecodeError, Kind
 from inbounds.batching.features import features_of
 from inbounds.batching.limits import Limits
-from inbounds.batching.scheduler import own_stream
+from inbounds.batching.scheduler import own_stream, side_stream
 from inbounds.batching.staging import Uploader
 from inbounds.batching.streams import take
 from inbounds.image.containers import tile_shapes
-from inbounds.image.containers.assembly import fill_parts, paste_windows
+from inbounds.image.containers.assembly import Assembly, fill_parts
 from inbounds.image.containers.color_conversion import ConversionKind
 from inbounds.image.containers.mosaic import Mosaic
 from inbounds.image.containers.tiled import TiledImage, TileFormat
@@ -25,8 +26,10 @@ from inbounds.image.core.decoder import Chunk
 from inbounds.image.core.decoding import decode_files
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.registry import codec_named
-from inbounds.image.core.shape import dtype_of
+from inbounds.image.core.shape import dtype_of, shape_of
 from inbounds.image.core.stream_spec import StreamSpec
+from inbounds.image.io.early_uploads import start_uploads
+from inbounds.image.io.source import ArraySource
 from inbounds.image.io.sparse import SparseFile
 
 SPARE_BYTES = 64 << 20
@@ -64,6 +67,9 @@ class RegionReader:
         assert tile_format.spec.codec is not None
         self.codec = codec_named(tile_format.spec.codec)
         self.source, self.offsets, self.lengths = image.locate(options.level, options.page, mosaic.tiles)
+        self._uploads = None
+        if isinstance(self.source, ArraySource) and not self.codec.signatures:
+            self._uploads = start_uploads(self.source.data, self.offsets, self.lengths, options.device)
         self.is_blank = self.lengths == 0
         """For each tile, whether it is left out or has failed."""
         self.pixel_bytes = mosaic.grid.tile_channels * self.dtype.itemsize
@@ -100,7 +106,8 @@ class RegionReader:
             partial=options.partial,
             spec=self.spec(),
         )
-        self.check_shapes(batch, *batch.sizes())
+        if self.format.chroma_subsampling or not all(each.keeps_given_shapes for each in batch.decoders):
+            self.check_shapes(batch, *batch.sizes())
         self.record_errors(batch)
         return batch
 
@@ -109,7 +116,8 @@ class RegionReader:
         if not self.codec.signatures:
             shapes, row_bounds = tile_shapes.declared_shapes(self.mosaic, self.windows.table, self.format)
             spec = spec._replace(shapes=shapes, row_bounds=row_bounds)
-        return spec._replace(options={**spec.options, "check_whole": self.windows.are_small})
+        own = {"check_whole": self.windows.are_small, "uploads": self._uploads}
+        return spec._replace(options={**spec.options, **own})
 
     def _set_subsampling(self, sizes: ib.Array) -> None:
         """Only the sizes of the streams tell whether a plane is subsampled."""
@@ -205,19 +213,38 @@ class RegionReader:
 
     def decode(self, batch: Batch) -> ib.Array:
         """Decode the tiles, and give the regions' pixels end to end in one flat array."""
-        with own_stream(self.options.device):
-            out = self.allocate()
-
-        def deliver(chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
-            self.paste(chunk, out, chunk.members, batch.shapes.take(chunk.members), pixels, starts)
-
-        decode_files(batch, deliver, keeps_pixels=False)
+        out = self._decode_only_window(batch) if self._is_one_window(batch) else self._assemble(batch)
         self.record_errors(batch)
         if not self.mosaic.size or not (self.converts or self._has_blanks):
             return out
         uploader = Uploader(self.options.device)
         with own_stream(self.options.device):
             return self.finish(uploader, out)
+
+    def _is_one_window(self, batch: Batch) -> bool:
+        """Whether the batch's one stream decodes to just the samples that are wanted."""
+        if len(self.mosaic.parts) != 1 or self._has_blanks:
+            return False
+        shape = batch.shapes[0]
+        return dtype_of(shape) == self.dtype and math.prod(shape_of(shape)) == self.mosaic.size
+
+    def _decode_only_window(self, batch: Batch) -> ib.Array:
+        decoded, size = [], self.mosaic.size * self.dtype.itemsize
+        decode_files(batch, lambda _, pixels, starts: decoded.append(pixels[int(starts[0]) :][:size]), True)
+        if not decoded:  # Planning has found an error, so the array will be filled.
+            return self._assemble(batch)
+        return decoded[-1].view(self.dtype)
+
+    def _assemble(self, batch: Batch) -> ib.Array:
+        with side_stream(self.options.device):
+            out = self.allocate()
+        assembly = self.assembly(batch, out)
+
+        def deliver(chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
+            assembly.paste(chunk, chunk.members, pixels, starts)
+
+        decode_files(batch, deliver, keeps_pixels=False)
+        return out
 
     @property
     def converts(self) -> bool:
@@ -238,21 +265,11 @@ class RegionReader:
             self._fill(uploader, converted)
         return converted
 
-    def paste(
-        self,
-        uploader: Uploader,
-        out: ib.Array,
-        windows: ib.Array,
-        shapes: ib.Array,
-        pixels: ib.Array,
-        starts: ib.Array,
-    ) -> None:
-        """Copy from the windows with these indices, which were decoded at `starts` in a buffer of bytes."""
-        dtype, table = dtype_of(shapes[0]), self.windows.table.take(windows)
-        upsamples = bool(self.format.chroma_subsampling and (table["down"] * table["across"] > 1).any())
-        places = starts // dtype.itemsize, shapes["width"].copy()
-        with ib.span("paste"):
-            paste_windows(uploader, out, self.mosaic, table, pixels.view(dtype), *places, upsamples)
+    def assembly(self, batch: Batch, out: ib.Array) -> Assembly:
+        """Prepare to copy this reader's windows of a batch into the array from `allocate`."""
+        may_upsample = self.format.chroma_subsampling is not None
+        shapes, is_good = batch.shapes[self.rows], batch.error_codes[self.rows] == 0
+        return Assembly(out, self.mosaic, self.windows.table, shapes, is_good, may_upsample)
 
     def _fill(self, uploader: Uploader, out: ib.Array) -> None:
         """Fill the converted pixels that lie outside the image, or whose tiles gave none."""

@@ -90,6 +90,7 @@ def wrong_shapes(
     tile = OutputShape(
         grid.y.full_tile, grid.x.full_tile, grid.tile_channels, dtype.itemsize, is_float=dtype.kind == "f"
     )
-    dense = np.ascontiguousarray(shapes)  # One stream's is dense, and a strided array would compile again.
+    # One stream's is dense, and a strided array would compile again. NumPy copies records field by field.
+    dense = shapes.view(f"V{shapes.itemsize}").copy().view(shapes.dtype)
     _check_shapes.forall(len(windows))(is_wrong, windows, sizes, is_described, dense, error_codes, tile)
     return is_wrong.nonzero()[0].tolist()

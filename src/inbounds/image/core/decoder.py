@@ -106,6 +106,8 @@ class Decoder(ABC):
     """With several chunks in flight, other threads plan at least so many while this one queues kernels."""
     plans_files_serially = True
     """If planning gives each file only one thread, then chunks of a few files are planned side by side."""
+    keeps_given_shapes = False
+    """If true, each image fits what the `StreamSpec` says of it, so a container need not check that."""
     output_threads: int
     """The block size for kernels that work on the decoded pixels."""
 

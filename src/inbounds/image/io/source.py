@@ -106,7 +106,7 @@ class MemorySource(ByteSource):
         return self.data[offset : offset + length]
 
     def read_ranges(self, offsets: ib.Array, lengths: ib.Array, pinned: bool = False) -> Streams:
-        if _are_few(lengths):
+        if not pinned and _are_few(lengths):
             return super().read_ranges(offsets, lengths)
         offsets = np.minimum(offsets, self.size)
         return ib.Slices(self.data, offsets, np.minimum(lengths, self.size - offsets))

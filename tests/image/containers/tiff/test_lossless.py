@@ -4,6 +4,7 @@ import io
 import random
 import zlib
 
+import mock_driver
 import numpy as np
 import pytest
 import tifffile
@@ -14,6 +15,8 @@ from streams.peers import lzw
 
 import inbounds as ib
 from inbounds import image
+from inbounds.image.containers.assembly import Assembly
+from inbounds.image.io import early_uploads
 
 RGB = picture(0, (41, 150, 3))
 GREY = RGB[..., 1].copy()
@@ -135,6 +138,34 @@ def test_a_long_strip_is_decoded_once_for_all_its_regions():
     same(slide.read_regions(regions)[1], pixels[1090:, 990:])
 
 
+@pytest.mark.parametrize("compression", ["lzw", "jpeg"])
+def test_a_tile_that_is_the_region_is_not_copied(device, compression):
+    slide = image.open_tiff(written(noise((32, 96), "u1"), compression, tile=(32, 48)))
+    whole = host(slide.read_region(device=device))
+    with ib.profile() as profile:
+        found = slide.read_region((0, 48, 32, 96), device=device)
+    same(found, whole[:, 48:])
+    assert "paste" not in [row.name for row in profile.rows]
+    same(slide.read_region((1, 48, 32, 96), device=device), whole[1:, 48:])
+
+
+def test_a_bad_tile_that_is_the_region_has_the_fill_value(device):
+    data = pyramid([GREY[:32, :48]], "zlib", lambda tile: zlib.compress(tile.tobytes())[:-4] + bytes(4))
+    found, errors = image.open_tiff(data).read_regions(
+        [(0, 0, 32, 48)], 0, device, "return", stack=True, fill=7
+    )
+    assert "checksum" in errors[0].cause and (host(found) == 7).all()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f8"])
+def test_rows_are_copied_at_every_alignment(device, dtype):
+    pixels = noise((20, 48), dtype)
+    slide = image.open_tiff(written(pixels, "packbits", tile=(16, 16)))
+    regions = [(3, x0, 19, x1) for x0 in (0, 8, 4, 2, 1) for x1 in (48, 40, 44, 46, 47)]
+    for (y0, x0, y1, x1), found in zip(regions, slide.read_regions(regions, 0, device), strict=True):
+        same(found, pixels[y0:y1, x0:x1])
+
+
 def test_tiles_count_towards_the_limits_with_their_padding():
     data = written(np.zeros((1, 16 * 400), np.uint8), "zlib", tile=(16384, 16))
     assert "too much coded data" in refusal(data, limits=image.Limits(decoded_bytes=1 << 18)).cause
@@ -157,7 +188,10 @@ def test_what_is_not_read_is_refused_by_name(pixels, tags, cause):
     assert error.kind == "unsupported" and cause in error.cause
 
 
-def test_an_array_is_read_in_place(device):
+def test_an_array_is_read_in_place(device, monkeypatch):
+    monkeypatch.setattr(early_uploads, "_MIN_BYTES", 1)
+    monkeypatch.setattr(early_uploads, "_MAX_PART_BYTES", 5000)
+    monkeypatch.setattr(early_uploads, "_LAST_PART_BYTES", 2000)
     data = written(RGB, tile=(16, 16))
     array = ib.empty(len(data), np.uint8) if device == "cpu" else ib.pinned(len(data), np.uint8)
     array[:] = np.frombuffer(data, np.uint8)
@@ -165,6 +199,68 @@ def test_an_array_is_read_in_place(device):
     assert np.shares_memory(slide._plan([(0, 0, 41, 150)], 0, device, 0, 0).read_streams().buffer, array)
     same(slide.read_region(device=device), RGB)
     same(slide.read_region((1, 2, 3, 4), device=device), RGB[1:3, 2:4])
+
+
+@pytest.mark.parametrize("compression", ["lzw", "jpeg", "jpeg2000"])
+def test_the_chunks_of_a_call_share_one_plan_of_copies(device, compression, monkeypatch):
+    slide = image.open_tiff(written(GREY, compression, tile=(16, 16)))
+    regions = [(0, 0, 41, 150), *random_regions(1, GREY.shape, 5).tolist()]
+    expected = slide.read_regions(regions, 0, device)
+    plans, upload = [], Assembly._upload_copies
+    monkeypatch.setattr(Assembly, "_upload_copies", lambda *given: plans.append(0) or upload(*given))
+    monkeypatch.setattr(
+        "inbounds.image.core.decoding.split_into_chunks", lambda files, *_: np.array_split(files, 4)
+    )
+    for found, pixels in zip(slide.read_regions(regions, 0, device), expected, strict=True):
+        same(found, host(pixels))
+    assert len(plans) == 1
+    monkeypatch.setattr("inbounds.image.containers.assembly.PLANE_ALIGNMENT", 4096)  # The plan is then wrong.
+    same(slide.read_region(device=device), host(expected[0]))
+    assert len(plans) == 6
+
+
+def test_each_pinned_tile_is_uploaded_once_and_ahead_of_its_chunk(tmp_path):
+    (tmp_path / "file.tif").write_bytes(written(noise((48, 160), "u1"), "packbits", tile=(16, 16)))
+    source = f"""
+import numpy as np
+import inbounds as ib
+from inbounds.batching.staging import Uploader
+from inbounds.compression.packbits.decompressor import PackBitsDecompressor
+from inbounds.image.codecs.tiff import decoder
+from inbounds.image.core.decoding import decode_files
+from inbounds.image.io import early_uploads
+from unittest import mock
+ib.settings.cache_dir = {str(ib.settings.cache_dir)!r}  # It compiles nothing for the mock.
+PackBitsDecompressor.decode, decoder._check_tiles = mock.Mock(), mock.Mock()
+early_uploads._MIN_BYTES, early_uploads._MAX_PART_BYTES, early_uploads._LAST_PART_BYTES = 1, 3000, 1200
+data = np.fromfile("file.tif", np.uint8)
+shift = (1 - len(data)) % 4  # The file then ends within a word.
+file = ib.pinned(shift + len(data), np.uint8)[shift:]
+file[:] = data
+send, sent, failing = Uploader.send, [], None
+
+def counted(self, buffer, **options):
+    if np.shares_memory(buffer, file):
+        sent.append(len(buffer))
+        if len(sent) == failing:
+            raise MemoryError
+    return send(self, buffer, **options)
+
+Uploader.send = counted
+for failing, uploads in (None, [2, 3, 4, 5, 5]), (2, [2, 3, 4, 5, 6]):
+    sent.clear()
+    reader, chunks = ib.image.open_tiff(file)._plan([(0, 0, 48, 160)], 0, "cuda:0", 0, 0), []
+    assert len(sent) == 1
+    batch = reader.parse_headers()
+    decode_files(batch, lambda chunk, *_: chunks.append((chunk, len(sent))), False)
+    assert [(len(chunk), count) for chunk, count in chunks] == list(zip([12, 6, 6, 4, 2], uploads))
+    for chunk, _ in chunks:
+        copy = chunk.data.numpy()
+        assert len(copy) % 4 == 0
+        for index, (start, end, *_) in zip(chunk.members, chunk.placements.tolist()):
+            assert np.array_equal(copy[start:end], batch.job.files.contents[index])
+"""
+    mock_driver.run(tmp_path, source, is_lazy=True)
 
 
 def test_the_corpus_equals_tifffile_or_is_refused_by_name(device, corpus):

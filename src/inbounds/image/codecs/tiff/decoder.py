@@ -13,10 +13,13 @@ from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
 from inbounds.image.codecs.tiff import predictors
 from inbounds.image.core.decoder import DecodeJob
 from inbounds.image.core.registry import Codec
+from inbounds.image.io.early_uploads import EarlyUploads
 
 _HORIZONTAL, _FLOATING_POINT = 2, 3
 _WITHOUT_CHECKSUMS = "lzw", "packbits"
 _BAND_ROWS, _MAX_BANDS = 16, 1024
+_PART_SHIFT = 16  # A stream's `variants` hold its part of the early uploads, above `RasterDecoder`'s bits.
+_EARLY_COST = 1.25  # This leaves memory for the three parts that may reach beyond the chunks in flight.
 
 
 class TileError(ErrorCode):
@@ -29,39 +32,59 @@ class TileDecoder(RasterDecoder):
     Its shape has the most rows that the stream may have.
     """
 
+    keeps_given_shapes = True
+
     def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
+        self.uploads: EarlyUploads | None = job.spec.options.get("uploads")
         self._decompressor = decompressor_for(codec.name, job.device)
         self.upload_bytes = self._decompressor.upload_bytes
         self._predictor = job.spec.options.get("predictor", 1)
         super().__init__(codec, job, members)
+        if self.uploads:
+            assert isinstance(job.files.contents, ib.Slices)
+            self.header_infos["variants"] |= self.uploads.part_numbers(job.files.contents) << _PART_SHIFT
 
     def read_headers(self, headers: ib.Array, files: Streams) -> None:
         """Refuse streams that are too short for their pixels, and allot no more rows than one can fill."""
         super().read_headers(headers, files)
-        shapes, lengths = headers["shape"], lengths_of(files)
         bounds = self.job.spec.row_bounds
-        headers["flags"] = shapes["height"]
-        in_use, most = (headers["flags"],) * 2 if bounds is None else bounds.T
-        row_bytes = shapes["bits"] / 8 * shapes["width"] * shapes["channels"]
-        possible = lengths * self._decompressor.max_ratio / row_bytes.clip(1)
-        headers["data_offset"], shapes["height"] = in_use, np.clip(possible + 1, in_use, most)
-        is_cut = lengths == 0 if self.job.options.partial else possible < in_use
-        headers["error_code"][is_cut], headers["offset"][is_cut] = StreamError.TRUNCATED, lengths[is_cut]
+        if bounds is None:
+            bounds = headers["shape"]["height"].repeat(2).reshape(-1, 2)
+        ratio, partial = self._decompressor.max_ratio, self.job.options.partial
+        _allot_rows.forall(1)(headers, lengths_of(files), np.ascontiguousarray(bounds), ratio, partial)
 
     def scratch_bytes(self, lengths: ib.Array, image_bytes: ib.Array) -> ib.Array:
         planes = image_bytes * (self._predictor == _FLOATING_POINT)
         return planes + self._decompressor.scratch_bytes(lengths, image_bytes)
 
+    def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
+        return super().chunk_cost(keeps_pixels) * (_EARLY_COST if self.uploads else 1)
+
+    def upload_shares(self, lengths: ib.Array) -> ib.Array:
+        """The parts of early uploads already divide the batch."""
+        return np.zeros(len(lengths)) if self.uploads else super().upload_shares(lengths)
+
+    def plan(self, members: ib.Array) -> HostChunk:
+        return _TileChunk(self, members)
+
     def decode(self, chunk: HostChunk) -> None:
-        shapes = chunk.headers["shape"]
-        sizes = shapes["height"] * shapes["width"] * shapes["channels"] * shapes["itemsize"]
-        streams = chunk.stream_chunk(sizes if self._predictor == _FLOATING_POINT else None)
+        sizes = None
+        if self._predictor == _FLOATING_POINT:
+            shapes = chunk.headers["shape"]
+            sizes = shapes["height"] * shapes["width"] * shapes["channels"] * shapes["itemsize"]
+        streams = chunk.stream_chunk(sizes)
         self._decompressor.decode(streams)
+        if self.uploads:
+            self.uploads.queue((int(chunk.headers["variants"][0]) >> _PART_SHIFT) + 1)
         has_checksums = self.codec.name not in _WITHOUT_CHECKSUMS
         _check_tiles.forall(len(chunk))(chunk.arrays, streams.arrays.outcomes, has_checksums)
         self._restore_samples(chunk, streams.arrays)
 
     def _restore_samples(self, chunk: HostChunk, outputs: ChunkArrays) -> None:
+        order = self.job.spec.options.get("byte_order", "=")
+        is_swapped = not chunk.arrays.samples.dtype.newbyteorder(order).isnative
+        if not (is_swapped or self.job.options.partial or self._predictor in (_HORIZONTAL, _FLOATING_POINT)):
+            return
         shapes, tables = chunk.headers["shape"], (outputs.streams, outputs.outcomes, chunk.arrays.headers)
         samples = chunk.image_bytes.view(f"u{shapes['itemsize'][0]}")
         as_bytes, as_samples = predictors.Tiles(outputs.out, *tables), predictors.Tiles(samples, *tables)
@@ -73,10 +96,43 @@ class TileDecoder(RasterDecoder):
             predictors.undo_differences[blocks](as_bytes)
             predictors.join_float_bytes[blocks](samples, chunk.arrays.placements, as_bytes)
             return
-        if not samples.dtype.newbyteorder(self.job.spec.options.get("byte_order", "=")).isnative:
+        if is_swapped:
             predictors.swap_bytes[blocks](as_samples)
         if self._predictor == _HORIZONTAL:
             predictors.undo_differences[blocks](as_samples)
+
+
+class _TileChunk(HostChunk):
+    decoder: TileDecoder
+
+    def upload_streams(self) -> ib.Array:
+        uploads = self.decoder.uploads
+        if uploads and (data := uploads.copy_of(self.host_data)) is not None:
+            return data
+        return super().upload_streams()
+
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        try:
+            return super().launch()
+        except MemoryError:
+            if self.decoder.uploads:  # The next attempt may need their memory.
+                self.decoder.uploads.stop()
+            raise
+
+
+@ib.kernel(checks="in_place", opt_level=1)
+def _allot_rows(
+    headers: ib.Array, lengths: ib.Array, bounds: ib.Array, max_ratio: int, partial: bool
+) -> None:
+    for index in range(len(headers)):
+        header, length, in_use, most = headers[index], lengths[index], bounds[index, 0], bounds[index, 1]
+        shape = header.shape.copy()
+        row_bytes = ib.f64(shape.bits) / 8 * shape.width * shape.channels
+        possible = ib.f64(length) * max_ratio / max(row_bytes, 1)
+        header.flags, header.data_offset = shape.height, in_use
+        header.shape.height = int(min(max(possible + 1, in_use), most))
+        if length == 0 if partial else possible < in_use:
+            header.fail(StreamError.TRUNCATED, length)
 
 
 @ib.kernel

@@ -122,7 +122,8 @@ def _stored_pages(stack: PageStack) -> dict[int, StoredPage]:
 def _stored_page(page: Any, tables: Any, palette: ib.Array | None) -> StoredPage:
     listed = min(len(page.dataoffsets), len(page.databytecounts))
     ranges = np.zeros((2, listed + 1), np.uint64)
-    ranges[:, :listed] = np.array((page.dataoffsets[:listed], page.databytecounts[:listed]), np.uint64)
+    for row, values in enumerate((page.dataoffsets, page.databytecounts)):
+        ranges[row, :listed] = np.fromiter(values, np.uint64, listed)
     offsets, lengths = np.minimum(ranges, _MAX_OFFSET).view(np.int64)
     lengths[offsets == 0] = 0
     return StoredPage(offsets, lengths, tables if isinstance(tables, bytes) else None, palette)
@@ -132,6 +133,8 @@ def _background(nodata: Any, dtype: np.dtype[Any]) -> float:
     """The no-data value, as near as the samples' type can hold it."""
     if dtype.kind not in "iu":
         return float(nodata)
+    if nodata == 0:
+        return 0
     extremes = np.iinfo(dtype)
     return min(max(int(nodata), extremes.min), extremes.max) if np.isfinite(nodata) else 0
 

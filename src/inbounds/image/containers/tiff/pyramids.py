@@ -162,6 +162,7 @@ def _as_level(image: _Group, group: _Group) -> PageStack:
 
 
 def _name(page: Any) -> str:
-    with contextlib.suppress(ValueError, AttributeError):
-        return str(json.loads(page.shaped_description or "").get("name") or "")
+    if description := page.shaped_description:
+        with contextlib.suppress(ValueError, AttributeError):
+            return str(json.loads(description).get("name") or "")
     return ""

@@ -19,7 +19,7 @@ from inbounds.image.core.photometric import ColorLabel, is_ycbcr
 
 _APERIO_YCBCR = 33003
 _LAB = {8: "CIELab", 9: "ICCLab", 10: "ITULab"}
-_INK_SET, _CMYK, _YCBCR_SUBSAMPLING = 332, 1, 530
+_PHOTOMETRIC, _INK_SET, _CMYK, _YCBCR_SUBSAMPLING = 262, 332, 1, 530
 
 
 class SampleFormat(NamedTuple):
@@ -42,15 +42,16 @@ class SampleFormat(NamedTuple):
     def of(page: Any, is_aperio: bool, is_planar: bool) -> "SampleFormat":
         """Read the format from a page's tags."""
         count, dtype = int(page.samplesperpixel), np.dtype(page.dtype or np.uint8)
-        photometric = int(page.photometric) if "PhotometricInterpretation" in page.tags else None
+        photometric = int(page.photometric) if _PHOTOMETRIC in page.tags else None
         # Aperio tags its YCbCr as RGB. Bio-Formats uses the same compression for what really is RGB.
         if is_aperio and page.compression == _APERIO_YCBCR and count >= 3 and not is_planar:
             photometric = YCBCR
-        colors = int(max(count - np.size(page.extrasamples), 1))
+        extras = _as_tuple(page.extrasamples)
+        colors = max(count - len(extras), 1)
         is_cmyk = photometric == SEPARATED and count >= 4 and page.tags.valueof(_INK_SET, _CMYK) == _CMYK
-        bits = int(np.max(page.bitspersample))
+        bits = int(max(_as_tuple(page.bitspersample)))
         subsampling = _chroma_subsampling(page) if is_planar and photometric == YCBCR else None
-        has_alpha = bool(np.any(page.extrasamples))  # Only an unspecified extra sample is 0.
+        has_alpha = any(extras)  # Only an unspecified extra sample is 0.
         return SampleFormat(
             count, colors, dtype, bits, photometric, is_planar, bool(is_cmyk), subsampling, has_alpha
         )
@@ -93,6 +94,11 @@ class SampleFormat(NamedTuple):
         bits = min(max(self.bits, 1), 64)  # A damaged tag may have any value.
         low = -(1 << bits - 1) if self.dtype.kind == "i" else 0
         return low, low + (1 << bits) - 1
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    """A tag's values, which tifffile gives as a tuple, an array or one alone."""
+    return value if isinstance(value, tuple) else tuple(np.ravel(value).tolist())
 
 
 def _chroma_subsampling(page: Any) -> tuple[int, int] | None:
