@@ -1,7 +1,6 @@
 import itertools
 import struct
 
-import imagecodecs
 import numcodecs
 import numpy as np
 import pytest
@@ -11,6 +10,8 @@ from streams.peers.blosc import COMPRESSORS, HEADER, blocks_of, compress, refere
 from inbounds.compression import Limits
 from inbounds.compression.blosc import decompressor
 
+BLOSC2 = bytes.fromhex("0501070803000000010000002300000000000000000105000000000000000000616263")
+"""What c-blosc2 makes of b"abc". Not every build of imagecodecs has that library."""
 RAMP = np.arange(3000, dtype="<u2").tobytes()
 
 
@@ -80,7 +81,7 @@ def test_errors(device):
     shared = HEADER.pack(2, 1, 0x30, 1, 900, 100, 156) + struct.pack("<10I", *[52] * 9, 100) + bytes(100)
     cases = {
         stream[:-1]: ("ends early", len(stream) - 1),
-        imagecodecs.blosc2_encode(RAMP): ("Blosc2", 0),
+        BLOSC2: ("Blosc2", 0),
         b"\x9e\xa8b2frame\0" + bytes(90): ("Blosc2", 0),
         RAMP: ("does not start with a Blosc header", 0),
         with_header(stream, flags=0xB1): ("unknown codec", 2),
