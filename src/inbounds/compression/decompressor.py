@@ -60,7 +60,9 @@ class Decompressor(ABC):
     def decode(self, chunk: StreamChunk) -> None:
         """Write each stream's output and `Outcome`.
 
-        A stream may end before its capacity is full. One that is longer fills it, and fails with `TOO_LONG`.
+        A stream may end before its capacity is full. One that is longer fails with `TOO_LONG`, and its `size`
+        may then be anything up to its capacity. The formats of PNG, TIFF and DICOM, whose readers ignore a
+        surplus, do fill it: those are Deflate, LZW and PackBits.
         """
 
 
