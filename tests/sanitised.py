@@ -133,6 +133,7 @@ def decompressing(device):
         for sizes in None, 2000:
             compression.decompress(streams, codec, device, sizes, "return")
     compression.decompress([peer_of("zstd").compress(bytes(range(251)) * 9000)], "zstd", device)
+    compression.decompress([b"\2abc" * 150_000], "packbits", device)
 
 
 def encoding(device):

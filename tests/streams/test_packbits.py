@@ -2,7 +2,7 @@ from streams.inputs import assert_decompresses, originals, results
 from streams.peers.packbits import compress, packed_at_random
 
 from inbounds.compression import Limits
-from inbounds.compression.packbits.parallel import PIECE_BYTES
+from inbounds.compression.packbits.parallel import GROUP_PIECES, MIN_GROUPS, PIECE_BYTES
 
 
 def test_two_encoders(any_config):
@@ -17,6 +17,20 @@ def test_a_packet_may_cross_into_a_piece_at_any_byte(any_config):
     streams = heads + [each + b"\xfe!" for each in heads] + [each + b"\0" for each in heads]
     expected = [literals] * 131 + [literals + b"!!!"] * 131 + [literals] * 131
     assert_decompresses(streams, expected, "packbits", any_config)
+
+
+def test_long_streams_are_linked_by_groups_of_pieces(any_config):
+    group = GROUP_PIECES * PIECE_BYTES
+    runs = b"\x81!" * (group // 2)  # It is exactly one group, of the greatest size.
+    short = originals(3, 9, 9000)
+    packed = [packed_at_random(each, k) for k, each in enumerate(short)]
+    literals = b"".join(b"\x7f" + bytes(range(k, k + 128)) for k in range(128))
+    count = MIN_GROUPS * group // len(literals) + 1
+    streams = [runs, *packed, literals * count, b"", (literals + b"\xfe!") * 20]
+    plain = b"".join(bytes(range(k, k + 128)) for k in range(128))
+    expected = [b"!" * 64 * group, *short, plain * count, b"", (plain + b"!!!") * 20]
+    found = results(streams, "packbits", any_config, list(map(len, expected)))
+    assert found == expected
 
 
 def test_errors_have_their_offsets(any_config):
