@@ -42,6 +42,14 @@ def test_sizes_around_those_of_bands_tiles_and_passes(any_config):
     assert_as_libpng(files + [pngs.made(0, shape, PALETTE, 2, True)[0] for shape in small], any_config)
 
 
+def test_looked_up_rows_at_every_alignment(any_config):
+    kinds = [(PALETTE, 8), (PALETTE, 4), (GREY, 1), (GREY, 8)]
+    shapes = [(5, width) for width in (1, 2, 3, 4, 6, 131)] + [(70, 9)]
+    cases = enumerate(itertools.product(shapes, kinds, (False, True)))
+    files = [pngs.made(seed, shape, *kind, transparent=flag)[0] for seed, (shape, kind, flag) in cases]
+    assert_as_libpng(files, any_config)
+
+
 def test_paeth_for_all_ties_and_extremes(any_config):
     samples = np.random.default_rng(0).choice([0, 1, 2, 3, 4, 6, 127, 128, 254, 255], (60, 200, 1))
     stream = zlib.compress(pngs.filtered(samples, 8, filters=[4]), 0)

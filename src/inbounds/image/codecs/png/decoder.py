@@ -68,8 +68,7 @@ class PngDecoder(RasterDecoder):
             wavefront.unfilter_in_bands(png, details, chunk.device)
         else:
             unfilter_serially[len(chunk), 1](png)
-        if not details["is_direct"].all():
-            expansion.expand_rows[chunk.row_grid(details["height"]), self.output_threads](png, tables)
+        expansion.expand(chunk, png, details, tables, self.inflater.runs_warps)
         if is_partial and details["is_interlaced"].any():
             expansion.fill_missing_passes[len(chunk), self.output_threads](png)
 

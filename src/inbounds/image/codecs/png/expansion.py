@@ -5,9 +5,13 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.streams import Streams
 from inbounds.image.codecs.png.layout import Pass, PngChunk, PngHeader
+from inbounds.image.codecs.raster import HostChunk
 
 _ENTRIES, _MAX_CHANNELS, _OPAQUE = 256, 4, 255
 TABLE_BYTES = _ENTRIES * _MAX_CHANNELS
+_WARPS = 4
+_MAX_WORD_COLUMNS = 1 << 29
+"""`_IndexedRow` counts a row's bits and bytes in 32 bits."""
 
 
 def make_tables(files: Streams, headers: ib.Array) -> ib.Array:
@@ -37,13 +41,72 @@ def _fill_tables(tables: ib.Array, files: ib.Ragged, headers: ib.Array) -> None:
             entry[0], entry[1] = value * 255 // greatest, _OPAQUE * (value != header.key)
 
 
+def expand(host: HostChunk, chunk: PngChunk, headers: ib.Array, tables: ib.Array, runs_warps: bool) -> None:
+    """Queue the kernels for the images that are not direct. `headers` is the host's copy of the chunk's."""
+    count, bands = host.row_grid(headers["height"])
+    has_word_kernel = runs_warps and int(headers["width"].max()) <= _MAX_WORD_COLUMNS
+    by_words = headers["has_table"] & ~headers["is_interlaced"] & has_word_kernel
+    if by_words.any():
+        entries = tables.reshape(len(tables), TABLE_BYTES).view(np.uint32)
+        _look_up_words[(count, -(-bands // _WARPS)), 32 * _WARPS](chunk, entries)
+    if not (headers["is_direct"] | by_words).all():
+        _expand_rows[(count, bands), host.decoder.output_threads](chunk, tables, has_word_kernel)
+
+
+@ib.kernel(max_registers=56)
+def _look_up_words(chunk: PngChunk, entries: ib.Array) -> None:
+    """The GPU's kernel for images with a table that are not interlaced. A warp takes a row at a time."""
+    index, each = ib.block_id(0), Pass()
+    header = chunk.headers[index].copy()
+    if header.has_table and not header.is_interlaced and each.advance(header):
+        rows, image = chunk.filtered_rows(index, each), chunk.image_rows(index, header)
+        table, first = entries[header.table, :_ENTRIES], ib.block_id(1) * _WARPS + ib.thread_id() // 32
+        for channels in ib.unroll(range(1, _MAX_CHANNELS + 1)):
+            if channels == header.channels:
+                for y in range(first, len(rows), ib.grid_size(1) * _WARPS):
+                    row = _IndexedRow(rows[y, 1:], table, ib.u32(header.depth))
+                    row.write(image[y], -y * len(image[y]) % 4, channels)
+
+
+@ib.struct
+class _IndexedRow:
+    indices: ib.Array
+    table: ib.Array
+    depth: ib.u32
+
+    def write(self, target: ib.Array, misaligned: int, channels: ib.Const) -> None:
+        """Neighbouring lanes write neighbouring words, and the bytes before and after the whole words."""
+        head, lane = min(misaligned, len(target)), ib.lane_id()
+        count = (len(target) - head) // 4
+        if count:
+            self._write_words(target[head:][: 4 * count].view(ib.u32), head, channels)
+        if (at := lane if lane < head else lane + 4 * count) < len(target):
+            target[at] = self._pixel(ib.u32(at) // channels, channels) >> 8 * (ib.u32(at) % channels)
+
+    def _write_words(self, words: ib.Array, head: int, channels: ib.Const) -> None:
+        for word in range(ib.lane_id(), len(words), 32):
+            column, skipped = divmod(ib.u32(head + 4 * word), channels)
+            pixels = tuple(self._pixel(column + k, channels) for k in range(-(-4 // channels)))
+            words[word] = sum(tuple(each << 8 * channels * k for k, each in enumerate(pixels))) >> 8 * skipped
+
+    def _pixel(self, column: ib.u32, channels: ib.Const) -> ib.u64:
+        return ib.u64(self.table[_index_at(self.indices, column, self.depth)]) & (1 << 8 * channels) - 1
+
+
+@ib.function
+def _index_at(indices: ib.Array, column: ib.Number, depth: ib.Number) -> ib.Number:
+    bit = column * depth
+    return indices[bit >> 3] >> (-depth - bit & 7) & (1 << depth) - 1
+
+
 @ib.kernel
-def expand_rows(chunk: PngChunk, tables: ib.Array) -> None:
+def _expand_rows(chunk: PngChunk, tables: ib.Array, has_word_kernel: bool) -> None:
     """Axis 0 of the grid is the image, axis 1 divides the rows of each pass, and threads share a row."""
     index, each = ib.block_id(0), Pass()
     header = chunk.headers[index].copy()
     image = chunk.image_rows(index, header)
-    while not header.is_direct and each.advance(header):
+    is_done = header.is_direct or (has_word_kernel and header.has_table and not header.is_interlaced)
+    while not is_done and each.advance(header):
         rows = chunk.filtered_rows(index, each)
         for y in range(ib.block_id(1), len(rows), ib.grid_size(1)):
             source, target = rows[y, 1:], image[each.y0 + y * each.dy]
@@ -70,8 +133,7 @@ def _look_up_pixels(
     target: ib.Array, source: ib.Array, table: ib.Array, channels: ib.Const, columns: int, depth: int, dx: int
 ) -> None:
     for column in range(ib.thread_id(), columns, ib.block_size()):
-        bit = column * depth
-        entry = table[source[bit >> 3] >> (-depth - bit & 7) & (1 << depth) - 1]
+        entry = table[_index_at(source, column, depth)]
         pixel = target[column * dx * channels :][:channels]
         for c, value in enumerate(tuple(entry[k] for k in range(channels))):
             pixel[c] = value
