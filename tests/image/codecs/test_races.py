@@ -134,4 +134,10 @@ def test_png_in_bands_that_wait_for_each_other(kernels, monkeypatch):
     )
     interlaced = pngs.made(0, (2, 3), pngs.GREY, interlaced=True, level=0)[0]
     assert image.decode(interlaced[:-25], partial=True).any()
-    assert {"_unfilter_bands", "_sum_crcs", "expand_rows", "fill_missing_passes"} <= kernels
+    assert {
+        "_unfilter_bands",
+        "_sum_crcs",
+        "_look_up_words",
+        "_expand_rows",
+        "fill_missing_passes",
+    } <= kernels

@@ -53,7 +53,7 @@ def expand(host: HostChunk, chunk: PngChunk, headers: ib.Array, tables: ib.Array
         _expand_rows[(count, bands), host.decoder.output_threads](chunk, tables, has_word_kernel)
 
 
-@ib.kernel(max_registers=56)
+@ib.kernel(max_registers=64)
 def _look_up_words(chunk: PngChunk, entries: ib.Array) -> None:
     """The GPU's kernel for images with a table that are not interlaced. A warp takes a row at a time."""
     index, each = ib.block_id(0), Pass()
