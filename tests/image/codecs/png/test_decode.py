@@ -1,5 +1,6 @@
 """Sound PNG files give libpng's pixels, in every function."""
 
+import functools
 import io
 import itertools
 import os
@@ -14,7 +15,9 @@ from image.samples import host, picture
 from numpy.testing import assert_array_equal
 from PIL import Image, PngImagePlugin
 
+import inbounds as ib
 from inbounds import image
+from inbounds.batching import features
 from inbounds.image.codecs.png.decoder import PngDecoder
 from inbounds.image.exif import exif_with
 
@@ -85,6 +88,22 @@ def test_a_batch_of_many_chunks_whose_files_are_gathered_in_pieces(device, monke
     noise = np.random.default_rng(0).integers(256, size=(500, 401, 3), dtype=np.uint8)
     files = [pngs.pillow(noise, compress_level=1), pngs.made(3, (300, 200), level=0)[0], pngs.pillow(PHOTO)]
     assert_as_libpng(files * 4, device)
+
+
+@pytest.mark.parametrize(("runs_warps", "factor"), [(False, 1.02), (True, 1.27)])
+def test_a_large_image_takes_the_scratch_memory_that_the_docs_state(monkeypatch, runs_warps, factor):
+    monkeypatch.setattr(features, "runs_warps", lambda device: runs_warps)
+    sizes, rows = [], bytes(1 + 1000) * 600
+
+    def counting(allocate, *arguments):
+        sizes.append((array := allocate(*arguments)).nbytes)
+        return array
+
+    for name in "empty", "zeros":
+        monkeypatch.setattr(ib, name, functools.partial(counting, getattr(ib, name)))
+    stream = zlib.compress(rows)
+    size = image.decode(pngs.assembled(pngs.ihdr(600, 1000), pngs.idats(stream))).nbytes
+    assert (sum(sizes) - size - len(stream)) / len(rows) == pytest.approx(factor, abs=0.01)
 
 
 def test_components_are_the_stored_samples(device):
