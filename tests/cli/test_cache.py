@@ -2,18 +2,25 @@
 
 import itertools
 import os
+import pickle
 import subprocess
 import sys
+import zlib
 
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from harness import run_script
+from image.dicoms import dicom
 from image.jpegs import pillow
 from image.peers import htj2k, part1
 from image.samples import picture
+from pydicom import uid
 
 import inbounds as ib
+from inbounds.compression import precompile
+from inbounds.compression.decompressor import CODECS
 from inbounds.runtime.cache import store
 
 
@@ -100,6 +107,64 @@ def test_warm_leaves_nothing_to_load_for_ordinary_files(tmp_path, device):
         print([row.path for row in second.rows if row.kind == "compile"])
     """
     assert run_script(tmp_path, script, timeout=600).stdout.splitlines() == ["25", "True", "[]"]
+
+
+def compiled_after(tmp_path, setup, use):
+    """What a new process compiles or loads in `use`, once it has run `setup`."""
+    lines = ["import inbounds as ib", *setup, "with ib.profile() as profile:", f"    {use}"]
+    lines += ["print([row.path for row in profile.rows if row.kind == 'compile'])"]
+    return run_script(tmp_path, "\n".join(lines), timeout=600).stdout.strip()
+
+
+def test_warm_takes_the_formats_of_containers(tmp_path, device):
+    pixels = picture(0, (90, 70, 3)), picture(1, (90, 70), 16), picture(2, (90, 70)) / np.float32(7)
+    for compression, (number, each) in itertools.product(("zlib", "lzw", "zstd"), enumerate(pixels)):
+        tifffile.imwrite(
+            tmp_path / f"{compression}{number}.image", each, compression=compression, predictor=True
+        )
+    tifffile.imwrite(tmp_path / "packbits.image", pixels[0], compression="packbits", tile=(32, 32))
+    (tmp_path / "rle.image").write_bytes(dicom([pixels[1]], uid.RLELossless))
+    formats = ["tiff-deflate", "tiff-lzw", "tiff-packbits", "tiff-zstd", "dicom-rle"]
+    use = f"[ib.image.decode(path, '{device}') for path in {list(map(str, tmp_path.glob('*.image')))}]"
+    assert compiled_after(tmp_path, [f"ib.image.warm('{device}', {formats})"], use) == "[]"
+
+
+def test_warm_reaches_the_gpus_kernels_for_few_many_and_long_streams(tmp_path, device):
+    data = np.random.default_rng(0).integers(0, 16, 600_000, np.uint8).tobytes()
+    encoders = {
+        "zlib": zlib.compress,
+        "zstd": imagecodecs.zstd_encode,
+        "packbits": lambda data: b"\2abc" * (len(data) // 16),
+    }
+    batches = [
+        (codec, [bytes(encode(each))] * count)
+        for codec, encode in encoders.items()
+        for each, count in ((data[:999], 1), (data[:999], 99), (data + bytes(2 << 20), 1))
+    ]
+    (tmp_path / "batches").write_bytes(pickle.dumps(batches))
+    setup = [
+        "import pickle, inbounds.batching.features",
+        "inbounds.batching.features.runs_warps = lambda device: True",
+        f"ib.compression.warm('{device}', {list(encoders)})",
+        f"batches = pickle.load(open({str(tmp_path / 'batches')!r}, 'rb'))",
+    ]
+    use = f"[ib.compression.decompress(streams, codec, '{device}') for codec, streams in batches]"
+    assert compiled_after(tmp_path, setup, use) == "[]"
+
+
+def test_warm_compiles_only_what_is_named(cli, monkeypatch):
+    used = set()
+    monkeypatch.setattr(precompile, "decompress", lambda _, codec, *rest, **options: used.add(codec))
+    with ib.profile() as profile:
+        assert cli("cache", "warm", "--device", "cpu", "--format", "png", "--format", "lz4").status == 0
+    assert used == {"zlib", "lz4"}
+    assert {row.name for row in profile.rows} & {"read_png_headers", "parse_files"} == {"read_png_headers"}
+    ib.compression.warm()
+    assert used == set(CODECS)
+    result = cli("cache", "warm", "--format", "tiff")
+    assert result.status == 2 and "tiff-lzw" in result.err
+    with pytest.raises(ValueError, match='each of formats must be "jpeg" or'):
+        ib.image.warm("cpu", "tiff")
 
 
 def test_a_bad_variable_is_one_line():

@@ -26,3 +26,11 @@ def one_of(name: str, value: Any, choices: Iterable[Any]) -> None:
     if value not in tuple(choices):
         listed = " or ".join(f'"{choice}"' if isinstance(choice, str) else str(choice) for choice in choices)
         raise ValueError(f"{name} must be {listed}, not {value!r}")
+
+
+def some_of(name: str, values: Iterable[str], choices: Iterable[str]) -> list[str]:
+    """Return the option `name` as a list, after checking each item. A single string is one item."""
+    values = [values] if isinstance(values, str) else list(values)
+    for value in values:
+        one_of(f"each of {name}", value, choices)
+    return values

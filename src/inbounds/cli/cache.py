@@ -1,6 +1,7 @@
 """The `inbounds cache` commands."""
 
 import time
+from typing import Annotated
 
 import typer
 
@@ -28,13 +29,30 @@ def clear() -> None:
 
 
 @app.command(cls=Command)
-def warm(device: DeviceOption = "auto") -> None:
+def warm(
+    device: DeviceOption = "auto",
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format",
+            metavar="NAME",
+            help="Compile only this, such as jpeg, tiff-lzw, dicom-rle or zstd. It may be repeated.",
+        ),
+    ] = None,
+) -> None:
     """Compile the codecs now, for example while a container image is built."""
+    from inbounds.compression.decompressor import CODECS
+    from inbounds.image.precompile import format_names
+
+    known = *format_names(), *CODECS
+    if unknown := [name for name in formats or () if name not in known]:
+        raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}", param_hint="'--format'")
     device, cache = choose_device(device), ib.cache_info()
     if cache.problem:
         raise ib.Error(f"nothing would be kept in {printable(cache.folder)}: {cache.problem}")
     start = time.perf_counter()
-    ib.image.warm(device)
+    ib.image.warm(device, [name for name in formats if name not in CODECS] if formats else None)
+    ib.compression.warm(device, [name for name in formats or () if name in CODECS])
     typer.echo(f"the codecs are ready for {device} after {time.perf_counter() - start:.1f} s")
     typer.echo(f"entries in {printable(cache.folder)}: {_usage(ib.cache_info())}")
 
