@@ -16,7 +16,8 @@ def gather(out: ib.Array, source: ib.Array, index: ib.Array) -> None:
 
 
 assert Path(ib.__file__).is_relative_to(sys.prefix), ib.__file__
-assert any(resources.files("inbounds.image").joinpath("samples").iterdir())
+for package, folder in ("image", "samples"), ("image", "container_samples"), ("compression", "samples"):
+    assert any(resources.files(f"inbounds.{package}").joinpath(folder).iterdir())
 
 out, source = np.zeros(2), np.arange(10.0)
 gather.forall(2)(out, source, np.array([7, 3]))

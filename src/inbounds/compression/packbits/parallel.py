@@ -75,12 +75,11 @@ def unpack_in_pieces(chunk: StreamChunk, writes: bool) -> None:
             np.arange(len(chunk)).repeat(counts), counts.cumsum() - counts
         )
         groups = total // GROUP_PIECES if counts.max() >= MIN_GROUPS * GROUP_PIECES else 0
-        paths = ib.empty((total + groups, MAX_PACKET_BYTES), np.uint32, device)
         pieces = _Pieces(
             owners,
             firsts,
-            paths[:total],
-            paths[total:],
+            ib.empty((total, MAX_PACKET_BYTES), np.uint32, device),
+            ib.empty((groups, MAX_PACKET_BYTES), np.uint32, device),
             ib.empty(total, _Start.dtype, device),
         )
         _follow_packets.forall(total * MAX_PACKET_BYTES)(chunk.arrays, pieces)
