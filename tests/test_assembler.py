@@ -7,12 +7,13 @@ import pytest
 from assembler import HOST_KERNELS, Assembler, full_name
 
 import inbounds as ib
-from inbounds import archive, image
+from inbounds import archive, compression, image
 from inbounds.image.codecs.jpeg.headers.parser import parse_jpeg_headers
 
 
 def test_each_pattern_of_host_kernels_matches_a_kernel():
-    walks = (pkgutil.walk_packages(each.__path__, f"{each.__name__}.") for each in (archive, image))
+    packages = archive, compression, image
+    walks = (pkgutil.walk_packages(each.__path__, f"{each.__name__}.") for each in packages)
     modules = [importlib.import_module(module.name) for walk in walks for module in walk]
     found = [each for module in modules for each in vars(module).values() if isinstance(each, ib.Kernel)]
     names = [full_name(kernel.__wrapped__) for kernel in found]

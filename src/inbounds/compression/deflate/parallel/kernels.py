@@ -51,11 +51,14 @@ def inflate_in_parallel(chunk: StreamChunk, trailers: ib.Array, framing: int, wr
     firsts, mark_starts = np.zeros((2, len(chunk) + 1), np.int64)
     firsts[1:], mark_starts[1:] = counts.cumsum(), mark_words(streams["capacity"]).cumsum() * writes
     count, words = int(firsts[-1]), ib.zeros(int(mark_starts[-1]), np.uint32, device)
-    tables = np.zeros(count, Segment.dtype), np.zeros(count, np.int64), firsts
-    *tables, owners, starts = chunk.uploader.upload_all(
-        *tables, np.arange(len(chunk)).repeat(counts), mark_starts
+    found, claims, firsts, owners, mark_starts = chunk.uploader.upload_all(
+        np.zeros(count, Segment.dtype),
+        np.zeros(count, np.int64),
+        firsts,
+        np.arange(len(chunk)).repeat(counts),
+        mark_starts,
     )
-    marks, segments = Marks(words, starts), Segments(*tables, 8 * config.segment_bytes)
+    marks, segments = Marks(words, mark_starts), Segments(found, claims, firsts, 8 * config.segment_bytes)
     common = chunk.arrays, marks, segments, config.subsequence_words
     if count:
         _inflate_segments[count, config.threads](*common, owners, False)
