@@ -1,5 +1,6 @@
 """Fixtures for every suite: the corpus, the devices, and proof without a GPU that kernels assemble."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -34,6 +35,14 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, ib.settings.override(cache_dir=folder):
         patch.setenv("INBOUNDS_CACHE_DIR", folder)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """The compiled kernels of earlier files stay alive, and each full collection would visit all their IR."""
+    if not ib.cuda_available():  # A frozen cycle is never freed, and could hold a GPU's memory.
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(scope="session")

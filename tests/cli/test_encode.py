@@ -99,7 +99,7 @@ def test_a_file_that_cannot_be_encoded_leaves_the_others(cli):
         "samples must be integers",
         "the sample at",
         "this is HTML or XML",
-        "cannot read",
+        "truncated: the PNG file ends inside its image data",
         "this TIFF",
         "No such",
     )

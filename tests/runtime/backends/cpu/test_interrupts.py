@@ -355,7 +355,9 @@ def test_forks_and_the_exit_of_the_process(tmp_path):
             signal.setitimer(signal.ITIMER_REAL, 0.02)
 
         def fork(*_):
-            if child := os.fork():
+            if not flags[1]:  # On a busy machine the kernel has not started yet.
+                alarm(fork)
+            elif child := os.fork():
                 print("child", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
                 flags[0] = 1
 
