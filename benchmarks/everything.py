@@ -21,6 +21,7 @@ SCRIPTS = [
     "lzw",
     "png_files",
     "jpegls",
+    "lossless_growth",
     "stages",
     "resources",
     "images_cpu",
