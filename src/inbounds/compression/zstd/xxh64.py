@@ -2,6 +2,7 @@
 
 import inbounds as ib
 from inbounds.batching.byte_order import little_endian
+from inbounds.compression.literals import copy_by_block
 
 _PRIME_1, _PRIME_2, _PRIME_3 = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
 _PRIME_4, _PRIME_5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
@@ -11,7 +12,14 @@ _STRIPE_BYTES, _STEP_BYTES = 32, 1024
 
 @ib.function
 def checksum(data: ib.Array) -> ib.u32:
-    return _finish(tuple(ib.u64(seed) for seed in _SEEDS), data, 0)
+    """A CPU's thread copies each step to aligned words, since LLVM would gather them byte by byte."""
+    staged, whole = ib.local(_STEP_BYTES // 8, ib.u64), len(data) - len(data) % _STEP_BYTES
+    accumulators = tuple(ib.u64(seed) for seed in _SEEDS)
+    for at in range(0, whole, _STEP_BYTES):
+        copy_by_block(staged.view(ib.u8), data[at:][:_STEP_BYTES])
+        for first in range(0, len(staged), 4):
+            accumulators = tuple(_round(accumulators[k], staged[first + k] * _PRIME_2) for k in range(4))
+    return _finish(accumulators, data, whole)
 
 
 @ib.function
