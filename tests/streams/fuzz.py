@@ -59,10 +59,13 @@ def fuzz(codec, cases, seed=0, device="cpu"):
         streams = [mutate(draw, seeds) for _ in range(min(BATCH, cases - first))]
         expected = [peer.reference(each, codec) for each in streams]
         sizes = [draw.randrange(4000) if each is None else len(each) for each in expected]
-        found = results(streams, codec, device, None if (number + seed) % 2 else sizes, limits=LIMITS)
+        sizes = None if (number + seed) % 2 else sizes
+        found = results(streams, codec, device, sizes, limits=LIMITS)
         for stream, ours, theirs in zip(streams, found, expected, strict=True):
             if is_error := isinstance(ours, DecodeError):
                 assert ours.cause and 0 <= ours.offset <= len(stream), (ours, stream.hex())
+                if codec == "lzw" and not sizes and theirs is not None and ours.kind == "truncated":
+                    theirs = None if not stream or peer.lacks_end_code(stream) else theirs
             agrees = theirs is None or len(theirs) > LIMITS.decoded_bytes if is_error else ours == theirs
             assert agrees or peer.may_differ(stream, codec, ours, theirs), (str(ours)[:99], stream.hex())
             outcomes[(ours.cause if is_error else "decoded") + " (unlike the peer)" * (not agrees)] += 1

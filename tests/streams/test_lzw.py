@@ -35,9 +35,10 @@ def test_the_longest_chains(any_config):
 def test_a_stream_without_an_end_code_must_fill_a_given_size(any_config):
     data = [NOISE[:size] for size in (0, 1, 7, 8, 254, 5000)]
     streams, sizes = [packed(codes_of(each)) for each in data], [len(each) for each in data]
-    assert results(streams, "lzw", any_config) == results(streams, "lzw", any_config, sizes) == data
-    found = results(streams, "lzw", any_config, [size + 1 for size in sizes])
-    assert [(each.kind, each.offset) for each in found] == [("truncated", len(each)) for each in streams]
+    assert results(streams, "lzw", any_config, sizes) == data
+    for other_sizes in None, [size + 1 for size in sizes], 1 << 40:
+        found = results(streams, "lzw", any_config, other_sizes, limits=Limits(decoded_bytes=5000))
+        assert [(each.kind, each.offset) for each in found] == [("truncated", len(each)) for each in streams]
 
 
 def test_errors_have_their_causes_and_offsets(any_config):

@@ -104,7 +104,8 @@ class Batch:
         outcomes = staged.uploader.fetch(chunk.arrays.outcomes)
         yield None
         outcomes["error_code"] = np.where(outcomes["size"] > self.limit, StreamError.OUTPUT_SIZE, 0)
-        self.results.outcomes[members], self.capacities[members] = outcomes, outcomes["size"]
+        # LZW takes a full output for its end. The spare byte keeps that to sizes that the caller gave.
+        self.results.outcomes[members], self.capacities[members] = outcomes, outcomes["size"] + 1
 
     def _decode(self, staged: _Input, members: ib.Array) -> ChunkTask:
         streams, size = stream_table(self.starts[members], self.lengths[members], self.capacities[members])

@@ -72,6 +72,10 @@ def _unpacked(stream):
         at, number = at + width, 0 if code == CLEAR else number + 1
 
 
+def lacks_end_code(stream):
+    return END not in _unpacked(stream)
+
+
 def reference(stream, codec):
     try:
         return bytes(imagecodecs.lzw_decode(stream))
