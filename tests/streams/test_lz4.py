@@ -87,7 +87,12 @@ def test_errors_of_frames(any_config):
     second = 11 + struct.unpack_from("<I", linked, 7)[0]
     cases = {
         checked[:-1]: ("ends early", end - 1),
-        checked + b"more": ("other data follows", end),
+        **{checked + tail: ("other data follows", end) for tail in (b"\n", b"\4!", b"\4\x22!", b"more")},
+        **{
+            checked + start[:count]: ("ends early", end + count)
+            for start in (checked, legacy(b""), skippable(b"", 7))
+            for count in (1, 2, 3)
+        },
         flipped(checked, 5): ("unknown version", 4),
         flipped(checked, 6): ("descriptor is wrong", 6),
         flipped(checked, 20): ("block is wrong", end - 12),

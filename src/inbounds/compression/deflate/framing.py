@@ -36,9 +36,11 @@ class Trailer(Record):
 def read_header(cursor: Cursor, framing: int) -> bool:
     if framing == Framing.DEFLATE:
         return True
+    at = cursor.align()
+    if 0 < at < len(cursor.data) and cursor.data[at] != _GZIP_MAGIC >> 8:
+        return cursor.fail(StreamError.TRAILING_DATA, at)
     if not cursor.has_bits(16):
         return False
-    at = cursor.align()
     magic = big_endian(cursor.data, at, 2)
     is_zlib = magic % 31 == 0 and magic >> 8 & 0x8F == _DEFLATE_METHOD
     if framing == Framing.GZIP:

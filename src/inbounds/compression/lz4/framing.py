@@ -85,8 +85,11 @@ class FrameReader:
             self.at = start
             while self.at < len(self.data) and not self.data[self.at]:
                 self.at += 1
+        elif start and not _may_start_frame(word, min(len(self.data) - start, 4)):
+            self.at = start
+            self._fail(StreamError.TRAILING_DATA, start)
         else:
-            self._fail(StreamError.TRAILING_DATA if start else Lz4Error.MAGIC, start)
+            self._fail(Lz4Error.MAGIC, start)
         if self.at > len(self.data):
             self.error_code, self.offset = StreamError.TRUNCATED, len(self.data)
         if self.error_code:
@@ -131,3 +134,10 @@ class FrameReader:
 
     def _fail(self, error_code: int, offset: int) -> None:
         self.error_code, self.offset = error_code, offset
+
+
+@ib.function
+def _may_start_frame(word: int, count: int) -> bool:
+    """Return whether the `count` bytes of a word are the start of a magic number."""
+    mask = (1 << 8 * count) - 1
+    return word in (MAGIC & mask, LEGACY_MAGIC & mask) or word & -16 == _SKIPPABLE_MAGIC & mask
