@@ -53,7 +53,7 @@ def test_many_chunks_with_bad_streams_among_them(device, monkeypatch):
         assert [getattr(each, "index", None) if k % 7 == 3 else each for k, each in enumerate(found)] == [
             k if k % 7 == 3 else each for k, each in enumerate(DATA)
         ]
-    with pytest.raises(DecodeError, match="3 of the batch: truncated"):
+    with pytest.raises(DecodeError, match="^stream 3 of the batch: truncated"):
         decompress(streams, "zlib", device)
 
 
@@ -61,6 +61,16 @@ def test_the_errors_and_limits_are_those_of_images():
     assert (DecodeError, Limits) == (image.DecodeError, image.Limits)
     copy = pickle.loads(pickle.dumps(decompress([STREAMS[1], b""], "zlib", errors="return")))
     assert copy[0].tobytes() == DATA[1] and copy[1].kind == "truncated"
+    assert str(copy[1]).startswith("stream 1 of the batch: truncated")
+
+
+def test_the_result_is_a_sequence_and_no_more():
+    found = decompress(STREAMS[:2], "zlib")
+    assert [name for name in dir(found) if name[0] != "_"] == ["count", "index"]
+    assert found[-2].tobytes() == DATA[0]
+    for index in 2, -3:
+        with pytest.raises(IndexError, match=f"index {index} is out of range for 2 decompressed streams"):
+            found[index]
 
 
 def test_a_stream_past_four_gibibytes_is_refused_unread():

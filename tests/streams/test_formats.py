@@ -31,8 +31,9 @@ def test_small_streams_of_every_kind(any_config, codec):
 def test_a_stream_that_is_longer_than_its_size_is_refused(any_config, codec):
     streams, expected = zip(*(pair for pair in zip(*samples(codec), strict=True) if pair[1]), strict=True)
     sizes = [len(each) - 1 if k % 2 else len(each) // 2 for k, each in enumerate(expected)]
-    causes = {getattr(each, "cause", None) for each in results(streams, codec, any_config, sizes)}
-    assert causes == {"the stream decompresses to more bytes than were expected"}
+    assert [getattr(each, "cause", None) for each in results(streams, codec, any_config, sizes)] == [
+        f"the stream decompresses to more bytes than `sizes` allows, which is {size:,}" for size in sizes
+    ]
 
 
 def test_a_stream_that_is_too_long_leaves_a_start_of_its_bytes(any_config, codec):

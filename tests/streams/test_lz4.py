@@ -122,7 +122,7 @@ def test_parts_report_the_first_error(any_config, small_parts):
         (flipped(stream, len(stream) - 1) + stream[:-9], None, "checksum of the decompressed data"),
         (flipped(stream, len(stream) - 9) + stream, None, "checksum of the decompressed data"),
         (stream + stream[:-9], None, "ends early"),
-        (stream + stream[:-9], 4999, "more bytes than were expected"),
+        (stream + stream[:-9], 4999, "`sizes` allows, which is 4,999"),
     ):
         assert cause in results([damaged], "lz4", any_config, size)[0].cause
     for limit, expected in (

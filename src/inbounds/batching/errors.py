@@ -17,7 +17,7 @@ class DecodeError(ib.Error, ValueError):
 
     `kind` says whether it is "damaged", "truncated" or "unsupported", or whether the "request" does not fit
     it; `cause` says what was found, and `offset` at which byte, or is None if no byte is to blame. `filename`
-    is its path, if it has one, and `index` its place in a batch.
+    is its path, if it has one, and `index` its place in a batch, whose items the message calls by `noun`.
     """
 
     __module__ = "inbounds.image"
@@ -29,15 +29,18 @@ class DecodeError(ib.Error, ValueError):
         offset: int | None,
         filename: str | None = None,
         index: int | None = None,
+        *,
+        noun: str = "file",
     ) -> None:
-        names = ([] if index is None else [f"file {index} of the batch"]) + ([filename] if filename else [])
+        names = ([] if index is None else [f"{noun} {index} of the batch"]) + ([filename] if filename else [])
         place = "" if offset is None else f" (at byte {offset})"
         super().__init__(": ".join([*map(printable, names), kind, cause + place]))
         self.kind, self.cause, self.offset = kind, cause, offset
         self.filename, self.index = filename, index
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.kind, self.cause, self.offset, self.filename, self.index), self.__dict__
+        state = {**self.__dict__, "args": self.args}  # The message has the noun.
+        return type(self), (self.kind, self.cause, self.offset, self.filename, self.index), state
 
 
 class EncodeError(ib.Error, ValueError):

@@ -40,10 +40,7 @@ def decompress(
     create_context(device := ib.device(device))
     inputs = _as_streams(streams)
     batch = Batch(decompressor_for(codec, device), inputs, _as_sizes(sizes, len(inputs)), limits)
-    results = batch.run()
-    if errors == "raise":
-        results.raise_first_error()
-    return results
+    return batch.run(errors)
 
 
 def _as_streams(streams: Any) -> Streams:

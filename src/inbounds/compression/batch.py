@@ -11,7 +11,8 @@ from inbounds.batching.limits import MAX_FILE_BYTES, Limits
 from inbounds.batching.scheduler import LAST_WAIT, ChunkTask, run_tasks
 from inbounds.batching.staging import Uploader, stage
 from inbounds.batching.streams import Streams, lengths_of
-from inbounds.compression.chunk import StreamChunk, stream_table
+from inbounds.batching.validation import Errors
+from inbounds.compression.chunk import Outcome, StreamChunk, stream_table
 from inbounds.compression.decompressor import UNKNOWN_SIZE, Decompressor
 from inbounds.compression.error_codes import StreamError
 from inbounds.compression.results import Decompressed
@@ -35,7 +36,9 @@ class Batch:
     ) -> None:
         self.decompressor, self.device, self.streams = decompressor, decompressor.device, streams
         self.limit, self.lengths = limits.decoded_bytes, lengths_of(streams)
-        self.results = Decompressed(len(streams), limits)
+        self.outcomes, self.buffers = np.zeros(len(streams), Outcome.dtype), list[ib.Array]()
+        self.locations = np.zeros((len(streams), 2), np.int64)
+        self.results = Decompressed(self.outcomes, self.buffers, self.locations, sizes, limits)
         self.starts = np.empty(len(streams), np.int64)
         """Where each stream lies in its chunk's data."""
         self.are_sizes_given = sizes is not None
@@ -48,12 +51,15 @@ class Batch:
         self.is_on_host = features_of(self.device).host_memory
         self.max_in_flight = 1 if self.is_on_host else GPU_QUEUES
 
-    def run(self) -> Decompressed:
+    def run(self, errors: Errors) -> Decompressed:
         if len(members := (self.lengths <= MAX_FILE_BYTES).nonzero()[0]) < len(self.lengths):
-            self.results.outcomes["error_code"][self.lengths > MAX_FILE_BYTES] = StreamError.STREAM_SIZE
+            self.outcomes["error_code"][self.lengths > MAX_FILE_BYTES] = StreamError.STREAM_SIZE
         if len(members):
             chunks, in_flight = self._divide(members)
             run_tasks(map(self._task, chunks), self.device, in_flight, polls=self.may_measure)
+        failed = self.outcomes["error_code"].nonzero()[0]
+        if errors == "raise" and len(failed):
+            raise self.results[failed[0]]
         return self.results
 
     def _divide(self, members: ib.Array) -> tuple[list[ib.Array], int]:
@@ -84,7 +90,7 @@ class Batch:
 
     def _decode_any(self, staged: _Input, members: ib.Array) -> ChunkTask:
         """Decode streams whose sizes may be unknown, or wrongly stated."""
-        error_codes = self.results.outcomes["error_code"]
+        error_codes = self.outcomes["error_code"]
         is_unknown = self.capacities[members] == UNKNOWN_SIZE
         if not is_unknown.all():
             yield from self._decode(staged, members[~is_unknown])
@@ -105,16 +111,17 @@ class Batch:
         yield None
         outcomes["error_code"] = np.where(outcomes["size"] > self.limit, StreamError.OUTPUT_SIZE, 0)
         # LZW takes a full output for its end. The spare byte keeps that to sizes that the caller gave.
-        self.results.outcomes[members], self.capacities[members] = outcomes, outcomes["size"] + 1
+        self.outcomes[members], self.capacities[members] = outcomes, outcomes["size"] + 1
 
     def _decode(self, staged: _Input, members: ib.Array) -> ChunkTask:
         streams, size = stream_table(self.starts[members], self.lengths[members], self.capacities[members])
         chunk = StreamChunk(*staged, streams, ib.empty(size, np.uint8, self.device))
         self.decompressor.decode(chunk)
         outcomes = staged.uploader.fetch(chunk.arrays.outcomes)
-        self.results.add(members, chunk.arrays.out, streams["out_start"])
+        self.locations[members, 0], self.locations[members, 1] = len(self.buffers), streams["out_start"]
+        self.buffers.append(chunk.arrays.out)
         yield None if self.may_measure else LAST_WAIT
-        self.results.outcomes.put(members, outcomes)
+        self.outcomes.put(members, outcomes)
 
 
 def _split(members: ib.Array, costs: ib.Array) -> list[ib.Array]:

@@ -2,38 +2,42 @@
 
 from typing import Any
 
-import numpy as np
-
 import inbounds as ib
 from inbounds.batching.error_codes import kind_and_cause
 from inbounds.batching.errors import DecodeError
 from inbounds.batching.limits import Limits
 from inbounds.batching.results import LazyResults
-from inbounds.compression.chunk import Outcome
+from inbounds.compression.error_codes import StreamError
 
 
 class Decompressed(LazyResults):
-    noun = "decompressed streams"
+    """An array of `uint8` or a DecodeError for each stream."""
 
-    def __init__(self, count: int, limits: Limits) -> None:
-        self.outcomes, self._limits = np.zeros(count, Outcome.dtype), limits
-        self._buffers: list[ib.Array] = []
-        self._locations = np.zeros((count, 2), np.int64)  # A buffer, and an offset in it.
+    _noun = "decompressed streams"
 
-    def add(self, members: ib.Array, buffer: ib.Array, starts: ib.Array) -> None:
-        self._locations[members, 0], self._locations[members, 1] = len(self._buffers), starts
-        self._buffers.append(buffer)
+    def __init__(
+        self,
+        outcomes: ib.Array,
+        buffers: list[ib.Array],
+        locations: ib.Array,
+        sizes: ib.Array | None,
+        limits: Limits,
+    ) -> None:
+        """A row of `locations` has the number of a stream's buffer, and an offset in it."""
+        self._outcomes, self._buffers, self._locations = outcomes, buffers, locations
+        self._sizes, self._limits = sizes, limits
 
     def __len__(self) -> int:
-        return len(self.outcomes)
+        return len(self._outcomes)
 
-    def result(self, index: int) -> Any:
-        size, error_code, offset = self.outcomes[index].item()
-        if error_code:
-            return DecodeError(*kind_and_cause(error_code, self._limits), offset, None, index)
-        buffer, start = self._locations[index].tolist()
-        return self._buffers[buffer][start : start + size]
-
-    def raise_first_error(self) -> None:
-        if (failed := self.outcomes["error_code"].nonzero()[0]).size:
-            raise self.result(int(failed[0]))
+    def _result(self, index: int) -> Any:
+        size, error_code, offset = self._outcomes[index].item()
+        if not error_code:
+            buffer, start = self._locations[index].tolist()
+            return self._buffers[buffer][start : start + size]
+        kind, cause = kind_and_cause(error_code, self._limits)
+        if error_code == StreamError.TOO_LONG and self._sizes is not None:
+            cause = (
+                f"the stream decompresses to more bytes than `sizes` allows, which is {self._sizes[index]:,}"
+            )
+        return DecodeError(kind, cause, offset, None, index, noun="stream")

@@ -137,7 +137,7 @@ def decode_frame(frame: bytes, runner: Any) -> bytearray:
     pixel_format = coded_pixel_format(header, info, color)
     if info.container:
         batch = parse([frame[codestream_start(frame) :]])
-    samples = np.asarray(decode_images(batch, "raise").result(0).numpy())
+    samples = np.asarray(decode_images(batch, "raise")[0].numpy())
     if info.format == "rle" and runner.get_option("rle_segment_order", ">") == "<":
         samples = samples.byteswap()
     if coded_shape(info) != header.shape and has_coded_width(header, [pixel_format.values(samples)]):

@@ -16,7 +16,7 @@ from inbounds.image.core.shape import PLANE_ALIGNMENT, dtype_for, dtype_of, shap
 class DecodedImages(LazyResults):
     """The images of a batch. Each is a view of its chunk's pixel buffer."""
 
-    noun = "decoded images"
+    _noun = "decoded images"
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
@@ -30,7 +30,7 @@ class DecodedImages(LazyResults):
     def __len__(self) -> int:
         return len(self._locations)
 
-    def result(self, index: int) -> Any:
+    def _result(self, index: int) -> Any:
         if self._batch.error_codes[index]:
             return self._batch.job.error(index)
         shape, (buffer, start) = self._batch.shapes[index], self._locations[index].tolist()
@@ -50,7 +50,7 @@ class DecodedImages(LazyResults):
 class DecodedGroups(LazyResults):
     """The images of all the groups of a call."""
 
-    noun = DecodedImages.noun
+    _noun = DecodedImages._noun
 
     def __init__(self, groups: list[DecodedImages]) -> None:
         self._groups, self._firsts = groups, list(itertools.accumulate(map(len, groups), initial=0))
@@ -58,9 +58,9 @@ class DecodedGroups(LazyResults):
     def __len__(self) -> int:
         return self._firsts[-1]
 
-    def result(self, index: int) -> Any:
+    def _result(self, index: int) -> Any:
         number = bisect.bisect(self._firsts, index) - 1
-        return self._groups[number].result(index - self._firsts[number])
+        return self._groups[number]._result(index - self._firsts[number])
 
 
 def array_at(buffer: ib.Array, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
