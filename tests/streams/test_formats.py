@@ -66,3 +66,14 @@ def test_the_limit_is_exact(any_config, codec):
 def test_damaged_streams_agree_with_the_reference(any_config, codec, seed):
     outcomes = fuzz(codec, 500, seed, any_config)
     assert outcomes["decoded"] and len(outcomes) > 1
+
+
+def test_a_stream_of_another_format_is_told_its_codec(device, codec):
+    others = [each for each in ("zlib", "gzip", "zstd", "lz4", "blosc") if each != codec]
+    streams = [peer_of(each).seeds(each)[1] for each in others]
+    # Nearly any bytes are valid PackBits, and fail only by their size.
+    for sizes in [1] if codec == "packbits" else [1, None]:
+        found = results(streams, codec, device, sizes)
+        assert [(each.kind, each.cause.split()[-1], each.offset) for each in found] == [
+            ("request", f'"{each}"', 0) for each in others
+        ]

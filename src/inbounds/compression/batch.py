@@ -16,6 +16,7 @@ from inbounds.compression.chunk import Outcome, StreamChunk, stream_table
 from inbounds.compression.decompressor import UNKNOWN_SIZE, Decompressor
 from inbounds.compression.error_codes import StreamError
 from inbounds.compression.results import Decompressed
+from inbounds.compression.signatures import wrong_codec
 
 _SCRATCH_BYTES = 7 << 28
 """The most that the chunks in flight may take together for their inputs and their scratch memory."""
@@ -57,9 +58,11 @@ class Batch:
         if len(members):
             chunks, in_flight = self._divide(members)
             run_tasks(map(self._task, chunks), self.device, in_flight, polls=self.may_measure)
-        failed = self.outcomes["error_code"].nonzero()[0]
-        if errors == "raise" and len(failed):
-            raise self.results[failed[0]]
+        for index in self.outcomes["error_code"].nonzero()[0].tolist():
+            if error_code := wrong_codec(self.streams[index], self.decompressor.codec):
+                self.outcomes[index] = 0, error_code, 0
+            if errors == "raise":
+                raise self.results[index]
         return self.results
 
     def _divide(self, members: ib.Array) -> tuple[list[ib.Array], int]:

@@ -12,5 +12,3 @@ class DeflateError(ErrorCode):
     GZIP_HEADER = "damaged", "the stream does not start with a gzip header"
     GZIP_FLAGS = "damaged", "a gzip header has an unknown method or reserved flags"
     GZIP_HEADER_CRC = "damaged", "the checksum of a gzip header is wrong"
-    GZIP_AS_ZLIB = "request", 'this is a gzip stream, so the codec must be "gzip"'
-    ZLIB_AS_GZIP = "request", 'this is a zlib stream, so the codec must be "zlib"'

@@ -42,14 +42,12 @@ def read_header(cursor: Cursor, framing: int) -> bool:
     if not cursor.has_bits(16):
         return False
     magic = big_endian(cursor.data, at, 2)
-    is_zlib = magic % 31 == 0 and magic >> 8 & 0x8F == _DEFLATE_METHOD
     if framing == Framing.GZIP:
         if magic == _GZIP_MAGIC:
             return _read_gzip_header(cursor, at)
-        wrong_start = DeflateError.ZLIB_AS_GZIP if is_zlib else DeflateError.GZIP_HEADER
-        return cursor.fail(StreamError.TRAILING_DATA if at else wrong_start, at)
-    if not is_zlib:
-        return cursor.fail(DeflateError.GZIP_AS_ZLIB if magic == _GZIP_MAGIC else DeflateError.ZLIB_HEADER, 0)
+        return cursor.fail(StreamError.TRAILING_DATA if at else DeflateError.GZIP_HEADER, at)
+    if magic % 31 or magic >> 8 & 0x8F != _DEFLATE_METHOD:
+        return cursor.fail(DeflateError.ZLIB_HEADER, 0)
     cursor.position += 16
     return not magic & _FDICT or cursor.fail(StreamError.DICTIONARY, 1)
 

@@ -16,7 +16,6 @@ class Lz4Error(ErrorCode):
         'the stream does not start with an LZ4 frame; a raw block needs the codec "lz4-block", without the '
         "4-byte size that numcodecs puts before it",
     )
-    FRAME_AS_BLOCK = "request", 'this is an LZ4 frame, so the codec must be "lz4"'
     SIZE_PREFIX = (
         "request",
         "this LZ4 block follows its size in 4 bytes, as numcodecs writes it; pass it without those bytes",

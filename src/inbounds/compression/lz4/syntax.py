@@ -5,7 +5,6 @@ from inbounds.batching.byte_order import little_endian
 from inbounds.compression.lz4.blocks import decode_block
 from inbounds.compression.lz4.cursor import Cursor
 from inbounds.compression.lz4.error_codes import Lz4Error
-from inbounds.compression.lz4.framing import LEGACY_MAGIC, MAGIC
 from inbounds.compression.lz4.tokens import MAX_RATIO, Token, TokenReader
 
 _MIN_MATCH, _LAST_LITERALS = 4, 5
@@ -15,16 +14,14 @@ _MAX_PREFIXED_SIZE = 0x7E000000
 
 @ib.struct
 class Lz4Syntax:
-    may_be_framed: bool = False
+    may_have_size: bool = False
     """Whether the stream comes from a user, who may have passed more than a raw block."""
 
     def first_token(self, cursor: Cursor, data: ib.Array, window_bytes: ib.Const) -> int:
-        """Refuse a frame, and a block that follows its size, which could pass for a block of other bytes."""
-        if self.may_be_framed and len(data) > 4:
+        """Refuse a block that follows its size, which could pass for a block of other bytes."""
+        if self.may_have_size and len(data) > 4:
             word = little_endian(data, 0, 4)
-            if word in (MAGIC, LEGACY_MAGIC):
-                cursor.fail(Lz4Error.FRAME_AS_BLOCK, 0)
-            elif len(data) // 2 - 4 <= word <= min(MAX_RATIO * len(data), _MAX_PREFIXED_SIZE):
+            if len(data) // 2 - 4 <= word <= min(MAX_RATIO * len(data), _MAX_PREFIXED_SIZE):
                 # Without its start, a raw block nearly always soon has a match that reaches too far.
                 trial = Cursor(cursor.out, word, False)
                 decode_block(trial, data, 4, self, window_bytes)
