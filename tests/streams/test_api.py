@@ -39,6 +39,18 @@ def test_any_host_buffer_is_a_stream(device):
     assert results(slices[::-7], "zlib", device) == DATA[::-7]
 
 
+def test_a_tensor_on_the_cpu_is_a_stream():
+    class Tensor:
+        def __init__(self, array):
+            self.ndim, self.dtype = array.ndim, array.dtype
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    array = np.frombuffer(STREAMS[2], np.uint8)
+    assert results([Tensor(array.copy()), Tensor(array.repeat(2)[::2])], "zlib") == [DATA[2]] * 2
+    with pytest.raises(TypeError, match="list of streams"):
+        decompress(Tensor(array), "zlib")
+
+
 def test_sizes_are_upper_bounds_in_any_form():
     exact = [len(each) for each in DATA]
     for sizes in max(exact), np.array(exact, np.uint32), iter(exact), 1 << 60:
@@ -84,7 +96,8 @@ def test_a_stream_past_four_gibibytes_is_refused_unread():
         ({"streams": ["file.gz"]}, TypeError, "not str"),
         ({"codec": "brotli"}, ValueError, 'codec must be "deflate" or'),
         ({"errors": "ignore"}, ValueError, "errors must be"),
-        ({"sizes": [1, 2]}, ValueError, "one number or 40"),
+        ({"sizes": [1, 2]}, ValueError, r"one for each stream: its shape is \(2,\), not \(40,\)"),
+        ({"streams": ib.Files([__file__])}, TypeError, r"files\.read\(\)"),
         ({"sizes": 1.5}, TypeError, "integers"),
         ({"sizes": -1}, ValueError, "from 0"),
         ({"limits": 100}, TypeError, "Limits"),

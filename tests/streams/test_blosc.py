@@ -89,6 +89,7 @@ def test_errors(device):
         with_header(stream, block_size=0): ("impossible", 8),
         with_header(stream, length=len(stream) - 1): ("outside the stream", 36),
         with_header(stream, size=90, block_size=9): ("blocks of under 64 bytes", 8),
+        HEADER.pack(2, 1, 0x30, 1, 65 << 20, 64, 9 << 20) + bytes(9 << 20): ("has more than 1,048,576", 8),
         shared: ("overlaps others", 20),
         one_split(1, b"\x50abcde", 7): ("does not decompress to the size", 24),
         one_split(1, b"\x50abcde", 4): ("does not decompress to the size", 24),

@@ -46,7 +46,9 @@ def decompress(
 def _as_streams(streams: Any) -> Streams:
     if isinstance(streams, ib.Slices):
         return streams
-    is_array = isinstance(streams, np.ndarray) and streams.ndim == 1 and streams.dtype != object
+    if isinstance(streams, ib.Files):
+        raise TypeError("decompress does not read files; pass the slices of `slices, errnos = files.read()`")
+    is_array = hasattr(streams, "__dlpack__") and getattr(streams, "ndim", 0) == 1 and streams.dtype != object
     if is_array or isinstance(streams, bytes | bytearray | memoryview | str | os.PathLike):
         raise TypeError("decompress takes a list of streams; put a single one in a list")
     streams = list(streams)
@@ -57,8 +59,17 @@ def _as_bytes(stream: Any) -> Any:
     try:
         view = memoryview(stream)
     except TypeError:
-        raise TypeError(f"a stream must be bytes in host memory, not {type(stream).__name__}") from None
+        view = _host_array(stream).data
     return np.frombuffer(view.toreadonly(), np.uint8) if view.c_contiguous else view.tobytes()
+
+
+def _host_array(stream: Any) -> ib.Array:
+    """Return a view of an array that has no buffer protocol, such as a tensor."""
+    if not hasattr(stream, "__dlpack__"):
+        raise TypeError(f"a stream must be bytes or an array, not {type(stream).__name__}") from None
+    if (device := ib.array_info(stream).device) != "cpu":
+        raise TypeError(f"a stream must be in host memory, not on {device}") from None
+    return ib.to_device(stream, "cpu")
 
 
 def _as_sizes(sizes: Any, count: int) -> ib.Array | None:
@@ -68,7 +79,9 @@ def _as_sizes(sizes: Any, count: int) -> ib.Array | None:
     if given.dtype.kind not in "iu" and given.size:
         raise TypeError(f"sizes must be integers, not {given.dtype}")
     if given.shape not in ((), (count,)):
-        raise ValueError(f"sizes must be one number or {count}, but has the shape {given.shape}")
+        raise ValueError(
+            f"sizes must be a number, or have one for each stream: its shape is {given.shape}, not {(count,)}"
+        )
     if (column := np.full(count, given, np.int64)).min(initial=0) < 0:
         raise ValueError("sizes must be from 0 to 2**63 - 1")
     return column

@@ -10,4 +10,5 @@ class BloscError(ErrorCode):
     BLOCK_SIZE = "damaged", "a Blosc block does not decompress to the size that the header states"
     BLOSC2 = "unsupported", "the stream is in the format of Blosc2, and only Blosc 1 can be read"
     CODEC = "unsupported", "a Blosc header names an unknown codec, or an unknown version of one"
-    SPLIT_COUNT = "unsupported", "a Blosc stream has blocks of under 64 bytes, or more than 1,048,576 splits"
+    SMALL_BLOCKS = "unsupported", "a Blosc stream has blocks of under 64 bytes"
+    SPLIT_COUNT = "unsupported", "a Blosc stream has more than 1,048,576 splits"

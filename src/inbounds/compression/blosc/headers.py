@@ -144,7 +144,9 @@ def _count_blocks(header: Header, codec_version: ib.u8) -> None:
             header.fail(BloscError.HEADER, 12)
         elif header.splits > header.blocks and header.block_size % header.type_size:
             header.fail(BloscError.HEADER, 8)
-        elif header.splits > min(header.size // _MIN_MEAN_SPLIT_SIZE + 1, _MAX_SPLITS):
+        elif header.splits > header.size // _MIN_MEAN_SPLIT_SIZE + 1:
+            header.fail(BloscError.SMALL_BLOCKS, 8)
+        elif header.splits > _MAX_SPLITS:
             header.fail(BloscError.SPLIT_COUNT, 8)
 
 
