@@ -65,7 +65,7 @@ def test_many_chunks_with_bad_streams_among_them(device, monkeypatch):
         assert [getattr(each, "index", None) if k % 7 == 3 else each for k, each in enumerate(found)] == [
             k if k % 7 == 3 else each for k, each in enumerate(DATA)
         ]
-    with pytest.raises(DecodeError, match="^stream 3 of the batch: truncated"):
+    with pytest.raises(DecodeError, match=r"^stream 3 of the batch: truncated"):
         decompress(streams, "zlib", device)
 
 
