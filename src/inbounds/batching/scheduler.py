@@ -85,8 +85,7 @@ class Scheduler:
 
     def start(self, task: ChunkTask) -> None:
         """Wait until a stream is idle, and run the task on it until the task first waits."""
-        while not self._idle:
-            self._resume_one()
+        self.wait_for_stream()
         running = _Running(task, self._idle.pop(0), ib.Event(self._device) if self._polls else None)
         self._running.append(running)
         self._advance(running)

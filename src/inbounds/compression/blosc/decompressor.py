@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.chunking import split_into_chunks
+from inbounds.batching.chunking import split_into_runs
 from inbounds.batching.streams import Streams
 from inbounds.compression.blosc.error_codes import BloscError
 from inbounds.compression.blosc.headers import MAX_RATIO, Codec, list_blocks, read_headers
@@ -74,9 +74,8 @@ class BloscDecompressor(Decompressor):
             costs[own] += decompressor.scratch_bytes(lengths[own], splits["size"][own])
         firsts = np.concatenate(([0], blocks["splits"].cumsum()))
         shares = np.diff(np.concatenate(([0], costs.cumsum()))[firsts]) / self.pass_bytes
-        for members in split_into_chunks(np.arange(len(blocks)), np.zeros(len(blocks), np.int8), shares):
-            first, end = members[0], members[-1] + 1
-            yield blocks[first:end], splits[firsts[first] : firsts[end]]
+        for run in split_into_runs(shares):
+            yield blocks[run], splits[firsts[run.start] : firsts[run.stop]]
 
     def _inner(self, codec: Codec) -> Decompressor:
         if codec in _SYNTAXES:

@@ -18,6 +18,7 @@ from inbounds.compression.deflate.huffman import (
     HuffmanCode,
 )
 from inbounds.compression.error_codes import StreamError
+from inbounds.compression.literals import copy_by_block
 from inbounds.compression.matches import RUN, copy_match, copy_match_in_runs
 
 _LITERAL_BITS, _DISTANCE_BITS = 11, 8
@@ -91,9 +92,7 @@ class _SerialDecoder:
 
     def copy_stored(self, cursor: Cursor, stored: ib.Array) -> None:
         if self.writes:
-            target = self.out[cursor.size :][: len(stored)]
-            for k in range(len(stored)):
-                target[k] = stored[k]
+            copy_by_block(self.out[cursor.size :], stored)
 
     def read_codes(self, cursor: Cursor, is_fixed: bool) -> bool:
         if is_fixed and self.has_fixed_codes:
