@@ -2,7 +2,11 @@
 
 import numpy as np
 
+import inbounds as ib
+from inbounds.batching.staging import Uploader, stage
 from inbounds.compression import DecodeError, decompress
+from inbounds.compression.chunk import StreamChunk, stream_table
+from inbounds.compression.decompressor import decompressor_for
 
 _WORDS = b"the quick brown fox jumps over a lazy dog and runs 0123456789 , . \n".split(b" ")
 
@@ -74,3 +78,17 @@ def assert_decompresses(streams, expected, codec, device):
         found = results(streams, codec, device, sizes)
         wrong = [(k, each) for k, each in enumerate(found) if each != expected[k]]
         assert not wrong, f"{len(wrong)} are wrong; the first is {str(wrong[0])[:200]}"
+
+
+def raw_outcomes(streams, codec, device, capacities):
+    """What containers see: the decoded bytes, the error code and its offset."""
+    device = ib.device(device)
+    uploader, (host, starts) = Uploader(device), stage(streams, device)
+    table, size = stream_table(starts, np.array([len(each) for each in streams]), np.array(capacities))
+    chunk = StreamChunk(uploader, host, uploader.send(host), table, ib.empty(size, np.uint8, device))
+    decompressor_for(codec, device).decode(chunk)
+    out, outcomes = (
+        np.asarray(ib.to_device(each, "cpu")) for each in (chunk.arrays.out, chunk.arrays.outcomes)
+    )
+    rows = zip(table["out_start"], outcomes.tolist(), strict=True)
+    return [(out[start : start + size].tobytes(), *error) for start, (size, *error) in rows]

@@ -6,15 +6,12 @@ import zlib
 import numpy as np
 import pytest
 from streams.fuzz import mutate
-from streams.inputs import KINDS, assert_decompresses, originals, results
+from streams.inputs import KINDS, assert_decompresses, originals, raw_outcomes, results
 from streams.peers.deflate import STRATEGIES, WBITS, compress, flushed, libdeflate, named_gzip, seeds
 
 import inbounds as ib
 from inbounds.batching import features
-from inbounds.batching.staging import Uploader, stage
 from inbounds.compression import Limits
-from inbounds.compression.chunk import StreamChunk, stream_table
-from inbounds.compression.decompressor import decompressor_for
 from inbounds.compression.deflate.parallel import kernels
 from inbounds.compression.deflate.parallel.segments import Segments
 
@@ -36,19 +33,6 @@ def dynamic_block(literals, distances, *tokens):
     lengths = [literals.get(k, 0) for k in range(286)] + [distances.get(k, 0) for k in range(30)]
     header = (5, 3), (29, 5), (29, 5), (15, 4), (0, 9), *[(4, 3)] * 16
     return bits(*header, *(f"{length:04b}" for length in lengths), *tokens)
-
-
-def raw_outcomes(streams, codec, device, capacities):
-    """What containers see: the decoded bytes, the error code and its offset."""
-    uploader, (host, starts) = Uploader(device), stage(streams, device)
-    table, size = stream_table(starts, np.array([len(each) for each in streams]), np.array(capacities))
-    chunk = StreamChunk(uploader, host, uploader.send(host), table, ib.empty(size, np.uint8, device))
-    decompressor_for(codec, device).decode(chunk)
-    out, outcomes = (
-        np.asarray(ib.to_device(each, "cpu")) for each in (chunk.arrays.out, chunk.arrays.outcomes)
-    )
-    rows = zip(table["out_start"], outcomes.tolist(), strict=True)
-    return [(out[start : start + size].tobytes(), *error) for start, (size, *error) in rows]
 
 
 @pytest.mark.parametrize("codec", WBITS)

@@ -1,16 +1,11 @@
 """What holds for every format."""
 
-import numpy as np
 import pytest
 from streams.fuzz import fuzz, peer_of
-from streams.inputs import assert_decompresses, results
+from streams.inputs import assert_decompresses, raw_outcomes, results
 
-import inbounds as ib
-from inbounds.batching.staging import Uploader, stage
-from inbounds.batching.streams import lengths_of
 from inbounds.compression import Limits
-from inbounds.compression.chunk import StreamChunk, stream_table
-from inbounds.compression.decompressor import CODECS, decompressor_for
+from inbounds.compression.decompressor import CODECS
 from inbounds.compression.error_codes import StreamError
 
 
@@ -38,18 +33,12 @@ def test_a_stream_that_is_longer_than_its_size_is_refused(any_config, codec):
 
 def test_a_stream_that_is_too_long_leaves_a_start_of_its_bytes(any_config, codec):
     streams, expected = zip(*(pair for pair in zip(*samples(codec), strict=True) if pair[1]), strict=True)
-    capacities, uploader = np.array([len(each) * 2 // 3 for each in expected]), Uploader(any_config)
-    data, starts = stage(list(streams), any_config)
-    table, size = stream_table(starts, lengths_of(list(streams)), capacities)
-    chunk = StreamChunk(uploader, data, uploader.send(data), table, ib.empty(size, np.uint8, any_config))
-    decompressor_for(codec, any_config).decode(chunk)
-    outcomes, out = uploader.fetch(chunk.arrays.outcomes), uploader.fetch(chunk.arrays.out)
-    ib.synchronize()
-    assert set(outcomes["error_code"]) == {StreamError.TOO_LONG}
+    capacities = [len(each) * 2 // 3 for each in expected]
+    found = raw_outcomes(list(streams), codec, any_config, capacities)
     must_fill = codec in ("deflate", "zlib", "gzip", "lzw", "packbits")
-    assert (outcomes["size"] == capacities if must_fill else outcomes["size"] <= capacities).all()
-    for start, size, whole in zip(table["out_start"], outcomes["size"], expected, strict=True):
-        assert out[start:][:size].tobytes() == whole[:size]
+    for (data, error_code, _), capacity, whole in zip(found, capacities, expected, strict=True):
+        assert error_code == StreamError.TOO_LONG and whole.startswith(data)
+        assert len(data) == capacity if must_fill else len(data) <= capacity
 
 
 def test_the_limit_is_exact(any_config, codec):

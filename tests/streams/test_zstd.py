@@ -4,7 +4,7 @@ import imagecodecs
 import numpy as np
 import pytest
 from streams.fuzz import mutate
-from streams.inputs import assert_decompresses, originals, results
+from streams.inputs import assert_decompresses, originals, raw_outcomes, results
 from streams.peers.zstd import (
     COMPRESSED,
     RAW,
@@ -21,12 +21,8 @@ from streams.peers.zstd import (
     without_size,
 )
 
-import inbounds as ib
 from inbounds.batching import features
-from inbounds.batching.staging import Uploader, stage
 from inbounds.compression import DecodeError
-from inbounds.compression.chunk import StreamChunk, stream_table
-from inbounds.compression.decompressor import decompressor_for
 from inbounds.compression.error_codes import StreamError
 from inbounds.compression.zstd.error_codes import ZstdError
 from inbounds.compression.zstd.parallel import launch, planning
@@ -154,19 +150,12 @@ def test_a_bomb_is_refused_whatever_size_it_states(any_config):
 
 def test_a_stream_that_is_too_long_fills_its_capacity(any_config, schedule):
     streams = [many_blocks(1, 30), compress(b"".join(originals(3, 8, 20_000)))] * 40
-    expected, lengths = [reference(each, "zstd") for each in streams], np.array(list(map(len, streams)))
+    expected = [reference(each, "zstd") for each in streams]
     capacities = np.random.default_rng(0).integers(list(map(len, expected)))
-    device = ib.device(any_config)
-    (host_data, starts), uploader = stage(streams, device), Uploader(device)
-    table, size = stream_table(starts, lengths, capacities)
-    chunk = StreamChunk(
-        uploader, host_data, uploader.send(host_data), table, ib.zeros(size, np.uint8, device)
-    )
-    decompressor_for("zstd", device).decode(chunk)
-    outcomes, out = ib.to_device(chunk.arrays.outcomes, "cpu"), chunk.arrays.out.numpy()
-    assert (outcomes["error_code"] == StreamError.TOO_LONG).all() and (outcomes["size"] == capacities).all()
-    for start, capacity, whole in zip(table["out_start"], capacities, expected, strict=True):
-        assert out[start:][:capacity].tobytes() == whole[:capacity]
+    found = raw_outcomes(streams, "zstd", any_config, capacities)
+    assert [each[:2] for each in found] == [
+        (whole[:capacity], StreamError.TOO_LONG) for whole, capacity in zip(expected, capacities, strict=True)
+    ]
 
 
 def test_both_decoders_find_the_same_errors(device, schedule, monkeypatch):
