@@ -198,12 +198,17 @@ class RegionReader:
     def _fail(self, tile: int, kind: Kind, cause: str, offset: int) -> None:
         """Mark a tile as blank, and record its first error unless `partial` tolerates that."""
         if not self.is_blank[tile] and not (self.options.partial and kind in ("damaged", "truncated")):
-            row, column = self.mosaic.grid.position(int(self.mosaic.tiles[tile]))
-            cause = f"the tile at row {row}, column {column} of level {self.options.level}: {cause}"
-            self.errors[tile] = self._error(kind, cause, int(self.offsets[tile]) + offset)
+            self.errors[tile] = self._tile_error(tile, kind, cause, offset)
         self.is_blank[tile] = True
 
-    def _error(self, kind: Kind, cause: str, offset: int = 0) -> DecodeError:
+    def _tile_error(self, tile: int, kind: Kind, cause: str, offset: int) -> DecodeError:
+        if kind == "request":  # An option is to blame, and not the tile.
+            return self._error(kind, f"level {self.options.level}: {cause}", None)
+        row, column = self.mosaic.grid.position(int(self.mosaic.tiles[tile]))
+        cause = f"the tile at row {row}, column {column} of level {self.options.level}: {cause}"
+        return self._error(kind, cause, int(self.offsets[tile]) + offset)
+
+    def _error(self, kind: Kind, cause: str, offset: int | None = 0) -> DecodeError:
         """An error that names the file of these tiles, which may be one of several that make the image."""
         return DecodeError(kind, cause, offset, self.source.name)
 

@@ -25,6 +25,7 @@ from inbounds.image.core.arguments import Color
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.options import AUTO_REDUCE, ColorOverride
 from inbounds.image.core.photometric import ColorEvidence
+from inbounds.image.core.registry import codec_named
 from inbounds.image.core.shape import dtype_of
 from inbounds.image.exif import exif_with
 from inbounds.image.metadata import ComponentInfo, ImageInfo
@@ -138,9 +139,15 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
             shape = y1 - y0, x1 - x0, level.channels, itemsize, kind in "if", frame.bits, kind == "f"
             headers["output_shape"][row] = shape
             with self._failing(row):  # This refuses what cannot be decoded, before its type is used.
-                frame.image.tile_format(
-                    pyramid[by_pyramid], frame.page, frame.color, self.job.options.partial
-                )
+                self._check_level(frame, pyramid, by_pyramid, by_codec)
+
+    def _check_level(self, frame: _Frame, pyramid: dict[int, int], by_pyramid: int, by_codec: int) -> None:
+        partial = self.job.options.partial
+        name = frame.image.tile_format(pyramid[by_pyramid], frame.page, frame.color, partial).spec.codec
+        if by_codec and name and not (codec := codec_named(name)).signatures:
+            cause = f"the file has no such level, and {codec.title} has no reduced resolutions"
+            choices = " or ".join(map(str, sorted(pyramid)))
+            raise DecodeError("request", f"{cause}, so `reduce` must be {choices}", None)
 
     def _reduction(self, pyramid: dict[int, int], height: int, width: int) -> int:
         options = self.job.options

@@ -176,16 +176,61 @@ def test_tiles_count_towards_the_limits_with_their_padding():
     ("pixels", "tags", "cause"),
     [
         (RGB, {"PhotometricInterpretation": 6}, "YCbCr"),
-        (GREY, {"BitsPerSample": 1}, "packed"),
-        (GREY, {"BitsPerSample": 4}, "packed"),
+        (GREY, {"BitsPerSample": 1}, "its 1-bit samples are packed"),
+        (GREY, {"BitsPerSample": 4}, "its 4-bit samples are packed"),
+        (GREY, {"BitsPerSample": 12}, "its 12-bit samples are packed"),
+        (RGB, {"BitsPerSample": (5, 6, 5)}, "differ in their bits, which are (5, 6, 5)"),
+        (GREY.astype("i8"), {}, "its samples are int64, not"),
+        (GREY.astype("i1"), {"SampleFormat": 5}, "8 bits and SampleFormat 5"),
         (GREY, {"Predictor": 3}, "predictor, FLOATINGPOINT"),
         (GREY, {"Predictor": 34892}, "predictor, HORIZONTALX2"),
     ],
-    ids=["YCbCr", "1 bit", "4 bits", "float predictor", "DNG predictor"],
+    ids=[
+        "YCbCr",
+        "1 bit",
+        "4 bits",
+        "12 bits",
+        "565",
+        "int64",
+        "no type",
+        "float predictor",
+        "DNG predictor",
+    ],
 )
 def test_what_is_not_read_is_refused_by_name(pixels, tags, cause):
     error = refusal(retagged(written(pixels, predictor=2), **tags), color="rgb")
     assert error.kind == "unsupported" and cause in error.cause
+
+
+def test_reversed_bits_are_refused_by_name():
+    Image.fromarray(GREY).save(file := io.BytesIO(), "TIFF", compression="tiff_lzw", tiffinfo={266: 2})
+    assert "reversed (FillOrder)" in refusal(file.getvalue()).cause
+
+
+def test_a_wrong_reduce_blames_no_tile():
+    data = written(GREY, tile=(16, 16))
+    levels = pyramid([GREY[:32, :64], GREY[:16, :32]], "lzw")
+    for read, ending in [
+        (lambda: image.decode(data, reduce=1), "LZW has no reduced resolutions, so `reduce` must be 0"),
+        (lambda: image.decode(levels, reduce=2), "so `reduce` must be 0 or 1"),
+        (lambda: image.open_tiff(data).read_region(reduce=1), "so `reduce` must be 0"),
+        (lambda: image.decode(written(GREY, "jpeg", tile=(16, 16)), reduce=4), "3 for lossy JPEG"),
+    ]:
+        with pytest.raises(image.DecodeError, match=f"^request: .*{ending}$") as caught:
+            read()
+        assert "tile" not in caught.value.cause
+
+
+def test_a_file_that_is_cut_before_the_end_of_its_directory_is_truncated(caplog):
+    Image.fromarray(GREY).save(file := io.BytesIO(), "TIFF", compression="tiff_lzw", strip_size=1500)
+    data = file.getvalue()
+    start = int.from_bytes(data[4:8], "little")
+    assert start > len(data) // 2
+    for size in 4, 7, 8, start // 2, *range(start, len(data)):
+        assert refusal(data[:size]).kind == "truncated", size
+    assert refusal(data[:start], partial=True).kind == "truncated"
+    assert "no directory" in refusal(data[:4] + bytes(4) + data[8:]).cause
+    assert not caplog.records
 
 
 def test_an_array_is_read_in_place(device, monkeypatch):

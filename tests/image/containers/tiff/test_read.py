@@ -243,7 +243,7 @@ def test_a_file_that_is_cut_short_gives_the_tiles_that_it_has():
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b"", "empty"), (b"<html>", "not a TIFF"), (HT[:8], "damaged"), (HT[:40], "damaged")],
+    [(b"", "empty"), (b"<html>", "not a TIFF"), (HT[:8], "truncated"), (HT[:40], "truncated")],
     ids=range(4),
 )
 def test_what_is_no_slide_is_refused(data, cause):

@@ -89,7 +89,7 @@ class Directories:
         self._value_sizes = {
             kind: struct.calcsize(f"={code}") for kind, code in self._tifffile.TIFF.DATA_FORMATS.items()
         }
-        offset, seen = tiff.pages.first.offset if tiff.pages else 0, set()
+        offset, seen = tiff.pages.first.offset, set()
         while offset and offset not in seen:
             seen.add(offset)
             page, offset = self._read(offset, (len(self.pages),))
@@ -211,14 +211,38 @@ def _invalid_dimension(entries: Iterable[Entry]) -> str | None:
     return None
 
 
-def _first_entries(file: _LimitedFile, layout: Any) -> Iterable[Entry]:
-    """The entries that the file has of its first directory, which tifffile parses as it opens the file."""
-    order: Literal["little", "big"] = "little" if layout.byteorder == "<" else "big"
-    file.seek(layout.offsetsize)  # In both layouts, the first offset is at the byte that is its size.
-    file.seek(int.from_bytes(file.read(layout.offsetsize), order))
-    data = file.read(min(int.from_bytes(file.read(layout.tagnosize), order), _MAX_ENTRIES) * layout.tagsize)
+def check_first_directory(file: BinaryIO | _LimitedFile, name: str | None, partial: bool = False) -> None:
+    """Raise a DecodeError if a TIFF file's first directory is lost or unsafe to parse, or rewind the file.
+
+    tifffile parses that directory as it opens the file, and only logs that it is lost.
+    """
+    size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    return struct.iter_unpack(_entry_format(layout), data[: len(data) - len(data) % layout.tagsize])
+    layout = getattr(load("tifffile").TIFF, _FORMATS[file.read(4)])
+    order: Literal["little", "big"] = "little" if layout.byteorder == "<" else "big"
+
+    def require(end: int, cause: str) -> None:
+        if end > size:
+            raise DecodeError("truncated", cause, size, name)
+
+    require(2 * layout.offsetsize, "the file ends before the offset of its first directory")
+    file.seek(layout.offsetsize)  # In both layouts, the first offset is at the byte that is its size.
+    if not (offset := int.from_bytes(file.read(layout.offsetsize), order)):
+        raise DecodeError("damaged", "it has no directory; its writer may not have finished", 0, name)
+    require(offset + layout.tagnosize, "directory 0 starts beyond the end of the file")
+    file.seek(offset)
+    if (count := int.from_bytes(file.read(layout.tagnosize), order)) > _MAX_ENTRIES:
+        raise DecodeError("damaged", "directory 0 is not a directory", offset, name)
+    require(file.tell() + count * layout.tagsize, "directory 0 is cut short")
+    entries = list(struct.iter_unpack(_entry_format(layout), file.read(count * layout.tagsize)))
+    if problem := _invalid_dimension(entries):
+        raise DecodeError("damaged", f"directory 0 {problem}", 0, name)
+    for tag, kind, count, field in () if partial else entries:
+        if tag in _STRIP_TAGS + _TILE_TAGS and kind in _UNSIGNED_TYPES:
+            length = count * struct.calcsize(f"={_UNSIGNED_TYPES[kind]}")
+            if length > len(field):
+                require(int.from_bytes(field, order) + length, "directory 0's list of tiles is cut short")
+    file.seek(0)
 
 
 @contextlib.contextmanager
@@ -238,8 +262,7 @@ def read_directories(source: ByteSource, limits: Limits, partial: bool) -> Itera
     try:
         with source.as_file() as unmetered:
             file = _LimitedFile(unmetered, source.size, min(possible, allowed))
-            if problem := _invalid_dimension(_first_entries(file, getattr(tifffile.TIFF, _FORMATS[start]))):
-                raise DecodeError("damaged", f"directory 0 {problem}", 0, source.name)
+            check_first_directory(file, source.name, partial)
             with tifffile.TiffFile(
                 file, name=name, _multifile=False, is_lsm=False, is_scanimage=False
             ) as tiff:

@@ -49,7 +49,7 @@ class TiffImage(TiledImage):
 
     def _read_series(self, directories: Directories, chosen: SeriesChoice, color: ColorOverride) -> None:
         if not (all_series := list_series(directories)):
-            raise self.error("damaged", "it has no directory; the file may have been cut short")
+            raise self.error("damaged", "it has no directory with an image")
         self.series = tuple(str(each.name) for each in all_series)
         chosen = chosen(all_series) if callable(chosen) else chosen
         if chosen not in (*self.series, *range(len(all_series))):

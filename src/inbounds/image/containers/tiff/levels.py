@@ -146,21 +146,29 @@ def _refusal(page: Any, codec: registry.Codec | None) -> str | None:
         return f"its compression is {name}, not {known}; tifffile can read such images"
     if page.jpegheader:
         return "it is a Hamamatsu NDPI image, which is one JPEG stream and has no tiles"
-    dtype = page.dtype
-    is_packed = dtype is not None and page.bitspersample != 8 * dtype.itemsize
-    if not codec.signatures and (is_packed or page.fillorder != 1):
-        return "its samples are packed, or their bits are reversed"
-    if dtype is None or not (
-        codec.has_floats if dtype.kind == "f" else dtype.kind in "iu" and dtype.itemsize <= 4
-    ):
-        return "its samples are not integers of up to 32 bits" + " or floats" * codec.has_floats
-    if not isinstance(page.bitspersample, int):
-        return "its samples differ in their bits"
+    if refusal := _sample_refusal(page, codec):
+        return refusal
     if not codec.signatures and page.photometric == YCBCR:
         return f"its samples are YCbCr, which is not read in {codec.title}"
     if page.imagedepth > 1:
         return "it is a volume (ImageDepth)"
-    fits_type = page.predictor != _FLOAT_PREDICTOR or dtype.kind == "f"
+    fits_type = page.predictor != _FLOAT_PREDICTOR or page.dtype.kind == "f"
     if page.predictor not in (1, *codec.tiff_predictors) or not fits_type:
         return f"it has a predictor, {getattr(page.predictor, 'name', page.predictor)}, which is not undone"
+    return None
+
+
+def _sample_refusal(page: Any, codec: registry.Codec) -> str | None:
+    dtype, bits = page.dtype, page.bitspersample
+    if not isinstance(bits, int):
+        return f"its samples differ in their bits, which are {bits!s:.60}"
+    if dtype is None:
+        return f"its samples have no known type: {bits} bits and SampleFormat {page.sampleformat!s:.60}"
+    if not codec.signatures and bits != 8 * dtype.itemsize:
+        return f"its {bits}-bit samples are packed, which is not read in {codec.title}"
+    if not codec.signatures and page.fillorder != 1:
+        return f"the bits of its bytes are reversed (FillOrder), which is not read in {codec.title}"
+    if not (codec.has_floats if dtype.kind == "f" else dtype.kind in "iu" and dtype.itemsize <= 4):
+        accepted = "integers of up to 32 bits" + " or floats" * codec.has_floats
+        return f"its samples are {dtype.name}, not {accepted}"
     return None
