@@ -170,6 +170,28 @@ def test_a_png_file_is_read_whatever_its_name_and_is_never_transcoded(cli):
     assert result.out.count(": a PNG file\n") == 2 and Path("out/cut.png").read_bytes() == data[:50]
 
 
+def test_a_file_for_the_other_command_is_pointed_to_it(cli):
+    plant(".", {"a.png": saved_as("PNG"), "a.tif": saved_as("TIFF"), "a.ppm": saved_as("PPM")})
+    for name in "a.png", "a.tif", "a.ppm":
+        result = cli("transcode", name, "x.jph")
+        assert result.status == 1 and "cannot be transcoded; `inbounds encode`" in result.err
+    plant(".", {"a.dcm": bytes(128) + b"DICM", "a.gif": saved_as("GIF"), "a.bin": b"something else"})
+    result = cli("encode", "a.dcm", "-o", "x.jph", "--device", "cpu")
+    assert result.status == 1 and "`inbounds transcode`" in result.err
+    for name in "a.gif", "a.bin":
+        result = cli("transcode", name, "x.jph")
+        assert result.status == 1 and "JPEG, JPEG 2000 or JPEG-LS" in result.err
+
+
+def test_a_tiff_file_that_has_lost_its_directory_is_truncated(cli, caplog):
+    Image.fromarray(PIXELS).save(file := io.BytesIO(), "TIFF", compression="tiff_lzw")
+    Path("a.tif").write_bytes(file.getvalue()[:100])
+    for command, output in ("encode", "x.jph"), ("decode", "x.png"):
+        result = cli(command, "a.tif", "-o", output, "--device", "cpu")
+        assert result.status == 1 and "truncated: directory 0 starts beyond the end" in result.err
+    assert not caplog.records
+
+
 @pytest.mark.parametrize("is_terminal", [False, True])
 @pytest.mark.parametrize(
     ("name", "shown"),

@@ -215,7 +215,7 @@ def test_png_files_keep_their_transparency_and_name_what_is_left_out(run):
     assert "lacks a damaged 'tEXt' chunk" in run("encode a.png b.png c.png -o . -f htj2k").out
     assert_array_equal(ib.image.decode("a.jph"), np.dstack([samples, 3 * (samples != samples[-1, 0])]))
     assert_array_equal(ib.image.decode("b.jph"), imagecodecs.png_decode(indexed))
-    assert "lacks its stored values" in run("decode b.png -o b.tif").out
+    assert "lacks its palette indices" in run("decode b.png -o b.tif").out
     assert_array_equal(tifffile.imread("b.tif"), imagecodecs.png_decode(indexed))
     assert "its palette would be lost" in run("decode b.png -o e.png --values stored").err
     assert "lacks its palette" in run("decode b.png -o b.npy --values stored").out

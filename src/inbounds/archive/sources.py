@@ -18,6 +18,8 @@ from inbounds.image.io.files import read_error
 
 _BROKEN_IMAGES = *FAILED_DOWNLOADS, FileType.UNKNOWN
 """Under an image's suffix, these types mean that a download or a copy of the image failed."""
+_ENCODED_ONLY = FileType.PNG, FileType.TIFF, FileType.PNM, FileType.NPY
+"""The types that `inbounds encode` reads, and that are not transcoded."""
 
 
 def read_sources(
@@ -79,7 +81,10 @@ def _is_to_convert(task: Task, head: bytes, outputs: OutputQueue, options: Optio
             task.outcome = Outcome(
                 Status.FAILED, f"only DICOM is decompressed, and {describe_mistake(task.type)}"
             )
-        return not options.decompress  # The codecs say what is wrong with any other file.
+        elif task.type in _ENCODED_ONLY:
+            advice = "`inbounds encode` makes HTJ2K of its pixels"
+            task.outcome = Outcome(Status.FAILED, f"{task.type.value} cannot be transcoded; {advice}")
+        return not task.outcome  # The codecs say what is wrong with any other file.
     if task.type in OUTPUT_SUFFIXES and not options.decompress:
         return True
     if task.type in _BROKEN_IMAGES and task.job.source.suffix.lower() in image_suffixes():

@@ -24,6 +24,7 @@ from inbounds.image.pixels.cmyk import cmyk_polarity
 
 _READ_IN_PART = FileType.JP2, FileType.CODESTREAM, FileType.DICOM, FileType.TIFF
 _CONTAINERS = "dicom", "tiff"
+_INDICES = "its palette indices"
 _KEPT_IN_REGIONS = {
     MetadataKind.PROFILE,
     MetadataKind.ORIENTATION,
@@ -122,7 +123,9 @@ def _note_values(metadata: Metadata, info: ImageInfo, selection: Selection, is_q
         _note_palette(metadata)
     elif selection.stored or (is_dicom and selection.rescale and not info.has_palette):
         metadata.min_is_white = info.min_is_white
-    elif info.has_palette or info.min_is_white or (is_quantised and (info.channels, info.bits) != (3, 8)):
+    elif info.has_palette:
+        metadata.dropped.append(_INDICES)
+    elif info.min_is_white or (is_quantised and (info.channels, info.bits) != (3, 8)):
         metadata.dropped.append("its stored values")
 
 
@@ -136,7 +139,7 @@ def _note_png_selection(metadata: Metadata, info: ImageInfo, selection: Selectio
     elif selection.stored and info.channels > len(info.components):
         metadata.color_encodings.append("its transparent colour")
     elif info.has_palette:
-        metadata.dropped.append("its stored values")
+        metadata.dropped.append(_INDICES)
 
 
 def _note_palette(metadata: Metadata) -> None:

@@ -15,6 +15,7 @@ from inbounds.convert.metadata import tiff as tiff_metadata
 from inbounds.convert.metadata.model import FormatError, Metadata
 from inbounds.convert.tiff_samples import read_samples
 from inbounds.fileio.inputs import read_input
+from inbounds.image.containers.tiff.directories import check_first_directory
 from inbounds.image.core.registry import codec_for_head, list_titles
 from inbounds.image.core.sniff import FileType, describe_mistake, file_type
 from inbounds.image.io.source import MemorySource
@@ -40,6 +41,8 @@ def read_image(path: Path) -> SourceImage:
             raise
         except Exception as error:  # Each library has errors of its own for a damaged file.
             raise FormatError(f"cannot read this {reader[0]} file: {error}") from None
+    if contents is FileType.DICOM:
+        raise FormatError("a DICOM file cannot be encoded; `inbounds transcode` converts it to HTJ2K DICOM")
     wanted = f"a TIFF, PGM, PPM, .npy, {list_titles()} file"
     if contents is FileType.UNKNOWN:
         raise FormatError(f"this is not {wanted}")
@@ -47,7 +50,8 @@ def read_image(path: Path) -> SourceImage:
 
 
 def _read_tiff(data: bytes) -> SourceImage:
-    with tiff_metadata.open_file(io.BytesIO(data)) as file:
+    check_first_directory(stream := io.BytesIO(data), None)
+    with tiff_metadata.open_file(stream) as file:
         page = file.pages.first
         (pixels, bits), metadata = read_samples(page, data), tiff_metadata.read(file)
         if not metadata.further_images and (page.is_shaped or page.is_imagej or page.is_stk):
@@ -90,9 +94,8 @@ def _read_compressed(data: bytes) -> SourceImage:
     source = MemorySource(data)
     depths, metadata = by_codec.channel_depths(source, info), by_codec.read(source, info)
     if info.format == "png" and info.bits < 8 and not info.has_palette:
-        return SourceImage(
-            pixels >> 8 - info.bits, info.bits, metadata
-        )  # Decoding has scaled these to 8 bits.
+        # Decoding has scaled these to 8 bits.
+        return SourceImage(pixels >> 8 - info.bits, info.bits, metadata)
     metadata.is_cmyk = bool(polarity := cmyk_polarity(info))
     if polarity is CmykPolarity.INVERTED:
         pixels = (1 << max(depths)) - 1 - pixels

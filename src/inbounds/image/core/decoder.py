@@ -11,6 +11,7 @@ from inbounds.batching.errors import DecodeError
 from inbounds.batching.limits import Limits
 from inbounds.batching.staging import Uploader
 from inbounds.batching.streams import Streams, take
+from inbounds.image.core import registry
 from inbounds.image.core.error_codes import CommonError, decode_error
 from inbounds.image.core.options import ContainerOptions, DecodeOptions
 from inbounds.image.core.registry import Codec
@@ -58,7 +59,9 @@ class DecodeJob:
         if code == CommonError.IN_CONTAINER:
             found = self._errors[index]
             return DecodeError(found.kind, found.cause, found.offset, name, number)
-        return decode_error(code, offset, self.limits, name, number, self.containers is not None)
+        codecs = [each for each in registry.CODECS if each.transcoder] if self.options.to_rewrite else ()
+        formats = registry.list_titles(codecs, self.containers is not None)
+        return decode_error(code, offset, self.limits, name, number, formats)
 
     def raise_first_error(self) -> None:
         if np.count_nonzero(self.error_codes):

@@ -69,12 +69,8 @@ def cause_of(code: int, limits: Limits = DEFAULT_LIMITS) -> str:
 
 
 def decode_error(
-    code: int,
-    offset: int,
-    limits: Limits,
-    filename: str | None,
-    index: int | None,
-    with_containers: bool = False,
+    code: int, offset: int, limits: Limits, filename: str | None, index: int | None, formats: str
 ) -> DecodeError:
-    kind, cause = kind_and_cause(code, limits, formats=registry.list_titles((), with_containers))
+    """`formats` lists those that the call takes, for the message about a file of another."""
+    kind, cause = kind_and_cause(code, limits, formats=formats)
     return DecodeError(kind, cause, offset, filename, index)
