@@ -69,6 +69,9 @@ def decode(
     that the output lacks is listed. Samples of a depth that the format lacks are scaled, so that white stays
     white, but TIFF keeps the values of those deeper than 8 bits.
 
+    A TIFF file is read if its tiles or strips are in JPEG, JPEG 2000, LZW, Deflate, Zstd or PackBits. One
+    that is uncompressed, or has packed samples or 64-bit integers, is refused.
+
     A .npy file holds exactly what inbounds.image.decode returns. Its samples are never scaled, and a profile
     or an orientation that it lacks is listed.
 

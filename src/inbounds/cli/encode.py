@@ -85,6 +85,8 @@ def encode(
     --pixels-only is given. A file is refused if the output would lose a page or a frame, or would be shown
     turned or in other colours. Other metadata that the output lacks is listed.
 
+    Grey PNG of 1, 2 or 4 bits keeps its depth and its stored values, which decode would scale to 8 bits.
+
     An existing output is replaced, unless it is one of the inputs. A file that fails is reported, the others
     are still written, and the exit status is 1.
     """

@@ -19,13 +19,17 @@ from inbounds.cli.progress import ProgressDisplay, format_result
 def transcode(
     sources: Annotated[
         list[Path],
-        typer.Argument(metavar="SRC", readable=False, help="A folder, or JPEG 2000, JPEG or DICOM files."),
+        typer.Argument(
+            metavar="SRC", readable=False, help="A folder, or JPEG 2000, JPEG, JPEG-LS or DICOM files."
+        ),
     ],
     destination: Annotated[str, typer.Argument(metavar="DST", help="A folder, or the name of one output.")],
     device: DeviceOption = "auto",
     step: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Make JPEG files lossy, quantising by this fraction of the range."),
+        typer.Option(
+            metavar="X", help="Make JPEG and JPEG-LS files lossy, quantising by this fraction of the range."
+        ),
     ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace outputs that exist, and remove stale ones.")
@@ -61,11 +65,11 @@ def transcode(
         str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")
     ] = None,
 ) -> None:
-    """Convert JPEG 2000, JPEG and DICOM files to HTJ2K that decodes to the same pixels, with their metadata.
+    """Convert JPEG 2000, JPEG, JPEG-LS and DICOM files to HTJ2K with the same pixels and metadata.
 
     A folder is converted with everything under it. Files of other kinds, and those that would lose something,
     are copied and listed. The same command resumes a run that was cut short. Files that are named one by one
-    do not resume.
+    do not resume. PNG and TIFF files are not transcoded: inbounds encode converts them.
 
     A bare codestream gets the extension .j2c, a DICOM file keeps its name, and any other image gets .jph. The
     option --step never applies to JPEG 2000 or DICOM files. A file that fails is reported, the others are
