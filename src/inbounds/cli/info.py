@@ -120,10 +120,8 @@ def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:
     if codec.name == "jpegls":
         yield "coding", "lossless" if header.reversible else "near-lossless"
     if header.restart_interval:
-        yield (
-            "restarts",
-            f"every {plural(header.restart_interval, 'row' if codec.name == 'jpegls' else 'MCU')}",
-        )
+        unit = "row" if codec.name == "jpegls" else "MCU"
+        yield "restarts", f"every {plural(header.restart_interval, unit)}"
     if header.colour_space:
         extras = f", {header.channels} channels from a palette" * header.has_palette
         extras += ", with an ICC profile" * (header.icc_profile is not None and header.colour_space != "ICC")

@@ -98,9 +98,8 @@ def _transcode_part(
     decoder: Decoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[Any], part: slice
 ) -> None:
     members, error_codes = members[part], decoder.job.error_codes
-    members = members[
-        error_codes[members] == 0
-    ]  # An attempt that ran out of memory may have found bad files.
+    # An attempt that ran out of memory may have found bad files.
+    members = members[error_codes[members] == 0]
     if decoder.codec.transcoder:
         load(decoder.codec.transcoder)(decoder, members, options, files)
     else:

@@ -32,10 +32,8 @@ _CONVERTED = (JpegColorSpace.YCBCR, JpegColorSpace.YCCK)
 def transcode(
     decoder: JpegDecoder, members: ib.Array, options: Jpeg2000EncodeOptions, files: list[bytes]
 ) -> None:
-    reencoder, image_bytes = (
-        Reencoder(decoder, options, files, []),
-        decoder.section_sizes[:, Section.PIXEL_BYTES],
-    )
+    reencoder = Reencoder(decoder, options, files)
+    image_bytes = decoder.section_sizes[:, Section.PIXEL_BYTES]
     reencoder.run(members, image_bytes, functools.partial(_transcode_chunk, decoder, reencoder))
 
 

@@ -26,7 +26,7 @@ def transcode(
 ) -> None:
     is_lossy = decoder.details["near"][members] > 0
     decoder.job.error_codes[members[is_lossy]] = JpegLsTranscodeError.NEAR_LOSSLESS
-    reencoder = Reencoder(decoder, options, files, [])
+    reencoder = Reencoder(decoder, options, files)
     image_bytes = decoder.section_sizes[:, -1]
     reencoder.run(members[~is_lossy], image_bytes, functools.partial(_transcode_chunk, reencoder))
 

@@ -79,10 +79,8 @@ def unusual_segments(data: bytes) -> list[bytes]:
     unusual, parts, has_scan, has_jfif = [], [], False, False
     for marker, start, end in jpeg_segments(data):
         has_scan |= marker == JpegMarker.SOS
-        if (JpegMarker.SOF0 <= marker < JpegMarker.APP0 and marker != JpegMarker.JPG) or marker in (
-            SOF55,
-            LSE,
-        ):
+        is_jpeg_coding = JpegMarker.SOF0 <= marker < JpegMarker.APP0 and marker != JpegMarker.JPG
+        if is_jpeg_coding or marker in (SOF55, LSE):
             continue
         whole, segment = data[start:end], Box(segment_name(marker), start, data[start + 4 : end])
         if has_scan or marker not in APPLICATIONS:

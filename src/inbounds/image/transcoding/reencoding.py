@@ -1,7 +1,7 @@
 """The steps of the transcoders that decode samples, which stay on the device, and encode them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from inbounds.image.core.decoder import Decoder
 _ENCODER_SCRATCH = 8  # The encoder's scratch memory for each byte of the samples.
 
 
-class Reencoder(NamedTuple):
-    decoder: Decoder
-    options: Jpeg2000EncodeOptions
-    files: list[bytes]
-    last_layout: list[Any]
-    """The chunks share the encoder's latest layout."""
+class Reencoder:
+    """Puts the HTJ2K file of each of a decoder's files at its index in `files`."""
+
+    def __init__(self, decoder: Decoder, options: Jpeg2000EncodeOptions, files: list[bytes]) -> None:
+        self.decoder, self._options, self._files = decoder, options, files
+        self._last_layout: list[Any] = []
+        """The chunks share the encoder's latest layout."""
 
     def run(
         self, members: ib.Array, image_bytes: ib.Array, task_for: Callable[[ib.Array], ChunkTask]
@@ -42,9 +43,9 @@ class Reencoder(NamedTuple):
         planar: bool,
     ) -> ChunkTask:
         """Encode the samples that some files have at these offsets, and record the encoder's refusals."""
-        job, steps = self.decoder.job, [self.options.step] * len(headers)
+        job, steps = self.decoder.job, [self._options.step] * len(headers)
         encode_job = Jpeg2000EncodeJob(
-            self.options, headers, steps, job.device, self.files, members, planar, self.last_layout
+            self._options, headers, steps, job.device, self._files, members, planar, self._last_layout
         )
         for part in encode_job.chunks():
             own = starts[part]
