@@ -155,3 +155,21 @@ def test_transcoding_keeps_the_pixels_and_replaces_nothing_unless_forced(cli, de
     assert "would overwrite the input" in cli("transcode", "b.jp2", "b.jp2", "--force").err
     assert cli("transcode", "b.jp2", "out/a.jph", "--force", "--device", device).status == 0
     assert Path("out/a.jph").read_bytes() == Path("out/b.jph").read_bytes()
+
+
+@pytest.mark.parametrize("compression", ["lzw", "zstd"])
+def test_tiff_files_in_our_compressions_need_no_imagecodecs(cli, monkeypatch, compression):
+    grey, colours = RGB[..., 0], np.random.default_rng(0).integers(0, 1 << 16, (3, 256), np.uint16)
+    files = {
+        "a": (RGB.transpose(2, 0, 1), {"photometric": "rgb", "planarconfig": "separate"}, RGB),
+        "b": (DEEP, {"predictor": True, "tile": (16, 16)}, DEEP),
+        "c": (grey, {"photometric": "miniswhite"}, ~grey),
+        "d": (grey, {"photometric": "palette", "colormap": colours}, colours.T[grey]),
+    }
+    for name, (stored, options, _) in files.items():
+        tifffile.imwrite(f"{name}.tif", stored, compression=compression, **options)
+    monkeypatch.delattr(tifffile.TiffPage, "asarray")
+    result = cli("encode", *(f"{name}.tif" for name in files), "-o", "out", "-f", "htj2k", "--device", "cpu")
+    assert (result.status, result.err) == (0, "")
+    for name, (*_, expected) in files.items():
+        np.testing.assert_array_equal(ib.image.decode(f"out/{name}.jph"), expected, strict=True)

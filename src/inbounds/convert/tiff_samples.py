@@ -7,10 +7,13 @@ from numpy.typing import NDArray
 
 import inbounds as ib
 from inbounds.convert.metadata.model import FormatError
+from inbounds.image.containers.tiff.levels import refusal_of
 from inbounds.image.core.registry import codec_for_compression
 
 _READABLE = "MINISBLACK", "MINISWHITE", "RGB", "PALETTE", "YCBCR", "SEPARATED"
 _CMYK_INK_SET = 1
+_NOT_IN_TIFFFILE = "lzw", "zstd"
+"""tifffile needs imagecodecs for these, which is not among our dependencies."""
 
 
 def read_samples(page: Any, data: bytes) -> tuple[NDArray[Any], int | None]:
@@ -28,7 +31,11 @@ def read_samples(page: Any, data: bytes) -> tuple[NDArray[Any], int | None]:
         with ib.image.open_tiff(data) as slide:
             pixels = np.asarray(slide.read_region())
         return pixels, 8 if photometric == "PALETTE" else _bit_depth(page, pixels)
-    pixels = np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
+    if codec and codec.name in _NOT_IN_TIFFFILE and not refusal_of(page, codec):
+        with ib.image.open_tiff(data, color="rgb") as slide:  # This leaves the samples as they are stored.
+            pixels = np.asarray(slide.read_region())
+    else:
+        pixels = np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
     if photometric == "PALETTE":
         return _apply_palette(page, pixels.astype(np.intp))
     if photometric == "MINISWHITE":

@@ -88,7 +88,7 @@ def read_level(stack: PageStack, base: Any, is_aperio: bool, color: ColorOverrid
         tiles,
         tile_height * tile_width * channels // planes * samples.dtype.itemsize,
         _background(first.nodata, samples.dtype),
-        _refusal(first, codec),
+        refusal_of(first, codec),
     )
 
 
@@ -139,7 +139,8 @@ def _background(nodata: Any, dtype: np.dtype[Any]) -> float:
     return min(max(int(nodata), extremes.min), extremes.max) if np.isfinite(nodata) else 0
 
 
-def _refusal(page: Any, codec: registry.Codec | None) -> str | None:
+def refusal_of(page: Any, codec: registry.Codec | None) -> str | None:
+    """The reason why a page cannot be read, if there is one."""
     if codec is None:
         name = "NONE" if page.compression == 1 else getattr(page.compression, "name", page.compression)
         known = registry.list_titles([each for each in registry.CODECS if each.tiff_compressions])
