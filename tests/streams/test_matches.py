@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -55,3 +57,11 @@ def test_a_thread_copies_matches(slack):
     out = np.zeros(len(data) + slack, np.uint8)
     copy_serially[1, 1](out, data, matches)
     np.testing.assert_array_equal(out[: len(data)], expected)
+
+
+def test_a_long_match_may_end_near_the_end_of_the_output():
+    data = np.arange(200, dtype=np.uint8)
+    for distance, length, slack in itertools.product((1, 2, 3, 15, 16, 40), (15, 17, 33, 150), (0, 5, 15)):
+        out = np.zeros(40 + length + slack, np.uint8)
+        copy_serially[1, 1](out, data, np.array([[40, distance, length]], np.int32))
+        np.testing.assert_array_equal(out[40:][:length], np.resize(data[40 - distance : 40], length))

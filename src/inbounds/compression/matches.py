@@ -33,11 +33,10 @@ def copy_run(out: ib.Array, at: int, source: ib.Array, start: int) -> None:
 @ib.function
 def copy_match(out: ib.Array, at: int, distance: int, length: int) -> None:
     """Copy a match with one thread. Up to `RUN` bytes of `out` after the match may be overwritten."""
-    if at + length + RUN <= len(out):
-        copy_match_in_runs(out, at, distance, length)
-    else:
-        for position in range(at, at + length):
-            out[position] = out[position - distance]
+    if (in_runs := min(length, len(out) - RUN - at)) > 0:
+        copy_match_in_runs(out, at, distance, in_runs)
+    for position in range(at + max(in_runs, 0), at + length):
+        out[position] = out[position - distance]
 
 
 @ib.function
