@@ -97,6 +97,8 @@ class Assembler:
 
     def observe(self, specialisation):
         name = full_name(specialisation.analysed.function.python)
+        if name.startswith(_CODECS):
+            assert specialisation.analysed.dependencies.is_complete, f"{name} cannot be kept in the cache"
         if is_host_kernel(name):
             assert specialisation.device.features.host_memory, f"{name} runs on a GPU, but is in HOST_KERNELS"
             return

@@ -50,6 +50,11 @@ INPUTS = {
     "struct's field": (STRUCT + "(ib.u8, ib.u16)[? - 1]", "S(0).x.dtype.itemsize"),
     "struct's default": (STRUCT + "ib.i32 = ?", "S().x"),
     "struct's method": (STRUCT + "ib.i32\n    def f(self):\n        return ?", "S(0).f()"),
+    "struct's post-init": (STRUCT + "ib.i32\n    def __post_init__(self):\n        self.x = ?", "S(0).x"),
+    "struct's new post-init": (
+        STRUCT + "ib.i32\n    if ? == 2:\n        def __post_init__(self):\n            self.x = 2",
+        "S(1).x",
+    ),
     "struct's property": (STRUCT + "ib.i32\n    p = property(lambda self: ?)", "S(0).p"),
     "struct's constant": (STRUCT + "ib.i32\n    K = ?", "S(0).K"),
     "module": ("m = types.ModuleType('m')\nm.n = types.ModuleType('n')\nm.n.X = ?", "m.n.X"),

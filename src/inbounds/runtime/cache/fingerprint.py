@@ -58,7 +58,7 @@ def members_of(struct: Struct) -> Iterator[tuple[str, Any, Function | None]]:
     """Yields the name and value of each attribute of a struct's class, and its function if it has one."""
     members = {name: member for base in struct.cls.__mro__[-2::-1] for name, member in vars(base).items()}
     for name, member in sorted(members.items()):
-        if member is not None and not name.startswith("__"):
+        if member is not None and (name == "__post_init__" or not name.startswith("__")):
             python = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
             is_method = isinstance(python, types.FunctionType | Function)
             yield name, member, struct.method(python) if is_method else None
