@@ -130,6 +130,14 @@ def test_png_files_give_colours_or_indices_from_paths(device, tmp_path):
     assert is_near(masks[0, 0], torch.tensor(indices[..., 0]).float())
 
 
+def test_masks_keep_their_classes(device):
+    file, indices = pngs.made(0, (48, 48), pngs.PALETTE, 4)
+    options = {"device": device, "channels": 1, "dtype": torch.uint8}
+    ((stored, _),) = loader([file], stored=True, **options)
+    ((grey, _),) = loader([pngs.pillow(indices[..., 0])], filter="nearest", **options)
+    assert stored[0, 0].tolist() == grey[0, 0].tolist() == indices[1::3, 1::3, 0].tolist()
+
+
 def test_integers_keep_their_range():
     ((images, _),) = loader(FILES[:1], size=(40, 64), dtype=torch.uint8)
     assert (images[0].permute(1, 2, 0).numpy() == PICTURES[0]).all()

@@ -12,7 +12,7 @@ from inbounds.batching.limits import DEFAULT_LIMITS, Limits
 from inbounds.batching.oom import releases_on_oom
 from inbounds.batching.validation import Errors
 from inbounds.image.core import arguments
-from inbounds.image.core.arguments import Color, Region, Regions, Tables
+from inbounds.image.core.arguments import Color, Filter, Region, Regions, Tables
 from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoding import decode_files, decode_images
 from inbounds.image.core.options import AUTO_REDUCE
@@ -162,6 +162,7 @@ def decode_tensor(
     std: Any = None,
     *,
     errors: Errors = "raise",
+    filter: Filter = "bilinear",
     reduce: int | Literal["auto"] = 0,
     layers: int | None = None,
     color: Color = None,
@@ -181,9 +182,13 @@ def decode_tensor(
     `scale="depth"` maps the whole range of each file's samples, signed or not, to the range from 0 to 1, or
     to the whole range of an integer `dtype`. With `errors="return"` it returns the tensor, in which a bad
     file is all zeros, and a list with a DecodeError or None for each file.
+
+    `filter="nearest"` resizes without blending, as masks need. The indices of a palette, which `stored`
+    gives, are always resized so, and `scale="depth"` leaves them as they are.
     """
     validation.one_of("errors", errors, ("raise", "return"))
     validation.one_of("layout", layout, ("NCHW", "NHWC"))
+    is_nearest = arguments.is_nearest(filter, reduce)
     device, files = ib.device(device), arguments.as_list(files, "decode_tensor")
     dtype, size = arguments.as_dtype(dtype), arguments.as_size(size)
     flips = arguments.as_flips(flips, len(files))
@@ -211,17 +216,19 @@ def decode_tensor(
         containers=arguments.as_container_options(frame, stored, rescale, display),
         in_groups=True,
     )
-    tensor, shape, affine = load(".pixels.tensor"), None, None
+    tensor, shape, affines = load(".pixels.tensor"), None, None
     found: list[DecodeError | None] = [None] * len(files)
+    by_depth = arguments.is_by_depth(scale)
 
-    def prepare(height: int, width: int, channels: int) -> tuple[Any, ib.Array]:
-        """Return the tensor for images of this shape, and the normalisation of its channels."""
+    def prepare(height: int, width: int, channels: int) -> tuple[Any, tuple[ib.Array, ib.Array]]:
+        """Return the tensor for images of this shape, and the normalisations of samples and of indices."""
         affine = arguments.as_affine(channels, scale, mean, std, dtype)
+        affines = affine, arguments.as_affine(channels, 1, mean, std, dtype) if by_depth else affine
         extents = len(files), *((height, width, channels) if channels_last else (channels, height, width))
         if out is None:
-            return ib.empty(extents, dtype, device), affine
+            return ib.empty(extents, dtype, device), affines
         arguments.check_out(out, extents, dtype)
-        return out, affine
+        return out, affines
 
     for group in batch.groups():
         job, is_all = group.job, len(group.error_codes) == len(files)
@@ -230,16 +237,18 @@ def decode_tensor(
         if errors == "raise":
             job.raise_first_error()
         if shape:
-            if affine is None:
-                out, affine = prepare(*shape)
-            by_depth, own_flips = arguments.is_by_depth(scale), flips[job.first :][: len(job.error_codes)]
-            writer = tensor.TensorWriter(group, out, shape, channels_last, own_flips, affine, cmyk, by_depth)
+            if affines is None:
+                out, affines = prepare(*shape)
+            own_flips = flips[job.first :][: len(job.error_codes)]
+            writer = tensor.TensorWriter(
+                group, out, shape, channels_last, own_flips, *affines, cmyk, by_depth, is_nearest
+            )
             decode_files(group, writer.add, keeps_pixels=False)
         if errors == "raise":
             job.raise_first_error()
         for index in job.error_codes.nonzero()[0].tolist():
             found[job.first + index] = job.error(index)
-    if affine is None:
+    if affines is None:
         out, _ = prepare(*tensor.fallback_shape(size, channels, out, channels_last))
     if errors == "raise":
         return out

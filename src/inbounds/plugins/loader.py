@@ -70,6 +70,8 @@ class ImageLoader:
     An image is cropped by `crop`, resized to `size`, mirrored half of the time with `flip`, and normalised to
     (sample * scale - mean) / std. By default the range of each file's samples is mapped to 0 to 1 in a
     float tensor, and to 0 to 255 in `uint8`. Without `labels`, an image's label is its index in `files`.
+    The indices of a palette, which `stored` gives, are neither scaled by default nor blended. Other masks
+    need `filter="nearest"`.
 
     A bad file raises its error in the loop. With `errors="skip"` its batch is smaller instead, and with
     "replace" another image of the batch takes its place; both warn, and note it in `failures`. With
@@ -100,6 +102,7 @@ class ImageLoader:
         mean: Any = None,
         std: Any = None,
         errors: Literal["raise", "skip", "replace"] = "raise",
+        filter: arguments.Filter = "bilinear",
         reduce: int | Literal["auto"] = 0,
         color: arguments.Color = None,
         partial: bool = False,
@@ -136,6 +139,7 @@ class ImageLoader:
             raise TypeError("size must be a number or (height, width), not None")
         arguments.as_affine(channels, scale, mean, std, arguments.as_dtype(dtype))
         arguments.as_color(color)
+        arguments.is_nearest(filter, reduce)
         if scale is None:
             scale = "depth" if dtype.is_floating_point or dtype == torch.uint8 else 1
         self._shape = (*sides, channels) if channels_last else (channels, *sides)
@@ -147,6 +151,7 @@ class ImageLoader:
             "scale": scale,
             "mean": mean,
             "std": std,
+            "filter": filter,
             "reduce": reduce if reduce == "auto" else arguments.as_reduce(reduce),
             "color": color,
             "partial": partial,

@@ -355,3 +355,17 @@ def test_without_pydicom_only_dicom_files_fail(tmp_path):
     """
     first, second = run_script(tmp_path, script).stdout.splitlines()
     assert "needs the extra inbounds[dicom]" in first and "empty" in second
+
+
+def test_a_tensor_keeps_the_indices_of_palettes(device):
+    with open(examples.get_path("palette_color"), "rb") as file:
+        ultrasound = file.read()
+    colors = np.zeros((3, 256), np.uint16)
+    for data in ultrasound, tiff(GREY, photometric="palette", colormap=colors):
+        indices = image.decode(data, stored=True)
+        size = [2 * side for side in indices.shape]
+        tensor = image.decode_tensor(
+            [data, b""], device, size=size, scale="depth", stored=True, errors="return"
+        )[0]
+        np.testing.assert_array_equal(tensor.numpy()[0, 0], indices.repeat(2, 0).repeat(2, 1))
+        assert image.decode_tensor([data], device, size=8, scale="depth").numpy().max() <= 1

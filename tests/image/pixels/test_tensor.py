@@ -5,6 +5,7 @@ import io
 import imagecodecs
 import numpy as np
 import pytest
+from image import pngs
 from image.editing import color_box, tile_part, with_tile_parts, wrapped
 from image.peers import htj2k, part1
 from image.samples import host, picture
@@ -41,6 +42,27 @@ def test_any_sizes_and_formats_to_one_tensor(any_config, size):
     tensor = image.decode_tensor(FILES, any_config, size=size)
     assert tensor.dtype == np.float32
     assert_near(tensor, [resized(pixels, size) for pixels in PICTURES])
+
+
+def nearest(pixels, size):
+    """As (C, H, W)."""
+    rows, columns = ((2 * np.arange(n) + 1) * pixels.shape[axis] // (2 * n) for axis, n in enumerate(size))
+    return np.atleast_3d(pixels)[rows][:, columns].transpose(2, 0, 1)
+
+
+@pytest.mark.parametrize("size", [(64, 48), (1, 1), (5, 300)])
+def test_the_nearest_filter_only_picks_samples(any_config, size):
+    tensor = image.decode_tensor(FILES, any_config, size=size, filter="nearest")
+    assert_near(tensor, [nearest(pixels, size) for pixels in PICTURES], 0)
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_indices_are_neither_scaled_by_depth_nor_blended(any_config, fuse):
+    (mask, indices), (grey, samples) = (pngs.made(0, (20, 30), kind, 4) for kind in (pngs.PALETTE, pngs.GREY))
+    with ib.settings.override(fuse=fuse):
+        tensor = host(image.decode_tensor([mask, grey], any_config, size=(9, 41), scale="depth", stored=True))
+    assert_near(tensor[0], nearest(indices, (9, 41)), 0)
+    assert_near(tensor[1], resized(samples / 15, (9, 41)), 1e-5)
 
 
 def test_the_resize_is_torch_s(device):
@@ -187,6 +209,8 @@ def test_it_goes_to_torch_without_a_copy(device):
     ("options", "message"),
     [
         ({"mean": 0.5}, "mean needs an explicit scale"),
+        ({"filter": "cubic"}, "filter must be"),
+        ({"filter": "nearest", "reduce": "auto"}, "blends samples"),
         ({"scale": 1, "mean": (1, 2)}, "mean has 2 values for 3 channels"),
         ({"std": 0}, "std must be finite and not 0"),
         ({"layout": "CHW"}, "layout must be"),

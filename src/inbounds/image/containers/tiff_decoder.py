@@ -193,6 +193,13 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
             found[self.indices[row]] = frame.image.samples.is_cmyk
         return found
 
+    def gives_indices(self) -> ib.Array:
+        found = super().gives_indices()
+        for row, frame in self._good_frames(self._headers):
+            is_applied = frame.image.levels[0].channels > frame.image.samples.per_pixel
+            found[self.indices[row]] = frame.image.samples.photometric == PALETTE and not is_applied
+        return found
+
     def describe(self, index: int) -> ImageInfo:
         frame, tifffile = self._frame(self.row_of(index)), load("tifffile")
         image, level, samples = frame.image, frame.image.levels[0], frame.image.samples

@@ -17,6 +17,7 @@ Region: TypeAlias = Sequence[int]
 Regions: TypeAlias = Region | Iterable[Region | None] | Callable[[Any], Any] | None
 """If this is a function, it gets the (height, width) of each file and returns their regions."""
 Color: TypeAlias = Literal["rgb", "ycbcr"] | None
+Filter: TypeAlias = Literal["bilinear", "nearest"]
 Tables: TypeAlias = bytes | Iterable[bytes | None] | None
 
 _COLORS = {None: ColorOverride.AS_DECLARED, "rgb": ColorOverride.RGB, "ycbcr": ColorOverride.YCBCR}
@@ -127,6 +128,14 @@ def as_flips(flips: Any, count: int) -> ib.Array:
         raise ValueError(f"flips must be a bool, or a pair (vertical, horizontal), for each of {count} files")
     pairs[:, slice(None) if given.ndim == 2 else 1] = given
     return pairs
+
+
+def is_nearest(filter: Any, reduce: Any) -> bool:
+    """Return whether the option `filter` is "nearest"."""
+    one_of("filter", filter, ("bilinear", "nearest"))
+    if filter == "nearest" and reduce == "auto":
+        raise ValueError('reduce="auto" blends samples, so it cannot go with filter="nearest"')
+    return bool(filter == "nearest")
 
 
 def is_by_depth(scale: Any) -> bool:

@@ -171,6 +171,10 @@ class Decoder(ABC):
         """Return false for each file that is known not to be CMYK without a call to `describe`."""
         return self.header_infos["output_shape"]["channels"] >= 4
 
+    def gives_indices(self) -> ib.Array:
+        """Return true for each of this decoder's files whose output is the indices of its palette."""
+        return np.zeros(len(self.job.error_codes), bool)
+
     @abstractmethod
     def describe(self, index: int) -> ImageInfo:
         """Describe a file that is `described`. If that finds an error, record it in the job and raise it."""

@@ -1,6 +1,7 @@
 """Writes the decoded chunks of a batch into one tensor."""
 
 import contextlib
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,11 +89,19 @@ class TensorWriter:
     channels_last: bool
     flips: ib.Array
     affine: ib.Array
+    index_affine: ib.Array
+    """The normalisation of a palette's indices, which `scales_by_depth` leaves out."""
     cmyk: ib.Array | None
     """The `CmykPolarity` of each file, or None if CMYK is not to become RGB."""
     scales_by_depth: bool
     """If true, the whole range of each file's samples is first mapped to the range from 0 to 255."""
+    is_nearest: bool
+    """If true, every image is resized as a palette's indices are, without blending."""
     _all_params: ib.Array | None = None
+
+    @functools.cached_property
+    def _is_indexed(self) -> ib.Array:
+        return np.logical_or.reduce([decoder.gives_indices() for decoder in self.batch.decoders])
 
     def _params(self, members: ib.Array) -> ib.Array:
         """Return the `ResampleParams` of these files, without their `start`.
@@ -112,10 +121,11 @@ class TensorWriter:
             params["opaque"], params["gain"] = black + span, 1
             params["white"] = self._is_displayed()
             if self.scales_by_depth:
-                gain = 255 / span.clip(1)
-                params["gain"], params["bias"] = gain, -black * gain
-                params["white"] = 255 * np.maximum(params["white"], is_integer)
+                gain = np.where(self._is_indexed, 1, 255 / span.clip(1))
+                params["gain"], params["bias"] = gain, -black * gain * ~self._is_indexed
+                params["white"] = 255 * np.maximum(params["white"], is_integer & ~self._is_indexed)
             params["flip_down"], params["flip_across"] = self.flips.T
+            params["is_nearest"] = self._is_indexed | self.is_nearest
             self._all_params = params
         return self._all_params.take(members)
 
@@ -135,7 +145,12 @@ class TensorWriter:
             cmyk_to_rgba(chunk, source, params["start"], batch.shapes[members], polarities, threads)
         if not batch.job.options.fuse:
             source = self._resize_only(chunk, source, params)
-        self._launch(chunk, self.out, source, params, self.affine, self.channels_last)
+        parts = [(params, self.affine)]
+        if self.scales_by_depth and (is_indexed := self._is_indexed[members]).any():
+            parts = [(params[~is_indexed], self.affine), (params[is_indexed], self.index_affine)]
+        for some, affine in parts:
+            if len(some):
+                self._launch(chunk, self.out, source, some, affine, self.channels_last)
 
     def _resize_only(self, chunk: Chunk, source: ib.Array, params: ib.Array) -> ib.Array:
         """Resize the images into a new array and return it. `params` are changed to describe that array."""

@@ -9,7 +9,7 @@ from inbounds.image.codecs.png import description, expansion, idat, wavefront
 from inbounds.image.codecs.png.chunks import MAX_LENGTH
 from inbounds.image.codecs.png.filters import unfilter_serially
 from inbounds.image.codecs.png.headers import read_png_headers
-from inbounds.image.codecs.png.layout import PngChunk, PngHeader
+from inbounds.image.codecs.png.layout import ColorType, PngChunk, PngHeader
 from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
 from inbounds.image.core.decoder import DecodeJob
 from inbounds.image.core.options import ContainerOptions
@@ -74,6 +74,9 @@ class PngDecoder(RasterDecoder):
 
     def may_be_cmyk(self) -> ib.Array:
         return np.zeros(len(self.details), bool)
+
+    def gives_indices(self) -> ib.Array:
+        return (self.details["color_type"] == ColorType.PALETTE) & ~self.details["is_expanded"]
 
     def describe(self, index: int) -> ImageInfo:
         return description.describe(self.job.files.contents[index], self.details[index])

@@ -57,6 +57,7 @@ class _Plan(NamedTuple):
 
     frames: FrameBatch
     transforms: Transforms
+    is_palette: ib.Array
     steps: Indices
     stored: ib.Array
     outputs: ib.Array
@@ -112,6 +113,7 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
     def choose_outputs(self, headers: ib.Array) -> None:
         self.refuse(np.full(len(headers), self.job.options.reduce > 0), CommonError.NO_REDUCTION)
         self._whole_bytes = np.zeros(len(self.job.error_codes))
+        self._is_palette = np.zeros(len(self.job.error_codes), bool)
         while len(rows := np.flatnonzero(headers["error_code"] == 0)):
             try:
                 self._plan = plan = self._plan_frames(rows)
@@ -126,6 +128,7 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
                 kernels = plan.steps * 2 + (plan.transforms.palette_channels == 4)
                 headers["variants"][rows] = kernels << TYPE_BITS | type_code(stored)
                 self._whole_bytes[self.indices[rows]] = samples_in(stored) * stored["itemsize"]
+                self._is_palette[self.indices[rows]] = plan.is_palette
             return
 
     def _blame(self, stage: Callable[[Indices], object], rows: Indices, error: Exception) -> None:
@@ -173,7 +176,8 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
         listed = FrameList(self.opened.instances, self.opened.counts, frames.files, frames.numbers)
         planner = TransformPlanner(listed, frames.formats, frames.kinds, self.job.limits)
         stored = np.array(list(map(_stored_shape, frames.formats)), OutputShape.dtype).take(frames.kinds)
-        plan = _Plan(frames, planner.transforms, np.full(len(listed), Step.COPY), stored, stored.copy())
+        steps = np.full(len(listed), Step.COPY)
+        plan = _Plan(frames, planner.transforms, planner.is_palette, steps, stored, stored.copy())
         _choose_steps(plan, planner, self.options)
         if not self.options.display:
             cause = "its least value is white, and floats cannot be inverted: use `stored` or `display`"
@@ -186,6 +190,9 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
 
     def may_be_cmyk(self) -> ib.Array:
         return np.zeros(len(self.job.error_codes), bool)
+
+    def gives_indices(self) -> ib.Array:
+        return self._is_palette & self.options.stored
 
     def decode(self, chunk: ContainerChunk, rows: ib.Array) -> tuple[ib.Array, ib.Array]:
         plan = self._plan

@@ -29,6 +29,7 @@ class ResampleParams(Record):
     """Unless this is 0, that result is kept between 0 and it, which the filter's rounding would pass."""
     flip_down: bool
     flip_across: bool
+    is_nearest: bool
 
     def rows(self, pixels: ib.Array) -> ib.Array:
         stride = int(self.width) * self.channels
@@ -37,7 +38,10 @@ class ResampleParams(Record):
 
 @ib.struct
 class FilterTaps:
-    """The inputs of one output along an axis. Their weights form a triangle, wider if the image shrinks."""
+    """The inputs of one output along an axis. Their weights form a triangle, wider if the image shrinks.
+
+    With `is_nearest` there is only the input in which the output's centre lies.
+    """
 
     first: ib.i32
     end: ib.i32
@@ -45,13 +49,16 @@ class FilterTaps:
     """The distance from the output's centre to that of the first input."""
     slope: ib.f32
 
-    def __init__(self, index: ib.i32, inputs: ib.i32, outputs: ib.i32) -> None:
+    def __init__(self, index: ib.i32, inputs: ib.i32, outputs: ib.i32, is_nearest: bool) -> None:
         scale = ib.f32(inputs) / ib.f32(outputs)
         centre, reach = scale * (ib.f32(index) + 0.5), max(scale, 1.0)
         self.first = min(max(ib.i32(centre - reach + 0.5), 0), inputs - 1)
         self.end = min(ib.i32(centre + reach + 0.5), inputs) if inputs != outputs else self.first + 1
         exact = (2 * int(self.first) + 1) * outputs - (2 * int(index) + 1) * inputs
         self.offset, self.slope = ib.f32(exact) * (0.5 / ib.f32(outputs)), 1 / reach
+        if is_nearest:
+            self.first = ib.i32((2 * int(index) + 1) * inputs // (2 * int(outputs)))
+            self.end, self.offset = self.first + 1, 0.0
 
     def weight(self, index: ib.Number) -> ib.f32:
         return max(1 - abs(self.offset + ib.f32(ib.i32(index) - self.first)) * self.slope, 0.0)

@@ -31,8 +31,11 @@ def resample(
     height, width, channels = slot.shape
     band, x = tuple(ib.i32(each) for each in divmod(ib.global_id(0), width))
     image = params.rows(pixels).reshape((params.height, params.width, params.channels))
-    across = FilterTaps(x, params.width, width)
-    downs = tuple(FilterTaps(min(ROWS * band + k, height - 1), params.height, height) for k in range(ROWS))
+    across = FilterTaps(x, params.width, width, params.is_nearest)
+    downs = tuple(
+        FilterTaps(min(ROWS * band + k, height - 1), params.height, height, params.is_nearest)
+        for k in range(ROWS)
+    )
     for first in range(0, channels if uniform_channels is None else 1, CHANNELS_PER_PASS):
         picks = tuple(
             min(ib.i32(first) + k, params.channels - 1) for k in range(uniform_channels or CHANNELS_PER_PASS)

@@ -29,9 +29,9 @@ def resample(
     for row in sums:
         for x in range(count):
             row[x] = 0
-    down, step = FilterTaps(y, params.height, height), _LINE // params.channels
-    end = FilterTaps(left + count - 1, params.width, width).end
-    for start in range(FilterTaps(left, params.width, width).first, end, step):
+    down, step = FilterTaps(y, params.height, height, params.is_nearest), _LINE // params.channels
+    end = FilterTaps(left + count - 1, params.width, width, params.is_nearest).end
+    for start in range(FilterTaps(left, params.width, width, params.is_nearest).first, end, step):
         columns = ib.i32(min(step, end - start))
         part = line[: columns * params.channels]
         total = _combine_rows(part, rows[:, start * params.channels :], down)
@@ -41,7 +41,7 @@ def resample(
                 part,
                 ib.i32(start),
                 columns,
-                FilterTaps(left + ib.i32(x), params.width, width),
+                FilterTaps(left + ib.i32(x), params.width, width, params.is_nearest),
                 total,
             )
 
