@@ -151,6 +151,15 @@ def test_bad_files_are_named_and_spoil_no_other(any_config):
         image.decode(RESTARTS, any_config, limits=image.Limits(code_blocks=5))
 
 
+def test_a_file_that_is_cut_before_its_height_is_truncated():
+    data = jpegls.with_height(DATA, 0)[:-2] + segment(0xDC, len(GREY).to_bytes(2))
+    sizes = range(data.index(SOS) + 10, len(data))
+    *errors, whole = image.decode_batch([*(data[:size] for size in sizes), data], errors="return")
+    assert [(each.kind, each.offset) for each in errors] == [("truncated", size) for size in sizes]
+    assert all("the height was lost" in each.cause for each in errors)
+    assert_close(whole, GREY)
+
+
 def test_partial_gives_whole_rows_and_then_zeros(any_config):
     transformed, at = charls(RGB, mode=LINE, transform=1), RESTARTS.index(b"\xff\xd0") + 2
     files = [DATA[:300], transformed[:300], BAD["no scan"][0], RESTARTS[:at] + bytes(9) + RESTARTS[at + 9 :]]

@@ -13,6 +13,10 @@ class CommonError(ErrorCode):
     EMPTY = "truncated", "the input is empty"
     TRUNCATED_SIGNATURE = "truncated", "the file ends inside its signature"
     TRUNCATED_HEADER = "truncated", "the codestream ends inside a header"
+    TRUNCATED_HEIGHT = (
+        "truncated",
+        "the height was lost: the file ends before its DNL marker, so even `partial` gives no picture",
+    )
 
     CHANGED = "damaged", "the file changed while it was being read"
     MARKER = "damaged", "a marker is missing or out of place"

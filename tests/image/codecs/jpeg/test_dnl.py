@@ -54,6 +54,7 @@ def test_without_its_height_a_file_is_neither_decoded_nor_described():
     sizes = range(1, len(data) - 2)
     results = image.decode_batch([data[:size] for size in sizes], errors="return", partial=True)
     assert [(each.kind, each.offset) for each in results] == [("truncated", size) for size in sizes]
+    assert all("the height was lost" in each.cause for each in results[-20:])
     for bad in patched(data, DNL, 4, [0, 0]), data[:-8] + data[-2:]:
         with pytest.raises(image.DecodeError, match="no DNL marker"):
             image.info(bad)

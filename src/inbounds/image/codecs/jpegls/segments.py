@@ -173,8 +173,8 @@ class SegmentParser:
             return reader.fail(JpegLsError.COLOR_TRANSFORM, at)
         self.interleave_mode = mode
         self.scanned_components += count
-        if not self.height:
-            self._read_number_of_lines()
+        if not self.height and not self._read_number_of_lines():
+            return reader.fail(CommonError.TRUNCATED_HEIGHT, len(reader.data))
         return min(self.height, self.width) > 0 or reader.fail(JpegLsError.FRAME, self.components_at)
 
     def skip_scan(self) -> int:
@@ -184,12 +184,18 @@ class SegmentParser:
             restarts, self.at = restarts + 1, find_marker(self.reader.data, self.at + 2)
         return restarts
 
-    def _read_number_of_lines(self) -> None:
-        """Look ahead for the DNL segment that follows the first scan."""
+    def _read_number_of_lines(self) -> bool:
+        """Look ahead for the DNL segment after the first scan. Return false if the file ends too early."""
         reader, start = self.reader, self.at
         self.skip_scan()
-        if self.marker() == DNL and reader.has_bytes(self.at, 4):
-            length = reader.u16(self.at + 2)
-            if 4 <= length <= 6 and reader.has_bytes(self.at + 2, length):
-                self.height = _number(reader.data[self.at + 4 : self.at + 2 + length])
+        marker, at = self.marker(), self.at
         self.at = start
+        if marker != DNL:
+            return marker != 0
+        if not reader.has_bytes(at, 4):
+            return False
+        if 4 <= (length := reader.u16(at + 2)) <= 6:
+            if not reader.has_bytes(at + 2, length):
+                return False
+            self.height = _number(reader.data[at + 4 : at + 2 + length])
+        return True

@@ -80,7 +80,7 @@ class FrameHeader(Record):
         if has_more and segment.marker == JpegMarker.DNL and segment.end == segment.at + 6:
             self.height = reader.u16(segment.at + 4) or self.height
         if not (self.height or has_more):
-            reader.fail(JpegError.TRUNCATED_SCAN, len(reader.data))
+            reader.fail(CommonError.TRUNCATED_HEIGHT, len(reader.data))
         elif not self.height:
             reader.fail(JpegError.DNL, segment.at)
 
