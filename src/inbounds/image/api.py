@@ -15,6 +15,7 @@ from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Filter, Region, Regions, Tables
 from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoding import decode_files, decode_images
+from inbounds.image.core.error_codes import missing_frame_error
 from inbounds.image.core.options import AUTO_REDUCE
 from inbounds.image.core.results import DecodedGroups, array_at
 from inbounds.image.core.shape import dtype_of, shape_of
@@ -32,8 +33,7 @@ def info(data: Input, *, frame: int | None = None, limits: Limits = DEFAULT_LIMI
     if isinstance(found := batch.describe(0), DecodeError):
         raise found
     if frame and frame >= found.frames:
-        cause = f"it has no frame {frame}: the last is {found.frames - 1}"
-        raise DecodeError("request", cause, None, batch.job.files.names.get(0))
+        raise missing_frame_error(frame, found.frames, batch.job.files.names.get(0))
     return found
 
 

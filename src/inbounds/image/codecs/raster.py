@@ -330,7 +330,7 @@ def _apply_options(headers: ib.Array, sizes: ib.Array, regions: ib.Array, option
     elif region.x1 > shape.width or region.y1 > shape.height:
         header.fail(CommonError.REGION, 0)
     elif options.max_bytes // shape.height // shape.width // shape.channels < shape.itemsize:
-        header.fail(CommonError.IMAGE_SIZE, 0)  # The product itself could overflow.
+        header.fail(CommonError.WHOLE_IMAGE_SIZE, 0)  # The product itself could overflow.
     elif options.reduce > 0:
         header.fail(CommonError.NO_REDUCTION, 0)
     elif options.color == ColorOverride.YCBCR and shape.channels < 3:

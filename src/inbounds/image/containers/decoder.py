@@ -14,7 +14,7 @@ from inbounds.batching.features import block_threads
 from inbounds.batching.rounding import round_up
 from inbounds.batching.scheduler import own_stream
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
-from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.error_codes import CommonError, missing_frame_error
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import Codec
 from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape
@@ -118,7 +118,7 @@ class ContainerDecoder(Decoder, Generic[Opened]):
     def fail(self, row: int, error: Exception) -> None:
         """Give a file one of the `FILE_ERRORS`, unless it has an error."""
         if not self._headers["error_code"][row]:
-            self._headers["error_code"][row] = CommonError.IN_CONTAINER
+            self._headers["error_code"][row] = CommonError.HELD_BY_JOB
             self.job.fail(int(self.indices[row]), error if isinstance(error, DecodeError) else _CHANGED)
 
     def refuse(self, is_wrong: ib.Array, code: int) -> None:
@@ -138,9 +138,9 @@ class ContainerDecoder(Decoder, Generic[Opened]):
         if options.only_describe:
             return headers, np.zeros(len(headers))
         counts, frame = headers["frames"], self.options.frame
-        for row in np.flatnonzero(counts <= frame).tolist() if frame is not None else ():
-            cause = f"it has no frame {frame}: the last is {counts[row] - 1}"
-            self.fail(row, DecodeError("request", cause, None))
+        if frame is not None:
+            for row in np.flatnonzero(counts <= frame).tolist():
+                self.fail(row, missing_frame_error(frame, counts[row]))
         headers["region"][:, 2:] = headers["size"]
         if len(regions):
             self.refuse((regions[:, 2:] > headers["size"]).any(axis=1), CommonError.REGION)

@@ -51,12 +51,12 @@ class DecodeJob:
 
     def fail(self, index: int, error: DecodeError) -> None:
         """Give a file an error that has no code of its own."""
-        self.error_codes[index], self._errors[index] = CommonError.IN_CONTAINER, error.with_traceback(None)
+        self.error_codes[index], self._errors[index] = CommonError.HELD_BY_JOB, error.with_traceback(None)
 
     def error(self, index: int) -> DecodeError:
         code, offset = int(self.error_codes[index]), int(self.offsets[index])
         name, number = self.files.names.get(index), self.first + index if self.numbered else None
-        if code == CommonError.IN_CONTAINER:
+        if code == CommonError.HELD_BY_JOB:
             found = self._errors[index]
             return DecodeError(found.kind, found.cause, found.offset, name, number)
         codecs = [each for each in registry.CODECS if each.transcoder] if self.options.to_rewrite else ()

@@ -32,10 +32,15 @@ class CommonError(ErrorCode):
         "unsupported",
         "this is a DICOM file, not {formats}; `image.decode` and `image.read_dicom` read it",
     )
-    IN_CONTAINER = "damaged", "the job holds the container's own error"
+    HELD_BY_JOB = "damaged", "the job holds this file's own error"
     HTML = "unsupported", "this is HTML or XML, perhaps the error page of a failed download"
     FILE_SIZE = "unsupported", "the file is too large: the limit is 4 GiB"
     IMAGE_SIZE = "unsupported", "the image is too large: the limit is {decoded_bytes:,} decoded bytes"
+    WHOLE_IMAGE_SIZE = (
+        "unsupported",
+        "the image is too large: the limit is {decoded_bytes:,} decoded bytes, "
+        "and in this format the whole image or tile counts, even for a region",
+    )
     EFFORT = "unsupported", "too many layers or markers to read: the limit is {code_blocks:,} code-blocks"
 
     REDUCE = "request", "`reduce` is more than the image's decomposition levels, which are 3 for lossy JPEG"
@@ -45,7 +50,6 @@ class CommonError(ErrorCode):
     NO_PIXELS = "request", "no pixel of the image or region is left at this `reduce`"
     NOT_YCBCR = "request", 'color="ycbcr" needs three components'
     TENSOR_SIZE = "request", "its size is not that of the batch's first image: give `size`"
-    TENSOR_CHANNELS = "request", "its channels do not fit the tensor's: see `channels`"
 
 
 _OTHER_FILE_TYPES = {
@@ -65,6 +69,11 @@ def unrecognised_error(head: bytes) -> tuple[CommonError, int]:
     if head and registry.starts_a_signature(head):
         return CommonError.TRUNCATED_SIGNATURE, len(head)
     return _OTHER_FILE_TYPES.get(file_type(head), CommonError.UNKNOWN_FORMAT), 0
+
+
+def missing_frame_error(frame: int, count: int, filename: str | None = None) -> DecodeError:
+    """Return the error for a `frame` that is not among a file's `count` frames."""
+    return DecodeError("request", f"it has no frame {frame}: the last is {count - 1}", None, filename)
 
 
 def cause_of(code: int, limits: Limits = DEFAULT_LIMITS) -> str:

@@ -41,8 +41,8 @@ def choose_shape(
     """
     shapes, error_codes = batch.shapes, batch.error_codes
     counts, min_count = shapes["channels"], channels if channels and channels > 4 else 1
-    cannot_fit = (counts < min_count) | (counts > MAX_CHANNELS)
-    error_codes[(error_codes == 0) & cannot_fit] = CommonError.TENSOR_CHANNELS
+    _refuse_channels(batch, counts > MAX_CHANNELS, f"the limit is {MAX_CHANNELS:,}")
+    _refuse_channels(batch, counts < min_count, f"`channels` asks for {min_count}")
     is_good = error_codes == 0
     while is_good.any():
         first = int(is_good.argmax())
@@ -51,12 +51,21 @@ def choose_shape(
         other_count = is_good & (channels is None) & (counts != count)
         may_refuse = (other_size | other_count).any() or not (is_all or (size and channels))
         if chosen or not (verify_first and may_refuse) or is_decodable(batch, first):
-            error_codes[other_size] = CommonError.TENSOR_SIZE
-            error_codes[other_count] = CommonError.TENSOR_CHANNELS
+            _refuse_channels(batch, other_count, f"the batch's first image has {count}; give `channels=`")
+            error_codes[other_size & ~other_count] = CommonError.TENSOR_SIZE
             height, width = size or (height, width)
             return height, width, channels or count
         is_good[first] = False
     return chosen
+
+
+def _refuse_channels(batch: Batch, is_wrong: ib.Array, reason: str) -> None:
+    """Give an error with its number of channels to each of these files that has no error."""
+    for index in (is_wrong & (batch.error_codes == 0)).nonzero()[0].tolist():
+        cause = (
+            f"its channels do not fit the tensor's: it has {batch.shapes['channels'][index]:,}, and {reason}"
+        )
+        batch.job.fail(index, DecodeError("request", cause, 0))
 
 
 def fallback_shape(

@@ -184,8 +184,26 @@ def test_an_animation_gives_its_first_frame(default_image):
     assert_array_equal([image.decode(file), image.decode(file, frame=0)], [PHOTO] * 2)
     with pytest.raises(image.DecodeError, match="unsupported: only frame 0 of an animated PNG"):
         image.decode(file, frame=1)
+    for function in image.decode, image.info:
+        with pytest.raises(image.DecodeError, match="request: it has no frame 3: the last is 2"):
+            function(file, frame=3)
     with pytest.raises(image.DecodeError, match="request: it has only frame 0"):
         image.decode(pngs.pillow(PHOTO), frame=1)
+
+
+def test_the_limit_counts_the_whole_image_for_a_region():
+    with pytest.raises(image.DecodeError, match=r"too large.*the whole image or tile counts"):
+        image.decode(pngs.pillow(PHOTO), region=(0, 0, 2, 2), limits=image.Limits(decoded_bytes=99))
+
+
+def test_a_tensor_names_channels_that_differ():
+    files = [pngs.pillow(PHOTO), pngs.pillow(PHOTO, "RGBA")]
+    with pytest.raises(
+        image.DecodeError, match=r"^file 1 .*has 4, and .* first image has 3; give `channels=`"
+    ):
+        image.decode_tensor(files)
+    with pytest.raises(image.DecodeError, match="it has 3, and `channels` asks for 5"):
+        image.decode_tensor(files, channels=5)
 
 
 def test_transcoding_refuses_it_by_name():

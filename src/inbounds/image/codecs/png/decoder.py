@@ -6,12 +6,13 @@ import inbounds as ib
 from inbounds.batching.streams import Streams
 from inbounds.compression.decompressor import decompressor_for
 from inbounds.image.codecs.png import description, expansion, idat, wavefront
-from inbounds.image.codecs.png.chunks import MAX_LENGTH
+from inbounds.image.codecs.png.error_codes import PngError
 from inbounds.image.codecs.png.filters import unfilter_serially
 from inbounds.image.codecs.png.headers import read_png_headers
 from inbounds.image.codecs.png.layout import ColorType, PngChunk, PngHeader
 from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
 from inbounds.image.core.decoder import DecodeJob
+from inbounds.image.core.error_codes import missing_frame_error
 from inbounds.image.core.options import ContainerOptions
 from inbounds.image.core.registry import Codec
 from inbounds.image.metadata import ImageInfo
@@ -26,14 +27,24 @@ class PngDecoder(RasterDecoder):
     def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         self.inflater = decompressor_for("zlib", job.device)
         super().__init__(codec, job, members)
+        if job.containers and job.containers.frame:
+            self._refuse_animations(job.containers.frame)
+
+    def _refuse_animations(self, frame: int) -> None:
+        """Give an error to each animation, for a frame after its first."""
+        counts, error_codes = self.details["frames"], self.job.error_codes
+        for index in np.flatnonzero((counts > 1) & (error_codes == 0)).tolist():
+            if frame < counts[index]:
+                error_codes[index] = PngError.LATER_FRAME
+            else:
+                self.job.fail(index, missing_frame_error(frame, counts[index]))
 
     def read_headers(self, headers: ib.Array, files: Streams) -> ib.Array:
         options, asked = self.job.options, self.job.containers or ContainerOptions()
         is_expanded = not (options.planar or asked.stored)
         max_ratio = 0 if options.only_describe or options.partial else self.inflater.max_ratio
-        frame = 0 if options.only_describe else min(asked.frame or 0, MAX_LENGTH)
         details = np.empty(len(files), PngHeader.dtype)
-        read_png_headers.forall(len(files))(headers, details, files, is_expanded, max_ratio, frame)
+        read_png_headers.forall(len(files))(headers, details, files, is_expanded, max_ratio)
         return details
 
     def scratch_bytes(self, lengths: ib.Array, image_bytes: ib.Array) -> ib.Array:

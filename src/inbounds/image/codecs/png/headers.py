@@ -68,7 +68,7 @@ class ChunkCursor:
 
 @ib.kernel(opt_level=1)
 def read_png_headers(
-    rasters: ib.Array, headers: ib.Array, files: ib.Ragged, is_expanded: bool, max_ratio: int, frame: int
+    rasters: ib.Array, headers: ib.Array, files: ib.Ragged, is_expanded: bool, max_ratio: int
 ) -> None:
     """A file is refused if its image data cannot fill it at `max_ratio`, unless that is 0."""
     index = ib.global_id()
@@ -78,9 +78,7 @@ def read_png_headers(
         _plan_output(header)
         bits = max(header.depth, 8) if is_expanded else header.depth
         raster.shape = OutputShape(header.height, header.width, header.channels, bits=bits)
-        if 0 < frame < header.frames:
-            reader.fail(PngError.LATER_FRAME, 0)
-        elif max_ratio and header.filtered_bytes > max_ratio * header.idat_bytes:
+        if max_ratio and header.filtered_bytes > max_ratio * header.idat_bytes:
             reader.fail(header.shortage, header.end)
     headers[index] = header
     raster.fail(reader.error_code, reader.offset)

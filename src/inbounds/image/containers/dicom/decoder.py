@@ -149,7 +149,7 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
 
         def check_size(storage: PixelStorage) -> None:  # A frame is decoded whole, whatever the region.
             if storage.frame_bytes > limits.decoded_bytes:
-                raise DecodeError("unsupported", cause_of(CommonError.IMAGE_SIZE, limits), None)
+                raise DecodeError("unsupported", cause_of(CommonError.WHOLE_IMAGE_SIZE, limits), None)
 
         errors = instances.errors_of(rows, check_size)
         for row, error in errors.items():
