@@ -12,7 +12,7 @@ from inbounds.image.codecs.jpegls.decoder import JpegLsDecoder
 
 SOI, EOI, SOF55, LSE, SOS = b"\xff\xd8", b"\xff\xd9", b"\xff\xf7", b"\xff\xf8", b"\xff\xda"
 NONE, LINE, SAMPLE = range(3)
-SPIFF_YCBCR, SPIFF_GREY, SPIFF_RGB = 3, 8, 10
+SPIFF_YCBCR, SPIFF_GREY, SPIFF_RGB, SPIFF_CMYK = 3, 8, 10, 12
 _DOTS_PER_INCH = 1
 _J = [0] * 4 + [1] * 4 + [2] * 4 + [3] * 4 + [4, 4, 5, 5, 6, 6, 7, 7, *range(8, 16)]
 

@@ -191,6 +191,23 @@ def test_info():
     assert found.colour_transform and [(box.type, box.data) for box in found.boxes] == [("COM", b"note")]
 
 
+@pytest.mark.parametrize(
+    ("channels", "spiff", "expected"),
+    [
+        (1, jpegls.SPIFF_RGB, ("grey", "grey", False)),
+        (2, jpegls.SPIFF_RGB, ("grey", "grey", True)),
+        (4, jpegls.SPIFF_RGB, ("RGB", "RGB", True)),
+        (4, None, (None, "RGB", True)),
+        (4, jpegls.SPIFF_CMYK, ("CMYK", "CMYK", False)),
+    ],
+)
+def test_the_colour_space_and_alpha_fit_the_channels(channels, spiff, expected):
+    data = charls(picture(2, (9, 11, channels)), mode=NONE, spiff=spiff)
+    found, archived = image.info(data), image.info(image.transcode(data, "htj2k"))
+    assert (found.colour_space, found.photometric, found.has_alpha) == expected
+    assert (archived.photometric, archived.has_alpha) == expected[1:]
+
+
 def test_jpeg_and_jpeg_ls_are_told_apart_in_any_order(tmp_path):
     jpeg, many = jpegs.pillow(RGB), segment(0xFE, b"") * 2000
     files = [before(PLANAR, SOF55, PROFILE), jpeg, SOI + many + PLANAR[2:], SOI + PROFILE[:99], b"other"]

@@ -7,7 +7,13 @@ from inbounds.batching.error_codes import ErrorCode
 from inbounds.batching.scheduler import ChunkTask
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import profile_box
 from inbounds.image.codecs.jpeg2000.encoder.options import Jpeg2000EncodeOptions
-from inbounds.image.codecs.jpeg2000.encoder.template import GREY, SRGB, ImageHeader, color_space_box
+from inbounds.image.codecs.jpeg2000.encoder.template import (
+    GREY,
+    SRGB,
+    ImageHeader,
+    color_space_box,
+    default_color_boxes,
+)
 from inbounds.image.codecs.jpegls.decoder import JpegLsChunk, JpegLsDecoder
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding.jpeg_metadata import density_box, metadata_boxes
@@ -52,9 +58,9 @@ def _transcode_chunk(reencoder: Reencoder, members: ib.Array) -> ChunkTask:
 
 def _image_header(info: ImageInfo, data: bytes) -> ImageHeader:
     profile = profile_box(info.icc_profile, info.channels) if info.icc_profile else b""
-    color_boxes = (
-        profile + color_space_box(_ENUMERATED_SPACES.get(info.photometric, GREY)) + density_box(info)
-    )
+    space = _ENUMERATED_SPACES.get(info.photometric, GREY)
+    declared = default_color_boxes(info.channels) if info.has_alpha else color_space_box(space)
+    color_boxes = profile + declared + density_box(info)
     subsampling, has_mct = ((1, 1),) * info.channels, info.photometric == "RGB"
     return ImageHeader(
         info.height,

@@ -21,6 +21,8 @@ _SPIFF_SPACES = {
     12: "CMYK",
     13: "YCbCrK",
 }
+_WITH_ALPHA = (2, None), (2, "grey"), (4, None), (4, "RGB")
+"""The channels and spaces whose last channel counts as alpha, which the format has no way to declare."""
 _INTERLEAVING = {
     InterleaveMode.NONE: "not interleaved",
     InterleaveMode.LINE: "line-interleaved",
@@ -36,12 +38,15 @@ def describe(plain: ImageInfo, data: Any, details: Any) -> ImageInfo:
             space = _SPIFF_SPACES.get(box.data[_SPIFF_SPACE_AT])
         if not (box.type == "APP8" and box.data.startswith((TRANSFORM_TAG, END_OF_SPIFF_TAG))):
             boxes.append(box)
+    if space and plain.channels < 3:  # imagecodecs declares RGB for some grey images.
+        space = "grey"
     profile, exif, others = metadata_of(boxes)
     return dataclasses.replace(
         plain,
         reversible=not details["near"],
         colour_transform=bool(details["color_transform"]),
         progression=_INTERLEAVING[details["interleave_mode"]],
+        has_alpha=(plain.channels, space) in _WITH_ALPHA,
         colour_space=space,
         icc_profile=profile,
         boxes=others,
