@@ -24,7 +24,7 @@ from inbounds.image.core.error_codes import CommonError
 from inbounds.image.core.geometry import Rect
 from inbounds.image.core.options import ColorOverride, as_record
 from inbounds.image.core.registry import Codec
-from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_of, wide_itemsize_for
+from inbounds.image.core.shape import PLANE_ALIGNMENT, OutputShape, dtype_of, samples_in, wide_itemsize_for
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
@@ -263,7 +263,7 @@ class HostChunk(Chunk):
         starts, lengths = self.placements["stream_start"], self._lengths
         if capacities is None:
             shapes = self.headers["shape"]
-            sizes = shapes["height"] * shapes["width"] * shapes["channels"] * shapes["itemsize"]
+            sizes = samples_in(shapes) * shapes["itemsize"]
             streams, out = stream_table(starts, lengths, sizes)[0], self.image_bytes
             streams["out_start"] = self.placements["image_start"]
         else:

@@ -50,10 +50,6 @@ def type_code(shapes: ib.Array) -> ib.Array:
     return shapes["itemsize"] << 2 | shapes["is_float"] << 1 | shapes["signed"]
 
 
-def samples_in(shapes: ib.Array) -> ib.Array:
-    return shapes["height"] * shapes["width"] * shapes["channels"]
-
-
 def with_coding(info: ImageInfo, coded: ImageInfo | None) -> ImageInfo:
     """Add to the description of a container's file what only the headers of its codestream can say."""
     if coded is None:

@@ -13,7 +13,6 @@ from inbounds.image.containers.decoder import (
     FILE_ERRORS,
     ContainerChunk,
     ContainerDecoder,
-    samples_in,
     with_coding,
 )
 from inbounds.image.containers.joint_regions import JointReader
@@ -26,7 +25,7 @@ from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.options import AUTO_REDUCE, ColorOverride
 from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.core.registry import codec_named
-from inbounds.image.core.shape import dtype_of
+from inbounds.image.core.shape import dtype_of, samples_in
 from inbounds.image.exif import exif_with
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
@@ -63,10 +62,17 @@ class _Frame(NamedTuple):
         return found
 
     @property
+    def applies_palette(self) -> bool:
+        return self.image.levels[0].channels > self.image.samples.per_pixel
+
+    @property
     def bits(self) -> int:
         """The depth of the pixels, whose palette may have another than their indices."""
-        is_palette = self.image.levels[0].channels > self.image.samples.per_pixel
-        return 8 if is_palette else min(self.image.samples.bits, 8 * self.image.levels[0].dtype.itemsize)
+        return (
+            8
+            if self.applies_palette
+            else min(self.image.samples.bits, 8 * self.image.levels[0].dtype.itemsize)
+        )
 
 
 class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
@@ -196,8 +202,9 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
     def gives_indices(self) -> ib.Array:
         found = super().gives_indices()
         for row, frame in self._good_frames(self._headers):
-            is_applied = frame.image.levels[0].channels > frame.image.samples.per_pixel
-            found[self.indices[row]] = frame.image.samples.photometric == PALETTE and not is_applied
+            found[self.indices[row]] = (
+                frame.image.samples.photometric == PALETTE and not frame.applies_palette
+            )
         return found
 
     def describe(self, index: int) -> ImageInfo:
@@ -220,7 +227,7 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
             levels=max(frame.pyramid()),
             reversible=level.compression in _LOSSLESS,
             channels=level.channels,
-            has_palette=level.channels > samples.per_pixel,
+            has_palette=frame.applies_palette,
             has_alpha=samples.has_alpha,
             colour_space=_name_in(tifffile.PHOTOMETRIC, samples.photometric),
             icc_profile=image.icc_profile,

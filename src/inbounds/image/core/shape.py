@@ -58,6 +58,11 @@ class OutputShape(Record):
         return self.height * self.width * self.channels * self.itemsize
 
 
+def samples_in(shapes: ib.Array) -> ib.Array:
+    """Return the number of samples of each `OutputShape` record."""
+    return shapes["height"] * shapes["width"] * shapes["channels"]
+
+
 def shape_of(shape: Any) -> tuple[int, ...]:
     """Return the array shape for an `OutputShape` record: (H, W), or (H, W, C) for several channels."""
     extents: tuple[int, ...] = shape.item()[:3]

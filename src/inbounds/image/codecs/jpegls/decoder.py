@@ -15,6 +15,7 @@ from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder, 
 from inbounds.image.core.decoder import Chunk, DecodeJob
 from inbounds.image.core.host_share import choose_for_host
 from inbounds.image.core.registry import Codec
+from inbounds.image.core.shape import samples_in
 from inbounds.image.metadata import ImageInfo
 
 _ON_HOST = 1 << 16
@@ -44,7 +45,7 @@ class JpegLsDecoder(RasterDecoder):
         """Return the indices of the files that host threads should decode, while the GPU does the others."""
         (files,) = self.section_sizes.any(axis=1).nonzero()
         shapes, intervals = self.header_infos["shape"][files], self.details["intervals"][files] - 1
-        samples = shapes["height"] * shapes["width"] * shapes["channels"]
+        samples = samples_in(shapes)
         # Outside runs, few samples take less than two bits.
         work = np.minimum(samples, 4 * self.section_sizes[files, 0] + samples / _RUN_SAMPLES_PER_REGULAR)
         warps = _WARPS_PER_MULTIPROCESSOR * ib.device_info(self.job.device).multiprocessors

@@ -13,11 +13,11 @@ from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
 from inbounds.image.codecs.tiff import predictors
 from inbounds.image.core.decoder import DecodeJob
 from inbounds.image.core.registry import Codec
+from inbounds.image.core.shape import samples_in
 from inbounds.image.io.early_uploads import EarlyUploads
 
 _HORIZONTAL, _FLOATING_POINT = 2, 3
 _WITHOUT_CHECKSUMS = "lzw", "packbits"
-_BAND_ROWS, _MAX_BANDS = 16, 1024
 _PART_SHIFT = 16  # A stream's `variants` hold its part of the early uploads, above `RasterDecoder`'s bits.
 _EARLY_COST = 1.25  # This leaves memory for the three parts that may reach beyond the chunks in flight.
 
@@ -71,7 +71,7 @@ class TileDecoder(RasterDecoder):
         sizes = None
         if self._predictor == _FLOATING_POINT:
             shapes = chunk.headers["shape"]
-            sizes = shapes["height"] * shapes["width"] * shapes["channels"] * shapes["itemsize"]
+            sizes = samples_in(shapes) * shapes["itemsize"]
         streams = chunk.stream_chunk(sizes)
         self._decompressor.decode(streams)
         if self.uploads:
@@ -88,7 +88,7 @@ class TileDecoder(RasterDecoder):
         shapes, tables = chunk.headers["shape"], (outputs.streams, outputs.outcomes, chunk.arrays.headers)
         samples = chunk.image_bytes.view(f"u{shapes['itemsize'][0]}")
         as_bytes, as_samples = predictors.Tiles(outputs.out, *tables), predictors.Tiles(samples, *tables)
-        grid = len(chunk), min(-(-int(shapes["height"].max()) // _BAND_ROWS), _MAX_BANDS)
+        grid = chunk.row_grid(shapes["height"])
         blocks = grid, features.WIDE_BLOCK_THREADS if self._decompressor.runs_warps else 1
         if self.job.options.partial:
             predictors.clear_missing_rows[blocks](as_bytes)

@@ -16,7 +16,6 @@ from inbounds.image.containers.decoder import (
     TYPE_BITS,
     ContainerChunk,
     ContainerDecoder,
-    samples_in,
     type_code,
     with_coding,
     with_subsampling,
@@ -38,7 +37,7 @@ from inbounds.image.containers.dicom.volume_assembly import volume_dtype
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.options import ColorOverride, ContainerOptions
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, dicom_label
-from inbounds.image.core.shape import OutputShape, dtype_of
+from inbounds.image.core.shape import OutputShape, dtype_of, samples_in
 from inbounds.image.io.files import FileChangedError
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
