@@ -15,6 +15,7 @@ from streams.peers import lzw
 
 import inbounds as ib
 from inbounds import image
+from inbounds.batching import features
 from inbounds.image.containers.assembly import Assembly
 from inbounds.image.io import early_uploads
 
@@ -101,6 +102,16 @@ def test_the_foot_of_an_image_may_be_padded_or_not(device, compression, compress
     )
     short = pyramid([narrow], compression, lambda tile: compress(tile.tobytes()[:-1]))
     assert "fewer bytes than its pixels need" in refusal(short, device).cause
+
+
+def test_a_nan_reaches_only_the_outputs_that_it_lies_under(any_config, monkeypatch):
+    if features.runs_warps(any_config):
+        monkeypatch.setattr("inbounds.image.containers.decoder.block_threads", lambda device: 128)
+    pixels = np.ones((16, 16), np.float32)
+    pixels[5, 9], pixels[12, 1] = np.nan, np.inf
+    for size, expected in (16, [[5, 9]]), (8, [[2, 4], [3, 4], [2, 5], [3, 5]]):
+        found = host(image.decode_tensor([written(pixels, "packbits")], any_config, size=(size, size)))
+        assert sorted(np.argwhere(np.isnan(found.squeeze())).tolist()) == sorted(expected)
 
 
 def test_what_follows_the_samples_matters_only_for_a_checksum(device):

@@ -60,7 +60,7 @@ def _filter(
             samples = (*tuple(ib.f32(pixels[x, pick]) for pick in picks), ib.f32(1))
             line = _add(line, samples, across.weight(across.first + x))
         sums = tuple(
-            _add(sums[k], line, downs[k].weight(y) if downs[k].first <= y < downs[k].end else 0.0)
+            _add(sums[k], line, downs[k].weight(y)) if downs[k].first <= y < downs[k].end else sums[k]
             for k in range(ROWS)
         )
     return sums

@@ -59,6 +59,8 @@ def _combine_rows(line: ib.Array, rows: ib.Array, taps: FilterTaps) -> ib.f32:
         upper, lower = rows[y, : len(line)], rows[min(y + 1, taps.end - 1), : len(line)]
         a, b = taps.weight(y), taps.weight(y + 1) if y + 1 < taps.end else 0.0
         total += a + b
+        if rows.dtype.is_float and y + 1 == taps.end:  # A weight of 0 would make an infinity a NaN.
+            a = b = a / 2
         for i in range(len(line)):
             before = line[i] if y > taps.first else 0.0
             line[i] = ib.fma(ib.f32(upper[i]), a, ib.fma(ib.f32(lower[i]), b, before))
