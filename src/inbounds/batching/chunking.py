@@ -39,7 +39,7 @@ def upload_shares(lengths: ib.Array, upload_bytes: int, min_streams: int = MIN_S
     each takes `min_streams` however long they are.
     """
     total = int(lengths.sum())
-    size = max(upload_bytes, (total + (GPU_QUEUES - 1) * int(lengths.max())) / GPU_QUEUES)
+    size = max(upload_bytes, (total + (GPU_QUEUES - 1) * int(lengths.max(initial=0))) / GPU_QUEUES)
     return np.minimum(lengths / size, 1 / min_streams)
 
 
