@@ -18,7 +18,7 @@ from inbounds.compression.error_codes import StreamError
 from inbounds.compression.results import Decompressed
 from inbounds.compression.signatures import wrong_codec
 
-_SCRATCH_BYTES = 7 << 28
+_SCRATCH_BYTES = 3 << 29
 """The most that the chunks in flight may take together for their inputs and their scratch memory."""
 _CPU_BYTES_PER_THREAD = 8 << 20
 

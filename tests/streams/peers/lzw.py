@@ -77,6 +77,9 @@ def lacks_end_code(stream):
 
 
 def reference(stream, codec):
+    """imagecodecs reads unset memory if a Clear code is followed by no literal, so it is not given that."""
+    if not stream or any(a == CLEAR and b > END for a, b in itertools.pairwise(_unpacked(stream))):
+        return None
     try:
         return bytes(imagecodecs.lzw_decode(stream))
     except imagecodecs.LzwError:
@@ -84,14 +87,10 @@ def reference(stream, codec):
 
 
 def may_differ(stream, codec, ours, theirs):
-    """imagecodecs has three faults, and a stream with an end code added shows what is right for the last.
-
-    It accepts an empty stream, takes any code after a Clear code for a literal, and may lose the last bits
-    of a stream that has no end code.
-    """
+    """imagecodecs may lose the last bits of a stream that has no end code. Adding one shows what is right."""
     is_error, codes = isinstance(ours, Exception), list(_unpacked(stream)) if stream else []
-    if not codes or any(a == CLEAR and b > END for a, b in itertools.pairwise(codes)):
-        return is_error
+    if not codes:
+        return False
     right = reference(packed([*codes, END], stream[0] == 0), codec)
     if not is_error:
         return ours == right

@@ -11,13 +11,17 @@ from inbounds.compression.lzw.codes import (
     CLEAR_CODE,
     FIRST_ENTRY,
     MAX_CODES,
+    MAX_WIDTH,
     MIN_WIDTH,
+    WIDENINGS,
     CodeFormat,
     Stop,
     outcome_of,
     stop_at,
 )
-from inbounds.compression.matches import RUN, copy_match, copy_run
+from inbounds.compression.matches import RUN, copy_match, copy_match_in_runs, copy_run
+
+_RUNS = 4
 
 
 @ib.kernel
@@ -33,31 +37,75 @@ def _decode(source: ib.Array, out: ib.Array, capacity: int, writes: bool) -> Out
     form = CodeFormat(source)
     if (error := form.start_error(source)).error_code:
         return error.copy()
-    starts, lengths = ib.local(FIRST_ENTRY + MAX_CODES, ib.u32), ib.local(FIRST_ENTRY + MAX_CODES, ib.u16)
-    for literal in range(CLEAR_CODE):
-        starts[literal], lengths[literal] = 0, 1
-    position, number, size, base = MIN_WIDTH, 0, 0, 0  # `starts` count from `base`, the segment's start.
+    table = _Table()
+    position, size = MIN_WIDTH, 0
     while True:
-        width = form.width(number)
+        if writes:
+            position, size = _decode_ordinary_codes(table, form, source, position, out, size)
+        width = form.width(table.number)
         if position + width > 8 * len(source):
             return outcome_of(Stop.NO_INPUT, position, len(source), size, capacity)
         code = form.read(source, position, width)
-        if stop := stop_at(code, number):
+        if stop := stop_at(code, table.number):
             if stop != Stop.CLEAR:
                 return outcome_of(stop, position, len(source), size, capacity)
-            position, number, base = position + width, 0, size
+            position, table.number, table.base = position + width, 0, size
             continue
-        start, length = base + starts[code], int(lengths[code])
-        starts[FIRST_ENTRY + number], lengths[FIRST_ENTRY + number] = size - base, length + 1
-        if length <= min(size - start, RUN) and size + RUN < len(out):
+        start, length = table.take(code, size)
+        if writes and size < capacity:
+            if code < CLEAR_CODE:
+                out[size] = code
+            else:
+                copy_match(out, size, size - start, min(length, capacity - size))
+        if size + length > capacity:
+            return Outcome(capacity, StreamError.TOO_LONG, position >> 3)
+        position, size = position + width, size + length
+
+
+@ib.struct
+class _Table:
+    starts: ib.Array
+    lengths: ib.Array
+    base: int
+    """Where the segment's output starts. `starts` count from there."""
+    number: int
+    """The number of the next code in the segment."""
+
+    def __init__(self) -> None:
+        self.starts = ib.local(FIRST_ENTRY + MAX_CODES, ib.u32)
+        self.lengths = ib.local(FIRST_ENTRY + MAX_CODES, ib.u16)
+        self.base, self.number = 0, 0
+        for literal in range(FIRST_ENTRY):
+            self.starts[literal], self.lengths[literal] = 0, literal < CLEAR_CODE
+
+    def take(self, code: ib.i32, size: int) -> tuple[int, int]:
+        """Return the start and the length of a code's string, and add the entry that it begins at `size`."""
+        start, length = self.base + self.starts[code], int(self.lengths[code])
+        entry = FIRST_ENTRY + self.number
+        self.starts[entry], self.lengths[entry], self.number = size - self.base, length + 1, self.number + 1
+        return start, length
+
+
+@ib.function
+def _decode_ordinary_codes(
+    table: _Table, form: CodeFormat, source: ib.Array, position: int, out: ib.Array, size: int
+) -> tuple[int, int]:
+    """Decode codes of one width while they are valid and far from both ends. Return the position and size."""
+    width, last = form.width(table.number), MAX_CODES - 1
+    for first in reversed(WIDENINGS):
+        last = first + form.is_old if table.number < first + form.is_old else last
+    last = min(last, table.number + (8 * len(source) - 2 * MAX_WIDTH - position) // width)
+    while table.number < last:
+        code = form.read(source, position, width)
+        if code >= FIRST_ENTRY + table.number or not 0 < table.lengths[code] <= len(out) - size - _RUNS * RUN:
+            break
+        start, length = table.take(code, size)
+        if length <= min(size - start, RUN):
             copy_run(out, size, out, start)
             out[size + length - (code < CLEAR_CODE)] = code
+        elif code < CLEAR_CODE:
+            out[size] = code
         else:
-            if writes and size < capacity:
-                if code < CLEAR_CODE:
-                    out[size] = code
-                else:
-                    copy_match(out, size, size - start, min(length, capacity - size))
-            if size + length > capacity:
-                return Outcome(capacity, StreamError.TOO_LONG, position >> 3)
-        position, number, size = position + width, number + 1, size + length
+            copy_match_in_runs(out, size, size - start, length, _RUNS)
+        position, size = position + width, size + length
+    return position, size
