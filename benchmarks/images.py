@@ -93,7 +93,7 @@ def gpu_backends(nv: Any) -> list[Any]:
 def _decoder(threads: int, streams: int, host_huffman: bool) -> Any:
     from nvidia import nvimgcodec as nv
 
-    options = f":num_cuda_streams={streams}" + f" :hybrid_huffman_threshold={1 << 40}" * host_huffman
+    options = f":hybrid_huffman_threshold={1 << 30}" if host_huffman else f":num_cuda_streams={streams}"
     return nv.Decoder(max_num_cpu_threads=threads, backends=gpu_backends(nv), options=options)
 
 
