@@ -155,7 +155,10 @@ class Auditor(Machine):
             if self.variants[1][check] is Placement.HOISTED:
                 self.hoisted[finding.before.loop].append(check)
         self.loop_tests, self.arrivals = defaultdict(list), {}
-        self.limits = {check.args[1] for check in plan.program.checks() if isinstance(check, ir.RangeCheck)}
+        checks = [check for check in plan.program.checks() if isinstance(check, ir.RangeCheck)]
+        # A slice's end limits its start, but is no extent: the slice's other check has just bounded it.
+        ends = {(id(check.site), check.args[0]) for check in checks if check.inclusive}
+        self.limits = {check.args[1] for check in checks if (id(check.site), check.args[1]) not in ends}
 
     def record(self, kind, claim, node, verdict):
         self.obligations.append(Obligation(kind, claim, node, verdict))

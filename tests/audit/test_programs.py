@@ -41,3 +41,15 @@ def test_a_view_that_a_loop_carries():
 
     with ib.settings.override(cache=False):
         assert_confirmed([Prepared(kernel.forall(1), (np.zeros(3), np.zeros(3, np.int64))).analysed.plan])
+
+
+def test_the_end_of_a_slice_that_a_loop_carries_is_no_extent():
+    @ib.kernel
+    def kernel(out, a):
+        end = 0
+        for k in range(len(out)):
+            out[k] = len(a[k:end])
+            end += int(a[k])
+
+    with ib.settings.override(cache=False):
+        assert_confirmed([Prepared(kernel.forall(1), (np.zeros(3), np.zeros(3, np.int64))).analysed.plan])
