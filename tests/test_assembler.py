@@ -22,7 +22,10 @@ def test_each_pattern_of_host_kernels_matches_a_kernel():
 
 def test_a_host_kernel_that_runs_on_a_gpu_is_noticed(tmp_path):
     on_gpu = SimpleNamespace(
-        analysed=SimpleNamespace(function=SimpleNamespace(python=parse_jpeg_headers.__wrapped__)),
+        analysed=SimpleNamespace(
+            function=SimpleNamespace(python=parse_jpeg_headers.__wrapped__),
+            dependencies=SimpleNamespace(is_complete=True),
+        ),
         device=SimpleNamespace(features=SimpleNamespace(host_memory=False)),
     )
     with pytest.raises(AssertionError, match="parse_jpeg_headers runs on a GPU"):
