@@ -9,7 +9,7 @@ from inbounds.image.api import decode, decode_batch, decode_components, decode_t
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
 if _typing.TYPE_CHECKING:
-    from inbounds.image.containers.slide import Slide, open_tiff
+    from inbounds.image.containers.slide import Slide, open_slide, open_tiff
     from inbounds.image.containers.tiled import SlideLevel
     from inbounds.image.encoding import encode, encode_batch
     from inbounds.image.precompile import warm
@@ -25,6 +25,7 @@ else:
         "encode": "encoding",
         "encode_batch": "encoding",
         "list_series": "volume",
+        "open_slide": "containers.slide",
         "open_tiff": "containers.slide",
         "read_dicom": "volume",
         "transcode": "transcoding.api",
@@ -60,6 +61,7 @@ __all__ = [
     "encode_batch",
     "info",
     "list_series",
+    "open_slide",
     "open_tiff",
     "read_dicom",
     "transcode",

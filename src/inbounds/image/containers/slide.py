@@ -1,9 +1,9 @@
-"""`open_tiff` and `Slide`: the public API for reading regions of a tiled image."""
+"""`open_slide`, `open_tiff` and `Slide`: the public API for reading regions of a tiled image."""
 
 import math
 import numbers
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -29,7 +29,8 @@ from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Region
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.options import ColorOverride
-from inbounds.image.io.source import Seekable
+from inbounds.image.core.sniff import HEAD_SIZE, FileType, describe_mistake, file_type
+from inbounds.image.io.source import ByteSource, Seekable, open_source
 
 _BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
 _ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
@@ -49,6 +50,43 @@ def open_tiff(
     hold for every read that does not give its own.
     """
     return Slide(path, series, limits, color, partial)
+
+
+def open_slide(
+    source: Seekable,
+    series: int | str = 0,
+    *,
+    color: Color = None,
+    partial: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+) -> "Slide":
+    """Open a slide or another large image, whatever its container. The options are those of `open_tiff`."""
+    series, override = _checked(series, limits), arguments.as_color(color)
+    opened = open_source(source, "a slide")
+    try:
+        image = _open_image(opened, series, limits, override, partial)
+    except BaseException:
+        opened.close()
+        raise
+    return Slide(image, series, limits, color, partial)
+
+
+def _open_image(
+    source: ByteSource, series: int | str, limits: Limits, color: ColorOverride, partial: bool
+) -> TiledImage:
+    """Choose the container by the file's first bytes."""
+    found = file_type(source.read(0, HEAD_SIZE))
+    if found in (FileType.TIFF, FileType.EMPTY):
+        return TiffImage(source, series, limits, color, partial)
+    cause = "this is not a TIFF file" if found is FileType.UNKNOWN else describe_mistake(found)
+    raise DecodeError("unsupported", cause, 0, source.name)
+
+
+def _checked(series: int | str, limits: Limits) -> int | str:
+    """Check the arguments that every container takes, and give the series."""
+    if not isinstance(limits, Limits):
+        raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
+    return series if isinstance(series, str) else validation.at_least("series", series, 0)
 
 
 class Slide:
@@ -74,10 +112,7 @@ class Slide:
         partial: bool = False,
     ) -> None:
         """Take the arguments of `open_tiff`, or in place of a path an image that is already open."""
-        if not isinstance(limits, Limits):
-            raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
-        series = series if isinstance(series, str) else validation.at_least("series", series, 0)
-        override = arguments.as_color(color)
+        series, override = _checked(series, limits), arguments.as_color(color)
         image = path if isinstance(path, TiledImage) else TiffImage(path, series, limits, override, partial)
         self._image, self._limits, self._color, self._partial = image, limits, color, partial
         self._is_closed = False
@@ -88,6 +123,31 @@ class Slide:
     def photometric(self) -> str:
         """What the first channels of level 0 are when they are read."""
         return self.levels[0].photometric
+
+    @property
+    def crs(self) -> str | None:
+        """The coordinate reference system of a georeferenced image."""
+        return self._image.crs
+
+    @property
+    def transform(self) -> tuple[float, ...] | None:
+        """The six numbers, in rasterio's order, that map a column and a row of level 0 to coordinates."""
+        return self._image.transform
+
+    @property
+    def nodata(self) -> float | None:
+        """The value that marks pixels without data, if the file has one."""
+        return self._image.nodata
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        """The names of the channels, stains or optical paths. It is empty if the file gives none."""
+        return self._image.channel_names
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        """The file's metadata as text, under OpenSlide's names where it has them."""
+        return self._image.vendor_properties
 
     def level_for(self, downsample: float) -> int:
         """The number of the smallest level that is reduced no more than `downsample` times."""

@@ -4,7 +4,9 @@
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +82,14 @@ class TiledImage(ABC):
     mpp: float | None = None
     icc_profile: bytes | None = None
     orientation: int = 1
+
+    # `Slide` asks for these only when its user does, so a container may make them cached properties.
+    crs: str | None = None
+    transform: tuple[float, ...] | None = None
+    nodata: float | None = None
+    channel_names: tuple[str, ...] = ()
+    vendor_properties: Mapping[str, str] = MappingProxyType({})
+    """The file's metadata, under OpenSlide's names. `Slide` adds those that follow from the levels."""
 
     @abstractmethod
     def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
