@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from inbounds.checks.access import padded
 from inbounds.codegen.cpu import job
+from inbounds.codegen.cpu.byte_words import byte_words
 from inbounds.codegen.cpu.division import CpuArithmetic
 from inbounds.codegen.cpu.liveness import RECOMPUTED, kept_across_collectives
 from inbounds.codegen.fault_record import FAULT_RECORD_WORDS
@@ -66,6 +67,7 @@ class CpuThread(Lowering):
         self.shared_bytes = 0
         self.frame_bytes = padded(8 * len(self.slots))
         self.offsets = {op: self.reserve(op) for op in program.ops({Opcode.SHARED, Opcode.LOCAL})}
+        self.byte_words = byte_words(program)
         self.checks_in_loop = 0  # The checks so far in the innermost loop, which may be the one over threads.
         self.write()
 
@@ -127,6 +129,15 @@ class CpuThread(Lowering):
     def op(self, op: ir.Op) -> None:
         if op.code not in RECOMPUTED:
             super().op(op)
+
+    def simple(self, op: ir.Op, args: list[Operand]) -> Operand | None:
+        if not (found := self.byte_words.get(op)):
+            return super().simple(op, args)
+        f, type = self.f, f"i{found.bits}"
+        loaded = f.let(type, f"load {type}, {self.use(found.address)}, align 1")
+        loaded = f.let(type, f"freeze {loaded}")
+        loaded = f.intrinsic("bswap", loaded) if found.is_big_endian else loaded
+        return f.binary("shl", f.resize(loaded, args[0].type), found.shift)
 
     def define(self, value: ir.Value, operand: Operand) -> None:
         if value in self.slots:
