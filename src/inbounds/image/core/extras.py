@@ -9,6 +9,7 @@ LIBRARIES = {
     "dask": ("distributed", "distributed", "2024.7"),
     "dicom": ("pydicom", "pydicom", "3.0.1"),
     "pillow": ("PIL", "pillow", "11"),
+    "remote": ("fsspec", "fsspec", "2025.3"),
     "torch": ("torch", "torch", "2.4"),
     "zarr": ("zarr", "zarr", "3.1.6"),
 }

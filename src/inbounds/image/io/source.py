@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.lazy_import import load
 from inbounds.batching.streams import Streams
 from inbounds.image.io.files import (
     MAX_READ_BYTES,
@@ -20,6 +21,8 @@ from inbounds.image.io.files import (
     read_error,
     version_of,
 )
+from inbounds.image.io.urls import StorageOptions, as_url
+from inbounds.image.io.urls import is_url as is_url
 
 Seekable: TypeAlias = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray[Any, Any] | BinaryIO
@@ -42,7 +45,9 @@ class ByteSource(ABC):
     name: str | None = None
     """The name that messages use."""
     path: str | None = None
-    """The absolute path by which another process could open the file, if there is one."""
+    """The absolute path or the `Url` by which another process could open the file, if there is one."""
+    is_remote = False
+    """Whether each read may cost a round trip."""
 
     @property
     @abstractmethod
@@ -75,6 +80,9 @@ class ByteSource(ABC):
             if len(data := self.read(offset + start, len(part))) < len(part):
                 raise self.changed_error()
             part[:] = data
+
+    def prefetch(self, offsets: ib.Array, lengths: ib.Array) -> None:  # noqa: B027
+        """Announce ranges that `read` will be asked for, so that a remote source can fetch them at once."""
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["ByteSource"]:
@@ -125,10 +133,10 @@ class ArraySource(MemorySource):
         return bytes(super().read(offset, length))
 
     def as_file(self) -> contextlib.AbstractContextManager[BinaryIO]:
-        return io.BufferedReader(_SourceFile(self))
+        return io.BufferedReader(SourceFile(self))
 
 
-class _SourceFile(io.RawIOBase):
+class SourceFile(io.RawIOBase):
     """A file object that reads a source."""
 
     def __init__(self, source: ByteSource) -> None:
@@ -289,10 +297,15 @@ def _are_few(lengths: ib.Array) -> bool:
     return len(lengths) <= _FEW_RANGES and sum(lengths.tolist()) <= _FEW_BYTES
 
 
-def open_source(given: Seekable | ByteSource, subject: str = "a file") -> ByteSource:
+def open_source(
+    given: Seekable | ByteSource, subject: str = "a file", storage_options: StorageOptions = None
+) -> ByteSource:
     """Return the source for what a user has passed. A TypeError calls it `subject`."""
     if isinstance(given, ByteSource):
         return given
+    if isinstance(given, str) and is_url(given):
+        remote: ByteSource = load(".io.remote.source:open_url")(as_url(given, storage_options))
+        return remote
     if isinstance(given, str | os.PathLike):
         return FileSource(given)
     if isinstance(given, bytes | bytearray | memoryview):

@@ -1,0 +1,177 @@
+"""Files on fsspec's other file systems: object stores, archives, memory and the rest."""
+
+import asyncio
+import contextlib
+import errno
+import io
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import fsspec
+from fsspec.asyn import AsyncFileSystem
+from fsspec.utils import infer_compression
+
+from inbounds.image.io.files import FileChangedError, read_error
+from inbounds.image.io.remote import retries
+from inbounds.image.io.remote.event_loop import in_thread, network
+from inbounds.image.io.remote.file import LocalCopy, RemoteFile
+from inbounds.image.io.remote.retries import ReplyError, Throttle
+from inbounds.image.io.source import ByteSource, SourceFile, open_source
+from inbounds.image.io.urls import redact
+
+T = TypeVar("T")
+
+_ARCHIVES = "zip", "tar"
+_SERVER = re.compile(r"[^:]*://[^/]*")
+_TAGS = "generation", "etag", "crc", "blob_id", "sha"
+_TIMES = "mtime", "lastmodified", "last_modified", "modificationtime", "modify", "updated", "created", "ino"
+_COPY_BYTES = 1 << 22
+_LISTING_BYTES = 1 << 24  # A listing gets the time that so many bytes would.
+
+
+class _FileSystem(NamedTuple):
+    fs: Any
+    path: str | None = None
+    """The one path that a chain of file systems leads to, if it is such a chain."""
+    archive: ByteSource | None = None
+
+
+class FsspecFile(RemoteFile):
+    """Reads show no version here, so the file's `info` is compared before and after them."""
+
+    _version: tuple[Any, ...] = ()
+    _reads = _checked_reads = 0
+
+    async def open(self, head_bytes: int) -> None:
+        info = await self._call(_fresh_info)
+        if info["type"] != "file":
+            raise read_error(errno.EISDIR if info["type"] == "directory" else errno.ESPIPE, self.name)
+        self._version, size = _version_of(info), info.get("size")
+        if size is None or info.get("compress_type"):  # A range of a compressed member costs all before it.
+            self.head = await self._call(partial(_copy, size), size or 0)
+            self.size = len(self.head)
+        else:
+            self.size = size
+            self.head = await self._read(0, min(size, head_bytes)) if size else b""
+        # An object store gives one version in one reply, and any later read is checked.
+        is_atomic = isinstance((await self._file_system()).fs, AsyncFileSystem)
+        self._reads = int(not is_atomic)
+
+    async def read_into(self, buffer: memoryview, offset: int) -> None:
+        buffer[:] = await self._read(offset, offset + len(buffer))
+        self._reads += 1
+
+    async def _read(self, start: int, end: int) -> bytes:
+        def read(system: _FileSystem, path: str) -> bytes:
+            # Asking for a byte past the end shows whether the file has grown.
+            data = system.fs.cat_file(path, start=start, end=end + (end == self.size and not start))
+            if len(data) != end - start:
+                self._compare(system, path)
+                cause = f"The reply has {len(data):,} bytes instead of {end - start:,}"
+                raise ReplyError(cause, is_transient=len(data) < end - start)
+            return bytes(data)
+
+        return await self._call(read, end - start)
+
+    @property
+    def is_checked(self) -> bool:
+        return self._checked_reads == self._reads
+
+    async def check_unchanged(self) -> None:
+        if not self.is_checked:
+            reads = self._reads
+            await self._call(self._compare)
+            self._checked_reads = max(self._checked_reads, reads)
+
+    def _compare(self, system: _FileSystem, path: str) -> None:
+        if _version_of(_fresh_info(system, path)) != self._version:
+            raise FileChangedError(self.name)
+
+    async def list_files(self) -> list[str]:
+        def find(system: _FileSystem, path: str) -> list[str]:
+            system.fs.invalidate_cache(path)
+            return [name[len(path) :].lstrip("/") for name in system.fs.find(path)]
+
+        names = [name for name in await self._call(find, _LISTING_BYTES) if "/." not in f"/{name}"]
+        links = self.url.split("::")
+        at = next(number for number, link in enumerate(links) if "://" in link)
+        folder = links[at] if links[at].endswith("/") else links[at] + "/"
+        return ["::".join([*links[:at], folder + name, *links[at + 1 :]]) for name in sorted(names)]
+
+    async def _call(self, function: Callable[[_FileSystem, str], T], size: int = 0) -> T:
+        """Call a function of the file system and the path, which moves about `size` bytes."""
+
+        async def attempt() -> T:
+            system = await self._file_system()
+            path = system.path or system.fs._strip_protocol(self.url.partition("::")[0])
+            # The others share a file position or a connection, so a call must end before the next starts.
+            is_concurrent = isinstance(system.fs, AsyncFileSystem)
+            throttle = Throttle.of(id(system.fs), retries.MAX_REQUESTS if is_concurrent else 1)
+
+            async def call() -> T:
+                async with throttle.slot(), asyncio.timeout(retries.time_allowed(size)):
+                    return await in_thread(function, system, path)
+
+            return await (call() if is_concurrent else asyncio.shield(call()))
+
+        return await self._retry(attempt)
+
+    async def _file_system(self) -> _FileSystem:
+        """Return the file system that the call's URLs with this server or archive share in this process."""
+        first, _, rest = self.url.partition("::")
+        scheme, known = first.partition(":")[0], self.url.storage.file_systems
+        if rest and scheme in _ARCHIVES:
+            place, make = (scheme, rest), partial(_open_archive, scheme, rest)
+        else:
+            server = None if rest else _SERVER.match(first)
+            place, make = ("", server[0] if server else str(self.url)), partial(_connect, str(self.url))
+        if (key := (network(), *place)) not in known:
+            async with Throttle.of((id(known), place), 1).slot():
+                if key not in known:
+                    known[key] = await in_thread(make, self.url.storage.options)
+        found: _FileSystem = known[key]
+        return found
+
+
+def _connect(url: str, options: dict[str, Any]) -> _FileSystem:
+    # fsspec updates the dicts among the options.
+    own = {name: dict(value) if isinstance(value, dict) else value for name, value in options.items()}
+    fs, path = fsspec.core.url_to_fs(url, **own)
+    if isinstance(fs, AsyncFileSystem):
+        network().file_systems.add(fs)
+    return _FileSystem(fs, path if "::" in url else None)
+
+
+def _open_archive(scheme: str, location: str, options: dict[str, Any]) -> _FileSystem:
+    """Open an archive through a source of ours, so that its reads are retried and checked like any others."""
+    others = dict(options)
+    own = {"compression": infer_compression(redact(location))} if scheme == "tar" else {}
+    own |= others.pop(scheme, {})
+    source = open_source(location, storage_options=others)
+    return _FileSystem(
+        fsspec.filesystem(scheme, fo=io.BufferedReader(SourceFile(source)), **own), None, source
+    )
+
+
+def _fresh_info(system: _FileSystem, path: str) -> dict[str, Any]:
+    if system.archive:
+        system.archive.check_unchanged()
+    system.fs.invalidate_cache(path)
+    return dict(system.fs.info(path))
+
+
+def _version_of(info: dict[str, Any]) -> tuple[Any, ...]:
+    """Return the size, with the tags of the contents or else the times. Each file system has its own keys."""
+    values = {key.lower(): value for key, value in info.items()}
+    tags = [values.get(key) for key in _TAGS]
+    return values.get("size"), *(tags if any(tags) else map(values.get, _TIMES))
+
+
+def _copy(size: int | None, system: _FileSystem, path: str) -> Any:
+    reason = "A compressed member, or a file of unknown size, cannot be read in ranges"
+    with contextlib.closing(LocalCopy(reason, size)) as copy, system.fs.open(path, "rb") as file:
+        while chunk := file.read(_COPY_BYTES):
+            copy.add(chunk)
+        return copy.contents()

@@ -1,0 +1,98 @@
+"""Tells URLs from local paths, and keeps their secrets out of messages. It imports no network library."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self, TypeAlias
+
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+"""The arguments of an fsspec file system, such as credentials or headers."""
+
+_SCHEME = r"[a-z][a-z\d+._-]+"
+_URL = re.compile(rf"(?:{_SCHEME}::)*{_SCHEME}://", re.IGNORECASE)
+# The first form is a password in which a delimiter should have been escaped: what follows ":" is no port.
+_USER = re.compile(r"(?<=://)(?:[^/?#:\[]*:(?!\d*(?:[/?#:]|$))[^@]*@(?:[^/?#]*@)?|[^/?#]*@)")
+_QUERY = re.compile(r"[?#].*", re.DOTALL)
+_QUERY_IN_TEXT = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
+_HIDDEN = "***"
+_MIN_SECRET = 4  # A shorter value, such as a version number, would match all over a message.
+
+
+def is_url(given: object) -> bool:
+    """Return whether this is a string that starts with "scheme://", or with a chain such as "a::b://"."""
+    return isinstance(given, str) and "://" in given and _URL.match(given) is not None
+
+
+def has_url(items: Iterable[Any]) -> bool:
+    """Return whether any item of a collection is a URL. It runs no Python for each of many local paths."""
+    try:
+        return "://" in "\0".join(items) and any(map(is_url, items))
+    except TypeError:
+        return any(map(is_url, filter(str.__instancecheck__, items)))
+
+
+def redact(url: str) -> str:
+    """Return a URL without its user, password, query and fragment. A local path stays as it is."""
+    return _QUERY.sub("", _USER.sub("", url)) if is_url(url) else url
+
+
+def scrub(text: str, url: str, options: StorageOptions = None) -> str:
+    """Remove from a library's message the secrets of a URL and its options, and those of any other URL."""
+    text = _QUERY_IN_TEXT.sub("", _USER.sub("", text.replace(url, redact(url))))
+    private = [*_USER.findall(url), *_QUERY.findall(url)]
+    secrets = [part for each in private for part in re.split(r"(?:^\?|&)[^=&]*=|[:@?#&]", each)]
+    secrets += [word for value in _strings(options) for word in (value, *value.split())]
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _MIN_SECRET:
+            text = text.replace(secret, _HIDDEN).replace(repr(secret)[1:-1], _HIDDEN)
+    return text
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item)
+
+
+class Storage:
+    """The `storage_options` of one call, with the file systems that its URLs share, such as an archive."""
+
+    def __init__(self, options: StorageOptions = None) -> None:
+        if not isinstance(options, Mapping | None):
+            raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
+        self.options = dict(options or {})
+        self.file_systems: dict[Any, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self.options,)
+
+
+class Url(str):
+    """A URL that carries its `storage_options` wherever a path may go. Its `repr` shows no secret."""
+
+    storage: Storage
+
+    def __new__(cls, url: str, storage: Storage) -> Self:
+        self = super().__new__(cls, url)
+        self.storage = storage
+        return self
+
+    def __repr__(self) -> str:
+        return repr(redact(str(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Url, (str(self), self.storage)
+
+
+def as_url(url: str, options: StorageOptions = None) -> Url:
+    """Give a URL these options. Without any, a `Url` keeps its own."""
+    return url if isinstance(url, Url) and options is None else Url(url, Storage(options))
+
+
+def with_options(items: Any, options: StorageOptions = None) -> Any:
+    """Apply `as_url` to the URLs in a list of inputs, which then share their file systems."""
+    if not (isinstance(items, list) and has_url(items)):
+        return items
+    storage, done = Storage(options), Url if options is None else ()
+    return [Url(item, storage) if is_url(item) and not isinstance(item, done) else item for item in items]
