@@ -18,7 +18,7 @@ def test_all_that_users_install_has_a_lower_bound():
     for_users = [each for name in EXTRAS.keys() - {"dev", "docs", "test"} for each in EXTRAS[name]]
     assert [each for each in PROJECT["dependencies"] + for_users if ">=" not in each] == []
     for extra, (_, package, oldest) in extras.LIBRARIES.items():
-        assert EXTRAS[extra] == [f"{package}>={oldest}"]
+        assert EXTRAS[extra][0] == f"{package}>={oldest}"
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.sniff import HEAD_SIZE, FileType, describe_mistake, file_type
 from inbounds.image.io.source import ByteSource, Seekable, open_source
+from inbounds.image.io.urls import StorageOptions, with_options
 
 _BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
 _ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
@@ -43,13 +44,14 @@ def open_tiff(
     color: Color = None,
     partial: bool = False,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
 ) -> "Slide":
     """Open a slide or another TIFF file with compressed tiles or strips. Only directories are read.
 
     `series` is the number or the name of one of the file's images, such as "Macro". `color` and `partial`
-    hold for every read that does not give its own.
+    hold for every read that does not give its own. `storage_options` go to fsspec, if the path is a URL.
     """
-    return Slide(path, series, limits, color, partial)
+    return Slide(with_options([path], storage_options)[0], series, limits, color, partial)
 
 
 def open_slide(
@@ -59,10 +61,11 @@ def open_slide(
     color: Color = None,
     partial: bool = False,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
 ) -> "Slide":
     """Open a slide or another large image, whatever its container. The options are those of `open_tiff`."""
     series, override = _checked(series, limits), arguments.as_color(color)
-    opened = open_source(source, "a slide")
+    opened = open_source(source, "a slide", storage_options)
     try:
         image = _open_image(opened, series, limits, override, partial)
     except BaseException:
