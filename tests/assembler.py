@@ -65,6 +65,7 @@ HOST_KERNELS = tuple(
         "image.containers.dicom.items.*",
         "image.containers.dicom.scanner.*",
         "image.containers.dicom.source.*",
+        "image.pixels.orientation.*",
         "image.pixels.resampling.separable.*",
         "image.transcoding.from_part1._find_early_ends",
         "image.transcoding.jpeg_metadata._find_metadata",

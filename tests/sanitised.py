@@ -65,6 +65,9 @@ def decoding(device):
         image.decode_batch([lossless[0], *lossless, lossless[1][:-99]], device, "return")
     cmyk = imagecodecs.jpeg8_encode(picture(4, (20, 30, 4)), colorspace="cmyk", outcolorspace="cmyk")
     image.decode_tensor([cmyk], device, channels=3)
+    for kind in "bilinear", "nearest":
+        geometry = {"regions": (-9, 5, 400, 70), "fill": 7, "turns": range(4), "orient": (2, 5, 6, 3)}
+        image.decode_tensor(files[:4], device, size=(37, 50), filter=kind, **geometry)
     image.open_tiff(pyramid(PICTURES[:1], 34712, peers.htj2k)).read_region((3, 5, 99, 77), 0, device)
     image.read_dicom([dicom(DEEP[None], bits=12, RescaleSlope=2, RescaleIntercept=1)], device, rescale=True)
     image.read_dicom([dicom(DEEP[None], uid.HTJ2KLossless, 12, InstanceNumber=n) for n in range(9)], device)

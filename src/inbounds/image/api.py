@@ -1,5 +1,6 @@
 """The public functions that describe and decode images."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -161,6 +162,9 @@ def decode_tensor(
     mean: Any = None,
     std: Any = None,
     *,
+    turns: Any = None,
+    fill: Any = None,
+    orient: Any = False,
     errors: Errors = "raise",
     filter: Filter = "bilinear",
     reduce: int | Literal["auto"] = 0,
@@ -183,6 +187,10 @@ def decode_tensor(
     to the whole range of an integer `dtype`. With `errors="return"` it returns the tensor, in which a bad
     file is all zeros, and a list with a DecodeError or None for each file.
 
+    `orient=True` first sets each image upright by its Exif orientation; for masks, pass the orientations of
+    their images. With `fill`, a region may reach outside the image, where the samples have that value.
+    `turns` gives each file's quarter turns, anticlockwise, which come before its flips.
+
     `filter="nearest"` resizes without blending, as masks need. The indices of a palette, which `stored`
     gives, are always resized so, and `scale="depth"` leaves them as they are.
     """
@@ -191,7 +199,7 @@ def decode_tensor(
     is_nearest = arguments.is_nearest(filter, reduce)
     device, files = ib.device(device), arguments.as_list(files, "decode_tensor")
     dtype, size = arguments.as_dtype(dtype), arguments.as_size(size)
-    flips = arguments.as_flips(flips, len(files))
+    framing = load(".pixels.framing").Framing(len(files), regions, flips, turns, orient, fill is not None)
     if mean is not None and scale is None:
         raise ValueError("mean needs an explicit scale: 1 / 255 if it is a fraction of an 8-bit sample, or 1")
     if reduce == "auto" and size is None:
@@ -200,61 +208,28 @@ def decode_tensor(
         raise ValueError("NumPy has no bfloat16: pass a torch tensor as out")
     channels = None if channels is None else validation.at_least("channels", channels, 1)
     levels = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce)
-    spec, channels_last = arguments.as_spec(tables, len(files)), layout == "NHWC"
+    tensor = load(".pixels.tensor")
+    spec = tensor.TensorSpec(dtype, layout == "NHWC", size, channels, is_nearest, scale, mean, std, fill)
     batch = parse_headers(
         files,
         device,
         limits,
         levels,
-        regions,
+        regions if framing.is_plain else None,
         layers,
         color,
         partial,
-        spec=spec,
-        min_size=size,
+        spec=arguments.as_spec(tables, len(files)),
+        min_size=spec.least_size(framing),
+        select=None if framing.is_plain else framing.select,
         numbered=True,
         containers=arguments.as_container_options(frame, stored, rescale, display),
         in_groups=True,
     )
-    tensor, shape, affines = load(".pixels.tensor"), None, None
-    found: list[DecodeError | None] = [None] * len(files)
-    by_depth = arguments.is_by_depth(scale)
-
-    def prepare(height: int, width: int, channels: int) -> tuple[Any, tuple[ib.Array, ib.Array]]:
-        """Return the tensor for images of this shape, and the normalisations of samples and of indices."""
-        affine = arguments.as_affine(channels, scale, mean, std, dtype)
-        affines = affine, arguments.as_affine(channels, 1, mean, std, dtype) if by_depth else affine
-        extents = len(files), *((height, width, channels) if channels_last else (channels, height, width))
-        if out is None:
-            return ib.empty(extents, dtype, device), affines
-        arguments.check_out(out, extents, dtype)
-        return out, affines
-
-    for group in batch.groups():
-        job, is_all = group.job, len(group.error_codes) == len(files)
-        cmyk = tensor.find_cmyk(group) if channels and channels <= 4 and color is None else None
-        shape = tensor.choose_shape(group, size, channels, shape, errors == "return", is_all)
-        if errors == "raise":
-            job.raise_first_error()
-        if shape:
-            if affines is None:
-                out, affines = prepare(*shape)
-            own_flips = flips[job.first :][: len(job.error_codes)]
-            writer = tensor.TensorWriter(
-                group, out, shape, channels_last, own_flips, *affines, cmyk, by_depth, is_nearest
-            )
-            decode_files(group, writer.add, keeps_pixels=False)
-        if errors == "raise":
-            job.raise_first_error()
-        for index in job.error_codes.nonzero()[0].tolist():
-            found[job.first + index] = job.error(index)
-    if affines is None:
-        out, _ = prepare(*tensor.fallback_shape(size, channels, out, channels_last))
-    if errors == "raise":
-        return out
-    if any(found) and 0 not in out.shape:
-        tensor.zero_failures(out, found, device)
-    return out, found
+    if out is None:
+        out = functools.partial(ib.empty, dtype=dtype, device=device)
+    out, found = tensor.decode_to_tensor(batch, spec, framing, out, errors)
+    return out if errors == "raise" else (out, found)
 
 
 def _decode_one(batch: Batch) -> Any:

@@ -22,6 +22,7 @@ Tables: TypeAlias = bytes | Iterable[bytes | None] | None
 
 _COLORS = {None: ColorOverride.AS_DECLARED, "rgb": ColorOverride.RGB, "ycbcr": ColorOverride.YCBCR}
 _MAX_FRAME = 1 << 62
+_MAX_PADDED_SIDE = 1 << 24
 _SINGLE_INPUTS = (bytes, bytearray, memoryview, str, os.PathLike)
 # This has the strides of a full array of regions, so that both use the same compiled kernel.
 _NO_REGIONS = np.zeros((1, 4), np.int64)[:0]
@@ -61,7 +62,7 @@ def as_list(files: Any, function: str) -> Streams:
     return list(files)
 
 
-def as_regions(regions: Any, count: int) -> ib.Array:
+def as_regions(regions: Any, count: int, may_overhang: bool = False) -> ib.Array:
     """Return a row for each file, which is all 0 for the whole image. For None, return no rows."""
     if regions is None:
         return _NO_REGIONS
@@ -83,9 +84,11 @@ def as_regions(regions: Any, count: int) -> ib.Array:
     checked = np.empty((count, 4), np.int64)
     checked[:] = rows
     starts, ends = checked[:, :2], checked[:, 2:]
-    if np.count_nonzero(is_wrong := (starts < 0) | (ends <= starts)):
+    is_far = (starts < -_MAX_PADDED_SIDE) | (ends > _MAX_PADDED_SIDE) if may_overhang else starts < 0
+    if np.count_nonzero(is_wrong := is_far | (ends <= starts)):
         wrong = tuple(checked[is_wrong.any(axis=1).argmax()].tolist())
-        raise ValueError(f"a region (y0, x0, y1, x1) needs 0 <= y0 < y1 and 0 <= x0 < x1, not {wrong}")
+        rule = "y0 < y1 and x0 < x1, within 2^24" if may_overhang else "0 <= y0 < y1 and 0 <= x0 < x1"
+        raise ValueError(f"a region (y0, x0, y1, x1) needs {rule}, not {wrong}")
     if any(is_whole):
         checked[is_whole] = 0
     return checked
@@ -130,6 +133,31 @@ def as_flips(flips: Any, count: int) -> ib.Array:
     return pairs
 
 
+def as_turns(turns: Any, count: int) -> ib.Array:
+    """Return a number of quarter turns, from 0 to 3, for each file."""
+    if turns is None:
+        return np.zeros(count, np.int64)
+    return _integers(turns, count, f"turns must be an integer, or one for each of {count} files") % 4
+
+
+def as_orient(orient: Any, count: int) -> Any:
+    """Return whether to apply each file's own Exif orientation, or the orientation to apply to each."""
+    if isinstance(orient, bool | np.bool_):
+        return bool(orient)
+    expected = f"orient must be a bool, or an orientation from 1 to 8 for each of {count} files"
+    orientations = _integers(orient, count, expected)
+    if ((orientations < 1) | (orientations > 8)).any():
+        raise ValueError(expected)
+    return orientations
+
+
+def _integers(values: Any, count: int, expected: str) -> ib.Array:
+    given = np.asarray(values)
+    if given.shape not in ((), (count,)) or (given.size and given.dtype.kind not in "iu"):
+        raise ValueError(expected)
+    return np.broadcast_to(given, count).astype(np.int64)
+
+
 def is_nearest(filter: Any, reduce: Any) -> bool:
     """Return whether the option `filter` is "nearest"."""
     one_of("filter", filter, ("bilinear", "nearest"))
@@ -145,27 +173,27 @@ def is_by_depth(scale: Any) -> bool:
     return isinstance(scale, str)
 
 
-def as_affine(channels: int, scale: Any, mean: Any, std: Any, dtype: Any) -> ib.Array:
-    """Return (sample * scale - mean) / std as a factor and an offset for each channel.
+def as_affine(channels: int, scale: Any, mean: Any, std: Any, dtype: Any, fill: Any = None) -> ib.Array:
+    """Return (sample * scale - mean) / std as a factor and an offset for each channel, and then its `fill`.
 
     With `scale="depth"` they apply to samples that have been mapped to the range from 0 to 255. They take
     that to the range from 0 to 1, or to the whole range of an integer `dtype`.
     """
-    columns, black = [], 0
+    columns, black, is_float = [], 0, dtype is ib.bf16 or dtype.kind == "f"
     if is_by_depth(scale):
-        is_float = dtype is ib.bf16 or dtype.kind == "f"
         black, white = (0, 1) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         scale = (white - black) / 255
-    for name, value, default in (("scale", scale, 1), ("mean", mean, 0), ("std", std, 1)):
+    for name, value, default in (("scale", scale, 1), ("mean", mean, 0), ("std", std, 1), ("fill", fill, 0)):
         column = np.asarray(default if value is None else value, np.float64).reshape(-1)
         if channels and len(column) not in (1, channels):
             raise ValueError(f"{name} has {len(column)} values for {channels} channels")
-        if not np.isfinite(column).all() or (name == "std" and not column.all()):
+        may_be_nan = name == "fill" and is_float
+        if not (may_be_nan or np.isfinite(column).all()) or (name == "std" and not column.all()):
             raise ValueError(f"{name} must be finite{' and not 0' * (name == 'std')}, not {value!r}")
         columns.append(column[:channels])
-    scales, means, deviations = columns
-    affine = np.empty((channels, 2), np.float32)
-    affine[:, 0], affine[:, 1] = scales / deviations, (black - means) / deviations
+    scales, means, deviations, fills = columns
+    affine = np.empty((channels, 3), np.float32)
+    affine[:, 0], affine[:, 1], affine[:, 2] = scales / deviations, (black - means) / deviations, fills
     return affine
 
 

@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -153,17 +154,21 @@ def parse_headers(
     to_rewrite: bool = False,
     containers: ContainerOptions | None = None,
     in_groups: bool = False,
+    select: Callable[[Iterable[Batch]], ib.Array] | None = None,
 ) -> Batch:
     """Check the options, read the files, and parse their headers.
 
     `files` are what `InputReader` takes. With `in_groups`, the result may have only the first group of a
-    large batch of paths, and its `groups` gives them all. `DecodeOptions` and `DecodeJob` explain the other
-    parameters.
+    large batch of paths, and its `groups` gives them all. `select` takes the place of `regions`: it gets
+    the groups, parsed only to describe them, and returns a row for each file. `DecodeOptions` and `DecodeJob`
+    explain the other parameters.
     """
     if not isinstance(limits, Limits):
         raise TypeError(f"limits must be an image.Limits, not {type(limits).__name__}")
     create_context(device)
-    rows = arguments.as_regions(None if callable(regions) else regions, len(files))
+    if callable(regions):
+        select = functools.partial(_regions_by_size, regions)
+    rows = arguments.as_regions(None if select else regions, len(files))
     options = DecodeOptions(
         only_describe,
         planar,
@@ -180,7 +185,9 @@ def parse_headers(
         to_rewrite,
         spec.label,
     )
-    is_sparse = only_describe or reduce != 0 or regions is not None or options.layers < ALL_LAYERS
+    is_sparse = (
+        only_describe or reduce != 0 or bool(select) or regions is not None or options.layers < ALL_LAYERS
+    )
     is_sparse |= containers is not None and containers.frame is not None
     read_whole = sequential_signatures() if is_sparse and not only_describe else ()
     reader = InputReader(files, is_sparse, read_whole=read_whole)
@@ -192,18 +199,22 @@ def parse_headers(
                 inputs, device, options, rows[group], own, limits, numbered, containers, group.start
             )
 
-        if callable(regions):  # It takes all the sizes at once, so the files are read twice.
-            sizes = np.concatenate([_whole_sizes(job_of(group)) for group in groups])
-            rows = arguments.as_regions(regions(sizes), len(files))
+        if select:  # It takes all the sizes at once, so the files are read twice.
+            rows = select(_described(job_of(group)) for group in groups)
         return Batch(job_of(groups[0]), map(job_of, groups[1:]))
     job = DecodeJob(reader.read(device), device, options, rows, spec, limits, numbered, containers)
-    if callable(regions):
-        job.regions = arguments.as_regions(regions(_whole_sizes(job)), len(files))
+    if select:
+        job.regions = select([_described(job)])
     return Batch(job)
 
 
-def _whole_sizes(job: DecodeJob) -> ib.Array:
-    """Return the height and width of each image. A file whose headers do not give them has one pixel."""
+def _regions_by_size(choose: Callable[[Any], Any], batches: Iterable[Batch]) -> ib.Array:
+    """Give a function the height and width of each image. A file whose headers lack them has one pixel."""
+    sizes = np.concatenate([batch.sizes()[0].clip(1) for batch in batches])
+    return arguments.as_regions(choose(sizes), len(sizes))
+
+
+def _described(job: DecodeJob) -> Batch:
     options = copy.copy(job.options)
     options.only_describe = True
-    return Batch(dataclasses.replace(job, options=options)).sizes()[0].clip(1)
+    return Batch(dataclasses.replace(job, options=options))

@@ -3,31 +3,118 @@
 import contextlib
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching.errors import DecodeError
 from inbounds.batching.scheduler import own_stream
+from inbounds.batching.validation import Errors
+from inbounds.image.core import arguments
 from inbounds.image.core.batch import Batch
 from inbounds.image.core.decoder import Chunk
-from inbounds.image.core.decoding import is_decodable
+from inbounds.image.core.decoding import decode_files, is_decodable
 from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import CONTAINERS
 from inbounds.image.core.shape import dtype_of
 from inbounds.image.core.sniff import FileType
 from inbounds.image.pixels.cmyk import cmyk_polarity, cmyk_to_rgba
-from inbounds.image.pixels.resampling import direct, separable
-from inbounds.image.pixels.resampling.common import MAX_CHANNELS, ResampleParams, zero_slots
+from inbounds.image.pixels.framing import Framing
+from inbounds.image.pixels.resampling.common import MAX_CHANNELS, zero_slots
+from inbounds.image.pixels.resampling.launch import Resampler, params_for
 
-_MAX_IMAGES_PER_LAUNCH = 65535  # The greatest extent of a grid's second axis.
+
+class TensorSpec(NamedTuple):
+    """The options of `decode_tensor` that describe the tensor and its values."""
+
+    dtype: Any
+    channels_last: bool
+    size: tuple[int, int] | None
+    channels: int | None
+    is_nearest: bool
+    scale: Any
+    mean: Any
+    std: Any
+    fill: Any
+
+    def affine(self, channels: int, of_indices: bool = False) -> ib.Array:
+        """Return a factor, an offset and the sample of the padding, for each channel."""
+        scale = 1 if of_indices and arguments.is_by_depth(self.scale) else self.scale
+        return arguments.as_affine(channels, scale, self.mean, self.std, self.dtype, self.fill)
+
+    def extents(self, count: int, height: int, width: int, channels: int) -> tuple[int, ...]:
+        return count, *((height, width, channels) if self.channels_last else (channels, height, width))
+
+    def least_size(self, framing: Framing) -> tuple[int, int] | None:
+        """Return the least height and width that `reduce="auto"` may leave of a stored region."""
+        return (max(self.size),) * 2 if self.size and framing.may_transpose else self.size
+
+
+def decode_to_tensor(
+    batch: Batch, spec: TensorSpec, framing: Framing, out: Any, errors: Errors
+) -> tuple[Any, list[DecodeError | None]]:
+    """Decode all the groups of a call. Return the tensor, and an error or None for each file.
+
+    `out` is the tensor, or a function that makes it from its extents.
+    """
+    count, shape, affine, device = len(framing.flips), None, None, batch.job.device
+    found: list[DecodeError | None] = [None] * count
+    faults = {} if framing.is_plain else framing.faults()
+
+    def prepare(height: int, width: int, channels: int) -> tuple[Any, ib.Array]:
+        affine, extents = spec.affine(channels), spec.extents(count, height, width, channels)
+        if callable(out):
+            return out(extents), affine
+        arguments.check_out(out, extents, spec.dtype)
+        return out, affine
+
+    for group in batch.groups():
+        job = group.job
+        own = slice(job.first, job.first + len(job.error_codes))
+        for index, error in faults.items():
+            if own.start <= index < own.stop and not job.error_codes[index - own.start]:
+                job.fail(index - own.start, error)
+        converts_cmyk = (
+            spec.channels and spec.channels <= 4 and job.options.color == ColorOverride.AS_DECLARED
+        )
+        cmyk = find_cmyk(group) if converts_cmyk else None
+        sizes = None if spec.size else _output_sizes(group, framing, own)
+        shape = choose_shape(group, spec, sizes, shape, errors == "return", len(job.error_codes) == count)
+        if errors == "raise":
+            job.raise_first_error()
+        if shape:
+            if affine is None:
+                out, affine = prepare(*shape)
+            writer = TensorWriter(group, out, spec, framing, shape, affine, cmyk)
+            decode_files(group, writer.add, keeps_pixels=False)
+        if errors == "raise":
+            job.raise_first_error()
+        for index in job.error_codes.nonzero()[0].tolist():
+            found[job.first + index] = job.error(index)
+    if affine is None:
+        out, _ = prepare(*fallback_shape(spec.size, spec.channels, out, spec.channels_last))
+    if any(found) and 0 not in out.shape:
+        zero_failures(out, found, device)
+    return out, found
+
+
+def _output_sizes(batch: Batch, framing: Framing, group: slice) -> ib.Array:
+    """Return the height and width of each image if it is not resized. With its padding, it has a limit."""
+    shapes = batch.shapes
+    sizes = framing.output_sizes(np.column_stack([shapes["height"], shapes["width"]]), group)
+    if framing.pads:
+        needed = sizes.prod(axis=1, dtype=np.float64) * shapes["channels"] * shapes["itemsize"]
+        is_refused = (needed > batch.job.limits.decoded_bytes) & (batch.error_codes == 0)
+        batch.error_codes[is_refused] = CommonError.IMAGE_SIZE
+    return sizes
 
 
 def choose_shape(
     batch: Batch,
-    size: tuple[int, int] | None,
-    channels: int | None,
+    spec: TensorSpec,
+    sizes: ib.Array | None,
     chosen: tuple[int, int, int] | None,
     verify_first: bool,
     is_all: bool,
@@ -37,23 +124,22 @@ def choose_shape(
     What the options leave open is taken from the first good image. If there is none, this returns None.
     With `verify_first`, that image must decode before others are refused for differing from it, since its
     headers may be what is damaged. The batch is one of a call's groups unless it `is_all`, and `chosen` is
-    the result for the earlier ones.
+    the result for the earlier ones. `sizes` has each image's height and width, unless they are resized.
     """
-    shapes, error_codes = batch.shapes, batch.error_codes
+    shapes, error_codes, size, channels = batch.shapes, batch.error_codes, spec.size, spec.channels
     counts, min_count = shapes["channels"], channels if channels and channels > 4 else 1
     _refuse_channels(batch, counts > MAX_CHANNELS, f"the limit is {MAX_CHANNELS:,}")
     _refuse_channels(batch, counts < min_count, f"`channels` asks for {min_count}")
     is_good = error_codes == 0
     while is_good.any():
         first = int(is_good.argmax())
-        height, width, count = chosen or shapes[first].item()[:3]
-        other_size = is_good & (size is None) & ((shapes["height"] != height) | (shapes["width"] != width))
+        height, width, count = chosen or (*(size or np.asarray(sizes)[first].tolist()), int(counts[first]))
+        other_size = is_good & (sizes is not None and (sizes != (height, width)).any(axis=1))
         other_count = is_good & (channels is None) & (counts != count)
         may_refuse = (other_size | other_count).any() or not (is_all or (size and channels))
         if chosen or not (verify_first and may_refuse) or is_decodable(batch, first):
             _refuse_channels(batch, other_count, f"the batch's first image has {count}; give `channels=`")
             error_codes[other_size & ~other_count] = CommonError.TENSOR_SIZE
-            height, width = size or (height, width)
             return height, width, channels or count
         is_good[first] = False
     return chosen
@@ -93,19 +179,13 @@ def find_cmyk(batch: Batch) -> ib.Array:
 class TensorWriter:
     batch: Batch
     out: Any
+    spec: TensorSpec
+    framing: Framing
     shape: tuple[int, int, int]
     """The height, width and channels of one image of the tensor."""
-    channels_last: bool
-    flips: ib.Array
     affine: ib.Array
-    index_affine: ib.Array
-    """The normalisation of a palette's indices, which `scales_by_depth` leaves out."""
     cmyk: ib.Array | None
     """The `CmykPolarity` of each file, or None if CMYK is not to become RGB."""
-    scales_by_depth: bool
-    """If true, the whole range of each file's samples is first mapped to the range from 0 to 255."""
-    is_nearest: bool
-    """If true, every image is resized as a palette's indices are, without blending."""
     _all_params: ib.Array | None = None
 
     @functools.cached_property
@@ -118,23 +198,10 @@ class TensorWriter:
         They are computed once for the batch, at a time when the device already has a chunk to work on.
         """
         if self._all_params is None:
-            shapes = self.batch.shapes
-            params = np.zeros(len(shapes), ResampleParams.dtype)
-            for name in ("height", "width", "channels"):
-                params[name] = shapes[name]
-            # The samples run from `black` to `black + span`. A bad file may claim any depth.
-            is_integer = ~shapes["is_float"]
-            span = 2.0 ** np.where(is_integer, np.minimum(shapes["bits"], 64), 1) - 1
-            black = (span + 1) / -2 * (shapes["signed"] & is_integer)
-            params["slot"] = self.batch.job.first + np.arange(len(params))
-            params["opaque"], params["gain"] = black + span, 1
-            params["white"] = self._is_displayed()
-            if self.scales_by_depth:
-                gain = np.where(self._is_indexed, 1, 255 / span.clip(1))
-                params["gain"], params["bias"] = gain, -black * gain * ~self._is_indexed
-                params["white"] = 255 * np.maximum(params["white"], is_integer & ~self._is_indexed)
-            params["flip_down"], params["flip_across"] = self.flips.T
-            params["is_nearest"] = self._is_indexed | self.is_nearest
+            by_depth, first = arguments.is_by_depth(self.spec.scale), self.batch.job.first
+            params = params_for(self.batch.shapes, by_depth, self._is_indexed, self._is_displayed())
+            params["slot"], group = first + np.arange(len(params)), slice(first, first + len(params))
+            self.framing.describe(params, self.shape[:2], self._is_indexed | self.spec.is_nearest, group)
             self._all_params = params
         return self._all_params.take(members)
 
@@ -149,52 +216,35 @@ class TensorWriter:
         batch, members = self.batch, chunk.members
         source, params = pixels.view(dtype_of(batch.shapes[members[0]])), self._params(members)
         params["start"] = starts // source.dtype.itemsize
+        spec, threads = self.spec, batch.decoders[0].output_threads
         if self.cmyk is not None and (polarities := self.cmyk[members]).any():
-            threads = batch.decoders[0].output_threads
             cmyk_to_rgba(chunk, source, params["start"], batch.shapes[members], polarities, threads)
-        if not batch.job.options.fuse:
-            source = self._resize_only(chunk, source, params)
-        parts = [(params, self.affine)]
-        if self.scales_by_depth and (is_indexed := self._is_indexed[members]).any():
-            parts = [(params[~is_indexed], self.affine), (params[is_indexed], self.index_affine)]
-        for some, affine in parts:
-            if len(some):
-                self._launch(chunk, self.out, source, some, affine, self.channels_last)
+        resampler = Resampler(
+            self.out, spec.channels_last, self.affine, spec.is_nearest, not self.framing.is_plain, threads
+        )
+        if (is_indexed := self._is_indexed[members]).any():
+            affine = spec.affine(self.shape[2], of_indices=True)
+            resampler._replace(affine=affine, is_nearest=True).launch(chunk, source, params[is_indexed])
+            params = params[~is_indexed]
+        if len(params):
+            if not (batch.job.options.fuse or spec.is_nearest):
+                source = self._resize_only(resampler, chunk, source, params)
+                resampler = resampler._replace(has_window=False)
+            resampler.launch(chunk, source, params)
 
-    def _resize_only(self, chunk: Chunk, source: ib.Array, params: ib.Array) -> ib.Array:
+    def _resize_only(
+        self, resampler: Resampler, chunk: Chunk, source: ib.Array, params: ib.Array
+    ) -> ib.Array:
         """Resize the images into a new array and return it. `params` are changed to describe that array."""
-        resized = ib.empty((len(params), *self.shape), np.float32, chunk.device)
-        identity = np.array([(1, 0)] * self.shape[2], np.float32)
+        resized, identity = ib.empty((len(params), *self.shape), np.float32, chunk.device), self.affine.copy()
+        identity[:, :2] = 1, 0
         plain = params.copy()
         plain["slot"], plain["flip_down"], plain["flip_across"] = np.arange(len(params)), False, False
         plain["gain"], plain["bias"], plain["white"] = 1, 0, 0
-        self._launch(chunk, resized, source, plain, identity, channels_last=True)
+        resampler._replace(out=resized, channels_last=True, affine=identity).launch(chunk, source, plain)
         params["start"] = plain["slot"] * (resized.size // len(params))
         params["height"], params["width"], params["channels"] = self.shape
         return resized.reshape(-1)
-
-    def _launch(
-        self,
-        chunk: Chunk,
-        out: Any,
-        source: ib.Array,
-        params: ib.Array,
-        affine: ib.Array,
-        channels_last: bool,
-    ) -> None:
-        channels, (height, width, _) = int(params["channels"].max()), self.shape
-        (uploaded, affine), threads = chunk.upload_all(params, affine), self.batch.decoders[0].output_threads
-        last_argument: int | None
-        if threads == 1:
-            kernel, last_argument = separable.resample, separable.span_for(channels)
-            blocks = height * -(-width // last_argument)
-        else:
-            is_uniform = channels <= direct.CHANNELS_PER_PASS and (params["channels"] == channels).all()
-            kernel, last_argument = direct.resample, channels if is_uniform else None
-            blocks = -(-width * -(-height // direct.ROWS) // threads)
-        for first in range(0, len(params), _MAX_IMAGES_PER_LAUNCH):
-            some = uploaded[first : first + _MAX_IMAGES_PER_LAUNCH]
-            kernel[(blocks, len(some)), threads](out, source, some, affine, channels_last, last_argument)
 
 
 def zero_failures(out: Any, errors: list[DecodeError | None], device: str) -> None:

@@ -18,6 +18,7 @@ def resample(
     all_params: ib.Array,
     affine: ib.Array,
     channels_last: bool,
+    has_window: ib.Const,
     uniform_channels: ib.Const,
 ) -> None:
     """Axis 1 of the grid is the image.
@@ -27,15 +28,11 @@ def resample(
     params = all_params[ib.block_id(1)].copy()
     if uniform_channels is not None:
         params.channels = uniform_channels
-    slot = TensorSlot(out[params.slot], affine, params, channels_last)
+    slot = TensorSlot(out[params.slot], affine, params, channels_last, has_window)
     height, width, channels = slot.shape
     band, x = tuple(ib.i32(each) for each in divmod(ib.global_id(0), width))
     image = params.rows(pixels).reshape((params.height, params.width, params.channels))
-    across = FilterTaps(x, params.width, width, params.is_nearest)
-    downs = tuple(
-        FilterTaps(min(ROWS * band + k, height - 1), params.height, height, params.is_nearest)
-        for k in range(ROWS)
-    )
+    across, downs = slot.across(x), tuple(slot.down(min(ROWS * band + k, height - 1)) for k in range(ROWS))
     for first in range(0, channels if uniform_channels is None else 1, CHANNELS_PER_PASS):
         picks = tuple(
             min(ib.i32(first) + k, params.channels - 1) for k in range(uniform_channels or CHANNELS_PER_PASS)
@@ -44,7 +41,8 @@ def resample(
             y, padded = ROWS * band + row, (*sums, *(ib.f32(0),) * (CHANNELS_PER_PASS - len(sums)))
             for k in ib.unroll(range(CHANNELS_PER_PASS)):
                 if y < height and first + k < channels:
-                    slot.put(y, x, first + k, slot.channel(padded, 1 / total, k))
+                    coverage = downs[row].coverage * across.coverage
+                    slot.put(y, x, first + k, slot.channel(padded, 1 / total, k), coverage)
 
 
 @ib.function

@@ -14,14 +14,22 @@ def span_for(channels: int) -> int:
 
 @ib.kernel
 def resample(
-    out: ib.Array, pixels: ib.Array, all_params: ib.Array, affine: ib.Array, channels_last: bool, span: ib.i32
+    out: ib.Array,
+    pixels: ib.Array,
+    all_params: ib.Array,
+    affine: ib.Array,
+    channels_last: bool,
+    has_window: ib.Const,
+    span: ib.i32,
 ) -> None:
     """Axis 1 of the grid is the image, and axis 0 a span of an output row. A long line is done in parts."""
     params = all_params[ib.block_id(1)].copy()
-    slot, rows = TensorSlot(out[params.slot], affine, params, channels_last), params.rows(pixels)
+    slot, rows = TensorSlot(out[params.slot], affine, params, channels_last, has_window), params.rows(pixels)
     height, width, channels = slot.shape
     y, span_index = divmod(ib.i32(ib.block_id()), (width + span - 1) // span)
     left, count = span_index * span, min(span, width - span_index * span)
+    if y >= height:  # The grid also has to cover the images that are transposed otherwise.
+        return
 
     line = ib.shared(_LINE, ib.f32)
     # `sums` has a row for each channel, and one for the weights.
@@ -29,26 +37,19 @@ def resample(
     for row in sums:
         for x in range(count):
             row[x] = 0
-    down, step = FilterTaps(y, params.height, height, params.is_nearest), _LINE // params.channels
-    end = FilterTaps(left + count - 1, params.width, width, params.is_nearest).end
-    for start in range(FilterTaps(left, params.width, width, params.is_nearest).first, end, step):
+    down, step = slot.down(y), _LINE // params.channels
+    end = slot.across(left + count - 1).end
+    for start in range(slot.across(left).first, end, step):
         columns = ib.i32(min(step, end - start))
         part = line[: columns * params.channels]
         total = _combine_rows(part, rows[:, start * params.channels :], down)
         for x in range(count):
-            _filter(
-                sums[:, x],
-                part,
-                ib.i32(start),
-                columns,
-                FilterTaps(left + ib.i32(x), params.width, width, params.is_nearest),
-                total,
-            )
+            _filter(sums[:, x], part, ib.i32(start), columns, slot.across(left + ib.i32(x)), total)
 
     for x in range(count):
-        scale = 1 / sums[params.channels, x]
+        scale, coverage = 1 / sums[params.channels, x], down.coverage * slot.across(left + ib.i32(x)).coverage
         for c in range(channels):
-            slot.put(y, left + ib.i32(x), c, slot.channel(sums[:, x], scale, c))
+            slot.put(y, left + ib.i32(x), c, slot.channel(sums[:, x], scale, c), coverage)
 
 
 @ib.function

@@ -1,0 +1,130 @@
+"""Padded regions, quarter turns and Exif orientations in `decode_tensor`."""
+
+import io
+import random
+
+import numpy as np
+import pytest
+import tifffile
+from image.container_fuzz.common import with_changed_bytes
+from image.pixels.test_tensor import assert_near, nearest, resized
+from image.samples import host, picture
+from PIL import Image, ImageOps
+
+import inbounds as ib
+from inbounds import image
+from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.options import ContainerOptions
+from inbounds.image.pixels.orientation import orientations_of
+
+PIXELS = picture(0, (24, 40, 3))
+
+
+def saved(pixels, kind="PNG", orientation=None, byte_order=">", **options):
+    if orientation:
+        exif = options["exif"] = Image.Exif()
+        exif.endian, exif[0x010F], exif[0x0112] = byte_order, "maker", orientation
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def upright(file):
+    return np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
+
+
+def framed(pixels, region, size, turns, flips, fill, resize):
+    """What NumPy gives one step at a time, as (C, H, W)."""
+    pixels, (y0, x0, y1, x1) = np.atleast_3d(pixels), np.add(region, 99)
+    padded = np.full(np.add(pixels.shape, (198, 198, 0)), fill, np.float64)
+    padded[99:-99, 99:-99] = pixels
+    planes = np.rot90(resize(padded[y0:y1, x0:x1], size[:: -1 if turns % 2 else 1]), turns, (1, 2))
+    return np.flip(planes, tuple(1 + np.flatnonzero(flips)))
+
+
+def check_geometry(device, filter, fuse=True):
+    rng, files = np.random.default_rng(0), [saved(PIXELS, orientation=1 + n % 8) for n in range(32)]
+    corners = rng.integers(-20, 30, (32, 2))
+    regions = np.hstack([corners, corners + rng.integers(1, 60, (32, 2))])
+    regions[:16] = [(0, 2, 20, 22)] * 8 + [(-3, -2, 7, 3)] * 8  # Ties, and regions that keep their size.
+    turns, flips, fill = rng.integers(-4, 8, 32), rng.random((32, 2)) < 0.5, (255, 0, 30)
+    options = {"regions": regions, "turns": turns, "flips": flips, "fill": fill, "filter": filter}
+    with ib.settings.override(fuse=fuse):
+        tensor = image.decode_tensor(files, device, size=(10, 5), orient=True, **options)
+    resize, rows = nearest if filter == "nearest" else resized, zip(files, regions, turns, flips, strict=True)
+    assert_near(tensor, [framed(upright(file), at, (10, 5), *rest, fill, resize) for file, at, *rest in rows])
+
+
+@pytest.mark.parametrize("filter", ["bilinear", "nearest"])
+def test_each_step_of_the_geometry_is_numpy_s(any_config, filter):
+    check_geometry(any_config, filter)
+
+
+def test_the_stages_give_the_same_apart(device):
+    check_geometry(device, "bilinear", fuse=False)
+
+
+def test_a_mask_takes_its_image_s_orientation(device):
+    files = [saved(PIXELS, "JPEG", n) for n in (5, 6, 7, 8)]
+    orientations = [image.info(file).orientation for file in files]
+    masks = [saved(image.decode(files[0]))] * 4
+    tensor = image.decode_tensor(masks, device, orient=orientations, filter="nearest")
+    assert_near(tensor, host(image.decode_tensor(files, device, orient=True)), 0)
+    assert_near(tensor, [upright(file).transpose(2, 0, 1) for file in files], 0)
+
+
+def test_a_reduced_image_is_padded_in_proportion(device):
+    file = saved(np.full((64, 96, 3), 200, np.uint8), "JPEG")
+    tensor = image.decode_tensor([file], device, regions=(-16, 0, 64, 112), fill=7, turns=1, reduce=2)
+    expected = np.rot90(np.pad(np.full((16, 24), 200), ((4, 0), (0, 4)), constant_values=7))
+    assert_near(tensor[0], [expected] * 3)
+
+
+def test_the_nearest_filter_keeps_32_bits(device):
+    labels = np.random.default_rng(0).integers(1 << 31, size=(9, 7), dtype=np.int32)
+    tifffile.imwrite(file := io.BytesIO(), labels, compression="zlib")
+    options = {"regions": (0, -1, 9, 7), "fill": -1, "filter": "nearest"}
+    tensor = image.decode_tensor([file.getvalue()], device, "int32", **options)
+    assert_near(tensor[0, 0], np.pad(labels, ((0, 0), (1, 0)), constant_values=-1), 0)
+
+
+def test_regions_outside_need_a_fill_and_have_a_limit():
+    files = [saved(PIXELS, orientation=6), saved(PIXELS)]
+    _, errors = image.decode_tensor(files, regions=(0, 0, 24, 40), orient=True, errors="return")
+    assert "`fill` would pad it" in errors[0].cause and errors[1] is None
+    with pytest.raises(image.DecodeError, match="too large"):
+        image.decode_tensor(files, regions=(0, 0, 1 << 20, 1 << 20), fill=0)
+    assert image.decode_tensor([], size=3, channels=1, orient=True, fill=0).shape == (0, 1, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"turns": 0.5}, "turns must be an integer"),
+        ({"turns": [1, 2]}, "one for each of 1 files"),
+        ({"orient": [9]}, "from 1 to 8"),
+        ({"fill": (1, 2)}, "fill has 2 values for 3 channels"),
+        ({"fill": np.nan, "dtype": "uint8"}, "fill must be finite"),
+        ({"fill": 0, "regions": (-(1 << 40), 0, 1, 1)}, r"within 2\^24"),
+    ],
+)
+def test_wrong_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        image.decode_tensor([saved(PIXELS)], **options)
+
+
+def check_orientations(count):
+    xmp, small = b'<x tiff:Orientation="7"/>', PIXELS[:2, :2]
+    files = [saved(small, kind, 6, order) for kind in ("JPEG", "PNG", "TIFF") for order in "<>"]
+    files += [saved(small, "JPEG", xmp=xmp), saved(small, "JPEG", 3, xmp=xmp), saved(small, "JPEG")]
+    rng = random.Random(0)
+    files += [with_changed_bytes(rng, file[:90]) + file[90:] for file in rng.choices(files, k=count)]
+    batch = parse_headers(files, "cpu", image.Limits(), only_describe=True, containers=ContainerOptions())
+    found = orientations_of(batch).tolist()
+    assert found[:9] == [6] * 6 + [7, 3, 1]
+    for index, orientation in enumerate(found):
+        assert orientation == getattr(batch.describe(index), "orientation", orientation)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_orientations_of_a_batch_are_those_of_info_even_in_mutated_files():
+    check_orientations(600)
