@@ -1,6 +1,7 @@
 """Times patches of whole-slide images: a batch against our bare decoder, and one at a time against OpenSlide.
 
 The slides are laid out as Aperio's are, and are in the page cache. Patches lie at random places.
+A DICOM slide is timed against a TIFF file that has the same tiles.
 """
 
 import functools
@@ -12,10 +13,12 @@ from typing import Any, NamedTuple
 import imagecodecs
 import numpy as np
 import openslide
+import pydicom
 import tifffile
 from measure import command_line, median_seconds, report_each
 from pictures import Picture
 from PIL import Image
+from pydicom import encaps, uid
 from skimage import data
 
 import inbounds as ib
@@ -83,6 +86,38 @@ def slide_path(name: str, scale: float) -> Path:
     return unfinished.rename(path)
 
 
+def dicom_and_tiff(name: str, table: str, scale: float) -> tuple[Path, Path]:
+    """Write a slide's tiles, each with its own tables, as a DICOM slide and as a TIFF file, once."""
+    source, kind = slide_path(name, scale), KINDS[name]
+    folder, twin = source.with_suffix(f".{table}"), source.with_suffix(".tif")
+    if (folder / "level.dcm").exists():
+        return folder, twin
+    with tifffile.TiffFile(source) as tiff:
+        page, whole = tiff.pages.first, source.read_bytes()
+        tables, side = page.jpegtables, page.imagewidth
+        tiles = [
+            whole[at : at + size] for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)
+        ]
+    tiles = [tables[:-2] + tile[2:] for tile in tiles] if tables else tiles
+    layout = {"shape": (side, side, 3), "dtype": np.uint8, "tile": (kind.tile, kind.tile)}
+    tifffile.imwrite(twin, iter(tiles), metadata=None, **layout, **kind.tags)
+    level = pydicom.Dataset()
+    level.file_meta = pydicom.FileMetaDataset()
+    level.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit if tables else uid.JPEG2000
+    level.SOPClassUID, level.SOPInstanceUID = uid.VLWholeSlideMicroscopyImageStorage, "2.25.1"
+    level.SeriesInstanceUID, level.DimensionOrganizationType = "2.25.2", "TILED_FULL"
+    level.ImageType = ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"]
+    level.PhotometricInterpretation = {"jpeg ycbcr": "YBR_FULL_422", "jpeg rgb": "RGB"}.get(name, "YBR_ICT")
+    level.SamplesPerPixel, level.BitsAllocated, level.BitsStored, level.NumberOfFrames = 3, 8, 8, len(tiles)
+    level.Rows = level.Columns = kind.tile
+    level.TotalPixelMatrixRows = level.TotalPixelMatrixColumns = side
+    level.add_new("PixelData", "OB", encaps.encapsulate(tiles, has_bot=table == "basic"))
+    folder.mkdir(exist_ok=True)
+    level.save_as(unfinished := folder / ".part", enforce_file_format=True)
+    unfinished.rename(folder / "level.dcm")
+    return folder, twin
+
+
 def random_patches(slide: image.Slide, scale: float) -> Picture:
     count = max(round(PATCHES * scale), 1)
     corners = np.random.default_rng(1).integers(slide.levels[0].height - PATCH, size=(count, 2))
@@ -140,6 +175,32 @@ def batch(name: str, device: str, scale: float) -> dict[str, Any]:
     }
 
 
+def dicom(name: str, table: str, device: str, scale: float) -> dict[str, Any]:
+    """Time the patches of slides that are open, and then with the opening. `table` is "basic" or "empty"."""
+    paths = dicom_and_tiff(name, table, scale)
+
+    def open_and_read(path: Path) -> Any:
+        with image.open_slide(path) as slide:
+            return slide.read_regions(patches, device=device, stack=True)
+
+    with image.open_slide(paths[0]) as ours, image.open_slide(paths[1]) as twin:
+        patches = random_patches(twin, scale)
+        reads = [
+            functools.partial(each.read_regions, patches, device=device, stack=True) for each in (ours, twin)
+        ]
+        assert np.array_equal(*(read().numpy() for read in reads)), "the pixels are not the TIFF file's"
+        as_dicom, as_tiff = in_turns(reads, TURNS)
+    fresh = in_turns([functools.partial(open_and_read, path) for path in paths], TURNS // 3)
+    return {
+        "ours ms": as_dicom * 1e3,
+        "TIFF ms": as_tiff * 1e3,
+        "time over TIFF": as_dicom / as_tiff,
+        "at most": 1.1,
+        "opened anew, ms": fresh[0] * 1e3,
+        "TIFF opened anew, ms": fresh[1] * 1e3,
+    }
+
+
 def one_at_a_time(name: str, scale: float) -> dict[str, Any]:
     with image.open_tiff(path := slide_path(name, scale)) as slide:
         patches, peer = random_patches(slide, scale)[: 8 if name == "jpeg 2000" else 64], open_peer(path)
@@ -173,6 +234,9 @@ def main() -> None:
     for name in KINDS:
         races[f"slide {name}, batch"] = functools.partial(batch, name, options.device, options.scale)
         races[f"slide {name}, one patch"] = functools.partial(one_at_a_time, name, options.scale)
+    for name, table in (("jpeg ycbcr", "basic"), ("jpeg ycbcr", "empty"), ("jpeg 2000", "basic")):
+        race = functools.partial(dicom, name, table, options.device, options.scale)
+        races[f"DICOM slide {name}, {table} offset table"] = race
     report_each(races, options)
 
 

@@ -1,9 +1,15 @@
 """Pyramids whose tiles other codecs made."""
 
+import base64
 import io
+import zlib
 
 import numpy as np
+import pytest
 import tifffile
+from image.samples import host
+
+from inbounds import image
 
 
 def tiles_of(pixels, tile, encode, pad=True):
@@ -71,3 +77,57 @@ def subsampled_planes(pixels, factors, tile, encode, compression=34712, pad=True
     at = tifffile.TiffFile(io.BytesIO(data)).pages[0].tags[529].offset
     full = [plane.repeat(down, 0).repeat(across, 1)[:height, :width] for plane in chroma]
     return data[:at] + (530).to_bytes(2, "little") + data[at + 2 :], np.dstack([pixels[..., 0], *full])
+
+
+def philips(pixels, downsamples=(1, 2, 4), extra_padding=0, label=b"", macro=None, edit=list):
+    """A Philips slide, whose levels are padded to whole tiles. `label` is a JPEG file for its XML."""
+
+    def attribute(name, value):
+        return f'<Attribute Name="{name}">{value}</Attribute>'
+
+    def objects(name, kind, bodies):
+        items = "".join(f'<DataObject ObjectType="{kind}">{each}</DataObject>' for each in bodies)
+        return attribute(name, f"<Array>{items}</Array>")
+
+    spacings = [
+        attribute("DICOM_PIXEL_SPACING", f'"{0.00025 * n:.6f}" "{0.00024 * n:.6f}"') for n in downsamples
+    ]
+    images = [
+        attribute("PIM_DP_IMAGE_TYPE", "WSI")
+        + attribute("DICOM_DERIVATION_DESCRIPTION", "tiff-useBigTIFF=1-levels=40,20,10-q80")
+        + spacings[0]
+        + objects("PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE", "PixelDataRepresentation", spacings)
+    ]
+    if label:
+        data = attribute("PIM_DP_IMAGE_DATA", base64.b64encode(label).decode())
+        images.append(attribute("PIM_DP_IMAGE_TYPE", "LABELIMAGE") + data)
+    body = attribute("DICOM_MANUFACTURER", "PHILIPS") + objects(
+        "PIM_DP_SCANNED_IMAGES", "DPScannedImage", images
+    )
+    text = f'<?xml version="1.0" encoding="UTF-8" ?><DataObject ObjectType="DPUfsImport">{body}</DataObject>'
+    common = {"software": "Philips DP v1.0", "metadata": None, "photometric": "rgb", "compression": "zlib"}
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        for n in downsamples:
+            level = pixels[::n, ::n]
+            widths = [(0, -side % 32 + 32 * extra_padding * (n > 1)) for side in level.shape[:2]]
+            level = np.pad(level, [*widths, (0, 0)])
+            tiles = iter(edit(list(tiles_of(level, (32, 32), lambda tile: zlib.compress(tile.tobytes())))))
+            role = {"subfiletype": 1} if n > 1 else {"description": text}
+            writer.write(tiles, shape=level.shape, dtype=level.dtype, tile=(32, 32), **role, **common)
+        if macro is not None:
+            writer.write(macro, description="Macro -offset=(0,0)", subfiletype=1, **common)
+    return file.getvalue()
+
+
+def assert_equals_openslide(path, device="cpu"):
+    """Compare the levels, the pixels, the associated images and every property that OpenSlide gives."""
+    with pytest.importorskip("openslide").OpenSlide(path) as peer, image.open_slide(path) as slide:
+        assert [(level.width, level.height) for level in slide.levels] == list(peer.level_dimensions)
+        for number, size in enumerate(peer.level_dimensions):
+            theirs = np.asarray(peer.read_region((0, 0), number, size))[..., :3]
+            np.testing.assert_array_equal(host(slide.read_region(None, number, device)), theirs, strict=True)
+        assert list(slide.associated_images) == sorted(peer.associated_images)
+        for name, theirs in peer.associated_images.items():
+            np.testing.assert_array_equal(slide.associated_images[name], np.asarray(theirs)[..., :3])
+        expected = {name: text for name, text in peer.properties.items() if name != "openslide.quickhash-1"}
+        assert {name: slide.properties.get(name) for name in expected} == expected

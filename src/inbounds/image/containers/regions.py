@@ -206,7 +206,8 @@ class RegionReader:
             return self._error(kind, f"level {self.options.level}: {cause}", None)
         row, column = self.mosaic.grid.position(int(self.mosaic.tiles[tile]))
         cause = f"the tile at row {row}, column {column} of level {self.options.level}: {cause}"
-        return self._error(kind, cause, int(self.offsets[tile]) + offset)
+        name, start = self.source.origin(int(self.offsets[tile]))
+        return DecodeError(kind, cause, start + offset, name)
 
     def _error(self, kind: Kind, cause: str, offset: int | None = 0) -> DecodeError:
         """An error that names the file of these tiles, which may be one of several that make the image."""

@@ -1,16 +1,21 @@
 """`open_slide`, `open_tiff` and `Slide`: the public API for reading regions of a tiled image."""
 
+import contextlib
+import functools
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Self, cast
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching import validation
 from inbounds.batching.errors import DecodeError
+from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import DEFAULT_LIMITS, Limits
 from inbounds.batching.oom import releases_on_oom
 from inbounds.batching.validation import Errors
@@ -21,6 +26,12 @@ from inbounds.image.containers.mosaic import (
     RegionFault,
     RegionTotals,
     measure_regions,
+)
+from inbounds.image.containers.properties import (
+    OBJECTIVE_POWER,
+    associated_properties,
+    level_properties,
+    positive_number,
 )
 from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, RegionReader
 from inbounds.image.containers.tiff.image import TiffImage
@@ -33,6 +44,7 @@ from inbounds.image.core.sniff import HEAD_SIZE, FileType, describe_mistake, fil
 from inbounds.image.io.source import ByteSource, Seekable, open_source
 from inbounds.image.io.urls import StorageOptions, with_options
 
+_OPEN_DICOM = ".containers.dicom.slides.image:open_dicom_slide"
 _BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
 _ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
 
@@ -63,15 +75,25 @@ def open_slide(
     limits: Limits = DEFAULT_LIMITS,
     storage_options: StorageOptions = None,
 ) -> "Slide":
-    """Open a slide or another large image, whatever its container. The options are those of `open_tiff`."""
+    """Open a slide or another large image, whatever its container. The options are those of `open_tiff`.
+
+    A DICOM slide is given by its folder or by any of its files.
+    """
     series, override = _checked(series, limits), arguments.as_color(color)
-    opened = open_source(source, "a slide", storage_options)
+    source = with_options([source], storage_options)[0]
     try:
-        image = _open_image(opened, series, limits, override, partial)
-    except BaseException:
-        opened.close()
-        raise
-    return Slide(image, series, limits, color, partial)
+        opened = open_source(source, "a slide")
+    except IsADirectoryError:
+        folder = source if isinstance(source, str) else os.fsdecode(cast(Any, source))
+    else:
+        try:
+            return Slide(
+                _open_image(opened, series, limits, override, partial), series, limits, color, partial
+            )
+        except BaseException:
+            opened.close()
+            raise
+    return Slide(load(_OPEN_DICOM)(folder, series, limits, override, partial), series, limits, color, partial)
 
 
 def _open_image(
@@ -81,6 +103,8 @@ def _open_image(
     found = file_type(source.read(0, HEAD_SIZE))
     if found in (FileType.TIFF, FileType.EMPTY):
         return TiffImage(source, series, limits, color, partial)
+    if found is FileType.DICOM:
+        return cast(TiledImage, load(_OPEN_DICOM)(source, series, limits, color, partial))
     cause = "this is not a TIFF file" if found is FileType.UNKNOWN else describe_mistake(found)
     raise DecodeError("unsupported", cause, 0, source.name)
 
@@ -93,16 +117,14 @@ def _checked(series: int | str, limits: Limits) -> int | str:
 
 
 class Slide:
-    """An image at several resolutions, made by `open_tiff`. Threads and forked processes may share one."""
+    """An image at several resolutions, made by `open_slide`. Threads and forked processes may share one."""
 
     levels: tuple[SlideLevel, ...]
     """The resolutions, from the largest down."""
     series: tuple[str, ...]
     """The names of all the file's images."""
-    description: str
     mpp: float | None
     """The width of a pixel of level 0 in microns, if the file says."""
-    icc_profile: bytes | None
     orientation: int
     """How the image is meant to be turned, from 1 to 8 as in Exif, or 1. Reading never applies it."""
 
@@ -119,8 +141,16 @@ class Slide:
         image = path if isinstance(path, TiledImage) else TiffImage(path, series, limits, override, partial)
         self._image, self._limits, self._color, self._partial = image, limits, color, partial
         self._is_closed = False
-        self.levels, self.series, self.description = image.levels, image.series, image.description
-        self.mpp, self.icc_profile, self.orientation = image.mpp, image.icc_profile, image.orientation
+        self.levels, self.series = image.levels, image.series
+        self.mpp, self.orientation = image.mpp, image.orientation
+
+    @property
+    def description(self) -> str:
+        return self._image.description
+
+    @property
+    def icc_profile(self) -> bytes | None:
+        return self._image.icc_profile
 
     @property
     def photometric(self) -> str:
@@ -147,10 +177,41 @@ class Slide:
         """The names of the channels, stains or optical paths. It is empty if the file gives none."""
         return self._image.channel_names
 
-    @property
+    @functools.cached_property
     def properties(self) -> Mapping[str, str]:
         """The file's metadata as text, under OpenSlide's names where it has them."""
-        return self._image.vendor_properties
+        found = self._vendor_properties | level_properties(self.levels, self.icc_profile)
+        for name, open_image in self._associated.items():
+            with contextlib.suppress(DecodeError):  # A damaged label must not hide the slide's metadata.
+                found |= associated_properties(name, open_image())
+        return MappingProxyType(dict(sorted(found.items())))
+
+    @property
+    def objective_power(self) -> float | None:
+        """The magnification of the objective with which level 0 was scanned, if the file says."""
+        return positive_number(self._vendor_properties.get(OBJECTIVE_POWER))
+
+    @property
+    def associated_images(self) -> Mapping[str, Any]:
+        """Those of "label", "macro" and "thumbnail" that the slide has. Each is decoded when it is taken."""
+        return _AssociatedImages(self)
+
+    @functools.cached_property
+    def _vendor_properties(self) -> dict[str, str]:
+        self._check_open()
+        return self._image.vendor_properties()
+
+    @functools.cached_property
+    def _associated(self) -> Mapping[str, Callable[[], TiledImage]]:
+        self._check_open()
+        return self._image.associated()
+
+    def thumbnail(self, size: int | tuple[int, int], page: int = 0) -> Any:
+        """The whole image, scaled down to fit in a square or in (height, width), as a NumPy array.
+
+        Each pixel is the mean of its area in the smallest level that is large enough.
+        """
+        return load(".containers.thumbnail:thumbnail")(self, size, page, self._limits)
 
     def level_for(self, downsample: float) -> int:
         """The number of the smallest level that is reduced no more than `downsample` times."""
@@ -247,6 +308,10 @@ class Slide:
         options = RegionOptions(level, page, device, reduce, color, partial, fill, self._limits)
         return RegionReader(self._image, tile_format, Mosaic(grid, rows, totals), options)
 
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise ValueError("the slide is closed")
+
     def _level_index(self, level: int) -> int:
         """Check a level's number, which may count from the end."""
         if not -len(self.levels) <= (index := operator.index(level)) < len(self.levels):
@@ -261,8 +326,7 @@ class Slide:
         return index % pages
 
     def _tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
-        if self._is_closed:
-            raise ValueError("the slide is closed")
+        self._check_open()
         tile_format = self._image.tile_format(level, page, color, partial)
         if color == ColorOverride.YCBCR and tile_format.channels < 3:
             raise self._image.error("request", cause_of(CommonError.NOT_YCBCR))
@@ -317,6 +381,28 @@ class Slide:
     def __repr__(self) -> str:
         shapes = ", ".join(str(level.shape) for level in self.levels)
         return f"<image.Slide {self._image.name or 'in memory'}, with levels of {shapes}>"
+
+
+class _AssociatedImages(Mapping[str, Any]):
+    def __init__(self, slide: Slide) -> None:
+        self._slide, self._openers = slide, slide._associated
+
+    def __getitem__(self, name: str) -> Any:
+        open_image, slide = self._openers[name], self._slide
+        slide._check_open()
+        return Slide(open_image(), 0, slide._limits, None, slide._partial).read_region()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._openers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._openers))
+
+    def __len__(self) -> int:
+        return len(self._openers)
+
+    def __repr__(self) -> str:
+        return f"<the associated images {list(self)}>"
 
 
 def _grid_of(level: SlideLevel, tile_format: TileFormat, reduce: int) -> TileGrid:

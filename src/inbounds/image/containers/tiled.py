@@ -4,9 +4,8 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,13 @@ from inbounds.image.containers.color_conversion import NO_CONVERSION, ColorConve
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource
+
+_ASSOCIATED = {"label": "label", "macro": "macro", "overview": "macro", "thumbnail": "thumbnail"}
+
+
+def associated_name(series: str) -> str | None:
+    """OpenSlide's name for a series that accompanies a slide, or None. Bio-Formats says "label image"."""
+    return _ASSOCIATED.get(series.lower().removesuffix(" image"))
 
 
 @dataclass(frozen=True)
@@ -88,8 +94,17 @@ class TiledImage(ABC):
     transform: tuple[float, ...] | None = None
     nodata: float | None = None
     channel_names: tuple[str, ...] = ()
-    vendor_properties: Mapping[str, str] = MappingProxyType({})
-    """The file's metadata, under OpenSlide's names. `Slide` adds those that follow from the levels."""
+
+    def vendor_properties(self) -> dict[str, str]:
+        """Read the file's metadata, under OpenSlide's names. `Slide` adds what follows from the levels."""
+        return {}
+
+    def associated(self) -> "Mapping[str, Callable[[], TiledImage]]":
+        """Give a function that opens each of "label", "macro" and "thumbnail" that the slide has.
+
+        Such an image borrows this one's files, and is not closed.
+        """
+        return {}
 
     @abstractmethod
     def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:

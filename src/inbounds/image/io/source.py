@@ -96,6 +96,10 @@ class ByteSource(ABC):
     def close(self) -> None:  # noqa: B027
         """Release whatever the source itself has opened."""
 
+    def origin(self, offset: int) -> tuple[str | None, int]:
+        """Return the file and the offset that an error at this offset names. A source may join several."""
+        return self.name, offset
+
     def changed_error(self) -> FileChangedError:
         return FileChangedError(self.name or "the input")
 

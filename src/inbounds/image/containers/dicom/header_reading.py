@@ -111,9 +111,9 @@ class HeaderReader:
         layouts, used = np.zeros(len(sizes), FileLayout.dtype), np.zeros((len(sizes), 3), np.int64)
         matches, numbers, text = shares[-1].tolist()
         values = Values(np.zeros(matches, Match.dtype), np.zeros(numbers), np.zeros(text, np.uint8))
-        nodes, roots = self._query.nodes, len(self._query.children[()])
+        query = self._query.nodes, len(self._query.children[()]), self._query.stop_tag
         scan_headers.forall(len(sizes))(
-            layouts, used, *values, shares, heads, sizes, nodes, roots, self._sequence_tags, is_inflated
+            layouts, used, *values, shares, heads, sizes, *query, self._sequence_tags, is_inflated
         )
         return layouts, used, values
 

@@ -12,11 +12,13 @@ from inbounds.image.containers.dicom.elements import ITEM, ITEM_TAG, SHORT_HEADE
 from inbounds.image.containers.dicom.source import Sources
 from inbounds.image.core import registry
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE
+from inbounds.image.io.source import ByteSource
 
 _DELIMITER = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _HEAD = SHORT_HEADER + registry.MAX_SIGNATURE_BYTES
 # Files that are not in memory are read together, a window of each at a time, while there are enough of them.
 _WINDOW, _MAX_ROUNDS, _MIN_FILES = 256, 4, 8
+_CHAIN_BYTES, _LARGE_FRAME = 1 << 23, 1 << 18
 _FINISHED = -1
 # A later fragment may start with a codec's two-byte marker by chance, so those need the next marker too.
 _LONGER_SIGNATURES = {
@@ -59,10 +61,35 @@ def list_items(sources: Sources, files: Indices, starts: Indices, ends: Indices)
         tails = sources.read(files[runs[cut]], ends[runs[cut]] - size, np.full(len(cut), size))
         is_truncated[cut] = [tail.tobytes() != _DELIMITER for tail in tails]
         sizes[cut] = np.maximum(room[cut] - size * ~is_truncated[cut], 0)
-    has_signature = np.zeros(len(found), bool)
+    return Items(runs, found["start"], sizes, _has_signature(found), is_truncated)
+
+
+def follow_chain(source: ByteSource, start: int, frames: int) -> Items:
+    """List the items from an offset of one file, which is expected to have so many frames from there.
+
+    Small frames are read too, many at a time, since that is quicker than a read for each header.
+    """
+    size, parts, at = source.size, [np.zeros(0, _ITEM_RECORD)], start
+    window = _CHAIN_BYTES if frames > 1 and size - start < frames * _LARGE_FRAME else _WINDOW
+    counts, nexts, firsts = np.zeros((3, 1), np.int64)
+    while at != _FINISHED and at < size:
+        windows = source.read_ranges(np.array([at]), np.array([window]))
+        ranges = np.array([[0, at, size - at]])
+        follow_items.forall(1)(parts[0], counts, nexts, firsts, windows, ranges)
+        parts.append(np.zeros(counts[0], _ITEM_RECORD))
+        follow_items.forall(1)(parts[-1], counts, nexts, firsts, windows, ranges)
+        window = min(2 * window, _CHAIN_BYTES) if counts[0] > 1 else window
+        at = int(nexts[0])
+    found = np.concatenate(parts)
+    is_truncated = found["size"] > size - found["start"]
+    return Items(found["run"], found["start"], found["size"], _has_signature(found), is_truncated)
+
+
+def _has_signature(items: Any) -> Mask:
+    found = np.zeros(len(items), bool)
     for each in _frame_signatures(registry.CODECS):
-        has_signature |= (found["head"][:, : len(each)] == each).all(axis=1) & (sizes >= len(each))
-    return Items(runs, found["start"], sizes, has_signature, is_truncated)
+        found |= (items["head"][:, : len(each)] == each).all(axis=1) & (items["size"] >= len(each))
+    return found
 
 
 @functools.cache

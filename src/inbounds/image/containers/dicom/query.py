@@ -19,6 +19,7 @@ Group: TypeAlias = str | tuple[str, ...] | None
 SHARED, PER_FRAME = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
 
 _NUMBER_VRS = "DS", "FD", "FL", "IS", "SL", "SS", "UL", "US"
+_NO_TAG = 1 << 32
 
 
 class ValueKind(enum.IntEnum):
@@ -58,7 +59,9 @@ def frame_paths(group: Group, keyword: str) -> tuple[AttributePath, ...]:
 class Query:
     """Numbers some attributes and the sequences that hold them. Siblings are adjacent, and ascend."""
 
-    def __init__(self, paths: Iterable[AttributePath]) -> None:
+    def __init__(self, paths: Iterable[AttributePath], stop_at: str | None = None) -> None:
+        """With `stop_at`, a header ends before that attribute's place, and so has no pixel data."""
+        self.stop_tag = DICTIONARY[stop_at][0] if stop_at else _NO_TAG
         given = (*paths, ("SpecificCharacterSet",))  # No text can be read without it.
         wanted = {path[:depth] for path in given for depth in range(1, len(path) + 1)}
         self.paths = sorted(wanted, key=lambda path: (len(path), [DICTIONARY[each][0] for each in path]))

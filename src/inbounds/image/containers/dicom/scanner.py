@@ -116,6 +116,7 @@ class _Scanner:
     size: int
     """The size of the file, of which `data` is the start."""
     nodes: ib.Array
+    stop_tag: int
     sequence_tags: ib.Array
     levels: ib.Array
     writer: MatchWriter
@@ -210,6 +211,9 @@ class _Scanner:
         if self.is_in_meta and not _is_plain_meta(element, is_first):
             return Status.DECLINED
         level.last_tag = tag
+        if self.depth == 0 and tag >= self.stop_tag:
+            self.layout.header_end = self.at
+            return Status.SCANNED
         if self.depth == 0 and tag in _PIXEL_TAGS:
             layout = self.layout
             layout.header_end, layout.pixel_tag, layout.pixel_vr = self.at, tag, element.vr
@@ -326,6 +330,7 @@ def scan_headers(
     sizes: ib.Array,
     nodes: ib.Array,
     roots: int,
+    stop_tag: int,
     sequence_tags: ib.Array,
     is_inflated: bool,
 ) -> None:
@@ -344,7 +349,7 @@ def scan_headers(
     levels = ib.local(_MAX_LEVELS, _Level.dtype)
     levels[0] = _Level(sizes[file], False, False, 0, roots)
     scanner = _Scanner(
-        head, sizes[file], nodes, sequence_tags, levels, writer, layout, PREFIX_END * has_prefix
+        head, sizes[file], nodes, stop_tag, sequence_tags, levels, writer, layout, PREFIX_END * has_prefix
     )
     while scanner.layout.status == Status.WALKING:
         scanner.layout.status = scanner.step()

@@ -1,19 +1,22 @@
 """A series of a TIFF file as a `TiledImage`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import Limits
 from inbounds.image.containers.color_conversion import ConversionKind
 from inbounds.image.containers.tiff.directories import Directories, read_directories
 from inbounds.image.containers.tiff.levels import read_level
+from inbounds.image.containers.tiff.philips import embedded_images, philips_xml
 from inbounds.image.containers.tiff.pyramids import Series
 from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.containers.tiff.series import list_series
-from inbounds.image.containers.tiled import TiledImage, TileFormat
+from inbounds.image.containers.tiled import TiledImage, TileFormat, associated_name
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import codec_named
 from inbounds.image.core.stream_spec import StreamSpec
@@ -44,7 +47,8 @@ class TiffImage(TiledImage):
             with read_directories(self._source, limits, partial) as directories:
                 self._read_series(directories, series, color)
         except BaseException:
-            self.close()
+            if self._source is not file:
+                self.close()
             raise
 
     def _read_series(self, directories: Directories, chosen: SeriesChoice, color: ColorOverride) -> None:
@@ -54,7 +58,8 @@ class TiffImage(TiledImage):
         chosen = chosen(all_series) if callable(chosen) else chosen
         if chosen not in (*self.series, *range(len(all_series))):
             raise self.error("request", f"there is no series {chosen!r}, only {list(self.series)}")
-        series = all_series[self.series.index(chosen) if isinstance(chosen, str) else chosen]
+        self._number = self.series.index(chosen) if isinstance(chosen, str) else chosen
+        series = all_series[self._number]
         stacks = series.levels()
         first = stacks[0].keyframe
         is_aperio = directories.pages[0].is_svs or first.is_svs
@@ -66,6 +71,28 @@ class TiffImage(TiledImage):
         if isinstance(orientation := first.tags.valueof(_ORIENTATION), int) and 1 <= orientation <= 8:
             self.orientation = int(orientation)
         self._byte_order = directories.tiff.byteorder
+
+    def vendor_properties(self) -> dict[str, str]:
+        """Read the directories again, so that opening a file need not keep their tags."""
+        _, limits, _, partial = self._arguments
+        with read_directories(self._source, limits, partial) as directories:
+            return dict(load(".containers.tiff.vendors:tiff_properties")(directories, self._number, self.mpp))
+
+    def associated(self) -> dict[str, Callable[[], TiledImage]]:
+        _, limits, _, partial = self._arguments
+        found: dict[str, Callable[[], TiledImage]] = {}
+        with read_directories(self._source, limits, partial) as directories:
+            root = philips_xml(directories.pages[0])
+        for name, text in embedded_images(root).items() if root is not None else ():
+            found[name] = functools.partial(
+                load(".containers.tiff.vendors:EmbeddedImage"), text, self.name, limits
+            )
+        for number in range(len(self.series) - 1, 0, -1):  # Of two that have one name, the first holds.
+            if role := associated_name(self.series[number]):
+                found[role] = functools.partial(
+                    TiffImage, self._source, number, limits, ColorOverride.AS_DECLARED, partial
+                )
+        return found
 
     def has_page(self, level: int, page: int) -> bool:
         """Whether a level has this page, in a form that can be decoded."""

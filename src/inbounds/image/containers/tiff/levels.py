@@ -72,7 +72,7 @@ def read_level(stack: PageStack, base: Any, is_aperio: bool, color: ColorOverrid
         *samples.conversion(color, None).output(channels, samples.dtype),
         tile_height,
         tile_width,
-        downsample_of(base, first),
+        stack.downsample or downsample_of(base, first),
         int(first.compression),
         stack.size,
         samples.output_photometric(color),

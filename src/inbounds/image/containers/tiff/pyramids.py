@@ -23,6 +23,8 @@ class PageStack(NamedTuple):
     size: int
     pages: dict[int, Any]
     """The tifffile page or frame of each page number that is in this file."""
+    downsample: float | None = None
+    """Its scale, if the file's metadata gives it."""
 
     @property
     def keyframe(self) -> Any:

@@ -7,12 +7,13 @@ from typing import Any
 
 from inbounds.image.containers.tiff.directories import Directories
 from inbounds.image.containers.tiff.ome import ome_series
+from inbounds.image.containers.tiff.philips import philips_series, philips_xml
 from inbounds.image.containers.tiff.pyramids import PageStack, Series, generic_series, largest_first
 from inbounds.image.containers.tiff.resolution import aperio_mpp
 
-_SCANNERS = ("scn", "qpi", "ndpi", "bif", "avs", "philips")
+_SCANNERS = ("scn", "qpi", "ndpi", "bif", "avs")
 """The slide formats whose series tifffile lists."""
-_OTHER_FORMATS = ("shaped", "mmstack", "ome", "imagej", "ndtiff", "fluoview", "stk", "sis", "svs")
+_OTHER_FORMATS = ("shaped", "mmstack", "ome", "imagej", "ndtiff", "fluoview", "stk", "sis", "svs", "philips")
 """The formats that tifffile must not try first. It believes their counts, and may open other files."""
 _MACRO_SUBFILE_TYPE = 9
 
@@ -25,6 +26,8 @@ def list_series(directories: Directories) -> list[Series]:
         return ome_series(directories)
     if first.is_svs and first.is_tiled:
         return _aperio_series(directories.pages)
+    if (root := philips_xml(first)) is not None:
+        return philips_series(directories, root)
     is_scanned = any(getattr(tiff, f"is_{name}", False) for name in _SCANNERS)
     if is_scanned and first.shaped_description is None and directories.is_intact:
         return _scanner_series(directories)

@@ -89,10 +89,11 @@ class FsspecFile(RemoteFile):
         if _version_of(_fresh_info(system, path)) != self._version:
             raise FileChangedError(self.name)
 
-    async def list_files(self) -> list[str]:
+    async def list_files(self, is_recursive: bool = True) -> list[str]:
         def find(system: _FileSystem, path: str) -> list[str]:
             system.fs.invalidate_cache(path)
-            return [name[len(path) :].lstrip("/") for name in system.fs.find(path)]
+            found = system.fs.find(path, maxdepth=None if is_recursive else 1)
+            return [name[len(path) :].lstrip("/") for name in found]
 
         names = [name for name in await self._call(find, _LISTING_BYTES) if "/." not in f"/{name}"]
         links = self.url.split("::")

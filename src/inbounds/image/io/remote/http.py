@@ -130,7 +130,7 @@ class HttpFile(RemoteFile):
                 raise StatusError(reply.status, _retry_after(reply.headers))
             yield reply
 
-    async def list_files(self) -> list[str]:
+    async def list_files(self, is_recursive: bool = True) -> list[str]:
         """Follow the links of index pages that lead further down. Each file gets the folder's query."""
         root = self._address()
         folders, files, pages = [root.with_path(root.raw_path.rstrip("/") + "/", encoded=True)], [], 0
@@ -141,7 +141,7 @@ class HttpFile(RemoteFile):
             found = await gather(self._retry(partial(self._links, each, query)) for each in folders)
             links = [link for each in found for link in each]
             files += [f"{link}{query}" for link in links if not link.raw_path.endswith("/")]
-            if not (folders := [link for link in links if link.raw_path.endswith("/")]):
+            if not (folders := [link for link in links if link.raw_path.endswith("/") and is_recursive]):
                 return files
         raise OSError(errno.ELOOP, "The folder has too many subfolders; its links may loop", self.name)
 

@@ -47,6 +47,16 @@ def list_folder(url: Url) -> list[Url]:
     return [Url(each, url.storage) for each in run(file_at(url).list_files())]
 
 
+def list_siblings(url: Url) -> list[Url]:
+    """Return the other files in a file's own folder. A URL with a query, such as a signed one, has none."""
+    own, chain, rest = url.partition("::")
+    scheme, _, path = own.partition("://")
+    if "?" in own or not path:
+        return []
+    folder = Url(f"{scheme}://{path[: path.rfind('/') + 1]}{chain}{rest}", url.storage)
+    return [Url(each, url.storage) for each in run(file_at(folder).list_files(False)) if each != url]
+
+
 class RemoteSource(ByteSource):
     """A file at a URL. It holds no connection, thread or lock, so it serves in a forked process as it is.
 

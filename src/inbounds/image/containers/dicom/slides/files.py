@@ -1,0 +1,129 @@
+"""Finds the files of one slide, in a folder or beside one of them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from inbounds.batching.errors import DecodeError, printable
+from inbounds.batching.lazy_import import load
+from inbounds.batching.limits import Limits
+from inbounds.image.containers.dicom.budget import Budget
+from inbounds.image.containers.dicom.folder import walk
+from inbounds.image.containers.dicom.header_reading import HeaderReader
+from inbounds.image.containers.dicom.query import Query, top_level
+from inbounds.image.containers.dicom.slides.sources import OpenSources, for_each
+from inbounds.image.containers.dicom.source import Sources
+from inbounds.image.core.sniff import FAILED_DOWNLOADS
+from inbounds.image.io.files import read_error
+from inbounds.image.io.source import ByteSource, open_source
+from inbounds.image.io.urls import Url, redact
+
+SLIDE_CLASSES = "1.2.840.10008.5.1.4.1.1.77.1.6", "1.2.840.10008.5.1.4.1.1.77.1.9"
+"""VL Whole Slide Microscopy, and Confocal Microscopy Tiled Pyramidal, which is tiled in the same way."""
+
+_KEYWORDS = "SOPClassUID", "MediaStorageSOPClassUID", "SeriesInstanceUID"
+_QUERY = Query(top_level(*_KEYWORDS), stop_at="SeriesNumber")
+_SLIDES_NAMED = 8
+
+
+class _Survey:
+    """Sorts some files by their series. Only their first elements are read, however large their headers."""
+
+    def __init__(self, sources: Sources, limits: Limits) -> None:
+        self.sources, self.reader = sources, HeaderReader(sources, _QUERY, Budget(limits))
+        headers = self.reader.headers
+        texts = (headers.texts(headers.find(keyword)) for keyword in _KEYWORDS)
+        own, stated, uids = (np.array(values, object)[labels] for labels, values in texts)
+        self.slides: dict[str, list[int]] = defaultdict(list)
+        """The files of each slide, by its SeriesInstanceUID."""
+        for file in np.flatnonzero(np.isin(np.where(own == "", stated, own), SLIDE_CLASSES)).tolist():
+            self.slides[uids[file]].append(file)
+
+    def losses(self) -> list[Exception]:
+        """The errors of the files that may have been instances of a slide, but cannot be read."""
+        names, types = self.sources.names, self.reader.other_types
+        errors: dict[int, Exception] = {
+            file: read_error(self.sources.errors[file], str(names[file]))
+            for file in np.flatnonzero(self.sources.errors).tolist()
+            if _has_dicom_name(names[file])
+        }
+        for file, error in self.reader.errors.items():
+            if file not in types or (types[file] in FAILED_DOWNLOADS and _has_dicom_name(names[file])):
+                cause = f"{error.cause}; it may be a level of the slide, and partial=True opens the others"
+                errors[file] = DecodeError(error.kind, cause, error.offset, error.filename)
+        return [errors[file] for file in sorted(errors)]
+
+
+def _has_dicom_name(name: str | None) -> bool:
+    return (name or "").lower().endswith(".dcm")
+
+
+def files_beside(given: ByteSource, limits: Limits, tolerate: Callable[[Any], None]) -> list[ByteSource]:
+    """A file, and then the others of its series that are in its own folder."""
+    alone = _Survey(OpenSources([given]), limits)
+    if errors := alone.reader.errors:
+        raise errors[0]
+    if not alone.slides:
+        raise DecodeError(
+            "unsupported", "this DICOM file is not a slide; use `image.read_dicom`", 0, given.name
+        )
+    if not (uid := next(iter(alone.slides))) or not (others := _siblings(given)):
+        return [given]
+    survey = _survey(others, limits)
+    for error in survey.losses() if set(survey.slides) <= {uid} else ():
+        tolerate(error)
+    return [given, *map(survey.sources.source, survey.slides.get(uid, ()))]
+
+
+def files_in(
+    folder: str, series: int | str, limits: Limits, tolerate: Callable[[Any], None]
+) -> tuple[list[ByteSource], int | str]:
+    """The files of the slide in a folder. `series` may be its UID, and the choice that is left is given."""
+    paths, errors = (
+        (load(".io.remote.source:list_folder")(folder), []) if isinstance(folder, Url) else walk(folder)
+    )
+    survey = _survey(paths, limits)
+    slides = survey.slides
+    for error in (*errors, *survey.losses()) if len(slides) <= 1 else ():
+        tolerate(error)
+    if isinstance(series, str) and series in slides:
+        return list(map(survey.sources.source, slides[series])), 0
+    if len(slides) == 1:
+        return list(map(survey.sources.source, *slides.values())), series
+    cause = "the folder holds no DICOM slide"
+    if slides:
+        listed = [f"{uid} ({survey.sources.names[files[0]]})" for uid, files in slides.items()][
+            :_SLIDES_NAMED
+        ]
+        choice = f"give a file of one, or its UID as `series`: {', '.join(listed)}"
+        cause = f"the folder holds {len(slides):,} slides; {choice}"
+    raise DecodeError("request", printable(cause), None, redact(folder))
+
+
+def _survey(paths: Sequence[str], limits: Limits) -> _Survey:
+    if paths and isinstance(paths[0], Url):
+        return _Survey(OpenSources(for_each(open_source, paths, is_remote=True)), limits)
+    return _Survey(Sources.of_inputs(paths), limits)
+
+
+def _siblings(given: ByteSource) -> list[str]:
+    """The other files in a file's folder, if it has one that may be listed."""
+    if given.path is None:
+        return []
+    try:
+        if isinstance(given.path, Url):
+            found: list[str] = load(".io.remote.source:list_siblings")(given.path)
+            return found
+        folder, own = os.path.split(given.path)
+        with os.scandir(folder) as listing:
+            names = [
+                each.name
+                for each in listing
+                if each.name != own and not each.name.startswith(".") and not each.is_dir()
+            ]
+    except (FileNotFoundError, PermissionError):
+        return []
+    return [os.path.join(folder, name) for name in sorted(names)]
