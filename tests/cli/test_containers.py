@@ -105,7 +105,8 @@ def test_a_slide_keeps_its_profile_but_not_its_description(cli):
 
 def test_pages(cli):
     tifffile.imwrite("plain.tif", STORED, photometric="minisblack")
-    assert "its compression is NONE" in decode(cli, "plain.tif", "-o", "a.npy").err
+    assert decode(cli, "plain.tif", "-o", "a.npy", "--frame", "1").status == 0
+    assert np.array_equal(np.load("a.npy"), STORED[1])
     Path("a.tif").write_bytes(data := slides.chained((RGB, {"description": "first"}), (RGB[::-1], {})))
     assert "it has 2 frames" in decode(cli, "a.tif", "-o", "a.png").err
     for frame in 0, 1:

@@ -157,12 +157,12 @@ def test_transcoding_keeps_the_pixels_and_replaces_nothing_unless_forced(cli, de
     assert Path("out/a.jph").read_bytes() == Path("out/b.jph").read_bytes()
 
 
-@pytest.mark.parametrize("compression", ["lzw", "zstd"])
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "zstd"])
 def test_tiff_files_in_our_compressions_need_no_imagecodecs(cli, monkeypatch, compression):
     grey, colours = RGB[..., 0], np.random.default_rng(0).integers(0, 1 << 16, (3, 256), np.uint16)
     files = {
         "a": (RGB.transpose(2, 0, 1), {"photometric": "rgb", "planarconfig": "separate"}, RGB),
-        "b": (DEEP, {"predictor": True, "tile": (16, 16)}, DEEP),
+        "b": (DEEP, {"predictor": bool(compression), "tile": (16, 16)}, DEEP),
         "c": (grey, {"photometric": "miniswhite"}, ~grey),
         "d": (grey, {"photometric": "palette", "colormap": colours}, colours.T[grey]),
     }

@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 import inbounds as ib
+from inbounds.batching.limits import DEFAULT_LIMITS
+from inbounds.batching.staging import Uploader
 from inbounds.convert.metadata.model import FormatError
-from inbounds.image.containers.tiff.levels import refusal_of
+from inbounds.image.containers.tiff.refusals import refusal_of
+from inbounds.image.containers.tiff.samples import SampleFormat
+from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import codec_for_compression
 
 _READABLE = "MINISBLACK", "MINISWHITE", "RGB", "PALETTE", "YCBCR", "SEPARATED"
 _CMYK_INK_SET = 1
-_NOT_IN_TIFFFILE = "lzw", "zstd"
-"""tifffile needs imagecodecs for these, which is not among our dependencies."""
 
 
 def read_samples(page: Any, data: bytes) -> tuple[NDArray[Any], int | None]:
@@ -27,14 +29,16 @@ def read_samples(page: Any, data: bytes) -> tuple[NDArray[Any], int | None]:
     if photometric not in _READABLE or (photometric == "SEPARATED" and not is_cmyk):
         raise FormatError(f"this TIFF file is {photometric}, which cannot be encoded as grey, RGB or CMYK")
     codec = codec_for_compression(page.compression)
-    if codec and codec.signatures:  # Our own reader applies the colour rule to such a codec's streams.
-        with ib.image.open_tiff(data) as slide:
+    if codec and not refusal_of(page, codec, SampleFormat.of(page, False, codec.decodes_only_whole)):
+        # A palette is applied below, since its colours may have more bits than `open_tiff` keeps.
+        limits = ib.image.Limits(DEFAULT_LIMITS.decoded_bytes + len(data))
+        with ib.image.open_tiff(
+            data, color="rgb" if photometric == "PALETTE" else None, limits=limits
+        ) as slide:
             pixels = np.asarray(slide.read_region())
-        return pixels, 8 if photometric == "PALETTE" else _bit_depth(page, pixels)
-    if codec and codec.name in _NOT_IN_TIFFFILE and not refusal_of(page, codec):
-        with ib.image.open_tiff(data, color="rgb") as slide:  # This leaves the samples as they are stored.
-            pixels = np.asarray(slide.read_region())
-    else:
+        if photometric != "PALETTE":
+            return pixels, _bit_depth(page, pixels)
+    else:  # tifffile has further compressions, most of them through imagecodecs.
         pixels = np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
     if photometric == "PALETTE":
         return _apply_palette(page, pixels.astype(np.intp))
@@ -44,7 +48,9 @@ def read_samples(page: Any, data: bytes) -> tuple[NDArray[Any], int | None]:
             True if pixels.dtype == bool else -1 if pixels.dtype.kind == "i" else 2**page.bitspersample - 1
         )
     if photometric == "YCBCR":
-        pixels[..., :3] = _ycbcr_to_rgb(page, pixels[..., :3])
+        conversion = SampleFormat.of(page, False, True).conversion(ColorOverride.AS_DECLARED, None)
+        pixels = np.ascontiguousarray(pixels)
+        conversion.apply(Uploader("cpu"), pixels.reshape(-1), page.samplesperpixel)
     return pixels, _bit_depth(page, pixels)
 
 
@@ -68,20 +74,3 @@ def _apply_palette(page: Any, indices: NDArray[Any]) -> tuple[NDArray[Any], int]
     if not high.any() or not low.any() or np.array_equal(high, low):
         return (high | low).astype(np.uint8)[indices], 8
     return colors[indices], 16
-
-
-def _ycbcr_to_rgb(page: Any, samples: NDArray[Any]) -> NDArray[Any]:
-    """Convert as section 21 of TIFF 6.0 prescribes."""
-    white, middle = 2**page.bitspersample - 1, 2 ** (page.bitspersample - 1)
-    red, green, blue = _rationals(page, "YCbCrCoefficients", [0.299, 0.587, 0.114])
-    references = _rationals(page, "ReferenceBlackWhite", [0, white, middle, white, middle, white])
-    blacks, whites = references[0::2], references[1::2]
-    scaled = (samples - blacks) * np.array([white, middle - 1, middle - 1]) / (whites - blacks)
-    y, cb, cr = np.moveaxis(scaled, 2, 0)
-    r, b = y + cr * (2 - 2 * red), y + cb * (2 - 2 * blue)
-    return np.dstack([r, (y - blue * b - red * r) / green, b]).round().clip(0, white)
-
-
-def _rationals(page: Any, name: str, default: list[float]) -> NDArray[Any]:
-    terms = page.tags.valueof(name)
-    return np.array(default) if terms is None else np.divide(terms[0::2], terms[1::2])

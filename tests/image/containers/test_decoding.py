@@ -193,10 +193,9 @@ def test_info_without_a_codestream_goes_by_the_compression():
     assert [each.width for each in found.components] == [100, 50, 50]
 
 
-@pytest.mark.parametrize("compression", [None, "lzma"])
-def test_an_unknown_compression_is_named_before_the_frames(compression):
-    tifffile.imwrite(pages := io.BytesIO(), DEEP, compression=compression, photometric="minisblack")
-    assert f"its compression is {(compression or 'none').upper()}" in cause(pages.getvalue())
+def test_an_unknown_compression_is_named_before_the_frames():
+    tifffile.imwrite(pages := io.BytesIO(), DEEP, compression="lzma", photometric="minisblack")
+    assert "its compression is LZMA" in cause(pages.getvalue())
     assert "MPEG2" in cause(dicom(DEEP, uid.MPEG2MPML, streams=[bytes(64)] * 3))
 
 
@@ -250,14 +249,14 @@ def test_a_bad_file_spoils_no_other(device, tmp_path):
     def cut_first(tiles):
         return [tiles[0][:-40], *tiles[1:]]
 
-    tifffile.imwrite(plain := io.BytesIO(), GREY)
+    tifffile.imwrite(rare := io.BytesIO(), GREY, compression="lzma")
     (path := tmp_path / "cut.dcm").write_bytes(dicom(DEEP[:1])[:-104])
     report = dataset(GREY[None], SOPClassUID=uid.BasicTextSRStorage)
     del report.PixelData, report.BitsAllocated
     bad = {
         "the pixel data has 4,056 of its 4,160 bytes": path,
         "the tile at row 0, column 0": tiff(GREY, edit=cut_first),
-        "its compression is NONE": plain.getvalue(),
+        "its compression is LZMA": rare.getvalue(),
         "director": b"II*\0" + bytes(3),
         "holds no image": saved(report),
         "DICOM file holds no": bytes(128) + b"DICM" + bytes(20),
@@ -275,7 +274,7 @@ def test_a_bad_file_spoils_no_other(device, tmp_path):
     tensor, found = image.decode_tensor(files, device, "uint8", errors="return")
     assert list(map(str, found[1:-1])) == list(map(str, errors))
     assert not tensor.numpy()[1:-1].any() and (tensor.numpy()[[0, -1], 0] == GREY).all()
-    assert (image.info(files[3]).compression, image.info(files[7]).compression) == ("NONE", "RLE Lossless")
+    assert (image.info(files[3]).compression, image.info(files[7]).compression) == ("LZMA", "RLE Lossless")
 
     cut, tile, stream = image.decode_batch([path, files[2], files[8]], device, partial=True)
     same(cut, np.concatenate([DEEP[0, :-1], 0 * DEEP[0, -1:]]))

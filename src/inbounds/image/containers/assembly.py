@@ -10,10 +10,11 @@ from inbounds.batching.record import Record
 from inbounds.batching.rounding import round_up
 from inbounds.batching.staging import Uploader, staging_buffer
 from inbounds.image.containers.mosaic import Mosaic
+from inbounds.image.containers.tiled import TileFormat
 from inbounds.image.core.shape import PLANE_ALIGNMENT, dtype_of
 
 _BAND_ROWS, _MAX_BANDS = 32, 1024
-_WORD_BYTES = 8
+WORD_BYTES = 8
 
 
 @ib.struct
@@ -40,7 +41,7 @@ def _copy_rects(
 ) -> None:
     """Axis 0 of the grid is the rectangle, and axis 1 divides its rows. `step` interleaves planes.
 
-    `shift` is added to each source. Both arrays start at a multiple of `_WORD_BYTES`.
+    `shift` is added to each source. Both arrays start at a multiple of `WORD_BYTES`.
     """
     rect = copies[ib.block_id(0)].copy()
     rect.source += shift
@@ -53,10 +54,23 @@ def _copy_rects(
                 target[x * step] = source[(rect.first_x + x) // rect.across]
         else:
             source = pixels[rect.source + y * rect.source_stride :][: rect.length]
-            if step == 1 and out.dtype == pixels.dtype and places * out.dtype.itemsize % _WORD_BYTES == 0:
+            if step == 1 and out.dtype == pixels.dtype and places * out.dtype.itemsize % WORD_BYTES == 0:
                 _copy_row(target[: rect.length].view(ib.u64), source.view(ib.u64), 1)
             else:
                 _copy_row(target, source, step)
+
+
+@ib.kernel
+def _copy_reduced_rects(
+    out: ib.Array, pixels: ib.Array, copies: ib.Array, shift: int, step: int, channels: int, reduce: int
+) -> None:
+    """Copy as `_copy_rects` does, but from windows at full size: the first of every 2^`reduce` pixels."""
+    rect = copies[ib.block_id(0)].copy()
+    for y in range(ib.block_id(1), rect.rows, ib.grid_size(1)):
+        source = pixels[shift + rect.source + (y << reduce) * rect.source_stride :]
+        for at in range(ib.thread_id(), rect.length, ib.block_size()):
+            x, channel = divmod(at, channels)
+            out[rect.target + y * rect.target_stride + at * step] = source[(x << reduce) * channels + channel]
 
 
 @ib.function
@@ -73,6 +87,7 @@ def _plan_copies(
     starts: ib.Array,
     widths: ib.Array,
     channels: int,
+    reduce: int,
 ) -> None:
     count = ib.i64(0)
     for index in range(len(windows)):
@@ -80,7 +95,7 @@ def _plan_copies(
         corner = window.stream_box
         for part in parts[window.first_part :][: window.parts]:
             (y, first_y), (x, first_x) = divmod(part.box.y0, window.down), divmod(part.box.x0, window.across)
-            source = starts[index] + (y - corner.y0) * stride + (x - corner.x0) * channels
+            source = starts[index] + ((y - corner.y0) * stride + (x - corner.x0) * channels << reduce)
             place = part.target, part.target_stride, part.box.height, part.box.width * channels
             copies[count] = RectCopy(source, stride, *place, window.down, window.across, first_y, first_x)
             count += 1
@@ -114,11 +129,13 @@ class Assembly:
         windows: ib.Array,
         shapes: ib.Array,
         is_good: ib.Array,
-        may_upsample: bool,
+        tile_format: TileFormat,
     ) -> None:
         """`shapes` has the `OutputShape` of each window, which is valid where `is_good` is true."""
         self._out, self._mosaic, self._windows = out, mosaic, windows
         self._shapes, self._is_good = shapes, is_good
+        self._reduce = mosaic.grid.y.reduce if tile_format.has_indices else 0
+        may_upsample = tile_format.chroma_subsampling is not None
         self._upsamples = may_upsample and bool((windows["down"] * windows["across"] > 1).any())
         self._rows = min(mosaic.totals.height, mosaic.grid.y.tile)
         self._plan: _Plan | None = None
@@ -132,9 +149,12 @@ class Assembly:
             else:
                 windows, widths = self._windows.take(members), self._shapes["width"].take(members)
                 copies, shift = self._upload_copies(uploader, windows, starts // dtype.itemsize, widths), 0
-            launch = _copy_rects[_grid_for(copies, self._rows, uploader.device)]
-            planes = self._mosaic.grid.planes
-            launch(self._out, pixels.view(dtype), copies, shift // dtype.itemsize, planes, self._upsamples)
+            blocks, grid = _grid_for(copies, self._rows, uploader.device), self._mosaic.grid
+            arguments = self._out, pixels.view(dtype), copies, shift // dtype.itemsize, grid.planes
+            if self._reduce:
+                _copy_reduced_rects[blocks](*arguments, grid.tile_channels, self._reduce)
+            else:
+                _copy_rects[blocks](*arguments, self._upsamples)
 
     def _planned(
         self, uploader: Uploader, members: ib.Array, starts: ib.Array
@@ -164,7 +184,8 @@ class Assembly:
         """`starts` has the index of each window's first sample, and `widths` the pixels in its rows."""
         staged = staging_buffer(int(windows["parts"].sum()) * RectCopy.dtype.itemsize, uploader.device)
         parts, channels = self._mosaic.parts, self._mosaic.grid.tile_channels
-        _plan_copies.forall(1)(staged.view(RectCopy.dtype), parts, windows, starts, widths, channels)
+        copies = staged.view(RectCopy.dtype)
+        _plan_copies.forall(1)(copies, parts, windows, starts, widths, channels, self._reduce)
         return uploader.send(staged).view(RectCopy.dtype)
 
 

@@ -38,7 +38,7 @@ class JointReader:
         spec = reader.spec()
         read = _Read(reader, reader.read_streams(), spec, out)
         options = tuple(item for item in spec.options.items() if item[0] != "tables")
-        requests = reader.options.reduce, reader.color, type(reader.regions)
+        requests = reader.reduce, reader.color, type(reader.regions)
         self._groups[spec.codec, spec.dtype, spec.label, options, requests].append(read)
 
     def decode(self) -> None:
@@ -111,7 +111,7 @@ def _parse_headers(reads: list[_Read]) -> Batch:
         reads[0].streams if len(reads) == 1 else [stream for read in reads for stream in read.streams],
         first.options.device,
         max((reader.limits_per_tile() for reader in readers), key=lambda limits: limits.code_blocks),
-        first.options.reduce,
+        first.reduce,
         regions,
         color=first.color,
         partial=first.options.partial,

@@ -1,6 +1,7 @@
 """Checks the regions of a call, and cuts them into parts along the edges of the tiles."""
 
 import enum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -119,15 +120,31 @@ def _cut_regions(parts: ib.Array, regions: ib.Array, grid: TileGrid) -> None:
         start += region.height * stride
 
 
+class PageRun(NamedTuple):
+    """Some pages of a level, whose tiles are numbered on from those of the lowest."""
+
+    pages: ib.Array
+    tile_depth: int
+    first_slice: int
+    """These are as in the `TileFormat` of the lowest page."""
+
+
 class Mosaic:
     """Regions that lie end to end in one flat array, and the parts that they take from each tile."""
 
-    def __init__(self, grid: TileGrid, regions: ib.Array, totals: RegionTotals) -> None:
-        """`totals` is what `measure_regions` gives. It must show no fault, and be within the limits."""
-        self.grid, self.regions, self.totals = grid, regions, totals
-        self.size = int(totals.pixels) * grid.channels
+    def __init__(
+        self, grid: TileGrid, regions: ib.Array, totals: RegionTotals, run: PageRun | None = None
+    ) -> None:
+        """`totals` is what `measure_regions` gives. It must show no fault, and be within the limits.
+
+        With `run`, the array has all the regions of each of its pages in turn.
+        """
+        self.grid, self.regions, self.totals, self.run = grid, regions, totals, run
+        self.pages = len(run.pages) if run else 1
+        self.size = int(totals.pixels) * grid.channels * self.pages
         parts = np.empty(int(totals.parts), Part.dtype)
         _cut_regions.forall(1)(parts, regions, grid)
+        parts = self._on_each_page(parts, run) if run else parts
         self.parts = parts.take(parts["tile"].argsort())
         """The parts, in the order of their tiles. Those outside the image come first."""
         numbers = np.concatenate((_BEFORE_PARTS, self.parts["tile"], _AFTER_PARTS))
@@ -135,6 +152,33 @@ class Mosaic:
         """The parts of `tiles[i]` are those from `bounds[i]` to `bounds[i + 1]`."""
         self.tiles = numbers[1:].take(self.bounds[:-1])
         """The numbers of the tiles that the regions touch, in ascending order."""
+
+    def _on_each_page(self, parts: ib.Array, run: PageRun) -> ib.Array:
+        steps, slices = np.divmod(run.pages - run.pages.min() + run.first_slice, run.tile_depth)
+        words = np.tile(parts.view(np.int64), (len(steps), 1))  # NumPy copies records field by field.
+        copies, grid = words.view(Part.dtype), self.grid
+        copies["tile"] += np.outer(steps * grid.planes * grid.tiles_per_plane, parts["tile"] != OUTSIDE)
+        copies["target"] += np.arange(self.pages)[:, None] * (self.size // self.pages)
+        for edge in ("y0", "y1"):
+            copies["box"][edge] += grid.y.tile * slices[:, None]
+        return copies.reshape(-1)
+
+    def planes_of(self, tiles: ib.Array) -> ib.Array:
+        return tiles // self.grid.tiles_per_plane % self.grid.planes
+
+    def in_any_plane(self, is_chosen: ib.Array) -> ib.Array:
+        """For each tile, whether it or one at its place in another plane is chosen."""
+        places = self.tiles - self.planes_of(self.tiles) * self.grid.tiles_per_plane
+        return np.isin(places, places[is_chosen])
+
+    def name_tile(self, index: int) -> str:
+        """Say which one of `tiles` is, for a message."""
+        grid, number = self.grid, int(self.tiles[index])
+        name = "the tile at row {}, column {}".format(*grid.position(number))
+        if not self.run:
+            return name
+        page = self.run.pages[self.parts["target"][self.bounds[index]] // (self.size // self.pages)]
+        return f"{name} of page {page}"
 
     def shapes(self) -> ib.Array:
         """The height and the width of each region, after the reduction."""

@@ -75,17 +75,23 @@ class RegionReader:
         self.pixel_bytes = mosaic.grid.tile_channels * self.dtype.itemsize
         max_pixels: int | None = options.limits.decoded_bytes // self.pixel_bytes
         crops = self.codec.checks_whole_streams and not tile_format.chroma_subsampling
-        if not (self.codec.random_access or self.codec.checks_whole_streams):
+        if self.codec.decodes_only_whole:
             max_pixels = None  # A window would cost as much as the whole tile.
-        self.windows = choose_windows(mosaic, self.offsets, self.lengths, self.source.size, max_pixels, crops)
+        ranges = self.offsets, self.lengths, self.source.size
+        self.windows = choose_windows(mosaic, *ranges, max_pixels, crops, tile_format)
         self.errors: dict[int, DecodeError] = {}
         self.rows = slice(0, len(self.windows.table))
         """The files of the batch that are its windows."""
 
     @property
     def color(self) -> Color:
-        """The option for the codec, which sees no colours in separate planes."""
-        return self.options.color if self.format.planes == 1 else None
+        """The option for the codec, which sees no colours in separate planes or before a conversion."""
+        return self.options.color if self.format.planes == 1 and not self.converts else None
+
+    @property
+    def reduce(self) -> int:
+        """The option for the codec, which would blend a palette's indices."""
+        return 0 if self.format.has_indices else self.options.reduce
 
     @property
     def regions(self) -> Any:
@@ -100,7 +106,7 @@ class RegionReader:
             self.read_streams(),
             options.device,
             self.limits_per_tile(),
-            options.reduce,
+            self.reduce,
             self.regions,
             color=self.color,
             partial=options.partial,
@@ -170,6 +176,8 @@ class RegionReader:
         table, rows = self.windows.table, self.rows
         sizes, shapes, error_codes = sizes[rows], batch.shapes[rows], batch.error_codes[rows]
         self._set_subsampling(sizes)
+        if not self.codec.signatures:
+            return
         described = sizes, is_described[rows], shapes, error_codes
         for index in tile_shapes.wrong_shapes(self.mosaic, table, self.dtype, *described):
             shape, found = shapes[index], "an image of {} by {}".format(*sizes[index].tolist())
@@ -204,8 +212,7 @@ class RegionReader:
     def _tile_error(self, tile: int, kind: Kind, cause: str, offset: int) -> DecodeError:
         if kind == "request":  # An option is to blame, and not the tile.
             return self._error(kind, f"level {self.options.level}: {cause}", None)
-        row, column = self.mosaic.grid.position(int(self.mosaic.tiles[tile]))
-        cause = f"the tile at row {row}, column {column} of level {self.options.level}: {cause}"
+        cause = f"{self.mosaic.name_tile(tile)} of level {self.options.level}: {cause}"
         name, start = self.source.origin(int(self.offsets[tile]))
         return DecodeError(kind, cause, start + offset, name)
 
@@ -273,17 +280,15 @@ class RegionReader:
 
     def assembly(self, batch: Batch, out: ib.Array) -> Assembly:
         """Prepare to copy this reader's windows of a batch into the array from `allocate`."""
-        may_upsample = self.format.chroma_subsampling is not None
         shapes, is_good = batch.shapes[self.rows], batch.error_codes[self.rows] == 0
-        return Assembly(out, self.mosaic, self.windows.table, shapes, is_good, may_upsample)
+        return Assembly(out, self.mosaic, self.windows.table, shapes, is_good, self.format)
 
     def _fill(self, uploader: Uploader, out: ib.Array) -> None:
         """Fill the converted pixels that lie outside the image, or whose tiles gave none."""
         mosaic, is_blank = self.mosaic, self.is_blank
         conversion, fill = self.format.conversion, self.options.fill
-        if conversion.kind is ConversionKind.PLANAR_YCBCR:  # A colour needs all its planes.
-            positions = mosaic.tiles % mosaic.grid.tiles_per_plane
-            is_blank = np.isin(positions, positions[is_blank])
+        if conversion.kind is ConversionKind.YCBCR:  # A colour needs all its planes.
+            is_blank = mosaic.in_any_plane(is_blank)
         pixel = conversion.convert_background(self.format.background) if fill is None else fill
         fill_parts(uploader, out, mosaic, mosaic.blank_parts(is_blank), pixel)
 

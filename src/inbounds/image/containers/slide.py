@@ -23,6 +23,7 @@ from inbounds.image.containers.grid import TileAxis, TileGrid
 from inbounds.image.containers.mosaic import (
     MAX_COORDINATE,
     Mosaic,
+    PageRun,
     RegionFault,
     RegionTotals,
     measure_regions,
@@ -34,6 +35,7 @@ from inbounds.image.containers.properties import (
     positive_number,
 )
 from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, RegionReader
+from inbounds.image.containers.stack import Index, PageChoice, choose_pages, read_runs
 from inbounds.image.containers.tiff.image import TiffImage
 from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat
 from inbounds.image.core import arguments
@@ -58,7 +60,7 @@ def open_tiff(
     limits: Limits = DEFAULT_LIMITS,
     storage_options: StorageOptions = None,
 ) -> "Slide":
-    """Open a slide or another TIFF file with compressed tiles or strips. Only directories are read.
+    """Open a slide or any other TIFF file. Only directories are read.
 
     `series` is the number or the name of one of the file's images, such as "Macro". `color` and `partial`
     hold for every read that does not give its own. `storage_options` go to fsspec, if the path is a URL.
@@ -177,6 +179,22 @@ class Slide:
         """The names of the channels, stains or optical paths. It is empty if the file gives none."""
         return self._image.channel_names
 
+    @property
+    def page_axes(self) -> dict[str, int]:
+        """The lengths of the axes along which the pages lie, the slowest first, but for those of length 1.
+
+        They are "t", "z" and "channel", or just "page" if the file does not say.
+        """
+        pages = self.levels[0].pages
+        return dict(self._image.page_axes) or ({"page": pages} if pages > 1 else {})
+
+    @property
+    def mask(self) -> "Slide | None":
+        """The transparency mask, if there is one: a slide with the same levels, which is 0 for no data."""
+        self._check_open()
+        mask = self._image.mask
+        return mask and Slide(mask, 0, self._limits, None, self._partial)
+
     @functools.cached_property
     def properties(self) -> Mapping[str, str]:
         """The file's metadata as text, under OpenSlide's names where it has them."""
@@ -265,7 +283,7 @@ class Slide:
         validation.one_of("errors", errors, ("raise", "return"))
         reader = self._plan(regions, level, device, reduce, page, stack, fill, color, partial)
         mosaic, totals, count = reader.mosaic, reader.mosaic.totals, len(reader.mosaic.regions)
-        channels, _ = reader.format.conversion.output(reader.format.channels, reader.dtype)
+        channels, _ = reader.format.output
         batch = reader.parse_headers()
         if errors == "raise":
             reader.raise_first_error()
@@ -281,6 +299,53 @@ class Slide:
             return _with_errors(list(stacked), found)
         return stacked if errors == "raise" else (stacked, _with_errors([None] * count, found))
 
+    def page_at(self, *, channel: int | str = 0, z: int = 0, t: int = 0) -> int:
+        """The `page` that has a channel, given by its number or its name, at a focal plane and a time."""
+        choice = self._choose_pages(channel=channel, z=z, t=t)
+        if choice.shape:
+            raise ValueError(f"that is not one page: the pages lie along {self.page_axes}")
+        return choice.first
+
+    def _choose_pages(self, **choices: Index) -> PageChoice:
+        return choose_pages(self.page_axes, self.channel_names, choices)
+
+    @releases_on_oom
+    def read_stack(
+        self,
+        region: Region | None = None,
+        level: int = 0,
+        device: str = "cpu",
+        *,
+        channel: Index = None,
+        z: Index = None,
+        t: Index = None,
+        page: Index = None,
+        reduce: int = 0,
+        fill: float | None = None,
+        color: Color = None,
+        partial: bool | None = None,
+    ) -> Any:
+        """Read a region of many pages as one batch, into an array whose first axes are `page_axes`.
+
+        `channel`, `z` and `t` choose along those as in NumPy: a number or a channel's name removes the axis,
+        and a slice or a list keeps it. Or else `page` chooses among all the pages, as one axis. The other
+        options are those of `read_region`.
+        """
+        level, choice = self._level_index(level), self._choose_pages(channel=channel, z=z, t=t, page=page)
+        regions = [(0, 0, *self.levels[level].shape[:2]) if region is None else region]
+        options: dict[str, Any] = {"fill": fill, "color": color, "partial": partial}
+        first = self._plan(regions, level, "cpu", reduce, choice.first, **options)
+        totals, (channels, dtype) = first.mosaic.totals, first.format.output
+        self._check_size(choice.total, totals, channels * dtype.itemsize, choice.total)
+        readers = [
+            self._plan(regions, level, device, reduce, int(run.min()), pages=run, **options)
+            for run in self._image.page_runs(level, choice.pages())
+        ]
+        if any(each.format.output != first.format.output for each in readers):
+            raise self._image.error("request", "these pages differ in their channels or their type")
+        shape = totals.height, totals.width, *(channels,) * (channels > 1)
+        return read_runs(readers, math.prod(shape), dtype).reshape((*choice.shape, *shape))
+
     def _plan(
         self,
         regions: Iterable[Region],
@@ -292,13 +357,17 @@ class Slide:
         fill: float | None = None,
         color: Color = None,
         partial: bool | None = None,
+        pages: ib.Array | None = None,
     ) -> RegionReader:
-        """Check the arguments of `read_regions`, and find the tiles that it needs."""
+        """Check the arguments of `read_regions`, and find the tiles that it needs.
+
+        `pages` are a run that is read in place of `page`, which is the lowest of them.
+        """
         level, reduce, device = self._level_index(level), arguments.as_reduce(reduce), ib.device(device)
         page, color = self._page_index(level, page), self._color if color is None else color
         partial = bool(self._partial if partial is None else partial)
         tile_format = self._tile_format(level, page, arguments.as_color(color), partial)
-        channels, dtype = tile_format.conversion.output(tile_format.channels, tile_format.dtype)
+        channels, dtype = tile_format.output
         fill = None if fill is None else _as_fill(fill, dtype)
         grid = _grid_of(self.levels[level], tile_format, reduce)
         rows, totals = self._measure(_as_rows(regions), grid, level, fill is not None)
@@ -306,7 +375,11 @@ class Slide:
             raise ValueError("only regions of one size can be stacked")
         self._check_size(len(rows), totals, channels * dtype.itemsize)
         options = RegionOptions(level, page, device, reduce, color, partial, fill, self._limits)
-        return RegionReader(self._image, tile_format, Mosaic(grid, rows, totals), options)
+        run = None
+        if pages is not None or tile_format.tile_depth > 1:
+            pages = np.array([page]) if pages is None else pages
+            run = PageRun(pages, tile_format.tile_depth, tile_format.first_slice)
+        return RegionReader(self._image, tile_format, Mosaic(grid, rows, totals, run), options)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -354,12 +427,17 @@ class Slide:
             raise self._image.error("request", f"{tiles} cannot be halved {grid.y.reduce} times")
         return rows, totals
 
-    def _check_size(self, count: int, totals: RegionTotals, pixel_bytes: int) -> None:
+    def _check_size(self, count: int, totals: RegionTotals, pixel_bytes: int, pages: int = 1) -> None:
         """Apply the limit to all the regions of a call together, and to the tables of their mosaic."""
-        size, limit = totals.pixels * pixel_bytes, self._limits.decoded_bytes
-        if size > limit or totals.parts * _BYTES_PER_PART > limit + SPARE_BYTES:
-            subject = "the region is" if count == 1 else f"the {count:,} regions together are"
-            found = f"{size:,.0f} bytes in {totals.parts:,.0f} parts of tiles"
+        size, parts, limit = (
+            totals.pixels * pixel_bytes * pages,
+            totals.parts * pages,
+            self._limits.decoded_bytes,
+        )
+        if size > limit or parts * _BYTES_PER_PART > limit + SPARE_BYTES:
+            items = "pages" if pages > 1 else "regions"
+            subject = "the region is" if count == 1 else f"the {count:,} {items} together are"
+            found = f"{size:,.0f} bytes in {parts:,.0f} parts of tiles"
             raise self._image.error(
                 "unsupported", f"{subject} too large, at {found}: the limit is {limit:,} decoded bytes"
             )

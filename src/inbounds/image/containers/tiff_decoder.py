@@ -14,6 +14,7 @@ from inbounds.image.containers.decoder import (
     ContainerChunk,
     ContainerDecoder,
     with_coding,
+    with_subsampling,
 )
 from inbounds.image.containers.joint_regions import JointReader
 from inbounds.image.containers.slide import Slide
@@ -105,16 +106,15 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
                 if not number or series.name.lower() not in _ASSOCIATED:
                     largest = series.levels()[0]
                     if not number or not (largest.keyframe.is_reduced or largest.keyframe.is_mask):
-                        frames.append((number, largest.size))
+                        frames.append((number, largest.page_count))
             for number, size in frames:
                 if page < size:
                     return number
                 page -= size
             return 0
 
-        image = TiffImage(
-            self.job.files.source(index), choose, self.job.limits, color, self.job.options.partial
-        )
+        source, partial = self.job.files.source(index), self.job.options.partial
+        image = TiffImage(source, choose, self.job.limits, color, partial, reads_companions=False)
         return _Frame(image, page, sum(size for _, size in frames), color)
 
     def _good_frames(self, headers: ib.Array) -> Iterator[tuple[int, _Frame]]:
@@ -149,8 +149,9 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
 
     def _check_level(self, frame: _Frame, pyramid: dict[int, int], by_pyramid: int, by_codec: int) -> None:
         partial = self.job.options.partial
-        name = frame.image.tile_format(pyramid[by_pyramid], frame.page, frame.color, partial).spec.codec
-        if by_codec and name and not (codec := codec_named(name)).signatures:
+        tile_format = frame.image.tile_format(pyramid[by_pyramid], frame.page, frame.color, partial)
+        codec = codec_named(str(tile_format.spec.codec))
+        if by_codec and codec.decodes_only_whole and not tile_format.has_indices:
             cause = f"the file has no such level, and {codec.title} has no reduced resolutions"
             choices = " or ".join(map(str, sorted(pyramid)))
             raise DecodeError("request", f"{cause}, so `reduce` must be {choices}", None)
@@ -214,7 +215,9 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
         component = ComponentInfo(level.width, level.height, bits, kind in "if", (1, 1))
         coded = self._coding(frame)
         is_ycbcr = (
-            coded.is_ycbcr(samples.label) if coded and not samples.is_planar else samples.photometric == YCBCR
+            coded.is_ycbcr(samples.label)
+            if coded and not samples.leaves_ycbcr
+            else samples.photometric == YCBCR
         )
         info = ImageInfo(
             "tiff",
@@ -239,6 +242,8 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
             _evidence=ColorEvidence.DECLARED_YCBCR * is_ycbcr,
             _photometric=level.photometric,
         )
+        if factors := not coded and samples.per_pixel == 3 and samples.chroma_subsampling:
+            return with_subsampling(info, [(1, 1), factors[::-1], factors[::-1]])
         return with_coding(info, coded)
 
     def _coding(self, frame: _Frame) -> ImageInfo | None:

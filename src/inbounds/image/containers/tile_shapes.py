@@ -16,8 +16,12 @@ _MCU_ROWS = 16  # Some writers code the last strip up to the end of its last row
 def declared_shapes(mosaic: Mosaic, windows: ib.Array, tile_format: TileFormat) -> tuple[ib.Array, ib.Array]:
     """The `shapes` and the `row_bounds` of the windows' `StreamSpec`, for a codec without headers."""
     grid, sizes = mosaic.grid, np.empty((len(windows), 5), np.int64)
-    sizes[:] = grid.y.full_tile, grid.x.full_tile, grid.tile_channels, 0, grid.y.full_tile
-    sizes[:, 3] = windows["full_height"]
+    rows = grid.y.full_tile * tile_format.tile_depth
+    sizes[:] = rows, grid.x.full_tile, grid.tile_channels, rows, rows + tile_format.spare_rows
+    if tile_format.row_bytes:
+        sizes[:, 0] = sizes[:, 3] = sizes[:, 4] = windows["full_height"]
+    elif tile_format.tile_depth == 1:
+        sizes[:, 3] = windows["full_height"]
     if not tile_format.pads_edge_tiles:
         sizes[:, :2] = _full_extents(windows)
     if tile_format.chroma_subsampling:
@@ -44,7 +48,7 @@ def _full_extents(windows: ib.Array) -> ib.Array:
 
 def _is_chroma(mosaic: Mosaic, windows: ib.Array) -> ib.Array:
     """For each window, whether its tile is in plane 1 or 2."""
-    return np.isin(mosaic.tiles[windows["tile"]] // mosaic.grid.tiles_per_plane, (1, 2))
+    return np.isin(mosaic.planes_of(mosaic.tiles[windows["tile"]]), (1, 2))
 
 
 @ib.kernel(checks="in_place", opt_level=1)

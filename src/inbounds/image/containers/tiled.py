@@ -6,6 +6,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,12 +66,26 @@ class TileFormat(NamedTuple):
     background: float = 0
     """The stored value of a tile that is left out."""
     conversion: ColorConversion = NO_CONVERSION
+    row_bytes: int = 0
+    """The size of a tile's row, if the rows are uncompressed and so can be read singly."""
+    spare_rows: int = 0
+    """How many rows a stream without a header may have beyond those of a tile."""
+    has_indices: bool = False
+    """Whether the samples are a palette's indices, which a reduction must choose among and never blend."""
+    tile_depth: int = 1
+    first_slice: int = 0
+    """A tile of a volume holds `tile_depth` pages, one below the other. This page is one of those slices."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the stored samples."""
         assert self.spec.dtype is not None
         return self.spec.dtype
+
+    @property
+    def output(self) -> tuple[int, np.dtype[Any]]:
+        """The channels and the type of the pixels."""
+        return self.conversion.output(self.channels, self.dtype)
 
 
 class TiledImage(ABC):
@@ -94,6 +109,9 @@ class TiledImage(ABC):
     transform: tuple[float, ...] | None = None
     nodata: float | None = None
     channel_names: tuple[str, ...] = ()
+    page_axes: Mapping[str, int] = MappingProxyType({})
+    """The lengths of the axes "t", "z" and "channel" along which the pages lie, the slowest first."""
+    mask: "TiledImage | None" = None
 
     def vendor_properties(self) -> dict[str, str]:
         """Read the file's metadata, under OpenSlide's names. `Slide` adds what follows from the levels."""
@@ -114,8 +132,13 @@ class TiledImage(ABC):
     def locate(self, level: int, page: int, tiles: ib.Array) -> tuple[ByteSource, ib.Array, ib.Array]:
         """Give the source, the offsets and the lengths of some tiles. One that is left out has length 0.
 
-        Tiles are numbered by plane, then row, then column. A range may reach beyond a truncated source.
+        Tiles are numbered by plane, then row, then column, and the numbers ascend. They go on into the later
+        pages of a run from `page_runs`. A range may reach beyond a truncated source.
         """
+
+    def page_runs(self, level: int, pages: ib.Array) -> list[ib.Array]:
+        """Cut a list of pages into runs, each of which has one source and one `TileFormat`."""
+        return list(pages.reshape(-1, 1))
 
     @abstractmethod
     def close(self) -> None:

@@ -9,6 +9,7 @@ from inbounds.batching.record import Record
 from inbounds.batching.rounding import ceil_div, ceil_shift
 from inbounds.image.containers.grid import TileGrid
 from inbounds.image.containers.mosaic import Mosaic
+from inbounds.image.containers.tiled import TileFormat
 from inbounds.image.core.geometry import Rect
 
 _LARGE_TILE = 1 << 20  # A tile with more pixels than this may have a window for each part.
@@ -31,7 +32,7 @@ class Window(Record):
     """The rectangle, from the corner of the tile and after the reduction."""
     full_height: int
     full_width: int
-    """The size of the part of the image that the tile covers, before the reduction."""
+    """The size of the part of the image that the stream covers, before the reduction."""
     down: int = 1
     across: int = 1
     """The rows and columns of pixels that share a sample of the stream."""
@@ -46,6 +47,13 @@ class Window(Record):
     def stream_extent(self) -> tuple[int, int]:
         """The least height and width of the stream's image."""
         return ceil_div(self.full_height, self.down), ceil_div(self.full_width, self.across)
+
+    def keep_rows(self, row_bytes: int, reduce: int) -> None:
+        """Cut an uncompressed stream down to the whole rows of the rectangle."""
+        first, self.full_height = self.box.y0 << reduce, (self.box.height - 1 << reduce) + 1
+        self.offset += first * row_bytes
+        self.length = min(max(self.length - first * row_bytes, 0), self.full_height * row_bytes)
+        self.box.x0, self.box.x1 = 0, ceil_shift(self.full_width, reduce)
 
     def write_region(self, row: ib.Array, reduce: int) -> None:
         """Write the region (y0, x0, y1, x1) that the decoder is asked for, which is before the reduction."""
@@ -68,6 +76,8 @@ class _WindowRule:
     may_split: bool
     max_pixels: int
     overhead: int
+    row_bytes: int
+    """If this is not 0, a stream is only the rows that its parts need."""
 
     def choose(self, window: Window, parts: ib.Array, reduce: int) -> bool:
         """Set the box of a tile's one window. Return whether a window for each part is better.
@@ -79,9 +89,11 @@ class _WindowRule:
             own = part.box.copy()
             box = Rect(min(box.x0, own.x0), min(box.y0, own.y0), max(box.x1, own.x1), max(box.y1, own.y1))
             apart += _area(own)
-        if self.are_whole:
+        if self.are_whole and not self.row_bytes:
             box = Rect(0, 0, ceil_shift(window.full_width, reduce), ceil_shift(window.full_height, reduce))
         window.box = box
+        if self.row_bytes:
+            window.keep_rows(self.row_bytes, reduce)
         again = ib.f64(len(parts) - 1) * (window.length + self.overhead)
         return self.may_split and bool(apart + again < _area(box) or _area(box) > self.max_pixels)
 
@@ -143,24 +155,28 @@ def choose_windows(
     source_size: int,
     max_pixels: int | None,
     crops: bool,
+    tile_format: TileFormat,
 ) -> Windows:
     """Choose the windows of the mosaic's tiles, but for those of length 0.
 
     Small tiles are decoded whole if the limit allows, or with `crops` in one window each. Without
-    `max_pixels`, every tile is decoded whole, with its padding.
+    `max_pixels`, every tile is decoded whole, with its padding, but for the rows that need not be read.
     """
     grid, stored = mosaic.grid, int(np.count_nonzero(lengths))
-    area = grid.y.tile * grid.x.tile
+    skipped = 1 << 2 * grid.y.reduce if tile_format.has_indices else 1  # These are decoded at full size.
+    area = grid.y.tile * grid.x.tile * skipped
     are_small = not stored or max_pixels is None or (area <= _LARGE_TILE and area * stored <= max_pixels)
-    rule = _WindowRule(are_small and not crops, not are_small, max_pixels or 0, _WINDOW_OVERHEAD)
+    largest, row_bytes = (max_pixels or 0) // skipped, tile_format.row_bytes
+    rule = _WindowRule(are_small and not crops, not are_small, largest, _WINDOW_OVERHEAD, row_bytes)
     room = stored if are_small else len(mosaic.parts)
     result, table = np.empty(1, _WindowTotals.dtype), np.empty(room, Window.dtype)
     regions = np.empty((room, 4), np.int64)
     tiles = mosaic.parts, mosaic.bounds, mosaic.tiles, offsets, lengths, source_size
     _choose_windows.forall(1)(result, table, regions, *tiles, grid, rule)
     count, pixels = result.item()
-    if max_pixels is None:
-        pixels = float(area) * count
+    pixels *= skipped
+    if max_pixels is None and not row_bytes:
+        pixels = float(area) * tile_format.tile_depth * count
     return Windows(table[:count], None if rule.are_whole else regions[:count], pixels, are_small)
 
 

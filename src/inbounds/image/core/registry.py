@@ -68,6 +68,8 @@ class Codec:
     tiff_compressions: tuple[int, ...] = ()
     tiff_predictors: tuple[int, ...] = ()
     """The values of TIFF's Predictor tag, besides 1, that its decoder undoes. Any other is refused."""
+    unpacks_samples: bool = False
+    """Whether its decoder reads a `StreamSpec`'s options "packing" and "has_reversed_bits"."""
     transfer_syntaxes: tuple[str, ...] = ()
     """The UIDs of DICOM transfer syntaxes."""
     has_floats: bool = False
@@ -76,6 +78,11 @@ class Codec:
     """Whether its decoder loads only those parts of a `SparseFile` that a region needs."""
     checks_whole_streams: bool = False
     """Whether its decoder reads a `StreamSpec`'s option "check_whole", and still saves work on a region."""
+
+    @property
+    def decodes_only_whole(self) -> bool:
+        """Whether it is a `RasterDecoder`, which saves no work on a region and converts no YCbCr."""
+        return not (self.random_access or self.checks_whole_streams)
 
     def __post_init__(self) -> None:
         if not all(0 < len(each) <= MAX_SIGNATURE_BYTES for each in self.signatures):
@@ -148,6 +155,7 @@ CODECS: tuple[Codec, ...] = (
         decoder=".codecs.png.decoder:PngDecoder",
         signatures=(PNG_SIGNATURE,),
         suffixes=(".png", ".apng"),
+        tiff_compressions=(34933,),
     ),
     Codec("rle", "RLE", ".codecs.dicom_rle:RleDecoder", transfer_syntaxes=("1.2.840.10008.1.2.5",)),
     *(
@@ -157,9 +165,11 @@ CODECS: tuple[Codec, ...] = (
             ".codecs.tiff.decoder:TileDecoder",
             tiff_compressions=compressions,
             tiff_predictors=(2, 3),
+            unpacks_samples=True,
             has_floats=True,
         )
         for name, title, compressions in (
+            ("uncompressed", "uncompressed TIFF", (1,)),
             ("lzw", "LZW", (5,)),
             ("zlib", "Deflate", (8, 32946)),
             ("zstd", "Zstd", (50000, 34926)),

@@ -21,7 +21,7 @@ class CmykPolarity(enum.IntEnum):
 
 
 def cmyk_polarity(info: ImageInfo) -> CmykPolarity:
-    if info.channels < 4 or info.signed:
+    if info.channels < 4 or (info.signed and not info.is_float):
         return CmykPolarity.NOT_CMYK
     if info._has_jpeg_inks or info.colour_space == "YCCK":
         return CmykPolarity.INVERTED
@@ -35,7 +35,7 @@ class _CmykImage(Record):
     start: int
     pixels: int
     channels: int
-    white: ib.u32
+    white: ib.u64
     """The greatest sample."""
     is_inverted: bool
 
@@ -44,14 +44,27 @@ class _CmykImage(Record):
 def _to_rgba(samples: ib.Array, images: ib.Array) -> None:
     """Axis 0 of the grid is the image, and axis 1 divides its pixels. A fifth channel is alpha."""
     image = images[ib.block_id(0)].copy()
-    white, first = ib.u64(image.white), ib.block_id(1) * ib.block_size() + ib.thread_id()
+    first = ib.block_id(1) * ib.block_size() + ib.thread_id()
     for index in range(first, image.pixels, ib.grid_size(1) * ib.block_size()):
         pixel = samples[image.start + index * image.channels :][: image.channels]
-        inks = tuple(white - ib.u64(pixel[c]) if image.is_inverted else ib.u64(pixel[c]) for c in range(4))
-        light = white - inks[3]
-        for c in ib.unroll(range(3)):
-            pixel[c] = light - (inks[c] * light + white // 2) // white
-        pixel[3] = ib.u64(pixel[4]) if image.channels > 4 else white
+        if samples.dtype.is_float:
+            light = 1 - pixel[3]
+            for c in ib.unroll(range(3)):
+                pixel[c] = light - pixel[c] * light
+            pixel[3] = pixel[4] if image.channels > 4 else samples.dtype(1)
+        else:
+            _integers_to_rgba(pixel, image)
+
+
+@ib.function
+def _integers_to_rgba(pixel: ib.Array, image: _CmykImage) -> None:
+    shift = ib.u64(max(32 - ib.clz(image.white), 0))  # Only 32 bits are kept, so that the products fit.
+    white, given = image.white >> shift, tuple(ib.u64(pixel[c]) >> shift for c in range(4))
+    inks = tuple(white - each if image.is_inverted else each for each in given)
+    light = white - inks[3]
+    for c in ib.unroll(range(3)):
+        pixel[c] = light - (inks[c] * light + white // 2) // white << shift
+    pixel[3] = ib.u64(pixel[4]) if len(pixel) > 4 else image.white
 
 
 def cmyk_to_rgba(
@@ -65,7 +78,10 @@ def cmyk_to_rgba(
     """Convert those of a chunk's images that are CMYK to RGB with alpha, in place."""
     images = np.zeros(len(polarities), _CmykImage.dtype)
     images["start"], images["pixels"] = starts, shapes["height"] * shapes["width"]
-    images["channels"], images["white"] = shapes["channels"], (1 << shapes["bits"]) - 1
+    images["channels"], images["white"] = (
+        shapes["channels"],
+        ~np.uint64(0) >> (64 - shapes["bits"]).astype("u8"),
+    )
     images["is_inverted"] = polarities == CmykPolarity.INVERTED
     images = images[polarities != CmykPolarity.NOT_CMYK]
     blocks = min(-(-int(images["pixels"].max()) // _PIXELS_PER_BLOCK), _MAX_BLOCKS)

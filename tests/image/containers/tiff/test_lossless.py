@@ -1,7 +1,6 @@
 """TIFF files in LZW, Deflate, Zstd and PackBits."""
 
 import io
-import random
 import zlib
 
 import mock_driver
@@ -10,6 +9,7 @@ import pytest
 import tifffile
 from image.samples import host, picture
 from image.slides import pyramid, random_regions, retagged
+from image.tiffs import noise, refusal, same, written
 from PIL import Image
 from streams.peers import lzw
 
@@ -21,28 +21,6 @@ from inbounds.image.io import early_uploads
 
 RGB = picture(0, (41, 150, 3))
 GREY = RGB[..., 1].copy()
-
-
-def noise(shape, dtype):
-    count = np.prod(shape) * np.dtype(dtype).itemsize
-    return np.frombuffer(random.Random(0).randbytes(count), dtype).reshape(shape)
-
-
-def written(pixels, compression="lzw", **options):
-    options = {"photometric": "minisblack", "planarconfig": "contig" if pixels.ndim == 3 else None, **options}
-    tifffile.imwrite(file := io.BytesIO(), pixels, compression=compression, metadata=None, **options)
-    return file.getvalue()
-
-
-def same(found, expected):
-    found = host(found)
-    assert (found.shape, found.dtype, found.tobytes()) == (expected.shape, expected.dtype, expected.tobytes())
-
-
-def refusal(data, device="cpu", **options):
-    with pytest.raises(image.DecodeError) as caught:
-        image.open_tiff(data, **options).read_region(device=device)
-    return caught.value
 
 
 @pytest.mark.parametrize("compression", ["lzw", "zlib", "deflate", "zstd", "packbits"])
@@ -186,23 +164,17 @@ def test_tiles_count_towards_the_limits_with_their_padding():
 @pytest.mark.parametrize(
     ("pixels", "tags", "cause"),
     [
-        (RGB, {"PhotometricInterpretation": 6}, "YCbCr"),
-        (GREY, {"BitsPerSample": 1}, "its 1-bit samples are packed"),
-        (GREY, {"BitsPerSample": 4}, "its 4-bit samples are packed"),
-        (GREY, {"BitsPerSample": 12}, "its 12-bit samples are packed"),
+        (RGB, {"PhotometricInterpretation": 6}, "predictor, HORIZONTAL"),
         (RGB, {"BitsPerSample": (5, 6, 5)}, "differ in their bits, which are (5, 6, 5)"),
-        (GREY.astype("i8"), {}, "its samples are int64, not"),
+        (GREY, {"Compression": 50001}, "its compression is WEBP"),
         (GREY.astype("i1"), {"SampleFormat": 5}, "8 bits and SampleFormat 5"),
         (GREY, {"Predictor": 3}, "predictor, FLOATINGPOINT"),
         (GREY, {"Predictor": 34892}, "predictor, HORIZONTALX2"),
     ],
     ids=[
-        "YCbCr",
-        "1 bit",
-        "4 bits",
-        "12 bits",
+        "subsampled",
         "565",
-        "int64",
+        "WebP",
         "no type",
         "float predictor",
         "DNG predictor",
@@ -211,11 +183,6 @@ def test_tiles_count_towards_the_limits_with_their_padding():
 def test_what_is_not_read_is_refused_by_name(pixels, tags, cause):
     error = refusal(retagged(written(pixels, predictor=2), **tags), color="rgb")
     assert error.kind == "unsupported" and cause in error.cause
-
-
-def test_reversed_bits_are_refused_by_name():
-    Image.fromarray(GREY).save(file := io.BytesIO(), "TIFF", compression="tiff_lzw", tiffinfo={266: 2})
-    assert "reversed (FillOrder)" in refusal(file.getvalue()).cause
 
 
 def test_a_wrong_reduce_blames_no_tile():
@@ -317,24 +284,3 @@ for failing, uploads in (None, [2, 3, 4, 5, 5]), (2, [2, 3, 4, 5, 6]):
             assert np.array_equal(copy[start:end], batch.job.files.contents[index])
 """
     mock_driver.run(tmp_path, source, is_lazy=True)
-
-
-def test_the_corpus_equals_tifffile_or_is_refused_by_name(device, corpus):
-    paths = [path for name in ("tiff", "geo", "slide") for path in sorted((corpus / "more" / name).iterdir())]
-    read = 0
-    for path in (each for each in paths if each.suffix != ".dcm"):
-        with tifffile.TiffFile(path) as file:
-            page = file.pages.first
-            color = "rgb" if page.photometric in (0, 3) else None  # tifffile gives these as they are stored.
-            try:
-                found = image.open_tiff(path, color=color).read_region(device=device)
-            except image.DecodeError as error:
-                is_wide = page.dtype in ("i8", "u8") and "up to 32 bits" in error.cause
-                assert error.kind == "unsupported" and ("compression is NONE" in error.cause or is_wide), (
-                    error
-                )
-                continue
-            expected = np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
-            np.testing.assert_array_equal(host(found), expected, str(path), strict=True)
-            read += 1
-    assert read >= 41

@@ -41,7 +41,7 @@ class PngDecoder(RasterDecoder):
 
     def read_headers(self, headers: ib.Array, files: Streams) -> ib.Array:
         options, asked = self.job.options, self.job.containers or ContainerOptions()
-        is_expanded = not (options.planar or asked.stored)
+        is_expanded = not (options.planar or asked.stored or self.job.spec.codec)  # TIFF has its own palette.
         max_ratio = 0 if options.only_describe or options.partial else self.inflater.max_ratio
         details = np.empty(len(files), PngHeader.dtype)
         read_png_headers.forall(len(files))(headers, details, files, is_expanded, max_ratio)

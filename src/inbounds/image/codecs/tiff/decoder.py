@@ -1,19 +1,22 @@
-"""Decodes tiles with the `Decompressor` that has the codec's name."""
+"""Decodes tiles with the `Decompressor` that has the codec's name, or with none."""
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching import features
 from inbounds.batching.error_codes import ErrorCode
+from inbounds.batching.staging import staging_buffer
 from inbounds.batching.streams import Streams, lengths_of
 from inbounds.compression.chunk import ChunkArrays
-from inbounds.compression.decompressor import decompressor_for
+from inbounds.compression.decompressor import Decompressor, decompressor_for
 from inbounds.compression.error_codes import StreamError
 from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
-from inbounds.image.codecs.tiff import predictors
+from inbounds.image.codecs.tiff import predictors, unpacking
+from inbounds.image.codecs.tiff.packing import Packing
+from inbounds.image.codecs.tiff.uncompressed import Uncompressed
 from inbounds.image.core.decoder import DecodeJob
 from inbounds.image.core.registry import Codec
-from inbounds.image.core.shape import samples_in
+from inbounds.image.core.shape import OutputShape, samples_in
 from inbounds.image.io.early_uploads import EarlyUploads
 
 _HORIZONTAL, _FLOATING_POINT = 2, 3
@@ -36,13 +39,19 @@ class TileDecoder(RasterDecoder):
 
     def __init__(self, codec: Codec, job: DecodeJob, members: ib.Array | None) -> None:
         self.uploads: EarlyUploads | None = job.spec.options.get("uploads")
-        self._decompressor = decompressor_for(codec.name, job.device)
+        self._decompressor = self.choose_decompressor(codec.name, job.device)
         self.upload_bytes = self._decompressor.upload_bytes
         self._predictor = job.spec.options.get("predictor", 1)
+        assert job.spec.dtype is not None
+        packing = job.spec.options.get("packing")
+        self._is_packed, self._packing = bool(packing), Packing(*packing or [8 * job.spec.dtype.itemsize])
         super().__init__(codec, job, members)
         if self.uploads:
             assert isinstance(job.files.contents, ib.Slices)
             self.header_infos["variants"] |= self.uploads.part_numbers(job.files.contents) << _PART_SHIFT
+
+    def choose_decompressor(self, name: str, device: str) -> Decompressor:
+        return Uncompressed(name, device) if name == "uncompressed" else decompressor_for(name, device)
 
     def read_headers(self, headers: ib.Array, files: Streams) -> None:
         """Refuse streams that are too short for their pixels, and allot no more rows than one can fill."""
@@ -51,10 +60,11 @@ class TileDecoder(RasterDecoder):
         if bounds is None:
             bounds = headers["shape"]["height"].repeat(2).reshape(-1, 2)
         ratio, partial = self._decompressor.max_ratio, self.job.options.partial
-        _allot_rows.forall(1)(headers, lengths_of(files), np.ascontiguousarray(bounds), ratio, partial)
+        bounds = np.ascontiguousarray(bounds)
+        _allot_rows.forall(1)(headers, lengths_of(files), bounds, self._packing, ratio, partial)
 
     def scratch_bytes(self, lengths: ib.Array, image_bytes: ib.Array) -> ib.Array:
-        planes = image_bytes * (self._predictor == _FLOATING_POINT)
+        planes = image_bytes * (self._is_packed or self._predictor == _FLOATING_POINT)
         return planes + self._decompressor.scratch_bytes(lengths, image_bytes)
 
     def chunk_cost(self, keeps_pixels: bool) -> ib.Array:
@@ -68,17 +78,33 @@ class TileDecoder(RasterDecoder):
         return _TileChunk(self, members)
 
     def decode(self, chunk: HostChunk) -> None:
-        sizes = None
-        if self._predictor == _FLOATING_POINT:
-            shapes = chunk.headers["shape"]
+        sizes, shapes = None, chunk.headers["shape"]
+        if self._is_packed:
+            extents = OutputShape(shapes["height"], shapes["width"], shapes["channels"])
+            sizes = self._packing.stored_rows(extents.height) * self._packing.row_bytes(extents)
+        elif self._predictor == _FLOATING_POINT:
             sizes = samples_in(shapes) * shapes["itemsize"]
         streams = chunk.stream_chunk(sizes)
         self._decompressor.decode(streams)
         if self.uploads:
             self.uploads.queue((int(chunk.headers["variants"][0]) >> _PART_SHIFT) + 1)
         has_checksums = self.codec.name not in _WITHOUT_CHECKSUMS
-        _check_tiles.forall(len(chunk))(chunk.arrays, streams.arrays.outcomes, has_checksums)
-        self._restore_samples(chunk, streams.arrays)
+        _check_tiles.forall(len(chunk))(chunk.arrays, streams.arrays.outcomes, self._packing, has_checksums)
+        (self._unpack_samples if self._is_packed else self._restore_samples)(chunk, streams.arrays)
+
+    def _unpack_samples(self, chunk: HostChunk, outputs: ChunkArrays) -> None:
+        shapes, arrays, packing = chunk.headers["shape"], chunk.arrays, self._packing
+        samples = chunk.image_bytes.view(f"u{shapes['itemsize'][0]}")
+        tiles = unpacking.PackedTiles(outputs, samples, arrays.headers, arrays.placements, packing)
+        blocks = chunk.row_grid(shapes["height"]), self.output_threads
+        # As in GDAL and tifffile, integers of other depths start with their top bit in both byte orders.
+        has_byte_order = bool(shapes["is_float"][0]) or packing.bits in (16, 32, 64)
+        is_little_endian = has_byte_order and self.job.spec.options["byte_order"] == "<"
+        if self._predictor == _FLOATING_POINT:
+            unpacking.undo_differences[blocks](tiles, True)
+        unpacking.unpack_samples[blocks](tiles, is_little_endian, self._predictor == _FLOATING_POINT)
+        if self._predictor == _HORIZONTAL:
+            unpacking.undo_differences[blocks](tiles, False)
 
     def _restore_samples(self, chunk: HostChunk, outputs: ChunkArrays) -> None:
         order = self.job.spec.options.get("byte_order", "=")
@@ -105,6 +131,13 @@ class TileDecoder(RasterDecoder):
 class _TileChunk(HostChunk):
     decoder: TileDecoder
 
+    def stage(self, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
+        data, starts, lengths = super().stage(lengths)
+        if not self.decoder.job.spec.options.get("has_reversed_bits"):
+            return data, starts, lengths
+        unpacking.reverse_bits.forall(len(data))(copy := staging_buffer(len(data), self.device), data)
+        return copy, starts, lengths
+
     def upload_streams(self) -> ib.Array:
         uploads = self.decoder.uploads
         if uploads and (data := uploads.copy_of(self.host_data)) is not None:
@@ -122,13 +155,12 @@ class _TileChunk(HostChunk):
 
 @ib.kernel(checks="in_place", opt_level=1)
 def _allot_rows(
-    headers: ib.Array, lengths: ib.Array, bounds: ib.Array, max_ratio: int, partial: bool
+    headers: ib.Array, lengths: ib.Array, bounds: ib.Array, packing: Packing, max_ratio: int, partial: bool
 ) -> None:
     for index in range(len(headers)):
         header, length, in_use, most = headers[index], lengths[index], bounds[index, 0], bounds[index, 1]
         shape = header.shape.copy()
-        row_bytes = ib.f64(shape.bits) / 8 * shape.width * shape.channels
-        possible = ib.f64(length) * max_ratio / max(row_bytes, 1)
+        possible = ib.f64(length) * max_ratio / max(packing.row_bytes(shape), 1) * packing.down
         header.flags, header.data_offset = shape.height, in_use
         header.shape.height = int(min(max(possible + 1, in_use), most))
         if length == 0 if partial else possible < in_use:
@@ -136,13 +168,13 @@ def _allot_rows(
 
 
 @ib.kernel
-def _check_tiles(chunk: RasterChunk, outcomes: ib.Array, has_checksums: bool) -> None:
+def _check_tiles(chunk: RasterChunk, outcomes: ib.Array, packing: Packing, has_checksums: bool) -> None:
     """Fail the tiles that lack samples. As in libtiff, what follows them counts only for a checksum."""
     index = ib.global_id()
     header, outcome = chunk.headers[index].copy(), outcomes[index].copy()
-    row_bytes = header.shape.size // header.shape.height
-    is_full = outcome.size // row_bytes >= header.flags
+    row_bytes = packing.row_bytes(header.shape)
+    is_full = outcome.size // row_bytes >= packing.stored_rows(header.flags)
     if outcome.error_code and (has_checksums or not is_full):
         chunk.fail(index, outcome.error_code, outcome.offset)
-    elif not is_full and outcome.size != header.data_offset * row_bytes:
+    elif not is_full and outcome.size != packing.stored_rows(header.data_offset) * row_bytes:
         chunk.fail(index, TileError.SHORT, len(chunk.stream(index)))

@@ -22,7 +22,7 @@ _REREADS, _SPARE_BYTES = 4, 1 << 18  # Directories may share values, such as the
 _STRIP_TAGS, _TILE_TAGS, _SUB_IFDS, _JPEG_TABLES = (273, 279), (324, 325), 330, 347
 _DESCRIPTIVE_TAGS = frozenset(
     {254, 255, 256, 257, 258, 259, 262, 266, 270, 274, 277, 278, 282, 284, 296, 305, 317, 320, 322, 323, 332}
-    | {338, 339, 530, 32997, 32998, 34675, 42113}
+    | {338, 339, 529, 530, 532, 32997, 32998, 34675, 42113}
 )
 """The tags that this package asks a keyframe about, directly or through tifffile's properties."""
 _UNSIGNED_TYPES, _BYTE_TYPES = {3: "H", 4: "I", 13: "I", 16: "Q", 18: "Q"}, (1, 7)
@@ -78,23 +78,31 @@ class Directories:
     descriptive tags. A page is its own keyframe.
     """
 
-    def __init__(self, tiff: Any, file: _LimitedFile, source: ByteSource, partial: bool) -> None:
+    def __init__(
+        self, tiff: Any, file: _LimitedFile, source: ByteSource, limits: Limits, partial: bool
+    ) -> None:
+        self._limits, self.allowed_bytes = limits, _allowed_bytes(limits)
         self.tiff, self.is_intact = tiff, True
         """Whether the chain has no loop and no lost directory, so that tifffile may walk it too."""
         self.pages: list[Any] = []
         """The main chain, which ends where it comes back on itself, as in libtiff."""
-        self._file, self._source, self._partial, self._tifffile = file, source, partial, load("tifffile")
+        self._file, self.source, self._partial, self._tifffile = file, source, partial, load("tifffile")
         self._format, self._keyframes = tiff.tiff, dict[tuple[Any, ...], Any]()
         self._values: dict[Entry, bytes] = {}
         self._value_sizes = {
             kind: struct.calcsize(f"={code}") for kind, code in self._tifffile.TIFF.DATA_FORMATS.items()
         }
+        tiff.is_lsm = tiff.pages.first.is_lsm  # Now that it is open, tifffile may mend such a file's pages.
         offset, seen = tiff.pages.first.offset, set()
         while offset and offset not in seen:
             seen.add(offset)
             page, offset = self._read(offset, (len(self.pages),))
             self.pages += [] if page is None else [page]
         self.is_intact &= not offset
+
+    def of_companion(self, source: ByteSource) -> contextlib.AbstractContextManager["Directories"]:
+        """Lend the directories of another file, under the same options."""
+        return read_directories(source, self._limits, self._partial)
 
     def sub_ifds(self, page: Any) -> list[Any]:
         """The SubIFDs of a page that have an image. An offset of 0 is one that was never written."""
@@ -134,7 +142,7 @@ class Directories:
         if not self._partial:
             name = f"SubIFD {index[1]} of " if len(index) > 1 else ""
             cause = f"{name}directory {index[0]} {problem}, so pages or levels may be missing"
-            raise DecodeError(kind, f"{cause}; partial=True opens the others", offset, self._source.name)
+            raise DecodeError(kind, f"{cause}; partial=True opens the others", offset, self.source.name)
         self.is_intact = False
         return None, 0
 
@@ -186,13 +194,18 @@ class Directories:
             return field[:size]
         if (value := self._values.get(entry)) is None:
             offset = int.from_bytes(field, "little" if self._format.byteorder == "<" else "big")
-            is_inside = offset + size <= self._source.size
+            is_inside = offset + size <= self.source.size
             value = self._values[entry] = self._bytes_at(offset, size) if is_inside else b""
         return value
 
     def _bytes_at(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)
         return self._file.read(size)
+
+
+def _allowed_bytes(limits: Limits) -> int:
+    """How much metadata may be read of one file."""
+    return max(limits.decoded_bytes // _MEMORY_PER_BYTE, _ALWAYS_ALLOWED)
 
 
 def _entry_format(layout: Any) -> str:
@@ -257,7 +270,7 @@ def read_directories(source: ByteSource, limits: Limits, partial: bool) -> Itera
             raise DecodeError("truncated", "the input is empty", 0, source.name)
         raise DecodeError("unsupported", "this is not a TIFF file", 0, source.name)
     possible = _REREADS * source.size + _SPARE_BYTES
-    allowed = max(limits.decoded_bytes // _MEMORY_PER_BYTE, _ALWAYS_ALLOWED)
+    allowed = _allowed_bytes(limits)
     name = os.path.basename(source.name or "") or None
     try:
         with source.as_file() as unmetered:
@@ -266,7 +279,7 @@ def read_directories(source: ByteSource, limits: Limits, partial: bool) -> Itera
             with tifffile.TiffFile(
                 file, name=name, _multifile=False, is_lsm=False, is_scanimage=False
             ) as tiff:
-                yield Directories(tiff, file, source, partial)
+                yield Directories(tiff, file, source, limits, partial)
     except _BudgetExceeded:
         if possible < allowed:
             cause = "its directories hold more bytes than the file has"

@@ -6,31 +6,32 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import inbounds as ib
 from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import Limits
-from inbounds.image.containers.color_conversion import ConversionKind
+from inbounds.image.containers.tiff.companions import beside, with_suffix
 from inbounds.image.containers.tiff.directories import Directories, read_directories
-from inbounds.image.containers.tiff.levels import read_level
+from inbounds.image.containers.tiff.levels import StoredLevel, read_level
+from inbounds.image.containers.tiff.masks import MaskImage, internal_masks
+from inbounds.image.containers.tiff.overviews import external_overviews
 from inbounds.image.containers.tiff.philips import embedded_images, philips_xml
 from inbounds.image.containers.tiff.pyramids import Series
 from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.containers.tiff.series import list_series
-from inbounds.image.containers.tiled import TiledImage, TileFormat, associated_name
+from inbounds.image.containers.tiff.stacks import stack_metadata
+from inbounds.image.containers.tiff.stored import StoredImage
+from inbounds.image.containers.tiled import TiledImage, associated_name
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import codec_named
-from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource, Seekable, open_source
 from inbounds.image.io.sparse import SparseFile
 
 SeriesChoice: TypeAlias = int | str | Callable[[list[Series]], int]
 """The number or the name of a series, or a function that gives the number from all of a file's series."""
 
-_ORIENTATION = 274
-_MAX_EXPANSION, _HEADER_BYTES = 4, 1 << 12  # No coder needs more than this multiple of a tile, and a header.
+_ORIENTATION, _GEO_KEYS = 274, 34735
 
 
-class TiffImage(TiledImage):
+class TiffImage(StoredImage):
     """One series of a TIFF file. Opening it reads the directories, and no tiles."""
 
     def __init__(
@@ -40,9 +41,11 @@ class TiffImage(TiledImage):
         limits: Limits,
         color: ColorOverride,
         partial: bool,
+        reads_companions: bool = True,
     ) -> None:
+        """Without `reads_companions`, no other file is looked for, so the result depends on no path."""
         self._source, self._arguments = open_source(file, "a TIFF file"), (series, limits, color, partial)
-        self.name = self._source.name
+        self.name, self._reads_companions = self._source.name, reads_companions
         try:
             with read_directories(self._source, limits, partial) as directories:
                 self._read_series(directories, series, color)
@@ -52,7 +55,7 @@ class TiffImage(TiledImage):
             raise
 
     def _read_series(self, directories: Directories, chosen: SeriesChoice, color: ColorOverride) -> None:
-        if not (all_series := list_series(directories)):
+        if not (all_series := list_series(directories, self._reads_companions)):
             raise self.error("damaged", "it has no directory with an image")
         self.series = tuple(str(each.name) for each in all_series)
         chosen = chosen(all_series) if callable(chosen) else chosen
@@ -63,14 +66,18 @@ class TiffImage(TiledImage):
         stacks = series.levels()
         first = stacks[0].keyframe
         is_aperio = directories.pages[0].is_svs or first.is_svs
-        self._stored = [read_level(stack, first, is_aperio, color) for stack in stacks]
-        self.levels = tuple(stored.level for stored in self._stored)
-        self.samples = self._stored[0].samples
+        stored = [read_level(self._source, stack, first, is_aperio, color) for stack in stacks]
+        if self._may_have_overviews(stored, first):
+            stored += external_overviews(self._source, first, stored[0], self._arguments[1], color)
+        self._set_levels(stored)
+        self.samples, self._other_files = stored[0].samples, series.other_files
+        self._other_levels: dict[str, list[StoredLevel]] = {}
+        if series.stack or self.levels[0].pages > 1:
+            self.page_axes, self.channel_names = series.stack or stack_metadata(first, self.levels[0].pages)
         self.description, self.mpp = first.description, series.mpp or tagged_mpp(first)
         self.icc_profile = first.iccprofile if isinstance(first.iccprofile, bytes) else None
         if isinstance(orientation := first.tags.valueof(_ORIENTATION), int) and 1 <= orientation <= 8:
             self.orientation = int(orientation)
-        self._byte_order = directories.tiff.byteorder
 
     def vendor_properties(self) -> dict[str, str]:
         """Read the directories again, so that opening a file need not keep their tags."""
@@ -94,67 +101,51 @@ class TiffImage(TiledImage):
                 )
         return found
 
-    def has_page(self, level: int, page: int) -> bool:
-        """Whether a level has this page, in a form that can be decoded."""
-        return page in self._stored[level].pages and not self._stored[level].refusal
+    def _may_have_overviews(self, stored: list[StoredLevel], first: Any) -> bool:
+        """Whether to look for an .ovr file. At a URL that costs a round trip, so only a GeoTIFF does."""
+        if not (self._source.path and self._reads_companions) or self._number or len(stored) > 1:
+            return False
+        return stored[0].level.pages == 1 and (not self._source.is_remote or _GEO_KEYS in first.tags)
+
+    @functools.cached_property
+    def mask(self) -> MaskImage | None:  # type: ignore[override]
+        _, limits, _, partial = self._arguments
+        with read_directories(self._source, limits, partial) as directories:
+            base = list_series(directories, self._reads_companions)[self._number].levels()[0]
+            masks = internal_masks(directories, base, self)
+        if not (masks or self._number) and (source := with_suffix(self._source, ".msk")):
+            stored = TiffImage(source, 0, limits, ColorOverride.RGB, partial)._stored
+            masks = list(stored) if stored[0].level.shape[:2] == self.levels[0].shape[:2] else []
+        return MaskImage(self, masks) if masks else None
+
+    def _holder(self, level: int, page: int) -> StoredLevel:
+        own = self._stored[level]
+        if not self._other_files or (name := self._other_files.name_for(page)) is None:
+            return own
+        if name not in self._other_levels:
+            self._other_levels[name] = self._read_other_file(name)
+        return next((each for each in self._other_levels[name] if each.level == own.level), own)
+
+    def _read_other_file(self, name: str) -> list[StoredLevel]:
+        """Read the levels of another file of an OME-TIFF set, when one of its pages is first wanted."""
+        if (source := beside(self._source, name)) is None:
+            raise self.error("unsupported", f"some of its pages are in {name!r:.200}, which is not beside it")
+        _, limits, color, partial = self._arguments
+        with read_directories(source, limits, partial) as directories:
+            stacks = self._other_files.levels_in(name, directories)
+            return [read_level(source, stack, stacks[0].keyframe, False, color) for stack in stacks]
 
     def first_stream(self, level: int, page: int) -> SparseFile | None:
         """The first tile or strip of a page that the file holds, if its codec's streams have headers."""
         stored = self._stored[level]
-        if not (stored.codec and codec_named(stored.codec).signatures and page in stored.pages):
+        source, found = stored.locations.source, stored.locations.directory_of(page)
+        if not (found and stored.codec and codec_named(stored.codec).signatures):
             return None
-        offsets, lengths = stored.pages[page].offsets, stored.pages[page].lengths
-        lengths = np.minimum(lengths, self._source.size - offsets)
+        lengths = np.minimum(found.lengths, source.size - found.offsets)
         first = int((lengths > 0).argmax())
         return (
-            SparseFile(self._source, int(offsets[first]), int(lengths[first])) if lengths[first] > 0 else None
+            SparseFile(source, int(found.offsets[first]), int(lengths[first])) if lengths[first] > 0 else None
         )
-
-    def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
-        stored, name = self._stored[level], f"level {level}"
-        if stored.refusal:
-            raise self.error("unsupported", f"{name} cannot be read: {stored.refusal}")
-        if (found := stored.pages.get(page)) is None:
-            cause = f"page {page} of {name} is not in this file, or has another layout"
-            raise self.error("unsupported", cause)
-        if found.listed < stored.tiles and not partial:
-            raise self.error("damaged", f"{name} has {stored.tiles:,} tiles, but its directory lists fewer")
-        samples = stored.samples
-        conversion = samples.conversion(color, found.palette)
-        if conversion.kind is ConversionKind.PALETTE and found.palette is None:
-            raise self.error("damaged", f'{name} lacks its palette; color="rgb" gives the indices')
-        if conversion.kind is not ConversionKind.NONE and samples.dtype.kind == "f":
-            cause = f'the float samples of {name} cannot be converted; color="rgb" gives them as they are'
-            raise self.error("unsupported", cause)
-        # Chroma is replicated, as OpenJPEG does for the other readers of these files.
-        options = {
-            "tables": found.jpeg_tables,
-            "replicate_chroma": True,
-            "byte_order": self._byte_order,
-            "predictor": stored.predictor,
-        }
-        return TileFormat(
-            StreamSpec(stored.codec, None, samples.dtype, samples.label, options),
-            samples.per_pixel,
-            stored.planes,
-            stored.is_tiled,
-            samples.chroma_subsampling,
-            stored.background,
-            conversion,
-        )
-
-    def locate(self, level: int, page: int, tiles: ib.Array) -> tuple[ByteSource, ib.Array, ib.Array]:
-        """Look up some tiles. A length that no coder would need is cut at the start of the next tile."""
-        stored = self._stored[level]
-        found = stored.pages[page]
-        rows = np.minimum(tiles, found.listed)
-        offsets, lengths = found.offsets.take(rows), found.lengths.take(rows)
-        longest = min(_MAX_EXPANSION * stored.tile_bytes + _HEADER_BYTES, self._source.size)
-        if np.count_nonzero(is_long := lengths > longest):
-            starts = np.append(np.sort(found.offsets), np.iinfo(np.int64).max)
-            room = starts[starts.searchsorted(offsets[is_long], "right")] - offsets[is_long]
-            lengths[is_long] = np.minimum(lengths[is_long], np.maximum(room, longest))
-        return self._source, offsets, lengths
 
     def close(self) -> None:
         self._source.close()

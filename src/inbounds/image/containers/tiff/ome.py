@@ -1,34 +1,71 @@
 """Lists the images of an OME-TIFF file, at a cost that does not depend on the planes that it declares."""
 
+import bisect
 import functools
 import math
-from typing import Any
+import re
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from inbounds.image.containers.tiff.companions import beside
 from inbounds.image.containers.tiff.directories import Directories
 from inbounds.image.containers.tiff.pyramids import PageStack, Series, generic_series, largest_first
 from inbounds.image.containers.tiff.resolution import in_microns
+from inbounds.image.containers.tiff.stacks import StackMetadata, named_axes
 
 _USES_PER_DIRECTORY = 4
+_MAX_FILES_TRIED = 4
 
 
-def ome_series(directories: Directories) -> list[Series]:
-    """List the series in the XML. If that is unusable or spans files, the file is read as a generic one."""
+class OtherFiles(NamedTuple):
+    """The files among which an image's planes are divided."""
+
+    pixels: Element
+    elements: dict[str | None, list[Element]]
+    """The TiffData elements by the name of their file, which is None for the one that was opened."""
+    starts: list[int]
+    names: list[str | None]
+    """The first plane of each element in ascending order, and the name of its file."""
+
+    @staticmethod
+    def of(pixels: Element, elements: dict[str | None, list[Element]]) -> "OtherFiles":
+        extents = _extents(pixels)
+        names = {_first_plane(data, extents): name for name, own in elements.items() for data in own}
+        starts = sorted(plane for plane in names if plane is not None)
+        return OtherFiles(pixels, elements, starts, [names[plane] for plane in starts])
+
+    def name_for(self, plane: int) -> str | None:
+        at = bisect.bisect_right(self.starts, plane)
+        return self.names[at - 1] if at else None
+
+    def levels_in(self, name: str, directories: Directories) -> list[PageStack]:
+        runs = _tiff_data_runs(self.pixels, self.elements[name], len(directories.pages))
+        return _levels(directories, self.pixels, runs) if runs else []
+
+
+def ome_series(directories: Directories, reads_companions: bool) -> list[Series]:
+    """List the images that have planes in this file.
+
+    If the XML is unusable, or the other files that it names are not there, the file is read as a generic one.
+    """
     try:
-        root = ElementTree.fromstring(directories.pages[0].description)
+        own = ElementTree.fromstring(directories.pages[0].description)
+        root = _full_metadata(own, directories) if reads_companions else own
     except ElementTree.ParseError:
         return generic_series(directories)
     images = [(image, pixels) for image in root.findall("{*}Image") for pixels in image.findall("{*}Pixels")]
-    files = root.iterfind("{*}Image/{*}Pixels/{*}TiffData/{*}UUID")
+    files = [_by_file(pixels, own, directories.tiff.filename) for _, pixels in images]
+    others = [name for name in dict.fromkeys(name for each in files for name in each) if name is not None]
     series = []
-    if all(_is_this_file(uuid, root, directories.tiff.filename) for uuid in files):
-        for image, pixels in images:
-            if runs := _tiff_data_runs(pixels, len(directories.pages)):
+    tried = others[:_MAX_FILES_TRIED] if reads_companions else ()
+    if not others or any(beside(directories.source, name) for name in tried):
+        for (image, pixels), elements in zip(images, files, strict=True):
+            if runs := _tiff_data_runs(pixels, elements.get(None, []), len(directories.pages)):
                 name = image.get("Name") or ("Baseline" if directories.pages[runs[0][1]].subifds else "")
-                series.append(
-                    Series(name, functools.partial(_levels, directories, pixels, runs), _mpp(pixels))
-                )
+                levels = functools.partial(_levels, directories, pixels, runs)
+                other_files = OtherFiles.of(pixels, elements) if len(elements) > 1 else None
+                series.append(Series(name, levels, _mpp(pixels), _stack_metadata(pixels), other_files))
     if series:
         return series
     spacings: dict[tuple[Any, Any], set[float | None]] = {}
@@ -41,10 +78,35 @@ def ome_series(directories: Directories) -> list[Series]:
     return series
 
 
-def _is_this_file(uuid: Element, root: Element, name: str) -> bool:
-    if "UUID" in root.attrib:
-        return uuid.text == root.get("UUID")
-    return uuid.get("FileName", "").lower() == name.lower()
+def _full_metadata(own: Element, directories: Directories) -> Element:
+    """A file of a set may leave its XML to another, which is an OME-TIFF file or only XML."""
+    pointer = own.find("{*}BinaryOnly")
+    if pointer is None or not (source := beside(directories.source, pointer.get("MetadataFile", ""))):
+        return own
+    if re.match(rb"II|MM", source.read(0, 2)):
+        with directories.of_companion(source) as others:
+            return ElementTree.fromstring(others.pages[0].description)
+    return ElementTree.fromstring(source.read(0, min(source.size, directories.allowed_bytes)))
+
+
+def _by_file(pixels: Element, own: Element, own_name: str) -> dict[str | None, list[Element]]:
+    """Sort an image's TiffData elements by the name of their file. `own` is the XML in this file."""
+    found: dict[str | None, list[Element]] = {}
+    for data in pixels.findall("{*}TiffData"):
+        name = None
+        if (uuid := data.find("{*}UUID")) is not None:
+            name = uuid.get("FileName", "")
+            if uuid.text == own.get("UUID") if "UUID" in own.attrib else name.lower() == own_name.lower():
+                name = None
+        found.setdefault(name, []).append(data)
+    return found
+
+
+def _stack_metadata(pixels: Element) -> StackMetadata:
+    extents = _extents(pixels)
+    names = tuple(each.get("Name") or each.get("Fluor") or "" for each in pixels.findall("{*}Channel"))
+    axes = named_axes("".join(extents), extents.values(), math.prod(extents.values()))
+    return StackMetadata(axes, names if any(names) else ())
 
 
 def _mpp(pixels: Element) -> float | None:
@@ -59,17 +121,26 @@ def _extents(pixels: Element) -> dict[str, int]:
     return extents
 
 
-def _tiff_data_runs(pixels: Element, directories: int) -> list[tuple[int, int, int]]:
+def _first_plane(data: Element, extents: dict[str, int]) -> int | None:
+    """The number of a TiffData element's first plane, if that is in range."""
+    plane = 0
+    for axis, extent in extents.items():
+        if not 0 <= (first := int(data.get(f"First{axis}", 0))) < extent:
+            return None
+        plane = plane * extent + first
+    return plane
+
+
+def _tiff_data_runs(pixels: Element, elements: list[Element], directories: int) -> list[tuple[int, int, int]]:
     """The first plane, the first directory and the count of each TiffData element that is in range."""
     runs, extents = [], _extents(pixels)
-    for data in pixels.findall("{*}TiffData"):
-        plane, directory, is_inside = 0, int(data.get("IFD", 0)), True
-        for axis, extent in extents.items():
-            first = int(data.get(f"First{axis}", 0))
-            plane, is_inside = plane * extent + first, is_inside and 0 <= first < extent
+    for data in elements:
+        if (plane := _first_plane(data, extents)) is None:
+            continue
+        directory = int(data.get("IFD", 0))
         count = int(data.get("PlaneCount", data.get("NumPlanes", "IFD" in data.attrib))) or directories
         count = min(count, directories - directory, math.prod(extents.values()) - plane)
-        if is_inside and directory >= 0 and count > 0:
+        if directory >= 0 and count > 0:
             runs.append((plane, directory, count))
     return runs
 

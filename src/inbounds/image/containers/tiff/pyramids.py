@@ -1,19 +1,18 @@
 """Groups directories into series and pyramid levels, for a file whose metadata does not list them."""
 
 import bisect
-import contextlib
 import functools
-import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from inbounds.image.containers.tiff.directories import Directories
+from inbounds.image.containers.tiff.stacks import StackMetadata, contiguous_pages, shaped_fields
 
 _STEPS = (2, 3, 4, 8)
 # A directory is tested as a level of at most `_CANDIDATES` of the images before it.
-_CANDIDATES, _MAX_LEVELS = 16, 64
+_CANDIDATES, MAX_LEVELS = 16, 64
 _ASPECT_TOLERANCE = 0.02
 
 
@@ -25,6 +24,13 @@ class PageStack(NamedTuple):
     """The tifffile page or frame of each page number that is in this file."""
     downsample: float | None = None
     """Its scale, if the file's metadata gives it."""
+    is_contiguous: bool = False
+    """If true, only the first page has a directory, and the samples of the others follow its own."""
+
+    @property
+    def page_count(self) -> int:
+        """The number of pages, counting each slice of a volume."""
+        return self.size * int(self.keyframe.imagedepth)
 
     @property
     def keyframe(self) -> Any:
@@ -44,6 +50,10 @@ class Series(NamedTuple):
     """A function that finds the levels, so that only the series that is opened pays for them."""
     mpp: float | None = None
     """The width of a pixel in microns, if the file's metadata gives it."""
+    stack: StackMetadata | None = None
+    """What the file says of the pages, unless their own first directory does."""
+    other_files: Any = None
+    """An `ome.OtherFiles`, if some pages are not in this file."""
 
 
 def largest_first(levels: list[PageStack]) -> list[PageStack]:
@@ -66,13 +76,25 @@ def generic_series(directories: Directories) -> list[Series]:
     images: list[_Group] = []
     for group in _groups(directories, is_shaped):
         for image in reversed(images[-_CANDIDATES:]):
-            if len(image.levels) < _MAX_LEVELS and _is_level_of(image, group, is_shaped):
+            if len(image.levels) < MAX_LEVELS and _is_level_of(image, group, is_shaped):
                 image.levels.append(_as_level(image, group))
                 break
         else:
             group.levels.append(PageStack.of(group.pages))
             images.append(group)
-    return [Series(_name(image.pages[0].keyframe), largest_first(image.levels).copy) for image in images]
+    return [
+        Series(
+            str(shaped_fields(image.pages[0].keyframe).get("name") or ""), functools.partial(_levels, image)
+        )
+        for image in images
+    ]
+
+
+def _levels(image: _Group) -> list[PageStack]:
+    base, *reduced = largest_first(image.levels)
+    if base.size == 1 and not reduced and (count := contiguous_pages(base.keyframe)) > 1:
+        base = PageStack(count, base.pages, is_contiguous=True)
+    return [base, *reduced]
 
 
 def _groups(directories: Directories, is_shaped: bool) -> list[_Group]:
@@ -101,25 +123,38 @@ def _is_reduced(page: Any) -> bool:
 def _is_level_of(image: _Group, group: _Group, needs_reduced_flag: bool) -> bool:
     """Whether a group of directories is a further pyramid level of an image."""
     base, page, last = image.pages[0].keyframe, group.pages[0].keyframe, image.levels[-1].keyframe
-    if (base.samplesperpixel, base.dtype, base.is_mask) != (page.samplesperpixel, page.dtype, page.is_mask):
+    if _kind(base) != _kind(page):
         return False
-    (height, width), (rows, columns) = _size(base), _size(page)
-    if rows > height or columns > width or any(_size(each.keyframe) == _size(page) for each in image.levels):
+    (height, width), (rows, columns) = size_of(base), size_of(page)
+    if (
+        rows > height
+        or columns > width
+        or any(size_of(each.keyframe) == size_of(page) for each in image.levels)
+    ):
         return False
     is_next = any(
         all(
             side in (whole // step, -(-whole // step))
-            for side, whole in zip(_size(page), _size(last), strict=True)
+            for side, whole in zip(size_of(page), size_of(last), strict=True)
         )
         for step in _STEPS[: None if page.is_tiled else -1]
     )
     if not _is_reduced(page):
         return is_next and not needs_reduced_flag and len(group.pages) == len(image.pages)
-    # Each side may have been rounded by a pixel. A thumbnail in strips is no level of a tiled image.
+    # A thumbnail in strips is no level of a tiled image.
+    is_similar = is_reduction_of(base, page) and (page.is_tiled or not base.is_tiled)
+    return is_next or is_similar or bool(_padded_scales(base, page))
+
+
+def _kind(page: Any) -> tuple[Any, ...]:
+    return page.samplesperpixel, page.dtype, page.is_mask
+
+
+def is_reduction_of(base: Any, page: Any) -> bool:
+    """Whether a page has the samples and the proportions of `base`. Each side may be rounded by a pixel."""
+    (height, width), (rows, columns) = size_of(base), size_of(page)
     is_similar = abs(rows * width - columns * height) <= height + width + _ASPECT_TOLERANCE * rows * width
-    return (
-        is_next or (is_similar and (page.is_tiled or not base.is_tiled)) or bool(_padded_scales(base, page))
-    )
+    return is_similar and rows <= height and columns <= width and _kind(base) == _kind(page)
 
 
 def _padded_scales(base: Any, page: Any) -> tuple[float, float] | None:
@@ -127,7 +162,9 @@ def _padded_scales(base: Any, page: Any) -> tuple[float, float] | None:
     if not page.is_tiled or page.imagelength % page.tilelength or page.imagewidth % page.tilewidth:
         return None
     least, greatest = 1.0, math.inf
-    for whole, side, tile in zip(_size(base), _size(page), (page.tilelength, page.tilewidth), strict=True):
+    for whole, side, tile in zip(
+        size_of(base), size_of(page), (page.tilelength, page.tilewidth), strict=True
+    ):
         unpadded = whole - tile + 1 if whole % tile == 0 else whole  # The base may be padded too.
         least = max(least, unpadded / (side + 1))
         greatest = min(greatest, whole / (side - tile) if side > tile else math.inf)
@@ -139,7 +176,7 @@ def downsample_of(base: Any, page: Any) -> float:
 
     Padding distorts the ratio of their sizes, so a padded level has the least power of two that explains it.
     """
-    (height, width), (rows, columns) = _size(base), _size(page)
+    (height, width), (rows, columns) = size_of(base), size_of(page)
     ratio = (height / rows + width / columns) / 2
     if page is base or not (scales := _padded_scales(base, page)):
         return ratio
@@ -151,7 +188,7 @@ def downsample_of(base: Any, page: Any) -> float:
     return ratio if is_whole_step or (is_similar and not is_base_padded) or power > scales[1] else power
 
 
-def _size(page: Any) -> tuple[int, int]:
+def size_of(page: Any) -> tuple[int, int]:
     return int(page.imagelength), int(page.imagewidth)
 
 
@@ -161,10 +198,3 @@ def _as_level(image: _Group, group: _Group) -> PageStack:
         return PageStack.of(group.pages)
     owners = [max(bisect.bisect_right(image.indices, index) - 1, 0) for index in group.indices]
     return PageStack(len(image.pages), dict(zip(owners[::-1], group.pages[::-1], strict=True)))
-
-
-def _name(page: Any) -> str:
-    if description := page.shaped_description:
-        with contextlib.suppress(ValueError, AttributeError):
-            return str(json.loads(description).get("name") or "")
-    return ""

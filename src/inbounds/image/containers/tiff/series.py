@@ -10,6 +10,7 @@ from inbounds.image.containers.tiff.ome import ome_series
 from inbounds.image.containers.tiff.philips import philips_series, philips_xml
 from inbounds.image.containers.tiff.pyramids import PageStack, Series, generic_series, largest_first
 from inbounds.image.containers.tiff.resolution import aperio_mpp
+from inbounds.image.containers.tiff.stacks import StackMetadata, named_axes
 
 _SCANNERS = ("scn", "qpi", "ndpi", "bif", "avs")
 """The slide formats whose series tifffile lists."""
@@ -18,12 +19,12 @@ _OTHER_FORMATS = ("shaped", "mmstack", "ome", "imagej", "ndtiff", "fluoview", "s
 _MACRO_SUBFILE_TYPE = 9
 
 
-def list_series(directories: Directories) -> list[Series]:
+def list_series(directories: Directories, reads_companions: bool) -> list[Series]:
     if not directories.pages:
         return []
     first, tiff = directories.pages[0], directories.tiff
     if first.is_ome:
-        return ome_series(directories)
+        return ome_series(directories, reads_companions)
     if first.is_svs and first.is_tiled:
         return _aperio_series(directories.pages)
     if (root := philips_xml(first)) is not None:
@@ -69,6 +70,10 @@ def _scanner_series(directories: Directories) -> list[Series]:
         if math.prod(each + 1 for each in last) > len(directories.pages):
             raise ValueError("its XML declares more planes than there are directories")
     return [
-        Series(each.name or "", [PageStack.of(list(level.pages)) for level in each.levels].copy)
+        Series(
+            each.name or "",
+            [PageStack.of(list(level.pages)) for level in each.levels].copy,
+            stack=StackMetadata(named_axes(each.axes, each.shape, len(each.pages))),
+        )
         for each in tiff.series
     ]

@@ -83,7 +83,7 @@ class InstanceFrames:
             conversion = ColorConversion(ConversionKind.INVERT, value_range)
         is_ycbcr = label == ColorLabel.YCBCR if is_declared else color == ColorOverride.YCBCR
         if is_ycbcr and is_integer and header.samples == 3 and not codec.signatures:
-            conversion = ColorConversion(ConversionKind.PLANAR_YCBCR, value_range)
+            conversion = ColorConversion(ConversionKind.YCBCR, value_range)
         # Chroma is replicated, as OpenJPEG does for the other readers of slides.
         options = {"replicate_chroma": True, "byte_order": "<"}
         spec = StreamSpec(

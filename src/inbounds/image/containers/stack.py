@@ -1,0 +1,103 @@
+"""Chooses pages by their channel, focal plane and time, and reads a region of many pages as one batch."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+import inbounds as ib
+from inbounds.batching.scheduler import own_stream
+from inbounds.image.containers.assembly import WORD_BYTES
+from inbounds.image.containers.joint_regions import JointReader
+from inbounds.image.containers.regions import RegionReader
+
+Index: TypeAlias = int | str | slice | Sequence[int | str] | None
+"""A choice along one axis, as in NumPy. A string is the name of a channel, and None is the whole axis."""
+
+
+class PageChoice(NamedTuple):
+    """Some pages, which are listed only once their number is known to be within the limits."""
+
+    indices: list[Sequence[int]]
+    """The chosen indices along each axis."""
+    lengths: tuple[int, ...]
+    """The lengths of those axes in the file."""
+    shape: tuple[int, ...]
+    """The lengths of the axes that the result keeps."""
+
+    @property
+    def total(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def first(self) -> int:
+        return int(np.ravel_multi_index([each[0] for each in self.indices], self.lengths))
+
+    def pages(self) -> ib.Array:
+        return np.ravel_multi_index(np.ix_(*self.indices), self.lengths).reshape(-1)
+
+
+def choose_pages(axes: Mapping[str, int], names: Sequence[str], choices: Mapping[str, Index]) -> PageChoice:
+    """Apply choices by the names of their axes. An axis that the file lacks has the length 1."""
+    choices = {axis: choice for axis, choice in choices.items() if choice is not None}
+    if "page" in choices:
+        if len(choices) > 1:
+            raise TypeError("`page` counts through all the pages, so it excludes `channel`, `z` and `t`")
+        axes = {"page": math.prod(axes.values())}
+    lengths = {axis: 1 for axis in (*choices, "page") if axis not in axes} | dict(axes)
+    indices, shape = [], []
+    for axis, length in lengths.items():
+        choice, whole = choices.get(axis, slice(None) if axis in axes else 0), range(length)
+        is_one = isinstance(choice, str) or (not isinstance(choice, slice) and np.ndim(choice) == 0)
+        if isinstance(choice, slice):
+            chosen: Sequence[int] = whole[choice]
+        else:
+            items: Any = [choice] if is_one else choice
+            chosen = [_index_of(each, axis, axes, names) for each in items]
+        if not chosen:
+            raise ValueError(f"{axis}={choice!r} chooses no page")
+        indices.append(chosen)
+        shape += [] if is_one else [len(chosen)]
+    return PageChoice(indices, tuple(lengths.values()), tuple(shape))
+
+
+def _index_of(given: int | str, axis: str, axes: Mapping[str, int], names: Sequence[str]) -> int:
+    if isinstance(given, str) and axis == "channel":
+        if (count := names.count(given)) != 1:
+            problem = f"{count} channels are" if count else "no channel is"
+            raise ValueError(f"{problem} named {given!r}: the names are {list(names)}")
+        given = names.index(given)
+    length = axes.get(axis, 1)
+    if not -length <= (index := operator.index(given)) < length:  # type: ignore[arg-type]
+        raise IndexError(f"there is no {axis} {given}: the pages lie along {dict(axes)}")
+    return index % length
+
+
+def read_runs(readers: list[RegionReader], page_size: int, dtype: np.dtype[Any]) -> ib.Array:
+    """Decode the readers of some runs of pages, each of `page_size` samples, into one flat array."""
+    if len(readers) == 1:
+        batch = (reader := readers[0]).parse_headers()
+        reader.raise_first_error()
+        pixels = reader.decode(batch)
+        reader.raise_first_error()
+        return pixels
+    device, sizes = readers[0].options.device, page_size * np.array([each.mosaic.pages for each in readers])
+    with own_stream(device):
+        out = ib.empty(int(sizes.sum()), dtype, device)
+        places = [
+            out[end - size : end] for size, end in zip(sizes.tolist(), sizes.cumsum().tolist(), strict=True)
+        ]
+        is_aligned = page_size * dtype.itemsize % WORD_BYTES == 0
+        targets = places if is_aligned else [ib.empty(len(each), dtype, device) for each in places]
+    joint = JointReader(device)
+    for reader, target in zip(readers, targets, strict=True):
+        joint.add(reader, target)
+    joint.decode()
+    for reader in readers:
+        joint.raise_error(reader)
+    with own_stream(device):
+        for place, target in () if is_aligned else zip(places, targets, strict=True):
+            ib.copy(place, target, wait=False)
+    return out
