@@ -55,12 +55,8 @@ class Server(ThreadingHTTPServer):
         """The query and the header without which a request is refused, and the requests it takes at once."""
         assert set(attributes) <= set(vars(self))
         vars(self).update(attributes)
-        self.lock, self.stopped, self.at_once, self.connections = (
-            threading.Lock(),
-            threading.Event(),
-            0,
-            set(),
-        )
+        self.lock, self.stopped = threading.Lock(), threading.Event()
+        self.at_once, self.connections = 0, set()
         self.reset()
 
     def reset(self):

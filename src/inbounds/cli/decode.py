@@ -10,14 +10,16 @@ from inbounds.cli.messages import print_results
 from inbounds.convert.decoding import Selection, Values, decode_files
 from inbounds.convert.writers import OutputFormat, format_of
 from inbounds.fileio.errors import UsageError
+from inbounds.fileio.inputs import Location, as_locations
 from inbounds.fileio.output_paths import names_folder
+from inbounds.image.io.urls import file_name
 
 
 def decode(
     files: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(
-            metavar="FILE", readable=False, help="JPEG, JPEG 2000, HTJ2K, JPEG-LS, PNG, DICOM or TIFF files."
+            metavar="FILE", help="JPEG, JPEG 2000, HTJ2K, JPEG-LS, PNG, DICOM or TIFF files, by path or URL."
         ),
     ],
     output: Annotated[
@@ -85,7 +87,7 @@ def decode(
     are still written, and the exit status is 1.
     """
     box = None if region is None else _parse_region(region)
-    format, output_paths = _choose_output_paths(files, output, format)
+    format, output_paths = _choose_output_paths(sources := as_locations(files), output, format)
     if values is None:
         values = Values.DISPLAY if format is OutputFormat.PNG and not pixels_only else Values.DECODED
     frame = 0 if frame is None and pixels_only else frame
@@ -93,7 +95,7 @@ def decode(
     selection = Selection(reduce, box, layers, frame, stored, rescale, display)
     device = choose_device(device)
     print_results(
-        "decoded", device, decode_files(files, output_paths, format, device, selection, pixels_only)
+        "decoded", device, decode_files(sources, output_paths, format, device, selection, pixels_only)
     )
 
 
@@ -105,7 +107,7 @@ def _parse_region(text: str) -> tuple[int, ...]:
 
 
 def _choose_output_paths(
-    files: list[Path], output: str, format: OutputFormat | None
+    files: list[Location], output: str, format: OutputFormat | None
 ) -> tuple[OutputFormat, list[Path]]:
     """Return the format and each file's output. OUT means the same for one input as for many.
 
@@ -129,6 +131,7 @@ def _choose_output_paths(
     return named, [Path(output)]
 
 
-def _stem(path: Path) -> str:
+def _stem(location: Location) -> str:
     """Return a name without its extension. A number is none: DICOM files are often named by their UIDs."""
+    path = location if isinstance(location, Path) else Path(file_name(location))
     return path.name if path.suffix[1:].isdecimal() else path.stem

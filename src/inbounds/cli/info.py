@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -15,20 +15,21 @@ import inbounds as ib
 from inbounds.batching.errors import printable
 from inbounds.cli.messages import plural, print_error
 from inbounds.fileio.errors import FILE_ERRORS, describe_error
-from inbounds.fileio.inputs import read_input
+from inbounds.fileio.inputs import Location, as_locations, name_of, open_urls, read_input
 from inbounds.image.core.registry import codec_for_format
+from inbounds.image.io.urls import Url
 
-_SERIES_FIELDS = "uid", "number", "description", "part", "modality", "shape", "files"
+_SERIES_FIELDS = "uid", "number", "description", "part", "modality", "shape"
 _PARTS = {"jpeg": "segments", "jpegls": "segments", "png": "chunks"}
 
 
 def info(
     files: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(
             metavar="FILE",
-            readable=False,
-            help="JPEG, JPEG 2000, HTJ2K, JPEG-LS, PNG, DICOM or TIFF files, or folders of DICOM files.",
+            help="JPEG, JPEG 2000, HTJ2K, JPEG-LS, PNG, DICOM or TIFF files, or folders of DICOM files. "
+            "Each is a path or a URL.",
         ),
     ],
     as_json: Annotated[
@@ -43,11 +44,15 @@ def info(
     has an object of its own, with an "error".
     """
     records: list[dict[str, Any]] = []
-    for path in files:
+    source_of = open_urls(locations := as_locations(files), wants_whole=False)
+    for path in locations:
         bad: Sequence[Exception] = ()
         try:
-            if not path.is_dir():
-                records.append(_report(path, *_describe_file(path), as_json))
+            with contextlib.suppress(IsADirectoryError):
+                data = (
+                    source_of(path) if isinstance(path, Url) else path if path.is_file() else read_input(path)
+                )
+                records.append(_report(path, *_describe_file(data), as_json))
                 continue
             from inbounds.convert.dicom_folder import survey_folder  # A file needs none of its imports.
 
@@ -56,25 +61,25 @@ def info(
         except FILE_ERRORS as error:
             bad = [error]
         for each in bad:
-            name = Path(getattr(each, "filename", None) or path)
+            name = name_of(getattr(each, "filename", None) or path)
             print_error(each, name)
-            records.append({"file": str(name), "error": describe_error(each)})
+            records.append({"file": name, "error": describe_error(each)})
     if as_json:
         typer.echo(json.dumps(records, indent=2))
     if any("error" in record for record in records):
         raise typer.Exit(1)
 
 
-def _report(path: Path, fields: dict[str, Any], lines: list[str], as_json: bool) -> dict[str, Any]:
+def _report(path: Location, fields: dict[str, Any], lines: list[str], as_json: bool) -> dict[str, Any]:
     """Print a description unless JSON is wanted, and return its object for JSON."""
     if not as_json:  # Names and descriptions are the users' own text, which a terminal must not obey.
-        typer.echo("\n".join(map(printable, [path, *(f"  {line}" for line in lines)])))
-    return {"file": str(path), **fields}
+        typer.echo("\n".join(map(printable, [name_of(path), *(f"  {line}" for line in lines)])))
+    return {"file": name_of(path), **fields}
 
 
-def _describe_file(path: Path) -> tuple[dict[str, Any], list[str]]:
+def _describe_file(data: Any) -> tuple[dict[str, Any], list[str]]:
     """Return a file's description for JSON, and as lines of text."""
-    header = ib.image.info(path if path.is_file() else read_input(path))
+    header = ib.image.info(data)
     fields = {name: value for name, value in dataclasses.asdict(header).items() if name[0] != "_"}
     fields |= {"bits": header.bits, "signed": header.signed}
     for name, data in (("icc_profile", header.icc_profile), ("exif", header.exif)):
@@ -94,7 +99,11 @@ def _describe_series(found: list[ib.image.Series]) -> tuple[dict[str, Any], list
         rows.append(tuple(printable(cell or "-") for cell in map(str, cells)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return {"series": [{name: getattr(each, name) for name in _SERIES_FIELDS} for each in found]}, lines
+    fields = [
+        {**{name: getattr(each, name) for name in _SERIES_FIELDS}, "files": list(map(name_of, each.files))}
+        for each in found
+    ]
+    return {"series": fields}, lines
 
 
 def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:

@@ -8,10 +8,11 @@ import typer
 from inbounds.batching.errors import printable
 from inbounds.convert.results import ConversionResult
 from inbounds.fileio.errors import describe_error
+from inbounds.fileio.inputs import name_of
 
 
-def print_error(error: BaseException, path: Path | None = None) -> None:
-    subject = "" if path is None else f"{printable(path)}: "
+def print_error(error: BaseException, path: Path | str | None = None) -> None:
+    subject = "" if path is None else f"{printable(name_of(path))}: "
     # A cause may quote a file's contents. Only an error that is about no file may have several lines.
     lines = [describe_error(error)] if path else describe_error(error).split("\n")
     typer.echo(f"error: {subject}" + "\n".join(map(printable, lines)), err=True)
@@ -25,7 +26,7 @@ def print_results(verb: str, device: str, results: Iterable[ConversionResult]) -
         if error:
             print_error(error, path)
         elif omitted:
-            typer.echo(printable(f"{verb}: {path}: the output lacks {omitted}"))
+            typer.echo(printable(f"{verb}: {name_of(path)}: the output lacks {omitted}"))
     typer.echo(f"{verb} {files_out_of(written, total)} on {device}")
     if written < total:
         raise typer.Exit(1)

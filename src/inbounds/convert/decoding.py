@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +15,11 @@ from inbounds.convert.metadata.model import FormatError, Metadata, MetadataKind
 from inbounds.convert.results import ConversionResult, write_outputs
 from inbounds.convert.writers import DecodedImage, OutputFormat, write_image
 from inbounds.fileio.batching import map_in_batches
-from inbounds.fileio.inputs import read_input
+from inbounds.fileio.inputs import Location, open_urls, read_input
 from inbounds.fileio.output_paths import check_output_paths, make_output_folder
-from inbounds.image.core.sniff import FileType, file_type_at
-from inbounds.image.io.source import MemorySource, PathSource
+from inbounds.image.core.sniff import HEAD_SIZE, FileType, file_type, file_type_at
+from inbounds.image.io.source import ByteSource, MemorySource, PathSource
+from inbounds.image.io.urls import Url
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.pixels.cmyk import cmyk_polarity
 
@@ -62,7 +63,8 @@ class Selection(NamedTuple):
 
 
 class _Input(NamedTuple):
-    data: bytes | Path
+    data: Any
+    """The file's bytes, or else its path or its source."""
     info: ImageInfo
     depths: tuple[int, ...] | None
     """The depth of each channel, or None if the pixels use all the bits of their type."""
@@ -72,7 +74,7 @@ class _Input(NamedTuple):
 
 
 def decode_files(
-    sources: Sequence[Path],
+    sources: Sequence[Location],
     output_paths: Sequence[Path],
     format: OutputFormat,
     device: str,
@@ -82,21 +84,25 @@ def decode_files(
     """Decode each source to its output path, and yield the results in order."""
     check_output_paths(sources, output_paths)
     make_output_folder(output_paths[0].parent, sources)
-    read, decode = functools.partial(_read, selection, format), functools.partial(_decode, device, selection)
+    read = functools.partial(_read, selection, format, open_urls(sources, selection.is_whole))
+    decode = functools.partial(_decode, device, selection)
     write = functools.partial(write_image, format=format, pixels_only=pixels_only)
     return write_outputs(sources, output_paths, map_in_batches(sources, read, decode), write)
 
 
-def _read(selection: Selection, format: OutputFormat, path: Path) -> tuple[_Input, int]:
+def _read(
+    selection: Selection, format: OutputFormat, source_of: Callable[[Url], ByteSource], path: Location
+) -> tuple[_Input, int]:
     """Return a file, and the memory that its bytes and its pixels take. A tiny file can hold a vast image.
 
     If only a part of an image is wanted and its format allows it, the decoder gets the path, and reads what
     it needs.
     """
-    is_sparse = not selection.is_whole and path.is_file() and file_type_at(path) in _READ_IN_PART
-    data = path if is_sparse else read_input(path)
+    data, whole = (
+        _open_url(source_of(path), selection) if isinstance(path, Url) else _open_path(path, selection)
+    )
     info = ib.image.info(data, frame=selection.frame)
-    with (MemorySource(data) if isinstance(data, bytes) else PathSource(path)).opened() as source:
+    with whole.opened() as source:
         metadata = by_codec.read(source, info, selection.frame or 0)
         depths, size = by_codec.channel_depths(source, info), source.size
     gives_floats = info.format == "dicom" and (selection.display or selection.rescale)
@@ -114,6 +120,18 @@ def _read(selection: Selection, format: OutputFormat, path: Path) -> tuple[_Inpu
     memory = size + samples * (-(-info.bits // 8) + 4 * gives_floats)
     metadata = _adapt_metadata(metadata, selection)
     return _Input(data, info, None if is_full else depths, metadata, is_quantised), memory
+
+
+def _open_path(path: Path, selection: Selection) -> tuple[Any, ByteSource]:
+    if not selection.is_whole and path.is_file() and file_type_at(path) in _READ_IN_PART:
+        return path, PathSource(path)
+    return (data := read_input(path)), MemorySource(data)
+
+
+def _open_url(source: ByteSource, selection: Selection) -> tuple[Any, ByteSource]:
+    if not selection.is_whole and file_type(source.read(0, HEAD_SIZE)) in _READ_IN_PART:
+        return source, source
+    return (data := bytes(source.read_ranges(np.array([0]), np.array([source.size]))[0])), MemorySource(data)
 
 
 def _note_values(metadata: Metadata, info: ImageInfo, selection: Selection, is_quantised: bool) -> None:

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from inbounds.fileio.atomic_write import atomic_write
+from inbounds.fileio.inputs import Location
 
 T = TypeVar("T")
 
 
 class ConversionResult(NamedTuple):
-    path: Path
+    path: Location
     """The source file, or the output if writing that failed."""
     error: Exception | None = None
     omitted: str = ""
@@ -18,7 +19,7 @@ class ConversionResult(NamedTuple):
 
 
 def write_outputs(
-    sources: Sequence[Path],
+    sources: Sequence[Location],
     output_paths: Sequence[Path],
     images: Iterable[T | Exception],
     write: Callable[[BinaryIO, T], str],

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from inbounds.fileio.inputs import Location
 from inbounds.fileio.permissions import named_output_permissions, permission_limit, set_permissions
 
 _TEMPORARY_NAME = re.compile(r"\.inbounds-[0-9a-f]{16}\.tmp")
@@ -72,7 +73,7 @@ class PendingFile:
 
 
 @contextlib.contextmanager
-def atomic_write(output_path: Path, source: Path) -> Iterator[BinaryIO]:
+def atomic_write(output_path: Path, source: Location) -> Iterator[BinaryIO]:
     """Open a new file that replaces `output_path` if the block succeeds. It is as closed as `source`."""
     output_path = Path(os.path.realpath(output_path))
     permissions = named_output_permissions(permission_limit(source, output_path.parent), output_path)

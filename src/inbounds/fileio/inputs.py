@@ -1,10 +1,34 @@
-"""Reads an input file or pipe without blocking for ever."""
+"""Reads the inputs of a command: files, URLs, and pipes without blocking for ever."""
 
 import errno
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, TypeAlias
 
+from inbounds.batching.lazy_import import load
 from inbounds.image.io.files import read_file
+from inbounds.image.io.source import ByteSource
+from inbounds.image.io.urls import Url, as_urls, redact
+
+Location: TypeAlias = Path | Url
+
+
+def as_locations(arguments: list[str]) -> list[Location]:
+    return [each if isinstance(each, Url) else Path(each) for each in as_urls(arguments)]
+
+
+def name_of(location: Path | str) -> str:
+    """Return the text by which messages name a file. That of a URL has no secret."""
+    return redact(str(location))
+
+
+def open_urls(locations: Iterable[Location], wants_whole: bool) -> Callable[[Url], ByteSource]:
+    """Open all the URLs at once. Return a function that gives the source of one, or raises its error."""
+    urls = list(dict.fromkeys(each for each in locations if isinstance(each, Url)))
+    files: Any = urls and load(".io.remote.batch:RemoteFiles")(urls, wants_whole, is_tolerant=True)
+    rows = {url: row for row, url in enumerate(urls)}
+    return lambda url: files.source(rows[url])
 
 
 def read_input(path: Path) -> bytes:

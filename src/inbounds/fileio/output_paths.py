@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from inbounds.fileio.errors import UsageError, describe_error
+from inbounds.fileio.inputs import Location, name_of
 from inbounds.fileio.permissions import make_folder_like
 
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
@@ -23,10 +24,12 @@ def names_folder(output: str) -> bool:
     return output.endswith(("/", os.sep)) or os.path.isdir(output)
 
 
-def check_output_paths(sources: Sequence[Path], output_paths: Sequence[Path]) -> None:
+def check_output_paths(sources: Sequence[Location], output_paths: Sequence[Path]) -> None:
     """Raise UsageError if writing each source's output would overwrite a source or another output."""
-    inputs = {file_id: source for source in sources if (file_id := _file_id(source))}
-    taken: dict[str, Path] = {}
+    inputs = {
+        file_id: source for source in sources if isinstance(source, Path) and (file_id := _file_id(source))
+    }
+    taken: dict[str, str] = {}
     for source, output_path in zip(sources, output_paths, strict=True):
         if overwritten := inputs.get(_file_id(output_path) or (0, 0)):
             raise UsageError(
@@ -37,9 +40,10 @@ def check_output_paths(sources: Sequence[Path], output_paths: Sequence[Path]) ->
         name = normalise_name(os.path.realpath(output_path))
         if name in taken:
             raise UsageError(
-                f"{taken[name]} and {source} would both be written to {output_path}; use separate folders"
+                f"{taken[name]} and {name_of(source)} would both be written to {output_path}; "
+                "use separate folders"
             )
-        taken[name] = source
+        taken[name] = name_of(source)
 
 
 def _file_id(path: Path) -> tuple[int, int] | None:
@@ -51,12 +55,14 @@ def _file_id(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def make_output_folder(folder: Path, sources: Iterable[Path], dry_run: bool = False) -> None:
+def make_output_folder(folder: Path, sources: Iterable[Location], dry_run: bool = False) -> None:
     """Make the folder for the outputs of some files or of one folder. A dry run only checks that it could.
 
     Only those who can list the sources' folders can list the new one, since file names can be private too.
     """
-    origins = {source if os.path.isdir(source) else source.parent for source in sources}
+    origins = {
+        source if os.path.isdir(source) else source.parent for source in sources if isinstance(source, Path)
+    }
     try:
         if dry_run:
             check_can_make(folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from inbounds.fileio.extended_attributes import ACL, read_attributes
+from inbounds.image.io.urls import Url, is_public
 
 _GROUP, _OTHERS = 0o070, 0o007
 _READ, _SEARCH = 0o044, 0o011  # The owner's bits do not count, since an owner can change the mode.
@@ -49,8 +50,10 @@ class Permissions(NamedTuple):
         return self._replace(mode=self.mode & mode)
 
 
-def permission_limit(source: Path, folder: Path) -> Permissions:
+def permission_limit(source: Path | Url, folder: Path) -> Permissions:
     """Return the widest permissions that an output of `source` in `folder` may have."""
+    if isinstance(source, Url):
+        return Permissions(0o666 if is_public(source) else 0o600, os.stat(folder).st_gid)
     source_folder = Path(os.path.realpath(source)).parent
     return within_barriers(Permissions.of(source), find_barriers(source_folder, folder))
 

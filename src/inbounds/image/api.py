@@ -21,16 +21,24 @@ from inbounds.image.core.options import AUTO_REDUCE
 from inbounds.image.core.results import DecodedGroups, array_at
 from inbounds.image.core.shape import dtype_of, shape_of
 from inbounds.image.io.inputs import Input
+from inbounds.image.io.urls import StorageOptions, with_options
 from inbounds.image.metadata import ImageInfo
 
 
-def info(data: Input, *, frame: int | None = None, limits: Limits = DEFAULT_LIMITS) -> ImageInfo:
+def info(
+    data: Input,
+    *,
+    frame: int | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
+) -> ImageInfo:
     """Describe a file from its headers, whether or not it can be decoded.
 
     `frame` chooses among the pages of a TIFF file, which may differ. By default the first is described.
     """
     containers = arguments.as_container_options(frame)
-    batch = parse_headers([data], "cpu", limits, only_describe=True, containers=containers)
+    files = with_options([data], storage_options)
+    batch = parse_headers(files, "cpu", limits, only_describe=True, containers=containers)
     if isinstance(found := batch.describe(0), DecodeError):
         raise found
     if frame and frame >= found.frames:
@@ -55,6 +63,7 @@ def decode(
     rescale: bool = False,
     display: bool = False,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Decode an image to an array of shape (H, W) or (H, W, C), in the channels that its file declares.
 
@@ -67,12 +76,15 @@ def decode(
     grey whose least value is white is inverted, unless `stored` asks for its stored values. `rescale` and
     `display` give the values of a DICOM file that they give in `read_dicom`. `stored` also gives the samples
     of a PNG file as they are coded, such as the indices of its palette.
+
+    Here and in the other functions, a path may be a URL, for which `storage_options` go to fsspec.
     """
     device, regions = ib.device(device), None if region is None else [region]
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, 1)
     containers = arguments.as_container_options(frame, stored, rescale, display)
+    files = with_options([data], storage_options)
     batch = parse_headers(
-        [data], device, limits, reduce, regions, layers, color, partial, spec=spec, containers=containers
+        files, device, limits, reduce, regions, layers, color, partial, spec=spec, containers=containers
     )
     batch.job.raise_first_error()
     if out is None:
@@ -94,12 +106,14 @@ def decode_components(
     partial: bool = False,
     tables: bytes | None = None,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
 ) -> list[Any]:
     """Decode an image's components as coded: each at its own size, with no palette or colour-space step."""
     device, regions = ib.device(device), None if region is None else [region]
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, 1)
+    files = with_options([data], storage_options)
     batch = parse_headers(
-        [data], device, limits, reduce, regions, layers, partial=partial, spec=spec, planar=True
+        files, device, limits, reduce, regions, layers, partial=partial, spec=spec, planar=True
     )
     return decode_images(batch, "raise").planes(0)
 
@@ -121,6 +135,7 @@ def decode_batch(
     rescale: bool = False,
     display: bool = False,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
 ) -> Sequence[Any]:
     """Decode each file as `decode` does. With `errors="return"`, a bad file's place holds its DecodeError.
 
@@ -132,7 +147,7 @@ def decode_batch(
     reduce, spec = arguments.as_reduce(reduce), arguments.as_spec(tables, len(files))
     containers = arguments.as_container_options(frame, stored, rescale, display)
     batch = parse_headers(
-        files,
+        with_options(files, storage_options),
         device,
         limits,
         reduce,
@@ -178,6 +193,7 @@ def decode_tensor(
     display: bool = False,
     out: Any = None,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Decode a batch to one tensor, with each image cropped, resized to `size`, flipped and normalised.
 
@@ -211,7 +227,7 @@ def decode_tensor(
     tensor = load(".pixels.tensor")
     spec = tensor.TensorSpec(dtype, layout == "NHWC", size, channels, is_nearest, scale, mean, std, fill)
     batch = parse_headers(
-        files,
+        with_options(files, storage_options),
         device,
         limits,
         levels,

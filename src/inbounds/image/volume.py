@@ -12,6 +12,7 @@ from inbounds.batching.errors import DecodeError
 from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import DEFAULT_LIMITS, Limits
 from inbounds.image.core.arguments import Color
+from inbounds.image.io.urls import StorageOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,14 +114,22 @@ class Series:
     """For each frame, the index of its file and its index there; or None if it has all the files' frames."""
 
 
-def list_series(paths: Any, *, partial: bool = False, limits: Limits = DEFAULT_LIMITS) -> list[Series]:
+def list_series(
+    paths: Any,
+    *,
+    partial: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
+) -> list[Series]:
     """List the volumes in some DICOM files and folders, from their headers alone.
 
     `paths` is what `read_dicom` takes, and `read_dicom` takes each item. They are in the order of study and
     series number. Second copies and files without an image are passed over; so are damaged and unreadable
     ones with `partial`, which are otherwise an error. It needs the extra `inbounds[dicom]`.
     """
-    found: list[Series] = load(".containers.dicom.listing").list_series(paths, partial, limits)
+    found: list[Series] = load(".containers.dicom.listing").list_series(
+        paths, partial, limits, storage_options
+    )
     return found
 
 
@@ -135,6 +144,7 @@ def read_dicom(
     partial: bool = False,
     color: Color = None,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
 ) -> Volume:
     """Read a DICOM file or series, decoded as one batch and sorted along the slice normal.
 
@@ -145,8 +155,11 @@ def read_dicom(
     floats, with each frame's own slope and intercept or Modality LUT applied. `display` gives what a viewer
     shows, as floats from 0 to 1, with windows, inversion and palettes applied too. With `partial`, damaged
     files give what they can, and the volume lists their errors. `color` says what three samples are, if the
-    caller knows better than the files. `limits` bound the whole call. It needs the extra `inbounds[dicom]`.
+    caller knows better than the files. `limits` bound the whole call. A path may be a URL, for which
+    `storage_options` go to fsspec. It needs the extra `inbounds[dicom]`.
     """
     read = load(".containers.dicom.series").read_series
-    volume: Volume = read(paths, ib.device(device), frames, rescale, display, series, partial, color, limits)
+    volume: Volume = read(
+        paths, ib.device(device), frames, rescale, display, series, partial, color, limits, storage_options
+    )
     return volume

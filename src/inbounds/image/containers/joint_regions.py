@@ -1,5 +1,6 @@
 """Reads regions of many tiled images together, so that their tiles make few batches."""
 
+import contextlib
 import itertools
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -9,12 +10,13 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.scheduler import own_stream, side_stream
 from inbounds.batching.staging import Uploader
-from inbounds.image.containers.regions import RegionReader
+from inbounds.image.containers.regions import RegionReader, TileRanges
 from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoder import Chunk
 from inbounds.image.core.decoding import decode_files
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.files import FileChangedError
+from inbounds.image.io.read_ahead import ReadAhead
 
 
 class _Read(NamedTuple):
@@ -32,18 +34,37 @@ class JointReader:
         self._groups: dict[tuple[Any, ...], list[_Read]] = defaultdict(list)
         """The reads that can share a batch, since they give its codec the same options."""
         self._changed: set[RegionReader] = set()
+        self._remote: list[tuple[RegionReader, TileRanges, ib.Array]] = []
 
     def add(self, reader: RegionReader, out: ib.Array) -> None:
         """Read a reader's tiles. `decode` fills the flat array `out` with the pixels of its regions."""
+        ranges = reader.plan_ranges()
+        if reader.source.is_remote:  # The files are then fetched together.
+            self._remote.append((reader, ranges, out))
+        else:
+            self._add(reader, ranges.streams(ranges.read.result()), out)
+
+    def _add(self, reader: RegionReader, streams: Any, out: ib.Array) -> None:
         spec = reader.spec()
-        read = _Read(reader, reader.read_streams(), spec, out)
+        read = _Read(reader, streams, spec, out)
         options = tuple(item for item in spec.options.items() if item[0] != "tables")
         requests = reader.reduce, reader.color, type(reader.regions)
         self._groups[spec.codec, spec.dtype, spec.label, options, requests].append(read)
 
     def decode(self) -> None:
+        if self._remote:
+            self._fetch()
         while self._groups:
             self._decode(self._groups.popitem()[1])
+
+    def _fetch(self) -> None:
+        with contextlib.closing(ReadAhead([ranges.read for _, ranges, _ in self._remote])) as reads:
+            for reader, ranges, out in self._remote:
+                try:
+                    self._add(reader, ranges.streams(reads.take()), out)
+                except FileChangedError:
+                    self._changed.add(reader)
+        self._remote.clear()
 
     def raise_error(self, reader: RegionReader) -> None:
         """Raise the error that a reader would have raised on its own, if there is one."""

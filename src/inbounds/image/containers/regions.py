@@ -1,5 +1,6 @@
 """Reads regions of any `TiledImage`. Each tile is decoded once, and its pixels are freed once copied."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -13,7 +14,7 @@ from inbounds.batching.features import features_of
 from inbounds.batching.limits import Limits
 from inbounds.batching.scheduler import own_stream, side_stream
 from inbounds.batching.staging import Uploader
-from inbounds.batching.streams import take
+from inbounds.batching.streams import Streams, take
 from inbounds.image.containers import tile_shapes
 from inbounds.image.containers.assembly import Assembly, fill_parts
 from inbounds.image.containers.color_conversion import ConversionKind
@@ -23,12 +24,13 @@ from inbounds.image.containers.windows import choose_windows, regions_of
 from inbounds.image.core.arguments import Color
 from inbounds.image.core.batch import Batch, parse_headers
 from inbounds.image.core.decoder import Chunk
-from inbounds.image.core.decoding import decode_files
+from inbounds.image.core.decoding import Deliver, decode_files
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.registry import codec_named
 from inbounds.image.core.shape import dtype_of, shape_of
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.early_uploads import start_uploads
+from inbounds.image.io.read_ahead import Read
 from inbounds.image.io.source import ArraySource
 from inbounds.image.io.sparse import SparseFile
 
@@ -52,11 +54,30 @@ class RegionOptions(NamedTuple):
     limits: Limits
 
 
+class TileRanges(NamedTuple):
+    """Where the coded data of some windows lies."""
+
+    read: Read
+    indices: ib.Array | None
+    """The range of each window, unless each has its own, in order."""
+    sparse: dict[int, tuple[int, int]]
+    """The offset and the length of each window whose codec reads only the parts that it needs."""
+
+    def streams(self, found: Streams) -> Streams:
+        """Give the stream of each window, from the result of `read`."""
+        streams = found if self.indices is None else take(found, self.indices)
+        if self.sparse:
+            streams = list(streams)
+            for index, (offset, length) in self.sparse.items():
+                streams[index] = SparseFile(self.read.source, offset, length)
+        return streams
+
+
 class RegionReader:
-    """One read of some regions of one page: call `parse_headers`, and then `decode`.
+    """One read of some regions of one page: call `plan_ranges`, `parse_headers`, and then `decode`.
 
     A tile is identified by its index in `mosaic.tiles`. The files of the batch are the `windows`.
-    `joint_regions.py` calls the single steps instead, for readers that share a batch.
+    `joint_regions.py` calls the single steps for readers that share a batch, and `overlap.py` for parts.
     """
 
     def __init__(
@@ -80,8 +101,16 @@ class RegionReader:
         ranges = self.offsets, self.lengths, self.source.size
         self.windows = choose_windows(mosaic, *ranges, max_pixels, crops, tile_format)
         self.errors: dict[int, DecodeError] = {}
-        self.rows = slice(0, len(self.windows.table))
+        self._all_windows = len(self.windows.table)
+        self.rows = slice(0, self._all_windows)
         """The files of the batch that are its windows."""
+
+    def part(self, run: slice) -> "RegionReader":
+        """A reader of a run of the windows, which shares this one's errors and blank tiles."""
+        part, table, regions = copy.copy(self), self.windows.table[run], self.windows.regions
+        part.windows = self.windows._replace(table=table, regions=None if regions is None else regions[run])
+        part.rows = slice(0, len(table))
+        return part
 
     @property
     def color(self) -> Color:
@@ -99,11 +128,11 @@ class RegionReader:
         regions = self.windows.regions
         return self._subsampled_regions if regions is not None and self.format.chroma_subsampling else regions
 
-    def parse_headers(self) -> Batch:
-        """Read the tiles, parse their headers, and record the errors that those show."""
+    def parse_headers(self, streams: Streams) -> Batch:
+        """Parse the headers of the windows' streams, and record the errors that those show."""
         options = self.options
         batch = parse_headers(
-            self.read_streams(),
+            streams,
             options.device,
             self.limits_per_tile(),
             self.reduce,
@@ -134,17 +163,19 @@ class RegionReader:
         self._set_subsampling(sizes)
         return regions_of(self.windows.table, self.options.reduce)
 
-    def read_streams(self) -> Any:
-        """Read the coded data of each window. Tiles at one offset, as blank ones often are, share it."""
+    def plan_ranges(self) -> TileRanges:
+        """Find the coded data of each window. Tiles at one offset, as blank ones often are, share it."""
         table, limit = self.windows.table, self.options.limits.decoded_bytes
         offsets, lengths, ranges, uses = _distinct_ranges(table["offset"], table["length"])
         if (coded := int(lengths.sum())) > 2 * self.source.size + SPARE_BYTES:
             raise self._error("damaged", f"the tiles of level {self.options.level} overlap in the file")
-        sparse = []
+        sparse = {}
         if self.codec.random_access and not self.windows.are_small:
             is_sparse = (lengths >= _MIN_SPARSE_BYTES) & (uses <= _MAX_SPARSE_WINDOWS)
-            sparse = (is_sparse if ranges is None else is_sparse[ranges]).nonzero()[0].tolist()
-            sizes, lengths = lengths, np.where(is_sparse, 0, lengths)
+            for index in (is_sparse if ranges is None else is_sparse[ranges]).nonzero()[0].tolist():
+                own = index if ranges is None else ranges[index]
+                sparse[index] = int(offsets[own]), int(lengths[own])
+            lengths = np.where(is_sparse, 0, lengths)
             coded = int(lengths.sum())
         parsed = coded if ranges is None else lengths[ranges].sum(dtype=np.float64)
         work = parsed + self.windows.pixels * self.pixel_bytes
@@ -152,21 +183,13 @@ class RegionReader:
             found = f"the tiles of level {self.options.level} that are needed hold too much coded data"
             raise self._error("unsupported", f"{found}: the limit is {limit:,} decoded bytes")
         is_uploaded = not (self.codec.signatures or features_of(self.options.device).host_memory)
-        streams: Any = self.source.read_ranges(offsets, lengths, pinned=is_uploaded)
-        if ranges is not None:
-            streams = take(streams, ranges)
-        if sparse:
-            streams = list(streams)
-            for index in sparse:
-                own = index if ranges is None else ranges[index]
-                streams[index] = SparseFile(self.source, int(offsets[own]), int(sizes[own]))
-        return streams
+        return TileRanges(Read(self.source, offsets, lengths, is_uploaded), ranges, sparse)
 
     def limits_per_tile(self) -> Limits:
         """Give a tile its share of the call's code-blocks or, if that is more, all that its size can need."""
         limits, level = self.options.limits, self.level
         samples = level.tile_height * level.tile_width * self.mosaic.grid.tile_channels
-        share = limits.code_blocks // max(len(self.windows.table), 1)
+        share = limits.code_blocks // max(self._all_windows, 1)
         needed = samples // _SAMPLES_PER_CODE_BLOCK + _SPARE_CODE_BLOCKS
         allowed = max(share, needed)
         return limits if allowed >= limits.code_blocks else _with_code_blocks(limits, allowed)
@@ -228,6 +251,10 @@ class RegionReader:
         """Decode the tiles, and give the regions' pixels end to end in one flat array."""
         out = self._decode_only_window(batch) if self._is_one_window(batch) else self._assemble(batch)
         self.record_errors(batch)
+        return self.complete(out)
+
+    def complete(self, out: ib.Array) -> ib.Array:
+        """Do `finish` on samples whose decoding has ended, and wait for it."""
         if not self.mosaic.size or not (self.converts or self._has_blanks):
             return out
         uploader = Uploader(self.options.device)
@@ -251,13 +278,17 @@ class RegionReader:
     def _assemble(self, batch: Batch) -> ib.Array:
         with side_stream(self.options.device):
             out = self.allocate()
+        decode_files(batch, self.deliver_to(batch, out), keeps_pixels=False)
+        return out
+
+    def deliver_to(self, batch: Batch, out: ib.Array) -> Deliver:
+        """Give the function that copies a chunk of a batch of just these windows into `out`."""
         assembly = self.assembly(batch, out)
 
         def deliver(chunk: Chunk, pixels: ib.Array, starts: ib.Array) -> None:
             assembly.paste(chunk, chunk.members, pixels, starts)
 
-        decode_files(batch, deliver, keeps_pixels=False)
-        return out
+        return deliver
 
     @property
     def converts(self) -> bool:

@@ -28,6 +28,7 @@ from inbounds.image.containers.mosaic import (
     RegionTotals,
     measure_regions,
 )
+from inbounds.image.containers.overlap import read_pixels
 from inbounds.image.containers.properties import (
     OBJECTIVE_POWER,
     associated_properties,
@@ -284,12 +285,7 @@ class Slide:
         reader = self._plan(regions, level, device, reduce, page, stack, fill, color, partial)
         mosaic, totals, count = reader.mosaic, reader.mosaic.totals, len(reader.mosaic.regions)
         channels, _ = reader.format.output
-        batch = reader.parse_headers()
-        if errors == "raise":
-            reader.raise_first_error()
-        pixels = reader.decode(batch)
-        if errors == "raise":
-            reader.raise_first_error()
+        pixels = read_pixels(reader, errors == "raise")
 
         found, depth = reader.errors_by_region(), (channels,) * (channels > 1)
         if not totals.have_one_size:

@@ -83,6 +83,9 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
 
     def open(self) -> dict[int, _Frame | Exception]:
         opened: dict[int, _Frame | Exception] = {}
+        sparse = filter(None, map(self.job.files.sparse.get, self.indices.tolist()))
+        if len(remote := [file.source for file in sparse if file.source.is_remote]) > 1:
+            load(".containers.tiff.prefetch").prefetch_together(remote)
         for row, index in enumerate(self.indices.tolist()):
             try:
                 opened[row] = self._open_frame(index)

@@ -1,6 +1,7 @@
 """Decodes a batch chunk by chunk, in smaller chunks if memory runs out."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeAlias
 
@@ -28,6 +29,30 @@ def decode_files(batch: Batch, deliver: Deliver, keeps_pixels: bool) -> None:
     Unless it keeps the pixels, they count as scratch memory. If memory runs out, it gets some files again.
     """
     _BatchRun(batch, deliver, keeps_pixels, batch.error_codes == 0).complete()
+
+
+def decode_batches(batches: Iterable[tuple[Batch, Deliver]]) -> None:
+    """Do `decode_files` without `keeps_pixels` on batches as they come, and wait only at the end.
+
+    So the device works on one batch while the next is being read. If memory runs out, they go one by one.
+    """
+    batches, runs = iter(batches), list[_BatchRun]()
+    with contextlib.ExitStack() as stack:
+        scheduler = None
+        for batch, deliver in batches:
+            runs.append(run := _BatchRun(batch, deliver, False, batch.error_codes == 0))
+            if not scheduler:
+                scheduler = Scheduler(batch.job.device, run.max_in_flight, polls=False)
+                stack.callback(scheduler.close)
+            if not run.start_all(scheduler):
+                break
+        if scheduler:
+            scheduler.finish()
+    for run in runs:
+        if np.count_nonzero(run.is_pending & (run.batch.error_codes == 0)):
+            run.complete()
+    for batch, deliver in batches:
+        decode_files(batch, deliver, keeps_pixels=False)
 
 
 def decode_images(batch: Batch, errors: Errors) -> DecodedImages:
@@ -69,6 +94,16 @@ class _BatchRun:
     def complete(self) -> None:
         while failure := self._attempt():
             self._shrink_chunks(*failure)
+
+    def start_all(self, scheduler: Scheduler) -> bool:
+        """Start the chunks on a scheduler that other batches share. Return whether the memory sufficed."""
+        try:
+            for decoder, members in self._split():
+                if chunk := plan_chunk(decoder, members):
+                    scheduler.start(self._decode(chunk))
+        except MemoryError:
+            return False
+        return True
 
     def _attempt(self) -> tuple[Decoder, ib.Array, str] | None:
         """Decode the pending files. If memory runs out, return the latest chunk's files and the message.

@@ -1,21 +1,24 @@
 """Turns the files that a user passes into bytes that a kernel can read."""
 
+import errno
 import io
 import mmap
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.batching.streams import Streams
 from inbounds.image.io.files import FileChangedError, open_descriptor, read_descriptor, read_error
 from inbounds.image.io.paths import PathBatch, are_worth_batching, heads_of
 from inbounds.image.io.source import ByteSource, MemorySource, PathSource
 from inbounds.image.io.sparse import PAGE, SparseFile
+from inbounds.image.io.urls import as_urls, has_url, is_url
 
 Input: TypeAlias = bytes | bytearray | memoryview | np.ndarray[Any, Any] | str | os.PathLike[str] | BinaryIO
 
@@ -68,8 +71,13 @@ class InputFiles:
         self.sparse.clear()
 
 
+class _RemoteInput(NamedTuple):
+    files: Any
+    row: int
+
+
 class InputReader:
-    """Reads the files of a batch, all at once or in groups. Creating it finds the sizes of many paths."""
+    """Reads the files of a batch, all at once or in groups. Creating it opens many paths, and all URLs."""
 
     def __init__(
         self,
@@ -89,24 +97,42 @@ class InputReader:
         self._items: Streams = inputs if isinstance(inputs, ib.Slices) else list(inputs)
         self._kinds = set() if isinstance(inputs, ib.Slices) else set(map(type, self._items))
         self._sparse_above, self._failures = _MIN_SPARSE_BYTES - 1 if is_sparse else max_bytes, failures
-        self._paths: PathBatch | None = None
-        self._places: list[int] | None = None
-        """The index of each path, unless every input is one."""
+        self._batches: list[tuple[PathBatch, list[int] | None]] = []
+        """The paths and the URLs that are read together, with their indices unless they are all inputs."""
         if not (path_kinds := {kind for kind in self._kinds if issubclass(kind, _PATHS)}):
             return
-        paths = list(self._items)
+        paths, places = list(self._items), None
+        if any(issubclass(kind, str) for kind in path_kinds) and has_url(paths):
+            self._open_urls(is_sparse)
+            path_kinds = set()
         if path_kinds != self._kinds:
-            self._places = [index for index, item in enumerate(paths) if isinstance(item, _PATHS)]
-            paths = list(map(paths.__getitem__, self._places))
-        if are_worth_batching(paths, is_sparse):
-            self._paths = batch = PathBatch(paths)
-            if failures is None and (bad := batch.files.errors.nonzero()[0]).size:
-                raise read_error(batch.files.errors[bad[0]], batch.files.names[bad[0]])
+            places = [
+                index for index, item in enumerate(paths) if isinstance(item, _PATHS) and not is_url(item)
+            ]
+            paths = list(map(paths.__getitem__, places))
+        if paths and are_worth_batching(paths, is_sparse):
+            files = ib.Files(paths)
+            if failures is None and (bad := files.errors.nonzero()[0]).size:
+                raise read_error(files.errors[bad[0]], files.names[bad[0]])
+            self._batches.append((PathBatch(files), places))
+        for batch, _ in self._batches:
             batch.leave_out_large(self._sparse_above, read_whole, max_bytes)
+
+    def _open_urls(self, is_sparse: bool) -> None:
+        """Open all the URLs at once, and put in the place of each a `_RemoteInput`."""
+        self._items = items = as_urls(self._items)
+        places = [index for index, item in enumerate(items) if is_url(item)]
+        urls = list(map(items.__getitem__, places))
+        files = load(".io.remote.batch:RemoteFiles")(urls, not is_sparse, self._failures is not None)
+        for row, index in enumerate(places):
+            if self._failures is None and files.errors[row] != errno.ESTALE:
+                files.source(row)  # This raises its error.
+            items[index] = _RemoteInput(files, row)
+        self._batches.append((PathBatch(files), None if len(places) == len(items) else places))
 
     def groups(self) -> list[slice]:
         """Divide a batch of paths into groups of bounded memory, each of which may be read repeatedly."""
-        return self._paths.groups() if self._paths and self._places is None else [_ALL]
+        return next((batch.groups() for batch, places in self._batches if places is None), [_ALL])
 
     def read(self, device: str = "cpu", group: slice = _ALL) -> InputFiles:
         """Read all the files, or one of `groups`, to be decoded on this device."""
@@ -114,35 +140,21 @@ class InputReader:
         if self._kinds <= {bytes}:
             return InputFiles(items, are_bytes=bool(self._kinds))
         files = InputFiles(items := items[group])
-        pending = self._read_together(files, self._paths, group, device) if self._paths else range(len(items))
+        pending: Sequence[int] = range(len(items))
+        for batch, places in self._batches:
+            pending = _read_together(files, batch, places, pending, group, device)
         for index in pending:
             self._read_alone(files, index, items[index])
         files.are_bytes = type(files.contents) is list and set(map(type, files.contents)) == {bytes}
         return files
-
-    def _read_together(self, files: InputFiles, paths: PathBatch, group: slice, device: str) -> list[int]:
-        """Read the paths, and return the indices of the inputs that are left to read alone.
-
-        Reading a path alone finds its error. It also serves for a file that states a wrong size, as on some
-        file systems, or that has been replaced since its size was found.
-        """
-        contents, names = paths.read(group, device), paths.files.names[group]
-        if self._places is None:
-            files.contents, files.names = contents, dict(enumerate(names))
-            return list(map(int, (contents.lengths == 0).nonzero()[0]))
-        assert isinstance(files.contents, list)
-        files.names, pending = dict(zip(self._places, names, strict=True)), set(range(len(files.contents)))
-        for index, data in zip(self._places, contents, strict=True):
-            if len(data):
-                files.contents[index] = data
-                pending.remove(index)
-        return sorted(pending)
 
     def _read_alone(self, files: InputFiles, index: int, item: Any) -> None:
         try:
             if isinstance(item, _PATHS):
                 files.names[index] = path = os.fsdecode(item)
                 item = _read_path(path, self._sparse_above)
+            elif type(item) is _RemoteInput:
+                item = _read_source(item.files.source(item.row), self._sparse_above)
             elif type(item) is not bytes:
                 item = _read_other(item, self._sparse_above, files.names, index)
         except OSError as error:
@@ -167,6 +179,33 @@ def read_inputs(
 ) -> InputFiles:
     """Read all the files of a batch. The options are those of `InputReader`."""
     return InputReader(inputs, is_sparse, **options).read(device)
+
+
+def _read_together(
+    files: InputFiles,
+    paths: PathBatch,
+    places: list[int] | None,
+    pending: Sequence[int],
+    group: slice,
+    device: str,
+) -> list[int]:
+    """Read some paths, and return those of the pending inputs that are left to read alone.
+
+    Reading a path alone finds its error. It also serves for a file that states a wrong size, as on some
+    file systems, or that has been replaced since its size was found.
+    """
+    contents, names = paths.read(group, device), paths.files.names[group]
+    if places is None:
+        files.contents, files.names = contents, dict(enumerate(names))
+        return list(map(int, (contents.lengths == 0).nonzero()[0]))
+    assert isinstance(files.contents, list)
+    files.names.update(zip(places, names, strict=True))
+    left = set(pending)
+    for index, data in zip(places, contents, strict=True):
+        if len(data):
+            files.contents[index] = data
+            left.remove(index)
+    return sorted(left)
 
 
 def _read_path(path: str, max_bytes: int) -> bytes | SparseFile:

@@ -27,10 +27,11 @@ def are_worth_batching(paths: list[Any], is_sparse: bool) -> bool:
 
 
 class PathBatch:
-    """The paths among a batch's inputs. Those that are to be read whole are read together."""
+    """The paths, or the URLs, among a batch's inputs. Those that are to be read whole are read together."""
 
-    def __init__(self, paths: list[Any]) -> None:
-        self.files = ib.Files(paths)
+    def __init__(self, files: Any) -> None:
+        """`files` is an `ib.Files`, or for URLs a `RemoteFiles`."""
+        self.files = files
         self._lengths = self.files.sizes.copy()
 
     def leave_out_large(self, most: int, signatures: tuple[bytes, ...], most_with_signature: int) -> None:
@@ -58,7 +59,8 @@ class PathBatch:
         """Return an item for each path of a group. It is empty if the file is left out, or has failed."""
         lengths = self._lengths[group]
         pinned = lengths.sum() <= MAX_GROUP_BYTES and _takes_pinned(device)
-        return self.files.read(np.arange(*group.indices(len(self.files))), 0, lengths, pinned)[0]
+        contents: ib.Slices = self.files.read(np.arange(len(self.files))[group], 0, lengths, pinned)[0]
+        return contents
 
 
 @functools.cache

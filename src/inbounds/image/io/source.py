@@ -6,6 +6,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
@@ -72,6 +73,12 @@ class ByteSource(ABC):
         size, ranges = self.size, zip(offsets.tolist(), lengths.tolist(), strict=True)
         with self.opened() as source:
             return [source.read(at, min(length, size - at)) if at < size else b"" for at, length in ranges]
+
+    def start_ranges(
+        self, offsets: ib.Array, lengths: ib.Array, pinned: bool, threads: Executor
+    ) -> Future[Streams]:
+        """Start `read_ranges` in the background. A source that has no better way uses `threads`."""
+        return threads.submit(self.read_ranges, offsets, lengths, pinned)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         """Fill `buffer` from a range that lies within `size`. Like `read`, it need not notice a change."""

@@ -1,11 +1,15 @@
 """Tells URLs from local paths, and keeps their secrets out of messages. It imports no network library."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
+from urllib.parse import unquote
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 """The arguments of an fsspec file system, such as credentials or headers."""
+
+HTTP_PREFIXES = "http://", "https://"
 
 _SCHEME = r"[a-z][a-z\d+._-]+"
 _URL = re.compile(rf"(?:{_SCHEME}::)*{_SCHEME}://", re.IGNORECASE)
@@ -91,8 +95,46 @@ def as_url(url: str, options: StorageOptions = None) -> Url:
 
 
 def with_options(items: Any, options: StorageOptions = None) -> Any:
+    """Give some options to the URLs in a list of inputs. Without any, this costs nothing."""
+    return items if options is None else as_urls(items, options)
+
+
+def as_urls(items: Any, options: StorageOptions = None) -> Any:
     """Apply `as_url` to the URLs in a list of inputs, which then share their file systems."""
+    storage, done = Storage(options), Url if options is None else ()
     if not (isinstance(items, list) and has_url(items)):
         return items
-    storage, done = Storage(options), Url if options is None else ()
     return [Url(item, storage) if is_url(item) and not isinstance(item, done) else item for item in items]
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """Cut a URL at the end of its own path, before any query or the location of its archive."""
+    start = url.index("://")
+    end = url.find("?" if url.lower().startswith(HTTP_PREFIXES) else "::", start)
+    return (url, "") if end < 0 else (url[:end], url[end:])
+
+
+def own_path(name: str) -> str:
+    """Return the part of a URL that ends with the file's name, or a local path as it is."""
+    return split_url(name)[0] if is_url(name) else name
+
+
+def file_name(url: str) -> str:
+    """Return the last part of a URL's own path, without any escapes. It never names a folder."""
+    path = own_path(redact(url))
+    return os.path.basename(
+        unquote(path).replace("\0", "") if url.lower().startswith(HTTP_PREFIXES) else path
+    )
+
+
+def is_public(url: Url) -> bool:
+    """Return whether anyone who can reach its server may read the file."""
+    return url.lower().startswith(HTTP_PREFIXES) and redact(url) == url and not url.storage.options
+
+
+def folder_of(path: str) -> str:
+    """Return the folder that holds a file, for a local path or a `Url`."""
+    if not isinstance(path, Url):
+        return os.path.dirname(path) or os.curdir
+    own, rest = split_url(path)
+    return Url(own[: own.rindex("/") + 1] + rest, path.storage)

@@ -23,6 +23,7 @@ from inbounds.image.core.arguments import Tables
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.decoder import Decoder
 from inbounds.image.io.inputs import Input
+from inbounds.image.io.urls import StorageOptions, with_options
 
 _OPTIONS = ("step", "levels", "tile", "block", "precincts", "progression", "tlm", "plt", "container")
 
@@ -34,6 +35,7 @@ def transcode(
     *,
     tables: Tables = None,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
     **options: Any,
 ) -> bytes:
     """Transcode a JPEG 2000 Part 1, JPEG or JPEG-LS file to an HTJ2K file with the same pixels and metadata.
@@ -41,7 +43,8 @@ def transcode(
     The options are some of `encode`'s, and shape what is made of JPEG and JPEG-LS; `step` makes that lossy.
     A Part 1 file keeps its own structure and container, and takes only `tlm` and `plt`.
     """
-    file: bytes = _transcode([data], device, "raise", tables, limits, _as_options(format, options), False)[0]
+    sources = with_options([data], storage_options)
+    file: bytes = _transcode(sources, device, "raise", tables, limits, _as_options(format, options), False)[0]
     return file
 
 
@@ -53,11 +56,12 @@ def transcode_batch(
     *,
     tables: Tables = None,
     limits: Limits = DEFAULT_LIMITS,
+    storage_options: StorageOptions = None,
     **options: Any,
 ) -> list[Any]:
     """Transcode each file as `transcode` does. With `errors="return"`, a bad one gives its DecodeError."""
     validation.one_of("errors", errors, ("raise", "return"))
-    sources = arguments.as_list(files, "transcode_batch")
+    sources = with_options(arguments.as_list(files, "transcode_batch"), storage_options)
     return _transcode(sources, device, errors, tables, limits, _as_options(format, options), True)
 
 

@@ -219,7 +219,9 @@ def test_an_array_is_read_in_place(device, monkeypatch):
     array = ib.empty(len(data), np.uint8) if device == "cpu" else ib.pinned(len(data), np.uint8)
     array[:] = np.frombuffer(data, np.uint8)
     slide = image.open_tiff(array)
-    assert np.shares_memory(slide._plan([(0, 0, 41, 150)], 0, device, 0, 0).read_streams().buffer, array)
+    assert np.shares_memory(
+        slide._plan([(0, 0, 41, 150)], 0, device, 0, 0).plan_ranges().read.result().buffer, array
+    )
     same(slide.read_region(device=device), RGB)
     same(slide.read_region((1, 2, 3, 4), device=device), RGB[1:3, 2:4])
 
@@ -274,7 +276,7 @@ for failing, uploads in (None, [2, 3, 4, 5, 5]), (2, [2, 3, 4, 5, 6]):
     sent.clear()
     reader, chunks = ib.image.open_tiff(file)._plan([(0, 0, 48, 160)], 0, "cuda:0", 0, 0), []
     assert len(sent) == 1
-    batch = reader.parse_headers()
+    batch = reader.parse_headers(reader.plan_ranges().read.result())
     decode_files(batch, lambda chunk, *_: chunks.append((chunk, len(sent))), False)
     assert [(len(chunk), count) for chunk, count in chunks] == list(zip([12, 6, 6, 4, 2], uploads))
     for chunk, _ in chunks:

@@ -39,6 +39,7 @@ from inbounds.image.core.options import ColorOverride, ContainerOptions
 from inbounds.image.core.photometric import ColorEvidence, ColorLabel, dicom_label
 from inbounds.image.core.shape import OutputShape, dtype_of, samples_in
 from inbounds.image.io.files import FileChangedError
+from inbounds.image.io.urls import redact
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _QUERY = Query(PIXEL_PATHS + RESCALE_PATHS + DISPLAY_PATHS)
@@ -74,8 +75,8 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
         if files.sparse.keys().isdisjoint(indices):
             return self._scan(Sources.of_bytes(contents, names))
         inputs = [
-            name
-            if index in files.sparse and files.source(index).path
+            (path if files.source(index).is_remote else name)
+            if index in files.sparse and (path := files.source(index).path)
             else HeldFile(files.read(index, 0, len(data)), name)
             for index, name, data in zip(indices, names, contents, strict=True)
         ]
@@ -83,7 +84,8 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
             try:
                 return self._scan(Sources.of_inputs(inputs))
             except FileChangedError as error:
-                files.changed.add(indices[row := inputs.index(error.filename)])
+                row = [isinstance(each, str) and redact(each) for each in inputs].index(error.filename)
+                files.changed.add(indices[row])
                 inputs[row] = HeldFile(b"", names[row])
 
     def _scan(self, sources: Sources) -> StoredFrames:

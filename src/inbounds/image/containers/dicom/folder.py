@@ -10,6 +10,7 @@ from typing import NamedTuple
 from inbounds.batching.errors import DecodeError, Kind
 from inbounds.batching.lazy_import import load
 from inbounds.image.core.sniff import FAILED_DOWNLOADS, FileType, describe_mistake
+from inbounds.image.io.urls import Url, own_path
 
 DICOMDIR_CLASS = "1.2.840.10008.1.3.10"
 
@@ -25,7 +26,7 @@ _NOT_AN_IMAGE = re.compile(
 class NonDicomFile(NamedTuple):
     """A file that is not DICOM."""
 
-    path: Path
+    name: str
     kind: Kind
     cause: str
     is_suspect: bool
@@ -34,31 +35,39 @@ class NonDicomFile(NamedTuple):
     @classmethod
     def of(cls, name: str, found: FileType | int) -> "NonDicomFile":
         """`found` is the file's type, or else the errno that says why it is not a regular file."""
-        path = Path(name)
+        path = Path(own_path(name))
         is_named = path.suffix.lower() in _SUFFIXES
         may_be_named = is_named or not path.suffix[1:].isalpha()
         if found == errno.ESPIPE:
-            return cls(path, "unsupported", "this is a pipe or a device", is_named)
+            return cls(name, "unsupported", "this is a pipe or a device", is_named)
         if not isinstance(found, FileType):
-            return cls(path, "unsupported", "this link leads nowhere", may_be_named)
+            return cls(name, "unsupported", "this link leads nowhere", may_be_named)
         if found is FileType.EMPTY:
-            return cls(path, "truncated", "the input is empty", may_be_named)
+            return cls(name, "truncated", "the input is empty", may_be_named)
         cause = "this is not a DICOM file" if found is FileType.UNKNOWN else describe_mistake(found)
-        return cls(path, "unsupported", cause, may_be_named if found in FAILED_DOWNLOADS else is_named)
+        return cls(name, "unsupported", cause, may_be_named if found in FAILED_DOWNLOADS else is_named)
+
+    @property
+    def path(self) -> Path:
+        return Path(own_path(self.name))
 
     @property
     def error(self) -> DecodeError:
-        return DecodeError(self.kind, f"{self.cause}; it may be a lost slice", None, str(self.path))
+        return DecodeError(self.kind, f"{self.cause}; it may be a lost slice", None, self.name)
 
 
-def has_non_image_class(name: str) -> bool:
+def has_non_image_class(path: str) -> bool:
     """Whether a file's SOP class shows, however damaged the rest is, that it is no slice."""
-    kind = load(".containers.dicom.parsing").sop_class_at(Path(name))
+    kind = load(".containers.dicom.parsing").sop_class_at(path)
     return bool(kind and _NOT_AN_IMAGE.search(kind.name))
 
 
-def is_dicomdir(name: str) -> bool:
-    return bool(load(".containers.dicom.parsing").sop_class_at(Path(name)) == DICOMDIR_CLASS)
+def is_dicomdir(path: str) -> bool:
+    return bool(load(".containers.dicom.parsing").sop_class_at(path) == DICOMDIR_CLASS)
+
+
+def is_folder(path: str) -> bool:
+    return bool(load(".io.remote.source:is_folder")(path)) if isinstance(path, Url) else os.path.isdir(path)
 
 
 def walk(root: str) -> tuple[list[str], list[OSError]]:
@@ -67,6 +76,8 @@ def walk(root: str) -> tuple[list[str], list[OSError]]:
     Links are followed, but never to a visited folder or an ancestor.
     """
     errors: list[OSError] = []
+    if isinstance(root, Url):
+        return load(".io.remote.source:list_folder")(root), errors
     pending, seen, files = [Path(root)], {Path(root).resolve()}, []
     while pending:
         folder = pending.pop()
@@ -105,7 +116,9 @@ def lost_slices(non_dicom: Sequence[NonDicomFile], slices: Sequence[str], has_ga
         candidates := [(each, pattern) for each, pattern in candidates if each.is_suspect or "#" in pattern]
     ):
         return []
-    patterns = set(_SERIAL.sub("#", _FOLDERS.sub("", "\0".join(slices)).lower()).split("\0")) - {""}
+    patterns = set(
+        _SERIAL.sub("#", _FOLDERS.sub("", "\0".join(map(own_path, slices))).lower()).split("\0")
+    ) - {""}
 
     def may_be_slice(other: NonDicomFile, pattern: str) -> bool:
         is_plausible = "#" in pattern or other.path.suffix.lower() in _SUFFIXES

@@ -24,6 +24,7 @@ from inbounds.image.containers.dicom.instances import PIXEL_PATHS, Instances
 from inbounds.image.containers.dicom.query import Query
 from inbounds.image.containers.dicom.splitting import SPLITTING_PATHS, split_volumes
 from inbounds.image.containers.dicom.study import Study, as_items
+from inbounds.image.io.urls import StorageOptions, with_options
 from inbounds.image.volume import Series
 
 LISTING_PATHS = PIXEL_PATHS + IDENTITY_PATHS + ORDER_PATHS + SPLITTING_PATHS + COPY_PATHS
@@ -31,10 +32,10 @@ _STUDY_KEYWORDS = "StudyInstanceUID", "StudyDate", "StudyDescription", "PatientI
 _QUERY = Query(LISTING_PATHS)
 
 
-def list_series(paths: Any, partial: bool, limits: Limits) -> list[Series]:
+def list_series(paths: Any, partial: bool, limits: Limits, storage_options: StorageOptions) -> list[Series]:
     """Implement `image.list_series`, which documents the arguments."""
     context = ReadContext(Budget(limits), bool(partial))
-    return series_among(*find_images(paths, context), context)
+    return series_among(*find_images(with_options(as_items(paths), storage_options), context), context)
 
 
 def find_images(paths: Any, context: ReadContext) -> tuple[Study, Indices]:
@@ -62,7 +63,7 @@ def series_among(study: Study, files: Indices, context: ReadContext) -> list[Ser
     volumes, _ = split_volumes(stack, series, by_layout=True)
 
     firsts = stack.files[[volume.indices[0] for volume in volumes]]
-    given = np.where(study.is_path, _as_objects(instances.names), _as_objects(study.items))
+    given = np.where(study.is_path, _as_objects(instances.sources.paths), _as_objects(study.items))
     found = []
     for volume, first, texts in zip(
         volumes, firsts.tolist(), describe_series(instances, firsts, *_STUDY_KEYWORDS), strict=True

@@ -24,8 +24,7 @@ from inbounds.image.containers.dicom.elements import PIXEL_KEYWORDS, UNDEFINED_L
 from inbounds.image.containers.dicom.source import not_dicom
 from inbounds.image.core.extras import require
 from inbounds.image.core.sniff import HEAD_SIZE, PADDING, FileType, file_type
-from inbounds.image.io.files import open_regular
-from inbounds.image.io.source import ByteSource, MemorySource
+from inbounds.image.io.source import ByteSource, MemorySource, open_source
 
 require("dicom", "DICOM")
 
@@ -275,15 +274,15 @@ def transfer_syntax_at(path: Path) -> uid.UID | None:
     return _uid_at(path, "TransferSyntaxUID")
 
 
-def sop_class_at(path: Path) -> uid.UID | None:
+def sop_class_at(path: Path | str) -> uid.UID | None:
     return _uid_at(path, "MediaStorageSOPClassUID")
 
 
-def _uid_at(path: Path, keyword: str) -> uid.UID | None:
+def _uid_at(path: Path | str, keyword: str) -> uid.UID | None:
     """A UID from the file meta information, or None. The rest of the file is not read."""
     try:
-        with open_regular(path) as file:
-            named = _read_meta(io.BytesIO(file.read(_META_SIZE)))[1].get(keyword)
+        with contextlib.closing(open_source(path)) as file:
+            named = _read_meta(io.BytesIO(file.read(0, _META_SIZE)))[1].get(keyword)
     except Exception:  # A file that cannot be parsed names no UID.
         return None
     return uid.UID(named) if isinstance(named, str) and named else None

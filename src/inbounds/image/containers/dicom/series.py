@@ -16,7 +16,7 @@ from inbounds.image.containers.dicom.columns import Indices
 from inbounds.image.containers.dicom.copies import check_no_copies
 from inbounds.image.containers.dicom.decoding import MAX_EXPANSION, ReadContext, decode_volume
 from inbounds.image.containers.dicom.display import DISPLAY_PATHS
-from inbounds.image.containers.dicom.folder import is_dicomdir, lost_slices, walk
+from inbounds.image.containers.dicom.folder import is_dicomdir, is_folder, lost_slices, walk
 from inbounds.image.containers.dicom.geometry import SPACING_PATHS, FrameStack, stack_of
 from inbounds.image.containers.dicom.identity import (
     check_one_series,
@@ -32,6 +32,7 @@ from inbounds.image.containers.dicom.splitting import check_one_volume
 from inbounds.image.containers.dicom.stored_frames import StoredFrames
 from inbounds.image.containers.dicom.study import Study, as_items
 from inbounds.image.core.arguments import Color, as_color
+from inbounds.image.io.urls import StorageOptions, Url, as_urls, folder_of, redact, with_options
 from inbounds.image.volume import Series, Volume
 
 SERIES_PATHS = LISTING_PATHS + SPACING_PATHS + RESCALE_PATHS
@@ -48,6 +49,7 @@ def read_series(
     partial: bool,
     color: Color,
     limits: Limits,
+    storage_options: StorageOptions,
 ) -> Volume:
     """Implement `image.read_dicom`, which documents the arguments."""
     context = ReadContext(
@@ -56,7 +58,9 @@ def read_series(
     create_context(device)
     if isinstance(paths, Series) and series is None:
         paths, series = paths.files, paths
-    items = _among(as_items(paths), series) if isinstance(series, Series) else as_items(paths)
+    items = as_urls(as_items(paths), storage_options)
+    if isinstance(series, Series):
+        items = with_options(_among(items, series), storage_options)
     study = Study(items, _DISPLAY_QUERY if display else _QUERY, context, keeps_datasets=True)
     instances, files = study.instances, _choose_files(study, series, context)
     places = series._frames if isinstance(series, Series) else None
@@ -101,20 +105,22 @@ def _among(items: list[Any], series: Series) -> list[Any]:
     here = os.getcwd()
 
     def key_of(item: Any) -> str | int:
+        if isinstance(item, Url):
+            return item
         is_path = isinstance(item, str | os.PathLike)
         return os.path.normpath(os.path.join(here, os.fsdecode(item))) if is_path else id(item)
 
     missing = {key_of(each): each for each in series.files}
     others = [key for key in map(key_of, items) if missing.pop(key, None) is None and isinstance(key, str)]
     for key in others:
-        if missing and os.path.isdir(key):
+        if missing and is_folder(key):
             _drop_found(missing, key)
     for key in others:
         if missing and is_dicomdir(key):
-            _drop_found(missing, os.path.dirname(key))
+            _drop_found(missing, folder_of(key))
     for item in missing.values():
         cause = "this file of the chosen series is not among those that were given"
-        raise DecodeError("request", cause, None, item if isinstance(item, str) else None)
+        raise DecodeError("request", cause, None, redact(item) if isinstance(item, str) else None)
     return list(series.files)
 
 

@@ -1,4 +1,4 @@
-"""The bytes of a batch of DICOM files, which are read in ranges from their paths or from memory."""
+"""The bytes of a batch of DICOM files, which are read in ranges from their paths or URLs, or from memory."""
 
 import errno
 import io
@@ -11,6 +11,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.batching.errors import DecodeError
+from inbounds.batching.lazy_import import load
 from inbounds.batching.staging import staging_buffer
 from inbounds.batching.streams import take
 from inbounds.image.containers.dicom.budget import Budget
@@ -19,6 +20,7 @@ from inbounds.image.core.sniff import FileType, describe_mistake
 from inbounds.image.io.files import read_error
 from inbounds.image.io.inputs import read_inputs
 from inbounds.image.io.source import ByteSource, MemorySource, PathSource
+from inbounds.image.io.urls import Url, as_urls, has_url, redact
 
 _CHUNK = 1 << 20
 _MAX_SLICED_RANGES = 8  # So few are not worth compiling a kernel for.
@@ -57,13 +59,16 @@ def as_input(item: Any, budget: Budget) -> str | HeldFile:
 
 
 class Sources:
-    """Some files, each of which is a row of a store: an `ib.Files`, an `ib.Slices` or a list of bytes.
+    """Some files, each of which is a row of a store: an `ib.Slices`, a list of bytes, or files to read.
 
+    Those are an `ib.Files` or a `RemoteFiles`, and both count as being on disk.
     No file is kept open. Reading one that has changed since it was first seen is a FileChangedError.
     """
 
     def __init__(self, names: Sequence[str | None]) -> None:
         self.names = names
+        self.paths: Sequence[Any] = names
+        """For the files on disk, what opens them. It differs from the name for a URL, which has secrets."""
         self.sizes, self.errors, self._store_of, self._row_of = np.zeros((4, len(names)), np.int64)
         """`errors` has the errno of each path that is not a regular file, or whose head could not be read."""
         self.is_on_disk: Mask = np.zeros(len(names), bool)
@@ -87,11 +92,22 @@ class Sources:
         if held:
             sources.hold(np.array(list(held)), [each.data for each in held.values()])
             sources.datasets = {file: each.dataset for file, each in held.items() if each.dataset is not None}
-        if len(files := np.flatnonzero(sources.is_on_disk)):
+        is_local = sources.is_on_disk.copy()
+        if has_url(inputs):
+            is_local[sources._open_urls(as_urls(list(inputs)))] = False
+        if len(files := np.flatnonzero(is_local)):
             paths = ib.Files(map(inputs.__getitem__, files.tolist()))
             sources._add_store(files, paths, paths.sizes)
             sources.errors[files] = paths.errors
         return sources
+
+    def _open_urls(self, inputs: list[Any]) -> Indices:
+        files = np.flatnonzero([isinstance(each, Url) for each in inputs])
+        remote = load(".io.remote.batch:RemoteFiles")(list(map(inputs.__getitem__, files.tolist())))
+        self._add_store(files, remote, remote.sizes)
+        self.errors[files], self.paths = remote.errors, inputs
+        self.names = [redact(each) if isinstance(each, str) else each.name for each in inputs]
+        return files
 
     def __len__(self) -> int:
         return len(self.names)
@@ -136,7 +152,11 @@ class Sources:
     def read_heads(self, files: Indices, lengths: Indices) -> tuple[Indices, ib.Slices]:
         """Read the starts of some files on disk. Gives those that can be read; the others get `errors`."""
         out, starts = new_buffer(int(lengths.sum())), starts_of(lengths)
-        errors = self._only_store(files).read_into(out, starts, self._row_of[files], 0, lengths)
+        errors = np.zeros(len(files), np.int64)
+        for number, at in groups_of(self._store_of[files]):
+            errors[at] = self._stores[number].read_into(
+                out, starts[at], self._row_of[files[at]], 0, lengths[at]
+            )
         for file in files[errors == errno.ESTALE].tolist():
             raise read_error(errno.ESTALE, str(self.names[file]))
         self.errors[files], is_read = errors, errors == 0
@@ -148,7 +168,7 @@ class Sources:
         """Read a range of each file, which must lie in it, to its start in a flat array of bytes."""
         for number, at in groups_of(self._store_of[files]):
             store, ranges = self._stores[number], (self._row_of[files[at]], offsets[at], lengths[at])
-            if not isinstance(store, ib.Files):
+            if isinstance(store, list | ib.Slices):
                 copy_ranges(out, starts[at], store, *ranges)
             elif (errors := store.read_into(out, starts[at], *ranges)).any():
                 first = np.flatnonzero(errors)[0]
@@ -157,10 +177,13 @@ class Sources:
     def source(self, file: int) -> ByteSource:
         """One file, for code that reads it bit by bit."""
         store, row = self._stores[self._store_of[file]], self._row_of[file]
+        if isinstance(store, list | ib.Slices):
+            return _BufferSource(store[row], self.names[file])
         if isinstance(store, ib.Files):
             size, time, inode = store.versions[row].tolist()
             return PathSource(store.names[row], (size, time, inode % (1 << 64)))
-        return _BufferSource(store[row], self.names[file])
+        remote: ByteSource = store.source(row)
+        return remote
 
 
 class _BufferSource(MemorySource):

@@ -23,6 +23,7 @@ from inbounds.image.containers.dicom.query import Query
 from inbounds.image.containers.dicom.scanner import Status
 from inbounds.image.containers.dicom.source import Sources, as_input, is_dataset
 from inbounds.image.io.files import read_error
+from inbounds.image.io.urls import as_urls, folder_of, own_path, redact
 
 _NOT_FILES = errno.ESPIPE, errno.ENOENT, errno.ENOTDIR, errno.ELOOP
 """The errors of a pipe, a device and a broken link, as opposed to those of a file that cannot be read."""
@@ -48,6 +49,7 @@ class Study:
         """Each folder that was given, with the range of its files."""
         self.non_dicom: list[NonDicomFile] = []
         """The files that `images` has passed over because they are not DICOM."""
+        items = as_urls(self.items)
         are_names = set(map(type, items)) == {str}
         inputs = list(items) if are_names else [as_input(item, context.budget) for item in items]
         left, errors = context.budget.left, self._open(inputs)
@@ -57,7 +59,7 @@ class Study:
             for root, members in self.folders:
                 if root in roots.values() and not (errors or self.instances.is_image[members].any()):
                     cause = "the folder of the DICOMDIR holds no DICOM image"
-                    context.tolerate(DecodeError("request", cause, None, root))
+                    context.tolerate(DecodeError("request", cause, None, redact(root)))
         for error in errors:
             if not context.partial:
                 raise error
@@ -101,15 +103,16 @@ class Study:
             return {}
         labels, classes = headers.texts(headers.find("MediaStorageSOPClassUID")[files])
         images, roots = np.flatnonzero(instances.is_image), {}
+        paths = instances.sources.paths
         found = files[np.array([each == DICOMDIR_CLASS for each in classes])[labels]].tolist()
         damaged = (instances.reader.errors.keys() - instances.reader.other_types.keys()) & set(files.tolist())
-        found += [file for file in damaged if self.is_path[file] and is_dicomdir(str(instances.names[file]))]
+        found += [file for file in damaged if self.is_path[file] and is_dicomdir(paths[file])]
         for file in found:
             if self.is_path[file]:
-                root = os.path.dirname(name := str(instances.names[file])) or os.curdir
-                prefix = os.path.join(os.path.abspath(root), "")
+                root = folder_of(paths[file])
+                prefix = os.path.join(os.path.abspath(own_path(redact(root))), "")
                 if not any(os.path.abspath(each).startswith(prefix) for each in self.names(images)):
-                    roots[name] = root
+                    roots[paths[file]] = root
             elif not len(images):
                 raise instances.error(
                     file, "request", "a DICOMDIR holds no image; give its path or its folder"
@@ -150,7 +153,7 @@ class Study:
             if name and (found := reader.other_types.get(file) or instances.sources.errors[file]):
                 self.non_dicom.append(NonDicomFile.of(name, found))
             elif not is_optional[file] or (
-                file in instances.errors and not (name and has_non_image_class(name))
+                file in instances.errors and not (name and has_non_image_class(instances.sources.paths[file]))
             ):
                 self._context.tolerate(instances.why_no_image(file))
         return np.flatnonzero(instances.is_image if is_wanted is None else instances.is_image & is_wanted)
@@ -160,15 +163,15 @@ class Study:
         for folder, members in self.folders:
             if not self.instances.is_image[members].any():
                 names = set(self.instances.names[members])
-                lost = [each.error for each in self.non_dicom if each.is_suspect and str(each.path) in names]
-                self.non_dicom = [each for each in self.non_dicom if str(each.path) not in names]
-                empty = DecodeError("request", "the folder holds no DICOM image", None, folder)
+                lost = [each.error for each in self.non_dicom if each.is_suspect and each.name in names]
+                self.non_dicom = [each for each in self.non_dicom if each.name not in names]
+                empty = DecodeError("request", "the folder holds no DICOM image", None, redact(folder))
                 self._context.tolerate(lost[0] if lost else empty)
 
     def beside(self, others: Sequence[NonDicomFile], files: Indices) -> list[NonDicomFile]:
         """Those of some non-DICOM files that share a folder with a series. The rest are not its slices."""
-        folders = set(map(os.path.dirname, self.names(files))) if others else set()
-        return [each for each in others if os.path.dirname(each.path) in folders]
+        folders = {os.path.dirname(own_path(name)) for name in self.names(files)} if others else set()
+        return [each for each in others if os.path.dirname(own_path(each.name)) in folders]
 
     def names(self, files: Indices) -> list[str]:
         """The names of those of some files that have one."""

@@ -269,6 +269,8 @@ def read_directories(source: ByteSource, limits: Limits, partial: bool) -> Itera
         if not start:
             raise DecodeError("truncated", "the input is empty", 0, source.name)
         raise DecodeError("unsupported", "this is not a TIFF file", 0, source.name)
+    if source.is_remote:
+        load(".containers.tiff.prefetch").prefetch_directories(source)
     possible = _REREADS * source.size + _SPARE_BYTES
     allowed = _allowed_bytes(limits)
     name = os.path.basename(source.name or "") or None

@@ -5,6 +5,7 @@ import atexit
 import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -22,6 +23,8 @@ class Network:
         """aiohttp's session for each set of options, with the arguments that they give each request."""
         self.file_systems: set[Any] = set()
         """The file systems that hold connections on fsspec's own loop."""
+        self.locks = weakref.WeakKeyDictionary[Any, threading.Lock]()
+        """A lock for each of the other file systems."""
         threading.Thread(target=self.loop.run_forever, name="inbounds-remote", daemon=True).start()
 
 

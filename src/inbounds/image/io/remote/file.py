@@ -34,8 +34,8 @@ class RemoteFile(ABC):
         """Fill a buffer from a range within the file. It is valid once `check_unchanged` has passed."""
 
     @abstractmethod
-    async def list_files(self, is_recursive: bool = True) -> list[str]:
-        """Return the URL of each file in this folder and perhaps its subfolders, but for hidden ones."""
+    async def list_files(self, is_recursive: bool) -> list[str]:
+        """Return the URL of each file in this folder, without those whose names start with a dot."""
 
     @property
     def is_checked(self) -> bool:

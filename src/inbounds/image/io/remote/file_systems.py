@@ -5,11 +5,14 @@ import contextlib
 import errno
 import io
 import re
+import struct
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import fsspec
+import numpy as np
 from fsspec.asyn import AsyncFileSystem
 from fsspec.utils import infer_compression
 
@@ -19,7 +22,7 @@ from inbounds.image.io.remote.event_loop import in_thread, network
 from inbounds.image.io.remote.file import LocalCopy, RemoteFile
 from inbounds.image.io.remote.retries import ReplyError, Throttle
 from inbounds.image.io.source import ByteSource, SourceFile, open_source
-from inbounds.image.io.urls import redact
+from inbounds.image.io.urls import redact, split_url
 
 T = TypeVar("T")
 
@@ -28,6 +31,8 @@ _SERVER = re.compile(r"[^:]*://[^/]*")
 _TAGS = "generation", "etag", "crc", "blob_id", "sha"
 _TIMES = "mtime", "lastmodified", "last_modified", "modificationtime", "modify", "updated", "created", "ino"
 _COPY_BYTES = 1 << 22
+_MAX_SKIPPED_BYTES = 1 << 22  # A range of a compressed member costs all that comes before it.
+_ZIP_HEADER = struct.Struct("<26xHH")  # A member's local header, with the lengths of the two fields after it.
 _LISTING_BYTES = 1 << 24  # A listing gets the time that so many bytes would.
 
 
@@ -43,37 +48,49 @@ class FsspecFile(RemoteFile):
 
     _version: tuple[Any, ...] = ()
     _reads = _checked_reads = 0
+    _is_compressed = False
+    _start = 0
+    """For a member that a ZIP archive stores as it is, the offset of its bytes there."""
 
     async def open(self, head_bytes: int) -> None:
         info = await self._call(_fresh_info)
         if info["type"] != "file":
             raise read_error(errno.EISDIR if info["type"] == "directory" else errno.ESPIPE, self.name)
         self._version, size = _version_of(info), info.get("size")
-        if size is None or info.get("compress_type"):  # A range of a compressed member costs all before it.
-            self.head = await self._call(partial(_copy, size), size or 0)
+        if size is None:
+            self.head = await self._call(partial(_copy, None))
             self.size = len(self.head)
         else:
-            self.size = size
+            self.size, self._is_compressed = size, bool(info.get("compress_type"))
+            if (await self._file_system()).archive and _is_plain_member(info):
+                self._start = await self._call(partial(_data_offset, info["header_offset"]), is_direct=True)
             self.head = await self._read(0, min(size, head_bytes)) if size else b""
         # An object store gives one version in one reply, and any later read is checked.
         is_atomic = isinstance((await self._file_system()).fs, AsyncFileSystem)
         self._reads = int(not is_atomic)
 
     async def read_into(self, buffer: memoryview, offset: int) -> None:
-        buffer[:] = await self._read(offset, offset + len(buffer))
+        end = offset + len(buffer)
+        if self._is_compressed and end > _MAX_SKIPPED_BYTES:
+            async with Throttle.of(self, 1).slot():
+                if len(self.head) < self.size:
+                    self.head = await self._call(partial(_copy, self.size), self.size)
+        buffer[:] = self.head[offset:end] if end <= len(self.head) else await self._read(offset, end)
         self._reads += 1
 
     async def _read(self, start: int, end: int) -> bytes:
         def read(system: _FileSystem, path: str) -> bytes:
-            # Asking for a byte past the end shows whether the file has grown.
-            data = system.fs.cat_file(path, start=start, end=end + (end == self.size and not start))
+            if system.archive and self._start:
+                data = system.archive.read_ranges(np.array([self._start + start]), np.array([end - start]))[0]
+            else:  # Asking for a byte more than a whole file shows whether it has grown.
+                data = system.fs.cat_file(path, start=start, end=end + (end - start == self.size))
             if len(data) != end - start:
                 self._compare(system, path)
                 cause = f"The reply has {len(data):,} bytes instead of {end - start:,}"
-                raise ReplyError(cause, is_transient=len(data) < end - start)
+                raise ReplyError(cause, is_transient=len(data) < end - start and not system.archive)
             return bytes(data)
 
-        return await self._call(read, end - start)
+        return await self._call(read, end - start, is_direct=bool(self._start))
 
     @property
     def is_checked(self) -> bool:
@@ -89,33 +106,37 @@ class FsspecFile(RemoteFile):
         if _version_of(_fresh_info(system, path)) != self._version:
             raise FileChangedError(self.name)
 
-    async def list_files(self, is_recursive: bool = True) -> list[str]:
+    async def list_files(self, is_recursive: bool) -> list[str]:
         def find(system: _FileSystem, path: str) -> list[str]:
             system.fs.invalidate_cache(path)
             found = system.fs.find(path, maxdepth=None if is_recursive else 1)
-            return [name[len(path) :].lstrip("/") for name in found]
+            return [name.lstrip("/").removeprefix(path.lstrip("/")).lstrip("/") for name in found]
 
         names = [name for name in await self._call(find, _LISTING_BYTES) if "/." not in f"/{name}"]
-        links = self.url.split("::")
-        at = next(number for number, link in enumerate(links) if "://" in link)
-        folder = links[at] if links[at].endswith("/") else links[at] + "/"
-        return ["::".join([*links[:at], folder + name, *links[at + 1 :]]) for name in sorted(names)]
+        folder, rest = split_url(self.url)
+        return [folder + "/" * (not folder.endswith("/")) + name + rest for name in sorted(names)]
 
-    async def _call(self, function: Callable[[_FileSystem, str], T], size: int = 0) -> T:
-        """Call a function of the file system and the path, which moves about `size` bytes."""
+    async def _call(
+        self, function: Callable[[_FileSystem, str], T], size: int = 0, is_direct: bool = False
+    ) -> T:
+        """Call a function of the file system and the path, which moves about `size` bytes.
+
+        `is_direct` says that it uses only the archive's source, which threads may share.
+        """
 
         async def attempt() -> T:
             system = await self._file_system()
             path = system.path or system.fs._strip_protocol(self.url.partition("::")[0])
             # The others share a file position or a connection, so a call must end before the next starts.
-            is_concurrent = isinstance(system.fs, AsyncFileSystem)
-            throttle = Throttle.of(id(system.fs), retries.MAX_REQUESTS if is_concurrent else 1)
-
-            async def call() -> T:
-                async with throttle.slot(), asyncio.timeout(retries.time_allowed(size)):
-                    return await in_thread(function, system, path)
-
-            return await (call() if is_concurrent else asyncio.shield(call()))
+            is_concurrent = is_direct or isinstance(system.fs, AsyncFileSystem)
+            throttle = Throttle.of((id(system.fs), is_direct), retries.MAX_REQUESTS if is_concurrent else 1)
+            async with throttle.slot():
+                if is_concurrent:
+                    return await asyncio.wait_for(
+                        in_thread(function, system, path), retries.time_allowed(size)
+                    )
+                lock = network().locks.setdefault(system.fs, threading.Lock())
+                return await in_thread(_call_locked, lock, function, system, path)
 
         return await self._retry(attempt)
 
@@ -136,6 +157,12 @@ class FsspecFile(RemoteFile):
         return found
 
 
+def _call_locked(lock: threading.Lock, function: Callable[..., T], *arguments: Any) -> T:
+    """A call goes on after its caller was interrupted, so only a lock keeps the next one out."""
+    with lock:
+        return function(*arguments)
+
+
 def _connect(url: str, options: dict[str, Any]) -> _FileSystem:
     # fsspec updates the dicts among the options.
     own = {name: dict(value) if isinstance(value, dict) else value for name, value in options.items()}
@@ -154,6 +181,17 @@ def _open_archive(scheme: str, location: str, options: dict[str, Any]) -> _FileS
     return _FileSystem(
         fsspec.filesystem(scheme, fo=io.BufferedReader(SourceFile(source)), **own), None, source
     )
+
+
+def _is_plain_member(info: dict[str, Any]) -> bool:
+    """Return whether this is a member of a ZIP archive that is neither compressed nor encrypted."""
+    return info.get("compress_type") == 0 and not info["flag_bits"] & 1
+
+
+def _data_offset(header_offset: int, system: _FileSystem, path: str) -> int:
+    assert system.archive
+    system.archive.read_into(memoryview(header := bytearray(_ZIP_HEADER.size)), header_offset)
+    return header_offset + _ZIP_HEADER.size + int(sum(_ZIP_HEADER.unpack(header)))
 
 
 def _fresh_info(system: _FileSystem, path: str) -> dict[str, Any]:

@@ -130,7 +130,7 @@ class HttpFile(RemoteFile):
                 raise StatusError(reply.status, _retry_after(reply.headers))
             yield reply
 
-    async def list_files(self, is_recursive: bool = True) -> list[str]:
+    async def list_files(self, is_recursive: bool) -> list[str]:
         """Follow the links of index pages that lead further down. Each file gets the folder's query."""
         root = self._address()
         folders, files, pages = [root.with_path(root.raw_path.rstrip("/") + "/", encoded=True)], [], 0

@@ -1,15 +1,22 @@
 """Turns the ranges that a reader wants into the requests that fetch them soonest."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.rounding import ceil_div
 from inbounds.image.io.remote.retries import MAX_REQUESTS
+
+Row: TypeAlias = tuple[int, int, int]
+"""A range's offset in the file, its length, and its place in a buffer."""
 
 _FREE_GAP = 512  # The headers of one more request and its reply are about this long.
 _MAX_GAP, _GAP_SHARE = 1 << 20, 1 / 8
 _MIN_REQUEST_BYTES, _MAX_REQUEST_BYTES = 1 << 20, 8 << 20
+_MAX_PINNED_BYTES = 1 << 28  # The pool would keep a larger buffer for good.
+_VECTOR_BYTES = 16
 
 
 class Runs(NamedTuple):
@@ -25,14 +32,27 @@ class Runs(NamedTuple):
         runs = self.offsets.searchsorted(offsets, "right") - 1
         return self.places[runs] + offsets - self.offsets[runs]
 
-    def requests(self) -> list[tuple[int, int, int]]:
-        """Return each request's offset, length and place. One connection is slow, so long runs are cut."""
-        most = min(max(int(self.lengths.sum()) // MAX_REQUESTS, _MIN_REQUEST_BYTES), _MAX_REQUEST_BYTES)
-        found = []
-        for offset, length, place in zip(*(column.tolist() for column in self), strict=True):
-            step = -(-length // -(-length // most))
-            found += [(offset + at, min(step, length - at), place + at) for at in range(0, length, step)]
-        return found
+    def rows(self) -> list[Row]:
+        return list(zip(self.offsets.tolist(), self.lengths.tolist(), self.places.tolist(), strict=True))
+
+
+def requests_for(rows: list[Row], held: int) -> Iterator[Row]:
+    """Leave out the file's first `held` bytes, and cut long runs, since one connection alone is slow."""
+    share = sum(length for _, length, _ in rows) // MAX_REQUESTS
+    most = min(max(share, _MIN_REQUEST_BYTES), _MAX_REQUEST_BYTES)
+    for offset, length, place in rows:
+        if (skipped := max(held - offset, 0)) < length:
+            step = ceil_div(length - skipped, ceil_div(length - skipped, most))
+            for at in range(skipped, length, step):
+                yield offset + at, min(step, length - at), place + at
+
+
+def new_buffer(size: int, pinned: bool = False) -> ib.Array:
+    """Allocate room for so many bytes, padded with zeros to the units in which a decoder reads in place."""
+    allocate = ib.pinned if pinned and size <= _MAX_PINNED_BYTES else ib.empty
+    buffer = allocate(size + -size % _VECTOR_BYTES, np.uint8)
+    buffer[size:] = 0
+    return buffer
 
 
 def merge(offsets: ib.Array, lengths: ib.Array) -> Runs:
@@ -41,6 +61,8 @@ def merge(offsets: ib.Array, lengths: ib.Array) -> Runs:
     A gap that is longer than a request's headers is fetched only while there are more requests than can be
     made at once, and such gaps add at most an eighth to the bytes.
     """
+    if not len(offsets):
+        return Runs(offsets, lengths, offsets)
     order = offsets.argsort(kind="stable")
     starts, ends = offsets[order], np.maximum.accumulate((offsets + lengths)[order])
     gaps = (starts[1:] - ends[:-1]).clip(0)

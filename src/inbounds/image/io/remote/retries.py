@@ -16,7 +16,7 @@ from typing import TypeVar
 from inbounds.batching.errors import printable
 from inbounds.image.core.extras import MissingExtraError
 from inbounds.image.io.files import FileChangedError
-from inbounds.image.io.urls import StorageOptions, redact, scrub
+from inbounds.image.io.urls import StorageOptions, is_url, redact, scrub
 
 T = TypeVar("T")
 
@@ -71,14 +71,19 @@ def time_allowed(size: int) -> float:
 
 def _status_of(error: BaseException) -> int | None:
     """aiohttp's errors have a `status`, gcsfs's a `code` and Azure's a `status_code`."""
-    found = (getattr(error, name, None) for name in ("status", "status_code", "code"))
-    return next((each for each in found if isinstance(each, int) and 200 < each < 600), None)
+    status = next(
+        (getattr(error, name) for name in ("status", "status_code", "code") if hasattr(error, name)), 0
+    )
+    is_made_up = status == 400 and error.__cause__  # aiohttp gives this to a reply that it cannot parse.
+    return status if isinstance(status, int) and 200 < status < 600 and not is_made_up else None
 
 
 def is_transient(error: BaseException) -> bool:
     """Return whether the same request may succeed a moment later."""
     if isinstance(error, ReplyError):
         return error.is_transient
+    if is_url(getattr(error, "filename", None)):  # This is the error of an archive, after its own attempts.
+        return False
     if status := _status_of(error):
         return status in _TRANSIENT_STATUSES
     cause = getattr(error, "os_error", error)
