@@ -26,6 +26,7 @@ import inbounds as ib
 KINDS = {
     "dicom": "image.container_fuzz.dicom_files",
     "dicomdir": "image.container_fuzz.dicom_directories",
+    "slide": "image.container_fuzz.slide_files",
     "tiff": "image.container_fuzz.tiff_files",
     "zarr": "image.container_fuzz.zarr_arrays",
 }
