@@ -1,6 +1,7 @@
-"""Finds the tissue on a slide and reads its patches in batches: `python slide_patches.py [SLIDE.svs]`.
+"""Makes batches of tissue patches for training: `python slide_patches.py [SLIDE]`.
 
-Without a slide it makes a small one, with HTJ2K tiles. To write those, tifffile needs `inbounds[examples]`.
+The slide may be an Aperio, Philips or OME file, a DICOM slide's folder, or a URL. Without one, the example
+writes a small slide of its own, for which tifffile needs `inbounds[examples]`.
 """
 
 import io
@@ -12,42 +13,46 @@ import tifffile
 import inbounds as ib
 from inbounds import image
 
-PATCH, BATCH, TILE = 224, 256, 128
+PATCH, BATCH, MICRONS = 224, 8, 0.5
 
 
 def made_up_slide():
-    """A pink blot on glass, as its pixels and as a TIFF pyramid."""
-    y, x = np.indices((1024, 1536))
-    stain = np.random.default_rng(0).integers((180, 80, 150), (220, 120, 190), (*y.shape, 3), np.uint8)
-    pixels = np.where((np.hypot(y - 500, x - 700) < 400)[..., None], stain, np.uint8(245))
-    file = io.BytesIO()
-    with tifffile.TiffWriter(file) as writer:
-        for level, place in ((pixels, {"subifds": 1}), (pixels[::4, ::4], {"subfiletype": 1})):
-            corners = [(y, x) for y in range(0, level.shape[0], TILE) for x in range(0, level.shape[1], TILE)]
-            tiles = image.encode_batch([level[y : y + TILE, x : x + TILE] for y, x in corners], "htj2k")
-            nature = {"shape": level.shape, "dtype": level.dtype, "photometric": "rgb"}
-            writer.write(iter(tiles), tile=(TILE, TILE), compression=34712, **nature, **place)
-    return pixels, file
+    """A pink blot on glass, scanned at 0.25 microns a pixel, with a second level."""
+    y, x = np.indices((2048, 3072), sparse=True)
+    pixels = np.where(
+        (np.hypot(y - 1000, x - 1400) < 900)[..., None], np.uint8((200, 100, 170)), np.uint8(245)
+    )
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        for level in (pixels, pixels[::2, ::2]):
+            scanner = "Aperio Image Library\n|AppMag = 40|MPP = 0.25"
+            writer.write(level, tile=(256, 256), compression="jpeg", description=scanner, metadata=None)
+    return file
+
+
+def tissue_regions(slide, level):
+    """The squares (y0, x0, y1, x1) of a level that are more than half tissue."""
+    height, width = slide.levels[level].shape[:2]
+    is_tissue = np.atleast_3d(slide.thumbnail(1024)).min(axis=2) < 200
+    rows, columns = np.mgrid[: height - PATCH + 1 : PATCH, : width - PATCH + 1 : PATCH].reshape(2, -1, 1, 1)
+    steps, scale = np.linspace(0, PATCH - 1, 8), len(is_tissue) / height
+    y = ((rows + steps[:, None]) * scale).astype(int)
+    x = np.minimum(((columns + steps) * scale).astype(int), is_tissue.shape[1] - 1)
+    corners = np.column_stack([rows.ravel(), columns.ravel()])[is_tissue[y, x].mean(axis=(1, 2)) > 0.5]
+    return np.hstack([corners, corners + PATCH])
 
 
 def main(path=None):
     device = ib.device("auto")
-    original, source = (None, path) if path else made_up_slide()
-    with image.open_tiff(source) as slide:
-        print(slide)
-        base, top = slide.levels[0], slide.levels[-1]
-        is_tissue = np.atleast_3d(slide.read_region(level=-1)).min(axis=2) < 200
-        cells = np.unique((np.argwhere(is_tissue) * top.downsample // PATCH).astype(int), axis=0)
-        regions = np.hstack([cells, cells + 1]) * PATCH
-
+    with image.open_slide(path or made_up_slide()) as slide:
+        level = slide.level_for(MICRONS / (slide.mpp or MICRONS))
+        regions = np.random.default_rng(0).permutation(tissue_regions(slide, level))
+        print(f"{slide}: {len(regions)} patches of tissue in level {level}")
         for first in range(0, len(regions), BATCH):
-            some = regions[first : first + BATCH]
             # (N, 224, 224, 3), on the device. `torch.from_dlpack` takes it without a copy.
-            patches = slide.read_regions(some, device=device, stack=True, fill=255)
-            if original is not None:
-                for (y0, x0, y1, x1), patch in zip(some, patches.numpy(), strict=True):
-                    np.testing.assert_array_equal(patch[: base.height - y0], original[y0:y1, x0:x1])
-    print(f"read {len(regions)} patches of tissue on {device}")
+            patches = slide.read_regions(regions[first : first + BATCH], level, device, stack=True)
+            if path is None:
+                assert level == 1 and ((patches.numpy()[..., 1] < 170).mean(axis=(1, 2)) > 0.4).all()
+    assert path or len(regions) > BATCH
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from inbounds.batching import validation
 from inbounds.batching.errors import DecodeError
 from inbounds.batching.limits import Limits
 from inbounds.image.containers.tiled import SlideLevel
+from inbounds.image.core.options import ColorOverride
 
 _BLOCK_BYTES = 64 << 20
 _WORK_PER_BYTE = 16  # The bytes that may be decoded in all, for each byte of the limit.
@@ -27,8 +28,8 @@ def thumbnail(slide: Any, size: int | tuple[int, int], page: int, limits: Limits
     base, (height, width) = slide.levels[0], (validation.at_least("size", side, 1) for side in box)
     scale = min(height / base.height, width / base.width, 1)
     fitted = max(round(base.height * scale), 1), max(round(base.width * scale), 1)
-    number = slide.level_for(1 / scale)
-    while number and slide.levels[number].pages != base.pages:  # Its pages would be other planes.
+    number, page = slide.level_for(1 / scale), slide._page_index(0, page)
+    while number and not _has_page(slide, number, page):
         number -= 1
     level, spare = slide.levels[number], 1 / (scale * slide.levels[number].downsample)
     reduce = min(int(math.log2(max(spare / 2, 1))), _MAX_REDUCE) * (level.height * level.width > _LARGE_LEVEL)
@@ -42,6 +43,15 @@ def thumbnail(slide: Any, size: int | tuple[int, int], page: int, limits: Limits
             "unsupported", f"{cause}: the limit is {limits.decoded_bytes:,} decoded bytes"
         )
     return _averaged(slide, number, reduce, page, fitted, min(limits.decoded_bytes, _BLOCK_BYTES))
+
+
+def _has_page(slide: Any, number: int, page: int) -> bool:
+    """Whether a level has a page of level 0. The smaller levels often have only one focal plane."""
+    try:
+        slide._tile_format(number, slide._page_index(number, page), ColorOverride.AS_DECLARED, True)
+    except (DecodeError, IndexError):
+        return False
+    return bool(slide.levels[number].pages == slide.levels[0].pages or not page)
 
 
 def _can_reduce(slide: Any, number: int, reduce: int, page: int) -> bool:

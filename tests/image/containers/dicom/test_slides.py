@@ -316,3 +316,14 @@ def test_no_python_runs_for_each_frame(order):
     image.open_slide(slide_file(PIXELS, JPEG, order=order and range(9), table="empty")).read_region()
     calls(100)
     assert calls(5100) - calls(100) < 2500
+
+
+def test_a_level_with_fewer_focal_planes_keeps_the_numbers_of_its_paths(tmp_path):
+    pages = [PIXELS, ~PIXELS, PIXELS // 2, PIXELS // 3]
+    small = [each[::2, ::2] for each in pages[::2]]
+    slide = image.open_slide(write(tmp_path, a=instance(pages, paths="AB"), b=instance(small, paths="AB")))
+    assert_close(slide.read_region(level=1, page=slide.page_at(channel="B")), small[1])
+    assert_close(slide.read_stack(z=1), np.stack(pages[1::2]))
+    assert slide.thumbnail(10, page=3).max() <= 85
+    with pytest.raises(image.DecodeError, match="none of the slide's files has page 1 of level 1"):
+        slide.read_region(level=1, page=1)

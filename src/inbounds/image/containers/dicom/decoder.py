@@ -44,6 +44,7 @@ from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _QUERY = Query(PIXEL_PATHS + RESCALE_PATHS + DISPLAY_PATHS)
 _MAX_SIDE = 1 << 48  # A header may claim more than a column holds. No limit admits this much.
+_LONG_HEADER = 1 << 20  # Such a header is mostly its frames' functional groups, at which pydicom is slow.
 _PHOTOMETRICS = {"RGB": "RGB", PALETTE: "RGB", "CMYK": "CMYK"} | dict.fromkeys(GREY, "grey")
 _LOSSLESS_SYNTAXES = {
     f"1.2.840.10008.1.2.{ending}"
@@ -277,7 +278,12 @@ class DicomDecoder(ContainerDecoder[StoredFrames]):
     def _dataset(self, row: int) -> Iterator[Any]:
         """Lend a file as pydicom reads it. An element that it cannot read is a DecodeError."""
         with load(".containers.dicom.parsing").as_decode_error(self.opened.instances.names[row]):
-            yield self.opened.instances.reader.datasets(np.array([row]))[0]
+            instances = self.opened.instances
+            if instances.headers.layouts["header_end"][row] > _LONG_HEADER:
+                read = load(".containers.dicom.slides.properties:shared_dataset")
+                yield read(instances.sources.source(row), self.job.limits)
+            else:
+                yield instances.reader.datasets(np.array([row]))[0]
 
     def _profile(self, row: int) -> bytes | None:
         """The data set's ICC profile, or that of a slide's only optical path."""

@@ -74,8 +74,8 @@ class DicomImage(TiledImage):
     ) -> None:
         self.name, self.series, self._pyramids = name, tuple(pyramids), pyramids
         self._limits, self._color, pyramid = limits, color, pyramids[chosen]
-        self._first, levels = pyramid.first, pyramid.levels()
-        self._pages, base = [pages for *_, pages in levels], levels[0][0]
+        self._first, (paths, depths, levels) = pyramid.first, pyramid.levels()
+        self._pages, base = [pages for _, pages in levels], levels[0][0]
         self._formats: dict[tuple[int, int, ColorOverride, bool], TileFormat] = {}
         self.levels = tuple(
             SlideLevel(
@@ -86,13 +86,14 @@ class DicomImage(TiledImage):
                 layout.tile_width,
                 (base.height / layout.height + base.width / layout.width) / 2,
                 (first := next(iter(pages.values()))[0].matrix.parts[0]).compression,
-                count,
+                paths * depths,
                 first.photometric(color),
             )
-            for layout, count, pages in levels
+            for layout, pages in levels
         )
         self.mpp = None if np.isnan(width := self._first.spacing[1]) else 1000 * width
-        self.channel_names = tuple(pyramid.paths().values())
+        self.channel_names = tuple(pyramid.paths().values())[:paths]
+        self.page_axes = {axis: count for axis, count in (("channel", paths), ("z", depths)) if count > 1}
 
     @functools.cached_property
     def _metadata(self) -> Any:

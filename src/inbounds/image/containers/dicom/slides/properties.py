@@ -17,21 +17,25 @@ from inbounds.image.containers.dicom.scanner import Status
 from inbounds.image.containers.dicom.slides.planes import Matrix
 from inbounds.image.containers.dicom.slides.sources import OpenSources
 from inbounds.image.containers.properties import number_text, standard_properties
+from inbounds.image.io.source import ByteSource
 
 _QUERY = Query((), stop_at=PER_FRAME)  # pydicom would take many seconds over the groups of a sparse level.
 _MAX_DEPTH = 16
+
+
+def shared_dataset(source: ByteSource, limits: Limits) -> Any:
+    """A file's data set, which ends before the frames' own functional groups if the scanner can read it."""
+    reader = HeaderReader(OpenSources([source]), _QUERY, Budget(limits), keeps_datasets=True)
+    if reader.headers.layouts["status"][0] == Status.SCANNED:
+        return reader.datasets(np.zeros(1, np.int64))[0]
+    return parse(source, Budget(limits), whole=False).dataset
 
 
 class Metadata:
     """The data set of an image's largest level. An element that pydicom cannot read counts as absent."""
 
     def __init__(self, matrix: Matrix, limits: Limits) -> None:
-        source, self._spacing = matrix.parts[0].source, matrix.spacing
-        reader = HeaderReader(OpenSources([source]), _QUERY, Budget(limits), keeps_datasets=True)
-        if reader.headers.layouts["status"][0] == Status.SCANNED:
-            self._dataset = reader.datasets(np.zeros(1, np.int64))[0]
-        else:
-            self._dataset = parse(source, Budget(limits), whole=False).dataset
+        self._dataset, self._spacing = shared_dataset(matrix.parts[0].source, limits), matrix.spacing
 
     def description(self) -> str:
         return text if isinstance(text := _value(self._dataset, "ImageComments"), str) else ""

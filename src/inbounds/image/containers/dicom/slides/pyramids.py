@@ -1,5 +1,7 @@
 """Groups the instances of a series into pyramids and associated images, and those into levels and pages."""
 
+import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
@@ -62,21 +64,23 @@ class Pyramid:
             names |= {path: name or path for path, name in matrix.path_names.items() if path not in names}
         return {path: names.get(path, path) for path in (*names, *used) if path in used}
 
-    def levels(self) -> list[tuple[Layout, int, dict[int, Page]]]:
-        """Each level's layout, its number of pages, and those that it has. A path's planes are adjacent."""
-        found, numbers = [], {path: number for number, path in enumerate(self.paths())}
-        if all(len({path for path, _ in pages}) == 1 for _, pages in self._levels.values()):
-            numbers = dict.fromkeys(numbers, 0)  # Writers may give the only path of each level another name.
+    def levels(self) -> tuple[int, int, list[tuple[Layout, dict[int, Page]]]]:
+        """The numbers of paths and of focal planes, and each level's layout and the pages that it has."""
+        numbers = {path: number for number, path in enumerate(self.paths())}
+        stacks = [Counter(path for path, _ in pages) for _, pages in self._levels.values()]
+        if all(
+            len(each) == 1 for each in stacks
+        ):  # Writers may give the only path of each level another name.
+            numbers = dict.fromkeys(numbers, 0)
+        depths, found = max(max(each.values()) for each in stacks), []
         for layout, pages in self._levels.values():
-            stacks: dict[int, list[Page]] = defaultdict(list)
-            for path, depth in sorted(pages):
-                stacks[numbers[path]].append(pages[path, depth])
-            depths = max(map(len, stacks.values()))
             numbered = {
-                path * depths + k: page for path, stack in stacks.items() for k, page in enumerate(stack)
+                numbers[path] * depths + depth: pages[key]
+                for path, keys in itertools.groupby(sorted(pages), operator.itemgetter(0))
+                for depth, key in enumerate(keys)
             }
-            found.append((layout, (max(numbers.values()) + 1) * depths, numbered))
-        return found
+            found.append((layout, numbered))
+        return max(numbers.values()) + 1, depths, found
 
 
 def _first_path(matrix: Matrix) -> tuple[int, str]:
