@@ -13,7 +13,7 @@ import tifffile
 import inbounds as ib
 from inbounds import image
 
-PATCH, BATCH, MICRONS = 224, 8, 0.5
+PATCH, BATCH, MICRONS = 224, 256, 0.5
 
 
 def made_up_slide():
@@ -52,7 +52,7 @@ def main(path=None):
             patches = slide.read_regions(regions[first : first + BATCH], level, device, stack=True)
             if path is None:
                 assert level == 1 and ((patches.numpy()[..., 1] < 170).mean(axis=(1, 2)) > 0.4).all()
-    assert path or len(regions) > BATCH
+    assert path or len(regions) > 10
 
 
 if __name__ == "__main__":

@@ -38,6 +38,10 @@ def test_what_openslide_refuses_equals_pydicom(corpus, device, name):
     )
 
 
+def test_a_scanned_aperio_slide_equals_openslide(corpus, device):
+    assert_equals_openslide(corpus / "field" / "cmu_small_region.svs", device)
+
+
 def aperio():
     head, strips = "Aperio Image Library v12\r\n", {"tile": None, "rowsperstrip": 16}
     return slides.chained(

@@ -272,6 +272,15 @@ def test_a_level_whose_header_is_lost_is_an_error(folder, kept):
     assert image.open_slide(folder, partial=True).levels[0].shape == (21, 35, 3)
 
 
+def test_a_level_without_a_series_and_an_empty_folder_are_errors(folder):
+    write(folder, d=instance(PIXELS, SeriesInstanceUID=""))
+    for source in (folder, folder / "a.dcm"):
+        with pytest.raises(image.DecodeError, match="no SeriesInstanceUID; it may be a level"):
+            image.open_slide(source)
+    with pytest.raises(image.DecodeError, match="the folder holds no DICOM slide"):
+        image.open_slide(write(folder / "empty"))
+
+
 def test_a_slide_at_a_url_is_read_in_ranges(folder):
     pytest.importorskip("aiohttp")
     from http_server import Server

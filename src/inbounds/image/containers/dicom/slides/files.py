@@ -32,7 +32,8 @@ _SLIDES_NAMED = 8
 class _Survey:
     """Sorts some files by their series. Only their first elements are read, however large their headers."""
 
-    def __init__(self, sources: Sources, limits: Limits) -> None:
+    def __init__(self, sources: Sources, limits: Limits, unopened: Sequence[OSError] = ()) -> None:
+        self._unopened = unopened
         self.sources, self.reader = sources, HeaderReader(sources, _QUERY, Budget(limits))
         headers = self.reader.headers
         texts = (headers.texts(headers.find(keyword)) for keyword in _KEYWORDS)
@@ -41,6 +42,7 @@ class _Survey:
         """The files of each slide, by its SeriesInstanceUID."""
         for file in np.flatnonzero(np.isin(np.where(own == "", stated, own), SLIDE_CLASSES)).tolist():
             self.slides[uids[file]].append(file)
+        self._unassigned = self.slides.pop("", []) if len(self.slides) > 1 else []
 
     def losses(self) -> list[Exception]:
         """The errors of the files that may have been instances of a slide, but cannot be read."""
@@ -50,11 +52,15 @@ class _Survey:
             for file in np.flatnonzero(self.sources.errors).tolist()
             if _has_dicom_name(names[file])
         }
-        for file, error in self.reader.errors.items():
+        no_series = {
+            file: DecodeError("damaged", "it has no SeriesInstanceUID", None, names[file])
+            for file in self._unassigned
+        }
+        for file, error in (no_series | self.reader.errors).items():
             if file not in types or (types[file] in FAILED_DOWNLOADS and _has_dicom_name(names[file])):
                 cause = f"{error.cause}; it may be a level of the slide, and partial=True opens the others"
                 errors[file] = DecodeError(error.kind, cause, error.offset, error.filename)
-        return [errors[file] for file in sorted(errors)]
+        return [*map(errors.__getitem__, sorted(errors)), *self._unopened]
 
 
 def _has_dicom_name(name: str | None) -> bool:
@@ -104,9 +110,22 @@ def files_in(
 
 
 def _survey(paths: Sequence[str], limits: Limits) -> _Survey:
-    if paths and isinstance(paths[0], Url):
-        return _Survey(OpenSources(for_each(open_source, paths, is_remote=True)), limits)
-    return _Survey(Sources.of_inputs(paths), limits)
+    if not (paths and isinstance(paths[0], Url)):
+        return _Survey(Sources.of_inputs(paths), limits)
+    found = for_each(_source_or_error, paths, is_remote=True)
+    errors = [
+        each
+        for url, each in zip(paths, found, strict=True)
+        if isinstance(each, OSError) and _has_dicom_name(redact(url))
+    ]
+    return _Survey(OpenSources([each for each in found if isinstance(each, ByteSource)]), limits, errors)
+
+
+def _source_or_error(url: str) -> ByteSource | OSError:
+    try:
+        return open_source(url)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        return error
 
 
 def _siblings(given: ByteSource) -> list[str]:

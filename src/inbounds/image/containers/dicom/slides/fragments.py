@@ -85,7 +85,9 @@ class EncapsulatedFrames:
         if len(last.starts):
             return FrameTable(np.append(starts, last.starts[-1] + last.sizes[-1]))
         # Either the file is cut short, or the table is wrong.
-        return self._followed if not self._followed.problem else FrameTable(np.append(starts, starts[-1]))
+        if self._has_all(self._followed):
+            return self._followed
+        return FrameTable(np.append(starts, max(starts[-1], self.source.size)))
 
     def _listed_starts(self) -> Indices | None:
         """The starts of the frames by the Basic or the Extended Offset Table, if either is plausible."""

@@ -54,14 +54,14 @@ def open_dicom_slide(
     image = DicomImage(
         pyramids, chosen if isinstance(chosen, str) else list(pyramids)[chosen], name, limits, color
     )
-    image.origin = given, path, (series, limits, color, partial)
+    image.opened_as = given, path, (series, limits, color, partial)
     return image
 
 
 class DicomImage(TiledImage):
     """One image of a slide. Opening it reads the headers of the slide's files, and no frame."""
 
-    origin: tuple[ByteSource | str, str | None, tuple[Any, ...]]
+    opened_as: tuple[ByteSource | str, str | None, tuple[Any, ...]]
     """What was opened, its path, and the other arguments that would open it again."""
 
     def __init__(
@@ -142,11 +142,11 @@ class DicomImage(TiledImage):
 
     def close(self) -> None:
         """Close the file that was given. The others are open only while they are read."""
-        if isinstance(given := self.origin[0], ByteSource):
+        if isinstance(given := self.opened_as[0], ByteSource):
             given.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        given, path, arguments = self.origin
+        given, path, arguments = self.opened_as
         if path is None:
             raise TypeError("only a slide that was opened by its path can be pickled")
         return _open_again, (path, isinstance(given, str), *arguments)
