@@ -82,14 +82,15 @@ class InstanceFrames:
         if is_declared and is_integer and header.photometric == "MONOCHROME1" and header.samples == 1:
             conversion = ColorConversion(ConversionKind.INVERT, value_range)
         is_ycbcr = label == ColorLabel.YCBCR if is_declared else color == ColorOverride.YCBCR
-        if is_ycbcr and is_integer and header.samples == 3 and not codec.signatures:
+        if is_ycbcr and is_integer and header.samples == 3 and codec.decodes_only_whole:
             conversion = ColorConversion(ConversionKind.YCBCR, value_range)
         # Chroma is replicated, as OpenJPEG does for the other readers of slides.
         options = {"replicate_chroma": True, "byte_order": "<"}
         spec = StreamSpec(
-            codec.name, None, self.dtype, label if codec.signatures else ColorLabel.NONE, options
+            codec.name, None, self.dtype, ColorLabel.NONE if codec.decodes_only_whole else label, options
         )
-        return TileFormat(spec, header.samples, conversion=conversion)
+        row_bytes = header.columns * header.samples * self.dtype.itemsize * storage.is_native
+        return TileFormat(spec, header.samples, conversion=conversion, row_bytes=row_bytes)
 
     @property
     def problem(self) -> str | None:
