@@ -214,11 +214,19 @@ def folder(tmp_path):
     profile = item(OpticalPathIdentifier="1", ObjectiveLensPower=40, ICCProfile=b"profile.")
     write(
         tmp_path / "slide",
-        d=instance(PIXELS, JPEG, OpticalPathSequence=profile, ImageComments="A note"),
+        d=instance(
+            PIXELS,
+            JPEG,
+            OpticalPathSequence=profile,
+            ImageComments="A note",
+            ConvolutionKernel=["a", "b"],
+            SoftwareVersions=["1", "2"],
+            OperatorsName=["A", "B"],
+        ),
         a=instance(PIXELS[::2, ::2], JPEG, downsample=2, order=[3, 0, 1], table="empty"),
         label=instance(small, flavour="LABEL", tile=(20, 30)),
         overview=instance(small[::-1], JPEG, flavour="OVERVIEW", tile=(20, 30)),
-        thumbnail=instance(PIXELS[::4, ::4], flavour="THUMBNAIL"),
+        thumbnail=instance(PIXELS[::4, ::4], flavour="THUMBNAIL", tile=(11, 18)),
         report=dicoms.dataset(GREY[None], SeriesInstanceUID="2.25.7"),
         notes=b"This is no DICOM file.",
     )

@@ -83,7 +83,11 @@ class TiffImage(StoredImage):
         """Read the directories again, so that opening a file need not keep their tags."""
         _, limits, _, partial = self._arguments
         with read_directories(self._source, limits, partial) as directories:
-            return dict(load(".containers.tiff.vendors:tiff_properties")(directories, self._number, self.mpp))
+            all_series, vendors = (
+                list_series(directories, self._reads_companions),
+                load(".containers.tiff.vendors"),
+            )
+            return dict(vendors.tiff_properties(directories, all_series, self._number, self.mpp))
 
     def associated(self) -> dict[str, Callable[[], TiledImage]]:
         _, limits, _, partial = self._arguments

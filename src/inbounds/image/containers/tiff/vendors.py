@@ -14,8 +14,8 @@ from inbounds.batching.limits import Limits
 from inbounds.image.containers.properties import number_text, standard_properties
 from inbounds.image.containers.tiff.directories import Directories
 from inbounds.image.containers.tiff.philips import philips_properties, philips_xml
+from inbounds.image.containers.tiff.pyramids import Series
 from inbounds.image.containers.tiff.resolution import Y_RESOLUTION, in_microns, tagged_mpp
-from inbounds.image.containers.tiff.series import list_series
 from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.options import ColorOverride
@@ -30,9 +30,11 @@ _VENDORS = {"is_scn": "leica", "is_bif": "ventana", "is_ndpi": "hamamatsu", "is_
 _JPEG = 7
 
 
-def tiff_properties(directories: Directories, number: int, mpp: float | None) -> dict[str, str]:
+def tiff_properties(
+    directories: Directories, all_series: list[Series], number: int, mpp: float | None
+) -> dict[str, str]:
     """The properties of a file's series with this number and `mpp`."""
-    first, all_series = directories.pages[0], list_series(directories)
+    first = directories.pages[0]
     page = all_series[number].levels()[0].keyframe
     found = _tag_properties(page)
     if (root := philips_xml(first)) is not None:  # Its description is left out, since it holds images.

@@ -76,6 +76,8 @@ def _flattened(dataset: Any, prefix: str, depth: int) -> Iterator[tuple[str, str
                     yield from _flattened(item, f"{name}[{number}]", depth + 1)
             elif not element.VR.startswith(("O", "UN")) and not isinstance(value, bytes):
                 values = list(value) if isinstance(value, MultiValue | list) else [value]
+                if element.VR == "LO":  # OpenSlide does not split these.
+                    values = ["\\".join(each or "" for each in values)]
                 if element.VR == "AT" and value is not None:
                     values = [half for each in values for half in divmod(int(each), 1 << 16)]
                 for number, each in enumerate(values):
