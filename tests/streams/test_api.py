@@ -58,7 +58,7 @@ def test_sizes_are_upper_bounds_in_any_form():
 
 
 def test_many_chunks_with_bad_streams_among_them(device, monkeypatch):
-    monkeypatch.setattr(batch, "_SCRATCH_BYTES", 16_000)
+    monkeypatch.setattr(batch, "SCRATCH_BYTES", 16_000)
     streams = [each[:-5] if k % 7 == 3 else each for k, each in enumerate(STREAMS)]
     for sizes in None, 20_000:
         found = results(streams, "zlib", device, sizes)
@@ -131,7 +131,7 @@ def test_memory_divides_a_gpus_batch_only_if_it_may_not_fit(tmp_path):
         run = batch.Batch(decompressor_for("zlib", "cuda:0"), [bytes(1000)] * count, sizes, Limits())
         return len(run._divide(np.arange(count))[0])
 
-    batch._SCRATCH_BYTES = 8 * 2100  # An eighth holds two streams.
+    batch.SCRATCH_BYTES = 8 * 2100  # An eighth holds two streams.
     assert chunks(4, np.full(4, 80)) == 1
     assert chunks(4, None) == 2
     assert chunks(20, np.full(20, 80)) == 10

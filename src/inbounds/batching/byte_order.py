@@ -15,3 +15,9 @@ def little_endian(data: ib.Array, at: int, size: ib.Const) -> int:
     """Read as `big_endian` does, with the least significant byte first. Eight bytes may wrap."""
     field = data[at : at + size]
     return sum(tuple(int(field[k]) << 8 * k for k in range(size)))
+
+
+@ib.function
+def padded_little_endian(data: ib.Array, at: int, size: ib.Const) -> int:
+    """Read as `little_endian` does. Bytes past the end of the data are zeros."""
+    return sum(tuple(int(data[at + k]) << 8 * k if at + k < len(data) else 0 for k in range(size)))

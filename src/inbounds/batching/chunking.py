@@ -10,6 +10,8 @@ import inbounds as ib
 GPU_QUEUES = 8
 """How many chunks a GPU runs side by side. CUDA maps further streams to the same hardware queues."""
 MIN_STREAMS = 4
+SCRATCH_BYTES = 3 << 29
+"""The most that the chunks of a lossless format in flight may take together, besides their results."""
 
 
 class _BytesPerCore:

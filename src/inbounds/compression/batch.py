@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.chunking import GPU_QUEUES, split_into_runs, upload_shares
+from inbounds.batching.chunking import GPU_QUEUES, SCRATCH_BYTES, split_into_runs, upload_shares
 from inbounds.batching.features import features_of
 from inbounds.batching.limits import MAX_FILE_BYTES, Limits
 from inbounds.batching.scheduler import LAST_WAIT, ChunkTask, run_tasks
@@ -18,8 +18,6 @@ from inbounds.compression.error_codes import StreamError
 from inbounds.compression.results import Decompressed
 from inbounds.compression.signatures import wrong_codec
 
-_SCRATCH_BYTES = 3 << 29
-"""The most that the chunks in flight may take together for their inputs and their scratch memory."""
 _CPU_BYTES_PER_THREAD = 8 << 20
 
 
@@ -83,7 +81,7 @@ class Batch:
         """Return the fraction of a chunk's memory that each stream takes."""
         lengths = self.lengths[members]
         scratch = self.decompressor.scratch_bytes(lengths, np.maximum(self.capacities[members], 0))
-        return (lengths + scratch) * (self.max_in_flight / _SCRATCH_BYTES)
+        return (lengths + scratch) * (self.max_in_flight / SCRATCH_BYTES)
 
     def _task(self, members: ib.Array) -> ChunkTask:
         uploader = Uploader(self.device)

@@ -48,15 +48,14 @@ class Decompressor(ABC):
         """Return the memory that `decode` needs for each stream, besides its input and its output."""
         return np.zeros_like(lengths)
 
-    @abstractmethod
     def measure(self, chunk: StreamChunk) -> None:
         """Set each outcome's `size` to a capacity with which `decode` reaches the end or the first damage.
 
         The chunk has no `out`. Counting stops once it passes a stream's `capacity`, and `offset` then says
         where. Error codes are ignored.
         """
+        self.queue_kernels(chunk, writes=False)
 
-    @abstractmethod
     def decode(self, chunk: StreamChunk) -> None:
         """Write each stream's output and `Outcome`.
 
@@ -64,6 +63,11 @@ class Decompressor(ABC):
         may then be anything up to its capacity. The formats of PNG, TIFF and DICOM, whose readers ignore a
         surplus, do fill it: those are Deflate, LZW and PackBits.
         """
+        self.queue_kernels(chunk, writes=True)
+
+    @abstractmethod
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
+        """Do `decode`, or without `writes` do `measure`."""
 
 
 def decompressor_for(codec: str, device: str) -> Decompressor:

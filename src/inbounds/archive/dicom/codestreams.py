@@ -10,12 +10,12 @@ from inbounds.archive.joining import join_pieces
 from inbounds.batching.byte_order import little_endian
 from inbounds.image.codecs import dicom_rle
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
-from inbounds.image.codecs.jpeg.host_segments import jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
 from inbounds.image.codecs.jpeg2000.jp2 import read_codestream_extent
 from inbounds.image.containers.dicom.elements import read_element
 from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.host_segments import jpeg_segments
 from inbounds.image.core.jpeg_family import is_jpeg_ls
 from inbounds.image.core.sniff import CODESTREAM_SIGNATURE, JPEG_SIGNATURE
 

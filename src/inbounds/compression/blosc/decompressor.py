@@ -6,6 +6,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.batching.chunking import split_into_runs
+from inbounds.batching.failures import NO_FAILURE, pack_failure, unpack_failure
 from inbounds.batching.streams import Streams
 from inbounds.compression.blosc.error_codes import BloscError
 from inbounds.compression.blosc.headers import MAX_RATIO, Codec, list_blocks, read_headers
@@ -24,9 +25,6 @@ _MAX_PASS_BYTES, _CPU_PASS_BYTES_PER_THREAD = 128 << 20, 2 << 20
 """A chunk's blocks are decoded in passes that take this much scratch memory, unless one block takes more."""
 _BYTES_PER_SPLIT = 256
 """A bound on a split's padding and its rows in the tables."""
-_CODE_BITS = 31
-_NO_FAILURE = (1 << 63) - 1
-"""A failure is an offset above an error code, so that the least is the first in its stream."""
 
 
 class BloscDecompressor(Decompressor):
@@ -47,16 +45,19 @@ class BloscDecompressor(Decompressor):
     def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
         return np.minimum(2 * capacities + _BYTES_PER_SPLIT, self.pass_bytes)
 
-    def measure(self, chunk: StreamChunk) -> None:
-        outcomes = np.zeros(len(chunk), Outcome.dtype)
-        outcomes["size"], outcomes["offset"] = _headers_of(chunk)["size"], 4
-        chunk.arrays.outcomes = chunk.uploader.upload(outcomes)
-
-    def decode(self, chunk: StreamChunk) -> None:
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
         headers = _headers_of(chunk)
+        if writes:
+            self._decode(chunk, headers)
+        else:
+            outcomes = np.zeros(len(chunk), Outcome.dtype)
+            outcomes["size"], outcomes["offset"] = headers["size"], 4
+            chunk.arrays.outcomes = chunk.uploader.upload(outcomes)
+
+    def _decode(self, chunk: StreamChunk, headers: ib.Array) -> None:
         blocks, splits = list_blocks(chunk, headers)
-        in_headers = headers["offset"] << _CODE_BITS | headers["error_code"]
-        in_headers[headers["error_code"] == 0] = _NO_FAILURE
+        in_headers = pack_failure(headers["offset"], headers["error_code"])
+        in_headers[headers["error_code"] == 0] = NO_FAILURE
         failures, sizes = chunk.uploader.upload_all(in_headers, headers["size"])
         codecs = np.bincount(splits["codec"])[: Codec.STORED].nonzero()[0].tolist()
         inner = {codec: self._inner(Codec(codec)) for codec in codecs}
@@ -128,13 +129,14 @@ def _note_failures(failures: ib.Array, streams: ib.Array, splits: ChunkArrays, o
         return
     if error_code in (0, StreamError.TOO_LONG, StreamError.TRUNCATED):
         error_code, offset = BloscError.BLOCK_SIZE, 0
-    ib.atomic_min(failures, owner, split.start - streams[owner].start + offset << _CODE_BITS | error_code)
+    ib.atomic_min(failures, owner, pack_failure(split.start - streams[owner].start + offset, error_code))
 
 
 @ib.kernel
 def _write_outcomes(outcomes: ib.Array, failures: ib.Array, sizes: ib.Array) -> None:
     index = ib.global_id()
-    if (failure := failures[index]) == _NO_FAILURE:
+    if (failure := failures[index]) == NO_FAILURE:
         outcomes[index].size = sizes[index]
     else:
-        outcomes[index].fail(failure & (1 << _CODE_BITS) - 1, failure >> _CODE_BITS)
+        offset, error_code = unpack_failure(failure)
+        outcomes[index].fail(error_code, offset)

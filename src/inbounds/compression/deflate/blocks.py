@@ -11,7 +11,6 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.batching.byte_order import little_endian
-from inbounds.compression.chunk import Outcome
 from inbounds.compression.deflate.cursor import Cursor
 from inbounds.compression.deflate.error_codes import DeflateError
 from inbounds.compression.deflate.framing import Trailer, read_header, read_trailer
@@ -73,10 +72,3 @@ def _copy_stored_block(cursor: Cursor, decoder: Any) -> None:
         cursor.fail(StreamError.TOO_LONG, start + room)
     else:
         cursor.has_bits(0)
-
-
-@ib.function
-def outcome_of(cursor: Cursor, writes: bool) -> Outcome:
-    """Return a stream's outcome. If it was only measured, one that is too long passes its capacity."""
-    is_past_limit = not writes and cursor.error_code == StreamError.TOO_LONG
-    return Outcome(cursor.size + is_past_limit, cursor.error_code, cursor.offset)

@@ -1,6 +1,8 @@
 """The place that decoding has reached in a stream, and the rules that every token must keep."""
 
 import inbounds as ib
+from inbounds.batching.byte_order import padded_little_endian
+from inbounds.compression.chunk import Outcome
 from inbounds.compression.deflate.error_codes import DeflateError
 from inbounds.compression.deflate.huffman import END, INVALID, Token
 from inbounds.compression.error_codes import StreamError
@@ -26,14 +28,16 @@ class Cursor:
         self.offset = len(self.data) if error_code == StreamError.TRUNCATED else offset
         return False
 
+    def outcome(self) -> Outcome:
+        return Outcome(self.size, self.error_code, self.offset)
+
     def has_bits(self, count: int) -> bool:
         """Return whether so many bits are left. If not, record that the stream is truncated."""
         return self.position + count <= 8 * len(self.data) or self.fail(StreamError.TRUNCATED, 0)
 
     def peek(self, count: ib.Const) -> int:
         """Return up to nine bits, which are zeros past the end."""
-        at = self.position >> 3
-        pair = sum(tuple(int(self.data[at + k]) << 8 * k if at + k < len(self.data) else 0 for k in range(2)))
+        pair = padded_little_endian(self.data, self.position >> 3, 2)
         return int(pair >> (self.position & 7) & (1 << count) - 1)
 
     def align(self) -> int:

@@ -5,7 +5,7 @@ from inbounds.batching.byte_order import little_endian
 from inbounds.batching.streams import Streams
 from inbounds.compression.chunk import StreamChunk
 from inbounds.compression.decompressor import UNKNOWN_SIZE, Decompressor
-from inbounds.compression.deflate.framing import GZIP_TRAILER_BYTES, Framing, Trailer
+from inbounds.compression.deflate.framing import GZIP_TRAILER_BYTES, MAX_RATIO, Framing, Trailer
 from inbounds.compression.deflate.parallel.kernels import inflate_in_parallel
 from inbounds.compression.deflate.serial import inflate_serially
 from inbounds.compression.deflate.verification import Verification
@@ -15,7 +15,7 @@ _PLAUSIBLE_RATIO = 64
 
 
 class DeflateDecompressor(Decompressor):
-    max_ratio = 1032  # A match of 258 bytes takes two bits.
+    max_ratio = MAX_RATIO
 
     def __init__(self, codec: str, device: str) -> None:
         super().__init__(codec, device)
@@ -30,15 +30,12 @@ class DeflateDecompressor(Decompressor):
     def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
         return capacities // 8 * self.runs_warps
 
-    def measure(self, chunk: StreamChunk) -> None:
-        self._inflate(chunk, writes=False)
-
-    def decode(self, chunk: StreamChunk) -> None:
-        if self.framing == Framing.DEFLATE:
-            self._inflate(chunk, writes=True)
-        else:
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
+        if writes and self.framing != Framing.DEFLATE:
             verification = Verification(chunk, self.framing, self.runs_warps)
-            verification.queue(self._inflate(chunk, writes=True))
+            verification.queue(self._inflate(chunk, writes))
+        else:
+            self._inflate(chunk, writes)
 
     def _inflate(self, chunk: StreamChunk, writes: bool) -> ib.Array:
         trailers = ib.empty(len(chunk), Trailer.dtype, self.device)

@@ -11,6 +11,7 @@ from inbounds.compression.deflate.error_codes import DeflateError
 from inbounds.compression.error_codes import StreamError
 
 GZIP_TRAILER_BYTES = 8
+MAX_RATIO = 1032  # A match of 258 bytes takes two bits.
 _GZIP_HEADER_BYTES, _GZIP_MAGIC, _DEFLATE_METHOD = 10, 0x1F8B, 8
 _FHCRC, _FEXTRA, _FNAME, _FCOMMENT, _RESERVED_FLAGS = 2, 4, 8, 16, 0xE0
 _FDICT = 0x20

@@ -3,7 +3,7 @@
 import inbounds as ib
 from inbounds.batching.byte_order import little_endian
 from inbounds.compression.chunk import ChunkArrays
-from inbounds.compression.deflate.blocks import inflate, outcome_of
+from inbounds.compression.deflate.blocks import inflate
 from inbounds.compression.deflate.code_lengths import MAX_LENGTHS, PRECODE_ENTRIES, read_code_lengths
 from inbounds.compression.deflate.cursor import END_OF_BLOCK, Cursor, token_event
 from inbounds.compression.deflate.huffman import (
@@ -34,7 +34,7 @@ def inflate_serially(chunk: ChunkArrays, trailers: ib.Array, framing: int, write
     cursor = Cursor(chunk.source(index), chunk.streams[index].capacity)
     decoder = _SerialDecoder(chunk.target(index) if writes else chunk.out, writes)
     trailers[index] = inflate(cursor, decoder, framing)
-    chunk.outcomes[index] = outcome_of(cursor, writes)
+    chunk.record(index, cursor.outcome(), writes)
 
 
 @ib.struct

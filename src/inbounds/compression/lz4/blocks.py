@@ -41,13 +41,7 @@ class BlockDecompressor(TokenDecompressor):
         super().__init__(codec, device)
         self.syntax = syntax
 
-    def measure(self, chunk: StreamChunk) -> None:
-        self._launch(chunk, writes=False)
-
-    def decode(self, chunk: StreamChunk) -> None:
-        self._launch(chunk, writes=True)
-
-    def _launch(self, chunk: StreamChunk, writes: bool) -> None:
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
         kernel = _decode_streams_in_parallel if self.runs_warps else _decode_streams_serially
         kernel[len(chunk), self.config.threads](chunk.arrays, self.syntax, self.config.window_bytes, writes)
 

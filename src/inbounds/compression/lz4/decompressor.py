@@ -32,15 +32,11 @@ class Lz4FrameDecompressor(TokenDecompressor):
     def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
         return (lengths // _PART_BYTES + 1) * (Part.dtype.itemsize + PartResult.dtype.itemsize)
 
-    def measure(self, chunk: StreamChunk) -> None:
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
         parts, firsts = self._plan(chunk)
-        self._run_parts(chunk, parts, firsts, writes=False)
-
-    def decode(self, chunk: StreamChunk) -> None:
-        parts, firsts = self._plan(chunk)
-        if len(parts) > len(chunk):
+        if writes and len(parts) > len(chunk):
             self._run_parts(chunk, parts, firsts, writes=False)
-        self._run_parts(chunk, parts, firsts, writes=True)
+        self._run_parts(chunk, parts, firsts, writes)
 
     def _plan(self, chunk: StreamChunk) -> list[ib.Array]:
         """Measuring the parts costs a CPU almost as much as decoding them, so it cuts only for idle cores."""

@@ -3,7 +3,7 @@
 import enum
 
 import inbounds as ib
-from inbounds.batching.byte_order import little_endian
+from inbounds.batching.byte_order import little_endian, padded_little_endian
 from inbounds.batching.record import Record
 from inbounds.compression.error_codes import StreamError
 from inbounds.compression.lz4.error_codes import Lz4Error
@@ -126,11 +126,8 @@ class FrameReader:
 
     def _read_word(self) -> int:
         """Read four bytes, which are zeros past the end."""
-        word = 0
-        for at in range(self.at, min(self.at + 4, len(self.data))):
-            word |= int(self.data[at]) << 8 * (at - self.at)
         self.at += 4
-        return word
+        return padded_little_endian(self.data, self.at - 4, 4)
 
     def _fail(self, error_code: int, offset: int) -> None:
         self.error_code, self.offset = error_code, offset

@@ -17,13 +17,7 @@ class LzwDecompressor(Decompressor):
     def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
         return np.full_like(lengths, STREAM_SCRATCH_BYTES * self.runs_warps)
 
-    def measure(self, chunk: StreamChunk) -> None:
-        self._decode(chunk, writes=False)
-
-    def decode(self, chunk: StreamChunk) -> None:
-        self._decode(chunk, writes=True)
-
-    def _decode(self, chunk: StreamChunk, writes: bool) -> None:
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
         if self.runs_warps:
             decode_in_segments(chunk, writes)
         else:

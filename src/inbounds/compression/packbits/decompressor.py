@@ -13,13 +13,7 @@ class PackBitsDecompressor(Decompressor):
     def scratch_bytes(self, lengths: ib.Array, capacities: ib.Array) -> ib.Array:
         return table_bytes(lengths) * self.runs_warps
 
-    def measure(self, chunk: StreamChunk) -> None:
-        self._unpack(chunk, writes=False)
-
-    def decode(self, chunk: StreamChunk) -> None:
-        self._unpack(chunk, writes=True)
-
-    def _unpack(self, chunk: StreamChunk, writes: bool) -> None:
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
         if self.runs_warps:
             unpack_in_pieces(chunk, writes)
         else:

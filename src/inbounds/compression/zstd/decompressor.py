@@ -24,13 +24,7 @@ class ZstdDecompressor(Decompressor):
             return planning.scratch_bytes(lengths, capacities)
         return super().scratch_bytes(lengths, capacities)
 
-    def measure(self, chunk: StreamChunk) -> None:
-        self._run(chunk, writes=False)
-
-    def decode(self, chunk: StreamChunk) -> None:
-        self._run(chunk, writes=True)
-
-    def _run(self, chunk: StreamChunk, writes: bool) -> None:
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
         if self.runs_warps:
             decode_in_parallel(chunk, writes)
         else:

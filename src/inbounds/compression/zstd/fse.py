@@ -6,7 +6,7 @@ The next state is bits 23 to 31, followed by the bits that are read.
 """
 
 import inbounds as ib
-from inbounds.compression.zstd.headers import read_field
+from inbounds.batching.byte_order import padded_little_endian
 
 MAX_SYMBOLS = 64
 _MIN_ACCURACY_LOG = 5
@@ -92,7 +92,7 @@ class Distribution:
 @ib.function
 def _peek_forwards(data: ib.Array, position: int) -> int:
     """Return at least 17 bits, which are zeros past the end."""
-    return read_field(data, position >> 3, 3) >> (position & 7)
+    return padded_little_endian(data, position >> 3, 3) >> (position & 7)
 
 
 @ib.function

@@ -1,7 +1,7 @@
 """The headers of frames, blocks and sections. They can be read without decoding anything."""
 
 import inbounds as ib
-from inbounds.batching.byte_order import little_endian
+from inbounds.batching.byte_order import little_endian, padded_little_endian
 from inbounds.batching.record import Record
 from inbounds.compression.decompressor import UNKNOWN_SIZE
 from inbounds.compression.error_codes import StreamError
@@ -88,17 +88,17 @@ class Block(Record):
 
     def _skip_skippable_frames(self, data: ib.Array) -> None:
         while self.start + 4 <= len(data) and little_endian(data, self.start, 4) & ~15 == _SKIPPABLE_MAGIC:
-            self.start += 8 + read_field(data, self.start + 4, 4)
+            self.start += 8 + padded_little_endian(data, self.start + 4, 4)
 
     def _read_frame_header(self, data: ib.Array) -> int:
         """Move `start` past the header. The window size is ignored, since the whole output is at hand."""
         if (present := min(len(data) - self.start, 4)) < 0:
             return StreamError.TRUNCATED
-        if (magic := read_field(data, self.start, 4)) != _MAGIC & (1 << 8 * present) - 1:
+        if (magic := padded_little_endian(data, self.start, 4)) != _MAGIC & (1 << 8 * present) - 1:
             if _OLDEST_MAGIC <= magic < _MAGIC:
                 return ZstdError.LEGACY
             return StreamError.TRAILING_DATA if self.start else ZstdError.MAGIC
-        descriptor = read_field(data, self.start + 4, 1)
+        descriptor = padded_little_endian(data, self.start + 4, 1)
         is_single_segment = descriptor & _SINGLE_SEGMENT != 0
         id_at, id_bytes = self.start + 6 - is_single_segment, 1 << (descriptor & 3) >> 1
         size_bytes = 1 << (descriptor >> 6) if descriptor >> 6 or is_single_segment else 0
@@ -106,9 +106,11 @@ class Block(Record):
             return StreamError.TRUNCATED
         if descriptor & _RESERVED:
             return ZstdError.FRAME_HEADER
-        if read_field(data, id_at, 4) & (1 << 8 * id_bytes) - 1:
+        if padded_little_endian(data, id_at, 4) & (1 << 8 * id_bytes) - 1:
             return StreamError.DICTIONARY
-        size = (read_field(data, id_at + id_bytes, 8) & (1 << 8 * size_bytes) - 1) + 256 * (size_bytes == 2)
+        size = (padded_little_endian(data, id_at + id_bytes, 8) & (1 << 8 * size_bytes) - 1) + 256 * (
+            size_bytes == 2
+        )
         # A size of 2**63 or more wraps.
         self.content_size = (size if size >= 0 else ib.i64.max) if size_bytes else UNKNOWN_SIZE
         self.start, self.has_checksum = end, descriptor & _HAS_CHECKSUM != 0
@@ -134,7 +136,7 @@ class Block(Record):
         return 0
 
     def _read_literals_header(self, data: ib.Array, at: int) -> int:
-        header = read_field(data, at, 5)
+        header = padded_little_endian(data, at, 5)
         self.literals_type, size_format = header & 3, header >> 2 & 3
         if self.has_huffman_literals:
             header_bytes = 2 + max(size_format, 1)
@@ -153,7 +155,7 @@ class Block(Record):
         return ZstdError.NO_TABLE if self.literals_type == TREELESS and not self.tree_start else 0
 
     def _read_sequences_header(self, data: ib.Array) -> int:
-        header = read_field(data, self.literals_end, 3)
+        header = padded_little_endian(data, self.literals_end, 3)
         count, header_bytes = header & 255, 1
         if count == 255:
             count, header_bytes = 0x7F00 + (header >> 8), 3
@@ -183,9 +185,3 @@ class Block(Record):
 @ib.function
 def mode_of(modes: int, table: int) -> int:
     return modes >> 6 - 2 * table & 3
-
-
-@ib.function
-def read_field(data: ib.Array, at: int, size: ib.Const) -> int:
-    """Read a little-endian integer. Bytes past the end of the data are zeros."""
-    return sum(tuple(int(data[at + k]) << 8 * k if at + k < len(data) else 0 for k in range(size)))

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from inbounds.convert.metadata.model import Density, Metadata, MetadataKind
-from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.core.app_metadata import EXIF, ICC
+from inbounds.image.core.host_segments import APPLICATIONS, jpeg_segments
 from inbounds.image.core.jpeg_family import APP8, CODING_TAGS
 from inbounds.image.metadata import ImageInfo
 from inbounds.image.transcoding import jpeg_metadata

@@ -4,6 +4,7 @@ import re
 import struct
 import zlib
 
+from inbounds.compression.deflate.framing import MAX_RATIO
 from inbounds.convert.metadata.icc import SRGB_CHROMATICITIES, add_profile
 from inbounds.convert.metadata.labelled_text import label, split_label
 from inbounds.convert.metadata.model import Density, Metadata, MetadataKind
@@ -82,7 +83,7 @@ def _add_text(metadata: Metadata, kind: bytes, body: bytes, budget: int) -> int:
     if is_compressed:
         if (inflated := inflate(text, budget)) is None:
             metadata.dropped.append("an unreadable text chunk")
-            return min(budget, 1032 * len(text))  # Deflate expands by at most 1032 to 1.
+            return min(budget, MAX_RATIO * len(text))
         text = inflated
     if keyword == XMP_KEYWORD and not metadata.xmp:
         metadata.xmp = text

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.chunking import CPU_CHUNK, GPU_QUEUES, MIN_STREAMS, upload_shares
+from inbounds.batching.chunking import CPU_CHUNK, GPU_QUEUES, MIN_STREAMS, SCRATCH_BYTES, upload_shares
 from inbounds.batching.error_codes import ErrorCode
+from inbounds.batching.failures import NO_FAILURE, pack_failure, unpack_failure
 from inbounds.batching.features import block_threads, features_of
 from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.batching.record import Record
@@ -29,10 +30,7 @@ from inbounds.image.io.sparse import SparseFile
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _STREAM, _WHOLE, _OUTPUT = range(3)  # The columns of `section_sizes`, which count bytes.
-_CODE_BITS = 31  # A failure is `offset << _CODE_BITS | error code`, so the least is the earliest.
-_NO_FAILURE = np.iinfo(np.int64).max
 _ROWS_PER_BLOCK, _MAX_BLOCKS_PER_IMAGE, _MAX_BLOCKS = 16, 1024, 1 << 20
-_MEMORY_BYTES = 7 << 28  # The most that the chunks in flight may take together, besides the results.
 
 
 class RasterError(ErrorCode):
@@ -100,7 +98,7 @@ class RasterChunk:
 
     def fail(self, index: int, error_code: int, offset: int) -> None:
         """Report damage at this byte of a stream. With `partial`, what the codec has not filled is 0."""
-        ib.atomic_min(self.failures, index, int(offset) << _CODE_BITS | error_code)
+        ib.atomic_min(self.failures, index, pack_failure(int(offset), error_code))
 
 
 class RasterDecoder(Decoder):
@@ -111,7 +109,7 @@ class RasterDecoder(Decoder):
     min_streams = MIN_STREAMS
     """A GPU's chunk takes so many streams, however long they are, if its memory allows."""
     max_in_flight = GPU_QUEUES
-    """How many chunks a GPU works on at once. They share 1.75 GiB for their streams and scratch memory."""
+    """How many chunks a GPU works on at once. They share `SCRATCH_BYTES`."""
     plans_files_serially = False
     cpu_chunk_bytes = CPU_CHUNK
     """The memory of a chunk on the CPU, unless more is needed to give each thread an image."""
@@ -125,7 +123,7 @@ class RasterDecoder(Decoder):
         self._has_all_files, self.chunks_in_flight = members is None, 1
         if not self._is_on_host and len(job.error_codes) > 1:
             largest = max(int(self._memory(keeps_pixels=False).max()), 1)
-            self.chunks_in_flight = min(max(_MEMORY_BYTES // largest, 1), self.max_in_flight)
+            self.chunks_in_flight = min(max(SCRATCH_BYTES // largest, 1), self.max_in_flight)
 
     def read_headers(self, headers: ib.Array, files: Streams) -> ib.Array | None:
         """Fill in a `RasterHeader` for each file, on the host. Return any further records, one for each file.
@@ -175,10 +173,8 @@ class RasterDecoder(Decoder):
             share = np.minimum(memory / self.cpu_chunk_bytes, 1 / ib.settings.cpu_threads)
         else:
             share = self.upload_shares(self.section_sizes[:, _STREAM])
-        fits = (
-            self._has_all_files and memory.sum() <= _MEMORY_BYTES
-        )  # If the whole batch fits, any chunks do.
-        return np.maximum(share, memory * ((1 if fits else self.chunks_in_flight) / _MEMORY_BYTES))
+        fits = self._has_all_files and memory.sum() <= SCRATCH_BYTES  # Then any chunks do.
+        return np.maximum(share, memory * ((1 if fits else self.chunks_in_flight) / SCRATCH_BYTES))
 
     def upload_shares(self, lengths: ib.Array) -> ib.Array:
         """Return the fraction of a GPU's chunk that each file's stream takes."""
@@ -232,7 +228,7 @@ class HostChunk(Chunk):
         self.placements = placements = np.empty(len(members), Placement.dtype)
         placements["stream_start"], placements["stream_end"] = starts, starts + self._lengths
         _, placements["image_start"], placements["output_start"] = (ends - sizes).T
-        self._failures: ib.Array = np.full(len(members), _NO_FAILURE)
+        self._failures: ib.Array = np.full(len(members), NO_FAILURE)
         self._tables = self.defer(self.headers, self.placements, self._failures)
         self._arrays: RasterChunk | None = None
 
@@ -292,12 +288,10 @@ class HostChunk(Chunk):
         return pixels, self.placements["output_start"]
 
     def collect(self) -> None:
-        job, has_failed = self.decoder.job, self._failures != _NO_FAILURE
+        job, has_failed = self.decoder.job, self._failures != NO_FAILURE
         if np.count_nonzero(has_failed) and not job.options.partial:
             failed = self.members[has_failed]
-            job.offsets[failed], job.error_codes[failed] = np.divmod(
-                self._failures[has_failed], 1 << _CODE_BITS
-            )
+            job.offsets[failed], job.error_codes[failed] = unpack_failure(self._failures[has_failed])
 
 
 @ib.kernel

@@ -1,9 +1,22 @@
 """Interprets the application segments of JPEG and JPEG-LS files, which hold profiles and Exif data alike."""
 
-from inbounds.image.core.jpeg_family import APP0, COM
+from collections.abc import Iterator
+from typing import Any
+
+from inbounds.image.core.host_segments import APPLICATIONS, jpeg_segments
+from inbounds.image.core.jpeg_family import APP0, COM, SOS
 from inbounds.image.metadata import Box
 
 EXIF, ICC = b"Exif\0\0", b"ICC_PROFILE\0"
+
+
+def app_segments(data: Any) -> Iterator[Box]:
+    """Yield the application and comment segments before the first scan. A parser has checked them."""
+    for marker, start, end in jpeg_segments(view := memoryview(data)):
+        if marker == SOS:
+            return
+        if marker in APPLICATIONS:
+            yield Box(segment_name(marker), start, bytes(view[start + 4 : end]))
 
 
 def metadata_of(segments: list[Box]) -> tuple[bytes | None, bytes | None, tuple[Box, ...]]:

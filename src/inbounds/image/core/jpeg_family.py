@@ -6,7 +6,8 @@ from typing import Any
 
 import inbounds as ib
 
-DRI, APP0, APP8, SOF55, LSE, SOF57, COM = 0xDD, 0xE0, 0xE8, 0xF7, 0xF8, 0xF9, 0xFE
+DHT, DAC, SOI, EOI, SOS, DQT, DNL, DRI = 0xC4, 0xCC, 0xD8, 0xD9, 0xDA, 0xDB, 0xDC, 0xDD
+APP0, APP8, SOF55, LSE, SOF57, COM = 0xE0, 0xE8, 0xF7, 0xF8, 0xF9, 0xFE
 """The codes of markers. SOF55 starts a JPEG-LS frame, and SOF57 one with the extensions of Part 2."""
 
 CODING_TAGS = SPIFF_TAG, END_OF_SPIFF_TAG, TRANSFORM_TAG = b"SPIFF\0", b"\0\0\0\1", b"mrfx"

@@ -8,12 +8,12 @@ import inbounds as ib
 from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg.headers.frame import is_frame_marker
 from inbounds.image.codecs.jpeg.headers.segments import MarkerSegment
-from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, CODING_MARKERS, jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.encoder.metadata_boxes import resolution_box
 from inbounds.image.codecs.jpeg2000.jp2 import EXIF_UUID, box
 from inbounds.image.core.app_metadata import ICC, segment_name
 from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.host_segments import APPLICATIONS, CODING_MARKERS, jpeg_segments
 from inbounds.image.core.jpeg_family import LSE, SOF55
 from inbounds.image.exif import XMP_PREFIX, XMP_UUID
 from inbounds.image.metadata import Box, ImageInfo

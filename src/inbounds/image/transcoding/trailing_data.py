@@ -1,8 +1,8 @@
 """Finds the data that follows the end of an image, such as a second picture or a motion photo's video."""
 
-from inbounds.image.codecs.jpeg.host_segments import jpeg_segments
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.jp2 import codestream_extent
+from inbounds.image.core.host_segments import jpeg_segments
 from inbounds.image.core.registry import codec_for_head
 from inbounds.image.core.sniff import PADDING
 

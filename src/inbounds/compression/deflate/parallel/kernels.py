@@ -6,7 +6,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.compression.chunk import ChunkArrays, StreamChunk
-from inbounds.compression.deflate.blocks import decode_block, inflate, outcome_of
+from inbounds.compression.deflate.blocks import decode_block, inflate
 from inbounds.compression.deflate.cursor import Cursor
 from inbounds.compression.deflate.huffman import MAX_DISTANCE
 from inbounds.compression.deflate.parallel.decoder import ParallelDecoder
@@ -87,7 +87,8 @@ def _inflate_streams(
     decoder = ParallelDecoder(MarkedOutput(chunk, marks, index, writes), subsequence_words)
     trailer = inflate(cursor, decoder, framing, segments)
     if ib.thread_id() == 0:
-        trailers[index], chunk.outcomes[index] = trailer, outcome_of(cursor, writes)
+        trailers[index] = trailer
+        chunk.record(index, cursor.outcome(), writes)
 
 
 @ib.kernel(max_registers=64)

@@ -1,16 +1,14 @@
 """Builds the `ImageInfo` of a JPEG file whose headers have been parsed."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from inbounds.image.codecs.jpeg.descriptors import MAX_REDUCE
 from inbounds.image.codecs.jpeg.headers.app_segments import JpegColorSpace
 from inbounds.image.codecs.jpeg.headers.frame import ARITHMETIC, COMPONENTS_AT, HIERARCHICAL
-from inbounds.image.codecs.jpeg.host_segments import APPLICATIONS, jpeg_segments
-from inbounds.image.codecs.jpeg.standard import JpegMarker, Process
-from inbounds.image.core.app_metadata import metadata_of, segment_name
+from inbounds.image.codecs.jpeg.standard import Process
+from inbounds.image.core.app_metadata import app_segments, metadata_of
 from inbounds.image.core.photometric import ColorEvidence
-from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
+from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _SPACES = {
     JpegColorSpace.UNKNOWN: None,
@@ -43,7 +41,7 @@ def _subsampling_ratio(most: int, factor: int) -> float:
 
 
 def describe(data: Any, info: Any) -> ImageInfo:
-    frame, boxes = info["frame"], list(_app_segments(memoryview(data)))
+    frame, boxes = info["frame"], list(app_segments(data))
     width, height, marker = int(frame["width"]), int(frame["height"]), int(frame["marker"])
     is_lossless = marker & 3 == Process.LOSSLESS
     profile, exif, others = metadata_of(boxes)
@@ -72,12 +70,3 @@ def _process_name(marker: int) -> str:
     if marker & HIERARCHICAL:
         return "hierarchical"
     return Process(marker & 3).name.lower() + (", arithmetic" if marker & ARITHMETIC else "")
-
-
-def _app_segments(data: memoryview) -> Iterator[Box]:
-    """Yield the application and comment segments before the first scan. The parser has checked them."""
-    for marker, start, end in jpeg_segments(data):
-        if marker == JpegMarker.SOS:
-            return
-        if marker in APPLICATIONS:
-            yield Box(segment_name(marker), start, bytes(data[start + 4 : end]))

@@ -1,14 +1,13 @@
 """Builds the `ImageInfo` of a JPEG-LS file whose headers have been parsed."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 from inbounds.image.codecs.jpegls.segments import InterleaveMode
-from inbounds.image.core.app_metadata import metadata_of, segment_name
-from inbounds.image.core.jpeg_family import COM, END_OF_SPIFF_TAG, SPIFF_TAG, TRANSFORM_TAG, is_application
+from inbounds.image.core.app_metadata import app_segments, metadata_of
+from inbounds.image.core.jpeg_family import END_OF_SPIFF_TAG, SPIFF_TAG, TRANSFORM_TAG
 from inbounds.image.core.photometric import ColorEvidence
-from inbounds.image.metadata import Box, ImageInfo
+from inbounds.image.metadata import ImageInfo
 
 _SPIFF_SPACE_AT = 18
 _SPIFF_SPACES = {
@@ -33,7 +32,7 @@ _INTERLEAVING = {
 def describe(plain: ImageInfo, data: Any, details: Any) -> ImageInfo:
     """Add what is special to JPEG-LS to a description of the file's components."""
     boxes, space = [], None
-    for box in _app_segments(bytes(data[: details["first_scan_at"]])):
+    for box in app_segments(data):
         if box.type == "APP8" and box.data.startswith(SPIFF_TAG) and len(box.data) > _SPIFF_SPACE_AT:
             space = _SPIFF_SPACES.get(box.data[_SPIFF_SPACE_AT])
         if not (box.type == "APP8" and box.data.startswith((TRANSFORM_TAG, END_OF_SPIFF_TAG))):
@@ -54,16 +53,3 @@ def describe(plain: ImageInfo, data: Any, details: Any) -> ImageInfo:
         restart_interval=int(details["restart_interval"]),
         _evidence=ColorEvidence.NAMED_RGB * bool(details["names_rgb"]),
     )
-
-
-def _app_segments(headers: bytes) -> Iterator[Box]:
-    """Yield the application and comment segments among headers that the parser has checked."""
-    at = 2
-    while (at := headers.find(b"\xff", at)) >= 0:
-        if (marker := headers[at + 1]) == 0xFF or marker < 0x80:
-            at += 1
-            continue
-        end = at + 2 + max(int.from_bytes(headers[at + 2 : at + 4]), 2)
-        if is_application(marker) or marker == COM:
-            yield Box(segment_name(marker), at, headers[at + 4 : end])
-        at = end

@@ -10,9 +10,21 @@ from inbounds.image.codecs.jpegls.presets import are_valid, with_defaults
 from inbounds.image.codecs.jpegls.unstuffing import find_marker
 from inbounds.image.core.byte_reader import ByteReader
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.core.jpeg_family import APP8, COM, DRI, LSE, SOF55, SOF57, TRANSFORM_TAG, is_application
+from inbounds.image.core.jpeg_family import (
+    APP8,
+    COM,
+    DNL,
+    DRI,
+    EOI,
+    LSE,
+    SOF55,
+    SOF57,
+    SOS,
+    TRANSFORM_TAG,
+    is_application,
+)
 
-RST0, EOI, SOS, DNL = 0xD0, 0xD9, 0xDA, 0xDC
+RST0 = 0xD0
 
 _TRANSFORM_TAG = int.from_bytes(TRANSFORM_TAG)
 _RGB, _LOWER_CASE = tuple(b"RGB"), 0x20
