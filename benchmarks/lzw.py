@@ -19,7 +19,7 @@ from PIL import Image
 from tiles import DISTINCT, batch_of, filtered, tiles
 
 import inbounds as ib
-from inbounds import image
+from inbounds import compression, image
 
 NAMES = "photo256", "photo512", "mask"
 _CPU_TILES = 16
@@ -90,6 +90,19 @@ def race_on_cpu(name: str) -> dict[str, Any]:
     return _row(data, row.size, ours, median_seconds(lambda: list(map(peer_tile, streams)), 7))
 
 
+def race_bytes_on_cpu(name: str) -> dict[str, Any]:
+    """Both sides only decompress the tiles."""
+    streams, size = batch_of(name, libtiff_stream, _CPU_TILES), tiles(name)[0].size
+
+    def peer() -> list[Picture]:
+        return [imagecodecs.lzw_decode(each, out=np.empty(size, np.uint8)) for each in streams]
+
+    with ib.settings.override(cpu_threads=1):
+        ours = functools.partial(compression.decompress, streams, "lzw", "cpu", size)
+        assert all(map(np.array_equal, ours(), peer())), "wrong bytes"
+        return _row(b"".join(streams), size * len(streams), median_seconds(ours, 7), median_seconds(peer, 7))
+
+
 def _row(data: bytes, size: int, ours: float, peer: float) -> dict[str, Any]:
     speeds = {"ours GB/s": size / ours / 1e9, "peer GB/s": size / peer / 1e9, "ratio": peer / ours}
     return {"compression": size / len(data), "ours ms": 1e3 * ours, **speeds}
@@ -100,6 +113,7 @@ def main() -> None:
         **{f"gpu lzw {name}": functools.partial(race_on_gpu, name) for name in NAMES},
         "gpu lzw one tile": functools.partial(race_on_gpu, "photo512", 1),
         **{f"cpu lzw {name}": functools.partial(race_on_cpu, name) for name in NAMES},
+        **{f"cpu lzw bytes {name}": functools.partial(race_bytes_on_cpu, name) for name in NAMES},
     }
     report_each(races, command_line(__doc__).parse_args())
 

@@ -10,7 +10,7 @@ from inbounds.batching.features import features_of
 from inbounds.batching.limits import MAX_FILE_BYTES, Limits
 from inbounds.batching.scheduler import LAST_WAIT, ChunkTask, run_tasks
 from inbounds.batching.staging import Uploader, stage
-from inbounds.batching.streams import Streams, lengths_of
+from inbounds.batching.streams import Streams, lengths_of, take
 from inbounds.batching.validation import Errors
 from inbounds.compression.chunk import Outcome, StreamChunk, stream_table
 from inbounds.compression.decompressor import UNKNOWN_SIZE, Decompressor
@@ -85,7 +85,11 @@ class Batch:
 
     def _task(self, members: ib.Array) -> ChunkTask:
         uploader = Uploader(self.device)
-        host_data, self.starts[members] = stage(self.streams, self.device, members)
+        if self.decompressor.takes_lists and isinstance(self.streams, list):
+            self.starts[members] = np.arange(len(members))
+            host_data = take(self.streams, members)
+        else:
+            host_data, self.starts[members] = stage(self.streams, self.device, members)
         staged = _Input(uploader, host_data, uploader.send(host_data, in_words=True))
         yield from (self._decode_any if self.may_measure else self._decode)(staged, members)
 

@@ -63,6 +63,16 @@ class ChunkArrays:
             self.outcomes[index].size = outcome.size + 1
 
 
+@ib.struct
+class ListedArrays(ChunkArrays):
+    """A CPU reads these streams where they are. A stream's `start` is its index in `data`."""
+
+    data: ib.Ragged
+
+    def source(self, index: int) -> ib.Array:
+        return self.data[self.streams[index].start]
+
+
 class StreamChunk:
     """The host's side of a chunk.
 
@@ -82,7 +92,8 @@ class StreamChunk:
     @property
     def arrays(self) -> ChunkArrays:
         if self._arrays is None:
-            self._arrays = ChunkArrays(*self._buffers, *self.uploader.resolve(self._tables))
+            kind = ListedArrays if isinstance(self._buffers[0], list) else ChunkArrays
+            self._arrays = kind(*self._buffers, *self.uploader.resolve(self._tables))
         return self._arrays
 
     def __len__(self) -> int:

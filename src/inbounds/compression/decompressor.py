@@ -33,6 +33,8 @@ class Decompressor(ABC):
     """No stream decompresses to more than this many bytes for each of its own."""
     upload_bytes = 24 << 20
     """The compressed bytes of a GPU's chunk, unless the batch is large. See `upload_shares`."""
+    takes_lists = False
+    """Whether it takes `ListedArrays`. That saves a copy, but its kernels then have another variant."""
 
     def __init__(self, codec: str, device: str) -> None:
         self.codec, self.device, self.runs_warps = codec, device, features.runs_warps(device)

@@ -56,7 +56,8 @@ def copy_match_in_runs(out: ib.Array, at: int, distance: int, length: int, runs:
             at += step
         return
     if distance <= 2:  # LZ4's encoder gives most runs of one byte the distance 2.
-        pattern = tuple(out[start if k % 2 == 0 else at - 1] for k in range(RUN))
+        word = (ib.u64(out[start]) | ib.u64(out[at - 1]) << 8) * 0x0001000100010001
+        pattern = tuple(ib.u8(word >> 8 * (k % 8)) for k in range(RUN))
         while at < end:
             for _ in ib.unroll(range(runs)):
                 store_run(out, at, pattern)

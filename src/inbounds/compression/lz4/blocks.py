@@ -57,7 +57,7 @@ def decode_block(cursor: Cursor, data: ib.Array, start: int, syntax: Any, window
 
 
 @ib.function
-def _decode_stream(chunk: ChunkArrays, syntax: Any, window_bytes: ib.Const, writes: bool) -> None:
+def _decode_stream(chunk: Any, syntax: Any, window_bytes: ib.Const, writes: bool) -> None:
     index = ib.block_id()
     data, out = chunk.source(index), chunk.target(index) if writes else chunk.out
     cursor = Cursor(out, chunk.streams[index].capacity, writes)
@@ -69,7 +69,8 @@ def _decode_stream(chunk: ChunkArrays, syntax: Any, window_bytes: ib.Const, writ
 
 
 @ib.kernel
-def _decode_streams_serially(chunk: ChunkArrays, syntax: Any, window_bytes: ib.Const, writes: bool) -> None:
+def _decode_streams_serially(chunk: Any, syntax: Any, window_bytes: ib.Const, writes: bool) -> None:
+    """`chunk` is `ChunkArrays` or `ListedArrays`."""
     _decode_stream(chunk, syntax, window_bytes, writes)
 
 

@@ -21,6 +21,7 @@ _PART_BYTES = 1 << 13
 class Lz4BlockDecompressor(BlockDecompressor):
     def __init__(self, codec: str, device: str) -> None:
         super().__init__(codec, device, Lz4Syntax(may_have_size=True))
+        self.takes_lists = not self.runs_warps
 
 
 class Lz4FrameDecompressor(TokenDecompressor):

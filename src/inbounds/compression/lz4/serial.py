@@ -52,7 +52,8 @@ def _decode_ordinary_tokens(cursor: Cursor, block: ib.Array, at: int, syntax: An
         near = block[at:][:_SPAN]
         token = syntax.read_token(TokenReader(near, 0, False))
         start, length, history = token.literal_start, token.literal_length, size - cursor.origin
-        if token.end <= RUN + 1 and token.match_length <= 2 * RUN and RUN <= token.distance <= history:
+        is_short = token.end <= RUN + 1 and token.match_length <= 2 * RUN
+        if is_short and min(token.match_length, RUN) <= token.distance <= history:
             # Most tokens are this short. They are valid, and take three runs with no further test.
             copy_run(out, size, near, start)
             match = out[size + length - token.distance :][: token.distance + 2 * RUN]

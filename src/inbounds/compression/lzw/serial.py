@@ -5,10 +5,12 @@ so both take one path: it copies a short run, and stores the code over a literal
 """
 
 import inbounds as ib
+from inbounds.batching.byte_order import big_endian
 from inbounds.compression.chunk import ChunkArrays, Outcome
 from inbounds.compression.error_codes import StreamError
 from inbounds.compression.lzw.codes import (
     CLEAR_CODE,
+    END_CODE,
     FIRST_ENTRY,
     MAX_CODES,
     MAX_WIDTH,
@@ -21,7 +23,9 @@ from inbounds.compression.lzw.codes import (
 )
 from inbounds.compression.matches import RUN, copy_match, copy_match_in_runs, copy_run
 
-_RUNS = 4
+_GROUP = 4
+"""So many codes are read with one load."""
+_SPAN = _GROUP * RUN
 
 
 @ib.kernel
@@ -40,8 +44,8 @@ def _decode(source: ib.Array, out: ib.Array, capacity: int, writes: bool) -> Out
     table = _Table()
     position, size = MIN_WIDTH, 0
     while True:
-        if writes:
-            position, size = _decode_ordinary_codes(table, form, source, position, out, size)
+        if writes and not form.is_old:
+            position, size = _decode_ordinary_codes(table, source, position, out, size)
         width = form.width(table.number)
         if position + width > 8 * len(source):
             return outcome_of(Stop.NO_INPUT, position, len(source), size, capacity)
@@ -51,12 +55,14 @@ def _decode(source: ib.Array, out: ib.Array, capacity: int, writes: bool) -> Out
                 return outcome_of(stop, position, len(source), size, capacity)
             position, table.number, table.base = position + width, 0, size
             continue
-        start, length = table.take(code, size)
+        table.begin_entry(size - table.base)
+        start, length = table.string(code)
+        table.number += 1
         if writes and size < capacity:
             if code < CLEAR_CODE:
                 out[size] = code
             else:
-                copy_match(out, size, size - start, min(length, capacity - size))
+                copy_match(out, size, size - table.base - start, min(length, capacity - size))
         if size + length > capacity:
             return Outcome(capacity, StreamError.TOO_LONG, position >> 3)
         position, size = position + width, size + length
@@ -65,7 +71,10 @@ def _decode(source: ib.Array, out: ib.Array, capacity: int, writes: bool) -> Out
 @ib.struct
 class _Table:
     starts: ib.Array
-    lengths: ib.Array
+    """Where each entry's string starts. It ends with the first byte of the next entry's.
+
+    So a literal, whose start is 0 like the next one's, has one byte. Clear and End are far too long.
+    """
     base: int
     """Where the segment's output starts. `starts` count from there."""
     number: int
@@ -73,39 +82,72 @@ class _Table:
 
     def __init__(self) -> None:
         self.starts = ib.local(FIRST_ENTRY + MAX_CODES, ib.u32)
-        self.lengths = ib.local(FIRST_ENTRY + MAX_CODES, ib.u16)
         self.base, self.number = 0, 0
-        for literal in range(FIRST_ENTRY):
-            self.starts[literal], self.lengths[literal] = 0, literal < CLEAR_CODE
+        for code in range(len(self.starts)):
+            self.starts[code] = 0
+        self.starts[END_CODE] = 1 << 31
 
-    def take(self, code: ib.i32, size: int) -> tuple[int, int]:
-        """Return the start and the length of a code's string, and add the entry that it begins at `size`."""
-        start, length = self.base + self.starts[code], int(self.lengths[code])
-        entry = FIRST_ENTRY + self.number
-        self.starts[entry], self.lengths[entry], self.number = size - self.base, length + 1, self.number + 1
-        return start, length
+    def begin_entry(self, size: int) -> None:
+        """Say where in the segment the next code's string starts, which also completes the entry before."""
+        self.starts[FIRST_ENTRY + self.number] = size
+
+    def string(self, code: ib.Number) -> tuple[int, int]:
+        """Return the start of a code's string in the segment's output, and its length."""
+        start = self.starts[code]
+        return int(start), int(self.starts[int(code) + 1] - start) + 1
 
 
 @ib.function
 def _decode_ordinary_codes(
-    table: _Table, form: CodeFormat, source: ib.Array, position: int, out: ib.Array, size: int
+    table: _Table, source: ib.Array, position: int, out: ib.Array, size: int
 ) -> tuple[int, int]:
     """Decode codes of one width while they are valid and far from both ends. Return the position and size."""
-    width, last = form.width(table.number), MAX_CODES - 1
-    for first in reversed(WIDENINGS):
-        last = first + form.is_old if table.number < first + form.is_old else last
-    last = min(last, table.number + (8 * len(source) - 2 * MAX_WIDTH - position) // width)
+    width, last = MAX_WIDTH, MAX_CODES - 1
+    for narrower, first in reversed(tuple(enumerate(WIDENINGS))):
+        if table.number < first:
+            width, last = MIN_WIDTH + narrower, first
+    last = min(last, table.number + (8 * len(source) - 64 - position) // width)
+    out, size = out[table.base :], size - table.base
     while table.number < last:
-        code = form.read(source, position, width)
-        if code >= FIRST_ENTRY + table.number or not 0 < table.lengths[code] <= len(out) - size - _RUNS * RUN:
+        first = table.number
+        size = _decode_short_strings(table, source, position, width, last, out, size)
+        position += (table.number - first) * width
+        code = _bits_at(source, position) >> 64 - width
+        if table.number >= last or code >= FIRST_ENTRY + table.number:
             break
-        start, length = table.take(code, size)
-        if length <= min(size - start, RUN):
-            copy_run(out, size, out, start)
-            out[size + length - (code < CLEAR_CODE)] = code
-        elif code < CLEAR_CODE:
-            out[size] = code
-        else:
-            copy_match_in_runs(out, size, size - start, length, _RUNS)
-        position, size = position + width, size + length
-    return position, size
+        table.begin_entry(size)
+        start, length = table.string(code)
+        if code < FIRST_ENTRY or length > len(out) - _SPAN - size:
+            break
+        copy_match_in_runs(out, size, size - start, length, _GROUP)
+        position, size, table.number = position + width, size + length, table.number + 1
+    return position, table.base + size
+
+
+@ib.function
+def _decode_short_strings(
+    table: _Table, source: ib.Array, position: int, width: int, last: int, out: ib.Array, size: int
+) -> int:
+    """Decode groups of codes, up to one whose string is long or begins in its own group. Return the size.
+
+    A group's entries are all loaded first, since a load may have to wait for the addresses of earlier stores.
+    """
+    while 0 <= table.number <= min(last, MAX_CODES) - _GROUP and 0 <= size < len(out) - _SPAN:
+        bits, first_incomplete = _bits_at(source, position), END_CODE + table.number
+        codes = tuple(bits << (k * width & 63) >> (64 - width & 63) for k in range(_GROUP))
+        position += _GROUP * width
+        for code, (start, length) in zip(codes, tuple(table.string(each) for each in codes), strict=True):
+            if code >= first_incomplete or length > RUN:
+                return size
+            table.begin_entry(size)
+            target = out[size:][: RUN + 1]
+            copy_run(target, 0, out, start)
+            target[length - (code < CLEAR_CODE)] = code
+            size, table.number = size + length, table.number + 1
+    return size
+
+
+@ib.function
+def _bits_at(source: ib.Array, position: int) -> ib.u64:
+    """Return at least 57 bits, of which the first is the highest."""
+    return ib.u64(big_endian(source, position >> 3, 8)) << (position & 7)

@@ -108,9 +108,8 @@ class Block(Record):
             return ZstdError.FRAME_HEADER
         if padded_little_endian(data, id_at, 4) & (1 << 8 * id_bytes) - 1:
             return StreamError.DICTIONARY
-        size = (padded_little_endian(data, id_at + id_bytes, 8) & (1 << 8 * size_bytes) - 1) + 256 * (
-            size_bytes == 2
-        )
+        size = padded_little_endian(data, id_at + id_bytes, 8) & (1 << 8 * size_bytes) - 1
+        size += 256 * (size_bytes == 2)
         # A size of 2**63 or more wraps.
         self.content_size = (size if size >= 0 else ib.i64.max) if size_bytes else UNKNOWN_SIZE
         self.start, self.has_checksum = end, descriptor & _HAS_CHECKSUM != 0
