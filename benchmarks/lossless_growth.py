@@ -1,6 +1,7 @@
 """How the time of the lossless formats grows with the batch and with one stream, and their scratch memory."""
 
 import functools
+import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -41,6 +42,20 @@ def decode(codec: str, streams: list[bytes], size: int, device: str) -> Sequence
     return compression.decompress(streams, codec, device, size)
 
 
+def time_ratio(small: Callable[[], object], large: Callable[[], object]) -> float:
+    """The jobs take turns, and the small one is timed ten times in a row, so both meet the same load."""
+
+    def ten_small() -> None:
+        for _ in range(10):
+            small()
+            ib.synchronize()
+
+    small()
+    return statistics.median(
+        10 * median_seconds(large, 1, warm_up=0) / median_seconds(ten_small, 1, warm_up=0) for _ in range(3)
+    )
+
+
 def growth(codec: str, count: int, device: str) -> dict[str, Any]:
     distinct = tiles("photo512")[:_DISTINCT]
     short, long = np.vstack(distinct[:_TILES_IN_STREAM]), np.vstack(distinct[:_TILES_IN_STREAM] * 10)
@@ -54,18 +69,18 @@ def growth(codec: str, count: int, device: str) -> dict[str, Any]:
         "stream": (([short_stream], short), ([long_stream], long)),
     }
     for name, pair in jobs.items():
-        ib.release_memory()
-        seconds = []
-        for inputs, last in pair:
-            work = functools.partial(decode, codec, inputs, last.nbytes, device)
+        small, large = (
+            functools.partial(decode, codec, inputs, last.nbytes, device) for inputs, last in pair
+        )
+        for work, (_, last) in zip((small, large), pair, strict=True):
+            ib.release_memory()
             expected = last.tobytes() if codec in PICTURE_ENCODERS else filtered(last)
             assert work()[-1].numpy().tobytes() == expected, "the result is wrong"
-            seconds.append(median_seconds(work, 3, warm_up=0))
-        row[f"{name}: time of 10 over 1"] = seconds[1] / seconds[0]
+        row[f"{name}: time of 10 over 1"] = time_ratio(small, large)
         if device != "cpu":  # The pool keeps the most that it has needed.
-            row[f"{name}: GiB of scratch"] = (
-                ib.memory_usage(device).reserved - len(inputs) * last.nbytes
-            ) / 2**30
+            inputs, last = pair[1]
+            scratch = ib.memory_usage(device).reserved - len(inputs) * last.nbytes
+            row[f"{name}: GiB of scratch"] = scratch / 2**30
     return row
 
 

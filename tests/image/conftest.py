@@ -12,6 +12,7 @@ from inbounds.batching import features
 from inbounds.image.codecs.jpeg import launch_config as jpeg_launch_config
 from inbounds.image.codecs.jpeg.encoder import launch_config as jpeg_encoder_launch_config
 from inbounds.image.codecs.jpeg2000 import launch_config
+from inbounds.image.codecs.png.decoder import PngDecoder
 
 
 @pytest.fixture(params=["cpu", "gpu-config-on-cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -22,6 +23,7 @@ def any_config(request, monkeypatch):
             monkeypatch.setattr(module, "CPU_CONFIG", module.GPU_CONFIG)
         monkeypatch.setattr(features, "runs_warps", lambda device: True)
         return "cpu"
+    monkeypatch.setattr(PngDecoder, "is_quicker_on_host", lambda self, header: False)
     return request.param
 
 

@@ -131,6 +131,10 @@ def test_memory_divides_a_gpus_batch_only_if_it_may_not_fit(tmp_path):
         run = batch.Batch(decompressor_for("zlib", "cuda:0"), [bytes(1000)] * count, sizes, Limits())
         return len(run._divide(np.arange(count))[0])
 
+    vast = batch.Batch(decompressor_for("lzw", "cuda:0"), [bytes(1 << 20)] * 4000, np.full(4000, 9), Limits())
+    parts, in_flight = vast._divide(np.arange(4000))
+    assert max(map(len, parts)) * in_flight << 20 <= batch.SCRATCH_BYTES / 2
+
     batch.SCRATCH_BYTES = 8 * 2100  # An eighth holds two streams.
     assert chunks(4, np.full(4, 80)) == 1
     assert chunks(4, None) == 2

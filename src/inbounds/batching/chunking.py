@@ -12,6 +12,8 @@ GPU_QUEUES = 8
 MIN_STREAMS = 4
 SCRATCH_BYTES = 3 << 29
 """The most that the chunks of a lossless format in flight may take together, besides their results."""
+_MAX_UPLOAD_BYTES = SCRATCH_BYTES // (2 * GPU_QUEUES)
+"""Uploads get only half of the budget, since a pool also reserves the gaps that they leave among results."""
 
 
 class _BytesPerCore:
@@ -37,11 +39,12 @@ def upload_shares(lengths: ib.Array, upload_bytes: int, min_streams: int = MIN_S
     """Return the fraction of a GPU's chunk that each stream takes, for codecs that give a stream one block.
 
     Small chunks overlap their uploads with kernels. But such a block is slow, so the GPU is only busy while
-    many streams are in flight. Chunks therefore grow past `upload_bytes` until the batch fits the queues, and
-    each takes `min_streams` however long they are.
+    many streams are in flight. Chunks therefore grow past `upload_bytes`, up to `_MAX_UPLOAD_BYTES`, until
+    the batch fits the queues. Each takes `min_streams` however long they are.
     """
     total = int(lengths.sum())
-    size = max(upload_bytes, (total + (GPU_QUEUES - 1) * int(lengths.max(initial=0))) / GPU_QUEUES)
+    size = (total + (GPU_QUEUES - 1) * int(lengths.max(initial=0))) / GPU_QUEUES
+    size = max(upload_bytes, min(size, _MAX_UPLOAD_BYTES))
     return np.minimum(lengths / size, 1 / min_streams)
 
 

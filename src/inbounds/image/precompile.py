@@ -67,6 +67,9 @@ def _use_picture(data: bytes, device: str) -> None:
     # The GPU takes serial work only when the host has enough to do.
     if found.progression == "progressive" or found.format == "jpegls":
         decode_batch([data] * 64 * ib.settings.cpu_threads, device)
+    elif found.format == "png":
+        for partial in False, True:
+            decode_batch([data] * 2, device, partial=partial)
     if registry.codec_for_format(found.format).transcoder:
         transcode(data, "htj2k", device)
     format = registry.formats()[found.format]

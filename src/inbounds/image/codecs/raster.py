@@ -17,7 +17,7 @@ from inbounds.batching.features import block_threads, features_of
 from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.batching.record import Record
 from inbounds.batching.rounding import round_up
-from inbounds.batching.staging import stage
+from inbounds.batching.staging import stage, staging_buffer
 from inbounds.batching.streams import Streams, lengths_of
 from inbounds.compression.chunk import StreamChunk, stream_table
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder, scatter
@@ -217,9 +217,13 @@ class HostChunk(Chunk):
     """The device's copy of `host_data`, whose upload is queued before the codec's `decode` is called."""
     image_bytes: ib.Array
     """`arrays.samples` as bytes."""
+    spare_bytes = 0
+    """So many bytes follow the images in `image_bytes`, for a codec that works in place."""
 
-    def __init__(self, decoder: RasterDecoder, members: ib.Array) -> None:
-        super().__init__(decoder.job.device)
+    def __init__(self, decoder: RasterDecoder, members: ib.Array, on_host: bool = False) -> None:
+        """With `on_host` its device is the CPU, whatever the job's is. See `UploadedChunk`."""
+        super().__init__("cpu" if on_host else decoder.job.device)
+        self.on_host, self.output_threads = on_host, 1 if on_host else decoder.output_threads
         self.decoder, self.members, self.headers = decoder, members, decoder.header_infos.take(members)
         sizes = decoder.section_sizes.take(members, axis=0)
         ends = sizes.cumsum(axis=0)
@@ -251,8 +255,8 @@ class HostChunk(Chunk):
         """Return the device's copy of `host_data`."""
         return self.send(self.host_data, in_words=True)
 
-    def stream_chunk(self, capacities: ib.Array | None = None) -> StreamChunk:
-        """Return the streams as a `Decompressor` takes them, with a new buffer for outputs of these sizes.
+    def stream_chunk(self, capacities: ib.Array | None = None, out: ib.Array | None = None) -> StreamChunk:
+        """Return the streams for a `Decompressor`, with outputs of these sizes in `out` or a new buffer.
 
         Without `capacities`, their outputs are the images themselves.
         """
@@ -264,7 +268,7 @@ class HostChunk(Chunk):
             streams["out_start"] = self.placements["image_start"]
         else:
             streams, size = stream_table(starts, lengths, capacities)
-            out = ib.empty(size, np.uint8, self.device)
+            out = ib.empty(size, np.uint8, self.device) if out is None else out[:size]
         return StreamChunk(self, self.host_data, self.data, streams, out)
 
     def row_grid(self, heights: ib.Array) -> tuple[int, int]:
@@ -275,23 +279,45 @@ class HostChunk(Chunk):
     def launch(self) -> tuple[ib.Array, ib.Array]:
         options, (_, whole_bytes, output_bytes) = self.decoder.job.options, self._totals
         self.data = self.upload_streams()
-        self.image_bytes = (ib.zeros if options.partial else ib.empty)(whole_bytes, np.uint8, self.device)
+        self.image_bytes = self._allocate(whole_bytes + self.spare_bytes, options.partial)
         self.decoder.decode(self)
         self._failures = self.fetch(self.arrays.failures)
         if not output_bytes:
             return self.image_bytes, self.placements["image_start"]
-        pixels = ib.empty(output_bytes, np.uint8, self.device)
-        launch = _copy_regions[
-            self.row_grid(self.headers["output_shape"]["height"]), self.decoder.output_threads
-        ]
+        pixels = self._allocate(output_bytes, False)
+        launch = _copy_regions[self.row_grid(self.headers["output_shape"]["height"]), self.output_threads]
         launch(pixels.view(self.arrays.samples.dtype), self.arrays, options.planar)
         return pixels, self.placements["output_start"]
+
+    def _allocate(self, size: int, is_zeroed: bool) -> ib.Array:
+        if not self.on_host:
+            return (ib.zeros if is_zeroed else ib.empty)(size, np.uint8, self.device)
+        pixels = staging_buffer(size, self.decoder.job.device)
+        if is_zeroed:
+            pixels[:] = 0
+        return pixels
 
     def collect(self) -> None:
         job, has_failed = self.decoder.job, self._failures != NO_FAILURE
         if np.count_nonzero(has_failed) and not job.options.partial:
             failed = self.members[has_failed]
             job.offsets[failed], job.error_codes[failed] = unpack_failure(self._failures[has_failed])
+
+
+class UploadedChunk(Chunk):
+    """A chunk that host threads decode for a GPU, because they are quicker. The GPU gets only its pixels."""
+
+    def __init__(self, chunk: HostChunk) -> None:
+        """`chunk` was created `on_host`."""
+        super().__init__(chunk.decoder.job.device)
+        self.members, self._chunk = chunk.members, chunk
+
+    def launch(self) -> tuple[ib.Array, ib.Array]:
+        pixels, starts = self._chunk.launch()
+        return self.send(pixels), starts
+
+    def collect(self) -> None:
+        self._chunk.collect()
 
 
 @ib.kernel

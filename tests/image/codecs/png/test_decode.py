@@ -18,6 +18,7 @@ from PIL import Image, PngImagePlugin
 import inbounds as ib
 from inbounds import image
 from inbounds.batching import features
+from inbounds.image.codecs.png import in_place
 from inbounds.image.codecs.png.decoder import PngDecoder
 from inbounds.image.exif import exif_with
 
@@ -58,6 +59,15 @@ def test_paeth_for_all_ties_and_extremes(any_config):
     stream = zlib.compress(pngs.filtered(samples, 8, filters=[4]), 0)
     file = pngs.assembled(pngs.ihdr(60, 200), pngs.idats(stream))
     assert_array_equal(host(image.decode(file, any_config)), samples[..., 0])
+
+
+def test_paeth_on_a_mask_whose_rows_mostly_repeat():
+    samples = np.random.default_rng(0).integers(3, size=(9, 8, 1)).repeat(5, 0).repeat(13, 1)
+    samples[1::2] = np.roll(samples[1::2], 1, axis=1)
+    samples = samples.repeat(2, 0)[:, 3:]
+    stream = zlib.compress(pngs.filtered(samples, 8, filters=[4]))
+    file = pngs.assembled(pngs.ihdr(*samples.shape[:2]), pngs.idats(stream))
+    assert_array_equal(image.decode(file), samples[..., 0])
 
 
 def test_several_encoders_at_all_their_levels(device):
@@ -104,6 +114,30 @@ def test_a_large_image_takes_the_scratch_memory_that_the_docs_state(monkeypatch,
     stream = zlib.compress(rows)
     size = image.decode(pngs.assembled(pngs.ihdr(600, 1000), pngs.idats(stream))).nbytes
     assert (sum(sizes) - size - len(stream)) / len(rows) == pytest.approx(factor, abs=0.01)
+
+
+def test_a_huge_image_is_decoded_in_the_memory_of_its_result(any_config, monkeypatch):
+    cases = enumerate(itertools.product([(43, 21), (17, 1)], pngs.KINDS, (False, True)))
+    files = [pngs.made(k, shape, *kind, flag, k % 3 == 0)[0] for k, (shape, kind, flag) in cases]
+    cut = [file[: len(file) - 30] for file in files[:30:3]]
+    expected = image.decode_batch(cut, partial=True)
+    monkeypatch.setattr(in_place, "MIN_BYTES", 0)
+    monkeypatch.setattr(in_place, "BAND_BYTES", 400)
+    for file in files:
+        assert_as_libpng([file], any_config)
+    for file, pixels in zip(cut, expected, strict=True):
+        assert_array_equal(host(image.decode(file, any_config, partial=True)), pixels)
+    region = image.decode(files[0], any_config, region=(9, 2, 40, 20))
+    assert_array_equal(host(region), imagecodecs.png_decode(files[0])[9:40, 2:20])
+
+
+def test_host_threads_decode_a_lone_small_file(device, monkeypatch):
+    monkeypatch.setattr(PngDecoder, "is_quicker_on_host", lambda self, header: True)
+    file = pngs.pillow(PHOTO, compress_level=0)
+    assert_array_equal(host(image.decode(file, device, region=(1, 2, 40, 33))), PHOTO[1:40, 2:33])
+    assert image.decode_batch([file[:-99]], device, "return")[0].kind == "truncated"
+    rows = np.arange(45)[:, None, None] < 44
+    assert_array_equal(host(image.decode(file[:-99], device, partial=True)), PHOTO * rows)
 
 
 def test_components_are_the_stored_samples(device):

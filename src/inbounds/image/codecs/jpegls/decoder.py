@@ -11,7 +11,7 @@ from inbounds.image.codecs.jpegls.golomb import WINDOW_WORDS
 from inbounds.image.codecs.jpegls.image_info import describe
 from inbounds.image.codecs.jpegls.intervals import decode_with_threads, decode_with_warps
 from inbounds.image.codecs.jpegls.parser import parse_files
-from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder, RasterHeader
+from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder, RasterHeader, UploadedChunk
 from inbounds.image.core.decoder import Chunk, DecodeJob
 from inbounds.image.core.host_share import choose_for_host
 from inbounds.image.core.registry import Codec
@@ -22,6 +22,8 @@ _ON_HOST = 1 << 16
 """The bit of `variants` for a file that host threads decode for a GPU. Its chunks come last."""
 _GPU_NANOSECONDS, _HOST_NANOSECONDS = 270.0, 14.0
 """The time in which one warp, and one host thread alone, decodes a regular sample."""
+_FEW_INTERVALS = _GPU_NANOSECONDS / _HOST_NANOSECONDS
+"""One host thread decodes so many in the time that a warp takes for one."""
 _RUN_SAMPLES_PER_REGULAR = 16
 _WARPS_PER_MULTIPROCESSOR = 10
 """With more intervals than this at once, a GPU's warps slow each other down."""
@@ -43,7 +45,9 @@ class JpegLsDecoder(RasterDecoder):
 
     def files_for_host(self) -> ib.Array:
         """Return the indices of the files that host threads should decode, while the GPU does the others."""
-        (files,) = self.section_sizes.any(axis=1).nonzero()
+        (files,) = self.section_sizes[:, 0].nonzero()
+        if len(files) == 1 and self.details["intervals"][files[0]] - 1 <= _FEW_INTERVALS:
+            return files
         shapes, intervals = self.header_infos["shape"][files], self.details["intervals"][files] - 1
         samples = samples_in(shapes)
         # Outside runs, few samples take less than two bits.
@@ -68,14 +72,18 @@ class JpegLsDecoder(RasterDecoder):
         return self.details["intervals"] * Interval.dtype.itemsize + image_bytes * is_on_host
 
     def plan(self, members: ib.Array) -> Chunk:
+        if self.header_infos["variants"][members[0]] & _ON_HOST:
+            return UploadedChunk(JpegLsChunk(self, members, on_host=True))
         return JpegLsChunk(self, members)
 
     def decode(self, chunk: HostChunk) -> None:
         assert isinstance(chunk, JpegLsChunk)
-        if self.header_infos["variants"][chunk.members[0]] & _ON_HOST:
-            chunk.decode_on_host()
-        else:
-            chunk.decode_on_device()
+        (intervals,), own = chunk.resolve(chunk.defer(chunk.intervals)), chunk.arrays
+        arrays = RasterChunk(own.data, chunk.image_bytes, own.headers, own.placements, own.failures)
+        with_warps = features.runs_warps(chunk.device) and not chunk.on_host
+        kernel, threads = (decode_with_warps, _LANES) if with_warps else (decode_with_threads, 1)
+        for interleaves_samples in set((chunk.intervals["scan"]["group"] > 1).tolist()):
+            kernel[len(intervals), threads](arrays, intervals, interleaves_samples)
 
     def coding_keys(self) -> list[ib.Array]:
         return [self.details["near"] > 0, self.details["color_transform"], self.details["names_rgb"]]
@@ -100,24 +108,6 @@ class JpegLsChunk(HostChunk):
         with ib.span("unstuffing"):
             launch = parse_files.forall(len(files))
             launch(_NO_HEADERS, _NO_DETAILS, self.intervals, data.view(np.uint32), starts, files, 0)
+        # A launch with only one block wakes no other thread.
+        self.intervals = self.intervals.compress(self.intervals["end_row"] | self.intervals["error_code"])
         return data, 4 * starts[:, 0], 4 * sizes[:, 0]
-
-    def decode_on_device(self) -> None:
-        (intervals,), own = self.resolve(self.defer(self.intervals)), self.arrays
-        arrays = RasterChunk(own.data, self.image_bytes, own.headers, own.placements, own.failures)
-        self._queue_kernels(arrays, intervals, features.runs_warps(self.device))
-
-    def decode_on_host(self) -> None:
-        """Decode into a staging buffer, and queue its upload. The failures follow when `arrays` is read."""
-        self._staged.append(samples := staging_buffer(len(self.image_bytes), self.device))
-        if self.decoder.job.options.partial:
-            samples[:] = 0
-        with ib.span("JPEG-LS on the host"):
-            arrays = RasterChunk(self.host_data, samples, self.headers, self.placements, self._failures)
-            self._queue_kernels(arrays, self.intervals, with_warps=False)
-        ib.copy(self.image_bytes, samples, wait=False)
-
-    def _queue_kernels(self, arrays: RasterChunk, intervals: ib.Array, with_warps: bool) -> None:
-        kernel, threads = (decode_with_warps, _LANES) if with_warps else (decode_with_threads, 1)
-        for interleaves_samples in set((self.intervals["scan"]["group"] > 1).tolist()):
-            kernel[len(intervals), threads](arrays, intervals, interleaves_samples)

@@ -5,13 +5,14 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.streams import Streams
 from inbounds.compression.decompressor import decompressor_for
-from inbounds.image.codecs.png import description, expansion, idat, wavefront
+from inbounds.compression.deflate.framing import MAX_RATIO
+from inbounds.image.codecs.png import description, expansion, idat, in_place, wavefront
 from inbounds.image.codecs.png.error_codes import PngError
 from inbounds.image.codecs.png.filters import unfilter_serially
 from inbounds.image.codecs.png.headers import read_png_headers
 from inbounds.image.codecs.png.layout import ColorType, PngChunk, PngHeader
-from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
-from inbounds.image.core.decoder import DecodeJob
+from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder, UploadedChunk
+from inbounds.image.core.decoder import Chunk, DecodeJob
 from inbounds.image.core.error_codes import missing_frame_error
 from inbounds.image.core.options import ContainerOptions
 from inbounds.image.core.registry import Codec
@@ -19,6 +20,9 @@ from inbounds.image.metadata import ImageInfo
 
 _SURPLUS_BYTES, _SURPLUS_SHIFT = 1024, 6
 """Inflation may pass the last row by so many bytes and a 64th, to reach the Adler-32 of a longer stream."""
+_BYTES_PER_CODED_BYTE, _MAX_HOST_WORK = 6, 1 << 20
+"""A host thread takes about a nanosecond for each byte of the rows, and six for each of the zlib stream.
+A GPU takes over a millisecond for the smallest image."""
 
 
 class PngDecoder(RasterDecoder):
@@ -42,7 +46,7 @@ class PngDecoder(RasterDecoder):
     def read_headers(self, headers: ib.Array, files: Streams) -> ib.Array:
         options, asked = self.job.options, self.job.containers or ContainerOptions()
         is_expanded = not (options.planar or asked.stored or self.job.spec.codec)  # TIFF has its own palette.
-        max_ratio = 0 if options.only_describe or options.partial else self.inflater.max_ratio
+        max_ratio = 0 if options.only_describe or options.partial else MAX_RATIO
         details = np.empty(len(files), PngHeader.dtype)
         read_png_headers.forall(len(files))(headers, details, files, is_expanded, max_ratio)
         return details
@@ -57,31 +61,49 @@ class PngDecoder(RasterDecoder):
     def _capacities(self, headers: ib.Array) -> ib.Array:
         sizes = headers["filtered_bytes"]
         sizes = sizes + (sizes >> _SURPLUS_SHIFT) + _SURPLUS_BYTES
-        return np.minimum(sizes, headers["idat_bytes"] * self.inflater.max_ratio)
+        return np.minimum(sizes, headers["idat_bytes"] * MAX_RATIO)
 
-    def plan(self, members: ib.Array) -> HostChunk:
+    def plan(self, members: ib.Array) -> Chunk:
+        if len(members) == 1:
+            header = self.details[members[0]]
+            if self.is_quicker_on_host(header):
+                return UploadedChunk(_PngHostChunk(self, members, on_host=True))
+            if min(header["filtered_bytes"], header["idat_bytes"] * MAX_RATIO) > in_place.MIN_BYTES:
+                chunk = _PngHostChunk(self, members)
+                chunk.bands = in_place.Bands(header, int(self._capacities(header)))
+                chunk.spare_bytes = chunk.bands.spare_bytes
+                return chunk
         return _PngHostChunk(self, members)
+
+    def is_quicker_on_host(self, header: np.void) -> bool:
+        """Return whether a host thread decodes a file that is alone in its chunk sooner than a GPU does."""
+        work = header["filtered_bytes"] + _BYTES_PER_CODED_BYTE * header["idat_bytes"]
+        return not self._is_on_host and bool(work <= _MAX_HOST_WORK)
 
     def decode(self, chunk: HostChunk) -> None:
         assert isinstance(chunk, _PngHostChunk)
         details, is_partial = chunk.details, self.job.options.partial
-        streams = chunk.stream_chunk(self._capacities(details))
+        inflater = decompressor_for("zlib", chunk.device) if chunk.on_host else self.inflater
+        samples, out = chunk.image_bytes, None
+        if chunk.bands:  # No pixel is written until its band has been taken out.
+            details["is_direct"], samples, out = False, samples[:0], samples[chunk.bands.start :]
+        streams = chunk.stream_chunk(self._capacities(details), out)
         own = chunk.defer(details, chunk.tables, *vars(chunk.idats).values())
-        self.inflater.decode(streams)
+        inflater.decode(streams)
         arrays, (headers, tables, *idats) = chunk.arrays, chunk.resolve(own)
-        raster = RasterChunk(
-            arrays.data, chunk.image_bytes, arrays.headers, arrays.placements, arrays.failures
-        )
+        raster = RasterChunk(arrays.data, samples, arrays.headers, arrays.placements, arrays.failures)
         png = PngChunk(raster, streams.arrays, headers)
         if not is_partial:
-            idat.verify(png, idat.IdatTable(*idats), self.inflater.runs_warps)
-        if self.inflater.runs_warps:
+            idat.verify(png, idat.IdatTable(*idats), inflater.runs_warps)
+        if inflater.runs_warps:
             wavefront.unfilter_in_bands(png, details, chunk.device)
         else:
             unfilter_serially[len(chunk), 1](png)
-        expansion.expand(chunk, png, details, tables, self.inflater.runs_warps)
-        if is_partial and details["is_interlaced"].any():
-            expansion.fill_missing_passes[len(chunk), self.output_threads](png)
+        parts = chunk.bands.take_out(chunk, png, details) if chunk.bands else [(png, details)]
+        for part, part_details in parts:
+            expansion.expand(chunk, part, part_details, tables, inflater.runs_warps)
+            if is_partial and details["is_interlaced"].any():
+                expansion.fill_missing_passes[len(chunk), chunk.output_threads](part)
 
     def may_be_cmyk(self) -> ib.Array:
         return np.zeros(len(self.details), bool)
@@ -95,6 +117,9 @@ class PngDecoder(RasterDecoder):
 
 class _PngHostChunk(HostChunk):
     """Only the zlib streams are staged. The rest of what the device needs is in tables."""
+
+    bands: in_place.Bands | None = None
+    """The plan for a large image, which is inflated in the memory of its result."""
 
     def stage(self, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
         files = self.decoder.job.contents_of(self.members)

@@ -43,6 +43,8 @@ def _fill_tables(tables: ib.Array, files: ib.Ragged, headers: ib.Array) -> None:
 
 def expand(host: HostChunk, chunk: PngChunk, headers: ib.Array, tables: ib.Array, runs_warps: bool) -> None:
     """Queue the kernels for the images that are not direct. `headers` is the host's copy of the chunk's."""
+    if np.count_nonzero(headers["is_direct"]) == len(headers):
+        return
     count, bands = host.row_grid(headers["height"])
     has_word_kernel = runs_warps and int(headers["width"].max()) <= _MAX_WORD_COLUMNS
     by_words = headers["has_table"] & ~headers["is_interlaced"] & has_word_kernel
@@ -50,7 +52,7 @@ def expand(host: HostChunk, chunk: PngChunk, headers: ib.Array, tables: ib.Array
         entries = tables.reshape(len(tables), TABLE_BYTES).view(np.uint32)
         _look_up_words[(count, -(-bands // _WARPS)), 32 * _WARPS](chunk, entries)
     if not (headers["is_direct"] | by_words).all():
-        _expand_rows[(count, bands), host.decoder.output_threads](chunk, tables, has_word_kernel)
+        _expand_rows[(count, bands), host.output_threads](chunk, tables, has_word_kernel)
 
 
 @ib.kernel(max_registers=64)
@@ -143,6 +145,10 @@ def _look_up_pixels(
 def _copy_pixels(target: ib.Array, source: ib.Array, header: PngHeader, each: Pass) -> None:
     """Copy samples of 8 or 16 bits, and add an alpha channel if the image has a transparent colour."""
     stored_bytes, size = header.pixel_bytes, header.channels << header.swap
+    if each.dx == 1 and size == stored_bytes:
+        for at in range(ib.thread_id(), len(source), ib.block_size()):
+            target[at ^ header.swap] = source[at]
+        return
     for column in range(ib.thread_id(), each.columns, ib.block_size()):
         stored = source[column * stored_bytes :][:stored_bytes]
         pixel = target[(each.x0 + column * each.dx) * size :][:size]

@@ -3,11 +3,14 @@
 import enum
 
 import inbounds as ib
+from inbounds.batching.byte_order import little_endian
+from inbounds.compression.matches import store_run
 from inbounds.image.codecs.png.error_codes import PngError
 from inbounds.image.codecs.png.layout import Pass, PngChunk
 
 _MAX_PLANES = 4
 """A CPU keeps so many bytes of a pixel in its registers. Their chains of dependent steps then overlap."""
+_RUN = 8
 
 
 class Filter(enum.IntEnum):
@@ -80,6 +83,9 @@ def _unfilter_row(row: ib.Array, above: ib.Array, kind: ib.i32, step: int) -> No
     for known_kind in Filter.SUB, Filter.AVERAGE, Filter.PAETH:
         for known_planes in ib.unroll(range(1, _MAX_PLANES + 1)):
             if kind == known_kind and planes == known_planes:
+                if known_kind == Filter.PAETH and known_planes == 1:
+                    _unfilter_paeth_bytes(row, above)
+                    continue
                 for first in range(0, step, known_planes):
                     _unfilter_planes(row[first:], above[first:], known_kind, known_planes, step)
 
@@ -95,3 +101,20 @@ def _unfilter_planes(row: ib.Array, above: ib.Array, kind: ib.Const, planes: ib.
         corner = up
         for k in ib.unroll(range(planes)):
             pixel[k] = left[k]
+
+
+@ib.function
+def _unfilter_paeth_bytes(row: ib.Array, above: ib.Array) -> None:
+    """Unfilter pixels of one byte. A mask mostly repeats the row above, so such runs are only copied."""
+    left = corner = ib.i32(0)
+    for start in range(0, len(row), _RUN):
+        end = min(start + _RUN, len(row))
+        if left == corner and end - start == _RUN and not little_endian(row, start, _RUN):
+            upper = above[start:][:_RUN]
+            store_run(row, start, tuple(upper[k] for k in range(_RUN)))
+            left = corner = ib.i32(upper[_RUN - 1])
+            continue
+        for at in range(start, end):
+            up = ib.i32(above[at])
+            left, corner = row[at] + predict(Filter.PAETH, left, up, corner) & 255, up
+            row[at] = left

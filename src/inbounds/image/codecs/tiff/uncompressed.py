@@ -13,10 +13,8 @@ class Uncompressed(Decompressor):
 
     max_ratio = 1
 
-    def measure(self, chunk: StreamChunk) -> None:
-        raise NotImplementedError("the size of a tile is always given")
-
-    def decode(self, chunk: StreamChunk) -> None:
+    def queue_kernels(self, chunk: StreamChunk, writes: bool) -> None:
+        assert writes, "the size of a tile is always given"
         pieces = min(-(-int(chunk.streams["capacity"].max()) // _PIECE_BYTES), _MAX_BLOCKS_PER_STREAM)
         _copy_streams[(len(chunk), pieces), features.block_threads(self.device)](chunk.arrays)
 
