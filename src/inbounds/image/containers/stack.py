@@ -11,6 +11,7 @@ import inbounds as ib
 from inbounds.batching.scheduler import own_stream
 from inbounds.image.containers.assembly import WORD_BYTES
 from inbounds.image.containers.joint_regions import JointReader
+from inbounds.image.containers.overlap import read_pixels
 from inbounds.image.containers.regions import RegionReader
 
 Index: TypeAlias = int | str | slice | Sequence[int | str] | None
@@ -78,11 +79,7 @@ def _index_of(given: int | str, axis: str, axes: Mapping[str, int], names: Seque
 def read_runs(readers: list[RegionReader], page_size: int, dtype: np.dtype[Any]) -> ib.Array:
     """Decode the readers of some runs of pages, each of `page_size` samples, into one flat array."""
     if len(readers) == 1:
-        batch = (reader := readers[0]).parse_headers()
-        reader.raise_first_error()
-        pixels = reader.decode(batch)
-        reader.raise_first_error()
-        return pixels
+        return read_pixels(readers[0], raises=True)
     device, sizes = readers[0].options.device, page_size * np.array([each.mosaic.pages for each in readers])
     with own_stream(device):
         out = ib.empty(int(sizes.sum()), dtype, device)
