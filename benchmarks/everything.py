@@ -19,6 +19,7 @@ SCRIPTS = [
     "slides",
     "lossless",
     "lzw",
+    "tiff_files",
     "png_files",
     "jpegls",
     "lossless_growth",
