@@ -1,4 +1,4 @@
-"""Races whole TIFF files, read from the page cache to the device, against tifffile on all cores and an upload.
+"""Races whole TIFF files, from the page cache to the device, against tifffile on all cores and an upload.
 
 The COG is laid out as GDAL writes one, and has the size, the type and the compression of a Sentinel-2 band.
 """
@@ -96,8 +96,12 @@ def race(make: Callable[[float], Path], device: str, scale: float) -> dict[str, 
     assert np.array_equal(ib.to_device(others[0](), "cpu"), pixels), "the pixels differ"
     ours = median_seconds(lambda: read(path, device), 9, 2)
     peer = min(median_seconds(each, 3) for each in others)
-    sizes = {"compression": pixels.nbytes / path.stat().st_size, "ours GB/s": pixels.nbytes / ours / 1e9}
-    return {**sizes, "ours ms": 1e3 * ours, "peer ms": 1e3 * peer, "ratio": peer / ours}
+    return {
+        "ours ms": 1e3 * ours,
+        "ours GB/s": pixels.nbytes / ours / 1e9,
+        "peer ms": 1e3 * peer,
+        "ratio": peer / ours,
+    }
 
 
 FILES = {

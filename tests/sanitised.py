@@ -19,6 +19,7 @@ from image.codecs.test_dicom_rle import frame_of, segments_of
 from image.corpus import dicom_frames
 from image.dicoms import dicom
 from image.samples import picture
+from image.tiffs import built
 from image.slides import pyramid, subsampled_planes
 from pydicom import uid
 from streams.fuzz import peer_of
@@ -116,7 +117,16 @@ def lossless_containers(device):
     floats = PICTURES[0] / np.float32(7)
     files = [pyramid(PICTURES[:1], "lzw", predictor=2), pyramid([floats], "packbits", predictor=3)]
     tifffile.imwrite(swapped := io.BytesIO(), DEEP, compression="lzw", predictor=2, byteorder=">")
-    files.append(swapped.getvalue())
+    files += [swapped.getvalue(), pyramid([DEEP], None)]
+    rows = [PICTURES[0][:9, :41].tobytes()]
+    for shape, tags in [
+        ((9, 70), {"BitsPerSample": 13, "Predictor": 2}),
+        ((9, 40), {"BitsPerSample": 24, "SampleFormat": 3, "Predictor": 3}),
+        ((17, 39, 3), {"PhotometricInterpretation": 6}),
+    ]:
+        files.append(built(shape, rows, **tags))
+    indexed = built((9, 120), rows, PhotometricInterpretation=3, ColorMap=np.arange(768))
+    image.decode(indexed, device, reduce=1)
     image.decode_batch(files, device)
     image.decode_batch([each[:-900] for each in files], device, partial=True)
     frame = frame_of(segments_of(DEEP[..., None]))

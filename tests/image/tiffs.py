@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from image.samples import host
+from PIL import Image
 
 from inbounds import image
 
@@ -89,4 +90,9 @@ def stack(pixels, axes, kind="ome", names=None, **options):
     tifffile.imwrite(
         file := io.BytesIO(), pixels, ome=kind == "ome", imagej=kind == "imagej", metadata=metadata, **options
     )
+    return file.getvalue()
+
+
+def faxed(bits, compression, tags=()):
+    Image.fromarray(bits).save(file := io.BytesIO(), "TIFF", compression=compression, tiffinfo=dict(tags))
     return file.getvalue()

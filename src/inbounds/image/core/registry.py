@@ -176,6 +176,14 @@ CODECS: tuple[Codec, ...] = (
             ("packbits", "PackBits", (32773,)),
         )
     ),
+    *(
+        Codec(name, title, ".codecs.tiff.fax:FaxDecoder", tiff_compressions=(number,), unpacks_samples=True)
+        for name, title, number in (
+            ("ccitt-rle", "CCITT RLE", 2),
+            ("ccitt-group3", "CCITT Group 3", 3),
+            ("ccitt-group4", "CCITT Group 4", 4),
+        )
+    ),
 )
 
 CONTAINERS: dict[FileType, Codec] = {

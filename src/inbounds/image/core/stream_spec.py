@@ -29,7 +29,7 @@ class StreamSpec(NamedTuple):
     TIFF also gives "byte_order", which is "<" or ">", for a codec whose streams do not state it, and
     "predictor", which is 1 for none, or else one of the codec's `tiff_predictors`.
     "packing" is None, or the bits of a sample and the rows and columns of pixels that share their chroma.
-    "has_reversed_bits" is true for FillOrder 2.
+    "has_reversed_bits" is true for FillOrder 2, and "is_two_dimensional" is bit 0 of T4Options.
     "uploads" has the `EarlyUploads` of headerless streams that are already on their way to the device.
     """
     row_bounds: Any = None

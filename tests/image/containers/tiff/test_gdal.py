@@ -37,6 +37,7 @@ def check_levels(path, device, count, masked=0):
     ("dtype", "bits", "options"),
     [
         ("u1", 1, {"compress": "packbits", **TILED}),
+        ("u1", 1, {"compress": "ccittfax4", "interleave": "band", **TILED}),
         ("u1", 7, {"interleave": "band"}),
         ("u2", 11, {"compress": "lzw", "endianness": "big", **TILED}),
         ("u4", 24, {}),

@@ -1,1 +1,1 @@
-"""The tiles and strips that TIFF stores as plain bytes: as they are, or in LZW, Deflate, Zstd or PackBits."""
+"""The tiles and strips that TIFF stores as plain bytes: as they are, or compressed without loss."""

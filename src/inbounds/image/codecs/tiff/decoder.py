@@ -75,7 +75,7 @@ class TileDecoder(RasterDecoder):
         return np.zeros(len(lengths)) if self.uploads else super().upload_shares(lengths)
 
     def plan(self, members: ib.Array) -> HostChunk:
-        return _TileChunk(self, members)
+        return TileChunk(self, members)
 
     def decode(self, chunk: HostChunk) -> None:
         sizes, shapes = None, chunk.headers["shape"]
@@ -128,7 +128,7 @@ class TileDecoder(RasterDecoder):
             predictors.undo_differences[blocks](as_samples)
 
 
-class _TileChunk(HostChunk):
+class TileChunk(HostChunk):
     decoder: TileDecoder
 
     def stage(self, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:

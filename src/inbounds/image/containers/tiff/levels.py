@@ -15,8 +15,8 @@ from inbounds.image.core import registry
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.io.source import ByteSource
 
-_UNCOMPRESSED, _REVERSED_BITS = 1, 2
-_ROWS_PER_STRIP, _NO_DATA = 278, 42113
+_UNCOMPRESSED, _GROUP3, _REVERSED_BITS = 1, 3, 2
+_ROWS_PER_STRIP, _T4_OPTIONS, _NO_DATA = 278, 292, 42113
 _MAX_SIDE, _MAX_CHANNELS, _MAX_TILES = 1 << 32, 1 << 16, 1 << 48
 _LARGE_STRIP_BYTES, _CUT_STRIP_BYTES, _MAX_PADDING_BYTES = 4 << 20, 1 << 20, 1 << 20
 
@@ -79,6 +79,7 @@ def read_level(
         "predictor": first.predictor,
         "packing": samples.packing,
         "has_reversed_bits": first.fillorder == _REVERSED_BITS,
+        "is_two_dimensional": _is_two_dimensional(first),
     }
     return StoredLevel(
         level,
@@ -122,13 +123,17 @@ def _spare_rows(page: Any, row_bytes: int) -> int:
     return spare if 0 < spare * row_bytes <= _MAX_PADDING_BYTES else 0
 
 
+def _is_two_dimensional(page: Any) -> bool:
+    return page.compression == _GROUP3 and bool(page.tags.valueof(_T4_OPTIONS, 0) & 1)
+
+
 def _coding(page: Any) -> tuple[Any, ...]:
     """What the pages of a level must share. A stream with a signature names its own codec and type."""
-    codec, declared = registry.codec_for_compression(page.compression), ()
-    if not (codec and codec.signatures):
-        declared = codec, page.sampleformat, page.bitspersample, page.fillorder, page.subsampling  # type: ignore[assignment]
-    predictor = page.predictor if declared or (codec and codec.tiff_predictors) else None
-    return *_sizes(page), page.planarconfig, predictor, *declared
+    codec, layout = registry.codec_for_compression(page.compression), (*_sizes(page), page.planarconfig)
+    if codec and codec.signatures:
+        return *layout, page.predictor if codec.tiff_predictors else None
+    samples = page.sampleformat, page.bitspersample, page.subsampling
+    return *layout, *samples, codec, page.predictor, page.fillorder, _is_two_dimensional(page)
 
 
 def _stored_pages(stack: PageStack, min_bytes: int) -> dict[int, StoredPage]:

@@ -1,5 +1,6 @@
 """Finds the bytes of a level's tiles, even where the directories give wrong lengths or none."""
 
+import struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,10 +37,11 @@ def read_page(page: Any, tables: Any, palette: ib.Array | None, min_bytes: int) 
     """
     counts, has_counts = page.databytecounts, _has_byte_counts(page)
     listed = min(len(page.dataoffsets), len(counts)) if has_counts else len(page.dataoffsets)
-    ranges = np.zeros((2, listed + 1), np.uint64)
-    ranges[0, :listed] = np.fromiter(page.dataoffsets, np.uint64, listed)
-    ranges[1, :listed] = np.fromiter(counts, np.uint64, listed) if has_counts else 1
-    offsets, lengths = np.minimum(ranges, _MAX_OFFSET).view(np.int64)
+    # This is several times as quick as NumPy's conversion of a tuple.
+    words = struct.pack(
+        f"{listed}Q8x" * 2, *page.dataoffsets[:listed], *(counts[:listed] if has_counts else (1,) * listed)
+    )
+    offsets, lengths = np.minimum(np.ndarray((2, listed + 1), np.uint64, words), _MAX_OFFSET).view(np.int64)
     lengths[offsets == 0] = 0
     if not has_counts or (min_bytes and sum(counts) < min_bytes):
         room = _room(np.append(offsets, page.offset), offsets)
