@@ -19,8 +19,8 @@ from image.codecs.test_dicom_rle import frame_of, segments_of
 from image.corpus import dicom_frames
 from image.dicoms import dicom
 from image.samples import picture
-from image.tiffs import built
 from image.slides import pyramid, subsampled_planes
+from image.tiffs import built
 from pydicom import uid
 from streams.fuzz import peer_of
 

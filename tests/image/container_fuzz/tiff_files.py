@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tifffile
-from image import jpegs, peers, slides
+from image import jpegs, peers, slides, tiffs
 from image.container_fuzz.common import LIMITS, near_or_edge, some_of, with_changed_bytes
 from image.samples import picture
 
@@ -41,7 +41,9 @@ _TAGS = (
     322,
 )
 _TAGS += (323, 324, 325, 330, 338, 339, 347, 513, 530, 532, 32997, 32998, 34665, 34675, 42113, 65420, 65421)
-_MEANINGFUL = {259: (1, 5, 6, 7, 8, 32773, 33003, 33004, 33005, 34712, 34892), 262: tuple(range(11))}
+_TAGS += (292, 529, 33628, 33629, 34412, 50838, 50839)
+_MEANINGFUL = {259: (*range(1, 9), 32773, 33003, 33004, 33005, 34712, 34892, 34933), 262: tuple(range(11))}
+_MEANINGFUL |= {254: (1, 4, 5), 258: (1, 4, 12, 24, 33, 64), 317: (2, 3), 339: (1, 2, 3, 6), 530: (1, 2, 4)}
 _NUMBERS = (b"0", b"1", b"2", b"-1", b"0,25", b"1e999", b"nan", b"99999", b"4294967296", b"", b"x")
 _APERIO = "Aperio Image Library v12\r\n40x24 (16x16) J2K/YUV16 Q=70|AppMag = 20|MPP = 0.4990"
 
@@ -94,6 +96,33 @@ def _files():
     whole = jpeg(rgb[:16, :16])
     tables = whole[: whole.index(b"\xff\xc0")] + b"\xff\xd9"
     yield slides.pyramid([rgb], 7, lambda part: jpegs.without(jpeg(part), 0xDB), tile, jpegtables=tables)
+    yield from _lossless_files(rgb, deep)
+
+
+def _lossless_files(rgb, deep):
+    layout = {"RowsPerStrip": 16, "FillOrder": 2, "Predictor": 2, "SampleFormat": 2, "BitsPerSample": 11}
+    yield tiffs.built(deep.shape, [tiffs.packed(deep[:16], 11), tiffs.packed(deep[16:], 11)], ">", **layout)
+    yield tiffs.built(deep.shape, [rgb.tobytes()], BitsPerSample=24, SampleFormat=3, Predictor=3)
+    palette = {"BitsPerSample": 4, "PhotometricInterpretation": 3, "ColorMap": np.arange(48)}
+    yield tiffs.built(deep.shape, [tiffs.packed(deep, 4)], **palette)
+    colors = {"YCbCrCoefficients": [0.2, 0.7, 0.1], "ReferenceBlackWhite": [16.0, 235, 128, 240, 128, 240]}
+    colors |= {"YCbCrSubSampling": (2, 2), "PhotometricInterpretation": 6}
+    yield tiffs.built(rgb.shape, [tiffs.data_units(rgb, 2, 2)[0]], **colors)
+    yield _written([rgb], compression="png", tile=(16, 16))
+    yield tiffs.faxed(rgb[..., 0] > 120, "group4", {278: 16})
+    yield tiffs.faxed(rgb[..., 0] > 120, "group3", {292: 1})
+    cells, volume = np.stack([[deep[:8, :8]] * 2] * 3), {"volumetric": True, "photometric": "minisblack"}
+    yield tiffs.stack(cells, "ZCYX", "imagej", truncate=True, metadata={"Labels": ["a", "b"] * 3})
+    yield tiffs.stack(cells, "ZCYX", "shaped", truncate=True)
+    yield _written([cells], ome=True, metadata={"axes": "TCYX", "Channel": {"Name": ["a", "b"]}})
+    yield _written([cells[:, 0]], compression="packbits", tile=(2, 16, 16), **volume)
+    yield _written([cells[:, 0]], rowsperstrip=4, **volume)
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        for step in 1, 2:
+            pixels, options = rgb[::step, ::step], {"tile": (16, 16), "metadata": None}
+            writer.write(pixels, subfiletype=step - 1, extratags=[(42113, 2, 0, "7", False)], **options)
+            writer.write(pixels[..., 0] > 120, subfiletype=step + 3, photometric="mask", **options)
+    yield file.getvalue()
 
 
 def _written(pages, byteorder="<", bigtiff=False, ome=False, metadata=None, **options):
@@ -137,7 +166,7 @@ def _change(rng, tiff, data):
 
     entry, (start, link), word = rng.choice(tiff.entries), rng.choice(tiff.directories), tiff.word
     count_at, offset_at, directory = entry.at + 4, entry.at + 4 + word, rng.choice(tiff.directories)[0]
-    texts = [each for each in tiff.entries if each.code == 270]
+    texts = [each for each in tiff.entries if each.code in (270, 42113) and each.count > word]
     match rng.randrange(16):
         case 0 | 1:
             put(entry.at, 2, rng.choice(_TAGS))
@@ -206,6 +235,11 @@ def read(data, rng, folder):
         region = rng.choice((None, (top, left, top + height, left + width)))
         assert slide.mpp is None or 0 < slide.mpp < np.inf, "mpp is not a length"
         try:
+            if slide.page_axes and rng.random() < 0.5:
+                pages = slide.read_stack(region, number, **options)
+                assert pages.shape[: len(slide.page_axes)] == (*slide.page_axes.values(),), "pages are lost"
+            if len(slide.series) > 1 and slide.mask:
+                slide.mask.read_region(region, number, partial=options.get("partial"))
             pixels = slide.read_region(region, number, page=rng.choice((0, -1)), **options)
         except image.DecodeError as error:
             return f"not read: {error.kind}"

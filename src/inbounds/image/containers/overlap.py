@@ -9,6 +9,7 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.features import features_of
 from inbounds.batching.scheduler import side_stream
+from inbounds.image.containers.direct import read_directly
 from inbounds.image.containers.regions import RegionReader, TileRanges
 from inbounds.image.core.batch import Batch
 from inbounds.image.core.decoding import Deliver, decode_batches
@@ -30,6 +31,8 @@ _MAX_REREAD = 1.125
 def read_pixels(reader: RegionReader, raises: bool) -> ib.Array:
     """Give the regions' pixels end to end in one flat array. With `raises`, a bad tile's error is raised."""
     ranges = reader.plan_ranges()
+    if reader.format.row_bytes and (pixels := read_directly(reader)) is not None:
+        return pixels
     if parts := _split(reader, ranges):
         pixels = _read_parts(reader, parts, raises)
     else:

@@ -236,6 +236,12 @@ class FileSource(FileObjectSource):
                     raise self.changed_error()
                 buffer, offset = buffer[count:], offset + count
 
+    def read_ranges_into(self, out: ib.Array, starts: ib.Array, offsets: ib.Array, lengths: ib.Array) -> None:
+        """Read ranges that lie within `size` to these bytes of a host array, and check for a change."""
+        file = ib.Files([self._file.fileno()], [self._version])
+        if error := file.read_into(out, starts, np.zeros_like(starts), offsets, lengths).max(initial=0):
+            raise read_error(error, str(self.name))
+
     def close(self) -> None:
         self._file.close()
 

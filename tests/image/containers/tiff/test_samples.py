@@ -13,6 +13,7 @@ from image.slides import pyramid, random_regions, retagged
 from image.tiffs import built, data_units, noise, packed, refusal, same, written
 from PIL import Image
 
+import inbounds as ib
 from inbounds import image
 
 RGB = picture(0, (41, 53, 3))
@@ -215,6 +216,24 @@ def test_wrong_sizes_of_uncompressed_strips(device):
     check_regions(built(GREY.shape, [GREY.tobytes()], RowsPerStrip=8), GREY, device)
     short = built(GREY.shape, [strips[0][:-1], strips[1]], RowsPerStrip=30)
     assert "row 0, column 0" in refusal(short, device).cause
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_whole_uncompressed_rows_go_from_a_path_straight_to_the_result(tmp_path, order):
+    pixels = noise((3, 20, 33), "u2")
+    options = {"planarconfig": None, "byteorder": order, "rowsperstrip": 8, "photometric": "miniswhite"}
+    (path := tmp_path / "a.tif").write_bytes(written(pixels, None, **options))
+    with image.open_tiff(path) as slide:
+        with ib.profile() as profile:
+            same(slide.read_stack((3, 0, 19, 33), page=[2, 0]), ~pixels[[2, 0], 3:19])
+        assert "paste" not in [row.name for row in profile.rows]
+        same(slide.read_stack((3, 1, 19, 33), page=[2, 0, 2]), ~pixels[[2, 0, 2], 3:19, 1:])
+        same(slide.read_region((-1, 0, 9, 33), fill=0), np.pad(~pixels[0, :9], [(1, 0), (0, 0)]))
+        assert slide.read_regions([]) == []
+        path.write_bytes(written(pixels[0], None, byteorder=order)[:-1])
+        with pytest.raises(OSError, match="changed"):
+            slide.read_region()
+    assert refusal(path).kind == "truncated"
 
 
 def test_a_cut_packed_file_gives_its_whole_rows(device):

@@ -4,6 +4,7 @@ Each kernel has a tile on axis 0 of its grid, and divides the tile's rows along 
 """
 
 import inbounds as ib
+from inbounds.batching.byte_order import byte_swapped
 from inbounds.image.codecs.byte_planes import join_byte_planes
 from inbounds.kernels.prefix import scan_serial
 
@@ -33,14 +34,11 @@ class Tiles:
 
 @ib.kernel
 def swap_bytes(tiles: Tiles) -> None:
-    rows, dtype = tiles.rows(ib.block_id(0)), tiles.values.dtype
+    rows = tiles.rows(ib.block_id(0))
     for y in range(ib.block_id(1), len(rows), ib.grid_size(1)):
         row = rows[y]
         for at in range(ib.thread_id(), len(row), ib.block_size()):
-            value, swapped = row[at], dtype(0)
-            for k in ib.unroll(range(dtype.itemsize)):
-                swapped = dtype(swapped << 8 | value >> 8 * k & 255)
-            row[at] = swapped
+            row[at] = byte_swapped(row[at])
 
 
 @ib.kernel

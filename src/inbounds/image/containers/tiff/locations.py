@@ -137,9 +137,10 @@ class TileLocations(NamedTuple):
 
     def _look_up(self, numbers: ib.Array, entries: ib.Array) -> tuple[ib.Array, ib.Array]:
         """Give an entry of the directory with each of these ascending numbers."""
-        is_first = np.diff(numbers, prepend=-1) > 0
-        found = [self.directories[number] for number in numbers[is_first].tolist() or self.directories]
-        offsets, lengths, *_ = zip(*found, strict=True)
-        sizes, owners = np.fromiter(map(len, offsets), np.int64), is_first.cumsum() - 1
-        at = (sizes.cumsum() - sizes)[owners] + np.minimum(entries, sizes[owners] - 1)
-        return np.concatenate(offsets)[at], np.concatenate(lengths)[at]
+        bounds = [*np.diff(numbers, prepend=-1).nonzero()[0].tolist(), len(numbers)]
+        offsets, lengths = np.empty((2, len(entries)), np.int64)
+        for own in map(slice, bounds[:-1], bounds[1:]):
+            found = self.directories[int(numbers[own.start])]
+            found.offsets.take(entries[own], out=offsets[own], mode="clip")
+            found.lengths.take(entries[own], out=lengths[own], mode="clip")
+        return offsets, lengths

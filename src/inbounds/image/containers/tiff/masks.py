@@ -42,6 +42,8 @@ class MaskImage(StoredImage):
             sizes: dict[str, Any] = {"height": own.height, "width": own.width, "downsample": own.downsample}
             levels.append(stored._replace(level=dataclasses.replace(stored.level, **sizes)))
         self._set_levels(levels)
+        if self.levels[0].pages == image.levels[0].pages:
+            self.page_axes, self.channel_names = image.page_axes, image.channel_names
 
     def close(self) -> None:
         """Do nothing, since the file is the image's."""
