@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,16 +61,16 @@ class TileRanges(NamedTuple):
     read: Read
     indices: ib.Array | None
     """The range of each window, unless each has its own, in order."""
-    sparse: dict[int, tuple[int, int]]
-    """The offset and the length of each window whose codec reads only the parts that it needs."""
+    sparse: Mapping[int, Callable[[], SparseFile]]
+    """What opens the stream of each window whose codec reads only the parts that it needs."""
 
     def streams(self, found: Streams) -> Streams:
         """Give the stream of each window, from the result of `read`."""
         streams = found if self.indices is None else take(found, self.indices)
         if self.sparse:
             streams = list(streams)
-            for index, (offset, length) in self.sparse.items():
-                streams[index] = SparseFile(self.read.source, offset, length)
+            for index, open_stream in self.sparse.items():
+                streams[index] = open_stream()
         return streams
 
 
@@ -165,25 +166,30 @@ class RegionReader:
 
     def plan_ranges(self) -> TileRanges:
         """Find the coded data of each window. Tiles at one offset, as blank ones often are, share it."""
-        table, limit = self.windows.table, self.options.limits.decoded_bytes
+        table = self.windows.table
         offsets, lengths, ranges, uses = _distinct_ranges(table["offset"], table["length"])
         if (coded := int(lengths.sum())) > 2 * self.source.size + SPARE_BYTES:
             raise self._error("damaged", f"the tiles of level {self.options.level} overlap in the file")
-        sparse = {}
+        sparse: dict[int, Callable[[], SparseFile]] = {}
         if self.codec.random_access and not self.windows.are_small:
             is_sparse = (lengths >= _MIN_SPARSE_BYTES) & (uses <= _MAX_SPARSE_WINDOWS)
             for index in (is_sparse if ranges is None else is_sparse[ranges]).nonzero()[0].tolist():
                 own = index if ranges is None else ranges[index]
-                sparse[index] = int(offsets[own]), int(lengths[own])
+                sparse[index] = functools.partial(
+                    SparseFile, self.source, int(offsets[own]), int(lengths[own])
+                )
             lengths = np.where(is_sparse, 0, lengths)
             coded = int(lengths.sum())
-        parsed = coded if ranges is None else lengths[ranges].sum(dtype=np.float64)
-        work = parsed + self.windows.pixels * self.pixel_bytes
+        self._check_work(coded, coded if ranges is None else lengths[ranges].sum(dtype=np.float64))
+        is_uploaded = not (self.codec.signatures or features_of(self.options.device).host_memory)
+        return TileRanges(Read(self.source, offsets, lengths, is_uploaded), ranges, sparse)
+
+    def _check_work(self, coded: int, parsed: Any) -> None:
+        """Apply the limit to the coded bytes that are held, and to all that are parsed."""
+        limit, work = self.options.limits.decoded_bytes, parsed + self.windows.pixels * self.pixel_bytes
         if coded > limit + SPARE_BYTES or work > _WORK_PER_BYTE * limit + SPARE_BYTES:
             found = f"the tiles of level {self.options.level} that are needed hold too much coded data"
             raise self._error("unsupported", f"{found}: the limit is {limit:,} decoded bytes")
-        is_uploaded = not (self.codec.signatures or features_of(self.options.device).host_memory)
-        return TileRanges(Read(self.source, offsets, lengths, is_uploaded), ranges, sparse)
 
     def limits_per_tile(self) -> Limits:
         """Give a tile its share of the call's code-blocks or, if that is more, all that its size can need."""

@@ -18,6 +18,7 @@ from inbounds.batching.errors import DecodeError
 from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import DEFAULT_LIMITS, Limits
 from inbounds.batching.oom import releases_on_oom
+from inbounds.batching.rounding import round_up
 from inbounds.batching.validation import Errors
 from inbounds.image.containers.grid import TileAxis, TileGrid
 from inbounds.image.containers.mosaic import (
@@ -36,6 +37,7 @@ from inbounds.image.containers.properties import (
     positive_number,
 )
 from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, RegionReader
+from inbounds.image.containers.shared_stream import SharedStreamReader
 from inbounds.image.containers.stack import Index, PageChoice, choose_pages, read_runs
 from inbounds.image.containers.tiff.image import TiffImage
 from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat
@@ -108,7 +110,13 @@ def _open_image(
         return TiffImage(source, series, limits, color, partial)
     if found is FileType.DICOM:
         return cast(TiledImage, load(_OPEN_DICOM)(source, series, limits, color, partial))
-    cause = "this is not a TIFF file" if found is FileType.UNKNOWN else describe_mistake(found)
+    if found in (FileType.JP2, FileType.CODESTREAM):
+        return cast(TiledImage, load(".containers.jp2:Jp2Image")(source, series, limits, partial))
+    cause = (
+        "this is not a TIFF, DICOM or JPEG 2000 file"
+        if found is FileType.UNKNOWN
+        else describe_mistake(found)
+    )
     raise DecodeError("unsupported", cause, 0, source.name)
 
 
@@ -162,18 +170,25 @@ class Slide:
 
     @property
     def crs(self) -> str | None:
-        """The coordinate reference system of a georeferenced image."""
-        return self._image.crs
+        """The coordinate reference system of a georeferenced image, as text that rasterio and pyproj take."""
+        return found.crs if (found := self._image.georeference) else None
 
     @property
     def transform(self) -> tuple[float, ...] | None:
         """The six numbers, in rasterio's order, that map a column and a row of level 0 to coordinates."""
-        return self._image.transform
+        return found.transform if (found := self._image.georeference) else None
+
+    def level_transform(self, level: int) -> tuple[float, ...] | None:
+        """The `transform` of any level. As in rasterio, each level covers the same ground."""
+        base, own = self.levels[0], self.levels[self._level_index(level)]
+        if (transform := self.transform) is None:
+            return None
+        return tuple(map(operator.mul, transform, (base.width / own.width, base.height / own.height, 1) * 2))
 
     @property
     def nodata(self) -> float | None:
         """The value that marks pixels without data, if the file has one."""
-        return self._image.nodata
+        return found.nodata(self.levels[0].dtype) if (found := self._image.georeference) else None
 
     @property
     def channel_names(self) -> tuple[str, ...]:
@@ -375,7 +390,8 @@ class Slide:
         if pages is not None or tile_format.tile_depth > 1:
             pages = np.array([page]) if pages is None else pages
             run = PageRun(pages, tile_format.tile_depth, tile_format.first_slice)
-        return RegionReader(self._image, tile_format, Mosaic(grid, rows, totals, run), options)
+        reader = SharedStreamReader if tile_format.stream else RegionReader
+        return reader(self._image, tile_format, Mosaic(grid, rows, totals, run), options)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -480,7 +496,9 @@ class _AssociatedImages(Mapping[str, Any]):
 
 
 def _grid_of(level: SlideLevel, tile_format: TileFormat, reduce: int) -> TileGrid:
-    y, x = TileAxis(level.height, level.tile_height, reduce), TileAxis(level.width, level.tile_width, reduce)
+    unit = 1 << reduce if tile_format.stream else 1  # One stream may be cut anywhere.
+    y = TileAxis(level.height, round_up(level.tile_height, unit), reduce)
+    x = TileAxis(level.width, round_up(level.tile_width, unit), reduce)
     return TileGrid(y, x, tile_format.channels, tile_format.planes)
 
 

@@ -3,11 +3,12 @@
 `Slide` and `RegionReader` use nothing else of a container, so a new one only implements `TiledImage`.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from inbounds.image.containers.color_conversion import NO_CONVERSION, ColorConve
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource
+from inbounds.image.io.sparse import SparseFile
 
 _ASSOCIATED = {"label": "label", "macro": "macro", "overview": "macro", "thumbnail": "thumbnail"}
 
@@ -50,6 +52,22 @@ class SlideLevel:
         return (self.height, self.width, self.channels)[: 2 if self.channels == 1 else 3]
 
 
+class SharedStream(NamedTuple):
+    """The one stream of which all the tiles of a level are regions. Each pair is (down, across)."""
+
+    open: Callable[[], SparseFile]
+    reduce: int
+    """The reduction of the stream that gives the level."""
+    origin: tuple[int, int]
+    size: tuple[int, int]
+    """Where the image starts on the grid that reductions halve, and its full size."""
+
+    def reduced_size(self, reduce: int) -> tuple[int, ...]:
+        """The size of the level after a further reduction."""
+        shift, axes = self.reduce + reduce, zip(self.origin, self.size, strict=True)
+        return tuple((-start >> shift) - (-(start + size) >> shift) for start, size in axes)
+
+
 class TileFormat(NamedTuple):
     """How the tiles of one page are stored, and how their samples become pixels."""
 
@@ -75,6 +93,8 @@ class TileFormat(NamedTuple):
     tile_depth: int = 1
     first_slice: int = 0
     """A tile of a volume holds `tile_depth` pages, one below the other. This page is one of those slices."""
+    stream: SharedStream | None = None
+    """If this is given, a tile's length from `locate` is only the cost of a window, in pixels."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -86,6 +106,18 @@ class TileFormat(NamedTuple):
     def output(self) -> tuple[int, np.dtype[Any]]:
         """The channels and the type of the pixels."""
         return self.conversion.output(self.channels, self.dtype)
+
+
+class Georeferenced(Protocol):
+    """Where an image lies on the Earth. `Slide` documents the members."""
+
+    @property
+    def crs(self) -> str | None: ...
+
+    @property
+    def transform(self) -> tuple[float, ...] | None: ...
+
+    def nodata(self, dtype: np.dtype[Any]) -> float | None: ...
 
 
 class TiledImage(ABC):
@@ -105,13 +137,14 @@ class TiledImage(ABC):
     orientation: int = 1
 
     # `Slide` asks for these only when its user does, so a container may make them cached properties.
-    crs: str | None = None
-    transform: tuple[float, ...] | None = None
-    nodata: float | None = None
     channel_names: tuple[str, ...] = ()
     page_axes: Mapping[str, int] = MappingProxyType({})
     """The lengths of the axes "t", "z" and "channel" along which the pages lie, the slowest first."""
     mask: "TiledImage | None" = None
+
+    @functools.cached_property
+    def georeference(self) -> Georeferenced | None:
+        return None
 
     def vendor_properties(self) -> dict[str, str]:
         """Read the file's metadata, under OpenSlide's names. `Slide` adds what follows from the levels."""

@@ -166,6 +166,7 @@ def choose_windows(
     skipped = 1 << 2 * grid.y.reduce if tile_format.has_indices else 1  # These are decoded at full size.
     area = grid.y.tile * grid.x.tile * skipped
     are_small = not stored or max_pixels is None or (area <= _LARGE_TILE and area * stored <= max_pixels)
+    are_small = are_small and not tile_format.stream
     largest, row_bytes = (max_pixels or 0) // skipped, tile_format.row_bytes
     rule = _WindowRule(are_small and not crops, not are_small, largest, _WINDOW_OVERHEAD, row_bytes)
     room = stored if are_small else len(mosaic.parts)

@@ -1,7 +1,7 @@
 """Plans a chunk on the host: fills buffers with its descriptor tables and bytes, ready to upload."""
 
 import threading
-from functools import partial
+from collections.abc import Callable, Collection
 from itertools import accumulate
 
 import numpy as np
@@ -33,13 +33,13 @@ from inbounds.image.codecs.jpeg2000.descriptors import (
 from inbounds.image.codecs.jpeg2000.part1.block_style import WORK_KEYS
 from inbounds.image.core.decoder import Decoder
 from inbounds.image.core.error_codes import CommonError
-from inbounds.image.io.sparse import SparseFile
+from inbounds.image.io.sparse import SparseFile, indices_by_file, load_each
 from inbounds.kernels import counting_order
 from inbounds.kernels.concatenate import concatenate_disjoint
 
 UNDAMAGED = np.iinfo(np.int64).max
 
-NO_PAGES = np.empty(0, np.uint8)
+NO_PAGES, NO_PARTS = np.empty(0, np.uint8), np.empty(0, np.int64)
 
 _KEPT_BYTES = 64 << 20
 _BYTE, _INDEX, _OFFSET = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
@@ -104,10 +104,40 @@ class _HostTableCache(threading.local):
 _host_table_cache = _HostTableCache()
 
 
+class _SparseMembers:
+    """The sparse files of a chunk, with the copy of their page states in which planning asks for pages."""
+
+    def __init__(self, decoder: Decoder, members: ib.Array) -> None:
+        self._files, infos = decoder.job.files, decoder.header_infos
+        self._indices = indices_by_file(self._files.sparse, members)
+        self.changed = list(self._files.changed.intersection(members.tolist()))
+        """The indices of the files that have changed while they were being read."""
+        is_whole = infos["reads_all_packets"][members] | ~infos["skips_packets"][members]
+        wholes = indices_by_file(self._files.sparse, members[is_whole])
+        self._load(wholes, lambda file: file.read(0, file.size))
+        self._ranges, states = dict[SparseFile, slice](), bytearray()
+        for file, indices in self._indices.items():
+            self._ranges[file] = own = slice(len(states), len(states) + len(file.states))
+            at = indices if len(indices) > 1 else indices[0]  # A list is several times as slow to index by.
+            infos["first_page"][at], infos["end_page"][at] = own.start, own.stop
+            states += file.states
+        self.pages = np.frombuffer(states, np.uint8) if states else NO_PAGES
+
+    def load_wanted(self) -> None:
+        self._load(self._ranges, lambda file: file.load_wanted(self.pages[self._ranges[file]]))
+
+    def _load(self, files: Collection[SparseFile], how: Callable[[SparseFile], object]) -> None:
+        for file in load_each(files, how):
+            self.changed += self._indices[file]
+            self._files.changed.update(self.changed)
+
+
 class ChunkPlan:
     """A chunk's descriptor tables. Making one reads the packet headers, and a bad one sets `has_errors`."""
 
-    def __init__(self, decoder: Decoder, options_record: ib.Array, members: ib.Array) -> None:
+    def __init__(
+        self, decoder: Decoder, options_record: ib.Array, members: ib.Array, listed_parts: ib.Array = NO_PARTS
+    ) -> None:
         self.members, device = members, decoder.job.device
         self.variants = int(decoder.header_infos["variants"][members[0]])
         self.files = decoder.job.contents_of(members)
@@ -139,13 +169,7 @@ class ChunkPlan:
         self.tables = tables = Jpeg2000ChunkTables(*arrays)
 
         counters = self.starts + np.array([0] * Section.STRIPS + self.stage_starts[:-1])
-        options = options_record, bool(decoder.job.options.partial)
-        if decoder.job.files.sparse:
-            self._plan_sparse(decoder, counters, options)
-        else:
-            plan.forall(len(members))(
-                tables, decoder.header_infos, counters, members, self.files, NO_PAGES, *options
-            )
+        self._plan(decoder, counters, (listed_parts, options_record, bool(decoder.job.options.partial)))
         self.blocks, self.packet_totals = tables.blocks, tables.packet_totals.tolist()
         self.has_errors = bool(np.count_nonzero(decoder.header_infos["error_code"][members]))
         if self.has_errors:
@@ -156,29 +180,21 @@ class ChunkPlan:
         elif self.in_place is None:
             concatenate_disjoint(data, self.files, self.starts[:, Section.BYTES].copy())
 
-    def _plan_sparse(self, decoder: Decoder, counters: ib.Array, options: tuple[ib.Array, bool]) -> None:
-        """Alternate between planning and loading the requested pages, until no packet header is missing."""
-        files, header_infos = decoder.job.files, decoder.header_infos
-        sparse, states = dict[int, slice](), bytearray()
-        for index in files.sparse.keys() & self.members.tolist():
-            if header_infos["reads_all_packets"][index] or not header_infos["skips_packets"][index]:
-                files.load(index, lambda file: file.read(0, file.size))
-            first = len(states)
-            states += files.sparse[index].states
-            header_infos["first_page"][index], header_infos["end_page"][index] = first, len(states)
-            sparse[index] = slice(first, len(states))
-        pages = np.frombuffer(states, np.uint8) if states else NO_PAGES
-        launch = plan.forall(len(self.members))
-        while files.changed.isdisjoint(sparse):
-            self.tables.packet_totals[:] = 0
+    def _plan(self, decoder: Decoder, counters: ib.Array, options: tuple[ib.Array, ib.Array, bool]) -> None:
+        """Plan, and load the pages of sparse files that planning asks for, until no tile is unfinished."""
+        header_infos, totals = decoder.header_infos, self.tables.packet_totals
+        sparse = _SparseMembers(decoder, self.members) if decoder.job.files.sparse else None
+        launch, pages = plan.forall(len(self.members)), sparse.pages if sparse else NO_PAGES
+        while not (sparse and sparse.changed):
             launch(self.tables, header_infos, counters.copy(), self.members, self.files, pages, *options)
-            for index, own in sparse.items():
-                files.load(index, partial(SparseFile.load_wanted, states=pages[own]))
-            if not self.tables.packet_totals[PacketTotal.TILES_AWAITING_PAGES]:
+            if sparse:
+                sparse.load_wanted()
+            if not totals[PacketTotal.UNFINISHED_TILES]:
                 break
-        if changed := list(files.changed.intersection(sparse)):
+            totals[:] = 0
+        if sparse and sparse.changed:
             header_infos["error_code"][self.members] = 0  # The other files may have been left half read.
-            header_infos["error_code"][changed] = CommonError.CHANGED
+            header_infos["error_code"][sparse.changed] = CommonError.CHANGED
 
     def _gather(self, tables: Jpeg2000ChunkTables, device: str) -> None:
         """Fill a second buffer with the code-blocks' bytes, and with the order of the Part 1 blocks."""
@@ -186,7 +202,7 @@ class ChunkPlan:
         self.gathered_sections = BufferLayout(((size + -size % 4, _BYTE), (count, _INDEX)))
         self.gathered = staging_buffer(self.gathered_sections.size, device)
         data, order = self.gathered_sections.views(self.gathered)
-        keys, self.origins = np.empty(count, np.uint16), np.empty(count, np.uint32)
+        keys, self.origins = np.empty(count, np.uint16), np.empty(count, np.int64)
         gather.forall(count)(
             data, keys, self.origins, self.blocks, tables.contribution_lists, tables.contributions, self.files
         )

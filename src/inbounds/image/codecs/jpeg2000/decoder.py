@@ -3,10 +3,11 @@
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.batching.streams import Streams
 from inbounds.image.codecs.jpeg2000.chunk import Jpeg2000Chunk
-from inbounds.image.codecs.jpeg2000.chunk_plan import ChunkPlan, scratch_bytes
+from inbounds.image.codecs.jpeg2000.chunk_plan import NO_PARTS, ChunkPlan, scratch_bytes
 from inbounds.image.codecs.jpeg2000.codestream.boxes import Upsampling
 from inbounds.image.codecs.jpeg2000.codestream.channels import YCCK
 from inbounds.image.codecs.jpeg2000.codestream.parser import HeaderInfo, parse_codestream_headers
@@ -18,7 +19,7 @@ from inbounds.image.codecs.jpeg2000.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
 from inbounds.image.core.options import as_record
 from inbounds.image.core.registry import Codec
-from inbounds.image.io.sparse import SparseFile
+from inbounds.image.io.sparse import SparseFile, indices_by_file
 from inbounds.image.metadata import ComponentInfo, ImageInfo
 
 _UNDECLARED, _CMYK = -1, 12
@@ -46,15 +47,25 @@ class Jpeg2000Decoder(Decoder):
             self.header_infos["container"]["upsampling"] = Upsampling.REPLICATED
 
     def load_headers(self, file: SparseFile) -> None:
-        load_headers(file, not self.job.options.only_describe and file.size <= MAX_FILE_BYTES)
+        if self.job.options.only_describe or not _is_listed(file):
+            load_headers(file, not self.job.options.only_describe)
+
+    def _list_tile_parts(self, members: ib.Array | slice, header_infos: ib.Array) -> ib.Array:
+        sparse = self.job.files.sparse
+        if self.job.options.only_describe or not any(map(_is_listed, sparse.values())):
+            return NO_PARTS
+        members = np.arange(len(self.job.error_codes))[members]
+        files = {file: at for file, at in indices_by_file(sparse, members).items() if _is_listed(file)}
+        return load(".codecs.jpeg2000.listing:list_tile_parts")(self.job, files, members, header_infos)
 
     def parse_headers(
         self, files: Streams, regions: ib.Array, members: ib.Array | slice
     ) -> tuple[ib.Array, ib.Array]:
         count = len(files)
         results = np.zeros(count, HeaderInfo.dtype), np.zeros((count, SECTION_COUNT), np.int64)
+        self._listed_parts = listed = self._list_tile_parts(members, results[0])
         if files:
-            arguments = *results, files, self.options_record, regions, bool(self.job.options.partial)
+            arguments = *results, files, self.options_record, regions, listed, bool(self.job.options.partial)
             with while_parsing_headers(*arguments):
                 parse_codestream_headers.forall(count)(*arguments)
         return results
@@ -75,7 +86,7 @@ class Jpeg2000Decoder(Decoder):
             ib.span("packets"),
             while_planning(self.config, self.header_infos, self.section_sizes, members[0]),
         ):
-            plan = ChunkPlan(self, self.options_record, members)
+            plan = ChunkPlan(self, self.options_record, members, self._listed_parts)
         return None if plan.has_errors else Jpeg2000Chunk(self, self.config, plan)
 
     def sizes(self) -> ib.Array:
@@ -99,3 +110,8 @@ class Jpeg2000Decoder(Decoder):
     def planes(self, index: int) -> tuple[ComponentInfo, ...]:
         info = self.header_infos[index]
         return components_in(info["selection"]["window"].item(), self.job.files.contents[index], info)
+
+
+def _is_listed(file: SparseFile) -> bool:
+    """Return whether it would cost too much to check every tile-part of this file for each region."""
+    return file.source.is_remote or file.memo is not None or file.size > MAX_FILE_BYTES

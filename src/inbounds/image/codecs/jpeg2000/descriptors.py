@@ -228,7 +228,7 @@ class Jpeg2000ChunkTables:
     tiles: ib.Array
     tile_parts: ib.Array
     joined_markers: ib.Array
-    """The joined contents of PPM, PPT, PLT and POC markers."""
+    """The joined contents of PPM, PPT, PLM, PLT and POC markers."""
     resolutions: ib.Array
     precincts: ib.Array
     states: ib.Array
@@ -245,5 +245,5 @@ class PacketTotal(enum.IntEnum):
     GATHERED_BYTES = 0
     REFINED_BLOCKS = 1
     PART_1_BLOCKS = 2
-    TILES_AWAITING_PAGES = 3
-    """The tiles that need more pages of their file before their packets can be read."""
+    UNFINISHED_TILES = 3
+    """The tiles that need another round: they lack pages of their file, or have wrong packet lengths."""

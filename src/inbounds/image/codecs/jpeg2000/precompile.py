@@ -36,6 +36,7 @@ def while_parsing_headers(
     files: Streams,
     options_record: ib.Array,
     regions: ib.Array,
+    listed_parts: ib.Array,
     is_partial: bool,
 ) -> contextlib.AbstractContextManager[None]:
     if "parse_codestream_headers" not in _pending or options_record["only_describe"][0]:
@@ -43,12 +44,20 @@ def while_parsing_headers(
     _pending.discard("parse_codestream_headers")
     # The parser is analysed first, so that it does not wait for the background thread.
     parse_codestream_headers.forall(0)(
-        header_infos, section_sizes, files, options_record, regions, is_partial
+        header_infos, section_sizes, files, options_record, regions, listed_parts, is_partial
     )
     members = np.empty(0, np.int64)
     return _in_background(
         lambda: plan.forall(0)(
-            empty_tables(), header_infos, section_sizes, members, files, NO_PAGES, options_record, is_partial
+            empty_tables(),
+            header_infos,
+            section_sizes,
+            members,
+            files,
+            NO_PAGES,
+            listed_parts,
+            options_record,
+            is_partial,
         )
     )
 

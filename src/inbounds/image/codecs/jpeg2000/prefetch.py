@@ -4,6 +4,9 @@ It follows only lengths that are plainly right. From the first that is not, it l
 since the parser may then search there.
 """
 
+from typing import NamedTuple
+
+from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.image.codecs.jpeg2000.codestream.markers import SOT_SIZE, J2kMarker
 from inbounds.image.codecs.jpeg2000.jp2 import parse_box_header
 from inbounds.image.core.sniff import SIGNATURE_BOX
@@ -13,25 +16,40 @@ _FREE_STEPS, _BYTES_PER_STEP = 256, 2048
 """Where headers are closer than this, it is quicker to read everything than to step between them."""
 _INTERPRETED_BYTES = 64  # The parser reads at most this much of any box but those below.
 _HEADER_BOXES = (b"pclr", b"cmap", b"cdef")
+_KEPT_MARKERS = frozenset({J2kMarker.SIZ, J2kMarker.TLM, J2kMarker.PLM, J2kMarker.PPM})
 
 
 class _IrregularError(Exception):
     """What the parser will read cannot be predicted from here on."""
 
 
-def load_headers(file: SparseFile, with_tile_parts: bool) -> None:
+class MainHeader(NamedTuple):
+    """What the host needs of a main header to find the tile-parts."""
+
+    segments: dict[int, list[bytes]]
+    """The contents of the segments of each of the `_KEPT_MARKERS` that it has."""
+    end: int
+    codestream_end: int
+
+
+def load_headers(file: SparseFile, with_tile_parts: bool) -> MainHeader | None:
+    """Load the headers, and return the main one if they are all regular."""
     is_boxed = file.read(0, len(SIGNATURE_BOX)) == SIGNATURE_BOX
-    if is_boxed or int.from_bytes(file.read(0, 2)) == J2kMarker.SOC:
-        prefetcher = _HeaderPrefetcher(file)
-        with file.opened():
-            try:
-                if is_boxed:
-                    prefetcher.boxes()
-                prefetcher.main_header()
-                if with_tile_parts:
-                    prefetcher.tile_parts()
-            except _IrregularError:
+    if not (is_boxed or int.from_bytes(file.read(0, 2)) == J2kMarker.SOC):
+        return None
+    prefetcher = _HeaderPrefetcher(file)
+    with file.opened():
+        try:
+            if is_boxed:
+                prefetcher.boxes()
+            main = prefetcher.main_header()
+            if with_tile_parts:
+                prefetcher.tile_parts()
+        except _IrregularError:
+            if file.size <= MAX_FILE_BYTES:  # The parser refuses any other.
                 file.read(prefetcher.start, file.size)
+            return None
+    return main
 
 
 class _HeaderPrefetcher:
@@ -41,6 +59,7 @@ class _HeaderPrefetcher:
         self.file, self.steps = file, 0
         self.start, self.end = 0, file.size
         """The start of the current box, main header or tile-part, and the end of the codestream."""
+        self._kept: dict[int, list[bytes]] = {}
 
     def boxes(self) -> None:
         """Load the boxes up to the start of the codestream."""
@@ -58,8 +77,9 @@ class _HeaderPrefetcher:
             self._require(self._marker(end - 2) == J2kMarker.EOC)
         self.start = body
 
-    def main_header(self) -> None:
+    def main_header(self) -> MainHeader:
         self.start = self._segments(self.start + 2, J2kMarker.SOT, self.end)
+        return MainHeader(self._kept, self.start, self.end)
 
     def tile_parts(self) -> None:
         while True:
@@ -82,7 +102,10 @@ class _HeaderPrefetcher:
             if marker == last:
                 return at
             self._require(J2kMarker.SOC < marker <= J2kMarker.COM)
-            at += len(self.file.read(at, at + 2 + int.from_bytes(head[2:])))
+            segment = self.file.read(at, at + 2 + int.from_bytes(head[2:]))
+            if marker in _KEPT_MARKERS:
+                self._kept.setdefault(marker, []).append(bytes(segment[4:]))
+            at += len(segment)
 
     def _marker(self, at: int) -> int:
         return int.from_bytes(self.file.read(at, at + 2))

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, Literal
 from inbounds.batching.errors import DecodeError, Kind
 from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import Limits
+from inbounds.image.containers.tiff.geotags import GEO_TAGS
 from inbounds.image.io.source import ByteSource
 
 _FORMATS = {b"II*\0": "CLASSIC_LE", b"MM\0*": "CLASSIC_BE", b"II+\0": "BIG_LE", b"MM\0+": "BIG_BE"}
@@ -22,7 +23,7 @@ _REREADS, _SPARE_BYTES = 4, 1 << 18  # Directories may share values, such as the
 _STRIP_TAGS, _TILE_TAGS, _SUB_IFDS, _JPEG_TABLES = (273, 279), (324, 325), 330, 347
 _DESCRIPTIVE_TAGS = frozenset(
     {254, 255, 256, 257, 258, 259, 262, 266, 270, 274, 277, 278, 282, 284, 296, 305, 317, 320, 322, 323, 332}
-    | {292, 338, 339, 529, 530, 532, 32997, 32998, 34675, 42113}
+    | {292, 338, 339, 529, 530, 532, 32997, 32998, 34675, *GEO_TAGS}
 )
 """The tags that this package asks a keyframe about, directly or through tifffile's properties."""
 _UNSIGNED_TYPES, _BYTE_TYPES = {3: "H", 4: "I", 13: "I", 16: "Q", 18: "Q"}, (1, 7)

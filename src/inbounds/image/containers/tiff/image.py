@@ -10,6 +10,7 @@ from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import Limits
 from inbounds.image.containers.tiff.companions import beside, with_suffix
 from inbounds.image.containers.tiff.directories import Directories, read_directories
+from inbounds.image.containers.tiff.geotags import read_geotags
 from inbounds.image.containers.tiff.levels import StoredLevel, read_level
 from inbounds.image.containers.tiff.masks import MaskImage, internal_masks
 from inbounds.image.containers.tiff.overviews import external_overviews
@@ -78,6 +79,11 @@ class TiffImage(StoredImage):
         self.icc_profile = first.iccprofile if isinstance(first.iccprofile, bytes) else None
         if isinstance(orientation := first.tags.valueof(_ORIENTATION), int) and 1 <= orientation <= 8:
             self.orientation = int(orientation)
+        self._geotags = read_geotags(first)
+
+    @functools.cached_property
+    def georeference(self) -> Any:
+        return load(".containers.geo.georeference:Georeference")(self._source, self._geotags)
 
     def vendor_properties(self) -> dict[str, str]:
         """Read the directories again, so that opening a file need not keep their tags."""

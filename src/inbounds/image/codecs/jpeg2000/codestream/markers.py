@@ -113,7 +113,7 @@ class CodestreamHeader(Record):
     is_packed: bool = False
     """Whether the header has a PPM or PPT marker."""
     joined_markers: int = 0
-    """The total length of the header's PPM, PPT, PLT and POC markers."""
+    """The total length of the header's PPM, PPT, PLM, PLT and POC markers."""
 
     def clear(self, at: int) -> None:
         self.start, self.end, self.cod, self.qcd, self.joined_markers = at, at, 0, 0, 0
@@ -156,7 +156,7 @@ class CodestreamHeader(Record):
                 reader.fail(Jpeg2000Error.COMPONENT, at)
             if marker == J2kMarker.RGN and reader.u8(at + 4 + index_size(components)):
                 reader.fail(Jpeg2000Error.PART_2, at)  # Part 1 has only the maximum-shift style.
-        elif marker in (J2kMarker.PPM, J2kMarker.PPT, J2kMarker.PLT, J2kMarker.POC):
+        elif marker in (J2kMarker.PPM, J2kMarker.PPT, J2kMarker.PLM, J2kMarker.PLT, J2kMarker.POC):
             self.is_packed |= marker in (J2kMarker.PPM, J2kMarker.PPT)
             self.joined_markers += length
         elif marker in (J2kMarker.QPD, J2kMarker.QPC) or J2kMarker.DCO <= marker <= J2kMarker.ATK:
@@ -177,7 +177,9 @@ class CodestreamHeader(Record):
                 if reader.u16(at) == marker:
                     index = reader.u8(at + 4) if marker in (J2kMarker.PPM, J2kMarker.PPT) else 0
                     if index == wanted_index:
-                        size = append(out, size, reader.data[at + 4 + (marker != J2kMarker.POC) : after])
+                        size = append(
+                            out, size, reader.data[min(at + 4 + (marker != J2kMarker.POC), after) : after]
+                        )
                     elif index > wanted_index:
                         following = min(following, index)
                 at = after

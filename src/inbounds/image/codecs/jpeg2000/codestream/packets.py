@@ -24,6 +24,7 @@ from inbounds.image.core.geometry import Rect
 NODES_PER_STATE = 2 * NODES_PER_LEAF
 
 _MIN_READ_AHEAD = 1 << 14
+_SMALL_PACKET = 1 << 17  # Fetching so much whole is quicker than a round trip for some of its code-blocks.
 _MAX_ZERO_PLANES = 128  # No sub-band has this many bit-planes.
 
 
@@ -35,12 +36,18 @@ class PacketReader:
     allocator: Allocator
     tile_data: TileData
     components: int
+    has_sop: bool
     has_eph: bool
     keeps_contributions: bool
     """When False, each packet's contributions overwrite the last one's, which are still in the cache."""
     next_state: int
     reads_ahead: bool
     """Whether a sparse file has so many packets that reading them all is quicker than seeking."""
+    is_remote: bool
+    first_read: int
+    """How much of a sparse file to request at the start of a tile without packet lengths."""
+    count: int = 0
+    """The number of packets so far."""
     body_size: int = 0
     body_end: int = 0
     """The end of the last packet that had a body."""
@@ -48,20 +55,31 @@ class PacketReader:
     """The total size of the packet bodies so far."""
     has_begun: bool = False
 
-    def read(self, reader: ByteReader, precinct: Precinct, is_wanted: bool) -> bool:
-        """Read the precinct's next packet. Return False if no more can be read."""
-        tile_data, start = self.tile_data, self.tile_data.at
+    def read(self, reader: ByteReader, precinct: Precinct, is_wanted: bool, precedes_wanted: bool) -> bool:
+        """Read the precinct's next packet. Return False if no more can be read.
+
+        A packet that is not wanted is skipped if the markers give its length, and those may be wrong. So
+        each packet that is read must have its stated length, and something must confirm where a wanted one
+        starts: its SOP marker, or else the header of the packet before it.
+        """
+        tile_data, start, number = self.tile_data, self.tile_data.at, self.count
+        self.count += 1
         size = tile_data.next_length() if tile_data.has_lengths else -1
-        if size >= 0 and not (is_wanted and tile_data.is_loaded(start, start + SOP_SIZE, size // 64)):
+        is_read = is_wanted or (precedes_wanted and not self.has_sop)
+        ahead = size if is_wanted and self.is_remote and size <= _SMALL_PACKET else size // 64
+        if size >= 0 and not (is_read and tile_data.is_loaded(start, start + SOP_SIZE, ahead)):
             tile_data.at += size
-            return tile_data.at <= tile_data.end or reader.fail_unless_partial(
-                Jpeg2000Error.PACKET_LENGTH, start
+            return tile_data.at <= tile_data.end or reader.fail(Jpeg2000Error.PACKET_LENGTH, start)
+        if size < 0:
+            ahead = _MIN_READ_AHEAD + max(
+                self.passed if self.reads_ahead else 0, self.first_read - self.passed
             )
-        ahead = _MIN_READ_AHEAD + (self.passed if self.reads_ahead else 0)
         if not tile_data.is_loaded(start, start + SOP_SIZE, ahead):
             return False
-        if start + SOP_SIZE <= tile_data.end and reader.u16(start) == J2kMarker.SOP:
-            tile_data.at += SOP_SIZE
+        has_sop = start + SOP_SIZE <= tile_data.end and reader.u16(start) == J2kMarker.SOP
+        if size >= 0 and self.has_sop and not (has_sop and reader.u16(start + 4) == number & 0xFFFF):
+            return False
+        tile_data.at += SOP_SIZE * has_sop
 
         bits = (
             PacketHeaderBitReader(tile_data.packed, tile_data.packed_at)
@@ -69,7 +87,8 @@ class PacketReader:
             else PacketHeaderBitReader(reader.data[: tile_data.end], tile_data.at)
         )
         first_contribution, self.body_size = self.allocator.next(Section.CONTRIBUTIONS), 0
-        error_code = self._read_header(reader, bits, precinct, is_wanted) if bits.bit() else 0
+        is_empty = not bits.bit()
+        error_code = 0 if is_empty else self._read_header(reader, bits, precinct, is_wanted)
         after = bits.finish()
         if not (tile_data.is_packed or tile_data.is_loaded(start, after + 2, ahead + 3 * (after - start))):
             return False
@@ -87,6 +106,9 @@ class PacketReader:
             return reader.fail_unless_partial(
                 error_code if error_code else Jpeg2000Error.PACKET_HEADER, start
             )
+        # Half of all bytes would pass for an empty packet, were it not for its padding.
+        if size >= 0 and (after + self.body_size - start != size or (is_empty and reader.u8(tile_data.at))):
+            return False
         if tile_data.is_packed:
             tile_data.packed_at = after
         else:

@@ -29,7 +29,7 @@ class Progression(enum.IntEnum):
     CPRL = 4
 
 
-HAS_PRECINCTS, _HAS_EPH = 1, 4  # Two bits of Scod.
+HAS_PRECINCTS, _HAS_SOP, _HAS_EPH = 1, 2, 4  # The bits of Scod.
 _PAGE = 256  # The overrides of this many components are looked up together.
 _UNQUANTISED, _DERIVED, _EXPOUNDED = 0, 1, 2  # The quantisation styles of Sqcd.
 
@@ -49,6 +49,11 @@ class TileCodingStyle:
         return TileCodingStyle(
             at, reader.u8(at + 4), reader.u8(at + 5), reader.u16(at + 6), reader.u8(at + 8)
         )
+
+    @property
+    def has_sop(self) -> bool:
+        """Whether packets may start with SOP markers."""
+        return self.scod & _HAS_SOP != 0
 
     @property
     def has_eph(self) -> bool:

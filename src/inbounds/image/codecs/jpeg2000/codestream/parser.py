@@ -50,7 +50,7 @@ _EXTENDED = (Jpeg2000Error.CODING_STYLE, Jpeg2000Error.QUANTISATION)
 
 @ib.struct
 class HeaderInfo(Record):
-    """What the parser has found out about a JPEG 2000 file. It starts as zeros."""
+    """What the parser has found out about a JPEG 2000 file. It starts as zeros, but for any listing."""
 
     error_code: int
     offset: int
@@ -84,6 +84,14 @@ class HeaderInfo(Record):
     first_page: int
     end_page: int
     """For a sparse file, its range of the page states of the chunk that is being planned."""
+    is_remote: bool
+    first_listed: int
+    end_listed: int
+    """For a sparse file whose tile-parts the host has found, its range of the offsets of those to visit."""
+    tiles: Rect
+    """The columns and rows of the tiles that are visited, which are all unless tile-parts are listed."""
+    distrusts_lengths: bool
+    """Whether planning has found that the packets do not have the lengths that the markers give."""
 
 
 # A higher level takes ten times as long to compile, and gains little.
@@ -94,6 +102,7 @@ def parse_codestream_headers(
     files: ib.Ragged,
     options_record: ib.Array,
     regions: ib.Array,
+    listed_parts: ib.Array,
     is_partial: ib.Const,
 ) -> None:
     """Parse one file per thread, into its `HeaderInfo` and its row of `section_sizes`.
@@ -111,10 +120,13 @@ def parse_codestream_headers(
             if y1 > region.height or x1 > region.width:
                 reader.fail(CommonError.REGION, info.siz.at)
             region = Rect(region.x0 + x0, region.y0 + y0, region.x0 + x1, region.y0 + y1)
+        listed = listed_parts[info.first_listed : info.end_listed]
+        if not len(listed):
+            info.tiles = Rect(0, 0, info.siz.tiles_across, info.siz.tiles_down)
         reader.allow_steps(options.max_code_blocks)
         reduce = options.reduction(info.levels, region.height, region.width)
         while not reader.error_code:
-            _measure_selection(reader, info, Allocator(section_sizes[index]), options, region, reduce)
+            _measure_selection(reader, info, listed, Allocator(section_sizes[index]), options, region, reduce)
             if options.reduce == AUTO_REDUCE and reduce and reader.error_code in _TOO_REDUCED:
                 # Some tile or component has fewer levels than most.
                 reader.error_code, reduce = 0, reduce - 1
@@ -134,7 +146,7 @@ def _parse_main_header(reader: ByteReader, info: HeaderInfo, options: DecodeOpti
     container = read_container(reader, options.max_box_depth)
     if reader.error_code:
         return False
-    if len(reader.data) > MAX_FILE_BYTES:
+    if len(reader.data) > MAX_FILE_BYTES and not info.end_listed:
         reader.fail(CommonError.FILE_SIZE, 0)
     info.file_bytes = len(reader.data)
     reader.data = reader.data[: container.codestream.end]
@@ -164,6 +176,7 @@ def _parse_main_header(reader: ByteReader, info: HeaderInfo, options: DecodeOpti
 def _measure_selection(
     reader: ByteReader,
     info: HeaderInfo,
+    listed: ib.Array,
     allocator: Allocator,
     options: DecodeOptions,
     region: Rect,
@@ -192,13 +205,14 @@ def _measure_selection(
         return
 
     layout = TileLayout(None, allocator, siz.copy(), selection, options, info.reads_all_packets)
-    layers, is_transformed = _measure_tiles(reader, layout, info.main.copy(), tiles)
+    layers, is_transformed = _measure_tiles(reader, layout, info.main.copy(), info.tiles.copy(), listed)
     if selection.window.empty:
         reader.fail(CommonError.NO_PIXELS, siz.at)
     if options.color == ColorOverride.YCBCR and info.output_shape.channels < 3:
         reader.fail(CommonError.NOT_YCBCR, siz.at)
     info.is_ycc = is_ycc and info.output_shape.channels >= 3 and not is_transformed
     is_cropped = region.width * region.height < siz.area.width * siz.area.height
+    is_cropped |= info.file_bytes > MAX_FILE_BYTES  # Such a file is never read whole.
     info.selection, info.skips_packets = selection, is_cropped or reduce > 0 or options.layers < layers
     info.variants = layout.variants | (SIGNED if info.output_shape.signed else 0)
     if is_mapped or info.is_ycc:
@@ -212,7 +226,7 @@ def _measure_selection(
     else:
         allocator.take(Section.BYTES, round_up(file_bytes, _FILE_ALIGNMENT))
     allocator.at_most(Section.CONTRIBUTIONS, _CONTRIBUTIONS_PER_BYTE * file_bytes)
-    allocator.take(Section.TILES, tiles)
+    allocator.take(Section.TILES, info.tiles.width * info.tiles.height)
     allocator.take(Section.PIXEL_BYTES, round_up(size, PLANE_ALIGNMENT))
 
 
@@ -270,30 +284,33 @@ def _measure_channels(reader: ByteReader, info: HeaderInfo) -> bool:
 
 @ib.function
 def _measure_tiles(
-    reader: ByteReader, layout: TileLayout, main: CodestreamHeader, tiles: int
+    reader: ByteReader, layout: TileLayout, main: CodestreamHeader, visited: Rect, listed: ib.Array
 ) -> tuple[int, bool]:
     """Check and count the tiles. Return the most layers in any, and whether any has the colour transform."""
     allocator, options, components = layout.allocator, layout.options, layout.siz.components
+    tiles = layout.siz.tiles_across * layout.siz.tiles_down
     seen, counted, unclosed = _TileSet(tiles), _TileSet(tiles), ib.i64(0)
-    # The contents of PPM markers are joined once more for each tile.
+    # The contents of PPM and PLM markers are joined once more for each tile.
     allocator.take(Section.JOINED_MARKERS, 2 * main.joined_markers)
     part, has_parts, absent = TilePart(CodestreamHeader(), main.end), True, ib.i64(0)
     layers, is_transformed, code_blocks = ib.i64(0), False, ib.i64(0)
     while not reader.error_code:
-        has_parts = has_parts and part.advance(reader, tiles, components)
+        has_parts = has_parts and part.advance(reader, listed, tiles, components)
         if has_parts:
             allocator.take(Section.TILE_PARTS, 1)
             allocator.take(Section.JOINED_MARKERS, part.header.joined_markers)
             unclosed += (part.count > 0 and counted.add(part.tile)) - int(part.number + 1 == part.count)
         else:  # The tiles that a file lacks are laid out as the main header says.
-            while absent < tiles and seen.holds(absent):
+            while absent < visited.width * visited.height and seen.holds(
+                layout.siz.tile_number(visited, absent)
+            ):
                 absent += 1
-            if absent == tiles:
+            if absent == visited.width * visited.height:
                 break
-            if not reader.is_partial and layout.siz.has_samples(reader, absent):
-                report_missing_packets(reader, Jpeg2000Error.TILE_MISSING, part.end)
             part.header.clear(0)
-            part.tile, part.number = absent, 0
+            part.tile, part.number = layout.siz.tile_number(visited, absent), 0
+            if not reader.is_partial and layout.siz.has_samples(reader, part.tile):
+                report_missing_packets(reader, Jpeg2000Error.TILE_MISSING, part.end)
         is_first = seen.add(part.tile)
         reader.is_irregular |= is_first != (part.number == 0)
         if reader.error_code or not is_first:

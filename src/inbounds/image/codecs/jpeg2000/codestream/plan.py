@@ -7,6 +7,7 @@ from inbounds.image.codecs.jpeg2000.codestream.markers import CodestreamHeader, 
 from inbounds.image.codecs.jpeg2000.codestream.packets import PacketReader
 from inbounds.image.codecs.jpeg2000.codestream.parameters import TileParameters
 from inbounds.image.codecs.jpeg2000.codestream.progression import read_packets
+from inbounds.image.codecs.jpeg2000.codestream.siz import Siz
 from inbounds.image.codecs.jpeg2000.codestream.tile_data import TileData, TileRecord
 from inbounds.image.codecs.jpeg2000.codestream.tile_parts import TilePart, report_missing_packets
 from inbounds.image.codecs.jpeg2000.descriptors import (
@@ -21,10 +22,12 @@ from inbounds.image.codecs.jpeg2000.ht.cleanup_vlc import pair_words
 from inbounds.image.codecs.jpeg2000.part1.block_style import TRUNCATED, plane_count, scratch_words
 from inbounds.image.core.allocator import Allocator
 from inbounds.image.core.byte_reader import ByteReader
+from inbounds.image.core.geometry import Rect
 from inbounds.image.io.sparse import Pages
 
 _ROUND_BYTES, _STATE_BYTES = 1 << 17, 32
 """Planning a chunk again costs as much as reading `_ROUND_BYTES`, plus `_STATE_BYTES` per code-block."""
+_REMOTE_ROUND_BYTES = 1 << 21  # A network carries about this much in the time of one round trip.
 
 
 # A higher level takes ten times as long to compile, and gains little.
@@ -36,13 +39,15 @@ def plan(
     members: ib.Array,
     files: ib.Ragged,
     pages: ib.Array,
+    listed_parts: ib.Array,
     options_record: ib.Array,
     is_partial: ib.Const,
 ) -> None:
     """Plan one file per thread.
 
     File `i` of the chunk is `members[i]` of the batch, and `counters[i]` holds its first index in each
-    section. `pages` has the page states of the sparse files, where their `HeaderInfo` says.
+    section. `pages` has the page states of the sparse files, and `listed_parts` the offsets of their
+    tile-parts, where their `HeaderInfo` says.
     """
     image = ib.global_id()
     info = header_infos[members[image]]
@@ -56,12 +61,13 @@ def plan(
     own_pages = Pages(pages[info.first_page : info.end_page])
 
     room = tables.joined_markers[allocator.next(Section.JOINED_MARKERS) :]
-    middle = main.join(reader, J2kMarker.PPM, room, 0)
+    middle = main.join(reader, ib.i64(J2kMarker.PPM if main.is_packed else J2kMarker.PLM), room, 0)
     end = main.join(reader, J2kMarker.POC, room, middle)
-    ppm, main_poc_entries, room = room[:middle], room[middle:end], room[end:]
-    tiles = tables.tiles[allocator.next(Section.TILES) :][: siz.tiles_across * siz.tiles_down]
+    for_parts, main_poc_entries, room = room[:middle], room[middle:end], room[end:]
+    tiles = tables.tiles[allocator.next(Section.TILES) :][: info.tiles.width * info.tiles.height]
     parts = tables.tile_parts[allocator.next(Section.TILE_PARTS) :]
-    _link_tile_parts(reader, main, tiles, parts, ppm, siz.components)
+    listed = listed_parts[info.first_listed : info.end_listed]
+    _link_tile_parts(reader, main, siz, info.tiles.copy(), listed, tiles, parts, for_parts)
 
     layout = TileLayout(tables, allocator, siz, info.selection.copy(), options, info.reads_all_packets, image)
     for index in range(len(tiles)):
@@ -76,29 +82,35 @@ def plan(
             main, parts[tile.first_part].header.copy() if tile.parts else CodestreamHeader(), siz.components
         )
         style = parameters.of_tile(reader)
-        if layout.add_tile(reader, parameters, style, index):
+        if layout.add_tile(reader, parameters, style, siz.tile_number(info.tiles, index)):
             tile_data = TileData(
                 reader,
                 main,
                 parts,
                 tile.first_part,
-                ppm,
+                for_parts,
                 room,
-                info.skips_packets and not reads_all,
+                info.skips_packets and not (reads_all or info.distrusts_lengths),
                 own_pages,
             )
+            uses_lengths = tile_data.has_lengths
+            round_bytes = _REMOTE_ROUND_BYTES if info.is_remote else _ROUND_BYTES
             reads_ahead = tile_data.size < layout.precincts * style.layers * (
-                _ROUND_BYTES + _STATE_BYTES * len(tables.states)
+                round_bytes + _STATE_BYTES * len(tables.states)
             )
+            likely_needed = tile_data.size >> min(2 * info.selection.reduce, 62)
             packets = PacketReader(
                 tables,
                 allocator,
                 tile_data,
                 siz.components,
+                style.has_sop,
                 style.has_eph,
                 is_gathered,
                 allocator.next(Section.STATES),
                 reads_ahead,
+                info.is_remote,
+                likely_needed if info.is_remote and likely_needed < 2 * round_bytes else 0,
             )
             precincts = tables.precincts[allocator.next(Section.PRECINCTS) :][: layout.precincts]
             if options.to_rewrite:
@@ -107,8 +119,13 @@ def plan(
                 tile.precincts, tile.progression = layout.precincts, style.progression
             poc_entries = tile_data.poc_entries if len(tile_data.poc_entries) else main_poc_entries
             is_whole = read_packets(reader, packets, precincts, style, poc_entries, options.layers, reads_all)
-            if packets.tile_data.awaits_pages:
-                ib.atomic_add(tables.packet_totals, PacketTotal.TILES_AWAITING_PAGES, 1)
+            awaits_pages = packets.tile_data.awaits_pages
+            if uses_lengths and (reader.error_code or not (is_whole or awaits_pages)):
+                info.distrusts_lengths = True
+                ib.atomic_add(tables.packet_totals, PacketTotal.UNFINISHED_TILES, 1)
+                return
+            if awaits_pages:
+                ib.atomic_add(tables.packet_totals, PacketTotal.UNFINISHED_TILES, 1)
             elif reads_all and not is_whole:
                 report_missing_packets(reader, Jpeg2000Error.PACKET_MISSING, packets.tile_data.end)
     if not reader.error_code:
@@ -120,23 +137,32 @@ def plan(
 def _link_tile_parts(
     reader: ByteReader,
     main: CodestreamHeader,
+    siz: Siz,
+    visited: Rect,
+    listed: ib.Array,
     tiles: ib.Array,
     parts: ib.Array,
-    ppm: ib.Array,
-    components: int,
+    for_parts: ib.Array,
 ) -> None:
+    """`for_parts` has the contents of the PPM or PLM markers: for each tile-part, a size and its bytes."""
     for index in range(len(tiles)):
         tiles[index] = TileRecord()
     part, count = TilePart(CodestreamHeader(), main.end), ib.i64(0)
-    while not reader.error_code and part.advance(reader, len(tiles), components):
+    across = siz.tiles_across
+    while not reader.error_code and part.advance(reader, listed, across * siz.tiles_down, siz.components):
         if main.is_packed:
             start = part.packed_end + 4
-            end = start + (big_endian(ppm, start - 4, 4) if start <= len(ppm) else 0)
-            if end > len(ppm):
+            end = start + (big_endian(for_parts, start - 4, 4) if start <= len(for_parts) else 0)
+            if end > len(for_parts):
                 reader.fail_unless_partial(Jpeg2000Error.PPM, part.start)
-                start, end = min(start, len(ppm)), len(ppm)
+                start, end = min(start, len(for_parts)), len(for_parts)
             part.packed_start, part.packed_end = start, end
-        tile = tiles[part.tile]
+        elif part.packed_end < len(for_parts):
+            part.packed_start = part.packed_end + 1
+            part.packed_end = min(part.packed_start + for_parts[part.packed_end], len(for_parts))
+        else:
+            part.packed_start = part.packed_end
+        tile = tiles[visited.index_of(part.tile % across, part.tile // across)]
         if part.number != tile.parts and tile.first_misnumbered < 0:
             tile.first_misnumbered = count
         tile.numbering_error += part.number - tile.parts

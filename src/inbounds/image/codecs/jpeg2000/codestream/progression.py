@@ -88,16 +88,21 @@ def read_packets(
         while first < len(precincts):
             run = precincts[first : volume.end_of_run(precincts, first)]
             first += len(run)
+            # A run's last precinct comes before the next run, and before the first of its own next layer.
+            is_followed = first < len(precincts) and precincts[first].is_wanted
+            is_followed |= run[0].is_wanted and min(layers, style.layers) > 1 and len(run) > 1
             for layer in range(min(volume.layers, style.layers)):
                 if not reader.spend(len(run), style.at):
                     return False
-                for precinct in run:
+                for index in range(len(run)):
+                    precinct = run[index]
                     if precinct.layer != layer or not volume.holds(precinct):
                         continue
                     if wanted == 0 or not packets.tile_data.has_packet():
                         return wanted == 0
                     is_wanted = precinct.is_wanted and layer < layers
-                    if not packets.read(reader, precinct, is_wanted):
+                    precedes_wanted = run[index + 1].is_wanted if index + 1 < len(run) else is_followed
+                    if not packets.read(reader, precinct, is_wanted, precedes_wanted):
                         return False
                     precinct.layer += 1
                     wanted -= is_wanted

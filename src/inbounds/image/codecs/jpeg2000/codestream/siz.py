@@ -85,6 +85,11 @@ class Siz(Record):
     def tiles_down(self) -> int:
         return ceil_div(self.area.y1 - self.first_tile.y0, self.first_tile.height)
 
+    def tile_number(self, tiles: Rect, index: int) -> int:
+        """Return the number of one tile of a rectangle of them, which is counted in raster order."""
+        row, column = divmod(index, tiles.width)
+        return (tiles.y0 + row) * self.tiles_across + tiles.x0 + column
+
     def tile(self, index: int) -> Rect:
         first = self.first_tile
         row, column = divmod(index, self.tiles_across)

@@ -46,7 +46,7 @@ class TileData:
     """The packet headers from PPM or PPT markers, if any, and the offset of the next one."""
     lengths: ib.Array[ib.u8]
     lengths_at: int
-    """The packet lengths from PLT markers, and the offset of the next.
+    """The packet lengths from PLT or PLM markers, and the offset of the next.
 
     It is at the end if they are not used.
     """
@@ -64,14 +64,14 @@ class TileData:
         main: CodestreamHeader,
         parts: ib.Array,
         first: int,
-        ppm: ib.Array,
+        for_parts: ib.Array,
         room: ib.Array,
-        skips_packets: bool,
+        wants_lengths: bool,
         pages: Pages,
     ) -> None:
         """Join the contents of the tile's POC, PPT and PLT markers in `room`.
 
-        `skips_packets` says that some packets are not wanted.
+        `for_parts` has the contents of the main header's PPM markers, or else of its PLM markers.
         """
         self.parts, self.next_part, self.at, self.end = parts, first, 0, 0
         self.is_packed, self.packed_at, self.lengths_at = main.is_packed, 0, 0
@@ -79,13 +79,17 @@ class TileData:
         ends, size, body_bytes = ib.local(len(_JOINED_MARKERS), ib.i64), ib.i64(0), ib.i64(0)
         for k in range(len(_JOINED_MARKERS)):
             marker, index = _JOINED_MARKERS[k], int(first)
-            while index >= 0 and (skips_packets or marker != J2kMarker.PLT):
+            while index >= 0 and (wants_lengths or marker != J2kMarker.PLT):
                 part = parts[index]
                 if marker == J2kMarker.PPT:
                     self.is_packed |= part.header.is_packed
                     body_bytes += part.end - part.body
-                    size = append(room, size, ppm[part.packed_start : part.packed_end])
+                start, from_main = size, for_parts[part.packed_start : part.packed_end]
+                if marker == J2kMarker.PPT and main.is_packed:
+                    size = append(room, size, from_main)
                 size = part.header.join(reader, marker, room, size)
+                if marker == J2kMarker.PLT and size == start and not main.is_packed:
+                    size = append(room, size, from_main)
                 index = int(part.next)
             ends[k] = size
         self.poc_entries = room[: ends[0]]
@@ -128,9 +132,14 @@ class TileData:
         return self.packed_at < len(self.packed) if self.is_packed else has_bytes
 
     def is_loaded(self, start: int, end: int, ahead: int) -> bool:
-        """Return whether these bytes of the tile-part are loaded. If not, request them and `ahead` more."""
+        """Return whether these bytes are loaded. If not, request them and `ahead` more of the tile."""
         if self.pages.are_sparse and (self.awaits_pages or not self.pages.hold(start, min(end, self.end))):
             self.pages.want(start, min(end + ahead, self.end))
+            left, index = (end + ahead - self.end) * (not self.has_lengths), self.next_part
+            while left > 0 and index >= 0:
+                part = self.parts[index]
+                self.pages.want(part.body, min(part.body + left, part.end))
+                left, index = left - (part.end - part.body), part.next
             self.awaits_pages = True
         return not self.awaits_pages
 

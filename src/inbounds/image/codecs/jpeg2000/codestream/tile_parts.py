@@ -23,20 +23,23 @@ class TilePart(Record):
     """The number of parts in the tile (TNsot), or 0 if it is not stated."""
     packed_start: int = 0
     packed_end: int = 0
-    """The tile-part's range of the PPM markers' contents."""
+    """The tile-part's range of the contents of the PPM markers, or else of the PLM markers."""
     next: int = -1
     """The index of the tile's next part in the table of tile-parts."""
+    visited: int = 0
+    """How many of the listed tile-parts have been passed."""
 
     @property
     def body(self) -> int:
         return self.header.end + 2
 
-    def advance(self, reader: ByteReader, tiles: int, components: int) -> bool:
+    def advance(self, reader: ByteReader, listed: ib.Array, tiles: int, components: int) -> bool:
         """Move to the next tile-part. Return False at the end of the codestream, and on an error.
 
-        A partial decode skips tile-parts whose headers are damaged.
+        If any offsets are `listed`, only the tile-parts there are visited. A partial decode skips tile-parts
+        whose headers are damaged.
         """
-        while _is_at(reader, self.end, J2kMarker.SOT):
+        while self._has_next(reader, listed):
             if not reader.has_bytes(self.end, SOT_SIZE):
                 return reader.fail_truncated(CommonError.TRUNCATED_HEADER)
             if self._read(reader, tiles, components):
@@ -46,9 +49,17 @@ class TilePart(Record):
             reader.error_code = 0
             if not reader.spend(1, self.start):
                 return False
-        if not _is_at(reader, self.end, J2kMarker.EOC):
+        if not (len(listed) or _is_at(reader, self.end, J2kMarker.EOC)):
             reader.is_truncated, reader.is_irregular = True, True
         return False
+
+    def _has_next(self, reader: ByteReader, listed: ib.Array) -> bool:
+        if len(listed):
+            if self.visited >= len(listed):
+                return False
+            self.end = listed[self.visited]
+            self.visited += 1
+        return _is_at(reader, self.end, J2kMarker.SOT)
 
     def _read(self, reader: ByteReader, tiles: int, components: int) -> bool:
         """Parse the tile-part's header, and return whether it is valid. The end is found either way."""
