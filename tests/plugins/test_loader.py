@@ -21,20 +21,15 @@ from pydicom import uid
 from inbounds import image
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("torch_has_the_device")
 
+from inbounds.plugins.loader.files import ReadFiles  # noqa: E402
 from inbounds.plugins.torch import BadFileWarning, CenterCrop, ImageLoader, RandomCrop  # noqa: E402
 
 PICTURES = [picture(seed, (40 + seed, 64 - seed, 3)) for seed in range(10)]
 FILES = [(imagecodecs.jpeg8_encode if n % 2 else htj2k)(pixels) for n, pixels in enumerate(PICTURES)]
 DECODED = [imagecodecs.jpeg8_decode(FILES[n]) if n % 2 else pixels for n, pixels in enumerate(PICTURES)]
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-@pytest.fixture
-def device(device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a torch with CUDA")
-    return device
 
 
 def loader(files=FILES, labels=None, **options):
@@ -60,7 +55,7 @@ def indices_of(batches):
 
 
 def our_threads():
-    return [each for each in threading.enumerate() if each.name.startswith(("inbounds-re", "inbounds-de"))]
+    return [each for each in threading.enumerate() if each.name.startswith(("inbounds-read", "inbounds-de"))]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +93,7 @@ def test_dicom_and_tiff_files_are_cropped_like_any_other(device, tmp_path, monke
             files[n] = tmp_path / str(n)
             files[n].write_bytes(data)
     if kind == "large paths":
-        monkeypatch.setattr("inbounds.plugins.loader._MAX_BYTES_READ_FOR_A_PART", 100)
+        monkeypatch.setattr("inbounds.plugins.loader.api._MAX_BYTES_READ_FOR_A_PART", 100)
 
     def crop(sizes, random):
         seen.extend(sizes.tolist())
@@ -319,8 +314,8 @@ class Endless:
 
 
 def test_it_works_ahead_but_not_far(monkeypatch):
-    done, real = threading.Semaphore(0), image.decode_tensor
-    monkeypatch.setattr(image, "decode_tensor", lambda *a, **k: (real(*a, **k), done.release())[0])
+    done, real = threading.Semaphore(0), ReadFiles.decode
+    monkeypatch.setattr(ReadFiles, "decode", lambda *a, **k: (real(*a, **k), done.release())[0])
     for _ in loader(files := Endless(), readers=3, prefetch=2):
         assert all(done.acquire(timeout=60) for _ in range(3))
         break
@@ -328,18 +323,18 @@ def test_it_works_ahead_but_not_far(monkeypatch):
 
 
 def test_leaving_early_stops_the_kernels_of_later_batches(monkeypatch):
-    flags, stopped, real = np.zeros(3, np.int32), [], image.decode_tensor
+    flags, stopped, real = np.zeros(3, np.int32), [], ReadFiles.decode
 
-    def slow_but_for_the_first(files, *args, **options):
-        if files[0] != FILES[0]:
+    def slow_but_for_the_first(read, *args):
+        if read.files.contents[0] != FILES[0]:
             try:
                 wait_for_python.forall(1)(flags, BACKENDS["cpu"].patience)
             except CancelledError:
                 stopped.append(True)
                 raise
-        return real(files, *args, **options)
+        return real(read, *args)
 
-    monkeypatch.setattr(image, "decode_tensor", slow_but_for_the_first)
+    monkeypatch.setattr(ReadFiles, "decode", slow_but_for_the_first)
     for _ in loader(FILES[:8], prefetch=1):
         while not flags[0]:
             time.sleep(0.001)
@@ -366,8 +361,6 @@ def test_leaving_early_leaves_no_thread(device):
 
 @pytest.mark.gpu
 def test_a_batch_outlives_the_steps_that_are_queued_on_it():
-    if not torch.cuda.is_available():
-        pytest.skip("needs a torch with CUDA")
     copies = []
     for images, indices in loader(device="cuda", sampler=list(range(10)) * 8):
         torch.cuda._sleep(20_000_000)
@@ -379,7 +372,7 @@ def test_a_batch_outlives_the_steps_that_are_queued_on_it():
     ("options", "message"),
     [
         ({"files": "folder"}, "a sequence of paths or bytes, not str"),
-        ({"files": iter(FILES)}, "not list_iterator"),
+        ({"files": set(FILES)}, "not set"),
         ({"labels": [1, 2]}, r"10 files, but the labels have the shape \(2,\)"),
         ({"labels": ["cat"] * 10}, "labels must be numbers"),
         ({"shuffle": True, "sampler": [0]}, "only one of"),
@@ -474,9 +467,9 @@ def test_only_quick_reads_of_a_plain_list_move_to_the_decoders(
 
     def timed_read(*args):
         threads.append(threading.current_thread().name)
-        return read(*args)._replace(seconds=read_seconds)
+        return read(*args)[0], read_seconds
 
-    monkeypatch.setattr("inbounds.plugins.loader.time", types.SimpleNamespace(perf_counter=tick))
+    monkeypatch.setattr("inbounds.plugins.loader.api.time", types.SimpleNamespace(perf_counter=tick))
     monkeypatch.setattr(ImageLoader, "_read", timed_read)
     images = torch.cat([each for each, _ in loader(container(FILES), batch_size=1)])
     assert "reader" in threads[0] and last_thread in threads[-1]

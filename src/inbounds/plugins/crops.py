@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 import inbounds as ib
+from inbounds.batching import validation
+from inbounds.image.core.arguments import as_size
 
 _TRIES = 10
 
@@ -56,6 +59,53 @@ class RandomCrop:
         extents = np.where(is_found, tried[fits.argmax(axis=0), np.arange(len(sizes))], central)
         slack = sizes - extents
         return _regions(np.where(is_found, random.integers(slack + 1), slack // 2), extents)
+
+
+@dataclass(frozen=True)
+class PaddedCrop:
+    """A rectangle of `size` at a random place of the image with `padding` pixels added on each side.
+
+    It is torchvision's `RandomCrop(size, padding, pad_if_needed=True)`. First the image is in effect enlarged
+    by a random factor in `scale`. An image that is smaller than the rectangle lies anywhere within it.
+    """
+
+    size: int | tuple[int, int]
+    padding: int = 0
+    scale: tuple[float, float] = (1.0, 1.0)
+    pads: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        validation.at_least("padding", self.padding, 0)
+        if not (
+            as_size(self.size)
+            and np.shape(self.scale) == (2,)
+            and 0 < self.scale[0] <= self.scale[1] < math.inf
+        ):
+            raise ValueError(f"{self} needs a size, and a positive range (least, most) as its scale")
+
+    def __call__(self, sizes: ib.Array, random: np.random.Generator) -> ib.Array:
+        factors = random.uniform(*self.scale, (len(sizes), 1))
+        extents = (np.array(as_size(self.size)) / factors).round().astype(np.int64).clip(1)
+        padding = (self.padding / factors).round().astype(np.int64)
+        slack = sizes + 2 * padding - extents
+        return _regions(random.integers(slack.clip(None, 0), slack.clip(0) + 1) - padding, extents)
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    """The whole image, in the middle of the smallest rectangle whose width is `ratio` times its height."""
+
+    ratio: float = 1.0
+    pads: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not 0 < self.ratio < math.inf:
+            raise ValueError(f"{self} needs 0 < ratio")
+
+    def __call__(self, sizes: ib.Array, random: np.random.Generator) -> ib.Array:
+        heights = np.maximum(sizes[:, 0], sizes[:, 1] / self.ratio)
+        extents = np.stack([heights, heights * self.ratio], axis=1).round().astype(np.int64).clip(sizes)
+        return _regions(-((extents - sizes) // 2), extents)
 
 
 def _largest(sizes: ib.Array, ratios: ib.Array | float, fraction: float) -> ib.Array:

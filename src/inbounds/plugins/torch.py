@@ -9,10 +9,28 @@ from typing import Any
 import torch
 
 import inbounds as ib
-from inbounds.plugins.crops import CenterCrop, RandomCrop
+from inbounds.plugins.crops import CenterCrop, Letterbox, PaddedCrop, RandomCrop
 from inbounds.plugins.loader import BadFileWarning, ImageLoader
+from inbounds.plugins.loader.geometry import Geometry
+from inbounds.plugins.loader.iterables import SampleStream
+from inbounds.plugins.loader.patches import Patches
+from inbounds.plugins.loader.shards import Shards
+from inbounds.plugins.loader.targets import Target
 
-__all__ = ["BadFileWarning", "CenterCrop", "ImageLoader", "RandomCrop", "custom_op"]
+__all__ = [
+    "BadFileWarning",
+    "CenterCrop",
+    "Geometry",
+    "ImageLoader",
+    "Letterbox",
+    "PaddedCrop",
+    "Patches",
+    "RandomCrop",
+    "SampleStream",
+    "Shards",
+    "Target",
+    "custom_op",
+]
 
 _GRAD = "grad_"
 

@@ -27,6 +27,7 @@ KINDS = {
     "dicom": "image.container_fuzz.dicom_files",
     "dicomdir": "image.container_fuzz.dicom_directories",
     "slide": "image.container_fuzz.slide_files",
+    "tar": "image.container_fuzz.tar_shards",
     "tiff": "image.container_fuzz.tiff_files",
     "zarr": "image.container_fuzz.zarr_arrays",
 }

@@ -10,6 +10,7 @@ from image.container_fuzz.common import with_changed_bytes
 from image.pixels.test_tensor import assert_near, nearest, resized
 from image.samples import host, picture
 from PIL import Image, ImageOps
+from plugins.loading import saved
 
 import inbounds as ib
 from inbounds import image
@@ -18,14 +19,6 @@ from inbounds.image.core.options import ContainerOptions
 from inbounds.image.pixels.orientation import orientations_of
 
 PIXELS = picture(0, (24, 40, 3))
-
-
-def saved(pixels, kind="PNG", orientation=None, byte_order=">", **options):
-    if orientation:
-        exif = options["exif"] = Image.Exif()
-        exif.endian, exif[0x010F], exif[0x0112] = byte_order, "maker", orientation
-    Image.fromarray(pixels).save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 def upright(file):
@@ -114,7 +107,7 @@ def test_wrong_options(options, message):
 
 def check_orientations(count):
     xmp, small = b'<x tiff:Orientation="7"/>', PIXELS[:2, :2]
-    files = [saved(small, kind, 6, order) for kind in ("JPEG", "PNG", "TIFF") for order in "<>"]
+    files = [saved(small, kind, 6, byte_order=order) for kind in ("JPEG", "PNG", "TIFF") for order in "<>"]
     files += [saved(small, "JPEG", xmp=xmp), saved(small, "JPEG", 3, xmp=xmp), saved(small, "JPEG")]
     rng = random.Random(0)
     files += [with_changed_bytes(rng, file[:90]) + file[90:] for file in rng.choices(files, k=count)]

@@ -58,13 +58,13 @@ class PathBatch:
     def read(self, group: slice, device: str) -> ib.Slices:
         """Return an item for each path of a group. It is empty if the file is left out, or has failed."""
         lengths = self._lengths[group]
-        pinned = lengths.sum() <= MAX_GROUP_BYTES and _takes_pinned(device)
+        pinned = lengths.sum() <= MAX_GROUP_BYTES and takes_pinned(device)
         contents: ib.Slices = self.files.read(np.arange(len(self.files))[group], 0, lengths, pinned)[0]
         return contents
 
 
 @functools.cache
-def _takes_pinned(device: str) -> bool:
+def takes_pinned(device: str) -> bool:
     """Return whether the device is a GPU. It is put to use, or `ib.pinned` would start to use the first."""
     ib.Event(device)
     return not ib.device_info(device).features.host_memory

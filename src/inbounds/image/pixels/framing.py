@@ -51,6 +51,7 @@ class Framing:
         self.flips, self.turns = arguments.as_flips(flips, count), arguments.as_turns(turns, count)
         self.orient, self.pads, self._asked = arguments.as_orient(orient, count), pads, regions
         self.may_transpose = turns is not None or self.orient is not False
+        self.crops = regions is not None
         self.is_plain = not (self.may_transpose or pads)
         """If true, each region is decoded as it is given, and is only resized and flipped."""
 
@@ -68,7 +69,12 @@ class Framing:
         """Do what `select` does, for a batch that is parsed already and is decoded whole."""
         self._survey([batch])
 
-    def take_sizes(self, sizes: ib.Array, tags: Any = 1) -> None:
+    def take_pixels(self, sizes: ib.Array) -> None:
+        """Do what `select` does, for images of these sizes that are decoded already."""
+        self.is_plain &= not self.crops
+        self._choose(sizes)
+
+    def _choose(self, sizes: ib.Array, tags: Any = 1) -> None:
         """Choose the regions of whole images that have these stored sizes and Exif orientations."""
         self._stored_sizes, self._decoded = sizes, np.hstack([np.zeros_like(sizes), sizes])
         self.orientations = np.broadcast_to(
@@ -86,7 +92,7 @@ class Framing:
             sizes.append(batch.sizes()[0].clip(1))
             if self.orient is True:
                 tags.append(load(".pixels.orientation").orientations_of(batch))
-        self.take_sizes(np.concatenate(sizes), np.concatenate(tags) if tags else 1)
+        self._choose(np.concatenate(sizes), np.concatenate(tags) if tags else 1)
 
     def faults(self) -> dict[int, DecodeError]:
         """Return an error for each file that this geometry does not fit."""
@@ -172,10 +178,10 @@ class TargetFraming(Framing):
             images.orient,
             images.pads,
         )
-        self.may_transpose, self.is_plain = images.may_transpose, False
+        self.may_transpose, self.crops, self.is_plain = images.may_transpose, images.crops, False
         self._images, self._upright, self._skipped = images, upright, skipped
 
-    def take_sizes(self, sizes: ib.Array, tags: Any = 1) -> None:
+    def _choose(self, sizes: ib.Array, tags: Any = 1) -> None:
         images = self._images
         self._stored_sizes, self._decoded = sizes, np.hstack([np.zeros_like(sizes), sizes])
         self.orientations = np.where((tags != 1) | self._upright, tags, images.orientations)

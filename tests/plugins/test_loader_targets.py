@@ -1,0 +1,233 @@
+"""The loader's targets, geometry, transforms, patches, and fallback to Pillow."""
+
+import io
+
+import numpy as np
+import pytest
+import tifffile
+from image.pixels.test_framing import framed, upright
+from image.pixels.test_tensor import assert_near, nearest, resized
+from image.samples import picture
+from PIL import Image
+from plugins.loading import saved
+
+from inbounds import image
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("torch_has_the_device")
+
+from inbounds.plugins.torch import (  # noqa: E402
+    BadFileWarning,
+    ImageLoader,
+    Letterbox,
+    PaddedCrop,
+    Patches,
+    RandomCrop,
+    Target,
+)
+
+SIZE, PIXELS = (10, 6), picture(0, (24, 40, 3))
+CLASSES = np.random.default_rng(0).integers(0, 200, (24, 40), np.uint8)
+EVERYTHING = {"crop": PaddedCrop(20, 4, (0.7, 2)), "turn": True, "flip": True, "geometry": True}
+
+
+def loader(files, labels=None, **options):
+    defaults = {"batch_size": 16, "size": SIZE, "device": "cpu", "scale": 1, "seed": 0}
+    return ImageLoader(files, labels, **defaults | options)
+
+
+def tiff(pixels, **options):
+    tifffile.imwrite(file := io.BytesIO(), pixels, compression="zlib", **options)
+    return file.getvalue()
+
+
+def expected(pictures, geometry, fill=0, resize=nearest, size=SIZE):
+    rows = zip(pictures, geometry.regions, geometry.turns, geometry.flips, strict=True)
+    return np.array(
+        [framed(each, at, size, turns, (0, flip), fill, resize) for each, at, turns, flip in rows]
+    )
+
+
+def test_targets_of_every_kind_share_their_image_s_geometry(device):
+    deep, depths, bits = CLASSES.astype(np.uint16) * 300, np.float32(CLASSES / 7), CLASSES > 99
+    half, double = CLASSES[::2, ::4], np.random.default_rng(1).integers(0, 9, (48, 80), np.uint8)
+    files = {"palette": saved(CLASSES, palette=True), "deep": saved(deep), "bits": saved(bits)}
+    files |= {"depths": tiff(depths), "half": saved(half), "colours": saved(PIXELS), "tiff": tiff(half)}
+    targets = {name: Target([file] * 16, fill=-1 if name == "deep" else 255) for name, file in files.items()}
+    targets["large"] = Target([saved(double)] * 16, fill=0, size=(20, 12), filter="bilinear")
+    ((images, found, geometry),) = loader([saved(PIXELS)] * 16, targets=targets, device=device, **EVERYTHING)
+    assert len(set(geometry.turns)) == 4 and geometry.regions.min() < 0 < geometry.flips.sum() < 16
+    assert_near(images.cpu().numpy(), expected([PIXELS] * 16, geometry, 0, resized))
+    enlarged = half.repeat(2, 0).repeat(4, 1)
+    for name, pixels in zip(files, (CLASSES, deep, bits, depths, enlarged, PIXELS, enlarged), strict=True):
+        wanted = expected([pixels] * 16, geometry, targets[name].fill)
+        assert_near(found[name].cpu().numpy(), wanted if name == "colours" else wanted[:, 0], 0)
+        assert found[name].dtype == (torch.float32 if name == "depths" else torch.int64)
+        assert found[name].device.type == device
+    geometry.regions = geometry.regions * 2
+    assert_near(found["large"].cpu().numpy(), expected([double] * 16, geometry, 0, resized, (20, 12))[:, 0])
+
+
+def test_a_mask_follows_its_image_s_orientation(device):
+    files = [saved(PIXELS, orientation=n) for n in range(1, 9)]
+    tagged = [saved(CLASSES, orientation=n) for n in range(1, 9)]
+    drawn = [saved(upright(each)) for each in tagged]
+    targets = [
+        Target([saved(CLASSES)] * 8, fill=9),
+        Target(tagged, fill=9),
+        Target(drawn, fill=9, upright=True),
+    ]
+    ((images, masks, geometry),) = loader(files, targets=targets, orient=True, device=device, **EVERYTHING)
+    assert geometry.orientations.tolist() == list(range(1, 9))
+    assert_near(images.cpu().numpy(), expected(map(upright, files), geometry, 0, resized))
+    for each in masks:
+        assert_near(each.cpu().numpy(), expected(map(upright, tagged), geometry, 9)[:, 0], 0)
+    for orient in (False, True):
+        with pytest.raises(image.DecodeError, match=r"^targets\[4\]: .*the other way round.*`upright=True`"):
+            list(loader(files, targets=drawn, orient=orient))
+
+
+def test_targets_leave_a_seed_s_crops_alone_and_fail_with_their_images():
+    files, masks = [saved(PIXELS)] * 5, [saved(np.full((24, 40), n, np.uint8)) for n in range(5)]
+    options = {"crop": RandomCrop(), "flip": True, "errors": "skip"}
+    ((alone, _),) = loader(files, **options)
+    made = loader(
+        [files[0][:999], *files[1:]], range(10, 15), targets=[*masks[:3], masks[3][:60], masks[4]], **options
+    )
+    with pytest.warns(BadFileWarning):
+        ((images, found, labels),) = made
+    assert torch.equal(images, alone[[1, 2, 4]]) and (labels - 10).tolist() == found[:, 0, 0].tolist() == [
+        1,
+        2,
+        4,
+    ]
+    assert {n: error.filename for n, error in made.failures.items()} == {0: "files[0]", 3: "targets[3]"}
+
+
+def test_a_seed_gives_the_released_crops_and_flips():
+    ((_, indices, geometry),) = loader(
+        [saved(PIXELS)] * 3, crop=RandomCrop(), flip=True, shuffle=True, geometry=True
+    )
+    assert (indices.tolist(), geometry.regions.tolist(), geometry.flips.tolist()) == (
+        [2, 0, 1],
+        [[3, 8, 19, 29], [4, 11, 22, 31], [4, 16, 18, 32]],
+        [True, True, False],
+    )
+
+
+def test_boxes_and_points_move_with_their_pixels():
+    mask = np.zeros((24, 40), np.uint8)
+    mask[8:16, 10:30] = 1
+    options = {**EVERYTHING, "crop": PaddedCrop(20), "size": (40, 60)}
+    ((_, masks, geometry),) = loader(
+        [saved(PIXELS)] * 16, targets=Target([saved(mask)] * 16, fill=0), **options
+    )
+    boxes, points = geometry.move_boxes([[(10, 8, 30, 16)]] * 16), geometry.move_points([[(20, 12, 2)]] * 16)
+    for each, box, point in zip(masks, boxes, points, strict=True):
+        rows, columns = each.nonzero().T
+        assert box.round().tolist() == [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]
+        assert (point[0, :2] >= box[0, :2] - 1e-4).all() and (point[0, :2] <= box[0, 2:] + 1e-4).all()
+        assert point[0, 2] == 2
+    assert geometry.move_boxes([[]] * 16)[0].shape == (0, 4)
+
+
+def test_the_padded_crops():
+    sizes, random = np.array([(32, 10)] * 400), np.random.default_rng(0)
+    regions = PaddedCrop(32, 4)(sizes, random)
+    assert set(regions[:, 0]) == set(range(-4, 5)) and set(regions[:, 1]) == set(range(-18, -3))
+    assert (regions[:, 2:] - regions[:, :2] == 32).all()
+    assert Letterbox(2)(np.array([(10, 8), (10, 40)]), random).tolist() == [[0, -6, 10, 14], [-5, 0, 15, 40]]
+
+
+def test_a_transform_gets_the_batch_and_leaves_torch_s_generator_alone(device):
+    def transform(images, masks):
+        assert images.device.type == device
+        return images.flip(-1) + torch.rand((), device=device), masks.flip(-1)
+
+    made = loader(
+        [saved(PIXELS)], targets=[saved(CLASSES)], size=(24, 40), transform=transform, device=device
+    )
+    before, ((first, masks), (second, _)) = torch.get_rng_state(), (*made, *made)
+    assert masks[0].tolist() == CLASSES[:, ::-1].tolist() and not torch.equal(first, second)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_torchvision_transforms_move_the_masks_too(device):
+    v2 = pytest.importorskip("torchvision.transforms.v2", reason="needs torchvision")
+    transform = v2.Compose([v2.RandomVerticalFlip(1), v2.Normalize([1] * 3, [2] * 3)])
+    options = {"targets": {"a": [saved(CLASSES)]}, "size": (24, 40), "transform": transform, "device": device}
+    ((images, masks),) = loader([saved(PIXELS)], **options)
+    assert (
+        type(images) is type(masks["a"]) is torch.Tensor and masks["a"][0].tolist() == CLASSES[::-1].tolist()
+    )
+    assert_near(images[0].cpu().numpy(), (PIXELS[::-1].transpose(2, 0, 1) - 1.0) / 2)
+
+
+def test_patches_of_slides_with_their_masks(device, tmp_path):
+    slides, masks = [PIXELS, PIXELS[::-1]], [CLASSES, CLASSES[::-1]]
+    (path := tmp_path / "a.tif").write_bytes(tiff(slides[0], tile=(16, 16)))
+    regions = [[(0, 0, 16, 16), (3, 20, 23, 40), (9, 9, 25, 25)], [(8, 5, 24, 21)], [(0, 0, 16, 16)]]
+    patches = Patches([path, image.open_slide(tiff(slides[1])), tmp_path / "absent.tif"], regions)
+    palette = {"colormap": np.random.default_rng(0).integers(0, 65536, (3, 256), np.uint16)}
+    target = Target(Patches([tiff(masks[0], **palette), tiff(masks[1]), b""], regions), fill=255)
+    made = loader(patches, patches.slide_numbers, targets=target, errors="skip", device=device, **EVERYTHING)
+    with pytest.warns(BadFileWarning):
+        ((images, found, labels, geometry),) = made
+    assert labels.tolist() == [0, 0, 1] and "not inside level 0" in made.failures[2].cause
+    assert type(made.failures[4]) is FileNotFoundError
+
+    def cut(pictures):
+        rows = zip(labels.tolist(), patches.regions[geometry.indices], strict=True)
+        return [pictures[slide][y0:y1, x0:x1] for slide, (y0, x0, y1, x1) in rows]
+
+    assert_near(images.cpu().numpy(), expected(cut(slides), geometry, 0, resized))
+    assert_near(found.cpu().numpy(), expected(cut(masks), geometry, 255)[:, 0], 0)
+    ((images, _),) = loader(Patches(path, [(-2, 0, 24, 40)], fill=255), scale=None, device=device)
+    assert_near(
+        images[0].cpu().numpy(), framed(PIXELS, (-2, 0, 24, 40), SIZE, 0, (0, 0), 255, resized) / 255, 1e-4
+    )
+
+
+def test_pillow_decodes_other_formats_only_if_asked(device):
+    files = [
+        saved(PIXELS, "WEBP", 3, lossless=True),
+        saved(PIXELS, "BMP"),
+        saved(PIXELS, "GIF"),
+        saved(PIXELS),
+    ]
+    masks = [
+        saved(CLASSES, "GIF", palette=True, optimize=False),
+        saved(CLASSES, "BMP"),
+        *[saved(CLASSES)] * 2,
+    ]
+    for file, name in zip(files, ("WebP", "BMP", "GIF"), strict=False):
+        with pytest.raises(image.DecodeError, match=f'this is a {name} file.*`fallback="pillow"`'):
+            list(loader([file]))
+    options = {"fallback": "pillow", "errors": "skip", "orient": True, "size": (24, 40), "device": device}
+    made = loader([*files, files[1][:99], b"%!PS-Adobe"], targets=[*masks, *masks[2:]], **options)
+    with pytest.warns(BadFileWarning):
+        ((images, found),) = made
+    pictures = [PIXELS[::-1, ::-1], PIXELS, np.array(Image.open(io.BytesIO(files[2])).convert("RGB")), PIXELS]
+    assert_near(images.cpu().numpy(), np.transpose(pictures, (0, 3, 1, 2)), 0)
+    assert_near(found.cpu().numpy(), [CLASSES[::-1, ::-1], *[CLASSES] * 3], 0)
+    assert made.fallbacks == {"WEBP": 1, "BMP": 2, "GIF": 2}
+    assert [error.kind for error in made.failures.values()] == ["damaged", "unsupported"]
+    with pytest.raises(image.DecodeError, match="too large"):
+        list(loader(files[:1], fallback="pillow", limits=image.Limits(decoded_bytes=999)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"targets": [b"", b""]}, "there are 1 files, but 2 in targets"),
+        ({"targets": "masks"}, "targets must be a sequence"),
+        ({"targets": [b""], "crop": Letterbox()}, "each target needs a value"),
+        ({"targets": Target([b""], fill=-1, dtype=torch.uint8)}, "from 0 to 255"),
+        ({"targets": Target([b""], upright=True)}, "orient=True"),
+        ({"fallback": True}, 'None or "pillow"'),
+        ({"transform": [abs]}, "transform must be a function"),
+    ],
+)
+def test_wrong_options_are_refused_at_once(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        loader([b""], **options)
