@@ -2,15 +2,19 @@
 
 Each gives the same random crops of the same JPEG files, resized and normalised, as float16 on the device.
 An epoch is timed from its start to its last batch, with no training step. The files are in the page cache.
+In the rows with masks, each image has a PNG file of palette indices, which gets its crop and becomes int64.
 """
 
 import functools
 import gc
+import io
 import os
 import statistics
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,15 +23,21 @@ import numpy as np
 import torch
 from images import JOBS, encoded
 from measure import command_line, is_wanted, report
-from pictures import pictures
+from pictures import Picture, pictures
+from PIL import Image
+from png_files import encoded as png_encoded
+from tiles import mask_of
 
 import inbounds as ib
-from inbounds.plugins.torch import ImageLoader, RandomCrop
+from inbounds.plugins.torch import ImageLoader, RandomCrop, Shards
 
 SIZE, MEAN, STD = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 WORKERS = min(len(os.sched_getaffinity(0)), 32)  # A container may see all the cores of its host.
+SHARD_REPEATS = 4  # The shard holds each file so often.
+MAX_WRONG_MASK_SAMPLES = 0.002  # Pillow rounds either way where a centre lies between two samples.
 
-Epoch = Callable[[], Iterable[torch.Tensor]]
+Epoch = Callable[[], Iterable[tuple[torch.Tensor, ...]]]
+"""It gives the images of each batch, and any masks."""
 
 
 @dataclass
@@ -46,48 +56,83 @@ class Work:
         mean, std = (torch.tensor(each, device=self.device)[:, None, None] for each in (MEAN, STD))
         return -mean / std, 1 / (255 * std)
 
+    @functools.cached_property
+    def masks(self) -> list[Path]:
+        def write(path: Path, picture: Picture) -> Path:
+            (path := path.with_suffix(".png")).write_bytes(png_encoded(mask_of(picture), bytes(range(24))))
+            return path
+
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(write, self.paths, pictures("mixed")))
+
+    @functools.cached_property
+    def shard(self) -> Path:
+        with tarfile.open(path := self.paths[0].with_suffix(".tar"), "w", format=tarfile.USTAR_FORMAT) as tar:
+            for number, file in enumerate(self.files * SHARD_REPEATS):
+                for extension, data in (("cls", b"%d" % number), ("jpg", file)):
+                    (member := tarfile.TarInfo(f"{number:06}.{extension}")).size = len(data)
+                    tar.addfile(member, io.BytesIO(data))
+        return path
+
     def normalised(self, samples: torch.Tensor) -> torch.Tensor:
         offsets, factors = self._affine
         return torch.addcmul(offsets, samples.float(), factors).half()
 
 
-def ours(work: Work, in_memory: bool = False, **options: Any) -> Epoch:
-    loader = ImageLoader(
-        work.files if in_memory else work.paths,
+def our_loader(work: Work, files: Any, **options: Any) -> ImageLoader:
+    return ImageLoader(
+        files,
         batch_size=work.batch_size,
         size=SIZE,
         device=work.device,
-        sampler=work.order,
         crop=lambda sizes, _: [work.regions[height, width] for height, width in sizes.tolist()],
         dtype=torch.float16,
         mean=MEAN,
         std=STD,
         **options,
     )
-    return lambda: (images for images, _ in loader)
+
+
+def ours(work: Work, in_memory: bool = False, has_masks: bool = False, **options: Any) -> Epoch:
+    files, masks = work.files if in_memory else work.paths, work.masks if has_masks else None
+    loader = our_loader(work, files, sampler=work.order, targets=masks, **options)
+    return lambda: (batch[: 1 + has_masks] for batch in loader)
+
+
+def ours_from_shards(work: Work, is_new: bool = False, **options: Any) -> Epoch:
+    """A timed epoch names the shard as often as it needs, and shuffles. A new loader walks each anew."""
+
+    def make(count: int) -> ImageLoader:
+        shards = [work.shard] * -(-count // (len(work.files) * SHARD_REPEATS))
+        source = Shards(shards, label="cls", length=count)
+        return our_loader(work, source, shuffle=count != len(work.files), **options)
+
+    loader_for = make if is_new else functools.cache(make)
+    return lambda: (batch[:1] for batch in loader_for(len(work.order)))
 
 
 @dataclass
 class PillowCrops:
     paths: list[Path]
+    masks: list[Path] | None
     regions: dict[tuple[int, ...], list[int]]
 
-    def __getitem__(self, index: int) -> torch.Tensor:
-        from PIL import Image
+    def __getitem__(self, index: int) -> list[torch.Tensor]:
+        image = self._resized(self.paths[index], Image.Resampling.BILINEAR)
+        return [image, self._resized(self.masks[index], Image.Resampling.NEAREST)] if self.masks else [image]
 
-        with Image.open(self.paths[index]) as picture:
+    def _resized(self, path: Path, resampling: Image.Resampling) -> torch.Tensor:
+        with Image.open(path) as picture:
             y0, x0, y1, x1 = self.regions[picture.height, picture.width]
-            resized = picture.crop((x0, y0, x1, y1)).resize((SIZE, SIZE), Image.Resampling.BILINEAR)
-        return torch.from_numpy(np.array(resized))
+            return torch.from_numpy(np.array(picture.crop((x0, y0, x1, y1)).resize((SIZE, SIZE), resampling)))
 
 
-def pillow(work: Work) -> Epoch:
+def pillow(work: Work, has_masks: bool = False) -> Epoch:
     """The quick way: the workers last, and send bytes, which are normalised on the device."""
-    import PIL.JpegImagePlugin  # noqa: F401
-
+    Image.preinit()
     gc.collect()  # A forked worker that collected a CUDA tensor would crash.
     loader = torch.utils.data.DataLoader(
-        PillowCrops(work.paths, work.regions),
+        PillowCrops(work.paths, work.masks if has_masks else None, work.regions),
         work.batch_size,
         sampler=work.order,
         num_workers=WORKERS,
@@ -95,9 +140,13 @@ def pillow(work: Work) -> Epoch:
         persistent_workers=True,
         timeout=30,
     )
-    return lambda: (
-        work.normalised(batch.to(work.device, non_blocking=True).permute(0, 3, 1, 2)) for batch in loader
-    )
+
+    def epoch() -> Iterator[tuple[torch.Tensor, ...]]:
+        for batch in loader:
+            images, *masks = (each.to(work.device, non_blocking=True) for each in batch)
+            yield work.normalised(images.permute(0, 3, 1, 2)), *(each.long() for each in masks)
+
+    return epoch
 
 
 def torchvision(work: Work) -> Epoch:
@@ -111,13 +160,13 @@ def torchvision(work: Work) -> Epoch:
         crop = planes[None, :, y0:y1, x0:x1].float()
         return torch.nn.functional.interpolate(crop, (SIZE, SIZE), mode="bilinear", antialias=True)
 
-    def epoch() -> Iterator[torch.Tensor]:
+    def epoch() -> Iterator[tuple[torch.Tensor, ...]]:
         for start in range(0, len(work.order), work.batch_size):
             batch = [files[index] for index in work.order[start : start + work.batch_size]]
             decoded = decode_jpeg(batch, mode=ImageReadMode.RGB, device=work.device)
             images = work.normalised(torch.cat([resized(planes) for planes in decoded]))
             synchronize(work.device)  # The next decode, on a stream of its own, may reuse this memory.
-            yield images
+            yield (images,)
 
     return epoch
 
@@ -127,7 +176,15 @@ def torchvision(work: Work) -> Epoch:
 CONTENDERS: dict[str, tuple[Callable[[Work], Epoch], float, float]] = {
     "inbounds, paths": (ours, 0, 0),
     "inbounds, bytes": (functools.partial(ours, in_memory=True), 0, 0),
+    "inbounds, tar shards": (ours_from_shards, 0, 0),
+    "inbounds, tar shards, first epoch": (functools.partial(ours_from_shards, is_new=True), 0, 0),
+    "inbounds, paths, masks": (functools.partial(ours, has_masks=True), 0, 0),
     f"DataLoader, paths, {WORKERS} Pillow workers": (pillow, 1.25, 0.5),
+    f"DataLoader, paths, masks, {WORKERS} Pillow workers": (
+        functools.partial(pillow, has_masks=True),
+        1.25,
+        0.5,
+    ),
     "torchvision decode_jpeg, bytes": (torchvision, 255, 1.5),
 }
 
@@ -137,10 +194,11 @@ def synchronize(device: str) -> None:
         torch.cuda.synchronize(device)
 
 
-def first_pass(work: Work, epoch: Epoch) -> torch.Tensor:
-    """Each file once, in 8-bit levels less a constant. It is also the warm-up."""
+def first_pass(work: Work, epoch: Epoch) -> list[torch.Tensor]:
+    """Each file once, in 8-bit levels less a constant, and any masks. It is also the warm-up."""
     work.order[:] = range(len(work.files))
-    return torch.cat([*epoch()]).float() * 255 * torch.tensor(STD, device=work.device)[:, None, None]
+    images, *masks = map(torch.cat, zip(*epoch(), strict=True))
+    return [images.float() * 255 * torch.tensor(STD, device=work.device)[:, None, None], *masks]
 
 
 def rates(work: Work, epochs: list[Epoch], count: int) -> list[float]:
@@ -151,7 +209,7 @@ def rates(work: Work, epochs: list[Epoch], count: int) -> list[float]:
         for epoch, own in zip(epochs, times, strict=True):
             synchronize(work.device)
             start = time.perf_counter()
-            delivered = sum(len(images) for images in epoch())
+            delivered = sum(len(batch[0]) for batch in epoch())
             synchronize(work.device)
             own.append(time.perf_counter() - start)
             assert delivered == count, "images went missing"
@@ -169,7 +227,7 @@ def prepare(folder: Path, batch_size: int, device: str) -> Work:
 
 def race(work: Work, names: list[str], count: int) -> list[dict[str, Any]]:
     """Our loaders are timed in turns, so that a busy host slows them alike. Each peer is timed alone."""
-    reference, rows = first_pass(work, ours(work)), []
+    reference, rows = first_pass(work, ours(work, has_masks=any("masks" in name for name in names))), []
     own = [name for name in names if name.startswith("inbounds")]
     for group in filter(None, [own, *([name] for name in names if name not in own)]):
         try:
@@ -182,16 +240,26 @@ def race(work: Work, names: list[str], count: int) -> list[dict[str, Any]]:
     return rows
 
 
-def race_in_turns(work: Work, names: list[str], count: int, reference: torch.Tensor) -> list[dict[str, Any]]:
+def race_in_turns(
+    work: Work, names: list[str], count: int, reference: list[torch.Tensor]
+) -> list[dict[str, Any]]:
     """A DataLoader's workers end on return. Otherwise their deaths would be raised in the next contender."""
     epochs, rows = [CONTENDERS[name][0](work) for name in names], []
-    errors = [(first_pass(work, epoch) - reference).abs() for epoch in epochs]
-    for name, error, speed in zip(names, errors, rates(work, epochs, count), strict=True):
-        found = {"max difference": error.max().item(), "mean difference": error.mean().item()}
+    differences = [difference(first_pass(work, epoch), reference) for epoch in epochs]
+    for name, found, speed in zip(names, differences, rates(work, epochs, count), strict=True):
         _, most, mean = CONTENDERS[name]
         agrees = found["max difference"] <= most and found["mean difference"] <= mean
+        agrees &= found.get("mask difference", 0) <= MAX_WRONG_MASK_SAMPLES
         rows.append({"row": name, "images/s": speed, **found, "agrees": agrees})
     return rows
+
+
+def difference(tensors: list[torch.Tensor], reference: list[torch.Tensor]) -> dict[str, float]:
+    error = (tensors[0] - reference[0]).abs()
+    found = {"max difference": error.max().item(), "mean difference": error.mean().item()}
+    if len(tensors) > 1:
+        found["mask difference"] = (tensors[1] != reference[1]).float().mean().item()
+    return found
 
 
 def main() -> None:

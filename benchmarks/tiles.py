@@ -19,13 +19,13 @@ _MASK_CELLS, _MASK_SHIFT = 24, 5
 @functools.cache
 def tiles(name: str) -> list[Picture]:
     pictures = [make_picture(WORKLOADS[name], number) for number in range(DISTINCT)]
-    return list(map(_mask_of, pictures)) if name == "mask" else pictures
+    return list(map(mask_of, pictures)) if name == "mask" else pictures
 
 
-def _mask_of(picture: Picture) -> Picture:
+def mask_of(picture: Picture) -> Picture:
     """Smooth regions of eight classes."""
     coarse = Image.fromarray(picture[..., 1]).resize((_MASK_CELLS, _MASK_CELLS))
-    return np.asarray(coarse.resize(picture.shape[:2], Image.Resampling.BICUBIC)) >> _MASK_SHIFT
+    return np.asarray(coarse.resize(picture.shape[1::-1], Image.Resampling.BICUBIC)) >> _MASK_SHIFT
 
 
 def filtered(tile: Picture) -> bytes:

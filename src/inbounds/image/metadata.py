@@ -109,7 +109,7 @@ class ImageInfo:
 
     @property
     def orientation(self) -> int:
-        """The orientation in the Exif data, or else in the XMP, from 1 to 8. Decoding does not apply it."""
+        """The orientation in Exif, or else in XMP, from 1 to 8. Only `orient=True` applies it."""
         starts = {"APP1": XMP_PREFIX, "uuid": XMP_UUID, "iTXt": XMP_KEYWORD}
         packets = (box.data for box in self.boxes if box.data.startswith(starts.get(box.type, ())))
         return orientation_of(self.exif or b"", next(packets, b""))

@@ -1,5 +1,6 @@
 """Samples from any iterable."""
 
+import functools
 import itertools
 import os
 import threading
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.plugins.loader.batches import Batching, ReadBatch, Reading
+from inbounds.plugins.loader.batches import Batching, Inputs, ReadBatch, Reading
 from inbounds.plugins.loader.files import read_files
 from inbounds.plugins.loader.streams import Epoch, Streamed, StreamedDataSet
 from inbounds.plugins.shards.table import Samples, objects
@@ -105,10 +106,12 @@ class IterableDataSet(StreamedDataSet):
 
     def read(self, samples: Samples, stop: threading.Event) -> ReadBatch:
         *columns, labels = samples.contents.T
-        inputs: list[Any] = [
-            read_files(
-                each.tolist(), {}, lambda at, key=key: f"items[{samples.indices[at]}][{key!r}]", self._reading
-            )  # type: ignore[misc]
+
+        def name(key: Any, position: int) -> str:
+            return f"items[{samples.indices[position]}]" + f"[{key!r}]" * (key != self._keys[0])
+
+        inputs: list[Inputs] = [
+            read_files(each.tolist(), {}, functools.partial(name, key), self._reading)
             for key, each in zip(self._keys, columns, strict=True)
         ]
         has_labels = any(each is not None for each in labels)

@@ -26,7 +26,7 @@ from inbounds.image.pixels.resampling.launch import Resampler, params_for
 from inbounds.plugins.loader.batches import Inputs, Output, Reading, named
 
 _MAX_OPEN_SLIDES = 256
-_AS_STORED = {"color": "rgb"}
+_AS_STORED: dict[str, Any] = {"color": "rgb"}
 """With this, a slide of one stored channel gives its indices or samples as they are."""
 
 
@@ -76,8 +76,11 @@ class PatchReader:
             )
         if options["containers"].stored and not self._is_stored:
             raise ValueError("patches take no `stored`: for a palette's indices, make them a `Target`")
-        self._options = {"color": options.get("color"), "partial": options.get("partial") or None}
-        opening = {"limits": reading.limits, "storage_options": reading.storage_options}
+        self._options: dict[str, Any] = {
+            "color": options.get("color"),
+            "partial": options.get("partial") or None,
+        }
+        opening: dict[str, Any] = {"limits": reading.limits, "storage_options": reading.storage_options}
         self._open = functools.lru_cache(_MAX_OPEN_SLIDES)(
             functools.partial(_open, patches.slides, **opening)
         )
@@ -118,7 +121,12 @@ class PatchReader:
                 regions, positions = regions[~is_outside], positions[~is_outside]
             if not len(positions):
                 return
-            options = {"stack": True, "fill": patches.fill, "page": patches.page, **self._options}
+            options: dict[str, Any] = {
+                "stack": True,
+                "fill": patches.fill,
+                "page": patches.page,
+                **self._options,
+            }
             if self._is_stored and slide.read_regions([], level, **options | _AS_STORED).ndim == 3:
                 options |= _AS_STORED
             pixels, errors = slide.read_regions(regions, level, self.device, "return", **options)

@@ -169,7 +169,7 @@ class ShardDataSet(StreamedDataSet):
                     is_own = (
                         (start <= places) & (places < segment.end) & ((places - start) % segment.step == 0)
                     )
-                    is_own |= np.equal(piece.keys, None) & (places < segment.end)  # The shard is bad.
+                    is_own |= ~piece.keys.astype(bool) & (places < segment.end)  # The shard is bad.
                     piece, places = piece[is_own], places[is_own]
                     piece.places[:, 1], piece.places[:, 2] = number, places
                     piece.indices = segment.shard << _SHARD_SHIFT | places
@@ -189,7 +189,7 @@ class ShardDataSet(StreamedDataSet):
             if is_counting and isinstance(error, OSError):
                 raise
             failure = Samples.blank(1, len(self._fields.extensions))
-            failure.contents[:], failure.errors[0] = b"", error.with_traceback(None)
+            failure.keys[0], failure.contents[:], failure.errors[0] = b"", b"", error.with_traceback(None)
             yield failure
 
     def _walk(self, shard: int, stop: threading.Event, is_counting: bool) -> Generator[Samples, None, None]:
@@ -213,7 +213,7 @@ class ShardDataSet(StreamedDataSet):
 
         def name(position: int, suffix: str = "") -> str:
             key, shard = samples.keys[position], self._names[shards[position]]
-            return str(shard) if key is None else f"{shard}: {os.fsdecode(key)}{suffix}"
+            return f"{shard}: {os.fsdecode(key)}{suffix}" if key else str(shard)
 
         errors = {at: samples.errors[at] for at in samples.errors.astype(bool).nonzero()[0].tolist()}
         (stored,) = samples.are_in_files.nonzero()
@@ -238,7 +238,7 @@ class ShardDataSet(StreamedDataSet):
             own_name = functools.partial(name, suffix=f".{fields[field][0]}" if field else "")
             inputs.append(read_files(contents(field, True), {}, own_name, self._reading))
         if self._label_type is None:
-            labels = objects(map(os.fsdecode, np.where(np.equal(samples.keys, None), b"", samples.keys)))
+            labels = objects(map(os.fsdecode, samples.keys))
         elif self._fields.has_number:
             labels = samples.numbers
         else:

@@ -89,7 +89,7 @@ def _grouped(members: Members, fields: Fields, archive: Archive) -> Samples:
     samples.keys, samples.contents = members.keys[wanted[firsts]], members.contents[chosen]
     samples.ranges[..., 0], samples.ranges[..., 1] = records["offset"], records["size"]
     samples.numbers[:], samples.versions[:] = records["number"][:, -1], archive.version or 0
-    faults = {
+    faults: dict[str, ib.Array] = {
         "it has two members of one name": np.bincount(rows, minlength=len(kept)) > (found >= 0).sum(axis=1),
         "a member is a link: write the shard with `--dereference --hard-dereference`": records["is_link"],
         f"a member is too large: the limit is {fields.max_bytes:,} bytes": records["size"] > fields.max_bytes,
