@@ -86,12 +86,27 @@ def _averaged(
     for y, x in itertools.product(range(0, level.height, rows), range(0, level.width, columns)):
         region = y, x, min(y + rows, level.height), min(x + columns, level.width)
         block = np.atleast_3d(slide.read_region(region, number, **options))
+        if level.photometric == "palette":
+            _pick_from_block(sums, weights, block, y >> reduce, x >> reduce, scales)
+            continue
         _add_block.forall(size[0])(
             sums, weights, block, y >> reduce, x >> reduce, *map(np.float64, (*scales, skipped))
         )
     means = np.divide(sums, weights, out=np.full_like(sums, skipped), where=weights > 0)
     pixels = (means if level.dtype.kind == "f" else _rounded(means, level.dtype)).astype(level.dtype)
     return pixels if level.channels > 1 else pixels[..., 0]
+
+
+def _pick_from_block(
+    sums: ib.Array, weights: ib.Array, block: ib.Array, top: int, left: int, scales: tuple[float, float]
+) -> None:
+    """Give each pixel whose centre is in a block the index there, since indices have no mean."""
+    ys, xs = (
+        ((np.arange(count) + 0.5) * scale).astype(int) - start
+        for count, scale, start in zip(sums.shape, scales, (top, left), strict=False)
+    )
+    has_y, has_x = (ys >= 0) & (ys < block.shape[0]), (xs >= 0) & (xs < block.shape[1])
+    sums[np.ix_(has_y, has_x)], weights[np.ix_(has_y, has_x)] = block[np.ix_(ys[has_y], xs[has_x])], 1
 
 
 def _rounded(means: ib.Array, dtype: np.dtype[np.generic]) -> ib.Array:

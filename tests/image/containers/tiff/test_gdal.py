@@ -94,3 +94,14 @@ def test_overviews_in_a_file_beside(device, tmp_path):
     for other in b"EHFA_HEADER_TAG", written(BANDS[0, ::2, ::2]), written(np.moveaxis(BANDS, 0, 2)[:9]):
         (tmp_path / "a.tif.ovr").write_bytes(other)
         check_levels(path, device, 1)
+
+
+@pytest.mark.parametrize(("bits", "photometric"), [(1, "minisblack"), (1, "miniswhite"), (8, "miniswhite")])
+def test_overviews_look_like_their_image(tmp_path, bits, photometric):
+    bands = noise((1, 70, 90), "u1") >> 8 - bits
+    with created(path := tmp_path / "a.tif", bands, nbits=bits, photometric=photometric) as file:
+        file.write(bands)
+    with rasterio.Env(TIFF_USE_OVR=True), rasterio.open(path, "r+") as file:
+        file.build_overviews([2])
+    with image.open_tiff(path) as slide:
+        same(slide.read_region(level=1), slide.read_region()[::2, ::2])

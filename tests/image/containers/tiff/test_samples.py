@@ -125,6 +125,8 @@ def test_palettes_of_every_depth(device, bits):
 def test_reduce_chooses_among_indices(device, compression, encode):
     indices, colors = noise((41, 53), "u1"), (PALETTE[:, :256].T >> 8).astype(np.uint8)
     data = pyramid([indices], compression, encode, (16, 32), photometric="palette", colormap=PALETTE[:, :256])
+    thumbnail = image.open_tiff(data, color="rgb").thumbnail((10, 13))
+    same(thumbnail, np.asarray(Image.fromarray(indices).resize((13, 10), Image.NEAREST)))
     same(image.decode(data, device, reduce=2), colors[indices[::4, ::4]])
     same(image.decode(data, device, reduce=1, region=(5, 3, 38, 50), stored=True), indices[6:38:2, 4:50:2])
     same(

@@ -2,10 +2,12 @@
 
 import io
 import pickle
+import re
 
 import numpy as np
 import pytest
 import tifffile
+from http_server import Server
 from image.samples import host
 from image.slides import retagged
 from image.tiffs import noise, refusal, same, stack, written
@@ -166,6 +168,38 @@ def test_an_image_in_several_files(device, tmp_path, master):
         with pytest.raises(image.DecodeError, match=r"'c\.ome\.tif', which is not beside it"):
             slide.read_stack(device=device)
     same(image.open_tiff((tmp_path / "b.ome.tif").read_bytes()).read_stack(), CELLS[0, :, 1])
+
+
+def test_a_renamed_file_keeps_its_axes():
+    description = image.open_tiff(data := stack(CELLS, "TZCYX", names=NAMES)).description
+    named = re.sub(
+        r"<TiffData(.*?)/>", r'<TiffData\1><UUID FileName="old.tif">urn:1</UUID></TiffData>', description
+    )
+    slide = image.open_tiff(retagged(data, ImageDescription=re.sub(r' UUID="[^"]*"', "", named)))
+    assert "old.tif" in slide.description
+    same(slide.read_stack(channel="Cy5"), CELLS[:, :, 2])
+
+
+def test_the_files_beside_a_url(tmp_path):
+    pytest.importorskip("aiohttp")
+    pytest.importorskip("fsspec")
+    ome_set(tmp_path, ["a 1.ome.tif", "b.ome.tif", "c.ome.tif"])
+    page = noise((20, 24), "u1")
+    for name in "d.tif", "e.tif":
+        (tmp_path / name).write_bytes(written(page, None, extratags=[(34735, 3, 4, (1, 1, 0, 0), False)]))
+    (tmp_path / "d.tif.ovr").write_bytes(written(page[::2, ::2], None))
+    with Server(tmp_path) as server:
+        same(image.open_tiff(server.url("b.ome.tif")).read_stack(), CELLS[0].swapaxes(0, 1))
+        same(image.open_tiff(server.url("d.tif")).read_region(level=1), page[::2, ::2])
+        assert image.open_tiff(server.url("e.tif")).mask is None
+        assert len(image.open_tiff(server.url("d.tif") + "?signature=1").levels) == 1
+
+
+def test_a_metamorph_stack():
+    planes = CELLS[0, 0]
+    tags = [(33628, 4, 2, (0, 0), False), (33629, 5, 3, (0, 1) * 3, False)]
+    data = written(planes[0], None, extratags=tags) + planes[1:].tobytes()
+    same(image.open_tiff(data).read_stack(), planes)
 
 
 def test_a_set_cannot_name_a_file_in_another_folder(tmp_path):

@@ -5,7 +5,7 @@ from inbounds.batching import features
 from inbounds.compression.chunk import ChunkArrays, StreamChunk
 from inbounds.compression.decompressor import Decompressor
 
-_PIECE_BYTES, _MAX_BLOCKS_PER_STREAM = 1 << 16, 1024
+_PIECE_BYTES, _MAX_BLOCKS_PER_STREAM = 1 << 14, 4096
 
 
 class Uncompressed(Decompressor):

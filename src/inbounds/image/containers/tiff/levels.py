@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inbounds.image.containers.tiff.locations import StoredPage, TileLayout, TileLocations, read_page
+from inbounds.image.containers.tiff.photometric import BLACK_IS_ZERO, PALETTE, WHITE_IS_ZERO
 from inbounds.image.containers.tiff.pyramids import PageStack, downsample_of
 from inbounds.image.containers.tiff.refusals import refusal_of
 from inbounds.image.containers.tiff.samples import SampleFormat, palette_of
@@ -51,6 +52,9 @@ def read_level(
         raise ValueError("an image or its tiles have an impossible size")
     codec = registry.codec_for_compression(first.compression)
     samples = SampleFormat.of(first, is_aperio, bool(codec and codec.decodes_only_whole))
+    if samples.photometric == PALETTE and base.photometric in (WHITE_IS_ZERO, BLACK_IS_ZERO):
+        # GDAL gives the overviews of such an image a palette of its greys.
+        samples = samples._replace(photometric=int(base.photometric))
     planes = channels if samples.is_planar else 1
     row_bytes, cuts = -(-tile_width * channels // planes * samples.bits // 8), 1
     reads_rows = first.compression == _UNCOMPRESSED and not samples.chroma_subsampling

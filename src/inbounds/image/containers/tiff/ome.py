@@ -59,7 +59,11 @@ def ome_series(directories: Directories, reads_companions: bool) -> list[Series]
     others = [name for name in dict.fromkeys(name for each in files for name in each) if name is not None]
     series = []
     tried = others[:_MAX_FILES_TRIED] if reads_companions else ()
-    if not others or any(beside(directories.source, name) for name in tried):
+    is_whole = not others or any(beside(directories.source, name) for name in tried)
+    if not is_whole and "UUID" not in own.attrib and len({name for each in files for name in each}) == 1:
+        # The XML names only one file, so this is that file under a new name.
+        files, is_whole = [{None: each.get(others[0], [])} for each in files], True
+    if is_whole:
         for (image, pixels), elements in zip(images, files, strict=True):
             if runs := _tiff_data_runs(pixels, elements.get(None, []), len(directories.pages)):
                 name = image.get("Name") or ("Baseline" if directories.pages[runs[0][1]].subifds else "")
