@@ -9,7 +9,7 @@ import inbounds as ib
 from inbounds.batching.staging import Uploader
 
 _FRACTION_BITS = 16
-BT601_LUMA = 0.299, 0.587, 0.114
+BT601_LUMA: tuple[float, ...] = 0.299, 0.587, 0.114
 
 
 class ConversionKind(enum.Enum):

@@ -209,7 +209,7 @@ class Slide:
         """The transparency mask, if there is one: a slide with the same levels, which is 0 for no data."""
         self._check_open()
         mask = self._image.mask
-        return mask and Slide(mask, 0, self._limits, None, self._partial)
+        return Slide(mask, 0, self._limits, None, self._partial) if mask else None
 
     @functools.cached_property
     def properties(self) -> Mapping[str, str]:

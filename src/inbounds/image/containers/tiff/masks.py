@@ -20,7 +20,9 @@ def internal_masks(directories: Directories, base: PageStack, image: TiledImage)
     for page in directories.pages:
         if page.offset in numbers or not (page.keyframe.is_reduced or page.keyframe.is_mask):
             number = numbers.get(page.offset)
-        for each in (page, *directories.sub_ifds(page)) if number is not None else ():
+        if number is None:
+            continue
+        for each in (page, *directories.sub_ifds(page)):
             if each.keyframe.is_mask and each.offset not in numbers and size_of(each.keyframe) in stacks:
                 stacks[size_of(each.keyframe)].pages.setdefault(number, each)
     return [

@@ -28,7 +28,12 @@ _LAB = {8: "CIELab", 9: "ICCLab", 10: "ITULab"}
 _PHOTOMETRIC, _INK_SET, _CMYK, _YCBCR_SUBSAMPLING = 262, 332, 1, 530
 _YCBCR_COEFFICIENTS, _REFERENCE_BLACK_WHITE, _SEPARATE_PLANES = 529, 532, 2
 _UNSIGNED, _SIGNED, _FLOAT, _UNDEFINED = 1, 2, 3, 4
-_FLOATS = {16: np.dtype("f2"), 24: np.dtype("f4"), 32: np.dtype("f4"), 64: np.dtype("f8")}
+_FLOATS: dict[int, np.dtype[Any]] = {
+    16: np.dtype("f2"),
+    24: np.dtype("f4"),
+    32: np.dtype("f4"),
+    64: np.dtype("f8"),
+}
 
 
 class SampleFormat(NamedTuple):
