@@ -17,6 +17,7 @@ SCRIPTS = [
     "dicom",
     "archive",
     "slides",
+    "remote",
     "lossless",
     "lzw",
     "tiff_files",

@@ -282,10 +282,12 @@ def test_an_object_store_is_retried_and_checked(store, monkeypatch):
     assert store.calls == ["info", "read"]
     store.faults += [ConnectionResetError(), OSError(errno.EBUSY, "SlowDown"), "short", "stall"]
     assert_reads(source)
-    for fault, kind in (("whole", OSError), (PermissionError("no"), PermissionError)):
-        store.faults.append(fault)
-        with pytest.raises(kind):
-            assert_reads(source, RANGES[:1])
+    store.faults.append(PermissionError("no"))
+    with pytest.raises(PermissionError):
+        assert_reads(source, RANGES[:1])
+    store.faults, store.calls = ["whole"], []
+    assert_reads(open_source("teststore://bucket/a"))
+    assert store.calls.count("read") == 1
     store.data = OTHER
     with pytest.raises(FileChangedError):
         assert_reads(source)

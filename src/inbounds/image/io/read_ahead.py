@@ -41,7 +41,8 @@ class ReadAhead:
             future, size = source.start_ranges(offsets, lengths, pinned, self._threads), int(lengths.sum())
             self._started.append((future, size))
             self._bytes_ahead += size
-        self._started[0][0].exception()  # If this wait is interrupted, `close` must still cancel it.
+        with ib.span("wait for tiles"):
+            self._started[0][0].exception()  # If this is interrupted, `close` must still cancel it.
         future, size = self._started.popleft()
         self._bytes_ahead -= size
         return future.result()

@@ -78,7 +78,10 @@ class ByteSource(ABC):
         self, offsets: ib.Array, lengths: ib.Array, pinned: bool, threads: Executor
     ) -> Future[Streams]:
         """Start `read_ranges` in the background. A source that has no better way uses `threads`."""
-        return threads.submit(self.read_ranges, offsets, lengths, pinned)
+        with contextlib.suppress(RuntimeError):  # No thread can start once the main one has ended.
+            return threads.submit(self.read_ranges, offsets, lengths, pinned)
+        (done := Future[Streams]()).set_result(self.read_ranges(offsets, lengths, pinned))
+        return done
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         """Fill `buffer` from a range that lies within `size`. Like `read`, it need not notice a change."""

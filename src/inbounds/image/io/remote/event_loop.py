@@ -10,6 +10,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+import inbounds as ib
+
 T = TypeVar("T")
 _CLOSE_SECONDS = 1
 
@@ -66,7 +68,8 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     """Wait for a coroutine from any other thread. An interrupt stops it."""
     future = start(work)
     try:
-        return future.result()
+        with ib.span("fetch"):
+            return future.result()
     finally:
         future.cancel()
 

@@ -64,7 +64,8 @@ class FsspecFile(RemoteFile):
             self.size, self._is_compressed = size, bool(info.get("compress_type"))
             if (await self._file_system()).archive and _is_plain_member(info):
                 self._start = await self._call(partial(_data_offset, info["header_offset"]), is_direct=True)
-            self.head = await self._read(0, min(size, head_bytes)) if size else b""
+            head = await self._read(0, min(size, head_bytes)) if size else b""
+            self.head = self.head or head
         # An object store gives one version in one reply, and any later read is checked.
         is_atomic = isinstance((await self._file_system()).fs, AsyncFileSystem)
         self._reads = int(not is_atomic)
@@ -84,6 +85,8 @@ class FsspecFile(RemoteFile):
                 data = system.archive.read_ranges(np.array([self._start + start]), np.array([end - start]))[0]
             else:  # Asking for a byte more than a whole file shows whether it has grown.
                 data = system.fs.cat_file(path, start=start, end=end + (end - start == self.size))
+            if end - start < len(data) == self.size:  # The file system ignores ranges.
+                self.head, data = bytes(data), data[start:end]
             if len(data) != end - start:
                 self._compare(system, path)
                 cause = f"The reply has {len(data):,} bytes instead of {end - start:,}"

@@ -51,7 +51,10 @@ class HttpFile(RemoteFile):
 
     async def _open(self, head_bytes: int) -> None:
         async with self._get(range(head_bytes)) as reply:
-            if reply.url.path.endswith("/") and reply.content_type == "text/html":
+            is_renamed = reply.url.path.rstrip("/") != self._address().path.rstrip(
+                "/"
+            )  # To a login page, say.
+            if reply.url.path.endswith("/") and reply.content_type == "text/html" and not is_renamed:
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
             if _is_whole(reply):
                 return await self._download(reply)
