@@ -330,5 +330,7 @@ def wait_for_python(flags, patience):
 
 
 def skip_without_extras(source):
-    for name in re.findall(r"^(?:import|from) (fsspec|torch|pydicom|zarr|distributed|PIL)\b", source, re.MULTILINE):
+    for name in re.findall(
+        r"^(?:import|from) (fsspec|torch|pydicom|zarr|distributed|PIL)\b", source, re.MULTILINE
+    ):
         pytest.importorskip(name)

@@ -229,7 +229,7 @@ def sending(self, buffer, **options):
 
 source.FileSource.read_ranges, Uploader.send = reading, sending
 ib.image.open_tiff({str(tmp_path / "a.tif")!r}).read_region(device="cuda")
-assert events.count("read") == events.count("send") == 4 and events.index("send") <= 2, events
+assert events.count("read") == events.count("send") == 5 and events.index("send") <= 2, events
 """
     mock_driver.run(tmp_path, source, is_lazy=True)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,8 +17,8 @@ from inbounds.image.core.decoding import Deliver, decode_batches
 from inbounds.image.io.read_ahead import ReadAhead
 from inbounds.image.io.source import MemorySource
 
-LOCAL_PART_BYTES = 24 << 20
-"""Reading so much from the page cache takes about as long as the Python that queues a part's kernels."""
+LOCAL_PART_BYTES = 22 << 20
+"""A part makes one chunk, and reading it from the page cache takes about as long as queueing its kernels."""
 REMOTE_PART_BYTES = 2 << 20, 16 << 20
 """The least and the most. Between them, a read has `_REMOTE_PARTS`."""
 MIN_PART_TILES = 32
@@ -61,7 +62,8 @@ def _split(reader: RegionReader, ranges: TileRanges) -> list[RegionReader]:
     pixel_share = reader.windows.pixels * reader.pixel_bytes / len(table) / _MAX_PART_PIXEL_BYTES
     costs = np.minimum(np.maximum(lengths / size, pixel_share), 1 / MIN_PART_TILES)
     ends = costs.cumsum()
-    bounds = [0, *ends.searchsorted(np.linspace(0, ends[-1], round(ends[-1]) + 1)[1:-1]).tolist(), len(ends)]
+    shares = np.linspace(0, ends[-1], math.ceil(ends[-1]), endpoint=False)
+    bounds = sorted({*ends.searchsorted(shares).tolist(), len(ends)})
     return [reader.part(slice(*run)) for run in itertools.pairwise(bounds)]
 
 
