@@ -93,6 +93,18 @@ def test_one_url_of_a_batch_may_fail(server, monkeypatch):
     assert "changed" in str(first) or "changed" in str(second)
 
 
+def test_the_members_of_an_archive_share_its_requests_and_its_error(server):
+    urls = [f"zip://{n}::{server.url('a.zip')}" for n in range(50)]
+    read_inputs(urls, False, failures=(failures := {}))
+    assert len(failures) == 50 and len(server.requests) == 1
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as made:
+        for n in range(50):
+            made.writestr(f"{n}", bytes([n]) * 9)
+    server.files["a.zip"] = out.getvalue()
+    assert list(map(bytes, read_inputs(urls, False).contents)) == [bytes([n]) * 9 for n in range(50)]
+    assert len(server.requests) == 2
+
+
 def test_a_region_or_a_header_takes_a_part_of_the_file(server):
     server.files |= {"tif": tiff(), "jph": peers.htj2k(NOISE, tile=(256, 256))}
     server.files["dcm"] = dicoms.dicom(NOISE.reshape(12, 256, 256))

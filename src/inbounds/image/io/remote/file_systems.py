@@ -7,6 +7,7 @@ import io
 import re
 import struct
 import threading
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -152,11 +153,15 @@ class FsspecFile(RemoteFile):
         else:
             server = None if rest else _SERVER.match(first)
             place, make = ("", server[0] if server else str(self.url)), partial(_connect, str(self.url))
-        if (key := (network(), *place)) not in known:
-            async with Throttle.of((id(known), place), 1).slot():
-                if key not in known:
-                    known[key] = await in_thread(make, self.url.storage.options)
-        found: _FileSystem = known[key]
+
+        def forget_failure(task: asyncio.Task[_FileSystem]) -> None:
+            if task.cancelled() or task.exception():
+                del known[key]
+
+        if (key := (network(), *place)) not in known:  # The files that wait for it share its error too.
+            known[key] = asyncio.create_task(in_thread(make, self.url.storage.options))
+            known[key].add_done_callback(forget_failure)
+        found: _FileSystem = await asyncio.shield(known[key])
         return found
 
 
@@ -181,9 +186,8 @@ def _open_archive(scheme: str, location: str, options: dict[str, Any]) -> _FileS
     own = {"compression": infer_compression(redact(location))} if scheme == "tar" else {}
     own |= others.pop(scheme, {})
     source = open_source(location, storage_options=others)
-    return _FileSystem(
-        fsspec.filesystem(scheme, fo=io.BufferedReader(SourceFile(source)), **own), None, source
-    )
+    weakref.finalize(file := SourceFile(source), source.close)
+    return _FileSystem(fsspec.filesystem(scheme, fo=io.BufferedReader(file), **own), None, source)
 
 
 def _is_plain_member(info: dict[str, Any]) -> bool:
