@@ -129,7 +129,7 @@ def test_merging_keeps_every_byte_and_wastes_few():
         runs = ranges.merge(offsets, lengths)
         owners = runs.offsets.searchsorted(offsets, "right") - 1
         assert (offsets + lengths <= (runs.offsets + runs.lengths)[owners]).all()
-        assert runs.lengths.sum() <= 1.125 * lengths.sum()
+        assert runs.lengths.sum() <= 1.2 * lengths.sum()
     assert len(runs.offsets) < 0.7 * count
     requests = list(ranges.requests_for([(0, 10, 0), (90, 5 << 20, 10)], 100))
     assert len(requests) == 5 and requests[0][::2] == (100, 20)

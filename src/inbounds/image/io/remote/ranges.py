@@ -13,7 +13,8 @@ Row: TypeAlias = tuple[int, int, int]
 """A range's offset in the file, its length, and its place in a buffer."""
 
 _FREE_GAP = 512  # The headers of one more request and its reply are about this long.
-_MAX_GAP, _GAP_SHARE = 1 << 20, 1 / 8
+_MAX_GAP = 64 << 10  # A gigabit link carries this in the processor time that one request takes.
+_GAP_SHARE, _FEW_REQUESTS = 1 / 5, 32
 _MIN_REQUEST_BYTES, _MAX_REQUEST_BYTES = 1 << 20, 8 << 20
 _MAX_PINNED_BYTES = 1 << 28  # The pool would keep a larger buffer for good.
 _VECTOR_BYTES = 16
@@ -58,8 +59,8 @@ def new_buffer(size: int, pinned: bool = False) -> ib.Array:
 def merge(offsets: ib.Array, lengths: ib.Array) -> Runs:
     """Join ranges that are not empty across their smallest gaps.
 
-    A gap that is longer than a request's headers is fetched only while there are more requests than can be
-    made at once, and such gaps add at most an eighth to the bytes.
+    A gap that is longer than a request's headers is fetched only while there are many requests, and such
+    gaps add at most a fifth to the bytes.
     """
     if not len(offsets):
         return Runs(offsets, lengths, offsets)
@@ -67,7 +68,7 @@ def merge(offsets: ib.Array, lengths: ib.Array) -> Runs:
     starts, ends = offsets[order], np.maximum.accumulate((offsets + lengths)[order])
     gaps = (starts[1:] - ends[:-1]).clip(0)
     is_break = gaps > _FREE_GAP
-    if (excess := np.count_nonzero(is_break) + 1 - MAX_REQUESTS) > 0:
+    if (excess := np.count_nonzero(is_break) + 1 - _FEW_REQUESTS) > 0:
         breaks = is_break.nonzero()[0]
         smallest = breaks[gaps[breaks].argsort(kind="stable")[:excess]]
         allowed = (ends[-1] - starts[0] - gaps.sum()) * _GAP_SHARE
