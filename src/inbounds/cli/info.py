@@ -14,6 +14,7 @@ import typer
 import inbounds as ib
 from inbounds.batching.errors import printable
 from inbounds.cli.messages import plural, print_error
+from inbounds.cli.slide_info import describe_slide, slide_rows
 from inbounds.fileio.errors import FILE_ERRORS, describe_error
 from inbounds.fileio.inputs import Location, as_locations, name_of, open_urls, read_input
 from inbounds.image.core.registry import codec_for_format
@@ -38,7 +39,8 @@ def info(
 ) -> None:
     """Describe images from their headers, without decoding them.
 
-    For a folder, list the DICOM series in it and in its subfolders.
+    For a folder, list the DICOM series in it and in its subfolders. For a slide, or any file of one, also
+    give its levels, its scale and its associated images.
 
     A file that cannot be read is reported, also if it is in a folder, and the exit status is 1. In JSON, it
     has an object of its own, with an "error".
@@ -82,11 +84,15 @@ def _describe_file(data: Any) -> tuple[dict[str, Any], list[str]]:
     header = ib.image.info(data)
     fields = {name: value for name, value in dataclasses.asdict(header).items() if name[0] != "_"}
     fields |= {"bits": header.bits, "signed": header.signed}
-    for name, data in (("icc_profile", header.icc_profile), ("exif", header.exif)):
-        fields[name] = None if data is None else {"size": len(data)}
+    for name, part in (("icc_profile", header.icc_profile), ("exif", header.exif)):
+        fields[name] = None if part is None else {"size": len(part)}
     fields["orientation"] = header.orientation
     fields["boxes"] = [{"type": b.type, "offset": b.offset, "size": len(b.data)} for b in header.boxes]
-    return fields, [f"{name:12}{text}" for name, text in _rows(header)]
+    rows = list(_rows(header))
+    if header.format in ("dicom", "tiff") and (slide := describe_slide(data)):
+        fields["slide"] = slide
+        rows += slide_rows(slide)
+    return fields, [f"{name:12}{text}" for name, text in rows]
 
 
 def _describe_series(found: list[ib.image.Series]) -> tuple[dict[str, Any], list[str]]:
@@ -103,7 +109,12 @@ def _describe_series(found: list[ib.image.Series]) -> tuple[dict[str, Any], list
         {**{name: getattr(each, name) for name in _SERIES_FIELDS}, "files": list(map(name_of, each.files))}
         for each in found
     ]
-    return {"series": fields}, lines
+    slides = []
+    for uid, file in {each.uid: each.files[0] for each in found if each.modality == "SM"}.items():
+        if slide := describe_slide(file):
+            slides.append({"uid": uid, **slide})
+            lines += ["", *(f"{name:12}{text}" for name, text in (*slide_rows(slide), ("UID", uid)))]
+    return {"series": fields} | ({"slides": slides} if slides else {}), lines
 
 
 def _rows(header: ib.image.ImageInfo) -> Iterator[tuple[str, str]]:

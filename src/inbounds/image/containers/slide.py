@@ -47,7 +47,7 @@ from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.sniff import HEAD_SIZE, FileType, describe_mistake, file_type
 from inbounds.image.io.source import ByteSource, Seekable, open_source
-from inbounds.image.io.urls import StorageOptions, with_options
+from inbounds.image.io.urls import StorageOptions, as_url, is_url, with_options
 
 _OPEN_DICOM = ".containers.dicom.slides.image:open_dicom_slide"
 _BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
@@ -85,7 +85,8 @@ def open_slide(
     A DICOM slide is given by its folder or by any of its files.
     """
     series, override = _checked(series, limits), arguments.as_color(color)
-    source = with_options([source], storage_options)[0]
+    if isinstance(source, str) and is_url(source):
+        source = as_url(source, storage_options)
     try:
         opened = open_source(source, "a slide")
     except IsADirectoryError:

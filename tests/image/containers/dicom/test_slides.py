@@ -1,6 +1,7 @@
 """DICOM slides: their tilings, offset tables, transfer syntaxes, pages and folders."""
 
 import io
+import json
 import pickle
 import struct
 import sys
@@ -16,6 +17,7 @@ from image.dicom_slides import TILE, concatenation, instance, slide_file, write
 from image.dicoms import item, uid
 
 from inbounds import image
+from inbounds.cli import main
 
 PIXELS = picture(0, (41, 70, 3))  # It has 3 by 3 tiles.
 GREY = picture(1, (41, 70), 12)
@@ -245,6 +247,19 @@ def test_a_folder_or_any_of_its_files_gives_the_slide(folder):
     assert_close(image.open_slide(folder, "Label").read_region(), picture(2, (20, 30, 3)))
     with pytest.raises(image.DecodeError, match="is not a slide; use"):
         image.open_slide(folder / "report.dcm")
+
+
+def test_the_command_line_describes_the_slide(folder, capsys):
+    def run(*arguments):
+        with pytest.raises(SystemExit, match="0"):
+            main(["info", *map(str, arguments)])
+        return capsys.readouterr().out
+
+    (folder / "notes.dcm").unlink()
+    for source in (folder, folder / "a.dcm"):
+        assert "dicom, 40x objective, 0.25 microns a pixel\n  pyramid     70 x 41, 35 x 21\n" in run(source)
+    described, other = json.loads(run("--json", folder / "d.dcm", folder / "report.dcm"))
+    assert described["slide"]["associated_images"] == ["label", "macro", "thumbnail"] and "slide" not in other
 
 
 def test_a_folder_equals_openslide(folder, device):

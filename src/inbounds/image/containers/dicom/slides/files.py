@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,11 @@ from inbounds.image.containers.dicom.budget import Budget
 from inbounds.image.containers.dicom.folder import walk
 from inbounds.image.containers.dicom.header_reading import HeaderReader
 from inbounds.image.containers.dicom.query import Query, top_level
-from inbounds.image.containers.dicom.slides.sources import OpenSources, for_each
+from inbounds.image.containers.dicom.slides.sources import OpenSources
 from inbounds.image.containers.dicom.source import Sources
 from inbounds.image.core.sniff import FAILED_DOWNLOADS
 from inbounds.image.io.files import read_error
-from inbounds.image.io.source import ByteSource, open_source
+from inbounds.image.io.source import ByteSource
 from inbounds.image.io.urls import Url, redact
 
 SLIDE_CLASSES = "1.2.840.10008.5.1.4.1.1.77.1.6", "1.2.840.10008.5.1.4.1.1.77.1.9"
@@ -32,8 +32,7 @@ _SLIDES_NAMED = 8
 class _Survey:
     """Sorts some files by their series. Only their first elements are read, however large their headers."""
 
-    def __init__(self, sources: Sources, limits: Limits, unopened: Sequence[OSError] = ()) -> None:
-        self._unopened = unopened
+    def __init__(self, sources: Sources, limits: Limits) -> None:
         self.sources, self.reader = sources, HeaderReader(sources, _QUERY, Budget(limits))
         headers = self.reader.headers
         texts = (headers.texts(headers.find(keyword)) for keyword in _KEYWORDS)
@@ -60,7 +59,7 @@ class _Survey:
             if file not in types or (types[file] in FAILED_DOWNLOADS and _has_dicom_name(names[file])):
                 cause = f"{error.cause}; it may be a level of the slide, and partial=True opens the others"
                 errors[file] = DecodeError(error.kind, cause, error.offset, error.filename)
-        return [*map(errors.__getitem__, sorted(errors)), *self._unopened]
+        return [errors[file] for file in sorted(errors)]
 
 
 def _has_dicom_name(name: str | None) -> bool:
@@ -78,7 +77,7 @@ def files_beside(given: ByteSource, limits: Limits, tolerate: Callable[[Any], No
         )
     if not (uid := next(iter(alone.slides))) or not (others := _siblings(given)):
         return [given]
-    survey = _survey(others, limits)
+    survey = _Survey(Sources.of_inputs(others), limits)
     for error in survey.losses() if set(survey.slides) <= {uid} else ():
         tolerate(error)
     return [given, *map(survey.sources.source, survey.slides.get(uid, ()))]
@@ -88,10 +87,8 @@ def files_in(
     folder: str, series: int | str, limits: Limits, tolerate: Callable[[Any], None]
 ) -> tuple[list[ByteSource], int | str]:
     """The files of the slide in a folder. `series` may be its UID, and the choice that is left is given."""
-    paths, errors = (
-        (load(".io.remote.source:list_folder")(folder), []) if isinstance(folder, Url) else walk(folder)
-    )
-    survey = _survey(paths, limits)
+    paths, errors = walk(folder)
+    survey = _Survey(Sources.of_inputs(paths), limits)
     slides = survey.slides
     for error in (*errors, *survey.losses()) if len(slides) <= 1 else ():
         tolerate(error)
@@ -107,25 +104,6 @@ def files_in(
         choice = f"give a file of one, or its UID as `series`: {', '.join(listed)}"
         cause = f"the folder holds {len(slides):,} slides; {choice}"
     raise DecodeError("request", printable(cause), None, redact(folder))
-
-
-def _survey(paths: Sequence[str], limits: Limits) -> _Survey:
-    if not (paths and isinstance(paths[0], Url)):
-        return _Survey(Sources.of_inputs(paths), limits)
-    found = for_each(_source_or_error, paths, is_remote=True)
-    errors = [
-        each
-        for url, each in zip(paths, found, strict=True)
-        if isinstance(each, OSError) and _has_dicom_name(redact(url))
-    ]
-    return _Survey(OpenSources([each for each in found if isinstance(each, ByteSource)]), limits, errors)
-
-
-def _source_or_error(url: str) -> ByteSource | OSError:
-    try:
-        return open_source(url)
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        return error
 
 
 def _siblings(given: ByteSource) -> list[str]:

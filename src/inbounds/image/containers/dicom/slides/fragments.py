@@ -63,7 +63,7 @@ class EncapsulatedFrames:
         starts, ends = table.bounds.take(frames, mode="clip"), table.bounds.take(frames + 1, mode="clip")
         items = self.source.read_ranges(starts, ends - starts, pinned)
         found, nowhere = np.zeros(len(frames), _Fragments.dtype), np.zeros(0, np.uint8)
-        _join_fragments.forall(len(frames))(found, nowhere, np.zeros(len(frames), np.int64), items)
+        _join_fragments.forall(1)(found, nowhere, np.zeros(len(frames), np.int64), items, 1)
         if not found["are_whole"].all() and table is not self._followed and self._has_all(self._followed):
             self._table = self._followed
             return self.read(frames, pinned)
@@ -71,7 +71,7 @@ class EncapsulatedFrames:
             return _without_headers(items)
         sizes = np.ascontiguousarray(found["size"])
         joined, places = new_buffer(int(sizes.sum())), starts_of(sizes)
-        _join_fragments.forall(len(frames))(found, joined, places, items)
+        _join_fragments.forall(len(frames))(found, joined, places, items, len(frames))
         return ib.Slices(joined, places, sizes)
 
     def _has_all(self, table: FrameTable) -> bool:
@@ -195,15 +195,20 @@ class _Fragments(Record):
 
 
 @ib.kernel(checks="in_place", opt_level=1)
-def _join_fragments(found: ib.Array, joined: ib.Array, places: ib.Array, frames: ib.Ragged) -> None:
-    """Measure the fragments of each frame, and copy them to its place if `joined` has room."""
-    index = ib.global_id()
-    frame, at, count, size = frames[index], 0, 0, 0
-    while (item := read_element(frame, at, True, False)).tag == ITEM_TAG:
-        fragment = frame[item.start : min(item.start + item.length, len(frame))]
-        if places[index] + size + len(fragment) <= len(joined):
-            target = joined[places[index] + size :][: len(fragment)]
-            for k in range(len(fragment)):
-                target[k] = fragment[k]
-        at, count, size = item.start + item.length, count + 1, size + len(fragment)
-    found[index] = _Fragments(count, size, at == len(frame))
+def _join_fragments(
+    found: ib.Array, joined: ib.Array, places: ib.Array, frames: ib.Ragged, threads: int
+) -> None:
+    """Measure the fragments of each frame, and copy them to its place if `joined` has room.
+
+    Measuring alone is quicker on one thread than waking others would be.
+    """
+    for index in range(ib.global_id(), len(frames), threads):
+        frame, at, count, size = frames[index], 0, 0, 0
+        while (item := read_element(frame, at, True, False)).tag == ITEM_TAG:
+            fragment = frame[item.start : min(item.start + item.length, len(frame))]
+            if places[index] + size + len(fragment) <= len(joined):
+                target = joined[places[index] + size :][: len(fragment)]
+                for k in range(len(fragment)):
+                    target[k] = fragment[k]
+            at, count, size = item.start + item.length, count + 1, size + len(fragment)
+        found[index] = _Fragments(count, size, at == len(frame))

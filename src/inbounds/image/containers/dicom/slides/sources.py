@@ -2,9 +2,9 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from inbounds.image.containers.dicom.columns import Indices, groups_of, starts_o
 from inbounds.image.containers.dicom.source import Sources, copy_ranges, new_buffer
 from inbounds.image.io.source import ByteSource
 
-T = TypeVar("T")
 _REMOTE_THREADS = 16
 
 
@@ -96,7 +95,11 @@ class OpenSources(Sources):
             with self._files[files[row]].opened() as source:
                 source.read_into(memoryview(out)[starts[row] :][: lengths[row]], 0)
 
-        for_each(read, range(len(files)), self._files[0].is_remote)
+        if len(files) > 1 and self._files[0].is_remote:
+            with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+                list(pool.map(read, range(len(files))))
+        else:
+            list(map(read, range(len(files))))
         return files, ib.Slices(out, starts, lengths)
 
     def read_into(
@@ -105,11 +108,3 @@ class OpenSources(Sources):
         for file, at in groups_of(files):
             streams = self.source(file).read_ranges(offsets[at], lengths[at])
             copy_ranges(out, starts[at], streams, np.arange(len(at)), np.zeros_like(at), lengths[at])
-
-
-def for_each(function: Callable[[Any], T], items: Iterable[Any], is_remote: bool) -> list[T]:
-    """Call a function on each of some files, and on several at once if each call waits for a reply."""
-    if not is_remote:
-        return list(map(function, items))
-    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-        return list(pool.map(function, items))
