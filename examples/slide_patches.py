@@ -9,9 +9,10 @@ import sys
 
 import numpy as np
 import tifffile
+import torch
 
-import inbounds as ib
 from inbounds import image
+from inbounds.plugins.torch import ImageLoader, Patches
 
 PATCH, BATCH, MICRONS = 224, 256, 0.5
 
@@ -42,17 +43,16 @@ def tissue_regions(slide, level):
 
 
 def main(path=None):
-    device = ib.device("auto")
     with image.open_slide(path or made_up_slide()) as slide:
         level = slide.level_for(MICRONS / (slide.mpp or MICRONS))
-        regions = np.random.default_rng(0).permutation(tissue_regions(slide, level))
-        print(f"{slide}: {len(regions)} patches of tissue in level {level}")
-        for first in range(0, len(regions), BATCH):
-            # (N, 224, 224, 3), on the device. `torch.from_dlpack` takes it without a copy.
-            patches = slide.read_regions(regions[first : first + BATCH], level, device, stack=True)
-            if path is None:
-                assert level == 1 and ((patches.numpy()[..., 1] < 170).mean(axis=(1, 2)) > 0.4).all()
-    assert path or len(regions) > 10
+        patches = Patches(slide, tissue_regions(slide, level), level)
+        options = {"shuffle": True, "flip": True, "turn": True, "channels": 3, "device": "auto"}
+        loader = ImageLoader(patches, batch_size=BATCH, size=PATCH, **options)
+        # Each batch is a tensor (N, 3, 224, 224) on the device, with values from 0 to 1.
+        stained = torch.cat([(batch[:, 1] < 0.7).float().mean(dim=(1, 2)) for batch in loader])
+    if path is None:
+        assert level == 1 and len(stained) == 13 and stained.min() > 0.4
+    print(f"read {len(stained)} patches of tissue from level {level} on {loader.device}")
 
 
 if __name__ == "__main__":

@@ -5,13 +5,16 @@ from typing import Any
 
 import inbounds as ib
 
+_MAX_MPP = 20  # Writers give other pictures a nominal resolution, such as 72 or 300 pixels an inch.
+
 
 def describe_slide(source: Any) -> dict[str, Any] | None:
     """Describe the slide that a TIFF or DICOM file is, or is a part of. Any other image gives None."""
     try:
         with ib.image.open_slide(source) as slide:
             vendor, others = slide.properties.get("openslide.vendor"), list(slide.associated_images)
-            is_scanned = slide.objective_power or others or (slide.mpp and len(slide.levels) > 1)
+            is_microscopic = slide.mpp and slide.mpp < _MAX_MPP and len(slide.levels) > 1
+            is_scanned = slide.objective_power or others or is_microscopic
             if vendor == "generic-tiff" and not is_scanned:
                 return None
             fields = "width", "height", "downsample", "pages"

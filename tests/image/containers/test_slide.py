@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import tifffile
-from image import jpegs, slides
+from image import jpegs, peers, slides
 from image.samples import assert_close, host, picture
 from image.slides import assert_equals_openslide
 from PIL import Image
@@ -157,3 +157,10 @@ def test_a_thumbnail_leaves_out_pixels_without_data():
     pixels[:, :3], pixels[:16, 16:] = np.nan, -9
     data = slides.pyramid([pixels], "zlib", extratags=[(42113, 2, 0, "-9", False)])
     assert image.open_slide(data).thumbnail(2).tolist() == [[4, -9], [4, 4]]
+
+
+def test_a_jp2_file_has_properties_and_a_thumbnail():
+    slide = image.open_slide(peers.htj2k(PIXELS))
+    assert slide.properties["openslide.level[0].width"] == "200" and not slide.associated_images
+    assert_close(slide.thumbnail(200), PIXELS)
+    assert slide.thumbnail(40).shape == (30, 40, 3)

@@ -317,6 +317,9 @@ def test_a_slide_at_a_url_is_read_in_ranges(folder):
             assert_close(slide.read_region(level=2), image.open_slide(folder).read_region(level=2))
             assert slide.objective_power == 40 and "label" in slide.associated_images
         assert server.bytes_sent < large.size // 2
+        for status in (400, 403, 404, 405):
+            server.faults = [None, status]  # The second request is for the folder's index.
+            assert image.open_slide(server.url("slide/label.dcm")).series == ("Label",)
 
 
 @pytest.mark.parametrize("order", [None, [0]], ids=["full", "sparse"])

@@ -34,6 +34,7 @@ _MIN_REQUESTS, _THROTTLE_SECONDS = 2, 5.0
 _BUSY_STATUSES = 429, 503
 _TRANSIENT_STATUSES = 408, 425, 500, 502, 504, *_BUSY_STATUSES, *range(520, 525)
 _STATUS_ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+_STATUS_ERRNOS |= {400: errno.EINVAL, 405: errno.ENOTSUP, 501: errno.ENOTSUP}
 _STATUS_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _TRANSIENT_ERRNOS = errno.EAGAIN, errno.EBUSY, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH
 _TRANSIENT_CLASSES = {"TimeoutError", "ConnectionError", "ClientConnectionError", "ClientPayloadError"}

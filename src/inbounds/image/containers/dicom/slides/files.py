@@ -1,5 +1,6 @@
 """Finds the files of one slide, in a folder or beside one of them."""
 
+import errno
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -27,6 +28,8 @@ SLIDE_CLASSES = "1.2.840.10008.5.1.4.1.1.77.1.6", "1.2.840.10008.5.1.4.1.1.77.1.
 _KEYWORDS = "SOPClassUID", "MediaStorageSOPClassUID", "SeriesInstanceUID"
 _QUERY = Query(top_level(*_KEYWORDS), stop_at="SeriesNumber")
 _SLIDES_NAMED = 8
+_NOT_LISTED = errno.ENOENT, errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP
+"""The ways in which a system or a server declines to list a folder. Any other failure might hide levels."""
 
 
 class _Survey:
@@ -121,6 +124,8 @@ def _siblings(given: ByteSource) -> list[str]:
                 for each in listing
                 if each.name != own and not each.name.startswith(".") and not each.is_dir()
             ]
-    except (FileNotFoundError, PermissionError):
+    except OSError as error:
+        if error.errno not in _NOT_LISTED:
+            raise
         return []
     return [os.path.join(folder, name) for name in sorted(names)]
