@@ -49,7 +49,7 @@ def main(path=None):
         options = {"shuffle": True, "flip": True, "turn": True, "channels": 3, "device": "auto"}
         loader = ImageLoader(patches, batch_size=BATCH, size=PATCH, **options)
         # Each batch is a tensor (N, 3, 224, 224) on the device, with values from 0 to 1.
-        stained = torch.cat([(batch[:, 1] < 0.7).float().mean(dim=(1, 2)) for batch in loader])
+        stained = torch.cat([(images[:, 1] < 0.7).float().mean(dim=(1, 2)) for images, _ in loader])
     if path is None:
         assert level == 1 and len(stained) == 13 and stained.min() > 0.4
     print(f"read {len(stained)} patches of tissue from level {level} on {loader.device}")

@@ -57,7 +57,7 @@ class SlideAttributes:
 
     def text(self, file: int, keyword: str) -> str:
         labels, texts = self._texts[keyword]
-        return texts[labels[file]]
+        return texts[int(labels[file])]
 
     def _number(self, file: int, *path: str) -> float:
         match = self._headers.find(*path)[file]

@@ -48,8 +48,8 @@ class JoinedSource(DerivedSource):
 
     def place(self, part: int, offsets: Indices) -> Indices:
         """Convert the offsets in a part. Those beyond its end are beyond the end of the whole too."""
-        start, size = self._starts[part], self._sizes[part]
-        return np.where(offsets < size, start + offsets, self.size + start)
+        start, size = int(self._starts[part]), int(self._sizes[part])
+        return np.asarray(np.where(offsets < size, start + offsets, self.size + start))
 
     def origin(self, offset: int) -> tuple[str | None, int]:
         part = int(self._starts.searchsorted(offset % self.size, "right")) - 1
