@@ -18,6 +18,7 @@ SCRIPTS = [
     "archive",
     "slides",
     "remote",
+    "zarr_volumes",
     "lossless",
     "lzw",
     "tiff_files",

@@ -13,6 +13,7 @@ from unittest import mock
 import imagecodecs
 import numpy as np
 import tifffile
+import zarr
 from image import jpegls, jpegs, peers, pngs
 from image.arithmetic_jpegs import ArithmeticWriter
 from image.codecs.test_dicom_rle import frame_of, segments_of
@@ -31,6 +32,7 @@ from inbounds.image.codecs.png import in_place
 from inbounds.image.codecs.png.decoder import PngDecoder
 from inbounds.image.core import registry
 from inbounds.image.core.registry import Codec
+from inbounds.plugins.zarr import Htj2kCodec, read
 
 PICTURES = [picture(seed, shape) for seed, shape in enumerate([(131, 150, 3), (70, 301, 3), (1, 1, 3)])]
 DEEP = picture(3, (67, 90), 12)
@@ -154,6 +156,20 @@ def decompressing(device):
     compression.decompress([b"\2abc" * 150_000], "packbits", device)
 
 
+def zarr_arrays(device):
+    def stored(data, **options):
+        return zarr.create_array({}, data=data, chunks=(40, 64), **options)
+
+    wide, delta = DEEP.astype("i4"), {"name": "numcodecs.delta", "configuration": {"dtype": "<i4"}}
+    for array in (
+        stored(wide, filters=[delta], compressors=zarr.codecs.Crc32cCodec(), shards=(80, 64)),
+        stored(wide, serializer=Htj2kCodec(bits=16), fill_value=1 << 20),
+        stored(DEEP.astype(">u2"), zarr_format=2, order="F"),
+    ):
+        array.resize((99, 99))
+        read(array, device=device), read(array, np.s_[::-3, 1:], device)
+
+
 def encoding(device):
     pictures = [ib.to_device(pixels, device) for pixels in PICTURES]
     for options in {}, {"step": 0.02}, {"psnr": 35}:
@@ -225,6 +241,7 @@ PARTS = {
             lossless_containers,
             png,
             decompressing,
+            zarr_arrays,
             encoding,
             recoding,
             library,

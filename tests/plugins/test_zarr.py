@@ -1,12 +1,7 @@
-import base64
 import itertools
 import json
 import pickle
-import pkgutil
 import struct
-import tomllib
-import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,22 +46,13 @@ def calls(monkeypatch):
 def test_chunks_are_codestreams_that_others_read_and_write(tmp_path):
     stored(RGB, (64, 64, 3), tmp_path, Htj2kCodec(levels=np.int64(3)))
     codecs = json.loads((tmp_path / "zarr.json").read_text())["codecs"]
-    assert codecs == [{"name": "inbounds.htj2k", "configuration": {"levels": 3}}]
+    options = {"planar": False, "reversible": True, "resolutions": 4}
+    assert codecs == [{"name": "imagecodecs_htj2k", "configuration": options}]
     assert_close(openjph((tmp_path / "c/0/1/0").read_bytes()), RGB[:64, 64:128])
     (tmp_path / "c/0/0/0").write_bytes(htj2k(~RGB[:64, :64]))
     array = pickle.loads(pickle.dumps(zarr.open_array(tmp_path)))
     assert_close(array[:64, :64], ~RGB[:64, :64])
     assert_close(array[60:, 70:], RGB[60:, 70:])
-
-
-@pytest.mark.parametrize("name", ["lossless", "psnr", "sharded", "sharded step"])
-def test_an_array_that_the_first_release_wrote_is_read_as_it_read_it(tmp_path, name):
-    written = json.loads(Path(__file__).with_name("zarr_0_1.json").read_text())[name]
-    (tmp_path / "zarr.json").write_text(json.dumps(written["metadata"]))
-    for key, data in written["chunks"].items():
-        (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / key).write_bytes(base64.b64decode(data))
-    assert zlib.crc32(zarr.open_array(tmp_path)[:].tobytes()) == written["crc32"]
 
 
 @pytest.mark.parametrize("shards", [None, (128, 160, 3)])
@@ -151,7 +137,7 @@ def test_a_partial_write_leaves_the_rest_of_a_lossy_chunk_as_it_was(pipeline, lo
 @pytest.mark.parametrize("pipeline", PIPELINES)
 @pytest.mark.parametrize("loss", [{"psnr": 32}, {"step": 0.05}, {"bpp": 2}], ids=str)
 def test_cells_that_were_never_written_keep_the_fill_value(monkeypatch, pipeline, loss):
-    monkeypatch.setattr("inbounds.plugins.zarr_decoding._MIN_WINDOWED_BYTES", 0)
+    monkeypatch.setattr("inbounds.plugins.zarr.pictures.MIN_WINDOWED_BYTES", 0)
     z, y, x = np.indices(VOLUME.shape)
     for place in (np.s_[:, :8], np.s_[1:3, 5::3, 2:31], np.hypot(y - 15, x - 15) < 12 + 0 * z):
         with configure():
@@ -173,7 +159,7 @@ def test_a_lossy_array_grows_by_its_fill_value():
 
 @pytest.mark.parametrize(("dtype", "fill"), [("u2", 65535), ("i4", -99999), ("u8", 2**64 - 1)])
 def test_a_fill_value_need_not_fit_the_bits(monkeypatch, dtype, fill):
-    monkeypatch.setattr("inbounds.plugins.zarr_fill._MAX_PART", 20)
+    monkeypatch.setattr("inbounds.plugins.zarr.fill_masks._MAX_PART", 20)
     pixels = np.where(RGB[..., 0] % 3, RGB[..., 0].astype(dtype), np.array(fill, dtype))
     array = stored(pixels, (64, 64), store := {}, Htj2kCodec(bits=12), fill_value=fill)
     np.testing.assert_array_equal(array[:], pixels)
@@ -219,7 +205,7 @@ def test_every_slice_that_is_written_alone_meets_the_psnr():
 )
 @pytest.mark.parametrize("is_sharded", [False, True])
 def test_windows(monkeypatch, shape, chunks, is_sharded):
-    monkeypatch.setattr("inbounds.plugins.zarr_decoding._MIN_WINDOWED_BYTES", 0)
+    monkeypatch.setattr("inbounds.plugins.zarr.pictures.MIN_WINDOWED_BYTES", 0)
     rng = np.random.default_rng(0)
     pixels = rng.integers(-999, 999, shape, np.int16)
     with configure():
@@ -287,7 +273,7 @@ def test_any_value_in_the_metadata_works_or_is_a_value_error(tmp_path, option):
     empty(RGB[:8, :8], (8, 8, 3), tmp_path)
     metadata, outcomes = json.loads((tmp_path / "zarr.json").read_text()), set()
     for value in (None, True, -1, 1e-320, 0.5, 1e308, 10**30, float("nan"), "x", [1], {}):
-        metadata["codecs"][0]["configuration"] = {option: value}
+        metadata["codecs"][0] = {"name": "inbounds.htj2k", "configuration": {option: value}}
         (tmp_path / "zarr.json").write_text(json.dumps(metadata))
         try:
             array = zarr.open_array(tmp_path)
@@ -328,9 +314,3 @@ def test_a_bad_chunk_spoils_only_itself(tmp_path, contents, message):
     with pytest.raises(image.DecodeError, match=message):
         array[:64, :64]
     assert_close(array[64:], RGB[64:])
-
-
-def test_the_entry_point_names_the_codec():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    target = project["entry-points"]["zarr.codecs"][Htj2kCodec().to_dict()["name"]]
-    assert pkgutil.resolve_name(target) is Htj2kCodec

@@ -30,6 +30,7 @@ KINDS = {
     "tar": "image.container_fuzz.tar_shards",
     "tiff": "image.container_fuzz.tiff_files",
     "zarr": "image.container_fuzz.zarr_arrays",
+    "zarr-read": "image.container_fuzz.zarr_reads",
 }
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # Syncing a file costs nothing there.
 

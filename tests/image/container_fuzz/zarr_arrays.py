@@ -21,11 +21,11 @@ GROUP = 16
 _METADATA = "zarr.json"
 _VALUES = (None, True, -1, 0.5, 1e308, 10**30, "", "x", [], [1], {}, {"name": "bytes"})
 _TYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint64", "float32", "complex64", "string")
-_OPTIONS = ("step", "bpp", "psnr", "bits", "levels", "colour_transform", "tile")
+_OPTIONS = ("step", "bpp", "psnr", "bits", "levels", "colour_transform", "planar", "resolutions", "level")
 _HUGE = 1 << 14
 
 
-def _stored(pixels, chunks, serializer=None, compressors=None, **options):
+def stored(pixels, chunks, serializer=None, compressors=None, **options):
     store, serializer = {}, serializer or Htj2kCodec(levels=2)
     zarr.create_array(
         store, data=pixels, chunks=chunks, serializer=serializer, compressors=compressors, **options
@@ -39,22 +39,22 @@ def sound_arrays():
     unchecked = zarr.codecs.ShardingCodec(
         chunk_shape=(8, 8, 3), codecs=[Htj2kCodec(levels=2)], index_codecs=[zarr.codecs.BytesCodec()]
     )
-    huge = _stored(np.full((8, 8), 128, np.uint8), (8, 8))
+    huge = stored(np.full((8, 8), 128, np.uint8), (8, 8))
     huge[_METADATA] = _made_huge(huge[_METADATA])
     huge["c/0/0"] = editing.patched(
         huge["c/0/0"], editing.SIZ, 6, struct.pack(">8I", *(_HUGE, _HUGE, 0, 0) * 2)
     )
     return [
-        _stored(rgb, (10, 8, 3)),
-        _stored(rgb, (10, 12, 3), Htj2kCodec(step=0.02, levels=2), fill_value=7),
-        _stored(rgb, (16, 8, 3), Htj2kCodec(step=0.02, levels=2)),  # Its chunks have fill masks.
-        _stored(rgb, (16, 8, 3), unchecked),
-        _stored(deep, (2, 8, 12)),
-        _stored(deep, (2, 8, 12), shards=(4, 8, 12)),
-        _stored(deep.astype(np.int32) >> 4, (3, 8, 12), Htj2kCodec(bits=16, levels=2)),
-        _stored(rgb.transpose(2, 0, 1), (3, 10, 12), filters=[zarr.codecs.TransposeCodec(order=(1, 2, 0))]),
-        _stored(rgb[..., 0] > 99, (10, 12), compressors=[zarr.codecs.Crc32cCodec()]),
-        _stored(rgb[0, :, 0], (8,)),
+        stored(rgb, (10, 8, 3)),
+        stored(rgb, (10, 12, 3), Htj2kCodec(step=0.02, levels=2), fill_value=7),
+        stored(rgb, (16, 8, 3), Htj2kCodec(step=0.02, levels=2)),  # Its chunks have fill masks.
+        stored(rgb, (16, 8, 3), unchecked),
+        stored(deep, (2, 8, 12)),
+        stored(deep, (2, 8, 12), shards=(4, 8, 12)),
+        stored(deep.astype(np.int32) >> 4, (3, 8, 12), Htj2kCodec(bits=16, levels=2)),
+        stored(rgb.transpose(2, 0, 1), (3, 10, 12), filters=[zarr.codecs.TransposeCodec(order=(1, 2, 0))]),
+        stored(rgb[..., 0] > 99, (10, 12), compressors=[zarr.codecs.Crc32cCodec()]),
+        stored(rgb[0, :, 0], (8,)),
         huge,
     ]
 
@@ -81,7 +81,7 @@ def _places_in(tree):
 def _change_metadata(rng, tree):
     places = list(_places_in(tree))
     numbers = [(parent, key) for parent, key in places if type(parent[key]) is int and key != "zarr_format"]
-    ours = [parent for parent, key in places if parent[key] == "inbounds.htj2k" and key == "name"]
+    ours = [parent for parent, key in places if key == "name" and str(parent[key]).endswith("htj2k")]
     parent, key = rng.choice(places)
     match rng.randrange(10):
         case 0:
@@ -115,19 +115,23 @@ def _changed_chunk(rng, data):
     return with_changed_bytes(rng, data)
 
 
-def case(seed):
-    """The contents of a store, and the generator that goes on to choose how it is read."""
-    rng = random.Random(seed)
-    store = dict(rng.choice(sound_arrays()))
-    tree = json.loads(store[_METADATA])
+def mutated(rng, sound):
+    store, name = dict(sound), _METADATA if _METADATA in sound else ".zarray"
+    tree = json.loads(store[name])
     for _ in range(rng.choice((1, 1, 1, 2, 2, 3))):
         if rng.random() < 0.4:
             _change_metadata(rng, tree)
             tree = json.loads(json.dumps(tree))  # So that no value is shared with a later case.
         else:
-            key = rng.choice([key for key in store if key != _METADATA])
+            key = rng.choice([key for key in store if key not in (name, ".zattrs")])
             store[key] = _changed_chunk(rng, store[key])
-    return store | {_METADATA: json.dumps(tree).encode()}, rng
+    return store | {name: json.dumps(tree).encode()}
+
+
+def case(seed):
+    """The contents of a store, and the generator that goes on to choose how it is read."""
+    rng = random.Random(seed)
+    return mutated(rng, rng.choice(sound_arrays())), rng
 
 
 def check(seeds, folder):

@@ -61,6 +61,7 @@ def test_every_kind_of_failure_is_found_and_blamed_on_its_seed():
         ("tar", "PIL", 400, "samples"),
         ("tiff", "tifffile", 200, "pixels"),
         ("zarr", "zarr", 200, "pixels"),
+        ("zarr-read", "zarr", 200, "pixels"),
     ],
 )
 def test_mutated_containers_give_pixels_or_a_typed_error(tmp_path, kind, library, cases, success):

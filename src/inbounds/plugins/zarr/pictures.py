@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _MAX_CHANNELS = 4
+MIN_WINDOWED_BYTES = 1 << 18
+"""A smaller chunk is decoded whole, which spares a pass over its headers."""
 
 
 class ChunkWindow(NamedTuple):
@@ -30,6 +32,48 @@ def image_shape(chunk: tuple[int, ...]) -> tuple[int, ...]:
     """The shape of a chunk's image. A short last axis is channels, and planes are stacked vertically."""
     rows, columns, channels = ([chunk[axis] for axis in axes] for axes in _image_axes(chunk))
     return math.prod(rows), math.prod(columns), *channels
+
+
+def column_axis(chunk: tuple[int, ...]) -> int:
+    """Return the axis that runs along the image's rows. The chunk must have more than one sample."""
+    return _image_axes(chunk)[1][0]
+
+
+def count_planes(image: tuple[int, ...], chunk: tuple[int, ...], planar: bool | None) -> int:
+    """Return how an image of this (height, width, channels) fills a chunk, or 0 if it does not.
+
+    It is 1 if the chunk has the pixels one after another, and else the channels, which it has as planes.
+    `planar` is imagecodecs' option. Without it, what its encoders did shows in the image's shape.
+    """
+    (height, width, channels), own = image, image_shape(chunk)
+    shapes = chunk, own, (own[0], math.prod(own[1:]))
+    if (channels == 1 or not planar) and _squeezed(image) in map(_squeezed, shapes):
+        return 1
+    return channels * (planar is not False and _squeezed((channels, height, width)) == _squeezed(chunk))
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [side for side in shape if side != 1]
+
+
+def holds(array: np.dtype[Any], samples: np.dtype[Any]) -> bool:
+    """Return whether an array's type holds every sample of a decoded image's type."""
+    return bool(np.can_cast(samples, np.uint8 if array.kind == "b" else array))
+
+
+def mismatch(
+    image: tuple[int, ...], samples: np.dtype[Any], chunk: tuple[int, ...], array: np.dtype[Any]
+) -> str:
+    """Say what a chunk holds instead of what it should."""
+    return (
+        f"holds {samples} of shape {image[: 2 + (image[2] > 1)]}, not {array} of shape {image_shape(chunk)}"
+    )
+
+
+def is_windowed(chunk: tuple[int, ...], dtype: np.dtype[Any], planar: bool | None) -> bool:
+    """Return whether a read may decode only a part of a chunk whose image has the size of `image_shape`."""
+    is_large = math.prod(chunk) > max(MIN_WINDOWED_BYTES // dtype.itemsize, 1)
+    return is_large and not (planar and len(image_shape(chunk)) > 2)
 
 
 def window_of(chunk: tuple[int, ...], selection: tuple[Any, ...]) -> ChunkWindow:

@@ -8,11 +8,12 @@ import numpy as np
 
 import inbounds as ib
 from inbounds import image
+from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.shape import dtype_for
-from inbounds.plugins.zarr_chunks import ChunkWindow, image_shape, window_of
-from inbounds.plugins.zarr_fill import restore_fill
+from inbounds.plugins.zarr import pictures
+from inbounds.plugins.zarr.fill_masks import restore_fill
+from inbounds.plugins.zarr.pictures import ChunkWindow, image_shape
 
-_MIN_WINDOWED_BYTES = 1 << 18  # A smaller chunk is decoded whole, which spares a pass over its headers.
 _SUBJECT = "a chunk of the zarr array"  # zarr does not tell a codec which chunk it has.
 
 
@@ -23,21 +24,36 @@ class ChunkRead(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     selection: tuple[Any, ...] | None
+    planar: bool | None
 
     def window(self) -> ChunkWindow:
-        if self.selection and math.prod(self.shape) > max(_MIN_WINDOWED_BYTES // self.dtype.itemsize, 1):
-            window = window_of(self.shape, self.selection)
+        if self.selection and pictures.is_windowed(self.shape, self.dtype, self.planar):
+            window = pictures.window_of(self.shape, self.selection)
             if window.shape != self.shape:
                 return window
+        return self.whole()
+
+    def whole(self) -> ChunkWindow:
         return ChunkWindow(None, self.shape, self.selection or (...,))
 
-    def fits(self, dtype: np.dtype[Any]) -> bool:
-        return bool(np.can_cast(dtype, np.uint8 if self.dtype.kind == "b" else self.dtype))
+    def count_planes(self, found: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+        """Do `pictures.count_planes` for an image of this shape and type. Refuse one that does not fit."""
+        count = pictures.count_planes(found, self.shape, self.planar)
+        if not (count and pictures.holds(self.dtype, dtype)):
+            cause = pictures.mismatch(found, dtype, self.shape, self.dtype)
+            raise image.DecodeError("damaged", f"{_SUBJECT} {cause}", None) from None
+        return count
 
 
 def decode_chunks(reads: list[ChunkRead], device: str, limits: image.Limits) -> list[ib.Array]:
     """Decode each read's selection. `limits.decoded_bytes` bounds all the reads together."""
-    windows = [read.window() for read in reads]
+    windows, streams = [read.window() for read in reads], [read.data for read in reads]
+    if any(window.region for window in windows):
+        found = parse_headers(streams, "cpu", limits, only_describe=True).sizes()[0].tolist()
+        for at, read in enumerate(reads):
+            if tuple(found[at]) != image_shape(read.shape)[:2]:  # imagecodecs maps some chunks otherwise.
+                _check_headers(read, limits)
+                windows[at] = read.whole()
     sizes = [
         math.prod(window.shape) * read.dtype.itemsize for read, window in zip(reads, windows, strict=True)
     ]
@@ -46,17 +62,13 @@ def decode_chunks(reads: list[ChunkRead], device: str, limits: image.Limits) -> 
         limit = f"the limit is {limits.decoded_bytes:,} decoded bytes, which `configure` sets"
         raise image.DecodeError("unsupported", f"{cause}: {limit}", None)
 
-    def regions(found: ib.Array) -> list[Any]:
-        for read, size in zip(reads, found.tolist(), strict=True):
-            if tuple(size) != image_shape(read.shape)[:2]:
-                _check_headers(read, limits)
-        return [window.region for window in windows]
-
     try:
         images = image.decode_batch(
-            [read.data for read in reads],
+            streams,
             device,
-            regions=regions if any(window.region for window in windows) else None,
+            regions=[window.region for window in windows]
+            if any(window.region for window in windows)
+            else None,
             # A chunk that is larger than the metadata says is not decoded.
             limits=dataclasses.replace(limits, decoded_bytes=max(*sizes, 1)),
         )
@@ -66,19 +78,20 @@ def decode_chunks(reads: list[ChunkRead], device: str, limits: image.Limits) -> 
         _check_headers(reads[error.index], limits)
         raise _chunk_error(error) from None
     return [
-        _select(decoded.numpy(), read, window, limits)
+        _select(decoded.numpy(), read, window)
         for decoded, read, window in zip(images, reads, windows, strict=True)
     ]
 
 
-def _select(samples: ib.Array, read: ChunkRead, window: ChunkWindow, limits: image.Limits) -> ib.Array:
-    shape = image_shape(read.shape)
-    top, left, bottom, right = window.region or (0, 0, *shape[:2])
-    if samples.shape != (bottom - top, right - left, *shape[2:]) or not read.fits(samples.dtype):
-        _check_headers(read, limits)
-        raise _mismatch(read, samples.dtype, samples.shape)
+def _select(samples: ib.Array, read: ChunkRead, window: ChunkWindow) -> ib.Array:
+    (height, width, *_), channels = (
+        image_shape(read.shape) if window.region else samples.shape,
+        samples[0, 0].size,
+    )
+    planes = read.count_planes((height, width, channels), samples.dtype)
     samples = np.asarray(samples, read.dtype)
-    restore_fill(samples, read.data, shape[1], top, left)
+    restore_fill(samples, read.data, width, *(window.region or (0, 0))[:2])
+    samples = np.moveaxis(samples, -1, 0) if planes > 1 else samples
     return np.asarray(samples.reshape(window.shape)[window.selection])
 
 
@@ -88,15 +101,7 @@ def _check_headers(read: ChunkRead, limits: image.Limits) -> None:
         found = image.info(read.data, limits=limits)
     except image.DecodeError as error:
         raise _chunk_error(error) from None
-    shape = (found.height, found.width, found.channels)[: 2 + (found.channels > 1)]
-    dtype = dtype_for(found.bits, found.signed)
-    if shape != image_shape(read.shape) or not read.fits(dtype):
-        raise _mismatch(read, dtype, shape) from None
-
-
-def _mismatch(read: ChunkRead, dtype: np.dtype[Any], shape: tuple[int, ...]) -> image.DecodeError:
-    found = f"{dtype} of shape {shape}, not {read.dtype} of shape {image_shape(read.shape)}"
-    return image.DecodeError("damaged", f"{_SUBJECT} holds {found}", None)
+    read.count_planes((found.height, found.width, found.channels), dtype_for(found.bits, found.signed))
 
 
 def _chunk_error(error: image.DecodeError) -> image.DecodeError:
