@@ -200,11 +200,12 @@ def parse_headers(
             )
 
         if select:  # It takes all the sizes at once, so the files are read twice.
-            rows = select(_described(job_of(group)) for group in groups)
+            jobs = map(_to_describe, map(job_of, groups))
+            rows = select(Batch(next(jobs), jobs).groups())
         return Batch(job_of(groups[0]), map(job_of, groups[1:]))
     job = DecodeJob(reader.read(device), device, options, rows, spec, limits, numbered, containers)
     if select:
-        job.regions = select([_described(job)])
+        job.regions = select([Batch(_to_describe(job))])
     return Batch(job)
 
 
@@ -214,7 +215,7 @@ def _regions_by_size(choose: Callable[[Any], Any], batches: Iterable[Batch]) -> 
     return arguments.as_regions(choose(sizes), len(sizes))
 
 
-def _described(job: DecodeJob) -> Batch:
+def _to_describe(job: DecodeJob) -> DecodeJob:
     options = copy.copy(job.options)
     options.only_describe = True
-    return Batch(dataclasses.replace(job, options=options))
+    return dataclasses.replace(job, options=options)
