@@ -100,9 +100,13 @@ def test_labels_and_targets_come_from_members(device, tmp_path):
         ((images, masks, labels),) = made
         assert images[:, 0, 0, 0].round().tolist() == masks[:, 0, 0].tolist() == [0, 1, 2]
         assert (labels.tolist() if "parse" in options else labels) == expected
+    ((_, (masks, again)),) = loader(
+        Shards(path, image="left.png"), targets=["png", "left.png"], device=device
+    )
+    assert masks.shape == (3, 4, 4) and again.shape == (3, 3, 4, 4)
 
 
-def test_shards_at_urls_keep_their_secrets(pattern, tmp_path):
+def test_shards_at_urls_keep_their_secrets_and_are_counted_only_if_small(pattern, tmp_path, monkeypatch):
     pytest.importorskip("aiohttp")
     from http_server import Server
 
@@ -111,6 +115,11 @@ def test_shards_at_urls_keep_their_secrets(pattern, tmp_path):
         made = loader(Shards(url, label="cls"), errors="skip")
         with pytest.warns(BadFileWarning, match="03.tar") as caught:
             assert flat(made) == list(range(23))
+        shards = Shards(url.replace("..03", "..02"), label="cls", rank=1, world_size=2)
+        assert flat(loader(shards)) == list(range(11, 23))
+        monkeypatch.setattr("inbounds.plugins.loader.shards._MAX_FETCHED_TO_COUNT", 9999)
+        with pytest.raises(ValueError, match="as `length`"):
+            list(loader(shards))
     assert "secret" not in f"{caught[0].message} {made.failures}"
 
 

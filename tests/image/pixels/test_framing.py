@@ -65,6 +65,19 @@ def test_a_mask_takes_its_image_s_orientation(device):
     assert_near(tensor, [upright(file).transpose(2, 0, 1) for file in files], 0)
 
 
+def test_many_paths_are_framed_in_groups(tmp_path, monkeypatch):
+    paths = [tmp_path / f"{n}.png" for n in range(30)]
+    for n, path in enumerate(paths):
+        path.write_bytes(saved(PIXELS, orientation=1 + n % 8))
+    options = {"size": (10, 5), "regions": (1, 2, 20, 30), "turns": range(30), "orient": True}
+    monkeypatch.setattr("inbounds.image.io.paths.MAX_GROUP_BYTES", 9 * paths[0].stat().st_size)
+    tensor, errors = image.decode_tensor(paths, errors="return", **options)
+    assert [bool(each) for each in errors] == [n % 8 >= 4 for n in range(30)]
+    assert_near(
+        tensor, image.decode_tensor([each.read_bytes() for each in paths], errors="return", **options)[0], 0
+    )
+
+
 def test_a_reduced_image_is_padded_in_proportion(device):
     file = saved(np.full((64, 96, 3), 200, np.uint8), "JPEG")
     tensor = image.decode_tensor([file], device, regions=(-16, 0, 64, 112), fill=7, turns=1, reduce=2)

@@ -3,6 +3,7 @@
 A *symmetry* is a row of three bools: whether to transpose, then to flip vertically, and horizontally.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -76,15 +77,19 @@ class Framing:
 
     def _choose(self, sizes: ib.Array, tags: Any = 1) -> None:
         """Choose the regions of whole images that have these stored sizes and Exif orientations."""
-        self._stored_sizes, self._decoded = sizes, np.hstack([np.zeros_like(sizes), sizes])
-        self.orientations = np.broadcast_to(
-            tags if isinstance(self.orient, bool) else self.orient, len(sizes)
-        )
+        self._take_stored(sizes)
+        self.orientations = np.full(len(sizes), tags if isinstance(self.orient, bool) else self.orient)
         self.sizes = sizes if self.is_plain else _swapped(sizes, self._uprighting()[:, 0])
         asked = self._asked(self.sizes.copy()) if callable(self._asked) else self._asked
-        rows = arguments.as_regions(asked, len(sizes), self.pads)
-        whole = np.hstack([np.zeros_like(sizes), self.sizes])
-        self.regions = np.where(rows.any(axis=1, keepdims=True), rows, whole) if len(rows) else whole
+        self.regions = arguments.as_regions(asked, len(sizes), self.pads)
+        if not len(self.regions):
+            self.regions = np.zeros((len(sizes), 4), np.int64)
+        is_whole = self.regions[:, 0] == self.regions[:, 2]
+        self.regions[is_whole, 2:] = self.sizes[is_whole]
+
+    def _take_stored(self, sizes: ib.Array) -> None:
+        self._stored_sizes, self._decoded = sizes, np.zeros((len(sizes), 4), np.int64)
+        self._decoded[:, 2:] = sizes
 
     def _survey(self, batches: Iterable[Batch]) -> None:
         sizes, tags = [], []
@@ -125,7 +130,7 @@ class Framing:
         symmetries = _composed(uprighting, self.output_symmetries()[group])
         params["is_transposed"], params["flip_down"], params["flip_across"] = symmetries.T
         decoded_sizes = np.column_stack([params["height"], params["width"]]).astype(np.int64)
-        starts, ends, denominators = (each[group] for each in self._stored_regions())
+        starts, ends, denominators = (each[group] for each in self._stored_regions)
         # A reduced resolution has fewer pixels than the region that it is decoded from.
         pixels, covered = _lowest_terms(decoded_sizes.clip(1), decoded[:, 2:] - decoded[:, :2])
         halves = 2 * _swapped(np.array([size]), symmetries[:, 0])
@@ -145,8 +150,9 @@ class Framing:
     def _uprighting(self) -> ib.Array:
         return _ORIENTATIONS[self.orientations]
 
+    @functools.cached_property
     def _stored_regions(self) -> tuple[ib.Array, ib.Array, ib.Array]:
-        """Return the starts and the ends of the regions in the stored pixels, and their denominators."""
+        """The starts and the ends of the regions in the stored pixels, and their denominators."""
         uprighting, starts, ends = self._uprighting(), self.regions[:, :2], self.regions[:, 2:]
         mirrored = np.where(uprighting[:, 1:], (self.sizes - ends, self.sizes - starts), (starts, ends))
         starts, ends, sizes = (_swapped(each, uprighting[:, 0]) for each in (*mirrored, self.sizes))
@@ -155,7 +161,7 @@ class Framing:
 
     def _hulls(self) -> tuple[ib.Array, ib.Array]:
         """Return the starts and the ends of the stored pixels that the regions touch, with any padding."""
-        starts, ends, denominators = self._stored_regions()
+        starts, ends, denominators = self._stored_regions
         return starts // denominators, -(-ends // denominators)
 
     def _decoded_hulls(self, decoded_sizes: ib.Array, group: slice) -> tuple[ib.Array, ib.Array]:
@@ -183,7 +189,7 @@ class TargetFraming(Framing):
 
     def _choose(self, sizes: ib.Array, tags: Any = 1) -> None:
         images = self._images
-        self._stored_sizes, self._decoded = sizes, np.hstack([np.zeros_like(sizes), sizes])
+        self._take_stored(sizes)
         self.orientations = np.where((tags != 1) | self._upright, tags, images.orientations)
         self.sizes, self.regions = images.sizes, images.regions
 

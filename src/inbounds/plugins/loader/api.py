@@ -123,7 +123,8 @@ class ImageLoader:
         self.batch_size = validation.at_least("batch_size", batch_size, 1)
         self.seed = validation.at_least("seed", int(torch.randint(1 << 62, ())) if seed is None else seed, 0)
         self.epoch, self.failures, self.fallbacks = 0, {}, Counter()
-        self._errors, self._transform, self._targets = errors, transform, Targets(targets)
+        self._errors, self._transform = errors, transform
+        self._targets = Targets(targets, are_members=not is_sequence(files))
         self._readers = validation.at_least("readers", readers, 1)
         self._prefetch = validation.at_least("prefetch", prefetch, 1)
         self._batching = Batching(self.batch_size, bool(shuffle), bool(drop_last))
@@ -262,7 +263,7 @@ class ImageLoader:
         return batch
 
     def _report(self, batch: LoadedBatch) -> None:
-        self.fallbacks += batch.fallbacks
+        self.fallbacks.update(batch.fallbacks)
         for index, error in batch.failures.items():
             if self._errors == "raise":
                 raise error

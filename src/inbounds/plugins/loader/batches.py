@@ -2,7 +2,6 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -52,8 +51,8 @@ class Output(NamedTuple):
 class Inputs(ABC):
     """The images of a batch, or one of its targets, ready to be decoded."""
 
-    fallbacks: Counter[str]
-    """How many of each format were handed to Pillow."""
+    fallbacks: list[str]
+    """The format of each file that Pillow has decoded."""
 
     @abstractmethod
     def decode(self, output: Output, framing: Framing) -> tuple[torch.Tensor, dict[int, Exception]]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import numbers
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -42,7 +41,7 @@ class LoadedBatch(NamedTuple):
     geometry: Geometry | None
     failures: dict[Any, Exception]
     """The errors of the bad samples, by index or by name."""
-    fallbacks: Counter[str]
+    fallbacks: list[str]
     seed: tuple[int, ...]
 
 
@@ -89,7 +88,7 @@ class BatchDecoder:
         failures = {
             batch.names(at) if batch.names else int(batch.indices[at]): errors[at] for at in sorted(errors)
         }
-        fallbacks = sum((each.fallbacks for each in batch.inputs), Counter[str]())
+        fallbacks = [name for each in batch.inputs for name in each.fallbacks]
         return LoadedBatch(tensors, labels, batch.has_labels, geometry, failures, fallbacks, seed)
 
     def _decode_all(

@@ -1,7 +1,6 @@
 """Hands files of the formats that inbounds lacks to Pillow, if the loader is asked to."""
 
 import io
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -39,14 +38,14 @@ def with_advice(error: image.DecodeError, contents: Any) -> image.DecodeError:
     return error
 
 
-def convert(files: InputFiles, failures: dict[int, Any], limits: image.Limits) -> Counter[str]:
-    """Replace each foreign file by an uncompressed one of the same samples. Count them by format."""
-    is_foreign, counts = np.ones(len(files.contents), bool), Counter[str]()
+def convert(files: InputFiles, failures: dict[int, Any], limits: image.Limits) -> list[str]:
+    """Replace each foreign file by an uncompressed one of the same samples. Return their formats."""
+    is_foreign, names = np.ones(len(files.contents), bool), list[str]()
     for _, members in classify(files, None):
         is_foreign[slice(None) if members is None else members] = False
     positions = [each for each in is_foreign.nonzero()[0].tolist() if _foreign_type(files.contents[each])]
     if not positions:
-        return counts
+        return names
     with ThreadPoolExecutor(ib.settings.cpu_threads, "inbounds-pillow") as pool:
         futures = {each: pool.submit(_converted, files, each, limits) for each in positions}
     files.contents, files.are_bytes = list(files.contents), False
@@ -54,10 +53,10 @@ def convert(files: InputFiles, failures: dict[int, Any], limits: image.Limits) -
         files.sparse.pop(position, None)
         try:
             files.contents[position], name = future.result()
-            counts[name] += 1
+            names.append(name)
         except image.DecodeError as error:
             files.contents[position], failures[position] = b"", error
-    return counts
+    return names
 
 
 def _converted(files: InputFiles, position: int, limits: image.Limits) -> tuple[bytes, str]:

@@ -1,7 +1,6 @@
 """Reads and decodes the files of one batch."""
 
 import os
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +28,7 @@ class ReadFiles(Inputs):
     failures: dict[int, Any]
     name: Callable[[int], str]
     """The name of the file at a position, for one that has no path."""
-    fallbacks: Counter[str]
+    fallbacks: list[str]
 
     def decode(self, output: Output, framing: Framing) -> tuple[torch.Tensor, dict[int, Exception]]:
         contents, is_whole = self.files.contents, self._are_decoded_whole(framing)
@@ -67,8 +66,8 @@ def read_files(
             items = [_as_input(item, name, position) for position, item in enumerate(items)]
         items = with_options(items, reading.storage_options)
     files = read_inputs(items, False, reading.device, max_bytes=reading.max_bytes, failures=failures)
-    counts = fallback.convert(files, failures, reading.limits) if reading.uses_pillow else Counter[str]()
-    return ReadFiles(files, failures, name, counts)
+    formats = fallback.convert(files, failures, reading.limits) if reading.uses_pillow else []
+    return ReadFiles(files, failures, name, formats)
 
 
 def _as_input(given: Any, name: Callable[[int], str], position: int) -> Any:

@@ -45,7 +45,7 @@ class Geometry(Table):
         rows = np.where(symmetries[:, :1, None], rows[:, ::-1], rows)
         rows = np.where(symmetries[:, :0:-1, None], (0, 0, 1) - rows, rows) * np.array(size[::-1])[:, None]
         matrices = np.hstack([rows, np.broadcast_to((0, 0, 1), (count, 1, 3))])
-        chosen = framing.orientations.copy(), framing.regions, framing.turns, framing.flips[:, 1]
+        chosen = framing.orientations, framing.regions, framing.turns, framing.flips[:, 1]
         return cls(indices.copy(), framing.sizes, *chosen, np.tile(size, (count, 1)), matrices)
 
     def move_points(self, points: Sequence[Any]) -> list[torch.Tensor]:

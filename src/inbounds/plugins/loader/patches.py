@@ -3,7 +3,6 @@
 import functools
 import os
 import threading
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -150,7 +149,7 @@ class ReadPatches(Inputs):
     errors: dict[int, Exception] = field(default_factory=dict)
     name: Any = None
     """A function that gives the name of the slide at a position."""
-    fallbacks: Counter[str] = field(default_factory=Counter)
+    fallbacks: list[str] = field(default_factory=list)
 
     def decode(self, output: Output, framing: Framing) -> tuple[torch.Tensor, dict[int, Exception]]:
         framing.take_pixels(self.sizes)

@@ -32,6 +32,7 @@ _INTEGERS = "cls", "cls2", "class", "index", "inx", "id"
 _TEXTS = "txt", "text", "transcript"
 _MAX_INDEXED_SAMPLES = 1 << 21  # Each takes about 200 bytes.
 _COUNTING_THREADS = 8
+_MAX_FETCHED_TO_COUNT = 4 << 30
 _SHARD_SHIFT = 32
 
 
@@ -126,10 +127,19 @@ class ShardDataSet(StreamedDataSet):
         if self._source.length is not None or not self.is_split:
             return self._source.length
         if self._counts is None:
+            self._refuse_long_download()
             with threads(_COUNTING_THREADS, "reader", stop := threading.Event()) as pool:
                 counts = pool.map(functools.partial(self._count, stop), range(len(self._shards)))
                 self._counts = np.array(list(counts))
         return int(self._counts.sum())
+
+    def _refuse_long_download(self) -> None:
+        """Every rank would fetch every shard to count it. The first stands for the sizes of all."""
+        if urls := list(filter(is_url, self._shards)):
+            with contextlib.closing(open_source(urls[0])) as first:
+                if (size := first.size * len(urls)) > _MAX_FETCHED_TO_COUNT:
+                    cost = f"counting them would fetch about {size >> 30:,} GiB on each rank"
+                    raise ValueError(f"give `Shards` the number of samples in an epoch as `length`: {cost}")
 
     def _count(self, stop: threading.Event, shard: int) -> int:
         """An OSError is raised, since another rank may not get it, and would then count more."""

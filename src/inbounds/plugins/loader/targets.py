@@ -12,6 +12,7 @@ from inbounds.batching import validation
 from inbounds.image.core import arguments
 from inbounds.image.pixels.tensor import TensorSpec
 from inbounds.plugins.loader.batches import Output
+from inbounds.plugins.loader.patches import Patches
 
 _FILL_RANGE = -(1 << 24), 1 << 24  # A fill passes through 32-bit floats.
 
@@ -70,6 +71,9 @@ class Target:
         return Output(spec, dtype, images.device, options)
 
 
+_COLUMNS = Target, Patches, list, tuple
+
+
 def as_element(dtype: Any) -> Any:
     if not isinstance(dtype, torch.dtype):
         raise TypeError(f"dtype must be one of torch's, not {dtype!r}")
@@ -79,11 +83,12 @@ def as_element(dtype: Any) -> Any:
 class Targets:
     """The loader's option `targets`. The tensors are given in the structure that it has."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, are_members: bool) -> None:
+        """With `are_members`, a target names a part of each sample, and is no list of files."""
         self._keys, self._is_single = list(given) if isinstance(given, Mapping) else None, False
         if isinstance(given, Mapping):
             listed = list(given.values())
-        elif isinstance(given, list | tuple) and given and isinstance(given[0], Target):
+        elif isinstance(given, list | tuple) and given and (are_members or isinstance(given[0], _COLUMNS)):
             listed = list(given)
         else:
             listed, self._is_single = [] if given is None else [given], True
