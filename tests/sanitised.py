@@ -28,7 +28,7 @@ from streams.fuzz import peer_of
 import inbounds as ib
 from inbounds import compression, image, kernels
 from inbounds.compression.decompressor import CODECS
-from inbounds.image.codecs.png import in_place
+from inbounds.image.codecs import bands
 from inbounds.image.codecs.png.decoder import PngDecoder
 from inbounds.image.core import registry
 from inbounds.image.core.registry import Codec
@@ -142,7 +142,7 @@ def png(device):
     image.decode_batch(files, device, "return")
     image.decode_batch([each[:-50] for each in files], device, partial=True)
     on_gpu = mock.patch.object(PngDecoder, "is_quicker_on_host", lambda self, header: False)
-    with on_gpu, mock.patch.multiple(in_place, MIN_BYTES=0, BAND_BYTES=0):
+    with on_gpu, mock.patch.multiple(bands, MIN_BYTES=0, BAND_BYTES=0):
         image.decode(files[1], device)
 
 

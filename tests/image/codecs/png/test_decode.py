@@ -18,7 +18,7 @@ from PIL import Image, PngImagePlugin
 import inbounds as ib
 from inbounds import image
 from inbounds.batching import features
-from inbounds.image.codecs.png import in_place
+from inbounds.image.codecs import bands
 from inbounds.image.codecs.png.decoder import PngDecoder
 from inbounds.image.exif import exif_with
 
@@ -121,8 +121,8 @@ def test_a_huge_image_is_decoded_in_the_memory_of_its_result(any_config, monkeyp
     files = [pngs.made(k, shape, *kind, flag, k % 3 == 0)[0] for k, (shape, kind, flag) in cases]
     cut = [file[: len(file) - 30] for file in files[:30:3]]
     expected = image.decode_batch(cut, partial=True)
-    monkeypatch.setattr(in_place, "MIN_BYTES", 0)
-    monkeypatch.setattr(in_place, "BAND_BYTES", 400)
+    monkeypatch.setattr(bands, "MIN_BYTES", 0)
+    monkeypatch.setattr(bands, "BAND_BYTES", 400)
     for file in files:
         assert_as_libpng([file], any_config)
     for file, pixels in zip(cut, expected, strict=True):

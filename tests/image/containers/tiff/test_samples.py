@@ -15,6 +15,7 @@ from PIL import Image
 
 import inbounds as ib
 from inbounds import image
+from inbounds.image.codecs import bands
 
 RGB = picture(0, (41, 53, 3))
 GREY = RGB[..., 1].copy()
@@ -242,6 +243,19 @@ def test_a_cut_packed_file_gives_its_whole_rows(device):
     data = built(GREY.shape, [packed(GREY >> 3, 5)], BitsPerSample=5)[:-40]
     assert refusal(data, device).kind == "truncated"
     same(image.decode(data, device, partial=True), np.pad(GREY[:39] >> 3, [(0, 2), (0, 0)]))
+
+
+def test_a_huge_strip_is_unpacked_in_the_memory_of_its_result(device, monkeypatch):
+    monkeypatch.setattr(bands, "MIN_BYTES", 0)
+    monkeypatch.setattr(bands, "BAND_BYTES", 400)
+    floats = noise((23, 9, 3), "u1") / np.float32(7)
+    same(image.decode(written(floats, "lzw", predictor=3, photometric="rgb"), device), floats)
+    stored, pixels = data_units(noise((19, 9, 3), "u2"), 2, 4)
+    tags = {"BitsPerSample": 16, "PhotometricInterpretation": 6, "YCbCrSubSampling": (4, 2)}
+    same(image.decode(built(pixels.shape, [stored], **tags), device, color="rgb"), pixels)
+    data = built(GREY.shape, [zlib.compress(packed(GREY >> 3, 5), 0)], BitsPerSample=5, Compression=8)
+    same(image.decode(data, device), GREY >> 3)
+    same(image.decode(data[:-44], device, partial=True), np.pad(GREY[:39] >> 3, [(0, 2), (0, 0)]))
 
 
 def test_the_corpus_equals_tifffile(device, corpus):

@@ -6,6 +6,7 @@ import inbounds as ib
 from inbounds.batching.streams import Streams
 from inbounds.compression.decompressor import decompressor_for
 from inbounds.compression.deflate.framing import MAX_RATIO
+from inbounds.image.codecs import bands
 from inbounds.image.codecs.png import description, expansion, idat, in_place, wavefront
 from inbounds.image.codecs.png.error_codes import PngError
 from inbounds.image.codecs.png.filters import unfilter_serially
@@ -68,7 +69,7 @@ class PngDecoder(RasterDecoder):
             header = self.details[members[0]]
             if self.is_quicker_on_host(header):
                 return UploadedChunk(_PngHostChunk(self, members, on_host=True))
-            if min(header["filtered_bytes"], header["idat_bytes"] * MAX_RATIO) > in_place.MIN_BYTES:
+            if min(header["filtered_bytes"], header["idat_bytes"] * MAX_RATIO) > bands.MIN_BYTES:
                 chunk = _PngHostChunk(self, members)
                 chunk.bands = in_place.Bands(header, int(self._capacities(header)))
                 chunk.spare_bytes = chunk.bands.spare_bytes

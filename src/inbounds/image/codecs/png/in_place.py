@@ -10,16 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 import inbounds as ib
-from inbounds.batching.chunking import SCRATCH_BYTES
 from inbounds.batching.rounding import round_up
-from inbounds.compression.chunk import ChunkArrays, Outcome, stream_table
+from inbounds.image.codecs import bands
 from inbounds.image.codecs.png.layout import Pass, PngChunk, PngHeader
 from inbounds.image.codecs.raster import HostChunk, RasterChunk
 from inbounds.image.core.shape import PLANE_ALIGNMENT
 
-MIN_BYTES = SCRATCH_BYTES // 2
-"""An image is decoded in place if it inflates to more than this."""
-BAND_BYTES = SCRATCH_BYTES // 4
 _CELL_ROWS = 8
 
 
@@ -29,7 +25,7 @@ class Bands:
         image = PngHeader(*header.item())
         self._row_bytes = image.width * image.channels << image.swap
         widest = max(self._row_bytes, image.filtered_bytes // image.height)
-        rows = max(BAND_BYTES // widest & -_CELL_ROWS, _CELL_ROWS)
+        rows = max(bands.BAND_BYTES // widest & -_CELL_ROWS, _CELL_ROWS)
         self._edges = np.append(np.arange(0, image.height, rows), image.height)
         self._pieces = np.array([_pass_sizes(header, height) for height in np.diff(self._edges).tolist()])
         """The bytes that each band has of each pass."""
@@ -52,14 +48,9 @@ class Bands:
             (top, bottom), own = self._edges[band : band + 2].tolist(), headers.copy()
             own["height"] = bottom - top
             image = host.image_bytes[top * self._row_bytes : bottom * self._row_bytes]
-            if host.decoder.job.options.partial:
-                ib.copy(image, ib.zeros(len(image), np.uint8, host.device), wait=False)
-            streams, _ = stream_table(*np.zeros((2, 1), np.int64), pieces.sum(keepdims=True))
-            tables = own, streams, np.zeros(1, Outcome.dtype), origins[band], pieces
-            header, streams, outcomes, *places = host.upload_all(*tables)
-            _count_inflated.forall(1)(outcomes, chunk.inflated.outcomes, *places)
+            inflated = bands.start_band(host, chunk.inflated, rows, origins[band], pieces, image)
             target = RasterChunk(raster.data, image, raster.headers, raster.placements, raster.failures)
-            yield PngChunk(target, ChunkArrays(raster.data, rows, streams, outcomes), header), own
+            yield PngChunk(target, inflated, host.upload(own)), own
 
 
 def _pass_sizes(header: np.void, height: int) -> list[int]:
@@ -84,10 +75,3 @@ def _take_pieces(rows: ib.Array, data: ib.Array, pieces: ib.Array, rests: ib.Arr
         end, shift = start - piece, shift + piece
         ib.copy(rows[taken - shift :][:piece], data[end:start], wait=False)
     return data[taken:]
-
-
-@ib.kernel(opt_level=1)
-def _count_inflated(band: ib.Array, whole: ib.Array, origins: ib.Array, pieces: ib.Array) -> None:
-    """Count the bytes of a band's pieces that were inflated. Each was at its origin in the whole."""
-    for k in range(len(pieces)):
-        band[0].size += min(max(whole[0].size - origins[k], 0), pieces[k])

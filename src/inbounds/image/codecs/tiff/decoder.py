@@ -10,8 +10,10 @@ from inbounds.batching.streams import Streams, lengths_of
 from inbounds.compression.chunk import ChunkArrays
 from inbounds.compression.decompressor import Decompressor, decompressor_for
 from inbounds.compression.error_codes import StreamError
+from inbounds.image.codecs import bands
 from inbounds.image.codecs.raster import HostChunk, RasterChunk, RasterDecoder
 from inbounds.image.codecs.tiff import predictors, unpacking
+from inbounds.image.codecs.tiff.in_place import take_bands
 from inbounds.image.codecs.tiff.packing import Packing
 from inbounds.image.codecs.tiff.uncompressed import Uncompressed
 from inbounds.image.core.decoder import DecodeJob
@@ -84,18 +86,25 @@ class TileDecoder(RasterDecoder):
             sizes = self._packing.stored_rows(extents.height) * self._packing.row_bytes(extents)
         elif self._predictor == _FLOATING_POINT:
             sizes = samples_in(shapes) * shapes["itemsize"]
-        streams = chunk.stream_chunk(sizes)
+        is_huge = (
+            sizes is not None and len(chunk) == 1 and bands.MIN_BYTES < sizes[0] <= len(chunk.image_bytes)
+        )
+        streams = chunk.stream_chunk(sizes, chunk.image_bytes if is_huge else None)
         self._decompressor.decode(streams)
         if self.uploads:
             self.uploads.queue((int(chunk.headers["variants"][0]) >> _PART_SHIFT) + 1)
         has_checksums = self.codec.name not in _WITHOUT_CHECKSUMS
         _check_tiles.forall(len(chunk))(chunk.arrays, streams.arrays.outcomes, self._packing, has_checksums)
-        (self._unpack_samples if self._is_packed else self._restore_samples)(chunk, streams.arrays)
+        whole = streams.arrays, chunk.image_bytes, chunk.arrays.headers
+        for part in take_bands(chunk, streams.arrays, self._packing) if is_huge else [whole]:
+            (self._unpack_samples if self._is_packed else self._restore_samples)(chunk, *part)
 
-    def _unpack_samples(self, chunk: HostChunk, outputs: ChunkArrays) -> None:
-        shapes, arrays, packing = chunk.headers["shape"], chunk.arrays, self._packing
-        samples = chunk.image_bytes.view(f"u{shapes['itemsize'][0]}")
-        tiles = unpacking.PackedTiles(outputs, samples, arrays.headers, arrays.placements, packing)
+    def _unpack_samples(
+        self, chunk: HostChunk, outputs: ChunkArrays, images: ib.Array, headers: ib.Array
+    ) -> None:
+        shapes, packing = chunk.headers["shape"], self._packing
+        samples = images.view(f"u{shapes['itemsize'][0]}")
+        tiles = unpacking.PackedTiles(outputs, samples, headers, chunk.arrays.placements, packing)
         blocks = chunk.row_grid(shapes["height"]), self.output_threads
         # As in GDAL and tifffile, integers of other depths start with their top bit in both byte orders.
         has_byte_order = bool(shapes["is_float"][0]) or packing.bits in (16, 32, 64)
@@ -106,13 +115,15 @@ class TileDecoder(RasterDecoder):
         if self._predictor == _HORIZONTAL:
             unpacking.undo_differences[blocks](tiles, False)
 
-    def _restore_samples(self, chunk: HostChunk, outputs: ChunkArrays) -> None:
+    def _restore_samples(
+        self, chunk: HostChunk, outputs: ChunkArrays, images: ib.Array, headers: ib.Array
+    ) -> None:
         order = self.job.spec.options.get("byte_order", "=")
         is_swapped = not chunk.arrays.samples.dtype.newbyteorder(order).isnative
         if not (is_swapped or self.job.options.partial or self._predictor in (_HORIZONTAL, _FLOATING_POINT)):
             return
-        shapes, tables = chunk.headers["shape"], (outputs.streams, outputs.outcomes, chunk.arrays.headers)
-        samples = chunk.image_bytes.view(f"u{shapes['itemsize'][0]}")
+        shapes, tables = chunk.headers["shape"], (outputs.streams, outputs.outcomes, headers)
+        samples = images.view(f"u{shapes['itemsize'][0]}")
         as_bytes, as_samples = predictors.Tiles(outputs.out, *tables), predictors.Tiles(samples, *tables)
         grid = chunk.row_grid(shapes["height"])
         blocks = grid, features.WIDE_BLOCK_THREADS if self._decompressor.runs_warps else 1
