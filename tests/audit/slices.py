@@ -11,13 +11,13 @@ from collections import defaultdict
 
 from audit import terms
 from audit.facts import IntegerType
-from audit.smtlib import BitVectors, Integers
+from audit.smtlib import BitVectors, Integers, Linear
 from audit.solver import QUICK, Verdict, decide
 from audit.terms import between, implies
 
 _SIZES = (0, 3, 10, 24, 60, 150, 400, math.inf)  # in definitions and conditions
 # What is tried on the slices that are left: times the solver's usual limit, and the encoding.
-_ROUNDS = ((10, Integers), (2, BitVectors), (100, Integers), (100, BitVectors))
+_ROUNDS = ((10, Linear), (10, Integers), (2, BitVectors), (100, Integers), (100, BitVectors))
 _LOW_BITS = IntegerType.holding(0, 15)
 
 
@@ -35,9 +35,8 @@ def prove(facts, goal, on_bits=False):
         is_local = on_bits and size <= _SIZES[1]
         if is_alignment and size and _confirms_low_bits(plain + masks, goal):
             return Verdict.CONFIRMED
-        if (is_local and decide(plain + masks, goal, encoding=BitVectors) is Verdict.CONFIRMED) or (
-            decide(plain, goal) is Verdict.CONFIRMED
-        ):
+        quick = [(plain + masks, BitVectors)] * is_local + [(plain, Linear), (plain, Integers)]
+        if any(decide(given, goal, encoding=each) is Verdict.CONFIRMED for given, each in quick):
             return Verdict.CONFIRMED
         if slice_.is_complete:
             break

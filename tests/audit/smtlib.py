@@ -1,8 +1,9 @@
-"""Two ways to write terms in SMT-LIB. Both keep the machine's wrap-around.
+"""Ways to write terms in SMT-LIB. All keep the machine's wrap-around.
 
 `BitVectors` is exact: an operation that is wrapped to 64 bits becomes the 64-bit instruction. `Integers` is
 much quicker on sums, products and quotients. It is exact for those and for constant masks; any other
 operation on bits becomes an unknown function of which only `LEMMAS` are stated, so `unsat` still holds.
+`Linear` does the same to products, on many of which the solver's steps become very slow.
 """
 
 import re
@@ -130,7 +131,7 @@ class Integers(_Encoding):
             )
 
         quotient = self.apply("quotient", (a, b), definition)
-        rest = f"(- {self.number(a)} (* {self.number(b)} {quotient}))"
+        rest = self.number(("-", a, ("*", b, ("applied", quotient, None))))
         return quotient if name == "//" else f"(ite (= {self.number(b)} 0) 0 {rest})"
 
     def apply(self, function, operands, property):
@@ -143,6 +144,59 @@ class Integers(_Encoding):
             self.applied[text] = None
             self.state(property(("applied", text, None)))
         return text
+
+
+class Linear(Integers):
+    """A product of two unknowns becomes an unknown function too, of which `product_lemmas` are stated."""
+
+    def __init__(self, conditions):
+        self.products = []
+        super().__init__(conditions)
+
+    def number(self, term):
+        if not _is_nonlinear(term):
+            return super().number(term)
+        self.is_exact = False
+        a, b = (("applied", self.number(factor), None) for factor in term[1:])
+
+        def lemmas(product):
+            earlier, self.products = self.products, [*self.products, (a, b, product)]
+            return "and", *product_lemmas(a, b, product, earlier)
+
+        return self.apply("times", (a, b), lemmas)
+
+    def wrapped(self, term, type):
+        """Of a product that wraps, only the type is known."""
+        if not _is_nonlinear(term):
+            return super().wrapped(term, type)
+        exact = "applied", self.number(term), None
+
+        def lemmas(result):
+            is_same = implies(between(type.min, exact, type.max), ("=", result, exact))
+            return "and", between(type.min, result, type.max), is_same
+
+        return self.apply("wrap", (exact, type.max), lemmas)
+
+
+def _is_nonlinear(term):
+    return isinstance(term, tuple) and term[0] == "*" and not any(isinstance(each, int) for each in term[1:])
+
+
+def product_lemmas(a, b, product, others):
+    """What holds of `product = a * b`, alone and beside `others` that share a factor."""
+    yield implies(
+        ("and", between(-(2**31), a, 2**31), between(-(2**31), b, 2**31)), between(-(2**62), product, 2**62)
+    )
+    for x, y in (a, b), (b, a):
+        yield implies(("=", x, 0), ("=", product, 0))
+        yield implies(("=", x, 1), ("=", product, y))
+        yield implies(("and", ("<", 0, x), ("<=", 0, y)), ("<=", y, product))
+        for c, d, other in others:
+            for shared, z in (c, d), (d, c):
+                if shared == x:
+                    yield implies(("=", y, z), ("=", product, other))
+                    yield implies(("and", ("<=", 0, x), ("<", y, z)), ("<=", ("+", product, x), other))
+                    yield implies(("and", ("<=", 0, x), ("<", z, y)), ("<=", ("+", other, x), product))
 
 
 def _masked(term, mask):

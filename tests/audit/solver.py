@@ -1,4 +1,4 @@
-"""Asking z3. Its limits count steps, not time, so a verdict does not depend on the machine's load."""
+"""Asking z3. Its limits count steps, so the machine's load matters only to a problem that takes very long."""
 
 import enum
 import hashlib
@@ -8,6 +8,7 @@ import z3
 from audit.smtlib import BitVectors, Integers
 
 QUICK = 100_000  # of z3's resource units, which is some tens of milliseconds
+_MAX_MILLISECONDS = 20_000  # A step on products of long numbers may take any time.
 
 
 class Verdict(enum.IntEnum):
@@ -27,7 +28,8 @@ def _answer(encoding, limit):
     if key not in _answers:
         check = "(check-sat-using qfbv)" if isinstance(encoding, BitVectors) else "(check-sat-using smt)"
         context = z3.Context()
-        script = f"(set-option :rlimit {limit})\n{encoding.text}\n{check}"
+        limits = f"(set-option :rlimit {limit}) (set-option :timeout {_MAX_MILLISECONDS})"
+        script = f"{limits}\n{encoding.text}\n{check}"
         _answers[key] = z3.Z3_eval_smtlib2_string(context.ref(), script).strip()
     return _answers[key]
 

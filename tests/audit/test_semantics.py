@@ -7,7 +7,7 @@ import pytest
 
 from audit import semantics, terms
 from audit.facts import Facts, IntegerType
-from audit.smtlib import LEMMAS, BitVectors, Integers
+from audit.smtlib import LEMMAS, BitVectors, Integers, Linear, product_lemmas
 from audit.solver import QUICK, Verdict, decide
 from audit.terms import Variable, between
 from inbounds.checks import host_expressions, ranges
@@ -81,6 +81,21 @@ def test_what_the_integers_assume_of_bits_holds_in_bit_vectors(name):
     for second in [b] if name == "&" else TYPES if name in terms.COUNTS else range(65):
         lemma = LEMMAS[name](a, second, (name, a, second))
         assert decide([], lemma, 100 * QUICK, BitVectors) is Verdict.CONFIRMED
+
+
+def test_what_is_assumed_of_products_holds():
+    a, b, c = (Variable(i64) for _ in range(3))
+    for other in (a, c), (c, a), (b, c), (c, b):
+        for lemma in product_lemmas(a, b, ("*", a, b), [(*other, ("*", *other))]):
+            assert decide([], lemma, 10 * QUICK) is Verdict.CONFIRMED, lemma
+
+
+def test_products_that_share_a_factor_are_ordered_unless_they_wrap():
+    row, rows, stride = (Variable(i64) for _ in range(3))
+    given = [between(0, row, ("-", rows, 1)), between(1, stride, 1 << 30)]
+    goal = "<", ("wrap", ("*", row, stride), i64), ("wrap", ("*", stride, rows), i64)
+    assert decide([*given, ("<", rows, 1 << 30)], goal, encoding=Linear) is Verdict.CONFIRMED
+    assert decide(given, goal, encoding=Linear) is Verdict.TIMED_OUT
 
 
 @pytest.mark.parametrize("order", ["<", "<="])
