@@ -108,7 +108,7 @@ class IterableDataSet(StreamedDataSet):
         *columns, labels = samples.contents.T
 
         def name(key: Any, position: int) -> str:
-            return f"items[{samples.indices[position]}]" + f"[{key!r}]" * (key != self._keys[0])
+            return f"items[{samples.indices[position]}]" + ("" if key == self._keys[0] else f"[{key!r}]")
 
         inputs: list[Inputs] = [
             read_files(each.tolist(), {}, functools.partial(name, key), self._reading)

@@ -97,7 +97,7 @@ def _grouped(members: Members, fields: Fields, archive: Archive) -> Samples:
     }
     for cause, is_faulty in reversed(faults.items()):
         samples.errors[is_faulty.nonzero()[0]] = DecodeError("unsupported", cause, None)
-    for row in (chosen < 0).any(axis=1).nonzero()[0].tolist():
+    for row in np.flatnonzero((chosen < 0).any(axis=1)).tolist():
         own = set(members.extensions[slice(*runs.searchsorted([kept[row], kept[row] + 1]))].tolist())
         lack = f"it has no member {_either(fields.extensions[chosen[row].argmin()])}, only {_listed(own)}"
         order = "the members of a sample must be neighbours, as `tar --sort=name` makes them"
