@@ -157,13 +157,14 @@ def _stored_pages(stack: PageStack, min_bytes: int) -> dict[int, StoredPage]:
 
 def _background(nodata: Any, dtype: np.dtype[Any]) -> float:
     """The value of GDAL's no-data tag, as near as the samples' type can hold it, or 0."""
-    if not isinstance(nodata, str):
+    if not isinstance(nodata, str) or nodata == "0":
         return 0
     with contextlib.suppress(ValueError, OverflowError):
         value = float(nodata.replace(",", "."))
         if dtype.kind == "f":
             largest = float(np.finfo(dtype).max)
             return min(max(value, -largest), largest) if np.isfinite(value) else value
+        extremes = np.iinfo(dtype)
         whole = int(nodata) if nodata.strip().lstrip("-").isdigit() else int(value)  # A float has 53 bits.
-        return min(max(whole, np.iinfo(dtype).min), np.iinfo(dtype).max)
+        return min(max(whole, extremes.min), extremes.max)
     return 0

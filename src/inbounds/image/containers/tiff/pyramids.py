@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from inbounds.image.containers.tiff.directories import Directories
 from inbounds.image.containers.tiff.stacks import StackMetadata, contiguous_pages, shaped_fields
 
+_REDUCED, _MASK = 1, 4  # These bits of NewSubfileType are much slower to test through tifffile's flags.
 _STEPS = (2, 3, 4, 8)
 # A directory is tested as a level of at most `_CANDIDATES` of the images before it.
 _CANDIDATES, MAX_LEVELS = 16, 64
@@ -68,6 +69,11 @@ class _Group:
     indices: list[int] = field(default_factory=list)
     """The index in the main chain of each directory, or of its parent."""
     levels: list[PageStack] = field(default_factory=list)
+    sizes: set[tuple[int, int]] = field(default_factory=set)
+
+    def add_level(self, level: PageStack) -> None:
+        self.levels.append(level)
+        self.sizes.add(size_of(level.keyframe))
 
 
 def generic_series(directories: Directories) -> list[Series]:
@@ -77,10 +83,10 @@ def generic_series(directories: Directories) -> list[Series]:
     for group in _groups(directories, is_shaped):
         for image in reversed(images[-_CANDIDATES:]):
             if len(image.levels) < MAX_LEVELS and _is_level_of(image, group, is_shaped):
-                image.levels.append(_as_level(image, group))
+                image.add_level(_as_level(image, group))
                 break
         else:
-            group.levels.append(PageStack.of(group.pages))
+            group.add_level(PageStack.of(group.pages))
             images.append(group)
     return [
         Series(
@@ -105,7 +111,7 @@ def _groups(directories: Directories, is_shaped: bool) -> list[_Group]:
     for index, page in enumerate(directories.pages):
         keyframe = page.keyframe
         run += is_shaped and keyframe.shaped_description is not None
-        if keyframe.shape and not (keyframe.is_reduced or keyframe.is_mask):
+        if keyframe.shape and not int(keyframe.subfiletype) & (_REDUCED | _MASK):
             full_size = layout_of(keyframe)[1:]
         for each in [page] * bool(keyframe.shape) + directories.sub_ifds(page):
             is_reduced, *layout = layout_of(each.keyframe)
@@ -117,7 +123,7 @@ def _groups(directories: Directories, is_shaped: bool) -> list[_Group]:
 
 
 def _is_reduced(page: Any) -> bool:
-    return bool(page.is_reduced or page.is_subifd)
+    return bool(int(page.subfiletype) & _REDUCED or page.is_subifd)
 
 
 def _is_level_of(image: _Group, group: _Group, needs_reduced_flag: bool) -> bool:
@@ -126,28 +132,22 @@ def _is_level_of(image: _Group, group: _Group, needs_reduced_flag: bool) -> bool
     if _kind(base) != _kind(page):
         return False
     (height, width), (rows, columns) = size_of(base), size_of(page)
-    if (
-        rows > height
-        or columns > width
-        or any(size_of(each.keyframe) == size_of(page) for each in image.levels)
-    ):
+    if rows > height or columns > width or (rows, columns) in image.sizes:
         return False
+    above, left = size_of(last)
     is_next = any(
-        all(
-            side in (whole // step, -(-whole // step))
-            for side, whole in zip(size_of(page), size_of(last), strict=True)
-        )
+        rows in (above // step, -(-above // step)) and columns in (left // step, -(-left // step))
         for step in _STEPS[: None if page.is_tiled else -1]
     )
     if not _is_reduced(page):
         return is_next and not needs_reduced_flag and len(group.pages) == len(image.pages)
     # A thumbnail in strips is no level of a tiled image.
-    is_similar = is_reduction_of(base, page) and (page.is_tiled or not base.is_tiled)
-    return is_next or is_similar or bool(_padded_scales(base, page))
+    may_be_any_scale = page.is_tiled or not base.is_tiled
+    return is_next or (may_be_any_scale and is_reduction_of(base, page)) or bool(_padded_scales(base, page))
 
 
 def _kind(page: Any) -> tuple[Any, ...]:
-    return page.samplesperpixel, page.dtype, page.is_mask
+    return page.samplesperpixel, page.dtype, int(page.subfiletype) & _MASK
 
 
 def is_reduction_of(base: Any, page: Any) -> bool:
