@@ -11,6 +11,7 @@ from inbounds.batching.staging import Uploader
 from inbounds.convert.metadata.model import FormatError
 from inbounds.image.containers.tiff.refusals import refusal_of
 from inbounds.image.containers.tiff.samples import SampleFormat
+from inbounds.image.core.arguments import Color
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import codec_for_compression
 
@@ -31,10 +32,9 @@ def read_samples(page: Any, data: bytes) -> tuple[NDArray[Any], int | None]:
     codec = codec_for_compression(page.compression)
     if codec and not refusal_of(page, codec, SampleFormat.of(page, False, codec.decodes_only_whole)):
         # A palette is applied below, since its colours may have more bits than `open_tiff` keeps.
+        color: Color = "rgb" if photometric == "PALETTE" else None
         limits = ib.image.Limits(DEFAULT_LIMITS.decoded_bytes + len(data))
-        with ib.image.open_tiff(
-            data, color="rgb" if photometric == "PALETTE" else None, limits=limits
-        ) as slide:
+        with ib.image.open_tiff(data, color=color, limits=limits) as slide:
             pixels = np.asarray(slide.read_region())
         if photometric != "PALETTE":
             return pixels, _bit_depth(page, pixels)

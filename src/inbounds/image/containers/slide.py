@@ -202,8 +202,8 @@ class Slide:
 
         They are "t", "z" and "channel", or just "page" if the file does not say.
         """
-        pages = self.levels[0].pages
-        return dict(self._image.page_axes) or ({"page": pages} if pages > 1 else {})
+        axes, pages = dict(self._image.page_axes), self.levels[0].pages
+        return axes if math.prod(axes.values()) == pages else {"page": pages}
 
     @property
     def mask(self) -> "Slide | None":
@@ -313,13 +313,16 @@ class Slide:
 
     def page_at(self, *, channel: int | str = 0, z: int = 0, t: int = 0) -> int:
         """The `page` that has a channel, given by its number or its name, at a focal plane and a time."""
-        choice = self._choose_pages(channel=channel, z=z, t=t)
+        choice = self._choose_pages(0, channel=channel, z=z, t=t)
         if choice.shape:
             raise ValueError(f"that is not one page: the pages lie along {self.page_axes}")
         return choice.first
 
-    def _choose_pages(self, **choices: Index) -> PageChoice:
-        return choose_pages(self.page_axes, self.channel_names, choices)
+    def _choose_pages(self, level: int, **choices: Index) -> PageChoice:
+        axes = self.page_axes
+        if len(axes) == 1:  # The smaller levels of a volume may have fewer pages.
+            axes = dict.fromkeys(axes, self.levels[level].pages)
+        return choose_pages(axes, self.channel_names, choices)
 
     @releases_on_oom
     def read_stack(
@@ -343,7 +346,8 @@ class Slide:
         and a slice or a list keeps it. Or else `page` chooses among all the pages, as one axis. The other
         options are those of `read_region`.
         """
-        level, choice = self._level_index(level), self._choose_pages(channel=channel, z=z, t=t, page=page)
+        level = self._level_index(level)
+        choice = self._choose_pages(level, channel=channel, z=z, t=t, page=page)
         regions = [(0, 0, *self.levels[level].shape[:2]) if region is None else region]
         options: dict[str, Any] = {"fill": fill, "color": color, "partial": partial}
         first = self._plan(regions, level, "cpu", reduce, choice.first, **options)

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 from image.samples import host, picture
 from image.slides import retagged
-from image.tiffs import faxed, noise, refusal, same
+from image.tiffs import built, faxed, noise, refusal, same
 
 from inbounds import image
 
@@ -42,6 +42,11 @@ def test_a_cut_or_damaged_strip_gives_its_whole_rows(device, tmp_path, compressi
     found = host(image.decode(cut, device, partial=True))
     rows = int((found == TEXT).all(axis=1).cumprod().sum())
     assert 10 < rows < 35 and not found[rows:].any()
+
+
+def test_zero_is_white_by_default():
+    white_row = built((1, 8), [b"\x80"], BitsPerSample=1, Compression=4, PhotometricInterpretation=None)
+    same(image.decode(white_row), np.ones((1, 8), np.uint8))
 
 
 def test_deeper_samples_are_refused():

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 from image import peers
 from image.samples import host, picture
-from image.slides import pyramid, random_regions, retagged
+from image.slides import pyramid, random_regions, retagged, subsampled_planes
 from image.tiffs import built, data_units, noise, packed, refusal, same, written
 from PIL import Image
 
@@ -157,6 +157,14 @@ def test_subsampled_ycbcr_of_odd_sizes_and_16_bits(device):
     stored, pixels = data_units(noise((7, 9, 3), "u2"), 2, 4)
     tags = {"BitsPerSample": 16, "PhotometricInterpretation": 6, "YCbCrSubSampling": (4, 2)}
     check_regions(built(pixels.shape, [stored], **tags), pixels, device, color="rgb")
+
+
+def test_the_chroma_of_separate_planes_and_of_files_without_the_tag(device):
+    data, pixels = subsampled_planes(RGB, (2, 2), (32, 32), lambda tile: zlib.compress(tile.tobytes()), 8)
+    check_regions(data, pixels, device, color="rgb")
+    planes = [zlib.compress(RGB[..., c].tobytes()) for c in range(3)]
+    for strips, tags in ([RGB.tobytes()], {}), (planes, {"PlanarConfiguration": 2, "Compression": 8}):
+        check_regions(built(RGB.shape, strips, PhotometricInterpretation=6, **tags), RGB, device, color="rgb")
 
 
 def test_color_overrules_a_lossless_file(device):

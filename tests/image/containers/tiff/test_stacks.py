@@ -130,6 +130,14 @@ def test_volumes(device, options):
     same(image.decode(data, device, frame=5), volume[5])
 
 
+def test_a_smaller_level_of_a_volume_may_have_fewer_pages():
+    volume, options = CELLS[0, :, 0], {"volumetric": True, "photometric": "minisblack", "metadata": None}
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        writer.write(volume, **options)
+        writer.write(volume[::2, ::2, ::2], subfiletype=1, **options)
+    same(image.open_tiff(file).read_stack(level=1), volume[::2, ::2, ::2])
+
+
 def test_pages_with_their_own_palettes(device):
     indices, palettes = noise((3, 5, 7), "u1"), noise((3, 3, 256), "u2")
     with tifffile.TiffWriter(file := io.BytesIO()) as writer:

@@ -27,7 +27,10 @@ def external_overviews(
         if (found := with_suffix(source, ".ovr")) is None:
             break
         source = found
-        with contextlib.suppress(DecodeError), read_directories(source, limits, False) as directories:
+        with (
+            contextlib.suppress(DecodeError, PermissionError),
+            read_directories(source, limits, False) as directories,
+        ):
             pages = [page for page in directories.pages[:MAX_LEVELS] if is_reduction_of(base, page.keyframe)]
             for stack in largest_first([PageStack.of([page]) for page in pages]):
                 if (stored := read_level(source, stack, base, False, color)).level.shape < levels[

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from inbounds.image.containers.tiff.samples import SampleFormat, sample_dtype
+from inbounds.image.containers.tiff.samples import CCITT, SampleFormat, sample_dtype
 from inbounds.image.core import registry
 
-_FLOATING_POINT, _CCITT = 3, (2, 3, 4)
+_FLOATING_POINT = 3
 
 
 def refusal_of(page: Any, codec: registry.Codec | None, samples: SampleFormat) -> str | None:
@@ -33,7 +33,7 @@ def _sample_refusal(page: Any, codec: registry.Codec, samples: SampleFormat) -> 
         )
     if (dtype.kind == "f" and not codec.has_floats) or (codec.signatures and dtype.itemsize > 4):
         return f"its samples are {dtype.name}, not integers of up to 32 bits"
-    if page.compression in _CCITT and (bits != 1 or (samples.per_pixel > 1 and not samples.is_planar)):
+    if page.compression in CCITT and (bits != 1 or (samples.per_pixel > 1 and not samples.is_planar)):
         return f"its pixels have more than the one bit that {codec.title} holds"
     if samples.unit != (1, 1) and (samples.per_pixel != 3 or dtype.kind == "f"):
         return "its chroma is subsampled, but its pixels are not three integers"

@@ -23,7 +23,8 @@ from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.photometric import ColorLabel
 from inbounds.image.core.shape import dtype_for
 
-_APERIO_YCBCR, _PNG = 33003, 34933
+CCITT = 2, 3, 4
+_UNCOMPRESSED, _APERIO_YCBCR, _PNG = 1, 33003, 34933
 _LAB = {8: "CIELab", 9: "ICCLab", 10: "ITULab"}
 _PHOTOMETRIC, _INK_SET, _CMYK, _YCBCR_SUBSAMPLING = 262, 332, 1, 530
 _YCBCR_COEFFICIENTS, _REFERENCE_BLACK_WHITE, _SEPARATE_PLANES = 529, 532, 2
@@ -62,7 +63,8 @@ class SampleFormat(NamedTuple):
         """Read the format from a page's tags. `is_raster` says that its codec knows nothing of colour."""
         count, dtype = int(page.samplesperpixel), np.dtype(sample_dtype(page) or "u1")
         is_planar = count > 1 and page.planarconfig == _SEPARATE_PLANES
-        photometric = int(page.photometric) if _PHOTOMETRIC in page.tags else None
+        default = WHITE_IS_ZERO if page.compression in CCITT else None
+        photometric = int(page.photometric) if _PHOTOMETRIC in page.tags else default
         # Aperio tags its YCbCr as RGB. Bio-Formats uses the same compression for what really is RGB.
         if is_aperio and page.compression == _APERIO_YCBCR and count >= 3 and not is_planar:
             photometric = YCBCR
@@ -73,7 +75,8 @@ class SampleFormat(NamedTuple):
         subsampling, luma, references = None, BT601_LUMA, None
         if photometric == YCBCR and count >= 3:
             is_plain = is_raster and page.compression != _PNG
-            subsampling = _chroma_subsampling(page) if is_planar or is_plain else None
+            if (is_planar or is_plain) and not (is_plain and _has_full_chroma(page, is_planar)):
+                subsampling = _chroma_subsampling(page)
             luma, references = (_luma(page), _references(page)) if is_raster else (luma, None)
         has_alpha = any(extras)  # Only an unspecified extra sample is 0.
         return SampleFormat(
@@ -151,6 +154,16 @@ def sample_dtype(page: Any) -> np.dtype[Any] | None:
 def _as_tuple(value: Any) -> tuple[Any, ...]:
     """A tag's values, which tifffile gives as a tuple, an array or one alone."""
     return value if isinstance(value, tuple) else tuple(np.ravel(value).tolist())
+
+
+def _has_full_chroma(page: Any, is_planar: bool) -> bool:
+    """Whether plain samples are not subsampled, although that is the default without the tag.
+
+    libtiff takes separate planes to be full. Otherwise only the size of uncompressed data can show it.
+    """
+    if _YCBCR_SUBSAMPLING in page.tags:
+        return False
+    return is_planar or (page.compression == _UNCOMPRESSED and sum(page.databytecounts) == page.nbytes)
 
 
 def _chroma_subsampling(page: Any) -> tuple[int, int] | None:
