@@ -19,6 +19,7 @@ SCRIPTS = [
     "slides",
     "remote",
     "zarr_volumes",
+    "remote_jp2",
     "lossless",
     "lzw",
     "tiff_files",

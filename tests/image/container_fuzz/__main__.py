@@ -1,4 +1,4 @@
-"""Fuzzes containers: DICOM files, DICOMDIRs, TIFF files and zarr arrays.
+"""Fuzzes containers: DICOM files, DICOMDIRs, TIFF files, JP2 slides, georeferencing and zarr arrays.
 
 For a long run: `PYTHONPATH=tests python -m image.container_fuzz --cases 200000`. Each case must give pixels
 or a typed error within 2 GiB and 5 s, and the exit status is 1 if any does not. `case(seed)` in a kind's

@@ -28,6 +28,7 @@ KINDS = {
     "dicomdir": "image.container_fuzz.dicom_directories",
     "slide": "image.container_fuzz.slide_files",
     "tar": "image.container_fuzz.tar_shards",
+    "geo": "image.container_fuzz.geo_files",
     "tiff": "image.container_fuzz.tiff_files",
     "zarr": "image.container_fuzz.zarr_arrays",
     "zarr-read": "image.container_fuzz.zarr_reads",

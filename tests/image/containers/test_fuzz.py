@@ -59,6 +59,7 @@ def test_every_kind_of_failure_is_found_and_blamed_on_its_seed():
         ("dicomdir", "pydicom", 128, "updated"),
         ("slide", "pydicom", 150, "pixels"),
         ("tar", "PIL", 400, "samples"),
+        ("geo", "tifffile", 200, "pixels"),
         ("tiff", "tifffile", 200, "pixels"),
         ("zarr", "zarr", 200, "pixels"),
         ("zarr-read", "zarr", 200, "pixels"),

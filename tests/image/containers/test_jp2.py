@@ -88,6 +88,13 @@ def test_the_options_of_a_slide(tmp_path):
     assert image.open_slide(editing.wrapped(data, editing.color_box(17), resolution)).mpp == 0.25
 
 
+def test_a_large_region_of_many_tiles_has_few_windows():
+    pixels = np.tile(PIXELS[:64, :, 0], (20, 8))
+    slide = image.open_slide(htj2k(pixels, levels=1, tile=(64, 64)))
+    assert len(slide._plan([(0, 0, *pixels.shape)], 0, "cpu", 0, 0).windows.table) == 10 * 18
+    np.testing.assert_array_equal(slide.read_region(), pixels)
+
+
 def test_an_untiled_image_is_cut_into_tiles():
     pixels = np.tile(PIXELS[:40, :, 0], 20)
     slide = image.open_slide(htj2k(pixels))

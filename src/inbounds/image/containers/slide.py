@@ -51,6 +51,7 @@ from inbounds.image.io.urls import StorageOptions, as_url, is_url, with_options
 
 _OPEN_DICOM = ".containers.dicom.slides.image:open_dicom_slide"
 _BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
+_FREE_PARTS = 128  # Large regions of one stream are cut more coarsely, since each window parses headers anew.
 _ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
 
 
@@ -387,6 +388,12 @@ class Slide:
         fill = None if fill is None else _as_fill(fill, dtype)
         grid = _grid_of(self.levels[level], tile_format, reduce)
         rows, totals = self._measure(_as_rows(regions), grid, level, fill is not None)
+        if (
+            tile_format.stream
+            and (scale := math.isqrt(int(totals.parts) // (_FREE_PARTS + 4 * len(rows)))) > 1
+        ):
+            grid = _grid_of(self.levels[level], tile_format, reduce, scale)
+            totals = measure_regions(rows, grid, True)
         if stack and not totals.have_one_size:
             raise ValueError("only regions of one size can be stacked")
         self._check_size(len(rows), totals, channels * dtype.itemsize)
@@ -500,10 +507,10 @@ class _AssociatedImages(Mapping[str, Any]):
         return f"<the associated images {list(self)}>"
 
 
-def _grid_of(level: SlideLevel, tile_format: TileFormat, reduce: int) -> TileGrid:
+def _grid_of(level: SlideLevel, tile_format: TileFormat, reduce: int, scale: int = 1) -> TileGrid:
     unit = 1 << reduce if tile_format.stream else 1  # One stream may be cut anywhere.
-    y = TileAxis(level.height, round_up(level.tile_height, unit), reduce)
-    x = TileAxis(level.width, round_up(level.tile_width, unit), reduce)
+    y = TileAxis(level.height, round_up(scale * level.tile_height, unit), reduce)
+    x = TileAxis(level.width, round_up(scale * level.tile_width, unit), reduce)
     return TileGrid(y, x, tile_format.channels, tile_format.planes)
 
 

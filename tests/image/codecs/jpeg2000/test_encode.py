@@ -199,7 +199,7 @@ def test_the_headers_say_what_was_asked_for():
 def test_tlm_and_plt_give_the_true_lengths(format):
     """There are enough tiles in the first file, and packets in the second, to fill several markers."""
     pixels = picture(0, (300, 300, 3))
-    main, parts = dissect(image.encode(pixels[:210, :210, 0], format, tile=2, levels=0, tlm=True))
+    main, parts = dissect(image.encode(pixels[:210, :210, 0], format, tile=2, levels=0))
     tlms = [body for marker, body in main if marker == TLM]
     assert [body[0] for body in tlms] == [0, 1]
     assert list(struct.iter_unpack(">HI", b"".join(body[2:] for body in tlms))) == [

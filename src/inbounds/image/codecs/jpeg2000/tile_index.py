@@ -15,6 +15,7 @@ SOT_MARKER = J2kMarker.SOT << 16 | SOT_SIZE - 2
 
 _SOT, _EOC = struct.Struct(">IHIBB"), J2kMarker.EOC.to_bytes(2)
 _SHORT_HOP, _MAX_READ_AHEAD = 1 << 14, 1 << 20
+_MAX_HOPS = 1 << 19  # So many take about a second, and the parser is then much quicker.
 
 
 class TileIndex:
@@ -110,6 +111,8 @@ def hop(
             or number != seen[tile]
             or not SOT_SIZE <= length <= end - 2 - at
         ):
+            return None
+        if len(tiles) == _MAX_HOPS:
             return None
         tiles.append(tile)
         lengths.append(length)

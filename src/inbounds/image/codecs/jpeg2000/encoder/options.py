@@ -55,9 +55,10 @@ def as_jpeg2000_options(given: dict[str, Any], is_ht: bool) -> Jpeg2000EncodeOpt
     if unknown := sorted(given.keys() - _CHECKS.keys()):
         raise TypeError(f"JPEG 2000 has no option `{unknown[0]}`; it has bits, {', '.join(_CHECKS)}")
     checked = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
-    options = Jpeg2000EncodeOptions(
-        is_ht, **{"progression": Progression.RPCL if is_ht else Progression.LRCP, **checked}
-    )
+    # For six bytes a tile, TLM spares a remote reader a round trip for each.
+    checked.setdefault("tlm", "tile" in checked)
+    checked.setdefault("progression", Progression.RPCL if is_ht else Progression.LRCP)
+    options = Jpeg2000EncodeOptions(is_ht, **checked)
     if len(lossy := [name for name in ("step", "bpp", "psnr") if name in checked]) > 1:
         raise ValueError(f"give only one of {' and '.join(lossy)}")
     if options.step is not None and options.step > 1:
