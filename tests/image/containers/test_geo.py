@@ -108,13 +108,20 @@ USER_DEFINED = [
 
 @pytest.mark.parametrize("flavour", ["STANDARD", "ESRI_PE"])
 def test_user_defined_systems(tmp_path, flavour):
-    renamed = [re.sub(r",AUTHORITY[^\]]*\]\]$", "]", CRS.from_epsg(code).to_wkt()) for code in (27572, 3035)]
+    renamed = [
+        re.sub(r",AUTHORITY[^\]]*\]\]$", "]", CRS.from_epsg(code).to_wkt()) for code in (27572, 29701, 3035)
+    ]
     for number, crs in enumerate([*USER_DEFINED, *renamed]):
         path = written(tmp_path / f"{number}.tif", crs, geotiff_keys_flavor=flavour)
         assert assert_as_rasterio(path).crs, crs
 
 
 PROJECTED = {1024: 1, 3072: 32767, 3074: 32767, 3076: 9001}
+IMAGINE = (
+    "IMAGINE GeoTIFF Support\nCopyright 1991 - 2005\n@(#)$RCSfile: egtf.c $ $Revision: 10.0 $\n"
+    "Projection Name = State Plane\nUnits = {}\nGeoTIFF Units = meters"
+)
+TRANSVERSE = PROJECTED | {2048: 4269, 3075: 1, 3080: -111.0, 3082: 700000.0, 3092: 0.9999}
 OTHER_WRITERS = {
     "no model type": {3072: 32611},
     "a code with its own parts": {1024: 1, 2048: 4269, 3072: 26911, 3076: 9001},
@@ -132,6 +139,12 @@ OTHER_WRITERS = {
     "an old vertical key": {1024: 1, 3072: 32611, 4096: 5703},
     "quotes in a citation": PROJECTED | {1026: ' "é"],X[', 2049: "Datum = Mine", 2056: 7022, 3074: 16001},
     "only a raster type": {1025: 1},
+    "a code with a datum": {1024: 1, 2050: 6269, 3072: 32611},
+    "a code with a unit's size": {1024: 1, 3072: 32611, 3076: 32767, 3077: 0.3048},
+    "a private code": {1024: 1, 3072: 60100, 3076: 9001},
+    "IMAGINE's feet": {1024: 1, 1026: IMAGINE.format("feet"), 3072: 26943, 3076: 9001},
+    "IMAGINE's own": TRANSVERSE | {1026: IMAGINE.format("international_feet")},
+    "keys and ESRI's text": TRANSVERSE | {3073: 'ESRI PE String = LOCAL_CS["a"]'},
     "only a unit": {1025: 1, 3076: 9002},
 }
 

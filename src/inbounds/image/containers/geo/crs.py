@@ -18,6 +18,7 @@ _WGS84_ELLIPSOID, _WEB_MERCATOR = 7030, 3857
 _WEB_MERCATOR_NAME = "WGS_1984_Web_Mercator_Auxiliary_Sphere"
 _EAST_NORTH_SYSTEMS = {9001: 4400, 9002: 4495, 9003: 4497}
 """EPSG's coordinate systems of easting and northing, in metres, feet and US survey feet."""
+_IMAGINE_UNITS = {"meters": 9001, "international_feet": 9002, "feet": 9003, "us_survey_feet": 9003}
 _WITH_COMPOUND_SYSTEMS = (1, 1)  # GDAL ignores the vertical keys of earlier revisions.
 _DEGREE = math.radians(1)
 
@@ -30,6 +31,10 @@ class _Unit(NamedTuple):
     @property
     def wkt(self) -> str:
         return f"UNIT[{_quoted(self.name)},{self.size!r}]"
+
+    def is_just(self, code: int) -> bool:
+        """Whether this is the unit with this code."""
+        return math.isclose(self.size, epsg.row("units", code)[1], rel_tol=1e-8)
 
 
 def crs_of(keys: GeoKeys) -> str | None:
@@ -54,51 +59,57 @@ def _horizontal(keys: GeoKeys) -> str:
         if not geographic:
             raise CrsError("it is geocentric, and has no EPSG code")
         return f"EPSG:{geographic}"
-    _, is_esri, wkt = keys.text(Key.PROJECTED_CITATION).partition(_ESRI_WKT)
-    if is_esri and not (model == _PROJECTED and code):
-        return f"EPSG:{_WEB_MERCATOR}" if _WEB_MERCATOR_NAME in wkt else wkt
     if model == _PROJECTED and (code or keys.code(Key.PROJECTION) or keys.code(Key.METHOD)):
         return _projected(keys, code)
-    name = keys.text(Key.CITATION) or keys.text(Key.PROJECTED_CITATION) or "unnamed"
+    _, is_esri, wkt = keys.text(Key.PROJECTED_CITATION).partition(_ESRI_WKT)
+    if is_esri:
+        return f"EPSG:{_WEB_MERCATOR}" if _WEB_MERCATOR_NAME in wkt else wkt
     unit = _linear_unit(keys, epsg.METRE)
-    return f'LOCAL_CS[{_quoted(name)},{unit.wkt},AXIS["Easting",EAST],AXIS["Northing",NORTH]]'
+    return f'LOCAL_CS[{_name(keys)},{unit.wkt},AXIS["Easting",EAST],AXIS["Northing",NORTH]]'
 
 
 def _projected(keys: GeoKeys, code: int) -> str:
     """A projected system, in which the keys may replace the datum or the unit of the one with this code."""
-    geographic, unit_code = keys.code(Key.GEOGRAPHIC_CRS), keys.code(Key.LINEAR_UNITS)
-    if code and not (geographic or unit_code):
-        return f"EPSG:{code}"
-    base, conversion = 0, keys.code(Key.PROJECTION)
+    base, conversion, own_unit = 0, keys.code(Key.PROJECTION), epsg.METRE
     if code:
-        if (parts := epsg.projected(code)) is None:
+        # The code may be newer than the tables, or be based on a system of three dimensions.
+        if (parts := epsg.projected(code)) is None or not epsg.has("geographic", parts.geographic):
             return f"EPSG:{code}"
         base, conversion, own_unit = *parts[:2], epsg.row("systems", parts.coordinate_system)[0]
-        geographic, unit_code = geographic or base, unit_code or own_unit
-        if (geographic, unit_code) == (base, own_unit):
-            return f"EPSG:{code}"
-    unit = _linear_unit(keys, unit_code or epsg.METRE)
-    if conversion and not (is_utm(conversion) or keys.code(Key.METHOD)):
-        system = _EAST_NORTH_SYSTEMS.get(unit_code or epsg.METRE * (unit.size == 1))
-        if not (geographic and system):
+    keyed_unit, geographic = _linear_unit(keys, own_unit), _Geographic(keys, base)
+    unit = _imagine_unit(keys) or keyed_unit
+    if code and geographic.is_just(base) and unit.is_just(own_unit):
+        return f"EPSG:{code}"
+    if keys.code(Key.METHOD):
+        projection = projection_of(keys, geographic.unit.size, keyed_unit.size / unit.size)
+    elif is_utm(conversion):
+        projection = utm_projection(conversion, geographic.unit.size, unit.size)
+    else:
+        system = next((each for own, each in _EAST_NORTH_SYSTEMS.items() if unit.is_just(own)), None)
+        if not (system and geographic.is_just(geographic.code)):
             raise CrsError(f"it has EPSG's projection {conversion} with a datum or a unit of its own")
-        return (
-            f"urn:ogc:def:crs,crs:EPSG::{geographic},cs:EPSG::{system},coordinateOperation:EPSG::{conversion}"
-        )
-    datum = _Geographic(keys, base)
-    projection = (
-        projection_of(keys)
-        if keys.code(Key.METHOD)
-        else utm_projection(conversion, datum.unit.size, unit.size)
-    )
+        codes = f"crs:EPSG::{geographic.code},cs:EPSG::{system},coordinateOperation:EPSG::{conversion}"
+        return f"urn:ogc:def:crs,{codes}"
+    return f"PROJCS[{_name(keys)},{geographic.wkt},{projection.wkt},{unit.wkt},{projection.axes}]"
+
+
+def _name(keys: GeoKeys) -> str:
     citation = keys.text(Key.CITATION) or keys.text(Key.PROJECTED_CITATION)
-    name = _fields(citation).get("PCS Name") or citation.partition("\n")[0] or "unnamed"
-    nodes = _quoted(name), datum.wkt, projection.wkt, unit.wkt, projection.axes
-    return f"PROJCS[{','.join(nodes)}]"
+    return _quoted(_fields(citation).get("PCS Name") or citation.partition("\n")[0] or "unnamed")
+
+
+def _imagine_unit(keys: GeoKeys) -> _Unit | None:
+    """ERDAS IMAGINE states the unit of the coordinates in a citation, where it overrules the key."""
+    for citation in keys.text(Key.PROJECTED_CITATION), keys.text(Key.CITATION):
+        if citation.startswith("IMAGINE") and (found := re.search(r"^Units = (\w+)", citation, re.MULTILINE)):
+            if (name := found[1].lower()) in _IMAGINE_UNITS:
+                return _Unit(*epsg.row("units", _IMAGINE_UNITS[name]))
+            raise CrsError(f"its citation has the unit {name!r:.40}, which is not known")
+    return None
 
 
 def _linear_unit(keys: GeoKeys, default: int) -> _Unit:
-    if not (code := keys.code(Key.LINEAR_UNITS)) and (size := keys.number(Key.LINEAR_UNIT_SIZE)):
+    if not (code := keys.code(Key.LINEAR_UNITS)) and (size := keys.number(Key.LINEAR_UNIT_SIZE) or 0) > 0:
         return _Unit("unknown", size)
     return _Unit(*epsg.row("units", code or default))
 
@@ -108,10 +119,16 @@ class _Geographic:
 
     def __init__(self, keys: GeoKeys, default: int) -> None:
         self._keys, self._names = keys, _fields(keys.text(Key.GEOGRAPHIC_CITATION))
-        self._code = keys.code(Key.GEOGRAPHIC_CRS) or default
-        datum, system = epsg.row("geographic", self._code) if self._code else (0, 0)
+        self.code = keys.code(Key.GEOGRAPHIC_CRS) or default
+        datum, system = epsg.row("geographic", self.code) if self.code else (0, 0)
         self._datum = keys.code(Key.DATUM) or datum
         self.unit = self._unit(epsg.row("systems", system)[0] if system else epsg.DEGREE)
+
+    def is_just(self, code: int) -> bool:
+        """Whether this is the system with this code, and no key gives it another datum or ellipsoid."""
+        if not code or self.code != code or self._datum != epsg.row("geographic", code)[0]:
+            return False
+        return self._keys.code(Key.ELLIPSOID) in (0, epsg.row("datums", self._datum)[1])
 
     def _unit(self, default: int) -> _Unit:
         code = self._keys.code(Key.ANGULAR_UNITS)
@@ -133,11 +150,11 @@ class _Geographic:
         nodes = [
             _quoted(self._names.get("GCS Name", name)),
             f"DATUM[{','.join(datum)}{_authority(self._datum)}]",
-            self._meridian(meridian if self._code or meridian != epsg.GREENWICH else 0),
+            self._meridian(meridian if self.code or meridian != epsg.GREENWICH else 0),
             self.unit.wkt,
             'AXIS["Latitude",NORTH],AXIS["Longitude",EAST]',
         ]
-        return f"GEOGCS[{','.join(nodes)}{_authority(self._code)}]"
+        return f"GEOGCS[{','.join(nodes)}{_authority(self.code)}]"
 
     def _ellipsoid(self, default: int) -> str:
         keys = self._keys

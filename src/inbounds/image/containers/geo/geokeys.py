@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 Transform: TypeAlias = tuple[float, float, float, float, float, float]
 """(a, b, c, d, e, f), by which the corner of a pixel is at (a·column + b·row + c, d·column + e·row + f)."""
 
-USER_DEFINED = 32767
+_USER_DEFINED = 32767
 _PIXEL_SCALE, TIE_POINTS, _MATRIX, _DIRECTORY, _DOUBLES, _TEXT = 33550, 33922, 34264, 34735, 34736, 34737
 _PIXEL_IS_POINT = 2
 
@@ -85,9 +85,9 @@ class GeoKeys:
         return next((float(values[0]) for key in keys if (values := self.numbers(key))), None)
 
     def code(self, key: Key) -> int:
-        """A key's code, or 0 if it is absent, undefined or user-defined."""
+        """A key's code, or 0 if it is absent, undefined, user-defined or private."""
         value = int(self.number(key) or 0)
-        return 0 if value == USER_DEFINED else value
+        return value if 0 < value < _USER_DEFINED else 0
 
     def text(self, key: Key) -> str:
         value = self._values.get(key)

@@ -84,8 +84,8 @@ class Projection(NamedTuple):
         return 'AXIS["Easting",EAST],AXIS["Northing",NORTH]'
 
 
-def projection_of(keys: GeoKeys) -> Projection:
-    """The projection that the keys give as a method with parameters."""
+def projection_of(keys: GeoKeys, radians: float, scale: float) -> Projection:
+    """The keys' method and parameters. `radians` is the unit of angles, and `scale` converts the lengths."""
     if (method := keys.code(Key.METHOD)) not in _METHODS:
         raise CrsError(f"its projection has the method {method}, which is not known")
     has_parallel = keys.number(Key.STANDARD_PARALLEL_1) is not None
@@ -94,6 +94,9 @@ def projection_of(keys: GeoKeys) -> Projection:
     for each in (*names, *_OFFSETS):
         default, sources = _PARAMETERS[each]
         parameters[each] = default if (value := keys.number(*sources)) is None else value
+    parameters |= {each: parameters[each] * scale for each in _OFFSETS}
+    if "azimuth" in parameters:  # This alone is in degrees, whatever the unit.
+        parameters["azimuth"] *= math.radians(1) / radians
     if method == _POLAR_STEREOGRAPHIC and parameters["scale_factor"] == 1:
         del parameters["scale_factor"]  # The latitude is then that of true scale.
     return Projection(method, name, parameters)
