@@ -257,7 +257,8 @@ def _byte_order(options: dict[str, Any]) -> Any:
 
 def _types_of(options: dict[str, Any]) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """Return the types that a filter takes and gives."""
-    names = str(options.get("dtype")), str(options.get("astype") or options.get("dtype"))
+    dtype, stored = options.get("dtype"), options.get("astype")
+    names = str(dtype), str(dtype if stored is None else stored)
     try:
         return np.dtype(names[0]), np.dtype(names[1])
     except (TypeError, ValueError, SyntaxError):

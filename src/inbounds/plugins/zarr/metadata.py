@@ -66,9 +66,10 @@ def from_document(text: bytes) -> Metadata:
     """Parse `zarr.json` or `.zarray`. zarr is not shown the codecs, since it may have no classes for them."""
     try:
         document = json.loads(text)
-        if (name := document.get("data_type", document.get("dtype"))) in _VARIABLE_TYPES:
+        is_format_2 = document["zarr_format"] == 2
+        if (name := document.get("dtype" if is_format_2 else "data_type")) in _VARIABLE_TYPES:
             raise unsupported(f"the data type {name}, which is not a number")
-        if document["zarr_format"] == 2:
+        if is_format_2:
             plain = ArrayV2Metadata.from_dict(document | {"filters": None, "compressor": None})
             codecs = [*(document.get("filters") or ()), document.get("compressor")]
             return _of_format_2(plain, [codec for codec in codecs if codec is not None])
