@@ -80,7 +80,8 @@ class TileDecoder(RasterDecoder):
         return TileChunk(self, members)
 
     def decode(self, chunk: HostChunk) -> None:
-        sizes, shapes = None, chunk.headers["shape"]
+        sizes: ib.Array | None = None
+        shapes = chunk.headers["shape"]
         if self._is_packed:
             extents = OutputShape(shapes["height"], shapes["width"], shapes["channels"])
             sizes = self._packing.stored_rows(extents.height) * self._packing.row_bytes(extents)
