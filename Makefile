@@ -27,7 +27,7 @@ demo: $(call needs,examples)
 setup: $(call needs,dev)
 
 test: setup
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 # The libraries that users need are pinned at their lower bounds. The tools of the tests are the newest that fit.
 OLDEST := build/oldest
@@ -39,7 +39,7 @@ test-oldest: | $(BIN)/pip
 	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct --no-deps \
 		$(addprefix --extra ,$(OLDEST_EXTRAS)) --output-file $(OLDEST)/pins.txt pyproject.toml
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --requirements $(OLDEST)/pins.txt --editable ".[test]"
-	$(OLDEST)/bin/pytest -n auto $(ARGS)
+	$(OLDEST)/bin/pytest -n auto --dist worksteal $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

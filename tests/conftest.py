@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+from compile_time import quick_compiles  # noqa: F401
 
 import inbounds as ib
 

@@ -103,6 +103,7 @@ class _UpdateSearch:
         self.expressions: dict[Any, ir.Value] = {}
         self.elements: dict[ir.Value, list[ir.Value]] = {}  # The operands of each address in `expressions`.
         self.threads: dict[Any, _SymbolicThread] = {}
+        self.earlier_jumps: dict[ir.Node, list[ir.Jump] | None] = {}
         self.nodes = list(ir.walk(program.body.body))
 
     @functools.cached_property
@@ -140,6 +141,21 @@ class _UpdateSearch:
             yield self.parents[node]
             node = self.parents[node][0]
 
+    def jumps_before(self, node: ir.Node) -> list[ir.Jump] | None:
+        """The earlier jumps that could skip a node, or None if no thread is sure to reach it."""
+        if node not in self.earlier_jumps:
+            around = {owner for owner, _ in self.ancestors(node)}
+            candidates = *self.atomics, *(jump for owner in around for jump in self.jumps[owner])
+            earlier = [each for each in candidates if self.positions[each] < self.positions[node]]
+            owners = (owner for each in earlier for owner, _ in self.ancestors(each) if owner not in around)
+            # A later iteration of an earlier loop may jump away, or wait for a lock.
+            is_unsure = any(isinstance(owner, ir.Loop | ir.For) for owner in owners)
+            jumps = sorted(
+                (each for each in earlier if isinstance(each, ir.Jump)), key=self.positions.__getitem__
+            )
+            self.earlier_jumps[node] = None if is_unsure else jumps
+        return self.earlier_jumps[node]
+
     def inputs(self, values: list[ir.Value]) -> Iterator[ir.Op]:
         """The nearest operations that some values are computed from, up to loads."""
         queue = values[:]
@@ -173,7 +189,9 @@ class _UpdateSearch:
 
     def races(self, one: _Update, other: _Update) -> list[ir.Value]:
         """For some pairs of threads, the condition that they make the two updates to one element."""
-        conditions = []
+        conditions: list[ir.Value] = []
+        if any(self.jumps_before(op) is None for op in (*one, *other)):
+            return conditions
         for first, second in self.pairs(one, other):
             steps = [(first, op) for op in one] + [(second, op) for op in other]
             address, *others = (thread.value(op.args[0]) for thread, op in steps)
@@ -332,16 +350,7 @@ class _SymbolicThread:
     def reaches(self, node: ir.Node) -> ir.Value:
         """A condition under which the thread is sure to run a node, unless it faults first."""
         search = self.search
-        around = {owner for owner, _ in search.ancestors(node)}
-        candidates = *search.atomics, *(jump for owner in around for jump in search.jumps[owner])
-        earlier = [each for each in candidates if search.positions[each] < search.positions[node]]
-        for each in earlier:
-            owners = (owner for owner, _ in search.ancestors(each) if owner not in around)
-            if any(isinstance(owner, ir.Loop | ir.For) for owner in owners):
-                return _FALSE  # A later iteration may jump away, or wait for a lock.
-        jumps = sorted(
-            (each for each in earlier if isinstance(each, ir.Jump)), key=search.positions.__getitem__
-        )
+        jumps = search.jumps_before(node) or []
         stays = [search.op(Opcode.XOR, self._enters(jump), _TRUE) for jump in jumps]
         return search.all([self._enters(node), *stays])
 
