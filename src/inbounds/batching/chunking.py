@@ -35,17 +35,20 @@ CPU_ENCODER_CHUNK: Any = _BytesPerCore(32)
 """The bytes of an encoder's chunk on the CPU. Much is untouched room for the longest code-blocks."""
 
 
-def upload_shares(lengths: ib.Array, upload_bytes: int, min_streams: int = MIN_STREAMS) -> ib.Array:
-    """Return the fraction of a GPU's chunk that each stream takes, for codecs that give a stream one block.
+def chunk_bytes(lengths: ib.Array, upload_bytes: int) -> float:
+    """Return the bytes of the streams in a GPU's chunk, for codecs that give a stream one block.
 
     Small chunks overlap their uploads with kernels. But such a block is slow, so the GPU is only busy while
     many streams are in flight. Chunks therefore grow past `upload_bytes`, up to `_MAX_UPLOAD_BYTES`, until
-    the batch fits the queues. Each takes `min_streams` however long they are.
+    the batch fits the queues.
     """
-    total = int(lengths.sum())
-    size = (total + (GPU_QUEUES - 1) * int(lengths.max(initial=0))) / GPU_QUEUES
-    size = max(upload_bytes, min(size, _MAX_UPLOAD_BYTES))
-    return np.minimum(lengths / size, 1 / min_streams)
+    size = (int(lengths.sum()) + (GPU_QUEUES - 1) * int(lengths.max(initial=0))) / GPU_QUEUES
+    return max(upload_bytes, min(size, _MAX_UPLOAD_BYTES))
+
+
+def upload_shares(lengths: ib.Array, upload_bytes: int, min_streams: int = MIN_STREAMS) -> ib.Array:
+    """Return the fraction of such a chunk that each stream takes. It has `min_streams` of any length."""
+    return np.minimum(lengths / chunk_bytes(lengths, upload_bytes), 1 / min_streams)
 
 
 def split_into_chunks(files: ib.Array, variants: ib.Array, costs: ib.Array) -> Iterator[ib.Array]:

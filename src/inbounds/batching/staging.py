@@ -12,7 +12,7 @@ from inbounds.batching.streams import Streams, lengths_of, take
 from inbounds.kernels.concatenate import concatenate_disjoint
 
 _ALIGNMENT = 256
-_WORD_BYTES = 4
+WORD_BYTES = 4
 _ALL = slice(None)
 _BYTE = np.dtype(np.uint8)
 MAX_SPREAD = 1.25  # Uploading more gaps than this between streams costs more than copying the streams.
@@ -54,8 +54,8 @@ def staged_in_place(
         return None
     starts, lengths = streams.starts[members], streams.lengths[members]
     start, end = int(starts.min()), int((starts + lengths).max())
-    start -= (streams.buffer.ctypes.data + start) % _WORD_BYTES
-    end += (start - end) % _WORD_BYTES
+    start -= (streams.buffer.ctypes.data + start) % WORD_BYTES
+    end += (start - end) % WORD_BYTES
     overhangs = start < 0 or (end > len(streams.buffer) and not is_uploaded)
     if overhangs or end - start > MAX_SPREAD * int(lengths.sum()):
         return None
@@ -69,7 +69,7 @@ def stage(streams: Streams, device: str, members: ib.Array | None = None) -> tup
     streams = streams if members is None else take(streams, members)
     lengths = lengths_of(streams)
     starts = lengths.cumsum() - lengths
-    buffer = staging_buffer(int(starts[-1] + lengths[-1] + _WORD_BYTES - 1) & -_WORD_BYTES, device)
+    buffer = staging_buffer(int(starts[-1] + lengths[-1] + WORD_BYTES - 1) & -WORD_BYTES, device)
     concatenate_disjoint(buffer, streams, starts)
     return buffer, starts
 
@@ -148,7 +148,7 @@ class Uploader:
         if self.host_memory:
             return buffer
         self._staged.append(buffer)
-        padding = -len(buffer) % _WORD_BYTES if in_words else 0
+        padding = -len(buffer) % WORD_BYTES if in_words else 0
         copy = ib.empty(len(buffer) + padding, np.uint8, self.device)
         ib.copy(copy[: len(buffer)] if padding else copy, buffer, wait=False)
         return copy

@@ -1,5 +1,7 @@
 """A chunk: some streams that are decompressed together, and the places of their outputs."""
 
+import math
+
 import numpy as np
 
 import inbounds as ib
@@ -79,6 +81,9 @@ class StreamChunk:
     Its tables are uploaded when `arrays` is first read. So a decompressor that uploads its own tables before
     that needs only one upload.
     """
+
+    usual_bytes: float = math.inf
+    """The batch's `chunk_bytes`, if this chunk may be larger. Fewer chunks are then in flight beside it."""
 
     def __init__(
         self, uploader: Uploader, host_data: ib.Array, data: ib.Array, streams: ib.Array, out: ib.Array

@@ -32,7 +32,7 @@ class Decompressor(ABC):
     max_ratio: int
     """No stream decompresses to more than this many bytes for each of its own."""
     upload_bytes = 24 << 20
-    """The compressed bytes of a GPU's chunk, unless the batch is large. See `upload_shares`."""
+    """The compressed bytes of a GPU's chunk, unless the batch is large. See `chunk_bytes`."""
     takes_lists = False
     """Whether it takes `ListedArrays`. That saves a copy, but its kernels then have another variant."""
 

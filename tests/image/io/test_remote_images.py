@@ -217,7 +217,7 @@ def test_parts_report_bad_tiles_changes_and_lack_of_memory(server, small_parts, 
         slide.read_region(partial=True)
 
 
-def test_a_large_local_file_is_uploaded_while_it_is_read(tmp_path):
+def test_a_huge_local_file_is_read_in_parts(tmp_path):
     (tmp_path / "a.tif").write_bytes(tiff(compression="lzw"))
     source = f"""
 import numpy as np

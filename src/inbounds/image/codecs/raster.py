@@ -105,7 +105,7 @@ class RasterDecoder(Decoder):
     """A codec may override the class attributes, which say how a batch is divided into chunks."""
 
     upload_bytes = 24 << 20
-    """The bytes of the streams in a GPU's chunk, unless the batch is large. See `upload_shares`."""
+    """The bytes of the streams in a GPU's chunk, unless the batch is large. See `chunk_bytes`."""
     min_streams = MIN_STREAMS
     """A GPU's chunk takes so many streams, however long they are, if its memory allows."""
     max_in_flight = GPU_QUEUES

@@ -15,6 +15,8 @@ from inbounds.image.core.shape import PLANE_ALIGNMENT, dtype_of
 
 _BAND_ROWS, _MAX_BANDS = 32, 1024
 WORD_BYTES = 8
+_LOADS = 4
+"""How many loads a GPU's thread has in flight. With one, it would mostly wait for the memory."""
 
 
 @ib.struct
@@ -41,16 +43,18 @@ def _copy_rects(
 ) -> None:
     """Axis 0 of the grid is the rectangle, and axis 1 divides its rows. `step` interleaves planes.
 
-    `shift` is added to each source. Both arrays start at a multiple of `WORD_BYTES`.
+    A row takes a warp, or a block of one thread. `shift` is added to each source. Both arrays start at a
+    multiple of `WORD_BYTES`.
     """
     rect = copies[ib.block_id(0)].copy()
     rect.source += shift
     places = rect.source | rect.source_stride | rect.target | rect.target_stride | rect.length
-    for y in range(ib.block_id(1), rect.rows, ib.grid_size(1)):
+    warps = -(-ib.block_size() // 32)
+    for y in range(ib.block_id(1) * warps + ib.thread_id() // 32, rect.rows, ib.grid_size(1) * warps):
         target = out[rect.target + y * rect.target_stride :]
         if upsamples:
             source = pixels[rect.source + (rect.first_y + y) // rect.down * rect.source_stride :]
-            for x in range(ib.thread_id(), rect.length, ib.block_size()):
+            for x in range(ib.thread_id() % 32, rect.length, min(ib.block_size(), 32)):
                 target[x * step] = source[(rect.first_x + x) // rect.across]
         else:
             source = pixels[rect.source + y * rect.source_stride :][: rect.length]
@@ -75,8 +79,15 @@ def _copy_reduced_rects(
 
 @ib.function
 def _copy_row(target: ib.Array, source: ib.Array, step: ib.Const) -> None:
-    for x in range(ib.thread_id(), len(source), ib.block_size()):
-        target[x * step] = source[x]
+    if ib.block_size() == 1:
+        for x in range(len(source)):
+            target[x * step] = source[x]
+        return
+    for x in range(ib.lane_id(), len(source), 32 * _LOADS):
+        values = tuple(source[x + 32 * k] if x + 32 * k < len(source) else 0 for k in range(_LOADS))
+        for k in ib.unroll(range(_LOADS)):
+            if x + 32 * k < len(source):
+                target[(x + 32 * k) * step] = values[k]
 
 
 @ib.kernel(checks="in_place", opt_level=1)

@@ -14,11 +14,14 @@ from inbounds.image.containers.direct import read_directly
 from inbounds.image.containers.regions import RegionReader, TileRanges
 from inbounds.image.core.batch import Batch
 from inbounds.image.core.decoding import Deliver, decode_batches
+from inbounds.image.io.early_uploads import MAX_HELD_BYTES
 from inbounds.image.io.read_ahead import ReadAhead
 from inbounds.image.io.source import MemorySource
 
-LOCAL_PART_BYTES = 22 << 20
-"""A part makes one chunk, and reading it from the page cache takes about as long as queueing its kernels."""
+_MIN_PARTS = 1.5
+
+LOCAL_PART_BYTES = int(MAX_HELD_BYTES / _MIN_PARTS)
+"""Parts of a local file only bound the pinned memory. Reading is quick, and one batch takes less Python."""
 REMOTE_PART_BYTES = 2 << 20, 16 << 20
 """The least and the most. Between them, a read has `_REMOTE_PARTS`."""
 MIN_PART_TILES = 32
@@ -37,7 +40,7 @@ def read_pixels(reader: RegionReader, raises: bool) -> ib.Array:
     if parts := _split(reader, ranges):
         pixels = _read_parts(reader, parts, raises)
     else:
-        batch = reader.parse_headers(ranges.streams(ranges.read.result()))
+        batch = reader.parse_headers(reader.read_streams(ranges))
         if raises:
             reader.raise_first_error()
         pixels = reader.decode(batch)
@@ -57,7 +60,7 @@ def _split(reader: RegionReader, ranges: TileRanges) -> list[RegionReader]:
     total = int(lengths.sum())
     size = min(max(total // _REMOTE_PARTS, least), most) if source.is_remote else LOCAL_PART_BYTES
     # Tiles that share their bytes would be read again by each part.
-    if total < 1.5 * size or total > _MAX_REREAD * ranges.read.lengths.sum():
+    if total < _MIN_PARTS * size or total > _MAX_REREAD * ranges.read.lengths.sum():
         return []
     pixel_share = reader.windows.pixels * reader.pixel_bytes / len(table) / _MAX_PART_PIXEL_BYTES
     costs = np.minimum(np.maximum(lengths / size, pixel_share), 1 / MIN_PART_TILES)

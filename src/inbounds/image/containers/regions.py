@@ -30,7 +30,7 @@ from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.registry import codec_named
 from inbounds.image.core.shape import dtype_of, shape_of
 from inbounds.image.core.stream_spec import StreamSpec
-from inbounds.image.io.early_uploads import start_uploads
+from inbounds.image.io.early_uploads import EarlyUploads, read_and_upload, start_uploads
 from inbounds.image.io.read_ahead import Read
 from inbounds.image.io.source import ArraySource
 from inbounds.image.io.sparse import SparseFile
@@ -75,7 +75,7 @@ class TileRanges(NamedTuple):
 
 
 class RegionReader:
-    """One read of some regions of one page: call `plan_ranges`, `parse_headers`, and then `decode`.
+    """One read of some regions of one page: call `plan_ranges`, `read_streams`, `parse_headers` and `decode`.
 
     A tile is identified by its index in `mosaic.tiles`. The files of the batch are the `windows`.
     `joint_regions.py` calls the single steps for readers that share a batch, and `overlap.py` for parts.
@@ -89,7 +89,7 @@ class RegionReader:
         assert tile_format.spec.codec is not None
         self.codec = codec_named(tile_format.spec.codec)
         self.source, self.offsets, self.lengths = image.locate(options.level, options.page, mosaic.tiles)
-        self._uploads = None
+        self._uploads: EarlyUploads | None = None
         if isinstance(self.source, ArraySource) and not self.codec.signatures:
             self._uploads = start_uploads(self.source.data, self.offsets, self.lengths, options.device)
         self.is_blank = self.lengths == 0
@@ -128,6 +128,12 @@ class RegionReader:
         """The option for the codec: None, rows, or a function of the streams' sizes."""
         regions = self.windows.regions
         return self._subsampled_regions if regions is not None and self.format.chroma_subsampling else regions
+
+    def read_streams(self, ranges: TileRanges) -> Streams:
+        """Read the stream of each window, for a batch of this reader alone."""
+        found, uploads = read_and_upload(ranges.read, self.options.device)
+        self._uploads = self._uploads or uploads
+        return ranges.streams(found)
 
     def parse_headers(self, streams: Streams) -> Batch:
         """Parse the headers of the windows' streams, and record the errors that those show."""
@@ -256,6 +262,8 @@ class RegionReader:
     def decode(self, batch: Batch) -> ib.Array:
         """Decode the tiles, and give the regions' pixels end to end in one flat array."""
         out = self._decode_only_window(batch) if self._is_one_window(batch) else self._assemble(batch)
+        if self._uploads:
+            self._uploads.stop()
         self.record_errors(batch)
         return self.complete(out)
 

@@ -1,13 +1,22 @@
-"""Uploads the streams of a file in pinned memory ahead of the host's other work, to keep the bus busy."""
+"""Uploads the streams of a file ahead of the host's other work, to keep the bus busy."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching.features import features_of
+from inbounds.batching.rounding import ceil_div, round_up
 from inbounds.batching.scheduler import side_stream
-from inbounds.batching.staging import MAX_SPREAD, Uploader, staged_in_place
+from inbounds.batching.staging import MAX_SPREAD, WORD_BYTES
+from inbounds.batching.streams import Streams
+from inbounds.image.io.read_ahead import Read
+from inbounds.image.io.source import FileSource
+
+MAX_HELD_BYTES = 384 << 20
+"""The most that `read_and_upload` keeps on the device."""
+_RUN_BYTES = 64 << 20
+"""Such a run occupies all the threads that read it, and the last one's upload ends during the planning."""
 
 _MIN_BYTES = 4 << 20
 """Fewer bytes cross the bus in the time that it takes to queue them separately."""
@@ -20,42 +29,57 @@ _MIN_PART_STREAMS = 4
 class EarlyUploads:
     """Runs of streams, called parts, each of which is uploaded while the host works on the one before.
 
-    A part is queued only after the tables of the one before, which would otherwise wait behind it.
+    A GPU makes one upload at a time, and keeps their order only within a stream. So a part's tables must go
+    to the side stream too, before the next part is queued, or they may wait for all the later parts.
     """
 
-    def __init__(self, parts: ib.Slices, device: str) -> None:
-        self._parts, self._device, self._next = parts, device, 0
+    def __init__(self, buffer: ib.Array, parts: list[tuple[int, int]], device: str) -> None:
+        """Each part is a start and an end in the pinned `buffer`."""
+        self._buffer, self._address, self._parts = buffer, buffer.ctypes.data, parts
+        self._device, self.stream, self._next = device, side_stream(device), 0
         self._copies: list[tuple[int, int, ib.Array]] = []
-        """The host's address, the length and the device's copy of the last two parts that were queued."""
+        """The start, the end and the device's copy of the last two parts, widened to aligned words."""
 
     def part_numbers(self, streams: ib.Slices) -> ib.Array:
-        return self._parts.starts.searchsorted(streams.starts, "right") - 1
+        return np.searchsorted([start for start, _ in self._parts[1:]], streams.starts, "right")
 
     def queue(self, number: int) -> None:
         """Queue a part's upload, if it is the next one."""
-        if number != self._next or number == len(self._parts):
-            return
-        self._next += 1
+        if number == self._next < len(self._parts):
+            self.open_part()
+            self.send(*self._parts[number])
+
+    def open_part(self) -> None:
+        """Allocate the device's copy of the next part, or stop if there is no memory for it."""
+        start, end = self._parts[self._next]
+        start -= (self._address + start) % WORD_BYTES
+        size, self._next = round_up(end - start, WORD_BYTES), self._next + 1
         del self._copies[:-1]
-        if staged := staged_in_place(self._parts, self._device, slice(number, number + 1)):
-            try:
-                with side_stream(self._device):
-                    copy = Uploader(self._device).send(staged[0], in_words=True)
-            except MemoryError:
-                return self.stop()
-            self._copies.append((staged[0].ctypes.data, len(staged[0]), copy))
+        try:
+            with self.stream:
+                self._copies.append((start, start + size, ib.empty(size, np.uint8, self._device)))
+        except MemoryError:
+            self.stop()
+
+    def send(self, start: int, end: int) -> None:
+        """Queue the upload of a range of the latest part, unless the uploads have stopped."""
+        if self._copies:
+            first, _, copy = self._copies[-1]
+            with self.stream:
+                ib.copy(copy[start - first : end - first], self._buffer[start:end], wait=False)
 
     def copy_of(self, staged: ib.Array) -> ib.Array | None:
         """Return the device's copy, in whole words, of what `stage` gave, if a recent part holds it all."""
-        address = staged.ctypes.data
-        for first, length, copy in reversed(self._copies):
-            if 0 <= (start := address - first) <= length - len(staged):
-                return copy[start : start + len(staged) + 3 & -4]
+        at = staged.ctypes.data - self._address
+        for start, end, copy in reversed(self._copies):
+            if start <= at <= end - len(staged):
+                return copy[at - start : at - start + round_up(len(staged), WORD_BYTES)]
         return None
 
     def stop(self) -> None:
         """Free the copies, and make no more. Each chunk then uploads its own streams."""
         self._copies, self._next = [], len(self._parts)
+        self.stream.synchronize()  # Until then, it holds the host's buffers.
 
 
 def start_uploads(file: ib.Array, offsets: ib.Array, lengths: ib.Array, device: str) -> EarlyUploads | None:
@@ -67,14 +91,38 @@ def start_uploads(file: ib.Array, offsets: ib.Array, lengths: ib.Array, device: 
     first, last = int(starts[0]), int(ends[-1])
     if last > len(file) or last - first > MAX_SPREAD * total or np.count_nonzero(starts[1:] < ends[:-1]):
         return None
-    if lengths.max() > _MAX_PART_BYTES // _MIN_PART_STREAMS:
+    if lengths.max() > _MAX_PART_BYTES // _MIN_PART_STREAMS or not ib.Slices(file, [0], [0]).is_pinned:
         return None
-    bounds = sorted({*starts.searchsorted(_part_starts(first, last)).tolist(), len(starts)})
-    starts, ends = starts.take(bounds[:-1]), ends.take([bound - 1 for bound in bounds[1:]])
-    if not (parts := ib.Slices(file, starts, ends - starts)).is_pinned:
-        return None
-    (uploads := EarlyUploads(parts, device)).queue(0)
+    parts = [
+        (int(starts[run.start]), int(ends[run.stop - 1])) for run in _runs(starts, _part_starts(first, last))
+    ]
+    (uploads := EarlyUploads(file, parts, device)).queue(0)
     return uploads
+
+
+def read_and_upload(read: Read, device: str) -> tuple[Streams, EarlyUploads | None]:
+    """Do a read whose ranges lie within its source. A local file's are uploaded as soon as they are read.
+
+    They make one part: reading is slower than the bus, so there is no upload left to hide behind kernels.
+    """
+    source, offsets, lengths, is_uploaded = read
+    if not (is_uploaded and isinstance(source, FileSource)):
+        return read.result(), None
+    if not _MIN_BYTES <= (total := int(lengths.sum())) <= MAX_HELD_BYTES:
+        return read.result(), None
+    buffer, ends = ib.pinned(round_up(total, WORD_BYTES), np.uint8), lengths.cumsum()
+    starts, uploads = ends - lengths, EarlyUploads(buffer, [(0, total)], device)
+    uploads.open_part()
+    count = ceil_div(total, _RUN_BYTES)
+    for run in _runs(starts, [total * number // count for number in range(count)]):
+        source.read_ranges_into(buffer, starts[run], offsets[run], lengths[run])
+        uploads.send(int(starts[run.start]), int(ends[run.stop - 1]))
+    return ib.Slices(buffer, starts, lengths), uploads
+
+
+def _runs(starts: ib.Array, cuts: list[int]) -> list[slice]:
+    """Divide some ranges, whose `starts` ascend, at the first that starts at or after each cut."""
+    return [slice(*run) for run in pairwise(sorted({*starts.searchsorted(cuts).tolist(), len(starts)}))]
 
 
 def _part_starts(first: int, last: int) -> list[int]:

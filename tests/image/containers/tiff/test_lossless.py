@@ -9,7 +9,7 @@ import pytest
 import tifffile
 from image.samples import host, picture
 from image.slides import pyramid, random_regions, retagged
-from image.tiffs import noise, refusal, same, written
+from image.tiffs import built, noise, refusal, same, written
 from PIL import Image
 from streams.peers import lzw
 
@@ -53,6 +53,29 @@ def test_predictors_in_both_byte_orders(any_config, dtype, predictor):
     ]
     for found, expected in zip(image.decode_batch(files, any_config), pictures * 2, strict=True):
         same(found, expected)
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("u2", 1), ("u4", 2), ("f4", 4)])
+def test_predictors_on_rows_of_whole_words(any_config, dtype, channels):
+    pixels = noise((17, 300, channels), dtype).squeeze()
+    layout = {"planarconfig": "contig", "photometric": "minisblack"} if channels > 1 else {}
+    data = written(pixels, "packbits", predictor=True, tile=(16, 272), **layout)
+    same(image.open_tiff(data).read_region(device=any_config), pixels)
+
+
+def test_warps_paste_words_samples_planes_and_subsampled_planes(monkeypatch):
+    wide, regions = noise((37, 1200), "u1"), [(0, 0, 37, 1200), (1, 3, 36, 1100)]
+    planes = written(np.moveaxis(RGB, 2, 0), None, planarconfig="separate", tile=(32, 144))
+    chroma = [RGB[..., 0].tobytes(), *(RGB[::2, ::2, plane].tobytes() for plane in (1, 2))]
+    tags = {"PhotometricInterpretation": 6, "PlanarConfiguration": 2, "YCbCrSubSampling": (2, 2)}
+    subsampled = built(RGB.shape, chroma, **tags)
+    upsampled = image.open_tiff(subsampled).read_region()
+    monkeypatch.setattr("inbounds.image.containers.assembly.block_threads", lambda device: 128)
+    slide = image.open_tiff(written(wide, "packbits", rowsperstrip=35))
+    for y0, x0, y1, x1 in regions:
+        same(slide.read_region((y0, x0, y1, x1)), wide[y0:y1, x0:x1])
+    same(image.open_tiff(planes).read_region(), RGB)
+    same(image.open_tiff(subsampled).read_region(), upsampled)
 
 
 @pytest.mark.parametrize(
@@ -244,45 +267,60 @@ def test_the_chunks_of_a_call_share_one_plan_of_copies(device, compression, monk
     assert len(plans) == 6
 
 
-def test_each_pinned_tile_is_uploaded_once_and_ahead_of_its_chunk(tmp_path):
+def test_each_tile_is_uploaded_once_and_ahead_of_its_chunk(tmp_path):
     (tmp_path / "file.tif").write_bytes(written(noise((48, 160), "u1"), "packbits", tile=(16, 16)))
     source = f"""
 import numpy as np
 import inbounds as ib
-from inbounds.batching.staging import Uploader
+from inbounds.batching.scheduler import side_stream
 from inbounds.compression.packbits.decompressor import PackBitsDecompressor
 from inbounds.image.codecs.tiff import decoder
 from inbounds.image.core.decoding import decode_files
-from inbounds.image.io import early_uploads
+from inbounds.image.io import early_uploads, source
+from inbounds.runtime.backends.cuda.queue import CudaQueue
 from unittest import mock
 ib.settings.cache_dir = {str(ib.settings.cache_dir)!r}  # It compiles nothing for the mock.
-PackBitsDecompressor.decode, decoder._check_tiles = mock.Mock(), mock.Mock()
+PackBitsDecompressor.decode, decoder._check_tiles = lambda _, chunk: chunk.arrays, mock.Mock()
 early_uploads._MIN_BYTES, early_uploads._MAX_PART_BYTES, early_uploads._LAST_PART_BYTES = 1, 3000, 1200
+early_uploads._RUN_BYTES = 3000
+copy, events = CudaQueue.copy, []
+
+def copying(queue, kind, *arguments):
+    if kind == "upload":
+        assert queue.handle == side_stream("cuda:0").handle
+        events.append("upload")
+    copy(queue, kind, *arguments)
+
+CudaQueue.copy = copying
+
+def chunks_of(file):
+    events.clear()
+    reader, chunks = ib.image.open_tiff(file)._plan([(0, 0, 48, 160)], 0, "cuda:0", 0, 0), []
+    streams = reader.read_streams(reader.plan_ranges())
+    early = events.copy()
+    decode_files(reader.parse_headers(streams), lambda chunk, *_: chunks.append((chunk, len(events))), False)
+    data = np.fromfile("file.tif", np.uint8)
+    for chunk, _ in chunks:
+        found = chunk.data.numpy()
+        assert len(found) % 4 == 0
+        for index, (start, end, *_) in zip(chunk.members, chunk.placements.tolist()):
+            assert np.array_equal(found[start:end], data[reader.offsets[index] :][: reader.lengths[index]])
+    return early, [(len(chunk), count - len(early)) for chunk, count in chunks]
+
 data = np.fromfile("file.tif", np.uint8)
 shift = (1 - len(data)) % 4  # The file then ends within a word.
 file = ib.pinned(shift + len(data), np.uint8)[shift:]
 file[:] = data
-send, sent, failing = Uploader.send, [], None
+sizes = [12, 6, 6, 4, 2]  # Each chunk uploads its tables and the next part.
+assert chunks_of(file) == (["upload"], list(zip(sizes, [2, 4, 6, 8, 9])))
 
-def counted(self, buffer, **options):
-    if np.shares_memory(buffer, file):
-        sent.append(len(buffer))
-        if len(sent) == failing:
-            raise MemoryError
-    return send(self, buffer, **options)
+read = source.FileSource.read_ranges_into
+source.FileSource.read_ranges_into = lambda *arguments: events.append("read") or read(*arguments)
+assert chunks_of("file.tif") == (["read", "upload"] * 3, [(30, 1)])
 
-Uploader.send = counted
-for failing, uploads in (None, [2, 3, 4, 5, 5]), (2, [2, 3, 4, 5, 6]):
-    sent.clear()
-    reader, chunks = ib.image.open_tiff(file)._plan([(0, 0, 48, 160)], 0, "cuda:0", 0, 0), []
-    assert len(sent) == 1
-    batch = reader.parse_headers(reader.plan_ranges().read.result())
-    decode_files(batch, lambda chunk, *_: chunks.append((chunk, len(sent))), False)
-    assert [(len(chunk), count) for chunk, count in chunks] == list(zip([12, 6, 6, 4, 2], uploads))
-    for chunk, _ in chunks:
-        copy = chunk.data.numpy()
-        assert len(copy) % 4 == 0
-        for index, (start, end, *_) in zip(chunk.members, chunk.placements.tolist()):
-            assert np.array_equal(copy[start:end], batch.job.files.contents[index])
+with mock.patch.object(early_uploads, "ib", wraps=ib) as failing:
+    failing.empty.side_effect = [mock.DEFAULT, MemoryError, MemoryError]
+    assert chunks_of(file) == (["upload"], list(zip(sizes, [1, 3, 5, 7, 9])))
+    assert chunks_of("file.tif") == (["read"] * 3, [(30, 2)])
 """
     mock_driver.run(tmp_path, source, is_lazy=True)

@@ -46,7 +46,8 @@ def inflate_in_parallel(chunk: StreamChunk, trailers: ib.Array, framing: int, wr
     """Queue the kernels that decode a chunk, or without `writes` only measure it."""
     config, device, streams = CONFIG, chunk.uploader.device, chunk.streams
     lengths = streams["end"] - streams["start"]
-    shortest = max(config.long_stream_bytes, min(int(lengths.sum()) // config.few_streams, _ALWAYS_LONG))
+    size = int(min(lengths.sum(), chunk.usual_bytes))
+    shortest = max(config.long_stream_bytes, min(size // config.few_streams, _ALWAYS_LONG))
     counts = np.where(lengths < shortest, 0, -(-lengths // config.segment_bytes))
     firsts, mark_starts = np.zeros((2, len(chunk) + 1), np.int64)
     firsts[1:], mark_starts[1:] = counts.cumsum(), mark_words(streams["capacity"]).cumsum() * writes

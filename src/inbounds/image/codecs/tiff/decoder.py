@@ -1,13 +1,17 @@
 """Decodes tiles with the `Decompressor` that has the codec's name, or with none."""
 
+import contextlib
+import functools
+
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching import features
+from inbounds.batching.chunking import chunk_bytes
 from inbounds.batching.error_codes import ErrorCode
 from inbounds.batching.staging import staging_buffer
 from inbounds.batching.streams import Streams, lengths_of
-from inbounds.compression.chunk import ChunkArrays
+from inbounds.compression.chunk import ChunkArrays, StreamChunk
 from inbounds.compression.decompressor import Decompressor, decompressor_for
 from inbounds.compression.error_codes import StreamError
 from inbounds.image.codecs import bands
@@ -48,8 +52,10 @@ class TileDecoder(RasterDecoder):
         packing = job.spec.options.get("packing")
         self._is_packed, self._packing = bool(packing), Packing(*packing or [8 * job.spec.dtype.itemsize])
         super().__init__(codec, job, members)
+        self._usual_bytes = StreamChunk.usual_bytes
         if self.uploads:
             assert isinstance(job.files.contents, ib.Slices)
+            self._usual_bytes = chunk_bytes(job.files.contents.lengths, self.upload_bytes)
             self.header_infos["variants"] |= self.uploads.part_numbers(job.files.contents) << _PART_SHIFT
 
     def choose_decompressor(self, name: str, device: str) -> Decompressor:
@@ -91,6 +97,7 @@ class TileDecoder(RasterDecoder):
             sizes is not None and len(chunk) == 1 and bands.MIN_BYTES < sizes[0] <= len(chunk.image_bytes)
         )
         streams = chunk.stream_chunk(sizes, chunk.image_bytes if is_huge else None)
+        streams.usual_bytes = self._usual_bytes
         self._decompressor.decode(streams)
         if self.uploads:
             self.uploads.queue((int(chunk.headers["variants"][0]) >> _PART_SHIFT) + 1)
@@ -131,13 +138,23 @@ class TileDecoder(RasterDecoder):
         if self.job.options.partial:
             predictors.clear_missing_rows[blocks](as_bytes)
         if self._predictor == _FLOATING_POINT:
-            predictors.undo_differences[blocks](as_bytes)
+            predictors.undo_differences[blocks](as_bytes, self._word_channels)
             predictors.join_float_bytes[blocks](samples, chunk.arrays.placements, as_bytes)
             return
         if is_swapped:
             predictors.swap_bytes[blocks](as_samples)
         if self._predictor == _HORIZONTAL:
-            predictors.undo_differences[blocks](as_samples)
+            predictors.undo_differences[blocks](as_samples, self._word_channels)
+
+    @functools.cached_property
+    def _word_channels(self) -> int:
+        """The argument `words` of `undo_differences`."""
+        shapes = self.header_infos["shape"]
+        channels = int(shapes["channels"][0])
+        if not self._decompressor.runs_warps or channels > predictors.MAX_WORD_CHANNELS:
+            return 0
+        spare = shapes["width"] * shapes["itemsize"] % predictors.WORD_BYTES
+        return 0 if np.count_nonzero(spare | shapes["channels"] - channels) else channels
 
 
 class TileChunk(HostChunk):
@@ -155,6 +172,10 @@ class TileChunk(HostChunk):
         if uploads and (data := uploads.copy_of(self.host_data)) is not None:
             return data
         return super().upload_streams()
+
+    def send(self, buffer: ib.Array, in_words: bool = False) -> ib.Array:
+        with self.decoder.uploads.stream if self.decoder.uploads else contextlib.nullcontext():
+            return super().send(buffer, in_words=in_words)
 
     def launch(self) -> tuple[ib.Array, ib.Array]:
         try:

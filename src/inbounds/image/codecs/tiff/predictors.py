@@ -10,6 +10,7 @@ from inbounds.kernels.prefix import scan_serial
 
 _SCANS = 4
 """How many samples a GPU's thread loads before it adds them up."""
+WORD_BYTES, MAX_WORD_CHANNELS = 8, 4
 
 
 @ib.struct
@@ -42,11 +43,17 @@ def swap_bytes(tiles: Tiles) -> None:
 
 
 @ib.kernel
-def undo_differences(tiles: Tiles) -> None:
-    """Add to each value the one before it in its channel. A row takes a warp, or a block of one thread."""
+def undo_differences(tiles: Tiles, words: ib.Const) -> None:
+    """Add to each value the one before it in its channel. A row takes a warp, or a block of one thread.
+
+    Unless `words` is 0, all tiles have so many channels, and each channel of a row fills whole words.
+    """
     rows, channels = tiles.rows(ib.block_id(0)), tiles.headers[ib.block_id(0)].shape.channels
     warps = -(-ib.block_size() // 32)
     for y in range(ib.block_id(1) * warps + ib.thread_id() // 32, len(rows), ib.grid_size(1) * warps):
+        if words:
+            _scan_words_by_warp(rows[y], words)
+            continue
         pixels = rows[y].reshape((rows.shape[1] // channels, channels))
         for channel in range(channels):
             if ib.block_size() == 1:
@@ -66,6 +73,28 @@ def _scan_by_warp(values: ib.Array) -> None:
             if at + 32 * k < len(values):
                 values[at + 32 * k] = running
             total = ib.warp.shuffle(running, 31)
+
+
+@ib.function
+def _scan_words_by_warp(row: ib.Array, channels: ib.Const) -> None:
+    """A lane takes as many words as there are channels. Those hold whole pixels, which it sums by itself."""
+    bits, per_word = row.dtype.bits, WORD_BYTES // row.dtype.itemsize
+    groups = row.view(ib.u64).reshape((len(row) // (per_word * channels), channels))
+    totals, count = tuple(+row.dtype(0) for _ in range(channels)), per_word * channels
+    for first in range(0, len(groups), 32):
+        at = first + ib.lane_id()
+        words = tuple(groups[at, k] if at < len(groups) else 0 for k in range(channels))
+        values = tuple(+row.dtype(words[i // per_word] >> i % per_word * bits) for i in range(count))
+        sums = tuple(sum(values[j] for j in range(i % channels, i + 1, channels)) for i in range(count))
+        own = sums[count - channels :]
+        ends = tuple(totals[c] + ib.warp.scan(own[c]) for c in range(channels))
+        values = tuple(sums[i] + (ends[i % channels] - own[i % channels]) for i in range(count))
+        if at < len(groups):
+            for k in ib.unroll(range(channels)):
+                groups[at, k] = sum(
+                    ib.u64(row.dtype(values[k * per_word + i])) << i * bits for i in range(per_word)
+                )
+        totals = ib.warp.shuffle(ends, 31)
 
 
 @ib.kernel
