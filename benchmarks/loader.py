@@ -99,16 +99,17 @@ def ours(work: Work, in_memory: bool = False, has_masks: bool = False, **options
     return lambda: (batch[: 1 + has_masks] for batch in loader)
 
 
-def ours_from_shards(work: Work, is_new: bool = False, **options: Any) -> Epoch:
-    """A timed epoch names the shard as often as it needs, and shuffles. A new loader walks each anew."""
+def ours_from_shards(work: Work, **options: Any) -> Epoch:
+    """Each epoch has a new loader. A timed one names the shard as often as it needs, and shuffles."""
 
-    def make(count: int) -> ImageLoader:
+    def epoch() -> Iterator[tuple[torch.Tensor, ...]]:
+        count = len(work.order)
         shards = [work.shard] * -(-count // (len(work.files) * SHARD_REPEATS))
         source = Shards(shards, label="cls", length=count)
-        return our_loader(work, source, shuffle=count != len(work.files), **options)
+        for batch in our_loader(work, source, shuffle=count != len(work.files), **options):
+            yield batch[:1]
 
-    loader_for = make if is_new else functools.cache(make)
-    return lambda: (batch[:1] for batch in loader_for(len(work.order)))
+    return epoch
 
 
 @dataclass
@@ -177,7 +178,6 @@ CONTENDERS: dict[str, tuple[Callable[[Work], Epoch], float, float]] = {
     "inbounds, paths": (ours, 0, 0),
     "inbounds, bytes": (functools.partial(ours, in_memory=True), 0, 0),
     "inbounds, tar shards": (ours_from_shards, 0, 0),
-    "inbounds, tar shards, first epoch": (functools.partial(ours_from_shards, is_new=True), 0, 0),
     "inbounds, paths, masks": (functools.partial(ours, has_masks=True), 0, 0),
     f"DataLoader, paths, {WORKERS} Pillow workers": (pillow, 1.25, 0.5),
     f"DataLoader, paths, masks, {WORKERS} Pillow workers": (

@@ -74,6 +74,7 @@ HOST_KERNELS = tuple(
         "image.pixels.resampling.separable.*",
         "image.transcoding.from_part1._find_early_ends",
         "image.transcoding.jpeg_metadata._find_metadata",
+        "plugins.shards.contents.*",
         "plugins.shards.headers.*",
     )
 )

@@ -11,13 +11,17 @@ import pytest
 from plugins.loading import saved, tar
 
 from inbounds import image
+from inbounds.image.io.source import MemorySource
 from inbounds.plugins.shards import archives
 from inbounds.plugins.shards.braces import expand_braces
+from inbounds.plugins.shards.contents import compacted, gather
+from inbounds.plugins.shards.samples import Fields, read_samples
+from inbounds.plugins.shards.table import Samples
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("torch_has_the_device")
 
-from inbounds.plugins.loader import streams  # noqa: E402
+from inbounds.plugins.loader import windows  # noqa: E402
 from inbounds.plugins.torch import BadFileWarning, ImageLoader, RandomCrop, SampleStream, Shards, Target  # noqa: E402
 
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
@@ -71,6 +75,7 @@ def pattern(tmp_path):
 )
 def test_archives_of_every_kind_are_read_in_parts(tmp_path, monkeypatch, format, mode, folder):
     monkeypatch.setattr(archives, "PART_BYTES", 3072)
+    monkeypatch.setattr(archives, "LOCAL_PART_BYTES", 3584)
     listed = [(folder + "d", {"type": tarfile.DIRTYPE}), ("README.md", b"x" * 9000), ("LICENSE", b"")]
     for n in range(7):
         listed += [(f"{folder}{n}.png", FILES[n] + bytes(1000 * n)), (f"{folder}._{n}.png", b"from macOS")]
@@ -141,6 +146,41 @@ def test_each_epoch_has_every_sample_in_its_own_order(pattern):
         len(made)
 
 
+def drawn(count, step, is_first=True):
+    """The batches of 4 from a stream that comes in pieces of `step`, and how much had come before each."""
+    stream, windowing, read, found = Samples.blank(count, 1), windows.Windowing(4, 128), [], []
+    stream.indices[:] = range(count)
+    pieces = (read.append(start + step) or stream[start : start + step] for start in range(0, count, step))
+    done = 0
+    for window in windowing.windows(pieces, is_first):
+        batches = windowing.batches(window, [done], is_first and not done)
+        found += [(each.indices.tolist(), read[-1]) for each in batches[len(found) - done :]]
+        done = len(found) if window.is_whole else done
+    return zip(*found, strict=True)
+
+
+@pytest.mark.parametrize("count", [3, 16, 33, 128, 300])
+def test_the_first_batches_come_early_and_do_not_depend_on_the_pieces(count):
+    batches, read = drawn(count, 1)
+    assert sorted(itertools.chain(*batches)) == list(range(count))
+    assert read[:2] == (min(16, count), min(32, count))[: len(read)]
+    assert all(next(drawn(count, step)) == batches for step in (7, 16, 1000))
+
+
+def test_a_window_is_mixed_throughout():
+    for is_first, most in ((True, 0.4), (False, 0.2)):
+        order = list(itertools.chain(*next(drawn(128, 128, is_first))))
+        assert abs(np.corrcoef(order, range(128))[0, 1]) < most
+
+
+def test_samples_do_not_keep_unwanted_members_in_memory():
+    listed = [each for n in range(4) for each in ((f"{n}.png", FILES[n]), (f"{n}.npy", bytes(99999)))]
+    archive = archives.open_archive(MemorySource(tar(listed)))
+    (samples,) = map(compacted, read_samples(archive, Fields((("png",),), False, 1 << 20)))
+    assert max(map(len, samples.contents[:, 0])) < sum(map(len, FILES[:4])) + 16
+    assert list(map(bytes, gather(samples.contents[:, 0], samples.ranges[:, 0], False))) == FILES[:4]
+
+
 def test_a_shard_that_is_rewritten_is_walked_again(pattern, tmp_path):
     made = loader(Shards(pattern, label="cls"))
     assert flat(made) == list(range(23))
@@ -178,15 +218,16 @@ def test_the_ranks_are_torch_s(pattern, monkeypatch):
     assert flat(made) == list(range(11, 23))
 
 
-@pytest.mark.parametrize("kind", ["list", "sampler", "shards", "ranks", "cycled", "iterable"])
+@pytest.mark.parametrize("kind", ["list", "sampler", "shards", "ranks", "cycled", "iterable", "early"])
 def test_a_state_resumes_exactly(pattern, monkeypatch, kind):
-    monkeypatch.setattr(streams, "_MAX_WINDOW_BYTES", 5 * len(FILES[0]))
+    monkeypatch.setattr(windows, "_MAX_WINDOW_BYTES", (99 if kind == "early" else 5) * len(FILES[0]))
 
     def made(seed):
         source = {
             "shards": Shards(pattern, label="cls", buffer=12),
             "ranks": Shards(pattern, label="cls", buffer=4, rank=1, world_size=2),
             "cycled": Shards(pattern, label="cls", buffer=8, rank=1, world_size=2, length=54),
+            "early": SampleStream(lambda: iter(FILES), buffer=36),
             "iterable": SampleStream(lambda: iter(FILES), buffer=12, rank=2, world_size=3),
         }.get(kind, FILES[:14])
         order = (

@@ -7,7 +7,6 @@ import io
 import os
 import random
 import tarfile
-import threading
 from unittest import mock
 
 from image.container_fuzz.common import near_or_edge, with_changed_bytes
@@ -16,6 +15,7 @@ from plugins.loading import tar
 from inbounds import image
 from inbounds.image.io.source import MemorySource
 from inbounds.plugins.shards import archives
+from inbounds.plugins.shards.contents import gather
 from inbounds.plugins.shards.samples import Fields, read_samples
 
 GROUP = 200
@@ -73,10 +73,11 @@ def _read(data, part_bytes):
     found, outcome = [], "samples"
     with mock.patch.object(archives, "PART_BYTES", part_bytes):
         try:
-            archive = archives.open_archive(MemorySource(data), None)
-            for samples in read_samples(archive, FIELDS, True, threading.Event()):
+            archive = archives.open_archive(MemorySource(data))
+            for samples in read_samples(archive, FIELDS):
                 good = samples[~samples.errors.astype(bool)]
-                found += zip(good.keys, good.ranges[:, 0, 0].tolist(), good.contents[:, 0], strict=True)
+                contents = map(bytes, gather(good.contents[:, 0], good.ranges[:, 0], False))
+                found += zip(good.keys(), good.ranges[:, 0, 0].tolist(), contents, strict=True)
         except image.DecodeError as error:
             outcome = error.kind
     return found, outcome
@@ -97,7 +98,8 @@ def check(seeds, folder):
         (found, outcome), theirs = _read(data, 1 << 16), _listed_by_tarfile(data)
         if seed % 2:
             in_parts, ending = _read(data, 4096)
-            assert in_parts == found or ending == "unsupported", "the size of the parts matters"
+            is_same = [each[::2] for each in in_parts] == [each[::2] for each in found]
+            assert is_same or ending == "unsupported", "the size of the parts matters"
         if compressed:
             _read(compressed, 4096)
         for key, offset, contents in found:

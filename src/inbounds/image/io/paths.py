@@ -73,9 +73,9 @@ def takes_pinned(device: str) -> bool:
 def heads_of(files: ib.Slices, size: int) -> ib.Array:
     """Return a row with the first bytes of each item, which is padded with zeros."""
     heads, is_long = np.zeros((len(files), size), np.uint8), files.lengths >= size
-    if is_long.any():
-        windows = np.ndarray((len(files.buffer) - size + 1, size), np.uint8, files.buffer, strides=(1, 1))
-        heads[is_long] = windows[files.starts[is_long]]
+    if is_long.any():  # NumPy moves items much faster than rows.
+        windows = np.ndarray(len(files.buffer) - size + 1, f"V{size}", files.buffer, strides=(1,))
+        heads.view(windows.dtype)[:, 0][is_long] = windows[files.starts[is_long]]
     for index in (~is_long & (files.lengths > 0)).nonzero()[0].tolist():
         heads[index, : files.lengths[index]] = files[index]
     return heads

@@ -136,10 +136,8 @@ class ImageLoader:
             raise TypeError("size must be a number or (height, width), not None")
         if scale is None:
             scale = "depth" if dtype.is_floating_point or dtype == torch.uint8 else 1
-        channels, is_nearest = (
-            validation.at_least("channels", channels, 1),
-            arguments.is_nearest(filter, reduce),
-        )
+        channels = validation.at_least("channels", channels, 1)
+        is_nearest = arguments.is_nearest(filter, reduce)
         spec = TensorSpec(element, channels_last, sides, channels, is_nearest, scale, mean, std, fill)
         spec.affine(channels)
         arguments.as_color(color)
@@ -150,10 +148,8 @@ class ImageLoader:
             "partial": partial,
             "containers": arguments.as_container_options(frame, stored, rescale, display),
         }
-        pads, images = (
-            fill is not None or getattr(crop, "pads", False),
-            Output(spec, dtype, self.device, options),
-        )
+        pads = fill is not None or getattr(crop, "pads", False)
+        images = Output(spec, dtype, self.device, options)
         outputs = [images, *(each.output(images, pads, orient) for each in self._targets.all)]
         augmentation = Augmentation(crop, flip, turn, bool(orient), pads)
         are_upright = [each.upright for each in self._targets.all]
@@ -218,9 +214,8 @@ class ImageLoader:
             threads(self._readers, "reader", stop) as readers,
             threads(self._prefetch, "decoder", stop) as decoders,
         ):
-            reads = prefetched(
-                ((step, self._start_read(readers, step, stop)) for step in steps), self._readers
-            )
+            started = ((step, self._start_read(readers, step, stop)) for step in steps)
+            reads = prefetched(started, self._readers if self._data.needs_reading else 0)
             decodes = (
                 (step.cursor, decoders.submit(self._decode, read, (self.seed, position.epoch, number), stop))
                 for number, (step, read) in enumerate(reads, position.batches)
@@ -244,7 +239,7 @@ class ImageLoader:
         would cost more than it hides. A data set's own code always runs on the readers.
         """
         read = functools.partial(self._read, step, stop)
-        return read if self._reads_quickly and not step.runs_user_code else readers.submit(read).result
+        return read if self._reads_quickly and not self._data.runs_user_code else readers.submit(read).result
 
     def _read(self, step: Step, stop: threading.Event) -> tuple[ReadBatch, float]:
         began = time.perf_counter()

@@ -78,7 +78,6 @@ class Step(NamedTuple):
     """It may give up once the event is set."""
     cursor: dict[str, Any]
     """With the number of batches done, the data set needs this to go on after this batch."""
-    runs_user_code: bool = False
 
 
 @dataclass
@@ -102,6 +101,11 @@ class Batching(NamedTuple):
 
 class DataSet(ABC):
     """The samples of a loader, with the options that decide their order."""
+
+    needs_reading = True
+    """If false, the bytes of a step are in memory already, so there is no use in reading it ahead."""
+    runs_user_code = False
+    """Whether reading a step calls a function of the user's."""
 
     @abstractmethod
     def __len__(self) -> int:

@@ -69,11 +69,8 @@ class BatchDecoder:
         framing, labels = self.augmentation.framing(count, random), batch.labels
         with self.on_stream():
             tensors, errors = self._decode_all(batch, framing)
-            geometry = (
-                Geometry.of(batch.indices, framing, self.outputs[0].spec.size or (0, 0))
-                if self.gives_geometry
-                else None
-            )
+            size = self.outputs[0].spec.size or (0, 0)
+            geometry = Geometry.of(batch.indices, framing, size) if self.gives_geometry else None
             if errors:
                 positions = self._kept_positions(~np.isin(np.arange(count), list(errors)), random)
                 on_device = torch.from_numpy(positions).to(self._device)

@@ -84,9 +84,8 @@ def _converted(files: InputFiles, position: int, limits: image.Limits) -> tuple[
 def _saved(picture: Any) -> bytes:
     picture.load()
     orientation, file = picture.getexif().get(_ORIENTATION_TAG), io.BytesIO()
-    if (
-        picture.mode == "I" and picture.format == "PPM"
-    ):  # Pillow widens 16 bits, which would change the scale.
+    # Pillow widens 16 bits, which would change the scale.
+    if picture.mode == "I" and picture.format == "PPM":
         picture = picture.convert("I;16")
     if picture.mode in _TIFF_MODES:
         picture.save(file, "TIFF")

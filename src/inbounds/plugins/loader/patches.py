@@ -164,10 +164,8 @@ class ReadPatches(Inputs):
         errors = {at: named(error, self.name(at)) for at, error in faults.items()} | self.errors
 
         assert spec.size
-        out, is_good = (
-            output.allocate(spec.extents(len(shapes), *spec.size, channels)),
-            np.ones(len(shapes), bool),
-        )
+        out = output.allocate(spec.extents(len(shapes), *spec.size, channels))
+        is_good = np.ones(len(shapes), bool)
         is_good[list(errors)] = False
         params = params_for(shapes, arguments.is_by_depth(spec.scale))
         params["slot"] = np.arange(len(params))

@@ -1,7 +1,6 @@
 """Keeps the loader's threads a few batches ahead of the loop."""
 
 import contextlib
-import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -13,9 +12,12 @@ T = TypeVar("T")
 
 def prefetched(items: Iterator[T], count: int) -> Iterator[T]:
     """Yield the items, always having taken the next `count` from the iterator already."""
-    taken = deque(itertools.islice(items, count))
+    taken = deque[T]()
+    for item in items:
+        taken.append(item)
+        if len(taken) > count:
+            yield taken.popleft()
     while taken:
-        taken.extend(itertools.islice(items, 1))
         yield taken.popleft()
 
 

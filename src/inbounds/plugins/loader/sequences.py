@@ -48,7 +48,7 @@ class IndexedDataSet(DataSet):
         """`columns` has the images, and then the files of each target."""
         self._files, self._sampler, self._batching = columns[0], sampler, batching
         self._labels, self._has_labels = _as_labels(labels, len(self._files)), labels is not None
-        self._runs_user_code = any(type(each) not in _PLAIN for each in columns)
+        self.runs_user_code = any(type(each) not in _PLAIN for each in columns)
         self._readers: list[Callable[[ib.Array, threading.Event], Inputs]] = []
         for number, (column, output) in enumerate(zip(columns, outputs, strict=True)):
             name = "files" if number == 0 else "targets" if len(columns) == 2 else f"targets[{number - 1}]"
@@ -75,7 +75,7 @@ class IndexedDataSet(DataSet):
         size = self._batching.batch_size
         starts = range(start.batches * size, self._batching.count(len(order)) * size, size)
         reads = (functools.partial(self._read, order[first : first + size]) for first in starts)
-        return (Step(read, cursor, self._runs_user_code) for read in reads)
+        return (Step(read, cursor) for read in reads)
 
     def _order(self, epoch: int, seed: int) -> ib.Array:
         count = len(self._files)

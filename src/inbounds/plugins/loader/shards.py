@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import threading
@@ -13,8 +14,6 @@ import numpy as np
 import inbounds as ib
 from inbounds.batching.errors import DecodeError
 from inbounds.batching.limits import MAX_FILE_BYTES
-from inbounds.batching.streams import Streams
-from inbounds.image.io.files import read_error
 from inbounds.image.io.paths import MAX_GROUP_BYTES, takes_pinned
 from inbounds.image.io.source import open_source
 from inbounds.image.io.urls import is_url, redact, with_options
@@ -24,13 +23,13 @@ from inbounds.plugins.loader.prefetching import threads
 from inbounds.plugins.loader.streams import Epoch, Streamed, StreamedDataSet
 from inbounds.plugins.shards.archives import open_archive
 from inbounds.plugins.shards.braces import expand_braces
+from inbounds.plugins.shards.contents import compacted, gather
 from inbounds.plugins.shards.samples import Fields, read_samples
 from inbounds.plugins.shards.table import Samples, objects
 
 _IMAGES = "jpg;jpeg;jp2;j2k;j2c;jph;jhc;jls;webp;avif;png;tif;tiff;dcm;bmp;gif;ppm;pgm;pbm"
 _INTEGERS = "cls", "cls2", "class", "index", "inx", "id"
 _TEXTS = "txt", "text", "transcript"
-_MAX_INDEXED_SAMPLES = 1 << 21  # Each takes about 200 bytes.
 _COUNTING_THREADS = 8
 _MAX_FETCHED_TO_COUNT = 4 << 30
 _SHARD_SHIFT = 32
@@ -98,13 +97,15 @@ class _Segment(NamedTuple):
 
 
 class ShardDataSet(StreamedDataSet):
-    """A local, uncompressed shard is walked once, and each batch is then read straight from it."""
+    """Each shard is read once, in order and in large parts, out of which the batches are copied."""
+
+    needs_reading = False
 
     def __init__(self, source: Shards, targets: list[Any], batching: Batching, reading: Reading) -> None:
         super().__init__(source, batching, reading)
-        self._shards, self._parse = with_options(source.shards, reading.storage_options), source.parse
+        shards = [each if is_url(each) else _absolute(each) for each in source.shards]
+        self._shards, self._parse = with_options(shards, reading.storage_options), source.parse
         self._names = objects(_name_of(each, number) for number, each in enumerate(source.shards))
-        self._paths = objects(os.path.abspath(each) if _is_path(each) else None for each in source.shards)
         others = [*map(_as_extensions, targets), *([source.label] if source.label else [])]
         untaken = (each for each in _as_extensions(_IMAGES) if not any(each in taken for taken in others))
         image = source.image or tuple(untaken)
@@ -112,16 +113,10 @@ class ShardDataSet(StreamedDataSet):
         max_bytes = min(reading.limits.decoded_bytes, MAX_FILE_BYTES)
         self._fields = Fields((image, *others), self._label_type in _INTEGERS, max_bytes)
         self._counts: ib.Array | None = None
-        self._indexes: dict[int, tuple[Any, Samples]] = {}
-        """The version and the samples of the local shards that have been walked."""
-        self._indexed = 0
+        self.runs_user_code = self._parse is not None
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "number of shards": len(self._shards)}
-
-    @property
-    def runs_user_code(self) -> bool:
-        return self._parse is not None
 
     def total(self) -> int | None:
         if self._source.length is not None or not self.is_split:
@@ -148,9 +143,9 @@ class ShardDataSet(StreamedDataSet):
     def _segments(self, epoch: Epoch) -> list[_Segment]:
         """Divide the shards among the ranks, whose seeds may differ, and then order this rank's."""
         count, rank, ranks = len(self._shards), epoch.rank, epoch.world_size
-        order = (
-            np.arange(count) if epoch.seed is None else np.random.default_rng(epoch.number).permutation(count)
-        )
+        order = np.arange(count)
+        if epoch.seed is not None:
+            np.random.default_rng(epoch.number).shuffle(order)
         if self._counts is not None and ranks > 1:
             counts = self._counts[order]
             firsts, total = counts.cumsum() - counts, int(counts.sum())
@@ -176,14 +171,14 @@ class ShardDataSet(StreamedDataSet):
             with contextlib.closing(self._samples(segment.shard, epoch.stop)) as pieces:
                 for piece in pieces:
                     places = np.arange(done, done := done + len(piece))
-                    is_own = (
-                        (start <= places) & (places < segment.end) & ((places - start) % segment.step == 0)
-                    )
-                    is_own |= ~piece.keys.astype(bool) & (places < segment.end)  # The shard is bad.
-                    piece, places = piece[is_own], places[is_own]
+                    is_own = (start <= places) & ((places - start) % segment.step == 0)
+                    is_own |= piece.name_starts < 0  # The shard is bad.
+                    is_own &= places < segment.end
+                    if not is_own.all():
+                        piece, places = piece[is_own], places[is_own]
                     piece.places[:, 1], piece.places[:, 2] = number, places
                     piece.indices = segment.shard << _SHARD_SHIFT | places
-                    yield piece
+                    yield compacted(piece)
                     if done > segment.end:
                         break
             if epoch.stop.is_set():
@@ -194,61 +189,38 @@ class ShardDataSet(StreamedDataSet):
     ) -> Generator[Samples, None, None]:
         """Yield a shard's samples. If the rest cannot be read, one bad sample without a key stands for it."""
         try:
-            yield from self._walk(shard, stop, is_counting)
+            with contextlib.closing(open_source(self._shards[shard], "a shard")) as source:
+                # Fresh pages cost more than filling them, and only the pinned pool keeps a whole window.
+                pinned = not is_counting and takes_pinned(self._reading.device)
+                pieces = read_samples(open_archive(source), self._fields, pinned)
+                yield from itertools.takewhile(lambda _: not stop.is_set(), pieces)
         except (DecodeError, OSError) as error:
             if is_counting and isinstance(error, OSError):
                 raise
             failure = Samples.blank(1, len(self._fields.extensions))
-            failure.keys[0], failure.contents[:], failure.errors[0] = b"", b"", error.with_traceback(None)
+            failure.contents[:], failure.errors[0] = b"", error.with_traceback(None)
             yield failure
-
-    def _walk(self, shard: int, stop: threading.Event, is_counting: bool) -> Generator[Samples, None, None]:
-        path, version, pieces = self._paths[shard], None, []
-        if path:
-            version = tuple(ib.Files([path]).versions[0].tolist())
-            if shard in self._indexes and self._indexes[shard][0] == version:
-                yield self._indexes[shard][1]
-                return
-        with contextlib.closing(open_source(path or self._shards[shard], "a shard")) as source:
-            archive = open_archive(source, version)
-            for piece in read_samples(archive, self._fields, not is_counting, stop):
-                pieces += [piece] * bool(archive.version and self._indexed < _MAX_INDEXED_SAMPLES)
-                yield piece
-        if pieces and self._indexed < _MAX_INDEXED_SAMPLES and not stop.is_set():
-            self._indexes[shard] = version, Samples.joined(pieces)
-            self._indexed += sum(map(len, pieces))
 
     def read(self, samples: Samples, stop: threading.Event) -> ReadBatch:
         shards, fields = samples.indices >> _SHARD_SHIFT, self._fields.extensions
 
         def name(position: int, suffix: str = "") -> str:
-            key, shard = samples.keys[position], self._names[shards[position]]
+            (key,), shard = samples[[position]].keys(), self._names[shards[position]]
             return f"{shard}: {os.fsdecode(key)}{suffix}" if key else str(shard)
 
         errors = {at: samples.errors[at] for at in samples.errors.astype(bool).nonzero()[0].tolist()}
-        (stored,) = samples.are_in_files.nonzero()
-        files = ib.Files(self._paths[shards[stored]].tolist(), samples.versions[stored])
 
-        def contents(field: int, may_pin: bool) -> Streams:
-            if not len(stored):
-                return list(samples.contents[:, field])
-            offsets, sizes = samples.ranges[stored, field].T
-            pinned = may_pin and sizes.sum() <= MAX_GROUP_BYTES and takes_pinned(self._reading.device)
-            found, codes = files.read(None, offsets, sizes, pinned)
-            for at in codes.nonzero()[0].tolist():
-                errors[int(stored[at])] = read_error(codes[at], files.names[at])
-            if len(stored) == len(samples):
-                return found
-            mixed = samples.contents[:, field].copy()
-            mixed[stored] = objects(found)
-            return list(mixed)
+        def contents(field: int, may_pin: bool) -> ib.Slices:
+            ranges = samples.ranges[:, field]
+            pinned = may_pin and ranges[:, 1].sum() <= MAX_GROUP_BYTES and takes_pinned(self._reading.device)
+            return gather(samples.contents[:, field], ranges, pinned)
 
         inputs: list[Inputs] = []
         for field in range(len(fields) - (self._label_type is not None)):
             own_name = functools.partial(name, suffix=f".{fields[field][0]}" if field else "")
             inputs.append(read_files(contents(field, True), {}, own_name, self._reading))
         if self._label_type is None:
-            labels = objects(map(os.fsdecode, samples.keys))
+            labels = objects(map(os.fsdecode, samples.keys()))
         elif self._fields.has_number:
             labels = samples.numbers
         else:
@@ -272,8 +244,8 @@ class ShardDataSet(StreamedDataSet):
         return labels
 
 
-def _is_path(shard: Any) -> bool:
-    return isinstance(shard, str) and not is_url(shard)
+def _absolute(shard: Any) -> Any:
+    return os.path.abspath(shard) if isinstance(shard, str) else shard
 
 
 def _name_of(shard: Any, number: int) -> str:

@@ -8,8 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
+import inbounds as ib
 from inbounds.batching import validation
 from inbounds.plugins.loader.batches import (
     Batching,
@@ -21,10 +20,9 @@ from inbounds.plugins.loader.batches import (
     process_ranks,
 )
 from inbounds.plugins.loader.prefetching import prefetched, threads
+from inbounds.plugins.loader.windows import Window, Windowing
 from inbounds.plugins.shards.table import Samples
 
-_MAX_WINDOW_BYTES = 1 << 30
-"""A window ends with the batch that brings the contents held in memory to this."""
 _BATCHES_AHEAD = 4
 
 
@@ -45,10 +43,8 @@ class Streamed:
         self.buffer, self._ranks = validation.at_least("buffer", buffer, 1), None
         if world_size is not None:
             size = validation.at_least("world_size", world_size, 1)
-            self._ranks = (
-                validation.between("rank", 0 if rank is None and size == 1 else rank, 0, size - 1),
-                size,
-            )
+            rank = 0 if rank is None and size == 1 else rank
+            self._ranks = validation.between("rank", rank, 0, size - 1), size
         elif rank is not None:
             raise ValueError("rank needs a world_size")
 
@@ -59,7 +55,7 @@ class Streamed:
 
 
 class StreamedDataSet(DataSet, ABC):
-    """Cuts a stream into *windows* of whole batches, and shuffles within each.
+    """A thread reads the stream one window ahead.
 
     An epoch resumes by reading the window of its last batch again, from the place of its first sample.
     """
@@ -105,27 +101,20 @@ class StreamedDataSet(DataSet, ABC):
         epoch = Epoch(start.epoch, seed if shuffle else None, *self._source.ranks, threading.Event())
         done, (passes, *place) = start.cursor.get("batches", 0), start.cursor.get("place", (0, 0, 0))
         pieces = self._pieces(epoch, passes, tuple(place), None if quota is None else quota - done * size)
-        windows = _windows(pieces, size, -(-self._source.buffer // size) * size if shuffle else size)
+        windowing = Windowing(size, -(-self._source.buffer // size) * size if shuffle else size)
+        windows, given = windowing.windows(pieces, done == 0), start.batches
         with threads(1, "reader", epoch.stop) as thread:
-            futures = (thread.submit(next, windows, None) for _ in itertools.count())
+            futures = (thread.submit(_next, windows, epoch.stop) for _ in itertools.count())
             for future in prefetched(futures, 1 if shuffle else _BATCHES_AHEAD):
                 if (window := future.result()) is None:
                     return
-                cursor, order = {"batches": done, "place": window.places[0].tolist()}, np.arange(len(window))
-                if shuffle:
-                    np.random.default_rng([seed, start.epoch, done, epoch.rank, 2]).shuffle(order)
-                count = self._batching.count(len(window))
-                for number in range(max(start.batches - done, 0), count):
-                    read = functools.partial(self._read, window, order[number * size :][:size])
-                    yield Step(read, cursor, self.runs_user_code)
-                done += count
-
-    @property
-    def runs_user_code(self) -> bool:
-        return False
-
-    def _read(self, window: Samples, rows: Any, stop: threading.Event) -> ReadBatch:
-        return self.read(window[rows], stop)
+                cursor = {"batches": done, "place": window.samples.places[0].tolist()}
+                own_seed = [seed, start.epoch, done, epoch.rank, 2] if shuffle else None
+                count = self._batching.count(len(window.samples))
+                for batch in windowing.batches(window, own_seed, done == 0)[given - done : count]:
+                    yield Step(functools.partial(self.read, batch), cursor)
+                    given += 1
+                done += count if window.is_whole else 0
 
     def _pieces(
         self, epoch: Epoch, passes: int, place: Any, missing: int | None
@@ -152,22 +141,9 @@ class StreamedDataSet(DataSet, ABC):
             passes, place = passes + 1, (0, 0)
 
 
-def _windows(pieces: Iterator[Samples], batch_size: int, size: int) -> Iterator[Samples]:
-    """Regroup the samples. Where a window ends does not depend on how they were divided."""
-    waiting, count, held = list[Samples](), 0, 0
-    for piece in pieces:
-        waiting.append(piece)
-        count, held = count + len(piece), held + int(piece.held_bytes.sum())
-        while count >= size or (held >= _MAX_WINDOW_BYTES and count >= batch_size):
-            waiting = [samples := Samples.joined(waiting)]
-            totals = samples[:size].held_bytes.cumsum()
-            end = min(size, (int(totals.searchsorted(_MAX_WINDOW_BYTES)) // batch_size + 1) * batch_size)
-            if end > count:
-                break
-            yield samples[:end]
-            waiting, count, held = [samples[end:]], count - end, held - int(totals[end - 1])
-    if count:
-        yield Samples.joined(waiting)
+def _next(windows: Iterator[Window], stop: threading.Event) -> Window | None:
+    with ib.cancel_on(stop):
+        return next(windows, None)
 
 
 def _raise(error: Exception, stop: threading.Event) -> ReadBatch:

@@ -50,10 +50,8 @@ class Target:
             )
         if self.upright and not orient:
             raise ValueError("an upright target needs upright images: give the loader `orient=True`")
-        is_nearest, fills = (
-            arguments.is_nearest(self.filter, 0),
-            np.ravel(0 if self.fill is None else self.fill).tolist(),
-        )
+        is_nearest = arguments.is_nearest(self.filter, 0)
+        fills = np.ravel(0 if self.fill is None else self.fill).tolist()
         is_scaled = any(each is not None for each in (self.scale, self.mean, self.std))
         is_fraction = not all(math.isfinite(each) and each == int(each) for each in fills)
         dtype = self.dtype or (torch.float32 if is_scaled or is_fraction or not is_nearest else None)

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-import inbounds as ib
 from inbounds.batching.errors import DecodeError
-from inbounds.image.io.files import FileVersion, read_error
-from inbounds.image.io.source import ByteSource
+from inbounds.image.io.source import ByteSource, FileSource
 
-PART_BYTES = 32 << 20
-"""How much of an archive is read at once. The extended headers of one member must fit in it."""
+PART_BYTES, LOCAL_PART_BYTES = 32 << 20, 256 << 20
+"""How much of an archive is read at once. The extended headers of one member must fit in it.
+
+Each part costs some Python, in each batch that draws on it too, so a quick source has larger ones.
+"""
 
 _COMPRESSIONS: dict[bytes, Any] = {
     rb"\x1f\x8b\x08": gzip.open,
@@ -28,42 +29,44 @@ _STEP_BYTES = 1 << 20
 
 
 class StoredArchive(io.RawIOBase):
-    """An archive that is not compressed. With `version`, it is a local file, which many threads read."""
+    """An archive that is not compressed. A local file is read by many threads."""
 
     error: DecodeError | None = None
     """Why the bytes have ended early, if the archive knows."""
 
-    def __init__(self, source: ByteSource, version: FileVersion | None) -> None:
-        self._source, self._position, self.version = source, 0, version
-        self._file = ib.Files([str(source.path)], [version]) if version else None
+    def __init__(self, source: ByteSource) -> None:
+        self._source, self._left = source, source.size
+
+    @property
+    def part_bytes(self) -> int:
+        """How many bytes to ask for next. A spare one shows the end of the archive."""
+        return min(self._left + 1, LOCAL_PART_BYTES if isinstance(self._source, FileSource) else PART_BYTES)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         """Fill as much of the buffer as the archive can."""
-        start, count = self._position, self.skip(len(buffer))
-        if self._file is None:
+        start, count = self._source.size - self._left, self.skip(len(buffer))
+        if isinstance(self._source, FileSource):
+            self._source.read_ranges_into(np.frombuffer(buffer, np.uint8), *np.array([[0], [start], [count]]))
+        else:
             self._source.read_into(memoryview(buffer)[:count], start)
             self._source.check_unchanged()
-        elif code := self._file.read_into(np.frombuffer(buffer, np.uint8), 0, None, start, count)[0]:
-            raise read_error(code, str(self._source.name))
         return count
 
     def skip(self, count: int) -> int:
         """Pass over some bytes, and return how many there were."""
-        count = min(count, self._source.size - self._position)
-        self._position += count
+        count = min(count, self._left)
+        self._left -= count
         return count
 
 
 class CompressedArchive:
     """It has the methods of `StoredArchive`. The bytes before any damage are still given."""
 
-    version = None
-
     def __init__(self, file: Any) -> None:
-        self._file = file
+        self._file, self.part_bytes = file, PART_BYTES
         self.error: DecodeError | None = None
 
     def readinto(self, buffer: Any) -> int:
@@ -94,9 +97,9 @@ class CompressedArchive:
 Archive = StoredArchive | CompressedArchive
 
 
-def open_archive(source: ByteSource, version: FileVersion | None) -> Archive:
-    """Tell from its first bytes whether an archive is compressed. `version` is that of a local file."""
-    stored, head = StoredArchive(source, version), source.read(0, _SIGNATURE_BYTES)
+def open_archive(source: ByteSource) -> Archive:
+    """Tell from its first bytes whether an archive is compressed."""
+    stored, head = StoredArchive(source), source.read(0, _SIGNATURE_BYTES)
     for signature, decompressing in _COMPRESSIONS.items():
         if re.match(signature, head):
             return CompressedArchive(decompressing(io.BufferedReader(stored, min(PART_BYTES, source.size))))

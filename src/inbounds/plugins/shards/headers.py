@@ -6,6 +6,7 @@ import inbounds as ib
 from inbounds.batching.record import Record
 
 BLOCK = 512
+UNWANTED = -1
 
 _NAME_BYTES, _SIZE_AT, _SIZE_BYTES, _CHECKSUM_AT, _CHECKSUM_BYTES, _TYPE_AT = 100, 124, 12, 148, 8, 156
 _MAGIC_AT, _PREFIX_AT, _PREFIX_BYTES = 257, 345, 155
@@ -32,10 +33,16 @@ class Member(Record):
 
     offset: int
     size: int
+    name: int
+    """Where its key and its extension start in the walk's `names`."""
+    slot: int
+    """The number of its extension among the wanted ones, or `UNWANTED`."""
     number: int
     is_number: bool
     """Whether the contents are a decimal integer, which is then `number`."""
     is_link: bool
+    continues: bool
+    """Whether it has the key of the member before it."""
 
 
 @ib.struct
@@ -58,10 +65,13 @@ class _Entry:
 
 
 @ib.kernel(opt_level=1)
-def walk_headers(result: ib.Array, members: ib.Array, names: ib.Array, data: ib.Array) -> None:
+def walk_headers(
+    result: ib.Array, members: ib.Array, names: ib.Array, data: ib.Array, wanted: ib.Ragged
+) -> None:
     """List the members whose headers lie in `data`, which starts with an entry.
 
     `names` gets the key and the extension of each, both ended by a zero. It needs the length of `data`.
+    `wanted` has extensions that end in a zero too.
     """
     walk, entry, at = Walk(0, 0, 0, TarFault.NONE), _Entry(), 0
     while at + BLOCK <= len(data) and not walk.fault:
@@ -86,8 +96,10 @@ def walk_headers(result: ib.Array, members: ib.Array, names: ib.Array, data: ib.
             walk.end, walk.fault = at, TarFault.PAX_RECORD
         at = body + size + -size % BLOCK
         if not (is_extension or walk.fault):
+            name = walk.name_bytes
             if (kind in _REGULAR or kind in _LINKS) and _add_name(walk, names, data, header, entry):
-                member = Member(body, size, 0, False, kind in _LINKS)
+                member = Member(body, size, name, UNWANTED, 0, False, kind in _LINKS, False)
+                _match_name(member, names, members[walk.members - 1].name if walk.members else -1, wanted)
                 if size <= _MAX_NUMBER_BYTES:
                     _read_integer(member, data[body : body + size])
                 members[walk.members] = member
@@ -205,6 +217,18 @@ def _add_name(walk: Walk, names: ib.Array, data: ib.Array, header: ib.Array, ent
         names[at] |= 0x20 * (_A <= names[at] <= _Z)
     names[dot], names[end], walk.name_bytes = 0, 0, end + 1
     return True
+
+
+@ib.function
+def _match_name(member: Member, names: ib.Array, previous: int, wanted: ib.Ragged) -> None:
+    end = member.name
+    while names[end]:
+        end += 1
+    member.continues = previous >= 0 and _starts_with(names[previous:], names[member.name : end + 1])
+    for slot in range(len(wanted)):
+        if _starts_with(names[end + 1 :], wanted[slot]):
+            member.slot = slot
+            break
 
 
 @ib.function

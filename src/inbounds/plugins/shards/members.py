@@ -1,7 +1,6 @@
-"""Lists the members of a tar archive part by part, with the contents of those that cannot be read later."""
+"""Lists the members of a tar archive part by part. Their contents stay where they were read."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,69 +10,75 @@ from inbounds.batching.errors import DecodeError
 from inbounds.image.core.sniff import HEAD_SIZE, FileType, describe_mistake, file_type
 from inbounds.plugins.shards import archives
 from inbounds.plugins.shards.archives import Archive
-from inbounds.plugins.shards.headers import BLOCK, Member, TarFault, Walk, walk_headers
-from inbounds.plugins.shards.table import Table, objects
-
-UNWANTED = -1
+from inbounds.plugins.shards.contents import allocate
+from inbounds.plugins.shards.headers import BLOCK, UNWANTED, Member, TarFault, Walk, walk_headers
+from inbounds.plugins.shards.table import Table, name_at, repeated
 
 
 @dataclass
 class Members(Table):
-    keys: ib.Array
-    extensions: ib.Array
-    """The two parts of each name, as bytes."""
-    slots: ib.Array
-    """The number of each extension among the wanted ones, or `UNWANTED`."""
     records: ib.Array
-    """A `Member` for each, whose offset counts from the start of the archive."""
-    contents: ib.Array
-    """The bytes of each wanted member, or None if they are too many or were not to be kept."""
+    """A `Member` for each, whose offset counts from the start of its buffer."""
+    buffers: ib.Array
+    """The part of the archive that has each. One that goes on past its part has its own, if it is kept."""
+    names: ib.Array
+    """The names of all the members of its part, as bytes."""
+
+    def name(self, row: int) -> tuple[bytes, bytes]:
+        """Return a member's key and its extension."""
+        key = name_at(self.names[row], start := self.records["name"][row])
+        return key, name_at(self.names[row], start + len(key) + 1)
 
 
-def read_members(archive: Archive, slots: Mapping[bytes, int], max_kept: int) -> Iterator[Members]:
-    """Yield the members in order, then raise any DecodeError. Those of up to `max_kept` bytes are kept."""
-    buffer, start, filled = np.empty(archives.PART_BYTES, np.uint8), 0, 0
+def read_members(
+    archive: Archive, wanted: Iterable[bytes], max_kept: int, pinned: bool
+) -> Iterator[tuple[Members, bool]]:
+    """Yield the members of each part, and whether they are the last. Then raise any DecodeError.
+
+    The wanted members of up to `max_kept` bytes are kept.
+    """
+    start, rest, ended = 0, np.empty(0, np.uint8), [each + b"\0" for each in wanted]
     while True:
-        filled += archive.readinto(buffer[filled:])
-        data = buffer[:filled]
-        members, end, fault = _walk(data, slots)
-        offsets, sizes = members.records["offset"], members.records["size"]
-        is_kept, is_whole = (members.slots != UNWANTED) & (sizes <= max_kept), offsets + sizes <= filled
-        if len(kept := (is_kept & is_whole).nonzero()[0]):
-            members.contents[kept] = objects(map(bytes, ib.Slices(data, offsets[kept], sizes[kept])))
+        buffer = allocate(len(rest) + archive.part_bytes, pinned)
+        buffer[: len(rest)] = rest
+        filled = len(rest) + archive.readinto(buffer[len(rest) :])
+        members, end, fault = _walk(data := buffer[:filled], ended)
         missing = passed = 0
-        if not is_whole.all():  # Only the last member can go on past this part.
-            missing, head = int(offsets[-1] + sizes[-1]) - filled, data[offsets[-1] :]
-            if is_kept[-1]:
-                members.contents[-1] = contents = _read_rest(archive, head, missing)
-            passed = len(contents) - len(head) if is_kept[-1] else archive.skip(missing)
-        offsets += start
-        yield members[: len(members) - (passed < missing)]
-        if fault:
-            raise archive.error or _fault_error(fault, data, start + end)
-        if end > filled:
+        if len(members):  # Only the last member can go on past this part.
+            offset, size, slot = members.records[["offset", "size", "slot"]][-1].item()
+            missing = max(offset + size - filled, 0)
+        if missing and slot != UNWANTED and size <= max_kept:
+            members.buffers[-1] = own = _read_rest(archive, data[offset:], missing)
+            members.records["offset"][-1], passed = 0, len(own) - (filled - offset)
+        elif missing:
+            passed = archive.skip(missing)
+        members = members[: len(members) - (passed < missing)]
+        if end > filled and not fault:
             passed += archive.skip(end - filled - passed)
-        if passed < missing or end - filled - passed >= BLOCK:
-            raise archive.error or _truncated(start + filled + passed)
-        if filled < len(buffer):
-            if archive.error or data[end:].any() or start + filled == 0:
-                raise archive.error or _short_error(data, start)
+        is_last, error = filled < len(buffer), None
+        if fault:
+            error = archive.error or _fault_error(fault, data, start + end)
+        elif passed < missing or end - filled - passed >= BLOCK:
+            error = archive.error or _truncated(start + filled + passed)
+        elif is_last and (archive.error or data[end:].any() or start + filled == 0):
+            error = archive.error or _short_error(data, start)
+        elif not is_last and end == 0:
+            error = DecodeError("unsupported", f"a member's headers take over {filled:,} bytes", start)
+        yield members, is_last and not error
+        if error:
+            raise error
+        if is_last:
             return
-        if end == 0:
-            raise DecodeError("unsupported", f"a member's headers take over {filled:,} bytes", start)
-        start, filled = start + end, len(rest := data[end:])
-        buffer[:filled] = rest
+        start, rest = start + end, data[end:]
 
 
-def _walk(data: ib.Array, slots: Mapping[bytes, int]) -> tuple[Members, int, int]:
+def _walk(data: ib.Array, wanted: list[bytes]) -> tuple[Members, int, int]:
     """Return the members of one part, and the `end` and the `fault` of its `Walk`."""
-    result, records = np.zeros(1, Walk.dtype), np.empty(len(data) // BLOCK, Member.dtype)
-    walk_headers.forall(1)(result, records, names := np.empty(len(data), np.uint8), data)
+    result, records = np.zeros(1, Walk.dtype), ib.empty(len(data) // BLOCK, Member.dtype)
+    walk_headers.forall(1)(result, records, names := ib.empty(len(data), np.uint8), data, wanted)
     count, name_bytes, end, fault = result.item()
-    parts = names[:name_bytes].tobytes().split(b"\0")
-    numbers = np.fromiter(map(slots.get, parts[1::2], itertools.repeat(UNWANTED)), np.int64, count)
-    keys, extensions = objects(parts[:-1:2]), objects(parts[1::2])
-    return Members(keys, extensions, numbers, records[:count], np.empty(count, object)), end, fault
+    text = names[:name_bytes].tobytes()
+    return Members(records[:count].copy(), repeated(data, count), repeated(text, count)), end, fault
 
 
 def _read_rest(archive: Archive, head: ib.Array, missing: int) -> bytes:

@@ -1,5 +1,6 @@
 """Tables with an array for each column, by which samples are moved without Python for each."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,6 +15,15 @@ def objects(items: Iterable[Any]) -> ib.Array:
     return np.fromiter(items, object)
 
 
+def repeated(item: Any, shape: Any) -> ib.Array:
+    """Return an array that has one object everywhere, even if that is an array itself."""
+    return objects([item]).repeat(np.prod(shape)).reshape(shape)
+
+
+def name_at(names: bytes, start: int) -> bytes:
+    return names[start : names.index(0, start)]
+
+
 class Table:
     """The base of a dataclass whose fields are arrays of one length."""
 
@@ -22,6 +32,10 @@ class Table:
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def take(self, rows: ib.Array) -> Self:
+        """Copy the rows with these numbers, in less time than indexing takes."""
+        return type(self)(*(column.take(rows, 0) for column in vars(self).values()))
 
     @classmethod
     def joined(cls, tables: Sequence[Self]) -> Self:
@@ -34,17 +48,16 @@ class Table:
 class Samples(Table):
     """Samples of a stream. Each has some *fields*: its image, its targets, and any label."""
 
-    keys: ib.Array
-    """The name of each in its shard, as bytes."""
+    names: ib.Array
+    name_starts: ib.Array
+    """Some bytes that many samples share, and where the key of each starts in them, or -1 if it has none."""
     contents: ib.Array
-    """An object for each field, or None for one that is still in a local shard."""
+    """For each field, the buffer that has its bytes, which many samples share. For an iterable, its item."""
     ranges: ib.Array
-    """The offset and the size of each field in its shard. For an iterable, only the size."""
+    """The offset and the size of each field in its buffer. For an iterable, only the size."""
     numbers: ib.Array
     """The label, if it is a shard's integer."""
     errors: ib.Array
-    versions: ib.Array
-    """The `FileVersion` of the shard if the fields are still in it, and otherwise zeros."""
     indices: ib.Array
     """A number that differs between the samples of a data set."""
     places: ib.Array
@@ -52,15 +65,16 @@ class Samples(Table):
 
     @classmethod
     def blank(cls, count: int, fields: int) -> Self:
-        keys, contents, errors = (np.empty(shape, object) for shape in (count, (count, fields), count))
-        shapes = (count, fields, 2), count, (count, 3), count, (count, 3)
-        ranges, numbers, versions, indices, places = (np.zeros(shape, np.int64) for shape in shapes)
-        return cls(keys, contents, ranges, numbers, errors, versions, indices, places)
+        names, contents, errors = (np.empty(shape, object) for shape in (count, (count, fields), count))
+        shapes = (count, fields, 2), count, count, (count, 3)
+        ranges, numbers, indices, places = (np.zeros(shape, np.int64) for shape in shapes)
+        return cls(names, np.full(count, -1), contents, ranges, numbers, errors, indices, places)
 
-    @property
-    def are_in_files(self) -> ib.Array:
-        return self.versions[:, 0] > 0
+    def keys(self) -> list[bytes]:
+        """Return the name of each in its shard. Most loops never ask for them."""
+        pairs = zip(self.names.tolist(), self.name_starts.tolist(), strict=True)
+        return [name_at(names, start) if start >= 0 else b"" for names, start in pairs]
 
     @property
     def held_bytes(self) -> ib.Array:
-        return self.ranges[:, :, 1].sum(axis=1) * ~self.are_in_files
+        return functools.reduce(np.add, self.ranges[:, :, 1].T)  # `sum` is slow along a short axis.

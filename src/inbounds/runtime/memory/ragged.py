@@ -97,6 +97,8 @@ def snapshot(items: Sequence[Any]) -> RaggedItems:
         words += buffer.shape
         words += buffer.strides
     rows = np.array(words, np.int64).reshape(len(buffers), -1)
+    if first.dtype == np.uint8 and all(buffer.strides == (1,) and buffer.shape[0] for buffer in buffers):
+        return _of_flat_bytes(buffers, rows)
     addresses, shapes, strides = rows[:, 0], rows[:, 1 : 1 + ndim], rows[:, 1 + ndim :]
     steps, has_elements = np.where(shapes > 1, strides, 0), shapes.all(axis=1, keepdims=True)
 
@@ -118,6 +120,13 @@ def snapshot(items: Sequence[Any]) -> RaggedItems:
     is_small = bool(abs(rows[:, 1:]).view(np.uint64).max(initial=0) <= SMALL)  # `abs(-2**63)` is negative.
     spec = dataclasses.replace(spec, unit_stride=bool(is_unit.all()), small=is_small)
     return RaggedItems(spec, first.device, rows, spans, next(reasons, None), buffers)
+
+
+def _of_flat_bytes(buffers: list[Buffer], rows: Words) -> RaggedItems:
+    """Contiguous bytes are aligned and do not overlap themselves, so most of the work is needless."""
+    spec = BYTES_SPECS[max(buffer.shape[0] for buffer in buffers) <= SMALL]
+    reasons = (f"item {at} {each.why_unwritable()}" for at, each in enumerate(buffers) if each.readonly)
+    return RaggedItems(spec, buffers[0].device, rows, rows[:, :2].cumsum(1), next(reasons, None), buffers)
 
 
 def _rows_of_bytes(items: tuple[bytes, ...]) -> tuple[Words, ArraySpec]:
