@@ -1,4 +1,4 @@
-"""Races whole TIFF files, from the page cache to the device, against tifffile on all cores and an upload.
+"""Races whole TIFF files, from the page cache to the device, against tifffile or GDAL on all cores and an upload.
 
 The COG is laid out as GDAL writes one, and has the size, the type and the compression of a Sentinel-2 band.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import rasterio
 import tifffile
 from measure import command_line, median_seconds, report_each
 from pictures import Picture, make_picture
@@ -78,30 +79,32 @@ def read(path: Path, device: str) -> Any:
         return slide.read_stack(device=device) if slide.page_axes else slide.read_region(device=device)
 
 
-def peers(path: Path, like: Picture, device: str) -> list[Callable[[], Any]]:
-    """tifffile fills an array that is allocated beforehand and, for a GPU, pinned. Its buffer is tuned."""
+def peers(path: Path, out: Picture, device: str) -> dict[str, list[Callable[[], Any]]]:
+    """Each fills an array that is allocated beforehand and, for a GPU, pinned. tifffile's buffer is tuned."""
 
-    def peer(buffer_bytes: int | None) -> Any:
-        pixels = tifffile.imread(path, out=out, maxworkers=ib.settings.cpu_threads, buffersize=buffer_bytes)
-        return pixels if device == "cpu" else ib.to_device(out, device)
+    def with_tifffile(buffer_bytes: int | None) -> Any:
+        tifffile.imread(path, out=out, maxworkers=ib.settings.cpu_threads, buffersize=buffer_bytes)
+        return ib.to_device(out, device)
 
-    out = None if device == "cpu" else ib.pinned(like.shape, like.dtype)
-    return [functools.partial(peer, size) for size in (None, 32 << 20)]
+    def with_gdal() -> Any:
+        with rasterio.open(path, num_threads=ib.settings.cpu_threads) as dataset:
+            return ib.to_device(dataset.read(1, out=out), device)
+
+    found = {"tifffile": [functools.partial(with_tifffile, size) for size in (None, 32 << 20)]}
+    return {**found, "GDAL": [with_gdal]} if out.ndim == 2 else found
 
 
 def race(make: Callable[[float], Path], device: str, scale: float) -> dict[str, Any]:
     path = make(scale)
-    pixels = read(path, device).numpy()
-    others = peers(path, pixels, device)
-    assert np.array_equal(ib.to_device(others[0](), "cpu"), pixels), "the pixels differ"
-    ours = median_seconds(lambda: read(path, device), 9, 2)
-    peer = min(median_seconds(each, 3) for each in others)
-    return {
-        "ours ms": 1e3 * ours,
-        "ours GB/s": pixels.nbytes / ours / 1e9,
-        "peer ms": 1e3 * peer,
-        "ratio": peer / ours,
-    }
+    pixels, others = read(path, device).numpy(), {}
+    ours = 1e3 * median_seconds(lambda: read(path, device), 9, 2)
+    out = (np.empty if device == "cpu" else ib.pinned)(pixels.shape, pixels.dtype)
+    for name, settings in peers(path, out, device).items():
+        out[...] = 0
+        assert np.array_equal(settings[0]().numpy(), pixels), f"{name} reads other pixels"
+        others[f"{name} ms"] = 1e3 * min(median_seconds(each, 3) for each in settings)
+    speed = {"ours ms": ours, "ours GB/s": pixels.nbytes / ours / 1e6}
+    return {**speed, **others, "ratio": min(others.values()) / ours}
 
 
 FILES = {
