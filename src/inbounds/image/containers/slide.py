@@ -201,7 +201,7 @@ class Slide:
     def page_axes(self) -> dict[str, int]:
         """The lengths of the axes along which the pages lie, the slowest first, but for those of length 1.
 
-        They are "t", "z" and "channel", or just "page" if the file does not say.
+        They are "t", "z", "channel" and any others that the file has, or just "page" if it does not say.
         """
         axes, pages = dict(self._image.page_axes), self.levels[0].pages
         return axes if math.prod(axes.values()) == pages else {"page": pages}
@@ -312,18 +312,19 @@ class Slide:
             return _with_errors(list(stacked), found)
         return stacked if errors == "raise" else (stacked, _with_errors([None] * count, found))
 
-    def page_at(self, *, channel: int | str = 0, z: int = 0, t: int = 0) -> int:
-        """The `page` that has a channel, given by its number or its name, at a focal plane and a time."""
-        choice = self._choose_pages(0, channel=channel, z=z, t=t)
+    def page_at(self, **indices: int | str) -> int:
+        """The `page` at some indices along `page_axes`, such as `channel="GFP", z=5`. The others are 0."""
+        firsts = dict.fromkeys(() if "page" in indices else self.page_axes.keys() - {"page"}, 0)
+        choice = self._choose_pages(0, firsts | indices)
         if choice.shape:
             raise ValueError(f"that is not one page: the pages lie along {self.page_axes}")
         return choice.first
 
-    def _choose_pages(self, level: int, **choices: Index) -> PageChoice:
+    def _choose_pages(self, level: int, choices: Mapping[str, Index]) -> PageChoice:
         axes = self.page_axes
         if len(axes) == 1:  # The smaller levels of a volume may have fewer pages.
             axes = dict.fromkeys(axes, self.levels[level].pages)
-        return choose_pages(axes, self.channel_names, choices)
+        return choose_pages(axes, self.channel_names, self._image.sample_axes(), choices)
 
     @releases_on_oom
     def read_stack(
@@ -340,15 +341,16 @@ class Slide:
         fill: float | None = None,
         color: Color = None,
         partial: bool | None = None,
+        **other_axes: Index,
     ) -> Any:
         """Read a region of many pages as one batch, into an array whose first axes are `page_axes`.
 
-        `channel`, `z` and `t` choose along those as in NumPy: a number or a channel's name removes the axis,
-        and a slice or a list keeps it. Or else `page` chooses among all the pages, as one axis. The other
-        options are those of `read_region`.
+        `channel`, `z`, `t` and the names of any other axes choose as in NumPy: a number or a channel's name
+        removes the axis, and a slice or a list keeps it. Or else `page` chooses among all the pages, as one
+        axis. The other options are those of `read_region`.
         """
         level = self._level_index(level)
-        choice = self._choose_pages(level, channel=channel, z=z, t=t, page=page)
+        choice = self._choose_pages(level, {"channel": channel, "z": z, "t": t, "page": page, **other_axes})
         regions = [(0, 0, *self.levels[level].shape[:2]) if region is None else region]
         options: dict[str, Any] = {"fill": fill, "color": color, "partial": partial}
         first = self._plan(regions, level, "cpu", reduce, choice.first, **options)

@@ -17,6 +17,8 @@ from inbounds.image.containers.regions import RegionReader
 Index: TypeAlias = int | str | slice | Sequence[int | str] | None
 """A choice along one axis, as in NumPy. A string is the name of a channel, and None is the whole axis."""
 
+_USUAL_AXES = frozenset({"t", "z", "channel"})
+
 
 class PageChoice(NamedTuple):
     """Some pages, which are listed only once their number is known to be within the limits."""
@@ -40,13 +42,18 @@ class PageChoice(NamedTuple):
         return np.ravel_multi_index(np.ix_(*self.indices), self.lengths).reshape(-1)
 
 
-def choose_pages(axes: Mapping[str, int], names: Sequence[str], choices: Mapping[str, Index]) -> PageChoice:
-    """Apply choices by the names of their axes. An axis that the file lacks has the length 1."""
+def choose_pages(
+    axes: Mapping[str, int], names: Sequence[str], sample_axes: Sequence[str], choices: Mapping[str, Index]
+) -> PageChoice:
+    """Apply choices by the names of their axes. `sample_axes` are as in `TiledImage`."""
     choices = {axis: choice for axis, choice in choices.items() if choice is not None}
     if "page" in choices:
         if len(choices) > 1:
-            raise TypeError("`page` counts through all the pages, so it excludes `channel`, `z` and `t`")
+            raise TypeError("`page` counts through all the pages, so it excludes a choice along an axis")
         axes = {"page": math.prod(axes.values())}
+    for axis in choices:
+        if axis not in axes:
+            _check_has_length_one(axis, axes, names, sample_axes)
     lengths = {axis: 1 for axis in (*choices, "page") if axis not in axes} | dict(axes)
     indices, shape = [], []
     for axis, length in lengths.items():
@@ -64,7 +71,24 @@ def choose_pages(axes: Mapping[str, int], names: Sequence[str], choices: Mapping
     return PageChoice(indices, tuple(lengths.values()), tuple(shape))
 
 
+def _check_has_length_one(
+    axis: str, axes: Mapping[str, int], names: Sequence[str], sample_axes: Sequence[str]
+) -> None:
+    """An axis that the pages lack may be chosen along, unless the file may hold it in another way."""
+    found = f"the pages lie along {dict(axes)}"
+    if axis not in _USUAL_AXES:
+        raise TypeError(f"there is no option or axis {axis!r}: {found}")
+    if not axes.keys() <= _USUAL_AXES:
+        raise ValueError(f"the file does not say which pages have which {axis}: {found}, so choose by that")
+    if axis in sample_axes and not (axis == "channel" and len(names) == 1):
+        raise ValueError(
+            f"`{axis}` chooses among pages, but this file has it in a pixel's samples, the result's last axis"
+        )
+
+
 def _index_of(given: int | str, axis: str, axes: Mapping[str, int], names: Sequence[str]) -> int:
+    if isinstance(given, bool):
+        raise TypeError(f"{axis} is chosen by integers, not by a mask of booleans")
     if isinstance(given, str) and axis == "channel":
         if (count := names.count(given)) != 1:
             problem = f"{count} channels are" if count else "no channel is"

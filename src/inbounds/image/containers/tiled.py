@@ -139,12 +139,16 @@ class TiledImage(ABC):
     # `Slide` asks for these only when its user does, so a container may make them cached properties.
     channel_names: tuple[str, ...] = ()
     page_axes: Mapping[str, int] = MappingProxyType({})
-    """The lengths of the axes "t", "z" and "channel" along which the pages lie, the slowest first."""
+    """The lengths of the axes, such as "z" and "channel", along which the pages lie, the slowest first."""
     mask: "TiledImage | None" = None
 
     @functools.cached_property
     def georeference(self) -> Georeferenced | None:
         return None
+
+    def sample_axes(self) -> tuple[str, ...]:
+        """Which of "t", "z" and "channel" a user may take the samples of a pixel for."""
+        return ("channel",) if self.levels[0].channels > 1 else ()
 
     def vendor_properties(self) -> dict[str, str]:
         """Read the file's metadata, under OpenSlide's names. `Slide` adds what follows from the levels."""

@@ -13,6 +13,7 @@ from image.slides import retagged
 from image.tiffs import noise, refusal, same, stack, written
 
 from inbounds import image
+from inbounds.image.containers.tiff.directories import Directories
 
 CELLS = noise((2, 4, 3, 19, 21), "u2")
 NAMES = ["DAPI", "GFP", "Cy5"]
@@ -66,6 +67,8 @@ def test_the_axes_are_in_the_order_of_the_file():
         ({"z": 4}, IndexError, "there is no z 4"),
         ({"t": slice(2, 9)}, ValueError, "chooses no page"),
         ({"z": 1.5}, TypeError, "integer"),
+        ({"z": [True, False]}, TypeError, "not by a mask"),
+        ({"c": 0}, TypeError, "no option or axis 'c'"),
         ({"z": 0, "page": 0}, TypeError, "excludes"),
     ],
     ids=str,
@@ -73,6 +76,112 @@ def test_the_axes_are_in_the_order_of_the_file():
 def test_a_wrong_choice_is_named(choice, error, message):
     with pytest.raises(error, match=message):
         image.open_tiff(stack(CELLS, "TZCYX", names=NAMES)).read_stack(**choice)
+
+
+def shaped(pixels, axes=None, **options):
+    options = {"photometric": "minisblack", "metadata": {"axes": axes} if axes else {}, **options}
+    tifffile.imwrite(file := io.BytesIO(), pixels, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("choice", [{"z": 0}, {"z": slice(2)}, {"channel": 0}, {"t": [0]}], ids=str)
+def test_an_axis_that_the_file_does_not_explain_cannot_be_chosen(choice):
+    stopped = "ImageJ=1.54\nimages=15\nchannels=3\nslices=5\n"
+    planes = CELLS.reshape(24, 19, 21)[:13]
+    for data in shaped(planes), shaped(CELLS), shaped(planes, metadata=None, description=stopped):
+        for call in image.Slide.read_stack, image.Slide.page_at:
+            with pytest.raises(ValueError, match="does not say which pages have which"):
+                call(image.open_tiff(data), **choice)
+
+
+def test_an_axis_in_the_samples_cannot_be_chosen_among_the_pages():
+    planar = {"planarconfig": "separate"}
+    slide = image.open_tiff(shaped(CELLS[0], "ZCYX", **planar))
+    same(slide.read_stack(z=1, t=0), np.moveaxis(CELLS[0, 1], 0, -1))
+    with pytest.raises(ValueError, match=r"`channel` .* in a pixel's samples"):
+        slide.read_stack(channel=0)
+    with pytest.raises(ValueError, match=r"`z` .* in a pixel's samples"):
+        image.open_tiff(shaped(CELLS[0, 0], "ZYX", **planar)).read_stack(z=0)
+
+
+@pytest.mark.parametrize(
+    ("letters", "is_ome", "names"),
+    [
+        ("PZCYX", False, "phase z channel"),
+        ("ZQCYX", False, "z axis_1 channel"),
+        (None, False, "axis_0 axis_1 axis_2"),
+        ("THZYX", True, "t lifetime z"),
+        ("CEZYX", True, "channel wavelength z"),
+        ("ARZYX", True, "angle tile z"),
+    ],
+)
+def test_further_axes(letters, is_ome, names):
+    slide, names = image.open_tiff(shaped(CELLS, letters, ome=is_ome)), names.split()
+    assert list(slide.page_axes.items()) == list(zip(names, CELLS.shape, strict=False))
+    same(slide.read_stack(), CELLS)
+    same(slide.read_stack(**{names[0]: 1, names[1]: [3, 0]}), CELLS[1, [3, 0]])
+    same(slide.read_region(page=slide.page_at(**{names[1]: 2})), CELLS[0, 2, 0])
+
+
+@pytest.mark.parametrize(
+    ("along", "axes"),
+    [
+        ('Start="400" End="415" Step="5">', {"channel": 2, "wavelength": 4, "z": 3}),
+        (">" + "<Label>a</Label>" * 4, {"channel": 2, "wavelength": 4, "z": 3}),
+        ('Start="0" End="4">', {"axis_0": 8, "z": 3}),
+        ('Start="0" End="4" Step="0">', {"axis_0": 8, "z": 3}),
+    ],
+)
+def test_the_forms_of_a_modulo_annotation(along, axes):
+    data = shaped(CELLS, "CEZYX", ome=True)
+    text = re.sub(r'Start="0" End="3"/>', along + "</ModuloAlongC>", image.open_tiff(data).description)
+    for count in 2, 8:  # Writers list either the channels or all that lies along C.
+        channels = "".join(f'<Channel Name="n{k * 2 // count}"/>' for k in range(count))
+        named = re.sub("<Channel .*</Channel>", channels, text)
+        slide = image.open_tiff(retagged(data, ImageDescription=named))
+        assert slide.page_axes == axes
+        if "channel" in axes:
+            same(slide.read_stack(channel="n1"), CELLS[1])
+
+
+def test_an_acquisition_that_stopped_early(device):
+    planes, text = CELLS.reshape(24, 19, 21).copy(), image.open_tiff(stack(CELLS, "TZCYX")).description
+    slide = image.open_tiff(shaped(planes[:19], metadata=None, description=text))
+    with pytest.raises(image.DecodeError, match=r"page 19 \(t=1, z=2, channel=1\) is declared.*partial=True"):
+        slide.read_stack(device=device, fill=5)
+    planes[19:] = 5
+    same(slide.read_stack(device=device, partial=True, fill=5), planes.reshape(CELLS.shape))
+    same(slide.read_region(device=device, page=-1, partial=True), planes[0] * 0)
+
+
+def test_partial_does_not_blank_a_page_of_another_layout():
+    text = image.open_tiff(stack(CELLS[0, :2, 0], "ZYX")).description
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        writer.write(CELLS[0, 0, 0], description=text, metadata=None)
+        writer.write(CELLS[0, 1, 0], tile=(16, 16), metadata=None)
+    with pytest.raises(image.DecodeError, match="another layout"):
+        image.open_tiff(file).read_stack(partial=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">", "rowsperstrip": 2}], ids=str)
+def test_a_long_imagej_stack_is_opened_from_a_few_directories(monkeypatch, options):
+    planes, metadata = noise((50, 2, 4, 6), "u2"), {"axes": "ZCYX", "spacing": 2.5}
+    file, read, calls = (
+        io.BytesIO(shaped(planes, imagej=True, metadata=metadata, **options)),
+        Directories._read,
+        [],
+    )
+    monkeypatch.setattr(Directories, "_read", lambda *given: calls.append(given) or read(*given))
+    slide = image.open_tiff(file.getvalue())
+    assert len(calls) == 2 and slide.properties["imagej.spacing"] == "2.5"
+    same(slide.read_stack(), planes)
+    pages = planes.reshape(100, 4, 6)
+    with tifffile.TiffWriter(apart := io.BytesIO()) as writer:  # Each page follows its own directory.
+        for number, page in enumerate(pages):
+            writer.write(page, description=None if number else slide.description, metadata=None)
+    same(image.open_tiff(apart).read_stack(), planes)
+    tifffile.imwrite(file, pages[7], append="force", metadata=None, **options)
+    same(image.open_tiff(file).read_stack(), pages[[*range(100), 7]])
 
 
 def test_a_stack_is_one_batch_within_the_limits(monkeypatch):
@@ -175,7 +284,14 @@ def test_an_image_in_several_files(device, tmp_path, master):
         same(slide.read_stack(device=device, channel="DAPI"), CELLS[0, :, 0])
         with pytest.raises(image.DecodeError, match=r"'c\.ome\.tif', which is not beside it"):
             slide.read_stack(device=device)
-    same(image.open_tiff((tmp_path / "b.ome.tif").read_bytes()).read_stack(), CELLS[0, :, 1])
+        same(
+            slide.read_stack(device=device, z=0, partial=True), CELLS[0, 0] * np.uint16([[[1]], [[1]], [[0]]])
+        )
+    alone = image.open_tiff((tmp_path / "b.ome.tif").read_bytes())
+    same(alone.read_stack(), CELLS[0, :, 1])
+    for each in alone, image.open_tiff(written(CELLS[0, 0, 1], None, description=alone.description)):
+        with pytest.raises(ValueError, match="does not say which pages have which channel"):
+            each.read_stack(channel=0)
 
 
 def test_a_renamed_file_keeps_its_axes():

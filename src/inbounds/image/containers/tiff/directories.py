@@ -11,6 +11,7 @@ from inbounds.batching.errors import DecodeError, Kind
 from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import Limits
 from inbounds.image.containers.tiff.geotags import GEO_TAGS
+from inbounds.image.containers.tiff.stacks import contiguous_pages
 from inbounds.image.io.source import ByteSource
 
 _FORMATS = {b"II*\0": "CLASSIC_LE", b"MM\0*": "CLASSIC_BE", b"II+\0": "BIG_LE", b"MM\0+": "BIG_BE"}
@@ -19,6 +20,7 @@ _HEADER_BYTES, _MAX_ENTRIES = 8, 4096  # tifffile takes a longer directory for d
 _MEMORY_PER_BYTE = 32  # tifffile makes a Python object of every number.
 _ALWAYS_ALLOWED = 32 << 20
 _REREADS, _SPARE_BYTES = 4, 1 << 18  # Directories may share values, such as their JPEG tables.
+_MIN_SKIPPED_PAGES = 64
 
 _STRIP_TAGS, _TILE_TAGS, _SUB_IFDS, _JPEG_TABLES = (273, 279), (324, 325), 330, 347
 _DESCRIPTIVE_TAGS = frozenset(
@@ -86,7 +88,10 @@ class Directories:
         self.tiff, self.is_intact = tiff, True
         """Whether the chain has no loop and no lost directory, so that tifffile may walk it too."""
         self.pages: list[Any] = []
-        """The main chain, which ends where it comes back on itself, as in libtiff."""
+        """The main chain, which ends where it comes back on itself, as in libtiff.
+
+        Of a long stack that ImageJ has stored in one piece, it has only the first, which stands for all.
+        """
         self._file, self.source, self._partial, self._tifffile = file, source, partial, load("tifffile")
         self._format, self._keyframes = tiff.tiff, dict[tuple[Any, ...], Any]()
         self._values: dict[Entry, bytes] = {}
@@ -99,7 +104,33 @@ class Directories:
             seen.add(offset)
             page, offset = self._read(offset, (len(self.pages),))
             self.pages += [] if page is None else [page]
+            if len(seen) == len(self.pages) == 2 and self._is_one_piece(offset):
+                del self.pages[1]
+                return
         self.is_intact &= not offset
+
+    def _is_one_piece(self, third: int) -> bool:
+        """Whether the chain is just that of an ImageJ stack whose pages follow one another.
+
+        Its later directories are evenly spaced, so the last is found without the others.
+        """
+        (first, second), layout = self.pages, self._format
+        if not first.is_imagej or first.is_ome or first.subifds or second.keyframe.hash != first.hash:
+            return False
+        if (count := contiguous_pages(first)) < _MIN_SKIPPED_PAGES or third <= second.offset:
+            return False
+        start, head = first.dataoffsets[0], self._bytes_at(second.offset, layout.tagnosize)
+        size = struct.unpack(layout.tagnoformat, head)[0] * layout.tagsize
+        last = self._bytes_at(
+            second.offset + (count - 2) * (third - second.offset), len(head) + size + layout.offsetsize
+        )
+        if not last.startswith(head) or last[len(head) + size :] != bytes(layout.offsetsize):
+            return False
+        entries = {
+            each[0]: each for each in struct.iter_unpack(_entry_format(layout), last[len(head) :][:size])
+        }
+        found = *second.dataoffsets[:1], *self._integers(entries.get(_STRIP_TAGS[0]))[:1]
+        return found == (start + first.nbytes, start + (count - 1) * first.nbytes)
 
     def of_companion(self, source: ByteSource) -> contextlib.AbstractContextManager["Directories"]:
         """Lend the directories of another file, under the same options."""

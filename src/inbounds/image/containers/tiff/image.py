@@ -1,7 +1,7 @@
 """A series of a TIFF file as a `TiledImage`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -72,9 +72,11 @@ class TiffImage(StoredImage):
             stored += external_overviews(self._source, first, stored[0], self._arguments[1], color)
         self._set_levels(stored)
         self.samples, self._other_files = stored[0].samples, series.other_files
-        self._other_levels: dict[str, list[StoredLevel]] = {}
-        if series.stack or self.levels[0].pages > 1:
-            self.page_axes, self.channel_names = series.stack or stack_metadata(first, self.levels[0].pages)
+        self._other_levels: dict[str, list[StoredLevel] | None] = {}
+        self._sample_axis, pages = None, self.levels[0].pages
+        if series.stack or pages > 1 or '"axes"' in first.description:
+            stack = series.stack or stack_metadata(first, pages)
+            self.page_axes, self.channel_names, self._sample_axis = stack
         self.description, self.mpp = first.description, series.mpp or tagged_mpp(first)
         self.icc_profile = first.iccprofile if isinstance(first.iccprofile, bytes) else None
         if isinstance(orientation := first.tags.valueof(_ORIENTATION), int) and 1 <= orientation <= 8:
@@ -128,18 +130,36 @@ class TiffImage(StoredImage):
             masks = list(stored) if stored[0].level.shape[:2] == self.levels[0].shape[:2] else []
         return MaskImage(self, masks) if masks else None
 
+    def sample_axes(self) -> tuple[str, ...]:
+        return ("channel",) * (self.samples.per_pixel > 1) + (
+            (self._sample_axis,) if self._sample_axis else ()
+        )
+
     def _holder(self, level: int, page: int) -> StoredLevel:
         own = self._stored[level]
-        if not self._other_files or (name := self._other_files.name_for(page)) is None:
+        if not self._other_files:
             return own
+        return next((each for each in self._levels_with(page) or () if each.level == own.level), own)
+
+    def _absence(self, page: int) -> str | None:
+        if (levels := self._levels_with(page)) is None:
+            return f"is in {self._other_files.name_for(page)!r:.200}, which is not beside it"
+        if levels and page // levels[0].locations.layout.depth in levels[0].numbers:
+            return None
+        return "is declared but is not in this file, as when an acquisition stops before writing it"
+
+    def _levels_with(self, page: int) -> Sequence[StoredLevel] | None:
+        """The levels in the file that should hold a page, or None if that file is not there."""
+        if not self._other_files or (name := self._other_files.name_for(page)) is None:
+            return self._stored
         if name not in self._other_levels:
             self._other_levels[name] = self._read_other_file(name)
-        return next((each for each in self._other_levels[name] if each.level == own.level), own)
+        return self._other_levels[name]
 
-    def _read_other_file(self, name: str) -> list[StoredLevel]:
+    def _read_other_file(self, name: str) -> list[StoredLevel] | None:
         """Read the levels of another file of an OME-TIFF set, when one of its pages is first wanted."""
         if (source := beside(self._source, name)) is None:
-            raise self.error("unsupported", f"some of its pages are in {name!r:.200}, which is not beside it")
+            return None
         _, limits, color, partial = self._arguments
         with read_directories(source, limits, partial) as directories:
             stacks = self._other_files.levels_in(name, directories)

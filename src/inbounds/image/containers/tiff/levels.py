@@ -38,6 +38,8 @@ class StoredLevel(NamedTuple):
     """These three are as in `TileFormat`."""
     refusal: str | None
     """The reason why the level cannot be read, if there is one."""
+    numbers: frozenset[int]
+    """The numbers of all its directories in this file, even those that are coded unlike the first."""
 
 
 def read_level(
@@ -96,6 +98,7 @@ def read_level(
         0 if first.is_tiled or tile_height < height else _spare_rows(first, row_bytes),
         _background(first.tags.valueof(_NO_DATA) or base.tags.valueof(_NO_DATA), samples.dtype),
         refusal_of(first, codec, samples),
+        frozenset(stack.pages),
     )
 
 

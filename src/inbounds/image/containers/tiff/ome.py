@@ -1,6 +1,7 @@
 """Lists the images of an OME-TIFF file, at a cost that does not depend on the planes that it declares."""
 
 import bisect
+import contextlib
 import functools
 import math
 import re
@@ -16,6 +17,10 @@ from inbounds.image.containers.tiff.stacks import StackMetadata, named_axes
 
 _USES_PER_DIRECTORY = 4
 _MAX_FILES_TRIED = 4
+_MODULO_LETTERS = {"angle": "A", "phase": "P", "tile": "R", "lifetime": "H", "lambda": "E"}
+
+_Modulo = dict[str, tuple[str, int]]
+"""For each of Z, C and T that has a faster axis folded into it, tifffile's letter for that and its length."""
 
 
 class OtherFiles(NamedTuple):
@@ -64,21 +69,26 @@ def ome_series(directories: Directories, reads_companions: bool) -> list[Series]
         # The XML names only one file, so this is that file under a new name.
         files, is_whole = [{None: each.get(others[0], [])} for each in files], True
     if is_whole:
+        modulos = _modulo_annotations(root)
         for (image, pixels), elements in zip(images, files, strict=True):
             if runs := _tiff_data_runs(pixels, elements.get(None, []), len(directories.pages)):
                 name = image.get("Name") or ("Baseline" if directories.pages[runs[0][1]].subifds else "")
                 levels = functools.partial(_levels, directories, pixels, runs)
                 other_files = OtherFiles.of(pixels, elements) if len(elements) > 1 else None
-                series.append(Series(name, levels, _mpp(pixels), _stack_metadata(pixels), other_files))
+                stack = _stack_metadata(pixels, _modulo_of(image, modulos))
+                series.append(Series(name, levels, _mpp(pixels), stack, other_files))
     if series:
         return series
     spacings: dict[tuple[Any, Any], set[float | None]] = {}
     for _, pixels in images:
         spacings.setdefault((pixels.get("SizeY"), pixels.get("SizeX")), set()).add(_mpp(pixels))
+    is_part = not is_whole or root.find("{*}BinaryOnly") is not None
     for each in generic_series(directories):
-        first = each.levels()[0].keyframe
-        found = spacings.get((str(first.imagelength), str(first.imagewidth)), set())
-        series.append(each._replace(mpp=next(iter(found)) if len(found) == 1 else None))
+        base = each.levels()[0]
+        found = spacings.get((str(base.keyframe.imagelength), str(base.keyframe.imagewidth)), set())
+        # Even one page is then some plane of a larger image, and need not be its first.
+        unknown = StackMetadata({"page": base.page_count}) if is_part else None
+        series.append(each._replace(mpp=next(iter(found)) if len(found) == 1 else None, stack=unknown))
     return series
 
 
@@ -106,10 +116,46 @@ def _by_file(pixels: Element, own: Element, own_name: str) -> dict[str | None, l
     return found
 
 
-def _stack_metadata(pixels: Element) -> StackMetadata:
-    extents = _extents(pixels)
+def _modulo_annotations(root: Element) -> dict[str | None, _Modulo]:
+    """Read the annotations that fold further axes into Z, C and T, and give them by their IDs."""
+    found: dict[str | None, _Modulo] = {}
+    for annotation in root.iterfind("{*}StructuredAnnotations/{*}XMLAnnotation"):
+        if annotation.get("Namespace", "").endswith("modulo"):
+            found[annotation.get("ID")] = {
+                axis: (_MODULO_LETTERS.get(along.get("Type", ""), "Q"), _modulo_length(along))
+                for axis in "ZCT"
+                for along in annotation.iterfind(f"{{*}}Value/{{*}}Modulo/{{*}}ModuloAlong{axis}")
+            }
+    return found
+
+
+def _modulo_length(along: Element) -> int:
+    """The number of its labels, or of the steps in its range, or else 0."""
+    if labels := along.findall("{*}Label"):
+        return len(labels)
+    with contextlib.suppress(KeyError, ValueError, ArithmeticError):
+        steps = (float(along.attrib["End"]) - float(along.attrib["Start"])) / float(along.get("Step", 1))
+        return round(steps) + 1
+    return 0
+
+
+def _modulo_of(image: Element, modulos: dict[str | None, _Modulo]) -> _Modulo:
+    references = image.iterfind(".//{*}AnnotationRef") if modulos else ()
+    return {axis: fold for each in references for axis, fold in modulos.get(each.get("ID"), {}).items()}
+
+
+def _stack_metadata(pixels: Element, modulo: _Modulo) -> StackMetadata:
+    extents, letters, lengths = _extents(pixels), "", []
     names = tuple(each.get("Name") or each.get("Fluor") or "" for each in pixels.findall("{*}Channel"))
-    axes = named_axes("".join(extents), extents.values(), math.prod(extents.values()))
+    for axis, extent in extents.items():
+        letter, length = modulo.get(axis, ("Q", 1))
+        if length < 1 or extent % length:  # The annotation does not fit, so the axis is not understood.
+            letter, length = "Q", extent
+        letters += axis + letter
+        lengths += extent // length, length
+        if axis == "C" and 1 < length < extent == len(names):
+            names = names[::length]
+    axes = named_axes(letters, lengths, math.prod(extents.values()))
     return StackMetadata(axes, names if any(names) else ())
 
 

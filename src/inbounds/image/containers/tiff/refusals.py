@@ -13,7 +13,7 @@ def refusal_of(page: Any, codec: registry.Codec | None, samples: SampleFormat) -
     if codec is None:
         known = [each for each in registry.CODECS if each.tiff_compressions and each.name != "uncompressed"]
         name = getattr(page.compression, "name", page.compression)
-        return f"its compression is {name}, not {registry.list_titles(known)}; tifffile can read such images"
+        return f"its compression is {name}, not {registry.list_titles(known)}"
     if page.jpegheader:
         return "it is a Hamamatsu NDPI image, which is one JPEG stream and has no tiles"
     if page.parent.is_lsm and page.parent.filehandle.size >> 32:

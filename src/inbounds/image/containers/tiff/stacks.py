@@ -4,9 +4,15 @@ import contextlib
 import json
 import math
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-_AXES = {"T": "t", "Z": "z", "C": "channel"}
+_AXES = {
+    **{"T": "t", "Z": "z", "C": "channel"},
+    **{"A": "angle", "P": "phase", "R": "tile", "H": "lifetime", "E": "wavelength"},
+}
+"""The names of tifffile's letters. The second row has OME's modulo axes."""
+_MAX_AXES = 32
 _IMAGEJ_COUNTS = {"T": "frames", "Z": "slices", "C": "channels"}
 _IMAGEJ_METADATA, _STK_PLANES = 50839, 33629
 _MAX_PAGES = 1 << 31
@@ -17,12 +23,18 @@ class StackMetadata(NamedTuple):
 
     page_axes: dict[str, int]
     channel_names: tuple[str, ...] = ()
+    sample_axis: str | None = None
+    """The axis that the writer has stored as the samples of a pixel, if it names one."""
 
 
-def named_axes(axes: str, lengths: Any, pages: int) -> dict[str, int]:
+def named_axes(axes: Iterable[str], lengths: Iterable[int], pages: int) -> dict[str, int]:
     """Give `TiledImage.page_axes` for tifffile's letters, or nothing unless they account for all pages."""
-    found = {_AXES[axis]: n for axis, n in zip(axes, lengths, strict=False) if axis in _AXES and n > 1}
-    return found if math.prod(found.values()) == pages else {}
+    found: dict[str, int] = {}
+    for letter, length in zip(axes, lengths, strict=False):
+        if length > 1 and letter not in "YXS":
+            name = _AXES.get(letter)
+            found[name if name and name not in found else f"axis_{len(found)}"] = length
+    return found if math.prod(found.values()) == pages and list(found) != ["axis_0"] else {}
 
 
 def stack_metadata(page: Any, pages: int) -> StackMetadata:
@@ -31,13 +43,27 @@ def stack_metadata(page: Any, pages: int) -> StackMetadata:
         return StackMetadata({"z": pages})
     if page.is_imagej:
         axes = _imagej_axes(page)
-        found = named_axes("".join(axes), axes.values(), pages)
+        found = named_axes(axes, axes.values(), pages)
         return StackMetadata(found, _imagej_channel_names(page, found))
-    fields = shaped_fields(page)
     with contextlib.suppress(KeyError, TypeError):
-        leading = re.sub("S?YXS?$", "", fields["axes"])
-        return StackMetadata(named_axes(leading, map(int.__index__, fields["shape"]), pages))
+        return _shaped_metadata(page, pages)
     return StackMetadata({})
+
+
+def _shaped_metadata(page: Any, pages: int) -> StackMetadata:
+    """tifffile stores an array's last axes as a page, whatever their letters, and may give no letters."""
+    fields = shaped_fields(page)
+    shape = list(map(int.__index__, fields["shape"][:_MAX_AXES]))
+    letters = str.upper(fields.get("axes", "Q" * len(shape)))[:_MAX_AXES]
+    size = page.imagelength * page.imagewidth * page.samplesperpixel
+    leading = len(re.sub("S?YXS?$", "", letters))
+    count = next((n for n in range(len(shape)) if math.prod(shape[n:]) == size), leading)
+    within = [
+        _AXES[each]
+        for each, n in zip(letters[count:], shape[count:], strict=False)
+        if each in _AXES and n > 1
+    ]
+    return StackMetadata(named_axes(letters[:count], shape, pages), (), next(iter(within), None))
 
 
 def contiguous_pages(page: Any) -> int:
@@ -54,7 +80,7 @@ def contiguous_pages(page: Any) -> int:
         count = page.tags[_STK_PLANES].count
     elif fields.get("truncated"):
         with contextlib.suppress(KeyError, TypeError, ZeroDivisionError):
-            count = math.prod(map(int.__index__, fields["shape"][:32])) // page.size
+            count = math.prod(map(int.__index__, fields["shape"][:_MAX_AXES])) // page.size
     has_room = page.dataoffsets[0] + 2 * page.nbytes <= page.parent.filehandle.size
     return count if has_room and page.nbytes and 1 < count < _MAX_PAGES else 1
 

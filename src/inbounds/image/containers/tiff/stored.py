@@ -25,6 +25,17 @@ class StoredImage(TiledImage):
         """The level as the file that should hold a page stores it."""
         return self._stored[level]
 
+    def _absence(self, page: int) -> str | None:
+        """Say why no level has a page that the metadata declares, if that is so."""
+        return None
+
+    def _name_page(self, page: int) -> str:
+        places, rest = [], page
+        for axis, length in reversed(list(self.page_axes.items())):
+            rest, index = divmod(rest, length)
+            places.append(f"{axis}={index}")
+        return f"page {page} ({', '.join(reversed(places))})" if len(places) > 1 else f"page {page}"
+
     def has_page(self, level: int, page: int) -> bool:
         """Whether a level has this page, in a form that can be decoded."""
         stored = self._holder(level, page)
@@ -35,8 +46,13 @@ class StoredImage(TiledImage):
         if stored.refusal:
             raise self.error("unsupported", f"{name} cannot be read: {stored.refusal}")
         if (found := stored.locations.directory_of(page)) is None:
-            cause = f"page {page} of {name} is not in this file, or has another layout"
-            raise self.error("unsupported", cause)
+            if (absence := self._absence(page)) is None:
+                cause = f"{self._name_page(page)} of {name} is not in this file, or has another layout"
+                raise self.error("unsupported", cause)
+            if not partial:
+                cause = f"{self._name_page(page)} {absence}; partial=True gives it the fill value"
+                raise self.error("truncated", cause)
+            found = next(iter(stored.locations.directories.values()))
         samples, layout = stored.samples, stored.locations.layout
         if found.listed < layout.entries and not partial:
             raise self.error("damaged", f"{name} has {layout.entries:,} tiles, but its directory lists fewer")
@@ -65,6 +81,8 @@ class StoredImage(TiledImage):
 
     def locate(self, level: int, page: int, tiles: ib.Array) -> tuple[ByteSource, ib.Array, ib.Array]:
         locations = self._holder(level, page).locations
+        if locations.directory_of(page) is None:
+            return locations.source, np.zeros_like(tiles), np.zeros_like(tiles)
         return locations.source, *locations.locate(page, tiles)
 
     def page_runs(self, level: int, pages: ib.Array) -> list[ib.Array]:
@@ -77,7 +95,7 @@ class StoredImage(TiledImage):
         """A value that is equal for pages which may be in one run."""
         locations = self._holder(level, page).locations
         if (found := locations.directory_of(page)) is None:
-            return page
+            return None if self._absence(page) else page
         if locations.layout.tile_depth > 1:
             return id(found)
         return id(locations), found.jpeg_tables, id(found.palette), found.listed

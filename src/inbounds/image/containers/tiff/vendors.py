@@ -47,6 +47,9 @@ def tiff_properties(
         fields = (each.partition("=") for each in first.description.split("|")[1:])
         found |= {f"aperio.{name.strip()}": text.strip() for name, equals, text in fields if equals}
         return found | standard_properties("aperio", mpp, mpp_y, found.get("aperio.AppMag"))
+    if first.is_imagej:
+        fields = (each.partition("=") for each in first.imagej_description.splitlines())
+        found |= {f"imagej.{name}": text for name, equals, text in fields if equals}
     if first.is_ome:
         found |= _ome_properties(first.description, page, number, len(all_series))
         mpp_y = (
