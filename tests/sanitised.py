@@ -87,6 +87,9 @@ def conversions(device):
     ):
         slide = image.open_tiff(pyramid([pixels], "jpeg2000", **options))
         slide.read_region((3, 5, 99, 77), 0, device, color="ycbcr" if pixels is planes else None)
+    clear = np.dstack([PICTURES[0], grey & 1])
+    slide = image.open_tiff(pyramid([clear], "zlib", photometric="rgb", extrasamples=[2]))
+    slide.read_region((3, 5, 99, 77), 0, device, fill="background")
     subsampled, _ = subsampled_planes(PICTURES[0], (2, 2), (64, 64), peers.htj2k)
     few_bytes = image.Limits(decoded_bytes=3000)  # The tiles are then decoded in windows.
     image.open_tiff(subsampled, limits=few_bytes).read_region((51, 55, 70, 77), 0, device)

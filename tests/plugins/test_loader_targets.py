@@ -231,3 +231,86 @@ def test_pillow_decodes_other_formats_only_if_asked(device):
 def test_wrong_options_are_refused_at_once(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         loader([b""], **options)
+
+
+STAINS, SQUARE = picture(3, (24, 40, 5)), [(2, 19, 18, 35)]
+
+
+def only(patches, **options):
+    ((images, *others),) = loader(patches, **{"size": 16} | options)
+    return images.cpu().numpy(), others[0].cpu().numpy()
+
+
+def test_channels_that_are_pages_are_joined(device):
+    planes = np.stack([STAINS, ~STAINS]).transpose(0, 3, 1, 2)
+    names = {"axes": "ZCYX", "Channel": {"Name": list("abcde")}}
+    data = tiff(planes, ome=True, metadata=names, photometric="minisblack", tile=(16, 16))
+    whole = planes[:, :, 2:18, 19:35]
+    for choice, channels, wanted in (
+        ({}, 5, whole[0]),
+        ({"channel": ["e", 0, "b"], "z": 1}, 3, whole[1, [4, 0, 1]]),
+        ({"channel": "c"}, 3, whole[0, [2, 2, 2]]),
+        ({"page": [6, 1]}, 2, whole[::-1, 1]),
+    ):
+        assert_near(only(Patches(data, SQUARE * 2, **choice), channels=channels, device=device)[0][1], wanted)
+    with pytest.raises(
+        image.DecodeError, match=r"5 pages of channels do not fit the tensor's 3.*`channels=5`"
+    ):
+        only(Patches(data, SQUARE))
+    with pytest.raises(image.DecodeError, match=r"slide 0 of files.*no channel is named 'f'"):
+        only(Patches(data, SQUARE, channel="f"))
+    with pytest.raises(image.DecodeError, match="only pages of one channel"):
+        only(Patches(tiff(PIXELS), SQUARE, page=[0, 0]))
+
+
+def test_what_a_slide_leaves_out_is_white_but_not_in_its_masks():
+    tiles = iter([PIXELS[:16, :16], None])
+    sparse = tiff(tiles, shape=(16, 32, 3), dtype="u1", tile=(16, 16), photometric="rgb")
+    clear = tiff(np.dstack([PIXELS[:16, :32], np.uint8(np.arange(512).reshape(16, 32) % 32 < 16)]))
+    regions = [[(0, 8, 16, 24)]] * 2
+    images, masks = only(Patches([sparse, clear], regions), targets=Patches([sparse] * 2, regions))
+    assert (images[..., 8:] == 255).all() and not masks[..., 8:].any()
+    assert (images[..., :8] == PIXELS[:16, 8:16].transpose(2, 0, 1)).all()
+
+
+def test_the_loaders_fill_pads_patches(device):
+    regions, color = [(-3, 30, 13, 46), (20, -5, 36, 11), *SQUARE, (24, 0, 40, 16)], (1, 2, 3)
+    masks = Target(Patches(tiff(CLASSES), regions), fill=-1)
+    with pytest.warns(BadFileWarning, match="lies outside level 0"):
+        found = only(Patches(tiff(PIXELS), regions), targets=masks, fill=color, errors="skip", device=device)
+    padded = np.full((4, 56, 72), np.reshape((*color, -1), (4, 1, 1)))
+    padded[:, 16:40, 16:56] = np.dstack([PIXELS, CLASSES]).transpose(2, 0, 1)
+    wanted = np.array([padded[:, y0:y1, x0:x1] for y0, x0, y1, x1 in np.add(regions[:3], 16)])
+    assert_near(found[0], wanted[:, :3])
+    assert_near(found[1], wanted[:, 3], 0)
+
+
+def test_crops_of_the_tensors_size_keep_their_samples(device):
+    options = EVERYTHING | {"crop": PaddedCrop(16, 6), "size": 16, "device": device}
+    ((images, _, geometry),) = loader(Patches(tiff(PIXELS), [(0, 0, 24, 40)] * 16), **options)
+    assert_near(images.cpu().numpy(), expected([PIXELS] * 16, geometry, size=(16, 16)), 0)
+
+
+def test_patches_are_reduced_as_they_are_decoded():
+    tifffile.imwrite(file := io.BytesIO(), PIXELS, tile=(16, 16), compression="jpeg")
+    slide, regions = image.open_slide(file), [(0, 8, 16, 24), (3, 1, 18, 16)]
+    images, _ = only(Patches(slide, regions), reduce=1, size=8)
+    for found, part in zip(images, slide.read_regions(regions, reduce=1), strict=True):
+        assert_near(found, resized(part, (8, 8)))
+
+
+def test_bad_slides_and_rows_are_named(tmp_path):
+    (flat := tmp_path / "flat.tif").write_bytes(tiff(PIXELS))
+    with tifffile.TiffWriter(deep := tmp_path / "deep.tif") as writer:
+        writer.write(PIXELS.repeat(2, 0).repeat(2, 1), tile=(16, 16), metadata=None)
+        writer.write(PIXELS, tile=(16, 16), subfiletype=1, metadata=None)
+    with pytest.warns(BadFileWarning, match=r"flat\.tif, region .*there is no level 1"):
+        _, indices = only(Patches(np.array([str(flat), str(deep)]), [SQUARE] * 2, 1), errors="skip")
+    assert indices.tolist() == [1]
+    with pytest.raises(ValueError, match=r"regions of .*flat\.tif .* row 1 is \(5, 5, 5, 9\)"):
+        Patches([deep, image.open_slide(flat)], [SQUARE, [*SQUARE, (5, 5, 5, 9)]])
+    with tifffile.TiffFile(deep) as file:
+        cut = np.frombuffer(deep.read_bytes()[: file.pages[1].offset + 5], np.uint8)
+    with pytest.raises(image.DecodeError, match="partial=True opens"):
+        only(Patches(cut, SQUARE))
+    assert only(Patches(cut, SQUARE), partial=True)[0].shape == (1, 3, 16, 16)

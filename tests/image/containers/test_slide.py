@@ -164,3 +164,48 @@ def test_a_jp2_file_has_properties_and_a_thumbnail():
     assert slide.properties["openslide.level[0].width"] == "200" and not slide.associated_images
     assert_close(slide.thumbnail(200), PIXELS)
     assert slide.thumbnail(40).shape == (30, 40, 3)
+
+
+def written(pixels, **options):
+    tifffile.imwrite(file := io.BytesIO(), pixels, tile=(16, 16), photometric="rgb", metadata=None, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("is_planar", [False, True])
+def test_a_fill_may_be_a_colour(device, is_planar):
+    options = {"planarconfig": "separate"} if is_planar else {}
+    slide = image.open_slide(written(SMALL.transpose(2, 0, 1) if is_planar else SMALL, **options))
+    wanted = np.full((24, 35, 3), (1, 2, 3), np.uint8)
+    wanted[1:21, 2:32] = SMALL
+    assert_close(slide.read_regions([(-1, -2, 23, 33)] * 2, 0, device, fill=(1, 2, 3))[1], wanted)
+    with pytest.raises(ValueError, match="one for each of 3 channels"):
+        slide.read_region(fill=(1, 2))
+
+
+def test_transparent_pixels_are_background(device):
+    pixels = np.dstack([SMALL, SMALL[..., 0] & 1])
+    wanted = pixels.copy()
+    wanted[pixels[..., 3] == 0, :3] = 255
+    slide = image.open_slide(written(pixels, extrasamples=[2]))
+    assert_close(slide.read_region(device=device, fill="background"), wanted)
+    assert_close(slide.read_stack(fill="background"), wanted)
+    assert_close(slide.thumbnail(30), wanted)
+    assert_close(slide.read_region(fill=255), pixels)
+    assert_close(image.open_slide(written(pixels, extrasamples=[0])).thumbnail(30), pixels)
+
+
+def test_texts_keep_their_blanks():
+    data = written(SMALL, description="_a b_", software="_c").replace(b"_a b_", b" a b\n")
+    properties = image.open_slide(data.replace(b"_c\0", b"c \0")).properties
+    assert (properties["openslide.comment"], properties["tiff.Software"]) == (" a b\n", "c ")
+
+
+def test_the_habits_of_openslides_users(tmp_path):
+    assert image.open_slide(aperio(), "label").levels[0].shape == (
+        image.open_slide(aperio()).associated_images["label"].shape
+    )
+    with pytest.raises(TypeError, match=r"\(y0, x0, y1, x1\).*OpenSlide"):
+        image.open_slide(aperio()).read_region((0, 0), 0, (8, 8))
+    Image.fromarray(SMALL).save(tmp_path / "a.MRXS", "JPEG")
+    with pytest.raises(image.DecodeError, match="MIRAX slides are not read"):
+        image.open_slide(tmp_path / "a.MRXS")

@@ -1,5 +1,6 @@
 """Copies the parts of a mosaic into its output, from decoded windows or from a fill value."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import inbounds as ib
 from inbounds.batching.features import block_threads
 from inbounds.batching.record import Record
 from inbounds.batching.rounding import round_up
+from inbounds.batching.scheduler import own_stream
 from inbounds.batching.staging import Uploader, staging_buffer
 from inbounds.image.containers.mosaic import Mosaic
 from inbounds.image.containers.tiled import TileFormat
@@ -201,12 +203,32 @@ class Assembly:
 
 
 def fill_parts(uploader: Uploader, out: ib.Array, mosaic: Mosaic, parts: ib.Array, pixel: Any) -> None:
-    """Queue one launch that fills some parts with a value or a colour, from one row of it."""
+    """Queue one launch that fills some parts with a value or a colour, from one row of it for each plane."""
     scale = len(out) // mosaic.size  # A palette makes several samples of each that the mosaic counts.
     boxes, copies = parts["box"], np.zeros(len(parts), RectCopy.dtype)
     copies["target"], copies["target_stride"] = parts["target"] * scale, parts["target_stride"] * scale
     copies["rows"] = boxes["y1"] - boxes["y0"]
     copies["length"] = (boxes["x1"] - boxes["x0"]) * (mosaic.grid.tile_channels * scale)
-    row = np.tile(np.array(pixel, out.dtype), copies["length"].max() // np.size(pixel))
+    length, planes = int(copies["length"].max()), mosaic.grid.planes
+    if planes > 1:
+        row = np.broadcast_to(np.array(pixel, out.dtype), planes).repeat(length)
+        copies["source"] = parts["target"] % planes * length
+    else:
+        row = np.tile(np.array(pixel, out.dtype), length // np.size(pixel))
     rows, (row, copies) = int(copies["rows"].max()), uploader.upload_all(row, copies)
-    _copy_rects[_grid_for(copies, rows, uploader.device)](out, row, copies, 0, mosaic.grid.planes, False)
+    _copy_rects[_grid_for(copies, rows, uploader.device)](out, row, copies, 0, planes, False)
+
+
+def interleave(planes: list[ib.Array], device: str) -> ib.Array:
+    """Join arrays of one shape and type along a new last axis, and wait for that."""
+    shape, count, uploader = planes[0].shape, len(planes), Uploader(device)
+    rows, width = math.prod(shape[:-1]), shape[-1]
+    copies = np.zeros(count, RectCopy.dtype)
+    copies["target"], copies["target_stride"] = np.arange(count), width * count
+    copies["source_stride"], copies["rows"], copies["length"] = width, rows, width
+    with own_stream(device):
+        out, uploaded = ib.empty(rows * width * count, planes[0].dtype, device), uploader.upload(copies)
+        for number, plane in enumerate(planes):
+            own = uploaded[number : number + 1]
+            _copy_rects[_grid_for(own, rows, device)](out, plane.reshape(-1), own, 0, count, False)
+    return out.reshape((*shape, count))

@@ -45,6 +45,7 @@ class Jp2Image(TiledImage):
             raise info
         self._info, dtype = info, self._dtype(info, limits, partial)
         self.icc_profile, self.orientation, self.mpp = info.icc_profile, info.orientation, _mpp(info)
+        self.has_alpha = info.has_alpha
         tile = [_tile_side(*each) for each in zip(info.tile_size, (info.width, info.height), strict=True)]
         self._origin, self._size = info.origin[::-1], (info.height, info.width)
         sizes = (self._stream(level).reduced_size(0) for level in range(info.levels + 1))

@@ -20,7 +20,7 @@ from inbounds.image.containers import tile_shapes
 from inbounds.image.containers.assembly import Assembly, fill_parts
 from inbounds.image.containers.color_conversion import ConversionKind
 from inbounds.image.containers.mosaic import Mosaic
-from inbounds.image.containers.tiled import TiledImage, TileFormat
+from inbounds.image.containers.tiled import BACKGROUND, WHITE, TiledImage, TileFormat
 from inbounds.image.containers.windows import choose_windows, regions_of
 from inbounds.image.core.arguments import Color
 from inbounds.image.core.batch import Batch, parse_headers
@@ -51,7 +51,7 @@ class RegionOptions(NamedTuple):
     reduce: int
     color: Color
     partial: bool
-    fill: float | None
+    fill: float | tuple[float, ...] | str | None
     limits: Limits
 
 
@@ -334,6 +334,8 @@ class RegionReader:
         conversion, fill = self.format.conversion, self.options.fill
         if conversion.kind is ConversionKind.YCBCR:  # A colour needs all its planes.
             is_blank = mosaic.in_any_plane(is_blank)
+        if fill == BACKGROUND:  # This may look for side files, so only a read with blanks asks.
+            fill = WHITE if self.image.is_brightfield else None
         pixel = conversion.convert_background(self.format.background) if fill is None else fill
         fill_parts(uploader, out, mosaic, mosaic.blank_parts(is_blank), pixel)
 

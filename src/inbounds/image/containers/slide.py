@@ -6,9 +6,9 @@ import math
 import numbers
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -40,19 +40,30 @@ from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, Region
 from inbounds.image.containers.shared_stream import SharedStreamReader
 from inbounds.image.containers.stack import Index, PageChoice, choose_pages, read_runs
 from inbounds.image.containers.tiff.image import TiffImage
-from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat
+from inbounds.image.containers.tiled import BACKGROUND, SlideLevel, TiledImage, TileFormat
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Region
 from inbounds.image.core.error_codes import CommonError, cause_of
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.sniff import HEAD_SIZE, FileType, describe_mistake, file_type
 from inbounds.image.io.source import ByteSource, Seekable, open_source
-from inbounds.image.io.urls import StorageOptions, as_url, is_url, with_options
+from inbounds.image.io.urls import StorageOptions, as_url, file_name, is_url, with_options
+
+Fill: TypeAlias = float | Sequence[float] | Literal["background"] | None
 
 _OPEN_DICOM = ".containers.dicom.slides.image:open_dicom_slide"
 _BYTES_PER_PART = 256  # The size of a mosaic's tables, for each tile that a region touches.
 _FREE_PARTS = 128  # Large regions of one stream are cut more coarsely, since each window parses headers anew.
 _ROUNDING = 1.01  # A level's size is rounded, which leaves its downsample a little off the intended one.
+_OTHER_SLIDES = {
+    ".czi": "Zeiss CZI",
+    ".isyntax": "Philips iSyntax",
+    ".mrxs": "MIRAX",
+    ".svslide": "Sakura",
+    ".vms": "Hamamatsu VMS",
+    ".vmu": "Hamamatsu VMU",
+}
+"""These go by their names, since some look like other files: a MIRAX slide's is a JPEG preview."""
 
 
 def open_tiff(
@@ -114,11 +125,12 @@ def _open_image(
         return cast(TiledImage, load(_OPEN_DICOM)(source, series, limits, color, partial))
     if found in (FileType.JP2, FileType.CODESTREAM):
         return cast(TiledImage, load(".containers.jp2:Jp2Image")(source, series, limits, partial))
-    cause = (
-        "this is not a TIFF, DICOM or JPEG 2000 file"
-        if found is FileType.UNKNOWN
-        else describe_mistake(found)
-    )
+    if other := _OTHER_SLIDES.get(os.path.splitext(file_name(source.name or ""))[1].lower()):
+        cause = f"{other} slides are not read; convert it to TIFF or DICOM"
+    elif found is FileType.UNKNOWN:
+        cause = "this is not a TIFF, DICOM or JPEG 2000 file"
+    else:
+        cause = describe_mistake(found)
     raise DecodeError("unsupported", cause, 0, source.name)
 
 
@@ -156,6 +168,11 @@ class Slide:
         self._is_closed = False
         self.levels, self.series = image.levels, image.series
         self.mpp, self.orientation = image.mpp, image.orientation
+
+    @property
+    def name(self) -> str | None:
+        """The path or the URL that errors give, if there is one."""
+        return self._image.name
 
     @property
     def description(self) -> str:
@@ -261,7 +278,7 @@ class Slide:
         device: str = "cpu",
         *,
         reduce: int = 0,
-        fill: float | None = None,
+        fill: Fill = None,
         page: int = 0,
         color: Color = None,
         partial: bool | None = None,
@@ -270,6 +287,11 @@ class Slide:
 
         The region is (y0, x0, y1, x1) in the level's own pixels, and by default the whole level.
         """
+        if isinstance(device, tuple | list):
+            raise TypeError(
+                "give one region (y0, x0, y1, x1) in the level's own pixels, and then the level: "
+                "this is not OpenSlide's read_region((x, y), level, (width, height))"
+            )
         if region is None:
             region = 0, 0, *self.levels[self._level_index(level)].shape[:2]
         return self.read_regions(
@@ -286,7 +308,7 @@ class Slide:
         *,
         stack: bool = False,
         reduce: int = 0,
-        fill: float | None = None,
+        fill: Fill = None,
         page: int = 0,
         color: Color = None,
         partial: bool | None = None,
@@ -294,15 +316,16 @@ class Slide:
         """Read many regions as one batch. Gives a list of arrays, or with `stack` one array of them all.
 
         `reduce` halves the size so many times. With `fill`, a region may reach outside the image, where it
-        has that value. With `errors="return"`, the place of a region that touches a bad tile holds the
-        DecodeError; with `stack` too, the result is the array and a list with an error or None for each.
+        has that value or colour; "background" is white on a brightfield slide, for transparent pixels too.
+        With `errors="return"`, the place of a region that touches a bad tile holds the DecodeError; with
+        `stack` too, the result is the array and a list with an error or None for each.
         With `partial`, a cut or damaged tile gives what it can, and otherwise counts as left out.
         """
         validation.one_of("errors", errors, ("raise", "return"))
         reader = self._plan(regions, level, device, reduce, page, stack, fill, color, partial)
         mosaic, totals, count = reader.mosaic, reader.mosaic.totals, len(reader.mosaic.regions)
         channels, _ = reader.format.output
-        pixels = read_pixels(reader, errors == "raise")
+        pixels = self._whitened(read_pixels(reader, errors == "raise"), reader)
 
         found, depth = reader.errors_by_region(), (channels,) * (channels > 1)
         if not totals.have_one_size:
@@ -338,7 +361,7 @@ class Slide:
         t: Index = None,
         page: Index = None,
         reduce: int = 0,
-        fill: float | None = None,
+        fill: Fill = None,
         color: Color = None,
         partial: bool | None = None,
         **other_axes: Index,
@@ -363,7 +386,16 @@ class Slide:
         if any(each.format.output != first.format.output for each in readers):
             raise self._image.error("request", "these pages differ in their channels or their type")
         shape = totals.height, totals.width, *(channels,) * (channels > 1)
-        return read_runs(readers, math.prod(shape), dtype).reshape((*choice.shape, *shape))
+        pixels = self._whitened(read_runs(readers, math.prod(shape), dtype), readers[0])
+        return pixels.reshape((*choice.shape, *shape))
+
+    def _whitened(self, pixels: ib.Array, reader: RegionReader) -> ib.Array:
+        """With the fill "background", a brightfield slide's transparent pixels count as left out."""
+        image, options = self._image, reader.options
+        if options.fill == BACKGROUND and image.has_alpha and image.is_brightfield:
+            channels, _ = reader.format.output
+            load(".containers.transparency:whiten_transparent")(pixels, channels, options.device)
+        return pixels
 
     def _plan(
         self,
@@ -373,7 +405,7 @@ class Slide:
         reduce: int,
         page: int,
         stack: bool = False,
-        fill: float | None = None,
+        fill: Fill = None,
         color: Color = None,
         partial: bool | None = None,
         pages: ib.Array | None = None,
@@ -387,7 +419,7 @@ class Slide:
         partial = bool(self._partial if partial is None else partial)
         tile_format = self._tile_format(level, page, arguments.as_color(color), partial)
         channels, dtype = tile_format.output
-        fill = None if fill is None else _as_fill(fill, dtype)
+        checked_fill = None if fill is None else _as_fill(fill, channels, dtype)
         grid = _grid_of(self.levels[level], tile_format, reduce)
         rows, totals = self._measure(_as_rows(regions), grid, level, fill is not None)
         if (
@@ -399,7 +431,7 @@ class Slide:
         if stack and not totals.have_one_size:
             raise ValueError("only regions of one size can be stacked")
         self._check_size(len(rows), totals, channels * dtype.itemsize)
-        options = RegionOptions(level, page, device, reduce, color, partial, fill, self._limits)
+        options = RegionOptions(level, page, device, reduce, color, partial, checked_fill, self._limits)
         run = None
         if pages is not None or tile_format.tile_depth > 1:
             pages = np.array([page]) if pages is None else pages
@@ -543,7 +575,17 @@ def _as_rows(regions: Any) -> ib.Array:
     return rows
 
 
-def _as_fill(fill: Any, dtype: np.dtype[Any]) -> float:
+def _as_fill(fill: Any, channels: int, dtype: np.dtype[Any]) -> float | tuple[float, ...] | str:
+    if isinstance(fill, str) and fill == BACKGROUND:
+        return BACKGROUND
+    if np.ndim(fill) == 0:
+        return _as_sample(fill, dtype)
+    if len(fill) != channels:
+        raise ValueError(f"fill must be a number, or one for each of {channels} channels, not {fill!r:.80}")
+    return tuple(_as_sample(each, dtype) for each in fill)
+
+
+def _as_sample(fill: Any, dtype: np.dtype[Any]) -> float:
     """Check that pixels of this type can hold a fill value."""
     if dtype.kind == "f":
         if not isinstance(fill, numbers.Real):

@@ -10,14 +10,13 @@ import inbounds as ib
 from inbounds.batching import validation
 from inbounds.batching.errors import DecodeError
 from inbounds.batching.limits import Limits
-from inbounds.image.containers.tiled import SlideLevel
+from inbounds.image.containers.tiled import BACKGROUND, SlideLevel
 from inbounds.image.core.options import ColorOverride
 
 _BLOCK_BYTES = 64 << 20
 _WORK_PER_BYTE = 16  # The bytes that may be decoded in all, for each byte of the limit.
 _SUM_BYTES = 24  # A sample of the result has a sum, a weight and a mean.
 _MAX_REDUCE, _LARGE_LEVEL = 3, 1 << 24  # A level with more pixels is reduced as it is decoded, if it can be.
-_WHITE = 255
 
 
 def thumbnail(slide: Any, size: int | tuple[int, int], page: int, limits: Limits) -> ib.Array:
@@ -75,14 +74,7 @@ def _averaged(
     scales = level.height / (size[0] << reduce), level.width / (size[1] << reduce)
     rows, columns = _block_size(level, reduce, max_bytes)
     skipped = math.nan if slide.nodata is None else float(slide.nodata)
-    # Where a scanner has left tiles out there is only glass, which is white.
-    is_brightfield = (level.photometric, level.dtype, slide.nodata, slide.transform) == (
-        "RGB",
-        np.uint8,
-        None,
-        None,
-    )
-    options = {"reduce": reduce, "page": page, "fill": _WHITE if is_brightfield else None}
+    options = {"reduce": reduce, "page": page, "fill": BACKGROUND}
     for y, x in itertools.product(range(0, level.height, rows), range(0, level.width, columns)):
         region = y, x, min(y + rows, level.height), min(x + columns, level.width)
         block = np.atleast_3d(slide.read_region(region, number, **options))

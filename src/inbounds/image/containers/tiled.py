@@ -5,10 +5,10 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,12 +20,24 @@ from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource
 from inbounds.image.io.sparse import SparseFile
 
+BACKGROUND: Final = "background"
+"""The `fill` that is white on a brightfield slide, and otherwise what a tile that is left out has anyway."""
+WHITE = 255
+
 _ASSOCIATED = {"label": "label", "macro": "macro", "overview": "macro", "thumbnail": "thumbnail"}
 
 
 def associated_name(series: str) -> str | None:
     """OpenSlide's name for a series that accompanies a slide, or None. Bio-Formats says "label image"."""
     return _ASSOCIATED.get(series.lower().removesuffix(" image"))
+
+
+def series_number(names: Sequence[str], chosen: int | str, file: str | None) -> int:
+    """Find a series by its number, its name or its key among the associated images."""
+    for known in (range(len(names)), names, [associated_name(each) for each in names]):
+        if chosen in known:
+            return list(known).index(chosen)
+    raise DecodeError("request", f"there is no series {chosen!r}, only {list(names)}", 0, file)
 
 
 @dataclass(frozen=True)
@@ -135,6 +147,8 @@ class TiledImage(ABC):
     mpp: float | None = None
     icc_profile: bytes | None = None
     orientation: int = 1
+    has_alpha: bool = False
+    """Whether the channel after the colours is opacity."""
 
     # `Slide` asks for these only when its user does, so a container may make them cached properties.
     channel_names: tuple[str, ...] = ()
@@ -149,6 +163,15 @@ class TiledImage(ABC):
     def sample_axes(self) -> tuple[str, ...]:
         """Which of "t", "z" and "channel" a user may take the samples of a pixel for."""
         return ("channel",) if self.levels[0].channels > 1 else ()
+
+    @functools.cached_property
+    def is_brightfield(self) -> bool:
+        """Whether it is in 8-bit RGB and is no map. What a scanner leaves out of such an image is glass."""
+        base = self.levels[0]
+        if base.photometric != "RGB" or base.dtype != np.uint8:
+            return False
+        found = self.georeference
+        return not found or (found.nodata(base.dtype) is None and found.transform is None)
 
     def vendor_properties(self) -> dict[str, str]:
         """Read the file's metadata, under OpenSlide's names. `Slide` adds what follows from the levels."""

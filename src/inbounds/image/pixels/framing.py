@@ -70,10 +70,11 @@ class Framing:
         """Do what `select` does, for a batch that is parsed already and is decoded whole."""
         self._survey([batch])
 
-    def take_pixels(self, sizes: ib.Array) -> None:
-        """Do what `select` does, for images of these sizes that are decoded already."""
+    def take_pixels(self, sizes: ib.Array, decoded: ib.Array) -> None:
+        """Do what `select` does, for images of these sizes of which these regions are decoded already."""
         self.is_plain &= not self.crops
         self._choose(sizes)
+        self._decoded = decoded
 
     def _choose(self, sizes: ib.Array, tags: Any = 1) -> None:
         """Choose the regions of whole images that have these stored sizes and Exif orientations."""

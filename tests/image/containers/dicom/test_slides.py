@@ -362,3 +362,51 @@ def test_a_level_with_fewer_focal_planes_keeps_the_numbers_of_its_paths(tmp_path
     assert slide.thumbnail(10, page=3).max() <= 85
     with pytest.raises(image.DecodeError, match="none of the slide's files has page 1 of level 1"):
         slide.read_region(level=1, page=1)
+
+
+def segmentation(masks, kind, step=1, order=None):
+    """The masks are segments 1 to 3, or one label map."""
+    numbers = ("1", "2", "3")[: len(masks)]
+    made = instance(
+        [each[::step, ::step] for each in masks],
+        order=order,
+        paths=numbers,
+        downsample=step,
+        SOPClassUID="1.2.840.10008.5.1.4.1.1.66.7" if kind == "LABELMAP" else uid.SegmentationStorage,
+        SeriesInstanceUID="2.25.77",
+        ImageType=["DERIVED", "PRIMARY"],
+        SegmentationType=kind,
+        SegmentSequence=[item(SegmentNumber=n + 1, SegmentLabel=name)[0] for n, name in enumerate("abc")],
+    )
+    del made.OpticalPathSequence, made.NumberOfOpticalPaths
+    for group in made.get("PerFrameFunctionalGroupsSequence", ()):
+        number = int(group.OpticalPathIdentificationSequence[0].OpticalPathIdentifier)
+        group.SegmentIdentificationSequence = item(ReferencedSegmentNumber=number)
+        del group.OpticalPathIdentificationSequence
+    if kind == "BINARY":
+        made.PixelData = np.packbits(np.frombuffer(made.PixelData, np.uint8), bitorder="little").tobytes()
+        made.BitsAllocated, made.BitsStored, made.HighBit = 1, 1, 0
+    return made
+
+
+@pytest.mark.parametrize("order", [None, [*range(26, 17, -1), *range(1, 9)]], ids=["full", "sparse"])
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL"])
+def test_the_segments_of_a_segmentation_are_pages(kind, order):
+    masks = [without(PIXELS[..., 0] & 1, [0]), PIXELS[..., 1] & 0, PIXELS[..., 2] & 1]
+    slide = image.open_slide(dicoms.saved(segmentation(masks, kind, order=order)))
+    assert (slide.channel_names, slide.page_axes) == (("a", "b", "c"), {"channel": 3})
+    assert_close(slide.read_stack(), np.stack(masks))
+
+
+def test_a_segmentation_beside_its_slide(tmp_path):
+    labels = PIXELS[..., 0] & 3
+    write(tmp_path, a=segmentation([labels], "LABELMAP"), b=segmentation([labels], "LABELMAP", 2))
+    assert_close(image.open_slide(tmp_path).read_region(level=1), labels[::2, ::2])
+    write(tmp_path, slide=instance(PIXELS))
+    check(image.open_slide(tmp_path), PIXELS)
+    check(image.open_slide(tmp_path, "2.25.77"), labels)
+    check(image.open_slide(tmp_path / "b.dcm"), labels)
+    of_a_scan = segmentation([labels], "LABELMAP")
+    del of_a_scan.TotalPixelMatrixRows
+    with pytest.raises(image.DecodeError, match="is not a slide; use"):
+        image.open_slide(dicoms.saved(of_a_scan))

@@ -20,7 +20,7 @@ from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.containers.tiff.series import list_series
 from inbounds.image.containers.tiff.stacks import stack_metadata
 from inbounds.image.containers.tiff.stored import StoredImage
-from inbounds.image.containers.tiled import TiledImage, associated_name
+from inbounds.image.containers.tiled import TiledImage, associated_name, series_number
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import codec_named
 from inbounds.image.io.source import ByteSource, Seekable, open_source
@@ -60,9 +60,7 @@ class TiffImage(StoredImage):
             raise self.error("damaged", "it has no directory with an image")
         self.series = tuple(str(each.name) for each in all_series)
         chosen = chosen(all_series) if callable(chosen) else chosen
-        if chosen not in (*self.series, *range(len(all_series))):
-            raise self.error("request", f"there is no series {chosen!r}, only {list(self.series)}")
-        self._number = self.series.index(chosen) if isinstance(chosen, str) else chosen
+        self._number = series_number(self.series, chosen, self.name)
         series = all_series[self._number]
         stacks = series.levels()
         first = stacks[0].keyframe
@@ -72,6 +70,7 @@ class TiffImage(StoredImage):
             stored += external_overviews(self._source, first, stored[0], self._arguments[1], color)
         self._set_levels(stored)
         self.samples, self._other_files = stored[0].samples, series.other_files
+        self.has_alpha = self.samples.has_alpha
         self._other_levels: dict[str, list[StoredLevel] | None] = {}
         self._sample_axis, pages = None, self.levels[0].pages
         if series.stack or pages > 1 or '"axes"' in first.description:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import copy
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -89,11 +90,10 @@ def _without_padding(base: Any, frame: Any, downsample: int) -> PageStack:
         tuple(-(-side // step) for side, step in zip(each, tile, strict=True))
         for each in ((page.imagelength, page.imagewidth), size)
     )
+    has_all_tiles = len(page.dataoffsets) == len(page.databytecounts) == math.prod(stored)
     if stored == needed:
         page.imagelength, page.imagewidth = size
-    elif len(page.dataoffsets) == len(page.databytecounts) == stored[0] * stored[1] and needed[0] * needed[
-        1
-    ] <= len(base.dataoffsets):
+    elif has_all_tiles and math.prod(needed) <= len(base.dataoffsets):
         page.imagelength, page.imagewidth = size
         page.dataoffsets, page.databytecounts = (
             _regridded(each, stored, needed) for each in (page.dataoffsets, page.databytecounts)

@@ -41,7 +41,8 @@ def tiff_properties(
         own = philips_properties(root)
         return found | {name: text for name, text in own.items() if not (number and "openslide.mpp" in name)}
     if page.description:
-        found |= dict.fromkeys(("tiff.ImageDescription", "openslide.comment"), page.description)
+        comment = _unstripped(page, "ImageDescription", page.description)
+        found |= dict.fromkeys(("tiff.ImageDescription", "openslide.comment"), comment)
     mpp_y = tagged_mpp(page, Y_RESOLUTION) if mpp == tagged_mpp(page) else mpp
     if first.description.startswith("Aperio"):
         fields = (each.partition("=") for each in first.description.split("|")[1:])
@@ -66,12 +67,21 @@ def _tag_properties(page: Any) -> dict[str, str]:
     found = {"tiff.ResolutionUnit": _UNITS.get(page.resolutionunit, "unknown")}
     for name in _TEXT_TAGS:
         if isinstance(text := page.tags.valueof(name), str):
-            found[f"tiff.{name}"] = text
+            found[f"tiff.{name}"] = _unstripped(page, name, text)
     for name in _RATIONAL_TAGS:
         with contextlib.suppress(TypeError, ValueError, ZeroDivisionError):
             numerator, denominator = page.tags.valueof(name)
             found[f"tiff.{name}"] = number_text(numerator / denominator)
     return found
+
+
+def _unstripped(page: Any, name: str, text: str) -> str:
+    """A tag's text with the blanks at its ends, which tifffile drops and OpenSlide keeps."""
+    tag, file = page.tags[name], page.parent.filehandle
+    file.seek(tag.valueoffset)
+    stored = file.read(tag.count).partition(b"\0")[0]
+    before, after = stored.removesuffix(stored.lstrip()), stored.removeprefix(stored.rstrip())
+    return f"{before.decode()}{text.strip()}{after.decode() * (before != stored)}"
 
 
 def _ome_properties(text: str, page: Any, number: int, count: int) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Resampling for CPUs: a thread filters vertically into a line, which vectorises, and then along the line."""
 
 import inbounds as ib
-from inbounds.image.pixels.resampling.common import MAX_CHANNELS, FilterTaps, TensorSlot
+from inbounds.image.pixels.resampling.common import MAX_CHANNELS, AxisWindow, FilterTaps, TensorSlot
 
 _LINE, _SUMS = 2048, MAX_CHANNELS + 1
 _MAX_SPAN = 256
@@ -30,6 +30,8 @@ def resample(
     left, count = span_index * span, min(span, width - span_index * span)
     if y >= height:  # The grid also has to cover the images that are transposed otherwise.
         return
+    if _is_unscaled(slot) and _copy_span(slot, rows, y, left, count):
+        return
 
     line = ib.shared(_LINE, ib.f32)
     # `sums` has a row for each channel, and one for the weights.
@@ -50,6 +52,34 @@ def resample(
         scale, coverage = 1 / sums[params.channels, x], down.coverage * slot.across(left + ib.i32(x)).coverage
         for c in range(channels):
             slot.put(y, left + ib.i32(x), c, slot.channel(sums[:, x], scale, c), coverage)
+
+
+@ib.function
+def _is_unscaled(slot: TensorSlot) -> bool:
+    """Return whether each output is just one input, as with a patch or a crop that has the tensor's size."""
+    params, (height, width, channels) = slot.params, slot.shape
+    if slot.has_window:
+        return params.channels == channels and _is_on_pixels(params.down) and _is_on_pixels(params.across)
+    return bool(params.channels == channels and params.height == height and params.width == width)
+
+
+@ib.function
+def _is_on_pixels(window: AxisWindow) -> bool:
+    return 2 * window.step == window.denominator and window.start % window.denominator == 0
+
+
+@ib.function
+def _copy_span(slot: TensorSlot, rows: ib.Array, y: ib.i32, left: ib.i32, count: ib.i32) -> bool:
+    """Store a span of an image that is not scaled, unless it has padding. Return whether it was stored."""
+    down, first, last = slot.down(y), slot.across(left), slot.across(left + count - 1)
+    if min(down.coverage, first.coverage, last.coverage) < 1 or last.first - first.first != count - 1:
+        return False
+    channels = slot.params.channels
+    pixels = rows[down.first, first.first * channels :][: count * channels].reshape((count, channels))
+    for c in range(channels):
+        for x in range(count):
+            slot.put(y, left + ib.i32(x), c, ib.f32(pixels[x, c]), ib.f32(1))
+    return True
 
 
 @ib.function

@@ -1,8 +1,8 @@
 """Finds the files of one slide, in a folder or beside one of them."""
 
 import errno
+import itertools
 import os
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +12,7 @@ from inbounds.batching.errors import DecodeError, printable
 from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import Limits
 from inbounds.image.containers.dicom.budget import Budget
+from inbounds.image.containers.dicom.columns import Mask
 from inbounds.image.containers.dicom.folder import walk
 from inbounds.image.containers.dicom.header_reading import HeaderReader
 from inbounds.image.containers.dicom.query import Query, top_level
@@ -24,7 +25,9 @@ from inbounds.image.io.urls import Url, redact
 
 SLIDE_CLASSES = "1.2.840.10008.5.1.4.1.1.77.1.6", "1.2.840.10008.5.1.4.1.1.77.1.9"
 """VL Whole Slide Microscopy, and Confocal Microscopy Tiled Pyramidal, which is tiled in the same way."""
+NOT_A_SLIDE = "this DICOM file is not a slide; use `image.read_dicom`"
 
+_SEGMENTATION_CLASSES = "1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7"
 _KEYWORDS = "SOPClassUID", "MediaStorageSOPClassUID", "SeriesInstanceUID"
 _QUERY = Query(top_level(*_KEYWORDS), stop_at="SeriesNumber")
 _SLIDES_NAMED = 8
@@ -40,11 +43,13 @@ class _Survey:
         headers = self.reader.headers
         texts = (headers.texts(headers.find(keyword)) for keyword in _KEYWORDS)
         own, stated, uids = (np.array(values, object)[labels] for labels, values in texts)
-        self.slides: dict[str, list[int]] = defaultdict(list)
-        """The files of each slide, by its SeriesInstanceUID."""
-        for file in np.flatnonzero(np.isin(np.where(own == "", stated, own), SLIDE_CLASSES)).tolist():
-            self.slides[uids[file]].append(file)
+        classes = np.where(own == "", stated, own)
+        self.slides, segmentations = (
+            _by_series(uids, np.isin(classes, each)) for each in (SLIDE_CLASSES, _SEGMENTATION_CLASSES)
+        )
         self._unassigned = self.slides.pop("", []) if len(self.slides) > 1 else []
+        self.series = segmentations | self.slides
+        """The files of each slide and of each segmentation, by its SeriesInstanceUID."""
 
     def losses(self) -> list[Exception]:
         """The errors of the files that may have been instances of a slide, but cannot be read."""
@@ -65,6 +70,13 @@ class _Survey:
         return [errors[file] for file in sorted(errors)]
 
 
+def _by_series(uids: Any, is_wanted: Mask) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for file in np.flatnonzero(is_wanted).tolist():
+        found.setdefault(uids[file], []).append(file)
+    return found
+
+
 def _has_dicom_name(name: str | None) -> bool:
     return (name or "").lower().endswith(".dcm")
 
@@ -74,16 +86,14 @@ def files_beside(given: ByteSource, limits: Limits, tolerate: Callable[[Any], No
     alone = _Survey(OpenSources([given]), limits)
     if errors := alone.reader.errors:
         raise errors[0]
-    if not alone.slides:
-        raise DecodeError(
-            "unsupported", "this DICOM file is not a slide; use `image.read_dicom`", 0, given.name
-        )
-    if not (uid := next(iter(alone.slides))) or not (others := _siblings(given)):
+    if not alone.series:
+        raise DecodeError("unsupported", NOT_A_SLIDE, 0, given.name)
+    if not (uid := next(iter(alone.series))) or not (others := _siblings(given)):
         return [given]
     survey = _Survey(Sources.of_inputs(others), limits)
     for error in survey.losses() if set(survey.slides) <= {uid} else ():
         tolerate(error)
-    return [given, *map(survey.sources.source, survey.slides.get(uid, ()))]
+    return [given, *map(survey.sources.source, survey.series.get(uid, ()))]
 
 
 def files_in(
@@ -92,18 +102,17 @@ def files_in(
     """The files of the slide in a folder. `series` may be its UID, and the choice that is left is given."""
     paths, errors = walk(folder)
     survey = _Survey(Sources.of_inputs(paths), limits)
-    slides = survey.slides
+    slides = survey.slides or survey.series  # A slide goes before the segmentations that are kept with it.
     for error in (*errors, *survey.losses()) if len(slides) <= 1 else ():
         tolerate(error)
-    if isinstance(series, str) and series in slides:
-        return list(map(survey.sources.source, slides[series])), 0
+    if isinstance(series, str) and series in survey.series:
+        return list(map(survey.sources.source, survey.series[series])), 0
     if len(slides) == 1:
         return list(map(survey.sources.source, *slides.values())), series
     cause = "the folder holds no DICOM slide"
     if slides:
-        listed = [f"{uid} ({survey.sources.names[files[0]]})" for uid, files in slides.items()][
-            :_SLIDES_NAMED
-        ]
+        named = itertools.islice(slides.items(), _SLIDES_NAMED)
+        listed = [f"{uid} ({survey.sources.names[files[0]]})" for uid, files in named]
         choice = f"give a file of one, or its UID as `series`: {', '.join(listed)}"
         cause = f"the folder holds {len(slides):,} slides; {choice}"
     raise DecodeError("request", printable(cause), None, redact(folder))

@@ -20,7 +20,7 @@ from inbounds.image.containers.dicom.slides.frames import InstanceFrames
 from inbounds.image.containers.dicom.slides.planes import MISSING, Plane
 from inbounds.image.containers.dicom.slides.pyramids import Page, Pyramid, list_pyramids
 from inbounds.image.containers.dicom.slides.sources import JoinedSource, OpenSources
-from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat, associated_name
+from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat, associated_name, series_number
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import codec_named
 from inbounds.image.io.source import ByteSource, open_source
@@ -49,11 +49,8 @@ def open_dicom_slide(
         tolerate(instances.why_no_image(file))
     if not (pyramids := list_pyramids(instances, name, limits, tolerate)):
         raise passed_over[-1]
-    if chosen not in (*pyramids, *range(len(pyramids))):
-        raise DecodeError("request", f"there is no series {chosen!r}, only {list(pyramids)}", 0, name)
-    image = DicomImage(
-        pyramids, chosen if isinstance(chosen, str) else list(pyramids)[chosen], name, limits, color
-    )
+    names = list(pyramids)
+    image = DicomImage(pyramids, names[series_number(names, chosen, name)], name, limits, color)
     image.opened_as = given, path, (series, limits, color, partial)
     return image
 

@@ -11,6 +11,7 @@ from inbounds.batching.errors import DecodeError, Kind
 from inbounds.batching.limits import Limits
 from inbounds.image.containers.dicom.columns import Floats, Indices, expand_runs, groups_of, starts_of
 from inbounds.image.containers.dicom.slides.attributes import MAX_INTEGER, SlideAttributes
+from inbounds.image.containers.dicom.slides.files import NOT_A_SLIDE
 from inbounds.image.containers.dicom.slides.frames import InstanceFrames
 from inbounds.image.containers.dicom.storage import file_error
 
@@ -56,6 +57,8 @@ class Plane:
     def frames_of(self, tiles: Indices) -> Indices:
         if self.tiles is None or self.frames is None:
             return tiles + self.first
+        if not len(self.tiles):
+            return np.full_like(tiles, MISSING)
         at = np.minimum(self.tiles.searchsorted(tiles), len(self.tiles) - 1)
         return np.where(self.tiles[at] == tiles, self.frames[at], MISSING)
 
@@ -115,7 +118,8 @@ class Matrix:
             if self.starts[0] < 0 or (np.diff(self.starts) < counts[:-1]).any():
                 self.refusal = "the files of its concatenation do not say which frames they hold"
         tiles, frames, paths = self.layout.tiles, sum(counts), list(self.path_names)
-        self._check_planes(count := max(attributes.integer(first, "NumberOfOpticalPaths", len(paths)), 1))
+        declared = attributes.integer(first, "NumberOfOpticalPaths", len(paths))
+        self._check_planes(count := max(len(paths) if attributes.has_segment_frames(first) else declared, 1))
         paths += map(str, range(len(paths) + 1, count + 1))
         depths = max(attributes.integer(first, "TotalPixelMatrixFocalPlanes", frames // (tiles * count)), 1)
         self._check_planes(count * depths)
@@ -135,14 +139,19 @@ class Matrix:
         if not len(inside := np.flatnonzero(tiles != MISSING)):
             raise self._error("damaged", "none of its frames lies in its total pixel matrix")
         declared, count = attributes.integer(files[0], "TotalPixelMatrixFocalPlanes", 1), 0
+        # An empty segment has no frame, but keeps its page, so that the others' numbers stay as they are.
+        empty = dict(self.path_names) if attributes.has_segment_frames(files[0]) else {}
         for label, at in groups_of(paths[inside]):
             path, own = identifiers[label] or next(iter(self.path_names), "1"), inside[at]
+            empty.pop(path, None)
             own = own[np.lexsort((heights[own], tiles[own]))]
             depths = _focal_planes(tiles[own], heights[own], declared)
             self._check_planes(count := count + int(depths.max()) + 1)
             for depth, members in groups_of(depths):
                 frames = own[members]
                 yield Plane(self, path, (float(heights[frames].min()), depth), 0, tiles[frames], frames)
+        self._check_planes(count + len(empty))
+        yield from (Plane(self, path, (0.0, 0), 0, inside[:0], inside[:0]) for path in empty)
 
     def _tiles_at(self, positions: Floats) -> Indices:
         """The tile at each row and column, which count from 1, or MISSING for one outside the image."""
@@ -161,6 +170,8 @@ class Matrix:
 
 def _layout_of(attributes: SlideAttributes, file: int, part: InstanceFrames) -> Layout:
     rows, columns, samples = part.storage.header.shape
+    if attributes.text(file, "SegmentationType") and attributes.integer(file, "TotalPixelMatrixRows", 0) < 1:
+        raise file_error("unsupported", NOT_A_SLIDE, part.source.name)
     # Some writers leave the total size out of an image that has one frame.
     height = attributes.integer(file, "TotalPixelMatrixRows", rows * (part.count == 1))
     width = attributes.integer(file, "TotalPixelMatrixColumns", columns * (part.count == 1))
