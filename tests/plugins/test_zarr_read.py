@@ -252,6 +252,10 @@ def test_codecs_of_imagecodecs(tmp_path, device, name):
         ({"compressors": numcodec("lzma"), "chunks": CHUNKS, "shards": SHARDS}, "the codec 'lzma'"),
         ({**FORMAT_2, "filters": numcodecs.FixedScaleOffset(1, 2, "u2")}, "the codec 'fixedscaleoffset'"),
         ({"chunks": SHARDS, "serializer": shards_of(CHUNKS)}, "the codec 'zstd' applied to whole shards"),
+        (
+            {**FORMAT_2, "dtype": "f8", "filters": numcodecs.Quantize(2, "f8", "f4")},
+            "the codec 'quantize' .*astype",
+        ),
         ({"dtype": "M8[s]"}, r"the data type datetime64\[s\]"),
         ({"dtype": str}, "the data type [Ss]tring"),
     ],
@@ -273,13 +277,54 @@ def test_missing_chunks_are_errors_if_zarr_is_set_so(tmp_path, shards):
                 read(given)
 
 
+def test_nested_chunks_whose_separator_is_not_stated(tmp_path, device):
+    data = DATA.copy()
+    data[:4] = 0
+    create(tmp_path, data, chunk_key_encoding={"name": "v2", "separator": "/"}, **FORMAT_2)
+    document = json.loads((tmp_path / ".zarray").read_text())
+    del document["dimension_separator"]
+    (tmp_path / ".zarray").write_text(json.dumps(document))
+    with Server(tmp_path) as server:
+        for given in tmp_path, server.url(), zarr.open_array(tmp_path):
+            check(given, data, device, 2)
+            assert_array_equal(read(given, 0, device).numpy(), data[0])
+
+
+def test_a_server_that_refuses_missing_keys(tmp_path):
+    create(tmp_path, **FORMAT_2)
+    with Server(tmp_path) as server:
+        server.faults += [403]
+        check(server.url(), DATA, count=0)
+        server.fault = 403
+        with pytest.raises(PermissionError, match=r"zarr\.json"):
+            read(server.url())
+
+
+def test_a_path_into_a_zip_file(tmp_path):
+    for name in None, "group/0":
+        with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+            create(store, shards=SHARDS, name=name)
+        check(tmp_path / "a.zip" / (name or ""), DATA, count=1)
+    with pytest.raises(image.DecodeError, match=r"this is a zarr group.*it holds \['group'\]"):
+        read(tmp_path / "a.zip")
+    with pytest.raises(FileNotFoundError, match="There is no zarr array"):
+        read(tmp_path / "a.zip" / "1")
+    data = (tmp_path / "a.zip").read_bytes()
+    (tmp_path / "a.zip").write_bytes(flipped(data, data.index(b"group/0/c/0/0/0") + 40))
+    with pytest.raises(image.DecodeError, match="group/0/c/0/0/0: damaged: the ZIP file cannot be read"):
+        read(tmp_path / "a.zip/group/0")
+    (tmp_path / "a.zip").write_bytes(flipped(data, data.rindex(b"group/0/c/0/0/0")))
+    with pytest.raises(image.DecodeError, match="damaged: the ZIP file cannot be read"):
+        read(tmp_path / "a.zip/group/0")
+
+
 def test_what_is_no_array(tmp_path):
     with pytest.raises(FileNotFoundError, match="There is no zarr array"):
         read(tmp_path)
     for number in 2, 3:
         group = zarr.create_group(tmp_path / str(number), zarr_format=number)
         check(group.create_array("a{b}/0", data=DATA), DATA, count=0)
-        with pytest.raises(image.DecodeError, match="this is a zarr group"):
+        with pytest.raises(image.DecodeError, match=r"this is a zarr group.*it holds \['a\{b\}'\]"):
             read(tmp_path / str(number))
     with pytest.raises(TypeError, match="not Group"):
         read(group)

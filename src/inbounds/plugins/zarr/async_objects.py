@@ -16,15 +16,11 @@ from zarr.storage import FsspecStore, WrapperStore
 
 import inbounds as ib
 from inbounds.batching.lazy_import import load
-from inbounds.batching.rounding import round_up
-from inbounds.batching.staging import staging_buffer
 from inbounds.image.io.files import FileChangedError
 from inbounds.image.io.urls import redact
-from inbounds.kernels.concatenate import concatenate_disjoint
-from inbounds.plugins.zarr.objects import MISSING, UNKNOWN, Fetched, Objects, Store
+from inbounds.plugins.zarr.objects import MISSING, UNKNOWN, Fetched, Objects, Store, joined
 
 _MAX_REQUESTS, _MAX_GAP, _REQUEST_BYTES = 64, 1024, 8 << 20
-_WORD_BYTES = 16
 
 
 class Reply(NamedTuple):
@@ -59,7 +55,7 @@ class AsyncObjects(Objects):
     def read_whole(self, indices: ib.Array, most: int, device: str) -> Fetched:
         replies = self.run_all(self.get_whole(index, most) for index in indices.tolist())
         found = [reply for reply in replies if reply is not None]
-        buffer, starts = _joined(found, device)
+        buffer, starts = joined(found, device)
         is_found = np.array([reply is not None for reply in replies], bool)
         self.sizes[indices[~is_found]] = MISSING
         return Fetched(is_found, ib.Slices(buffer, starts, list(map(len, found))))
@@ -71,7 +67,7 @@ class AsyncObjects(Objects):
             self.get_ranges(int(indices[run.start]), offsets[run], lengths[run]) for run in runs
         )
         found = [reply for reply in replies if reply]
-        buffer, places = _joined([reply.data for reply in found], device)
+        buffer, places = joined([reply.data for reply in found], device)
         starts = [reply.starts + place for reply, place in zip(found, places, strict=True)]
         columns = (
             np.concatenate([indices[:0], *each]) for each in (starts, [reply.lengths for reply in found])
@@ -84,16 +80,6 @@ class AsyncObjects(Objects):
 def _bounds(is_break: ib.Array) -> list[int]:
     """Return where each run of a sequence starts and the last one ends, from the breaks between items."""
     return [0, *(is_break.nonzero()[0] + 1).tolist(), len(is_break) + 1]
-
-
-def _joined(parts: list[Any], device: str) -> tuple[ib.Array, ib.Array]:
-    """Return a staging buffer with some runs of bytes, and where each starts."""
-    ends = np.cumsum([0, *map(len, parts)])
-    buffer = staging_buffer(round_up(int(ends[-1]), _WORD_BYTES), device)
-    concatenate_disjoint(
-        buffer, [np.frombuffer(memoryview(part).toreadonly(), np.uint8) for part in parts], ends[:-1]
-    )
-    return buffer, ends[:-1]
 
 
 class ZarrStore(AsyncStore):

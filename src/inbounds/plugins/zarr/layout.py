@@ -173,7 +173,11 @@ class _Encoding:
             self.stages.append(Rearrange(shape, tuple(strides.tolist()), self._dtype.itemsize))
         elif name == "delta" and self.is_exact and (self._is_array or self._order):
             self._differentiate(*_types_of(options))
-        elif not (name == "bitround" or (name == "quantize" and len(set(_types_of(options))) == 1)):
+        elif name == "quantize":
+            dtype, stored = _types_of(options)
+            if dtype != stored:
+                raise unsupported(f"the codec 'quantize' where its `astype` stores {dtype} as {stored}")
+        elif name != "bitround":
             is_known = name in (*_PICTURES, "shuffle", "bytes", "transpose", "delta", "sharding_indexed")
             raise unsupported(f"the codec {name!r:.80}" + " after the codecs before it" * is_known)
 

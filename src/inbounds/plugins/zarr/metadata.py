@@ -49,6 +49,8 @@ class Metadata(NamedTuple):
     """The key of a chunk, with a pair of braces for each coordinate."""
     fills_missing: bool
     """zarr's setting `read_missing_chunks`. If false, a key that is missing is an error."""
+    may_be_nested: bool = False
+    """If true, keys may have slashes in place of dots. Format 2 at first left that to the store."""
 
 
 def from_zarr(array: Any) -> Metadata:
@@ -59,11 +61,15 @@ def from_zarr(array: Any) -> Metadata:
     else:
         codecs = [*(metadata.filters or ()), metadata.compressor]
         found = _of_format_2(metadata, [codec.get_config() for codec in codecs if codec is not None])
+        found = found._replace(may_be_nested=True)  # zarr has put in a dot, if the document has no separator.
     return found._replace(fills_missing=getattr(array.config, "read_missing_chunks", True))
 
 
-def from_document(text: bytes) -> Metadata:
-    """Parse `zarr.json` or `.zarray`. zarr is not shown the codecs, since it may have no classes for them."""
+def from_document(text: bytes) -> Metadata | None:
+    """Parse `zarr.json` or `.zarray`, and return None for a group.
+
+    zarr is not shown the codecs, since it may have no classes for them.
+    """
     try:
         document = json.loads(text)
         is_format_2 = document["zarr_format"] == 2
@@ -72,9 +78,10 @@ def from_document(text: bytes) -> Metadata:
         if is_format_2:
             plain = ArrayV2Metadata.from_dict(document | {"filters": None, "compressor": None})
             codecs = [*(document.get("filters") or ()), document.get("compressor")]
-            return _of_format_2(plain, [codec for codec in codecs if codec is not None])
+            found = _of_format_2(plain, [codec for codec in codecs if codec is not None])
+            return found._replace(may_be_nested=not document.get("dimension_separator"))
         if document["node_type"] == "group":
-            raise group_error()
+            return None
         return _of_format_3(
             ArrayV3Metadata.from_dict(document | {"codecs": [_PLAIN_BYTES]}), document["codecs"]
         )
@@ -83,10 +90,6 @@ def from_document(text: bytes) -> Metadata:
     except Exception as error:  # zarr's parsers raise errors of many types.
         cause = f"zarr does not accept the metadata: {type(error).__name__}: {error!s:.300}"
         raise DecodeError("unsupported", cause, None) from None
-
-
-def group_error() -> DecodeError:
-    return DecodeError("request", "this is a zarr group; give the path of one of its arrays", None)
 
 
 def _of_format_2(metadata: Any, configurations: list[Any]) -> Metadata:

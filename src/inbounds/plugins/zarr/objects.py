@@ -4,15 +4,21 @@ import errno
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import inbounds as ib
 from inbounds.batching.features import features_of
+from inbounds.batching.rounding import round_up
+from inbounds.batching.staging import staging_buffer
 from inbounds.image.io.files import read_error
+from inbounds.kernels.concatenate import concatenate_disjoint
 
+DOCUMENTS = "zarr.json", ".zarray", ".zgroup"
 UNKNOWN, MISSING = -1, -2
+_WORD_BYTES = 16
 _MISSING_ERRNOS = errno.ENOENT, errno.ENOTDIR, errno.EISDIR
 
 
@@ -23,6 +29,16 @@ class Fetched(NamedTuple):
     """For each range that was asked for, whether its object exists."""
     ranges: ib.Slices
     """The ranges whose objects exist, in a `staging_buffer`."""
+
+
+def joined(parts: list[Any], device: str) -> tuple[ib.Array, ib.Array]:
+    """Return a staging buffer with some runs of bytes, and where each starts."""
+    ends = np.cumsum([0, *map(len, parts)])
+    buffer = staging_buffer(round_up(int(ends[-1]), _WORD_BYTES), device)
+    concatenate_disjoint(
+        buffer, [np.frombuffer(memoryview(part).toreadonly(), np.uint8) for part in parts], ends[:-1]
+    )
+    return buffer, ends[:-1]
 
 
 class Objects(ABC):
@@ -37,9 +53,9 @@ class Objects(ABC):
     are_shards = False
     """If true, an object is read more than once, and a change between the reads is a FileChangedError."""
 
-    @abstractmethod
     def read_whole(self, indices: ib.Array, most: int, device: str) -> Fetched:
         """Read whole objects. Of one that has more than `most` bytes, at least one byte more is given."""
+        return self.read_ranges(indices, np.zeros_like(indices), np.full_like(indices, most + 1), device)
 
     @abstractmethod
     def read_ranges(self, indices: ib.Array, offsets: ib.Array, lengths: ib.Array, device: str) -> Fetched:
@@ -62,6 +78,13 @@ class Store(ABC):
     def objects(self, keys: list[str]) -> Objects:
         """Return the objects at these keys, which are relative to the array."""
 
+    def children(self) -> set[str]:
+        """Return the names of the arrays and groups directly below this place, if it is quick to list."""
+        return set()
+
+    def close(self) -> None:  # noqa: B027
+        """Close whatever the store has opened."""
+
 
 class LocalFolder(Store):
     def __init__(self, path: str) -> None:
@@ -70,6 +93,9 @@ class LocalFolder(Store):
     def objects(self, keys: list[str]) -> Objects:
         return _LocalFiles(list(map(os.path.join(self.name, "").__add__, keys)))
 
+    def children(self) -> set[str]:
+        return {each.parent.name for key in DOCUMENTS for each in Path(self.name).glob(f"*/{key}")}
+
 
 class _LocalFiles(Objects):
     def __init__(self, paths: list[str]) -> None:
@@ -77,9 +103,6 @@ class _LocalFiles(Objects):
         is_missing = np.isin(self._files.errors, _MISSING_ERRNOS)
         self._raise_any(np.arange(len(paths)), self._files.errors * ~is_missing)
         self.sizes = np.where(is_missing, MISSING, self._files.sizes)
-
-    def read_whole(self, indices: ib.Array, most: int, device: str) -> Fetched:
-        return self.read_ranges(indices, np.zeros_like(indices), np.full_like(indices, most + 1), device)
 
     def read_ranges(self, indices: ib.Array, offsets: ib.Array, lengths: ib.Array, device: str) -> Fetched:
         is_found = self.sizes[indices] != MISSING

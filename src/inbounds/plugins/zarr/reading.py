@@ -57,6 +57,7 @@ class Reader:
         self._limits, self._device, self._fills_missing = limits, output.device, metadata.fills_missing
         self._is_plain = not (layout.stages or layout.picture)
         """If true, chunks are stored as they are, so only a part of each need be fetched."""
+        self.has_found_chunks = False
         self._in_flight = 1 if features_of(self._device).host_memory else GROUPS_IN_FLIGHT
 
     def run(self) -> None:
@@ -121,6 +122,8 @@ class Reader:
         ):
             cause = "The chunk is missing, and zarr's read_missing_chunks is false"
             raise FileNotFoundError(errno.ENOENT, cause, chunks.objects.names[absent[0]])
+        if len(streams):
+            self.has_found_chunks = True
         if len(streams) and layout.host_stages:
             with stored.named_in_errors():
                 streams = run_on_host(layout.host_stages, streams)

@@ -145,7 +145,7 @@ def _modulo_of(image: Element, modulos: dict[str | None, _Modulo]) -> _Modulo:
 
 
 def _stack_metadata(pixels: Element, modulo: _Modulo) -> StackMetadata:
-    extents, letters, lengths = _extents(pixels), "", []
+    extents, letters, lengths = _extents(pixels), "", list[int]()
     names = tuple(each.get("Name") or each.get("Fluor") or "" for each in pixels.findall("{*}Channel"))
     for axis, extent in extents.items():
         letter, length = modulo.get(axis, ("Q", 1))
