@@ -21,7 +21,7 @@ from inbounds.image.io.source import MemorySource
 _MIN_PARTS = 1.5
 
 LOCAL_PART_BYTES = int(MAX_HELD_BYTES / _MIN_PARTS)
-"""Parts of a local file only bound the pinned memory. Reading is quick, and one batch takes less Python."""
+"""Parts of a local file only bound the pinned memory. Below this, `read_and_upload` overlaps reading."""
 REMOTE_PART_BYTES = 2 << 20, 16 << 20
 """The least and the most. Between them, a read has `_REMOTE_PARTS`."""
 MIN_PART_TILES = 32
@@ -40,10 +40,11 @@ def read_pixels(reader: RegionReader, raises: bool) -> ib.Array:
     if parts := _split(reader, ranges):
         pixels = _read_parts(reader, parts, raises)
     else:
-        batch = reader.parse_headers(reader.read_streams(ranges))
-        if raises:
-            reader.raise_first_error()
-        pixels = reader.decode(batch)
+        with contextlib.closing(reader):
+            batch = reader.parse_headers(reader.read_streams(ranges))
+            if raises:
+                reader.raise_first_error()
+            pixels = reader.decode(batch)
     if raises:
         reader.raise_first_error()
     return pixels

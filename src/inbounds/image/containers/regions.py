@@ -90,7 +90,7 @@ class RegionReader:
         self.codec = codec_named(tile_format.spec.codec)
         self.source, self.offsets, self.lengths = image.locate(options.level, options.page, mosaic.tiles)
         self._uploads: EarlyUploads | None = None
-        if isinstance(self.source, ArraySource) and not self.codec.signatures:
+        if isinstance(self.source, ArraySource) and self.codec.uploads_early:
             self._uploads = start_uploads(self.source.data, self.offsets, self.lengths, options.device)
         self.is_blank = self.lengths == 0
         """For each tile, whether it is left out or has failed."""
@@ -130,7 +130,9 @@ class RegionReader:
         return self._subsampled_regions if regions is not None and self.format.chroma_subsampling else regions
 
     def read_streams(self, ranges: TileRanges) -> Streams:
-        """Read the stream of each window, for a batch of this reader alone."""
+        """Read the stream of each window, for a batch of this reader alone. Call `close` after decoding."""
+        if not self.codec.uploads_early:
+            return ranges.streams(ranges.read.result())
         found, uploads = read_and_upload(ranges.read, self.options.device)
         self._uploads = self._uploads or uploads
         return ranges.streams(found)
@@ -262,10 +264,12 @@ class RegionReader:
     def decode(self, batch: Batch) -> ib.Array:
         """Decode the tiles, and give the regions' pixels end to end in one flat array."""
         out = self._decode_only_window(batch) if self._is_one_window(batch) else self._assemble(batch)
-        if self._uploads:
-            self._uploads.stop()
         self.record_errors(batch)
         return self.complete(out)
+
+    def close(self) -> None:
+        if self._uploads:
+            self._uploads.close()
 
     def complete(self, out: ib.Array) -> ib.Array:
         """Do `finish` on samples whose decoding has ended, and wait for it."""

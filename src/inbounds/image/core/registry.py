@@ -70,6 +70,8 @@ class Codec:
     """The values of TIFF's Predictor tag, besides 1, that its decoder undoes. Any other is refused."""
     unpacks_samples: bool = False
     """Whether its decoder reads a `StreamSpec`'s options "packing" and "has_reversed_bits"."""
+    uploads_early: bool = False
+    """Whether its decoder reads a `StreamSpec`'s option "uploads", and waits there for each stream."""
     transfer_syntaxes: tuple[str, ...] = ()
     """The UIDs of DICOM transfer syntaxes."""
     has_floats: bool = False
@@ -166,6 +168,7 @@ CODECS: tuple[Codec, ...] = (
             tiff_compressions=compressions,
             tiff_predictors=(2, 3),
             unpacks_samples=True,
+            uploads_early=True,
             has_floats=True,
         )
         for name, title, compressions in (

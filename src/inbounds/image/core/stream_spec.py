@@ -30,7 +30,7 @@ class StreamSpec(NamedTuple):
     "predictor", which is 1 for none, or else one of the codec's `tiff_predictors`.
     "packing" is None, or the bits of a sample and the rows and columns of pixels that share their chroma.
     "has_reversed_bits" is true for FillOrder 2, and "is_two_dimensional" is bit 0 of T4Options.
-    "uploads" has the `EarlyUploads` of headerless streams that are already on their way to the device.
+    "uploads" has the `EarlyUploads` of headerless streams that are still being read or uploaded.
     """
     row_bounds: Any = None
     """For each headerless stream, the rows that are in use and the most that it may hold.

@@ -1,5 +1,7 @@
 """Uploads the streams of a file ahead of the host's other work, to keep the bus busy."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -14,15 +16,15 @@ from inbounds.image.io.read_ahead import Read
 from inbounds.image.io.source import FileSource
 
 MAX_HELD_BYTES = 384 << 20
-"""The most that `read_and_upload` keeps on the device."""
-_RUN_BYTES = 64 << 20
-"""Such a run occupies all the threads that read it, and the last one's upload ends during the planning."""
+"""The most that `read_and_upload` pins."""
+_RUN_BYTES = 48 << 20
+"""Reading such a part takes longer than the host needs to launch the one before."""
 
 _MIN_BYTES = 4 << 20
 """Fewer bytes cross the bus in the time that it takes to queue them separately."""
-_MAX_PART_BYTES = 96 << 20
-"""These keep a fast bus busy for the 2 ms in which a large batch is planned."""
-_LAST_PART_BYTES, _GROWTH = 26 << 20, 4 / 3
+_MAX_PART_BYTES = 128 << 20
+"""These keep a fast bus busy for the 2.5 ms in which a large batch is planned."""
+_LAST_PART_BYTES, _GROWTH = 26 << 20, 3 / 2
 _MIN_PART_STREAMS = 4
 
 
@@ -44,29 +46,23 @@ class EarlyUploads:
         return np.searchsorted([start for start, _ in self._parts[1:]], streams.starts, "right")
 
     def queue(self, number: int) -> None:
-        """Queue a part's upload, if it is the next one."""
-        if number == self._next < len(self._parts):
-            self.open_part()
-            self.send(*self._parts[number])
-
-    def open_part(self) -> None:
-        """Allocate the device's copy of the next part, or stop if there is no memory for it."""
-        start, end = self._parts[self._next]
-        start -= (self._address + start) % WORD_BYTES
-        size, self._next = round_up(end - start, WORD_BYTES), self._next + 1
+        """Queue a part's upload if it is the next one, or stop if there is no memory for it."""
+        if number != self._next or number == len(self._parts):
+            return
+        start, end = self._parts[number]
+        first = start - (self._address + start) % WORD_BYTES
+        size, self._next = round_up(end - first, WORD_BYTES), number + 1
         del self._copies[:-1]
         try:
             with self.stream:
-                self._copies.append((start, start + size, ib.empty(size, np.uint8, self._device)))
-        except MemoryError:
-            self.stop()
-
-    def send(self, start: int, end: int) -> None:
-        """Queue the upload of a range of the latest part, unless the uploads have stopped."""
-        if self._copies:
-            first, _, copy = self._copies[-1]
-            with self.stream:
+                copy = ib.empty(size, np.uint8, self._device)
                 ib.copy(copy[start - first : end - first], self._buffer[start:end], wait=False)
+        except MemoryError:
+            return self.stop()
+        self._copies.append((first, first + size, copy))
+
+    def wait_for_part(self, number: int) -> None:
+        """Return when the host's buffer holds a part. Nothing may look at its streams before."""
 
     def copy_of(self, staged: ib.Array) -> ib.Array | None:
         """Return the device's copy, in whole words, of what `stage` gave, if a recent part holds it all."""
@@ -80,6 +76,33 @@ class EarlyUploads:
         """Free the copies, and make no more. Each chunk then uploads its own streams."""
         self._copies, self._next = [], len(self._parts)
         self.stream.synchronize()  # Until then, it holds the host's buffers.
+
+    def close(self) -> None:
+        self.stop()
+
+
+class _ReadingUploads(EarlyUploads):
+    """Another thread reads the parts into the buffer, so each is decoded while the next is being read."""
+
+    def __init__(
+        self, buffer: ib.Array, parts: list[tuple[int, int]], device: str, read: Callable[[int], None]
+    ) -> None:
+        super().__init__(buffer, parts, device)
+        self._thread = ThreadPoolExecutor(1, "inbounds-read")
+        self._reads = [self._thread.submit(read, number) for number in range(len(parts))]
+
+    def queue(self, number: int) -> None:
+        if number < len(self._reads) and self._reads[number].done():
+            super().queue(number)
+
+    def wait_for_part(self, number: int) -> None:
+        with ib.span("wait for tiles"):
+            self._reads[number].result()
+        self.queue(number)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)  # It waits, since the caller may now close the file.
+        super().close()
 
 
 def start_uploads(file: ib.Array, offsets: ib.Array, lengths: ib.Array, device: str) -> EarlyUploads | None:
@@ -101,23 +124,22 @@ def start_uploads(file: ib.Array, offsets: ib.Array, lengths: ib.Array, device: 
 
 
 def read_and_upload(read: Read, device: str) -> tuple[Streams, EarlyUploads | None]:
-    """Do a read whose ranges lie within its source. A local file's are uploaded as soon as they are read.
-
-    They make one part: reading is slower than the bus, so there is no upload left to hide behind kernels.
-    """
+    """Do a read whose ranges lie within its source. That of a large local file only starts here."""
     source, offsets, lengths, is_uploaded = read
     if not (is_uploaded and isinstance(source, FileSource)):
         return read.result(), None
-    if not _MIN_BYTES <= (total := int(lengths.sum())) <= MAX_HELD_BYTES:
+    if not _RUN_BYTES < (total := int(lengths.sum())) <= MAX_HELD_BYTES:
         return read.result(), None
     buffer, ends = ib.pinned(round_up(total, WORD_BYTES), np.uint8), lengths.cumsum()
-    starts, uploads = ends - lengths, EarlyUploads(buffer, [(0, total)], device)
-    uploads.open_part()
-    count = ceil_div(total, _RUN_BYTES)
-    for run in _runs(starts, [total * number // count for number in range(count)]):
+    starts, count = ends - lengths, ceil_div(total, _RUN_BYTES)
+    runs = _runs(starts, [total * number // count for number in range(count)])
+
+    def read_part(number: int) -> None:
+        run = runs[number]
         source.read_ranges_into(buffer, starts[run], offsets[run], lengths[run])
-        uploads.send(int(starts[run.start]), int(ends[run.stop - 1]))
-    return ib.Slices(buffer, starts, lengths), uploads
+
+    parts = [(int(starts[run.start]), int(ends[run.stop - 1])) for run in runs]
+    return ib.Slices(buffer, starts, lengths), _ReadingUploads(buffer, parts, device, read_part)
 
 
 def _runs(starts: ib.Array, cuts: list[int]) -> list[slice]:

@@ -249,6 +249,16 @@ def test_an_array_is_read_in_place(device, monkeypatch):
     same(slide.read_region((1, 2, 3, 4), device=device), RGB[1:3, 2:4])
 
 
+def test_a_path_is_decoded_while_it_is_read(device, monkeypatch, tmp_path):
+    monkeypatch.setattr(early_uploads, "_RUN_BYTES", 3000)
+    (path := tmp_path / "file.tif").write_bytes(data := written(RGB, tile=(16, 16)))
+    with image.open_tiff(path) as slide:
+        same(slide.read_region(device=device), RGB)
+        path.write_bytes(data + b"more")
+        with pytest.raises(OSError, match="changed"):
+            slide.read_region(device=device)
+
+
 @pytest.mark.parametrize("compression", ["lzw", "jpeg", "jpeg2000"])
 def test_the_chunks_of_a_call_share_one_plan_of_copies(device, compression, monkeypatch):
     slide = image.open_tiff(written(GREY, compression, tile=(16, 16)))
@@ -270,6 +280,7 @@ def test_the_chunks_of_a_call_share_one_plan_of_copies(device, compression, monk
 def test_each_tile_is_uploaded_once_and_ahead_of_its_chunk(tmp_path):
     (tmp_path / "file.tif").write_bytes(written(noise((48, 160), "u1"), "packbits", tile=(16, 16)))
     source = f"""
+import time
 import numpy as np
 import inbounds as ib
 from inbounds.batching.scheduler import side_stream
@@ -282,7 +293,7 @@ from unittest import mock
 ib.settings.cache_dir = {str(ib.settings.cache_dir)!r}  # It compiles nothing for the mock.
 PackBitsDecompressor.decode, decoder._check_tiles = lambda _, chunk: chunk.arrays, mock.Mock()
 early_uploads._MIN_BYTES, early_uploads._MAX_PART_BYTES, early_uploads._LAST_PART_BYTES = 1, 3000, 1200
-early_uploads._RUN_BYTES = 3000
+early_uploads._RUN_BYTES, early_uploads._GROWTH = 3000, 4 / 3
 copy, events = CudaQueue.copy, []
 
 def copying(queue, kind, *arguments):
@@ -315,12 +326,13 @@ sizes = [12, 6, 6, 4, 2]  # Each chunk uploads its tables and the next part.
 assert chunks_of(file) == (["upload"], list(zip(sizes, [2, 4, 6, 8, 9])))
 
 read = source.FileSource.read_ranges_into
-source.FileSource.read_ranges_into = lambda *arguments: events.append("read") or read(*arguments)
-assert chunks_of("file.tif") == (["read", "upload"] * 3, [(30, 1)])
+source.FileSource.read_ranges_into = lambda *arguments: time.sleep(0.02) or read(*arguments)
+early, chunks = chunks_of("file.tif")  # Every chunk has waited for its part, and uploads it once.
+assert (early, [size for size, _ in chunks], chunks[-1][1]) == ([], [10, 10, 10], 6)
 
 with mock.patch.object(early_uploads, "ib", wraps=ib) as failing:
     failing.empty.side_effect = [mock.DEFAULT, MemoryError, MemoryError]
     assert chunks_of(file) == (["upload"], list(zip(sizes, [1, 3, 5, 7, 9])))
-    assert chunks_of("file.tif") == (["read"] * 3, [(30, 2)])
+    assert chunks_of("file.tif") == ([], [(10, 2), (10, 4), (10, 6)])
 """
     mock_driver.run(tmp_path, source, is_lazy=True)

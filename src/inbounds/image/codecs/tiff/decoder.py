@@ -100,7 +100,7 @@ class TileDecoder(RasterDecoder):
         streams.usual_bytes = self._usual_bytes
         self._decompressor.decode(streams)
         if self.uploads:
-            self.uploads.queue((int(chunk.headers["variants"][0]) >> _PART_SHIFT) + 1)
+            self.uploads.queue(_part_of(chunk) + 1)
         has_checksums = self.codec.name not in _WITHOUT_CHECKSUMS
         _check_tiles.forall(len(chunk))(chunk.arrays, streams.arrays.outcomes, self._packing, has_checksums)
         whole = streams.arrays, chunk.image_bytes, chunk.arrays.headers
@@ -161,6 +161,8 @@ class TileChunk(HostChunk):
     decoder: TileDecoder
 
     def stage(self, lengths: ib.Array) -> tuple[ib.Array, ib.Array, ib.Array]:
+        if self.decoder.uploads:
+            self.decoder.uploads.wait_for_part(_part_of(self))
         data, starts, lengths = super().stage(lengths)
         if not self.decoder.job.spec.options.get("has_reversed_bits"):
             return data, starts, lengths
@@ -184,6 +186,10 @@ class TileChunk(HostChunk):
             if self.decoder.uploads:  # The next attempt may need their memory.
                 self.decoder.uploads.stop()
             raise
+
+
+def _part_of(chunk: HostChunk) -> int:
+    return int(chunk.headers["variants"][0]) >> _PART_SHIFT
 
 
 @ib.kernel(checks="in_place", opt_level=1)
