@@ -50,6 +50,10 @@ def served(files):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if self.path not in files:
+                self.send_response_only(404)
+                self.end_headers()
+                return
             data, (first, last) = files[self.path], map(int, re.findall(r"\d+", self.headers["Range"]))
             body = data[first : last + 1]
             self.send_response_only(206)

@@ -319,7 +319,8 @@ def test_text_tags_and_keywords_come_back_under_their_own_names(run, coded):
     for keyword, text in keywords.items():
         chunks.add_text(keyword, text)
     plant(".", {"a.tif": saved("TIFF", GREY, tiffinfo=texts), "a.png": saved("PNG", pnginfo=chunks)})
-    assert "lacks" not in run(f"encode a.tif -o {coded}").out + run(f"decode {coded} -o b.tif").out
+    assert "lacks its no-data value for GDAL\n" in run(f"encode a.tif -o {coded}").out
+    assert "lacks" not in run(f"decode {coded} -o b.tif").out
     with Image.open("b.tif") as opened:
         assert {code: opened.tag_v2[code] for code in texts} == texts
     assert "lacks" not in run(f"encode a.png -o {coded}").out + run(f"decode {coded} -o b.png").out

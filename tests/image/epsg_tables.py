@@ -51,6 +51,7 @@ def tables():
             "geographic": geographic,
             "geographic_3d": list(rows("geodetic_crs", "1", "type = 'geographic 3D'")),
             "vertical": list(rows("vertical_crs", "1")),
+            "compound": {code: row[0] for code, row in rows("compound_crs", "horiz_crs_code").items()},
             "projected": _runs(projected),
         }
 

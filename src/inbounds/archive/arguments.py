@@ -9,6 +9,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.fileio.errors import UsageError, describe_error
+from inbounds.fileio.inputs import refuse_urls
 
 
 def check_options(step: float | None, scheduler: object, progress: object, **flags: object) -> None:
@@ -48,6 +49,7 @@ def check_paths(sources: list[Path], destination: str, is_tree: bool) -> None:
     """Refuse a run that can convert nothing. A bad source among good ones only gets a failed result."""
     if not sources:
         raise UsageError("no source was given")
+    refuse_urls([*sources, destination])
     if is_tree:
         if os.path.exists(destination) and sources[0].samefile(destination):
             raise UsageError(

@@ -10,7 +10,7 @@ from inbounds.cli.messages import print_results
 from inbounds.convert.decoding import Selection, Values, decode_files
 from inbounds.convert.writers import OutputFormat, format_of
 from inbounds.fileio.errors import UsageError
-from inbounds.fileio.inputs import Location, as_locations
+from inbounds.fileio.inputs import Location, as_locations, refuse_urls
 from inbounds.fileio.output_paths import names_folder
 from inbounds.image.io.urls import file_name
 
@@ -86,6 +86,7 @@ def decode(
     An existing output is replaced, unless it is one of the inputs. A file that fails is reported, the others
     are still written, and the exit status is 1.
     """
+    refuse_urls([output])
     box = None if region is None else _parse_region(region)
     format, output_paths = _choose_output_paths(sources := as_locations(files), output, format)
     if values is None:

@@ -10,6 +10,7 @@ from inbounds.cli.devices import DeviceOption, choose_device
 from inbounds.cli.messages import print_results
 from inbounds.convert.encoding import encode_files
 from inbounds.fileio.errors import UsageError
+from inbounds.fileio.inputs import refuse_urls
 from inbounds.fileio.output_paths import names_folder
 from inbounds.image.core.registry import encoders, formats
 
@@ -90,6 +91,7 @@ def encode(
     An existing output is replaced, unless it is one of the inputs. A file that fails is reported, the others
     are still written, and the exit status is 1.
     """
+    refuse_urls([*files, output])
     format, container, output_paths = _choose_output_paths(
         files, output, format and format.lower(), bool(raw)
     )

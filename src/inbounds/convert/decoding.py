@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import inbounds as ib
-from inbounds.convert.metadata import by_codec
+from inbounds.convert.metadata import by_codec, side_files
 from inbounds.convert.metadata import png as png_metadata
-from inbounds.convert.metadata.model import FormatError, Metadata, MetadataKind
+from inbounds.convert.metadata.model import GDAL_KINDS, FormatError, Metadata, MetadataKind
 from inbounds.convert.results import ConversionResult, write_outputs
 from inbounds.convert.writers import DecodedImage, OutputFormat, write_image
 from inbounds.fileio.batching import map_in_batches
@@ -33,6 +33,7 @@ _KEPT_IN_REGIONS = {
     MetadataKind.MIN_IS_WHITE,
     MetadataKind.DENSITY,
     MetadataKind.COMMENTS,
+    *GDAL_KINDS,
 }
 """Other metadata may hold a thumbnail of what a region leaves out, or coordinates that no longer fit."""
 
@@ -105,6 +106,8 @@ def _read(
     with whole.opened() as source:
         metadata = by_codec.read(source, info, selection.frame or 0)
         depths, size = by_codec.channel_depths(source, info), source.size
+    if isinstance(path, Path):
+        metadata.dropped += side_files.left_behind(path)
     gives_floats = info.format == "dicom" and (selection.display or selection.rescale)
     is_quantised = gives_floats and selection.display and format is OutputFormat.PNG
     is_container = info.format in _CONTAINERS

@@ -10,7 +10,7 @@ import numpy as np
 
 import inbounds as ib
 from inbounds.convert.bit_depth import count_channels, scale_depth
-from inbounds.convert.metadata import jpeg, jpeg2000
+from inbounds.convert.metadata import jpeg, jpeg2000, side_files
 from inbounds.convert.metadata.model import FormatError, Metadata, MetadataKind
 from inbounds.convert.readers import SourceImage, read_image
 from inbounds.convert.results import ConversionResult, write_outputs
@@ -77,6 +77,7 @@ def _read(encoder: _Encoder, path: Path) -> tuple[tuple[SourceImage, str], int]:
     if encoder.pixels_only:
         metadata, omitted = Metadata(extra_samples=metadata.extra_samples, is_cmyk=metadata.is_cmyk), ""
     else:
+        metadata.dropped += side_files.left_behind(path)
         omitted = metadata.check_omissions(file_format.supported_kinds(metadata))
     if bits and bits < file_format.min_bits and pixels.dtype.kind != "i" and "bits" not in encoder.options:
         pixels = scale_depth(pixels, [bits] * count_channels(pixels), file_format.min_bits)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from inbounds.batching.lazy_import import load
+from inbounds.fileio.errors import UsageError
 from inbounds.image.io.files import read_file
 from inbounds.image.io.source import ByteSource
-from inbounds.image.io.urls import Url, as_urls, redact
+from inbounds.image.io.urls import Url, as_urls, redact, resembles_url
 
 Location: TypeAlias = Path | Url
 
@@ -21,6 +22,13 @@ def as_locations(arguments: list[str]) -> list[Location]:
 def name_of(location: Path | str) -> str:
     """Return the text by which messages name a file. That of a URL has no secret."""
     return redact(str(location))
+
+
+def refuse_urls(paths: Iterable[Path | str]) -> None:
+    """Raise UsageError for a URL among what must be local paths, before any message can show its secrets."""
+    for path in map(str, paths):
+        if resembles_url(path) and not os.path.lexists(path.partition(":/")[0] + ":"):
+            raise UsageError(f"{name_of(path)} is a URL, but only a local path can be given here")
 
 
 def open_urls(locations: Iterable[Location], wants_whole: bool) -> Callable[[Url], ByteSource]:

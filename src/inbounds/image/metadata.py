@@ -82,6 +82,9 @@ class ImageInfo:
     min_is_white: bool = False
     """Whether the least stored value of a DICOM or TIFF file is white. By default `decode` inverts those."""
     _evidence: int = field(default=0, repr=False, compare=False)
+    _codestream: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
+    _palette: tuple[int, int] = field(default=(0, 0), repr=False, compare=False)
+    """Where the contents of these two boxes of a JP2 file start and end."""
     _photometric: str | None = field(default=None, repr=False, compare=False)
     """A container's own answer for `photometric`."""
 

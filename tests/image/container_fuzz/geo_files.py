@@ -37,6 +37,7 @@ _CODES = {
 }
 _NUMBERS = 0.0, 1.0, -90.0, 6378137.0, 1e308, 5e-324, float("nan"), float("inf")
 _NODATA = "0", "-9999", "nan", "-inf", "1e999", "9" * 30, "1.#INF", "none"
+_METADATA = '<GDALMetadata><Item sample="{}" role="scale">{}</Item></GDALMetadata>'
 
 
 def _geotiff(rng):
@@ -56,6 +57,7 @@ def _geotiff(rng):
     tags = [
         (34735, rng.choice("HHHHhd"), len(keys), [key % 32768 for key in keys]),
         (34737, "s", 0, 'GCS Name = a"|Datum = b|ESRI PE String = LOCAL_CS["c"]|'),
+        (42112, "s", 0, _METADATA.format(*rng.choices(("0", "-1", "9" * 30, *_NODATA), k=2))),
         (42113, "s", 0, rng.choice(_NODATA)),
     ]
     for tag, count in (34736, 8), (33550, 3), (33922, 6), (34264, 16):
@@ -130,7 +132,8 @@ def read(data, rng):
         number = rng.randrange(len(slide.levels))
         assert slide.crs is None or isinstance(slide.crs, str)
         assert len(slide.level_transform(number) or range(6)) == 6
-        assert slide.nodata is None or isinstance(slide.nodata, int | float)
+        assert slide.nodata is None or isinstance(slide.nodata, int | float | tuple)
+        assert len(slide.scales) == len(slide.band_names) == slide.levels[0].channels
     except image.DecodeError as error:
         return f"not placed: {error.kind}"
     level = slide.levels[number]

@@ -5,6 +5,7 @@ import json
 import math
 import pickle
 import re
+import shutil
 from importlib import resources
 
 import numpy as np
@@ -220,6 +221,102 @@ def test_files_beside_the_image(tmp_path):
     assert image.open_slide(io.BytesIO(path.read_bytes())).crs == "EPSG:32611"
 
 
+def facts(url):
+    with image.open_slide(url) as slide:
+        mask = slide.mask
+        assert (mask.crs, mask.transform, mask.nodata) == (slide.crs, slide.transform, None)
+        return slide.crs, slide.transform, slide.nodata, slide.levels, mask.read_region().tobytes()
+
+
+@pytest.mark.parametrize("name", ["a b.tif", "a.jp2"])
+def test_files_beside_the_image_are_found_by_every_route(tmp_path, name):
+    (folder := tmp_path / "d").mkdir()
+    options = {"driver": "JP2OpenJPEG"} if "jp2" in name else {}
+    path = written(folder / name, None if options else "EPSG:32633", None, "int16", **options)
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False, TIFF_USE_OVR=True):
+        if options:  # GDAL cannot update a JP2 file, but its mask is the same.
+            with rasterio.open(other := written(tmp_path / "b.tif"), "r+") as file:
+                file.write_mask(np.tri(24, 40, dtype=bool))
+            shutil.move(f"{other}.msk", f"{path}.msk")
+        else:
+            with rasterio.open(path, "r+") as file:
+                file.write_mask(np.tri(24, 40, dtype=bool))
+                file.build_overviews([2])
+    path.with_suffix(".wld").write_text("2 0 0 -2 1001 4999")
+    (folder / f"{name}.aux.xml").write_text(
+        "<PAMDataset><SRS>EPSG:3035</SRS>"
+        '<PAMRasterBand band="1"><NoDataValue>-9999</NoDataValue></PAMRasterBand></PAMDataset>'
+    )
+    expected = facts(path)
+    assert expected[:3] == ("EPSG:3035", (2, 0, 1000, 0, -2, 5000), -9999)
+    assert expected[4] == (255 * np.tri(24, 40, dtype="u1")).tobytes() and (options or len(expected[3]) == 2)
+    archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path, "d")
+    with Server(tmp_path) as server:
+        plain, zipped = server.url(f"d/{name}"), f"zip://d/{name}::"
+        for url in f"file://{path}", zipped + archive, zipped + server.url("all.zip"), plain, f"{plain}#top":
+            assert facts(url) == expected, url
+        server.query = "sig=a%2Fb"
+        for cache in "", "simplecache::":
+            assert facts(cache + server.url(f"d/{name}")) == expected
+
+
+@pytest.mark.parametrize("reply", [400, 403, "page", "image"])
+def test_what_servers_say_of_a_missing_file(tmp_path, reply):
+    data = written(tmp_path / "a.tif", "EPSG:32633").read_bytes()
+    with Server({"a.tif": data}) as server:
+        if isinstance(reply, int):
+            server.faults, server.fault = [None], reply
+        else:
+            other = data if reply == "image" else b"<!DOCTYPE html><p>Welcome"
+            server.files |= {f"a.tif.{suffix}": other for suffix in ("ovr", "msk", "aux.xml")}
+        slide = image.open_slide(server.url("a.tif"))
+        assert not any(each.target.endswith(("msk", "xml")) for each in server.requests)
+        assert (len(slide.levels), slide.mask, slide.crs) == (1, None, "EPSG:32633")
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.jp2"])
+def test_nodata_under_a_palette(tmp_path, name):
+    classes = np.repeat(np.uint8([[1, 2, 3, 3]]), 8, axis=1).repeat(32, axis=0)
+    with rasterio.open(path := tmp_path / "a.tif", "w", "GTiff", 32, 32, 1, dtype="uint8", nodata=3) as file:
+        file.write_colormap(1, {1: (3, 3, 3), 2: (255, 0, 9), 3: (255, 0, 249)})
+        file.write(classes, 1)
+    if name == "a.jp2":
+        options = {"reversible": True, "quality": 100}
+        pytest.importorskip("rasterio.shutil").copy(path, path := tmp_path / name, "JP2OpenJPEG", **options)
+    slide, stored = image.open_slide(path), image.open_slide(path, color="rgb")
+    assert (slide.nodata[:3], stored.nodata, stored.photometric) == ((255, 0, 249), 3, "palette")
+    padded = np.asarray(slide.read_region((0, 0, 32, 33), fill=slide.nodata))
+    assert np.array_equal((padded == slide.nodata).all(-1), np.pad(classes == 3, ((0, 0), (0, 1)), "edge"))
+    assert np.array_equal(stored.read_region(), classes)
+    assert np.array_equal(slide.read_region(color="rgb"), classes)
+    assert slide.thumbnail(4)[0, :, :3].tolist() == [[3, 3, 3], [255, 0, 9], [255, 0, 249], [255, 0, 249]]
+
+
+def test_nodata_is_inverted_with_the_samples(tmp_path):
+    path = with_keys(tmp_path / "a.tif", {}, nodata="0", photometric="miniswhite")
+    for color, value in (None, 255), ("rgb", 0):
+        slide = image.open_slide(path, color=color)
+        assert slide.nodata == value and (slide.read_region() == value).all()
+
+
+def test_tifffile_warns_of_nodata_only_to_its_own_users(tmp_path, caplog):
+    path = with_keys(tmp_path / "a.tif", {}, nodata="-1")
+    assert image.open_slide(path).nodata is None and not caplog.records
+    tifffile.imread(path)
+    assert "GDAL_NODATA" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{}, {"profile": "BASELINE"}], ids=["tag", "aux.xml"])
+def test_what_the_bands_measure(tmp_path, options):
+    with rasterio.open(path := tmp_path / "a.tif", "w", "GTiff", 8, 8, 3, dtype="uint16", **options) as file:
+        file.write(np.arange(3, dtype="u2").repeat(64).reshape(3, 8, 8))
+        file.scales, file.offsets, file.descriptions = (1e-4, 1, 2.5), (-0.1, 0, 7), ("R&D <é>", None, "nir")
+    with image.open_slide(path) as slide, rasterio.open(path) as peer:
+        assert (slide.scales, slide.offsets) == (peer.scales, peer.offsets) and slide.scales[0] == 1e-4
+        assert slide.band_names == peer.descriptions
+        assert slide.read_region(bands=["nir", 1])[0, 0].tolist() == [2, 1]
+
+
 BOXES = {
     "GeoJP2": {"gmljp2": False},
     "GMLJP2": {"geojp2": False},
@@ -231,6 +328,7 @@ BOXES = {
 @pytest.mark.parametrize("boxes", BOXES)
 def test_jp2(tmp_path, boxes):
     systems = ["EPSG:32629", "EPSG:4326", "EPSG:3035", "EPSG:31467", "EPSG:3031", "EPSG:32661"]
+    systems += ["EPSG:9518", "EPSG:7415"] * ("GML" in boxes)
     for crs in systems + USER_DEFINED[:2] * ("GML" not in boxes):
         for transform in NORTH_UP, TURNED:
             with rasterio.Env(GDAL_PAM_ENABLED=False):
@@ -246,3 +344,10 @@ def test_the_tables_are_those_of_the_data_set():
     for name in "units", "ellipsoids", "meridians":  # Later versions only add rows to these.
         assert len(shared := ours[name].keys() & theirs[name].keys()) > 10
         assert all(ours[name][code][1:] == pytest.approx(theirs[name][code][1:]) for code in shared)
+
+
+def test_gdals_own_notations_are_explained():
+    with pytest.raises(image.DecodeError, match="virtual raster"):
+        image.open_slide(b'<VRTDataset rasterXSize="8" rasterYSize="8"/>')
+    with pytest.raises(OSError, match="zip://MEMBER::ARCHIVE"):
+        image.open_slide("zip://a.zip!b.tif")

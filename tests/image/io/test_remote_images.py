@@ -2,6 +2,7 @@
 
 import io
 import multiprocessing
+import os
 import pickle
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -300,3 +301,27 @@ def test_a_dicom_folder_is_listed_and_read(server, device, syntax, is_zipped):
     with pytest.raises(image.DecodeError, match=r"study/s/12\.dcm.*lost slice") as raised:
         image.read_dicom(publish(), storage_options=OPTIONS)
     assert "s3cr3t" not in str(raised.value)
+
+
+def test_other_planes_are_not_fetched(server):
+    planes = NOISE.reshape(12, 256, 256)
+    options = {"tile": (64, 64), "compression": "zlib", "planarconfig": "separate"}
+    tifffile.imwrite(file := io.BytesIO(), planes, photometric="minisblack", **options)
+    server.files["a.tif"] = file.getvalue()
+    slide = image.open_slide(server.url("a.tif"))
+    server.reset()
+    assert np.array_equal(slide.read_region(bands=[7, 3]), np.stack([planes[7], planes[3]], -1))
+    assert len(server.requests) == 2 and server.bytes_sent < 2.05 * planes[0].size
+
+
+@pytest.mark.parametrize("write", [tiff, peers.htj2k])
+def test_a_pickled_slide_does_not_open_another_version(server, tmp_path, write):
+    server.files, path = tmp_path, tmp_path / "a"
+    for place in path, f"file://{path}", server.url("a"):
+        path.write_bytes(write(NOISE[:64, :64]))
+        os.utime(path, (1e9, 1e9))
+        with image.open_slide(place) as slide, pickle.loads(pickled := pickle.dumps(slide)) as copy:
+            assert copy.levels == slide.levels
+        path.write_bytes(path.read_bytes()[:-1] + b"\0")
+        with pytest.raises(FileChangedError):
+            pickle.loads(pickled)

@@ -9,6 +9,7 @@ import sys
 import tarfile
 import traceback
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -357,3 +358,36 @@ def test_a_missing_library_is_named(url, library, monkeypatch):
     load.cache_clear()
     with pytest.raises(ImportError, match=rf"needs the extra inbounds\[remote\].*{library}"):
         image.decode(url)
+
+
+@pytest.mark.filterwarnings("ignore:.*[aA]uth.* is deprecated")
+@pytest.mark.parametrize("cache", ["", "simplecache::"])
+def test_a_redirect_keeps_its_spelling_and_gets_no_credential(server, cache):
+    import aiohttp
+
+    given = {"headers": {"X-Api-Key": SECRET, "Cookie": f"id={SECRET}", "User-Agent": "mine"}}
+    given["client_kwargs"] = {"headers": {"Private-Token": SECRET}, "auth": aiohttp.BasicAuth("me", SECRET)}
+    private = {"X-Api-Key", "Cookie", "Private-Token", "Authorization"}
+    with Server({"a b": DATA}, query="key=a%2Fb&time=10%3A00") as other:
+        server.faults = [(307, {"Location": "/moved?sig=a%2Fb"})]
+        server.fault = 302, {"Location": other.url("a b").replace("%20", " ")}
+        source = open_source(cache + server.url("a") + "?sig=c%2Fd", storage_options={"http": given})
+        assert source.read(0, source.size) == DATA
+    assert [each.target for each in server.requests[:2]] == ["/a?sig=c%2Fd", "/moved?sig=a%2Fb"]
+    assert all(private <= each.headers.keys() for each in server.requests)
+    assert not any(private & each.headers.keys() for each in other.requests)
+    assert {each.headers["User-Agent"] for each in other.requests} == {"mine"}
+
+
+def test_a_cache_does_not_hide_why_a_request_failed(server, url):
+    for server.fault, kind in (403, PermissionError), (404, FileNotFoundError), (503, OSError):
+        assert type(assert_keeps_the_secret(open_source, f"simplecache::{url}?sig={SECRET}")) is kind
+
+
+def test_a_url_that_is_taken_for_a_path_keeps_its_secrets(url):
+    signed = url.replace("//", f"//me:{SECRET}@") + f"?sig={SECRET}"
+    for given in Path(signed), f" {signed}", f"/vsicurl/{signed}", f"/vsicurl?url={signed}" + "0" * 300:
+        for call in image.open_slide, image.decode, lambda path: image.decode_batch([path] * 30):
+            assert "taken for a local path" in str(assert_keeps_the_secret(call, given))
+    options = {"headers": {"Authorization": SECRET.encode()}}
+    assert_keeps_the_secret(image.info, url, storage_options=options)

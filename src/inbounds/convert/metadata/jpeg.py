@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 from fractions import Fraction
 
-from inbounds.convert.metadata.model import Density, Metadata, MetadataKind
+from inbounds.convert.metadata.model import GDAL_KINDS, Density, Metadata, MetadataKind
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.core.app_metadata import EXIF, ICC
 from inbounds.image.core.host_segments import APPLICATIONS, jpeg_segments
@@ -74,7 +74,7 @@ def supported_kinds(metadata: Metadata) -> set[MetadataKind]:
         MetadataKind.EXIF: len(EXIF + metadata.exif) <= MAX_SEGMENT_BODY,
         MetadataKind.XMP: len(_XMP + metadata.xmp) <= MAX_SEGMENT_BODY,
     }
-    return {kind for kind in MetadataKind if fits.get(kind, True)} - _UNSUPPORTED
+    return {kind for kind in MetadataKind if fits.get(kind, True)} - _UNSUPPORTED - GDAL_KINDS
 
 
 def embed(file: bytes, metadata: Metadata) -> bytes:

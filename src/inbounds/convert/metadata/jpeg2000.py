@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 
 from inbounds.convert.metadata import geotiff, jpeg
-from inbounds.convert.metadata.model import Density, ExtraSample, Metadata, MetadataKind
+from inbounds.convert.metadata.model import GDAL_KINDS, Density, ExtraSample, Metadata, MetadataKind
 from inbounds.image.codecs.jpeg.standard import JpegMarker
 from inbounds.image.codecs.jpeg2000.codestream.boxes import UPSAMPLING_UUID
 from inbounds.image.codecs.jpeg2000.encoder import metadata_boxes
@@ -24,7 +24,7 @@ from inbounds.image.io.source import ByteSource
 from inbounds.image.metadata import Box, ImageInfo
 from inbounds.image.transcoding import jpeg_metadata
 
-SUPPORTED = set(MetadataKind)
+SUPPORTED = set(MetadataKind) - GDAL_KINDS
 """The kinds of metadata that a JP2 or JPH file can hold."""
 
 _COLOR_CHANNELS = {"RGB": 3, "CIELab": 3, "CMYK": 4}
@@ -126,7 +126,11 @@ def _add_box(metadata: Metadata, source_box: Box) -> None:
         start = jpeg_metadata.PHOTOSHOP[1]
         parts = jpeg.split_bytes(body, jpeg.MAX_SEGMENT_BODY - len(start))
         metadata.segments += [jpeg.make_segment(JpegMarker.APP0 + 13, start + part) for part in parts]
-    elif uuid == geotiff.GEOJP2_UUID and not metadata.geotiff_tags and (tags := geotiff.read_geojp2(body)):
+    elif (
+        uuid == geotiff.GEOJP2_UUID
+        and not metadata.geotiff_tags
+        and (tags := geotiff.read_geojp2(body)) is not None
+    ):
         metadata.geotiff_tags = tags
     elif uuid == jpeg_metadata.TRAILING_DATA_UUID:
         metadata.add_trailing_data(body)
@@ -163,7 +167,7 @@ def embed(file: bytes, metadata: Metadata, channels: int) -> bytes:
     contents = (
         (EXIF_UUID, metadata.exif),
         (XMP_UUID, metadata.xmp),
-        (geotiff.GEOJP2_UUID, geotiff.make_geojp2(metadata.geotiff_tags) if metadata.geotiff_tags else b""),
+        (geotiff.GEOJP2_UUID, geotiff.make_geojp2(metadata)),
         (jpeg_metadata.SEGMENTS_UUID, b"".join(jpeg.other_segments(metadata))),
         (jpeg_metadata.UNUSUAL_SEGMENTS_UUID, ratio),
     )

@@ -1,10 +1,12 @@
 """Metadata in a form that belongs to no file format, and the rule for what an output may omit."""
 
 import enum
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import inbounds as ib
+from inbounds.convert.metadata.labelled_text import split_label
 from inbounds.image.exif import exif_with, orientation_of
 from inbounds.image.metadata import Box
 from inbounds.image.transcoding.trailing_data import may_be_picture, unless_padding
@@ -43,11 +45,15 @@ class MetadataKind(enum.Enum):
     DENSITY = "its resolution"
     COMMENTS = "its comments"
     GEOREFERENCING = "its georeferencing"
+    NODATA = "its no-data value for GDAL"
+    SCALES = "its bands' scales and offsets for GDAL"
     SEGMENTS = "its application segments"
     XML = "its XML"
     BOXES = "its other boxes"
 
 
+GDAL_KINDS = {MetadataKind.NODATA, MetadataKind.SCALES}
+"""These travel as comments, but GDAL finds them only in a TIFF file."""
 _AFFECT_APPEARANCE = (
     MetadataKind.PROFILE,
     MetadataKind.ORIENTATION,
@@ -89,6 +95,11 @@ class Metadata:
     def orientation(self) -> int:
         return orientation_of(self.exif, self.xmp)
 
+    def tiff_text(self, tag: str) -> bytes:
+        """Return the text of a TIFF tag that travels as a comment, or nothing."""
+        texts = (split_label("TIFF", comment) for comment in self.comments)
+        return next((text for key, text in texts if key == tag), b"")
+
     def add_trailing_data(self, data: bytes) -> None:
         """Record the bytes that follow the end of the image. Padding does not count."""
         if may_be_picture(data):
@@ -108,6 +119,8 @@ class Metadata:
             MetadataKind.DENSITY: self.density,
             MetadataKind.COMMENTS: self.comments,
             MetadataKind.GEOREFERENCING: self.geotiff_tags,
+            MetadataKind.NODATA: self.tiff_text("GDAL_NODATA"),
+            MetadataKind.SCALES: re.search(rb'role="(scale|offset)"', self.tiff_text("GDAL_METADATA")),
             MetadataKind.SEGMENTS: self.segments,
             MetadataKind.XML: self.xml,
             MetadataKind.BOXES: self.boxes,

@@ -42,13 +42,12 @@ _TEXT_TAGS = {
     "Artist": 315,
     "HostComputer": 316,
     "Copyright": 33432,
-    "GDAL_METADATA": 42112,
-    "GDAL_NODATA": 42113,
+    **geotiff.GDAL_TAGS,
 }
 """The tags that travel as labelled comments, by tifffile's names for them."""
 _UNITS_PER_INCH, _MICRONS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}, 25_400
 _COLOR_CHANNELS = {RGB: 3, YCBCR: 3, SEPARATED: 4}
-_REDUCED, _MAX_LEVELS = 1, 64
+_REDUCED, _MASK, _MAX_LEVELS = 1, 4, 64
 _SCANNERS = "svs", "philips", "scn", "ndpi", "bif", "qpi", "avs"
 """tifffile's names for the formats of slide scanners, whose text may identify a patient."""
 
@@ -87,10 +86,13 @@ def read(file: Any) -> Metadata:
         if tag.code not in _KNOWN_TAGS:
             _add_tag(metadata, tag, page)
     for number, other in enumerate(_other_pages(file)):
-        if not other.subfiletype & _REDUCED or number == _MAX_LEVELS:  # The limit ends a loop of pages.
+        if not other.subfiletype & (_REDUCED | _MASK) or number == _MAX_LEVELS:  # The limit ends a loop.
             metadata.further_images.append("this TIFF file's further pages")
             break
-        metadata.dropped.append("its reduced copies")
+        if other.subfiletype & _REDUCED:
+            metadata.dropped.append("its reduced copies")
+        else:
+            metadata.further_images.append("its mask")
     return metadata
 
 

@@ -15,12 +15,14 @@ from inbounds.batching.limits import Limits
 from inbounds.batching.rounding import round_up
 from inbounds.image.containers.tiff.directories import read_directories
 from inbounds.image.containers.tiff.geotags import read_geotags
-from inbounds.image.containers.tiled import SharedStream, SlideLevel, TiledImage, TileFormat
+from inbounds.image.containers.tiff.image import external_masks
+from inbounds.image.containers.tiff.masks import MaskImage
+from inbounds.image.containers.tiled import Pixel, SharedStream, SlideLevel, TiledImage, TileFormat
 from inbounds.image.core.batch import parse_headers
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.shape import OutputShape, dtype_for, dtype_of
 from inbounds.image.core.stream_spec import StreamSpec
-from inbounds.image.io.source import ByteSource, MemorySource, open_source
+from inbounds.image.io.source import ByteSource, MemorySource, Reopened
 from inbounds.image.io.sparse import SparseFile
 from inbounds.image.metadata import ImageInfo
 
@@ -35,15 +37,19 @@ _PIXELS_PER_PASSED_PIXEL = 256
 class Jp2Image(TiledImage):
     """Opening it reads the boxes and the main header. Its tiles are regions of the one codestream."""
 
-    def __init__(self, source: ByteSource, series: int | str, limits: Limits, partial: bool) -> None:
-        self._source, self._arguments, self.name = source, (series, limits, partial), source.name
-        self._memo: dict[str, Any] = {}
+    def __init__(
+        self, source: ByteSource, series: int | str, limits: Limits, color: ColorOverride, partial: bool
+    ) -> None:
+        self._source, self._arguments, self.name = source, (series, limits, color, partial), source.name
+        self._memos: dict[bool, dict[str, Any]] = {False: {}, True: {}}
         if series not in (0, *self.series):
             raise self.error("request", f"there is no series {series!r}: a JPEG 2000 file has one image")
         info = parse_headers([self._file()], "cpu", limits, only_describe=True).describe(0)
         if isinstance(info, DecodeError):
             raise info
-        self._info, dtype = info, self._dtype(info, limits, partial)
+        self._info, self._palette_dtype = info, self._decoded_dtype() if info.has_palette else None
+        channels, dtype = self._samples(color)
+        photometric = "palette" if self._gives_indices(color) else info.photometric
         self.icc_profile, self.orientation, self.mpp = info.icc_profile, info.orientation, _mpp(info)
         self.has_alpha = info.has_alpha
         tile = [_tile_side(*each) for each in zip(info.tile_size, (info.width, info.height), strict=True)]
@@ -51,35 +57,46 @@ class Jp2Image(TiledImage):
         sizes = (self._stream(level).reduced_size(0) for level in range(info.levels + 1))
         self.levels = tuple(
             SlideLevel(
-                *(height, width, info.channels, dtype, min(tile[1], height), min(tile[0], width)),
-                *(float(1 << level), _COMPRESSION, 1, info.photometric),
+                *(height, width, channels, dtype, min(tile[1], height), min(tile[0], width)),
+                *(float(1 << level), _COMPRESSION, 1, photometric),
             )
             for level, (height, width) in enumerate(sizes)
             if height and width
         )
 
-    def _file(self) -> SparseFile:
-        return SparseFile(self._source, 0, self._source.size, memo=self._memo)
+    def _file(self, is_bare: bool = False) -> SparseFile:
+        """The file, or its codestream alone, to which no palette applies."""
+        start, end = self._info._codestream if is_bare else (0, self._source.size)
+        return SparseFile(self._source, start, end - start, memo=self._memos[is_bare])
 
-    def _stream(self, level: int) -> SharedStream:
-        return SharedStream(self._file, level, self._origin, self._size)
+    def _stream(self, level: int, is_bare: bool = False) -> SharedStream:
+        return SharedStream(functools.partial(self._file, is_bare), level, self._origin, self._size)
 
-    def _dtype(self, info: ImageInfo, limits: Limits, partial: bool) -> np.dtype[Any]:
-        if info.has_palette:  # Only the decoder reads the palette's depths.
-            batch = parse_headers([self._file()], "cpu", limits, regions=(0, 0, 1, 1), partial=partial)
-            batch.job.raise_first_error()
-            return dtype_of(batch.shapes[0])
+    def _gives_indices(self, color: ColorOverride) -> bool:
+        return self._info.has_palette and color == ColorOverride.RGB
+
+    def _samples(self, color: ColorOverride) -> tuple[int, np.dtype[Any]]:
+        """The channels and the type of the pixels."""
+        if self._palette_dtype is not None and not self._gives_indices(color):
+            return self._info.channels, self._palette_dtype
         shape = OutputShape(0, 0)
-        for component in info.components:
+        for component in self._info.components:
             shape.add(component.bits, component.signed)
-        return dtype_for(shape.bits, bool(shape.signed))
+        return len(self._info.components), dtype_for(shape.bits, bool(shape.signed))
+
+    def _decoded_dtype(self) -> np.dtype[Any]:
+        """Only the decoder reads a palette's depths."""
+        _, limits, _, partial = self._arguments
+        batch = parse_headers([self._file()], "cpu", limits, regions=(0, 0, 1, 1), partial=partial)
+        batch.job.raise_first_error()
+        return dtype_of(batch.shapes[0])
 
     @functools.cached_property
     def georeference(self) -> Any:
         boxes, tags = self._info.boxes, {}
         tiff = next((b.data for b in boxes if b.type == "uuid" and b.data.startswith(_GEOJP2_UUID)), None)
         if tiff is not None:
-            _, limits, _ = self._arguments
+            _, limits, _, _ = self._arguments
             with read_directories(MemorySource(tiff[len(_GEOJP2_UUID) :], self.name), limits, True) as found:
                 tags = read_geotags(found.tiff.pages.first)
         labelled = (
@@ -88,9 +105,22 @@ class Jp2Image(TiledImage):
         gml = next((box.data for box in labelled), b"")
         return load(".containers.geo.georeference:Georeference")(self._source, tags, gml)
 
+    def nodata(self) -> Pixel | None:
+        value: float | None = self.georeference.nodata(self._samples(ColorOverride.RGB)[1])
+        if value is None or not self._info.has_palette or self._gives_indices(self._arguments[2]):
+            return value
+        start, end = self._info._palette
+        return _palette_entry(self._source.read(start, end - start), value)
+
+    @functools.cached_property
+    def mask(self) -> MaskImage | None:  # type: ignore[override]
+        _, limits, _, partial = self._arguments
+        masks = external_masks(self._source, self, limits, partial)
+        return MaskImage(self, masks) if masks else None
+
     def tile_format(self, level: int, page: int, color: ColorOverride, partial: bool) -> TileFormat:
-        own = self.levels[level]
-        return TileFormat(StreamSpec("jpeg2000", None, own.dtype), own.channels, stream=self._stream(level))
+        (channels, dtype), stream = self._samples(color), self._stream(level, self._gives_indices(color))
+        return TileFormat(StreamSpec("jpeg2000", None, dtype), channels, stream=stream)
 
     def locate(self, level: int, page: int, tiles: ib.Array) -> tuple[ByteSource, ib.Array, ib.Array]:
         """Give as a tile's length the cost of one more window, which is to pass the packets again."""
@@ -102,13 +132,21 @@ class Jp2Image(TiledImage):
         self._source.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._source.path is None:
-            raise TypeError("only a slide that was opened by its path can be pickled")
-        return _reopen, (self._source.path, *self._arguments)
+        return Jp2Image, (Reopened(self._source), *self._arguments)
 
 
-def _reopen(path: str, *arguments: Any) -> Jp2Image:
-    return Jp2Image(open_source(path), *arguments)
+def _palette_entry(box: bytes, index: float) -> Pixel | None:
+    """A row of a palette box (I.5.3.4), if it has that one."""
+    if len(box) < 3 or index not in range(int.from_bytes(box[:2])):
+        return None
+    depths = box[3 : 3 + box[2]]
+    sizes = [(depth & 0x7F) // 8 + 1 for depth in depths]
+    starts = itertools.accumulate(sizes, initial=3 + len(depths) + int(index) * sum(sizes))
+    row = tuple(
+        int.from_bytes(box[start : start + size], signed=depth >= 0x80)
+        for start, size, depth in zip(starts, sizes, depths, strict=False)
+    )
+    return row[0] if len(row) == 1 else row
 
 
 def _tile_side(coded: int, image: int) -> int:

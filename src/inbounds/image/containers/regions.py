@@ -248,7 +248,8 @@ class RegionReader:
 
     def _tile_error(self, tile: int, kind: Kind, cause: str, offset: int) -> DecodeError:
         if kind == "request":  # An option is to blame, and not the tile.
-            return self._error(kind, f"level {self.options.level}: {cause}", None)
+            hint = "; `level` chooses a smaller copy" * bool(self.options.reduce and self.image.levels[1:])
+            return self._error(kind, f"level {self.options.level}: {cause}{hint}", None)
         cause = f"{self.mosaic.name_tile(tile)} of level {self.options.level}: {cause}"
         name, start = self.source.origin(int(self.offsets[tile]))
         return DecodeError(kind, cause, start + offset, name)

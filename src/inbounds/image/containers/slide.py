@@ -20,6 +20,7 @@ from inbounds.batching.limits import DEFAULT_LIMITS, Limits
 from inbounds.batching.oom import releases_on_oom
 from inbounds.batching.rounding import round_up
 from inbounds.batching.validation import Errors
+from inbounds.image.containers.bands import Bands, ChosenPlanes, are_separate, band_indices, take_bands
 from inbounds.image.containers.grid import TileAxis, TileGrid
 from inbounds.image.containers.mosaic import (
     MAX_COORDINATE,
@@ -40,7 +41,7 @@ from inbounds.image.containers.regions import SPARE_BYTES, RegionOptions, Region
 from inbounds.image.containers.shared_stream import SharedStreamReader
 from inbounds.image.containers.stack import Index, PageChoice, choose_pages, read_runs
 from inbounds.image.containers.tiff.image import TiffImage
-from inbounds.image.containers.tiled import BACKGROUND, SlideLevel, TiledImage, TileFormat
+from inbounds.image.containers.tiled import BACKGROUND, Band, Pixel, SlideLevel, TiledImage, TileFormat
 from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Color, Region
 from inbounds.image.core.error_codes import CommonError, cause_of
@@ -124,7 +125,7 @@ def _open_image(
     if found is FileType.DICOM:
         return cast(TiledImage, load(_OPEN_DICOM)(source, series, limits, color, partial))
     if found in (FileType.JP2, FileType.CODESTREAM):
-        return cast(TiledImage, load(".containers.jp2:Jp2Image")(source, series, limits, partial))
+        return cast(TiledImage, load(".containers.jp2:Jp2Image")(source, series, limits, color, partial))
     if other := _OTHER_SLIDES.get(os.path.splitext(file_name(source.name or ""))[1].lower()):
         cause = f"{other} slides are not read; convert it to TIFF or DICOM"
     elif found is FileType.UNKNOWN:
@@ -205,9 +206,29 @@ class Slide:
         return tuple(map(operator.mul, transform, (base.width / own.width, base.height / own.height, 1) * 2))
 
     @property
-    def nodata(self) -> float | None:
-        """The value that marks pixels without data, if the file has one."""
-        return found.nodata(self.levels[0].dtype) if (found := self._image.georeference) else None
+    def nodata(self) -> Pixel | None:
+        """The value that marks pixels without data, if the file has one. Under a palette it is a colour."""
+        return self._image.nodata()
+
+    @property
+    def band_names(self) -> tuple[str | None, ...]:
+        """The description of each band, that is of each sample of a pixel, or None where it has none."""
+        return tuple(band.name for band in self._bands)
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        """For each band, the factor that turns its samples into the quantity. Reading never applies it."""
+        return tuple(band.scale for band in self._bands)
+
+    @property
+    def offsets(self) -> tuple[float, ...]:
+        """For each band, what is added after `scales`."""
+        return tuple(band.offset for band in self._bands)
+
+    @functools.cached_property
+    def _bands(self) -> list[Band]:
+        found, count = self._image.georeference, self.levels[0].channels
+        return found.bands(count) if found else [Band()] * count
 
     @property
     def channel_names(self) -> tuple[str, ...]:
@@ -227,8 +248,11 @@ class Slide:
     def mask(self) -> "Slide | None":
         """The transparency mask, if there is one: a slide with the same levels, which is 0 for no data."""
         self._check_open()
-        mask = self._image.mask
-        return Slide(mask, 0, self._limits, None, self._partial) if mask else None
+        if (mask := self._image.mask) is None:
+            return None
+        return cast(
+            Slide, load(".containers.mask_slide:MaskSlide")(mask, 0, self._limits, None, self._partial)
+        )
 
     @functools.cached_property
     def properties(self) -> Mapping[str, str]:
@@ -282,6 +306,7 @@ class Slide:
         page: int = 0,
         color: Color = None,
         partial: bool | None = None,
+        bands: Bands = None,
     ) -> Any:
         """Read one region, as an array (H, W) or (H, W, C). `read_regions` explains the options.
 
@@ -295,7 +320,15 @@ class Slide:
         if region is None:
             region = 0, 0, *self.levels[self._level_index(level)].shape[:2]
         return self.read_regions(
-            [region], level, device, reduce=reduce, fill=fill, page=page, color=color, partial=partial
+            [region],
+            level,
+            device,
+            reduce=reduce,
+            fill=fill,
+            page=page,
+            color=color,
+            partial=partial,
+            bands=bands,
         )[0]
 
     @releases_on_oom
@@ -312,6 +345,7 @@ class Slide:
         page: int = 0,
         color: Color = None,
         partial: bool | None = None,
+        bands: Bands = None,
     ) -> Any:
         """Read many regions as one batch. Gives a list of arrays, or with `stack` one array of them all.
 
@@ -320,12 +354,16 @@ class Slide:
         With `errors="return"`, the place of a region that touches a bad tile holds the DecodeError; with
         `stack` too, the result is the array and a list with an error or None for each.
         With `partial`, a cut or damaged tile gives what it can, and otherwise counts as left out.
+        `bands` chooses among a pixel's samples, by numbers from 0 or by `band_names`.
         """
         validation.one_of("errors", errors, ("raise", "return"))
-        reader = self._plan(regions, level, device, reduce, page, stack, fill, color, partial)
+        reader = self._plan(regions, level, device, reduce, page, stack, fill, color, partial, bands=bands)
         mosaic, totals, count = reader.mosaic, reader.mosaic.totals, len(reader.mosaic.regions)
         channels, _ = reader.format.output
         pixels = self._whitened(read_pixels(reader, errors == "raise"), reader)
+        if bands is not None and not isinstance(reader.image, ChosenPlanes):
+            chosen = self._band_indices(bands, channels)
+            pixels, channels = take_bands(pixels, channels, chosen, reader.options.device), len(chosen)
 
         found, depth = reader.errors_by_region(), (channels,) * (channels > 1)
         if not totals.have_one_size:
@@ -409,6 +447,7 @@ class Slide:
         color: Color = None,
         partial: bool | None = None,
         pages: ib.Array | None = None,
+        bands: Bands = None,
     ) -> RegionReader:
         """Check the arguments of `read_regions`, and find the tiles that it needs.
 
@@ -418,10 +457,17 @@ class Slide:
         page, color = self._page_index(level, page), self._color if color is None else color
         partial = bool(self._partial if partial is None else partial)
         tile_format = self._tile_format(level, page, arguments.as_color(color), partial)
-        channels, dtype = tile_format.output
-        checked_fill = None if fill is None else _as_fill(fill, channels, dtype)
+        image, (channels, dtype) = self._image, tile_format.output
+        chosen = None if bands is None else self._band_indices(bands, channels)
+        checked_fill = None if fill is None else _as_fill(fill, len(chosen) if chosen else channels, dtype)
+        if chosen and are_separate(tile_format) and not (checked_fill == BACKGROUND and image.has_alpha):
+            image = ChosenPlanes(image, chosen)
+            tile_format, channels = image.narrowed(tile_format), len(chosen)
+        elif chosen and isinstance(checked_fill, tuple):
+            by_band = dict(zip(chosen, checked_fill, strict=True))
+            checked_fill = tuple(by_band.get(band, 0) for band in range(channels))
         grid = _grid_of(self.levels[level], tile_format, reduce)
-        rows, totals = self._measure(_as_rows(regions), grid, level, fill is not None)
+        rows, totals = self._measure(as_rows(regions), grid, level, fill is not None)
         if (
             tile_format.stream
             and (scale := math.isqrt(int(totals.parts) // (_FREE_PARTS + 4 * len(rows)))) > 1
@@ -437,7 +483,10 @@ class Slide:
             pages = np.array([page]) if pages is None else pages
             run = PageRun(pages, tile_format.tile_depth, tile_format.first_slice)
         reader = SharedStreamReader if tile_format.stream else RegionReader
-        return reader(self._image, tile_format, Mosaic(grid, rows, totals, run), options)
+        return reader(image, tile_format, Mosaic(grid, rows, totals, run), options)
+
+    def _band_indices(self, bands: Bands, count: int) -> list[int]:
+        return band_indices(bands, count, lambda: self.band_names)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -512,7 +561,7 @@ class Slide:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Slide, (self._image, 0, self._limits, self._color, self._partial)
+        return type(self), (self._image, 0, self._limits, self._color, self._partial)
 
     def __repr__(self) -> str:
         shapes = ", ".join(str(level.shape) for level in self.levels)
@@ -561,7 +610,7 @@ def _with_errors(results: list[Any], errors: dict[int, DecodeError]) -> list[Any
     return results
 
 
-def _as_rows(regions: Any) -> ib.Array:
+def as_rows(regions: Any) -> ib.Array:
     """Give the regions as an array of integers with a row (y0, x0, y1, x1) for each."""
     expected = "regions are rows of four integers (y0, x0, y1, x1)"
     try:

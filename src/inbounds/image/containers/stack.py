@@ -83,6 +83,7 @@ def _check_has_length_one(
     if axis in sample_axes and not (axis == "channel" and len(names) == 1):
         raise ValueError(
             f"`{axis}` chooses among pages, but this file has it in a pixel's samples, the result's last axis"
+            "; `bands` of `read_region` chooses among those"
         )
 
 

@@ -73,7 +73,7 @@ def _averaged(
     sums, weights = np.zeros((2, *size, level.channels))
     scales = level.height / (size[0] << reduce), level.width / (size[1] << reduce)
     rows, columns = _block_size(level, reduce, max_bytes)
-    skipped = math.nan if slide.nodata is None else float(slide.nodata)
+    skipped = np.array(math.nan if slide.nodata is None else slide.nodata, np.float64, ndmin=1)
     options = {"reduce": reduce, "page": page, "fill": BACKGROUND}
     for y, x in itertools.product(range(0, level.height, rows), range(0, level.width, columns)):
         region = y, x, min(y + rows, level.height), min(x + columns, level.width)
@@ -82,7 +82,7 @@ def _averaged(
             _pick_from_block(sums, weights, block, y >> reduce, x >> reduce, scales)
             continue
         _add_block.forall(size[0])(
-            sums, weights, block, y >> reduce, x >> reduce, *map(np.float64, (*scales, skipped))
+            sums, weights, block, y >> reduce, x >> reduce, *map(np.float64, scales), skipped
         )
     means = np.divide(sums, weights, out=np.full_like(sums, skipped), where=weights > 0)
     pixels = (means if level.dtype.kind == "f" else _rounded(means, level.dtype)).astype(level.dtype)
@@ -125,6 +125,17 @@ def _covered(index: int, scale: ib.f64, start: int, count: int) -> tuple[ib.f64,
     return max(index * scale - start, 0.0), min((index + 1) * scale - start, ib.f64(count))
 
 
+@ib.function
+def _is_skipped(pixel: ib.Array, channel: int, skipped: ib.Array) -> bool:
+    """`skipped` has one value, which holds for each channel alone, or a colour."""
+    if len(skipped) == 1:
+        return bool(ib.f64(pixel[channel]) == skipped[0])
+    is_equal = True
+    for c in range(len(skipped)):
+        is_equal &= ib.f64(pixel[c]) == skipped[c]
+    return is_equal
+
+
 @ib.kernel(checks="in_place")
 def _add_block(
     sums: ib.Array,
@@ -134,7 +145,7 @@ def _add_block(
     left: int,
     down: ib.f64,
     across: ib.f64,
-    skipped: ib.f64,
+    skipped: ib.Array,
 ) -> None:
     row, (height, width, channels) = ib.global_id(), block.shape
     y0, y1 = _covered(row, down, top, height)
@@ -148,7 +159,7 @@ def _add_block(
                 total, area = ib.f64(0), ib.f64(0)
                 for x in range(int(x0), math.ceil(x1) if x0 < x1 else 0):
                     value, wide = ib.f64(block[y, x, c]), min(x + 1, x1) - max(x, x0)
-                    if not math.isnan(value) and value != skipped:
+                    if not math.isnan(value) and not _is_skipped(block[y, x], c, skipped):
                         total, area = total + wide * value, area + wide
                 sums[row, column, c] += tall * total
                 weights[row, column, c] += tall * area

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from inbounds.image.core.stream_spec import StreamSpec
 from inbounds.image.io.source import ByteSource
 from inbounds.image.io.sparse import SparseFile
 
+Pixel: TypeAlias = float | tuple[float, ...]
+"""One value for all the channels, or one for each."""
 BACKGROUND: Final = "background"
 """The `fill` that is white on a brightfield slide, and otherwise what a tile that is left out has anyway."""
 WHITE = 255
@@ -120,6 +122,14 @@ class TileFormat(NamedTuple):
         return self.conversion.output(self.channels, self.dtype)
 
 
+class Band(NamedTuple):
+    """What one of a pixel's samples measures. The quantity is the sample times `scale`, plus `offset`."""
+
+    name: str | None = None
+    scale: float = 1.0
+    offset: float = 0.0
+
+
 class Georeferenced(Protocol):
     """Where an image lies on the Earth. `Slide` documents the members."""
 
@@ -130,6 +140,11 @@ class Georeferenced(Protocol):
     def transform(self) -> tuple[float, ...] | None: ...
 
     def nodata(self, dtype: np.dtype[Any]) -> float | None: ...
+
+    def bands(self, count: int) -> list[Band]: ...
+
+    def without_values(self) -> "Georeferenced":
+        """The same place, with no no-data value and nothing about bands."""
 
 
 class TiledImage(ABC):
@@ -171,7 +186,11 @@ class TiledImage(ABC):
         if base.photometric != "RGB" or base.dtype != np.uint8:
             return False
         found = self.georeference
-        return not found or (found.nodata(base.dtype) is None and found.transform is None)
+        return not found or (self.nodata() is None and found.transform is None)
+
+    def nodata(self) -> Pixel | None:
+        """The no-data value, converted as the samples are by the `color` that the image was opened with."""
+        return None
 
     def vendor_properties(self) -> dict[str, str]:
         """Read the file's metadata, under OpenSlide's names. `Slide` adds what follows from the levels."""

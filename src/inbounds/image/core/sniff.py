@@ -63,6 +63,7 @@ class FileType(enum.Enum):
     GZIP = "a gzip file", rb"\x1f\x8b\x08"
     APPLE_DOUBLE = "a file of macOS metadata", rb"\0\x05\x16\x07"
     LFS_POINTER = "a Git LFS pointer, whose file has not been fetched", rb"version https://git-lfs"
+    VRT = "a GDAL virtual raster, which only refers to other files", rb"\s*<VRTDataset"
     MARKUP = "HTML or XML", rb"[\s\xef\xbb\xbf]*<"
     EMPTY = "an empty file", rb"\Z"
     UNKNOWN = "not a JPEG, JPEG 2000 or DICOM file", b""

@@ -10,6 +10,8 @@ import os
 import stat
 from typing import TypeAlias
 
+from inbounds.image.io.urls import redact, resembles_url
+
 FileVersion: TypeAlias = tuple[int, int, int]
 """A file's size, time of last write and inode, which together show whether it has changed.
 
@@ -38,17 +40,25 @@ def read_error(code: int, path: str | os.PathLike[str]) -> OSError:
         return FileChangedError(path)
     if code == errno.ESPIPE:
         return OSError(errno.EINVAL, "Not a regular file, but a pipe or a device", os.fspath(path))
+    if resembles_url(name := os.fsdecode(path)):
+        hint = "This was taken for a local path, since a URL must be a str that starts with its scheme"
+        return OSError(int(code), f"{os.strerror(code)}. {hint}", redact(name))
     return OSError(int(code), os.strerror(code), os.fspath(path))
 
 
 def open_descriptor(path: str | os.PathLike[str]) -> tuple[int, FileVersion]:
     """Open a regular file for reading. A pipe or a device could block for ever, so it is an OSError."""
-    descriptor = os.open(path, _FLAGS)
-    status = os.fstat(descriptor)
-    if stat.S_ISREG(status.st_mode):
-        return descriptor, _version(status)
-    os.close(descriptor)
-    raise read_error(errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ESPIPE, path)
+    try:
+        descriptor = os.open(path, _FLAGS)
+    except OSError as error:  # It is not chained, since its path may be a URL with a secret.
+        code = error.errno or errno.EIO
+    else:
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode):
+            return descriptor, _version(status)
+        os.close(descriptor)
+        code = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ESPIPE
+    raise read_error(code, path)
 
 
 def open_regular(path: str | os.PathLike[str]) -> io.FileIO:

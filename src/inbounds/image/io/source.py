@@ -22,7 +22,7 @@ from inbounds.image.io.files import (
     read_error,
     version_of,
 )
-from inbounds.image.io.urls import StorageOptions, as_url
+from inbounds.image.io.urls import StorageOptions, as_url, redact
 from inbounds.image.io.urls import is_url as is_url
 
 Seekable: TypeAlias = (
@@ -105,6 +105,11 @@ class ByteSource(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release whatever the source itself has opened."""
+
+    @property
+    def stamp(self) -> tuple[Any, ...]:
+        """What tells the versions of the file at `path` apart, in any process and on any machine."""
+        return (self.size,)
 
     def origin(self, offset: int) -> tuple[str | None, int]:
         """Return the file and the offset that an error at this offset names. A source may join several."""
@@ -216,6 +221,11 @@ class FileSource(FileObjectSource):
         self._file = io.BufferedReader(io.FileIO(self.name, opener=lambda name, flags: descriptor))
         self._lock = threading.RLock()
 
+    @property
+    def stamp(self) -> tuple[Any, ...]:
+        assert self._version
+        return self._version[:2]
+
     if hasattr(os, "preadv"):  # These leave alone the file position, which a forked process shares.
 
         def read(self, offset: int, length: int) -> bytes:
@@ -267,6 +277,11 @@ class PathSource(ByteSource):
         assert self._version
         return self._version[0]
 
+    @property
+    def stamp(self) -> tuple[Any, ...]:
+        with contextlib.closing(self._open()) as source:
+            return source.stamp
+
     def read(self, offset: int, length: int) -> bytes:
         with self.opened() as source:
             return source.read(offset, length)
@@ -304,13 +319,32 @@ class PathSource(ByteSource):
                 error, FileNotFoundError | NotADirectoryError | IsADirectoryError
             ):
                 raise self.changed_error() from None
-            error.filename = self.name
+            error.filename = redact(str(self.name))
             raise
         source.name, self._version = self.name, self._version or source._version
         if source._version != self._version:
             source.close()
             raise self.changed_error()
         return source
+
+
+class Reopened:
+    """Stands for a source in a pickle, and loads as a new source of the same version of its file."""
+
+    def __init__(self, source: ByteSource) -> None:
+        if source.path is None:
+            raise TypeError("only a slide that was opened by its path can be pickled")
+        self._arguments = source.path, source.stamp
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, self._arguments
+
+
+def _reopen(path: str, stamp: tuple[Any, ...]) -> ByteSource:
+    if (source := open_source(path)).stamp != stamp:
+        source.close()
+        raise source.changed_error()
+    return source
 
 
 def _are_few(lengths: ib.Array) -> bool:

@@ -15,7 +15,11 @@ _SCHEME = r"[a-z][a-z\d+._-]+"
 _URL = re.compile(rf"(?:{_SCHEME}::)*{_SCHEME}://", re.IGNORECASE)
 # The first form is a password in which a delimiter should have been escaped: what follows ":" is no port.
 _USER = re.compile(r"(?<=://)(?:[^/?#:\[]*:(?!\d*(?:[/?#:]|$))[^@]*@(?:[^/?#]*@)?|[^/?#]*@)")
+_HTTP = re.compile(rf"(?:{_SCHEME}::)*https?://", re.IGNORECASE)
+_URL_AS_PATH = re.compile(rf"/vsi[a-z\d_]+[/?]|\s*(?:{_SCHEME}::)*{_SCHEME}:/", re.IGNORECASE)
+_USER_IN_PATH = re.compile(r"(:/+)[^/]*@")
 _QUERY = re.compile(r"[?#].*", re.DOTALL)
+_NEXT_LINK = re.compile("::")
 _QUERY_IN_TEXT = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 _HIDDEN = "***"
 _MIN_SECRET = 4  # A shorter value, such as a version number, would match all over a message.
@@ -24,6 +28,16 @@ _MIN_SECRET = 4  # A shorter value, such as a version number, would match all ov
 def is_url(given: object) -> bool:
     """Return whether this is a string that starts with "scheme://", or with a chain such as "a::b://"."""
     return isinstance(given, str) and "://" in given and _URL.match(given) is not None
+
+
+def is_http(url: str) -> bool:
+    """Return whether a URL's own path is on an HTTP server, perhaps behind a cache."""
+    return _HTTP.match(url) is not None
+
+
+def resembles_url(path: str) -> bool:
+    """Return whether a local path is a URL after a space, in GDAL's notation or spoilt by `pathlib`."""
+    return _URL_AS_PATH.match(path) is not None
 
 
 def has_url(items: Iterable[Any]) -> bool:
@@ -35,8 +49,10 @@ def has_url(items: Iterable[Any]) -> bool:
 
 
 def redact(url: str) -> str:
-    """Return a URL without its user, password, query and fragment. A local path stays as it is."""
-    return _QUERY.sub("", _USER.sub("", url)) if is_url(url) else url
+    """Return a URL, or a path that resembles one, without its user, password, query and fragment."""
+    if is_url(url):
+        return _QUERY.sub("", _USER.sub("", url))
+    return _QUERY.sub("", _USER_IN_PATH.sub(r"\1", url)) if resembles_url(url) else url
 
 
 def scrub(text: str, url: str, options: StorageOptions = None) -> str:
@@ -54,6 +70,8 @@ def scrub(text: str, url: str, options: StorageOptions = None) -> str:
 def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
+    elif isinstance(value, bytes | bytearray):
+        yield from (value.decode("latin-1"), repr(bytes(value))[2:-1])
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _strings(item)
@@ -109,9 +127,8 @@ def as_urls(items: Any, options: StorageOptions = None) -> Any:
 
 def split_url(url: str) -> tuple[str, str]:
     """Cut a URL at the end of its own path, before any query or the location of its archive."""
-    start = url.index("://")
-    end = url.find("?" if url.lower().startswith(HTTP_PREFIXES) else "::", start)
-    return (url, "") if end < 0 else (url[:end], url[end:])
+    found = (_QUERY if is_http(url) else _NEXT_LINK).search(url, url.index("://"))
+    return (url[: found.start()], url[found.start() :]) if found else (url, "")
 
 
 def own_path(name: str) -> str:
@@ -122,9 +139,7 @@ def own_path(name: str) -> str:
 def file_name(url: str) -> str:
     """Return the last part of a URL's own path, without any escapes. It never names a folder."""
     path = own_path(redact(url))
-    return os.path.basename(
-        unquote(path).replace("\0", "") if url.lower().startswith(HTTP_PREFIXES) else path
-    )
+    return os.path.basename(unquote(path).replace("\0", "") if is_http(url) else path)
 
 
 def is_public(url: Url) -> bool:

@@ -316,7 +316,7 @@ def test_the_files_beside_a_url(tmp_path):
         same(image.open_tiff(server.url("b.ome.tif")).read_stack(), CELLS[0].swapaxes(0, 1))
         same(image.open_tiff(server.url("d.tif")).read_region(level=1), page[::2, ::2])
         assert image.open_tiff(server.url("e.tif")).mask is None
-        assert len(image.open_tiff(server.url("d.tif") + "?signature=1").levels) == 1
+        assert len(image.open_tiff(server.url("d.tif") + "?signature=1").levels) == 2
 
 
 def test_a_metamorph_stack():

@@ -87,6 +87,8 @@ def describe(job: DecodeJob, index: int, info: Any) -> ImageInfo:
         boxes=tuple(box for box in found if box.type not in _INTERPRETED),
         exif=exif and exif[len(EXIF_UUID) :].removeprefix(b"Exif\0\0"),
         _evidence=int(info["evidence"]) | ColorEvidence.JPEG_INKS * has_jpeg_inks,
+        _codestream=container["codestream"].item(),
+        _palette=container["palette"].item(),
     )
 
 

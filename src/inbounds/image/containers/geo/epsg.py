@@ -40,8 +40,8 @@ def row(table: str, code: int) -> Any:
 
     "units" gives the name and the size in metres or radians; "ellipsoids" the name, the semi-major axis and
     the inverse flattening; "meridians" the name and the degrees; "datums" the name, the ellipsoid and the
-    meridian; "geographic" the datum and the coordinate system; and "systems" the unit of a coordinate
-    system and whether its first axis is the latitude or the northing.
+    meridian; "geographic" the datum and the coordinate system; "compound" the horizontal system; and
+    "systems" the unit of a coordinate system and whether its first axis is the latitude or the northing.
     """
     if not has(table, code):
         raise CrsError(f"it is built on the code {code}, which is not in EPSG's table of {table}")
@@ -57,6 +57,7 @@ def projected(code: int) -> Projected | None:
 
 def is_north_first(code: int) -> bool:
     """Whether a system's first axis is the latitude or the northing."""
+    code = row("compound", code) if has("compound", code) else code
     if parts := projected(code):
         return bool(row("systems", parts.coordinate_system)[1])
     if has("geographic_3d", code):

@@ -1,6 +1,7 @@
-"""Puts together an image's `crs`, `transform` and `nodata` from their sources, in GDAL's order."""
+"""Puts together an image's `crs`, `transform`, `nodata` and bands from their sources, in GDAL's order."""
 
 import contextlib
+import copy
 import functools
 import math
 import re
@@ -14,10 +15,11 @@ from inbounds.image.containers.geo.crs import crs_of
 from inbounds.image.containers.geo.epsg import CrsError
 from inbounds.image.containers.geo.geokeys import TIE_POINTS, GeoKeys, Transform, transform_of
 from inbounds.image.containers.geo.gml import GmlGrid
-from inbounds.image.containers.geo.sidecars import Auxiliary, read_auxiliary, read_world_file
+from inbounds.image.containers.geo.sidecars import read_auxiliary, read_band_items, read_world_file
+from inbounds.image.containers.tiled import Band
 from inbounds.image.io.source import ByteSource
 
-_NODATA = 42113
+_METADATA, _NODATA = 42112, 42113
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _WINDOWS_SPELLINGS = {r"1\.#INF.*": "inf", r"1\.#(QNAN|SNAN|IND).*": "nan"}
 
@@ -30,9 +32,7 @@ class Georeference:
         self._source, self._tags, self._keys = source, tags, GeoKeys(tags)
         self._tagged = transform_of(tags, self._keys)
         self._grid = None if self._tagged or TIE_POINTS in tags else GmlGrid(gml)
-        # At a URL it costs a round trip to look for a file that is seldom there.
-        is_complete = source.is_remote and (self._grid or (self._tagged and self._keys))
-        self._auxiliary = Auxiliary() if is_complete else read_auxiliary(source)
+        self._auxiliary = read_auxiliary(source)
 
     @functools.cached_property
     def crs(self) -> str | None:
@@ -65,6 +65,24 @@ class Georeference:
         if math.isclose(abs(value), _FLOAT32_MAX, rel_tol=1e-7):  # Writers print it with too few digits.
             return math.copysign(_FLOAT32_MAX, value)
         return float(np.float32(value)) if abs(value) < _FLOAT32_MAX else None
+
+    def bands(self, count: int) -> list[Band]:
+        tagged = self._tags.get(_METADATA)
+        items = {**read_band_items(tagged if isinstance(tagged, bytes) else b""), **self._auxiliary.bands}
+
+        def number(band: int, role: str, default: float) -> float:
+            return default if (value := _number(items.get((band, role), ""))) is None else float(value)
+
+        return [
+            Band(items.get((band, "description")), number(band, "scale", 1.0), number(band, "offset", 0.0))
+            for band in range(count)
+        ]
+
+    def without_values(self) -> "Georeference":
+        place = copy.copy(self)
+        place._tags = {tag: value for tag, value in self._tags.items() if tag not in (_METADATA, _NODATA)}
+        place._auxiliary = self._auxiliary._replace(nodata=None, bands={})
+        return place
 
     @contextlib.contextmanager
     def _refusing(self) -> Iterator[None]:

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from inbounds.batching.lazy_import import load
 from inbounds.batching.limits import Limits
-from inbounds.image.containers.tiff.companions import beside, with_suffix
+from inbounds.image.containers.color_conversion import ConversionKind
 from inbounds.image.containers.tiff.directories import Directories, read_directories
 from inbounds.image.containers.tiff.geotags import read_geotags
 from inbounds.image.containers.tiff.levels import StoredLevel, read_level
@@ -20,10 +20,12 @@ from inbounds.image.containers.tiff.resolution import tagged_mpp
 from inbounds.image.containers.tiff.series import list_series
 from inbounds.image.containers.tiff.stacks import stack_metadata
 from inbounds.image.containers.tiff.stored import StoredImage
-from inbounds.image.containers.tiled import TiledImage, associated_name, series_number
+from inbounds.image.containers.tiled import Pixel, TiledImage, associated_name, series_number
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import codec_named
-from inbounds.image.io.source import ByteSource, Seekable, open_source
+from inbounds.image.core.sniff import HEAD_SIZE, FileType, file_type
+from inbounds.image.io.companions import beside, with_suffix
+from inbounds.image.io.source import ByteSource, Reopened, Seekable, open_source
 from inbounds.image.io.sparse import SparseFile
 
 SeriesChoice: TypeAlias = int | str | Callable[[list[Series]], int]
@@ -86,6 +88,17 @@ class TiffImage(StoredImage):
     def georeference(self) -> Any:
         return load(".containers.geo.georeference:Georeference")(self._source, self._geotags)
 
+    def nodata(self) -> Pixel | None:
+        stored, color = self._stored[0], self._arguments[2]
+        if (value := self.georeference.nodata(stored.samples.dtype)) is None:
+            return None
+        page = stored.locations.directory_of(0)
+        conversion = stored.samples.conversion(color, page.palette if page else None)
+        if conversion.kind is ConversionKind.PALETTE:
+            is_index = conversion.palette is not None and value in range(len(conversion.palette))
+            return tuple(conversion.palette[int(value)].tolist()) if is_index else None
+        return cast(float, conversion.convert_background(value) if isinstance(value, int) else value)
+
     def vendor_properties(self) -> dict[str, str]:
         """Read the directories again, so that opening a file need not keep their tags."""
         _, limits, _, partial = self._arguments
@@ -124,9 +137,8 @@ class TiffImage(StoredImage):
         with read_directories(self._source, limits, partial) as directories:
             base = list_series(directories, self._reads_companions)[self._number].levels()[0]
             masks = internal_masks(directories, base, self)
-        if not (masks or self._number) and (source := with_suffix(self._source, ".msk")):
-            stored = TiffImage(source, 0, limits, ColorOverride.RGB, partial)._stored
-            masks = list(stored) if stored[0].level.shape[:2] == self.levels[0].shape[:2] else []
+        if not (masks or self._number):
+            masks = external_masks(self._source, self, limits, partial)
         return MaskImage(self, masks) if masks else None
 
     def sample_axes(self) -> tuple[str, ...]:
@@ -180,6 +192,13 @@ class TiffImage(StoredImage):
         self._source.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._source.path is None:
-            raise TypeError("only a slide that was opened by its path can be pickled")
-        return TiffImage, (self._source.path, *self._arguments)
+        return TiffImage, (Reopened(self._source), *self._arguments)
+
+
+def external_masks(source: ByteSource, image: TiledImage, limits: Limits, partial: bool) -> list[StoredLevel]:
+    """The masks in GDAL's ".msk" file beside an image of any format."""
+    found = with_suffix(source, ".msk")
+    if found is None or file_type(found.read(0, HEAD_SIZE)) is FileType.MARKUP:  # That is an error page.
+        return []
+    stored = TiffImage(found, 0, limits, ColorOverride.RGB, partial)._stored
+    return list(stored) if stored[0].level.shape[:2] == image.levels[0].shape[:2] else []

@@ -1,6 +1,7 @@
 """Finds the transparency masks of a series: in its own file, or in GDAL's ".msk" file beside it."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,10 @@ class MaskImage(StoredImage):
     def __init__(self, image: TiledImage, masks: Sequence[StoredLevel]) -> None:
         self._image, self.name = image, image.name
         by_size = {each.level.shape[:2]: each for each in masks}
-        missing, levels = masks[0]._replace(refusal="it has no mask"), []
+        missing, levels = (
+            masks[0]._replace(refusal="it has no mask"),
+            [],
+        )
         for own in image.levels:
             stored = by_size.get(own.shape[:2], missing)
             sizes: dict[str, Any] = {"height": own.height, "width": own.width, "downsample": own.downsample}
@@ -46,6 +50,11 @@ class MaskImage(StoredImage):
         self._set_levels(levels)
         if self.levels[0].pages == image.levels[0].pages:
             self.page_axes, self.channel_names = image.page_axes, image.channel_names
+
+    @functools.cached_property
+    def georeference(self) -> Any:
+        found = self._image.georeference
+        return found and found.without_values()
 
     def close(self) -> None:
         """Do nothing, since the file is the image's."""

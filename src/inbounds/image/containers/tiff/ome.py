@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from inbounds.image.containers.tiff.companions import beside
 from inbounds.image.containers.tiff.directories import Directories
 from inbounds.image.containers.tiff.pyramids import PageStack, Series, generic_series, largest_first
 from inbounds.image.containers.tiff.resolution import in_microns
 from inbounds.image.containers.tiff.stacks import StackMetadata, named_axes
+from inbounds.image.io.companions import beside
 
 _USES_PER_DIRECTORY = 4
 _MAX_FILES_TRIED = 4

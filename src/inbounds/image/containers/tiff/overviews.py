@@ -5,11 +5,11 @@ from typing import Any
 
 from inbounds.batching.errors import DecodeError
 from inbounds.batching.limits import Limits
-from inbounds.image.containers.tiff.companions import with_suffix
 from inbounds.image.containers.tiff.directories import read_directories
 from inbounds.image.containers.tiff.levels import StoredLevel, read_level
 from inbounds.image.containers.tiff.pyramids import MAX_LEVELS, PageStack, is_reduction_of, largest_first
 from inbounds.image.core.options import ColorOverride
+from inbounds.image.io.companions import with_suffix
 from inbounds.image.io.source import ByteSource
 
 _MAX_FILES = 8

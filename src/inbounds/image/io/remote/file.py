@@ -4,7 +4,7 @@ import mmap
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from inbounds.image.io.files import FileChangedError
 from inbounds.image.io.remote.retries import ReplyError, retry
@@ -24,6 +24,8 @@ class RemoteFile(ABC):
         self.url, self.name, self.size = url, redact(url), -1
         self.head: bytes | mmap.mmap = b""
         """The file's first bytes, which are all of them if it cannot be read in ranges."""
+        self.version: tuple[Any, ...] = ()
+        """The size, and the tags or the times, that it had when it was opened."""
 
     @abstractmethod
     async def open(self, head_bytes: int) -> None:

@@ -17,13 +17,14 @@ import numpy as np
 from fsspec.asyn import AsyncFileSystem
 from fsspec.utils import infer_compression
 
+from inbounds.batching.lazy_import import load
 from inbounds.image.io.files import FileChangedError, read_error
 from inbounds.image.io.remote import retries
 from inbounds.image.io.remote.event_loop import in_thread, network
 from inbounds.image.io.remote.file import LocalCopy, RemoteFile
 from inbounds.image.io.remote.retries import ReplyError, Throttle
 from inbounds.image.io.source import ByteSource, SourceFile, open_source
-from inbounds.image.io.urls import redact, split_url
+from inbounds.image.io.urls import HTTP_PREFIXES, redact, split_url
 
 T = TypeVar("T")
 
@@ -47,7 +48,6 @@ class _FileSystem(NamedTuple):
 class FsspecFile(RemoteFile):
     """Reads show no version here, so the file's `info` is compared before and after them."""
 
-    _version: tuple[Any, ...] = ()
     _reads = _checked_reads = 0
     _is_compressed = False
     _start = 0
@@ -57,7 +57,7 @@ class FsspecFile(RemoteFile):
         info = await self._call(_fresh_info)
         if info["type"] != "file":
             raise read_error(errno.EISDIR if info["type"] == "directory" else errno.ESPIPE, self.name)
-        self._version, size = _version_of(info), info.get("size")
+        self.version, size = _version_of(info), info.get("size")
         if size is None:
             self.head = await self._call(partial(_copy, None))
             self.size = len(self.head)
@@ -107,7 +107,7 @@ class FsspecFile(RemoteFile):
             self._checked_reads = max(self._checked_reads, reads)
 
     def _compare(self, system: _FileSystem, path: str) -> None:
-        if _version_of(_fresh_info(system, path)) != self._version:
+        if _version_of(_fresh_info(system, path)) != self.version:
             raise FileChangedError(self.name)
 
     async def list_files(self, is_recursive: bool) -> list[str]:
@@ -148,6 +148,8 @@ class FsspecFile(RemoteFile):
         """Return the file system that the call's URLs with this server or archive share in this process."""
         first, _, rest = self.url.partition("::")
         scheme, known = first.partition(":")[0], self.url.storage.file_systems
+        if scheme in _ARCHIVES and "!" in first and not (rest or self.url.storage.options):
+            raise ReplyError(f"A member of an archive is written as {scheme}://MEMBER::ARCHIVE")
         if rest and scheme in _ARCHIVES:
             place, make = (scheme, rest), partial(_open_archive, scheme, rest)
         else:
@@ -174,6 +176,9 @@ def _call_locked(lock: threading.Lock, function: Callable[..., T], *arguments: A
 def _connect(url: str, options: dict[str, Any]) -> _FileSystem:
     # fsspec updates the dicts among the options.
     own = {name: dict(value) if isinstance(value, dict) else value for name, value in options.items()}
+    if (last := url.rpartition("::")[2]).lower().startswith(HTTP_PREFIXES):
+        scheme = last.partition(":")[0]
+        own[scheme] = load(".io.remote.http:chained_options")(last, own.get(scheme, {}))
     fs, path = fsspec.core.url_to_fs(url, **own)
     if isinstance(fs, AsyncFileSystem):
         network().file_systems.add(fs)

@@ -25,10 +25,10 @@ from inbounds.image.io.files import FileChangedError
 from inbounds.image.io.remote import retries
 from inbounds.image.io.remote.event_loop import gather, network
 from inbounds.image.io.remote.file import MAX_COPY_BYTES, LocalCopy, RemoteFile
+from inbounds.image.io.remote.redirects import is_escaped, request_options, session_options
 from inbounds.image.io.remote.retries import ReplyError, StatusError, Throttle
 from inbounds.image.io.urls import Url
 
-_ESCAPED = re.compile(r"(?:[\w.~:/?#\[\]@!$&'()*+,;=-]|%[\da-fA-F]{2})*", re.ASCII)
 _CONTENT_RANGE = re.compile(r"(?:bytes[ =]*)?(\d{1,18})-(\d{1,18})/(\d{1,18})")
 _ENCODINGS = "gzip", "deflate", "br", "zstd"  # Stores also send back whatever an uploader put in that header.
 _LINK = re.compile(r"""<a\s[^<>]*?\bhref\s*=\s*(?:"([^"<]*)"|'([^'<]*)')""", re.IGNORECASE)
@@ -51,9 +51,8 @@ class HttpFile(RemoteFile):
 
     async def _open(self, head_bytes: int) -> None:
         async with self._get(range(head_bytes)) as reply:
-            is_renamed = reply.url.path.rstrip("/") != self._address().path.rstrip(
-                "/"
-            )  # To a login page, say.
+            # A server may redirect to a page with another name, such as that for logging in.
+            is_renamed = reply.url.path.rstrip("/") != self._address().path.rstrip("/")
             if reply.url.path.endswith("/") and reply.content_type == "text/html" and not is_renamed:
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
             if _is_whole(reply):
@@ -61,8 +60,8 @@ class HttpFile(RemoteFile):
             if found := _range_of(reply, 0):
                 head = bytearray(min(found[0], head_bytes))
                 await _receive(reply, memoryview(head))
-                self.head, self.size, self._validators = bytes(head), found[1], _validators_of(reply)
-                return
+                self.head = bytes(head)
+                return self._set_version(reply, found[1])
         async with self._get() as reply:  # The file is empty, encoded or of unknown size.
             await self._download(reply)
 
@@ -98,9 +97,14 @@ class HttpFile(RemoteFile):
                 async for chunk in reply.content.iter_any():
                     copy.add(chunk)
             contents = copy.contents()
-        if self.size >= 0:
-            self._check_version(reply, len(contents))
-        self.head, self.size = contents, len(contents)
+        if self.size < 0:
+            self._set_version(reply, len(contents))
+        self._check_version(reply, len(contents))
+        self.head = contents
+
+    def _set_version(self, reply: aiohttp.ClientResponse, size: int) -> None:
+        self.size, self._validators = size, _validators_of(reply)
+        self.version = size, next(filter(None, self._validators), None)
 
     def _check_version(self, reply: aiohttp.ClientResponse, size: int) -> None:
         """Compare the size, and the entity tag or else the time of the last change."""
@@ -109,8 +113,7 @@ class HttpFile(RemoteFile):
             raise FileChangedError(self.name)
 
     def _address(self) -> URL:
-        """A URL that needs no escaping is sent as it is, since a signature covers its exact spelling."""
-        return URL(str(self.url), encoded=self._options.get("encoded", bool(_ESCAPED.fullmatch(self.url))))
+        return URL(str(self.url), encoded=is_escaped(self.url, self._options))
 
     @contextlib.asynccontextmanager
     async def _get(
@@ -122,6 +125,7 @@ class HttpFile(RemoteFile):
         if part:
             headers["Range"] = f"bytes={part.start}-{part.stop - 1}"
         own = {"headers": headers, "auto_decompress": not part, "raise_for_status": False}
+        own |= request_options(address, self._options)
         if "timeout" not in self._options.get("client_kwargs", {}):
             silence = retries.SILENCE_SECONDS
             given = {"timeout": aiohttp.ClientTimeout(sock_connect=silence, sock_read=silence), **given}
@@ -166,13 +170,21 @@ class HttpFile(RemoteFile):
         return [URL(f"{folder}{name}", encoded=True) for name in visible]
 
 
+def chained_options(url: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options with which fsspec, when it reads a URL for a cache, sends what `HttpFile` would."""
+    return (
+        session_options(options) | request_options(URL(url), options) | {"encoded": is_escaped(url, options)}
+    )
+
+
 async def _session(options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Return this process's session for some options, and the arguments that they give each request."""
     sessions, key = network().sessions, tokenize(options)
     if key not in sessions:
         async with Throttle.of(key, 1).slot():
             if key not in sessions:
-                system = filesystem("http", **{**options, "asynchronous": True, "skip_instance_cache": True})
+                own = session_options(options) | {"asynchronous": True, "skip_instance_cache": True}
+                system = filesystem("http", **own)
                 sessions[key] = await system.set_session(), system.kwargs
     return sessions[key]
 

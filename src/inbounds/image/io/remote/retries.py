@@ -124,13 +124,26 @@ def public_error(error: Exception, url: str, options: StorageOptions = None, att
     return OSError(code, text + f", in the last of {attempts} attempts" * (attempts > 1), name)
 
 
+def _underlying(error: Exception) -> Exception:
+    """fsspec's HTTP file system reports every failure as a missing file, with the real one as the cause."""
+    cause = error.__cause__
+    if isinstance(error, FileNotFoundError) and isinstance(cause, Exception):
+        return (
+            cause
+            if isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp.")
+            else error
+        )
+    return error
+
+
 async def retry(request: Callable[[], Awaitable[T]], url: str, options: StorageOptions = None) -> T:
     """Await `request()`, and again after a transient failure. An error is that of `public_error`."""
     attempts, deadline = 0, float("inf")
     while True:
         try:
             return await request()
-        except Exception as error:
+        except Exception as raised:
+            error = _underlying(raised)
             attempts, deadline = attempts + 1, min(deadline, time.monotonic() + RETRY_SECONDS)
             pause = FIRST_PAUSE * 2 ** (attempts - 1) * _jitter.uniform(0.5, 1)
             pause = min(max(pause, error.pause if isinstance(error, StatusError) else 0), MAX_PAUSE)

@@ -81,6 +81,10 @@ class RemoteSource(ByteSource):
     def size(self) -> int:
         return self.file.size
 
+    @property
+    def stamp(self) -> tuple[Any, ...]:
+        return self.file.version
+
     def read(self, offset: int, length: int) -> bytes:
         head, end = self.file.head, min(offset + length, self.size)
         if end <= max(len(head), offset):

@@ -23,7 +23,7 @@ from inbounds.image.containers.dicom.slides.sources import JoinedSource, OpenSou
 from inbounds.image.containers.tiled import SlideLevel, TiledImage, TileFormat, associated_name, series_number
 from inbounds.image.core.options import ColorOverride
 from inbounds.image.core.registry import codec_named
-from inbounds.image.io.source import ByteSource, open_source
+from inbounds.image.io.source import ByteSource, Reopened
 from inbounds.image.io.urls import Url, redact
 
 
@@ -40,10 +40,10 @@ def open_dicom_slide(
 
     if isinstance(given, str):
         name: str | None = redact(given)
-        path: str | None = given if isinstance(given, Url) else os.path.abspath(given)
         files, chosen = files_in(given, series, limits, tolerate)
+        given = given if isinstance(given, Url) else os.path.abspath(given)
     else:
-        name, path, files, chosen = given.name, given.path, files_beside(given, limits, tolerate), series
+        name, files, chosen = given.name, files_beside(given, limits, tolerate), series
     instances = Instances(OpenSources(files), QUERY, Budget(limits))
     for file in np.flatnonzero(~instances.is_image).tolist():
         tolerate(instances.why_no_image(file))
@@ -51,15 +51,15 @@ def open_dicom_slide(
         raise passed_over[-1]
     names = list(pyramids)
     image = DicomImage(pyramids, names[series_number(names, chosen, name)], name, limits, color)
-    image.opened_as = given, path, (series, limits, color, partial)
+    image.opened_as = given, (series, limits, color, partial)
     return image
 
 
 class DicomImage(TiledImage):
     """One image of a slide. Opening it reads the headers of the slide's files, and no frame."""
 
-    opened_as: tuple[ByteSource | str, str | None, tuple[Any, ...]]
-    """What was opened, its path, and the other arguments that would open it again."""
+    opened_as: tuple[ByteSource | str, tuple[Any, ...]]
+    """What was opened, and the other arguments that would open it again."""
 
     def __init__(
         self,
@@ -143,14 +143,8 @@ class DicomImage(TiledImage):
             given.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        given, path, arguments = self.opened_as
-        if path is None:
-            raise TypeError("only a slide that was opened by its path can be pickled")
-        return _open_again, (path, isinstance(given, str), *arguments)
-
-
-def _open_again(path: str, is_folder: bool, *arguments: Any) -> DicomImage:
-    return open_dicom_slide(path if is_folder else open_source(path), *arguments)
+        given, arguments = self.opened_as
+        return open_dicom_slide, (given if isinstance(given, str) else Reopened(given), *arguments)
 
 
 def _formats_of(plane: Plane, level: int, color: ColorOverride, partial: bool) -> Iterator[TileFormat]:
