@@ -91,6 +91,9 @@ def _files():
         [rgb[..., 0]] * 2, compression="jpeg", description="ImageJ=1.53\nimages=2\nslices=2\nunit=um\n"
     )
     yield _written([rgb[:4, :4]])
+    planes = deep.reshape(4, 20, 2, 6)
+    yield _written([planes[:, :2]], ome=True, photometric="minisblack", metadata={"axes": "THYX"})
+    yield tiffs.stack(planes, "TZYX", "imagej")
     yield slides.subsampled_planes(rgb, (2, 2), tile, peers.htj2k)[0]
     yield _written([deep] * 4, compression=34712, rowsperstrip=16)
     whole = jpeg(rgb[:16, :16])

@@ -142,9 +142,8 @@ class TiffImage(StoredImage):
         return MaskImage(self, masks) if masks else None
 
     def sample_axes(self) -> tuple[str, ...]:
-        return ("channel",) * (self.samples.per_pixel > 1) + (
-            (self._sample_axis,) if self._sample_axis else ()
-        )
+        usual = ("channel",) if self.samples.per_pixel > 1 else ()
+        return (*usual, self._sample_axis) if self._sample_axis else usual
 
     def _holder(self, level: int, page: int) -> StoredLevel:
         own = self._stored[level]
