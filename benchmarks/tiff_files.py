@@ -1,4 +1,4 @@
-"""Races whole TIFF files, from the page cache to the device, against tifffile or GDAL on all cores and an upload.
+"""Races whole TIFF files, from the page cache to the device, against tifffile and GDAL on all cores.
 
 The COG is laid out as GDAL writes one, and has the size, the type and the compression of a Sentinel-2 band.
 """

@@ -40,10 +40,8 @@ def test_decoding_loads_only_the_codec_of_its_files(tmp_path, sample, codec):
         for name in run_script(tmp_path, script).stdout.split()
         if name.startswith("inbounds.image.")
     }
-    assert {name for name in loaded if name[0] == "codecs"} - {("codecs", "raster")} == {
-        ("codecs",),
-        ("codecs", codec),
-    }
+    shared = {("codecs", "raster"), ("codecs", "bands")}
+    assert {name for name in loaded if name[0] == "codecs"} - shared == {("codecs",), ("codecs", codec)}
     assert not loaded & {("containers",), ("encoding",), ("transcoding",)}
 
 

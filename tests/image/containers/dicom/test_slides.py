@@ -349,7 +349,7 @@ def test_no_python_runs_for_each_frame(order):
         return len(events)
 
     image.open_slide(slide_file(PIXELS, JPEG, order=order and range(9), table="empty")).read_region()
-    calls(100)
+    calls(100), calls(5100)  # The first calls also load kernels.
     assert calls(5100) - calls(100) < 2500
 
 
