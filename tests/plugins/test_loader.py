@@ -296,7 +296,30 @@ def test_bad_files_are_replaced(device, spoilt):
     first, second = indices_of(loader(spoilt, device=device, errors="replace", batch_size=5))
     assert (len(first), set(first), second) == (5, {0, 2, 3}, [8] * 5)
     with pytest.raises(FileNotFoundError, match="none to replace it with"):
-        list(loader(spoilt, errors="replace"))
+        list(loader(spoilt[4:8], errors="replace"))
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_a_batch_with_no_good_file_borrows_from_its_neighbours_even_when_resumed():
+    files = [b"", b"", *FILES[2:6], b""]
+    made, batches, states = loader(files, errors="replace", batch_size=2), [], []
+    for batch in made:
+        batches, states = batches + indices_of([batch]), [*states, made.state_dict()]
+    assert batches == [[2, 3], [2, 3], [4, 5], [4]] and list(made.failures) == [0, 1, 6]
+    for done, state in enumerate(states, 1):
+        made.load_state_dict(state)
+        assert indices_of(made) == batches[done:]
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.parametrize("errors", ["skip", "replace"])
+def test_a_bad_file_leaves_the_ranks_of_a_sampler_in_step(errors):
+    files = [*FILES[:5], b""]
+    for rank in range(2):
+        sampler = torch.utils.data.DistributedSampler(files, 2, rank, shuffle=False)
+        last = [4] if rank == 0 else [1] * (errors == "replace")
+        made = loader(files, sampler=sampler, batch_size=2, errors=errors)
+        assert [indices.tolist() for _, indices in made] == [[rank, rank + 2], last]
 
 
 class Endless:

@@ -22,6 +22,7 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("torch_has_the_device")
 
 from inbounds.plugins.loader import windows  # noqa: E402
+from inbounds.plugins.loader.batches import Position  # noqa: E402
 from inbounds.plugins.torch import BadFileWarning, ImageLoader, RandomCrop, SampleStream, Shards, Target  # noqa: E402
 
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
@@ -95,9 +96,11 @@ def test_labels_and_targets_come_from_members(device, tmp_path):
             (f"{n}.png", saved(np.full((6, 6), n, np.uint8), palette=True)),
         ]
         listed += [(f"{n}.txt", f"é{n}".encode()), (f"{n}.json", json.dumps({"class": n}).encode())]
+        listed += [(f"{n}.cls", b"%d" % n)]
     (path := tmp_path / "a.tar").write_bytes(tar(listed))
     for options, expected in [
         ({"label": "txt"}, ["é0", "é1", "é2"]),
+        ({"label": ["cls", "json"]}, [(n, {"class": n}) for n in range(3)]),
         ({"label": "json"}, [{"class": n} for n in range(3)]),
         ({"label": "json", "parse": lambda each: each["class"] / 2}, [0, 0.5, 1]),
     ]:
@@ -211,6 +214,79 @@ def test_a_rank_whose_batch_is_all_bad_still_takes_its_step():
         assert numbers(loader(source, batch_size=1, errors="skip")) == [[0], []]
 
 
+@pytest.mark.filterwarnings("ignore:left out")
+def test_data_that_the_user_has_divided_keep_in_step_too(monkeypatch):
+    for name, value in (("is_initialized", True), ("get_rank", 1), ("get_world_size", 2)):
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    for source in ([FILES[0], b""], SampleStream([FILES[0], b""], world_size=1)):
+        assert numbers(loader(source, batch_size=1, errors="skip")) == [[0], []]
+        assert numbers(loader(source, batch_size=1, errors="replace")) == [[0], [0]]
+
+    def split_by_node(): ...
+
+    class Pipeline(list):
+        pipeline = [split_by_node]  # noqa: RUF012
+
+    with pytest.raises(ValueError, match="divided among the ranks already"):
+        list(loader(SampleStream(Pipeline(FILES))))
+
+
+def epoch_of(made):
+    """The samples of the next epoch, without decoding them."""
+    start, made.epoch = Position(made.epoch), made.epoch + 1
+    return [label for step in made._data.steps(start, 0) for label in step.read(None).labels.tolist()]
+
+
+@pytest.mark.parametrize(("ranks", "kind"), [(1, "w"), (1, "parts"), (1, "w:gz"), (2, "w"), (2, "large")])
+def test_a_length_favours_no_place_in_a_shard(monkeypatch, ranks, kind):
+    if kind == "parts":
+        monkeypatch.setattr(archives, "PART_BYTES", 8192)
+    if kind == "large":
+        monkeypatch.setattr("inbounds.plugins.loader.shards._MAX_COUNTED_WITH_LENGTH", 0)
+    shards = [tar(members(range(n, n + 10)), "w:gz" if kind == "w:gz" else "w") for n in (0, 10)]
+    sources = [Shards(shards, label="cls", length=8, rank=rank, world_size=ranks) for rank in range(ranks)]
+    loaders, counts = [loader(each, shuffle=True) for each in sources], np.zeros(10)
+    for _ in range(60):
+        seen = [label for each in loaders for label in epoch_of(each)]
+        assert len(set(seen)) == len(seen) == 8
+        counts += np.bincount(np.array(seen) % 10, minlength=10)
+    assert abs(counts / 48 - 1).max() < 0.4
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_true_length_gives_each_sample_of_uneven_shards_once(pattern, shuffle):
+    sources = [Shards(pattern, label="cls", length=23, rank=rank, world_size=2) for rank in range(2)]
+    loaders = [loader(each, shuffle=shuffle) for each in sources]
+    for _ in range(4):
+        seen = [label for each in loaders for label in epoch_of(each)]
+        assert len(seen) == 24 and set(seen) == set(range(23))
+
+
+@pytest.mark.parametrize("part_bytes", [2048, 3072, 1 << 20])
+def test_a_shard_that_is_cut_anywhere_is_reported(monkeypatch, part_bytes):
+    monkeypatch.setattr(archives, "PART_BYTES", part_bytes)
+    whole, fields = tar(members(range(3))), Fields((("png",), ("cls",)), True, 1 << 20)
+    for end in range(256, 15 * 512, 256):
+        pieces = read_samples(archives.open_archive(MemorySource(whole[:end])), fields)
+        if end > 12 * 512:
+            assert sum(map(len, pieces)) == 3
+            continue
+        with pytest.raises(image.DecodeError, match="truncated"):
+            assert not any(piece.errors.any() for piece in pieces)
+
+
+def test_a_state_is_refused_for_files_in_another_order_but_not_in_another_folder(pattern, tmp_path):
+    paths = Shards(tmp_path / "*.tar").shards
+    assert paths == expand_braces(pattern)
+    with pytest.raises(FileNotFoundError, match="no shard matches"):
+        Shards(tmp_path / "*.tgz")
+    for kind in (Shards, list):
+        state = loader(kind(paths)).state_dict() | {"batches": 1}
+        loader(kind([each.replace(str(tmp_path), "moved") for each in paths])).load_state_dict(state)
+        with pytest.raises(ValueError, match=r"checksum of the .* order"):
+            loader(kind(paths[::-1])).load_state_dict(state)
+
+
 def test_the_ranks_are_torch_s(pattern, monkeypatch):
     made = loader(Shards(pattern, label="cls"))
     for name, value in (("is_initialized", True), ("get_rank", 1), ("get_world_size", 2)):
@@ -218,7 +294,7 @@ def test_the_ranks_are_torch_s(pattern, monkeypatch):
     assert flat(made) == list(range(11, 23))
 
 
-@pytest.mark.parametrize("kind", ["list", "sampler", "shards", "ranks", "cycled", "iterable", "early"])
+@pytest.mark.parametrize("kind", ["list", "sampler", "shards", "ranks", "cycled", "cut", "iterable", "early"])
 def test_a_state_resumes_exactly(pattern, monkeypatch, kind):
     monkeypatch.setattr(windows, "_MAX_WINDOW_BYTES", (99 if kind == "early" else 5) * len(FILES[0]))
 
@@ -227,6 +303,7 @@ def test_a_state_resumes_exactly(pattern, monkeypatch, kind):
             "shards": Shards(pattern, label="cls", buffer=12),
             "ranks": Shards(pattern, label="cls", buffer=4, rank=1, world_size=2),
             "cycled": Shards(pattern, label="cls", buffer=8, rank=1, world_size=2, length=54),
+            "cut": Shards(pattern, label="cls", buffer=4, length=40),
             "early": SampleStream(lambda: iter(FILES), buffer=36),
             "iterable": SampleStream(lambda: iter(FILES), buffer=12, rank=2, world_size=3),
         }.get(kind, FILES[:14])

@@ -1,6 +1,8 @@
 """The loader's targets, geometry, transforms, patches, and fallback to Pillow."""
 
 import io
+import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from image.pixels.test_framing import framed, upright
 from image.pixels.test_tensor import assert_near, nearest, resized
 from image.samples import picture
 from PIL import Image
-from plugins.loading import saved
+from plugins.loading import saved, tar
 
 from inbounds import image
 
@@ -18,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("torch_has_the_device")
 
 from inbounds.plugins.torch import (  # noqa: E402
     BadFileWarning,
+    CenterCrop,
     ImageLoader,
     Letterbox,
     PaddedCrop,
@@ -53,7 +56,10 @@ def test_targets_of_every_kind_share_their_image_s_geometry(device):
     half, double = CLASSES[::2, ::4], np.random.default_rng(1).integers(0, 9, (48, 80), np.uint8)
     files = {"palette": saved(CLASSES, palette=True), "deep": saved(deep), "bits": saved(bits)}
     files |= {"depths": tiff(depths), "half": saved(half), "colours": saved(PIXELS), "tiff": tiff(half)}
-    targets = {name: Target([file] * 16, fill=-1 if name == "deep" else 255) for name, file in files.items()}
+    targets = {
+        name: Target([file] * 16, fill=-1 if name == "deep" else 255, stretch=True)
+        for name, file in files.items()
+    }
     targets["large"] = Target([saved(double)] * 16, fill=0, size=(20, 12), filter="bilinear")
     ((images, found, geometry),) = loader([saved(PIXELS)] * 16, targets=targets, device=device, **EVERYTHING)
     assert len(set(geometry.turns)) == 4 and geometry.regions.min() < 0 < geometry.flips.sum() < 16
@@ -129,6 +135,123 @@ def test_boxes_and_points_move_with_their_pixels():
         assert (point[0, :2] >= box[0, :2] - 1e-4).all() and (point[0, :2] <= box[0, 2:] + 1e-4).all()
         assert point[0, 2] == 2
     assert geometry.move_boxes([[]] * 16)[0].shape == (0, 4)
+
+
+def test_torchvision_s_boxes_keep_their_format():
+    class Boxes(torch.Tensor):
+        """What the loader uses of `tv_tensors.BoundingBoxes`."""
+
+        def __new__(cls, rows, format, canvas_size):
+            made = torch.as_tensor(rows).as_subclass(cls)
+            made.format, made.canvas_size = format, canvas_size
+            return made
+
+    ((_, _, geometry),) = loader([saved(PIXELS)], size=(48, 20), flip=True, geometry=True, seed=1)
+    ((x0, y0, x1, y1),) = geometry.move_boxes([[(10, 8, 16, 20)]])[0].tolist()
+    for name, given, wanted in [
+        ("XYXY", (10, 8, 16, 20), [x0, y0, x1, y1]),
+        ("XYWH", (10, 8, 6, 12), [x0, y0, 3, 24]),
+        ("CXCYWH", (13, 14, 6, 12), [x0 + 1.5, y0 + 12, 3, 24]),
+    ]:
+        (moved,) = geometry.move_boxes([Boxes([given], SimpleNamespace(name=name), (24, 40))])
+        assert (moved.tolist(), moved.format.name, moved.canvas_size) == ([wanted], name, (48, 20))
+    for name, canvas, message in (("XYWHR", (24, 40), "format XYWHR"), ("XYXY", (40, 24), "canvas")):
+        with pytest.raises(ValueError, match=message):
+            geometry.move_boxes([Boxes([(0, 0, 1, 1)], SimpleNamespace(name=name), canvas)])
+
+
+@pytest.mark.parametrize("crop", [PaddedCrop((8, 16)), Letterbox(), Letterbox(2), CenterCrop(1, 2)])
+def test_a_turn_distorts_nothing_in_a_tensor_that_is_not_square(crop):
+    ((_, _, geometry),) = loader([saved(PIXELS)] * 16, crop=crop, size=(8, 16), turn=True, geometry=True)
+    across, down = abs(geometry.matrices[:, :2, :2]).sum(axis=2).T
+    assert len(set(geometry.turns)) == 4 and np.allclose(across, down)
+
+
+def test_a_reduced_image_lies_on_its_mask(device):
+    ramp = np.broadcast_to(np.arange(0, 254, 2, np.uint8), (101, 127))
+    target = Target([saved(ramp)] * 16, filter="bilinear")
+    options = {"crop": RandomCrop((0.4, 1)), "size": 12, "channels": 1, "reduce": "auto", "device": device}
+    ((images, masks),) = loader([saved(ramp, "JPEG", quality=100)] * 16, targets=target, **options)
+    assert 0 < (images[:, 0] - masks)[..., 1:-1].mean((1, 2)).abs().max() < 0.4
+
+
+def failures_of(files, device="cpu", **options):
+    """The first value of each good target, and the cause of each bad one."""
+    target = Target(files, **options)
+    made = loader([saved(PIXELS)] * len(files), targets=target, errors="skip", device=device)
+    with warnings.catch_warnings(action="ignore"):
+        ((_, masks),) = made
+    assert masks.dtype == options.get("dtype", masks.dtype)
+    return masks[..., 0, 0].tolist(), {at: error.cause for at, error in made.failures.items()}
+
+
+def filled(value, dtype=np.uint8):
+    return np.full((24, 40, *np.shape(value)), value, dtype)
+
+
+def test_classes_are_never_changed(device):
+    files = [saved(filled(5), palette=True), saved(filled((7, 7, 7))), saved(filled((128, 0, 0)))]
+    found, causes = failures_of(files, device, channels=1)
+    assert found == [5, 7] and "has colours" in causes[2]
+    colour = list(Image.open(io.BytesIO(files[0])).convert("RGB").getpixel((0, 0)))
+    assert failures_of(files, device, channels=3) == ([colour, [7, 7, 7], [128, 0, 0]], {})
+    files = [saved(filled(each, np.uint16)) for each in (255, 26001, 33000)]
+    found, causes = failures_of(files, device, dtype=torch.int16)
+    assert found == [255, 26001] and "33,000, which torch.int16 cannot hold" in causes[2]
+    assert failures_of(files, device, dtype=torch.uint8)[0] == [255]
+    assert failures_of(files, device, dtype=torch.uint8, scale=0.009)[0] == [2, 234]
+
+
+@pytest.mark.parametrize("filter", ["nearest", "bilinear"])
+def test_a_target_s_values_do_not_depend_on_its_format(filter):
+    bits = filled(True, bool)
+    files = [
+        saved(bits),
+        saved(bits, "TIFF"),
+        b"P5 40 24 20 " + bytes([5] * 960),
+        b"P5 40 24 999 " + b"\1\2" * 960,
+    ]
+    ((_, masks),) = loader([saved(PIXELS)] * 4, targets=Target(files, filter=filter), fallback="pillow")
+    assert masks[:, 0, 0].tolist() == pytest.approx([1, 1, 5, 258])
+
+
+@pytest.mark.parametrize("filter", ["nearest", "bilinear"])
+def test_a_target_s_fill_is_its_value_in_the_tensor(device, filter):
+    target = Target([saved(filled(200))], fill=-1, scale=0.001, mean=0.1, std=0.3, filter=filter)
+    ((_, masks),) = loader([saved(PIXELS)], targets=target, crop=Letterbox(), size=20, device=device)
+    assert masks[0, 0, 0] == -1 and masks[0, 10, 10].item() == pytest.approx(1 / 3)
+
+
+def test_a_target_of_another_shape_is_bad_unless_it_is_to_be_stretched():
+    files = [saved(filled(1)[::3, ::3]), saved(filled(2)[:9])]
+    found, causes = failures_of(files)
+    assert found == [1] and "(9, 40) has another shape than its image's (24, 40)" in causes[1]
+    assert failures_of(files, stretch=True) == ([1, 2], {})
+
+
+def test_torchvision_transforms_that_would_spoil_a_batch_are_refused():
+    def named(name, *parts):
+        members = {"__module__": "torchvision.transforms.v2", "__call__": None, "transforms": parts}
+        return type(name, (), members)()
+
+    transform = named("Compose", named("RandomApply", named("ColorJitter")), named("CenterCrop"))
+    loader([b""], transform=transform, targets=[b""])
+    with pytest.raises(ValueError, match="ColorJitter expects values from 0 to 1"):
+        loader([b""], transform=transform, mean=0.5)
+    with pytest.raises(ValueError, match="CenterCrop would show another area"):
+        loader([b""], transform=transform, targets=Target([b""], size=3))
+
+
+def test_what_is_no_picture_is_named():
+    np.save(file := io.BytesIO(), CLASSES)
+    for given, message in [
+        (file.getvalue(), "a NumPy file"),
+        (tar([("a.png", b"")]), "a tar archive.*Shards"),
+        (CLASSES, "not an array of pixels"),
+    ]:
+        for files in ([given], iter([given])):
+            with pytest.raises((image.DecodeError, TypeError), match=message):
+                list(loader(files))
 
 
 def test_the_padded_crops():
@@ -224,6 +347,8 @@ def test_pillow_decodes_other_formats_only_if_asked(device):
         ({"targets": [b""], "crop": Letterbox()}, "each target needs a value"),
         ({"targets": Target([b""], fill=-1, dtype=torch.uint8)}, "from 0 to 255"),
         ({"targets": Target([b""], upright=True)}, "orient=True"),
+        ({"targets": Target([b""], dtype=torch.bool)}, "use torch.uint8"),
+        ({"turn": True}, "would distort"),
         ({"fallback": True}, 'None or "pillow"'),
         ({"transform": [abs]}, "transform must be a function"),
     ],
@@ -295,8 +420,9 @@ def test_patches_are_reduced_as_they_are_decoded():
     tifffile.imwrite(file := io.BytesIO(), PIXELS, tile=(16, 16), compression="jpeg")
     slide, regions = image.open_slide(file), [(0, 8, 16, 24), (3, 1, 18, 16)]
     images, _ = only(Patches(slide, regions), reduce=1, size=8)
-    for found, part in zip(images, slide.read_regions(regions, reduce=1), strict=True):
-        assert_near(found, resized(part, (8, 8)))
+    spans = (0, 8), (-0.5, 7)  # The second patch starts in the middle of a reduced pixel.
+    for found, part, span in zip(images, slide.read_regions(regions, reduce=1), spans, strict=True):
+        assert_near(found, resized(part, (8, 8), span, span))
 
 
 def test_bad_slides_and_rows_are_named(tmp_path):

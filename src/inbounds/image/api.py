@@ -215,7 +215,8 @@ def decode_tensor(
     is_nearest = arguments.is_nearest(filter, reduce)
     device, files = ib.device(device), arguments.as_list(files, "decode_tensor")
     dtype, size = arguments.as_dtype(dtype), arguments.as_size(size)
-    framing = load(".pixels.framing").Framing(len(files), regions, flips, turns, orient, fill is not None)
+    levels, pads = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce), fill is not None
+    framing = load(".pixels.framing").Framing(len(files), regions, flips, turns, orient, pads, levels, size)
     if mean is not None and scale is None:
         raise ValueError("mean needs an explicit scale: 1 / 255 if it is a fraction of an 8-bit sample, or 1")
     if reduce == "auto" and size is None:
@@ -223,7 +224,6 @@ def decode_tensor(
     if dtype is ib.bf16 and out is None and features_of(device).host_memory:
         raise ValueError("NumPy has no bfloat16: pass a torch tensor as out")
     channels = None if channels is None else validation.at_least("channels", channels, 1)
-    levels = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce)
     tensor = load(".pixels.tensor")
     spec = tensor.TensorSpec(dtype, layout == "NHWC", size, channels, is_nearest, scale, mean, std, fill)
     batch = parse_headers(
@@ -236,7 +236,7 @@ def decode_tensor(
         color,
         partial,
         spec=arguments.as_spec(tables, len(files)),
-        min_size=spec.least_size(framing),
+        min_size=framing.least_size,
         select=None if framing.is_plain else framing.select,
         numbered=True,
         containers=arguments.as_container_options(frame, stored, rescale, display),

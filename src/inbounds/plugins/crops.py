@@ -93,19 +93,27 @@ class PaddedCrop:
 
 @dataclass(frozen=True)
 class Letterbox:
-    """The whole image, in the middle of the smallest rectangle whose width is `ratio` times its height."""
+    """The whole image, in the middle of the smallest rectangle whose width is `ratio` times its height.
 
-    ratio: float = 1.0
+    By default that is the shape of the loader's `size`.
+    """
+
+    ratio: float | None = None
     pads: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        if not 0 < self.ratio < math.inf:
+        if self.ratio is not None and not 0 < self.ratio < math.inf:
             raise ValueError(f"{self} needs 0 < ratio")
 
     def __call__(self, sizes: ib.Array, random: np.random.Generator) -> ib.Array:
-        heights = np.maximum(sizes[:, 0], sizes[:, 1] / self.ratio)
-        extents = np.stack([heights, heights * self.ratio], axis=1).round().astype(np.int64).clip(sizes)
+        ratio = self.ratio or 1
+        heights = np.maximum(sizes[:, 0], sizes[:, 1] / ratio)
+        extents = np.stack([heights, heights * ratio], axis=1).round().astype(np.int64).clip(sizes)
         return _regions(-((extents - sizes) // 2), extents)
+
+
+SHAPED_CROPS = CenterCrop, RandomCrop, PaddedCrop, Letterbox
+"""These choose a shape, and favour no side of the image, so they may as well be given it transposed."""
 
 
 def _largest(sizes: ib.Array, ratios: ib.Array | float, fraction: float) -> ib.Array:

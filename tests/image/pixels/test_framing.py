@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from image.container_fuzz.common import with_changed_bytes
+from image.peers import htj2k
 from image.pixels.test_tensor import assert_near, nearest, resized
 from image.samples import host, picture
 from PIL import Image, ImageOps
@@ -83,6 +84,42 @@ def test_a_reduced_image_is_padded_in_proportion(device):
     tensor = image.decode_tensor([file], device, regions=(-16, 0, 64, 112), fill=7, turns=1, reduce=2)
     expected = np.rot90(np.pad(np.full((16, 24), 200), ((4, 0), (0, 4)), constant_values=7))
     assert_near(tensor[0], [expected] * 3)
+
+
+def ramp_files():
+    """A pixel's red is its row, and its green its column. With 8 bits, a wavelet's rounding would show."""
+    pixels = np.dstack([*np.mgrid[:203, :251], np.zeros((203, 251))]).astype(np.uint8)
+    level = resized(pixels, (51, 63)).transpose(1, 2, 0).round().astype(np.uint8)
+    with tifffile.TiffWriter(pyramid := io.BytesIO()) as writer:
+        writer.write(pixels, tile=(64, 64), subifds=1)
+        writer.write(level, tile=(64, 64), subfiletype=1)
+    return [
+        saved(pixels, "JPEG", quality=100, subsampling=0),
+        htj2k(pixels * np.uint16(257)),
+        pyramid.getvalue(),
+    ]
+
+
+@pytest.mark.parametrize("reduce", [2, "auto"])
+@pytest.mark.parametrize(
+    "geometry", [{}, {"regions": (5, 11, 190, 242)}, {"regions": (9, 2, 240, 170), "orient": [7] * 3}]
+)
+def test_a_reduction_does_not_move_the_picture(any_config, reduce, geometry):
+    files = ramp_files()
+    full, reduced = (
+        host(image.decode_tensor(files, any_config, size=24, scale="depth", reduce=n, **geometry))
+        for n in (0, reduce)
+    )
+    errors = 255 * (reduced - full)[:, :2]
+    assert abs(errors[..., 1:-1, 1:-1].mean(axis=(2, 3))).max() < 0.3 and 0 < abs(errors).max() < 2.5
+
+
+def test_every_output_of_a_reduced_region_has_a_sample(device):
+    flat = np.full((67, 45, 3), 200, np.uint8)
+    files, regions = [saved(flat, "JPEG"), htj2k(flat)] * 2, [(1, 1, 3, 2)] * 2 + [(62, 39, 67, 45)] * 2
+    for filter in ("bilinear", "nearest"):
+        tensor = image.decode_tensor(files, device, size=9, regions=regions, reduce=3, filter=filter)
+        assert_near(tensor, np.full((4, 3, 9, 9), 200))
 
 
 def test_the_nearest_filter_keeps_32_bits(device):

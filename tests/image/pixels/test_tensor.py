@@ -18,18 +18,19 @@ PICTURES = [picture(seed, (*shape, 3)) for seed, shape in enumerate(SHAPES)]
 FILES = [(part1 if index % 2 and index != 3 else htj2k)(pixels) for index, pixels in enumerate(PICTURES)]
 
 
-def weights(inputs, outputs):
-    """The antialiased bilinear filter along one axis, as a matrix."""
-    scale = inputs / outputs
-    distances = np.arange(inputs) + 0.5 - scale * (np.arange(outputs)[:, None] + 0.5)
+def weights(inputs, outputs, span=None):
+    """The antialiased bilinear filter along one axis, as a matrix. The outputs cover `span`."""
+    start, end = span or (0, inputs)
+    scale = (end - start) / outputs
+    distances = np.arange(inputs) + 0.5 - start - scale * (np.arange(outputs)[:, None] + 0.5)
     matrix = np.maximum(1 - abs(distances) / max(scale, 1), 0)
     return matrix / matrix.sum(axis=1, keepdims=True)
 
 
-def resized(pixels, size):
+def resized(pixels, size, down=None, across=None):
     """As (C, H, W)."""
     planes = np.atleast_3d(pixels).transpose(2, 0, 1)
-    return weights(planes.shape[1], size[0]) @ planes @ weights(planes.shape[2], size[1]).T
+    return weights(planes.shape[1], size[0], down) @ planes @ weights(planes.shape[2], size[1], across).T
 
 
 def assert_near(actual, expected, tolerance=0.01):
@@ -143,9 +144,11 @@ def test_only_auto_starts_from_a_lower_resolution(device):
     pixels = picture(9, (200, 260, 3))
     files = [htj2k(pixels), htj2k(pixels, levels=1), FILES[0]]
     starts = [image.decode(files[0], reduce=2), image.decode(files[1], reduce=1), PICTURES[0]]
+    # A wavelet's sample is centred on the first pixel of its block.
+    spans = [((3 / 8, 50 + 3 / 8), (3 / 8, 65 + 3 / 8)), ((1 / 4, 100 + 1 / 4), (1 / 4, 130 + 1 / 4)), ()]
     assert_near(
         image.decode_tensor(files, device, size=50, reduce="auto"),
-        [resized(each, (50, 50)) for each in starts],
+        [resized(each, (50, 50), *span) for each, span in zip(starts, spans, strict=True)],
     )
     assert_near(image.decode_tensor(files[:1], device, size=50), [resized(pixels, (50, 50))])
 

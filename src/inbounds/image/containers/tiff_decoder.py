@@ -23,6 +23,7 @@ from inbounds.image.containers.tiff.photometric import PALETTE, WHITE_IS_ZERO, Y
 from inbounds.image.containers.tiff.pyramids import Series
 from inbounds.image.core.arguments import Color
 from inbounds.image.core.batch import parse_headers
+from inbounds.image.core.geometry import unreduced
 from inbounds.image.core.options import AUTO_REDUCE, ColorOverride
 from inbounds.image.core.photometric import ColorEvidence
 from inbounds.image.core.registry import codec_named
@@ -196,6 +197,16 @@ class TiffDecoder(ContainerDecoder[dict[int, _Frame | Exception]]):
         frame = self.opened[row]
         assert isinstance(frame, _Frame)
         return frame
+
+    def reduced_areas(self) -> ib.Array:
+        """Each level is taken to show the whole image, as GDAL and OpenSlide do."""
+        areas = super().reduced_areas()
+        for row, frame in self._good_frames(self._headers):
+            (region, level, reduce), levels = self._reads[row], frame.image.levels
+            tile_format = frame.image.tile_format(level, frame.page, frame.color, self.job.options.partial)
+            area = unreduced(-(-region >> reduce), reduce, tile_format.is_cosited)
+            areas[self.indices[row]] = area * (levels[0].shape[:2] * 2) / (levels[level].shape[:2] * 2)
+        return areas
 
     def may_be_cmyk(self) -> ib.Array:
         found = np.zeros(len(self.job.error_codes), bool)

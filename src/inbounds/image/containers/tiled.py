@@ -117,6 +117,11 @@ class TileFormat(NamedTuple):
         return self.spec.dtype
 
     @property
+    def is_cosited(self) -> bool:
+        """Whether a reduced pixel is centred on the first pixel of its block, and not on the block."""
+        return self.has_indices or self.spec.codec == "jpeg2000"
+
+    @property
     def output(self) -> tuple[int, np.dtype[Any]]:
         """The channels and the type of the pixels."""
         return self.conversion.output(self.channels, self.dtype)

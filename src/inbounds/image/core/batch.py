@@ -135,6 +135,14 @@ class Batch:
             is_known |= own
         return sizes, is_known
 
+    def reduced_areas(self) -> ib.Array:
+        """Return what `Decoder.reduced_areas` gives for each file, or zeros if it has an error."""
+        areas = np.zeros((self.owners.size, 4))
+        for number, decoder in enumerate(self.decoders):
+            own = (self.owners == number) & (self.error_codes == 0)
+            np.copyto(areas, decoder.reduced_areas(), where=own[:, None])
+        return areas
+
 
 def parse_headers(
     files: Streams,

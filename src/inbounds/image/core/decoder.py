@@ -160,6 +160,13 @@ class Decoder(ABC):
     def sizes(self) -> ib.Array:
         """Return the height and width of each whole image. A row is valid if its file is `described`."""
 
+    def reduced_areas(self) -> ib.Array:
+        """Return the area (y0, x0, y1, x1) of the full-size image that each reduced output shows, as floats.
+
+        A row may be zeros if its file is not reduced.
+        """
+        return np.zeros((len(self.job.error_codes), 4))
+
     def coding_keys(self) -> list[ib.Array]:
         """Return columns that differ between files of one output shape whose samples mean different things.
 

@@ -1,5 +1,9 @@
 """Rectangles. Equation numbers are those of JPEG 2000's annex B."""
 
+from typing import Any
+
+import numpy as np
+
 import inbounds as ib
 from inbounds.batching.record import Record
 from inbounds.batching.rounding import ceil_div, ceil_shift
@@ -63,3 +67,17 @@ class Rect(Record):
         """
         x_low, y_low = ~orientation & 1, ~orientation >> 1 & 1
         return Rect(self.x0 + x_low >> 1, self.y0 + y_low >> 1, self.x1 + x_low >> 1, self.y1 + y_low >> 1)
+
+
+def rows_of(rects: ib.Array) -> ib.Array:
+    """Return a row (y0, x0, y1, x1) for each `Rect` record."""
+    return np.column_stack([rects[name] for name in ("y0", "x0", "y1", "x1")])
+
+
+def unreduced(rows: ib.Array, reduce: Any, is_cosited: bool) -> ib.Array:
+    """Return the areas that rectangles of reduced pixels show at full size.
+
+    A pixel stands for a block. If it `is_cosited`, it is centred on the block's first pixel instead.
+    """
+    factors = 2.0**reduce
+    return rows * factors - (factors - 1) / 2 * is_cosited

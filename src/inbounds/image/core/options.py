@@ -32,6 +32,8 @@ class ContainerOptions(NamedTuple):
     stored: bool = False
     rescale: bool = False
     display: bool = False
+    keeps_depth: bool = False
+    """If true, PNG's grey of under 8 bits is not scaled, even without `stored`. Only the loader sets it."""
 
 
 @ib.struct

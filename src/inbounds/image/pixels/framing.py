@@ -16,11 +16,14 @@ from inbounds.image.core import arguments
 from inbounds.image.core.arguments import Regions
 from inbounds.image.core.batch import Batch
 from inbounds.image.core.error_codes import CommonError
+from inbounds.image.core.options import AUTO_REDUCE
 
 _ORIENTATIONS = np.array([0, 0b000, 0b001, 0b011, 0b010, 0b100, 0b101, 0b111, 0b110])[:, None] & (4, 2, 1) > 0
 """The symmetry that sets an image upright, by its Exif orientation."""
 _TURNS = _ORIENTATIONS[[1, 8, 3, 6]]
 _ALL = slice(None)
+_SUBPIXELS = 1 << 12
+"""A region is placed in a reduced image to so many parts of a pixel."""
 
 
 def _swapped(pairs: ib.Array, is_swapped: ib.Array) -> ib.Array:
@@ -48,12 +51,17 @@ class Framing:
         turns: Any = None,
         orient: Any = False,
         pads: bool = False,
+        reduce: int = 0,
+        size: tuple[int, int] | None = None,
     ) -> None:
         self.flips, self.turns = arguments.as_flips(flips, count), arguments.as_turns(turns, count)
         self.orient, self.pads, self._asked = arguments.as_orient(orient, count), pads, regions
-        self.may_transpose = turns is not None or self.orient is not False
-        self.crops = regions is not None
-        self.is_plain = not (self.may_transpose or pads)
+        may_transpose, self.crops = turns is not None or self.orient is not False, regions is not None
+        self.least_size = (max(size),) * 2 if size and may_transpose else size
+        """The least height and width that `reduce="auto"` may leave of a stored region."""
+        self.reduce = reduce if size else 0
+        """Unless this is 0, regions start and end within reduced pixels. Without a size they are rounded."""
+        self.is_plain = not (may_transpose or pads or self.reduce)
         """If true, each region is decoded as it is given, and is only resized and flipped."""
 
     def select(self, batches: Iterable[Batch]) -> ib.Array:
@@ -61,10 +69,20 @@ class Framing:
         self._survey(batches)
         if self.is_plain:
             return self.regions
-        lows, highs = self._hulls()
+        starts, ends, denominators = self._stored_regions
+        lows, highs = starts // denominators, -(-ends // denominators)
+        if self.reduce:  # Decoders round a region's corners up, and some centre a pixel on its first.
+            factors = self._greatest_factors(highs - lows)
+            lows, highs = lows - (factors - 1), highs + factors // 2
         lows = lows.clip(0, self._stored_sizes - 1)
         self._decoded = np.hstack([lows, highs.clip(lows + 1, self._stored_sizes)])
         return self._decoded
+
+    def _greatest_factors(self, extents: ib.Array) -> Any:
+        """Return by how much regions of these heights and widths may be reduced."""
+        if self.reduce != AUTO_REDUCE:
+            return 1 << self.reduce
+        return 1 << np.log2((extents // self.least_size).min(axis=1, keepdims=True).clip(1)).astype(np.int64)
 
     def take_whole(self, batch: Batch) -> None:
         """Do what `select` does, for a batch that is parsed already and is decoded whole."""
@@ -117,31 +135,40 @@ class Framing:
         """Return the (height, width) that the files of a group have in the tensor if they are not resized."""
         if self.is_plain:
             return decoded_sizes
-        lows, highs = self._decoded_hulls(decoded_sizes, group)
-        return _swapped(highs - lows, self._uprighting()[group, 0] ^ _TURNS[self.turns[group], 0])
+        starts, ends, denominators = self._decoded_regions(decoded_sizes, group, None)
+        extents = -(-ends // denominators) - starts // denominators
+        return _swapped(extents, self._uprighting()[group, 0] ^ _TURNS[self.turns[group], 0])
 
-    def describe(self, params: ib.Array, size: tuple[int, int], is_nearest: Any, group: slice = _ALL) -> None:
-        """Complete the `ResampleParams` of a group's files, for a tensor of this height and width."""
+    def describe(
+        self, params: ib.Array, size: tuple[int, int], is_nearest: Any, group: slice = _ALL, areas: Any = None
+    ) -> None:
+        """Complete the `ResampleParams` of a group's files, for a tensor of this height and width.
+
+        With `reduce`, `areas` are the group's `reduced_areas`.
+        """
         if self.is_plain:
             params["flip_down"], params["flip_across"] = self.flips[group].T
             if np.any(is_nearest):
                 set_whole_windows(params, size)
             return
-        uprighting, decoded = self._uprighting()[group], self._decoded[group]
+        uprighting = self._uprighting()[group]
         symmetries = _composed(uprighting, self.output_symmetries()[group])
         params["is_transposed"], params["flip_down"], params["flip_across"] = symmetries.T
         decoded_sizes = np.column_stack([params["height"], params["width"]]).astype(np.int64)
-        starts, ends, denominators = (each[group] for each in self._stored_regions)
-        # A reduced resolution has fewer pixels than the region that it is decoded from.
-        pixels, covered = _lowest_terms(decoded_sizes.clip(1), decoded[:, 2:] - decoded[:, :2])
+        starts, ends, denominators = self._decoded_regions(decoded_sizes, group, areas)
+        lows, highs = starts // denominators, -(-ends // denominators)
+        if self.reduce:  # The reduced pixels may fall short of an edge that has no padding.
+            first, last, _ = (each[group] for each in self._stored_regions)
+            decoded = self._decoded[group]
+            lows = np.where(first < decoded[:, :2], lows, np.minimum(lows.clip(0), decoded_sizes - 1))
+            highs = np.where(last > decoded[:, 2:], highs, np.minimum(highs.clip(1), decoded_sizes))
         halves = 2 * _swapped(np.array([size]), symmetries[:, 0])
         # A centre that lies between two pixels belongs to the later one of the upright image.
         ties = _swapped(uprighting[:, 1:], uprighting[:, 0]) & np.reshape(is_nearest, (-1, 1))
-        lows, highs = self._decoded_hulls(decoded_sizes, group)
         fields = {
-            "start": (starts - decoded[:, :2] * denominators) * halves * pixels - ties,
-            "step": (ends - starts) * pixels,
-            "denominator": denominators * halves * covered,
+            "start": starts * halves - ties,
+            "step": ends - starts,
+            "denominator": denominators * halves,
             "low": lows,
             "high": highs,
         }
@@ -160,16 +187,15 @@ class Framing:
         factors, denominators = _lowest_terms(self._stored_sizes, sizes)
         return starts * factors, ends * factors, denominators
 
-    def _hulls(self) -> tuple[ib.Array, ib.Array]:
-        """Return the starts and the ends of the stored pixels that the regions touch, with any padding."""
-        starts, ends, denominators = self._stored_regions
-        return starts // denominators, -(-ends // denominators)
-
-    def _decoded_hulls(self, decoded_sizes: ib.Array, group: slice) -> tuple[ib.Array, ib.Array]:
-        corners, (lows, highs) = self._decoded[group, :2], self._hulls()
-        covered = self._decoded[group, 2:] - corners
-        lows, highs = (lows[group] - corners) * decoded_sizes, (highs[group] - corners) * decoded_sizes
-        return lows // covered, -(-highs // covered)
+    def _decoded_regions(self, decoded_sizes: ib.Array, group: slice, areas: Any) -> tuple[Any, Any, Any]:
+        """Return a group's `_stored_regions` in the decoded pixels, which are fewer if they are reduced."""
+        starts, ends, denominators, decoded = (each[group] for each in (*self._stored_regions, self._decoded))
+        areas = decoded if areas is None else np.where(areas.any(axis=1, keepdims=True), areas, decoded)
+        corners, covered = areas[:, :2], areas[:, 2:] - areas[:, :2]
+        factors = np.where(denominators == 1, _SUBPIXELS, 1)  # Only a target has fractions already.
+        places = (np.array([starts, ends]) - corners * denominators) * (factors * decoded_sizes / covered)
+        starts, ends = places.round().astype(np.int64)
+        return starts, np.maximum(ends, starts + 1), denominators * factors
 
 
 class TargetFraming(Framing):
@@ -178,15 +204,11 @@ class TargetFraming(Framing):
     A target without an orientation of its own takes its image's, unless it is said to be `upright`.
     """
 
-    def __init__(self, images: Framing, upright: bool, skipped: Iterable[int]) -> None:
-        self.flips, self.turns, self.orient, self.pads = (
-            images.flips,
-            images.turns,
-            images.orient,
-            images.pads,
-        )
-        self.may_transpose, self.crops, self.is_plain = images.may_transpose, images.crops, False
-        self._images, self._upright, self._skipped = images, upright, skipped
+    def __init__(self, images: Framing, upright: bool, stretch: bool, skipped: Iterable[int]) -> None:
+        self.flips, self.turns, self.orient = images.flips, images.turns, images.orient
+        self.pads, self.crops, self.is_plain = images.pads, images.crops, False
+        self.reduce, self.least_size = 0, None
+        self._images, self._upright, self._stretch, self._skipped = images, upright, stretch, skipped
 
     def _choose(self, sizes: ib.Array, tags: Any = 1) -> None:
         images = self._images
@@ -196,11 +218,17 @@ class TargetFraming(Framing):
 
     def faults(self) -> dict[int, DecodeError]:
         own = _swapped(self._stored_sizes, self._uprighting()[:, 0])
-        is_turned = _are_proportional(own[:, ::-1], self.sizes) & ~_are_proportional(own, self.sizes)
+        is_misshapen = ~_are_proportional(own, self.sizes)
+        is_turned = is_misshapen & _are_proportional(own[:, ::-1], self.sizes)
         advice = "if it was drawn on the upright image, give the loader `orient=True` and it `upright=True`"
         advice = "it is not upright, as `upright=True` says" if self._upright else advice
         cause = f"its height and width are its image's the other way round: {advice}"
         faults = dict.fromkeys(is_turned.nonzero()[0].tolist(), DecodeError("request", cause, None))
+        for at in () if self._stretch else (is_misshapen & ~is_turned).nonzero()[0].tolist():
+            size, wanted = tuple(own[at].tolist()), tuple(self.sizes[at].tolist())
+            advice = "if it does show the same area, give it `stretch=True`"
+            cause = f"its size {size} has another shape than its image's {wanted}: {advice}"
+            faults[at] = DecodeError("request", cause, None)
         return faults | dict.fromkeys(self._skipped, DecodeError("request", "its image is bad", None))
 
 
@@ -208,6 +236,7 @@ def set_whole_windows(params: ib.Array, size: tuple[int, int]) -> None:
     """Give each image the windows that resize all of it to this height and width."""
     for window, inputs, outputs in zip(("down", "across"), ("height", "width"), size, strict=True):
         params[window]["step"], params[window]["denominator"] = params[inputs], 2 * outputs
+        params[window]["high"] = params[inputs]
 
 
 def _lowest_terms(numerators: ib.Array, denominators: ib.Array) -> tuple[ib.Array, ib.Array]:

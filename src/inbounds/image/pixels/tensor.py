@@ -38,18 +38,23 @@ class TensorSpec(NamedTuple):
     mean: Any
     std: Any
     fill: Any
+    keeps_fill: bool = False
+    """If true, `fill` is the padding's value in the tensor, and not a sample that is normalised."""
 
     def affine(self, channels: int, of_indices: bool = False) -> ib.Array:
-        """Return a factor, an offset and the sample of the padding, for each channel."""
+        """Return a factor, an offset and the sample of the padding, for each channel.
+
+        With `keeps_fill`, the padding's value follows, since normalising that sample might miss it by a bit.
+        """
         scale = 1 if of_indices and arguments.is_by_depth(self.scale) else self.scale
-        return arguments.as_affine(channels, scale, self.mean, self.std, self.dtype, self.fill)
+        affine = arguments.as_affine(channels, scale, self.mean, self.std, self.dtype, self.fill)
+        if not self.keeps_fill:
+            return affine
+        factors, offsets, fills = affine.T
+        return np.column_stack([factors, offsets, (fills - offsets) / np.where(factors, factors, 1), fills])
 
     def extents(self, count: int, height: int, width: int, channels: int) -> tuple[int, ...]:
         return count, *((height, width, channels) if self.channels_last else (channels, height, width))
-
-    def least_size(self, framing: Framing) -> tuple[int, int] | None:
-        """Return the least height and width that `reduce="auto"` may leave of a stored region."""
-        return (max(self.size),) * 2 if self.size and framing.may_transpose else self.size
 
 
 def decode_to_tensor(
@@ -201,7 +206,10 @@ class TensorWriter:
             by_depth, first = arguments.is_by_depth(self.spec.scale), self.batch.job.first
             params = params_for(self.batch.shapes, by_depth, self._is_indexed, self._is_displayed())
             params["slot"], group = first + np.arange(len(params)), slice(first, first + len(params))
-            self.framing.describe(params, self.shape[:2], self._is_indexed | self.spec.is_nearest, group)
+            areas = self.batch.reduced_areas() if self.framing.reduce else None
+            self.framing.describe(
+                params, self.shape[:2], self._is_indexed | self.spec.is_nearest, group, areas
+            )
             self._all_params = params
         return self._all_params.take(members)
 
@@ -236,7 +244,8 @@ class TensorWriter:
         self, resampler: Resampler, chunk: Chunk, source: ib.Array, params: ib.Array
     ) -> ib.Array:
         """Resize the images into a new array and return it. `params` are changed to describe that array."""
-        resized, identity = ib.empty((len(params), *self.shape), np.float32, chunk.device), self.affine.copy()
+        resized = ib.empty((len(params), *self.shape), np.float32, chunk.device)
+        identity = self.affine[:, :3].copy()
         identity[:, :2] = 1, 0
         plain = params.copy()
         plain["slot"], plain["flip_down"], plain["flip_across"] = np.arange(len(params)), False, False

@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal
 
@@ -22,16 +23,18 @@ from inbounds.image.core.extras import require
 from inbounds.image.core.options import AUTO_REDUCE
 from inbounds.image.io.urls import StorageOptions
 from inbounds.image.pixels.tensor import TensorSpec
+from inbounds.plugins.crops import SHAPED_CROPS, Letterbox
 from inbounds.plugins.loader.batches import Batching, DataSet, Output, Position, ReadBatch, Reading, Step
 from inbounds.plugins.loader.decoding import Augmentation, BatchDecoder, Crop, LoadedBatch
 from inbounds.plugins.loader.iterables import IterableDataSet, SampleStream
-from inbounds.plugins.loader.prefetching import prefetched, threads
+from inbounds.plugins.loader.prefetching import prefetched, threads, with_neighbours
 from inbounds.plugins.loader.sequences import IndexedDataSet, is_sequence
 from inbounds.plugins.loader.shards import ShardDataSet, Shards
 from inbounds.plugins.loader.targets import Targets, as_element
-from inbounds.plugins.loader.transforms import transformed
+from inbounds.plugins.loader.transforms import check_transform, transformed
 
 _MAX_BYTES_READ_FOR_A_PART = 16 << 20  # Of a larger file, the decoder reads only what it needs.
+_LENDERS_AHEAD = 4  # So many later batches may replace one that has no good sample.
 
 
 class BadFileWarning(UserWarning):
@@ -56,7 +59,7 @@ class ImageLoader:
     `transform` gets the images, and any targets, of each batch on the device.
 
     A bad file raises its error in the loop. With `errors="skip"` its batch is smaller instead, and with
-    "replace" another image of the batch takes its place; both warn, and note it in `failures`. With
+    "replace" another image takes its place; both warn, and note it in `failures`. With
     `partial`, a file that is cut or damaged gives what can be had of it. With `fallback="pillow"`, Pillow
     decodes the formats that inbounds lacks.
     """
@@ -111,10 +114,6 @@ class ImageLoader:
             raise ValueError("give only one of shuffle and sampler")
         if crop is not None and (not callable(crop) or isinstance(crop, type)):
             raise TypeError(f"crop must be a RandomCrop(), a CenterCrop() or a function, not {crop!r}")
-        if transform is not None and not callable(transform):
-            raise TypeError(
-                f"transform must be a function, such as a Compose, not {type(transform).__name__}"
-            )
         validation.one_of("errors", errors, ("raise", "skip", "replace"))
         validation.one_of("fallback", fallback, (None, "pillow"))
         if fallback:
@@ -141,9 +140,10 @@ class ImageLoader:
         spec = TensorSpec(element, channels_last, sides, channels, is_nearest, scale, mean, std, fill)
         spec.affine(channels)
         arguments.as_color(color)
+        levels = AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce)
         options = {
             "limits": limits,
-            "reduce": AUTO_REDUCE if reduce == "auto" else arguments.as_reduce(reduce),
+            "reduce": levels,
             "color": color,
             "partial": partial,
             "containers": arguments.as_container_options(frame, stored, rescale, display),
@@ -151,12 +151,14 @@ class ImageLoader:
         pads = fill is not None or getattr(crop, "pads", False)
         images = Output(spec, dtype, self.device, options)
         outputs = [images, *(each.output(images, pads, orient) for each in self._targets.all)]
-        augmentation = Augmentation(crop, flip, turn, bool(orient), pads)
-        are_upright = [each.upright for each in self._targets.all]
-        self._decoder = BatchDecoder(outputs, are_upright, augmentation, errors == "replace", geometry)
+        if transform is not None:
+            sizes_differ = any(each.spec.size != sides for each in outputs)
+            check_transform(transform, mean is not None or std is not None, sizes_differ)
+        augmentation = Augmentation(_fitted(crop, sides, turn), flip, turn, bool(orient), pads, levels, sides)
+        self._decoder = BatchDecoder(outputs, self._targets.all, augmentation, errors == "replace", geometry)
         needs_parts = crop is not None or reduce != 0 or frame is not None
         max_bytes = _MAX_BYTES_READ_FOR_A_PART if needs_parts else MAX_FILE_BYTES
-        reading = Reading(str(self.device), max_bytes, limits, storage_options, bool(fallback))
+        reading = Reading(str(self.device), max_bytes, limits, storage_options, bool(fallback), bool(stored))
         self._data = self._data_set(labels, outputs, reading)
 
     def _data_set(self, labels: Any, outputs: list[Output], reading: Reading) -> DataSet:
@@ -205,20 +207,29 @@ class ImageLoader:
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         position = self._next_start()
         self.epoch, self._position, self._resumes = position.epoch + 1, position, False
-        return self._run(self._data.steps(dataclasses.replace(position), self.seed), position)
+        # The batch before the first may have to replace it.
+        skipped = int(self._errors == "replace" and position.batches > 0)
+        start = dataclasses.replace(position, batches=position.batches - skipped)
+        return self._run(self._data.steps(start, self.seed), skipped, position)
 
-    def _run(self, steps: Generator[Step, None, None], position: Position) -> Iterator[tuple[Any, ...]]:
+    def _run(
+        self, steps: Generator[Step, None, None], skipped: int, position: Position
+    ) -> Iterator[tuple[Any, ...]]:
         stop = threading.Event()
         with (
             contextlib.closing(steps),
             threads(self._readers, "reader", stop) as readers,
             threads(self._prefetch, "decoder", stop) as decoders,
         ):
-            started = ((step, self._start_read(readers, step, stop)) for step in steps)
+            lent: Iterable[tuple[Step, Sequence[Step]]] = zip(steps, itertools.repeat(()))
+            if self._errors == "replace":
+                lent = itertools.islice(with_neighbours(steps, _LENDERS_AHEAD), skipped, None)
+            started = ((step.cursor, self._start_read(readers, step, stop), near) for step, near in lent)
             reads = prefetched(started, self._readers if self._data.needs_reading else 0)
+            seed = self.seed, position.epoch
             decodes = (
-                (step.cursor, decoders.submit(self._decode, read, (self.seed, position.epoch, number), stop))
-                for number, (step, read) in enumerate(reads, position.batches)
+                (cursor, decoders.submit(self._decode, read, near, (*seed, number), stop))
+                for number, (cursor, read, near) in enumerate(reads, position.batches)
             )
             for cursor, future in prefetched(decodes, self._prefetch):
                 batch = future.result()
@@ -247,13 +258,22 @@ class ImageLoader:
             return step.read(stop), time.perf_counter() - began
 
     def _decode(
-        self, read: Callable[[], tuple[ReadBatch, float]], seed: tuple[int, ...], stop: threading.Event
+        self,
+        read: Callable[[], tuple[ReadBatch, float]],
+        lenders: Sequence[Step],
+        seed: tuple[int, ...],
+        stop: threading.Event,
     ) -> LoadedBatch | None:
         (files, seconds), began = read(), time.perf_counter()
         if stop.is_set():
             return None
         with ib.cancel_on(stop):
             batch = self._decoder.decode(files, seed)
+            for step in lenders:
+                if len(batch.labels):
+                    break
+                lent = self._decoder.decode(step.read(stop), seed, len(files.indices))
+                batch = lent._replace(failures=batch.failures)
         self._reads_quickly = seconds < (time.perf_counter() - began) / 2
         return batch
 
@@ -263,7 +283,7 @@ class ImageLoader:
             if self._errors == "raise":
                 raise error
             if self._errors == "replace" and not len(batch.labels):
-                error.add_note("Every file of its batch is bad, so there is none to replace it with.")
+                error.add_note("Every file in and near its batch is bad: there is none to replace it with.")
                 raise error
             if index not in self.failures:
                 self.failures[index] = error
@@ -279,6 +299,13 @@ class ImageLoader:
             given = [images, self._targets.structured(targets)] if targets else [images]
         given += [batch.labels] * (batch.has_labels or not targets)
         return *given, *[batch.geometry] * (batch.geometry is not None)
+
+
+def _fitted(crop: Crop | None, size: tuple[int, int], turn: bool) -> Crop | None:
+    if turn and size[0] != size[1] and not isinstance(crop, SHAPED_CROPS):
+        advice = "give one of the loader's crops, such as `Letterbox()`, whose sides are swapped for it"
+        raise ValueError(f"a quarter turn would distort an image, since `size` is not square: {advice}")
+    return Letterbox(size[1] / size[0]) if isinstance(crop, Letterbox) and crop.ratio is None else crop
 
 
 def _as_device(device: Any) -> torch.device:

@@ -1,6 +1,8 @@
 """What passes from a data set to the decoder: the steps of an epoch, and the inputs of each batch."""
 
+import os
 import threading
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
@@ -11,9 +13,11 @@ import torch
 
 import inbounds as ib
 from inbounds import image
-from inbounds.image.io.urls import StorageOptions
+from inbounds.image.io.urls import StorageOptions, redact
 from inbounds.image.pixels.framing import Framing
 from inbounds.image.pixels.tensor import TensorSpec
+
+_NAMES_IN_DIGEST = 4096
 
 
 class Reading(NamedTuple):
@@ -25,6 +29,12 @@ class Reading(NamedTuple):
     limits: image.Limits
     storage_options: StorageOptions
     uses_pillow: bool
+    keeps_values: bool = False
+    """If true, Pillow's scaling of a PGM or PPM file to the range of its type is undone."""
+
+    def of_column(self, number: int) -> "Reading":
+        """Return the options for the images, which are column 0, or for a target."""
+        return self._replace(keeps_values=True) if number else self
 
 
 class Output(NamedTuple):
@@ -53,6 +63,10 @@ class Inputs(ABC):
 
     fallbacks: list[str]
     """The format of each file that Pillow has decoded."""
+    name: Callable[[int], str]
+
+    def name_of(self, position: int) -> str:
+        return self.name(position)
 
     @abstractmethod
     def decode(self, output: Output, framing: Framing) -> tuple[torch.Tensor, dict[int, Exception]]:
@@ -122,7 +136,20 @@ class DataSet(ABC):
     @property
     def is_split(self) -> bool:
         """Whether other ranks count on this one to give as many batches as they do."""
-        return False
+        return process_ranks()[1] > 1
+
+
+def order_digest(files: Any) -> str:
+    """Return a checksum of the order of some paths or bytes, which stays if their folder is moved."""
+    names = [_name(files[at]) for at in range(0, len(files), len(files) // _NAMES_IN_DIGEST + 1)]
+    shared = len(os.path.commonprefix(names))  # noqa: RUF071
+    return f"{zlib.crc32(ascii([each[shared:] for each in names]).encode()):08x}"
+
+
+def _name(file: Any) -> str:
+    if isinstance(file, str | os.PathLike):
+        return redact(os.fsdecode(file))
+    return str(len(file)) if isinstance(file, bytes) else ""
 
 
 def process_ranks() -> tuple[int, int]:

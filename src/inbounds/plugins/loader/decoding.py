@@ -1,6 +1,7 @@
 """Decodes one batch: the images and their targets under one random geometry, without the bad samples."""
 
 import contextlib
+import functools
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ import torch
 import inbounds as ib
 from inbounds.batching.oom import releases_on_oom
 from inbounds.image.pixels.framing import Framing, TargetFraming
-from inbounds.plugins.loader.batches import Output, ReadBatch
+from inbounds.plugins.crops import SHAPED_CROPS
+from inbounds.plugins.loader.batches import Output, ReadBatch, named
 from inbounds.plugins.loader.geometry import Geometry
+from inbounds.plugins.loader.targets import Target
 
 Crop: TypeAlias = Callable[[ib.Array, np.random.Generator], Any]
 
@@ -24,13 +27,24 @@ class Augmentation(NamedTuple):
     turn: bool
     orient: bool
     pads: bool
+    reduce: int
+    size: tuple[int, int]
 
     def framing(self, count: int, random: np.random.Generator) -> Framing:
         """The order of these draws is part of what a seed gives."""
         flips, crop = random.random(count) < 0.5 if self.flip else None, self.crop
         turns = random.integers(4, size=count) if self.turn else None
-        regions = None if crop is None else lambda sizes: crop(sizes, random)
-        return Framing(count, regions, flips, turns, self.orient, self.pads)
+        regions = None if crop is None else functools.partial(_regions, crop, turns, random)
+        return Framing(count, regions, flips, turns, self.orient, self.pads, self.reduce, self.size)
+
+
+def _regions(crop: Crop, turns: ib.Array | None, random: np.random.Generator, sizes: ib.Array) -> Any:
+    """A crop has its shape in the tensor, so its sides are swapped for an odd number of turns."""
+    if turns is None or not isinstance(crop, SHAPED_CROPS):
+        return crop(sizes, random)
+    is_odd = turns[:, None] % 2 == 1
+    regions = crop(np.where(is_odd, sizes[:, ::-1], sizes), random)
+    return np.where(is_odd, regions[:, [1, 0, 3, 2]], regions)
 
 
 class LoadedBatch(NamedTuple):
@@ -48,7 +62,7 @@ class LoadedBatch(NamedTuple):
 @dataclass
 class BatchDecoder:
     outputs: list[Output]
-    are_upright: list[bool]
+    targets: list[Target]
     augmentation: Augmentation
     replaces: bool
     gives_geometry: bool
@@ -62,17 +76,19 @@ class BatchDecoder:
         return torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext()
 
     @releases_on_oom
-    def decode(self, batch: ReadBatch, seed: tuple[int, ...]) -> LoadedBatch:
+    def decode(self, batch: ReadBatch, seed: tuple[int, ...], rows: int | None = None) -> LoadedBatch:
+        """With `rows`, the samples are cut short or repeated to give so many, if any is good."""
         # With the indices, the ranks of a distributed job crop differently although they share a seed.
         seed, count = (*seed, int(batch.indices[0])), len(batch.indices)
         random = np.random.default_rng([*seed, 1])
         framing, labels = self.augmentation.framing(count, random), batch.labels
         with self.on_stream():
             tensors, errors = self._decode_all(batch, framing)
-            size = self.outputs[0].spec.size or (0, 0)
+            size = self.augmentation.size
             geometry = Geometry.of(batch.indices, framing, size) if self.gives_geometry else None
-            if errors:
+            if errors or rows:
                 positions = self._kept_positions(~np.isin(np.arange(count), list(errors)), random)
+                positions = np.resize(positions, rows) if rows and len(positions) else positions
                 on_device = torch.from_numpy(positions).to(self._device)
                 tensors, labels = [each[on_device] for each in tensors], labels[positions]
                 geometry = None if geometry is None else geometry[positions]
@@ -94,8 +110,11 @@ class BatchDecoder:
         """Return the tensors, and the first error of each bad sample by its position."""
         images, errors = batch.inputs[0].decode(self.outputs[0], framing)
         tensors, errors = [images], {**errors, **batch.errors}
-        for inputs, output, upright in zip(batch.inputs[1:], self.outputs[1:], self.are_upright, strict=True):
-            tensor, own = inputs.decode(output, TargetFraming(framing, upright, list(errors)))
+        for inputs, output, target in zip(batch.inputs[1:], self.outputs[1:], self.targets, strict=True):
+            followed = TargetFraming(framing, target.upright, target.stretch, list(errors))
+            tensor, own = inputs.decode(output, followed)
+            tensor, changed = target.narrowed(tensor)
+            own = {at: named(error, inputs.name_of(at)) for at, error in changed.items()} | own
             tensors, errors = [*tensors, tensor], own | errors
         return tensors, errors
 

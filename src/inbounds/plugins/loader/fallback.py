@@ -13,12 +13,14 @@ from inbounds.image.core.registry import CONTAINERS, classify, codec_for_head
 from inbounds.image.core.sniff import FAILED_DOWNLOADS, HEAD_SIZE, FileType, file_type
 from inbounds.image.exif import exif_with
 from inbounds.image.io.inputs import InputFiles
+from inbounds.plugins.loader.batches import Reading
 
 _FORMATS = "WEBP", "GIF", "BMP", "PPM", "AVIF", "HEIF", "JXL", "ICO", "PCX", "PSD", "QOI", "SGI", "DDS", "TGA"
 """Pillow may try only these. Of its others, some start a program, as EPS does, and some are not pictures."""
 _KNOWN = FileType.GIF, FileType.WEBP, FileType.BMP, FileType.PNM, FileType.HEIF, FileType.JPEG_XL
 _PNG_MODES, _TIFF_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"), ("I", "F")
 _ORIENTATION_TAG = 0x0112
+_TAR_MAGIC = slice(257, 262)
 _ADVICE = '`fallback="pillow"` hands such files to Pillow, and counts them'
 
 
@@ -29,16 +31,26 @@ def _foreign_type(contents: Any) -> FileType | None:
 
 
 def with_advice(error: image.DecodeError, contents: Any) -> image.DecodeError:
-    """Name the option in the error of a file that Pillow might decode."""
+    """Say what a file of no format of ours is, and which option would read it."""
     found = _foreign_type(contents) if error.kind == "unsupported" else None
-    if found in _KNOWN:
-        return image.DecodeError(error.kind, f"this is {found.value}, which inbounds lacks; {_ADVICE}", None)
-    if found is FileType.UNKNOWN:
-        return image.DecodeError(error.kind, f"{error.cause}; if it is another picture, {_ADVICE}", None)
-    return error
+    if found is None:
+        return error
+    if bytes(contents[_TAR_MAGIC]) == b"ustar":
+        cause = "this is a tar archive: give the loader `Shards(paths)`"
+    elif found is FileType.GZIP:
+        cause = "this is a gzip file: for tar archives, give the loader `Shards(paths)`"
+    elif found is FileType.NPY:
+        cause = "this is a NumPy file, which the loader does not read: save it as TIFF, which holds any type"
+    elif found in _KNOWN:
+        cause = f"this is {found.value}, which inbounds lacks; {_ADVICE}"
+    elif found is FileType.UNKNOWN:
+        cause = f"{error.cause}; if it is another picture, {_ADVICE}"
+    else:
+        return error
+    return image.DecodeError(error.kind, cause, None)
 
 
-def convert(files: InputFiles, failures: dict[int, Any], limits: image.Limits) -> list[str]:
+def convert(files: InputFiles, failures: dict[int, Any], reading: Reading) -> list[str]:
     """Replace each foreign file by an uncompressed one of the same samples. Return their formats."""
     is_foreign, names = np.ones(len(files.contents), bool), list[str]()
     for _, members in classify(files, None):
@@ -47,7 +59,7 @@ def convert(files: InputFiles, failures: dict[int, Any], limits: image.Limits) -
     if not positions:
         return names
     with ThreadPoolExecutor(ib.settings.cpu_threads, "inbounds-pillow") as pool:
-        futures = {each: pool.submit(_converted, files, each, limits) for each in positions}
+        futures = {each: pool.submit(_converted, files, each, reading) for each in positions}
     files.contents, files.are_bytes = list(files.contents), False
     for position, future in futures.items():
         files.sparse.pop(position, None)
@@ -59,17 +71,19 @@ def convert(files: InputFiles, failures: dict[int, Any], limits: image.Limits) -
     return names
 
 
-def _converted(files: InputFiles, position: int, limits: image.Limits) -> tuple[bytes, str]:
+def _converted(files: InputFiles, position: int, reading: Reading) -> tuple[bytes, str]:
     """Return a file's first frame, with its palette and orientation, and the name of its format."""
     from PIL import Image
 
     Image.init()
-    formats = [each for each in _FORMATS if each in Image.OPEN]
+    formats, limits = [each for each in _FORMATS if each in Image.OPEN], reading.limits
     try:
         with files.source(position).as_file() as file, Image.open(file, formats=formats) as picture:
             sample_bytes = 4 if picture.mode in _TIFF_MODES else len(picture.getbands())
             if picture.width * picture.height * sample_bytes > limits.decoded_bytes:
                 raise image.DecodeError("unsupported", cause_of(CommonError.IMAGE_SIZE, limits), None)
+            if reading.keeps_values and picture.format == "PPM":
+                _leave_unscaled(picture)
             return _saved(picture), str(picture.format)
     except Image.UnidentifiedImageError:
         raise image.DecodeError(
@@ -79,6 +93,15 @@ def _converted(files: InputFiles, position: int, limits: image.Limits) -> tuple[
         raise
     except Exception as error:  # Pillow's readers raise errors of many types for a damaged file.
         raise image.DecodeError("damaged", f"Pillow cannot decode it: {error}", None) from None
+
+
+def _leave_unscaled(picture: Any) -> None:
+    """Pillow scales samples from the maxval in its decoder's arguments to 8 bits, or to 16 for grey."""
+    tile = picture.tile[0]
+    if tile[0] in ("ppm", "ppm_plain") and picture.mode != "1":
+        mode, maxval = tile[3]
+        if picture.mode == "I" or maxval < 256:
+            picture.tile = [tile._replace(args=(mode, 65535 if picture.mode == "I" else 255))]
 
 
 def _saved(picture: Any) -> bytes:

@@ -34,7 +34,7 @@ class ReadFiles(Inputs):
         contents, is_whole = self.files.contents, self._are_decoded_whole(framing)
         if self.files.sparse:
             contents = [self.files.sparse.get(position, each) for position, each in enumerate(contents)]
-        select, least = None if is_whole else framing.select, output.spec.least_size(framing)
+        select, least = None if is_whole else framing.select, framing.least_size
         batch = parse_headers(contents, str(output.device), min_size=least, select=select, **output.options)
         if is_whole:
             framing.take_whole(batch)
@@ -54,7 +54,10 @@ class ReadFiles(Inputs):
 
     def _error(self, position: int, found: image.DecodeError) -> Exception:
         error = self.failures.get(position) or fallback.with_advice(found, self.files.contents[position])
-        return named(error, self.files.names.get(position) or self.name(position))
+        return named(error, self.name_of(position))
+
+    def name_of(self, position: int) -> str:
+        return self.files.names.get(position) or self.name(position)
 
 
 def read_files(
@@ -66,13 +69,19 @@ def read_files(
             items = [_as_input(item, name, position) for position, item in enumerate(items)]
         items = with_options(items, reading.storage_options)
     files = read_inputs(items, False, reading.device, max_bytes=reading.max_bytes, failures=failures)
-    formats = fallback.convert(files, failures, reading.limits) if reading.uses_pillow else []
+    formats = fallback.convert(files, failures, reading) if reading.uses_pillow else []
     return ReadFiles(files, failures, name, formats)
+
+
+def is_pixels(given: Any) -> bool:
+    return isinstance(given, np.ndarray) and given.ndim > 1
 
 
 def _as_input(given: Any, name: Callable[[int], str], position: int) -> Any:
     if isinstance(given, bytes | str | os.PathLike) or hasattr(given, "read"):
         return given
+    if is_pixels(given):
+        raise TypeError(f"{name(position)} must be a path or a file's bytes, not an array of pixels")
     try:
         return memoryview(given)
     except TypeError:

@@ -11,6 +11,9 @@ import inbounds as ib
 from inbounds.image.pixels.framing import Framing
 from inbounds.plugins.shards.table import Table
 
+_TO_EDGES = {"XYXY": [[1, 0], [0, 1]], "XYWH": [[1, 1], [0, 1]], "CXCYWH": [[1, 1], [-0.5, 0.5]]}
+"""For each format of boxes, the matrix that takes its two numbers along an axis to the two edges."""
+
 
 @dataclass(eq=False)
 class Geometry(Table):
@@ -56,8 +59,22 @@ class Geometry(Table):
         return self._moved(points, 1, False)
 
     def move_boxes(self, boxes: Sequence[Any], clip: bool = True) -> list[torch.Tensor]:
-        """Do `move_points` for rows (x0, y0, x1, y1). With `clip`, a box outside the crop gets no area."""
-        return self._moved(boxes, 2, clip)
+        """Do `move_points` for rows (x0, y0, x1, y1). With `clip`, a box outside the crop gets no area.
+
+        torchvision's `BoundingBoxes` may be XYXY, XYWH or CXCYWH, and are returned as such.
+        """
+        moved = self._moved(list(map(_as_corners, boxes)), 2, clip)
+        for at, each in enumerate(boxes):
+            if hasattr(each, "canvas_size"):
+                if (canvas := tuple(each.canvas_size)) != (size := tuple(self.sizes[at].tolist())):
+                    raise ValueError(
+                        f"the boxes of image {at} have the canvas {canvas}, but its size is {size}"
+                    )
+                rows = (moved[at].double() @ _to_corners(each).inverse().to(each.device)).float()
+                moved[at] = type(each)(
+                    rows, format=each.format, canvas_size=tuple(self.output_sizes[at].tolist())
+                )
+        return moved
 
     def _moved(self, given: Sequence[Any], points: int, clip: bool) -> list[torch.Tensor]:
         if len(given) != len(self):
@@ -74,3 +91,16 @@ class Geometry(Table):
             rows[..., : 2 * points] = places.reshape(*rows.shape[:-1], 2 * points)
             moved.append(torch.from_numpy(rows).to(tensor.device, torch.float32))
         return moved
+
+
+def _as_corners(boxes: Any) -> Any:
+    if not hasattr(boxes, "canvas_size"):
+        return boxes
+    return boxes.as_subclass(torch.Tensor).double() @ _to_corners(boxes).to(boxes.device)
+
+
+def _to_corners(boxes: Any) -> torch.Tensor:
+    """Return the matrix that takes the rows of a `BoundingBoxes` to (x0, y0, x1, y1)."""
+    if (name := boxes.format.name) not in _TO_EDGES:
+        raise ValueError(f"boxes in the format {name} cannot be moved: give their corners to `move_points`")
+    return torch.from_numpy(np.kron(np.array(_TO_EDGES[name]), np.eye(2)))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from inbounds.plugins.loader.batches import Batching, Inputs, ReadBatch, Reading
-from inbounds.plugins.loader.files import read_files
+from inbounds.plugins.loader.files import is_pixels, read_files
 from inbounds.plugins.loader.streams import Epoch, Streamed, StreamedDataSet
 from inbounds.plugins.shards.table import Samples, objects
 
@@ -49,6 +49,10 @@ class SampleStream(Streamed):
                 raise ValueError("the iterator has been used up: pass a function that makes a new one")
             self._is_spent = True
         items = self.items if isinstance(self.items, Iterable) else self.items()
+        stages = [getattr(each, "__name__", None) for each in _stages(items)]
+        if self.ranks[1] > 1 and "split_by_node" in stages:
+            advice = "give `SampleStream` `world_size=1`, and as `length` the samples of one rank"
+            raise ValueError(f"this WebDataset is divided among the ranks already: {advice}")
         if hasattr(items, "set_epoch"):
             items.set_epoch(epoch)
         return iter(items)
@@ -111,15 +115,23 @@ class IterableDataSet(StreamedDataSet):
             return f"items[{samples.indices[position]}]" + ("" if key == self._keys[0] else f"[{key!r}]")
 
         inputs: list[Inputs] = [
-            read_files(each.tolist(), {}, functools.partial(name, key), self._reading)
-            for key, each in zip(self._keys, columns, strict=True)
+            read_files(each.tolist(), {}, functools.partial(name, key), self._reading.of_column(number))
+            for number, (key, each) in enumerate(zip(self._keys, columns, strict=True))
         ]
         has_labels = any(each is not None for each in labels)
         return ReadBatch(samples.indices, inputs, labels if has_labels else samples.indices, has_labels)
+
+
+def _stages(items: Any) -> list[Any]:
+    """Return the stages of one of webdataset's pipelines, or none."""
+    stages = getattr(items, "pipeline", None)
+    return stages if isinstance(stages, list) else []
 
 
 def _detached(file: Any) -> Any:
     """Copy an open file or a buffer, which the iterable may close or reuse for its next item."""
     if hasattr(file, "read"):
         return file.read()
-    return bytes(file) if isinstance(file, bytearray | memoryview | np.ndarray) else file
+    return (
+        bytes(file) if isinstance(file, bytearray | memoryview | np.ndarray) and not is_pixels(file) else file
+    )

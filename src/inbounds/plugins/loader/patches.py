@@ -19,6 +19,7 @@ from inbounds.batching.staging import Uploader
 from inbounds.image.containers.assembly import interleave
 from inbounds.image.containers.tiled import BACKGROUND
 from inbounds.image.core import arguments
+from inbounds.image.core.geometry import unreduced
 from inbounds.image.core.options import ContainerOptions
 from inbounds.image.core.shape import OutputShape
 from inbounds.image.io.urls import redact
@@ -124,8 +125,9 @@ class PatchReader:
 
     def __init__(self, patches: Patches, name: str, reading: Reading, output: Output) -> None:
         self.patches, self.name, self.device = patches, name, reading.device
-        options, self._is_stored = output.options, name != "files" and output.spec.is_nearest
-        if options["containers"]._replace(stored=False) != ContainerOptions():
+        options = output.options
+        self._is_stored = name != "files" and options["containers"].stored
+        if options["containers"]._replace(stored=False, keeps_depth=False) != ContainerOptions():
             raise ValueError("patches take no `frame`, `rescale` or `display`: give them `page` or `channel`")
         if options["containers"].stored and not self._is_stored:
             raise ValueError("patches take no `stored`: for a palette's indices, make them a `Target`")
@@ -145,7 +147,7 @@ class PatchReader:
     def read(self, indices: ib.Array, stop: threading.Event) -> "ReadPatches":
         """Read together the patches of each slide that have one size."""
         regions, numbers = self.patches.regions[indices], self.patches.slide_numbers[indices]
-        found = ReadPatches(regions, regions.copy())
+        found = ReadPatches(regions, regions.copy(), np.zeros(regions.shape))
         found.name = lambda position: self.patches._name_of(numbers[position], self.name)
         for number in np.unique(numbers).tolist():
             if stop.is_set():
@@ -187,9 +189,19 @@ class PatchReader:
             try:
                 pixels, errors = self._read_stack(slide, found.decoded[group], level, pages)
                 found.stacks.append(_Stack(np.array(group), pixels, len(pages) > 1))
+                if self._reduce:
+                    self._place_reduced(slide, level, pages[0], group, found)
             except (image.DecodeError, OSError) as error:
                 errors = [error.with_traceback(None)] * len(group)
             yield from ((at, each) for at, each in zip(group, errors, strict=True) if each)
+
+    def _place_reduced(
+        self, slide: image.Slide, level: int, page: int, group: list[int], found: "ReadPatches"
+    ) -> None:
+        color, partial = arguments.as_color(self._options["color"]), bool(self._options["partial"])
+        is_cosited = slide._tile_format(slide._level_index(level), page, color, partial).is_cosited
+        areas = unreduced(-(-found.decoded[group] >> self._reduce), self._reduce, is_cosited)
+        found.areas[group] = areas - np.tile(found.regions[group, :2], 2)
 
     def _checked_pages(self, slide: image.Slide, level: int) -> list[int]:
         """A slide that lacks the level or a channel is a bad file, since the others may have them."""
@@ -239,6 +251,8 @@ class ReadPatches(Inputs):
     regions: ib.Array
     decoded: ib.Array
     """The part of each region that is read. The rest is padding."""
+    areas: ib.Array
+    """What the pixels of each patch show of it if they are reduced, and otherwise zeros."""
     stacks: list[_Stack] = field(default_factory=list)
     errors: dict[int, Exception] = field(default_factory=dict)
     name: Any = None
@@ -269,7 +283,7 @@ class ReadPatches(Inputs):
         is_good[list(errors)] = False
         params = params_for(shapes, arguments.is_by_depth(spec.scale))
         params["slot"] = np.arange(len(params))
-        framing.describe(params, spec.size, spec.is_nearest)
+        framing.describe(params, spec.size, spec.is_nearest, areas=self.areas)
         options = spec.affine(channels), spec.is_nearest, not framing.is_plain, block_threads(device)
         resampler, uploader = Resampler(out, spec.channels_last, *options), Uploader(device)
         with own_stream(device):

@@ -1,6 +1,7 @@
 """Keeps the loader's threads a few batches ahead of the loop."""
 
 import contextlib
+import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +20,16 @@ def prefetched(items: Iterator[T], count: int) -> Iterator[T]:
             yield taken.popleft()
     while taken:
         yield taken.popleft()
+
+
+def with_neighbours(items: Iterator[T], count: int) -> Iterator[tuple[T, list[T]]]:
+    """Yield each item with the next `count`, followed by the one before it."""
+    taken, before = deque(itertools.islice(items, count)), list[T]()
+    while taken:
+        taken.extend(itertools.islice(items, 1))
+        item = taken.popleft()
+        yield item, [*taken, *before]
+        before = [item]
 
 
 @contextlib.contextmanager

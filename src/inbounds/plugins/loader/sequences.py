@@ -20,6 +20,7 @@ from inbounds.plugins.loader.batches import (
     ReadBatch,
     Reading,
     Step,
+    order_digest,
     process_ranks,
 )
 from inbounds.plugins.loader.files import read_files
@@ -59,14 +60,25 @@ class IndexedDataSet(DataSet):
             if isinstance(column, Patches):
                 self._readers.append(PatchReader(column, name, reading, output).read)
             else:
-                self._readers.append(functools.partial(_read_files, column, name, reading))
+                self._readers.append(functools.partial(_read_files, column, name, reading.of_column(number)))
 
     def __len__(self) -> int:
         return len(self._files if self._sampler is None else self._sampler)
 
     def identity(self) -> dict[str, Any]:
         ranks = None if self._sampler is None else list(process_ranks())
-        return {"number of files": len(self._files), "rank and world size of the sampler": ranks}
+        found = {"number of files": len(self._files), "rank and world size of the sampler": ranks}
+        return found | {"checksum of the files' order": self._digest}
+
+    @functools.cached_property
+    def _digest(self) -> str | None:
+        """Indexing any other data set may read its files."""
+        rows = getattr(self._files, "array", self._files) if hasattr(self._files, "iloc") else self._files
+        return order_digest(rows) if rows is not self._files or type(rows) in _PLAIN else None
+
+    @property
+    def is_split(self) -> bool:
+        return super().is_split or getattr(self._sampler, "num_replicas", 1) > 1
 
     def steps(self, start: Position, seed: int) -> Generator[Step, None, None]:
         order = start.cursor["order"].cpu().numpy() if start.cursor else self._order(start.epoch, seed)

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import glob
 import itertools
 import json
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from inbounds.batching.limits import MAX_FILE_BYTES
 from inbounds.image.io.paths import MAX_GROUP_BYTES, takes_pinned
 from inbounds.image.io.source import open_source
 from inbounds.image.io.urls import is_url, redact, with_options
-from inbounds.plugins.loader.batches import Batching, Inputs, ReadBatch, Reading, named
+from inbounds.plugins.loader.batches import Batching, Inputs, ReadBatch, Reading, named, order_digest
 from inbounds.plugins.loader.files import read_files
 from inbounds.plugins.loader.prefetching import threads
 from inbounds.plugins.loader.streams import Epoch, Streamed, StreamedDataSet
@@ -25,23 +26,32 @@ from inbounds.plugins.shards.archives import open_archive
 from inbounds.plugins.shards.braces import expand_braces
 from inbounds.plugins.shards.contents import compacted, gather
 from inbounds.plugins.shards.samples import Fields, read_samples
+from inbounds.plugins.shards.segments import Segment, run_of, share_of
 from inbounds.plugins.shards.table import Samples, objects
 
 _IMAGES = "jpg;jpeg;jp2;j2k;j2c;jph;jhc;jls;webp;avif;png;tif;tiff;dcm;bmp;gif;ppm;pgm;pbm"
 _INTEGERS = "cls", "cls2", "class", "index", "inx", "id"
-_TEXTS = "txt", "text", "transcript"
+_LABEL_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys(_INTEGERS, int),
+    **dict.fromkeys(("txt", "text", "transcript"), bytes.decode),
+    "json": json.loads,
+}
 _COUNTING_THREADS = 8
 _MAX_FETCHED_TO_COUNT = 4 << 30
+_MAX_COUNTED_WITH_LENGTH = 1 << 30
+_ESTIMATE_MARGIN = 2
+"""A shard may have so many times the samples that its first part suggests."""
 _SHARD_SHIFT = 32
 
 
 class Shards(Streamed):
     """Tar files in which neighbouring members with one name, up to its first dot, are a sample.
 
-    `shards` is a path or a URL, which may have braces as in "train-{000..146}.tar", or a list of them.
-    `image` and `label` are extensions of members, or several of which the first that a sample has is taken.
-    A label is an integer from "cls", a string from "txt", an object from "json", and otherwise bytes; `parse`
-    is applied to it. Without `label`, the labels are the samples' keys.
+    `shards` is a path or a URL, which may have braces as in "train-{000..146}.tar", or a list of them. A path
+    may have wildcards. `image` and `label` are extensions of members; of "jpg;png", the first that a sample
+    has is taken. A label is an integer from "cls", a string from "txt", an object from "json", and otherwise
+    bytes; a list of extensions gives a tuple of those. `parse` is applied to it. Without `label`, the labels
+    are the samples' keys.
 
     All ranks give the same number of samples: their share of `length`, or else of the shards, which are then
     counted first. `rank` and `world_size` are by default those of `torch.distributed`. Shuffling changes the
@@ -67,7 +77,8 @@ class Shards(Streamed):
         if not self.shards:
             raise ValueError("there are no shards")
         self.image = None if image is None else _as_extensions(image)
-        self.label, self.parse = None if label is None else _as_extensions(label), parse
+        listed = label if isinstance(label, list | tuple) else [] if label is None else [label]
+        self.labels, self.parse = list(map(_as_extensions, listed)), parse
 
 
 def _expanded(shard: Any) -> list[Any]:
@@ -75,7 +86,18 @@ def _expanded(shard: Any) -> list[Any]:
         return [shard]
     if (pattern := os.fsdecode(shard)).startswith("pipe:"):
         raise ValueError('no command is run for "pipe:": give the URL itself, such as "s3://bucket/0.tar"')
-    return [pattern] if "{" not in pattern or os.path.exists(pattern) else expand_braces(pattern)
+    names = [pattern] if "{" not in pattern or os.path.exists(pattern) else expand_braces(pattern)
+    return (
+        names
+        if "*" not in pattern or is_url(pattern)
+        else [path for name in names for path in _matches(name)]
+    )
+
+
+def _matches(pattern: str) -> list[str]:
+    if not (paths := [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern))):
+        raise FileNotFoundError(f"no shard matches {pattern!r}")
+    return paths
 
 
 def _as_extensions(given: Any) -> tuple[str, ...]:
@@ -87,13 +109,10 @@ def _as_extensions(given: Any) -> tuple[str, ...]:
     return tuple(os.fsdecode(os.fsencode(each).lower()).removeprefix(".") for each in listed)
 
 
-class _Segment(NamedTuple):
-    """Some samples of one shard, as in a slice."""
-
-    shard: int
-    start: int = 0
-    end: int = 1 << 62
-    step: int = 1
+class _Part(NamedTuple):
+    samples: Samples
+    progress: float
+    """The fraction of the shard that has been read."""
 
 
 class ShardDataSet(StreamedDataSet):
@@ -106,100 +125,142 @@ class ShardDataSet(StreamedDataSet):
         shards = [each if is_url(each) else _absolute(each) for each in source.shards]
         self._shards, self._parse = with_options(shards, reading.storage_options), source.parse
         self._names = objects(_name_of(each, number) for number, each in enumerate(source.shards))
-        others = [*map(_as_extensions, targets), *([source.label] if source.label else [])]
+        others = [*map(_as_extensions, targets), *source.labels]
         untaken = (each for each in _as_extensions(_IMAGES) if not any(each in taken for taken in others))
         image = source.image or tuple(untaken)
-        self._label_type = source.label[0].rpartition(".")[2] if source.label else None
+        self._label_types = [each[0].rpartition(".")[2] for each in source.labels]
+        has_number = len(self._label_types) == 1 and self._label_types[0] in _INTEGERS
         max_bytes = min(reading.limits.decoded_bytes, MAX_FILE_BYTES)
-        self._fields = Fields((image, *others), self._label_type in _INTEGERS, max_bytes)
-        self._counts: ib.Array | None = None
+        self._fields = Fields((image, *others), has_number, max_bytes)
+        self._counts: dict[int, int] = {}
+        self._digest = order_digest(source.shards)
         self.runs_user_code = self._parse is not None
 
     def identity(self) -> dict[str, Any]:
-        return {**super().identity(), "number of shards": len(self._shards)}
+        own = {"number of shards": len(self._shards), "checksum of the shards' order": self._digest}
+        return super().identity() | own
 
     def total(self) -> int | None:
-        if self._source.length is not None or not self.is_split:
+        if self._source.length is not None or self._source.ranks[1] == 1:
             return self._source.length
-        if self._counts is None:
-            self._refuse_long_download()
-            with threads(_COUNTING_THREADS, "reader", stop := threading.Event()) as pool:
-                counts = pool.map(functools.partial(self._count, stop), range(len(self._shards)))
-                self._counts = np.array(list(counts))
-        return int(self._counts.sum())
+        size = 0 if self._counts else _estimated_bytes(list(filter(is_url, self._shards)))
+        if size > _MAX_FETCHED_TO_COUNT:
+            cost = f"counting them would fetch about {size >> 30:,} GiB on each rank"
+            raise ValueError(f"give `Shards` the number of samples in an epoch as `length`: {cost}")
+        return int(self._all_counts(threading.Event()).sum())
 
-    def _refuse_long_download(self) -> None:
-        """Every rank would fetch every shard to count it. The first stands for the sizes of all."""
-        if urls := list(filter(is_url, self._shards)):
-            with contextlib.closing(open_source(urls[0])) as first:
-                if (size := first.size * len(urls)) > _MAX_FETCHED_TO_COUNT:
-                    cost = f"counting them would fetch about {size >> 30:,} GiB on each rank"
-                    raise ValueError(f"give `Shards` the number of samples in an epoch as `length`: {cost}")
+    @functools.cached_property
+    def _is_small(self) -> bool:
+        with contextlib.suppress(OSError):  # It is reported in the shard's turn.
+            return _estimated_bytes(self._shards) <= _MAX_COUNTED_WITH_LENGTH
+        return False
+
+    def _all_counts(self, stop: threading.Event) -> ib.Array:
+        if missing := [each for each in range(len(self._shards)) if each not in self._counts]:
+            with threads(_COUNTING_THREADS, "reader", stop) as pool:
+                list(pool.map(functools.partial(self._count, stop), missing))
+        return np.array([self._counts.get(each, 0) for each in range(len(self._shards))])
 
     def _count(self, stop: threading.Event, shard: int) -> int:
-        """An OSError is raised, since another rank may not get it, and would then count more."""
-        return sum(map(len, self._samples(shard, stop, is_counting=True)))
+        if (count := self._counts.get(shard)) is None:
+            count = sum(len(part.samples) for part in self._samples(shard, stop, is_counting=True))
+            if not stop.is_set():
+                self._counts[shard] = count
+        return count
 
-    def _segments(self, epoch: Epoch) -> list[_Segment]:
+    def _segments(self, epoch: Epoch) -> list[Segment]:
         """Divide the shards among the ranks, whose seeds may differ, and then order this rank's."""
-        count, rank, ranks = len(self._shards), epoch.rank, epoch.world_size
-        order = np.arange(count)
+        rank, ranks, length = epoch.rank, epoch.world_size, self._source.length
+        order, shared = np.arange(len(self._shards)), np.random.default_rng(epoch.number)
         if epoch.seed is not None:
-            np.random.default_rng(epoch.number).shuffle(order)
-        if self._counts is not None and ranks > 1:
-            counts = self._counts[order]
-            firsts, total = counts.cumsum() - counts, int(counts.sum())
-            start = rank * total // ranks
-            end = max((rank + 1) * total // ranks, start + 1)
-            rows = np.column_stack([order, (start - firsts).clip(0), (end - firsts).clip(None, counts)])
-            segments = [_Segment(*row) for row in rows[rows[:, 1] < rows[:, 2]].tolist()]
+            shared.shuffle(order)
+        if ranks == 1 or (length and not self._is_small):
+            segments = share_of(order, rank, ranks)
         else:
-            left = count % ranks
-            segments = [_Segment(shard) for shard in order[rank : count - left : ranks].tolist()]
-            if left:  # A few ranks take turns at each shard that is left over.
-                turn, number = divmod(rank, left)
-                sharers = len(range(number, ranks, left))
-                segments.append(_Segment(int(order[count - left + number]), turn, step=sharers))
+            total = max(int((counts := self._all_counts(epoch.stop)).sum()), 1)
+            if length:  # The ranks take neighbouring runs of a ring of all the samples.
+                start = (
+                    (0 if epoch.seed is None else int(shared.integers(total))) + rank * length // ranks
+                ) % total
+                return run_of(order, counts, start, total) + run_of(order, counts, 0, start)
+            start = rank * total // ranks
+            segments = run_of(order, counts, start, max((rank + 1) * total // ranks, start + 1))
         if epoch.seed is None:
             return segments
         own = np.random.default_rng([epoch.seed, epoch.number, 3]).permutation(len(segments))
         return list(map(segments.__getitem__, own.tolist()))
 
     def one_pass(self, epoch: Epoch, place: tuple[int, int]) -> Generator[Samples, None, None]:
+        is_counted = epoch.world_size > 1 and (self._source.length is None or self._is_small)
+        missing = None if is_counted or epoch.seed is None else epoch.missing
         for number, segment in list(enumerate(self._segments(epoch)))[place[0] :]:
             start, done = max(segment.start, place[1] if number == place[0] else 0), 0
-            with contextlib.closing(self._samples(segment.shard, epoch.stop)) as pieces:
+            with contextlib.closing(self._samples(segment.shard, epoch.stop)) as parts:
+                pieces, drawn = self._drawn(parts, segment._replace(start=start), epoch, missing)
                 for piece in pieces:
                     places = np.arange(done, done := done + len(piece))
                     is_own = (start <= places) & ((places - start) % segment.step == 0)
+                    if drawn is not None:
+                        is_own &= np.isin(places, drawn)
                     is_own |= piece.name_starts < 0  # The shard is bad.
                     is_own &= places < segment.end
                     if not is_own.all():
                         piece, places = piece[is_own], places[is_own]
                     piece.places[:, 1], piece.places[:, 2] = number, places
                     piece.indices = segment.shard << _SHARD_SHIFT | places
+                    missing = None if missing is None else missing - len(piece)
                     yield compacted(piece)
                     if done > segment.end:
                         break
             if epoch.stop.is_set():
                 return
 
+    def _drawn(
+        self, parts: Iterator[_Part], segment: Segment, epoch: Epoch, missing: int | None
+    ) -> tuple[Iterator[Samples], ib.Array | None]:
+        """Return a shard's samples, and if the epoch ends in it, the places of a random `missing` of them.
+
+        Taking the first would starve the last. A shard is read twice, to count it, only if its first part
+        suggests that it has too many. A resumed epoch draws the same samples.
+        """
+        pieces: Iterator[Samples] = (part.samples for part in parts)
+        if missing is None or (first := next((each for each in parts if len(each.samples)), None)) is None:
+            return pieces, None
+        pieces, shard, start, step = (
+            itertools.chain(iter([first.samples]), pieces),
+            segment.shard,
+            segment.start,
+            segment.step,
+        )
+        if first.progress == 1:
+            count = sum(map(len, held := list(pieces)))
+            pieces = iter(held)
+        else:
+            count = int(_ESTIMATE_MARGIN * (len(first.samples) + 1) / first.progress)
+            if len(range(start, count, step)) > missing:
+                count = min(count, self._count(epoch.stop, shard))
+        if len(places := np.arange(start, count, step)) <= missing:
+            return pieces, None
+        draws = np.random.default_rng([epoch.seed or 0, epoch.number, epoch.rank, shard, 5]).random(count)
+        return pieces, places[draws[places].argsort()[:missing]]
+
     def _samples(
         self, shard: int, stop: threading.Event, is_counting: bool = False
-    ) -> Generator[Samples, None, None]:
+    ) -> Generator[_Part, None, None]:
         """Yield a shard's samples. If the rest cannot be read, one bad sample without a key stands for it."""
         try:
             with contextlib.closing(open_source(self._shards[shard], "a shard")) as source:
                 # Fresh pages cost more than filling them, and only the pinned pool keeps a whole window.
                 pinned = not is_counting and takes_pinned(self._reading.device)
-                pieces = read_samples(open_archive(source), self._fields, pinned)
-                yield from itertools.takewhile(lambda _: not stop.is_set(), pieces)
+                pieces = read_samples(archive := open_archive(source), self._fields, pinned)
+                for piece in itertools.takewhile(lambda _: not stop.is_set(), pieces):
+                    yield _Part(piece, archive.progress)
         except (DecodeError, OSError) as error:
-            if is_counting and isinstance(error, OSError):
-                raise
+            if is_counting and isinstance(error, OSError) and self._source.length is None:
+                raise  # Another rank may not get it, and would then take more steps.
             failure = Samples.blank(1, len(self._fields.extensions))
             failure.contents[:], failure.errors[0] = b"", error.with_traceback(None)
-            yield failure
+            yield _Part(failure, 1)
 
     def read(self, samples: Samples, stop: threading.Event) -> ReadBatch:
         shards, fields = samples.indices >> _SHARD_SHIFT, self._fields.extensions
@@ -216,32 +277,44 @@ class ShardDataSet(StreamedDataSet):
             return gather(samples.contents[:, field], ranges, pinned)
 
         inputs: list[Inputs] = []
-        for field in range(len(fields) - (self._label_type is not None)):
+        first_label = len(fields) - len(self._label_types)
+        for field in range(first_label):
             own_name = functools.partial(name, suffix=f".{fields[field][0]}" if field else "")
-            inputs.append(read_files(contents(field, True), {}, own_name, self._reading))
-        if self._label_type is None:
+            inputs.append(read_files(contents(field, True), {}, own_name, self._reading.of_column(field)))
+        if not self._label_types:
             labels = objects(map(os.fsdecode, samples.keys()))
         elif self._fields.has_number:
             labels = samples.numbers
         else:
-            labels = self._decoded_labels(contents(-1, False), errors)
+            kinds = enumerate(self._label_types, first_label)
+            columns = [_decoded_labels(contents(field, False), kind, errors) for field, kind in kinds]
+            labels = columns[0] if len(columns) == 1 else objects(zip(*columns, strict=True))
         if self._parse:
             parsed = (None if at in errors else self._parse(each) for at, each in enumerate(labels.tolist()))
             labels = objects(parsed)
         errors = {position: named(error, name(position)) for position, error in errors.items()}
-        return ReadBatch(samples.indices, inputs, labels, bool(self._label_type or self._parse), errors, name)
+        return ReadBatch(
+            samples.indices, inputs, labels, bool(self._label_types or self._parse), errors, name
+        )
 
-    def _decoded_labels(self, contents: Iterable[Any], errors: dict[int, Exception]) -> ib.Array:
-        labels = objects(map(bytes, contents))
-        if self._label_type in (*_TEXTS, "json"):
-            for position, data in enumerate(labels):
-                try:
-                    labels[position] = json.loads(data) if self._label_type == "json" else data.decode()
-                except (ValueError, RecursionError) as error:
-                    errors.setdefault(
-                        position, DecodeError("damaged", f"its label is malformed: {error}", None)
-                    )
-        return labels
+
+def _decoded_labels(contents: Iterable[Any], kind: str, errors: dict[int, Exception]) -> ib.Array:
+    labels = objects(map(bytes, contents))
+    if decode := _LABEL_DECODERS.get(kind):
+        for position, data in enumerate(labels):
+            try:
+                labels[position] = decode(data)
+            except (ValueError, RecursionError) as error:
+                errors.setdefault(position, DecodeError("damaged", f"its label is malformed: {error}", None))
+    return labels
+
+
+def _estimated_bytes(shards: list[Any]) -> int:
+    """The first shard stands for the sizes of all."""
+    if not shards:
+        return 0
+    with contextlib.closing(open_source(shards[0], "a shard")) as first:
+        return first.size * len(shards)
 
 
 def _absolute(shard: Any) -> Any:

@@ -33,6 +33,8 @@ class Epoch(NamedTuple):
     rank: int
     world_size: int
     stop: threading.Event
+    missing: int | None = None
+    """A pass is cut short after so many samples."""
 
 
 class Streamed:
@@ -84,7 +86,7 @@ class StreamedDataSet(DataSet, ABC):
 
     @property
     def is_split(self) -> bool:
-        return self._source.ranks[1] > 1
+        return super().is_split or self._source.ranks[1] > 1
 
     def identity(self) -> dict[str, Any]:
         source = self._source
@@ -126,7 +128,7 @@ class StreamedDataSet(DataSet, ABC):
         empty_passes = 0
         while missing is None or missing > 0:
             empty_passes += place == (0, 0)
-            share = epoch._replace(rank=(epoch.rank + passes) % epoch.world_size)
+            share = epoch._replace(rank=(epoch.rank + passes) % epoch.world_size, missing=missing)
             with contextlib.closing(self.one_pass(share, place)) as pieces:
                 for piece in filter(len, pieces):
                     piece, empty_passes = piece[:missing], 0

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from inbounds.batching import validation
+from inbounds.batching.errors import DecodeError
 from inbounds.image.core import arguments
+from inbounds.image.pixels.resampling.common import NO_CLASS
 from inbounds.image.pixels.tensor import TensorSpec
 from inbounds.plugins.loader.batches import Output
 from inbounds.plugins.loader.patches import Patches
@@ -26,7 +28,8 @@ class Target:
 
     With the filter "nearest", the stored values are kept, such as the indices of a palette, in `int64`, or in
     `float32` if the files have floats. `fill` is the value where a crop reaches outside the image. `upright`
-    says that the target was drawn on the image as a viewer shows it, and not on its stored pixels.
+    says that the target was drawn on the image as a viewer shows it, and not on its stored pixels. `stretch`
+    allows it another shape than its image's. A file with a value that an integer `dtype` cannot hold is bad.
     """
 
     files: Any
@@ -40,6 +43,7 @@ class Target:
     mean: Any = None
     std: Any = None
     upright: bool = False
+    stretch: bool = False
     frame: int | None = None
 
     def output(self, images: Output, pads: bool, orient: bool) -> Output:
@@ -50,23 +54,49 @@ class Target:
             )
         if self.upright and not orient:
             raise ValueError("an upright target needs upright images: give the loader `orient=True`")
+        if self.dtype == torch.bool:
+            raise ValueError("a target holds numbers: use torch.uint8, and compare the tensor with 0")
         is_nearest = arguments.is_nearest(self.filter, 0)
         fills = np.ravel(0 if self.fill is None else self.fill).tolist()
         is_scaled = any(each is not None for each in (self.scale, self.mean, self.std))
         is_fraction = not all(math.isfinite(each) and each == int(each) for each in fills)
-        dtype = self.dtype or (torch.float32 if is_scaled or is_fraction or not is_nearest else None)
+        computed = torch.float32 if is_scaled or is_fraction or not is_nearest else None
+        dtype = self.dtype or computed
         element = np.dtype(np.int64) if dtype in (None, torch.int64) else as_element(dtype)
-        if dtype is None or not (dtype.is_floating_point or is_scaled):
+        if dtype is None or not dtype.is_floating_point:
             least, most = np.clip([np.iinfo(element).min, np.iinfo(element).max], *_FILL_RANGE).tolist()
             if is_fraction or not all(least <= each <= most for each in fills):
                 raise ValueError(f"fill must be an integer from {least:,} to {most:,}, not {self.fill!r}")
+            dtype, element = computed, np.dtype(np.float32 if computed else np.int64)  # `narrowed` goes on.
         channels = None if self.channels is None else validation.at_least("channels", self.channels, 1)
         size, values = arguments.as_size(self.size) or images.spec.size, (self.scale, self.mean, self.std)
-        spec = TensorSpec(element, False, size, channels, is_nearest, *values, self.fill)
+        spec = TensorSpec(element, False, size, channels, is_nearest, *values, self.fill, is_scaled)
         spec.affine(channels or 0)
-        containers = arguments.as_container_options(self.frame, stored=is_nearest)
-        options = {"limits": images.options["limits"], "containers": containers}
+        containers = arguments.as_container_options(self.frame, stored=is_nearest and channels not in (3, 4))
+        options = {"limits": images.options["limits"], "containers": containers._replace(keeps_depth=True)}
         return Output(spec, dtype, images.device, options)
+
+    def narrowed(self, tensor: torch.Tensor) -> tuple[torch.Tensor, dict[int, DecodeError]]:
+        """Return a decoded tensor in its `dtype`, and an error for each row whose classes would change."""
+        dtype = self.dtype or tensor.dtype
+        if dtype.is_floating_point or (dtype == tensor.dtype and self.channels not in (1, 2)):
+            return tensor, {}
+        tensor, bounds, errors = (
+            tensor.round() if tensor.is_floating_point() else tensor,
+            torch.iinfo(dtype),
+            {},
+        )
+        ranges = torch.stack([tensor.flatten(1).amin(1), tensor.flatten(1).amax(1)], 1).tolist()
+        for position, (least, most) in enumerate(ranges):
+            if least == NO_CLASS:
+                advice = 'save it with a palette, or give it `channels=3`, or for luma `filter="bilinear"`'
+                errors[position] = DecodeError(
+                    "request", f"it has colours, which are no classes: {advice}", None
+                )
+            elif not bounds.min <= least <= most <= bounds.max:
+                cause = f"it has values from {least:,} to {most:,}, which {dtype} cannot hold"
+                errors[position] = DecodeError("request", cause, None)
+        return tensor.to(dtype), errors
 
 
 _COLUMNS = Target, Patches, list, tuple

@@ -9,6 +9,44 @@ import torch
 
 from inbounds.plugins.loader.targets import Targets
 
+_CLAMPING = {
+    *(
+        "ColorJitter",
+        "RandomPhotometricDistort",
+        "RandomAdjustSharpness",
+        "RandomAutocontrast",
+        "RandomEqualize",
+    ),
+    *(
+        "RandomInvert",
+        "RandomPosterize",
+        "RandomSolarize",
+        "AutoAugment",
+        "RandAugment",
+        "TrivialAugmentWide",
+        "AugMix",
+    ),
+}
+"""torchvision's transforms that take values to run from 0 to 1."""
+_IN_PIXELS = {"CenterCrop", "FiveCrop", "TenCrop", "Pad"}
+"""Those that count in pixels, and do not themselves refuse inputs of different sizes."""
+
+
+def check_transform(transform: Any, is_normalised: bool, sizes_differ: bool) -> None:
+    """Refuse what is no function, and those of torchvision's that would silently spoil a batch."""
+    if not callable(transform):
+        raise TypeError(f"transform must be a function, such as a Compose, not {type(transform).__name__}")
+    if type(transform).__module__.startswith("torchvision."):
+        name = type(transform).__name__
+        if is_normalised and name in _CLAMPING:
+            advice = "end the transform with `Normalize` instead of giving `mean` and `std`"
+            raise ValueError(f"{name} expects values from 0 to 1: {advice}")
+        if sizes_differ and name in _IN_PIXELS:
+            advice = "use the loader's `crop` instead"
+            raise ValueError(f"{name} would show another area of a target that has its own `size`: {advice}")
+        for part in getattr(transform, "transforms", ()):
+            check_transform(part, is_normalised, sizes_differ)
+
 
 def transformed(
     transform: Callable[..., Any], tensors: list[torch.Tensor], targets: Targets, seed: tuple[int, ...]

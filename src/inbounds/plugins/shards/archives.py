@@ -42,12 +42,20 @@ class StoredArchive(io.RawIOBase):
         """How many bytes to ask for next. A spare one shows the end of the archive."""
         return min(self._left + 1, LOCAL_PART_BYTES if isinstance(self._source, FileSource) else PART_BYTES)
 
+    @property
+    def progress(self) -> float:
+        """The fraction of the source that has been passed."""
+        return self.tell() / max(self._source.size, 1)
+
+    def tell(self) -> int:
+        return self._source.size - self._left
+
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         """Fill as much of the buffer as the archive can."""
-        start, count = self._source.size - self._left, self.skip(len(buffer))
+        start, count = self.tell(), self.skip(len(buffer))
         if isinstance(self._source, FileSource):
             self._source.read_ranges_into(np.frombuffer(buffer, np.uint8), *np.array([[0], [start], [count]]))
         else:
@@ -65,9 +73,15 @@ class StoredArchive(io.RawIOBase):
 class CompressedArchive:
     """It has the methods of `StoredArchive`. The bytes before any damage are still given."""
 
-    def __init__(self, file: Any) -> None:
-        self._file, self.part_bytes = file, PART_BYTES
+    def __init__(self, stored: StoredArchive, size: int, decompressing: Any) -> None:
+        self._buffered, self._size = io.BufferedReader(stored, min(PART_BYTES, size)), size
+        self._file, self.part_bytes = decompressing(self._buffered), PART_BYTES
         self.error: DecodeError | None = None
+
+    @property
+    def progress(self) -> float:
+        """It never reaches 1, since a few last bytes may hold any amount."""
+        return self._buffered.tell() / (self._size + 1)
 
     def readinto(self, buffer: Any) -> int:
         view, count = memoryview(buffer), 0
@@ -102,5 +116,5 @@ def open_archive(source: ByteSource) -> Archive:
     stored, head = StoredArchive(source), source.read(0, _SIGNATURE_BYTES)
     for signature, decompressing in _COMPRESSIONS.items():
         if re.match(signature, head):
-            return CompressedArchive(decompressing(io.BufferedReader(stored, min(PART_BYTES, source.size))))
+            return CompressedArchive(stored, source.size, decompressing)
     return stored

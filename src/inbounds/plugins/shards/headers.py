@@ -52,6 +52,8 @@ class Walk(Record):
     end: int
     """Where the next entry starts, which may be past the part. After a fault, where the fault is."""
     fault: int
+    is_closed: bool
+    """Whether the last entry is a block of zeros, as ends an archive."""
 
 
 @ib.struct
@@ -73,11 +75,12 @@ def walk_headers(
     `names` gets the key and the extension of each, both ended by a zero. It needs the length of `data`.
     `wanted` has extensions that end in a zero too.
     """
-    walk, entry, at = Walk(0, 0, 0, TarFault.NONE), _Entry(), 0
+    walk, entry, at = Walk(0, 0, 0, TarFault.NONE, False), _Entry(), 0
     while at + BLOCK <= len(data) and not walk.fault:
         header, body = data[at : at + BLOCK], at + BLOCK
         kind, size, total = header[_TYPE_AT], _number(header[_SIZE_AT:][:_SIZE_BYTES]), _sum(header)
         is_extension = kind in _PAX or kind in _IGNORED or kind == _LONG_NAME
+        walk.is_closed = total == 0
         if total == 0 and at == walk.end:  # Archives that were joined have zeros between them.
             walk.end = at = body
             continue

@@ -38,11 +38,13 @@ def read_members(
     The wanted members of up to `max_kept` bytes are kept.
     """
     start, rest, ended = 0, np.empty(0, np.uint8), [each + b"\0" for each in wanted]
+    was_closed = False
     while True:
         buffer = allocate(len(rest) + archive.part_bytes, pinned)
         buffer[: len(rest)] = rest
         filled = len(rest) + archive.readinto(buffer[len(rest) :])
-        members, end, fault = _walk(data := buffer[:filled], ended)
+        members, end, fault, is_closed = _walk(data := buffer[:filled], ended)
+        was_closed = is_closed if end else was_closed
         missing = passed = 0
         if len(members):  # Only the last member can go on past this part.
             offset, size, slot = members.records[["offset", "size", "slot"]][-1].item()
@@ -62,6 +64,9 @@ def read_members(
             error = archive.error or _truncated(start + filled + passed)
         elif is_last and (archive.error or data[end:].any() or start + filled == 0):
             error = archive.error or _short_error(data, start)
+        elif is_last and end >= filled and not was_closed:
+            cause = "the shard is cut short after a member: it lacks the zeros that end a tar archive"
+            error = DecodeError("truncated", cause, start + filled)
         elif not is_last and end == 0:
             error = DecodeError("unsupported", f"a member's headers take over {filled:,} bytes", start)
         yield members, is_last and not error
@@ -72,13 +77,18 @@ def read_members(
         start, rest = start + end, data[end:]
 
 
-def _walk(data: ib.Array, wanted: list[bytes]) -> tuple[Members, int, int]:
-    """Return the members of one part, and the `end` and the `fault` of its `Walk`."""
+def _walk(data: ib.Array, wanted: list[bytes]) -> tuple[Members, int, int, bool]:
+    """Return the members of one part, and the last three fields of its `Walk`."""
     result, records = np.zeros(1, Walk.dtype), ib.empty(len(data) // BLOCK, Member.dtype)
     walk_headers.forall(1)(result, records, names := ib.empty(len(data), np.uint8), data, wanted)
-    count, name_bytes, end, fault = result.item()
+    count, name_bytes, end, fault, is_closed = result.item()
     text = names[:name_bytes].tobytes()
-    return Members(records[:count].copy(), repeated(data, count), repeated(text, count)), end, fault
+    return (
+        Members(records[:count].copy(), repeated(data, count), repeated(text, count)),
+        end,
+        fault,
+        is_closed,
+    )
 
 
 def _read_rest(archive: Archive, head: ib.Array, missing: int) -> bytes:

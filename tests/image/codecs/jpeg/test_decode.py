@@ -7,6 +7,7 @@ from image import jpegs
 from image.editing import color_box, wrapped
 from image.jpegs import APP0, COM, DHT, DQT, Writer, adobe, assert_as_libjpeg, libjpeg, pillow
 from image.peers import htj2k, opj_compress, part1
+from image.pixels.test_tensor import resized
 from image.samples import assert_close, assert_planes, host, picture
 
 import inbounds as ib
@@ -282,7 +283,8 @@ def test_one_batch_may_mix_the_formats(device, first, monkeypatch):
 
 def test_a_tensor_starts_from_a_reduction_only_if_asked(device):
     tensor = image.decode_tensor([DATA], device, size=(18, 35), reduce="auto")
-    expected = image.decode_tensor([htj2k(libjpeg(DATA, 2))], size=(18, 35))
+    spans = [(0, side / 4) for side in libjpeg(DATA).shape[:2]]
+    expected = resized(libjpeg(DATA, 2), (18, 35), *spans)
     assert np.abs(host(tensor) - expected).max() < 0.01
     assert np.abs(host(image.decode_tensor([DATA], device, size=(18, 35))) - expected).max() > 1
 

@@ -23,6 +23,7 @@ from inbounds.image.codecs.jpeg.image_info import components_in, describe
 from inbounds.image.codecs.jpeg.launch_config import JpegParallelConfig, config_for
 from inbounds.image.codecs.jpeg.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
+from inbounds.image.core.geometry import rows_of, unreduced
 from inbounds.image.core.options import as_record
 from inbounds.image.core.registry import Codec
 from inbounds.image.io.sparse import SparseFile
@@ -113,6 +114,11 @@ class JpegDecoder(Decoder):
     def sizes(self) -> ib.Array:
         frames = self.header_infos["frame"]
         return np.array([frames["height"], frames["width"]]).T
+
+    def reduced_areas(self) -> ib.Array:
+        selections = self.header_infos["selection"]
+        reduce = selections["reduce"][:, None]
+        return unreduced(-(-rows_of(selections["region"]) >> reduce), reduce, is_cosited=False)
 
     def coding_keys(self) -> list[ib.Array]:
         frames = self.header_infos["frame"]

@@ -17,6 +17,7 @@ from inbounds.image.codecs.jpeg2000.launch_config import config_for
 from inbounds.image.codecs.jpeg2000.precompile import while_parsing_headers, while_planning
 from inbounds.image.codecs.jpeg2000.prefetch import load_headers
 from inbounds.image.core.decoder import Chunk, DecodeJob, Decoder
+from inbounds.image.core.geometry import rows_of, unreduced
 from inbounds.image.core.options import as_record
 from inbounds.image.core.registry import Codec
 from inbounds.image.io.sparse import SparseFile, indices_by_file
@@ -92,6 +93,11 @@ class Jpeg2000Decoder(Decoder):
     def sizes(self) -> ib.Array:
         areas = self.header_infos["siz"]["area"]
         return np.stack([areas["y1"] - areas["y0"], areas["x1"] - areas["x0"]], axis=1)
+
+    def reduced_areas(self) -> ib.Array:
+        infos = self.header_infos
+        areas = unreduced(rows_of(infos["wanted"]), infos["selection"]["reduce"][:, None], is_cosited=True)
+        return areas - np.tile(rows_of(infos["siz"]["area"])[:, :2], 2)
 
     def coding_keys(self) -> list[ib.Array]:
         infos = self.header_infos

@@ -49,7 +49,9 @@ class PngDecoder(RasterDecoder):
         is_expanded = not (options.planar or asked.stored or self.job.spec.codec)  # TIFF has its own palette.
         max_ratio = 0 if options.only_describe or options.partial else MAX_RATIO
         details = np.empty(len(files), PngHeader.dtype)
-        read_png_headers.forall(len(files))(headers, details, files, is_expanded, max_ratio)
+        read_png_headers.forall(len(files))(
+            headers, details, files, is_expanded, asked.keeps_depth, max_ratio
+        )
         return details
 
     def scratch_bytes(self, lengths: ib.Array, image_bytes: ib.Array) -> ib.Array:

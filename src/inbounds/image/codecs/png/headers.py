@@ -68,15 +68,23 @@ class ChunkCursor:
 
 @ib.kernel(opt_level=1)
 def read_png_headers(
-    rasters: ib.Array, headers: ib.Array, files: ib.Ragged, is_expanded: bool, max_ratio: int
+    rasters: ib.Array,
+    headers: ib.Array,
+    files: ib.Ragged,
+    is_expanded: bool,
+    keeps_depth: bool,
+    max_ratio: int,
 ) -> None:
     """A file is refused if its image data cannot fill it at `max_ratio`, unless that is 0."""
     index = ib.global_id()
     reader, header, raster = ByteReader(files[index]), PngHeader(is_expanded=is_expanded), rasters[index]
     if _read_to_image_data(reader, header):
         _survey_image_data(reader.data, header)
+        header.is_expanded &= not (
+            keeps_depth and header.depth < 8 and header.color_type != ColorType.PALETTE
+        )
         _plan_output(header)
-        bits = max(header.depth, 8) if is_expanded else header.depth
+        bits = max(header.depth, 8) if header.is_expanded else header.depth
         raster.shape = OutputShape(header.height, header.width, header.channels, bits=bits)
         if max_ratio and header.filtered_bytes > max_ratio * header.idat_bytes:
             reader.fail(header.shortage, header.end)

@@ -7,6 +7,8 @@ import inbounds as ib
 from inbounds.batching.record import Record
 
 MAX_CHANNELS = 1023
+NO_CLASS = -(1 << 63)
+"""In a tensor of `int64`, which holds classes, "nearest" stores this for a colour that would become luma."""
 _MAX_F16 = 65504.0
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -24,7 +26,9 @@ class AxisWindow(Record):
     """The filter takes the inputs from `low` up to `high`. Those that the image lacks are padding."""
 
     def numerator(self, index: ib.i32) -> int:
-        return self.start + (2 * int(index) + 1) * self.step
+        """A centre beyond the inputs, as at the edge of a reduced image, is moved onto them."""
+        centre = self.start + (2 * int(index) + 1) * self.step
+        return min(max(centre, self.low * self.denominator), self.high * self.denominator - 1)
 
 
 @ib.struct
@@ -92,7 +96,7 @@ class FilterTaps:
         self.first = min(max(ib.i32(math.floor(centre - reach + 0.5)), window.low), window.high - 1)
         self.end = min(ib.i32(math.floor(centre + reach + 0.5)), window.high)
         exact = (2 * int(self.first) + 1) * window.denominator - 2 * numerator
-        self.offset, self.slope = ib.f32(exact) * 0.5 / denominator, 1 / reach
+        self.offset, self.slope = ib.f32(exact) * (0.5 / denominator), 1 / reach
         if exact == 0 and reach == 1:  # The next input has no weight, but it would spread a NaN.
             self.end = self.first + 1
 
@@ -120,7 +124,7 @@ class TensorSlot:
 
     target: ib.Array
     affine: ib.Array
-    """A factor, an offset and the sample of the padding, for each channel."""
+    """A factor, an offset and the sample of the padding for each channel, and perhaps the padding's value."""
     params: ResampleParams
     channels_last: bool
     has_window: ib.Const
@@ -164,6 +168,8 @@ class TensorSlot:
         if self.params.white > 0:
             sample = min(max(sample, 0.0), self.params.white)
         value = ib.fma(sample, self.affine[c, 0], self.affine[c, 1])
+        if self.has_window and coverage == 0 and self.affine.shape[1] > 3:
+            value = self.affine[c, 3]
         if dtype == ib.f16:  # The brightest 16-bit samples would round to infinity.
             value = min(max(value, -_MAX_F16), _MAX_F16)
         self.store(y, x, c, value if dtype.is_float else min(max(round(value), dtype.min), dtype.max))

@@ -1,7 +1,7 @@
 """Resampling without blending, for masks: an output is the sample in which its centre lies."""
 
 import inbounds as ib
-from inbounds.image.pixels.resampling.common import TensorSlot
+from inbounds.image.pixels.resampling.common import NO_CLASS, TensorSlot
 
 ROWS = 8
 """The output rows of one block."""
@@ -27,6 +27,8 @@ def resample(
             for c in range(channels):
                 if is_inside and _is_copied(slot, pixels, c):
                     slot.store(y, ib.i32(x), c, _saturated(pixel[c], out))
+                elif out.dtype == ib.i64 and is_inside and _is_blended(pixel, channels):
+                    slot.store(y, ib.i32(x), c, NO_CLASS)
                 else:
                     sample = slot.channel(pixel, ib.f32(1), c)
                     slot.put(y, ib.i32(x), c, sample, ib.f32(1) if is_inside else ib.f32(0))
@@ -40,6 +42,11 @@ def _is_copied(slot: TensorSlot, pixels: ib.Array, c: int) -> bool:
         return False
     is_unscaled = params.gain == 1 and params.white == 0 and slot.affine[c, 0] == 1 and slot.affine[c, 1] == 0
     return bool(is_unscaled and (params.channels == slot.shape[2] or params.channels > 4))
+
+
+@ib.function
+def _is_blended(pixel: ib.Array, channels: ib.i32) -> bool:
+    return bool(channels < 3 <= len(pixel) <= 4 and (pixel[0] != pixel[1] or pixel[1] != pixel[2]))
 
 
 @ib.function
