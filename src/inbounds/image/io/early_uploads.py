@@ -17,7 +17,7 @@ from inbounds.image.io.source import FileSource
 
 MAX_HELD_BYTES = 384 << 20
 """The most that `read_and_upload` pins."""
-_RUN_BYTES = 48 << 20
+_RUN_BYTES = 64 << 20
 """Reading such a part takes longer than the host needs to launch the one before."""
 
 _MIN_BYTES = 4 << 20
