@@ -42,7 +42,7 @@ def rich(frames, syntax, is_delimited=False, **attributes):
     """A data set with nested and private sequences, ambiguous VRs, a long value, an icon and a tail."""
     made = dataset(frames, syntax, 12, SpecificCharacterSet="ISO_IR 192", PatientName="Müller", **attributes)
     made.SourceImageSequence = item(
-        ReferencedSOPInstanceUID="2.25.7", ConceptNameCodeSequence=item(CodeValue="1")
+        ReferencedSOPInstanceUID="2.25.0.7", ConceptNameCodeSequence=item(CodeValue="1")
     )
     made.SourceImageSequence.append(pydicom.Dataset())
     made.ReferencedImageSequence, made.ImageComments = [], "Long" * 20_000 * syntax.is_implicit_VR
@@ -188,7 +188,7 @@ def test_a_bad_file_affects_no_other_of_its_kind(device):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        (b"2.25.7", b"2.25.8", "SourceImageSequence"),
+        (b"2.25.0.7", b"2.25.0.8", "SourceImageSequence"),
         (b"after the", b"After the", "(7FE1,1001)"),
         (b"\x28\0\x20\x01SS", b"\x28\0\x20\x01US", "PixelPaddingValue"),
         (b"\x02\x60\x10\0US\2\0\7\0", b"", "(6002,0010)"),

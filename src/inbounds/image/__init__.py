@@ -9,7 +9,8 @@ from inbounds.image.api import decode, decode_batch, decode_components, decode_t
 from inbounds.image.metadata import Box, ComponentInfo, ImageInfo
 
 if _typing.TYPE_CHECKING:
-    from inbounds.image.containers.slide import Slide, open_slide, open_tiff
+    from inbounds.image.containers.opening import open_slide, open_tiff
+    from inbounds.image.containers.slide import Slide
     from inbounds.image.containers.tiled import SlideLevel
     from inbounds.image.encoding import encode, encode_batch
     from inbounds.image.precompile import warm
@@ -25,8 +26,8 @@ else:
         "encode": "encoding",
         "encode_batch": "encoding",
         "list_series": "volume",
-        "open_slide": "containers.slide",
-        "open_tiff": "containers.slide",
+        "open_slide": "containers.opening",
+        "open_tiff": "containers.opening",
         "read_dicom": "volume",
         "transcode": "transcoding.api",
         "transcode_batch": "transcoding.api",

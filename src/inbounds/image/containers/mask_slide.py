@@ -10,7 +10,8 @@ from inbounds.batching.rounding import ceil_div
 from inbounds.batching.scheduler import own_stream
 from inbounds.batching.validation import Errors
 from inbounds.image.containers.grid import TileAxis, TileGrid
-from inbounds.image.containers.slide import Slide, as_rows
+from inbounds.image.containers.region_arguments import as_rows, checked_regions
+from inbounds.image.containers.slide import Slide
 from inbounds.image.containers.tiff.masks import MaskImage
 from inbounds.image.core.arguments import Region
 
@@ -33,8 +34,8 @@ class MaskSlide(Slide):
         if larger == level:
             return super().read_regions(regions, level, device, errors, **options)
         y, x = (TileAxis(side, side, 0) for side in self.levels[level].shape[:2])
-        rows, _ = self._measure(
-            as_rows(regions), TileGrid(y, x, 1, 1), level, options.get("fill") is not None
+        rows, _ = checked_regions(
+            self._image, as_rows(regions), TileGrid(y, x, 1, 1), level, options.get("fill") is not None
         )
         spans = rows * step - np.array([0, 0, step - 1, step - 1])
         found = super().read_regions(spans, larger, device, errors, **options)
