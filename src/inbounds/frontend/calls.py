@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+import math
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from inbounds.frontend import (
     attributes,
     numbers,
     operators,
+    special_methods,
 )
 from inbounds.frontend.context import Context
 from inbounds.frontend.inlining import Keywords, bind, inline
@@ -39,10 +41,19 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
         return _apply(cx, _cast, [numbers.element_type(cx, callee), *args], keywords)
     if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
         return operators.at_compile_time(cx, callee, *args, **keywords)
+    if method := special_methods.find(cx, callee, "__call__"):
+        return call(cx, method, [callee, *args], keywords)
     rule = RULES.get(callee) if callable(callee) and callee.__hash__ else None
     constants = is_static(tuple(args)) and is_static(tuple(keywords.values()))
     if constants and _is_pure(callee):
         return operators.at_compile_time(cx, callee, *args, **keywords)
+    if (
+        rule
+        and args
+        and callee in _BY_METHOD
+        and (method := special_methods.find(cx, args[0], _BY_METHOD[callee]))
+    ):
+        return call(cx, method, args, keywords)
     if rule:
         return _apply(cx, rule, args, keywords)
     if _is_pure(callee) and is_static(known(tuple(args))):
@@ -54,6 +65,11 @@ def call(cx: Context, callee: Any, args: Sequence[Any], keywords: Keywords) -> A
     cx.fail(f"{describe(callee)} cannot be called in a kernel")
 
 
+# The functions that call a special method of their first argument, if it has one.
+_BY_METHOD: dict[Any, str] = {
+    function: f"__{function.__name__}__"
+    for function in (abs, divmod, float, int, len, round, math.ceil, math.floor, math.trunc)
+}
 _PURE_BUILTINS = (abs, bool, divmod, float, int, len, max, min, pow, range, round, sorted, str, sum, getattr)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -99,7 +99,7 @@ class Context(Builder):
             self.alignment.note(code, args, results[0])
         return results
 
-    # The syntax-tree walk is recursive. The modules below `statements` call back into it through these two.
+    # The syntax-tree walk is recursive. The modules below `statements` call back into it through these.
 
     def run_body(self, definition: source.Definition) -> NoReturn:
         """Translates the body of the function whose frame is current."""
@@ -107,6 +107,10 @@ class Context(Builder):
 
     def assign(self, target: ast.expr, value: Any) -> None:
         """Translates an assignment to a name, a field, an element or a tuple of them."""
+        raise NotImplementedError
+
+    def invoke(self, callee: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """Translates a call whose arguments have been evaluated."""
         raise NotImplementedError
 
     def fail(self, message: str) -> NoReturn:

@@ -20,6 +20,7 @@ from inbounds.frontend import (
     numbers,
     operators,
     source,
+    special_methods,
 )
 from inbounds.frontend.context import CallFrame, Context
 from inbounds.frontend.formatting import FormatField, FormattedText
@@ -220,8 +221,30 @@ def place(cx: Context, owner: Any, node: ast.Subscript) -> View | None:
     cx.fail(f"{describe(owner)} is indexed by the name of a field")
 
 
+def has_item_method(cx: Context, owner: Any, node: ast.Subscript, name: str) -> bool:
+    """Whether a special method takes a subscript. The name of a record's field always names the field."""
+    if isinstance(owner, RecordReference) and isinstance(getattr(node.slice, "value", None), str):
+        return False
+    return not is_static(owner) and special_methods.find(cx, owner, name) is not None
+
+
+def method_key(cx: Context, node: ast.Subscript) -> Any:
+    """A subscript as `__getitem__` and `__setitem__` receive it."""
+
+    def key(part: ast.expr) -> Any:
+        if isinstance(part, ast.Slice):
+            return _constant_key(cx, _subscript_item(cx, part))
+        if isinstance(part, ast.Tuple) and not any(isinstance(item, ast.Starred) for item in part.elts):
+            return tuple(map(key, part.elts))
+        return evaluate(cx, part)
+
+    return key(node.slice)
+
+
 def _subscript(cx: Context, node: ast.Subscript) -> Any:
     owner, subject = evaluate(cx, node.value), source.text_of(node.value)
+    if has_item_method(cx, owner, node, "__getitem__"):
+        return special_methods.call(cx, owner, "__getitem__", method_key(cx, node))
     if found := place(cx, owner, node):
         return memory.read(cx, found)
     if isinstance(owner, TileGrid):
@@ -250,7 +273,7 @@ def _constant_key(cx: Context, item: Any) -> Any:
     if isinstance(item, slice):
         parts = tuple(_constant_key(cx, part) for part in (item.start, item.stop, item.step))
         if not is_static(parts):
-            cx.fail("the bounds of a tuple's slice must be known at compile time")
+            cx.fail("the bounds of this slice must be known at compile time")
         return slice(*parts)
     return item.offset if isinstance(item, memory.FromEnd) else known(item)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from inbounds.frontend import special_methods
 from inbounds.frontend.context import Context
 from inbounds.frontend.values import AnyTile, FloatKind, Number, Weak, describe, is_number, is_static, known
 from inbounds.ir import nodes as ir
@@ -117,6 +118,9 @@ def truth(cx: Context, value: Any) -> bool | ir.Value:
     if isinstance(value, AnyTile):
         cx.fail(f"{describe(value)} is neither true nor false; use `&`, `|`, `~` and `ib.tile.where`")
     if not is_static(value) and not isinstance(value, tuple):
+        for name in ("__bool__", "__len__"):
+            if (result := special_methods.call(cx, value, name)) is not NotImplemented:
+                return truth(cx, result)
         cx.fail(f"{describe(value)} is neither true nor false")
     try:
         return bool(value)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.frontend import numbers
+from inbounds.frontend import numbers, special_methods
 from inbounds.frontend.context import Context
 from inbounds.frontend.numbers import adapt, float_kind, is_float, is_weak, type_of, widened, working
 from inbounds.frontend.powers import Power
@@ -20,6 +20,7 @@ from inbounds.frontend.values import (
     AnyTile,
     FloatKind,
     Number,
+    StructInstance,
     Weak,
     describe,
     is_number,
@@ -78,6 +79,8 @@ def at_compile_time(cx: Context, function: Callable[..., Any], *args: Any, **key
 
 def binary(cx: Context, kind: type, left: Any, right: Any) -> Any:
     """Translates a binary operator. `kind` is its class in `ast`, such as `ast.Add`."""
+    if (result := special_methods.binary(cx, kind, left, right)) is not NotImplemented:
+        return result
     if kind not in _BINARY:
         if not elementwise.has_tile((left, right)):
             cx.fail("the operator `@` is not supported in a kernel, except on tiles")
@@ -210,7 +213,13 @@ def power(cx: Context, base: Any, exponent: Any) -> Any:
 
 def update(cx: Context, kind: type, old: Any, operand: Any) -> Any:
     """The result of `old op= operand`. It keeps a cast's type, but never cuts a float to an integer."""
-    if isinstance(operand, AnyTile) and not isinstance(old, AnyTile):
+    if (result := special_methods.in_place(cx, kind, old, operand)) is not NotImplemented:
+        return result
+    if (
+        isinstance(operand, AnyTile)
+        and not isinstance(old, AnyTile)
+        and not special_methods.struct_behind(old)
+    ):
         cx.fail(f"{describe(old)} cannot be updated with {describe(operand)}; reduce that with `.sum()`")
     if not (isinstance(old, Number) and old.pinned):
         return binary(cx, kind, old, operand)
@@ -218,7 +227,7 @@ def update(cx: Context, kind: type, old: Any, operand: Any) -> Any:
     if integers and kind in _BINARY and _BINARY[kind][1] in _MODULAR:
         operand = Number(cx.cast(operand.value, old.type))
     result = binary(cx, kind, old, operand)
-    if is_float(result) and not old.type.is_float:
+    if not is_number(result) or (is_float(result) and not old.type.is_float):
         return result
     return Number(numbers.convert(cx, result, old.type), pinned=True, python=old.python)
 
@@ -231,6 +240,8 @@ def unary(cx: Context, kind: type, operand: Any) -> Any:
         return not holds if isinstance(holds, bool) else Number(cx.negate(holds))
     if is_static(operand):
         return at_compile_time(cx, _UNARY[kind], operand)
+    if method := special_methods.find(cx, operand, special_methods.UNARY[kind]):
+        return cx.invoke(method, [operand], {})
     type = promote(cx, operand)
     if kind is ast.Invert:
         return binary(cx, ast.BitXor, operand, type.type.wrap(-1) if type.type.is_integer else 0)
@@ -248,6 +259,8 @@ def compare(cx: Context, kind: type, left: Any, right: Any) -> Any:
         return left is right
     if kind is ast.In:
         return _contains(cx, right, left)
+    if (result := _compare_by_methods(cx, kind, left, right)) is not NotImplemented:
+        return result
     if elementwise.has_tile((left, right)):
         return elementwise.apply(cx, functools.partial(compare, cx, kind), (left, right))
     python, code, swapped = _COMPARISONS[kind]
@@ -264,6 +277,18 @@ def compare(cx: Context, kind: type, left: Any, right: Any) -> Any:
     return Number(_compare_numbers(cx, code, *((right, left) if swapped else (left, right))))
 
 
+def _compare_by_methods(cx: Context, kind: type, left: Any, right: Any) -> Any:
+    """Compares by special methods. As in Python, `!=` falls back on `==`, and that on a struct's identity."""
+    result = special_methods.compare(cx, kind, left, right)
+    if result is not NotImplemented:
+        return result
+    if kind is ast.NotEq and (equal := _compare_by_methods(cx, ast.Eq, left, right)) is not NotImplemented:
+        return unary(cx, ast.Not, equal)
+    if kind is ast.Eq and any(isinstance(side, StructInstance) for side in (left, right)):
+        return left is right
+    return NotImplemented
+
+
 def combine(cx: Context, kind: type, conditions: list[Any]) -> Any:
     """The conjunction (`ast.BitAnd`) or disjunction (`ast.BitOr`) of conditions that are all evaluated."""
     values = [Number(numbers.condition(cx, condition)) for condition in conditions]
@@ -273,6 +298,8 @@ def combine(cx: Context, kind: type, conditions: list[Any]) -> Any:
 def _contains(cx: Context, container: Any, item: Any) -> Any:
     if isinstance(container, tuple | set | frozenset):
         return combine(cx, ast.BitOr, [compare(cx, ast.Eq, item, lift(member)) for member in container])
+    if not is_static((container, item)) and (method := special_methods.find(cx, container, "__contains__")):
+        return known(Number(numbers.condition(cx, cx.invoke(method, [container, item], {}))))
     if is_static(container) and is_static(known(item)) and not isinstance(container, np.ndarray):
         return at_compile_time(cx, operator.contains, container, known(item))
     cx.fail(f"`in` needs a tuple, not {describe(container)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from inbounds.frontend import (
     annotation_checks,
@@ -18,6 +18,7 @@ from inbounds.frontend import (
     numbers,
     operators,
     source,
+    special_methods,
 )
 from inbounds.frontend.context import Context, Join
 from inbounds.frontend.tiles import grids, pipelines
@@ -85,12 +86,34 @@ def _unpack(cx: Context, targets: list[ast.expr], items: list[Any]) -> None:
         assign(cx, target.value if isinstance(target, ast.Starred) else target, item)
 
 
-def _write(cx: Context, place: View | TileGrid, value: Any) -> None:
-    return grids.write(cx, place, value) if isinstance(place, TileGrid) else memory.write(cx, place, value)
+class _Item(NamedTuple):
+    """A subscript of a value that has `__setitem__`."""
+
+    owner: Any
+    key: Any
 
 
-def _destination(cx: Context, target: ast.Subscript) -> View | TileGrid:
+def _read(cx: Context, place: View | TileGrid | _Item) -> Any:
+    if not isinstance(place, _Item):
+        return grids.read(cx, place) if isinstance(place, TileGrid) else memory.read(cx, place)
+    if not special_methods.find(cx, place.owner, "__getitem__"):
+        cx.fail(f"{describe(place.owner)} cannot be indexed; define `__getitem__`")
+    return special_methods.call(cx, place.owner, "__getitem__", place.key)
+
+
+def _write(cx: Context, place: View | TileGrid | _Item, value: Any) -> None:
+    if isinstance(place, _Item):
+        special_methods.call(cx, place.owner, "__setitem__", place.key, value)
+    elif isinstance(place, TileGrid):
+        grids.write(cx, place, value)
+    else:
+        memory.write(cx, place, value)
+
+
+def _destination(cx: Context, target: ast.Subscript) -> View | TileGrid | _Item:
     owner = expressions.evaluate(cx, target.value)
+    if expressions.has_item_method(cx, owner, target, "__setitem__"):
+        return _Item(owner, expressions.method_key(cx, target))
     if isinstance(owner, TileGrid):
         return grids.narrow(
             cx, owner, expressions.subscript_items(cx, target.slice), source.text_of(target.value)
@@ -100,6 +123,8 @@ def _destination(cx: Context, target: ast.Subscript) -> View | TileGrid:
     fix = "use `ib.local` for scratch" if isinstance(owner, tuple) else "pass an array as an argument"
     if isinstance(owner, AnyTile):
         fix = "make another with `ib.tile.where`"
+    if isinstance(owner, StructInstance):
+        fix = "define `__setitem__`"
     cx.fail(f"`{source.text_of(target.value)}` is {describe(owner)}, which a kernel cannot change; {fix}")
 
 
@@ -130,8 +155,7 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
                 place = _destination(cx, target)
             if isinstance(place, TileGrid):
                 cx.emit(Opcode.REQUIRE_UNIFORM, [place.view.pointer], attribute=UPDATE)
-            old = grids.read(cx, place) if isinstance(place, TileGrid) else memory.read(cx, place)
-            _write(cx, place, updated(_as_stored(old)))
+            _write(cx, place, updated(_as_stored(_read(cx, place))))
         case ast.Attribute():
             owner = expressions.evaluate(cx, target.value)
             old = attributes.get(cx, owner, target.attr, source.text_of(target.value))
@@ -269,7 +293,7 @@ def _return(cx: Context, value: Any) -> NoReturn:
     frame = cx.frame
     if frame.caller is None and value is not None:
         cx.fail("a kernel returns nothing; store the result in an array")
-    if "return" in frame.declared:
+    if "return" in frame.declared and value is not NotImplemented:
         value = annotation_checks.enforce(
             cx, frame.declared["return"], value, f"the result of `{frame.name}`"
         )

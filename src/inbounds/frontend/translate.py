@@ -10,6 +10,7 @@ from typing import Any
 from inbounds.frontend import (
     annotation_checks,
     attributes,
+    calls,
     inlining,
     library,  # noqa: F401  (importing it fills `rules.RULES`)
     memory,
@@ -59,6 +60,7 @@ class _Translator(Context):
 
     run_body = statements.run_body
     assign = statements.assign
+    invoke = calls.call
 
 
 def translate(

@@ -121,7 +121,8 @@ def _show(self: Any) -> str:
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 
-def _equal(self: Any, other: Any) -> Any:
+def compare_fields(self: Any, other: Any) -> Any:
+    """The `__eq__` of a struct that defines none."""
     if type(self) is not type(other):
         return NotImplemented
     names = [each.name for each in dataclasses.fields(self) if each.compare]
@@ -140,7 +141,7 @@ def struct(cls: type[T]) -> type[T]:
     if "__repr__" not in vars(cls):
         made.__repr__ = _show
     if "__eq__" not in vars(cls):
-        made.__eq__, made.__hash__ = _equal, vars(cls).get("__hash__")
+        made.__eq__, made.__hash__ = compare_fields, vars(cls).get("__hash__")
     made.__inbounds_struct__ = definition
     if "dtype" not in made.__dataclass_fields__:
         made.dtype = _Dtype()

@@ -5,6 +5,7 @@ Importing this package registers all of them in `frontend.rules.RULES`.
 
 from inbounds.frontend.library import (
     arithmetic,
+    classes,
     collectives,
     identity,
     printing,
@@ -16,6 +17,7 @@ from inbounds.frontend.library import (
 
 __all__ = [
     "arithmetic",
+    "classes",
     "collectives",
     "identity",
     "printing",

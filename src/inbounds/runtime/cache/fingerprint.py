@@ -16,10 +16,22 @@ import numpy as np
 from inbounds.frontend.specs import ConstantSpec
 from inbounds.ir.types import Scalar
 from inbounds.language.function import Function
-from inbounds.language.struct import Struct, struct_of
+from inbounds.language.struct import Struct, compare_fields, struct_of
 from inbounds.language.table import Table
 
-_DESCRIBED_BY_REPR = (types.NoneType, bool, str, bytes, range, complex, types.EllipsisType, Scalar)
+_DESCRIBED_BY_REPR = (
+    types.NoneType,
+    bool,
+    str,
+    bytes,
+    range,
+    complex,
+    types.EllipsisType,
+    types.NotImplementedType,
+    Scalar,
+)
+# Methods that Python may generate. A kernel runs only the first, which it knows as a struct's initialiser.
+_NOT_FOR_KERNELS = {"__init__", "__repr__", "__replace__", "__annotate__", "__annotate_func__"}
 _HEAP_TYPE = 1 << 9
 # Containers of which a kernel may read only a part, so that a change elsewhere in one does not matter.
 DEFERRED = dict, np.ndarray
@@ -58,9 +70,11 @@ def members_of(struct: Struct) -> Iterator[tuple[str, Any, Function | None]]:
     """Yields the name and value of each attribute of a struct's class, and its function if it has one."""
     members = {name: member for base in struct.cls.__mro__[-2::-1] for name, member in vars(base).items()}
     for name, member in sorted(members.items()):
-        if member is not None and (name == "__post_init__" or not name.startswith("__")):
-            python = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-            is_method = isinstance(python, types.FunctionType | Function)
+        if member is None or member is compare_fields or name in _NOT_FOR_KERNELS:
+            continue
+        python = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+        is_method = isinstance(python, types.FunctionType | Function)
+        if is_method or not name.startswith("__"):
             yield name, member, struct.method(python) if is_method else None
 
 
@@ -149,7 +163,9 @@ class Fingerprints:
     def _struct(self, struct: Struct) -> str:
         parts: list[Any] = [struct.cls.__name__, struct.initialiser, *struct.fields.items()]
         for field in dataclasses.fields(struct.cls):
-            parts.append((field.init, field.kw_only, *[field.default][: field.name in struct.defaults]))
+            parts.append(
+                (field.init, field.kw_only, field.compare, *[field.default][: field.name in struct.defaults])
+            )
         for name, member, method in members_of(struct):
             parts.append((name, type(member).__name__, method) if method else name)
         return f"struct {self._all(parts)}"
