@@ -208,7 +208,7 @@ def matmul(dtype: torch.dtype, side: int, is_turned: bool, target: float | None)
     (a, b), theirs = normal(2, side, side, dtype=dtype), normal(side, side, dtype=dtype)
     b = b.T if is_turned else b
     ours, peers = (
-        into(kernels.matmul, torch.empty_like(a), a, b),
+        into(functools.partial(kernels.matmul, precision="tf32"), torch.empty_like(a), a, b),
         {"cuBLAS": lambda: torch.mm(a, b, out=theirs)},
     )
     return Race(ours, peers, 3 * a.nbytes, 0.02, 0.3, flops=2 * side**3, target=target)

@@ -103,6 +103,6 @@ start = (
 start = [each.to(device) for each in start]
 
 ours, theirs = list(losses_of_ours(start, batches)), list(losses_of_torch(start, batches))
-torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0)  # Our products round their factors to tf32.
+torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0)
 assert ours[-1] < ours[0] / 3
 print(f"the loss fell from {ours[0]:.3f} to {ours[-1]:.3f} (torch: {theirs[-1]:.3f}) on {device}")

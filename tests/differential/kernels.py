@@ -540,6 +540,7 @@ class _Writer(Expressions):
             (3, self.exchange),
             (3 * (self.loops < 2), self.uniform_loop),
             (1, self.reduction),
+            (0.5, lambda: self.from_others(f"ib.block.{self.pick('sum', 'min', 'max')}({self.value(1)})")),
             (1, lambda: self.from_others(f"ib.block.broadcast({self.value(1)}, {self.pick(0, 1, 'k')})")),
             (8 * (threads == 32), self.warp_operation),
         )
@@ -560,7 +561,7 @@ class _Writer(Expressions):
             pick(
                 f"ib.warp.shuffle{pick('', '_xor', '_up', '_down')}({x}, {pick(1, 3, 'k')})",
                 f"ib.warp.broadcast({x}, {pick(0, 5)})",
-                f"ib.warp.{pick('sum', 'scan')}({x}) >> 5",
+                f"ib.warp.{pick('sum', 'scan', 'min', 'max')}({x}) >> 5",
                 f"ib.popcount(ib.warp.ballot({self.condition(0)})) >> 3",
             )
         )

@@ -142,7 +142,7 @@ class _Writer:
         if kind in (1, 2) and (reduced := self.reduction(shape, depth)):
             return reduced
         if kind in (3, 4, 5) and len(shape) == 2 and min(shape) >= 16:
-            inner, type = self.pick(16, 16, 32), self.pick("f16", "bf16", "f32")
+            inner, type = self.pick(16, 16, 32), self.pick("f16", "bf16", "f32", "f64")
             left, right = (self.small(own, depth, type) for own in ((shape[0], inner), (inner, shape[1])))
             return f"ib.i32({left} @ {right})"
         x = self.tile(shape, depth)
@@ -283,7 +283,7 @@ class _Writer:
         over = f"ib.tile.pipeline({', '.join(rows)}, stages={self.pick(2, 3, 4)})"
         with self.block(f"for {', '.join(names)} in {over}:", True, counter):
             self.emit(f"{counter} += 1")
-            self.emit(f"{sums} = ib.matmul({', '.join(factors)}, {sums})")
+            self.emit(f"{sums} = ib.matmul({', '.join(factors)}, {sums}, {self.pick('tf32', 'ieee')!r})")
             if self.chance(0.5):
                 self.body()
         self.emit(f"total {self.pick('+=', '^=')} ib.i32({sums})")

@@ -111,7 +111,7 @@ def _map(function, tile, *others):
     return np.reshape([function(each, *others) for each in tile.ravel().tolist()], tile.shape)
 
 
-_TYPES = {"i32": np.int32, "f16": np.float64, "bf16": np.float64, "f32": np.float64}
+_TYPES = {"i32": np.int32, "f16": np.float64, "bf16": np.float64, "f32": np.float64, "f64": np.float64}
 _IB = SimpleNamespace(
     **{name: _cast(dtype) for name, dtype in _TYPES.items()},
     function=lambda function: function,
@@ -120,7 +120,7 @@ _IB = SimpleNamespace(
     block=SimpleNamespace(broadcast=bool),
     shared=lambda shape, type: View(type(np.zeros(shape)).view(np.ndarray)),
     tiles=Grid,
-    matmul=lambda a, b, sums: a.astype(np.float64) @ b + sums,
+    matmul=lambda a, b, sums, precision: a.astype(np.float64) @ b + sums,
     tile=SimpleNamespace(
         arange=lambda count: np.arange(count, dtype=np.int32).view(Tile),
         full=lambda shape, value, type: type(np.full(shape, value)),

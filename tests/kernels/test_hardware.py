@@ -29,14 +29,14 @@ def empty(*shape, dtype="f4"):
     return np.empty(shape, dtype)
 
 
-def attention(width, dtype, values=None):
+def attention(width, dtype, values=None, precision="tf32"):
     q, k, out = (empty(1, 1, 200, width, dtype=dtype) for _ in range(3))
-    kernels.attention(out, q, k, empty(*q.shape, dtype=values or dtype))
+    kernels.attention(out, q, k, empty(*q.shape, dtype=values or dtype), precision=precision)
 
 
-def matmul(rows, dtype, is_turned=False):
+def matmul(rows, dtype, is_turned=False, precision="tf32"):
     a = empty(64, rows, dtype=dtype).T if is_turned else empty(rows, 64, dtype=dtype)
-    kernels.matmul(empty(rows, 256), a, empty(64, 256, dtype=dtype))
+    kernels.matmul(empty(rows, 256), a, empty(64, 256, dtype=dtype), precision)
 
 
 def norm_backward(rows, columns):
@@ -55,6 +55,8 @@ LARGEST = {
     "attention f16": lambda: attention(128, "f2"),
     "attention f16 and f32": lambda: attention(128, "f2", "f4"),
     "matmul f32": lambda: matmul(1 << 15, "f4", is_turned=True),
+    "matmul f32, exact": lambda: matmul(1 << 15, "f4", precision="ieee"),
+    "attention f32, exact": lambda: attention(128, "f4", precision="ieee"),
     "matmul f16": lambda: matmul(1 << 15, "f2"),
     "argsort": lambda: argsort(1 << 29, "u1"),
     "sort": lambda: kernels.sort(keys := empty(1 << 29, dtype="i8"), keys),

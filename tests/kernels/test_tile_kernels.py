@@ -161,16 +161,26 @@ def size(request, monkeypatch, device):
     monkeypatch.setitem(kernels.matmul.__globals__, "_MIN_OCCUPANCY", -1)
 
 
-@pytest.mark.parametrize(("dtype", "turned"), [("f2", "nn"), ("f2", "tt"), ("f4", "nn"), ("f4", "tt")])
-def test_matmul(dtype, turned, size, device):
+@pytest.mark.parametrize(
+    ("dtype", "turned", "precision"),
+    [
+        ("f2", "nn", "ieee"),
+        ("f2", "tt", "ieee"),
+        ("f4", "nn", "tf32"),
+        ("f4", "tt", "tf32"),
+        ("f4", "nt", "ieee"),
+        ("f8", "tn", "ieee"),
+    ],
+)
+def test_matmul(dtype, turned, precision, size, device):
     for rows, inner, columns in ((2, 3, 2), (136, 328, 264), (130, 77, 65), (4, 0, 4)):
         a, b = normal(rows, inner, dtype=dtype), normal(inner, columns, dtype=dtype)
         factors = [
             ib.to_device(x.T.copy(), device).T if way == "t" else x
             for x, way in zip((a, b), turned, strict=True)
         ]
-        (product,) = run(device, kernels.matmul, [(rows, columns)], *factors)
-        bound = (2**-9 if dtype == "f4" else 2**-18) * (abs(a).astype(np.float64) @ abs(b))
+        (product,) = run(device, kernels.matmul, [(rows, columns)], *factors, precision)
+        bound = (2**-9 if precision == "tf32" else 2**-18) * (abs(a).astype(np.float64) @ abs(b))
         assert (abs(product - a.astype(np.float64) @ b) <= bound).all()
 
 
@@ -182,7 +192,8 @@ def test_attention(causal, width, dtype, size, device):
         q, k, v = (normal(2, 2, length, width, dtype=dtype) for length in (queries, keys, keys))
         scores = q.astype(np.float64) @ k.swapaxes(2, 3) / np.sqrt(width)
         scores[..., ~np.tri(queries, keys, dtype=bool) & causal] = -np.inf
-        assert_near(run(device, kernels.attention, [q.shape], q, k, v, causal), [softmax(scores) @ v], 6e-3)
+        found = run(device, kernels.attention, [q.shape], q, k, v, causal)
+        assert_near(found, [softmax(scores) @ v], 1e-5 if dtype == "f4" else 6e-3)
 
 
 @pytest.mark.parametrize(
@@ -195,6 +206,7 @@ def test_attention(causal, width, dtype, size, device):
             lambda: kernels.matmul(normal(2, 2), normal(2, 3), normal(4, 2)),
             r"`b` must have the shape \(3, 2\)",
         ),
+        (lambda: kernels.matmul(*normal(3, 2, 2), precision="high"), 'must be "ieee" or "tf32"'),
         (lambda: kernels.adamw(*normal(4, 3), 0), "counts from 1"),
         (lambda: kernels.reduce(normal(1), normal(0), "max"), "has no max"),
         (lambda: kernels.reduce(normal(1), normal(5), "mean"), "cannot take the 'mean'"),

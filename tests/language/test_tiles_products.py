@@ -56,12 +56,14 @@ class Case(NamedTuple):
     a: str
     b: str
     stages: int = 2
+    precision: str = "tf32"
 
     def __str__(self):
-        return f"{self.type}-{self.m}x{self.k}x{self.n}-{self.threads}-{self.a}-{self.b}-{self.stages}"
+        return "-".join(map(str, (self.type, f"{self.m}x{self.k}x{self.n}", *self[4:])))
 
     def kernel(self):
-        _, m, k, n, _, a_form, b_form, stages = self
+        _, m, k, n, _, a_form, b_form, stages, precision = self
+        summed = ib.f64 if self.type is ib.f64 else ib.f32
         a_turned, b_turned = a_form.endswith("T"), b_form.endswith("T")
         a_piped, b_piped = a_form.startswith("piped"), b_form.startswith("piped")
 
@@ -70,16 +72,16 @@ class Case(NamedTuple):
             i, j = out.index
             lefts = ib.tiles(a, (k, m))[:, i] if a_turned else ib.tiles(a, (m, k))[i, :]
             rights = ib.tiles(b, (n, k))[j, :] if b_turned else ib.tiles(b, (k, n))[:, j]
-            total, trip = ib.tile.zeros((m, n), ib.f32), 0
+            total, trip = ib.tile.zeros((m, n), summed), 0
             if a_piped and b_piped:
                 for x, y in ib.tile.pipeline(lefts, rights, stages=stages):
-                    total = ib.matmul(x.T if a_turned else x, y.T if b_turned else y, total)
+                    total = ib.matmul(x.T if a_turned else x, y.T if b_turned else y, total, precision)
             else:
                 others = rights if a_piped else lefts
                 leaders = lefts if a_piped else rights
                 for first in ib.tile.pipeline(leaders, stages=stages) if a_piped or b_piped else leaders:
                     x, y = (first, others[trip]) if a_piped else (others[trip], first)
-                    total = ib.matmul(x.T if a_turned else x, y.T if b_turned else y, total)
+                    total = ib.matmul(x.T if a_turned else x, y.T if b_turned else y, total, precision)
                     trip += 1
             out.store(total)
 
@@ -108,6 +110,8 @@ class Case(NamedTuple):
         Case(ib.f16, 16, 16, 16, 32, "piped", "piped", 3),
         Case(ib.bf16, 32, 16, 16, 64, "pipedT", "loaded"),
         Case(ib.f32, 16, 16, 16, 64, "loadedT", "pipedT"),
+        Case(ib.f32, 16, 16, 16, 32, "pipedT", "piped", 2, "ieee"),
+        Case(ib.f64, 8, 2, 1, 32, "loaded", "loadedT"),
     ],
     ids=str,
 )
@@ -149,6 +153,9 @@ def sweep():
         for offset, type in enumerate((ib.f16, ib.f32)):
             sources, turns = SOURCES[(number + offset) % 3], TURNS[(number + offset) % 4]
             yield Case(type, *shape, *map(str.__add__, sources, turns))
+    for number, shape in enumerate(SHAPES):
+        forms = map(str.__add__, [("piped", "piped"), *SOURCES][number // 4 % 4], TURNS[number % 4])
+        yield Case(ib.f64 if number % 3 == 0 else ib.f32, *shape, *forms, 2, "ieee")
 
 
 SWEEP = list(sweep())
@@ -325,7 +332,7 @@ def test_fractions_against_float64(backend, type):
     @ib.kernel
     def kernel(out, a, b, bias):
         x, y = ib.tiles(a, (rows, 32))[0, 0], ib.tiles(b, (32, 16))[0, 0]
-        out.store(ib.matmul(x, y, ib.tiles(bias, (16,))[0]))
+        out.store(ib.matmul(x, y, ib.tiles(bias, (16,))[0], precision="tf32"))
 
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal(shape).astype(type.dtype) for shape in ((13, 29), (29, 11)))
@@ -334,6 +341,25 @@ def test_fractions_against_float64(backend, type):
     if type is ib.f32:
         a, b = ((each.view(np.int32) & -1 << 13).view(np.float32) for each in (a, b))
     np.testing.assert_allclose(out, a.astype(np.float64) @ b.astype(np.float64) + bias, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_f32_and_f64_are_multiplied_in_full_precision(backend, dtype):
+    @ib.kernel(strict=True)
+    def kernel(out, a, b):
+        out.store(ib.tiles(a, (16, 8))[0, 0] @ (ib.tiles(b, (8, 8))[0, 0] / 2))
+
+    a, out = np.random.default_rng(0).standard_normal((13, 7)).astype(dtype), np.zeros((13, 7), dtype)
+    a[0, 0] = 4099
+    backend.tiled(kernel, 32)(ib.partition(out, (16, 8)), a, 2 * np.eye(7, dtype=np.uint8)[::-1])
+    assert_same(out, a[:, ::-1])
+
+
+def test_an_exact_product_loads_vectors_and_reuses_them():
+    case = Case(ib.f32, 64, 16, 64, 64, "piped", "piped", 2, "ieee")
+    ptx = case.kernel().tiled(case.threads).ptx(*case.arguments(64, 64, 64)[0])
+    loads = re.findall(r"ld\.shared\S*", ptx)
+    assert all(".v4." in each for each in loads) and ptx.count("fma.rn.f32") == 16 * len(loads) > 0
 
 
 def test_a_product_is_a_factor_of_the_next(backend):

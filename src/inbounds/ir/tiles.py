@@ -17,6 +17,7 @@ Shape = tuple[int, ...]
 Bit = tuple[int, int]  # an axis, and a bit of the coordinate along it
 
 LANE_BITS = 5
+VECTOR_BYTES = 16  # The widest access to memory.
 OPERAND_ALIGNMENT = 1024  # A matrix in shared memory is aligned to this, and its size is a multiple of it.
 KEEPS_PREVIOUS_STAGE = "keeps previous stage"
 """The attribute of a BARRIER that starts a pipeline's iteration.

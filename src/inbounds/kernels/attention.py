@@ -5,7 +5,7 @@ from typing import Any
 
 import inbounds as ib
 from inbounds.kernels.hardware import is_hopper, limits
-from inbounds.kernels.precision import dtype_of, float_type, require_factors
+from inbounds.kernels.precision import Precision, dtype_of, float_type, require_factors, require_precision
 from inbounds.kernels.tiling import next_power_of_2, require_shape, shape_of
 
 _MAX_WIDTH, _MAX_LENGTH = 128, 1 << 30  # Positions are counted in 32 bits.
@@ -13,11 +13,18 @@ _WIDE_F32_BYTES = 76 << 10  # The shared memory for 64 queries of f32 at the ful
 
 
 def attention(
-    out: ib.Array, q: ib.Array, k: ib.Array, v: ib.Array, causal: bool = False, scale: float | None = None
+    out: ib.Array,
+    q: ib.Array,
+    k: ib.Array,
+    v: ib.Array,
+    causal: bool = False,
+    scale: float | None = None,
+    precision: Precision = "ieee",
 ) -> None:
     """Computes `out = softmax(q @ k.T * scale) @ v` for arrays of shape (batch, heads, length, width).
 
-    `scale` is 1 / sqrt(width) by default. With `causal`, query i sees only keys 0 to i.
+    `scale` is 1 / sqrt(width) by default. With `causal`, query i sees only keys 0 to i. `precision` is that
+    of `matmul`.
     """
     (batch, heads, queries, width), length = shape_of("q", q, 4), shape_of("k", k, 4)[2]
     require_shape((batch, heads, queries, width), out=out)
@@ -32,12 +39,15 @@ def attention(
         )
     require_factors(q=q, k=k)
     require_factors(v=v)
+    if float_type(q=q, v=v) is ib.f64:
+        raise TypeError("`q`, `k` and `v` must hold f16, bf16 or f32, not float64")
+    require_precision(precision)
     float_type(out=out)
     found = ib.array_info(q)
     rows, keys = _tile(found.device, width, found.dtype.itemsize == dtype_of("v", v).itemsize == 2)
     partition = ib.partition(out, (rows, max(next_power_of_2(width), 16)))
     factor = math.log2(math.e) * (width**-0.5 if scale is None else float(scale))
-    _attention.tiled(2 * rows)(partition, q, k, v, factor, bool(causal), keys)
+    _attention.tiled(2 * rows)(partition, q, k, v, factor, bool(causal), keys, precision)
 
 
 def _tile(device: str, width: int, is_narrow: bool) -> tuple[int, int]:
@@ -50,7 +60,14 @@ def _tile(device: str, width: int, is_narrow: bool) -> tuple[int, int]:
 
 @ib.kernel(strict=True, fast_math=True)
 def _attention(
-    out: Any, q: ib.Array, k: ib.Array, v: ib.Array, factor: float, causal: ib.Const, step: ib.Const
+    out: Any,
+    q: ib.Array,
+    k: ib.Array,
+    v: ib.Array,
+    factor: float,
+    causal: ib.Const,
+    step: ib.Const,
+    precision: ib.Const,
 ) -> None:
     """Computes an online softmax, which rescales each row's sums whenever the row's maximum grows."""
     (rows, width), (batch, head, i, _) = out.tile_shape, out.index
@@ -65,13 +82,13 @@ def _attention(
     total, row_sum = ib.tile.zeros(out.tile_shape, ib.f32), ib.tile.zeros((rows, 1), ib.f32)
     row_max, first = ib.tile.full((rows, 1), -math.inf), ib.i32(0)
     for key, value in ib.tile.pipeline(keys, values, stages=2):
-        scores = queries @ key.T * factor
+        scores = ib.matmul(queries, key.T, precision=precision) * factor
         if first + step > seen_by_all:
             scores = ib.tile.where(first + ib.tile.arange(step) <= last_seen, scores, -math.inf)
         new_max = max(row_max, scores.max(axis=1, keepdims=True))
         powers: Any = math.exp2(scores - new_max)
         rescale = math.exp2(row_max - new_max)
         row_sum = row_sum * rescale + powers.sum(axis=1, keepdims=True)
-        total = ib.matmul(v.dtype(powers), value, total * rescale)
+        total = ib.matmul(v.dtype(powers), value, total * rescale, precision)
         row_max, first = new_max, first + step
     out.store(total / row_sum)

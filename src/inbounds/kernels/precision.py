@@ -1,10 +1,12 @@
 """The types that the library computes in. Only the store to an output loses precision."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import inbounds as ib
+
+Precision = Literal["ieee", "tf32"]
 
 _dtypes: dict[Any, np.dtype[Any]] = {}  # The keys are each library's own dtype objects.
 
@@ -60,10 +62,15 @@ def require_statistics(data: Any, **statistics: Any) -> None:
 
 
 def require_factors(**factors: Any) -> None:
-    """Requires the factors of a product on tensor cores to have one float type, which is not f64."""
+    """Requires the factors of a product to have one float type."""
     (first, wanted), *_ = dtypes = [(name, dtype_of(name, array)) for name, array in factors.items()]
     for name, dtype in dtypes:
-        if dtype.kind in "biu" or dtype.itemsize == 8:
-            raise TypeError(f"`{name}` must hold f16, bf16 or f32 for the tensor cores, not {dtype}")
+        if dtype.kind in "biu":
+            raise TypeError(f"`{name}` must hold floats, not {dtype}")
         if (dtype.kind, dtype.itemsize) != (wanted.kind, wanted.itemsize):
             raise TypeError(f"`{name}` must have the dtype of `{first}`")
+
+
+def require_precision(precision: Precision) -> None:
+    if precision not in ("ieee", "tf32"):
+        raise ValueError(f'`precision` must be "ieee" or "tf32", not {precision!r}')

@@ -23,3 +23,18 @@ def all(condition: Any) -> Any:
 @intrinsic
 def broadcast(value: Any, thread: Any = 0) -> Any:
     """One thread's value, which is then known to be the same across the block."""
+
+
+@intrinsic
+def sum(value: Any) -> Any:
+    """The total over all threads."""
+
+
+@intrinsic
+def min(value: Any) -> Any:
+    """The least value of all threads. NaNs are skipped."""
+
+
+@intrinsic
+def max(value: Any) -> Any:
+    """The greatest value of all threads. NaNs are skipped."""

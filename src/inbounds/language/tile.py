@@ -13,8 +13,11 @@ def tiles(array: Any, shape: Any, padding: Any = 0) -> Any:
 
 
 @intrinsic
-def matmul(a: Any, b: Any, accumulator: Any = None) -> Any:
-    """`a @ b + accumulator` in f32, on tensor cores. The factors are f16, bf16, or f32 cut to tf32."""
+def matmul(a: Any, b: Any, accumulator: Any = None, precision: str = "ieee") -> Any:
+    """`a @ b + accumulator`, in f64 for factors of f64, and in f32 for those of f16, bf16 or f32.
+
+    With `precision="tf32"`, factors of f32 are cut to 11 significant bits, for the tensor cores.
+    """
 
 
 @intrinsic

@@ -51,6 +51,16 @@ def sum(value: Any) -> Any:
 
 
 @intrinsic
+def min(value: Any) -> Any:
+    """The least value of all lanes. NaNs are skipped."""
+
+
+@intrinsic
+def max(value: Any) -> Any:
+    """The greatest value of all lanes. NaNs are skipped."""
+
+
+@intrinsic
 def scan(value: Any) -> Any:
     """The total over this lane and those below it."""
 

@@ -6,6 +6,7 @@ Importing this package registers all of them in `frontend.rules.RULES`.
 from inbounds.frontend.library import (
     arithmetic,
     classes,
+    collective_reductions,
     collectives,
     identity,
     printing,
@@ -18,6 +19,7 @@ from inbounds.frontend.library import (
 __all__ = [
     "arithmetic",
     "classes",
+    "collective_reductions",
     "collectives",
     "identity",
     "printing",

@@ -1,4 +1,4 @@
 """Translates tile code to code for single threads.
 
-Only the matrix product and the asynchronous copy need IR operations of their own.
+Only the product on tensor cores and the asynchronous copy need IR operations of their own.
 """

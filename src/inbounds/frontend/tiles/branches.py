@@ -60,3 +60,20 @@ def counting(cx: Context, start: ir.Value, stop: int, step: int) -> Iterator[ir.
     with cx.inside(node.body):
         yield node.index
     node.body.append(ir.Jump([], [], cx.where, node))
+
+
+def fold(
+    cx: Context,
+    bounds: Sequence[ir.Value | int],
+    values: Sequence[ir.Value],
+    body: Callable[[ir.Value, Sequence[ir.Value]], Sequence[ir.Value]],
+) -> Sequence[ir.Value]:
+    """Emits a loop over `range(*bounds)`, whose body takes the index and the values, and gives new values."""
+    limits = [cx.cast(each, i64) if isinstance(each, ir.Value) else memory.int64(each) for each in bounds]
+    node = ir.For([*limits, *values], [ir.Value(value.type) for value in values], cx.where, ir.Value(i64))
+    node.carried = [ir.Value(value.type) for value in values]
+    cx.region.append(node)
+    with cx.inside(node.body):
+        following = list(body(node.index, node.carried))
+    node.body.append(ir.Jump(following, [], cx.where, node))
+    return node.results

@@ -17,7 +17,7 @@ from inbounds.frontend.values import AnyTile, FloatKind, describe
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
 from inbounds.ir.tiles import LANE_BITS, TileLayout
-from inbounds.ir.types import f64
+from inbounds.ir.types import Scalar, f64
 
 Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
@@ -32,10 +32,7 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
     if not all(-rank <= each < rank for each in axes):
         cx.fail(f"{describe(tile)} has no axis {min(axes)}")
     axes, type = {each % rank for each in axes}, numbers.working(tile.type)
-    if name != "sum" and type.is_float:
-        combine: Combine = functools.partial(cx.op, Opcode.MATH, attribute=f"f{name}")
-    else:
-        combine = functools.partial(cx.op, {"sum": Opcode.ADD, "min": Opcode.MIN, "max": Opcode.MAX}[name])
+    combine = combiner(cx, name, type)
 
     kind = FloatKind.PYTHON if tile.kind is FloatKind.LITERAL else tile.kind
     shape = tuple(1 if each in axes else extent for each, extent in enumerate(tile.shape))
@@ -45,7 +42,7 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
         groups[tuple(0 if each in axes else at for each, at in enumerate(offset))].append(
             cx.cast(value, type)
         )
-    values = [_tree_reduce(combine, group) for group in groups.values()]
+    values = [tree_reduce(combine, group) for group in groups.values()]
 
     bits = [bit for bit, owner in enumerate(own.layout.owners) if owner and owner[0] in axes]
     threads.require_uniform(cx)
@@ -57,9 +54,16 @@ def reduce(name: str, tile: AnyTile, cx: Context, axis: Any = None, keepdims: An
     return _shaped(cx, reduced, axes, numbers.constant_integer(cx, keepdims, "`keepdims`"))
 
 
-def _tree_reduce(combine: Combine, values: Sequence[ir.Value]) -> ir.Value:
+def combiner(cx: Context, name: str, type: Scalar) -> Combine:
+    """The operation of the reduction `name` on two values of a working type."""
+    if name != "sum" and type.is_float:
+        return functools.partial(cx.op, Opcode.MATH, attribute=f"f{name}")
+    return functools.partial(cx.op, {"sum": Opcode.ADD, "min": Opcode.MIN, "max": Opcode.MAX}[name])
+
+
+def tree_reduce(combine: Combine, values: Sequence[ir.Value]) -> ir.Value:
     while len(values) > 1:
-        values = list(map(combine, values[0::2], values[1::2]))
+        values = [*map(combine, values[0::2], values[1::2]), *values[len(values) & ~1 :]]
     return values[0]
 
 
@@ -100,7 +104,7 @@ def _across_warps(
     if may_narrow:
         cx.precision.passes_through(itertools.chain(written, *places))
     return [
-        _tree_reduce(combine, [v for at in row for v in cx.emit(Opcode.LOAD, [at], [type] * run)])
+        tree_reduce(combine, [v for at in row for v in cx.emit(Opcode.LOAD, [at], [type] * run)])
         for row in places
     ]
 

@@ -11,7 +11,7 @@ from inbounds.frontend.tiles.threads import int32
 from inbounds.frontend.tiles.values import RegisterTile, SharedTile
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.tiles import OPERAND_ALIGNMENT, Shape, SwizzledMatrix, TileLayout
+from inbounds.ir.tiles import OPERAND_ALIGNMENT, VECTOR_BYTES, Shape, SwizzledMatrix, TileLayout
 from inbounds.ir.types import Pointer, Scalar
 
 
@@ -48,8 +48,13 @@ def swizzled_places(cx: Context, tile: SharedTile, layout: TileLayout, run: int)
 
 
 def tile_at(pointer: ir.Value, shape: Shape, type: Scalar, is_transposed: bool = False) -> SharedTile:
-    rows, columns = shape[:: -1 if is_transposed else 1]
-    return SharedTile(shape, type, pointer, SwizzledMatrix(rows, columns, type), is_transposed)
+    return SharedTile(shape, type, pointer, matrix_for(shape, type, is_transposed), is_transposed)
+
+
+def matrix_for(shape: Shape, type: Scalar, is_transposed: bool) -> SwizzledMatrix:
+    """How a tile is stored. A row takes at least one vector, which is the unit of the swizzle."""
+    rows, columns = shape[::-1] if is_transposed else shape
+    return SwizzledMatrix(rows, max(columns, VECTOR_BYTES // type.itemsize), type)
 
 
 def store(cx: Context, tile: RegisterTile, target: SharedTile) -> None:
