@@ -94,6 +94,7 @@ from inbounds.support.tracing import span
 
 if _typing.TYPE_CHECKING:
     from inbounds import archive, compression, image, kernels
+    from inbounds.language import random
 
 __version__ = "0.1.0"
 
@@ -216,6 +217,7 @@ __all__ = [
     "pinned",
     "popcount",
     "profile",
+    "random",
     "release_memory",
     "require",
     "settings",
@@ -242,7 +244,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """Imports the codecs, the archive or the kernel library when it is first named."""
+    """Imports the codecs, the archive, the kernel library or the random numbers when first named."""
+    if name == "random":
+        return _importlib.import_module("inbounds.language.random")
     if name in ("archive", "compression", "image", "kernels"):
         return _importlib.import_module(f"inbounds.{name}")
     raise AttributeError(f"module 'inbounds' has no attribute {name!r}")
