@@ -1,6 +1,7 @@
 """Atomic operations, alone and under contention."""
 
 import operator
+import re
 
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def test_integer_updates_return_the_old_value(backend, dtype):
     check_updates(backend, values, operations, operations.values())
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_float_updates_return_the_old_value(backend, dtype):
     operations = {
         ib.atomic_add: operator.add,
@@ -60,6 +61,51 @@ def test_float_updates_return_the_old_value(backend, dtype):
     }
     values = np.array([-np.inf, -2.5, -0.1, 0, 0.3, 7, np.nan], dtype)
     check_updates(backend, values, operations, operations.values())
+
+
+@pytest.mark.parametrize("type", [ib.f16, ib.bf16])
+def test_contended_halves_round_each_sum_and_leave_their_neighbours_alone(backend, type):
+    @ib.kernel
+    def kernel(cells, olds, tiny):
+        i, slots = ib.global_id(), ib.shared(3, cells.dtype)
+        if ib.thread_id() < 3:
+            ib.atomic_store(slots, ib.thread_id(), 0)
+        ib.barrier()
+        olds[0, i] = ib.atomic_add(cells, 0, 1)
+        olds[1, i] = ib.atomic_add(slots, i % 2 + 1, 1)
+        olds[2, i] = ib.atomic_exchange(cells, 1, i + 1)
+        ib.atomic_max(cells, 2, i)
+        ib.atomic_min(cells, 3, -i)
+        ib.atomic_add(cells, 4, tiny)  # It is subnormal.
+        ib.atomic_add(cells, 5, 0.75 + ib.atomic_load(slots, 0))  # Each sum is rounded, up to 1.
+        if i == 77:
+            cells[6] = 5  # This plain store shares a word with the cell before it.
+        ib.atomic_add(cells, 7, -1)
+
+    def stored(*values):
+        return np.array([type(value) for value in values], type.dtype)
+
+    # The guards share a word with each end of the view. Adding even a zero would change a signalling NaN.
+    large, tiny = (1024, 2.0**-24) if type is ib.f16 else (128, 2.0**-133)
+    whole, olds = stored(0, 0, 0, 0, 0, 0, large, 0, 0, 0), np.zeros((3, 128), np.float32)
+    whole.view(np.uint16)[[0, -1]] = 0x7F81 if type is ib.bf16 else 0x7C01
+    cells = whole[1:-1]
+    backend.grid(kernel, 4, 32)(cells, olds, type(tiny))
+    (last,) = set(range(129)) - set(olds[2].tolist())
+    assert cells.tobytes() == stored(128, last, 127, -127, 128 * tiny, large + 128, 5, -128).tobytes()
+    assert_same(np.sort(olds[:2]), [np.arange(128), np.arange(128) // 8])
+
+
+@pytest.mark.parametrize(("capability", "instruction"), [(75, "cas.b16"), (90, "add.noftz.bf16")])
+def test_a_gpu_updates_a_half_with_a_16_bit_instruction(assembler, capability, instruction):
+    @ib.kernel
+    def kernel(a, b):
+        ib.atomic_add(a, 0, 1)
+        ib.atomic_add(b, 0, 1)
+
+    ptx = kernel.forall(9).ptx(np.zeros(1, np.float16), np.zeros(1, ib.bf16.dtype), capability=capability)
+    assert set(re.findall(r"atom\.relaxed\.gpu\.global\.(\S+16) ", ptx)) == {"add.noftz.f16", instruction}
+    assembler.assemble(ptx, capability)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

@@ -20,7 +20,7 @@ from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Pointer, Type, bf16, boolean, f16, i32
+from inbounds.ir.types import Pointer, Scalar, Type, bf16, boolean, f16, i32
 
 
 class Lowering(abc.ABC):
@@ -337,16 +337,37 @@ class Lowering(abc.ABC):
         if op.code is Opcode.ATOMIC_LOAD:
             old = f.let(type, f"load atomic {type}, {pointer} {scope} acquire, {align}")
         elif op.code is Opcode.COMPARE_EXCHANGE:
-            pair = f.let(
-                f"{{{type}, i1}}", f"cmpxchg {pointer}, {args[1]}, {args[2]} {scope} monotonic monotonic"
-            )
-            old = f.let(type, f"extractvalue {pair}, 0")
+            old = self.compare_exchange(*args)
+        elif element in (f16, bf16):
+            old = self.update_half(op.attribute, element, *args)
         else:
             name = "xchg" if op.attribute == "exchange" else op.attribute
             if name in ("min", "max") or (name == "add" and element.is_float):
                 name = ("f" if element.is_float else "" if element.is_signed else "u") + name
             old = f.let(type, f"atomicrmw {name} {pointer}, {args[1]} {scope} monotonic")
         return f.let(type, f"freeze {old}")
+
+    def compare_exchange(self, pointer: Operand, expected: Operand, value: Operand) -> Operand:
+        """A relaxed compare-and-swap of exactly the value's bytes, which gives the old value."""
+        swap = f"cmpxchg {pointer}, {expected}, {value} {self.atomic_scope} monotonic monotonic"
+        return self.f.let(value.type, f"extractvalue {self.f.let(f'{{{value.type}, i1}}', swap)}, 0")
+
+    def update_half(self, name: str, type: Scalar, pointer: Operand, value: Operand) -> Operand:
+        """An atomic update of an f16 or a bf16, as a loop round a 16-bit compare-and-swap."""
+        f, arithmetic = self.f, self.arithmetic
+        attempt = f.label("i16")
+        first = f.let("i16", f"load atomic i16, {pointer} {self.atomic_scope} monotonic, align 2")
+        f.goto(attempt, f.let("i16", f"freeze {first}"))
+        (old,) = f.begin(attempt)
+        if name != "exchange":
+            # An f32 has over twice the digits of a half, so rounding the sum twice does no harm.
+            operands = [arithmetic.from_half(each, type) for each in (old, value)]
+            wide = f.binary("fadd", *operands) if name == "add" else f.intrinsic(f"{name}num", *operands)
+            value = arithmetic.to_half(wide, type)
+        found = f.let("i16", f"freeze {self.compare_exchange(pointer, old, value)}")
+        with f.unless(f.compare("eq", found, old)):
+            f.goto(attempt, found)
+        return old
 
 
 def _is_speculatable(node: ir.Node) -> bool:

@@ -72,7 +72,7 @@ class Opcode(enum.Enum):
     LOAD = enum.auto()  # (pointer) -> values; a pointer is loaded only from a ragged array's descriptors
     STORE = enum.auto()  # (pointer, values...)
     # (pointer, value) -> the old value. Attribute: add, min, max, and, or, xor or exchange.
-    # On floats, min and max ignore a NaN.
+    # On floats, min and max ignore a NaN. The floats may be f16 or bf16.
     ATOMIC = enum.auto()
     COMPARE_EXCHANGE = enum.auto()  # (pointer, expected, value) -> the old value
     ATOMIC_LOAD = enum.auto()

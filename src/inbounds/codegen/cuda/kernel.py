@@ -11,9 +11,9 @@ from inbounds.checks.access import padded
 from inbounds.checks.options import CompileOptions, TargetTraits
 from inbounds.codegen.cuda import faults
 from inbounds.codegen.cuda.arithmetic import CudaArithmetic
+from inbounds.codegen.cuda.atomics import CudaAtomics
 from inbounds.codegen.cuda.debug_info import LineTable
 from inbounds.codegen.cuda.nvvm import GLOBAL, SHARED
-from inbounds.codegen.cuda.tiles import CudaTiles
 from inbounds.codegen.writer import Operand
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import WARP_SIZE, Opcode
@@ -50,7 +50,7 @@ def lower(
     return CudaSource(str(kernel.module), kernel.f.name, kernel.dynamic_bytes, indices, floats)
 
 
-class _CudaKernel(CudaTiles):
+class _CudaKernel(CudaAtomics):
     """Completes the lowering with CUDA's entry point, shared memory and faults. The constructor writes it."""
 
     pointer_types: ClassVar = {Pointer.GLOBAL: GLOBAL, Pointer.SHARED: SHARED, Pointer.LOCAL: "ptr"}

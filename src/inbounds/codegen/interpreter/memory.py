@@ -15,7 +15,7 @@ from inbounds.codegen.interpreter.arithmetic import Rule, rule_for
 from inbounds.codegen.interpreter.errors import InvalidProgramError
 from inbounds.ir.nodes import Op
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Scalar, i64, u64
+from inbounds.ir.types import Scalar, bf16, i64, u64
 
 # Read as an integer of any size, this is far from any valid index.
 JUNK = b"\xcb"
@@ -116,6 +116,8 @@ def _atomic(op: Op, pointer: TaggedPointer, value: Any) -> Sequence[Any]:
     old = _read(pointer, type)
     if type.is_float and op.attribute in _NAN_IGNORING:
         value = _NAN_IGNORING[op.attribute](old, value)
+    elif type is bf16 and op.attribute == "add":  # It is held in an f32, which would keep more digits.
+        value = numbers.round_float(old + value, type)
     elif op.attribute != "exchange":
         value = rule_for(_UPDATES[op.attribute], type, type)(old, value)
     _store(op, pointer, value)

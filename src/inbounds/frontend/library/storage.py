@@ -66,9 +66,11 @@ def _store_vector(cx: Context, array: Any, index: Any, values: Any, cached: Any 
 def _cell(cx: Context, name: str, array: Any, index: Any) -> tuple[ir.Value, Scalar]:
     view, subject, indices = _accessed(cx, array, index)
     element, floats = view.element, name in _FLOAT_ATOMICS
-    if not isinstance(element, Scalar) or element.bits < 32 or (element.is_float and not floats):
-        allowed = "integers and floats" if floats else "integers"
-        cx.fail(f"`ib.atomic_{name}` works on 32- and 64-bit {allowed}, not on {element}")
+    if not isinstance(element, Scalar) or not (
+        floats and element.bits >= 16 if element.is_float else element.bits >= 32
+    ):
+        allowed = "32- and 64-bit integers" + " and on floats of 16 bits or more" * floats
+        cx.fail(f"`ib.atomic_{name}` works on {allowed}, not on {element}")
     if view.pointer.type is Pointer.LOCAL:
         cx.fail("a local array belongs to one thread; access it without atomics")
     return memory.narrow(cx, view, indices, subject).pointer, element
