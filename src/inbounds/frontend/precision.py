@@ -40,6 +40,8 @@ _NARROWABLE = _ROUNDING | {
     Opcode.WARP_BROADCAST,
     Opcode.BLOCK_BROADCAST,
 }
+# These operations take either type, and make no float.
+_INDIFFERENT = ops.COMPARISONS | {Opcode.BREAKPOINT}
 _SMALLEST = float(np.finfo(np.float32).smallest_normal)
 
 
@@ -157,7 +159,7 @@ class _Groups:
             elif op.code in _NARROWABLE:
                 is_needed = op.code in _ROUNDING and any(map(_is_beyond_f32, op.args))
             else:
-                is_needed = op.code not in ops.COMPARISONS and not self._scratch(op)
+                is_needed = op.code not in _INDIFFERENT and not self._scratch(op)
             if is_needed:
                 yield from (value for value in (*op.args, *op.results) if value.type is f64)
 
@@ -225,6 +227,8 @@ def _retype(program: ir.Program, narrowed: set[ir.Value]) -> None:
             for position, receiver in enumerate(receivers, len(node.args) - len(receivers)):
                 if receiver in narrowed:
                     node.args[position] = as_f32(node.args[position])
+        elif isinstance(node, ir.Op) and node.code is Opcode.BREAKPOINT:
+            pass  # It shows each value in the type that the value has.
         elif not narrowed.isdisjoint((*node.args, *node.results)):
             node.args = [as_f32(arg) for arg in node.args]
         node.args = [same.get(arg, arg) for arg in node.args]

@@ -44,7 +44,8 @@ def definition_of(function: Function) -> Definition:
     if not candidates:
         raise CompileError(
             f"cannot read the source of `{code.co_name}` from {code.co_filename}; "
-            "define kernels with `def` in a file or a notebook cell"
+            "define kernels with `def` in a file, a notebook cell or `python -c`, or at the REPL of Python "
+            "3.13 or later. Python keeps no source for older REPLs, for `exec` or for a script piped to it"
         )
     return _found.setdefault(function, candidates[0])
 

@@ -79,6 +79,9 @@ class Opcode(enum.Enum):
     ATOMIC_STORE = enum.auto()
     FENCE = enum.auto()
 
+    # (values of any types...). Attribute: a `debug_info.Scope`. Only the interpreter can run it.
+    BREAKPOINT = enum.auto()
+
     # A marker for the uniformity analysis, which emits no code: all threads of the block must reach it
     # together, and with equal operands.
     REQUIRE_UNIFORM = enum.auto()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 import inspect
-import linecache
 import sys
 import types
 from collections import ChainMap
@@ -13,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from inbounds.language.pickling import Picklable
+from inbounds.language.source_lines import source_lines
 from inbounds.support.errors import CompileError
 from inbounds.support.lazy import lazy
 
@@ -60,8 +60,7 @@ class Function(Picklable):
         self.python = python
         self.surroundings = surroundings
         # Taken now, so that editing the file of a running program does not change its kernels.
-        linecache.checkcache(python.__code__.co_filename)
-        self.lines = linecache.getlines(python.__code__.co_filename, python.__globals__)
+        self.lines = source_lines(python)
 
     @lazy
     def signature(self) -> inspect.Signature:

@@ -50,6 +50,7 @@ _VARIABLES: dict[str, tuple[Callable[[str], Any], Any]] = {
     "detect_races": (_flag, False),
     "dump": (str, None),
     "graph_replay": (_flag, True),
+    "full_traceback": (_flag, False),
     "fuse": (_flag, True),
     "hoist": (_flag, True),
     "host_fallback": (_flag, False),
@@ -92,6 +93,7 @@ class Settings:
     detect_races: bool
     dump: str | None
     graph_replay: bool
+    full_traceback: bool
     fuse: bool
     hoist: bool
     host_fallback: bool

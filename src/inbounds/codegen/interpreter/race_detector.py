@@ -117,7 +117,9 @@ class InstrumentedThread(InterpretedThread):
     def _perform(self, op: Op, operands: list[Any]) -> Sequence[Any]:
         if op.code in _KINDS:
             return self._access_memory(op, operands)
-        if op.code is Opcode.FENCE:
+        if op.code is Opcode.BREAKPOINT:  # To look at an unwritten value is not to use it.
+            operands = [case(operand, 0) for operand in operands]
+        elif op.code is Opcode.FENCE:
             self.clock.fence()
         elif op.code is Opcode.COMMIT_COPIES:
             self.copies.append([])

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from inbounds.codegen.interpreter import memory, tiles
+from inbounds.codegen.interpreter import debugger, memory, tiles
 from inbounds.codegen.interpreter.arithmetic import Rule
 from inbounds.codegen.interpreter.errors import FailedCheck, InvalidProgramError
 from inbounds.ir.nodes import (
@@ -138,6 +138,9 @@ class InterpretedThread:
             return access(op, *operands)
         if operation := tiles.OPERATIONS.get(op.code):
             return operation(self, op, *operands)
+        if op.code is Opcode.BREAKPOINT:
+            debugger.stop(op, operands, self.identity)
+            return ()
         if op.code in IDENTITIES:
             if op.code not in self.identity:
                 raise InvalidProgramError(f"this kind of launch has no {op.code.name}")

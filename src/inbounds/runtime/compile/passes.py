@@ -14,6 +14,7 @@ from inbounds.checks.plan import CheckPlan
 from inbounds.frontend.specs import Spec
 from inbounds.frontend.translate import translate
 from inbounds.ir import nodes as ir
+from inbounds.ir.ops import Opcode
 from inbounds.ir.printer import render
 from inbounds.ir.verifier import verify
 from inbounds.language.function import Function
@@ -23,6 +24,7 @@ from inbounds.runtime.device import registry
 from inbounds.runtime.device.site_table import serialise_sites
 from inbounds.runtime.device.target import CompileRequest, Target
 from inbounds.support import float_mode
+from inbounds.support.errors import CompileError
 from inbounds.support.gc_pause import gc_paused
 from inbounds.support.settings import settings
 from inbounds.support.tracing import timed
@@ -65,6 +67,11 @@ class Passes:
         self, target: Target, failed: frozenset[int], aliased: bool, reverse: bool
     ) -> store.CacheEntry:
         """Compiles one variant. `failed` has the positions of the launch tests that are false."""
+        if stops := self.plan.program.ops({Opcode.BREAKPOINT}):
+            raise CompileError(
+                "`breakpoint()` stops only in the interpreter; set INBOUNDS_INTERPRET=1 and pass host arrays",
+                stops[0].where,
+            )
         with timed("compile", "placement"):
             program = self.plan.placed(failed, target.traits(), aliased)
             verify(program)

@@ -11,6 +11,7 @@ from inbounds.runtime.device import registry, scope
 from inbounds.runtime.device.interface import Queue
 from inbounds.runtime.device.streams import Stream
 from inbounds.support.errors import LaunchError
+from inbounds.support.tracebacks import without_internal_frames
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -52,6 +53,7 @@ class Op(Generic[T]):
         """
         return Op(_SharedWork(self))
 
+    @without_internal_frames
     def sync(self, stream: Stream | None = None) -> T:
         """Runs the work, waits for it, and returns its value or raises its fault."""
         if stream is not None and not isinstance(stream, Stream):

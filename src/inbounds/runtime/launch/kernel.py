@@ -35,6 +35,7 @@ from inbounds.runtime.launch.execution import Call, HostCall, QueuedCall
 from inbounds.runtime.launch.partitions import blocks_for
 from inbounds.support.errors import LaunchError, SettingError
 from inbounds.support.settings import settings
+from inbounds.support.tracebacks import USER_ERRORS, hide_internal_frames, without_internal_frames
 
 # CUDA's limits hold on every device, so that a launch which works on one works on all.
 _MAX_THREADS = 1024
@@ -215,23 +216,29 @@ class Launch:
         self._fast_paths = () if 0 in domain else cache.functions
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
-        if keywords or len(args) != self._positional_count:
-            args = self._kernel._bind(args, keywords)
-        for function in self._fast_paths:  # The launch fast path: see `fast_path/`.
-            if function(args, self._domain):
-                return
-        self._submit(args, origin_of(sys._getframe(1)))
+        try:
+            if keywords or len(args) != self._positional_count:
+                args = self._kernel._bind(args, keywords)
+            for function in self._fast_paths:  # The launch fast path: see `fast_path/`.
+                if function(args, self._domain):
+                    return
+            self._submit(args, origin_of(sys._getframe(1)))
+        except USER_ERRORS as error:
+            hide_internal_frames(error)
+            raise
 
     def op(self, /, *args: Any, **keywords: Any) -> Op[None]:
         """Returns this launch as a lazy operation. The arguments are examined each time that it runs."""
         values, origin = self._kernel._bind(args, keywords), origin_of(sys._getframe(1))
         return Op(lambda: self._submit(values, origin))
 
+    @without_internal_frames
     def ptx(self, /, *args: Any, capability: int = 90, **keywords: Any) -> str:
         """Returns the PTX for these arguments, which may be host arrays. It needs no GPU."""
         arguments = self._kernel._arguments(args, keywords)
         return self._kernel._retry_if_stale(lambda: self._choose(arguments)[0].ptx(capability))
 
+    @without_internal_frames
     def explain(self, /, *args: Any, **keywords: Any) -> Report:
         """Reports what becomes of each check with these arguments, and why. Nothing runs."""
         arguments = self._kernel._arguments(args, keywords)
@@ -293,20 +300,26 @@ class TiledLaunch:
         return self._kernel[blocks_for(self._kernel._name, (*args, *keywords.values())), self._threads]
 
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
-        launch, args = self._for(args, keywords), self._kernel._bind(args, keywords)
-        # This loop is repeated from `Launch`, because a fast path looks two frames up for its caller.
-        for function in launch._fast_paths:
-            if function(args, launch._domain):
-                return
-        launch._submit(args, origin_of(sys._getframe(1)))
+        try:
+            launch, args = self._for(args, keywords), self._kernel._bind(args, keywords)
+            # This loop is repeated from `Launch`, because a fast path looks two frames up for its caller.
+            for function in launch._fast_paths:
+                if function(args, launch._domain):
+                    return
+            launch._submit(args, origin_of(sys._getframe(1)))
+        except USER_ERRORS as error:
+            hide_internal_frames(error)
+            raise
 
     def op(self, /, *args: Any, **keywords: Any) -> Op[None]:
         values, origin = self._kernel._bind(args, keywords), origin_of(sys._getframe(1))
         return Op(lambda: self._for(values, {})._submit(values, origin))
 
+    @without_internal_frames
     def ptx(self, /, *args: Any, capability: int = 90, **keywords: Any) -> str:
         return self._for(args, keywords).ptx(*args, capability=capability, **keywords)
 
+    @without_internal_frames
     def explain(self, /, *args: Any, **keywords: Any) -> Report:
         return self._for(args, keywords).explain(*args, **keywords)
 

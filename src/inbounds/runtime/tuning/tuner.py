@@ -16,6 +16,7 @@ from inbounds.runtime.launch.kernel import Kernel
 from inbounds.runtime.tuning import keys, trials
 from inbounds.runtime.tuning.trials import Choice, Trial
 from inbounds.support.settings import settings
+from inbounds.support.tracebacks import USER_ERRORS, hide_internal_frames, without_internal_frames
 
 
 class Tuned(Picklable):
@@ -52,8 +53,13 @@ class Tuned(Picklable):
         Tuned.__init__(self, python, state["candidates"], state["key"])
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return self._function(*args, **keywords, **self._choose(args, keywords))
+        try:
+            return self._function(*args, **keywords, **self._choose(args, keywords))
+        except USER_ERRORS as error:
+            hide_internal_frames(error)
+            raise
 
+    @without_internal_frames
     def tune(self, /, *args: Any, **keywords: Any) -> Choice:
         """Returns the keywords that this call would get, tuning first if needed. The arrays are unchanged."""
         return dict(self._choose(args, keywords))
