@@ -331,6 +331,6 @@ def wait_for_python(flags, patience):
 
 def skip_without_extras(source):
     for name in re.findall(
-        r"^(?:import|from) (fsspec|torch|pydicom|zarr|distributed|PIL)\b", source, re.MULTILINE
+        r"^(?:import|from) (fsspec|jax|torch|pydicom|zarr|distributed|PIL)\b", source, re.MULTILINE
     ):
         pytest.importorskip(name)

@@ -16,6 +16,7 @@ from inbounds.plugins.loader.iterables import SampleStream
 from inbounds.plugins.loader.patches import Patches
 from inbounds.plugins.loader.shards import Shards
 from inbounds.plugins.loader.targets import Target
+from inbounds.plugins.outputs import output_factories, require_known
 
 __all__ = [
     "BadFileWarning",
@@ -51,13 +52,8 @@ def custom_op(
 
     def decorate(forward: Callable[..., object]) -> Any:
         parameters = _parameters(forward)
-        if not outputs:
-            raise TypeError(f"`{name}` needs at least one output")
-        _require_known(f"`outputs` of `{name}`", outputs, parameters)
+        factories = output_factories(name, outputs, parameters, _empty_like)
         inputs = {key: each for key, each in parameters.items() if key not in outputs}
-        factories = {
-            key: _output_factory(f"output `{key}` of `{name}`", how, inputs) for key, how in outputs.items()
-        }
         gradients = backward and _Backward(name, backward, inputs, list(outputs))
         operator = _define(name, forward, inputs, factories)
         if gradients:
@@ -78,20 +74,6 @@ def _parameters(function: Callable[..., object]) -> Parameters:
             each = each.replace(annotation=torch.Tensor | None if is_optional else torch.Tensor)
         found[name] = each
     return found
-
-
-def _require_known(what: str, names: Any, known: Any) -> None:
-    if unknown := [name for name in names if name not in known]:
-        raise TypeError(f"{what} names `{unknown[0]}`, which is not one of {', '.join(known)}")
-
-
-def _output_factory(
-    what: str, how: str | OutputFactory, inputs: Parameters
-) -> Callable[[Mapping[str, Any]], torch.Tensor]:
-    names = [how] if isinstance(how, str) else list(inspect.signature(how).parameters)
-    _require_known(what, names, inputs)
-    make = _empty_like if isinstance(how, str) else how
-    return lambda values: make(*(values[name] for name in names))
 
 
 def _empty_like(tensor: torch.Tensor) -> torch.Tensor:
@@ -138,7 +120,7 @@ class _Backward:
         tensors = [key for key, kind in types.items() if kind in (torch.Tensor, torch.Tensor | None)]
         types = {_GRAD + key: types[key] for key in tensors} | types
         self.wanted = list(_parameters(backward))
-        _require_known(f"`backward` of `{name}`", self.wanted, types)
+        require_known(f"`backward` of `{name}`", self.wanted, types)
         self.saved = [key for key in tensors if key in self.wanted]
         self.filled = [key for key in inputs if _GRAD + key in self.wanted]
         if not self.filled or not any(_GRAD + key in self.wanted for key in outputs):

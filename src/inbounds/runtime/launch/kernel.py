@@ -29,12 +29,13 @@ from inbounds.runtime.device import scope
 from inbounds.runtime.device.interface import Origin
 from inbounds.runtime.device.ops import Op
 from inbounds.runtime.device.strides import as_shape
-from inbounds.runtime.launch import execution, fast_path, host_fallback
+from inbounds.runtime.launch import execution, fast_path, host_fallback, torch_hooks
 from inbounds.runtime.launch.arguments import Arguments, copy_containers
 from inbounds.runtime.launch.execution import Call, HostCall, QueuedCall
 from inbounds.runtime.launch.partitions import blocks_for
 from inbounds.support.errors import LaunchError, SettingError
 from inbounds.support.settings import settings
+from inbounds.support.torch_inline import traced_as
 from inbounds.support.tracebacks import USER_ERRORS, hide_internal_frames, without_internal_frames
 
 # CUDA's limits hold on every device, so that a launch which works on one works on all.
@@ -68,6 +69,7 @@ class Kernel(Picklable):
         self._fast_path_caches: dict[Any, tuple[ir.Geometry, fast_path.FastPathCache]] = {}
         self._analysed: dict[_Signature, tuple[AnalysedKernel, ...]] = {}  # The newest version is first.
 
+    @traced_as(torch_hooks.grid)
     def __getitem__(self, configuration: Any) -> Launch:
         if not isinstance(configuration, tuple) or len(configuration) != 2:
             raise LaunchError(
@@ -83,6 +85,7 @@ class Kernel(Picklable):
         small = max(map(operator.mul, blocks, threads)) <= ir.SMALL
         return self._launch(configuration if plain else None, (ir.Grid, threads, small), blocks)
 
+    @traced_as(torch_hooks.forall)
     def forall(self, shape: Any) -> Launch:
         """Returns a launch of exactly one thread for each index of `shape`."""
         if type(shape) is int and (launch := self._launches.get(shape)):
@@ -98,6 +101,7 @@ class Kernel(Picklable):
             shape if type(shape) is int else None, (ir.Forall, len(extents), total <= ir.SMALL), extents
         )
 
+    @traced_as(torch_hooks.tiled)
     def tiled(self, threads: int = 128) -> TiledLaunch:
         """Returns a launch of one block for each tile of its `ib.partition` arguments."""
         return TiledLaunch(self, threads)
@@ -215,6 +219,7 @@ class Launch:
         self._positional_count = kernel._positional_count
         self._fast_paths = () if 0 in domain else cache.functions
 
+    @traced_as(torch_hooks.call)
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
         try:
             if keywords or len(args) != self._positional_count:
@@ -299,6 +304,7 @@ class TiledLaunch:
     def _for(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Launch:
         return self._kernel[blocks_for(self._kernel._name, (*args, *keywords.values())), self._threads]
 
+    @traced_as(torch_hooks.call)
     def __call__(self, /, *args: Any, **keywords: Any) -> None:
         try:
             launch, args = self._for(args, keywords), self._kernel._bind(args, keywords)

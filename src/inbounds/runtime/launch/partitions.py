@@ -14,6 +14,7 @@ from inbounds.language.struct import struct_of
 from inbounds.runtime.device.strides import Shape, as_shape
 from inbounds.runtime.memory.buffers import describe
 from inbounds.support.errors import LaunchError
+from inbounds.support.torch_inline import traced_as
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,12 @@ def _shape_of(array: Any) -> Shape:
     return shape if isinstance(shape, tuple) else describe(array).shape
 
 
+def _traced_partition(array: Any, tile_shape: Any) -> Partition:
+    """`partition` for `torch.compile`. The launch refuses a tile that does not suit the array."""
+    return Partition(array, tuple(tile_shape) if isinstance(tile_shape, (tuple, list)) else (tile_shape,))
+
+
+@traced_as(_traced_partition)
 def partition(array: Any, tile_shape: Any) -> Partition:
     """Returns an argument of which each block gets one tile, so that no two blocks write the same element.
 

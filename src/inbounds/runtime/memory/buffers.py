@@ -37,6 +37,8 @@ def describe(value: Any) -> Buffer:
         return describe(value.array)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return _describe_tensor(torch, value)
+    if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+        raise TypeError("an array that JAX is tracing has no memory; use `inbounds.plugins.jax.custom_op`")
     for backend in registry.ACCELERATORS:
         if foreign := backend.describe_foreign_array(value):
             return foreign

@@ -1,0 +1,134 @@
+"""Plain launches under `torch.compile`."""
+
+import collections
+
+import numpy as np
+import pytest
+
+import inbounds as ib
+
+torch = pytest.importorskip("torch")
+
+pytestmark = pytest.mark.usefixtures("torch_has_the_device")
+both_backends = pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+@ib.kernel(opt_level=0)
+def product(out, a, b, scale=1.0):
+    i = ib.global_id()
+    if i < len(out):
+        out[i] = a[i] * b[i] * scale
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        out = torch.empty_like(x)
+        product.forall(x.shape[0])(out, x, x)
+        ctx.save_for_backward(x)
+        return out
+
+    @staticmethod
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        out = torch.empty_like(x)
+        product[(x.numel() + 31) // 32, 32](out, x, grad, scale=2.0)
+        return out
+
+
+@both_backends
+def test_an_autograd_function_compiles_once_for_all_sizes(device, backend):
+    loss = torch.compile(lambda x: (Square.apply(x) * 3).sum(), fullgraph=True, dynamic=True, backend=backend)
+    for size, stance in (5, "default"), (70, "fail_on_recompile"):
+        x = torch.arange(size, dtype=torch.float32, device=device, requires_grad=True)
+        with torch.compiler.set_stance(stance):
+            (total := loss(x)).backward()
+        assert total == (3 * x * x).sum() and torch.equal(x.grad, 6 * x)
+        assert x._version == 0
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@ib.struct
+class Ramp:
+    data: ib.Array
+    step: ib.Const
+
+
+@ib.function
+def double(x):
+    return 2 * x
+
+
+@ib.kernel(opt_level=0)
+def mixed(out, ramp, pair, rows, function, dtype, count: ib.Const):
+    i = ib.thread_id()
+    for _ in ib.unroll(range(count)):
+        ramp.data[i] += ramp.step
+    rows[1][i] = pair.second
+    out[i] = function(pair.first[i]) + dtype(2.5)
+
+
+@both_backends
+def test_every_kind_of_argument_and_writes_to_inputs_and_views(device, backend):
+    prepared = product.forall(32)
+
+    def step(x, counts, rows):
+        wide = x.new_zeros(64)
+        piece = ib.partition(wide[32:], 32)
+        mixed.tiled(32)(piece, Ramp(counts, 5), Pair(x, 7), rows, double, ib.i32, count=len(rows))
+        prepared(x, x, wide[32:])
+        return wide + 1
+
+    def results(function):
+        x, counts, *rows = (torch.arange(32.0, device=device) for _ in range(4))
+        return torch.cat([function(x, counts, rows), x, counts, *rows]).tolist()
+
+    assert results(torch.compile(step, fullgraph=True, backend=backend)) == results(step)
+
+
+WRITES_BOTH = False
+
+
+@ib.kernel(opt_level=0)
+def store_then_load(a, b, out):
+    a[1] = 5
+    out[0] = b[0]
+    if WRITES_BOTH:
+        b[0] = 1
+
+
+def test_aliases_faults_and_changed_globals(device, monkeypatch):
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def run(x, other=None):
+        x, out = x + 1, x.new_empty(1)
+        store_then_load.forall(1)(x, x[1:] if other is None else other, out)
+        return out
+
+    x = torch.zeros(2, device=device)
+    assert (run(x).item(), run(x, x).item()) == (5, 0)
+    with pytest.raises(ib.BoundsError, match=r"a\[1\] = 5"):
+        run(x[:1].clone(), x)
+        ib.synchronize()
+    monkeypatch.setitem(globals(), "WRITES_BOTH", True)
+    with pytest.raises(ib.LaunchError, match="writes a tensor that it only read"):
+        run(x, x)
+
+
+def test_other_arguments_break_the_graph():
+    weights = ib.zeros(3, np.float32) + 2
+
+    @torch.compile(backend="eager")
+    def run(x):
+        launch, out = product.forall(3), torch.empty_like(x)
+        launch(out, x + 1, weights)
+        assert isinstance(launch.explain(out, x, weights), ib.Report)
+        return out + 1
+
+    assert run(torch.ones(3)).tolist() == [5, 5, 5]
