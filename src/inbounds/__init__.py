@@ -107,6 +107,8 @@ u8: _typing.Any = _types.u8
 u16: _typing.Any = _types.u16
 u32: _typing.Any = _types.u32
 u64: _typing.Any = _types.u64
+f8e4m3: _typing.Any = _types.f8e4m3
+f8e5m2: _typing.Any = _types.f8e5m2
 f16: _typing.Any = _types.f16
 bf16: _typing.Any = _types.bf16
 f32: _typing.Any = _types.f32
@@ -187,6 +189,8 @@ __all__ = [
     "device_info",
     "devices",
     "empty",
+    "f8e4m3",
+    "f8e5m2",
     "f16",
     "f32",
     "f64",

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from inbounds.codegen import half_floats
+from inbounds.codegen import narrow_floats
 from inbounds.codegen.writer import FunctionBuilder, Operand, scalar_type, suffix, word
 from inbounds.ir import nodes as ir
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import COMPARISONS, PROVED, Opcode
-from inbounds.ir.types import Scalar, bf16, f16
+from inbounds.ir.types import NARROW_FLOATS, Scalar, f16
 
 _INTEGER = {
     Opcode.ADD: "add",
@@ -167,10 +167,10 @@ class Arithmetic:
 
     def cast(self, value: Operand, source: Scalar, to: Scalar) -> Operand:
         f, type = self.f, scalar_type(to)
-        if source in (f16, bf16):
-            return self.from_half(value, source)
-        if to in (f16, bf16):
-            return self.to_half(value, to)
+        if source in NARROW_FLOATS:
+            return self.widen(value, source)
+        if to in NARROW_FLOATS:
+            return self.narrow(value, to)
         if not source.is_float:
             if to.is_float:
                 return f.convert("sitofp" if source.is_signed else "uitofp", value, type)
@@ -185,8 +185,12 @@ class Arithmetic:
             type, f"llvm.fpto{'s' if to.is_signed else 'u'}i.sat.{type}.{suffix(value.type)}", value
         )
 
-    def from_half(self, bits: Operand, type: Scalar) -> Operand:
-        return half_floats.widen(self.f, bits, type)
+    def widen(self, bits: Operand, type: Scalar) -> Operand:
+        """The f32 that a narrow float equals."""
+        if type.bits == 8:
+            return narrow_floats.widen_byte(self.f, bits, type, lambda half: self.widen(half, f16))
+        return narrow_floats.widen_half(self.f, bits, type)
 
-    def to_half(self, value: Operand, type: Scalar) -> Operand:
-        return half_floats.narrow(self.f, value, type)
+    def narrow(self, value: Operand, type: Scalar) -> Operand:
+        """The narrow float nearest to an f32 or f64."""
+        return narrow_floats.narrow(self.f, value, type)

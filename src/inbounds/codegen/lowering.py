@@ -20,7 +20,7 @@ from inbounds.ir import nodes as ir
 from inbounds.ir import ops
 from inbounds.ir.folding import constant
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Pointer, Scalar, Type, bf16, boolean, f16, i32
+from inbounds.ir.types import NARROW_FLOATS, Pointer, Scalar, Type, bf16, boolean, f16, i32
 
 
 class Lowering(abc.ABC):
@@ -93,8 +93,8 @@ class Lowering(abc.ABC):
     def receive(self, parameter: ir.Parameter, passed: Operand) -> None:
         """Defines a parameter's value from the word in which it was passed."""
         f, type = self.f, parameter.type
-        if type in (f16, bf16):
-            passed = self.arithmetic.to_half(f.from_bits(passed, "float"), type)
+        if type in NARROW_FLOATS:
+            passed = self.arithmetic.narrow(f.from_bits(passed, "float"), type)
         elif parameter.fixed is not None:
             passed = word(parameter.fixed)
         elif parameter.bounds and parameter.bounds[1] < 2**31:
@@ -361,9 +361,9 @@ class Lowering(abc.ABC):
         (old,) = f.begin(attempt)
         if name != "exchange":
             # An f32 has over twice the digits of a half, so rounding the sum twice does no harm.
-            operands = [arithmetic.from_half(each, type) for each in (old, value)]
+            operands = [arithmetic.widen(each, type) for each in (old, value)]
             wide = f.binary("fadd", *operands) if name == "add" else f.intrinsic(f"{name}num", *operands)
-            value = arithmetic.to_half(wide, type)
+            value = arithmetic.narrow(wide, type)
         found = f.let("i16", f"freeze {self.compare_exchange(pointer, old, value)}")
         with f.unless(f.compare("eq", found, old)):
             f.goto(attempt, found)

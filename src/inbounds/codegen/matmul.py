@@ -42,7 +42,7 @@ def multiply(
         value = f.let(scalar_type(type), f"freeze {f.load(scalar_type(type), f.offset(matrix, place))}")
         if type is f32:
             return f.from_bits(f.binary("and", f.to_bits(value, "i32"), TF32_BITS), "float")
-        return arithmetic.from_half(value, type)
+        return arithmetic.widen(value, type)
 
     def along(factor: MatmulOperand, k: Operand) -> Operand:
         return xor_steps(f, k, [factor.place(0, 1 << bit) for bit in bits_of(product.inner)])

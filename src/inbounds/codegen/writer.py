@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from inbounds.ir.types import Scalar, bf16, f16, f32, f64
+from inbounds.ir.types import NARROW_FLOATS, Scalar, f32, f64
 
 
 class Operand(NamedTuple):
@@ -27,13 +27,13 @@ def word(value: int, type: str = "i64") -> Operand:
 
 
 def scalar_type(type: Scalar) -> str:
-    """The LLVM type of a number. f16 and bf16 are held as bits, since CPU code has no helpers for them."""
+    """The LLVM type of a number. Narrow floats are held as bits, since CPU code has no helpers for them."""
     return "float" if type is f32 else "double" if type is f64 else f"i{type.bits}"
 
 
 def literal(type: Scalar, value: int | float) -> Operand:
-    if type in (f16, bf16):
-        return word(int.from_bytes(type(value).tobytes(), "little"), "i16")
+    if type in NARROW_FLOATS:
+        return word(int.from_bytes(type(value).tobytes(), "little"), scalar_type(type))
     if type.is_float:
         return Operand(scalar_type(type), "0x" + struct.pack(">d", value).hex())
     return Operand(scalar_type(type), str(value))

@@ -9,7 +9,17 @@ from inbounds.frontend.context import Context
 from inbounds.frontend.values import AnyTile, FloatKind, Number, Weak, describe, is_number, is_static, known
 from inbounds.ir import nodes as ir
 from inbounds.ir.ops import Opcode
-from inbounds.ir.types import Element, Scalar, bf16, boolean, element_of, f16, f32, f64, i32, i64
+from inbounds.ir.types import (
+    NARROW_FLOATS,
+    Element,
+    Scalar,
+    boolean,
+    element_of,
+    f32,
+    f64,
+    i32,
+    i64,
+)
 
 
 def is_weak(value: Any) -> bool:
@@ -97,7 +107,7 @@ def widened(type: Scalar) -> Scalar:
 
 def working(type: Scalar) -> Scalar:
     """The type that arithmetic on `type` is done in."""
-    return f32 if type in (f16, bf16) else widened(type)
+    return f32 if type in NARROW_FLOATS else widened(type)
 
 
 def integer(cx: Context, value: Any, what: str) -> ir.Value:

@@ -75,7 +75,8 @@ def _promote_floats(operands: Sequence[Any], typed: set[Scalar]) -> ResultType:
     if f32 in typed or len(typed) > 1:
         return ResultType(f32)
     if typed and all(isinstance(each, Number) and each.type in typed for each in operands):
-        return ResultType(typed.pop())
+        (type,) = typed
+        return ResultType(type if type.bits > 8 else f32)  # 8-bit floats are only for storage.
     if typed or any(isinstance(each, Weak) and each.kind is FloatKind.HALF for each in operands):
         return weak(FloatKind.HALF)
     return weak(FloatKind.NUMPY if any(map(_is_numpy_integer, operands)) else FloatKind.PYTHON)

@@ -9,7 +9,7 @@ from typing import Any
 from inbounds.ir.folding import constant, fold
 from inbounds.ir.nodes import Check, Const, Op, RangeCheck, Region, Site, Value
 from inbounds.ir.ops import COMPARISONS, Opcode
-from inbounds.ir.types import Scalar, Type, bf16, boolean, f16, f32, f64, i64, u64
+from inbounds.ir.types import NARROW_FLOATS, Scalar, Type, bf16, boolean, f32, f64, i64, u64
 from inbounds.support.location import Location
 
 
@@ -55,14 +55,15 @@ class Builder:
             return value
         if isinstance(value, Const):
             return Const(to, value.value)
-        if source in (f16, bf16) and to is not f32:
+        if source in NARROW_FLOATS and to is not f32:
             return self.cast(self.cast(value, f32), to)
         if to is boolean:
             return self.op(Opcode.NE, value if source.bits >= 32 else self.cast(value, i64), 0)
         if to is bf16 and source in (i64, u64):
             value = self._rounded_to_odd(value)
-        if to in (f16, bf16) and not source.is_float:
-            value = self.cast(value, f32 if source.bits <= 16 else f64)
+        if to in NARROW_FLOATS and not source.is_float:
+            # An integer that f32 would round is far beyond 8-bit floats.
+            value = self.cast(value, f32 if source.bits <= 16 or to.bits == 8 else f64)
         return self.op(Opcode.CAST, value, type=to)
 
     def _rounded_to_odd(self, value: Value) -> Value:

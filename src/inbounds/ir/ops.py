@@ -52,7 +52,8 @@ class Opcode(enum.Enum):
     LE = enum.auto()
     SELECT = enum.auto()  # (bool, if true, if false)
     # Between number types. Integers wrap; floats round to nearest even; float to integer truncates and
-    # saturates, NaN giving 0. Nothing is cast to bool; f16 and bf16 come from f32 or f64 and go to f32.
+    # saturates, NaN giving 0. Nothing is cast to bool; narrower floats come from f32 or f64 and go to f32.
+    # What is too large for f8e4m3, which has no infinity, saturates.
     CAST = enum.auto()
     BIT_CAST = enum.auto()
 

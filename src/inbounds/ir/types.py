@@ -8,17 +8,29 @@ from typing import Any
 
 import numpy as np
 
-# NumPy has no bfloat16, so host arrays of it hold the bit patterns in a record of this name.
-BFLOAT16_STORAGE = np.dtype([("bfloat16", "<u2")])
+from inbounds.ir import float_formats
+from inbounds.ir.float_formats import FloatFormat
 
 
 class Scalar:
     """A number type. There is one object per type, and calling it is a cast."""
 
-    __slots__ = ("bits", "dtype", "is_float", "is_integer", "is_signed", "itemsize", "max", "min", "name")
+    __slots__ = (
+        "bits",
+        "dtype",
+        "format",
+        "is_float",
+        "is_integer",
+        "is_signed",
+        "itemsize",
+        "max",
+        "min",
+        "name",
+    )
 
-    def __init__(self, name: str, dtype: Any) -> None:
+    def __init__(self, name: str, dtype: Any, format: FloatFormat | None = None) -> None:
         self.name = name
+        self.format = format  # of a float that NumPy lacks
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.itemsize: int = self.dtype.itemsize
         self.bits = 1 if name == "bool" else 8 * self.itemsize
@@ -28,7 +40,7 @@ class Scalar:
         self.min: Any
         self.max: Any
         if self.is_float:
-            self.max = float.fromhex("0x1.fep127") if name == "bf16" else float(np.finfo(dtype).max)
+            self.max = format.max if format else float(np.finfo(dtype).max)
             self.min = -self.max
         else:
             self.min = -(1 << self.bits - 1) if self.is_signed else 0
@@ -57,9 +69,13 @@ class Scalar:
 
     def __call__(self, value: Any) -> Any:
         number = self.convert(value.item() if isinstance(value, np.generic) else value)
-        if self is bf16:
-            return np.array(np.float32(number).view(np.uint32) >> 16, np.uint16).view(self.dtype)[()]
+        if self.format:
+            return np.array(self.format.encode(number), f"u{self.itemsize}").view(self.dtype)[()]
         return self.dtype.type(number)
+
+    def item(self, value: np.generic) -> Any:
+        """The Python number that a NumPy scalar of this type holds."""
+        return self.format.decode(int.from_bytes(value.tobytes(), "little")) if self.format else value.item()
 
     def __repr__(self) -> str:
         return self.name
@@ -73,20 +89,25 @@ def _round_float(value: int | float, to: Scalar) -> float:
         # Keep a sticky bit, or rounding to a double first would round twice.
         excess = abs(value).bit_length() - 53
         value = (value >> excess | bool(value & (1 << excess) - 1)) << excess
+    if to.format:
+        return to.format.round(float(value))
     with np.errstate(all="ignore"):
-        if to is not bf16:
-            return float(to.dtype.type(float(value)))
-        step = np.ldexp(1.0, max(int(np.frexp(float(value))[1]), -125) - 8)
-        return float(np.float32(np.rint(float(value) / step) * step))
+        return float(to.dtype.type(float(value)))
 
 
 boolean = Scalar("bool", np.bool_)
 i8, i16, i32, i64 = (Scalar(f"i{bits}", f"int{bits}") for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (Scalar(f"u{bits}", f"uint{bits}") for bits in (8, 16, 32, 64))
 f16, f32, f64 = (Scalar(f"f{bits}", f"float{bits}") for bits in (16, 32, 64))
-bf16 = Scalar("bf16", BFLOAT16_STORAGE)
+bf16 = Scalar("bf16", [("bfloat16", "<u2")], float_formats.BFLOAT16)
+f8e4m3 = Scalar("f8e4m3", [("float8_e4m3fn", "u1")], float_formats.E4M3)
+f8e5m2 = Scalar("f8e5m2", [("float8_e5m2", "u1")], float_formats.E5M2)
 
-SCALARS = (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64)
+SCALARS = (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f8e4m3, f8e5m2, f16, bf16, f32, f64)
+NARROW_FLOATS = (f8e4m3, f8e5m2, f16, bf16)  # They are computed with as f32.
+# The floats that NumPy lacks, by their names in torch and ml_dtypes. Host arrays hold their bit patterns,
+# in a record whose one field has that name.
+NON_NUMPY_FLOATS = {"bfloat16": bf16, "float8_e4m3fn": f8e4m3, "float8_e5m2": f8e5m2}
 UNSIGNED = {scalar.itemsize: scalar for scalar in (u8, u16, u32, u64)}
 _BY_DTYPE = {scalar.dtype: scalar for scalar in SCALARS}
 
@@ -137,8 +158,8 @@ def element_of(dtype: Any) -> Element:
     dtype = np.dtype(dtype)
     if scalar := _BY_DTYPE.get(dtype):
         return scalar
-    if dtype.name == "bfloat16":
-        return bf16
+    if scalar := NON_NUMPY_FLOATS.get(dtype.name):
+        return scalar
     if dtype.names:
         return _record_of(dtype)
     if not dtype.isnative:

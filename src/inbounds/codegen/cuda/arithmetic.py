@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from inbounds.codegen import narrow_floats
 from inbounds.codegen.arithmetic import Arithmetic
-from inbounds.codegen.cuda.nvvm import AMPERE
-from inbounds.codegen.writer import FunctionBuilder, Operand, word
-from inbounds.ir.types import Scalar, f16, f32
+from inbounds.codegen.cuda.nvvm import AMPERE, HOPPER
+from inbounds.codegen.writer import FunctionBuilder, Operand, literal, word
+from inbounds.ir.float_formats import E5M2
+from inbounds.ir.types import Scalar, bf16, f8e4m3, f8e5m2, f16, f32
 
 _APPROXIMATED = {"log", "log2", "log10", "sin", "cos", "tan", "pow"}
 _LOG2_E = "0x3FF7154760000000"  # rounded to f32
-_REGISTERS = {"i32": "r", "i64": "l", "float": "f"}
+_E5M2_OVERFLOW = "61440.0"  # half-way from the greatest f8e5m2 to 2**16
+_REGISTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f"}
 
 
 class CudaArithmetic(Arithmetic):
@@ -72,14 +75,30 @@ class CudaArithmetic(Arithmetic):
             return super().saturate(value, to)
         return self.instruction("i32", f"cvt.rzi.{'s' if to.is_signed else 'u'}32.f32", value)
 
-    def from_half(self, bits: Operand, type: Scalar) -> Operand:
+    def widen(self, bits: Operand, type: Scalar) -> Operand:
+        if type is f8e4m3 and self.capability >= HOPPER:
+            pair = self.instruction("i32", "cvt.rn.f16x2.e4m3x2", self.f.resize(bits, "i16"))
+            bits, type = self.f.resize(pair, "i16"), f16
         if type is not f16:
-            return super().from_half(bits, type)
+            return super().widen(bits, type)
         return self.f.convert("fpext", self.f.convert("bitcast", bits, "half"), "float")
 
-    def to_half(self, value: Operand, type: Scalar) -> Operand:
-        if type is not f16 and (value.type != "float" or self.capability < AMPERE):
-            return super().to_half(value, type)
+    def narrow(self, value: Operand, type: Scalar) -> Operand:
+        # Ada has these conversions too, but only from PTX 8.1, which CUDA 12.0 cannot load.
+        if type.bits == 8 and self.capability >= HOPPER:
+            return self._narrow_to_byte(value, type)
+        if type is not f16 and (type is not bf16 or value.type != "float" or self.capability < AMPERE):
+            return super().narrow(value, type)
         return self.f.convert(
             "bitcast", self.f.convert("fptrunc", value, "half" if type is f16 else "bfloat"), "i16"
         )
+
+    def _narrow_to_byte(self, value: Operand, type: Scalar) -> Operand:
+        """The hardware's conversion, and what it lacks: the sign of a NaN, and the infinities of f8e5m2."""
+        f, bits = self.f, narrow_floats.single_bits(self.f, value)
+        single, name = f.from_bits(bits, "float"), f"cvt.rn.satfinite.{type.name.removeprefix('f8')}x2.f32"
+        result = f.resize(self.instruction("i16", name, literal(f32, 0.0), single), "i32")
+        if type is f8e5m2:
+            overflows = f.let("i1", f"fcmp oge {f.intrinsic('fabs', single)}, {_E5M2_OVERFLOW}")
+            result = f.select(overflows, word(E5M2.overflow, "i32"), result)
+        return narrow_floats.with_sign(f, result, bits, type)

@@ -1,7 +1,8 @@
 """How the interpreter holds, rounds, converts and stores numbers.
 
 An integer is a Python `int` within its type's range, and a bool is 0 or 1. A float is a NumPy scalar,
-which keeps a NaN's payload; a bf16 is a `float32` whose low 16 bits are zero.
+which keeps a NaN's payload; a bf16 is a `float32` whose low 16 bits are zero, and an 8-bit float is the
+`float32` that it equals.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inbounds.ir.types import Scalar, bf16, boolean, f16, f32, f64
+from inbounds.ir.types import Scalar, bf16, boolean, f8e4m3, f8e5m2, f16, f32, f64
 
 
 class FloatFormat(NamedTuple):
@@ -27,11 +28,14 @@ class FloatFormat(NamedTuple):
 
 
 FORMATS = {
+    f8e4m3: FloatFormat(np.float32, 4, -9, 9),
+    f8e5m2: FloatFormat(np.float32, 3, -16, 16),
     f16: FloatFormat(np.float16, 11, -24, 16),
     bf16: FloatFormat(np.float32, 8, -133, 128),
     f32: FloatFormat(np.float32, 24, -149, 128),
     f64: FloatFormat(np.float64, 53, -1074, 1024),
 }
+_GREATEST_E4M3 = 448.0  # It has no infinity, so anything larger saturates.
 
 
 def limits(type: Scalar) -> tuple[int, int]:
@@ -59,11 +63,17 @@ def nearest(exact: int | float | Fraction, type: Scalar) -> Any:
         digits += dropped > half or (dropped == half and digits & 1)
         exponent += excess
     magnitude = math.inf if digits.bit_length() + exponent > limit else math.ldexp(digits, exponent)
+    if type is f8e4m3:
+        magnitude = min(magnitude, _GREATEST_E4M3)
     return holder(-magnitude if numerator < 0 else magnitude)
 
 
 def round_float(value: Any, type: Scalar) -> Any:
     value = float(value)
+    if type is f8e4m3 and math.isinf(value):
+        value = math.copysign(_GREATEST_E4M3, value)
+    if type.bits == 8 and math.isnan(value):
+        return _byte_values(type)[0xFF if math.copysign(1, value) < 0 else 0x7F]
     # A ratio cannot hold an infinity, a NaN or the sign of zero.
     return nearest(value, type) if value and math.isfinite(value) else FORMATS[type].holder(value)
 
@@ -91,10 +101,25 @@ def fused_multiply_add(a: Any, b: Any, c: Any, type: Scalar) -> Any:
 
 
 @functools.cache
+def _byte_values(type: Scalar) -> Any:
+    """The value of each pattern of an 8-bit float. Each NaN has a payload of its own."""
+    _, precision, smallest, _ = FORMATS[type]
+    exponent, fraction = np.divmod(np.arange(128), 1 << precision - 1)
+    normal = np.ldexp(fraction + (1 << precision - 1), smallest + exponent - 1)
+    bits = np.where(exponent, normal, np.ldexp(fraction, smallest)).astype(np.float32).view(np.uint32)
+    special = [0x7FC00000] if type is f8e4m3 else [0x7F800000, 0x7FD00000, 0x7FE00000, 0x7FC00000]
+    bits[-len(special) :] = special
+    return np.concatenate([bits, bits | 1 << 31]).view(np.float32)
+
+
+@functools.cache
 def encoder(type: Scalar) -> Callable[[Any], bytes]:
     """Gives a value's bytes in memory."""
     if type is bf16:
         return lambda value: value.tobytes()[2:]
+    if type in (f8e4m3, f8e5m2):
+        patterns = {value.tobytes(): bytes([byte]) for byte, value in enumerate(_byte_values(type))}
+        return lambda value: patterns[value.tobytes()]
     if type.is_float:
         return lambda value: value.tobytes()
     return lambda value: value.to_bytes(type.itemsize, "little", signed=type.is_signed)
@@ -107,6 +132,8 @@ def decoder(type: Scalar) -> Callable[[bytes], Any]:
         return lambda data: int(data != b"\0")
     if type is bf16:
         return lambda data: np.frombuffer(b"\0\0" + data, np.float32)[0]
+    if type in (f8e4m3, f8e5m2):
+        return lambda data: _byte_values(type)[data[0]]
     if type.is_float:
         return lambda data: np.frombuffer(data, type.dtype)[0]
     return lambda data: int.from_bytes(data, "little", signed=type.is_signed)

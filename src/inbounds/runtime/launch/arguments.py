@@ -25,7 +25,7 @@ from inbounds.frontend.specs import (
     Spec,
 )
 from inbounds.ir.nodes import SMALL
-from inbounds.ir.types import Scalar, bf16, boolean, element_for, i64
+from inbounds.ir.types import Scalar, boolean, element_for, i64
 from inbounds.language.annotations import ArrayAnnotation, Const
 from inbounds.language.function import Function
 from inbounds.language.struct import scalar_named, struct_of
@@ -205,11 +205,7 @@ class Arguments:
                 raise self.refuse(name, error) from None
             if not isinstance(own, Scalar):
                 raise self.refuse(name, "a record cannot be passed alone; pass a struct, or an array of one")
-            value = (
-                float((np.frombuffer(b"\0\0" + value.tobytes(), np.float32))[0])
-                if own is bf16
-                else value.item()
-            )
+            value = own.item(value)
         wanted = None if annotation is float else scalar_named(annotation)
         if annotation is float and not (own and own.is_float):
             own = None

@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inbounds.ir.types import BFLOAT16_STORAGE
+from inbounds.ir.types import bf16, f8e4m3, f8e5m2
 from inbounds.runtime.device import strides as layout
 from inbounds.runtime.device.buffer import ArrayInterface
 from inbounds.runtime.device.registry import BACKENDS, Backend
 from inbounds.support.errors import LaunchError
 
-_BFLOAT = 4
+# The type codes of the floats that NumPy lacks.
+_FLOAT_CODES = {bf16.dtype: 4, f8e4m3.dtype: 10, f8e5m2.dtype: 12}
 _KINDS = {0: "i1 i2 i4 i8", 1: "u1 u2 u4 u8", 2: "f2 f4 f8", 5: "c8 c16", 6: "b1"}
 # NumPy's dtypes, by their DLPack type codes and bits.
 _DTYPES = {(code, 8 * int(name[1:])): np.dtype(name) for code in _KINDS for name in _KINDS[code].split()}
-_DTYPES[_BFLOAT, 16] = BFLOAT16_STORAGE
+_DTYPES |= {(code, 8 * dtype.itemsize): dtype for dtype, code in _FLOAT_CODES.items()}
 _VERSION = 1, 0
 _READ_ONLY, _IS_COPIED = 1, 2
 _MAX_AXES = 64
@@ -168,17 +169,17 @@ def export(
     NumPy makes the capsule, and only some fields are changed. NumPy's deleter is native code, so a consumer
     may call it from any thread, even while the interpreter shuts down.
     """
-    is_bfloat = contents.dtype == BFLOAT16_STORAGE
-    if contents.dtype.names and not is_bfloat:
+    code = _FLOAT_CODES.get(contents.dtype)
+    if contents.dtype.names and not code:
         raise BufferError("DLPack cannot describe a structured array; export `a.view(ib.u8)`")
-    plain = contents._replace(dtype=np.dtype(np.uint16)) if is_bfloat else contents
+    plain = contents._replace(dtype=np.dtype(f"u{contents.dtype.itemsize}")) if code else contents
     array = np.asarray(ArrayInterface(*plain[:5], owner))
     is_versioned = max_version is not None and max_version[0] >= _VERSION[0]
     capsule = _newest_capsule(array, {}, copy=False) if is_versioned else array.__dlpack__()
     tensor, managed = _open_capsule(capsule)
     tensor.device_type, tensor.device_id = device
-    if is_bfloat:
-        tensor.code = _BFLOAT
+    if code:
+        tensor.code = code
     if 0 in contents.shape:
         tensor.data = 0
     if managed and contents.is_copy:

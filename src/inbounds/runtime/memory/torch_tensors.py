@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from inbounds.ir.types import BFLOAT16_STORAGE
+from inbounds.ir.types import NON_NUMPY_FLOATS
 from inbounds.runtime.device.registry import BACKENDS, Backend
 from inbounds.support.errors import LaunchError
 
@@ -48,7 +48,7 @@ def storage_of(torch: Any, tensor: Any) -> tuple[Backend, Any, int]:
 @functools.cache
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
-    return BFLOAT16_STORAGE if name == "bfloat16" else np.dtype(name)
+    return NON_NUMPY_FLOATS[name].dtype if name in NON_NUMPY_FLOATS else np.dtype(name)
 
 
 def mark_written(tensors: Sequence[Any]) -> None:
